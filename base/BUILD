@@ -1,0 +1,18 @@
+load("//tools:rules.bzl", "banyan_library")
+
+banyan_library(
+    name = "base",
+    srcs = [
+        "text.cc",
+        "units.cc",
+    ],
+    hdrs = [
+        "ids.h",
+        "routing.h",
+        "status.h",
+        "text.h",
+        "units.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = ["@env//:absl"],
+)

@@ -1,0 +1,52 @@
+"""An aspect that runs clang-tidy on each source file of a C++ target, as a cached action."""
+
+load("@env//:paths.bzl", "INCLUDE_FLAGS", "PREFIX")
+
+_CLANG_FLAGS = INCLUDE_FLAGS + [
+    "-std=c++20",
+    "-DNDEBUG",
+    "--target=x86_64-conda-linux-gnu",
+    "--gcc-toolchain=" + PREFIX,
+    "--sysroot=" + PREFIX + "/x86_64-conda-linux-gnu/sysroot",
+]
+
+def _clang_tidy(target, ctx):
+    if CcInfo not in target or not hasattr(ctx.rule.files, "srcs"):
+        return []
+    private = getattr(ctx.rule.attr, "implementation_deps", [])
+    context = cc_common.merge_compilation_contexts(
+        compilation_contexts = [t[CcInfo].compilation_context for t in [target] + private],
+    )
+    reports = []
+    for source in ctx.rule.files.srcs:
+        if not source.is_source or source.extension != "cc":
+            continue
+        report = ctx.actions.declare_file("%s.tidy/%s.txt" % (ctx.label.name, source.short_path))
+        args = ctx.actions.args()
+        args.add_all([report, ctx.file._program, "--quiet", "--config-file", ctx.file._config])
+        if ctx.rule.attr.testonly:
+            # Catch2's macros expand to branches and to comparisons that are never used.
+            args.add("--checks=-readability-function-cognitive-complexity,-bugprone-chained-comparison," +
+                     "-bugprone-unchecked-optional-access,-bugprone-throwing-static-initialization")
+        args.add_all([source, "--"] + _CLANG_FLAGS)
+        args.add_all(context.defines, format_each = "-D%s")
+        args.add_all(context.quote_includes, before_each = "-iquote")
+        args.add_all(depset(transitive = [context.includes, context.system_includes]), format_each = "-I%s")
+        ctx.actions.run_shell(
+            command = 'report=$1; shift; "$@" >"$report" 2>&1 || { cat "$report"; exit 1; }',
+            arguments = [args],
+            inputs = depset([source, ctx.file._config, ctx.file._program], transitive = [context.headers]),
+            outputs = [report],
+            mnemonic = "ClangTidy",
+            progress_message = "Linting " + source.short_path,
+        )
+        reports.append(report)
+    return [OutputGroupInfo(clang_tidy = depset(reports))]
+
+clang_tidy = aspect(
+    implementation = _clang_tidy,
+    attrs = {
+        "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
+        "_program": attr.label(default = "@env//:bin/clang-tidy", allow_single_file = True),
+    },
+)

@@ -1,0 +1,76 @@
+# shellcheck shell=bash
+# Sourced by every tool. Finds or creates the pinned build environment, outside the checkout and
+# without root, and sets BANYAN_ROOT (the checkout), BANYAN_CACHE and BANYAN_PREFIX.
+
+BANYAN_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+BANYAN_CACHE=${BANYAN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/banyan}
+
+readonly MICROMAMBA_RELEASE=2.9.0-0
+readonly MICROMAMBA_SHA256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
+
+step() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+# download URL FILE
+download() {
+  if command -v curl >/dev/null; then
+    curl --fail --location --progress-bar --connect-timeout 20 --max-time 900 --retry 2 -o "$2" "$1"
+  elif command -v wget >/dev/null; then
+    wget --timeout=20 --tries=3 -O "$2" "$1"
+  else
+    die "downloading $1 needs curl or wget"
+  fi
+}
+
+# Prints the path of a program that can create conda environments.
+conda_program() {
+  local name fetched=$BANYAN_CACHE/micromamba-$MICROMAMBA_RELEASE/micromamba
+  for name in micromamba mamba conda; do
+    command -v "$name" && return
+  done
+  if [[ ! -x $fetched ]]; then
+    step "Fetching micromamba $MICROMAMBA_RELEASE"
+    mkdir -p "${fetched%/*}"
+    download "https://github.com/mamba-org/micromamba-releases/releases/download/$MICROMAMBA_RELEASE/micromamba-linux-64" \
+      "$fetched.part" || die "could not fetch micromamba; put micromamba, mamba or conda on PATH"
+    if [[ $(sha256sum <"$fetched.part") != "$MICROMAMBA_SHA256 "* ]]; then
+      rm -f "$fetched.part"
+      die "the downloaded micromamba does not have the expected checksum"
+    fi
+    chmod +x "$fetched.part"
+    mv "$fetched.part" "$fetched"
+  fi
+  printf '%s\n' "$fetched"
+}
+
+# create_environment PREFIX PACKAGE_LIST
+create_environment() {
+  local program packages
+  program=$(conda_program) || exit 1
+  mapfile -t packages < <(grep -v '^#' "$2")
+  MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$BANYAN_CACHE/mamba} \
+    "$program" create --yes --prefix "$1" --override-channels --channel conda-forge "${packages[@]}" >&2
+}
+
+ensure_environment() {
+  local lock=$BANYAN_ROOT/third_party/conda/linux-64.lock
+  [[ $(uname -sm) == "Linux x86_64" ]] || die "Banyan builds on x86-64 Linux, and this is $(uname -sm)"
+  [[ $BANYAN_CACHE =~ ^/[^[:space:]]*$ ]] ||
+    die "the compiler cannot be installed under '$BANYAN_CACHE'; set BANYAN_CACHE to an absolute path without spaces"
+  BANYAN_PREFIX=$BANYAN_CACHE/env-$(sha256sum <"$lock" | cut -c1-12)
+  export BANYAN_CACHE BANYAN_PREFIX
+  [[ -e $BANYAN_PREFIX/.complete ]] && return
+  mkdir -p "$BANYAN_CACHE" || die "cannot create $BANYAN_CACHE; set BANYAN_CACHE to a writable folder"
+  (
+    flock --wait 1800 9 || die "another process has been setting up $BANYAN_PREFIX for 30 minutes"
+    [[ -e $BANYAN_PREFIX/.complete ]] && exit
+    step "Installing the compiler and libraries in $BANYAN_PREFIX (once, 2.5 GB)"
+    rm -rf "$BANYAN_PREFIX"
+    create_environment "$BANYAN_PREFIX" "$lock" || die "could not create the build environment"
+    touch "$BANYAN_PREFIX/.complete"
+  ) 9>"$BANYAN_CACHE/environment.lock" || exit 1
+}

@@ -1,0 +1,56 @@
+"""The project's C++ rules: Bazel's own, with warnings as errors."""
+
+_WARNINGS = [
+    "-Wall",
+    "-Wextra",
+    "-Wshadow=local",
+    "-Wnon-virtual-dtor",
+    "-Wno-missing-field-initializers",
+    "-Werror",
+]
+
+def banyan_library(name, copts = [], **kwargs):
+    native.cc_library(name = name, copts = _WARNINGS + copts, **kwargs)
+
+def banyan_binary(name, copts = [], **kwargs):
+    native.cc_binary(name = name, copts = _WARNINGS + copts, **kwargs)
+
+def banyan_test(name, deps = [], size = "small", timeout = "moderate", **kwargs):
+    """A Catch2 test. Test code is barely optimised, because it takes longer to build than to run."""
+    native.cc_test(
+        name = name,
+        copts = _WARNINGS + ["-Og"],
+        deps = deps + ["@env//:catch2"],
+        size = size,
+        timeout = timeout,
+        **kwargs
+    )
+
+def banyan_proto_library(name, src, imports = [], service = False):
+    """C++ for the messages in `src`, or with `service` for its gRPC service.
+
+    Args:
+      name: the library's name.
+      src: a .proto file.
+      imports: names of the banyan_proto_library targets, in this package, that `src` imports.
+      service: whether to generate gRPC stubs too.
+    """
+    stem = src.removesuffix(".proto")
+    kinds = [".pb"] + ([".grpc.pb"] if service else [])
+    grpc = " --grpc_out=$(GENDIR) --plugin=protoc-gen-grpc=$(location @env//:bin/grpc_cpp_plugin)"
+    native.filegroup(name = name + "_sources", srcs = [src] + [i + "_sources" for i in imports])
+    native.genrule(
+        name = name + "_generate",
+        srcs = [src] + [i + "_sources" for i in imports],
+        outs = [stem + kind + ending for kind in kinds for ending in [".h", ".cc"]],
+        tools = ["@env//:bin/protoc", "@env//:bin/grpc_cpp_plugin"],
+        cmd = "$(location @env//:bin/protoc) -I. --cpp_out=$(GENDIR)%s $(location %s)" %
+              (grpc if service else "", src),
+    )
+    native.cc_library(
+        name = name,
+        srcs = [stem + kind + ".cc" for kind in kinds],
+        hdrs = [stem + kind + ".h" for kind in kinds],
+        copts = ["-w"],
+        deps = imports + ["@env//:protobuf"] + (["@env//:grpc"] if service else []),
+    )
