@@ -1,0 +1,19 @@
+load("//tools:rules.bzl", "banyan_library")
+
+banyan_library(
+    name = "fabric",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//cli:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//base",
+        "//scheduler/fabric",
+        "//scheduler/planner",
+        "//scheduler/topology",
+        "@env//:absl",
+        "@env//:json",
+    ],
+)

@@ -1,0 +1,69 @@
+// The commands that need no running scheduler: `banyan plan` and `banyan topology`. Each field is a
+// flag. Bad usage and bad input files are InvalidArgument.
+#pragma once
+
+#include <cstdint>
+#include <ostream>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace banyan {
+
+struct PlanOptions {
+  // The topology file.
+  std::string topology;
+  // A JSON file of requests, which are served in order and all stay reserved.
+  std::string requests;
+  // For one request: the host that sends, or a hostlist of shards that share the payload.
+  std::string source;
+  // For one request: the receivers, as a hostlist.
+  std::string to;
+  // For one request: the rate to reserve, such as 10Gbps. By default, all there is.
+  std::string rate;
+  // For one request: the payload, such as 16MiB. A small one gets shallower trees.
+  std::string size;
+  // For one request: plan a training round, which sends up the trees as well as down.
+  bool upward = false;
+  // path-aware, random or unicast.
+  std::string routing = "path-aware";
+  // The seed for --routing random.
+  uint64_t seed = 0;
+  // Print JSON.
+  bool json = false;
+  // Also write a picture of the trees and the link loads to this SVG file.
+  std::string svg;
+};
+
+// A refused request is part of the answer, and no error.
+absl::Status RunPlan(const PlanOptions& options, std::ostream& out);
+
+struct TopologyCheckOptions {
+  // The topology file.
+  std::string file;
+  // Print JSON, with hostlists expanded.
+  bool json = false;
+};
+
+absl::Status RunTopologyCheck(const TopologyCheckOptions& options, std::ostream& out);
+
+struct SpineLeafOptions {
+  // The number of spine switches.
+  int64_t spines = 2;
+  // The number of leaf switches.
+  int64_t leaves = 4;
+  // The number of gpu hosts on each leaf.
+  int64_t hosts_per_leaf = 2;
+  // The number of ps hosts, for shards. They are dealt out to the leaves in turn.
+  int64_t spare_hosts = 1;
+  // The rate of a host's link.
+  std::string host_rate = "100Gbps";
+  // The rate of a link from a leaf to a spine. By default, that of a host's link.
+  std::string spine_rate;
+  // Which switches run relays: all, spines, leaves or none.
+  std::string relays = "all";
+};
+
+absl::Status RunTopologySpineLeaf(const SpineLeafOptions& options, std::ostream& out);
+
+}  // namespace banyan

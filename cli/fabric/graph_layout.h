@@ -1,0 +1,26 @@
+// Places a topology's nodes for drawing: hosts in the bottom row, grouped by switch, and each
+// switch in the row for its distance from the nearest host.
+#pragma once
+
+#include <vector>
+
+#include "scheduler/topology/topology.h"
+
+namespace banyan {
+
+// In pixels, with y growing downward.
+struct Point {
+  double x = 0;
+  double y = 0;
+};
+
+struct GraphLayout {
+  std::vector<Point> points;  // By node.
+  double width = 0;
+  double height = 0;        // With room below the hosts for their names, set upright.
+  double switch_width = 0;  // Enough for the longest name of a switch.
+};
+
+GraphLayout LayOutGraph(const Topology& topology);
+
+}  // namespace banyan

@@ -1,0 +1,73 @@
+#include <cerrno>
+#include <fstream>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "base/routing.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "cli/fabric/commands.h"
+#include "cli/fabric/plan_report.h"
+#include "cli/fabric/requests.h"
+#include "scheduler/topology/input_file.h"
+#include "scheduler/topology/topology_file.h"
+
+namespace banyan {
+namespace {
+
+absl::Status CheckUsage(const PlanOptions& options) {
+  if (options.topology.empty()) return Invalid("give the topology file with --topology FILE");
+  if (options.requests.empty()) {
+    if (!options.source.empty() && !options.to.empty()) return absl::OkStatus();
+    return Invalid("give either --requests FILE, or both --source HOST and --to HOSTLIST");
+  }
+  if (options.source.empty() && options.to.empty() && options.rate.empty() &&
+      options.size.empty() && !options.upward) {
+    return absl::OkStatus();
+  }
+  return Invalid("--source, --to, --rate, --size and --upward describe one request, and cannot go ",
+                 "with --requests");
+}
+
+absl::StatusOr<std::vector<Demand>> ReadDemands(const Topology& topology,
+                                                const PlanOptions& options) {
+  if (!options.requests.empty()) {
+    BANYAN_ASSIGN_OR_RETURN(const std::string text, ReadInputFile(options.requests));
+    return ParseRequestFile(topology, text, options.requests);
+  }
+  const RequestText text{
+      {options.source}, {options.to}, options.rate, options.size, options.upward};
+  BANYAN_ASSIGN_OR_RETURN(Demand demand, ParseRequest(topology, text));
+  return std::vector{std::move(demand)};
+}
+
+}  // namespace
+
+absl::Status RunPlan(const PlanOptions& options, std::ostream& out) {
+  BANYAN_RETURN_IF_ERROR(CheckUsage(options));
+  BANYAN_ASSIGN_OR_RETURN(const Routing routing, ParseRouting(options.routing));
+  BANYAN_ASSIGN_OR_RETURN(Topology topology, LoadTopology(options.topology));
+  BANYAN_ASSIGN_OR_RETURN(std::vector<Demand> demands, ReadDemands(topology, options));
+  for (size_t i = 0; i < demands.size(); ++i) {
+    demands[i].routing = routing;
+    // Requests draw independently, also across neighbouring seeds.
+    demands[i].seed = options.seed * 0x9e3779b97f4a7c15 + i;
+  }
+  Network network(std::move(topology));
+  network.AddExpectedRelays();
+  const PlanReport report = MakeReport(network, std::move(demands));
+  if (!options.svg.empty()) {
+    std::ofstream picture(options.svg);
+    WriteSvg(report, picture);
+    picture.close();
+    if (!picture) {
+      return absl::UnavailableError(absl::StrCat("cannot write ", Quoted(options.svg), ": ",
+                                                 std::generic_category().message(errno)));
+    }
+  }
+  (options.json ? WriteJson : WriteText)(report, out);
+  return absl::OkStatus();
+}
+
+}  // namespace banyan

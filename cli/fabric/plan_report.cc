@@ -1,0 +1,92 @@
+#include "cli/fabric/plan_report.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "scheduler/fabric/offline.h"
+#include "scheduler/planner/cut_bound.h"
+#include "scheduler/planner/routes.h"
+#include "scheduler/topology/hostlist.h"
+
+namespace banyan {
+namespace {
+
+std::optional<absl::Duration> UnicastRound(const Network& network, Demand demand,
+                                           std::span<const Rate> available) {
+  demand.routing = Routing::kUnicast;
+  demand.rate.reset();
+  const absl::StatusOr<Plan> plan = PlanTrees(network, demand, available);
+  if (!plan.ok()) return std::nullopt;
+  return RoundTime(demand, TotalRate(plan->trees), 1);
+}
+
+// A pipelined ring in rack order, as collective libraries run it, over ordinary routing. Downward
+// it is a chain from the first source. Both ways it is an all-reduce among the receivers alone.
+std::optional<absl::Duration> RingRound(const Network& network, const Demand& demand,
+                                        std::span<const Rate> available) {
+  const NodeId source = demand.sources.front();
+  std::vector<NodeId> ring;
+  for (const Receiver& receiver : demand.receivers) {
+    if (demand.upward || receiver.node != source) ring.push_back(receiver.node);
+  }
+  std::ranges::sort(ring, {}, [&](NodeId node) {
+    return std::pair(network.Anchor(node) - network.Anchor(source), node);
+  });
+  ring.insert(ring.begin(), demand.upward ? ring.back() : source);
+  const auto hops = static_cast<double>(ring.size() - 1);
+  const double copies = demand.upward ? 2 * (hops - 1) / hops : 1;
+  std::vector<Use> uses;
+  for (size_t i = 1; i < ring.size(); ++i) {
+    if (!network.routes().Distance(ring[i - 1], ring[i])) return std::nullopt;
+    network.routes().Append(ring[i - 1], ring[i], copies, uses);
+  }
+  const Headroom headroom = HeadroomFor(Merge(std::move(uses)), available);
+  if (!headroom.bottleneck || headroom.rate <= Rate()) return std::nullopt;
+  return RoundTime(demand, headroom.rate, static_cast<int>(demand.upward ? hops - 1 : hops));
+}
+
+void Assess(const Network& network, std::span<const Rate> available, Outcome& outcome) {
+  const Packing& trees = outcome.plan->trees;
+  Demand demand = outcome.demand;
+  if (demand.payload_bytes == 0) demand.payload_bytes = kExamplePayload;
+  outcome.rate = demand.rate.value_or(TotalRate(trees));
+  outcome.bound =
+      std::min(ThinnestCut(network, demand, available).rate, HostBound(network, demand, available));
+  outcome.bottleneck = HeadroomFor(UsageOf(trees), available).bottleneck;
+  outcome.payload_bytes = demand.payload_bytes;
+  outcome.round = RoundTime(demand, outcome.rate, Depth(trees));
+  outcome.unicast_round = UnicastRound(network, demand, available);
+  outcome.ring_round = RingRound(network, demand, available);
+}
+
+}  // namespace
+
+PlanReport MakeReport(const Network& network, std::vector<Demand> demands) {
+  PlanReport report{.network = &network};
+  OfflinePlanner planner(network);
+  for (Demand& demand : demands) {
+    const std::vector<Rate> available = planner.ledger().available();
+    Outcome& outcome = report.outcomes.emplace_back();
+    outcome.plan = planner.Reserve(demand);
+    outcome.demand = std::move(demand);
+    if (outcome.plan.ok()) Assess(network, available, outcome);
+  }
+  report.booked = planner.ledger().booked();
+  return report;
+}
+
+std::string Title(const Topology& topology, const Demand& demand) {
+  std::vector<std::string> sources;
+  std::vector<std::string> receivers;
+  sources.reserve(demand.sources.size());
+  receivers.reserve(demand.receivers.size());
+  for (const NodeId node : demand.sources) sources.push_back(topology.name(node));
+  for (const Receiver& receiver : demand.receivers)
+    receivers.push_back(topology.name(receiver.node));
+  return absl::StrCat(CompressHostlist(sources), demand.upward ? " to and from " : " to ",
+                      CompressHostlist(receivers));
+}
+
+}  // namespace banyan

@@ -1,0 +1,50 @@
+// What `banyan plan` found, and its three forms: text, JSON and a picture.
+#pragma once
+
+#include <optional>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "scheduler/planner/network.h"
+#include "scheduler/planner/planner.h"
+
+namespace banyan {
+
+// A request that states no size has its times predicted for this payload.
+inline constexpr uint64_t kExamplePayload = kGiB;
+
+struct Outcome {
+  Demand demand;
+  absl::StatusOr<Plan> plan;
+
+  // The rest is for a granted request, and holds for what the earlier ones had left.
+  Rate rate;
+  Rate bound;  // No plan could beat it. kUnlimited if none is known.
+  std::optional<ResourceId> bottleneck;
+  uint64_t payload_bytes = 0;
+  absl::Duration round;
+  // At the most that each could get. Empty where it could get nothing.
+  std::optional<absl::Duration> unicast_round;
+  std::optional<absl::Duration> ring_round;
+};
+
+struct PlanReport {
+  const Network* network = nullptr;
+  std::vector<Outcome> outcomes;
+  std::vector<Rate> booked;  // By resource, after all the requests.
+};
+
+// Serves the requests in order. The network must outlive the report.
+PlanReport MakeReport(const Network& network, std::vector<Demand> demands);
+
+// "ps0 to gpu[00-07]".
+std::string Title(const Topology& topology, const Demand& demand);
+
+void WriteText(const PlanReport& report, std::ostream& out);
+void WriteJson(const PlanReport& report, std::ostream& out);
+void WriteSvg(const PlanReport& report, std::ostream& out);
+
+}  // namespace banyan

@@ -1,0 +1,30 @@
+// The requests of `banyan plan`, from a file or from flags. Every error is InvalidArgument.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "scheduler/planner/demand.h"
+#include "scheduler/topology/topology.h"
+
+namespace banyan {
+
+// A request as the user wrote it. Empty text stands for a value that was not given.
+struct RequestText {
+  std::vector<std::string> sources;  // Hostlists, as are the receivers.
+  std::vector<std::string> receivers;
+  std::string rate;
+  std::string size;
+  bool upward = false;
+};
+
+absl::StatusOr<Demand> ParseRequest(const Topology& topology, const RequestText& text);
+
+// A JSON list of requests. An error starts with the file's name, and the line or the request.
+absl::StatusOr<std::vector<Demand>> ParseRequestFile(const Topology& topology,
+                                                     std::string_view text,
+                                                     std::string_view file_name);
+
+}  // namespace banyan

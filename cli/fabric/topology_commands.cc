@@ -1,0 +1,121 @@
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "cli/fabric/commands.h"
+#include "cli/fabric/json_text.h"
+#include "scheduler/planner/network.h"
+#include "scheduler/planner/routes.h"
+#include "scheduler/topology/hostlist.h"
+#include "scheduler/topology/spine_leaf.h"
+#include "scheduler/topology/topology_file.h"
+
+namespace banyan {
+namespace {
+
+// What is allowed, but is more often a slip than meant.
+std::vector<std::string> Warnings(const Network& network) {
+  const Topology& topology = network.topology();
+  std::vector<std::string> unlinked;
+  std::vector<std::string> apart;
+  std::optional<NodeId> first_host;
+  for (NodeId node = 0; node < topology.nodes().size(); ++node) {
+    if (network.Arcs(node).empty()) {
+      if (topology.nodes().size() > 1) unlinked.push_back(topology.name(node));
+    } else if (!topology.IsSwitch(node)) {
+      if (!first_host) first_host = node;
+      if (!network.routes().Distance(node, *first_host)) apart.push_back(topology.name(node));
+    }
+  }
+  std::vector<std::string> warnings;
+  if (!unlinked.empty()) warnings.push_back("no link is up at " + CompressHostlist(unlinked));
+  if (first_host && !apart.empty()) {
+    warnings.push_back(absl::StrCat("no route joins ", topology.name(*first_host), " to ",
+                                    CompressHostlist(apart)));
+  }
+  return warnings;
+}
+
+std::string JsonList(const std::vector<std::string>& items) {
+  const auto append = [](std::string* out, const std::string& item) { *out += JsonString(item); };
+  return absl::StrCat("[", absl::StrJoin(items, ", ", append), "]");
+}
+
+void WriteJson(const Network& network, std::ostream& out) {
+  const Topology& topology = network.topology();
+  out << R"({"switches": )" << JsonList(topology.SwitchNames())
+      << ",\n \"hosts\": " << JsonList(topology.HostNames())
+      << ",\n \"relays\": " << JsonList(topology.RelayNames())
+      << ",\n \"warnings\": " << JsonList(Warnings(network)) << ",\n \"links\": [";
+  const char* separator = "\n  ";
+  for (const Link& link : topology.links()) {
+    out << std::exchange(separator, ",\n  ") << R"({"between": )"
+        << JsonList({topology.name(link.a), topology.name(link.b)}) << R"(, "rate_bps": )"
+        << JsonNumber(link.rate.bits_per_second()) << R"(, "bookable_bps": )"
+        << JsonNumber(link.bookable.bits_per_second()) << R"(, "state": )"
+        << JsonString(LinkStateName(link.state)) << "}";
+  }
+  out << "]}\n";
+}
+
+void WriteText(const Network& network, std::ostream& out) {
+  const Topology& topology = network.topology();
+  const auto row = [&out](std::string_view label, size_t count, std::string_view detail) {
+    out << absl::StrFormat("%-9s %6d%s%s\n", label, count, detail.empty() ? "" : "  ", detail);
+  };
+  for (const auto& [label, names] :
+       {std::pair("Switches", topology.SwitchNames()), std::pair("Hosts", topology.HostNames()),
+        std::pair("Relays", topology.RelayNames())}) {
+    row(label, names.size(), CompressHostlist(names));
+  }
+  std::map<std::tuple<Rate, Rate, LinkState>, size_t, std::greater<>> kinds;
+  for (const Link& link : topology.links()) ++kinds[{link.rate, link.bookable, link.state}];
+  const char* label = "Links";
+  for (const auto& [kind, count] : kinds) {
+    const auto [rate, bookable, state] = kind;
+    std::string detail = "of " + FormatRate(rate);
+    if (bookable < rate) absl::StrAppend(&detail, ", ", FormatRate(bookable), " bookable");
+    if (state != LinkState::kUp) absl::StrAppend(&detail, ", ", LinkStateName(state));
+    row(std::exchange(label, ""), count, detail);
+  }
+  for (const std::string& warning : Warnings(network)) out << "Warning: " << warning << "\n";
+}
+
+}  // namespace
+
+absl::Status RunTopologyCheck(const TopologyCheckOptions& options, std::ostream& out) {
+  BANYAN_ASSIGN_OR_RETURN(Topology topology, LoadTopology(options.file));
+  const Network network(std::move(topology));
+  (options.json ? WriteJson : WriteText)(network, out);
+  return absl::OkStatus();
+}
+
+absl::Status RunTopologySpineLeaf(const SpineLeafOptions& options, std::ostream& out) {
+  const std::string& relays = options.relays;
+  if (relays != "all" && relays != "spines" && relays != "leaves" && relays != "none") {
+    return Invalid("--relays ", Quoted(relays), " is none of all, spines, leaves and none");
+  }
+  SpineLeaf shape{.spines = options.spines,
+                  .leaves = options.leaves,
+                  .hosts_per_leaf = options.hosts_per_leaf,
+                  .spare_hosts = options.spare_hosts,
+                  .spine_relays = relays == "all" || relays == "spines",
+                  .leaf_relays = relays == "all" || relays == "leaves"};
+  BANYAN_ASSIGN_OR_RETURN(shape.host_rate, ParseRate(options.host_rate));
+  BANYAN_ASSIGN_OR_RETURN(
+      shape.spine_rate,
+      ParseRate(options.spine_rate.empty() ? options.host_rate : options.spine_rate));
+  BANYAN_ASSIGN_OR_RETURN(const std::string file, SpineLeafFile(shape));
+  out << file;
+  return absl::OkStatus();
+}
+
+}  // namespace banyan

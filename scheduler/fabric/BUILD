@@ -1,0 +1,14 @@
+load("//tools:rules.bzl", "banyan_library")
+
+banyan_library(
+    name = "fabric",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//:scheduler_and_above"],
+    deps = [
+        "//base",
+        "//scheduler/planner",
+        "//scheduler/topology",
+        "@env//:absl",
+    ],
+)

@@ -1,0 +1,303 @@
+#include "scheduler/fabric/fabric.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "scheduler/planner/cut_bound.h"
+#include "scheduler/planner/refusal.h"
+
+namespace banyan {
+namespace {
+
+constexpr double kLeastWeight = 1e-6;
+constexpr double kGreatestWeight = 1e6;
+
+// The same links and relays in another network's numbering. Those that it lacks are dropped.
+Usage Translate(const Usage& usage, const Network& from, const Network& to) {
+  const auto find = [&](NodeId node) { return to.topology().FindNode(from.topology().name(node)); };
+  std::vector<Use> uses;
+  for (const auto [resource, copies] : usage) {
+    const std::optional<NodeId> a = find(from.From(resource));
+    if (!a) continue;
+    if (!from.IsLink(resource)) {
+      uses.push_back({to.RelayResource(*a), copies});
+    } else if (const std::optional<NodeId> b = find(from.To(resource))) {
+      if (const auto link = to.LinkResource(*a, *b)) uses.push_back({*link, copies});
+    }
+  }
+  return Merge(std::move(uses));
+}
+
+// Refuses a job that could not run even with every link up and a relay on every node.
+absl::Status CheckPossible(Topology topology, const JobShape& shape) {
+  BANYAN_ASSIGN_OR_RETURN(Demand demand, DemandOf(topology, shape));
+  for (LinkId link = 0; link < topology.links().size(); ++link) {
+    topology.SetLinkState(link, LinkState::kUp);
+  }
+  Network network(std::move(topology));
+  for (NodeId node = 0; node < network.topology().nodes().size(); ++node) network.AddRelay(node);
+  if (const Cut cut = ThinnestCut(network, demand, network.capacities());
+      cut.rate > Rate() && cut.rate < shape.min_rate * (1 - 1e-9)) {
+    return WithContext(CutTooThin(network, cut, shape.min_rate), "the minimum rate is impossible");
+  }
+  for (const NodeId source : demand.sources) demand.receivers.push_back({source});
+  demand.sources.resize(1);
+  const Cut cut = ThinnestCut(network, demand, network.capacities());
+  return cut.rate > Rate() ? absl::OkStatus()
+                           : Unreachable(network, demand.sources.front(), cut.receiver);
+}
+
+}  // namespace
+
+Fabric::Fabric(std::optional<Topology> topology, absl::Duration lease, uint64_t seed)
+    : seed_(seed), arbiter_({}, lease) {
+  if (topology) Install(*std::move(topology));
+}
+
+Fabric::~Fabric() = default;
+
+absl::StatusOr<std::string> Fabric::ResolveHost(std::string_view node) const {
+  if (network_ == nullptr) return std::string(node);
+  BANYAN_ASSIGN_OR_RETURN(const NodeId id, network_->topology().ResolveHost(node));
+  return network_->topology().name(id);
+}
+
+absl::StatusOr<std::string> Fabric::ResolveRelay(std::string_view node) const {
+  if (network_ == nullptr) return std::string(node);
+  BANYAN_ASSIGN_OR_RETURN(const NodeId id, network_->topology().Resolve(node));
+  return network_->topology().name(id);
+}
+
+void Fabric::AddRelay(std::string_view node, std::optional<Rate> throughput_cap) {
+  if (throughput_cap && *throughput_cap <= Rate()) throughput_cap.reset();
+  relays_[std::string(node)] = throughput_cap;
+  if (network_ == nullptr) return;
+  if (const std::optional<NodeId> id = network_->topology().FindNode(node)) {
+    network_->AddRelay(*id, throughput_cap);
+    const ResourceId resource = network_->RelayResource(*id);
+    if (network_->capacities()[resource] != arbiter_.ledger().capacities()[resource]) {
+      arbiter_.Rebase(network_->capacities(), [](const Usage& usage) { return usage; });
+    }
+    MarkPlansStale();
+  }
+}
+
+void Fabric::RemoveRelay(std::string_view node) {
+  if (relays_.erase(std::string(node)) == 0 || network_ == nullptr) return;
+  if (const std::optional<NodeId> id = network_->topology().FindNode(node)) {
+    network_->RemoveRelay(*id);
+    MarkPlansStale();
+  }
+}
+
+absl::Status Fabric::SetLinkState(std::string_view a, std::string_view b, LinkState state) {
+  if (network_ == nullptr) {
+    return absl::FailedPreconditionError("the scheduler knows no links; start it with --topology");
+  }
+  Topology topology = network_->topology();
+  BANYAN_ASSIGN_OR_RETURN(const NodeId from, topology.Resolve(a));
+  BANYAN_ASSIGN_OR_RETURN(const NodeId to, topology.Resolve(b));
+  const std::optional<LinkId> link = topology.FindLink(from, to);
+  if (!link) return Invalid("the topology has no link between ", Quoted(a), " and ", Quoted(b));
+  const std::pair<std::string, std::string> ends =
+      std::minmax(topology.name(from), topology.name(to));
+  if (state == LinkState::kUp) {
+    closed_links_.erase(ends);
+  } else {
+    closed_links_[ends] = state;
+  }
+  if (topology.links()[*link].state == state) return absl::OkStatus();
+  topology.SetLinkState(*link, state);
+  Install(std::move(topology));
+  return absl::OkStatus();
+}
+
+absl::Status Fabric::ReplaceTopology(Topology topology) {
+  for (const auto& [id, job] : jobs_) {
+    const JobShape& shape = job.planned.shape();
+    BANYAN_RETURN_IF_ERROR(
+        WithContext(CheckPossible(topology, shape),
+                    absl::StrCat("job ", Quoted(shape.name), " could not go on")));
+  }
+  for (const auto& [ends, state] : closed_links_) {
+    const std::optional<NodeId> a = topology.FindNode(ends.first);
+    const std::optional<NodeId> b = topology.FindNode(ends.second);
+    if (!a || !b) continue;
+    if (const auto link = topology.FindLink(*a, *b)) topology.SetLinkState(*link, state);
+  }
+  Install(std::move(topology));
+  return absl::OkStatus();
+}
+
+void Fabric::Install(Topology topology) {
+  const std::unique_ptr<Network> old =
+      std::exchange(network_, std::make_unique<Network>(std::move(topology)));
+  for (const auto& [node, cap] : relays_) {
+    if (const auto id = network_->topology().FindNode(node)) network_->AddRelay(*id, cap);
+  }
+  const auto translate = [&](const Usage& usage) {
+    return old == nullptr ? Usage() : Translate(usage, *old, *network_);
+  };
+  arbiter_.Rebase(network_->capacities(), translate);
+  for (auto& [id, job] : jobs_) job.planned.Renumber(translate);
+  MarkPlansStale();
+}
+
+void Fabric::MarkPlansStale() {
+  for (auto& [id, job] : jobs_) job.planned.NetworkChanged();
+  network_changed_ = true;
+}
+
+Surroundings Fabric::Around(JobId job) const {
+  return {network_.get(), [this, job] {
+            std::vector<Rate> load(network_->capacities().size());
+            for (const auto& [id, other] : jobs_) {
+              if (id != job) other.planned.AddPlannedLoad(load);
+            }
+            return load;
+          }};
+}
+
+absl::Status Fabric::AddJob(JobId job, JobShape shape) {
+  if (jobs_.contains(job)) return absl::AlreadyExistsError("the job has been planned already");
+  if (shape.worker_nodes.empty() || shape.shard_nodes.empty()) {
+    return Invalid("a job needs at least one worker and one shard");
+  }
+  if (std::isnan(shape.weight) || shape.weight < kLeastWeight || shape.weight > kGreatestWeight) {
+    return Invalid("a job's weight must lie between ", kLeastWeight, " and ", kGreatestWeight,
+                   ", and is ", shape.weight);
+  }
+  if (!std::isfinite(shape.min_rate.bits_per_second()) || shape.min_rate < Rate()) {
+    return Invalid("a job's minimum rate must be finite and not negative");
+  }
+  if (network_ != nullptr && shape.min_rate > Rate()) {
+    BANYAN_RETURN_IF_ERROR(CheckPossible(network_->topology(), shape));
+  }
+  const uint64_t seed = seed_ + 0x9e3779b97f4a7c15 * static_cast<uint64_t>(job);
+  BANYAN_ASSIGN_OR_RETURN(PlannedJob planned,
+                          PlannedJob::Create(std::move(shape), seed, Around(job)));
+  for (auto& [id, other] : jobs_) other.planned.NeighboursChanged();
+  jobs_.emplace(job, Job{.planned = std::move(planned)});
+  return absl::OkStatus();
+}
+
+void Fabric::RemoveJob(JobId job) {
+  if (jobs_.erase(job) == 0) return;
+  arbiter_.Remove(job);
+  answers_.erase(job);
+  for (auto& [id, other] : jobs_) other.planned.NeighboursChanged();
+}
+
+const JobPlan& Fabric::plan(JobId job) const { return jobs_.at(job).planned.plan(); }
+
+void Fabric::Request(JobId job, RoundRequest request, absl::Time now) {
+  const auto entry = jobs_.find(job);
+  if (entry == jobs_.end()) {
+    answers_[job] = {.job = job, .error = absl::NotFoundError("the job has no plan")};
+    return;
+  }
+  PlannedJob& planned = entry->second.planned;
+  planned.NoteRound(request.upward || request.widen);
+  answers_.erase(job);
+  entry->second.reason.clear();
+  if (request.widen) {
+    entry->second.waiting.reset();
+    arbiter_.Widen(job, planned.ClaimFor(true, network_.get()), now);
+  } else {
+    entry->second.waiting = request;
+    Enqueue(job, request, now);
+  }
+}
+
+// A job that has no usable plan waits outside the queue, for a link or a relay to come back.
+void Fabric::Enqueue(JobId id, RoundRequest request, absl::Time now) {
+  PlannedJob& planned = jobs_.at(id).planned;
+  absl::Status status = planned.Refresh(Around(id));
+  if (status.ok()) {
+    Claim claim = planned.ClaimFor(request.upward, network_.get());
+    if (claim.ceiling >= claim.minimum * (1 - 1e-6)) {
+      arbiter_.Request(id, std::move(claim), now);
+      return;
+    }
+    status = WithContext(
+        BottleneckFull(*network_, HeadroomFor(*claim.usage, network_->capacities()), claim.minimum),
+        "with the links and relays that are up, the minimum rate is out of reach");
+  }
+  arbiter_.Release(id, now);
+  ReportWait(id, std::string(status.message()));
+}
+
+void Fabric::ReportWait(JobId id, std::string reason) {
+  Job& job = jobs_.at(id);
+  if (job.reason == reason) return;
+  job.reason = reason;
+  answers_[id] = {.job = id, .reason = std::move(reason)};
+}
+
+std::string Fabric::Explain(const Decision& decision) const {
+  const Rate minimum = jobs_.at(decision.job).planned.shape().min_rate;
+  return absl::StrCat(
+      minimum > Rate() ? absl::StrCat("its minimum of ", FormatRate(minimum)) : "its share",
+      " does not fit on ", network_->Describe(decision.resource),
+      decision.rival
+          ? absl::StrCat(", where job ", Quoted(jobs_.at(*decision.rival).planned.shape().name),
+                         " came first")
+          : "");
+}
+
+void Fabric::Renew(JobId job, absl::Time now) { arbiter_.Renew(job, now); }
+
+void Fabric::Release(JobId job, absl::Time now) {
+  arbiter_.Release(job, now);
+  answers_.erase(job);
+  if (const auto entry = jobs_.find(job); entry != jobs_.end()) entry->second.waiting.reset();
+}
+
+std::vector<Admission> Fabric::Poll(absl::Time now) {
+  if (std::exchange(network_changed_, false)) {
+    for (const auto& [id, job] : jobs_) {
+      if (job.waiting && job.planned.stale()) Enqueue(id, *job.waiting, now);
+    }
+  }
+  for (const Decision& decision : arbiter_.Serve(now)) {
+    if (!decision.rate) {
+      ReportWait(decision.job, Explain(decision));
+      continue;
+    }
+    Job& job = jobs_.at(decision.job);
+    job.waiting.reset();
+    answers_[decision.job] = {.job = decision.job, .share = *decision.rate / job.planned.rate()};
+  }
+  std::vector<Admission> admissions;
+  for (auto& [id, answer] : std::exchange(answers_, {})) admissions.push_back(std::move(answer));
+  return admissions;
+}
+
+absl::Time Fabric::NextDeadline() const {
+  return network_changed_ || !answers_.empty() ? absl::UnixEpoch() : arbiter_.NextDeadline();
+}
+
+std::optional<Rate> Fabric::Granted(JobId job) const {
+  const Booking* booking = arbiter_.ledger().Find(job);
+  return booking == nullptr ? std::nullopt : std::optional(booking->rate);
+}
+
+std::vector<LinkLoad> Fabric::Loads() const {
+  std::vector<LinkLoad> loads;
+  if (network_ == nullptr) return loads;
+  const Topology& topology = network_->topology();
+  for (ResourceId link = 0; network_->IsLink(link); ++link) {
+    const Rate booked = arbiter_.ledger().booked()[link];
+    const LinkState state = network_->LinkOf(link).state;
+    if (booked <= Rate() && state == LinkState::kUp) continue;
+    loads.push_back({topology.name(network_->From(link)), topology.name(network_->To(link)),
+                     network_->capacities()[link], booked, state});
+  }
+  return loads;
+}
+
+}  // namespace banyan

@@ -1,0 +1,124 @@
+// The scheduler's view of the network: the topology, the state of its links and relays, every job's
+// plan, and the ledger of grants. The scheduler owns one and calls it from one thread. It takes the
+// time as an argument and does no I/O.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "base/ids.h"
+#include "base/units.h"
+#include "scheduler/fabric/arbiter.h"
+#include "scheduler/fabric/job_plan.h"
+#include "scheduler/fabric/planned_job.h"
+#include "scheduler/planner/network.h"
+#include "scheduler/topology/topology.h"
+
+namespace banyan {
+
+struct RoundRequest {
+  // False for a round in which workers only pull: just the downward direction is booked.
+  bool upward = true;
+  // The job is in mid-round, holds a grant and needs the upward direction as well. The plan stays
+  // as it is, and the answer never waits.
+  bool widen = false;
+};
+
+// The answer to a job's request.
+struct Admission {
+  JobId job{};
+  // Granted: every tree of the job's current plan may run at `share` times its rate. A job that
+  // holds a grant may be told a lower share unasked: when its round is long overdue and another job
+  // waits, when another job widens, or when a link or a relay has lost capacity.
+  std::optional<double> share;
+  // Otherwise the request waits, for this reason. It is reported again only if it changes.
+  std::string reason;
+  // Or the request can never be served, and the job must end.
+  absl::Status error;
+};
+
+struct LinkLoad {
+  std::string from;
+  std::string to;
+  Rate capacity;  // What Banyan may book.
+  Rate booked;
+  LinkState state = LinkState::kUp;
+};
+
+class Fabric {
+ public:
+  // Without a topology, every node that is named hangs off one switch that has no relay, and every
+  // request is granted at once: rates are then only weights.
+  Fabric(std::optional<Topology> topology, absl::Duration lease, uint64_t seed);
+  ~Fabric();
+
+  // The topology's name for a worker's or shard's host, or an error that names the node.
+  absl::StatusOr<std::string> ResolveHost(std::string_view node) const;
+  // The same for a relay, which may run on any node of the topology.
+  absl::StatusOr<std::string> ResolveRelay(std::string_view node) const;
+
+  // These four change a job's plan at its next reservation, never in mid-round.
+  void AddRelay(std::string_view node, std::optional<Rate> throughput_cap);
+  void RemoveRelay(std::string_view node);
+  absl::Status SetLinkState(std::string_view a, std::string_view b, LinkState state);
+  // On an error, such as a host that a job uses being gone, the old topology stays in force.
+  absl::Status ReplaceTopology(Topology topology);
+
+  // Makes the job's first plan. It books nothing.
+  absl::Status AddJob(JobId job, JobShape shape);
+  // Forgets the job, its grant and its waiting request. An unknown job is ignored.
+  void RemoveJob(JobId job);
+  // Valid until the next call that is not const.
+  const JobPlan& plan(JobId job) const;
+
+  // Asks for a round's bandwidth, giving up any grant that the job holds. Poll has the answer.
+  void Request(JobId job, RoundRequest request, absl::Time now);
+  void Renew(JobId job, absl::Time now);
+  // Gives up the job's grant, or its place in the queue.
+  void Release(JobId job, absl::Time now);
+
+  // Expires leases and serves waiting requests. Cheap when there is nothing to do.
+  std::vector<Admission> Poll(absl::Time now);
+  // When Poll next has work: in the past if it has some now, InfiniteFuture if it has none.
+  absl::Time NextDeadline() const;
+
+  // The summed rate of the job's trees under its grant, where it holds one.
+  std::optional<Rate> Granted(JobId job) const;
+  // Every direction of a link that has a booking or is not up.
+  std::vector<LinkLoad> Loads() const;
+
+ private:
+  struct Job {
+    PlannedJob planned;
+    // The request that has not been granted yet, and the last reason given for that.
+    std::optional<RoundRequest> waiting;
+    std::string reason;
+  };
+
+  Surroundings Around(JobId job) const;
+  void Install(Topology topology);
+  void MarkPlansStale();
+  void Enqueue(JobId id, RoundRequest request, absl::Time now);
+  void ReportWait(JobId id, std::string reason);
+  std::string Explain(const Decision& decision) const;
+
+  uint64_t seed_;
+  std::unique_ptr<Network> network_;  // Null without a topology.
+  std::map<std::string, std::optional<Rate>>
+      relays_;  // Those that have registered, with their caps.
+  // The links that SetLinkState closed, by their ends. They stay closed in a new topology.
+  std::map<std::pair<std::string, std::string>, LinkState> closed_links_;
+  std::map<JobId, Job> jobs_;
+  Arbiter arbiter_;
+  std::map<JobId, Admission> answers_;  // For the next Poll.
+  bool network_changed_ = false;        // Since the last Poll.
+};
+
+}  // namespace banyan

@@ -1,0 +1,23 @@
+// Weighted max-min fairness between jobs whose trees are fixed.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "scheduler/planner/usage.h"
+
+namespace banyan {
+
+struct Contender {
+  const Usage* usage = nullptr;
+  Rate floor;    // All the floors must fit together.
+  Rate ceiling;  // Must fit when the contender is alone.
+  double weight = 1;
+};
+
+// Each contender's rate. From their floors, all rise together, each until it meets its ceiling or a
+// full resource. They rise so that their parts of the resources in dispute follow their weights: a
+// job that sends eight copies over the bottleneck does not get eight times as much of it.
+std::vector<Rate> FairShares(std::span<const Contender> contenders, std::span<const Rate> capacity);
+
+}  // namespace banyan

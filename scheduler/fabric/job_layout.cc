@@ -1,0 +1,144 @@
+#include "scheduler/fabric/job_layout.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/log/check.h"
+#include "base/ids.h"
+#include "base/status.h"
+#include "scheduler/planner/planner.h"
+
+namespace banyan {
+namespace {
+
+using Role = TreeVertex::Role;
+using RanksByNode = absl::flat_hash_map<NodeId, std::vector<Rank>>;
+
+// Without a topology, this only sets how a payload's time weighs against a tree's depth.
+constexpr Rate kAssumedLinkRate = Rate::Gbps(25);
+
+absl::StatusOr<Demand> MakeDemand(const Topology& topology, const JobShape& shape,
+                                  RanksByNode& ranks) {
+  Demand demand{.upward = true,
+                .combine = shape.combine,
+                .routing = shape.routing,
+                .payload_bytes = shape.model_bytes,
+                .least_rate = shape.min_rate};
+  for (const std::string& name : shape.shard_nodes) {
+    BANYAN_ASSIGN_OR_RETURN(demand.sources.emplace_back(), topology.ResolveHost(name));
+  }
+  for (Rank rank = 0; rank < shape.worker_nodes.size(); ++rank) {
+    BANYAN_ASSIGN_OR_RETURN(const NodeId node, topology.ResolveHost(shape.worker_nodes[rank]));
+    if (ranks[node].empty()) demand.receivers.push_back({.node = node});
+    ranks[node].push_back(rank);
+  }
+  for (Receiver& receiver : demand.receivers) receiver.workers = ranks[receiver.node].size();
+  return demand;
+}
+
+// One worker of each node takes the node's copy and passes it to the others. Which one goes by
+// `turn`, so that a node's workers share that work between them.
+JobTree ToProcesses(const Topology& topology, const JobShape& shape, const RanksByNode& ranks,
+                    const Tree& tree, size_t turn) {
+  JobTree result{.rate = tree.rate};
+  std::vector<TreeVertex>& out = result.vertices;
+  const auto add_workers = [&](NodeId node, uint32_t parent, bool through_one) {
+    const std::vector<Rank>& local = ranks.at(node);
+    const auto first = static_cast<uint32_t>(out.size());
+    for (size_t i = 0; i < local.size(); ++i) {
+      const Rank rank = local[(turn + i) % local.size()];
+      out.push_back(
+          {Role::kWorker, rank, shape.worker_nodes[rank], through_one && i > 0 ? first : parent});
+    }
+    return through_one ? first : parent;
+  };
+
+  out.push_back({Role::kShard, tree.source, shape.shard_nodes[tree.source]});
+  std::vector<uint32_t> sender(tree.vertices.size());  // By the tree's vertex: a position in `out`.
+  if (ranks.contains(tree.vertices[0].node)) {
+    // Behind a relay a shard sends each byte once, so a worker beside it has to pass the byte on.
+    const bool relayed = tree.vertices.size() > 1 && tree.vertices[1].workers == 0;
+    sender[0] = add_workers(tree.vertices[0].node, 0, relayed);
+  }
+  for (size_t i = 1; i < tree.vertices.size(); ++i) {
+    const Vertex& vertex = tree.vertices[i];
+    if (vertex.workers > 0) {
+      sender[i] =
+          add_workers(vertex.node, sender[vertex.parent], shape.routing != Routing::kUnicast);
+    } else {
+      sender[i] = out.size();
+      out.push_back({Role::kRelay, 0, topology.name(vertex.node), sender[vertex.parent]});
+    }
+  }
+  return result;
+}
+
+bool SameTree(const JobTree& a, const JobTree& b) {
+  return std::abs(a.rate / b.rate - 1) < 1e-6 &&
+         std::ranges::equal(
+             a.vertices, b.vertices,
+             [](const TreeVertex& x, const TreeVertex& y) {
+               return x.role == y.role && x.index == y.index && x.parent == y.parent &&
+                      x.node == y.node;
+             });
+}
+
+}  // namespace
+
+absl::StatusOr<Demand> DemandOf(const Topology& topology, const JobShape& shape) {
+  RanksByNode ranks;
+  return MakeDemand(topology, shape, ranks);
+}
+
+absl::StatusOr<JobLayout> LayOut(const Network& network, const JobShape& shape,
+                                 const LayoutOptions& options) {
+  RanksByNode ranks;
+  BANYAN_ASSIGN_OR_RETURN(Demand demand, MakeDemand(network.topology(), shape, ranks));
+  demand.upward = options.upward;
+  demand.shares = options.shares;
+  demand.seed = options.seed;
+  BANYAN_ASSIGN_OR_RETURN(Plan plan,
+                          PlanTrees(network, demand, network.capacities(), options.others));
+
+  JobLayout layout{.shares = std::move(plan.shares), .rate = TotalRate(plan.trees)};
+  layout.trees.resize(shape.shard_nodes.size());
+  for (size_t i = 0; i < plan.trees.size(); ++i) {
+    layout.trees[plan.trees[i].source].push_back(
+        ToProcesses(network.topology(), shape, ranks, plan.trees[i], i));
+  }
+  for (const bool upward : {false, true}) {
+    demand.upward = upward;
+    for (Tree& tree : plan.trees) tree.usage = UsageOf(network, demand, tree.vertices);
+    (upward ? layout.two_way : layout.downward) = std::make_shared<Usage>(UsageOf(plan.trees));
+  }
+  // A job that did not state its model's size is judged by rate alone.
+  demand.upward = false;
+  if (demand.payload_bytes == 0) demand.payload_bytes = kGiB * kGiB;
+  layout.pull_time = RoundTime(demand, HeadroomFor(*layout.downward, network.capacities()).rate,
+                               Depth(plan.trees));
+  return layout;
+}
+
+bool SameTrees(const std::vector<std::vector<JobTree>>& a,
+               const std::vector<std::vector<JobTree>>& b) {
+  return std::ranges::equal(
+      a, b, [](const auto& x, const auto& y) { return std::ranges::equal(x, y, SameTree); });
+}
+
+Topology SingleSwitch(const JobShape& shape) {
+  Topology topology;
+  // The space keeps its name apart from any host's.
+  const NodeId hub = topology.AddNode("the switch", NodeKind::kSwitch).value();
+  for (const std::vector<std::string>* names : {&shape.worker_nodes, &shape.shard_nodes}) {
+    for (const std::string& name : *names) {
+      // A node that several processes share is refused the second time.
+      const absl::StatusOr<NodeId> host = topology.AddNode(name, NodeKind::kHost);
+      if (host.ok()) CHECK_OK(topology.AddLink({*host, hub, kAssumedLinkRate, kAssumedLinkRate}));
+    }
+  }
+  return topology;
+}
+
+}  // namespace banyan

@@ -1,0 +1,51 @@
+// Translates between a job's processes and the planner's nodes.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "scheduler/fabric/job_plan.h"
+#include "scheduler/planner/demand.h"
+#include "scheduler/planner/network.h"
+
+namespace banyan {
+
+// A job's trees, and what they take from the network.
+struct JobLayout {
+  std::vector<double> shares;
+  std::vector<std::vector<JobTree>> trees;
+  Rate rate;                 // Of all the trees.
+  absl::Duration pull_time;  // Of a round that only goes down, if the job is alone.
+  // For each unit of `rate`, in a round that goes both ways and in one that only goes down.
+  std::shared_ptr<const Usage> two_way;
+  std::shared_ptr<const Usage> downward;
+
+  const std::shared_ptr<const Usage>& usage(bool upward) const {
+    return upward ? two_way : downward;
+  }
+};
+
+struct LayoutOptions {
+  bool upward = true;          // Which kind of round the trees should suit.
+  std::vector<double> shares;  // Empty for a new job.
+  uint64_t seed = 0;
+  std::span<const Rate> others;  // Other jobs' planned load, by resource. May be empty.
+};
+
+// The job as the planner sees it, or an error that names a node that is not a host.
+absl::StatusOr<Demand> DemandOf(const Topology& topology, const JobShape& shape);
+
+// Plans as if the job were alone.
+absl::StatusOr<JobLayout> LayOut(const Network& network, const JobShape& shape,
+                                 const LayoutOptions& options);
+
+// Whether the two have the same trees, at the same rates but for rounding.
+bool SameTrees(const std::vector<std::vector<JobTree>>& a,
+               const std::vector<std::vector<JobTree>>& b);
+
+// For a scheduler without a topology: the job's nodes, on equal links to one switch.
+Topology SingleSwitch(const JobShape& shape);
+
+}  // namespace banyan

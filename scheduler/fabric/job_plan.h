@@ -1,0 +1,55 @@
+// What a job asks of the fabric, and the trees that it gets.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/routing.h"
+#include "base/units.h"
+
+namespace banyan {
+
+struct JobShape {
+  std::string name;
+  // The node of each process. Several workers and shards may share a node.
+  std::vector<std::string> worker_nodes;  // By rank.
+  std::vector<std::string> shard_nodes;   // By shard number.
+  Routing routing = Routing::kPathAware;
+  // False under --deterministic: an upward hop then carries one copy for each worker below it.
+  bool combine = true;
+  uint64_t model_bytes = 0;
+  // The least rate, summed over all trees, at which a round may run. Zero: no guarantee.
+  Rate min_rate;
+  // The job's claim on spare capacity, relative to other jobs.
+  double weight = 1;
+};
+
+// One process in a tree.
+struct TreeVertex {
+  enum class Role { kShard, kRelay, kWorker };
+
+  Role role = Role::kWorker;
+  uint32_t index = 0;   // The shard's number or the worker's rank. Unused for a relay.
+  std::string node;     // Names the relay.
+  uint32_t parent = 0;  // An earlier position in the tree's list. Unused for the first vertex.
+};
+
+// Hops from one shard to all the job's workers.
+struct JobTree {
+  // The shard comes first. Every worker appears once, a relay at most once and never as a leaf.
+  std::vector<TreeVertex> vertices;
+  // Positive. A shard stripes its chunks over its trees in proportion to their rates.
+  Rate rate;
+};
+
+struct JobPlan {
+  // From 1. It rises whenever `trees` changes.
+  uint64_t epoch = 0;
+  // The fraction of the model that each shard owns. Fixed for the job's life; adds up to 1.
+  std::vector<double> shares;
+  // By shard number; at least one tree each, even for a share of 0.
+  std::vector<std::vector<JobTree>> trees;
+};
+
+}  // namespace banyan

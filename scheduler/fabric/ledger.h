@@ -1,0 +1,54 @@
+// What each job has booked on each resource, under leases. It has no policy, and two invariants: no
+// resource is booked beyond its capacity, and one that nobody holds reads exactly zero.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "base/ids.h"
+#include "scheduler/planner/usage.h"
+
+namespace banyan {
+
+struct Booking {
+  std::shared_ptr<const Usage> usage;
+  Rate rate;
+  absl::Time expiry = absl::InfiniteFuture();
+};
+
+class Ledger {
+ public:
+  // By resource, as are all the vectors here.
+  explicit Ledger(std::vector<Rate> capacities);
+
+  // Books all of it or nothing, and says which. The job must hold no booking.
+  [[nodiscard]] bool Book(JobId job, Booking booking);
+  // These three ignore a job that holds no booking. Reduce never raises a rate.
+  void Renew(JobId job, absl::Time expiry);
+  void Reduce(JobId job, Rate rate);
+  void Release(JobId job);
+
+  // Releases the bookings whose leases have run out, and returns their jobs.
+  std::vector<JobId> Expire(absl::Time now);
+  absl::Time NextExpiry() const;
+
+  // Null if the job holds none. Valid until the next call that is not const.
+  const Booking* Find(JobId job) const;
+  const std::vector<Rate>& capacities() const { return capacities_; }
+  const std::vector<Rate>& booked() const { return booked_; }
+  // A sliver that rounding left over counts as nothing.
+  const std::vector<Rate>& available() const { return available_; }
+
+ private:
+  void Adjust(const Usage& usage, Rate change, int holders);
+
+  std::vector<Rate> capacities_;
+  std::vector<Rate> booked_;
+  std::vector<Rate> available_;
+  std::vector<int> holders_;
+  std::map<JobId, Booking> bookings_;
+};
+
+}  // namespace banyan

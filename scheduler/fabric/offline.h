@@ -1,0 +1,30 @@
+// Serves demands in order with the scheduler's planner and ledger, and keeps them all reserved.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "scheduler/fabric/ledger.h"
+#include "scheduler/planner/network.h"
+#include "scheduler/planner/planner.h"
+
+namespace banyan {
+
+// The network must outlive it.
+class OfflinePlanner {
+ public:
+  explicit OfflinePlanner(const Network& network)
+      : network_(network), ledger_(network.capacities()) {}
+
+  // Plans in what earlier demands have left, and books the plan. The errors are those of PlanTrees.
+  absl::StatusOr<Plan> Reserve(const Demand& demand);
+
+  const Ledger& ledger() const { return ledger_; }
+
+ private:
+  const Network& network_;
+  Ledger ledger_;
+  uint64_t reserved_ = 0;
+};
+
+}  // namespace banyan

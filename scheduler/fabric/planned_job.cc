@@ -1,0 +1,111 @@
+#include "scheduler/fabric/planned_job.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "base/status.h"
+#include "scheduler/planner/planner.h"
+
+namespace banyan {
+namespace {
+
+// New trees mean new streams, so a change that nothing forces must gain this much.
+constexpr double kWorthChanging = 1.1;
+constexpr uint64_t kPatienceGrowth = 8;
+
+Rate Ceiling(const JobLayout& layout, bool upward, const Network* network) {
+  if (network == nullptr || layout.usage(upward)->empty()) return layout.rate;
+  return HeadroomFor(*layout.usage(upward), network->capacities()).rate;
+}
+
+}  // namespace
+
+absl::StatusOr<PlannedJob> PlannedJob::Create(JobShape shape, uint64_t seed,
+                                              const Surroundings& surroundings) {
+  PlannedJob job(std::move(shape), seed);
+  BANYAN_ASSIGN_OR_RETURN(JobLayout layout, job.Plan(surroundings, true));
+  job.plan_.shares = layout.shares;
+  job.Adopt(std::move(layout), true);
+  return job;
+}
+
+absl::StatusOr<JobLayout> PlannedJob::Plan(const Surroundings& surroundings, bool upward) const {
+  LayoutOptions options{.upward = upward, .shares = plan_.shares, .seed = seed_};
+  if (surroundings.network != nullptr) {
+    const std::vector<Rate> others = surroundings.others();
+    options.others = others;
+    return LayOut(*surroundings.network, shape_, options);
+  }
+  const Network network(SingleSwitch(shape_));
+  BANYAN_ASSIGN_OR_RETURN(JobLayout layout, LayOut(network, shape_, options));
+  // The links are made up, so nothing is booked on them.
+  layout.two_way = layout.downward = std::make_shared<Usage>();
+  return layout;
+}
+
+void PlannedJob::Adopt(JobLayout layout, bool upward) {
+  if (SameTrees(plan_.trees, layout.trees)) {
+    layout.rate = layout_.rate;
+  } else {
+    plan_.trees = std::move(layout.trees);
+    ++plan_.epoch;
+  }
+  layout.trees.clear();
+  layout_ = std::move(layout);
+  suits_upward_ = upward;
+}
+
+void PlannedJob::Renumber(const std::function<Usage(const Usage&)>& translate) {
+  layout_.two_way = std::make_shared<Usage>(translate(*layout_.two_way));
+  layout_.downward = std::make_shared<Usage>(translate(*layout_.downward));
+}
+
+void PlannedJob::NoteRound(bool upward) { pulls_ = upward ? 0 : pulls_ + 1; }
+
+absl::Status PlannedJob::Refresh(const Surroundings& surroundings) {
+  const bool back_to_two_way = !suits_upward_ && pulls_ < patience_;
+  if (stale_ || back_to_two_way) {
+    const bool upward = suits_upward_ || back_to_two_way;
+    BANYAN_ASSIGN_OR_RETURN(JobLayout layout, Plan(surroundings, upward));
+    Adopt(std::move(layout), upward);
+    if (back_to_two_way) patience_ *= kPatienceGrowth;
+    stale_ = new_neighbours_ = pulling_tried_ = false;
+  }
+  if (suits_upward_ && pulls_ >= patience_ && !std::exchange(pulling_tried_, true)) {
+    absl::StatusOr<JobLayout> layout = Plan(surroundings, false);
+    if (layout.ok() && layout->pull_time * kWorthChanging < layout_.pull_time) {
+      Adopt(*std::move(layout), false);
+    }
+  }
+  if (std::exchange(new_neighbours_, false)) Reconsider(surroundings);
+  return absl::OkStatus();
+}
+
+// Moves out of other jobs' way, where the links between switches cannot carry everyone's plan.
+void PlannedJob::Reconsider(const Surroundings& surroundings) {
+  if (surroundings.network == nullptr || shape_.routing != Routing::kPathAware) return;
+  const std::vector<Rate> others = surroundings.others();
+  const auto contention = [&](const JobLayout& layout) {
+    return Contention(*surroundings.network, *layout.usage(suits_upward_), layout.rate, others);
+  };
+  const double before = contention(layout_);
+  if (before <= kWorthChanging) return;
+  absl::StatusOr<JobLayout> layout = Plan(surroundings, suits_upward_);
+  if (layout.ok() && contention(*layout) * kWorthChanging < before) {
+    Adopt(*std::move(layout), suits_upward_);
+  }
+}
+
+Claim PlannedJob::ClaimFor(bool upward, const Network* network) const {
+  return {.usage = layout_.usage(upward),
+          .ceiling = Ceiling(layout_, upward, network),
+          .minimum = layout_.usage(upward)->empty() ? Rate() : shape_.min_rate,
+          .weight = shape_.weight,
+          .payload_bytes = shape_.model_bytes};
+}
+
+void PlannedJob::AddPlannedLoad(std::span<Rate> load) const {
+  AddLoad(*layout_.usage(suits_upward_), layout_.rate, load);
+}
+
+}  // namespace banyan

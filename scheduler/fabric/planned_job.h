@@ -1,0 +1,72 @@
+// One job's plan, and when it changes. Planning is lazy: a change to the network or to the set of
+// jobs only marks the plan, and the job's next request pays for a new one. Fabric owns these.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "scheduler/fabric/arbiter.h"
+#include "scheduler/fabric/job_layout.h"
+#include "scheduler/fabric/job_plan.h"
+
+namespace banyan {
+
+// Where a job is planned.
+struct Surroundings {
+  const Network* network = nullptr;  // Null without a topology.
+  // The load of the other jobs' plans, by resource. It is asked for only when there is planning to
+  // do.
+  std::function<std::vector<Rate>()> others;
+};
+
+class PlannedJob {
+ public:
+  static absl::StatusOr<PlannedJob> Create(JobShape shape, uint64_t seed,
+                                           const Surroundings& surroundings);
+
+  const JobShape& shape() const { return shape_; }
+  const JobPlan& plan() const { return plan_; }
+  Rate rate() const { return layout_.rate; }
+
+  void NetworkChanged() { stale_ = true; }
+  void NeighboursChanged() { new_neighbours_ = true; }
+  bool stale() const { return stale_; }
+  void Renumber(const std::function<Usage(const Usage&)>& translate);
+
+  // Counts a round of either kind, which decides what the trees should suit.
+  void NoteRound(bool upward);
+  // Brings the plan up to date, between rounds. On an error the old plan stays, and must not be
+  // used.
+  absl::Status Refresh(const Surroundings& surroundings);
+
+  // What a round under the present plan asks of the ledger.
+  Claim ClaimFor(bool upward, const Network* network) const;
+  void AddPlannedLoad(std::span<Rate> load) const;
+
+ private:
+  PlannedJob(JobShape shape, uint64_t seed) : shape_(std::move(shape)), seed_(seed) {}
+
+  absl::StatusOr<JobLayout> Plan(const Surroundings& surroundings, bool upward) const;
+  void Adopt(JobLayout layout, bool upward);
+  void Reconsider(const Surroundings& surroundings);
+
+  JobShape shape_;
+  uint64_t seed_;
+  JobPlan plan_;
+  JobLayout layout_;  // Its trees live in `plan_`.
+  bool suits_upward_ = true;
+  bool stale_ = false;
+  bool new_neighbours_ = false;
+
+  // Trees for a two-way round can be poor for a pull. A job changes to trees for pulling after
+  // `patience_` pulls in a row, and grows more patient each time that it has to change back.
+  uint64_t pulls_ = 0;
+  uint64_t patience_ = 1;
+  bool pulling_tried_ = false;
+};
+
+}  // namespace banyan

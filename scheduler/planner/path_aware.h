@@ -1,0 +1,16 @@
+// Routing::kPathAware: the most rate, or the rate that was asked for, or the shortest round.
+#pragma once
+
+#include <span>
+
+#include "scheduler/planner/tree.h"
+#include "scheduler/planner/tree_builder.h"
+
+namespace banyan {
+
+// Returns trees whose rates are in the right proportions; the caller scales them. `first_trees` has
+// any tree for each source, and `bound` is a rate that no plan can beat.
+Packing PlanPathAware(TreeBuilder& builder, std::span<const Rate> available,
+                      std::span<const Rate> others, const Packing& first_trees, Rate bound);
+
+}  // namespace banyan

@@ -1,0 +1,16 @@
+// The baseline that ignores load: Routing::kRandom.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "scheduler/planner/tree.h"
+#include "scheduler/planner/tree_builder.h"
+
+namespace banyan {
+
+// Among the trees with the fewest crossings, one whose switches are drawn uniformly, from the
+// demand's seed: on two tiers, a tree through a random spine. Empty if no tree reaches everyone.
+std::optional<Tree> RandomTree(TreeBuilder& builder, uint32_t source);
+
+}  // namespace banyan

@@ -1,0 +1,44 @@
+// What traffic takes from the network, in the terms that the planner and the ledger share.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/units.h"
+
+namespace banyan {
+
+// Something with a capacity: one direction of a link, or a relay's throughput. Network numbers
+// them.
+using ResourceId = uint32_t;
+
+// The capacity of what nothing limits. Finite, so that arithmetic needs no special case.
+inline constexpr Rate kUnlimited = Rate::BitsPerSecond(1e30);
+
+// Traffic at rate r loads `resource` with r * `copies`.
+struct Use {
+  ResourceId resource = 0;
+  double copies = 0;
+
+  bool operator==(const Use&) const = default;
+};
+
+// In order of resource, with each at most once.
+using Usage = std::vector<Use>;
+
+// Makes a Usage of uses in any order, by adding up those of the same resource.
+Usage Merge(std::vector<Use> uses);
+
+struct Headroom {
+  Rate rate = kUnlimited;
+  std::optional<ResourceId> bottleneck;  // Empty if the traffic uses nothing.
+};
+
+// The highest rate at which traffic fits in `capacity`, which is indexed by resource.
+Headroom HeadroomFor(const Usage& usage, std::span<const Rate> capacity);
+
+void AddLoad(const Usage& usage, Rate rate, std::span<Rate> load);
+
+}  // namespace banyan

@@ -1,0 +1,13 @@
+load("//tools:rules.bzl", "banyan_library")
+
+banyan_library(
+    name = "topology",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//:scheduler_and_above"],
+    deps = [
+        "//base",
+        "@env//:absl",
+        "@env//:yaml_cpp",
+    ],
+)
