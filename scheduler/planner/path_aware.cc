@@ -1,27 +1,234 @@
 #include "scheduler/planner/path_aware.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "scheduler/planner/balancer.h"
+#include "scheduler/planner/packer.h"
+#include "scheduler/planner/planner.h"
+#include "scheduler/planner/rate_program.h"
+#include "scheduler/planner/routes.h"
 
 namespace banyan {
+namespace {
+
+constexpr double kReached = 1 - 1e-8;
+constexpr double kNearly = 0.998;
+
+// What is given up, as a part of the rate, to save one tree, or all the crossings of one.
+constexpr double kTreeCost = 5e-4;
+constexpr double kCrossingsCost = 0.02;
+
+// Uneven shares load the shards' memory and processors unevenly, and shallow trees give up rate, so
+// each must gain this much.
+constexpr double kWorthwhile = 1.02;
+// Spreading a job over more trees must relieve the fullest link by this much.
+constexpr double kWorthSpreading = 1.1;
+
+// The steps that each phase may take. A step is a few nanoseconds.
+constexpr uint64_t kEffort = 60'000'000;
+
+class Search {
+ public:
+  Search(TreeBuilder& builder, std::span<const Rate> available, std::span<const Rate> others,
+         const Packing& first_trees, Rate bound)
+      : builder_(builder),
+        network_(builder.network()),
+        demand_(builder.demand()),
+        available_(available),
+        others_(others),
+        first_trees_(first_trees),
+        balancer_(builder, available, others, first_trees),
+        target_(std::min(demand_.rate.value_or(bound), bound < kUnlimited ? bound : kLocalRate)),
+        most_slices_(static_cast<int>(1 + (kMaxTrees - 1) / demand_.sources.size())),
+        shares_(demand_.shares) {
+    shares_.resize(first_trees.size(), 1 / static_cast<double>(first_trees.size()));
+    for (const Tree& tree : first_trees) {
+      least_crossings_ += shares_[tree.source] * Crossings(network_, tree.usage);
+    }
+    least_crossings_ = std::max(least_crossings_, 1.0);
+  }
+
+  Packing Run() && {
+    if (!TrySlices()) Pack();
+    if (RateOf(best_) > Rate()) {
+      TakeShares();
+      Spread();
+      Shorten();
+    }
+    return std::move(best_);
+  }
+
+ private:
+  Rate RateOf(const Packing& packing) const { return std::min(balancer_.Fit(packing), target_); }
+
+  double RelativeCrossings(const Packing& packing) const {
+    return Crossings(network_, UsageOf(packing)) / least_crossings_;
+  }
+
+  // Keeps the best packing: by rate, then by crossings and by the number of trees.
+  void Offer(Packing packing) {
+    if (packing.empty()) return;
+    const Rate rate = RateOf(packing);
+    const bool meets_demand = demand_.rate && rate >= target_ * kReached;
+    const double score = std::log(std::max(rate / target_, 1e-300)) + (meets_demand ? 1 : 0) -
+                         kTreeCost * static_cast<double>(packing.size()) -
+                         kCrossingsCost * std::log(std::max(RelativeCrossings(packing), 0.5));
+    if (score <= best_score_) return;
+    best_score_ = score;
+    best_ = std::move(packing);
+  }
+
+  // On a regular fabric a few equal trees reach the bound by shortest ways, and that settles it.
+  bool TrySlices() {
+    const uint64_t deadline = builder_.work() + kEffort;
+    for (int count = 1; true;) {
+      Packing sliced = balancer_.Slice(target_, shares_, count);
+      const Rate rate = RateOf(sliced);
+      seeds_.insert(seeds_.end(), sliced.begin(), sliced.end());
+      Offer(std::move(sliced));
+      const bool enough = RateOf(best_) >= target_ * (demand_.rate ? kReached : kNearly);
+      if (enough) return RelativeCrossings(best_) < 1.001;
+      if (count == most_slices_ || builder_.work() > deadline) return false;
+      const double needed = count * (target_ / std::max(rate, target_ / kMaxTrees)) * kReached;
+      count = std::min(count == 1 ? static_cast<int>(std::ceil(needed)) : 2 * count, most_slices_);
+      count = std::max(count, 2);
+    }
+  }
+
+  void Pack() {
+    const Rate found = RateOf(best_);
+    RateProgram program(network_, available_, shares_.size(), target_,
+                        {found > Rate() ? found : target_, least_crossings_});
+    for (Tree& tree : seeds_) program.Add(std::move(tree));
+    for (const Tree& tree : first_trees_) program.Add(tree);
+    if (!demand_.combine) AddStars(program);
+    program.SetFloors(shares_);
+    Packer packer(builder_, balancer_, program, target_);
+    const Rate even = packer.Generate(kEffort);
+    if (demand_.shares.empty() && shares_.size() > 1 && even < target_ * kNearly) {
+      ChooseShares(program, packer, even);
+    }
+    packer.Thin(kMaxTrees + shares_.size() - 1, kEffort,
+                [this](Packing packing) { Offer(std::move(packing)); });
+  }
+
+  // Without combining, a worker that forwards sends a copy for each worker below it. Prices for
+  // single hops cannot express that, so the tree in which none forwards is added by hand.
+  void AddStars(RateProgram& program) const {
+    for (uint32_t source = 0; source < shares_.size(); ++source) {
+      const auto has_route = [&](const Receiver& receiver) {
+        return network_.routes().Distance(demand_.sources[source], receiver.node).has_value();
+      };
+      if (std::ranges::all_of(demand_.receivers, has_route)) {
+        program.Add(MakeStar(network_, demand_, source));
+      }
+    }
+  }
+
+  // Leaves the program with the highest floors, of a few, that cost next to no rate.
+  void ChooseShares(RateProgram& program, Packer& packer, Rate even) const {
+    const auto set_floors = [&](double evenness) {
+      program.SetFloors(std::vector(shares_.size(), evenness * shares_.front()));
+    };
+    set_floors(0);
+    const Rate free = packer.Generate(kEffort / 2);
+    if (free < even * kWorthwhile && !demand_.rate) {
+      set_floors(1);
+      return;
+    }
+    for (const double evenness : {0.75, 0.5, 0.25}) {
+      set_floors(evenness);
+      if (packer.Generate(kEffort / 8) >= free * (demand_.rate ? kReached : kNearly)) return;
+    }
+    set_floors(0);
+  }
+
+  void TakeShares() {
+    if (!demand_.shares.empty()) return;
+    std::ranges::fill(shares_, 0);
+    const Rate total = TotalRate(best_);
+    for (const Tree& tree : best_) shares_[tree.source] += tree.rate / total;
+  }
+
+  // Evens out the load between switches with more trees. A stated rate leaves room for later
+  // demands, so that always pays. A job that takes all it can spreads only if it meets other jobs.
+  void Spread() {
+    const Rate rate = RateOf(best_);
+    const auto contention = [&](const Packing& packing) {
+      return Contention(network_, UsageOf(packing), rate, others_);
+    };
+    const double before = contention(best_);
+    if (before <= (demand_.rate ? 0 : kWorthSpreading)) return;
+    const NodeId source = demand_.sources.front();
+    size_t ways = 0;
+    for (const Arc& arc : network_.routes().SwitchArcs(source)) {
+      ways += network_.routes().SwitchArcs(arc.to).size();
+    }
+    const int count = std::min(static_cast<int>(ways), most_slices_);
+    if (count < 2) return;
+    Packing spread = balancer_.Slice(rate, shares_, count);
+    const double gain = before / contention(spread);
+    if (RateOf(spread) >= rate * kReached &&
+        RelativeCrossings(spread) <= RelativeCrossings(best_) * 1.001 &&
+        gain >= (demand_.rate ? 1 + 1e-6 : kWorthSpreading)) {
+      best_ = std::move(spread);
+    }
+  }
+
+  // Trades rate for depth. Aiming at half the rate lets each worker serve twice the children, and
+  // so does cutting the rate in two slices, whose trees then forward through different workers.
+  void Shorten() {
+    if (demand_.payload_bytes == 0 || builder_.fully_relayed()) return;
+    const Rate full = RateOf(best_);
+    const Rate least = demand_.rate.value_or(std::min(demand_.least_rate, full)) * kReached;
+    absl::Duration shortest = RoundTime(demand_, full, Depth(best_));
+    const uint64_t deadline = builder_.work() + 2 * kEffort;
+    for (Rate aim = full; aim >= least; aim = aim / 2) {
+      int deepest = 0;
+      for (int count = 1; count <= std::min(most_slices_, aim == full ? 4 : 2); count *= 2) {
+        if (RoundTime(demand_, aim, 1) * kWorthwhile >= shortest) return;
+        if (builder_.work() > deadline) return;
+        Packing sliced = balancer_.Slice(aim, shares_, count, kSteepDepthPrice);
+        const Rate rate = RateOf(sliced);
+        deepest = std::max(deepest, Depth(sliced));
+        if (rate <= Rate() || rate < least) continue;
+        const absl::Duration time = RoundTime(demand_, rate, Depth(sliced));
+        if (time * kWorthwhile >= shortest) continue;
+        shortest = time;
+        best_ = std::move(sliced);
+      }
+      // At this aim, the source alone has room to serve everyone.
+      if (deepest == 1 || aim * static_cast<double>(demand_.receivers.size()) < full) return;
+    }
+  }
+
+  TreeBuilder& builder_;
+  const Network& network_;
+  const Demand& demand_;
+  std::span<const Rate> available_;
+  std::span<const Rate> others_;
+  const Packing& first_trees_;
+  Balancer balancer_;
+  Rate target_;
+  int most_slices_;  // For each source.
+  std::vector<double> shares_;
+  double least_crossings_ = 0;
+
+  Packing seeds_;
+  Packing best_;
+  double best_score_ = -std::numeric_limits<double>::infinity();
+};
+
+}  // namespace
 
 Packing PlanPathAware(TreeBuilder& builder, std::span<const Rate> available,
                       std::span<const Rate> others, const Packing& first_trees, Rate bound) {
-  const Demand& demand = builder.demand();
-  std::vector<double> shares = demand.shares;
-  shares.resize(demand.sources.size(), 1 / static_cast<double>(demand.sources.size()));
-  Balancer balancer(builder, available, others, first_trees);
-  if (bound == kUnlimited) bound = HeadroomFor(first_trees.back().usage, available).rate;
-  const Rate target = demand.rate.value_or(bound);
-  Packing best = balancer.Slice(target, shares, 1);
-  for (int count = 2; count * shares.size() <= 16 && balancer.Fit(best) < target * 0.99; ++count) {
-    Packing sliced = balancer.Slice(target, shares, count);
-    if (balancer.Fit(sliced) > balancer.Fit(best) * 1.01) best = std::move(sliced);
-  }
-  return best;
+  return Search(builder, available, others, first_trees, bound).Run();
 }
 
 }  // namespace banyan
