@@ -28,15 +28,21 @@ class Balancer {
   Packing Slice(Rate total, std::span<const double> shares, int count,
                 double depth_price = kSlightDepthPrice);
 
-  // Routes the trees again at their rates, until they fit or nothing improves.
+  // Finds a tree for each of `rates`, in order, all from the first source. The result may not fit.
+  Packing Place(std::span<const Rate> rates);
+
+  // Routes the trees that overload something again, at their rates, until all fit or `passes` are
+  // spent. Leaves the routes that came nearest to fitting, of those after each pass.
   void Reroute(Packing& packing, int passes, double depth_price = kSlightDepthPrice);
 
   // The most that the trees can carry, in their present proportions.
   Rate Fit(const Packing& packing) const { return HeadroomFor(UsageOf(packing), available_).rate; }
 
  private:
-  // Replaces a tree whose load is not in `prices` if there is a cheaper one, and says so.
-  bool Improve(Tree& tree, Prices& prices, double depth_price);
+  // Routes trees that have only a source and a rate so far.
+  void Route(Packing& packing, double depth_price);
+  // Replaces a tree whose load is not in `prices` if there is a cheaper one.
+  void Improve(Tree& tree, Prices& prices, double depth_price);
 
   TreeBuilder& builder_;
   std::span<const Rate> available_;

@@ -20,6 +20,9 @@ constexpr int kRerouteEvery = 4;
 constexpr double kStretch = 1.1;
 // Thinning goes on while it keeps this much of the rate.
 constexpr double kHolds = 0.995;
+// For refining: the passes of each attempt, and the attempts in a row that may gain nothing.
+constexpr int kNegotiations = 10;
+constexpr int kPatience = 40;
 
 }  // namespace
 
@@ -100,6 +103,32 @@ Rate Packer::Repair(Rate rate, Rate wanted, int attempts, uint64_t deadline) {
     rate = repaired;
   }
   return rate;
+}
+
+void Packer::Refine(Packing start, size_t most_trees, Rate wanted, uint64_t effort,
+                    const std::function<void(Packing)>& offer) {
+  const uint64_t deadline = work() + effort;
+  Packing packing = std::move(start);
+  Rate aim = wanted;
+  Rate best;
+  for (int round = 0, stale = 0; !packing.empty() && work() < deadline && stale < kPatience;
+       ++round) {
+    // Halving the fastest trees puts every allowed tree to work.
+    while (packing.size() < most_trees && round > 0) {
+      Tree& fastest = *std::ranges::max_element(packing, {}, &Tree::rate);
+      fastest.rate = fastest.rate / 2;
+      packing.push_back(Tree(fastest));
+    }
+    program_.AllowOnly(AddRerouted(std::move(packing), aim, kNegotiations));
+    const Rate rate = program_.Solve();
+    packing = program_.Solution();
+    offer(packing);
+    if (rate >= wanted * kReached) return;
+    stale = rate > best * 1.0005 ? 0 : stale + 1;
+    best = std::max(best, rate);
+    // Steps of several sizes: small ones usually succeed, and large ones shake the trees up.
+    aim = std::min(wanted, best * (1 + 0.01 * (1 << round % 4)));
+  }
 }
 
 void Packer::Thin(size_t most_trees, uint64_t effort, const std::function<void(Packing)>& offer) {

@@ -26,6 +26,11 @@ class Packer {
   // `most_trees` whatever the loss and then for as long as the rate holds.
   void Thin(size_t most_trees, uint64_t effort, const std::function<void(Packing)>& offer);
 
+  // For when `most_trees` carry less than `wanted`, the rate of any number: searches on from
+  // `start` without ever having more trees, and offers what it finds.
+  void Refine(Packing start, size_t most_trees, Rate wanted, uint64_t effort,
+              const std::function<void(Packing)>& offer);
+
  private:
   uint64_t work() const { return builder_.work() + program_.work(); }
   bool AddCheapest(Effort effort, double least_gain);

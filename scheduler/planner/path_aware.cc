@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <utility>
@@ -18,6 +19,7 @@ namespace {
 
 constexpr double kReached = 1 - 1e-8;
 constexpr double kNearly = 0.998;
+constexpr double kCloseEnough = 0.994;
 
 // What is given up, as a part of the rate, to save one tree, or all the crossings of one.
 constexpr double kTreeCost = 5e-4;
@@ -32,18 +34,23 @@ constexpr double kWorthSpreading = 1.1;
 // The steps that each phase may take. A step is a few nanoseconds.
 constexpr uint64_t kEffort = 60'000'000;
 
+Rate Target(const Demand& demand, Rate bound) {
+  return std::min(demand.rate.value_or(bound < kUnlimited ? bound : kLocalRate), bound);
+}
+
 class Search {
  public:
   Search(TreeBuilder& builder, std::span<const Rate> available, std::span<const Rate> others,
-         const Packing& first_trees, Rate bound)
+         const Packing& first_trees, const Cut& cut)
       : builder_(builder),
         network_(builder.network()),
         demand_(builder.demand()),
         available_(available),
         others_(others),
         first_trees_(first_trees),
+        cut_(cut),
         balancer_(builder, available, others, first_trees),
-        target_(std::min(demand_.rate.value_or(bound), bound < kUnlimited ? bound : kLocalRate)),
+        target_(Target(demand_, std::min(cut.rate, HostBound(network_, demand_, available)))),
         most_slices_(static_cast<int>(1 + (kMaxTrees - 1) / demand_.sources.size())),
         shares_(demand_.shares) {
     shares_.resize(first_trees.size(), 1 / static_cast<double>(first_trees.size()));
@@ -113,8 +120,27 @@ class Search {
     if (demand_.shares.empty() && shares_.size() > 1 && even < target_ * kNearly) {
       ChooseShares(program, packer, even);
     }
-    packer.Thin(kMaxTrees + shares_.size() - 1, kEffort,
-                [this](Packing packing) { Offer(std::move(packing)); });
+    const Rate full = program.Solve();
+    const size_t most_trees = kMaxTrees + shares_.size() - 1;
+    const auto offer = [this](Packing packing) { Offer(std::move(packing)); };
+    const auto falls_short = [&] {
+      return RateOf(best_) < full * (demand_.rate ? kReached : kCloseEnough);
+    };
+    packer.Thin(most_trees, kEffort, offer);
+    if (falls_short() && shares_.size() == 1)
+      packer.Refine(AlongTheCut(), most_trees, full, kEffort, offer);
+    if (falls_short()) packer.Refine(best_, most_trees, full, kEffort, offer);
+  }
+
+  // To fill a cut of many uneven links with few trees, each tree must match one of the links.
+  Packing AlongTheCut() {
+    std::vector<Rate> rates;
+    for (const ResourceId link : cut_.links) {
+      if (available_[link] > Rate()) rates.push_back(available_[link] * (target_ / cut_.rate));
+    }
+    std::ranges::sort(rates, std::greater());
+    rates.resize(std::min(rates.size(), kMaxTrees));
+    return balancer_.Place(rates);
   }
 
   // Without combining, a worker that forwards sends a copy for each worker below it. Prices for
@@ -213,6 +239,7 @@ class Search {
   std::span<const Rate> available_;
   std::span<const Rate> others_;
   const Packing& first_trees_;
+  const Cut& cut_;
   Balancer balancer_;
   Rate target_;
   int most_slices_;  // For each source.
@@ -227,8 +254,8 @@ class Search {
 }  // namespace
 
 Packing PlanPathAware(TreeBuilder& builder, std::span<const Rate> available,
-                      std::span<const Rate> others, const Packing& first_trees, Rate bound) {
-  return Search(builder, available, others, first_trees, bound).Run();
+                      std::span<const Rate> others, const Packing& first_trees, const Cut& cut) {
+  return Search(builder, available, others, first_trees, cut).Run();
 }
 
 }  // namespace banyan

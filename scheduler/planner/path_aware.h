@@ -3,14 +3,15 @@
 
 #include <span>
 
+#include "scheduler/planner/cut_bound.h"
 #include "scheduler/planner/tree.h"
 #include "scheduler/planner/tree_builder.h"
 
 namespace banyan {
 
 // Returns trees whose rates are in the right proportions; the caller scales them. `first_trees` has
-// any tree for each source, and `bound` is a rate that no plan can beat.
+// any tree for each source, and `cut` is the thinnest one.
 Packing PlanPathAware(TreeBuilder& builder, std::span<const Rate> available,
-                      std::span<const Rate> others, const Packing& first_trees, Rate bound);
+                      std::span<const Rate> others, const Packing& first_trees, const Cut& cut);
 
 }  // namespace banyan

@@ -97,8 +97,7 @@ absl::StatusOr<Plan> PlanTrees(const Network& network, const Demand& demand,
   const bool local =
       std::ranges::all_of(first_trees, [](const Tree& tree) { return tree.usage.empty(); });
   if (demand.routing == Routing::kPathAware && !local) {
-    const Rate bound = std::min(cut.rate, HostBound(network, demand, available));
-    trees = PlanPathAware(builder, available, others, first_trees, bound);
+    trees = PlanPathAware(builder, available, others, first_trees, cut);
   }
   Plan plan = Normalise(std::move(trees), demand, first_trees);
   const Headroom headroom = HeadroomFor(UsageOf(plan.trees), available);

@@ -52,13 +52,23 @@ class Prices {
     for (const Use& use : usage) Charge(use, sign);
   }
 
+  // Whether any resource of `usage` is loaded beyond what is available.
+  bool Overloads(const Usage& usage) const;
+  // Makes overload dearer wherever there is some now. Trees that each do best to stay where they
+  // are then start to give way to each other, as in the negotiated routing of circuits.
+  void Harden();
+
  private:
+  bool IsOverloaded(ResourceId resource) const {
+    return load_[resource] > available_[resource] * (1 + 1e-9);
+  }
   double Overload(ResourceId resource, Rate before, Rate after) const;
 
   std::vector<double> tolls_;
   double crossing_ = 1;
   std::span<const Rate> available_;
   std::vector<double> slopes_;  // How a toll rises with each bit a second of load.
+  std::vector<float> hardness_;
   std::vector<Rate> load_;
   Rate rate_;
 };
