@@ -10,6 +10,7 @@ banyan_library(
         "ids.h",
         "routing.h",
         "status.h",
+        "system.h",
         "text.h",
         "units.h",
     ],

@@ -1,0 +1,48 @@
+load("//tools:rules.bzl", "banyan_binary", "banyan_library")
+
+package(default_visibility = ["//:cli_and_above"])
+
+banyan_library(
+    name = "supervisor",
+    srcs = ["supervisor.cc"],
+    hdrs = ["supervisor.h"],
+    deps = ["//net/io"],
+)
+
+banyan_library(
+    name = "commands",
+    srcs = [
+        "daemons.cc",
+        "operator.cc",
+        "run.cc",
+        "signals.cc",
+        "signals.h",
+        "status_json.cc",
+        "status_text.cc",
+        "status_view.h",
+    ],
+    hdrs = [
+        "daemons.h",
+        "operator.h",
+        "run.h",
+    ],
+    implementation_deps = [
+        ":supervisor",
+        "//net/member:relay",
+        "//scheduler:control_server",
+        "//server",
+        "@env//:json",
+    ],
+    deps = ["//worker:settings"],
+)
+
+banyan_binary(
+    name = "banyan",
+    srcs = ["main.cc"],
+    deps = [
+        ":commands",
+        "//cli/fabric",
+        "//worker/workloads",
+        "@env//:cli11",
+    ],
+)

@@ -1,0 +1,133 @@
+#include "cli/daemons.h"
+
+#include <fstream>
+#include <random>
+
+#include "absl/cleanup/cleanup.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "cli/signals.h"
+#include "net/member/member_runtime.h"
+#include "net/member/relay.h"
+#include "scheduler/control_server.h"
+#include "scheduler/scheduler.h"
+#include "scheduler/topology/topology_file.h"
+#include "server/shard.h"
+#include "worker/join_options.h"
+
+namespace banyan {
+namespace {
+
+absl::StatusOr<ListenChoice> ChooseSchedulerListen(const ListenOptions& flags, bool has_token) {
+  const std::vector<Interface> interfaces = LocalInterfaces();
+  BANYAN_ASSIGN_OR_RETURN(
+      const std::optional<ListenChoice> chosen,
+      ChooseListen(flags, has_token, interfaces, SchedulerRoute{.source_ip = "127.0.0.1"}));
+  ListenChoice choice = chosen.value_or(ListenChoice());
+  if (choice.bind.last_port != choice.bind.port) {
+    return Invalid("--listen: the scheduler needs one port, not a range");
+  }
+  // An explicit port 0 asks for a free one.
+  if (choice.bind.port == 0 && !flags.listen.ends_with(":0"))
+    choice.bind.port = kDefaultSchedulerPort;
+  return choice;
+}
+
+absl::StatusOr<SchedulerOptions> ReadSchedulerOptions(const SchedulerFlags& flags) {
+  if (!(flags.peer_timeout_seconds >= 0.1 && flags.peer_timeout_seconds <= 86400)) {
+    return Invalid("--peer-timeout must lie between 0.1 and 86400 seconds");
+  }
+  SchedulerOptions options{.pacing = !flags.no_pacing,
+                           .peer_timeout = absl::Seconds(flags.peer_timeout_seconds),
+                           .seed = std::random_device()()};
+  if (!flags.quiet) options.log = Log;
+  if (!flags.topology.empty()) {
+    options.reload = [path = flags.topology] { return LoadTopology(path); };
+    BANYAN_ASSIGN_OR_RETURN(options.topology, options.reload());
+  }
+  return options;
+}
+
+absl::Status WriteAddress(const std::string& path, const std::string& address) {
+  std::ofstream file(path);
+  file << address << '\n' << std::flush;
+  if (!file) return Invalid("cannot write --address-file ", Quoted(path));
+  return absl::OkStatus();
+}
+
+// A daemon that is stopped while it waits for the scheduler has done nothing wrong.
+absl::Status UnlessStopped(const absl::Status& status) {
+  return absl::IsCancelled(status) ? absl::OkStatus() : status;
+}
+
+}  // namespace
+
+absl::Status RunScheduler(const SchedulerFlags& flags) {
+  SignalWatcher signals;
+  const ClusterKey key = ClusterKey::FromEnvironment();
+  BANYAN_ASSIGN_OR_RETURN(SchedulerOptions options, ReadSchedulerOptions(flags));
+  BANYAN_ASSIGN_OR_RETURN(const ListenChoice listen,
+                          ChooseSchedulerListen(flags.network, key.secret()));
+  options.loopback_only = IsLoopback(listen.bind.host);
+
+  EventLoop loop;
+  ControlServer server(loop);
+  Scheduler scheduler(std::move(options), key, server);
+  BANYAN_ASSIGN_OR_RETURN(const uint16_t port, server.Listen(listen.bind, scheduler));
+  if (!flags.address_file.empty()) {
+    const bool unnamed = IsWildcard(listen.bind.host) && listen.host_only;
+    BANYAN_RETURN_IF_ERROR(
+        WriteAddress(flags.address_file,
+                     JoinHostPort(unnamed ? HostName() : listen.advertise.host,
+                                  listen.advertise.port != 0 ? listen.advertise.port : port)));
+  }
+  if (!flags.quiet) {
+    Log(absl::StrCat("listening on ", JoinHostPort(listen.bind.host, port),
+                     flags.topology.empty() ? ", with no topology" : ", with " + flags.topology));
+  }
+
+  signals.OnHangUp([&] { loop.Post([&] { scheduler.Reload().IgnoreError(); }); });
+  const absl::Cleanup forget_handler = [&] { signals.OnHangUp(nullptr); };
+  const std::stop_callback on_stop(signals.stop(), [&] { loop.Post([&] { loop.Stop(); }); });
+  loop.Run([&](absl::Time now) { return scheduler.Poll(now); });
+  return absl::OkStatus();
+}
+
+absl::Status RunRelay(const RelayFlags& flags) {
+  const SignalWatcher signals;
+  BANYAN_ASSIGN_OR_RETURN(const MemberOptions member_options, ReadMemberOptions(Settings()));
+  RelayOptions options;
+  const absl::StatusOr<uint64_t> memory = ParseSize(flags.memory);
+  if (!memory.ok()) return WithContext(memory.status(), "--memory");
+  options.memory_bytes = *memory;
+  if (!flags.max_rate.empty()) {
+    const absl::StatusOr<Rate> cap = ParseRate(flags.max_rate);
+    if (!cap.ok()) return WithContext(cap.status(), "--max-rate");
+    options.throughput_cap = *cap;
+  }
+  // A relay belongs to the cluster and not to a job, so it outlasts a scheduler's restart.
+  while (true) {
+    const auto runtime = MemberRuntime::Connect(member_options, signals.stop());
+    if (!runtime.ok()) return UnlessStopped(runtime.status());
+    if (!flags.quiet) Log("taking data at " + (*runtime)->data_address());
+    Relay relay((*runtime)->context(), options);
+    absl::Status outcome = (*runtime)->Run(relay, signals.stop());
+    if (signals.stop().stop_requested()) return absl::OkStatus();
+    if (!relay.lost_scheduler()) return outcome;
+    if (!flags.quiet) Log(outcome.message());
+  }
+}
+
+absl::Status RunServer(const ServerFlags& flags) {
+  const SignalWatcher signals;
+  BANYAN_ASSIGN_OR_RETURN(const MemberOptions options, ReadMemberOptions(Settings()));
+  const std::string job = ReadJobName(Settings());
+  const auto runtime = MemberRuntime::Connect(options, signals.stop());
+  if (!runtime.ok()) return UnlessStopped(runtime.status());
+  if (!flags.quiet)
+    Log(absl::StrCat("serving job ", Quoted(job), " at ", (*runtime)->data_address()));
+  Shard shard((*runtime)->context(), job);
+  return (*runtime)->Run(shard, signals.stop());
+}
+
+}  // namespace banyan

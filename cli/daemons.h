@@ -1,0 +1,35 @@
+// `banyan scheduler`, `banyan relay` and `banyan server`. Each runs until its end or a signal. The
+// flags that all members share come from the environment.
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "net/io/listen_options.h"
+
+namespace banyan {
+
+struct SchedulerFlags {
+  std::string topology;
+  ListenOptions network;
+  double peer_timeout_seconds = 10;
+  bool no_pacing = false;
+  std::string address_file;
+  bool quiet = false;
+};
+
+struct RelayFlags {
+  std::string memory = "1GiB";
+  std::string max_rate;
+  bool quiet = false;
+};
+
+struct ServerFlags {
+  bool quiet = false;
+};
+
+absl::Status RunScheduler(const SchedulerFlags& flags);
+absl::Status RunRelay(const RelayFlags& flags);
+absl::Status RunServer(const ServerFlags& flags);
+
+}  // namespace banyan

@@ -1,0 +1,55 @@
+#include "cli/operator.h"
+
+#include "base/status.h"
+#include "base/system.h"
+#include "cli/status_view.h"
+#include "net/control/connect.h"
+#include "net/control/messages.h"
+
+namespace banyan {
+namespace {
+
+absl::StatusOr<proto::SchedulerMessage> Ask(const OperatorFlags& flags,
+                                            proto::ClientMessage request) {
+  if (!(flags.timeout_seconds > 0 && flags.timeout_seconds <= 86400)) {
+    return Invalid("--timeout must lie between 0 and 86400 seconds");
+  }
+  return AskScheduler(flags.scheduler, ClusterKey::FromEnvironment(),
+                      absl::Seconds(flags.timeout_seconds), std::move(request));
+}
+
+absl::Status Order(const OperatorFlags& flags, proto::ClientMessage request,
+                   const std::string& done) {
+  BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage answer, Ask(flags, std::move(request)));
+  BANYAN_RETURN_IF_ERROR(FromProto(answer.outcome()));
+  PrintLine(done + "; running jobs follow from their next round.");
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status RunStatus(const OperatorFlags& flags, bool json) {
+  proto::ClientMessage request;
+  request.mutable_get_status();
+  BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage answer, Ask(flags, std::move(request)));
+  PrintLine(json ? StatusAsJson(answer.status()) : StatusAsText(answer.status()));
+  return absl::OkStatus();
+}
+
+absl::Status RunSetLink(const OperatorFlags& flags, const std::string& a, const std::string& b,
+                        const std::string& state) {
+  proto::ClientMessage request;
+  request.mutable_set_link()->set_a(a);
+  request.mutable_set_link()->set_b(b);
+  request.mutable_set_link()->set_state(state);
+  return Order(flags, std::move(request),
+               absl::StrCat("The link between ", a, " and ", b, " is ", state));
+}
+
+absl::Status RunReload(const OperatorFlags& flags) {
+  proto::ClientMessage request;
+  request.mutable_reload();
+  return Order(flags, std::move(request), "The topology is reloaded");
+}
+
+}  // namespace banyan

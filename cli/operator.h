@@ -1,0 +1,20 @@
+// An operator's requests to a running scheduler.
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace banyan {
+
+struct OperatorFlags {
+  std::string scheduler = "127.0.0.1:7400";
+  double timeout_seconds = 5;
+};
+
+absl::Status RunStatus(const OperatorFlags& flags, bool json);
+absl::Status RunSetLink(const OperatorFlags& flags, const std::string& a, const std::string& b,
+                        const std::string& state);
+absl::Status RunReload(const OperatorFlags& flags);
+
+}  // namespace banyan

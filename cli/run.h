@@ -1,0 +1,22 @@
+// `banyan run`: a whole job on this machine, each daemon a process of its own.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace banyan {
+
+struct RunFlags {
+  uint32_t workers = 0;
+  uint32_t shards = 1;
+  std::string topology;
+  bool summary = false;
+  std::vector<std::string> command;
+};
+
+absl::Status RunJob(const RunFlags& flags);
+
+}  // namespace banyan

@@ -1,0 +1,31 @@
+// A daemon's signals, taken on a thread of their own so that the handlers are ordinary code.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <stop_token>
+#include <thread>
+
+namespace banyan {
+
+class SignalWatcher {
+ public:
+  // Comes before any other thread starts, since those inherit the signal mask.
+  SignalWatcher();
+  ~SignalWatcher();
+
+  // Set off by SIGINT and SIGTERM, and by SIGHUP while it has no handler.
+  std::stop_token stop() const { return stop_.get_token(); }
+
+  void OnHangUp(std::function<void()> handler);
+
+ private:
+  void Watch(const std::stop_token& done);
+
+  std::stop_source stop_;
+  std::mutex mutex_;
+  std::function<void()> on_hang_up_;
+  std::jthread thread_;
+};
+
+}  // namespace banyan

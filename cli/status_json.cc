@@ -1,0 +1,81 @@
+#include <nlohmann/json.hpp>
+
+#include "base/text.h"
+#include "cli/status_view.h"
+
+namespace banyan {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <typename List, typename Convert>
+Json Array(const List& list, Convert convert) {
+  Json array = Json::array();
+  for (const auto& item : list) array.push_back(convert(item));
+  return array;
+}
+
+Json Member(const proto::Status::Member& member) {
+  const proto::Report& report = member.report();
+  Json json = {{"node", Printable(member.node())},
+               {"address", Printable(member.address())},
+               {"streams", report.streams()},
+               {"connections", report.connections()},
+               {"buffer_bytes", report.buffer_bytes()},
+               {"sent_bytes", report.traffic().sent_bytes()},
+               {"received_bytes", report.traffic().received_bytes()},
+               {"sent_tensor_bytes", report.traffic().sent_tensor_bytes()},
+               {"received_tensor_bytes", report.traffic().received_tensor_bytes()}};
+  if (member.role() == proto::ROLE_SHARD) json["shard"] = member.index();
+  if (member.role() == proto::ROLE_WORKER) {
+    json["rank"] = member.index();
+    json["left"] = member.left();
+  }
+  return json;
+}
+
+Json Tree(const proto::Status::Tree& tree) {
+  return {{"shard", tree.shard()},
+          {"rate_bps", tree.rate_bps()},
+          {"depth", tree.depth()},
+          {"relays", Array(tree.relays(), Printable)}};
+}
+
+Json Job(const proto::Status::Job& job) {
+  Json json = {{"name", Printable(job.name())},
+               {"attempt", job.attempt()},
+               {"state", job.state()},
+               {"detail", Printable(job.detail())},
+               {"routing", Printable(job.options().routing())},
+               {"epoch", job.epoch()},
+               {"rounds", job.rounds()},
+               {"granted_bps", job.granted_bps()},
+               {"shards", Json::array()},
+               {"workers", Json::array()},
+               {"trees", Array(job.trees(), Tree)}};
+  for (const proto::Status::Member& member : job.members()) {
+    json[member.role() == proto::ROLE_SHARD ? "shards" : "workers"].push_back(Member(member));
+  }
+  return json;
+}
+
+Json Link(const proto::Status::Link& link) {
+  return {{"from", Printable(link.from())},
+          {"to", Printable(link.to())},
+          {"state", link.state()},
+          {"booked_bps", link.booked_bps()},
+          {"capacity_bps", link.capacity_bps()}};
+}
+
+}  // namespace
+
+std::string StatusAsJson(const proto::Status& status) {
+  const Json json = {{"relays", Array(status.relays(), Member)},
+                     {"missing_relays", Array(status.missing_relays(), Printable)},
+                     {"jobs", Array(status.jobs(), Job)},
+                     {"ended_jobs", Array(status.ended_jobs(), Job)},
+                     {"links", Array(status.links(), Link)}};
+  return json.dump();
+}
+
+}  // namespace banyan

@@ -1,0 +1,138 @@
+#include <algorithm>
+#include <vector>
+
+#include "absl/container/btree_set.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/status_view.h"
+
+namespace banyan {
+namespace {
+
+using Row = std::vector<std::string>;
+
+std::string Bps(double bps) { return FormatRate(Rate::BitsPerSecond(bps)); }
+
+// Indented columns. A long table is cut short, since --json has all of it.
+std::string Table(std::vector<Row> rows) {
+  constexpr size_t kMostRows = 41;
+  const size_t hidden = rows.size() - std::min(rows.size(), kMostRows);
+  rows.resize(rows.size() - hidden);
+  std::vector<size_t> widths(rows.front().size());
+  for (Row& row : rows) {
+    for (size_t column = 0; column < row.size(); ++column) {
+      row[column] = Printable(row[column]);
+      widths[column] = std::max(widths[column], row[column].size());
+    }
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    for (size_t column = 0; column < row.size(); ++column) {
+      absl::StrAppendFormat(&text, "  %-*s", widths[column], row[column]);
+    }
+    absl::StripTrailingAsciiWhitespace(&text);
+    text += '\n';
+  }
+  if (hidden > 0) absl::StrAppend(&text, "  and ", hidden, " more; see --json\n");
+  return text;
+}
+
+std::string Members(const google::protobuf::RepeatedPtrField<proto::Status::Member>& members) {
+  if (members.empty()) return "";
+  std::vector<Row> rows = {{"MEMBER", "NODE", "ADDRESS", "STREAMS", "BUFFERS", "SENT", "RECEIVED"}};
+  for (const proto::Status::Member& member : members) {
+    const proto::Report& report = member.report();
+    rows.push_back({member.role() == proto::ROLE_RELAY
+                        ? "relay"
+                        : absl::StrCat(member.role() == proto::ROLE_SHARD ? "shard " : "worker ",
+                                       member.index(), member.left() ? " (left)" : ""),
+                    member.node(), member.address(), absl::StrCat(report.streams()),
+                    FormatSize(report.buffer_bytes()), FormatSize(report.traffic().sent_bytes()),
+                    FormatSize(report.traffic().received_bytes())});
+  }
+  return Table(std::move(rows));
+}
+
+std::string Headline(const proto::Status::Job& job) {
+  std::string text = absl::StrCat("Job ", Quoted(job.name()), ": ", job.state());
+  if (job.attempt() > 0) absl::StrAppend(&text, ", attempt ", job.attempt());
+  if (job.epoch() > 0) {
+    absl::StrAppend(&text, ", ", Counted(job.rounds(), "round"), ", ", job.options().routing(),
+                    " routing, epoch ", job.epoch());
+  }
+  if (job.granted_bps() > 0) absl::StrAppend(&text, ", holding ", Bps(job.granted_bps()));
+  if (!job.detail().empty()) absl::StrAppend(&text, "\n  ", Printable(job.detail()));
+  return text + "\n";
+}
+
+std::string Trees(const proto::Status::Job& job) {
+  if (job.trees().empty()) return "";
+  std::vector<Row> rows = {{"TREE OF", "RATE", "HOPS DEEP", "RELAYS"}};
+  for (const proto::Status::Tree& tree : job.trees()) {
+    rows.push_back({absl::StrCat("shard ", tree.shard()),
+                    tree.rate_bps() > 0 ? Bps(tree.rate_bps()) : "unpaced",
+                    absl::StrCat(tree.depth()),
+                    tree.relays_size() > 8  ? Counted(tree.relays_size(), "relay")
+                    : tree.relays().empty() ? "none"
+                                            : absl::StrJoin(tree.relays(), " ")});
+  }
+  return "\n" + Table(std::move(rows));
+}
+
+}  // namespace
+
+std::string StatusAsText(const proto::Status& status) {
+  std::string text = absl::StrCat("Relays: ", status.relays_size(), " running");
+  if (!status.missing_relays().empty()) {
+    absl::StrAppend(&text, "; not running: ", Quoted(absl::StrJoin(status.missing_relays(), " ")));
+  }
+  absl::StrAppend(&text, "\n", Members(status.relays()), "\n");
+  if (status.jobs().empty()) text += "No job is running.\n\n";
+  for (const proto::Status::Job& job : status.jobs()) {
+    absl::StrAppend(&text, Headline(job), Members(job.members()), Trees(job), "\n");
+  }
+  if (status.links().empty()) {
+    text += "No link is booked.\n";
+  } else {
+    std::vector<Row> rows = {{"FROM", "TO", "STATE", "BOOKED", "OF"}};
+    for (const proto::Status::Link& link : status.links()) {
+      rows.push_back(
+          {link.from(), link.to(), link.state(), Bps(link.booked_bps()), Bps(link.capacity_bps())});
+    }
+    absl::StrAppend(&text, "Links that are booked or not up:\n", Table(std::move(rows)));
+  }
+  if (!status.ended_jobs().empty()) text += "\nEnded lately:\n";
+  for (const proto::Status::Job& job : status.ended_jobs()) text += Headline(job);
+  text.pop_back();
+  return text;
+}
+
+std::string TrafficSummary(const proto::Status::Job& job) {
+  uint64_t sent = 0;
+  uint64_t received = 0;
+  uint64_t delivered = 0;
+  for (const proto::Status::Member& member : job.members()) {
+    delivered += member.report().result_bytes();
+    if (member.role() != proto::ROLE_SHARD) continue;
+    sent += member.report().traffic().sent_bytes();
+    received += member.report().traffic().received_bytes();
+  }
+  absl::btree_set<std::string> relays;
+  for (const proto::Status::Tree& tree : job.trees()) {
+    relays.insert(tree.relays().begin(), tree.relays().end());
+  }
+  return absl::StrFormat(
+      "In %s the shards sent %s (%d bytes, framing included) and received %s.\n"
+      "Unicast would have sent %s (%d bytes, which the workers received): %.2f times as much.\n%s",
+      Counted(job.rounds(), "round"), FormatSize(sent), sent, FormatSize(received),
+      FormatSize(delivered), delivered,
+      static_cast<double>(delivered) / static_cast<double>(std::max<uint64_t>(sent, 1)),
+      relays.empty()
+          ? "The trees used no relay."
+          : "Relays copied and summed on: " + Printable(absl::StrJoin(relays, ", ")) + ".");
+}
+
+}  // namespace banyan

@@ -1,0 +1,64 @@
+// Starts child processes and makes sure that none outlives this one. Each child leads a process
+// group, so that whatever it starts goes with it. For the main thread alone.
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace banyan {
+
+class Supervisor {
+ public:
+  // Laid over this process's own. An empty value removes the variable.
+  using Environment = std::map<std::string, std::string>;
+
+  struct Child {
+    std::string name;
+    pid_t pid = 0;
+    std::optional<int> wait_status;  // Set once it has ended.
+
+    bool failed() const { return wait_status.value_or(0) != 0; }
+    // "worker 1 exited with status 3".
+    std::string DescribeEnd() const;
+  };
+
+  // Comes before any other thread starts, since those inherit the signal mask.
+  Supervisor();
+  // Sends SIGTERM to the children, last first, and SIGKILL to those that are slow to go.
+  ~Supervisor();
+
+  // Returns the child's index. `shared_descriptor` stays open in it, where it is not -1.
+  absl::StatusOr<size_t> Start(std::string name, const std::vector<std::string>& command,
+                               const Environment& environment, int shared_descriptor = -1);
+
+  // Returns whether `condition` came true before the timeout and before SIGINT, SIGTERM or SIGHUP.
+  // It is tested whenever a child ends, and every `period`.
+  bool WaitUntil(const std::function<bool()>& condition, absl::Duration timeout,
+                 absl::Duration period = absl::Seconds(1));
+
+  const std::vector<Child>& children() const { return children_; }
+  // The first child that ended badly.
+  const Child* first_failure() const {
+    return first_failure_ ? &children_[*first_failure_] : nullptr;
+  }
+  bool interrupted() const { return interrupted_; }
+
+ private:
+  void NoteEndedChildren();
+
+  sigset_t watched_{};
+  std::vector<Child> children_;
+  std::optional<size_t> first_failure_;
+  bool interrupted_ = false;
+};
+
+}  // namespace banyan

@@ -1,0 +1,21 @@
+load("//tools:rules.bzl", "banyan_library")
+
+package(default_visibility = ["//:kernels_and_above"])
+
+banyan_library(
+    name = "kernels",
+    srcs = [
+        "optimizer.cc",
+        "sum.cc",
+    ],
+    hdrs = [
+        "element_type.h",
+        "optimizer.h",
+        "sum.h",
+    ],
+    # Each kernel is built for SSE2, AVX2 and AVX-512. Later targets add nothing that these use,
+    # and their bfloat16 instruction flushes subnormal values to zero.
+    defines = ["HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)"],
+    textual_hdrs = ["lanes-inl.h"],
+    deps = ["@env//:highway"],
+)

@@ -1,0 +1,73 @@
+// Loads and stores of float32 lanes from arrays of any element type, compiled once for each
+// Highway target.
+#if defined(BANYAN_KERNELS_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef BANYAN_KERNELS_LANES_INL_H_
+#undef BANYAN_KERNELS_LANES_INL_H_
+#else
+#define BANYAN_KERNELS_LANES_INL_H_
+#endif
+
+#include <cstddef>
+#include <type_traits>
+
+#include "hwy/highway.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace banyan::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::ScalableTag<float>;
+using Floats = hn::Vec<FloatTag>;
+
+// One vector's place in the arrays of a kernel. The last one may be short.
+template <bool kWhole>
+struct Position {
+  size_t index;
+  size_t count;
+
+  template <typename T>
+  HWY_INLINE Floats Load(const T* array) const {
+    const hn::Rebind<T, FloatTag> tag;
+    const auto lanes =
+        kWhole ? hn::LoadU(tag, array + index) : hn::LoadN(tag, array + index, count);
+    if constexpr (std::is_same_v<T, float>) {
+      return lanes;
+    } else {
+      return hn::PromoteTo(FloatTag(), lanes);
+    }
+  }
+
+  template <typename T>
+  HWY_INLINE void Store(Floats values, T* array) const {
+    const hn::Rebind<T, FloatTag> tag;
+    hn::Vec<decltype(tag)> lanes;
+    if constexpr (std::is_same_v<T, float>) {
+      lanes = values;
+    } else {
+      lanes = hn::DemoteTo(tag, values);
+    }
+    if constexpr (kWhole) {
+      hn::StoreU(lanes, tag, array + index);
+    } else {
+      hn::StoreN(lanes, tag, array + index, count);
+    }
+  }
+};
+
+// Calls `body` with each Position of `count` elements. The tail goes through the same vector
+// arithmetic as the rest, so an element's result does not depend on where chunks are cut.
+template <typename Body>
+HWY_INLINE void ForEachVector(size_t count, const Body& body) {
+  const size_t lanes = hn::Lanes(FloatTag());
+  size_t index = 0;
+  for (; index + lanes <= count; index += lanes) body(Position<true>{index, lanes});
+  if (index < count) body(Position<false>{index, count - index});
+}
+
+HWY_INLINE Floats Splat(double value) { return hn::Set(FloatTag(), static_cast<float>(value)); }
+
+}  // namespace banyan::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,42 @@
+// Optimizer steps on float32 arrays, each in one pass, with the semantics of torch.optim.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace banyan {
+
+struct OptimizerSettings {
+  enum class Kind : uint8_t { kSgd = 0, kAdam = 1, kAdamW = 2 };
+
+  Kind kind = Kind::kSgd;
+  double learning_rate = 0;
+  double weight_decay = 0;
+  // SGD
+  double momentum = 0;
+  double dampening = 0;
+  bool nesterov = false;
+  // Adam and AdamW
+  double beta1 = 0;
+  double beta2 = 0;
+  double epsilon = 0;
+
+  // How many arrays of state the optimizer keeps beside the parameters.
+  int moments() const { return kind != Kind::kSgd ? 2 : momentum != 0 ? 1 : 0; }
+
+  bool operator==(const OptimizerSettings&) const = default;
+};
+
+struct OptimizerArrays {
+  float* parameters;
+  // Zero before the first step. Those past OptimizerSettings::moments() are not touched.
+  float* first_moment;
+  float* second_moment;
+  const float* gradient;
+  size_t count;
+};
+
+// `step` counts this tensor's steps, from 1.
+void OptimizerStep(const OptimizerSettings& settings, uint64_t step, OptimizerArrays arrays);
+
+}  // namespace banyan

@@ -1,0 +1,93 @@
+#include "kernels/sum.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/sum.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+#include "kernels/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace banyan::HWY_NAMESPACE {
+namespace {
+
+// Calls `body` with a null pointer to the C++ type of `type`.
+template <typename Body>
+HWY_INLINE void WithType(ElementType type, const Body& body) {
+  switch (type) {
+    case ElementType::kFloat32:
+      return body(static_cast<float*>(nullptr));
+    case ElementType::kFloat16:
+      return body(static_cast<hwy::float16_t*>(nullptr));
+    case ElementType::kBFloat16:
+      return body(static_cast<hwy::bfloat16_t*>(nullptr));
+  }
+}
+
+void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_t count) {
+  WithType(type, [&]<typename T>(T*) HWY_ATTR {
+    const Term first = terms.front();
+    const std::span<const Term> rest = terms.subspan(1);
+    ForEachVector(count, [=](auto at) HWY_ATTR {
+      Floats sum = hn::Mul(at.Load(static_cast<const T*>(first.values)), Splat(first.weight));
+      for (const Term& term : rest) {
+        sum = hn::MulAdd(at.Load(static_cast<const T*>(term.values)), Splat(term.weight), sum);
+      }
+      at.Store(sum, static_cast<T*>(out));
+    });
+  });
+}
+
+void AddScaled(ElementType type, Term term, float* sum, size_t count) {
+  WithType(type, [&]<typename T>(T*) HWY_ATTR {
+    ForEachVector(count, [=](auto at) HWY_ATTR {
+      const Floats values = at.Load(static_cast<const T*>(term.values));
+      at.Store(hn::MulAdd(values, Splat(term.weight), at.Load(sum)), sum);
+    });
+  });
+}
+
+void Widen(ElementType type, Term term, float* out, size_t count) {
+  WithType(type, [&]<typename T>(T*) HWY_ATTR {
+    ForEachVector(count, [=](auto at) HWY_ATTR {
+      at.Store(hn::Mul(at.Load(static_cast<const T*>(term.values)), Splat(term.weight)), out);
+    });
+  });
+}
+
+void Narrow(const float* values, ElementType type, void* out, size_t count) {
+  WithType(type, [&]<typename T>(T*) HWY_ATTR {
+    ForEachVector(count,
+                  [=](auto at) HWY_ATTR { at.Store(at.Load(values), static_cast<T*>(out)); });
+  });
+}
+
+}  // namespace
+}  // namespace banyan::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace banyan {
+
+HWY_EXPORT(WeightedSum);
+HWY_EXPORT(AddScaled);
+HWY_EXPORT(Widen);
+HWY_EXPORT(Narrow);
+
+void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_t count) {
+  HWY_DYNAMIC_DISPATCH(WeightedSum)(type, terms, out, count);
+}
+
+void AddScaled(ElementType type, Term term, float* sum, size_t count) {
+  HWY_DYNAMIC_DISPATCH(AddScaled)(type, term, sum, count);
+}
+
+void Widen(ElementType type, Term term, float* out, size_t count) {
+  HWY_DYNAMIC_DISPATCH(Widen)(type, term, out, count);
+}
+
+void Narrow(const float* values, ElementType type, void* out, size_t count) {
+  HWY_DYNAMIC_DISPATCH(Narrow)(values, type, out, count);
+}
+
+}  // namespace banyan
+#endif

@@ -1,0 +1,31 @@
+load("//tools:rules.bzl", "banyan_library")
+
+package(default_visibility = ["//:model_and_above"])
+
+banyan_library(
+    name = "model",
+    srcs = [
+        "chunk_schedule.cc",
+        "layout.cc",
+        "model.cc",
+    ],
+    hdrs = [
+        "chunk_schedule.h",
+        "layout.h",
+        "model.h",
+    ],
+    deps = [
+        "//base",
+        "//kernels",
+    ],
+)
+
+banyan_library(
+    name = "model_proto",
+    srcs = ["model_proto.cc"],
+    hdrs = ["model_proto.h"],
+    deps = [
+        ":model",
+        "//proto:model",
+    ],
+)

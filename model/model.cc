@@ -1,0 +1,136 @@
+#include "model/model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "base/text.h"
+
+namespace banyan {
+namespace {
+
+using Kind = OptimizerSettings::Kind;
+
+std::string Describe(const TensorSpec& tensor) {
+  return absl::StrCat(Quoted(tensor.name), " as ", ElementTypeName(tensor.type), " [",
+                      absl::StrJoin(tensor.shape, ", "), "] in group ", tensor.group,
+                      tensor.has_initial_value ? " with" : " without", " an initial value");
+}
+
+std::string Describe(const OptimizerSettings& settings) {
+  if (settings.kind == Kind::kSgd) {
+    return absl::StrFormat(
+        "SGD(learning rate %.15g, momentum %.15g, dampening %.15g, weight decay %.15g%s)",
+        settings.learning_rate, settings.momentum, settings.dampening, settings.weight_decay,
+        settings.nesterov ? ", Nesterov" : "");
+  }
+  return absl::StrFormat(
+      "%s(learning rate %.15g, betas %.15g and %.15g, epsilon %.15g, weight decay %.15g)",
+      settings.kind == Kind::kAdam ? "Adam" : "AdamW", settings.learning_rate, settings.beta1,
+      settings.beta2, settings.epsilon, settings.weight_decay);
+}
+
+absl::Status CheckNotNegative(std::string_view name, double value) {
+  if (std::isfinite(value) && value >= 0) return absl::OkStatus();
+  return Invalid("the ", name, " must be finite and at least 0, not ", value);
+}
+
+absl::Status Validate(const OptimizerSettings& settings) {
+  if (settings.kind > Kind::kAdamW) return Invalid("the optimizer is of an unknown kind");
+  BANYAN_RETURN_IF_ERROR(ValidateLearningRate(settings.learning_rate));
+  BANYAN_RETURN_IF_ERROR(CheckNotNegative("weight decay", settings.weight_decay));
+  BANYAN_RETURN_IF_ERROR(CheckNotNegative("momentum", settings.momentum));
+  BANYAN_RETURN_IF_ERROR(CheckNotNegative("dampening", settings.dampening));
+  BANYAN_RETURN_IF_ERROR(CheckNotNegative("epsilon", settings.epsilon));
+  for (const double beta : {settings.beta1, settings.beta2}) {
+    if (!(beta >= 0 && beta < 1)) return Invalid("a beta must lie in [0, 1), not ", beta);
+  }
+  if (settings.nesterov && (settings.momentum == 0 || settings.dampening != 0)) {
+    return Invalid("Nesterov momentum needs a momentum above 0 and no dampening");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Validate(const TensorSpec& tensor, size_t groups) {
+  if (tensor.name.empty() || tensor.name.size() > kMaxTensorNameBytes) {
+    return Invalid("a name must have 1 to ", kMaxTensorNameBytes, " bytes");
+  }
+  if (static_cast<uint8_t>(tensor.type) >= kElementTypes) return Invalid("its type is unknown");
+  if (tensor.shape.size() > kMaxDimensions) {
+    return Invalid("it has more than ", kMaxDimensions, " dimensions");
+  }
+  auto bytes = static_cast<double>(ElementSize(tensor.type));
+  for (const int64_t extent : tensor.shape) {
+    if (extent < 0) return Invalid("it has a negative dimension, ", extent);
+    bytes *= static_cast<double>(extent);
+  }
+  if (bytes > static_cast<double>(kMaxModelBytes)) {
+    return Invalid("it is larger than the limit of ", FormatSize(kMaxModelBytes));
+  }
+  if (tensor.group >= std::max<size_t>(groups, 1)) {
+    return Invalid("it is in group ", tensor.group, ", but the declaration has ",
+                   Counted(groups, "optimizer"));
+  }
+  return absl::OkStatus();
+}
+
+template <typename T>
+absl::Status CompareLists(std::string_view item, Rank rank_a, const std::vector<T>& a, Rank rank_b,
+                          const std::vector<T>& b) {
+  const auto [in_a, in_b] = std::ranges::mismatch(a, b);
+  if (in_a == a.end() && in_b == b.end()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("declarations differ at ", item, " ", in_a - a.begin(), ": rank ", rank_a,
+                   " declares ", in_a == a.end() ? "nothing" : Describe(*in_a), ", but rank ",
+                   rank_b, " declares ", in_b == b.end() ? "nothing" : Describe(*in_b)));
+}
+
+}  // namespace
+
+uint64_t TensorSpec::elements() const {
+  uint64_t product = 1;
+  for (const int64_t extent : shape) product *= static_cast<uint64_t>(extent);
+  return product;
+}
+
+uint64_t Model::bytes() const {
+  uint64_t total = 0;
+  for (const TensorSpec& tensor : tensors) total += tensor.bytes();
+  return total;
+}
+
+absl::Status ValidateLearningRate(double rate) { return CheckNotNegative("learning rate", rate); }
+
+absl::Status Validate(const Model& model) {
+  if (model.tensors.size() > kMaxTensors) {
+    return Invalid(model.tensors.size(), " tensors are more than the limit of ", kMaxTensors);
+  }
+  if (model.optimizers.size() > kMaxGroups) {
+    return Invalid(model.optimizers.size(), " groups are more than the limit of ", kMaxGroups);
+  }
+  for (size_t group = 0; group < model.optimizers.size(); ++group) {
+    BANYAN_RETURN_IF_ERROR(
+        WithContext(Validate(model.optimizers[group]), absl::StrCat("group ", group)));
+  }
+  absl::flat_hash_set<std::string_view> names;
+  for (const TensorSpec& tensor : model.tensors) {
+    absl::Status status = Validate(tensor, model.optimizers.size());
+    if (status.ok() && !names.insert(tensor.name).second) status = Invalid("it is declared twice");
+    if (!status.ok()) return WithContext(status, "tensor " + Quoted(tensor.name));
+  }
+  if (model.bytes() > kMaxModelBytes) {
+    return Invalid("the model is larger than the limit of ", FormatSize(kMaxModelBytes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CompareDeclarations(Rank rank_a, const Model& a, Rank rank_b, const Model& b) {
+  BANYAN_RETURN_IF_ERROR(CompareLists("tensor", rank_a, a.tensors, rank_b, b.tensors));
+  return CompareLists("group", rank_a, a.optimizers, rank_b, b.optimizers);
+}
+
+}  // namespace banyan

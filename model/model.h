@@ -1,0 +1,53 @@
+// What a job declares: its tensors, and an optimizer for each parameter group.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "base/ids.h"
+#include "base/units.h"
+#include "kernels/element_type.h"
+#include "kernels/optimizer.h"
+
+namespace banyan {
+
+inline constexpr size_t kMaxTensors = 100'000;
+inline constexpr size_t kMaxTensorNameBytes = 512;
+inline constexpr size_t kMaxDimensions = 16;
+inline constexpr size_t kMaxGroups = 1024;
+inline constexpr uint64_t kMaxModelBytes = 4096 * kGiB;
+
+struct TensorSpec {
+  std::string name;
+  ElementType type = ElementType::kFloat32;
+  std::vector<int64_t> shape;  // Empty for a scalar.
+  uint32_t group = 0;
+  // Rank 0 supplies a first value. Otherwise the tensor starts as zeros.
+  bool has_initial_value = false;
+
+  uint64_t elements() const;
+  uint64_t bytes() const { return elements() * ElementSize(type); }
+
+  bool operator==(const TensorSpec&) const = default;
+};
+
+struct Model {
+  std::vector<TensorSpec> tensors;
+  // By group. Empty in a job that never pushes gradients.
+  std::vector<OptimizerSettings> optimizers;
+
+  uint64_t bytes() const;
+};
+
+// Checks the limits above, that names are distinct, and that optimizer settings are in range.
+// The rest of Banyan takes a Model that has passed.
+absl::Status Validate(const Model& model);
+
+absl::Status ValidateLearningRate(double rate);
+
+// OK where two ranks declared the same; otherwise names both and the first difference.
+absl::Status CompareDeclarations(Rank rank_a, const Model& a, Rank rank_b, const Model& b);
+
+}  // namespace banyan

@@ -1,0 +1,43 @@
+load("//tools:rules.bzl", "banyan_library")
+
+package(default_visibility = ["//:net_and_above"])
+
+banyan_library(
+    name = "messages",
+    hdrs = [
+        "messages.h",
+        "write_queue.h",
+    ],
+    deps = [
+        "//base",
+        "//proto:control",
+    ],
+)
+
+banyan_library(
+    name = "client",
+    srcs = [
+        "connect.cc",
+        "control_stream.cc",
+    ],
+    hdrs = [
+        "connect.h",
+        "control_stream.h",
+    ],
+    deps = [
+        ":messages",
+        "//net/io",
+        "//net/wire",
+        "//proto:service",
+    ],
+)
+
+banyan_library(
+    name = "registration",
+    srcs = ["registration.cc"],
+    hdrs = ["registration.h"],
+    deps = [
+        "//net/wire",
+        "//proto:control",
+    ],
+)

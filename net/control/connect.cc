@@ -1,0 +1,107 @@
+#include "net/control/connect.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "net/control/messages.h"
+#include "net/io/address.h"
+#include "net/io/event_loop.h"
+#include "net/wire/frame.h"
+
+namespace banyan {
+namespace {
+
+absl::StatusOr<proto::SchedulerMessage> Expect(ControlStream& stream,
+                                               proto::SchedulerMessage::KindCase kind,
+                                               absl::Duration timeout) {
+  BANYAN_ASSIGN_OR_RETURN(proto::SchedulerMessage message, stream.Receive(timeout));
+  if (message.has_refusal() && message.refusal().code() != 0) return FromProto(message.refusal());
+  if (message.kind_case() != kind) return ProtocolError("the scheduler skipped the handshake");
+  return message;
+}
+
+absl::StatusOr<SchedulerSession> Greet(const std::string& ip, uint16_t port, const ClusterKey& key,
+                                       absl::Duration timeout) {
+  auto stream = std::make_unique<ControlStream>(ip, port);
+  BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage challenge,
+                          Expect(*stream, proto::SchedulerMessage::kChallenge, timeout));
+  proto::ClientMessage message;
+  proto::Hello& hello = *message.mutable_hello();
+  hello.set_version(kProtocolVersion);
+  hello.set_nonce(ClusterKey::Nonce());
+  const std::string nonces = challenge.challenge().nonce() + hello.nonce();
+  hello.set_proof(key.Sign(ClusterKey::Use::kControlClient, nonces));
+  stream->Send(std::move(message));
+
+  BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage welcome,
+                          Expect(*stream, proto::SchedulerMessage::kWelcome, timeout));
+  if (!key.Verify(ClusterKey::Use::kControlScheduler, nonces, welcome.welcome().proof())) {
+    return absl::PermissionDeniedError("it does not hold this process's BANYAN_TOKEN");
+  }
+  return SchedulerSession{std::move(stream), welcome.welcome(), ip};
+}
+
+absl::StatusOr<SchedulerSession> Attempt(const HostPort& target, const ClusterKey& key,
+                                         absl::Duration timeout) {
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> ips, Resolve(target.host));
+  absl::StatusOr<SchedulerSession> session;
+  for (const std::string& ip : ips) {
+    // People paste the scheduler's own --listen value.
+    session = Greet(IsWildcard(ip) ? "127.0.0.1" : ip, target.port, key, timeout);
+    if (!absl::IsUnavailable(session.status())) break;
+  }
+  return session;
+}
+
+}  // namespace
+
+absl::StatusOr<SchedulerSession> ConnectToScheduler(const std::string& address,
+                                                    const ClusterKey& key, absl::Duration timeout,
+                                                    const std::stop_token& stop) {
+  absl::StatusOr<HostPort> target = ParseHostPort(address);
+  if (!target.ok()) return WithContext(target.status(), "--scheduler");
+  if (target->host.empty()) target->host = "127.0.0.1";
+  if (target->port == 0) target->port = kDefaultSchedulerPort;
+
+  const absl::Time start = MonotonicNow();
+  absl::Time log_at = start + absl::Seconds(2);
+  for (absl::Duration pause = absl::Milliseconds(20);;
+       pause = std::min(2 * pause, absl::Milliseconds(250))) {
+    const absl::Duration left = start + timeout - MonotonicNow();
+    absl::StatusOr<SchedulerSession> session =
+        Attempt(*target, key, std::clamp(left, absl::Seconds(1), absl::Seconds(5)));
+    if (session.ok()) return session;
+    if (!absl::IsUnavailable(session.status())) {
+      return WithContext(session.status(), "the scheduler at " + address);
+    }
+    if (stop.stop_requested()) return absl::CancelledError("stopped");
+    const absl::Time now = MonotonicNow();
+    if (now >= start + timeout) {
+      return WithContext(session.status(), absl::StrCat("cannot reach the scheduler at ", address,
+                                                        " within ", absl::FormatDuration(timeout)));
+    }
+    if (now >= log_at) {
+      Log(absl::StrCat("waiting for the scheduler at ", address, ": ", session.status().message()));
+      log_at = now + absl::Seconds(30);
+    }
+    absl::SleepFor(pause);
+  }
+}
+
+absl::StatusOr<proto::SchedulerMessage> AskScheduler(const std::string& address,
+                                                     const ClusterKey& key, absl::Duration timeout,
+                                                     proto::ClientMessage request) {
+  BANYAN_ASSIGN_OR_RETURN(const SchedulerSession session,
+                          ConnectToScheduler(address, key, timeout));
+  session.stream->Send(std::move(request));
+  // A status waits up to a second for members that do not answer.
+  absl::StatusOr<proto::SchedulerMessage> answer =
+      session.stream->Receive(timeout + absl::Seconds(1));
+  if (!answer.ok()) return WithContext(answer.status(), "the scheduler at " + address);
+  return answer;
+}
+
+}  // namespace banyan

@@ -1,0 +1,162 @@
+#include "net/control/control_stream.h"
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "net/control/messages.h"
+#include "net/control/write_queue.h"
+#include "net/io/address.h"
+#include "proto/service.grpc.pb.h"
+
+namespace banyan {
+namespace {
+
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& ip, uint16_t port) {
+  grpc::ChannelArguments arguments;
+  // A cluster's http_proxy is for the internet.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // Otherwise a new attempt would inherit the last one's back-off.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetMaxReceiveMessageSize(kMaxControlMessageBytes);
+  return grpc::CreateCustomChannel(
+      absl::StrCat(absl::StrContains(ip, ':') ? "ipv6:" : "ipv4:", JoinHostPort(ip, port)),
+      grpc::InsecureChannelCredentials(), arguments);
+}
+
+// gRPC puts the operating system's reason last, after several layers of its own.
+std::string Reason(const grpc::Status& status) {
+  if (status.ok()) return "it closed the session";
+  const std::string& message = status.error_message();
+  const size_t colon = message.rfind(": ");
+  return colon == std::string::npos ? message : message.substr(colon + 2);
+}
+
+}  // namespace
+
+class ControlStream::Reactor final
+    : public grpc::ClientBidiReactor<proto::ClientMessage, proto::SchedulerMessage> {
+ public:
+  Reactor(const std::string& ip, uint16_t port)
+      : stub_(proto::Control::NewStub(OpenChannel(ip, port))) {
+    stub_->async()->Session(&context_, this);
+    // Writes start from other threads, so the call must not end while one could.
+    AddHold();
+    StartRead(&incoming_);
+    StartCall();
+  }
+
+  void Send(proto::ClientMessage message) {
+    std::unique_lock lock(mutex_);
+    if (!held_) return;
+    if (writes_.full()) {
+      lock.unlock();
+      return context_.TryCancel();
+    }
+    if (const proto::ClientMessage* next = writes_.Push(std::move(message))) StartWrite(next);
+  }
+
+  absl::StatusOr<proto::SchedulerMessage> Receive(absl::Duration timeout) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, absl::ToChronoNanoseconds(timeout),
+                      [&] { return !inbox_.empty() || end_; });
+    if (inbox_.empty()) return end_.value_or(absl::UnavailableError("it does not answer"));
+    proto::SchedulerMessage message = std::move(inbox_.front());
+    inbox_.pop_front();
+    return message;
+  }
+
+  void Listen(Listener listener) {
+    const std::lock_guard lock(mutex_);
+    listener_ = std::move(listener);
+    for (proto::SchedulerMessage& message : std::exchange(inbox_, {}))
+      listener_(std::move(message));
+    if (end_) listener_(*end_);
+  }
+
+  void Finish() {
+    std::unique_lock lock(mutex_);
+    listener_ = nullptr;
+    finishing_ = true;
+    if (held_ && writes_.idle()) StartWritesDone();
+    const auto ended = [&] { return end_.has_value(); };
+    if (heard_ && changed_.wait_for(lock, std::chrono::seconds(1), ended)) return;
+    lock.unlock();
+    context_.TryCancel();
+    lock.lock();
+    changed_.wait(lock, ended);
+  }
+
+ private:
+  void OnReadDone(bool ok) override {
+    std::unique_lock lock(mutex_);
+    if (!ok) {
+      held_ = false;
+      lock.unlock();
+      return RemoveHold();
+    }
+    heard_ = true;
+    if (listener_) {
+      listener_(std::move(incoming_));
+    } else if (!finishing_) {
+      inbox_.push_back(std::move(incoming_));
+      changed_.notify_all();
+    }
+    lock.unlock();
+    StartRead(&incoming_);
+  }
+
+  void OnWriteDone(bool ok) override {
+    const std::lock_guard lock(mutex_);
+    if (const proto::ClientMessage* next = writes_.Written(ok)) {
+      StartWrite(next);
+    } else if (ok && finishing_) {
+      StartWritesDone();
+    }
+  }
+
+  void OnDone(const grpc::Status& status) override {
+    const std::lock_guard lock(mutex_);
+    end_ = absl::UnavailableError(Reason(status));
+    if (listener_) listener_(*end_);
+    changed_.notify_all();
+  }
+
+  std::unique_ptr<proto::Control::Stub> stub_;
+  grpc::ClientContext context_;
+  proto::SchedulerMessage incoming_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  WriteQueue<proto::ClientMessage> writes_;
+  std::deque<proto::SchedulerMessage> inbox_;
+  Listener listener_;
+  bool held_ = true;
+  bool heard_ = false;
+  bool finishing_ = false;
+  std::optional<absl::Status> end_;
+};
+
+ControlStream::ControlStream(const std::string& ip, uint16_t port)
+    : reactor_(std::make_unique<Reactor>(ip, port)) {}
+
+ControlStream::~ControlStream() { reactor_->Finish(); }
+
+void ControlStream::Send(proto::ClientMessage message) { reactor_->Send(std::move(message)); }
+
+absl::StatusOr<proto::SchedulerMessage> ControlStream::Receive(absl::Duration timeout) {
+  return reactor_->Receive(timeout);
+}
+
+void ControlStream::Listen(Listener listener) { reactor_->Listen(std::move(listener)); }
+
+}  // namespace banyan

@@ -1,0 +1,37 @@
+// The client's end of one gRPC session with the scheduler. Any thread may call it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "proto/control.pb.h"
+
+namespace banyan {
+
+class ControlStream {
+ public:
+  // Gets each message, and at the end the reason that the stream ended.
+  using Listener = std::function<void(absl::StatusOr<proto::SchedulerMessage>)>;
+
+  // Starts connecting to an ip. A failure comes out of Receive.
+  ControlStream(const std::string& ip, uint16_t port);
+  // Gives what has been sent a second to arrive. No listener runs afterwards.
+  ~ControlStream();
+
+  void Send(proto::ClientMessage message);
+
+  absl::StatusOr<proto::SchedulerMessage> Receive(absl::Duration timeout);
+
+  // From now on messages go to `listener`, on gRPC's threads, starting with those that wait.
+  void Listen(Listener listener);
+
+ private:
+  class Reactor;
+
+  std::unique_ptr<Reactor> reactor_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,39 @@
+#include "net/control/registration.h"
+
+#include <cmath>
+
+#include "base/routing.h"
+#include "base/status.h"
+#include "model/chunk_schedule.h"
+#include "net/wire/frame.h"
+#include "net/wire/tree_part.h"
+
+namespace banyan {
+
+absl::Status ValidateWorker(const proto::Registration& registration) {
+  const proto::JobOptions& options = registration.options();
+  if (options.workers() < 1 || options.workers() > kMaxWorkers) {
+    return Invalid("--workers must lie between 1 and ", kMaxWorkers);
+  }
+  if (registration.rank() >= options.workers()) {
+    return Invalid("--rank ", registration.rank(), " must be below --workers ", options.workers());
+  }
+  if (options.shards() < 1 || options.shards() > kMaxShards) {
+    return Invalid("--shards must lie between 1 and ", kMaxShards);
+  }
+  if (options.chunk_bytes() != 0 &&
+      (options.chunk_bytes() < kMinChunkBytes || options.chunk_bytes() > kMaxChunkBytes)) {
+    return Invalid("--chunk-size must lie between ", FormatSize(kMinChunkBytes), " and ",
+                   FormatSize(kMaxChunkBytes));
+  }
+  if (!(options.weight() >= 1e-3 && options.weight() <= 1e3)) {
+    return Invalid("--weight must lie between 0.001 and 1000");
+  }
+  if (!std::isfinite(options.min_rate_bps()) || options.min_rate_bps() < 0) {
+    return Invalid("--min-rate must not be negative");
+  }
+  if (registration.timeout_ms() <= 0) return Invalid("--timeout must be above 0");
+  return ParseRouting(options.routing()).status();
+}
+
+}  // namespace banyan

@@ -1,0 +1,51 @@
+// Hosts, ports and this machine's interfaces. An "ip" is an IPv4 or IPv6 address as text.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace banyan {
+
+struct HostPort {
+  std::string host;  // A name or an ip. May be empty.
+  // 0 where none was given. A listener takes the first that is free from `port` to `last_port`.
+  uint16_t port = 0;
+  uint16_t last_port = 0;
+};
+
+// "host:7400", "[::1]:7400", ":7400", "host" or "host:7500-7510".
+absl::StatusOr<HostPort> ParseHostPort(std::string_view text);
+std::string JoinHostPort(std::string_view host, uint32_t port);
+
+// Blocks on the resolver. IPv4 comes first, and the list is not empty.
+absl::StatusOr<std::vector<std::string>> Resolve(const std::string& host);
+
+bool IsLoopback(const std::string& ip);
+bool IsWildcard(const std::string& ip);
+
+// The local address from which packets to `ip` would leave. Nothing is sent.
+absl::StatusOr<std::string> SourceAddressFor(const std::string& ip);
+
+struct Interface {
+  std::string name;
+  std::string ip;
+
+  // One that a container runtime or hypervisor made, whose address other machines cannot reach.
+  bool is_container_bridge() const;
+};
+
+// One entry for each address of each interface that is up, IPv4 first. None is link-local.
+std::vector<Interface> LocalInterfaces();
+
+// The ip of the interface with this name, or of the first within this CIDR range.
+absl::StatusOr<std::string> FindInterface(const std::vector<Interface>& interfaces,
+                                          std::string_view name_or_cidr);
+
+std::string HostName();
+
+}  // namespace banyan

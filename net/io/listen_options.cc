@@ -1,0 +1,93 @@
+#include "net/io/listen_options.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+
+namespace banyan {
+namespace {
+
+absl::StatusOr<HostPort> ParseFlag(std::string_view flag, const std::string& text) {
+  if (text.empty()) return HostPort();
+  absl::StatusOr<HostPort> parsed = ParseHostPort(text);
+  if (!parsed.ok()) return WithContext(parsed.status(), flag);
+  return parsed;
+}
+
+std::string WildcardLike(const std::string& ip) {
+  return ip.find(':') == std::string::npos ? "0.0.0.0" : "::";
+}
+
+bool IsOwn(const std::vector<Interface>& interfaces, const std::string& ip) {
+  return IsLoopback(ip) || std::ranges::count(interfaces, ip, &Interface::ip) > 0;
+}
+
+bool IsHostOnly(const std::vector<Interface>& interfaces, const std::string& ip) {
+  const auto interface = std::ranges::find(interfaces, ip, &Interface::ip);
+  return IsLoopback(ip) || (interface != interfaces.end() && interface->is_container_bridge());
+}
+
+// Fills in as much of the two hosts as the flags give.
+absl::StatusOr<ListenChoice> FromFlags(const ListenOptions& options,
+                                       const std::vector<Interface>& interfaces) {
+  ListenChoice choice;
+  BANYAN_ASSIGN_OR_RETURN(choice.bind, ParseFlag("--listen", options.listen));
+  BANYAN_ASSIGN_OR_RETURN(choice.advertise, ParseFlag("--advertise", options.advertise));
+  std::string& bind = choice.bind.host;
+  std::string& advertise = choice.advertise.host;
+  if (IsWildcard(advertise)) return Invalid("--advertise needs an address that others can dial");
+  if (!bind.empty()) {
+    const absl::StatusOr<std::vector<std::string>> ips = Resolve(bind);
+    if (!ips.ok()) return Invalid("--listen: ", ips.status().message());
+    bind = ips->front();
+  }
+  std::string own = IsWildcard(bind) ? "" : bind;
+  if (!options.interface.empty()) {
+    const absl::StatusOr<std::string> ip = FindInterface(interfaces, options.interface);
+    if (!ip.ok()) return WithContext(ip.status(), "--interface");
+    if (own.empty()) own = *ip;
+  }
+  if (bind.empty()) bind = own;
+  if (bind.empty() && !advertise.empty()) {
+    // A name or a translated address may lead to any interface.
+    bind = IsOwn(interfaces, advertise) ? advertise : WildcardLike(advertise);
+  }
+  if (advertise.empty()) advertise = own;
+  choice.host_only = IsLoopback(advertise);
+  return choice;
+}
+
+void CompleteFromRoute(const SchedulerRoute& route, bool may_expose,
+                       const std::vector<Interface>& interfaces, ListenChoice& choice) {
+  choice.advertise.host = route.source_ip;
+  choice.host_only = IsHostOnly(interfaces, route.source_ip);
+  if (choice.bind.host.empty()) {
+    // Peers on other machines may join this scheduler, and they cannot use the route's address.
+    const bool needs_more = choice.host_only && !route.scheduler_is_loopback_only && may_expose;
+    choice.bind.host = needs_more ? WildcardLike(route.source_ip) : route.source_ip;
+  }
+  const auto outside = std::ranges::find_if(
+      interfaces, [&](const Interface& each) { return !IsHostOnly(interfaces, each.ip); });
+  if (choice.host_only && outside != interfaces.end()) choice.outside_host = outside->ip;
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<ListenChoice>> ChooseListen(
+    const ListenOptions& options, bool has_token, const std::vector<Interface>& interfaces,
+    const std::optional<SchedulerRoute>& route) {
+  const bool may_expose = has_token || options.insecure;
+  BANYAN_ASSIGN_OR_RETURN(ListenChoice choice, FromFlags(options, interfaces));
+  if (choice.advertise.host.empty() && route) {
+    CompleteFromRoute(*route, may_expose, interfaces, choice);
+  }
+  if (!choice.bind.host.empty() && !IsLoopback(choice.bind.host) && !may_expose) {
+    return Invalid("refusing to listen on ", choice.bind.host,
+                   " without a token: set BANYAN_TOKEN to the cluster's shared secret, or pass "
+                   "--insecure to let in anyone who can reach this address");
+  }
+  if (choice.advertise.host.empty()) return std::nullopt;
+  return choice;
+}
+
+}  // namespace banyan

@@ -1,0 +1,41 @@
+// Where a daemon listens, and where it tells others to find it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "net/io/address.h"
+
+namespace banyan {
+
+// The flags of the same names. Each may be empty.
+struct ListenOptions {
+  std::string listen;
+  std::string advertise;
+  std::string interface;
+  bool insecure = false;
+};
+
+// What a member learns from reaching the scheduler.
+struct SchedulerRoute {
+  std::string source_ip;
+  bool scheduler_is_loopback_only = true;
+};
+
+struct ListenChoice {
+  HostPort bind;       // The host is an ip.
+  HostPort advertise;  // A port of 0 stands for the one that gets bound.
+  // As in proto::DataAddress.
+  bool host_only = false;
+  std::string outside_host;
+};
+
+// Without a `route`, checks the options and returns a choice only where they decide it alone.
+// Refuses to listen beyond loopback unless `has_token`, or told to be insecure.
+absl::StatusOr<std::optional<ListenChoice>> ChooseListen(
+    const ListenOptions& options, bool has_token, const std::vector<Interface>& interfaces,
+    const std::optional<SchedulerRoute>& route);
+
+}  // namespace banyan

@@ -1,0 +1,35 @@
+load("//tools:rules.bzl", "banyan_library")
+
+package(default_visibility = ["//:net_and_above"])
+
+banyan_library(
+    name = "member",
+    srcs = ["member.cc"],
+    hdrs = ["member.h"],
+    deps = [
+        "//net/control:messages",
+        "//net/tree",
+    ],
+)
+
+banyan_library(
+    name = "relay",
+    srcs = ["relay.cc"],
+    hdrs = ["relay.h"],
+    deps = [":member"],
+)
+
+banyan_library(
+    name = "runtime",
+    srcs = ["member_runtime.cc"],
+    hdrs = [
+        "member_options.h",
+        "member_runtime.h",
+    ],
+    deps = [
+        ":member",
+        "//net/control:client",
+        "//net/io",
+        "//net/transport:tcp",
+    ],
+)

@@ -1,0 +1,20 @@
+// The flags that relays, shards and workers share.
+#pragma once
+
+#include <string>
+
+#include "absl/time/time.h"
+#include "net/io/listen_options.h"
+
+namespace banyan {
+
+inline constexpr absl::Duration kDefaultTimeout = absl::Minutes(5);
+
+struct MemberOptions {
+  std::string scheduler = "127.0.0.1:7400";
+  std::string node;  // Empty: the host name.
+  ListenOptions network;
+  absl::Duration timeout = kDefaultTimeout;
+};
+
+}  // namespace banyan

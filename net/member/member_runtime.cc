@@ -1,0 +1,79 @@
+#include "net/member/member_runtime.h"
+
+#include <utility>
+
+#include "base/status.h"
+
+namespace banyan {
+
+MemberRuntime::MemberRuntime(MemberOptions options)
+    : options_(std::move(options)), key_(ClusterKey::FromEnvironment()) {}
+
+absl::StatusOr<std::unique_ptr<MemberRuntime>> MemberRuntime::Connect(const MemberOptions& options,
+                                                                      const std::stop_token& stop) {
+  std::unique_ptr<MemberRuntime> runtime(new MemberRuntime(options));
+  // Mistakes in the flags, and a port in use, show before any wait for the scheduler.
+  BANYAN_RETURN_IF_ERROR(runtime->Listen(std::nullopt));
+  BANYAN_ASSIGN_OR_RETURN(runtime->session_, ConnectToScheduler(options.scheduler, runtime->key_,
+                                                                options.timeout, stop));
+  const std::string& scheduler_ip = runtime->session_.scheduler_ip;
+  BANYAN_ASSIGN_OR_RETURN(const std::string source_ip, SourceAddressFor(scheduler_ip));
+  if (runtime->transport_ == nullptr) {
+    BANYAN_RETURN_IF_ERROR(
+        runtime->Listen(SchedulerRoute{source_ip, runtime->session_.welcome.loopback_only()}));
+  }
+  runtime->address_.set_scheduler_host(scheduler_ip);
+  runtime->address_.set_beside_scheduler(IsLoopback(scheduler_ip) || source_ip == scheduler_ip);
+  return runtime;
+}
+
+absl::Status MemberRuntime::Listen(const std::optional<SchedulerRoute>& route) {
+  BANYAN_ASSIGN_OR_RETURN(const std::optional<ListenChoice> choice,
+                          ChooseListen(options_.network, key_.secret(), LocalInterfaces(), route));
+  if (!choice) return absl::OkStatus();
+  BANYAN_ASSIGN_OR_RETURN(transport_, TcpTransport::Listen(loop_, pool_, key_, choice->bind));
+  address_.set_host(choice->advertise.host);
+  address_.set_port(choice->advertise.port != 0 ? choice->advertise.port : transport_->port());
+  address_.set_host_only(choice->host_only);
+  address_.set_any_interface(IsWildcard(choice->bind.host));
+  address_.set_outside_host(choice->outside_host);
+  return absl::OkStatus();
+}
+
+std::string MemberRuntime::data_address() const {
+  return JoinHostPort(address_.host(), address_.port());
+}
+
+MemberContext MemberRuntime::context() {
+  return {
+      .transport = *transport_,
+      .pool = pool_,
+      .key = key_,
+      .send = [this](proto::ClientMessage message) { session_.stream->Send(std::move(message)); },
+      .welcome = session_.welcome,
+      .address = address_,
+      .scheduler = options_.scheduler,
+      .node = options_.node.empty() ? HostName() : options_.node};
+}
+
+absl::Status MemberRuntime::Run(Member& member, const std::stop_token& stop) {
+  session_.stream->Listen([this, &member](absl::StatusOr<proto::SchedulerMessage> received) {
+    loop_.Post([&member, message = std::move(received)] {
+      message.ok() ? member.OnControl(*message, MonotonicNow())
+                   : member.OnSchedulerLost(message.status());
+    });
+  });
+  const std::stop_callback on_stop(stop, [&] { loop_.Post([&] { member.Stop(); }); });
+  loop_.Run([&](absl::Time now) {
+    const absl::Time wake = member.Poll(now);
+    transport_->Flush();
+    if (!member.outcome()) return wake;
+    transport_->CloseAll();
+    if (transport_->connections() == 0) loop_.Stop();
+    return absl::InfiniteFuture();
+  });
+  session_.stream.reset();
+  return member.outcome().value_or(absl::OkStatus());
+}
+
+}  // namespace banyan

@@ -1,0 +1,49 @@
+// Gives a Member a real world: an event loop, the TCP transport and a gRPC session.
+#pragma once
+
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "net/control/connect.h"
+#include "net/io/event_loop.h"
+#include "net/member/member.h"
+#include "net/member/member_options.h"
+#include "net/transport/tcp_transport.h"
+
+namespace banyan {
+
+class MemberRuntime {
+ public:
+  // Listens and reaches the scheduler. Blocks for the options' timeout at most.
+  static absl::StatusOr<std::unique_ptr<MemberRuntime>> Connect(const MemberOptions& options,
+                                                                const std::stop_token& stop = {});
+
+  // For one Member, which is destroyed before the runtime.
+  MemberContext context();
+
+  // Drives the member on the calling thread until it has ended and its connections have closed.
+  // Returns its outcome.
+  absl::Status Run(Member& member, const std::stop_token& stop = {});
+
+  // Other threads reach the member through Post.
+  EventLoop& loop() { return loop_; }
+  std::string data_address() const;
+
+ private:
+  explicit MemberRuntime(MemberOptions options);
+
+  absl::Status Listen(const std::optional<SchedulerRoute>& route);
+
+  const MemberOptions options_;
+  const ClusterKey key_;
+  BufferPool pool_;
+  EventLoop loop_;
+  std::unique_ptr<TcpTransport> transport_;
+  SchedulerSession session_;
+  proto::DataAddress address_;
+};
+
+}  // namespace banyan

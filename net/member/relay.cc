@@ -1,0 +1,48 @@
+#include "net/member/relay.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "net/control/messages.h"
+
+namespace banyan {
+
+Relay::Relay(MemberContext context, const RelayOptions& options)
+    : Member(std::move(context)), memory_bytes_(options.memory_bytes) {
+  proto::Registration registration;
+  registration.set_role(proto::ROLE_RELAY);
+  registration.set_throughput_cap_bps(options.throughput_cap.value_or(Rate()).bits_per_second());
+  Register(std::move(registration));
+}
+
+void Relay::Stop() {
+  const absl::Status stopped =
+      absl::UnavailableError(absl::StrCat("relay ", node(), " was stopped"));
+  Finish(absl::OkStatus(), stopped);
+}
+
+void Relay::OnMessage(const proto::SchedulerMessage& message, absl::Time /*now*/) {
+  // A frozen shard or worker would never close its streams.
+  if (message.has_ended()) {
+    switchboard().CloseJob(JobId{message.ended().job()}, FromProto(message.ended().error()));
+  }
+}
+
+absl::Status Relay::OnTreeOpened(const TreePart& part) {
+  if (outcome()) return absl::UnavailableError("it is stopping");
+  const uint64_t needed = part.window_bytes * (1 + part.children.size());
+  if (promised_bytes_ + needed > memory_bytes_) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "a tree needs ", FormatSize(needed), " of buffers, and ", FormatSize(promised_bytes_),
+        " of ", FormatSize(memory_bytes_), " are taken; raise the relay's --memory"));
+  }
+  promised_bytes_ += needed;
+  promises_[part.key] = needed;
+  return absl::OkStatus();
+}
+
+void Relay::OnTreeClosed(const TreeKey& tree, const absl::Status& /*cause*/) {
+  if (auto promise = promises_.extract(tree)) promised_bytes_ -= promise.mapped();
+}
+
+}  // namespace banyan

@@ -1,0 +1,37 @@
+// A relay: tree nodes with nothing else in the process. It knows a job only through the streams
+// that are open, and keeps nothing when they close.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/units.h"
+#include "net/member/member.h"
+
+namespace banyan {
+
+struct RelayOptions {
+  // The most buffer that it promises in credits. A tree that needs more is refused.
+  uint64_t memory_bytes = kGiB;
+  // What the planner may send through it.
+  std::optional<Rate> throughput_cap;
+};
+
+class Relay final : public Member {
+ public:
+  Relay(MemberContext context, const RelayOptions& options);
+
+  void Stop() override;
+
+ private:
+  void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
+  absl::Status OnTreeOpened(const TreePart& part) override;
+  void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) override;
+
+  const uint64_t memory_bytes_;
+  uint64_t promised_bytes_ = 0;
+  absl::flat_hash_map<TreeKey, uint64_t> promises_;
+};
+
+}  // namespace banyan

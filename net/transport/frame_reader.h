@@ -1,0 +1,52 @@
+// Cuts a byte stream into frames. A large payload is read straight into the memory that the sink
+// names; only headers and small frames pass through the reader's own buffer.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "net/wire/frame.h"
+
+namespace banyan {
+
+class FrameReader {
+ public:
+  class Sink {
+   public:
+    // Sees each valid header first, perhaps more than once.
+    virtual absl::Status Expect(const FrameHeader& header) = 0;
+    virtual Payload Place(const FrameHeader& header) = 0;
+    virtual absl::Status Take(Frame frame) = 0;
+
+   protected:
+    ~Sink() = default;
+  };
+
+  // Where the stream's next bytes go, for one vectored read. The first may be empty.
+  std::array<std::span<std::byte>, 2> Space();
+
+  // Accounts for bytes read into Space, and hands on every frame that is whole.
+  absl::Status Commit(size_t bytes, Sink& sink);
+
+  // Lets go of a frame that has been read in part.
+  void Abandon() { frame_.reset(); }
+
+ private:
+  // Returns false where more bytes are needed.
+  absl::StatusOr<bool> StartFrame(Sink& sink);
+
+  std::vector<std::byte> staging_;
+  size_t begin_ = 0;  // What lies between these two is read but not yet used.
+  size_t end_ = 0;
+  size_t prefix_bytes_ = 0;  // Of the header and ranks being waited for.
+  bool small_chunks_ = false;
+
+  std::optional<Frame> frame_;
+  size_t filled_ = 0;  // Of `frame_`'s payload.
+};
+
+}  // namespace banyan

@@ -1,0 +1,37 @@
+// Queues frames for vectored writes. A large payload is written from where it lies; headers and
+// small frames are gathered, so that thousands of tiny tensors travel in a few system calls.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstddef>
+#include <deque>
+#include <span>
+
+#include "net/wire/buffer_pool.h"
+#include "net/wire/frame.h"
+
+namespace banyan {
+
+class FrameWriter {
+ public:
+  explicit FrameWriter(BufferPool& pool) : pool_(pool) {}
+
+  void Append(Frame frame);
+
+  bool empty() const { return pieces_.empty(); }
+
+  // Describes the front of the queue, and returns how many vectors it filled.
+  size_t Peek(std::span<iovec> vectors) const;
+  void Consume(size_t bytes);
+  void Clear();
+
+ private:
+  void Gather(std::string_view bytes);
+
+  BufferPool& pool_;
+  std::deque<Payload> pieces_;
+  Payload page_;  // What is left of the buffer that small pieces are gathered in.
+};
+
+}  // namespace banyan

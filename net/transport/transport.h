@@ -1,0 +1,49 @@
+// Authenticated, ordered, reliable connections that carry frames. A member owns one transport and
+// calls it from its own thread.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "net/wire/frame.h"
+
+namespace banyan {
+
+// Never reused within a transport.
+enum class ConnectionId : uint64_t {};
+
+class Transport {
+ public:
+  // Never called from within a method of the transport. An accepted connection is first heard of
+  // with its first frame, after the peer has proved that it holds the token.
+  class Observer {
+   public:
+    // Memory of exactly `header.payload_bytes`, which is not 0, to read the payload into.
+    virtual Payload Place(ConnectionId connection, const FrameHeader& header) = 0;
+    virtual void OnFrame(ConnectionId connection, Frame frame) = 0;
+    // Not called for a connection that was closed from this side.
+    virtual void OnBroken(ConnectionId connection, const absl::Status& cause) = 0;
+
+   protected:
+    ~Observer() = default;
+  };
+
+  virtual ~Transport() = default;
+
+  virtual void Observe(Observer& observer) = 0;
+
+  // Frames may be sent at once. If the handshake has not ended within `timeout`, the connection
+  // breaks.
+  virtual ConnectionId Dial(const std::string& address, absl::Duration timeout) = 0;
+
+  // Queues a frame, which holds its payload until it has been written. The sender's credits bound
+  // the queue. A connection that is gone ignores it.
+  virtual void Send(ConnectionId connection, Frame frame) = 0;
+
+  // Delivers what is queued if the peer takes it within a second, and lets go of every payload.
+  virtual void Close(ConnectionId connection) = 0;
+};
+
+}  // namespace banyan

@@ -1,0 +1,192 @@
+#include "net/tree/combiner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/log/check.h"
+#include "kernels/sum.h"
+
+namespace banyan {
+
+Combiner::Combiner(Options options, BufferPool& pool)
+    : pool_(pool),
+      combine_(options.combine && options.children.size() > 1),
+      patience_(options.patience) {
+  for (IndexSet& ranks : options.children) {
+    ranks_.Add(ranks);
+    children_.push_back({std::move(ranks), ReceiveWindow(options.window_bytes)});
+  }
+}
+
+void Combiner::StartRound() {
+  ended_.clear();
+  pulls_.clear();
+  oldest_.clear();
+  for (Child& child : children_) child.ended = child.late = false;
+}
+
+bool Combiner::Admit(size_t child, const Frame& frame) {
+  return children_[child].window.Admit(CreditCost(frame));
+}
+
+absl::Status Combiner::Add(size_t child, Frame frame) {
+  if (frame.ranks.empty() || !children_[child].ranks.Includes(frame.ranks) ||
+      ended_.Intersects(frame.ranks)) {
+    return ProtocolError("a frame names workers that are not below its sender, or have ended");
+  }
+  children_[child].late = false;
+  blocked_since_.reset();
+  return frame.header.type == FrameType::kUp ? AddChunk(child, std::move(frame))
+                                             : AddEnd(child, std::move(frame));
+}
+
+absl::Status Combiner::AddChunk(size_t child, Frame frame) {
+  const ChunkId id = frame.header.value;
+  Copy copy{child, frame.ranks.size(), std::move(frame.payload)};
+  const auto pass_through = [&] {
+    outgoing_.push_back({std::move(frame), {}});
+    outgoing_.back().copies.push_back(std::move(copy));
+    return absl::OkStatus();
+  };
+  if (!combine_ || !IsAveraged(frame.header.op)) return pass_through();
+
+  OpenChunk& chunk = open_.try_emplace(id, frame.header).first->second;
+  if (chunk.seen.Intersects(frame.ranks)) return ProtocolError("a contribution came twice");
+  if (chunk.header.op != frame.header.op) {
+    // The workers disagree. The shard gets both sides, since it can name the tensor.
+    if (!chunk.copies.empty()) Forward(chunk, chunk.seen);
+    return pass_through();
+  }
+  for (const Copy& other : chunk.copies) {
+    if (!other.mean.empty() && !copy.mean.empty() && other.mean.size() != copy.mean.size()) {
+      return ProtocolError("copies of a chunk differ in size");
+    }
+  }
+  if (chunk.copies.empty()) oldest_.push_back(id);
+  children_[child].waiting_bytes += BufferPool::Footprint(copy.mean.size());
+  chunk.seen.Add(frame.ranks);
+  chunk.copies.push_back(std::move(copy));
+  if (Complete(chunk)) {
+    Forward(chunk, ranks_);
+    open_.erase(id);
+    while (!oldest_.empty() && !open_.contains(oldest_.front())) oldest_.pop_front();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Combiner::AddEnd(size_t child, Frame frame) {
+  const std::optional<IndexSet> pulls = IndexSet::Decode(frame.payload.view());
+  if (!pulls) return ProtocolError("the list of pulled tensors cannot be read");
+  ended_.Add(frame.ranks);
+  children_[child].ended = ended_.Includes(children_[child].ranks);
+  if (!combine_) {
+    outgoing_.push_back({std::move(frame), {}});
+    return absl::OkStatus();
+  }
+
+  // What an ended worker has not sent counts as zeros, which may complete a chunk. Sorting keeps
+  // the order of frames independent of the hash table, so that a simulated run can be replayed.
+  std::vector<ChunkId> completed;
+  for (const auto& [id, chunk] : open_) {
+    if (Complete(chunk)) completed.push_back(id);
+  }
+  std::ranges::sort(completed);
+  for (const ChunkId id : completed) Forward(open_.extract(id).mapped(), ranks_);
+
+  pulls_.Add(*pulls);
+  if (ended_ == ranks_) {
+    outgoing_.push_back({{frame.header, ranks_, pool_.Copy(pulls_.Encoded())}, {}});
+  }
+  return absl::OkStatus();
+}
+
+bool Combiner::Complete(const OpenChunk& chunk) const {
+  if (ended_.empty()) return chunk.seen == ranks_;
+  return ended_.Includes(ranks_.Without(chunk.seen));
+}
+
+void Combiner::Forward(OpenChunk& chunk, const IndexSet& accounted) {
+  for (const Copy& copy : chunk.copies) {
+    children_[copy.child].waiting_bytes -= BufferPool::Footprint(copy.mean.size());
+  }
+  outgoing_.push_back(
+      {{chunk.header, accounted.Without(chunk.forwarded), {}}, std::exchange(chunk.copies, {})});
+  chunk.forwarded = accounted;
+}
+
+bool Combiner::Deadlocked() const {
+  bool starving = false;
+  for (const Child& child : children_) {
+    if (child.ended || child.late) continue;
+    if (!Starving(child)) return false;
+    starving = true;
+  }
+  return starving;
+}
+
+absl::Time Combiner::Unblock(absl::Time now) {
+  const auto starving = [&](const Child& child) { return !child.ended && Starving(child); };
+  if (open_.empty() || std::ranges::none_of(children_, starving)) return absl::InfiniteFuture();
+
+  // A silent child may be waiting for a result that is stuck behind its sibling's other chunks.
+  // Silence says nothing while frames queue here for the parent.
+  if (!outgoing_.empty() || !blocked_since_) blocked_since_ = now;
+  const absl::Time deadline = *blocked_since_ + patience_;
+  if (now >= deadline) {
+    for (Child& child : children_) child.late = !Starving(child);
+  }
+
+  while (Deadlocked()) {
+    CHECK(!oldest_.empty());
+    const auto chunk = open_.find(oldest_.front());
+    oldest_.pop_front();
+    if (chunk != open_.end() && !chunk->second.copies.empty()) {
+      Forward(chunk->second, chunk->second.seen);
+    }
+  }
+  return std::ranges::any_of(children_, starving) ? deadline : absl::InfiniteFuture();
+}
+
+std::optional<uint64_t> Combiner::NextCost() const {
+  if (outgoing_.empty()) return std::nullopt;
+  const Outgoing& next = outgoing_.front();
+  if (!next.frame.carries_tensor()) return 0;
+  size_t bytes = 0;
+  for (const Copy& copy : next.copies) bytes = std::max(bytes, copy.mean.size());
+  return BufferPool::Footprint(bytes);
+}
+
+Frame Combiner::TakeNext() {
+  Outgoing next = std::move(outgoing_.front());
+  outgoing_.pop_front();
+  for (const Copy& copy : next.copies) {
+    children_[copy.child].window.Free(BufferPool::Footprint(copy.mean.size()));
+  }
+  if (next.frame.carries_tensor()) next.frame.payload = Mean(next.frame, next.copies);
+  return std::move(next.frame);
+}
+
+Payload Combiner::Mean(const Frame& frame, Copies& copies) {
+  const uint32_t contributors = frame.ranks.size();
+  if (copies.size() == 1 && copies[0].contributors == contributors) {
+    return std::move(copies[0].mean);
+  }
+  absl::InlinedVector<Term, 16> terms;
+  Payload out;
+  size_t bytes = 0;
+  for (const Copy& copy : copies) {
+    if (copy.mean.empty()) continue;
+    terms.push_back({copy.mean.data(),
+                     static_cast<float>(copy.contributors) / static_cast<float>(contributors)});
+    bytes = copy.mean.size();
+    // The last to arrive is the likeliest to be in the cache.
+    if (copy.mean.reusable()) out = copy.mean;
+  }
+  if (terms.empty()) return {};
+  if (out.empty()) out = pool_.Take(bytes);
+  const ElementType type = frame.header.element_type;
+  WeightedSum(type, terms, out.data(), bytes / ElementSize(type));
+  return out;
+}
+
+}  // namespace banyan

@@ -1,0 +1,103 @@
+// The upward half of a tree node: holds children's copies of a chunk until all have come, and hands
+// on one frame with their mean.
+//
+// Copies wait in the buffers they arrived in, against their child's credit, and are added in one
+// pass when the frame leaves. So memory is at most one window a child, and a child that runs ahead
+// is slowed. Workers that push in different orders could fill every window with chunks that lack a
+// copy. Then, and only then, the oldest chunks go on incomplete, and the shard finishes their sums.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "model/chunk_schedule.h"
+#include "net/tree/flow_control.h"
+#include "net/wire/buffer_pool.h"
+#include "net/wire/frame.h"
+
+namespace banyan {
+
+class Combiner {
+ public:
+  struct Options {
+    std::vector<IndexSet> children;  // The workers below each.
+    bool combine = true;             // False: frames pass through in order of arrival.
+    uint64_t window_bytes = 0;
+    absl::Duration patience;
+  };
+
+  Combiner(Options options, BufferPool& pool);
+
+  // Every child has ended the last round, and everything has been taken.
+  void StartRound();
+
+  // Whether `child` has credit for the frame. If so, the credit is taken and Add must follow.
+  [[nodiscard]] bool Admit(size_t child, const Frame& frame);
+  // A kUp or kEnd frame.
+  absl::Status Add(size_t child, Frame frame);
+
+  // Lets incomplete chunks go where nothing else can move. Returns when to call it again.
+  absl::Time Unblock(absl::Time now);
+
+  // The credit that the next frame for the parent will cost, where there is one.
+  std::optional<uint64_t> NextCost() const;
+  Frame TakeNext();
+
+  uint64_t TakeCredit(size_t child) { return children_[child].window.TakeCredit(); }
+  const IndexSet& ranks() const { return ranks_; }
+
+ private:
+  struct Child {
+    IndexSet ranks;
+    ReceiveWindow window;
+    uint64_t waiting_bytes = 0;  // Held in incomplete chunks.
+    bool ended = false;
+    bool late = false;  // Has kept a starving sibling waiting past the deadline.
+  };
+  // One child's frame.
+  struct Copy {
+    size_t child;
+    uint32_t contributors;
+    Payload mean;
+  };
+  using Copies = absl::InlinedVector<Copy, 4>;
+  struct OpenChunk {
+    FrameHeader header;
+    IndexSet seen;
+    IndexSet forwarded;
+    Copies copies;
+  };
+  struct Outgoing {
+    Frame frame;  // A kUp frame gets its payload from `copies` as it leaves.
+    Copies copies;
+  };
+
+  absl::Status AddChunk(size_t child, Frame frame);
+  absl::Status AddEnd(size_t child, Frame frame);
+  bool Complete(const OpenChunk& chunk) const;
+  void Forward(OpenChunk& chunk, const IndexSet& accounted);
+  bool Starving(const Child& child) const { return child.window.Starves(child.waiting_bytes); }
+  bool Deadlocked() const;
+  Payload Mean(const Frame& frame, Copies& copies);
+
+  BufferPool& pool_;
+  const bool combine_;
+  const absl::Duration patience_;
+  IndexSet ranks_;
+  std::vector<Child> children_;
+
+  IndexSet ended_;
+  IndexSet pulls_;
+  absl::flat_hash_map<ChunkId, OpenChunk> open_;
+  std::deque<ChunkId> oldest_;  // Chunks in the order of their first waiting copy.
+  std::deque<Outgoing> outgoing_;
+  std::optional<absl::Time> blocked_since_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,82 @@
+// The two ends of one direction of one stream: credits bound the receiver's memory, and pacing
+// holds the sender to its grant. Frames without tensor data need no credit and are not paced.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "absl/time/time.h"
+#include "base/units.h"
+#include "net/wire/buffer_pool.h"
+#include "net/wire/frame.h"
+#include "net/wire/tree_part.h"
+
+namespace banyan {
+
+inline uint64_t CreditCost(const Frame& frame) {
+  return frame.carries_tensor() ? BufferPool::Footprint(frame.payload.size()) : 0;
+}
+
+class SendWindow {
+ public:
+  explicit SendWindow(uint64_t window_bytes) : credit_(window_bytes) {}
+
+  // When a frame of this cost may go: never, until credit comes back.
+  absl::Time ReadyAt(uint64_t cost) const {
+    if (cost == 0) return absl::InfinitePast();
+    return cost <= credit_ ? free_at_ : absl::InfiniteFuture();
+  }
+
+  // With no `rate`, nothing is paced.
+  void Spend(const Frame& frame, std::optional<Rate> rate, absl::Time now) {
+    if (!frame.carries_tensor()) return;
+    credit_ -= CreditCost(frame);
+    if (!rate) return;
+    free_at_ =
+        std::max(free_at_, now - kCatchUp) + rate->TimeFor(static_cast<double>(frame.wire_bytes()));
+  }
+
+  void Refund(uint64_t bytes) { credit_ += bytes; }
+
+ private:
+  // A sender that was woken late may make up this much lost time in a burst.
+  static constexpr absl::Duration kCatchUp = absl::Milliseconds(4);
+
+  uint64_t credit_;
+  absl::Time free_at_ = absl::InfinitePast();
+};
+
+class ReceiveWindow {
+ public:
+  explicit ReceiveWindow(uint64_t window_bytes) : window_(window_bytes) {}
+
+  // False where the sender had no credit for this.
+  [[nodiscard]] bool Admit(uint64_t cost) {
+    if (held_ + freed_ + cost > window_) return false;
+    held_ += cost;
+    return true;
+  }
+
+  void Free(uint64_t cost) {
+    held_ -= cost;
+    freed_ += cost;
+  }
+
+  // The credit to send back now. It goes in batches, so this is mostly 0.
+  uint64_t TakeCredit() { return freed_ >= batch() ? std::exchange(freed_, 0) : 0; }
+
+  // Whether the sender may be unable to send its next chunk for as long as `kept` bytes stay here.
+  // Both a batch of credit that is not yet due and a chunk are at most a quarter of the window.
+  bool Starves(uint64_t kept) const { return kept > window_ - 2 * batch(); }
+
+ private:
+  uint64_t batch() const { return window_ / kChunksPerWindow; }
+
+  uint64_t window_;
+  uint64_t held_ = 0;
+  uint64_t freed_ = 0;
+};
+
+}  // namespace banyan

@@ -1,0 +1,253 @@
+#include "net/tree/switchboard.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/status.h"
+
+namespace banyan {
+
+class Switchboard::Tree final : public TreeNode::Outlet {
+ public:
+  Tree(Switchboard& board, uint64_t serial, TreePart tree_part)
+      : age(serial), part(std::move(tree_part)), node(part, board.pool_, *this), board_(board) {}
+
+  void Emit(Port port, Frame frame) override {
+    if (port == node.home_port()) {
+      board_.home_.OnTreeFrame(part.key, std::move(frame));
+    } else if (const std::optional<StreamKey>& stream = streams[port]) {
+      board_.Send(*stream, std::move(frame));
+    }
+  }
+
+  // Says which hop a fault lies on.
+  absl::Status AtHop(Port port, const absl::Status& cause) const {
+    if (port == kParentPort) {
+      return WithContext(cause, absl::StrCat(part.label, " lost ", part.parent_label));
+    }
+    const TreePart::Child& child = part.children[port - 1];
+    return WithContext(cause, absl::StrCat("no data can flow on the hop from ", part.label, " to ",
+                                           child.label, " at ", child.address));
+  }
+
+  const uint64_t age;
+  const TreePart part;
+  TreeNode node;
+  std::vector<std::optional<StreamKey>> streams;  // By port.
+  std::optional<absl::Status> closing;
+  absl::Time wake_at = absl::InfiniteFuture();
+  bool busy = false;
+
+ private:
+  Switchboard& board_;
+};
+
+Switchboard::Switchboard(Transport& transport, BufferPool& pool, ClusterKey key, TreeHome& home)
+    : transport_(transport), pool_(pool), key_(std::move(key)), home_(home) {
+  transport_.Observe(*this);
+}
+
+Switchboard::~Switchboard() = default;
+
+absl::Status Switchboard::OpenRoot(std::string_view opening) { return Open(opening, nullptr); }
+
+absl::Status Switchboard::Open(std::string_view opening, const StreamKey* parent) {
+  BANYAN_ASSIGN_OR_RETURN(OpenedTree opened, ReadOpening(opening, key_));
+  const TreeKey key = opened.part.key;
+  if (opened.part.member != member_ || opened.part.parent_label.empty() != (parent == nullptr)) {
+    return absl::PermissionDeniedError(
+        absl::StrCat("another process answers at the address of ", opened.part.label));
+  }
+  if (by_key_.contains(key)) return ProtocolError("a tree was opened twice");
+  // A job's newest epoch replaces the others, whichever comes first.
+  for (const auto& [age, other] : trees_) {
+    if (other->part.key.job != key.job) continue;
+    if (other->part.key.epoch < key.epoch) Close(*other, absl::OkStatus());
+    if (other->part.key.epoch > key.epoch) {
+      if (parent != nullptr) SendClose(*parent, absl::OkStatus());
+      return absl::OkStatus();
+    }
+  }
+
+  auto owned = std::make_unique<Tree>(*this, trees_opened_++, std::move(opened.part));
+  Tree& tree = *owned;
+  trees_.emplace(tree.age, std::move(owned));
+  by_key_.emplace(key, &tree);
+  const auto attach = [&](const StreamKey& stream) {
+    streams_[stream] = {&tree, tree.streams.size()};
+    ++connections_[stream.first].streams;
+    tree.streams.emplace_back(stream);
+  };
+  if (parent != nullptr) {
+    attach(*parent);
+  } else {
+    tree.streams.emplace_back();
+  }
+  if (absl::Status refusal = home_.OnTreeOpened(tree.part); !refusal.ok()) {
+    tree.streams.resize(1 + tree.part.children.size());
+    Close(tree, WithContext(refusal, tree.part.label));
+    return absl::OkStatus();
+  }
+  for (size_t child = 0; child < tree.part.children.size(); ++child) {
+    const StreamKey stream = OpenStream(tree.part.children[child].address, tree.part.dial_timeout);
+    attach(stream);
+    Send(stream, {{.type = FrameType::kOpen}, {}, pool_.Copy(opened.child_openings[child])});
+  }
+  return absl::OkStatus();
+}
+
+Switchboard::StreamKey Switchboard::OpenStream(const std::string& address, absl::Duration timeout) {
+  const auto [known, added] = by_address_.try_emplace(address);
+  if (added) {
+    known->second = transport_.Dial(address, timeout);
+    connections_[known->second].dialed = address;
+  }
+  return {known->second, streams_opened_++};
+}
+
+void Switchboard::Submit(const TreeKey& tree, Frame frame) {
+  const auto found = by_key_.find(tree);
+  if (found == by_key_.end()) return;
+  found->second->node.Submit(std::move(frame));
+  Wake(*found->second);
+}
+
+void Switchboard::CloseJob(JobId job, const absl::Status& cause) {
+  for (const auto& [age, tree] : trees_) {
+    if (tree->part.key.job == job) Close(*tree, cause);
+  }
+}
+
+void Switchboard::CloseAll(const absl::Status& cause) {
+  for (const auto& [age, tree] : trees_) Close(*tree, cause);
+}
+
+Payload Switchboard::Place(ConnectionId connection, const FrameHeader& header) {
+  if (header.type == FrameType::kDown) {
+    const auto stream = streams_.find(StreamKey{connection, header.stream});
+    if (stream != streams_.end() && !stream->second.tree->closing) {
+      if (Payload place = home_.PlaceChunk(header); !place.empty()) return place;
+    }
+  }
+  return pool_.Take(header.payload_bytes);
+}
+
+void Switchboard::OnFrame(ConnectionId connection, Frame frame) {
+  counters_.received_bytes += frame.wire_bytes();
+  if (frame.carries_tensor()) counters_.received_tensor_bytes += frame.payload.size();
+
+  const StreamKey stream{connection, frame.header.stream};
+  const auto found = streams_.find(stream);
+  if (found == streams_.end()) {
+    // Anything but an opening was under way when its stream closed.
+    if (frame.header.type != FrameType::kOpen) return;
+    if (absl::Status refusal = Open(frame.payload.view(), &stream); !refusal.ok()) {
+      SendClose(stream, refusal);
+    }
+    return;
+  }
+  const auto [tree, port] = found->second;
+  if (tree->closing) return;
+  if (frame.header.type == FrameType::kClose) {
+    return Close(*tree, {static_cast<absl::StatusCode>(frame.header.value), frame.payload.view()});
+  }
+  if (absl::Status status = tree->node.Receive(port, std::move(frame)); !status.ok()) {
+    return Close(*tree, tree->AtHop(port, status));
+  }
+  Wake(*tree);
+}
+
+void Switchboard::OnBroken(ConnectionId connection, const absl::Status& cause) {
+  for (const auto& [age, tree] : trees_) {
+    for (Port port = 0; port < tree->streams.size(); ++port) {
+      const std::optional<StreamKey>& stream = tree->streams[port];
+      if (stream && stream->first == connection) Close(*tree, tree->AtHop(port, cause));
+    }
+  }
+  ForgetConnection(connection);
+}
+
+absl::Time Switchboard::Poll(absl::Time now) {
+  // A home may answer one tree's frame on another, so go round until none has been woken.
+  do {
+    woken_ = false;
+    for (size_t index = 0; index < busy_.size(); ++index) {  // NOLINT: `busy_` grows in the loop.
+      Tree& tree = *busy_[index];
+      if (tree.closing || tree.wake_at > now) continue;
+      tree.wake_at = absl::InfiniteFuture();
+      const absl::StatusOr<absl::Time> wake = tree.node.Pump(now);
+      if (wake.ok()) {
+        tree.wake_at = std::min(tree.wake_at, *wake);
+      } else {
+        Close(tree, WithContext(wake.status(), tree.part.label));
+      }
+    }
+    std::vector<Tree*> closed;
+    std::erase_if(busy_, [&](Tree* tree) {
+      if (tree->closing) closed.push_back(tree);
+      tree->busy = tree->closing || tree->wake_at != absl::InfiniteFuture();
+      return tree->closing || !tree->busy;
+    });
+    for (Tree* tree : closed) Remove(*tree);
+  } while (woken_);
+
+  if (trees_.empty()) pool_.Trim();
+  absl::Time wake = absl::InfiniteFuture();
+  for (const Tree* tree : busy_) wake = std::min(wake, tree->wake_at);
+  return wake;
+}
+
+void Switchboard::Send(const StreamKey& stream, Frame frame) {
+  frame.header.stream = stream.second;
+  counters_.sent_bytes += frame.wire_bytes();
+  if (frame.carries_tensor()) counters_.sent_tensor_bytes += frame.payload.size();
+  transport_.Send(stream.first, std::move(frame));
+}
+
+void Switchboard::SendClose(const StreamKey& stream, const absl::Status& cause) {
+  Send(stream, {{.type = FrameType::kClose, .value = static_cast<uint32_t>(cause.code())},
+                {},
+                pool_.Copy(cause.message())});
+}
+
+// Only marks the tree, because its node may be running further up the stack.
+void Switchboard::Close(Tree& tree, absl::Status cause) {
+  if (tree.closing) return;
+  tree.closing = std::move(cause);
+  Wake(tree);
+}
+
+void Switchboard::Wake(Tree& tree) {
+  woken_ = true;
+  tree.wake_at = absl::InfinitePast();
+  if (!std::exchange(tree.busy, true)) busy_.push_back(&tree);
+}
+
+void Switchboard::Remove(Tree& tree) {
+  const absl::Status cause = tree.closing.value_or(absl::OkStatus());
+  for (const std::optional<StreamKey>& stream : tree.streams) {
+    if (!stream) continue;
+    streams_.erase(*stream);
+    const auto connection = connections_.find(stream->first);
+    if (connection == connections_.end()) continue;
+    SendClose(*stream, cause);
+    // The dialer alone closes a connection, since only it knows that no opening is under way.
+    if (--connection->second.streams == 0) {
+      if (!connection->second.dialed.empty()) transport_.Close(stream->first);
+      ForgetConnection(stream->first);
+    }
+  }
+  const TreeKey key = tree.part.key;
+  by_key_.erase(key);
+  trees_.erase(uint64_t{tree.age});
+  home_.OnTreeClosed(key, cause);
+}
+
+void Switchboard::ForgetConnection(ConnectionId connection) {
+  const auto found = connections_.find(connection);
+  if (found == connections_.end()) return;
+  by_address_.erase(found->second.dialed);
+  connections_.erase(found);
+}
+
+}  // namespace banyan

@@ -1,0 +1,121 @@
+// A process's tree nodes, and the streams that join them to other processes. Streams share
+// connections, which outlive rounds and plans. A member owns one switchboard and calls it from one
+// thread. It owns no socket or clock.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "net/transport/transport.h"
+#include "net/tree/tree_node.h"
+#include "net/wire/buffer_pool.h"
+#include "net/wire/cluster_key.h"
+#include "net/wire/tree_part.h"
+
+namespace banyan {
+
+// The shard, worker or relay that a process's tree nodes live in. Its methods may call Submit,
+// CloseJob and CloseAll.
+class TreeHome {
+ public:
+  // A tree has reached this process. An error refuses it.
+  virtual absl::Status OnTreeOpened(const TreePart& part) = 0;
+  // OK where a newer plan replaced the tree or its job ended; otherwise names the hop at fault.
+  virtual void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) = 0;
+  virtual void OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) {}
+  // The final place of a kDown frame's payload, where that is known before it is read.
+  virtual Payload PlaceChunk(const FrameHeader& /*header*/) { return {}; }
+
+ protected:
+  ~TreeHome() = default;
+};
+
+class Switchboard final : public Transport::Observer {
+ public:
+  struct Counters {
+    uint64_t sent_bytes = 0;
+    uint64_t received_bytes = 0;
+    uint64_t sent_tensor_bytes = 0;
+    uint64_t received_tensor_bytes = 0;
+  };
+
+  Switchboard(Transport& transport, BufferPool& pool, ClusterKey key, TreeHome& home);
+  ~Switchboard();
+
+  // Only parts of plans that are addressed to this member are accepted.
+  void set_member(MemberId member) { member_ = member; }
+
+  // Opens one of this shard's trees.
+  absl::Status OpenRoot(std::string_view opening);
+
+  // Sends a frame from the home into a tree. One that has closed ignores it.
+  void Submit(const TreeKey& tree, Frame frame);
+
+  // These take effect in the next Poll, and pass the cause on to every neighbour.
+  void CloseJob(JobId job, const absl::Status& cause);
+  void CloseAll(const absl::Status& cause);
+
+  // Does all work that is due, and returns when to call again if nothing else happens.
+  absl::Time Poll(absl::Time now);
+
+  // Whether work has come up since the last Poll.
+  bool woken() const { return woken_; }
+
+  const Counters& counters() const { return counters_; }
+  size_t streams() const { return streams_.size(); }
+  size_t connections() const { return connections_.size(); }
+
+  Payload Place(ConnectionId connection, const FrameHeader& header) override;
+  void OnFrame(ConnectionId connection, Frame frame) override;
+  void OnBroken(ConnectionId connection, const absl::Status& cause) override;
+
+ private:
+  class Tree;
+  using StreamKey = std::pair<ConnectionId, uint32_t>;
+  struct StreamEnd {
+    Tree* tree;
+    Port port;
+  };
+  struct Connection {
+    std::string dialed;  // The address; empty where the peer dialed.
+    size_t streams = 0;
+  };
+
+  absl::Status Open(std::string_view opening, const StreamKey* parent);
+  StreamKey OpenStream(const std::string& address, absl::Duration timeout);
+  void Send(const StreamKey& stream, Frame frame);
+  void SendClose(const StreamKey& stream, const absl::Status& cause);
+  void Close(Tree& tree, absl::Status cause);
+  void Wake(Tree& tree);
+  void Remove(Tree& tree);
+  void ForgetConnection(ConnectionId connection);
+
+  Transport& transport_;
+  BufferPool& pool_;
+  const ClusterKey key_;
+  TreeHome& home_;
+  MemberId member_{};
+
+  // Ordered by age, so that a simulated run does not depend on a hash table's order.
+  absl::btree_map<uint64_t, std::unique_ptr<Tree>> trees_;
+  uint64_t trees_opened_ = 0;
+  absl::flat_hash_map<TreeKey, Tree*> by_key_;
+  absl::flat_hash_map<StreamKey, StreamEnd> streams_;
+  absl::flat_hash_map<ConnectionId, Connection> connections_;
+  absl::flat_hash_map<std::string, ConnectionId> by_address_;
+  uint32_t streams_opened_ = 0;
+
+  std::vector<Tree*> busy_;  // Trees with work to do, now or at their `wake_at`.
+  bool woken_ = false;
+  Counters counters_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,31 @@
+// Merges children's rising counts into their minimum, for acknowledgements and barriers.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace banyan {
+
+class Tally {
+ public:
+  explicit Tally(size_t children) : counts_(children) {}
+
+  // Returns the minimum over all children where this report has raised it.
+  std::optional<uint64_t> Report(size_t child, uint64_t count) {
+    if (counts_[child] == least_ && count > least_) ++ahead_;
+    counts_[child] = std::max(counts_[child], count);
+    if (ahead_ < counts_.size()) return std::nullopt;
+    least_ = std::ranges::min(counts_);
+    ahead_ = counts_.size() - std::ranges::count(counts_, least_);
+    return least_;
+  }
+
+ private:
+  std::vector<uint64_t> counts_;
+  uint64_t least_ = 0;
+  size_t ahead_ = 0;  // Children above `least_`.
+};
+
+}  // namespace banyan

@@ -1,0 +1,34 @@
+// Proves knowledge of the cluster's token without sending it. Immutable; any thread may use it.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace banyan {
+
+class ClusterKey {
+ public:
+  // Each use has a key of its own, so that a signature made for one is worthless for another.
+  enum class Use { kPlan, kControlClient, kControlScheduler, kDataDialer, kDataAcceptor };
+
+  static constexpr size_t kNonceBytes = 16;
+
+  // With an empty token the protocol runs the same way, and keeps nobody out.
+  explicit ClusterKey(std::string_view token) : token_(token) {}
+  // From BANYAN_TOKEN.
+  static ClusterKey FromEnvironment();
+
+  bool secret() const { return !token_.empty(); }
+
+  // HMAC-SHA256.
+  std::string Sign(Use use, std::string_view message) const;
+  bool Verify(Use use, std::string_view message, std::string_view signature) const;
+
+  // kNonceBytes from the system's generator.
+  static std::string Nonce();
+
+ private:
+  std::string token_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,28 @@
+#include "net/wire/frame.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace banyan {
+
+absl::Status ProtocolError(std::string_view what) {
+  return absl::DataLossError(absl::StrCat("protocol error: ", what));
+}
+
+absl::Status Validate(const FrameHeader& header) {
+  if (header.magic != FrameHeader::kMagic) return ProtocolError("the peer is not Banyan");
+  if (header.version != kProtocolVersion) {
+    return absl::FailedPreconditionError(absl::StrCat("the peer speaks protocol version ",
+                                                      header.version, " and this process version ",
+                                                      kProtocolVersion));
+  }
+  if (header.type > FrameType::kResume || header.op > ChunkOp::kStore ||
+      static_cast<uint8_t>(header.element_type) >= kElementTypes) {
+    return ProtocolError("a frame of an unknown kind");
+  }
+  if (header.payload_bytes > kMaxPayloadBytes || header.rank_runs > kMaxWorkers / 2) {
+    return ProtocolError("a frame above the size limit");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace banyan

@@ -1,0 +1,98 @@
+// The unit of the data plane. On the wire a frame is a FrameHeader, then the runs of its `ranks`,
+// then its payload. docs/protocol.md shows the frames of a round in order.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "base/units.h"
+#include "kernels/element_type.h"
+#include "net/wire/index_set.h"
+#include "net/wire/payload.h"
+
+namespace banyan {
+
+// Of both planes. Processes of different versions refuse each other by name.
+inline constexpr uint8_t kProtocolVersion = 1;
+
+inline constexpr uint32_t kMaxWorkers = 65'536;
+inline constexpr uint32_t kMaxPayloadBytes = 32 * kMiB;
+
+enum class FrameType : uint8_t {
+  // A connection's handshake.
+  kHello,  // Payload: a nonce.
+  kProof,  // Payload: an HMAC of both nonces.
+
+  // A stream, which is one hop of one tree.
+  kOpen,    // Down. Payload: an Opening.
+  kClose,   // Either way. value: an absl::StatusCode. Payload: its message.
+  kCredit,  // Either way. value: bytes that the peer may send again.
+
+  // A round, on every tree.
+  kStart,   // Floods from wherever it is first known. Payload: RoundTerms.
+  kUp,      // value: the chunk. ranks: its contributors. Payload: their mean; none for zeros.
+  kEnd,     // Up. ranks: those that will send no more. Payload: an IndexSet of tensors to pull.
+  kDown,    // value: the chunk. Payload: its result.
+  kFinish,  // Down. No more chunks follow in this round.
+
+  // The whole job, on the lead shard's first tree.
+  kBegin,    // Up. A worker wants the round started. Payload: RoundTerms.
+  kDone,     // Up. round: how many rounds every worker below has finished.
+  kBarrier,  // Up. round: how many barriers every worker below has entered.
+  kResume,   // Down. round: how many barriers have been passed.
+};
+
+// What a chunk is for.
+enum class ChunkOp : uint8_t {
+  kStep,       // Up: gradients. Down: the parameters after the optimizer's step.
+  kMean,       // An all-reduce. The shard keeps nothing.
+  kBroadcast,  // One worker's value, which the shard keeps and sends to all.
+  kStore,      // Up: one worker's value, which the shard keeps. Down: the kept value.
+};
+
+// Whether all workers' copies of a chunk are averaged, or a single worker sends it.
+constexpr bool IsAveraged(ChunkOp op) { return op == ChunkOp::kStep || op == ChunkOp::kMean; }
+
+struct FrameHeader {
+  static constexpr uint16_t kMagic = 0x59ba;
+
+  uint16_t magic = kMagic;
+  uint8_t version = kProtocolVersion;
+  FrameType type = FrameType::kHello;
+  ChunkOp op = ChunkOp::kStep;
+  ElementType element_type = ElementType::kFloat32;
+  uint16_t rank_runs = 0;      // Filled in by Frame::WireHeader,
+  uint32_t payload_bytes = 0;  // as is this.
+  uint32_t stream = 0;         // Chosen by the parent; unique within its connection.
+  uint64_t round = 0;
+  uint32_t value = 0;
+  uint32_t reserved = 0;
+};
+static_assert(sizeof(FrameHeader) == 32);
+
+// Checks everything that can be told from a received header alone.
+absl::Status Validate(const FrameHeader& header);
+
+struct Frame {
+  FrameHeader header;
+  IndexSet ranks;
+  Payload payload;
+
+  bool carries_tensor() const {
+    return header.type == FrameType::kUp || header.type == FrameType::kDown;
+  }
+
+  size_t wire_bytes() const { return sizeof header + ranks.Encoded().size() + payload.size(); }
+
+  FrameHeader WireHeader() const {
+    FrameHeader wire = header;
+    wire.rank_runs = static_cast<uint16_t>(ranks.runs().size());
+    wire.payload_bytes = static_cast<uint32_t>(payload.size());
+    return wire;
+  }
+};
+
+// A peer broke the protocol.
+absl::Status ProtocolError(std::string_view what);
+
+}  // namespace banyan

@@ -1,0 +1,111 @@
+#include "net/wire/tree_part.h"
+
+#include <cmath>
+
+#include "base/status.h"
+#include "model/chunk_schedule.h"
+#include "net/wire/frame.h"
+#include "proto/plan.pb.h"
+
+namespace banyan {
+namespace {
+
+std::string Serialize(const TreePart& part) {
+  proto::TreePart out;
+  out.set_job(static_cast<uint64_t>(part.key.job));
+  out.set_epoch(part.key.epoch);
+  out.set_shard(part.key.shard);
+  out.set_tree(part.key.tree);
+  out.set_attempt(part.attempt);
+  out.set_trees(part.trees);
+  out.set_member(static_cast<uint64_t>(part.member));
+  out.set_label(part.label);
+  out.set_parent_label(part.parent_label);
+  if (part.rank) out.set_rank(*part.rank);
+  for (const TreePart::Child& child : part.children) {
+    proto::TreePart::Child& added = *out.add_children();
+    added.set_address(child.address);
+    added.set_label(child.label);
+    added.set_ranks(child.ranks.Encoded());
+    added.set_parts(child.parts);
+  }
+  out.set_rate_bps(part.rate.bits_per_second());
+  out.set_paced(part.paced);
+  out.set_combine(part.combine);
+  out.set_window_bytes(part.window_bytes);
+  out.set_patience_ms(absl::ToInt64Milliseconds(part.patience));
+  out.set_dial_timeout_ms(absl::ToInt64Milliseconds(part.dial_timeout));
+  return out.SerializeAsString();
+}
+
+absl::StatusOr<TreePart> Parse(std::string_view bytes) {
+  proto::TreePart in;
+  if (!in.ParseFromString(bytes)) return ProtocolError("a plan cannot be read");
+  TreePart part{.key = {JobId{in.job()}, in.epoch(), in.shard(), in.tree()},
+                .attempt = in.attempt(),
+                .trees = in.trees(),
+                .member = MemberId{in.member()},
+                .label = in.label(),
+                .parent_label = in.parent_label(),
+                .rate = Rate::BitsPerSecond(in.rate_bps()),
+                .paced = in.paced(),
+                .combine = in.combine(),
+                .window_bytes = in.window_bytes(),
+                .patience = absl::Milliseconds(in.patience_ms()),
+                .dial_timeout = absl::Milliseconds(in.dial_timeout_ms())};
+  IndexSet below;
+  if (in.has_rank()) {
+    part.rank = in.rank();
+    below = IndexSet::Of(in.rank());
+  }
+  for (const proto::TreePart::Child& child : in.children()) {
+    std::optional<IndexSet> ranks = IndexSet::Decode(child.ranks());
+    if (!ranks || ranks->empty() || ranks->Intersects(below) || child.parts() == 0) {
+      return ProtocolError("a plan's children do not divide its workers");
+    }
+    below.Add(*ranks);
+    part.children.push_back({child.address(), child.label(), *std::move(ranks), child.parts()});
+  }
+  const bool sound = !below.empty() && part.key.shard < kMaxShards && part.key.tree < part.trees &&
+                     part.trees <= kMaxTreesPerShard && std::isfinite(in.rate_bps()) &&
+                     in.rate_bps() > 0 && part.window_bytes >= kChunksPerWindow * kMinChunkBytes &&
+                     part.window_bytes <= kGiB;
+  if (!sound) return ProtocolError("a plan's values are out of range");
+  return part;
+}
+
+}  // namespace
+
+std::string SignTree(std::span<const TreePart> parts, const ClusterKey& key) {
+  proto::Opening opening;
+  for (const TreePart& part : parts) {
+    proto::SignedPart& added = *opening.add_parts();
+    added.set_part(Serialize(part));
+    added.set_signature(key.Sign(ClusterKey::Use::kPlan, added.part()));
+  }
+  return opening.SerializeAsString();
+}
+
+absl::StatusOr<OpenedTree> ReadOpening(std::string_view opening, const ClusterKey& key) {
+  proto::Opening in;
+  if (!in.ParseFromString(opening) || in.parts().empty()) {
+    return ProtocolError("a stream's opening cannot be read");
+  }
+  if (!key.Verify(ClusterKey::Use::kPlan, in.parts(0).part(), in.parts(0).signature())) {
+    return absl::PermissionDeniedError("the plan does not carry the scheduler's signature");
+  }
+  OpenedTree opened;
+  BANYAN_ASSIGN_OR_RETURN(opened.part, Parse(in.parts(0).part()));
+  int next = 1;
+  for (const TreePart::Child& child : opened.part.children) {
+    if (child.parts > static_cast<uint32_t>(in.parts_size() - next)) {
+      return ProtocolError("a stream's opening lacks its children's parts");
+    }
+    proto::Opening subtree;
+    for (uint32_t i = 0; i < child.parts; ++i) subtree.add_parts()->Swap(in.mutable_parts(next++));
+    opened.child_openings.push_back(subtree.SerializeAsString());
+  }
+  return opened;
+}
+
+}  // namespace banyan

@@ -1,0 +1,84 @@
+// A plan on the data plane. The scheduler signs each process's part of each tree, and a stream
+// opens with the receiver's part followed by those of its descendants. So a relay needs no
+// configuration, and sends only to addresses that the scheduler named.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "base/ids.h"
+#include "base/units.h"
+#include "net/wire/cluster_key.h"
+#include "net/wire/index_set.h"
+
+namespace banyan {
+
+inline constexpr uint32_t kMaxShards = 1024;
+inline constexpr uint32_t kMaxTreesPerShard = 256;
+// A window holds at least this many of a round's largest chunks.
+inline constexpr uint32_t kChunksPerWindow = 4;
+
+struct TreeKey {
+  JobId job{};
+  uint64_t epoch = 0;
+  uint32_t shard = 0;
+  uint32_t tree = 0;
+
+  // The tree that carries the whole job's control frames.
+  bool leads() const { return shard == 0 && tree == 0; }
+
+  bool operator==(const TreeKey&) const = default;
+  template <typename H>
+  friend H AbslHashValue(H state, const TreeKey& key) {
+    return H::combine(std::move(state), key.job, key.epoch, key.shard, key.tree);
+  }
+};
+
+struct TreePart {
+  struct Child {
+    std::string address;
+    std::string label;
+    IndexSet ranks;      // The workers at and below the child.
+    uint32_t parts = 1;  // The processes at and below the child.
+  };
+
+  TreeKey key;
+  uint32_t attempt = 0;
+  uint32_t trees = 1;  // How many the shard has.
+
+  MemberId member{};  // The only process that may use this part.
+  // For errors: "worker 3 on gpu07". The parent's is empty at the shard.
+  std::string label;
+  std::string parent_label;
+  std::optional<Rank> rank;  // Set where the process is a worker.
+  std::vector<Child> children;
+
+  Rate rate;
+  bool paced = true;
+  bool combine = true;
+  // The bytes of buffer behind each stream, in each direction.
+  uint64_t window_bytes = 0;
+  // How long a child that is out of credit waits for a silent sibling.
+  absl::Duration patience;
+  absl::Duration dial_timeout;
+};
+
+// Signs a whole tree, given depth first, and returns the shard's opening.
+std::string SignTree(std::span<const TreePart> parts, const ClusterKey& key);
+
+struct OpenedTree {
+  TreePart part;
+  std::vector<std::string> child_openings;  // In the order of `part.children`.
+};
+
+// Checks the first part's signature and sense, and divides the rest among its children.
+absl::StatusOr<OpenedTree> ReadOpening(std::string_view opening, const ClusterKey& key);
+
+}  // namespace banyan

@@ -1,0 +1,27 @@
+load("//tools:rules.bzl", "banyan_proto_library")
+
+package(default_visibility = ["//:proto_and_above"])
+
+banyan_proto_library(
+    name = "model",
+    src = "model.proto",
+)
+
+banyan_proto_library(
+    name = "plan",
+    src = "plan.proto",
+)
+
+banyan_proto_library(
+    name = "control",
+    src = "control.proto",
+    imports = [":model"],
+)
+
+# Apart from the messages, so that only the two files that speak gRPC include its headers.
+banyan_proto_library(
+    name = "service",
+    src = "service.proto",
+    imports = [":control"],
+    service = True,
+)

@@ -1,0 +1,36 @@
+load("//tools:rules.bzl", "banyan_library")
+
+package(default_visibility = ["//:scheduler_and_above"])
+
+SERVER = ["control_server.*"]
+
+banyan_library(
+    name = "scheduler",
+    srcs = glob(
+        ["*.cc"],
+        exclude = SERVER,
+    ),
+    hdrs = glob(
+        ["*.h"],
+        exclude = SERVER,
+    ),
+    deps = [
+        "//model:model_proto",
+        "//net/control:messages",
+        "//net/control:registration",
+        "//net/io",
+        "//net/wire",
+        "//scheduler/fabric",
+        "//scheduler/topology",
+    ],
+)
+
+banyan_library(
+    name = "control_server",
+    srcs = ["control_server.cc"],
+    hdrs = ["control_server.h"],
+    deps = [
+        ":scheduler",
+        "//proto:service",
+    ],
+)

@@ -1,0 +1,46 @@
+// One client of the scheduler, and the way to reach it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/time/time.h"
+#include "base/ids.h"
+#include "proto/control.pb.h"
+
+namespace banyan {
+
+// Sessions and jobs share it, so that an ended job still shows its members' last reports.
+struct Peer {
+  MemberId id{};
+  std::string nonce;
+  bool authenticated = false;
+  bool connected = true;
+  absl::Time heard_at;
+
+  // Its role is unspecified in an operator's session. Its node is the topology's name for it.
+  proto::Registration registration;
+  proto::Report report;
+  uint64_t pings = 0;
+  uint64_t reports = 0;
+
+  bool owes_report() const { return connected && reports < pings; }
+  proto::Role role() const { return registration.role(); }
+  const std::string& node() const { return registration.node(); }
+};
+
+using PeerPtr = std::shared_ptr<Peer>;
+
+class SchedulerOutlet {
+ public:
+  // Neither calls back into the scheduler. A session that is gone ignores both.
+  virtual void Send(MemberId peer, proto::SchedulerMessage message) = 0;
+  // Ends the session after what has been sent.
+  virtual void Close(MemberId peer) = 0;
+
+ protected:
+  ~SchedulerOutlet() = default;
+};
+
+}  // namespace banyan

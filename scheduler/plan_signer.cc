@@ -1,0 +1,139 @@
+#include "scheduler/plan_signer.h"
+
+#include <algorithm>
+#include <bit>
+#include <ranges>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/status.h"
+#include "net/wire/buffer_pool.h"
+#include "net/wire/tree_part.h"
+#include "scheduler/addressing.h"
+
+namespace banyan {
+namespace {
+
+// A window should cover a millisecond at the tree's rate, unless the job's windows at one relay
+// would then add up to more than this.
+constexpr uint64_t kRelayBytesPerJob = 96 * kMiB;
+
+uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings) {
+  Rate fastest;
+  uint64_t most_streams = 1;
+  absl::flat_hash_map<std::string_view, uint64_t> streams;
+  const auto count = [&](const TreeVertex& vertex) {
+    if (vertex.role != TreeVertex::Role::kRelay) return;
+    most_streams = std::max(most_streams, ++streams[vertex.node]);
+  };
+  for (const JobTree& tree : plan.trees | std::views::join) {
+    if (settings.paced) fastest = std::max(fastest, tree.rate);
+    for (const TreeVertex& vertex : tree.vertices | std::views::drop(1)) {
+      count(vertex);
+      count(tree.vertices[vertex.parent]);
+    }
+  }
+  const auto wanted = static_cast<uint64_t>(
+      std::clamp<double>(fastest.bytes_per_second() / 1000, 2 * kMiB, 16 * kMiB));
+  const uint64_t chosen = std::clamp(kRelayBytesPerJob / most_streams, 64 * kKiB, wanted);
+  return std::max<uint64_t>(
+      settings.window_bytes != 0 ? settings.window_bytes : std::bit_floor(chosen),
+      kChunksPerWindow * BufferPool::Footprint(settings.chunk_bytes));
+}
+
+// Returns the tree's parts depth first. `common` has the fields that all of them share.
+absl::StatusOr<std::vector<TreePart>> Divide(
+    const JobTree& tree, const TreePart& common,
+    const std::function<const Peer&(const TreeVertex&)>& peer_at) {
+  const size_t count = tree.vertices.size();
+  std::vector<TreePart> parts(count, common);
+  std::vector<TreePart::Child> subtrees(count);
+  std::vector<std::vector<size_t>> children(count);
+  // Parents come before their children, so going backwards finishes each subtree in time.
+  for (size_t index = count; index-- > 0;) {
+    const TreeVertex& vertex = tree.vertices[index];
+    TreePart& part = parts[index];
+    TreePart::Child& subtree = subtrees[index];
+    part.member = peer_at(vertex).id;
+    part.label = subtree.label = Label(vertex);
+    if (vertex.role == TreeVertex::Role::kWorker) {
+      part.rank = vertex.index;
+      subtree.ranks.Add(IndexSet::Of(vertex.index));
+    }
+    for (const size_t child : children[index] | std::views::reverse) {
+      subtree.ranks.Add(subtrees[child].ranks);
+      subtree.parts += subtrees[child].parts;
+      part.children.push_back(std::move(subtrees[child]));
+    }
+    if (index == 0) break;
+    const TreeVertex& parent = tree.vertices[vertex.parent];
+    part.parent_label = Label(parent);
+    const absl::StatusOr<std::string> address =
+        HopAddress(peer_at(parent).registration, peer_at(vertex).registration);
+    if (!address.ok()) {
+      return WithContext(address.status(), absl::StrCat("no data can flow on the hop from ",
+                                                        part.parent_label, " to ", part.label));
+    }
+    subtree.address = *address;
+    children[vertex.parent].push_back(index);
+  }
+  std::vector<TreePart> depth_first;
+  for (std::vector<size_t> stack = {0}; !stack.empty();) {
+    const size_t index = stack.back();
+    stack.pop_back();
+    stack.insert(stack.end(), children[index].begin(), children[index].end());
+    depth_first.push_back(std::move(parts[index]));
+  }
+  return depth_first;
+}
+
+}  // namespace
+
+std::string Label(const TreeVertex& vertex) {
+  if (vertex.role == TreeVertex::Role::kRelay) return "relay " + vertex.node;
+  return absl::StrCat(vertex.role == TreeVertex::Role::kShard ? "shard " : "worker ", vertex.index,
+                      " on ", vertex.node);
+}
+
+uint32_t Depth(const JobTree& tree) {
+  std::vector<uint32_t> depths(tree.vertices.size());
+  for (size_t index = 1; index < depths.size(); ++index) {
+    depths[index] = depths[tree.vertices[index].parent] + 1;
+  }
+  return std::ranges::max(depths);
+}
+
+absl::StatusOr<std::vector<proto::Plan>> SignPlan(
+    const JobPlan& plan, const PlanSettings& settings, const ClusterKey& key,
+    const std::function<const Peer&(const TreeVertex&)>& peer_at) {
+  TreePart common{.key = {.job = settings.job, .epoch = plan.epoch},
+                  .attempt = settings.attempt,
+                  .paced = settings.paced,
+                  .combine = settings.combine,
+                  .window_bytes = ChooseWindow(plan, settings),
+                  // Both end well before the workers' own waits do.
+                  .patience = std::min(settings.timeout / 4, absl::Seconds(5)),
+                  .dial_timeout = std::min(settings.timeout / 2, absl::Seconds(10))};
+  proto::Plan header;
+  header.set_epoch(plan.epoch);
+  header.set_window_bytes(common.window_bytes);
+  for (const JobTree& tree : plan.trees | std::views::join) {
+    header.set_depth(std::max(header.depth(), Depth(tree)));
+    if (settings.paced) header.set_rate_bps(header.rate_bps() + tree.rate.bits_per_second());
+  }
+
+  std::vector<proto::Plan> messages(plan.trees.size(), header);
+  for (uint32_t shard = 0; shard < plan.trees.size(); ++shard) {
+    common.key.shard = shard;
+    common.trees = plan.trees[shard].size();
+    for (uint32_t index = 0; index < common.trees; ++index) {
+      const JobTree& tree = plan.trees[shard][index];
+      common.key.tree = index;
+      common.rate = tree.rate;
+      BANYAN_ASSIGN_OR_RETURN(const std::vector<TreePart> parts, Divide(tree, common, peer_at));
+      messages[shard].add_trees(SignTree(parts, key));
+    }
+  }
+  return messages;
+}
+
+}  // namespace banyan

@@ -1,0 +1,40 @@
+// Turns the planner's trees into what travels on the data plane: addresses, windows and signatures.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "base/ids.h"
+#include "net/wire/cluster_key.h"
+#include "proto/control.pb.h"
+#include "scheduler/fabric/job_plan.h"
+#include "scheduler/peer.h"
+
+namespace banyan {
+
+struct PlanSettings {
+  JobId job{};
+  uint32_t attempt = 0;
+  bool paced = false;
+  bool combine = true;
+  absl::Duration timeout;     // The job's.
+  uint32_t chunk_bytes = 0;   // The job's, or 0.
+  uint64_t window_bytes = 0;  // 0: chosen from the plan.
+};
+
+// "shard 1 on ps0", "relay leaf0", "worker 3 on gpu07".
+std::string Label(const TreeVertex& vertex);
+
+// The most hops from the shard to a worker.
+uint32_t Depth(const JobTree& tree);
+
+// One message for each shard. `peer_at` finds the process at a vertex.
+absl::StatusOr<std::vector<proto::Plan>> SignPlan(
+    const JobPlan& plan, const PlanSettings& settings, const ClusterKey& key,
+    const std::function<const Peer&(const TreeVertex&)>& peer_at);
+
+}  // namespace banyan

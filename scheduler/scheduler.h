@@ -1,0 +1,90 @@
+// The scheduler's logic: authenticates sessions, registers relays and jobs' members, watches that
+// they live, and passes reservations to the Fabric. It takes messages and the time in and gives
+// messages out, on one thread. All its state is soft.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "scheduler/job.h"
+#include "scheduler/peer.h"
+#include "scheduler/survey.h"
+#include "scheduler/topology/topology.h"
+
+namespace banyan {
+
+inline constexpr size_t kMaxJobs = 4096;
+inline constexpr size_t kMaxNameBytes = 255;
+
+struct SchedulerOptions {
+  std::optional<Topology> topology;
+  // Reads the topology file again. Null where there is none.
+  std::function<absl::StatusOr<Topology>()> reload;
+  bool pacing = true;
+  bool loopback_only = true;
+  absl::Duration peer_timeout = absl::Seconds(10);
+  uint64_t seed = 0;
+  uint64_t window_bytes = 0;  // 0: chosen for each plan.
+  std::function<void(std::string_view)> log = [](std::string_view) {};
+};
+
+class Scheduler {
+ public:
+  Scheduler(SchedulerOptions options, ClusterKey key, SchedulerOutlet& outlet);
+
+  // `id` differs from that of every earlier session, also of earlier schedulers.
+  void OnOpened(MemberId id, absl::Time now);
+  void OnMessage(MemberId id, const proto::ClientMessage& message, absl::Time now);
+  void OnClosed(MemberId id);
+
+  // A file that fails to load leaves the old topology in force.
+  absl::Status Reload();
+
+  // Does all work that is due, and returns when to call again if nothing else happens.
+  absl::Time Poll(absl::Time now);
+
+  proto::Status Status() const;
+
+ private:
+  absl::Status Authenticate(Peer& peer, const proto::Hello& hello);
+  absl::Status Register(const PeerPtr& peer, proto::Registration registration);
+  absl::Status RegisterRelay(const PeerPtr& relay);
+  absl::Status JoinJob(const PeerPtr& peer);
+  void OnOperatorMessage(const Peer& peer, const proto::ClientMessage& message, absl::Time now);
+  absl::Status SetLink(const proto::SetLink& request);
+  void Refuse(const PeerPtr& peer, const absl::Status& cause);
+  void Drop(MemberId id, std::string_view how);
+
+  std::vector<PeerPtr> PingMembers();
+  void WithFreshReports(absl::Time now, std::function<void()> then);
+  void CheckPeers(absl::Time now);
+  std::shared_ptr<Job> JobOf(const Peer& peer) const;
+  void Retire(const std::shared_ptr<Job>& job);
+
+  const std::function<absl::StatusOr<Topology>()> reload_;
+  const std::function<void(std::string_view)> log_;
+  const bool loopback_only_;
+  const absl::Duration peer_timeout_;
+  std::vector<std::string> expected_relays_;
+  Cluster cluster_;
+
+  absl::btree_map<MemberId, PeerPtr> peers_;
+  absl::btree_map<std::string, std::shared_ptr<Job>> jobs_;  // By name.
+  absl::flat_hash_map<JobId, std::shared_ptr<Job>> jobs_by_id_;
+  absl::flat_hash_map<MemberId, JobId> memberships_;
+  std::deque<std::shared_ptr<Job>> ended_jobs_;
+  Survey survey_;
+  absl::Time check_at_ = absl::InfinitePast();
+};
+
+}  // namespace banyan

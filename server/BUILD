@@ -1,0 +1,13 @@
+load("//tools:rules.bzl", "banyan_library")
+
+package(default_visibility = ["//:server_and_above"])
+
+banyan_library(
+    name = "server",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//model:model_proto",
+        "//net/member",
+    ],
+)

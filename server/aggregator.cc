@@ -1,0 +1,170 @@
+#include "server/aggregator.h"
+
+#include <utility>
+
+#include "base/status.h"
+#include "base/text.h"
+
+namespace banyan {
+namespace {
+
+std::string_view Verb(ChunkOp op) {
+  switch (op) {
+    case ChunkOp::kStep:
+      return "pushes";
+    case ChunkOp::kMean:
+      return "all-reduces";
+    case ChunkOp::kBroadcast:
+      return "broadcasts";
+    case ChunkOp::kStore:
+      break;
+  }
+  return "stores";
+}
+
+}  // namespace
+
+Aggregator::Aggregator(Job job, BufferPool& pool, SendDown send_down)
+    : job_(std::move(job)),
+      pool_(pool),
+      send_down_(std::move(send_down)),
+      blocks_(LayOutBlocks(job_.model, job_.shares)),
+      store_(job_.model, blocks_),
+      rates_(job_.shares.size()) {}
+
+void Aggregator::SetTrees(std::vector<Rate> rates) {
+  rates_[job_.shard] = std::move(rates);
+  schedule_.reset();
+}
+
+absl::Status Aggregator::StartRound(uint64_t round, const RoundTerms& terms) {
+  if (round <= round_) return absl::OkStatus();
+  if (terms.learning_rates.size() != job_.model.optimizers.size()) {
+    return ProtocolError("a round's terms lack learning rates");
+  }
+  round_ = round;
+  for (size_t group = 0; group < terms.learning_rates.size(); ++group) {
+    job_.model.optimizers[group].learning_rate = terms.learning_rates[group];
+  }
+  if (!schedule_ || schedule_->chunk_bytes() != terms.chunk_bytes) {
+    schedule_.emplace(job_.model, blocks_, terms.chunk_bytes).Stripe(rates_);
+  }
+  chunks_.assign(schedule_->size(), {});
+  trees_.assign(rates_[job_.shard].size(), {});
+  return absl::OkStatus();
+}
+
+absl::Status Aggregator::CheckChunk(uint32_t tree, const Frame& frame) const {
+  const ChunkId id = frame.header.value;
+  if (!schedule_ || id >= schedule_->size() || (*schedule_)[id].shard != job_.shard ||
+      schedule_->TreeOf(id) != tree) {
+    return ProtocolError("a chunk came up the wrong tree");
+  }
+  const Chunk& chunk = (*schedule_)[id];
+  const TensorSpec& tensor = job_.model.tensors[chunk.tensor];
+  const ChunkOp op = frame.header.op;
+  const bool zeros = frame.payload.empty() && IsAveraged(op);
+  if (frame.header.element_type != tensor.type ||
+      (!zeros && frame.payload.size() != chunk.count * ElementSize(tensor.type)) ||
+      (op == ChunkOp::kStep && job_.model.optimizers.empty())) {
+    return ProtocolError("a chunk does not match its tensor");
+  }
+  const ChunkState& state = chunks_[id];
+  if (state.stage == ChunkState::Stage::kUntouched) return absl::OkStatus();
+  if (state.op != op || !IsAveraged(op)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("in one round, rank ", state.first_rank, " ", Verb(state.op), " tensor ",
+                     Quoted(tensor.name), " and rank ", frame.ranks.front(), " ", Verb(op), " it"));
+  }
+  if (state.stage != ChunkState::Stage::kSumming) return ProtocolError("a contribution came twice");
+  return absl::OkStatus();
+}
+
+absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
+  BANYAN_RETURN_IF_ERROR(CheckChunk(tree, frame));
+  const ChunkId id = frame.header.value;
+  const Chunk& chunk = (*schedule_)[id];
+  const ChunkOp op = frame.header.op;
+  ChunkState& state = chunks_[id];
+  if (state.stage == ChunkState::Stage::kUntouched) {
+    state = {ChunkState::Stage::kSumming, op, frame.ranks.front()};
+  }
+
+  if (!IsAveraged(op)) {
+    BANYAN_RETURN_IF_ERROR(store_.Assign(chunk, frame.payload.data()));
+    state.stage = ChunkState::Stage::kStored;
+    return op == ChunkOp::kBroadcast ? SendValue(id, op) : absl::OkStatus();
+  }
+  const ChunkMean::Shape shape{frame.header.element_type, chunk.count, job_.workers,
+                               job_.deterministic};
+  const auto mean = summing_.try_emplace(id, shape, pool_).first;
+  BANYAN_RETURN_IF_ERROR(mean->second.Add(frame.ranks, std::move(frame.payload)));
+  if (!mean->second.Settle(trees_[tree].ended)) return absl::OkStatus();
+  return Complete(id, summing_.extract(mean).mapped());
+}
+
+absl::Status Aggregator::OnEnd(uint32_t tree, const Frame& frame) {
+  const std::optional<IndexSet> pulls = IndexSet::Decode(frame.payload.view());
+  if (!schedule_ || !pulls || !IndexSet::Range(0, job_.model.tensors.size()).Includes(*pulls)) {
+    return ProtocolError("a worker pulls a tensor that was not declared");
+  }
+  TreeState& state = trees_[tree];
+  state.ended.Add(frame.ranks);
+  state.pulls.Add(*pulls);
+  for (auto mean = summing_.begin(); mean != summing_.end();) {
+    if (schedule_->TreeOf(mean->first) == tree && mean->second.Settle(state.ended)) {
+      BANYAN_RETURN_IF_ERROR(Complete(mean->first, mean->second));
+      mean = summing_.erase(mean);
+    } else {
+      ++mean;
+    }
+  }
+  return state.ended.size() == job_.workers ? FinishTree(tree) : absl::OkStatus();
+}
+
+absl::Status Aggregator::Complete(ChunkId id, ChunkMean& mean) {
+  if (chunks_[id].op == ChunkOp::kMean) {
+    Send(id, ChunkOp::kMean, mean.TakeInOwnType());
+    return absl::OkStatus();
+  }
+  const Chunk& chunk = (*schedule_)[id];
+  const OptimizerSettings& settings = job_.model.optimizers[job_.model.tensors[chunk.tensor].group];
+  const Payload gradient = mean.TakeFloats();
+  BANYAN_RETURN_IF_ERROR(
+      store_.Step(chunk, *round_, settings, reinterpret_cast<const float*>(gradient.data())));
+  return SendValue(id, ChunkOp::kStep);
+}
+
+// Only now is it certain that the pulled tensors which nobody pushed keep their values.
+absl::Status Aggregator::FinishTree(uint32_t tree) {
+  for (const IndexSet::Run& run : trees_[tree].pulls.runs()) {
+    for (uint32_t tensor = run.begin; tensor < run.end; ++tensor) {
+      for (const ChunkId id : schedule_->ChunksOf(tensor)) {
+        if ((*schedule_)[id].shard == job_.shard && schedule_->TreeOf(id) == tree &&
+            chunks_[id].stage != ChunkState::Stage::kSent) {
+          BANYAN_RETURN_IF_ERROR(SendValue(id, ChunkOp::kStore));
+        }
+      }
+    }
+  }
+  send_down_(tree, {{.type = FrameType::kFinish, .round = *round_}});
+  return absl::OkStatus();
+}
+
+absl::Status Aggregator::SendValue(ChunkId id, ChunkOp op) {
+  BANYAN_ASSIGN_OR_RETURN(Payload value, store_.Value((*schedule_)[id]));
+  Send(id, op, std::move(value));
+  return absl::OkStatus();
+}
+
+void Aggregator::Send(ChunkId id, ChunkOp op, Payload payload) {
+  chunks_[id].stage = ChunkState::Stage::kSent;
+  const FrameHeader header{.type = FrameType::kDown,
+                           .op = op,
+                           .element_type = job_.model.tensors[(*schedule_)[id].tensor].type,
+                           .round = *round_,
+                           .value = id};
+  send_down_(schedule_->TreeOf(id), {header, {}, std::move(payload)});
+}
+
+}  // namespace banyan

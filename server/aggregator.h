@@ -1,0 +1,78 @@
+// A shard's side of a synchronous round. As soon as a chunk has every worker's contribution it is
+// stepped and sent down the tree it came up, while later chunks are still arriving.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/status/status.h"
+#include "model/chunk_schedule.h"
+#include "model/model.h"
+#include "net/wire/buffer_pool.h"
+#include "net/wire/frame.h"
+#include "net/wire/round_terms.h"
+#include "server/block_store.h"
+#include "server/chunk_mean.h"
+
+namespace banyan {
+
+class Aggregator {
+ public:
+  struct Job {
+    Model model;
+    std::vector<double> shares;
+    uint32_t shard = 0;
+    uint32_t workers = 0;
+    bool deterministic = false;
+  };
+  using SendDown = std::function<void(uint32_t tree, Frame frame)>;
+
+  Aggregator(Job job, BufferPool& pool, SendDown send_down);
+
+  // The rates of this shard's trees, between rounds.
+  void SetTrees(std::vector<Rate> rates);
+
+  // A round that has started already is ignored.
+  absl::Status StartRound(uint64_t round, const RoundTerms& terms);
+
+  absl::Status OnUp(uint32_t tree, Frame frame);
+  absl::Status OnEnd(uint32_t tree, const Frame& frame);
+
+ private:
+  struct ChunkState {
+    enum class Stage : uint8_t { kUntouched, kSumming, kStored, kSent };
+
+    Stage stage = Stage::kUntouched;
+    ChunkOp op = ChunkOp::kStep;
+    Rank first_rank = 0;
+  };
+  struct TreeState {
+    IndexSet ended;
+    IndexSet pulls;
+  };
+
+  absl::Status CheckChunk(uint32_t tree, const Frame& frame) const;
+  absl::Status Complete(ChunkId id, ChunkMean& mean);
+  absl::Status FinishTree(uint32_t tree);
+  absl::Status SendValue(ChunkId id, ChunkOp op);
+  void Send(ChunkId id, ChunkOp op, Payload payload);
+
+  Job job_;
+  BufferPool& pool_;
+  const SendDown send_down_;
+  const std::vector<Block> blocks_;
+  BlockStore store_;
+  std::vector<std::vector<Rate>> rates_;  // By shard; only this one's are known.
+  std::optional<ChunkSchedule> schedule_;
+
+  std::optional<uint64_t> round_;
+  std::vector<ChunkState> chunks_;
+  std::vector<TreeState> trees_;
+  absl::btree_map<ChunkId, ChunkMean> summing_;
+};
+
+}  // namespace banyan

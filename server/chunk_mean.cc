@@ -1,0 +1,81 @@
+#include "server/chunk_mean.h"
+
+#include <cstring>
+#include <utility>
+
+#include "kernels/sum.h"
+#include "net/wire/frame.h"
+
+namespace banyan {
+namespace {
+
+float* Floats(const Payload& payload) { return reinterpret_cast<float*>(payload.data()); }
+
+}  // namespace
+
+absl::Status ChunkMean::Add(const IndexSet& contributors, Payload mean) {
+  if (seen_.Intersects(contributors)) return ProtocolError("a contribution came twice");
+  seen_.Add(contributors);
+  if (!shape_.deterministic) {
+    Accumulate(contributors.size(), std::move(mean));
+  } else if (contributors.size() == 1) {
+    early_.emplace(contributors.front(), std::move(mean));
+  } else {
+    return ProtocolError("contributions were combined in a deterministic job");
+  }
+  return absl::OkStatus();
+}
+
+bool ChunkMean::Settle(const IndexSet& ended) {
+  if (!shape_.deterministic)
+    return ended.Includes(IndexSet::Range(0, shape_.workers).Without(seen_));
+  for (; next_rank_ < shape_.workers; ++next_rank_) {
+    if (auto copy = early_.extract(next_rank_)) {
+      Accumulate(1, std::move(copy.mapped()));
+    } else if (!ended.Contains(next_rank_)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+void ChunkMean::Accumulate(uint32_t contributors, Payload mean) {
+  if (mean.empty()) return;
+  if (contributors == shape_.workers) {
+    whole_ = std::move(mean);
+    return;
+  }
+  // Scaling each term, not the total, keeps bfloat16's largest values from overflowing float32.
+  const Term term{mean.data(),
+                  static_cast<float>(contributors) / static_cast<float>(shape_.workers)};
+  if (sum_.empty()) {
+    const bool in_place = shape_.type == ElementType::kFloat32 && mean.reusable();
+    sum_ = in_place ? mean : pool_->Take(shape_.count * sizeof(float));
+    Widen(shape_.type, term, Floats(sum_), shape_.count);
+  } else {
+    AddScaled(shape_.type, term, Floats(sum_), shape_.count);
+  }
+}
+
+Payload ChunkMean::TakeFloats() {
+  if (!sum_.empty()) return std::move(sum_);
+  if (!whole_.empty() && shape_.type == ElementType::kFloat32) return std::move(whole_);
+  Payload floats = pool_->Take(shape_.count * sizeof(float));
+  if (whole_.empty()) {
+    std::memset(floats.data(), 0, floats.size());
+  } else {
+    Widen(shape_.type, {whole_.data(), 1}, Floats(floats), shape_.count);
+  }
+  return floats;
+}
+
+Payload ChunkMean::TakeInOwnType() {
+  if (!whole_.empty()) return std::move(whole_);
+  Payload floats = TakeFloats();
+  if (shape_.type == ElementType::kFloat32) return floats;
+  Payload narrow = pool_->Take(shape_.count * ElementSize(shape_.type));
+  Narrow(Floats(floats), shape_.type, narrow.data(), shape_.count);
+  return narrow;
+}
+
+}  // namespace banyan

@@ -1,0 +1,50 @@
+// A shard's running mean of one chunk over all workers, in float32. Whatever the trees did, each
+// worker counts exactly once here.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/container/btree_map.h"
+#include "absl/status/status.h"
+#include "base/ids.h"
+#include "kernels/element_type.h"
+#include "net/wire/buffer_pool.h"
+#include "net/wire/index_set.h"
+
+namespace banyan {
+
+class ChunkMean {
+ public:
+  struct Shape {
+    ElementType type;
+    uint32_t count;
+    uint32_t workers;
+    // Add in rank order, holding copies that come early. Each copy is then one worker's.
+    bool deterministic;
+  };
+
+  ChunkMean(const Shape& shape, BufferPool& pool) : shape_(shape), pool_(&pool) {}
+
+  // `mean` is over `contributors`, in the tensor's type. Empty stands for zeros.
+  absl::Status Add(const IndexSet& contributors, Payload mean);
+
+  // Whether every worker has contributed or is among `ended`, whose missing copies count as zeros.
+  bool Settle(const IndexSet& ended);
+
+  // Once settled, one of these two gives the result. A copy that came whole is passed on untouched.
+  Payload TakeFloats();
+  Payload TakeInOwnType();
+
+ private:
+  void Accumulate(uint32_t contributors, Payload mean);
+
+  Shape shape_;
+  BufferPool* pool_;
+  IndexSet seen_;
+  Payload whole_;  // The one copy, where it covers all workers.
+  Payload sum_;    // Otherwise, in float32.
+  Rank next_rank_ = 0;
+  absl::btree_map<Rank, Payload> early_;
+};
+
+}  // namespace banyan

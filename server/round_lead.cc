@@ -1,0 +1,105 @@
+#include "server/round_lead.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace banyan {
+namespace {
+
+constexpr size_t kGapsKept = 3;
+// A longer wait for a grant was a queue, not the network.
+constexpr absl::Duration kLongestRoundTrip = absl::Milliseconds(2);
+
+absl::Duration RenewalPeriod(const proto::Grant& grant) {
+  return absl::Milliseconds(grant.lease_ms()) / 4;
+}
+
+}  // namespace
+
+void RoundLead::OnBegin(uint64_t round, RoundTerms terms) {
+  if (round != round_ && round != round_ + 1) return;
+  std::optional<RoundTerms>& wanted = round == round_ ? wanted_ : wanted_next_;
+  if (wanted) {
+    wanted->upward |= terms.upward;
+  } else {
+    wanted = std::move(terms);
+  }
+}
+
+void RoundLead::OnDone(uint64_t rounds) { done_ = std::max(done_, rounds); }
+
+void RoundLead::OnGrant(const proto::Grant& grant, absl::Time now) {
+  if (!request_ || grant.request() != requests_) return;
+  request_->grant = grant;
+  round_trip_ = std::min(now - request_->sent_at, kLongestRoundTrip);
+  renew_at_ = now + RenewalPeriod(grant);
+}
+
+absl::Time RoundLead::Advance(absl::Time now) {
+  if (done_ > round_) CloseRound(now);
+  if (wanted_ && idle_since_) {
+    gaps_.push_back(now - *std::exchange(idle_since_, std::nullopt));
+    if (gaps_.size() > kGapsKept) gaps_.pop_front();
+  }
+
+  absl::Time wake = absl::InfiniteFuture();
+  if (wanted_) {
+    if (!request_ || request_->upward != wanted_->upward) Reserve(wanted_->upward, now);
+  } else if (const std::optional<Interval> due = Forecast(); due && now < due->to) {
+    if (now >= due->from && !request_) Reserve(last_upward_, now);
+    wake = now < due->from ? due->from : due->to;
+  } else if (request_) {
+    Release();
+  }
+  if (!request_ || !request_->grant) return wake;
+
+  const proto::Grant& grant = *request_->grant;
+  if (wanted_ && started_upward_ != wanted_->upward) {
+    started_upward_ = last_upward_ = wanted_->upward;
+    RoundTerms terms = *wanted_;
+    terms.epoch = grant.epoch();
+    terms.share = grant.share();
+    start_(round_, std::move(terms));
+  }
+  if (now >= renew_at_) {
+    proto::ClientMessage message;
+    message.mutable_renew();
+    send_(std::move(message));
+    renew_at_ = now + RenewalPeriod(grant);
+  }
+  return std::min(wake, renew_at_);
+}
+
+void RoundLead::CloseRound(absl::Time now) {
+  ++round_;
+  wanted_ = std::exchange(wanted_next_, std::nullopt);
+  started_upward_.reset();
+  idle_since_ = now;
+  Release();
+}
+
+void RoundLead::Reserve(bool upward, absl::Time now) {
+  request_ = {.upward = upward, .sent_at = now};
+  proto::ClientMessage message;
+  message.mutable_reserve()->set_request(++requests_);
+  message.mutable_reserve()->set_upward(upward);
+  message.mutable_reserve()->set_widen(started_upward_.has_value());
+  send_(std::move(message));
+}
+
+void RoundLead::Release() {
+  request_.reset();
+  proto::ClientMessage message;
+  message.mutable_release()->set_rounds(round_);
+  send_(std::move(message));
+}
+
+std::optional<RoundLead::Interval> RoundLead::Forecast() const {
+  if (!idle_since_ || gaps_.size() < kGapsKept) return std::nullopt;
+  const auto [shortest, longest] = std::ranges::minmax(gaps_);
+  if (longest - shortest > std::max(shortest / 10, kLongestRoundTrip)) return std::nullopt;
+  return Interval{*idle_since_ + shortest - 2 * round_trip_,
+                  *idle_since_ + longest + 2 * round_trip_};
+}
+
+}  // namespace banyan

@@ -1,0 +1,69 @@
+// The lead shard's duty to its whole job: reserve bandwidth before each round, renew it during the
+// round, and release it after. Between rounds the job holds nothing, except that a job with a
+// steady rhythm asks one round trip before its next round is due.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+
+#include "absl/time/time.h"
+#include "net/wire/round_terms.h"
+#include "proto/control.pb.h"
+
+namespace banyan {
+
+class RoundLead {
+ public:
+  // Gets a round's terms with the grant's epoch and share filled in.
+  using StartRound = std::function<void(uint64_t round, RoundTerms terms)>;
+
+  RoundLead(std::function<void(proto::ClientMessage)> send, StartRound start)
+      : send_(std::move(send)), start_(std::move(start)) {}
+
+  void OnBegin(uint64_t round, RoundTerms terms);
+  // Every worker has finished this many rounds.
+  void OnDone(uint64_t rounds);
+  void OnGrant(const proto::Grant& grant, absl::Time now);
+
+  // Returns when to call again if nothing else happens.
+  absl::Time Advance(absl::Time now);
+
+ private:
+  struct Request {
+    bool upward = false;
+    absl::Time sent_at;
+    std::optional<proto::Grant> grant;
+  };
+  struct Interval {
+    absl::Time from;
+    absl::Time to;
+  };
+
+  void CloseRound(absl::Time now);
+  void Reserve(bool upward, absl::Time now);
+  void Release();
+  // When the next round is likely to begin, where the last few came at a steady pace.
+  std::optional<Interval> Forecast() const;
+
+  const std::function<void(proto::ClientMessage)> send_;
+  const StartRound start_;
+
+  uint64_t round_ = 0;  // The one in progress, or the next.
+  uint64_t done_ = 0;
+  std::optional<RoundTerms> wanted_;
+  std::optional<RoundTerms> wanted_next_;  // A fast worker asks before a slow one is done.
+  std::optional<bool> started_upward_;
+
+  uint64_t requests_ = 0;
+  std::optional<Request> request_;
+  absl::Time renew_at_;
+
+  std::optional<absl::Time> idle_since_;
+  std::deque<absl::Duration> gaps_;
+  absl::Duration round_trip_;
+  bool last_upward_ = true;
+};
+
+}  // namespace banyan

@@ -1,0 +1,47 @@
+// A `banyan server` process: the root of its trees. It serves one job and ends with it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "net/member/member.h"
+#include "server/aggregator.h"
+#include "server/round_lead.h"
+
+namespace banyan {
+
+class Shard final : public Member {
+ public:
+  Shard(MemberContext context, const std::string& job);
+
+  void Stop() override;
+
+ private:
+  void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
+  absl::Time Advance(absl::Time now) override;
+  absl::Status OnTreeOpened(const TreePart& part) override;
+  void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) override;
+  void OnTreeFrame(const TreeKey& tree, Frame frame) override;
+
+  absl::Status OnStart(const proto::Start& start);
+  absl::Status OnPlan(const proto::Plan& plan);
+  absl::Status Handle(uint32_t tree, Frame frame);
+  void StartRound(uint64_t round, RoundTerms terms);
+  void SendDown(uint32_t tree, Frame frame);
+  void SendResume();
+
+  TreeKey trees_;  // The job, the current epoch and this shard's number.
+  std::vector<Rate> rates_;
+  std::optional<Aggregator> aggregator_;
+
+  // In the lead shard only:
+  std::optional<RoundLead> lead_;
+  uint64_t largest_share_bytes_ = 0;
+  uint32_t fixed_chunk_bytes_ = 0;
+  uint32_t chunk_bytes_ = 0;
+  uint64_t barriers_ = 0;
+};
+
+}  // namespace banyan

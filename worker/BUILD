@@ -1,0 +1,54 @@
+load("//tools:rules.bzl", "banyan_binary", "banyan_library")
+
+package(default_visibility = ["//:worker_and_above"])
+
+banyan_library(
+    name = "headers",
+    hdrs = glob(["include/banyan/*.h"]),
+    strip_include_prefix = "include",
+)
+
+banyan_library(
+    name = "settings",
+    srcs = [
+        "join_options.cc",
+        "settings.cc",
+    ],
+    hdrs = [
+        "join_options.h",
+        "settings.h",
+    ],
+    deps = [
+        "//net/control:registration",
+        "//net/member:runtime",
+    ],
+)
+
+# The client library. Those who depend on it see the public headers alone.
+banyan_library(
+    name = "worker",
+    srcs = [
+        "abi.cc",
+        "client.cc",
+        "client.h",
+        "mailbox.cc",
+        "mailbox.h",
+    ],
+    implementation_deps = [
+        ":settings",
+        "//worker/protocol",
+    ],
+    deps = [":headers"],
+    alwayslink = True,
+)
+
+banyan_binary(
+    name = "libbanyan.so",
+    additional_linker_inputs = ["exports.lds"],
+    linkopts = [
+        "-Wl,--version-script=$(location exports.lds)",
+        "-Wl,-soname,libbanyan.so",
+    ],
+    linkshared = True,
+    deps = [":worker"],
+)

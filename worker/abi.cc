@@ -1,0 +1,145 @@
+#include "banyan/abi.h"
+
+#include <algorithm>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "banyan/types.h"
+#include "worker/client.h"
+
+struct banyan_worker {
+  std::unique_ptr<banyan::Client> client;
+};
+
+struct banyan_handle {
+  banyan::PendingPtr pending;
+  std::once_flag described;
+  std::string message;
+};
+
+namespace banyan {
+namespace {
+
+banyan_handle* HandleFor(PendingPtr pending) { return new banyan_handle{std::move(pending)}; }
+
+banyan_handle* HandleFor(absl::Status status) {
+  return HandleFor(std::make_shared<Pending>(std::move(status)));
+}
+
+Status::Code PublicCode(const absl::Status& status) {
+  switch (status.code()) {
+    case absl::StatusCode::kOk:
+      return Status::Code::kOk;
+    case absl::StatusCode::kInvalidArgument:
+      return Status::Code::kInvalidArgument;
+    case absl::StatusCode::kPermissionDenied:
+      return Status::Code::kPermissionDenied;
+    case absl::StatusCode::kDeadlineExceeded:
+      return Status::Code::kTimeout;
+    default:
+      return Status::Code::kFailed;
+  }
+}
+
+// A value out of range stays out of range, for Validate to refuse.
+template <typename Enum>
+Enum Narrowed(int value) {
+  return static_cast<Enum>(value < 0 || value > UINT8_MAX ? UINT8_MAX : value);
+}
+
+}  // namespace
+}  // namespace banyan
+
+banyan_handle* banyan_join(const char* const* settings, size_t count,
+                           banyan_worker** worker) noexcept {
+  std::map<std::string, std::string, std::less<>> given;
+  for (size_t index = 0; index + 1 < count; index += 2)
+    given[settings[index]] = settings[index + 1];
+  absl::StatusOr<std::unique_ptr<banyan::Client>> client =
+      banyan::Client::Join(banyan::Settings(std::move(given)));
+  if (!client.ok()) return banyan::HandleFor(client.status());
+  *worker = new banyan_worker{*std::move(client)};
+  return banyan::HandleFor(absl::OkStatus());
+}
+
+banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensors,
+                              size_t tensor_count, const banyan_optimizer* optimizers,
+                              size_t optimizer_count) noexcept {
+  banyan::Model model;
+  std::vector<std::span<std::byte>> initial;
+  for (const banyan_tensor& tensor : std::span(tensors, tensor_count)) {
+    model.tensors.push_back(
+        {.name = {tensor.name, tensor.name_size},
+         .type = banyan::Narrowed<banyan::ElementType>(tensor.type),
+         .shape = {tensor.shape, tensor.shape + tensor.dimensions},
+         .group = static_cast<uint32_t>(std::min<size_t>(tensor.group, UINT32_MAX)),
+         .has_initial_value = tensor.has_initial});
+    initial.emplace_back(static_cast<std::byte*>(tensor.initial), tensor.initial_bytes);
+  }
+  for (const banyan_optimizer& optimizer : std::span(optimizers, optimizer_count)) {
+    model.optimizers.push_back(
+        {.kind = banyan::Narrowed<banyan::OptimizerSettings::Kind>(optimizer.kind),
+         .learning_rate = optimizer.learning_rate,
+         .weight_decay = optimizer.weight_decay,
+         .momentum = optimizer.momentum,
+         .dampening = optimizer.dampening,
+         .nesterov = optimizer.nesterov,
+         .beta1 = optimizer.beta1,
+         .beta2 = optimizer.beta2,
+         .epsilon = optimizer.epsilon});
+  }
+  return banyan::HandleFor(worker->client->Declare(std::move(model), initial));
+}
+
+banyan_handle* banyan_call(banyan_worker* worker, int kind, const char* name, size_t name_size,
+                           void* data, size_t bytes, int root) noexcept {
+  using banyan::CallKind;
+  const std::string_view tensor(name, name_size);
+  if (kind == BANYAN_BROADCAST) {
+    return banyan::HandleFor(worker->client->Broadcast(tensor, data, bytes, root));
+  }
+  const CallKind call = kind == BANYAN_PUSH         ? CallKind::kPush
+                        : kind == BANYAN_PULL       ? CallKind::kPull
+                        : kind == BANYAN_ALL_REDUCE ? CallKind::kAllReduce
+                                                    : CallKind::kStore;
+  return banyan::HandleFor(worker->client->Add(call, tensor, data, bytes));
+}
+
+banyan_handle* banyan_set_learning_rate(banyan_worker* worker, size_t group, double rate) noexcept {
+  return banyan::HandleFor(worker->client->SetLearningRate(group, rate));
+}
+
+banyan_handle* banyan_end_round(banyan_worker* worker) noexcept {
+  return banyan::HandleFor(worker->client->EndRound());
+}
+
+banyan_handle* banyan_barrier(banyan_worker* worker) noexcept {
+  return banyan::HandleFor(worker->client->Barrier());
+}
+
+banyan_handle* banyan_close(banyan_worker* worker) noexcept {
+  return banyan::HandleFor(worker->client->Close());
+}
+
+int banyan_rank(const banyan_worker* worker) noexcept {
+  return static_cast<int>(worker->client->rank());
+}
+
+int banyan_workers(const banyan_worker* worker) noexcept {
+  return static_cast<int>(worker->client->workers());
+}
+
+void banyan_destroy(banyan_worker* worker) noexcept { delete worker; }
+
+int banyan_wait(banyan_handle* handle, const char** message) noexcept {
+  const absl::Status status = handle->pending->Wait();
+  std::call_once(handle->described, [&] { handle->message = status.message(); });
+  *message = handle->message.c_str();
+  return static_cast<int>(banyan::PublicCode(status));
+}
+
+int banyan_done(const banyan_handle* handle) noexcept { return handle->pending->done() ? 1 : 0; }
+
+void banyan_release(banyan_handle* handle) noexcept { delete handle; }

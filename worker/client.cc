@@ -1,0 +1,187 @@
+#include "worker/client.h"
+
+#include <csignal>
+#include <utility>
+
+#include "base/status.h"
+#include "worker/join_options.h"
+
+namespace banyan {
+namespace {
+
+constexpr size_t kMostUnfinished = 16;
+
+Completion Completing(PendingPtr pending) {
+  return [pending = std::move(pending)](const absl::Status& status) { pending->Complete(status); };
+}
+
+// Threads inherit the mask. Those that start in this scope leave all signals to the caller's own.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before_);
+  }
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+absl::Status CheckInitialValues(const Model& model, std::span<const std::span<std::byte>> initial) {
+  CallChecker trial(model);
+  for (size_t index = 0; index < initial.size(); ++index) {
+    if (!model.tensors[index].has_initial_value) continue;
+    BANYAN_RETURN_IF_ERROR(trial
+                               .Admit(CallKind::kBroadcastFromHere, model.tensors[index].name,
+                                      initial[index].data(), initial[index].size())
+                               .status());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Client>> Client::Join(const Settings& settings) {
+  BANYAN_ASSIGN_OR_RETURN(const proto::Registration registration, ReadWorkerRegistration(settings));
+  BANYAN_ASSIGN_OR_RETURN(const MemberOptions options, ReadMemberOptions(settings));
+  BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<MemberRuntime> runtime, MemberRuntime::Connect(options));
+  std::unique_ptr<Client> client(new Client(std::move(runtime), registration));
+  BANYAN_RETURN_IF_ERROR(client->joined_->Wait());
+  return client;
+}
+
+Client::Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration& registration)
+    : rank_(registration.rank()),
+      workers_(registration.options().workers()),
+      runtime_(std::move(runtime)),
+      mailbox_(std::make_shared<Mailbox>(absl::Milliseconds(registration.timeout_ms()))),
+      joined_(NewPending()),
+      ended_(NewPending()),
+      member_(runtime_->context(), registration, Completing(joined_)) {
+  mailbox_->Open(runtime_->loop(), member_);
+  const SignalsBlocked blocked;
+  thread_ = std::thread([this] {
+    pthread_setname_np(pthread_self(), "banyan-worker");
+    const absl::Status outcome = runtime_->Run(member_);
+    mailbox_->OnLoopStopped();
+    ended_->Complete(outcome);
+  });
+}
+
+Client::~Client() {
+  Close().IgnoreError();
+  thread_.join();
+}
+
+absl::Status Client::Declare(Model model, std::span<const std::span<std::byte>> initial) {
+  BANYAN_RETURN_IF_ERROR(Validate(model));
+  BANYAN_RETURN_IF_ERROR(CheckInitialValues(model, initial));
+  const PendingPtr declared = NewPending();
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::exchange(declaring_, true)) return Invalid("Declare may be called only once");
+    mailbox_->Post([model, done = Completing(declared)](WorkerMember& member) mutable {
+      member.Declare(std::move(model), std::move(done));
+    });
+  }
+  BANYAN_RETURN_IF_ERROR(declared->Wait());
+  {
+    const std::lock_guard lock(mutex_);
+    checker_.emplace(model);
+    refused_in_round_ = absl::OkStatus();
+  }
+  bool any = false;
+  for (size_t index = 0; index < initial.size(); ++index) {
+    if (!model.tensors[index].has_initial_value) continue;
+    any = true;
+    Broadcast(model.tensors[index].name, initial[index].data(), initial[index].size(), 0);
+  }
+  return any ? EndRound()->Wait() : absl::OkStatus();
+}
+
+PendingPtr Client::Add(CallKind kind, std::string_view tensor, void* data, size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (closed_ || !checker_) return Refuse(OutOfTurn());
+  const absl::StatusOr<uint32_t> index = checker_->Admit(kind, tensor, data, bytes);
+  if (!index.ok()) return Refuse(index.status());
+  PendingPtr pending = NewPending();
+  mailbox_->Post([call = Call{kind, *index, data, Completing(pending)}](
+                     WorkerMember& member) mutable { member.Add(std::move(call)); });
+  return pending;
+}
+
+PendingPtr Client::Broadcast(std::string_view tensor, void* data, size_t bytes, int root) {
+  if (root < 0 || std::cmp_greater_equal(root, workers_)) {
+    const std::lock_guard lock(mutex_);
+    return Refuse(Invalid("a broadcast's root must be a rank below ", workers_, ", not ", root));
+  }
+  return Add(
+      std::cmp_equal(root, rank_) ? CallKind::kBroadcastFromHere : CallKind::kBroadcastToHere,
+      tensor, data, bytes);
+}
+
+absl::Status Client::SetLearningRate(size_t group, double rate) {
+  const std::lock_guard lock(mutex_);
+  if (closed_ || !checker_) return OutOfTurn();
+  BANYAN_RETURN_IF_ERROR(checker_->CheckLearningRate(group, rate));
+  mailbox_->Post([group, rate](WorkerMember& member) { member.SetLearningRate(group, rate); });
+  return absl::OkStatus();
+}
+
+PendingPtr Client::EndRound() {
+  std::unique_lock lock(mutex_);
+  MakeRoom(lock);
+  if (closed_ || !checker_) return std::make_shared<Pending>(OutOfTurn());
+  checker_->EndRound();
+  PendingPtr pending = unfinished_.emplace_back(NewPending());
+  Completion done = [pending, refused = std::exchange(refused_in_round_, absl::OkStatus())](
+                        const absl::Status& status) {
+    pending->Complete(status.ok() ? refused : status);
+  };
+  mailbox_->Post(
+      [done = std::move(done)](WorkerMember& member) mutable { member.EndRound(std::move(done)); });
+  return pending;
+}
+
+PendingPtr Client::Barrier() {
+  std::unique_lock lock(mutex_);
+  MakeRoom(lock);
+  if (closed_ || !checker_) return std::make_shared<Pending>(OutOfTurn());
+  PendingPtr pending = unfinished_.emplace_back(NewPending());
+  mailbox_->Post([done = Completing(pending)](WorkerMember& member) mutable {
+    member.Barrier(std::move(done));
+  });
+  return pending;
+}
+
+absl::Status Client::Close() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!std::exchange(closed_, true)) mailbox_->Post([](WorkerMember& member) { member.Stop(); });
+  }
+  return ended_->Wait();
+}
+
+absl::Status Client::OutOfTurn() const {
+  return Invalid(closed_ ? "the worker has been closed" : "call Declare first");
+}
+
+PendingPtr Client::Refuse(const absl::Status& status) {
+  refused_in_round_.Update(status);
+  return std::make_shared<Pending>(status);
+}
+
+void Client::MakeRoom(std::unique_lock<std::mutex>& lock) {
+  while (true) {
+    std::erase_if(unfinished_, [](const PendingPtr& pending) { return pending->done(); });
+    if (unfinished_.size() < kMostUnfinished) return;
+    const PendingPtr oldest = unfinished_.front();
+    lock.unlock();
+    oldest->Wait().IgnoreError();
+    lock.lock();
+  }
+}
+
+}  // namespace banyan

@@ -1,0 +1,4 @@
+{
+  global: banyan_*;
+  local: *;
+};

@@ -1,0 +1,63 @@
+// The C boundary under <banyan/worker.h>, and all that libbanyan.so exports. No C++ type crosses
+// it, so a program's own compiler and C++ library need not match Banyan's. It is not a public
+// interface and may change: use worker.h.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+struct banyan_worker;
+struct banyan_handle;
+
+enum { BANYAN_PUSH, BANYAN_PULL, BANYAN_ALL_REDUCE, BANYAN_BROADCAST, BANYAN_STORE };
+enum { BANYAN_SGD, BANYAN_ADAM, BANYAN_ADAMW };
+
+struct banyan_tensor {
+  const char* name;
+  size_t name_size;
+  const int64_t* shape;
+  size_t dimensions;
+  int type;
+  size_t group;
+  bool has_initial;
+  void* initial;
+  size_t initial_bytes;
+};
+
+struct banyan_optimizer {
+  int kind;
+  double learning_rate;
+  double weight_decay;
+  double momentum;
+  double dampening;
+  bool nesterov;
+  double beta1;
+  double beta2;
+  double epsilon;
+};
+
+// Every handle is the caller's to release. `settings` holds names and values in turn.
+banyan_handle* banyan_join(const char* const* settings, size_t count,
+                           banyan_worker** worker) noexcept;
+banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensors,
+                              size_t tensor_count, const banyan_optimizer* optimizers,
+                              size_t optimizer_count) noexcept;
+banyan_handle* banyan_call(banyan_worker* worker, int kind, const char* name, size_t name_size,
+                           void* data, size_t bytes, int root) noexcept;
+banyan_handle* banyan_set_learning_rate(banyan_worker* worker, size_t group, double rate) noexcept;
+banyan_handle* banyan_end_round(banyan_worker* worker) noexcept;
+banyan_handle* banyan_barrier(banyan_worker* worker) noexcept;
+banyan_handle* banyan_close(banyan_worker* worker) noexcept;
+int banyan_rank(const banyan_worker* worker) noexcept;
+int banyan_workers(const banyan_worker* worker) noexcept;
+void banyan_destroy(banyan_worker* worker) noexcept;
+
+// Returns a Status::Code. The message lives as long as the handle.
+int banyan_wait(banyan_handle* handle, const char** message) noexcept;
+int banyan_done(const banyan_handle* handle) noexcept;
+void banyan_release(banyan_handle* handle) noexcept;
+}
+#pragma GCC visibility pop

@@ -1,0 +1,146 @@
+// The plain types of <banyan/worker.h>, which includes this file.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace banyan {
+inline namespace v1 {
+
+class [[nodiscard]] Status {
+ public:
+  enum class Code {
+    kOk = 0,
+    kInvalidArgument = 1,   // This call or option is wrong. The job, if there is one, goes on.
+    kPermissionDenied = 2,  // BANYAN_TOKEN differs from the scheduler's.
+    kTimeout = 3,           // Somebody was missing for too long.
+    kFailed = 4,            // Anything else: the join was refused, or the job has failed.
+  };
+
+  Status() = default;
+  Status(Code code, std::string message) : code_(code), message_(std::move(message)) {}
+
+  bool ok() const { return code_ == Code::kOk; }
+  Code code() const { return code_; }
+  const std::string& message() const { return message_; }
+
+ private:
+  Code code_ = Code::kOk;
+  std::string message_;
+};
+
+// NOLINTBEGIN(google-explicit-constructor): these conversions are what the types are for.
+
+// A value, or the reason that there is none.
+template <typename T>
+class [[nodiscard]] Result {
+ public:
+  Result(T value) : value_(std::move(value)) {}
+  Result(Status error) : status_(std::move(error)) {}
+
+  bool ok() const { return value_.has_value(); }
+  const Status& status() const { return status_; }
+
+  // Only where ok().
+  // NOLINTBEGIN(bugprone-unchecked-optional-access)
+  T& operator*() { return *value_; }
+  T* operator->() { return &*value_; }
+  // NOLINTEND(bugprone-unchecked-optional-access)
+
+ private:
+  Status status_;
+  std::optional<T> value_;
+};
+
+// The caller's own host memory: a whole tensor, contiguous, in its declared type. It converts from
+// a std::vector, std::array or std::span variable, and from an array.
+template <typename Void>
+struct BasicBuffer {
+  BasicBuffer(Void* start, size_t size_in_bytes) : data(start), bytes(size_in_bytes) {}
+
+  template <typename Array, typename Element = decltype(*std::data(std::declval<Array&>()))>
+  BasicBuffer(Array& array) : data(std::data(array)), bytes(std::size(array) * sizeof(Element)) {}
+
+  Void* data;
+  size_t bytes;
+};
+
+// NOLINTEND(google-explicit-constructor)
+
+using Buffer = BasicBuffer<void>;
+using ConstBuffer = BasicBuffer<const void>;
+
+// Half-precision tensors travel in their own type. Shards step a float32 master copy of them.
+enum class DataType { kFloat32 = 0, kFloat16 = 1, kBFloat16 = 2 };
+
+struct Tensor {
+  std::string name;
+  std::vector<int64_t> shape;  // Empty for a scalar.
+  // Without one, the tensor's value starts as zeros.
+  std::optional<Buffer> initial = std::nullopt;
+  DataType type = DataType::kFloat32;
+  size_t group = 0;  // Which of the declaration's optimizers steps it.
+};
+
+// These have the meanings and defaults of their namesakes in torch.optim.
+struct Sgd {
+  double learning_rate = 1e-3;
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+};
+
+struct Adam {
+  double learning_rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+};
+
+struct AdamW {
+  double learning_rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 1e-2;
+};
+
+using Optimizer = std::variant<Sgd, Adam, AdamW>;
+
+// A field that is not set comes from its variable, such as BANYAN_RANK or BANYAN_CHUNK_SIZE, and
+// otherwise takes its default. `banyan worker bench --help` describes each as a flag. The token
+// comes only from BANYAN_TOKEN.
+struct Options {
+  std::optional<std::string> scheduler;  // HOST:PORT
+  std::optional<std::string> job;
+  std::optional<std::string> node;
+  std::optional<int> rank;     // Required.
+  std::optional<int> workers;  // Required.
+  std::optional<int> shards;
+  std::optional<int> attempt;
+
+  std::optional<std::string> routing;
+  std::optional<std::string> transport;
+  std::optional<std::string> compression;
+  std::optional<bool> deterministic;
+  std::optional<std::string> chunk_size;  // "64KiB"
+  std::optional<std::string> min_rate;    // "10Gbps"
+  std::optional<double> weight;
+  std::optional<double> timeout_seconds;  // BANYAN_TIMEOUT
+
+  std::optional<std::string> listen;
+  std::optional<std::string> advertise;
+  std::optional<std::string> interface;
+  std::optional<bool> insecure;
+};
+
+}  // namespace v1
+}  // namespace banyan

@@ -1,0 +1,221 @@
+// Banyan's C++ client: everything that a training program needs. C++17; link with -lbanyan.
+//
+//   auto worker = banyan::Worker::Join();
+//   worker->Declare({{"w", {784, 10}, weights}}, {banyan::Sgd{0.1}});
+//   for (each step) {
+//     worker->Pull("w", weights);
+//     worker->Push("w", gradient);
+//     worker->EndRound().Wait();
+//   }
+//   worker->Close();
+//
+// Rounds. Every call on a tensor belongs to the worker's current round, and EndRound moves on to
+// the next. All workers go through the same rounds. Within one they may make their calls in any
+// order, though the same order is fastest. In a round, a worker sends a tensor at most once and
+// receives it at most once, and all workers that send a tensor send it with the same call.
+//
+// Buffers. Data moves straight from and into the caller's memory. From a call until its handle is
+// done, the buffer must stay alive and the caller must not write it, nor read one that is being
+// received into. That holds for a call that fails, too.
+//
+// Errors. A call with a bad argument is refused with kInvalidArgument and has no other effect. Any
+// other error ends the job for all its members: every handle then completes with it, as does every
+// later call. No wait is endless: when no data has moved for Options::timeout_seconds, the job
+// fails and the message names who was missing.
+//
+// Threads. Any thread may call a Worker or wait on a Handle. The library runs threads of its own,
+// installs no signal handler, and throws nothing.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+#include "banyan/abi.h"
+#include "banyan/types.h"
+
+namespace banyan {
+inline namespace v1 {
+
+// The outcome of a call that is under way. Copies share it, and it may outlive its Worker.
+class Handle {
+ public:
+  // Already done, and OK.
+  Handle() = default;
+
+  // Blocks until the call has completed and its buffer is the caller's again.
+  Status Wait() const {
+    if (!state_) return {};
+    const char* message = nullptr;
+    const int code = banyan_wait(state_.get(), &message);
+    return {static_cast<Status::Code>(code), message};
+  }
+
+  bool Done() const { return !state_ || banyan_done(state_.get()) != 0; }
+
+ private:
+  friend class Worker;
+
+  explicit Handle(banyan_handle* state) : state_(state, banyan_release) {}
+
+  std::shared_ptr<banyan_handle> state_;
+};
+
+// One rank of a job.
+class Worker {
+ public:
+  // Blocks until every rank and shard of the job has reached the scheduler.
+  static Result<Worker> Join(const Options& options = {});
+
+  int rank() const { return banyan_rank(state_.get()); }
+  int workers() const { return banyan_workers(state_.get()); }
+
+  // Names the job's tensors, and gives an optimizer for each parameter group. Every rank calls it
+  // once, with the same arguments, before any call below. It blocks until all have.
+  //
+  // Rank 0's initial values count: they go to the shards, and overwrite every other rank's.
+  Status Declare(const std::vector<Tensor>& tensors, const std::vector<Optimizer>& optimizers = {});
+
+  // Sends this worker's gradient. The shards step the tensor with the mean over all workers, in
+  // which a worker that ends the round without pushing counts as zeros. A tensor that nobody
+  // pushes is not stepped.
+  Handle Push(std::string_view tensor, ConstBuffer gradient) {
+    return Call(BANYAN_PUSH, tensor, gradient.data, gradient.bytes);
+  }
+
+  // Receives the tensor's value as this round leaves it, bit for bit the same at every worker. A
+  // stepped tensor arrives as soon as all have pushed it, and any other once all have ended the
+  // round. Calling Pull before Push makes sure that no copy is needed.
+  Handle Pull(std::string_view tensor, Buffer value) {
+    return Call(BANYAN_PULL, tensor, value.data, value.bytes);
+  }
+
+  // Replaces the buffer with its mean over all workers; one that ends the round without this call
+  // counts as zeros. The tensor's value on the shards is not touched.
+  Handle AllReduce(std::string_view tensor, Buffer values) {
+    return Call(BANYAN_ALL_REDUCE, tensor, values.data, values.bytes);
+  }
+
+  // Copies rank `root`'s buffer to every other worker's, and makes it the tensor's value.
+  Handle Broadcast(std::string_view tensor, Buffer value, int root) {
+    return Call(BANYAN_BROADCAST, tensor, value.data, value.bytes, root);
+  }
+
+  // Makes the buffer the tensor's value, and sends it only to those who pull. One worker calls it.
+  // It completes with the round.
+  Handle Store(std::string_view tensor, ConstBuffer value) {
+    return Call(BANYAN_STORE, tensor, value.data, value.bytes);
+  }
+
+  // Sets a group's learning rate from the current round on. Call it before sending anything in the
+  // round, with the same value at every rank.
+  Status SetLearningRate(double rate, size_t group = 0) {
+    return Handle(banyan_set_learning_rate(state_.get(), group, rate)).Wait();
+  }
+
+  // Ends this worker's round. The handle is done when all the round's calls are, and fails if any
+  // of them failed or was refused, so it is enough to check this one. Calls for the next round may
+  // follow at once. With 16 rounds and barriers unfinished, it first waits for the oldest.
+  [[nodiscard]] Handle EndRound() { return Handle(banyan_end_round(state_.get())); }
+
+  // Done when every worker has called Barrier as many times. It is independent of rounds.
+  [[nodiscard]] Handle Barrier() { return Handle(banyan_barrier(state_.get())); }
+
+  // Waits for the rounds that this worker has ended, and leaves the job, which finishes when all
+  // have left. Leaving in mid-round, or before a round that others go on to, fails the job. The
+  // destructor does the same and drops the status.
+  Status Close() { return Handle(banyan_close(state_.get())).Wait(); }
+
+ private:
+  explicit Worker(banyan_worker* state) : state_(state, banyan_destroy) {}
+
+  Handle Call(int kind, std::string_view tensor, const void* data, size_t bytes, int root = 0) {
+    return Handle(banyan_call(state_.get(), kind, tensor.data(), tensor.size(),
+                              const_cast<void*>(data), bytes, root));
+  }
+
+  std::unique_ptr<banyan_worker, void (*)(banyan_worker*)> state_;
+};
+
+inline Result<Worker> Worker::Join(const Options& options) {
+  std::vector<std::string> text;
+  const auto add = [&text](const char* name, const auto& value) {
+    if (!value) return;
+    text.emplace_back(name);
+    if constexpr (std::is_same_v<decltype(*value), const std::string&>) {
+      text.push_back(*value);
+    } else if constexpr (std::is_same_v<decltype(*value), const double&>) {
+      // In millionths, since printf's decimal point follows the locale.
+      char digits[400];
+      std::snprintf(digits, sizeof digits, "%.0fe-6", *value * 1e6);
+      text.emplace_back(digits);
+    } else {
+      text.push_back(std::to_string(*value));
+    }
+  };
+  add("scheduler", options.scheduler);
+  add("job", options.job);
+  add("node", options.node);
+  add("rank", options.rank);
+  add("workers", options.workers);
+  add("shards", options.shards);
+  add("attempt", options.attempt);
+  add("routing", options.routing);
+  add("transport", options.transport);
+  add("compression", options.compression);
+  add("deterministic", options.deterministic);
+  add("chunk-size", options.chunk_size);
+  add("min-rate", options.min_rate);
+  add("weight", options.weight);
+  add("timeout", options.timeout_seconds);
+  add("listen", options.listen);
+  add("advertise", options.advertise);
+  add("interface", options.interface);
+  add("insecure", options.insecure);
+  std::vector<const char*> settings;
+  settings.reserve(text.size());
+  for (const std::string& item : text) settings.push_back(item.c_str());
+
+  banyan_worker* state = nullptr;
+  Status status = Handle(banyan_join(settings.data(), settings.size(), &state)).Wait();
+  if (!status.ok()) return status;
+  return Worker(state);
+}
+
+inline Status Worker::Declare(const std::vector<Tensor>& tensors,
+                              const std::vector<Optimizer>& optimizers) {
+  std::vector<banyan_tensor> plain_tensors;
+  plain_tensors.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    const Buffer initial = tensor.initial.value_or(Buffer(nullptr, 0));
+    plain_tensors.push_back({tensor.name.data(), tensor.name.size(), tensor.shape.data(),
+                             tensor.shape.size(), static_cast<int>(tensor.type), tensor.group,
+                             tensor.initial.has_value(), initial.data, initial.bytes});
+  }
+  std::vector<banyan_optimizer> plain_optimizers;
+  for (const Optimizer& optimizer : optimizers) {
+    if (const Sgd* sgd = std::get_if<Sgd>(&optimizer)) {
+      plain_optimizers.push_back({BANYAN_SGD, sgd->learning_rate, sgd->weight_decay, sgd->momentum,
+                                  sgd->dampening, sgd->nesterov, 0, 0, 0});
+    } else if (const Adam* adam = std::get_if<Adam>(&optimizer)) {
+      plain_optimizers.push_back({BANYAN_ADAM, adam->learning_rate, adam->weight_decay, 0, 0, 0,
+                                  adam->beta1, adam->beta2, adam->epsilon});
+    } else if (const AdamW* adamw = std::get_if<AdamW>(&optimizer)) {
+      plain_optimizers.push_back({BANYAN_ADAMW, adamw->learning_rate, adamw->weight_decay, 0, 0, 0,
+                                  adamw->beta1, adamw->beta2, adamw->epsilon});
+    }
+  }
+  return Handle(banyan_declare(state_.get(), plain_tensors.data(), plain_tensors.size(),
+                               plain_optimizers.data(), plain_optimizers.size()))
+      .Wait();
+}
+
+}  // namespace v1
+}  // namespace banyan

@@ -1,0 +1,96 @@
+#include "worker/join_options.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <initializer_list>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "net/control/registration.h"
+
+namespace banyan {
+namespace {
+
+std::string_view FromLauncher(std::initializer_list<const char*> variables,
+                              std::string_view fallback) {
+  for (const char* variable : variables) {
+    const char* value = std::getenv(variable);
+    // torchrun without --rdzv-id calls its run "none".
+    if (value != nullptr && *value != '\0' && std::string_view(value) != "none") return value;
+  }
+  return fallback;
+}
+
+absl::Status CheckAvailable(const Settings& settings, std::string_view name,
+                            std::initializer_list<std::string_view> available) {
+  const std::string value = settings.Text(name, *available.begin());
+  if (std::ranges::count(available, value) > 0) return absl::OkStatus();
+  std::string list;
+  for (const std::string_view each : available)
+    absl::StrAppend(&list, list.empty() ? "" : ", ", each);
+  return Invalid("--", name, " ", Quoted(value), " is not available; this version has: ", list);
+}
+
+absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
+  BANYAN_RETURN_IF_ERROR(CheckAvailable(settings, "transport", {"auto", "tcp"}));
+  BANYAN_RETURN_IF_ERROR(CheckAvailable(settings, "compression", {"none"}));
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t workers, settings.Count("workers"));
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t shards, settings.Count("shards", "1"));
+  BANYAN_ASSIGN_OR_RETURN(const bool deterministic, settings.Switch("deterministic"));
+  BANYAN_ASSIGN_OR_RETURN(const double weight, settings.Number("weight", 1));
+  proto::JobOptions options;
+  options.set_workers(workers);
+  options.set_shards(shards);
+  options.set_deterministic(deterministic);
+  options.set_weight(weight);
+  options.set_routing(settings.Text("routing", "path-aware"));
+
+  const absl::StatusOr<uint64_t> chunk_bytes = ParseSize(settings.Text("chunk-size", "0"));
+  if (!chunk_bytes.ok()) return WithContext(chunk_bytes.status(), "--chunk-size");
+  options.set_chunk_bytes(std::min<uint64_t>(*chunk_bytes, UINT32_MAX));
+  if (const std::string text = settings.Text("min-rate"); !text.empty()) {
+    const absl::StatusOr<Rate> rate = ParseRate(text);
+    if (!rate.ok()) return WithContext(rate.status(), "--min-rate");
+    options.set_min_rate_bps(rate->bits_per_second());
+  }
+  return options;
+}
+
+}  // namespace
+
+absl::StatusOr<MemberOptions> ReadMemberOptions(const Settings& settings) {
+  MemberOptions options;
+  options.scheduler = settings.Text("scheduler", options.scheduler);
+  options.node = settings.Text("node");
+  options.network = {settings.Text("listen"), settings.Text("advertise"),
+                     settings.Text("interface")};
+  BANYAN_ASSIGN_OR_RETURN(options.network.insecure, settings.Switch("insecure"));
+  BANYAN_ASSIGN_OR_RETURN(options.timeout, settings.Seconds("timeout", kDefaultTimeout));
+  return options;
+}
+
+std::string ReadJobName(const Settings& settings) {
+  // Slurm comes first, because a shard beside a torchrun sees its variable and not torchrun's.
+  return settings.Text("job", FromLauncher({"SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"}, "default"));
+}
+
+absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& settings) {
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t rank, settings.Count("rank"));
+  BANYAN_ASSIGN_OR_RETURN(
+      const uint32_t attempt,
+      settings.Count("attempt",
+                     FromLauncher({"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}, "0")));
+  BANYAN_ASSIGN_OR_RETURN(const absl::Duration timeout,
+                          settings.Seconds("timeout", kDefaultTimeout));
+  proto::Registration registration;
+  registration.set_job(ReadJobName(settings));
+  registration.set_rank(rank);
+  registration.set_attempt(attempt);
+  registration.set_timeout_ms(absl::ToInt64Milliseconds(timeout));
+  BANYAN_ASSIGN_OR_RETURN(*registration.mutable_options(), ReadJobOptions(settings));
+  BANYAN_RETURN_IF_ERROR(ValidateWorker(registration));
+  return registration;
+}
+
+}  // namespace banyan

@@ -1,0 +1,22 @@
+// From named settings to what a member needs to join.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "net/member/member_options.h"
+#include "proto/control.pb.h"
+#include "worker/settings.h"
+
+namespace banyan {
+
+absl::StatusOr<MemberOptions> ReadMemberOptions(const Settings& settings);
+
+// --job, or the job that a launcher's environment names, so that the workers and shards that one
+// launcher starts find each other.
+std::string ReadJobName(const Settings& settings);
+
+// Checked as the scheduler will check it, so that a mistake shows before any wait.
+absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& settings);
+
+}  // namespace banyan

@@ -1,0 +1,13 @@
+load("//tools:rules.bzl", "banyan_library")
+
+package(default_visibility = ["//:worker_and_above"])
+
+banyan_library(
+    name = "protocol",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//model:model_proto",
+        "//net/member",
+    ],
+)

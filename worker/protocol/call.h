@@ -1,0 +1,39 @@
+// What a worker's caller asks of a round.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+
+namespace banyan {
+
+// Runs exactly once, on the worker's thread, when the library has let go of the caller's memory.
+using Completion = absl::AnyInvocable<void(const absl::Status&)>;
+
+enum class CallKind : uint8_t {
+  kPush,
+  kPull,
+  kStore,
+  kAllReduce,
+  kBroadcastFromHere,
+  kBroadcastToHere,
+};
+
+constexpr bool Uploads(CallKind kind) {
+  return kind != CallKind::kPull && kind != CallKind::kBroadcastToHere;
+}
+
+constexpr bool Downloads(CallKind kind) {
+  return kind != CallKind::kPush && kind != CallKind::kStore;
+}
+
+// It has passed a CallChecker.
+struct Call {
+  CallKind kind = CallKind::kPush;
+  uint32_t tensor = 0;
+  void* data = nullptr;
+  Completion done;
+};
+
+}  // namespace banyan

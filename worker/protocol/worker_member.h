@@ -1,0 +1,110 @@
+// A worker's protocol logic: joins, declares, and takes its rounds and barriers through the trees,
+// one round at a time. Calls for later rounds wait their turn. The first error ends the member and
+// completes every call with it.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/chunk_schedule.h"
+#include "model/model.h"
+#include "net/member/member.h"
+#include "net/wire/round_terms.h"
+#include "worker/protocol/call.h"
+#include "worker/protocol/worker_round.h"
+#include "worker/protocol/worker_trees.h"
+
+namespace banyan {
+
+class WorkerMember final : public Member {
+ public:
+  // `joined` runs when every rank and shard has registered.
+  WorkerMember(MemberContext context, proto::Registration registration, Completion joined);
+
+  // In this order: Declare once, and after it has completed the rest.
+  void Declare(Model model, Completion done);
+  void Add(Call call);
+  void SetLearningRate(uint32_t group, double rate) { learning_rates_[group] = rate; }
+  void EndRound(Completion done);
+  void Barrier(Completion done);
+
+  // Leaves once the rounds that were ended have finished. In mid-round it fails the job.
+  void Stop() override;
+
+  // The caller has been waiting for a whole timeout. Fails the job, unless data moved meanwhile.
+  void CheckStall(absl::Time now);
+
+ private:
+  struct Round {
+    Round(uint64_t number, const Model& model, const absl::Status& error)
+        : calls(number, model, error) {}
+
+    WorkerRound calls;
+    // Fixed by the first call that needs the round to start.
+    std::optional<std::vector<double>> learning_rates;
+    std::optional<bool> asked_upward;
+    std::optional<Frame> start;
+    RoundTerms terms;  // Of `start`.
+    bool announced = false;
+    bool end_sent = false;
+    size_t trees_finished = 0;
+  };
+
+  void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
+  absl::Time Advance(absl::Time now) override;
+  void OnFinished() override;
+  proto::Report Report() const override;
+  absl::Status OnTreeOpened(const TreePart& part) override;
+  void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) override;
+  void OnTreeFrame(const TreeKey& tree, Frame frame) override;
+  Payload PlaceChunk(const FrameHeader& header) override;
+
+  void OnJobStart(const proto::Start& start);
+  absl::Status Handle(Frame frame);
+  absl::Status OnRoundStart(Frame frame);
+  Round& RoundAt(uint64_t number);
+  uint64_t CallsInOpenRound() const;
+  // Returns true where the round has finished.
+  absl::StatusOr<bool> AdvanceRound(Round& round);
+  absl::Status CheckLearningRates(const Round& round) const;
+  void AskToBegin(Round& round);
+  void SendToAllTrees(const Frame& frame);
+  void SendToLead(FrameType type, uint64_t round, Payload payload = {});
+  void FailHere(const absl::Status& cause);
+
+  const Rank rank_;
+  const absl::Duration timeout_;
+  // Declared before all that holds a loan, which refers to it.
+  absl::Status error_;
+  Completion joined_;
+  Completion declared_;
+  Model model_;
+  std::vector<double> learning_rates_;
+  std::vector<Block> blocks_;
+
+  WorkerTrees trees_;
+  std::optional<ChunkSchedule> schedule_;
+  bool striped_ = false;
+  std::optional<absl::Status> departure_;
+  bool lead_tree_gone_ = false;
+
+  uint64_t rounds_finished_ = 0;
+  uint64_t rounds_ended_ = 0;
+  std::deque<Round> rounds_;  // From number `rounds_finished_`.
+
+  uint64_t barriers_passed_ = 0;
+  uint64_t barriers_sent_ = 0;
+  std::deque<Completion> barriers_;
+
+  bool leaving_ = false;
+  bool leave_sent_ = false;
+  uint64_t result_bytes_ = 0;
+  uint64_t bytes_moved_ = 0;
+  absl::Time moved_at_ = absl::InfinitePast();
+};
+
+}  // namespace banyan

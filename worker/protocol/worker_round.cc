@@ -1,0 +1,161 @@
+#include "worker/protocol/worker_round.h"
+
+#include <cstring>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "worker/protocol/loan.h"
+
+namespace banyan {
+namespace {
+
+ChunkOp OpOf(CallKind kind) {
+  switch (kind) {
+    case CallKind::kPush:
+      return ChunkOp::kStep;
+    case CallKind::kAllReduce:
+      return ChunkOp::kMean;
+    case CallKind::kBroadcastFromHere:
+    case CallKind::kBroadcastToHere:
+      return ChunkOp::kBroadcast;
+    case CallKind::kPull:
+    case CallKind::kStore:
+      break;
+  }
+  return ChunkOp::kStore;
+}
+
+// A pull takes the tensor's value however it came about. Other calls take only their own kind.
+bool Answers(ChunkOp op, CallKind kind) {
+  return kind == CallKind::kPull ? op != ChunkOp::kMean : op == OpOf(kind);
+}
+
+}  // namespace
+
+WorkerRound::WorkerRound(uint64_t number, const Model& model, const absl::Status& error)
+    : number_(number),
+      model_(model),
+      error_(error),
+      on_end_(std::make_shared<Completion>()),
+      loan_(Loan::Lend(
+          nullptr, 0,
+          [on_end = on_end_](const absl::Status& status) {
+            if (*on_end) (*on_end)(status);
+          },
+          error)) {}
+
+absl::Status WorkerRound::Add(Call call) {
+  ++calls_;
+  const Payload tensor = Loan::Lend(call.data, model_.tensors[call.tensor].bytes(),
+                                    std::move(call.done), error_, loan_);
+  if (tensor.empty()) return absl::OkStatus();
+  Use& use = uses_[call.tensor];
+  if (Uploads(call.kind)) {
+    use.source = tensor;
+    use.upload = call.kind;
+    unsent_.push_back(call.tensor);
+    uploads_ = true;
+  }
+  if (Downloads(call.kind)) {
+    use.target = tensor;
+    use.download = call.kind;
+    if (call.kind == CallKind::kPull) pulls_.Add(IndexSet::Of(call.tensor));
+    for (const Frame& frame : std::exchange(use.early, {})) {
+      BANYAN_RETURN_IF_ERROR(Deliver(call.tensor, use, frame));
+    }
+    if (use.chunks_received > 0) ReleaseIfAnswered(call.tensor, use);
+  }
+  return absl::OkStatus();
+}
+
+void WorkerRound::End(Completion done) {
+  ended_ = true;
+  *on_end_ = std::move(done);
+  for (auto& [tensor, use] : uses_) use.early.clear();
+}
+
+void WorkerRound::TakeUploads(Rank rank, const std::function<void(ChunkId, Frame)>& send) {
+  for (; !unsent_.empty(); unsent_.pop_front()) {
+    const uint32_t tensor = unsent_.front();
+    Use& use = uses_.at(tensor);
+    use.sent = true;
+    FrameHeader header{.type = FrameType::kUp,
+                       .op = OpOf(use.upload.value_or(CallKind::kStore)),
+                       .element_type = model_.tensors[tensor].type,
+                       .round = number_};
+    for (const ChunkId id : schedule_->ChunksOf(tensor)) {
+      header.value = id;
+      send(id, {header, IndexSet::Of(rank), SliceOf(use.source, id)});
+    }
+  }
+}
+
+bool WorkerRound::Fits(const FrameHeader& header, size_t bytes) const {
+  if (schedule_ == nullptr || header.round != number_ || header.value >= schedule_->size()) {
+    return false;
+  }
+  const Chunk& chunk = (*schedule_)[header.value];
+  return bytes == chunk.count * ElementSize(model_.tensors[chunk.tensor].type);
+}
+
+Payload WorkerRound::SliceOf(const Payload& tensor, ChunkId id) const {
+  const Chunk& chunk = (*schedule_)[id];
+  const size_t element_size = ElementSize(model_.tensors[chunk.tensor].type);
+  return tensor.Slice(chunk.offset * element_size, chunk.count * element_size);
+}
+
+Payload WorkerRound::Place(const FrameHeader& header) const {
+  if (!Fits(header, header.payload_bytes)) return {};
+  const auto use = uses_.find((*schedule_)[header.value].tensor);
+  if (use == uses_.end() || use->second.target.empty()) return {};
+  return SliceOf(use->second.target, header.value);
+}
+
+absl::Status WorkerRound::OnDown(Frame frame) {
+  if (!Fits(frame.header, frame.payload.size())) return ProtocolError("a result fits no chunk");
+  const uint32_t tensor = (*schedule_)[frame.header.value].tensor;
+  Use& use = uses_[tensor];
+  if (++use.chunks_received > schedule_->ChunksOf(tensor).size()) {
+    return ProtocolError("a result came twice");
+  }
+  if (use.download) {
+    BANYAN_RETURN_IF_ERROR(Deliver(tensor, use, frame));
+  } else if (!ended_) {
+    use.early.push_back(std::move(frame));
+  }
+  ReleaseIfAnswered(tensor, use);
+  return absl::OkStatus();
+}
+
+absl::Status WorkerRound::Deliver(uint32_t tensor, Use& use, const Frame& frame) const {
+  if (!Answers(frame.header.op, use.download.value_or(CallKind::kPull))) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("another rank makes a different call on tensor ",
+                     Quoted(model_.tensors[tensor].name), " in the same round"));
+  }
+  const Payload place = SliceOf(use.target, frame.header.value);
+  if (place.data() != frame.payload.data()) {
+    std::memcpy(place.data(), frame.payload.data(), place.size());
+  }
+  return absl::OkStatus();
+}
+
+// The source stays until the result has come, and so can be sent again for as long as a shard may
+// lack it. A store has no result, and is released with the round.
+void WorkerRound::ReleaseIfAnswered(uint32_t tensor, Use& use) const {
+  if (use.chunks_received < schedule_->ChunksOf(tensor).size()) return;
+  use.target = {};
+  if (use.sent) use.source = {};
+}
+
+absl::Status WorkerRound::CheckAnswered() const {
+  for (const auto& [tensor, use] : uses_) {
+    if (use.target.empty()) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("no rank broadcast tensor ", Quoted(model_.tensors[tensor].name),
+                     " in this round; do all ranks name the same root?"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace banyan

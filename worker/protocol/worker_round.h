@@ -1,0 +1,81 @@
+// One round at one worker: the caller's tensors, which of them have gone up, and what has come
+// down.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "model/chunk_schedule.h"
+#include "model/model.h"
+#include "net/wire/frame.h"
+#include "worker/protocol/call.h"
+
+namespace banyan {
+
+class WorkerRound {
+ public:
+  // `model` and `error` outlive every payload of the round. Calls complete with `error`.
+  WorkerRound(uint64_t number, const Model& model, const absl::Status& error);
+
+  // The caller's side.
+  absl::Status Add(Call call);
+  // `done` runs after the round has been destroyed and all its calls have completed.
+  void End(Completion done);
+
+  uint64_t number() const { return number_; }
+  uint64_t calls() const { return calls_; }
+  bool ended() const { return ended_; }
+  bool uploads() const { return uploads_; }
+  const IndexSet& pulls() const { return pulls_; }
+
+  // The network's side. `schedule` outlives the round.
+  void Start(const ChunkSchedule& schedule) { schedule_ = &schedule; }
+  // Hands out the chunks of every call since the last time, in the order of the calls.
+  void TakeUploads(Rank rank, const std::function<void(ChunkId, Frame)>& send);
+  // The chunk's place in the caller's tensor, or nothing while that is unknown.
+  Payload Place(const FrameHeader& header) const;
+  absl::Status OnDown(Frame frame);
+  // After every tree has finished: an error where a call got no answer.
+  absl::Status CheckAnswered() const;
+
+ private:
+  struct Use {
+    // Both are dropped when the whole result has come.
+    Payload source;
+    Payload target;
+    std::optional<CallKind> upload;
+    std::optional<CallKind> download;
+    bool sent = false;
+    size_t chunks_received = 0;
+    // Results that came before the caller said where they go: at most the tensor's size.
+    std::vector<Frame> early;
+  };
+
+  bool Fits(const FrameHeader& header, size_t bytes) const;
+  Payload SliceOf(const Payload& tensor, ChunkId id) const;
+  absl::Status Deliver(uint32_t tensor, Use& use, const Frame& frame) const;
+  void ReleaseIfAnswered(uint32_t tensor, Use& use) const;
+
+  const uint64_t number_;
+  const Model& model_;
+  const absl::Status& error_;
+  const ChunkSchedule* schedule_ = nullptr;
+
+  std::shared_ptr<Completion> on_end_;
+  Payload loan_;  // Encloses the loans of all calls.
+  absl::flat_hash_map<uint32_t, Use> uses_;
+  std::deque<uint32_t> unsent_;
+  IndexSet pulls_;
+  uint64_t calls_ = 0;
+  bool uploads_ = false;
+  bool ended_ = false;
+};
+
+}  // namespace banyan

@@ -1,0 +1,54 @@
+// The trees that reach a worker under its job's newest plan. They open one by one, from all shards.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/units.h"
+#include "net/wire/index_set.h"
+#include "net/wire/tree_part.h"
+
+namespace banyan {
+
+class WorkerTrees {
+ public:
+  explicit WorkerTrees(uint32_t shards) : rates_(shards) {}
+
+  // Returns true where the tree starts a new epoch. Its shard is below the job's count.
+  bool Add(const TreePart& part) {
+    const bool newer = keys_.empty() || part.key.epoch > epoch();
+    if (newer) {
+      keys_.clear();
+      rates_.assign(rates_.size(), {});
+      opened_.assign(rates_.size(), 0);
+      whole_shards_.clear();
+    }
+    keys_.push_back(part.key);
+    rates_[part.key.shard].resize(part.trees);
+    rates_[part.key.shard][part.key.tree] = part.rate;
+    if (++opened_[part.key.shard] == part.trees) whole_shards_.Add(IndexSet::Of(part.key.shard));
+    return newer;
+  }
+
+  uint64_t epoch() const { return keys_.empty() ? 0 : keys_.front().epoch; }
+  bool complete() const { return whole_shards_.size() == rates_.size(); }
+  IndexSet missing_shards() const {
+    return IndexSet::Range(0, rates_.size()).Without(whole_shards_);
+  }
+
+  // Once complete:
+  std::span<const TreeKey> keys() const { return keys_; }
+  std::span<const std::vector<Rate>> rates() const { return rates_; }
+  TreeKey Key(uint32_t shard, uint32_t tree) const {
+    return {keys_.front().job, epoch(), shard, tree};
+  }
+
+ private:
+  std::vector<TreeKey> keys_;
+  std::vector<std::vector<Rate>> rates_;  // By shard, then by tree.
+  std::vector<uint32_t> opened_;          // By shard.
+  IndexSet whole_shards_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,79 @@
+// A worker's settings by name. The one table below gives the command line its flags, and the
+// library its variables and the fields of banyan::Options.
+#pragma once
+
+#include <array>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace banyan {
+
+struct Setting {
+  enum class Scope {
+    kMember,  // Relays and shards have it too.
+    kRank,    // Says which worker this is.
+    kJob,     // The same at all of a job's workers.
+  };
+
+  std::string_view name;
+  std::string_view value_name;  // Empty for a switch.
+  Scope scope;
+  std::string_view help;
+};
+
+inline constexpr auto kSettings = std::to_array<Setting>({
+    {"scheduler", "HOST:PORT", Setting::Scope::kMember, "The scheduler. Default: 127.0.0.1:7400"},
+    {"node", "NAME", Setting::Scope::kMember, "This node in the topology. Default: the host name"},
+    {"listen", "HOST:PORT", Setting::Scope::kMember,
+     "Where to take data connections. PORT may be a range, such as 7500-7510. Default: a free port "
+     "on the address that routes to the scheduler"},
+    {"advertise", "HOST[:PORT]", Setting::Scope::kMember,
+     "The address that peers dial, where it differs from the one listened on"},
+    {"interface", "NAME|CIDR", Setting::Scope::kMember, "Carry data on this network"},
+    {"insecure", "", Setting::Scope::kMember, "Listen beyond loopback without BANYAN_TOKEN"},
+    {"timeout", "SECONDS", Setting::Scope::kMember,
+     "Give up a wait in which nothing moves for this long. Default: 300"},
+    {"job", "NAME", Setting::Scope::kRank, "Default: the launcher's job id, or 'default'"},
+    {"rank", "R", Setting::Scope::kRank, "This worker's number, from 0"},
+    {"workers", "N", Setting::Scope::kRank, "The job's number of workers"},
+    {"shards", "S", Setting::Scope::kRank, "The job's number of shards. Default: 1"},
+    {"attempt", "A", Setting::Scope::kRank,
+     "A higher attempt of a job ends a lower one. Default: the launcher's restart count, or 0"},
+    {"routing", "NAME", Setting::Scope::kJob, "path-aware (the default), random or unicast"},
+    {"transport", "NAME", Setting::Scope::kJob, "auto (the default) or tcp"},
+    {"compression", "NAME", Setting::Scope::kJob, "none"},
+    {"deterministic", "", Setting::Scope::kJob,
+     "Add in rank order, so that every run gives the same bits. A shard then receives a copy from "
+     "every worker"},
+    {"chunk-size", "SIZE", Setting::Scope::kJob,
+     "Fix the size of chunks. Default: chosen for the plan"},
+    {"min-rate", "RATE", Setting::Scope::kJob, "Wait for this rate rather than run slower"},
+    {"weight", "W", Setting::Scope::kJob, "The job's claim on spare bandwidth. Default: 1"},
+});
+
+// "chunk-size" gives "BANYAN_CHUNK_SIZE".
+std::string VariableFor(std::string_view name);
+
+// Looks a setting up among those given, and then in the environment. An empty value counts as none.
+class Settings {
+ public:
+  Settings() = default;
+  explicit Settings(std::map<std::string, std::string, std::less<>> given)
+      : given_(std::move(given)) {}
+
+  std::string Text(std::string_view name, std::string_view fallback = "") const;
+  absl::StatusOr<uint32_t> Count(std::string_view name, std::string_view fallback = "") const;
+  absl::StatusOr<double> Number(std::string_view name, double fallback) const;
+  absl::StatusOr<bool> Switch(std::string_view name) const;
+  // Positive, and at most a year.
+  absl::StatusOr<absl::Duration> Seconds(std::string_view name, absl::Duration fallback) const;
+
+ private:
+  std::map<std::string, std::string, std::less<>> given_;
+};
+
+}  // namespace banyan

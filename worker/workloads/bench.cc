@@ -1,0 +1,172 @@
+#include "worker/workloads/bench.h"
+
+#include <algorithm>
+#include <limits>
+#include <vector>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "banyan/worker.h"
+#include "base/status.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "worker/workloads/bench_data.h"
+#include "worker/workloads/public_status.h"
+
+namespace banyan {
+namespace {
+
+constexpr std::string_view kTensor = "bench";
+constexpr float kLearningRate = 0.125F;
+
+enum class Op { kPull, kAllReduce, kStep };
+
+struct RoundResult {
+  absl::Time start;
+  absl::Time end;
+  bool verified = false;
+  uint32_t checksum = 0;
+};
+
+class Bench {
+ public:
+  Bench(Worker& worker, Op op, size_t elements, absl::Duration compute)
+      : worker_(worker),
+        op_(op),
+        compute_(compute),
+        result_(elements),
+        gradient_(op == Op::kStep ? elements : 0),
+        before_(gradient_.size()) {}
+
+  absl::Status Declare() {
+    std::vector<Optimizer> optimizers;
+    if (op_ == Op::kStep) optimizers.emplace_back(Sgd{.learning_rate = kLearningRate});
+    return ToAbsl(worker_.Declare({{std::string(kTensor), {std::ssize(result_)}}}, optimizers));
+  }
+
+  // The barriers keep every worker's preparing and checking out of the others' timed part.
+  absl::StatusOr<RoundResult> RunRound(uint64_t round) {
+    BANYAN_RETURN_IF_ERROR(Prepare(round));
+    BANYAN_RETURN_IF_ERROR(Await(worker_.Barrier()));
+    RoundResult result{.start = absl::Now()};
+    absl::SleepFor(compute_);
+    op_ == Op::kAllReduce ? worker_.AllReduce(kTensor, result_) : worker_.Pull(kTensor, result_);
+    if (op_ == Op::kStep) worker_.Push(kTensor, gradient_);
+    BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
+    result.end = absl::Now();
+    BANYAN_RETURN_IF_ERROR(Await(worker_.Barrier()));
+    result.verified = Verify(round);
+    result.checksum = static_cast<uint32_t>(absl::ComputeCrc32c(
+        {reinterpret_cast<const char*>(result_.data()), result_.size() * sizeof(float)}));
+    return result;
+  }
+
+ private:
+  absl::Status Prepare(uint64_t round) {
+    const BenchData own = BenchData::OfRank(round, worker_.rank());
+    if (op_ == Op::kAllReduce) {
+      own.Fill(result_);
+      return absl::OkStatus();
+    }
+    if (op_ == Op::kStep) {
+      own.Fill(gradient_);
+      before_.swap(result_);
+    } else {
+      // An untimed round puts new parameters on the shards.
+      if (worker_.rank() == 0) {
+        own.Fill(result_);
+        worker_.Store(kTensor, result_);
+      }
+      BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
+    }
+    std::ranges::fill(result_, std::numeric_limits<float>::quiet_NaN());
+    return absl::OkStatus();
+  }
+
+  bool Verify(uint64_t round) const {
+    if (op_ == Op::kPull) return BenchData::OfRank(round, 0).Equals(result_);
+    return BenchData::MeanOfRanks(round, worker_.workers())
+        .Approximates(result_, before_, op_ == Op::kStep ? -kLearningRate : 1);
+  }
+
+  Worker& worker_;
+  const Op op_;
+  const absl::Duration compute_;
+  std::vector<float> result_;
+  std::vector<float> gradient_;
+  std::vector<float> before_;  // The parameters before the step.
+};
+
+absl::StatusOr<Op> ParseOp(std::string_view text) {
+  if (text == "pull") return Op::kPull;
+  if (text == "allreduce") return Op::kAllReduce;
+  if (text == "step") return Op::kStep;
+  return Invalid("--op ", Quoted(text), " is none of pull, allreduce and step");
+}
+
+absl::StatusOr<uint64_t> ParseTensorSize(const std::string& text, Op op) {
+  const absl::StatusOr<uint64_t> bytes = ParseSize(text);
+  if (!bytes.ok()) return WithContext(bytes.status(), "--size");
+  if (*bytes == 0 || *bytes % sizeof(float) != 0) {
+    return Invalid("--size must be a positive multiple of 4 bytes, not ", *bytes);
+  }
+  const uint64_t needed = *bytes * (op == Op::kStep ? 3 : 1);
+  if (needed > PhysicalMemoryBytes()) {
+    return Invalid("--size ", text, " needs ", FormatSize(needed),
+                   " of memory, and this machine has ", FormatSize(PhysicalMemoryBytes()));
+  }
+  return *bytes;
+}
+
+std::string Speed(uint64_t bytes, absl::Duration time) {
+  const Rate rate =
+      Rate::BitsPerSecond(8 * static_cast<double>(bytes) / absl::ToDoubleSeconds(time));
+  return absl::StrFormat("%.3f ms, %s", absl::ToDoubleMilliseconds(time), FormatRate(rate));
+}
+
+std::string Json(uint64_t round, int rank, const RoundResult& result) {
+  const auto seconds = [](absl::Time time) {
+    return absl::ToDoubleSeconds(time - absl::UnixEpoch());
+  };
+  return absl::StrFormat(
+      R"({"round": %d, "start_s": %.6f, "end_s": %.6f, "verified": %v, "checksum": "%08x", "rank": %d})",
+      round, seconds(result.start), seconds(result.end), result.verified, result.checksum, rank);
+}
+
+}  // namespace
+
+absl::Status RunBench(const BenchOptions& options) {
+  BANYAN_ASSIGN_OR_RETURN(const Op op, ParseOp(options.op));
+  BANYAN_ASSIGN_OR_RETURN(const uint64_t bytes, ParseTensorSize(options.size, op));
+  if (options.rounds == 0) return Invalid("--rounds must be at least 1");
+  if (!(options.compute_seconds >= 0 && options.compute_seconds <= 86400)) {
+    return Invalid("--compute must lie between 0 and 86400 seconds");
+  }
+  Result<Worker> worker = Worker::Join();
+  if (!worker.ok()) return ToAbsl(worker.status());
+  Bench bench(*worker, op, bytes / sizeof(float), absl::Seconds(options.compute_seconds));
+  BANYAN_RETURN_IF_ERROR(bench.Declare());
+
+  const bool narrates = !options.json && worker->rank() == 0;
+  std::vector<absl::Duration> times;
+  for (uint64_t round = 0; round < options.rounds; ++round) {
+    BANYAN_ASSIGN_OR_RETURN(const RoundResult result, bench.RunRound(round));
+    if (options.json) PrintLine(Json(round, worker->rank(), result));
+    if (!result.verified)
+      return absl::DataLossError(absl::StrCat("round ", round, " gave a wrong result"));
+    if (!narrates) continue;
+    times.push_back(result.end - result.start);
+    PrintLine(absl::StrCat("round ", round, ": ", Speed(bytes, times.back())));
+  }
+  if (narrates) {
+    std::ranges::sort(times);
+    PrintLine(absl::StrCat(
+        options.op, " of ", FormatSize(bytes), " on ", Counted(worker->workers(), "worker"),
+        ", median at rank 0: ", Speed(bytes, times[times.size() / 2]), "; every element verified"));
+  }
+  return ToAbsl(worker->Close());
+}
+
+}  // namespace banyan

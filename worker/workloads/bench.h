@@ -1,0 +1,22 @@
+// `banyan worker bench`: timed rounds on fresh data, with every element checked.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace banyan {
+
+struct BenchOptions {
+  std::string op = "allreduce";
+  std::string size = "16MiB";
+  uint32_t rounds = 10;
+  double compute_seconds = 0;
+  bool json = false;
+};
+
+// Joins the job that the environment describes. A round with a wrong result is an error.
+absl::Status RunBench(const BenchOptions& options);
+
+}  // namespace banyan

@@ -1,0 +1,32 @@
+// The benchmark's tensors. Rank r's is a_r * x + b_r * y, where x and y are random in every element
+// and round, and a_r and b_r in every rank and round. So no two tensors are alike, a lost or
+// doubled contribution shows in the mean, and checking the mean does not cost more with more
+// workers.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace banyan {
+
+class BenchData {
+ public:
+  static BenchData OfRank(uint64_t round, int rank);
+  static BenchData MeanOfRanks(uint64_t round, int workers);
+
+  void Fill(std::span<float> values) const;
+
+  // Whether `values` holds this data, bit for bit.
+  bool Equals(std::span<const float> values) const;
+  // Whether `values` holds base + scale * this data within rounding. An empty `base` is zeros.
+  bool Approximates(std::span<const float> values, std::span<const float> base, float scale) const;
+
+ private:
+  float At(uint64_t index) const;
+
+  uint64_t seed_ = 0;
+  float a_ = 0;
+  float b_ = 0;
+};
+
+}  // namespace banyan

@@ -1,0 +1,28 @@
+// MNIST-style data sets: four IDX files in one folder, plain or gzipped.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace banyan {
+
+inline constexpr int kImagePixels = 28 * 28;
+inline constexpr int kClasses = 10;
+
+struct LabelledImages {
+  std::vector<uint8_t> pixels;  // kImagePixels for each image.
+  std::vector<uint8_t> labels;  // Below kClasses. Never empty.
+};
+
+struct DataSet {
+  LabelledImages train;
+  LabelledImages test;
+};
+
+// A missing or damaged file is InvalidArgument, with its path and the cause.
+absl::StatusOr<DataSet> LoadDataSet(const std::string& folder);
+
+}  // namespace banyan

@@ -1,0 +1,18 @@
+// The built-in workloads use only the public API. This brings its errors back to absl::Status.
+#pragma once
+
+#include "absl/status/status.h"
+#include "banyan/worker.h"
+
+namespace banyan {
+
+inline absl::Status ToAbsl(const Status& status) {
+  if (status.ok()) return absl::OkStatus();
+  return status.code() == Status::Code::kInvalidArgument
+             ? absl::InvalidArgumentError(status.message())
+             : absl::AbortedError(status.message());
+}
+
+inline absl::Status Await(const Handle& handle) { return ToAbsl(handle.Wait()); }
+
+}  // namespace banyan

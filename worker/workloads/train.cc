@@ -1,0 +1,192 @@
+#include "worker/workloads/train.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <numbers>
+#include <numeric>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "banyan/worker.h"
+#include "base/status.h"
+#include "base/system.h"
+#include "worker/workloads/idx.h"
+#include "worker/workloads/perceptron.h"
+#include "worker/workloads/public_status.h"
+#include "worker/workloads/random.h"
+
+namespace banyan {
+namespace {
+
+constexpr size_t kLayers = Perceptron::kLayers;
+constexpr std::string_view kMetrics = "metrics";
+
+std::string WeightName(size_t layer) { return absl::StrCat("fc", layer + 1, ".weight"); }
+std::string BiasName(size_t layer) { return absl::StrCat("fc", layer + 1, ".bias"); }
+
+// The same at every worker.
+std::vector<uint32_t> Shuffled(size_t count, uint64_t seed) {
+  std::vector<uint32_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  for (size_t i = count; i > 1; --i) std::swap(order[i - 1], order[RandomBits(seed, i) % i]);
+  return order;
+}
+
+class Trainer {
+ public:
+  struct Metrics {
+    double loss = 0;
+    double test_accuracy = 0;
+  };
+
+  Trainer(const TrainOptions& options, const DataSet& data, Perceptron& model, Worker& worker)
+      : options_(options),
+        data_(data),
+        model_(model),
+        worker_(worker),
+        steps_per_epoch_((data.train.labels.size() - 1) / options.batch + 1),
+        shows_progress_(worker.rank() == 0 && !options.json && isatty(STDERR_FILENO) != 0) {}
+
+  absl::Status Declare() {
+    std::vector<Tensor> tensors = {{std::string(kMetrics), {2}}};
+    for (size_t index = 0; index < kLayers; ++index) {
+      const int64_t outputs = Perceptron::kWidths[index + 1];
+      Perceptron::Layer& layer = model_.layer(index);
+      tensors.push_back({WeightName(index), {outputs, Perceptron::kWidths[index]}, layer.weight});
+      tensors.push_back({BiasName(index), {outputs}, layer.bias});
+    }
+    const Sgd sgd{.learning_rate = options_.learning_rate,
+                  .momentum = 0.9,
+                  .weight_decay = 1e-4,
+                  .nesterov = true};
+    return ToAbsl(worker_.Declare(tensors, {sgd}));
+  }
+
+  absl::StatusOr<Metrics> RunEpoch(uint32_t epoch) {
+    const size_t images = data_.train.labels.size();
+    const std::vector<uint32_t> order = Shuffled(images, RandomBits(~options_.seed, epoch));
+    double loss = 0;
+    for (size_t step = 0; step < steps_per_epoch_; ++step) {
+      const double progress = static_cast<double>(epoch * steps_per_epoch_ + step) /
+                              static_cast<double>(options_.epochs * steps_per_epoch_);
+      // Rounded to float, so that ranks whose libraries differ in cos's last bit still agree.
+      const auto cosine = static_cast<float>((1 + std::cos(std::numbers::pi * progress)) / 2);
+      BANYAN_RETURN_IF_ERROR(ToAbsl(worker_.SetLearningRate(options_.learning_rate * cosine)));
+      const size_t first = step * options_.batch;
+      BANYAN_ASSIGN_OR_RETURN(
+          const double batch_loss,
+          Step(std::span(order).subspan(first, std::min<size_t>(options_.batch, images - first))));
+      loss += batch_loss;
+      if (shows_progress_) {
+        absl::FPrintF(stderr, "epoch %d: step %d of %d\r", epoch + 1, step + 1, steps_per_epoch_);
+      }
+    }
+    BANYAN_ASSIGN_OR_RETURN(const int64_t correct, CountCorrect());
+
+    std::array<float, 2> means = {static_cast<float>(loss), static_cast<float>(correct)};
+    worker_.AllReduce(kMetrics, means);
+    BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
+    const double workers = worker_.workers();
+    return Metrics{means[0] * workers / static_cast<double>(images),
+                   std::round(means[1] * workers) / static_cast<double>(data_.test.labels.size())};
+  }
+
+ private:
+  std::span<const uint32_t> OwnPart(std::span<const uint32_t> all) const {
+    const size_t first = all.size() * worker_.rank() / worker_.workers();
+    return all.subspan(first, all.size() * (worker_.rank() + 1) / worker_.workers() - first);
+  }
+
+  // Each layer runs as soon as its new parameters have arrived.
+  absl::Status Forward() {
+    for (size_t index = 0; index < kLayers; ++index) {
+      for (const Handle& pull : pulls_[index]) BANYAN_RETURN_IF_ERROR(Await(pull));
+      model_.Forward(index);
+    }
+    return absl::OkStatus();
+  }
+
+  // Each layer's gradient is on its way while the layer before it is being computed.
+  absl::StatusOr<double> Step(std::span<const uint32_t> batch) {
+    model_.LoadBatch(data_.train, OwnPart(batch));
+    BANYAN_RETURN_IF_ERROR(Forward());
+    // The shards take the mean over workers, which this scale turns into the mean over the batch.
+    const Perceptron::Score score =
+        model_.Evaluate(static_cast<float>(worker_.workers()) / static_cast<float>(batch.size()));
+    BANYAN_RETURN_IF_ERROR(Await(last_round_));
+    for (size_t index = kLayers; index-- > 0;) {
+      model_.Backward(index);
+      Perceptron::Layer& layer = model_.layer(index);
+      pulls_[index] = {worker_.Pull(BiasName(index), layer.bias),
+                       worker_.Pull(WeightName(index), layer.weight)};
+      worker_.Push(BiasName(index), layer.bias_gradient);
+      worker_.Push(WeightName(index), layer.weight_gradient);
+    }
+    last_round_ = worker_.EndRound();
+    return score.loss;
+  }
+
+  absl::StatusOr<int64_t> CountCorrect() {
+    constexpr size_t kImagesAtOnce = 500;
+    std::vector<uint32_t> all(data_.test.labels.size());
+    std::iota(all.begin(), all.end(), 0);
+    int64_t correct = 0;
+    for (std::span<const uint32_t> rest = OwnPart(all); !rest.empty();) {
+      const size_t count = std::min(kImagesAtOnce, rest.size());
+      model_.LoadBatch(data_.test, rest.first(count));
+      BANYAN_RETURN_IF_ERROR(Forward());
+      correct += model_.Evaluate(0).correct;
+      rest = rest.subspan(count);
+    }
+    return correct;
+  }
+
+  const TrainOptions& options_;
+  const DataSet& data_;
+  Perceptron& model_;
+  Worker& worker_;
+  const size_t steps_per_epoch_;
+  const bool shows_progress_;
+  std::array<std::array<Handle, 2>, kLayers> pulls_;
+  Handle last_round_;
+};
+
+}  // namespace
+
+absl::Status RunTrain(const TrainOptions& options) {
+  if (options.epochs == 0 || options.batch == 0) {
+    return Invalid("--epochs and --batch must be at least 1");
+  }
+  BANYAN_ASSIGN_OR_RETURN(const DataSet data, LoadDataSet(options.data));
+  // It outlives the worker, which may be using its memory when an error returns early.
+  Perceptron model(options.seed);
+  Result<Worker> worker = Worker::Join();
+  if (!worker.ok()) return ToAbsl(worker.status());
+  Trainer trainer(options, data, model, *worker);
+  BANYAN_RETURN_IF_ERROR(trainer.Declare());
+
+  const absl::Time start = absl::Now();
+  for (uint32_t epoch = 1; epoch <= options.epochs; ++epoch) {
+    BANYAN_ASSIGN_OR_RETURN(const Trainer::Metrics metrics, trainer.RunEpoch(epoch - 1));
+    if (!std::isfinite(metrics.loss)) {
+      return absl::OutOfRangeError("the loss is no longer finite; lower --learning-rate");
+    }
+    const double elapsed = absl::ToDoubleSeconds(absl::Now() - start);
+    if (options.json) {
+      PrintLine(absl::StrFormat(
+          R"({"epoch": %d, "elapsed_s": %.3f, "loss": %.6f, "test_accuracy": %.4f, "rank": %d})",
+          epoch, elapsed, metrics.loss, metrics.test_accuracy, worker->rank()));
+    } else if (worker->rank() == 0) {
+      PrintLine(absl::StrFormat("epoch %2d of %d   loss %.4f   test accuracy %.2f%%   %5.1f s",
+                                epoch, options.epochs, metrics.loss, 100 * metrics.test_accuracy,
+                                elapsed));
+    }
+  }
+  return ToAbsl(worker->Close());
+}
+
+}  // namespace banyan

@@ -1,0 +1,24 @@
+// `banyan worker train`: data-parallel training of a perceptron, with the optimizer on the shards.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace banyan {
+
+struct TrainOptions {
+  std::string data;
+  uint32_t epochs = 10;
+  // Over all workers, so that their number changes the result only by rounding.
+  uint32_t batch = 256;
+  double learning_rate = 0.1;
+  uint64_t seed = 0;
+  bool json = false;
+};
+
+// Joins the job that the environment describes.
+absl::Status RunTrain(const TrainOptions& options);
+
+}  // namespace banyan
