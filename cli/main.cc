@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdlib>
 #include <functional>
 #include <iostream>
@@ -41,6 +42,12 @@ class CommandLine {
   }
 
   int Main(int argc, char** argv) {
+    // CLI11 would take an argument such as "[1,2]" apart, so it never sees the user's command.
+    if (argc > 1 && std::string_view(argv[1]) == "run") {
+      char** dashes = std::find(argv, argv + argc, std::string_view("--"));
+      if (dashes != argv + argc) run_.command.assign(dashes + 1, argv + argc);
+      argc = static_cast<int>(dashes - argv);
+    }
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
@@ -126,7 +133,7 @@ class CommandLine {
       return setting.scope == Setting::Scope::kJob || setting.name == "job" ||
              setting.name == "timeout";
     });
-    run.add_option("COMMAND", run_.command, "The worker and its arguments, after --")->required();
+    run.usage("banyan run [OPTIONS] -- COMMAND [ARGUMENT...]");
   }
 
   void AddDaemons() {

@@ -189,6 +189,7 @@ class LocalJob {
 }  // namespace
 
 absl::Status RunJob(const RunFlags& flags) {
+  if (flags.command.empty()) return Invalid("give the workers' command after --");
   std::vector<std::string> hosts = {HostName()};
   std::vector<std::string> relays;
   if (!flags.topology.empty()) {

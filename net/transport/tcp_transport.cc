@@ -15,13 +15,16 @@ namespace {
 constexpr size_t kMostUnauthenticated = 256;
 constexpr absl::Duration kHandshakeTimeout = absl::Seconds(10);
 
+// SOMAXCONN is 128 in the C library that Banyan is built against, and every shard dials at once.
+constexpr int kBacklog = 4096;
+
 asio::error_code Bind(asio::ip::tcp::acceptor& acceptor, const asio::ip::tcp::endpoint& endpoint) {
   asio::error_code error;
   acceptor.close(error);
   acceptor.open(endpoint.protocol(), error);
   if (!error) acceptor.set_option(asio::socket_base::reuse_address(true), error);
   if (!error) acceptor.bind(endpoint, error);
-  if (!error) acceptor.listen(asio::socket_base::max_listen_connections, error);
+  if (!error) acceptor.listen(kBacklog, error);
   if (!error) fcntl(acceptor.native_handle(), F_SETFD, FD_CLOEXEC);
   return error;
 }

@@ -131,10 +131,11 @@ absl::Time Combiner::Unblock(absl::Time now) {
   // A silent child may be waiting for a result that is stuck behind its sibling's other chunks.
   // Silence says nothing while frames queue here for the parent.
   if (!outgoing_.empty() || !blocked_since_) blocked_since_ = now;
-  const absl::Time deadline = *blocked_since_ + patience_;
-  if (now >= deadline) {
+  if (now >= *blocked_since_ + patience_) {
     for (Child& child : children_) child.late = !Starving(child);
+    blocked_since_ = now;
   }
+  const absl::Time deadline = *blocked_since_ + patience_;
 
   while (Deadlocked()) {
     CHECK(!oldest_.empty());

@@ -1,0 +1,56 @@
+#include "net/io/address.h"
+
+#include <catch2/catch_test_macros.hpp>
+
+#include "absl/strings/str_cat.h"
+#include "net/io/listen_options.h"
+
+namespace banyan {
+namespace {
+
+TEST_CASE("Hosts and ports are read in every written form") {
+  const auto read = [](std::string_view text) {
+    const absl::StatusOr<HostPort> parsed = ParseHostPort(text);
+    return parsed.ok() ? absl::StrCat(parsed->host, " ", parsed->port, " ", parsed->last_port)
+                       : "refused";
+  };
+  CHECK(read("head:7400") == "head 7400 7400");
+  CHECK(read("[fd00::1]:1-9") == "fd00::1 1 9");
+  CHECK(read(":7400") == " 7400 7400");
+  CHECK(read("head") == "head 0 0");
+  for (const char* text :
+       {"", "head:", "head:70000", "head:9-1", "fd00::1", "[fd00::1", "http://head:1"}) {
+    CHECK(read(text) == "refused");
+  }
+  CHECK(JoinHostPort("fd00::1", 5) == "[fd00::1]:5");
+}
+
+TEST_CASE("A member listens as narrowly as its peers allow") {
+  const std::vector<Interface> interfaces = {{"lo", "127.0.0.1"},
+                                             {"docker0", "172.17.0.1"},
+                                             {"br-0123456789ab", "172.18.0.1"},
+                                             {"br-ex", "10.0.0.5"},
+                                             {"ib0", "192.168.4.5"}};
+  const auto choose = [&](const ListenOptions& options, const SchedulerRoute& route,
+                          bool token = true) {
+    const auto choice = ChooseListen(options, token, interfaces, route);
+    if (!choice.ok()) return std::string("refused");
+    return absl::StrCat((*choice)->bind.host, " as ", (*choice)->advertise.host,
+                        (*choice)->host_only ? " or " + (*choice)->outside_host : "");
+  };
+  CHECK(choose({}, {"10.0.0.5", false}) == "10.0.0.5 as 10.0.0.5");
+  CHECK(choose({}, {"10.0.0.5", false}, false) == "refused");
+  CHECK(choose({}, {"127.0.0.1", true}) == "127.0.0.1 as 127.0.0.1 or 10.0.0.5");
+  CHECK(choose({}, {"127.0.0.1", false}) == "0.0.0.0 as 127.0.0.1 or 10.0.0.5");
+  CHECK(choose({}, {"127.0.0.1", false}, false) == "127.0.0.1 as 127.0.0.1 or 10.0.0.5");
+  CHECK(choose({}, {"172.18.0.1", false}) == "0.0.0.0 as 172.18.0.1 or 10.0.0.5");
+  CHECK(choose({.interface = "192.168.4.0/22"}, {"10.0.0.5", false}) ==
+        "192.168.4.5 as 192.168.4.5");
+  CHECK(choose({.listen = "0.0.0.0:1", .interface = "ib0"}, {"10.0.0.5", false}) ==
+        "0.0.0.0 as 192.168.4.5");
+  CHECK(choose({.advertise = "pod.example"}, {"10.0.0.5", false}) == "0.0.0.0 as pod.example");
+  CHECK(choose({.advertise = "0.0.0.0"}, {"10.0.0.5", false}) == "refused");
+}
+
+}  // namespace
+}  // namespace banyan

@@ -1,0 +1,212 @@
+// A relay's switchboard, with frames fed in and read out.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cstring>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "net/tree/switchboard.h"
+#include "net/wire/round_terms.h"
+
+namespace banyan {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+constexpr MemberId kRelay{7};
+constexpr ConnectionId kParent{100};
+// In the order in which the relay dials them. The first has rank 0 below it, the second ranks 1-3.
+constexpr ConnectionId kSmall{1};
+constexpr ConnectionId kLarge{2};
+constexpr size_t kChunkBytes = 256;
+
+std::vector<TreePart> Parts(uint64_t epoch = 1) {
+  const TreePart relay{
+      .key = {JobId{1}, epoch},
+      .member = kRelay,
+      .label = "relay",
+      .parent_label = "shard",
+      .children = {{"a:1", "small", IndexSet::Of(0)}, {"b:1", "large", IndexSet::Range(1, 4)}},
+      .rate = Rate::Mbps(1),
+      .paced = false,
+      .window_bytes = 4 * kChunkBytes,
+      .patience = absl::Seconds(1)};
+  return {relay, {}, {}};
+}
+
+class Harness final : Transport, TreeHome {
+ public:
+  void Open(const std::string& opening, uint32_t stream = 0) {
+    Feed(kParent, {{.type = FrameType::kOpen, .stream = stream}, {}, pool_.Copy(opening)});
+  }
+  void OpenAndStart(const std::vector<TreePart>& parts = Parts()) {
+    Open(SignTree(parts, key));
+    const RoundTerms terms{.epoch = 1, .share = 1, .chunk_bytes = kChunkBytes};
+    Feed(kParent, {{.type = FrameType::kStart}, {}, pool_.Copy(terms.Encode())});
+    sent.clear();
+  }
+
+  void Feed(ConnectionId from, Frame frame) {
+    if (from == kLarge) frame.header.stream = 1;
+    board.OnFrame(from, std::move(frame));
+    Wait(absl::ZeroDuration());
+  }
+  void Wait(absl::Duration time) { board.Poll(now_ += time); }
+
+  void Chunk(ConnectionId from, ChunkId id, float value) {
+    const std::vector<float> values(kChunkBytes / sizeof(float), value);
+    Feed(from, {{.type = from == kParent ? FrameType::kDown : FrameType::kUp, .value = id},
+                from == kParent ? IndexSet() : RanksOf(from),
+                pool_.Copy({reinterpret_cast<const char*>(values.data()), kChunkBytes})});
+  }
+  void End(ConnectionId from) { Feed(from, {{.type = FrameType::kEnd}, RanksOf(from), {}}); }
+
+  // "chunk 0 of ranks 0-3 is 7; ", for each chunk sent there since the last call.
+  std::string Chunks(ConnectionId to) {
+    std::string text;
+    for (const Frame& frame : std::exchange(sent[to], {})) {
+      if (!frame.carries_tensor()) continue;
+      float value = 0;
+      if (!frame.payload.empty()) std::memcpy(&value, frame.payload.data(), sizeof value);
+      absl::StrAppend(&text, "chunk ", frame.header.value,
+                      frame.ranks.empty() ? "" : " of " + frame.ranks.Describe("rank"), " is ",
+                      value, "; ");
+    }
+    return text;
+  }
+  std::string Farewell(ConnectionId to) {
+    REQUIRE(!sent[to].empty());
+    REQUIRE(sent[to].back().header.type == FrameType::kClose);
+    return std::string(sent[to].back().payload.view());
+  }
+
+ private:
+  static IndexSet RanksOf(ConnectionId child) {
+    return child == kSmall ? IndexSet::Of(0) : IndexSet::Range(1, 4);
+  }
+
+  void Observe(Observer& /*observer*/) override {}
+  ConnectionId Dial(const std::string& address, absl::Duration /*timeout*/) override {
+    dialed.push_back(address);
+    return ConnectionId{dialed.size()};
+  }
+  void Send(ConnectionId connection, Frame frame) override {
+    sent[connection].push_back(std::move(frame));
+  }
+  void Close(ConnectionId /*connection*/) override {}
+  absl::Status OnTreeOpened(const TreePart& /*part*/) override { return absl::OkStatus(); }
+  void OnTreeClosed(const TreeKey& /*tree*/, const absl::Status& /*cause*/) override {}
+
+  BufferPool pool_;
+  absl::Time now_;
+
+ public:
+  Harness() { board.set_member(kRelay); }
+
+  const ClusterKey key{"secret"};
+  std::vector<std::string> dialed;
+  std::map<ConnectionId, std::vector<Frame>> sent;
+  Switchboard board{*this, pool_, key, *this};
+};
+
+TEST_CASE("A relay dials only what the scheduler signed, for this relay") {
+  Harness relay;
+  std::string opening = SignTree(Parts(), relay.key);
+  SECTION("another key") { opening = SignTree(Parts(), ClusterKey("guess")); }
+  SECTION("a changed address") { opening.replace(opening.find("a:1"), 3, "x:1"); }
+  SECTION("another process's part") { relay.board.set_member(MemberId{8}); }
+  SECTION("a truncated opening") { opening.resize(opening.size() / 2); }
+  relay.Open(opening);
+  CHECK(!relay.Farewell(kParent).empty());
+  CHECK(relay.dialed.empty());
+  CHECK(relay.board.streams() == 0);
+}
+
+TEST_CASE(
+    "A newer epoch replaces an older one on the same connections, and an older one is refused") {
+  Harness relay;
+  relay.OpenAndStart();
+  relay.Open(SignTree(Parts(3), relay.key), 1);
+  relay.Open(SignTree(Parts(2), relay.key), 2);
+  CHECK(relay.dialed == std::vector<std::string>{"a:1", "b:1"});
+  CHECK(relay.board.streams() == 3);
+  relay.Chunk(kParent, 0, 1);
+  CHECK(relay.Chunks(kSmall).empty());
+}
+
+TEST_CASE(
+    "A chunk goes down to all children from one buffer, and a slow child holds up only itself") {
+  Harness relay;
+  relay.OpenAndStart();
+  for (ChunkId id = 0; id < 4; ++id) relay.Chunk(kParent, id, 1);
+  CHECK(relay.sent[kSmall][0].payload.data() == relay.sent[kLarge][0].payload.data());
+  relay.sent.clear();
+  relay.Feed(kSmall, {{.type = FrameType::kCredit, .value = 4 * kChunkBytes}});
+  relay.Chunk(kParent, 4, 2);
+  CHECK(relay.Chunks(kSmall) == "chunk 4 is 2; ");
+  CHECK(relay.Chunks(kLarge).empty());
+  CHECK(relay.sent[kParent].empty());  // No credit while the chunk is held.
+}
+
+TEST_CASE("Chunks are paced to the tree's rate") {
+  Harness relay;
+  std::vector<TreePart> parts = Parts();
+  parts[0].paced = true;
+  parts[0].rate = Rate::BitsPerSecond(8 * 288 * 1514.0 / 1448);  // One frame a second.
+  relay.OpenAndStart(parts);
+  for (ChunkId id = 0; id < 2; ++id) relay.Chunk(kParent, id, 1);
+  relay.Wait(absl::Milliseconds(990));
+  CHECK(relay.Chunks(kSmall) == "chunk 0 is 1; ");
+  relay.Wait(absl::Milliseconds(10));
+  CHECK(relay.Chunks(kSmall) == "chunk 1 is 1; ");
+}
+
+TEST_CASE(
+    "Copies go up as one mean, weighted by their contributors, with zeros for those who ended") {
+  Harness relay;
+  relay.OpenAndStart();
+  relay.Chunk(kSmall, 0, 4);
+  relay.Chunk(kLarge, 1, 8);
+  CHECK(relay.Chunks(kParent).empty());
+  relay.Chunk(kLarge, 0, 8);
+  CHECK(relay.Chunks(kParent) == "chunk 0 of ranks 0-3 is 7; ");
+  relay.End(kSmall);
+  CHECK(relay.Chunks(kParent) == "chunk 1 of ranks 0-3 is 6; ");
+}
+
+TEST_CASE("An incomplete sum goes up only when nothing else can move") {
+  Harness relay;
+  relay.OpenAndStart();
+  for (ChunkId id = 0; id < 3; ++id) relay.Chunk(kSmall, id, 4);
+  relay.Wait(absl::Milliseconds(999));
+  REQUIRE(relay.Chunks(kParent).empty());
+  SECTION("the other child is out of credit too") {
+    for (ChunkId id = 10; id < 13; ++id) relay.Chunk(kLarge, id, 8);
+  }
+  SECTION("the other child is silent past the deadline") { relay.Wait(absl::Milliseconds(1)); }
+  CHECK(relay.Chunks(kParent) == "chunk 0 of rank 0 is 4; ");
+  relay.Chunk(kLarge, 0, 8);
+  CHECK_THAT(relay.Chunks(kParent), ContainsSubstring("chunk 0 of ranks 1-3 is 8; "));
+}
+
+TEST_CASE("A child that breaks the protocol closes the tree, and its hop is named") {
+  Harness relay;
+  relay.OpenAndStart();
+  relay.Chunk(kSmall, 0, 1);
+  SECTION("a contribution twice") { relay.Chunk(kSmall, 0, 1); }
+  SECTION("no credit") {
+    for (ChunkId id = 1; id < 5; ++id) relay.Chunk(kSmall, id, 1);
+  }
+  SECTION("another's rank") { relay.Feed(kSmall, {{.type = FrameType::kUp}, IndexSet::Of(2), {}}); }
+  SECTION("another round") {
+    relay.Feed(kSmall, {{.type = FrameType::kUp, .round = 1}, IndexSet::Of(0), {}});
+  }
+  for (const ConnectionId neighbour : {kParent, kLarge}) {
+    CHECK_THAT(relay.Farewell(neighbour),
+               ContainsSubstring("from relay to small at a:1: protocol error"));
+  }
+  CHECK(relay.board.streams() == 0);
+}
+
+}  // namespace
+}  // namespace banyan

@@ -1,0 +1,24 @@
+load("//tools:rules.bzl", "banyan_library", "banyan_test")
+
+banyan_library(
+    name = "simulator",
+    testonly = True,
+    srcs = [
+        "cluster.cc",
+        "scripted_job.cc",
+    ],
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//net/member:relay",
+        "//scheduler",
+        "//server",
+        "//worker/protocol",
+        "//worker/workloads:random",
+    ],
+)
+
+banyan_test(
+    name = "sim_test",
+    srcs = glob(["*_test.cc"]),
+    deps = [":simulator"],
+)

@@ -1,0 +1,219 @@
+// Random jobs through the real protocol code. A failure prints its seed; BANYAN_SIM_SEEDS=N tries
+// N seeds in place of the usual number.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <cstdlib>
+
+#include "tests/sim/scenario.h"
+
+namespace banyan::sim {
+namespace {
+
+uint64_t Seeds(uint64_t usual) {
+  const char* wanted = std::getenv("BANYAN_SIM_SEEDS");
+  return wanted != nullptr ? std::stoull(wanted) : usual;
+}
+
+std::vector<std::string> SomeOf(const std::vector<std::string>& names, Timeline& dice) {
+  const uint64_t odds = dice.Below(3);  // None, all, or half.
+  std::vector<std::string> some;
+  for (const std::string& name : names) {
+    if (odds > 0 && dice.OneIn(odds)) some.push_back(name);
+  }
+  return some;
+}
+
+// Any placement and routing, with windows of four chunks of 256 bytes.
+Script RandomScript(uint64_t seed, Timeline& dice) {
+  Script script{.seed = seed, .reorder = true, .skip = dice.OneIn(2), .barriers = dice.OneIn(2)};
+  for (uint64_t count = 1 + dice.Below(9); count > 0; --count) {
+    script.worker_nodes.push_back(absl::StrCat("w", dice.Below(8)));
+  }
+  for (uint64_t count = 1 + dice.Below(3); count > 0; --count) {
+    script.shard_nodes.push_back(absl::StrCat(dice.OneIn(3) ? "w" : "ps", dice.Below(3)));
+  }
+  script.options.set_routing(dice.OneIn(2) ? "path-aware" : dice.OneIn(3) ? "unicast" : "random");
+  script.options.set_deterministic(dice.OneIn(5));
+  // Only a large tensor spreads over the shards.
+  const bool large = dice.OneIn(4);
+  script.largest_tensor = large ? 60'000 : 1500;
+  script.options.set_chunk_bytes(large ? 8192 : 256);
+  return script;
+}
+
+constexpr uint64_t kTinyWindow = 1024;
+
+void SlowSomeDown(Scenario& scenario, ScriptedJob& job, const Script& script) {
+  Timeline& dice = scenario.cluster.timeline;
+  for (Rank rank = 0; rank < script.worker_nodes.size(); ++rank) {
+    if (dice.OneIn(4)) job.worker(rank).latency = absl::Milliseconds(5);
+  }
+  for (const auto& [node, relay] : scenario.relays) {
+    if (dice.OneIn(6)) relay->latency = absl::Milliseconds(3);
+  }
+}
+
+TEST_CASE("Reordered calls, slow children and tiny buffers neither deadlock nor miscount") {
+  for (uint64_t seed = 0; seed < Seeds(300); ++seed) {
+    CAPTURE(seed);
+    Scenario scenario(seed, seed % 10 == 0 ? "" : SpineLeaf(), {.window_bytes = kTinyWindow});
+    Timeline& dice = scenario.cluster.timeline;
+    scenario.AddRelays(SomeOf(Switches(), dice));
+    const Script script = RandomScript(seed, dice);
+    ScriptedJob& job = scenario.Start(script);
+    SlowSomeDown(scenario, job, script);
+    // Below a node's patience of 5 s, so the deadline cannot be what unblocked the job.
+    scenario.Finish(job, absl::Milliseconds(4900));
+    scenario.CheckNothingIsHeld();
+  }
+}
+
+TEST_CASE("A worker may wait for one result while the others push in another order") {
+  for (uint64_t seed = 0; seed < Seeds(60); ++seed) {
+    CAPTURE(seed);
+    Scenario scenario(seed, SpineLeaf(), {.window_bytes = kTinyWindow});
+    Timeline& dice = scenario.cluster.timeline;
+    scenario.AddRelays(SomeOf(Switches(), dice));
+    Script script = RandomScript(seed, dice);
+    script.wait_in_round = true;
+    scenario.Finish(scenario.Start(script), absl::Minutes(30));
+    scenario.CheckNothingIsHeld();
+  }
+}
+
+TEST_CASE("Plans may change between any two rounds, while two jobs share the relays") {
+  uint64_t replanned = 0;
+  for (uint64_t seed = 0; seed < Seeds(100); ++seed) {
+    CAPTURE(seed);
+    Scenario scenario(seed, SpineLeaf(), {.window_bytes = kTinyWindow});
+    Timeline& dice = scenario.cluster.timeline;
+    std::vector<ScriptedJob*> jobs;
+    for (const char* name : {"a", "b"}) {
+      Script script = RandomScript(seed + jobs.size(), dice);
+      script.name = name;
+      script.rounds = 8;
+      script.tensors = 3;
+      script.compute = dice.OneIn(2) ? absl::Milliseconds(10) : absl::ZeroDuration();
+      jobs.push_back(&scenario.Start(script));
+    }
+    for (const std::string& node : Switches()) {
+      dice.RunFor(dice.UpTo(absl::Milliseconds(20)));
+      scenario.AddRelays({node});
+    }
+    for (ScriptedJob* job : jobs) scenario.Finish(*job);
+    scenario.CheckNothingIsHeld();
+    replanned += scenario.cluster.Peek().ended_jobs(0).epoch() > 1 ? 1 : 0;
+  }
+  CHECK(replanned > Seeds(100) / 4);
+}
+
+TEST_CASE("Deterministic jobs give the same bits whatever the timing, trees and shards") {
+  std::map<std::pair<uint32_t, uint32_t>, std::string> first;
+  for (uint64_t seed = 0; seed < Seeds(30); ++seed) {
+    CAPTURE(seed);
+    Scenario scenario(seed);
+    Timeline& dice = scenario.cluster.timeline;
+    scenario.AddRelays(SomeOf(Switches(), dice));
+    Script script{.worker_nodes = Names("w", 7),
+                  .shard_nodes = Names("ps", 1 + seed % 3),
+                  .largest_tensor = 50'000,
+                  .reorder = true,
+                  .skip = true};
+    script.options.set_deterministic(true);
+    script.options.set_chunk_bytes(1000 + 1000 * dice.Below(20));
+    script.options.set_routing(seed % 4 == 0 ? "unicast" : seed % 4 == 1 ? "random" : "path-aware");
+    ScriptedJob& job = scenario.Start(script);
+    SlowSomeDown(scenario, job, script);
+    scenario.Finish(job);
+    if (seed == 0) first = job.results();
+    REQUIRE(!first.empty());
+    REQUIRE((job.results() == first));
+  }
+}
+
+TEST_CASE("In the same order, a shard receives and sends each byte once, however slow a worker") {
+  for (uint64_t seed = 0; seed < Seeds(20); ++seed) {
+    CAPTURE(seed);
+    Scenario scenario(seed, SpineLeaf(), {.window_bytes = kTinyWindow});
+    scenario.AddRelays(Switches());
+    Script script{
+        .worker_nodes = Names("w", 8), .shard_nodes = {"ps0"}, .seed = seed, .steps_only = true};
+    script.options.set_chunk_bytes(256);
+    ScriptedJob& job = scenario.Start(script);
+    SlowSomeDown(scenario, job, script);
+    scenario.Finish(job);
+    scenario.CheckNothingIsHeld();
+    const proto::Traffic traffic =
+        scenario.cluster.Peek().ended_jobs(0).members(0).report().traffic();
+    CHECK(traffic.received_tensor_bytes() == script.rounds * job.model().bytes());
+    CHECK(traffic.sent_tensor_bytes() == script.rounds * job.model().bytes());
+  }
+}
+
+TEST_CASE("A relay's memory stays within its windows while a slow worker holds the job up") {
+  constexpr uint64_t kWindow = 16 * kKiB;
+  Scenario scenario(1, SpineLeaf(), {.window_bytes = kWindow});
+  scenario.AddRelays(Switches());
+  ScriptedJob& job = scenario.Start({.worker_nodes = Names("w", 8),
+                                     .shard_nodes = {"ps0"},
+                                     .rounds = 1,
+                                     .tensors = 1,
+                                     .largest_tensor = 500'000,
+                                     .steps_only = true});
+  job.worker(5).latency = absl::Milliseconds(5);
+  uint64_t samples = 0;
+  for (; !job.ended(); ++samples) {
+    const proto::Status status = scenario.cluster.Status();
+    for (const proto::Status::Member& relay : status.relays()) {
+      // A window coming in and one going out on each stream, and the frames that open streams.
+      if (relay.report().streams() == 0) continue;
+      REQUIRE(relay.report().buffer_bytes() <= (2 * relay.report().streams() + 1) * kWindow);
+    }
+  }
+  CHECK(samples > 100);
+  scenario.Finish(job);
+}
+
+TEST_CASE("A round takes as long as its grant says, in simulated time") {
+  const auto [routing, copies] =
+      GENERATE(table<std::string, double>({{"path-aware", 1}, {"unicast", 8}}));
+  Scenario scenario(1, SpineLeaf("100Mbps", "100Mbps"));
+  scenario.AddRelays(Switches());
+  Script script{.worker_nodes = Names("w", 8),
+                .shard_nodes = {"ps0"},
+                .seed = 2,
+                .rounds = 1,
+                .tensors = 1,
+                .largest_tensor = 1'000'000,
+                .steps_only = true};
+  script.options.set_routing(routing);
+  ScriptedJob& job = scenario.Start(script);
+  scenario.Finish(job);
+  const double ratio = absl::FDivDuration(
+      scenario.cluster.timeline.elapsed(),
+      Rate::Mbps(100).TimeFor(copies * static_cast<double>(job.model().bytes())));
+  CHECK(ratio > 0.97);
+  CHECK(ratio < 1.1);
+}
+
+TEST_CASE("A job holds bandwidth in its rounds, and none while it computes") {
+  Scenario scenario(1);
+  scenario.AddRelays(Switches());
+  ScriptedJob& job = scenario.Start({.worker_nodes = Names("w", 4),
+                                     .shard_nodes = {"ps0"},
+                                     .rounds = 8,
+                                     .steps_only = true,
+                                     .compute = absl::Seconds(1)});
+  Timeline& timeline = scenario.cluster.timeline;
+  const auto booked = [&] { return !scenario.cluster.Peek().links().empty(); };
+  for (uint32_t round = 1; round <= 8; ++round) {
+    REQUIRE(timeline.RunUntil(booked, absl::Seconds(2)));
+    REQUIRE(timeline.RunUntil([&] { return job.rounds_finished() == round; }, absl::Seconds(1)));
+    timeline.RunFor(absl::Milliseconds(10));
+    CHECK(!timeline.RunUntil(booked, absl::Milliseconds(970)));
+  }
+  scenario.Finish(job);
+}
+
+}  // namespace
+}  // namespace banyan::sim

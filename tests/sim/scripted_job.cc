@@ -1,0 +1,259 @@
+#include "tests/sim/scripted_job.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/sum.h"
+#include "worker/workloads/random.h"
+
+namespace banyan::sim {
+namespace {
+
+// With a rate of 1, a step subtracts the mean.
+constexpr OptimizerSettings kPlainSgd{.learning_rate = 1};
+
+}  // namespace
+
+ScriptedJob::ScriptedJob(Script script)
+    : script_(std::move(script)),
+      players_(script_.worker_nodes.size()),
+      shards_(script_.shard_nodes.size()) {
+  script_.options.set_workers(players_.size());
+  script_.options.set_shards(shards_.size());
+  for (Rank rank = 0; rank < players_.size(); ++rank) players_[rank].rank = rank;
+
+  Timeline dice(script_.seed);
+  model_.optimizers = {kPlainSgd};
+  std::vector<std::vector<double>> values;
+  for (uint32_t tensor = 0; tensor < script_.tensors; ++tensor) {
+    const uint64_t elements = tensor == 0     ? script_.largest_tensor
+                              : dice.OneIn(5) ? dice.Below(2)
+                                              : dice.Below(script_.largest_tensor);
+    model_.tensors.push_back({.name = absl::StrCat("t", tensor),
+                              .type = dice.OneIn(4) ? ElementType::kFloat16 : ElementType::kFloat32,
+                              .shape = {static_cast<int64_t>(elements)}});
+    values.emplace_back(elements);
+  }
+  for (uint32_t round = 0; round < script_.rounds; ++round) WriteRound(round, dice, values);
+}
+
+// In [1, 2) and exact in float16. One that is lost or doubled moves a mean by at least 1 / workers.
+float ScriptedJob::Contribution(uint32_t round, uint32_t tensor, Rank rank, size_t index) const {
+  const uint64_t stream = RandomBits(RandomBits(RandomBits(script_.seed, round), tensor), rank);
+  return 1 + static_cast<float>(RandomBits(stream, index) % 1024) / 1024;
+}
+
+void ScriptedJob::WriteRound(uint32_t round, Timeline& dice,
+                             std::vector<std::vector<double>>& values) {
+  std::vector<std::vector<Action>> calls(players_.size());
+  for (uint32_t tensor = 0; tensor < script_.tensors; ++tensor) {
+    WriteTensor(round, tensor, dice, values[tensor], calls);
+  }
+  const uint64_t waiter = dice.Below(players_.size());
+  const bool barrier = script_.barriers && dice.OneIn(2);
+  for (Player& player : players_) {
+    std::vector<Action>& own = calls[player.rank];
+    for (size_t i = own.size(); script_.reorder && i > 1; --i)
+      std::swap(own[i - 1], own[dice.Below(i)]);
+    for (Action& action : own) {
+      const bool averaged = action.call == CallKind::kAllReduce || action.call == CallKind::kPush;
+      if (script_.wait_in_round && player.rank == waiter && averaged) {
+        action.kind = Action::Kind::kWaitForCall;
+      }
+      player.actions.push_back(action);
+    }
+    player.actions.push_back({Action::Kind::kEndRound, round});
+    if (barrier) player.actions.push_back({Action::Kind::kBarrier, round});
+  }
+}
+
+void ScriptedJob::WriteTensor(uint32_t round, uint32_t tensor, Timeline& dice,
+                              std::vector<double>& value, std::vector<std::vector<Action>>& calls) {
+  constexpr std::array kKinds = {CallKind::kPush,      CallKind::kPush,
+                                 CallKind::kAllReduce, CallKind::kAllReduce,
+                                 CallKind::kStore,     CallKind::kBroadcastFromHere,
+                                 CallKind::kPull};
+  // Some rounds only pull, and so get a grant for one direction.
+  const CallKind kind = script_.steps_only ? CallKind::kPush
+                        : RandomBits(script_.seed, round) % 5 == 0
+                            ? CallKind::kPull
+                            : kKinds[dice.Below(kKinds.size())];
+  const Rank root = dice.Below(players_.size());
+  std::vector<double> mean(value.size());
+  for (Rank rank = 0; rank < players_.size(); ++rank) {
+    const auto add = [&](CallKind call) {
+      calls[rank].push_back({Action::Kind::kCall, round, call, tensor});
+    };
+    const auto takes_part = [&] { return !script_.skip || !dice.OneIn(4); };
+    const bool averaged = kind == CallKind::kPush || kind == CallKind::kAllReduce;
+    if (kind != CallKind::kPull && (averaged ? takes_part() : rank == root)) {
+      add(kind);
+      for (size_t i = 0; i < value.size(); ++i) {
+        const double own = Contribution(round, tensor, rank, i);
+        averaged ? mean[i] += own / static_cast<double>(players_.size()) : value[i] = own;
+      }
+    }
+    if (kind == CallKind::kBroadcastFromHere) {
+      if (rank != root && takes_part()) add(CallKind::kBroadcastToHere);
+    } else if (kind != CallKind::kAllReduce && takes_part()) {
+      add(CallKind::kPull);
+    }
+  }
+  for (size_t i = 0; kind == CallKind::kPush && i < value.size(); ++i) value[i] -= mean[i];
+  expected_[{round, tensor}] = kind == CallKind::kAllReduce ? mean : value;
+}
+
+void ScriptedJob::Start(Cluster& cluster) {
+  cluster_ = &cluster;
+  Timeline& timeline = cluster.timeline;
+  for (size_t index = 0; index < shards_.size(); ++index) {
+    timeline.After(timeline.UpTo(absl::Milliseconds(3)), [this, index] {
+      shards_[index] = &cluster_->AddShard(script_.shard_nodes[index], script_.name);
+      ++started_;
+    });
+  }
+  for (Player& player : players_) {
+    timeline.After(timeline.UpTo(absl::Milliseconds(3)), [this, &player] { Join(player); });
+  }
+  timeline.RunUntil([&] { return started(); }, absl::Seconds(1));
+}
+
+void ScriptedJob::Join(Player& player) {
+  const WorkerSetup setup{.job = script_.name,
+                          .node = script_.worker_nodes[player.rank],
+                          .rank = player.rank,
+                          .options = script_.options,
+                          .timeout = script_.timeout};
+  WatchWait(player, ++player.waits, script_.timeout);
+  player.process = &cluster_->AddWorker(setup, [this, &player](const absl::Status& status) {
+    ++player.waits;
+    if (!status.ok()) return;
+    cluster_->timeline.After(cluster_->timeline.UpTo(script_.think), [this, &player] {
+      player.process->Run([&] { player.process->worker().Declare(model_, Blocking(player)); });
+    });
+  });
+  ++started_;
+}
+
+Completion ScriptedJob::Blocking(Player& player, absl::Duration then) {
+  WatchWait(player, ++player.waits, script_.timeout);
+  return [this, &player, then](const absl::Status& status) {
+    ++player.waits;
+    if (!status.ok() || player.process->exited()) return;
+    cluster_->timeline.After(then + cluster_->timeline.UpTo(script_.think),
+                             [this, &player] { player.process->Run([&] { Next(player); }); });
+  };
+}
+
+void ScriptedJob::WatchWait(Player& player, uint64_t wait, absl::Duration delay) {
+  cluster_->timeline.After(delay, [this, &player, wait] {
+    if (player.waits != wait) return;
+    player.process->Run([&] {
+      player.process->worker().CheckStall(cluster_->timeline.now());
+      WatchWait(player, wait, absl::Seconds(1));
+    });
+  });
+}
+
+void ScriptedJob::Next(Player& player) {
+  WorkerMember& worker = player.process->worker();
+  if (player.actions.empty()) return worker.Stop();
+  const Action action = player.actions.front();
+  player.actions.pop_front();
+  switch (action.kind) {
+    case Action::Kind::kCall:
+      MakeCall(player, action, nullptr);
+      return Blocking(player)(absl::OkStatus());
+    case Action::Kind::kWaitForCall:
+      return MakeCall(player, action, Blocking(player));
+    case Action::Kind::kBarrier: {
+      const uint32_t number = ++player.barriers_entered;
+      return worker.Barrier(
+          [this, number, go_on = Blocking(player)](const absl::Status& status) mutable {
+            const bool early = std::ranges::any_of(
+                players_, [&](const Player& other) { return other.barriers_entered < number; });
+            if (status.ok() && early)
+              absl::StrAppend(&problems_, "barrier ", number, " ended early. ");
+            go_on(status);
+          });
+    }
+    case Action::Kind::kEndRound: {
+      // Some callers go on to the next round without waiting.
+      const bool runs_ahead = script_.reorder && cluster_->timeline.OneIn(3);
+      Completion go_on = Blocking(player, script_.compute);
+      if (runs_ahead) std::exchange(go_on, nullptr)(absl::OkStatus());
+      return worker.EndRound(
+          [&player, go_on = std::move(go_on)](const absl::Status& status) mutable {
+            if (status.ok()) ++player.rounds_finished;
+            if (go_on) go_on(status);
+          });
+    }
+  }
+}
+
+void ScriptedJob::MakeCall(Player& player, const Action& action, Completion then) {
+  const TensorSpec& tensor = model_.tensors[action.tensor];
+  std::vector<float> floats(tensor.elements(), NAN);
+  for (size_t i = 0; Uploads(action.call) && i < floats.size(); ++i) {
+    floats[i] = Contribution(action.round, action.tensor, player.rank, i);
+  }
+  // Freed on completion, so that a sanitizer sees any later use.
+  auto buffer = std::make_unique<std::string>(tensor.bytes(), '\0');
+  Narrow(floats.data(), tensor.type, buffer->data(), floats.size());
+  void* data = buffer->data();
+  ++calls_open_;
+  player.process->worker().Add({action.call, action.tensor, data,
+                                [this, &player, action, buffer = std::move(buffer),
+                                 then = std::move(then)](const absl::Status& status) mutable {
+                                  --calls_open_;
+                                  const bool alive = status.ok() && !player.process->exited();
+                                  if (alive && Downloads(action.call))
+                                    CheckResult(action, player.rank, *buffer);
+                                  if (then) then(status);
+                                }});
+}
+
+void ScriptedJob::CheckResult(const Action& action, Rank rank, const std::string& bytes) {
+  const std::pair key(action.round, action.tensor);
+  const std::string where =
+      absl::StrCat("rank ", rank, ", round ", action.round, ", tensor ", action.tensor, ": ");
+  if (results_.try_emplace(key, bytes).first->second != bytes) {
+    absl::StrAppend(&problems_, where, "other bits than another rank's. ");
+  }
+  const ElementType type = model_.tensors[action.tensor].type;
+  const std::vector<double>& expected = expected_.at(key);
+  std::vector<float> got(expected.size());
+  Widen(type, {bytes.data(), 1}, got.data(), got.size());
+  for (size_t i = 0; i < got.size(); ++i) {
+    const double tolerance =
+        (type == ElementType::kFloat32 ? 1e-5 : 4e-3) * (2 + std::abs(expected[i]));
+    if (std::abs(got[i] - expected[i]) <= tolerance) continue;
+    return absl::StrAppend(&problems_, where, got[i], " for ", expected[i], " at ", i, ". ");
+  }
+}
+
+bool ScriptedJob::ended() const {
+  return started() && std::ranges::all_of(shards_, &Process::exited) &&
+         std::ranges::all_of(players_, &Process::exited, &Player::process);
+}
+
+std::string ScriptedJob::Problems() const {
+  std::string problems = problems_;
+  const auto check = [&](const Process& process) {
+    const absl::Status outcome = process.outcome().value_or(absl::UnknownError("has not ended"));
+    if (!outcome.ok()) absl::StrAppend(&problems, process.node(), ": ", outcome.message(), ". ");
+  };
+  for (const Process* shard : shards_) check(*shard);
+  for (const Player& player : players_) {
+    check(*player.process);
+    if (player.rounds_finished != script_.rounds) {
+      absl::StrAppend(&problems, "rank ", player.rank, " finished ", player.rounds_finished,
+                      " rounds. ");
+    }
+  }
+  if (calls_open_ > 0) absl::StrAppend(&problems, calls_open_, " calls never completed. ");
+  return problems;
+}
+
+}  // namespace banyan::sim

@@ -1,0 +1,37 @@
+load("//tools:rules.bzl", "banyan_library")
+
+package(
+    default_testonly = True,
+    default_visibility = ["//tests:__subpackages__"],
+)
+
+banyan_library(
+    name = "process",
+    srcs = ["process.cc"],
+    hdrs = [
+        "process.h",
+        "sockets.h",
+    ],
+    deps = ["@env//:absl"],
+)
+
+banyan_library(
+    name = "daemons",
+    srcs = ["daemons.cc"],
+    hdrs = [
+        "daemons.h",
+        "ranks.h",
+    ],
+    data = ["//cli:banyan"],
+    deps = [
+        ":process",
+        "//worker",
+        "@env//:json",
+    ],
+)
+
+banyan_library(
+    name = "reference_optimizer",
+    hdrs = ["reference_optimizer.h"],
+    deps = ["//kernels"],
+)

@@ -1,0 +1,43 @@
+// A scheduler process with relays, shards and benchmark workers beside it.
+#pragma once
+
+#include <deque>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "tests/support/process.h"
+
+namespace banyan::testing {
+
+// Two spines over four leaves, with hosts w0 to w7 and ps0 to ps2, at 100 Gbit/s.
+std::string SpineLeafFile();
+Arguments AllSwitches();
+
+class Daemons {
+ public:
+  // Starts a scheduler on a free port. Every process gets `variables`.
+  explicit Daemons(const Arguments& scheduler_flags = {}, Variables variables = {});
+
+  // `banyan ARGUMENTS`, pointed at this scheduler.
+  Process& Start(const Arguments& arguments, const Variables& variables = {});
+  // Returns when they have registered.
+  void StartRelays(const Arguments& nodes);
+  Process& StartShard(const std::string& node, const Arguments& flags = {});
+  // Prints JSON, on node w<rank>. The size is 64KiB unless `flags` give one.
+  Process& StartBench(int rank, int workers, const Arguments& flags = {});
+
+  nlohmann::json Status();
+  // Whether no job runs, no link is booked, and no relay has a stream, a connection or a buffer.
+  bool HoldsNothing();
+
+  const std::string& address() const { return address_; }
+  Process& scheduler() { return processes_.front(); }
+  Process& last() { return processes_.back(); }
+
+ private:
+  Variables variables_;
+  std::string address_;
+  std::deque<Process> processes_;
+};
+
+}  // namespace banyan::testing
