@@ -40,9 +40,15 @@ absl::Status CheckPossible(Topology topology, const JobShape& shape) {
   }
   Network network(std::move(topology));
   for (NodeId node = 0; node < network.topology().nodes().size(); ++node) network.AddRelay(node);
-  if (const Cut cut = ThinnestCut(network, demand, network.capacities());
-      cut.rate > Rate() && cut.rate < shape.min_rate * (1 - 1e-9)) {
-    return WithContext(CutTooThin(network, cut, shape.min_rate), "the minimum rate is impossible");
+  // The whole rate passes from the shards to each worker, and between any two workers.
+  const Demand between_workers{.sources = {demand.receivers.front().node},
+                               .receivers = demand.receivers};
+  for (const Demand* flow : {&std::as_const(demand), &between_workers}) {
+    const Cut cut = ThinnestCut(network, *flow, network.capacities());
+    if (cut.rate > Rate() && cut.rate < shape.min_rate * (1 - 1e-9)) {
+      return WithContext(CutTooThin(network, cut, shape.min_rate),
+                         "the minimum rate is impossible");
+    }
   }
   for (const NodeId source : demand.sources) demand.receivers.push_back({source});
   demand.sources.resize(1);
@@ -270,7 +276,9 @@ std::vector<Admission> Fabric::Poll(absl::Time now) {
     }
     Job& job = jobs_.at(decision.job);
     job.waiting.reset();
-    answers_[decision.job] = {.job = decision.job, .share = *decision.rate / job.planned.rate()};
+    const double share = *decision.rate / job.planned.rate();
+    answers_[decision.job] = {.job = decision.job,
+                              .share = std::abs(share - 1) < 1e-12 ? 1 : share};
   }
   std::vector<Admission> admissions;
   for (auto& [id, answer] : std::exchange(answers_, {})) admissions.push_back(std::move(answer));

@@ -10,7 +10,8 @@ namespace banyan {
 
 void Balancer::Improve(Tree& tree, Prices& prices, double depth_price) {
   const auto price = [&](const Tree& t) { return prices.Of(t.usage) + depth_price * t.depth; };
-  std::optional<Tree> other = builder_.LeastLoaded(tree.source, prices, depth_price);
+  std::optional<Tree> other =
+      builder_.LeastLoaded(tree.source, prices, depth_price, Effort::kHasty);
   if (!other || price(*other) >= price(tree) * (1 - 1e-12)) return;
   other->rate = tree.rate;
   tree = *std::move(other);

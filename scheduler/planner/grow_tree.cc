@@ -2,15 +2,19 @@
 
 #include <algorithm>
 #include <functional>
-#include <limits>
 #include <optional>
 #include <queue>
+#include <tuple>
 #include <utility>
 
 #include "scheduler/planner/hop_prices.h"
 
 namespace banyan {
 namespace {
+
+// A rack in which nobody can forward joins late, or the tree could run out of senders. In
+// crossings: more than any depth costs, and less than an overload.
+constexpr double kDeadEndDelay = 100;
 
 // Positions of vertices or hops, by price.
 using Offer = std::pair<double, uint32_t>;
@@ -26,11 +30,13 @@ class Growth {
         prices_(prices),
         depth_price_(depth_price),
         work_(work),
-        senders_(spanned.size()) {}
+        senders_(spanned.size()),
+        postponed_(spanned.size()) {}
 
   std::vector<Vertex> Run() && {
     vertices_.push_back({.node = overlay_.sites()[root_].node});
     depths_.push_back(0);
+    FindDeadEnds();
     OfferSender(root_, 0);
     OfferHops(root_);
     while (!hops_.empty()) {
@@ -38,12 +44,13 @@ class Growth {
       hops_.pop();
       if (!missing_[overlay_.hops()[hop].child]) continue;
       // Prices only rise, so an offer that still stands is the cheapest.
-      if (const double price = PriceOf(hop); price > offered) {
+      if (const double price = RankOf(hop); price > offered) {
         hops_.emplace(price, hop);
       } else {
         Join(hop);
       }
     }
+    for (SiteId site = 0; site < postponed_.size(); ++site) AttachMembers(site, postponed_[site]);
     prices_.Charge(charged_, -1);
     work_ += 64 * vertices_.size();
     return std::move(vertices_);
@@ -76,7 +83,7 @@ class Growth {
 
   void OfferHops(SiteId site) {
     for (const HopId hop : overlay_.sites()[site].out) {
-      if (missing_[overlay_.hops()[hop].child]) hops_.emplace(PriceOf(hop), hop);
+      if (missing_[overlay_.hops()[hop].child]) hops_.emplace(RankOf(hop), hop);
     }
   }
 
@@ -116,29 +123,63 @@ class Growth {
     OfferHops(id);
   }
 
-  // The members that can forward best come first, so that the others find a sender.
+  // For a receiver that has yet to join: whether it would have no room to forward, and its price.
+  std::pair<bool, double> Forwarding(NodeId node) {
+    const End sender{.node = node, .parent = true};
+    bool full = false;
+    ForEachUse(overlay_, {.node = node}, [this](Use use) { prices_.Charge(use); });
+    ForEachUse(overlay_, sender, [&](Use use) { full |= !prices_.HasRoomFor(use); });
+    const double price = EndPrice(overlay_, prices_, sender);
+    ForEachUse(overlay_, {.node = node}, [this](Use use) { prices_.Charge(use, -1); });
+    return {full, price};
+  }
+
+  void FindDeadEnds() {
+    for (const Site& site : overlay_.sites()) {
+      const auto full = [this](Receiver member) {
+        return member.node == vertices_[0].node || Forwarding(member.node).first;
+      };
+      delays_.push_back(site.kind == Site::Kind::kRack && std::ranges::all_of(site.members, full)
+                            ? kDeadEndDelay
+                            : 0);
+    }
+  }
+
+  // The price of a hop into a missing site, as it counts for the order of joining.
+  double RankOf(HopId hop) { return PriceOf(hop) + delays_[overlay_.hops()[hop].child]; }
+
+  // The members that can forward best come first, so that the others find a sender. Those with no
+  // room to forward wait until the end, because they would use up senders and bring none.
   void JoinRack(HopId entry) {
     const SiteId id = overlay_.hops()[entry].child;
-    const Site& site = overlay_.sites()[id];
-    std::vector<Offer> order;
-    for (uint32_t i = 0; i < site.members.size(); ++i) {
-      const NodeId node = site.members[i].node;
+    std::vector<std::tuple<bool, double, NodeId, uint32_t>> order;
+    for (const auto [node, workers] : overlay_.sites()[id].members) {
       if (node == vertices_[0].node) continue;
-      ForEachUse(overlay_, {.node = node}, [this](Use use) { prices_.Charge(use); });
-      order.emplace_back(EndPrice(overlay_, prices_, {.node = node, .parent = true}), i);
-      ForEachUse(overlay_, {.node = node}, [this](Use use) { prices_.Charge(use, -1); });
+      const auto [full, price] = Forwarding(node);
+      order.emplace_back(full, price, node, workers);
     }
     std::ranges::sort(order);
+    std::vector<Receiver> forwarders;
+    for (const auto& [full, price, node, workers] : order) {
+      if (senders_[id].empty()) {
+        OfferSender(id, AttachOver(entry, {node, workers}));
+      } else {
+        (full ? postponed_[id] : forwarders).push_back({node, workers});
+      }
+    }
+    AttachMembers(id, forwarders);
+  }
 
+  // Each takes its copy from within the rack, or from outside where that is cheaper.
+  void AttachMembers(SiteId rack, const std::vector<Receiver>& members) {
+    if (members.empty()) return;
     Offers outside;
-    for (const HopId hop : site.in) {
+    for (const HopId hop : overlay_.sites()[rack].in) {
       if (!senders_[overlay_.hops()[hop].parent].empty()) outside.emplace(PriceOf(hop), hop);
     }
-    for (const auto& [price, member] : order) {
-      const std::optional<HopId> hop =
-          senders_[id].empty() ? entry : CheaperThan(senders_[id].top().first, outside);
-      OfferSender(id,
-                  hop ? AttachOver(*hop, site.members[member]) : Attach(id, site.members[member]));
+    for (const Receiver& member : members) {
+      const std::optional<HopId> hop = CheaperThan(senders_[rack].top().first, outside);
+      OfferSender(rack, hop ? AttachOver(*hop, member) : Attach(rack, member));
     }
   }
 
@@ -162,8 +203,10 @@ class Growth {
 
   std::vector<Vertex> vertices_;
   std::vector<int> depths_;
-  std::vector<Offers> senders_;  // By site: its vertices so far.
-  Offers hops_;                  // From the tree to the missing sites.
+  std::vector<Offers> senders_;                   // By site: its vertices so far.
+  std::vector<std::vector<Receiver>> postponed_;  // By site.
+  std::vector<double> delays_;                    // By site.
+  Offers hops_;                                   // From the tree to the missing sites.
   std::vector<Use> charged_;
 };
 

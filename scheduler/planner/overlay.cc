@@ -43,6 +43,7 @@ void Overlay::AddSites() {
     if (IsOptional(sites_.size() - 1)) ++optional_count_;
   };
   for (NodeId node = 0; node < sites_at_.size(); ++node) {
+    relays_serve_all_ &= network_.HasRelay(node) || !network_.topology().IsSwitch(node);
     if (network_.IsFreeRelay(node)) {
       add(Site::Kind::kRelay, node, std::move(members[node]));
       continue;

@@ -51,6 +51,9 @@ class Overlay {
   // share a resource, so a tree costs exactly the sum of its hops.
   bool fully_relayed() const { return fully_relayed_; }
 
+  // True if every switch has a relay, capped or not.
+  bool relays_serve_all() const { return relays_serve_all_; }
+
  private:
   struct Candidate {
     int distance = 0;
@@ -72,6 +75,7 @@ class Overlay {
   std::vector<std::vector<SiteId>> sites_at_;  // By anchor. Sources are left out.
   size_t optional_count_ = 0;
   bool fully_relayed_ = true;
+  bool relays_serve_all_ = true;
 };
 
 }  // namespace banyan

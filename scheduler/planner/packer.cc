@@ -21,8 +21,8 @@ constexpr double kStretch = 1.1;
 // Thinning goes on while it keeps this much of the rate.
 constexpr double kHolds = 0.995;
 // For refining: the passes of each attempt, and the attempts in a row that may gain nothing.
-constexpr int kNegotiations = 10;
-constexpr int kPatience = 40;
+constexpr int kNegotiations = 3;
+constexpr int kPatience = 60;
 
 }  // namespace
 

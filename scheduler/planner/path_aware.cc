@@ -17,6 +17,7 @@
 namespace banyan {
 namespace {
 
+// As parts of a rate: the same but for rounding, hardly less, and not worth a longer search.
 constexpr double kReached = 1 - 1e-8;
 constexpr double kNearly = 0.998;
 constexpr double kCloseEnough = 0.994;
@@ -31,11 +32,18 @@ constexpr double kWorthwhile = 1.02;
 // Spreading a job over more trees must relieve the fullest link by this much.
 constexpr double kWorthSpreading = 1.1;
 
-// The steps that each phase may take. A step is a few nanoseconds.
-constexpr uint64_t kEffort = 60'000'000;
+// The steps, of a few nanoseconds each, that a phase may take: a fixed number, or for a very large
+// demand a number for each receiver.
+constexpr uint64_t kLeastEffort = 40'000'000;
+constexpr uint64_t kEffortPerReceiver = 16'000;
 
 Rate Target(const Demand& demand, Rate bound) {
   return std::min(demand.rate.value_or(bound < kUnlimited ? bound : kLocalRate), bound);
+}
+
+bool UsesRelay(const Tree& tree) {
+  return std::ranges::any_of(tree.vertices.begin() + 1, tree.vertices.end(),
+                             [](const Vertex& vertex) { return vertex.workers == 0; });
 }
 
 class Search {
@@ -52,6 +60,7 @@ class Search {
         balancer_(builder, available, others, first_trees),
         target_(Target(demand_, std::min(cut.rate, HostBound(network_, demand_, available)))),
         most_slices_(static_cast<int>(1 + (kMaxTrees - 1) / demand_.sources.size())),
+        effort_(std::max(kLeastEffort, kEffortPerReceiver * demand_.receivers.size())),
         shares_(demand_.shares) {
     shares_.resize(first_trees.size(), 1 / static_cast<double>(first_trees.size()));
     for (const Tree& tree : first_trees) {
@@ -61,6 +70,7 @@ class Search {
   }
 
   Packing Run() && {
+    if (target_ <= Rate()) return {};
     if (!TrySlices()) Pack();
     if (RateOf(best_) > Rate()) {
       TakeShares();
@@ -92,13 +102,13 @@ class Search {
 
   // On a regular fabric a few equal trees reach the bound by shortest ways, and that settles it.
   bool TrySlices() {
-    const uint64_t deadline = builder_.work() + kEffort;
+    const uint64_t deadline = builder_.work() + effort_;
     for (int count = 1; true;) {
       Packing sliced = balancer_.Slice(target_, shares_, count);
       const Rate rate = RateOf(sliced);
       seeds_.insert(seeds_.end(), sliced.begin(), sliced.end());
       Offer(std::move(sliced));
-      const bool enough = RateOf(best_) >= target_ * (demand_.rate ? kReached : kNearly);
+      const bool enough = RateOf(best_) >= target_ * (demand_.rate ? kReached : kCloseEnough);
       if (enough) return RelativeCrossings(best_) < 1.001;
       if (count == most_slices_ || builder_.work() > deadline) return false;
       const double needed = count * (target_ / std::max(rate, target_ / kMaxTrees)) * kReached;
@@ -113,10 +123,12 @@ class Search {
                         {found > Rate() ? found : target_, least_crossings_});
     for (Tree& tree : seeds_) program.Add(std::move(tree));
     for (const Tree& tree : first_trees_) program.Add(tree);
-    if (!demand_.combine) AddStars(program);
+    // Without combining, a worker forwards a copy for each worker below it, which no toll
+    // expresses.
+    for (Tree& star : demand_.combine ? Packing() : Stars()) program.Add(std::move(star));
     program.SetFloors(shares_);
     Packer packer(builder_, balancer_, program, target_);
-    const Rate even = packer.Generate(kEffort);
+    const Rate even = packer.Generate(effort_);
     if (demand_.shares.empty() && shares_.size() > 1 && even < target_ * kNearly) {
       ChooseShares(program, packer, even);
     }
@@ -126,10 +138,10 @@ class Search {
     const auto falls_short = [&] {
       return RateOf(best_) < full * (demand_.rate ? kReached : kCloseEnough);
     };
-    packer.Thin(most_trees, kEffort, offer);
+    packer.Thin(most_trees, effort_, offer);
     if (falls_short() && shares_.size() == 1)
-      packer.Refine(AlongTheCut(), most_trees, full, kEffort, offer);
-    if (falls_short()) packer.Refine(best_, most_trees, full, kEffort, offer);
+      packer.Refine(AlongTheCut(), most_trees, full, effort_, offer);
+    if (falls_short()) packer.Refine(best_, most_trees, full, effort_, offer);
   }
 
   // To fill a cut of many uneven links with few trees, each tree must match one of the links.
@@ -143,17 +155,19 @@ class Search {
     return balancer_.Place(rates);
   }
 
-  // Without combining, a worker that forwards sends a copy for each worker below it. Prices for
-  // single hops cannot express that, so the tree in which none forwards is added by hand.
-  void AddStars(RateProgram& program) const {
+  // The trees in which nobody forwards, or none if some receiver has no route.
+  Packing Stars() const {
+    Packing stars;
     for (uint32_t source = 0; source < shares_.size(); ++source) {
       const auto has_route = [&](const Receiver& receiver) {
         return network_.routes().Distance(demand_.sources[source], receiver.node).has_value();
       };
-      if (std::ranges::all_of(demand_.receivers, has_route)) {
-        program.Add(MakeStar(network_, demand_, source));
-      }
+      if (!std::ranges::all_of(demand_.receivers, has_route)) return {};
+      if (shares_[source] == 0) continue;
+      stars.push_back(MakeStar(network_, demand_, source));
+      stars.back().rate = target_ * shares_[source];
     }
+    return stars;
   }
 
   // Leaves the program with the highest floors, of a few, that cost next to no rate.
@@ -162,14 +176,14 @@ class Search {
       program.SetFloors(std::vector(shares_.size(), evenness * shares_.front()));
     };
     set_floors(0);
-    const Rate free = packer.Generate(kEffort / 2);
+    const Rate free = packer.Generate(effort_ / 2);
     if (free < even * kWorthwhile && !demand_.rate) {
       set_floors(1);
       return;
     }
     for (const double evenness : {0.75, 0.5, 0.25}) {
       set_floors(evenness);
-      if (packer.Generate(kEffort / 8) >= free * (demand_.rate ? kReached : kNearly)) return;
+      if (packer.Generate(effort_ / 8) >= free * (demand_.rate ? kReached : kNearly)) return;
     }
     set_floors(0);
   }
@@ -209,28 +223,32 @@ class Search {
   // Trades rate for depth. Aiming at half the rate lets each worker serve twice the children, and
   // so does cutting the rate in two slices, whose trees then forward through different workers.
   void Shorten() {
-    if (demand_.payload_bytes == 0 || builder_.fully_relayed()) return;
+    if (demand_.payload_bytes == 0 || builder_.relays_serve_all()) return;
     const Rate full = RateOf(best_);
     const Rate least = demand_.rate.value_or(std::min(demand_.least_rate, full)) * kReached;
     absl::Duration shortest = RoundTime(demand_, full, Depth(best_));
-    const uint64_t deadline = builder_.work() + 2 * kEffort;
-    for (Rate aim = full; aim >= least; aim = aim / 2) {
-      int deepest = 0;
-      for (int count = 1; count <= std::min(most_slices_, aim == full ? 4 : 2); count *= 2) {
-        if (RoundTime(demand_, aim, 1) * kWorthwhile >= shortest) return;
-        if (builder_.work() > deadline) return;
-        Packing sliced = balancer_.Slice(aim, shares_, count, kSteepDepthPrice);
-        const Rate rate = RateOf(sliced);
-        deepest = std::max(deepest, Depth(sliced));
-        if (rate <= Rate() || rate < least) continue;
-        const absl::Duration time = RoundTime(demand_, rate, Depth(sliced));
-        if (time * kWorthwhile >= shortest) continue;
-        shortest = time;
-        best_ = std::move(sliced);
+    const auto consider = [&](Packing packing) {
+      const Rate rate = packing.empty() ? Rate() : RateOf(packing);
+      if (rate <= Rate() || rate < least) return;
+      const absl::Duration time = RoundTime(demand_, rate, Depth(packing));
+      if (time * kWorthwhile >= shortest) return;
+      shortest = time;
+      best_ = std::move(packing);
+    };
+    const uint64_t deadline = builder_.work() + 2 * effort_;
+    const auto promising = [&](Rate aim) {
+      return aim >= least && RoundTime(demand_, aim, 1) * kWorthwhile < shortest &&
+             aim * static_cast<double>(demand_.receivers.size()) >= full &&
+             builder_.work() < deadline;
+    };
+    for (Rate aim = full; promising(aim); aim = aim / 2) {
+      const int most = std::min(most_slices_, aim == full ? 4 : 2);
+      for (int count = 1; count <= most && promising(aim); count *= 2) {
+        consider(balancer_.Slice(aim, shares_, count, kSteepDepthPrice));
       }
-      // At this aim, the source alone has room to serve everyone.
-      if (deepest == 1 || aim * static_cast<double>(demand_.receivers.size()) < full) return;
     }
+    // A star would pass relays by, and have the source send each byte many times.
+    if (std::ranges::none_of(best_, UsesRelay)) consider(Stars());
   }
 
   TreeBuilder& builder_;
@@ -243,6 +261,7 @@ class Search {
   Balancer balancer_;
   Rate target_;
   int most_slices_;  // For each source.
+  uint64_t effort_;
   std::vector<double> shares_;
   double least_crossings_ = 0;
 

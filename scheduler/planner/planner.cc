@@ -61,6 +61,7 @@ Packing AtShares(Packing trees, const Demand& demand) {
 
 // Makes the rates of each source add up to exactly its share, and all of them to 1 bit a second.
 Plan Normalise(Packing trees, const Demand& demand, const Packing& first_trees) {
+  if (trees.empty()) trees = AtShares(first_trees, demand);
   ScaleTo(Rate::BitsPerSecond(1), trees);
   std::vector<double> found(demand.sources.size());
   for (const Tree& tree : trees) found[tree.source] += tree.rate.bits_per_second();

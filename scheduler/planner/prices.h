@@ -52,6 +52,9 @@ class Prices {
     for (const Use& use : usage) Charge(use, sign);
   }
 
+  bool HasRoomFor(Use use) const {
+    return load_[use.resource] + rate_ * use.copies <= available_[use.resource] * (1 + 1e-9);
+  }
   // Whether any resource of `usage` is loaded beyond what is available.
   bool Overloads(const Usage& usage) const;
   // Makes overload dearer wherever there is some now. Trees that each do best to stay where they
@@ -59,9 +62,7 @@ class Prices {
   void Harden();
 
  private:
-  bool IsOverloaded(ResourceId resource) const {
-    return load_[resource] > available_[resource] * (1 + 1e-9);
-  }
+  bool IsOverloaded(ResourceId resource) const { return !HasRoomFor({resource, 0}); }
   double Overload(ResourceId resource, Rate before, Rate after) const;
 
   std::vector<double> tolls_;

@@ -8,6 +8,8 @@
 namespace banyan {
 namespace {
 
+// The sets of relays that each effort may try.
+constexpr int kHastyTries = 8;
 constexpr int kQuickTries = 96;
 constexpr int kThoroughTries = 1024;
 constexpr size_t kExhaustiveLimit = 10;  // Relays.
@@ -38,7 +40,9 @@ std::optional<Skeleton> SteinerSearch::Run(const SiteCosts& costs, Effort effort
   for (SiteId site = 0; site < overlay_.sites().size(); ++site) {
     if (costs.usable[site]) (costs.receivers[site] > 0 ? required_ : optional_).push_back(site);
   }
-  tries_left_ = effort == Effort::kQuick ? kQuickTries : kThoroughTries;
+  tries_left_ = effort == Effort::kHasty   ? kHastyTries
+                : effort == Effort::kQuick ? kQuickTries
+                                           : kThoroughTries;
   Skeleton best = Span(optional_.empty() ? Relays() : ShortestPathRelays({}, {}));
   if (best.cost == kInfinity) return std::nullopt;
   if (effort == Effort::kThorough && optional_.size() <= kExhaustiveLimit) {
@@ -139,7 +143,7 @@ bool SteinerSearch::CollectEdges(const Relays& relays) {
 Skeleton SteinerSearch::Span(const Relays& relays) {
   Skeleton tree;
   if (!CollectEdges(relays)) return tree;
-  work_ += 16 * edges_.size();
+  work_ += 200 + 40 * edges_.size();
   const std::span<const int> entering = arborescence_.Solve(reached_.size(), edges_);
 
   std::vector<int> feeder(reached_.size(), -1);

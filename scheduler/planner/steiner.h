@@ -34,7 +34,8 @@ struct Skeleton {
 };
 
 enum class Effort {
-  kQuick,     // A local search from shortest paths.
+  kHasty,     // Little more than shortest paths, for a tree that will be routed many times.
+  kQuick,     // A local search from there.
   kThorough,  // Every set of relays where they are few, which is exact; otherwise many starts.
 };
 

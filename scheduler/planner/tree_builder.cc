@@ -101,13 +101,13 @@ std::optional<Tree> TreeBuilder::Cheapest(uint32_t source, const Prices& prices,
   return Flesh(source, *skeleton, gateways);
 }
 
-std::optional<Tree> TreeBuilder::LeastLoaded(uint32_t source, Prices& prices, double depth_price) {
+std::optional<Tree> TreeBuilder::LeastLoaded(uint32_t source, Prices& prices, double depth_price,
+                                             Effort effort) {
   Gateways gateways;
-  const std::optional<Skeleton> skeleton =
-      search_.Run(Price(source, prices, gateways), Effort::kQuick);
+  const std::optional<Skeleton> skeleton = search_.Run(Price(source, prices, gateways), effort);
   if (!skeleton) return std::nullopt;
   Tree cheapest = Flesh(source, *skeleton, gateways);
-  if (fully_relayed()) return cheapest;
+  if (overlay_.fully_relayed()) return cheapest;
 
   std::vector<bool> spanned(overlay_.sites().size());
   for (const HopId hop : skeleton->hops) spanned[overlay_.hops()[hop].child] = true;

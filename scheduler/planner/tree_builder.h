@@ -21,7 +21,7 @@ class TreeBuilder {
 
   const Network& network() const { return overlay_.network(); }
   const Demand& demand() const { return overlay_.demand(); }
-  bool fully_relayed() const { return overlay_.fully_relayed(); }
+  bool relays_serve_all() const { return overlay_.relays_serve_all(); }
 
   // The cheapest tree that it finds when each hop is priced as if it were alone, which suits fixed
   // tolls. Empty if no tree reaches every receiver.
@@ -30,7 +30,8 @@ class TreeBuilder {
   // The same for prices that follow load, under which a tree's hops make each other dearer: that is
   // what turns a star of workers into a chain. Each level of depth costs `depth_price`. The prices
   // are left as they were.
-  std::optional<Tree> LeastLoaded(uint32_t source, Prices& prices, double depth_price);
+  std::optional<Tree> LeastLoaded(uint32_t source, Prices& prices, double depth_price,
+                                  Effort effort = Effort::kQuick);
 
   // What every tree of the source uses: the uplinks of the source and the receivers.
   Usage Unavoidable(uint32_t source) const;

@@ -1,0 +1,10 @@
+load("//tools:rules.bzl", "banyan_test")
+
+banyan_test(
+    name = "commands_test",
+    srcs = glob(["*_test.cc"]),
+    deps = [
+        "//cli/fabric",
+        "@env//:json",
+    ],
+)
