@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -58,7 +59,7 @@ struct Cluster {
 };
 
 double HeapMiB() {
-  const auto heap = mallinfo();  // NOLINT: mallinfo2 needs a newer C library than the build's.
+  const auto heap = mallinfo();
   return (static_cast<double>(heap.uordblks) + heap.hblkhd) / kMiB;
 }
 

@@ -44,6 +44,8 @@ JobTree ToProcesses(const Topology& topology, const JobShape& shape, const Ranks
                     const Tree& tree, size_t turn) {
   JobTree result{.rate = tree.rate};
   std::vector<TreeVertex>& out = result.vertices;
+  out.reserve(1 + shape.worker_nodes.size() +
+              std::ranges::count(tree.vertices, 0U, &Vertex::workers));
   const auto add_workers = [&](NodeId node, uint32_t parent, bool through_one) {
     const std::vector<Rank>& local = ranks.at(node);
     const auto first = static_cast<uint32_t>(out.size());
@@ -108,11 +110,10 @@ absl::StatusOr<JobLayout> LayOut(const Network& network, const JobShape& shape,
     layout.trees[plan.trees[i].source].push_back(
         ToProcesses(network.topology(), shape, ranks, plan.trees[i], i));
   }
-  for (const bool upward : {false, true}) {
-    demand.upward = upward;
-    for (Tree& tree : plan.trees) tree.usage = UsageOf(network, demand, tree.vertices);
-    (upward ? layout.two_way : layout.downward) = std::make_shared<Usage>(UsageOf(plan.trees));
-  }
+  (demand.upward ? layout.two_way : layout.downward) = std::make_shared<Usage>(UsageOf(plan.trees));
+  demand.upward = !demand.upward;
+  for (Tree& tree : plan.trees) tree.usage = UsageOf(network, demand, tree.vertices);
+  (demand.upward ? layout.two_way : layout.downward) = std::make_shared<Usage>(UsageOf(plan.trees));
   // A job that did not state its model's size is judged by rate alone.
   demand.upward = false;
   if (demand.payload_bytes == 0) demand.payload_bytes = kGiB * kGiB;

@@ -15,6 +15,8 @@ namespace {
 // A rack in which nobody can forward joins late, or the tree could run out of senders. In
 // crossings: more than any depth costs, and less than an overload.
 constexpr double kDeadEndDelay = 100;
+// Trees often aim at a bound that is slightly out of reach, which must not make every host full.
+constexpr double kSlack = 0.02;
 
 // Positions of vertices or hops, by price.
 using Offer = std::pair<double, uint32_t>;
@@ -52,7 +54,7 @@ class Growth {
     }
     for (SiteId site = 0; site < postponed_.size(); ++site) AttachMembers(site, postponed_[site]);
     prices_.Charge(charged_, -1);
-    work_ += 64 * vertices_.size();
+    work_ += 128 * vertices_.size() + 4 * charged_.size();
     return std::move(vertices_);
   }
 
@@ -72,7 +74,7 @@ class Growth {
 
   double PriceOf(HopId id) {
     const Hop& hop = overlay_.hops()[id];
-    work_ += 8 + 2 * hop.down->size();
+    work_ += 16 + (hop.up != nullptr ? 4 : 2) * hop.down->size();
     return senders_[hop.parent].top().first + HopPrice(overlay_, prices_, hop);
   }
 
@@ -128,7 +130,7 @@ class Growth {
     const End sender{.node = node, .parent = true};
     bool full = false;
     ForEachUse(overlay_, {.node = node}, [this](Use use) { prices_.Charge(use); });
-    ForEachUse(overlay_, sender, [&](Use use) { full |= !prices_.HasRoomFor(use); });
+    ForEachUse(overlay_, sender, [&](Use use) { full |= !prices_.HasRoomFor(use, kSlack); });
     const double price = EndPrice(overlay_, prices_, sender);
     ForEachUse(overlay_, {.node = node}, [this](Use use) { prices_.Charge(use, -1); });
     return {full, price};

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
-#include <tuple>
 #include <utility>
 
 #include "scheduler/planner/routes.h"
@@ -16,7 +15,7 @@ constexpr SiteId kNoSite = std::numeric_limits<SiteId>::max();
 // Up to this many sites at one distance all get a hop. Of more, a site takes the next few in ring
 // order and those at powers of two, which still allows both a chain and a tree of logarithmic
 // depth.
-constexpr size_t kAllPairsLimit = 32;
+constexpr size_t kAllPairsLimit = 64;
 constexpr size_t kRingNeighbours = 8;
 // Up to this many optional relays keep their hops to every rack, since fanning out is their use.
 constexpr size_t kFullFanOutLimit = 128;
@@ -81,7 +80,9 @@ std::vector<Overlay::Candidate> Overlay::Candidates(SiteId parent,
         (distance <= 1 || network_.routes().Distance(at, start) == distance)) {
       for (const SiteId site : sites_at_[at]) {
         const bool behind_relay = stops && sites_[site].node != at;
-        if (site != parent && !behind_relay) candidates.push_back({distance, site});
+        // Unsigned subtraction wraps, which closes the ring.
+        if (site != parent && !behind_relay)
+          candidates.push_back({distance, IsOptional(site), at - start, site});
       }
     }
     if (stops || (at != start && !network_.topology().IsSwitch(at))) continue;
@@ -96,18 +97,15 @@ std::vector<Overlay::Candidate> Overlay::Candidates(SiteId parent,
 
 void Overlay::AddHops(SiteId parent, std::vector<Candidate> candidates) {
   const NodeId from = network_.Anchor(sites_[parent].node);
-  const auto group = [&](const Candidate& c) { return std::pair(c.distance, IsOptional(c.site)); };
-  // Unsigned subtraction wraps, which puts each group in ring order from the parent on.
-  std::ranges::sort(candidates, {}, [&](const Candidate& c) {
-    return std::tuple(group(c), network_.Anchor(sites_[c.site].node) - from, c.site);
-  });
+  const auto group = [](const Candidate& c) { return std::pair(c.distance, c.optional); };
+  std::ranges::stable_sort(candidates);
   for (auto first = candidates.begin(); first != candidates.end();) {
     const auto last = std::find_if(first, candidates.end(),
                                    [&](const Candidate& c) { return group(c) != group(*first); });
     const auto size = static_cast<size_t>(last - first);
     const bool keep_all =
         size <= kAllPairsLimit || first->distance <= 1 ||
-        (IsOptional(parent) && !IsOptional(first->site) && optional_count_ <= kFullFanOutLimit);
+        (IsOptional(parent) && !first->optional && optional_count_ <= kFullFanOutLimit);
     for (size_t offset = 1; first != last; ++first, ++offset) {
       if (!keep_all && offset > kRingNeighbours && !std::has_single_bit(offset)) continue;
       const NodeId child = sites_[first->site].node;

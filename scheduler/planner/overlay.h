@@ -2,6 +2,7 @@
 // switch form a single site, so the graph grows with racks and relays, and not with hosts.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <vector>
 
@@ -57,7 +58,11 @@ class Overlay {
  private:
   struct Candidate {
     int distance = 0;
+    bool optional = false;
+    NodeId turn = 0;  // Its place in the ring of anchors that starts at the parent's.
     SiteId site = 0;
+
+    auto operator<=>(const Candidate&) const = default;
   };
 
   void AddSites();

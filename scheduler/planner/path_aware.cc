@@ -32,9 +32,9 @@ constexpr double kWorthwhile = 1.02;
 // Spreading a job over more trees must relieve the fullest link by this much.
 constexpr double kWorthSpreading = 1.1;
 
-// The steps, of a few nanoseconds each, that a phase may take: a fixed number, or for a very large
-// demand a number for each receiver.
-constexpr uint64_t kLeastEffort = 40'000'000;
+// The steps, of a few nanoseconds each, that a phase may take. Slicing gets more for a very large
+// demand. Column generation does not, because it would need far more to get anywhere.
+constexpr uint64_t kEffort = 40'000'000;
 constexpr uint64_t kEffortPerReceiver = 16'000;
 
 Rate Target(const Demand& demand, Rate bound) {
@@ -60,7 +60,7 @@ class Search {
         balancer_(builder, available, others, first_trees),
         target_(Target(demand_, std::min(cut.rate, HostBound(network_, demand_, available)))),
         most_slices_(static_cast<int>(1 + (kMaxTrees - 1) / demand_.sources.size())),
-        effort_(std::max(kLeastEffort, kEffortPerReceiver * demand_.receivers.size())),
+        slicing_effort_(std::max(kEffort, kEffortPerReceiver * demand_.receivers.size())),
         shares_(demand_.shares) {
     shares_.resize(first_trees.size(), 1 / static_cast<double>(first_trees.size()));
     for (const Tree& tree : first_trees) {
@@ -102,7 +102,7 @@ class Search {
 
   // On a regular fabric a few equal trees reach the bound by shortest ways, and that settles it.
   bool TrySlices() {
-    const uint64_t deadline = builder_.work() + effort_;
+    const uint64_t deadline = builder_.work() + slicing_effort_;
     for (int count = 1; true;) {
       Packing sliced = balancer_.Slice(target_, shares_, count);
       const Rate rate = RateOf(sliced);
@@ -128,7 +128,7 @@ class Search {
     for (Tree& star : demand_.combine ? Packing() : Stars()) program.Add(std::move(star));
     program.SetFloors(shares_);
     Packer packer(builder_, balancer_, program, target_);
-    const Rate even = packer.Generate(effort_);
+    const Rate even = packer.Generate(kEffort);
     if (demand_.shares.empty() && shares_.size() > 1 && even < target_ * kNearly) {
       ChooseShares(program, packer, even);
     }
@@ -138,10 +138,10 @@ class Search {
     const auto falls_short = [&] {
       return RateOf(best_) < full * (demand_.rate ? kReached : kCloseEnough);
     };
-    packer.Thin(most_trees, effort_, offer);
+    packer.Thin(most_trees, kEffort, offer);
     if (falls_short() && shares_.size() == 1)
-      packer.Refine(AlongTheCut(), most_trees, full, effort_, offer);
-    if (falls_short()) packer.Refine(best_, most_trees, full, effort_, offer);
+      packer.Refine(AlongTheCut(), most_trees, full, kEffort, offer);
+    if (falls_short()) packer.Refine(best_, most_trees, full, kEffort, offer);
   }
 
   // To fill a cut of many uneven links with few trees, each tree must match one of the links.
@@ -176,14 +176,14 @@ class Search {
       program.SetFloors(std::vector(shares_.size(), evenness * shares_.front()));
     };
     set_floors(0);
-    const Rate free = packer.Generate(effort_ / 2);
+    const Rate free = packer.Generate(kEffort / 2);
     if (free < even * kWorthwhile && !demand_.rate) {
       set_floors(1);
       return;
     }
     for (const double evenness : {0.75, 0.5, 0.25}) {
       set_floors(evenness);
-      if (packer.Generate(effort_ / 8) >= free * (demand_.rate ? kReached : kNearly)) return;
+      if (packer.Generate(kEffort / 8) >= free * (demand_.rate ? kReached : kNearly)) return;
     }
     set_floors(0);
   }
@@ -235,7 +235,7 @@ class Search {
       shortest = time;
       best_ = std::move(packing);
     };
-    const uint64_t deadline = builder_.work() + 2 * effort_;
+    const uint64_t deadline = builder_.work() + 2 * slicing_effort_;
     const auto promising = [&](Rate aim) {
       return aim >= least && RoundTime(demand_, aim, 1) * kWorthwhile < shortest &&
              aim * static_cast<double>(demand_.receivers.size()) >= full &&
@@ -261,7 +261,7 @@ class Search {
   Balancer balancer_;
   Rate target_;
   int most_slices_;  // For each source.
-  uint64_t effort_;
+  uint64_t slicing_effort_;
   std::vector<double> shares_;
   double least_crossings_ = 0;
 

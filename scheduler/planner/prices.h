@@ -52,8 +52,9 @@ class Prices {
     for (const Use& use : usage) Charge(use, sign);
   }
 
-  bool HasRoomFor(Use use) const {
-    return load_[use.resource] + rate_ * use.copies <= available_[use.resource] * (1 + 1e-9);
+  // Whether the use fits in what is available, or exceeds it by at most the part `slack`.
+  bool HasRoomFor(Use use, double slack) const {
+    return load_[use.resource] + rate_ * use.copies <= available_[use.resource] * (1 + slack);
   }
   // Whether any resource of `usage` is loaded beyond what is available.
   bool Overloads(const Usage& usage) const;
@@ -62,7 +63,7 @@ class Prices {
   void Harden();
 
  private:
-  bool IsOverloaded(ResourceId resource) const { return !HasRoomFor({resource, 0}); }
+  bool IsOverloaded(ResourceId resource) const { return !HasRoomFor({resource, 0}, 1e-9); }
   double Overload(ResourceId resource, Rate before, Rate after) const;
 
   std::vector<double> tolls_;

@@ -52,6 +52,7 @@ Tree MakeStar(const Network& network, const Demand& demand, uint32_t source) {
 Usage UsageOf(const Network& network, const Demand& demand, std::span<const Vertex> vertices) {
   const std::vector<uint32_t> below = WorkersBelow(vertices);
   std::vector<Use> uses;
+  uses.reserve((demand.upward ? 4 : 2) * vertices.size());
   const auto send = [&](size_t from, size_t to, double copies) {
     network.routes().Append(vertices[from].node, vertices[to].node, copies, uses);
     if (from > 0 && vertices[from].workers == 0) {
@@ -87,12 +88,14 @@ int Depth(const Packing& packing) {
 
 Usage UsageOf(const Packing& packing) {
   const Rate total = TotalRate(packing);
-  std::vector<Use> uses;
+  std::vector<double> copies;
   for (const Tree& tree : packing) {
+    if (tree.usage.empty()) continue;
+    copies.resize(std::max<size_t>(copies.size(), tree.usage.back().resource + 1));
     const double part = tree.rate / total;
-    for (const Use& use : tree.usage) uses.push_back({use.resource, use.copies * part});
+    for (const Use& use : tree.usage) copies[use.resource] += use.copies * part;
   }
-  return Merge(std::move(uses));
+  return Sparse(copies);
 }
 
 void ScaleTo(Rate total, Packing& packing) {

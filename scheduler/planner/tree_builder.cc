@@ -54,7 +54,7 @@ SiteCosts TreeBuilder::Price(uint32_t source, const Prices& prices, Gateways& ga
                            (network().Uplink(child) != nullptr ? 1 : 0) + (to_relay ? 0 : 1);
       costs.hops[hop_id] = send + HopPrice(overlay_, prices, hop) +
                            (links > 1 ? kLongHopPrice * prices.crossing() : 0);
-      work_ += 4 + 2 * hop.down->size();
+      work_ += 8 + (hop.up != nullptr ? 4 : 2) * hop.down->size();
     }
   }
   return costs;
@@ -90,7 +90,7 @@ Tree TreeBuilder::Flesh(uint32_t source, const Skeleton& skeleton, const Gateway
       vertices.push_back({member.node, server_of[site], member.workers});
     }
   }
-  work_ += 16 * vertices.size();
+  work_ += 48 * vertices.size();
   return MakeTree(network(), demand(), source, std::move(vertices));
 }
 

@@ -4,6 +4,15 @@
 
 namespace banyan {
 
+Usage Sparse(std::span<const double> copies) {
+  Usage usage;
+  usage.reserve(std::ranges::count_if(copies, [](double count) { return count > 0; }));
+  for (ResourceId resource = 0; resource < copies.size(); ++resource) {
+    if (copies[resource] > 0) usage.push_back({resource, copies[resource]});
+  }
+  return usage;
+}
+
 Usage Merge(std::vector<Use> uses) {
   Usage usage;
   if (uses.empty()) return usage;
@@ -12,10 +21,7 @@ Usage Merge(std::vector<Use> uses) {
   if (highest / 16 < uses.size()) {
     std::vector<double> copies(highest + 1);
     for (const Use& use : uses) copies[use.resource] += use.copies;
-    for (ResourceId resource = 0; resource <= highest; ++resource) {
-      if (copies[resource] > 0) usage.push_back({resource, copies[resource]});
-    }
-    return usage;
+    return Sparse(copies);
   }
   std::ranges::sort(uses, {}, &Use::resource);
   for (const Use& use : uses) {

@@ -31,6 +31,9 @@ using Usage = std::vector<Use>;
 // Makes a Usage of uses in any order, by adding up those of the same resource.
 Usage Merge(std::vector<Use> uses);
 
+// Makes a Usage of the copies on every resource, most of which may be 0.
+Usage Sparse(std::span<const double> copies);
+
 struct Headroom {
   Rate rate = kUnlimited;
   std::optional<ResourceId> bottleneck;  // Empty if the traffic uses nothing.
