@@ -101,6 +101,37 @@ class CutSearch {
   uint32_t search_ = 0;
 };
 
+struct Duplex {
+  Rate in;
+  Rate out;
+};
+
+Duplex LinksOf(const Network& network, NodeId node, std::span<const Rate> available) {
+  Duplex total;
+  for (const Arc& arc : network.Arcs(node)) {
+    total.in += available[Reverse(arc.resource)];
+    total.out += available[arc.resource];
+  }
+  return total;
+}
+
+// Where no switch copies, hosts send every copy that a receiver gets, and every one it returns.
+Rate ForwardingBound(const Network& network, const Demand& demand,
+                     std::span<const Rate> available) {
+  std::vector<bool> sends(network.topology().nodes().size());
+  for (const Receiver& receiver : demand.receivers) sends[receiver.node] = true;
+  const bool beside_receiver =
+      std::ranges::any_of(demand.sources, [&](NodeId source) -> bool { return sends[source]; });
+  for (const NodeId source : demand.sources) sends[source] = true;
+  Rate total;
+  for (NodeId node = 0; node < sends.size(); ++node) {
+    if (network.HasRelay(node) && network.topology().IsSwitch(node)) return kUnlimited;
+    if (sends[node] || network.HasRelay(node)) total += LinksOf(network, node, available).out;
+  }
+  const size_t hops = demand.receivers.size() - (beside_receiver ? 1 : 0);
+  return total / static_cast<double>(hops * (demand.upward ? 2 : 1));
+}
+
 }  // namespace
 
 Cut ThinnestCut(const Network& network, const Demand& demand, std::span<const Rate> available) {
@@ -111,16 +142,6 @@ Cut ThinnestCut(const Network& network, const Demand& demand, std::span<const Ra
 }
 
 Rate HostBound(const Network& network, const Demand& demand, std::span<const Rate> available) {
-  const auto outward = [&](NodeId node) {
-    Rate total;
-    for (const Arc& arc : network.Arcs(node)) total += available[arc.resource];
-    return total;
-  };
-  const auto inward = [&](NodeId node) {
-    Rate total;
-    for (const Arc& arc : network.Arcs(node)) total += available[Reverse(arc.resource)];
-    return total;
-  };
   // With one receiver, a source beside it needs no link at all.
   if (demand.receivers.size() < 2) return kUnlimited;
 
@@ -128,32 +149,18 @@ Rate HostBound(const Network& network, const Demand& demand, std::span<const Rat
   for (size_t i = 0; i < demand.sources.size(); ++i) {
     share_at[demand.sources[i]] += demand.shares.empty() ? 0 : demand.shares[i];
   }
-  Rate bound = kUnlimited;
+  Rate bound = ForwardingBound(network, demand, available);
   for (const auto& [node, share] : share_at) {
-    if (share > 0) bound = std::min(bound, outward(node) / share);
+    if (share > 0) bound = std::min(bound, LinksOf(network, node, available).out / share);
   }
-  std::vector<bool> sends(network.topology().nodes().size());
-  bool beside_source = false;
   for (const Receiver& receiver : demand.receivers) {
     const auto entry = share_at.find(receiver.node);
     const double own = entry == share_at.end() ? 0 : demand.shares.empty() ? 1 : entry->second;
-    const Rate in = inward(receiver.node);
+    const auto [in, out] = LinksOf(network, receiver.node, available);
     if (own < 1) bound = std::min(bound, in / (1 - own));
-    bound = std::min(
-        bound, demand.upward ? std::min(in, outward(receiver.node)) : in + outward(receiver.node));
-    sends[receiver.node] = true;
-    beside_source |= entry != share_at.end();
+    bound = std::min(bound, demand.upward ? std::min(in, out) : in + out);
   }
-
-  // Where no switch copies, hosts send every copy that a receiver gets, and every one it returns.
-  for (const NodeId source : demand.sources) sends[source] = true;
-  Rate total;
-  for (NodeId node = 0; node < sends.size(); ++node) {
-    if (network.HasRelay(node) && network.topology().IsSwitch(node)) return bound;
-    if (sends[node] || network.HasRelay(node)) total += outward(node);
-  }
-  const size_t hops = demand.receivers.size() - (beside_source ? 1 : 0);
-  return std::min(bound, total / static_cast<double>(hops * (demand.upward ? 2 : 1)));
+  return bound;
 }
 
 }  // namespace banyan

@@ -95,6 +95,13 @@ std::vector<Overlay::Candidate> Overlay::Candidates(SiteId parent,
   return candidates;
 }
 
+// 1 if the site's processes are a link away from its anchor, and else 0.
+int Overlay::UplinksOf(SiteId id) const {
+  const Site& site = sites_[id];
+  const NodeId node = site.kind == Site::Kind::kRack ? site.members.front().node : site.node;
+  return network_.Uplink(node) != nullptr ? 1 : 0;
+}
+
 void Overlay::AddHops(SiteId parent, std::vector<Candidate> candidates) {
   const NodeId from = network_.Anchor(sites_[parent].node);
   const auto group = [](const Candidate& c) { return std::pair(c.distance, c.optional); };
@@ -108,15 +115,14 @@ void Overlay::AddHops(SiteId parent, std::vector<Candidate> candidates) {
         (IsOptional(parent) && !first->optional && optional_count_ <= kFullFanOutLimit);
     for (size_t offset = 1; first != last; ++first, ++offset) {
       if (!keep_all && offset > kRingNeighbours && !std::has_single_bit(offset)) continue;
-      const NodeId child = sites_[first->site].node;
-      const NodeId to = network_.Anchor(child);
-      fully_relayed_ &=
-          first->distance + (from != sites_[parent].node ? 1 : 0) + (to != child ? 1 : 0) <= 1;
+      const NodeId to = network_.Anchor(sites_[first->site].node);
+      const bool one_link = first->distance + UplinksOf(parent) + UplinksOf(first->site) <= 1;
+      fully_relayed_ &= one_link;
       sites_[parent].out.push_back(hops_.size());
       sites_[first->site].in.push_back(hops_.size());
       const Routes& routes = network_.routes();
       hops_.push_back({parent, first->site, &routes.BetweenAnchors(from, to),
-                       demand_.upward ? &routes.BetweenAnchors(to, from) : nullptr});
+                       demand_.upward ? &routes.BetweenAnchors(to, from) : nullptr, one_link});
     }
   }
 }

@@ -35,6 +35,7 @@ struct Hop {
   // Between the two anchors, each way that the demand sends. The ends' uplinks are not part of it.
   const Usage* down = nullptr;
   const Usage* up = nullptr;
+  bool one_link = false;  // With the uplinks counted.
 };
 
 // The network and the demand must outlive it.
@@ -67,6 +68,7 @@ class Overlay {
 
   void AddSites();
   std::vector<Candidate> Candidates(SiteId parent, std::vector<SiteId>& visited_by) const;
+  int UplinksOf(SiteId id) const;
   void AddHops(SiteId parent, std::vector<Candidate> candidates);
   bool IsOptional(SiteId site) const {
     return sites_[site].kind == Site::Kind::kRelay && sites_[site].members.empty();

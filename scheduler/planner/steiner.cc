@@ -30,6 +30,76 @@ std::vector<SiteId> Without(std::vector<SiteId> relays, SiteId dropped) {
   return relays;
 }
 
+// Shortest paths from a growing tree. One search serves all steps, because joining a path to the
+// tree only ever shortens distances.
+class PathSearch {
+ public:
+  PathSearch(const Overlay& overlay, const SiteCosts& costs, std::optional<SiteId> banned,
+             uint64_t& work)
+      : overlay_(overlay),
+        costs_(costs),
+        banned_(banned),
+        work_(work),
+        distance_(overlay.sites().size(), kInfinity),
+        previous_(distance_.size()),
+        joined_(distance_.size()) {
+    distance_[costs.root] = 0;
+    joined_[costs.root] = true;
+    Relax(costs.root);
+  }
+
+  // Joins the nearest site that is `wanted`, and returns the path to it: none if there is none.
+  template <typename Predicate>
+  std::vector<SiteId> JoinNearest(Predicate wanted) {
+    std::vector<SiteId> path;
+    while (path.empty() && !queue_.empty()) {
+      const auto [length, site] = queue_.top();
+      queue_.pop();
+      if (length > distance_[site] || joined_[site]) continue;
+      if (!wanted(site)) {
+        Relax(site);
+        continue;
+      }
+      for (SiteId step = site; !joined_[step]; step = previous_[step]) {
+        joined_[step] = true;
+        distance_[step] = 0;
+        path.push_back(step);
+      }
+    }
+    for (const SiteId step : path) Relax(step);
+    return path;
+  }
+
+  // For a site that an earlier search passed, but a later one wants.
+  void Requeue(SiteId site) {
+    if (distance_[site] < kInfinity) queue_.emplace(distance_[site], site);
+  }
+
+ private:
+  using Entry = std::pair<double, SiteId>;
+
+  void Relax(SiteId site) {
+    work_ += overlay_.sites()[site].out.size();
+    for (const HopId hop : overlay_.sites()[site].out) {
+      const SiteId child = overlay_.hops()[hop].child;
+      const double through = distance_[site] + costs_.hops[hop];
+      if (through >= distance_[child] || !costs_.usable[child] || child == banned_) continue;
+      distance_[child] = through;
+      previous_[child] = site;
+      queue_.emplace(through, child);
+    }
+  }
+
+  const Overlay& overlay_;
+  const SiteCosts& costs_;
+  std::optional<SiteId> banned_;
+  uint64_t& work_;
+  std::vector<double> distance_;
+  std::vector<SiteId> previous_;
+  std::vector<bool> joined_;
+  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue_;
+};
+
 }  // namespace
 
 std::optional<Skeleton> SteinerSearch::Run(const SiteCosts& costs, Effort effort) {
@@ -55,60 +125,28 @@ std::optional<Skeleton> SteinerSearch::Run(const SiteCosts& costs, Effort effort
   return best;
 }
 
-// Takahashi and Matsuyama's heuristic: join the nearest receiver to the tree, again and again. One
-// search serves all steps, because joining a path only ever shortens distances.
+// Takahashi and Matsuyama's heuristic: join the nearest receiver to the tree, again and again.
 SteinerSearch::Relays SteinerSearch::ShortestPathRelays(std::optional<SiteId> first,
                                                         std::optional<SiteId> banned) {
-  const std::vector<Site>& sites = overlay_.sites();
-  std::vector<double> distance(sites.size(), kInfinity);
-  std::vector<SiteId> previous(sites.size());
-  std::vector<bool> joined(sites.size());
-  using Entry = std::pair<double, SiteId>;
-  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
-  const auto relax = [&](SiteId site) {
-    work_ += sites[site].out.size();
-    for (const HopId hop : sites[site].out) {
-      const SiteId child = overlay_.hops()[hop].child;
-      const double through = distance[site] + costs_->hops[hop];
-      if (joined[child] || !costs_->usable[child] || child == banned) continue;
-      if (through >= distance[child]) continue;
-      distance[child] = through;
-      previous[child] = site;
-      queue.emplace(through, child);
-    }
-  };
-  distance[costs_->root] = 0;
-  joined[costs_->root] = true;
-  relax(costs_->root);
+  PathSearch search(overlay_, *costs_, banned, work_);
+  const auto required = [this](SiteId site) { return costs_->receivers[site] > 0; };
   Relays relays;
-  for (size_t missing = required_.size(); missing > 0 && !queue.empty();) {
-    const auto [length, site] = queue.top();
-    queue.pop();
-    if (length > distance[site] || joined[site]) continue;
-    if (first ? site != *first : costs_->receivers[site] == 0) {
-      relax(site);
-      continue;
-    }
-    first.reset();
-    std::vector<SiteId> path;
-    for (SiteId step = site; !joined[step]; step = previous[step]) {
-      joined[step] = true;
-      distance[step] = 0;
-      path.push_back(step);
-    }
-    for (const SiteId step : path) {
-      relax(step);
-      if (costs_->receivers[step] > 0) {
+  size_t missing = required_.size();
+  const auto take = [&](const std::vector<SiteId>& path) {
+    for (const SiteId site : path) {
+      if (required(site)) {
         --missing;
       } else {
-        relays.push_back(step);
+        relays.push_back(site);
       }
     }
-    // Receivers that the search passed on its way to `first` have yet to be joined.
-    if (costs_->receivers[site] > 0) continue;
-    for (const SiteId other : required_) {
-      if (!joined[other] && distance[other] < kInfinity) queue.emplace(distance[other], other);
-    }
+    return !path.empty();
+  };
+  if (first) {
+    take(search.JoinNearest([&](SiteId site) { return site == first; }));
+    for (const SiteId site : required_) search.Requeue(site);
+  }
+  while (missing > 0 && take(search.JoinNearest(required))) {
   }
   return relays;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <tuple>
 #include <utility>
 
 #include "scheduler/planner/grow_tree.h"
@@ -15,6 +16,16 @@ namespace {
 constexpr double kLongHopPrice = 1e-4;
 
 }  // namespace
+
+void TreeBuilder::PriceHops(const Site& parent, double send, const Prices& prices,
+                            SiteCosts& costs) {
+  for (const HopId id : parent.out) {
+    const Hop& hop = overlay_.hops()[id];
+    costs.hops[id] = send + HopPrice(overlay_, prices, hop) +
+                     (hop.one_link ? 0 : kLongHopPrice * prices.crossing());
+    work_ += 8 + (hop.up != nullptr ? 4 : 2) * hop.down->size();
+  }
+}
 
 SiteCosts TreeBuilder::Price(uint32_t source, const Prices& prices, Gateways& gateways) {
   const std::vector<Site>& sites = overlay_.sites();
@@ -45,17 +56,7 @@ SiteCosts TreeBuilder::Price(uint32_t source, const Prices& prices, Gateways& ga
       costs.receivers[id] =
           std::ranges::any_of(site.members, [&](const Receiver& r) { return r.node != root; });
     }
-    if (!costs.usable[id] && id != costs.root) continue;
-    for (const HopId hop_id : site.out) {
-      const Hop& hop = overlay_.hops()[hop_id];
-      const NodeId child = sites[hop.child].node;
-      const bool to_relay = sites[hop.child].kind == Site::Kind::kRelay;
-      const size_t links = hop.down->size() + (network().Uplink(site.node) != nullptr ? 1 : 0) +
-                           (network().Uplink(child) != nullptr ? 1 : 0) + (to_relay ? 0 : 1);
-      costs.hops[hop_id] = send + HopPrice(overlay_, prices, hop) +
-                           (links > 1 ? kLongHopPrice * prices.crossing() : 0);
-      work_ += 8 + (hop.up != nullptr ? 4 : 2) * hop.down->size();
-    }
+    if (costs.usable[id] || id == costs.root) PriceHops(site, send, prices, costs);
   }
   return costs;
 }

@@ -43,6 +43,7 @@ class TreeBuilder {
   // By site, the member of a rack that sends most cheaply.
   using Gateways = std::vector<Receiver>;
 
+  void PriceHops(const Site& parent, double send, const Prices& prices, SiteCosts& costs);
   SiteCosts Price(uint32_t source, const Prices& prices, Gateways& gateways);
   Tree Flesh(uint32_t source, const Skeleton& skeleton, const Gateways& gateways);
 

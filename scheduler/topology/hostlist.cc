@@ -174,9 +174,8 @@ std::string CompressHostlist(const std::vector<std::string>& names) {
       if (this_stem != stem || !first) break;
       const int width = static_cast<int>(digits.size());
       uint64_t last = *first;
-      while (++next < names.size() &&
-             names[next] == absl::StrFormat("%s%0*d", stem, width, last + 1)) {
-        ++last;
+      for (++next; next < names.size(); ++next, ++last) {
+        if (names[next] != absl::StrFormat("%s%0*d", stem, width, last + 1)) break;
       }
       ranges.push_back(last == *first ? std::string(digits)
                                       : absl::StrFormat("%s-%0*d", digits, width, last));

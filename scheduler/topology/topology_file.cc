@@ -74,9 +74,12 @@ class Reader {
   }
 
   absl::StatusOr<Field> Parse(std::string_view text) const {
+    std::string lines(text);
+    // YAML lets a lone carriage return end a line, but the library does not.
+    if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
     std::vector<YAML::Node> documents;
     try {
-      documents = YAML::LoadAll(std::string(text));
+      documents = YAML::LoadAll(lines);
     } catch (const YAML::Exception& error) {
       const bool in_flow = error.msg == YAML::ErrorMsg::END_OF_SEQ_FLOW ||
                            error.msg == YAML::ErrorMsg::END_OF_MAP_FLOW;

@@ -73,8 +73,8 @@ TEST_CASE("A compressed hostlist expands to the same names") {
 
 TEST_CASE("A topology file gives nodes, relays and links, however it was saved") {
   const std::string crlf = absl::StrReplaceAll(kFile, {{"\n", "\r\n"}});
-  for (const std::string& text :
-       {std::string(kFile), "\xef\xbb\xbf" + crlf, "---\n" + crlf + "---\n"}) {
+  for (const std::string& text : {std::string(kFile), absl::StrReplaceAll(kFile, {{"\n", "\r"}}),
+                                  "\xef\xbb\xbf" + crlf, "---\n" + crlf + "---\n"}) {
     const Topology topology = ParseTopology(text, "t.yaml").value();
     CHECK(topology.HostNames() == Names{"ps0", "gpu08", "gpu09", "gpu10", "gpu11"});
     CHECK(topology.RelayNames() == Names{"leaf1", "spine0"});
