@@ -22,7 +22,7 @@ constexpr double kStretch = 1.1;
 constexpr double kHolds = 0.995;
 // For refining: the passes of each attempt, and the attempts in a row that may gain nothing.
 constexpr int kNegotiations = 3;
-constexpr int kPatience = 60;
+constexpr int kPatience = 200;
 
 }  // namespace
 
@@ -53,6 +53,7 @@ std::vector<size_t> Packer::AddRerouted(Packing packing, Rate total, int passes)
 Rate Packer::Generate(uint64_t effort) {
   const uint64_t deadline = work() + effort;
   program_.AllowAll();
+  converged_ = false;
   Rate rate = program_.Solve();
   for (int round = 0, saving = 0; work() < deadline; ++round) {
     const bool reached = rate >= target_ * kReached;
@@ -60,7 +61,8 @@ Rate Packer::Generate(uint64_t effort) {
     const bool added = reached ? AddCheapest(Effort::kQuick, kLeastSaving)
                                : AddCheapest(Effort::kQuick, kLeastGain) ||
                                      AddCheapest(Effort::kThorough, kLeastSaving);
-    if (!added) break;
+    converged_ = !added;
+    if (converged_) break;
     if (!reached && round % kRerouteEvery == 0) {
       AddRerouted(program_.Solution(), std::min(rate * kStretch, target_), 1);
     }

@@ -21,6 +21,8 @@ class Packer {
 
   // Adds trees to the program until none helps or `effort` steps are spent, and returns the rate.
   Rate Generate(uint64_t effort);
+  // Whether the last Generate ended because no tree helped, so that its rate is near the optimum.
+  bool converged() const { return converged_; }
 
   // The program's solution may have very many trees. This offers ever smaller packings, down to
   // `most_trees` whatever the loss and then for as long as the rate holds.
@@ -43,6 +45,7 @@ class Packer {
   RateProgram& program_;
   Rate target_;
   uint32_t next_source_ = 0;
+  bool converged_ = false;
 };
 
 }  // namespace banyan

@@ -36,6 +36,12 @@ constexpr double kWorthSpreading = 1.1;
 // demand. Column generation does not, because it would need far more to get anywhere.
 constexpr uint64_t kEffort = 40'000'000;
 constexpr uint64_t kEffortPerReceiver = 16'000;
+// Up to this many links, the other phases are so quick that refining can take their time too.
+constexpr size_t kSmallNetwork = 256;
+// For more receivers than this, even one round of column generation takes seconds, and slices that
+// have most of the bound are left as they are.
+constexpr size_t kHugeDemand = 8192;
+constexpr double kMost = 0.85;
 
 Rate Target(const Demand& demand, Rate bound) {
   return std::min(demand.rate.value_or(bound < kUnlimited ? bound : kLocalRate), bound);
@@ -71,7 +77,8 @@ class Search {
 
   Packing Run() && {
     if (target_ <= Rate()) return {};
-    if (!TrySlices()) Pack();
+    const bool may_settle = !demand_.rate && demand_.receivers.size() > kHugeDemand;
+    if (!TrySlices() && !(may_settle && RateOf(best_) >= target_ * kMost)) Pack();
     if (RateOf(best_) > Rate()) {
       TakeShares();
       Spread();
@@ -132,7 +139,8 @@ class Search {
     if (demand_.shares.empty() && shares_.size() > 1 && even < target_ * kNearly) {
       ChooseShares(program, packer, even);
     }
-    const Rate full = program.Solve();
+    const Rate full = packer.converged() ? program.Solve() : target_;
+    const uint64_t effort = kEffort * (network_.topology().links().size() <= kSmallNetwork ? 4 : 1);
     const size_t most_trees = kMaxTrees + shares_.size() - 1;
     const auto offer = [this](Packing packing) { Offer(std::move(packing)); };
     const auto falls_short = [&] {
@@ -140,8 +148,8 @@ class Search {
     };
     packer.Thin(most_trees, kEffort, offer);
     if (falls_short() && shares_.size() == 1)
-      packer.Refine(AlongTheCut(), most_trees, full, kEffort, offer);
-    if (falls_short()) packer.Refine(best_, most_trees, full, kEffort, offer);
+      packer.Refine(AlongTheCut(), most_trees, full, effort, offer);
+    if (falls_short()) packer.Refine(best_, most_trees, full, effort, offer);
   }
 
   // To fill a cut of many uneven links with few trees, each tree must match one of the links.

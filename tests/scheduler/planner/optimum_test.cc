@@ -125,7 +125,7 @@ TEST_CASE("Demands of every sort, served in a row until links are full, overbook
   CHECK(refused > 300);
 }
 
-// The figures in docs/planning.md. It takes a minute or two, and so runs only when named.
+// The figures in docs/planning.md. It is slow, and so runs only when named.
 TEST_CASE("Survey", "[.]") {
   const auto survey = [](GraphKind kind, GraphSize size, int seeds, bool exact) {
     std::vector<double> qualities(seeds);
