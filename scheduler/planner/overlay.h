@@ -2,6 +2,7 @@
 // switch form a single site, so the graph grows with racks and relays, and not with hosts.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <vector>
 
@@ -34,6 +35,7 @@ struct Hop {
   // Between the two anchors, each way that the demand sends. The ends' uplinks are not part of it.
   const Usage* down = nullptr;
   const Usage* up = nullptr;
+  bool one_link = false;  // With the uplinks counted.
 };
 
 // The network and the demand must outlive it.
@@ -51,14 +53,22 @@ class Overlay {
   // share a resource, so a tree costs exactly the sum of its hops.
   bool fully_relayed() const { return fully_relayed_; }
 
+  // True if every switch has a relay, capped or not.
+  bool relays_serve_all() const { return relays_serve_all_; }
+
  private:
   struct Candidate {
     int distance = 0;
+    bool optional = false;
+    NodeId turn = 0;  // Its place in the ring of anchors that starts at the parent's.
     SiteId site = 0;
+
+    auto operator<=>(const Candidate&) const = default;
   };
 
   void AddSites();
   std::vector<Candidate> Candidates(SiteId parent, std::vector<SiteId>& visited_by) const;
+  int UplinksOf(SiteId id) const;
   void AddHops(SiteId parent, std::vector<Candidate> candidates);
   bool IsOptional(SiteId site) const {
     return sites_[site].kind == Site::Kind::kRelay && sites_[site].members.empty();
@@ -72,6 +82,7 @@ class Overlay {
   std::vector<std::vector<SiteId>> sites_at_;  // By anchor. Sources are left out.
   size_t optional_count_ = 0;
   bool fully_relayed_ = true;
+  bool relays_serve_all_ = true;
 };
 
 }  // namespace banyan
