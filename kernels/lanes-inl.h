@@ -20,29 +20,15 @@ namespace hn = hwy::HWY_NAMESPACE;
 using FloatTag = hn::ScalableTag<float>;
 using Floats = hn::Vec<FloatTag>;
 
-// Where the processor has no F16C, Highway's float16 conversions know only finite values.
-template <typename T>
-inline constexpr bool kFiniteOnly = std::is_same_v<T, hwy::float16_t> && HWY_TARGET > HWY_AVX2;
-
 template <typename Halves>
 HWY_INLINE Floats WidenLanes(Halves halves) {
   const FloatTag tag;
   const Floats wide = hn::PromoteTo(tag, halves);
-  if constexpr (!kFiniteOnly<hn::TFromV<Halves>>) return wide;
+  if constexpr (HWY_TARGET <= HWY_AVX2 || !std::is_same_v<hn::TFromV<Halves>, hwy::float16_t>)
+    return wide;
+  // Without F16C, Highway widens float16's infinities and NaNs to finite values from 65536 up.
   const auto special = hn::Ge(hn::Abs(wide), hn::Set(tag, 65536));
   return hn::Or(wide, hn::IfThenElseZero(special, hn::Inf(tag)));
-}
-
-template <typename T>
-HWY_INLINE auto NarrowLanes(Floats values) {
-  const FloatTag tag;
-  const hn::Rebind<T, FloatTag> half_tag;
-  if constexpr (kFiniteOnly<T>) {
-    // Taken as finite, the bits of float16's infinity are 65536, and those of a NaN 98304.
-    const Floats bounded = hn::Clamp(values, hn::Set(tag, -65536), hn::Set(tag, 65536));
-    values = hn::IfThenElse(hn::IsNaN(values), hn::Set(tag, 98304), bounded);
-  }
-  return hn::DemoteTo(half_tag, values);
 }
 
 // One vector's place in the arrays of a kernel. The last one may be short.
@@ -70,7 +56,7 @@ struct Position {
     if constexpr (std::is_same_v<T, float>) {
       lanes = values;
     } else {
-      lanes = NarrowLanes<T>(values);
+      lanes = hn::DemoteTo(tag, values);
     }
     if constexpr (kWhole) {
       hn::StoreU(lanes, tag, array + index);

@@ -28,6 +28,8 @@ class Relay final : public Member {
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
   absl::Status OnTreeOpened(const TreePart& part) override;
   void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) override;
+  // Its nodes have no port for their home, so none comes.
+  void OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) override {}
 
   const uint64_t memory_bytes_;
   uint64_t promised_bytes_ = 0;

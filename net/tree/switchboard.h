@@ -30,7 +30,7 @@ class TreeHome {
   virtual absl::Status OnTreeOpened(const TreePart& part) = 0;
   // OK where a newer plan replaced the tree or its job ended; otherwise names the hop at fault.
   virtual void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) = 0;
-  virtual void OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) {}
+  virtual void OnTreeFrame(const TreeKey& tree, Frame frame) = 0;
   // The final place of a kDown frame's payload, where that is known before it is read.
   virtual Payload PlaceChunk(const FrameHeader& /*header*/) { return {}; }
 

@@ -96,6 +96,9 @@ class Harness final : Transport, TreeHome {
   void Close(ConnectionId /*connection*/) override {}
   absl::Status OnTreeOpened(const TreePart& /*part*/) override { return absl::OkStatus(); }
   void OnTreeClosed(const TreeKey& /*tree*/, const absl::Status& /*cause*/) override {}
+  void OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) override {
+    FAIL("a relay takes no frames");
+  }
 
   BufferPool pool_;
   absl::Time now_;
