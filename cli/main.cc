@@ -183,7 +183,9 @@ class CommandLine {
     CLI::App& bench = Command(worker, "bench", "Time rounds on fresh data, and check every element",
                               [&] { return RunBench(bench_); });
     Flag(bench, "op", bench_.op, "OP", "pull, allreduce or step");
-    Flag(bench, "size", bench_.size, "SIZE", "Of the float32 tensor");
+    Flag(bench, "size", bench_.size, "SIZE", "Of all the round's tensors together");
+    Flag(bench, "dtype", bench_.dtype, "TYPE", "float32, float16 or bfloat16");
+    Flag(bench, "buckets", bench_.buckets, "N", "Split the size into this many tensors and calls");
     Flag(bench, "rounds", bench_.rounds, "K", "How many rounds to time");
     Flag(bench, "compute", bench_.compute_seconds, "SECONDS", "Sleep this long before each push");
     Flag(bench, "json", bench_.json, "", "Print a line of JSON for each round");

@@ -1,23 +1,46 @@
 #include "model/chunk_schedule.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 namespace banyan {
 
+uint32_t ChunkSizes::At(uint64_t before, uint64_t left) const {
+  const uint64_t filling = edge_bytes + before / ramp;
+  const uint64_t draining = (uint64_t{edge_bytes} * ramp + left) / (uint64_t{ramp} + 1);
+  // Buffers come in powers of two.
+  return std::clamp<uint64_t>(std::bit_floor(std::min(filling, draining)), edge_bytes, most_bytes);
+}
+
 ChunkSchedule::ChunkSchedule(const Model& model, std::span<const Block> blocks,
-                             uint32_t chunk_bytes)
-    : chunk_bytes_(chunk_bytes), first_chunk_(model.tensors.size() + 1) {
+                             const ChunkSizes& sizes)
+    : sizes_(sizes), first_chunk_(model.tensors.size() + 1) {
+  struct Progress {
+    uint64_t before = 0;
+    uint64_t left = 0;
+  };
+  std::vector<Progress> shards;
+  for (const Block& block : blocks) {
+    shards.resize(std::max<size_t>(shards.size(), block.shard + 1));
+    shards[block.shard].left += block.count * ElementSize(model.tensors[block.tensor].type);
+  }
   for (uint32_t index = 0; index < blocks.size(); ++index) {
     const Block& block = blocks[index];
-    const uint64_t most = chunk_bytes / ElementSize(model.tensors[block.tensor].type);
-    for (uint64_t done = 0; done < block.count; done += most) {
+    const size_t element_size = ElementSize(model.tensors[block.tensor].type);
+    Progress& shard = shards[block.shard];
+    for (uint64_t done = 0; done < block.count;) {
+      const auto count = static_cast<uint32_t>(
+          std::min(sizes.At(shard.before, shard.left) / element_size, block.count - done));
       chunks_.push_back({.tensor = block.tensor,
                          .block = index,
                          .shard = block.shard,
-                         .count = static_cast<uint32_t>(std::min(most, block.count - done)),
+                         .count = count,
                          .offset = block.offset + done});
       ++first_chunk_[block.tensor + 1];
+      done += count;
+      shard.before += count * element_size;
+      shard.left -= count * element_size;
     }
   }
   std::partial_sum(first_chunk_.begin(), first_chunk_.end(), first_chunk_.begin());

@@ -1,5 +1,5 @@
-// A round's chunks: their boundaries, and the tree that each takes. The grant carries only the
-// chunk size, and every member derives the same schedule from it.
+// A round's chunks: their boundaries, and the tree that each takes. The grant carries only a
+// rule for their sizes, and every member derives the same schedule from it.
 #pragma once
 
 #include <cstdint>
@@ -29,12 +29,32 @@ struct Chunk {
   uint64_t offset = 0;  // Elements from the start of the tensor.
 };
 
+// Chunks are small at both ends of a shard's bytes, where the pipeline fills and drains, and double
+// toward the middle. The rule is symmetric, so it suits a forward and a backward order of tensors.
+struct ChunkSizes {
+  uint32_t edge_bytes = 0;
+  uint32_t most_bytes = 0;
+  // A chunk may be one byte larger for every so many bytes between it and the nearer end.
+  uint32_t ramp = 1;
+
+  static constexpr ChunkSizes Fixed(uint32_t bytes) { return {bytes, bytes}; }
+
+  bool valid() const {
+    return kMinChunkBytes <= edge_bytes && edge_bytes <= most_bytes &&
+           most_bytes <= kMaxChunkBytes && ramp > 0;
+  }
+  // The most for a chunk that follows `before` bytes, with `left` to go including its own.
+  uint32_t At(uint64_t before, uint64_t left) const;
+
+  bool operator==(const ChunkSizes&) const = default;
+};
+
 class ChunkSchedule {
  public:
-  // `chunk_bytes` is the most that a chunk holds, between kMinChunkBytes and kMaxChunkBytes.
-  ChunkSchedule(const Model& model, std::span<const Block> blocks, uint32_t chunk_bytes);
+  // `sizes` is valid.
+  ChunkSchedule(const Model& model, std::span<const Block> blocks, const ChunkSizes& sizes);
 
-  uint32_t chunk_bytes() const { return chunk_bytes_; }
+  const ChunkSizes& sizes() const { return sizes_; }
   size_t size() const { return chunks_.size(); }
   const Chunk& operator[](ChunkId id) const { return chunks_[id]; }
   auto ChunksOf(uint32_t tensor) const {
@@ -47,7 +67,7 @@ class ChunkSchedule {
   uint32_t TreeOf(ChunkId id) const { return trees_[id]; }
 
  private:
-  uint32_t chunk_bytes_;
+  ChunkSizes sizes_;
   std::vector<Chunk> chunks_;
   std::vector<ChunkId> first_chunk_;  // By tensor, and one more.
   std::vector<uint16_t> trees_;

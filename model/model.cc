@@ -18,6 +18,7 @@ using Kind = OptimizerSettings::Kind;
 std::string Describe(const TensorSpec& tensor) {
   return absl::StrCat(Quoted(tensor.name), " as ", ElementTypeName(tensor.type), " [",
                       absl::StrJoin(tensor.shape, ", "), "] in group ", tensor.group,
+                      tensor.priority > 0 ? absl::StrCat(" at priority ", tensor.priority) : "",
                       tensor.has_initial_value ? " with" : " without", " an initial value");
 }
 
@@ -71,6 +72,9 @@ absl::Status Validate(const TensorSpec& tensor, size_t groups) {
   if (bytes > static_cast<double>(kMaxModelBytes)) {
     return Invalid("it is larger than the limit of ", FormatSize(kMaxModelBytes));
   }
+  if (tensor.priority >= kPriorities) {
+    return Invalid("its priority must lie between 0 and ", kPriorities - 1);
+  }
   if (tensor.group >= std::max<size_t>(groups, 1)) {
     return Invalid("it is in group ", tensor.group, ", but the declaration has ",
                    Counted(groups, "optimizer"));
@@ -101,6 +105,12 @@ uint64_t Model::bytes() const {
   uint64_t total = 0;
   for (const TensorSpec& tensor : tensors) total += tensor.bytes();
   return total;
+}
+
+uint32_t Model::lanes() const {
+  uint32_t highest = 0;
+  for (const TensorSpec& tensor : tensors) highest = std::max(highest, tensor.priority);
+  return highest + 1;
 }
 
 absl::Status ValidateLearningRate(double rate) { return CheckNotNegative("learning rate", rate); }

@@ -17,6 +17,7 @@ inline constexpr size_t kMaxTensors = 100'000;
 inline constexpr size_t kMaxTensorNameBytes = 512;
 inline constexpr size_t kMaxDimensions = 16;
 inline constexpr size_t kMaxGroups = 1024;
+inline constexpr uint32_t kPriorities = 4;
 inline constexpr uint64_t kMaxModelBytes = 4096 * kGiB;
 
 struct TensorSpec {
@@ -26,6 +27,8 @@ struct TensorSpec {
   uint32_t group = 0;
   // Rank 0 supplies a first value. Otherwise the tensor starts as zeros.
   bool has_initial_value = false;
+  // Its chunks overtake those of lower priorities. It is the lane that they travel in.
+  uint32_t priority = 0;
 
   uint64_t elements() const;
   uint64_t bytes() const { return elements() * ElementSize(type); }
@@ -39,6 +42,8 @@ struct Model {
   std::vector<OptimizerSettings> optimizers;
 
   uint64_t bytes() const;
+  // One more than the highest priority.
+  uint32_t lanes() const;
 };
 
 // Checks the limits above, that names are distinct, and that optimizer settings are in range.

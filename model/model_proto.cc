@@ -24,6 +24,7 @@ void ToProto(const Model& model, proto::Model& message) {
     out.mutable_shape()->Assign(tensor.shape.begin(), tensor.shape.end());
     out.set_group(tensor.group);
     out.set_has_initial_value(tensor.has_initial_value);
+    out.set_priority(tensor.priority);
   }
   for (const OptimizerSettings& settings : model.optimizers) {
     proto::Optimizer& out = *message.add_optimizers();
@@ -46,7 +47,8 @@ absl::StatusOr<Model> FromProto(const proto::Model& message) {
                              .type = SaturatedEnum<ElementType>(tensor.type()),
                              .shape = {tensor.shape().begin(), tensor.shape().end()},
                              .group = tensor.group(),
-                             .has_initial_value = tensor.has_initial_value()});
+                             .has_initial_value = tensor.has_initial_value(),
+                             .priority = tensor.priority()});
   }
   for (const proto::Optimizer& in : message.optimizers()) {
     model.optimizers.push_back({.kind = SaturatedEnum<OptimizerSettings::Kind>(in.kind()),

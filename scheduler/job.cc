@@ -71,6 +71,7 @@ absl::Status Job::Start(const Model& model, const proto::Model& declaration) {
   }
   BANYAN_RETURN_IF_ERROR(cluster_.fabric.AddJob(id_, std::move(shape)));
   stage_ = Stage::kRunning;
+  lanes_ = model.lanes();
 
   proto::SchedulerMessage message;
   proto::Start& start = *message.mutable_start();
@@ -113,9 +114,9 @@ absl::Status Job::PublishPlan() {
   const PlanSettings settings{.job = id_,
                               .attempt = roster_.terms().attempt(),
                               .paced = cluster_.paced,
-                              .combine = !roster_.options().deterministic(),
                               .timeout = absl::Milliseconds(roster_.terms().timeout_ms()),
-                              .chunk_bytes = roster_.options().chunk_bytes(),
+                              .options = roster_.options(),
+                              .lanes = lanes_,
                               .window_bytes = cluster_.window_bytes};
   const auto peer_at = [&](const TreeVertex& vertex) -> const Peer& {
     if (vertex.role == TreeVertex::Role::kRelay) return *cluster_.relays.at(vertex.node);
@@ -134,9 +135,11 @@ absl::Status Job::PublishPlan() {
 
 void Job::OnLeadMessage(const proto::ClientMessage& message, absl::Time now) {
   if (message.has_reserve() && left_.empty()) {
-    const proto::Reserve& reserve = message.reserve();
-    request_ = reserve.request();
-    cluster_.fabric.Request(id_, {.upward = reserve.upward(), .widen = reserve.widen()}, now);
+    request_ = message.reserve();
+    cluster_.fabric.Request(
+        id_,
+        {.upward = request_.upward(), .widen = request_.widen(), .averages = request_.averages()},
+        now);
   } else if (message.has_renew()) {
     cluster_.fabric.Renew(id_, now);
   } else if (message.has_release()) {
@@ -153,11 +156,14 @@ void Job::OnAdmission(const Admission& admission) {
   waiting_reason_ = admission.reason;
   // A new plan would lead to the worker that has left.
   if (!admission.share || !left_.empty()) return;
+  // Where no worker has asked for the round, some may be on their way out.
+  if (request_.early() && cluster_.fabric.plan(id_).epoch != epoch_) return;
+  // A round on a link that has just been closed runs to its end.
+  if (*admission.share <= 0) return;
   if (absl::Status status = PublishPlan(); !status.ok()) return End(status);
   proto::SchedulerMessage message;
   proto::Grant& grant = *message.mutable_grant();
-  grant.set_request(request_);
-  grant.set_epoch(epoch_);
+  grant.set_request(request_.request());
   grant.set_share(*admission.share);
   grant.set_lease_ms(absl::ToInt64Milliseconds(cluster_.lease));
   cluster_.outlet.Send(roster_.shards().front()->id, std::move(message));

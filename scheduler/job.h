@@ -79,7 +79,8 @@ class Job {
   uint64_t epoch_ = 0;  // Of the plan that the shards have.
   std::vector<proto::Status::Tree> trees_;
   absl::btree_map<MemberId, PeerPtr> relays_;  // That this plan uses.
-  uint64_t request_ = 0;
+  uint32_t lanes_ = 1;
+  proto::Reserve request_;  // The latest.
   std::string waiting_reason_;
   uint64_t rounds_ = 0;
 

@@ -34,15 +34,16 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings) {
   }
   const auto wanted = static_cast<uint64_t>(
       std::clamp<double>(fastest.bytes_per_second() / 1000, 2 * kMiB, 16 * kMiB));
-  const uint64_t chosen = std::clamp(kRelayBytesPerJob / most_streams, 64 * kKiB, wanted);
+  const uint64_t chosen =
+      std::clamp(kRelayBytesPerJob / (most_streams * settings.lanes), 64 * kKiB, wanted);
   return std::max<uint64_t>(
       settings.window_bytes != 0 ? settings.window_bytes : std::bit_floor(chosen),
-      kChunksPerWindow * BufferPool::Footprint(settings.chunk_bytes));
+      kChunksPerWindow * BufferPool::Footprint(settings.options.chunk_bytes()));
 }
 
 // Returns the tree's parts depth first. `common` has the fields that all of them share.
 absl::StatusOr<std::vector<TreePart>> Divide(
-    const JobTree& tree, const TreePart& common,
+    const JobTree& tree, const TreePart& common, const proto::JobOptions& options,
     const std::function<const Peer&(const TreeVertex&)>& peer_at) {
   const size_t count = tree.vertices.size();
   std::vector<TreePart> parts(count, common);
@@ -73,7 +74,11 @@ absl::StatusOr<std::vector<TreePart>> Divide(
       return WithContext(address.status(), absl::StrCat("no data can flow on the hop from ",
                                                         part.parent_label, " to ", part.label));
     }
-    subtree.address = *address;
+    subtree.target = {.address = *address,
+                      .flows = options.connections() != 0 ? options.connections() : vertex.flows};
+    if (parent.node == vertex.node && !options.tcp_only()) {
+      subtree.target.local_name = peer_at(vertex).registration.address().local_name();
+    }
     children[vertex.parent].push_back(index);
   }
   std::vector<TreePart> depth_first;
@@ -108,7 +113,8 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
   TreePart common{.key = {.job = settings.job, .epoch = plan.epoch},
                   .attempt = settings.attempt,
                   .paced = settings.paced,
-                  .combine = settings.combine,
+                  .combine = !settings.options.deterministic(),
+                  .lanes = settings.lanes,
                   .window_bytes = ChooseWindow(plan, settings),
                   // Both end well before the workers' own waits do.
                   .patience = std::min(settings.timeout / 4, absl::Seconds(5)),
@@ -129,7 +135,8 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
       const JobTree& tree = plan.trees[shard][index];
       common.key.tree = index;
       common.rate = tree.rate;
-      BANYAN_ASSIGN_OR_RETURN(const std::vector<TreePart> parts, Divide(tree, common, peer_at));
+      BANYAN_ASSIGN_OR_RETURN(const std::vector<TreePart> parts,
+                              Divide(tree, common, settings.options, peer_at));
       messages[shard].add_trees(SignTree(parts, key));
     }
   }

@@ -20,9 +20,9 @@ struct PlanSettings {
   JobId job{};
   uint32_t attempt = 0;
   bool paced = false;
-  bool combine = true;
-  absl::Duration timeout;     // The job's.
-  uint32_t chunk_bytes = 0;   // The job's, or 0.
+  absl::Duration timeout;  // The job's.
+  const proto::JobOptions& options;
+  uint32_t lanes = 1;
   uint64_t window_bytes = 0;  // 0: chosen from the plan.
 };
 

@@ -12,11 +12,13 @@
 namespace banyan {
 namespace {
 
-std::array<std::string, 7> AsFlags(const proto::JobOptions& options) {
+std::array<std::string, 9> AsFlags(const proto::JobOptions& options) {
   return {absl::StrCat("--workers ", options.workers()),
           absl::StrCat("--shards ", options.shards()),
           absl::StrCat("--routing ", options.routing()),
           options.deterministic() ? "--deterministic" : "no --deterministic",
+          options.tcp_only() ? "--transport tcp" : "--transport auto",
+          absl::StrCat("--connections ", options.connections()),
           absl::StrCat("--chunk-size ", options.chunk_bytes()),
           absl::StrCat("--min-rate ", FormatRate(Rate::BitsPerSecond(options.min_rate_bps()))),
           absl::StrCat("--weight ", options.weight())};

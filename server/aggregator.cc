@@ -1,5 +1,6 @@
 #include "server/aggregator.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
@@ -38,26 +39,28 @@ void Aggregator::SetTrees(std::vector<Rate> rates) {
 }
 
 absl::Status Aggregator::StartRound(uint64_t round, const RoundTerms& terms) {
-  if (round <= round_) return absl::OkStatus();
+  if (started_ && round <= round_) return absl::OkStatus();
   if (terms.learning_rates.size() != job_.model.optimizers.size()) {
     return ProtocolError("a round's terms lack learning rates");
   }
+  started_ = true;
   round_ = round;
   for (size_t group = 0; group < terms.learning_rates.size(); ++group) {
     job_.model.optimizers[group].learning_rate = terms.learning_rates[group];
   }
-  if (!schedule_ || schedule_->chunk_bytes() != terms.chunk_bytes) {
-    schedule_.emplace(job_.model, blocks_, terms.chunk_bytes).Stripe(rates_);
+  if (!schedule_ || schedule_->sizes() != terms.chunks) {
+    schedule_ = std::make_unique<ChunkSchedule>(job_.model, blocks_, terms.chunks);
+    schedule_->Stripe(rates_);
   }
   chunks_.assign(schedule_->size(), {});
-  trees_.assign(rates_[job_.shard].size(), {});
+  lanes_.assign(rates_[job_.shard].size(), {});
   return absl::OkStatus();
 }
 
 absl::Status Aggregator::CheckChunk(uint32_t tree, const Frame& frame) const {
   const ChunkId id = frame.header.value;
   if (!schedule_ || id >= schedule_->size() || (*schedule_)[id].shard != job_.shard ||
-      schedule_->TreeOf(id) != tree) {
+      schedule_->TreeOf(id) != tree || LaneOf(id) != frame.header.lane) {
     return ProtocolError("a chunk came up the wrong tree");
   }
   const Chunk& chunk = (*schedule_)[id];
@@ -99,7 +102,7 @@ absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
                                job_.deterministic};
   const auto mean = summing_.try_emplace(id, shape, pool_).first;
   BANYAN_RETURN_IF_ERROR(mean->second.Add(frame.ranks, std::move(frame.payload)));
-  if (!mean->second.Settle(trees_[tree].ended)) return absl::OkStatus();
+  if (!mean->second.Settle(lanes_[tree][frame.header.lane].ended)) return absl::OkStatus();
   return Complete(id, summing_.extract(mean).mapped());
 }
 
@@ -108,18 +111,21 @@ absl::Status Aggregator::OnEnd(uint32_t tree, const Frame& frame) {
   if (!schedule_ || !pulls || !IndexSet::Range(0, job_.model.tensors.size()).Includes(*pulls)) {
     return ProtocolError("a worker pulls a tensor that was not declared");
   }
-  TreeState& state = trees_[tree];
+  const uint32_t lane = frame.header.lane;
+  LaneState& state = lanes_[tree][lane];
   state.ended.Add(frame.ranks);
   state.pulls.Add(*pulls);
-  for (auto mean = summing_.begin(); mean != summing_.end();) {
-    if (schedule_->TreeOf(mean->first) == tree && mean->second.Settle(state.ended)) {
-      BANYAN_RETURN_IF_ERROR(Complete(mean->first, mean->second));
-      mean = summing_.erase(mean);
-    } else {
-      ++mean;
+  // Sorted, so that a simulated run does not depend on the hash table's order.
+  std::vector<ChunkId> settled;
+  for (auto& [id, mean] : summing_) {
+    if (schedule_->TreeOf(id) == tree && LaneOf(id) == lane && mean.Settle(state.ended)) {
+      settled.push_back(id);
     }
   }
-  return state.ended.size() == job_.workers ? FinishTree(tree) : absl::OkStatus();
+  std::ranges::sort(settled);
+  for (const ChunkId id : settled)
+    BANYAN_RETURN_IF_ERROR(Complete(id, summing_.extract(id).mapped()));
+  return state.ended.size() == job_.workers ? FinishLane(tree, lane) : absl::OkStatus();
 }
 
 absl::Status Aggregator::Complete(ChunkId id, ChunkMean& mean) {
@@ -131,14 +137,15 @@ absl::Status Aggregator::Complete(ChunkId id, ChunkMean& mean) {
   const OptimizerSettings& settings = job_.model.optimizers[job_.model.tensors[chunk.tensor].group];
   const Payload gradient = mean.TakeFloats();
   BANYAN_RETURN_IF_ERROR(
-      store_.Step(chunk, *round_, settings, reinterpret_cast<const float*>(gradient.data())));
+      store_.Step(chunk, round_, settings, reinterpret_cast<const float*>(gradient.data())));
   return SendValue(id, ChunkOp::kStep);
 }
 
 // Only now is it certain that the pulled tensors which nobody pushed keep their values.
-absl::Status Aggregator::FinishTree(uint32_t tree) {
-  for (const IndexSet::Run& run : trees_[tree].pulls.runs()) {
+absl::Status Aggregator::FinishLane(uint32_t tree, uint32_t lane) {
+  for (const IndexSet::Run& run : lanes_[tree][lane].pulls.runs()) {
     for (uint32_t tensor = run.begin; tensor < run.end; ++tensor) {
+      if (job_.model.tensors[tensor].priority != lane) continue;
       for (const ChunkId id : schedule_->ChunksOf(tensor)) {
         if ((*schedule_)[id].shard == job_.shard && schedule_->TreeOf(id) == tree &&
             chunks_[id].stage != ChunkState::Stage::kSent) {
@@ -147,7 +154,7 @@ absl::Status Aggregator::FinishTree(uint32_t tree) {
       }
     }
   }
-  send_down_(tree, {{.type = FrameType::kFinish, .round = *round_}});
+  send_down_(tree, {{.type = FrameType::kFinish, .round = round_, .lane = lane}});
   return absl::OkStatus();
 }
 
@@ -162,8 +169,9 @@ void Aggregator::Send(ChunkId id, ChunkOp op, Payload payload) {
   const FrameHeader header{.type = FrameType::kDown,
                            .op = op,
                            .element_type = job_.model.tensors[(*schedule_)[id].tensor].type,
-                           .round = *round_,
-                           .value = id};
+                           .round = round_,
+                           .value = id,
+                           .lane = LaneOf(id)};
   send_down_(schedule_->TreeOf(id), {header, {}, std::move(payload)});
 }
 

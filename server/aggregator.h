@@ -2,13 +2,14 @@
 // stepped and sent down the tree it came up, while later chunks are still arriving.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
-#include <optional>
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "model/chunk_schedule.h"
 #include "model/model.h"
@@ -50,14 +51,16 @@ class Aggregator {
     ChunkOp op = ChunkOp::kStep;
     Rank first_rank = 0;
   };
-  struct TreeState {
+  // One lane of one tree.
+  struct LaneState {
     IndexSet ended;
     IndexSet pulls;
   };
 
   absl::Status CheckChunk(uint32_t tree, const Frame& frame) const;
   absl::Status Complete(ChunkId id, ChunkMean& mean);
-  absl::Status FinishTree(uint32_t tree);
+  uint32_t LaneOf(ChunkId id) const { return job_.model.tensors[(*schedule_)[id].tensor].priority; }
+  absl::Status FinishLane(uint32_t tree, uint32_t lane);
   absl::Status SendValue(ChunkId id, ChunkOp op);
   void Send(ChunkId id, ChunkOp op, Payload payload);
 
@@ -66,13 +69,14 @@ class Aggregator {
   const SendDown send_down_;
   const std::vector<Block> blocks_;
   BlockStore store_;
-  std::vector<std::vector<Rate>> rates_;  // By shard; only this one's are known.
-  std::optional<ChunkSchedule> schedule_;
+  std::vector<std::vector<Rate>> rates_;     // By shard; only this one's are known.
+  std::unique_ptr<ChunkSchedule> schedule_;  // Null from new trees until the next round.
 
-  std::optional<uint64_t> round_;
+  bool started_ = false;
+  uint64_t round_ = 0;
   std::vector<ChunkState> chunks_;
-  std::vector<TreeState> trees_;
-  absl::btree_map<ChunkId, ChunkMean> summing_;
+  std::vector<std::array<LaneState, kPriorities>> lanes_;  // By tree.
+  absl::flat_hash_map<ChunkId, ChunkMean> summing_;
 };
 
 }  // namespace banyan

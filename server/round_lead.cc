@@ -21,6 +21,7 @@ void RoundLead::OnBegin(uint64_t round, RoundTerms terms) {
   std::optional<RoundTerms>& wanted = round == round_ ? wanted_ : wanted_next_;
   if (wanted) {
     wanted->upward |= terms.upward;
+    wanted->averages |= terms.averages;
   } else {
     wanted = std::move(terms);
   }
@@ -30,23 +31,29 @@ void RoundLead::OnDone(uint64_t rounds) { done_ = std::max(done_, rounds); }
 
 void RoundLead::OnGrant(const proto::Grant& grant, absl::Time now) {
   if (!request_ || grant.request() != requests_) return;
+  if (!request_->grant) {
+    round_trip_ = std::min(now - request_->sent_at, kLongestRoundTrip);
+    renew_at_ = now + RenewalPeriod(grant);
+  }
   request_->grant = grant;
-  round_trip_ = std::min(now - request_->sent_at, kLongestRoundTrip);
-  renew_at_ = now + RenewalPeriod(grant);
+  request_->announced = false;
 }
 
 absl::Time RoundLead::Advance(absl::Time now) {
   if (done_ > round_) CloseRound(now);
   if (wanted_ && idle_since_) {
-    gaps_.push_back(now - *std::exchange(idle_since_, std::nullopt));
+    gaps_.push_back(now - *idle_since_);
+    idle_since_.reset();
     if (gaps_.size() > kGapsKept) gaps_.pop_front();
   }
 
   absl::Time wake = absl::InfiniteFuture();
   if (wanted_) {
-    if (!request_ || request_->upward != wanted_->upward) Reserve(wanted_->upward, now);
+    const bool serves =
+        request_ && request_->upward == wanted_->upward && (!request_->early || request_->grant);
+    if (!serves) Reserve(*wanted_, now);
   } else if (const std::optional<Interval> due = Forecast(); due && now < due->to) {
-    if (now >= due->from && !request_) Reserve(last_upward_, now);
+    if (now >= due->from && !request_) Reserve(last_terms_, now);
     wake = now < due->from ? due->from : due->to;
   } else if (request_) {
     Release();
@@ -54,12 +61,11 @@ absl::Time RoundLead::Advance(absl::Time now) {
   if (!request_ || !request_->grant) return wake;
 
   const proto::Grant& grant = *request_->grant;
-  if (wanted_ && started_upward_ != wanted_->upward) {
-    started_upward_ = last_upward_ = wanted_->upward;
-    RoundTerms terms = *wanted_;
-    terms.epoch = grant.epoch();
-    terms.share = grant.share();
-    start_(round_, std::move(terms));
+  if (wanted_ && !std::exchange(request_->announced, true)) {
+    last_terms_ = *wanted_;
+    last_terms_.revision = revisions_++;
+    last_terms_.share = grant.share();
+    start_(round_, last_terms_);
   }
   if (now >= renew_at_) {
     proto::ClientMessage message;
@@ -73,17 +79,20 @@ absl::Time RoundLead::Advance(absl::Time now) {
 void RoundLead::CloseRound(absl::Time now) {
   ++round_;
   wanted_ = std::exchange(wanted_next_, std::nullopt);
-  started_upward_.reset();
+  revisions_ = 0;
   idle_since_ = now;
   Release();
 }
 
-void RoundLead::Reserve(bool upward, absl::Time now) {
-  request_ = {.upward = upward, .sent_at = now};
+void RoundLead::Reserve(const RoundTerms& terms, absl::Time now) {
+  request_ = {.upward = terms.upward, .early = !wanted_, .sent_at = now};
   proto::ClientMessage message;
-  message.mutable_reserve()->set_request(++requests_);
-  message.mutable_reserve()->set_upward(upward);
-  message.mutable_reserve()->set_widen(started_upward_.has_value());
+  proto::Reserve& reserve = *message.mutable_reserve();
+  reserve.set_request(++requests_);
+  reserve.set_upward(terms.upward);
+  reserve.set_widen(revisions_ > 0);
+  reserve.set_averages(terms.averages);
+  reserve.set_early(!wanted_);
   send_(std::move(message));
 }
 

@@ -16,7 +16,7 @@ namespace banyan {
 
 class RoundLead {
  public:
-  // Gets a round's terms with the grant's epoch and share filled in.
+  // Gets a round's terms with the grant filled in, and again whenever the grant changes.
   using StartRound = std::function<void(uint64_t round, RoundTerms terms)>;
 
   RoundLead(std::function<void(proto::ClientMessage)> send, StartRound start)
@@ -33,8 +33,10 @@ class RoundLead {
  private:
   struct Request {
     bool upward = false;
+    bool early = false;
     absl::Time sent_at;
     std::optional<proto::Grant> grant;
+    bool announced = false;
   };
   struct Interval {
     absl::Time from;
@@ -42,7 +44,7 @@ class RoundLead {
   };
 
   void CloseRound(absl::Time now);
-  void Reserve(bool upward, absl::Time now);
+  void Reserve(const RoundTerms& terms, absl::Time now);
   void Release();
   // When the next round is likely to begin, where the last few came at a steady pace.
   std::optional<Interval> Forecast() const;
@@ -54,7 +56,7 @@ class RoundLead {
   uint64_t done_ = 0;
   std::optional<RoundTerms> wanted_;
   std::optional<RoundTerms> wanted_next_;  // A fast worker asks before a slow one is done.
-  std::optional<bool> started_upward_;
+  uint32_t revisions_ = 0;                 // How often its terms have gone out.
 
   uint64_t requests_ = 0;
   std::optional<Request> request_;
@@ -63,7 +65,7 @@ class RoundLead {
   std::optional<absl::Time> idle_since_;
   std::deque<absl::Duration> gaps_;
   absl::Duration round_trip_;
-  bool last_upward_ = true;
+  RoundTerms last_terms_;
 };
 
 }  // namespace banyan

@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "model/model_proto.h"
 #include "net/control/messages.h"
-#include "server/chunk_size.h"
+#include "net/wire/bytes.h"
 
 namespace banyan {
 
@@ -43,20 +43,19 @@ absl::Status Shard::OnStart(const proto::Start& start) {
   BANYAN_ASSIGN_OR_RETURN(Model model, FromProto(start.model()));
   trees_ = {.job = JobId{start.job()}, .shard = start.shard()};
   if (start.shard() == 0) {
-    largest_share_bytes_ = static_cast<uint64_t>(static_cast<double>(model.bytes()) *
-                                                 std::ranges::max(start.shares()));
+    pipeline_ = {.bytes = model.bytes(), .largest_share = std::ranges::max(start.shares())};
     fixed_chunk_bytes_ = start.options().chunk_bytes();
     lead_.emplace(
         [this](proto::ClientMessage message) { Send(std::move(message)); },
         [this](uint64_t round, RoundTerms terms) { StartRound(round, std::move(terms)); });
   }
-  aggregator_.emplace(Aggregator::Job{.model = std::move(model),
-                                      .shares = {start.shares().begin(), start.shares().end()},
-                                      .shard = start.shard(),
-                                      .workers = start.options().workers(),
-                                      .deterministic = start.options().deterministic()},
-                      pool(),
-                      [this](uint32_t tree, Frame frame) { SendDown(tree, std::move(frame)); });
+  aggregator_ = std::make_unique<Aggregator>(
+      Aggregator::Job{.model = std::move(model),
+                      .shares = {start.shares().begin(), start.shares().end()},
+                      .shard = start.shard(),
+                      .workers = start.options().workers(),
+                      .deterministic = start.options().deterministic()},
+      pool(), [this](uint32_t tree, Frame frame) { SendDown(tree, std::move(frame)); });
   return absl::OkStatus();
 }
 
@@ -70,10 +69,10 @@ absl::Status Shard::OnPlan(const proto::Plan& plan) {
   }
   aggregator_->SetTrees(rates_);
   if (!lead_) return absl::OkStatus();
-  chunk_bytes_ = fixed_chunk_bytes_ != 0
-                     ? fixed_chunk_bytes_
-                     : ChooseChunkBytes({largest_share_bytes_, Rate::BitsPerSecond(plan.rate_bps()),
-                                         plan.depth(), plan.window_bytes()});
+  if (plan.rate_bps() > 0) pipeline_.rate = Rate::BitsPerSecond(plan.rate_bps());
+  pipeline_.depth = plan.depth();
+  pipeline_.window_bytes = plan.window_bytes();
+  sizer_.SetPipeline(pipeline_);
   // The last one may have been lost with the old trees.
   if (barriers_ > 0) SendResume();
   return absl::OkStatus();
@@ -110,6 +109,8 @@ absl::Status Shard::Handle(uint32_t tree, Frame frame) {
     lead_->OnBegin(frame.header.round, std::move(terms));
   } else if (type == FrameType::kDone) {
     lead_->OnDone(frame.header.round);
+    std::string_view bytes = frame.payload.view();
+    if (PathCost cost; TakeBytes(bytes, cost)) sizer_.SetCost(cost);
   } else if (type == FrameType::kBarrier && frame.header.round > barriers_) {
     barriers_ = frame.header.round;
     SendResume();
@@ -123,7 +124,11 @@ absl::Time Shard::Advance(absl::Time now) {
 
 // The workers carry the terms on into the other shards' trees.
 void Shard::StartRound(uint64_t round, RoundTerms terms) {
-  terms.chunk_bytes = chunk_bytes_;
+  if (terms.revision == 0) {
+    chunks_ = fixed_chunk_bytes_ != 0 ? ChunkSizes::Fixed(fixed_chunk_bytes_)
+                                      : sizer_.Choose(terms.share, terms.upward);
+  }
+  terms.chunks = chunks_;
   const Frame start{{.type = FrameType::kStart, .round = round}, {}, pool().Copy(terms.Encode())};
   if (absl::Status status = Handle(0, start); !status.ok()) return Fail(status);
   for (uint32_t tree = 0; tree < rates_.size(); ++tree) SendDown(tree, start);

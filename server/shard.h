@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "net/member/member.h"
 #include "server/aggregator.h"
+#include "server/chunk_sizer.h"
 #include "server/round_lead.h"
 
 namespace banyan {
@@ -34,13 +36,14 @@ class Shard final : public Member {
 
   TreeKey trees_;  // The job, the current epoch and this shard's number.
   std::vector<Rate> rates_;
-  std::optional<Aggregator> aggregator_;
+  std::unique_ptr<Aggregator> aggregator_;
 
   // In the lead shard only:
   std::optional<RoundLead> lead_;
-  uint64_t largest_share_bytes_ = 0;
+  Pipeline pipeline_;
+  ChunkSizer sizer_;
   uint32_t fixed_chunk_bytes_ = 0;
-  uint32_t chunk_bytes_ = 0;
+  ChunkSizes chunks_;  // Of the round in progress.
   uint64_t barriers_ = 0;
 };
 

@@ -60,7 +60,7 @@ banyan_handle* banyan_join(const char* const* settings, size_t count,
   absl::StatusOr<std::unique_ptr<banyan::Client>> client =
       banyan::Client::Join(banyan::Settings(std::move(given)));
   if (!client.ok()) return banyan::HandleFor(client.status());
-  *worker = new banyan_worker{*std::move(client)};
+  *worker = std::make_unique<banyan_worker>(*std::move(client)).release();
   return banyan::HandleFor(absl::OkStatus());
 }
 
@@ -75,7 +75,8 @@ banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensor
          .type = banyan::Narrowed<banyan::ElementType>(tensor.type),
          .shape = {tensor.shape, tensor.shape + tensor.dimensions},
          .group = static_cast<uint32_t>(std::min<size_t>(tensor.group, UINT32_MAX)),
-         .has_initial_value = tensor.has_initial});
+         .has_initial_value = tensor.has_initial,
+         .priority = static_cast<uint32_t>(tensor.priority)});
     initial.emplace_back(static_cast<std::byte*>(tensor.initial), tensor.initial_bytes);
   }
   for (const banyan_optimizer& optimizer : std::span(optimizers, optimizer_count)) {

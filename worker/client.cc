@@ -1,9 +1,9 @@
 #include "worker/client.h"
 
-#include <csignal>
 #include <utility>
 
 #include "base/status.h"
+#include "net/io/signals_blocked.h"
 #include "worker/join_options.h"
 
 namespace banyan {
@@ -14,20 +14,6 @@ constexpr size_t kMostUnfinished = 16;
 Completion Completing(PendingPtr pending) {
   return [pending = std::move(pending)](const absl::Status& status) { pending->Complete(status); };
 }
-
-// Threads inherit the mask. Those that start in this scope leave all signals to the caller's own.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before_);
-  }
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
 
 absl::Status CheckInitialValues(const Model& model, std::span<const std::span<std::byte>> initial) {
   CallChecker trial(model);

@@ -1,5 +1,7 @@
 #include "worker/join_options.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <initializer_list>
@@ -22,6 +24,11 @@ std::string_view FromLauncher(std::initializer_list<const char*> variables,
   return fallback;
 }
 
+uint32_t DefaultIoThreads() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? std::min(CPU_COUNT(&cores) / 4, 4) : 4;
+}
+
 absl::Status CheckAvailable(const Settings& settings, std::string_view name,
                             std::initializer_list<std::string_view> available) {
   const std::string value = settings.Text(name, *available.begin());
@@ -39,7 +46,10 @@ absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(const uint32_t shards, settings.Count("shards", "1"));
   BANYAN_ASSIGN_OR_RETURN(const bool deterministic, settings.Switch("deterministic"));
   BANYAN_ASSIGN_OR_RETURN(const double weight, settings.Number("weight", 1));
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t connections, settings.Count("connections", "0"));
   proto::JobOptions options;
+  options.set_tcp_only(settings.Text("transport") == "tcp");
+  options.set_connections(connections);
   options.set_workers(workers);
   options.set_shards(shards);
   options.set_deterministic(deterministic);
@@ -67,6 +77,10 @@ absl::StatusOr<MemberOptions> ReadMemberOptions(const Settings& settings) {
                      settings.Text("interface")};
   BANYAN_ASSIGN_OR_RETURN(options.network.insecure, settings.Switch("insecure"));
   BANYAN_ASSIGN_OR_RETURN(options.timeout, settings.Seconds("timeout", kDefaultTimeout));
+  BANYAN_ASSIGN_OR_RETURN(options.io_threads,
+                          settings.Count("io-threads", absl::StrCat(DefaultIoThreads())));
+  if (options.io_threads > kMaxIoThreads)
+    return Invalid("--io-threads must be at most ", kMaxIoThreads);
   return options;
 }
 

@@ -35,6 +35,10 @@ inline constexpr auto kSettings = std::to_array<Setting>({
      "The address that peers dial, where it differs from the one listened on"},
     {"interface", "NAME|CIDR", Setting::Scope::kMember, "Carry data on this network"},
     {"insecure", "", Setting::Scope::kMember, "Listen beyond loopback without BANYAN_TOKEN"},
+    {"io-threads", "N", Setting::Scope::kMember,
+     "Threads that move large chunks beside the one that runs the protocol. Default: a quarter of "
+     "the "
+     "cores, and at most 4"},
     {"timeout", "SECONDS", Setting::Scope::kMember,
      "Give up a wait in which nothing moves for this long. Default: 300"},
     {"job", "NAME", Setting::Scope::kRank, "Default: the launcher's job id, or 'default'"},
@@ -44,13 +48,16 @@ inline constexpr auto kSettings = std::to_array<Setting>({
     {"attempt", "A", Setting::Scope::kRank,
      "A higher attempt of a job ends a lower one. Default: the launcher's restart count, or 0"},
     {"routing", "NAME", Setting::Scope::kJob, "path-aware (the default), random or unicast"},
-    {"transport", "NAME", Setting::Scope::kJob, "auto (the default) or tcp"},
+    {"transport", "NAME", Setting::Scope::kJob,
+     "auto (the default), which uses shared memory within a node, or tcp"},
     {"compression", "NAME", Setting::Scope::kJob, "none"},
     {"deterministic", "", Setting::Scope::kJob,
      "Add in rank order, so that every run gives the same bits. A shard then receives a copy from "
      "every worker"},
     {"chunk-size", "SIZE", Setting::Scope::kJob,
-     "Fix the size of chunks. Default: chosen for the plan"},
+     "Fix the size of chunks. Default: chosen for each round"},
+    {"connections", "N", Setting::Scope::kJob,
+     "TCP connections for each hop. Default: chosen from the topology, or 1 without one"},
     {"min-rate", "RATE", Setting::Scope::kJob, "Wait for this rate rather than run slower"},
     {"weight", "W", Setting::Scope::kJob, "The job's claim on spare bandwidth. Default: 1"},
 });

@@ -26,6 +26,8 @@ absl::Status ValidateWorker(const proto::Registration& registration) {
     return Invalid("--chunk-size must lie between ", FormatSize(kMinChunkBytes), " and ",
                    FormatSize(kMaxChunkBytes));
   }
+  if (options.connections() > kMaxFlows)
+    return Invalid("--connections must be at most ", kMaxFlows);
   if (!(options.weight() >= 1e-3 && options.weight() <= 1e3)) {
     return Invalid("--weight must lie between 0.001 and 1000");
   }

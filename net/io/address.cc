@@ -70,7 +70,7 @@ bool ParsePort(std::string_view text, uint16_t& port) {
 }  // namespace
 
 absl::StatusOr<HostPort> ParseHostPort(std::string_view text) {
-  const absl::Status malformed =
+  absl::Status malformed =
       Invalid(Quoted(text), " is not HOST:PORT, such as 10.0.0.1:7400 or [fd00::1]:7400");
   HostPort result;
   const bool bracketed = text.starts_with('[');

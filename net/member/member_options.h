@@ -1,6 +1,7 @@
 // The flags that relays, shards and workers share.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "absl/time/time.h"
@@ -9,12 +10,14 @@
 namespace banyan {
 
 inline constexpr absl::Duration kDefaultTimeout = absl::Minutes(5);
+inline constexpr uint32_t kMaxIoThreads = 64;
 
 struct MemberOptions {
   std::string scheduler = "127.0.0.1:7400";
   std::string node;  // Empty: the host name.
   ListenOptions network;
   absl::Duration timeout = kDefaultTimeout;
+  uint32_t io_threads = 0;
 };
 
 }  // namespace banyan

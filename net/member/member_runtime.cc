@@ -31,7 +31,9 @@ absl::Status MemberRuntime::Listen(const std::optional<SchedulerRoute>& route) {
   BANYAN_ASSIGN_OR_RETURN(const std::optional<ListenChoice> choice,
                           ChooseListen(options_.network, key_.secret(), LocalInterfaces(), route));
   if (!choice) return absl::OkStatus();
-  BANYAN_ASSIGN_OR_RETURN(transport_, TcpTransport::Listen(loop_, pool_, key_, choice->bind));
+  BANYAN_ASSIGN_OR_RETURN(
+      transport_, SocketTransport::Listen(loop_, pool_, key_, choice->bind, options_.io_threads));
+  address_.set_local_name(transport_->local_name());
   address_.set_host(choice->advertise.host);
   address_.set_port(choice->advertise.port != 0 ? choice->advertise.port : transport_->port());
   address_.set_host_only(choice->host_only);

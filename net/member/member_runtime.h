@@ -1,4 +1,4 @@
-// Gives a Member a real world: an event loop, the TCP transport and a gRPC session.
+// Gives a Member a real world: an event loop, a transport and a gRPC session.
 #pragma once
 
 #include <memory>
@@ -11,7 +11,7 @@
 #include "net/io/event_loop.h"
 #include "net/member/member.h"
 #include "net/member/member_options.h"
-#include "net/transport/tcp_transport.h"
+#include "net/transport/socket_transport.h"
 
 namespace banyan {
 
@@ -41,7 +41,7 @@ class MemberRuntime {
   const ClusterKey key_;
   BufferPool pool_;
   EventLoop loop_;
-  std::unique_ptr<TcpTransport> transport_;
+  std::unique_ptr<SocketTransport> transport_;
   SchedulerSession session_;
   proto::DataAddress address_;
 };

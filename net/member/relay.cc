@@ -30,7 +30,7 @@ void Relay::OnMessage(const proto::SchedulerMessage& message, absl::Time /*now*/
 
 absl::Status Relay::OnTreeOpened(const TreePart& part) {
   if (outcome()) return absl::UnavailableError("it is stopping");
-  const uint64_t needed = part.window_bytes * (1 + part.children.size());
+  const uint64_t needed = part.window_bytes * part.lanes * (1 + part.children.size());
   if (promised_bytes_ + needed > memory_bytes_) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "a tree needs ", FormatSize(needed), " of buffers, and ", FormatSize(promised_bytes_),

@@ -11,26 +11,37 @@ banyan_library(
 banyan_library(
     name = "byte_stream",
     srcs = [
+        "cost_meter.cc",
         "frame_reader.cc",
         "frame_writer.cc",
         "handshake.cc",
     ],
     hdrs = [
+        "channel.h",
+        "cost_meter.h",
         "frame_reader.h",
         "frame_writer.h",
         "handshake.h",
+        "shared_ring.h",
     ],
     deps = ["//net/wire"],
 )
 
 banyan_library(
-    name = "tcp",
+    name = "sockets",
     srcs = [
-        "tcp_connection.cc",
-        "tcp_connection.h",
-        "tcp_transport.cc",
+        "connection.cc",
+        "connection.h",
+        "flow.cc",
+        "flow.h",
+        "listener.h",
+        "shared_memory_channel.cc",
+        "shared_memory_channel.h",
+        "socket_transport.cc",
+        "tcp_channel.cc",
+        "tcp_channel.h",
     ],
-    hdrs = ["tcp_transport.h"],
+    hdrs = ["socket_transport.h"],
     deps = [
         ":byte_stream",
         ":transport",

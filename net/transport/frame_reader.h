@@ -32,6 +32,8 @@ class FrameReader {
   // Accounts for bytes read into Space, and hands on every frame that is whole.
   absl::Status Commit(size_t bytes, Sink& sink);
 
+  bool in_payload() const { return frame_.has_value(); }
+
   // Lets go of a frame that has been read in part.
   void Abandon() { frame_.reset(); }
 

@@ -13,13 +13,14 @@ constexpr size_t kLargestGathered = kKiB;
 }  // namespace
 
 void FrameWriter::Append(Frame frame) {
+  bytes_ += frame.wire_bytes();
   const FrameHeader header = frame.WireHeader();
   Gather({reinterpret_cast<const char*>(&header), sizeof header});
   Gather(frame.ranks.Encoded());
   if (frame.payload.size() <= kLargestGathered) {
     Gather(frame.payload.view());
   } else {
-    pieces_.push_back(std::move(frame.payload));
+    pieces_.Push(std::move(frame.payload));
   }
 }
 
@@ -33,7 +34,7 @@ void FrameWriter::Gather(std::string_view bytes) {
         pieces_.back().data() + pieces_.back().size() == page_.data()) {
       pieces_.back() = pieces_.back().Slice(0, pieces_.back().size() + count);
     } else {
-      pieces_.push_back(page_.Slice(0, count));
+      pieces_.Push(page_.Slice(0, count));
     }
     page_ = page_.Slice(count, page_.size() - count);
     bytes.remove_prefix(count);
@@ -47,9 +48,10 @@ size_t FrameWriter::Peek(std::span<iovec> vectors) const {
 }
 
 void FrameWriter::Consume(size_t bytes) {
+  bytes_ -= bytes;
   while (bytes > 0 && bytes >= pieces_.front().size()) {
     bytes -= pieces_.front().size();
-    pieces_.pop_front();
+    pieces_.Pop();
   }
   if (bytes > 0) pieces_.front() = pieces_.front().Slice(bytes, pieces_.front().size() - bytes);
   // An idle connection holds no buffer.
@@ -57,7 +59,8 @@ void FrameWriter::Consume(size_t bytes) {
 }
 
 void FrameWriter::Clear() {
-  pieces_.clear();
+  pieces_.Clear();
+  bytes_ = 0;
   page_ = {};
 }
 

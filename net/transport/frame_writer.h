@@ -5,11 +5,11 @@
 #include <sys/uio.h>
 
 #include <cstddef>
-#include <deque>
 #include <span>
 
 #include "net/wire/buffer_pool.h"
 #include "net/wire/frame.h"
+#include "net/wire/ring_queue.h"
 
 namespace banyan {
 
@@ -20,6 +20,7 @@ class FrameWriter {
   void Append(Frame frame);
 
   bool empty() const { return pieces_.empty(); }
+  size_t bytes() const { return bytes_; }
 
   // Describes the front of the queue, and returns how many vectors it filled.
   size_t Peek(std::span<iovec> vectors) const;
@@ -30,7 +31,8 @@ class FrameWriter {
   void Gather(std::string_view bytes);
 
   BufferPool& pool_;
-  std::deque<Payload> pieces_;
+  RingQueue<Payload> pieces_;
+  size_t bytes_ = 0;
   Payload page_;  // What is left of the buffer that small pieces are gathered in.
 };
 

@@ -3,11 +3,12 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "net/wire/dial_target.h"
 #include "net/wire/frame.h"
+#include "net/wire/path_cost.h"
 
 namespace banyan {
 
@@ -36,7 +37,7 @@ class Transport {
 
   // Frames may be sent at once. If the handshake has not ended within `timeout`, the connection
   // breaks.
-  virtual ConnectionId Dial(const std::string& address, absl::Duration timeout) = 0;
+  virtual ConnectionId Dial(const DialTarget& target, absl::Duration timeout) = 0;
 
   // Queues a frame, which holds its payload until it has been written. The sender's credits bound
   // the queue. A connection that is gone ignores it.
@@ -44,6 +45,9 @@ class Transport {
 
   // Delivers what is queued if the peer takes it within a second, and lets go of every payload.
   virtual void Close(ConnectionId connection) = 0;
+
+  // What frames have cost this member lately. A transport that cannot tell gives typical values.
+  virtual StageCost MeasuredCost() const { return {}; }
 };
 
 }  // namespace banyan

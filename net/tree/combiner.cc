@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "absl/log/check.h"
-#include "kernels/sum.h"
 
 namespace banyan {
 
@@ -21,7 +20,7 @@ Combiner::Combiner(Options options, BufferPool& pool)
 void Combiner::StartRound() {
   ended_.clear();
   pulls_.clear();
-  oldest_.clear();
+  oldest_.Clear();
   for (Child& child : children_) child.ended = child.late = false;
 }
 
@@ -44,8 +43,8 @@ absl::Status Combiner::AddChunk(size_t child, Frame frame) {
   const ChunkId id = frame.header.value;
   Copy copy{child, frame.ranks.size(), std::move(frame.payload)};
   const auto pass_through = [&] {
-    outgoing_.push_back({std::move(frame), {}});
-    outgoing_.back().copies.push_back(std::move(copy));
+    outgoing_.Push({std::move(frame), {}});
+    Append(outgoing_.back().copies, std::move(copy));
     return absl::OkStatus();
   };
   if (!combine_ || !IsAveraged(frame.header.op)) return pass_through();
@@ -62,14 +61,14 @@ absl::Status Combiner::AddChunk(size_t child, Frame frame) {
       return ProtocolError("copies of a chunk differ in size");
     }
   }
-  if (chunk.copies.empty()) oldest_.push_back(id);
+  if (chunk.copies.empty()) oldest_.Push(id);
   children_[child].waiting_bytes += BufferPool::Footprint(copy.mean.size());
   chunk.seen.Add(frame.ranks);
-  chunk.copies.push_back(std::move(copy));
+  Append(chunk.copies, std::move(copy));
   if (Complete(chunk)) {
     Forward(chunk, ranks_);
     open_.erase(id);
-    while (!oldest_.empty() && !open_.contains(oldest_.front())) oldest_.pop_front();
+    while (!oldest_.empty() && !open_.contains(oldest_.front())) oldest_.Pop();
   }
   return absl::OkStatus();
 }
@@ -80,7 +79,7 @@ absl::Status Combiner::AddEnd(size_t child, Frame frame) {
   ended_.Add(frame.ranks);
   children_[child].ended = ended_.Includes(children_[child].ranks);
   if (!combine_) {
-    outgoing_.push_back({std::move(frame), {}});
+    outgoing_.Push({std::move(frame), {}});
     return absl::OkStatus();
   }
 
@@ -95,7 +94,7 @@ absl::Status Combiner::AddEnd(size_t child, Frame frame) {
 
   pulls_.Add(*pulls);
   if (ended_ == ranks_) {
-    outgoing_.push_back({{frame.header, ranks_, pool_.Copy(pulls_.Encoded())}, {}});
+    outgoing_.Push({{frame.header, ranks_, pool_.Copy(pulls_.Encoded())}, {}});
   }
   return absl::OkStatus();
 }
@@ -109,7 +108,7 @@ void Combiner::Forward(OpenChunk& chunk, const IndexSet& accounted) {
   for (const Copy& copy : chunk.copies) {
     children_[copy.child].waiting_bytes -= BufferPool::Footprint(copy.mean.size());
   }
-  outgoing_.push_back(
+  outgoing_.Push(
       {{chunk.header, accounted.Without(chunk.forwarded), {}}, std::exchange(chunk.copies, {})});
   chunk.forwarded = accounted;
 }
@@ -139,8 +138,7 @@ absl::Time Combiner::Unblock(absl::Time now) {
 
   while (Deadlocked()) {
     CHECK(!oldest_.empty());
-    const auto chunk = open_.find(oldest_.front());
-    oldest_.pop_front();
+    const auto chunk = open_.find(oldest_.Pop());
     if (chunk != open_.end() && !chunk->second.copies.empty()) {
       Forward(chunk->second, chunk->second.seen);
     }
@@ -158,13 +156,24 @@ std::optional<uint64_t> Combiner::NextCost() const {
 }
 
 Frame Combiner::TakeNext() {
-  Outgoing next = std::move(outgoing_.front());
-  outgoing_.pop_front();
+  Outgoing next = outgoing_.Pop();
   for (const Copy& copy : next.copies) {
     children_[copy.child].window.Free(BufferPool::Footprint(copy.mean.size()));
   }
-  if (next.frame.carries_tensor()) next.frame.payload = Mean(next.frame, next.copies);
+  if (next.frame.carries_tensor()) {
+    next.frame.payload = Mean(next.frame, next.copies);
+    next.copies.clear();
+    spare_lists_.push_back(std::move(next.copies));
+  }
   return std::move(next.frame);
+}
+
+void Combiner::Append(Copies& copies, Copy copy) {
+  if (copies.empty() && !spare_lists_.empty()) {
+    copies = std::move(spare_lists_.back());
+    spare_lists_.pop_back();
+  }
+  copies.push_back(std::move(copy));
 }
 
 Payload Combiner::Mean(const Frame& frame, Copies& copies) {
@@ -172,21 +181,21 @@ Payload Combiner::Mean(const Frame& frame, Copies& copies) {
   if (copies.size() == 1 && copies[0].contributors == contributors) {
     return std::move(copies[0].mean);
   }
-  absl::InlinedVector<Term, 16> terms;
+  terms_.clear();
   Payload out;
   size_t bytes = 0;
   for (const Copy& copy : copies) {
     if (copy.mean.empty()) continue;
-    terms.push_back({copy.mean.data(),
-                     static_cast<float>(copy.contributors) / static_cast<float>(contributors)});
+    terms_.push_back({copy.mean.data(),
+                      static_cast<float>(copy.contributors) / static_cast<float>(contributors)});
     bytes = copy.mean.size();
     // The last to arrive is the likeliest to be in the cache.
     if (copy.mean.reusable()) out = copy.mean;
   }
-  if (terms.empty()) return {};
+  if (terms_.empty()) return {};
   if (out.empty()) out = pool_.Take(bytes);
   const ElementType type = frame.header.element_type;
-  WeightedSum(type, terms, out.data(), bytes / ElementSize(type));
+  WeightedSum(type, terms_, out.data(), bytes / ElementSize(type));
   return out;
 }
 

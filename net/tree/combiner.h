@@ -8,18 +8,18 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "kernels/sum.h"
 #include "model/chunk_schedule.h"
 #include "net/tree/flow_control.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/frame.h"
+#include "net/wire/ring_queue.h"
 
 namespace banyan {
 
@@ -66,7 +66,7 @@ class Combiner {
     uint32_t contributors;
     Payload mean;
   };
-  using Copies = absl::InlinedVector<Copy, 4>;
+  using Copies = std::vector<Copy>;
   struct OpenChunk {
     FrameHeader header;
     IndexSet seen;
@@ -84,6 +84,7 @@ class Combiner {
   void Forward(OpenChunk& chunk, const IndexSet& accounted);
   bool Starving(const Child& child) const { return child.window.Starves(child.waiting_bytes); }
   bool Deadlocked() const;
+  void Append(Copies& copies, Copy copy);
   Payload Mean(const Frame& frame, Copies& copies);
 
   BufferPool& pool_;
@@ -95,9 +96,13 @@ class Combiner {
   IndexSet ended_;
   IndexSet pulls_;
   absl::flat_hash_map<ChunkId, OpenChunk> open_;
-  std::deque<ChunkId> oldest_;  // Chunks in the order of their first waiting copy.
-  std::deque<Outgoing> outgoing_;
+  RingQueue<ChunkId> oldest_;  // Chunks in the order of their first waiting copy.
+  RingQueue<Outgoing> outgoing_;
   std::optional<absl::Time> blocked_since_;
+
+  // Kept for their memory.
+  std::vector<Copies> spare_lists_;
+  std::vector<Term> terms_;
 };
 
 }  // namespace banyan

@@ -19,33 +19,40 @@ inline uint64_t CreditCost(const Frame& frame) {
   return frame.carries_tensor() ? BufferPool::Footprint(frame.payload.size()) : 0;
 }
 
+// All lanes of a stream share one.
+class Pacer {
+ public:
+  absl::Time free_at() const { return free_at_; }
+
+  // With no `rate`, nothing is paced.
+  void Spend(const Frame& frame, std::optional<Rate> rate, absl::Time now) {
+    if (!rate || !frame.carries_tensor()) return;
+    free_at_ =
+        std::max(free_at_, now - kCatchUp) + rate->TimeFor(static_cast<double>(frame.wire_bytes()));
+  }
+
+ private:
+  // A sender that was woken late may make up this much lost time in a burst.
+  static constexpr absl::Duration kCatchUp = absl::Milliseconds(8);
+
+  absl::Time free_at_ = absl::InfinitePast();
+};
+
 class SendWindow {
  public:
   explicit SendWindow(uint64_t window_bytes) : credit_(window_bytes) {}
 
   // When a frame of this cost may go: never, until credit comes back.
-  absl::Time ReadyAt(uint64_t cost) const {
+  absl::Time ReadyAt(uint64_t cost, const Pacer& pacer) const {
     if (cost == 0) return absl::InfinitePast();
-    return cost <= credit_ ? free_at_ : absl::InfiniteFuture();
+    return cost <= credit_ ? pacer.free_at() : absl::InfiniteFuture();
   }
 
-  // With no `rate`, nothing is paced.
-  void Spend(const Frame& frame, std::optional<Rate> rate, absl::Time now) {
-    if (!frame.carries_tensor()) return;
-    credit_ -= CreditCost(frame);
-    if (!rate) return;
-    free_at_ =
-        std::max(free_at_, now - kCatchUp) + rate->TimeFor(static_cast<double>(frame.wire_bytes()));
-  }
-
+  void Spend(const Frame& frame) { credit_ -= CreditCost(frame); }
   void Refund(uint64_t bytes) { credit_ += bytes; }
 
  private:
-  // A sender that was woken late may make up this much lost time in a burst.
-  static constexpr absl::Duration kCatchUp = absl::Milliseconds(4);
-
   uint64_t credit_;
-  absl::Time free_at_ = absl::InfinitePast();
 };
 
 class ReceiveWindow {

@@ -20,6 +20,8 @@ class Switchboard::Tree final : public TreeNode::Outlet {
     }
   }
 
+  StageCost MeasuredCost() const override { return board_.transport_.MeasuredCost(); }
+
   // Says which hop a fault lies on.
   absl::Status AtHop(Port port, const absl::Status& cause) const {
     if (port == kParentPort) {
@@ -27,7 +29,7 @@ class Switchboard::Tree final : public TreeNode::Outlet {
     }
     const TreePart::Child& child = part.children[port - 1];
     return WithContext(cause, absl::StrCat("no data can flow on the hop from ", part.label, " to ",
-                                           child.label, " at ", child.address));
+                                           child.label, " at ", child.target.address));
   }
 
   const uint64_t age;
@@ -89,18 +91,18 @@ absl::Status Switchboard::Open(std::string_view opening, const StreamKey* parent
     return absl::OkStatus();
   }
   for (size_t child = 0; child < tree.part.children.size(); ++child) {
-    const StreamKey stream = OpenStream(tree.part.children[child].address, tree.part.dial_timeout);
+    const StreamKey stream = OpenStream(tree.part.children[child].target, tree.part.dial_timeout);
     attach(stream);
     Send(stream, {{.type = FrameType::kOpen}, {}, pool_.Copy(opened.child_openings[child])});
   }
   return absl::OkStatus();
 }
 
-Switchboard::StreamKey Switchboard::OpenStream(const std::string& address, absl::Duration timeout) {
-  const auto [known, added] = by_address_.try_emplace(address);
+Switchboard::StreamKey Switchboard::OpenStream(const DialTarget& target, absl::Duration timeout) {
+  const auto [known, added] = by_target_.try_emplace(target);
   if (added) {
-    known->second = transport_.Dial(address, timeout);
-    connections_[known->second].dialed = address;
+    known->second = transport_.Dial(target, timeout);
+    connections_[known->second].dialed = target;
   }
   return {known->second, streams_opened_++};
 }
@@ -233,7 +235,7 @@ void Switchboard::Remove(Tree& tree) {
     SendClose(*stream, cause);
     // The dialer alone closes a connection, since only it knows that no opening is under way.
     if (--connection->second.streams == 0) {
-      if (!connection->second.dialed.empty()) transport_.Close(stream->first);
+      if (connection->second.dialed) transport_.Close(stream->first);
       ForgetConnection(stream->first);
     }
   }
@@ -246,7 +248,7 @@ void Switchboard::Remove(Tree& tree) {
 void Switchboard::ForgetConnection(ConnectionId connection) {
   const auto found = connections_.find(connection);
   if (found == connections_.end()) return;
-  by_address_.erase(found->second.dialed);
+  if (const std::optional<DialTarget>& target = found->second.dialed) by_target_.erase(*target);
   connections_.erase(found);
 }
 

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -85,12 +85,12 @@ class Switchboard final : public Transport::Observer {
     Port port;
   };
   struct Connection {
-    std::string dialed;  // The address; empty where the peer dialed.
+    std::optional<DialTarget> dialed;  // Empty where the peer dialed.
     size_t streams = 0;
   };
 
   absl::Status Open(std::string_view opening, const StreamKey* parent);
-  StreamKey OpenStream(const std::string& address, absl::Duration timeout);
+  StreamKey OpenStream(const DialTarget& target, absl::Duration timeout);
   void Send(const StreamKey& stream, Frame frame);
   void SendClose(const StreamKey& stream, const absl::Status& cause);
   void Close(Tree& tree, absl::Status cause);
@@ -110,7 +110,7 @@ class Switchboard final : public Transport::Observer {
   absl::flat_hash_map<TreeKey, Tree*> by_key_;
   absl::flat_hash_map<StreamKey, StreamEnd> streams_;
   absl::flat_hash_map<ConnectionId, Connection> connections_;
-  absl::flat_hash_map<std::string, ConnectionId> by_address_;
+  absl::btree_map<DialTarget, ConnectionId> by_target_;
   uint32_t streams_opened_ = 0;
 
   std::vector<Tree*> busy_;  // Trees with work to do, now or at their `wake_at`.

@@ -1,9 +1,11 @@
 #include "net/tree/tree_node.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "base/status.h"
+#include "net/wire/bytes.h"
 #include "net/wire/round_terms.h"
 
 namespace banyan {
@@ -37,6 +39,7 @@ bool FollowsChunks(const Frame& frame) {
 
 TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Outlet& outlet)
     : outlet_(outlet),
+      pool_(pool),
       home_(HomePort(part)),
       ports_(1 + part.children.size() + (part.rank ? 1 : 0)),
       planned_rate_(part.paced ? std::optional(part.rate) : std::nullopt),
@@ -44,28 +47,38 @@ TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Outlet& outlet)
       combine_(part.combine),
       done_(ports_ - 1),
       barriers_(ports_ - 1),
-      combiner_(CombinerOptions(part), pool),
-      to_parent_(part.window_bytes),
-      from_parent_(part.window_bytes),
-      children_(part.children.size(), Child{SendWindow(part.window_bytes)}) {}
+      pacers_(ports_) {
+  lanes_.reserve(part.lanes);
+  for (uint32_t number = 0; number < part.lanes; ++number) {
+    lanes_.push_back(
+        {.number = number,
+         .combiner = Combiner(CombinerOptions(part), pool),
+         .to_parent = SendWindow(window_bytes_),
+         .from_parent = ReceiveWindow(window_bytes_),
+         .children = std::vector(part.children.size(), Child{SendWindow(window_bytes_)})});
+  }
+}
 
 absl::Status TreeNode::Receive(Port port, Frame frame) {
-  if (port == kParentPort) {
-    if (!from_parent_.Admit(CreditCost(frame))) return ProtocolError("a chunk came without credit");
-    return FromParent(std::move(frame));
-  }
-  if (!combiner_.Admit(port - 1, frame)) return ProtocolError("a chunk came without credit");
-  return FromChild(port - 1, std::move(frame));
+  if (frame.header.lane >= lanes_.size()) return ProtocolError("a frame came in an unknown lane");
+  Lane& lane = lanes_[frame.header.lane];
+  const bool admitted = port == kParentPort ? lane.from_parent.Admit(CreditCost(frame))
+                                            : lane.combiner.Admit(port - 1, frame);
+  if (!admitted) return ProtocolError("a chunk came without credit");
+  return port == kParentPort ? FromParent(std::move(frame)) : FromChild(port - 1, std::move(frame));
 }
 
 void TreeNode::Submit(Frame frame) {
-  (FollowsChunks(frame) ? submitted_chunks_ : submitted_control_).push_back(std::move(frame));
+  RingQueue<Frame>& queue =
+      FollowsChunks(frame) ? lanes_.at(frame.header.lane).submitted : submitted_control_;
+  queue.Push(std::move(frame));
 }
 
 absl::Status TreeNode::FromParent(Frame frame) {
+  Lane& lane = lanes_[frame.header.lane];
   switch (frame.header.type) {
     case FrameType::kCredit:
-      to_parent_.Refund(frame.header.value);
+      lane.to_parent.Refund(frame.header.value);
       return absl::OkStatus();
     case FrameType::kStart:
       return OnStart(kParentPort, frame);
@@ -76,7 +89,7 @@ absl::Status TreeNode::FromParent(Frame frame) {
     case FrameType::kFinish:
       BANYAN_RETURN_IF_ERROR(CheckInRound(frame));
       if (home_ && *home_ != kParentPort) outlet_.Emit(*home_, frame);
-      downward_.push_back(std::move(frame));
+      lane.downward.Push(std::move(frame));
       return absl::OkStatus();
     default:
       return ProtocolError("a parent sent a frame that only goes upward");
@@ -84,27 +97,27 @@ absl::Status TreeNode::FromParent(Frame frame) {
 }
 
 absl::Status TreeNode::FromChild(size_t child, Frame frame) {
+  Lane& lane = lanes_[frame.header.lane];
   switch (frame.header.type) {
     case FrameType::kCredit:
-      children_[child].window.Refund(frame.header.value);
+      lane.children[child].window.Refund(frame.header.value);
       return absl::OkStatus();
     case FrameType::kStart:
       return OnStart(child + 1, frame);
     case FrameType::kBegin:
       return OnBegin(std::move(frame));
     case FrameType::kDone:
-    case FrameType::kBarrier: {
-      Tally& tally = frame.header.type == FrameType::kDone ? done_ : barriers_;
-      if (const std::optional<uint64_t> least = tally.Report(child, frame.header.round)) {
+      return OnDone(child, std::move(frame));
+    case FrameType::kBarrier:
+      if (const std::optional<uint64_t> least = barriers_.Report(child, frame.header.round)) {
         frame.header.round = *least;
         outlet_.Emit(kParentPort, std::move(frame));
       }
       return absl::OkStatus();
-    }
     case FrameType::kUp:
     case FrameType::kEnd:
       BANYAN_RETURN_IF_ERROR(CheckInRound(frame));
-      return combiner_.Add(child, std::move(frame));
+      return lane.combiner.Add(child, std::move(frame));
     default:
       return ProtocolError("a child sent a frame that only goes downward");
   }
@@ -113,16 +126,19 @@ absl::Status TreeNode::FromChild(size_t child, Frame frame) {
 // Flooding puts a round's terms ahead of its first chunk on every hop, in both directions.
 absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
   BANYAN_ASSIGN_OR_RETURN(const RoundTerms terms, RoundTerms::DecodeStart(frame.payload.view()));
-  const Stage stage{frame.header.round, terms.upward};
+  const std::pair stage{frame.header.round, terms.revision};
   if (stage <= started_) return absl::OkStatus();
-  if (BufferPool::Footprint(terms.chunk_bytes) * kChunksPerWindow > window_bytes_) {
+  if (BufferPool::Footprint(terms.chunks.most_bytes) * kChunksPerWindow > window_bytes_) {
     return ProtocolError("a round's chunks are too large for its windows");
   }
-  if (!started_ || started_->first != stage.first) combiner_.StartRound();
+  if (!started_ || started_->first != stage.first) {
+    for (Lane& lane : lanes_) lane.combiner.StartRound();
+  }
   started_ = stage;
+  begun_ = std::max(begun_, std::optional(std::pair(frame.header.round, terms.upward)));
   if (planned_rate_) {
     down_rate_ = *planned_rate_ * terms.share;
-    up_rate_ = *down_rate_ * (combine_ ? 1 : combiner_.ranks().size());
+    up_rate_ = *down_rate_ * (combine_ ? 1 : lanes_.front().combiner.ranks().size());
   }
   for (Port port = 0; port < ports_; ++port) {
     if (port != from) outlet_.Emit(port, frame);
@@ -132,9 +148,26 @@ absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
 
 absl::Status TreeNode::OnBegin(Frame frame) {
   BANYAN_ASSIGN_OR_RETURN(const RoundTerms terms, RoundTerms::Decode(frame.payload.view()));
-  const Stage stage{frame.header.round, terms.upward};
-  if (stage <= begun_ || stage <= started_) return absl::OkStatus();
+  const std::pair stage{frame.header.round, terms.upward};
+  if (stage <= begun_) return absl::OkStatus();
   begun_ = stage;
+  outlet_.Emit(kParentPort, std::move(frame));
+  return absl::OkStatus();
+}
+
+absl::Status TreeNode::OnDone(size_t child, Frame frame) {
+  // A worker's own report is empty, since its node adds the stage.
+  if (std::string_view bytes = frame.payload.view(); !bytes.empty()) {
+    PathCost cost;
+    if (!TakeBytes(bytes, cost) || !cost.valid()) return ProtocolError("a cost is out of range");
+    cost_below_.Merge(cost);
+  }
+  const std::optional<uint64_t> least = done_.Report(child, frame.header.round);
+  if (!least) return absl::OkStatus();
+  PathCost cost = std::exchange(cost_below_, {});
+  cost.AddStage(outlet_.MeasuredCost(), ports_ - (home_ ? 1 : 0));
+  frame.header.round = *least;
+  frame.payload = pool_.Copy({reinterpret_cast<const char*>(&cost), sizeof cost});
   outlet_.Emit(kParentPort, std::move(frame));
   return absl::OkStatus();
 }
@@ -144,90 +177,100 @@ absl::Status TreeNode::CheckInRound(const Frame& frame) const {
   return ProtocolError(absl::StrCat("a frame of round ", frame.header.round, " is out of turn"));
 }
 
-absl::Status TreeNode::TakeSubmitted() {
-  if (!home_) return absl::OkStatus();
-  const Port home = *home_;
-  const auto take = [&](std::deque<Frame>& queue) {
-    Frame frame = std::move(queue.front());
-    queue.pop_front();
-    return home == kParentPort ? FromParent(std::move(frame))
-                               : FromChild(home - 1, std::move(frame));
-  };
-  while (!submitted_control_.empty()) BANYAN_RETURN_IF_ERROR(take(submitted_control_));
-  while (!submitted_chunks_.empty() &&
-         (home == kParentPort || combiner_.Admit(home - 1, submitted_chunks_.front()))) {
-    BANYAN_RETURN_IF_ERROR(take(submitted_chunks_));
+absl::Status TreeNode::TakeSubmitted(RingQueue<Frame>& queue) {
+  const Port home = home_.value_or(kParentPort);
+  while (!queue.empty()) {
+    if (home == kParentPort) {
+      BANYAN_RETURN_IF_ERROR(FromParent(queue.Pop()));
+      continue;
+    }
+    if (!lanes_[queue.front().header.lane].combiner.Admit(home - 1, queue.front())) break;
+    BANYAN_RETURN_IF_ERROR(FromChild(home - 1, queue.Pop()));
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<absl::Time> TreeNode::Pump(absl::Time now) {
-  absl::Time wake;
-  bool again = false;
-  do {
-    BANYAN_RETURN_IF_ERROR(TakeSubmitted());
-    wake = PumpUp(now);
-    again = false;
-    for (Port port = 1; port < ports_; ++port) {
-      const uint64_t credit = combiner_.TakeCredit(port - 1);
-      if (port == home_) {
-        again = credit > 0;
-      } else {
-        ReturnCredit(port, credit);
-      }
-    }
-  } while (again);
-  // A shard answers the chunks that PumpUp gave it at once.
-  if (home_ == kParentPort) BANYAN_RETURN_IF_ERROR(TakeSubmitted());
-  return std::min(wake, PumpDown(now));
+  absl::Time wake = absl::InfiniteFuture();
+  BANYAN_RETURN_IF_ERROR(TakeSubmitted(submitted_control_));
+  for (Lane& lane : lanes_ | std::views::reverse) {
+    BANYAN_ASSIGN_OR_RETURN(const absl::Time up, PumpUp(lane, now));
+    // A shard answers the chunks that PumpUp gave it at once.
+    if (home_ == kParentPort) BANYAN_RETURN_IF_ERROR(TakeSubmitted(lane.submitted));
+    wake = std::min({wake, up, PumpDown(lane, now)});
+  }
+  return wake;
 }
 
-absl::Time TreeNode::PumpUp(absl::Time now) {
-  const absl::Time unblock_at = combiner_.Unblock(now);
-  while (const std::optional<uint64_t> cost = combiner_.NextCost()) {
+absl::StatusOr<absl::Time> TreeNode::PumpUp(Lane& lane, absl::Time now) {
+  while (true) {
+    BANYAN_RETURN_IF_ERROR(TakeSubmitted(lane.submitted));
+    const absl::Time wake = SendUp(lane, now);
+    bool home_has_credit = false;
+    for (Port port = 1; port < ports_; ++port) {
+      const uint64_t credit = lane.combiner.TakeCredit(port - 1);
+      if (port == home_) {
+        home_has_credit = credit > 0;
+      } else {
+        ReturnCredit(port, lane, credit);
+      }
+    }
+    if (!home_has_credit) return wake;
+  }
+}
+
+absl::Time TreeNode::SendUp(Lane& lane, absl::Time now) {
+  const absl::Time unblock_at = lane.combiner.Unblock(now);
+  Pacer& pacer = pacers_[kParentPort];
+  while (const std::optional<uint64_t> cost = lane.combiner.NextCost()) {
     if (home_ == kParentPort) {
-      outlet_.Emit(kParentPort, combiner_.TakeNext());
+      outlet_.Emit(kParentPort, lane.combiner.TakeNext());
       continue;
     }
-    if (const absl::Time ready = to_parent_.ReadyAt(*cost); ready > now) {
+    if (const absl::Time ready = lane.to_parent.ReadyAt(*cost, pacer); ready > now) {
       return std::min(unblock_at, ready);
     }
-    Frame frame = combiner_.TakeNext();
-    to_parent_.Spend(frame, up_rate_, now);
+    Frame frame = lane.combiner.TakeNext();
+    lane.to_parent.Spend(frame);
+    pacer.Spend(frame, up_rate_, now);
     outlet_.Emit(kParentPort, std::move(frame));
   }
   return unblock_at;
 }
 
-absl::Time TreeNode::PumpDown(absl::Time now) {
-  if (downward_.empty()) return absl::InfiniteFuture();
+absl::Time TreeNode::PumpDown(Lane& lane, absl::Time now) {
+  if (lane.downward.empty()) return absl::InfiniteFuture();
   absl::Time wake = absl::InfiniteFuture();
-  const uint64_t end = first_downward_ + downward_.size();
+  const uint64_t end = lane.first_downward + lane.downward.size();
   uint64_t slowest = end;
-  for (size_t index = 0; index < children_.size(); ++index) {
-    Child& child = children_[index];
+  for (Port port = 1; port <= lane.children.size(); ++port) {
+    Child& child = lane.children[port - 1];
     for (; child.next < end; ++child.next) {
-      const Frame& frame = downward_[child.next - first_downward_];
-      if (const absl::Time ready = child.window.ReadyAt(CreditCost(frame)); ready > now) {
+      const Frame& frame = lane.downward[child.next - lane.first_downward];
+      const absl::Time ready = child.window.ReadyAt(CreditCost(frame), pacers_[port]);
+      if (ready > now) {
         wake = std::min(wake, ready);
         break;
       }
-      child.window.Spend(frame, down_rate_, now);
-      outlet_.Emit(index + 1, frame);
+      child.window.Spend(frame);
+      pacers_[port].Spend(frame, down_rate_, now);
+      outlet_.Emit(port, frame);
     }
     slowest = std::min(slowest, child.next);
   }
-  for (; first_downward_ < slowest; ++first_downward_) {
-    if (home_ != kParentPort) from_parent_.Free(CreditCost(downward_.front()));
-    downward_.pop_front();
+  for (; lane.first_downward < slowest; ++lane.first_downward) {
+    const Frame sent = lane.downward.Pop();
+    if (home_ != kParentPort) lane.from_parent.Free(CreditCost(sent));
   }
-  ReturnCredit(kParentPort, from_parent_.TakeCredit());
+  ReturnCredit(kParentPort, lane, lane.from_parent.TakeCredit());
   return wake;
 }
 
-void TreeNode::ReturnCredit(Port port, uint64_t bytes) {
+void TreeNode::ReturnCredit(Port port, const Lane& lane, uint64_t bytes) {
   if (bytes == 0) return;
-  outlet_.Emit(port, {{.type = FrameType::kCredit, .value = static_cast<uint32_t>(bytes)}});
+  outlet_.Emit(
+      port,
+      {{.type = FrameType::kCredit, .value = static_cast<uint32_t>(bytes), .lane = lane.number}});
 }
 
 }  // namespace banyan

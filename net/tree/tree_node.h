@@ -1,10 +1,13 @@
 // One process's place in one tree: copies chunks downward, combines them upward, and merges the
 // job's control frames. Relays, workers and shards all run this. It takes frames and the time in
 // and gives frames out; a Switchboard owns it and joins its ports to streams.
+//
+// Chunks travel in the lane of their tensor's priority. Each lane keeps its own order and has its
+// own credits, and only the rate is shared, highest lane first. So an urgent tensor overtakes
+// others without putting workers' chunks out of step, which would cost sums.
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <vector>
 
@@ -15,6 +18,8 @@
 #include "net/tree/tally.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/frame.h"
+#include "net/wire/path_cost.h"
+#include "net/wire/ring_queue.h"
 #include "net/wire/tree_part.h"
 
 namespace banyan {
@@ -30,6 +35,7 @@ class TreeNode {
    public:
     // May call Submit, but nothing else of the node.
     virtual void Emit(Port port, Frame frame) = 0;
+    virtual StageCost MeasuredCost() const = 0;
 
    protected:
     ~Outlet() = default;
@@ -51,49 +57,54 @@ class TreeNode {
   absl::StatusOr<absl::Time> Pump(absl::Time now);
 
  private:
-  // A round and whether its upward direction is included: the order in which kBegin and kStart
-  // supersede their own kind.
-  using Stage = std::pair<uint64_t, bool>;
-
   struct Child {
     SendWindow window;
-    uint64_t next = 0;  // The number of the first frame in `downward_` that it has not been sent.
+    uint64_t next = 0;  // The number of the first frame in `downward` that it has not been sent.
+  };
+  struct Lane {
+    uint32_t number;
+    Combiner combiner;
+    SendWindow to_parent;
+    ReceiveWindow from_parent;
+    std::vector<Child> children;  // Other processes only.
+    RingQueue<Frame> submitted;
+    RingQueue<Frame> downward;  // Until every child has been sent it.
+    uint64_t first_downward = 0;
   };
 
   absl::Status FromParent(Frame frame);
   absl::Status FromChild(size_t child, Frame frame);
   absl::Status OnStart(Port from, const Frame& frame);
   absl::Status OnBegin(Frame frame);
+  absl::Status OnDone(size_t child, Frame frame);
   absl::Status CheckInRound(const Frame& frame) const;
-  absl::Status TakeSubmitted();
-  absl::Time PumpUp(absl::Time now);
-  absl::Time PumpDown(absl::Time now);
-  void ReturnCredit(Port port, uint64_t bytes);
+  absl::Status TakeSubmitted(RingQueue<Frame>& queue);
+  absl::StatusOr<absl::Time> PumpUp(Lane& lane, absl::Time now);
+  absl::Time SendUp(Lane& lane, absl::Time now);
+  absl::Time PumpDown(Lane& lane, absl::Time now);
+  void ReturnCredit(Port port, const Lane& lane, uint64_t bytes);
 
   Outlet& outlet_;
+  BufferPool& pool_;
   const std::optional<Port> home_;
   const size_t ports_;
   const std::optional<Rate> planned_rate_;
   const uint64_t window_bytes_;
   const bool combine_;
 
-  std::optional<Stage> begun_;
-  std::optional<Stage> started_;
+  // The latest kBegin or kStart: its round, and whether that includes the upward direction.
+  std::optional<std::pair<uint64_t, bool>> begun_;
+  // The latest kStart: its round and revision.
+  std::optional<std::pair<uint64_t, uint32_t>> started_;
   std::optional<Rate> down_rate_;
   std::optional<Rate> up_rate_;
   Tally done_;
+  PathCost cost_below_;  // From the kDone frames since the last one was passed on.
   Tally barriers_;
 
-  std::deque<Frame> submitted_control_;
-  std::deque<Frame> submitted_chunks_;
-
-  Combiner combiner_;
-  SendWindow to_parent_;
-
-  ReceiveWindow from_parent_;
-  std::deque<Frame> downward_;  // Until every child has been sent it.
-  uint64_t first_downward_ = 0;
-  std::vector<Child> children_;  // Other processes only.
+  RingQueue<Frame> submitted_control_;
+  std::vector<Lane> lanes_;
+  std::vector<Pacer> pacers_;  // By port.
 };
 
 }  // namespace banyan

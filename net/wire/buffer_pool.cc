@@ -46,7 +46,7 @@ Payload BufferPool::Take(size_t size) {
         Buffer(*this, capacity);
     bytes_ += capacity;
   }
-  return {buffer, buffer + 1, size};
+  return {buffer, reinterpret_cast<std::byte*>(buffer) + sizeof(Buffer), size};
 }
 
 Payload BufferPool::Copy(std::string_view bytes) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <bit>
-#include <cstring>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -22,7 +21,7 @@ template <typename T>
   requires std::is_trivially_copyable_v<T>
 [[nodiscard]] bool TakeBytes(std::string_view& in, T& value) {
   if (in.size() < sizeof value) return false;
-  std::memcpy(&value, in.data(), sizeof value);
+  in.copy(reinterpret_cast<char*>(&value), sizeof value);
   in.remove_prefix(sizeof value);
   return true;
 }

@@ -19,16 +19,17 @@ inline constexpr uint32_t kMaxWorkers = 65'536;
 inline constexpr uint32_t kMaxPayloadBytes = 32 * kMiB;
 
 enum class FrameType : uint8_t {
-  // A connection's handshake.
+  // A flow's opening.
   kHello,  // Payload: a nonce.
   kProof,  // Payload: an HMAC of both nonces.
+  kJoin,   // From the dialer. Payload: the connection's name. value: how many flows it has.
 
   // A stream, which is one hop of one tree.
   kOpen,    // Down. Payload: an Opening.
   kClose,   // Either way. value: an absl::StatusCode. Payload: its message.
   kCredit,  // Either way. value: bytes that the peer may send again.
 
-  // A round, on every tree.
+  // A round, on every tree. All but kStart belong to one lane, as does kCredit.
   kStart,   // Floods from wherever it is first known. Payload: RoundTerms.
   kUp,      // value: the chunk. ranks: its contributors. Payload: their mean; none for zeros.
   kEnd,     // Up. ranks: those that will send no more. Payload: an IndexSet of tensors to pull.
@@ -37,7 +38,7 @@ enum class FrameType : uint8_t {
 
   // The whole job, on the lead shard's first tree.
   kBegin,    // Up. A worker wants the round started. Payload: RoundTerms.
-  kDone,     // Up. round: how many rounds every worker below has finished.
+  kDone,     // Up. round: how many rounds every worker below has finished. Payload: a PathCost.
   kBarrier,  // Up. round: how many barriers every worker below has entered.
   kResume,   // Down. round: how many barriers have been passed.
 };
@@ -66,9 +67,10 @@ struct FrameHeader {
   uint32_t stream = 0;         // Chosen by the parent; unique within its connection.
   uint64_t round = 0;
   uint32_t value = 0;
-  uint32_t reserved = 0;
+  uint32_t lane = 0;      // A higher one overtakes a lower one. Each has credits of its own.
+  uint64_t sequence = 0;  // Set by the connection, whose flows may deliver out of order.
 };
-static_assert(sizeof(FrameHeader) == 32);
+static_assert(sizeof(FrameHeader) == 40);
 
 // Checks everything that can be told from a received header alone.
 absl::Status Validate(const FrameHeader& header);

@@ -9,20 +9,24 @@
 
 #include "absl/status/statusor.h"
 #include "base/ids.h"
+#include "model/chunk_schedule.h"
 
 namespace banyan {
 
 struct RoundTerms {
   // False while no worker has anything to send. A second kStart may turn it on in mid-round.
   bool upward = true;
+  // Whether the proposer sends something that all workers send. It decides what the trees should
+  // suit.
+  bool averages = true;
   // By group, as rank `proposer` set them.
   std::vector<double> learning_rates;
   Rank proposer = 0;
 
   // In kStart only:
-  uint64_t epoch = 0;
-  double share = 0;  // Every tree may run at this multiple of its planned rate.
-  uint32_t chunk_bytes = 0;
+  uint32_t revision = 0;  // Rises when the grant changes in mid-round.
+  double share = 0;       // Every tree may run at this multiple of its planned rate.
+  ChunkSizes chunks;
 
   std::string Encode() const;
   static absl::StatusOr<RoundTerms> Decode(std::string_view bytes);

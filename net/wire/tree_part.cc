@@ -1,5 +1,6 @@
 #include "net/wire/tree_part.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/status.h"
@@ -24,7 +25,9 @@ std::string Serialize(const TreePart& part) {
   if (part.rank) out.set_rank(*part.rank);
   for (const TreePart::Child& child : part.children) {
     proto::TreePart::Child& added = *out.add_children();
-    added.set_address(child.address);
+    added.set_address(child.target.address);
+    added.set_local_name(child.target.local_name);
+    added.set_flows(child.target.flows);
     added.set_label(child.label);
     added.set_ranks(child.ranks.Encoded());
     added.set_parts(child.parts);
@@ -32,6 +35,7 @@ std::string Serialize(const TreePart& part) {
   out.set_rate_bps(part.rate.bits_per_second());
   out.set_paced(part.paced);
   out.set_combine(part.combine);
+  out.set_lanes(part.lanes);
   out.set_window_bytes(part.window_bytes);
   out.set_patience_ms(absl::ToInt64Milliseconds(part.patience));
   out.set_dial_timeout_ms(absl::ToInt64Milliseconds(part.dial_timeout));
@@ -50,6 +54,7 @@ absl::StatusOr<TreePart> Parse(std::string_view bytes) {
                 .rate = Rate::BitsPerSecond(in.rate_bps()),
                 .paced = in.paced(),
                 .combine = in.combine(),
+                .lanes = in.lanes(),
                 .window_bytes = in.window_bytes(),
                 .patience = absl::Milliseconds(in.patience_ms()),
                 .dial_timeout = absl::Milliseconds(in.dial_timeout_ms())};
@@ -64,12 +69,16 @@ absl::StatusOr<TreePart> Parse(std::string_view bytes) {
       return ProtocolError("a plan's children do not divide its workers");
     }
     below.Add(*ranks);
-    part.children.push_back({child.address(), child.label(), *std::move(ranks), child.parts()});
+    part.children.push_back(
+        {{child.address(), child.local_name(), std::clamp(child.flows(), 1U, kMaxFlows)},
+         child.label(),
+         *std::move(ranks),
+         child.parts()});
   }
   const bool sound = !below.empty() && part.key.shard < kMaxShards && part.key.tree < part.trees &&
                      part.trees <= kMaxTreesPerShard && std::isfinite(in.rate_bps()) &&
                      in.rate_bps() > 0 && part.window_bytes >= kChunksPerWindow * kMinChunkBytes &&
-                     part.window_bytes <= kGiB;
+                     part.window_bytes <= kGiB && part.lanes > 0 && part.lanes <= kPriorities;
   if (!sound) return ProtocolError("a plan's values are out of range");
   return part;
 }

@@ -16,6 +16,7 @@
 #include "base/ids.h"
 #include "base/units.h"
 #include "net/wire/cluster_key.h"
+#include "net/wire/dial_target.h"
 #include "net/wire/index_set.h"
 
 namespace banyan {
@@ -43,7 +44,7 @@ struct TreeKey {
 
 struct TreePart {
   struct Child {
-    std::string address;
+    DialTarget target;
     std::string label;
     IndexSet ranks;      // The workers at and below the child.
     uint32_t parts = 1;  // The processes at and below the child.
@@ -63,7 +64,8 @@ struct TreePart {
   Rate rate;
   bool paced = true;
   bool combine = true;
-  // The bytes of buffer behind each stream, in each direction.
+  uint32_t lanes = 1;
+  // The bytes of buffer behind each lane of each stream, in each direction.
   uint64_t window_bytes = 0;
   // How long a child that is out of credit waits for a silent sibling.
   absl::Duration patience;

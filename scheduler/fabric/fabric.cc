@@ -207,7 +207,7 @@ void Fabric::Request(JobId job, RoundRequest request, absl::Time now) {
     return;
   }
   PlannedJob& planned = entry->second.planned;
-  planned.NoteRound(request.upward || request.widen);
+  planned.NoteRound((request.upward || request.widen) && request.averages);
   answers_.erase(job);
   entry->second.reason.clear();
   if (request.widen) {

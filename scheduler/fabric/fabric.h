@@ -29,6 +29,8 @@ struct RoundRequest {
   // The job is in mid-round, holds a grant and needs the upward direction as well. The plan stays
   // as it is, and the answer never waits.
   bool widen = false;
+  // False where one worker at most sends, as in a broadcast. Trees for pulling suit that too.
+  bool averages = true;
 };
 
 // The answer to a job's request.

@@ -8,6 +8,7 @@
 #include "absl/log/check.h"
 #include "base/ids.h"
 #include "base/status.h"
+#include "scheduler/fabric/hop_flows.h"
 #include "scheduler/planner/planner.h"
 
 namespace banyan {
@@ -41,7 +42,7 @@ absl::StatusOr<Demand> MakeDemand(const Topology& topology, const JobShape& shap
 // One worker of each node takes the node's copy and passes it to the others. Which one goes by
 // `turn`, so that a node's workers share that work between them.
 JobTree ToProcesses(const Topology& topology, const JobShape& shape, const RanksByNode& ranks,
-                    const Tree& tree, size_t turn) {
+                    const HopFlows& flows, const Tree& tree, size_t turn) {
   JobTree result{.rate = tree.rate};
   std::vector<TreeVertex>& out = result.vertices;
   out.reserve(1 + shape.worker_nodes.size() +
@@ -66,6 +67,7 @@ JobTree ToProcesses(const Topology& topology, const JobShape& shape, const Ranks
   }
   for (size_t i = 1; i < tree.vertices.size(); ++i) {
     const Vertex& vertex = tree.vertices[i];
+    const size_t first = out.size();
     if (vertex.workers > 0) {
       sender[i] =
           add_workers(vertex.node, sender[vertex.parent], shape.routing != Routing::kUnicast);
@@ -73,6 +75,8 @@ JobTree ToProcesses(const Topology& topology, const JobShape& shape, const Ranks
       sender[i] = out.size();
       out.push_back({Role::kRelay, 0, topology.name(vertex.node), sender[vertex.parent]});
     }
+    const auto hop = flows.find(std::pair(tree.vertices[vertex.parent].node, vertex.node));
+    if (hop != flows.end()) out[first].flows = hop->second;
   }
   return result;
 }
@@ -106,9 +110,10 @@ absl::StatusOr<JobLayout> LayOut(const Network& network, const JobShape& shape,
 
   JobLayout layout{.shares = std::move(plan.shares), .rate = TotalRate(plan.trees)};
   layout.trees.resize(shape.shard_nodes.size());
+  const HopFlows flows = ChooseFlows(network, plan.trees);
   for (size_t i = 0; i < plan.trees.size(); ++i) {
     layout.trees[plan.trees[i].source].push_back(
-        ToProcesses(network.topology(), shape, ranks, plan.trees[i], i));
+        ToProcesses(network.topology(), shape, ranks, flows, plan.trees[i], i));
   }
   (demand.upward ? layout.two_way : layout.downward) = std::make_shared<Usage>(UsageOf(plan.trees));
   demand.upward = !demand.upward;

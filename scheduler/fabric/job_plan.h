@@ -33,6 +33,7 @@ struct TreeVertex {
   uint32_t index = 0;   // The shard's number or the worker's rank. Unused for a relay.
   std::string node;     // Names the relay.
   uint32_t parent = 0;  // An earlier position in the tree's list. Unused for the first vertex.
+  uint32_t flows = 1;   // How many TCP connections the hop from the parent should have.
 };
 
 // Hops from one shard to all the job's workers.

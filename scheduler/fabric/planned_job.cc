@@ -60,7 +60,7 @@ void PlannedJob::Renumber(const std::function<Usage(const Usage&)>& translate) {
   layout_.downward = std::make_shared<Usage>(translate(*layout_.downward));
 }
 
-void PlannedJob::NoteRound(bool upward) { pulls_ = upward ? 0 : pulls_ + 1; }
+void PlannedJob::NoteRound(bool averages) { pulls_ = averages ? 0 : pulls_ + 1; }
 
 absl::Status PlannedJob::Refresh(const Surroundings& surroundings) {
   const bool back_to_two_way = !suits_upward_ && pulls_ < patience_;

@@ -38,7 +38,7 @@ class PlannedJob {
   void Renumber(const std::function<Usage(const Usage&)>& translate);
 
   // Counts a round of either kind, which decides what the trees should suit.
-  void NoteRound(bool upward);
+  void NoteRound(bool averages);
   // Brings the plan up to date, between rounds. On an error the old plan stays, and must not be
   // used.
   absl::Status Refresh(const Surroundings& surroundings);

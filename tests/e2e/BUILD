@@ -18,6 +18,8 @@ banyan_test(
         deps = DEPS,
     )
     for name in [
+        "data_path_test",
+        "operator_test",
         "shutdown_test",
         "startup_test",
         "tensors_test",

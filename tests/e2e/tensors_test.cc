@@ -41,40 +41,40 @@ TEST_CASE("Declarations that differ are named with both ranks and both shapes") 
 TEST_CASE("An empty tensor, a scalar and 10,000 tiny ones make the trip") {
   constexpr size_t kTiny = 10'000;
   const Fixture daemons(2);
-  CHECK(Errors(RunRanks(daemons, 3, {.shards = 2}, [](Worker& worker) -> Status {
-          std::vector<float> nothing;
-          std::array<float, 1> scalar = {3.0F * static_cast<float>(worker.rank())};
-          std::vector<std::array<float, 3>> tiny(kTiny);
-          std::vector<Tensor> tensors = {{"empty", {0, 7}, nothing}, {"scalar", {}}};
-          for (size_t i = 0; i < kTiny; ++i) tensors.push_back({std::to_string(i), {3}});
-          RETURN_UNLESS_OK(worker.Declare(tensors, {Sgd{1}}));
-          worker.Push("empty", nothing);
-          worker.Pull("empty", nothing);
-          worker.AllReduce("scalar", scalar);
-          for (size_t i = 0; i < kTiny; ++i) {
-            tiny[i].fill(static_cast<float>(i + worker.rank()));
-            worker.Push(std::to_string(i), tiny[i]);
-            worker.Pull(std::to_string(i), tiny[i]);
-          }
-          RETURN_UNLESS_OK(worker.EndRound().Wait());
-          for (size_t i = 0; i < kTiny; ++i) {
-            RETURN_UNLESS_OK(Expect(std::abs(tiny[i][2] + static_cast<float>(i + 1)) < 0.01,
-                                    "a tiny one is stepped"));
-          }
-          return Expect(std::abs(scalar[0] - 3) < 1e-6, "the scalar is the mean");
-        })) == "");
+  CheckAllOk(RunRanks(daemons, 3, {.shards = 2}, [](Worker& worker) -> Status {
+    std::vector<float> nothing;
+    std::array<float, 1> scalar = {3.0F * static_cast<float>(worker.rank())};
+    std::vector<std::array<float, 3>> tiny(kTiny);
+    std::vector<Tensor> tensors = {{"empty", {0, 7}, nothing}, {"scalar", {}}};
+    for (size_t i = 0; i < kTiny; ++i) tensors.push_back({std::to_string(i), {3}});
+    RETURN_UNLESS_OK(worker.Declare(tensors, {Sgd{1}}));
+    worker.Push("empty", nothing);
+    worker.Pull("empty", nothing);
+    worker.AllReduce("scalar", scalar);
+    for (size_t i = 0; i < kTiny; ++i) {
+      tiny[i].fill(static_cast<float>(i + worker.rank()));
+      worker.Push(std::to_string(i), tiny[i]);
+      worker.Pull(std::to_string(i), tiny[i]);
+    }
+    RETURN_UNLESS_OK(worker.EndRound().Wait());
+    for (size_t i = 0; i < kTiny; ++i) {
+      RETURN_UNLESS_OK(
+          Expect(std::abs(tiny[i][2] + static_cast<float>(i + 1)) < 0.01, "a tiny one is stepped"));
+    }
+    return Expect(std::abs(scalar[0] - 3) < 1e-6, "the scalar is the mean");
+  }));
 }
 
 TEST_CASE("One huge tensor spreads evenly over the shards") {
   constexpr int64_t kElements = 6'000'001;
   Daemons daemons;
   for (const char* node : {"ps0", "ps1", "ps2"}) daemons.StartShard(node);
-  REQUIRE(Errors(RunRanks(daemons, 2, {.shards = 3}, [](Worker& worker) -> Status {
-            std::vector<float> values(kElements, 1);
-            RETURN_UNLESS_OK(worker.Declare({{"embedding", {kElements}}}));
-            worker.AllReduce("embedding", values);
-            return worker.EndRound().Wait();
-          })).empty());
+  CheckAllOk(RunRanks(daemons, 2, {.shards = 3}, [](Worker& worker) -> Status {
+    std::vector<float> values(kElements, 1);
+    RETURN_UNLESS_OK(worker.Declare({{"embedding", {kElements}}}));
+    worker.AllReduce("embedding", values);
+    return worker.EndRound().Wait();
+  }));
   CHECK(Eventually([&] {
     const nlohmann::json shards = daemons.Status()["ended_jobs"][0]["shards"];
     return shards.size() == 3 && std::ranges::all_of(shards, [](const nlohmann::json& shard) {
@@ -90,73 +90,71 @@ TEST_CASE("Workers may push in different orders and skip tensors, past the relay
   constexpr int kTensors = 5;
   constexpr int64_t kElements = 2'000'000;
   const Fixture daemons;
-  CHECK(Errors(RunRanks(daemons, 4, {}, [](Worker& worker) -> Status {
-          std::vector<std::vector<float>> weights(kTensors, std::vector<float>(kElements, 8));
-          const std::vector<float> gradient(kElements, 4);
-          std::vector<Tensor> tensors;
-          tensors.reserve(kTensors);
-          for (int i = 0; i < kTensors; ++i)
-            tensors.push_back({std::to_string(i), {kElements}, weights[i]});
-          RETURN_UNLESS_OK(
-              worker.Declare(tensors, {Sgd{.learning_rate = 0.5, .weight_decay = 0.25}}));
-          for (int step = 0; step < kTensors; ++step) {
-            // Rank 1 leaves out tensor 0, and everybody tensor 4.
-            const int i = (step + worker.rank()) % kTensors;
-            worker.Pull(tensors[i].name, weights[i]);
-            if (i != 4 && (i != 0 || worker.rank() != 1)) worker.Push(tensors[i].name, gradient);
-          }
-          RETURN_UNLESS_OK(worker.EndRound().Wait());
-          const auto all = [&](int i, float value) {
-            return std::ranges::all_of(weights[i],
-                                       [&](float each) { return std::abs(each - value) < 1e-5; });
-          };
-          RETURN_UNLESS_OK(Expect(all(0, 5.5), "a skipped push counts as zeros"));
-          RETURN_UNLESS_OK(
-              Expect(all(1, 5) && all(2, 5) && all(3, 5), "the order does not matter"));
-          return Expect(all(4, 8), "a tensor that nobody pushed does not even decay");
-        })) == "");
+  CheckAllOk(RunRanks(daemons, 4, {}, [](Worker& worker) -> Status {
+    std::vector<std::vector<float>> weights(kTensors, std::vector<float>(kElements, 8));
+    const std::vector<float> gradient(kElements, 4);
+    std::vector<Tensor> tensors;
+    tensors.reserve(kTensors);
+    for (int i = 0; i < kTensors; ++i)
+      tensors.push_back({std::to_string(i), {kElements}, weights[i]});
+    RETURN_UNLESS_OK(worker.Declare(tensors, {Sgd{.learning_rate = 0.5, .weight_decay = 0.25}}));
+    for (int step = 0; step < kTensors; ++step) {
+      // Rank 1 leaves out tensor 0, and everybody tensor 4.
+      const int i = (step + worker.rank()) % kTensors;
+      worker.Pull(tensors[i].name, weights[i]);
+      if (i != 4 && (i != 0 || worker.rank() != 1)) worker.Push(tensors[i].name, gradient);
+    }
+    RETURN_UNLESS_OK(worker.EndRound().Wait());
+    const auto all = [&](int i, float value) {
+      return std::ranges::all_of(weights[i],
+                                 [&](float each) { return std::abs(each - value) < 1e-5; });
+    };
+    RETURN_UNLESS_OK(Expect(all(0, 5.5), "a skipped push counts as zeros"));
+    RETURN_UNLESS_OK(Expect(all(1, 5) && all(2, 5) && all(3, 5), "the order does not matter"));
+    return Expect(all(4, 8), "a tensor that nobody pushed does not even decay");
+  }));
 }
 
 TEST_CASE("Half-precision values near the largest finite one average without overflow") {
   const std::string routing = GENERATE("path-aware", "unicast");
   const Fixture daemons;
-  CHECK(Errors(RunRanks(daemons, 7, {.routing = routing}, [](Worker& worker) -> Status {
-          const std::vector<uint16_t> largest16 = {0x7bff, 0xfbff, 0x7bfe};
-          const std::vector<uint16_t> largest_bf16 = {0x7f7f, 0xff7f, 0x7f7e};
-          std::vector<uint16_t> half = largest16;
-          std::vector<uint16_t> brain = largest_bf16;
-          RETURN_UNLESS_OK(
-              worker.Declare({{.name = "half", .shape = {3}, .type = DataType::kFloat16},
-                              {.name = "brain", .shape = {3}, .type = DataType::kBFloat16}}));
-          worker.AllReduce("half", half);
-          worker.AllReduce("brain", brain);
-          RETURN_UNLESS_OK(worker.EndRound().Wait());
-          return Expect(half == largest16 && brain == largest_bf16,
-                        "the mean of equal values is that value");
-        })) == "");
+  CheckAllOk(RunRanks(daemons, 7, {.routing = routing}, [](Worker& worker) -> Status {
+    const std::vector<uint16_t> largest16 = {0x7bff, 0xfbff, 0x7bfe};
+    const std::vector<uint16_t> largest_bf16 = {0x7f7f, 0xff7f, 0x7f7e};
+    std::vector<uint16_t> half = largest16;
+    std::vector<uint16_t> brain = largest_bf16;
+    RETURN_UNLESS_OK(
+        worker.Declare({{.name = "half", .shape = {3}, .type = DataType::kFloat16},
+                        {.name = "brain", .shape = {3}, .type = DataType::kBFloat16}}));
+    worker.AllReduce("half", half);
+    worker.AllReduce("brain", brain);
+    RETURN_UNLESS_OK(worker.EndRound().Wait());
+    return Expect(half == largest16 && brain == largest_bf16,
+                  "the mean of equal values is that value");
+  }));
 }
 
 TEST_CASE("Broadcast and Store set a tensor's value, and AllReduce leaves it alone") {
   const Fixture daemons;
-  CHECK(Errors(RunRanks(daemons, 3, {}, [](Worker& worker) -> Status {
-          std::array<float, 1> value = {static_cast<float>(10 + worker.rank())};
-          RETURN_UNLESS_OK(worker.Declare({{"v", {1}}}));
-          // A result can be waited for before the round has been ended.
-          RETURN_UNLESS_OK(worker.Broadcast("v", value, 2).Wait());
-          RETURN_UNLESS_OK(Expect(value[0] == 12, "the root's value arrives"));
-          RETURN_UNLESS_OK(worker.EndRound().Wait());
-          value = {0};
-          worker.AllReduce("v", value);
-          RETURN_UNLESS_OK(worker.EndRound().Wait());
-          worker.Pull("v", value);
-          RETURN_UNLESS_OK(worker.EndRound().Wait());
-          RETURN_UNLESS_OK(Expect(value[0] == 12, "the broadcast value is kept"));
-          const std::array<float, 1> stored = {5};
-          if (worker.rank() == 1) worker.Store("v", stored);
-          worker.Pull("v", value);
-          RETURN_UNLESS_OK(worker.EndRound().Wait());
-          return Expect(value[0] == 5, "the stored value is pulled");
-        })) == "");
+  CheckAllOk(RunRanks(daemons, 3, {}, [](Worker& worker) -> Status {
+    std::array<float, 1> value = {static_cast<float>(10 + worker.rank())};
+    RETURN_UNLESS_OK(worker.Declare({{"v", {1}}}));
+    // A result can be waited for before the round has been ended.
+    RETURN_UNLESS_OK(worker.Broadcast("v", value, 2).Wait());
+    RETURN_UNLESS_OK(Expect(value[0] == 12, "the root's value arrives"));
+    RETURN_UNLESS_OK(worker.EndRound().Wait());
+    value = {0};
+    worker.AllReduce("v", value);
+    RETURN_UNLESS_OK(worker.EndRound().Wait());
+    worker.Pull("v", value);
+    RETURN_UNLESS_OK(worker.EndRound().Wait());
+    RETURN_UNLESS_OK(Expect(value[0] == 12, "the broadcast value is kept"));
+    const std::array<float, 1> stored = {5};
+    if (worker.rank() == 1) worker.Store("v", stored);
+    worker.Pull("v", value);
+    RETURN_UNLESS_OK(worker.EndRound().Wait());
+    return Expect(value[0] == 5, "the stored value is pulled");
+  }));
 }
 
 TEST_CASE("A bad call is refused by name, shows in its round's handle, and harms nothing") {
@@ -165,22 +163,22 @@ TEST_CASE("A bad call is refused by name, shows in its round's handle, and harms
   std::vector<Status> refusals;
   std::array<float, 2> two = {1, 2};
   std::array<float, 3> three = {};
-  REQUIRE(Errors(RunRanks(daemons, 1, {}, [&](Worker& worker) -> Status {
-            refusals.push_back(worker.Pull("w", two).Wait());
-            refusals.push_back(worker.Declare({{"w", {2}}, {"w", {2}}}));
-            refusals.push_back(worker.Declare({{"w", {2}, three}}));
-            refusals.push_back(worker.Declare({{"w", {2}}}, {Sgd{.nesterov = true}}));
-            RETURN_UNLESS_OK(worker.Declare({{"w", {2}}}, {Sgd{1}}));
-            refusals.push_back(worker.Push("x", two).Wait());
-            refusals.push_back(worker.Push("w", three).Wait());
-            refusals.push_back(worker.Broadcast("w", two, 1).Wait());
-            worker.Push("w", two);
-            refusals.push_back(worker.Push("w", two).Wait());
-            refusals.push_back(worker.SetLearningRate(0.5));
-            refusals.push_back(worker.EndRound().Wait());
-            worker.Pull("w", two);
-            return worker.EndRound().Wait();
-          })).empty());
+  CheckAllOk(RunRanks(daemons, 1, {}, [&](Worker& worker) -> Status {
+    refusals.push_back(worker.Pull("w", two).Wait());
+    refusals.push_back(worker.Declare({{"w", {2}}, {"w", {2}}}));
+    refusals.push_back(worker.Declare({{"w", {2}, three}}));
+    refusals.push_back(worker.Declare({{"w", {2}}}, {Sgd{.nesterov = true}}));
+    RETURN_UNLESS_OK(worker.Declare({{"w", {2}}}, {Sgd{1}}));
+    refusals.push_back(worker.Push("x", two).Wait());
+    refusals.push_back(worker.Push("w", three).Wait());
+    refusals.push_back(worker.Broadcast("w", two, 1).Wait());
+    worker.Push("w", two);
+    refusals.push_back(worker.Push("w", two).Wait());
+    refusals.push_back(worker.SetLearningRate(0.5));
+    refusals.push_back(worker.EndRound().Wait());
+    worker.Pull("w", two);
+    return worker.EndRound().Wait();
+  }));
   const std::vector<std::string> expected = {
       "call Declare first",          "'w': it is declared twice",
       "the buffer has 12",           "Nesterov",
@@ -278,10 +276,10 @@ TEST_CASE("The library installs no signal handler") {
   Daemons daemons;
   daemons.StartShard("ps0");
   const std::vector<sighandler_t> before = handlers();
-  CHECK(Errors(RunRanks(daemons, 1, {}, [&](Worker& worker) -> Status {
-          RETURN_UNLESS_OK(worker.Declare({}));
-          return Expect(handlers() == before, "the handlers are the same");
-        })) == "");
+  CheckAllOk(RunRanks(daemons, 1, {}, [&](Worker& worker) -> Status {
+    RETURN_UNLESS_OK(worker.Declare({}));
+    return Expect(handlers() == before, "the handlers are the same");
+  }));
 }
 
 }  // namespace

@@ -174,19 +174,19 @@ TEST_CASE("Half-precision parameters keep a float32 master, so small steps add u
   Daemons daemons;
   daemons.StartShard("ps0");
   std::array<std::vector<uint16_t>, 2> weights;
-  REQUIRE(Errors(RunRanks(daemons, 2, {}, [&](Worker& worker) -> Status {
-            std::vector<uint16_t>& own = weights[worker.rank()];
-            own.assign(100, narrow(1));
-            const std::vector<uint16_t> gradient(100, narrow(1));
-            // Each step is below half of either type's spacing at 1.
-            RETURN_UNLESS_OK(worker.Declare({{"w", {100}, own, type}}, {Sgd{0x1p-13}}));
-            for (int round = 0; round < 128; ++round) {
-              worker.Pull("w", own);
-              worker.Push("w", gradient);
-              RETURN_UNLESS_OK(worker.EndRound().Wait());
-            }
-            return {};
-          })).empty());
+  CheckAllOk(RunRanks(daemons, 2, {}, [&](Worker& worker) -> Status {
+    std::vector<uint16_t>& own = weights[worker.rank()];
+    own.assign(100, narrow(1));
+    const std::vector<uint16_t> gradient(100, narrow(1));
+    // Each step is below half of either type's spacing at 1.
+    RETURN_UNLESS_OK(worker.Declare({{"w", {100}, own, type}}, {Sgd{0x1p-13}}));
+    for (int round = 0; round < 128; ++round) {
+      worker.Pull("w", own);
+      worker.Push("w", gradient);
+      RETURN_UNLESS_OK(worker.EndRound().Wait());
+    }
+    return {};
+  }));
   for (const std::vector<uint16_t>& own : weights)
     CHECK(own == std::vector(100, narrow(1 - 0x1p-6F)));
 }

@@ -24,6 +24,7 @@ TEST_CASE("A declaration past a limit is refused with the tensor or group at fau
              ContainsSubstring("limit of 4 TiB"));
   CHECK_THAT(Refusal({{{.name = ""}}}), ContainsSubstring("a name must have"));
   CHECK_THAT(Refusal({{{.name = "w", .group = 1}}, {{}}}), ContainsSubstring("in group 1"));
+  CHECK_THAT(Refusal({{{.name = "w", .priority = 4}}}), ContainsSubstring("between 0 and 3"));
   CHECK_THAT(Refusal({std::vector<TensorSpec>(kMaxTensors + 1)}),
              ContainsSubstring("limit of 100000"));
   CHECK_THAT(Refusal({{}, {{}, {.learning_rate = NAN}}}),
@@ -69,7 +70,8 @@ TEST_CASE("Chunks cover every element once, and shards get their shares") {
     const Model model = RandomModel(random);
     const std::vector<double> shares = RandomShares(random);
     const std::vector<Block> blocks = LayOutBlocks(model, shares);
-    const ChunkSchedule schedule(model, blocks, 4096 + random() % 100'000);
+    const auto edge = static_cast<uint32_t>(4096 + random() % 100'000);
+    const ChunkSchedule schedule(model, blocks, {edge, edge << random() % 4, 1U << random() % 4});
 
     std::vector<double> bytes(shares.size());
     for (uint32_t tensor = 0; tensor < model.tensors.size(); ++tensor) {
@@ -79,7 +81,7 @@ TEST_CASE("Chunks cover every element once, and shards get their shares") {
         const Block& block = blocks[chunk.block];
         const size_t size = chunk.count * ElementSize(model.tensors[tensor].type);
         REQUIRE((chunk.tensor == tensor && chunk.offset == covered && size > 0 &&
-                 size <= schedule.chunk_bytes()));
+                 size <= schedule.sizes().most_bytes));
         covered += chunk.count;
         REQUIRE((chunk.shard == block.shard && chunk.offset >= block.offset &&
                  covered <= block.offset + block.count));
@@ -109,9 +111,22 @@ TEST_CASE("One huge tensor spreads evenly, and tiny neighbours stay together") {
   CHECK(changes == 9);
 }
 
+TEST_CASE("Chunks double from both ends of each shard's bytes toward the middle") {
+  const Model model{{{.shape = {2 * 16 * 1024}}}};
+  const ChunkSchedule schedule(model, LayOutBlocks(model, std::vector{0.5, 0.5}),
+                               {.edge_bytes = 1024, .most_bytes = 8192, .ramp = 2});
+  for (uint32_t shard = 0; shard < 2; ++shard) {
+    std::vector<uint32_t> kibibytes;
+    for (const ChunkId id : schedule.ChunksOf(0)) {
+      if (schedule[id].shard == shard) kibibytes.push_back(schedule[id].count / 256);
+    }
+    CHECK(kibibytes == std::vector<uint32_t>{1, 1, 2, 2, 4, 4, 8, 8, 8, 8, 4, 4, 4, 2, 2, 1, 1});
+  }
+}
+
 TEST_CASE("Any stretch of chunks is striped in proportion to the trees' rates") {
   const Model model{{{.shape = {1024 * 600}}}};
-  ChunkSchedule schedule(model, LayOutBlocks(model, std::vector{1.0}), 4096);
+  ChunkSchedule schedule(model, LayOutBlocks(model, std::vector{1.0}), ChunkSizes::Fixed(4096));
   schedule.Stripe(std::vector<std::vector<Rate>>{{Rate::Gbps(10), Rate::Gbps(20), Rate::Gbps(30)}});
   for (ChunkId first = 0; first < schedule.size(); first += 6) {
     std::array<int, 3> counts{};

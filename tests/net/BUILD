@@ -5,7 +5,7 @@ banyan_test(
     srcs = glob(["*_test.cc"]),
     deps = [
         "//net/transport:byte_stream",
-        "//net/transport:tcp",
+        "//net/transport:sockets",
         "//net/tree",
         "//tests/support:process",
     ],

@@ -1,27 +1,39 @@
-// What every Transport must do, over real connections. A new one needs only a factory here.
+// What every kind of connection must do, over real sockets and real shared memory.
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <cstring>
 #include <deque>
+#include <tuple>
 
-#include "net/transport/tcp_transport.h"
+#include "net/transport/socket_transport.h"
 #include "tests/support/process.h"
 #include "tests/support/sockets.h"
 
 namespace banyan {
 namespace {
 
-struct Tcp {
-  static std::unique_ptr<TcpTransport> Listen(EventLoop& loop, BufferPool& pool,
-                                              const ClusterKey& key) {
-    return TcpTransport::Listen(loop, pool, key, {"127.0.0.1"}).value();
+template <bool shared_memory, uint32_t flows, uint32_t io_threads>
+struct Kind {
+  static std::unique_ptr<SocketTransport> Listen(EventLoop& loop, BufferPool& pool,
+                                                 const ClusterKey& key) {
+    return SocketTransport::Listen(loop, pool, key, {"127.0.0.1"}, io_threads).value();
+  }
+  // With shared memory the address is of no use, so that a fall back to TCP fails.
+  static DialTarget Target(const SocketTransport& peer) {
+    if (shared_memory) return {.address = "127.0.0.1:0", .local_name = peer.local_name()};
+    return {.address = JoinHostPort("localhost", peer.port()), .flows = flows};
   }
 };
+
+using Tcp = Kind<false, 1, 0>;
+using SharedMemory = Kind<true, 1, 0>;
+using Kinds = std::tuple<Tcp, Kind<false, 4, 0>, Kind<false, 4, 2>, SharedMemory, Kind<true, 1, 2>>;
 
 struct Recorder final : Transport::Observer {
   explicit Recorder(BufferPool& buffers) : pool(buffers) {}
 
   Payload Place(ConnectionId /*connection*/, const FrameHeader& header) override {
+    placed = true;
     return target.empty() ? pool.Take(header.payload_bytes)
                           : Payload(nullptr, target.data(), header.payload_bytes);
   }
@@ -33,23 +45,22 @@ struct Recorder final : Transport::Observer {
 
   BufferPool& pool;
   std::string target;
+  bool placed = false;
   ConnectionId from{};
   std::vector<Frame> frames;
   absl::Status broken;
 };
 
-template <typename Kind>
+template <typename Type>
 struct Pair {
   explicit Pair(const std::string& acceptor_token = "secret")
-      : dialer(Kind::Listen(loop, pool, ClusterKey("secret"))),
-        acceptor(Kind::Listen(loop, pool, ClusterKey(acceptor_token))) {
+      : dialer(Type::Listen(loop, pool, ClusterKey("secret"))),
+        acceptor(Type::Listen(loop, pool, ClusterKey(acceptor_token))) {
     dialer->Observe(at_dialer);
     acceptor->Observe(at_acceptor);
   }
 
-  ConnectionId Dial(uint16_t port = 0, absl::Duration timeout = testing::kPatience) {
-    return dialer->Dial(JoinHostPort("localhost", port != 0 ? port : acceptor->port()), timeout);
-  }
+  ConnectionId Dial() { return dialer->Dial(Type::Target(*acceptor), testing::kPatience); }
 
   // The loop runs once for each Pair, so a test is one script that `step` carries on.
   bool RunUntil(const std::function<bool()>& step) {
@@ -69,12 +80,12 @@ struct Pair {
   Recorder at_dialer{pool};
   Recorder at_acceptor{pool};
   EventLoop loop;
-  decltype(Kind::Listen(loop, pool, ClusterKey(""))) dialer;
+  decltype(Type::Listen(loop, pool, ClusterKey(""))) dialer;
   decltype(dialer) acceptor;
 };
 
-TEMPLATE_TEST_CASE("Frames sent before the handshake arrive in order, and can be answered", "",
-                   Tcp) {
+TEMPLATE_LIST_TEST_CASE("Frames sent before the handshake arrive in order, and can be answered", "",
+                        Kinds) {
   Pair<TestType> pair;
   const ConnectionId connection = pair.Dial();
   const auto content = [](uint32_t index) {
@@ -98,8 +109,8 @@ TEMPLATE_TEST_CASE("Frames sent before the handshake arrive in order, and can be
   }
 }
 
-TEMPLATE_TEST_CASE("A payload lands where the observer says, and Close delivers it first", "",
-                   Tcp) {
+TEMPLATE_LIST_TEST_CASE("A payload lands where the observer says, and Close delivers it first", "",
+                        Kinds) {
   Pair<TestType> pair;
   const std::string content(8 * kMiB, 'x');
   const ConnectionId connection = pair.Dial();
@@ -116,7 +127,7 @@ TEMPLATE_TEST_CASE("A payload lands where the observer says, and Close delivers 
   CHECK(pair.at_dialer.broken.ok());
 }
 
-TEMPLATE_TEST_CASE("A peer that vanishes breaks the connection", "", Tcp) {
+TEMPLATE_LIST_TEST_CASE("A peer that vanishes breaks the connection", "", Kinds) {
   Pair<TestType> pair;
   pair.dialer->Send(pair.Dial(), {{.type = FrameType::kCredit}});
   CHECK(pair.RunUntil([&] {
@@ -125,7 +136,7 @@ TEMPLATE_TEST_CASE("A peer that vanishes breaks the connection", "", Tcp) {
   }));
 }
 
-TEMPLATE_TEST_CASE("Without the token, no frame gets through", "", Tcp) {
+TEMPLATE_LIST_TEST_CASE("Without the token, no frame gets through", "", Kinds) {
   Pair<TestType> pair("another secret");
   pair.dialer->Send(pair.Dial(), {{.type = FrameType::kCredit}});
   REQUIRE(pair.RunUntil([&] { return !pair.at_dialer.broken.ok(); }));
@@ -133,12 +144,42 @@ TEMPLATE_TEST_CASE("Without the token, no frame gets through", "", Tcp) {
   CHECK(pair.acceptor->connections() == 0);
 }
 
+TEMPLATE_LIST_TEST_CASE("After Close, a payload that was arriving is left alone", "", Kinds) {
+  Pair<TestType> pair;
+  pair.at_acceptor.target.assign(kMaxPayloadBytes, 'o');
+  const ConnectionId connection = pair.Dial();
+  pair.dialer->Send(connection, {{.type = FrameType::kCredit}});
+  pair.dialer->Send(
+      connection,
+      {{.type = FrameType::kDown}, {}, pair.pool.Copy(std::string(kMaxPayloadBytes, 'x'))});
+  std::string at_close;
+  REQUIRE(pair.RunUntil([&] {
+    if (pair.at_acceptor.placed && !pair.at_acceptor.frames.empty() && at_close.empty()) {
+      pair.acceptor->Close(pair.at_acceptor.from);
+      at_close = pair.at_acceptor.target;
+    }
+    return !at_close.empty() && pair.acceptor->connections() == 0 &&
+           pair.dialer->connections() == 0;
+  }));
+  CHECK(at_close.back() == 'o');
+  CHECK((pair.at_acceptor.target == at_close));
+}
+
+TEST_CASE("Where nothing answers under the local name, as in another container, TCP is used") {
+  Pair<Tcp> pair;
+  DialTarget target = Tcp::Target(*pair.acceptor);
+  target.local_name = pair.acceptor->local_name() + "-elsewhere";
+  pair.dialer->Send(pair.dialer->Dial(target, testing::kPatience), {{.type = FrameType::kCredit}});
+  CHECK(pair.RunUntil([&] { return !pair.at_acceptor.frames.empty(); }));
+}
+
 TEST_CASE("A dial that is never answered breaks at its deadline") {
   testing::Socket silent;
   const uint16_t port = silent.Reserve();
   silent.Listen();
   Pair<Tcp> pair;
-  pair.Dial(port, absl::Milliseconds(50));
+  pair.dialer->Dial({.address = JoinHostPort("127.0.0.1", port), .flows = 3},
+                    absl::Milliseconds(50));
   REQUIRE(pair.RunUntil([&] { return !pair.at_dialer.broken.ok(); }));
   CHECK(pair.at_dialer.broken.message().starts_with("no answer within 50ms"));
 }

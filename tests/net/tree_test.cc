@@ -1,6 +1,7 @@
 // A relay's switchboard, with frames fed in and read out.
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
 #include <cstring>
 #include <map>
 
@@ -26,7 +27,7 @@ std::vector<TreePart> Parts(uint64_t epoch = 1) {
       .member = kRelay,
       .label = "relay",
       .parent_label = "shard",
-      .children = {{"a:1", "small", IndexSet::Of(0)}, {"b:1", "large", IndexSet::Range(1, 4)}},
+      .children = {{{"a:1"}, "small", IndexSet::Of(0)}, {{"b:1"}, "large", IndexSet::Range(1, 4)}},
       .rate = Rate::Mbps(1),
       .paced = false,
       .window_bytes = 4 * kChunkBytes,
@@ -41,7 +42,7 @@ class Harness final : Transport, TreeHome {
   }
   void OpenAndStart(const std::vector<TreePart>& parts = Parts()) {
     Open(SignTree(parts, key));
-    const RoundTerms terms{.epoch = 1, .share = 1, .chunk_bytes = kChunkBytes};
+    const RoundTerms terms{.share = 1, .chunks = ChunkSizes::Fixed(kChunkBytes)};
     Feed(kParent, {{.type = FrameType::kStart}, {}, pool_.Copy(terms.Encode())});
     sent.clear();
   }
@@ -53,13 +54,19 @@ class Harness final : Transport, TreeHome {
   }
   void Wait(absl::Duration time) { board.Poll(now_ += time); }
 
-  void Chunk(ConnectionId from, ChunkId id, float value) {
+  void Chunk(ConnectionId from, ChunkId id, float value, uint32_t lane = 0) {
     const std::vector<float> values(kChunkBytes / sizeof(float), value);
-    Feed(from, {{.type = from == kParent ? FrameType::kDown : FrameType::kUp, .value = id},
-                from == kParent ? IndexSet() : RanksOf(from),
-                pool_.Copy({reinterpret_cast<const char*>(values.data()), kChunkBytes})});
+    Feed(from,
+         {{.type = from == kParent ? FrameType::kDown : FrameType::kUp, .value = id, .lane = lane},
+          from == kParent ? IndexSet() : RanksOf(from),
+          pool_.Copy({reinterpret_cast<const char*>(values.data()), kChunkBytes})});
   }
   void End(ConnectionId from) { Feed(from, {{.type = FrameType::kEnd}, RanksOf(from), {}}); }
+  void Done(ConnectionId from, const PathCost& cost) {
+    Feed(from, {{.type = FrameType::kDone, .round = 1},
+                {},
+                pool_.Copy({reinterpret_cast<const char*>(&cost), sizeof cost})});
+  }
 
   // "chunk 0 of ranks 0-3 is 7; ", for each chunk sent there since the last call.
   std::string Chunks(ConnectionId to) {
@@ -86,14 +93,15 @@ class Harness final : Transport, TreeHome {
   }
 
   void Observe(Observer& /*observer*/) override {}
-  ConnectionId Dial(const std::string& address, absl::Duration /*timeout*/) override {
-    dialed.push_back(address);
+  ConnectionId Dial(const DialTarget& target, absl::Duration /*timeout*/) override {
+    dialed.push_back(target.address);
     return ConnectionId{dialed.size()};
   }
   void Send(ConnectionId connection, Frame frame) override {
     sent[connection].push_back(std::move(frame));
   }
   void Close(ConnectionId /*connection*/) override {}
+  StageCost MeasuredCost() const override { return {.frame = {1, 0.5F}}; }
   absl::Status OnTreeOpened(const TreePart& /*part*/) override { return absl::OkStatus(); }
   void OnTreeClosed(const TreeKey& /*tree*/, const absl::Status& /*cause*/) override {}
   void OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) override {
@@ -155,13 +163,46 @@ TEST_CASE("Chunks are paced to the tree's rate") {
   Harness relay;
   std::vector<TreePart> parts = Parts();
   parts[0].paced = true;
-  parts[0].rate = Rate::BitsPerSecond(8 * 288 * 1514.0 / 1448);  // One frame a second.
+  parts[0].rate = Rate::BitsPerSecond(8 * 296 * 1514.0 / 1448);  // One frame a second.
   relay.OpenAndStart(parts);
   for (ChunkId id = 0; id < 2; ++id) relay.Chunk(kParent, id, 1);
   relay.Wait(absl::Milliseconds(990));
   CHECK(relay.Chunks(kSmall) == "chunk 0 is 1; ");
   relay.Wait(absl::Milliseconds(10));
   CHECK(relay.Chunks(kSmall) == "chunk 1 is 1; ");
+}
+
+TEST_CASE("A higher lane overtakes at the next chunk, both ways, and within the same rate") {
+  Harness relay;
+  std::vector<TreePart> parts = Parts();
+  parts[0].paced = true;
+  parts[0].lanes = 2;
+  parts[0].rate = Rate::BitsPerSecond(8 * 304 * 1514.0 / 1448);  // About one frame a second.
+  relay.OpenAndStart(parts);
+  for (const ConnectionId from : {kParent, kSmall, kLarge}) {
+    for (ChunkId id = 0; id < 2; ++id) relay.Chunk(from, id, 1);
+    relay.Chunk(from, 9, 1, 1);
+  }
+  for (const int id : {0, 9, 1}) {
+    CHECK(relay.Chunks(kSmall) == absl::StrCat("chunk ", id, " is 1; "));
+    CHECK(relay.Chunks(kParent) == absl::StrCat("chunk ", id, " of ranks 0-3 is 1; "));
+    relay.Wait(absl::Seconds(1));
+  }
+}
+
+TEST_CASE("Acknowledgements merge into the cost of the worst path, with this node's stage on top") {
+  Harness relay;
+  relay.OpenAndStart();
+  relay.Done(kSmall, {.stages = 1, .latency = {1, 4}, .busiest = {1, 4}});
+  REQUIRE(relay.sent[kParent].empty());
+  relay.Done(kLarge,
+             {.stages = 2, .latency = {3, 2}, .busiest = {2, 1}, .slowest_wire_per_byte = 7});
+  REQUIRE(relay.sent[kParent].size() == 1);
+  PathCost cost;
+  std::memcpy(&cost, relay.sent[kParent][0].payload.data(), sizeof cost);
+  // Each of the relay's three streams costs it 1 a frame and 0.5 a byte.
+  CHECK((cost.stages == 3 && cost.latency.each == 6 && cost.latency.per_byte == 5.5F));
+  CHECK((cost.busiest.each == 3 && cost.busiest.per_byte == 4 && cost.slowest_wire_per_byte == 7));
 }
 
 TEST_CASE(
@@ -201,6 +242,8 @@ TEST_CASE("A child that breaks the protocol closes the tree, and its hop is name
     for (ChunkId id = 1; id < 5; ++id) relay.Chunk(kSmall, id, 1);
   }
   SECTION("another's rank") { relay.Feed(kSmall, {{.type = FrameType::kUp}, IndexSet::Of(2), {}}); }
+  SECTION("an unknown lane") { relay.Chunk(kSmall, 1, 1, 1); }
+  SECTION("a cost that is no number") { relay.Done(kSmall, {.latency = {NAN}}); }
   SECTION("another round") {
     relay.Feed(kSmall, {{.type = FrameType::kUp, .round = 1}, IndexSet::Of(0), {}});
   }

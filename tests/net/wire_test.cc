@@ -29,7 +29,7 @@ TEST_CASE("An IndexSet behaves like a bit set, and has one encoding") {
   std::mt19937_64 bits(1);
   std::mt19937 order(2);
   for (int trial = 0; trial < 2000; ++trial) {
-    const Bits a(bits() | bits());
+    const Bits a = Bits(bits()) |= bits();
     const Bits b(trial % 3 == 0   ? bits() & a.to_ullong()
                  : trial % 3 == 1 ? bits() & ~a.to_ullong()
                                   : bits());

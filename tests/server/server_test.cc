@@ -1,8 +1,10 @@
 #include <catch2/catch_test_macros.hpp>
+#include <cmath>
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "server/aggregator.h"
+#include "server/chunk_sizer.h"
 #include "server/round_lead.h"
 
 namespace banyan {
@@ -12,7 +14,8 @@ namespace {
 struct ShardHarness {
   ShardHarness() {
     aggregator.SetTrees({Rate::Gbps(1)});
-    REQUIRE(aggregator.StartRound(0, {.learning_rates = {1}, .chunk_bytes = 256}).ok());
+    REQUIRE(
+        aggregator.StartRound(0, {.learning_rates = {1}, .chunks = ChunkSizes::Fixed(256)}).ok());
   }
 
   absl::Status Push(ChunkId id, const IndexSet& ranks, float value, size_t count = 64) {
@@ -112,6 +115,85 @@ TEST_CASE(
     CHECK(job.Run(1) == "start4 ");
   }
   SECTION("it does not") { CHECK(job.Run(5) == "release "); }
+}
+
+TEST_CASE("A grant that is cut in mid-round goes out again") {
+  LeadHarness job;
+  job.lead.OnBegin(0, {});
+  CHECK(job.Run(10) == "reserve start0 ");
+  job.asked.emplace().set_request(1);
+  job.asked->set_lease_ms(4000);
+  CHECK(job.Run(10) == "start0 ");
+}
+
+struct Stage {
+  StageCost cost;
+  uint32_t streams = 2;
+};
+
+ChunkSizes Choose(const Pipeline& pipeline, const std::vector<Stage>& stages, double share = 1) {
+  ChunkSizer sizer;
+  sizer.SetPipeline(pipeline);
+  PathCost path;
+  for (const Stage& stage : stages) path.AddStage(stage.cost, stage.streams);
+  sizer.SetCost(path);
+  return sizer.Choose(share, false);
+}
+
+// Store and forward over `hops` links of `rate`, behind a sender that is paced to `share` of it.
+double PipelineSeconds(const ChunkSizes& sizes, const Pipeline& pipeline, double share,
+                       LinearCost cost) {
+  std::vector<double> free_at(pipeline.depth);
+  double paced_at = 0;
+  for (uint64_t done = 0; done < pipeline.bytes;) {
+    const auto bytes =
+        std::min<uint64_t>(sizes.At(done, pipeline.bytes - done), pipeline.bytes - done);
+    const double wire = absl::ToDoubleSeconds(pipeline.rate->TimeFor(static_cast<double>(bytes)));
+    double ready = std::exchange(paced_at, paced_at + wire / share);
+    for (double& hop : free_at) {
+      ready = hop = std::max(ready, hop) + std::max(wire, cost.For(static_cast<double>(bytes)));
+    }
+    done += bytes;
+  }
+  // A large last chunk must not win by running ahead of the grant.
+  return std::max(free_at.back(), paced_at);
+}
+
+TEST_CASE("In a model pipeline, chosen sizes come within 5% or 0.1 ms of the best fixed size") {
+  for (const double gbps : {0.2, 10.0, 100.0}) {
+    for (const double share : {1.0, 0.25}) {
+      for (const uint32_t depth : {2, 4, 16}) {
+        for (uint64_t bytes = 64 * kKiB; bytes <= 64 * kMiB; bytes *= 4) {
+          CAPTURE(gbps, share, depth, bytes);
+          const Pipeline pipeline{bytes, 1, Rate::Gbps(gbps), depth, 2 * kMiB};
+          const StageCost cost = {.frame = {5e-6F, 0.02e-9F}};
+          const auto seconds = [&](const ChunkSizes& sizes) {
+            return PipelineSeconds(sizes, pipeline, share,
+                                   {2 * cost.frame.each, 2 * cost.frame.per_byte});
+          };
+          double best = INFINITY;
+          for (uint32_t size = 4 * kKiB; size <= 512 * kKiB; size *= 2) {
+            best = std::min(best, seconds(ChunkSizes::Fixed(size)));
+          }
+          const ChunkSizes chosen = Choose(pipeline, std::vector(depth + 1, Stage{cost}), share);
+          CHECK(seconds(chosen) <= std::max(1.05 * best, best + 1e-4));
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("Chunks follow the measured costs, and are unequal where one stage is the slowest") {
+  const Pipeline pipeline{.bytes = 16 * kMiB, .depth = 4, .window_bytes = 2 * kMiB};
+  const Stage cheap{{.frame = {0.5e-6F, 0.3e-9F}}};
+  const Stage dear{{.frame = {50e-6F, 0.3e-9F}}};
+  CHECK(Choose(pipeline, std::vector(5, cheap)).edge_bytes * 4 <=
+        Choose(pipeline, std::vector(5, dear)).edge_bytes);
+  const ChunkSizes fan_out = Choose(pipeline, {cheap, cheap, cheap, cheap, {cheap.cost, 32}});
+  CHECK(fan_out.edge_bytes * 4 <= fan_out.most_bytes);
+  Pipeline narrow = pipeline;
+  narrow.window_bytes = 1024;
+  CHECK(Choose(narrow, std::vector(5, dear)) == ChunkSizes::Fixed(256));
 }
 
 }  // namespace

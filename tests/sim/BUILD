@@ -1,4 +1,4 @@
-load("//tools:rules.bzl", "banyan_library", "banyan_test")
+load("//tools:rules.bzl", "banyan_binary", "banyan_library", "banyan_test")
 
 banyan_library(
     name = "simulator",
@@ -20,5 +20,12 @@ banyan_library(
 banyan_test(
     name = "sim_test",
     srcs = glob(["*_test.cc"]),
+    deps = [":simulator"],
+)
+
+banyan_binary(
+    name = "scale",
+    testonly = True,
+    srcs = ["scale.cc"],
     deps = [":simulator"],
 )

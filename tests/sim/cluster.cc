@@ -18,9 +18,10 @@ constexpr absl::Duration kControlLatency = absl::Microseconds(500);
 Process::Process(Cluster& cluster, MemberId id, std::string node)
     : cluster_(cluster), id_(id), node_(std::move(node)) {}
 
-ConnectionId Process::Dial(const std::string& address, absl::Duration /*timeout*/) {
+ConnectionId Process::Dial(const DialTarget& target, absl::Duration /*timeout*/) {
   const ConnectionId id{++cluster_.ids_};
-  Process& peer = *cluster_.processes_.at(MemberId{std::stoull(ParseHostPort(address)->host)});
+  Process& peer =
+      *cluster_.processes_.at(MemberId{std::stoull(ParseHostPort(target.address)->host)});
   connections_[id].peer = &peer;
   peer.connections_[id].peer = this;
   if (peer.exited_) peer.Close(id);

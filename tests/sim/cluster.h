@@ -24,7 +24,7 @@ class Process final : public Transport {
   Process(Cluster& cluster, MemberId id, std::string node);
 
   void Observe(Observer& observer) override { observer_ = &observer; }
-  ConnectionId Dial(const std::string& address, absl::Duration timeout) override;
+  ConnectionId Dial(const DialTarget& target, absl::Duration timeout) override;
   void Send(ConnectionId connection, Frame frame) override;
   void Close(ConnectionId connection) override;
 

@@ -37,7 +37,10 @@ Script RandomScript(uint64_t seed, Timeline& dice) {
   // Only a large tensor spreads over the shards.
   const bool large = dice.OneIn(4);
   script.largest_tensor = large ? 60'000 : 1500;
-  script.options.set_chunk_bytes(large ? 8192 : 256);
+  script.options.set_chunk_bytes(large ? 8192 : dice.OneIn(2) ? 256 : 0);
+  for (uint32_t tensor = 0; seed % 2 == 0 && tensor < script.tensors; ++tensor) {
+    script.priorities.push_back(dice.Below(kPriorities));
+  }
   return script;
 }
 
@@ -139,6 +142,7 @@ TEST_CASE("In the same order, a shard receives and sends each byte once, however
     Script script{
         .worker_nodes = Names("w", 8), .shard_nodes = {"ps0"}, .seed = seed, .steps_only = true};
     script.options.set_chunk_bytes(256);
+    if (seed % 2 == 0) script.priorities = {0, 1, 0, 3, 2, 3};
     ScriptedJob& job = scenario.Start(script);
     SlowSomeDown(scenario, job, script);
     scenario.Finish(job);
@@ -194,6 +198,36 @@ TEST_CASE("A round takes as long as its grant says, in simulated time") {
       Rate::Mbps(100).TimeFor(copies * static_cast<double>(job.model().bytes())));
   CHECK(ratio > 0.97);
   CHECK(ratio < 1.1);
+}
+
+TEST_CASE("An urgent tensor that is pushed last arrives first, without lengthening the round") {
+  const auto run = [](uint32_t priority, bool with_relays) {
+    Scenario scenario(1, SpineLeaf("100Mbps", "100Mbps"));
+    if (with_relays) scenario.AddRelays(Switches());
+    ScriptedJob& job = scenario.Start({.worker_nodes = Names("w", 4),
+                                       .shard_nodes = {"ps0"},
+                                       .seed = 3,
+                                       .rounds = 1,
+                                       .tensors = 2,
+                                       .largest_tensor = 1'000'000,
+                                       .priorities = {0, priority},
+                                       .steps_only = true});
+    scenario.Finish(job);
+    const double whole = absl::ToDoubleSeconds(scenario.cluster.timeline.elapsed());
+    const double part = absl::ToDoubleSeconds(job.received_at(1) - absl::UnixEpoch()) / whole;
+    const double size = static_cast<double>(job.model().tensors[1].bytes()) /
+                        static_cast<double>(job.model().bytes());
+    REQUIRE(size > 0.05);
+    REQUIRE(size < 0.6);
+    return std::tuple(whole, part, size);
+  };
+  for (const bool with_relays : {true, false}) {
+    const auto [plain_whole, plain_part, plain_size] = run(0, with_relays);
+    const auto [whole, part, size] = run(1, with_relays);
+    CHECK(plain_part > 0.95);
+    CHECK(part < size + 0.1);
+    CHECK(whole < 1.03 * plain_whole);
+  }
 }
 
 TEST_CASE("A job holds bandwidth in its rounds, and none while it computes") {

@@ -25,6 +25,7 @@ ScriptedJob::ScriptedJob(Script script)
 
   Timeline dice(script_.seed);
   model_.optimizers = {kPlainSgd};
+  script_.priorities.resize(script_.tensors);
   std::vector<std::vector<double>> values;
   for (uint32_t tensor = 0; tensor < script_.tensors; ++tensor) {
     const uint64_t elements = tensor == 0     ? script_.largest_tensor
@@ -32,7 +33,8 @@ ScriptedJob::ScriptedJob(Script script)
                                               : dice.Below(script_.largest_tensor);
     model_.tensors.push_back({.name = absl::StrCat("t", tensor),
                               .type = dice.OneIn(4) ? ElementType::kFloat16 : ElementType::kFloat32,
-                              .shape = {static_cast<int64_t>(elements)}});
+                              .shape = {static_cast<int64_t>(elements)},
+                              .priority = script_.priorities[tensor]});
     values.emplace_back(elements);
   }
   for (uint32_t round = 0; round < script_.rounds; ++round) WriteRound(round, dice, values);
@@ -215,6 +217,7 @@ void ScriptedJob::MakeCall(Player& player, const Action& action, Completion then
 }
 
 void ScriptedJob::CheckResult(const Action& action, Rank rank, const std::string& bytes) {
+  received_at_[action.tensor] = cluster_->timeline.now();
   const std::pair key(action.round, action.tensor);
   const std::string where =
       absl::StrCat("rank ", rank, ", round ", action.round, ", tensor ", action.tensor, ": ");

@@ -22,7 +22,8 @@ struct Script {
   uint64_t seed = 0;  // Decides the values and the calls, and not the timing.
   uint32_t rounds = 4;
   uint32_t tensors = 6;
-  uint32_t largest_tensor = 3000;  // Elements.
+  uint32_t largest_tensor = 3000;    // Elements.
+  std::vector<uint32_t> priorities;  // By tensor; 0 for the rest.
 
   bool steps_only = false;     // Otherwise each tensor gets a random kind of call in each round.
   bool reorder = false;        // Each worker makes its calls in an order of its own.
@@ -50,6 +51,8 @@ class ScriptedJob {
   bool started() const { return started_ == players_.size() + shards_.size(); }
   uint32_t rounds_finished(Rank rank = 0) const { return players_[rank].rounds_finished; }
   const Model& model() const { return model_; }
+  // When a worker last received the tensor.
+  absl::Time received_at(uint32_t tensor) const { return received_at_.at(tensor); }
   // The bytes of every result, by round and tensor.
   const std::map<std::pair<uint32_t, uint32_t>, std::string>& results() const { return results_; }
 
@@ -92,6 +95,7 @@ class ScriptedJob {
   size_t started_ = 0;
   std::map<std::pair<uint32_t, uint32_t>, std::vector<double>> expected_;
   std::map<std::pair<uint32_t, uint32_t>, std::string> results_;
+  std::map<uint32_t, absl::Time> received_at_;
   uint64_t calls_open_ = 0;
   std::string problems_;
 };

@@ -3,6 +3,7 @@
 // variables.
 #pragma once
 
+#include <catch2/catch_test_macros.hpp>
 #include <functional>
 #include <string>
 #include <thread>
@@ -44,6 +45,12 @@ inline std::string Errors(const std::vector<Status>& statuses) {
   std::string errors;
   for (const Status& status : statuses) errors += status.message();
   return errors;
+}
+
+inline void CheckAllOk(const std::vector<Status>& statuses) {
+  const std::string errors = Errors(statuses);
+  INFO(errors);
+  CHECK(errors.empty());
 }
 
 }  // namespace banyan::testing

@@ -32,6 +32,7 @@ WorkerMember::WorkerMember(MemberContext context, proto::Registration registrati
 void WorkerMember::Declare(Model model, Completion done) {
   if (outcome()) return done(error_);
   model_ = std::move(model);
+  lanes_ = model_.lanes();
   declared_ = std::move(done);
   for (const OptimizerSettings& settings : model_.optimizers) {
     learning_rates_.push_back(settings.learning_rate);
@@ -129,7 +130,7 @@ proto::Report WorkerMember::Report() const {
 
 absl::Status WorkerMember::OnTreeOpened(const TreePart& part) {
   if (outcome()) return absl::CancelledError("it has left the job");
-  if (part.rank != rank_ || part.key.shard >= trees_.rates().size()) {
+  if (part.rank != rank_ || part.key.shard >= trees_.rates().size() || part.lanes != lanes_) {
     return ProtocolError("the plan is for another worker");
   }
   if (trees_.Add(part)) {
@@ -174,7 +175,7 @@ absl::Status WorkerMember::Handle(Frame frame) {
     return ProtocolError("a result came outside its round");
   }
   if (frame.header.type == FrameType::kFinish) {
-    ++rounds_.front().trees_finished;
+    ++rounds_.front().lanes_finished;
     return absl::OkStatus();
   }
   result_bytes_ += frame.payload.size();
@@ -186,12 +187,12 @@ absl::Status WorkerMember::OnRoundStart(Frame frame) {
   if (frame.header.round > rounds_finished_) return ProtocolError("a round started out of turn");
   BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::DecodeStart(frame.payload.view()));
   Round& round = RoundAt(rounds_finished_);
-  if (round.start && round.terms.upward >= terms.upward) return absl::OkStatus();
-  if (!round.start && (!schedule_ || schedule_->chunk_bytes() != terms.chunk_bytes)) {
-    schedule_.emplace(model_, blocks_, terms.chunk_bytes);
+  if (round.start && round.terms.revision >= terms.revision) return absl::OkStatus();
+  if (!round.start && (!schedule_ || schedule_->sizes() != terms.chunks)) {
+    schedule_ = std::make_unique<ChunkSchedule>(model_, blocks_, terms.chunks);
     striped_ = false;
   }
-  if (schedule_) round.calls.Start(*schedule_);
+  round.calls.Start(*schedule_);
   round.start = std::move(frame);
   round.terms = std::move(terms);
   round.announced = false;
@@ -246,7 +247,7 @@ absl::StatusOr<bool> WorkerMember::AdvanceRound(Round& round) {
   WorkerRound& calls = round.calls;
   const bool granted = round.start && (round.terms.upward || !calls.uploads());
   if (!granted) AskToBegin(round);
-  if (!round.start || !schedule_) return false;
+  if (!round.start) return false;
   if (!std::exchange(round.announced, true)) SendToAllTrees(*round.start);
   if (!granted) return false;
   BANYAN_RETURN_IF_ERROR(CheckLearningRates(round));
@@ -257,11 +258,12 @@ absl::StatusOr<bool> WorkerMember::AdvanceRound(Round& round) {
     switchboard().Submit(trees_.Key(schedule[id].shard, schedule.TreeOf(id)), std::move(frame));
   });
   if (calls.ended() && !std::exchange(round.end_sent, true)) {
-    SendToAllTrees({{.type = FrameType::kEnd, .round = calls.number()},
-                    IndexSet::Of(rank_),
-                    pool().Copy(calls.pulls().Encoded())});
+    Frame end{{.type = FrameType::kEnd, .round = calls.number()},
+              IndexSet::Of(rank_),
+              pool().Copy(calls.pulls().Encoded())};
+    for (; end.header.lane < lanes_; ++end.header.lane) SendToAllTrees(end);
   }
-  if (round.trees_finished < trees_.keys().size()) return false;
+  if (round.lanes_finished < trees_.keys().size() * lanes_) return false;
   BANYAN_RETURN_IF_ERROR(calls.CheckAnswered());
   return true;
 }
@@ -285,8 +287,10 @@ void WorkerMember::AskToBegin(Round& round) {
     return;
   }
   round.asked_upward = upward;
-  const RoundTerms terms{
-      .upward = upward, .learning_rates = *round.learning_rates, .proposer = rank_};
+  const RoundTerms terms{.upward = upward,
+                         .averages = round.calls.averages(),
+                         .learning_rates = *round.learning_rates,
+                         .proposer = rank_};
   SendToLead(FrameType::kBegin, round.calls.number(), pool().Copy(terms.Encode()));
 }
 

@@ -51,7 +51,7 @@ class WorkerMember final : public Member {
     RoundTerms terms;  // Of `start`.
     bool announced = false;
     bool end_sent = false;
-    size_t trees_finished = 0;
+    size_t lanes_finished = 0;  // Over all trees.
   };
 
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
@@ -83,11 +83,12 @@ class WorkerMember final : public Member {
   Completion joined_;
   Completion declared_;
   Model model_;
+  uint32_t lanes_ = 1;
   std::vector<double> learning_rates_;
   std::vector<Block> blocks_;
 
   WorkerTrees trees_;
-  std::optional<ChunkSchedule> schedule_;
+  std::unique_ptr<ChunkSchedule> schedule_;
   bool striped_ = false;
   std::optional<absl::Status> departure_;
   bool lead_tree_gone_ = false;

@@ -55,6 +55,7 @@ absl::Status WorkerRound::Add(Call call) {
     use.upload = call.kind;
     unsent_.push_back(call.tensor);
     uploads_ = true;
+    averages_ |= IsAveraged(OpOf(call.kind));
   }
   if (Downloads(call.kind)) {
     use.target = tensor;
@@ -74,7 +75,7 @@ void WorkerRound::End(Completion done) {
   for (auto& [tensor, use] : uses_) use.early.clear();
 }
 
-void WorkerRound::TakeUploads(Rank rank, const std::function<void(ChunkId, Frame)>& send) {
+void WorkerRound::TakeUploads(Rank rank, absl::FunctionRef<void(ChunkId, Frame)> send) {
   for (; !unsent_.empty(); unsent_.pop_front()) {
     const uint32_t tensor = unsent_.front();
     Use& use = uses_.at(tensor);
@@ -82,7 +83,8 @@ void WorkerRound::TakeUploads(Rank rank, const std::function<void(ChunkId, Frame
     FrameHeader header{.type = FrameType::kUp,
                        .op = OpOf(use.upload.value_or(CallKind::kStore)),
                        .element_type = model_.tensors[tensor].type,
-                       .round = number_};
+                       .round = number_,
+                       .lane = model_.tensors[tensor].priority};
     for (const ChunkId id : schedule_->ChunksOf(tensor)) {
       header.value = id;
       send(id, {header, IndexSet::Of(rank), SliceOf(use.source, id)});

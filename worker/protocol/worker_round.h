@@ -4,13 +4,13 @@
 
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "model/chunk_schedule.h"
 #include "model/model.h"
@@ -33,12 +33,13 @@ class WorkerRound {
   uint64_t calls() const { return calls_; }
   bool ended() const { return ended_; }
   bool uploads() const { return uploads_; }
+  bool averages() const { return averages_; }
   const IndexSet& pulls() const { return pulls_; }
 
   // The network's side. `schedule` outlives the round.
   void Start(const ChunkSchedule& schedule) { schedule_ = &schedule; }
   // Hands out the chunks of every call since the last time, in the order of the calls.
-  void TakeUploads(Rank rank, const std::function<void(ChunkId, Frame)>& send);
+  void TakeUploads(Rank rank, absl::FunctionRef<void(ChunkId, Frame)> send);
   // The chunk's place in the caller's tensor, or nothing while that is unknown.
   Payload Place(const FrameHeader& header) const;
   absl::Status OnDown(Frame frame);
@@ -75,6 +76,7 @@ class WorkerRound {
   IndexSet pulls_;
   uint64_t calls_ = 0;
   bool uploads_ = false;
+  bool averages_ = false;
   bool ended_ = false;
 };
 

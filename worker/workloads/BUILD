@@ -17,6 +17,8 @@ banyan_library(
     deps = [
         ":random",
         "//base",
+        "//kernels",
+        "//model",
         "//worker",
         "@env//:eigen",
         "@env//:zlib",

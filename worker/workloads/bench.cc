@@ -1,7 +1,6 @@
 #include "worker/workloads/bench.h"
 
 #include <algorithm>
-#include <limits>
 #include <vector>
 
 #include "absl/crc/crc32c.h"
@@ -12,13 +11,13 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "model/model.h"
 #include "worker/workloads/bench_data.h"
 #include "worker/workloads/public_status.h"
 
 namespace banyan {
 namespace {
 
-constexpr std::string_view kTensor = "bench";
 constexpr float kLearningRate = 0.125F;
 
 enum class Op { kPull, kAllReduce, kStep };
@@ -30,20 +29,41 @@ struct RoundResult {
   uint32_t checksum = 0;
 };
 
+struct Payloads {
+  ElementType type;
+  uint64_t bytes;
+  uint32_t buckets;
+};
+
 class Bench {
  public:
-  Bench(Worker& worker, Op op, size_t elements, absl::Duration compute)
+  Bench(Worker& worker, Op op, const Payloads& payloads, absl::Duration compute)
       : worker_(worker),
         op_(op),
+        type_(payloads.type),
         compute_(compute),
-        result_(elements),
-        gradient_(op == Op::kStep ? elements : 0),
-        before_(gradient_.size()) {}
+        result_(payloads.bytes),
+        gradient_(op == Op::kStep ? payloads.bytes : 0),
+        before_(gradient_.size()) {
+    const uint64_t elements = payloads.bytes / ElementSize(type_);
+    for (uint64_t index = 0, offset = 0; index < payloads.buckets; ++index) {
+      const uint64_t end = elements * (index + 1) / payloads.buckets * ElementSize(type_);
+      buckets_.push_back({absl::StrCat("bench", index), offset, end - offset});
+      offset = end;
+    }
+  }
 
   absl::Status Declare() {
+    std::vector<Tensor> tensors;
+    tensors.reserve(buckets_.size());
+    for (const Bucket& bucket : buckets_) {
+      tensors.push_back({.name = bucket.name,
+                         .shape = {static_cast<int64_t>(bucket.bytes / ElementSize(type_))},
+                         .type = static_cast<DataType>(type_)});
+    }
     std::vector<Optimizer> optimizers;
     if (op_ == Op::kStep) optimizers.emplace_back(Sgd{.learning_rate = kLearningRate});
-    return ToAbsl(worker_.Declare({{std::string(kTensor), {std::ssize(result_)}}}, optimizers));
+    return ToAbsl(worker_.Declare(tensors, optimizers));
   }
 
   // The barriers keep every worker's preparing and checking out of the others' timed part.
@@ -52,51 +72,66 @@ class Bench {
     BANYAN_RETURN_IF_ERROR(Await(worker_.Barrier()));
     RoundResult result{.start = absl::Now()};
     absl::SleepFor(compute_);
-    op_ == Op::kAllReduce ? worker_.AllReduce(kTensor, result_) : worker_.Pull(kTensor, result_);
-    if (op_ == Op::kStep) worker_.Push(kTensor, gradient_);
+    for (const Bucket& bucket : buckets_) {
+      const Buffer values = bucket.In(result_);
+      op_ == Op::kAllReduce ? worker_.AllReduce(bucket.name, values)
+                            : worker_.Pull(bucket.name, values);
+      if (op_ == Op::kStep) worker_.Push(bucket.name, {bucket.In(gradient_).data, bucket.bytes});
+    }
     BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
     result.end = absl::Now();
     BANYAN_RETURN_IF_ERROR(Await(worker_.Barrier()));
     result.verified = Verify(round);
-    result.checksum = static_cast<uint32_t>(absl::ComputeCrc32c(
-        {reinterpret_cast<const char*>(result_.data()), result_.size() * sizeof(float)}));
+    result.checksum = static_cast<uint32_t>(
+        absl::ComputeCrc32c({reinterpret_cast<const char*>(result_.data()), result_.size()}));
     return result;
   }
 
  private:
+  struct Bucket {
+    std::string name;
+    uint64_t offset;
+    uint64_t bytes;
+
+    Buffer In(std::vector<std::byte>& all) const { return {&all[offset], bytes}; }
+  };
+
   absl::Status Prepare(uint64_t round) {
     const BenchData own = BenchData::OfRank(round, worker_.rank());
     if (op_ == Op::kAllReduce) {
-      own.Fill(result_);
+      own.Fill(type_, result_);
       return absl::OkStatus();
     }
     if (op_ == Op::kStep) {
-      own.Fill(gradient_);
+      own.Fill(type_, gradient_);
       before_.swap(result_);
     } else {
       // An untimed round puts new parameters on the shards.
       if (worker_.rank() == 0) {
-        own.Fill(result_);
-        worker_.Store(kTensor, result_);
+        own.Fill(type_, result_);
+        for (const Bucket& bucket : buckets_)
+          worker_.Store(bucket.name, {bucket.In(result_).data, bucket.bytes});
       }
       BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
     }
-    std::ranges::fill(result_, std::numeric_limits<float>::quiet_NaN());
+    std::ranges::fill(result_, std::byte{0xff});  // A NaN in every type.
     return absl::OkStatus();
   }
 
   bool Verify(uint64_t round) const {
-    if (op_ == Op::kPull) return BenchData::OfRank(round, 0).Equals(result_);
+    if (op_ == Op::kPull) return BenchData::OfRank(round, 0).Equals(type_, result_);
     return BenchData::MeanOfRanks(round, worker_.workers())
-        .Approximates(result_, before_, op_ == Op::kStep ? -kLearningRate : 1);
+        .Approximates(type_, result_, before_, op_ == Op::kStep ? -kLearningRate : 1);
   }
 
   Worker& worker_;
   const Op op_;
+  const ElementType type_;
   const absl::Duration compute_;
-  std::vector<float> result_;
-  std::vector<float> gradient_;
-  std::vector<float> before_;  // The parameters before the step.
+  std::vector<Bucket> buckets_;
+  std::vector<std::byte> result_;
+  std::vector<std::byte> gradient_;
+  std::vector<std::byte> before_;  // The parameters before the step.
 };
 
 absl::StatusOr<Op> ParseOp(std::string_view text) {
@@ -106,18 +141,31 @@ absl::StatusOr<Op> ParseOp(std::string_view text) {
   return Invalid("--op ", Quoted(text), " is none of pull, allreduce and step");
 }
 
-absl::StatusOr<uint64_t> ParseTensorSize(const std::string& text, Op op) {
-  const absl::StatusOr<uint64_t> bytes = ParseSize(text);
+absl::StatusOr<ElementType> ParseType(std::string_view text) {
+  for (uint8_t type = 0; type < kElementTypes; ++type) {
+    if (text == ElementTypeName(ElementType{type})) return ElementType{type};
+  }
+  return Invalid("--dtype ", Quoted(text), " is none of float32, float16 and bfloat16");
+}
+
+absl::StatusOr<Payloads> ParsePayloads(const BenchOptions& options, Op op) {
+  BANYAN_ASSIGN_OR_RETURN(const ElementType type, ParseType(options.dtype));
+  const absl::StatusOr<uint64_t> bytes = ParseSize(options.size);
   if (!bytes.ok()) return WithContext(bytes.status(), "--size");
-  if (*bytes == 0 || *bytes % sizeof(float) != 0) {
-    return Invalid("--size must be a positive multiple of 4 bytes, not ", *bytes);
+  if (*bytes == 0 || *bytes % ElementSize(type) != 0) {
+    return Invalid("--size must be a positive multiple of ", ElementSize(type), " bytes, not ",
+                   *bytes);
+  }
+  const uint64_t most_buckets = std::min<uint64_t>(kMaxTensors, *bytes / ElementSize(type));
+  if (options.buckets == 0 || options.buckets > most_buckets) {
+    return Invalid("--buckets must lie between 1 and ", most_buckets);
   }
   const uint64_t needed = *bytes * (op == Op::kStep ? 3 : 1);
   if (needed > PhysicalMemoryBytes()) {
-    return Invalid("--size ", text, " needs ", FormatSize(needed),
+    return Invalid("--size ", options.size, " needs ", FormatSize(needed),
                    " of memory, and this machine has ", FormatSize(PhysicalMemoryBytes()));
   }
-  return *bytes;
+  return Payloads{type, *bytes, options.buckets};
 }
 
 std::string Speed(uint64_t bytes, absl::Duration time) {
@@ -139,14 +187,15 @@ std::string Json(uint64_t round, int rank, const RoundResult& result) {
 
 absl::Status RunBench(const BenchOptions& options) {
   BANYAN_ASSIGN_OR_RETURN(const Op op, ParseOp(options.op));
-  BANYAN_ASSIGN_OR_RETURN(const uint64_t bytes, ParseTensorSize(options.size, op));
+  BANYAN_ASSIGN_OR_RETURN(const Payloads payloads, ParsePayloads(options, op));
+  const uint64_t bytes = payloads.bytes;
   if (options.rounds == 0) return Invalid("--rounds must be at least 1");
   if (!(options.compute_seconds >= 0 && options.compute_seconds <= 86400)) {
     return Invalid("--compute must lie between 0 and 86400 seconds");
   }
   Result<Worker> worker = Worker::Join();
   if (!worker.ok()) return ToAbsl(worker.status());
-  Bench bench(*worker, op, bytes / sizeof(float), absl::Seconds(options.compute_seconds));
+  Bench bench(*worker, op, payloads, absl::Seconds(options.compute_seconds));
   BANYAN_RETURN_IF_ERROR(bench.Declare());
 
   const bool narrates = !options.json && worker->rank() == 0;

@@ -11,6 +11,8 @@ namespace banyan {
 struct BenchOptions {
   std::string op = "allreduce";
   std::string size = "16MiB";
+  std::string dtype = "float32";
+  uint32_t buckets = 1;
   uint32_t rounds = 10;
   double compute_seconds = 0;
   bool json = false;

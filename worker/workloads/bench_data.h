@@ -4,8 +4,11 @@
 // workers.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
+
+#include "kernels/element_type.h"
 
 namespace banyan {
 
@@ -14,15 +17,16 @@ class BenchData {
   static BenchData OfRank(uint64_t round, int rank);
   static BenchData MeanOfRanks(uint64_t round, int workers);
 
-  void Fill(std::span<float> values) const;
+  void Fill(ElementType type, std::span<std::byte> values) const;
 
   // Whether `values` holds this data, bit for bit.
-  bool Equals(std::span<const float> values) const;
+  bool Equals(ElementType type, std::span<const std::byte> values) const;
   // Whether `values` holds base + scale * this data within rounding. An empty `base` is zeros.
-  bool Approximates(std::span<const float> values, std::span<const float> base, float scale) const;
+  bool Approximates(ElementType type, std::span<const std::byte> values,
+                    std::span<const std::byte> base, float scale) const;
 
  private:
-  float At(uint64_t index) const;
+  void Generate(uint64_t first, std::span<float> values) const;
 
   uint64_t seed_ = 0;
   float a_ = 0;

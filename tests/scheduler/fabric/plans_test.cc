@@ -3,6 +3,7 @@
 #include <catch2/catch_approx.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <ranges>
 #include <set>
 
 #include "tests/scheduler/fabric/support.h"
@@ -212,6 +213,39 @@ TEST_CASE("A job that cannot run is refused by name") {
   greedy.weight = 0;
   CHECK_THAT(fabric->AddJob(kA, greedy).ToString(), ContainsSubstring("weight"));
   CHECK(absl::IsNotFound(Ask(*fabric, kA).error));
+}
+
+TEST_CASE("A hop gets several connections where it is fast, or crosses equal-cost paths") {
+  const auto flows = [](const SpineLeaf& shape) {
+    const std::unique_ptr<Fabric> fabric = StartFabric(shape);
+    REQUIRE(fabric->AddJob(kA, Shape("ps0", "gpu2")).ok());
+    std::set<uint32_t> counts;
+    for (const TreeVertex& vertex : fabric->plan(kA).trees[0][0].vertices | std::views::drop(1)) {
+      counts.insert(vertex.flows);
+    }
+    return counts;
+  };
+  CHECK(flows({.host_rate = Rate::Gbps(25)}) == std::set{1U});
+  CHECK(flows({.host_rate = Rate::Gbps(100)}) == std::set{4U});
+  CHECK(flows({.host_rate = Rate::Gbps(10), .spine_relays = false, .leaf_relays = false}) ==
+        std::set{8U});
+  CHECK(flows({.host_rate = Rate::Gbps(1), .spine_relays = false, .leaf_relays = false}) ==
+        std::set{1U});
+}
+
+TEST_CASE("Rounds in which one worker sends keep the trees for pulling") {
+  const std::unique_ptr<Fabric> fabric = StartFabric(kNoRelays);
+  JobShape shape = Shape("ps0", "gpu[0-7]");
+  shape.model_bytes = kGiB;
+  REQUIRE(fabric->AddJob(kA, shape).ok());
+  Ask(*fabric, kA, {.upward = false});
+  const uint64_t epoch = fabric->plan(kA).epoch;
+  for (int round = 0; round < 3; ++round) {
+    Ask(*fabric, kA, {.averages = false});
+    Ask(*fabric, kA, {.upward = false});
+    CHECK(GrantedGbps(*fabric, kA) == Approx(100));
+  }
+  CHECK(fabric->plan(kA).epoch == epoch);
 }
 
 }  // namespace

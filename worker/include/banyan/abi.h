@@ -22,6 +22,7 @@ struct banyan_tensor {
   size_t dimensions;
   int type;
   size_t group;
+  int priority;
   bool has_initial;
   void* initial;
   size_t initial_bytes;

@@ -86,6 +86,9 @@ struct Tensor {
   std::optional<Buffer> initial = std::nullopt;
   DataType type = DataType::kFloat32;
   size_t group = 0;  // Which of the declaration's optimizers steps it.
+  // From 0 to 3. A tensor overtakes those of lower priority on every hop, up and down, also when
+  // they are already under way. Give more to what the next forward pass needs first.
+  int priority = 0;
 };
 
 // These have the meanings and defaults of their namesakes in torch.optim.
@@ -132,7 +135,8 @@ struct Options {
   std::optional<std::string> compression;
   std::optional<bool> deterministic;
   std::optional<std::string> chunk_size;  // "64KiB"
-  std::optional<std::string> min_rate;    // "10Gbps"
+  std::optional<int> connections;
+  std::optional<std::string> min_rate;  // "10Gbps"
   std::optional<double> weight;
   std::optional<double> timeout_seconds;  // BANYAN_TIMEOUT
 
@@ -140,6 +144,7 @@ struct Options {
   std::optional<std::string> advertise;
   std::optional<std::string> interface;
   std::optional<bool> insecure;
+  std::optional<int> io_threads;
 };
 
 }  // namespace v1

@@ -172,6 +172,7 @@ inline Result<Worker> Worker::Join(const Options& options) {
   add("compression", options.compression);
   add("deterministic", options.deterministic);
   add("chunk-size", options.chunk_size);
+  add("connections", options.connections);
   add("min-rate", options.min_rate);
   add("weight", options.weight);
   add("timeout", options.timeout_seconds);
@@ -179,6 +180,7 @@ inline Result<Worker> Worker::Join(const Options& options) {
   add("advertise", options.advertise);
   add("interface", options.interface);
   add("insecure", options.insecure);
+  add("io-threads", options.io_threads);
   std::vector<const char*> settings;
   settings.reserve(text.size());
   for (const std::string& item : text) settings.push_back(item.c_str());
@@ -197,7 +199,8 @@ inline Status Worker::Declare(const std::vector<Tensor>& tensors,
     const Buffer initial = tensor.initial.value_or(Buffer(nullptr, 0));
     plain_tensors.push_back({tensor.name.data(), tensor.name.size(), tensor.shape.data(),
                              tensor.shape.size(), static_cast<int>(tensor.type), tensor.group,
-                             tensor.initial.has_value(), initial.data, initial.bytes});
+                             tensor.priority, tensor.initial.has_value(), initial.data,
+                             initial.bytes});
   }
   std::vector<banyan_optimizer> plain_optimizers;
   for (const Optimizer& optimizer : optimizers) {

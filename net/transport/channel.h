@@ -1,0 +1,74 @@
+// A stream of bytes in each direction, which never blocks: a TCP socket, or two rings in shared
+// memory. A Flow owns it. One that is still being set up takes and gives no bytes, and one that
+// could not be set up fails its next Read.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "absl/status/statusor.h"
+
+namespace banyan {
+
+enum Direction : size_t { kRead, kWrite };
+
+class Channel {
+ public:
+  class Waiter {
+   public:
+    // May come when there is nothing to do yet.
+    virtual void OnReady(Direction direction) = 0;
+
+   protected:
+    ~Waiter() = default;
+  };
+
+  virtual ~Channel() = default;
+
+  // Reads into the vectors or writes from them, and returns the bytes moved. Fewer than asked for
+  // means that the rest would block. Any thread may call it, one at a time for each direction.
+  virtual absl::StatusOr<size_t> Move(Direction direction, std::span<iovec> vectors) = 0;
+
+  // The rest is for the event loop's thread.
+
+  // Tells `waiter` once, and never from within this call.
+  void Await(Direction direction, std::shared_ptr<Waiter> waiter) {
+    if (std::exchange(waiters_[direction], std::move(waiter)) == nullptr) Watch(direction);
+  }
+
+  // Bytes written that have not reached the peer yet.
+  virtual size_t Backlog() = 0;
+  // The peer reads what has been written, and then an error.
+  virtual void EndWrites() = 0;
+
+  // No Move is under way, and none follows.
+  void Close() {
+    waiters_ = {};
+    Release();
+  }
+
+ protected:
+  // Has Wake called when the direction is ready.
+  virtual void Watch(Direction direction) = 0;
+  virtual void Release() = 0;
+
+  void Wake(Direction direction) {
+    if (const std::shared_ptr<Waiter> waiter = std::exchange(waiters_[direction], nullptr)) {
+      waiter->OnReady(direction);
+    }
+  }
+
+ private:
+  std::array<std::shared_ptr<Waiter>, 2> waiters_;
+};
+
+inline absl::Status PeerClosed() {
+  return absl::UnavailableError("the peer closed the connection");
+}
+
+}  // namespace banyan

@@ -1,0 +1,132 @@
+#include "net/transport/connection.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace banyan {
+
+Connection::Connection(Flow::Context& context, Transport::Observer& observer, Terms terms,
+                       std::function<void(const Terms&)> on_gone)
+    : context_(context),
+      observer_(observer),
+      terms_(std::move(terms)),
+      on_gone_(std::move(on_gone)),
+      grace_(context.loop.io()) {}
+
+void Connection::Dial(std::shared_ptr<Channel> channel, absl::Duration timeout) {
+  members_.push_back(
+      {std::make_shared<Flow>(context_, *this, std::move(channel), Handshake::Side::kDialer)});
+  members_.back().flow->Start(timeout);
+}
+
+absl::Status Connection::Join(Flow& flow) {
+  if (closing_) return PeerClosed();
+  if (members_.size() == terms_.flows) return ProtocolError("a connection has too many flows");
+  flow.set_owner(*this);
+  members_.push_back({flow.shared_from_this()});
+  return absl::OkStatus();
+}
+
+void Connection::OnAuthenticated(Flow& flow) {
+  flow.Send(
+      {{.type = FrameType::kJoin, .value = terms_.flows}, {}, context_.pool.Copy(terms_.name)});
+  while (!unsent_.empty()) flow.Send(unsent_.Pop());
+}
+
+bool Connection::Send(Frame frame) {
+  if (closing_ || breaking_) return false;
+  frame.header.sequence = sent_++;
+  Flow* flow = LeastBusy();
+  if (flow == nullptr) {
+    unsent_.Push(std::move(frame));
+    return false;
+  }
+  flow->Send(std::move(frame));
+  return !std::exchange(flush_due_, true);
+}
+
+Flow* Connection::LeastBusy() const {
+  Flow* best = nullptr;
+  size_t least = SIZE_MAX;
+  for (const Member& member : members_) {
+    if (!member.flow->open()) continue;
+    const size_t backlog = members_.size() == 1 ? 0 : member.flow->Backlog();
+    if (backlog < least) best = member.flow.get();
+    least = std::min(least, backlog);
+    if (least == 0) break;
+  }
+  return best;
+}
+
+void Connection::Flush() {
+  flush_due_ = false;
+  for (const Member& member : members_) member.flow->Flush();
+}
+
+Payload Connection::Place(const FrameHeader& header) { return observer_.Place(terms_.id, header); }
+
+absl::Status Connection::Take(Flow& flow, Frame frame) {
+  if (frame.header.sequence < delivered_) return ProtocolError("a frame came twice");
+  const auto member =
+      std::ranges::find_if(members_, [&](const Member& each) { return each.flow.get() == &flow; });
+  member->early.Push(std::move(frame));
+  DeliverInOrder();
+  return absl::OkStatus();
+}
+
+// The senders' credits bound what waits here.
+void Connection::DeliverInOrder() {
+  const auto is_next = [&](const Member& member) {
+    return !member.early.empty() && member.early.front().header.sequence == delivered_;
+  };
+  const std::shared_ptr<Connection> alive = shared_from_this();
+  for (auto next = std::ranges::find_if(members_, is_next); next != members_.end();
+       next = std::ranges::find_if(members_, is_next)) {
+    ++delivered_;
+    observer_.OnFrame(terms_.id, next->early.Pop());
+  }
+}
+
+void Connection::OnEnded(Flow& flow, const absl::Status& cause) {
+  if (++ended_ == (closing_ ? members_.size() : terms_.flows)) return Break(cause);
+  // The others can do without one that never opened.
+  if (closing_ || !flow.authenticated() || std::exchange(breaking_, true)) return;
+  // The other flows may still bring frames that the peer sent before it closed.
+  grace_.expires_after(absl::ToChronoNanoseconds(kLinger));
+  grace_.async_wait([self = shared_from_this(), cause](const asio::error_code& cancelled) {
+    if (!cancelled && !self->closing_) self->Break(cause);
+  });
+}
+
+void Connection::Break(const absl::Status& cause) {
+  const std::shared_ptr<Connection> alive = shared_from_this();
+  const bool observed = !closing_;
+  Drop();
+  if (observed) observer_.OnBroken(terms_.id, cause);
+}
+
+void Connection::Close() {
+  if (std::exchange(closing_, true)) return;
+  unsent_.Clear();
+  for (Member& member : members_) {
+    member.early.Clear();
+    member.flow->open() ? member.flow->Close() : member.flow->Drop();
+  }
+  ended_ =
+      std::ranges::count_if(members_, [](const Member& member) { return member.flow->gone(); });
+  if (ended_ == members_.size()) Drop();
+}
+
+void Connection::Drop() {
+  const std::shared_ptr<Connection> alive = shared_from_this();
+  closing_ = true;
+  grace_.cancel();
+  unsent_.Clear();
+  for (Member& member : members_) {
+    member.early.Clear();
+    member.flow->Drop();
+  }
+  on_gone_(terms_);
+}
+
+}  // namespace banyan

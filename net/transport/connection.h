@@ -1,0 +1,73 @@
+// One connection of a SocketTransport: frames in order, over one flow or several. Each frame takes
+// the flow with the least backlog, so traffic shifts toward the network paths that drain faster.
+// The transport owns it, on the event loop's thread.
+#pragma once
+
+#include <asio/steady_timer.hpp>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "net/transport/flow.h"
+#include "net/transport/transport.h"
+#include "net/wire/ring_queue.h"
+
+namespace banyan {
+
+class Connection final : public Flow::Owner, public std::enable_shared_from_this<Connection> {
+ public:
+  struct Terms {
+    ConnectionId id{};
+    std::string name;  // Random. The acceptor gathers a connection's flows by it.
+    uint32_t flows = 1;
+    bool dialed = false;
+  };
+
+  // `on_gone` may destroy it, unless a call is under way.
+  Connection(Flow::Context& context, Transport::Observer& observer, Terms terms,
+             std::function<void(const Terms&)> on_gone);
+
+  void Dial(std::shared_ptr<Channel> channel, absl::Duration timeout);
+  // Takes over an accepted flow that has named this connection.
+  absl::Status Join(Flow& flow);
+
+  // Queues the frame. Returns true where the connection now needs a Flush and did not before.
+  bool Send(Frame frame);
+  void Flush();
+
+  void Close();
+  // Closes at once, lets go of every payload, and tells only `on_gone`.
+  void Drop();
+
+ private:
+  struct Member {
+    std::shared_ptr<Flow> flow;
+    RingQueue<Frame> early;  // Ahead of a frame that another flow has yet to deliver.
+  };
+
+  void OnAuthenticated(Flow& flow) override;
+  Payload Place(const FrameHeader& header) override;
+  absl::Status Take(Flow& flow, Frame frame) override;
+  void OnEnded(Flow& flow, const absl::Status& cause) override;
+
+  Flow* LeastBusy() const;
+  void DeliverInOrder();
+  void Break(const absl::Status& cause);
+
+  Flow::Context& context_;
+  Transport::Observer& observer_;
+  const Terms terms_;
+  const std::function<void(const Terms&)> on_gone_;
+  std::vector<Member> members_;
+  RingQueue<Frame> unsent_;  // Until a flow is open.
+  uint64_t sent_ = 0;
+  uint64_t delivered_ = 0;
+  size_t ended_ = 0;
+  bool flush_due_ = false;
+  bool breaking_ = false;  // A flow that may have carried frames has ended.
+  bool closing_ = false;
+  asio::steady_timer grace_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,52 @@
+#include "net/transport/cost_meter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/units.h"
+
+namespace banyan {
+namespace {
+
+constexpr double kFading = 1 - 1.0 / 512;
+// The typical costs count as one sample of this many frames, and one of this many bytes. That
+// decides the fit where all samples have the same mix of the two.
+constexpr double kPriorFrames = 4;
+constexpr double kPriorBytes = 128 * kKiB;
+// Neither part of the fit falls below this much of its typical value.
+constexpr double kLeast = 0.05;
+
+}  // namespace
+
+void CostMeter::CountArrival(size_t bytes, absl::Duration time) {
+  arrived_bytes_ = kFading * arrived_bytes_ + static_cast<double>(bytes);
+  arrival_seconds_ = kFading * arrival_seconds_ + absl::ToDoubleSeconds(time);
+}
+
+void CostMeter::Sample(absl::Duration thread_time) {
+  const double t = absl::ToDoubleSeconds(thread_time - std::exchange(thread_time_, thread_time));
+  const double f = std::exchange(frames_, 0);
+  const double b = std::exchange(bytes_, 0);
+  if (t < 0) return;  // The first.
+  ff_ = kFading * ff_ + f * f;
+  fb_ = kFading * fb_ + f * b;
+  bb_ = kFading * bb_ + b * b;
+  ft_ = kFading * ft_ + f * t;
+  bt_ = kFading * bt_ + b * t;
+}
+
+StageCost CostMeter::Estimate() const {
+  const LinearCost typical = StageCost().frame;
+  const double ff = ff_ + kPriorFrames * kPriorFrames;
+  const double bb = bb_ + kPriorBytes * kPriorBytes;
+  const double ft = ft_ + kPriorFrames * kPriorFrames * typical.each;
+  const double bt = bt_ + kPriorBytes * kPriorBytes * typical.per_byte;
+  const double determinant = ff * bb - fb_ * fb_;
+  const double each = (ft * bb - bt * fb_) / determinant;
+  const double per_byte = (bt * ff - ft * fb_) / determinant;
+  return {.frame = {static_cast<float>(std::max(kLeast * typical.each, each)),
+                    static_cast<float>(std::max(kLeast * typical.per_byte, per_byte))},
+          .wire_per_byte = static_cast<float>(arrival_seconds_ / (arrived_bytes_ + kPriorBytes))};
+}
+
+}  // namespace banyan

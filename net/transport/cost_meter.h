@@ -1,0 +1,41 @@
+// Measures what frames cost a member: a least-squares fit of its thread's processor time to the
+// frames and bytes that it moved, and how fast chunks arrive. Old samples fade.
+#pragma once
+
+#include <cstddef>
+
+#include "absl/time/time.h"
+#include "net/wire/path_cost.h"
+
+namespace banyan {
+
+class CostMeter {
+ public:
+  void CountFrame() { ++frames_; }
+  void CountBytes(size_t bytes) { bytes_ += static_cast<double>(bytes); }
+  void CountArrival(size_t bytes, absl::Duration time);
+
+  // Whether anything has been counted since the last sample.
+  bool counted() const { return frames_ + bytes_ > 0; }
+  // Charges the processor time since the last sample to what has been counted since.
+  void Sample(absl::Duration thread_time);
+
+  StageCost Estimate() const;
+
+ private:
+  double frames_ = 0;
+  double bytes_ = 0;
+  absl::Duration thread_time_ = absl::InfiniteDuration();
+
+  // The sums of the normal equations, over frames f, bytes b and time t.
+  double ff_ = 0;
+  double fb_ = 0;
+  double bb_ = 0;
+  double ft_ = 0;
+  double bt_ = 0;
+
+  double arrived_bytes_ = 0;
+  double arrival_seconds_ = 0;
+};
+
+}  // namespace banyan

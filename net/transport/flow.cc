@@ -1,0 +1,214 @@
+#include "net/transport/flow.h"
+
+#include <asio/post.hpp>
+#include <utility>
+
+#include "base/status.h"
+
+namespace banyan {
+namespace {
+
+// Handing a transfer to another thread and back costs about as much as copying this.
+constexpr size_t kLeastLent = 96 * kKiB;
+constexpr size_t kDiscardBytes = 256 * kKiB;
+
+}  // namespace
+
+void Flow::Transfer::Describe(size_t vector_count) {
+  count = vector_count;
+  bytes = 0;
+  for (const iovec& vector : std::span(vectors).first(count)) bytes += vector.iov_len;
+}
+
+void Flow::Transfer::Cancel() {
+  const std::lock_guard lock(mutex);
+  cancelled = true;
+}
+
+Flow::Flow(Context& context, Owner& owner, std::shared_ptr<Channel> channel, Handshake::Side side)
+    : context_(context),
+      owner_(&owner),
+      channel_(std::move(channel)),
+      dialed_(side == Handshake::Side::kDialer),
+      deadline_(context.loop.io()),
+      handshake_(side, context.key, context.pool),
+      writer_(context.pool) {}
+
+void Flow::Start(absl::Duration timeout) {
+  EndAfter(timeout, absl::UnavailableError(absl::StrCat(
+                        "no answer within ", absl::FormatDuration(timeout),
+                        "; check firewalls, and the peer's --advertise or --interface")));
+  if (dialed_) writer_.Append(handshake_.Hello());
+  Await(kRead);
+  Flush();
+}
+
+void Flow::OnReady(Direction direction) {
+  transfers_[direction].pending = false;
+  if (state_ == State::kGone) return;
+  if (direction == kWrite) return Flush();
+  state_ == State::kClosing ? ReadToEnd() : Read();
+}
+
+void Flow::Await(Direction direction) {
+  transfers_[direction].pending = true;
+  channel_->Await(direction, shared_from_this());
+}
+
+absl::StatusOr<size_t> Flow::Move(Direction direction) {
+  Transfer& transfer = transfers_[direction];
+  return channel_->Move(direction, std::span(transfer.vectors).first(transfer.count));
+}
+
+bool Flow::Lend(Direction direction) {
+  if (!context_.io_threads || transfers_[direction].bytes < kLeastLent) {
+    return false;
+  }
+  transfers_[direction].pending = true;
+  asio::post(*context_.io_threads,
+             [self = shared_from_this(), direction, &io = context_.loop.io()]() mutable {
+               Transfer& transfer = self->transfers_[direction];
+               std::unique_lock lock(transfer.mutex);
+               absl::StatusOr<size_t> bytes = transfer.cancelled ? 0 : self->Move(direction);
+               lock.unlock();
+               // The last reference must go on the loop's thread.
+               asio::post(io, [self = std::move(self), direction, bytes = std::move(bytes)] {
+                 if (self->transfers_[direction].cancelled) return;
+                 self->transfers_[direction].pending = false;
+                 if (direction == kWrite) {
+                   self->OnWritten(bytes);
+                   self->Flush();
+                 } else if (self->OnRead(bytes)) {
+                   self->Read();
+                 }
+               });
+             });
+  return true;
+}
+
+void Flow::Read() {
+  Transfer& transfer = transfers_[kRead];
+  do {
+    const auto [payload, staging] = reader_.Space();
+    transfer.vectors[0] = {payload.data(), payload.size()};
+    transfer.vectors[1] = {staging.data(), staging.size()};
+    transfer.Describe(2);
+  } while (!Lend(kRead) && OnRead(Move(kRead)));
+}
+
+bool Flow::OnRead(const absl::StatusOr<size_t>& bytes) {
+  const Transfer& transfer = transfers_[kRead];
+  const bool began_frame = !reader_.in_payload();
+  absl::Status status = bytes.status();
+  if (bytes.value_or(0) > 0) {
+    context_.loop.RequestTurn();
+    context_.meter.CountBytes(*bytes);
+    status = reader_.Commit(*bytes, *this);
+  }
+  if (!status.ok()) End(status);
+  if (state_ == State::kGone || state_ == State::kClosing) return false;
+  if (*bytes < transfer.bytes) {
+    Await(kRead);
+    return false;
+  }
+  if (began_frame && reader_.in_payload()) return true;
+  // There is more, but a turn comes first, while the last chunk is still in the cache.
+  asio::post(context_.loop.io(), [self = shared_from_this()] { self->OnReady(kRead); });
+  return false;
+}
+
+absl::Status Flow::Expect(const FrameHeader& header) {
+  return handshake_.done() ? absl::OkStatus() : handshake_.Expect(header);
+}
+
+Payload Flow::Place(const FrameHeader& header) {
+  header_at_ = MonotonicNow();
+  return open() ? owner_->Place(header) : context_.pool.Take(header.payload_bytes);
+}
+
+absl::Status Flow::Take(Frame frame) {
+  if (open()) {
+    established_ = true;
+    context_.meter.CountFrame();
+    if (frame.carries_tensor() && !frame.payload.empty()) {
+      context_.meter.CountArrival(frame.payload.size(), MonotonicNow() - header_at_);
+    }
+    return owner_->Take(*this, std::move(frame));
+  }
+  if (state_ != State::kGreeting) return absl::OkStatus();
+  BANYAN_ASSIGN_OR_RETURN(std::optional<Frame> answer, handshake_.Answer(frame));
+  if (answer) writer_.Append(*std::move(answer));
+  if (handshake_.done()) {
+    state_ = State::kOpen;
+    established_ = dialed_;
+    owner_->OnAuthenticated(*this);
+  }
+  Flush();
+  return absl::OkStatus();
+}
+
+void Flow::Send(Frame frame) {
+  context_.meter.CountFrame();
+  writer_.Append(std::move(frame));
+}
+
+void Flow::Flush() {
+  Transfer& transfer = transfers_[kWrite];
+  while (!transfer.pending && !writer_.empty()) {
+    transfer.Describe(writer_.Peek(transfer.vectors));
+    if (!Lend(kWrite)) OnWritten(Move(kWrite));
+  }
+  if (state_ == State::kClosing && writer_.empty()) channel_->EndWrites();
+}
+
+void Flow::OnWritten(const absl::StatusOr<size_t>& bytes) {
+  // The reading side reports the break, after the frames that the peer did send.
+  if (!bytes.ok()) return writer_.Clear();
+  context_.meter.CountBytes(*bytes);
+  writer_.Consume(*bytes);
+  if (*bytes < transfers_[kWrite].bytes) Await(kWrite);
+}
+
+void Flow::Close() {
+  state_ = State::kClosing;
+  // The pending read may point into a caller's tensor.
+  transfers_[kRead].Cancel();
+  reader_.Abandon();
+  EndAfter(kLinger, PeerClosed());
+  Await(kRead);
+  Flush();
+}
+
+// Closing a socket with unread bytes resets it, and the peer could lose the last frames.
+void Flow::ReadToEnd() {
+  const Payload scratch = context_.pool.Take(kDiscardBytes);
+  iovec vector{scratch.data(), scratch.size()};
+  const absl::StatusOr<size_t> bytes = channel_->Move(kRead, {&vector, 1});
+  bytes.ok() ? Await(kRead) : End(bytes.status());
+}
+
+void Flow::EndAfter(absl::Duration timeout, absl::Status cause) {
+  deadline_.expires_after(absl::ToChronoNanoseconds(timeout));
+  deadline_.async_wait(
+      [self = shared_from_this(), cause = std::move(cause)](const auto& cancelled) {
+        if (!cancelled && !(self->open() && self->established_)) self->End(cause);
+      });
+}
+
+void Flow::End(const absl::Status& cause) {
+  if (gone()) return;
+  Drop();
+  owner_->OnEnded(*this, cause);
+}
+
+void Flow::Drop() {
+  if (std::exchange(state_, State::kGone) == State::kGone) return;
+  for (Transfer& transfer : transfers_) transfer.Cancel();
+  channel_->Close();
+  deadline_.cancel();
+  reader_.Abandon();
+  writer_.Clear();
+  context_.loop.RequestTurn();
+}
+
+}  // namespace banyan

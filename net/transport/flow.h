@@ -1,0 +1,119 @@
+// Authenticated frames over one channel, from its handshake to its close. Its owner and the pending
+// handlers share it. It lives on the event loop's thread, and lends large reads and writes to the
+// I/O threads, which see only addresses: payloads and their counts never leave the loop.
+#pragma once
+
+#include <array>
+#include <asio/steady_timer.hpp>
+#include <asio/thread_pool.hpp>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "net/io/event_loop.h"
+#include "net/transport/channel.h"
+#include "net/transport/cost_meter.h"
+#include "net/transport/frame_reader.h"
+#include "net/transport/frame_writer.h"
+#include "net/transport/handshake.h"
+
+namespace banyan {
+
+// How long a closing flow waits for its peer to take the last frames.
+inline constexpr absl::Duration kLinger = absl::Seconds(1);
+
+class Flow final : public std::enable_shared_from_this<Flow>,
+                   public Channel::Waiter,
+                   private FrameReader::Sink {
+ public:
+  // What all of a transport's flows share.
+  struct Context {
+    EventLoop& loop;
+    BufferPool& pool;
+    ClusterKey key;
+    CostMeter meter;
+    std::optional<asio::thread_pool> io_threads;
+  };
+
+  // Never called from within a public method of the flow.
+  class Owner {
+   public:
+    virtual void OnAuthenticated(Flow& flow) = 0;
+    virtual Payload Place(const FrameHeader& header) = 0;
+    virtual absl::Status Take(Flow& flow, Frame frame) = 0;
+    // The flow has broken, or has finished closing, and holds no payload.
+    virtual void OnEnded(Flow& flow, const absl::Status& cause) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Flow(Context& context, Owner& owner, std::shared_ptr<Channel> channel, Handshake::Side side);
+
+  // If the owner has not been given a frame, or the dialer's handshake ended, within `timeout`, the
+  // flow ends.
+  void Start(absl::Duration timeout);
+  void set_owner(Owner& owner) { owner_ = &owner; }
+
+  // These three are for a flow that is open.
+  void Send(Frame frame);
+  size_t Backlog() const { return writer_.bytes() + channel_->Backlog(); }
+  // Writes what is queued and waits for the peer to close too, for kLinger at most.
+  void Close();
+
+  void Flush();
+  // Closes at once, lets go of every payload, and tells nobody.
+  void Drop();
+
+  bool authenticated() const { return handshake_.done(); }
+  bool open() const { return state_ == State::kOpen; }
+  bool gone() const { return state_ == State::kGone; }
+
+ private:
+  enum class State { kGreeting, kOpen, kClosing, kGone };
+
+  // A read or write. An I/O thread holds the mutex while it runs one.
+  struct Transfer {
+    std::array<iovec, 64> vectors{};
+    size_t count = 0;
+    size_t bytes = 0;
+    bool pending = false;  // It waits for the channel or for an I/O thread.
+    std::mutex mutex;
+    bool cancelled = false;
+
+    void Describe(size_t vector_count);
+    void Cancel();
+  };
+
+  absl::Status Expect(const FrameHeader& header) override;
+  Payload Place(const FrameHeader& header) override;
+  absl::Status Take(Frame frame) override;
+  void OnReady(Direction direction) override;
+
+  void Read();
+  // Returns whether to read on at once.
+  bool OnRead(const absl::StatusOr<size_t>& bytes);
+  void OnWritten(const absl::StatusOr<size_t>& bytes);
+  // Returns false where the transfer is the loop's own to do.
+  bool Lend(Direction direction);
+  absl::StatusOr<size_t> Move(Direction direction);
+  void Await(Direction direction);
+  void ReadToEnd();
+  void EndAfter(absl::Duration timeout, absl::Status cause);
+  void End(const absl::Status& cause);
+
+  Context& context_;
+  Owner* owner_;
+  const std::shared_ptr<Channel> channel_;
+  const bool dialed_;
+  State state_ = State::kGreeting;
+  asio::steady_timer deadline_;
+  bool established_ = false;
+  Handshake handshake_;
+  FrameReader reader_;
+  FrameWriter writer_;
+  std::array<Transfer, 2> transfers_;  // By direction.
+  absl::Time header_at_;               // Of the frame being read.
+};
+
+}  // namespace banyan

@@ -1,0 +1,202 @@
+#include "net/transport/socket_transport.h"
+
+#include <ctime>
+#include <deque>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/escaping.h"
+#include "base/status.h"
+#include "net/io/signals_blocked.h"
+#include "net/transport/connection.h"
+#include "net/transport/listener.h"
+#include "net/transport/shared_memory_channel.h"
+#include "net/transport/tcp_channel.h"
+
+namespace banyan {
+namespace {
+
+// Strangers may hold this many flows for this long. Past the count, the oldest is dropped.
+constexpr size_t kMostNewcomers = 256;
+constexpr absl::Duration kHandshakeTimeout = absl::Seconds(10);
+
+absl::Duration ThreadTime() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return absl::DurationFromTimespec(time);
+}
+
+}  // namespace
+
+// It owns each accepted flow until that has proved the token and named its connection.
+class SocketTransport::State final : public Flow::Owner {
+ public:
+  State(EventLoop& loop, BufferPool& pool, ClusterKey key)
+      : context{loop, pool, std::move(key)}, tcp(loop.io()), local(loop.io()) {}
+
+  void Welcome(std::shared_ptr<Channel> channel) {
+    if (newcomers.size() >= kMostNewcomers) {
+      newcomers.front()->Drop();
+      newcomers.pop_front();
+    }
+    newcomers.push_back(
+        std::make_shared<Flow>(context, *this, std::move(channel), Handshake::Side::kAcceptor));
+    newcomers.back()->Start(kHandshakeTimeout);
+  }
+
+  std::pair<ConnectionId, std::shared_ptr<Connection>> Add(Connection::Terms terms) {
+    const ConnectionId id = terms.id = ConnectionId{++added_};
+    const auto forget = [this](const Connection::Terms& gone) {
+      if (!gone.dialed) accepted_.erase(gone.name);
+      connections.erase(gone.id);
+    };
+    return *connections
+                .emplace(id,
+                         std::make_shared<Connection>(context, *observer, std::move(terms), forget))
+                .first;
+  }
+
+  Connection* Find(ConnectionId id) const {
+    const auto found = connections.find(id);
+    return found == connections.end() ? nullptr : found->second.get();
+  }
+
+  // Drops the newcomers, and calls `end` on every connection, which may remove it.
+  void EndAll(void (Connection::*end)()) {
+    for (const std::shared_ptr<Flow>& flow : std::exchange(newcomers, {})) flow->Drop();
+    for (const auto& [id, connection] : Connections(connections)) (*connection.*end)();
+  }
+
+  using Connections = absl::flat_hash_map<ConnectionId, std::shared_ptr<Connection>>;
+
+  Flow::Context context;
+  Observer* observer = nullptr;
+  Listener<asio::ip::tcp> tcp;
+  Listener<asio::local::stream_protocol> local;
+  uint16_t port = 0;
+  std::string local_name;
+  std::deque<std::shared_ptr<Flow>> newcomers;
+  Connections connections;
+  std::vector<ConnectionId> unflushed;
+
+ private:
+  void OnAuthenticated(Flow& /*flow*/) override {}
+
+  Payload Place(const FrameHeader& header) override {
+    return context.pool.Take(header.payload_bytes);
+  }
+
+  absl::Status Take(Flow& flow, Frame frame) override {
+    const uint32_t flows = frame.header.value;
+    if (frame.header.type != FrameType::kJoin || flows == 0 || flows > kMaxFlows ||
+        frame.payload.size() != ClusterKey::kNonceBytes) {
+      return ProtocolError("a flow did not name its connection");
+    }
+    const auto [known, added] = accepted_.try_emplace(frame.payload.view());
+    if (added) known->second = Add({.name = known->first, .flows = flows}).first;
+    BANYAN_RETURN_IF_ERROR(Find(known->second)->Join(flow));
+    Forget(flow);
+    return absl::OkStatus();
+  }
+
+  void OnEnded(Flow& flow, const absl::Status& /*cause*/) override { Forget(flow); }
+
+  void Forget(const Flow& flow) {
+    std::erase_if(newcomers,
+                  [&](const std::shared_ptr<Flow>& each) { return each.get() == &flow; });
+  }
+
+  uint64_t added_ = 0;
+  absl::flat_hash_map<std::string, ConnectionId> accepted_;  // By name.
+};
+
+absl::StatusOr<std::unique_ptr<SocketTransport>> SocketTransport::Listen(
+    EventLoop& loop, BufferPool& pool, ClusterKey key, const HostPort& bind, uint32_t io_threads) {
+  auto owned = std::make_unique<State>(loop, pool, std::move(key));
+  State& state = *owned;
+  asio::error_code error;
+  const asio::ip::address ip = asio::ip::make_address(bind.host, error);
+  for (uint32_t port = bind.port; port <= bind.last_port; ++port) {
+    if (error && error != asio::error::address_in_use) break;
+    error = state.tcp.Bind({ip, static_cast<uint16_t>(port)});
+    if (!error) break;
+  }
+  if (error) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot listen on ", JoinHostPort(bind.host, bind.port),
+                     bind.last_port > bind.port ? absl::StrCat("-", bind.last_port) : "", ": ",
+                     error.message()));
+  }
+  state.port = state.tcp.endpoint().port();
+  state.tcp.Start([&state](auto socket) { state.Welcome(AdoptTcp(std::move(socket))); });
+
+  const std::string name = "banyan-" + absl::BytesToHexString(ClusterKey::Nonce());
+  if (!state.local.Bind(LocalEndpoint(name))) {
+    state.local_name = name;
+    state.local.Start(
+        [&state](auto socket) { state.Welcome(AdoptSharedMemory(std::move(socket))); });
+  }
+  if (io_threads > 0) {
+    const SignalsBlocked blocked;
+    state.context.io_threads.emplace(io_threads);
+  }
+  return std::unique_ptr<SocketTransport>(new SocketTransport(std::move(owned)));
+}
+
+SocketTransport::SocketTransport(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+SocketTransport::~SocketTransport() {
+  state_->EndAll(&Connection::Drop);
+  if (std::optional<asio::thread_pool>& threads = state_->context.io_threads) threads->join();
+}
+
+uint16_t SocketTransport::port() const { return state_->port; }
+
+const std::string& SocketTransport::local_name() const { return state_->local_name; }
+
+size_t SocketTransport::connections() const {
+  return state_->connections.size() + state_->newcomers.size();
+}
+
+void SocketTransport::Observe(Observer& observer) { state_->observer = &observer; }
+
+ConnectionId SocketTransport::Dial(const DialTarget& target, absl::Duration timeout) {
+  asio::io_context& io = state_->context.loop.io();
+  const std::shared_ptr<Channel> memory =
+      target.local_name.empty() ? nullptr : DialSharedMemory(io, target.local_name);
+  const uint32_t flows = memory != nullptr ? 1 : target.flows;
+  const auto [id, connection] =
+      state_->Add({.name = ClusterKey::Nonce(), .flows = flows, .dialed = true});
+  for (uint32_t flow = 0; flow < flows; ++flow) {
+    connection->Dial(memory != nullptr ? memory : DialTcp(io, target.address), timeout);
+  }
+  return id;
+}
+
+void SocketTransport::Send(ConnectionId connection, Frame frame) {
+  Connection* found = state_->Find(connection);
+  if (found != nullptr && found->Send(std::move(frame))) state_->unflushed.push_back(connection);
+}
+
+void SocketTransport::Close(ConnectionId connection) {
+  if (Connection* found = state_->Find(connection)) found->Close();
+}
+
+StageCost SocketTransport::MeasuredCost() const { return state_->context.meter.Estimate(); }
+
+void SocketTransport::Flush() {
+  for (const ConnectionId id : state_->unflushed) {
+    if (Connection* connection = state_->Find(id)) connection->Flush();
+  }
+  state_->unflushed.clear();
+  if (CostMeter& meter = state_->context.meter; meter.counted()) meter.Sample(ThreadTime());
+}
+
+void SocketTransport::CloseAll() {
+  state_->tcp.Stop();
+  state_->local.Stop();
+  state_->EndAll(&Connection::Close);
+}
+
+}  // namespace banyan

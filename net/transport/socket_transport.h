@@ -1,0 +1,53 @@
+// The Transport over TCP, and over shared memory within a node. It runs on an event loop, which
+// outlives it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "net/io/address.h"
+#include "net/io/event_loop.h"
+#include "net/transport/transport.h"
+#include "net/wire/buffer_pool.h"
+#include "net/wire/cluster_key.h"
+
+namespace banyan {
+
+class SocketTransport final : public Transport {
+ public:
+  // `bind.host` is an ip. With no `io_threads`, the loop's own thread moves every byte.
+  static absl::StatusOr<std::unique_ptr<SocketTransport>> Listen(EventLoop& loop, BufferPool& pool,
+                                                                 ClusterKey key,
+                                                                 const HostPort& bind,
+                                                                 uint32_t io_threads);
+  ~SocketTransport() override;
+
+  uint16_t port() const;
+  // For DialTarget. Empty where the system allows no Unix sockets.
+  const std::string& local_name() const;
+
+  void Observe(Observer& observer) override;
+  ConnectionId Dial(const DialTarget& target, absl::Duration timeout) override;
+  void Send(ConnectionId connection, Frame frame) override;
+  void Close(ConnectionId connection) override;
+  StageCost MeasuredCost() const override;
+
+  // Ends a turn: writes what it has sent, with one system call for each flow where that fits.
+  void Flush();
+
+  // Stops accepting and closes every connection. They are gone within a second.
+  void CloseAll();
+  // With the flows that have yet to name theirs.
+  size_t connections() const;
+
+ private:
+  class State;
+
+  explicit SocketTransport(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace banyan

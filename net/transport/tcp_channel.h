@@ -1,0 +1,15 @@
+// The Channel over a TCP socket.
+#pragma once
+
+#include <asio/ip/tcp.hpp>
+#include <memory>
+#include <string>
+
+#include "net/transport/channel.h"
+
+namespace banyan {
+
+std::shared_ptr<Channel> DialTcp(asio::io_context& io, const std::string& address);
+std::shared_ptr<Channel> AdoptTcp(asio::ip::tcp::socket socket);
+
+}  // namespace banyan

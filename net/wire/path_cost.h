@@ -1,0 +1,62 @@
+// What a chunk costs on its way through a tree, as its members have measured. Each node adds its
+// own stage to the kDone frame that it passes up, and the lead shard sizes chunks by the result.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+namespace banyan {
+
+// Seconds, as a fixed part and one that grows with the size.
+struct LinearCost {
+  float each = 0;
+  float per_byte = 0;
+
+  double For(double bytes) const { return each + per_byte * bytes; }
+};
+
+// One member's, as its transport sees it.
+struct StageCost {
+  // Processor time to send or receive a frame, with its share of summing and stepping.
+  LinearCost frame = {5e-6F, 0.2e-9F};
+  // From the first byte of an arriving chunk to its last.
+  float wire_per_byte = 0;
+};
+
+struct PathCost {
+  uint32_t stages = 0;  // On the deepest path.
+  LinearCost latency;   // To cross that path one way.
+  LinearCost busiest;   // The most processor time that one node spends on a chunk going one way.
+  float slowest_wire_per_byte = 0;
+
+  // Takes in a sibling's subtree.
+  void Merge(const PathCost& other) {
+    const auto raise = [](LinearCost& cost, const LinearCost& to) {
+      cost = {std::max(cost.each, to.each), std::max(cost.per_byte, to.per_byte)};
+    };
+    stages = std::max(stages, other.stages);
+    raise(latency, other.latency);
+    raise(busiest, other.busiest);
+    slowest_wire_per_byte = std::max(slowest_wire_per_byte, other.slowest_wire_per_byte);
+  }
+
+  // Puts a node above the subtree. A chunk is one frame on each of the node's streams.
+  void AddStage(const StageCost& stage, uint32_t streams) {
+    const LinearCost node = {stage.frame.each * static_cast<float>(streams),
+                             stage.frame.per_byte * static_cast<float>(streams)};
+    ++stages;
+    latency.each += node.each;
+    latency.per_byte += std::max(node.per_byte, stage.wire_per_byte);
+    Merge({.busiest = node, .slowest_wire_per_byte = stage.wire_per_byte});
+  }
+
+  bool valid() const {
+    return std::ranges::all_of(
+        std::initializer_list<float>{latency.each, latency.per_byte, busiest.each, busiest.per_byte,
+                                     slowest_wire_per_byte},
+        [](float seconds) { return std::isfinite(seconds) && seconds >= 0; });
+  }
+};
+
+}  // namespace banyan

@@ -1,0 +1,45 @@
+#include "scheduler/fabric/hop_flows.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+#include <vector>
+
+#include "scheduler/planner/routes.h"
+
+namespace banyan {
+namespace {
+
+constexpr Rate kRateOfOneFlow = Rate::Gbps(25);
+// With two paths, all of a hop's flows then hash onto the same one once in 128 times.
+constexpr double kFlowsPerPath = 4;
+// Hops that are smaller than this part of a link even out among themselves.
+constexpr double kNegligibleLoad = 1.0 / 32;
+constexpr double kMostFlows = 16;
+
+}  // namespace
+
+HopFlows ChooseFlows(const Network& network, const Packing& trees) {
+  absl::flat_hash_map<std::pair<NodeId, NodeId>, Rate> rates;
+  for (const Tree& tree : trees) {
+    for (const Vertex& vertex : tree.vertices | std::views::drop(1)) {
+      const NodeId parent = tree.vertices[vertex.parent].node;
+      if (parent != vertex.node) rates[{parent, vertex.node}] += tree.rate;
+    }
+  }
+  HopFlows flows;
+  std::vector<Use> uses;
+  for (const auto& [hop, rate] : rates) {
+    double wanted = std::ceil(rate / kRateOfOneFlow - 1e-6);
+    uses.clear();
+    network.routes().Append(hop.first, hop.second, 1, uses);
+    for (const auto [link, copies] : uses) {
+      if (copies > 1 - 1e-6 || rate < network.capacities()[link] * kNegligibleLoad) continue;
+      wanted = std::max(wanted, std::round(kFlowsPerPath / copies));
+    }
+    if (wanted > 1) flows[hop] = static_cast<uint32_t>(std::min(wanted, kMostFlows));
+  }
+  return flows;
+}
+
+}  // namespace banyan

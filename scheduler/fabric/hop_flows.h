@@ -1,0 +1,21 @@
+// How many TCP connections each hop of a plan gets.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "scheduler/planner/network.h"
+#include "scheduler/planner/tree.h"
+
+namespace banyan {
+
+// By parent and child. A hop that is not listed gets one.
+using HopFlows = absl::flat_hash_map<std::pair<NodeId, NodeId>, uint32_t>;
+
+// The ledger charges a hop evenly over its equal-cost paths, but switches hash a whole connection
+// onto one of them. So such a hop gets several connections for each path, and so does one that is
+// faster than one connection.
+HopFlows ChooseFlows(const Network& network, const Packing& trees);
+
+}  // namespace banyan

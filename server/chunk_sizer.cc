@@ -1,0 +1,101 @@
+#include "server/chunk_sizer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "net/wire/tree_part.h"
+
+namespace banyan {
+namespace {
+
+constexpr uint32_t kSmallest = 4 * kKiB;
+// Larger chunks leave the processor's cache between being received and being summed.
+constexpr uint32_t kLargest = 512 * kKiB;
+constexpr double kFlattestRamp = 1 << 20;
+// A smaller size is kept unless a larger one gains this much, since it is overtaken sooner.
+constexpr double kWorthGrowing = 1.002;
+// New sizes cost every member a new schedule.
+constexpr double kWorthChanging = 1.01;
+
+double Cube(double x) { return x * x * x; }
+
+// A round as a flow shop: every chunk takes its turn at the slowest stage, and the first and last
+// must cross all the others as well.
+class RoundModel {
+ public:
+  RoundModel(const Pipeline& pipeline, const PathCost& cost, double share, bool upward)
+      : bytes_(static_cast<double>(pipeline.bytes)), largest_share_(pipeline.largest_share) {
+    const float ways = upward ? 2 : 1;
+    // A chunk that has waited for its pacer crosses a link at the plan's whole rate, or faster.
+    const double link =
+        pipeline.rate ? absl::ToDoubleSeconds(pipeline.rate->TimeFor(kGiB)) / kGiB : 0;
+    const auto crossing =
+        static_cast<float>(std::max<double>(cost.latency.per_byte, pipeline.depth * link));
+    latency_ = {ways * cost.latency.each, ways * crossing};
+    processor_ = {ways * cost.busiest.each, ways * cost.busiest.per_byte};
+    wire_per_byte_ = pipeline.rate ? link / share : cost.slowest_wire_per_byte;
+
+    // Chunks may grow only as fast as the other stages gain on the slowest, or it would run dry.
+    const double slowest = std::max<double>(wire_per_byte_, processor_.per_byte);
+    const double gain = slowest - static_cast<double>(crossing) / pipeline.depth;
+    ramp_ = gain * kFlattestRamp > latency_.per_byte ? latency_.per_byte / gain : kFlattestRamp;
+  }
+
+  ChunkSizes Sizes(uint32_t edge, uint32_t most) const {
+    if (edge == most) return ChunkSizes::Fixed(edge);
+    // Shards run side by side, each through its own bytes.
+    return {edge, most, static_cast<uint32_t>(std::ceil(ramp_ * largest_share_))};
+  }
+
+  double Seconds(const ChunkSizes& sizes) const {
+    double seconds = latency_.For(std::min<double>(sizes.edge_bytes, bytes_));
+    double left = bytes_;
+    for (uint32_t size = sizes.edge_bytes; left > 0; size *= 2) {
+      const double run = size >= sizes.most_bytes ? left : std::min(left, 2 * ramp_ * size);
+      // Processor time hides behind the wire's while it is much less, but takes over smoothly.
+      seconds += run / size * std::cbrt(Cube(wire_per_byte_ * size) + Cube(processor_.For(size)));
+      left -= run;
+    }
+    return seconds;
+  }
+
+ private:
+  double bytes_;
+  double largest_share_;
+  LinearCost latency_;
+  LinearCost processor_;
+  double wire_per_byte_;
+  double ramp_;
+};
+
+}  // namespace
+
+void ChunkSizer::SetPipeline(const Pipeline& pipeline) {
+  pipeline_ = pipeline;
+  last_.reset();
+  // Until a round has been measured: typical members, with three streams each.
+  cost_ = {};
+  for (uint32_t stage = 0; stage <= pipeline.depth; ++stage) cost_.AddStage({}, 3);
+}
+
+ChunkSizes ChunkSizer::Choose(double share, bool upward) {
+  const RoundModel model(pipeline_, cost_, share, upward);
+  const auto largest = static_cast<uint32_t>(
+      std::bit_floor(std::min<uint64_t>(kLargest, pipeline_.window_bytes / kChunksPerWindow)));
+  const uint32_t smallest = std::min(kSmallest, largest);
+  ChunkSizes best = ChunkSizes::Fixed(smallest);
+  double best_seconds = model.Seconds(best);
+  for (uint32_t most = smallest; most <= largest; most *= 2) {
+    for (uint32_t edge = most; edge >= smallest; edge /= 2) {
+      const ChunkSizes sizes = model.Sizes(edge, most);
+      const double seconds = model.Seconds(sizes);
+      if (seconds * kWorthGrowing >= best_seconds) continue;
+      best = sizes;
+      best_seconds = seconds;
+    }
+  }
+  if (!last_ || model.Seconds(*last_) > best_seconds * kWorthChanging) last_ = best;
+  return *last_;
+}
+
+}  // namespace banyan

@@ -1,0 +1,37 @@
+// Chooses each round's chunk sizes, from the grant and from what the members have measured. The
+// lead shard owns one. docs/architecture.md has the model.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/units.h"
+#include "model/chunk_schedule.h"
+#include "net/wire/path_cost.h"
+
+namespace banyan {
+
+// A job under one plan.
+struct Pipeline {
+  uint64_t bytes = 0;        // Of the whole model.
+  double largest_share = 1;  // The part of them that one shard owns.
+  std::optional<Rate> rate;  // Of all its trees, where they are paced.
+  uint32_t depth = 1;        // Hops from a shard to its furthest worker.
+  uint64_t window_bytes = 0;
+};
+
+class ChunkSizer {
+ public:
+  void SetPipeline(const Pipeline& pipeline);
+  void SetCost(const PathCost& cost) { cost_ = cost; }
+
+  // For a round under this share of the plan's rate.
+  ChunkSizes Choose(double share, bool upward);
+
+ private:
+  Pipeline pipeline_;
+  PathCost cost_;
+  std::optional<ChunkSizes> last_;
+};
+
+}  // namespace banyan
