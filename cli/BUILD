@@ -13,6 +13,9 @@ banyan_library(
     name = "commands",
     srcs = [
         "daemons.cc",
+        "lab.cc",
+        "local_cluster.cc",
+        "local_cluster.h",
         "operator.cc",
         "run.cc",
         "signals.cc",
@@ -23,11 +26,13 @@ banyan_library(
     ],
     hdrs = [
         "daemons.h",
+        "lab.h",
         "operator.h",
         "run.h",
     ],
     implementation_deps = [
         ":supervisor",
+        "//lab/network",
         "//net/member:relay",
         "//scheduler:control_server",
         "//server",

@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "cli/daemons.h"
 #include "cli/fabric/commands.h"
+#include "cli/lab.h"
 #include "cli/operator.h"
 #include "cli/run.h"
 #include "worker/settings.h"
@@ -24,6 +25,11 @@ namespace banyan {
 namespace {
 
 constexpr const char* kVersion = "0.1.0";
+
+bool TakesCommand(const std::vector<std::string_view>& words) {
+  if (words.empty()) return false;
+  return words[0] == "run" || (words[0] == "lab" && words.size() > 1 && words[1] != "link");
+}
 
 class CommandLine {
  public:
@@ -39,13 +45,14 @@ class CommandLine {
     AddOperatorCommands();
     AddPlan();
     AddTopology();
+    AddLab();
   }
 
   int Main(int argc, char** argv) {
     // CLI11 would take an argument such as "[1,2]" apart, so it never sees the user's command.
-    if (argc > 1 && std::string_view(argv[1]) == "run") {
+    if (TakesCommand({argv + 1, argv + argc})) {
       char** dashes = std::find(argv, argv + argc, std::string_view("--"));
-      if (dashes != argv + argc) run_.command.assign(dashes + 1, argv + argc);
+      if (dashes != argv + argc) command_.assign(dashes + 1, argv + argc);
       argc = static_cast<int>(dashes - argv);
     }
     try {
@@ -118,21 +125,25 @@ class CommandLine {
     }
   }
 
-  void AddRun() {
-    CLI::App& run =
-        Command(app_, "run", "Run a whole job on this machine", [&] { return RunJob(run_); });
-    Flag(run, "workers", run_.workers, "N", "How many copies of COMMAND to start", "-n")
+  static void AddJobFlags(CLI::App& command, RunFlags& flags) {
+    Flag(command, "workers", flags.workers, "N", "How many copies of COMMAND to start", "-n")
         ->required();
-    Flag(run, "shards", run_.shards, "S", "How many shards to start");
-    Flag(run, "topology", run_.topology, "FILE",
-         "Start this file's relays, and name workers after its first hosts and shards after its "
-         "last");
-    Flag(run, "summary", run_.summary, "",
+    Flag(command, "shards", flags.shards, "S", "How many shards to start");
+    Flag(command, "summary", flags.summary, "",
          "At the end, print the shards' traffic beside unicast's");
-    AddSettings(run, [](const Setting& setting) {
+    AddSettings(command, [](const Setting& setting) {
       return setting.scope == Setting::Scope::kJob || setting.name == "job" ||
              setting.name == "timeout";
     });
+  }
+
+  void AddRun() {
+    CLI::App& run = Command(app_, "run", "Run a whole job on this machine",
+                            [&] { return RunJob(run_, command_); });
+    AddJobFlags(run, run_);
+    Flag(run, "topology", run_.topology, "FILE",
+         "Start this file's relays, and name workers after its first hosts and shards after its "
+         "last");
     run.usage("banyan run [OPTIONS] -- COMMAND [ARGUMENT...]");
   }
 
@@ -269,10 +280,54 @@ class CommandLine {
                              [&] { return RunReload(operator_); }));
   }
 
+  void AddLab() {
+    CLI::App& lab =
+        Group("lab", "Emulate a network on this machine: run, shell, exec, link or counters");
+    CLI::App& run = Command(lab, "run", "Run a whole job on an emulated network", [&] {
+      lab_run_.shards_given = lab.get_subcommand("run")->count("--shards") > 0;
+      return RunLabJob(lab_run_, command_);
+    });
+    Flag(run, "topology", lab_run_.job.topology, "FILE", "The network to emulate")->required();
+    Flag(run, "worker-hosts", lab_run_.worker_hosts, "HOSTLIST",
+         "Each rank's host, in order; a host may repeat. Default: the file's first hosts");
+    Flag(run, "shard-hosts", lab_run_.shard_hosts, "HOSTLIST",
+         "Each shard's host; without --shards, one shard for each. Default: the file's last hosts");
+    AddJobFlags(run, lab_run_.job);
+    run.usage("banyan lab run [OPTIONS] -- COMMAND [ARGUMENT...]");
+
+    CLI::App& shell = Command(lab, "shell", "Start only the network, its scheduler and its relays",
+                              [&] { return RunLabShell(lab_run_.job.topology, command_); });
+    Flag(shell, "topology", lab_run_.job.topology, "FILE", "The network to emulate")->required();
+    shell.usage("banyan lab shell [OPTIONS] [-- COMMAND [ARGUMENT...]]");
+
+    CLI::App& exec = Command(lab, "exec", "Run a command in a node, and exit with its status",
+                             [&] { return RunLabExec(lab_, lab_node_, command_); });
+    exec.add_option("NODE,--node", lab_node_, "A host or a switch")->required();
+    exec.usage("banyan lab exec [OPTIONS] NODE -- COMMAND [ARGUMENT...]");
+
+    CLI::App& link = Command(lab, "link", "Slow, cut or restore a link, and tell no scheduler",
+                             [&] { return RunLabLink(lab_, lab_link_); });
+    link.add_option("A", lab_link_.a, "The node at one end")->required();
+    link.add_option("B", lab_link_.b, "The node at the other")->required();
+    Flag(link, "rate", lab_link_.rate, "RATE", "The new rate of each direction");
+    Flag(link, "down", lab_link_.down, "", "Cut the link, and route around it");
+    Flag(link, "up", lab_link_.up, "", "Restore the link");
+
+    CLI::App& counters = Command(lab, "counters", "Print the bytes that each link has carried",
+                                 [&] { return RunLabCounters(lab_, json_); });
+    Flag(counters, "json", json_, "", "Print JSON");
+
+    for (CLI::App* command : {&exec, &link, &counters}) {
+      Flag(*command, "lab", lab_, "PID", "From outside a lab: the process id of `banyan lab`")
+          ->check(CLI::PositiveNumber.description(""));
+    }
+  }
+
   CLI::App app_;
   std::string name_;
   std::function<absl::Status()> action_;
 
+  std::vector<std::string> command_;  // What follows "--".
   RunFlags run_;
   SchedulerFlags scheduler_;
   RelayFlags relay_;
@@ -285,6 +340,10 @@ class CommandLine {
   PlanOptions plan_;
   TopologyCheckOptions check_;
   SpineLeafOptions spine_leaf_;
+  LabRunFlags lab_run_;
+  std::optional<pid_t> lab_;
+  std::string lab_node_;
+  LabLinkFlags lab_link_;
 };
 
 // A scheduler, or a shard under unicast, has a connection for every worker.

@@ -14,9 +14,8 @@ struct RunFlags {
   uint32_t shards = 1;
   std::string topology;
   bool summary = false;
-  std::vector<std::string> command;
 };
 
-absl::Status RunJob(const RunFlags& flags);
+absl::Status RunJob(const RunFlags& flags, const std::vector<std::string>& command);
 
 }  // namespace banyan

@@ -42,7 +42,7 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
 
 // Runs between fork and exec in a process that had threads, so it makes only system calls.
 [[noreturn]] void BecomeChild(char* const* command, char* const* environment, pid_t parent,
-                              int shared_descriptor, int error_pipe) {
+                              const Supervisor::StartOptions& options, int error_pipe) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
@@ -50,13 +50,16 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
   // Outside the terminal's foreground group, reading it would stop the child, and writing may.
-  if (isatty(STDIN_FILENO) != 0) {
+  signal(SIGTTOU, SIG_IGN);
+  if (options.takes_terminal) {
+    tcsetpgrp(STDIN_FILENO, getpid());
+    signal(SIGTTOU, SIG_DFL);
+  } else if (isatty(STDIN_FILENO) != 0) {
     if (const int null = open("/dev/null", O_RDONLY | O_CLOEXEC); null >= 0)
       dup2(null, STDIN_FILENO);
   }
-  signal(SIGTTOU, SIG_IGN);
-  if (shared_descriptor >= 0) fcntl(shared_descriptor, F_SETFD, 0);
-  execvpe(command[0], command, environment);
+  if (options.shared_descriptor >= 0) fcntl(options.shared_descriptor, F_SETFD, 0);
+  if (!options.prepare || options.prepare()) execvpe(command[0], command, environment);
   const int error = errno;
   _exit(write(error_pipe, &error, sizeof error) > 0 ? 127 : 126);
 }
@@ -99,7 +102,8 @@ Supervisor::~Supervisor() {
 }
 
 absl::StatusOr<size_t> Supervisor::Start(std::string name, const std::vector<std::string>& command,
-                                         const Environment& environment, int shared_descriptor) {
+                                         const Environment& environment,
+                                         const StartOptions& options) {
   const std::vector<std::string> entries = Overlay(environment);
   const std::vector<char*> arguments = Pointers(command);
   const std::vector<char*> variables = Pointers(entries);
@@ -108,15 +112,14 @@ absl::StatusOr<size_t> Supervisor::Start(std::string name, const std::vector<std
     return absl::ErrnoToStatus(errno, "cannot make a pipe");
   const pid_t parent = getpid();
   const pid_t pid = fork();
-  if (pid == 0)
-    BecomeChild(arguments.data(), variables.data(), parent, shared_descriptor, error_pipe[1]);
+  if (pid == 0) BecomeChild(arguments.data(), variables.data(), parent, options, error_pipe[1]);
   int error = pid < 0 ? errno : 0;
   close(error_pipe[1]);
   // The pipe closes without a word when exec succeeds.
   const bool failed = pid < 0 || read(error_pipe[0], &error, sizeof error) > 0;
   close(error_pipe[0]);
   if (pid < 0) return absl::ErrnoToStatus(error, "cannot start " + name);
-  children_.push_back({std::move(name), pid});
+  children_.push_back({std::move(name), pid, options.takes_terminal});
   if (failed) return Invalid("cannot run ", Quoted(command.front()), ": ", std::strerror(error));
   return children_.size() - 1;
 }
@@ -140,6 +143,12 @@ bool Supervisor::WaitUntil(const std::function<bool()>& condition, absl::Duratio
 void Supervisor::NoteEndedChildren() {
   for (size_t index = 0; index < children_.size(); ++index) {
     Child& child = children_[index];
+    // After Ctrl-Z nobody else could give the terminal back to the user.
+    if (siginfo_t stopped{}; child.has_terminal &&
+                             waitid(P_PID, child.pid, &stopped, WSTOPPED | WNOHANG) == 0 &&
+                             stopped.si_pid != 0) {
+      kill(-child.pid, SIGCONT);
+    }
     siginfo_t info{};
     if (child.wait_status || waitid(P_PID, child.pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 ||
         info.si_pid == 0) {

@@ -21,9 +21,19 @@ class Supervisor {
   // Laid over this process's own. An empty value removes the variable.
   using Environment = std::map<std::string, std::string>;
 
+  struct StartOptions {
+    // Stays open in the child, where it is not -1.
+    int shared_descriptor = -1;
+    // Runs in the child before exec, so it makes only system calls. It sets errno where it fails.
+    std::function<bool()> prepare;
+    // The child becomes the terminal's foreground job, and gets its input and its Ctrl-C.
+    bool takes_terminal = false;
+  };
+
   struct Child {
     std::string name;
     pid_t pid = 0;
+    bool has_terminal = false;
     std::optional<int> wait_status;  // Set once it has ended.
 
     bool failed() const { return wait_status.value_or(0) != 0; }
@@ -36,9 +46,9 @@ class Supervisor {
   // Sends SIGTERM to the children, last first, and SIGKILL to those that are slow to go.
   ~Supervisor();
 
-  // Returns the child's index. `shared_descriptor` stays open in it, where it is not -1.
+  // Returns the child's index.
   absl::StatusOr<size_t> Start(std::string name, const std::vector<std::string>& command,
-                               const Environment& environment, int shared_descriptor = -1);
+                               const Environment& environment, const StartOptions& options);
 
   // Returns whether `condition` came true before the timeout and before SIGINT, SIGTERM or SIGHUP.
   // It is tested whenever a child ends, and every `period`.

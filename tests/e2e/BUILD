@@ -46,6 +46,14 @@ banyan_test(
 )
 
 banyan_test(
+    name = "lab_test",
+    srcs = ["lab_test.cc"],
+    # It makes namespaces of its own.
+    tags = ["no-sandbox"],
+    deps = DEPS,
+)
+
+banyan_test(
     name = "large_tensor_test",
     srcs = ["large_tensor_test.cc"],
     tags = [

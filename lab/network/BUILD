@@ -1,0 +1,13 @@
+load("//tools:rules.bzl", "banyan_library")
+
+banyan_library(
+    name = "network",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//:lab_and_above"],
+    deps = [
+        "//base",
+        "//scheduler/topology",
+        "@env//:absl",
+    ],
+)

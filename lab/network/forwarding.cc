@@ -1,0 +1,49 @@
+#include "lab/network/forwarding.h"
+
+#include <algorithm>
+
+namespace banyan::lab {
+namespace {
+
+// Each destination keeps a different run of the links, so that together they use them all.
+void Trim(std::vector<LinkId>& links, NodeId destination) {
+  if (links.size() <= kMostNextHops) return;
+  std::ranges::rotate(links, links.begin() + destination * kMostNextHops % links.size());
+  links.resize(kMostNextHops);
+}
+
+}  // namespace
+
+std::vector<ForwardingTable> ForwardingTables(const Topology& topology) {
+  const size_t nodes = topology.nodes().size();
+  std::vector<std::vector<LinkId>> links_at(nodes);
+  for (LinkId id = 0; id < topology.links().size(); ++id) {
+    const Link& link = topology.links()[id];
+    if (link.state != LinkState::kUp) continue;
+    links_at[link.a].push_back(id);
+    links_at[link.b].push_back(id);
+  }
+
+  std::vector<ForwardingTable> tables(nodes, ForwardingTable(nodes));
+  for (NodeId destination = 0; destination < nodes; ++destination) {
+    std::vector<int> distance(nodes, -1);
+    distance[destination] = 0;
+    std::vector<NodeId> queue = {destination};
+    for (size_t next = 0; next < queue.size(); ++next) {
+      const NodeId nearer = queue[next];
+      Trim(tables[nearer][destination], destination);
+      if (nearer != destination && !topology.IsSwitch(nearer)) continue;
+      for (const LinkId id : links_at[nearer]) {
+        const NodeId farther = OtherEnd(topology.links()[id], nearer);
+        if (distance[farther] < 0) {
+          distance[farther] = distance[nearer] + 1;
+          queue.push_back(farther);
+        }
+        if (distance[farther] == distance[nearer] + 1) tables[farther][destination].push_back(id);
+      }
+    }
+  }
+  return tables;
+}
+
+}  // namespace banyan::lab

@@ -1,0 +1,24 @@
+// The forwarding tables that a routing protocol would settle on: shortest paths over the links that
+// are up, passing only through switches.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "scheduler/topology/topology.h"
+
+namespace banyan::lab {
+
+// As on a real switch. It also keeps a route within the longest line that ip(8) reads.
+inline constexpr size_t kMostNextHops = 64;
+
+// For each destination, the links on which a node's equally short paths to it begin. There are none
+// for the node itself, or where there is no path.
+using ForwardingTable = std::vector<std::vector<LinkId>>;
+
+// One table for each node.
+std::vector<ForwardingTable> ForwardingTables(const Topology& topology);
+
+inline NodeId OtherEnd(const Link& link, NodeId end) { return link.a == end ? link.b : link.a; }
+
+}  // namespace banyan::lab

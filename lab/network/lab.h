@@ -1,0 +1,83 @@
+// A topology as a real network on this machine: a namespace for each node, a shaped cable for each
+// link, and equal-cost routes. Beside it an unshaped control network joins every node to a hub.
+//
+// A lab's state lies in files that all its processes see, so any of them can open it and change a
+// link. It needs no tearing down. Methods are for a process that has one thread, unless they say
+// otherwise.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "scheduler/topology/topology.h"
+
+namespace banyan::lab {
+
+// Every node has a route to every other, and every link costs the kernel two devices.
+inline constexpr size_t kMostLabNodes = 512;
+inline constexpr size_t kMostLabLinks = 4096;
+// tc cannot express the time that a burst takes at less.
+inline constexpr Rate kSlowestLabLink = Rate::Mbps(0.01);
+
+// A topology file that is known to fit in a lab.
+struct LabPlan {
+  static absl::StatusOr<LabPlan> Load(const std::string& path);
+
+  std::string text;
+  Topology topology;
+};
+
+// What one end of a link has sent, with headers.
+struct LinkCounters {
+  NodeId from = 0;
+  NodeId to = 0;
+  uint64_t bytes = 0;
+  uint64_t packets = 0;
+};
+
+class Lab {
+ public:
+  using Variables = std::map<std::string, std::string>;
+
+  // Succeeds in a copy of this process, which stands in the new lab's hub; see enclosure.h.
+  static absl::StatusOr<Lab> Create(const LabPlan& plan);
+  // The lab that this process is in. Or that of another process, and then in a copy of this one.
+  static absl::StatusOr<Lab> Open(std::optional<pid_t> process);
+
+  const Topology& topology() const { return topology_; }
+  // A copy, since the user's may be a pipe or may change.
+  static std::string TopologyFile();
+
+  // Moves this process to the node's network and host name, or sets errno. It makes only system
+  // calls, so it may come between fork and exec in a process that had threads.
+  bool Enter(NodeId node) const;
+
+  // What the lab's commands need to find its scheduler. Open waits for them.
+  static absl::Status Publish(const Variables& variables);
+  static absl::StatusOr<Variables> Published();
+
+  static absl::Status CheckRate(Rate rate);
+  absl::Status SetRate(LinkId link, Rate rate) const;
+  // Routes follow at once.
+  absl::Status SetUp(LinkId link, bool up) const;
+
+  // Both directions of each link, in the topology's order.
+  absl::StatusOr<std::vector<LinkCounters>> Counters() const;
+
+ private:
+  explicit Lab(Topology topology);
+
+  absl::Status WriteHostsFile() const;
+
+  Topology topology_;
+  std::vector<std::string> namespace_files_;
+  std::vector<std::string> host_names_;
+};
+
+}  // namespace banyan::lab

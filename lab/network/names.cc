@@ -1,0 +1,42 @@
+#include "lab/network/names.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+
+namespace banyan::lab {
+namespace {
+
+constexpr std::string_view kMadeUpStem = "lab-node-";
+
+std::string Address(std::string_view network, NodeId node) {
+  network.remove_suffix(std::string_view("0.0/16").size());
+  return absl::StrCat(network, node / 250, ".", node % 250 + 1);
+}
+
+bool IsPlainHostName(std::string_view name) {
+  const auto plain = [](char c) {
+    return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '-';
+  };
+  return name.size() < HOST_NAME_MAX && std::ranges::all_of(name, plain) &&
+         absl::ascii_islower(name.front()) && name != "localhost" && !name.starts_with(kMadeUpStem);
+}
+
+}  // namespace
+
+std::string DataAddress(NodeId node) { return Address(kDataNetwork, node); }
+
+std::string ControlAddress(NodeId node) { return Address(kControlNetwork, node); }
+
+std::string LinkInterface(LinkId link) { return absl::StrCat("link", link); }
+
+std::string NamespaceFile(NodeId node) { return absl::StrCat(kStateFolder, "/net", node); }
+
+std::string LabHostName(const Topology& topology, NodeId node) {
+  const std::string& name = topology.name(node);
+  return IsPlainHostName(name) ? name : absl::StrCat(kMadeUpStem, node);
+}
+
+}  // namespace banyan::lab

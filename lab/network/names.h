@@ -1,0 +1,39 @@
+// What the kernel calls a lab's nodes and links. All of it derives from their numbers, because
+// their own names are users' text.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "scheduler/topology/topology.h"
+
+namespace banyan::lab {
+
+// Both lie in the range set aside for benchmarks, so no real name server has an address in them.
+inline constexpr std::string_view kDataNetwork = "198.18.0.0/16";
+inline constexpr std::string_view kControlNetwork = "198.19.0.0/16";
+
+// The hub is the namespace in the middle of the control network, where the scheduler runs.
+inline constexpr std::string_view kHubAddress = "198.19.255.254";
+
+// Every node has these two. The first holds its one data address, however many links it has.
+inline constexpr std::string_view kDataInterface = "data";
+inline constexpr std::string_view kControlInterface = "control";
+
+// On a file system that only the lab's processes see, and that ends with them.
+inline constexpr std::string_view kStateFolder = "/dev/shm/banyan-lab";
+
+std::string DataAddress(NodeId node);
+std::string ControlAddress(NodeId node);
+
+// The same at both ends.
+std::string LinkInterface(LinkId link);
+
+// The file that keeps the node's network namespace alive.
+std::string NamespaceFile(NodeId node);
+
+// The node's own name where every program would take it for a host name, or else a made-up one. No
+// two nodes have the same.
+std::string LabHostName(const Topology& topology, NodeId node);
+
+}  // namespace banyan::lab

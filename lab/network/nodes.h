@@ -1,0 +1,17 @@
+// The network namespaces of a lab's nodes. For the hub, in a process that has one thread.
+#pragma once
+
+#include <functional>
+
+#include "absl/status/status.h"
+#include "scheduler/topology/topology.h"
+
+namespace banyan::lab {
+
+// Makes a namespace for each node, with no interfaces yet, and prepares the hub's own.
+absl::Status CreateNodes(const Topology& topology);
+
+// Runs `action` in the node's namespace, and comes back.
+absl::Status InNode(NodeId node, const std::function<absl::Status()>& action);
+
+}  // namespace banyan::lab

@@ -1,0 +1,97 @@
+#include "lab/network/wiring.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "lab/network/names.h"
+
+namespace banyan::lab {
+namespace {
+
+// A smaller burst splits the kernel's 64 KiB segments, which doubles the cost in CPU.
+constexpr uint64_t kLeastBurst = 128 * kKiB;
+// A fast link must be able to catch up after a timer that fires this late.
+constexpr double kBurstSeconds = 0.001;
+constexpr uint64_t kBurstsInQueue = 8;
+// No machine reaches it, and tc counts a queue's bytes in 32 bits.
+constexpr Rate kFastest = Rate::Gbps(1000);
+
+// All namespaces share one ARP table, which by default holds only 1,024 entries. With one hardware
+// address everywhere, cables need no ARP, and carry no bytes but their users'.
+std::string Cable(std::string_view name, std::string_view far_name, NodeId far_node) {
+  constexpr std::string_view kSettings = "address 02:00:00:00:00:01 arp off";
+  return absl::StrFormat("link add name %s %s type veth peer name %s %s netns %s\n", name,
+                         kSettings, far_name, kSettings, NamespaceFile(far_node));
+}
+
+}  // namespace
+
+std::string HubScript(const Topology& topology) {
+  std::string script = absl::StrFormat("link set lo up\naddress add %s/32 dev lo\n", kHubAddress);
+  for (NodeId node = 0; node < topology.nodes().size(); ++node) {
+    const std::string port = absl::StrFormat("node%d", node);
+    absl::StrAppendFormat(&script, "%slink set %s up\nroute add %s/32 dev %s src %s\n",
+                          Cable(port, kControlInterface, node), port, ControlAddress(node), port,
+                          kHubAddress);
+  }
+  return script;
+}
+
+std::string InterfacesScript(const Topology& topology, NodeId node) {
+  // Every kernel that can run a lab has veth, and not all have the dummy driver. The address has
+  // the whole network's prefix because Open MPI pairs interfaces by subnet.
+  std::string script = absl::StrFormat(
+      "link set lo up\n"
+      "address add %1$s/16 dev %2$s\n"
+      "link set %2$s up\n"
+      "link add name %4$s type veth peer name %4$s-end\n"
+      "address add %3$s/16 dev %4$s noprefixroute\n"
+      "link set %4$s-end up\n"
+      "link set %4$s up\n",
+      ControlAddress(node), kControlInterface, DataAddress(node), kDataInterface);
+  for (LinkId id = 0; id < topology.links().size(); ++id) {
+    const Link& link = topology.links()[id];
+    if (link.a != node && link.b != node) continue;
+    if (const NodeId far = OtherEnd(link, node); far > node) {
+      script += Cable(LinkInterface(id), LinkInterface(id), far);
+    }
+    script += LinkStateScript(id, link.state != LinkState::kDown);
+  }
+  return script;
+}
+
+std::string RoutesScript(const Topology& topology, NodeId node, const ForwardingTable& table,
+                         const ForwardingTable& before) {
+  std::string script;
+  for (NodeId to = 0; to < table.size(); ++to) {
+    if (to == node || (!before.empty() && before[to] == table[to])) continue;
+    if (table[to].empty()) {
+      absl::StrAppendFormat(&script, "route replace unreachable %s/32\n", DataAddress(to));
+      continue;
+    }
+    // Results would otherwise depend on the machine's default; bbr is about 9% slower here.
+    absl::StrAppendFormat(&script, "route replace %s/32 src %s congctl cubic", DataAddress(to),
+                          DataAddress(node));
+    for (const LinkId id : table[to]) {
+      absl::StrAppendFormat(&script, " nexthop via %s dev %s onlink",
+                            DataAddress(OtherEnd(topology.links()[id], node)), LinkInterface(id));
+    }
+    script += '\n';
+  }
+  return script;
+}
+
+std::string LinkStateScript(LinkId link, bool up) {
+  return absl::StrFormat("link set %s %s\n", LinkInterface(link), up ? "up" : "down");
+}
+
+std::string ShapeScript(LinkId link, Rate rate) {
+  rate = std::min(rate, kFastest);
+  const uint64_t burst =
+      std::max(kLeastBurst, static_cast<uint64_t>(rate.bytes_per_second() * kBurstSeconds));
+  return absl::StrFormat("qdisc replace dev %s root tbf rate %.0fbit burst %d limit %d\n",
+                         LinkInterface(link), rate.bits_per_second(), burst,
+                         kBurstsInQueue * burst);
+}
+
+}  // namespace banyan::lab

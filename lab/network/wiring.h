@@ -1,0 +1,27 @@
+// The scripts for `ip -batch` and `tc -batch` that make a lab's network. Nothing here runs them.
+#pragma once
+
+#include <string>
+
+#include "lab/network/forwarding.h"
+#include "scheduler/topology/topology.h"
+
+namespace banyan::lab {
+
+// For ip in the hub, once all nodes have namespaces: the hub's side of the control network.
+std::string HubScript(const Topology& topology);
+
+// For ip in a node, after the hub's script and those of all lower nodes: its interfaces.
+std::string InterfacesScript(const Topology& topology, NodeId node);
+
+// For ip in a node: the routes in which `table` differs from `before`. An empty `before` gives all.
+std::string RoutesScript(const Topology& topology, NodeId node, const ForwardingTable& table,
+                         const ForwardingTable& before = {});
+
+// For ip at one end of a link.
+std::string LinkStateScript(LinkId link, bool up);
+
+// For tc at one end of a link: limits what that end sends.
+std::string ShapeScript(LinkId link, Rate rate);
+
+}  // namespace banyan::lab

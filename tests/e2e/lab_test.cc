@@ -1,0 +1,301 @@
+// `banyan lab`, and what jobs put on its links as the kernel counts it.
+#include <unistd.h>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_floating_point.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <csignal>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "tests/support/process.h"
+
+namespace banyan::testing {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+using Json = nlohmann::json;
+
+constexpr int kPayload = 4 << 20;
+// Where ip(8) and tc(8) are for the tests' own use.
+constexpr const char* kPath = "/usr/sbin:/usr/bin:/sbin:/bin";
+
+void RequireNamespaces() {
+  static const bool allowed = Process({"unshare", "--map-root-user", "--net", "--pid", "--fork",
+                                       "--mount-proc", "tc", "qdisc"},
+                                      {{"PATH", kPath}})
+                                  .Wait() == 0;
+  const char* ci = std::getenv("CI");
+  if (!allowed && (ci == nullptr || *ci == '\0')) SKIP("this needs user namespaces and iproute2");
+  REQUIRE(allowed);
+}
+
+// `banyan lab ARGUMENTS` with no privileges, even where the test is root.
+Arguments Lab(const Arguments& arguments) {
+  RequireNamespaces();
+  const Arguments drop = {"unshare", "--map-user=1000", "--map-group=1000"};
+  return (geteuid() == 0 ? drop : Arguments()) + Banyan(Arguments{"lab"} + arguments);
+}
+
+std::string Output(const Arguments& command) {
+  Process process(command, {{"PATH", kPath}});
+  const int status = process.Wait();
+  INFO(process.err());
+  REQUIRE(status == 0);
+  return process.out();
+}
+
+void CheckRefused(const Arguments& command, int status, const std::string& message) {
+  Process process(command);
+  CHECK(process.Wait() == status);
+  CHECK_THAT(process.err(), ContainsSubstring(message));
+}
+
+// Two spines over two leaves, with gpu0, gpu1 and ps0 on the first and gpu2 and gpu3 on the second.
+std::string Fabric(const std::string& relays = "all", const std::string& spine_rate = "400Mbps") {
+  return "--topology=" +
+         WriteScratchFile("fabric.yaml",
+                          Output(Banyan({"topology", "spine-leaf", "--leaves=2", "--relays", relays,
+                                         "--host-rate=400Mbps", "--spine-rate", spine_rate})));
+}
+
+// What each direction of each link has carried, in payloads.
+class Copies {
+ public:
+  explicit Copies(const std::string& json) : links_(Json::parse(json)["links"]) {}
+
+  double operator()(const std::string& from, const std::string& to) const {
+    for (const Json& link : links_) {
+      if (link["from"] == from && link["to"] == to) return link["bytes"].get<double>() / kPayload;
+    }
+    FAIL("no link from " << from << " to " << to);
+    return 0;
+  }
+
+ private:
+  Json links_;
+};
+
+// Headers, acknowledgements and the odd retransmission come on top.
+auto About(double copies) {
+  const double extra = 0.05 + 0.1 * copies;
+  return Catch::Matchers::WithinAbs(copies + extra / 2, extra / 2);
+}
+
+// One round. A worker ends only when all have their results, so rank 0 can then read the counters.
+Copies AfterRound(const std::string& op, const Arguments& flags) {
+  const std::string script = absl::StrFormat(
+      R"("$0" worker bench --op=%s --size=%d --rounds=1 >/dev/null &&
+         if [ $RANK = 0 ]; then "$0" lab counters --json; fi)",
+      op, kPayload);
+  return Copies(
+      Output(Lab(Arguments{"run"} + flags + Arguments{"--", "sh", "-c", script} + Banyan({}))));
+}
+
+const std::map<std::string, std::string> kLeafOf = {
+    {"gpu0", "leaf0"}, {"gpu1", "leaf0"}, {"gpu2", "leaf1"}, {"gpu3", "leaf1"}};
+
+// A lab that stays up, for commands from outside.
+class RunningLab {
+ public:
+  explicit RunningLab(const std::string& topology)
+      : process_(Lab({"shell", topology, "--", "sh", "-c",
+                      "setsid sleep 1000 & readlink /proc/self/ns/pid; exec sleep 1000"})) {
+    Eventually([&] { return !process_.out().empty() || !IsRunning(process_.pid()); });
+    INFO(process_.err());
+    REQUIRE(!process_.out().empty());
+  }
+
+  Arguments Command(const std::string& verb, const Arguments& arguments) const {
+    return Banyan(Arguments{"lab", verb, absl::StrCat("--lab=", process_.pid())} + arguments);
+  }
+
+  // Adds one payload each way between the two nodes, and returns all counts so far.
+  Copies Exchange(const std::string& shard, const std::string& worker) const {
+    const std::string job = absl::StrCat("--job=", ++jobs_);
+    const Process server(
+        Command("exec", Arguments{"--node=" + shard, "--"} + Banyan({"server", job})));
+    Output(Command("exec", Arguments{"--node=" + worker, "--"} +
+                               Banyan({"worker", "bench", job, "--rank=0", "--workers=1",
+                                       "--rounds=1", absl::StrCat("--size=", kPayload)})));
+    return Copies(Output(Command("counters", {"--json"})));
+  }
+
+  // The machine's living processes that are inside it.
+  int Processes() const {
+    int count = 0;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+      std::error_code gone;
+      pid_t pid = 0;
+      count += absl::SimpleAtoi(entry.path().filename().string(), &pid) &&
+               read_symlink(entry.path() / "ns/pid", gone).string() + "\n" == process_.out() &&
+               IsRunning(pid);
+    }
+    return count;
+  }
+
+  Process& process() { return process_; }
+
+ private:
+  Process process_;
+  mutable int jobs_ = 0;
+};
+
+TEST_CASE("With relays, every host's link carries one copy each way") {
+  const Copies copies = AfterRound("allreduce", {Fabric(), "-n4"});
+  for (const auto& [host, leaf] : kLeafOf) {
+    CHECK_THAT(copies(host, leaf), About(1));
+    CHECK_THAT(copies(leaf, host), About(1));
+  }
+  CHECK_THAT(copies("ps0", "leaf0"), About(1));
+  CHECK_THAT(copies("leaf0", "ps0"), About(1));
+}
+
+TEST_CASE("Under unicast, the shard's link carries a copy for every worker") {
+  const Copies copies = AfterRound("allreduce", {Fabric(), "-n4", "--routing=unicast"});
+  CHECK_THAT(copies("ps0", "leaf0"), About(4));
+  CHECK_THAT(copies("leaf0", "ps0"), About(4));
+}
+
+TEST_CASE("Without relays, a pull crosses each host's link once") {
+  // Rank 0 first stores the parameters, which beside the shard crosses no link.
+  const Copies copies =
+      AfterRound("pull", {Fabric("none"), "-n5", "--worker-hosts=ps0,gpu[0,2,1,3]"});
+  CHECK_THAT(copies("ps0", "leaf0"), About(1));
+  for (const auto& [host, leaf] : kLeafOf) {
+    CHECK_THAT(copies(leaf, host), About(1));
+    CHECK(copies(host, leaf) < 1.15);
+  }
+}
+
+TEST_CASE("Several workers on one host cost its link one copy") {
+  for (const std::string relays : {"all", "none"}) {
+    const Copies copies = AfterRound("allreduce", {Fabric(relays), "-n3", "--worker-hosts=gpu2"});
+    CHECK_THAT(copies("gpu2", "leaf1"), About(1));
+    CHECK_THAT(copies("leaf1", "gpu2"), About(1));
+  }
+}
+
+TEST_CASE("Spines at half rate each carry half") {
+  const Copies copies = AfterRound("allreduce", {Fabric("all", "200Mbps"), "-n4"});
+  for (const std::string spine : {"spine0", "spine1"}) {
+    CHECK_THAT(copies(spine, "leaf1"), Catch::Matchers::WithinAbs(0.5, 0.15));
+    CHECK_THAT(copies("leaf1", spine), Catch::Matchers::WithinAbs(0.5, 0.15));
+  }
+}
+
+TEST_CASE("Workers learn their places, and need not join Banyan") {
+  const std::string out = Output(
+      Lab({"run", Fabric(), "-n3", "--worker-hosts=gpu3,GPU1,gpu3", "--shard-hosts=gpu[0-1]", "--",
+           "sh", "-ec",
+           R"(ip route get $MASTER_ADDR >/dev/null; ip link show $GLOO_SOCKET_IFNAME >/dev/null
+              echo $RANK $BANYAN_NODE $(uname -n) $LOCAL_RANK/$LOCAL_WORLD_SIZE $BANYAN_SHARDS)"}));
+  const std::set<std::string> lines = absl::StrSplit(out, '\n', absl::SkipEmpty());
+  CHECK(lines ==
+        std::set<std::string>{"0 gpu3 gpu3 0/2 2", "1 gpu1 gpu1 0/1 2", "2 gpu3 gpu3 1/2 2"});
+}
+
+TEST_CASE("Any graph works, with any names") {
+  // The short way is down, and the next shortest leads through a host.
+  const RunningLab lab("--topology=" + WriteScratchFile("odd.yaml", R"yaml(
+switches: [left, right, "../up", "$(id);x", core]
+hosts: [-a, "b'ü", both]
+relays: [both]
+links:
+  - {between: ["-a,both", left], rate: 1G}
+  - {between: ["b'ü,both", right], rate: 1G}
+  - {between: [left, right], rate: 1G, state: down}
+  - {between: ["left,core", "../up"], rate: 1G}
+  - {between: ["right,core", "$(id);x"], rate: 400G}
+)yaml"));
+  const Copies copies = lab.Exchange("-a", "b'ü");
+  CHECK(copies("left", "right") == 0);
+  CHECK_THAT(copies("-a", "left"), About(1));
+  CHECK_THAT(copies("../up", "core") + copies("left", "both"), About(1));
+  CHECK_THAT(Output(lab.Command("exec", {"--node=-a", "--", "ip", "route", "get", "198.18.0.7"})),
+             ContainsSubstring("via 198.18.0.1 "));
+}
+
+TEST_CASE("Routes follow a link that is cut and restored") {
+  const RunningLab lab(Fabric("none"));
+  Output(lab.Command("link", {"leaf1", "spine0", "--down"}));
+  const Copies cut = lab.Exchange("ps0", "gpu2");
+  CHECK(cut("leaf0", "spine0") == 0);
+  CHECK_THAT(cut("spine1", "leaf1"), About(1));
+
+  Output(lab.Command("link", {"leaf1", "spine0", "--up"}));
+  Output(lab.Command("link", {"spine1", "leaf0", "--down"}));
+  const Copies moved = lab.Exchange("ps0", "gpu2");
+  CHECK_THAT(moved("spine0", "leaf1"), About(1));
+  CHECK_THAT(moved("spine1", "leaf1"), About(1));
+
+  Output(lab.Command("link", {"leaf0", "spine0", "--down"}));
+  CheckRefused(lab.Command("exec", {"ps0", "--", "bash", "-c", ": >/dev/tcp/gpu2/1"}), 1,
+               "No route to host");
+  CheckRefused(lab.Command("link", {"gpu0", "gpu1", "--down"}), 2, "there is no link between");
+}
+
+TEST_CASE("Both ends of a link take a new rate") {
+  const RunningLab lab(Fabric("none"));
+  const auto shaping = [&](const std::string& node) {
+    return Output(lab.Command("exec", {node, "--", "tc", "qdisc"}));
+  };
+  CHECK_THAT(shaping("gpu0"), ContainsSubstring("rate 400Mbit"));
+  Output(lab.Command("link", {"gpu0", "leaf0", "--rate=3Mbps"}));
+  CHECK_THAT(shaping("gpu0"), ContainsSubstring("rate 3Mbit"));
+  CHECK_THAT(shaping("leaf0"), ContainsSubstring("rate 3Mbit"));
+  CHECK_THAT(shaping("gpu1"), ContainsSubstring("rate 400Mbit"));
+}
+
+TEST_CASE("Nothing outlives a lab") {
+  for (const int signal : {SIGKILL, SIGINT}) {
+    RunningLab lab(Fabric());
+    Process visitor(lab.Command("exec", {"gpu0", "--", "sh", "-c", "echo; exec sleep 1000"}));
+    REQUIRE(Eventually([&] { return !visitor.out().empty(); }));
+    // The scheduler, four relays and three sleepers.
+    CHECK(lab.Processes() >= 8);
+    lab.process().Signal(signal);
+    CHECK(lab.process().Wait() == (signal == SIGKILL ? 128 + SIGKILL : 1));
+    CHECK(visitor.Wait() == 128 + SIGKILL);
+    CHECK(Eventually([&] { return lab.Processes() == 0; }));
+    CHECK(!std::filesystem::exists("/dev/shm/banyan-lab"));
+  }
+}
+
+TEST_CASE("A command's failure is the lab's") {
+  const std::string fabric = Fabric("none");
+  CheckRefused(Lab({"run", fabric, "-n1", "--", "sh", "-c", "exit 3"}), 1,
+               "worker 0 exited with status 3");
+  CheckRefused(Lab({"shell", fabric, "--", "no-such-program"}), 2, "cannot run 'no-such-program'");
+  // Root makes no user namespace, so this one keeps whatever privileges the test has.
+  Output(Banyan({"lab", "shell", fabric, "--", "sh", "-c",
+                 R"("$0" lab exec leaf0 -- sh -c 'exit 7'; [ $? = 7 ])"}) +
+         Banyan({}));
+}
+
+TEST_CASE("Refusals say what to do") {
+  const std::string fabric = Fabric();
+  const std::string large = WriteScratchFile(
+      "large.yaml",
+      R"({switches: [s], hosts: ["h[1-512]"], links: [{between: ["h[1-512]", s], rate: 1G}]})");
+  CheckRefused(Banyan({"lab", "shell", "--topology", large}), 2, "a lab takes at most 512");
+  CheckRefused(Banyan({"lab", "run", fabric, "-n1", "--worker-hosts=leaf0", "--", "true"}), 2,
+               "--worker-hosts: the node 'leaf0' is a switch");
+  CheckRefused(Banyan({"lab", "counters"}), 2, "--lab PID");
+  CheckRefused(Banyan({"lab", "counters", absl::StrCat("--lab=", getpid())}), 1, "is no lab");
+  CheckRefused(Banyan({"lab", "link", "a", "b"}), 2, "give --rate RATE");
+
+  RequireNamespaces();
+  // A user that has no id in its own namespace may make no more.
+  CheckRefused(Arguments{"unshare", "--user"} + Banyan({"lab", "shell", fabric, "--", "true"}), 1,
+               "kernel.apparmor_restrict_unprivileged_userns=0");
+}
+
+}  // namespace
+}  // namespace banyan::testing
