@@ -318,8 +318,7 @@ class CommandLine {
     Flag(counters, "json", json_, "", "Print JSON");
 
     for (CLI::App* command : {&exec, &link, &counters}) {
-      Flag(*command, "lab", lab_, "PID", "From outside a lab: the process id of `banyan lab`")
-          ->check(CLI::PositiveNumber.description(""));
+      Flag(*command, "lab", lab_, "PID", "From outside a lab: the process id of `banyan lab`");
     }
   }
 
