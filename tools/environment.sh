@@ -56,21 +56,33 @@ create_environment() {
     "$program" create --yes --prefix "$1" --override-channels --channel conda-forge "${packages[@]}" >&2
 }
 
-ensure_environment() {
-  local lock=$BANYAN_ROOT/third_party/conda/linux-64.lock
+# pinned_environment LOCK WHAT SIZE: prints the prefix of the environment that LOCK pins, after
+# creating it where it is missing. LOCK is relative to third_party/conda.
+pinned_environment() {
+  local lock=$BANYAN_ROOT/third_party/conda/$1 prefix
   [[ $(uname -sm) == "Linux x86_64" ]] || die "Banyan builds on x86-64 Linux, and this is $(uname -sm)"
   [[ $BANYAN_CACHE =~ ^/[^[:space:]]*$ ]] ||
-    die "the compiler cannot be installed under '$BANYAN_CACHE'; set BANYAN_CACHE to an absolute path without spaces"
-  BANYAN_PREFIX=$BANYAN_CACHE/env-$(sha256sum <"$lock" | cut -c1-12)
-  export BANYAN_CACHE BANYAN_PREFIX
-  [[ -e $BANYAN_PREFIX/.complete ]] && return
+    die "$2 cannot be installed under '$BANYAN_CACHE'; set BANYAN_CACHE to an absolute path without spaces"
+  prefix=$BANYAN_CACHE/env-$(sha256sum <"$lock" | cut -c1-12)
+  printf '%s\n' "$prefix"
+  [[ -e $prefix/.complete ]] && return
   mkdir -p "$BANYAN_CACHE" || die "cannot create $BANYAN_CACHE; set BANYAN_CACHE to a writable folder"
   (
-    flock --wait 1800 9 || die "another process has been setting up $BANYAN_PREFIX for 30 minutes"
-    [[ -e $BANYAN_PREFIX/.complete ]] && exit
-    step "Installing the compiler and libraries in $BANYAN_PREFIX (once, 2.5 GB)"
-    rm -rf "$BANYAN_PREFIX"
-    create_environment "$BANYAN_PREFIX" "$lock" || die "could not create the build environment"
-    touch "$BANYAN_PREFIX/.complete"
-  ) 9>"$BANYAN_CACHE/environment.lock" || exit 1
+    flock --wait 1800 9 || die "another process has been setting up an environment in $BANYAN_CACHE for 30 minutes"
+    [[ -e $prefix/.complete ]] && exit
+    step "Installing $2 in $prefix (once, $3)"
+    rm -rf "$prefix"
+    create_environment "$prefix" "$lock" || die "could not install $2"
+    touch "$prefix/.complete"
+  ) 9>"$BANYAN_CACHE/environment.lock"
 }
+
+ensure_environment() {
+  BANYAN_PREFIX=$(pinned_environment linux-64.lock "the compiler and libraries" "2.5 GB") || exit 1
+  export BANYAN_CACHE BANYAN_PREFIX
+}
+
+# These two are apart from the build's, so that a change to them rebuilds nothing and only the
+# benchmark needs PyTorch. Each prints its prefix.
+python_environment() { pinned_environment python/linux-64.lock "Python and its linters" "0.2 GB"; }
+benchmark_environment() { pinned_environment benchmark/linux-64.lock "PyTorch and Open MPI" "2 GB"; }

@@ -1,0 +1,18 @@
+"""Every case by its name, in the order of the page."""
+
+from lab.benchmark.cases import chunks, kernels, one_machine, resources, simulated, speed, two_jobs
+
+CASES = {
+    "reference": speed.REFERENCE_CASE,
+    "wide": speed.WIDE_CASE,
+    "thin-spines": speed.THIN_SPINES_CASE,
+    "no-relays": speed.NO_RELAYS_CASE,
+    "tensors": speed.TENSORS_CASE,
+    "two-jobs": two_jobs.CASE,
+    "chunks": chunks.CASE,
+    "one-machine": one_machine.CASE,
+    "relay": resources.RELAY_CASE,
+    "scale": resources.SCALE_CASE,
+    "kernels": kernels.CASE,
+    "simulated": simulated.CASE,
+}

@@ -1,0 +1,29 @@
+"""A job too large for a lab, in the simulator."""
+
+import json
+
+from lab.benchmark.bench import Bench
+from lab.benchmark.processes import run
+from lab.benchmark.report import Case, table, timing
+from lab.benchmark.results import Figures, Samples
+
+PROGRAM = "//tests/sim:scale"
+
+
+def measure(bench: Bench) -> Samples:
+    result = json.loads(run([bench.program(PROGRAM)]))
+    return {name: [result[name]] for name in ("workers", "round_s", "t0_s")}
+
+
+def tables(figures: Figures) -> str:
+    what = f"A round of {figures['workers']:,.0f} workers, simulated"
+    return table([timing(what, figures["round_s"], figures["t0_s"])[:2]], ("What", "Simulated"))
+
+
+CASE = Case(
+    "A large job, simulated",
+    "**Simulated, not measured:** the real protocol code on a model of the links.",
+    measure,
+    tables,
+    [PROGRAM],
+)

@@ -1,0 +1,3 @@
+#!/usr/bin/env bash
+# What mpirun calls in place of ssh: remote_shell.sh HOST COMMAND...
+exec banyan lab exec "$1" -- sh -c "${*:2}"

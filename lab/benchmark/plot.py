@@ -1,0 +1,66 @@
+"""The picture at the head of the page: round times on the reference fabric and its variants."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from lab.benchmark.fabric import REFERENCE
+from lab.benchmark.results import Figures
+
+# For each panel: a bar's label, its case, and its figure there.
+PANELS = {
+    "Broadcast": [
+        ("Banyan, relays", "reference", "pull"),
+        ("Banyan, no relays", "no-relays", "full pull"),
+        ("Open MPI, pipeline", "reference", "mpi best broadcast"),
+        ("Open MPI, default", "reference", "mpi broadcast"),
+        ("Gloo", "reference", "gloo broadcast"),
+        ("One copy for each worker", "reference", "unicast pull"),
+    ],
+    "All-reduce": [
+        ("Banyan, relays", "reference", "allreduce"),
+        ("Banyan, no relays, ranks scattered", "no-relays", "full allreduce"),
+        ("Open MPI, ring", "reference", "mpi best allreduce"),
+        ("Open MPI, default", "reference", "mpi allreduce"),
+        ("Gloo", "reference", "gloo allreduce"),
+        ("Gloo, ranks scattered", "no-relays", "full scattered gloo allreduce"),
+    ],
+    "All-reduce, spine links at half rate": [
+        ("Banyan, relays", "thin-spines", "allreduce"),
+        ("Banyan, no relays, ranks scattered", "no-relays", "half allreduce"),
+        ("Open MPI, ring", "thin-spines", "mpi best allreduce"),
+        ("Gloo", "thin-spines", "gloo allreduce"),
+        ("Gloo, ranks scattered", "no-relays", "half scattered gloo allreduce"),
+    ],
+}
+BANYAN_COLOUR = "#1b7f5c"
+PEER_COLOUR = "#a5abb3"
+
+
+def draw(cases: Mapping[str, Figures], file: Path) -> None:
+    """Draws the bars whose cases have results, and nothing where none has."""
+    t0 = REFERENCE.t0()
+    panels = {
+        title: shown
+        for title, bars in PANELS.items()
+        if (shown := {label: cases[case][name] / t0 for label, case, name in bars if case in cases})
+    }
+    if not panels:
+        return
+    # Text stays text, which keeps the file small, and equal figures give equal bytes.
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "banyan", "font.size": 9})
+    heights = [len(bars) for bars in panels.values()]
+    picture = Figure(figsize=(7.5, 0.6 + 0.35 * len(panels) + 0.22 * sum(heights)), layout="tight")
+    grid = picture.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)
+    for (axes,), (title, bars) in zip(grid, panels.items(), strict=True):
+        colours = [BANYAN_COLOUR if label.startswith("Banyan") else PEER_COLOUR for label in bars]
+        axes.bar_label(axes.barh(list(bars), bars.values(), color=colours), fmt="%.2f", padding=3)
+        axes.axvline(1, color="black", linewidth=0.6, linestyle=":")
+        axes.invert_yaxis()
+        axes.set_title(title, loc="left", fontweight="bold", fontsize=9)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(axis="y", length=0)
+    grid[-1][0].set_xlabel("Round time, in transfers of the payload over one host's link (T0)")
+    picture.savefig(file, metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
