@@ -95,7 +95,7 @@ class Bench:
 
     @contextmanager
     def lab(self, fabric: Fabric, **variables: str) -> Iterator[RunningLab]:
-        hold = ["sh", "-c", "echo up; exec sleep 3600"]
+        hold = ["sh", "-c", "echo up; exec cat"]
         command: Command = [self.banyan, "lab", "shell", self._topology(fabric), "--", *hold]
         with Process(command, variables) as process:
             process.wait_until(lambda: bool(process.output()))

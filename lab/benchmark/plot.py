@@ -17,7 +17,7 @@ PANELS = {
         ("Open MPI, pipeline", "reference", "mpi best broadcast"),
         ("Open MPI, default", "reference", "mpi broadcast"),
         ("Gloo", "reference", "gloo broadcast"),
-        ("One copy for each worker", "reference", "unicast pull"),
+        ("Classic server (unicast)", "reference", "unicast pull"),
     ],
     "All-reduce": [
         ("Banyan, relays", "reference", "allreduce"),
@@ -58,6 +58,7 @@ def draw(cases: Mapping[str, Figures], file: Path) -> None:
         colours = [BANYAN_COLOUR if label.startswith("Banyan") else PEER_COLOUR for label in bars]
         axes.bar_label(axes.barh(list(bars), bars.values(), color=colours), fmt="%.2f", padding=3)
         axes.axvline(1, color="black", linewidth=0.6, linestyle=":")
+        axes.margins(x=0.08)
         axes.invert_yaxis()
         axes.set_title(title, loc="left", fontweight="bold", fontsize=9)
         axes.spines[["top", "right"]].set_visible(False)

@@ -33,7 +33,7 @@ class Process:
         self._out, self._err = (tempfile.TemporaryFile("ab+") for _ in range(2))  # noqa: SIM115
         self._child = subprocess.Popen(
             command,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,  # Never written: its end tells the child that this process died.
             stdout=self._out,
             stderr=self._err,
             env={**os.environ, "OMP_NUM_THREADS": "1", **(variables or {})},
@@ -45,7 +45,7 @@ class Process:
 
     def __exit__(self, *exception: object) -> None:
         self._child.kill()
-        self._child.wait()
+        self._child.communicate()
         self._out.close()
         self._err.close()
 
