@@ -177,7 +177,10 @@ bool Lab::Enter(NodeId node) const {
 
 absl::Status Lab::Publish(const Variables& variables) {
   std::string entries;
-  for (const auto& [name, value] : variables) entries += name + "=" + value + '\0';
+  for (const auto& [name, value] : variables) {
+    absl::StrAppend(&entries, name, "=", value);
+    entries += '\0';
+  }
   BANYAN_RETURN_IF_ERROR(WriteFile(StateFile("draft"), entries));
   if (rename(StateFile("draft").c_str(), StateFile("variables").c_str()) != 0) {
     return SystemError("cannot save the lab's variables");

@@ -1,6 +1,7 @@
 """A job too large for a lab, in the simulator."""
 
 import json
+from functools import cache
 
 from lab.benchmark.bench import Bench
 from lab.benchmark.processes import run
@@ -10,6 +11,7 @@ from lab.benchmark.results import Figures, Samples
 PROGRAM = "//tests/sim:scale"
 
 
+@cache  # The simulator is seeded, so another launch would only repeat it.
 def measure(bench: Bench) -> Samples:
     result = json.loads(run([bench.program(PROGRAM)]))
     return {name: [result[name]] for name in ("workers", "round_s", "t0_s")}
