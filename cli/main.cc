@@ -69,7 +69,10 @@ class CommandLine {
     const std::string name =
         absl::StrCat("banyan ", name_, member && !detail.empty() ? " " + detail : "");
     SetLogName(name);
-    const absl::Status status = action_();
+    absl::Status status = action_();
+    if (status.ok() && (!std::cout.flush() || std::ferror(stdout) != 0)) {
+      status = absl::DataLossError("cannot write to standard output");
+    }
     if (status.ok()) return 0;
     std::cerr << Printable(absl::StrCat(name, ": ", status.message())) + "\n";
     return absl::IsInvalidArgument(status) ? 2 : 1;
@@ -133,7 +136,7 @@ class CommandLine {
          "At the end, print the shards' traffic beside unicast's");
     AddSettings(command, [](const Setting& setting) {
       return setting.scope == Setting::Scope::kJob || setting.name == "job" ||
-             setting.name == "timeout";
+             setting.name == "timeout" || setting.name == "io-threads";
     });
   }
 

@@ -5,10 +5,12 @@ package(default_visibility = ["//:kernels_and_above"])
 banyan_library(
     name = "kernels",
     srcs = [
+        "copy.cc",
         "optimizer.cc",
         "sum.cc",
     ],
     hdrs = [
+        "copy.h",
         "element_type.h",
         "optimizer.h",
         "sum.h",

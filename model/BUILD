@@ -29,3 +29,9 @@ banyan_library(
         "//proto:model",
     ],
 )
+
+banyan_library(
+    name = "zeroed_array",
+    hdrs = ["zeroed_array.h"],
+    deps = ["//base"],
+)

@@ -240,6 +240,15 @@ void Job::OnLost(const Peer& peer, std::string_view how) {
   End(absl::UnavailableError(absl::StrCat(Label(vertex), " ", how)));
 }
 
+std::vector<PeerPtr> Job::TakeIdleShards() {
+  std::vector<PeerPtr> idle = roster_.shards();
+  std::erase_if(idle, [&](const PeerPtr& shard) {
+    return stage_ != Stage::kJoining && roster_.ShardNumber(*shard).has_value();
+  });
+  for (const PeerPtr& shard : idle) roster_.Remove(*shard);
+  return idle;
+}
+
 void Job::End(const absl::Status& cause) {
   if (outcome_) return;
   // A departure breaks hops and stalls waits, so it is the cause of whatever follows it.

@@ -45,6 +45,9 @@ class Job {
   // `how` completes "worker 3 on gpu07 ...". Also for relays, which the job may not be using.
   void OnLost(const Peer& peer, std::string_view how);
 
+  // Takes out the shards that hold nothing of this attempt, and so can serve the next.
+  std::vector<PeerPtr> TakeIdleShards();
+
   // Tells every member and relay, and frees all that the job holds. The first cause stands.
   void End(const absl::Status& cause);
 

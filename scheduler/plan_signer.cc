@@ -16,9 +16,13 @@ namespace {
 // A window should cover a millisecond at the tree's rate, unless the job's windows at one relay
 // would then add up to more than this.
 constexpr uint64_t kRelayBytesPerJob = 96 * kMiB;
+// Shared memory has no delay to cover, and is fastest while all that is under way fits in the
+// cache.
+constexpr uint64_t kSharedMemoryWindow = kMiB;
 
 uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings) {
   Rate fastest;
+  bool all_shared = !settings.options.tcp_only();
   uint64_t most_streams = 1;
   absl::flat_hash_map<std::string_view, uint64_t> streams;
   const auto count = [&](const TreeVertex& vertex) {
@@ -28,12 +32,14 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings) {
   for (const JobTree& tree : plan.trees | std::views::join) {
     if (settings.paced) fastest = std::max(fastest, tree.rate);
     for (const TreeVertex& vertex : tree.vertices | std::views::drop(1)) {
+      all_shared &= vertex.node == tree.vertices[0].node;
       count(vertex);
       count(tree.vertices[vertex.parent]);
     }
   }
-  const auto wanted = static_cast<uint64_t>(
-      std::clamp<double>(fastest.bytes_per_second() / 1000, 2 * kMiB, 16 * kMiB));
+  const auto wanted = all_shared ? kSharedMemoryWindow
+                                 : static_cast<uint64_t>(std::clamp<double>(
+                                       fastest.bytes_per_second() / 1000, 4 * kMiB, 16 * kMiB));
   const uint64_t chosen =
       std::clamp(kRelayBytesPerJob / (most_streams * settings.lanes), 64 * kKiB, wanted);
   return std::max<uint64_t>(

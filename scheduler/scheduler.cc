@@ -130,6 +130,7 @@ absl::Status Scheduler::RegisterRelay(const PeerPtr& relay) {
 absl::Status Scheduler::JoinJob(const PeerPtr& peer) {
   const std::string& name = peer->registration.job();
   std::shared_ptr<Job> job = jobs_.contains(name) ? jobs_.at(name) : nullptr;
+  std::vector<PeerPtr> joining;
   if (job && peer->role() == proto::ROLE_WORKER && !job->roster().workers().empty()) {
     const uint32_t current = job->roster().terms().attempt();
     const uint32_t attempt = peer->registration.attempt();
@@ -138,6 +139,7 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer) {
           "attempt ", attempt, " of job ", Quoted(name), " was superseded by attempt ", current));
     }
     if (attempt > current) {
+      joining = job->TakeIdleShards();
       job->End(absl::AbortedError(absl::StrCat("it was superseded by attempt ", attempt)));
       Retire(std::exchange(job, nullptr));
     }
@@ -151,8 +153,11 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer) {
     job = std::make_shared<Job>(cluster_, JobId{static_cast<uint64_t>(peer->id)}, name);
     jobs_[name] = jobs_by_id_[job->id()] = job;
   }
-  BANYAN_RETURN_IF_ERROR(WithContext(job->Add(peer), "job " + Quoted(name)));
-  memberships_[peer->id] = job->id();
+  joining.push_back(peer);
+  for (const PeerPtr& member : joining) {
+    BANYAN_RETURN_IF_ERROR(WithContext(job->Add(member), "job " + Quoted(name)));
+    memberships_[member->id] = job->id();
+  }
   return absl::OkStatus();
 }
 

@@ -1,9 +1,8 @@
 #include "server/block_store.h"
 
-#include <cstring>
-
 #include "base/status.h"
 #include "base/text.h"
+#include "kernels/copy.h"
 #include "kernels/optimizer.h"
 #include "kernels/sum.h"
 
@@ -12,20 +11,18 @@ namespace banyan {
 BlockStore::BlockStore(const Model& model, std::span<const Block> blocks)
     : model_(model), blocks_(blocks), states_(blocks.size()) {}
 
-absl::StatusOr<std::byte*> BlockStore::Locate(const Chunk& chunk, Memory& array,
+absl::StatusOr<std::byte*> BlockStore::Locate(const Chunk& chunk, ZeroedArray& array,
                                               size_t element_size) const {
   const Block& block = blocks_[chunk.block];
-  // The system zeroes large allocations page by page, so none stalls the shard.
-  if (!array) array.reset(static_cast<std::byte*>(std::calloc(block.count, element_size)));
-  if (!array) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "out of memory for ", FormatSize(block.count * element_size), " of tensor ",
-        Quoted(model_.tensors[chunk.tensor].name), "; spread the model with more --shards"));
-  }
-  return array.get() + (chunk.offset - block.offset) * element_size;
+  absl::StatusOr<std::byte*> place =
+      array.At(chunk.offset - block.offset, block.count, element_size);
+  if (place.ok()) return place;
+  return absl::ResourceExhaustedError(absl::StrCat(place.status().message(), " of tensor ",
+                                                   Quoted(model_.tensors[chunk.tensor].name),
+                                                   "; spread the model with more --shards"));
 }
 
-absl::StatusOr<float*> BlockStore::LocateFloats(const Chunk& chunk, Memory& array) const {
+absl::StatusOr<float*> BlockStore::LocateFloats(const Chunk& chunk, ZeroedArray& array) const {
   BANYAN_ASSIGN_OR_RETURN(std::byte * place, Locate(chunk, array, sizeof(float)));
   return reinterpret_cast<float*>(place);
 }
@@ -39,8 +36,8 @@ absl::StatusOr<Payload> BlockStore::Value(const Chunk& chunk) {
 
 absl::Status BlockStore::Assign(const Chunk& chunk, const std::byte* value) {
   BANYAN_ASSIGN_OR_RETURN(const Payload kept, Value(chunk));
-  std::memcpy(kept.data(), value, kept.size());
-  if (Memory& master = states_[chunk.block].master) {
+  CopyChunk(value, kept.data(), kept.size(), Reuse::kSoon);
+  if (ZeroedArray& master = states_[chunk.block].master; master.taken()) {
     BANYAN_ASSIGN_OR_RETURN(float* place, LocateFloats(chunk, master));
     Widen(model_.tensors[chunk.tensor].type, {value, 1}, place, chunk.count);
   }

@@ -3,8 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
-#include <memory>
 #include <span>
 #include <vector>
 
@@ -12,6 +10,7 @@
 #include "model/chunk_schedule.h"
 #include "model/layout.h"
 #include "model/model.h"
+#include "model/zeroed_array.h"
 #include "net/wire/payload.h"
 
 namespace banyan {
@@ -33,23 +32,19 @@ class BlockStore {
                     const float* gradient);
 
  private:
-  struct Free {
-    void operator()(void* memory) const { std::free(memory); }
-  };
-  using Memory = std::unique_ptr<std::byte, Free>;
-
   struct State {
-    Memory value;   // In the tensor's type. For float32 it is the master as well.
-    Memory master;  // For half precision, from its first step.
-    Memory first_moment;
-    Memory second_moment;
+    ZeroedArray value;   // In the tensor's type. For float32 it is the master as well.
+    ZeroedArray master;  // For half precision, from its first step.
+    ZeroedArray first_moment;
+    ZeroedArray second_moment;
     uint64_t steps = 0;
     uint64_t stepped_in = UINT64_MAX;
   };
 
   // The chunk's place in one of its block's arrays, which starts as zeros.
-  absl::StatusOr<std::byte*> Locate(const Chunk& chunk, Memory& array, size_t element_size) const;
-  absl::StatusOr<float*> LocateFloats(const Chunk& chunk, Memory& array) const;
+  absl::StatusOr<std::byte*> Locate(const Chunk& chunk, ZeroedArray& array,
+                                    size_t element_size) const;
+  absl::StatusOr<float*> LocateFloats(const Chunk& chunk, ZeroedArray& array) const;
 
   const Model& model_;
   std::span<const Block> blocks_;

@@ -9,15 +9,16 @@ namespace banyan {
 namespace {
 
 constexpr uint32_t kSmallest = 4 * kKiB;
-// Larger chunks leave the processor's cache between being received and being summed.
-constexpr uint32_t kLargest = 512 * kKiB;
+// Larger chunks leave the processor's cache, and do not fit a slot of shared memory.
+constexpr uint32_t kLargest = kMiB;
 constexpr double kFlattestRamp = 1 << 20;
+// Processor time that hides behind the wire still counts for this much, since training wants it
+// too.
+constexpr double kHiddenWeight = 0.5;
 // A smaller size is kept unless a larger one gains this much, since it is overtaken sooner.
 constexpr double kWorthGrowing = 1.002;
 // New sizes cost every member a new schedule.
 constexpr double kWorthChanging = 1.01;
-
-double Cube(double x) { return x * x * x; }
 
 // A round as a flow shop: every chunk takes its turn at the slowest stage, and the first and last
 // must cross all the others as well.
@@ -52,8 +53,9 @@ class RoundModel {
     double left = bytes_;
     for (uint32_t size = sizes.edge_bytes; left > 0; size *= 2) {
       const double run = size >= sizes.most_bytes ? left : std::min(left, 2 * ramp_ * size);
-      // Processor time hides behind the wire's while it is much less, but takes over smoothly.
-      seconds += run / size * std::cbrt(Cube(wire_per_byte_ * size) + Cube(processor_.For(size)));
+      const double processor = processor_.For(size);
+      seconds +=
+          run / size * std::max(processor, wire_per_byte_ * size + kHiddenWeight * processor);
       left -= run;
     }
     return seconds;

@@ -5,6 +5,7 @@ banyan_binary(
     srcs = ["kernels.cc"],
     deps = [
         "//kernels",
+        "//model:zeroed_array",
         "@env//:benchmark",
     ],
 )

@@ -2,6 +2,7 @@
 // count each array once for being read and once for being written.
 #include <benchmark/benchmark.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <random>
@@ -9,6 +10,7 @@
 
 #include "kernels/optimizer.h"
 #include "kernels/sum.h"
+#include "model/zeroed_array.h"
 
 namespace banyan {
 namespace {
@@ -53,10 +55,12 @@ void Sum(benchmark::State& state) { MeasureSum(state, /*in_place=*/false); }
 void SumInPlace(benchmark::State& state) { MeasureSum(state, /*in_place=*/true); }
 
 void AdamW(benchmark::State& state) {
-  static std::vector<float> parameters = RandomValues();
-  static const std::vector<float> gradient = RandomValues();
-  static std::vector<float> first(kCount);
-  static std::vector<float> second(kCount);
+  // As a shard allocates them.
+  static std::array<ZeroedArray, 4> memory;
+  const auto [parameters, first, second, gradient] = std::apply(
+      [](auto&... arrays) { return std::array{*arrays.template At<float>(0, kCount)...}; }, memory);
+  static const std::vector<float> values = RandomValues();
+  for (float* array : {parameters, first, second, gradient}) std::ranges::copy(values, array);
   static uint64_t step = 0;
   // PyTorch's defaults.
   constexpr OptimizerSettings kSettings{.kind = OptimizerSettings::Kind::kAdamW,
@@ -65,10 +69,8 @@ void AdamW(benchmark::State& state) {
                                         .beta1 = 0.9,
                                         .beta2 = 0.999,
                                         .epsilon = 1e-8};
-  Measure(state, 7, [&] {
-    OptimizerStep(kSettings, ++step,
-                  {parameters.data(), first.data(), second.data(), gradient.data(), kCount});
-  });
+  Measure(state, 7,
+          [&] { OptimizerStep(kSettings, ++step, {parameters, first, second, gradient, kCount}); });
 }
 
 BENCHMARK(Copy)->Unit(benchmark::kMillisecond);

@@ -30,6 +30,12 @@ void Relay::OnMessage(const proto::SchedulerMessage& message, absl::Time /*now*/
 
 absl::Status Relay::OnTreeOpened(const TreePart& part) {
   if (outcome()) return absl::UnavailableError("it is stopping");
+  // This tree replaces the job's older ones, which are closing.
+  absl::erase_if(promises_, [&](const auto& promise) {
+    const bool replaced = promise.first.job == part.key.job && promise.first.epoch < part.key.epoch;
+    if (replaced) promised_bytes_ -= promise.second;
+    return replaced;
+  });
   const uint64_t needed = part.window_bytes * part.lanes * (1 + part.children.size());
   if (promised_bytes_ + needed > memory_bytes_) {
     return absl::ResourceExhaustedError(absl::StrCat(

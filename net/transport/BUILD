@@ -15,6 +15,8 @@ banyan_library(
         "frame_reader.cc",
         "frame_writer.cc",
         "handshake.cc",
+        "outbox.cc",
+        "shared_memory.cc",
     ],
     hdrs = [
         "channel.h",
@@ -22,6 +24,8 @@ banyan_library(
         "frame_reader.h",
         "frame_writer.h",
         "handshake.h",
+        "outbox.h",
+        "shared_memory.h",
         "shared_ring.h",
     ],
     deps = ["//net/wire"],

@@ -8,10 +8,12 @@
 #include <array>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "net/wire/payload.h"
 
 namespace banyan {
 
@@ -40,6 +42,11 @@ class Channel {
   void Await(Direction direction, std::shared_ptr<Waiter> waiter) {
     if (std::exchange(waiters_[direction], std::move(waiter)) == nullptr) Watch(direction);
   }
+
+  // Where the peer can read this process's memory: puts a payload there, and returns its slot.
+  virtual std::optional<size_t> Lend(const Payload& /*payload*/) { return std::nullopt; }
+  // What the peer has lent. Empty where it has not.
+  virtual Payload Borrow(size_t /*slot*/) { return {}; }
 
   // Bytes written that have not reached the peer yet.
   virtual size_t Backlog() = 0;

@@ -66,7 +66,7 @@ void Connection::Flush() {
 Payload Connection::Place(const FrameHeader& header) { return observer_.Place(terms_.id, header); }
 
 absl::Status Connection::Take(Flow& flow, Frame frame) {
-  if (frame.header.sequence < delivered_) return ProtocolError("a frame came twice");
+  if (frame.header.sequence - delivered_ > INT32_MAX) return ProtocolError("a frame came twice");
   const auto member =
       std::ranges::find_if(members_, [&](const Member& each) { return each.flow.get() == &flow; });
   member->early.Push(std::move(frame));

@@ -61,8 +61,8 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   const std::function<void(const Terms&)> on_gone_;
   std::vector<Member> members_;
   RingQueue<Frame> unsent_;  // Until a flow is open.
-  uint64_t sent_ = 0;
-  uint64_t delivered_ = 0;
+  uint32_t sent_ = 0;        // These two wrap around.
+  uint32_t delivered_ = 0;
   size_t ended_ = 0;
   bool flush_due_ = false;
   bool breaking_ = false;  // A flow that may have carried frames has ended.

@@ -35,7 +35,17 @@ void CostMeter::Sample(absl::Duration thread_time) {
   bt_ = kFading * bt_ + b * t;
 }
 
+void CostMeter::SampleWaiting(absl::Duration running, absl::Duration waiting) {
+  const auto add = [](double& recent, absl::Duration& last, absl::Duration total) {
+    recent =
+        0.75 * recent + std::max(0.0, absl::ToDoubleSeconds(total - std::exchange(last, total)));
+  };
+  add(recent_running_, running_, running);
+  add(recent_waiting_, waiting_, waiting);
+}
+
 StageCost CostMeter::Estimate() const {
+  const double crowding = 1 + recent_waiting_ / (recent_running_ + 1e-4);
   const LinearCost typical = StageCost().frame;
   const double ff = ff_ + kPriorFrames * kPriorFrames;
   const double bb = bb_ + kPriorBytes * kPriorBytes;
@@ -46,7 +56,9 @@ StageCost CostMeter::Estimate() const {
   const double per_byte = (bt * ff - ft * fb_) / determinant;
   return {.frame = {static_cast<float>(std::max(kLeast * typical.each, each)),
                     static_cast<float>(std::max(kLeast * typical.per_byte, per_byte))},
-          .wire_per_byte = static_cast<float>(arrival_seconds_ / (arrived_bytes_ + kPriorBytes))};
+          .wire_per_byte =
+              static_cast<float>(arrival_seconds_ / crowding / (arrived_bytes_ + kPriorBytes)),
+          .crowding = static_cast<float>(crowding)};
 }
 
 }  // namespace banyan

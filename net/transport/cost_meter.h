@@ -20,6 +20,9 @@ class CostMeter {
   // Charges the processor time since the last sample to what has been counted since.
   void Sample(absl::Duration thread_time);
 
+  // The thread's totals so far: on a processor, and ready but waiting for one.
+  void SampleWaiting(absl::Duration running, absl::Duration waiting);
+
   StageCost Estimate() const;
 
  private:
@@ -36,6 +39,11 @@ class CostMeter {
 
   double arrived_bytes_ = 0;
   double arrival_seconds_ = 0;
+
+  absl::Duration running_;
+  absl::Duration waiting_;
+  double recent_running_ = 0;
+  double recent_waiting_ = 0;
 };
 
 }  // namespace banyan

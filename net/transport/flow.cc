@@ -9,7 +9,7 @@ namespace banyan {
 namespace {
 
 // Handing a transfer to another thread and back costs about as much as copying this.
-constexpr size_t kLeastLent = 96 * kKiB;
+constexpr size_t kLeastHandedOver = 96 * kKiB;
 constexpr size_t kDiscardBytes = 256 * kKiB;
 
 }  // namespace
@@ -60,8 +60,8 @@ absl::StatusOr<size_t> Flow::Move(Direction direction) {
   return channel_->Move(direction, std::span(transfer.vectors).first(transfer.count));
 }
 
-bool Flow::Lend(Direction direction) {
-  if (!context_.io_threads || transfers_[direction].bytes < kLeastLent) {
+bool Flow::HandOver(Direction direction) {
+  if (!context_.io_threads || transfers_[direction].bytes < kLeastHandedOver) {
     return false;
   }
   transfers_[direction].pending = true;
@@ -93,7 +93,7 @@ void Flow::Read() {
     transfer.vectors[0] = {payload.data(), payload.size()};
     transfer.vectors[1] = {staging.data(), staging.size()};
     transfer.Describe(2);
-  } while (!Lend(kRead) && OnRead(Move(kRead)));
+  } while (!HandOver(kRead) && OnRead(Move(kRead)));
 }
 
 bool Flow::OnRead(const absl::StatusOr<size_t>& bytes) {
@@ -130,7 +130,11 @@ absl::Status Flow::Take(Frame frame) {
   if (open()) {
     established_ = true;
     context_.meter.CountFrame();
-    if (frame.carries_tensor() && !frame.payload.empty()) {
+    if (frame.header.slot != 0) {
+      frame.payload = channel_->Borrow(std::exchange(frame.header.slot, 0) - 1);
+      if (frame.payload.empty()) return ProtocolError("a chunk is not in its sender's outbox");
+      context_.meter.CountBytes(frame.payload.size());
+    } else if (frame.carries_tensor() && !frame.payload.empty()) {
       context_.meter.CountArrival(frame.payload.size(), MonotonicNow() - header_at_);
     }
     return owner_->Take(*this, std::move(frame));
@@ -149,6 +153,10 @@ absl::Status Flow::Take(Frame frame) {
 
 void Flow::Send(Frame frame) {
   context_.meter.CountFrame();
+  if (const auto slot = frame.carries_tensor() ? channel_->Lend(frame.payload) : std::nullopt) {
+    context_.meter.CountBytes(std::exchange(frame.payload, {}).size());
+    frame.header.slot = *slot + 1;
+  }
   writer_.Append(std::move(frame));
 }
 
@@ -156,7 +164,7 @@ void Flow::Flush() {
   Transfer& transfer = transfers_[kWrite];
   while (!transfer.pending && !writer_.empty()) {
     transfer.Describe(writer_.Peek(transfer.vectors));
-    if (!Lend(kWrite)) OnWritten(Move(kWrite));
+    if (!HandOver(kWrite)) OnWritten(Move(kWrite));
   }
   if (state_ == State::kClosing && writer_.empty()) channel_->EndWrites();
 }

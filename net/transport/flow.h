@@ -1,5 +1,5 @@
 // Authenticated frames over one channel, from its handshake to its close. Its owner and the pending
-// handlers share it. It lives on the event loop's thread, and lends large reads and writes to the
+// handlers share it. It lives on the event loop's thread, and hands large reads and writes to the
 // I/O threads, which see only addresses: payloads and their counts never leave the loop.
 #pragma once
 
@@ -95,7 +95,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   bool OnRead(const absl::StatusOr<size_t>& bytes);
   void OnWritten(const absl::StatusOr<size_t>& bytes);
   // Returns false where the transfer is the loop's own to do.
-  bool Lend(Direction direction);
+  bool HandOver(Direction direction);
   absl::StatusOr<size_t> Move(Direction direction);
   void Await(Direction direction);
   void ReadToEnd();

@@ -9,6 +9,8 @@
 #include <functional>
 #include <utility>
 
+#include "base/text.h"
+
 namespace banyan {
 
 template <typename Protocol>
@@ -53,7 +55,10 @@ class Listener {
         on_accepted_(std::move(socket));
         return Accept();
       }
-      // Out of descriptors, most likely. Trying again at once would spin.
+      if (error == asio::error::no_descriptors && !std::exchange(warned_, true)) {
+        Log("cannot accept a peer: too many open files; raise `ulimit -n`");
+      }
+      // Trying again at once would spin.
       pause_.expires_after(std::chrono::milliseconds(100));
       pause_.async_wait([this](const asio::error_code& cancelled) {
         if (!cancelled && acceptor_.is_open()) Accept();
@@ -64,6 +69,7 @@ class Listener {
   typename Protocol::acceptor acceptor_;
   asio::steady_timer pause_;
   std::function<void(Socket)> on_accepted_;
+  bool warned_ = false;
 };
 
 }  // namespace banyan

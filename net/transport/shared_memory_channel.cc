@@ -1,29 +1,31 @@
 #include "net/transport/shared_memory_channel.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <asio/post.hpp>
 #include <atomic>
 
-#include "absl/cleanup/cleanup.h"
 #include "net/transport/shared_ring.h"
 
 namespace banyan {
 namespace {
 
 using Socket = asio::local::stream_protocol::socket;
-// The dialer writes the first, and the acceptor the second.
-using Rings = std::array<SharedRing, 2>;
+
+struct Way {
+  SharedRing ring;
+  Loans loans;
+};
+// From the dialer, and then to it.
+using Ways = std::array<Way, 2>;
 
 constexpr size_t kLongestName = 100;
 
-// One byte, with room for one descriptor.
-struct DescriptorMessage {
-  char byte = 0;
-  iovec vector{&byte, 1};
+// Wake-ups, with room for one descriptor.
+struct Bells {
+  std::array<char, 64> bytes{};
+  iovec vector{bytes.data(), bytes.size()};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr header{.msg_iov = &vector,
                 .msg_iovlen = 1,
@@ -34,122 +36,137 @@ struct DescriptorMessage {
 class SharedMemoryChannel final : public Channel,
                                   public std::enable_shared_from_this<SharedMemoryChannel> {
  public:
-  SharedMemoryChannel(Socket socket, bool dialed) : socket_(std::move(socket)), dialed_(dialed) {
+  SharedMemoryChannel(Socket socket, bool dialed, std::shared_ptr<Outbox> outbox)
+      : socket_(std::move(socket)), dialed_(dialed), outbox_(std::move(outbox)) {
     fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
   }
-  ~SharedMemoryChannel() override { Unmap(); }
 
-  bool OfferMemory() {
-    const int memory = memfd_create("banyan-rings", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (memory < 0) return false;
-    const absl::Cleanup close_memory = [memory] { close(memory); };
-    DescriptorMessage message;
-    cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
-    *rights = {
-        .cmsg_len = CMSG_LEN(sizeof memory), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    std::memcpy(CMSG_DATA(rights), &memory, sizeof memory);
-    return ftruncate(memory, sizeof(Rings)) == 0 &&
-           fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK) == 0 && Map(memory) &&
-           sendmsg(socket_.native_handle(), &message.header, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+  bool OfferRings() {
+    ways_ = SharedMemory::Create("banyan-rings", sizeof(Ways));
+    if (ways_ == nullptr || !Pass(ways_->descriptor())) return false;
+    ways_->CloseDescriptor();
+    return true;
   }
 
   absl::StatusOr<size_t> Move(Direction direction, std::span<iovec> vectors) override {
     // Looked at first, because the peer's last bytes come before its end.
     const bool over =
-        peer_gone_ || (rings_ != nullptr && direction == kRead && Ring(kRead).ended());
-    const size_t moved = rings_ == nullptr ? 0 : Ring(direction).Move(direction, vectors);
+        peer_gone_ || (ways_ != nullptr && direction == kRead && WayFor(kRead).ring.ended());
+    const size_t moved = ways_ == nullptr ? 0 : WayFor(direction).ring.Move(direction, vectors);
     if (moved == 0) return over ? PeerClosed() : absl::StatusOr<size_t>(0);
     WakePeer(direction);
     return moved;
   }
 
-  size_t Backlog() override { return rings_ == nullptr ? 0 : Ring(kWrite).Ready(kRead); }
+  // Only a peer that has proved the token is sent frames, and so gets the outbox.
+  std::optional<size_t> Lend(const Payload& payload) override {
+    Loans& loans = WayFor(kWrite).loans;
+    const std::optional<size_t> slot = outbox_->Lend(payload, loans);
+    if (slot && !outbox_passed_) outbox_passed_ = Pass(outbox_->descriptor());
+    if (outbox_passed_) return slot;
+    loans.slots = 0;
+    return std::nullopt;
+  }
+
+  Payload Borrow(size_t slot) override {
+    // The outbox was sent ahead of the frame. A wake-up that is taken with it must not be lost.
+    while (inbox_ == nullptr && TakeBells()) WakeLater(kWrite);
+    return inbox_ == nullptr ? Payload() : inbox_->Borrow(slot);
+  }
+
+  size_t Backlog() override { return WayFor(kWrite).ring.Ready(kRead); }
 
   void EndWrites() override {
-    if (rings_ == nullptr) return;
-    Ring(kWrite).End();
+    WayFor(kWrite).ring.End();
     WakePeer(kWrite);
   }
 
  private:
-  SharedRing& Ring(Direction direction) {
-    return (*rings_)[(direction == kWrite) == dialed_ ? 0 : 1];
+  Way& WayFor(Direction direction) const {
+    return (*reinterpret_cast<Ways*>(ways_->data()))[(direction == kWrite) == dialed_ ? 0 : 1];
   }
 
-  bool Map(int memory) {
-    void* start = mmap(nullptr, sizeof(Rings), PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
-    if (start == MAP_FAILED) return false;
-    madvise(start, sizeof(Rings), MADV_DONTFORK);
-    rings_ = static_cast<Rings*>(start);
+  bool Pass(int descriptor) {
+    Bells message;
+    message.vector.iov_len = 1;
+    cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+    *rights = {
+        .cmsg_len = CMSG_LEN(sizeof descriptor), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
+    return sendmsg(socket_.native_handle(), &message.header, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+  }
+
+  // Returns whether anything had come.
+  bool TakeBells() {
+    Bells message;
+    const ssize_t bytes =
+        recvmsg(socket_.native_handle(), &message.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (bytes == 0 || (bytes < 0 && errno != EAGAIN && errno != EINTR)) peer_gone_ = true;
+    if (bytes <= 0) return false;
+    if (const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+        rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
+      int descriptor = -1;
+      std::memcpy(&descriptor, CMSG_DATA(rights), sizeof descriptor);
+      Adopt(descriptor);
+    }
+    if (ways_ == nullptr) peer_gone_ = true;
     return true;
   }
 
-  void Unmap() {
-    if (rings_ != nullptr) munmap(std::exchange(rings_, nullptr), sizeof(Rings));
-  }
-
-  // Memory that its sender could still shrink would let it crash this process.
-  bool AcceptMemory(const msghdr& message) {
-    const cmsghdr* rights = CMSG_FIRSTHDR(&message);
-    if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) return false;
-    int memory = -1;
-    std::memcpy(&memory, CMSG_DATA(rights), sizeof memory);
-    const absl::Cleanup close_memory = [memory] { close(memory); };
-    const int seals = fcntl(memory, F_GET_SEALS);
-    struct stat file{};
-    return seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && fstat(memory, &file) == 0 &&
-           file.st_size == sizeof(Rings) && Map(memory);
+  void Adopt(int descriptor) {
+    if (ways_ == nullptr) {
+      ways_ = SharedMemory::Adopt(descriptor, sizeof(Ways), true);
+    } else if (auto outbox = SharedMemory::Adopt(descriptor, Loans::kOutboxBytes, false)) {
+      inbox_ = std::make_shared<Inbox>(std::move(outbox),
+                                       std::shared_ptr<Loans>(ways_, &WayFor(kRead).loans));
+    }
   }
 
   // This end has moved bytes in `direction`, which the ring's other end may be waiting for.
   void WakePeer(Direction direction) {
-    if (!Ring(direction).TakeSleeper(direction == kRead ? kWrite : kRead)) return;
+    if (!WayFor(direction).ring.TakeSleeper(direction == kRead ? kWrite : kRead)) return;
     const char bell = 0;
     send(socket_.native_handle(), &bell, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
   }
 
+  void WakeLater(Direction direction) {
+    asio::post(socket_.get_executor(),
+               [self = shared_from_this(), direction] { self->Wake(direction); });
+  }
+
   void Watch(Direction direction) override {
     bool ready = peer_gone_;
-    if (rings_ != nullptr) {
-      SharedRing& ring = Ring(direction);
+    if (ways_ != nullptr) {
+      SharedRing& ring = WayFor(direction).ring;
       ring.AskToBeWoken(direction);
       ready = ready || ring.Ready(direction) > 0 || (direction == kRead && ring.ended());
     }
-    if (ready) {
-      asio::post(socket_.get_executor(),
-                 [self = shared_from_this(), direction] { self->Wake(direction); });
-    } else if (!std::exchange(listening_, true)) {
-      socket_.async_wait(Socket::wait_read,
-                         [self = shared_from_this()](const auto&) { self->OnBell(); });
-    }
-  }
-
-  void OnBell() {
-    listening_ = false;
-    if (!socket_.is_open()) return;
-    DescriptorMessage message;
-    std::array<char, 64> bells;
-    const ssize_t bytes =
-        rings_ != nullptr
-            ? recv(socket_.native_handle(), bells.data(), bells.size(), MSG_DONTWAIT)
-            : recvmsg(socket_.native_handle(), &message.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    if (bytes == 0 || (bytes < 0 && errno != EAGAIN && errno != EINTR) ||
-        (bytes > 0 && rings_ == nullptr && !AcceptMemory(message.header))) {
-      peer_gone_ = true;
-    }
-    Wake(kRead);
-    Wake(kWrite);
+    if (ready) return WakeLater(direction);
+    if (std::exchange(listening_, true)) return;
+    socket_.async_wait(Socket::wait_read, [self = shared_from_this()](const auto&) {
+      self->listening_ = false;
+      if (!self->socket_.is_open()) return;
+      self->TakeBells();
+      self->Wake(kRead);
+      self->Wake(kWrite);
+    });
   }
 
   void Release() override {
     asio::error_code ignored;
     socket_.close(ignored);
-    Unmap();
+    if (ways_ != nullptr) outbox_->Forget(WayFor(kWrite).loans);
+    ways_ = nullptr;
+    inbox_ = nullptr;
+    outbox_ = nullptr;
   }
 
   Socket socket_;
   const bool dialed_;
-  Rings* rings_ = nullptr;
+  std::shared_ptr<SharedMemory> ways_;
+  std::shared_ptr<Outbox> outbox_;
+  std::shared_ptr<Inbox> inbox_;
+  bool outbox_passed_ = false;
   bool listening_ = false;
   std::atomic<bool> peer_gone_ = false;
 };
@@ -160,7 +177,8 @@ asio::local::stream_protocol::endpoint LocalEndpoint(const std::string& name) {
   return {'\0' + name.substr(0, kLongestName)};
 }
 
-std::shared_ptr<Channel> DialSharedMemory(asio::io_context& io, const std::string& name) {
+std::shared_ptr<Channel> DialSharedMemory(asio::io_context& io, const std::string& name,
+                                          std::shared_ptr<Outbox> outbox) {
   const auto endpoint = LocalEndpoint(name);
   Socket socket(io);
   asio::error_code error;
@@ -169,12 +187,12 @@ std::shared_ptr<Channel> DialSharedMemory(asio::io_context& io, const std::strin
   // A Unix socket connects at once or not at all.
   if (error || connect(socket.native_handle(), endpoint.data(), endpoint.size()) != 0)
     return nullptr;
-  auto channel = std::make_shared<SharedMemoryChannel>(std::move(socket), true);
-  return channel->OfferMemory() ? channel : nullptr;
+  auto channel = std::make_shared<SharedMemoryChannel>(std::move(socket), true, std::move(outbox));
+  return channel->OfferRings() ? channel : nullptr;
 }
 
-std::shared_ptr<Channel> AdoptSharedMemory(Socket socket) {
-  return std::make_shared<SharedMemoryChannel>(std::move(socket), false);
+std::shared_ptr<Channel> AdoptSharedMemory(Socket socket, std::shared_ptr<Outbox> outbox) {
+  return std::make_shared<SharedMemoryChannel>(std::move(socket), false, std::move(outbox));
 }
 
 }  // namespace banyan

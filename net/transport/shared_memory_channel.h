@@ -1,7 +1,7 @@
 // The Channel between two processes on one node. The dialer makes the memory and passes it over a
-// Unix socket, which then carries only wake-ups, and shows when the peer has died. Neither the
-// memory nor the socket has a file, so /dev/shm's size does not matter and a crash leaves nothing
-// behind.
+// Unix socket, which then carries only wake-ups and each side's outbox, and shows when the peer has
+// died. Neither the memory nor the socket has a file, so /dev/shm's size does not matter and a
+// crash leaves nothing behind.
 #pragma once
 
 #include <asio/local/stream_protocol.hpp>
@@ -9,6 +9,7 @@
 #include <string>
 
 #include "net/transport/channel.h"
+#include "net/transport/outbox.h"
 
 namespace banyan {
 
@@ -16,7 +17,9 @@ namespace banyan {
 asio::local::stream_protocol::endpoint LocalEndpoint(const std::string& name);
 
 // Null where nothing in this network namespace listens under the name, or memory is short.
-std::shared_ptr<Channel> DialSharedMemory(asio::io_context& io, const std::string& name);
-std::shared_ptr<Channel> AdoptSharedMemory(asio::local::stream_protocol::socket socket);
+std::shared_ptr<Channel> DialSharedMemory(asio::io_context& io, const std::string& name,
+                                          std::shared_ptr<Outbox> outbox);
+std::shared_ptr<Channel> AdoptSharedMemory(asio::local::stream_protocol::socket socket,
+                                           std::shared_ptr<Outbox> outbox);
 
 }  // namespace banyan

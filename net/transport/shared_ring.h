@@ -21,8 +21,8 @@ namespace banyan {
 // Zeroed memory is an empty ring.
 class SharedRing {
  public:
-  // Small enough to stay in the cache between the two copies.
-  static constexpr size_t kCapacity = kMiB;
+  // Large chunks seldom pass through it.
+  static constexpr size_t kCapacity = 256 * kKiB;
 
   // The bytes that this end could move now.
   size_t Ready(Direction direction) const {

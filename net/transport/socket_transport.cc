@@ -2,6 +2,7 @@
 
 #include <ctime>
 #include <deque>
+#include <fstream>
 #include <utility>
 #include <vector>
 
@@ -45,6 +46,13 @@ class SocketTransport::State final : public Flow::Owner {
     newcomers.back()->Start(kHandshakeTimeout);
   }
 
+  // For a new channel. Older ones keep theirs.
+  const std::shared_ptr<Outbox>& UsableOutbox() {
+    if (outboxes.empty() || outboxes.back()->has_lost_slots())
+      outboxes.push_back(std::make_shared<Outbox>());
+    return outboxes.back();
+  }
+
   std::pair<ConnectionId, std::shared_ptr<Connection>> Add(Connection::Terms terms) {
     const ConnectionId id = terms.id = ConnectionId{++added_};
     const auto forget = [this](const Connection::Terms& gone) {
@@ -79,6 +87,7 @@ class SocketTransport::State final : public Flow::Owner {
   std::deque<std::shared_ptr<Flow>> newcomers;
   Connections connections;
   std::vector<ConnectionId> unflushed;
+  std::vector<std::shared_ptr<Outbox>> outboxes;
 
  private:
   void OnAuthenticated(Flow& /*flow*/) override {}
@@ -134,8 +143,9 @@ absl::StatusOr<std::unique_ptr<SocketTransport>> SocketTransport::Listen(
   const std::string name = "banyan-" + absl::BytesToHexString(ClusterKey::Nonce());
   if (!state.local.Bind(LocalEndpoint(name))) {
     state.local_name = name;
-    state.local.Start(
-        [&state](auto socket) { state.Welcome(AdoptSharedMemory(std::move(socket))); });
+    state.local.Start([&state](auto socket) {
+      state.Welcome(AdoptSharedMemory(std::move(socket), state.UsableOutbox()));
+    });
   }
   if (io_threads > 0) {
     const SignalsBlocked blocked;
@@ -164,7 +174,8 @@ void SocketTransport::Observe(Observer& observer) { state_->observer = &observer
 ConnectionId SocketTransport::Dial(const DialTarget& target, absl::Duration timeout) {
   asio::io_context& io = state_->context.loop.io();
   const std::shared_ptr<Channel> memory =
-      target.local_name.empty() ? nullptr : DialSharedMemory(io, target.local_name);
+      target.local_name.empty() ? nullptr
+                                : DialSharedMemory(io, target.local_name, state_->UsableOutbox());
   const uint32_t flows = memory != nullptr ? 1 : target.flows;
   const auto [id, connection] =
       state_->Add({.name = ClusterKey::Nonce(), .flows = flows, .dialed = true});
@@ -183,13 +194,25 @@ void SocketTransport::Close(ConnectionId connection) {
   if (Connection* found = state_->Find(connection)) found->Close();
 }
 
-StageCost SocketTransport::MeasuredCost() const { return state_->context.meter.Estimate(); }
+StageCost SocketTransport::MeasuredCost() const {
+  uint64_t running_ns = 0;
+  uint64_t runnable_ns = 0;
+  if (std::ifstream("/proc/thread-self/schedstat") >> running_ns >> runnable_ns) {
+    state_->context.meter.SampleWaiting(absl::Nanoseconds(running_ns),
+                                        absl::Nanoseconds(runnable_ns));
+  }
+  return state_->context.meter.Estimate();
+}
 
 void SocketTransport::Flush() {
   for (const ConnectionId id : state_->unflushed) {
     if (Connection* connection = state_->Find(id)) connection->Flush();
   }
   state_->unflushed.clear();
+  std::erase_if(state_->outboxes, [](const std::shared_ptr<Outbox>& outbox) {
+    outbox->EndTurn();
+    return outbox.use_count() == 1;
+  });
   if (CostMeter& meter = state_->context.meter; meter.counted()) meter.Sample(ThreadTime());
 }
 

@@ -21,7 +21,8 @@ class Transport {
   // with its first frame, after the peer has proved that it holds the token.
   class Observer {
    public:
-    // Memory of exactly `header.payload_bytes`, which is not 0, to read the payload into.
+    // Memory of exactly `header.payload_bytes`, which is not 0, to read the payload into. Not asked
+    // for a payload that arrives as a view of shared memory.
     virtual Payload Place(ConnectionId connection, const FrameHeader& header) = 0;
     virtual void OnFrame(ConnectionId connection, Frame frame) = 0;
     // Not called for a connection that was closed from this side.

@@ -10,6 +10,8 @@ namespace banyan {
 Combiner::Combiner(Options options, BufferPool& pool)
     : pool_(pool),
       combine_(options.combine && options.children.size() > 1),
+      may_round_(options.may_round),
+      longest_patience_(options.patience),
       patience_(options.patience) {
   for (IndexSet& ranks : options.children) {
     ranks_.Add(ranks);
@@ -18,6 +20,8 @@ Combiner::Combiner(Options options, BufferPool& pool)
 }
 
 void Combiner::StartRound() {
+  if (!std::exchange(patience_ran_out_, false))
+    patience_ = std::min(2 * patience_, longest_patience_);
   ended_.clear();
   pulls_.clear();
   oldest_.Clear();
@@ -47,7 +51,8 @@ absl::Status Combiner::AddChunk(size_t child, Frame frame) {
     Append(outgoing_.back().copies, std::move(copy));
     return absl::OkStatus();
   };
-  if (!combine_ || !IsAveraged(frame.header.op)) return pass_through();
+  const bool rounds = frame.header.element_type != ElementType::kFloat32;
+  if (!combine_ || !IsAveraged(frame.header.op) || (rounds && !may_round_)) return pass_through();
 
   OpenChunk& chunk = open_.try_emplace(id, frame.header).first->second;
   if (chunk.seen.Intersects(frame.ranks)) return ProtocolError("a contribution came twice");
@@ -133,6 +138,8 @@ absl::Time Combiner::Unblock(absl::Time now) {
   if (now >= *blocked_since_ + patience_) {
     for (Child& child : children_) child.late = !Starving(child);
     blocked_since_ = now;
+    patience_ = std::max(patience_ / 8, longest_patience_ / 512);
+    patience_ran_out_ = true;
   }
   const absl::Time deadline = *blocked_since_ + patience_;
 

@@ -28,6 +28,7 @@ class Combiner {
   struct Options {
     std::vector<IndexSet> children;  // The workers below each.
     bool combine = true;             // False: frames pass through in order of arrival.
+    bool may_round = true;           // False: so do those whose mean is not a float32.
     uint64_t window_bytes = 0;
     absl::Duration patience;
   };
@@ -89,7 +90,11 @@ class Combiner {
 
   BufferPool& pool_;
   const bool combine_;
-  const absl::Duration patience_;
+  const bool may_round_;
+  const absl::Duration longest_patience_;
+  // Shrinks when it runs out, since a program that waits in mid-round will do so in every round.
+  absl::Duration patience_;
+  bool patience_ran_out_ = false;  // In this round.
   IndexSet ranks_;
   std::vector<Child> children_;
 

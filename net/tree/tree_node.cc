@@ -11,6 +11,8 @@
 namespace banyan {
 namespace {
 
+constexpr absl::Duration kRootPatience = absl::Milliseconds(20);
+
 bool IsRoot(const TreePart& part) { return part.parent_label.empty(); }
 
 std::optional<Port> HomePort(const TreePart& part) {
@@ -20,10 +22,14 @@ std::optional<Port> HomePort(const TreePart& part) {
 }
 
 Combiner::Options CombinerOptions(const TreePart& part) {
-  // A shard sums in float32 itself, which spares half precision one rounding.
-  Combiner::Options options{.combine = part.combine && !IsRoot(part),
-                            .window_bytes = part.window_bytes,
-                            .patience = part.patience};
+  // A shard's own node keeps its children in step, so that their copies are added in one pass while
+  // they are in the cache. An incomplete sum crosses no link from there, so it is not worth a long
+  // wait.
+  Combiner::Options options{
+      .combine = part.combine,
+      .may_round = !IsRoot(part),
+      .window_bytes = part.window_bytes,
+      .patience = IsRoot(part) ? std::min(part.patience, kRootPatience) : part.patience};
   for (const TreePart::Child& child : part.children) options.children.push_back(child.ranks);
   if (part.rank) options.children.push_back(IndexSet::Of(*part.rank));
   return options;

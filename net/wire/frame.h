@@ -2,6 +2,7 @@
 // then its payload. docs/protocol.md shows the frames of a round in order.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "absl/status/status.h"
@@ -68,7 +69,9 @@ struct FrameHeader {
   uint64_t round = 0;
   uint32_t value = 0;
   uint32_t lane = 0;      // A higher one overtakes a lower one. Each has credits of its own.
-  uint64_t sequence = 0;  // Set by the connection, whose flows may deliver out of order.
+  uint32_t sequence = 0;  // Set by the connection, whose flows may deliver out of order.
+  uint8_t slot = 0;       // From 1: the payload does not follow, but lies in the sender's outbox.
+  std::array<uint8_t, 3> reserved{};
 };
 static_assert(sizeof(FrameHeader) == 40);
 

@@ -22,12 +22,14 @@ struct StageCost {
   LinearCost frame = {5e-6F, 0.2e-9F};
   // From the first byte of an arriving chunk to its last.
   float wire_per_byte = 0;
+  // How much longer its work takes for having to share a processor.
+  float crowding = 1;
 };
 
 struct PathCost {
   uint32_t stages = 0;  // On the deepest path.
-  LinearCost latency;   // To cross that path one way.
-  LinearCost busiest;   // The most processor time that one node spends on a chunk going one way.
+  LinearCost latency;   // The time lost while a chunk crosses that path one way.
+  LinearCost busiest;   // The longest that a chunk going one way keeps one node busy.
   float slowest_wire_per_byte = 0;
 
   // Takes in a sibling's subtree.
@@ -46,9 +48,12 @@ struct PathCost {
     const LinearCost node = {stage.frame.each * static_cast<float>(streams),
                              stage.frame.per_byte * static_cast<float>(streams)};
     ++stages;
-    latency.each += node.each;
-    latency.per_byte += std::max(node.per_byte, stage.wire_per_byte);
-    Merge({.busiest = node, .slowest_wire_per_byte = stage.wire_per_byte});
+    // Where members share processors, one that waits for the pipeline to fill leaves them to the
+    // others.
+    latency.each += node.each / stage.crowding;
+    latency.per_byte += std::max(node.per_byte, stage.wire_per_byte) / stage.crowding;
+    Merge({.busiest = {node.each * stage.crowding, node.per_byte * stage.crowding},
+           .slowest_wire_per_byte = stage.wire_per_byte});
   }
 
   bool valid() const {

@@ -16,6 +16,8 @@ constexpr double kWorthTaking = 0.5;
 constexpr absl::Duration kShortPause = absl::Milliseconds(10);
 // A round is overdue after twice the time that its bytes need, and this much more.
 constexpr absl::Duration kGrace = absl::Seconds(1);
+// Raising a grant in mid-round costs a flood of new terms.
+constexpr double kWorthRaising = 1.5;
 constexpr double kRounding = 1e-9;
 
 Rate Floor(const Claim& claim) {
@@ -255,6 +257,31 @@ void Arbiter::ServeQueue(absl::Time now) {
   }
 }
 
+void Arbiter::RaiseGrants(absl::Time now) {
+  if (!InOrder(State::kWaiting).empty()) return;
+  std::optional<Shares> entitled;
+  for (const JobId job : InOrder(State::kHolding)) {
+    Booking booking = *ledger_.Find(job);
+    const Rate worthwhile = booking.rate * kWorthRaising;
+    const Rate room = booking.rate + HeadroomFor(*booking.usage, ledger_.available()).rate;
+    if (std::min(room, tenants_.at(job).claim.ceiling) < worthwhile) continue;
+    if (!entitled) entitled = Entitlements(now);
+    if (entitled->at(job) >= worthwhile) {
+      ledger_.Release(job);
+      booking.rate =
+          std::min(entitled->at(job), HeadroomFor(*booking.usage, ledger_.available()).rate);
+      decisions_[job] = {job, booking.rate};
+      CHECK(ledger_.Book(job, std::move(booking)));
+    }
+    // A rival that pauses keeps its share for a while.
+    for (const auto& [other, tenant] : tenants_) {
+      if (tenant.state == State::kAway && tenant.busy_until > now) {
+        review_at_ = std::min(review_at_, tenant.busy_until);
+      }
+    }
+  }
+}
+
 std::vector<Decision> Arbiter::Serve(absl::Time now) {
   for (const JobId job : ledger_.Expire(now)) {
     Release(job, now);
@@ -263,6 +290,7 @@ std::vector<Decision> Arbiter::Serve(absl::Time now) {
   if (changed_ || review_at_ <= now) {
     review_at_ = absl::InfiniteFuture();
     ServeQueue(now);
+    RaiseGrants(now);
     changed_ = false;
   }
   std::vector<Decision> decisions;

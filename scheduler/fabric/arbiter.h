@@ -3,7 +3,8 @@
 // Jobs hold a grant only during a round, so fairness is reckoned among the jobs that are busy:
 // those that hold a grant, wait for one, or have only just released one and usually come straight
 // back. Each is entitled to its fair share, and is granted no more. A job that took more while it
-// was alone keeps it to the end of its round, unless that round is long overdue.
+// was alone keeps it to the end of its round, unless that round is long overdue. One whose rivals
+// have gone gets their share in mid-round.
 #pragma once
 
 #include <cstdint>
@@ -31,7 +32,7 @@ struct Claim {
 
 struct Decision {
   JobId job{};
-  // The rate that is booked now: a new grant, or what is left of one that was cut in mid-round.
+  // The rate that is booked now: a new grant, or one that was cut or raised in mid-round.
   std::optional<Rate> rate;
   // Otherwise the job waits for this resource, which `rival` holds or has asked for first.
   ResourceId resource = 0;
@@ -84,6 +85,7 @@ class Arbiter {
   void ReclaimFor(const Usage& usage, Rate rate, const Shares& entitled, absl::Time overdue_by);
   std::optional<JobId> Rival(JobId job, ResourceId resource) const;
   void ServeQueue(absl::Time now);
+  void RaiseGrants(absl::Time now);
 
   Ledger ledger_;
   absl::Duration lease_;

@@ -38,7 +38,8 @@ struct Admission {
   JobId job{};
   // Granted: every tree of the job's current plan may run at `share` times its rate. A job that
   // holds a grant may be told a lower share unasked: when its round is long overdue and another job
-  // waits, when another job widens, or when a link or a relay has lost capacity.
+  // waits, when another job widens, or when a link or a relay has lost capacity. It may
+  // be told a higher one when its rivals have gone.
   std::optional<double> share;
   // Otherwise the request waits, for this reason. It is reported again only if it changes.
   std::string reason;

@@ -65,15 +65,16 @@ void PlannedJob::NoteRound(bool averages) { pulls_ = averages ? 0 : pulls_ + 1; 
 absl::Status PlannedJob::Refresh(const Surroundings& surroundings) {
   const bool back_to_two_way = !suits_upward_ && pulls_ < patience_;
   if (stale_ || back_to_two_way) {
-    const bool upward = suits_upward_ || back_to_two_way;
-    BANYAN_ASSIGN_OR_RETURN(JobLayout layout, Plan(surroundings, upward));
-    Adopt(std::move(layout), upward);
+    BANYAN_ASSIGN_OR_RETURN(JobLayout layout, Plan(surroundings, true));
+    Adopt(std::move(layout), true);
     if (back_to_two_way) patience_ *= kPatienceGrowth;
     stale_ = new_neighbours_ = pulling_tried_ = false;
   }
   if (suits_upward_ && pulls_ >= patience_ && !std::exchange(pulling_tried_, true)) {
     absl::StatusOr<JobLayout> layout = Plan(surroundings, false);
-    if (layout.ok() && layout->pull_time * kWorthChanging < layout_.pull_time) {
+    // A round on these trees may still send upward.
+    if (layout.ok() && layout->pull_time * kWorthChanging < layout_.pull_time &&
+        Ceiling(*layout, true, surroundings.network) >= shape_.min_rate) {
       Adopt(*std::move(layout), false);
     }
   }

@@ -48,5 +48,12 @@ TEST_CASE("A running job follows drained links and reloaded files, and a broken 
   CHECK(Eventually([&] { return worker.out().size() > printed; }));
 }
 
+TEST_CASE("Output that cannot be written is a failure") {
+  Process full(Arguments{"sh", "-c", "\"$@\" >/dev/full", "sh"} +
+               Banyan({"topology", "spine-leaf"}));
+  CHECK(full.Wait() == 1);
+  CHECK_THAT(full.err(), ContainsSubstring("cannot write to standard output"));
+}
+
 }  // namespace
 }  // namespace banyan::testing

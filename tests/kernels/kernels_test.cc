@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "hwy/targets.h"
+#include "kernels/copy.h"
 #include "kernels/optimizer.h"
 #include "kernels/sum.h"
 #include "tests/support/reference_optimizer.h"
@@ -45,6 +46,24 @@ double Decode(ElementType type, uint16_t bits) {
                            : fraction == 0  ? INFINITY
                                             : NAN;
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+TEST_CASE("A copy of any size and alignment writes its bytes and no others") {
+  OnEveryTarget();
+  const Reuse reuse = GENERATE(Reuse::kSoon, Reuse::kLate);
+  std::vector<std::byte> from(400);
+  for (size_t i = 0; i < from.size(); ++i) from[i] = static_cast<std::byte>(1 + i % 251);
+  int wrong = 0;
+  for (size_t offset = 0; offset < 64; offset += 3) {
+    for (size_t size = 0; size < 300; size += 7) {
+      std::vector<std::byte> to(from.size());
+      std::vector<std::byte> expected = to;
+      std::copy_n(&from[5], size, &expected[offset]);
+      CopyChunk(&from[5], &to[offset], size, reuse);
+      wrong += to == expected ? 0 : 1;
+    }
+  }
+  CHECK(wrong == 0);
 }
 
 TEST_CASE("Every half-precision value widens exactly, and narrows back to itself") {

@@ -1,4 +1,7 @@
 // The queues and the meter beneath the transport.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <catch2/catch_approx.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <deque>
@@ -7,6 +10,7 @@
 #include <string>
 
 #include "net/transport/cost_meter.h"
+#include "net/transport/outbox.h"
 #include "net/transport/shared_ring.h"
 #include "net/wire/ring_queue.h"
 
@@ -48,6 +52,40 @@ TEST_CASE("A shared ring passes every byte once, whatever the sizes of reads and
   CHECK((received == sent));
 }
 
+TEST_CASE("One slot serves all of a chunk's peers, and is free when the last has let go") {
+  std::string chunk(64 * kKiB, 'a');
+  const Payload payload(nullptr, chunk.data(), chunk.size());
+  Outbox outbox;
+  const auto first = std::make_shared<Loans>();
+  const auto second = std::make_shared<Loans>();
+  CHECK(outbox.Lend(payload, *first) == 0);
+  CHECK(outbox.Lend(payload, *second) == 0);
+  outbox.EndTurn();
+  const auto borrow = [&](const std::shared_ptr<Loans>& loans, size_t slot) {
+    auto memory = SharedMemory::Adopt(dup(outbox.descriptor()), Loans::kOutboxBytes, false);
+    return std::make_shared<Inbox>(std::move(memory), loans)->Borrow(slot);
+  };
+  CHECK(borrow(first, 1).empty());
+  CHECK(borrow(first, 64).empty());
+  CHECK(borrow(first, 0).view() == chunk);
+  Payload kept = borrow(second, 0);
+  chunk.front() = 'b';
+  CHECK(outbox.Lend(payload, *first) == 1);
+  outbox.EndTurn();
+  CHECK(kept.view().front() == 'a');
+  kept = {};
+  CHECK(outbox.Lend(payload, *first) == 0);
+}
+
+TEST_CASE("Memory that could shrink, or has another size, is not mapped") {
+  const int unsealed = memfd_create("test", 0);
+  REQUIRE(ftruncate(unsealed, 4096) == 0);
+  CHECK(SharedMemory::Adopt(unsealed, 4096, true) == nullptr);
+  const auto sealed = SharedMemory::Create("test", 4096);
+  CHECK(SharedMemory::Adopt(dup(sealed->descriptor()), 8192, true) == nullptr);
+  CHECK(SharedMemory::Adopt(dup(sealed->descriptor()), 4096, true) != nullptr);
+}
+
 TEST_CASE("The meter tells the cost of a frame from the cost of a byte, and follows a change") {
   std::mt19937 random(3);
   CostMeter meter;
@@ -68,6 +106,8 @@ TEST_CASE("The meter tells the cost of a frame from the cost of a byte, and foll
     CHECK(cost.frame.per_byte == Catch::Approx(truth.per_byte).epsilon(0.05));
     CHECK(cost.wire_per_byte == Catch::Approx(4 * truth.per_byte).epsilon(0.05));
   }
+  meter.SampleWaiting(absl::Seconds(1), absl::Seconds(3));
+  CHECK(meter.Estimate().crowding == Catch::Approx(4).epsilon(0.01));
 }
 
 }  // namespace

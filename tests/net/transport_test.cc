@@ -165,6 +165,32 @@ TEMPLATE_LIST_TEST_CASE("After Close, a payload that was arriving is left alone"
   CHECK((pair.at_acceptor.target == at_close));
 }
 
+TEST_CASE("Chunks that a peer keeps stay intact past the outbox's slots, and past the sender") {
+  Pair<SharedMemory> pair;
+  const auto content = [](size_t index) {
+    return std::string(64 * kKiB, static_cast<char>(index));
+  };
+  const std::vector<Frame>& frames = pair.at_acceptor.frames;
+  ConnectionId connection = pair.Dial();
+  size_t sent = 0;
+  REQUIRE(pair.RunUntil([&] {
+    if (frames.size() < sent) return false;
+    if (sent == 100) {
+      pair.dialer->Close(connection);
+      connection = pair.Dial();
+    }
+    pair.dialer->Send(connection, {{.type = FrameType::kUp}, {}, pair.pool.Copy(content(sent++))});
+    return sent > 120;
+  }));
+  pair.dialer.reset();
+  for (size_t index = 0; index < frames.size(); ++index) {
+    CAPTURE(index);
+    REQUIRE((frames[index].payload.view() == content(index)));
+    // One that was copied out of the ring is the pool's.
+    REQUIRE(frames[index].payload.reusable() == (index >= 64 && index < 100));
+  }
+}
+
 TEST_CASE("Where nothing answers under the local name, as in another container, TCP is used") {
   Pair<Tcp> pair;
   DialTarget target = Tcp::Target(*pair.acceptor);

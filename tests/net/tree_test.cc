@@ -233,6 +233,20 @@ TEST_CASE("An incomplete sum goes up only when nothing else can move") {
   CHECK_THAT(relay.Chunks(kParent), ContainsSubstring("chunk 0 of ranks 1-3 is 8; "));
 }
 
+TEST_CASE("A child that has been silent past the deadline is waited for less the next time") {
+  Harness relay;
+  relay.OpenAndStart();
+  for (ChunkId id = 0; id < 3; ++id) relay.Chunk(kSmall, id, 4);
+  relay.Wait(absl::Seconds(1));
+  relay.Chunk(kLarge, 0, 8);
+  relay.Chunk(kSmall, 3, 4);
+  relay.sent.clear();
+  relay.Wait(absl::Milliseconds(124));
+  CHECK(relay.Chunks(kParent).empty());
+  relay.Wait(absl::Milliseconds(1));
+  CHECK(relay.Chunks(kParent) == "chunk 1 of rank 0 is 4; ");
+}
+
 TEST_CASE("A child that breaks the protocol closes the tree, and its hop is named") {
   Harness relay;
   relay.OpenAndStart();

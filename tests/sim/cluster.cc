@@ -4,7 +4,6 @@
 
 #include "absl/log/check.h"
 #include "net/io/address.h"
-#include "net/member/relay.h"
 #include "scheduler/topology/topology_file.h"
 #include "server/shard.h"
 
@@ -147,9 +146,9 @@ Process& Cluster::Add(const std::string& node, const MakeMember& make) {
   return process;
 }
 
-Process& Cluster::AddRelay(const std::string& node) {
-  return Add(node, [](MemberContext context) {
-    return std::make_unique<Relay>(std::move(context), RelayOptions());
+Process& Cluster::AddRelay(const std::string& node, const RelayOptions& options) {
+  return Add(node, [&](MemberContext context) {
+    return std::make_unique<Relay>(std::move(context), options);
   });
 }
 

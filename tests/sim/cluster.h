@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "net/member/member.h"
+#include "net/member/relay.h"
 #include "scheduler/scheduler.h"
 #include "tests/sim/timeline.h"
 #include "worker/protocol/worker_member.h"
@@ -82,7 +82,7 @@ class Cluster final : private SchedulerOutlet {
   Cluster(uint64_t seed, std::string topology, SchedulerOptions options = {});
   ~Cluster();
 
-  Process& AddRelay(const std::string& node);
+  Process& AddRelay(const std::string& node, const RelayOptions& options = {});
   Process& AddShard(const std::string& node, const std::string& job = "job");
   Process& AddWorker(const WorkerSetup& setup, Completion joined);
 

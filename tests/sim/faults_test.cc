@@ -89,6 +89,24 @@ TEST_CASE("A higher attempt ends a lower one, and a lower one is refused") {
   CHECK(scenario.cluster.Peek().jobs(0).attempt() == 2);
 }
 
+TEST_CASE("A server that starts ahead of its attempt's workers serves that attempt") {
+  Scenario scenario(1);
+  int joined = 0;
+  const auto start = [&](uint32_t attempt) -> Process& {
+    Process& shard = scenario.cluster.AddShard("ps0");
+    scenario.cluster.timeline.RunFor(absl::Milliseconds(10));
+    scenario.cluster.AddWorker({.node = "w0", .attempt = attempt, .options = OptionsFor(1, 1)},
+                               [&](const absl::Status& status) { joined += status.ok() ? 1 : 0; });
+    scenario.cluster.timeline.RunFor(absl::Milliseconds(10));
+    return shard;
+  };
+  const Process& old = start(0);
+  const Process& current = start(1);
+  CHECK_THAT(ErrorOf(old), ContainsSubstring("superseded by attempt 1"));
+  CHECK(!current.outcome());
+  CHECK(joined == 2);
+}
+
 TEST_CASE("A worker that dies before the job has assembled frees its rank") {
   Scenario scenario(1);
   Process& early = scenario.cluster.AddWorker({.node = "w5", .options = OptionsFor(2, 1)},

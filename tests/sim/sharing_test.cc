@@ -24,8 +24,10 @@ Script Steady(const std::string& name, uint32_t rounds) {
 }
 
 struct Shared : Scenario {
-  explicit Shared(uint64_t seed = 1) : Scenario(seed, SpineLeaf("10Mbps", "10Mbps")) {
-    AddRelays(Switches());
+  explicit Shared(uint64_t seed = 1, const RelayOptions& options = {})
+      : Scenario(seed, SpineLeaf("10Mbps", "10Mbps")) {
+    for (const std::string& node : Switches()) cluster.AddRelay(node, options);
+    cluster.timeline.RunFor(absl::Milliseconds(1));
   }
 
   void RunRounds(const ScriptedJob& job, uint32_t more) {
@@ -132,8 +134,21 @@ TEST_CASE("A round that is long overdue gives up the part of its grant that anot
   shared.Finish(other);
 }
 
-TEST_CASE("A job moves off a drained link, waits while it is cut off, and never restarts") {
+TEST_CASE("A job that got a trickle takes the whole link in mid-round when its rival ends") {
   Shared shared;
+  Script script = Steady("a", 4);
+  script.options.set_min_rate_bps(9.8e6);
+  ScriptedJob& rival = shared.Start(script);
+  shared.RunRounds(rival, 1);
+  ScriptedJob& job = shared.Start(Steady("b", 1));
+  shared.Finish(rival);
+  // At 2% of the link, the round would take 8 s.
+  shared.Finish(job, absl::Milliseconds(500));
+}
+
+TEST_CASE("A job moves off a drained link, waits while it is cut off, and never restarts") {
+  // Enough for one plan's three windows at a spine, and not for two plans at a leaf.
+  Shared shared(1, {.memory_bytes = 13 * kMiB});
   ScriptedJob& job = shared.Start(Steady("a", 12));
   shared.RunRounds(job, 1);
   for (const auto& [closed, open] : {std::pair("spine0", "spine1"), {"spine1", "spine0"}}) {

@@ -1,13 +1,15 @@
 #include "worker/protocol/worker_round.h"
 
-#include <cstring>
-
 #include "base/status.h"
 #include "base/text.h"
+#include "kernels/copy.h"
 #include "worker/protocol/loan.h"
 
 namespace banyan {
 namespace {
+
+// A larger tensor will have left the cache by the time that its caller reads it.
+constexpr size_t kLargestCached = 4 * kMiB;
 
 ChunkOp OpOf(CallKind kind) {
   switch (kind) {
@@ -137,7 +139,8 @@ absl::Status WorkerRound::Deliver(uint32_t tensor, Use& use, const Frame& frame)
   }
   const Payload place = SliceOf(use.target, frame.header.value);
   if (place.data() != frame.payload.data()) {
-    std::memcpy(place.data(), frame.payload.data(), place.size());
+    CopyChunk(frame.payload.data(), place.data(), place.size(),
+              use.target.size() > kLargestCached ? Reuse::kLate : Reuse::kSoon);
   }
   return absl::OkStatus();
 }

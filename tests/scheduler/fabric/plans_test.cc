@@ -233,6 +233,19 @@ TEST_CASE("A hop gets several connections where it is fast, or crosses equal-cos
         std::set{1U});
 }
 
+TEST_CASE("A job does not change to trees for pulling on which its minimum could not go upward") {
+  const std::unique_ptr<Fabric> fabric = StartFabric(kNoRelays);
+  JobShape shape = Shape("gpu[0-7]", "gpu[0-7]");
+  shape.model_bytes = 256 * kMiB;
+  shape.min_rate = Rate::Gbps(56);
+  REQUIRE(fabric->AddJob(kA, shape).ok());
+  for (int round = 0; round < 3; ++round) {
+    Ask(*fabric, kA, {.upward = false});
+    Ask(*fabric, kA, {.averages = false});
+    CHECK(GrantedGbps(*fabric, kA) >= 56);
+  }
+}
+
 TEST_CASE("Rounds in which one worker sends keep the trees for pulling") {
   const std::unique_ptr<Fabric> fabric = StartFabric(kNoRelays);
   JobShape shape = Shape("ps0", "gpu[0-7]");

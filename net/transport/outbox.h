@@ -1,0 +1,83 @@
+// Lends chunks to the processes of one node. The sender copies a chunk into a slot of its outbox
+// once, however many peers get it, and they read it where it lies. Where no slot is free the chunk
+// goes through the ring, so a peer that keeps chunks blocks nobody. Both classes are for the event
+// loop's thread.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/units.h"
+#include "net/transport/shared_memory.h"
+#include "net/wire/payload.h"
+
+namespace banyan {
+
+// What one peer has been lent, in memory that the two share. Zeroed memory has no loans.
+struct Loans {
+  static constexpr size_t kSlots = 64;
+  static constexpr size_t kSlotBytes = kMiB;
+  static constexpr size_t kOutboxBytes = kSlots * kSlotBytes;
+
+  std::atomic<uint64_t> slots;  // The lender sets a bit, and the borrower clears it.
+  std::array<std::atomic<uint32_t>, kSlots> sizes;
+};
+
+class Outbox {
+ public:
+  // Returns the slot, or nothing where the payload should go through the ring.
+  std::optional<size_t> Lend(const Payload& payload, Loans& loans);
+  // For peers to map, after the first loan.
+  int descriptor() const { return memory_->descriptor(); }
+
+  // Comes before `loans` goes. The peer may still be reading, so what it holds is never used again.
+  void Forget(const Loans& loans);
+  bool has_lost_slots() const { return lost_ != 0; }
+
+  // The sources of this turn's copies may change from now on.
+  void EndTurn() { copies_.clear(); }
+
+ private:
+  struct Copy {
+    Payload source;
+    size_t slot;
+  };
+
+  std::optional<size_t> CopyIn(const Payload& payload);
+
+  std::shared_ptr<SharedMemory> memory_;
+  std::vector<const Loans*> borrowers_;
+  std::vector<Copy> copies_;
+  uint64_t lost_ = 0;
+};
+
+// A peer's outbox. It lives as long as any payload that it has given out.
+class Inbox : public std::enable_shared_from_this<Inbox> {
+ public:
+  // `loans` keeps its memory mapped.
+  Inbox(std::shared_ptr<SharedMemory> outbox, std::shared_ptr<Loans> loans)
+      : outbox_(std::move(outbox)), loans_(std::move(loans)) {}
+
+  // Empty where the slot has not been lent, or has been borrowed already.
+  Payload Borrow(size_t slot);
+
+ private:
+  class Slot final : public Storage {
+   public:
+    std::shared_ptr<Inbox> inbox;  // While it is borrowed.
+
+   private:
+    void OnUnused() override;
+    bool disposable() const override { return false; }
+  };
+
+  const std::shared_ptr<SharedMemory> outbox_;
+  const std::shared_ptr<Loans> loans_;
+  std::array<Slot, Loans::kSlots> slots_;
+};
+
+}  // namespace banyan
