@@ -13,6 +13,7 @@ LAYERS = [
     ["//server/..."],
     ["//scheduler/..."],
     ["//net/..."],
+    ["//compress/..."],
     ["//model/..."],
     ["//kernels/..."],
     ["//proto/..."],

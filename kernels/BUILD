@@ -7,12 +7,16 @@ banyan_library(
     srcs = [
         "copy.cc",
         "optimizer.cc",
+        "quantize.cc",
+        "search.cc",
         "sum.cc",
     ],
     hdrs = [
         "copy.h",
         "element_type.h",
         "optimizer.h",
+        "quantize.h",
+        "search.h",
         "sum.h",
     ],
     # Each kernel is built for SSE2, AVX2 and AVX-512. Later targets add nothing that these use,

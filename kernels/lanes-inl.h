@@ -11,6 +11,7 @@
 #include <type_traits>
 
 #include "hwy/highway.h"
+#include "kernels/element_type.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace banyan::HWY_NAMESPACE {
@@ -38,10 +39,14 @@ struct Position {
   size_t count;
 
   template <typename T>
-  HWY_INLINE Floats Load(const T* array) const {
+  HWY_INLINE auto LoadAsIs(const T* array) const {
     const hn::Rebind<T, FloatTag> tag;
-    const auto lanes =
-        kWhole ? hn::LoadU(tag, array + index) : hn::LoadN(tag, array + index, count);
+    return kWhole ? hn::LoadU(tag, array + index) : hn::LoadN(tag, array + index, count);
+  }
+
+  template <typename T>
+  HWY_INLINE Floats Load(const T* array) const {
+    const auto lanes = LoadAsIs(array);
     if constexpr (std::is_same_v<T, float>) {
       return lanes;
     } else {
@@ -74,6 +79,19 @@ HWY_INLINE void ForEachVector(size_t count, const Body& body) {
   size_t index = 0;
   for (; index + lanes <= count; index += lanes) body(Position<true>{index, lanes});
   if (index < count) body(Position<false>{index, count - index});
+}
+
+// Calls `body` with a null pointer to the C++ type of `type`.
+template <typename Body>
+HWY_INLINE void WithType(ElementType type, const Body& body) {
+  switch (type) {
+    case ElementType::kFloat32:
+      return body(static_cast<float*>(nullptr));
+    case ElementType::kFloat16:
+      return body(static_cast<hwy::float16_t*>(nullptr));
+    case ElementType::kBFloat16:
+      return body(static_cast<hwy::bfloat16_t*>(nullptr));
+  }
 }
 
 HWY_INLINE Floats Splat(double value) { return hn::Set(FloatTag(), static_cast<float>(value)); }

@@ -10,19 +10,6 @@ HWY_BEFORE_NAMESPACE();
 namespace banyan::HWY_NAMESPACE {
 namespace {
 
-// Calls `body` with a null pointer to the C++ type of `type`.
-template <typename Body>
-HWY_INLINE void WithType(ElementType type, const Body& body) {
-  switch (type) {
-    case ElementType::kFloat32:
-      return body(static_cast<float*>(nullptr));
-    case ElementType::kFloat16:
-      return body(static_cast<hwy::float16_t*>(nullptr));
-    case ElementType::kBFloat16:
-      return body(static_cast<hwy::bfloat16_t*>(nullptr));
-  }
-}
-
 void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_t count) {
   WithType(type, [&]<typename T>(T*) HWY_ATTR {
     const Term first = terms.front();

@@ -18,6 +18,7 @@ using Kind = OptimizerSettings::Kind;
 std::string Describe(const TensorSpec& tensor) {
   return absl::StrCat(Quoted(tensor.name), " as ", ElementTypeName(tensor.type), " [",
                       absl::StrJoin(tensor.shape, ", "), "] in group ", tensor.group,
+                      tensor.exact ? ", exact," : "",
                       tensor.priority > 0 ? absl::StrCat(" at priority ", tensor.priority) : "",
                       tensor.has_initial_value ? " with" : " without", " an initial value");
 }

@@ -29,6 +29,7 @@ struct TensorSpec {
   bool has_initial_value = false;
   // Its chunks overtake those of lower priorities. It is the lane that they travel in.
   uint32_t priority = 0;
+  bool exact = false;  // Never compressed.
 
   uint64_t elements() const;
   uint64_t bytes() const { return elements() * ElementSize(type); }

@@ -25,6 +25,7 @@ void ToProto(const Model& model, proto::Model& message) {
     out.set_group(tensor.group);
     out.set_has_initial_value(tensor.has_initial_value);
     out.set_priority(tensor.priority);
+    out.set_exact(tensor.exact);
   }
   for (const OptimizerSettings& settings : model.optimizers) {
     proto::Optimizer& out = *message.add_optimizers();
@@ -48,7 +49,8 @@ absl::StatusOr<Model> FromProto(const proto::Model& message) {
                              .shape = {tensor.shape().begin(), tensor.shape().end()},
                              .group = tensor.group(),
                              .has_initial_value = tensor.has_initial_value(),
-                             .priority = tensor.priority()});
+                             .priority = tensor.priority(),
+                             .exact = tensor.exact()});
   }
   for (const proto::Optimizer& in : message.optimizers()) {
     model.optimizers.push_back({.kind = SaturatedEnum<OptimizerSettings::Kind>(in.kind()),

@@ -7,6 +7,7 @@
 #include "model/chunk_schedule.h"
 #include "model/model_proto.h"
 #include "net/control/messages.h"
+#include "net/control/registration.h"
 #include "net/io/address.h"
 #include "scheduler/plan_signer.h"
 
@@ -60,7 +61,7 @@ absl::Status Job::Start(const Model& model, const proto::Model& declaration) {
     return Invalid("--chunk-size would cut the model into more than ", kMaxChunks, " chunks");
   }
   JobShape shape{.name = name_,
-                 .combine = !options.deterministic(),
+                 .combine = Combines(options),
                  .model_bytes = model.bytes(),
                  .min_rate = Rate::BitsPerSecond(options.min_rate_bps()),
                  .weight = options.weight()};

@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/status.h"
+#include "net/control/registration.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/tree_part.h"
 #include "scheduler/addressing.h"
@@ -119,7 +120,7 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
   TreePart common{.key = {.job = settings.job, .epoch = plan.epoch},
                   .attempt = settings.attempt,
                   .paced = settings.paced,
-                  .combine = !settings.options.deterministic(),
+                  .combine = Combines(settings.options),
                   .lanes = settings.lanes,
                   .window_bytes = ChooseWindow(plan, settings),
                   // Both end well before the workers' own waits do.

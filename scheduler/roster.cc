@@ -12,12 +12,16 @@
 namespace banyan {
 namespace {
 
-std::array<std::string, 9> AsFlags(const proto::JobOptions& options) {
+std::array<std::string, 13> AsFlags(const proto::JobOptions& options) {
   return {absl::StrCat("--workers ", options.workers()),
           absl::StrCat("--shards ", options.shards()),
           absl::StrCat("--routing ", options.routing()),
           options.deterministic() ? "--deterministic" : "no --deterministic",
           options.tcp_only() ? "--transport tcp" : "--transport auto",
+          absl::StrCat("--compression ", options.compression()),
+          absl::StrCat("--feedback ", options.feedback()),
+          absl::StrCat("--step-time ", options.step_seconds()),
+          absl::StrCat("--compression-cap ", options.compression_cap()),
           absl::StrCat("--connections ", options.connections()),
           absl::StrCat("--chunk-size ", options.chunk_bytes()),
           absl::StrCat("--min-rate ", FormatRate(Rate::BitsPerSecond(options.min_rate_bps()))),

@@ -9,6 +9,7 @@ banyan_library(
     deps = [
         "//model:model_proto",
         "//model:zeroed_array",
+        "//net/control:registration",
         "//net/member",
     ],
 )

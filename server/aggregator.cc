@@ -25,12 +25,13 @@ std::string_view Verb(ChunkOp op) {
 
 }  // namespace
 
-Aggregator::Aggregator(Job job, BufferPool& pool, SendDown send_down)
+Aggregator::Aggregator(Job job, BufferPool& pool, Encoder& encoder, SendDown send_down)
     : job_(std::move(job)),
       pool_(pool),
       send_down_(std::move(send_down)),
       blocks_(LayOutBlocks(job_.model, job_.shares)),
       store_(job_.model, blocks_),
+      codec_(job_.compression, job_.model, blocks_, encoder, pool),
       rates_(job_.shares.size()) {}
 
 void Aggregator::SetTrees(std::vector<Rate> rates) {
@@ -52,6 +53,7 @@ absl::Status Aggregator::StartRound(uint64_t round, const RoundTerms& terms) {
     schedule_ = std::make_unique<ChunkSchedule>(job_.model, blocks_, terms.chunks);
     schedule_->Stripe(rates_);
   }
+  codec_.StartRound(terms.codecs.down);
   chunks_.assign(schedule_->size(), {});
   lanes_.assign(rates_[job_.shard].size(), {});
   return absl::OkStatus();
@@ -66,12 +68,8 @@ absl::Status Aggregator::CheckChunk(uint32_t tree, const Frame& frame) const {
   const Chunk& chunk = (*schedule_)[id];
   const TensorSpec& tensor = job_.model.tensors[chunk.tensor];
   const ChunkOp op = frame.header.op;
-  const bool zeros = frame.payload.empty() && IsAveraged(op);
-  if (frame.header.element_type != tensor.type ||
-      (!zeros && frame.payload.size() != chunk.count * ElementSize(tensor.type)) ||
-      (op == ChunkOp::kStep && job_.model.optimizers.empty())) {
-    return ProtocolError("a chunk does not match its tensor");
-  }
+  if (op == ChunkOp::kStep && job_.model.optimizers.empty())
+    return ProtocolError("a step has no optimizer");
   const ChunkState& state = chunks_[id];
   if (state.stage == ChunkState::Stage::kUntouched) return absl::OkStatus();
   if (state.op != op || !IsAveraged(op)) {
@@ -88,22 +86,39 @@ absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
   const ChunkId id = frame.header.value;
   const Chunk& chunk = (*schedule_)[id];
   const ChunkOp op = frame.header.op;
+  BANYAN_ASSIGN_OR_RETURN(EncodedChunk value, codec_.Decode(chunk, frame));
   ChunkState& state = chunks_[id];
   if (state.stage == ChunkState::Stage::kUntouched) {
     state = {ChunkState::Stage::kSumming, op, frame.ranks.front()};
   }
-
-  if (!IsAveraged(op)) {
-    BANYAN_RETURN_IF_ERROR(store_.Assign(chunk, frame.payload.data()));
-    state.stage = ChunkState::Stage::kStored;
-    return op == ChunkOp::kBroadcast ? SendValue(id, op) : absl::OkStatus();
+  LaneState& lane = lanes_[tree][frame.header.lane];
+  if (frame.wire_bytes() > state.up_bytes) {
+    lane.up_bytes += frame.wire_bytes() - std::exchange(state.up_bytes, frame.wire_bytes());
   }
-  const ChunkMean::Shape shape{frame.header.element_type, chunk.count, job_.workers,
+  if (!IsAveraged(op)) return Keep(frame, value);
+
+  frame.payload = {};  // So that the sum may take its place.
+  const ChunkMean::Shape shape{job_.model.tensors[chunk.tensor].type, chunk.count, job_.workers,
                                job_.deterministic};
   const auto mean = summing_.try_emplace(id, shape, pool_).first;
-  BANYAN_RETURN_IF_ERROR(mean->second.Add(frame.ranks, std::move(frame.payload)));
-  if (!mean->second.Settle(lanes_[tree][frame.header.lane].ended)) return absl::OkStatus();
+  BANYAN_RETURN_IF_ERROR(mean->second.Add(frame.ranks, std::move(value)));
+  if (!mean->second.Settle(lane.ended)) return absl::OkStatus();
   return Complete(id, summing_.extract(mean).mapped());
+}
+
+absl::Status Aggregator::Keep(const Frame& frame, const EncodedChunk& value) {
+  const ChunkId id = frame.header.value;
+  BANYAN_RETURN_IF_ERROR(store_.Assign((*schedule_)[id], value.payload.data()));
+  chunks_[id].stage = ChunkState::Stage::kStored;
+  if (frame.header.op != ChunkOp::kBroadcast) return absl::OkStatus();
+  Frame down = ResultFrame(id, ChunkOp::kBroadcast, frame.payload);
+  down.header.codec = frame.header.codec;
+  // The kept copy costs no buffer while it waits for credit.
+  if (frame.header.codec == Codec::kDense) {
+    BANYAN_ASSIGN_OR_RETURN(down.payload, store_.Value((*schedule_)[id]));
+  }
+  Send(std::move(down));
+  return absl::OkStatus();
 }
 
 absl::Status Aggregator::OnEnd(uint32_t tree, const Frame& frame) {
@@ -129,10 +144,7 @@ absl::Status Aggregator::OnEnd(uint32_t tree, const Frame& frame) {
 }
 
 absl::Status Aggregator::Complete(ChunkId id, ChunkMean& mean) {
-  if (chunks_[id].op == ChunkOp::kMean) {
-    Send(id, ChunkOp::kMean, mean.TakeInOwnType());
-    return absl::OkStatus();
-  }
+  if (chunks_[id].op == ChunkOp::kMean) return Compress(id, ChunkOp::kMean, mean.TakeInOwnType());
   const Chunk& chunk = (*schedule_)[id];
   const OptimizerSettings& settings = job_.model.optimizers[job_.model.tensors[chunk.tensor].group];
   const Payload gradient = mean.TakeFloats();
@@ -154,25 +166,38 @@ absl::Status Aggregator::FinishLane(uint32_t tree, uint32_t lane) {
       }
     }
   }
-  send_down_(tree, {{.type = FrameType::kFinish, .round = round_, .lane = lane}});
+  const auto bytes = static_cast<uint32_t>(
+      std::min<uint64_t>(lanes_[tree][lane].up_bytes / kFinishUnit, UINT32_MAX));
+  send_down_(tree, {{.type = FrameType::kFinish, .round = round_, .value = bytes, .lane = lane}});
   return absl::OkStatus();
 }
 
 absl::Status Aggregator::SendValue(ChunkId id, ChunkOp op) {
   BANYAN_ASSIGN_OR_RETURN(Payload value, store_.Value((*schedule_)[id]));
-  Send(id, op, std::move(value));
+  return Compress(id, op, std::move(value));
+}
+
+absl::Status Aggregator::Compress(ChunkId id, ChunkOp op, Payload dense) {
+  Frame frame = ResultFrame(id, op, std::move(dense));
+  BANYAN_RETURN_IF_ERROR(codec_.Encode((*schedule_)[id], frame));
+  Send(std::move(frame));
   return absl::OkStatus();
 }
 
-void Aggregator::Send(ChunkId id, ChunkOp op, Payload payload) {
-  chunks_[id].stage = ChunkState::Stage::kSent;
+Frame Aggregator::ResultFrame(ChunkId id, ChunkOp op, Payload payload) const {
   const FrameHeader header{.type = FrameType::kDown,
                            .op = op,
                            .element_type = job_.model.tensors[(*schedule_)[id].tensor].type,
                            .round = round_,
                            .value = id,
                            .lane = LaneOf(id)};
-  send_down_(schedule_->TreeOf(id), {header, {}, std::move(payload)});
+  return {header, {}, std::move(payload)};
+}
+
+void Aggregator::Send(Frame frame) {
+  const ChunkId id = frame.header.value;
+  chunks_[id].stage = ChunkState::Stage::kSent;
+  send_down_(schedule_->TreeOf(id), std::move(frame));
 }
 
 }  // namespace banyan

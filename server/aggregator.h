@@ -18,6 +18,7 @@
 #include "net/wire/round_terms.h"
 #include "server/block_store.h"
 #include "server/chunk_mean.h"
+#include "server/shard_codec.h"
 
 namespace banyan {
 
@@ -29,10 +30,11 @@ class Aggregator {
     uint32_t shard = 0;
     uint32_t workers = 0;
     bool deterministic = false;
+    Compression compression;
   };
   using SendDown = std::function<void(uint32_t tree, Frame frame)>;
 
-  Aggregator(Job job, BufferPool& pool, SendDown send_down);
+  Aggregator(Job job, BufferPool& pool, Encoder& encoder, SendDown send_down);
 
   // The rates of this shard's trees, between rounds.
   void SetTrees(std::vector<Rate> rates);
@@ -50,25 +52,31 @@ class Aggregator {
     Stage stage = Stage::kUntouched;
     ChunkOp op = ChunkOp::kStep;
     Rank first_rank = 0;
+    uint32_t up_bytes = 0;  // Of its largest frame, which crossed the busiest hop.
   };
   // One lane of one tree.
   struct LaneState {
     IndexSet ended;
     IndexSet pulls;
+    uint64_t up_bytes = 0;
   };
 
   absl::Status CheckChunk(uint32_t tree, const Frame& frame) const;
+  absl::Status Keep(const Frame& frame, const EncodedChunk& value);
   absl::Status Complete(ChunkId id, ChunkMean& mean);
   uint32_t LaneOf(ChunkId id) const { return job_.model.tensors[(*schedule_)[id].tensor].priority; }
   absl::Status FinishLane(uint32_t tree, uint32_t lane);
   absl::Status SendValue(ChunkId id, ChunkOp op);
-  void Send(ChunkId id, ChunkOp op, Payload payload);
+  absl::Status Compress(ChunkId id, ChunkOp op, Payload dense);
+  Frame ResultFrame(ChunkId id, ChunkOp op, Payload payload) const;
+  void Send(Frame frame);
 
   Job job_;
   BufferPool& pool_;
   const SendDown send_down_;
   const std::vector<Block> blocks_;
   BlockStore store_;
+  ShardCodec codec_;
   std::vector<std::vector<Rate>> rates_;     // By shard; only this one's are known.
   std::unique_ptr<ChunkSchedule> schedule_;  // Null from new trees until the next round.
 

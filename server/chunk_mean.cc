@@ -13,7 +13,7 @@ float* Floats(const Payload& payload) { return reinterpret_cast<float*>(payload.
 
 }  // namespace
 
-absl::Status ChunkMean::Add(const IndexSet& contributors, Payload mean) {
+absl::Status ChunkMean::Add(const IndexSet& contributors, EncodedChunk mean) {
   if (seen_.Intersects(contributors)) return ProtocolError("a contribution came twice");
   seen_.Add(contributors);
   if (!shape_.deterministic) {
@@ -39,22 +39,23 @@ bool ChunkMean::Settle(const IndexSet& ended) {
   return true;
 }
 
-void ChunkMean::Accumulate(uint32_t contributors, Payload mean) {
-  if (mean.empty()) return;
-  if (contributors == shape_.workers) {
-    whole_ = std::move(mean);
+void ChunkMean::Accumulate(uint32_t contributors, EncodedChunk mean) {
+  if (mean.payload.empty()) return;
+  if (contributors == shape_.workers && mean.dense()) {
+    whole_ = std::move(mean.payload);
     return;
   }
   // Scaling each term, not the total, keeps bfloat16's largest values from overflowing float32.
-  const Term term{mean.data(),
-                  static_cast<float>(contributors) / static_cast<float>(shape_.workers)};
+  const float weight = static_cast<float>(contributors) / static_cast<float>(shape_.workers);
   if (sum_.empty()) {
-    const bool in_place = shape_.type == ElementType::kFloat32 && mean.reusable();
-    sum_ = in_place ? mean : pool_->Take(shape_.count * sizeof(float));
-    Widen(shape_.type, term, Floats(sum_), shape_.count);
-  } else {
-    AddScaled(shape_.type, term, Floats(sum_), shape_.count);
+    const bool in_place =
+        mean.dense() && shape_.type == ElementType::kFloat32 && mean.payload.reusable();
+    sum_ = in_place ? mean.payload : pool_->Take(shape_.count * sizeof(float));
+    if (mean.dense())
+      return Widen(shape_.type, {mean.payload.data(), weight}, Floats(sum_), shape_.count);
+    std::memset(sum_.data(), 0, sum_.size());
   }
+  mean.message.AddTo(weight, Floats(sum_));
 }
 
 Payload ChunkMean::TakeFloats() {

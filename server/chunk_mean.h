@@ -9,6 +9,7 @@
 #include "base/ids.h"
 #include "kernels/element_type.h"
 #include "net/wire/buffer_pool.h"
+#include "net/wire/encoded_chunk.h"
 #include "net/wire/index_set.h"
 
 namespace banyan {
@@ -25,8 +26,8 @@ class ChunkMean {
 
   ChunkMean(const Shape& shape, BufferPool& pool) : shape_(shape), pool_(&pool) {}
 
-  // `mean` is over `contributors`, in the tensor's type. Empty stands for zeros.
-  absl::Status Add(const IndexSet& contributors, Payload mean);
+  // `mean` is over `contributors`. A compressed one is added straight from its message.
+  absl::Status Add(const IndexSet& contributors, EncodedChunk mean);
 
   // Whether every worker has contributed or is among `ended`, whose missing copies count as zeros.
   bool Settle(const IndexSet& ended);
@@ -36,7 +37,7 @@ class ChunkMean {
   Payload TakeInOwnType();
 
  private:
-  void Accumulate(uint32_t contributors, Payload mean);
+  void Accumulate(uint32_t contributors, EncodedChunk mean);
 
   Shape shape_;
   BufferPool* pool_;
@@ -44,7 +45,7 @@ class ChunkMean {
   Payload whole_;  // The one copy, where it covers all workers.
   Payload sum_;    // Otherwise, in float32.
   Rank next_rank_ = 0;
-  absl::btree_map<Rank, Payload> early_;
+  absl::btree_map<Rank, EncodedChunk> early_;
 };
 
 }  // namespace banyan

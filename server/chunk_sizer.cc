@@ -80,8 +80,11 @@ void ChunkSizer::SetPipeline(const Pipeline& pipeline) {
   for (uint32_t stage = 0; stage <= pipeline.depth; ++stage) cost_.AddStage({}, 3);
 }
 
-ChunkSizes ChunkSizer::Choose(double share, bool upward) {
-  const RoundModel model(pipeline_, cost_, share, upward);
+ChunkSizes ChunkSizer::Choose(double share, bool upward, double compressed) {
+  // The model is in bytes on the wire.
+  Pipeline wire = pipeline_;
+  wire.bytes = static_cast<uint64_t>(std::ceil(static_cast<double>(wire.bytes) * compressed));
+  const RoundModel model(wire, cost_, share, upward);
   const auto largest = static_cast<uint32_t>(
       std::bit_floor(std::min<uint64_t>(kLargest, pipeline_.window_bytes / kChunksPerWindow)));
   const uint32_t smallest = std::min(kSmallest, largest);
@@ -97,7 +100,10 @@ ChunkSizes ChunkSizer::Choose(double share, bool upward) {
     }
   }
   if (!last_ || model.Seconds(*last_) > best_seconds * kWorthChanging) last_ = best;
-  return *last_;
+  const auto dense = [&](uint32_t bytes) {
+    return std::bit_floor(static_cast<uint32_t>(std::min<double>(bytes / compressed, largest)));
+  };
+  return {dense(last_->edge_bytes), dense(last_->most_bytes), last_->ramp};
 }
 
 }  // namespace banyan

@@ -25,8 +25,9 @@ class ChunkSizer {
   void SetPipeline(const Pipeline& pipeline);
   void SetCost(const PathCost& cost) { cost_ = cost; }
 
-  // For a round under this share of the plan's rate.
-  ChunkSizes Choose(double share, bool upward);
+  // For a round under this share of the plan's rate, whose chunks shrink to `compressed` of their
+  // size.
+  ChunkSizes Choose(double share, bool upward, double compressed = 1);
 
  private:
   Pipeline pipeline_;

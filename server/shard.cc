@@ -1,12 +1,11 @@
 #include "server/shard.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
 #include "model/model_proto.h"
 #include "net/control/messages.h"
-#include "net/wire/bytes.h"
+#include "net/control/registration.h"
 
 namespace banyan {
 
@@ -43,8 +42,7 @@ absl::Status Shard::OnStart(const proto::Start& start) {
   BANYAN_ASSIGN_OR_RETURN(Model model, FromProto(start.model()));
   trees_ = {.job = JobId{start.job()}, .shard = start.shard()};
   if (start.shard() == 0) {
-    pipeline_ = {.bytes = model.bytes(), .largest_share = std::ranges::max(start.shares())};
-    fixed_chunk_bytes_ = start.options().chunk_bytes();
+    tuner_ = std::make_unique<RoundTuner>(start.options(), model, start.shares());
     lead_.emplace(
         [this](proto::ClientMessage message) { Send(std::move(message)); },
         [this](uint64_t round, RoundTerms terms) { StartRound(round, std::move(terms)); });
@@ -54,8 +52,10 @@ absl::Status Shard::OnStart(const proto::Start& start) {
                       .shares = {start.shares().begin(), start.shares().end()},
                       .shard = start.shard(),
                       .workers = start.options().workers(),
-                      .deterministic = start.options().deterministic()},
-      pool(), [this](uint32_t tree, Frame frame) { SendDown(tree, std::move(frame)); });
+                      .deterministic = start.options().deterministic(),
+                      .compression = CompressionOf(start.options())},
+      pool(), switchboard().encoder(),
+      [this](uint32_t tree, Frame frame) { SendDown(tree, std::move(frame)); });
   return absl::OkStatus();
 }
 
@@ -69,10 +69,7 @@ absl::Status Shard::OnPlan(const proto::Plan& plan) {
   }
   aggregator_->SetTrees(rates_);
   if (!lead_) return absl::OkStatus();
-  if (plan.rate_bps() > 0) pipeline_.rate = Rate::BitsPerSecond(plan.rate_bps());
-  pipeline_.depth = plan.depth();
-  pipeline_.window_bytes = plan.window_bytes();
-  sizer_.SetPipeline(pipeline_);
+  tuner_->OnPlan(plan);
   // The last one may have been lost with the old trees.
   if (barriers_ > 0) SendResume();
   return absl::OkStatus();
@@ -109,8 +106,8 @@ absl::Status Shard::Handle(uint32_t tree, Frame frame) {
     lead_->OnBegin(frame.header.round, std::move(terms));
   } else if (type == FrameType::kDone) {
     lead_->OnDone(frame.header.round);
-    std::string_view bytes = frame.payload.view();
-    if (PathCost cost; TakeBytes(bytes, cost)) sizer_.SetCost(cost);
+    BANYAN_ASSIGN_OR_RETURN(const RoundReport report, RoundReport::Decode(frame.payload.view()));
+    tuner_->OnReport(report);
   } else if (type == FrameType::kBarrier && frame.header.round > barriers_) {
     barriers_ = frame.header.round;
     SendResume();
@@ -119,16 +116,14 @@ absl::Status Shard::Handle(uint32_t tree, Frame frame) {
 }
 
 absl::Time Shard::Advance(absl::Time now) {
-  return lead_ && !failing() ? lead_->Advance(now) : absl::InfiniteFuture();
+  if (!lead_ || failing()) return absl::InfiniteFuture();
+  tuner_->Advance(now);
+  return lead_->Advance(now);
 }
 
 // The workers carry the terms on into the other shards' trees.
 void Shard::StartRound(uint64_t round, RoundTerms terms) {
-  if (terms.revision == 0) {
-    chunks_ = fixed_chunk_bytes_ != 0 ? ChunkSizes::Fixed(fixed_chunk_bytes_)
-                                      : sizer_.Choose(terms.share, terms.upward);
-  }
-  terms.chunks = chunks_;
+  tuner_->Tune(terms);
   const Frame start{{.type = FrameType::kStart, .round = round}, {}, pool().Copy(terms.Encode())};
   if (absl::Status status = Handle(0, start); !status.ok()) return Fail(status);
   for (uint32_t tree = 0; tree < rates_.size(); ++tree) SendDown(tree, start);

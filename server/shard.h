@@ -9,8 +9,8 @@
 
 #include "net/member/member.h"
 #include "server/aggregator.h"
-#include "server/chunk_sizer.h"
 #include "server/round_lead.h"
+#include "server/round_tuner.h"
 
 namespace banyan {
 
@@ -40,10 +40,7 @@ class Shard final : public Member {
 
   // In the lead shard only:
   std::optional<RoundLead> lead_;
-  Pipeline pipeline_;
-  ChunkSizer sizer_;
-  uint32_t fixed_chunk_bytes_ = 0;
-  ChunkSizes chunks_;  // Of the round in progress.
+  std::unique_ptr<RoundTuner> tuner_;
   uint64_t barriers_ = 0;
 };
 

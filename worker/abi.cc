@@ -76,7 +76,8 @@ banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensor
          .shape = {tensor.shape, tensor.shape + tensor.dimensions},
          .group = static_cast<uint32_t>(std::min<size_t>(tensor.group, UINT32_MAX)),
          .has_initial_value = tensor.has_initial,
-         .priority = static_cast<uint32_t>(tensor.priority)});
+         .priority = static_cast<uint32_t>(tensor.priority),
+         .exact = tensor.exact});
     initial.emplace_back(static_cast<std::byte*>(tensor.initial), tensor.initial_bytes);
   }
   for (const banyan_optimizer& optimizer : std::span(optimizers, optimizer_count)) {
@@ -110,6 +111,10 @@ banyan_handle* banyan_call(banyan_worker* worker, int kind, const char* name, si
 
 banyan_handle* banyan_set_learning_rate(banyan_worker* worker, size_t group, double rate) noexcept {
   return banyan::HandleFor(worker->client->SetLearningRate(group, rate));
+}
+
+banyan_handle* banyan_make_round_exact(banyan_worker* worker) noexcept {
+  return banyan::HandleFor(worker->client->MakeRoundExact());
 }
 
 banyan_handle* banyan_end_round(banyan_worker* worker) noexcept {

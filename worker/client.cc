@@ -116,6 +116,14 @@ absl::Status Client::SetLearningRate(size_t group, double rate) {
   return absl::OkStatus();
 }
 
+absl::Status Client::MakeRoundExact() {
+  const std::lock_guard lock(mutex_);
+  if (closed_ || !checker_) return OutOfTurn();
+  BANYAN_RETURN_IF_ERROR(checker_->CheckNothingSent("a round cannot become exact"));
+  mailbox_->Post([](WorkerMember& member) { member.MakeRoundExact(); });
+  return absl::OkStatus();
+}
+
 PendingPtr Client::EndRound() {
   std::unique_lock lock(mutex_);
   MakeRoom(lock);

@@ -32,6 +32,7 @@ class Client {
   PendingPtr Add(CallKind kind, std::string_view tensor, void* data, size_t bytes);
   PendingPtr Broadcast(std::string_view tensor, void* data, size_t bytes, int root);
   absl::Status SetLearningRate(size_t group, double rate);
+  absl::Status MakeRoundExact();
   PendingPtr EndRound();
   PendingPtr Barrier();
   absl::Status Close();

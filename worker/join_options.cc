@@ -41,7 +41,10 @@ absl::Status CheckAvailable(const Settings& settings, std::string_view name,
 
 absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
   BANYAN_RETURN_IF_ERROR(CheckAvailable(settings, "transport", {"auto", "tcp"}));
-  BANYAN_RETURN_IF_ERROR(CheckAvailable(settings, "compression", {"none"}));
+  BANYAN_ASSIGN_OR_RETURN(const absl::Duration step_time, settings.Text("step-time").empty()
+                                                              ? absl::ZeroDuration()
+                                                              : settings.Seconds("step-time", {}));
+  BANYAN_ASSIGN_OR_RETURN(const double cap, settings.Number("compression-cap", 0));
   BANYAN_ASSIGN_OR_RETURN(const uint32_t workers, settings.Count("workers"));
   BANYAN_ASSIGN_OR_RETURN(const uint32_t shards, settings.Count("shards", "1"));
   BANYAN_ASSIGN_OR_RETURN(const bool deterministic, settings.Switch("deterministic"));
@@ -50,6 +53,10 @@ absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
   proto::JobOptions options;
   options.set_tcp_only(settings.Text("transport") == "tcp");
   options.set_connections(connections);
+  options.set_compression(settings.Text("compression", "none"));
+  options.set_feedback(settings.Text("feedback", "residual"));
+  options.set_step_seconds(absl::ToDoubleSeconds(step_time));
+  options.set_compression_cap(cap);
   options.set_workers(workers);
   options.set_shards(shards);
   options.set_deterministic(deterministic);

@@ -50,7 +50,15 @@ inline constexpr auto kSettings = std::to_array<Setting>({
     {"routing", "NAME", Setting::Scope::kJob, "path-aware (the default), random or unicast"},
     {"transport", "NAME", Setting::Scope::kJob,
      "auto (the default), which uses shared memory within a node, or tcp"},
-    {"compression", "NAME", Setting::Scope::kJob, "none"},
+    {"compression", "NAME", Setting::Scope::kJob,
+     "none (the default), lossless, fp16, bf16, int8, int4, sign, topk:DENSITY, adaptive or "
+     "adaptive:uniform"},
+    {"feedback", "NAME", Setting::Scope::kJob,
+     "How workers make up for lossy compression: residual (the default), ef21 or ef21-momentum"},
+    {"step-time", "SECONDS", Setting::Scope::kJob,
+     "What adaptive compression aims at. Default: communication as long as compute"},
+    {"compression-cap", "N", Setting::Scope::kJob,
+     "Adaptive compression sends at least one element in N. Default: 50"},
     {"deterministic", "", Setting::Scope::kJob,
      "Add in rank order, so that every run gives the same bits. A shard then receives a copy from "
      "every worker"},

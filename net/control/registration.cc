@@ -9,6 +9,22 @@
 #include "net/wire/tree_part.h"
 
 namespace banyan {
+namespace {
+
+absl::StatusOr<Compression> ParseCompression(const proto::JobOptions& options) {
+  return Compression::Parse({options.compression(), options.feedback(), options.step_seconds(),
+                             options.compression_cap()});
+}
+
+}  // namespace
+
+Compression CompressionOf(const proto::JobOptions& options) {
+  return ParseCompression(options).value_or(Compression());
+}
+
+bool Combines(const proto::JobOptions& options) {
+  return !options.deterministic() && CompressionOf(options).lets_nodes_merge();
+}
 
 absl::Status ValidateWorker(const proto::Registration& registration) {
   const proto::JobOptions& options = registration.options();
@@ -35,6 +51,10 @@ absl::Status ValidateWorker(const proto::Registration& registration) {
     return Invalid("--min-rate must not be negative");
   }
   if (registration.timeout_ms() <= 0) return Invalid("--timeout must be above 0");
+  BANYAN_ASSIGN_OR_RETURN(const Compression compression, ParseCompression(options));
+  if (compression.adaptive && options.deterministic()) {
+    return Invalid("--compression adaptive follows the clock, so it cannot be --deterministic");
+  }
   return ParseRouting(options.routing()).status();
 }
 

@@ -2,10 +2,16 @@
 #pragma once
 
 #include "absl/status/status.h"
+#include "compress/options.h"
 #include "proto/control.pb.h"
 
 namespace banyan {
 
 absl::Status ValidateWorker(const proto::Registration& registration);
+
+// These two are for options that have passed.
+Compression CompressionOf(const proto::JobOptions& options);
+// Whether tree nodes may merge workers' chunks.
+bool Combines(const proto::JobOptions& options);
 
 }  // namespace banyan

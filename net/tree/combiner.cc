@@ -4,11 +4,14 @@
 #include <utility>
 
 #include "absl/log/check.h"
+#include "base/status.h"
 
 namespace banyan {
 
-Combiner::Combiner(Options options, BufferPool& pool)
+Combiner::Combiner(Options options, BufferPool& pool, Encoder& encoder)
     : pool_(pool),
+      encoder_(encoder),
+      window_bytes_(options.window_bytes),
       combine_(options.combine && options.children.size() > 1),
       may_round_(options.may_round),
       longest_patience_(options.patience),
@@ -19,7 +22,8 @@ Combiner::Combiner(Options options, BufferPool& pool)
   }
 }
 
-void Combiner::StartRound() {
+void Combiner::StartRound(bool compressed) {
+  compressed_ = compressed;
   if (!std::exchange(patience_ran_out_, false))
     patience_ = std::min(2 * patience_, longest_patience_);
   ended_.clear();
@@ -45,13 +49,20 @@ absl::Status Combiner::Add(size_t child, Frame frame) {
 
 absl::Status Combiner::AddChunk(size_t child, Frame frame) {
   const ChunkId id = frame.header.value;
-  Copy copy{child, frame.ranks.size(), std::move(frame.payload)};
+  BANYAN_ASSIGN_OR_RETURN(EncodedChunk mean,
+                          EncodedChunk::Of(frame.header, std::move(frame.payload)));
+  const Message message = mean.message;
+  if (BufferPool::Footprint(message.dense_bytes()) * kChunksPerWindow > window_bytes_ ||
+      (message.codec() == Codec::kChanges && IsAveraged(frame.header.op))) {
+    return ProtocolError("a chunk cannot be summed");
+  }
+  Copy copy{child, frame.ranks.size(), std::move(mean)};
   const auto pass_through = [&] {
     outgoing_.Push({std::move(frame), {}});
     Append(outgoing_.back().copies, std::move(copy));
     return absl::OkStatus();
   };
-  const bool rounds = frame.header.element_type != ElementType::kFloat32;
+  const bool rounds = compressed_ || frame.header.element_type != ElementType::kFloat32;
   if (!combine_ || !IsAveraged(frame.header.op) || (rounds && !may_round_)) return pass_through();
 
   OpenChunk& chunk = open_.try_emplace(id, frame.header).first->second;
@@ -62,12 +73,14 @@ absl::Status Combiner::AddChunk(size_t child, Frame frame) {
     return pass_through();
   }
   for (const Copy& other : chunk.copies) {
-    if (!other.mean.empty() && !copy.mean.empty() && other.mean.size() != copy.mean.size()) {
+    const Message& theirs = other.mean.message;
+    if (theirs.type() != message.type() ||
+        (theirs.count() != message.count() && theirs.count() > 0 && message.count() > 0)) {
       return ProtocolError("copies of a chunk differ in size");
     }
   }
   if (chunk.copies.empty()) oldest_.Push(id);
-  children_[child].waiting_bytes += BufferPool::Footprint(copy.mean.size());
+  children_[child].waiting_bytes += copy.cost();
   chunk.seen.Add(frame.ranks);
   Append(chunk.copies, std::move(copy));
   if (Complete(chunk)) {
@@ -111,7 +124,7 @@ bool Combiner::Complete(const OpenChunk& chunk) const {
 
 void Combiner::Forward(OpenChunk& chunk, const IndexSet& accounted) {
   for (const Copy& copy : chunk.copies) {
-    children_[copy.child].waiting_bytes -= BufferPool::Footprint(copy.mean.size());
+    children_[copy.child].waiting_bytes -= copy.cost();
   }
   outgoing_.Push(
       {{chunk.header, accounted.Without(chunk.forwarded), {}}, std::exchange(chunk.copies, {})});
@@ -153,22 +166,17 @@ absl::Time Combiner::Unblock(absl::Time now) {
   return std::ranges::any_of(children_, starving) ? deadline : absl::InfiniteFuture();
 }
 
-std::optional<uint64_t> Combiner::NextCost() const {
+std::optional<uint64_t> Combiner::NextCost() {
   if (outgoing_.empty()) return std::nullopt;
-  const Outgoing& next = outgoing_.front();
-  if (!next.frame.carries_tensor()) return 0;
-  size_t bytes = 0;
-  for (const Copy& copy : next.copies) bytes = std::max(bytes, copy.mean.size());
-  return BufferPool::Footprint(bytes);
+  Sum(outgoing_.front());
+  return CreditCost(outgoing_.front().frame);
 }
 
 Frame Combiner::TakeNext() {
   Outgoing next = outgoing_.Pop();
-  for (const Copy& copy : next.copies) {
-    children_[copy.child].window.Free(BufferPool::Footprint(copy.mean.size()));
-  }
+  Sum(next);
+  for (const Copy& copy : next.copies) children_[copy.child].window.Free(copy.cost());
   if (next.frame.carries_tensor()) {
-    next.frame.payload = Mean(next.frame, next.copies);
     next.copies.clear();
     spare_lists_.push_back(std::move(next.copies));
   }
@@ -183,27 +191,38 @@ void Combiner::Append(Copies& copies, Copy copy) {
   copies.push_back(std::move(copy));
 }
 
-Payload Combiner::Mean(const Frame& frame, Copies& copies) {
+void Combiner::Sum(Outgoing& next) {
+  Frame& frame = next.frame;
+  if (!frame.carries_tensor() || std::exchange(next.summed, true)) return;
   const uint32_t contributors = frame.ranks.size();
-  if (copies.size() == 1 && copies[0].contributors == contributors) {
-    return std::move(copies[0].mean);
-  }
-  terms_.clear();
-  Payload out;
-  size_t bytes = 0;
-  for (const Copy& copy : copies) {
-    if (copy.mean.empty()) continue;
-    terms_.push_back({copy.mean.data(),
+  frame.header.codec = Codec::kDense;
+  parts_.clear();
+  for (const Copy& copy : next.copies) {
+    if (copy.contributors == contributors) {
+      frame.header.codec = copy.mean.message.codec();
+      frame.payload = copy.mean.payload;
+      return;
+    }
+    if (copy.mean.payload.empty()) continue;
+    parts_.push_back({copy.mean.message,
                       static_cast<float>(copy.contributors) / static_cast<float>(contributors)});
-    bytes = copy.mean.size();
-    // The last to arrive is the likeliest to be in the cache.
-    if (copy.mean.reusable()) out = copy.mean;
   }
-  if (terms_.empty()) return {};
-  if (out.empty()) out = pool_.Take(bytes);
-  const ElementType type = frame.header.element_type;
-  WeightedSum(type, terms_, out.data(), bytes / ElementSize(type));
-  return out;
+  if (parts_.empty()) return;
+  if (std::ranges::all_of(next.copies, &EncodedChunk::dense, &Copy::mean))
+    return SumDense(frame, next.copies);
+  SetMessage(frame, encoder_.Merge(parts_, SeedFor(frame)), pool_);
+}
+
+void Combiner::SumDense(Frame& frame, const Copies& copies) {
+  terms_.clear();
+  for (const auto& [message, weight] : parts_) terms_.push_back({message.bytes().data(), weight});
+  const Message& shape = parts_.front().message;
+  for (const Copy& copy : copies) {
+    // The last to arrive is the likeliest to be in the cache.
+    if (copy.mean.payload.reusable()) frame.payload = copy.mean.payload;
+  }
+  if (frame.payload.empty()) frame.payload = pool_.Take(shape.dense_bytes());
+  WeightedSum(shape.type(), terms_, frame.payload.data(), shape.count());
 }
 
 }  // namespace banyan

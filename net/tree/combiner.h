@@ -14,10 +14,12 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "compress/encoder.h"
 #include "kernels/sum.h"
 #include "model/chunk_schedule.h"
 #include "net/tree/flow_control.h"
 #include "net/wire/buffer_pool.h"
+#include "net/wire/encoded_chunk.h"
 #include "net/wire/frame.h"
 #include "net/wire/ring_queue.h"
 
@@ -28,15 +30,15 @@ class Combiner {
   struct Options {
     std::vector<IndexSet> children;  // The workers below each.
     bool combine = true;             // False: frames pass through in order of arrival.
-    bool may_round = true;           // False: so do those whose mean is not a float32.
+    bool may_round = true;           // False: so do those whose mean would not be dense float32.
     uint64_t window_bytes = 0;
     absl::Duration patience;
   };
 
-  Combiner(Options options, BufferPool& pool);
+  Combiner(Options options, BufferPool& pool, Encoder& encoder);
 
   // Every child has ended the last round, and everything has been taken.
-  void StartRound();
+  void StartRound(bool compressed);
 
   // Whether `child` has credit for the frame. If so, the credit is taken and Add must follow.
   [[nodiscard]] bool Admit(size_t child, const Frame& frame);
@@ -47,7 +49,7 @@ class Combiner {
   absl::Time Unblock(absl::Time now);
 
   // The credit that the next frame for the parent will cost, where there is one.
-  std::optional<uint64_t> NextCost() const;
+  std::optional<uint64_t> NextCost();
   Frame TakeNext();
 
   uint64_t TakeCredit(size_t child) { return children_[child].window.TakeCredit(); }
@@ -65,7 +67,9 @@ class Combiner {
   struct Copy {
     size_t child;
     uint32_t contributors;
-    Payload mean;
+    EncodedChunk mean;
+
+    uint64_t cost() const { return BufferPool::Footprint(mean.payload.size()); }
   };
   using Copies = std::vector<Copy>;
   struct OpenChunk {
@@ -75,8 +79,9 @@ class Combiner {
     Copies copies;
   };
   struct Outgoing {
-    Frame frame;  // A kUp frame gets its payload from `copies` as it leaves.
+    Frame frame;  // A kUp frame gets its payload from `copies` when it is the next to leave.
     Copies copies;
+    bool summed = false;
   };
 
   absl::Status AddChunk(size_t child, Frame frame);
@@ -86,11 +91,15 @@ class Combiner {
   bool Starving(const Child& child) const { return child.window.Starves(child.waiting_bytes); }
   bool Deadlocked() const;
   void Append(Copies& copies, Copy copy);
-  Payload Mean(const Frame& frame, Copies& copies);
+  void Sum(Outgoing& next);
+  void SumDense(Frame& frame, const Copies& copies);
 
   BufferPool& pool_;
+  Encoder& encoder_;
+  const uint64_t window_bytes_;
   const bool combine_;
   const bool may_round_;
+  bool compressed_ = false;  // This round.
   const absl::Duration longest_patience_;
   // Shrinks when it runs out, since a program that waits in mid-round will do so in every round.
   absl::Duration patience_;
@@ -108,6 +117,7 @@ class Combiner {
   // Kept for their memory.
   std::vector<Copies> spare_lists_;
   std::vector<Term> terms_;
+  std::vector<Encoder::Part> parts_;
 };
 
 }  // namespace banyan

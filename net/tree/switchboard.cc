@@ -10,7 +10,10 @@ namespace banyan {
 class Switchboard::Tree final : public TreeNode::Outlet {
  public:
   Tree(Switchboard& board, uint64_t serial, TreePart tree_part)
-      : age(serial), part(std::move(tree_part)), node(part, board.pool_, *this), board_(board) {}
+      : age(serial),
+        part(std::move(tree_part)),
+        node(part, board.pool_, board.encoder_, *this),
+        board_(board) {}
 
   void Emit(Port port, Frame frame) override {
     if (port == node.home_port()) {

@@ -69,6 +69,9 @@ class Switchboard final : public Transport::Observer {
   // Whether work has come up since the last Poll.
   bool woken() const { return woken_; }
 
+  // The home may use it too.
+  Encoder& encoder() { return encoder_; }
+
   const Counters& counters() const { return counters_; }
   size_t streams() const { return streams_.size(); }
   size_t connections() const { return connections_.size(); }
@@ -100,6 +103,7 @@ class Switchboard final : public Transport::Observer {
 
   Transport& transport_;
   BufferPool& pool_;
+  Encoder encoder_;
   const ClusterKey key_;
   TreeHome& home_;
   MemberId member_{};

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/status.h"
-#include "net/wire/bytes.h"
 #include "net/wire/round_terms.h"
 
 namespace banyan {
@@ -43,7 +42,7 @@ bool FollowsChunks(const Frame& frame) {
 
 }  // namespace
 
-TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Outlet& outlet)
+TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Outlet& outlet)
     : outlet_(outlet),
       pool_(pool),
       home_(HomePort(part)),
@@ -58,7 +57,7 @@ TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Outlet& outlet)
   for (uint32_t number = 0; number < part.lanes; ++number) {
     lanes_.push_back(
         {.number = number,
-         .combiner = Combiner(CombinerOptions(part), pool),
+         .combiner = Combiner(CombinerOptions(part), pool, encoder),
          .to_parent = SendWindow(window_bytes_),
          .from_parent = ReceiveWindow(window_bytes_),
          .children = std::vector(part.children.size(), Child{SendWindow(window_bytes_)})});
@@ -138,7 +137,7 @@ absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
     return ProtocolError("a round's chunks are too large for its windows");
   }
   if (!started_ || started_->first != stage.first) {
-    for (Lane& lane : lanes_) lane.combiner.StartRound();
+    for (Lane& lane : lanes_) lane.combiner.StartRound(terms.codecs.up.codec != Codec::kDense);
   }
   started_ = stage;
   begun_ = std::max(begun_, std::optional(std::pair(frame.header.round, terms.upward)));
@@ -162,18 +161,15 @@ absl::Status TreeNode::OnBegin(Frame frame) {
 }
 
 absl::Status TreeNode::OnDone(size_t child, Frame frame) {
-  // A worker's own report is empty, since its node adds the stage.
-  if (std::string_view bytes = frame.payload.view(); !bytes.empty()) {
-    PathCost cost;
-    if (!TakeBytes(bytes, cost) || !cost.valid()) return ProtocolError("a cost is out of range");
-    cost_below_.Merge(cost);
-  }
+  BANYAN_ASSIGN_OR_RETURN(const RoundReport below, RoundReport::Decode(frame.payload.view()));
+  report_below_.cost.Merge(below.cost);
+  report_below_.record.Merge(below.record);
   const std::optional<uint64_t> least = done_.Report(child, frame.header.round);
   if (!least) return absl::OkStatus();
-  PathCost cost = std::exchange(cost_below_, {});
-  cost.AddStage(outlet_.MeasuredCost(), ports_ - (home_ ? 1 : 0));
+  RoundReport report = std::exchange(report_below_, {});
+  report.cost.AddStage(outlet_.MeasuredCost(), ports_ - (home_ ? 1 : 0));
   frame.header.round = *least;
-  frame.payload = pool_.Copy({reinterpret_cast<const char*>(&cost), sizeof cost});
+  frame.payload = pool_.Copy(report.Encoded());
   outlet_.Emit(kParentPort, std::move(frame));
   return absl::OkStatus();
 }

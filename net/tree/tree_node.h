@@ -18,8 +18,8 @@
 #include "net/tree/tally.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/frame.h"
-#include "net/wire/path_cost.h"
 #include "net/wire/ring_queue.h"
+#include "net/wire/round_report.h"
 #include "net/wire/tree_part.h"
 
 namespace banyan {
@@ -41,7 +41,7 @@ class TreeNode {
     ~Outlet() = default;
   };
 
-  TreeNode(const TreePart& part, BufferPool& pool, Outlet& outlet);
+  TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Outlet& outlet);
 
   // The port of this process's own shard or worker. A relay has none.
   std::optional<Port> home_port() const { return home_; }
@@ -99,7 +99,7 @@ class TreeNode {
   std::optional<Rate> down_rate_;
   std::optional<Rate> up_rate_;
   Tally done_;
-  PathCost cost_below_;  // From the kDone frames since the last one was passed on.
+  RoundReport report_below_;  // From the kDone frames since the last one was passed on.
   Tally barriers_;
 
   RingQueue<Frame> submitted_control_;

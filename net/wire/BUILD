@@ -8,6 +8,7 @@ banyan_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//base",
+        "//compress",
         "//model",
         "//proto:plan",
         "@env//:openssl",

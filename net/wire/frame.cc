@@ -16,7 +16,8 @@ absl::Status Validate(const FrameHeader& header) {
                                                       kProtocolVersion));
   }
   if (header.type > FrameType::kResume || header.op > ChunkOp::kStore ||
-      static_cast<uint8_t>(header.element_type) >= kElementTypes) {
+      static_cast<uint8_t>(header.element_type) >= kElementTypes ||
+      static_cast<uint8_t>(header.codec) >= kCodecs) {
     return ProtocolError("a frame of an unknown kind");
   }
   if (header.payload_bytes > kMaxPayloadBytes || header.rank_runs > kMaxWorkers / 2) {

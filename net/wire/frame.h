@@ -2,11 +2,11 @@
 // then its payload. docs/protocol.md shows the frames of a round in order.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "absl/status/status.h"
 #include "base/units.h"
+#include "compress/codec.h"
 #include "kernels/element_type.h"
 #include "net/wire/index_set.h"
 #include "net/wire/payload.h"
@@ -17,6 +17,7 @@ namespace banyan {
 inline constexpr uint8_t kProtocolVersion = 1;
 
 inline constexpr uint32_t kMaxWorkers = 65'536;
+inline constexpr uint32_t kFinishUnit = 16;
 inline constexpr uint32_t kMaxPayloadBytes = 32 * kMiB;
 
 enum class FrameType : uint8_t {
@@ -35,11 +36,11 @@ enum class FrameType : uint8_t {
   kUp,      // value: the chunk. ranks: its contributors. Payload: their mean; none for zeros.
   kEnd,     // Up. ranks: those that will send no more. Payload: an IndexSet of tensors to pull.
   kDown,    // value: the chunk. Payload: its result.
-  kFinish,  // Down. No more chunks follow in this round.
+  kFinish,  // Down. No more chunks follow in this round. value: their upward bytes, in kFinishUnit.
 
   // The whole job, on the lead shard's first tree.
   kBegin,    // Up. A worker wants the round started. Payload: RoundTerms.
-  kDone,     // Up. round: how many rounds every worker below has finished. Payload: a PathCost.
+  kDone,     // Up. round: how many rounds every worker below has finished. Payload: a RoundReport.
   kBarrier,  // Up. round: how many barriers every worker below has entered.
   kResume,   // Down. round: how many barriers have been passed.
 };
@@ -71,7 +72,8 @@ struct FrameHeader {
   uint32_t lane = 0;      // A higher one overtakes a lower one. Each has credits of its own.
   uint32_t sequence = 0;  // Set by the connection, whose flows may deliver out of order.
   uint8_t slot = 0;       // From 1: the payload does not follow, but lies in the sender's outbox.
-  std::array<uint8_t, 3> reserved{};
+  Codec codec = Codec::kDense;
+  uint16_t reserved = 0;
 };
 static_assert(sizeof(FrameHeader) == 40);
 

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/ids.h"
+#include "compress/options.h"
 #include "model/chunk_schedule.h"
 
 namespace banyan {
@@ -22,11 +23,14 @@ struct RoundTerms {
   // By group, as rank `proposer` set them.
   std::vector<double> learning_rates;
   Rank proposer = 0;
+  bool exact = false;         // No lossy codec may be used.
+  float compute_seconds = 0;  // How long the proposer's step had run when it asked.
 
   // In kStart only:
   uint32_t revision = 0;  // Rises when the grant changes in mid-round.
   double share = 0;       // Every tree may run at this multiple of its planned rate.
   ChunkSizes chunks;
+  RoundCodecs codecs;
 
   std::string Encode() const;
   static absl::StatusOr<RoundTerms> Decode(std::string_view bytes);

@@ -16,7 +16,8 @@ struct JobShape {
   std::vector<std::string> worker_nodes;  // By rank.
   std::vector<std::string> shard_nodes;   // By shard number.
   Routing routing = Routing::kPathAware;
-  // False under --deterministic: an upward hop then carries one copy for each worker below it.
+  // False under --deterministic and EF21: an upward hop then carries one copy for each worker below
+  // it.
   bool combine = true;
   uint64_t model_bytes = 0;
   // The least rate, summed over all trees, at which a round may run. Zero: no guarantee.

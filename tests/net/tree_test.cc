@@ -63,9 +63,8 @@ class Harness final : Transport, TreeHome {
   }
   void End(ConnectionId from) { Feed(from, {{.type = FrameType::kEnd}, RanksOf(from), {}}); }
   void Done(ConnectionId from, const PathCost& cost) {
-    Feed(from, {{.type = FrameType::kDone, .round = 1},
-                {},
-                pool_.Copy({reinterpret_cast<const char*>(&cost), sizeof cost})});
+    Feed(from,
+         {{.type = FrameType::kDone, .round = 1}, {}, pool_.Copy(RoundReport{cost}.Encoded())});
   }
 
   // "chunk 0 of ranks 0-3 is 7; ", for each chunk sent there since the last call.
@@ -198,8 +197,7 @@ TEST_CASE("Acknowledgements merge into the cost of the worst path, with this nod
   relay.Done(kLarge,
              {.stages = 2, .latency = {3, 2}, .busiest = {2, 1}, .slowest_wire_per_byte = 7});
   REQUIRE(relay.sent[kParent].size() == 1);
-  PathCost cost;
-  std::memcpy(&cost, relay.sent[kParent][0].payload.data(), sizeof cost);
+  const PathCost cost = RoundReport::Decode(relay.sent[kParent][0].payload.view())->cost;
   // Each of the relay's three streams costs it 1 a frame and 0.5 a byte.
   CHECK((cost.stages == 3 && cost.latency.each == 6 && cost.latency.per_byte == 5.5F));
   CHECK((cost.busiest.each == 3 && cost.busiest.per_byte == 4 && cost.slowest_wire_per_byte == 7));

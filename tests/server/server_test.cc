@@ -27,10 +27,12 @@ struct ShardHarness {
   }
 
   BufferPool pool;
+  Encoder encoder;
   std::vector<float> sent;  // The first element of each chunk.
   Aggregator aggregator{
       {.model = {{{.name = "w", .shape = {128}}}, {{}}}, .shares = {1}, .workers = 3},
       pool,
+      encoder,
       [this](uint32_t /*tree*/, const Frame& frame) {
         if (frame.carries_tensor()) std::memcpy(&sent.emplace_back(), frame.payload.data(), 4);
       }};

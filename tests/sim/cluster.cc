@@ -94,6 +94,8 @@ proto::JobOptions OptionsFor(uint32_t workers, uint32_t shards) {
   options.set_shards(shards);
   options.set_routing("path-aware");
   options.set_weight(1);
+  options.set_compression("none");
+  options.set_feedback("residual");
   return options;
 }
 

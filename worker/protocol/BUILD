@@ -8,6 +8,7 @@ banyan_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//model:model_proto",
+        "//net/control:registration",
         "//net/member",
     ],
 )

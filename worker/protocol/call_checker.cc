@@ -47,12 +47,13 @@ absl::Status CallChecker::CheckLearningRate(size_t group, double rate) const {
     return Invalid("there is no group ", group, ": the declaration has ",
                    Counted(groups_, "optimizer"));
   }
-  if (uploaded_) {
-    return Invalid(
-        "the learning rate cannot change in mid-round; set it before the round's first "
-        "Push, or after EndRound");
-  }
+  BANYAN_RETURN_IF_ERROR(CheckNothingSent("the learning rate cannot change"));
   return ValidateLearningRate(rate);
+}
+
+absl::Status CallChecker::CheckNothingSent(std::string_view what) const {
+  if (!uploaded_) return absl::OkStatus();
+  return Invalid(what, " in mid-round; ask before the round's first Push, or after EndRound");
 }
 
 void CallChecker::EndRound() {

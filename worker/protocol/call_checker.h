@@ -22,6 +22,8 @@ class CallChecker {
   absl::StatusOr<uint32_t> Admit(CallKind kind, std::string_view tensor, const void* data,
                                  size_t bytes);
   absl::Status CheckLearningRate(size_t group, double rate) const;
+  // `what` completes the error "... in mid-round".
+  absl::Status CheckNothingSent(std::string_view what) const;
   void EndRound();
 
  private:

@@ -8,9 +8,14 @@
 #include "base/text.h"
 #include "model/model_proto.h"
 #include "net/control/messages.h"
+#include "net/control/registration.h"
+#include "net/wire/round_report.h"
 
 namespace banyan {
 namespace {
+
+// Compressing more than this in one turn would keep the first chunks from leaving meanwhile.
+constexpr uint64_t kMostCompressedInTurn = kMiB;
 
 void Complete(Completion& completion, const absl::Status& status) {
   if (completion) std::exchange(completion, nullptr)(status);
@@ -24,6 +29,7 @@ WorkerMember::WorkerMember(MemberContext context, proto::Registration registrati
       rank_(registration.rank()),
       timeout_(absl::Milliseconds(registration.timeout_ms())),
       joined_(std::move(joined)),
+      compression_(CompressionOf(registration.options())),
       trees_(registration.options().shards()) {
   registration.set_role(proto::ROLE_WORKER);
   Register(std::move(registration));
@@ -33,6 +39,7 @@ void WorkerMember::Declare(Model model, Completion done) {
   if (outcome()) return done(error_);
   model_ = std::move(model);
   lanes_ = model_.lanes();
+  codec_ = std::make_unique<WorkerCodec>(compression_, model_, switchboard().encoder(), pool());
   declared_ = std::move(done);
   for (const OptimizerSettings& settings : model_.optimizers) {
     learning_rates_.push_back(settings.learning_rate);
@@ -47,6 +54,10 @@ void WorkerMember::Add(Call call) {
   Round& round = RoundAt(rounds_ended_);
   if (Uploads(call.kind) && !round.learning_rates) round.learning_rates = learning_rates_;
   if (absl::Status status = round.calls.Add(std::move(call)); !status.ok()) FailHere(status);
+}
+
+void WorkerMember::MakeRoundExact() {
+  if (!outcome()) RoundAt(rounds_ended_).exact = true;
 }
 
 void WorkerMember::EndRound(Completion done) {
@@ -166,6 +177,7 @@ absl::Status WorkerMember::Handle(Frame frame) {
       for (; barriers_passed_ < frame.header.round && !barriers_.empty(); ++barriers_passed_) {
         barriers_.front()(absl::OkStatus());
         barriers_.pop_front();
+        step_began_at_.reset();
       }
       return absl::OkStatus();
     default:
@@ -176,6 +188,7 @@ absl::Status WorkerMember::Handle(Frame frame) {
   }
   if (frame.header.type == FrameType::kFinish) {
     ++rounds_.front().lanes_finished;
+    rounds_.front().up_bytes += uint64_t{frame.header.value} * kFinishUnit;
     return absl::OkStatus();
   }
   result_bytes_ += frame.payload.size();
@@ -184,7 +197,8 @@ absl::Status WorkerMember::Handle(Frame frame) {
 
 absl::Status WorkerMember::OnRoundStart(Frame frame) {
   if (frame.header.round < rounds_finished_) return absl::OkStatus();
-  if (frame.header.round > rounds_finished_) return ProtocolError("a round started out of turn");
+  if (frame.header.round > rounds_finished_ || codec_ == nullptr)
+    return ProtocolError("a round started out of turn");
   BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::DecodeStart(frame.payload.view()));
   Round& round = RoundAt(rounds_finished_);
   if (round.start && round.terms.revision >= terms.revision) return absl::OkStatus();
@@ -192,6 +206,7 @@ absl::Status WorkerMember::OnRoundStart(Frame frame) {
     schedule_ = std::make_unique<ChunkSchedule>(model_, blocks_, terms.chunks);
     striped_ = false;
   }
+  if (!round.start) codec_->StartRound(terms.codecs.up);
   round.calls.Start(*schedule_);
   round.start = std::move(frame);
   round.terms = std::move(terms);
@@ -201,7 +216,7 @@ absl::Status WorkerMember::OnRoundStart(Frame frame) {
 
 WorkerMember::Round& WorkerMember::RoundAt(uint64_t number) {
   while (rounds_finished_ + rounds_.size() <= number) {
-    rounds_.emplace_back(rounds_finished_ + rounds_.size(), model_, error_);
+    rounds_.emplace_back(rounds_finished_ + rounds_.size(), model_, *codec_, error_);
   }
   return rounds_[number - rounds_finished_];
 }
@@ -214,12 +229,14 @@ absl::Time WorkerMember::Advance(absl::Time now) {
   const Switchboard::Counters& counters = switchboard().counters();
   const uint64_t moved = counters.sent_bytes + counters.received_bytes;
   if (std::exchange(bytes_moved_, moved) != moved) moved_at_ = now;
+  if (!step_began_at_) step_began_at_ = now;
 
   while (!failing() && trees_.complete() && !rounds_.empty()) {
-    const absl::StatusOr<bool> finished = AdvanceRound(rounds_.front());
+    const absl::StatusOr<bool> finished = AdvanceRound(rounds_.front(), now);
     if (!finished.ok()) FailHere(finished.status());
     if (!finished.value_or(false)) break;
-    SendToLead(FrameType::kDone, ++rounds_finished_);
+    ReportDone(rounds_.front());
+    step_began_at_ = now;
     rounds_.pop_front();
   }
   if (trees_.complete() && !barriers_.empty() && barriers_sent_ <= barriers_passed_) {
@@ -240,24 +257,32 @@ absl::Time WorkerMember::Advance(absl::Time now) {
     message.mutable_leave()->set_rounds(rounds_finished_);
     Send(std::move(message));
   }
-  return absl::InfiniteFuture();
+  const bool uploading =
+      uploaded_at_ == now && !rounds_.empty() && rounds_.front().calls.has_unsent();
+  return uploading ? now + absl::Nanoseconds(1) : absl::InfiniteFuture();
 }
 
-absl::StatusOr<bool> WorkerMember::AdvanceRound(Round& round) {
+absl::StatusOr<bool> WorkerMember::AdvanceRound(Round& round, absl::Time now) {
   WorkerRound& calls = round.calls;
+  if (calls.ended() && !round.ended_at) round.ended_at = now;
+  if (round.start && !round.started_at) round.started_at = now;
   const bool granted = round.start && (round.terms.upward || !calls.uploads());
-  if (!granted) AskToBegin(round);
+  if (!granted) AskToBegin(round, now);
   if (!round.start) return false;
   if (!std::exchange(round.announced, true)) SendToAllTrees(*round.start);
   if (!granted) return false;
-  BANYAN_RETURN_IF_ERROR(CheckLearningRates(round));
+  BANYAN_RETURN_IF_ERROR(CheckTerms(round));
 
   ChunkSchedule& schedule = *schedule_;
   if (!std::exchange(striped_, true)) schedule.Stripe(trees_.rates());
-  calls.TakeUploads(rank_, [&](ChunkId id, Frame frame) {
-    switchboard().Submit(trees_.Key(schedule[id].shard, schedule.TreeOf(id)), std::move(frame));
-  });
-  if (calls.ended() && !std::exchange(round.end_sent, true)) {
+  if (calls.has_unsent() && std::exchange(uploaded_at_, now) != now) {
+    const auto send = [&](ChunkId id, Frame frame) {
+      switchboard().Submit(trees_.Key(schedule[id].shard, schedule.TreeOf(id)), std::move(frame));
+    };
+    BANYAN_RETURN_IF_ERROR(
+        calls.TakeUploads(rank_, codec_->enabled() ? kMostCompressedInTurn : UINT64_MAX, send));
+  }
+  if (calls.ended() && !calls.has_unsent() && !std::exchange(round.end_sent, true)) {
     Frame end{{.type = FrameType::kEnd, .round = calls.number()},
               IndexSet::Of(rank_),
               pool().Copy(calls.pulls().Encoded())};
@@ -268,7 +293,21 @@ absl::StatusOr<bool> WorkerMember::AdvanceRound(Round& round) {
   return true;
 }
 
-absl::Status WorkerMember::CheckLearningRates(const Round& round) const {
+void WorkerMember::ReportDone(const Round& round) {
+  RoundReport report{.record = codec_->record()};
+  report.record.up_bytes = static_cast<float>(round.up_bytes);
+  if (round.started_at && round.ended_at && *round.ended_at > *round.started_at) {
+    report.record.caller_seconds =
+        static_cast<float>(absl::ToDoubleSeconds(*round.ended_at - *round.started_at));
+  }
+  SendToLead(FrameType::kDone, ++rounds_finished_, pool().Copy(report.Encoded()));
+}
+
+absl::Status WorkerMember::CheckTerms(const Round& round) const {
+  if (round.learning_rates && round.exact != round.terms.exact) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("of it and rank ", round.terms.proposer, ", only one made this round exact"));
+  }
   if (!round.learning_rates || *round.learning_rates == round.terms.learning_rates) {
     return absl::OkStatus();
   }
@@ -281,7 +320,7 @@ absl::Status WorkerMember::CheckLearningRates(const Round& round) const {
 }
 
 // Pulls alone need no grant until the round is ended: nothing can answer them before that.
-void WorkerMember::AskToBegin(Round& round) {
+void WorkerMember::AskToBegin(Round& round, absl::Time now) {
   const bool upward = round.calls.uploads();
   if (!round.learning_rates || (!upward && !round.calls.ended()) || round.asked_upward >= upward) {
     return;
@@ -290,7 +329,10 @@ void WorkerMember::AskToBegin(Round& round) {
   const RoundTerms terms{.upward = upward,
                          .averages = round.calls.averages(),
                          .learning_rates = *round.learning_rates,
-                         .proposer = rank_};
+                         .proposer = rank_,
+                         .exact = round.exact,
+                         .compute_seconds = static_cast<float>(
+                             absl::ToDoubleSeconds(now - step_began_at_.value_or(now)))};
   SendToLead(FrameType::kBegin, round.calls.number(), pool().Copy(terms.Encode()));
 }
 

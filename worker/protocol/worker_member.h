@@ -29,6 +29,7 @@ class WorkerMember final : public Member {
   void Declare(Model model, Completion done);
   void Add(Call call);
   void SetLearningRate(uint32_t group, double rate) { learning_rates_[group] = rate; }
+  void MakeRoundExact();
   void EndRound(Completion done);
   void Barrier(Completion done);
 
@@ -40,18 +41,22 @@ class WorkerMember final : public Member {
 
  private:
   struct Round {
-    Round(uint64_t number, const Model& model, const absl::Status& error)
-        : calls(number, model, error) {}
+    Round(uint64_t number, const Model& model, WorkerCodec& codec, const absl::Status& error)
+        : calls(number, model, codec, error) {}
 
     WorkerRound calls;
     // Fixed by the first call that needs the round to start.
     std::optional<std::vector<double>> learning_rates;
+    bool exact = false;
     std::optional<bool> asked_upward;
     std::optional<Frame> start;
     RoundTerms terms;  // Of `start`.
     bool announced = false;
     bool end_sent = false;
     size_t lanes_finished = 0;  // Over all trees.
+    uint64_t up_bytes = 0;
+    std::optional<absl::Time> started_at;
+    std::optional<absl::Time> ended_at;  // When the caller was first seen to have ended it.
   };
 
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
@@ -69,9 +74,10 @@ class WorkerMember final : public Member {
   Round& RoundAt(uint64_t number);
   uint64_t CallsInOpenRound() const;
   // Returns true where the round has finished.
-  absl::StatusOr<bool> AdvanceRound(Round& round);
-  absl::Status CheckLearningRates(const Round& round) const;
-  void AskToBegin(Round& round);
+  absl::StatusOr<bool> AdvanceRound(Round& round, absl::Time now);
+  void ReportDone(const Round& round);
+  absl::Status CheckTerms(const Round& round) const;
+  void AskToBegin(Round& round, absl::Time now);
   void SendToAllTrees(const Frame& frame);
   void SendToLead(FrameType type, uint64_t round, Payload payload = {});
   void FailHere(const absl::Status& cause);
@@ -82,7 +88,9 @@ class WorkerMember final : public Member {
   absl::Status error_;
   Completion joined_;
   Completion declared_;
+  const Compression compression_;
   Model model_;
+  std::unique_ptr<WorkerCodec> codec_;
   uint32_t lanes_ = 1;
   std::vector<double> learning_rates_;
   std::vector<Block> blocks_;
@@ -96,6 +104,10 @@ class WorkerMember final : public Member {
   uint64_t rounds_finished_ = 0;
   uint64_t rounds_ended_ = 0;
   std::deque<Round> rounds_;  // From number `rounds_finished_`.
+
+  // The end of the last round or barrier, from which a step's compute time counts.
+  std::optional<absl::Time> step_began_at_;
+  absl::Time uploaded_at_;
 
   uint64_t barriers_passed_ = 0;
   uint64_t barriers_sent_ = 0;

@@ -1,5 +1,7 @@
 #include "worker/protocol/worker_round.h"
 
+#include <ranges>
+
 #include "base/status.h"
 #include "base/text.h"
 #include "kernels/copy.h"
@@ -34,9 +36,11 @@ bool Answers(ChunkOp op, CallKind kind) {
 
 }  // namespace
 
-WorkerRound::WorkerRound(uint64_t number, const Model& model, const absl::Status& error)
+WorkerRound::WorkerRound(uint64_t number, const Model& model, WorkerCodec& codec,
+                         const absl::Status& error)
     : number_(number),
       model_(model),
+      codec_(codec),
       error_(error),
       on_end_(std::make_shared<Completion>()),
       loan_(Loan::Lend(
@@ -55,7 +59,7 @@ absl::Status WorkerRound::Add(Call call) {
   if (Uploads(call.kind)) {
     use.source = tensor;
     use.upload = call.kind;
-    unsent_.push_back(call.tensor);
+    unsent_[model_.tensors[call.tensor].priority].Push(call.tensor);
     uploads_ = true;
     averages_ |= IsAveraged(OpOf(call.kind));
   }
@@ -77,29 +81,34 @@ void WorkerRound::End(Completion done) {
   for (auto& [tensor, use] : uses_) use.early.clear();
 }
 
-void WorkerRound::TakeUploads(Rank rank, absl::FunctionRef<void(ChunkId, Frame)> send) {
-  for (; !unsent_.empty(); unsent_.pop_front()) {
-    const uint32_t tensor = unsent_.front();
-    Use& use = uses_.at(tensor);
-    use.sent = true;
-    FrameHeader header{.type = FrameType::kUp,
-                       .op = OpOf(use.upload.value_or(CallKind::kStore)),
-                       .element_type = model_.tensors[tensor].type,
-                       .round = number_,
-                       .lane = model_.tensors[tensor].priority};
-    for (const ChunkId id : schedule_->ChunksOf(tensor)) {
-      header.value = id;
-      send(id, {header, IndexSet::Of(rank), SliceOf(use.source, id)});
+absl::Status WorkerRound::TakeUploads(Rank rank, uint64_t most_bytes,
+                                      absl::FunctionRef<void(ChunkId, Frame)> send) {
+  uint64_t bytes = 0;
+  for (RingQueue<uint32_t>& queue : unsent_ | std::views::reverse) {
+    while (!queue.empty() && bytes < most_bytes) {
+      const TensorSpec& tensor = model_.tensors[queue.front()];
+      Use& use = uses_.at(queue.front());
+      const auto chunks = schedule_->ChunksOf(queue.front());
+      const ChunkId id = chunks[use.chunks_sent];
+      if (++use.chunks_sent == chunks.size()) queue.Pop();
+      Frame frame{{.type = FrameType::kUp,
+                   .op = OpOf(use.upload.value_or(CallKind::kStore)),
+                   .element_type = tensor.type,
+                   .round = number_,
+                   .value = id,
+                   .lane = tensor.priority},
+                  IndexSet::Of(rank),
+                  SliceOf(use.source, id)};
+      bytes += frame.payload.size();
+      BANYAN_RETURN_IF_ERROR(codec_.Encode((*schedule_)[id], frame));
+      send(id, std::move(frame));
     }
   }
+  return absl::OkStatus();
 }
 
-bool WorkerRound::Fits(const FrameHeader& header, size_t bytes) const {
-  if (schedule_ == nullptr || header.round != number_ || header.value >= schedule_->size()) {
-    return false;
-  }
-  const Chunk& chunk = (*schedule_)[header.value];
-  return bytes == chunk.count * ElementSize(model_.tensors[chunk.tensor].type);
+bool WorkerRound::IsOfThisRound(const FrameHeader& header) const {
+  return schedule_ != nullptr && header.round == number_ && header.value < schedule_->size();
 }
 
 Payload WorkerRound::SliceOf(const Payload& tensor, ChunkId id) const {
@@ -109,19 +118,21 @@ Payload WorkerRound::SliceOf(const Payload& tensor, ChunkId id) const {
 }
 
 Payload WorkerRound::Place(const FrameHeader& header) const {
-  if (!Fits(header, header.payload_bytes)) return {};
+  if (!IsOfThisRound(header) || header.codec != Codec::kDense) return {};
   const auto use = uses_.find((*schedule_)[header.value].tensor);
   if (use == uses_.end() || use->second.target.empty()) return {};
-  return SliceOf(use->second.target, header.value);
+  Payload place = SliceOf(use->second.target, header.value);
+  return place.size() == header.payload_bytes ? std::move(place) : Payload();
 }
 
 absl::Status WorkerRound::OnDown(Frame frame) {
-  if (!Fits(frame.header, frame.payload.size())) return ProtocolError("a result fits no chunk");
+  if (!IsOfThisRound(frame.header)) return ProtocolError("a result fits no chunk");
   const uint32_t tensor = (*schedule_)[frame.header.value].tensor;
   Use& use = uses_[tensor];
   if (++use.chunks_received > schedule_->ChunksOf(tensor).size()) {
     return ProtocolError("a result came twice");
   }
+  BANYAN_ASSIGN_OR_RETURN(frame.payload, codec_.Decode((*schedule_)[frame.header.value], frame));
   if (use.download) {
     BANYAN_RETURN_IF_ERROR(Deliver(tensor, use, frame));
   } else if (!ended_) {
@@ -150,7 +161,7 @@ absl::Status WorkerRound::Deliver(uint32_t tensor, Use& use, const Frame& frame)
 void WorkerRound::ReleaseIfAnswered(uint32_t tensor, Use& use) const {
   if (use.chunks_received < schedule_->ChunksOf(tensor).size()) return;
   use.target = {};
-  if (use.sent) use.source = {};
+  if (use.chunks_sent == use.chunks_received) use.source = {};
 }
 
 absl::Status WorkerRound::CheckAnswered() const {

@@ -2,8 +2,9 @@
 // down.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -15,14 +16,16 @@
 #include "model/chunk_schedule.h"
 #include "model/model.h"
 #include "net/wire/frame.h"
+#include "net/wire/ring_queue.h"
 #include "worker/protocol/call.h"
+#include "worker/protocol/worker_codec.h"
 
 namespace banyan {
 
 class WorkerRound {
  public:
-  // `model` and `error` outlive every payload of the round. Calls complete with `error`.
-  WorkerRound(uint64_t number, const Model& model, const absl::Status& error);
+  // All three outlive every payload of the round. Calls complete with `error`.
+  WorkerRound(uint64_t number, const Model& model, WorkerCodec& codec, const absl::Status& error);
 
   // The caller's side.
   absl::Status Add(Call call);
@@ -38,8 +41,13 @@ class WorkerRound {
 
   // The network's side. `schedule` outlives the round.
   void Start(const ChunkSchedule& schedule) { schedule_ = &schedule; }
-  // Hands out the chunks of every call since the last time, in the order of the calls.
-  void TakeUploads(Rank rank, absl::FunctionRef<void(ChunkId, Frame)> send);
+  // Hands out chunks that have not gone yet, by priority and then in the order of the calls, until
+  // they add up to `most_bytes` before compression.
+  absl::Status TakeUploads(Rank rank, uint64_t most_bytes,
+                           absl::FunctionRef<void(ChunkId, Frame)> send);
+  bool has_unsent() const {
+    return std::ranges::any_of(unsent_, [](const auto& queue) { return !queue.empty(); });
+  }
   // The chunk's place in the caller's tensor, or nothing while that is unknown.
   Payload Place(const FrameHeader& header) const;
   absl::Status OnDown(Frame frame);
@@ -53,26 +61,27 @@ class WorkerRound {
     Payload target;
     std::optional<CallKind> upload;
     std::optional<CallKind> download;
-    bool sent = false;
+    size_t chunks_sent = 0;
     size_t chunks_received = 0;
     // Results that came before the caller said where they go: at most the tensor's size.
     std::vector<Frame> early;
   };
 
-  bool Fits(const FrameHeader& header, size_t bytes) const;
+  bool IsOfThisRound(const FrameHeader& header) const;
   Payload SliceOf(const Payload& tensor, ChunkId id) const;
   absl::Status Deliver(uint32_t tensor, Use& use, const Frame& frame) const;
   void ReleaseIfAnswered(uint32_t tensor, Use& use) const;
 
   const uint64_t number_;
   const Model& model_;
+  WorkerCodec& codec_;
   const absl::Status& error_;
   const ChunkSchedule* schedule_ = nullptr;
 
   std::shared_ptr<Completion> on_end_;
   Payload loan_;  // Encloses the loans of all calls.
   absl::flat_hash_map<uint32_t, Use> uses_;
-  std::deque<uint32_t> unsent_;
+  std::array<RingQueue<uint32_t>, kPriorities> unsent_;  // Tensors.
   IndexSet pulls_;
   uint64_t calls_ = 0;
   bool uploads_ = false;

@@ -20,6 +20,7 @@ banyan_library(
         "//kernels",
         "//model",
         "//worker",
+        "//worker:settings",
         "@env//:eigen",
         "@env//:zlib",
     ],

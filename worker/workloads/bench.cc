@@ -1,6 +1,8 @@
 #include "worker/workloads/bench.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <vector>
 
 #include "absl/crc/crc32c.h"
@@ -11,13 +13,16 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "kernels/search.h"
 #include "model/model.h"
+#include "worker/settings.h"
 #include "worker/workloads/bench_data.h"
 #include "worker/workloads/public_status.h"
 
 namespace banyan {
 namespace {
 
+constexpr std::string_view kChecksum = "checksum";
 constexpr float kLearningRate = 0.125F;
 
 enum class Op { kPull, kAllReduce, kStep };
@@ -25,6 +30,7 @@ enum class Op { kPull, kAllReduce, kStep };
 struct RoundResult {
   absl::Time start;
   absl::Time end;
+  bool exact = false;
   bool verified = false;
   uint32_t checksum = 0;
 };
@@ -37,11 +43,12 @@ struct Payloads {
 
 class Bench {
  public:
-  Bench(Worker& worker, Op op, const Payloads& payloads, absl::Duration compute)
+  Bench(Worker& worker, Op op, const Payloads& payloads, absl::Duration compute, bool lossy)
       : worker_(worker),
         op_(op),
         type_(payloads.type),
         compute_(compute),
+        lossy_(lossy),
         result_(payloads.bytes),
         gradient_(op == Op::kStep ? payloads.bytes : 0),
         before_(gradient_.size()) {
@@ -61,6 +68,7 @@ class Bench {
                          .shape = {static_cast<int64_t>(bucket.bytes / ElementSize(type_))},
                          .type = static_cast<DataType>(type_)});
     }
+    if (lossy_) tensors.push_back({std::string(kChecksum), {1}});
     std::vector<Optimizer> optimizers;
     if (op_ == Op::kStep) optimizers.emplace_back(Sgd{.learning_rate = kLearningRate});
     return ToAbsl(worker_.Declare(tensors, optimizers));
@@ -81,9 +89,17 @@ class Bench {
     BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
     result.end = absl::Now();
     BANYAN_RETURN_IF_ERROR(Await(worker_.Barrier()));
-    result.verified = Verify(round);
+    result.verified = result.exact = Verify(round);
     result.checksum = static_cast<uint32_t>(
         absl::ComputeCrc32c({reinterpret_cast<const char*>(result_.data()), result_.size()}));
+    if (lossy_) {
+      std::array<uint32_t, 1> first = {result.checksum};
+      worker_.Broadcast(kChecksum, first, 0);
+      BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
+      result.verified = first[0] == result.checksum &&
+                        std::isfinite(LargestMagnitude(type_, result_.data(),
+                                                       result_.size() / ElementSize(type_)));
+    }
     return result;
   }
 
@@ -128,6 +144,7 @@ class Bench {
   const Op op_;
   const ElementType type_;
   const absl::Duration compute_;
+  const bool lossy_;
   std::vector<Bucket> buckets_;
   std::vector<std::byte> result_;
   std::vector<std::byte> gradient_;
@@ -179,8 +196,9 @@ std::string Json(uint64_t round, int rank, const RoundResult& result) {
     return absl::ToDoubleSeconds(time - absl::UnixEpoch());
   };
   return absl::StrFormat(
-      R"({"round": %d, "start_s": %.6f, "end_s": %.6f, "verified": %v, "checksum": "%08x", "rank": %d})",
-      round, seconds(result.start), seconds(result.end), result.verified, result.checksum, rank);
+      R"({"round": %d, "start_s": %.6f, "end_s": %.6f, "verified": %v, "checksum": "%08x", "rank": %d, "exact": %v})",
+      round, seconds(result.start), seconds(result.end), result.verified, result.checksum, rank,
+      result.exact);
 }
 
 }  // namespace
@@ -195,7 +213,9 @@ absl::Status RunBench(const BenchOptions& options) {
   }
   Result<Worker> worker = Worker::Join();
   if (!worker.ok()) return ToAbsl(worker.status());
-  Bench bench(*worker, op, payloads, absl::Seconds(options.compute_seconds));
+  const std::string compression = Settings().Text("compression", "none");
+  const bool lossy = op != Op::kPull && compression != "none" && compression != "lossless";
+  Bench bench(*worker, op, payloads, absl::Seconds(options.compute_seconds), lossy);
   BANYAN_RETURN_IF_ERROR(bench.Declare());
 
   const bool narrates = !options.json && worker->rank() == 0;
@@ -211,9 +231,10 @@ absl::Status RunBench(const BenchOptions& options) {
   }
   if (narrates) {
     std::ranges::sort(times);
-    PrintLine(absl::StrCat(
-        options.op, " of ", FormatSize(bytes), " on ", Counted(worker->workers(), "worker"),
-        ", median at rank 0: ", Speed(bytes, times[times.size() / 2]), "; every element verified"));
+    PrintLine(absl::StrCat(options.op, " of ", FormatSize(bytes), " on ",
+                           Counted(worker->workers(), "worker"),
+                           ", median at rank 0: ", Speed(bytes, times[times.size() / 2]),
+                           lossy ? "; all workers agree" : "; every element verified"));
   }
   return ToAbsl(worker->Close());
 }

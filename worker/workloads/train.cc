@@ -85,6 +85,7 @@ class Trainer {
         absl::FPrintF(stderr, "epoch %d: step %d of %d\r", epoch + 1, step + 1, steps_per_epoch_);
       }
     }
+    if (epoch + 1 == options_.epochs) BANYAN_RETURN_IF_ERROR(PullExactParameters());
     BANYAN_ASSIGN_OR_RETURN(const int64_t correct, CountCorrect());
 
     std::array<float, 2> means = {static_cast<float>(loss), static_cast<float>(correct)};
@@ -121,13 +122,25 @@ class Trainer {
     for (size_t index = kLayers; index-- > 0;) {
       model_.Backward(index);
       Perceptron::Layer& layer = model_.layer(index);
-      pulls_[index] = {worker_.Pull(BiasName(index), layer.bias),
-                       worker_.Pull(WeightName(index), layer.weight)};
+      Pull(index);
       worker_.Push(BiasName(index), layer.bias_gradient);
       worker_.Push(WeightName(index), layer.weight_gradient);
     }
     last_round_ = worker_.EndRound();
     return score.loss;
+  }
+
+  // Under compression, the workers' copy lags the shards' until a round pulls without pushing.
+  absl::Status PullExactParameters() {
+    BANYAN_RETURN_IF_ERROR(Await(last_round_));
+    for (size_t index = 0; index < kLayers; ++index) Pull(index);
+    return Await(worker_.EndRound());
+  }
+
+  void Pull(size_t index) {
+    Perceptron::Layer& layer = model_.layer(index);
+    pulls_[index] = {worker_.Pull(BiasName(index), layer.bias),
+                     worker_.Pull(WeightName(index), layer.weight)};
   }
 
   absl::StatusOr<int64_t> CountCorrect() {

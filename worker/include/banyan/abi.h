@@ -23,6 +23,7 @@ struct banyan_tensor {
   int type;
   size_t group;
   int priority;
+  bool exact;
   bool has_initial;
   void* initial;
   size_t initial_bytes;
@@ -49,6 +50,7 @@ banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensor
 banyan_handle* banyan_call(banyan_worker* worker, int kind, const char* name, size_t name_size,
                            void* data, size_t bytes, int root) noexcept;
 banyan_handle* banyan_set_learning_rate(banyan_worker* worker, size_t group, double rate) noexcept;
+banyan_handle* banyan_make_round_exact(banyan_worker* worker) noexcept;
 banyan_handle* banyan_end_round(banyan_worker* worker) noexcept;
 banyan_handle* banyan_barrier(banyan_worker* worker) noexcept;
 banyan_handle* banyan_close(banyan_worker* worker) noexcept;

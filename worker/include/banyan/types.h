@@ -89,6 +89,8 @@ struct Tensor {
   // From 0 to 3. A tensor overtakes those of lower priority on every hop, up and down, also when
   // they are already under way. Give more to what the next forward pass needs first.
   int priority = 0;
+  // Never compress it. A tensor of fewer than 1,024 elements never is.
+  bool exact = false;
 };
 
 // These have the meanings and defaults of their namesakes in torch.optim.
@@ -132,7 +134,10 @@ struct Options {
 
   std::optional<std::string> routing;
   std::optional<std::string> transport;
-  std::optional<std::string> compression;
+  std::optional<std::string> compression;  // "topk:0.01"
+  std::optional<std::string> feedback;
+  std::optional<double> step_time_seconds;  // BANYAN_STEP_TIME
+  std::optional<double> compression_cap;
   std::optional<bool> deterministic;
   std::optional<std::string> chunk_size;  // "64KiB"
   std::optional<int> connections;

@@ -120,6 +120,11 @@ class Worker {
     return Handle(banyan_set_learning_rate(state_.get(), group, rate)).Wait();
   }
 
+  // Under lossy compression, sends the current round uncompressed: with all that earlier rounds
+  // held back, and with the shards' exact values for every Pull. Every rank calls it, before
+  // sending anything in the round. A Pull of a tensor that nobody pushes is always exact.
+  Status MakeRoundExact() { return Handle(banyan_make_round_exact(state_.get())).Wait(); }
+
   // Ends this worker's round. The handle is done when all the round's calls are, and fails if any
   // of them failed or was refused, so it is enough to check this one. Calls for the next round may
   // follow at once. With 16 rounds and barriers unfinished, it first waits for the oldest.
@@ -170,6 +175,9 @@ inline Result<Worker> Worker::Join(const Options& options) {
   add("routing", options.routing);
   add("transport", options.transport);
   add("compression", options.compression);
+  add("feedback", options.feedback);
+  add("step-time", options.step_time_seconds);
+  add("compression-cap", options.compression_cap);
   add("deterministic", options.deterministic);
   add("chunk-size", options.chunk_size);
   add("connections", options.connections);
@@ -199,8 +207,8 @@ inline Status Worker::Declare(const std::vector<Tensor>& tensors,
     const Buffer initial = tensor.initial.value_or(Buffer(nullptr, 0));
     plain_tensors.push_back({tensor.name.data(), tensor.name.size(), tensor.shape.data(),
                              tensor.shape.size(), static_cast<int>(tensor.type), tensor.group,
-                             tensor.priority, tensor.initial.has_value(), initial.data,
-                             initial.bytes});
+                             tensor.priority, tensor.exact, tensor.initial.has_value(),
+                             initial.data, initial.bytes});
   }
   std::vector<banyan_optimizer> plain_optimizers;
   for (const Optimizer& optimizer : optimizers) {

@@ -1,0 +1,104 @@
+#include "compress/budget.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace banyan {
+namespace {
+
+// Of the time that is left, the part to plan for. The rest absorbs noise.
+constexpr double kHeadroom = 0.9;
+// The throughput is taken to fall on as it just did, but by no more than this.
+constexpr double kSteepestTrend = 0.8;
+
+constexpr auto kFields =
+    std::to_array({&RoundRecord::caller_seconds, &RoundRecord::elements, &RoundRecord::dense_bytes,
+                   &RoundRecord::up_bytes, &RoundRecord::down_bytes, &RoundRecord::exact_bytes});
+
+// The density at which a sparse message takes this many bytes for each of its chunk's elements.
+double DensityFor(double bytes_per_element) {
+  double density = bytes_per_element / 3;
+  for (int step = 0; step < 4 && density > 1e-9 && density < 1; ++step) {
+    density *= bytes_per_element /
+               CodecChoice{Codec::kSparse, static_cast<float>(density)}.BytesPerElement(INFINITY);
+  }
+  return std::clamp(density, 0.0, 1.0);
+}
+
+}  // namespace
+
+void RoundRecord::Merge(const RoundRecord& other) {
+  for (const auto field : kFields) this->*field = std::max(this->*field, other.*field);
+}
+
+bool RoundRecord::valid() const {
+  return std::ranges::all_of(
+      kFields, [&](auto field) { return std::isfinite(this->*field) && this->*field >= 0; });
+}
+
+RoundRecord RoundRecord::Of(const Compression& options, const Model& model) {
+  RoundRecord record;
+  for (const TensorSpec& tensor : model.tensors) {
+    (options.Covers(tensor) ? record.dense_bytes : record.exact_bytes) +=
+        static_cast<float>(tensor.bytes());
+    if (options.Covers(tensor)) record.elements += static_cast<float>(tensor.elements());
+  }
+  return record;
+}
+
+Budget::Budget(const Compression& options, const Model& model, uint32_t workers)
+    : options_(options),
+      last_(RoundRecord::Of(options, model)),
+      growth_(options.lets_nodes_merge() ? workers : 1),
+      most_growth_(growth_) {}
+
+RoundCodecs Budget::Choose(absl::Duration compute, std::optional<Rate> grant) const {
+  if (last_.elements == 0 || (!grant && !bytes_per_second_)) return {};
+  const double before = absl::ToDoubleSeconds(compute);
+  const double all_compute = before + last_.caller_seconds;
+  const double left =
+      kHeadroom *
+      (options_.step_time ? absl::ToDoubleSeconds(*options_.step_time) - all_compute : all_compute);
+  double bytes = bytes_per_second_ ? *bytes_per_second_ * trend_ * left : INFINITY;
+  if (grant) {
+    // Chunks may also leave while the caller is still computing.
+    const double seconds = left + last_.caller_seconds;
+    bytes = std::min(bytes, seconds * kGiB / absl::ToDoubleSeconds(grant->TimeFor(kGiB)));
+  }
+  bytes -= last_.exact_bytes;
+  return {Fit(bytes, growth_, 1 / options_.cap),
+          Fit(bytes, 1, Compression::kDownwardFactor / options_.cap)};
+}
+
+CodecChoice Budget::Fit(double bytes, double growth, double least_density) const {
+  const double dense = last_.dense_bytes / last_.elements;
+  const double allowed = bytes / last_.elements;
+  if (allowed >= dense || options_.cap <= 1) return {};
+  for (const Codec codec : {Codec::kBFloat16, Codec::kInt8}) {
+    if (CodecChoice{codec}.BytesPerElement(dense) <= allowed) return {codec};
+  }
+  const double density = std::max(least_density, DensityFor(allowed) / growth);
+  // Four bits for every element leave far less error than a sparse message of their size. With many
+  // workers they are also shorter than the cap's merged messages.
+  const bool four_bits =
+      density * growth >= DensityFor(CodecChoice{Codec::kInt4}.BytesPerElement(dense));
+  return four_bits ? CodecChoice{Codec::kInt4}
+                   : CodecChoice{Codec::kSparse, static_cast<float>(density)};
+}
+
+void Budget::Observe(const RoundCodecs& codecs, const RoundRecord& record, absl::Duration time) {
+  // A round of pulls or of small tensors says little about the next step.
+  if (record.elements == 0) return;
+  last_ = record;
+  if (codecs.up.codec == Codec::kSparse) {
+    const double merged = DensityFor((record.up_bytes - record.exact_bytes) / record.elements);
+    growth_ = std::clamp(merged / codecs.up.density, 1.0, most_growth_);
+  }
+  const double seconds = std::max(absl::ToDoubleSeconds(time) - record.caller_seconds, 1e-6);
+  const double measured = std::max(record.up_bytes, record.down_bytes) / seconds;
+  trend_ = std::clamp(measured / bytes_per_second_.value_or(measured), kSteepestTrend, 1.0);
+  bytes_per_second_ = std::max(measured, 1.0);
+}
+
+}  // namespace banyan

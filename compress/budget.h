@@ -1,0 +1,56 @@
+// Chooses each round's codecs under --compression adaptive: the finest whose bytes fit in the time
+// that the step has left. The lead shard owns one. docs/compression.md has the method.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/time/time.h"
+#include "base/units.h"
+#include "compress/options.h"
+
+namespace banyan {
+
+// A finished round, as its workers saw it. Every field is the largest that any of them reported.
+struct RoundRecord {
+  // From the round's start until the caller ended it: compute that ran beside the round.
+  float caller_seconds = 0;
+  // Of the tensors that lossy codecs may be used on.
+  float elements = 0;
+  float dense_bytes = 0;
+  // All that crossed the busiest hop, after merging, and the part of it that had to be exact.
+  float up_bytes = 0;
+  float down_bytes = 0;
+  float exact_bytes = 0;
+
+  // Of a round with every tensor, before any bytes are known.
+  static RoundRecord Of(const Compression& options, const Model& model);
+
+  void Merge(const RoundRecord& other);
+  bool valid() const;
+};
+
+class Budget {
+ public:
+  Budget(const Compression& options, const Model& model, uint32_t workers);
+
+  // `compute` is how long the step had run when its round began. `grant` is empty where nothing is
+  // paced.
+  RoundCodecs Choose(absl::Duration compute, std::optional<Rate> grant) const;
+
+  // Learns from a round that used these codecs, and took so long from its start to its
+  // acknowledgement.
+  void Observe(const RoundCodecs& codecs, const RoundRecord& record, absl::Duration time);
+
+ private:
+  CodecChoice Fit(double bytes, double growth, double least_density) const;
+
+  Compression options_;
+  RoundRecord last_;  // Before the first round, the whole model.
+  double growth_;     // Of a sparse message's elements, from one worker to the busiest hop.
+  double most_growth_;
+  std::optional<double> bytes_per_second_;
+  double trend_ = 1;
+};
+
+}  // namespace banyan

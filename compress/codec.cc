@@ -1,0 +1,19 @@
+#include "compress/codec.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace banyan {
+
+double CodecChoice::BytesPerElement(double dense_bytes) const {
+  double bytes = IsLossy(codec) ? sizeof(uint16_t) : dense_bytes;
+  if (const std::optional<CodeWidth> width = CodeWidthOf(codec)) {
+    bytes = static_cast<double>(QuantizedBytes(*width, kBlockElements)) / kBlockElements;
+  } else if (codec == Codec::kSparse) {
+    // A gap takes a second byte from 128 up, and a third from 16,384.
+    bytes = density * (bytes + 1 + std::pow(1.0 - density, 128) + std::pow(1.0 - density, 16384));
+  }
+  return std::min(bytes, dense_bytes);
+}
+
+}  // namespace banyan

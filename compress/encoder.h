@@ -1,0 +1,60 @@
+// Writes messages, in buffers that it reuses. A message stays valid until the next one is asked
+// for. A member has one encoder, on its own thread. No message is ever longer than its dense form.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "compress/message.h"
+#include "compress/top_k.h"
+
+namespace banyan {
+
+class Encoder {
+ public:
+  struct Part {
+    Message message;
+    float weight;
+  };
+
+  // Room for a chunk's values, until the next call of this, Merge or Decode.
+  std::span<float> Scratch(size_t count);
+
+  // Nothing where the choice would not shrink the chunk, or a value is out of the codec's range.
+  std::optional<Message> Lossy(const CodecChoice& choice, ElementType type,
+                               std::span<const float> values, uint32_t seed);
+  Message Dense(ElementType type, std::span<const float> values);
+
+  // Each gives `dense` back where that is no longer.
+  Message SkipZeros(const Message& dense);
+  Message Changes(const Message& dense, const std::byte* before);
+
+  // The weighted sum of messages of one size, none of them kChanges. Sparse ones merge by union,
+  // and quantised ones are encoded again without bias. With any exact one among them, the sum is
+  // exact.
+  Message Merge(std::span<const Part> parts, uint32_t seed);
+
+  // Writes any message but kChanges in the tensor's type.
+  void Decode(const Message& message, std::byte* values);
+
+ private:
+  // Starts a message with its count, and returns where a body of up to `most` bytes goes.
+  std::byte* Begin(size_t count, size_t most);
+  std::optional<Message> End(Codec codec, ElementType type, size_t count,
+                             const std::byte* end) const;
+  std::optional<Message> Sparse(ElementType type, std::span<const float> values, float density);
+
+  std::vector<float> floats_;
+  std::vector<float> gathered_;
+  std::vector<uint32_t> indices_;
+  std::vector<std::byte> bytes_;
+  TopK top_k_;
+};
+
+// Clamps first, so that a codec's rounding cannot push a finite value past the type's largest.
+void NarrowFinite(std::span<float> values, ElementType type, std::byte* out);
+
+}  // namespace banyan

@@ -1,0 +1,32 @@
+// How much squared error top-k leaves in a layer, at each density of a fixed ladder.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace banyan {
+
+class ErrorCurve {
+ public:
+  static constexpr size_t kLevels = 24;
+
+  // From 1 in 2,896 up to all, by factors of the root of two.
+  static double Density(size_t level) {
+    return std::exp2(-0.5 * static_cast<double>(kLevels - 1 - level));
+  }
+
+  // Takes in one chunk of finite values, from a histogram of their magnitudes.
+  void Add(std::span<const float> values);
+
+  uint64_t elements() const { return elements_; }
+  double ErrorAt(size_t level) const { return errors_[level]; }
+
+ private:
+  uint64_t elements_ = 0;
+  std::array<double, kLevels> errors_{};
+};
+
+}  // namespace banyan

@@ -1,0 +1,99 @@
+#include "compress/feedback.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "kernels/search.h"
+#include "kernels/sum.h"
+
+namespace banyan {
+namespace {
+
+constexpr float kMomentumStep = 0.1F;
+
+// Values that are merely huge are kept out too, so that no sum of them overflows.
+bool MayEnterState(const Message& dense) {
+  return LargestMagnitude(dense.type(), dense.bytes().data(), dense.count()) <= kLargestLossy;
+}
+
+bool Shrinks(const Outbound& chunk) {
+  const auto dense = static_cast<double>(ElementSize(chunk.values.type()));
+  return chunk.choice.BytesPerElement(dense) < dense;
+}
+
+}  // namespace
+
+absl::StatusOr<Message> Residual::Send(const Outbound& chunk, Encoder& encoder) {
+  const Message& values = chunk.values;
+  if (chunk.choice.codec == Codec::kZeroBlocks) return encoder.SkipZeros(values);
+  const bool exact = !Shrinks(chunk);
+  if (exact && flushed_ >= elements_) return values;
+  if (!MayEnterState(values)) {
+    if (flushed_ < elements_) flushed_ = 0;
+    return values;
+  }
+  BANYAN_ASSIGN_OR_RETURN(float* const start, residual_.At<float>(chunk.offset, elements_));
+  const std::span<float> owed(start, values.count());
+  values.AddTo(1, start);
+  flushed_ = exact ? flushed_ + owed.size() : 0;
+  if (chunk.curve != nullptr) chunk.curve->Add(owed);
+  if (const std::optional<Message> lossy =
+          exact ? std::nullopt : encoder.Lossy(chunk.choice, values.type(), owed, chunk.seed)) {
+    lossy->AddTo(-1, start);
+    return *lossy;
+  }
+  const Message dense = encoder.Dense(values.type(), owed);
+  std::ranges::fill(owed, 0);
+  return dense;
+}
+
+absl::StatusOr<Message> Estimate::ChangesIn(const Outbound& chunk, Encoder& encoder) {
+  if (!MayEnterState(chunk.values)) return chunk.values;
+  BANYAN_ASSIGN_OR_RETURN(const std::byte* kept, At(chunk.offset, chunk.values.type()));
+  return encoder.Changes(chunk.values, kept);
+}
+
+absl::StatusOr<Message> Estimate::Send(const Outbound& chunk, Encoder& encoder) {
+  Message message = chunk.values;
+  const ElementType type = message.type();
+  if (chunk.choice.codec == Codec::kChanges) {
+    BANYAN_ASSIGN_OR_RETURN(message, ChangesIn(chunk, encoder));
+  } else if (Shrinks(chunk) && MayEnterState(message)) {
+    BANYAN_ASSIGN_OR_RETURN(const std::byte* kept, At(chunk.offset, type));
+    const std::span<float> difference = encoder.Scratch(message.count());
+    Widen(type, {kept, -1}, difference.data(), difference.size());
+    message.AddTo(1, difference.data());
+    if (chunk.curve != nullptr) chunk.curve->Add(difference);
+    message = encoder.Lossy(chunk.choice, type, difference, chunk.seed).value_or(message);
+  }
+  BANYAN_RETURN_IF_ERROR(Apply(chunk.offset, message, encoder).status());
+  return message;
+}
+
+absl::StatusOr<Message> Estimate::Apply(size_t offset, const Message& message, Encoder& encoder) {
+  if (message.codec() == Codec::kDense && !MayEnterState(message)) return message;
+  const ElementType type = message.type();
+  BANYAN_ASSIGN_OR_RETURN(std::byte* const kept, At(offset, type));
+  if (!IsLossy(message.codec())) {
+    message.CopyTo(kept);
+  } else if (type == ElementType::kFloat32) {
+    message.AddTo(1, reinterpret_cast<float*>(kept));
+  } else {
+    const std::span<float> sum = encoder.Scratch(message.count());
+    Widen(type, {kept, 1}, sum.data(), sum.size());
+    message.AddTo(1, sum.data());
+    NarrowFinite(sum, type, kept);
+  }
+  return message.codec() == Codec::kDense ? message : Message::Dense(type, kept, message.count());
+}
+
+absl::StatusOr<Message> Momentum::Smooth(size_t offset, const Message& values, std::byte* out) {
+  if (!MayEnterState(values)) return values;
+  BANYAN_ASSIGN_OR_RETURN(float* const mean, mean_.At<float>(offset, elements_));
+  Widen(ElementType::kFloat32, {mean, 1 - kMomentumStep}, mean, values.count());
+  values.AddTo(kMomentumStep, mean);
+  Narrow(mean, values.type(), out, values.count());
+  return Message::Dense(values.type(), out, values.count());
+}
+
+}  // namespace banyan

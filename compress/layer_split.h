@@ -1,0 +1,31 @@
+// Divides a sender's budget for one round among its layers. Chunks leave before later layers exist,
+// so the split goes by the errors that the layers had the last time that they were sent.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "compress/codec.h"
+#include "compress/error_curve.h"
+
+namespace banyan {
+
+class LayerSplit {
+ public:
+  // Without `by_error`, every layer gets the round's own density.
+  LayerSplit(size_t layers, bool by_error)
+      : curves_(by_error ? layers : 0), densities_(curves_.size()) {}
+
+  void StartRound(const CodecChoice& choice);
+
+  CodecChoice ChoiceFor(size_t layer) const;
+  // Where the layer's chunks of this round should be recorded. Null where nobody needs that.
+  ErrorCurve* CurveFor(size_t layer);
+
+ private:
+  CodecChoice choice_;
+  std::vector<ErrorCurve> curves_;
+  std::vector<float> densities_;  // As multiples of the round's; 0 where nothing is known.
+};
+
+}  // namespace banyan

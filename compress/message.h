@@ -1,0 +1,74 @@
+// One chunk in one codec, and the decoders. A message is a view, and is well formed by
+// construction: it comes from Parse or from an Encoder. So no decoder can fail halfway through
+// somebody's state.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "compress/codec.h"
+
+namespace banyan {
+
+// No value or scale in a lossy message is larger. That leaves float32 room for their sums.
+inline constexpr float kLargestLossy = 0x1p110F;
+
+class Message {
+ public:
+  // Refuses bytes that are cut short, are too long, or point outside the chunk, and lossy ones that
+  // hold a NaN or an infinity. `bytes` has the alignment of a float32.
+  static absl::StatusOr<Message> Parse(Codec codec, ElementType type,
+                                       std::span<const std::byte> bytes);
+  static Message Dense(ElementType type, const void* values, size_t count) {
+    return {Codec::kDense,
+            type,
+            count,
+            {static_cast<const std::byte*>(values), count * ElementSize(type)}};
+  }
+
+  Codec codec() const { return codec_; }
+  ElementType type() const { return type_; }  // The tensor's.
+  size_t count() const { return count_; }
+  size_t dense_bytes() const { return count_ * ElementSize(type_); }
+  std::span<const std::byte> bytes() const { return bytes_; }
+  std::string_view view() const {
+    return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()};
+  }
+
+  // sum += weight * the values. For any codec but kChanges.
+  void AddTo(float weight, float* sum) const;
+  // Writes the values in the tensor's type, or for kChanges those that changed. For the exact
+  // codecs.
+  void CopyTo(std::byte* values) const;
+
+ private:
+  friend class Encoder;
+
+  Message(Codec codec, ElementType type, size_t count, std::span<const std::byte> bytes)
+      : codec_(codec), type_(type), count_(count), bytes_(bytes) {}
+
+  // What follows the count.
+  std::span<const std::byte> body() const { return bytes_.subspan(sizeof(uint32_t)); }
+  ElementType ListedType() const {
+    return codec_ == Codec::kSparse ? ElementType::kBFloat16 : type_;
+  }
+  bool IsWellFormed() const;
+  // These two return false where the body is not well formed.
+  template <typename Visit>
+  bool ForEachListed(const Visit& visit) const;
+  template <typename Visit>
+  bool ForEachBlock(const Visit& visit) const;
+
+  Codec codec_;
+  ElementType type_;
+  size_t count_;
+  std::span<const std::byte> bytes_;
+};
+
+// Of kZeroBlocks: whole words, so that the values after it stay aligned.
+constexpr size_t BlockMapBytes(size_t count) { return (BlocksIn(count) + 31) / 32 * 4; }
+
+}  // namespace banyan

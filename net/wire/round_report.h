@@ -1,0 +1,27 @@
+// The payload of kDone: what the lead shard tunes the next round by.
+#pragma once
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "compress/budget.h"
+#include "net/wire/bytes.h"
+#include "net/wire/frame.h"
+#include "net/wire/path_cost.h"
+
+namespace banyan {
+
+struct RoundReport {
+  PathCost cost;
+  RoundRecord record;
+
+  std::string_view Encoded() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
+
+  static absl::StatusOr<RoundReport> Decode(std::string_view bytes) {
+    RoundReport report;
+    if (TakeBytes(bytes, report) && report.cost.valid() && report.record.valid()) return report;
+    return ProtocolError("a round's report is out of range");
+  }
+};
+
+}  // namespace banyan

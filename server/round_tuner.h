@@ -1,0 +1,50 @@
+// The lead shard's choices for each round: its codecs and its chunk sizes, from the grant and from
+// what earlier rounds have reported.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "absl/time/time.h"
+#include "compress/budget.h"
+#include "net/wire/round_report.h"
+#include "net/wire/round_terms.h"
+#include "proto/control.pb.h"
+#include "server/chunk_sizer.h"
+
+namespace banyan {
+
+class RoundTuner {
+ public:
+  RoundTuner(const proto::JobOptions& options, const Model& model, std::span<const double> shares);
+
+  void OnPlan(const proto::Plan& plan);
+  // It takes effect in Advance, which has the time.
+  void OnReport(const RoundReport& report) { report_ = report; }
+  void Advance(absl::Time now);
+
+  // Completes terms that have their grant. A revision keeps its round's choices.
+  void Tune(RoundTerms& terms);
+
+ private:
+  ChunkSizes ChooseChunks(const RoundTerms& terms);
+
+  const Compression compression_;
+  const uint32_t fixed_chunk_bytes_;
+  const bool deterministic_;
+  double compressible_ = 0;   // The part of the model's bytes that codecs are used on,
+  double element_bytes_ = 4;  // and the mean size of its elements.
+  Pipeline pipeline_;
+  ChunkSizer sizer_;
+  Budget budget_;
+
+  absl::Time now_;
+  std::optional<RoundReport> report_;
+  // Of the round in progress:
+  absl::Time started_at_;
+  RoundCodecs codecs_;
+  ChunkSizes chunks_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,52 @@
+// A shard's side of compression: the estimates that it keeps with its workers, and what it has yet
+// to send. State is by block, and is taken on first use.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "compress/feedback.h"
+#include "compress/layer_split.h"
+#include "compress/options.h"
+#include "model/chunk_schedule.h"
+#include "net/wire/encoded_chunk.h"
+
+namespace banyan {
+
+class ShardCodec {
+ public:
+  // All that it refers to outlives it.
+  ShardCodec(const Compression& options, const Model& model, std::span<const Block> blocks,
+             Encoder& encoder, BufferPool& pool);
+
+  void StartRound(const CodecChoice& down) { split_.StartRound(down); }
+
+  // What a kUp frame that fits its chunk stands for. It is dense unless it is to be averaged. A
+  // broadcast's frame must then go down as it came.
+  absl::StatusOr<EncodedChunk> Decode(const Chunk& chunk, const Frame& frame);
+
+  // Compresses any other kDown frame, which has a dense payload.
+  absl::Status Encode(const Chunk& chunk, Frame& frame);
+
+ private:
+  struct State {
+    Estimate common;  // The workers' copy.
+    Residual means;   // Of all-reduces.
+  };
+
+  const Compression options_;
+  const Model& model_;
+  const std::span<const Block> blocks_;
+  Encoder& encoder_;
+  BufferPool& pool_;
+  LayerSplit split_;
+  std::vector<State> states_;
+  absl::flat_hash_map<std::pair<uint32_t, Rank>, Estimate>
+      estimates_;  // EF21's, by block and worker.
+};
+
+}  // namespace banyan
