@@ -98,7 +98,10 @@ absl::Status Combiner::AddEnd(size_t child, Frame frame) {
   for (const ChunkId id : completed) Forward(open_.extract(id).mapped(), ranks_);
 
   pulls_.Add(*pulls);
-  if (ended_ == ranks_) {
+  if (!may_round_) {
+    // The shard finishes the sums that were passed through, so it must hear of each end.
+    outgoing_.Push({std::move(frame), {}});
+  } else if (ended_ == ranks_) {
     outgoing_.Push({{frame.header, ranks_, pool_.Copy(pulls_.Encoded())}, {}});
   }
   return absl::OkStatus();

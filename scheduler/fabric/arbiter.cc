@@ -104,7 +104,11 @@ void Arbiter::Rebase(std::vector<Rate> capacities,
     Claim& claim = tenant.claim;
     claim.usage = std::make_shared<const Usage>(translate(*claim.usage));
     claim.ceiling = std::min(claim.ceiling, HeadroomFor(*claim.usage, ledger_.capacities()).rate);
-    if (const Booking* booking = old.Find(job)) AddLoad(*claim.usage, booking->rate, load);
+    const Booking* booking = old.Find(job);
+    if (booking == nullptr) continue;
+    AddLoad(*claim.usage, booking->rate, load);
+    // Its trees may cross a link that has just been closed, so its grant must not rise.
+    claim.ceiling = std::min(claim.ceiling, booking->rate);
   }
   for (const auto& [job, tenant] : tenants_) {
     const Booking* booking = old.Find(job);

@@ -177,6 +177,7 @@ TEST_CASE("Chunks that a peer keeps stay intact past the outbox's slots, and pas
     if (frames.size() < sent) return false;
     if (sent == 100) {
       pair.dialer->Close(connection);
+      if (pair.dialer->connections() > 0) return false;
       connection = pair.Dial();
     }
     pair.dialer->Send(connection, {{.type = FrameType::kUp}, {}, pair.pool.Copy(content(sent++))});

@@ -140,11 +140,13 @@ ChunkSizes Choose(const Pipeline& pipeline, const std::vector<Stage>& stages, do
   return sizer.Choose(share, false);
 }
 
-// Store and forward over `hops` links of `rate`, behind a sender that is paced to `share` of it.
+// Store and forward over `hops` links of `rate`, behind a sender that is paced to `share` of it. As
+// in the sizer's objective, half of a node's processor time is added.
 double PipelineSeconds(const ChunkSizes& sizes, const Pipeline& pipeline, double share,
                        LinearCost cost) {
   std::vector<double> free_at(pipeline.depth);
   double paced_at = 0;
+  double processor = 0;
   for (uint64_t done = 0; done < pipeline.bytes;) {
     const auto bytes =
         std::min<uint64_t>(sizes.At(done, pipeline.bytes - done), pipeline.bytes - done);
@@ -153,10 +155,11 @@ double PipelineSeconds(const ChunkSizes& sizes, const Pipeline& pipeline, double
     for (double& hop : free_at) {
       ready = hop = std::max(ready, hop) + std::max(wire, cost.For(static_cast<double>(bytes)));
     }
+    processor += cost.For(static_cast<double>(bytes));
     done += bytes;
   }
   // A large last chunk must not win by running ahead of the grant.
-  return std::max(free_at.back(), paced_at);
+  return std::max(free_at.back(), paced_at) + processor / 2;
 }
 
 TEST_CASE("In a model pipeline, chosen sizes come within 5% or 0.1 ms of the best fixed size") {
