@@ -12,9 +12,8 @@ constexpr uint32_t kSmallest = 4 * kKiB;
 // Larger chunks leave the processor's cache, and do not fit a slot of shared memory.
 constexpr uint32_t kLargest = kMiB;
 constexpr double kFlattestRamp = 1 << 20;
-// Processor time that hides behind the wire still counts for this much, since training wants it
-// too.
-constexpr double kHiddenWeight = 0.5;
+// Processor time counts for this much beside the round's length, since training wants it too.
+constexpr double kProcessorWeight = 0.5;
 // A smaller size is kept unless a larger one gains this much, since it is overtaken sooner.
 constexpr double kWorthGrowing = 1.002;
 // New sizes cost every member a new schedule.
@@ -55,7 +54,7 @@ class RoundModel {
       const double run = size >= sizes.most_bytes ? left : std::min(left, 2 * ramp_ * size);
       const double processor = processor_.For(size);
       seconds +=
-          run / size * std::max(processor, wire_per_byte_ * size + kHiddenWeight * processor);
+          run / size * (std::max(processor, wire_per_byte_ * size) + kProcessorWeight * processor);
       left -= run;
     }
     return seconds;

@@ -50,6 +50,7 @@ void Arbiter::Request(JobId job, Claim claim, absl::Time now) {
     tenant.ticket = next_ticket_++;
   }
   tenant.state = State::kWaiting;
+  tenant.may_rise = true;
   tenant.claim = std::move(claim);
   changed_ = true;
 }
@@ -104,11 +105,8 @@ void Arbiter::Rebase(std::vector<Rate> capacities,
     Claim& claim = tenant.claim;
     claim.usage = std::make_shared<const Usage>(translate(*claim.usage));
     claim.ceiling = std::min(claim.ceiling, HeadroomFor(*claim.usage, ledger_.capacities()).rate);
-    const Booking* booking = old.Find(job);
-    if (booking == nullptr) continue;
-    AddLoad(*claim.usage, booking->rate, load);
-    // Its trees may cross a link that has just been closed, so its grant must not rise.
-    claim.ceiling = std::min(claim.ceiling, booking->rate);
+    if (const Booking* booking = old.Find(job)) AddLoad(*claim.usage, booking->rate, load);
+    tenant.may_rise = false;
   }
   for (const auto& [job, tenant] : tenants_) {
     const Booking* booking = old.Find(job);
@@ -265,6 +263,7 @@ void Arbiter::RaiseGrants(absl::Time now) {
   if (!InOrder(State::kWaiting).empty()) return;
   std::optional<Shares> entitled;
   for (const JobId job : InOrder(State::kHolding)) {
+    if (!tenants_.at(job).may_rise) continue;
     Booking booking = *ledger_.Find(job);
     const Rate worthwhile = booking.rate * kWorthRaising;
     const Rate room = booking.rate + HeadroomFor(*booking.usage, ledger_.available()).rate;

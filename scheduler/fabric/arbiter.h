@@ -75,6 +75,7 @@ class Arbiter {
     absl::Duration last_pause;  // From a release to the next request.
     absl::Time busy_until = absl::InfinitePast();
     absl::Time overdue_at = absl::InfiniteFuture();
+    bool may_rise = true;  // Not after the network has changed: its trees may cross a closed link.
   };
 
   using Shares = std::map<JobId, Rate>;
