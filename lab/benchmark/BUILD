@@ -4,8 +4,18 @@ banyan_binary(
     name = "kernels",
     srcs = ["kernels.cc"],
     deps = [
+        "//compress",
         "//kernels",
         "//model:zeroed_array",
         "@env//:benchmark",
+    ],
+)
+
+banyan_binary(
+    name = "layer_split",
+    srcs = ["layer_split.cc"],
+    deps = [
+        "//compress",
+        "//worker/workloads",
     ],
 )

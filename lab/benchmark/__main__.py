@@ -82,6 +82,8 @@ def publish(output: Path) -> None:
         text = report.replace_section(text, name, case.title, report.section(name, case, results))
     page.write_text(text, encoding="utf-8")
     plot.draw({name: each.figures() for name, each in saved.items()}, output / "performance.svg")
+    if "swinging" in saved:
+        plot.draw_swing(saved["swinging"].launches[-1], output / "swinging.svg")
     log(f"==> Wrote {page}")
 
 

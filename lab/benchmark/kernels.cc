@@ -8,6 +8,7 @@
 #include <random>
 #include <vector>
 
+#include "compress/feedback.h"
 #include "kernels/optimizer.h"
 #include "kernels/sum.h"
 #include "model/zeroed_array.h"
@@ -73,6 +74,47 @@ void AdamW(benchmark::State& state) {
           [&] { OptimizerStep(kSettings, ++step, {parameters, first, second, gradient, kCount}); });
 }
 
+// Chunk by chunk, as a worker sends them. A residual is fed new values in every round.
+void MeasureCodec(benchmark::State& state, const CodecChoice& choice, bool with_feedback) {
+  constexpr size_t kChunk = 64 << 10;
+  static const std::vector<float> values = [] {
+    std::minstd_rand random(1);
+    std::normal_distribution<float> normal;
+    std::vector<float> all(kCount);
+    for (float& value : all) value = normal(random);
+    return all;
+  }();
+  Encoder encoder;
+  Residual residual(kCount);
+  std::vector<std::byte> out(kCount * 2);
+  uint32_t round = 0;
+  const auto encode = [&] {
+    auto end = out.begin();
+    ++round;
+    for (size_t offset = 0; offset < kCount; offset += kChunk) {
+      const std::span chunk = std::span(values).subspan((offset + round * kChunk) % kCount, kChunk);
+      const std::optional<Message> message =
+          with_feedback ? residual
+                              .Send({Message::Dense(ElementType::kFloat32, chunk.data(), kChunk),
+                                     offset, choice},
+                                    encoder)
+                              .value()
+                        : encoder.Lossy(choice, ElementType::kFloat32, chunk, round);
+      if (message) end = std::ranges::copy(message->bytes(), end).out;
+    }
+  };
+  encode();  // The first round takes the residual's memory.
+  Measure(state, 1, encode);
+}
+
+void TopKWithFeedback(benchmark::State& state) {
+  MeasureCodec(state, {Codec::kSparse, 0.01F}, true);
+}
+
+void Int8(benchmark::State& state) { MeasureCodec(state, {Codec::kInt8}, false); }
+
+BENCHMARK(TopKWithFeedback)->Unit(benchmark::kMillisecond);
+BENCHMARK(Int8)->Unit(benchmark::kMillisecond);
 BENCHMARK(Copy)->Unit(benchmark::kMillisecond);
 BENCHMARK(Sum)->Unit(benchmark::kMillisecond);
 BENCHMARK(SumInPlace)->Unit(benchmark::kMillisecond);

@@ -1,4 +1,4 @@
-"""The picture at the head of the page: round times on the reference fabric and its variants."""
+"""The page's pictures."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,8 +6,9 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from lab.benchmark.fabric import REFERENCE
-from lab.benchmark.results import Figures
+from lab.benchmark.cases import swinging
+from lab.benchmark.fabric import MIB, REFERENCE
+from lab.benchmark.results import Figures, Samples
 
 # For each panel: a bar's label, its case, and its figure there.
 PANELS = {
@@ -37,10 +38,14 @@ PANELS = {
 }
 BANYAN_COLOUR = "#1b7f5c"
 PEER_COLOUR = "#a5abb3"
+METADATA = {"Date": None, "Creator": None, "Format": None, "Type": None}
+
+# Text stays text, which keeps a file small, and equal figures give equal bytes.
+matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "banyan", "font.size": 9})
 
 
 def draw(cases: Mapping[str, Figures], file: Path) -> None:
-    """Draws the bars whose cases have results, and nothing where none has."""
+    """Round times: the bars whose cases have results, and nothing where none has."""
     t0 = REFERENCE.t0()
     panels = {
         title: shown
@@ -49,8 +54,6 @@ def draw(cases: Mapping[str, Figures], file: Path) -> None:
     }
     if not panels:
         return
-    # Text stays text, which keeps the file small, and equal figures give equal bytes.
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "banyan", "font.size": 9})
     heights = [len(bars) for bars in panels.values()]
     picture = Figure(figsize=(7.5, 0.6 + 0.35 * len(panels) + 0.22 * sum(heights)), layout="tight")
     grid = picture.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)
@@ -64,4 +67,21 @@ def draw(cases: Mapping[str, Figures], file: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(axis="y", length=0)
     grid[-1][0].set_xlabel("Round time, in transfers of the payload over one host's link (T0)")
-    picture.savefig(file, metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
+    picture.savefig(file, metadata=METADATA)
+
+
+def draw_swing(launch: Samples, file: Path) -> None:
+    picture = Figure(figsize=(7.5, 5), layout="tight")
+    rate, size, time = picture.subplots(3, sharex=True)
+    rate.plot([swinging.mbps_at(step) for step in range(swinging.STEPS)], color="black")
+    for name, colour in {"fixed": PEER_COLOUR, "adaptive": BANYAN_COLOUR}.items():
+        size.plot([each / MIB for each in launch[f"{name} bytes"]], color=colour, label=name)
+        time.plot(launch[f"{name} seconds"], color=colour)
+    time.axhline(swinging.STEP_S, color="black", linewidth=0.6, linestyle=":")
+    size.legend(frameon=False)
+    time.set_xlabel("Step")
+    for axes, label in ((rate, "Link, Mbit/s"), (size, "MiB, both ways"), (time, "Step time, s")):
+        axes.set_ylabel(label)
+        axes.set_ylim(bottom=0)
+        axes.spines[["top", "right"]].set_visible(False)
+    picture.savefig(file, metadata=METADATA)

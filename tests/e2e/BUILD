@@ -18,6 +18,7 @@ banyan_test(
         deps = DEPS,
     )
     for name in [
+        "compression_test",
         "data_path_test",
         "operator_test",
         "shutdown_test",

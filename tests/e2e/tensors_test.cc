@@ -21,10 +21,6 @@ struct Fixture : Daemons {
   }
 };
 
-Status Expect(bool condition, const std::string& what) {
-  return condition ? Status() : Status(Status::Code::kFailed, "expected that " + what + ". ");
-}
-
 TEST_CASE("Declarations that differ are named with both ranks and both shapes") {
   Fixture daemons;
   const std::vector<Status> statuses = RunRanks(daemons, 2, {}, [](Worker& worker) {

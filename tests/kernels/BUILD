@@ -6,5 +6,6 @@ banyan_test(
     deps = [
         "//kernels",
         "//tests/support:reference_optimizer",
+        "//tests/support:targets",
     ],
 )

@@ -1,33 +1,23 @@
 #include <bit>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
-#include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
 #include <cmath>
 #include <numeric>
 #include <random>
 #include <vector>
 
-#include "hwy/targets.h"
 #include "kernels/copy.h"
 #include "kernels/optimizer.h"
 #include "kernels/sum.h"
 #include "tests/support/reference_optimizer.h"
+#include "tests/support/targets.h"
 
 namespace banyan {
 namespace {
 
 using Catch::Matchers::WithinAbs;
 using Kind = OptimizerSettings::Kind;
-
-// Runs the rest of the test once for each instruction set that this processor has.
-void OnEveryTarget() {
-  hwy::SetSupportedTargetsForTest(0);
-  const int64_t target = GENERATE(from_range(hwy::SupportedAndGeneratedTargets()));
-  UNSCOPED_INFO(hwy::TargetName(target));
-  hwy::SetSupportedTargetsForTest(target);
-  hwy::GetChosenTarget().Update(target);
-}
 
 std::vector<float> RandomFloats(size_t count, uint32_t seed) {
   std::mt19937 random(seed);

@@ -55,6 +55,8 @@ void ScriptedJob::WriteRound(uint32_t round, Timeline& dice,
   const uint64_t waiter = dice.Below(players_.size());
   const bool barrier = script_.barriers && dice.OneIn(2);
   for (Player& player : players_) {
+    if (script_.final_tolerance && round + 1 == script_.rounds)
+      player.actions.push_back({Action::Kind::kMakeExact});
     std::vector<Action>& own = calls[player.rank];
     for (size_t i = own.size(); script_.reorder && i > 1; --i)
       std::swap(own[i - 1], own[dice.Below(i)]);
@@ -167,6 +169,9 @@ void ScriptedJob::Next(Player& player) {
     case Action::Kind::kCall:
       MakeCall(player, action, nullptr);
       return Blocking(player)(absl::OkStatus());
+    case Action::Kind::kMakeExact:
+      worker.MakeRoundExact();
+      return Next(player);
     case Action::Kind::kWaitForCall:
       return MakeCall(player, action, Blocking(player));
     case Action::Kind::kBarrier: {
@@ -224,6 +229,7 @@ void ScriptedJob::CheckResult(const Action& action, Rank rank, const std::string
   if (results_.try_emplace(key, bytes).first->second != bytes) {
     absl::StrAppend(&problems_, where, "other bits than another rank's. ");
   }
+  if (script_.final_tolerance && action.round + 1 < script_.rounds) return;
   const ElementType type = model_.tensors[action.tensor].type;
   const std::vector<double>& expected = expected_.at(key);
   std::vector<float> got(expected.size());
@@ -231,7 +237,7 @@ void ScriptedJob::CheckResult(const Action& action, Rank rank, const std::string
   for (size_t i = 0; i < got.size(); ++i) {
     const double tolerance =
         (type == ElementType::kFloat32 ? 1e-5 : 4e-3) * (2 + std::abs(expected[i]));
-    if (std::abs(got[i] - expected[i]) <= tolerance) continue;
+    if (std::abs(got[i] - expected[i]) <= tolerance + script_.final_tolerance.value_or(0)) continue;
     return absl::StrAppend(&problems_, where, got[i], " for ", expected[i], " at ", i, ". ");
   }
 }

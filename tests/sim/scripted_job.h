@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,9 @@ struct Script {
   bool skip = false;           // Workers leave calls out.
   bool wait_in_round = false;  // One worker waits for a result before it goes on with the round.
   bool barriers = false;
+  // For lossy compression. The last round is made exact, and only its values are checked, to within
+  // this.
+  std::optional<double> final_tolerance;
   absl::Duration think = absl::Microseconds(300);  // The most between two calls.
   absl::Duration compute;                          // Between rounds.
 };
@@ -58,7 +62,7 @@ class ScriptedJob {
 
  private:
   struct Action {
-    enum class Kind { kCall, kWaitForCall, kEndRound, kBarrier };
+    enum class Kind { kCall, kWaitForCall, kMakeExact, kEndRound, kBarrier };
 
     Kind kind = Kind::kCall;
     uint32_t round = 0;

@@ -35,3 +35,9 @@ banyan_library(
     hdrs = ["reference_optimizer.h"],
     deps = ["//kernels"],
 )
+
+banyan_library(
+    name = "targets",
+    hdrs = ["targets.h"],
+    deps = ["//kernels"],
+)

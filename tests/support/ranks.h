@@ -40,6 +40,10 @@ inline std::vector<Status> RunRanks(const Daemons& daemons, int workers, Options
   return statuses;
 }
 
+inline Status Expect(bool condition, const std::string& what) {
+  return condition ? Status() : Status(Status::Code::kFailed, "expected that " + what + ". ");
+}
+
 // Empty where all are OK.
 inline std::string Errors(const std::vector<Status>& statuses) {
   std::string errors;

@@ -14,6 +14,7 @@
 #include "banyan/worker.h"
 #include "base/status.h"
 #include "base/system.h"
+#include "worker/settings.h"
 #include "worker/workloads/idx.h"
 #include "worker/workloads/perceptron.h"
 #include "worker/workloads/public_status.h"
@@ -59,10 +60,8 @@ class Trainer {
       tensors.push_back({WeightName(index), {outputs, Perceptron::kWidths[index]}, layer.weight});
       tensors.push_back({BiasName(index), {outputs}, layer.bias});
     }
-    const Sgd sgd{.learning_rate = options_.learning_rate,
-                  .momentum = 0.9,
-                  .weight_decay = 1e-4,
-                  .nesterov = true};
+    const Sgd sgd{
+        .momentum = own_momentum_ ? 0 : 0.9, .weight_decay = 1e-4, .nesterov = !own_momentum_};
     return ToAbsl(worker_.Declare(tensors, {sgd}));
   }
 
@@ -75,7 +74,8 @@ class Trainer {
                               static_cast<double>(options_.epochs * steps_per_epoch_);
       // Rounded to float, so that ranks whose libraries differ in cos's last bit still agree.
       const auto cosine = static_cast<float>((1 + std::cos(std::numbers::pi * progress)) / 2);
-      BANYAN_RETURN_IF_ERROR(ToAbsl(worker_.SetLearningRate(options_.learning_rate * cosine)));
+      BANYAN_RETURN_IF_ERROR(ToAbsl(
+          worker_.SetLearningRate(options_.learning_rate * (own_momentum_ ? 5 : 1) * cosine)));
       const size_t first = step * options_.batch;
       BANYAN_ASSIGN_OR_RETURN(
           const double batch_loss,
@@ -164,6 +164,9 @@ class Trainer {
   Worker& worker_;
   const size_t steps_per_epoch_;
   const bool shows_progress_;
+  // Momentum on the shards as well would diverge, so they then take plain steps, five times as
+  // long.
+  const bool own_momentum_ = Settings().Text("feedback") == "ef21-momentum";
   std::array<std::array<Handle, 2>, kLayers> pulls_;
   Handle last_round_;
 };

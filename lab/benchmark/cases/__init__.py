@@ -1,6 +1,16 @@
 """Every case by its name, in the order of the page."""
 
-from lab.benchmark.cases import chunks, kernels, one_machine, resources, simulated, speed, two_jobs
+from lab.benchmark.cases import (
+    chunks,
+    kernels,
+    one_machine,
+    resources,
+    simulated,
+    speed,
+    swinging,
+    training,
+    two_jobs,
+)
 
 CASES = {
     "reference": speed.REFERENCE_CASE,
@@ -13,6 +23,9 @@ CASES = {
     "one-machine": one_machine.CASE,
     "relay": resources.RELAY_CASE,
     "scale": resources.SCALE_CASE,
+    "swinging": swinging.CASE,
+    "training": training.CASE,
+    "codecs": training.CODECS_CASE,
     "kernels": kernels.CASE,
     "simulated": simulated.CASE,
 }
