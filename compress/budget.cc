@@ -12,6 +12,11 @@ constexpr double kHeadroom = 0.9;
 // The throughput is taken to fall on as it just did, but by no more than this.
 constexpr double kSteepestTrend = 0.8;
 
+constexpr uint32_t kMostIgnored = 8;
+constexpr uint32_t kRoundsToProbe = 256;
+constexpr uint32_t kRoundsToProbeIfHidden = 16;
+constexpr uint32_t kMostFailedProbes = 4;
+
 constexpr auto kFields =
     std::to_array({&RoundRecord::caller_seconds, &RoundRecord::elements, &RoundRecord::dense_bytes,
                    &RoundRecord::up_bytes, &RoundRecord::down_bytes, &RoundRecord::exact_bytes});
@@ -53,20 +58,16 @@ Budget::Budget(const Compression& options, const Model& model, uint32_t workers)
       growth_(options.lets_nodes_merge() ? workers : 1),
       most_growth_(growth_) {}
 
-RoundCodecs Budget::Choose(absl::Duration compute, std::optional<Rate> grant) const {
-  if (last_.elements == 0 || (!grant && !bytes_per_second_)) return {};
-  const double before = absl::ToDoubleSeconds(compute);
-  const double all_compute = before + last_.caller_seconds;
+RoundCodecs Budget::Choose(absl::Duration compute, std::optional<Rate> grant) {
+  const double all_compute = absl::ToDoubleSeconds(compute) + last_.caller_seconds;
   const double left =
-      kHeadroom *
-      (options_.step_time ? absl::ToDoubleSeconds(*options_.step_time) - all_compute : all_compute);
-  double bytes = bytes_per_second_ ? *bytes_per_second_ * trend_ * left : INFINITY;
-  if (grant) {
-    // Chunks may also leave while the caller is still computing.
-    const double seconds = left + last_.caller_seconds;
-    bytes = std::min(bytes, seconds * kGiB / absl::ToDoubleSeconds(grant->TimeFor(kGiB)));
-  }
-  bytes -= last_.exact_bytes;
+      options_.step_time ? absl::ToDoubleSeconds(*options_.step_time) - all_compute : all_compute;
+  // Chunks also leave while the caller is still computing.
+  seconds_allowed_ = left + last_.caller_seconds;
+  double rate = grant ? kGiB / absl::ToDoubleSeconds(grant->TimeFor(kGiB)) : INFINITY;
+  if (bytes_per_second_ && !probing_) rate = std::min(rate, *bytes_per_second_ * trend_);
+  if (last_.elements == 0 || std::isinf(rate)) return {};
+  const double bytes = rate * (kHeadroom * left + last_.caller_seconds) - last_.exact_bytes;
   return {Fit(bytes, growth_, 1 / options_.cap),
           Fit(bytes, 1, Compression::kDownwardFactor / options_.cap)};
 }
@@ -88,17 +89,32 @@ CodecChoice Budget::Fit(double bytes, double growth, double least_density) const
 }
 
 void Budget::Observe(const RoundCodecs& codecs, const RoundRecord& record, absl::Duration time) {
-  // A round of pulls or of small tensors says little about the next step.
-  if (record.elements == 0) return;
+  // A round of pulls or of a few small tensors says little about the next step.
+  if (record.elements == 0 ||
+      (4 * record.elements < last_.elements && ++rounds_ignored_ < kMostIgnored))
+    return;
+  rounds_ignored_ = 0;
+  const double bytes = std::max(record.up_bytes, record.down_bytes);
+  // A small round gets more from an idle link's burst, so only like is compared with like.
+  const bool alike = std::abs(bytes - std::max(last_.up_bytes, last_.down_bytes)) < bytes / 4;
   last_ = record;
   if (codecs.up.codec == Codec::kSparse) {
     const double merged = DensityFor((record.up_bytes - record.exact_bytes) / record.elements);
     growth_ = std::clamp(merged / codecs.up.density, 1.0, most_growth_);
   }
-  const double seconds = std::max(absl::ToDoubleSeconds(time) - record.caller_seconds, 1e-6);
-  const double measured = std::max(record.up_bytes, record.down_bytes) / seconds;
-  trend_ = std::clamp(measured / bytes_per_second_.value_or(measured), kSteepestTrend, 1.0);
-  bytes_per_second_ = std::max(measured, 1.0);
+  const double seconds = std::max(absl::ToDoubleSeconds(time), 1e-6);
+  const double measured = std::max(bytes / seconds, 1.0);
+  trend_ =
+      alike ? std::clamp(measured / bytes_per_second_.value_or(measured), kSteepestTrend, 1.0) : 1;
+  bytes_per_second_ = measured;
+
+  if (probing_)
+    failed_probes_ =
+        seconds > seconds_allowed_ ? std::min(failed_probes_ + 1, kMostFailedProbes) : 0;
+  const bool hidden = record.caller_seconds > 0.8 * seconds;
+  probing_ = ++rounds_since_probe_ >= (hidden ? kRoundsToProbeIfHidden : kRoundsToProbe)
+                                          << (2 * failed_probes_);
+  if (probing_) rounds_since_probe_ = 0;
 }
 
 }  // namespace banyan

@@ -36,7 +36,7 @@ class Budget {
 
   // `compute` is how long the step had run when its round began. `grant` is empty where nothing is
   // paced.
-  RoundCodecs Choose(absl::Duration compute, std::optional<Rate> grant) const;
+  RoundCodecs Choose(absl::Duration compute, std::optional<Rate> grant);
 
   // Learns from a round that used these codecs, and took so long from its start to its
   // acknowledgement.
@@ -51,6 +51,15 @@ class Budget {
   double most_growth_;
   std::optional<double> bytes_per_second_;
   double trend_ = 1;
+  uint32_t rounds_ignored_ = 0;
+
+  // A compressed round may be slow for its caller's or its codec's sake, and not the network's. So
+  // now and then one round trusts the grant alone, and the more seldom the more often that has
+  // failed.
+  uint32_t rounds_since_probe_ = 0;
+  uint32_t failed_probes_ = 0;
+  bool probing_ = false;
+  double seconds_allowed_ = 0;  // For the round in progress.
 };
 
 }  // namespace banyan

@@ -11,7 +11,6 @@ namespace banyan {
 namespace {
 
 constexpr size_t kLongestGap = 4;
-constexpr float kLargestFloat16 = 65504;
 
 template <typename T>
 std::span<T> Room(std::vector<T>& buffer, size_t count) {
@@ -53,7 +52,9 @@ std::optional<Message> Encoder::End(Codec codec, ElementType type, size_t count,
 std::optional<Message> Encoder::Lossy(const CodecChoice& choice, ElementType type,
                                       std::span<const float> values, uint32_t seed) {
   const size_t count = values.size();
-  const float limit = choice.codec == Codec::kFloat16 ? kLargestFloat16 : kLargestLossy;
+  // Half, so that neither rounding nor a mean of rounded values leaves the range.
+  const float limit =
+      LargestSent(choice.codec == Codec::kFloat16 ? ElementType::kFloat16 : type) / 2;
   if (!IsLossy(choice.codec) ||
       !(LargestMagnitude(ElementType::kFloat32, values.data(), count) <= limit)) {
     return std::nullopt;
@@ -86,7 +87,7 @@ std::optional<Message> Encoder::Sparse(ElementType type, std::span<const float> 
 
 Message Encoder::Dense(ElementType type, std::span<const float> values) {
   std::byte* out = Room(bytes_, values.size() * ElementSize(type)).data();
-  Narrow(values.data(), type, out, values.size());
+  NarrowFinite(values, type, out);
   return Message::Dense(type, out, values.size());
 }
 
@@ -161,12 +162,14 @@ void Encoder::Decode(const Message& message, std::byte* values) {
   if (!direct) NarrowFinite({sum, message.count()}, message.type(), values);
 }
 
-void NarrowFinite(std::span<float> values, ElementType type, std::byte* out) {
-  const float limit = type == ElementType::kFloat16 ? kLargestFloat16 : kLargestLossy;
-  if (LargestMagnitude(ElementType::kFloat32, values.data(), values.size()) > limit) {
-    for (float& value : values) value = std::clamp(value, -limit, limit);
-  }
+void NarrowFinite(std::span<const float> values, ElementType type, std::byte* out) {
   Narrow(values.data(), type, out, values.size());
+  const float limit = LargestSent(type);
+  if (LargestMagnitude(ElementType::kFloat32, values.data(), values.size()) <= limit) return;
+  for (size_t index = 0; index < values.size(); ++index) {
+    const float clamped = std::clamp(values[index], -limit, limit);
+    if (clamped != values[index]) Narrow(&clamped, type, out + index * ElementSize(type), 1);
+  }
 }
 
 }  // namespace banyan

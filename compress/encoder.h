@@ -26,6 +26,7 @@ class Encoder {
   // Nothing where the choice would not shrink the chunk, or a value is out of the codec's range.
   std::optional<Message> Lossy(const CodecChoice& choice, ElementType type,
                                std::span<const float> values, uint32_t seed);
+  // The values are finite, and are clamped to LargestSent.
   Message Dense(ElementType type, std::span<const float> values);
 
   // Each gives `dense` back where that is no longer.
@@ -54,7 +55,11 @@ class Encoder {
   TopK top_k_;
 };
 
-// Clamps first, so that a codec's rounding cannot push a finite value past the type's largest.
-void NarrowFinite(std::span<float> values, ElementType type, std::byte* out);
+constexpr float LargestSent(ElementType type) {
+  return type == ElementType::kFloat16 ? 65504 : kLargestLossy;
+}
+
+// Clamps to LargestSent first, so that a codec's rounding cannot make a finite value infinite.
+void NarrowFinite(std::span<const float> values, ElementType type, std::byte* out);
 
 }  // namespace banyan

@@ -1,6 +1,7 @@
 #include "compress/feedback.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/status.h"
 #include "kernels/search.h"
@@ -28,14 +29,11 @@ absl::StatusOr<Message> Residual::Send(const Outbound& chunk, Encoder& encoder) 
   if (chunk.choice.codec == Codec::kZeroBlocks) return encoder.SkipZeros(values);
   const bool exact = !Shrinks(chunk);
   if (exact && flushed_ >= elements_) return values;
-  if (!MayEnterState(values)) {
-    if (flushed_ < elements_) flushed_ = 0;
-    return values;
-  }
+  if (std::exchange(round_, chunk.round) != chunk.round || !exact) flushed_ = 0;
+  if (!MayEnterState(values)) return values;
   BANYAN_ASSIGN_OR_RETURN(float* const start, residual_.At<float>(chunk.offset, elements_));
   const std::span<float> owed(start, values.count());
   values.AddTo(1, start);
-  flushed_ = exact ? flushed_ + owed.size() : 0;
   if (chunk.curve != nullptr) chunk.curve->Add(owed);
   if (const std::optional<Message> lossy =
           exact ? std::nullopt : encoder.Lossy(chunk.choice, values.type(), owed, chunk.seed)) {
@@ -43,7 +41,13 @@ absl::StatusOr<Message> Residual::Send(const Outbound& chunk, Encoder& encoder) 
     return *lossy;
   }
   const Message dense = encoder.Dense(values.type(), owed);
+  // What has piled up beyond the type's range stays owed.
+  if (LargestMagnitude(ElementType::kFloat32, start, owed.size()) > LargestSent(values.type())) {
+    dense.AddTo(-1, start);
+    return dense;
+  }
   std::ranges::fill(owed, 0);
+  if (exact) flushed_ += owed.size();
   return dense;
 }
 

@@ -19,6 +19,7 @@ struct Outbound {
   size_t offset = 0;
   CodecChoice choice;
   uint32_t seed = 0;
+  uint64_t round = 0;
   ErrorCurve* curve = nullptr;  // Where set, gets what was compressed.
 };
 
@@ -31,8 +32,8 @@ class Residual {
 
  private:
   size_t elements_;
-  size_t flushed_;  // Elements sent exactly since the last that was not. With all, the residual is
-                    // zero.
+  uint64_t round_ = 0;
+  size_t flushed_;  // Elements that this round has cleared. With all, the residual is zero.
   ZeroedArray residual_;
 };
 

@@ -77,7 +77,9 @@ absl::Status Aggregator::CheckChunk(uint32_t tree, const Frame& frame) const {
         absl::StrCat("in one round, rank ", state.first_rank, " ", Verb(state.op), " tensor ",
                      Quoted(tensor.name), " and rank ", frame.ranks.front(), " ", Verb(op), " it"));
   }
-  if (state.stage != ChunkState::Stage::kSumming) return ProtocolError("a contribution came twice");
+  const auto mean = summing_.find(id);
+  if (mean == summing_.end() || mean->second.HasAnyOf(frame.ranks))
+    return ProtocolError("a contribution came twice");
   return absl::OkStatus();
 }
 

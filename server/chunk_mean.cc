@@ -14,7 +14,6 @@ float* Floats(const Payload& payload) { return reinterpret_cast<float*>(payload.
 }  // namespace
 
 absl::Status ChunkMean::Add(const IndexSet& contributors, EncodedChunk mean) {
-  if (seen_.Intersects(contributors)) return ProtocolError("a contribution came twice");
   seen_.Add(contributors);
   if (!shape_.deterministic) {
     Accumulate(contributors.size(), std::move(mean));

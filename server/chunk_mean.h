@@ -26,8 +26,11 @@ class ChunkMean {
 
   ChunkMean(const Shape& shape, BufferPool& pool) : shape_(shape), pool_(&pool) {}
 
-  // `mean` is over `contributors`. A compressed one is added straight from its message.
+  // `mean` is over `contributors`, who are all new. A compressed one is added straight from its
+  // message.
   absl::Status Add(const IndexSet& contributors, EncodedChunk mean);
+
+  bool HasAnyOf(const IndexSet& contributors) const { return seen_.Intersects(contributors); }
 
   // Whether every worker has contributed or is among `ended`, whose missing copies count as zeros.
   bool Settle(const IndexSet& ended);

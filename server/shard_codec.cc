@@ -52,6 +52,7 @@ absl::Status ShardCodec::Encode(const Chunk& chunk, Frame& frame) {
                     .offset = chunk.offset - blocks_[chunk.block].offset,
                     .choice = split_.ChoiceFor(chunk.block),
                     .seed = SeedFor(frame),
+                    .round = frame.header.round,
                     .curve = split_.CurveFor(chunk.block)};
   State& state = states_[chunk.block];
   const bool mean = frame.header.op == ChunkOp::kMean;

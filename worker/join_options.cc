@@ -39,12 +39,17 @@ absl::Status CheckAvailable(const Settings& settings, std::string_view name,
   return Invalid("--", name, " ", Quoted(value), " is not available; this version has: ", list);
 }
 
+// Otherwise 0.
+absl::StatusOr<double> PositiveIfGiven(const Settings& settings, std::string_view name) {
+  BANYAN_ASSIGN_OR_RETURN(const double number, settings.Number(name, 0));
+  if (number <= 0 && !settings.Text(name).empty()) return Invalid("--", name, " must be above 0");
+  return number;
+}
+
 absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
   BANYAN_RETURN_IF_ERROR(CheckAvailable(settings, "transport", {"auto", "tcp"}));
-  BANYAN_ASSIGN_OR_RETURN(const absl::Duration step_time, settings.Text("step-time").empty()
-                                                              ? absl::ZeroDuration()
-                                                              : settings.Seconds("step-time", {}));
-  BANYAN_ASSIGN_OR_RETURN(const double cap, settings.Number("compression-cap", 0));
+  BANYAN_ASSIGN_OR_RETURN(const double step_seconds, PositiveIfGiven(settings, "step-time"));
+  BANYAN_ASSIGN_OR_RETURN(const double cap, PositiveIfGiven(settings, "compression-cap"));
   BANYAN_ASSIGN_OR_RETURN(const uint32_t workers, settings.Count("workers"));
   BANYAN_ASSIGN_OR_RETURN(const uint32_t shards, settings.Count("shards", "1"));
   BANYAN_ASSIGN_OR_RETURN(const bool deterministic, settings.Switch("deterministic"));
@@ -55,7 +60,7 @@ absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
   options.set_connections(connections);
   options.set_compression(settings.Text("compression", "none"));
   options.set_feedback(settings.Text("feedback", "residual"));
-  options.set_step_seconds(absl::ToDoubleSeconds(step_time));
+  options.set_step_seconds(step_seconds);
   options.set_compression_cap(cap);
   options.set_workers(workers);
   options.set_shards(shards);

@@ -125,26 +125,57 @@ TEST_CASE(
   CHECK(choose(360, 4, 0).up.codec == Codec::kBFloat16);
 }
 
+// Runs a round whose chunks come evenly over `overlap` seconds, and returns its length.
+double RunRound(Budget& budget, double mbps, double overlap = 0, RoundCodecs* used = nullptr) {
+  const RoundCodecs codecs = budget.Choose(absl::Milliseconds(30), Rate::Mbps(330));
+  if (used != nullptr) *used = codecs;
+  CodecChoice merged = codecs.up;
+  merged.density = std::min(1.0F, 3 * merged.density);
+  const RoundRecord record{
+      .caller_seconds = static_cast<float>(overlap),
+      .elements = kElements,
+      .dense_bytes = 4 * kElements,
+      .up_bytes = static_cast<float>(kElements * merged.BytesPerElement(4)),
+      .down_bytes = static_cast<float>(kElements * codecs.down.BytesPerElement(4))};
+  const absl::Duration time =
+      std::max(Rate::Mbps(mbps).TimeFor(std::max(record.up_bytes, record.down_bytes)),
+               absl::Seconds(overlap + 0.001));
+  budget.Observe(codecs, record, time);
+  return absl::ToDoubleSeconds(time);
+}
+
 TEST_CASE("Steps keep to their time while other traffic takes up to nine tenths of the grant") {
   Budget budget(Adaptive(0.1, 1000), kModel, 4);
   double total = 0;
   for (int step = 0; step < 200; ++step) {
-    const double mbps = 180 + 150 * std::cos(2 * std::numbers::pi * step / 100);
-    const RoundCodecs codecs = budget.Choose(absl::Milliseconds(30), Rate::Mbps(330));
-    CodecChoice merged = codecs.up;
-    merged.density = std::min(1.0F, 3 * merged.density);
-    const RoundRecord record{
-        .elements = kElements,
-        .dense_bytes = 4 * kElements,
-        .up_bytes = static_cast<float>(kElements * merged.BytesPerElement(4)),
-        .down_bytes = static_cast<float>(kElements * codecs.down.BytesPerElement(4))};
-    const absl::Duration time =
-        Rate::Mbps(mbps).TimeFor(std::max(record.up_bytes, record.down_bytes));
-    budget.Observe(codecs, record, time);
-    REQUIRE(time <= absl::Milliseconds(70));
-    total += absl::ToDoubleMilliseconds(time);
+    const double seconds =
+        RunRound(budget, 180 + 150 * std::cos(2 * std::numbers::pi * step / 100));
+    REQUIRE(seconds <= 0.07);
+    total += seconds;
   }
-  CHECK(total / 200 > 40);
+  CHECK(total / 200 > 0.04);
+}
+
+TEST_CASE(
+    "With compute beside the round, steps settle on a slow link and turn dense on a fast one") {
+  Budget budget(Adaptive(0.2, 1000), kModel, 4);
+  int late = 0;
+  for (int step = 0; step < 300; ++step) late += RunRound(budget, 20, 0.15) > 0.17 ? 1 : 0;
+  CHECK(late <= 4);
+  RoundCodecs used;
+  for (int step = 0; step < 1100; ++step) RunRound(budget, 330, 0.15, &used);
+  CHECK(used == RoundCodecs());
+}
+
+TEST_CASE("A small round between two steps does not change the next step's codec") {
+  Budget budget(Adaptive(0.1, 1000), kModel, 4);
+  RunRound(budget, 100);
+  const RoundCodecs codecs = budget.Choose(absl::Milliseconds(30), Rate::Mbps(330));
+  budget.Observe(codecs,
+                 {.elements = 2000, .dense_bytes = 8000, .up_bytes = 999, .down_bytes = 999},
+                 absl::Milliseconds(1));
+  CHECK(budget.Choose(absl::Milliseconds(30), Rate::Mbps(330)) == codecs);
+  CHECK(codecs.up.codec == Codec::kInt4);
 }
 
 TEST_CASE("Flags that make no sense are refused by name") {

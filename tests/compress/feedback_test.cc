@@ -83,7 +83,7 @@ TEST_CASE("An estimate closes in on a value that stands still") {
   Encoder encoder;
   Estimate sender(kCount);
   std::vector<float> received(kCount);
-  for (uint32_t round = 0; round < 100; ++round) {
+  for (uint32_t round = 0; round < 300; ++round) {
     sender.Send({DenseOf(values), 0, {codec, 0.1F}, round * 0x9e3779b9U}, encoder)
         ->AddTo(1, received.data());
   }

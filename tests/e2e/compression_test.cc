@@ -49,6 +49,24 @@ TEST_CASE("All-reduces add up to the true sum after an exact round, past an over
   }));
 }
 
+TEST_CASE("An exact round bypasses EF21's momentum") {
+  Daemons daemons;
+  daemons.StartShard("ps0");
+  CheckAllOk(RunRanks(daemons, 2, {.compression = "int8", .feedback = "ef21-momentum"},
+                      [](Worker& worker) -> Status {
+                        RETURN_UNLESS_OK(worker.Declare({{"g", {kCount}}}));
+                        for (const float expected : {1.0F, 10.0F}) {
+                          std::vector<float> values(kCount, 10);
+                          if (expected == 10) RETURN_UNLESS_OK(worker.MakeRoundExact());
+                          worker.AllReduce("g", values);
+                          RETURN_UNLESS_OK(worker.EndRound().Wait());
+                          RETURN_UNLESS_OK(Expect(std::abs(values[7] - expected) < 0.03,
+                                                  "a tenth, and then all"));
+                        }
+                        return {};
+                      }));
+}
+
 TEST_CASE("A lossless broadcast of weights that mostly stay the same sends only the changes") {
   Daemons daemons;
   daemons.StartShard("ps0");

@@ -63,17 +63,18 @@ TEST_CASE("Lossless compression changes no result") {
 }
 
 TEST_CASE("After an exact round, parameters are those of uncompressed training") {
-  // But for the rounding of merged messages, which no residual sees: bfloat16's, or steps of 2 /
-  // 127.
-  const auto [compression, tolerance] =
-      GENERATE(table<std::string, double>({{"topk:0.05", 0.03}, {"bf16", 0.03}, {"int8", 0.1}}));
+  // But for the rounding of merged messages, which no residual sees: three merges of sums up to 12,
+  // each to within one part in 256. A lost contribution would be at least 1 / 6. Deterministic jobs
+  // merge nothing.
+  constexpr double kMerging = 3 * 12.0 / 256;
+  const std::string compression = GENERATE("topk:0.05", "bf16", "int8");
   for (uint64_t seed = 0; seed < 8; ++seed) {
     CAPTURE(compression, seed);
     Script script = Compressed(seed, compression);
     script.steps_only = true;
     script.skip = false;
     script.options.set_deterministic(seed % 2 == 0);
-    script.final_tolerance = seed % 2 == 0 ? 0 : tolerance;
+    script.final_tolerance = seed % 2 == 0 ? 0 : kMerging;
     RunWhileTreesChange(seed, script);
   }
 }
@@ -90,12 +91,12 @@ TEST_CASE("A shard's link carries one merged message, of the size that the codec
   Script script = Compressed(2, compression);
   script.worker_nodes = Names("w", 8);
   script.tensors = 1;
+  script.half_precision = false;
   script.largest_tensor = 200'000;
   script.steps_only = true;
   script.final_tolerance = 1e3;
   ScriptedJob& job = scenario.Start(script);
   scenario.Finish(job);
-  REQUIRE(job.model().tensors[0].type == ElementType::kFloat32);
   const proto::Traffic traffic = ShardTraffic(scenario);
   const auto part = [&](uint64_t bytes) {
     return (static_cast<double>(bytes) / static_cast<double>(job.model().bytes()) - 1) /

@@ -32,7 +32,9 @@ ScriptedJob::ScriptedJob(Script script)
                               : dice.OneIn(5) ? dice.Below(2)
                                               : dice.Below(script_.largest_tensor);
     model_.tensors.push_back({.name = absl::StrCat("t", tensor),
-                              .type = dice.OneIn(4) ? ElementType::kFloat16 : ElementType::kFloat32,
+                              .type = dice.OneIn(4) && script_.half_precision
+                                          ? ElementType::kFloat16
+                                          : ElementType::kFloat32,
                               .shape = {static_cast<int64_t>(elements)},
                               .priority = script_.priorities[tensor]});
     values.emplace_back(elements);

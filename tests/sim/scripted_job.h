@@ -26,6 +26,7 @@ struct Script {
   uint32_t largest_tensor = 3000;    // Elements.
   std::vector<uint32_t> priorities;  // By tensor; 0 for the rest.
 
+  bool half_precision = true;  // Some tensors are float16.
   bool steps_only = false;     // Otherwise each tensor gets a random kind of call in each round.
   bool reorder = false;        // Each worker makes its calls in an order of its own.
   bool skip = false;           // Workers leave calls out.

@@ -19,7 +19,8 @@ WorkerCodec::WorkerCodec(const Compression& options, const Model& model, Encoder
   }
 }
 
-void WorkerCodec::StartRound(const CodecChoice& up) {
+void WorkerCodec::StartRound(const CodecChoice& up, bool exact) {
+  exact_ = exact;
   split_.StartRound(up);
   record_ = {};
 }
@@ -31,6 +32,7 @@ absl::Status WorkerCodec::Encode(const Chunk& chunk, Frame& frame) {
                           .offset = chunk.offset,
                           .choice = split_.ChoiceFor(chunk.tensor),
                           .seed = SeedFor(frame),
+                          .round = frame.header.round,
                           .curve = split_.CurveFor(chunk.tensor)};
   State& state = states_[chunk.tensor];
   // A broadcast moves the common copy when it comes back down, as at every other worker.
@@ -43,7 +45,7 @@ absl::Status WorkerCodec::Encode(const Chunk& chunk, Frame& frame) {
 
 absl::StatusOr<Message> WorkerCodec::WithFeedback(State& state, Outbound chunk) {
   if (options_.feedback == Feedback::kResidual) return state.residual.Send(chunk, encoder_);
-  if (options_.feedback == Feedback::kEf21Momentum) {
+  if (options_.feedback == Feedback::kEf21Momentum && !exact_) {
     if (smoothed_.size() < chunk.values.dense_bytes()) smoothed_.resize(chunk.values.dense_bytes());
     BANYAN_ASSIGN_OR_RETURN(chunk.values,
                             state.momentum.Smooth(chunk.offset, chunk.values, smoothed_.data()));

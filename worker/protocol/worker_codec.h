@@ -22,7 +22,7 @@ class WorkerCodec {
   WorkerCodec(const Compression& options, const Model& model, Encoder& encoder, BufferPool& pool);
 
   bool enabled() const { return options_.enabled(); }
-  void StartRound(const CodecChoice& up);
+  void StartRound(const CodecChoice& up, bool exact);
 
   // Compresses a kUp frame, which has a dense payload.
   absl::Status Encode(const Chunk& chunk, Frame& frame);
@@ -50,6 +50,7 @@ class WorkerCodec {
   LayerSplit split_;
   std::vector<State> states_;
   std::vector<std::byte> smoothed_;
+  bool exact_ = false;
   RoundRecord record_;
 };
 

@@ -206,7 +206,7 @@ absl::Status WorkerMember::OnRoundStart(Frame frame) {
     schedule_ = std::make_unique<ChunkSchedule>(model_, blocks_, terms.chunks);
     striped_ = false;
   }
-  if (!round.start) codec_->StartRound(terms.codecs.up);
+  if (!round.start) codec_->StartRound(terms.codecs.up, terms.exact);
   round.calls.Start(*schedule_);
   round.start = std::move(frame);
   round.terms = std::move(terms);
