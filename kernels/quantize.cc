@@ -40,8 +40,9 @@ HWY_INLINE uint16_t ToScale(float scale) {
 // In [0, 1), from a hash of each element's index.
 HWY_INLINE Floats Dice(uint32_t first, uint32_t seed) {
   const WordTag tag;
-  Words bits =
-      hn::Mul(hn::Add(hn::Iota(tag, 0), hn::Set(tag, first + seed)), hn::Set(tag, 0x9e3779b1U));
+  constexpr uint32_t kGolden = 0x9e3779b1U;
+  Words bits = hn::Add(hn::Mul(hn::Iota(tag, 0), hn::Set(tag, kGolden)),
+                       hn::Set(tag, (first + seed) * kGolden));
   bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<15>(bits)), hn::Set(tag, 0x85ebca6bU));
   return hn::Mul(hn::ConvertTo(FloatTag(), hn::BitCast(IntTag(), hn::ShiftRight<16>(bits))),
                  Splat(0x1p-16));

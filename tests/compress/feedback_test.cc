@@ -77,6 +77,49 @@ TEST_CASE(
   }
 }
 
+TEST_CASE(
+    "A float16 residual that has outgrown the type arrives finite and whole, over several rounds") {
+  const std::vector<std::byte> large =
+      InType(ElementType::kFloat16, std::vector<float>(kCount, 10'000));
+  const std::vector<std::byte> zeros(large.size());
+  Encoder encoder;
+  Residual residual(kCount);
+  std::vector<float> arrived(kCount);
+  const std::vector<std::byte> largest =
+      InType(ElementType::kFloat16, std::vector<float>(kCount, 60'000));
+  for (uint64_t round = 0; round < 6; ++round) {
+    const std::byte* values = round < 3 ? large.data() : round == 3 ? largest.data() : zeros.data();
+    const CodecChoice choice = round < 4 ? CodecChoice{Codec::kSparse, 0.01F} : CodecChoice();
+    const Received got(
+        residual
+            .Send({Message::Dense(ElementType::kFloat16, values, kCount), 0, choice, 0, round},
+                  encoder)
+            .value());
+    REQUIRE(std::ranges::max(got.Values()) <= 65504);
+    got.message.AddTo(1, arrived.data());
+  }
+  CHECK(std::ranges::min(arrived) > 89'980);
+  CHECK(std::ranges::max(arrived) < 90'020);
+}
+
+TEST_CASE("A chunk that missed an exact round for a NaN is cleared in the next") {
+  std::vector<float> values = Gaussian(kCount, 1);
+  Encoder encoder;
+  Residual residual(2 * kCount);
+  const auto send = [&](size_t half, uint64_t round, const CodecChoice& choice) {
+    return Received(
+               residual.Send({DenseOf(values), half * kCount, choice, 0, round}, encoder).value())
+        .Values();
+  };
+  for (const size_t half : {0, 1}) send(half, 0, {Codec::kSign});
+  values.assign(kCount, NAN);
+  send(0, 1, {});
+  values.assign(kCount, 0);
+  send(1, 1, {});
+  CHECK((send(1, 2, {}) == values));
+  CHECK((send(0, 2, {}) != values));
+}
+
 TEST_CASE("An estimate closes in on a value that stands still") {
   const Codec codec = GENERATE(from_range(kLossyCodecs));
   const std::vector<float> values = Gaussian(kCount, 1);
