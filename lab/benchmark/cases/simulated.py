@@ -25,7 +25,8 @@ def tables(figures: Figures) -> str:
 CASE = Case(
     "A large job, simulated",
     "**Simulated, not measured:** the real protocol code steps 16 MiB, in 32 racks with relays and "
-    "links of 200 Mbit/s. Pacing sets the rates, a hop takes up to 0.2 ms, and processors take no time.",
+    "links of 200 Mbit/s. Pacing sets the rates, a hop takes up to 0.2 ms, and processors take "
+    "no time.",
     measure,
     tables,
     [PROGRAM],

@@ -79,8 +79,9 @@ def tables(figures: Figures) -> str:
 CASE = Case(
     "Training on slow links",
     f"`banyan worker train --epochs {EPOCHS}` with {WORKERS} workers on the reference fabric at "
-    "10 Mbit/s, with `--compression adaptive` at its defaults. Accuracy is tested after each epoch. "
-    "Dense time is one measured epoch times the epochs that dense training needs on loopback.",
+    "10 Mbit/s, with `--compression adaptive` at its defaults. Accuracy is tested after each "
+    "epoch. Dense time is one measured epoch times the epochs that dense training needs on "
+    "loopback.",
     measure,
     tables,
 )
@@ -122,7 +123,8 @@ def codec_tables(figures: Figures) -> str:
 CODECS_CASE = Case(
     "Codecs and feedback",
     f"Three epochs with {WORKERS} workers on loopback, and one seed. The second table is for an "
-    "epoch's real gradients at a density of 2%, with each step split by the errors of the one before.",
+    "epoch's real gradients at a density of 2%, with each step split by the errors of the one "
+    "before.",
     measure_codecs,
     codec_tables,
     [SPLITTER],
