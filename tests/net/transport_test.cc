@@ -173,7 +173,7 @@ TEST_CASE("Chunks that a peer keeps stay intact past the outbox's slots, and pas
   const std::vector<Frame>& frames = pair.at_acceptor.frames;
   ConnectionId connection = pair.Dial();
   size_t sent = 0;
-  REQUIRE(pair.RunUntil([&] {
+  const auto step = [&] {
     if (frames.size() < sent) return false;
     if (sent == 100) {
       pair.dialer->Close(connection);
@@ -182,7 +182,8 @@ TEST_CASE("Chunks that a peer keeps stay intact past the outbox's slots, and pas
     }
     pair.dialer->Send(connection, {{.type = FrameType::kUp}, {}, pair.pool.Copy(content(sent++))});
     return sent > 120;
-  }));
+  };
+  REQUIRE(pair.RunUntil(step));
   pair.dialer.reset();
   for (size_t index = 0; index < frames.size(); ++index) {
     CAPTURE(index);

@@ -93,7 +93,7 @@ CASE = Case(
     "4 workers and a shard under one relay, on links that the topology gives as 330 Mbit/s. Over "
     f"{STEPS} steps of 4 MiB, the shard's link swings down to 30 Mbit/s and back. A step computes "
     f"for {COMPUTE_S} s and should take {STEP_S} s. Volume is the kernel's count for that link, "
-    "both ways.",
+    "both ways. Its samples may straddle two steps.",
     measure,
     tables,
 )
