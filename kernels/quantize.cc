@@ -24,13 +24,13 @@ using Block = std::array<float, kBlockElements>;
 // Below this, a scale's reciprocal could overflow. Such a block is coded as zeros.
 constexpr float kLeastScale = 0x1p-120F;
 
-constexpr size_t BitsOf(CodeWidth width) { return static_cast<size_t>(width); }
-
+// NOLINTBEGIN(google-readability-casting): it takes a substituted enumerator for a cast.
 template <CodeWidth kWidth>
-constexpr size_t kCodeBytes = kBlockElements * BitsOf(kWidth) / 8;
+constexpr size_t kCodeBytes = kBlockElements * static_cast<size_t>(kWidth) / 8;
 // Codes run from 0 to twice this, which stands for zero.
 template <CodeWidth kWidth>
-constexpr uint32_t kZeroCode = (1U << (BitsOf(kWidth) - 1)) - 1;
+constexpr uint32_t kZeroCode = (1U << (static_cast<int>(kWidth) - 1)) - 1;
+// NOLINTEND(google-readability-casting)
 
 HWY_INLINE float FromScale(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
