@@ -11,6 +11,12 @@ namespace {
 constexpr uint32_t kSmallest = 4 * kKiB;
 // Larger chunks leave the processor's cache, and do not fit a slot of shared memory.
 constexpr uint32_t kLargest = kMiB;
+// Along chains of workers, a chunk also queues behind other trees' chunks and on slow paths, which
+// the model leaves out. So in trees deeper than relays make them, it stops growing at this time on
+// a link.
+constexpr uint32_t kDepthWithRelays = 4;
+constexpr absl::Duration kLongestInChain = absl::Microseconds(500);
+constexpr uint32_t kLeastLimitInChain = 16 * kKiB;
 constexpr double kFlattestRamp = 1 << 20;
 // Processor time counts for this much beside the round's length, since training wants it too.
 constexpr double kProcessorWeight = 0.5;
@@ -96,6 +102,10 @@ ChunkSizes ChunkSizer::Choose(double share, bool upward, double compressed) {
       if (seconds * kWorthGrowing >= best_seconds) continue;
       best = sizes;
       best_seconds = seconds;
+    }
+    if (wire.depth > kDepthWithRelays && wire.rate && most >= kLeastLimitInChain &&
+        wire.rate->TimeFor(most) >= kLongestInChain) {
+      break;
     }
   }
   if (!last_ || model.Seconds(*last_) > best_seconds * kWorthChanging) last_ = best;
