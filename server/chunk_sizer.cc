@@ -11,10 +11,10 @@ namespace {
 constexpr uint32_t kSmallest = 4 * kKiB;
 // Larger chunks leave the processor's cache, and do not fit a slot of shared memory.
 constexpr uint32_t kLargest = kMiB;
-// Along chains of workers, a chunk also queues behind other trees' chunks and on slow paths, which
-// the model leaves out. So in trees deeper than relays make them, it stops growing at this time on
-// a link.
-constexpr uint32_t kDepthWithRelays = 4;
+// A chunk also queues behind other shards' chunks and on slow paths, which the model leaves out. So
+// where hops times shards exceed one shard's depth over relays, it stops growing at this time on a
+// link.
+constexpr double kDepthWithRelays = 4;
 constexpr absl::Duration kLongestInChain = absl::Microseconds(500);
 constexpr uint32_t kLeastLimitInChain = 16 * kKiB;
 constexpr double kFlattestRamp = 1 << 20;
@@ -103,8 +103,8 @@ ChunkSizes ChunkSizer::Choose(double share, bool upward, double compressed) {
       best = sizes;
       best_seconds = seconds;
     }
-    if (wire.depth > kDepthWithRelays && wire.rate && most >= kLeastLimitInChain &&
-        wire.rate->TimeFor(most) >= kLongestInChain) {
+    if (wire.depth / wire.largest_share > kDepthWithRelays && wire.rate &&
+        most >= kLeastLimitInChain && wire.rate->TimeFor(most) >= kLongestInChain) {
       break;
     }
   }

@@ -188,10 +188,12 @@ TEST_CASE("In a model pipeline, chosen sizes come within 5% or 0.1 ms of the bes
   }
 }
 
-TEST_CASE("Along a slow chain, chunks stay small however dear they are") {
+TEST_CASE("On slow chains, and among many shards, chunks stay small however dear they are") {
   const Stage crowded{{.frame = {50e-6F, 0.3e-9F}, .crowding = 4}};
   const Pipeline chain{16 * kMiB, 1, Rate::Mbps(200), 8, 2 * kMiB};
   CHECK(Choose(chain, std::vector(9, crowded)) == ChunkSizes::Fixed(16 * kKiB));
+  const Pipeline eight_shards{16 * kMiB, 0.125, Rate::Mbps(114), 3, 2 * kMiB};
+  CHECK(Choose(eight_shards, std::vector(4, crowded)) == ChunkSizes::Fixed(16 * kKiB));
 }
 
 TEST_CASE("Chunks follow the measured costs, and are unequal where one stage is the slowest") {
