@@ -46,6 +46,7 @@ banyan_binary(
     srcs = ["main.cc"],
     deps = [
         ":commands",
+        "//cli/doctor",
         "//cli/fabric",
         "//worker/workloads",
         "@env//:cli11",

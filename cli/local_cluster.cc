@@ -67,6 +67,7 @@ absl::StatusOr<LocalJob> LocalJob::Place(const RunFlags& flags, std::vector<std:
                            {"workers", absl::StrCat(flags.workers)},
                            {"shards", absl::StrCat(flags.shards)}});
   BANYAN_RETURN_IF_ERROR(ReadWorkerRegistration(settings).status());
+  BANYAN_RETURN_IF_ERROR(ReadMemberOptions(settings).status());
   if (flags.workers + flags.shards + relays > kMostProcesses) {
     return Invalid("the workers, shards and relays add up to more than ", kMostProcesses,
                    " processes, the limit for one machine");
@@ -89,6 +90,8 @@ LocalCluster::LocalCluster(const std::string& topology_file, const lab::Lab* lab
                 {"BANYAN_ADVERTISE", ""},
                 {"BANYAN_INTERFACE", ""}};
   if (lab_ != nullptr) variables_["BANYAN_LAB"] = "";
+  // The job stays on loopback, or in its lab, unless it asks for the cards.
+  if (Settings().Text("transport") != "rdma") variables_["BANYAN_RDMA_DEVICES"] = "none";
 }
 
 absl::Status LocalCluster::Start(const std::vector<std::string>& relays) {

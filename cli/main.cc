@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "cli/daemons.h"
+#include "cli/doctor/doctor.h"
 #include "cli/fabric/commands.h"
 #include "cli/lab.h"
 #include "cli/operator.h"
@@ -136,7 +137,8 @@ class CommandLine {
          "At the end, print the shards' traffic beside unicast's");
     AddSettings(command, [](const Setting& setting) {
       return setting.scope == Setting::Scope::kJob || setting.name == "job" ||
-             setting.name == "timeout" || setting.name == "io-threads";
+             setting.name == "timeout" || setting.name == "io-threads" ||
+             setting.name.starts_with("rdma-");
     });
   }
 
@@ -226,6 +228,15 @@ class CommandLine {
                                [&] { return RunStatus(operator_, json_); });
     AddOperatorFlags(status);
     Flag(status, "json", json_, "", "Print JSON");
+
+    CLI::App& doctor = Command(app_, "doctor", "Check this host, and say how to mend what is wrong",
+                               [&] { return RunDoctor(json_); });
+    AddSettings(doctor, [](const Setting& setting) {
+      const std::string_view name = setting.name;
+      return name == "transport" || (setting.scope == Setting::Scope::kMember && name != "node" &&
+                                     name != "timeout" && name != "io-threads");
+    });
+    Flag(doctor, "json", json_, "", "Print JSON");
 
     CLI::App& link = Group("link", "Tell the scheduler about a link: down, drain or up");
     for (const auto& [verb, state, help] : std::initializer_list<std::array<const char*, 3>>{

@@ -15,6 +15,22 @@ Json Array(const List& list, Convert convert) {
   return array;
 }
 
+Json Hop(const proto::Report::Hop& hop) {
+  return {{"to", Printable(hop.to())},
+          {"transport", Printable(hop.transport())},
+          {"why_tcp", Printable(hop.why_tcp())}};
+}
+
+Json Rdma(const proto::Report::Rdma& rdma) {
+  return {{"written", rdma.written()},
+          {"landed", rdma.landed()},
+          {"posts", rdma.posts()},
+          {"requests", rdma.requests()},
+          {"completions", rdma.completions()},
+          {"copies", rdma.copies()},
+          {"registrations", rdma.registrations()}};
+}
+
 Json Member(const proto::Status::Member& member) {
   const proto::Report& report = member.report();
   Json json = {{"node", Printable(member.node())},
@@ -25,7 +41,9 @@ Json Member(const proto::Status::Member& member) {
                {"sent_bytes", report.traffic().sent_bytes()},
                {"received_bytes", report.traffic().received_bytes()},
                {"sent_tensor_bytes", report.traffic().sent_tensor_bytes()},
-               {"received_tensor_bytes", report.traffic().received_tensor_bytes()}};
+               {"received_tensor_bytes", report.traffic().received_tensor_bytes()},
+               {"hops", Array(report.hops(), Hop)}};
+  if (report.has_rdma()) json["rdma"] = Rdma(report.rdma());
   if (member.role() == proto::ROLE_SHARD) json["shard"] = member.index();
   if (member.role() == proto::ROLE_WORKER) {
     json["rank"] = member.index();

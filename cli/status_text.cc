@@ -40,20 +40,43 @@ std::string Table(std::vector<Row> rows) {
   return text;
 }
 
-std::string Members(const google::protobuf::RepeatedPtrField<proto::Status::Member>& members) {
+using MemberList = google::protobuf::RepeatedPtrField<proto::Status::Member>;
+
+std::string Name(const proto::Status::Member& member) {
+  if (member.role() == proto::ROLE_RELAY) return "relay";
+  return absl::StrCat(member.role() == proto::ROLE_SHARD ? "shard " : "worker ", member.index(),
+                      member.left() ? " (left)" : "");
+}
+
+std::string Hops(const MemberList& members) {
+  std::vector<Row> rows;
+  for (const proto::Status::Member& member : members) {
+    for (const proto::Report::Hop& hop : member.report().hops()) {
+      rows.push_back(
+          {absl::StrCat(Name(member), member.role() == proto::ROLE_RELAY ? " " : " on ",
+                        member.node()),
+           hop.to(),
+           absl::StrCat(hop.transport(), hop.why_tcp().empty() ? "" : ", since ", hop.why_tcp())});
+    }
+  }
+  if (rows.empty()) return "";
+  // Those that fell back stay in a table that is cut short.
+  std::ranges::stable_partition(rows,
+                                [](const Row& row) { return row.back().starts_with("tcp,"); });
+  rows.insert(rows.begin(), {"HOP FROM", "TO", "TRANSPORT"});
+  return "\n" + Table(std::move(rows));
+}
+
+std::string Members(const MemberList& members) {
   if (members.empty()) return "";
   std::vector<Row> rows = {{"MEMBER", "NODE", "ADDRESS", "STREAMS", "BUFFERS", "SENT", "RECEIVED"}};
   for (const proto::Status::Member& member : members) {
     const proto::Report& report = member.report();
-    rows.push_back({member.role() == proto::ROLE_RELAY
-                        ? "relay"
-                        : absl::StrCat(member.role() == proto::ROLE_SHARD ? "shard " : "worker ",
-                                       member.index(), member.left() ? " (left)" : ""),
-                    member.node(), member.address(), absl::StrCat(report.streams()),
+    rows.push_back({Name(member), member.node(), member.address(), absl::StrCat(report.streams()),
                     FormatSize(report.buffer_bytes()), FormatSize(report.traffic().sent_bytes()),
                     FormatSize(report.traffic().received_bytes())});
   }
-  return Table(std::move(rows));
+  return Table(std::move(rows)) + Hops(members);
 }
 
 std::string Headline(const proto::Status::Job& job) {

@@ -1,9 +1,14 @@
 #include "scheduler/addressing.h"
 
-#include "absl/strings/str_cat.h"
+#include <algorithm>
+#include <ranges>
+#include <vector>
+
+#include "base/status.h"
 #include "net/io/address.h"
 
 namespace banyan {
+namespace {
 
 absl::StatusOr<std::string> HopAddress(const proto::Registration& parent,
                                        const proto::Registration& child) {
@@ -21,6 +26,79 @@ absl::StatusOr<std::string> HopAddress(const proto::Registration& parent,
       "it takes data only at ", to.host(),
       ", which other machines cannot reach; start it with "
       "--interface or --listen on the cluster's network, and with BANYAN_TOKEN or --insecure"));
+}
+
+using Card = proto::DataAddress::Card;
+
+// Gives each card of either end one rail at least, to a card that `fits`, and spreads them evenly.
+template <typename Fits>
+std::vector<Rail> PairCards(const proto::DataAddress& parent, const proto::DataAddress& child,
+                            Fits fits) {
+  const int parents = std::min<int>(parent.cards_size(), kMaxFlows);
+  const int children = std::min<int>(child.cards_size(), kMaxFlows);
+  std::vector<Rail> rails;
+  std::vector<int> parent_rails(parents);
+  std::vector<int> child_rails(children);
+  // First between cards that have no rail, then to those that have one, and so on.
+  for (int taken = 0; taken < std::max(parents, children); ++taken) {
+    for (int from = 0; from < parents; ++from) {
+      for (int to = 0; to < children && rails.size() < kMaxFlows; ++to) {
+        const auto [fewer, more] = std::minmax(parent_rails[from], child_rails[to]);
+        if (fewer > 0 || more > taken || !fits(parent.cards(from), child.cards(to))) continue;
+        rails.push_back({parent.cards(from).ip(), child.cards(to).ip(),
+                         static_cast<uint16_t>(child.cards(to).port())});
+        ++parent_rails[from];
+        ++child_rails[to];
+      }
+    }
+  }
+  return rails;
+}
+
+// Where some cards share a subnet, the subnets are taken to be separate networks. Where none does,
+// they are taken to be routed, with every host's cards in the same order.
+absl::StatusOr<std::vector<Rail>> ChooseRails(const HopEnd& parent, const HopEnd& child) {
+  for (const HopEnd* end : {&parent, &child}) {
+    const proto::DataAddress& address = end->registration.address();
+    if (!address.cards().empty()) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat(end->label, " has no RDMA: ", address.why_no_cards()));
+  }
+  const proto::DataAddress& from = parent.registration.address();
+  const proto::DataAddress& to = child.registration.address();
+  const auto alike = [](const Card& a, const Card& b) {
+    return a.infiniband() == b.infiniband() && InRange(a.ip(), b.ip(), 0);
+  };
+  std::vector<Rail> rails = PairCards(from, to, [&](const Card& a, const Card& b) {
+    return alike(a, b) && InRange(a.ip(), b.ip(), a.prefix_bits());
+  });
+  if (rails.empty()) rails = PairCards(from, to, alike);
+  if (!rails.empty()) return rails;
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the RDMA cards of ", parent.label, " and ", child.label,
+      " do not match: one has InfiniBand and the other RoCE, or one IPv4 and the other IPv6"));
+}
+
+}  // namespace
+
+absl::StatusOr<DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
+                                     proto::TransportChoice transport) {
+  DialTarget target{.rdma_only = transport == proto::TRANSPORT_RDMA};
+  BANYAN_ASSIGN_OR_RETURN(target.address, HopAddress(parent.registration, child.registration));
+  if (transport == proto::TRANSPORT_TCP) return target;
+  const proto::DataAddress& to = child.registration.address();
+  if (!target.rdma_only && parent.registration.node() == child.registration.node()) {
+    target.local_name = to.local_name();
+  }
+  absl::StatusOr<std::vector<Rail>> rails = ChooseRails(parent, child);
+  if (rails.ok()) {
+    target.rails = *std::move(rails);
+  } else if (target.rdma_only) {
+    return WithContext(rails.status(), "--transport rdma");
+  } else if (!to.cards().empty() || !parent.registration.address().cards().empty()) {
+    target.why_tcp = rails.status().message();
+  }
+  return target;
 }
 
 }  // namespace banyan

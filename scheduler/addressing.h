@@ -1,16 +1,22 @@
-// The address at which a parent dials a child.
+// How a parent reaches a child: by which transports, and at which addresses.
 #pragma once
 
-#include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
+#include "net/wire/dial_target.h"
 #include "proto/control.pb.h"
 
 namespace banyan {
 
+struct HopEnd {
+  const proto::Registration& registration;
+  std::string_view label;
+};
+
 // Never gives a loopback or container-bridge address to a parent on another machine: another of the
-// child's addresses stands in, or the error says which flag is needed.
-absl::StatusOr<std::string> HopAddress(const proto::Registration& parent,
-                                       const proto::Registration& child);
+// child's addresses stands in, or the error says which flag is needed. Leaves `flows` at 1.
+absl::StatusOr<DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
+                                     proto::TransportChoice transport);
 
 }  // namespace banyan

@@ -23,7 +23,7 @@ constexpr uint64_t kSharedMemoryWindow = kMiB;
 
 uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings) {
   Rate fastest;
-  bool all_shared = !settings.options.tcp_only();
+  bool all_shared = settings.options.transport() == proto::TRANSPORT_AUTO;
   uint64_t most_streams = 1;
   absl::flat_hash_map<std::string_view, uint64_t> streams;
   const auto count = [&](const TreeVertex& vertex) {
@@ -75,17 +75,15 @@ absl::StatusOr<std::vector<TreePart>> Divide(
     if (index == 0) break;
     const TreeVertex& parent = tree.vertices[vertex.parent];
     part.parent_label = Label(parent);
-    const absl::StatusOr<std::string> address =
-        HopAddress(peer_at(parent).registration, peer_at(vertex).registration);
-    if (!address.ok()) {
-      return WithContext(address.status(), absl::StrCat("no data can flow on the hop from ",
-                                                        part.parent_label, " to ", part.label));
+    absl::StatusOr<DialTarget> target =
+        ChooseHop({peer_at(parent).registration, part.parent_label},
+                  {peer_at(vertex).registration, part.label}, options.transport());
+    if (!target.ok()) {
+      return WithContext(target.status(), absl::StrCat("no data can flow on the hop from ",
+                                                       part.parent_label, " to ", part.label));
     }
-    subtree.target = {.address = *address,
-                      .flows = options.connections() != 0 ? options.connections() : vertex.flows};
-    if (parent.node == vertex.node && !options.tcp_only()) {
-      subtree.target.local_name = peer_at(vertex).registration.address().local_name();
-    }
+    subtree.target = *std::move(target);
+    subtree.target.flows = options.connections() != 0 ? options.connections() : vertex.flows;
     children[vertex.parent].push_back(index);
   }
   std::vector<TreePart> depth_first;

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "net/control/registration.h"
 
 namespace banyan {
 namespace {
@@ -17,7 +18,7 @@ std::array<std::string, 13> AsFlags(const proto::JobOptions& options) {
           absl::StrCat("--shards ", options.shards()),
           absl::StrCat("--routing ", options.routing()),
           options.deterministic() ? "--deterministic" : "no --deterministic",
-          options.tcp_only() ? "--transport tcp" : "--transport auto",
+          absl::StrCat("--transport ", NameOf(options.transport())),
           absl::StrCat("--compression ", options.compression()),
           absl::StrCat("--feedback ", options.feedback()),
           absl::StrCat("--step-time ", options.step_seconds()),

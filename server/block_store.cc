@@ -8,6 +8,26 @@
 
 namespace banyan {
 
+// An array that chunks are sent from.
+class BlockStore::SharedArray final : public Storage {
+ public:
+  static Payload Share(ZeroedArray array, std::byte* start, size_t bytes) {
+    return {new SharedArray(std::move(array), {start, bytes, Extent::Owner::kMember}), start,
+            bytes};
+  }
+
+ private:
+  SharedArray(ZeroedArray array, Extent whole) : array_(std::move(array)), whole_(whole) {}
+  ~SharedArray() = default;
+
+  void OnUnused() override { delete this; }
+  bool disposable() const override { return false; }
+  Extent extent() override { return whole_; }
+
+  const ZeroedArray array_;
+  const Extent whole_;
+};
+
 BlockStore::BlockStore(const Model& model, std::span<const Block> blocks)
     : model_(model), blocks_(blocks), states_(blocks.size()) {}
 
@@ -29,9 +49,15 @@ absl::StatusOr<float*> BlockStore::LocateFloats(const Chunk& chunk, ZeroedArray&
 
 absl::StatusOr<Payload> BlockStore::Value(const Chunk& chunk) {
   const size_t element_size = ElementSize(model_.tensors[chunk.tensor].type);
-  BANYAN_ASSIGN_OR_RETURN(std::byte * place,
-                          Locate(chunk, states_[chunk.block].value, element_size));
-  return Payload(nullptr, place, chunk.count * element_size);
+  const Block& block = blocks_[chunk.block];
+  const size_t offset = (chunk.offset - block.offset) * element_size;
+  Payload& value = states_[chunk.block].value;
+  if (value.empty()) {
+    ZeroedArray array;
+    BANYAN_ASSIGN_OR_RETURN(std::byte * place, Locate(chunk, array, element_size));
+    value = SharedArray::Share(std::move(array), place - offset, block.count * element_size);
+  }
+  return value.Slice(offset, chunk.count * element_size);
 }
 
 absl::Status BlockStore::Assign(const Chunk& chunk, const std::byte* value) {
@@ -53,8 +79,10 @@ absl::Status BlockStore::Step(const Chunk& chunk, uint64_t round, const Optimize
 
   BANYAN_ASSIGN_OR_RETURN(const Payload value, Value(chunk));
   OptimizerArrays arrays{.gradient = gradient, .count = chunk.count};
-  BANYAN_ASSIGN_OR_RETURN(arrays.parameters,
-                          LocateFloats(chunk, half ? state.master : state.value));
+  arrays.parameters = reinterpret_cast<float*>(value.data());
+  if (half) {
+    BANYAN_ASSIGN_OR_RETURN(arrays.parameters, LocateFloats(chunk, state.master));
+  }
   if (settings.moments() >= 1) {
     BANYAN_ASSIGN_OR_RETURN(arrays.first_moment, LocateFloats(chunk, state.first_moment));
   }

@@ -32,8 +32,9 @@ class BlockStore {
                     const float* gradient);
 
  private:
+  class SharedArray;
   struct State {
-    ZeroedArray value;   // In the tensor's type. For float32 it is the master as well.
+    Payload value;       // In the tensor's type. For float32 it is the master as well.
     ZeroedArray master;  // For half precision, from its first step.
     ZeroedArray first_moment;
     ZeroedArray second_moment;

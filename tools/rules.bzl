@@ -27,6 +27,27 @@ def banyan_test(name, deps = [], size = "small", timeout = "moderate", **kwargs)
         **kwargs
     )
 
+def banyan_guest_test(name, srcs, deps):
+    """A Catch2 test that runs where tools/guest provides RDMA cards."""
+    program = name + "_program"
+    banyan_binary(
+        name = program,
+        testonly = True,
+        srcs = srcs,
+        copts = ["-Og"],
+        deps = deps + ["@env//:catch2"],
+    )
+    native.sh_test(
+        name = name,
+        srcs = ["//tests/rdma:in_guest.sh"],
+        args = ["$(rootpath %s)" % program],
+        data = [program, "//tools:guest_scripts"],
+        env_inherit = ["BANYAN_CACHE", "PATH"],
+        # An emulated machine needs both cores, and its kernel is kept in the cache.
+        tags = ["exclusive", "guest", "no-sandbox"],
+        timeout = "long",
+    )
+
 def banyan_proto_library(name, src, imports = [], service = False):
     """C++ for the messages in `src`, or with `service` for its gRPC service.
 

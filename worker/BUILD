@@ -48,6 +48,8 @@ banyan_binary(
     linkopts = [
         "-Wl,--version-script=$(location exports.lds)",
         "-Wl,-soname,libbanyan.so",
+        # The thread of an UnmapWatch runs until the process exits.
+        "-Wl,-z,nodelete",
     ],
     linkshared = True,
     deps = [":worker"],

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <initializer_list>
 
+#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -29,14 +30,28 @@ uint32_t DefaultIoThreads() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? std::min(CPU_COUNT(&cores) / 4, 4) : 4;
 }
 
-absl::Status CheckAvailable(const Settings& settings, std::string_view name,
-                            std::initializer_list<std::string_view> available) {
-  const std::string value = settings.Text(name, *available.begin());
-  if (std::ranges::count(available, value) > 0) return absl::OkStatus();
-  std::string list;
-  for (const std::string_view each : available)
-    absl::StrAppend(&list, list.empty() ? "" : ", ", each);
-  return Invalid("--", name, " ", Quoted(value), " is not available; this version has: ", list);
+absl::StatusOr<proto::TransportChoice> ReadTransport(const Settings& settings) {
+  return ParseTransport(settings.Text("transport", "auto"));
+}
+
+absl::StatusOr<RdmaOptions> ReadRdmaOptions(const Settings& settings) {
+  BANYAN_ASSIGN_OR_RETURN(const proto::TransportChoice transport, ReadTransport(settings));
+  RdmaOptions options;
+  const std::string devices = settings.Text("rdma-devices");
+  if (transport == proto::TRANSPORT_RDMA) {
+    if (devices == "none") return Invalid("--transport rdma cannot go with --rdma-devices none");
+    options.use = RdmaOptions::Use::kRequired;
+  } else if (transport == proto::TRANSPORT_TCP || devices == "none") {
+    options.use = RdmaOptions::Use::kNever;
+  }
+  options.devices = absl::StrSplit(devices, absl::ByAnyChar(", "), absl::SkipEmpty());
+  if (!settings.Text("rdma-gid").empty()) {
+    BANYAN_ASSIGN_OR_RETURN(options.gid, settings.Count("rdma-gid"));
+  }
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t traffic_class, settings.Count("rdma-traffic-class", "0"));
+  if (traffic_class > UINT8_MAX) return Invalid("--rdma-traffic-class must be at most 255");
+  options.traffic_class = traffic_class;
+  return options;
 }
 
 // Otherwise 0.
@@ -47,7 +62,7 @@ absl::StatusOr<double> PositiveIfGiven(const Settings& settings, std::string_vie
 }
 
 absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
-  BANYAN_RETURN_IF_ERROR(CheckAvailable(settings, "transport", {"auto", "tcp"}));
+  BANYAN_ASSIGN_OR_RETURN(const proto::TransportChoice transport, ReadTransport(settings));
   BANYAN_ASSIGN_OR_RETURN(const double step_seconds, PositiveIfGiven(settings, "step-time"));
   BANYAN_ASSIGN_OR_RETURN(const double cap, PositiveIfGiven(settings, "compression-cap"));
   BANYAN_ASSIGN_OR_RETURN(const uint32_t workers, settings.Count("workers"));
@@ -56,7 +71,7 @@ absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(const double weight, settings.Number("weight", 1));
   BANYAN_ASSIGN_OR_RETURN(const uint32_t connections, settings.Count("connections", "0"));
   proto::JobOptions options;
-  options.set_tcp_only(settings.Text("transport") == "tcp");
+  options.set_transport(transport);
   options.set_connections(connections);
   options.set_compression(settings.Text("compression", "none"));
   options.set_feedback(settings.Text("feedback", "residual"));
@@ -88,6 +103,7 @@ absl::StatusOr<MemberOptions> ReadMemberOptions(const Settings& settings) {
   options.network = {settings.Text("listen"), settings.Text("advertise"),
                      settings.Text("interface")};
   BANYAN_ASSIGN_OR_RETURN(options.network.insecure, settings.Switch("insecure"));
+  BANYAN_ASSIGN_OR_RETURN(options.rdma, ReadRdmaOptions(settings));
   BANYAN_ASSIGN_OR_RETURN(options.timeout, settings.Seconds("timeout", kDefaultTimeout));
   BANYAN_ASSIGN_OR_RETURN(options.io_threads,
                           settings.Count("io-threads", absl::StrCat(DefaultIoThreads())));

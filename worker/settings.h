@@ -33,12 +33,17 @@ inline constexpr auto kSettings = std::to_array<Setting>({
      "on the address that routes to the scheduler"},
     {"advertise", "HOST[:PORT]", Setting::Scope::kMember,
      "The address that peers dial, where it differs from the one listened on"},
-    {"interface", "NAME|CIDR", Setting::Scope::kMember, "Carry data on this network"},
+    {"interface", "NAME|CIDR", Setting::Scope::kMember, "Carry TCP on this network"},
     {"insecure", "", Setting::Scope::kMember, "Listen beyond loopback without BANYAN_TOKEN"},
+    {"rdma-devices", "LIST", Setting::Scope::kMember,
+     "RDMA cards or ports, such as mlx5_0,mlx5_1:1, or none. Default: the fastest that work"},
+    {"rdma-gid", "INDEX", Setting::Scope::kMember,
+     "The entry of each port's GID table. Default: the first routable one of RoCE v2, IPv4 first"},
+    {"rdma-traffic-class", "N", Setting::Scope::kMember,
+     "The type-of-service byte of RDMA packets, which is 4 times the DSCP. Default: the host's"},
     {"io-threads", "N", Setting::Scope::kMember,
      "Threads that move large chunks beside the one that runs the protocol. Default: a quarter of "
-     "the "
-     "cores, and at most 4"},
+     "the cores, and at most 4"},
     {"timeout", "SECONDS", Setting::Scope::kMember,
      "Give up a wait in which nothing moves for this long. Default: 300"},
     {"job", "NAME", Setting::Scope::kRank, "Default: the launcher's job id, or 'default'"},
@@ -49,7 +54,8 @@ inline constexpr auto kSettings = std::to_array<Setting>({
      "A higher attempt of a job ends a lower one. Default: the launcher's restart count, or 0"},
     {"routing", "NAME", Setting::Scope::kJob, "path-aware (the default), random or unicast"},
     {"transport", "NAME", Setting::Scope::kJob,
-     "auto (the default), which uses shared memory within a node, or tcp"},
+     "auto (the default), which chooses shared memory, RDMA or TCP for each hop; or tcp or rdma "
+     "for all"},
     {"compression", "NAME", Setting::Scope::kJob,
      "none (the default), lossless, fp16, bf16, int8, int4, sign, topk:DENSITY, adaptive or "
      "adaptive:uniform"},
@@ -65,7 +71,8 @@ inline constexpr auto kSettings = std::to_array<Setting>({
     {"chunk-size", "SIZE", Setting::Scope::kJob,
      "Fix the size of chunks. Default: chosen for each round"},
     {"connections", "N", Setting::Scope::kJob,
-     "TCP connections for each hop. Default: chosen from the topology, or 1 without one"},
+     "TCP connections or queue pairs for each hop. Default: chosen from the topology, or 1 without "
+     "one"},
     {"min-rate", "RATE", Setting::Scope::kJob, "Wait for this rate rather than run slower"},
     {"weight", "W", Setting::Scope::kJob, "The job's claim on spare bandwidth. Default: 1"},
 });

@@ -4,6 +4,7 @@
 
 #include "base/routing.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "model/chunk_schedule.h"
 #include "net/wire/frame.h"
 #include "net/wire/tree_part.h"
@@ -24,6 +25,18 @@ Compression CompressionOf(const proto::JobOptions& options) {
 
 bool Combines(const proto::JobOptions& options) {
   return !options.deterministic() && CompressionOf(options).lets_nodes_merge();
+}
+
+std::string_view NameOf(proto::TransportChoice transport) {
+  if (transport == proto::TRANSPORT_TCP) return "tcp";
+  return transport == proto::TRANSPORT_RDMA ? "rdma" : "auto";
+}
+
+absl::StatusOr<proto::TransportChoice> ParseTransport(std::string_view name) {
+  for (const auto choice : {proto::TRANSPORT_AUTO, proto::TRANSPORT_TCP, proto::TRANSPORT_RDMA}) {
+    if (name == NameOf(choice)) return choice;
+  }
+  return Invalid("--transport must be auto, tcp or rdma, not ", Quoted(name));
 }
 
 absl::Status ValidateWorker(const proto::Registration& registration) {

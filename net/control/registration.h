@@ -14,4 +14,8 @@ Compression CompressionOf(const proto::JobOptions& options);
 // Whether tree nodes may merge workers' chunks.
 bool Combines(const proto::JobOptions& options);
 
+// As --transport has it.
+std::string_view NameOf(proto::TransportChoice transport);
+absl::StatusOr<proto::TransportChoice> ParseTransport(std::string_view name);
+
 }  // namespace banyan

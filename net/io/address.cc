@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <climits>
 #include <memory>
 
@@ -34,13 +35,6 @@ absl::StatusOr<AddressList> Lookup(const std::string& host, const char* port) {
   return AddressList(list, freeaddrinfo);
 }
 
-std::string IpOf(const sockaddr* address) {
-  std::array<char, NI_MAXHOST> text{};
-  const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-  getnameinfo(address, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
-  return text.data();
-}
-
 bool IsV4(const std::string& ip) { return !absl::StrContains(ip, ':'); }
 
 // 4 or 16 bytes, or none where `ip` is not one.
@@ -50,14 +44,11 @@ std::vector<uint8_t> BytesOf(const std::string& ip) {
   return bytes;
 }
 
-bool InRange(const std::string& ip, const std::string& network, size_t bits) {
-  const std::vector<uint8_t> a = BytesOf(ip);
-  const std::vector<uint8_t> b = BytesOf(network);
-  if (a.size() != b.size() || bits > 8 * a.size()) return false;
-  for (size_t bit = 0; bit < bits; ++bit) {
-    if (((a[bit / 8] ^ b[bit / 8]) & (0x80 >> bit % 8)) != 0) return false;
-  }
-  return true;
+uint32_t PrefixBits(const sockaddr* mask) {
+  uint32_t bits = 0;
+  if (mask == nullptr) return bits;
+  for (const uint8_t byte : BytesOf(IpOf(mask))) bits += std::popcount(byte);
+  return bits;
 }
 
 bool ParsePort(std::string_view text, uint16_t& port) {
@@ -106,6 +97,23 @@ absl::StatusOr<std::vector<std::string>> Resolve(const std::string& host) {
   return ips;
 }
 
+std::string IpOf(const sockaddr* address) {
+  std::array<char, NI_MAXHOST> text{};
+  const socklen_t size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  getnameinfo(address, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return text.data();
+}
+
+bool InRange(const std::string& ip, const std::string& network, size_t bits) {
+  const std::vector<uint8_t> a = BytesOf(ip);
+  const std::vector<uint8_t> b = BytesOf(network);
+  if (a.size() != b.size() || bits > 8 * a.size()) return false;
+  for (size_t bit = 0; bit < bits; ++bit) {
+    if (((a[bit / 8] ^ b[bit / 8]) & (0x80 >> bit % 8)) != 0) return false;
+  }
+  return true;
+}
+
 bool IsLoopback(const std::string& ip) {
   return InRange(ip, "127.0.0.0", 8) || InRange(ip, "::1", 128);
 }
@@ -146,7 +154,8 @@ std::vector<Interface> LocalInterfaces() {
     if (entry->ifa_addr == nullptr || (entry->ifa_flags & IFF_UP) == 0) continue;
     if (entry->ifa_addr->sa_family != AF_INET && entry->ifa_addr->sa_family != AF_INET6) continue;
     std::string ip = IpOf(entry->ifa_addr);
-    if (!ip.starts_with("fe80:")) interfaces.push_back({entry->ifa_name, std::move(ip)});
+    if (ip.starts_with("fe80:")) continue;
+    interfaces.push_back({entry->ifa_name, std::move(ip), PrefixBits(entry->ifa_netmask)});
   }
   freeifaddrs(list);
   std::ranges::stable_partition(interfaces, IsV4, &Interface::ip);

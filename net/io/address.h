@@ -1,6 +1,8 @@
 // Hosts, ports and this machine's interfaces. An "ip" is an IPv4 or IPv6 address as text.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -25,6 +27,9 @@ std::string JoinHostPort(std::string_view host, uint32_t port);
 // Blocks on the resolver. IPv4 comes first, and the list is not empty.
 absl::StatusOr<std::vector<std::string>> Resolve(const std::string& host);
 
+std::string IpOf(const sockaddr* address);
+// Whether both are of one family, and agree in their first `bits`.
+bool InRange(const std::string& ip, const std::string& network, size_t bits);
 bool IsLoopback(const std::string& ip);
 bool IsWildcard(const std::string& ip);
 
@@ -34,6 +39,7 @@ absl::StatusOr<std::string> SourceAddressFor(const std::string& ip);
 struct Interface {
   std::string name;
   std::string ip;
+  uint32_t prefix_bits = 0;  // Of its subnet.
 
   // One that a container runtime or hypervisor made, whose address other machines cannot reach.
   bool is_container_bridge() const;

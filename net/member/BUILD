@@ -30,6 +30,6 @@ banyan_library(
         ":member",
         "//net/control:client",
         "//net/io",
-        "//net/transport:sockets",
+        "//net/transport:network",
     ],
 )

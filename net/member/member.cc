@@ -11,6 +11,18 @@ namespace {
 
 constexpr absl::Duration kVerdictTimeout = absl::Seconds(3);
 
+proto::Report::Rdma Describe(const RdmaUsage& usage) {
+  proto::Report::Rdma out;
+  out.set_written(usage.written);
+  out.set_landed(usage.landed);
+  out.set_posts(usage.posts);
+  out.set_requests(usage.requests);
+  out.set_completions(usage.completions);
+  out.set_copies(usage.copies);
+  out.set_registrations(usage.registrations);
+  return out;
+}
+
 }  // namespace
 
 Member::Member(MemberContext context)
@@ -84,6 +96,14 @@ proto::Report Member::Report() const {
   report.set_streams(switchboard_.streams());
   report.set_connections(switchboard_.connections());
   report.set_buffer_bytes(context_.pool.bytes());
+  for (const Switchboard::Hop& hop : switchboard_.Hops()) {
+    proto::Report::Hop& added = *report.add_hops();
+    added.set_to(hop.to);
+    added.set_transport(hop.carrier.name());
+    added.set_why_tcp(hop.carrier.why_tcp);
+  }
+  if (!context_.address.cards().empty())
+    *report.mutable_rdma() = Describe(context_.transport.rdma_usage());
   return report;
 }
 

@@ -6,6 +6,7 @@
 
 #include "absl/time/time.h"
 #include "net/io/listen_options.h"
+#include "net/rdma/rdma_options.h"
 
 namespace banyan {
 
@@ -16,6 +17,7 @@ struct MemberOptions {
   std::string scheduler = "127.0.0.1:7400";
   std::string node;  // Empty: the host name.
   ListenOptions network;
+  RdmaOptions rdma;
   absl::Duration timeout = kDefaultTimeout;
   uint32_t io_threads = 0;
 };

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "base/text.h"
 
 namespace banyan {
 
@@ -13,6 +14,7 @@ absl::StatusOr<std::unique_ptr<MemberRuntime>> MemberRuntime::Connect(const Memb
                                                                       const std::stop_token& stop) {
   std::unique_ptr<MemberRuntime> runtime(new MemberRuntime(options));
   // Mistakes in the flags, and a port in use, show before any wait for the scheduler.
+  BANYAN_RETURN_IF_ERROR(runtime->OpenCards());
   BANYAN_RETURN_IF_ERROR(runtime->Listen(std::nullopt));
   BANYAN_ASSIGN_OR_RETURN(runtime->session_, ConnectToScheduler(options.scheduler, runtime->key_,
                                                                 options.timeout, stop));
@@ -27,12 +29,47 @@ absl::StatusOr<std::unique_ptr<MemberRuntime>> MemberRuntime::Connect(const Memb
   return runtime;
 }
 
+absl::Status MemberRuntime::OpenCards() {
+  const RdmaOptions& options = options_.rdma;
+  if (options.use == RdmaOptions::Use::kNever) {
+    address_.set_why_no_cards("it was started with --rdma-devices none or --transport tcp");
+    return absl::OkStatus();
+  }
+  absl::StatusOr<std::unique_ptr<RdmaNetwork>> opened = RdmaNetwork::Open(loop_, pool_, options);
+  if (!opened.ok()) {
+    if (options.use == RdmaOptions::Use::kRequired)
+      return WithContext(opened.status(), "--transport rdma");
+    address_.set_why_no_cards(opened.status().message());
+    if (!absl::IsNotFound(opened.status()) || !options.devices.empty()) {
+      Log(absl::StrCat("warning: using TCP and not RDMA: ", opened.status().message()));
+    }
+    return absl::OkStatus();
+  }
+  cards_ = *std::move(opened);
+  for (const auto& [chosen, port, limits] : cards_->listening()) {
+    proto::DataAddress::Card& card = *address_.add_cards();
+    card.set_ip(chosen.interface.ip);
+    card.set_prefix_bits(chosen.interface.prefix_bits);
+    card.set_port(port);
+    card.set_infiniband(chosen.port.infiniband);
+    absl::StrAppend(&card_names_, card_names_.empty() ? " and over RDMA on " : ", ",
+                    chosen.port.name());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status MemberRuntime::Listen(const std::optional<SchedulerRoute>& route) {
   BANYAN_ASSIGN_OR_RETURN(const std::optional<ListenChoice> choice,
                           ChooseListen(options_.network, key_.secret(), LocalInterfaces(), route));
   if (!choice) return absl::OkStatus();
   BANYAN_ASSIGN_OR_RETURN(
-      transport_, SocketTransport::Listen(loop_, pool_, key_, choice->bind, options_.io_threads));
+      transport_, NetworkTransport::Listen(loop_, pool_, key_, choice->bind, options_.io_threads));
+  if (cards_ != nullptr) {
+    // A card has no loopback address, so it turns away those whom loopback would keep out.
+    transport_->AddRdma(std::move(cards_), IsLoopback(choice->bind.host)
+                                               ? RdmaNetwork::Peers::kOnThisHost
+                                               : RdmaNetwork::Peers::kAnywhere);
+  }
   address_.set_local_name(transport_->local_name());
   address_.set_host(choice->advertise.host);
   address_.set_port(choice->advertise.port != 0 ? choice->advertise.port : transport_->port());
@@ -43,7 +80,7 @@ absl::Status MemberRuntime::Listen(const std::optional<SchedulerRoute>& route) {
 }
 
 std::string MemberRuntime::data_address() const {
-  return JoinHostPort(address_.host(), address_.port());
+  return JoinHostPort(address_.host(), address_.port()) + card_names_;
 }
 
 MemberContext MemberRuntime::context() {

@@ -11,7 +11,7 @@
 #include "net/io/event_loop.h"
 #include "net/member/member.h"
 #include "net/member/member_options.h"
-#include "net/transport/socket_transport.h"
+#include "net/transport/network_transport.h"
 
 namespace banyan {
 
@@ -30,20 +30,24 @@ class MemberRuntime {
 
   // Other threads reach the member through Post.
   EventLoop& loop() { return loop_; }
+  // For the log: the address, and the RDMA cards.
   std::string data_address() const;
 
  private:
   explicit MemberRuntime(MemberOptions options);
 
   absl::Status Listen(const std::optional<SchedulerRoute>& route);
+  absl::Status OpenCards();
 
   const MemberOptions options_;
   const ClusterKey key_;
   BufferPool pool_;
   EventLoop loop_;
-  std::unique_ptr<SocketTransport> transport_;
+  std::unique_ptr<RdmaNetwork> cards_;  // Until there is a transport.
+  std::unique_ptr<NetworkTransport> transport_;
   SchedulerSession session_;
   proto::DataAddress address_;
+  std::string card_names_;
 };
 
 }  // namespace banyan

@@ -4,7 +4,10 @@ package(default_visibility = ["//:net_and_above"])
 
 banyan_library(
     name = "transport",
-    hdrs = ["transport.h"],
+    hdrs = [
+        "transport.h",
+        "usage.h",
+    ],
     deps = ["//net/wire"],
 )
 
@@ -32,23 +35,25 @@ banyan_library(
 )
 
 banyan_library(
-    name = "sockets",
+    name = "network",
     srcs = [
         "connection.cc",
         "connection.h",
         "flow.cc",
         "flow.h",
         "listener.h",
+        "network_transport.cc",
         "shared_memory_channel.cc",
         "shared_memory_channel.h",
-        "socket_transport.cc",
         "tcp_channel.cc",
         "tcp_channel.h",
+        "warnings.h",
     ],
-    hdrs = ["socket_transport.h"],
+    hdrs = ["network_transport.h"],
     deps = [
         ":byte_stream",
         ":transport",
         "//net/io",
+        "//net/rdma",
     ],
 )

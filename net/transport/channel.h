@@ -1,6 +1,6 @@
-// A stream of bytes in each direction, which never blocks: a TCP socket, or two rings in shared
-// memory. A Flow owns it. One that is still being set up takes and gives no bytes, and one that
-// could not be set up fails its next Read.
+// A stream of bytes in each direction, which never blocks: a TCP socket, two rings in shared
+// memory, or an RDMA queue pair. A Flow owns it. One that is still being set up takes and gives no
+// bytes, and one that could not be set up fails its next Read.
 #pragma once
 
 #include <sys/uio.h>
@@ -13,7 +13,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "net/wire/payload.h"
+#include "net/wire/frame.h"
 
 namespace banyan {
 
@@ -33,10 +33,17 @@ class Channel {
   virtual ~Channel() = default;
 
   // Reads into the vectors or writes from them, and returns the bytes moved. Fewer than asked for
-  // means that the rest would block. Any thread may call it, one at a time for each direction.
+  // means that the rest would block.
   virtual absl::StatusOr<size_t> Move(Direction direction, std::span<iovec> vectors) = 0;
+  // Whether any thread may call Move, one at a time for each direction.
+  virtual bool moves_on_any_thread() const { return true; }
 
   // The rest is for the event loop's thread.
+
+  // For a peer that never answers.
+  virtual std::string_view advice() const {
+    return "check firewalls, and the peer's --advertise or --interface";
+  }
 
   // Tells `waiter` once, and never from within this call.
   void Await(Direction direction, std::shared_ptr<Waiter> waiter) {
@@ -47,6 +54,15 @@ class Channel {
   virtual std::optional<size_t> Lend(const Payload& /*payload*/) { return std::nullopt; }
   // What the peer has lent. Empty where it has not.
   virtual Payload Borrow(size_t /*slot*/) { return {}; }
+
+  // Where it can write into the peer's memory: takes a payload, which the stream must announce.
+  virtual bool Offer(const Payload& /*payload*/) { return false; }
+  // Names the place for the next payload that the peer has announced.
+  virtual absl::Status Expect(const Payload& /*place*/) {
+    return ProtocolError("a payload was announced on a socket");
+  }
+  // How many more of those have landed, oldest first. Reading is ready when any has.
+  virtual size_t TakeLanded() { return 0; }
 
   // Bytes written that have not reached the peer yet.
   virtual size_t Backlog() = 0;

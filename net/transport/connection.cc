@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+
 namespace banyan {
 
 Connection::Connection(Flow::Context& context, Transport::Observer& observer, Terms terms,
@@ -13,10 +15,17 @@ Connection::Connection(Flow::Context& context, Transport::Observer& observer, Te
       on_gone_(std::move(on_gone)),
       grace_(context.loop.io()) {}
 
-void Connection::Dial(std::shared_ptr<Channel> channel, absl::Duration timeout) {
-  members_.push_back(
-      {std::make_shared<Flow>(context_, *this, std::move(channel), Handshake::Side::kDialer)});
-  members_.back().flow->Start(timeout);
+void Connection::Dial(Attempt attempt) {
+  attempt_ = std::move(attempt);
+  terms_.flows = attempt_.channels.size();
+  members_.clear();
+  ended_ = 0;
+  unopened_ = absl::OkStatus();
+  for (std::shared_ptr<Channel>& channel : std::exchange(attempt_.channels, {})) {
+    members_.push_back(
+        {std::make_shared<Flow>(context_, *this, std::move(channel), Handshake::Side::kDialer)});
+    members_.back().flow->Start(attempt_.timeout);
+  }
 }
 
 absl::Status Connection::Join(Flow& flow) {
@@ -28,6 +37,8 @@ absl::Status Connection::Join(Flow& flow) {
 }
 
 void Connection::OnAuthenticated(Flow& flow) {
+  opened_ = true;
+  WarnOfIdleRails();
   flow.Send(
       {{.type = FrameType::kJoin, .value = terms_.flows}, {}, context_.pool.Copy(terms_.name)});
   while (!unsent_.empty()) flow.Send(unsent_.Pop());
@@ -88,14 +99,28 @@ void Connection::DeliverInOrder() {
 }
 
 void Connection::OnEnded(Flow& flow, const absl::Status& cause) {
-  if (++ended_ == (closing_ ? members_.size() : terms_.flows)) return Break(cause);
+  if (++ended_ == (closing_ ? members_.size() : terms_.flows)) {
+    return opened_ || closing_ || !attempt_.fall_back ? Break(cause)
+                                                      : Dial(attempt_.fall_back(cause));
+  }
+  if (closing_) return;
   // The others can do without one that never opened.
-  if (closing_ || !flow.authenticated() || std::exchange(breaking_, true)) return;
+  if (!flow.authenticated()) {
+    unopened_ = cause;
+    return WarnOfIdleRails();
+  }
+  if (std::exchange(breaking_, true)) return;
   // The other flows may still bring frames that the peer sent before it closed.
   grace_.expires_after(absl::ToChronoNanoseconds(kLinger));
   grace_.async_wait([self = shared_from_this(), cause](const asio::error_code& cancelled) {
     if (!cancelled && !self->closing_) self->Break(cause);
   });
+}
+
+void Connection::WarnOfIdleRails() {
+  if (!opened_ || unopened_.ok() || carrier().kind != Carrier::Kind::kRdma) return;
+  context_.warnings.Add(absl::StrCat("the hop to ", attempt_.peer,
+                                     " does without some of its cards: ", unopened_.message()));
 }
 
 void Connection::Break(const absl::Status& cause) {

@@ -1,4 +1,4 @@
-// One connection of a SocketTransport: frames in order, over one flow or several. Each frame takes
+// One connection of a NetworkTransport: frames in order, over one flow or several. Each frame takes
 // the flow with the least backlog, so traffic shifts toward the network paths that drain faster.
 // The transport owns it, on the event loop's thread.
 #pragma once
@@ -24,11 +24,22 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
     bool dialed = false;
   };
 
+  // One way to reach the peer.
+  struct Attempt {
+    Carrier carrier;
+    std::string peer;  // For warnings.
+    std::vector<std::shared_ptr<Channel>> channels;
+    absl::Duration timeout;
+    // The next way, for when none of the channels opens. May be empty.
+    std::function<Attempt(const absl::Status&)> fall_back;
+  };
+
   // `on_gone` may destroy it, unless a call is under way.
   Connection(Flow::Context& context, Transport::Observer& observer, Terms terms,
              std::function<void(const Terms&)> on_gone);
 
-  void Dial(std::shared_ptr<Channel> channel, absl::Duration timeout);
+  void Dial(Attempt attempt);
+  const Carrier& carrier() const { return attempt_.carrier; }
   // Takes over an accepted flow that has named this connection.
   absl::Status Join(Flow& flow);
 
@@ -51,19 +62,23 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   absl::Status Take(Flow& flow, Frame frame) override;
   void OnEnded(Flow& flow, const absl::Status& cause) override;
 
+  void WarnOfIdleRails();
   Flow* LeastBusy() const;
   void DeliverInOrder();
   void Break(const absl::Status& cause);
 
   Flow::Context& context_;
   Transport::Observer& observer_;
-  const Terms terms_;
+  Terms terms_;
+  Attempt attempt_;
   const std::function<void(const Terms&)> on_gone_;
   std::vector<Member> members_;
   RingQueue<Frame> unsent_;  // Until a flow is open.
   uint32_t sent_ = 0;        // These two wrap around.
   uint32_t delivered_ = 0;
   size_t ended_ = 0;
+  absl::Status unopened_;  // Why a dialed flow never opened.
+  bool opened_ = false;    // Any of them has.
   bool flush_due_ = false;
   bool breaking_ = false;  // A flow that may have carried frames has ended.
   bool closing_ = false;

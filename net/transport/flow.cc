@@ -35,9 +35,9 @@ Flow::Flow(Context& context, Owner& owner, std::shared_ptr<Channel> channel, Han
       writer_(context.pool) {}
 
 void Flow::Start(absl::Duration timeout) {
-  EndAfter(timeout, absl::UnavailableError(absl::StrCat(
-                        "no answer within ", absl::FormatDuration(timeout),
-                        "; check firewalls, and the peer's --advertise or --interface")));
+  EndAfter(timeout,
+           absl::UnavailableError(absl::StrCat("no answer within ", absl::FormatDuration(timeout),
+                                               "; ", channel_->advice())));
   if (dialed_) writer_.Append(handshake_.Hello());
   Await(kRead);
   Flush();
@@ -61,7 +61,8 @@ absl::StatusOr<size_t> Flow::Move(Direction direction) {
 }
 
 bool Flow::HandOver(Direction direction) {
-  if (!context_.io_threads || transfers_[direction].bytes < kLeastHandedOver) {
+  if (!context_.io_threads || transfers_[direction].bytes < kLeastHandedOver ||
+      !channel_->moves_on_any_thread()) {
     return false;
   }
   transfers_[direction].pending = true;
@@ -99,8 +100,9 @@ void Flow::Read() {
 bool Flow::OnRead(const absl::StatusOr<size_t>& bytes) {
   const Transfer& transfer = transfers_[kRead];
   const bool began_frame = !reader_.in_payload();
-  absl::Status status = bytes.status();
-  if (bytes.value_or(0) > 0) {
+  absl::Status status = PassOnLanded();
+  status.Update(bytes.status());
+  if (status.ok() && *bytes > 0) {
     context_.loop.RequestTurn();
     context_.meter.CountBytes(*bytes);
     status = reader_.Commit(*bytes, *this);
@@ -122,23 +124,54 @@ absl::Status Flow::Expect(const FrameHeader& header) {
 }
 
 Payload Flow::Place(const FrameHeader& header) {
-  header_at_ = MonotonicNow();
+  if (waiting_.empty()) header_at_ = MonotonicNow();
   return open() ? owner_->Place(header) : context_.pool.Take(header.payload_bytes);
 }
 
-absl::Status Flow::Take(Frame frame) {
-  if (open()) {
-    established_ = true;
-    context_.meter.CountFrame();
-    if (frame.header.slot != 0) {
-      frame.payload = channel_->Borrow(std::exchange(frame.header.slot, 0) - 1);
-      if (frame.payload.empty()) return ProtocolError("a chunk is not in its sender's outbox");
-      context_.meter.CountBytes(frame.payload.size());
-    } else if (frame.carries_tensor() && !frame.payload.empty()) {
-      context_.meter.CountArrival(frame.payload.size(), MonotonicNow() - header_at_);
-    }
-    return owner_->Take(*this, std::move(frame));
+absl::Status Flow::TakeWhenOpen(Frame frame) {
+  established_ = true;
+  if (frame.header.type == FrameType::kAnnounce) {
+    announced_bytes_ = frame.header.value;
+    return announced_bytes_ <= kMaxPayloadBytes ? absl::OkStatus()
+                                                : ProtocolError("a frame above the size limit");
   }
+  context_.meter.CountFrame();
+  const bool landing = announced_bytes_ != 0;
+  if (landing) {
+    frame.header.payload_bytes = std::exchange(announced_bytes_, 0);
+    frame.payload = Place(frame.header);
+    BANYAN_RETURN_IF_ERROR(channel_->Expect(frame.payload));
+  } else if (frame.header.slot != 0) {
+    frame.payload = channel_->Borrow(std::exchange(frame.header.slot, 0) - 1);
+    if (frame.payload.empty()) return ProtocolError("a chunk is not in its sender's outbox");
+    context_.meter.CountBytes(frame.payload.size());
+  } else if (frame.carries_tensor() && !frame.payload.empty() && waiting_.empty()) {
+    context_.meter.CountArrival(frame.payload.size(), MonotonicNow() - header_at_);
+  }
+  if (!landing && waiting_.empty()) return owner_->Take(*this, std::move(frame));
+  waiting_.Push({std::move(frame), landing});
+  return absl::OkStatus();
+}
+
+absl::Status Flow::PassOnLanded() {
+  size_t landed = channel_->TakeLanded();
+  if (landed == 0) return absl::OkStatus();
+  context_.loop.RequestTurn();
+  while (!waiting_.empty() && (landed > 0 || !waiting_.front().landing)) {
+    auto [frame, landing] = waiting_.Pop();
+    if (landing) {
+      --landed;
+      const absl::Time now = MonotonicNow();
+      context_.meter.CountBytes(frame.payload.size());
+      context_.meter.CountArrival(frame.payload.size(), now - std::exchange(header_at_, now));
+    }
+    BANYAN_RETURN_IF_ERROR(owner_->Take(*this, std::move(frame)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Flow::Take(Frame frame) {
+  if (open()) return TakeWhenOpen(std::move(frame));
   if (state_ != State::kGreeting) return absl::OkStatus();
   BANYAN_ASSIGN_OR_RETURN(std::optional<Frame> answer, handshake_.Answer(frame));
   if (answer) writer_.Append(*std::move(answer));
@@ -156,6 +189,10 @@ void Flow::Send(Frame frame) {
   if (const auto slot = frame.carries_tensor() ? channel_->Lend(frame.payload) : std::nullopt) {
     context_.meter.CountBytes(std::exchange(frame.payload, {}).size());
     frame.header.slot = *slot + 1;
+  } else if (channel_->Offer(frame.payload)) {
+    const auto bytes = static_cast<uint32_t>(std::exchange(frame.payload, {}).size());
+    context_.meter.CountBytes(bytes);
+    writer_.Append({{.type = FrameType::kAnnounce, .value = bytes}});
   }
   writer_.Append(std::move(frame));
 }
@@ -182,6 +219,7 @@ void Flow::Close() {
   // The pending read may point into a caller's tensor.
   transfers_[kRead].Cancel();
   reader_.Abandon();
+  waiting_.Clear();
   EndAfter(kLinger, PeerClosed());
   Await(kRead);
   Flush();
@@ -190,6 +228,7 @@ void Flow::Close() {
 // Closing a socket with unread bytes resets it, and the peer could lose the last frames.
 void Flow::ReadToEnd() {
   const Payload scratch = context_.pool.Take(kDiscardBytes);
+  channel_->TakeLanded();
   iovec vector{scratch.data(), scratch.size()};
   const absl::StatusOr<size_t> bytes = channel_->Move(kRead, {&vector, 1});
   bytes.ok() ? Await(kRead) : End(bytes.status());
@@ -215,6 +254,7 @@ void Flow::Drop() {
   channel_->Close();
   deadline_.cancel();
   reader_.Abandon();
+  waiting_.Clear();
   writer_.Clear();
   context_.loop.RequestTurn();
 }

@@ -16,6 +16,7 @@
 #include "net/transport/frame_reader.h"
 #include "net/transport/frame_writer.h"
 #include "net/transport/handshake.h"
+#include "net/transport/warnings.h"
 
 namespace banyan {
 
@@ -33,6 +34,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
     ClusterKey key;
     CostMeter meter;
     std::optional<asio::thread_pool> io_threads;
+    Warnings warnings;
   };
 
   // Never called from within a public method of the flow.
@@ -85,11 +87,19 @@ class Flow final : public std::enable_shared_from_this<Flow>,
     void Cancel();
   };
 
+  // A frame whose payload is being written apart from the stream, or one that came behind such.
+  struct Waiting {
+    Frame frame;
+    bool landing = false;
+  };
+
   absl::Status Expect(const FrameHeader& header) override;
   Payload Place(const FrameHeader& header) override;
   absl::Status Take(Frame frame) override;
   void OnReady(Direction direction) override;
 
+  absl::Status TakeWhenOpen(Frame frame);
+  absl::Status PassOnLanded();
   void Read();
   // Returns whether to read on at once.
   bool OnRead(const absl::StatusOr<size_t>& bytes);
@@ -113,7 +123,9 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   FrameReader reader_;
   FrameWriter writer_;
   std::array<Transfer, 2> transfers_;  // By direction.
-  absl::Time header_at_;               // Of the frame being read.
+  absl::Time header_at_;               // Of the frame being read, or of the oldest that waits.
+  uint32_t announced_bytes_ = 0;
+  RingQueue<Waiting> waiting_;  // The sender's credits bound it.
 };
 
 }  // namespace banyan

@@ -6,6 +6,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "net/transport/usage.h"
 #include "net/wire/dial_target.h"
 #include "net/wire/frame.h"
 #include "net/wire/path_cost.h"
@@ -45,10 +46,15 @@ class Transport {
   virtual void Send(ConnectionId connection, Frame frame) = 0;
 
   // Delivers what is queued if the peer takes it within a second, and lets go of every payload.
+  // One that a card may still be writing is held until the card has stopped.
   virtual void Close(ConnectionId connection) = 0;
 
   // What frames have cost this member lately. A transport that cannot tell gives typical values.
   virtual StageCost MeasuredCost() const { return {}; }
+
+  // For a connection that was dialed from here.
+  virtual Carrier CarrierOf(ConnectionId /*connection*/) const { return {}; }
+  virtual RdmaUsage rdma_usage() const { return {}; }
 };
 
 }  // namespace banyan

@@ -94,20 +94,31 @@ absl::Status Switchboard::Open(std::string_view opening, const StreamKey* parent
     return absl::OkStatus();
   }
   for (size_t child = 0; child < tree.part.children.size(); ++child) {
-    const StreamKey stream = OpenStream(tree.part.children[child].target, tree.part.dial_timeout);
+    const StreamKey stream = OpenStream(tree.part.children[child], tree.part.dial_timeout);
     attach(stream);
     Send(stream, {{.type = FrameType::kOpen}, {}, pool_.Copy(opened.child_openings[child])});
   }
   return absl::OkStatus();
 }
 
-Switchboard::StreamKey Switchboard::OpenStream(const DialTarget& target, absl::Duration timeout) {
-  const auto [known, added] = by_target_.try_emplace(target);
+Switchboard::StreamKey Switchboard::OpenStream(const TreePart::Child& child,
+                                               absl::Duration timeout) {
+  const auto [known, added] = by_target_.try_emplace(child.target);
   if (added) {
-    known->second = transport_.Dial(target, timeout);
-    connections_[known->second].dialed = target;
+    known->second = transport_.Dial(child.target, timeout);
+    connections_[known->second] = {child.target, child.label};
   }
   return {known->second, streams_opened_++};
+}
+
+std::vector<Switchboard::Hop> Switchboard::Hops() const {
+  std::vector<Hop> hops;
+  hops.reserve(by_target_.size());
+  for (const auto& [target, connection] : by_target_) {
+    hops.push_back({connections_.at(connection).child, transport_.CarrierOf(connection)});
+  }
+  std::ranges::sort(hops, {}, &Hop::to);
+  return hops;
 }
 
 void Switchboard::Submit(const TreeKey& tree, Frame frame) {

@@ -47,6 +47,11 @@ class Switchboard final : public Transport::Observer {
     uint64_t received_tensor_bytes = 0;
   };
 
+  struct Hop {
+    std::string to;  // A label.
+    Carrier carrier;
+  };
+
   Switchboard(Transport& transport, BufferPool& pool, ClusterKey key, TreeHome& home);
   ~Switchboard();
 
@@ -75,6 +80,8 @@ class Switchboard final : public Transport::Observer {
   const Counters& counters() const { return counters_; }
   size_t streams() const { return streams_.size(); }
   size_t connections() const { return connections_.size(); }
+  // One for each connection to a child.
+  std::vector<Hop> Hops() const;
 
   Payload Place(ConnectionId connection, const FrameHeader& header) override;
   void OnFrame(ConnectionId connection, Frame frame) override;
@@ -89,11 +96,12 @@ class Switchboard final : public Transport::Observer {
   };
   struct Connection {
     std::optional<DialTarget> dialed;  // Empty where the peer dialed.
+    std::string child;
     size_t streams = 0;
   };
 
   absl::Status Open(std::string_view opening, const StreamKey* parent);
-  StreamKey OpenStream(const DialTarget& target, absl::Duration timeout);
+  StreamKey OpenStream(const TreePart::Child& child, absl::Duration timeout);
   void Send(const StreamKey& stream, Frame frame);
   void SendClose(const StreamKey& stream, const absl::Status& cause);
   void Close(Tree& tree, absl::Status cause);

@@ -19,6 +19,8 @@ class alignas(kCacheLine) BufferPool::Buffer final : public Storage {
  public:
   Buffer(BufferPool& owner, size_t bytes) : pool(owner), capacity(bytes) {}
 
+  std::byte* data() { return reinterpret_cast<std::byte*>(this) + sizeof(Buffer); }
+
   BufferPool& pool;
   const size_t capacity;
   Buffer* next_idle = nullptr;
@@ -26,6 +28,7 @@ class alignas(kCacheLine) BufferPool::Buffer final : public Storage {
  private:
   void OnUnused() override { pool.Recycle(this); }
   bool disposable() const override { return true; }
+  Extent extent() override { return {data(), capacity}; }
 };
 
 BufferPool::~BufferPool() {
@@ -46,7 +49,7 @@ Payload BufferPool::Take(size_t size) {
         Buffer(*this, capacity);
     bytes_ += capacity;
   }
-  return {buffer, reinterpret_cast<std::byte*>(buffer) + sizeof(Buffer), size};
+  return {buffer, buffer->data(), size};
 }
 
 Payload BufferPool::Copy(std::string_view bytes) {

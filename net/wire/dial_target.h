@@ -4,18 +4,33 @@
 #include <compare>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace banyan {
 
 inline constexpr uint32_t kMaxFlows = 16;
 
+// A way from one of the parent's RDMA cards to one of the child's.
+struct Rail {
+  std::string from_ip;
+  std::string to_ip;
+  uint16_t port = 0;
+
+  auto operator<=>(const Rail&) const = default;
+};
+
+// The first of these that answers is used: `local_name`, `rails`, `address`.
 struct DialTarget {
   std::string address;
-  // Set where both are on one node: the name under which the child takes shared memory. If nothing
-  // answers there, as between two containers, the address is dialed.
+  // Set where both are on one node: the name under which the child takes shared memory. Nothing
+  // answers there between two containers.
   std::string local_name;
-  // How many TCP connections to spread the frames over.
+  // How many TCP connections or queue pairs to spread the frames over. Each rail gets at least one.
   uint32_t flows = 1;
+  std::vector<Rail> rails;
+  bool rdma_only = false;
+  // Set where there are no rails, though one of the two has a card that works.
+  std::string why_tcp;
 
   auto operator<=>(const DialTarget&) const = default;
 };

@@ -26,6 +26,9 @@ enum class FrameType : uint8_t {
   kProof,  // Payload: an HMAC of both nonces.
   kJoin,   // From the dialer. Payload: the connection's name. value: how many flows it has.
 
+  // Within a flow over RDMA. value: the size of the next frame's payload, which is written apart.
+  kAnnounce,
+
   // A stream, which is one hop of one tree.
   kOpen,    // Down. Payload: an Opening.
   kClose,   // Either way. value: an absl::StatusCode. Payload: its message.

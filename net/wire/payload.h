@@ -4,14 +4,36 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string_view>
 #include <utility>
 
 namespace banyan {
 
-// Memory that payloads refer to: a pool's buffer, or a tensor that a caller has lent.
+class GpuMemory;
+
+// The whole of the memory that a payload is part of, for a transport that must register it.
+struct Extent {
+  enum class Owner {
+    kPool,
+    kMember,  // A large array, which lasts as long as its Storage.
+    kCaller,  // It outlasts its Storage, and may then be freed or lent again.
+  };
+
+  std::byte* data = nullptr;
+  size_t size = 0;  // 0 where it is not worth registering.
+  Owner owner = Owner::kPool;
+  const GpuMemory* gpu = nullptr;  // Null for host memory.
+};
+
+// Memory that payloads refer to: a pool's buffer, a shard's array, or a caller's tensor.
 class Storage {
  public:
+  // What a transport keeps with the memory. It goes with the Storage.
+  struct Attachment {
+    virtual ~Attachment() = default;
+  };
+
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
 
@@ -26,7 +48,9 @@ class Storage {
   virtual void OnUnused() = 0;
   // Whether a sole holder may write over the bytes.
   virtual bool disposable() const = 0;
+  virtual Extent extent() { return {}; }
 
+  std::unique_ptr<Attachment> attachment_;
   uint32_t references_ = 0;
 };
 
@@ -59,6 +83,10 @@ class Payload {
   bool reusable() const {
     return storage_ != nullptr && storage_->references_ == 1 && storage_->disposable();
   }
+
+  Extent extent() const { return storage_ != nullptr ? storage_->extent() : Extent(); }
+  // For one whose extent is not empty.
+  std::unique_ptr<Storage::Attachment>& attachment() const { return storage_->attachment_; }
 
  private:
   void Swap(Payload& other) noexcept {

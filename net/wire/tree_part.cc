@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "base/status.h"
 #include "model/chunk_schedule.h"
@@ -10,6 +11,32 @@
 
 namespace banyan {
 namespace {
+
+void WriteTarget(const DialTarget& target, proto::TreePart::Child& out) {
+  out.set_address(target.address);
+  out.set_local_name(target.local_name);
+  out.set_flows(target.flows);
+  for (const Rail& rail : target.rails) {
+    proto::TreePart::Rail& added = *out.add_rails();
+    added.set_from_ip(rail.from_ip);
+    added.set_to_ip(rail.to_ip);
+    added.set_port(rail.port);
+  }
+  out.set_rdma_only(target.rdma_only);
+  out.set_why_tcp(target.why_tcp);
+}
+
+DialTarget ReadTarget(const proto::TreePart::Child& in) {
+  DialTarget target{.address = in.address(),
+                    .local_name = in.local_name(),
+                    .flows = std::clamp(in.flows(), 1U, kMaxFlows),
+                    .rdma_only = in.rdma_only(),
+                    .why_tcp = in.why_tcp()};
+  for (const proto::TreePart::Rail& rail : in.rails() | std::views::take(kMaxFlows)) {
+    target.rails.push_back({rail.from_ip(), rail.to_ip(), static_cast<uint16_t>(rail.port())});
+  }
+  return target;
+}
 
 std::string Serialize(const TreePart& part) {
   proto::TreePart out;
@@ -25,9 +52,7 @@ std::string Serialize(const TreePart& part) {
   if (part.rank) out.set_rank(*part.rank);
   for (const TreePart::Child& child : part.children) {
     proto::TreePart::Child& added = *out.add_children();
-    added.set_address(child.target.address);
-    added.set_local_name(child.target.local_name);
-    added.set_flows(child.target.flows);
+    WriteTarget(child.target, added);
     added.set_label(child.label);
     added.set_ranks(child.ranks.Encoded());
     added.set_parts(child.parts);
@@ -69,11 +94,7 @@ absl::StatusOr<TreePart> Parse(std::string_view bytes) {
       return ProtocolError("a plan's children do not divide its workers");
     }
     below.Add(*ranks);
-    part.children.push_back(
-        {{child.address(), child.local_name(), std::clamp(child.flows(), 1U, kMaxFlows)},
-         child.label(),
-         *std::move(ranks),
-         child.parts()});
+    part.children.push_back({ReadTarget(child), child.label(), *std::move(ranks), child.parts()});
   }
   const bool sound = !below.empty() && part.key.shard < kMaxShards && part.key.tree < part.trees &&
                      part.trees <= kMaxTreesPerShard && std::isfinite(in.rate_bps()) &&

@@ -20,6 +20,7 @@ banyan_test(
     for name in [
         "compression_test",
         "data_path_test",
+        "doctor_test",
         "operator_test",
         "shutdown_test",
         "startup_test",

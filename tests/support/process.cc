@@ -34,7 +34,8 @@ bool Eventually(const std::function<bool()>& condition, absl::Duration timeout) 
 std::string ScratchPath(const std::string& name) {
   static std::atomic<int> count = 0;
   const char* folder = std::getenv("TEST_TMPDIR");
-  return absl::StrCat(folder != nullptr ? folder : "/tmp", "/", getpid(), "-", ++count, "-", name);
+  return absl::StrCat(folder != nullptr ? folder : std::filesystem::temp_directory_path().native(),
+                      "/", getpid(), "-", ++count, "-", name);
 }
 
 std::string WriteScratchFile(const std::string& name, const std::string& content) {

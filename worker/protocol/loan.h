@@ -17,12 +17,14 @@ class Loan final : public Storage {
   // `done` gets the value that `error` has by then. `enclosing` is held until after that.
   static Payload Lend(void* data, size_t bytes, Completion done, const absl::Status& error,
                       Payload enclosing = {}) {
-    return {new Loan(std::move(done), error, std::move(enclosing)), data, bytes};
+    return {new Loan({static_cast<std::byte*>(data), bytes, Extent::Owner::kCaller},
+                     std::move(done), error, std::move(enclosing)),
+            data, bytes};
   }
 
  private:
-  Loan(Completion done, const absl::Status& error, Payload enclosing)
-      : done_(std::move(done)), error_(error), enclosing_(std::move(enclosing)) {}
+  Loan(Extent tensor, Completion done, const absl::Status& error, Payload enclosing)
+      : tensor_(tensor), done_(std::move(done)), error_(error), enclosing_(std::move(enclosing)) {}
   ~Loan() = default;
 
   void OnUnused() override {
@@ -30,7 +32,9 @@ class Loan final : public Storage {
     delete this;
   }
   bool disposable() const override { return false; }
+  Extent extent() override { return tensor_; }
 
+  const Extent tensor_;
   Completion done_;
   const absl::Status& error_;
   Payload enclosing_;

@@ -150,6 +150,9 @@ struct Options {
   std::optional<std::string> interface;
   std::optional<bool> insecure;
   std::optional<int> io_threads;
+  std::optional<std::string> rdma_devices;  // "mlx5_0,mlx5_1"
+  std::optional<int> rdma_gid;
+  std::optional<int> rdma_traffic_class;
 };
 
 }  // namespace v1

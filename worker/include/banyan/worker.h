@@ -189,6 +189,9 @@ inline Result<Worker> Worker::Join(const Options& options) {
   add("interface", options.interface);
   add("insecure", options.insecure);
   add("io-threads", options.io_threads);
+  add("rdma-devices", options.rdma_devices);
+  add("rdma-gid", options.rdma_gid);
+  add("rdma-traffic-class", options.rdma_traffic_class);
   std::vector<const char*> settings;
   settings.reserve(text.size());
   for (const std::string& item : text) settings.push_back(item.c_str());

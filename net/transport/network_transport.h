@@ -1,4 +1,4 @@
-// The Transport over TCP, and over shared memory within a node. It runs on an event loop, which
+// The Transport over TCP, RDMA, and shared memory within a node. It runs on an event loop, which
 // outlives it.
 #pragma once
 
@@ -9,20 +9,24 @@
 #include "absl/status/statusor.h"
 #include "net/io/address.h"
 #include "net/io/event_loop.h"
+#include "net/rdma/rdma_network.h"
 #include "net/transport/transport.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/cluster_key.h"
 
 namespace banyan {
 
-class SocketTransport final : public Transport {
+class NetworkTransport final : public Transport {
  public:
   // `bind.host` is an ip. With no `io_threads`, the loop's own thread moves every byte.
-  static absl::StatusOr<std::unique_ptr<SocketTransport>> Listen(EventLoop& loop, BufferPool& pool,
-                                                                 ClusterKey key,
-                                                                 const HostPort& bind,
-                                                                 uint32_t io_threads);
-  ~SocketTransport() override;
+  static absl::StatusOr<std::unique_ptr<NetworkTransport>> Listen(EventLoop& loop, BufferPool& pool,
+                                                                  ClusterKey key,
+                                                                  const HostPort& bind,
+                                                                  uint32_t io_threads);
+  ~NetworkTransport() override;
+
+  // Also takes and makes connections through these cards. Call it before the loop runs.
+  void AddRdma(std::unique_ptr<RdmaNetwork> rdma, RdmaNetwork::Peers peers);
 
   uint16_t port() const;
   // For DialTarget. Empty where the system allows no Unix sockets.
@@ -33,6 +37,8 @@ class SocketTransport final : public Transport {
   void Send(ConnectionId connection, Frame frame) override;
   void Close(ConnectionId connection) override;
   StageCost MeasuredCost() const override;
+  Carrier CarrierOf(ConnectionId connection) const override;
+  RdmaUsage rdma_usage() const override;
 
   // Ends a turn: writes what it has sent, with one system call for each flow where that fits.
   void Flush();
@@ -45,7 +51,7 @@ class SocketTransport final : public Transport {
  private:
   class State;
 
-  explicit SocketTransport(std::unique_ptr<State> state);
+  explicit NetworkTransport(std::unique_ptr<State> state);
 
   std::unique_ptr<State> state_;
 };

@@ -1,4 +1,4 @@
-#include "net/transport/socket_transport.h"
+#include "net/transport/network_transport.h"
 
 #include <ctime>
 #include <deque>
@@ -31,7 +31,7 @@ absl::Duration ThreadTime() {
 }  // namespace
 
 // It owns each accepted flow until that has proved the token and named its connection.
-class SocketTransport::State final : public Flow::Owner {
+class NetworkTransport::State final : public Flow::Owner {
  public:
   State(EventLoop& loop, BufferPool& pool, ClusterKey key)
       : context{loop, pool, std::move(key)}, tcp(loop.io()), local(loop.io()) {}
@@ -51,6 +51,37 @@ class SocketTransport::State final : public Flow::Owner {
     if (outboxes.empty() || outboxes.back()->has_lost_slots())
       outboxes.push_back(std::make_shared<Outbox>());
     return outboxes.back();
+  }
+
+  Connection::Attempt ChooseWay(const DialTarget& target, absl::Duration timeout) {
+    if (!target.local_name.empty()) {
+      if (auto memory = DialSharedMemory(context.loop.io(), target.local_name, UsableOutbox())) {
+        return {{Carrier::Kind::kSharedMemory}, target.address, {std::move(memory)}, timeout};
+      }
+    }
+    if (target.rails.empty() || rdma == nullptr) return OverTcp(target, target.why_tcp, timeout);
+    Connection::Attempt attempt{{Carrier::Kind::kRdma}, target.address, {}, timeout};
+    for (size_t flow = 0; flow < std::max<size_t>(target.flows, target.rails.size()); ++flow) {
+      attempt.channels.push_back(rdma->Dial(target.rails[flow % target.rails.size()]));
+    }
+    if (target.rdma_only) return attempt;
+    attempt.timeout /= 2;
+    attempt.fall_back = [this, target, rest = attempt.timeout](const absl::Status& cause) {
+      return OverTcp(target, absl::StrCat("RDMA did not connect: ", cause.message()), rest);
+    };
+    return attempt;
+  }
+
+  Connection::Attempt OverTcp(const DialTarget& target, const std::string& why,
+                              absl::Duration timeout) {
+    if (!why.empty()) {
+      context.warnings.Add(absl::StrCat("the hop to ", target.address, " uses TCP: ", why));
+    }
+    Connection::Attempt attempt{{Carrier::Kind::kTcp, why}, target.address, {}, timeout};
+    for (uint32_t flow = 0; flow < target.flows; ++flow) {
+      attempt.channels.push_back(DialTcp(context.loop.io(), target.address));
+    }
+    return attempt;
   }
 
   std::pair<ConnectionId, std::shared_ptr<Connection>> Add(Connection::Terms terms) {
@@ -84,6 +115,7 @@ class SocketTransport::State final : public Flow::Owner {
   Listener<asio::local::stream_protocol> local;
   uint16_t port = 0;
   std::string local_name;
+  std::unique_ptr<RdmaNetwork> rdma;
   std::deque<std::shared_ptr<Flow>> newcomers;
   Connections connections;
   std::vector<ConnectionId> unflushed;
@@ -120,7 +152,7 @@ class SocketTransport::State final : public Flow::Owner {
   absl::flat_hash_map<std::string, ConnectionId> accepted_;  // By name.
 };
 
-absl::StatusOr<std::unique_ptr<SocketTransport>> SocketTransport::Listen(
+absl::StatusOr<std::unique_ptr<NetworkTransport>> NetworkTransport::Listen(
     EventLoop& loop, BufferPool& pool, ClusterKey key, const HostPort& bind, uint32_t io_threads) {
   auto owned = std::make_unique<State>(loop, pool, std::move(key));
   State& state = *owned;
@@ -151,50 +183,48 @@ absl::StatusOr<std::unique_ptr<SocketTransport>> SocketTransport::Listen(
     const SignalsBlocked blocked;
     state.context.io_threads.emplace(io_threads);
   }
-  return std::unique_ptr<SocketTransport>(new SocketTransport(std::move(owned)));
+  return std::unique_ptr<NetworkTransport>(new NetworkTransport(std::move(owned)));
 }
 
-SocketTransport::SocketTransport(std::unique_ptr<State> state) : state_(std::move(state)) {}
+NetworkTransport::NetworkTransport(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
-SocketTransport::~SocketTransport() {
+NetworkTransport::~NetworkTransport() {
   state_->EndAll(&Connection::Drop);
   if (std::optional<asio::thread_pool>& threads = state_->context.io_threads) threads->join();
 }
 
-uint16_t SocketTransport::port() const { return state_->port; }
+void NetworkTransport::AddRdma(std::unique_ptr<RdmaNetwork> rdma, RdmaNetwork::Peers peers) {
+  rdma->StartAccepting(peers,
+                       [&state = *state_](auto channel) { state.Welcome(std::move(channel)); });
+  state_->rdma = std::move(rdma);
+}
 
-const std::string& SocketTransport::local_name() const { return state_->local_name; }
+uint16_t NetworkTransport::port() const { return state_->port; }
 
-size_t SocketTransport::connections() const {
+const std::string& NetworkTransport::local_name() const { return state_->local_name; }
+
+size_t NetworkTransport::connections() const {
   return state_->connections.size() + state_->newcomers.size();
 }
 
-void SocketTransport::Observe(Observer& observer) { state_->observer = &observer; }
+void NetworkTransport::Observe(Observer& observer) { state_->observer = &observer; }
 
-ConnectionId SocketTransport::Dial(const DialTarget& target, absl::Duration timeout) {
-  asio::io_context& io = state_->context.loop.io();
-  const std::shared_ptr<Channel> memory =
-      target.local_name.empty() ? nullptr
-                                : DialSharedMemory(io, target.local_name, state_->UsableOutbox());
-  const uint32_t flows = memory != nullptr ? 1 : target.flows;
-  const auto [id, connection] =
-      state_->Add({.name = ClusterKey::Nonce(), .flows = flows, .dialed = true});
-  for (uint32_t flow = 0; flow < flows; ++flow) {
-    connection->Dial(memory != nullptr ? memory : DialTcp(io, target.address), timeout);
-  }
+ConnectionId NetworkTransport::Dial(const DialTarget& target, absl::Duration timeout) {
+  const auto [id, connection] = state_->Add({.name = ClusterKey::Nonce(), .dialed = true});
+  connection->Dial(state_->ChooseWay(target, timeout));
   return id;
 }
 
-void SocketTransport::Send(ConnectionId connection, Frame frame) {
+void NetworkTransport::Send(ConnectionId connection, Frame frame) {
   Connection* found = state_->Find(connection);
   if (found != nullptr && found->Send(std::move(frame))) state_->unflushed.push_back(connection);
 }
 
-void SocketTransport::Close(ConnectionId connection) {
+void NetworkTransport::Close(ConnectionId connection) {
   if (Connection* found = state_->Find(connection)) found->Close();
 }
 
-StageCost SocketTransport::MeasuredCost() const {
+StageCost NetworkTransport::MeasuredCost() const {
   uint64_t running_ns = 0;
   uint64_t runnable_ns = 0;
   if (std::ifstream("/proc/thread-self/schedstat") >> running_ns >> runnable_ns) {
@@ -204,7 +234,16 @@ StageCost SocketTransport::MeasuredCost() const {
   return state_->context.meter.Estimate();
 }
 
-void SocketTransport::Flush() {
+Carrier NetworkTransport::CarrierOf(ConnectionId connection) const {
+  const Connection* found = state_->Find(connection);
+  return found != nullptr ? found->carrier() : Carrier();
+}
+
+RdmaUsage NetworkTransport::rdma_usage() const {
+  return state_->rdma != nullptr ? state_->rdma->usage() : RdmaUsage();
+}
+
+void NetworkTransport::Flush() {
   for (const ConnectionId id : state_->unflushed) {
     if (Connection* connection = state_->Find(id)) connection->Flush();
   }
@@ -216,9 +255,10 @@ void SocketTransport::Flush() {
   if (CostMeter& meter = state_->context.meter; meter.counted()) meter.Sample(ThreadTime());
 }
 
-void SocketTransport::CloseAll() {
+void NetworkTransport::CloseAll() {
   state_->tcp.Stop();
   state_->local.Stop();
+  if (state_->rdma != nullptr) state_->rdma->StopAccepting();
   state_->EndAll(&Connection::Close);
 }
 

@@ -1,0 +1,20 @@
+load("//tools:rules.bzl", "banyan_library")
+
+package(default_visibility = ["//:cli_and_above"])
+
+banyan_library(
+    name = "doctor",
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = ["doctor.h"],
+    ),
+    hdrs = ["doctor.h"],
+    implementation_deps = [
+        "//worker:settings",
+        "@env//:json",
+    ],
+    deps = ["//base"],
+)

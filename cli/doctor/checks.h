@@ -1,0 +1,39 @@
+// The doctor's checks. Each adds its findings.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "net/member/member_options.h"
+#include "net/rdma/rdma_network.h"
+
+namespace banyan::doctor {
+
+struct Finding {
+  enum class Verdict {
+    kOk,
+    kNote,     // Something that this host does without.
+    kWarning,  // Banyan works, but slower or less safely than it could.
+    kFault,
+  };
+
+  std::string check;
+  Verdict verdict = Verdict::kOk;
+  std::string text;  // With the remedy, where there is one.
+};
+
+using Findings = std::vector<Finding>;
+using enum Finding::Verdict;
+
+void CheckSharedMemory(Findings& findings);
+// Returns the cards that members would use.
+std::vector<ChosenPort> CheckRdma(const RdmaOptions& options, Findings& findings);
+void CheckGpus(const RdmaOptions& options, Findings& findings);
+// Without `scheduler_named`, it is no fault that none answers.
+void CheckCluster(const MemberOptions& options, bool scheduler_named, Findings& findings);
+
+// Has a transport send a chunk to itself: through shared memory, or the first card of `rdma`.
+absl::Status TryTransfer(const RdmaOptions* rdma);
+
+}  // namespace banyan::doctor

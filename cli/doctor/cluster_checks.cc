@@ -1,0 +1,61 @@
+#include "base/status.h"
+#include "cli/doctor/checks.h"
+#include "net/control/connect.h"
+
+namespace banyan::doctor {
+namespace {
+
+Finding CheckToken(const ClusterKey& key, const absl::Status& session) {
+  if (absl::IsPermissionDenied(session) || absl::IsUnauthenticated(session)) {
+    return {"token", kFault,
+            absl::StrCat(key.secret() ? "the scheduler has another" : "the scheduler needs one",
+                         "; set BANYAN_TOKEN to the same value on every host")};
+  }
+  if (!key.secret()) {
+    return {"token", kNote,
+            "none, so Banyan stays on this host; for a cluster, set BANYAN_TOKEN on every host to "
+            "one secret, such as the output of `openssl rand -hex 32`"};
+  }
+  if (!session.ok()) return {"token", kNote, "set, but no scheduler has checked it"};
+  return {"token", kOk, "the scheduler holds the same"};
+}
+
+absl::StatusOr<std::string> DescribeRoute(const MemberOptions& options, const ClusterKey& key,
+                                          const SchedulerSession& session) {
+  BANYAN_ASSIGN_OR_RETURN(const std::string source, SourceAddressFor(session.scheduler_ip));
+  BANYAN_ASSIGN_OR_RETURN(const std::optional<ListenChoice> choice,
+                          ChooseListen(options.network, key.secret(), LocalInterfaces(),
+                                       SchedulerRoute{source, session.welcome.loopback_only()}));
+  return absl::StrCat(options.scheduler, " answers, by the route from ", source,
+                      "; a member here would take TCP at ",
+                      choice.value_or(ListenChoice()).advertise.host);
+}
+
+}  // namespace
+
+void CheckCluster(const MemberOptions& options, bool scheduler_named, Findings& findings) {
+  const ClusterKey key = ClusterKey::FromEnvironment();
+  const absl::StatusOr<SchedulerSession> session =
+      ConnectToScheduler(options.scheduler, key, options.timeout);
+  const Finding token = CheckToken(key, session.status());
+  const absl::StatusOr<std::string> route =
+      session.ok() ? DescribeRoute(options, key, *session) : session.status();
+  if (route.ok()) {
+    findings.push_back({"scheduler", kOk, *route});
+  } else if (token.verdict == kFault) {
+    findings.push_back({"scheduler", kOk, options.scheduler + " answers"});
+  } else if (session.ok() || !absl::IsUnavailable(route.status())) {
+    findings.push_back({"scheduler", kFault, std::string(route.status().message())});
+  } else if (scheduler_named) {
+    findings.push_back({"scheduler", kFault,
+                        absl::StrCat(route.status().message(),
+                                     "; start it there with --listen, and open its port in "
+                                     "firewalls")});
+  } else {
+    findings.push_back(
+        {"scheduler", kNote, "none at " + options.scheduler + "; name yours with --scheduler"});
+  }
+  findings.push_back(token);
+}
+
+}  // namespace banyan::doctor

@@ -1,0 +1,162 @@
+#include <algorithm>
+
+#include "base/status.h"
+#include "cli/doctor/checks.h"
+#include "net/rdma/cuda_memory.h"
+#include "net/rdma/locked_memory.h"
+#include "net/rdma/unmap_watch.h"
+
+namespace banyan::doctor {
+namespace {
+
+RdmaOptions Only(const ChosenPort& chosen, RdmaOptions options) {
+  options.devices = {chosen.port.name()};
+  return options;
+}
+
+// A port that does not work is a fault only where no other does.
+void CheckPorts(const std::vector<RdmaPort>& ports, const std::vector<ChosenPort>& used,
+                const RdmaOptions& options, Findings& findings) {
+  for (const RdmaPort& port : ports) {
+    const absl::StatusOr<ChosenPort> chosen = ChooseGid(port, options.gid, LocalInterfaces());
+    if (!chosen.ok()) {
+      findings.push_back(
+          {"gid", used.empty() ? kFault : kNote, std::string(chosen.status().message())});
+      continue;
+    }
+    const bool in_use = std::ranges::any_of(
+        used, [&](const ChosenPort& each) { return each.port.name() == port.name(); });
+    findings.push_back(
+        {"gid", in_use ? kOk : kNote,
+         absl::StrCat(port.name(), " has GID ", chosen->gid, ", ",
+                      port.infiniband ? "InfiniBand" : "RoCE v2", " at ", FormatRate(port.rate),
+                      ", with ", chosen->interface.ip, " on ", chosen->interface.name,
+                      in_use ? "" : "; name it in --rdma-devices to use it")});
+  }
+}
+
+Finding CheckLimit(bool needed) {
+  const absl::Status status = CheckLockedMemory(kLeastLockedMemory);
+  const std::optional<uint64_t> limit = LockedMemoryLimit();
+  if (!limit) return {"locked memory", kOk, "unlimited"};
+  if (!needed)
+    return {"locked memory", kOk, FormatSize(*limit) + ", which only RDMA needs more of"};
+  if (!status.ok()) return {"locked memory", kFault, std::string(status.message())};
+  return {"locked memory", kWarning,
+          absl::StrCat(FormatSize(*limit), ", so tensors beyond ", FormatSize(*limit / 2),
+                       " are copied; set `ulimit -l unlimited`")};
+}
+
+void CheckCard(const ChosenPort& chosen, const RdmaOptions& options, Findings& findings) {
+  const RdmaOptions only = Only(chosen, options);
+  const std::string name = chosen.port.name();
+  if (const absl::Status status = TryTransfer(&only); !status.ok()) {
+    findings.push_back({"rdma transfer", kFault, absl::StrCat(name, ": ", status.message())});
+    return;
+  }
+  findings.push_back({"rdma transfer", kOk, name + " wrote a chunk to itself"});
+  BufferPool pool;
+  EventLoop loop;
+  const auto cards = RdmaNetwork::Open(loop, pool, only);
+  if (cards.ok() && !(*cards)->listening().front().limits.windows) {
+    findings.push_back({"rdma transfer", kWarning,
+                        name + " has no memory windows of type 2B, so each chunk is registered as "
+                               "it comes; use --chunk-size 4MiB"});
+  }
+}
+
+absl::StatusOr<Finding> CheckGpu(int ordinal, const RdmaNetwork* cards) {
+  constexpr size_t kBytes = 2 * kMiB;
+  BANYAN_ASSIGN_OR_RETURN(const std::unique_ptr<CudaMemory> gpu, CudaMemory::Open(ordinal));
+  BANYAN_ASSIGN_OR_RETURN(const std::shared_ptr<void> memory, gpu->Allocate(kBytes));
+  Finding finding{"gpus", kOk, absl::StrCat("GPU ", ordinal, " is ", gpu->name())};
+  if (cards == nullptr) return finding;
+  const std::vector<RdmaNetwork::Listening> listening = cards->listening();
+  for (size_t card = 0; card < listening.size(); ++card) {
+    const RdmaNetwork::GpuPath path = cards->TryGpu(card, *gpu, memory.get(), kBytes);
+    if (path == RdmaNetwork::GpuPath::kStaging) finding.verdict = kWarning;
+    absl::StrAppend(&finding.text, "; ", listening[card].chosen.port.name(),
+                    path == RdmaNetwork::GpuPath::kDmaBuf       ? " registers it as a dma-buf"
+                    : path == RdmaNetwork::GpuPath::kPeerMemory ? " registers it as peer memory"
+                                                                : " cannot register it");
+  }
+  if (finding.verdict == kWarning) finding.text += "; load the module nvidia-peermem";
+  return finding;
+}
+
+}  // namespace
+
+void CheckSharedMemory(Findings& findings) {
+  const absl::Status status = TryTransfer(nullptr);
+  if (status.ok()) {
+    findings.push_back({"shared memory", kOk, "carried a chunk; it needs no room in /dev/shm"});
+  } else {
+    findings.push_back({"shared memory", kWarning,
+                        absl::StrCat(status.message(),
+                                     "; allow memfd_create and Unix sockets, and check `ulimit -f` "
+                                     "and `ulimit -v`, or processes on one node use TCP")});
+  }
+}
+
+std::vector<ChosenPort> CheckRdma(const RdmaOptions& options, Findings& findings) {
+  const std::vector<RdmaPort> ports = SurveyPorts(LocalInterfaces());
+  const bool wanted = options.use == RdmaOptions::Use::kRequired || !options.devices.empty();
+  if (options.use == RdmaOptions::Use::kNever) {
+    findings.push_back({"rdma devices", kNote, "turned off, so hops between nodes use TCP"});
+    return {};
+  }
+  if (ports.empty()) {
+    findings.push_back({"rdma devices", wanted ? kFault : kNote,
+                        "none, so hops between nodes use TCP; if this host has a card, load its "
+                        "driver, such as mlx5_ib, and give a container /dev/infiniband"});
+    findings.push_back(CheckLimit(wanted));
+    return {};
+  }
+  const absl::StatusOr<std::vector<ChosenPort>> chosen =
+      ChoosePorts(ports, options, LocalInterfaces());
+  std::vector<ChosenPort> used = chosen.value_or(std::vector<ChosenPort>());
+  std::string text = absl::StrCat(used.size(), " of ", ports.size(), " ports would be used");
+  if (absl::IsNotFound(chosen.status())) text = chosen.status().message();
+  findings.push_back({"rdma devices", chosen.ok() ? kOk : kFault, text});
+  CheckPorts(ports, used, options, findings);
+  findings.push_back(CheckLimit(true));
+  if (findings.back().verdict == kFault) return used;
+  for (const ChosenPort& port : used) CheckCard(port, options, findings);
+  if (const absl::Status watch = UnmapWatch::OfThisProcess().status(); !watch.ok()) {
+    findings.push_back({"rdma cache", kWarning,
+                        absl::StrCat("tensors are registered anew in every call (", watch.message(),
+                                     "); allow userfaultfd in the seccomp profile")});
+  }
+  return used;
+}
+
+void CheckGpus(const RdmaOptions& options, Findings& findings) {
+  const absl::StatusOr<int> count = CudaMemory::CountGpus();
+  if (absl::IsNotFound(count.status())) {
+    findings.push_back({"gpus", kNote,
+                        "no NVIDIA driver; if this host has a GPU, install the driver, and start a "
+                        "container with --gpus"});
+    return;
+  }
+  if (!count.ok()) {
+    findings.push_back(
+        {"gpus", kWarning,
+         absl::StrCat(count.status().message(), "; check nvidia-smi and CUDA_VISIBLE_DEVICES")});
+    return;
+  }
+  BufferPool pool;
+  EventLoop loop;
+  std::unique_ptr<RdmaNetwork> cards;
+  if (options.use != RdmaOptions::Use::kNever) {
+    cards = RdmaNetwork::Open(loop, pool, options).value_or(nullptr);
+  }
+  for (int ordinal = 0; ordinal < *count; ++ordinal) {
+    const absl::StatusOr<Finding> finding = CheckGpu(ordinal, cards.get());
+    findings.push_back(finding.value_or(
+        Finding{"gpus", kWarning,
+                absl::StrCat("GPU ", ordinal, ": ", finding.status().message(),
+                             "; see with nvidia-smi whether another process holds it")}));
+  }
+}
+
+}  // namespace banyan::doctor

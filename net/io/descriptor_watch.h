@@ -1,0 +1,40 @@
+// Calls back whenever a descriptor that a library owns can be read, on the event loop's thread.
+#pragma once
+
+#include <fcntl.h>
+
+#include <asio/io_context.hpp>
+#include <asio/posix/stream_descriptor.hpp>
+#include <functional>
+#include <memory>
+#include <utility>
+
+namespace banyan {
+
+class DescriptorWatch {
+ public:
+  // Makes the descriptor non-blocking. `read` must not destroy the watch.
+  DescriptorWatch(asio::io_context& io, int descriptor, std::function<void()> read)
+      : descriptor_(io, descriptor),
+        read_(std::make_shared<std::function<void()>>(std::move(read))) {
+    fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK);
+    Await();
+  }
+  ~DescriptorWatch() { descriptor_.release(); }
+
+ private:
+  // A handler that is already due cannot be cancelled, and may outlive the watch.
+  void Await() {
+    descriptor_.async_wait(asio::posix::descriptor_base::wait_read,
+                           [this, weak = std::weak_ptr(read_)](const asio::error_code& error) {
+                             if (error || weak.expired()) return;
+                             (*read_)();
+                             Await();
+                           });
+  }
+
+  asio::posix::stream_descriptor descriptor_;
+  std::shared_ptr<std::function<void()>> read_;
+};
+
+}  // namespace banyan

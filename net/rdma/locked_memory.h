@@ -1,0 +1,24 @@
+// The limit on the memory that this process may register, which is `ulimit -l`.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "base/units.h"
+
+namespace banyan {
+
+// Tensors take up to half of the limit. The other half holds a job's windows and idle buffers.
+inline constexpr uint64_t kLeastLockedMemory = 512 * kMiB;
+
+// Empty where there is none, or the process is exempt.
+std::optional<uint64_t> LockedMemoryLimit();
+
+// What counts against it now, whichever library registered it.
+uint64_t PinnedBytes();
+
+// An error states the limit, the need and the remedy.
+absl::Status CheckLockedMemory(uint64_t needed_bytes);
+
+}  // namespace banyan

@@ -1,0 +1,183 @@
+#include "net/rdma/ports.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "net/wire/dial_target.h"
+
+namespace banyan {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Empty where it cannot be read.
+std::string FirstLine(const fs::path& path) {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  return line;
+}
+
+std::vector<fs::path> Entries(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    entries.push_back(entry->path());
+  }
+  std::ranges::sort(entries);
+  return entries;
+}
+
+// A RoCE GID is an IPv6 address, or an IPv4 address mapped to one.
+void AddRoceGid(const fs::path& folder, uint32_t index, const in6_addr& gid, RdmaPort& port) {
+  const std::string type = FirstLine(folder / "gid_attrs/types" / std::to_string(index));
+  if (type.empty()) return;
+  std::array<char, INET6_ADDRSTRLEN> ip{};
+  const bool v4 = IN6_IS_ADDR_V4MAPPED(&gid);
+  inet_ntop(v4 ? AF_INET : AF_INET6, &gid.s6_addr[v4 ? 12 : 0], ip.data(), ip.size());
+  const bool link_local = IN6_IS_ADDR_LINKLOCAL(&gid) || InRange(ip.data(), "169.254.0.0", 16);
+  port.gids.push_back({index, ip.data(), type == "RoCE v2" && !link_local});
+}
+
+// The hardware address of an IPoIB interface is 20 bytes, and ends with its port's GUID, as does
+// the port's GID.
+void AddInfinibandGid(const fs::path& classes, const std::vector<Interface>& interfaces,
+                      uint32_t index, const std::string& gid, RdmaPort& port) {
+  const std::string digits = absl::StrReplaceAll(gid, {{":", ""}});
+  for (const Interface& interface : interfaces) {
+    const std::string address =
+        absl::StrReplaceAll(FirstLine(classes / "net" / interface.name / "address"), {{":", ""}});
+    if (address.size() == 40 && digits.ends_with(address.substr(24))) {
+      port.gids.push_back({index, interface.ip, true});
+    }
+  }
+}
+
+RdmaPort ReadPort(const fs::path& classes, const std::vector<Interface>& interfaces,
+                  const fs::path& device, const fs::path& folder) {
+  RdmaPort port{.device = device.filename(),
+                .infiniband = FirstLine(folder / "link_layer") == "InfiniBand",
+                .active = FirstLine(folder / "state").ends_with(" ACTIVE")};
+  if (!absl::SimpleAtoi(folder.filename().native(), &port.number)) port.active = false;
+  const std::string rate = FirstLine(folder / "rate");
+  if (double gbps = 0; absl::SimpleAtod(rate.substr(0, rate.find(' ')), &gbps)) {
+    port.rate = Rate::Gbps(gbps);
+  }
+  for (const fs::path& entry : Entries(folder / "gids")) {
+    const std::string text = FirstLine(entry);
+    uint32_t index = 0;
+    in6_addr gid{};
+    if (!absl::SimpleAtoi(entry.filename().native(), &index) ||
+        inet_pton(AF_INET6, text.c_str(), &gid) != 1 || IN6_IS_ADDR_UNSPECIFIED(&gid)) {
+      continue;
+    }
+    port.infiniband ? AddInfinibandGid(classes, interfaces, index, text, port)
+                    : AddRoceGid(folder, index, gid, port);
+  }
+  std::ranges::stable_sort(port.gids, {}, &RdmaPort::Gid::index);
+  return port;
+}
+
+std::string WhyNoGid(const RdmaPort& port, std::optional<uint32_t> wanted) {
+  if (wanted) {
+    return absl::StrCat("has no routable GID of this host's at index ", *wanted,
+                        "; leave --rdma-gid out to have one chosen");
+  }
+  if (port.infiniband) return "has no IPoIB address; bring its ib interface up and give it one";
+  const auto routable = std::ranges::find_if(port.gids, &RdmaPort::Gid::routable);
+  if (routable == port.gids.end()) {
+    return "has no routable RoCE v2 GID; give its Ethernet interface an IP address";
+  }
+  return absl::StrCat("has the address ", routable->ip,
+                      ", which no interface here has; give a container the card's interface or "
+                      "the host's network");
+}
+
+// The ports that `name` stands for, or all where it is empty, which work.
+absl::StatusOr<std::vector<ChosenPort>> Usable(const std::vector<RdmaPort>& ports,
+                                               const std::string& name, std::optional<uint32_t> gid,
+                                               const std::vector<Interface>& interfaces) {
+  std::vector<ChosenPort> usable;
+  std::vector<std::string> faults;
+  for (const RdmaPort& port : ports) {
+    if (!name.empty() && name != port.device && name != port.name()) continue;
+    if (absl::StatusOr<ChosenPort> chosen = ChooseGid(port, gid, interfaces); chosen.ok()) {
+      usable.push_back(*std::move(chosen));
+    } else {
+      faults.emplace_back(chosen.status().message());
+    }
+  }
+  if (!usable.empty()) return usable;
+  if (!faults.empty()) return absl::FailedPreconditionError(absl::StrJoin(faults, ". "));
+  return absl::NotFoundError(absl::StrCat(
+      "--rdma-devices names ", Quoted(name), ", and this host has ",
+      absl::StrJoin(ports, ", ", [](std::string* out, const auto& port) { *out += port.name(); })));
+}
+
+}  // namespace
+
+std::string RdmaPort::name() const { return absl::StrCat(device, ":", number); }
+
+std::vector<RdmaPort> SurveyPorts(const std::vector<Interface>& interfaces,
+                                  const fs::path& classes) {
+  std::vector<RdmaPort> ports;
+  for (const fs::path& device : Entries(classes / "infiniband")) {
+    for (const fs::path& folder : Entries(device / "ports")) {
+      ports.push_back(ReadPort(classes, interfaces, device, folder));
+    }
+  }
+  return ports;
+}
+
+absl::StatusOr<ChosenPort> ChooseGid(const RdmaPort& port, std::optional<uint32_t> wanted,
+                                     const std::vector<Interface>& interfaces) {
+  if (!port.active) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        port.name(), " is not active; check its cable",
+        port.infiniband ? " and the subnet manager" : ", and that its interface is up"));
+  }
+  for (const Interface& interface : interfaces) {
+    for (const RdmaPort::Gid& gid : port.gids) {
+      if (gid.routable && gid.ip == interface.ip && gid.index == wanted.value_or(gid.index)) {
+        return ChosenPort{port, gid.index, interface};
+      }
+    }
+  }
+  return absl::FailedPreconditionError(absl::StrCat(port.name(), " ", WhyNoGid(port, wanted)));
+}
+
+absl::StatusOr<std::vector<ChosenPort>> ChoosePorts(const std::vector<RdmaPort>& ports,
+                                                    const RdmaOptions& options,
+                                                    const std::vector<Interface>& interfaces) {
+  if (ports.empty()) return absl::NotFoundError("this host has no RDMA device");
+  std::vector<ChosenPort> chosen;
+  for (const std::string& name : options.devices) {
+    BANYAN_ASSIGN_OR_RETURN(const std::vector<ChosenPort> named,
+                            Usable(ports, name, options.gid, interfaces));
+    for (const ChosenPort& each : named) {
+      const auto same = [&](const ChosenPort& other) {
+        return other.port.name() == each.port.name();
+      };
+      if (std::ranges::none_of(chosen, same)) chosen.push_back(each);
+    }
+  }
+  if (chosen.empty()) {
+    BANYAN_ASSIGN_OR_RETURN(chosen, Usable(ports, "", options.gid, interfaces));
+    // A slower card usually serves the management or the storage network.
+    Rate fastest;
+    for (const ChosenPort& each : chosen) fastest = std::max(fastest, each.port.rate);
+    std::erase_if(chosen, [&](const ChosenPort& each) { return each.port.rate < fastest; });
+  }
+  chosen.resize(std::min<size_t>(chosen.size(), kMaxFlows));
+  return chosen;
+}
+
+}  // namespace banyan

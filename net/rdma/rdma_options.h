@@ -1,0 +1,29 @@
+// What a user may say about RDMA.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace banyan {
+
+// What Banyan asks of a card at most. The card's own limits lower it.
+struct CardLimits {
+  uint32_t message_bytes = UINT32_MAX;
+  uint32_t queue_depth = 256;
+  uint32_t inline_bytes = 256;
+  bool windows = true;  // Memory windows of type 2.
+};
+
+struct RdmaOptions {
+  enum class Use { kNever, kWherePossible, kRequired };
+
+  Use use = Use::kWherePossible;
+  std::vector<std::string> devices;  // "mlx5_0" or "mlx5_0:1". None: the fastest that work.
+  std::optional<uint32_t> gid;
+  uint8_t traffic_class = 0;
+  CardLimits limits;
+};
+
+}  // namespace banyan

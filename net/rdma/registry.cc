@@ -1,0 +1,177 @@
+#include "net/rdma/registry.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <ranges>
+#include <vector>
+
+#include "base/status.h"
+#include "model/chunk_schedule.h"
+#include "net/io/event_loop.h"
+#include "net/rdma/locked_memory.h"
+#include "net/wire/frame.h"
+
+namespace banyan {
+namespace {
+
+// A tensor is registered piece by piece as its chunks come up, so that no call to the kernel stalls
+// the member, and the first chunk leaves early.
+constexpr size_t kPieceBytes = 32 * kMiB;
+// Copying less than this is cheaper than looking after a registration.
+constexpr size_t kLeastRegisteredTensor = 32 * kKiB;
+constexpr size_t kMostCached = 16'384;
+constexpr absl::Duration kLongestUnused = absl::Minutes(1);
+
+// Pieces overlap, so that every chunk lies within one.
+AddressRange PieceFor(const AddressRange& whole, const AddressRange& part) {
+  const uintptr_t begin = part.begin - (part.begin - whole.begin) % kPieceBytes;
+  return {begin, std::max(part.end, std::min(whole.end, begin + kPieceBytes + kMaxChunkBytes))};
+}
+
+absl::Status CannotRegister(const AddressRange& range) {
+  return VerbsError(absl::StrCat("register ", FormatSize(range.size()), " with the RDMA card"),
+                    range.WholePages().size());
+}
+
+}  // namespace
+
+struct Registry::Region {
+  Key key;
+  Domain domain;
+  Owned<ibv_mr> registration;  // Null where the memory is staged.
+};
+
+class Registry::Regions final : public Storage::Attachment {
+ public:
+  std::vector<std::shared_ptr<Region>> all;
+};
+
+GpuRegion RegisterGpuMemory(ibv_pd& domain, const GpuMemory& gpu, AddressRange range, int access) {
+  const AddressRange pages = range.WholePages();
+  if (const absl::StatusOr<int> file = gpu.ExportDmaBuf(pages.data(), pages.size()); file.ok()) {
+    Owned<ibv_mr> region(verbs().reg_dmabuf_mr(&domain, range.begin - pages.begin, range.size(),
+                                               range.begin, *file, access));
+    close(*file);
+    if (region != nullptr) return {std::move(region), true};
+  }
+  return {Owned<ibv_mr>(verbs().reg_mr(&domain, range.data(), range.size(), access))};
+}
+
+absl::Status CopyPayload(const Payload& from, const Payload& to) {
+  for (const GpuMemory* gpu : {from.extent().gpu, to.extent().gpu}) {
+    if (gpu != nullptr) return gpu->Copy(from.data(), to.data(), to.size());
+  }
+  std::memcpy(to.data(), from.data(), to.size());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Registry::Registered> Registry::Find(const Domain& domain, const Payload& payload,
+                                                    int access) {
+  BANYAN_ASSIGN_OR_RETURN(ibv_mr * region, Attached(domain, payload, access));
+  if (region != nullptr) return Registered{payload, region};
+  Payload staging = pool_.Take(payload.size());
+  BANYAN_ASSIGN_OR_RETURN(region, Attached(domain, staging, access));
+  return Registered{std::move(staging), region};
+}
+
+absl::StatusOr<std::pair<Payload, Owned<ibv_mr>>> Registry::Expose(ibv_pd& domain,
+                                                                   const Payload& place) {
+  const auto expose = [&](const Payload& memory) {
+    return std::pair(memory, Register(domain, AddressRange::Of(memory.data(), memory.size()),
+                                      kPrivate | IBV_ACCESS_REMOTE_WRITE, memory.extent().gpu));
+  };
+  if (auto exposed = expose(place); exposed.second != nullptr) return exposed;
+  if (auto exposed = expose(pool_.Take(place.size())); exposed.second != nullptr) return exposed;
+  return CannotRegister(AddressRange::Of(place.data(), place.size()));
+}
+
+absl::StatusOr<ibv_mr*> Registry::Attached(const Domain& domain, const Payload& payload,
+                                           int access) {
+  const Extent extent = payload.extent();
+  const bool lent = extent.owner == Extent::Owner::kCaller;
+  if (extent.size == 0 || (lent && extent.gpu == nullptr && extent.size < kLeastRegisteredTensor)) {
+    return nullptr;
+  }
+  const AddressRange range = PieceFor(AddressRange::Of(extent.data, extent.size),
+                                      AddressRange::Of(payload.data(), payload.size()));
+  const Key key{range, domain.get(), access};
+  std::unique_ptr<Storage::Attachment>& attachment = payload.attachment();
+  if (attachment == nullptr) attachment = std::make_unique<Regions>();
+  std::vector<std::shared_ptr<Region>>& regions = static_cast<Regions&>(*attachment).all;
+  for (const std::shared_ptr<Region>& region : regions | std::views::reverse) {
+    if (region->key == key) return region->registration.get();
+  }
+
+  if (extent.owner == Extent::Owner::kPool) {
+    Owned<ibv_mr> registration = Register(*domain, range, access, nullptr);
+    if (registration == nullptr) return CannotRegister(range);
+    regions.push_back(std::make_shared<Region>(key, domain, std::move(registration)));
+  } else {
+    regions.push_back(lent ? Recall(domain, key, extent.gpu)
+                           : RegisterTensor(domain, key, extent.gpu));
+  }
+  return regions.back()->registration.get();
+}
+
+std::shared_ptr<Registry::Region> Registry::Recall(const Domain& domain, const Key& key,
+                                                   const GpuMemory* gpu) {
+  const AddressRange& range = std::get<AddressRange>(key);
+  const uint64_t allocation = gpu != nullptr ? gpu->AllocationAt(range.data()).value_or(0) : 0;
+  const bool trusted = gpu != nullptr ? allocation != 0 : ForgetUnmapped();
+  if (!trusted) return RegisterTensor(domain, key, gpu);
+
+  const auto known = cache_.find(key);
+  if (known != cache_.end() && known->second.gpu_allocation == allocation) {
+    known->second.used_at = MonotonicNow();
+    return known->second.region;
+  }
+  cache_.erase(key);
+  const bool watched = cache_.size() < kMostCached && (gpu != nullptr || watch_->Watch(range));
+  std::shared_ptr<Region> region = RegisterTensor(domain, key, gpu);
+  // A GPU that a card cannot reach stays so, while locked memory may come free.
+  if (watched && (gpu != nullptr || region->registration != nullptr)) {
+    cache_[key] = {region, allocation, MonotonicNow()};
+  }
+  return region;
+}
+
+std::shared_ptr<Registry::Region> Registry::RegisterTensor(const Domain& domain, const Key& key,
+                                                           const GpuMemory* gpu) {
+  const auto& [range, unused, access] = key;
+  // A tensor can be staged and a buffer cannot, so half of the limit is left to buffers.
+  const std::optional<uint64_t> limit = gpu != nullptr ? std::nullopt : LockedMemoryLimit();
+  const bool fits = !limit || PinnedBytes() + range.size() <= *limit / 2;
+  return std::make_shared<Region>(key, domain,
+                                  fits ? Register(*domain, range, access, gpu) : nullptr);
+}
+
+Owned<ibv_mr> Registry::Register(ibv_pd& domain, AddressRange range, int access,
+                                 const GpuMemory* gpu) {
+  ++usage_.registrations;
+  if (gpu != nullptr) return RegisterGpuMemory(domain, *gpu, range, access).region;
+  return Owned<ibv_mr>(verbs().reg_mr(&domain, range.data(), range.size(), access));
+}
+
+bool Registry::ForgetUnmapped() {
+  if (!std::exchange(sought_watch_, true)) watch_ = UnmapWatch::OfThisProcess().value_or(nullptr);
+  return watch_ != nullptr && watch_->CatchUp(watch_cursor_, [&](AddressRange lost) {
+    // Sorted by start, and none is longer than this.
+    const uintptr_t reach = std::min<uintptr_t>(lost.begin, kPieceBytes + kMaxPayloadBytes);
+    auto entry = cache_.lower_bound({{lost.begin - reach, 0}, nullptr, 0});
+    while (entry != cache_.end() && std::get<AddressRange>(entry->first).begin < lost.end) {
+      entry = std::get<AddressRange>(entry->first).Overlaps(lost) ? cache_.erase(entry)
+                                                                  : std::next(entry);
+    }
+  });
+}
+
+void Registry::Sweep(absl::Time now) {
+  if (cache_.empty()) return;
+  ForgetUnmapped();
+  std::erase_if(cache_,
+                [&](const auto& entry) { return now - entry.second.used_at > kLongestUnused; });
+}
+
+}  // namespace banyan

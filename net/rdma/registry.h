@@ -1,0 +1,82 @@
+// Registers memory with cards, and remembers it. A member has one, on its event loop's thread.
+//
+// A registration stays with its Storage, so Banyan's own memory is registered once. A caller's
+// tensor has a new Storage in every call, so its registrations are also cached by address, until
+// the pages behind the address change. None of them lets a peer read or write anything.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <tuple>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "net/rdma/unmap_watch.h"
+#include "net/rdma/verbs.h"
+#include "net/transport/usage.h"
+#include "net/wire/buffer_pool.h"
+#include "net/wire/gpu_memory.h"
+
+namespace banyan {
+
+struct GpuRegion {
+  Owned<ibv_mr> region;  // Null where the card cannot reach the memory.
+  bool dma_buf = false;  // Otherwise it went through the driver's peer-memory module.
+};
+GpuRegion RegisterGpuMemory(ibv_pd& domain, const GpuMemory& gpu, AddressRange range, int access);
+
+// Between payloads of one size, either of which may be on a GPU.
+absl::Status CopyPayload(const Payload& from, const Payload& to);
+
+class Registry {
+ public:
+  // A card may read the memory, or write it and bind windows to it.
+  static constexpr int kPrivate = IBV_ACCESS_LOCAL_WRITE;
+  static constexpr int kBindable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;
+
+  struct Registered {
+    // What was asked for, or a pool's buffer of its size to stage it in. It keeps `region` alive.
+    Payload memory;
+    ibv_mr* region = nullptr;
+  };
+
+  Registry(BufferPool& pool, RdmaUsage& usage) : pool_(pool), usage_(usage) {}
+
+  absl::StatusOr<Registered> Find(const Domain& domain, const Payload& payload, int access);
+
+  // For a card without windows: a registration of exactly this memory, or of a buffer to stage it
+  // in, which whoever has its key may write.
+  absl::StatusOr<std::pair<Payload, Owned<ibv_mr>>> Expose(ibv_pd& domain, const Payload& place);
+
+  // Unpins what the caller has freed, or has not lent for a while.
+  void Sweep(absl::Time now);
+
+ private:
+  struct Region;
+  class Regions;
+  using Key = std::tuple<AddressRange, ibv_pd*, int>;
+  struct Cached {
+    std::shared_ptr<Region> region;
+    uint64_t gpu_allocation = 0;
+    absl::Time used_at;
+  };
+
+  // Null where the payload is to be staged.
+  absl::StatusOr<ibv_mr*> Attached(const Domain& domain, const Payload& payload, int access);
+  std::shared_ptr<Region> Recall(const Domain& domain, const Key& key, const GpuMemory* gpu);
+  std::shared_ptr<Region> RegisterTensor(const Domain& domain, const Key& key,
+                                         const GpuMemory* gpu);
+  Owned<ibv_mr> Register(ibv_pd& domain, AddressRange range, int access, const GpuMemory* gpu);
+  // Whether what is left in the cache of host memory can be trusted.
+  bool ForgetUnmapped();
+
+  BufferPool& pool_;
+  RdmaUsage& usage_;
+  bool sought_watch_ = false;    // Not before the first tensor, so that a relay has none.
+  UnmapWatch* watch_ = nullptr;  // Without one, a tensor is registered anew in every call.
+  uint64_t watch_cursor_ = 0;
+  std::map<Key, Cached> cache_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,63 @@
+// The sending half of a queue pair. Requests are gathered and posted with one call, and few of them
+// are signalled: a completion stands for all the requests before it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "net/rdma/verbs.h"
+#include "net/transport/usage.h"
+#include "net/wire/payload.h"
+#include "net/wire/ring_queue.h"
+
+namespace banyan {
+
+class SendQueue {
+ public:
+  // What is in use until a request has completed.
+  struct Hold {
+    Payload memory;
+    std::optional<uint32_t> packet;
+    size_t written_bytes = 0;
+  };
+
+  // At least one in `signal_period` requests is signalled, which must be at most half of `depth`.
+  SendQueue(uint32_t depth, uint32_t signal_period, RdmaUsage& usage)
+      : depth_(depth), signal_period_(signal_period), usage_(usage) {}
+
+  size_t room() const { return depth_ - holds_.size(); }
+  bool empty() const { return holds_.empty(); }
+  // Whether it will become empty with nothing more added.
+  bool drains() const { return unsignalled_ == 0; }
+
+  // Needs room. An empty `source` stands for none.
+  void Add(const ibv_send_wr& request, const ibv_sge& source, Hold hold);
+  // Signals the last request if it is `urgent`, or if memory waits for it.
+  absl::Status Post(ibv_qp& queues, bool urgent);
+
+  void OnCompleted(uint64_t id, absl::FunctionRef<void(const Hold&)> release);
+  // After the queue pair has been destroyed.
+  void Clear() { holds_.Clear(); }
+
+ private:
+  struct Request {
+    ibv_send_wr work;
+    ibv_sge source;
+  };
+
+  void SignalLast();
+
+  const uint32_t depth_;
+  const uint32_t signal_period_;
+  RdmaUsage& usage_;
+  std::vector<Request> batch_;
+  RingQueue<Hold> holds_;  // One for each request, from the id `completed_` on.
+  uint64_t completed_ = 0;
+  uint32_t unsignalled_ = 0;
+  size_t unsignalled_bytes_ = 0;  // Of the memory that they hold.
+};
+
+}  // namespace banyan

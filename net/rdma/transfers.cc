@@ -1,0 +1,156 @@
+#include "net/rdma/transfers.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/status.h"
+#include "net/wire/frame.h"
+
+namespace banyan {
+namespace {
+
+// Bounds a queue pair's windows. Their grants fit in one packet.
+constexpr size_t kMostGranted = 64;
+static_assert(kMostGranted * sizeof(Grant) <= RdmaTerms::kPacketBytes);
+
+uintptr_t AddressOf(const Payload& payload) { return reinterpret_cast<uintptr_t>(payload.data()); }
+
+}  // namespace
+
+absl::Status Departures::OnGrants(std::span<const std::byte> grants) {
+  for (; grants.size() >= sizeof(Grant); grants = grants.subspan(sizeof(Grant))) {
+    Grant grant;
+    std::memcpy(&grant, grants.data(), sizeof grant);
+    if (grants_.size() == offered_.size() || grant.bytes != offered_[grants_.size()].size()) {
+      return ProtocolError("a grant fits no payload");
+    }
+    grants_.Push(grant);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Departures::Prepare(const Payload& payload) {
+  // The kernel refuses a dma-buf that windows could be bound to, and a source needs none.
+  const int access = payload.extent().gpu != nullptr ? Registry::kPrivate : card_.access();
+  BANYAN_ASSIGN_OR_RETURN(source_, card_.context.registry.Find(card_.domain, payload, access));
+  if (source_.memory.data() == payload.data()) return absl::OkStatus();
+  ++card_.context.usage.copies;
+  return CopyPayload(payload, source_.memory);
+}
+
+absl::Status Departures::Advance(Packets& packets) {
+  while (!grants_.empty() && packets.can_send()) {
+    if (source_.memory.empty()) BANYAN_RETURN_IF_ERROR(Prepare(offered_.front()));
+    const Grant& grant = grants_.front();
+    Payload& rest = source_.memory;
+    const auto bytes = static_cast<uint32_t>(std::min<size_t>(rest.size(), message_bytes_));
+    ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE};
+    write.wr.rdma = {grant.address + grant.bytes - rest.size(), grant.key};
+    const ibv_sge source{AddressOf(rest), bytes, source_.region->lkey};
+    SendQueue::Hold hold{.memory = rest.Slice(0, bytes), .written_bytes = bytes};
+    if (bytes < rest.size()) {
+      packets.queue().Add(write, source, std::move(hold));
+      rest = rest.Slice(bytes, rest.size() - bytes);
+      continue;
+    }
+    packets.SendWritten(write, source, std::move(hold));
+    ++card_.context.usage.written;
+    source_ = {};
+    offered_.Pop();
+    grants_.Pop();
+  }
+  return absl::OkStatus();
+}
+
+void Departures::Clear() {
+  source_ = {};
+  offered_.Clear();
+  grants_.Clear();
+}
+
+absl::Status Landings::Advance(Packets& packets) {
+  SendQueue& queue = packets.queue();
+  while (!to_close_.empty() && queue.room() > 0) {
+    Landing landing = to_close_.Pop();
+    ibv_send_wr close{.opcode = IBV_WR_LOCAL_INV};
+    // Posting a binding needs the window's old key, so only now does it get the new one.
+    close.invalidate_rkey = landing.window->rkey = landing.key;
+    // The memory is neither reused nor given back to its caller while the peer could write it.
+    queue.Add(close, {}, {.memory = std::move(landing.exposed)});
+    spare_windows_.Push(std::move(landing.window));
+  }
+
+  // Each needs room for its window's binding, and all of them for their packet.
+  const auto can_grant = [&] {
+    return !expected_.empty() && granted_.size() < kMostGranted && queue.room() > 1;
+  };
+  if (!can_grant() || !packets.can_send() || !packets.has_spare()) return absl::OkStatus();
+  Packet grants = packets.TakeSpare();
+  while (can_grant()) {
+    Landing landing{.place = expected_.Pop()};
+    BANYAN_ASSIGN_OR_RETURN(const Grant grant, Expose(landing, queue));
+    grants.Append(&grant, sizeof grant);
+    granted_.Push(std::move(landing));
+  }
+  packets.Send(PacketKind::kGrants, grants);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Grant> Landings::Expose(Landing& landing, SendQueue& queue) {
+  Registry& registry = card_.context.registry;
+  const auto bytes = static_cast<uint32_t>(landing.place.size());
+  if (!card_.limits.windows) {
+    BANYAN_ASSIGN_OR_RETURN(std::tie(landing.exposed, landing.region),
+                            registry.Expose(*card_.domain, landing.place));
+    return Grant{AddressOf(landing.exposed), landing.region->rkey, bytes};
+  }
+  BANYAN_ASSIGN_OR_RETURN(const Registry::Registered found,
+                          registry.Find(card_.domain, landing.place, card_.access()));
+  landing.exposed = found.memory;
+  landing.window = spare_windows_.empty()
+                       ? Owned<ibv_mw>(ibv_alloc_mw(card_.domain.get(), IBV_MW_TYPE_2))
+                       : spare_windows_.Pop();
+  ibv_mw* window = landing.window.get();
+  if (window == nullptr) return VerbsError("allocate a memory window");
+  const Grant grant{AddressOf(landing.exposed), ibv_inc_rkey(window->rkey), bytes};
+  ibv_send_wr bind{.opcode = IBV_WR_BIND_MW};
+  bind.bind_mw = {window, grant.key, {found.region, grant.address, bytes, IBV_ACCESS_REMOTE_WRITE}};
+  queue.Add(bind, {}, {});
+  landing.key = grant.key;
+  return grant;
+}
+
+absl::Status Landings::OnWritten() {
+  if (granted_.empty()) return ProtocolError("a write came without a grant");
+  Landing landing = granted_.Pop();
+  landing.region.reset();
+  absl::Status status;
+  if (landing.exposed.data() != landing.place.data()) {
+    ++card_.context.usage.copies;
+    status = CopyPayload(landing.exposed, landing.place);
+  }
+  landing.place = {};
+  if (landing.window != nullptr) to_close_.Push(std::move(landing));
+  if (!status.ok()) return status;
+  ++card_.context.usage.landed;
+  ++landed_;
+  return absl::OkStatus();
+}
+
+void Landings::CloseWindows() {
+  for (RingQueue<Landing>* queue : {&granted_, &to_close_}) {
+    for (size_t index = 0; index < queue->size(); ++index) {
+      (*queue)[index].window.reset();
+      (*queue)[index].region.reset();
+    }
+  }
+  spare_windows_.Clear();
+}
+
+void Landings::Clear() {
+  expected_.Clear();
+  granted_.Clear();
+  to_close_.Clear();
+}
+
+}  // namespace banyan

@@ -1,0 +1,32 @@
+// What a transport can tell an operator about its work.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace banyan {
+
+// What carries one connection.
+struct Carrier {
+  enum class Kind { kTcp, kSharedMemory, kRdma };
+
+  std::string_view name() const {
+    return kind == Kind::kTcp ? "tcp" : kind == Kind::kRdma ? "rdma" : "shm";
+  }
+
+  Kind kind = Kind::kTcp;
+  std::string why_tcp;  // Where one of its ends could have used RDMA.
+};
+
+struct RdmaUsage {
+  uint64_t written = 0;      // Payloads, into a peer's memory.
+  uint64_t landed = 0;       // Payloads, by a peer.
+  uint64_t posts = 0;        // Calls that hand the card a list of sends or of receives.
+  uint64_t requests = 0;     // In the lists of sends.
+  uint64_t completions = 0;  // Of sends and of receives.
+  uint64_t copies = 0;       // Of payloads that were written or landed, through staging buffers.
+  uint64_t registrations = 0;
+};
+
+}  // namespace banyan

@@ -1,0 +1,24 @@
+// What a transport needs to know of one GPU's memory. Any thread may call it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+
+namespace banyan {
+
+class GpuMemory {
+ public:
+  // Never 0, and never the same for two allocations, even at one address.
+  virtual absl::StatusOr<uint64_t> AllocationAt(const void* address) const = 0;
+  // A descriptor for whole pages, which the caller closes.
+  virtual absl::StatusOr<int> ExportDmaBuf(const void* pages, size_t bytes) const = 0;
+  // To or from host memory. It has ended when this returns.
+  virtual absl::Status Copy(const void* from, void* to, size_t bytes) const = 0;
+
+ protected:
+  ~GpuMemory() = default;
+};
+
+}  // namespace banyan

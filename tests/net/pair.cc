@@ -1,0 +1,80 @@
+#include "tests/net/pair.h"
+
+#include <asio/io_context.hpp>
+
+namespace banyan::testing {
+namespace {
+
+class Lent final : public Storage {
+ public:
+  Lent(Extent whole, std::function<void()> on_returned)
+      : whole_(whole), on_returned_(std::move(on_returned)) {}
+
+ private:
+  void OnUnused() override {
+    if (on_returned_) on_returned_();
+    delete this;
+  }
+  bool disposable() const override { return false; }
+  Extent extent() override { return whole_; }
+
+  Extent whole_;
+  std::function<void()> on_returned_;
+};
+
+}  // namespace
+
+Pair::Pair(const Kind& kind, const std::string& acceptor_token) {
+  // The rails that remain are the acceptor's.
+  const auto listen = [&](const std::string& token, Recorder& recorder) {
+    auto transport =
+        NetworkTransport::Listen(loop, pool, ClusterKey(token), {"127.0.0.1"}, kind.io_threads)
+            .value();
+    transport->Observe(recorder);
+    if (!kind.rdma) return transport;
+    std::unique_ptr<RdmaNetwork> cards = RdmaNetwork::Open(loop, pool, *kind.rdma).value();
+    target.rails.clear();
+    for (const RdmaNetwork::Listening& card : cards->listening()) {
+      target.rails.push_back({card.chosen.interface.ip, card.chosen.interface.ip, card.port});
+    }
+    transport->AddRdma(std::move(cards), RdmaNetwork::Peers::kOnThisHost);
+    return transport;
+  };
+  dialer = listen("secret", at_dialer);
+  acceptor = listen(acceptor_token, at_acceptor);
+  target.address = kind.shared_memory ? "127.0.0.1:0" : JoinHostPort("localhost", acceptor->port());
+  if (kind.shared_memory) target.local_name = acceptor->local_name();
+  target.flows = kind.flows;
+  target.rdma_only = kind.rdma.has_value();
+}
+
+bool Pair::RunUntil(const std::function<bool()>& step) {
+  const absl::Time deadline = MonotonicNow() + kPatience;
+  bool done = false;
+  loop.io().restart();
+  loop.Run([&](absl::Time now) {
+    done = done || step();
+    if (dialer) dialer->Flush();
+    if (acceptor) acceptor->Flush();
+    if (done || now > deadline) loop.Stop();
+    return now + absl::Milliseconds(10);
+  });
+  return done;
+}
+
+size_t Pair::RunFor(absl::Duration time) {
+  loop.io().restart();
+  loop.Run([this, first = true](absl::Time /*now*/) mutable {
+    if (std::exchange(first, false)) loop.Stop();
+    return absl::InfiniteFuture();
+  });
+  loop.io().restart();
+  return loop.io().run_for(absl::ToChronoNanoseconds(time));
+}
+
+Payload Lend(void* data, size_t size, std::function<void()> on_returned, const GpuMemory* gpu) {
+  const Extent whole{static_cast<std::byte*>(data), size, Extent::Owner::kCaller, gpu};
+  return {new Lent(whole, std::move(on_returned)), data, size};
+}
+
+}  // namespace banyan::testing

@@ -1,0 +1,180 @@
+// Connections over real queue pairs, beyond what the common suite asks of every transport.
+#include <unistd.h>
+
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <csignal>
+#include <filesystem>
+#include <iostream>
+#include <random>
+
+#include "tests/net/pair.h"
+#include "tests/rdma/cards.h"
+
+namespace banyan::testing {
+
+std::vector<Kind> Kinds() {
+  const CardLimits least{.message_bytes = 60'000, .queue_depth = 8, .inline_bytes = 0};
+  return {{.name = "one card", .rdma = RdmaOptions{.devices = {"rxe1"}}},
+          {.name = "two cards", .flows = 4, .io_threads = 2, .rdma = RdmaOptions()},
+          {.name = "small limits", .rdma = RdmaOptions{.devices = {"rxe0"}, .limits = least}},
+          {.name = "no windows",
+           .rdma = RdmaOptions{.devices = {"rxe0"}, .limits = {.windows = false}}}};
+}
+
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+Kind OneCard() { return Kinds().front(); }
+
+void SendChunks(Pair& pair, ConnectionId connection, size_t count, size_t bytes) {
+  const Payload chunk = pair.pool.Copy(std::string(bytes, 'x'));
+  for (size_t index = 0; index < count; ++index) {
+    pair.dialer->Send(connection, {{.type = FrameType::kDown}, {}, chunk});
+  }
+}
+
+ConnectionId Open(Pair& pair, absl::Duration timeout = kPatience) {
+  const ConnectionId connection = pair.dialer->Dial(pair.target, timeout);
+  SendChunks(pair, connection, 1, 1);
+  REQUIRE(pair.RunUntil([&] { return !pair.at_acceptor.frames.empty(); }));
+  pair.at_acceptor.frames.clear();
+  return connection;
+}
+
+TEST_CASE("Floods of every size in both directions never find a receiver unready") {
+  const Kind kind = GENERATE(Kinds()[0], Kinds()[2]);
+  CAPTURE(kind.name);
+  constexpr uint32_t kFrames = 3000;
+  const auto content = [](uint32_t index) {
+    std::minstd_rand random(index + 1);
+    random.discard(2);
+    const size_t most = index % 10 == 0 ? 20'000 : index / 500 % 2 == 0 ? 5000 : 1;
+    return std::string(random() % most, static_cast<char>(index));
+  };
+  const uint64_t unready = BothCards("send_rnr_err");
+  Pair pair(kind);
+  const ConnectionId connection = Open(pair);
+  for (uint32_t index = 0; index < kFrames; ++index) {
+    const Frame frame{{.type = FrameType::kUp}, {}, pair.pool.Copy(content(index))};
+    pair.dialer->Send(connection, frame);
+    pair.acceptor->Send(pair.at_acceptor.from, frame);
+  }
+  REQUIRE(pair.RunUntil([&] {
+    return pair.at_dialer.frames.size() + pair.at_acceptor.frames.size() == 2 * kFrames;
+  }));
+  for (uint32_t index = 0; index < kFrames; ++index) {
+    REQUIRE((pair.at_dialer.frames[index].payload.view() == content(index) &&
+             pair.at_acceptor.frames[index].payload.view() == content(index)));
+  }
+  CHECK(BothCards("send_rnr_err") == unready);
+}
+
+TEST_CASE("Chunks share posts and completions, are not copied, and leave the loop asleep") {
+  constexpr size_t kChunks = 256;
+  Pair pair(OneCard());
+  SendChunks(pair, Open(pair), kChunks, 16 * kKiB);
+  REQUIRE(pair.RunUntil([&] { return pair.at_acceptor.frames.size() == kChunks; }));
+  const RdmaUsage sender = pair.dialer->rdma_usage();
+  const RdmaUsage receiver = pair.acceptor->rdma_usage();
+  CHECK((sender.written == kChunks && receiver.landed == kChunks));
+  CHECK(sender.posts < kChunks / 2);
+  CHECK(sender.completions < kChunks / 2);
+  CHECK(sender.copies + receiver.copies == 0);
+  // A loop that still polled would run thousands of handlers.
+  CHECK(Eventually([&] { return pair.RunFor(absl::Milliseconds(200)) <= 1; }));
+}
+
+TEST_CASE("Both cards carry a connection's chunks") {
+  constexpr size_t kChunks = 64;
+  Pair pair({.rdma = RdmaOptions()});
+  const ConnectionId connection = Open(pair);
+  REQUIRE(pair.RunUntil(
+      [&] { return CountHeld("qp", getpid()) == 4 && pair.acceptor->connections() == 1; }));
+  const uint64_t first = CardCounter("rxe0", "rcvd_pkts");
+  const uint64_t second = CardCounter("rxe1", "rcvd_pkts");
+  SendChunks(pair, connection, kChunks, 64 * kKiB);
+  REQUIRE(pair.RunUntil([&] { return pair.at_acceptor.frames.size() == kChunks; }));
+  constexpr uint64_t kPackets = kChunks * 64 * kKiB / kRocePacketBytes;
+  CHECK(CardCounter("rxe0", "rcvd_pkts") - first > kPackets / 3);
+  CHECK(CardCounter("rxe1", "rcvd_pkts") - second > kPackets / 3);
+}
+
+TEST_CASE("A connection does without a card that does not answer") {
+  Pair pair({.rdma = RdmaOptions()});
+  pair.target.rails.front().port = 1;
+  CHECK(pair.dialer->CarrierOf(Open(pair)).name() == "rdma");
+}
+
+TEST_CASE("Where RDMA does not connect, TCP takes over unless RDMA is required") {
+  Pair pair(OneCard());
+  Rail& rail = pair.target.rails.front();
+  const auto [ip, cause] = GENERATE(
+      table<std::string, std::string>({{"198.51.100.1", "nobody takes RDMA connections there"},
+                                       {"198.51.100.99", "no answer within"}}));
+  rail.to_ip = ip;
+  rail.port = 1;
+  pair.dialer->Dial(pair.target, absl::Seconds(3));
+  REQUIRE(pair.RunUntil([&] { return !pair.at_dialer.broken.ok(); }));
+  CHECK_THAT(pair.at_dialer.broken.ToString(), ContainsSubstring(cause));
+
+  pair.target.rdma_only = false;
+  const Carrier carrier = pair.dialer->CarrierOf(Open(pair, absl::Seconds(6)));
+  CHECK(carrier.name() == "tcp");
+  CHECK_THAT(carrier.why_tcp, ContainsSubstring(cause));
+}
+
+TEST_CASE("A member that listens on loopback takes no RDMA from other hosts") {
+  Pair pair(OneCard());
+  // The acceptor does not know this address as its own.
+  REQUIRE(Process({"ip", "address", "add", "198.51.100.2/24", "dev", "roce1"}).Wait() == 0);
+  Pair stranger({.rdma = RdmaOptions{.devices = {"rxe1"}, .gid = 2}});
+  stranger.target.rails = {{"198.51.100.2", "198.51.100.1", pair.target.rails.front().port}};
+  stranger.Dial();
+  CHECK(stranger.RunUntil([&] {
+    pair.RunFor(absl::Milliseconds(5));
+    return !stranger.at_dialer.broken.ok();
+  }));
+  CHECK_THAT(stranger.at_dialer.broken.ToString(), ContainsSubstring("its own host only"));
+  CHECK(Process({"ip", "address", "del", "198.51.100.2/24", "dev", "roce1"}).Wait() == 0);
+}
+
+// The next test runs this one as its peer.
+TEST_CASE("echo", "[.]") {
+  Pair pair(OneCard());
+  std::cerr << pair.target.rails.front().port << "\n";
+  CHECK(pair.RunUntil([&] {
+    for (Frame& frame : std::exchange(pair.at_acceptor.frames, {})) {
+      pair.acceptor->Send(pair.at_acceptor.from, std::move(frame));
+    }
+    return !pair.at_acceptor.broken.ok();
+  }));
+}
+
+TEST_CASE("A killed peer is noticed within 5 s, idle or busy, and leaves nothing behind") {
+  const size_t chunks = GENERATE(1, 400);
+  Process peer({std::filesystem::read_symlink("/proc/self/exe"), "echo"});
+  REQUIRE(Eventually([&] { return peer.err().ends_with('\n'); }));
+  Pair pair(OneCard());
+  pair.target.rails.front().port = std::stoi(peer.err());
+  SendChunks(pair, pair.Dial(), chunks, 256 * kKiB);
+  REQUIRE(pair.RunUntil([&] { return !pair.at_dialer.frames.empty(); }));
+  CHECK(CountHeld("qp", getpid()) == 1);
+  CHECK(CountHeld("mr", getpid()) > 0);
+
+  const absl::Time killed_at = MonotonicNow();
+  peer.Signal(SIGKILL);
+  REQUIRE(pair.RunUntil([&] { return absl::IsUnavailable(pair.at_dialer.broken); }));
+  CHECK(MonotonicNow() - killed_at < absl::Seconds(5));
+  CHECK((chunks == 1 || pair.at_dialer.frames.size() < chunks));
+  pair.at_dialer.frames.clear();
+  pair.pool.Trim();
+  CHECK(pair.pool.bytes() == 0);
+  for (const char* kind : {"qp", "cq", "mr"}) CHECK(CountHeld(kind, getpid()) == 0);
+  // The two listeners remain.
+  CHECK(CountHeld("cm_id", getpid()) == 2);
+}
+
+}  // namespace
+}  // namespace banyan::testing
