@@ -91,7 +91,8 @@ LocalCluster::LocalCluster(const std::string& topology_file, const lab::Lab* lab
                 {"BANYAN_INTERFACE", ""}};
   if (lab_ != nullptr) variables_["BANYAN_LAB"] = "";
   // The job stays on loopback, or in its lab, unless it asks for the cards.
-  if (Settings().Text("transport") != "rdma") variables_["BANYAN_RDMA_DEVICES"] = "none";
+  if (Settings().Text("transport") != "rdma" && Settings().Text("rdma-devices").empty())
+    variables_["BANYAN_RDMA_DEVICES"] = "none";
 }
 
 absl::Status LocalCluster::Start(const std::vector<std::string>& relays) {

@@ -35,11 +35,11 @@ void CheckPorts(const std::vector<RdmaPort>& ports, const std::vector<ChosenPort
   }
 }
 
-Finding CheckLimit(bool needed) {
-  const absl::Status status = CheckLockedMemory(kLeastLockedMemory);
+Finding CheckLimit(size_t cards) {
+  const absl::Status status = CheckLockedMemory(kLockedMemoryForCard * cards);
   const std::optional<uint64_t> limit = LockedMemoryLimit();
   if (!limit) return {"locked memory", kOk, "unlimited"};
-  if (!needed)
+  if (cards == 0)
     return {"locked memory", kOk, FormatSize(*limit) + ", which only RDMA needs more of"};
   if (!status.ok()) return {"locked memory", kFault, std::string(status.message())};
   return {"locked memory", kWarning,
@@ -51,7 +51,7 @@ void CheckCard(const ChosenPort& chosen, const RdmaOptions& options, Findings& f
   const RdmaOptions only = Only(chosen, options);
   const std::string name = chosen.port.name();
   if (const absl::Status status = TryTransfer(&only); !status.ok()) {
-    findings.push_back({"rdma transfer", kFault, absl::StrCat(name, ": ", status.message())});
+    findings.push_back({"rdma transfer", kFault, std::string(status.message())});
     return;
   }
   findings.push_back({"rdma transfer", kOk, name + " wrote a chunk to itself"});
@@ -107,9 +107,10 @@ std::vector<ChosenPort> CheckRdma(const RdmaOptions& options, Findings& findings
   }
   if (ports.empty()) {
     findings.push_back({"rdma devices", wanted ? kFault : kNote,
-                        "none, so hops between nodes use TCP; if this host has a card, load its "
-                        "driver, such as mlx5_ib, and give a container /dev/infiniband"});
-    findings.push_back(CheckLimit(wanted));
+                        absl::StrCat(wanted ? "none" : "none, so hops between nodes use TCP",
+                                     "; if this host has a card, load its driver, such as mlx5_ib, "
+                                     "and give a container /dev/infiniband")});
+    findings.push_back(CheckLimit(wanted ? 1 : 0));
     return {};
   }
   const absl::StatusOr<std::vector<ChosenPort>> chosen =
@@ -119,7 +120,7 @@ std::vector<ChosenPort> CheckRdma(const RdmaOptions& options, Findings& findings
   if (absl::IsNotFound(chosen.status())) text = chosen.status().message();
   findings.push_back({"rdma devices", chosen.ok() ? kOk : kFault, text});
   CheckPorts(ports, used, options, findings);
-  findings.push_back(CheckLimit(true));
+  findings.push_back(CheckLimit(std::max<size_t>(used.size(), 1)));
   if (findings.back().verdict == kFault) return used;
   for (const ChosenPort& port : used) CheckCard(port, options, findings);
   if (const absl::Status watch = UnmapWatch::OfThisProcess().status(); !watch.ok()) {

@@ -1,4 +1,4 @@
-"""tools/rdma-benchmark: a pull over one RDMA card, beside ib_write_bw on the same card."""
+"""tools/rdma-benchmark: rounds over one RDMA card, beside ib_write_bw on the same card."""
 
 import argparse
 import json
@@ -21,7 +21,7 @@ from lab.benchmark.report import size_text, table, verdict
 from lab.benchmark.results import Figures, Samples
 from lab.benchmark.rounds import round_times
 
-CHUNKS = (64 * KIB, MIB)
+RUNS = (("pull", 64 * KIB), ("pull", MIB), ("allreduce", MIB))
 ROUNDS = 5
 GOAL = 0.9
 COUNTS = ("posts", "completions", "copies")
@@ -29,7 +29,7 @@ COUNTS = ("posts", "completions", "copies")
 
 @dataclass(frozen=True)
 class Link:
-    """Data flows from the peer to this host. Both have the card under the same name."""
+    """The worker is on this host, and the shard at the peer. Both have the card under the same name."""
 
     banyan: Path
     peer: list[str]  # Runs a shell command there. Empty where the peer is this host.
@@ -59,11 +59,14 @@ def free_port(ip: str) -> int:
         return int(server.getsockname()[1])
 
 
-def perftest_bps(link: Link, chunk: int, size: int) -> float:
+def perftest_bps(link: Link, op: str, chunk: int, size: int) -> float:
+    """In each direction that the operation uses."""
+    directions = 1 if op == "pull" else 2
     flags = [
         *["--rdma_cm", "--CPU-freq", "--report_gbits", "--noPeak", f"--port={free_port(link.ip)}"],
         *[f"--ib-dev={link.device}", f"--ib-port={link.port}"],
         *[f"--size={chunk}", f"--iters={max(ROUNDS * size // chunk, 5)}"],
+        *(["--bidirectional"] if directions == 2 else []),
     ]
     with Process(["stdbuf", "-oL", "ib_write_bw", *flags]) as server:
         server.wait_until(lambda: "Waiting for client" in server.output())
@@ -72,11 +75,11 @@ def perftest_bps(link: Link, chunk: int, size: int) -> float:
     for words in map(str.split, output.splitlines()):
         # Bytes, iterations, peak, average, and millions of messages a second.
         if len(words) == 5 and words[0] == str(chunk):
-            return float(words[3]) * 1e9
+            return float(words[3]) * 1e9 / directions
     raise BenchmarkError(f"ib_write_bw printed no result:\n{output}")
 
 
-def pull(link: Link, chunk: int, size: int) -> tuple[list[float], Any]:
+def banyan_bps(link: Link, op: str, chunk: int, size: int) -> tuple[list[float], Any]:
     """Returns each round's bits a second, and the job's status. The token lasts for this run."""
     variables = {
         "BANYAN_TOKEN": secrets.token_hex(32),
@@ -96,7 +99,7 @@ def pull(link: Link, chunk: int, size: int) -> tuple[list[float], Any]:
         shard = stack.enter_context(
             Process(link.at_peer(["env", *settings, link.banyan, "server", "--node=shard"]))
         )
-        bench = [f"--size={size}", f"--chunk-size={chunk}", f"--rounds={ROUNDS + 1}", "--op=pull"]
+        bench = [f"--size={size}", f"--chunk-size={chunk}", f"--rounds={ROUNDS + 1}", f"--op={op}"]
         command: Command = [link.banyan, "worker", "bench", "--json", "--rank=0", "--workers=1"]
         with Process([*command, *bench], variables) as worker:
             worker.wait_until(lambda: worker.ended() or shard.ended())
@@ -108,32 +111,32 @@ def pull(link: Link, chunk: int, size: int) -> tuple[list[float], Any]:
 
 def measure(link: Link, size: int) -> Samples:
     samples: Samples = {}
-    for chunk in CHUNKS:
-        samples[f"perftest {chunk}"] = [perftest_bps(link, chunk, size)]
-        samples[f"banyan {chunk}"], job = pull(link, chunk, size)
+    for op, chunk in RUNS:
+        samples[f"perftest {op} {chunk}"] = [perftest_bps(link, op, chunk, size)]
+        samples[f"banyan {op} {chunk}"], job = banyan_bps(link, op, chunk, size)
         ends = [member["rdma"] for member in job["shards"] + job["workers"]]
         chunks = sum(end["written"] for end in ends)
         for count in COUNTS:
-            samples[f"{count} {chunk}"] = [sum(end[count] for end in ends) / chunks]
+            samples[f"{count} {op} {chunk}"] = [sum(end[count] for end in ends) / chunks]
     return samples
 
 
 def tables(figures: Figures) -> str:
     rows = []
-    for chunk in CHUNKS:
-        banyan, perftest = figures[f"banyan {chunk}"], figures[f"perftest {chunk}"]
+    for op, chunk in RUNS:
+        banyan, perftest = figures[f"banyan {op} {chunk}"], figures[f"perftest {op} {chunk}"]
         rates = [f"{bps / 1e9:.3g} Gbit/s" for bps in (banyan, perftest)]
         share = [f"{banyan / perftest:.0%}", verdict(banyan >= GOAL * perftest)]
-        counts = [f"{figures[f'{count} {chunk}']:.2f}" for count in COUNTS]
-        rows.append([size_text(chunk), *rates, *share, *counts])
-    header = ["Chunk", "Banyan `pull`", "`ib_write_bw`", "Share", f"≥ {GOAL:.0%}"]
+        counts = [f"{figures[f'{count} {op} {chunk}']:.2f}" for count in COUNTS]
+        rows.append([f"`{op}`", size_text(chunk), *rates, *share, *counts])
+    header = ["Round", "Chunk", "Banyan", "`ib_write_bw`", "Share", f"≥ {GOAL:.0%}"]
     return table(rows, [*header, *(f"{count.title()} a chunk" for count in COUNTS)])
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         prog="tools/rdma-benchmark",
-        description="Measures a pull over one RDMA card, beside perftest's ib_write_bw.",
+        description="Measures rounds over one RDMA card, beside perftest's ib_write_bw.",
     )
     parser.add_argument(
         "banyan", type=Path, help="the installed program, at one path on both hosts"

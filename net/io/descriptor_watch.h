@@ -13,10 +13,11 @@ namespace banyan {
 
 class DescriptorWatch {
  public:
-  // Makes the descriptor non-blocking. `read` must not destroy the watch.
-  DescriptorWatch(asio::io_context& io, int descriptor, std::function<void()> read)
+  // Makes the descriptor non-blocking. `read` must not destroy the watch, and returns whether to go
+  // on.
+  DescriptorWatch(asio::io_context& io, int descriptor, std::function<bool()> read)
       : descriptor_(io, descriptor),
-        read_(std::make_shared<std::function<void()>>(std::move(read))) {
+        read_(std::make_shared<std::function<bool()>>(std::move(read))) {
     fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK);
     Await();
   }
@@ -27,14 +28,12 @@ class DescriptorWatch {
   void Await() {
     descriptor_.async_wait(asio::posix::descriptor_base::wait_read,
                            [this, weak = std::weak_ptr(read_)](const asio::error_code& error) {
-                             if (error || weak.expired()) return;
-                             (*read_)();
-                             Await();
+                             if (!error && !weak.expired() && (*read_)()) Await();
                            });
   }
 
   asio::posix::stream_descriptor descriptor_;
-  std::shared_ptr<std::function<void()>> read_;
+  std::shared_ptr<std::function<bool()>> read_;
 };
 
 }  // namespace banyan

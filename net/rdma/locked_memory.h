@@ -9,8 +9,9 @@
 
 namespace banyan {
 
-// Tensors take up to half of the limit. The other half holds a job's windows and idle buffers.
-inline constexpr uint64_t kLeastLockedMemory = 512 * kMiB;
+// Tensors take up to half of the limit. The other half holds a job's windows and idle buffers,
+// which count again for each card that they are registered with.
+inline constexpr uint64_t kLockedMemoryForCard = 512 * kMiB;
 
 // Empty where there is none, or the process is exempt.
 std::optional<uint64_t> LockedMemoryLimit();

@@ -95,10 +95,12 @@ std::pair<PacketKind, Packet> Packets::OnReceived(const ibv_wc& completion) {
       (completion.wc_flags & IBV_WC_WITH_IMM) != 0 ? ntohl(completion.imm_data) : 0;
   credits_ += immediate & ((1U << kKindShift) - 1);
   const auto slot = static_cast<uint32_t>(completion.wr_id);
+  // Not by the completion's opcode, which Intel's older drivers give wrongly for a send.
+  const auto kind = static_cast<PacketKind>(immediate >> kKindShift);
   // A write's length is not that of anything in the slot.
-  if (completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM) return {PacketKind::kWritten, {slot}};
-  return {static_cast<PacketKind>(immediate >> kKindShift),
-          {slot, {Slot(slot), completion.byte_len}}};
+  const size_t bytes =
+      kind == PacketKind::kWritten ? 0 : std::min(completion.byte_len, RdmaTerms::kPacketBytes);
+  return {kind, {slot, {Slot(slot), bytes}}};
 }
 
 size_t Packets::OnSent(const ibv_wc& completion) {

@@ -43,6 +43,7 @@ void AddRoceGid(const fs::path& folder, uint32_t index, const in6_addr& gid, Rdm
   std::array<char, INET6_ADDRSTRLEN> ip{};
   const bool v4 = IN6_IS_ADDR_V4MAPPED(&gid);
   inet_ntop(v4 ? AF_INET : AF_INET6, &gid.s6_addr[v4 ? 12 : 0], ip.data(), ip.size());
+  port.roce_v2 |= type == "RoCE v2";
   const bool link_local = IN6_IS_ADDR_LINKLOCAL(&gid) || InRange(ip.data(), "169.254.0.0", 16);
   port.gids.push_back({index, ip.data(), type == "RoCE v2" && !link_local});
 }
@@ -92,6 +93,9 @@ std::string WhyNoGid(const RdmaPort& port, std::optional<uint32_t> wanted) {
                         "; leave --rdma-gid out to have one chosen");
   }
   if (port.infiniband) return "has no IPoIB address; bring its ib interface up and give it one";
+  if (!port.roce_v2)
+    return "shows no GID of RoCE v2; iWARP, EFA and RoCE v1 are not supported, and a container "
+           "needs the card's interface";
   const auto routable = std::ranges::find_if(port.gids, &RdmaPort::Gid::routable);
   if (routable == port.gids.end()) {
     return "has no routable RoCE v2 GID; give its Ethernet interface an IP address";

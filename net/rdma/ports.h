@@ -28,6 +28,7 @@ struct RdmaPort {
   std::string device;
   uint32_t number = 1;
   bool infiniband = false;
+  bool roce_v2 = false;
   bool active = false;
   Rate rate;
   std::vector<Gid> gids;

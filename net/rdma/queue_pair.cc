@@ -203,8 +203,9 @@ int QueuePair::PollOnce() {
       count > 0 ? absl::OkStatus() : absl::UnavailableError("RDMA polling failed");
   for (const ibv_wc& completion : std::span(batch).first(std::max(count, 0))) {
     ++card_.context.usage.completions;
-    status.Update(completion.status == IBV_WC_SUCCESS ? user_->OnCompletion(completion)
-                                                      : Explain(completion.status));
+    status = completion.status == IBV_WC_SUCCESS ? user_->OnCompletion(completion)
+                                                 : Explain(completion.status);
+    if (!status.ok()) break;
   }
   status.ok() ? user_->OnPolled() : Fault(status);
   return count;

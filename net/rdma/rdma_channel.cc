@@ -117,11 +117,12 @@ class RdmaChannel final : public Channel,
     if (!connected_ || !error_.ok()) return;
     if (farewell_.ok()) {
       if (const absl::Status status = Gather(); !status.ok()) SayFarewell(status);
+      if (!error_.ok()) return;
     }
     const bool finished = !farewell_.ok() || (ending_ && unsent_.empty() && departures_.empty());
-    if (error_.ok()) error_ = packets_.Post(finished);
-    if (error_.ok() && finished && packets_.queue().empty()) error_ = PeerClosed();
-    if (!error_.ok()) OnFault(error_);
+    absl::Status status = packets_.Post(finished);
+    if (status.ok() && finished && packets_.queue().empty()) status = PeerClosed();
+    if (!status.ok()) OnFault(status);
   }
 
   // Grants go first, since the peer can send nothing large without them.
@@ -135,10 +136,7 @@ class RdmaChannel final : public Channel,
   // Both ends report the break, and either may be heard first, so both must know its cause.
   void SayFarewell(const absl::Status& cause) {
     farewell_ = cause;
-    if (!packets_.can_send() || !packets_.has_spare()) {
-      error_ = cause;
-      return;
-    }
+    if (!packets_.can_send() || !packets_.has_spare()) return OnFault(cause);
     Packet packet = packets_.TakeSpare();
     packet.Append(cause.message().data(), cause.message().size());
     packets_.Send(PacketKind::kFarewell, packet);
@@ -190,7 +188,11 @@ class RdmaChannel final : public Channel,
 
   void OnFault(const absl::Status& cause) override {
     const std::shared_ptr<RdmaChannel> alive = shared_from_this();
-    error_ = farewell_.ok() ? cause : farewell_;
+    if (!error_.ok()) return;
+    const bool own = connected_ && farewell_.ok() && cause != PeerClosed();
+    error_ = WithContext(farewell_.ok() ? cause : farewell_, "RDMA on " + card_.chosen.port.name());
+    // The peer sees only a disconnection, and the job's verdict may be the peer's.
+    if (own) Log(error_.message());
     Wake(kRead);
     Wake(kWrite);
   }

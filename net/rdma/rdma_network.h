@@ -27,6 +27,10 @@ class RdmaNetwork {
     uint16_t port = 0;
     CardLimits limits;
   };
+  struct Welcome {
+    std::function<bool()> has_room;  // Requests wait for it, for a while.
+    std::function<void(std::shared_ptr<Channel>)> take;
+  };
   enum class Peers { kOnThisHost, kAnywhere };
   enum class GpuPath { kDmaBuf, kPeerMemory, kStaging };
 
@@ -39,7 +43,7 @@ class RdmaNetwork {
   std::vector<Listening> listening() const;
   const RdmaUsage& usage() const;
 
-  void StartAccepting(Peers peers, std::function<void(std::shared_ptr<Channel>)> on_accepted);
+  void StartAccepting(Peers peers, Welcome welcome);
   void StopAccepting();
   std::shared_ptr<Channel> Dial(const Rail& rail);
 

@@ -30,6 +30,12 @@ AddressRange PieceFor(const AddressRange& whole, const AddressRange& part) {
   return {begin, std::max(part.end, std::min(whole.end, begin + kPieceBytes + kMaxChunkBytes))};
 }
 
+// Bytes may land in any order, since only a completion tells of them. That speeds up many buses.
+Owned<ibv_mr> RegisterByAddress(ibv_pd& domain, AddressRange range, int access) {
+  return Owned<ibv_mr>(verbs().reg_mr_iova2(&domain, range.data(), range.size(), range.begin,
+                                            access | IBV_ACCESS_RELAXED_ORDERING));
+}
+
 absl::Status CannotRegister(const AddressRange& range) {
   return VerbsError(absl::StrCat("register ", FormatSize(range.size()), " with the RDMA card"),
                     range.WholePages().size());
@@ -52,11 +58,12 @@ GpuRegion RegisterGpuMemory(ibv_pd& domain, const GpuMemory& gpu, AddressRange r
   const AddressRange pages = range.WholePages();
   if (const absl::StatusOr<int> file = gpu.ExportDmaBuf(pages.data(), pages.size()); file.ok()) {
     Owned<ibv_mr> region(verbs().reg_dmabuf_mr(&domain, range.begin - pages.begin, range.size(),
-                                               range.begin, *file, access));
+                                               range.begin, *file,
+                                               access | IBV_ACCESS_RELAXED_ORDERING));
     close(*file);
     if (region != nullptr) return {std::move(region), true};
   }
-  return {Owned<ibv_mr>(verbs().reg_mr(&domain, range.data(), range.size(), access))};
+  return {RegisterByAddress(domain, range, access)};
 }
 
 absl::Status CopyPayload(const Payload& from, const Payload& to) {
@@ -125,14 +132,16 @@ std::shared_ptr<Registry::Region> Registry::Recall(const Domain& domain, const K
   const auto known = cache_.find(key);
   if (known != cache_.end() && known->second.gpu_allocation == allocation) {
     known->second.used_at = MonotonicNow();
-    return known->second.region;
+    return known->second.region != nullptr ? known->second.region
+                                           : RegisterTensor(domain, key, gpu);
   }
   cache_.erase(key);
-  const bool watched = cache_.size() < kMostCached && (gpu != nullptr || watch_->Watch(range));
+  if (cache_.size() >= kMostCached) return RegisterTensor(domain, key, gpu);
+  const bool watched = gpu != nullptr || watch_->Watch(range);
   std::shared_ptr<Region> region = RegisterTensor(domain, key, gpu);
   // A GPU that a card cannot reach stays so, while locked memory may come free.
-  if (watched && (gpu != nullptr || region->registration != nullptr)) {
-    cache_[key] = {region, allocation, MonotonicNow()};
+  if (gpu != nullptr || region->registration != nullptr) {
+    cache_[key] = {watched ? region : nullptr, allocation, MonotonicNow()};
   }
   return region;
 }
@@ -151,7 +160,7 @@ Owned<ibv_mr> Registry::Register(ibv_pd& domain, AddressRange range, int access,
                                  const GpuMemory* gpu) {
   ++usage_.registrations;
   if (gpu != nullptr) return RegisterGpuMemory(domain, *gpu, range, access).region;
-  return Owned<ibv_mr>(verbs().reg_mr(&domain, range.data(), range.size(), access));
+  return RegisterByAddress(domain, range, access);
 }
 
 bool Registry::ForgetUnmapped() {

@@ -57,7 +57,7 @@ class Registry {
   class Regions;
   using Key = std::tuple<AddressRange, ibv_pd*, int>;
   struct Cached {
-    std::shared_ptr<Region> region;
+    std::shared_ptr<Region> region;  // Null where the memory cannot be watched.
     uint64_t gpu_allocation = 0;
     absl::Time used_at;
   };

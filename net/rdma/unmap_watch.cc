@@ -9,7 +9,10 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
+#include <fstream>
 #include <memory>
+#include <string>
 #include <thread>
 
 #include "base/status.h"
@@ -47,7 +50,9 @@ absl::StatusOr<UnmapWatch*> UnmapWatch::OfThisProcess() {
 
 absl::Status UnmapWatch::Start() {
   descriptor_ = static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | kUserModeOnly));
-  uffdio_api api{.api = UFFD_API, .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE};
+  uffdio_api api{
+      .api = UFFD_API,
+      .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP};
   if (descriptor_ < 0 || ioctl(descriptor_, UFFDIO_API, &api) != 0) {
     return absl::ErrnoToStatus(errno, "userfaultfd");
   }
@@ -55,7 +60,7 @@ absl::Status UnmapWatch::Start() {
       mmap(nullptr, PageBytes(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (own == MAP_FAILED) return absl::ErrnoToStatus(errno, "mmap");
   own_page_ = AddressRange::Of(own, PageBytes());
-  if (!Watch(own_page_)) {
+  if (!Register(own_page_)) {
     munmap(own, PageBytes());
     return absl::UnimplementedError("userfaultfd has no write protection in this kernel");
   }
@@ -70,17 +75,38 @@ absl::Status UnmapWatch::Start() {
 }
 
 // In this mode the kernel reports faults only on pages that have been write-protected, and none is.
-bool UnmapWatch::Watch(AddressRange range) const {
-  range = range.WholePages();
-  uffdio_register request{.range = {range.begin, range.size()}, .mode = UFFDIO_REGISTER_MODE_WP};
+bool UnmapWatch::Register(AddressRange pages) const {
+  uffdio_register request{.range = {pages.begin, pages.size()}, .mode = UFFDIO_REGISTER_MODE_WP};
   return ioctl(descriptor_, UFFDIO_REGISTER, &request) == 0;
+}
+
+// Whole mappings are watched, since watching a part would split one, and mremap then refuses it.
+bool UnmapWatch::Watch(AddressRange range) const {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; range.begin < range.end && std::getline(maps, line);) {
+    AddressRange mapping;
+    char sharing = 0;
+    uint64_t inode = 0;
+    if (std::sscanf(line.c_str(), "%lx-%lx %*3c%c %*s %*s %lu", &mapping.begin, &mapping.end,
+                    &sharing, &inode) != 4)
+      return false;
+    if (mapping.end <= range.begin) continue;
+    if (mapping.begin > range.begin || sharing != 'p' || inode != 0 || !Register(mapping))
+      return false;
+    range.begin = mapping.end;
+  }
+  return range.begin >= range.end;
 }
 
 // Reading lets the unmapping thread go on, so the lock must cover both the read and its record.
 void UnmapWatch::ReadReports() {
   const std::lock_guard lock(mutex_);
   for (uffd_msg report{}; read(descriptor_, &report, sizeof report) > 0;) {
-    lost_[count_++ % lost_.size()] = {report.arg.remove.start, report.arg.remove.end};
+    const auto& remap = report.arg.remap;
+    lost_[count_++ % lost_.size()] =
+        report.event == UFFD_EVENT_REMAP
+            ? AddressRange{remap.from, remap.from + remap.len}
+            : AddressRange{report.arg.remove.start, report.arg.remove.end};
   }
 }
 

@@ -194,8 +194,9 @@ NetworkTransport::~NetworkTransport() {
 }
 
 void NetworkTransport::AddRdma(std::unique_ptr<RdmaNetwork> rdma, RdmaNetwork::Peers peers) {
-  rdma->StartAccepting(peers,
-                       [&state = *state_](auto channel) { state.Welcome(std::move(channel)); });
+  State& state = *state_;
+  rdma->StartAccepting(peers, {[&state] { return state.newcomers.size() < kMostNewcomers / 2; },
+                               [&state](auto channel) { state.Welcome(std::move(channel)); }});
   state_->rdma = std::move(rdma);
 }
 

@@ -6,6 +6,7 @@
 #include <asio/post.hpp>
 #include <atomic>
 
+#include "net/io/closed_at_fork.h"
 #include "net/transport/shared_ring.h"
 
 namespace banyan {
@@ -37,9 +38,7 @@ class SharedMemoryChannel final : public Channel,
                                   public std::enable_shared_from_this<SharedMemoryChannel> {
  public:
   SharedMemoryChannel(Socket socket, bool dialed, std::shared_ptr<Outbox> outbox)
-      : socket_(std::move(socket)), dialed_(dialed), outbox_(std::move(outbox)) {
-    fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
-  }
+      : socket_(std::move(socket)), dialed_(dialed), outbox_(std::move(outbox)) {}
 
   bool OfferRings() {
     ways_ = SharedMemory::Create("banyan-rings", sizeof(Ways));
@@ -154,6 +153,7 @@ class SharedMemoryChannel final : public Channel,
 
   void Release() override {
     asio::error_code ignored;
+    in_children_.reset();
     socket_.close(ignored);
     if (ways_ != nullptr) outbox_->Forget(WayFor(kWrite).loans);
     ways_ = nullptr;
@@ -162,6 +162,7 @@ class SharedMemoryChannel final : public Channel,
   }
 
   Socket socket_;
+  std::optional<ClosedAtFork> in_children_{socket_.native_handle()};
   const bool dialed_;
   std::shared_ptr<SharedMemory> ways_;
   std::shared_ptr<Outbox> outbox_;

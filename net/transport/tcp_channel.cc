@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "net/io/address.h"
+#include "net/io/closed_at_fork.h"
 
 namespace banyan {
 namespace {
@@ -83,8 +84,7 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
     const auto set = [socket](int level, int option, int value) {
       setsockopt(socket, level, option, &value, sizeof value);
     };
-    // A data loader's child process must not keep a dead worker's connections open.
-    fcntl(socket, F_SETFD, FD_CLOEXEC);
+    in_children_.emplace(socket);
     set(IPPROTO_TCP, TCP_NODELAY, 1);
     // A connection is always read, so this much silence means a cut link or a vanished host.
     set(IPPROTO_TCP, TCP_USER_TIMEOUT, 30'000);
@@ -103,11 +103,13 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
   void Release() override {
     outcome_ = asio::error::operation_aborted;
     asio::error_code ignored;
+    in_children_.reset();
     socket_.close(ignored);
     resolver_.cancel();
   }
 
   Tcp::socket socket_;
+  std::optional<ClosedAtFork> in_children_;
   Tcp::resolver resolver_;
   std::optional<asio::error_code> outcome_;  // Of connecting.
 };

@@ -1,6 +1,10 @@
 // What every kind of connection must do, over real sockets, shared memory and queue pairs.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators_range.hpp>
+#include <csignal>
 
 #include "tests/net/pair.h"
 
@@ -55,14 +59,18 @@ TEST_CASE("A payload lands where the observer says, and Close delivers it first"
   CHECK(pair.at_dialer.broken.ok());
 }
 
-TEST_CASE("A peer that vanishes breaks the connection") {
+TEST_CASE("A peer that vanishes breaks the connection, though a child that it forked lives on") {
   const Kind kind = GENERATE(from_range(Kinds()));
   CAPTURE(kind.name);
   Pair pair(kind);
   pair.dialer->Send(pair.Dial(), {{.type = FrameType::kCredit}});
   REQUIRE(pair.RunUntil([&] { return !pair.at_acceptor.frames.empty(); }));
+  const pid_t child = fork();
+  if (child == 0) _exit(pause());
   pair.acceptor.reset();
   CHECK(pair.RunUntil([&] { return absl::IsUnavailable(pair.at_dialer.broken); }));
+  kill(child, SIGKILL);
+  CHECK(waitpid(child, nullptr, 0) == child);
 }
 
 TEST_CASE("Without the token, no frame gets through") {

@@ -52,8 +52,9 @@ class BarePeer {
     verbs().ack_cm_event(request);
     domain_.reset(verbs().alloc_pd(id->verbs));
     completions_.reset(verbs().create_cq(id->verbs, 8, nullptr, nullptr, 0));
-    region_.reset(
-        verbs().reg_mr(domain_.get(), buffer_.data(), buffer_.size(), IBV_ACCESS_LOCAL_WRITE));
+    region_.reset(verbs().reg_mr_iova2(domain_.get(), buffer_.data(), buffer_.size(),
+                                       reinterpret_cast<uintptr_t>(buffer_.data()),
+                                       IBV_ACCESS_LOCAL_WRITE));
     ibv_qp_init_attr wanted{.send_cq = completions_.get(),
                             .recv_cq = completions_.get(),
                             .cap = {4, 4, 1, 1},

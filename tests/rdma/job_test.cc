@@ -157,7 +157,7 @@ TEST_CASE("When a worker is killed, the others fail within 5 s, and the relay ke
 
 TEST_CASE("With little locked memory, auto warns and uses TCP, and rdma fails with the remedy") {
   const std::string cause =
-      "locked memory is limited to 8 MiB, and RDMA needs at least 512 MiB; set `ulimit -l "
+      "locked memory is limited to 8 MiB, and RDMA needs at least 1 GiB; set `ulimit -l "
       "unlimited`";
   const std::string transport = GENERATE("auto", "rdma");
   Daemons daemons({"--peer-timeout=60"});

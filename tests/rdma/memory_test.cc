@@ -20,6 +20,7 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
+constexpr int kDontUnmap = 4;  // MREMAP_DONTUNMAP of Linux 5.7.
 constexpr size_t kChunk = 256 * kKiB;
 
 struct Pages {
@@ -97,6 +98,10 @@ TEST_CASE("A tensor is registered once, and again when its address gets other pa
     const Pages elsewhere(pages->size);
     const std::function<void()> changes[] = {
         [&] { munmap(pages->data, pages->size), pages->MapAgain(); }, [&] { pages->MapAgain(); },
+        [&] {
+          mremap(pages->data, pages->size, pages->size, MREMAP_MAYMOVE | MREMAP_FIXED | kDontUnmap,
+                 elsewhere.data);
+        },
         [&] { madvise(pages->data + pages->size - 4096, 4096, MADV_DONTNEED); },
         [&] {
           mremap(pages->data, pages->size, pages->size, MREMAP_MAYMOVE | MREMAP_FIXED,
@@ -114,6 +119,33 @@ TEST_CASE("A tensor is registered once, and again when its address gets other pa
     madvise((change == 0 ? from : to).data, 4096, MADV_DONTNEED);
   CHECK(registrations_of_a_copy() == 2);
   CHECK(copier.Both(&RdmaUsage::copies) == 0);
+}
+
+TEST_CASE("Shared memory is not cached, since its pages can be taken away through its file") {
+  const Pages from(kMiB);
+  const Pages to(kMiB);
+  const int file = memfd_create("tensor", 0);
+  REQUIRE(mmap(to.data, to.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) ==
+          to.data);
+  Copier copier;
+  for (const char value : {1, 2, 3}) {
+    REQUIRE((ftruncate(file, 0) == 0 && ftruncate(file, kMiB) == 0));
+    from.Fill(value);
+    REQUIRE(copier.Copy(from, to).ok());
+    CHECK(to.Holds(value));
+  }
+  close(file);
+}
+
+TEST_CASE("A mapping can still be resized after a part of it has been lent") {
+  Pages arena(2 * kMiB);
+  const Pages to(kMiB);
+  arena.size = kMiB;
+  Copier copier;
+  REQUIRE(copier.Copy(arena, to).ok());
+  arena.size = 4 * kMiB;
+  arena.data = static_cast<char*>(mremap(arena.data, 2 * kMiB, arena.size, MREMAP_MAYMOVE));
+  CHECK(arena.data != MAP_FAILED);
 }
 
 TEST_CASE("A large tensor is registered in pieces, and let go of when it is freed") {

@@ -140,9 +140,44 @@ TEST_CASE("A member that listens on loopback takes no RDMA from other hosts") {
   CHECK(Process({"ip", "address", "del", "198.51.100.2/24", "dev", "roce1"}).Wait() == 0);
 }
 
+TEST_CASE("Hundreds of queue pairs that connect at once all get in") {
+  constexpr size_t kConnections = 20;
+  Pair pair({.flows = kMaxFlows, .rdma = OneCard().rdma});
+  for (size_t index = 0; index < kConnections; ++index) SendChunks(pair, pair.Dial(), 1, 1);
+  CHECK(pair.RunUntil([&] {
+    return pair.at_acceptor.frames.size() == kConnections &&
+           pair.acceptor->connections() == kConnections &&
+           CountHeld("qp", getpid()) == 2 * kConnections * kMaxFlows;
+  }));
+}
+
+TEST_CASE("A card that cannot be opened is left out, unless it was named") {
+  const std::string hide = "mount --bind /dev/null /dev/infiniband/uverbs1 && exec \"$@\"";
+  const Arguments alone = {"unshare",
+                           "--mount",
+                           "sh",
+                           "-c",
+                           hide,
+                           "sh",
+                           std::filesystem::read_symlink("/proc/self/exe")};
+  Process unnamed(alone + Arguments{"open"});
+  CHECK(unnamed.Wait() == 0);
+  CHECK_THAT(unnamed.err(), ContainsSubstring("not using every RDMA card: rxe1:1"));
+}
+
+// The last test runs this one, with one card hidden.
+TEST_CASE("open", "[.]") {
+  BufferPool pool;
+  EventLoop loop;
+  CHECK(RdmaNetwork::Open(loop, pool, {}).value()->listening().size() == 1);
+  CHECK(!RdmaNetwork::Open(loop, pool, {.devices = {"rxe0", "rxe1"}}).ok());
+}
+
 // The next test runs this one as its peer.
 TEST_CASE("echo", "[.]") {
   Pair pair(OneCard());
+  // As a data loader's, it outlives its parent for a while.
+  if (fork() == 0) _exit(static_cast<int>(sleep(20)));
   std::cerr << pair.target.rails.front().port << "\n";
   CHECK(pair.RunUntil([&] {
     for (Frame& frame : std::exchange(pair.at_acceptor.frames, {})) {

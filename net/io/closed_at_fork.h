@@ -1,0 +1,19 @@
+// While one of these lives, a forked child does not keep its descriptor open. A data loader's child
+// would otherwise hide its parent's death from the parent's peers. Any thread may make one.
+#pragma once
+
+namespace banyan {
+
+class ClosedAtFork {
+ public:
+  // The descriptor stays open for at least as long.
+  explicit ClosedAtFork(int descriptor);
+  ClosedAtFork(const ClosedAtFork&) = delete;
+  ClosedAtFork& operator=(const ClosedAtFork&) = delete;
+  ~ClosedAtFork();
+
+ private:
+  const int descriptor_;
+};
+
+}  // namespace banyan
