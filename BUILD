@@ -12,6 +12,7 @@ LAYERS = [
     ["//worker/..."],
     ["//server/..."],
     ["//scheduler/..."],
+    ["//gpu/..."],
     ["//net/..."],
     ["//compress/..."],
     ["//model/..."],

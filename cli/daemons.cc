@@ -122,11 +122,16 @@ absl::Status RunServer(const ServerFlags& flags) {
   const SignalWatcher signals;
   BANYAN_ASSIGN_OR_RETURN(const MemberOptions options, ReadMemberOptions(Settings()));
   const std::string job = ReadJobName(Settings());
+  BANYAN_ASSIGN_OR_RETURN(gpu::Device * device, gpu::OpenNamedDevice(flags.device, 0));
+  std::unique_ptr<gpu::Lane> lane;
+  if (device != nullptr) {
+    BANYAN_ASSIGN_OR_RETURN(lane, gpu::Lane::Create(*device));
+  }
   const auto runtime = MemberRuntime::Connect(options, signals.stop());
   if (!runtime.ok()) return UnlessStopped(runtime.status());
   if (!flags.quiet)
     Log(absl::StrCat("serving job ", Quoted(job), " at ", (*runtime)->data_address()));
-  Shard shard((*runtime)->context(), job);
+  Shard shard((*runtime)->context(), job, std::move(lane));
   return (*runtime)->Run(shard, signals.stop());
 }
 

@@ -25,6 +25,7 @@ struct RelayFlags {
 };
 
 struct ServerFlags {
+  std::string device = "cpu";
   bool quiet = false;
 };
 

@@ -191,6 +191,8 @@ class CommandLine {
     AddSettings(server, [&](const Setting& setting) {
       return for_members(setting) || setting.name == "job";
     });
+    Flag(server, "device", server_.device, "DEVICE",
+         "Where the optimizer keeps its state and runs: cpu, cuda or cuda:N");
     Flag(server, "quiet", server_.quiet, "", "Log only errors");
   }
 
@@ -201,6 +203,8 @@ class CommandLine {
     Flag(bench, "op", bench_.op, "OP", "pull, allreduce or step");
     Flag(bench, "size", bench_.size, "SIZE", "Of all the round's tensors together");
     Flag(bench, "dtype", bench_.dtype, "TYPE", "float32, float16 or bfloat16");
+    Flag(bench, "device", bench_.device, "DEVICE",
+         "Where the tensors lie: cpu, cuda:N, or cuda for the GPUs in turn by rank");
     Flag(bench, "buckets", bench_.buckets, "N", "Split the size into this many tensors and calls");
     Flag(bench, "rounds", bench_.rounds, "K", "How many rounds to time");
     Flag(bench, "compute", bench_.compute_seconds, "SECONDS", "Sleep this long before each push");

@@ -16,4 +16,13 @@ double CodecChoice::BytesPerElement(double dense_bytes) const {
   return std::min(bytes, dense_bytes);
 }
 
+bool CodecChoice::Shrinks(ElementType type) const {
+  const auto dense = static_cast<double>(ElementSize(type));
+  return BytesPerElement(dense) < dense;
+}
+
+size_t CodecChoice::Kept(size_t count) const {
+  return static_cast<size_t>(std::ceil(density * static_cast<float>(count)));
+}
+
 }  // namespace banyan

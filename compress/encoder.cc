@@ -1,7 +1,6 @@
 #include "compress/encoder.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "kernels/search.h"
@@ -52,14 +51,11 @@ std::optional<Message> Encoder::End(Codec codec, ElementType type, size_t count,
 std::optional<Message> Encoder::Lossy(const CodecChoice& choice, ElementType type,
                                       std::span<const float> values, uint32_t seed) {
   const size_t count = values.size();
-  // Half, so that neither rounding nor a mean of rounded values leaves the range.
-  const float limit =
-      LargestSent(choice.codec == Codec::kFloat16 ? ElementType::kFloat16 : type) / 2;
-  if (!IsLossy(choice.codec) ||
-      !(LargestMagnitude(ElementType::kFloat32, values.data(), count) <= limit)) {
+  if (!IsLossy(choice.codec) || !(LargestMagnitude(ElementType::kFloat32, values.data(), count) <=
+                                  LargestEncoded(choice.codec, type))) {
     return std::nullopt;
   }
-  if (choice.codec == Codec::kSparse) return Sparse(type, values, choice.density);
+  if (choice.codec == Codec::kSparse) return Sparse(type, values, choice.Kept(count));
   const std::optional<CodeWidth> width = CodeWidthOf(choice.codec);
   const size_t size = width ? QuantizedBytes(*width, count) : count * sizeof(uint16_t);
   std::byte* body = Begin(count, size);
@@ -71,9 +67,7 @@ std::optional<Message> Encoder::Lossy(const CodecChoice& choice, ElementType typ
   return End(choice.codec, type, count, body + size);
 }
 
-std::optional<Message> Encoder::Sparse(ElementType type, std::span<const float> values,
-                                       float density) {
-  const auto k = static_cast<size_t>(std::ceil(density * static_cast<float>(values.size())));
+std::optional<Message> Encoder::Sparse(ElementType type, std::span<const float> values, size_t k) {
   const std::span<const uint32_t> indices = top_k_.Select(values, k);
   const std::span<float> kept = Room(gathered_, indices.size());
   std::ranges::transform(indices, kept.begin(), [&](uint32_t index) { return values[index]; });

@@ -46,7 +46,7 @@ class Encoder {
   std::byte* Begin(size_t count, size_t most);
   std::optional<Message> End(Codec codec, ElementType type, size_t count,
                              const std::byte* end) const;
-  std::optional<Message> Sparse(ElementType type, std::span<const float> values, float density);
+  std::optional<Message> Sparse(ElementType type, std::span<const float> values, size_t k);
 
   std::vector<float> floats_;
   std::vector<float> gathered_;
@@ -54,10 +54,6 @@ class Encoder {
   std::vector<std::byte> bytes_;
   TopK top_k_;
 };
-
-constexpr float LargestSent(ElementType type) {
-  return type == ElementType::kFloat16 ? 65504 : kLargestLossy;
-}
 
 // Clamps to LargestSent first, so that a codec's rounding cannot make a finite value infinite.
 void NarrowFinite(std::span<const float> values, ElementType type, std::byte* out);

@@ -1,14 +1,10 @@
 #include "compress/error_curve.h"
 
 #include <bit>
+#include <numeric>
 
 namespace banyan {
 namespace {
-
-// A bin is a float's exponent and the first two bits of its mantissa.
-constexpr int kBinShift = 21;
-constexpr uint32_t kBins = 1024;
-constexpr size_t kMostSamples = 16384;
 
 double SquareOfMiddle(uint32_t bin) {
   const double middle = bin == 0 ? 0 : std::bit_cast<float>((2 * bin + 1) << (kBinShift - 1));
@@ -18,15 +14,16 @@ double SquareOfMiddle(uint32_t bin) {
 }  // namespace
 
 void ErrorCurve::Add(std::span<const float> values) {
-  std::array<uint32_t, kBins> counts{};
-  // Odd, so as not to line up with rows whose length is a power of two.
-  const size_t stride = values.size() / kMostSamples | 1;
-  double samples = 0;
-  for (size_t index = 0; index < values.size(); index += stride, ++samples) {
-    ++counts[std::bit_cast<uint32_t>(values[index]) >> kBinShift & (kBins - 1)];
-  }
+  std::array<uint16_t, kBins> counts{};
+  const size_t stride = HistogramStride(values.size());
+  for (size_t index = 0; index < values.size(); index += stride) ++counts[BinOf(values[index])];
+  Add(counts, values.size());
+}
+
+void ErrorCurve::Add(std::span<const uint16_t, kBins> counts, size_t elements) {
+  const double samples = std::accumulate(counts.begin(), counts.end(), 0.0);
   // From the smallest values up, which are the first to be dropped.
-  const double scale = static_cast<double>(values.size()) / samples;
+  const double scale = static_cast<double>(elements) / samples;
   double dropped = 0;
   double error = 0;
   size_t level = kLevels - 1;
@@ -40,7 +37,7 @@ void ErrorCurve::Add(std::span<const float> values) {
     dropped += counts[bin];
     error += counts[bin] * SquareOfMiddle(bin);
   }
-  elements_ += values.size();
+  elements_ += elements;
 }
 
 }  // namespace banyan

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/codec_format.h"
+
 namespace banyan {
 
 class ErrorCurve {
@@ -20,6 +22,7 @@ class ErrorCurve {
 
   // Takes in one chunk of finite values, from a histogram of their magnitudes.
   void Add(std::span<const float> values);
+  void Add(std::span<const uint16_t, kBins> counts, size_t elements);
 
   uint64_t elements() const { return elements_; }
   double ErrorAt(size_t level) const { return errors_[level]; }

@@ -10,27 +10,24 @@
 namespace banyan {
 namespace {
 
-constexpr float kMomentumStep = 0.1F;
-
 // Values that are merely huge are kept out too, so that no sum of them overflows.
 bool MayEnterState(const Message& dense) {
   return LargestMagnitude(dense.type(), dense.bytes().data(), dense.count()) <= kLargestLossy;
 }
 
-bool Shrinks(const Outbound& chunk) {
-  const auto dense = static_cast<double>(ElementSize(chunk.values.type()));
-  return chunk.choice.BytesPerElement(dense) < dense;
-}
-
 }  // namespace
+
+bool Debt::Touches(uint64_t round, bool exact) {
+  if (exact && cleared_ >= elements_) return false;
+  if (std::exchange(round_, round) != round || !exact) cleared_ = 0;
+  return true;
+}
 
 absl::StatusOr<Message> Residual::Send(const Outbound& chunk, Encoder& encoder) {
   const Message& values = chunk.values;
   if (chunk.choice.codec == Codec::kZeroBlocks) return encoder.SkipZeros(values);
-  const bool exact = !Shrinks(chunk);
-  if (exact && flushed_ >= elements_) return values;
-  if (std::exchange(round_, chunk.round) != chunk.round || !exact) flushed_ = 0;
-  if (!MayEnterState(values)) return values;
+  const bool exact = !chunk.choice.Shrinks(values.type());
+  if (!debt_.Touches(chunk.round, exact) || !MayEnterState(values)) return values;
   BANYAN_ASSIGN_OR_RETURN(float* const start, residual_.At<float>(chunk.offset, elements_));
   const std::span<float> owed(start, values.count());
   values.AddTo(1, start);
@@ -47,7 +44,7 @@ absl::StatusOr<Message> Residual::Send(const Outbound& chunk, Encoder& encoder) 
     return dense;
   }
   std::ranges::fill(owed, 0);
-  if (exact) flushed_ += owed.size();
+  if (exact) debt_.OnCleared(owed.size());
   return dense;
 }
 
@@ -62,7 +59,7 @@ absl::StatusOr<Message> Estimate::Send(const Outbound& chunk, Encoder& encoder) 
   const ElementType type = message.type();
   if (chunk.choice.codec == Codec::kChanges) {
     BANYAN_ASSIGN_OR_RETURN(message, ChangesIn(chunk, encoder));
-  } else if (Shrinks(chunk) && MayEnterState(message)) {
+  } else if (chunk.choice.Shrinks(type) && MayEnterState(message)) {
     BANYAN_ASSIGN_OR_RETURN(const std::byte* kept, At(chunk.offset, type));
     const std::span<float> difference = encoder.Scratch(message.count());
     Widen(type, {kept, -1}, difference.data(), difference.size());

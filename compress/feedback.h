@@ -23,17 +23,32 @@ struct Outbound {
   ErrorCurve* curve = nullptr;  // Where set, gets what was compressed.
 };
 
+// Whether a layer's residual is known to be zero, in which case exact chunks can pass it by.
+class Debt {
+ public:
+  explicit Debt(size_t elements) : elements_(elements), cleared_(elements) {}
+
+  // Comes before each chunk, and says whether that must go through the residual.
+  bool Touches(uint64_t round, bool exact);
+  // An exact chunk has left its part of the residual zero.
+  void OnCleared(size_t elements) { cleared_ += elements; }
+
+ private:
+  size_t elements_;
+  uint64_t round_ = 0;
+  size_t cleared_;  // In this round.
+};
+
 // Adds what was left out of each chunk to the next. Over time, receivers get the sum of all values.
 class Residual {
  public:
-  explicit Residual(size_t elements) : elements_(elements), flushed_(elements) {}
+  explicit Residual(size_t elements) : elements_(elements), debt_(elements) {}
 
   absl::StatusOr<Message> Send(const Outbound& chunk, Encoder& encoder);
 
  private:
   size_t elements_;
-  uint64_t round_ = 0;
-  size_t flushed_;  // Elements that this round has cleared. With all, the residual is zero.
+  Debt debt_;
   ZeroedArray residual_;
 };
 

@@ -13,9 +13,6 @@
 
 namespace banyan {
 
-// No value or scale in a lossy message is larger. That leaves float32 room for their sums.
-inline constexpr float kLargestLossy = 0x1p110F;
-
 class Message {
  public:
   // Refuses bytes that are cut short, are too long, or point outside the chunk, and lossy ones that
@@ -67,8 +64,5 @@ class Message {
   size_t count_;
   std::span<const std::byte> bytes_;
 };
-
-// Of kZeroBlocks: whole words, so that the values after it stay aligned.
-constexpr size_t BlockMapBytes(size_t count) { return (BlocksIn(count) + 31) / 32 * 4; }
 
 }  // namespace banyan

@@ -2,6 +2,18 @@ load("//tools:rules.bzl", "banyan_library")
 
 package(default_visibility = ["//:kernels_and_above"])
 
+FORMATS = [
+    "codec_format.h",
+    "element_type.h",
+    "optimizer.h",
+    "quantize.h",
+]
+
+filegroup(
+    name = "formats",
+    srcs = FORMATS,
+)
+
 banyan_library(
     name = "kernels",
     srcs = [
@@ -11,11 +23,8 @@ banyan_library(
         "search.cc",
         "sum.cc",
     ],
-    hdrs = [
+    hdrs = FORMATS + [
         "copy.h",
-        "element_type.h",
-        "optimizer.h",
-        "quantize.h",
         "search.h",
         "sum.h",
     ],

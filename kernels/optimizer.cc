@@ -12,15 +12,14 @@ HWY_BEFORE_NAMESPACE();
 namespace banyan::HWY_NAMESPACE {
 namespace {
 
-void SgdStep(const OptimizerSettings& settings, uint64_t step, OptimizerArrays arrays) {
-  const bool decays = settings.weight_decay != 0;
-  const bool has_momentum = settings.momentum != 0;
-  const bool nesterov = settings.nesterov;
-  const Floats rate = Splat(settings.learning_rate);
-  const Floats decay = Splat(settings.weight_decay);
-  const Floats momentum = Splat(settings.momentum);
-  // PyTorch starts the momentum buffer at the first gradient, undamped.
-  const Floats undamped = Splat(step == 1 ? 1 : 1 - settings.dampening);
+void SgdStep(const StepFactors& factors, OptimizerArrays arrays) {
+  const bool decays = factors.decay != 0;
+  const bool has_momentum = factors.moments == 1;
+  const bool nesterov = factors.nesterov;
+  const Floats rate = Splat(factors.rate);
+  const Floats decay = Splat(factors.decay);
+  const Floats momentum = Splat(factors.momentum);
+  const Floats undamped = Splat(factors.fresh1);
   ForEachVector(arrays.count, [=](auto at) HWY_ATTR {
     const Floats parameter = at.Load(arrays.parameters);
     Floats gradient = at.Load(arrays.gradient);
@@ -35,18 +34,16 @@ void SgdStep(const OptimizerSettings& settings, uint64_t step, OptimizerArrays a
   });
 }
 
-void AdamStep(const OptimizerSettings& settings, uint64_t step, OptimizerArrays arrays) {
-  const bool decoupled = settings.kind == OptimizerSettings::Kind::kAdamW;
-  const bool decays_gradient = !decoupled && settings.weight_decay != 0;
-  const auto steps = static_cast<double>(step);
-  const Floats decay = Splat(settings.weight_decay);
-  const Floats kept = Splat(decoupled ? 1 - settings.learning_rate * settings.weight_decay : 1);
-  const Floats fresh1 = Splat(1 - settings.beta1);
-  const Floats beta2 = Splat(settings.beta2);
-  const Floats fresh2 = Splat(1 - settings.beta2);
-  const Floats step_size = Splat(settings.learning_rate / (1 - std::pow(settings.beta1, steps)));
-  const Floats unbias2 = Splat(1 / std::sqrt(1 - std::pow(settings.beta2, steps)));
-  const Floats epsilon = Splat(settings.epsilon);
+void AdamStep(const StepFactors& factors, OptimizerArrays arrays) {
+  const bool decays_gradient = factors.decay != 0;
+  const Floats decay = Splat(factors.decay);
+  const Floats kept = Splat(factors.kept);
+  const Floats fresh1 = Splat(factors.fresh1);
+  const Floats beta2 = Splat(factors.momentum);
+  const Floats fresh2 = Splat(factors.fresh2);
+  const Floats step_size = Splat(factors.rate);
+  const Floats unbias2 = Splat(factors.unbias2);
+  const Floats epsilon = Splat(factors.epsilon);
   ForEachVector(arrays.count, [=](auto at) HWY_ATTR {
     const Floats parameter = hn::Mul(kept, at.Load(arrays.parameters));
     Floats gradient = at.Load(arrays.gradient);
@@ -72,11 +69,36 @@ namespace banyan {
 HWY_EXPORT(SgdStep);
 HWY_EXPORT(AdamStep);
 
+StepFactors StepFactors::Of(const OptimizerSettings& settings, uint64_t step) {
+  const auto round = [](double value) { return static_cast<float>(value); };
+  const auto moments = static_cast<uint8_t>(settings.moments());
+  if (settings.kind == OptimizerSettings::Kind::kSgd) {
+    return {.moments = moments,
+            .nesterov = settings.nesterov,
+            .decay = round(settings.weight_decay),
+            .rate = round(settings.learning_rate),
+            .momentum = round(settings.momentum),
+            // PyTorch starts the momentum buffer at the first gradient, undamped.
+            .fresh1 = round(step == 1 ? 1 : 1 - settings.dampening)};
+  }
+  const bool decoupled = settings.kind == OptimizerSettings::Kind::kAdamW;
+  const auto steps = static_cast<double>(step);
+  return {.moments = moments,
+          .kept = round(decoupled ? 1 - settings.learning_rate * settings.weight_decay : 1),
+          .decay = round(decoupled ? 0 : settings.weight_decay),
+          .rate = round(settings.learning_rate / (1 - std::pow(settings.beta1, steps))),
+          .momentum = round(settings.beta2),
+          .fresh1 = round(1 - settings.beta1),
+          .fresh2 = round(1 - settings.beta2),
+          .unbias2 = round(1 / std::sqrt(1 - std::pow(settings.beta2, steps))),
+          .epsilon = round(settings.epsilon)};
+}
+
 void OptimizerStep(const OptimizerSettings& settings, uint64_t step, OptimizerArrays arrays) {
   if (settings.kind == OptimizerSettings::Kind::kSgd) {
-    HWY_DYNAMIC_DISPATCH(SgdStep)(settings, step, arrays);
+    HWY_DYNAMIC_DISPATCH(SgdStep)(StepFactors::Of(settings, step), arrays);
   } else {
-    HWY_DYNAMIC_DISPATCH(AdamStep)(settings, step, arrays);
+    HWY_DYNAMIC_DISPATCH(AdamStep)(StepFactors::Of(settings, step), arrays);
   }
 }
 

@@ -27,6 +27,23 @@ struct OptimizerSettings {
   bool operator==(const OptimizerSettings&) const = default;
 };
 
+// What one step multiplies by, rounded once, for the processor's kernels and the GPU's.
+struct StepFactors {
+  // `step` counts the tensor's steps, from 1.
+  static StepFactors Of(const OptimizerSettings& settings, uint64_t step);
+
+  uint8_t moments = 0;
+  bool nesterov = false;
+  float kept = 1;   // Of the parameter, under decoupled weight decay.
+  float decay = 0;  // Of the parameter, added to the gradient.
+  float rate = 0;
+  float momentum = 0;  // SGD's, of the first moment, or Adam's, of the second.
+  float fresh1 = 0;    // Of the gradient, in each moment.
+  float fresh2 = 0;
+  float unbias2 = 0;
+  float epsilon = 0;
+};
+
 struct OptimizerArrays {
   float* parameters;
   // Zero before the first step. Those past OptimizerSettings::moments() are not touched.

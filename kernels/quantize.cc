@@ -21,31 +21,19 @@ using ByteTag = hn::Rebind<uint8_t, FloatTag>;
 using Words = hn::Vec<WordTag>;
 using Block = std::array<float, kBlockElements>;
 
-// Below this, a scale's reciprocal could overflow. Such a block is coded as zeros.
-constexpr float kLeastScale = 0x1p-120F;
-
 // NOLINTBEGIN(google-readability-casting): it takes a substituted enumerator for a cast.
 template <CodeWidth kWidth>
 constexpr size_t kCodeBytes = kBlockElements * static_cast<size_t>(kWidth) / 8;
-// Codes run from 0 to twice this, which stands for zero.
 template <CodeWidth kWidth>
-constexpr uint32_t kZeroCode = (1U << (static_cast<int>(kWidth) - 1)) - 1;
+constexpr uint32_t kZeroCode = ZeroCode(kWidth);
 // NOLINTEND(google-readability-casting)
-
-HWY_INLINE float FromScale(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-// Rounds up, so that no value lies past the last code.
-HWY_INLINE uint16_t ToScale(float scale) {
-  return scale < kLeastScale ? 0 : (std::bit_cast<uint32_t>(scale) + 0xffff) >> 16;
-}
 
 // In [0, 1), from a hash of each element's index.
 HWY_INLINE Floats Dice(uint32_t first, uint32_t seed) {
   const WordTag tag;
-  constexpr uint32_t kGolden = 0x9e3779b1U;
-  Words bits = hn::Add(hn::Mul(hn::Iota(tag, 0), hn::Set(tag, kGolden)),
-                       hn::Set(tag, (first + seed) * kGolden));
-  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<15>(bits)), hn::Set(tag, 0x85ebca6bU));
+  Words bits = hn::Add(hn::Mul(hn::Iota(tag, 0), hn::Set(tag, kDiceStep)),
+                       hn::Set(tag, (first + seed) * kDiceStep));
+  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<15>(bits)), hn::Set(tag, kDiceMix));
   return hn::Mul(hn::ConvertTo(FloatTag(), hn::BitCast(IntTag(), hn::ShiftRight<16>(bits))),
                  Splat(0x1p-16));
 }

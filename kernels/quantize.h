@@ -3,6 +3,7 @@
 // in float32, so every instruction set decodes to the same bits.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -22,6 +23,21 @@ enum class CodeWidth : uint8_t {
 constexpr size_t QuantizedBytes(CodeWidth width, size_t count) {
   return BlocksIn(count) * (sizeof(uint16_t) + kBlockElements * static_cast<size_t>(width) / 8);
 }
+
+// Codes run from 0 to twice this, which stands for zero.
+constexpr uint32_t ZeroCode(CodeWidth width) { return (1U << (static_cast<int>(width) - 1)) - 1; }
+
+constexpr float FromScale(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+// Rounds up, so that no value lies past the last code. A scale whose reciprocal could overflow
+// becomes 0, and its block is coded as zeros.
+constexpr uint16_t ToScale(float scale) {
+  return scale < 0x1p-120F ? 0 : (std::bit_cast<uint32_t>(scale) + 0xffff) >> 16;
+}
+
+// The multipliers of the hash that rolls an element's dice.
+inline constexpr uint32_t kDiceStep = 0x9e3779b1U;
+inline constexpr uint32_t kDiceMix = 0x85ebca6bU;
 
 // The values are finite. Four and eight bits round up or down at random, without bias; the dice
 // depend only on the seed and the element's index.

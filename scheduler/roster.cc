@@ -113,12 +113,14 @@ std::string Roster::Describe(const IndexSet& ranks) const {
 }
 
 std::string Roster::DescribeStall(const proto::Stall& stall, const Peer& waiter) const {
+  IndexSet held;
   IndexSet silent;
   IndexSet unarrived;
   IndexSet behind;  // Of the unarrived, those that have done less than the waiter.
   const bool barrier = stall.wait() == proto::Stall::WAIT_BARRIER;
   for (const auto& [rank, worker] : workers_) {
     const proto::Report& report = worker->report;
+    if (report.waits_for_stream()) held.Add(IndexSet::Of(rank));
     if (worker->owes_report()) {
       silent.Add(IndexSet::Of(rank));
     } else if ((barrier ? report.barriers_entered() : report.rounds_ended()) <= stall.number()) {
@@ -132,6 +134,9 @@ std::string Roster::DescribeStall(const proto::Stall& stall, const Peer& waiter)
       return absl::StrCat("shard ", shard, " on ", shards_[shard]->node(),
                           " has stopped answering");
     }
+  }
+  if (!held.empty()) {
+    return absl::StrCat(Describe(held), Have(held), " a call that waits for its CUDA stream");
   }
   if (unarrived.empty()) return "";
   if (barrier) return absl::StrCat(Describe(unarrived), Have(unarrived), " not reached it");

@@ -32,7 +32,9 @@ Aggregator::Aggregator(Job job, BufferPool& pool, Encoder& encoder, SendDown sen
       blocks_(LayOutBlocks(job_.model, job_.shares)),
       store_(job_.model, blocks_),
       codec_(job_.compression, job_.model, blocks_, encoder, pool),
-      rates_(job_.shares.size()) {}
+      rates_(job_.shares.size()) {
+  if (job_.gpu) gpu_ = std::make_unique<GpuOptimizer>(job_.model, blocks_, std::move(job_.gpu));
+}
 
 void Aggregator::SetTrees(std::vector<Rate> rates) {
   rates_[job_.shard] = std::move(rates);
@@ -111,6 +113,7 @@ absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
 absl::Status Aggregator::Keep(const Frame& frame, const EncodedChunk& value) {
   const ChunkId id = frame.header.value;
   BANYAN_RETURN_IF_ERROR(store_.Assign((*schedule_)[id], value.payload.data()));
+  if (gpu_) gpu_->OnAssigned((*schedule_)[id]);
   chunks_[id].stage = ChunkState::Stage::kStored;
   if (frame.header.op != ChunkOp::kBroadcast) return absl::OkStatus();
   Frame down = ResultFrame(id, ChunkOp::kBroadcast, frame.payload);
@@ -142,7 +145,10 @@ absl::Status Aggregator::OnEnd(uint32_t tree, const Frame& frame) {
   std::ranges::sort(settled);
   for (const ChunkId id : settled)
     BANYAN_RETURN_IF_ERROR(Complete(id, summing_.extract(id).mapped()));
-  return state.ended.size() == job_.workers ? FinishLane(tree, lane) : absl::OkStatus();
+  if (state.ended.size() != job_.workers) return absl::OkStatus();
+  if (!gpu_) return FinishLane(tree, lane);
+  gpu_->AfterSteps([this, tree, lane] { return FinishLane(tree, lane); });
+  return absl::OkStatus();
 }
 
 absl::Status Aggregator::Complete(ChunkId id, ChunkMean& mean) {
@@ -150,6 +156,11 @@ absl::Status Aggregator::Complete(ChunkId id, ChunkMean& mean) {
   const Chunk& chunk = (*schedule_)[id];
   const OptimizerSettings& settings = job_.model.optimizers[job_.model.tensors[chunk.tensor].group];
   const Payload gradient = mean.TakeFloats();
+  if (gpu_) {
+    BANYAN_ASSIGN_OR_RETURN(Payload value, store_.Value(chunk));
+    return gpu_->Step(chunk, round_, settings, gradient, std::move(value),
+                      [this, id] { return SendValue(id, ChunkOp::kStep); });
+  }
   BANYAN_RETURN_IF_ERROR(
       store_.Step(chunk, round_, settings, reinterpret_cast<const float*>(gradient.data())));
   return SendValue(id, ChunkOp::kStep);

@@ -18,6 +18,7 @@
 #include "net/wire/round_terms.h"
 #include "server/block_store.h"
 #include "server/chunk_mean.h"
+#include "server/gpu_optimizer.h"
 #include "server/shard_codec.h"
 
 namespace banyan {
@@ -31,6 +32,7 @@ class Aggregator {
     uint32_t workers = 0;
     bool deterministic = false;
     Compression compression;
+    std::unique_ptr<gpu::Lane> gpu;  // Where the optimizer runs on one.
   };
   using SendDown = std::function<void(uint32_t tree, Frame frame)>;
 
@@ -44,6 +46,11 @@ class Aggregator {
 
   absl::Status OnUp(uint32_t tree, Frame frame);
   absl::Status OnEnd(uint32_t tree, const Frame& frame);
+
+  // Sends what a GPU has stepped, and returns when to call again.
+  absl::StatusOr<absl::Time> Advance(absl::Time now) {
+    return gpu_ ? gpu_->Advance(now) : absl::InfiniteFuture();
+  }
 
  private:
   struct ChunkState {
@@ -76,6 +83,7 @@ class Aggregator {
   const SendDown send_down_;
   const std::vector<Block> blocks_;
   BlockStore store_;
+  std::unique_ptr<GpuOptimizer> gpu_;
   ShardCodec codec_;
   std::vector<std::vector<Rate>> rates_;     // By shard; only this one's are known.
   std::unique_ptr<ChunkSchedule> schedule_;  // Null from new trees until the next round.

@@ -9,7 +9,8 @@
 
 namespace banyan {
 
-Shard::Shard(MemberContext context, const std::string& job) : Member(std::move(context)) {
+Shard::Shard(MemberContext context, const std::string& job, std::unique_ptr<gpu::Lane> gpu)
+    : Member(std::move(context)), gpu_(std::move(gpu)) {
   proto::Registration registration;
   registration.set_role(proto::ROLE_SHARD);
   registration.set_job(job);
@@ -53,7 +54,8 @@ absl::Status Shard::OnStart(const proto::Start& start) {
                       .shard = start.shard(),
                       .workers = start.options().workers(),
                       .deterministic = start.options().deterministic(),
-                      .compression = CompressionOf(start.options())},
+                      .compression = CompressionOf(start.options()),
+                      .gpu = std::move(gpu_)},
       pool(), switchboard().encoder(),
       [this](uint32_t tree, Frame frame) { SendDown(tree, std::move(frame)); });
   return absl::OkStatus();
@@ -86,9 +88,11 @@ void Shard::OnTreeClosed(const TreeKey& tree, const absl::Status& cause) {
 
 void Shard::OnTreeFrame(const TreeKey& tree, Frame frame) {
   if (tree.epoch != trees_.epoch || failing()) return;
-  if (absl::Status status = Handle(tree.tree, std::move(frame)); !status.ok()) {
-    Fail(WithContext(status, absl::StrCat("shard ", trees_.shard, " on ", node())));
-  }
+  if (absl::Status status = Handle(tree.tree, std::move(frame)); !status.ok()) FailHere(status);
+}
+
+void Shard::FailHere(const absl::Status& cause) {
+  Fail(WithContext(cause, absl::StrCat("shard ", trees_.shard, " on ", node())));
 }
 
 absl::Status Shard::Handle(uint32_t tree, Frame frame) {
@@ -116,9 +120,13 @@ absl::Status Shard::Handle(uint32_t tree, Frame frame) {
 }
 
 absl::Time Shard::Advance(absl::Time now) {
-  if (!lead_ || failing()) return absl::InfiniteFuture();
+  if (!aggregator_ || failing()) return absl::InfiniteFuture();
+  const absl::StatusOr<absl::Time> stepped = aggregator_->Advance(now);
+  if (!stepped.ok()) FailHere(stepped.status());
+  const absl::Time wake = stepped.value_or(absl::InfiniteFuture());
+  if (!lead_ || failing()) return wake;
   tuner_->Advance(now);
-  return lead_->Advance(now);
+  return std::min(wake, lead_->Advance(now));
 }
 
 // The workers carry the terms on into the other shards' trees.

@@ -16,7 +16,8 @@ namespace banyan {
 
 class Shard final : public Member {
  public:
-  Shard(MemberContext context, const std::string& job);
+  // With `gpu`, the optimizer runs there.
+  Shard(MemberContext context, const std::string& job, std::unique_ptr<gpu::Lane> gpu = nullptr);
 
   void Stop() override;
 
@@ -33,9 +34,11 @@ class Shard final : public Member {
   void StartRound(uint64_t round, RoundTerms terms);
   void SendDown(uint32_t tree, Frame frame);
   void SendResume();
+  void FailHere(const absl::Status& cause);
 
   TreeKey trees_;  // The job, the current epoch and this shard's number.
   std::vector<Rate> rates_;
+  std::unique_ptr<gpu::Lane> gpu_;  // Until the job starts.
   std::unique_ptr<Aggregator> aggregator_;
 
   // In the lead shard only:

@@ -82,6 +82,22 @@ ensure_environment() {
   export BANYAN_CACHE BANYAN_PREFIX
 }
 
+# Sets BANYAN_NVCC from BANYAN_CUDA, which is `conda` (the default), `none`, or a toolkit's folder.
+ensure_cuda() {
+  case ${BANYAN_CUDA:=conda} in
+    none) BANYAN_NVCC= ;;
+    conda)
+      BANYAN_NVCC=$(pinned_environment cuda/linux-64.lock "the CUDA compiler" "0.3 GB")/bin/nvcc || exit 1
+      ;;
+    /*)
+      BANYAN_NVCC=$BANYAN_CUDA/bin/nvcc
+      [[ -x $BANYAN_NVCC ]] || die "BANYAN_CUDA names $BANYAN_CUDA, which has no bin/nvcc"
+      ;;
+    *) die "BANYAN_CUDA must be conda, none, or a toolkit's folder such as /usr/local/cuda" ;;
+  esac
+  export BANYAN_NVCC
+}
+
 # These two are apart from the build's, so that a change to them rebuilds nothing and only the
 # benchmark needs PyTorch. Each prints its prefix.
 python_environment() { pinned_environment python/linux-64.lock "Python and its linters" "0.2 GB"; }

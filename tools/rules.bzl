@@ -27,7 +27,7 @@ def banyan_test(name, deps = [], size = "small", timeout = "moderate", **kwargs)
         **kwargs
     )
 
-def banyan_guest_test(name, srcs, deps):
+def banyan_guest_test(name, srcs, deps, data = []):
     """A Catch2 test that runs where tools/guest provides RDMA cards."""
     program = name + "_program"
     banyan_binary(
@@ -41,7 +41,7 @@ def banyan_guest_test(name, srcs, deps):
         name = name,
         srcs = ["//tests/rdma:in_guest.sh"],
         args = ["$(rootpath %s)" % program],
-        data = [program, "//tools:guest_scripts"],
+        data = data + [program, "//tools:guest_scripts"],
         env_inherit = ["BANYAN_CACHE", "PATH"],
         # An emulated machine needs both cores, and its kernel is kept in the cache.
         tags = ["exclusive", "guest", "no-sandbox"],

@@ -68,7 +68,7 @@ banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensor
                               size_t tensor_count, const banyan_optimizer* optimizers,
                               size_t optimizer_count) noexcept {
   banyan::Model model;
-  std::vector<std::span<std::byte>> initial;
+  std::vector<banyan::Client::Local> locals;
   for (const banyan_tensor& tensor : std::span(tensors, tensor_count)) {
     model.tensors.push_back(
         {.name = {tensor.name, tensor.name_size},
@@ -78,7 +78,8 @@ banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensor
          .has_initial_value = tensor.has_initial,
          .priority = static_cast<uint32_t>(tensor.priority),
          .exact = tensor.exact});
-    initial.emplace_back(static_cast<std::byte*>(tensor.initial), tensor.initial_bytes);
+    locals.push_back({tensor.has_gpu ? std::optional(tensor.gpu) : std::nullopt,
+                      {tensor.initial, tensor.initial_bytes, tensor.initial_stream}});
   }
   for (const banyan_optimizer& optimizer : std::span(optimizers, optimizer_count)) {
     model.optimizers.push_back(
@@ -92,21 +93,21 @@ banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensor
          .beta2 = optimizer.beta2,
          .epsilon = optimizer.epsilon});
   }
-  return banyan::HandleFor(worker->client->Declare(std::move(model), initial));
+  return banyan::HandleFor(worker->client->Declare(std::move(model), locals));
 }
 
 banyan_handle* banyan_call(banyan_worker* worker, int kind, const char* name, size_t name_size,
-                           void* data, size_t bytes, int root) noexcept {
+                           void* data, size_t bytes, void* stream, int root) noexcept {
   using banyan::CallKind;
   const std::string_view tensor(name, name_size);
   if (kind == BANYAN_BROADCAST) {
-    return banyan::HandleFor(worker->client->Broadcast(tensor, data, bytes, root));
+    return banyan::HandleFor(worker->client->Broadcast(tensor, {data, bytes, stream}, root));
   }
   const CallKind call = kind == BANYAN_PUSH         ? CallKind::kPush
                         : kind == BANYAN_PULL       ? CallKind::kPull
                         : kind == BANYAN_ALL_REDUCE ? CallKind::kAllReduce
                                                     : CallKind::kStore;
-  return banyan::HandleFor(worker->client->Add(call, tensor, data, bytes));
+  return banyan::HandleFor(worker->client->Add(call, tensor, {data, bytes, stream}));
 }
 
 banyan_handle* banyan_set_learning_rate(banyan_worker* worker, size_t group, double rate) noexcept {

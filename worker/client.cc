@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "base/text.h"
 #include "net/io/signals_blocked.h"
 #include "worker/join_options.h"
 
@@ -15,14 +16,27 @@ Completion Completing(PendingPtr pending) {
   return [pending = std::move(pending)](const absl::Status& status) { pending->Complete(status); };
 }
 
-absl::Status CheckInitialValues(const Model& model, std::span<const std::span<std::byte>> initial) {
-  CallChecker trial(model);
-  for (size_t index = 0; index < initial.size(); ++index) {
+absl::StatusOr<std::vector<gpu::Device*>> OpenPlaces(const Model& model,
+                                                     std::span<const Client::Local> locals) {
+  std::vector<gpu::Device*> places(locals.size());
+  for (size_t index = 0; index < locals.size(); ++index) {
+    const std::optional<int>& ordinal = locals[index].gpu;
+    if (!ordinal) continue;
+    const absl::StatusOr<gpu::Device*> device = gpu::Device::Open(*ordinal);
+    if (!device.ok())
+      return WithContext(device.status(), "tensor " + Quoted(model.tensors[index].name));
+    places[index] = *device;
+  }
+  return places;
+}
+
+absl::Status CheckInitialValues(const Model& model, std::span<const Client::Local> locals,
+                                CallChecker trial) {
+  for (size_t index = 0; index < locals.size(); ++index) {
     if (!model.tensors[index].has_initial_value) continue;
-    BANYAN_RETURN_IF_ERROR(trial
-                               .Admit(CallKind::kBroadcastFromHere, model.tensors[index].name,
-                                      initial[index].data(), initial[index].size())
-                               .status());
+    BANYAN_RETURN_IF_ERROR(
+        trial.Admit(CallKind::kBroadcastFromHere, model.tensors[index].name, locals[index].initial)
+            .status());
   }
   return absl::OkStatus();
 }
@@ -61,51 +75,57 @@ Client::~Client() {
   thread_.join();
 }
 
-absl::Status Client::Declare(Model model, std::span<const std::span<std::byte>> initial) {
+absl::Status Client::Declare(Model model, std::span<const Local> locals) {
   BANYAN_RETURN_IF_ERROR(Validate(model));
-  BANYAN_RETURN_IF_ERROR(CheckInitialValues(model, initial));
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<gpu::Device*> places, OpenPlaces(model, locals));
+  BANYAN_RETURN_IF_ERROR(CheckInitialValues(model, locals, CallChecker(model, places)));
+  BANYAN_ASSIGN_OR_RETURN(GpuTensors gpus,
+                          GpuTensors::Create(model, places, runtime_->context().pool));
   const PendingPtr declared = NewPending();
   {
     const std::lock_guard lock(mutex_);
     if (std::exchange(declaring_, true)) return Invalid("Declare may be called only once");
-    mailbox_->Post([model, done = Completing(declared)](WorkerMember& member) mutable {
-      member.Declare(std::move(model), std::move(done));
-    });
+    mailbox_->Post(
+        [model, done = Completing(declared), gpus = std::move(gpus)](WorkerMember& member) mutable {
+          member.Declare(std::move(model), std::move(done), std::move(gpus));
+        });
   }
   BANYAN_RETURN_IF_ERROR(declared->Wait());
   {
     const std::lock_guard lock(mutex_);
-    checker_.emplace(model);
+    checker_.emplace(model, places);
     refused_in_round_ = absl::OkStatus();
   }
   bool any = false;
-  for (size_t index = 0; index < initial.size(); ++index) {
+  for (size_t index = 0; index < locals.size(); ++index) {
     if (!model.tensors[index].has_initial_value) continue;
     any = true;
-    Broadcast(model.tensors[index].name, initial[index].data(), initial[index].size(), 0);
+    Broadcast(model.tensors[index].name, locals[index].initial, 0);
   }
   return any ? EndRound()->Wait() : absl::OkStatus();
 }
 
-PendingPtr Client::Add(CallKind kind, std::string_view tensor, void* data, size_t bytes) {
+PendingPtr Client::Add(CallKind kind, std::string_view tensor, const CallerBuffer& buffer) {
   const std::lock_guard lock(mutex_);
   if (closed_ || !checker_) return Refuse(OutOfTurn());
-  const absl::StatusOr<uint32_t> index = checker_->Admit(kind, tensor, data, bytes);
-  if (!index.ok()) return Refuse(index.status());
+  absl::StatusOr<CallChecker::Admitted> admitted = checker_->Admit(kind, tensor, buffer);
+  if (!admitted.ok()) return Refuse(admitted.status());
   PendingPtr pending = NewPending();
-  mailbox_->Post([call = Call{kind, *index, data, Completing(pending)}](
-                     WorkerMember& member) mutable { member.Add(std::move(call)); });
+  admitted->call.done = Completing(pending);
+  mailbox_->Post([call = std::move(admitted->call)](
+                     WorkerMember& member) mutable { member.Add(std::move(call)); },
+                 std::move(admitted->ready));
   return pending;
 }
 
-PendingPtr Client::Broadcast(std::string_view tensor, void* data, size_t bytes, int root) {
+PendingPtr Client::Broadcast(std::string_view tensor, const CallerBuffer& buffer, int root) {
   if (root < 0 || std::cmp_greater_equal(root, workers_)) {
     const std::lock_guard lock(mutex_);
     return Refuse(Invalid("a broadcast's root must be a rank below ", workers_, ", not ", root));
   }
   return Add(
       std::cmp_equal(root, rank_) ? CallKind::kBroadcastFromHere : CallKind::kBroadcastToHere,
-      tensor, data, bytes);
+      tensor, buffer);
 }
 
 absl::Status Client::SetLearningRate(size_t group, double rate) {

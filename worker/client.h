@@ -27,10 +27,14 @@ class Client {
   Rank rank() const { return rank_; }
   uint32_t workers() const { return workers_; }
 
-  // `initial` has an entry for each tensor, which counts where the tensor has an initial value.
-  absl::Status Declare(Model model, std::span<const std::span<std::byte>> initial);
-  PendingPtr Add(CallKind kind, std::string_view tensor, void* data, size_t bytes);
-  PendingPtr Broadcast(std::string_view tensor, void* data, size_t bytes, int root);
+  // What only this worker knows of a tensor.
+  struct Local {
+    std::optional<int> gpu;
+    CallerBuffer initial;  // Counts where the tensor has an initial value.
+  };
+  absl::Status Declare(Model model, std::span<const Local> locals);
+  PendingPtr Add(CallKind kind, std::string_view tensor, const CallerBuffer& buffer);
+  PendingPtr Broadcast(std::string_view tensor, const CallerBuffer& buffer, int root);
   absl::Status SetLearningRate(size_t group, double rate);
   absl::Status MakeRoundExact();
   PendingPtr EndRound();

@@ -9,31 +9,37 @@ void Mailbox::Open(EventLoop& loop, WorkerMember& member) {
   member_ = &member;
 }
 
-void Mailbox::Post(Request request) {
+void Mailbox::Post(Request request, std::unique_ptr<gpu::Event> after) {
   const std::lock_guard lock(mutex_);
-  loop_ == nullptr ? request(*member_) : Enqueue(std::move(request));
+  loop_ == nullptr ? request(*member_) : Enqueue({std::move(request), std::move(after)});
 }
 
 void Mailbox::ReportLongWait() {
   const std::lock_guard lock(mutex_);
-  if (loop_ != nullptr) Enqueue([](WorkerMember& member) { member.CheckStall(MonotonicNow()); });
+  if (loop_ != nullptr)
+    Enqueue({[](WorkerMember& member) { member.CheckStall(MonotonicNow()); }, nullptr, true});
 }
 
-void Mailbox::Enqueue(Request request) {
-  requests_.push_back(std::move(request));
+void Mailbox::Deliver(Posted& posted) {
+  if (posted.urgent) return posted.request(*member_);
+  member_->gate().Submit(std::move(posted.request), std::move(posted.after));
+}
+
+void Mailbox::Enqueue(Posted posted) {
+  requests_.push_back(std::move(posted));
   if (requests_.size() > 1) return;
   loop_->Post([this] {
     std::unique_lock lock(mutex_);
-    std::vector<Request> batch = std::exchange(requests_, {});
+    std::vector<Posted> batch = std::exchange(requests_, {});
     lock.unlock();
-    for (Request& each : batch) each(*member_);
+    for (Posted& each : batch) Deliver(each);
   });
 }
 
 void Mailbox::OnLoopStopped() {
   const std::lock_guard lock(mutex_);
   loop_ = nullptr;
-  for (Request& request : std::exchange(requests_, {})) request(*member_);
+  for (Posted& each : std::exchange(requests_, {})) Deliver(each);
 }
 
 void Pending::Complete(absl::Status status) {

@@ -26,8 +26,9 @@ class Mailbox {
   // Comes before the first Post.
   void Open(EventLoop& loop, WorkerMember& member);
 
-  // Requests run in order on the loop's thread. A burst of them costs one wake-up.
-  void Post(Request request);
+  // Requests run in order on the loop's thread. A burst of them costs one wake-up. One may
+  // have to wait, with all that follow it, until the GPU has reached `after`.
+  void Post(Request request, std::unique_ptr<gpu::Event> after = nullptr);
 
   // Has the member see whether the job is stuck. Safe after the member has been destroyed.
   void ReportLongWait();
@@ -39,13 +40,20 @@ class Mailbox {
   absl::Duration timeout() const { return timeout_; }
 
  private:
-  void Enqueue(Request request);
+  struct Posted {
+    Request request;
+    std::unique_ptr<gpu::Event> after;
+    bool urgent = false;  // It passes those that wait.
+  };
+
+  void Enqueue(Posted posted);
+  void Deliver(Posted& posted);
 
   const absl::Duration timeout_;
   std::mutex mutex_;
   EventLoop* loop_ = nullptr;  // Null once it has stopped.
   WorkerMember* member_ = nullptr;
-  std::vector<Request> requests_;
+  std::vector<Posted> requests_;
 };
 
 class Pending {

@@ -13,6 +13,7 @@ banyan_library(
     ),
     hdrs = ["doctor.h"],
     implementation_deps = [
+        "//gpu",
         "//worker:settings",
         "@env//:json",
     ],

@@ -2,7 +2,7 @@
 
 #include "base/status.h"
 #include "cli/doctor/checks.h"
-#include "net/rdma/cuda_memory.h"
+#include "gpu/lane.h"
 #include "net/rdma/locked_memory.h"
 #include "net/rdma/unmap_watch.h"
 
@@ -67,13 +67,14 @@ void CheckCard(const ChosenPort& chosen, const RdmaOptions& options, Findings& f
 
 absl::StatusOr<Finding> CheckGpu(int ordinal, const RdmaNetwork* cards) {
   constexpr size_t kBytes = 2 * kMiB;
-  BANYAN_ASSIGN_OR_RETURN(const std::unique_ptr<CudaMemory> gpu, CudaMemory::Open(ordinal));
-  BANYAN_ASSIGN_OR_RETURN(const std::shared_ptr<void> memory, gpu->Allocate(kBytes));
-  Finding finding{"gpus", kOk, absl::StrCat("GPU ", ordinal, " is ", gpu->name())};
+  BANYAN_ASSIGN_OR_RETURN(gpu::Device * device, gpu::Device::Open(ordinal));
+  BANYAN_RETURN_IF_ERROR(gpu::Lane::Create(*device).status());
+  BANYAN_ASSIGN_OR_RETURN(const gpu::Memory memory, device->Allocate(kBytes));
+  Finding finding{"gpus", kOk, absl::StrCat("GPU ", ordinal, " is ", device->name())};
   if (cards == nullptr) return finding;
   const std::vector<RdmaNetwork::Listening> listening = cards->listening();
   for (size_t card = 0; card < listening.size(); ++card) {
-    const RdmaNetwork::GpuPath path = cards->TryGpu(card, *gpu, memory.get(), kBytes);
+    const RdmaNetwork::GpuPath path = cards->TryGpu(card, *device, memory.get(), kBytes);
     if (path == RdmaNetwork::GpuPath::kStaging) finding.verdict = kWarning;
     absl::StrAppend(&finding.text, "; ", listening[card].chosen.port.name(),
                     path == RdmaNetwork::GpuPath::kDmaBuf       ? " registers it as a dma-buf"
@@ -132,7 +133,7 @@ std::vector<ChosenPort> CheckRdma(const RdmaOptions& options, Findings& findings
 }
 
 void CheckGpus(const RdmaOptions& options, Findings& findings) {
-  const absl::StatusOr<int> count = CudaMemory::CountGpus();
+  const absl::StatusOr<int> count = gpu::Device::Count();
   if (absl::IsNotFound(count.status())) {
     findings.push_back({"gpus", kNote,
                         "no NVIDIA driver; if this host has a GPU, install the driver, and start a "
@@ -153,10 +154,10 @@ void CheckGpus(const RdmaOptions& options, Findings& findings) {
   }
   for (int ordinal = 0; ordinal < *count; ++ordinal) {
     const absl::StatusOr<Finding> finding = CheckGpu(ordinal, cards.get());
-    findings.push_back(finding.value_or(
-        Finding{"gpus", kWarning,
-                absl::StrCat("GPU ", ordinal, ": ", finding.status().message(),
-                             "; see with nvidia-smi whether another process holds it")}));
+    findings.push_back(finding.value_or(Finding{
+        "gpus", kWarning,
+        absl::StrCat("GPU ", ordinal, ": ", finding.status().message(),
+                     "; see with nvidia-smi what it is, and whether another process holds it")}));
   }
 }
 

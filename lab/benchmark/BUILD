@@ -19,3 +19,9 @@ banyan_binary(
         "//worker/workloads",
     ],
 )
+
+banyan_binary(
+    name = "gpu",
+    srcs = ["gpu.cc"],
+    deps = ["//gpu"],
+)

@@ -61,6 +61,14 @@ class RdmaChannel final : public Channel,
     return true;
   }
 
+  bool Reaches(const Payload& memory, bool receiving) override {
+    // Without windows, each place would be registered anew, which takes a GPU milliseconds.
+    if (memory.size() <= kLargestInPackets || (receiving && !card_.limits.windows)) return false;
+    return card_.context.registry
+               .Attached(card_.domain, memory, receiving ? Registry::kBindable : Registry::kPrivate)
+               .value_or(nullptr) != nullptr;
+  }
+
   absl::Status Expect(const Payload& place) override {
     landings_.Expect(place);
     AdvanceSoon();

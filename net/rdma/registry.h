@@ -43,6 +43,8 @@ class Registry {
 
   Registry(BufferPool& pool, RdmaUsage& usage) : pool_(pool), usage_(usage) {}
 
+  // Null where the payload is to be staged.
+  absl::StatusOr<ibv_mr*> Attached(const Domain& domain, const Payload& payload, int access);
   absl::StatusOr<Registered> Find(const Domain& domain, const Payload& payload, int access);
 
   // For a card without windows: a registration of exactly this memory, or of a buffer to stage it
@@ -62,8 +64,6 @@ class Registry {
     absl::Time used_at;
   };
 
-  // Null where the payload is to be staged.
-  absl::StatusOr<ibv_mr*> Attached(const Domain& domain, const Payload& payload, int access);
   std::shared_ptr<Region> Recall(const Domain& domain, const Key& key, const GpuMemory* gpu);
   std::shared_ptr<Region> RegisterTensor(const Domain& domain, const Key& key,
                                          const GpuMemory* gpu);

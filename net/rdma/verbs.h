@@ -10,29 +10,31 @@
 
 #include "absl/status/status.h"
 
-#define BANYAN_IBV_FUNCTIONS(X)                                                         \
-  X(ack_cq_events)                                                                      \
-  X(alloc_pd)                                                                           \
-  X(create_comp_channel)                                                                \
-  X(create_cq)                                                                          \
-  X(dealloc_pd)                                                                         \
-  X(dereg_mr)                                                                           \
-  X(destroy_comp_channel)                                                               \
-  X(destroy_cq)                                                                         \
-  X(get_cq_event) X(is_fork_initialized) X(query_device) X(query_port) X(reg_dmabuf_mr) \
-      X(reg_mr_iova2) X(wc_status_str)
+#define BANYAN_IBV_FUNCTIONS(X) \
+  X(ack_cq_events)              \
+  X(alloc_pd)                   \
+  X(create_comp_channel)        \
+  X(create_cq)                  \
+  X(dealloc_pd)                 \
+  X(dereg_mr)                   \
+  X(destroy_comp_channel)       \
+  X(destroy_cq)                 \
+  X(get_cq_event)               \
+  X(is_fork_initialized)        \
+  X(query_device) X(query_port) X(reg_dmabuf_mr) X(reg_mr_iova2) X(wc_status_str)
 
-#define BANYAN_RDMA_FUNCTIONS(X)                                                                \
-  X(accept)                                                                                     \
-  X(ack_cm_event)                                                                               \
-  X(bind_addr)                                                                                  \
-  X(connect)                                                                                    \
-  X(create_event_channel)                                                                       \
-  X(create_id)                                                                                  \
-  X(create_qp)                                                                                  \
-  X(destroy_event_channel)                                                                      \
-  X(destroy_id) X(destroy_qp) X(disconnect) X(get_cm_event) X(listen) X(reject) X(resolve_addr) \
-      X(resolve_route) X(set_option)
+#define BANYAN_RDMA_FUNCTIONS(X) \
+  X(accept)                      \
+  X(ack_cm_event)                \
+  X(bind_addr)                   \
+  X(connect)                     \
+  X(create_event_channel)        \
+  X(create_id)                   \
+  X(create_qp)                   \
+  X(destroy_event_channel)       \
+  X(destroy_id)                  \
+  X(destroy_qp)                  \
+  X(disconnect) X(get_cm_event) X(listen) X(reject) X(resolve_addr) X(resolve_route) X(set_option)
 
 namespace banyan {
 

@@ -57,6 +57,8 @@ class Channel {
 
   // Where it can write into the peer's memory: takes a payload, which the stream must announce.
   virtual bool Offer(const Payload& /*payload*/) { return false; }
+  // Whether Offer, or Expect, would have the card use this GPU memory itself.
+  virtual bool Reaches(const Payload& /*memory*/, bool /*receiving*/) { return false; }
   // Names the place for the next payload that the peer has announced.
   virtual absl::Status Expect(const Payload& /*place*/) {
     return ProtocolError("a payload was announced on a socket");

@@ -69,6 +69,12 @@ Flow* Connection::LeastBusy() const {
   return best;
 }
 
+bool Connection::Reaches(const Payload& memory, bool receiving) const {
+  return LeastBusy() != nullptr && std::ranges::all_of(members_, [&](const Member& member) {
+           return !member.flow->open() || member.flow->Reaches(memory, receiving);
+         });
+}
+
 void Connection::Flush() {
   flush_due_ = false;
   for (const Member& member : members_) member.flow->Flush();

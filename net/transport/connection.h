@@ -46,6 +46,8 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   // Queues the frame. Returns true where the connection now needs a Flush and did not before.
   bool Send(Frame frame);
   void Flush();
+  // Through every flow.
+  bool Reaches(const Payload& memory, bool receiving) const;
 
   void Close();
   // Closes at once, lets go of every payload, and tells only `on_gone`.

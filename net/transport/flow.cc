@@ -120,12 +120,17 @@ bool Flow::OnRead(const absl::StatusOr<size_t>& bytes) {
 }
 
 absl::Status Flow::Expect(const FrameHeader& header) {
+  if (announced_bytes_ != 0 && header.payload_bytes != 0)
+    return ProtocolError("a payload came twice");
   return handshake_.done() ? absl::OkStatus() : handshake_.Expect(header);
 }
 
 Payload Flow::Place(const FrameHeader& header) {
   if (waiting_.empty()) header_at_ = MonotonicNow();
-  return open() ? owner_->Place(header) : context_.pool.Take(header.payload_bytes);
+  Payload place = open() ? owner_->Place(header) : Payload();
+  // Only a card can write a GPU's memory.
+  const bool usable = !place.empty() && (announced_bytes_ != 0 || place.extent().gpu == nullptr);
+  return usable ? place : context_.pool.Take(header.payload_bytes);
 }
 
 absl::Status Flow::TakeWhenOpen(Frame frame) {
@@ -138,8 +143,9 @@ absl::Status Flow::TakeWhenOpen(Frame frame) {
   context_.meter.CountFrame();
   const bool landing = announced_bytes_ != 0;
   if (landing) {
-    frame.header.payload_bytes = std::exchange(announced_bytes_, 0);
+    frame.header.payload_bytes = announced_bytes_;
     frame.payload = Place(frame.header);
+    announced_bytes_ = 0;
     BANYAN_RETURN_IF_ERROR(channel_->Expect(frame.payload));
   } else if (frame.header.slot != 0) {
     frame.payload = channel_->Borrow(std::exchange(frame.header.slot, 0) - 1);

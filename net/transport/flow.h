@@ -57,9 +57,12 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   void Start(absl::Duration timeout);
   void set_owner(Owner& owner) { owner_ = &owner; }
 
-  // These three are for a flow that is open.
+  // These four are for a flow that is open.
   void Send(Frame frame);
   size_t Backlog() const { return writer_.bytes() + channel_->Backlog(); }
+  bool Reaches(const Payload& memory, bool receiving) {
+    return channel_->Reaches(memory, receiving);
+  }
   // Writes what is queued and waits for the peer to close too, for kLinger at most.
   void Close();
 

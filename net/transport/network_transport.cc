@@ -235,6 +235,11 @@ StageCost NetworkTransport::MeasuredCost() const {
   return state_->context.meter.Estimate();
 }
 
+bool NetworkTransport::Reaches(ConnectionId connection, const Payload& memory, bool receiving) {
+  const Connection* found = state_->Find(connection);
+  return state_->rdma != nullptr && found != nullptr && found->Reaches(memory, receiving);
+}
+
 Carrier NetworkTransport::CarrierOf(ConnectionId connection) const {
   const Connection* found = state_->Find(connection);
   return found != nullptr ? found->carrier() : Carrier();

@@ -37,6 +37,7 @@ class NetworkTransport final : public Transport {
   void Send(ConnectionId connection, Frame frame) override;
   void Close(ConnectionId connection) override;
   StageCost MeasuredCost() const override;
+  bool Reaches(ConnectionId connection, const Payload& memory, bool receiving) override;
   Carrier CarrierOf(ConnectionId connection) const override;
   RdmaUsage rdma_usage() const override;
 

@@ -52,6 +52,11 @@ class Transport {
   // What frames have cost this member lately. A transport that cannot tell gives typical values.
   virtual StageCost MeasuredCost() const { return {}; }
 
+  // Whether the connection can send this GPU memory, or receive into it, without the host's help.
+  virtual bool Reaches(ConnectionId /*connection*/, const Payload& /*memory*/, bool /*receiving*/) {
+    return false;
+  }
+
   // For a connection that was dialed from here.
   virtual Carrier CarrierOf(ConnectionId /*connection*/) const { return {}; }
   virtual RdmaUsage rdma_usage() const { return {}; }

@@ -128,6 +128,18 @@ void Switchboard::Submit(const TreeKey& tree, Frame frame) {
   Wake(*found->second);
 }
 
+bool Switchboard::SendsDirectly(const TreeKey& tree, const Payload& memory) {
+  const auto found = by_key_.find(tree);
+  return found != by_key_.end() && IsDirect(*found->second, memory, false);
+}
+
+// A node with children sums and forwards, for which it needs the bytes on the host.
+bool Switchboard::IsDirect(const Tree& tree, const Payload& memory, bool receiving) {
+  const std::optional<StreamKey>& parent = tree.streams[kParentPort];
+  return tree.part.children.empty() && parent &&
+         transport_.Reaches(parent->first, memory, receiving);
+}
+
 void Switchboard::CloseJob(JobId job, const absl::Status& cause) {
   for (const auto& [age, tree] : trees_) {
     if (tree->part.key.job == job) Close(*tree, cause);
@@ -142,7 +154,10 @@ Payload Switchboard::Place(ConnectionId connection, const FrameHeader& header) {
   if (header.type == FrameType::kDown) {
     const auto stream = streams_.find(StreamKey{connection, header.stream});
     if (stream != streams_.end() && !stream->second.tree->closing) {
-      if (Payload place = home_.PlaceChunk(header); !place.empty()) return place;
+      const auto direct = [&](const Payload& memory) {
+        return IsDirect(*stream->second.tree, memory, true);
+      };
+      if (Payload place = home_.PlaceChunk(header, direct); !place.empty()) return place;
     }
   }
   return pool_.Take(header.payload_bytes);

@@ -12,6 +12,7 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "net/transport/transport.h"
@@ -31,8 +32,10 @@ class TreeHome {
   // OK where a newer plan replaced the tree or its job ended; otherwise names the hop at fault.
   virtual void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) = 0;
   virtual void OnTreeFrame(const TreeKey& tree, Frame frame) = 0;
-  // The final place of a kDown frame's payload, where that is known before it is read.
-  virtual Payload PlaceChunk(const FrameHeader& /*header*/) { return {}; }
+  // The final place of a kDown frame's payload, where that is known before it is read. It may be
+  // on a GPU only where `direct` says so.
+  using Direct = absl::FunctionRef<bool(const Payload&)>;
+  virtual Payload PlaceChunk(const FrameHeader& /*header*/, Direct /*direct*/) { return {}; }
 
  protected:
   ~TreeHome() = default;
@@ -63,6 +66,9 @@ class Switchboard final : public Transport::Observer {
 
   // Sends a frame from the home into a tree. One that has closed ignores it.
   void Submit(const TreeKey& tree, Frame frame);
+
+  // Whether a frame that is submitted may have this GPU memory for its payload.
+  bool SendsDirectly(const TreeKey& tree, const Payload& memory);
 
   // These take effect in the next Poll, and pass the cause on to every neighbour.
   void CloseJob(JobId job, const absl::Status& cause);
@@ -105,6 +111,7 @@ class Switchboard final : public Transport::Observer {
   void Send(const StreamKey& stream, Frame frame);
   void SendClose(const StreamKey& stream, const absl::Status& cause);
   void Close(Tree& tree, absl::Status cause);
+  bool IsDirect(const Tree& tree, const Payload& memory, bool receiving);
   void Wake(Tree& tree);
   void Remove(Tree& tree);
   void ForgetConnection(ConnectionId connection);

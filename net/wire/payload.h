@@ -11,6 +11,7 @@
 namespace banyan {
 
 class GpuMemory;
+class Storage;
 
 // The whole of the memory that a payload is part of, for a transport that must register it.
 struct Extent {
@@ -24,6 +25,7 @@ struct Extent {
   size_t size = 0;  // 0 where it is not worth registering.
   Owner owner = Owner::kPool;
   const GpuMemory* gpu = nullptr;  // Null for host memory.
+  Storage* keeper = nullptr;       // Where the payload's own Storage is just a part of it.
 };
 
 // Memory that payloads refer to: a pool's buffer, a shard's array, or a caller's tensor.
@@ -86,7 +88,10 @@ class Payload {
 
   Extent extent() const { return storage_ != nullptr ? storage_->extent() : Extent(); }
   // For one whose extent is not empty.
-  std::unique_ptr<Storage::Attachment>& attachment() const { return storage_->attachment_; }
+  std::unique_ptr<Storage::Attachment>& attachment() const {
+    Storage* keeper = extent().keeper;
+    return (keeper != nullptr ? keeper : storage_)->attachment_;
+  }
 
  private:
   void Swap(Payload& other) noexcept {

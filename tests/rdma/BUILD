@@ -20,4 +20,11 @@ banyan_guest_test(
     deps = ["//tests/support:daemons"],
 )
 
+banyan_guest_test(
+    name = "gpu_direct_test",
+    srcs = ["gpu_direct_test.cc"],
+    data = ["//tests/gpu/emulator:libcuda.so.1"],
+    deps = ["//tests/gpu:support"],
+)
+
 exports_files(["in_guest.sh"])

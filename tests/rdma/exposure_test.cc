@@ -82,6 +82,7 @@ class BarePeer {
     ibv_sge source = Buffer(grant.bytes);
     ibv_send_wr write{
         .sg_list = &source, .num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
+    write.imm_data = htonl(static_cast<uint32_t>(PacketKind::kWritten) << 24);
     write.wr.rdma = {grant.address, grant.key};
     ibv_send_wr* refused = nullptr;
     REQUIRE(ibv_post_send(id_->qp, &write, &refused) == 0);

@@ -7,6 +7,7 @@ banyan_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
+        "//gpu",
         "//model:model_proto",
         "//net/control:registration",
         "//net/member",

@@ -5,6 +5,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "net/wire/gpu_memory.h"
 
 namespace banyan {
 
@@ -34,6 +35,7 @@ struct Call {
   uint32_t tensor = 0;
   void* data = nullptr;
   Completion done;
+  const GpuMemory* gpu = nullptr;  // Where `data` is on one.
 };
 
 }  // namespace banyan

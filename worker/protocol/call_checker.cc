@@ -2,18 +2,41 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "gpu/driver.h"
 
 namespace banyan {
 
-CallChecker::CallChecker(const Model& model) : groups_(model.optimizers.size()) {
+CallChecker::CallChecker(const Model& model, std::span<gpu::Device* const> places)
+    : groups_(model.optimizers.size()),
+      asks_driver_(gpu::DriverIsInProcess() && gpu::LoadDriver().ok()) {
   for (uint32_t index = 0; index < model.tensors.size(); ++index) {
     const TensorSpec& tensor = model.tensors[index];
-    tensors_[tensor.name] = {index, tensor.type, tensor.bytes()};
+    tensors_[tensor.name] = {index, tensor.type, tensor.bytes(), places[index]};
   }
 }
 
-absl::StatusOr<uint32_t> CallChecker::Admit(CallKind kind, std::string_view tensor,
-                                            const void* data, size_t bytes) {
+absl::Status CallChecker::CheckPlace(const Tensor& tensor, const CallerBuffer& buffer) const {
+  if (tensor.gpu == nullptr && buffer.stream != nullptr)
+    return Invalid("was given a stream, but was declared with no gpu");
+  if (!asks_driver_ || buffer.bytes == 0) return absl::OkStatus();
+  const auto describe = [](std::optional<int> gpu) {
+    return gpu ? absl::StrCat("on GPU ", *gpu) : "in host memory";
+  };
+  const std::optional<int> declared =
+      tensor.gpu != nullptr ? std::optional(tensor.gpu->ordinal()) : std::nullopt;
+  const std::optional<int> owner = gpu::Device::OwnerOf(buffer.data);
+  if (owner != declared)
+    return Invalid("was declared ", describe(declared), ", but the buffer is ", describe(owner));
+  if (declared &&
+      gpu::Device::OwnerOf(static_cast<std::byte*>(buffer.data) + buffer.bytes - 1) != declared) {
+    return Invalid("was given a buffer that ends outside the memory of GPU ", *declared);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<CallChecker::Admitted> CallChecker::Admit(CallKind kind, std::string_view tensor,
+                                                         const CallerBuffer& buffer) {
+  const auto [data, bytes, stream] = buffer;
   const auto refuse = [&](const auto&... why) {
     return Invalid("tensor ", Quoted(tensor), " ", why...);
   };
@@ -36,10 +59,18 @@ absl::StatusOr<uint32_t> CallChecker::Admit(CallKind kind, std::string_view tens
       (kind == CallKind::kBroadcastToHere && known.uploaded_in == round_)) {
     return refuse("has been used in this round already; call EndRound first");
   }
+  if (const absl::Status place = CheckPlace(known, buffer); !place.ok())
+    return refuse(place.message());
+  Admitted admitted{{.kind = kind, .tensor = known.index, .data = data, .gpu = known.gpu}};
+  if (known.gpu != nullptr) {
+    absl::StatusOr<std::unique_ptr<gpu::Event>> ready = known.gpu->Record(stream);
+    if (!ready.ok()) return WithContext(ready.status(), "tensor " + Quoted(tensor));
+    admitted.ready = *std::move(ready);
+  }
   if (Uploads(kind) || kind == CallKind::kBroadcastToHere) known.uploaded_in = round_;
   if (Downloads(kind)) known.downloaded_in = round_;
   uploaded_ |= Uploads(kind);
-  return known.index;
+  return admitted;
 }
 
 absl::Status CallChecker::CheckLearningRate(size_t group, double rate) const {

@@ -3,24 +3,38 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "gpu/device.h"
 #include "model/model.h"
 #include "worker/protocol/call.h"
 
 namespace banyan {
 
+struct CallerBuffer {
+  void* data = nullptr;
+  size_t bytes = 0;
+  void* stream = nullptr;
+};
+
 class CallChecker {
  public:
-  explicit CallChecker(const Model& model);
+  // `places` has an entry for each tensor, which is null for the host.
+  CallChecker(const Model& model, std::span<gpu::Device* const> places);
 
-  // Records the call, and returns its tensor's number.
-  absl::StatusOr<uint32_t> Admit(CallKind kind, std::string_view tensor, const void* data,
-                                 size_t bytes);
+  struct Admitted {
+    Call call;                          // With no completion yet.
+    std::unique_ptr<gpu::Event> ready;  // For a tensor on a GPU.
+  };
+  // Records the call.
+  absl::StatusOr<Admitted> Admit(CallKind kind, std::string_view tensor,
+                                 const CallerBuffer& buffer);
   absl::Status CheckLearningRate(size_t group, double rate) const;
   // `what` completes the error "... in mid-round".
   absl::Status CheckNothingSent(std::string_view what) const;
@@ -31,13 +45,18 @@ class CallChecker {
     uint32_t index = 0;
     ElementType type = ElementType::kFloat32;
     uint64_t bytes = 0;
+    gpu::Device* gpu = nullptr;
     // The last round in which it went each way.
     uint64_t uploaded_in = 0;
     uint64_t downloaded_in = 0;
   };
 
+  absl::Status CheckPlace(const Tensor& tensor, const CallerBuffer& buffer) const;
+
   absl::flat_hash_map<std::string, Tensor> tensors_;
   size_t groups_;
+  // A program that has not loaded CUDA by now has no device pointers to mistake for the host's.
+  const bool asks_driver_;
   uint64_t round_ = 1;
   bool uploaded_ = false;
 };

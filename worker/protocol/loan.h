@@ -16,8 +16,8 @@ class Loan final : public Storage {
  public:
   // `done` gets the value that `error` has by then. `enclosing` is held until after that.
   static Payload Lend(void* data, size_t bytes, Completion done, const absl::Status& error,
-                      Payload enclosing = {}) {
-    return {new Loan({static_cast<std::byte*>(data), bytes, Extent::Owner::kCaller},
+                      Payload enclosing = {}, const GpuMemory* gpu = nullptr) {
+    return {new Loan({static_cast<std::byte*>(data), bytes, Extent::Owner::kCaller, gpu},
                      std::move(done), error, std::move(enclosing)),
             data, bytes};
   }

@@ -13,13 +13,15 @@
 #include "compress/options.h"
 #include "model/chunk_schedule.h"
 #include "net/wire/encoded_chunk.h"
+#include "worker/protocol/gpu_tensors.h"
 
 namespace banyan {
 
 class WorkerCodec {
  public:
   // All that it refers to outlives it.
-  WorkerCodec(const Compression& options, const Model& model, Encoder& encoder, BufferPool& pool);
+  WorkerCodec(const Compression& options, const Model& model, Encoder& encoder, BufferPool& pool,
+              GpuTensors gpus);
 
   bool enabled() const { return options_.enabled(); }
   void StartRound(const CodecChoice& up, bool exact);
@@ -29,6 +31,22 @@ class WorkerCodec {
   // A kDown frame's values, dense, for the rest of the round. Every such frame comes through here,
   // wanted or not, so that the common copy stays common.
   absl::StatusOr<Payload> Decode(const Chunk& chunk, const Frame& frame);
+
+  // The same for a tensor on a GPU, where both take time.
+  GpuTensors& gpus() { return gpus_; }
+  enum class Handover {
+    kDirect,  // The frame can be sent as it is.
+    kTaken,   // It will come out of GpuTensors::TakeUploaded.
+    kTooSoon,
+  };
+  using Direct = absl::FunctionRef<bool(const Payload&)>;
+  absl::StatusOr<Handover> EncodeOnGpu(const Chunk& chunk, Frame& frame, Direct direct,
+                                       absl::Time now);
+  // Where to receive a kDown frame whose values belong at `place`. May be empty.
+  Payload PlaceOnGpu(const Chunk& chunk, const FrameHeader& header, Payload place, Direct direct);
+  // `place` is empty where the caller has not named one yet. If it does, DeliverOnGpu follows.
+  absl::Status DecodeOnGpu(const Chunk& chunk, const Frame& frame, Payload place);
+  absl::Status DeliverOnGpu(const Chunk& chunk, const Frame& frame, Payload place);
 
   // Of what has come down in this round.
   const RoundRecord& record() const { return record_; }
@@ -41,7 +59,17 @@ class WorkerCodec {
     Estimate common;
   };
 
+  bool Compresses(const Chunk& chunk, const Frame& up) const;
+  bool MovesCommonCopy(const Chunk& chunk, const FrameHeader& down) const;
+  // An exact round is not smoothed.
+  Feedback feedback() const {
+    return exact_ && options_.feedback == Feedback::kEf21Momentum ? Feedback::kEf21
+                                                                  : options_.feedback;
+  }
+  Outbound OutboundOf(const Chunk& chunk, const Frame& frame);
   absl::StatusOr<Message> WithFeedback(State& state, Outbound chunk);
+  // Checks a kDown frame, and records it.
+  absl::StatusOr<EncodedChunk> Admit(const Chunk& chunk, const Frame& frame);
 
   const Compression options_;
   const Model& model_;
@@ -52,6 +80,7 @@ class WorkerCodec {
   std::vector<std::byte> smoothed_;
   bool exact_ = false;
   RoundRecord record_;
+  GpuTensors gpus_;  // Last, since its work refers to the split.
 };
 
 }  // namespace banyan

@@ -35,11 +35,12 @@ WorkerMember::WorkerMember(MemberContext context, proto::Registration registrati
   Register(std::move(registration));
 }
 
-void WorkerMember::Declare(Model model, Completion done) {
+void WorkerMember::Declare(Model model, Completion done, GpuTensors gpus) {
   if (outcome()) return done(error_);
   model_ = std::move(model);
   lanes_ = model_.lanes();
-  codec_ = std::make_unique<WorkerCodec>(compression_, model_, switchboard().encoder(), pool());
+  codec_ = std::make_unique<WorkerCodec>(compression_, model_, switchboard().encoder(), pool(),
+                                         std::move(gpus));
   declared_ = std::move(done);
   for (const OptimizerSettings& settings : model_.optimizers) {
     learning_rates_.push_back(settings.learning_rate);
@@ -128,6 +129,9 @@ void WorkerMember::OnFinished() {
   Complete(declared_, error_);
   for (Completion& barrier : std::exchange(barriers_, {})) barrier(error_);
   rounds_.clear();
+  // Waits until the GPUs have stopped using the caller's tensors.
+  codec_.reset();
+  gate_.OpenForGood();
 }
 
 proto::Report WorkerMember::Report() const {
@@ -136,6 +140,7 @@ proto::Report WorkerMember::Report() const {
   report.set_calls_in_round(CallsInOpenRound());
   report.set_barriers_entered(barriers_passed_ + barriers_.size());
   report.set_result_bytes(result_bytes_);
+  report.set_waits_for_stream(!gate_.empty());
   return report;
 }
 
@@ -165,8 +170,8 @@ void WorkerMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
   if (absl::Status status = Handle(std::move(frame)); !status.ok()) FailHere(status);
 }
 
-Payload WorkerMember::PlaceChunk(const FrameHeader& header) {
-  return rounds_.empty() || failing() ? Payload() : rounds_.front().calls.Place(header);
+Payload WorkerMember::PlaceChunk(const FrameHeader& header, Direct direct) {
+  return rounds_.empty() || failing() ? Payload() : rounds_.front().calls.Place(header, direct);
 }
 
 absl::Status WorkerMember::Handle(Frame frame) {
@@ -231,14 +236,9 @@ absl::Time WorkerMember::Advance(absl::Time now) {
   if (std::exchange(bytes_moved_, moved) != moved) moved_at_ = now;
   if (!step_began_at_) step_began_at_ = now;
 
-  while (!failing() && trees_.complete() && !rounds_.empty()) {
-    const absl::StatusOr<bool> finished = AdvanceRound(rounds_.front(), now);
-    if (!finished.ok()) FailHere(finished.status());
-    if (!finished.value_or(false)) break;
-    ReportDone(rounds_.front());
-    step_began_at_ = now;
-    rounds_.pop_front();
-  }
+  more_to_upload_ = false;
+  const absl::StatusOr<absl::Time> gpu_wake = AdvanceRounds(now);
+  if (!gpu_wake.ok()) FailHere(gpu_wake.status());
   if (trees_.complete() && !barriers_.empty() && barriers_sent_ <= barriers_passed_) {
     barriers_sent_ = barriers_passed_ + 1;
     SendToLead(FrameType::kBarrier, barriers_sent_);
@@ -257,9 +257,23 @@ absl::Time WorkerMember::Advance(absl::Time now) {
     message.mutable_leave()->set_rounds(rounds_finished_);
     Send(std::move(message));
   }
-  const bool uploading =
-      uploaded_at_ == now && !rounds_.empty() && rounds_.front().calls.has_unsent();
-  return uploading ? now + absl::Nanoseconds(1) : absl::InfiniteFuture();
+  if (failing()) return absl::InfiniteFuture();
+  return more_to_upload_ ? now + absl::Nanoseconds(1) : gpu_wake.value_or(absl::InfiniteFuture());
+}
+
+absl::StatusOr<absl::Time> WorkerMember::AdvanceRounds(absl::Time now) {
+  if (failing() || codec_ == nullptr) return absl::InfiniteFuture();
+  BANYAN_ASSIGN_OR_RETURN(const absl::Time gate_wake, gate_.Advance(now));
+  BANYAN_RETURN_IF_ERROR(codec_->gpus().Finish(now));
+  while (!failing() && trees_.complete() && !rounds_.empty()) {
+    BANYAN_ASSIGN_OR_RETURN(const bool finished, AdvanceRound(rounds_.front(), now));
+    if (!finished) break;
+    ReportDone(rounds_.front());
+    step_began_at_ = now;
+    rounds_.pop_front();
+  }
+  BANYAN_ASSIGN_OR_RETURN(const absl::Time gpu_wake, codec_->gpus().Start(now));
+  return std::min(gate_wake, gpu_wake);
 }
 
 absl::StatusOr<bool> WorkerMember::AdvanceRound(Round& round, absl::Time now) {
@@ -275,12 +289,24 @@ absl::StatusOr<bool> WorkerMember::AdvanceRound(Round& round, absl::Time now) {
 
   ChunkSchedule& schedule = *schedule_;
   if (!std::exchange(striped_, true)) schedule.Stripe(trees_.rates());
-  if (calls.has_unsent() && std::exchange(uploaded_at_, now) != now) {
-    const auto send = [&](ChunkId id, Frame frame) {
-      switchboard().Submit(trees_.Key(schedule[id].shard, schedule.TreeOf(id)), std::move(frame));
+  // Once in a turn, though a turn may come round several times.
+  if (calls.has_unsent() && std::exchange(uploaded_at_, now) == now) {
+    more_to_upload_ = true;
+  } else {
+    const auto tree_of = [&](ChunkId id) {
+      return trees_.Key(schedule[id].shard, schedule.TreeOf(id));
     };
-    BANYAN_RETURN_IF_ERROR(
-        calls.TakeUploads(rank_, codec_->enabled() ? kMostCompressedInTurn : UINT64_MAX, send));
+    const auto send = [&](Frame frame) {
+      const TreeKey tree = tree_of(frame.header.value);
+      switchboard().Submit(tree, std::move(frame));
+    };
+    const auto direct = [&](ChunkId id, const Payload& memory) {
+      return switchboard().SendsDirectly(tree_of(id), memory);
+    };
+    BANYAN_ASSIGN_OR_RETURN(
+        more_to_upload_,
+        calls.TakeUploads({rank_, send, direct},
+                          codec_->enabled() ? kMostCompressedInTurn : UINT64_MAX, now));
   }
   if (calls.ended() && !calls.has_unsent() && !std::exchange(round.end_sent, true)) {
     Frame end{{.type = FrameType::kEnd, .round = calls.number()},
@@ -288,7 +314,8 @@ absl::StatusOr<bool> WorkerMember::AdvanceRound(Round& round, absl::Time now) {
               pool().Copy(calls.pulls().Encoded())};
     for (; end.header.lane < lanes_; ++end.header.lane) SendToAllTrees(end);
   }
-  if (round.lanes_finished < trees_.keys().size() * lanes_) return false;
+  if (round.lanes_finished < trees_.keys().size() * lanes_ || codec_->gpus().downloading())
+    return false;
   BANYAN_RETURN_IF_ERROR(calls.CheckAnswered());
   return true;
 }

@@ -15,6 +15,7 @@
 #include "net/member/member.h"
 #include "net/wire/round_terms.h"
 #include "worker/protocol/call.h"
+#include "worker/protocol/call_gate.h"
 #include "worker/protocol/worker_round.h"
 #include "worker/protocol/worker_trees.h"
 
@@ -25,8 +26,11 @@ class WorkerMember final : public Member {
   // `joined` runs when every rank and shard has registered.
   WorkerMember(MemberContext context, proto::Registration registration, Completion joined);
 
+  // For calls that must wait for a stream, and so for all that follow them.
+  CallGate<WorkerMember>& gate() { return gate_; }
+
   // In this order: Declare once, and after it has completed the rest.
-  void Declare(Model model, Completion done);
+  void Declare(Model model, Completion done, GpuTensors gpus = {});
   void Add(Call call);
   void SetLearningRate(uint32_t group, double rate) { learning_rates_[group] = rate; }
   void MakeRoundExact();
@@ -66,13 +70,15 @@ class WorkerMember final : public Member {
   absl::Status OnTreeOpened(const TreePart& part) override;
   void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) override;
   void OnTreeFrame(const TreeKey& tree, Frame frame) override;
-  Payload PlaceChunk(const FrameHeader& header) override;
+  Payload PlaceChunk(const FrameHeader& header, Direct direct) override;
 
   void OnJobStart(const proto::Start& start);
   absl::Status Handle(Frame frame);
   absl::Status OnRoundStart(Frame frame);
   Round& RoundAt(uint64_t number);
   uint64_t CallsInOpenRound() const;
+  // Returns when the GPUs are to be asked again.
+  absl::StatusOr<absl::Time> AdvanceRounds(absl::Time now);
   // Returns true where the round has finished.
   absl::StatusOr<bool> AdvanceRound(Round& round, absl::Time now);
   void ReportDone(const Round& round);
@@ -108,6 +114,8 @@ class WorkerMember final : public Member {
   // The end of the last round or barrier, from which a step's compute time counts.
   std::optional<absl::Time> step_began_at_;
   absl::Time uploaded_at_;
+  bool more_to_upload_ = false;  // In the very next turn.
+  CallGate<WorkerMember> gate_{*this};
 
   uint64_t barriers_passed_ = 0;
   uint64_t barriers_sent_ = 0;

@@ -53,7 +53,7 @@ WorkerRound::WorkerRound(uint64_t number, const Model& model, WorkerCodec& codec
 absl::Status WorkerRound::Add(Call call) {
   ++calls_;
   const Payload tensor = Loan::Lend(call.data, model_.tensors[call.tensor].bytes(),
-                                    std::move(call.done), error_, loan_);
+                                    std::move(call.done), error_, loan_, call.gpu);
   if (tensor.empty()) return absl::OkStatus();
   Use& use = uses_[call.tensor];
   if (Uploads(call.kind)) {
@@ -81,30 +81,40 @@ void WorkerRound::End(Completion done) {
   for (auto& [tensor, use] : uses_) use.early.clear();
 }
 
-absl::Status WorkerRound::TakeUploads(Rank rank, uint64_t most_bytes,
-                                      absl::FunctionRef<void(ChunkId, Frame)> send) {
+absl::StatusOr<bool> WorkerRound::TakeUploads(const Uplink& uplink, uint64_t most_bytes,
+                                              absl::Time now) {
+  using Handover = WorkerCodec::Handover;
+  codec_.gpus().TakeUploaded(uplink.send);
   uint64_t bytes = 0;
   for (RingQueue<uint32_t>& queue : unsent_ | std::views::reverse) {
-    while (!queue.empty() && bytes < most_bytes) {
+    while (!queue.empty()) {
+      if (bytes >= most_bytes) return true;
       const TensorSpec& tensor = model_.tensors[queue.front()];
       Use& use = uses_.at(queue.front());
       const auto chunks = schedule_->ChunksOf(queue.front());
       const ChunkId id = chunks[use.chunks_sent];
-      if (++use.chunks_sent == chunks.size()) queue.Pop();
       Frame frame{{.type = FrameType::kUp,
                    .op = OpOf(use.upload.value_or(CallKind::kStore)),
                    .element_type = tensor.type,
                    .round = number_,
                    .value = id,
                    .lane = tensor.priority},
-                  IndexSet::Of(rank),
+                  IndexSet::Of(uplink.rank),
                   SliceOf(use.source, id)};
-      bytes += frame.payload.size();
-      BANYAN_RETURN_IF_ERROR(codec_.Encode((*schedule_)[id], frame));
-      send(id, std::move(frame));
+      Handover handover = Handover::kDirect;
+      if (codec_.gpus().Has(queue.front())) {
+        const auto direct = [&](const Payload& memory) { return uplink.direct(id, memory); };
+        BANYAN_ASSIGN_OR_RETURN(handover, codec_.EncodeOnGpu((*schedule_)[id], frame, direct, now));
+      } else {
+        bytes += frame.payload.size();
+        BANYAN_RETURN_IF_ERROR(codec_.Encode((*schedule_)[id], frame));
+      }
+      if (handover == Handover::kTooSoon) return false;
+      if (++use.chunks_sent == chunks.size()) queue.Pop();
+      if (handover == Handover::kDirect) uplink.send(std::move(frame));
     }
   }
-  return absl::OkStatus();
+  return false;
 }
 
 bool WorkerRound::IsOfThisRound(const FrameHeader& header) const {
@@ -117,12 +127,16 @@ Payload WorkerRound::SliceOf(const Payload& tensor, ChunkId id) const {
   return tensor.Slice(chunk.offset * element_size, chunk.count * element_size);
 }
 
-Payload WorkerRound::Place(const FrameHeader& header) const {
-  if (!IsOfThisRound(header) || header.codec != Codec::kDense) return {};
-  const auto use = uses_.find((*schedule_)[header.value].tensor);
+Payload WorkerRound::Place(const FrameHeader& header, WorkerCodec::Direct direct) const {
+  if (!IsOfThisRound(header)) return {};
+  const Chunk& chunk = (*schedule_)[header.value];
+  const auto use = uses_.find(chunk.tensor);
   if (use == uses_.end() || use->second.target.empty()) return {};
   Payload place = SliceOf(use->second.target, header.value);
-  return place.size() == header.payload_bytes ? std::move(place) : Payload();
+  if (codec_.gpus().Has(chunk.tensor))
+    return codec_.PlaceOnGpu(chunk, header, std::move(place), direct);
+  return header.codec == Codec::kDense && place.size() == header.payload_bytes ? std::move(place)
+                                                                               : Payload();
 }
 
 absl::Status WorkerRound::OnDown(Frame frame) {
@@ -132,23 +146,32 @@ absl::Status WorkerRound::OnDown(Frame frame) {
   if (++use.chunks_received > schedule_->ChunksOf(tensor).size()) {
     return ProtocolError("a result came twice");
   }
-  BANYAN_ASSIGN_OR_RETURN(frame.payload, codec_.Decode((*schedule_)[frame.header.value], frame));
-  if (use.download) {
-    BANYAN_RETURN_IF_ERROR(Deliver(tensor, use, frame));
-  } else if (!ended_) {
-    use.early.push_back(std::move(frame));
+  const ChunkId id = frame.header.value;
+  if (!codec_.gpus().Has(tensor)) {
+    BANYAN_ASSIGN_OR_RETURN(frame.payload, codec_.Decode((*schedule_)[id], frame));
+    if (use.download) BANYAN_RETURN_IF_ERROR(Deliver(tensor, use, frame));
+  } else {
+    if (use.download) BANYAN_RETURN_IF_ERROR(CheckAnswers(tensor, use, frame));
+    BANYAN_RETURN_IF_ERROR(codec_.DecodeOnGpu((*schedule_)[id], frame,
+                                              use.download ? SliceOf(use.target, id) : Payload()));
   }
+  if (!use.download && !ended_) use.early.push_back(std::move(frame));
   ReleaseIfAnswered(tensor, use);
   return absl::OkStatus();
 }
 
+absl::Status WorkerRound::CheckAnswers(uint32_t tensor, const Use& use, const Frame& frame) const {
+  if (Answers(frame.header.op, use.download.value_or(CallKind::kPull))) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("another rank makes a different call on tensor ",
+                   Quoted(model_.tensors[tensor].name), " in the same round"));
+}
+
 absl::Status WorkerRound::Deliver(uint32_t tensor, Use& use, const Frame& frame) const {
-  if (!Answers(frame.header.op, use.download.value_or(CallKind::kPull))) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("another rank makes a different call on tensor ",
-                     Quoted(model_.tensors[tensor].name), " in the same round"));
-  }
+  BANYAN_RETURN_IF_ERROR(CheckAnswers(tensor, use, frame));
   const Payload place = SliceOf(use.target, frame.header.value);
+  if (codec_.gpus().Has(tensor))
+    return codec_.DeliverOnGpu((*schedule_)[frame.header.value], frame, place);
   if (place.data() != frame.payload.data()) {
     CopyChunk(frame.payload.data(), place.data(), place.size(),
               use.target.size() > kLargestCached ? Reuse::kLate : Reuse::kSoon);

@@ -41,15 +41,21 @@ class WorkerRound {
 
   // The network's side. `schedule` outlives the round.
   void Start(const ChunkSchedule& schedule) { schedule_ = &schedule; }
+  struct Uplink {
+    Rank rank;
+    absl::FunctionRef<void(Frame)> send;
+    absl::FunctionRef<bool(ChunkId, const Payload&)> direct;  // Whether it can send GPU memory.
+  };
   // Hands out chunks that have not gone yet, by priority and then in the order of the calls, until
-  // they add up to `most_bytes` before compression.
-  absl::Status TakeUploads(Rank rank, uint64_t most_bytes,
-                           absl::FunctionRef<void(ChunkId, Frame)> send);
+  // a GPU wants no more, or the host's add up to `most_bytes` before compression. Returns true in
+  // the second case.
+  absl::StatusOr<bool> TakeUploads(const Uplink& uplink, uint64_t most_bytes, absl::Time now);
   bool has_unsent() const {
-    return std::ranges::any_of(unsent_, [](const auto& queue) { return !queue.empty(); });
+    return codec_.gpus().uploading() ||
+           std::ranges::any_of(unsent_, [](const auto& queue) { return !queue.empty(); });
   }
-  // The chunk's place in the caller's tensor, or nothing while that is unknown.
-  Payload Place(const FrameHeader& header) const;
+  // Where to receive the chunk, or nothing while its place in the caller's tensor is unknown.
+  Payload Place(const FrameHeader& header, WorkerCodec::Direct direct) const;
   absl::Status OnDown(Frame frame);
   // After every tree has finished: an error where a call got no answer.
   absl::Status CheckAnswered() const;
@@ -69,6 +75,7 @@ class WorkerRound {
 
   bool IsOfThisRound(const FrameHeader& header) const;
   Payload SliceOf(const Payload& tensor, ChunkId id) const;
+  absl::Status CheckAnswers(uint32_t tensor, const Use& use, const Frame& frame) const;
   absl::Status Deliver(uint32_t tensor, Use& use, const Frame& frame) const;
   void ReleaseIfAnswered(uint32_t tensor, Use& use) const;
 

@@ -17,6 +17,7 @@ banyan_library(
     deps = [
         ":random",
         "//base",
+        "//gpu",
         "//kernels",
         "//model",
         "//worker",

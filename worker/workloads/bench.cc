@@ -16,6 +16,7 @@
 #include "kernels/search.h"
 #include "model/model.h"
 #include "worker/settings.h"
+#include "worker/workloads/bench_array.h"
 #include "worker/workloads/bench_data.h"
 #include "worker/workloads/public_status.h"
 
@@ -39,6 +40,7 @@ struct Payloads {
   ElementType type;
   uint64_t bytes;
   uint32_t buckets;
+  gpu::Device* device;
 };
 
 class Bench {
@@ -49,9 +51,7 @@ class Bench {
         type_(payloads.type),
         compute_(compute),
         lossy_(lossy),
-        result_(payloads.bytes),
-        gradient_(op == Op::kStep ? payloads.bytes : 0),
-        before_(gradient_.size()) {
+        payloads_(payloads) {
     const uint64_t elements = payloads.bytes / ElementSize(type_);
     for (uint64_t index = 0, offset = 0; index < payloads.buckets; ++index) {
       const uint64_t end = elements * (index + 1) / payloads.buckets * ElementSize(type_);
@@ -61,12 +61,18 @@ class Bench {
   }
 
   absl::Status Declare() {
+    gpu::Device* device = payloads_.device;
+    BANYAN_RETURN_IF_ERROR(result_.Allocate(device, payloads_.bytes));
+    BANYAN_RETURN_IF_ERROR(gradient_.Allocate(device, op_ == Op::kStep ? payloads_.bytes : 0));
+    before_.resize(gradient_.host.size());
     std::vector<Tensor> tensors;
     tensors.reserve(buckets_.size());
     for (const Bucket& bucket : buckets_) {
-      tensors.push_back({.name = bucket.name,
-                         .shape = {static_cast<int64_t>(bucket.bytes / ElementSize(type_))},
-                         .type = static_cast<DataType>(type_)});
+      tensors.push_back(
+          {.name = bucket.name,
+           .shape = {static_cast<int64_t>(bucket.bytes / ElementSize(type_))},
+           .type = static_cast<DataType>(type_),
+           .gpu = device != nullptr ? std::optional(device->ordinal()) : std::nullopt});
     }
     if (lossy_) tensors.push_back({std::string(kChecksum), {1}});
     std::vector<Optimizer> optimizers;
@@ -77,6 +83,8 @@ class Bench {
   // The barriers keep every worker's preparing and checking out of the others' timed part.
   absl::StatusOr<RoundResult> RunRound(uint64_t round) {
     BANYAN_RETURN_IF_ERROR(Prepare(round));
+    BANYAN_RETURN_IF_ERROR(result_.Publish());
+    BANYAN_RETURN_IF_ERROR(gradient_.Publish());
     BANYAN_RETURN_IF_ERROR(Await(worker_.Barrier()));
     RoundResult result{.start = absl::Now()};
     absl::SleepFor(compute_);
@@ -89,16 +97,17 @@ class Bench {
     BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
     result.end = absl::Now();
     BANYAN_RETURN_IF_ERROR(Await(worker_.Barrier()));
+    BANYAN_RETURN_IF_ERROR(result_.Fetch());
     result.verified = result.exact = Verify(round);
-    result.checksum = static_cast<uint32_t>(
-        absl::ComputeCrc32c({reinterpret_cast<const char*>(result_.data()), result_.size()}));
+    result.checksum = static_cast<uint32_t>(absl::ComputeCrc32c(
+        {reinterpret_cast<const char*>(result_.host.data()), result_.host.size()}));
     if (lossy_) {
       std::array<uint32_t, 1> first = {result.checksum};
       worker_.Broadcast(kChecksum, first, 0);
       BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
       result.verified = first[0] == result.checksum &&
-                        std::isfinite(LargestMagnitude(type_, result_.data(),
-                                                       result_.size() / ElementSize(type_)));
+                        std::isfinite(LargestMagnitude(type_, result_.host.data(),
+                                                       result_.host.size() / ElementSize(type_)));
     }
     return result;
   }
@@ -109,35 +118,36 @@ class Bench {
     uint64_t offset;
     uint64_t bytes;
 
-    Buffer In(std::vector<std::byte>& all) const { return {&all[offset], bytes}; }
+    Buffer In(BenchArray& all) const { return all.Part(offset, bytes); }
   };
 
   absl::Status Prepare(uint64_t round) {
     const BenchData own = BenchData::OfRank(round, worker_.rank());
     if (op_ == Op::kAllReduce) {
-      own.Fill(type_, result_);
+      own.Fill(type_, result_.host);
       return absl::OkStatus();
     }
     if (op_ == Op::kStep) {
-      own.Fill(type_, gradient_);
-      before_.swap(result_);
+      own.Fill(type_, gradient_.host);
+      before_.swap(result_.host);
     } else {
       // An untimed round puts new parameters on the shards.
       if (worker_.rank() == 0) {
-        own.Fill(type_, result_);
+        own.Fill(type_, result_.host);
+        BANYAN_RETURN_IF_ERROR(result_.Publish());
         for (const Bucket& bucket : buckets_)
           worker_.Store(bucket.name, {bucket.In(result_).data, bucket.bytes});
       }
       BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
     }
-    std::ranges::fill(result_, std::byte{0xff});  // A NaN in every type.
+    std::ranges::fill(result_.host, std::byte{0xff});  // A NaN in every type.
     return absl::OkStatus();
   }
 
   bool Verify(uint64_t round) const {
-    if (op_ == Op::kPull) return BenchData::OfRank(round, 0).Equals(type_, result_);
+    if (op_ == Op::kPull) return BenchData::OfRank(round, 0).Equals(type_, result_.host);
     return BenchData::MeanOfRanks(round, worker_.workers())
-        .Approximates(type_, result_, before_, op_ == Op::kStep ? -kLearningRate : 1);
+        .Approximates(type_, result_.host, before_, op_ == Op::kStep ? -kLearningRate : 1);
   }
 
   Worker& worker_;
@@ -145,9 +155,10 @@ class Bench {
   const ElementType type_;
   const absl::Duration compute_;
   const bool lossy_;
+  const Payloads payloads_;
   std::vector<Bucket> buckets_;
-  std::vector<std::byte> result_;
-  std::vector<std::byte> gradient_;
+  BenchArray result_;
+  BenchArray gradient_;
   std::vector<std::byte> before_;  // The parameters before the step.
 };
 
@@ -182,7 +193,9 @@ absl::StatusOr<Payloads> ParsePayloads(const BenchOptions& options, Op op) {
     return Invalid("--size ", options.size, " needs ", FormatSize(needed),
                    " of memory, and this machine has ", FormatSize(PhysicalMemoryBytes()));
   }
-  return Payloads{type, *bytes, options.buckets};
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t rank, Settings().Count("rank", "0"));
+  BANYAN_ASSIGN_OR_RETURN(gpu::Device * device, gpu::OpenNamedDevice(options.device, rank));
+  return Payloads{type, *bytes, options.buckets, device};
 }
 
 std::string Speed(uint64_t bytes, absl::Duration time) {

@@ -12,6 +12,7 @@ struct BenchOptions {
   std::string op = "allreduce";
   std::string size = "16MiB";
   std::string dtype = "float32";
+  std::string device = "cpu";
   uint32_t buckets = 1;
   uint32_t rounds = 10;
   double compute_seconds = 0;

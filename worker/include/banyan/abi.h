@@ -27,6 +27,9 @@ struct banyan_tensor {
   bool has_initial;
   void* initial;
   size_t initial_bytes;
+  void* initial_stream;
+  bool has_gpu;
+  int gpu;
 };
 
 struct banyan_optimizer {
@@ -48,7 +51,7 @@ banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensor
                               size_t tensor_count, const banyan_optimizer* optimizers,
                               size_t optimizer_count) noexcept;
 banyan_handle* banyan_call(banyan_worker* worker, int kind, const char* name, size_t name_size,
-                           void* data, size_t bytes, int root) noexcept;
+                           void* data, size_t bytes, void* stream, int root) noexcept;
 banyan_handle* banyan_set_learning_rate(banyan_worker* worker, size_t group, double rate) noexcept;
 banyan_handle* banyan_make_round_exact(banyan_worker* worker) noexcept;
 banyan_handle* banyan_end_round(banyan_worker* worker) noexcept;

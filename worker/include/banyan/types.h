@@ -58,17 +58,22 @@ class [[nodiscard]] Result {
   std::optional<T> value_;
 };
 
-// The caller's own host memory: a whole tensor, contiguous, in its declared type. It converts from
-// a std::vector, std::array or std::span variable, and from an array.
+// The caller's own memory: a whole tensor, contiguous, in its declared type, and on its declared
+// GPU if it has one. It converts from a std::vector, std::array or std::span variable, and from an
+// array.
 template <typename Void>
 struct BasicBuffer {
-  BasicBuffer(Void* start, size_t size_in_bytes) : data(start), bytes(size_in_bytes) {}
+  BasicBuffer(Void* start, size_t size_in_bytes, void* cuda_stream = nullptr)
+      : data(start), bytes(size_in_bytes), stream(cuda_stream) {}
 
   template <typename Array, typename Element = decltype(*std::data(std::declval<Array&>()))>
   BasicBuffer(Array& array) : data(std::data(array)), bytes(std::size(array) * sizeof(Element)) {}
 
   Void* data;
   size_t bytes;
+  // For memory on a GPU: the cudaStream_t whose work so far comes before Banyan's use of it. Null
+  // is the default stream.
+  void* stream = nullptr;
 };
 
 // NOLINTEND(google-explicit-constructor)
@@ -91,6 +96,9 @@ struct Tensor {
   int priority = 0;
   // Never compress it. A tensor of fewer than 1,024 elements never is.
   bool exact = false;
+  // The CUDA device that has this worker's buffers for it, or none for host memory. Workers need
+  // not agree on this.
+  std::optional<int> gpu = std::nullopt;
 };
 
 // These have the meanings and defaults of their namesakes in torch.optim.

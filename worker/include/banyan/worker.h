@@ -18,6 +18,10 @@
 // done, the buffer must stay alive and the caller must not write it, nor read one that is being
 // received into. That holds for a call that fails, too.
 //
+// GPUs. A call on a GPU's memory takes effect after the work that its stream has at that moment,
+// and holds up neither the caller nor the stream. Once its handle is done, work on any stream may
+// use the buffer.
+//
 // Errors. A call with a bad argument is refused with kInvalidArgument and has no other effect. Any
 // other error ends the job for all its members: every handle then completes with it, as does every
 // later call. No wait is endless: when no data has moved for Options::timeout_seconds, the job
@@ -87,31 +91,29 @@ class Worker {
   // which a worker that ends the round without pushing counts as zeros. A tensor that nobody
   // pushes is not stepped.
   Handle Push(std::string_view tensor, ConstBuffer gradient) {
-    return Call(BANYAN_PUSH, tensor, gradient.data, gradient.bytes);
+    return Call(BANYAN_PUSH, tensor, gradient);
   }
 
   // Receives the tensor's value as this round leaves it, bit for bit the same at every worker. A
   // stepped tensor arrives as soon as all have pushed it, and any other once all have ended the
   // round. Calling Pull before Push makes sure that no copy is needed.
-  Handle Pull(std::string_view tensor, Buffer value) {
-    return Call(BANYAN_PULL, tensor, value.data, value.bytes);
-  }
+  Handle Pull(std::string_view tensor, Buffer value) { return Call(BANYAN_PULL, tensor, value); }
 
   // Replaces the buffer with its mean over all workers; one that ends the round without this call
   // counts as zeros. The tensor's value on the shards is not touched.
   Handle AllReduce(std::string_view tensor, Buffer values) {
-    return Call(BANYAN_ALL_REDUCE, tensor, values.data, values.bytes);
+    return Call(BANYAN_ALL_REDUCE, tensor, values);
   }
 
   // Copies rank `root`'s buffer to every other worker's, and makes it the tensor's value.
   Handle Broadcast(std::string_view tensor, Buffer value, int root) {
-    return Call(BANYAN_BROADCAST, tensor, value.data, value.bytes, root);
+    return Call(BANYAN_BROADCAST, tensor, value, root);
   }
 
   // Makes the buffer the tensor's value, and sends it only to those who pull. One worker calls it.
   // It completes with the round.
   Handle Store(std::string_view tensor, ConstBuffer value) {
-    return Call(BANYAN_STORE, tensor, value.data, value.bytes);
+    return Call(BANYAN_STORE, tensor, value);
   }
 
   // Sets a group's learning rate from the current round on. Call it before sending anything in the
@@ -141,9 +143,10 @@ class Worker {
  private:
   explicit Worker(banyan_worker* state) : state_(state, banyan_destroy) {}
 
-  Handle Call(int kind, std::string_view tensor, const void* data, size_t bytes, int root = 0) {
+  template <typename Void>
+  Handle Call(int kind, std::string_view tensor, BasicBuffer<Void> buffer, int root = 0) {
     return Handle(banyan_call(state_.get(), kind, tensor.data(), tensor.size(),
-                              const_cast<void*>(data), bytes, root));
+                              const_cast<void*>(buffer.data), buffer.bytes, buffer.stream, root));
   }
 
   std::unique_ptr<banyan_worker, void (*)(banyan_worker*)> state_;
@@ -211,7 +214,8 @@ inline Status Worker::Declare(const std::vector<Tensor>& tensors,
     plain_tensors.push_back({tensor.name.data(), tensor.name.size(), tensor.shape.data(),
                              tensor.shape.size(), static_cast<int>(tensor.type), tensor.group,
                              tensor.priority, tensor.exact, tensor.initial.has_value(),
-                             initial.data, initial.bytes});
+                             initial.data, initial.bytes, initial.stream, tensor.gpu.has_value(),
+                             tensor.gpu.value_or(0)});
   }
   std::vector<banyan_optimizer> plain_optimizers;
   for (const Optimizer& optimizer : optimizers) {

@@ -1,0 +1,88 @@
+// One NVIDIA GPU, in the primary context that Banyan shares with the rest of the program. A device
+// lasts as long as the process, and so does its pinned memory, because giving either back waits for
+// all the GPU's work, the program's too. Any thread may call it.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "net/wire/gpu_memory.h"
+
+namespace banyan::gpu {
+
+// It is freed with its last copy.
+using Memory = std::shared_ptr<std::byte>;
+
+class Device;
+
+// A point in a stream's work.
+class Event {
+ public:
+  Event(const Device& device, void* handle) : device_(device), handle_(handle) {}
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  ~Event();
+
+  // Never waits. An error is that of the work before it.
+  absl::StatusOr<bool> Reached() const;
+  void* handle() const { return handle_; }
+
+ private:
+  const Device& device_;
+  void* const handle_;
+};
+
+class Device final : public GpuMemory {
+ public:
+  // NotFound where there is no driver.
+  static absl::StatusOr<int> Count();
+  static absl::StatusOr<Device*> Open(int ordinal);
+  // The GPU whose memory this is, if any. The driver has been loaded.
+  static std::optional<int> OwnerOf(const void* address);
+
+  int ordinal() const { return ordinal_; }
+  const std::string& name() const { return name_; }
+
+  // Runs `call`, which returns a CUresult, with the context current.
+  absl::Status Call(std::string_view act, absl::FunctionRef<int()> call) const;
+
+  // The first call loads all of them.
+  absl::StatusOr<void*> Kernel(const char* name);
+
+  // As cudaMalloc, for programs: freeing it waits for the GPU. The library uses Stream::Allocate.
+  absl::StatusOr<Memory> Allocate(size_t bytes) const;
+  // Host memory that kernels can use too.
+  absl::StatusOr<Memory> AllocatePinned(size_t bytes);
+
+  // `stream` is a CUstream or cudaStream_t. InvalidArgument where it is another GPU's.
+  absl::StatusOr<std::unique_ptr<Event>> Record(void* stream) const;
+
+  absl::StatusOr<uint64_t> AllocationAt(const void* address) const override;
+  absl::StatusOr<int> ExportDmaBuf(const void* pages, size_t bytes) const override;
+  absl::Status Copy(const void* from, void* to, size_t bytes) const override;
+
+ private:
+  Device(int ordinal, void* context, std::string name)
+      : ordinal_(ordinal), context_(context), name_(std::move(name)) {}
+
+  const int ordinal_;
+  void* const context_;
+  const std::string name_;
+
+  std::mutex mutex_;
+  void* module_ = nullptr;
+  std::multimap<size_t, std::byte*> idle_pinned_;
+};
+
+// Reads --device: "cpu" gives null, "cuda:N" that GPU, and "cuda" number `turn` of the GPUs in
+// turn.
+absl::StatusOr<Device*> OpenNamedDevice(std::string_view name, uint32_t turn);
+
+}  // namespace banyan::gpu

@@ -1,0 +1,100 @@
+// Runs jobs on one stream, in order, and never waits for it. Jobs that come together form a batch,
+// which has one launch for each kind of task and one event. A member owns it, on its own thread.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <deque>
+#include <memory>
+#include <tuple>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "gpu/pinned_ring.h"
+#include "gpu/stream.h"
+#include "kernels/gpu/tasks.h"
+
+namespace banyan::gpu {
+
+class Lane {
+ public:
+  struct Room {
+    Payload pinned;      // The job's until it has finished.
+    std::byte* scratch;  // On the GPU, for the job's task alone.
+  };
+
+  // What its functions hold stays alive until the GPU has stopped using it.
+  struct Job {
+    size_t bytes = 0;  // Of tensor, to size batches by.
+    size_t pinned_bytes = 0;
+    size_t scratch_bytes = 0;
+    absl::AnyInvocable<void(const Room&)> start;           // Calls Add or Copy. May be empty.
+    absl::AnyInvocable<absl::Status(const Room&)> finish;  // May be empty, and may Enqueue.
+  };
+
+  static absl::StatusOr<std::unique_ptr<Lane>> Create(Device& device);
+  // Waits for the jobs that have started, for a while, and finishes none.
+  ~Lane();
+
+  Stream& stream() const { return *stream_; }
+
+  void Enqueue(Job job);
+
+  // A job adds at most one task of each kind. A batch runs its sums, steps, encodings, decodings
+  // and copies in that order.
+  template <typename Task>
+  void Add(const Task& task) {
+    std::get<std::vector<Task>>(tasks_).push_back(task);
+  }
+  void Copy(const void* from, void* to, size_t bytes);
+
+  // Finishes the jobs that the GPU is done with.
+  absl::Status Finish(absl::Time now);
+  // Starts those for which there is room, and returns when to call both again. After an error from
+  // either, the lane can only be destroyed.
+  absl::StatusOr<absl::Time> Start(absl::Time now);
+
+  bool idle() const { return waiting_.empty() && running_.empty(); }
+  // Whether a batch's worth is waiting, so that more would only lengthen the queue.
+  bool backed_up() const;
+
+ private:
+  struct Batch {
+    std::vector<std::pair<Job, Room>> jobs;
+    std::unique_ptr<Event> end;
+  };
+  struct PlainCopy {
+    const void* from;
+    void* to;
+    size_t bytes;
+  };
+  using Tasks = std::tuple<std::vector<SumTask>, std::vector<StepTask>, std::vector<EncodeTask>,
+                           std::vector<DecodeTask>>;
+
+  Lane(std::shared_ptr<Stream> stream, PinnedRing ring)
+      : stream_(std::move(stream)), ring_(std::move(ring)) {}
+
+  void Gather(Batch& batch);
+  absl::Status Submit(Batch& batch);
+
+  const std::shared_ptr<Stream> stream_;
+  PinnedRing ring_;
+  Memory scratch_;     // Each batch has all of it in turn.
+  Memory task_lists_;  // Pinned, with a part for each batch that may be running.
+  std::array<void*, std::tuple_size_v<Tasks>> kernels_{};
+
+  std::deque<Job> waiting_;
+  size_t waiting_bytes_ = 0;
+  std::deque<Batch> running_;
+  uint64_t batches_ = 0;
+  absl::Time moved_at_;
+
+  // Of the batch that is being gathered:
+  Tasks tasks_;
+  std::vector<PlainCopy> copies_;
+  size_t copied_bytes_ = 0;
+};
+
+}  // namespace banyan::gpu

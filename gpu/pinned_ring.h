@@ -1,0 +1,34 @@
+// Hands out payloads of any size from one run of pinned memory, in a circle. Space comes back when
+// the oldest have been dropped. It is used from one thread, and its payloads keep it alive.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "gpu/device.h"
+#include "net/wire/payload.h"
+
+namespace banyan::gpu {
+
+class PinnedRing {
+ public:
+  static constexpr size_t kBytes = size_t{32} << 20;
+
+  static absl::StatusOr<PinnedRing> Create(Device& device);
+
+  // Empty where there is no room. It is aligned to 256 bytes.
+  Payload Take(size_t size);
+  bool Holds(const Payload& payload) const;
+
+ private:
+  class Whole;
+  class Slot;
+
+  explicit PinnedRing(Payload whole) : whole_(std::move(whole)) {}
+
+  Payload whole_;
+};
+
+}  // namespace banyan::gpu

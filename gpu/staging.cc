@@ -1,0 +1,158 @@
+#include "gpu/staging.h"
+
+#include <cstring>
+
+#include "base/status.h"
+#include "gpu/polling.h"
+#include "kernels/copy.h"
+
+namespace banyan::gpu {
+namespace {
+
+// Below this, sharing a launch is cheaper than a copy of one's own.
+constexpr size_t kLeastCopiedAlone = 64 * kKiB;
+// The chunks that fill the outbox may be waiting, at a relay, for one that is behind them here.
+// After this long, further chunks go round it, into the pool.
+constexpr absl::Duration kLongestFull = absl::Milliseconds(50);
+
+// The start of an encoding's pinned memory. The histogram and then the message follow it.
+constexpr size_t kResultBytes = RoundUpTo16(sizeof(EncodeResult));
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Staging>> Staging::Create(Device& device, BufferPool& pool) {
+  BANYAN_ASSIGN_OR_RETURN(PinnedRing outbox, PinnedRing::Create(device));
+  BANYAN_ASSIGN_OR_RETURN(PinnedRing inbox, PinnedRing::Create(device));
+  std::unique_ptr<Staging> staging(new Staging(pool, std::move(outbox), std::move(inbox)));
+  BANYAN_ASSIGN_OR_RETURN(staging->up_, Lane::Create(device));
+  BANYAN_ASSIGN_OR_RETURN(staging->down_, Lane::Create(device));
+  return staging;
+}
+
+absl::StatusOr<Memory> Staging::Allocate(size_t bytes) {
+  BANYAN_ASSIGN_OR_RETURN(Memory memory, up_->stream().Allocate(bytes));
+  BANYAN_RETURN_IF_ERROR(down_->stream().WaitFor(up_->stream()));
+  return memory;
+}
+
+bool Staging::Upload(Frame& frame, const std::optional<Encoding>& encoding, absl::Time now) {
+  if (up_->backed_up()) return false;
+  if (!encoding && frame.payload.size() >= kLeastCopiedAlone) return UploadLarge(frame, now);
+  const ElementType type = frame.header.element_type;
+  const auto count = static_cast<uint32_t>(frame.payload.size() / ElementSize(type));
+  Encode(std::move(frame), encoding.value_or(Encoding{{.count = count, .type = type}}));
+  return true;
+}
+
+bool Staging::UploadLarge(Frame& frame, absl::Time now) {
+  const size_t bytes = frame.payload.size();
+  Payload slot = outbox_.Take(bytes);
+  if (!slot.empty()) {
+    outbox_full_since_.reset();
+  } else if (now - outbox_full_since_.emplace(outbox_full_since_.value_or(now)) < kLongestFull) {
+    refused_ = true;
+    return false;
+  }
+  Payload source = std::exchange(frame.payload, slot);
+  up_->Enqueue({.bytes = bytes,
+                .pinned_bytes = slot.empty() ? bytes : 0,
+                .start =
+                    [this, source = std::move(source), to = slot.data()](const Lane::Room& room) {
+                      up_->Copy(source.data(), to != nullptr ? to : room.pinned.data(),
+                                source.size());
+                    },
+                .finish =
+                    [this, frame = std::move(frame)](const Lane::Room& room) mutable {
+                      if (frame.payload.empty()) frame.payload = pool_.Copy(room.pinned.view());
+                      uploaded_.Push(std::move(frame));
+                      return absl::OkStatus();
+                    }});
+  return true;
+}
+
+void Staging::Encode(Frame frame, const Encoding& encoding) {
+  const size_t message_at =
+      kResultBytes + (encoding.curve != nullptr ? kBins * sizeof(uint16_t) : 0);
+  const auto histogram = [](const Lane::Room& room) {
+    return reinterpret_cast<uint16_t*>(room.pinned.data() + kResultBytes);
+  };
+  Payload source = std::move(frame.payload);
+  const size_t bytes = source.size();
+  up_->Enqueue(
+      {.bytes = bytes,
+       .pinned_bytes = message_at + bytes,
+       .scratch_bytes =
+           encoding.task.codec == Codec::kDense ? 0 : EncodeTask::ScratchBytes(encoding.task.count),
+       .start =
+           [=, this, source = std::move(source)](const Lane::Room& room) {
+             EncodeTask task = encoding.task;
+             task.values = source.data();
+             task.scratch = room.scratch;
+             task.out = room.pinned.data() + message_at;
+             task.result = reinterpret_cast<EncodeResult*>(room.pinned.data());
+             if (encoding.curve != nullptr) task.histogram = histogram(room);
+             up_->Add(task);
+           },
+       .finish =
+           [=, this, frame = std::move(frame)](const Lane::Room& room) mutable {
+             EncodeResult result;
+             std::memcpy(&result, room.pinned.data(), sizeof result);
+             if (result.sampled)
+               encoding.curve->Add(std::span<const uint16_t, kBins>(histogram(room), kBins),
+                                   encoding.task.count);
+             if (result.cleared && encoding.debt != nullptr)
+               encoding.debt->OnCleared(encoding.task.count);
+             frame.header.codec = result.codec;
+             frame.payload = pool_.Copy(room.pinned.view().substr(message_at, result.bytes));
+             uploaded_.Push(std::move(frame));
+             return absl::OkStatus();
+           }});
+}
+
+void Staging::Download(Payload message, DecodeTask task, Payload target) {
+  const size_t bytes = message.size();
+  const bool plain = task.codec == Codec::kDense && task.estimate == nullptr;
+  const bool pinned = inbox_.Holds(message);
+  task.message_bytes = bytes;
+  task.target = target.data();
+  down_->Enqueue({.bytes = task.count * ElementSize(task.type),
+                  .pinned_bytes = pinned ? 0 : bytes,
+                  .scratch_bytes = plain ? 0 : DecodeTask::ScratchBytes(task.count, bytes),
+                  .start = [=, this, message = std::move(message),
+                            target = std::move(target)](const Lane::Room& room) mutable {
+                    if (!pinned) {
+                      CopyChunk(message.data(), room.pinned.data(), bytes, Reuse::kLate);
+                      message = room.pinned;
+                    }
+                    if (plain && bytes >= kLeastCopiedAlone)
+                      return down_->Copy(message.data(), target.data(), bytes);
+                    task.message = message.data();
+                    task.scratch = room.scratch;
+                    down_->Add(task);
+                  }});
+}
+
+void Staging::CopyOnGpu(const std::byte* from, Payload target) {
+  const size_t bytes = target.size();
+  down_->Enqueue({.bytes = bytes,
+                  .start = [this, from, target = std::move(target)](const Lane::Room& /*room*/) {
+                    down_->Copy(from, target.data(), target.size());
+                  }});
+}
+
+absl::Status Staging::Finish(absl::Time now) {
+  BANYAN_RETURN_IF_ERROR(up_->Finish(now));
+  return down_->Finish(now);
+}
+
+absl::StatusOr<absl::Time> Staging::Start(absl::Time now) {
+  BANYAN_ASSIGN_OR_RETURN(const absl::Time up, up_->Start(now));
+  BANYAN_ASSIGN_OR_RETURN(const absl::Time down, down_->Start(now));
+  // Nothing tells when the network lets go of a slot.
+  const absl::Time retry = std::exchange(refused_, false)
+                               ? NextPoll(outbox_full_since_.value_or(now), now)
+                               : absl::InfiniteFuture();
+  return std::min({up, down, retry});
+}
+
+}  // namespace banyan::gpu

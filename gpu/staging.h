@@ -1,0 +1,70 @@
+// Moves a worker's chunks between one GPU and the network, on a stream for each direction, so that
+// some chunks cross the bus while others are being sent. Messages are made and read on the GPU, and
+// only they cross. Large dense chunks go through pinned buffers that the network uses directly.
+// It runs on the member's thread.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "compress/error_curve.h"
+#include "compress/feedback.h"
+#include "gpu/lane.h"
+#include "net/wire/buffer_pool.h"
+#include "net/wire/frame.h"
+#include "net/wire/ring_queue.h"
+
+namespace banyan::gpu {
+
+class Staging {
+ public:
+  // `task` lacks the values, scratch memory and outputs. The other two may be null.
+  struct Encoding {
+    EncodeTask task;
+    ErrorCurve* curve = nullptr;
+    Debt* debt = nullptr;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Staging>> Create(Device& device, BufferPool& pool);
+
+  // Zeroed, for both directions.
+  absl::StatusOr<Memory> Allocate(size_t bytes);
+
+  // Takes a frame whose payload is on the GPU, unless it returns false: then it is too soon.
+  bool Upload(Frame& frame, const std::optional<Encoding>& encoding, absl::Time now);
+  // The frames that have come back, in order, with their messages in host memory.
+  RingQueue<Frame>& uploaded() { return uploaded_; }
+
+  // Where to receive a message so that it needs no copy on the host. May be empty.
+  Payload PlaceFor(size_t bytes) { return inbox_.Take(bytes); }
+  // `task` lacks the message, the target and scratch memory. `target` may be empty.
+  void Download(Payload message, DecodeTask task, Payload target);
+  // After the downloads so far.
+  void CopyOnGpu(const std::byte* from, Payload target);
+
+  // As a Lane's.
+  absl::Status Finish(absl::Time now);
+  absl::StatusOr<absl::Time> Start(absl::Time now);
+
+  bool uploading() const { return !up_->idle() || !uploaded_.empty(); }
+  bool downloading() const { return !down_->idle(); }
+
+ private:
+  Staging(BufferPool& pool, PinnedRing outbox, PinnedRing inbox)
+      : pool_(pool), outbox_(std::move(outbox)), inbox_(std::move(inbox)) {}
+
+  bool UploadLarge(Frame& frame, absl::Time now);
+  void Encode(Frame frame, const Encoding& encoding);
+
+  BufferPool& pool_;
+  PinnedRing outbox_;
+  PinnedRing inbox_;
+  RingQueue<Frame> uploaded_;
+  std::optional<absl::Time> outbox_full_since_;
+  bool refused_ = false;  // Since the last Start.
+  // Last, since their ends wait for the GPU to be done with the rest.
+  std::unique_ptr<Lane> up_;
+  std::unique_ptr<Lane> down_;
+};
+
+}  // namespace banyan::gpu

@@ -1,0 +1,55 @@
+load("//tools:rules.bzl", "banyan_binary", "banyan_library")
+load(":needs_cuda.bzl", "NEEDS_CUDA")
+
+package(default_visibility = ["//tests:__subpackages__"])
+
+banyan_library(
+    name = "support",
+    testonly = True,
+    hdrs = [
+        "support.h",
+        "//tests/gpu/emulator:machine.h",
+    ],
+    deps = [
+        "//gpu",
+        "//tests/support:daemons",
+        "@env//:catch2",
+    ],
+)
+
+# tools/gpu-bundle packs this program too.
+banyan_binary(
+    name = "checks",
+    testonly = True,
+    srcs = glob(["*_test.cc"]),
+    copts = ["-Og"],
+    deps = [":support"],
+)
+
+# Where there is no GPU, its cases report themselves as skipped.
+sh_test(
+    name = "real_test",
+    srcs = ["run.sh"],
+    args = ["--allow-running-no-tests"],
+    data = [":checks"],
+    # A result must not outlive a change of GPU.
+    tags = [
+        "external",
+        "gpu",
+        "no-sandbox",
+    ],
+    target_compatible_with = NEEDS_CUDA,
+)
+
+sh_test(
+    name = "emulated_test",
+    srcs = ["run.sh"],
+    data = [
+        ":checks",
+        "//tests/gpu/emulator:libcuda.so.1",
+    ],
+    env = {
+        "EXPECT_GPU": "1",
+        "LD_LIBRARY_PATH": "tests/gpu/emulator",
+    },
+)

@@ -1,0 +1,39 @@
+// Tensors of the emulated GPU over real queue pairs.
+#include <catch2/generators/catch_generators.hpp>
+
+#include "tests/gpu/support.h"
+#include "tests/support/ranks.h"
+
+namespace banyan::testing {
+namespace {
+
+TEST_CASE("A card moves dense chunks of a GPU itself where it can register them and needs no sum") {
+  REQUIRE(dlopen("tests/gpu/emulator/libcuda.so.1", RTLD_NOW) != nullptr);
+  constexpr int64_t kElements = 1 << 18;
+  constexpr uint64_t kBytes = 4 * kElements;
+  // A worker that forwards for the other stages its own chunks, up and down.
+  const auto [registers, routing, stagers] = GENERATE(table<bool, std::string, uint64_t>(
+      {{true, "unicast", 0}, {false, "unicast", 2}, {true, "path-aware", 1}}));
+  CAPTURE(registers, routing);
+  registers ? setenv("EMULATED_GPU_VISIBLE", "1", 1) : unsetenv("EMULATED_GPU_VISIBLE");
+  const auto filled = [](float value) {
+    const std::vector<float> values(kElements, value);
+    return std::string(reinterpret_cast<const char*>(values.data()), kBytes);
+  };
+  const std::array<GpuBytes, 2> tensors = {{{Gpu(0), filled(1)}, {Gpu(1), filled(4)}}};
+  Daemons daemons({"--peer-timeout=60"});
+  daemons.StartShard("ps0");
+
+  const uint64_t before = Emulator().bus_bytes;
+  const Options options{.routing = routing, .transport = "rdma", .chunk_size = "128KiB"};
+  CheckAllOk(RunRanks(daemons, 2, options, [&](Worker& worker) -> Status {
+    RETURN_UNLESS_OK(worker.Declare({{.name = "w", .shape = {kElements}, .gpu = worker.rank()}}));
+    worker.AllReduce("w", {tensors[worker.rank()].data(), kBytes});
+    return worker.EndRound().Wait();
+  }));
+  CHECK(Emulator().bus_bytes - before == stagers * 2 * kBytes);
+  for (const GpuBytes& tensor : tensors) CHECK((tensor.Read() == filled(2.5)));
+}
+
+}  // namespace
+}  // namespace banyan::testing

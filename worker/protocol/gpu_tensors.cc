@@ -1,0 +1,114 @@
+#include "worker/protocol/gpu_tensors.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "base/text.h"
+
+namespace banyan {
+
+absl::StatusOr<GpuTensors> GpuTensors::Create(const Model& model,
+                                              std::span<gpu::Device* const> places,
+                                              BufferPool& pool) {
+  GpuTensors all;
+  if (std::ranges::none_of(places, std::identity())) return all;
+  for (size_t index = 0; index < places.size(); ++index) {
+    const TensorSpec& spec = model.tensors[index];
+    Tensor& tensor = all.tensors_.emplace_back(spec.name, spec.type, spec.elements(), nullptr,
+                                               Debt(spec.elements()));
+    if (places[index] == nullptr) continue;
+    std::unique_ptr<gpu::Staging>& staging = all.stagings_[places[index]->ordinal()];
+    if (staging == nullptr) {
+      auto created = gpu::Staging::Create(*places[index], pool);
+      if (!created.ok()) return WithContext(created.status(), "tensor " + Quoted(spec.name));
+      staging = *std::move(created);
+    }
+    tensor.staging = staging.get();
+  }
+  return all;
+}
+
+absl::StatusOr<std::byte*> GpuTensors::Locate(const Chunk& chunk, gpu::Memory& array,
+                                              ElementType type) {
+  const Tensor& tensor = tensors_[chunk.tensor];
+  if (array == nullptr) {
+    absl::StatusOr<gpu::Memory> taken =
+        tensor.staging->Allocate(tensor.elements * ElementSize(type));
+    if (!taken.ok())
+      return WithContext(taken.status(), "compressing tensor " + Quoted(tensor.name));
+    array = *std::move(taken);
+  }
+  return array.get() + chunk.offset * ElementSize(type);
+}
+
+absl::StatusOr<std::byte*> GpuTensors::Common(const Chunk& chunk) {
+  Tensor& tensor = tensors_[chunk.tensor];
+  return Locate(chunk, tensor.common, tensor.type);
+}
+
+absl::StatusOr<GpuTensors::Encoding> GpuTensors::WithFeedback(const Chunk& chunk,
+                                                              const Outbound& outbound,
+                                                              Feedback feedback) {
+  Tensor& tensor = tensors_[chunk.tensor];
+  const bool exact = !outbound.choice.Shrinks(tensor.type);
+  gpu::Staging::Encoding encoding{{.count = chunk.count,
+                                   .kept = static_cast<uint32_t>(outbound.choice.Kept(chunk.count)),
+                                   .seed = outbound.seed,
+                                   .type = tensor.type,
+                                   .codec = exact ? Codec::kDense : outbound.choice.codec},
+                                  outbound.curve};
+  EncodeTask& task = encoding.task;
+  if (feedback != Feedback::kResidual) {
+    BANYAN_ASSIGN_OR_RETURN(task.estimate, Locate(chunk, tensor.estimate, tensor.type));
+    if (feedback == Feedback::kEf21Momentum) {
+      BANYAN_ASSIGN_OR_RETURN(task.momentum, Locate(chunk, tensor.momentum, ElementType::kFloat32));
+    }
+  } else if (outbound.choice.codec == Codec::kZeroBlocks) {
+    task.codec = Codec::kZeroBlocks;
+  } else if (tensor.debt.Touches(outbound.round, exact)) {
+    BANYAN_ASSIGN_OR_RETURN(task.residual, Locate(chunk, tensor.residual, ElementType::kFloat32));
+    if (exact) encoding.debt = &tensor.debt;
+  } else {
+    return std::nullopt;
+  }
+  return encoding;
+}
+
+absl::StatusOr<GpuTensors::Encoding> GpuTensors::AsChanges(const Chunk& chunk) {
+  BANYAN_ASSIGN_OR_RETURN(std::byte * common, Common(chunk));
+  return gpu::Staging::Encoding{{.estimate = common,
+                                 .count = chunk.count,
+                                 .type = tensors_[chunk.tensor].type,
+                                 .codec = Codec::kChanges}};
+}
+
+absl::Status GpuTensors::Finish(absl::Time now) {
+  for (const auto& [ordinal, staging] : stagings_) BANYAN_RETURN_IF_ERROR(staging->Finish(now));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<absl::Time> GpuTensors::Start(absl::Time now) {
+  absl::Time wake = absl::InfiniteFuture();
+  for (const auto& [ordinal, staging] : stagings_) {
+    BANYAN_ASSIGN_OR_RETURN(const absl::Time own, staging->Start(now));
+    wake = std::min(wake, own);
+  }
+  return wake;
+}
+
+void GpuTensors::TakeUploaded(absl::FunctionRef<void(Frame)> send) {
+  for (const auto& [ordinal, staging] : stagings_) {
+    while (!staging->uploaded().empty()) send(staging->uploaded().Pop());
+  }
+}
+
+bool GpuTensors::uploading() const {
+  return std::ranges::any_of(stagings_, [](const auto& each) { return each.second->uploading(); });
+}
+
+bool GpuTensors::downloading() const {
+  return std::ranges::any_of(stagings_,
+                             [](const auto& each) { return each.second->downloading(); });
+}
+
+}  // namespace banyan
