@@ -50,16 +50,21 @@ absl::StatusOr<Device*> Device::Open(int ordinal) {
   BANYAN_RETURN_IF_ERROR(Check(act, driver().cuDeviceGet(&device, ordinal)));
   BANYAN_RETURN_IF_ERROR(Check(act, driver().cuDeviceGetName(name.data(), name.size(), device)));
   BANYAN_RETURN_IF_ERROR(Check(act, driver().cuDevicePrimaryCtxRetain(&context, device)));
-  return opened = new Device(ordinal, context, name.data());
+  std::unique_ptr<Device> fresh(new Device(ordinal, context, name.data()));
+  BANYAN_RETURN_IF_ERROR(fresh->Call("create a stream", [&] {
+    return driver().cuStreamCreateWithPriority(&fresh->copies_, kNonBlockingStream, 0);
+  }));
+  return opened = fresh.release();
 }
 
 std::optional<int> Device::OwnerOf(const void* address) {
   unsigned type = 0;
   int ordinal = 0;
-  // It fails for memory that CUDA does not know, and before CUDA has been initialised.
-  if (driver().cuPointerGetAttribute(&type, kMemoryTypeAttribute, address) != 0 ||
-      type != kDeviceMemoryType ||
-      driver().cuPointerGetAttribute(&ordinal, kOrdinalAttribute, address) != 0) {
+  std::array<int, 2> attributes = {kMemoryTypeAttribute, kOrdinalAttribute};
+  std::array<void*, 2> values = {&type, &ordinal};
+  // It gives zeros for memory that CUDA does not know, and fails before CUDA has been initialised.
+  if (driver().cuPointerGetAttributes(2, attributes.data(), values.data(), address) != 0 ||
+      type != kDeviceMemoryType) {
     return std::nullopt;
   }
   return ordinal;
@@ -68,7 +73,11 @@ std::optional<int> Device::OwnerOf(const void* address) {
 absl::Status Device::Call(std::string_view act, absl::FunctionRef<int()> call) const {
   int result = driver().cuCtxPushCurrent_v2(context_);
   if (result == 0) {
+    // While any thread captures a graph, the default mode forbids others to query an event.
+    int mode = kRelaxedCapture;
+    driver().cuThreadExchangeStreamCaptureMode(&mode);
     result = call();
+    driver().cuThreadExchangeStreamCaptureMode(&mode);
     void* popped = nullptr;
     driver().cuCtxPopCurrent_v2(&popped);
   }
@@ -117,12 +126,16 @@ absl::StatusOr<Memory> Device::AllocatePinned(size_t bytes) {
 absl::StatusOr<std::unique_ptr<Event>> Device::Record(void* stream) const {
   void* context = nullptr;
   void* handle = nullptr;
-  BANYAN_RETURN_IF_ERROR(Call("create an event", [&] {
-    const int result = driver().cuStreamGetCtx(stream, &context);
-    return result != 0 ? result : driver().cuEventCreate(&handle, kEventWithoutTiming);
+  int capturing = 0;
+  BANYAN_RETURN_IF_ERROR(Call("use the stream", [&] {
+    const int result = driver().cuStreamIsCapturing(stream, &capturing);
+    return result != 0 || capturing != 0 ? result : driver().cuStreamGetCtx(stream, &context);
   }));
-  auto event = std::make_unique<Event>(*this, handle);
+  if (capturing != 0) return Invalid("the stream is being captured into a CUDA graph");
   if (context != context_) return Invalid("the stream is not one of GPU ", ordinal_);
+  BANYAN_RETURN_IF_ERROR(Call(
+      "create an event", [&] { return driver().cuEventCreate(&handle, kEventWithoutTiming); }));
+  auto event = std::make_unique<Event>(*this, handle);
   BANYAN_RETURN_IF_ERROR(
       Call("record an event", [&] { return driver().cuEventRecord(handle, stream); }));
   return event;
@@ -150,9 +163,8 @@ absl::StatusOr<int> Device::ExportDmaBuf(const void* pages, size_t bytes) const 
 
 absl::Status Device::Copy(const void* from, void* to, size_t bytes) const {
   return Call("copy", [&] {
-    void* stream = reinterpret_cast<void*>(kPerThreadStream);  // NOLINT(performance-no-int-to-ptr)
-    const int result = driver().cuMemcpyAsync(to, from, bytes, stream);
-    return result != 0 ? result : driver().cuStreamSynchronize(stream);
+    const int result = driver().cuMemcpyAsync(to, from, bytes, copies_);
+    return result != 0 ? result : driver().cuStreamSynchronize(copies_);
   });
 }
 
@@ -165,7 +177,7 @@ absl::StatusOr<Device*> OpenNamedDevice(std::string_view name, uint32_t turn) {
   }
   const absl::StatusOr<int> count = Device::Count();
   if (name == "cuda" && count.value_or(0) > 0) ordinal = static_cast<int>(turn % *count);
-  const absl::StatusOr<Device*> device = Device::Open(ordinal);
+  absl::StatusOr<Device*> device = Device::Open(ordinal);
   if (!device.ok()) return WithContext(device.status(), absl::StrCat("--device ", name));
   return device;
 }

@@ -75,6 +75,8 @@ class Device final : public GpuMemory {
   const int ordinal_;
   void* const context_;
   const std::string name_;
+  void* copies_ =
+      nullptr;  // A stream for Copy, which the program's default stream does not hold up.
 
   std::mutex mutex_;
   void* module_ = nullptr;

@@ -27,6 +27,9 @@
   X(cuMemHostAlloc, void**, size_t, unsigned)                                                    \
   X(cuMemGetHandleForAddressRange, void*, const void*, size_t, int, uint64_t)                    \
   X(cuPointerGetAttribute, void*, int, const void*)                                              \
+  X(cuPointerGetAttributes, unsigned, int*, void**, const void*)                                 \
+  X(cuThreadExchangeStreamCaptureMode, int*)                                                     \
+  X(cuStreamIsCapturing, void*, int*)                                                            \
   X(cuPointerSetAttribute, const void*, int, const void*)                                        \
   X(cuStreamCreateWithPriority, void**, unsigned, int)                                           \
   X(cuStreamDestroy_v2, void*)                                                                   \
@@ -55,7 +58,7 @@ inline constexpr int kDmaBufHandle = 1;
 inline constexpr unsigned kPortableAndMapped = 3;
 inline constexpr unsigned kNonBlockingStream = 1;
 inline constexpr unsigned kEventWithoutTiming = 2;
-inline constexpr uintptr_t kPerThreadStream = 2;
+inline constexpr int kRelaxedCapture = 2;
 
 struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)

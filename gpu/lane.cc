@@ -1,6 +1,7 @@
 #include "gpu/lane.h"
 
 #include <cstring>
+#include <new>
 
 #include "absl/time/clock.h"
 #include "base/status.h"
@@ -13,7 +14,8 @@ namespace banyan::gpu {
 namespace {
 
 // A chunk occupies one multiprocessor, so kernels want many chunks at once. A copy fills the bus by
-// itself, and the sooner its batch ends, the sooner it can be sent.
+// itself, and the sooner its batch ends, the sooner it can be sent. Behind other batches it
+// may be longer, since each event leaves a gap on the bus.
 constexpr size_t kBatchBytes = 16 * kMiB;
 constexpr size_t kBatchCopiedBytes = kMiB;
 constexpr size_t kBatchJobs = 256;
@@ -50,7 +52,7 @@ Lane::~Lane() {
       Log("warning: the GPU does not finish Banyan's work, and may yet write the tensors that it "
           "has");
       // It may write the pinned memory too, which therefore is never used again.
-      static_cast<void>(new std::pair(ring_, task_lists_));
+      static_cast<void>(new (std::nothrow) std::pair(ring_, task_lists_));
       return;
     }
     absl::SleepFor(NextPoll(began, now) - now);
@@ -97,8 +99,9 @@ void Lane::Gather(Batch& batch) {
   size_t bytes = 0;
   size_t scratch_bytes = 0;
   copied_bytes_ = 0;
+  const size_t most_copied = kBatchCopiedBytes * std::min<size_t>(1 + running_.size(), 4);
   while (!waiting_.empty() && batch.jobs.size() < kBatchJobs && bytes < kBatchBytes &&
-         copied_bytes_ < kBatchCopiedBytes) {
+         copied_bytes_ < most_copied) {
     Job& job = waiting_.front();
     if (scratch_bytes + job.scratch_bytes > kScratchBytes) return;
     Room room{job.pinned_bytes > 0 ? ring_.Take(job.pinned_bytes) : Payload(),

@@ -157,8 +157,8 @@ absl::Status Aggregator::Complete(ChunkId id, ChunkMean& mean) {
   const OptimizerSettings& settings = job_.model.optimizers[job_.model.tensors[chunk.tensor].group];
   const Payload gradient = mean.TakeFloats();
   if (gpu_) {
-    BANYAN_ASSIGN_OR_RETURN(Payload value, store_.Value(chunk));
-    return gpu_->Step(chunk, round_, settings, gradient, std::move(value),
+    BANYAN_ASSIGN_OR_RETURN(const Payload value, store_.Value(chunk));
+    return gpu_->Step(chunk, round_, settings, gradient, value,
                       [this, id] { return SendValue(id, ChunkOp::kStep); });
   }
   BANYAN_RETURN_IF_ERROR(

@@ -9,8 +9,8 @@
 namespace banyan {
 
 absl::Status GpuOptimizer::Step(const Chunk& chunk, uint64_t round,
-                                const OptimizerSettings& settings, Payload gradient, Payload value,
-                                Then then) {
+                                const OptimizerSettings& settings, Payload gradient,
+                                const Payload& value, Then then) {
   const Block& block = blocks_[chunk.block];
   const TensorSpec& tensor = model_.tensors[chunk.tensor];
   State& state = states_[chunk.block];

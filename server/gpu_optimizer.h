@@ -29,7 +29,7 @@ class GpuOptimizer {
 
   // As BlockStore::Step. `then` runs, from Advance, once `value` is the new one.
   absl::Status Step(const Chunk& chunk, uint64_t round, const OptimizerSettings& settings,
-                    Payload gradient, Payload value, Then then);
+                    Payload gradient, const Payload& value, Then then);
   void AfterSteps(Then then);
 
   // Returns when to call again.

@@ -6,7 +6,8 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 values=${1:-256}
-export EXPECT_GPU=1
+# The checks hold some streams up, so each needs a hardware queue of its own.
+export EXPECT_GPU=1 CUDA_DEVICE_MAX_CONNECTIONS=32
 failed=()
 
 # part TITLE COMMAND...: a part that fails does not keep the others from running.
@@ -19,18 +20,21 @@ bin/banyan doctor --rdma-devices none | grep gpus || true
 part "Every kernel against the processor's" bin/checks '[kernels]'
 part "Staging, and whole jobs on GPU tensors" bin/checks '~[kernels]'
 
+topk=$(python3 topk.py "$values" 2> >(tail -n 1 >&2)) || topk=0
+part "Kernels and staging" bin/gpu "$values" "$topk"
+part "A job of two workers and a shard on GPUs" env BANYAN_DEVICE=cuda bin/banyan run -n 2 -- \
+  bin/banyan worker bench --op step --size "${values}MiB" --rounds 5
+
 if sanitizer=$(PATH=$PATH:/usr/local/cuda/bin command -v compute-sanitizer); then
   for tool in ${SANITIZERS-memcheck racecheck synccheck}; do
-    part "compute-sanitizer: $tool" "$sanitizer" --tool "$tool" --error-exitcode 1 bin/checks '[kernels]'
+    cases='[kernels]'
+    [[ $tool != memcheck ]] || cases+=',[job]'
+    part "compute-sanitizer: $tool" env NO_TAIL_GUARDS=1 \
+      "$sanitizer" --tool "$tool" --error-exitcode 1 bin/checks "$cases"
   done
 else
   printf '\n==> Left out: compute-sanitizer, which is not installed\n'
 fi
-
-topk=$(python3 topk.py "$values" 2>/dev/null) || topk=0
-part "Kernels and staging" bin/gpu "$values" "$topk"
-part "A job of two workers and a shard on GPUs" env BANYAN_DEVICE=cuda bin/banyan run -n 2 -- \
-  bin/banyan worker bench --op step --size "${values}MiB" --rounds 5
 
 if ((${#failed[@]} > 0)); then
   printf 'failed: %s\n' "${failed[@]}" >&2

@@ -204,7 +204,8 @@ BANYAN_DEVICE void SendDense(Team& team, const EncodeTask& task, const Owed& owe
     const Octet sent = Octet::Of(
         [&](int i) { return RoundTo(task.type, ClampToSent(task.type, loaded.owed.at[i])); });
     out.Store(place, sent);
-    owed.Settle(place, loaded, fits ? loaded.owed : sent);
+    owed.Settle(place, loaded,
+                Octet::Of([&](int i) { return fits ? loaded.owed.at[i] : sent.at[i]; }));
   });
 }
 

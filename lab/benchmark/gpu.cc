@@ -188,6 +188,16 @@ class Benchmark {
           return staging->Upload(frame, std::nullopt, MonotonicNow());
         }),
         up, 0.9);
+    // A worker launches 16 MiB at a time, which leaves most multiprocessors to the program.
+    const CodecChoice top{Codec::kSparse, 0.01F};
+    Row("Top 1% with feedback, staged as a worker does it", 4, time([&](size_t chunk) {
+          Frame frame{.payload = {nullptr, At(0, chunk), kChunkBytes}};
+          const EncodeTask task{.residual = At(2, chunk),
+                                .count = kChunk,
+                                .kept = static_cast<uint32_t>(top.Kept(kChunk)),
+                                .codec = top.codec};
+          return staging->Upload(frame, gpu::Staging::Encoding{task}, MonotonicNow());
+        }));
     const double down =
         Row("Pinned copy to the GPU", 4,
             Time([&] { CHECK_OK(stream_->Copy(pinned_.get(), At(1, 0), bytes_)); }));

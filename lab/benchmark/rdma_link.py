@@ -29,7 +29,7 @@ COUNTS = ("posts", "completions", "copies")
 
 @dataclass(frozen=True)
 class Link:
-    """The worker is on this host, and the shard at the peer. Both have the card under the same name."""
+    """The worker is here, and the shard at the peer. Both have the card under one name."""
 
     banyan: Path
     peer: list[str]  # Runs a shell command there. Empty where the peer is this host.

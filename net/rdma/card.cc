@@ -16,7 +16,7 @@ constexpr uint32_t kLeastQueueDepth = 8;
 // Every request has one scatter entry, which every card allows.
 absl::StatusOr<CardLimits> QueryLimits(const rdma_cm_id& id, ibv_pd& domain, CardLimits limits) {
   ibv_device_attr device{};
-  ibv_port_attr port{};
+  ibv_port_attr port{.max_mtu = IBV_MTU_256, .active_mtu = IBV_MTU_256};
   if (verbs().query_device(id.verbs, &device) != 0 ||
       verbs().query_port(id.verbs, id.port_num, reinterpret_cast<_compat_ibv_port_attr*>(&port)) !=
           0) {

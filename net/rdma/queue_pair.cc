@@ -48,10 +48,11 @@ absl::Status Explain(const ConnectionEvent& event) {
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
       return absl::UnavailableError("the RDMA card was removed");
     case RDMA_CM_EVENT_REJECTED:
-      return absl::UnavailableError(event.status == kRejectedByProgram
-                                        ? "the peer refused the RDMA connection: " +
-                                              Printable(event.private_data.c_str())
-                                        : "nobody takes RDMA connections there");
+      return absl::UnavailableError(
+          event.status == kRejectedByProgram
+              ? "the peer refused the RDMA connection: " +
+                    Printable(event.private_data.substr(0, event.private_data.find('\0')))
+              : "nobody takes RDMA connections there");
     default:
       return absl::UnavailableError(absl::StrCat(
           "the peer's RDMA card cannot be reached (",

@@ -253,7 +253,7 @@ std::shared_ptr<Channel> DialRdma(Card& card, const Rail& rail) {
 absl::StatusOr<std::shared_ptr<Channel>> AcceptRdma(Card& card, Owned<rdma_cm_id> id,
                                                     const ConnectionEvent& request) {
   auto channel = std::make_shared<RdmaChannel>(card);
-  const absl::Status status = channel->Accept(std::move(id), request);
+  absl::Status status = channel->Accept(std::move(id), request);
   if (status.ok()) return channel;
   channel->Close();
   return status;

@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdio>
 #include <fstream>
 #include <memory>
+#include <sstream>
 #include <string>
 #include <thread>
 
@@ -85,13 +85,17 @@ bool UnmapWatch::Watch(AddressRange range) const {
   std::ifstream maps("/proc/self/maps");
   for (std::string line; range.begin < range.end && std::getline(maps, line);) {
     AddressRange mapping;
-    char sharing = 0;
+    char dash = 0;
+    std::string permissions;
+    std::string unused;
     uint64_t inode = 0;
-    if (std::sscanf(line.c_str(), "%lx-%lx %*3c%c %*s %*s %lu", &mapping.begin, &mapping.end,
-                    &sharing, &inode) != 4)
-      return false;
+    std::istringstream fields(line);
+    fields >> std::hex >> mapping.begin >> dash >> mapping.end >> permissions >> unused >> unused >>
+        std::dec >> inode;
+    if (!fields) return false;
     if (mapping.end <= range.begin) continue;
-    if (mapping.begin > range.begin || sharing != 'p' || inode != 0 || !Register(mapping))
+    if (mapping.begin > range.begin || !permissions.ends_with('p') || inode != 0 ||
+        !Register(mapping))
       return false;
     range.begin = mapping.end;
   }

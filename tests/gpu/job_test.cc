@@ -88,7 +88,7 @@ Status Train(Worker& worker, gpu::Device* device, ElementType type, std::string&
   return {};
 }
 
-TEST_CASE("A job gives the same bits whether its workers and shards use GPUs or not") {
+TEST_CASE("A job gives the same bits whether its workers and shards use GPUs or not", "[job]") {
   gpu::Device& first = Gpu();
   gpu::Device* last = gpu::Device::Open(*gpu::Device::Count() - 1).value();
   const auto [compression, feedback, type] = GENERATE(table<std::string, std::string, ElementType>(
@@ -137,12 +137,13 @@ TEST_CASE("The benchmark verifies every element on GPUs") {
              ContainsSubstring("every element verified") || ContainsSubstring("all workers agree"));
 }
 
-// Holds a stream up, as a long kernel would.
+// Holds a stream up, as a long kernel would, and not for ever: streams may share a hardware queue.
 class Blockage {
  public:
   explicit Blockage(const gpu::Stream& stream) {
     const auto wait = [](void* future) {
-      std::unique_ptr<std::future<void>>(static_cast<std::future<void>*>(future))->wait();
+      std::unique_ptr<std::future<void>>(static_cast<std::future<void>*>(future))
+          ->wait_for(std::chrono::seconds(20));
     };
     auto* launch = FromDriver<int(void*, void (*)(void*), void*)>("cuLaunchHostFunc");
     Must(stream.device().Call("block", [&] {
@@ -300,6 +301,14 @@ TEST_CASE("Running out of device memory is an error that names the tensor") {
   CHECK(status.code() == Status::Code::kFailed);
   CHECK_THAT(status.message(),
              ContainsSubstring("tensor 'w'") && ContainsSubstring("out of memory"));
+}
+
+TEST_CASE("A graph's capture does not disturb a round, and a call within it is refused") {
+  emulator::Machine& machine = Emulator();
+  const std::shared_ptr<gpu::Stream> stream = gpu::Stream::Create(Gpu()).value();
+  const absl::Cleanup restore = [&] { machine.captured = nullptr; };
+  CHECK(CompressedRound([&] { machine.captured = stream->handle(); }).ok());
+  CHECK(absl::IsInvalidArgument(Gpu().Record(stream->handle()).status()));
 }
 
 TEST_CASE("A fault on the GPU fails the job with CUDA's reason") {

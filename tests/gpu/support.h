@@ -48,8 +48,8 @@ class GpuBytes {
       : device_(device),
         size_(content.size()),
         start_(kGuard + shift),
-        memory_(device.Allocate(start_ + size_ + kGuard).value()) {
-    const std::string all = std::string(start_, '#') + content + std::string(kGuard, '#');
+        memory_(device.Allocate(start_ + size_ + TailGuard()).value()) {
+    const std::string all = std::string(start_, '#') + content + std::string(TailGuard(), '#');
     Must(device_.Copy(all.data(), memory_.get(), all.size()));
   }
 
@@ -60,15 +60,17 @@ class GpuBytes {
     Must(device_.Copy(content.data(), data(), size_));
   }
   std::string Read() const {
-    std::string all(start_ + size_ + kGuard, 0);
+    std::string all(start_ + size_ + TailGuard(), 0);
     Must(device_.Copy(memory_.get(), all.data(), all.size()));
     const bool guarded =
-        all.starts_with(std::string(start_, '#')) && all.ends_with(std::string(kGuard, '#'));
+        all.starts_with(std::string(start_, '#')) && all.ends_with(std::string(TailGuard(), '#'));
     return guarded ? all.substr(start_, size_) : "a write outside the array";
   }
 
  private:
   static constexpr size_t kGuard = 256;
+  // Under compute-sanitizer there is none, so that it sees reads past the end too.
+  static size_t TailGuard() { return std::getenv("NO_TAIL_GUARDS") != nullptr ? 0 : kGuard; }
 
   gpu::Device& device_;
   size_t size_;

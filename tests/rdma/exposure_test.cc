@@ -92,8 +92,8 @@ class BarePeer {
   int traffic_class() const {
     decltype(&ibv_query_qp) query = nullptr;
     SharedLibrary::Open("libibverbs.so.1")->Find("ibv_query_qp", query);
-    ibv_qp_attr attributes{};
-    ibv_qp_init_attr initial{};
+    ibv_qp_attr attributes{.path_mtu = IBV_MTU_256};
+    ibv_qp_init_attr initial{.qp_type = IBV_QPT_RC};
     REQUIRE(query(id_->qp, &attributes, IBV_QP_AV, &initial) == 0);
     return attributes.ah_attr.grh.traffic_class;
   }

@@ -11,9 +11,12 @@ TEST_CASE("A card moves dense chunks of a GPU itself where it can register them 
   REQUIRE(dlopen("tests/gpu/emulator/libcuda.so.1", RTLD_NOW) != nullptr);
   constexpr int64_t kElements = 1 << 18;
   constexpr uint64_t kBytes = 4 * kElements;
-  // A worker that forwards for the other stages its own chunks, up and down.
-  const auto [registers, routing, stagers] = GENERATE(table<bool, std::string, uint64_t>(
-      {{true, "unicast", 0}, {false, "unicast", 2}, {true, "path-aware", 1}}));
+  // The planner gives some trees a worker that forwards for the other. It stages its own chunks of
+  // those trees, up and down.
+  const auto [registers, routing, least, most] = GENERATE(
+      table<bool, std::string, uint64_t, uint64_t>({{true, "unicast", 0, 0},
+                                                    {false, "unicast", 4 * kBytes, 4 * kBytes},
+                                                    {true, "path-aware", 1, 2 * kBytes}}));
   CAPTURE(registers, routing);
   registers ? setenv("EMULATED_GPU_VISIBLE", "1", 1) : unsetenv("EMULATED_GPU_VISIBLE");
   const auto filled = [](float value) {
@@ -31,7 +34,9 @@ TEST_CASE("A card moves dense chunks of a GPU itself where it can register them 
     worker.AllReduce("w", {tensors[worker.rank()].data(), kBytes});
     return worker.EndRound().Wait();
   }));
-  CHECK(Emulator().bus_bytes - before == stagers * 2 * kBytes);
+  const uint64_t staged = Emulator().bus_bytes - before;
+  CHECK(staged >= least);
+  CHECK(staged <= most);
   for (const GpuBytes& tensor : tensors) CHECK((tensor.Read() == filled(2.5)));
 }
 

@@ -185,7 +185,8 @@ TEST_CASE("A data loader's fork in the middle of a transfer harms neither proces
               .Copy(from, to, nullptr,
                     [&] {
                       CHECK(!to.Holds(1));
-                      if ((child = fork()) != 0) return;
+                      child = fork();
+                      if (child != 0) return;
                       close(release[1]);
                       char byte = 0;
                       const bool intact = read(release[0], &byte, 1) == 0 && from.Holds(1);

@@ -24,11 +24,19 @@ absl::Status CallChecker::CheckPlace(const Tensor& tensor, const CallerBuffer& b
   };
   const std::optional<int> declared =
       tensor.gpu != nullptr ? std::optional(tensor.gpu->ordinal()) : std::nullopt;
-  const std::optional<int> owner = gpu::Device::OwnerOf(buffer.data);
+  std::optional<int> owner;
+  std::optional<int> end_owner;
+  const auto ask = [&] {
+    owner = gpu::Device::OwnerOf(buffer.data);
+    if (declared)
+      end_owner = gpu::Device::OwnerOf(static_cast<std::byte*>(buffer.data) + buffer.bytes - 1);
+    return 0;
+  };
+  // The calling thread may have no context of its own.
+  if (tensor.gpu == nullptr || !tensor.gpu->Call("identify a buffer", ask).ok()) ask();
   if (owner != declared)
     return Invalid("was declared ", describe(declared), ", but the buffer is ", describe(owner));
-  if (declared &&
-      gpu::Device::OwnerOf(static_cast<std::byte*>(buffer.data) + buffer.bytes - 1) != declared) {
+  if (declared && end_owner != declared) {
     return Invalid("was given a buffer that ends outside the memory of GPU ", *declared);
   }
   return absl::OkStatus();

@@ -19,8 +19,8 @@ def measure(bench: Bench) -> Samples:
 
 CASE = Case(
     "Soft-RoCE",
-    "One shard and one worker move 16 MiB over Soft-RoCE, in a guest whose processors QEMU emulates. "
-    "The counts are of both ends together.",
+    "One shard and one worker move 16 MiB over Soft-RoCE, in a guest whose processors QEMU "
+    "emulates. The counts are of both ends together.",
     measure,
     rdma_link.tables,
 )

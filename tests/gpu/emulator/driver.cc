@@ -42,10 +42,13 @@ static_assert(ours::kPortableAndMapped == (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOST
 static_assert(ours::kNonBlockingStream == CU_STREAM_NON_BLOCKING &&
               ours::kEventWithoutTiming == CU_EVENT_DISABLE_TIMING);
 
+static_assert(ours::kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED);
+
 using Event = std::shared_future<void>;
 
 std::array<int, kGpus> contexts = {0, 1};
 thread_local std::vector<int*> current;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 // Without a current context this throws, which ends the test.
 int Gpu() { return *current.at(current.size() - 1); }
@@ -53,10 +56,8 @@ int Gpu() { return *current.at(current.size() - 1); }
 void* Pointer(CUdeviceptr address) { return std::bit_cast<void*>(address); }
 
 Stream& StreamOf(CUstream stream) {
-  static const std::array<std::array<Stream*, 2>, kGpus> defaults = {
-      {{new Stream(0), new Stream(0)}, {new Stream(1), new Stream(1)}}};
-  if (stream == nullptr || stream == CU_STREAM_PER_THREAD)
-    return *defaults[Gpu()][stream != nullptr];
+  static const std::array<Stream*, kGpus> defaults = {new Stream(0), new Stream(1)};
+  if (stream == nullptr) return *defaults[Gpu()];
   return *reinterpret_cast<Stream*>(stream);
 }
 
@@ -154,6 +155,23 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
   return CUDA_SUCCESS;
 }
 
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** values,
+                                CUdeviceptr address) {
+  for (unsigned index = 0; index < count; ++index)
+    cuPointerGetAttribute(values[index], attributes[index], address);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return std::swap(*mode, capture_mode), CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  const bool captured = stream != nullptr && stream == Machine::Get().captured;
+  return *status = captured ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE,
+         CUDA_SUCCESS;
+}
+
 CUresult cuPointerSetAttribute(const void* value, CUpointer_attribute attribute,
                                CUdeviceptr address) {
   return CUDA_SUCCESS;
@@ -191,6 +209,8 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 }
 
 CUresult cuEventQuery(CUevent event) {
+  if (Machine::Get().captured != nullptr && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED)
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   const bool reached = reinterpret_cast<Event*>(event)->wait_for(std::chrono::seconds(0)) ==
                        std::future_status::ready;
   if (Machine::Get().faulted) return CUDA_ERROR_ILLEGAL_ADDRESS;

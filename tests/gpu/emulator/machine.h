@@ -60,6 +60,7 @@ class Machine {
   std::atomic<uint64_t> bus_bytes = 0;             // Of tensors and messages, either way.
   std::atomic<uint64_t> launches = 0;
   std::atomic<bool> faulted = false;
+  std::atomic<void*> captured = nullptr;  // A stream that some thread is capturing into a graph.
 
  private:
   std::mutex mutex_;
