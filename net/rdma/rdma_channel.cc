@@ -128,14 +128,18 @@ class RdmaChannel final : public Channel,
       if (!error_.ok()) return;
     }
     const bool finished = !farewell_.ok() || (ending_ && unsent_.empty() && departures_.empty());
-    absl::Status status = packets_.Post(finished);
+    absl::Status status =
+        packets_.Post(finished || (card_.repeats_local_requests && landings_.has_requests()));
     if (status.ok() && finished && packets_.queue().empty()) status = PeerClosed();
     if (!status.ok()) OnFault(status);
   }
 
   // Grants go first, since the peer can send nothing large without them.
   absl::Status Gather() {
-    if (!ending_) BANYAN_RETURN_IF_ERROR(landings_.Advance(packets_));
+    if (!ending_ && landings_.has_requests()) {
+      if (card_.repeats_local_requests && !packets_.queue().empty()) return absl::OkStatus();
+      BANYAN_RETURN_IF_ERROR(landings_.Advance(packets_));
+    }
     while (!unsent_.empty() && packets_.can_send())
       packets_.Send(PacketKind::kBytes, unsent_.Pop());
     return departures_.Advance(packets_);

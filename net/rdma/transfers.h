@@ -50,6 +50,7 @@ class Landings {
   absl::Status Advance(Packets& packets);
   absl::Status OnWritten();
 
+  bool has_requests() const { return !expected_.empty() || !to_close_.empty(); }
   bool any_landed() const { return landed_ > 0; }
   // How many have landed since the last call.
   size_t TakeLanded() { return std::exchange(landed_, 0); }

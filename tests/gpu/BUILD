@@ -3,6 +3,14 @@ load(":needs_cuda.bzl", "NEEDS_CUDA")
 
 package(default_visibility = ["//tests:__subpackages__"])
 
+constraint_setting(name = "unmet")
+
+# No platform has it.
+constraint_value(
+    name = "never",
+    constraint_setting = ":unmet",
+)
+
 banyan_library(
     name = "support",
     testonly = True,

@@ -2,4 +2,4 @@
 
 load("@cuda//:paths.bzl", "NVCC")
 
-NEEDS_CUDA = [] if NVCC else ["@platforms//:incompatible"]
+NEEDS_CUDA = [] if NVCC else ["//tests/gpu:never"]
