@@ -61,17 +61,19 @@ class BarePeer {
                             .qp_type = IBV_QPT_RC};
     REQUIRE(verbs().create_qp(id, domain_.get(), &wanted) == 0);
     ibv_sge place = Buffer(buffer_.size());
-    ibv_recv_wr receive{.sg_list = &place, .num_sge = 1};
+    ibv_recv_wr receive{.wr_id = kReceive, .sg_list = &place, .num_sge = 1};
     ibv_recv_wr* refused = nullptr;
-    REQUIRE(ibv_post_recv(id->qp, &receive, &refused) == 0);
     const RdmaTerms terms{.receives = 4, .message_bytes = kMiB};
+    for (uint32_t posted = 0; posted < terms.receives; ++posted) {
+      REQUIRE(ibv_post_recv(id->qp, &receive, &refused) == 0);
+    }
     rdma_conn_param parameters{.private_data = &terms, .private_data_len = sizeof terms};
     REQUIRE(verbs().accept(id, &parameters) == 0);
   }
   ~BarePeer() { channel->Close(); }
 
   Grant TakeGrant() {
-    REQUIRE(Complete() == IBV_WC_SUCCESS);
+    REQUIRE(Complete(kReceive) == IBV_WC_SUCCESS);
     Grant grant;
     std::memcpy(&grant, buffer_.data(), sizeof grant);
     return grant;
@@ -80,13 +82,16 @@ class BarePeer {
   ibv_wc_status Write(const Grant& grant, char value, ibv_wr_opcode opcode = IBV_WR_RDMA_WRITE) {
     buffer_.fill(value);
     ibv_sge source = Buffer(grant.bytes);
-    ibv_send_wr write{
-        .sg_list = &source, .num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
+    ibv_send_wr write{.wr_id = kWrite,
+                      .sg_list = &source,
+                      .num_sge = 1,
+                      .opcode = opcode,
+                      .send_flags = IBV_SEND_SIGNALED};
     write.imm_data = htonl(static_cast<uint32_t>(PacketKind::kWritten) << 24);
     write.wr.rdma = {grant.address, grant.key};
     ibv_send_wr* refused = nullptr;
     REQUIRE(ibv_post_send(id_->qp, &write, &refused) == 0);
-    return Complete();
+    return Complete(kWrite);
   }
 
   int traffic_class() const {
@@ -101,14 +106,19 @@ class BarePeer {
   std::shared_ptr<Channel> channel;  // The member's end.
 
  private:
+  static constexpr uint64_t kReceive = 1;
+  static constexpr uint64_t kWrite = 2;
+
   ibv_sge Buffer(size_t bytes) {
     return {reinterpret_cast<uintptr_t>(buffer_.data()), static_cast<uint32_t>(bytes),
             region_->lkey};
   }
 
-  ibv_wc_status Complete() {
+  ibv_wc_status Complete(uint64_t id) {
     ibv_wc completion{};
-    REQUIRE(member_.RunUntil([&] { return ibv_poll_cq(completions_.get(), 1, &completion) == 1; }));
+    REQUIRE(member_.RunUntil([&] {
+      return ibv_poll_cq(completions_.get(), 1, &completion) == 1 && completion.wr_id == id;
+    }));
     return completion.status;
   }
 
