@@ -10,27 +10,39 @@ banyan_library(
 )
 
 banyan_library(
+    name = "background_thread",
+    srcs = ["background_thread.cc"],
+    hdrs = ["background_thread.h"],
+    deps = ["//net/io"],
+)
+
+banyan_library(
     name = "commands",
     srcs = [
+        "checkpoints.cc",
         "daemons.cc",
         "lab.cc",
         "local_cluster.cc",
         "local_cluster.h",
         "operator.cc",
         "run.cc",
+        "server_settings.cc",
         "signals.cc",
-        "signals.h",
         "status_json.cc",
         "status_text.cc",
         "status_view.h",
     ],
     hdrs = [
+        "checkpoints.h",
         "daemons.h",
         "lab.h",
         "operator.h",
         "run.h",
+        "server_settings.h",
+        "signals.h",
     ],
     implementation_deps = [
+        ":background_thread",
         ":supervisor",
         "//lab/network",
         "//net/member:relay",

@@ -6,6 +6,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "cli/background_thread.h"
+#include "cli/server_settings.h"
 #include "cli/signals.h"
 #include "net/member/member_runtime.h"
 #include "net/member/relay.h"
@@ -55,6 +57,26 @@ absl::Status WriteAddress(const std::string& path, const std::string& address) {
   return absl::OkStatus();
 }
 
+// A launcher stops all of a job's processes at once, and the last checkpoint needs the scheduler.
+class Lingering {
+ public:
+  explicit Lingering(const Scheduler& scheduler) : scheduler_(scheduler) {}
+
+  // For every turn after the signal.
+  absl::Time Until(absl::Time now) {
+    const bool first = !limit_;
+    limit_ = limit_.value_or(now + kDefaultTimeout);
+    if ((first && scheduler_.AnyKeepsCheckpoints()) || scheduler_.AnyIsSaving())
+      end_ = now + absl::Seconds(1);
+    return std::min(end_, *limit_);
+  }
+
+ private:
+  const Scheduler& scheduler_;
+  absl::Time end_ = absl::InfinitePast();
+  std::optional<absl::Time> limit_;
+};
+
 // A daemon that is stopped while it waits for the scheduler has done nothing wrong.
 absl::Status UnlessStopped(const absl::Status& status) {
   return absl::IsCancelled(status) ? absl::OkStatus() : status;
@@ -64,7 +86,7 @@ absl::Status UnlessStopped(const absl::Status& status) {
 
 absl::Status RunScheduler(const SchedulerFlags& flags) {
   SignalWatcher signals;
-  const ClusterKey key = ClusterKey::FromEnvironment();
+  BANYAN_ASSIGN_OR_RETURN(const ClusterKey key, ReadClusterKey(Settings()));
   BANYAN_ASSIGN_OR_RETURN(SchedulerOptions options, ReadSchedulerOptions(flags));
   BANYAN_ASSIGN_OR_RETURN(const ListenChoice listen,
                           ChooseSchedulerListen(flags.network, key.secret()));
@@ -73,7 +95,8 @@ absl::Status RunScheduler(const SchedulerFlags& flags) {
   EventLoop loop;
   ControlServer server(loop);
   Scheduler scheduler(std::move(options), key, server);
-  BANYAN_ASSIGN_OR_RETURN(const uint16_t port, server.Listen(listen.bind, scheduler));
+  BANYAN_ASSIGN_OR_RETURN(const uint16_t port,
+                          server.Listen(listen.bind, scheduler, key.tls().get()));
   if (!flags.address_file.empty()) {
     const bool unnamed = IsWildcard(listen.bind.host) && listen.host_only;
     BANYAN_RETURN_IF_ERROR(
@@ -88,8 +111,15 @@ absl::Status RunScheduler(const SchedulerFlags& flags) {
 
   signals.OnHangUp([&] { loop.Post([&] { scheduler.Reload().IgnoreError(); }); });
   const absl::Cleanup forget_handler = [&] { signals.OnHangUp(nullptr); };
-  const std::stop_callback on_stop(signals.stop(), [&] { loop.Post([&] { loop.Stop(); }); });
-  loop.Run([&](absl::Time now) { return scheduler.Poll(now); });
+  const std::stop_callback on_stop(signals.stop(), [&] { loop.Post([] {}); });
+  Lingering lingering(scheduler);
+  loop.Run([&](absl::Time now) {
+    const absl::Time wake = scheduler.Poll(now);
+    if (!signals.stop().stop_requested()) return wake;
+    const absl::Time end = lingering.Until(now);
+    if (now >= end) loop.Stop();
+    return std::min(wake, end);
+  });
   return absl::OkStatus();
 }
 
@@ -105,33 +135,26 @@ absl::Status RunRelay(const RelayFlags& flags) {
     if (!cap.ok()) return WithContext(cap.status(), "--max-rate");
     options.throughput_cap = *cap;
   }
-  // A relay belongs to the cluster and not to a job, so it outlasts a scheduler's restart.
-  while (true) {
-    const auto runtime = MemberRuntime::Connect(member_options, signals.stop());
-    if (!runtime.ok()) return UnlessStopped(runtime.status());
-    if (!flags.quiet) Log("taking data at " + (*runtime)->data_address());
-    Relay relay((*runtime)->context(), options);
-    absl::Status outcome = (*runtime)->Run(relay, signals.stop());
-    if (signals.stop().stop_requested()) return absl::OkStatus();
-    if (!relay.lost_scheduler()) return outcome;
-    if (!flags.quiet) Log(outcome.message());
-  }
+  const auto runtime = MemberRuntime::Connect(member_options, signals.stop());
+  if (!runtime.ok()) return UnlessStopped(runtime.status());
+  if (!flags.quiet) Log("taking data at " + (*runtime)->DescribeListening());
+  Relay relay((*runtime)->context(), options);
+  return (*runtime)->Run(relay, signals.stop());
 }
 
 absl::Status RunServer(const ServerFlags& flags) {
   const SignalWatcher signals;
-  BANYAN_ASSIGN_OR_RETURN(const MemberOptions options, ReadMemberOptions(Settings()));
-  const std::string job = ReadJobName(Settings());
-  BANYAN_ASSIGN_OR_RETURN(gpu::Device * device, gpu::OpenNamedDevice(flags.device, 0));
-  std::unique_ptr<gpu::Lane> lane;
-  if (device != nullptr) {
-    BANYAN_ASSIGN_OR_RETURN(lane, gpu::Lane::Create(*device));
-  }
-  const auto runtime = MemberRuntime::Connect(options, signals.stop());
+  BANYAN_ASSIGN_OR_RETURN(const MemberOptions member_options, ReadMemberOptions(Settings()));
+  ShardOptions options{.job = ReadJobName(Settings()), .standby = flags.standby, .log = Log};
+  BANYAN_RETURN_IF_ERROR(ReadServerSettings(Settings(), options));
+  BANYAN_ASSIGN_OR_RETURN(options.gpu, gpu::OpenNamedDevice(flags.device, 0));
+  const auto runtime = MemberRuntime::Connect(member_options, signals.stop());
   if (!runtime.ok()) return UnlessStopped(runtime.status());
   if (!flags.quiet)
-    Log(absl::StrCat("serving job ", Quoted(job), " at ", (*runtime)->data_address()));
-  Shard shard((*runtime)->context(), job, std::move(lane));
+    Log(absl::StrCat("serving job ", Quoted(options.job), " at ", (*runtime)->DescribeListening()));
+  BackgroundThread disk((*runtime)->loop());
+  options.background = std::bind_front(&BackgroundThread::Run, &disk);
+  Shard shard((*runtime)->context(), std::move(options));
   return (*runtime)->Run(shard, signals.stop());
 }
 

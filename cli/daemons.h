@@ -26,6 +26,7 @@ struct RelayFlags {
 
 struct ServerFlags {
   std::string device = "cpu";
+  bool standby = false;
   bool quiet = false;
 };
 

@@ -13,10 +13,14 @@
 #include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "base/system.h"
+#include "base/text.h"
+#include "cli/server_settings.h"
 #include "cli/status_view.h"
 #include "lab/network/names.h"
 #include "net/control/connect.h"
+#include "net/control/registration.h"
 #include "net/io/address.h"
+#include "server/shard.h"
 #include "worker/join_options.h"
 
 namespace banyan {
@@ -66,7 +70,9 @@ absl::StatusOr<LocalJob> LocalJob::Place(const RunFlags& flags, std::vector<std:
   const Settings settings({{"rank", "0"},
                            {"workers", absl::StrCat(flags.workers)},
                            {"shards", absl::StrCat(flags.shards)}});
-  BANYAN_RETURN_IF_ERROR(ReadWorkerRegistration(settings).status());
+  BANYAN_ASSIGN_OR_RETURN(const proto::Registration registration, ReadWorkerRegistration(settings));
+  ShardOptions shard;
+  BANYAN_RETURN_IF_ERROR(ReadServerSettings(settings, shard));
   BANYAN_RETURN_IF_ERROR(ReadMemberOptions(settings).status());
   if (flags.workers + flags.shards + relays > kMostProcesses) {
     return Invalid("the workers, shards and relays add up to more than ", kMostProcesses,
@@ -76,7 +82,9 @@ absl::StatusOr<LocalJob> LocalJob::Place(const RunFlags& flags, std::vector<std:
   return LocalJob{.command = std::move(command),
                   .worker_hosts = Deal(hosts, flags.workers),
                   .shard_hosts = Deal(hosts, flags.shards, first_shard_host),
-                  .summary = flags.summary};
+                  .summary = flags.summary,
+                  .checkpoints = !shard.checkpoints.folder.empty(),
+                  .spare_workers = flags.workers - LeastWorkers(registration.options())};
 }
 
 LocalCluster::LocalCluster(const std::string& topology_file, const lab::Lab* lab) : lab_(lab) {
@@ -88,7 +96,8 @@ LocalCluster::LocalCluster(const std::string& topology_file, const lab::Lab* lab
                 {"BANYAN_TOPOLOGY", topology_file},
                 {"BANYAN_LISTEN", ""},
                 {"BANYAN_ADVERTISE", ""},
-                {"BANYAN_INTERFACE", ""}};
+                {"BANYAN_INTERFACE", ""},
+                {"BANYAN_STANDBY", ""}};
   if (lab_ != nullptr) variables_["BANYAN_LAB"] = "";
   // The job stays on loopback, or in its lab, unless it asks for the cards.
   if (Settings().Text("transport") != "rdma" && Settings().Text("rdma-devices").empty())
@@ -121,18 +130,47 @@ absl::Status LocalCluster::Run(const LocalJob& job) {
     BANYAN_RETURN_IF_ERROR(
         StartDaemon("the shard on " + node, {"server", "--node=" + node}, In(node)));
   }
+  spare_workers_ = job.spare_workers;
   BANYAN_RETURN_IF_ERROR(StartWorkers(job));
   // The command may run for as long as it likes; its own waits have deadlines.
-  BANYAN_RETURN_IF_ERROR(Await([&] { return Ended(first_worker_); }, absl::InfiniteDuration()));
+  absl::Status outcome = Await([&] { return Ended(first_worker_); }, absl::InfiniteDuration());
+  if (!outcome.ok() && job.checkpoints) {
+    const bool asked = supervisor_.interruption() == SIGTERM;
+    const absl::Status saved = StopShards(first_shard);
+    return asked ? saved : outcome;
+  }
+  BANYAN_RETURN_IF_ERROR(outcome);
+  for (const size_t failed : supervisor_.failures()) {
+    Log(absl::StrCat("warning: ", supervisor_.children()[failed].DescribeEnd(),
+                     ", and the job went on without it"));
+  }
 
-  // A command that never joined leaves the shards waiting, and they are simply stopped.
+  // A command that never joined, or did not close its workers, leaves the shards waiting.
   BANYAN_ASSIGN_OR_RETURN(proto::Status status, GetStatus());
-  if (status.ended_jobs().empty()) return absl::OkStatus();
-  BANYAN_RETURN_IF_ERROR(Await([&] { return Ended(first_shard); }, kTimeToStart));
+  if (status.ended_jobs().empty() && !job.checkpoints) return absl::OkStatus();
+  BANYAN_RETURN_IF_ERROR(job.checkpoints ? StopShards(first_shard)
+                                         : Await([&] { return Ended(first_shard); }, kTimeToStart));
   if (!job.summary) return absl::OkStatus();
   BANYAN_ASSIGN_OR_RETURN(status, GetStatus());
-  PrintLine(TrafficSummary(*status.ended_jobs().rbegin()));
+  if (!status.ended_jobs().empty()) PrintLine(TrafficSummary(*status.ended_jobs().rbegin()));
   return absl::OkStatus();
+}
+
+absl::Status LocalCluster::StopShards(size_t first_shard) {
+  // They have deadlines of their own.
+  supervisor_.Stop(first_shard, first_worker_, absl::InfiniteDuration());
+  if (supervisor_.interruption() != 0) return absl::CancelledError("interrupted");
+  const std::span shards =
+      std::span(supervisor_.children()).subspan(first_shard, first_worker_ - first_shard);
+  const auto failed = std::ranges::find_if(shards, &Supervisor::Child::failed);
+  return failed == shards.end() ? absl::OkStatus() : FailureOf(*failed);
+}
+
+const Supervisor::Child* LocalCluster::Failure() const {
+  const std::vector<size_t>& failures = supervisor_.failures();
+  const auto is_daemon = [&](size_t index) { return first_worker_ == 0 || index < first_worker_; };
+  const bool fatal = failures.size() > spare_workers_ || std::ranges::any_of(failures, is_daemon);
+  return fatal ? &supervisor_.children()[failures.front()] : nullptr;
 }
 
 absl::Status LocalCluster::RunBeside(const std::vector<std::string>& command, bool with_terminal) {
@@ -214,14 +252,14 @@ bool LocalCluster::Ended(size_t first) const {
 
 absl::Status LocalCluster::Await(const std::function<bool()>& condition, absl::Duration timeout,
                                  absl::Duration period) {
-  const bool in_time = supervisor_.WaitUntil(
-      [&] { return supervisor_.first_failure() != nullptr || condition(); }, timeout, period);
-  if (supervisor_.interrupted()) return absl::CancelledError("interrupted");
+  const bool in_time =
+      supervisor_.WaitUntil([&] { return Failure() != nullptr || condition(); }, timeout, period);
+  if (supervisor_.interruption() != 0) return absl::CancelledError("interrupted");
   if (!in_time) {
     return absl::DeadlineExceededError("the daemons did not start or stop within " +
                                        absl::FormatDuration(timeout));
   }
-  const Supervisor::Child* failure = supervisor_.first_failure();
+  const Supervisor::Child* failure = Failure();
   if (failure == nullptr) return absl::OkStatus();
   if (first_worker_ > 0)
     supervisor_.WaitUntil([&] { return Ended(first_worker_); }, kTimeToExplain);
@@ -232,12 +270,12 @@ absl::Status LocalCluster::Await(const std::function<bool()>& condition, absl::D
 }
 
 absl::StatusOr<proto::Status> LocalCluster::GetStatus() {
+  BANYAN_ASSIGN_OR_RETURN(const ClusterKey key, ReadClusterKey(Settings()));
   proto::ClientMessage request;
   request.mutable_get_status();
   BANYAN_ASSIGN_OR_RETURN(
       const proto::SchedulerMessage answer,
-      AskScheduler(variables_["BANYAN_SCHEDULER"], ClusterKey::FromEnvironment(), absl::Seconds(5),
-                   std::move(request)));
+      AskScheduler(variables_["BANYAN_SCHEDULER"], key, absl::Seconds(5), std::move(request)));
   return answer.status();
 }
 

@@ -26,6 +26,8 @@ struct LocalJob {
   std::vector<std::string> worker_hosts;  // One for each rank.
   std::vector<std::string> shard_hosts;   // One for each shard.
   bool summary = false;
+  bool checkpoints = false;
+  size_t spare_workers = 0;  // How many it can do without.
 };
 
 // `count` hosts from `first` on, starting over where they run out.
@@ -43,7 +45,7 @@ class LocalCluster {
   // What a process needs to join the cluster. An empty value means that it must not be set.
   const Supervisor::Environment& variables() const { return variables_; }
 
-  // Returns when the job has ended, or any process has failed.
+  // Returns when the job has ended, or a process that it needs has failed.
   absl::Status Run(const LocalJob& job);
 
   // Runs one command beside the scheduler. It is free to stop daemons, so only its own end counts.
@@ -56,6 +58,10 @@ class LocalCluster {
   absl::Status StartScheduler();
   absl::Status StartWorkers(const LocalJob& job);
 
+  // Has the shards write their last checkpoint, while all else still runs.
+  absl::Status StopShards(size_t first_shard);
+  // The first that the job cannot do without.
+  const Supervisor::Child* Failure() const;
   // Whether all children from this index on have ended.
   bool Ended(size_t first) const;
   // An error where a child fails, a signal comes or the time runs out first.
@@ -68,6 +74,7 @@ class LocalCluster {
   Supervisor::Environment variables_;
   // The children are the scheduler, the relays, the shards and the workers, in that order.
   size_t first_worker_ = 0;
+  size_t spare_workers_ = 0;
 };
 
 }  // namespace banyan

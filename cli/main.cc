@@ -6,18 +6,22 @@
 #include <cstdlib>
 #include <functional>
 #include <iostream>
+#include <span>
 #include <string>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "cli/checkpoints.h"
 #include "cli/daemons.h"
 #include "cli/doctor/doctor.h"
 #include "cli/fabric/commands.h"
 #include "cli/lab.h"
 #include "cli/operator.h"
 #include "cli/run.h"
+#include "cli/server_settings.h"
+#include "cli/signals.h"
 #include "worker/settings.h"
 #include "worker/workloads/bench.h"
 #include "worker/workloads/train.h"
@@ -32,6 +36,9 @@ bool TakesCommand(const std::vector<std::string_view>& words) {
   return words[0] == "run" || (words[0] == "lab" && words.size() > 1 && words[1] != "link");
 }
 
+bool Every(const Setting& /*setting*/) { return true; }
+bool IsForTls(const Setting& setting) { return setting.name.starts_with("tls-"); }
+
 class CommandLine {
  public:
   CommandLine() : app_("Banyan: a parameter server that knows the network.", "banyan") {
@@ -44,6 +51,7 @@ class CommandLine {
     AddDaemons();
     AddWorkers();
     AddOperatorCommands();
+    AddCheckpoint();
     AddPlan();
     AddTopology();
     AddLab();
@@ -112,8 +120,9 @@ class CommandLine {
 
   // These flags only set their variables, so that the library reads and checks them in one way
   // whether it runs here, in a child of `banyan run`, or in a user's program.
-  static void AddSettings(CLI::App& command, const std::function<bool(const Setting&)>& wanted) {
-    for (const Setting& setting : kSettings) {
+  static void AddSettings(CLI::App& command, const std::function<bool(const Setting&)>& wanted,
+                          std::span<const Setting> all = kSettings) {
+    for (const Setting& setting : all) {
       if (!wanted(setting)) continue;
       const std::string flag = absl::StrCat("--", setting.name);
       const auto set = [variable = VariableFor(setting.name)](const std::string& value) {
@@ -138,8 +147,9 @@ class CommandLine {
     AddSettings(command, [](const Setting& setting) {
       return setting.scope == Setting::Scope::kJob || setting.name == "job" ||
              setting.name == "timeout" || setting.name == "io-threads" ||
-             setting.name.starts_with("rdma-");
+             setting.name.starts_with("rdma-") || IsForTls(setting);
     });
+    AddSettings(command, Every, kServerSettings);
   }
 
   void AddRun() {
@@ -166,6 +176,7 @@ class CommandLine {
          "The address that members dial, where it differs from the one listened on");
     Flag(scheduler, "insecure", scheduler_.network.insecure, "",
          "Listen beyond loopback without BANYAN_TOKEN");
+    AddSettings(scheduler, IsForTls);
     Flag(scheduler, "address-file", scheduler_.address_file, "FILE",
          "Once listening, write the address for --scheduler here");
     Flag(scheduler, "peer-timeout", scheduler_.peer_timeout_seconds, "SECONDS",
@@ -191,6 +202,9 @@ class CommandLine {
     AddSettings(server, [&](const Setting& setting) {
       return for_members(setting) || setting.name == "job";
     });
+    Flag(server, "standby", server_.standby, "",
+         "Follow a shard, and take over if it dies. So does any server beyond the job's --shards");
+    AddSettings(server, Every, kServerSettings);
     Flag(server, "device", server_.device, "DEVICE",
          "Where the optimizer keeps its state and runs: cpu, cuda or cuda:N");
     Flag(server, "quiet", server_.quiet, "", "Log only errors");
@@ -199,7 +213,7 @@ class CommandLine {
   void AddWorkers() {
     CLI::App& worker = Group("worker", "Be one rank of a built-in workload: bench or train");
     CLI::App& bench = Command(worker, "bench", "Time rounds on fresh data, and check every element",
-                              [&] { return RunBench(bench_); });
+                              [&] { return RunBench(bench_, SignalWatcher({SIGTERM}).stop()); });
     Flag(bench, "op", bench_.op, "OP", "pull, allreduce or step");
     Flag(bench, "size", bench_.size, "SIZE", "Of all the round's tensors together");
     Flag(bench, "dtype", bench_.dtype, "TYPE", "float32, float16 or bfloat16");
@@ -209,22 +223,23 @@ class CommandLine {
     Flag(bench, "rounds", bench_.rounds, "K", "How many rounds to time");
     Flag(bench, "compute", bench_.compute_seconds, "SECONDS", "Sleep this long before each push");
     Flag(bench, "json", bench_.json, "", "Print a line of JSON for each round");
-    AddSettings(bench, [](const Setting&) { return true; });
+    AddSettings(bench, Every);
 
     CLI::App& train = Command(worker, "train", "Train a 784-256-128-10 perceptron",
-                              [&] { return RunTrain(train_); });
+                              [&] { return RunTrain(train_, SignalWatcher({SIGTERM}).stop()); });
     Flag(train, "data", train_.data, "DIR", "The four IDX files, plain or gzipped")->required();
     Flag(train, "epochs", train_.epochs, "E", "Passes over the training images");
     Flag(train, "batch", train_.batch, "N", "Images in a step, over all workers");
     Flag(train, "learning-rate", train_.learning_rate, "RATE", "At the start of a cosine schedule");
     Flag(train, "seed", train_.seed, "N", "For the initial weights and the order of images");
     Flag(train, "json", train_.json, "", "Print a line of JSON for each epoch");
-    AddSettings(train, [](const Setting&) { return true; });
+    AddSettings(train, Every);
   }
 
   void AddOperatorFlags(CLI::App& command) {
     Flag(command, "scheduler", operator_.scheduler, "HOST:PORT", "The scheduler");
     Flag(command, "timeout", operator_.timeout_seconds, "SECONDS", "How long to wait for it");
+    AddSettings(command, IsForTls);
   }
 
   void AddOperatorCommands() {
@@ -254,6 +269,19 @@ class CommandLine {
       command.add_option("B", link_ends_[1], "The node at the other")->required();
       AddOperatorFlags(command);
     }
+  }
+
+  void AddCheckpoint() {
+    CLI::App& group = Group("checkpoint", "Work with checkpoints: check or export");
+    CLI::App& check = Command(group, "check", "Read every byte, and name what is damaged",
+                              [&] { return RunCheckpointCheck(checkpoint_); });
+    CLI::App& write = Command(group, "export", "Write the model as one safetensors file",
+                              [&] { return RunCheckpointExport(checkpoint_, model_file_); });
+    for (CLI::App* command : {&check, &write}) {
+      command->add_option("DIR", checkpoint_, "A job's --checkpoint-dir, or one checkpoint in it")
+          ->required();
+    }
+    write.add_option("FILE", model_file_, "The file to write")->required();
   }
 
   void AddPlan() {
@@ -356,6 +384,8 @@ class CommandLine {
   OperatorFlags operator_;
   bool json_ = false;
   std::array<std::string, 2> link_ends_;
+  std::string checkpoint_;
+  std::string model_file_;
   PlanOptions plan_;
   TopologyCheckOptions check_;
   SpineLeafOptions spine_leaf_;

@@ -5,6 +5,7 @@
 #include "cli/status_view.h"
 #include "net/control/connect.h"
 #include "net/control/messages.h"
+#include "worker/join_options.h"
 
 namespace banyan {
 namespace {
@@ -14,8 +15,9 @@ absl::StatusOr<proto::SchedulerMessage> Ask(const OperatorFlags& flags,
   if (!(flags.timeout_seconds > 0 && flags.timeout_seconds <= 86400)) {
     return Invalid("--timeout must lie between 0 and 86400 seconds");
   }
-  return AskScheduler(flags.scheduler, ClusterKey::FromEnvironment(),
-                      absl::Seconds(flags.timeout_seconds), std::move(request));
+  BANYAN_ASSIGN_OR_RETURN(const ClusterKey key, ReadClusterKey(Settings()));
+  return AskScheduler(flags.scheduler, key, absl::Seconds(flags.timeout_seconds),
+                      std::move(request));
 }
 
 absl::Status Order(const OperatorFlags& flags, proto::ClientMessage request,

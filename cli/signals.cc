@@ -6,13 +6,6 @@
 namespace banyan {
 namespace {
 
-sigset_t Watched() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&signals, signal);
-  return signals;
-}
-
 bool IsIgnored(int signal) {
   struct sigaction action{};
   return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
@@ -20,15 +13,16 @@ bool IsIgnored(int signal) {
 
 }  // namespace
 
-SignalWatcher::SignalWatcher() {
-  const sigset_t signals = Watched();
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+SignalWatcher::SignalWatcher(std::initializer_list<int> watched) {
+  sigemptyset(&watched_);
+  for (const int signal : watched) sigaddset(&watched_, signal);
+  pthread_sigmask(SIG_BLOCK, &watched_, nullptr);
   thread_ = std::jthread([this](const std::stop_token& done) { Watch(done); });
 }
 
 SignalWatcher::~SignalWatcher() {
   thread_.request_stop();
-  pthread_kill(thread_.native_handle(), SIGINT);
+  pthread_kill(thread_.native_handle(), SIGTERM);  // NOLINT: it only ends the sigwait.
 }
 
 void SignalWatcher::OnHangUp(std::function<void()> handler) {
@@ -37,8 +31,7 @@ void SignalWatcher::OnHangUp(std::function<void()> handler) {
 }
 
 void SignalWatcher::Watch(const std::stop_token& done) {
-  const sigset_t signals = Watched();
-  for (int signal = 0; sigwait(&signals, &signal) == 0 && !done.stop_requested();) {
+  for (int signal = 0; sigwait(&watched_, &signal) == 0 && !done.stop_requested();) {
     const std::lock_guard lock(mutex_);
     if (signal == SIGHUP && on_hang_up_) {
       on_hang_up_();

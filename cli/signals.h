@@ -1,7 +1,9 @@
 // A daemon's signals, taken on a thread of their own so that the handlers are ordinary code.
 #pragma once
 
+#include <csignal>
 #include <functional>
+#include <initializer_list>
 #include <mutex>
 #include <stop_token>
 #include <thread>
@@ -11,10 +13,10 @@ namespace banyan {
 class SignalWatcher {
  public:
   // Comes before any other thread starts, since those inherit the signal mask.
-  SignalWatcher();
+  explicit SignalWatcher(std::initializer_list<int> watched = {SIGINT, SIGTERM, SIGHUP});
   ~SignalWatcher();
 
-  // Set off by SIGINT and SIGTERM, and by SIGHUP while it has no handler.
+  // Set off by any of them, but by SIGHUP only while it has no handler.
   std::stop_token stop() const { return stop_.get_token(); }
 
   void OnHangUp(std::function<void()> handler);
@@ -22,6 +24,7 @@ class SignalWatcher {
  private:
   void Watch(const std::stop_token& done);
 
+  sigset_t watched_{};  // SIGTERM is always among them.
   std::stop_source stop_;
   std::mutex mutex_;
   std::function<void()> on_hang_up_;

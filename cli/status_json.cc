@@ -44,7 +44,7 @@ Json Member(const proto::Status::Member& member) {
                {"received_tensor_bytes", report.traffic().received_tensor_bytes()},
                {"hops", Array(report.hops(), Hop)}};
   if (report.has_rdma()) json["rdma"] = Rdma(report.rdma());
-  if (member.role() == proto::ROLE_SHARD) json["shard"] = member.index();
+  if (member.role() == proto::ROLE_SHARD && !member.spare()) json["shard"] = member.index();
   if (member.role() == proto::ROLE_WORKER) {
     json["rank"] = member.index();
     json["left"] = member.left();
@@ -68,11 +68,17 @@ Json Job(const proto::Status::Job& job) {
                {"epoch", job.epoch()},
                {"rounds", job.rounds()},
                {"granted_bps", job.granted_bps()},
+               {"regroupings", job.regroupings()},
+               {"checkpoint_rounds", job.has_checkpoint() ? Json(job.checkpoint()) : Json()},
+               {"checkpoint_error", Printable(job.checkpoint_error())},
                {"shards", Json::array()},
+               {"standbys", Json::array()},
+               {"spares", Json::array()},
                {"workers", Json::array()},
                {"trees", Array(job.trees(), Tree)}};
   for (const proto::Status::Member& member : job.members()) {
-    json[member.role() == proto::ROLE_SHARD ? "shards" : "workers"].push_back(Member(member));
+    const char* servers = member.standby() ? "standbys" : member.spare() ? "spares" : "shards";
+    json[member.role() == proto::ROLE_SHARD ? servers : "workers"].push_back(Member(member));
   }
   return json;
 }

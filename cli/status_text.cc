@@ -44,6 +44,8 @@ using MemberList = google::protobuf::RepeatedPtrField<proto::Status::Member>;
 
 std::string Name(const proto::Status::Member& member) {
   if (member.role() == proto::ROLE_RELAY) return "relay";
+  if (member.spare()) return "spare";
+  if (member.standby()) return absl::StrCat("standby of shard ", member.index());
   return absl::StrCat(member.role() == proto::ROLE_SHARD ? "shard " : "worker ", member.index(),
                       member.left() ? " (left)" : "");
 }
@@ -87,7 +89,12 @@ std::string Headline(const proto::Status::Job& job) {
                     " routing, epoch ", job.epoch());
   }
   if (job.granted_bps() > 0) absl::StrAppend(&text, ", holding ", Bps(job.granted_bps()));
-  if (!job.detail().empty()) absl::StrAppend(&text, "\n  ", Printable(job.detail()));
+  if (job.regroupings() > 0) absl::StrAppend(&text, ", ", Counted(job.regroupings(), "regrouping"));
+  if (job.has_checkpoint())
+    absl::StrAppend(&text, ", checkpoint of ", Counted(job.checkpoint(), "round"));
+  for (const std::string* note : {&job.detail(), &job.checkpoint_error()}) {
+    if (!note->empty()) absl::StrAppend(&text, "\n  ", Printable(*note));
+  }
   return text + "\n";
 }
 

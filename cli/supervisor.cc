@@ -9,6 +9,7 @@
 #include <array>
 #include <cstring>
 #include <ranges>
+#include <span>
 #include <utility>
 
 #include "base/status.h"
@@ -88,15 +89,19 @@ Supervisor::Supervisor() {
   pthread_sigmask(SIG_BLOCK, &watched_, nullptr);
 }
 
-Supervisor::~Supervisor() {
-  for (const Child& child : children_ | std::views::reverse) {
+void Supervisor::Stop(size_t first, size_t end, absl::Duration timeout) {
+  const std::span chosen = std::span(children_).subspan(first, end - first);
+  for (const Child& child : chosen | std::views::reverse) {
     kill(-child.pid, SIGTERM);
     kill(-child.pid, SIGCONT);
   }
-  // A second Ctrl-C cuts the wait short.
-  interrupted_ = false;
+  interruption_ = 0;
   const auto ended = [](const Child& child) { return child.wait_status.has_value(); };
-  WaitUntil([&] { return std::ranges::all_of(children_, ended); }, kTimeToStop);
+  WaitUntil([&] { return std::ranges::all_of(chosen, ended); }, timeout);
+}
+
+Supervisor::~Supervisor() {
+  Stop(0, children_.size(), kTimeToStop);
   for (const Child& child : children_) kill(-child.pid, SIGKILL);
   for (const Child& child : children_) waitpid(child.pid, nullptr, 0);
 }
@@ -127,14 +132,14 @@ absl::StatusOr<size_t> Supervisor::Start(std::string name, const std::vector<std
 bool Supervisor::WaitUntil(const std::function<bool()>& condition, absl::Duration timeout,
                            absl::Duration period) {
   const absl::Time deadline = MonotonicNow() + timeout;
-  while (!interrupted_) {
+  while (interruption_ == 0) {
     NoteEndedChildren();
     if (condition()) return true;
     const absl::Duration left = deadline - MonotonicNow();
     if (left <= absl::ZeroDuration()) return false;
     const timespec pause = absl::ToTimespec(std::min(left, period));
     const int number = sigtimedwait(&watched_, nullptr, &pause);
-    interrupted_ = number > 0 && number != SIGCHLD;
+    if (number > 0 && number != SIGCHLD) interruption_ = number;
   }
   return false;
 }
@@ -156,7 +161,7 @@ void Supervisor::NoteEndedChildren() {
     }
     child.wait_status =
         info.si_code == CLD_EXITED ? W_EXITCODE(info.si_status, 0) : W_EXITCODE(0, info.si_status);
-    if (child.failed() && !first_failure_) first_failure_ = index;
+    if (child.failed()) failures_.push_back(index);
   }
 }
 

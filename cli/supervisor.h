@@ -56,19 +56,21 @@ class Supervisor {
                  absl::Duration period = absl::Seconds(1));
 
   const std::vector<Child>& children() const { return children_; }
-  // The first child that ended badly.
-  const Child* first_failure() const {
-    return first_failure_ ? &children_[*first_failure_] : nullptr;
-  }
-  bool interrupted() const { return interrupted_; }
+  // The children that have ended badly, in that order.
+  const std::vector<size_t>& failures() const { return failures_; }
+  // The signal that has come, or 0.
+  int interruption() const { return interruption_; }
+
+  // Sends SIGTERM to these children, and waits for them until the timeout or another signal.
+  void Stop(size_t first, size_t end, absl::Duration timeout);
 
  private:
   void NoteEndedChildren();
 
   sigset_t watched_{};
   std::vector<Child> children_;
-  std::optional<size_t> first_failure_;
-  bool interrupted_ = false;
+  std::vector<size_t> failures_;
+  int interruption_ = 0;
 };
 
 }  // namespace banyan

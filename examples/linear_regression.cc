@@ -19,7 +19,8 @@ int main() {
   if (!worker.ok()) return Fail(worker.status());
   banyan::Status status = worker->Declare({{"line", {2}, line}}, {banyan::Sgd{0.2, 0.8}});
 
-  for (int step = 0; step < 200 && status.ok(); ++step) {
+  // A worker that is restarted goes on from the job's round.
+  while (status.ok() && worker->round() < 200) {
     gradient = {0, 0};
     for (int i = 0; i < 10; ++i) {
       const float x = 0.1F * (i + 1.0F * worker->rank() / worker->workers());

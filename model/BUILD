@@ -35,3 +35,20 @@ banyan_library(
     hdrs = ["zeroed_array.h"],
     deps = ["//base"],
 )
+
+banyan_library(
+    name = "safetensors",
+    srcs = [
+        "file.cc",
+        "safetensors.cc",
+    ],
+    hdrs = [
+        "file.h",
+        "safetensors.h",
+    ],
+    deps = [
+        "//base",
+        "//kernels",
+        "@env//:json",
+    ],
+)

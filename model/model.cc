@@ -84,14 +84,14 @@ absl::Status Validate(const TensorSpec& tensor, size_t groups) {
 }
 
 template <typename T>
-absl::Status CompareLists(std::string_view item, Rank rank_a, const std::vector<T>& a, Rank rank_b,
-                          const std::vector<T>& b) {
+absl::Status CompareLists(std::string_view item, std::string_view who_a, const std::vector<T>& a,
+                          std::string_view who_b, const std::vector<T>& b) {
   const auto [in_a, in_b] = std::ranges::mismatch(a, b);
   if (in_a == a.end() && in_b == b.end()) return absl::OkStatus();
   return absl::FailedPreconditionError(
-      absl::StrCat("declarations differ at ", item, " ", in_a - a.begin(), ": rank ", rank_a,
-                   " declares ", in_a == a.end() ? "nothing" : Describe(*in_a), ", but rank ",
-                   rank_b, " declares ", in_b == b.end() ? "nothing" : Describe(*in_b)));
+      absl::StrCat("declarations differ at ", item, " ", in_a - a.begin(), ": ", who_a,
+                   " declares ", in_a == a.end() ? "nothing" : Describe(*in_a), ", but ", who_b,
+                   " declares ", in_b == b.end() ? "nothing" : Describe(*in_b)));
 }
 
 }  // namespace
@@ -139,9 +139,10 @@ absl::Status Validate(const Model& model) {
   return absl::OkStatus();
 }
 
-absl::Status CompareDeclarations(Rank rank_a, const Model& a, Rank rank_b, const Model& b) {
-  BANYAN_RETURN_IF_ERROR(CompareLists("tensor", rank_a, a.tensors, rank_b, b.tensors));
-  return CompareLists("group", rank_a, a.optimizers, rank_b, b.optimizers);
+absl::Status CompareDeclarations(std::string_view who_a, const Model& a, std::string_view who_b,
+                                 const Model& b) {
+  BANYAN_RETURN_IF_ERROR(CompareLists("tensor", who_a, a.tensors, who_b, b.tensors));
+  return CompareLists("group", who_a, a.optimizers, who_b, b.optimizers);
 }
 
 }  // namespace banyan

@@ -53,7 +53,8 @@ absl::Status Validate(const Model& model);
 
 absl::Status ValidateLearningRate(double rate);
 
-// OK where two ranks declared the same; otherwise names both and the first difference.
-absl::Status CompareDeclarations(Rank rank_a, const Model& a, Rank rank_b, const Model& b);
+// OK where two declared the same; otherwise names both and the first difference.
+absl::Status CompareDeclarations(std::string_view who_a, const Model& a, std::string_view who_b,
+                                 const Model& b);
 
 }  // namespace banyan

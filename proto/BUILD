@@ -13,9 +13,15 @@ banyan_proto_library(
 )
 
 banyan_proto_library(
+    name = "job",
+    src = "job.proto",
+    imports = [":model"],
+)
+
+banyan_proto_library(
     name = "control",
     src = "control.proto",
-    imports = [":model"],
+    imports = [":job"],
 )
 
 # Apart from the messages, so that only the two files that speak gRPC include its headers.

@@ -7,11 +7,17 @@ SERVER = ["control_server.*"]
 banyan_library(
     name = "scheduler",
     srcs = glob(
-        ["*.cc"],
+        [
+            "*.cc",
+            "job/*.cc",
+        ],
         exclude = SERVER,
     ),
     hdrs = glob(
-        ["*.h"],
+        [
+            "*.h",
+            "job/*.h",
+        ],
         exclude = SERVER,
     ),
     deps = [

@@ -18,6 +18,15 @@
 namespace banyan {
 namespace {
 
+std::shared_ptr<grpc::ServerCredentials> Credentials(const TlsFiles* tls) {
+  if (tls == nullptr) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(
+      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls->authority;
+  options.pem_key_cert_pairs.push_back({tls->key, tls->certificate});
+  return grpc::SslServerCredentials(options);
+}
+
 // One session. gRPC holds it until OnDone, and the event loop for as long as it has work for it.
 class ServerSession final
     : public grpc::ServerBidiReactor<proto::ClientMessage, proto::SchedulerMessage> {
@@ -130,12 +139,13 @@ ControlServer::~ControlServer() {
   if (service_->server) service_->server->Shutdown(std::chrono::system_clock::now());
 }
 
-absl::StatusOr<uint16_t> ControlServer::Listen(const HostPort& bind, Scheduler& scheduler) {
+absl::StatusOr<uint16_t> ControlServer::Listen(const HostPort& bind, Scheduler& scheduler,
+                                               const TlsFiles* tls) {
   service_->scheduler = &scheduler;
   const std::string address = JoinHostPort(bind.host, bind.port);
   int port = 0;
   grpc::ServerBuilder builder;
-  builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
+  builder.AddListeningPort(address, Credentials(tls), &port);
   // Otherwise a second scheduler on the same port would silently take half of the clients.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);

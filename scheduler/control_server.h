@@ -21,7 +21,7 @@ class ControlServer final : public SchedulerOutlet {
   ~ControlServer();
 
   // `bind.host` is an ip. Calls `scheduler` on the loop's thread from now on. Returns the port.
-  absl::StatusOr<uint16_t> Listen(const HostPort& bind, Scheduler& scheduler);
+  absl::StatusOr<uint16_t> Listen(const HostPort& bind, Scheduler& scheduler, const TlsFiles* tls);
 
   void Send(MemberId peer, proto::SchedulerMessage message) override;
   void Close(MemberId peer) override;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/time/time.h"
@@ -25,6 +26,13 @@ struct Peer {
   uint64_t pings = 0;
   uint64_t reports = 0;
 
+  // As a member of a job:
+  bool declared = false;
+  std::optional<proto::Position> position;  // Its latest.
+  std::optional<absl::Time> draining_since;
+
+  uint64_t identity() const { return registration.identity(); }
+  Rank rank() const { return registration.rank(); }
   bool owes_report() const { return connected && reports < pings; }
   proto::Role role() const { return registration.role(); }
   const std::string& node() const { return registration.node(); }

@@ -1,11 +1,13 @@
 #include "scheduler/plan_signer.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <ranges>
 
 #include "absl/container/flat_hash_map.h"
 #include "base/status.h"
+#include "model/chunk_schedule.h"
 #include "net/control/registration.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/tree_part.h"
@@ -45,13 +47,15 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings) {
       std::clamp(kRelayBytesPerJob / (most_streams * settings.lanes), 64 * kKiB, wanted);
   return std::max<uint64_t>(
       settings.window_bytes != 0 ? settings.window_bytes : std::bit_floor(chosen),
-      kChunksPerWindow * BufferPool::Footprint(settings.options.chunk_bytes()));
+      kChunksPerWindow *
+          BufferPool::Footprint(std::max(settings.options.chunk_bytes(), settings.chunk_bytes)));
 }
 
 // Returns the tree's parts depth first. `common` has the fields that all of them share.
 absl::StatusOr<std::vector<TreePart>> Divide(
-    const JobTree& tree, const TreePart& common, const proto::JobOptions& options,
+    const JobTree& tree, const TreePart& common, const PlanSettings& settings,
     const std::function<const Peer&(const TreeVertex&)>& peer_at) {
+  const proto::JobOptions& options = settings.options;
   const size_t count = tree.vertices.size();
   std::vector<TreePart> parts(count, common);
   std::vector<TreePart::Child> subtrees(count);
@@ -61,7 +65,7 @@ absl::StatusOr<std::vector<TreePart>> Divide(
     const TreeVertex& vertex = tree.vertices[index];
     TreePart& part = parts[index];
     TreePart::Child& subtree = subtrees[index];
-    part.member = peer_at(vertex).id;
+    part.member = MemberId{peer_at(vertex).identity()};
     part.label = subtree.label = Label(vertex);
     if (vertex.role == TreeVertex::Role::kWorker) {
       part.rank = vertex.index;
@@ -84,6 +88,7 @@ absl::StatusOr<std::vector<TreePart>> Divide(
     }
     subtree.target = *std::move(target);
     subtree.target.flows = options.connections() != 0 ? options.connections() : vertex.flows;
+    subtree.target.era = settings.era;
     children[vertex.parent].push_back(index);
   }
   std::vector<TreePart> depth_first;
@@ -115,17 +120,18 @@ uint32_t Depth(const JobTree& tree) {
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(
     const JobPlan& plan, const PlanSettings& settings, const ClusterKey& key,
     const std::function<const Peer&(const TreeVertex&)>& peer_at) {
-  TreePart common{.key = {.job = settings.job, .epoch = plan.epoch},
-                  .attempt = settings.attempt,
-                  .paced = settings.paced,
-                  .combine = Combines(settings.options),
-                  .lanes = settings.lanes,
-                  .window_bytes = ChooseWindow(plan, settings),
-                  // Both end well before the workers' own waits do.
-                  .patience = std::min(settings.timeout / 4, absl::Seconds(5)),
-                  .dial_timeout = std::min(settings.timeout / 2, absl::Seconds(10))};
+  TreePart common{
+      .key = {.job = settings.job, .epoch = settings.epoch},
+      .attempt = settings.attempt,
+      .paced = settings.paced,
+      .combine = Combines(settings.options),
+      .lanes = settings.lanes,
+      .window_bytes = ChooseWindow(plan, settings),
+      // Both end well before the workers' own waits do.
+      .patience = std::min(settings.timeout / 4, absl::Seconds(5)),
+      .dial_timeout = std::min({settings.timeout / 2, settings.longest_dial, absl::Seconds(10)})};
   proto::Plan header;
-  header.set_epoch(plan.epoch);
+  header.set_epoch(settings.epoch);
   header.set_window_bytes(common.window_bytes);
   for (const JobTree& tree : plan.trees | std::views::join) {
     header.set_depth(std::max(header.depth(), Depth(tree)));
@@ -141,11 +147,32 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
       common.key.tree = index;
       common.rate = tree.rate;
       BANYAN_ASSIGN_OR_RETURN(const std::vector<TreePart> parts,
-                              Divide(tree, common, settings.options, peer_at));
+                              Divide(tree, common, settings, peer_at));
       messages[shard].add_trees(SignTree(parts, key));
     }
   }
   return messages;
+}
+
+absl::StatusOr<std::string> SignMirror(const TreeKey& stream, const HopEnd& shard,
+                                       const HopEnd& standby, proto::TransportChoice transport,
+                                       absl::Duration dial_timeout, const ClusterKey& key) {
+  BANYAN_ASSIGN_OR_RETURN(DialTarget target, ChooseHop(shard, standby, transport));
+  target.era = stream.epoch;
+  // A half-precision chunk's gradient is twice its size.
+  TreePart root{.key = stream,
+                .member = MemberId{shard.registration.identity()},
+                .label = std::string(shard.label),
+                .rate = Rate::Gbps(1),
+                .paced = false,
+                .window_bytes = uint64_t{2} * kChunksPerWindow * kMaxChunkBytes,
+                .dial_timeout = dial_timeout};
+  TreePart leaf = root;
+  leaf.member = MemberId{standby.registration.identity()};
+  leaf.parent_label = std::exchange(leaf.label, standby.label);
+  leaf.rank = 0;
+  root.children.push_back({std::move(target), leaf.label, IndexSet::Of(0)});
+  return SignTree(std::array{root, leaf}, key);
 }
 
 }  // namespace banyan

@@ -10,7 +10,9 @@
 #include "absl/time/time.h"
 #include "base/ids.h"
 #include "net/wire/cluster_key.h"
+#include "net/wire/tree_part.h"
 #include "proto/control.pb.h"
+#include "scheduler/addressing.h"
 #include "scheduler/fabric/job_plan.h"
 #include "scheduler/peer.h"
 
@@ -19,11 +21,15 @@ namespace banyan {
 struct PlanSettings {
   JobId job{};
   uint32_t attempt = 0;
+  uint64_t epoch = 0;
+  uint64_t era = 0;  // As in DialTarget.
   bool paced = false;
   absl::Duration timeout;  // The job's.
+  absl::Duration longest_dial = absl::InfiniteDuration();
   const proto::JobOptions& options;
   uint32_t lanes = 1;
   uint64_t window_bytes = 0;  // 0: chosen from the plan.
+  uint32_t chunk_bytes = 0;   // Of a round that is under way, which the windows must hold.
 };
 
 // "shard 1 on ps0", "relay leaf0", "worker 3 on gpu07".
@@ -36,5 +42,10 @@ uint32_t Depth(const JobTree& tree);
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(
     const JobPlan& plan, const PlanSettings& settings, const ClusterKey& key,
     const std::function<const Peer&(const TreeVertex&)>& peer_at);
+
+// The opening of the stream from a shard to its standby, which is a tree of one hop.
+absl::StatusOr<std::string> SignMirror(const TreeKey& stream, const HopEnd& shard,
+                                       const HopEnd& standby, proto::TransportChoice transport,
+                                       absl::Duration dial_timeout, const ClusterKey& key);
 
 }  // namespace banyan

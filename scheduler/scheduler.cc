@@ -14,6 +14,11 @@ namespace {
 constexpr size_t kEndedJobsKept = 16;
 constexpr int kPingsPerTimeout = 10;
 
+// It has missed two pings.
+bool IsQuiet(const Peer& peer, absl::Time now, absl::Duration peer_timeout) {
+  return peer.owes_report() && now - peer.heard_at > peer_timeout * 5 / (2 * kPingsPerTimeout);
+}
+
 absl::Status CheckName(std::string_view flag, std::string_view name) {
   if (!name.empty() && name.size() <= kMaxNameBytes && Printable(name) == name) {
     return absl::OkStatus();
@@ -26,19 +31,21 @@ absl::Status CheckName(std::string_view flag, std::string_view name) {
 
 Scheduler::Scheduler(SchedulerOptions options, ClusterKey key, SchedulerOutlet& outlet)
     : reload_(std::move(options.reload)),
-      log_(std::move(options.log)),
       loopback_only_(options.loopback_only),
-      peer_timeout_(options.peer_timeout),
       expected_relays_(options.topology ? options.topology->RelayNames()
                                         : std::vector<std::string>()),
       cluster_{.outlet = outlet,
                .fabric = Fabric(options.topology, options.peer_timeout / 2, options.seed),
                .key = std::move(key),
                .paced = options.pacing && options.topology.has_value(),
-               .lease = options.peer_timeout / 2,
-               .window_bytes = options.window_bytes} {}
+               .peer_timeout = options.peer_timeout,
+               .window_bytes = options.window_bytes,
+               .log = std::move(options.log),
+               .tickets = options.seed << 32} {}
 
 void Scheduler::OnOpened(MemberId id, absl::Time now) {
+  if (strangers_.size() >= kMaxStrangers) Drop(*strangers_.begin(), "");
+  strangers_.insert(id);
   const PeerPtr& peer = peers_[id] =
       std::make_shared<Peer>(Peer{.id = id, .nonce = ClusterKey::Nonce(), .heard_at = now});
   proto::SchedulerMessage message;
@@ -58,23 +65,38 @@ void Scheduler::OnMessage(MemberId id, const proto::ClientMessage& message, absl
     status = Authenticate(*peer, message.hello());
   } else if (peer->role() == proto::ROLE_UNSPECIFIED) {
     if (message.has_registration()) {
-      status = Register(peer, message.registration());
+      status = Register(peer, message.registration(), now);
     } else {
       OnOperatorMessage(*peer, message, now);
     }
-  } else if (message.has_report()) {
-    peer->report = message.report();
-    ++peer->reports;
-  } else if (const std::shared_ptr<Job> job = JobOf(*peer); job && message.has_stall()) {
-    WithFreshReports(now, [this, job, peer, stall = message.stall()] {
-      job->OnStall(*peer, stall);
-      Retire(job);
-    });
-  } else if (job) {
-    job->OnMessage(*peer, message, now);
-    Retire(job);
+  } else {
+    status = OnMemberMessage(peer, message, now);
   }
   if (!status.ok()) Refuse(peer, status);
+}
+
+absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::ClientMessage& message,
+                                        absl::Time now) {
+  if (message.has_report()) {
+    peer->report = message.report();
+    ++peer->reports;
+    return absl::OkStatus();
+  }
+  const bool relay = peer->role() == proto::ROLE_RELAY;
+  const std::shared_ptr<Job> job = relay ? Find(JobId{message.broken().job()}) : JobOf(*peer);
+  if (job == nullptr) return absl::OkStatus();
+  Touch(*job);
+  if (message.has_broken()) {
+    job->OnBroken(message.broken(), now);
+  } else if (message.has_stall()) {
+    WithFreshReports(now, [this, job, peer, stall = message.stall()] {
+      job->OnStall(*peer, stall);
+      Touch(*job);
+    });
+  } else if (!relay) {
+    return job->OnMessage(peer, message, now);
+  }
+  return absl::OkStatus();
 }
 
 void Scheduler::OnClosed(MemberId id) { Drop(id, "died, or lost its connection to the scheduler"); }
@@ -91,18 +113,24 @@ absl::Status Scheduler::Authenticate(Peer& peer, const proto::Hello& hello) {
         cluster_.key.secret() ? "it refuses this process, whose BANYAN_TOKEN is missing or wrong"
                               : "it has no BANYAN_TOKEN, and this process has one");
   }
+  if (peers_.size() - strangers_.size() >= kMaxSessions) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("its limit of ", kMaxSessions, " connections is reached"));
+  }
   peer.authenticated = true;
+  strangers_.erase(peer.id);
   proto::SchedulerMessage message;
   proto::Welcome& welcome = *message.mutable_welcome();
   welcome.set_proof(cluster_.key.Sign(ClusterKey::Use::kControlScheduler, nonces));
   welcome.set_member(static_cast<uint64_t>(peer.id));
-  welcome.set_peer_timeout_ms(absl::ToInt64Milliseconds(peer_timeout_));
+  welcome.set_peer_timeout_ms(absl::ToInt64Milliseconds(cluster_.peer_timeout));
   welcome.set_loopback_only(loopback_only_);
   cluster_.outlet.Send(peer.id, std::move(message));
   return absl::OkStatus();
 }
 
-absl::Status Scheduler::Register(const PeerPtr& peer, proto::Registration registration) {
+absl::Status Scheduler::Register(const PeerPtr& peer, proto::Registration registration,
+                                 absl::Time now) {
   const bool relay = registration.role() == proto::ROLE_RELAY;
   if (!relay && registration.role() != proto::ROLE_SHARD) {
     registration.set_role(proto::ROLE_WORKER);
@@ -113,52 +141,93 @@ absl::Status Scheduler::Register(const PeerPtr& peer, proto::Registration regist
   BANYAN_ASSIGN_OR_RETURN(*registration.mutable_node(),
                           relay ? cluster_.fabric.ResolveRelay(registration.node())
                                 : cluster_.fabric.ResolveHost(registration.node()));
+  if (registration.identity() == 0) registration.set_identity(static_cast<uint64_t>(peer->id));
+  DropPredecessor(registration, now);
   peer->registration = std::move(registration);
-  return relay ? RegisterRelay(peer) : JoinJob(peer);
+  by_identity_[peer->identity()] = peer->id;
+  return relay ? RegisterRelay(peer) : JoinJob(peer, now);
+}
+
+// The same process may be back before its old session has ended. And one that has been restarted
+// need not wait for a whole timeout where the host of the last has vanished.
+void Scheduler::DropPredecessor(const proto::Registration& registration, absl::Time now) {
+  if (const auto same = by_identity_.find(registration.identity()); same != by_identity_.end()) {
+    Drop(same->second, "lost its connection to the scheduler");
+  }
+  PeerPtr holder;
+  if (registration.role() == proto::ROLE_RELAY && cluster_.relays.contains(registration.node())) {
+    holder = cluster_.relays.at(registration.node());
+  } else if (registration.role() == proto::ROLE_WORKER && jobs_.contains(registration.job())) {
+    const auto& workers = jobs_.at(registration.job())->roster().workers();
+    if (workers.contains(registration.rank())) holder = workers.at(registration.rank());
+  }
+  if (holder && IsQuiet(*holder, now, cluster_.peer_timeout))
+    Drop(holder->id, "has stopped answering, and another has come");
 }
 
 absl::Status Scheduler::RegisterRelay(const PeerPtr& relay) {
   if (!cluster_.relays.try_emplace(relay->node(), relay).second) {
     return absl::AlreadyExistsError(absl::StrCat("a relay is already running on ", relay->node()));
   }
-  const Rate cap = Rate::BitsPerSecond(relay->registration.throughput_cap_bps());
-  cluster_.fabric.AddRelay(relay->node(), cap > Rate() ? std::optional(cap) : std::nullopt);
-  log_(absl::StrCat("relay ", relay->node(), " registered"));
+  OfferRelay(cluster_.fabric, *relay);
+  cluster_.log(absl::StrCat("relay ", relay->node(), " registered"));
   return absl::OkStatus();
 }
 
-absl::Status Scheduler::JoinJob(const PeerPtr& peer) {
-  const std::string& name = peer->registration.job();
+absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
+  const proto::Registration& registration = peer->registration;
+  const std::string& name = registration.job();
+  // No session makes two jobs, so its id serves for a new one.
+  const JobId id{registration.has_standing() ? registration.standing().charter().job()
+                                             : static_cast<uint64_t>(peer->id)};
+  if (const auto verdict = std::ranges::find(verdicts_, id, &std::pair<JobId, absl::Status>::first);
+      verdict != verdicts_.end()) {
+    if (!verdict->second.ok()) return verdict->second;
+    proto::SchedulerMessage message;
+    message.mutable_ended();
+    cluster_.outlet.Send(peer->id, std::move(message));
+    return absl::OkStatus();
+  }
+
+  if (jobs_.contains(name)) Retire(std::shared_ptr(jobs_.at(name)));
   std::shared_ptr<Job> job = jobs_.contains(name) ? jobs_.at(name) : nullptr;
-  std::vector<PeerPtr> joining;
-  if (job && peer->role() == proto::ROLE_WORKER && !job->roster().workers().empty()) {
-    const uint32_t current = job->roster().terms().attempt();
-    const uint32_t attempt = peer->registration.attempt();
-    if (attempt < current) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          "attempt ", attempt, " of job ", Quoted(name), " was superseded by attempt ", current));
-    }
-    if (attempt > current) {
-      joining = job->TakeIdleShards();
-      job->End(absl::AbortedError(absl::StrCat("it was superseded by attempt ", attempt)));
-      Retire(std::exchange(job, nullptr));
-    }
+  std::vector<PeerPtr> idle;
+  const bool stranger = job && registration.has_standing() && job->id() != id;
+  if ((stranger && job->assembled()) || (Find(id) && Find(id) != job)) {
+    return absl::AbortedError(
+        absl::StrCat("job ", Quoted(name), " has been started anew without this process"));
+  }
+  if (stranger ||
+      (job && peer->role() == proto::ROLE_WORKER && job->IsSupersededBy(registration))) {
+    idle = job->TakeIdleMembers();
+    if (!stranger)
+      job->End(absl::AbortedError(
+          absl::StrCat("it was superseded by attempt ", registration.attempt())));
+    Retire(std::exchange(job, nullptr));
   }
   if (!job) {
-    if (jobs_.size() >= kMaxJobs) {
+    if (jobs_.size() >= kMaxJobs)
       return absl::ResourceExhaustedError(
           absl::StrCat("the limit of ", kMaxJobs, " jobs is reached"));
-    }
-    // No session makes two jobs, so its id serves for the job as well.
-    job = std::make_shared<Job>(cluster_, JobId{static_cast<uint64_t>(peer->id)}, name);
-    jobs_[name] = jobs_by_id_[job->id()] = job;
+    job = jobs_[name] = jobs_by_id_[id] = std::make_shared<Job>(cluster_, id, name);
   }
-  joining.push_back(peer);
-  for (const PeerPtr& member : joining) {
-    BANYAN_RETURN_IF_ERROR(WithContext(job->Add(member), "job " + Quoted(name)));
+  Touch(*job);
+  const auto add = [&](const PeerPtr& member) {
     memberships_[member->id] = job->id();
+    return job->Add(member, now);
+  };
+  absl::Status status =
+      registration.has_standing() ? job->Recall(registration.standing(), now) : absl::OkStatus();
+  if (status.ok()) status = add(peer);
+  for (const PeerPtr& member : idle) {
+    const bool declared = member->declared;
+    if (const absl::Status refusal = add(member); !refusal.ok()) {
+      Refuse(member, refusal);
+    } else if (declared) {
+      job->AskToDeclare(*member);
+    }
   }
-  return absl::OkStatus();
+  return status;
 }
 
 void Scheduler::OnOperatorMessage(const Peer& peer, const proto::ClientMessage& message,
@@ -181,8 +250,9 @@ void Scheduler::OnOperatorMessage(const Peer& peer, const proto::ClientMessage& 
 absl::Status Scheduler::SetLink(const proto::SetLink& request) {
   BANYAN_ASSIGN_OR_RETURN(const LinkState state, ParseLinkState(request.state()));
   BANYAN_RETURN_IF_ERROR(cluster_.fabric.SetLinkState(request.a(), request.b(), state));
-  log_(absl::StrCat("the link between ", request.a(), " and ", request.b(), " is ",
-                    LinkStateName(state)));
+  cluster_.suspects.Forget(request.a(), request.b());
+  cluster_.log(absl::StrCat("the link between ", request.a(), " and ", request.b(), " is ",
+                            LinkStateName(state)));
   return absl::OkStatus();
 }
 
@@ -195,18 +265,17 @@ absl::Status Scheduler::Reload() {
     expected_relays_ = std::move(relays);
     return absl::OkStatus();
   }();
-  log_(status.ok() ? "reloaded the topology"
-                   : absl::StrCat("kept the old topology: ", status.message()));
+  cluster_.log(status.ok() ? "reloaded the topology"
+                           : absl::StrCat("kept the old topology: ", status.message()));
   return status;
 }
 
 void Scheduler::Refuse(const PeerPtr& peer, const absl::Status& cause) {
-  log_(absl::StrCat("refused a client: ", cause.message()));
+  cluster_.log(absl::StrCat("refused a client: ", cause.message()));
   proto::SchedulerMessage message;
   ToProto(cause, *message.mutable_refusal());
   cluster_.outlet.Send(peer->id, std::move(message));
-  cluster_.outlet.Close(peer->id);
-  peers_.erase(peer->id);
+  Drop(peer->id, absl::StrCat("was refused: ", cause.message()));
 }
 
 void Scheduler::Drop(MemberId id, std::string_view how) {
@@ -216,10 +285,16 @@ void Scheduler::Drop(MemberId id, std::string_view how) {
   peer.connected = false;
   cluster_.outlet.Close(id);
 
+  strangers_.erase(id);
+  if (const auto known = by_identity_.find(peer.identity());
+      known != by_identity_.end() && known->second == id)
+    by_identity_.erase(known);
   std::vector<std::shared_ptr<Job>> affected;
-  if (peer.role() == proto::ROLE_RELAY) {
-    log_(absl::StrCat("relay ", peer.node(), " ", how));
-    cluster_.relays.erase(peer.node());
+  if (const auto relay = cluster_.relays.find(peer.node());
+      relay != cluster_.relays.end() && relay->second->id == id) {
+    cluster_.log(absl::StrCat("relay ", peer.node(), " ", how));
+    cluster_.suspects.Forget(peer.node());
+    cluster_.relays.erase(relay);
     cluster_.fabric.RemoveRelay(peer.node());
     for (const auto& [name, job] : jobs_) affected.push_back(job);
   } else if (std::shared_ptr<Job> job = JobOf(peer)) {
@@ -228,49 +303,69 @@ void Scheduler::Drop(MemberId id, std::string_view how) {
   memberships_.erase(id);
   for (const std::shared_ptr<Job>& job : affected) {
     job->OnLost(peer, how);
-    Retire(job);
+    Touch(*job);
   }
 }
 
 absl::Time Scheduler::Poll(absl::Time now) {
   if (now >= check_at_) CheckPeers(now);
   const absl::Time survey_due = survey_.Poll(now);
-  // A job that ends frees bandwidth for the next.
+  cluster_.suspects.Poll(now);
+  // A job that ends or halts frees bandwidth for the next.
+  absl::Time job_due = AdvanceJobs(now);
   for (bool again = true; std::exchange(again, false);) {
     for (const Admission& admission : cluster_.fabric.Poll(now)) {
-      const auto found = jobs_by_id_.find(admission.job);
-      if (found == jobs_by_id_.end()) continue;
-      const std::shared_ptr<Job> job = found->second;
+      const std::shared_ptr<Job> job = Find(admission.job);
+      if (job == nullptr) continue;
       job->OnAdmission(admission);
-      again |= job->outcome().has_value();
-      Retire(job);
+      Touch(*job);
+      again = true;
     }
+    if (again) job_due = AdvanceJobs(now);
   }
   const absl::Time check_due = peers_.empty() ? absl::InfiniteFuture() : check_at_;
-  return std::min({check_due, survey_due, cluster_.fabric.NextDeadline()});
+  return std::min({check_due, survey_due, job_due, cluster_.fabric.NextDeadline()});
+}
+
+absl::Time Scheduler::AdvanceJobs(absl::Time now) {
+  absl::Time wake = absl::InfiniteFuture();
+  for (auto due = due_.begin(); due != due_.end();) {
+    if (due->second <= now) {
+      const std::shared_ptr<Job> job = Find(due->first);
+      due->second = job ? job->Advance(now) : absl::InfiniteFuture();
+      if (job) Retire(job);
+    }
+    wake = std::min(wake, due->second);
+    due = due->second == absl::InfiniteFuture() ? due_.erase(due) : std::next(due);
+  }
+  return wake;
 }
 
 std::vector<PeerPtr> Scheduler::PingMembers() {
-  proto::SchedulerMessage ping;
-  ping.mutable_ping();
   std::vector<PeerPtr> members;
   for (const auto& [id, peer] : peers_) {
     if (peer->role() == proto::ROLE_UNSPECIFIED) continue;
-    ++peer->pings;
-    cluster_.outlet.Send(id, ping);
+    cluster_.Ping(*peer);
     members.push_back(peer);
   }
   return members;
 }
 
 void Scheduler::CheckPeers(absl::Time now) {
-  check_at_ = now + peer_timeout_ / kPingsPerTimeout;
+  const absl::Duration period = cluster_.peer_timeout / kPingsPerTimeout;
+  // After a pause of the scheduler's own, the silence is not the members'.
+  const bool paused = now - std::exchange(check_at_, now + period) > period;
   std::vector<MemberId> silent;
   for (const auto& [id, peer] : peers_) {
-    if (now - peer->heard_at >= peer_timeout_) silent.push_back(id);
+    if (paused) peer->heard_at = now;
+    if (now - peer->heard_at >= cluster_.peer_timeout) silent.push_back(id);
   }
   for (const MemberId id : silent) {
-    Drop(id, "froze or was cut off: it has been silent for " + absl::FormatDuration(peer_timeout_));
+    Drop(id, "froze or was cut off: it has been silent for " +
+                 absl::FormatDuration(cluster_.peer_timeout));
+  }
+  for (const auto& [node, relay] : cluster_.relays) {
+    if (IsQuiet(*relay, now, cluster_.peer_timeout)) cluster_.suspects.SetAsideRelay(node);
   }
   // A survey's verdict rests on unanswered pings, so new ones wait for it.
   if (!survey_.under_way()) PingMembers();
@@ -278,7 +373,7 @@ void Scheduler::CheckPeers(absl::Time now) {
 
 void Scheduler::WithFreshReports(absl::Time now, std::function<void()> then) {
   if (!survey_.under_way()) {
-    survey_.Start(PingMembers(), now, std::min(peer_timeout_ / 4, absl::Seconds(1)));
+    survey_.Start(PingMembers(), now, std::min(cluster_.peer_timeout / 4, absl::Seconds(1)));
   }
   survey_.Then(std::move(then));
 }
@@ -286,19 +381,39 @@ void Scheduler::WithFreshReports(absl::Time now, std::function<void()> then) {
 std::shared_ptr<Job> Scheduler::JobOf(const Peer& peer) const {
   const auto membership = memberships_.find(peer.id);
   if (membership == memberships_.end()) return nullptr;
-  const auto job = jobs_by_id_.find(membership->second);
+  return Find(membership->second);
+}
+
+std::shared_ptr<Job> Scheduler::Find(JobId id) const {
+  const auto job = jobs_by_id_.find(id);
   return job == jobs_by_id_.end() ? nullptr : job->second;
 }
 
-// Frees the name of a job that has ended, or whose members all went away before it began.
+// Frees the name of a job that has ended, or whose members have all gone away.
 void Scheduler::Retire(const std::shared_ptr<Job>& job) {
   const std::optional<absl::Status>& outcome = job->outcome();
   if ((!outcome && !job->roster().empty()) || jobs_by_id_.erase(job->id()) == 0) return;
   jobs_.erase(job->name());
+  if (outcome) {
+    verdicts_.emplace_back(job->id(), *outcome);
+    if (verdicts_.size() > kMaxJobs) verdicts_.pop_front();
+  } else {
+    job->Forget();
+  }
   if (!outcome) return;
-  log_(outcome->ok() ? absl::StrCat("job ", Quoted(job->name()), " finished") : outcome->message());
+  cluster_.log(outcome->ok() ? absl::StrCat("job ", Quoted(job->name()), " finished")
+                             : outcome->message());
   ended_jobs_.push_back(job);
   if (ended_jobs_.size() > kEndedJobsKept) ended_jobs_.pop_front();
+}
+
+bool Scheduler::AnyKeepsCheckpoints() const {
+  return std::ranges::any_of(jobs_,
+                             [](const auto& entry) { return entry.second->keeps_checkpoints(); });
+}
+
+bool Scheduler::AnyIsSaving() const {
+  return std::ranges::any_of(jobs_, [](const auto& entry) { return entry.second->saving(); });
 }
 
 proto::Status Scheduler::Status() const {

@@ -13,10 +13,11 @@
 #include <vector>
 
 #include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "scheduler/job.h"
+#include "scheduler/job/job.h"
 #include "scheduler/peer.h"
 #include "scheduler/survey.h"
 #include "scheduler/topology/topology.h"
@@ -25,6 +26,9 @@ namespace banyan {
 
 inline constexpr size_t kMaxJobs = 4096;
 inline constexpr size_t kMaxNameBytes = 255;
+inline constexpr size_t kMaxSessions = 262'144;
+// Sessions that have yet to prove the token. Past this, the oldest is dropped.
+inline constexpr size_t kMaxStrangers = 4096;
 
 struct SchedulerOptions {
   std::optional<Topology> topology;
@@ -54,12 +58,20 @@ class Scheduler {
   absl::Time Poll(absl::Time now);
 
   proto::Status Status() const;
+  // Whether a job would lose work if the scheduler went now: one that keeps checkpoints may be
+  // about to be stopped too, and one that is being stopped needs the scheduler for its last
+  // checkpoint.
+  bool AnyKeepsCheckpoints() const;
+  bool AnyIsSaving() const;
 
  private:
   absl::Status Authenticate(Peer& peer, const proto::Hello& hello);
-  absl::Status Register(const PeerPtr& peer, proto::Registration registration);
+  absl::Status Register(const PeerPtr& peer, proto::Registration registration, absl::Time now);
+  void DropPredecessor(const proto::Registration& registration, absl::Time now);
   absl::Status RegisterRelay(const PeerPtr& relay);
-  absl::Status JoinJob(const PeerPtr& peer);
+  absl::Status JoinJob(const PeerPtr& peer, absl::Time now);
+  absl::Status OnMemberMessage(const PeerPtr& peer, const proto::ClientMessage& message,
+                               absl::Time now);
   void OnOperatorMessage(const Peer& peer, const proto::ClientMessage& message, absl::Time now);
   absl::Status SetLink(const proto::SetLink& request);
   void Refuse(const PeerPtr& peer, const absl::Status& cause);
@@ -69,12 +81,16 @@ class Scheduler {
   void WithFreshReports(absl::Time now, std::function<void()> then);
   void CheckPeers(absl::Time now);
   std::shared_ptr<Job> JobOf(const Peer& peer) const;
+  std::shared_ptr<Job> Find(JobId id) const;
+  // Has the next Poll advance the job.
+  void Touch(const Job& job) { due_[job.id()] = absl::InfinitePast(); }
+  absl::Time AdvanceJobs(absl::Time now);
   void Retire(const std::shared_ptr<Job>& job);
 
   const std::function<absl::StatusOr<Topology>()> reload_;
-  const std::function<void(std::string_view)> log_;
+
   const bool loopback_only_;
-  const absl::Duration peer_timeout_;
+
   std::vector<std::string> expected_relays_;
   Cluster cluster_;
 
@@ -82,7 +98,12 @@ class Scheduler {
   absl::btree_map<std::string, std::shared_ptr<Job>> jobs_;  // By name.
   absl::flat_hash_map<JobId, std::shared_ptr<Job>> jobs_by_id_;
   absl::flat_hash_map<MemberId, JobId> memberships_;
+  absl::flat_hash_map<uint64_t, MemberId> by_identity_;
+  absl::btree_set<MemberId> strangers_;
+  absl::btree_map<JobId, absl::Time> due_;
   std::deque<std::shared_ptr<Job>> ended_jobs_;
+  // For members that come back after their job has ended.
+  std::deque<std::pair<JobId, absl::Status>> verdicts_;
   Survey survey_;
   absl::Time check_at_ = absl::InfinitePast();
 };

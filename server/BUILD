@@ -12,5 +12,12 @@ banyan_library(
         "//model:zeroed_array",
         "//net/control:registration",
         "//net/member",
+        "//server/checkpoint",
+        "//server/state",
     ],
+)
+
+exports_files(
+    ["replica.cc"],
+    visibility = ["//tests/sim/faults:__pkg__"],
 )

@@ -1,62 +1,46 @@
-// A shard's side of a synchronous round. As soon as a chunk has every worker's contribution it is
-// stepped and sent down the tree it came up, while later chunks are still arriving.
+// A shard's side of a synchronous round. As soon as a chunk has every worker's contribution it
+// becomes an update, while later chunks are still arriving. An aggregator lasts from one regrouping
+// to the next, so sums that are incomplete at a fault are dropped whole.
 #pragma once
 
 #include <array>
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <span>
+#include <optional>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/status/status.h"
-#include "model/chunk_schedule.h"
-#include "model/model.h"
-#include "net/wire/buffer_pool.h"
-#include "net/wire/frame.h"
-#include "net/wire/round_terms.h"
-#include "server/block_store.h"
 #include "server/chunk_mean.h"
-#include "server/gpu_optimizer.h"
-#include "server/shard_codec.h"
+#include "server/replica.h"
 
 namespace banyan {
 
 class Aggregator {
  public:
-  struct Job {
-    Model model;
-    std::vector<double> shares;
-    uint32_t shard = 0;
-    uint32_t workers = 0;
-    bool deterministic = false;
-    Compression compression;
-    std::unique_ptr<gpu::Lane> gpu;  // Where the optimizer runs on one.
-  };
-  using SendDown = std::function<void(uint32_t tree, Frame frame)>;
+  class Outlet {
+   public:
+    // To the replica, at once.
+    virtual absl::Status Apply(Frame update) = 0;
+    // After the lane's results.
+    virtual void Finish(uint32_t tree, Frame finish) = 0;
 
-  Aggregator(Job job, BufferPool& pool, Encoder& encoder, SendDown send_down);
+   protected:
+    ~Outlet() = default;
+  };
+
+  Aggregator(Replica& replica, IndexSet ranks, bool deterministic, BufferPool& pool,
+             Outlet& outlet);
 
   // The rates of this shard's trees, between rounds.
   void SetTrees(std::vector<Rate> rates);
-
+  // Whether these trees have had a round's terms.
+  bool started() const { return striped_for_.has_value(); }
   // A round that has started already is ignored.
-  absl::Status StartRound(uint64_t round, const RoundTerms& terms);
-
+  absl::Status OnStart(const Frame& start);
   absl::Status OnUp(uint32_t tree, Frame frame);
   absl::Status OnEnd(uint32_t tree, const Frame& frame);
 
-  // Sends what a GPU has stepped, and returns when to call again.
-  absl::StatusOr<absl::Time> Advance(absl::Time now) {
-    return gpu_ ? gpu_->Advance(now) : absl::InfiniteFuture();
-  }
-
  private:
   struct ChunkState {
-    enum class Stage : uint8_t { kUntouched, kSumming, kStored, kSent };
-
-    Stage stage = Stage::kUntouched;
+    bool touched = false;
     ChunkOp op = ChunkOp::kStep;
     Rank first_rank = 0;
     uint32_t up_bytes = 0;  // Of its largest frame, which crossed the busiest hop.
@@ -68,30 +52,28 @@ class Aggregator {
     uint64_t up_bytes = 0;
   };
 
+  const ChunkSchedule& schedule() const { return replica_.schedule(); }
+  uint32_t LaneOf(ChunkId id) const {
+    return replica_.model().tensors[schedule()[id].tensor].priority;
+  }
+  bool BelongsTo(ChunkId id, uint32_t tree, uint32_t lane) const;
   absl::Status CheckChunk(uint32_t tree, const Frame& frame) const;
-  absl::Status Keep(const Frame& frame, const EncodedChunk& value);
   absl::Status Complete(ChunkId id, ChunkMean& mean);
-  uint32_t LaneOf(ChunkId id) const { return job_.model.tensors[(*schedule_)[id].tensor].priority; }
   absl::Status FinishLane(uint32_t tree, uint32_t lane);
-  absl::Status SendValue(ChunkId id, ChunkOp op);
-  absl::Status Compress(ChunkId id, ChunkOp op, Payload dense);
-  Frame ResultFrame(ChunkId id, ChunkOp op, Payload payload) const;
-  void Send(Frame frame);
 
-  Job job_;
+  Replica& replica_;
+  const uint32_t shard_;
+  const IndexSet ranks_;
+  const bool deterministic_;
   BufferPool& pool_;
-  const SendDown send_down_;
-  const std::vector<Block> blocks_;
-  BlockStore store_;
-  std::unique_ptr<GpuOptimizer> gpu_;
-  ShardCodec codec_;
-  std::vector<std::vector<Rate>> rates_;     // By shard; only this one's are known.
-  std::unique_ptr<ChunkSchedule> schedule_;  // Null from new trees until the next round.
+  Outlet& outlet_;
+  std::vector<std::vector<Rate>> rates_;  // By shard; only this one's are known.
+  std::optional<ChunkSizes> striped_for_;
 
-  bool started_ = false;
-  uint64_t round_ = 0;
+  std::optional<uint64_t> round_;
   std::vector<ChunkState> chunks_;
   std::vector<std::array<LaneState, kPriorities>> lanes_;  // By tree.
+  size_t open_lanes_ = 0;
   absl::flat_hash_map<ChunkId, ChunkMean> summing_;
 };
 

@@ -26,12 +26,11 @@ absl::Status ChunkMean::Add(const IndexSet& contributors, EncodedChunk mean) {
 }
 
 bool ChunkMean::Settle(const IndexSet& ended) {
-  if (!shape_.deterministic)
-    return ended.Includes(IndexSet::Range(0, shape_.workers).Without(seen_));
-  for (; next_rank_ < shape_.workers; ++next_rank_) {
+  if (!shape_.deterministic) return ended.Includes(shape_.ranks->Without(seen_));
+  for (; next_rank_ < shape_.ranks->runs().back().end; ++next_rank_) {
     if (auto copy = early_.extract(next_rank_)) {
       Accumulate(1, std::move(copy.mapped()));
-    } else if (!ended.Contains(next_rank_)) {
+    } else if (shape_.ranks->Contains(next_rank_) && !ended.Contains(next_rank_)) {
       return false;
     }
   }
@@ -40,12 +39,13 @@ bool ChunkMean::Settle(const IndexSet& ended) {
 
 void ChunkMean::Accumulate(uint32_t contributors, EncodedChunk mean) {
   if (mean.payload.empty()) return;
-  if (contributors == shape_.workers && mean.dense()) {
+  const uint32_t workers = shape_.ranks->size();
+  if (contributors == workers && mean.dense()) {
     whole_ = std::move(mean.payload);
     return;
   }
   // Scaling each term, not the total, keeps bfloat16's largest values from overflowing float32.
-  const float weight = static_cast<float>(contributors) / static_cast<float>(shape_.workers);
+  const float weight = static_cast<float>(contributors) / static_cast<float>(workers);
   if (sum_.empty()) {
     const bool in_place =
         mean.dense() && shape_.type == ElementType::kFloat32 && mean.payload.reusable();

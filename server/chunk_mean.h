@@ -1,5 +1,5 @@
-// A shard's running mean of one chunk over all workers, in float32. Whatever the trees did, each
-// worker counts exactly once here.
+// A shard's running mean of one chunk over the workers that take part, in float32. Whatever the
+// trees did, each worker counts exactly once here.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@ class ChunkMean {
   struct Shape {
     ElementType type;
     uint32_t count;
-    uint32_t workers;
+    const IndexSet* ranks;  // Those that take part. It outlives the mean.
     // Add in rank order, holding copies that come early. Each copy is then one worker's.
     bool deterministic;
   };

@@ -1,5 +1,7 @@
 #include "server/gpu_optimizer.h"
 
+#include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "base/status.h"
@@ -7,56 +9,128 @@
 #include "kernels/copy.h"
 
 namespace banyan {
+namespace {
+
+constexpr uint64_t kElementsAtOnce = 256 * kKiB;
+
+}  // namespace
+
+bool GpuOptimizer::IsHalf(uint32_t block) const {
+  return store_.model().tensors[store_.blocks()[block].tensor].type != ElementType::kFloat32;
+}
+
+std::byte* GpuOptimizer::OnGpu(uint32_t block, StateArray array) const {
+  const size_t position = array == kValues ? 0 : array - kMaster;
+  return states_[block].arrays.get() +
+         position * RoundUpTo16(store_.blocks()[block].count * sizeof(float));
+}
+
+// The values go into the master.
+absl::Status GpuOptimizer::Upload(uint32_t block, StateArray array) {
+  BANYAN_ASSIGN_OR_RETURN(const std::span<std::byte> host, store_.ArrayToChange(block, array));
+  const uint64_t count = store_.blocks()[block].count;
+  const ElementType type = array == kValues
+                               ? store_.model().tensors[store_.blocks()[block].tensor].type
+                               : ElementType::kFloat32;
+  for (uint64_t first = 0; first < count; first += kElementsAtOnce) {
+    SumTask task{.out = OnGpu(block, array) + first * sizeof(float),
+                 .count = static_cast<uint32_t>(std::min(kElementsAtOnce, count - first)),
+                 .type = type};
+    const std::span<std::byte> run =
+        host.subspan(first * ElementSize(type), task.count * ElementSize(type));
+    lane_->Enqueue(
+        {run.size(), run.size(), 0, [this, run, task](const gpu::Lane::Room& room) mutable {
+           CopyChunk(run.data(), room.pinned.data(), run.size(), Reuse::kLate);
+           task.first = room.pinned.data();
+           lane_->Add(task);
+         }});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status GpuOptimizer::Download(uint32_t block, StateArray array) {
+  BANYAN_ASSIGN_OR_RETURN(const std::span<std::byte> host, store_.ArrayToChange(block, array));
+  constexpr size_t kMost = kElementsAtOnce * sizeof(float);
+  for (size_t offset = 0; offset < host.size(); offset += kMost) {
+    const std::span<std::byte> run = host.subspan(offset, std::min(kMost, host.size() - offset));
+    lane_->Enqueue({run.size(), run.size(), 0,
+                    [this, from = OnGpu(block, array) + offset](const gpu::Lane::Room& room) {
+                      lane_->Copy(from, room.pinned.data(), room.pinned.size());
+                    },
+                    [run](const gpu::Lane::Room& room) {
+                      std::memcpy(run.data(), room.pinned.data(), run.size());
+                      return absl::OkStatus();
+                    }});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status GpuOptimizer::Prepare(uint32_t block, int moments) {
+  State& state = states_[block];
+  if (state.arrays != nullptr) {
+    return std::exchange(state.assigned, false) ? Upload(block, kValues) : absl::OkStatus();
+  }
+  absl::StatusOr<gpu::Memory> arrays = lane_->stream().Allocate(
+      (1 + moments) * RoundUpTo16(store_.blocks()[block].count * sizeof(float)));
+  if (!arrays.ok()) {
+    return {arrays.status().code(),
+            absl::StrCat("stepping tensor ",
+                         Quoted(store_.model().tensors[store_.blocks()[block].tensor].name), ": ",
+                         arrays.status().message(), "; spread the model with more --shards")};
+  }
+  state = {*std::move(arrays), moments};
+  BANYAN_RETURN_IF_ERROR(Upload(block, store_.Has(block, kMaster) ? kMaster : kValues));
+  for (const StateArray array : std::span(kStateArrays).subspan(kFirstMoment, moments)) {
+    if (store_.Has(block, array)) BANYAN_RETURN_IF_ERROR(Upload(block, array));
+  }
+  return absl::OkStatus();
+}
 
 absl::Status GpuOptimizer::Step(const Chunk& chunk, uint64_t round,
-                                const OptimizerSettings& settings, Payload gradient,
-                                const Payload& value, Then then) {
-  const Block& block = blocks_[chunk.block];
-  const TensorSpec& tensor = model_.tensors[chunk.tensor];
-  State& state = states_[chunk.block];
-  const size_t array_bytes = RoundUpTo16(block.count * sizeof(float));
-  if (state.arrays == nullptr) {
-    absl::StatusOr<gpu::Memory> arrays =
-        lane_->stream().Allocate((1 + settings.moments()) * array_bytes);
-    if (!arrays.ok()) {
-      return {arrays.status().code(),
-              absl::StrCat("stepping tensor ", Quoted(tensor.name), ": ", arrays.status().message(),
-                           "; spread the model with more --shards")};
-    }
-    state.arrays = *std::move(arrays);
-  }
-  if (std::exchange(state.stepped_in, round) != round) {
-    ++state.steps;
-    state.reloads = std::exchange(state.assigned, false);
-  }
+                                const OptimizerSettings& settings, Payload gradient, Then then) {
+  BANYAN_RETURN_IF_ERROR(Prepare(chunk.block, settings.moments()));
+  const size_t offset = (chunk.offset - store_.blocks()[chunk.block].offset) * sizeof(float);
+  const ElementType type = store_.model().tensors[chunk.tensor].type;
+  StepTask task{
+      .parameters = OnGpu(chunk.block, kMaster) + offset,
+      .first_moment = settings.moments() >= 1 ? OnGpu(chunk.block, kFirstMoment) + offset : nullptr,
+      .second_moment =
+          settings.moments() >= 2 ? OnGpu(chunk.block, kSecondMoment) + offset : nullptr,
+      .factors = StepFactors::Of(settings, store_.StepNumber(chunk.block, round)),
+      .count = chunk.count,
+      .type = type};
 
-  std::byte* master = state.arrays.get() + (chunk.offset - block.offset) * sizeof(float);
-  StepTask task{.parameters = master,
-                .first_moment = settings.moments() >= 1 ? master + array_bytes : nullptr,
-                .second_moment = settings.moments() >= 2 ? master + 2 * array_bytes : nullptr,
-                .factors = StepFactors::Of(settings, state.steps),
-                .count = chunk.count,
-                .type = tensor.type};
   // The kernel reads the gradient from pinned memory, and writes the value there, behind it.
   const size_t value_at = RoundUpTo16(gradient.size());
-  auto start = [this, task, value_at, value, reloads = state.reloads,
+  auto start = [this, task, value_at,
                 gradient = std::move(gradient)](const gpu::Lane::Room& room) mutable {
     CopyChunk(gradient.data(), room.pinned.data(), gradient.size(), Reuse::kLate);
     gradient = {};
     task.gradient = room.pinned.data();
     task.value = room.pinned.data() + value_at;
-    if (reloads) {
-      CopyChunk(value.data(), task.value, value.size(), Reuse::kLate);
-      lane_->Add(SumTask{
-          .first = task.value, .out = task.parameters, .count = task.count, .type = task.type});
-    }
     lane_->Add(task);
   };
-  auto finish = [value_at, value, then = std::move(then)](const gpu::Lane::Room& room) mutable {
+  auto finish = [this, value_at, chunk,
+                 then = std::move(then)](const gpu::Lane::Room& room) mutable -> absl::Status {
+    BANYAN_ASSIGN_OR_RETURN(const Payload value, store_.ValueToChange(chunk));
     CopyChunk(room.pinned.data() + value_at, value.data(), value.size(), Reuse::kSoon);
     return then();
   };
-  lane_->Enqueue({value_at, value_at + value.size(), 0, std::move(start), std::move(finish)});
+  lane_->Enqueue({value_at, value_at + chunk.count * ElementSize(type), 0, std::move(start),
+                  std::move(finish)});
+  return absl::OkStatus();
+}
+
+absl::Status GpuOptimizer::CopyToStore() {
+  for (uint32_t block = 0; block < states_.size(); ++block) {
+    const State& state = states_[block];
+    if (state.arrays == nullptr) continue;
+    // After an assignment the store's master is the newer one.
+    if (IsHalf(block) && !state.assigned) BANYAN_RETURN_IF_ERROR(Download(block, kMaster));
+    for (const StateArray array : std::span(kStateArrays).subspan(kFirstMoment, state.moments)) {
+      BANYAN_RETURN_IF_ERROR(Download(block, array));
+    }
+  }
   return absl::OkStatus();
 }
 

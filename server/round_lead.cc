@@ -17,17 +17,17 @@ absl::Duration RenewalPeriod(const proto::Grant& grant) {
 }  // namespace
 
 void RoundLead::OnBegin(uint64_t round, RoundTerms terms) {
-  if (round != round_ && round != round_ + 1) return;
-  std::optional<RoundTerms>& wanted = round == round_ ? wanted_ : wanted_next_;
+  if (round < done_) return;
+  std::optional<Wanted>& wanted = !wanted_ || wanted_->round == round ? wanted_ : wanted_next_;
   if (wanted) {
-    wanted->upward |= terms.upward;
-    wanted->averages |= terms.averages;
+    wanted->terms.upward |= terms.upward;
+    wanted->terms.averages |= terms.averages;
   } else {
-    wanted = std::move(terms);
+    wanted = {round, std::move(terms)};
   }
 }
 
-void RoundLead::OnDone(uint64_t rounds) { done_ = std::max(done_, rounds); }
+void RoundLead::OnDone(uint64_t round) { done_ = std::max(done_, round); }
 
 void RoundLead::OnGrant(const proto::Grant& grant, absl::Time now) {
   if (!request_ || grant.request() != requests_) return;
@@ -40,7 +40,7 @@ void RoundLead::OnGrant(const proto::Grant& grant, absl::Time now) {
 }
 
 absl::Time RoundLead::Advance(absl::Time now) {
-  if (done_ > round_) CloseRound(now);
+  if (wanted_ && done_ > wanted_->round) CloseRound(now);
   if (wanted_ && idle_since_) {
     gaps_.push_back(now - *idle_since_);
     idle_since_.reset();
@@ -49,9 +49,13 @@ absl::Time RoundLead::Advance(absl::Time now) {
 
   absl::Time wake = absl::InfiniteFuture();
   if (wanted_) {
-    const bool serves =
-        request_ && request_->upward == wanted_->upward && (!request_->early || request_->grant);
-    if (!serves) Reserve(*wanted_, now);
+    const bool serves = request_ && request_->upward == wanted_->terms.upward &&
+                        (!request_->early || request_->grant);
+    if (!serves) Reserve(wanted_->terms, now);
+    if (request_ && !request_->grant && wanted_->round < alone_until_) {
+      request_->grant.emplace().set_share(last_terms_.share);
+      renew_at_ = absl::InfiniteFuture();
+    }
   } else if (const std::optional<Interval> due = Forecast(); due && now < due->to) {
     if (now >= due->from && !request_) Reserve(last_terms_, now);
     wake = now < due->from ? due->from : due->to;
@@ -62,10 +66,10 @@ absl::Time RoundLead::Advance(absl::Time now) {
 
   const proto::Grant& grant = *request_->grant;
   if (wanted_ && !std::exchange(request_->announced, true)) {
-    last_terms_ = *wanted_;
+    last_terms_ = wanted_->terms;
     last_terms_.revision = revisions_++;
     last_terms_.share = grant.share();
-    start_(round_, last_terms_);
+    start_(wanted_->round, last_terms_);
   }
   if (now >= renew_at_) {
     proto::ClientMessage message;
@@ -77,7 +81,6 @@ absl::Time RoundLead::Advance(absl::Time now) {
 }
 
 void RoundLead::CloseRound(absl::Time now) {
-  ++round_;
   wanted_ = std::exchange(wanted_next_, std::nullopt);
   revisions_ = 0;
   idle_since_ = now;
@@ -93,13 +96,14 @@ void RoundLead::Reserve(const RoundTerms& terms, absl::Time now) {
   reserve.set_widen(revisions_ > 0);
   reserve.set_averages(terms.averages);
   reserve.set_early(!wanted_);
+  reserve.set_catch_up(wanted_ && IsCatchUp(wanted_->round));
   send_(std::move(message));
 }
 
 void RoundLead::Release() {
   request_.reset();
   proto::ClientMessage message;
-  message.mutable_release()->set_rounds(round_);
+  message.mutable_release()->set_rounds(CallersRound(done_));
   send_(std::move(message));
 }
 

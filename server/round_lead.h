@@ -23,9 +23,12 @@ class RoundLead {
       : send_(std::move(send)), start_(std::move(start)) {}
 
   void OnBegin(uint64_t round, RoundTerms terms);
-  // Every worker has finished this many rounds.
-  void OnDone(uint64_t rounds);
+  // Every worker has finished the rounds below this one.
+  void OnDone(uint64_t round);
   void OnGrant(const proto::Grant& grant, absl::Time now);
+
+  // Without a scheduler: rounds below this one go on at the rate of the last grant.
+  void GoAlone(uint64_t until) { alone_until_ = until; }
 
   // Returns when to call again if nothing else happens.
   absl::Time Advance(absl::Time now);
@@ -37,6 +40,10 @@ class RoundLead {
     absl::Time sent_at;
     std::optional<proto::Grant> grant;
     bool announced = false;
+  };
+  struct Wanted {
+    uint64_t round;
+    RoundTerms terms;
   };
   struct Interval {
     absl::Time from;
@@ -52,11 +59,11 @@ class RoundLead {
   const std::function<void(proto::ClientMessage)> send_;
   const StartRound start_;
 
-  uint64_t round_ = 0;  // The one in progress, or the next.
   uint64_t done_ = 0;
-  std::optional<RoundTerms> wanted_;
-  std::optional<RoundTerms> wanted_next_;  // A fast worker asks before a slow one is done.
-  uint32_t revisions_ = 0;                 // How often its terms have gone out.
+  uint64_t alone_until_ = 0;
+  std::optional<Wanted> wanted_;
+  std::optional<Wanted> wanted_next_;  // A fast worker asks before a slow one is done.
+  uint32_t revisions_ = 0;             // How often its terms have gone out.
 
   uint64_t requests_ = 0;
   std::optional<Request> request_;
@@ -65,7 +72,7 @@ class RoundLead {
   std::optional<absl::Time> idle_since_;
   std::deque<absl::Duration> gaps_;
   absl::Duration round_trip_;
-  RoundTerms last_terms_;
+  RoundTerms last_terms_{.share = 1};
 };
 
 }  // namespace banyan

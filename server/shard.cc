@@ -1,5 +1,6 @@
 #include "server/shard.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
@@ -9,140 +10,310 @@
 
 namespace banyan {
 
-Shard::Shard(MemberContext context, const std::string& job, std::unique_ptr<gpu::Lane> gpu)
-    : Member(std::move(context)), gpu_(std::move(gpu)) {
+Shard::Shard(MemberContext context, ShardOptions options)
+    : Member(std::move(context)),
+      options_(std::move(options)),
+      archivist_({options_.checkpoints, options_.job, options_.background, options_.log,
+                  [this](proto::ClientMessage message) { Send(std::move(message)); }}) {
   proto::Registration registration;
   registration.set_role(proto::ROLE_SHARD);
-  registration.set_job(job);
+  registration.set_job(options_.job);
+  registration.set_standby(options_.standby);
+  if (!options_.checkpoints.folder.empty()) {
+    registration.mutable_checkpoints()->set_seconds(options_.checkpoints.seconds);
+    registration.mutable_checkpoints()->set_rounds(options_.checkpoints.rounds);
+  }
   Register(std::move(registration));
 }
 
 void Shard::Stop() {
-  if (!aggregator_) return Finish(absl::OkStatus());
-  Fail(absl::AbortedError(absl::StrCat("shard ", trees_.shard, " on ", node(), " was stopped")));
+  if (!custody_) return Finish(absl::OkStatus());
+  if (!std::exchange(stopping_, true)) AskAgain();
+}
+
+void Shard::AskAgain() {
+  proto::ClientMessage message;
+  if (job_over_) {
+    message.mutable_leave();
+  } else if (stopping_) {
+    message.mutable_drain();
+  } else {
+    return;
+  }
+  Send(std::move(message));
+}
+
+void Shard::AddStanding(proto::Registration& registration) const {
+  if (standing_.has_charter()) *registration.mutable_standing() = standing_;
+}
+
+bool Shard::occupied() const {
+  return trees_whole_ ||
+         (!service_ && custody_ && custody_->stream() && !custody_->stream_broken());
 }
 
 void Shard::OnMessage(const proto::SchedulerMessage& message, absl::Time now) {
-  absl::Status status;
-  if (message.has_start()) {
-    status = OnStart(message.start());
-  } else if (message.has_plan()) {
-    status = OnPlan(message.plan());
-  } else if (message.has_grant() && lead_) {
-    lead_->OnGrant(message.grant(), now);
-  } else if (message.has_ended()) {
-    Finish(FromProto(message.ended().error()));
+  if (message.has_ended()) {
+    const absl::Status verdict = FromProto(message.ended().error());
+    return Finish(verdict, Dismissal(verdict));
   }
-  if (!status.ok()) Fail(status);
+  if (failing()) return;
+  if (absl::Status status = Handle(message, now); !status.ok()) FailHere(status);
+}
+
+absl::Status Shard::Handle(const proto::SchedulerMessage& message, absl::Time now) {
+  if (message.has_load()) return OnLoad(message.load());
+  if (message.has_start()) return OnStart(message.start());
+  if (message.has_follow()) return OnFollow(message.follow());
+  if (message.has_save())
+    return archivist_.Save(message.save(), custody_ ? &custody_->replica() : nullptr);
+  if (message.has_commit()) archivist_.Commit(message.commit(), model_);
+  if (message.has_halt()) OnHalt(message.halt());
+  if (!service_) return absl::OkStatus();
+  if (message.has_grant()) service_->OnGrant(message.grant(), now);
+  if (!message.has_plan()) return absl::OkStatus();
+  standing_.set_epoch(message.plan().epoch());
+  trees_whole_ = true;
+  deserted_ = false;
+  return service_->OnPlan(message.plan());
+}
+
+void Shard::OnHalt(const proto::Halt& halt) {
+  EndAlone();
+  standing_.set_epoch(halt.epoch());
+  halting_ = true;
+  trees_whole_ = false;
+  ++loads_;
+  switchboard().Abandon(job());
+  if (custody_ && (halt.orphaned() || custody_->copying())) custody_->CutStream();
+}
+
+proto::Position Shard::Position() const {
+  proto::Position position;
+  position.set_epoch(standing_.epoch());
+  position.set_deserted(deserted_);
+  if (custody_) custody_->Describe(position);
+  return position;
+}
+
+BlockStore::Options Shard::StoreOptions(
+    uint32_t shard, const google::protobuf::RepeatedField<double>& shares) const {
+  return {model_, {shares.begin(), shares.end()}, shard, options_.memory_bytes};
+}
+
+// The GPU's work refers to the service.
+void Shard::LetGo() {
+  custody_.reset();
+  service_.reset();
+}
+
+absl::Status Shard::Hold(Replica::Setup setup, uint64_t since) {
+  BANYAN_RETURN_IF_ERROR(setup.store->CheckFits(options_.gpu == nullptr));
+  if (options_.gpu != nullptr) {
+    BANYAN_ASSIGN_OR_RETURN(setup.gpu, gpu::Lane::Create(*options_.gpu));
+  }
+  custody_ = std::make_unique<Custody>(std::move(setup), since, pool(), switchboard());
+  return absl::OkStatus();
+}
+
+absl::Status Shard::OnLoad(const proto::Load& load) {
+  if (load.shard() >= static_cast<uint32_t>(load.shares_size()))
+    return ProtocolError("the scheduler named no shard");
+  LetGo();
+  BANYAN_ASSIGN_OR_RETURN(model_, FromProto(load.model()));
+  archivist_.Load(
+      StoreOptions(load.shard(), load.shares()), load.below(),
+      [this, epoch = load.epoch(), number = ++loads_](absl::StatusOr<Archivist::Loaded> loaded) {
+        if (number != loads_) return;
+        if (absl::Status status = OnLoaded(epoch, std::move(loaded)); !status.ok())
+          FailHere(status);
+      });
+  return absl::OkStatus();
+}
+
+absl::Status Shard::OnLoaded(uint64_t epoch, absl::StatusOr<Archivist::Loaded> loaded) {
+  if (!loaded.ok()) return loaded.status();
+  BANYAN_RETURN_IF_ERROR(Hold(std::move(loaded->replica), epoch));
+  proto::ClientMessage message;
+  *message.mutable_loaded()->mutable_position() = Position();
+  message.mutable_loaded()->set_from_checkpoint(loaded->from_checkpoint);
+  Send(std::move(message));
+  return absl::OkStatus();
 }
 
 absl::Status Shard::OnStart(const proto::Start& start) {
-  if (aggregator_ || start.shard() >= static_cast<uint32_t>(start.shares_size())) {
+  EndAlone();
+  BANYAN_ASSIGN_OR_RETURN(model_, FromProto(start.model()));
+  *standing_.mutable_charter() = start.charter();
+  *standing_.mutable_model() = start.model();
+  const proto::Charter& charter = standing_.charter();
+  if (charter.standbys_size() != charter.shards_size() ||
+      charter.shares_size() != charter.shards_size()) {
     return ProtocolError("the scheduler started the job wrongly");
   }
-  BANYAN_ASSIGN_OR_RETURN(Model model, FromProto(start.model()));
-  trees_ = {.job = JobId{start.job()}, .shard = start.shard()};
-  if (start.shard() == 0) {
-    tuner_ = std::make_unique<RoundTuner>(start.options(), model, start.shares());
-    lead_.emplace(
-        [this](proto::ClientMessage message) { Send(std::move(message)); },
-        [this](uint64_t round, RoundTerms terms) { StartRound(round, std::move(terms)); });
+  const auto place_in = [&](const auto& seats) {
+    return static_cast<int>(std::ranges::find(seats, identity(), &proto::Seat::holder) -
+                            seats.begin());
+  };
+  if (const int shard = place_in(charter.shards()); shard < charter.shards_size()) {
+    BANYAN_RETURN_IF_ERROR(Serve(shard));
+  } else if (const int followed = place_in(charter.standbys());
+             followed < charter.standbys_size()) {
+    BANYAN_RETURN_IF_ERROR(StandBy(followed));
+  } else {
+    switchboard().Abandon(job());
+    trees_whole_ = false;
+    LetGo();
   }
-  aggregator_ = std::make_unique<Aggregator>(
-      Aggregator::Job{.model = std::move(model),
-                      .shares = {start.shares().begin(), start.shares().end()},
-                      .shard = start.shard(),
-                      .workers = start.options().workers(),
-                      .deterministic = start.options().deterministic(),
-                      .compression = CompressionOf(start.options()),
-                      .gpu = std::move(gpu_)},
-      pool(), switchboard().encoder(),
-      [this](uint32_t tree, Frame frame) { SendDown(tree, std::move(frame)); });
+  if (custody_ && charter.has_catch_up_before())
+    custody_->replica().AwaitCatchUp(CompressionOf(charter.options()));
+  SendReady(charter.epoch());
   return absl::OkStatus();
 }
 
-// The scheduler changes a plan only between rounds, so no chunk is under way on the old trees.
-absl::Status Shard::OnPlan(const proto::Plan& plan) {
-  if (!aggregator_) return ProtocolError("the scheduler sent a plan before the job started");
-  trees_.epoch = plan.epoch();
-  rates_.clear();
-  for (const std::string& opening : plan.trees()) {
-    BANYAN_RETURN_IF_ERROR(switchboard().OpenRoot(opening));
+absl::Status Shard::Serve(uint32_t shard) {
+  const proto::Charter& charter = standing_.charter();
+  if (!custody_ || custody_->since() != charter.shards(static_cast<int>(shard)).since() ||
+      service_) {
+    return ProtocolError("the scheduler named a server that lacks the shard's state");
   }
-  aggregator_->SetTrees(rates_);
-  if (!lead_) return absl::OkStatus();
-  tuner_->OnPlan(plan);
-  // The last one may have been lost with the old trees.
-  if (barriers_ > 0) SendResume();
+  if (const std::optional<TreeKey> stream = custody_->stream()) {
+    if (stream->epoch != charter.standbys(static_cast<int>(shard)).since()) {
+      custody_->CutStream();
+    } else if (custody_->stream_broken()) {
+      ReportBroken(*stream, absl::UnavailableError("the stream to a standby has broken"));
+    }
+  }
+  if (!charter.repair()) {
+    custody_->results().Clear();
+    BANYAN_RETURN_IF_ERROR(custody_->Apply(UpdateOf(UpdateKind::kGiveUp, charter.round())));
+  }
+  service_ =
+      std::make_unique<Service>(charter, *custody_, pool(), switchboard(),
+                                [this](proto::ClientMessage message) { Send(std::move(message)); });
   return absl::OkStatus();
+}
+
+absl::Status Shard::StandBy(uint32_t shard) {
+  const proto::Charter& charter = standing_.charter();
+  const uint64_t since = charter.standbys(static_cast<int>(shard)).since();
+  if (custody_ && custody_->since() == since) return absl::OkStatus();
+  LetGo();
+  BANYAN_RETURN_IF_ERROR(
+      Hold({std::make_unique<BlockStore>(StoreOptions(shard, charter.shares()))}, 0));
+  custody_->Follow({MirrorOf(job()), since, shard});
+  return absl::OkStatus();
+}
+
+absl::Status Shard::OnFollow(const proto::Follow& follow) {
+  if (!service_) return ProtocolError("the scheduler gave a standby to a server that is no shard");
+  BANYAN_RETURN_IF_ERROR(switchboard().OpenRoot(follow.opening()));
+  return custody_->AddStandby(
+      {MirrorOf(job()), follow.epoch(), custody_->replica().store().shard()},
+      [this, epoch = follow.epoch()] { SendReady(epoch); });
+}
+
+void Shard::SendReady(uint64_t epoch) {
+  proto::ClientMessage message;
+  message.set_ready(epoch);
+  Send(std::move(message));
 }
 
 absl::Status Shard::OnTreeOpened(const TreePart& part) {
-  rates_.push_back(part.rate);
-  return absl::OkStatus();
+  const bool own = part.parent_label.empty();
+  if (own && service_ && service_->Owns(part.key)) service_->OnTreeOpened(part);
+  if (own || (custody_ && custody_->stream() == part.key)) return absl::OkStatus();
+  return absl::UnavailableError("it no longer stands by for that shard");
 }
 
 void Shard::OnTreeClosed(const TreeKey& tree, const absl::Status& cause) {
-  if (tree.epoch == trees_.epoch && !cause.ok() && !IsDeparture(cause)) Fail(cause);
+  const bool stream = custody_ && custody_->stream() == tree;
+  if (outcome() || (!stream && (!service_ || halting_ || !service_->Owns(tree) || cause.ok())))
+    return;
+  if (IsJobOver(cause)) return OnJobOver();
+  if (stream) {
+    custody_->OnStreamBroken();
+    if (service_)
+      ReportBroken(tree, cause.ok() ? absl::UnavailableError("a standby has ended") : cause);
+    return;
+  }
+  trees_whole_ = false;
+  if (IsDeparture(cause)) {
+    deserted_ = true;
+  } else {
+    IsPassing(cause) ? ReportBroken(tree, cause) : Fail(cause);
+  }
+}
+
+// The last checkpoint needs the scheduler.
+void Shard::OnJobOver() {
+  trees_whole_ = false;
+  job_over_ = true;
+  AskAgain();
+  if (!standing_.charter().checkpoints()) Finish(absl::OkStatus(), JobOver());
 }
 
 void Shard::OnTreeFrame(const TreeKey& tree, Frame frame) {
-  if (tree.epoch != trees_.epoch || failing()) return;
-  if (absl::Status status = Handle(tree.tree, std::move(frame)); !status.ok()) FailHere(status);
+  absl::Status status;
+  if (failing() || !custody_) return;
+  if (custody_->stream() == tree) {
+    status = custody_->OnStreamFrame(frame);
+  } else if (service_ && service_->Owns(tree)) {
+    status = service_->OnFrame(tree.tree, std::move(frame));
+  }
+  if (!status.ok()) FailHere(status);
 }
 
 void Shard::FailHere(const absl::Status& cause) {
-  Fail(WithContext(cause, absl::StrCat("shard ", trees_.shard, " on ", node())));
-}
-
-absl::Status Shard::Handle(uint32_t tree, Frame frame) {
-  const FrameType type = frame.header.type;
-  if (!aggregator_) return ProtocolError("a frame came before the job started");
-  if (type == FrameType::kUp) return aggregator_->OnUp(tree, std::move(frame));
-  if (type == FrameType::kEnd) return aggregator_->OnEnd(tree, frame);
-  if (type == FrameType::kStart) {
-    BANYAN_ASSIGN_OR_RETURN(const RoundTerms terms, RoundTerms::DecodeStart(frame.payload.view()));
-    return aggregator_->StartRound(frame.header.round, terms);
-  }
-  if (!lead_) return ProtocolError("a frame for the lead shard came to another");
-  if (type == FrameType::kBegin) {
-    BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::Decode(frame.payload.view()));
-    lead_->OnBegin(frame.header.round, std::move(terms));
-  } else if (type == FrameType::kDone) {
-    lead_->OnDone(frame.header.round);
-    BANYAN_ASSIGN_OR_RETURN(const RoundReport report, RoundReport::Decode(frame.payload.view()));
-    tuner_->OnReport(report);
-  } else if (type == FrameType::kBarrier && frame.header.round > barriers_) {
-    barriers_ = frame.header.round;
-    SendResume();
-  }
-  return absl::OkStatus();
+  Fail(WithContext(
+      cause, absl::StrCat(service_ ? absl::StrCat("shard ", custody_->replica().store().shard())
+                                   : "the server",
+                          " on ", node())));
 }
 
 absl::Time Shard::Advance(absl::Time now) {
-  if (!aggregator_ || failing()) return absl::InfiniteFuture();
-  const absl::StatusOr<absl::Time> stepped = aggregator_->Advance(now);
-  if (!stepped.ok()) FailHere(stepped.status());
-  const absl::Time wake = stepped.value_or(absl::InfiniteFuture());
-  if (!lead_ || failing()) return wake;
-  tuner_->Advance(now);
-  return std::min(wake, lead_->Advance(now));
+  if (failing()) return absl::InfiniteFuture();
+  const absl::StatusOr<absl::Time> wake = AdvanceWork(now);
+  if (!wake.ok()) FailHere(wake.status());
+  return std::min(wake.value_or(absl::InfiniteFuture()), AdvanceStop(now));
 }
 
-// The workers carry the terms on into the other shards' trees.
-void Shard::StartRound(uint64_t round, RoundTerms terms) {
-  tuner_->Tune(terms);
-  const Frame start{{.type = FrameType::kStart, .round = round}, {}, pool().Copy(terms.Encode())};
-  if (absl::Status status = Handle(0, start); !status.ok()) return Fail(status);
-  for (uint32_t tree = 0; tree < rates_.size(); ++tree) SendDown(tree, start);
+absl::StatusOr<absl::Time> Shard::AdvanceWork(absl::Time now) {
+  absl::Time wake = absl::InfiniteFuture();
+  if (custody_) {
+    BANYAN_ASSIGN_OR_RETURN(wake, custody_->Advance(now));
+  }
+  if (!halting_) {
+    if (!service_) return wake;
+    BANYAN_ASSIGN_OR_RETURN(const absl::Time service_wake, service_->Advance(now, alone()));
+    return std::min(wake, service_wake);
+  }
+  if (custody_ && !custody_->replica().idle()) return wake;
+  halting_ = false;
+  service_.reset();
+  if (custody_) custody_->results().Reopen();
+  proto::ClientMessage message;
+  *message.mutable_position() = Position();
+  Send(std::move(message));
+  return wake;
 }
 
-void Shard::SendResume() { SendDown(0, {{.type = FrameType::kResume, .round = barriers_}}); }
-
-void Shard::SendDown(uint32_t tree, Frame frame) {
-  TreeKey key = trees_;
-  key.tree = tree;
-  switchboard().Submit(key, std::move(frame));
+// The scheduler sees to a server that is stopping, unless it is away.
+absl::Time Shard::AdvanceStop(absl::Time now) {
+  if (!stopping_) return absl::InfiniteFuture();
+  stop_seen_at_ = stop_seen_at_.value_or(now);
+  const bool saves = standing_.charter().checkpoints() && service_;
+  const absl::Time due = *stop_seen_at_ + (!absence() ? kTimeToDrain + timeout()
+                                           : saves    ? kTimeToDrain
+                                                      : absl::ZeroDuration());
+  if (now < due) return due;
+  const absl::Status stopped =
+      absl::UnavailableError(absl::StrCat("the server on ", node(), " was stopped"));
+  Finish(saves ? WithContext(absence().value_or(absl::DeadlineExceededError("it took too long")),
+                             "stopped without a new checkpoint")
+               : absl::OkStatus(),
+         stopped);
+  return absl::InfiniteFuture();
 }
 
 }  // namespace banyan

@@ -1,50 +1,80 @@
-// A `banyan server` process: the root of its trees. It serves one job and ends with it.
+// A `banyan server` process. It serves one job and ends with it, in the part that the job's charter
+// gives it: a shard, a shard's standby, or a spare.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
+#include "gpu/device.h"
 #include "net/member/member.h"
-#include "server/aggregator.h"
-#include "server/round_lead.h"
-#include "server/round_tuner.h"
+#include "server/archivist.h"
+#include "server/custody.h"
+#include "server/service.h"
 
 namespace banyan {
 
+struct ShardOptions {
+  std::string job;
+  bool standby = false;
+  gpu::Device* gpu = nullptr;  // Where the optimizer runs on one.
+  uint64_t memory_bytes = UINT64_MAX;
+  CheckpointSettings checkpoints;
+  Background background;
+  std::function<void(std::string_view)> log = [](std::string_view) {};
+};
+
 class Shard final : public Member {
  public:
-  // With `gpu`, the optimizer runs there.
-  Shard(MemberContext context, const std::string& job, std::unique_ptr<gpu::Lane> gpu = nullptr);
+  Shard(MemberContext context, ShardOptions options);
 
+  // Ends once the round in progress has, and its checkpoint is written.
   void Stop() override;
 
  private:
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
   absl::Time Advance(absl::Time now) override;
+  bool occupied() const override;
+  void AddStanding(proto::Registration& registration) const override;
+  void AskAgain() override;
   absl::Status OnTreeOpened(const TreePart& part) override;
   void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) override;
   void OnTreeFrame(const TreeKey& tree, Frame frame) override;
 
+  absl::Status Handle(const proto::SchedulerMessage& message, absl::Time now);
+  void OnHalt(const proto::Halt& halt);
+  absl::Status OnLoad(const proto::Load& load);
+  absl::Status OnLoaded(uint64_t epoch, absl::StatusOr<Archivist::Loaded> loaded);
   absl::Status OnStart(const proto::Start& start);
-  absl::Status OnPlan(const proto::Plan& plan);
-  absl::Status Handle(uint32_t tree, Frame frame);
-  void StartRound(uint64_t round, RoundTerms terms);
-  void SendDown(uint32_t tree, Frame frame);
-  void SendResume();
+  absl::Status Serve(uint32_t shard);
+  absl::Status StandBy(uint32_t shard);
+  absl::Status OnFollow(const proto::Follow& follow);
+  void OnJobOver();
+
+  BlockStore::Options StoreOptions(uint32_t shard,
+                                   const google::protobuf::RepeatedField<double>& shares) const;
+  absl::Status Hold(Replica::Setup setup, uint64_t since);
+  void LetGo();
+  absl::StatusOr<absl::Time> AdvanceWork(absl::Time now);
+  absl::Time AdvanceStop(absl::Time now);
+  proto::Position Position() const;
+  void SendReady(uint64_t epoch);
   void FailHere(const absl::Status& cause);
+  JobId job() const { return JobId{standing_.charter().job()}; }
 
-  TreeKey trees_;  // The job, the current epoch and this shard's number.
-  std::vector<Rate> rates_;
-  std::unique_ptr<gpu::Lane> gpu_;  // Until the job starts.
-  std::unique_ptr<Aggregator> aggregator_;
-
-  // In the lead shard only:
-  std::optional<RoundLead> lead_;
-  std::unique_ptr<RoundTuner> tuner_;
-  uint64_t barriers_ = 0;
+  const ShardOptions options_;
+  const Archivist archivist_;
+  proto::Standing standing_;
+  Model model_;
+  std::unique_ptr<Custody> custody_;
+  std::unique_ptr<Service> service_;
+  bool trees_whole_ = false;
+  bool halting_ = false;  // It has yet to say where it stands.
+  uint64_t loads_ = 0;    // Rises when a load starts or is overtaken.
+  bool deserted_ = false;
+  bool job_over_ = false;
+  bool stopping_ = false;
+  std::optional<absl::Time> stop_seen_at_;
 };
 
 }  // namespace banyan

@@ -5,7 +5,8 @@
 namespace banyan {
 
 ShardCodec::ShardCodec(const Compression& options, const Model& model,
-                       std::span<const Block> blocks, Encoder& encoder, BufferPool& pool)
+                       std::span<const Block> blocks, Encoder& encoder, BufferPool& pool,
+                       bool behind)
     : options_(options),
       model_(model),
       blocks_(blocks),
@@ -15,7 +16,7 @@ ShardCodec::ShardCodec(const Compression& options, const Model& model,
   if (!options.enabled()) return;
   states_.reserve(blocks.size());
   for (const Block& block : blocks)
-    states_.push_back({Estimate(block.count), Residual(block.count)});
+    states_.push_back({Estimate(block.count), Residual(block.count), behind});
 }
 
 absl::StatusOr<EncodedChunk> ShardCodec::Decode(const Chunk& chunk, const Frame& frame) {
@@ -56,8 +57,10 @@ absl::Status ShardCodec::Encode(const Chunk& chunk, Frame& frame) {
                     .curve = split_.CurveFor(chunk.block)};
   State& state = states_[chunk.block];
   const bool mean = frame.header.op == ChunkOp::kMean;
+  if (!mean && std::exchange(state.behind, false)) state.exact_in = frame.header.round;
   if (frame.header.op == ChunkOp::kStore ||
-      (!mean && outbound.choice.codec == Codec::kZeroBlocks)) {
+      (!mean &&
+       (outbound.choice.codec == Codec::kZeroBlocks || state.exact_in == frame.header.round))) {
     outbound.choice = {Codec::kChanges};
   }
   BANYAN_ASSIGN_OR_RETURN(const Message message, mean ? state.means.Send(outbound, encoder_)

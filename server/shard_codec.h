@@ -19,9 +19,10 @@ namespace banyan {
 
 class ShardCodec {
  public:
-  // All that it refers to outlives it.
+  // All that it refers to outlives it. With `behind`, the blocks have values that the common copy
+  // lacks, so each is sent exactly the first time.
   ShardCodec(const Compression& options, const Model& model, std::span<const Block> blocks,
-             Encoder& encoder, BufferPool& pool);
+             Encoder& encoder, BufferPool& pool, bool behind);
 
   void StartRound(const CodecChoice& down) { split_.StartRound(down); }
 
@@ -36,6 +37,8 @@ class ShardCodec {
   struct State {
     Estimate common;  // The workers' copy.
     Residual means;   // Of all-reduces.
+    bool behind;
+    std::optional<uint64_t> exact_in;  // A round.
   };
 
   const Compression options_;

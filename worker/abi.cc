@@ -29,6 +29,7 @@ banyan_handle* HandleFor(absl::Status status) {
 }
 
 Status::Code PublicCode(const absl::Status& status) {
+  if (IsRewound(status)) return Status::Code::kRewound;
   switch (status.code()) {
     case absl::StatusCode::kOk:
       return Status::Code::kOk;
@@ -78,8 +79,9 @@ banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensor
          .has_initial_value = tensor.has_initial,
          .priority = static_cast<uint32_t>(tensor.priority),
          .exact = tensor.exact});
-    locals.push_back({tensor.has_gpu ? std::optional(tensor.gpu) : std::nullopt,
-                      {tensor.initial, tensor.initial_bytes, tensor.initial_stream}});
+    banyan::Client::Local& local = locals.emplace_back();
+    if (tensor.has_gpu) local.gpu = tensor.gpu;
+    if (tensor.has_place) local.place = {tensor.place, tensor.place_bytes, tensor.place_stream};
   }
   for (const banyan_optimizer& optimizer : std::span(optimizers, optimizer_count)) {
     model.optimizers.push_back(
@@ -124,6 +126,21 @@ banyan_handle* banyan_end_round(banyan_worker* worker) noexcept {
 
 banyan_handle* banyan_barrier(banyan_worker* worker) noexcept {
   return banyan::HandleFor(worker->client->Barrier());
+}
+
+banyan_handle* banyan_checkpoint(banyan_worker* worker) noexcept {
+  return banyan::HandleFor(worker->client->Checkpoint());
+}
+
+uint64_t banyan_round(const banyan_worker* worker) noexcept { return worker->client->round(); }
+
+void banyan_attendance(const banyan_worker* worker, int* by_rank) noexcept {
+  const banyan::Turnout attendance = worker->client->attendance();
+  for (uint32_t rank = 0; rank < worker->client->workers(); ++rank) {
+    by_rank[rank] = attendance.throughout.Contains(rank) ? BANYAN_THROUGHOUT
+                    : attendance.partly.Contains(rank)   ? BANYAN_PARTLY
+                                                         : BANYAN_ABSENT;
+  }
 }
 
 banyan_handle* banyan_close(banyan_worker* worker) noexcept {

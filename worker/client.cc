@@ -30,15 +30,16 @@ absl::StatusOr<std::vector<gpu::Device*>> OpenPlaces(const Model& model,
   return places;
 }
 
-absl::Status CheckInitialValues(const Model& model, std::span<const Client::Local> locals,
-                                CallChecker trial) {
+absl::StatusOr<std::vector<CallChecker::Admitted>> AdmitPlaces(
+    const Model& model, std::span<const Client::Local> locals, CallChecker checker) {
+  std::vector<CallChecker::Admitted> admitted;
   for (size_t index = 0; index < locals.size(); ++index) {
-    if (!model.tensors[index].has_initial_value) continue;
-    BANYAN_RETURN_IF_ERROR(
-        trial.Admit(CallKind::kBroadcastFromHere, model.tensors[index].name, locals[index].initial)
-            .status());
+    const std::optional<CallerBuffer>& place = locals[index].place;
+    if (!place) continue;
+    BANYAN_ASSIGN_OR_RETURN(admitted.emplace_back(),
+                            checker.Admit(CallKind::kPull, model.tensors[index].name, *place));
   }
-  return absl::OkStatus();
+  return admitted;
 }
 
 }  // namespace
@@ -78,40 +79,59 @@ Client::~Client() {
 absl::Status Client::Declare(Model model, std::span<const Local> locals) {
   BANYAN_RETURN_IF_ERROR(Validate(model));
   BANYAN_ASSIGN_OR_RETURN(const std::vector<gpu::Device*> places, OpenPlaces(model, locals));
-  BANYAN_RETURN_IF_ERROR(CheckInitialValues(model, locals, CallChecker(model, places)));
-  BANYAN_ASSIGN_OR_RETURN(GpuTensors gpus,
-                          GpuTensors::Create(model, places, runtime_->context().pool));
+  BANYAN_ASSIGN_OR_RETURN(auto admitted, AdmitPlaces(model, locals, CallChecker(model, places)));
+  Declaration declaration{.model = model};
+  BANYAN_ASSIGN_OR_RETURN(declaration.gpus, GpuTensors::Create(model, places, runtime_->pool()));
   const PendingPtr declared = NewPending();
-  {
-    const std::lock_guard lock(mutex_);
-    if (std::exchange(declaring_, true)) return Invalid("Declare may be called only once");
-    mailbox_->Post(
-        [model, done = Completing(declared), gpus = std::move(gpus)](WorkerMember& member) mutable {
-          member.Declare(std::move(model), std::move(done), std::move(gpus));
-        });
+  Completion done = [this, declared](const absl::Status& status) {
+    if (status.ok() && member_.rounds() != nullptr) {
+      round_ = member_.rounds()->rounds_ended();
+      NoteAttendance();
+    }
+    declared->Complete(status);
+  };
+  std::unique_lock lock(mutex_);
+  std::optional<CallChecker> earlier = std::move(checker_);
+  checker_.reset();
+  for (auto& [call, ready] : admitted) {
+    declaration.places.push_back(std::move(call));
+    if (ready != nullptr) mailbox_->Post([](WorkerMember& /*member*/) {}, std::move(ready));
   }
-  BANYAN_RETURN_IF_ERROR(declared->Wait());
-  {
-    const std::lock_guard lock(mutex_);
+  mailbox_->Post(
+      [declaration = std::move(declaration), done = std::move(done)](WorkerMember& member) mutable {
+        member.Declare(std::move(declaration), std::move(done));
+      });
+  lock.unlock();
+  absl::Status status = declared->Wait();
+  lock.lock();
+  if (status.ok()) {
     checker_.emplace(model, places);
     refused_in_round_ = absl::OkStatus();
+  } else if (earlier) {
+    checker_.emplace(*std::move(earlier));
   }
-  bool any = false;
-  for (size_t index = 0; index < locals.size(); ++index) {
-    if (!model.tensors[index].has_initial_value) continue;
-    any = true;
-    Broadcast(model.tensors[index].name, locals[index].initial, 0);
-  }
-  return any ? EndRound()->Wait() : absl::OkStatus();
+  return status;
 }
 
-PendingPtr Client::Add(CallKind kind, std::string_view tensor, const CallerBuffer& buffer) {
+void Client::NoteAttendance() {
+  const std::lock_guard lock(attendance_mutex_);
+  if (member_.rounds() != nullptr) attendance_ = member_.rounds()->attendance();
+}
+
+Turnout Client::attendance() const {
+  const std::lock_guard lock(attendance_mutex_);
+  return attendance_;
+}
+
+PendingPtr Client::Add(CallKind kind, std::string_view tensor, const CallerBuffer& buffer,
+                       Rank root) {
   const std::lock_guard lock(mutex_);
   if (closed_ || !checker_) return Refuse(OutOfTurn());
   absl::StatusOr<CallChecker::Admitted> admitted = checker_->Admit(kind, tensor, buffer);
   if (!admitted.ok()) return Refuse(admitted.status());
   PendingPtr pending = NewPending();
   admitted->call.done = Completing(pending);
+  admitted->call.root = root;
   mailbox_->Post([call = std::move(admitted->call)](
                      WorkerMember& member) mutable { member.Add(std::move(call)); },
                  std::move(admitted->ready));
@@ -125,7 +145,7 @@ PendingPtr Client::Broadcast(std::string_view tensor, const CallerBuffer& buffer
   }
   return Add(
       std::cmp_equal(root, rank_) ? CallKind::kBroadcastFromHere : CallKind::kBroadcastToHere,
-      tensor, buffer);
+      tensor, buffer, root);
 }
 
 absl::Status Client::SetLearningRate(size_t group, double rate) {
@@ -149,9 +169,11 @@ PendingPtr Client::EndRound() {
   MakeRoom(lock);
   if (closed_ || !checker_) return std::make_shared<Pending>(OutOfTurn());
   checker_->EndRound();
+  ++round_;
   PendingPtr pending = unfinished_.emplace_back(NewPending());
-  Completion done = [pending, refused = std::exchange(refused_in_round_, absl::OkStatus())](
+  Completion done = [this, pending, refused = std::exchange(refused_in_round_, absl::OkStatus())](
                         const absl::Status& status) {
+    if (status.ok()) NoteAttendance();
     pending->Complete(status.ok() ? refused : status);
   };
   mailbox_->Post(
@@ -159,13 +181,17 @@ PendingPtr Client::EndRound() {
   return pending;
 }
 
-PendingPtr Client::Barrier() {
+PendingPtr Client::Barrier() { return Enqueue(&WorkerMember::Barrier); }
+
+PendingPtr Client::Checkpoint() { return Enqueue(&WorkerMember::Checkpoint); }
+
+PendingPtr Client::Enqueue(void (WorkerMember::*call)(Completion)) {
   std::unique_lock lock(mutex_);
   MakeRoom(lock);
   if (closed_ || !checker_) return std::make_shared<Pending>(OutOfTurn());
   PendingPtr pending = unfinished_.emplace_back(NewPending());
-  mailbox_->Post([done = Completing(pending)](WorkerMember& member) mutable {
-    member.Barrier(std::move(done));
+  mailbox_->Post([call, done = Completing(pending)](WorkerMember& member) mutable {
+    (member.*call)(std::move(done));
   });
   return pending;
 }

@@ -2,6 +2,7 @@
 // WorkerMember that runs on a thread of its own. Any thread may call it.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -26,19 +27,22 @@ class Client {
 
   Rank rank() const { return rank_; }
   uint32_t workers() const { return workers_; }
+  uint64_t round() const { return round_; }
+  Turnout attendance() const;
 
   // What only this worker knows of a tensor.
   struct Local {
     std::optional<int> gpu;
-    CallerBuffer initial;  // Counts where the tensor has an initial value.
+    std::optional<CallerBuffer> place;  // For its value, initial or not.
   };
   absl::Status Declare(Model model, std::span<const Local> locals);
-  PendingPtr Add(CallKind kind, std::string_view tensor, const CallerBuffer& buffer);
+  PendingPtr Add(CallKind kind, std::string_view tensor, const CallerBuffer& buffer, Rank root = 0);
   PendingPtr Broadcast(std::string_view tensor, const CallerBuffer& buffer, int root);
   absl::Status SetLearningRate(size_t group, double rate);
   absl::Status MakeRoundExact();
   PendingPtr EndRound();
   PendingPtr Barrier();
+  PendingPtr Checkpoint();
   absl::Status Close();
 
  private:
@@ -46,6 +50,9 @@ class Client {
 
   PendingPtr NewPending() const { return std::make_shared<Pending>(mailbox_); }
   absl::Status OutOfTurn() const;
+  PendingPtr Enqueue(void (WorkerMember::*call)(Completion));
+  // On the member's thread, when a declaration or a round has ended well.
+  void NoteAttendance();
   // Notes a refusal for the round's handle too, since the call's own may well be dropped.
   PendingPtr Refuse(const absl::Status& status);
   // Waits until another round or barrier may be queued.
@@ -57,11 +64,14 @@ class Client {
   const std::shared_ptr<Mailbox> mailbox_;
   const PendingPtr joined_;
   const PendingPtr ended_;
+  std::atomic<uint64_t> round_ = 0;
+  mutable std::mutex attendance_mutex_;
+  Turnout attendance_;
   WorkerMember member_;
   std::thread thread_;
 
   std::mutex mutex_;
-  bool declaring_ = false;
+
   bool closed_ = false;
   std::optional<CallChecker> checker_;  // Set once the declaration has completed.
   absl::Status refused_in_round_;

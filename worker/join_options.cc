@@ -34,6 +34,11 @@ absl::StatusOr<proto::TransportChoice> ReadTransport(const Settings& settings) {
   return ParseTransport(settings.Text("transport", "auto"));
 }
 
+absl::StatusOr<std::shared_ptr<const TlsFiles>> ReadTls(const Settings& settings) {
+  return TlsFiles::Read(settings.Text("tls-ca"), settings.Text("tls-cert"),
+                        settings.Text("tls-key"));
+}
+
 absl::StatusOr<RdmaOptions> ReadRdmaOptions(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(const proto::TransportChoice transport, ReadTransport(settings));
   RdmaOptions options;
@@ -70,7 +75,11 @@ absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(const bool deterministic, settings.Switch("deterministic"));
   BANYAN_ASSIGN_OR_RETURN(const double weight, settings.Number("weight", 1));
   BANYAN_ASSIGN_OR_RETURN(const uint32_t connections, settings.Count("connections", "0"));
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t min_workers,
+                          settings.Count("min-workers", absl::StrCat(workers)));
+  if (min_workers == 0 && workers > 0) return Invalid("--min-workers must be at least 1");
   proto::JobOptions options;
+  options.set_min_workers(min_workers);
   options.set_transport(transport);
   options.set_connections(connections);
   options.set_compression(settings.Text("compression", "none"));
@@ -104,12 +113,23 @@ absl::StatusOr<MemberOptions> ReadMemberOptions(const Settings& settings) {
                      settings.Text("interface")};
   BANYAN_ASSIGN_OR_RETURN(options.network.insecure, settings.Switch("insecure"));
   BANYAN_ASSIGN_OR_RETURN(options.rdma, ReadRdmaOptions(settings));
+  BANYAN_ASSIGN_OR_RETURN(options.tls, ReadTls(settings));
+  // RDMA is not encrypted, so with TLS it is used only when it is asked for.
+  if (options.tls && options.rdma.use != RdmaOptions::Use::kRequired &&
+      options.rdma.devices.empty()) {
+    options.rdma.use = RdmaOptions::Use::kNever;
+  }
   BANYAN_ASSIGN_OR_RETURN(options.timeout, settings.Seconds("timeout", kDefaultTimeout));
   BANYAN_ASSIGN_OR_RETURN(options.io_threads,
                           settings.Count("io-threads", absl::StrCat(DefaultIoThreads())));
   if (options.io_threads > kMaxIoThreads)
     return Invalid("--io-threads must be at most ", kMaxIoThreads);
   return options;
+}
+
+absl::StatusOr<ClusterKey> ReadClusterKey(const Settings& settings) {
+  BANYAN_ASSIGN_OR_RETURN(std::shared_ptr<const TlsFiles> tls, ReadTls(settings));
+  return ClusterKey::FromEnvironment(std::move(tls));
 }
 
 std::string ReadJobName(const Settings& settings) {

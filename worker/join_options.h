@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "net/member/member_options.h"
+#include "net/wire/cluster_key.h"
 #include "proto/control.pb.h"
 #include "worker/settings.h"
 
@@ -15,6 +16,8 @@ absl::StatusOr<MemberOptions> ReadMemberOptions(const Settings& settings);
 // --job, or the job that a launcher's environment names, so that the workers and shards that one
 // launcher starts find each other.
 std::string ReadJobName(const Settings& settings);
+// The token, and the files for TLS.
+absl::StatusOr<ClusterKey> ReadClusterKey(const Settings& settings);
 
 // Checked as the scheduler will check it, so that a mistake shows before any wait.
 absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& settings);

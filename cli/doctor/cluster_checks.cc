@@ -34,7 +34,7 @@ absl::StatusOr<std::string> DescribeRoute(const MemberOptions& options, const Cl
 }  // namespace
 
 void CheckCluster(const MemberOptions& options, bool scheduler_named, Findings& findings) {
-  const ClusterKey key = ClusterKey::FromEnvironment();
+  const ClusterKey key = ClusterKey::FromEnvironment(options.tls);
   const absl::StatusOr<SchedulerSession> session =
       ConnectToScheduler(options.scheduler, key, options.timeout);
   const Finding token = CheckToken(key, session.status());

@@ -16,18 +16,19 @@ namespace {
 
 absl::StatusOr<proto::SchedulerMessage> Expect(ControlStream& stream,
                                                proto::SchedulerMessage::KindCase kind,
-                                               absl::Duration timeout) {
-  BANYAN_ASSIGN_OR_RETURN(proto::SchedulerMessage message, stream.Receive(timeout));
+                                               absl::Duration timeout,
+                                               const std::stop_token& stop) {
+  BANYAN_ASSIGN_OR_RETURN(proto::SchedulerMessage message, stream.Receive(timeout, stop));
   if (message.has_refusal() && message.refusal().code() != 0) return FromProto(message.refusal());
   if (message.kind_case() != kind) return ProtocolError("the scheduler skipped the handshake");
   return message;
 }
 
 absl::StatusOr<SchedulerSession> Greet(const std::string& ip, uint16_t port, const ClusterKey& key,
-                                       absl::Duration timeout) {
-  auto stream = std::make_unique<ControlStream>(ip, port);
+                                       absl::Duration timeout, const std::stop_token& stop) {
+  auto stream = std::make_unique<ControlStream>(ip, port, key.tls().get());
   BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage challenge,
-                          Expect(*stream, proto::SchedulerMessage::kChallenge, timeout));
+                          Expect(*stream, proto::SchedulerMessage::kChallenge, timeout, stop));
   proto::ClientMessage message;
   proto::Hello& hello = *message.mutable_hello();
   hello.set_version(kProtocolVersion);
@@ -37,7 +38,7 @@ absl::StatusOr<SchedulerSession> Greet(const std::string& ip, uint16_t port, con
   stream->Send(std::move(message));
 
   BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage welcome,
-                          Expect(*stream, proto::SchedulerMessage::kWelcome, timeout));
+                          Expect(*stream, proto::SchedulerMessage::kWelcome, timeout, stop));
   if (!key.Verify(ClusterKey::Use::kControlScheduler, nonces, welcome.welcome().proof())) {
     return absl::PermissionDeniedError("it does not hold this process's BANYAN_TOKEN");
   }
@@ -45,12 +46,12 @@ absl::StatusOr<SchedulerSession> Greet(const std::string& ip, uint16_t port, con
 }
 
 absl::StatusOr<SchedulerSession> Attempt(const HostPort& target, const ClusterKey& key,
-                                         absl::Duration timeout) {
+                                         absl::Duration timeout, const std::stop_token& stop) {
   BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> ips, Resolve(target.host));
   absl::StatusOr<SchedulerSession> session;
   for (const std::string& ip : ips) {
     // People paste the scheduler's own --listen value.
-    session = Greet(IsWildcard(ip) ? "127.0.0.1" : ip, target.port, key, timeout);
+    session = Greet(IsWildcard(ip) ? "127.0.0.1" : ip, target.port, key, timeout, stop);
     if (!absl::IsUnavailable(session.status())) break;
   }
   return session;
@@ -72,7 +73,7 @@ absl::StatusOr<SchedulerSession> ConnectToScheduler(const std::string& address,
        pause = std::min(2 * pause, absl::Milliseconds(250))) {
     const absl::Duration left = start + timeout - MonotonicNow();
     absl::StatusOr<SchedulerSession> session =
-        Attempt(*target, key, std::clamp(left, absl::Seconds(1), absl::Seconds(5)));
+        Attempt(*target, key, std::clamp(left, absl::Seconds(1), absl::Seconds(5)), stop);
     if (session.ok()) return session;
     if (!absl::IsUnavailable(session.status())) {
       return WithContext(session.status(), "the scheduler at " + address);
@@ -88,6 +89,17 @@ absl::StatusOr<SchedulerSession> ConnectToScheduler(const std::string& address,
       log_at = now + absl::Seconds(30);
     }
     absl::SleepFor(pause);
+  }
+}
+
+absl::StatusOr<SchedulerSession> ReconnectToScheduler(const std::string& address,
+                                                      const ClusterKey& key,
+                                                      const std::stop_token& stop) {
+  for (absl::Status logged;; absl::SleepFor(absl::Milliseconds(250))) {
+    absl::StatusOr<SchedulerSession> session =
+        ConnectToScheduler(address, key, absl::InfiniteDuration(), stop);
+    if (session.ok() || stop.stop_requested()) return session;
+    if (std::exchange(logged, session.status()) != session.status()) Log(logged.message());
   }
 }
 

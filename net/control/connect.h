@@ -28,6 +28,11 @@ absl::StatusOr<SchedulerSession> ConnectToScheduler(const std::string& address,
                                                     const ClusterKey& key, absl::Duration timeout,
                                                     const std::stop_token& stop = {});
 
+// Keeps trying until `stop`, whatever the answer, since a job can do without its scheduler.
+absl::StatusOr<SchedulerSession> ReconnectToScheduler(const std::string& address,
+                                                      const ClusterKey& key,
+                                                      const std::stop_token& stop);
+
 // An operator's session: one request and its answer.
 absl::StatusOr<proto::SchedulerMessage> AskScheduler(const std::string& address,
                                                      const ClusterKey& key, absl::Duration timeout,

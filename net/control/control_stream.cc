@@ -19,7 +19,24 @@
 namespace banyan {
 namespace {
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& ip, uint16_t port) {
+std::shared_ptr<grpc::ChannelCredentials> Credentials(const TlsFiles* tls) {
+  if (tls == nullptr) return grpc::InsecureChannelCredentials();
+  using grpc::experimental::IdentityKeyCertPair;
+  grpc::experimental::TlsChannelCredentialsOptions options;
+  options.set_certificate_provider(
+      std::make_shared<grpc::experimental::StaticDataCertificateProvider>(
+          tls->authority, std::vector<IdentityKeyCertPair>{{tls->key, tls->certificate}}));
+  options.watch_root_certs();
+  options.watch_identity_key_cert_pairs();
+  options.set_min_tls_version(grpc_tls_version::TLS1_3);
+  // The chain is still checked. This leaves out only the comparison of names.
+  options.set_certificate_verifier(std::make_shared<grpc::experimental::NoOpCertificateVerifier>());
+  options.set_check_call_host(false);
+  return grpc::experimental::TlsCredentials(options);
+}
+
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& ip, uint16_t port,
+                                           const TlsFiles* tls) {
   grpc::ChannelArguments arguments;
   // A cluster's http_proxy is for the internet.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -30,7 +47,7 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& ip, uint16_t port)
   arguments.SetMaxReceiveMessageSize(kMaxControlMessageBytes);
   return grpc::CreateCustomChannel(
       absl::StrCat(absl::StrContains(ip, ':') ? "ipv6:" : "ipv4:", JoinHostPort(ip, port)),
-      grpc::InsecureChannelCredentials(), arguments);
+      Credentials(tls), arguments);
 }
 
 // gRPC puts the operating system's reason last, after several layers of its own.
@@ -46,8 +63,8 @@ std::string Reason(const grpc::Status& status) {
 class ControlStream::Reactor final
     : public grpc::ClientBidiReactor<proto::ClientMessage, proto::SchedulerMessage> {
  public:
-  Reactor(const std::string& ip, uint16_t port)
-      : stub_(proto::Control::NewStub(OpenChannel(ip, port))) {
+  Reactor(const std::string& ip, uint16_t port, const TlsFiles* tls)
+      : stub_(proto::Control::NewStub(OpenChannel(ip, port, tls))) {
     stub_->async()->Session(&context_, this);
     // Writes start from other threads, so the call must not end while one could.
     AddHold();
@@ -65,9 +82,10 @@ class ControlStream::Reactor final
     if (const proto::ClientMessage* next = writes_.Push(std::move(message))) StartWrite(next);
   }
 
-  absl::StatusOr<proto::SchedulerMessage> Receive(absl::Duration timeout) {
+  absl::StatusOr<proto::SchedulerMessage> Receive(absl::Duration timeout,
+                                                  const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, absl::ToChronoNanoseconds(timeout),
+    changed_.wait_for(lock, stop, absl::ToChronoNanoseconds(timeout),
                       [&] { return !inbox_.empty() || end_; });
     if (inbox_.empty()) return end_.value_or(absl::UnavailableError("it does not answer"));
     proto::SchedulerMessage message = std::move(inbox_.front());
@@ -136,7 +154,7 @@ class ControlStream::Reactor final
   proto::SchedulerMessage incoming_;
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   WriteQueue<proto::ClientMessage> writes_;
   std::deque<proto::SchedulerMessage> inbox_;
   Listener listener_;
@@ -146,15 +164,16 @@ class ControlStream::Reactor final
   std::optional<absl::Status> end_;
 };
 
-ControlStream::ControlStream(const std::string& ip, uint16_t port)
-    : reactor_(std::make_unique<Reactor>(ip, port)) {}
+ControlStream::ControlStream(const std::string& ip, uint16_t port, const TlsFiles* tls)
+    : reactor_(std::make_unique<Reactor>(ip, port, tls)) {}
 
 ControlStream::~ControlStream() { reactor_->Finish(); }
 
 void ControlStream::Send(proto::ClientMessage message) { reactor_->Send(std::move(message)); }
 
-absl::StatusOr<proto::SchedulerMessage> ControlStream::Receive(absl::Duration timeout) {
-  return reactor_->Receive(timeout);
+absl::StatusOr<proto::SchedulerMessage> ControlStream::Receive(absl::Duration timeout,
+                                                               const std::stop_token& stop) {
+  return reactor_->Receive(timeout, stop);
 }
 
 void ControlStream::Listen(Listener listener) { reactor_->Listen(std::move(listener)); }

@@ -3,10 +3,12 @@
 
 #include <functional>
 #include <memory>
+#include <stop_token>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "net/wire/tls_files.h"
 #include "proto/control.pb.h"
 
 namespace banyan {
@@ -17,13 +19,14 @@ class ControlStream {
   using Listener = std::function<void(absl::StatusOr<proto::SchedulerMessage>)>;
 
   // Starts connecting to an ip. A failure comes out of Receive.
-  ControlStream(const std::string& ip, uint16_t port);
+  ControlStream(const std::string& ip, uint16_t port, const TlsFiles* tls);
   // Gives what has been sent a second to arrive. No listener runs afterwards.
   ~ControlStream();
 
   void Send(proto::ClientMessage message);
 
-  absl::StatusOr<proto::SchedulerMessage> Receive(absl::Duration timeout);
+  absl::StatusOr<proto::SchedulerMessage> Receive(absl::Duration timeout,
+                                                  const std::stop_token& stop = {});
 
   // From now on messages go to `listener`, on gRPC's threads, starting with those that wait.
   void Listen(Listener listener);

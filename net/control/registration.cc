@@ -23,6 +23,14 @@ Compression CompressionOf(const proto::JobOptions& options) {
   return ParseCompression(options).value_or(Compression());
 }
 
+uint32_t LeastWorkers(const proto::JobOptions& options) {
+  return options.min_workers() != 0 ? options.min_workers() : options.workers();
+}
+
+IndexSet RanksOf(const proto::Charter& charter) {
+  return IndexSet::Decode(charter.ranks()).value_or(IndexSet());
+}
+
 bool Combines(const proto::JobOptions& options) {
   return !options.deterministic() && CompressionOf(options).lets_nodes_merge();
 }
@@ -46,6 +54,9 @@ absl::Status ValidateWorker(const proto::Registration& registration) {
   }
   if (registration.rank() >= options.workers()) {
     return Invalid("--rank ", registration.rank(), " must be below --workers ", options.workers());
+  }
+  if (options.min_workers() > options.workers()) {
+    return Invalid("--min-workers must be at most --workers ", options.workers());
   }
   if (options.shards() < 1 || options.shards() > kMaxShards) {
     return Invalid("--shards must lie between 1 and ", kMaxShards);

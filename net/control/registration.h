@@ -3,16 +3,20 @@
 
 #include "absl/status/status.h"
 #include "compress/options.h"
+#include "net/wire/index_set.h"
 #include "proto/control.pb.h"
 
 namespace banyan {
 
 absl::Status ValidateWorker(const proto::Registration& registration);
 
-// These two are for options that have passed.
+// These three are for options that have passed.
+uint32_t LeastWorkers(const proto::JobOptions& options);
 Compression CompressionOf(const proto::JobOptions& options);
 // Whether tree nodes may merge workers' chunks.
 bool Combines(const proto::JobOptions& options);
+
+IndexSet RanksOf(const proto::Charter& charter);
 
 // As --transport has it.
 std::string_view NameOf(proto::TransportChoice transport);

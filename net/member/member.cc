@@ -11,6 +11,14 @@ namespace {
 
 constexpr absl::Duration kVerdictTimeout = absl::Seconds(3);
 
+proto::ClientMessage BrokenMessage(const TreeKey& tree, const absl::Status& cause) {
+  proto::ClientMessage message;
+  message.mutable_broken()->set_job(static_cast<uint64_t>(tree.job));
+  message.mutable_broken()->set_epoch(tree.epoch);
+  message.mutable_broken()->set_cause(cause.message());
+  return message;
+}
+
 proto::Report::Rdma Describe(const RdmaUsage& usage) {
   proto::Report::Rdma out;
   out.set_written(usage.written);
@@ -29,13 +37,16 @@ Member::Member(MemberContext context)
     : context_(std::move(context)),
       switchboard_(context_.transport, context_.pool, context_.key, *this) {
   switchboard_.set_member(MemberId{context_.welcome.member()});
+  switchboard_.set_hop_timeout(HopTimeout(absl::Milliseconds(context_.welcome.peer_timeout_ms())));
 }
 
 void Member::Register(proto::Registration registration) {
   registration.set_node(context_.node);
   *registration.mutable_address() = context_.address;
+  registration.set_identity(context_.welcome.member());
+  registration_ = std::move(registration);
   proto::ClientMessage message;
-  *message.mutable_registration() = std::move(registration);
+  *message.mutable_registration() = registration_;
   Send(std::move(message));
 }
 
@@ -45,45 +56,79 @@ void Member::OnControl(const proto::SchedulerMessage& message, absl::Time now) {
   if (message.has_ping()) {
     SendReport();
   } else if (message.has_refusal()) {
-    Finish(FromProto(message.refusal()));
+    const absl::Status refusal = FromProto(message.refusal());
+    Finish(refusal, Dismissal(refusal));
   } else {
     OnMessage(message, now);
   }
 }
 
 void Member::OnSchedulerLost(const absl::Status& cause) {
+  if (outcome_ || absence_) return;
+  absence_ = absl::UnavailableError(
+      absl::StrCat("lost the scheduler at ", context_.scheduler, ": ", cause.message()));
+  alone_ = true;
+  context_.reconnect();
+}
+
+void Member::OnSchedulerBack(const proto::Welcome& welcome) {
   if (outcome_) return;
-  lost_scheduler_ = true;
-  Finish(absl::UnavailableError(
-      absl::StrCat("lost the scheduler at ", context_.scheduler, ": ", cause.message())));
+  context_.welcome = welcome;
+  switchboard_.set_hop_timeout(HopTimeout(absl::Milliseconds(welcome.peer_timeout_ms())));
+  absence_.reset();
+  heard_at_.reset();
+  idle_since_.reset();
+  proto::ClientMessage message;
+  *message.mutable_registration() = registration_;
+  AddStanding(*message.mutable_registration());
+  Send(std::move(message));
+  AskAgain();
+}
+
+void Member::OnHopDead(const TreeKey& tree, std::string_view parent, std::string_view child,
+                       const absl::Status& cause) {
+  if (!IsPassing(cause)) return;
+  proto::ClientMessage message = BrokenMessage(tree, cause);
+  message.mutable_broken()->set_parent(parent);
+  message.mutable_broken()->set_child(child);
+  Send(std::move(message));
+}
+
+void Member::ReportBroken(const TreeKey& tree, const absl::Status& cause, bool deserted) const {
+  proto::ClientMessage message = BrokenMessage(tree, cause);
+  message.mutable_broken()->set_deserted(deserted);
+  Send(std::move(message));
 }
 
 absl::Time Member::Poll(absl::Time now) {
   // Each side's work can give the other more: frames reach the member, and it submits frames.
-  absl::Time wake = WatchScheduler(now);
-  absl::Time own_wake = absl::InfiniteFuture();
-  absl::Time tree_wake;
-  do {
-    tree_wake = switchboard_.Poll(now);
-    if (!outcome_) own_wake = Advance(now);
-  } while (switchboard_.woken());
-  if (awaited_ && !verdict_due_) wake = WatchScheduler(now);
-  return std::min({wake, own_wake, tree_wake});
+  while (true) {
+    const absl::Time tree_wake = switchboard_.Poll(now);
+    const bool was_alone = alone_;
+    const absl::Time own_wake = outcome_ ? absl::InfiniteFuture() : Advance(now);
+    const absl::Time wake = WatchScheduler(now);
+    if (!switchboard_.woken() && alone_ == was_alone) return std::min({wake, own_wake, tree_wake});
+  }
 }
 
 absl::Time Member::WatchScheduler(absl::Time now) {
   if (outcome_) return absl::InfiniteFuture();
   const absl::Duration patience = absl::Milliseconds(context_.welcome.peer_timeout_ms());
   if (!heard_at_) heard_at_ = now;
-  const absl::Time silent_at = *heard_at_ + patience;
-  if (now >= silent_at) {
+  absl::Time due = *heard_at_ + patience;
+  if (now >= due) {
     OnSchedulerLost(absl::UnavailableError("silent for " + absl::FormatDuration(patience)));
   }
-  if (!awaited_) return silent_at;
-  if (!verdict_due_) verdict_due_ = now + kVerdictTimeout;
-  const absl::Time due = *verdict_due_;
-  if (now >= due) Finish(awaited_.value_or(absl::OkStatus()));
-  return std::min(silent_at, due);
+  if (absence_) {
+    idle_since_ = occupied() ? std::nullopt : std::optional(idle_since_.value_or(now));
+    due = idle_since_.value_or(absl::InfiniteFuture()) + context_.timeout;
+    if (awaited_ || now >= due) Finish(awaited_.value_or(*absence_));
+  } else if (awaited_) {
+    verdict_due_ = verdict_due_.value_or(now + kVerdictTimeout);
+    due = std::min(due, *verdict_due_);
+    if (now >= due) Finish(*awaited_);
+  }
+  return outcome_ ? absl::InfiniteFuture() : due;
 }
 
 proto::Report Member::Report() const {
@@ -94,9 +139,9 @@ proto::Report Member::Report() const {
   report.mutable_traffic()->set_sent_tensor_bytes(counters.sent_tensor_bytes);
   report.mutable_traffic()->set_received_tensor_bytes(counters.received_tensor_bytes);
   report.set_streams(switchboard_.streams());
-  report.set_connections(switchboard_.connections());
+  report.set_connections(switchboard_.connections().size());
   report.set_buffer_bytes(context_.pool.bytes());
-  for (const Switchboard::Hop& hop : switchboard_.Hops()) {
+  for (const ConnectionTable::Hop& hop : switchboard_.connections().Hops()) {
     proto::Report::Hop& added = *report.add_hops();
     added.set_to(hop.to);
     added.set_transport(hop.carrier.name());

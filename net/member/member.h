@@ -24,15 +24,30 @@ struct MemberContext {
   BufferPool& pool;
   ClusterKey key;
   std::function<void(proto::ClientMessage)> send;
+  // Drops the session, and tries for another until there is one.
+  std::function<void()> reconnect;
   proto::Welcome welcome;
   proto::DataAddress address;
   std::string scheduler;  // Its address, for errors.
   std::string node;
+  absl::Duration timeout;
 };
 
 // A worker that leaves between rounds closes its trees with kCancelled. That is no fault unless
 // another worker goes on to need them.
 inline bool IsDeparture(const absl::Status& cause) { return absl::IsCancelled(cause); }
+
+// Once all workers have left without the scheduler, the trees close with this.
+inline absl::Status JobOver() { return absl::NotFoundError("the job is over"); }
+inline bool IsJobOver(const absl::Status& cause) { return absl::IsNotFound(cause); }
+// Whether new trees may mend what has closed one.
+inline bool IsPassing(const absl::Status& cause) { return absl::IsUnavailable(cause); }
+
+// The farewell of a member that the scheduler has sent away. Whether the job ends too is for the
+// scheduler to tell the others.
+inline absl::Status Dismissal(const absl::Status& verdict) {
+  return verdict.ok() ? verdict : absl::UnavailableError(verdict.message());
+}
 
 class Member : public TreeHome {
  public:
@@ -41,7 +56,9 @@ class Member : public TreeHome {
   virtual ~Member() = default;
 
   void OnControl(const proto::SchedulerMessage& message, absl::Time now);
+  // The member goes on with the trees that it has.
   void OnSchedulerLost(const absl::Status& cause);
+  void OnSchedulerBack(const proto::Welcome& welcome);
 
   // The process was told to stop.
   virtual void Stop() = 0;
@@ -51,7 +68,9 @@ class Member : public TreeHome {
 
   // Set once the member has ended. After one more Poll it holds no tree.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
-  bool lost_scheduler() const { return lost_scheduler_; }
+  // Ends the member. Its neighbours in every tree are given `farewell`.
+  void Finish(const absl::Status& outcome, const absl::Status& farewell);
+  void Finish(const absl::Status& outcome) { Finish(outcome, outcome); }
 
  protected:
   explicit Member(MemberContext context);
@@ -61,11 +80,21 @@ class Member : public TreeHome {
   // The member's own part of Poll.
   virtual absl::Time Advance(absl::Time /*now*/) { return absl::InfiniteFuture(); }
   virtual void OnFinished() {}
+  // Whether it has trees to work with. One that has none gives up on a scheduler that stays away.
+  virtual bool occupied() const = 0;
+  // For a new session: what the member knows of its job, and then what it has asked in vain.
+  virtual void AddStanding(proto::Registration& /*registration*/) const {}
+  virtual void AskAgain() {}
   virtual proto::Report Report() const;
 
   // Fills in the node and address.
   void Register(proto::Registration registration);
-  void Send(proto::ClientMessage message) const { context_.send(std::move(message)); }
+  // It is lost while the scheduler is away.
+  void Send(proto::ClientMessage message) const {
+    if (!absence_) context_.send(std::move(message));
+  }
+  // Asks for new trees.
+  void ReportBroken(const TreeKey& tree, const absl::Status& cause, bool deserted = false) const;
 
   // Asks the scheduler to end the job. One fault sets off others as processes exit, and only the
   // scheduler knows which came first, so its verdict becomes the outcome. `cause` does if no
@@ -75,25 +104,34 @@ class Member : public TreeHome {
   void AwaitVerdict(const absl::Status& cause);
   bool failing() const { return awaited_.has_value() || outcome_.has_value(); }
 
-  // Ends the member. Its neighbours in every tree are given `farewell`.
-  void Finish(const absl::Status& outcome, const absl::Status& farewell);
-  void Finish(const absl::Status& outcome) { Finish(outcome, outcome); }
-
   Switchboard& switchboard() { return switchboard_; }
   const std::string& node() const { return context_.node; }
+  uint64_t identity() const { return registration_.identity(); }
+  absl::Duration timeout() const { return context_.timeout; }
+  // Why the scheduler is away, where it is.
+  const std::optional<absl::Status>& absence() const { return absence_; }
+  // The scheduler has been away, and has not taken the job up again.
+  bool alone() const { return alone_; }
+  void EndAlone() { alone_ = false; }
   BufferPool& pool() { return context_.pool; }
 
  private:
+  void OnHopDead(const TreeKey& tree, std::string_view parent, std::string_view child,
+                 const absl::Status& cause) override;
+
   absl::Time WatchScheduler(absl::Time now);
   void SendReport() const;
 
   MemberContext context_;
   Switchboard switchboard_;
+  proto::Registration registration_;
   std::optional<absl::Time> heard_at_;
+  std::optional<absl::Status> absence_;
+  std::optional<absl::Time> idle_since_;  // With neither trees nor a scheduler.
+  bool alone_ = false;
   std::optional<absl::Status> awaited_;
   std::optional<absl::Time> verdict_due_;
   std::optional<absl::Status> outcome_;
-  bool lost_scheduler_ = false;
 };
 
 }  // namespace banyan

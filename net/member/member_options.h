@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "absl/time/time.h"
 #include "net/io/listen_options.h"
 #include "net/rdma/rdma_options.h"
+#include "net/wire/tls_files.h"
 
 namespace banyan {
 
@@ -18,6 +20,7 @@ struct MemberOptions {
   std::string node;  // Empty: the host name.
   ListenOptions network;
   RdmaOptions rdma;
+  std::shared_ptr<const TlsFiles> tls;
   absl::Duration timeout = kDefaultTimeout;
   uint32_t io_threads = 0;
 };

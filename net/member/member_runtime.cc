@@ -4,11 +4,12 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "net/io/signals_blocked.h"
 
 namespace banyan {
 
 MemberRuntime::MemberRuntime(MemberOptions options)
-    : options_(std::move(options)), key_(ClusterKey::FromEnvironment()) {}
+    : options_(std::move(options)), key_(ClusterKey::FromEnvironment(options_.tls)) {}
 
 absl::StatusOr<std::unique_ptr<MemberRuntime>> MemberRuntime::Connect(const MemberOptions& options,
                                                                       const std::stop_token& stop) {
@@ -32,7 +33,9 @@ absl::StatusOr<std::unique_ptr<MemberRuntime>> MemberRuntime::Connect(const Memb
 absl::Status MemberRuntime::OpenCards() {
   const RdmaOptions& options = options_.rdma;
   if (options.use == RdmaOptions::Use::kNever) {
-    address_.set_why_no_cards("it was started with --rdma-devices none or --transport tcp");
+    address_.set_why_no_cards(key_.tls()
+                                  ? "it uses TLS, and was given no --rdma-devices"
+                                  : "it was started with --rdma-devices none or --transport tcp");
     return absl::OkStatus();
   }
   absl::StatusOr<std::unique_ptr<RdmaNetwork>> opened = RdmaNetwork::Open(loop_, pool_, options);
@@ -79,7 +82,7 @@ absl::Status MemberRuntime::Listen(const std::optional<SchedulerRoute>& route) {
   return absl::OkStatus();
 }
 
-std::string MemberRuntime::data_address() const {
+std::string MemberRuntime::DescribeListening() const {
   return JoinHostPort(address_.host(), address_.port()) + card_names_;
 }
 
@@ -89,19 +92,46 @@ MemberContext MemberRuntime::context() {
       .pool = pool_,
       .key = key_,
       .send = [this](proto::ClientMessage message) { session_.stream->Send(std::move(message)); },
+      .reconnect = [this] { Reconnect(); },
       .welcome = session_.welcome,
       .address = address_,
       .scheduler = options_.scheduler,
-      .node = options_.node.empty() ? HostName() : options_.node};
+      .node = options_.node.empty() ? HostName() : options_.node,
+      .timeout = options_.timeout};
+}
+
+void MemberRuntime::ListenToScheduler() {
+  session_.stream->Listen(
+      [this, session = sessions_lost_](absl::StatusOr<proto::SchedulerMessage> received) {
+        loop_.Post([this, session, message = std::move(received)] {
+          if (session != sessions_lost_) return;
+          message.ok() ? member_->OnControl(*message, MonotonicNow())
+                       : member_->OnSchedulerLost(message.status());
+        });
+      });
+}
+
+// On a thread of its own, since both hanging up and connecting block, and data goes on flowing.
+void MemberRuntime::Reconnect() {
+  ++sessions_lost_;
+  const SignalsBlocked blocked;
+  reconnecting_ =
+      std::jthread([this, old = std::move(session_.stream)](const std::stop_token& stop) mutable {
+        old.reset();
+        absl::StatusOr<SchedulerSession> session =
+            ReconnectToScheduler(options_.scheduler, key_, stop);
+        if (!session.ok()) return;
+        loop_.Post([this, session = *std::move(session)]() mutable {
+          session_ = std::move(session);
+          member_->OnSchedulerBack(session_.welcome);
+          ListenToScheduler();
+        });
+      });
 }
 
 absl::Status MemberRuntime::Run(Member& member, const std::stop_token& stop) {
-  session_.stream->Listen([this, &member](absl::StatusOr<proto::SchedulerMessage> received) {
-    loop_.Post([&member, message = std::move(received)] {
-      message.ok() ? member.OnControl(*message, MonotonicNow())
-                   : member.OnSchedulerLost(message.status());
-    });
-  });
+  member_ = &member;
+  ListenToScheduler();
   const std::stop_callback on_stop(stop, [&] { loop_.Post([&] { member.Stop(); }); });
   loop_.Run([&](absl::Time now) {
     const absl::Time wake = member.Poll(now);
@@ -111,6 +141,7 @@ absl::Status MemberRuntime::Run(Member& member, const std::stop_token& stop) {
     if (transport_->connections() == 0) loop_.Stop();
     return absl::InfiniteFuture();
   });
+  reconnecting_ = {};
   session_.stream.reset();
   return member.outcome().value_or(absl::OkStatus());
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <stop_token>
 #include <string>
+#include <thread>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -30,14 +31,17 @@ class MemberRuntime {
 
   // Other threads reach the member through Post.
   EventLoop& loop() { return loop_; }
+  BufferPool& pool() { return pool_; }
   // For the log: the address, and the RDMA cards.
-  std::string data_address() const;
+  std::string DescribeListening() const;
 
  private:
   explicit MemberRuntime(MemberOptions options);
 
   absl::Status Listen(const std::optional<SchedulerRoute>& route);
   absl::Status OpenCards();
+  void ListenToScheduler();
+  void Reconnect();
 
   const MemberOptions options_;
   const ClusterKey key_;
@@ -48,6 +52,9 @@ class MemberRuntime {
   SchedulerSession session_;
   proto::DataAddress address_;
   std::string card_names_;
+  Member* member_ = nullptr;  // While it runs.
+  uint64_t sessions_lost_ = 0;
+  std::jthread reconnecting_;
 };
 
 }  // namespace banyan

@@ -26,6 +26,7 @@ class Relay final : public Member {
 
  private:
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
+  bool occupied() const override { return !promises_.empty(); }
   absl::Status OnTreeOpened(const TreePart& part) override;
   void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) override;
   // Its nodes have no port for their home, so none comes.

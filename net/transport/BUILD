@@ -47,6 +47,8 @@ banyan_library(
         "shared_memory_channel.h",
         "tcp_channel.cc",
         "tcp_channel.h",
+        "tls_channel.cc",
+        "tls_channel.h",
         "warnings.h",
     ],
     hdrs = ["network_transport.h"],

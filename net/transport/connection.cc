@@ -75,6 +75,16 @@ bool Connection::Reaches(const Payload& memory, bool receiving) const {
          });
 }
 
+// A flow that is ahead of the others brings the next frame no nearer.
+uint64_t Connection::Progress() const {
+  if (terms_.dialed && !opened_) return 0;
+  uint64_t progress = delivered_;
+  for (const Member& member : members_) {
+    if (member.early.empty()) progress += member.flow->bytes_read();
+  }
+  return progress;
+}
+
 void Connection::Flush() {
   flush_due_ = false;
   for (const Member& member : members_) member.flow->Flush();

@@ -49,6 +49,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   // Through every flow.
   bool Reaches(const Payload& memory, bool receiving) const;
 
+  uint64_t Progress() const;
   void Close();
   // Closes at once, lets go of every payload, and tells only `on_gone`.
   void Drop();

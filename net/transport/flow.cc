@@ -105,6 +105,7 @@ bool Flow::OnRead(const absl::StatusOr<size_t>& bytes) {
   if (status.ok() && *bytes > 0) {
     context_.loop.RequestTurn();
     context_.meter.CountBytes(*bytes);
+    bytes_read_ += *bytes;
     status = reader_.Commit(*bytes, *this);
   }
   if (!status.ok()) End(status);

@@ -70,6 +70,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   // Closes at once, lets go of every payload, and tells nobody.
   void Drop();
 
+  uint64_t bytes_read() const { return bytes_read_; }
   bool authenticated() const { return handshake_.done(); }
   bool open() const { return state_ == State::kOpen; }
   bool gone() const { return state_ == State::kGone; }
@@ -128,6 +129,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   std::array<Transfer, 2> transfers_;  // By direction.
   absl::Time header_at_;               // Of the frame being read, or of the oldest that waits.
   uint32_t announced_bytes_ = 0;
+  uint64_t bytes_read_ = 0;
   RingQueue<Waiting> waiting_;  // The sender's credits bound it.
 };
 

@@ -14,6 +14,7 @@
 #include "net/transport/listener.h"
 #include "net/transport/shared_memory_channel.h"
 #include "net/transport/tcp_channel.h"
+#include "net/transport/tls_channel.h"
 
 namespace banyan {
 namespace {
@@ -21,6 +22,8 @@ namespace {
 // Strangers may hold this many flows for this long. Past the count, the oldest is dropped.
 constexpr size_t kMostNewcomers = 256;
 constexpr absl::Duration kHandshakeTimeout = absl::Seconds(10);
+// A worker has one for each shard at most, and a relay a few for each job.
+constexpr size_t kMostAccepted = 16'384;
 
 absl::Duration ThreadTime() {
   timespec time{};
@@ -44,6 +47,11 @@ class NetworkTransport::State final : public Flow::Owner {
     newcomers.push_back(
         std::make_shared<Flow>(context, *this, std::move(channel), Handshake::Side::kAcceptor));
     newcomers.back()->Start(kHandshakeTimeout);
+  }
+
+  std::shared_ptr<Channel> Guard(std::shared_ptr<Channel> socket, Handshake::Side side) {
+    if (context.key.tls() == nullptr) return socket;
+    return WrapInTls(context.loop.io(), std::move(socket), *context.key.tls(), side);
   }
 
   // For a new channel. Older ones keep theirs.
@@ -79,7 +87,8 @@ class NetworkTransport::State final : public Flow::Owner {
     }
     Connection::Attempt attempt{{Carrier::Kind::kTcp, why}, target.address, {}, timeout};
     for (uint32_t flow = 0; flow < target.flows; ++flow) {
-      attempt.channels.push_back(DialTcp(context.loop.io(), target.address));
+      attempt.channels.push_back(
+          Guard(DialTcp(context.loop.io(), target.address), Handshake::Side::kDialer));
     }
     return attempt;
   }
@@ -134,6 +143,11 @@ class NetworkTransport::State final : public Flow::Owner {
         frame.payload.size() != ClusterKey::kNonceBytes) {
       return ProtocolError("a flow did not name its connection");
     }
+    if (accepted_.size() >= kMostAccepted && !accepted_.contains(frame.payload.view())) {
+      context.warnings.Add(
+          absl::StrCat("refused a peer: the limit is ", kMostAccepted, " connections"));
+      return PeerClosed();
+    }
     const auto [known, added] = accepted_.try_emplace(frame.payload.view());
     if (added) known->second = Add({.name = known->first, .flows = flows}).first;
     BANYAN_RETURN_IF_ERROR(Find(known->second)->Join(flow));
@@ -170,7 +184,9 @@ absl::StatusOr<std::unique_ptr<NetworkTransport>> NetworkTransport::Listen(
                      error.message()));
   }
   state.port = state.tcp.endpoint().port();
-  state.tcp.Start([&state](auto socket) { state.Welcome(AdoptTcp(std::move(socket))); });
+  state.tcp.Start([&state](auto socket) {
+    state.Welcome(state.Guard(AdoptTcp(std::move(socket)), Handshake::Side::kAcceptor));
+  });
 
   const std::string name = "banyan-" + absl::BytesToHexString(ClusterKey::Nonce());
   if (!state.local.Bind(LocalEndpoint(name))) {
@@ -223,6 +239,15 @@ void NetworkTransport::Send(ConnectionId connection, Frame frame) {
 
 void NetworkTransport::Close(ConnectionId connection) {
   if (Connection* found = state_->Find(connection)) found->Close();
+}
+
+void NetworkTransport::Abort(ConnectionId connection) {
+  if (Connection* found = state_->Find(connection)) found->Drop();
+}
+
+uint64_t NetworkTransport::Progress(ConnectionId connection) const {
+  const Connection* found = state_->Find(connection);
+  return found != nullptr ? found->Progress() : 0;
 }
 
 StageCost NetworkTransport::MeasuredCost() const {

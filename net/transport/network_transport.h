@@ -36,6 +36,8 @@ class NetworkTransport final : public Transport {
   ConnectionId Dial(const DialTarget& target, absl::Duration timeout) override;
   void Send(ConnectionId connection, Frame frame) override;
   void Close(ConnectionId connection) override;
+  void Abort(ConnectionId connection) override;
+  uint64_t Progress(ConnectionId connection) const override;
   StageCost MeasuredCost() const override;
   bool Reaches(ConnectionId connection, const Payload& memory, bool receiving) override;
   Carrier CarrierOf(ConnectionId connection) const override;

@@ -48,6 +48,12 @@ class Transport {
   // Delivers what is queued if the peer takes it within a second, and lets go of every payload.
   // One that a card may still be writing is held until the card has stopped.
   virtual void Close(ConnectionId connection) = 0;
+  // The same, but delivers nothing more.
+  virtual void Abort(ConnectionId connection) = 0;
+
+  // Changes as the next frame comes nearer, so that a slow one is not taken for silence. It is 0
+  // until the peer has answered.
+  virtual uint64_t Progress(ConnectionId /*connection*/) const { return 0; }
 
   // What frames have cost this member lately. A transport that cannot tell gives typical values.
   virtual StageCost MeasuredCost() const { return {}; }

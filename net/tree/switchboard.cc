@@ -60,7 +60,7 @@ absl::Status Switchboard::Open(std::string_view opening, const StreamKey* parent
   BANYAN_ASSIGN_OR_RETURN(OpenedTree opened, ReadOpening(opening, key_));
   const TreeKey key = opened.part.key;
   if (opened.part.member != member_ || opened.part.parent_label.empty() != (parent == nullptr)) {
-    return absl::PermissionDeniedError(
+    return absl::UnavailableError(
         absl::StrCat("another process answers at the address of ", opened.part.label));
   }
   if (by_key_.contains(key)) return ProtocolError("a tree was opened twice");
@@ -80,7 +80,7 @@ absl::Status Switchboard::Open(std::string_view opening, const StreamKey* parent
   by_key_.emplace(key, &tree);
   const auto attach = [&](const StreamKey& stream) {
     streams_[stream] = {&tree, tree.streams.size()};
-    ++connections_[stream.first].streams;
+    connections_.AddStream(stream.first);
     tree.streams.emplace_back(stream);
   };
   if (parent != nullptr) {
@@ -94,31 +94,12 @@ absl::Status Switchboard::Open(std::string_view opening, const StreamKey* parent
     return absl::OkStatus();
   }
   for (size_t child = 0; child < tree.part.children.size(); ++child) {
-    const StreamKey stream = OpenStream(tree.part.children[child], tree.part.dial_timeout);
+    const StreamKey stream{connections_.To(tree.part.children[child], tree.part.dial_timeout),
+                           streams_opened_++};
     attach(stream);
     Send(stream, {{.type = FrameType::kOpen}, {}, pool_.Copy(opened.child_openings[child])});
   }
   return absl::OkStatus();
-}
-
-Switchboard::StreamKey Switchboard::OpenStream(const TreePart::Child& child,
-                                               absl::Duration timeout) {
-  const auto [known, added] = by_target_.try_emplace(child.target);
-  if (added) {
-    known->second = transport_.Dial(child.target, timeout);
-    connections_[known->second] = {child.target, child.label};
-  }
-  return {known->second, streams_opened_++};
-}
-
-std::vector<Switchboard::Hop> Switchboard::Hops() const {
-  std::vector<Hop> hops;
-  hops.reserve(by_target_.size());
-  for (const auto& [target, connection] : by_target_) {
-    hops.push_back({connections_.at(connection).child, transport_.CarrierOf(connection)});
-  }
-  std::ranges::sort(hops, {}, &Hop::to);
-  return hops;
 }
 
 void Switchboard::Submit(const TreeKey& tree, Frame frame) {
@@ -150,6 +131,22 @@ void Switchboard::CloseAll(const absl::Status& cause) {
   for (const auto& [age, tree] : trees_) Close(*tree, cause);
 }
 
+void Switchboard::Abandon(JobId job) {
+  for (const auto& [age, tree] : trees_) {
+    if (tree->part.key.job != job) continue;
+    Close(*tree, absl::OkStatus());
+    for (const std::optional<StreamKey>& stream : tree->streams) {
+      if (stream) connections_.Abort(stream->first);
+    }
+  }
+  connections_.AbortIdle();
+}
+
+uint64_t Switchboard::SentDown(const TreeKey& tree, uint32_t lane) const {
+  const auto found = by_key_.find(tree);
+  return found == by_key_.end() ? 0 : found->second->node.SentDown(lane);
+}
+
 Payload Switchboard::Place(ConnectionId connection, const FrameHeader& header) {
   if (header.type == FrameType::kDown) {
     const auto stream = streams_.find(StreamKey{connection, header.stream});
@@ -164,6 +161,8 @@ Payload Switchboard::Place(ConnectionId connection, const FrameHeader& header) {
 }
 
 void Switchboard::OnFrame(ConnectionId connection, Frame frame) {
+  connections_.OnHeard(connection);
+  if (frame.header.type == FrameType::kBeat) return;
   counters_.received_bytes += frame.wire_bytes();
   if (frame.carries_tensor()) counters_.received_tensor_bytes += frame.payload.size();
 
@@ -189,16 +188,35 @@ void Switchboard::OnFrame(ConnectionId connection, Frame frame) {
 }
 
 void Switchboard::OnBroken(ConnectionId connection, const absl::Status& cause) {
+  BreakHops(connection, cause, !connections_.HasAnswered(connection));
+  connections_.Forget(connection);
+}
+
+void Switchboard::BreakHops(ConnectionId connection, const absl::Status& cause, bool dead) {
   for (const auto& [age, tree] : trees_) {
-    for (Port port = 0; port < tree->streams.size(); ++port) {
+    const TreePart& part = tree->part;
+    for (Port port = 0; port < tree->streams.size() && !tree->closing; ++port) {
       const std::optional<StreamKey>& stream = tree->streams[port];
-      if (stream && stream->first == connection) Close(*tree, tree->AtHop(port, cause));
+      if (!stream || stream->first != connection) continue;
+      const absl::Status named = tree->AtHop(port, cause);
+      if (dead && port == kParentPort) {
+        home_.OnHopDead(part.key, part.parent_label, part.label, named);
+      } else if (dead) {
+        home_.OnHopDead(part.key, part.label, part.children[port - 1].label, named);
+      }
+      Close(*tree, named);
     }
   }
-  ForgetConnection(connection);
 }
 
 absl::Time Switchboard::Poll(absl::Time now) {
+  for (const ConnectionId silent : connections_.Watch(now)) {
+    BreakHops(silent,
+              absl::UnavailableError("silent for " +
+                                     absl::FormatDuration(connections_.longest_silence())),
+              true);
+    connections_.Abort(silent);
+  }
   // A home may answer one tree's frame on another, so go round until none has been woken.
   do {
     woken_ = false;
@@ -223,7 +241,7 @@ absl::Time Switchboard::Poll(absl::Time now) {
   } while (woken_);
 
   if (trees_.empty()) pool_.Trim();
-  absl::Time wake = absl::InfiniteFuture();
+  absl::Time wake = connections_.next_watch();
   for (const Tree* tree : busy_) wake = std::min(wake, tree->wake_at);
   return wake;
 }
@@ -232,7 +250,7 @@ void Switchboard::Send(const StreamKey& stream, Frame frame) {
   frame.header.stream = stream.second;
   counters_.sent_bytes += frame.wire_bytes();
   if (frame.carries_tensor()) counters_.sent_tensor_bytes += frame.payload.size();
-  transport_.Send(stream.first, std::move(frame));
+  connections_.Send(stream.first, std::move(frame));
 }
 
 void Switchboard::SendClose(const StreamKey& stream, const absl::Status& cause) {
@@ -259,26 +277,13 @@ void Switchboard::Remove(Tree& tree) {
   for (const std::optional<StreamKey>& stream : tree.streams) {
     if (!stream) continue;
     streams_.erase(*stream);
-    const auto connection = connections_.find(stream->first);
-    if (connection == connections_.end()) continue;
     SendClose(*stream, cause);
-    // The dialer alone closes a connection, since only it knows that no opening is under way.
-    if (--connection->second.streams == 0) {
-      if (connection->second.dialed) transport_.Close(stream->first);
-      ForgetConnection(stream->first);
-    }
+    connections_.RemoveStream(stream->first);
   }
   const TreeKey key = tree.part.key;
   by_key_.erase(key);
   trees_.erase(uint64_t{tree.age});
   home_.OnTreeClosed(key, cause);
-}
-
-void Switchboard::ForgetConnection(ConnectionId connection) {
-  const auto found = connections_.find(connection);
-  if (found == connections_.end()) return;
-  if (const std::optional<DialTarget>& target = found->second.dialed) by_target_.erase(*target);
-  connections_.erase(found);
 }
 
 }  // namespace banyan

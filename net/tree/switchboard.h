@@ -16,6 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "net/transport/transport.h"
+#include "net/tree/connection_table.h"
 #include "net/tree/tree_node.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/cluster_key.h"
@@ -32,6 +33,9 @@ class TreeHome {
   // OK where a newer plan replaced the tree or its job ended; otherwise names the hop at fault.
   virtual void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) = 0;
   virtual void OnTreeFrame(const TreeKey& tree, Frame frame) = 0;
+  // One of this process's own hops has fallen silent, or could not be opened. The tree closes next.
+  virtual void OnHopDead(const TreeKey& /*tree*/, std::string_view /*parent*/,
+                         std::string_view /*child*/, const absl::Status& /*cause*/) {}
   // The final place of a kDown frame's payload, where that is known before it is read. It may be
   // on a GPU only where `direct` says so.
   using Direct = absl::FunctionRef<bool(const Payload&)>;
@@ -50,16 +54,13 @@ class Switchboard final : public Transport::Observer {
     uint64_t received_tensor_bytes = 0;
   };
 
-  struct Hop {
-    std::string to;  // A label.
-    Carrier carrier;
-  };
-
   Switchboard(Transport& transport, BufferPool& pool, ClusterKey key, TreeHome& home);
   ~Switchboard();
 
   // Only parts of plans that are addressed to this member are accepted.
   void set_member(MemberId member) { member_ = member; }
+  // A hop that is silent for this long is broken.
+  void set_hop_timeout(absl::Duration timeout) { connections_.set_longest_silence(timeout); }
 
   // Opens one of this shard's trees.
   absl::Status OpenRoot(std::string_view opening);
@@ -73,6 +74,12 @@ class Switchboard final : public Transport::Observer {
   // These take effect in the next Poll, and pass the cause on to every neighbour.
   void CloseJob(JobId job, const absl::Status& cause);
   void CloseAll(const absl::Status& cause);
+  // Ends the job's trees and their connections without a word, so that no peer, however stuck,
+  // keeps a hold on this process's memory. Not for a relay, whose connections serve other jobs too.
+  void Abandon(JobId job);
+
+  // As TreeNode's. 0 for a tree that has closed.
+  uint64_t SentDown(const TreeKey& tree, uint32_t lane) const;
 
   // Does all work that is due, and returns when to call again if nothing else happens.
   absl::Time Poll(absl::Time now);
@@ -85,9 +92,7 @@ class Switchboard final : public Transport::Observer {
 
   const Counters& counters() const { return counters_; }
   size_t streams() const { return streams_.size(); }
-  size_t connections() const { return connections_.size(); }
-  // One for each connection to a child.
-  std::vector<Hop> Hops() const;
+  const ConnectionTable& connections() const { return connections_; }
 
   Payload Place(ConnectionId connection, const FrameHeader& header) override;
   void OnFrame(ConnectionId connection, Frame frame) override;
@@ -100,21 +105,14 @@ class Switchboard final : public Transport::Observer {
     Tree* tree;
     Port port;
   };
-  struct Connection {
-    std::optional<DialTarget> dialed;  // Empty where the peer dialed.
-    std::string child;
-    size_t streams = 0;
-  };
-
   absl::Status Open(std::string_view opening, const StreamKey* parent);
-  StreamKey OpenStream(const TreePart::Child& child, absl::Duration timeout);
+  void BreakHops(ConnectionId connection, const absl::Status& cause, bool dead);
   void Send(const StreamKey& stream, Frame frame);
   void SendClose(const StreamKey& stream, const absl::Status& cause);
   void Close(Tree& tree, absl::Status cause);
   bool IsDirect(const Tree& tree, const Payload& memory, bool receiving);
   void Wake(Tree& tree);
   void Remove(Tree& tree);
-  void ForgetConnection(ConnectionId connection);
 
   Transport& transport_;
   BufferPool& pool_;
@@ -128,8 +126,7 @@ class Switchboard final : public Transport::Observer {
   uint64_t trees_opened_ = 0;
   absl::flat_hash_map<TreeKey, Tree*> by_key_;
   absl::flat_hash_map<StreamKey, StreamEnd> streams_;
-  absl::flat_hash_map<ConnectionId, Connection> connections_;
-  absl::btree_map<DialTarget, ConnectionId> by_target_;
+  ConnectionTable connections_{transport_};
   uint32_t streams_opened_ = 0;
 
   std::vector<Tree*> busy_;  // Trees with work to do, now or at their `wake_at`.

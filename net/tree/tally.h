@@ -8,12 +8,13 @@
 
 namespace banyan {
 
+template <typename Count>
 class Tally {
  public:
   explicit Tally(size_t children) : counts_(children) {}
 
   // Returns the minimum over all children where this report has raised it.
-  std::optional<uint64_t> Report(size_t child, uint64_t count) {
+  std::optional<Count> Report(size_t child, Count count) {
     if (counts_[child] == least_ && count > least_) ++ahead_;
     counts_[child] = std::max(counts_[child], count);
     if (ahead_ < counts_.size()) return std::nullopt;
@@ -23,8 +24,8 @@ class Tally {
   }
 
  private:
-  std::vector<uint64_t> counts_;
-  uint64_t least_ = 0;
+  std::vector<Count> counts_;
+  Count least_{};
   size_t ahead_ = 0;  // Children above `least_`.
 };
 

@@ -93,6 +93,8 @@ absl::Status TreeNode::FromParent(Frame frame) {
     case FrameType::kDown:
     case FrameType::kFinish:
       BANYAN_RETURN_IF_ERROR(CheckInRound(frame));
+      [[fallthrough]];
+    case FrameType::kUpdate:
       if (home_ && *home_ != kParentPort) outlet_.Emit(*home_, frame);
       lane.downward.Push(std::move(frame));
       return absl::OkStatus();
@@ -114,10 +116,12 @@ absl::Status TreeNode::FromChild(size_t child, Frame frame) {
     case FrameType::kDone:
       return OnDone(child, std::move(frame));
     case FrameType::kBarrier:
-      if (const std::optional<uint64_t> least = barriers_.Report(child, frame.header.round)) {
-        frame.header.round = *least;
-        outlet_.Emit(kParentPort, std::move(frame));
+      if (const auto least = barriers_.Report(child, BarrierMark::Of(frame.header))) {
+        outlet_.Emit(kParentPort, {least->In(FrameType::kBarrier)});
       }
+      return absl::OkStatus();
+    case FrameType::kFollowed:
+      outlet_.Emit(kParentPort, std::move(frame));
       return absl::OkStatus();
     case FrameType::kUp:
     case FrameType::kEnd:
@@ -262,6 +266,7 @@ absl::Time TreeNode::PumpDown(Lane& lane, absl::Time now) {
   }
   for (; lane.first_downward < slowest; ++lane.first_downward) {
     const Frame sent = lane.downward.Pop();
+    lane.sent_down += CreditCost(sent);
     if (home_ != kParentPort) lane.from_parent.Free(CreditCost(sent));
   }
   ReturnCredit(kParentPort, lane, lane.from_parent.TakeCredit());

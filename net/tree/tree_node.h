@@ -56,6 +56,9 @@ class TreeNode {
   // Sends all that credits and pacing allow. Returns when to call again if nothing else happens.
   absl::StatusOr<absl::Time> Pump(absl::Time now);
 
+  // The credit that the lane's chunks have cost, counting those that every child has been sent.
+  uint64_t SentDown(uint32_t lane) const { return lanes_[lane].sent_down; }
+
  private:
   struct Child {
     SendWindow window;
@@ -70,6 +73,7 @@ class TreeNode {
     RingQueue<Frame> submitted;
     RingQueue<Frame> downward;  // Until every child has been sent it.
     uint64_t first_downward = 0;
+    uint64_t sent_down = 0;
   };
 
   absl::Status FromParent(Frame frame);
@@ -98,9 +102,9 @@ class TreeNode {
   std::optional<std::pair<uint64_t, uint32_t>> started_;
   std::optional<Rate> down_rate_;
   std::optional<Rate> up_rate_;
-  Tally done_;
+  Tally<uint64_t> done_;
   RoundReport report_below_;  // From the kDone frames since the last one was passed on.
-  Tally barriers_;
+  Tally<BarrierMark> barriers_;
 
   RingQueue<Frame> submitted_control_;
   std::vector<Lane> lanes_;

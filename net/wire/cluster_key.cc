@@ -25,10 +25,10 @@ std::string Hmac(std::string_view key, std::string_view message) {
 
 }  // namespace
 
-ClusterKey ClusterKey::FromEnvironment() {
+ClusterKey ClusterKey::FromEnvironment(std::shared_ptr<const TlsFiles> tls) {
   const char* token = std::getenv("BANYAN_TOKEN");
   // A token read from a file or a Kubernetes secret often ends in a newline.
-  return ClusterKey(token == nullptr ? "" : absl::StripAsciiWhitespace(token));
+  return ClusterKey(token == nullptr ? "" : absl::StripAsciiWhitespace(token), std::move(tls));
 }
 
 std::string ClusterKey::Sign(Use use, std::string_view message) const {

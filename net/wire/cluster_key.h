@@ -1,8 +1,12 @@
 // Proves knowledge of the cluster's token without sending it. Immutable; any thread may use it.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
+
+#include "net/wire/tls_files.h"
 
 namespace banyan {
 
@@ -14,11 +18,14 @@ class ClusterKey {
   static constexpr size_t kNonceBytes = 16;
 
   // With an empty token the protocol runs the same way, and keeps nobody out.
-  explicit ClusterKey(std::string_view token) : token_(token) {}
+  explicit ClusterKey(std::string_view token, std::shared_ptr<const TlsFiles> tls = nullptr)
+      : token_(token), tls_(std::move(tls)) {}
   // From BANYAN_TOKEN.
-  static ClusterKey FromEnvironment();
+  static ClusterKey FromEnvironment(std::shared_ptr<const TlsFiles> tls = nullptr);
 
   bool secret() const { return !token_.empty(); }
+  // Where set, the proofs and all else travel inside mutual TLS.
+  const std::shared_ptr<const TlsFiles>& tls() const { return tls_; }
 
   // HMAC-SHA256.
   std::string Sign(Use use, std::string_view message) const;
@@ -29,6 +36,7 @@ class ClusterKey {
 
  private:
   std::string token_;
+  std::shared_ptr<const TlsFiles> tls_;
 };
 
 }  // namespace banyan

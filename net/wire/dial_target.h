@@ -31,6 +31,8 @@ struct DialTarget {
   bool rdma_only = false;
   // Set where there are no rails, though one of the two has a card that works.
   std::string why_tcp;
+  // Hops of different eras share no connection, so that a job gets new ones after a fault.
+  uint64_t era = 0;
 
   auto operator<=>(const DialTarget&) const = default;
 };

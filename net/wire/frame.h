@@ -29,6 +29,9 @@ enum class FrameType : uint8_t {
   // Within a flow over RDMA. value: the size of the next frame's payload, which is written apart.
   kAnnounce,
 
+  // On a connection that has had nothing else to carry for a while.
+  kBeat,
+
   // A stream, which is one hop of one tree.
   kOpen,    // Down. Payload: an Opening.
   kClose,   // Either way. value: an absl::StatusCode. Payload: its message.
@@ -41,11 +44,15 @@ enum class FrameType : uint8_t {
   kDown,    // value: the chunk. Payload: its result.
   kFinish,  // Down. No more chunks follow in this round. value: their upward bytes, in kFinishUnit.
 
+  // From a shard to its standby. server/update.h has the kinds.
+  kUpdate,    // Down.
+  kFollowed,  // Up. round: how many updates the standby has applied.
+
   // The whole job, on the lead shard's first tree.
   kBegin,    // Up. A worker wants the round started. Payload: RoundTerms.
-  kDone,     // Up. round: how many rounds every worker below has finished. Payload: a RoundReport.
-  kBarrier,  // Up. round: how many barriers every worker below has entered.
-  kResume,   // Down. round: how many barriers have been passed.
+  kDone,     // Up. round: one past the last that all below have finished. Payload: a RoundReport.
+  kBarrier,  // Up. round and value: the BarrierMark that every worker below has reached.
+  kResume,   // Down. round and value: the BarrierMark that all have reached.
 };
 
 // What a chunk is for.
@@ -76,12 +83,25 @@ struct FrameHeader {
   uint32_t sequence = 0;  // Set by the connection, whose flows may deliver out of order.
   uint8_t slot = 0;       // From 1: the payload does not follow, but lies in the sender's outbox.
   Codec codec = Codec::kDense;
-  uint16_t reserved = 0;
+  uint16_t kind = 0;  // Of an update.
 };
 static_assert(sizeof(FrameHeader) == 40);
 
 // Checks everything that can be told from a received header alone.
 absl::Status Validate(const FrameHeader& header);
+
+// Barriers are told apart by the rounds that were ended before them, and then by their order, so
+// that a worker who joins late needs to know only the round.
+struct BarrierMark {
+  uint64_t rounds = 0;
+  uint32_t count = 0;
+
+  // Where a worker waits for the others' end while the scheduler is away.
+  static constexpr BarrierMark Last() { return {UINT64_MAX, 0}; }
+  static BarrierMark Of(const FrameHeader& header) { return {header.round, header.value}; }
+  FrameHeader In(FrameType type) const { return {.type = type, .round = rounds, .value = count}; }
+  auto operator<=>(const BarrierMark&) const = default;
+};
 
 struct Frame {
   FrameHeader header;
@@ -89,7 +109,8 @@ struct Frame {
   Payload payload;
 
   bool carries_tensor() const {
-    return header.type == FrameType::kUp || header.type == FrameType::kDown;
+    return header.type == FrameType::kUp || header.type == FrameType::kDown ||
+           header.type == FrameType::kUpdate;
   }
 
   size_t wire_bytes() const { return sizeof header + ranks.Encoded().size() + payload.size(); }

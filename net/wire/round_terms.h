@@ -14,6 +14,14 @@
 
 namespace banyan {
 
+// On the wire, each of the caller's rounds has an odd number. The even one before it is for a
+// catch-up round, in which newcomers get the parameters and compression starts afresh.
+constexpr uint64_t WireRound(uint64_t round) { return 2 * round + 1; }
+constexpr uint64_t CatchUpBefore(uint64_t round) { return 2 * round; }
+constexpr bool IsCatchUp(uint64_t wire_round) { return wire_round % 2 == 0; }
+// Also how many of the caller's rounds come before that one.
+constexpr uint64_t CallersRound(uint64_t wire_round) { return wire_round / 2; }
+
 struct RoundTerms {
   // False while no worker has anything to send. A second kStart may turn it on in mid-round.
   bool upward = true;

@@ -24,6 +24,7 @@ void WriteTarget(const DialTarget& target, proto::TreePart::Child& out) {
   }
   out.set_rdma_only(target.rdma_only);
   out.set_why_tcp(target.why_tcp);
+  out.set_era(target.era);
 }
 
 DialTarget ReadTarget(const proto::TreePart::Child& in) {
@@ -31,7 +32,8 @@ DialTarget ReadTarget(const proto::TreePart::Child& in) {
                     .local_name = in.local_name(),
                     .flows = std::clamp(in.flows(), 1U, kMaxFlows),
                     .rdma_only = in.rdma_only(),
-                    .why_tcp = in.why_tcp()};
+                    .why_tcp = in.why_tcp(),
+                    .era = in.era()};
   for (const proto::TreePart::Rail& rail : in.rails() | std::views::take(kMaxFlows)) {
     target.rails.push_back({rail.from_ip(), rail.to_ip(), static_cast<uint16_t>(rail.port())});
   }

@@ -42,6 +42,9 @@ struct TreeKey {
   }
 };
 
+// The stream from a shard to its standby outlasts the job's plans, so it passes for another job's.
+constexpr JobId MirrorOf(JobId job) { return JobId{~static_cast<uint64_t>(job)}; }
+
 struct TreePart {
   struct Child {
     DialTarget target;

@@ -122,6 +122,15 @@ absl::Status Fabric::SetLinkState(std::string_view a, std::string_view b, LinkSt
   return absl::OkStatus();
 }
 
+bool Fabric::HasLinkUp(std::string_view a, std::string_view b) const {
+  if (network_ == nullptr) return false;
+  const Topology& topology = network_->topology();
+  const std::optional<NodeId> from = topology.FindNode(a);
+  const std::optional<NodeId> to = topology.FindNode(b);
+  const std::optional<LinkId> link = from && to ? topology.FindLink(*from, *to) : std::nullopt;
+  return link && topology.links()[*link].state == LinkState::kUp;
+}
+
 absl::Status Fabric::ReplaceTopology(Topology topology) {
   for (const auto& [id, job] : jobs_) {
     const JobShape& shape = job.planned.shape();
@@ -207,7 +216,7 @@ void Fabric::Request(JobId job, RoundRequest request, absl::Time now) {
     return;
   }
   PlannedJob& planned = entry->second.planned;
-  planned.NoteRound((request.upward || request.widen) && request.averages);
+  if (request.typical) planned.NoteRound((request.upward || request.widen) && request.averages);
   answers_.erase(job);
   entry->second.reason.clear();
   if (request.widen) {

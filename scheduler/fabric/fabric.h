@@ -31,6 +31,8 @@ struct RoundRequest {
   bool widen = false;
   // False where one worker at most sends, as in a broadcast. Trees for pulling suit that too.
   bool averages = true;
+  // False for a round that says nothing of those to come.
+  bool typical = true;
 };
 
 // The answer to a job's request.
@@ -73,6 +75,9 @@ class Fabric {
   absl::Status SetLinkState(std::string_view a, std::string_view b, LinkState state);
   // On an error, such as a host that a job uses being gone, the old topology stays in force.
   absl::Status ReplaceTopology(Topology topology);
+
+  // Whether one link joins the two, and is up.
+  bool HasLinkUp(std::string_view a, std::string_view b) const;
 
   // Makes the job's first plan. It books nothing.
   absl::Status AddJob(JobId job, JobShape shape);

@@ -31,6 +31,7 @@ absl::StatusOr<Demand> MakeDemand(const Topology& topology, const JobShape& shap
     BANYAN_ASSIGN_OR_RETURN(demand.sources.emplace_back(), topology.ResolveHost(name));
   }
   for (Rank rank = 0; rank < shape.worker_nodes.size(); ++rank) {
+    if (shape.worker_nodes[rank].empty()) continue;
     BANYAN_ASSIGN_OR_RETURN(const NodeId node, topology.ResolveHost(shape.worker_nodes[rank]));
     if (ranks[node].empty()) demand.receivers.push_back({.node = node});
     ranks[node].push_back(rank);
@@ -139,6 +140,7 @@ Topology SingleSwitch(const JobShape& shape) {
   const NodeId hub = topology.AddNode("the switch", NodeKind::kSwitch).value();
   for (const std::vector<std::string>* names : {&shape.worker_nodes, &shape.shard_nodes}) {
     for (const std::string& name : *names) {
+      if (name.empty()) continue;
       // A node that several processes share is refused the second time.
       const absl::StatusOr<NodeId> host = topology.AddNode(name, NodeKind::kHost);
       if (host.ok()) CHECK_OK(topology.AddLink({*host, hub, kAssumedLinkRate, kAssumedLinkRate}));

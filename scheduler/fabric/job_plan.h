@@ -13,7 +13,7 @@ namespace banyan {
 struct JobShape {
   std::string name;
   // The node of each process. Several workers and shards may share a node.
-  std::vector<std::string> worker_nodes;  // By rank.
+  std::vector<std::string> worker_nodes;  // By rank; empty for one that is absent.
   std::vector<std::string> shard_nodes;   // By shard number.
   Routing routing = Routing::kPathAware;
   // False under --deterministic and EF21: an upward hop then carries one copy for each worker below
@@ -24,6 +24,7 @@ struct JobShape {
   Rate min_rate;
   // The job's claim on spare capacity, relative to other jobs.
   double weight = 1;
+  std::vector<double> shares;  // Of a job that has them already.
 };
 
 // One process in a tree.

@@ -23,8 +23,9 @@ Rate Ceiling(const JobLayout& layout, bool upward, const Network* network) {
 absl::StatusOr<PlannedJob> PlannedJob::Create(JobShape shape, uint64_t seed,
                                               const Surroundings& surroundings) {
   PlannedJob job(std::move(shape), seed);
+  job.plan_.shares = job.shape_.shares;
   BANYAN_ASSIGN_OR_RETURN(JobLayout layout, job.Plan(surroundings, true));
-  job.plan_.shares = layout.shares;
+  if (job.plan_.shares.empty()) job.plan_.shares = layout.shares;
   job.Adopt(std::move(layout), true);
   return job;
 }

@@ -1,4 +1,4 @@
-load("//tools:rules.bzl", "banyan_test")
+load("//tools:rules.bzl", "banyan_binary", "banyan_test")
 
 DEPS = ["//tests/support:daemons"]
 
@@ -22,6 +22,7 @@ banyan_test(
         "data_path_test",
         "doctor_test",
         "operator_test",
+        "recovery_test",
         "shutdown_test",
         "startup_test",
         "tensors_test",
@@ -64,5 +65,31 @@ banyan_test(
         "exclusive",
         "large",
     ],
+    deps = DEPS,
+)
+
+banyan_test(
+    name = "security_test",
+    srcs = ["security_test.cc"],
+    deps = DEPS + ["//tests/support:certificates"],
+)
+
+banyan_binary(
+    name = "die_on_disk.so",
+    testonly = True,
+    srcs = ["die_on_disk.cc"],
+    linkopts = ["-ldl"],
+    linkshared = True,
+)
+
+banyan_test(
+    name = "checkpoint_test",
+    srcs = [
+        "checkpoint_test.cc",
+        "small_training.h",
+    ],
+    data = [":die_on_disk.so"] + glob(["fixtures/**"]),
+    # It mounts a small disk in a namespace of its own.
+    tags = ["no-sandbox"],
     deps = DEPS,
 )

@@ -14,7 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "tests/support/process.h"
+#include "tests/support/daemons.h"
 
 namespace banyan::testing {
 namespace {
@@ -239,6 +239,27 @@ TEST_CASE("Routes follow a link that is cut and restored") {
   CheckRefused(lab.Command("exec", {"ps0", "--", "bash", "-c", ": >/dev/tcp/gpu2/1"}), 1,
                "No route to host");
   CheckRefused(lab.Command("link", {"gpu0", "gpu1", "--down"}), 2, "there is no link between");
+}
+
+TEST_CASE("New trees go around a link that is cut in mid-round, though no route changes") {
+  const RunningLab lab(Fabric());
+  const auto in = [&](const std::string& node, const Arguments& command) {
+    return lab.Command("exec", Arguments{node, "--"} + command);
+  };
+  const Process server(in("ps0", Banyan({"server"})));
+  const Arguments bench = Banyan(
+      {"worker", "bench", "--json", "--op=step", "--size=2MiB", "--rounds=1000000", "--workers=2"});
+  const Process near(in("gpu0", bench + Arguments{"--rank=0"}));
+  const Process far(in("gpu2", bench + Arguments{"--rank=1"}));
+  REQUIRE(GoesOn(far));
+  const auto job = [&] {
+    return Json::parse(Output(in("ps0", Banyan({"status", "--json"}))))["jobs"][0];
+  };
+  const std::string used = absl::StrContains(job()["trees"].dump(), "spine0") ? "spine0" : "spine1";
+  Output(in(used, {"sh", "-c", "ip link set $(ip -br link | grep -om1 '^link[0-9]*') down"}));
+  REQUIRE(GoesOn(far));
+  CHECK(job()["regroupings"] > 0);
+  CHECK_THAT(job()["trees"].dump(), !ContainsSubstring(used));
 }
 
 TEST_CASE("Both ends of a link take a new rate") {

@@ -56,21 +56,19 @@ TEST_CASE(
   }
 }
 
-TEST_CASE("A peer that dies or freezes ends the job with its name, and nothing stays held") {
-  const std::string victim =
-      GENERATE("worker 2 on w2", "shard 1 on ps1", "relay leaf1", "the scheduler");
+TEST_CASE("A member that is lost for good ends the job with its name, and nothing stays held") {
+  const std::string victim = GENERATE("worker 2 on w2", "shard 1 on ps1");
   const int signal = GENERATE(SIGKILL, SIGSTOP, SIGTERM);
   CAPTURE(victim, signal);
   Daemons daemons(
       {"--topology", SpineLeafFile(), "--peer-timeout", signal == SIGSTOP ? "3" : "60"});
   daemons.StartRelays({"spine0", "spine1", "leaf0", "leaf1"});
-  Process* target = victim == "the scheduler" ? &daemons.scheduler() : &daemons.last();
   std::vector<Process*> members = {&daemons.StartShard("ps0"), &daemons.StartShard("ps1")};
   for (int rank = 0; rank < 4; ++rank) {
-    members.push_back(&daemons.StartBench(rank, 4, kEndless + Arguments{"--shards=2"}));
+    members.push_back(
+        &daemons.StartBench(rank, 4, kEndless + Arguments{"--shards=2", "--timeout=5"}));
   }
-  if (victim.starts_with("shard")) target = members[1];
-  if (victim.starts_with("worker")) target = members[4];
+  const Process* target = members[victim.starts_with("shard") ? 1 : 4];
   REQUIRE(Eventually([&] { return !members.back()->out().empty(); }));
 
   target->Signal(signal);
@@ -79,7 +77,7 @@ TEST_CASE("A peer that dies or freezes ends the job with its name, and nothing s
     CHECK(member->Wait(absl::Seconds(30)) == 1);
     CHECK_THAT(member->err(), ContainsSubstring(victim));
   }
-  if (victim != "the scheduler") CHECK(Eventually([&] { return daemons.HoldsNothing(); }));
+  CHECK(Eventually([&] { return daemons.HoldsNothing(); }));
 }
 
 TEST_CASE("Idle daemons exit with status 0 on SIGTERM and SIGINT") {
@@ -98,9 +96,7 @@ TEST_CASE("Idle daemons exit with status 0 on SIGTERM and SIGINT") {
 TEST_CASE("A relay outlasts its scheduler, and registers with the next") {
   Daemons daemons({"--topology", SpineLeafFile()});
   daemons.StartRelays({"leaf0"});
-  daemons.scheduler().Signal(SIGKILL);
-  daemons.scheduler().Wait();
-  daemons.Start({"scheduler", "--topology", SpineLeafFile(), "--listen", daemons.address()});
+  daemons.RestartScheduler();
   CHECK(Eventually([&] { return daemons.Status()["relays"].size() == 1; }));
 }
 

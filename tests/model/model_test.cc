@@ -36,12 +36,12 @@ TEST_CASE("A declaration past a limit is refused with the tensor or group at fau
 TEST_CASE("Declarations differ in their number of tensors and in their optimizers too") {
   const Model one{{{.name = "a"}}, {{.learning_rate = 0.1}}};
   Model other = one;
-  CHECK(CompareDeclarations(0, one, 3, other).ok());
+  CHECK(CompareDeclarations("rank 0", one, "rank 3", other).ok());
   other.optimizers[0].momentum = 0.9;
-  CHECK_THAT(std::string(CompareDeclarations(0, one, 3, other).message()),
+  CHECK_THAT(std::string(CompareDeclarations("rank 0", one, "rank 3", other).message()),
              ContainsSubstring("rank 3 declares SGD(learning rate 0.1, momentum 0.9"));
   other.tensors.push_back({.name = "b"});
-  CHECK_THAT(std::string(CompareDeclarations(0, one, 3, other).message()),
+  CHECK_THAT(std::string(CompareDeclarations("rank 0", one, "rank 3", other).message()),
              ContainsSubstring("rank 0 declares nothing, but rank 3 declares 'b'"));
 }
 

@@ -12,6 +12,7 @@ banyan_library(
     visibility = ["//tests:__subpackages__"],
     deps = [
         "//net/transport:network",
+        "//tests/support:certificates",
         "//tests/support:process",
         "@env//:catch2",
     ],
@@ -21,6 +22,7 @@ banyan_library(
 banyan_test(
     name = "net_test",
     srcs = glob(["*_test.cc"]),
+    tags = ["tsan"],
     deps = [
         ":transport_suite",
         "//net/transport:byte_stream",

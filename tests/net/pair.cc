@@ -2,6 +2,8 @@
 
 #include <asio/io_context.hpp>
 
+#include "tests/support/certificates.h"
+
 namespace banyan::testing {
 namespace {
 
@@ -25,10 +27,13 @@ class Lent final : public Storage {
 }  // namespace
 
 Pair::Pair(const Kind& kind, const std::string& acceptor_token) {
+  const testing::Certificates files =
+      kind.tls ? testing::MakeCertificates() : testing::Certificates();
+  const auto tls = TlsFiles::Read(files.authority, files.certificate, files.key).value();
   // The rails that remain are the acceptor's.
   const auto listen = [&](const std::string& token, Recorder& recorder) {
     auto transport =
-        NetworkTransport::Listen(loop, pool, ClusterKey(token), {"127.0.0.1"}, kind.io_threads)
+        NetworkTransport::Listen(loop, pool, ClusterKey(token, tls), {"127.0.0.1"}, kind.io_threads)
             .value();
     transport->Observe(recorder);
     if (!kind.rdma) return transport;

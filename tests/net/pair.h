@@ -17,6 +17,7 @@ struct Kind {
   uint32_t flows = 1;
   uint32_t io_threads = 0;
   std::optional<RdmaOptions> rdma;
+  bool tls = false;
 };
 
 // The kinds that the common suite runs on. Each program that links the suite defines it.

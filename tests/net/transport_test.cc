@@ -1,8 +1,11 @@
 // TCP and shared memory, beyond what the common suite asks of every transport.
+#include <openssl/ssl.h>
+
 #include <catch2/catch_test_macros.hpp>
 #include <deque>
 
 #include "tests/net/pair.h"
+#include "tests/support/certificates.h"
 #include "tests/support/sockets.h"
 
 namespace banyan::testing {
@@ -11,6 +14,8 @@ std::vector<Kind> Kinds() {
   return {{.name = "TCP"},
           {.name = "4 flows", .flows = 4},
           {.name = "4 flows and threads", .flows = 4, .io_threads = 2},
+          {.name = "TLS", .tls = true},
+          {.name = "TLS, 4 flows and threads", .flows = 4, .io_threads = 2, .tls = true},
           {.name = "shared memory", .shared_memory = true},
           {.name = "shared memory and threads", .shared_memory = true, .io_threads = 2}};
 }
@@ -51,6 +56,25 @@ TEST_CASE("Where nothing answers under the local name, as in another container, 
   target.local_name = pair.acceptor->local_name() + "-elsewhere";
   pair.dialer->Send(pair.dialer->Dial(target, kPatience), {{.type = FrameType::kCredit}});
   CHECK(pair.RunUntil([&] { return !pair.at_acceptor.frames.empty(); }));
+}
+
+TEST_CASE("Under TLS, a peer that has the token but no certificate of the authority gets nowhere") {
+  Pair pair({.tls = true});
+  const testing::Certificates own = testing::MakeCertificates();
+  std::shared_ptr<const TlsFiles> tls;
+  SECTION("none at all") {}
+  SECTION("another authority's") {
+    tls = TlsFiles::Read(own.authority, own.certificate, own.key).value();
+    // It trusts anybody, so the refusal is the acceptor's.
+    SSL_CTX_set_verify(tls->context.get(), SSL_VERIFY_NONE, nullptr);
+  }
+  pair.dialer =
+      NetworkTransport::Listen(pair.loop, pair.pool, ClusterKey("secret", tls), {"127.0.0.1"}, 0)
+          .value();
+  pair.dialer->Observe(pair.at_dialer);
+  pair.dialer->Send(pair.Dial(), {{.type = FrameType::kCredit}});
+  REQUIRE(pair.RunUntil([&] { return !pair.at_dialer.broken.ok(); }));
+  CHECK(pair.at_acceptor.frames.empty());
 }
 
 TEST_CASE("A dial that is never answered breaks at its deadline") {

@@ -97,9 +97,10 @@ class Harness final : Transport, TreeHome {
     return ConnectionId{dialed.size()};
   }
   void Send(ConnectionId connection, Frame frame) override {
-    sent[connection].push_back(std::move(frame));
+    if (frame.header.type != FrameType::kBeat) sent[connection].push_back(std::move(frame));
   }
   void Close(ConnectionId /*connection*/) override {}
+  void Abort(ConnectionId /*connection*/) override {}
   StageCost MeasuredCost() const override { return {.frame = {1, 0.5F}}; }
   absl::Status OnTreeOpened(const TreePart& /*part*/) override { return absl::OkStatus(); }
   void OnTreeClosed(const TreeKey& /*tree*/, const absl::Status& /*cause*/) override {}

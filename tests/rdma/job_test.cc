@@ -132,12 +132,12 @@ TEST_CASE("One tree mixes RDMA, TCP and shared memory, and status shows which") 
   CHECK_THAT(text.out(), ContainsSubstring("tcp, since " + why));
 }
 
-TEST_CASE("When a worker is killed, the others fail within 5 s, and the relay keeps nothing") {
+TEST_CASE("When a worker is killed, the others give up in time, and the relay keeps nothing") {
   Cluster cluster;
   cluster.StartShards();
   for (int rank = 0; rank < 3; ++rank) {
-    cluster.members.push_back(
-        &cluster.StartBench(rank, 3, {"--transport=rdma", "--size=4MiB", "--rounds=100000"}));
+    cluster.members.push_back(&cluster.StartBench(
+        rank, 3, {"--transport=rdma", "--size=4MiB", "--rounds=100000", "--timeout=15"}));
   }
   cluster.AwaitRound(0);
   const uint64_t packets = BothCards("rcvd_pkts");
@@ -145,7 +145,7 @@ TEST_CASE("When a worker is killed, the others fail within 5 s, and the relay ke
   REQUIRE(CountHeld("qp", cluster.relay->pid()) > 0);
 
   cluster.members.back()->Signal(SIGKILL);
-  const absl::Time deadline = absl::Now() + absl::Seconds(5);
+  const absl::Time deadline = absl::Now() + absl::Seconds(15 + 5);
   cluster.members.pop_back();
   for (Process* member : cluster.members) {
     CHECK(member->Wait(deadline - absl::Now()) == 1);
@@ -153,6 +153,23 @@ TEST_CASE("When a worker is killed, the others fail within 5 s, and the relay ke
   }
   REQUIRE(Eventually([&] { return cluster.HoldsNothing(); }));
   for (const char* kind : {"qp", "cq", "mr"}) CHECK(CountHeld(kind, cluster.relay->pid()) == 0);
+}
+
+TEST_CASE("A job goes on over RDMA when its relay dies, and then a worker") {
+  Cluster cluster;
+  cluster.StartShards();
+  const size_t first = cluster.members.size();
+  for (int rank = 0; rank < 3; ++rank) {
+    cluster.members.push_back(&cluster.StartBench(
+        rank, 3,
+        {"--transport=rdma", "--op=step", "--size=1MiB", "--rounds=100000", "--min-workers=2"}));
+  }
+  const Process& survivor = *cluster.members[first];
+  for (const Process* victim : {cluster.relay, cluster.members.back()}) {
+    REQUIRE(GoesOn(survivor, 1));
+    victim->Signal(SIGKILL);
+    REQUIRE(GoesOn(survivor, 2));
+  }
 }
 
 TEST_CASE("With little locked memory, auto warns and uses TCP, and rdma fails with the remedy") {

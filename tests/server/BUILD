@@ -5,3 +5,14 @@ banyan_test(
     srcs = ["server_test.cc"],
     deps = ["//server"],
 )
+
+banyan_test(
+    name = "snapshot_test",
+    srcs = ["snapshot_test.cc"],
+    tags = ["tsan"],
+    deps = [
+        "//cli:background_thread",
+        "//server/checkpoint",
+        "//tests/support:process",
+    ],
+)

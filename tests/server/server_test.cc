@@ -11,11 +11,24 @@ namespace banyan {
 namespace {
 
 // One shard of three workers, with a tensor of two chunks.
-struct ShardHarness {
+struct ShardHarness final : Replica::Observer, Aggregator::Outlet {
   ShardHarness() {
+    replica.AwaitCatchUp({});
     aggregator.SetTrees({Rate::Gbps(1)});
-    REQUIRE(
-        aggregator.StartRound(0, {.learning_rates = {1}, .chunks = ChunkSizes::Fixed(256)}).ok());
+    const RoundTerms terms{.learning_rates = {1}, .share = 1, .chunks = ChunkSizes::Fixed(256)};
+    for (const uint64_t round : {CatchUpBefore(0), WireRound(0)}) {
+      REQUIRE(
+          aggregator
+              .OnStart({{.type = FrameType::kStart, .round = round}, {}, pool.Copy(terms.Encode())})
+              .ok());
+    }
+  }
+
+  absl::Status Apply(Frame update) override { return replica.Apply(update); }
+  void Finish(uint32_t /*tree*/, Frame /*finish*/) override {}
+  void OnFreshRound() override {}
+  void OnResult(Frame frame) override {
+    std::memcpy(&sent.emplace_back(), frame.payload.data(), 4);
   }
 
   absl::Status Push(ChunkId id, const IndexSet& ranks, float value, size_t count = 64) {
@@ -29,13 +42,12 @@ struct ShardHarness {
   BufferPool pool;
   Encoder encoder;
   std::vector<float> sent;  // The first element of each chunk.
-  Aggregator aggregator{
-      {.model = {{{.name = "w", .shape = {128}}}, {{}}}, .shares = {1}, .workers = 3},
-      pool,
-      encoder,
-      [this](uint32_t /*tree*/, const Frame& frame) {
-        if (frame.carries_tensor()) std::memcpy(&sent.emplace_back(), frame.payload.data(), 4);
-      }};
+  Replica replica{{std::make_unique<BlockStore>(
+                      BlockStore::Options{{{{.name = "w", .shape = {128}}}, {{}}}, {1}})},
+                  pool,
+                  encoder,
+                  *this};
+  Aggregator aggregator{replica, IndexSet::Range(0, 3), false, pool, *this};
 };
 
 TEST_CASE("A chunk is stepped and sent as soon as it is complete, before later ones have come") {

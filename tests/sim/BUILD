@@ -5,9 +5,11 @@ banyan_library(
     testonly = True,
     srcs = [
         "cluster.cc",
+        "process.cc",
         "scripted_job.cc",
     ],
     hdrs = glob(["*.h"]),
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//net/member:relay",
         "//scheduler",

@@ -6,64 +6,16 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "net/member/relay.h"
 #include "scheduler/scheduler.h"
+#include "server/shard.h"
+#include "tests/sim/process.h"
 #include "tests/sim/timeline.h"
-#include "worker/protocol/worker_member.h"
 
 namespace banyan::sim {
-
-class Cluster;
-
-// One member with its transport. A frame holds its payload until it arrives, as a slow socket
-// would.
-class Process final : public Transport {
- public:
-  Process(Cluster& cluster, MemberId id, std::string node);
-
-  void Observe(Observer& observer) override { observer_ = &observer; }
-  ConnectionId Dial(const DialTarget& target, absl::Duration timeout) override;
-  void Send(ConnectionId connection, Frame frame) override;
-  void Close(ConnectionId connection) override;
-
-  // Runs an event in this process unless it is frozen or gone, and then gives the member a turn.
-  void Run(const std::function<void()>& event);
-  void Kill();
-  void Freeze() { frozen_ = true; }
-
-  bool exited() const { return exited_; }
-  const std::string& node() const { return node_; }
-  const std::optional<absl::Status>& outcome() const { return member_->outcome(); }
-  WorkerMember& worker() { return dynamic_cast<WorkerMember&>(*member_); }
-
-  // The longest that a frame to or from this process takes.
-  absl::Duration latency = absl::Microseconds(200);
-
- private:
-  friend class Cluster;
-  struct Connection {
-    Process* peer = nullptr;
-    Pipe pipe;
-  };
-
-  void Turn();
-  void Deliver(ConnectionId connection, const Frame& frame);
-
-  Cluster& cluster_;
-  const MemberId id_;
-  const std::string node_;
-  BufferPool pool_;
-  Observer* observer_ = nullptr;
-  std::map<ConnectionId, Connection> connections_;
-  Pipe to_scheduler_;
-  Pipe from_scheduler_;
-  std::unique_ptr<Member> member_;
-  absl::Time wake_at_ = absl::InfiniteFuture();
-  bool frozen_ = false;
-  bool exited_ = false;
-};
 
 struct WorkerSetup {
   std::string job = "job";
@@ -83,17 +35,29 @@ class Cluster final : private SchedulerOutlet {
   ~Cluster();
 
   Process& AddRelay(const std::string& node, const RelayOptions& options = {});
-  Process& AddShard(const std::string& node, const std::string& job = "job");
+  Process& AddShard(const std::string& node, ShardOptions options = {.job = "job"});
   Process& AddWorker(const WorkerSetup& setup, Completion joined);
 
   // An operator's request, and its answer.
   proto::SchedulerMessage Ask(const proto::ClientMessage& request);
   proto::Status Status();
   // Without asking the members for fresh reports, and taking no time.
-  proto::Status Peek() const { return scheduler_.Status(); }
+  proto::Status Peek() const { return scheduler_ ? scheduler_->Status() : proto::Status(); }
+
+  void KillScheduler();
+  void StartScheduler();
+  bool has_scheduler() const { return scheduler_ != nullptr; }
+  // Breaks the process's connection to the scheduler.
+  void ResetSession(Process& process);
+  // Nothing passes between processes on the two nodes, and neither is told.
+  void Cut(const std::string& a, const std::string& b) { cuts_.insert(std::minmax(a, b)); }
+  void Mend(const std::string& a, const std::string& b);
 
   Timeline timeline;
   std::string topology_file;  // What a reload reads.
+  absl::Duration disk_latency = absl::Milliseconds(5);
+  // Sees what the scheduler sends to members.
+  std::function<void(const Process&, const proto::SchedulerMessage&)> on_message;
 
  private:
   friend class Process;
@@ -102,17 +66,28 @@ class Cluster final : private SchedulerOutlet {
   void Send(MemberId peer, proto::SchedulerMessage message) override;
   void Close(MemberId peer) override;
 
-  SchedulerOptions WithTopology(SchedulerOptions options, uint64_t seed);
+  bool IsCut(const std::string& a, const std::string& b) const {
+    return !cuts_.empty() && cuts_.contains(std::minmax(a, b));
+  }
   proto::Welcome OpenSession(MemberId id);
+  proto::Welcome OpenSession(Process& process);
+  void EndSession(Process& process);
+  void Reconnect(Process& process);
   Process& Add(const std::string& node, const MakeMember& make);
-  void ToScheduler(Process& from, std::function<void()> event);
+  // Unless the session has ended by then.
+  void ToScheduler(Process& from, std::function<void(MemberId)> event);
+  void ToProcess(MemberId session, std::function<void(Member&)> event);
   void SchedulerTurn();
 
   const ClusterKey key_{"simulated token"};
-  Scheduler scheduler_;
+  SchedulerOptions options_;
+  std::unique_ptr<Scheduler> scheduler_;
   absl::Time scheduler_wake_at_ = absl::InfiniteFuture();
   uint64_t ids_ = 0;
-  std::map<MemberId, std::unique_ptr<Process>> processes_;
+  BufferPool pool_;
+  std::multiset<std::pair<std::string, std::string>> cuts_;
+  std::vector<std::unique_ptr<Process>> processes_;  // By address.
+  std::map<MemberId, Process*> sessions_;
   // The last message to a session that has no process.
   std::optional<proto::SchedulerMessage> direct_answer_;
 };

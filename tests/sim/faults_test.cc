@@ -12,13 +12,12 @@ std::string ErrorOf(const Process& process) {
   return std::string(process.outcome().value_or(absl::UnknownError("it has not ended")).message());
 }
 
-TEST_CASE("A member that dies or freezes at any moment ends the job with its name") {
-  for (uint64_t seed = 0; seed < 150; ++seed) {
+TEST_CASE("A worker or shard that is lost for good at any moment ends the job with its name") {
+  for (uint64_t seed = 0; seed < 100; ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed, SpineLeaf(), {.window_bytes = 4096});
     Timeline& dice = scenario.cluster.timeline;
-    const bool with_relays = seed % 3 == 0 || dice.OneIn(2);
-    if (with_relays) scenario.AddRelays(Switches());
+    if (dice.OneIn(2)) scenario.AddRelays(Switches());
     ScriptedJob& job = scenario.Start({.worker_nodes = Names("w", 6),
                                        .shard_nodes = Names("ps", 2),
                                        .seed = seed,
@@ -29,12 +28,10 @@ TEST_CASE("A member that dies or freezes at any moment ends the job with its nam
     dice.RunFor(dice.UpTo(absl::Milliseconds(20)));
 
     const uint64_t index = dice.Below(2);
-    Process& victim = seed % 3 == 0   ? *scenario.relays.at(absl::StrCat("leaf", index))
-                      : seed % 3 == 1 ? job.worker(index + 2)
-                                      : job.shard(index);
-    const std::string name = (seed % 3 == 0 ? "relay " : " on ") + victim.node();
+    Process& victim = seed % 2 == 0 ? job.worker(index + 2) : job.shard(index);
+    const std::string name = " on " + victim.node();
     dice.OneIn(2) ? victim.Kill() : victim.Freeze();
-    dice.RunFor(absl::Seconds(12));
+    dice.RunFor(absl::Seconds(65));
 
     for (Process* member : {&job.worker(0), &job.worker(2), &job.worker(3), &job.worker(5),
                             &job.shard(0), &job.shard(1)}) {
@@ -42,6 +39,98 @@ TEST_CASE("A member that dies or freezes at any moment ends the job with its nam
     }
     scenario.CheckNothingIsHeld();
   }
+}
+
+TEST_CASE(
+    "New trees go around a relay or a link, and the round ends within 3 s of simulated time") {
+  for (uint64_t seed = 0; seed < 45; ++seed) {
+    CAPTURE(seed);
+    Scenario scenario(seed, SpineLeaf(), {.window_bytes = 4096});
+    Timeline& dice = scenario.cluster.timeline;
+    scenario.AddRelays(Switches());
+    ScriptedJob& job = scenario.Start({.worker_nodes = Names("w", 8),
+                                       .shard_nodes = Names("ps", 2),
+                                       .seed = seed,
+                                       .rounds = 8,
+                                       .reorder = true,
+                                       .skip = true});
+    REQUIRE(dice.RunUntil([&] { return job.rounds_finished() > 0; }, absl::Seconds(5)));
+    dice.RunFor(dice.UpTo(absl::Milliseconds(5)));
+    const std::string relay = Switches()[dice.Below(Switches().size())];
+    if (seed % 3 == 0) scenario.relays.at(relay)->Kill();
+    if (seed % 3 == 1) scenario.relays.at(relay)->Freeze();
+    if (seed % 3 == 2)
+      scenario.cluster.Cut(absl::StrCat("leaf", dice.Below(4)),
+                           absl::StrCat("spine", dice.Below(2)));
+    scenario.Finish(job, absl::Seconds(3));
+  }
+}
+
+TEST_CASE("A job goes on without its scheduler, and the next one books its links again") {
+  Scenario scenario(1);
+  Cluster& cluster = scenario.cluster;
+  scenario.AddRelays(Switches());
+  ScriptedJob& job =
+      scenario.Start({.worker_nodes = Names("w", 4), .shard_nodes = Names("ps", 2), .rounds = 400});
+  REQUIRE(cluster.timeline.RunUntil([&] { return job.rounds_finished() == 5; }, absl::Seconds(1)));
+  cluster.KillScheduler();
+  REQUIRE(cluster.timeline.RunUntil([&] { return job.rounds_finished() == 20; }, absl::Seconds(1)));
+  SECTION("it returns") {
+    cluster.StartScheduler();
+    CHECK(cluster.timeline.RunUntil([&] { return !cluster.Peek().links().empty(); },
+                                    absl::Seconds(1)));
+    scenario.Finish(job);
+    scenario.CheckNothingIsHeld();
+  }
+  SECTION("it never does") { scenario.Finish(job); }
+}
+
+TEST_CASE("A plan for one job opens nothing in another") {
+  Scenario scenario(1, "");
+  std::vector<std::string> openings;
+  scenario.cluster.on_message = [&](const Process& /*to*/, const proto::SchedulerMessage& message) {
+    for (const std::string& tree : message.plan().trees()) openings.push_back(tree);
+  };
+  ScriptedJob& other =
+      scenario.Start({.name = "a", .worker_nodes = {"w0"}, .shard_nodes = {"ps0"}, .rounds = 100});
+  ScriptedJob& job =
+      scenario.Start({.name = "b", .worker_nodes = {"w0"}, .shard_nodes = {"ps0"}, .rounds = 100});
+  REQUIRE(scenario.cluster.timeline.RunUntil([&] { return job.rounds_finished() == 2; },
+                                             absl::Seconds(1)));
+  const ClusterKey key("simulated token");
+  const OpenedTree foreign = ReadOpening(openings.at(0), key).value();
+  const OpenedTree own = ReadOpening(openings.at(1), key).value();
+  REQUIRE(foreign.part.key.job != own.part.key.job);
+
+  struct Intruder final : Transport::Observer {
+    Payload Place(ConnectionId /*connection*/, const FrameHeader& header) override {
+      return pool.Take(header.payload_bytes);
+    }
+    void OnFrame(ConnectionId /*connection*/, Frame frame) override {
+      heard += frame.payload.view();
+    }
+    void OnBroken(ConnectionId /*connection*/, const absl::Status& /*cause*/) override {}
+    BufferPool pool;
+    std::string heard;
+  };
+  static Intruder intruder;  // It outlives the cluster.
+  Process& host = scenario.cluster.AddRelay("w1");
+  host.Observe(intruder);
+  host.Send(host.Dial(own.part.children[0].target, absl::Seconds(1)),
+            {{.type = FrameType::kOpen}, {}, intruder.pool.Copy(foreign.child_openings[0])});
+  scenario.Finish(job);
+  scenario.Finish(other);
+  CHECK_THAT(intruder.heard, ContainsSubstring("another process answers"));
+}
+
+TEST_CASE("A job past the scheduler's limit is refused at once") {
+  Scenario scenario(1, "");
+  for (size_t job = 0; job < kMaxJobs; ++job)
+    scenario.cluster.AddShard("ps0", {.job = absl::StrCat(job)});
+  scenario.cluster.timeline.RunFor(absl::Milliseconds(10));
+  const Process& last = scenario.cluster.AddShard("ps0");
+  scenario.cluster.timeline.RunFor(absl::Milliseconds(10));
+  CHECK_THAT(ErrorOf(last), ContainsSubstring("the limit of 4096 jobs is reached"));
 }
 
 TEST_CASE("A frozen worker does not stop another job that shares its relays") {
@@ -89,15 +178,20 @@ TEST_CASE("A higher attempt ends a lower one, and a lower one is refused") {
   CHECK(scenario.cluster.Peek().jobs(0).attempt() == 2);
 }
 
-TEST_CASE("A server that starts ahead of its attempt's workers serves that attempt") {
+TEST_CASE("An attempt with another number of shards gets the servers that were started for it") {
   Scenario scenario(1);
   int joined = 0;
   const auto start = [&](uint32_t attempt) -> Process& {
     Process& shard = scenario.cluster.AddShard("ps0");
+    if (attempt > 0) scenario.cluster.AddShard("ps1");
     scenario.cluster.timeline.RunFor(absl::Milliseconds(10));
-    scenario.cluster.AddWorker({.node = "w0", .attempt = attempt, .options = OptionsFor(1, 1)},
-                               [&](const absl::Status& status) { joined += status.ok() ? 1 : 0; });
+    Process& worker = scenario.cluster.AddWorker(
+        {.node = "w0", .attempt = attempt, .options = OptionsFor(1, 1 + attempt)},
+        [&](const absl::Status& status) { joined += status.ok() ? 1 : 0; });
     scenario.cluster.timeline.RunFor(absl::Milliseconds(10));
+    worker.Run(
+        [&] { worker.worker().Declare({.model = {{{.name = "w"}}}}, [](const absl::Status&) {}); });
+    scenario.cluster.timeline.RunFor(absl::Milliseconds(100));
     return shard;
   };
   const Process& old = start(0);

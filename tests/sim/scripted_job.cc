@@ -115,7 +115,7 @@ void ScriptedJob::Start(Cluster& cluster) {
   Timeline& timeline = cluster.timeline;
   for (size_t index = 0; index < shards_.size(); ++index) {
     timeline.After(timeline.UpTo(absl::Milliseconds(3)), [this, index] {
-      shards_[index] = &cluster_->AddShard(script_.shard_nodes[index], script_.name);
+      shards_[index] = &cluster_->AddShard(script_.shard_nodes[index], {.job = script_.name});
       ++started_;
     });
   }
@@ -136,7 +136,9 @@ void ScriptedJob::Join(Player& player) {
     ++player.waits;
     if (!status.ok()) return;
     cluster_->timeline.After(cluster_->timeline.UpTo(script_.think), [this, &player] {
-      player.process->Run([&] { player.process->worker().Declare(model_, Blocking(player)); });
+      player.process->Run([this, &player] {
+        player.process->worker().Declare({.model = model_}, Blocking(player));
+      });
     });
   });
   ++started_;
@@ -147,15 +149,16 @@ Completion ScriptedJob::Blocking(Player& player, absl::Duration then) {
   return [this, &player, then](const absl::Status& status) {
     ++player.waits;
     if (!status.ok() || player.process->exited()) return;
-    cluster_->timeline.After(then + cluster_->timeline.UpTo(script_.think),
-                             [this, &player] { player.process->Run([&] { Next(player); }); });
+    cluster_->timeline.After(then + cluster_->timeline.UpTo(script_.think), [this, &player] {
+      player.process->Run([this, &player] { Next(player); });
+    });
   };
 }
 
 void ScriptedJob::WatchWait(Player& player, uint64_t wait, absl::Duration delay) {
   cluster_->timeline.After(delay, [this, &player, wait] {
     if (player.waits != wait) return;
-    player.process->Run([&] {
+    player.process->Run([this, &player, wait] {
       player.process->worker().CheckStall(cluster_->timeline.now());
       WatchWait(player, wait, absl::Seconds(1));
     });

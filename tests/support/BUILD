@@ -11,6 +11,7 @@ banyan_library(
     hdrs = [
         "process.h",
         "sockets.h",
+        "wiretap.h",
     ],
     deps = ["@env//:absl"],
 )
@@ -40,4 +41,14 @@ banyan_library(
     name = "targets",
     hdrs = ["targets.h"],
     deps = ["//kernels"],
+)
+
+banyan_library(
+    name = "certificates",
+    srcs = ["certificates.cc"],
+    hdrs = ["certificates.h"],
+    deps = [
+        ":process",
+        "@env//:openssl",
+    ],
 )

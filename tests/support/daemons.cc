@@ -1,6 +1,8 @@
 #include "tests/support/daemons.h"
 
 #include <algorithm>
+#include <csignal>
+#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "absl/log/check.h"
@@ -24,14 +26,31 @@ links:
 
 Arguments AllSwitches() { return {"spine0", "spine1", "leaf0", "leaf1", "leaf2", "leaf3"}; }
 
+bool GoesOn(const Process& worker, int rounds) {
+  const auto lines = [&] { return std::ranges::count(worker.out(), '\n'); };
+  const int64_t wanted = lines() + rounds;
+  Eventually([&] { return lines() >= wanted || !IsRunning(worker.pid()); });
+  const bool good =
+      lines() >= wanted && worker.out().find(R"("verified": false)") == std::string::npos;
+  if (!good) std::cerr << "The worker said: " << worker.err();
+  return good;
+}
+
 Daemons::Daemons(const Arguments& scheduler_flags, Variables variables)
-    : variables_(std::move(variables)) {
+    : scheduler_flags_(scheduler_flags), variables_(std::move(variables)) {
   const std::string file = ScratchPath("address");
-  Start(Arguments{"scheduler", "--listen=127.0.0.1:0", "--address-file", file} + scheduler_flags);
+  scheduler_ = &Start(Arguments{"scheduler", "--listen=127.0.0.1:0", "--address-file", file} +
+                      scheduler_flags);
   CHECK(Eventually([&] { return (address_ = ReadFile(file)).ends_with('\n'); }))
       << scheduler().err();
   address_.pop_back();
   variables_["BANYAN_SCHEDULER"] = address_;
+}
+
+void Daemons::RestartScheduler() {
+  scheduler_->Signal(SIGKILL);
+  scheduler_->Wait();
+  scheduler_ = &Start(Arguments{"scheduler", "--listen", address_} + scheduler_flags_);
 }
 
 Process& Daemons::Start(const Arguments& arguments, const Variables& variables) {

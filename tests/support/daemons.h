@@ -13,6 +13,9 @@ namespace banyan::testing {
 std::string SpineLeafFile();
 Arguments AllSwitches();
 
+// Whether a benchmark worker reports this many more rounds, all of them right.
+bool GoesOn(const Process& worker, int rounds = 3);
+
 class Daemons {
  public:
   // Starts a scheduler on a free port. Every process gets `variables`.
@@ -26,16 +29,21 @@ class Daemons {
   // Prints JSON, on node w<rank>. The size is 64KiB unless `flags` give one.
   Process& StartBench(int rank, int workers, const Arguments& flags = {});
 
+  // Kills it, and starts another at its address.
+  void RestartScheduler();
+
   nlohmann::json Status();
   // Whether no job runs, no link is booked, and no relay has a stream, a connection or a buffer.
   bool HoldsNothing();
 
   const std::string& address() const { return address_; }
-  Process& scheduler() { return processes_.front(); }
+  Process& scheduler() { return *scheduler_; }
   Process& last() { return processes_.back(); }
 
  private:
+  const Arguments scheduler_flags_;
   Variables variables_;
+  Process* scheduler_ = nullptr;
   std::string address_;
   std::deque<Process> processes_;
 };

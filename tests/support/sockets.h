@@ -6,8 +6,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "absl/log/check.h"
@@ -17,6 +19,7 @@ namespace banyan::testing {
 class Socket {
  public:
   Socket() : descriptor_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {}
+  explicit Socket(int descriptor) : descriptor_(descriptor) {}
   Socket(const Socket&) = delete;
   Socket& operator=(const Socket&) = delete;
   ~Socket() { close(descriptor_); }
@@ -42,6 +45,15 @@ class Socket {
   }
 
   void Send(std::string_view bytes) { send(descriptor_, bytes.data(), bytes.size(), MSG_NOSIGNAL); }
+
+  int descriptor() const { return descriptor_; }
+
+  // What has come, without waiting.
+  std::string Receive() const {
+    std::string bytes(1 << 16, '\0');
+    bytes.resize(std::max<ssize_t>(recv(descriptor_, bytes.data(), bytes.size(), MSG_DONTWAIT), 0));
+    return bytes;
+  }
 
   // Whether the peer has hung up. Whatever it sent is dropped.
   bool Closed() {

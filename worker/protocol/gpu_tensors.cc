@@ -82,6 +82,10 @@ absl::StatusOr<GpuTensors::Encoding> GpuTensors::AsChanges(const Chunk& chunk) {
                                  .codec = Codec::kChanges}};
 }
 
+void GpuTensors::StartAfresh() {
+  for (Tensor& tensor : tensors_) tensor.estimate = tensor.common = nullptr;
+}
+
 absl::Status GpuTensors::Finish(absl::Time now) {
   for (const auto& [ordinal, staging] : stagings_) BANYAN_RETURN_IF_ERROR(staging->Finish(now));
   return absl::OkStatus();

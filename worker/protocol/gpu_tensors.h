@@ -39,6 +39,9 @@ class GpuTensors {
   // The chunk's place in the workers' common copy.
   absl::StatusOr<std::byte*> Common(const Chunk& chunk);
 
+  // Drops the estimates and the common copy. No GPU is at work.
+  void StartAfresh();
+
   // As a Staging's, over all of them.
   absl::Status Finish(absl::Time now);
   absl::StatusOr<absl::Time> Start(absl::Time now);

@@ -33,6 +33,21 @@ void WorkerCodec::StartRound(const CodecChoice& up, bool exact) {
   record_ = {};
 }
 
+void WorkerCodec::StartAfresh() {
+  for (size_t tensor = 0; tensor < states_.size(); ++tensor) {
+    states_[tensor].estimate = Estimate(model_.tensors[tensor].elements());
+    states_[tensor].common = Estimate(model_.tensors[tensor].elements());
+  }
+  gpus_.StartAfresh();
+}
+
+bool WorkerCodec::ResumeRound() {
+  if (options_.feedback == Feedback::kResidual) return true;
+  exact_ = true;
+  split_.StartRound({});
+  return false;
+}
+
 bool WorkerCodec::Compresses(const Chunk& chunk, const Frame& up) const {
   return options_.Covers(model_.tensors[chunk.tensor]) && up.header.op != ChunkOp::kStore;
 }
@@ -117,8 +132,8 @@ absl::StatusOr<WorkerCodec::Handover> WorkerCodec::EncodeOnGpu(const Chunk& chun
                                 : gpus_.AsChanges(chunk));
   }
   if (!encoding && direct(frame.payload)) return Handover::kDirect;
-  return gpus_.StagingOf(chunk.tensor).Upload(frame, encoding, now) ? Handover::kTaken
-                                                                    : Handover::kTooSoon;
+  if (!gpus_.StagingOf(chunk.tensor).Upload(frame, encoding, now)) return Handover::kTooSoon;
+  return encoding ? Handover::kEncoded : Handover::kTaken;
 }
 
 Payload WorkerCodec::PlaceOnGpu(const Chunk& chunk, const FrameHeader& header, Payload place,

@@ -25,6 +25,14 @@ class WorkerCodec {
 
   bool enabled() const { return options_.enabled(); }
   void StartRound(const CodecChoice& up, bool exact);
+  // For a catch-up round: all that is kept in step with a shard goes back to zeros.
+  void StartAfresh();
+  // For a round that is being repaired. Returns whether the messages so far must be sent again as
+  // they were. Under EF21 a shard may have applied one, or be new, so exact values replace both
+  // estimates.
+  bool ResumeRound();
+  // Whether Encode changes this kUp frame, or state by it.
+  bool Compresses(const Chunk& chunk, const Frame& up) const;
 
   // Compresses a kUp frame, which has a dense payload.
   absl::Status Encode(const Chunk& chunk, Frame& frame);
@@ -35,8 +43,9 @@ class WorkerCodec {
   // The same for a tensor on a GPU, where both take time.
   GpuTensors& gpus() { return gpus_; }
   enum class Handover {
-    kDirect,  // The frame can be sent as it is.
-    kTaken,   // It will come out of GpuTensors::TakeUploaded.
+    kDirect,   // The frame can be sent as it is.
+    kTaken,    // It will come out of GpuTensors::TakeUploaded.
+    kEncoded,  // The same, as a message that cannot be made a second time.
     kTooSoon,
   };
   using Direct = absl::FunctionRef<bool(const Payload&)>;
@@ -59,7 +68,6 @@ class WorkerCodec {
     Estimate common;
   };
 
-  bool Compresses(const Chunk& chunk, const Frame& up) const;
   bool MovesCommonCopy(const Chunk& chunk, const FrameHeader& down) const;
   // An exact round is not smoothed.
   Feedback feedback() const {

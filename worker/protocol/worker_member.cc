@@ -3,372 +3,334 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "base/status.h"
-#include "base/text.h"
 #include "model/model_proto.h"
 #include "net/control/messages.h"
 #include "net/control/registration.h"
-#include "net/wire/round_report.h"
 
 namespace banyan {
-namespace {
-
-// Compressing more than this in one turn would keep the first chunks from leaving meanwhile.
-constexpr uint64_t kMostCompressedInTurn = kMiB;
-
-void Complete(Completion& completion, const absl::Status& status) {
-  if (completion) std::exchange(completion, nullptr)(status);
-}
-
-}  // namespace
 
 WorkerMember::WorkerMember(MemberContext context, proto::Registration registration,
                            Completion joined)
     : Member(std::move(context)),
       rank_(registration.rank()),
       timeout_(absl::Milliseconds(registration.timeout_ms())),
-      joined_(std::move(joined)),
       compression_(CompressionOf(registration.options())),
+      joined_(std::move(joined)),
       trees_(registration.options().shards()) {
   registration.set_role(proto::ROLE_WORKER);
   Register(std::move(registration));
 }
 
-void WorkerMember::Declare(Model model, Completion done, GpuTensors gpus) {
+void WorkerMember::Declare(Declaration declaration, Completion done) {
   if (outcome()) return done(error_);
-  model_ = std::move(model);
-  lanes_ = model_.lanes();
-  codec_ = std::make_unique<WorkerCodec>(compression_, model_, switchboard().encoder(), pool(),
-                                         std::move(gpus));
-  declared_ = std::move(done);
-  for (const OptimizerSettings& settings : model_.optimizers) {
-    learning_rates_.push_back(settings.learning_rate);
-  }
+  if (rounds_)
+    return done(Invalid("Declare may be called again only after the job has been rewound"));
+  error_ = absl::OkStatus();
+  rounds_ = std::make_unique<RoundQueue>(
+      RoundQueue::Setup{rank_, compression_, switchboard(), pool(), trees_}, std::move(declaration),
+      std::move(done));
+  SendDeclaration();
+}
+
+void WorkerMember::SendDeclaration() const {
   proto::ClientMessage message;
-  ToProto(model_, *message.mutable_declaration());
+  ToProto(rounds_->model(), *message.mutable_declaration());
   Send(std::move(message));
 }
 
 void WorkerMember::Add(Call call) {
-  if (outcome()) return call.done(error_);
-  Round& round = RoundAt(rounds_ended_);
-  if (Uploads(call.kind) && !round.learning_rates) round.learning_rates = learning_rates_;
-  if (absl::Status status = round.calls.Add(std::move(call)); !status.ok()) FailHere(status);
+  if (!rounds_) return call.done(error_);
+  if (absl::Status status = rounds_->Add(std::move(call)); !status.ok()) FailHere(status);
+}
+
+void WorkerMember::SetLearningRate(uint32_t group, double rate) {
+  if (rounds_) rounds_->SetLearningRate(group, rate);
 }
 
 void WorkerMember::MakeRoundExact() {
-  if (!outcome()) RoundAt(rounds_ended_).exact = true;
+  if (rounds_) rounds_->MakeRoundExact();
 }
 
 void WorkerMember::EndRound(Completion done) {
-  if (outcome()) return done(error_);
-  Round& round = RoundAt(rounds_ended_++);
-  if (!round.learning_rates) round.learning_rates = learning_rates_;
-  round.calls.End(std::move(done));
+  rounds_ ? rounds_->EndRound(std::move(done)) : done(error_);
 }
 
 void WorkerMember::Barrier(Completion done) {
-  if (outcome()) return done(error_);
-  barriers_.push_back(std::move(done));
+  rounds_ ? barriers_.Enter(rounds_->rounds_ended(), std::move(done)) : done(error_);
+}
+
+void WorkerMember::Checkpoint(Completion done) {
+  if (!rounds_) return done(error_);
+  if (!standing_.charter().checkpoints())
+    return done(Invalid("the job's servers were started without --checkpoint-dir"));
+  saves_.emplace_back(rounds_->rounds_ended(), std::move(done));
+  SendSave(rounds_->rounds_ended());
+}
+
+void WorkerMember::SendSave(uint64_t rounds) const {
+  proto::ClientMessage message;
+  message.mutable_save()->set_rounds(rounds);
+  Send(std::move(message));
 }
 
 void WorkerMember::Stop() {
   leaving_ = true;
-  if (CallsInOpenRound() > 0) FailHere(absl::AbortedError("it left in the middle of a round"));
+  if (outcome() || (error_.ok() && (!rounds_ || rounds_->CallsInOpenRound() == 0))) return;
+  const std::string who = absl::StrCat("worker ", rank_, " on ", node());
+  Finish(rounds_ ? absl::AbortedError(who + " left in the middle of a round") : error_,
+         absl::UnavailableError(who + " has dropped out"));
 }
 
 void WorkerMember::CheckStall(absl::Time now) {
   if (failing() || now - moved_at_ < timeout_) return;
+  if (!saves_.empty() && !barriers_.waiting() && !rounds_->in_round()) {
+    const absl::Status late = absl::DeadlineExceededError("no checkpoint was written within " +
+                                                          absl::FormatDuration(timeout_));
+    for (auto& [rounds, done] : std::exchange(saves_, {})) done(late);
+    moved_at_ = now;
+    return;
+  }
   proto::ClientMessage message;
   proto::Stall& stall = *message.mutable_stall();
   if (joined_) {
     stall.set_wait(proto::Stall::WAIT_JOIN);
-  } else if (declared_) {
+  } else if (!rounds_ || !rounds_->caught_up()) {
     stall.set_wait(proto::Stall::WAIT_DECLARE);
-  } else if (!barriers_.empty()) {
+  } else if (barriers_.waiting()) {
     stall.set_wait(proto::Stall::WAIT_BARRIER);
-    stall.set_number(barriers_passed_);
+    stall.set_after_rounds(barriers_.oldest().rounds);
+    stall.set_number(barriers_.oldest().count);
   } else {
+    const uint64_t finished = rounds_->rounds_finished();
     stall.set_wait(proto::Stall::WAIT_ROUND);
-    stall.set_number(leave_sent_ && rounds_finished_ > 0 ? rounds_finished_ - 1 : rounds_finished_);
+    stall.set_number(!rounds_->in_round() && finished > 0 ? finished - 1 : finished);
   }
-  if (!trees_.complete()) {
+  if (!trees_.complete())
     stall.set_detail("no stream has come from " + trees_.missing_shards().Describe("shard"));
-  }
   Send(std::move(message));
-  AwaitVerdict(
-      absl::DeadlineExceededError(absl::StrCat("nothing moved for ", absl::FormatDuration(timeout_),
-                                               ", and the scheduler does not answer")));
+  AwaitVerdict(absl::DeadlineExceededError(
+      absl::StrCat("nothing moved for ", absl::FormatDuration(timeout_), ", and ",
+                   absence() ? "it has " : "the scheduler does not answer",
+                   absence().value_or(absl::OkStatus()).message())));
 }
 
 void WorkerMember::OnMessage(const proto::SchedulerMessage& message, absl::Time /*now*/) {
-  if (message.has_assembled()) {
-    Complete(joined_, absl::OkStatus());
-  } else if (message.has_start()) {
-    OnJobStart(message.start());
-  } else if (message.has_ended()) {
-    const absl::Status error = FromProto(message.ended().error());
-    if (!error.ok()) return Finish(error);
-    Finish(error, absl::CancelledError(
-                      absl::StrCat("worker ", rank_, " on ", node(), " has left the job")));
+  if (message.has_assembled() && joined_) std::exchange(joined_, nullptr)(absl::OkStatus());
+  if (message.has_start()) OnStart(message.start().charter());
+  if (message.has_rewind()) OnRewind(message.rewind());
+  if (message.has_saved()) OnSaved(message.saved());
+  if (message.has_halt()) {
+    DropTrees();
+    standing_.set_epoch(message.halt().epoch());
+    owes_position_ = true;
+  }
+  if (message.has_ended()) {
+    absl::Status error = FromProto(message.ended().error());
+    if (!leave_sent_) error.Update(absl::AbortedError("the job has finished without this worker"));
+    Finish(error, error.ok() ? Departure() : Dismissal(error));
   }
 }
 
-// A barrier proves every hop of the lead tree, and that every worker has the layout and its trees.
-void WorkerMember::OnJobStart(const proto::Start& start) {
-  const std::vector<double> shares(start.shares().begin(), start.shares().end());
-  blocks_ = LayOutBlocks(model_, shares);
-  Barrier(std::exchange(declared_, nullptr));
+absl::Status WorkerMember::Departure() const {
+  return absl::CancelledError(absl::StrCat("worker ", rank_, " on ", node(), " has left the job"));
+}
+
+void WorkerMember::DropTrees() {
+  EndAlone();
+  halted_ = true;
+  switchboard().Abandon(JobId{standing_.charter().job()});
+  trees_.Clear();
+  departure_.reset();
+  lead_tree_gone_ = trees_asked_for_ = false;
+}
+
+void WorkerMember::DropCalls(const absl::Status& error) {
+  error_ = error;
+  barriers_.Fail(error);
+  for (auto& [rounds, done] : std::exchange(saves_, {})) done(error);
+  if (const std::unique_ptr<RoundQueue> rounds = std::move(rounds_)) rounds->Fail(error);
+}
+
+void WorkerMember::OnStart(const proto::Charter& charter) {
+  if (!rounds_ || !halted_ || owes_position_)
+    return FailHere(ProtocolError("the scheduler started the job out of turn"));
+  *standing_.mutable_charter() = charter;
+  halted_ = false;
+  if (!rounds_->caught_up())
+    barriers_.ExcuseUntilAfter(charter.has_veterans() ? std::optional(charter.round())
+                                                      : std::nullopt);
+  rounds_->Resume(charter);
+  proto::ClientMessage message;
+  message.set_ready(charter.epoch());
+  Send(std::move(message));
+}
+
+void WorkerMember::OnRewind(std::string_view why) {
+  DropTrees();
+  standing_.Clear();
+  if (!rounds_) return;
+  if (!rounds_->caught_up()) return SendDeclaration();
+  // One that is leaving has all that it wanted.
+  if (leaving_ && !rounds_->in_round() && !barriers_.waiting() && saves_.empty())
+    return Finish(absl::OkStatus());
+  DropCalls(Rewound(absl::StrCat(why, "; call Declare again, and go on from round()")));
+  if (leaving_) Stop();
+}
+
+void WorkerMember::OnSaved(const proto::Saved& saved) {
+  // A caller that has gone on itself lets that round end, and the next state will do.
+  const uint64_t next = saved.save().rounds() + 1;
+  if (saved.step() == proto::Saved::STEP_MOVED_ON && rounds_ &&
+      rounds_->rounds_ended() + (rounds_->CallsInOpenRound() > 0 ? 1 : 0) >= next) {
+    for (auto& [rounds, done] : saves_) rounds = std::max(rounds, next);
+    return SendSave(next);
+  }
+  for (; !saves_.empty() && saves_.front().first <= saved.save().rounds(); saves_.pop_front()) {
+    saves_.front().second(FromProto(saved.error()));
+  }
 }
 
 void WorkerMember::OnFinished() {
-  error_ = outcome().value_or(absl::OkStatus());
-  if (error_.ok()) error_ = absl::FailedPreconditionError("the worker has left its job");
-  Complete(joined_, error_);
-  Complete(declared_, error_);
-  for (Completion& barrier : std::exchange(barriers_, {})) barrier(error_);
-  rounds_.clear();
-  // Waits until the GPUs have stopped using the caller's tensors.
-  codec_.reset();
+  absl::Status error = outcome().value_or(absl::OkStatus());
+  if (error.ok()) error = absl::FailedPreconditionError("the worker has left its job");
+  // Declaring again would not help.
+  if (IsRewound(error)) error = absl::AbortedError(error.message());
+  if (joined_) std::exchange(joined_, nullptr)(error);
+  DropCalls(error);
   gate_.OpenForGood();
+}
+
+void WorkerMember::AddStanding(proto::Registration& registration) const {
+  if (!standing_.has_charter() || !rounds_) return;
+  *registration.mutable_standing() = standing_;
+  ToProto(rounds_->model(), *registration.mutable_standing()->mutable_model());
+}
+
+void WorkerMember::AskAgain() {
+  leave_sent_ = false;
+  if (rounds_ && !standing_.has_charter()) SendDeclaration();
+  for (const auto& [rounds, done] : saves_) SendSave(rounds);
 }
 
 proto::Report WorkerMember::Report() const {
   proto::Report report = Member::Report();
-  report.set_rounds_ended(rounds_ended_);
-  report.set_calls_in_round(CallsInOpenRound());
-  report.set_barriers_entered(barriers_passed_ + barriers_.size());
-  report.set_result_bytes(result_bytes_);
+  report.set_barriers_after(barriers_.reached().rounds);
+  report.set_barriers_entered(barriers_.reached().count);
   report.set_waits_for_stream(!gate_.empty());
+  if (!rounds_) return report;
+  report.set_rounds_ended(rounds_->rounds_ended());
+  report.set_calls_in_round(rounds_->CallsInOpenRound());
+  report.set_result_bytes(rounds_->result_bytes());
   return report;
 }
 
 absl::Status WorkerMember::OnTreeOpened(const TreePart& part) {
   if (outcome()) return absl::CancelledError("it has left the job");
-  if (part.rank != rank_ || part.key.shard >= trees_.rates().size() || part.lanes != lanes_) {
+  if (halted_ || part.key.job != JobId{standing_.charter().job()} ||
+      part.key.epoch < standing_.epoch()) {
+    return absl::UnavailableError("the plan is an old one, or another job's");
+  }
+  if (part.rank != rank_ || part.key.shard >= trees_.rates().size() ||
+      part.lanes != rounds_->model().lanes()) {
     return ProtocolError("the plan is for another worker");
   }
   if (trees_.Add(part)) {
-    // Requests that were on their way up the old lead tree are lost.
-    striped_ = false;
-    barriers_sent_ = barriers_passed_;
-    if (!rounds_.empty()) rounds_.front().asked_upward.reset();
+    standing_.set_epoch(part.key.epoch);
+    rounds_->OnNewTrees();
+    barriers_.OnNewTrees();
   }
   return absl::OkStatus();
 }
 
 void WorkerMember::OnTreeClosed(const TreeKey& tree, const absl::Status& cause) {
-  if (tree.epoch != trees_.epoch() || cause.ok()) return;
+  if (outcome() || !trees_.Has(tree) || cause.ok()) return;
+  if (IsJobOver(cause) && leave_sent_) return Finish(absl::OkStatus(), cause);
+  if (IsPassing(cause)) return ReportBroken(tree, cause);
   if (!IsDeparture(cause)) return Fail(cause);
   departure_ = cause;
   lead_tree_gone_ |= tree.leads();
 }
 
 void WorkerMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
-  if (tree.epoch != trees_.epoch() || failing()) return;
-  if (absl::Status status = Handle(std::move(frame)); !status.ok()) FailHere(status);
+  if (tree.epoch != trees_.epoch() || failing() || !rounds_) return;
+  if (frame.header.type != FrameType::kResume) {
+    if (absl::Status status = rounds_->OnFrame(std::move(frame)); !status.ok()) FailHere(status);
+  } else if (barriers_.OnResume(BarrierMark::Of(frame.header))) {
+    rounds_->RestartClock();
+    barrier_passed_ = true;
+  }
 }
 
 Payload WorkerMember::PlaceChunk(const FrameHeader& header, Direct direct) {
-  return rounds_.empty() || failing() ? Payload() : rounds_.front().calls.Place(header, direct);
-}
-
-absl::Status WorkerMember::Handle(Frame frame) {
-  switch (frame.header.type) {
-    case FrameType::kStart:
-      return OnRoundStart(std::move(frame));
-    case FrameType::kResume:
-      for (; barriers_passed_ < frame.header.round && !barriers_.empty(); ++barriers_passed_) {
-        barriers_.front()(absl::OkStatus());
-        barriers_.pop_front();
-        step_began_at_.reset();
-      }
-      return absl::OkStatus();
-    default:
-      break;
-  }
-  if (rounds_.empty() || frame.header.round != rounds_finished_) {
-    return ProtocolError("a result came outside its round");
-  }
-  if (frame.header.type == FrameType::kFinish) {
-    ++rounds_.front().lanes_finished;
-    rounds_.front().up_bytes += uint64_t{frame.header.value} * kFinishUnit;
-    return absl::OkStatus();
-  }
-  result_bytes_ += frame.payload.size();
-  return rounds_.front().calls.OnDown(std::move(frame));
-}
-
-absl::Status WorkerMember::OnRoundStart(Frame frame) {
-  if (frame.header.round < rounds_finished_) return absl::OkStatus();
-  if (frame.header.round > rounds_finished_ || codec_ == nullptr)
-    return ProtocolError("a round started out of turn");
-  BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::DecodeStart(frame.payload.view()));
-  Round& round = RoundAt(rounds_finished_);
-  if (round.start && round.terms.revision >= terms.revision) return absl::OkStatus();
-  if (!round.start && (!schedule_ || schedule_->sizes() != terms.chunks)) {
-    schedule_ = std::make_unique<ChunkSchedule>(model_, blocks_, terms.chunks);
-    striped_ = false;
-  }
-  if (!round.start) codec_->StartRound(terms.codecs.up, terms.exact);
-  round.calls.Start(*schedule_);
-  round.start = std::move(frame);
-  round.terms = std::move(terms);
-  round.announced = false;
-  return absl::OkStatus();
-}
-
-WorkerMember::Round& WorkerMember::RoundAt(uint64_t number) {
-  while (rounds_finished_ + rounds_.size() <= number) {
-    rounds_.emplace_back(rounds_finished_ + rounds_.size(), model_, *codec_, error_);
-  }
-  return rounds_[number - rounds_finished_];
-}
-
-uint64_t WorkerMember::CallsInOpenRound() const {
-  return rounds_.empty() || rounds_.back().calls.ended() ? 0 : rounds_.back().calls.calls();
+  return !rounds_ || failing() ? Payload() : rounds_->Place(header, direct);
 }
 
 absl::Time WorkerMember::Advance(absl::Time now) {
-  const Switchboard::Counters& counters = switchboard().counters();
-  const uint64_t moved = counters.sent_bytes + counters.received_bytes;
-  if (std::exchange(bytes_moved_, moved) != moved) moved_at_ = now;
-  if (!step_began_at_) step_began_at_ = now;
-
-  more_to_upload_ = false;
-  const absl::StatusOr<absl::Time> gpu_wake = AdvanceRounds(now);
-  if (!gpu_wake.ok()) FailHere(gpu_wake.status());
-  if (trees_.complete() && !barriers_.empty() && barriers_sent_ <= barriers_passed_) {
-    barriers_sent_ = barriers_passed_ + 1;
-    SendToLead(FrameType::kBarrier, barriers_sent_);
-  }
-
-  // A barrier needs the lead tree alone, on which its end comes ahead of any worker's departure.
-  const bool in_round = rounds_ended_ > rounds_finished_ || CallsInOpenRound() > 0;
-  if (departure_ && (in_round || (lead_tree_gone_ && !barriers_.empty()))) {
-    Fail(absl::AbortedError(
-        absl::StrCat(departure_->message(), ", and worker ", rank_, " still needs it")));
-  }
-  if (leaving_ && !leave_sent_ && !failing() && rounds_ended_ == rounds_finished_ &&
-      barriers_.empty()) {
-    leave_sent_ = true;
-    proto::ClientMessage message;
-    message.mutable_leave()->set_rounds(rounds_finished_);
-    Send(std::move(message));
-  }
   if (failing()) return absl::InfiniteFuture();
-  return more_to_upload_ ? now + absl::Nanoseconds(1) : gpu_wake.value_or(absl::InfiniteFuture());
+  const absl::StatusOr<absl::Time> wake = AdvanceCalls(now);
+  if (!wake.ok()) FailHere(wake.status());
+  if (failing()) return absl::InfiniteFuture();
+
+  const Switchboard::Counters& counters = switchboard().counters();
+  const uint64_t progress = counters.sent_tensor_bytes + counters.received_tensor_bytes +
+                            (rounds_ ? rounds_->rounds_finished() : 0);
+  if (std::exchange(progress_, progress) != progress || std::exchange(barrier_passed_, false))
+    moved_at_ = now;
+  AnswerHalt();
+  AskForTrees();
+  AdvanceLeaving();
+  if (trees_.complete()) {
+    if (const std::optional<BarrierMark> mark = barriers_.TakeNews(leave_sent_ && alone())) {
+      switchboard().Submit(trees_.Key(0, 0), {mark->In(FrameType::kBarrier)});
+    }
+  }
+  return wake.value_or(absl::InfiniteFuture());
 }
 
-absl::StatusOr<absl::Time> WorkerMember::AdvanceRounds(absl::Time now) {
-  if (failing() || codec_ == nullptr) return absl::InfiniteFuture();
+absl::StatusOr<absl::Time> WorkerMember::AdvanceCalls(absl::Time now) {
   BANYAN_ASSIGN_OR_RETURN(const absl::Time gate_wake, gate_.Advance(now));
-  BANYAN_RETURN_IF_ERROR(codec_->gpus().Finish(now));
-  while (!failing() && trees_.complete() && !rounds_.empty()) {
-    BANYAN_ASSIGN_OR_RETURN(const bool finished, AdvanceRound(rounds_.front(), now));
-    if (!finished) break;
-    ReportDone(rounds_.front());
-    step_began_at_ = now;
-    rounds_.pop_front();
-  }
-  BANYAN_ASSIGN_OR_RETURN(const absl::Time gpu_wake, codec_->gpus().Start(now));
-  return std::min(gate_wake, gpu_wake);
+  if (!rounds_ || failing()) return gate_wake;
+  BANYAN_ASSIGN_OR_RETURN(const absl::Time wake, rounds_->Advance(now));
+  return std::min(gate_wake, wake);
 }
 
-absl::StatusOr<bool> WorkerMember::AdvanceRound(Round& round, absl::Time now) {
-  WorkerRound& calls = round.calls;
-  if (calls.ended() && !round.ended_at) round.ended_at = now;
-  if (round.start && !round.started_at) round.started_at = now;
-  const bool granted = round.start && (round.terms.upward || !calls.uploads());
-  if (!granted) AskToBegin(round, now);
-  if (!round.start) return false;
-  if (!std::exchange(round.announced, true)) SendToAllTrees(*round.start);
-  if (!granted) return false;
-  BANYAN_RETURN_IF_ERROR(CheckTerms(round));
+void WorkerMember::AnswerHalt() {
+  if (!owes_position_ || (rounds_ && !rounds_->gpus_idle())) return;
+  owes_position_ = false;
+  proto::ClientMessage message;
+  message.mutable_position()->set_epoch(standing_.epoch());
+  if (rounds_) rounds_->Describe(*message.mutable_position());
+  Send(std::move(message));
+}
 
-  ChunkSchedule& schedule = *schedule_;
-  if (!std::exchange(striped_, true)) schedule.Stripe(trees_.rates());
-  // Once in a turn, though a turn may come round several times.
-  if (calls.has_unsent() && std::exchange(uploaded_at_, now) == now) {
-    more_to_upload_ = true;
+// A barrier needs the lead tree alone, on which its end comes ahead of any worker's departure.
+void WorkerMember::AskForTrees() {
+  if (!rounds_ || halted_ || trees_asked_for_) return;
+  const TreeKey key{JobId{standing_.charter().job()}, trees_.epoch()};
+  const bool deserted = rounds_->in_round() || (lead_tree_gone_ && barriers_.waiting());
+  if (const std::optional<Rank> root = rounds_->lost_root()) {
+    ReportBroken(
+        key, absl::UnavailableError(absl::StrCat("rank ", *root, " is not there to broadcast")));
+  } else if (departure_ && (deserted || !rounds_->caught_up())) {
+    ReportBroken(key, *departure_, deserted);
   } else {
-    const auto tree_of = [&](ChunkId id) {
-      return trees_.Key(schedule[id].shard, schedule.TreeOf(id));
-    };
-    const auto send = [&](Frame frame) {
-      const TreeKey tree = tree_of(frame.header.value);
-      switchboard().Submit(tree, std::move(frame));
-    };
-    const auto direct = [&](ChunkId id, const Payload& memory) {
-      return switchboard().SendsDirectly(tree_of(id), memory);
-    };
-    BANYAN_ASSIGN_OR_RETURN(
-        more_to_upload_,
-        calls.TakeUploads({rank_, send, direct},
-                          codec_->enabled() ? kMostCompressedInTurn : UINT64_MAX, now));
-  }
-  if (calls.ended() && !calls.has_unsent() && !std::exchange(round.end_sent, true)) {
-    Frame end{{.type = FrameType::kEnd, .round = calls.number()},
-              IndexSet::Of(rank_),
-              pool().Copy(calls.pulls().Encoded())};
-    for (; end.header.lane < lanes_; ++end.header.lane) SendToAllTrees(end);
-  }
-  if (round.lanes_finished < trees_.keys().size() * lanes_ || codec_->gpus().downloading())
-    return false;
-  BANYAN_RETURN_IF_ERROR(calls.CheckAnswered());
-  return true;
-}
-
-void WorkerMember::ReportDone(const Round& round) {
-  RoundReport report{.record = codec_->record()};
-  report.record.up_bytes = static_cast<float>(round.up_bytes);
-  if (round.started_at && round.ended_at && *round.ended_at > *round.started_at) {
-    report.record.caller_seconds =
-        static_cast<float>(absl::ToDoubleSeconds(*round.ended_at - *round.started_at));
-  }
-  SendToLead(FrameType::kDone, ++rounds_finished_, pool().Copy(report.Encoded()));
-}
-
-absl::Status WorkerMember::CheckTerms(const Round& round) const {
-  if (round.learning_rates && round.exact != round.terms.exact) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("of it and rank ", round.terms.proposer, ", only one made this round exact"));
-  }
-  if (!round.learning_rates || *round.learning_rates == round.terms.learning_rates) {
-    return absl::OkStatus();
-  }
-  const std::vector<double>& own = *round.learning_rates;
-  const auto [mine, theirs] = std::ranges::mismatch(own, round.terms.learning_rates);
-  if (own.size() != round.terms.learning_rates.size()) return ProtocolError("groups differ");
-  return absl::FailedPreconditionError(absl::StrFormat(
-      "its learning rate for group %d is %.17g, but rank %d's is %.17g in the same round",
-      mine - own.begin(), *mine, round.terms.proposer, *theirs));
-}
-
-// Pulls alone need no grant until the round is ended: nothing can answer them before that.
-void WorkerMember::AskToBegin(Round& round, absl::Time now) {
-  const bool upward = round.calls.uploads();
-  if (!round.learning_rates || (!upward && !round.calls.ended()) || round.asked_upward >= upward) {
     return;
   }
-  round.asked_upward = upward;
-  const RoundTerms terms{.upward = upward,
-                         .averages = round.calls.averages(),
-                         .learning_rates = *round.learning_rates,
-                         .proposer = rank_,
-                         .exact = round.exact,
-                         .compute_seconds = static_cast<float>(
-                             absl::ToDoubleSeconds(now - step_began_at_.value_or(now)))};
-  SendToLead(FrameType::kBegin, round.calls.number(), pool().Copy(terms.Encode()));
+  trees_asked_for_ = true;
 }
 
-void WorkerMember::SendToAllTrees(const Frame& frame) {
-  for (const TreeKey& tree : trees_.keys()) switchboard().Submit(tree, frame);
-}
-
-void WorkerMember::SendToLead(FrameType type, uint64_t round, Payload payload) {
-  switchboard().Submit(trees_.Key(0, 0), {{.type = type, .round = round}, {}, std::move(payload)});
+void WorkerMember::AdvanceLeaving() {
+  if (!leaving_ || (rounds_ && rounds_->in_round()) || barriers_.waiting() || !saves_.empty())
+    return;
+  if (!std::exchange(leave_sent_, true)) {
+    proto::ClientMessage message;
+    message.mutable_leave()->set_rounds(rounds_ && rounds_->caught_up() ? rounds_->rounds_finished()
+                                                                        : 0);
+    Send(std::move(message));
+  }
+  // The scheduler lets one go only when all have its last round.
+  if (absence() && (departure_ || !standing_.has_charter())) Finish(absl::OkStatus(), Departure());
 }
 
 void WorkerMember::FailHere(const absl::Status& cause) {

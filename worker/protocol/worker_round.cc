@@ -37,35 +37,38 @@ bool Answers(ChunkOp op, CallKind kind) {
 }  // namespace
 
 WorkerRound::WorkerRound(uint64_t number, const Model& model, WorkerCodec& codec,
-                         const absl::Status& error)
+                         std::shared_ptr<const absl::Status> error)
     : number_(number),
       model_(model),
       codec_(codec),
-      error_(error),
+      error_(std::move(error)),
       on_end_(std::make_shared<Completion>()),
       loan_(Loan::Lend(
           nullptr, 0,
-          [on_end = on_end_](const absl::Status& status) {
+          // It keeps the error for every loan that it encloses.
+          [on_end = on_end_, kept = error_](const absl::Status& status) {
             if (*on_end) (*on_end)(status);
           },
-          error)) {}
+          *error_)) {}
 
 absl::Status WorkerRound::Add(Call call) {
   ++calls_;
   const Payload tensor = Loan::Lend(call.data, model_.tensors[call.tensor].bytes(),
-                                    std::move(call.done), error_, loan_, call.gpu);
+                                    std::move(call.done), *error_, loan_, call.gpu);
   if (tensor.empty()) return absl::OkStatus();
   Use& use = uses_[call.tensor];
   if (Uploads(call.kind)) {
     use.source = tensor;
     use.upload = call.kind;
     unsent_[model_.tensors[call.tensor].priority].Push(call.tensor);
+    uploaded_.push_back(call.tensor);
     uploads_ = true;
     averages_ |= IsAveraged(OpOf(call.kind));
   }
   if (Downloads(call.kind)) {
     use.target = tensor;
     use.download = call.kind;
+    use.root = call.root;
     if (call.kind == CallKind::kPull) pulls_.Add(IndexSet::Of(call.tensor));
     for (const Frame& frame : std::exchange(use.early, {})) {
       BANYAN_RETURN_IF_ERROR(Deliver(call.tensor, use, frame));
@@ -81,40 +84,83 @@ void WorkerRound::End(Completion done) {
   for (auto& [tensor, use] : uses_) use.early.clear();
 }
 
+void WorkerRound::Start(const ChunkSchedule& schedule) {
+  schedule_ = &schedule;
+  received_.resize(schedule.size());
+}
+
+void WorkerRound::Repair(IndexSet settled) {
+  settled_ = std::move(settled);
+  if (!codec_.ResumeRound()) encoded_.clear();
+  for (RingQueue<uint32_t>& queue : unsent_) queue.Clear();
+  for (const uint32_t tensor : uploaded_) {
+    uses_.at(tensor).chunks_sent = 0;
+    unsent_[model_.tensors[tensor].priority].Push(tensor);
+  }
+}
+
+void WorkerRound::TakeEncoded(absl::FunctionRef<void(Frame)> send) {
+  codec_.gpus().TakeUploaded([&](Frame frame) {
+    if (const auto kept = encoded_.find(frame.header.value); kept != encoded_.end())
+      kept->second = frame;
+    send(std::move(frame));
+  });
+}
+
 absl::StatusOr<bool> WorkerRound::TakeUploads(const Uplink& uplink, uint64_t most_bytes,
                                               absl::Time now) {
-  using Handover = WorkerCodec::Handover;
-  codec_.gpus().TakeUploaded(uplink.send);
+  TakeEncoded(uplink.send);
   uint64_t bytes = 0;
   for (RingQueue<uint32_t>& queue : unsent_ | std::views::reverse) {
     while (!queue.empty()) {
       if (bytes >= most_bytes) return true;
-      const TensorSpec& tensor = model_.tensors[queue.front()];
-      Use& use = uses_.at(queue.front());
-      const auto chunks = schedule_->ChunksOf(queue.front());
-      const ChunkId id = chunks[use.chunks_sent];
-      Frame frame{{.type = FrameType::kUp,
-                   .op = OpOf(use.upload.value_or(CallKind::kStore)),
-                   .element_type = tensor.type,
-                   .round = number_,
-                   .value = id,
-                   .lane = tensor.priority},
-                  IndexSet::Of(uplink.rank),
-                  SliceOf(use.source, id)};
-      Handover handover = Handover::kDirect;
-      if (codec_.gpus().Has(queue.front())) {
-        const auto direct = [&](const Payload& memory) { return uplink.direct(id, memory); };
-        BANYAN_ASSIGN_OR_RETURN(handover, codec_.EncodeOnGpu((*schedule_)[id], frame, direct, now));
-      } else {
-        bytes += frame.payload.size();
-        BANYAN_RETURN_IF_ERROR(codec_.Encode((*schedule_)[id], frame));
+      const uint32_t tensor = queue.front();
+      Use& use = uses_.at(tensor);
+      const auto chunks = schedule_->ChunksOf(tensor);
+      // A source is gone only when all its results have come.
+      if (const ChunkId id = chunks[use.chunks_sent];
+          !settled_.Contains(id) && !use.source.empty()) {
+        BANYAN_ASSIGN_OR_RETURN(const bool taken, Upload(uplink, use, id, now));
+        if (!taken) return false;
+        if (!codec_.gpus().Has(tensor))
+          bytes += (*schedule_)[id].count * ElementSize(model_.tensors[tensor].type);
       }
-      if (handover == Handover::kTooSoon) return false;
-      if (++use.chunks_sent == chunks.size()) queue.Pop();
-      if (handover == Handover::kDirect) uplink.send(std::move(frame));
+      if (++use.chunks_sent < chunks.size()) continue;
+      queue.Pop();
+      ReleaseIfAnswered(tensor, use);
     }
   }
   return false;
+}
+
+absl::StatusOr<bool> WorkerRound::Upload(const Uplink& uplink, const Use& use, ChunkId id,
+                                         absl::Time now) {
+  using Handover = WorkerCodec::Handover;
+  if (const auto kept = encoded_.find(id); kept != encoded_.end()) {
+    uplink.send(kept->second);
+    return true;
+  }
+  const Chunk& chunk = (*schedule_)[id];
+  const TensorSpec& tensor = model_.tensors[chunk.tensor];
+  Frame frame{{.type = FrameType::kUp,
+               .op = OpOf(use.upload.value_or(CallKind::kStore)),
+               .element_type = tensor.type,
+               .round = number_,
+               .value = id,
+               .lane = tensor.priority},
+              IndexSet::Of(uplink.rank),
+              SliceOf(use.source, id)};
+  Handover handover = Handover::kDirect;
+  if (codec_.gpus().Has(chunk.tensor)) {
+    const auto direct = [&](const Payload& memory) { return uplink.direct(id, memory); };
+    BANYAN_ASSIGN_OR_RETURN(handover, codec_.EncodeOnGpu(chunk, frame, direct, now));
+    if (handover == Handover::kEncoded) encoded_[id] = {};
+  } else if (codec_.Compresses(chunk, frame)) {
+    BANYAN_RETURN_IF_ERROR(codec_.Encode(chunk, frame));
+    encoded_[id] = frame;
+  }
+  if (handover == Handover::kDirect) uplink.send(std::move(frame));
+  return handover != Handover::kTooSoon;
 }
 
 bool WorkerRound::IsOfThisRound(const FrameHeader& header) const {
@@ -128,7 +174,7 @@ Payload WorkerRound::SliceOf(const Payload& tensor, ChunkId id) const {
 }
 
 Payload WorkerRound::Place(const FrameHeader& header, WorkerCodec::Direct direct) const {
-  if (!IsOfThisRound(header)) return {};
+  if (!IsOfThisRound(header) || received_[header.value]) return {};
   const Chunk& chunk = (*schedule_)[header.value];
   const auto use = uses_.find(chunk.tensor);
   if (use == uses_.end() || use->second.target.empty()) return {};
@@ -141,12 +187,14 @@ Payload WorkerRound::Place(const FrameHeader& header, WorkerCodec::Direct direct
 
 absl::Status WorkerRound::OnDown(Frame frame) {
   if (!IsOfThisRound(frame.header)) return ProtocolError("a result fits no chunk");
-  const uint32_t tensor = (*schedule_)[frame.header.value].tensor;
-  Use& use = uses_[tensor];
-  if (++use.chunks_received > schedule_->ChunksOf(tensor).size()) {
-    return ProtocolError("a result came twice");
-  }
   const ChunkId id = frame.header.value;
+  // A repair sends again all that any worker may lack.
+  if (received_[id]) return absl::OkStatus();
+  received_[id] = true;
+  if (!encoded_.empty()) encoded_.erase(id);
+  const uint32_t tensor = (*schedule_)[id].tensor;
+  Use& use = uses_[tensor];
+  ++use.chunks_received;
   if (!codec_.gpus().Has(tensor)) {
     BANYAN_ASSIGN_OR_RETURN(frame.payload, codec_.Decode((*schedule_)[id], frame));
     if (use.download) BANYAN_RETURN_IF_ERROR(Deliver(tensor, use, frame));
@@ -185,6 +233,15 @@ void WorkerRound::ReleaseIfAnswered(uint32_t tensor, Use& use) const {
   if (use.chunks_received < schedule_->ChunksOf(tensor).size()) return;
   use.target = {};
   if (use.chunks_sent == use.chunks_received) use.source = {};
+}
+
+IndexSet WorkerRound::AwaitedRoots() const {
+  IndexSet roots;
+  for (const auto& [tensor, use] : uses_) {
+    if (!use.target.empty() && use.download == CallKind::kBroadcastToHere)
+      roots.Add(IndexSet::Of(use.root));
+  }
+  return roots;
 }
 
 absl::Status WorkerRound::CheckAnswered() const {

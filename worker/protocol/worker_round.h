@@ -24,8 +24,9 @@ namespace banyan {
 
 class WorkerRound {
  public:
-  // All three outlive every payload of the round. Calls complete with `error`.
-  WorkerRound(uint64_t number, const Model& model, WorkerCodec& codec, const absl::Status& error);
+  // `number` is the wire's. Calls complete with the value that `error` has by then.
+  WorkerRound(uint64_t number, const Model& model, WorkerCodec& codec,
+              std::shared_ptr<const absl::Status> error);
 
   // The caller's side.
   absl::Status Add(Call call);
@@ -40,7 +41,9 @@ class WorkerRound {
   const IndexSet& pulls() const { return pulls_; }
 
   // The network's side. `schedule` outlives the round.
-  void Start(const ChunkSchedule& schedule) { schedule_ = &schedule; }
+  void Start(const ChunkSchedule& schedule);
+  // For new trees: all chunks but the `settled` ones go again. No GPU is at work.
+  void Repair(IndexSet settled);
   struct Uplink {
     Rank rank;
     absl::FunctionRef<void(Frame)> send;
@@ -50,6 +53,8 @@ class WorkerRound {
   // a GPU wants no more, or the host's add up to `most_bytes` before compression. Returns true in
   // the second case.
   absl::StatusOr<bool> TakeUploads(const Uplink& uplink, uint64_t most_bytes, absl::Time now);
+  // Of the chunks that a GPU has been given, hands out those that have come back.
+  void TakeEncoded(absl::FunctionRef<void(Frame)> send);
   bool has_unsent() const {
     return codec_.gpus().uploading() ||
            std::ranges::any_of(unsent_, [](const auto& queue) { return !queue.empty(); });
@@ -59,6 +64,8 @@ class WorkerRound {
   absl::Status OnDown(Frame frame);
   // After every tree has finished: an error where a call got no answer.
   absl::Status CheckAnswered() const;
+  // The ranks whose broadcasts it waits for.
+  IndexSet AwaitedRoots() const;
 
  private:
   struct Use {
@@ -67,12 +74,15 @@ class WorkerRound {
     Payload target;
     std::optional<CallKind> upload;
     std::optional<CallKind> download;
+    Rank root = 0;
     size_t chunks_sent = 0;
     size_t chunks_received = 0;
     // Results that came before the caller said where they go: at most the tensor's size.
     std::vector<Frame> early;
   };
 
+  // Returns false where it is too soon.
+  absl::StatusOr<bool> Upload(const Uplink& uplink, const Use& use, ChunkId id, absl::Time now);
   bool IsOfThisRound(const FrameHeader& header) const;
   Payload SliceOf(const Payload& tensor, ChunkId id) const;
   absl::Status CheckAnswers(uint32_t tensor, const Use& use, const Frame& frame) const;
@@ -82,13 +92,18 @@ class WorkerRound {
   const uint64_t number_;
   const Model& model_;
   WorkerCodec& codec_;
-  const absl::Status& error_;
+  const std::shared_ptr<const absl::Status> error_;
   const ChunkSchedule* schedule_ = nullptr;
 
   std::shared_ptr<Completion> on_end_;
   Payload loan_;  // Encloses the loans of all calls.
   absl::flat_hash_map<uint32_t, Use> uses_;
   std::array<RingQueue<uint32_t>, kPriorities> unsent_;  // Tensors.
+  std::vector<uint32_t> uploaded_;  // All tensors, in the order of their calls.
+  IndexSet settled_;
+  std::vector<bool> received_;  // By chunk.
+  // Compressed chunks until their results have come, since feedback must advance only once.
+  absl::flat_hash_map<ChunkId, Frame> encoded_;
   IndexSet pulls_;
   uint64_t calls_ = 0;
   bool uploads_ = false;

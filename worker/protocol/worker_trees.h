@@ -1,6 +1,7 @@
 // The trees that reach a worker under its job's newest plan. They open one by one, from all shards.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -25,12 +26,16 @@ class WorkerTrees {
       whole_shards_.clear();
     }
     keys_.push_back(part.key);
+    lanes_ = part.lanes;
     rates_[part.key.shard].resize(part.trees);
     rates_[part.key.shard][part.key.tree] = part.rate;
     if (++opened_[part.key.shard] == part.trees) whole_shards_.Add(IndexSet::Of(part.key.shard));
     return newer;
   }
 
+  void Clear() { *this = WorkerTrees(rates_.size()); }
+
+  bool Has(const TreeKey& tree) const { return std::ranges::find(keys_, tree) != keys_.end(); }
   uint64_t epoch() const { return keys_.empty() ? 0 : keys_.front().epoch; }
   bool complete() const { return whole_shards_.size() == rates_.size(); }
   IndexSet missing_shards() const {
@@ -38,6 +43,7 @@ class WorkerTrees {
   }
 
   // Once complete:
+  uint32_t lanes() const { return lanes_; }
   std::span<const TreeKey> keys() const { return keys_; }
   std::span<const std::vector<Rate>> rates() const { return rates_; }
   TreeKey Key(uint32_t shard, uint32_t tree) const {
@@ -49,6 +55,7 @@ class WorkerTrees {
   std::vector<std::vector<Rate>> rates_;  // By shard, then by tree.
   std::vector<uint32_t> opened_;          // By shard.
   IndexSet whole_shards_;
+  uint32_t lanes_ = 1;
 };
 
 }  // namespace banyan

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stop_token>
 #include <string>
 
 #include "absl/status/status.h"
@@ -20,6 +21,6 @@ struct BenchOptions {
 };
 
 // Joins the job that the environment describes. A round with a wrong result is an error.
-absl::Status RunBench(const BenchOptions& options);
+absl::Status RunBench(const BenchOptions& options, std::stop_token stop);
 
 }  // namespace banyan

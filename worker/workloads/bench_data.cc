@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 #include <cmath>
 #include <cstring>
 
@@ -38,21 +39,22 @@ BenchData BenchData::OfRank(uint64_t round, int rank) {
   return data;
 }
 
-BenchData BenchData::MeanOfRanks(uint64_t round, int workers) {
+BenchData BenchData::MeanOfRanks(uint64_t round, std::span<const int> ranks) {
   double a = 0;
   double b = 0;
   BenchData data;
-  for (int rank = 0; rank < workers; ++rank) {
+  for (const int rank : ranks) {
     data = OfRank(round, rank);
     a += data.a_;
     b += data.b_;
   }
-  data.a_ = static_cast<float>(a / workers);
-  data.b_ = static_cast<float>(b / workers);
+  data.a_ = static_cast<float>(a / static_cast<double>(ranks.size()));
+  data.b_ = static_cast<float>(b / static_cast<double>(ranks.size()));
   return data;
 }
 
 void BenchData::Generate(uint64_t first, std::span<float> values) const {
+  if (a_ == 0) return static_cast<void>(std::ranges::fill(values, 0));
   for (float& value : values) {
     const uint64_t bits = RandomBits(seed_, first++);
     value = a_ * SignedUnit(bits) + b_ * SignedUnit(bits >> 32);
@@ -68,35 +70,57 @@ void BenchData::Fill(ElementType type, std::span<std::byte> values) const {
   });
 }
 
-bool BenchData::Equals(ElementType type, std::span<const std::byte> values) const {
+bool BenchData::Equals(std::vector<BenchData>& choices, ElementType type,
+                       std::span<const std::byte> values) {
   const size_t size = ElementSize(type);
   Batch batch;
-  Batch narrowed;
-  return AllBatches(values.size() / size, [&](size_t first, size_t count) {
-    Generate(first, std::span(batch).first(count));
-    Narrow(batch.data(), type, narrowed.data(), count);
-    return std::memcmp(&values[first * size], narrowed.data(), count * size) == 0;  // NOLINT: bits.
+  std::array<std::byte, sizeof batch> own{};
+  std::vector<bool> needed(choices.size());
+  const bool equal = AllBatches(values.size() / size, [&](size_t first, size_t count) {
+    std::bitset<Batch().size()> found;
+    for (size_t choice = 0; choice < choices.size() && found.count() < count; ++choice) {
+      choices[choice].Generate(first, std::span(batch).first(count));
+      Narrow(batch.data(), type, own.data(), count);
+      if (std::memcmp(&values[first * size], own.data(), count * size) == 0) {
+        needed[choice] = true;
+        return true;
+      }
+      for (size_t index = 0; index < count; ++index) {
+        if (std::memcmp(&values[(first + index) * size], &own[index * size], size) == 0)
+          needed[choice] = found[index] = true;
+      }
+    }
+    return found.count() == count;
   });
+  std::vector<BenchData> kept;
+  for (size_t choice = 0; choice < choices.size(); ++choice) {
+    if (needed[choice]) kept.push_back(choices[choice]);
+  }
+  choices = std::move(kept);
+  return equal;
 }
 
-bool BenchData::Approximates(ElementType type, std::span<const std::byte> values,
-                             std::span<const std::byte> base, float scale) const {
+bool BenchData::Approximates(std::span<const BenchData> choices, ElementType type,
+                             std::span<const std::byte> values, std::span<const std::byte> base,
+                             float scale) {
   const size_t size = ElementSize(type);
   const float tolerance = Tolerance(type);
   Batch own;
   Batch got;
   Batch before{};
   return AllBatches(values.size() / size, [&](size_t first, size_t count) {
-    Generate(first, std::span(own).first(count));
     Widen(type, {&values[first * size], 1}, got.data(), count);
     if (!base.empty()) Widen(type, {&base[first * size], 1}, before.data(), count);
-    bool close = true;
-    for (size_t index = 0; index < count; ++index) {
-      const float expected = before[index] + scale * own[index];
-      // Written so that a NaN fails.
-      close &= std::abs(got[index] - expected) <= tolerance * (1 + std::abs(expected));
+    std::array<bool, Batch().size()> close{};
+    for (const BenchData& choice : choices) {
+      choice.Generate(first, std::span(own).first(count));
+      for (size_t index = 0; index < count; ++index) {
+        const float expected = before[index] + scale * own[index];
+        // Written so that a NaN fails.
+        close[index] |= std::abs(got[index] - expected) <= tolerance * (1 + std::abs(expected));
+      }
     }
-    return close;
+    return std::memchr(close.data(), 0, count) == nullptr;
   });
 }
 

@@ -7,23 +7,29 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "kernels/element_type.h"
 
 namespace banyan {
 
+// A default one is zeros.
 class BenchData {
  public:
   static BenchData OfRank(uint64_t round, int rank);
-  static BenchData MeanOfRanks(uint64_t round, int workers);
+  static BenchData MeanOfRanks(uint64_t round, std::span<const int> ranks);
 
   void Fill(ElementType type, std::span<std::byte> values) const;
 
-  // Whether `values` holds this data, bit for bit.
-  bool Equals(ElementType type, std::span<const std::byte> values) const;
-  // Whether `values` holds base + scale * this data within rounding. An empty `base` is zeros.
-  bool Approximates(ElementType type, std::span<const std::byte> values,
-                    std::span<const std::byte> base, float scale) const;
+  // Whether every element of `values` is that of one of `choices`, bit for bit. Leaves those that
+  // it needed.
+  static bool Equals(std::vector<BenchData>& choices, ElementType type,
+                     std::span<const std::byte> values);
+  // Whether every element of `values` is base + scale * one of `choices`, within rounding. An empty
+  // `base` is zeros.
+  static bool Approximates(std::span<const BenchData> choices, ElementType type,
+                           std::span<const std::byte> values, std::span<const std::byte> base,
+                           float scale);
 
  private:
   void Generate(uint64_t first, std::span<float> values) const;

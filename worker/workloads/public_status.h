@@ -1,4 +1,5 @@
-// The built-in workloads use only the public API. This brings its errors back to absl::Status.
+// The built-in workloads use only the public API. This brings its errors back to absl::Status,
+// where OutOfRange stands for kRewound.
 #pragma once
 
 #include "absl/status/status.h"
@@ -8,6 +9,7 @@ namespace banyan {
 
 inline absl::Status ToAbsl(const Status& status) {
   if (status.ok()) return absl::OkStatus();
+  if (status.code() == Status::Code::kRewound) return absl::OutOfRangeError(status.message());
   return status.code() == Status::Code::kInvalidArgument
              ? absl::InvalidArgumentError(status.message())
              : absl::AbortedError(status.message());

@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <numbers>
 #include <numeric>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_format.h"
@@ -15,6 +17,7 @@
 #include "base/status.h"
 #include "base/system.h"
 #include "worker/settings.h"
+#include "worker/workloads/driver.h"
 #include "worker/workloads/idx.h"
 #include "worker/workloads/perceptron.h"
 #include "worker/workloads/public_status.h"
@@ -37,13 +40,10 @@ std::vector<uint32_t> Shuffled(size_t count, uint64_t seed) {
   return order;
 }
 
-class Trainer {
+// Each epoch has a round for every batch, and one for its metrics. Before the last of those, one
+// pulls.
+class Trainer final : public Workload {
  public:
-  struct Metrics {
-    double loss = 0;
-    double test_accuracy = 0;
-  };
-
   Trainer(const TrainOptions& options, const DataSet& data, Perceptron& model, Worker& worker)
       : options_(options),
         data_(data),
@@ -52,8 +52,14 @@ class Trainer {
         steps_per_epoch_((data.train.labels.size() - 1) / options.batch + 1),
         shows_progress_(worker.rank() == 0 && !options.json && isatty(STDERR_FILENO) != 0) {}
 
-  absl::Status Declare() {
-    std::vector<Tensor> tensors = {{std::string(kMetrics), {2}}};
+  uint64_t rounds() const override { return options_.epochs * (steps_per_epoch_ + 1) + 1; }
+  absl::Status Settle() override { return Await(last_round_); }
+
+  absl::Status Declare() override {
+    pulls_ = {};
+    last_round_ = {};
+    loss_ = images_ = 0;
+    std::vector<Tensor> tensors = {{std::string(kMetrics), {4}}};
     for (size_t index = 0; index < kLayers; ++index) {
       const int64_t outputs = Perceptron::kWidths[index + 1];
       Perceptron::Layer& layer = model_.layer(index);
@@ -62,41 +68,62 @@ class Trainer {
     }
     const Sgd sgd{
         .momentum = own_momentum_ ? 0 : 0.9, .weight_decay = 1e-4, .nesterov = !own_momentum_};
-    return ToAbsl(worker_.Declare(tensors, {sgd}));
+    BANYAN_RETURN_IF_ERROR(ToAbsl(worker_.Declare(tensors, {sgd})));
+    start_ = start_.value_or(absl::Now());
+    return absl::OkStatus();
   }
 
-  absl::StatusOr<Metrics> RunEpoch(uint32_t epoch) {
-    const size_t images = data_.train.labels.size();
-    const std::vector<uint32_t> order = Shuffled(images, RandomBits(~options_.seed, epoch));
-    double loss = 0;
-    for (size_t step = 0; step < steps_per_epoch_; ++step) {
-      const double progress = static_cast<double>(epoch * steps_per_epoch_ + step) /
-                              static_cast<double>(options_.epochs * steps_per_epoch_);
-      // Rounded to float, so that ranks whose libraries differ in cos's last bit still agree.
-      const auto cosine = static_cast<float>((1 + std::cos(std::numbers::pi * progress)) / 2);
-      BANYAN_RETURN_IF_ERROR(ToAbsl(
-          worker_.SetLearningRate(options_.learning_rate * (own_momentum_ ? 5 : 1) * cosine)));
-      const size_t first = step * options_.batch;
-      BANYAN_ASSIGN_OR_RETURN(
-          const double batch_loss,
-          Step(std::span(order).subspan(first, std::min<size_t>(options_.batch, images - first))));
-      loss += batch_loss;
-      if (shows_progress_) {
-        absl::FPrintF(stderr, "epoch %d: step %d of %d\r", epoch + 1, step + 1, steps_per_epoch_);
-      }
-    }
-    if (epoch + 1 == options_.epochs) BANYAN_RETURN_IF_ERROR(PullExactParameters());
-    BANYAN_ASSIGN_OR_RETURN(const int64_t correct, CountCorrect());
-
-    std::array<float, 2> means = {static_cast<float>(loss), static_cast<float>(correct)};
-    worker_.AllReduce(kMetrics, means);
-    BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
-    const double workers = worker_.workers();
-    return Metrics{means[0] * workers / static_cast<double>(images),
-                   std::round(means[1] * workers) / static_cast<double>(data_.test.labels.size())};
+  absl::Status RunRound() override {
+    const uint64_t round = worker_.round();
+    const uint64_t epoch = std::min<uint64_t>(round / (steps_per_epoch_ + 1), options_.epochs - 1);
+    const uint64_t step = round - epoch * (steps_per_epoch_ + 1);
+    if (step < steps_per_epoch_) return Train(epoch, step);
+    return round + 2 == rounds() ? PullExactParameters() : Report(epoch + 1);
   }
 
  private:
+  absl::Status Train(uint64_t epoch, uint64_t step) {
+    const size_t images = data_.train.labels.size();
+    if (std::exchange(ordered_for_, epoch) != epoch)
+      order_ = Shuffled(images, RandomBits(~options_.seed, epoch));
+    const double progress = static_cast<double>(epoch * steps_per_epoch_ + step) /
+                            static_cast<double>(options_.epochs * steps_per_epoch_);
+    // Rounded to float, so that ranks whose libraries differ in cos's last bit still agree.
+    const auto cosine = static_cast<float>((1 + std::cos(std::numbers::pi * progress)) / 2);
+    BANYAN_RETURN_IF_ERROR(
+        ToAbsl(worker_.SetLearningRate(options_.learning_rate * (own_momentum_ ? 5 : 1) * cosine)));
+    const size_t first = step * options_.batch;
+    if (shows_progress_)
+      absl::FPrintF(stderr, "epoch %d: step %d of %d\r", epoch + 1, step + 1, steps_per_epoch_);
+    return Step(std::span(order_).subspan(first, std::min<size_t>(options_.batch, images - first)));
+  }
+
+  // The counts go along, since workers may have missed part of the epoch.
+  absl::Status Report(uint64_t epoch) {
+    std::vector<uint32_t> all(data_.test.labels.size());
+    std::iota(all.begin(), all.end(), 0);
+    BANYAN_ASSIGN_OR_RETURN(const int64_t correct, CountCorrect(OwnPart(all)));
+    std::array means = {static_cast<float>(std::exchange(loss_, 0)),
+                        static_cast<float>(std::exchange(images_, 0)), static_cast<float>(correct),
+                        static_cast<float>(OwnPart(all).size())};
+    worker_.AllReduce(kMetrics, means);
+    BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
+    const double loss = means[1] > 0 ? means[0] / means[1] : 0;
+    const double accuracy = means[3] > 0 ? means[2] / means[3] : 0;
+    if (!std::isfinite(loss))
+      return absl::AbortedError("the loss is no longer finite; lower --learning-rate");
+    const double elapsed = absl::ToDoubleSeconds(absl::Now() - start_.value_or(absl::Now()));
+    if (options_.json) {
+      PrintLine(absl::StrFormat(
+          R"({"epoch": %d, "elapsed_s": %.3f, "loss": %.6f, "test_accuracy": %.4f, "rank": %d})",
+          epoch, elapsed, loss, accuracy, worker_.rank()));
+    } else if (worker_.rank() == worker_.attendance().throughout.front()) {
+      PrintLine(absl::StrFormat("epoch %2d of %d   loss %.4f   test accuracy %.2f%%   %5.1f s",
+                                epoch, options_.epochs, loss, 100 * accuracy, elapsed));
+    }
+    return absl::OkStatus();
+  }
+
   std::span<const uint32_t> OwnPart(std::span<const uint32_t> all) const {
     const size_t first = all.size() * worker_.rank() / worker_.workers();
     return all.subspan(first, all.size() * (worker_.rank() + 1) / worker_.workers() - first);
@@ -112,7 +139,7 @@ class Trainer {
   }
 
   // Each layer's gradient is on its way while the layer before it is being computed.
-  absl::StatusOr<double> Step(std::span<const uint32_t> batch) {
+  absl::Status Step(std::span<const uint32_t> batch) {
     model_.LoadBatch(data_.train, OwnPart(batch));
     BANYAN_RETURN_IF_ERROR(Forward());
     // The shards take the mean over workers, which this scale turns into the mean over the batch.
@@ -127,7 +154,9 @@ class Trainer {
       worker_.Push(WeightName(index), layer.weight_gradient);
     }
     last_round_ = worker_.EndRound();
-    return score.loss;
+    loss_ += score.loss;
+    images_ += static_cast<double>(OwnPart(batch).size());
+    return absl::OkStatus();
   }
 
   // Under compression, the workers' copy lags the shards' until a round pulls without pushing.
@@ -143,12 +172,10 @@ class Trainer {
                      worker_.Pull(WeightName(index), layer.weight)};
   }
 
-  absl::StatusOr<int64_t> CountCorrect() {
+  absl::StatusOr<int64_t> CountCorrect(std::span<const uint32_t> rest) {
     constexpr size_t kImagesAtOnce = 500;
-    std::vector<uint32_t> all(data_.test.labels.size());
-    std::iota(all.begin(), all.end(), 0);
     int64_t correct = 0;
-    for (std::span<const uint32_t> rest = OwnPart(all); !rest.empty();) {
+    while (!rest.empty()) {
       const size_t count = std::min(kImagesAtOnce, rest.size());
       model_.LoadBatch(data_.test, rest.first(count));
       BANYAN_RETURN_IF_ERROR(Forward());
@@ -169,11 +196,18 @@ class Trainer {
   const bool own_momentum_ = Settings().Text("feedback") == "ef21-momentum";
   std::array<std::array<Handle, 2>, kLayers> pulls_;
   Handle last_round_;
+  std::optional<absl::Time> start_;
+  std::optional<uint64_t> ordered_for_;  // An epoch.
+  std::vector<uint32_t> order_;
+  // In this epoch, at this worker:
+  double loss_ = 0;
+  double images_ = 0;
 };
 
 }  // namespace
 
-absl::Status RunTrain(const TrainOptions& options) {
+absl::Status RunTrain(const TrainOptions& options, std::stop_token stop) {
+  Driver driver(std::move(stop));
   if (options.epochs == 0 || options.batch == 0) {
     return Invalid("--epochs and --batch must be at least 1");
   }
@@ -183,26 +217,7 @@ absl::Status RunTrain(const TrainOptions& options) {
   Result<Worker> worker = Worker::Join();
   if (!worker.ok()) return ToAbsl(worker.status());
   Trainer trainer(options, data, model, *worker);
-  BANYAN_RETURN_IF_ERROR(trainer.Declare());
-
-  const absl::Time start = absl::Now();
-  for (uint32_t epoch = 1; epoch <= options.epochs; ++epoch) {
-    BANYAN_ASSIGN_OR_RETURN(const Trainer::Metrics metrics, trainer.RunEpoch(epoch - 1));
-    if (!std::isfinite(metrics.loss)) {
-      return absl::OutOfRangeError("the loss is no longer finite; lower --learning-rate");
-    }
-    const double elapsed = absl::ToDoubleSeconds(absl::Now() - start);
-    if (options.json) {
-      PrintLine(absl::StrFormat(
-          R"({"epoch": %d, "elapsed_s": %.3f, "loss": %.6f, "test_accuracy": %.4f, "rank": %d})",
-          epoch, elapsed, metrics.loss, metrics.test_accuracy, worker->rank()));
-    } else if (worker->rank() == 0) {
-      PrintLine(absl::StrFormat("epoch %2d of %d   loss %.4f   test accuracy %.2f%%   %5.1f s",
-                                epoch, options.epochs, metrics.loss, 100 * metrics.test_accuracy,
-                                elapsed));
-    }
-  }
-  return ToAbsl(worker->Close());
+  return driver.Run(*worker, trainer);
 }
 
 }  // namespace banyan

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stop_token>
 #include <string>
 
 #include "absl/status/status.h"
@@ -19,6 +20,6 @@ struct TrainOptions {
 };
 
 // Joins the job that the environment describes.
-absl::Status RunTrain(const TrainOptions& options);
+absl::Status RunTrain(const TrainOptions& options, std::stop_token stop);
 
 }  // namespace banyan

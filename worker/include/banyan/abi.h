@@ -13,6 +13,7 @@ struct banyan_worker;
 struct banyan_handle;
 
 enum { BANYAN_PUSH, BANYAN_PULL, BANYAN_ALL_REDUCE, BANYAN_BROADCAST, BANYAN_STORE };
+enum { BANYAN_ABSENT, BANYAN_PARTLY, BANYAN_THROUGHOUT };
 enum { BANYAN_SGD, BANYAN_ADAM, BANYAN_ADAMW };
 
 struct banyan_tensor {
@@ -25,9 +26,10 @@ struct banyan_tensor {
   int priority;
   bool exact;
   bool has_initial;
-  void* initial;
-  size_t initial_bytes;
-  void* initial_stream;
+  bool has_place;
+  void* place;
+  size_t place_bytes;
+  void* place_stream;
   bool has_gpu;
   int gpu;
 };
@@ -56,9 +58,12 @@ banyan_handle* banyan_set_learning_rate(banyan_worker* worker, size_t group, dou
 banyan_handle* banyan_make_round_exact(banyan_worker* worker) noexcept;
 banyan_handle* banyan_end_round(banyan_worker* worker) noexcept;
 banyan_handle* banyan_barrier(banyan_worker* worker) noexcept;
+banyan_handle* banyan_checkpoint(banyan_worker* worker) noexcept;
 banyan_handle* banyan_close(banyan_worker* worker) noexcept;
 int banyan_rank(const banyan_worker* worker) noexcept;
 int banyan_workers(const banyan_worker* worker) noexcept;
+uint64_t banyan_round(const banyan_worker* worker) noexcept;
+void banyan_attendance(const banyan_worker* worker, int* by_rank) noexcept;
 void banyan_destroy(banyan_worker* worker) noexcept;
 
 // Returns a Status::Code. The message lives as long as the handle.

@@ -21,6 +21,7 @@ class [[nodiscard]] Status {
     kPermissionDenied = 2,  // BANYAN_TOKEN differs from the scheduler's.
     kTimeout = 3,           // Somebody was missing for too long.
     kFailed = 4,            // Anything else: the join was refused, or the job has failed.
+    kRewound = 5,           // The job has gone on, or back, without this worker. Declare again.
   };
 
   Status() = default;
@@ -99,6 +100,15 @@ struct Tensor {
   // The CUDA device that has this worker's buffers for it, or none for host memory. Workers need
   // not agree on this.
   std::optional<int> gpu = std::nullopt;
+  // For a tensor with no initial value: a buffer that Declare fills only where the job is under
+  // way.
+  std::optional<Buffer> resumed = std::nullopt;
+};
+
+// Who took part in a round, by rank.
+struct Attendance {
+  std::vector<int> throughout;
+  std::vector<int> partly;  // They dropped out, and count only in the chunks that were complete.
 };
 
 // These have the meanings and defaults of their namesakes in torch.optim.
@@ -161,6 +171,11 @@ struct Options {
   std::optional<std::string> rdma_devices;  // "mlx5_0,mlx5_1"
   std::optional<int> rdma_gid;
   std::optional<int> rdma_traffic_class;
+
+  std::optional<int> min_workers;
+  std::optional<std::string> tls_ca;  // Paths of PEM files.
+  std::optional<std::string> tls_cert;
+  std::optional<std::string> tls_key;
 };
 
 }  // namespace v1

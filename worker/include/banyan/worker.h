@@ -22,10 +22,15 @@
 // and holds up neither the caller nor the stream. Once its handle is done, work on any stream may
 // use the buffer.
 //
+// Faults. Calls outlast the loss of a relay, a link, the scheduler or another worker: they only
+// take longer. A worker that starts late or anew learns from round() where the job is. Where the
+// job has had to go back to a checkpoint, or has gone on without this worker, all calls complete
+// with kRewound until the next Declare.
+//
 // Errors. A call with a bad argument is refused with kInvalidArgument and has no other effect. Any
-// other error ends the job for all its members: every handle then completes with it, as does every
-// later call. No wait is endless: when no data has moved for Options::timeout_seconds, the job
-// fails and the message names who was missing.
+// other error ends this worker: every handle then completes with it, as does every later call. No
+// wait is endless: when no data has moved for Options::timeout_seconds, the job fails and the
+// message names who was missing.
 //
 // Threads. Any thread may call a Worker or wait on a Handle. The library runs threads of its own,
 // installs no signal handler, and throws nothing.
@@ -75,16 +80,22 @@ class Handle {
 // One rank of a job.
 class Worker {
  public:
-  // Blocks until every rank and shard of the job has reached the scheduler.
+  // Blocks until every rank and shard of a new job has reached the scheduler.
   static Result<Worker> Join(const Options& options = {});
 
   int rank() const { return banyan_rank(state_.get()); }
   int workers() const { return banyan_workers(state_.get()); }
+  // The number of the current round, from 0 at the job's start. Declare sets it.
+  uint64_t round() const { return banyan_round(state_.get()); }
+  // Of the last round that has finished here, or else of the first to come.
+  Attendance attendance() const;
 
-  // Names the job's tensors, and gives an optimizer for each parameter group. Every rank calls it
-  // once, with the same arguments, before any call below. It blocks until all have.
+  // Names the job's tensors, and gives an optimizer for each parameter group. Every rank calls it,
+  // with the same arguments, before any call below. It blocks until all have.
   //
-  // Rank 0's initial values count: they go to the shards, and overwrite every other rank's.
+  // In a new job, the lowest rank's initial values count: they go to the shards, and overwrite
+  // every other rank's. In one that is under way or restored, the shards' values overwrite them
+  // all.
   Status Declare(const std::vector<Tensor>& tensors, const std::vector<Optimizer>& optimizers = {});
 
   // Sends this worker's gradient. The shards step the tensor with the mean over all workers, in
@@ -132,12 +143,19 @@ class Worker {
   // follow at once. With 16 rounds and barriers unfinished, it first waits for the oldest.
   [[nodiscard]] Handle EndRound() { return Handle(banyan_end_round(state_.get())); }
 
-  // Done when every worker has called Barrier as many times. It is independent of rounds.
+  // Done when every worker has called Barrier as many times since the same EndRound. It does not
+  // wait for rounds. A worker that joins others has no part in barriers until it has ended a round.
   [[nodiscard]] Handle Barrier() { return Handle(banyan_barrier(state_.get())); }
 
+  // Done when a checkpoint is on the disk that holds all the rounds this worker has ended, and no
+  // more if it waits. One rank's call is enough, unless others go on to a Broadcast or a Store
+  // meanwhile. If no checkpoint can be written, the job goes on.
+  [[nodiscard]] Handle Checkpoint() { return Handle(banyan_checkpoint(state_.get())); }
+
   // Waits for the rounds that this worker has ended, and leaves the job, which finishes when all
-  // have left. Leaving in mid-round, or before a round that others go on to, fails the job. The
-  // destructor does the same and drops the status.
+  // have left. Leaving before a round that others go on to fails the job, unless min_workers
+  // remain. Leaving in mid-round counts as dying. The destructor does the same and drops the
+  // status.
   Status Close() { return Handle(banyan_close(state_.get())).Wait(); }
 
  private:
@@ -195,6 +213,10 @@ inline Result<Worker> Worker::Join(const Options& options) {
   add("rdma-devices", options.rdma_devices);
   add("rdma-gid", options.rdma_gid);
   add("rdma-traffic-class", options.rdma_traffic_class);
+  add("min-workers", options.min_workers);
+  add("tls-ca", options.tls_ca);
+  add("tls-cert", options.tls_cert);
+  add("tls-key", options.tls_key);
   std::vector<const char*> settings;
   settings.reserve(text.size());
   for (const std::string& item : text) settings.push_back(item.c_str());
@@ -205,17 +227,28 @@ inline Result<Worker> Worker::Join(const Options& options) {
   return Worker(state);
 }
 
+inline Attendance Worker::attendance() const {
+  std::vector<int> by_rank(workers());
+  banyan_attendance(state_.get(), by_rank.data());
+  Attendance attendance;
+  for (int rank = 0; rank < workers(); ++rank) {
+    if (by_rank[rank] == BANYAN_THROUGHOUT) attendance.throughout.push_back(rank);
+    if (by_rank[rank] == BANYAN_PARTLY) attendance.partly.push_back(rank);
+  }
+  return attendance;
+}
+
 inline Status Worker::Declare(const std::vector<Tensor>& tensors,
                               const std::vector<Optimizer>& optimizers) {
   std::vector<banyan_tensor> plain_tensors;
   plain_tensors.reserve(tensors.size());
   for (const Tensor& tensor : tensors) {
-    const Buffer initial = tensor.initial.value_or(Buffer(nullptr, 0));
+    const Buffer place = tensor.initial.value_or(tensor.resumed.value_or(Buffer(nullptr, 0)));
     plain_tensors.push_back({tensor.name.data(), tensor.name.size(), tensor.shape.data(),
                              tensor.shape.size(), static_cast<int>(tensor.type), tensor.group,
                              tensor.priority, tensor.exact, tensor.initial.has_value(),
-                             initial.data, initial.bytes, initial.stream, tensor.gpu.has_value(),
-                             tensor.gpu.value_or(0)});
+                             tensor.initial || tensor.resumed, place.data, place.bytes,
+                             place.stream, tensor.gpu.has_value(), tensor.gpu.value_or(0)});
   }
   std::vector<banyan_optimizer> plain_optimizers;
   for (const Optimizer& optimizer : optimizers) {

@@ -1,4 +1,4 @@
-#include "scheduler/roster.h"
+#include "scheduler/job/roster.h"
 
 #include <algorithm>
 #include <array>
@@ -13,9 +13,10 @@
 namespace banyan {
 namespace {
 
-std::array<std::string, 13> AsFlags(const proto::JobOptions& options) {
+std::array<std::string, 14> AsFlags(const proto::JobOptions& options) {
   return {absl::StrCat("--workers ", options.workers()),
           absl::StrCat("--shards ", options.shards()),
+          absl::StrCat("--min-workers ", LeastWorkers(options)),
           absl::StrCat("--routing ", options.routing()),
           options.deterministic() ? "--deterministic" : "no --deterministic",
           absl::StrCat("--transport ", NameOf(options.transport())),
@@ -52,61 +53,117 @@ absl::Status Roster::AddWorker(const PeerPtr& worker) {
           absl::StrCat("rank ", rank, " has ", *a, ", but rank ", terms().rank(), " has ", *b));
     }
   }
+  if (workers_.empty()) terms_ = worker->registration;
   workers_.emplace(rank, worker);
+  leavers_.erase(rank);
+  std::erase_if(lost_workers_, [&](const auto& lost) { return lost.first == rank; });
   return absl::OkStatus();
 }
 
-void Roster::Remove(const Peer& peer) {
-  if (peer.role() == proto::ROLE_WORKER) workers_.erase(peer.registration.rank());
-  std::erase_if(shards_, [&](const PeerPtr& shard) { return shard.get() == &peer; });
-}
-
-bool Roster::Assemble() {
-  if (workers_.empty() || workers_.size() < options().workers() ||
-      shards_.size() < options().shards()) {
-    return false;
+std::string Roster::Remove(const Peer& peer, std::string_view how) {
+  std::string loss = absl::StrCat(Label(peer), " ", how);
+  if (peer.role() == proto::ROLE_WORKER) {
+    workers_.erase(peer.rank());
+    lost_workers_.emplace_back(peer.rank(), loss);
+  } else if (const std::optional<uint32_t> shard = SeatOf(peer, shards)) {
+    lost_shards_[*shard] = loss;
   }
-  std::ranges::stable_sort(shards_.begin(), shards_.begin() + options().shards(), {}, &Peer::node);
-  return true;
+  std::erase_if(servers_, [&](const PeerPtr& server) { return server.get() == &peer; });
+  return loss;
 }
 
-const proto::Registration& Roster::terms() const {
-  return workers_.empty() ? proto::Registration::default_instance()
-                          : workers_.begin()->second->registration;
+void Roster::MarkLeft(Rank rank) { leavers_.insert(workers_.extract(rank)); }
+
+std::vector<PeerPtr> Roster::ClearWorkers() {
+  std::vector<PeerPtr> all;
+  for (const auto& [rank, worker] : std::exchange(workers_, {})) all.push_back(worker);
+  leavers_.clear();
+  lost_workers_.clear();
+  return all;
 }
 
 std::vector<PeerPtr> Roster::All() const {
-  std::vector<PeerPtr> all = shards_;
+  std::vector<PeerPtr> all = servers_;
   for (const auto& [rank, worker] : workers_) all.push_back(worker);
   return all;
 }
 
-std::optional<uint32_t> Roster::ShardNumber(const Peer& peer) const {
-  const size_t index = std::ranges::find(shards_, &peer, &PeerPtr::get) - shards_.begin();
-  if (index >= std::min<size_t>(shards_.size(), options().shards())) return std::nullopt;
-  return index;
+IndexSet Roster::left() const {
+  IndexSet ranks;
+  for (const auto& [rank, worker] : leavers_) ranks.Add(IndexSet::Of(rank));
+  return ranks;
+}
+
+IndexSet Roster::AbsentRanks() const {
+  IndexSet known = left();
+  for (const auto& [rank, worker] : workers_) known.Add(IndexSet::Of(rank));
+  return IndexSet::Range(0, options().workers()).Without(known);
+}
+
+PeerPtr Roster::Holder(const proto::Seat& seat) const {
+  const auto found = std::ranges::find(servers_, seat.holder(), &Peer::identity);
+  return found == servers_.end() ? nullptr : *found;
+}
+
+std::optional<uint32_t> Roster::SeatOf(const Peer& server, const std::vector<proto::Seat>& seats) {
+  const auto found = std::ranges::find(seats, server.identity(), &proto::Seat::holder);
+  return found == seats.end() ? std::nullopt : std::optional<uint32_t>(found - seats.begin());
+}
+
+std::vector<PeerPtr> Roster::Spares() const {
+  std::vector<PeerPtr> spares = servers_;
+  std::erase_if(spares, [&](const PeerPtr& server) {
+    return server->draining_since || SeatOf(*server, shards) || SeatOf(*server, standbys);
+  });
+  return spares;
+}
+
+uint32_t Roster::CountStarters() const {
+  return std::ranges::count_if(
+      servers_, [](const PeerPtr& server) { return !server->registration.standby(); });
+}
+
+std::string Roster::Label(const Peer& peer) const {
+  if (peer.role() == proto::ROLE_WORKER)
+    return absl::StrCat("worker ", peer.rank(), " on ", peer.node());
+  if (const auto shard = SeatOf(peer, shards))
+    return absl::StrCat("shard ", *shard, " on ", peer.node());
+  if (const auto shard = SeatOf(peer, standbys))
+    return absl::StrCat("the standby of shard ", *shard, " on ", peer.node());
+  return "the server on " + peer.node();
 }
 
 std::string Roster::DescribeMissing() const {
   if (workers_.empty()) return "no worker has joined";
-  IndexSet present;
-  for (const auto& [rank, worker] : workers_) present.Add(IndexSet::Of(rank));
-  const IndexSet ranks = IndexSet::Range(0, options().workers()).Without(present);
-  const IndexSet shards = IndexSet::Range(shards_.size(), options().shards());
+  const IndexSet ranks = AbsentRanks();
+  const IndexSet seats = IndexSet::Range(CountStarters(), options().shards());
   std::vector<std::string> missing;
   if (!ranks.empty()) missing.push_back(ranks.Describe("rank"));
-  if (!shards.empty()) {
-    missing.push_back(absl::StrCat(shards.Describe("shard"), " (", shards_.size(), " of ",
+  if (!seats.empty()) {
+    missing.push_back(absl::StrCat(seats.Describe("shard"), " (", CountStarters(), " of ",
                                    options().shards(), " `banyan server` processes are here)"));
   }
   return "still missing " + absl::StrJoin(missing, " and ");
 }
 
+std::string Roster::DescribeLostWorkers() const {
+  const std::string missing = "still missing " + AbsentRanks().Describe("rank");
+  return lost_workers_.empty() ? missing
+                               : absl::StrCat(lost_workers_.front().second, "; ", missing);
+}
+
+std::string Roster::DescribeLostShard(uint32_t shard) const {
+  const auto lost = lost_shards_.find(shard);
+  return lost != lost_shards_.end() ? lost->second : absl::StrCat("shard ", shard, " is missing");
+}
+
 std::string Roster::Describe(const IndexSet& ranks) const {
   constexpr size_t kMostNodes = 8;
   absl::btree_set<std::string_view> nodes;
-  for (const auto& [rank, worker] : workers_) {
-    if (ranks.Contains(rank)) nodes.insert(worker->node());
+  for (const auto* group : {&workers_, &leavers_}) {
+    for (const auto& [rank, worker] : *group) {
+      if (ranks.Contains(rank)) nodes.insert(worker->node());
+    }
   }
   if (nodes.size() > kMostNodes) return ranks.Describe("rank");
   return absl::StrCat(ranks.Describe("rank"), " (on ", absl::StrJoin(nodes, ", "), ")");
@@ -123,17 +180,17 @@ std::string Roster::DescribeStall(const proto::Stall& stall, const Peer& waiter)
     if (report.waits_for_stream()) held.Add(IndexSet::Of(rank));
     if (worker->owes_report()) {
       silent.Add(IndexSet::Of(rank));
-    } else if ((barrier ? report.barriers_entered() : report.rounds_ended()) <= stall.number()) {
+    } else if (barrier ? std::pair(report.barriers_after(), report.barriers_entered()) <
+                             std::pair(stall.after_rounds(), stall.number())
+                       : report.rounds_ended() <= stall.number()) {
       unarrived.Add(IndexSet::Of(rank));
       if (Progress(*worker) < Progress(waiter)) behind.Add(IndexSet::Of(rank));
     }
   }
   if (!silent.empty()) return absl::StrCat(Describe(silent), Have(silent), " stopped answering");
-  for (uint32_t shard = 0; shard < options().shards(); ++shard) {
-    if (shards_[shard]->owes_report()) {
-      return absl::StrCat("shard ", shard, " on ", shards_[shard]->node(),
-                          " has stopped answering");
-    }
+  for (const PeerPtr& server : servers_) {
+    if (server->owes_report() && SeatOf(*server, shards))
+      return Label(*server) + " has stopped answering";
   }
   if (!held.empty()) {
     return absl::StrCat(Describe(held), Have(held), " a call that waits for its CUDA stream");

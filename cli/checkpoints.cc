@@ -1,0 +1,84 @@
+#include "cli/checkpoints.h"
+
+#include <filesystem>
+
+#include "base/status.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "server/checkpoint/reader.h"
+#include "server/checkpoint/transfer.h"
+
+namespace banyan {
+
+namespace {
+
+namespace fs = std::filesystem;
+
+bool IsOneCheckpoint(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path / kManifestName, ignored) || fs::exists(path / IndexName(0), ignored);
+}
+
+// All that is wrong with the files that were named is bad input.
+absl::Status AsInputError(const absl::Status& status) {
+  const bool input =
+      absl::IsDataLoss(status) || absl::IsNotFound(status) || absl::IsFailedPrecondition(status);
+  return input ? Invalid(status.message()) : status;
+}
+
+absl::StatusOr<std::string> Check(const fs::path& path) {
+  BANYAN_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::Open(path));
+  BANYAN_RETURN_IF_ERROR(reader.Verify());
+  const Manifest& manifest = reader.manifest();
+  uint64_t bytes = 0;
+  for (const Manifest::Tensor& tensor : manifest.tensors) bytes += tensor.spec.bytes();
+  return absl::StrCat("good: ", Counted(manifest.rounds, "round"), " of job ", Quoted(manifest.job),
+                      ", ", Counted(manifest.tensors.size(), "tensor"), " (", FormatSize(bytes),
+                      ") from ", Counted(manifest.index_checksums.size(), "shard"));
+}
+
+}  // namespace
+
+absl::Status RunCheckpointCheck(const std::string& path) {
+  std::vector<fs::path> all = {path};
+  if (!IsOneCheckpoint(path)) {
+    const absl::StatusOr<std::vector<uint64_t>> listed = ListCheckpoints(path);
+    if (!listed.ok()) return AsInputError(listed.status());
+    if (listed->empty()) return Invalid("there is no checkpoint in ", Printable(path));
+    all.clear();
+    for (const uint64_t rounds : *listed) all.push_back(fs::path(path) / FolderName(rounds));
+  }
+  size_t bad = 0;
+  for (const fs::path& one : all) {
+    const absl::StatusOr<std::string> found = Check(one);
+    if (!found.ok()) ++bad;
+    PrintLine(Printable(absl::StrCat(one.native(), ": ",
+                                     absl::IsDataLoss(found.status()) ? "damaged: " : "",
+                                     found.value_or(std::string(found.status().message())))));
+  }
+  return bad == 0 ? absl::OkStatus()
+                  : Invalid(bad, " of ", Counted(all.size(), "checkpoint"), " cannot be used");
+}
+
+absl::Status RunCheckpointExport(const std::string& path, const std::string& file) {
+  const auto write = [&](CheckpointReader& checkpoint) -> absl::Status {
+    BANYAN_ASSIGN_OR_RETURN(const size_t tensors, ExportModel(checkpoint, file));
+    PrintLine(
+        Printable(absl::StrCat("Wrote ", Counted(tensors, "tensor"), " after ",
+                               Counted(checkpoint.manifest().rounds, "round"), " to ", file, ".")));
+    return absl::OkStatus();
+  };
+  if (!IsOneCheckpoint(path)) {
+    return AsInputError(UseNewestCheckpoint(path, UINT64_MAX, write, [](std::string_view damage) {
+      Log(absl::StrCat("warning: ", damage));
+    }));
+  }
+  absl::StatusOr<CheckpointReader> checkpoint = CheckpointReader::Open(path);
+  const absl::Status status = checkpoint.ok() ? write(*checkpoint) : checkpoint.status();
+  return AsInputError(WithContext(
+      status,
+      absl::StrCat("checkpoint ", Printable(path), absl::IsDataLoss(status) ? " is damaged" : "")));
+}
+
+}  // namespace banyan

@@ -1,0 +1,15 @@
+// `banyan checkpoint`. `path` is one checkpoint, or a job's folder of them.
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace banyan {
+
+// Reads every byte, and prints a line for each checkpoint.
+absl::Status RunCheckpointCheck(const std::string& path);
+// From the newest that is not damaged.
+absl::Status RunCheckpointExport(const std::string& path, const std::string& file);
+
+}  // namespace banyan

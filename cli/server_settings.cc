@@ -1,0 +1,66 @@
+#include "cli/server_settings.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "base/status.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "model/safetensors.h"
+#include "server/shard.h"
+
+namespace banyan {
+
+namespace {
+
+absl::Status PrepareFolder(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) return FileError(error.value(), "make", folder);
+  return access(folder.c_str(), R_OK | W_OK | X_OK) == 0 ? absl::OkStatus()
+                                                         : FileError(errno, "write in", folder);
+}
+
+absl::Status TryModelFile(const std::filesystem::path& path) {
+  BANYAN_ASSIGN_OR_RETURN(const File file, File::Open(path));
+  return WithContext(ReadSafetensorsHeader(file).status(), Printable(path.native()));
+}
+
+absl::Status ReadCheckpointSettings(const Settings& settings, CheckpointSettings& out) {
+  out.folder = settings.Text("checkpoint-dir");
+  out.start_from = settings.Text("start-from");
+  BANYAN_ASSIGN_OR_RETURN(out.seconds, settings.Number("checkpoint-seconds", out.seconds));
+  BANYAN_ASSIGN_OR_RETURN(out.rounds, settings.Count("checkpoint-rounds", "0"));
+  BANYAN_ASSIGN_OR_RETURN(out.keep, settings.Count("checkpoint-keep", absl::StrCat(out.keep)));
+  if (!(out.seconds >= 0 && out.seconds <= 365 * 86400))
+    return Invalid("--checkpoint-seconds must lie between 0 and a year");
+  if (out.keep == 0) return Invalid("--checkpoint-keep must be at least 1");
+  for (const char* name : {"checkpoint-seconds", "checkpoint-rounds", "checkpoint-keep"}) {
+    if (out.folder.empty() && !settings.Text(name).empty())
+      return Invalid("--", name, " needs --checkpoint-dir");
+  }
+  if (const absl::Status status =
+          out.start_from.empty() ? absl::OkStatus() : TryModelFile(out.start_from);
+      !status.ok()) {
+    return Invalid("--start-from: ", status.message());
+  }
+  if (const absl::Status status = out.folder.empty() ? absl::OkStatus() : PrepareFolder(out.folder);
+      !status.ok()) {
+    return Invalid("--checkpoint-dir: ", status.message());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ReadServerSettings(const Settings& settings, ShardOptions& options) {
+  const absl::StatusOr<uint64_t> memory =
+      ParseSize(settings.Text("shard-memory", absl::StrCat(PhysicalMemoryBytes())));
+  if (!memory.ok()) return WithContext(memory.status(), "--shard-memory");
+  options.memory_bytes = *memory;
+  return ReadCheckpointSettings(settings, options.checkpoints);
+}
+
+}  // namespace banyan

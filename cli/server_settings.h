@@ -1,0 +1,30 @@
+// The settings of `banyan server` that `banyan run` passes on to its shards.
+#pragma once
+
+#include <array>
+
+#include "absl/status/statusor.h"
+#include "worker/settings.h"
+
+namespace banyan {
+
+struct ShardOptions;
+
+inline constexpr auto kServerSettings = std::to_array<Setting>({
+    {"checkpoint-dir", "DIR", Setting::Scope::kMember,
+     "Keep checkpoints here, and go on from the newest. One folder for each job, which all its "
+     "servers share"},
+    {"checkpoint-seconds", "SECONDS", Setting::Scope::kMember,
+     "Write one this often, or with 0 never for time's sake. Default: 600"},
+    {"checkpoint-rounds", "N", Setting::Scope::kMember, "Also write one after every N rounds"},
+    {"checkpoint-keep", "N", Setting::Scope::kMember, "How many to keep. Default: 3"},
+    {"start-from", "FILE", Setting::Scope::kMember,
+     "Where there is no checkpoint, take the initial values from this safetensors file"},
+    {"shard-memory", "SIZE", Setting::Scope::kMember,
+     "Refuse a model whose state would need more on one shard. Default: the machine's memory"},
+});
+
+// Also makes the checkpoints' folder, and tries the files, so that a mistake shows before any wait.
+absl::Status ReadServerSettings(const Settings& settings, ShardOptions& options);
+
+}  // namespace banyan

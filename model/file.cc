@@ -1,0 +1,90 @@
+#include "model/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+
+namespace banyan {
+
+absl::Status FileError(int error, std::string_view act, const std::filesystem::path& path) {
+  return {error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kUnknown,
+          absl::StrCat("cannot ", act, " ", Printable(path.native()), ": ",
+                       std::generic_category().message(error))};
+}
+
+absl::StatusOr<File> File::Open(const std::filesystem::path& path) {
+  File file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path);
+  struct stat facts{};
+  if (file.descriptor_ < 0 || fstat(file.descriptor_, &facts) != 0)
+    return FileError(errno, "read", path);
+  if (!S_ISREG(facts.st_mode)) return absl::DataLossError(Printable(file.name_) + " is not a file");
+  file.size_ = facts.st_size;
+  return file;
+}
+
+absl::StatusOr<File> File::Create(const std::filesystem::path& path) {
+  File file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), path);
+  if (file.descriptor_ < 0) return FileError(errno, "write", path);
+  return file;
+}
+
+absl::Status File::SyncFolder(const std::filesystem::path& path) {
+  const File folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), path);
+  // Some network file systems cannot sync a folder, and need not.
+  if (folder.descriptor_ >= 0 && (fsync(folder.descriptor_) == 0 || errno == EINVAL))
+    return absl::OkStatus();
+  return FileError(errno, "write", path);
+}
+
+File::File(File&& other) noexcept
+    : descriptor_(std::exchange(other.descriptor_, -1)),
+      name_(std::move(other.name_)),
+      size_(other.size_) {}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+absl::Status File::Read(uint64_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const ssize_t bytes =
+        offset < size_ ? pread(descriptor_, out.data(), out.size(), static_cast<off_t>(offset)) : 0;
+    if (bytes < 0 && errno == EINTR) continue;
+    if (bytes < 0) return FileError(errno, "read", name_);
+    if (bytes == 0) return absl::DataLossError(Printable(name_) + " is cut short");
+    out = out.subspan(bytes);
+    offset += bytes;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> File::ReadText(uint64_t offset, uint64_t bytes) const {
+  if (bytes > size_) return absl::DataLossError(Printable(name_) + " is cut short");
+  std::string text(bytes, '\0');
+  if (absl::Status status = Read(offset, std::as_writable_bytes(std::span(text))); !status.ok())
+    return status;
+  return text;
+}
+
+absl::Status File::Append(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) return FileError(errno, "write", name_);
+    bytes.remove_prefix(written);
+    size_ += written;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status File::Sync() const {
+  return fsync(descriptor_) == 0 ? absl::OkStatus() : FileError(errno, "write", name_);
+}
+
+}  // namespace banyan

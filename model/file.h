@@ -1,0 +1,45 @@
+// An open file, whose errors name it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace banyan {
+
+class File {
+ public:
+  // NotFound where there is none. Anything but a regular file is refused, so that no read blocks.
+  static absl::StatusOr<File> Open(const std::filesystem::path& path);
+  static absl::StatusOr<File> Create(const std::filesystem::path& path);
+  // Makes a folder's entries last through a power cut.
+  static absl::Status SyncFolder(const std::filesystem::path& path);
+
+  File(File&& other) noexcept;
+  File& operator=(File&&) = delete;
+  ~File();
+
+  uint64_t size() const { return size_; }
+  // DataLoss where the file ends first.
+  absl::Status Read(uint64_t offset, std::span<std::byte> out) const;
+  absl::StatusOr<std::string> ReadText(uint64_t offset, uint64_t bytes) const;
+  absl::Status Append(std::string_view bytes);
+  absl::Status Sync() const;
+
+ private:
+  File(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}
+
+  int descriptor_;
+  std::string name_;
+  uint64_t size_ = 0;
+};
+
+// "cannot ACT PATH: REASON", for an errno.
+absl::Status FileError(int error, std::string_view act, const std::filesystem::path& path);
+
+}  // namespace banyan

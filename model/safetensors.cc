@@ -1,0 +1,111 @@
+#include "model/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "base/status.h"
+#include "base/text.h"
+
+namespace banyan {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::array<std::string_view, kElementTypes> kDtypes = {"F32", "F16", "BF16"};
+constexpr const char* kMetadata = "__metadata__";
+constexpr uint64_t kMostHeaderBytes = 100'000'000;  // As in the format's own library.
+
+absl::Status Malformed(std::string_view why) {
+  return absl::DataLossError(absl::StrCat("it is not a safetensors file: ", why));
+}
+
+absl::StatusOr<StoredTensor> ReadEntry(const std::string& name, const Json& entry, uint64_t start,
+                                       uint64_t size) {
+  const auto whole = [](const Json& list) {
+    return list.is_array() && std::ranges::all_of(list, [](const Json& number) {
+             return number.is_number_unsigned() && number.get<uint64_t>() <= INT64_MAX;
+           });
+  };
+  const auto has = [&](const char* key) { return entry.contains(key) && whole(entry[key]); };
+  if (!has("shape") || !has("data_offsets") || entry["data_offsets"].size() != 2 ||
+      !entry.contains("dtype") || !entry["dtype"].is_string()) {
+    return Malformed(absl::StrCat("tensor ", Quoted(name), " lacks its dtype, shape or offsets"));
+  }
+  const auto [begin, end] = entry["data_offsets"].get<std::array<uint64_t, 2>>();
+  if (begin > end || end > size - start) {
+    return absl::DataLossError(absl::StrCat("it is cut short, in tensor ", Quoted(name)));
+  }
+  StoredTensor tensor{name, entry["dtype"], entry["shape"], start + begin, end - begin};
+  const std::optional<ElementType> type = ElementTypeOf(tensor.dtype);
+  if (!type) return tensor;
+  auto bytes = static_cast<double>(ElementSize(*type));
+  for (const int64_t extent : tensor.shape) bytes *= static_cast<double>(extent);
+  if (bytes == static_cast<double>(tensor.bytes)) return tensor;
+  return Malformed(absl::StrCat("the size of tensor ", Quoted(name), " does not fit its shape"));
+}
+
+}  // namespace
+
+std::string_view DtypeOf(ElementType type) { return kDtypes.at(static_cast<size_t>(type)); }
+
+std::optional<ElementType> ElementTypeOf(std::string_view dtype) {
+  const auto* found = std::ranges::find(kDtypes, dtype);
+  if (found == kDtypes.end()) return std::nullopt;
+  return static_cast<ElementType>(found - kDtypes.begin());
+}
+
+absl::Status CheckStorable(const std::string& name) {
+  const auto text = [&](Json::error_handler_t handler) {
+    return Json(name).dump(-1, ' ', false, handler);
+  };
+  if (name != kMetadata &&
+      text(Json::error_handler_t::ignore) == text(Json::error_handler_t::replace)) {
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat("tensor ", Quoted(name),
+                   " cannot go in a safetensors file, whose names are UTF-8 and not ", kMetadata));
+}
+
+std::string LayOutSafetensors(std::vector<StoredTensor>& tensors,
+                              const std::map<std::string, std::string>& metadata) {
+  std::ranges::stable_partition(
+      tensors, [](const StoredTensor& tensor) { return tensor.dtype == kDtypes[0]; });
+  Json json = {{kMetadata, metadata}};
+  uint64_t end = 0;
+  for (StoredTensor& tensor : tensors) {
+    tensor.offset = end;
+    end += tensor.bytes;
+    json[tensor.name] = {
+        {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {tensor.offset, end}}};
+  }
+  std::string header = std::string(sizeof(uint64_t), ' ') + json.dump();
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  const uint64_t json_bytes = header.size() - sizeof(uint64_t);
+  std::memcpy(header.data(), &json_bytes, sizeof json_bytes);
+  for (StoredTensor& tensor : tensors) tensor.offset += header.size();
+  return header;
+}
+
+absl::StatusOr<std::vector<StoredTensor>> ReadSafetensorsHeader(const File& file) {
+  uint64_t json_bytes = 0;
+  if (file.size() < sizeof json_bytes) return Malformed("it has no header");
+  BANYAN_RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span(&json_bytes, 1))));
+  if (json_bytes > std::min(kMostHeaderBytes, file.size() - sizeof json_bytes)) {
+    return Malformed("its first 8 bytes are not the size of a header");
+  }
+  BANYAN_ASSIGN_OR_RETURN(const std::string text, file.ReadText(sizeof json_bytes, json_bytes));
+  const Json json = Json::parse(text, nullptr, false);
+  if (!json.is_object()) return Malformed("its header is not a JSON object");
+  std::vector<StoredTensor> tensors;
+  for (const auto& [name, entry] : json.items()) {
+    if (name == kMetadata) continue;
+    BANYAN_ASSIGN_OR_RETURN(tensors.emplace_back(),
+                            ReadEntry(name, entry, sizeof json_bytes + json_bytes, file.size()));
+  }
+  return tensors;
+}
+
+}  // namespace banyan

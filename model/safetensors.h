@@ -1,0 +1,40 @@
+// The safetensors format: the size of a header in 64 bits, the header in JSON, and then the
+// tensors' bytes, with no gaps.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/element_type.h"
+#include "model/file.h"
+
+namespace banyan {
+
+struct StoredTensor {
+  std::string name;
+  std::string dtype;  // "F32"
+  std::vector<int64_t> shape;
+  // From the start of the file.
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+};
+
+std::string_view DtypeOf(ElementType type);
+std::optional<ElementType> ElementTypeOf(std::string_view dtype);
+// Whether a file can hold a tensor of this name.
+absl::Status CheckStorable(const std::string& name);
+
+// Returns all that comes before the tensors' bytes. It sorts the tensors into the order in which
+// those must follow, which keeps each aligned, and sets their offsets.
+std::string LayOutSafetensors(std::vector<StoredTensor>& tensors,
+                              const std::map<std::string, std::string>& metadata);
+
+// Every tensor lies within the file, and those of Banyan's types have the size of their shape.
+absl::StatusOr<std::vector<StoredTensor>> ReadSafetensorsHeader(const File& file);
+
+}  // namespace banyan

@@ -1,0 +1,76 @@
+// The connections that a switchboard's streams share, and the watch on them. Each end sends a beat
+// when it has had nothing else to send, so a connection that stays silent has a frozen peer or a
+// cut link. The switchboard owns it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/time/time.h"
+#include "net/transport/transport.h"
+#include "net/wire/tree_part.h"
+
+namespace banyan {
+
+class ConnectionTable {
+ public:
+  struct Hop {
+    std::string to;  // A label.
+    Carrier carrier;
+  };
+
+  explicit ConnectionTable(Transport& transport) : transport_(transport) {}
+
+  absl::Duration longest_silence() const { return longest_silence_; }
+  void set_longest_silence(absl::Duration silence) { longest_silence_ = silence; }
+
+  // Dials the child, unless there is a connection to it.
+  ConnectionId To(const TreePart::Child& child, absl::Duration timeout);
+  void OnHeard(ConnectionId id) { connections_[id].heard = true; }
+  // One that is gone ignores these three.
+  void Send(ConnectionId id, Frame frame);
+  void AddStream(ConnectionId id);
+  void RemoveStream(ConnectionId id);
+
+  bool HasAnswered(ConnectionId id) const;
+  void Forget(ConnectionId id);
+  void Abort(ConnectionId id);
+  // Those that a peer has dialed and that have no stream.
+  void AbortIdle();
+
+  // Sends the beats that are due, and returns the connections that have been silent for too long.
+  std::vector<ConnectionId> Watch(absl::Time now);
+  absl::Time next_watch() const {
+    return connections_.empty() ? absl::InfiniteFuture() : watch_at_;
+  }
+
+  size_t size() const { return connections_.size(); }
+  // One for each connection to a child.
+  std::vector<Hop> Hops() const;
+
+ private:
+  struct Connection {
+    std::optional<DialTarget> dialed;  // Empty where the peer dialed.
+    std::string child;
+    size_t streams = 0;
+    // Since the last watch:
+    bool sent = false;
+    bool heard = false;
+    // Watches are counted, and not time, so that a pause of this process is not held against a
+    // peer.
+    int silent_watches = 0;
+    uint64_t progress = 0;
+    bool answered = false;
+  };
+
+  Transport& transport_;
+  absl::Duration longest_silence_ = absl::InfiniteDuration();
+  absl::Time watch_at_ = absl::InfinitePast();
+  absl::btree_map<ConnectionId, Connection> connections_;
+  absl::btree_map<DialTarget, ConnectionId> by_target_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,90 @@
+#include "scheduler/cluster.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+
+namespace banyan {
+namespace {
+
+constexpr int kLongestTerm = 32;  // In first terms.
+
+}  // namespace
+
+void Cluster::Ping(Peer& peer) const {
+  proto::SchedulerMessage ping;
+  ping.mutable_ping();
+  ++peer.pings;
+  outlet.Send(peer.id, std::move(ping));
+}
+
+void OfferRelay(Fabric& fabric, const Peer& relay) {
+  const Rate cap = Rate::BitsPerSecond(relay.registration.throughput_cap_bps());
+  fabric.AddRelay(relay.node(), cap > Rate() ? std::optional(cap) : std::nullopt);
+}
+
+void Suspects::Sentence(Suspect& suspect, absl::Time now) const {
+  const bool relapse = now < suspect.until + kLongestTerm * first_term_;
+  suspect.term = relapse ? std::min(2 * suspect.term, kLongestTerm * first_term_) : first_term_;
+  suspect.until = now + suspect.term;
+}
+
+void Suspects::BlameLink(const std::string& a, const std::string& b, absl::Time now) {
+  if (!fabric_.HasLinkUp(a, b) || !fabric_.SetLinkState(a, b, LinkState::kDrained).ok()) return;
+  Suspect& suspect = suspects_[std::minmax(a, b)];
+  suspect.aside = true;
+  Sentence(suspect, now);
+  log_(absl::StrCat("the link between ", a, " and ", b, " seems cut, and is avoided for ",
+                    absl::FormatDuration(suspect.term)));
+}
+
+void Suspects::BlameRelay(const std::string& node, absl::Time now) {
+  if (!relays_.contains(node)) return;
+  SetAsideRelay(node);
+  Sentence(suspects_[{"", node}], now);
+}
+
+void Suspects::SetAsideRelay(const std::string& node) {
+  if (std::exchange(suspects_[{"", node}].aside, true)) return;
+  fabric_.RemoveRelay(node);
+  log_(absl::StrCat("relay ", node, " does not answer, and is avoided"));
+}
+
+bool Suspects::IsAside(const std::string& node) const {
+  const auto found = suspects_.find({"", node});
+  return found != suspects_.end() && found->second.aside;
+}
+
+void Suspects::Forget(const std::string& a, const std::string& b) {
+  suspects_.erase(std::minmax(a, b));
+}
+
+void Suspects::Restore(const Key& key, Suspect& suspect) {
+  suspect.aside = false;
+  if (key.first.empty()) {
+    OfferRelay(fabric_, *relays_.at(key.second));
+    return log_(absl::StrCat("relay ", key.second, " is used again"));
+  }
+  // A new topology may lack the link.
+  fabric_.SetLinkState(key.first, key.second, LinkState::kUp).IgnoreError();
+  log_(absl::StrCat("the link between ", key.first, " and ", key.second, " is tried again"));
+}
+
+bool Suspects::PardonLinks() {
+  bool any = false;
+  for (auto& [key, suspect] : suspects_) {
+    if (key.first.empty() || !suspect.aside) continue;
+    Restore(key, suspect);
+    any = true;
+  }
+  return any;
+}
+
+void Suspects::Poll(absl::Time now) {
+  for (auto& [key, suspect] : suspects_) {
+    if (!suspect.aside || now < suspect.until) continue;
+    if (!key.first.empty() || !relays_.at(key.second)->owes_report()) Restore(key, suspect);
+  }
+}
+
+}  // namespace banyan

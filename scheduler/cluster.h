@@ -1,0 +1,80 @@
+// What all jobs share. The scheduler owns it, and it outlives them.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <utility>
+
+#include "absl/container/btree_map.h"
+#include "net/wire/cluster_key.h"
+#include "scheduler/fabric/fabric.h"
+#include "scheduler/peer.h"
+
+namespace banyan {
+
+// Keeps plans off the links and relays that seem to have failed. Nothing says when a cut link is
+// mended, so each is tried again after a while, which doubles every time that it is blamed.
+class Suspects {
+ public:
+  using Log = std::function<void(std::string_view)>;
+
+  Suspects(Fabric& fabric, const absl::btree_map<std::string, PeerPtr>& relays,
+           absl::Duration first_term, Log log)
+      : fabric_(fabric), relays_(relays), first_term_(first_term), log_(std::move(log)) {}
+
+  // Does nothing unless one link joins the two.
+  void BlameLink(const std::string& a, const std::string& b, absl::Time now);
+  void BlameRelay(const std::string& node, absl::Time now);
+  // Until it answers again.
+  void SetAsideRelay(const std::string& node);
+  bool IsAside(const std::string& node) const;
+  // An operator has spoken, or the relay has gone. `b` is empty for a relay.
+  void Forget(const std::string& a, const std::string& b = "");
+  // For a job that cannot be planned without them. Returns whether there were any.
+  bool PardonLinks();
+
+  // The scheduler's own pings make it run often enough.
+  void Poll(absl::Time now);
+
+ private:
+  using Key = std::pair<std::string, std::string>;
+  struct Suspect {
+    bool aside = false;
+    absl::Time until = absl::InfinitePast();
+    absl::Duration term;
+  };
+
+  void Sentence(Suspect& suspect, absl::Time now) const;
+  void Restore(const Key& key, Suspect& suspect);
+
+  Fabric& fabric_;
+  const absl::btree_map<std::string, PeerPtr>& relays_;
+  const absl::Duration first_term_;
+  const Log log_;
+  std::map<Key, Suspect> suspects_;
+};
+
+struct Cluster {
+  SchedulerOutlet& outlet;
+  Fabric fabric;
+  ClusterKey key;
+  bool paced = false;
+  absl::Duration peer_timeout;
+  uint64_t window_bytes = 0;
+  std::function<void(std::string_view)> log;
+  uint64_t tickets = 0;                          // The last one given to a checkpoint.
+  absl::btree_map<std::string, PeerPtr> relays;  // By node.
+  Suspects suspects{fabric, relays, 3 * peer_timeout, log};
+
+  absl::Duration lease() const { return peer_timeout / 2; }
+  void Ping(Peer& peer) const;
+};
+
+// How long a job that has enough workers waits for the rest.
+inline absl::Duration GatheringTime(absl::Duration peer_timeout) { return peer_timeout * 3 / 10; }
+
+// Lets plans use a relay that has registered.
+void OfferRelay(Fabric& fabric, const Peer& relay);
+
+}  // namespace banyan

@@ -1,0 +1,480 @@
+#include "scheduler/job/job.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+#include "model/chunk_schedule.h"
+#include "model/model_proto.h"
+#include "net/control/registration.h"
+#include "net/wire/frame.h"
+#include "net/wire/tree_part.h"
+
+namespace banyan {
+namespace {
+
+// An earlier scheduler may have halted members that have not come back, or sent them a plan.
+constexpr uint64_t kEpochsUnheardOf = 100;
+
+}  // namespace
+
+Job::Job(Cluster& cluster, JobId id, std::string name)
+    : job_{cluster, id, std::move(name)},
+      regrouping_(job_, trees_, saves_, troubles_, [this] { DismissLeavers(); }) {}
+
+absl::Status Job::Recall(const proto::Standing& standing, absl::Time now) {
+  const proto::Charter& charter = standing.charter();
+  if (regrouping_.stage() != Stage::kNotBegun) return absl::OkStatus();
+  job_.epoch = std::max(job_.epoch, std::max(standing.epoch(), charter.epoch()) + kEpochsUnheardOf);
+  if (charter.epoch() <= job_.charter.epoch()) return absl::OkStatus();
+
+  proto::Registration terms;
+  terms.set_attempt(charter.attempt());
+  terms.set_timeout_ms(charter.timeout_ms());
+  *terms.mutable_options() = charter.options();
+  BANYAN_RETURN_IF_ERROR(ValidateWorker(terms));
+  for (const int size : {charter.shards_size(), charter.standbys_size(), charter.shares_size()}) {
+    if (std::cmp_not_equal(size, charter.options().shards()))
+      return ProtocolError("a charter lacks shards");
+  }
+  BANYAN_ASSIGN_OR_RETURN(job_.model, FromProto(standing.model()));
+  Roster& roster = job_.roster;
+  if (charter.attempt() > roster.terms().attempt()) {
+    for (const PeerPtr& old : roster.ClearWorkers())
+      job_.SendEnded(*old, Superseded(charter.attempt()));
+  }
+  if (charter.attempt() >= roster.terms().attempt()) roster.set_terms(std::move(terms));
+  roster.shards.assign(charter.shards().begin(), charter.shards().end());
+  roster.standbys.assign(charter.standbys().begin(), charter.standbys().end());
+  job_.charter = charter;
+  job_.rounds = charter.round();
+  assembled_ = true;
+  recalled_at_ = recalled_at_.value_or(now);
+  return absl::OkStatus();
+}
+
+absl::Status Job::Superseded(uint32_t attempt) const {
+  return absl::AbortedError(
+      absl::StrCat("this attempt of job ", Quoted(name()), " was superseded by attempt ", attempt));
+}
+
+bool Job::IsSupersededBy(const proto::Registration& worker) const {
+  const Roster& roster = job_.roster;
+  const bool follows = worker.attempt() > roster.terms().attempt() ||
+                       (worker.attempt() == roster.terms().attempt() && roster.workers().empty() &&
+                        !worker.has_standing());
+  if (!follows || roster.shards.empty()) return false;
+  if (worker.options().shards() != roster.shards.size()) return true;
+  // With new servers in the place of lost ones, it starts afresh.
+  if (recalled_at_ || keeps_checkpoints() || roster.Spares().empty()) return false;
+  for (size_t shard = 0; shard < roster.shards.size(); ++shard) {
+    if (!roster.Holder(roster.shards[shard]) && !roster.Holder(roster.standbys[shard])) return true;
+  }
+  return false;
+}
+
+absl::Status Job::Add(const PeerPtr& peer, absl::Time now) {
+  BANYAN_RETURN_IF_ERROR(peer->role() == proto::ROLE_SHARD ? AddServer(peer) : AddWorker(peer));
+  // It may be large, and the job has it.
+  if (peer->registration.has_standing()) peer->registration.mutable_standing()->clear_model();
+  arrived_at_ = now;
+  regrouping_.OnArrival(now);
+  return absl::OkStatus();
+}
+
+absl::Status Job::AddServer(const PeerPtr& server) {
+  Roster& roster = job_.roster;
+  const bool others_keep = job_.chartered()
+                               ? keeps_checkpoints()
+                               : (roster.servers().empty() ? server : roster.servers().front())
+                                     ->registration.has_checkpoints();
+  if (server->registration.has_checkpoints() != others_keep) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("its other servers have ", others_keep ? "a" : "no",
+                     " --checkpoint-dir, and this one has ", others_keep ? "none" : "one"));
+  }
+  if (roster.servers().size() >= kMostServers) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the limit of ", kMostServers, " servers is reached"));
+  }
+  roster.AddServer(server);
+  if (regrouping_.stage() >= Stage::kChartering) regrouping_.SendCharter(*server);
+  return absl::OkStatus();
+}
+
+absl::Status Job::AddWorker(const PeerPtr& worker) {
+  Roster& roster = job_.roster;
+  const uint32_t current = roster.terms().attempt();
+  const uint32_t attempt = worker->registration.attempt();
+  if (attempt < current && (assembled_ || !roster.workers().empty())) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "attempt ", attempt, " of job ", Quoted(name()), " was superseded by attempt ", current));
+  }
+  if (attempt > current) {
+    for (const PeerPtr& old : roster.ClearWorkers()) {
+      job_.SendEnded(*old, Superseded(attempt));
+      regrouping_.Forget(*old);
+    }
+    leaving_.clear();
+    if (!job_.chartered()) job_.model.reset();
+    if (regrouping_.stage() != Stage::kNotBegun) regrouping_.Request();
+  }
+  BANYAN_RETURN_IF_ERROR(WithContext(roster.AddWorker(worker), "job " + Quoted(name())));
+  workers_gone_ = false;
+  worker->declared = worker->registration.has_standing();
+  if (worker->declared && !recalled_at_) CheckStanding(*worker);
+  if (assembled_) SendAssembled(*worker);
+  return absl::OkStatus();
+}
+
+void Job::SendAssembled(const Peer& worker) const {
+  proto::SchedulerMessage message;
+  message.mutable_assembled();
+  job_.Send(worker, std::move(message));
+}
+
+void Job::CheckStanding(Peer& worker) {
+  if (!worker.registration.has_standing()) return;
+  if (worker.registration.standing().epoch() < job_.charter.epoch() ||
+      !RanksOf(job_.charter).Contains(worker.rank())) {
+    regrouping_.Rewind(worker, "the job has gone on without this worker");
+  }
+}
+
+bool Job::Has(const Peer& peer) const {
+  if (peer.role() == proto::ROLE_SHARD)
+    return std::ranges::count(job_.roster.servers(), &peer, &PeerPtr::get) > 0;
+  const auto worker = job_.roster.workers().find(peer.rank());
+  return worker != job_.roster.workers().end() && worker->second.get() == &peer;
+}
+
+absl::Status Job::OnMessage(const PeerPtr& from, const proto::ClientMessage& message,
+                            absl::Time now) {
+  if (outcome_ || !Has(*from)) return absl::OkStatus();
+  const bool worker = from->role() == proto::ROLE_WORKER;
+  const std::optional<uint32_t> shard = Roster::SeatOf(*from, job_.roster.shards);
+  if (message.has_failure()) {
+    absl::Status failure = absl::AbortedError(message.failure().message());
+    if (!worker && !shard) return failure;
+    End(failure);
+  } else if (worker && message.has_declaration()) {
+    return OnDeclaration(*from, message.declaration(), now);
+  } else if (worker && message.has_leave()) {
+    leaving_[from->rank()] = message.leave().rounds();
+    regrouping_.OnArrival(now);
+  } else if (message.has_leave()) {
+    workers_gone_ = true;
+  } else if (worker && message.has_save()) {
+    saves_.OnRequest(from, message.save().rounds());
+  } else if (message.has_saved()) {
+    saves_.OnSaved(*from, message.saved());
+  } else if (!worker && message.has_drain()) {
+    from->draining_since = from->draining_since.value_or(now);
+  } else if (shard == 0 && regrouping_.stage() == Stage::kRunning) {
+    OnLeadMessage(message, now);
+  } else {
+    regrouping_.OnAnswer(*from, message);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Job::OnDeclaration(Peer& worker, const proto::Model& declaration, absl::Time now) {
+  const auto check = [&]() -> absl::Status {
+    BANYAN_ASSIGN_OR_RETURN(Model model, FromProto(declaration));
+    const uint32_t chunk_bytes = job_.roster.options().chunk_bytes();
+    if (chunk_bytes != 0 && model.bytes() / chunk_bytes > kMaxChunks) {
+      return Invalid("--chunk-size would cut the model into more than ", kMaxChunks, " chunks");
+    }
+    if (job_.model) {
+      return CompareDeclarations(
+          job_.chartered() ? "the job that is under way" : absl::StrCat("rank ", declarer_),
+          *job_.model, absl::StrCat("rank ", worker.rank()), model);
+    }
+    job_.model = std::move(model);
+    declarer_ = worker.rank();
+    return absl::OkStatus();
+  };
+  const absl::Status status = check();
+  if (!status.ok() && job_.chartered()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("job ", Quoted(name()), ": ", status.message(),
+                     "; for another model, stop its servers or give another --job"));
+  }
+  if (!status.ok()) End(status);
+  worker.declared = true;
+  regrouping_.OnArrival(now);
+  return absl::OkStatus();
+}
+
+void Job::OnLeadMessage(const proto::ClientMessage& message, absl::Time now) {
+  trees_.OnLeadMessage(message, now);
+  if (!message.has_release()) return;
+  job_.rounds = std::max(job_.rounds, message.release().rounds());
+  job_.seeded = true;
+  saves_.OnProgress();
+  troubles_.Clear();
+}
+
+void Job::OnBroken(const proto::Broken& broken, absl::Time now) {
+  const Stage stage = regrouping_.stage();
+  if (outcome_ || stage == Stage::kNotBegun) return;
+  if (JobId{broken.job()} == MirrorOf(id())) {
+    if (std::ranges::count(job_.roster.standbys, broken.epoch(), &proto::Seat::since) == 0) return;
+    job_.Log(Printable(broken.cause()));
+    return regrouping_.Request();
+  }
+  const bool first = stage == Stage::kRunning && broken.epoch() == job_.epoch;
+  if (!first && (stage > Stage::kHalting ||
+                 broken.epoch() + (stage == Stage::kHalting ? 1 : 0) != job_.epoch))
+    return;
+  if (broken.deserted() && Deserted()) return End(Desertion());
+  troubles_.OnBroken(broken, first, now);
+  if (first) regrouping_.Request();
+}
+
+void Job::OnAdmission(const Admission& admission) {
+  if (outcome_) return;
+  if (const absl::Status status = trees_.OnAdmission(admission); !status.ok()) End(status);
+}
+
+void Job::OnLost(const Peer& peer, std::string_view how) {
+  if (outcome_) return;
+  const Stage stage = regrouping_.stage();
+  if (peer.role() == proto::ROLE_RELAY) {
+    if (stage != Stage::kRunning || !trees_.relays().contains(peer.node())) return;
+    troubles_.Clear();
+    return regrouping_.Request();
+  }
+  if (!Has(peer)) return;
+  Roster& roster = job_.roster;
+  const bool worker = peer.role() == proto::ROLE_WORKER;
+  const bool shard = Roster::SeatOf(peer, roster.shards).has_value();
+  const bool takes_part = worker ? peer.declared && RanksOf(job_.charter).Contains(peer.rank())
+                                 : shard || Roster::SeatOf(peer, roster.standbys);
+  last_loss_ = roster.Remove(peer, how);
+  regrouping_.Forget(peer);
+  if (worker) leaving_.erase(peer.rank());
+  if (shard) saves_.Abandon();
+  if (!assembled_ && roster.workers().empty()) job_.model.reset();
+  if (stage == Stage::kNotBegun) return;
+  job_.Log(last_loss_);
+  if (takes_part) troubles_.Clear();
+  if (takes_part || stage < Stage::kChartering) regrouping_.Request();
+}
+
+absl::Time Job::Advance(absl::Time now) {
+  if (outcome_ || job_.roster.empty()) return absl::InfiniteFuture();
+  const absl::StatusOr<absl::Time> wake = AdvanceSteps(now);
+  if (!wake.ok()) End(wake.status());
+  return wake.value_or(absl::InfiniteFuture());
+}
+
+absl::StatusOr<absl::Time> Job::AdvanceSteps(absl::Time now) {
+  if (workers_gone_ && !keeps_checkpoints()) End(absl::OkStatus());
+  absl::Time wake = absl::InfiniteFuture();
+  if (!outcome_ && regrouping_.stage() == Stage::kNotBegun)
+    wake = recalled_at_ ? AdvanceRecall(now) : AdvanceStart(now);
+  while (!outcome_ && regrouping_.stage() != Stage::kNotBegun) {
+    absl::StatusOr<absl::Time> next = regrouping_.Advance(now);
+    // Its shards are of no more use to a job that has done all its rounds.
+    if (Finished() && !keeps_checkpoints()) End(absl::OkStatus());
+    BANYAN_ASSIGN_OR_RETURN(wake, std::move(next));
+    const Stage stage = regrouping_.stage();
+    if (outcome_ || (stage != Stage::kRunning && stage != Stage::kWaiting)) break;
+    BANYAN_ASSIGN_OR_RETURN(const absl::Time duty, AdvanceDuties(now));
+    wake = std::min(wake, duty);
+    if (regrouping_.stage() == stage) break;
+  }
+  return wake;
+}
+
+// The job goes on under its last plan meanwhile.
+absl::Time Job::AdvanceRecall(absl::Time now) {
+  const Roster& roster = job_.roster;
+  const auto is_back = [&](const proto::Seat& seat) {
+    return seat.holder() == 0 || roster.Holder(seat) != nullptr;
+  };
+  const bool workers_back =
+      workers_gone_ || roster.workers().size() >= RanksOf(job_.charter).size();
+  const absl::Time deadline = recalled_at_.value_or(now) + job_.cluster.peer_timeout / 2;
+  if (now < deadline && !(workers_back && std::ranges::all_of(roster.shards, is_back) &&
+                          std::ranges::all_of(roster.standbys, is_back))) {
+    return deadline;
+  }
+  recalled_at_.reset();
+  job_.Log("it was under way, and is taken up again");
+  for (const auto& [rank, worker] : roster.workers()) CheckStanding(*worker);
+  regrouping_.Request();
+  return absl::InfiniteFuture();
+}
+
+absl::Time Job::AdvanceStart(absl::Time now) {
+  const Roster& roster = job_.roster;
+  const proto::JobOptions& options = roster.options();
+  if (!assembled_) {
+    if (roster.workers().empty() || roster.workers().size() < LeastWorkers(options) ||
+        roster.CountStarters() < options.shards()) {
+      return absl::InfiniteFuture();
+    }
+    const absl::Time gathered_at = arrived_at_ + GatheringTime(job_.cluster.peer_timeout);
+    if (roster.workers().size() < options.workers() && now < gathered_at) return gathered_at;
+    assembled_ = true;
+    for (const auto& [rank, worker] : roster.workers()) SendAssembled(*worker);
+  }
+  DismissLeavers();
+  const auto declared = [](const auto& entry) { return entry.second->declared; };
+  if (Finished()) {
+    End(absl::OkStatus());
+  } else if (Deserted() && std::ranges::any_of(roster.workers(), declared)) {
+    End(Desertion());
+  } else if (std::ranges::all_of(roster.workers(), declared)) {
+    regrouping_.Request();
+  }
+  return absl::InfiniteFuture();
+}
+
+bool Job::WantsRegrouping(absl::Time now) const {
+  const Roster& roster = job_.roster;
+  const IndexSet ranks = RanksOf(job_.charter);
+  const uint32_t members = ranks.Without(roster.left()).size();
+  const auto is_newcomer = [&](const auto& entry) {
+    return entry.second->declared && !ranks.Contains(entry.first);
+  };
+  if (roster.workers().size() > members && std::ranges::any_of(roster.workers(), is_newcomer))
+    return true;
+  if (ranks.size() < LeastWorkers(roster.options()) && !Deserted()) return true;
+  return leaving_.empty() && roster.leavers().empty() && regrouping_.WantsStandby(now);
+}
+
+absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
+  const Roster& roster = job_.roster;
+  const bool running = regrouping_.stage() == Stage::kRunning;
+  const bool quiet = !running || trees_.between_rounds();
+
+  const bool regroups = running && quiet && WantsRegrouping(now);
+  if (running && !regroups) DismissLeavers();
+
+  absl::Time drained_at = absl::InfiniteFuture();
+  for (const PeerPtr& server : roster.servers()) {
+    if (server->draining_since && Roster::SeatOf(*server, roster.shards))
+      drained_at = std::min(drained_at, *server->draining_since + kTimeToDrain);
+  }
+  const bool draining = drained_at != absl::InfiniteFuture();
+  const bool stops = (draining && (quiet || now >= drained_at)) || Finished();
+  absl::Time wake = stops ? absl::InfiniteFuture() : drained_at;
+  const bool whole = running || regrouping_.shards_whole();
+  if (whole) {
+    using Urge = Saves::Urge;
+    wake = std::min(wake, saves_.Advance(stops || !running ? Urge::kNow
+                                         : quiet           ? Urge::kIfDue
+                                                           : Urge::kIfAsked,
+                                         now));
+  }
+  const std::optional<absl::Status> saved = !whole && keeps_checkpoints()
+                                                ? absl::UnavailableError(regrouping_.DescribeWait())
+                                            : saves_.busy() ? std::nullopt
+                                                            : saves_.outcome();
+  if (Finished()) {
+    if (saved) End(WithContext(*saved, "its last rounds are in no checkpoint"));
+    return wake;
+  }
+  DismissDrained(stops ? saved : std::nullopt);
+  if (regrouping_.stage() != Stage::kRunning) return wake;
+
+  if (regroups && !draining && !saves_.holds()) {
+    regrouping_.Request();
+  } else if (trees_.round_wanted() && quiet && Deserted()) {
+    return Desertion();
+  } else if (const absl::Status status = trees_.Advance(regroups || draining || saves_.holds());
+             absl::IsUnavailable(status)) {
+    regrouping_.Request();
+  } else if (!status.ok()) {
+    return status;
+  }
+  return wake;
+}
+
+// A worker forwards for others, so it may go only when they too have all of its last round.
+void Job::DismissLeavers() {
+  for (auto leaver = leaving_.begin(); leaver != leaving_.end();) {
+    const auto [rank, rounds] = *leaver;
+    if (rounds > job_.rounds) {
+      ++leaver;
+      continue;
+    }
+    job_.SendEnded(*job_.roster.workers().at(rank), absl::OkStatus());
+    job_.roster.MarkLeft(rank);
+    left_after_ = std::max(left_after_, rounds);
+    leaver = leaving_.erase(leaver);
+  }
+}
+
+void Job::DismissDrained(const std::optional<absl::Status>& saved) {
+  const Roster& roster = job_.roster;
+  for (const PeerPtr& server : std::vector(roster.servers())) {
+    const std::optional<uint32_t> shard = Roster::SeatOf(*server, roster.shards);
+    if (!server->draining_since || (shard && !saved)) continue;
+    const PeerPtr standby = shard ? roster.Holder(roster.standbys[*shard]) : nullptr;
+    const bool kept = !shard || !saved || (standby && !standby->draining_since);
+    job_.SendEnded(
+        *server, kept ? absl::OkStatus() : WithContext(*saved, "stopped without a new checkpoint"));
+    OnLost(*server, "was stopped");
+  }
+}
+
+bool Job::saving() const {
+  return saves_.busy() || std::ranges::any_of(job_.roster.servers(), [](const PeerPtr& server) {
+           return server->draining_since.has_value();
+         });
+}
+
+bool Job::Finished() const {
+  const Roster& roster = job_.roster;
+  if (!roster.workers().empty()) return false;
+  return workers_gone_ || regrouping_.deserted() ||
+         (!roster.leavers().empty() && left_after_ >= job_.rounds);
+}
+
+bool Job::Deserted() const {
+  const proto::JobOptions& options = job_.roster.options();
+  return options.workers() - job_.roster.leavers().size() < LeastWorkers(options);
+}
+
+absl::Status Job::Desertion() const {
+  return absl::AbortedError(absl::StrCat(job_.roster.Describe(job_.roster.left()),
+                                         " left the job after ", Counted(left_after_, "round"),
+                                         ", while others went on"));
+}
+
+std::vector<PeerPtr> Job::TakeIdleMembers() {
+  std::vector<PeerPtr> idle = assembled_ ? job_.roster.Spares() : job_.roster.All();
+  for (const PeerPtr& member : idle) job_.roster.Remove(*member, "has moved on");
+  return idle;
+}
+
+void Job::End(const absl::Status& cause) {
+  if (outcome_) return;
+  // A departure breaks hops and stalls waits, so it is the cause of whatever follows it.
+  const absl::Status root = cause.ok() || !Deserted() || Finished() ? cause : Desertion();
+  // Members would take most codes for their own bad usage, for a departure, or for a passing fault.
+  const bool plain = root.ok() || absl::IsDeadlineExceeded(root);
+  const absl::Status verdict = WithContext(plain ? root : absl::AbortedError(root.message()),
+                                           absl::StrCat("job ", Quoted(name()), " failed"));
+  outcome_ = verdict;
+  trees_.Drop();
+  job_.model.reset();
+  for (const PeerPtr& member : job_.roster.All()) job_.SendEnded(*member, verdict);
+  // All of them, since one may still hold a tree of an earlier plan.
+  for (const auto& [node, relay] : job_.cluster.relays) job_.SendEnded(*relay, verdict);
+}
+
+void Job::Forget() {
+  trees_.Drop();
+  job_.model.reset();
+  if (regrouping_.stage() == Stage::kNotBegun) return;
+  outcome_ = Finished() ? absl::OkStatus()
+                        : absl::AbortedError(absl::StrCat("job ", Quoted(name()),
+                                                          " has no member left: ", last_loss_));
+}
+
+}  // namespace banyan

@@ -1,0 +1,110 @@
+// One job at the scheduler, through all its attempts, from its first member to its end: who may
+// join and leave, and when it regroups. The scheduler owns it and hands it its members' messages.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "net/wire/tree_part.h"
+#include "scheduler/job/regrouping.h"
+
+namespace banyan {
+
+inline constexpr size_t kMostServers = size_t{4} * kMaxShards;
+
+class Job {
+ public:
+  Job(Cluster& cluster, JobId id, std::string name);
+
+  // From a member of a job that this scheduler has not seen start, before it is added.
+  absl::Status Recall(const proto::Standing& standing, absl::Time now);
+  // Whether the worker's attempt cannot go on from this job's shards, and so needs a new job.
+  bool IsSupersededBy(const proto::Registration& worker) const;
+  // An error refuses this peer, and leaves the job as it was.
+  absl::Status Add(const PeerPtr& peer, absl::Time now);
+  // So does one from here.
+  absl::Status OnMessage(const PeerPtr& from, const proto::ClientMessage& message, absl::Time now);
+  void OnBroken(const proto::Broken& broken, absl::Time now);
+  // After every member has been asked for a fresh report.
+  void OnStall(const Peer& waiter, const proto::Stall& stall);
+  void OnAdmission(const Admission& admission);
+  // `how` completes "worker 3 on gpu07 ...". Also for relays, which the job may not be using.
+  void OnLost(const Peer& peer, std::string_view how);
+  // Comes after any of the above. Returns when to call it again if nothing else happens.
+  absl::Time Advance(absl::Time now);
+
+  // For a worker that has declared to another Job.
+  void AskToDeclare(Peer& worker) { regrouping_.Rewind(worker, ""); }
+  // Takes out the members that hold nothing of this job, and so can serve another of its name.
+  std::vector<PeerPtr> TakeIdleMembers();
+  // Tells every member and relay, and frees all that the job holds. The first cause stands.
+  void End(const absl::Status& cause);
+
+  // For a job with no member left. They may only be cut off from the scheduler, and be running
+  // still.
+  void Forget();
+
+  JobId id() const { return job_.id; }
+  const std::string& name() const { return job_.name; }
+  const Roster& roster() const { return job_.roster; }
+  bool assembled() const { return assembled_; }
+  bool keeps_checkpoints() const { return job_.charter.checkpoints(); }
+  // Whether a checkpoint is being written, or a server waits for its last one.
+  bool saving() const;
+  const std::optional<absl::Status>& outcome() const { return outcome_; }
+
+  void Describe(proto::Status::Job& out) const;
+
+ private:
+  using Stage = Regrouping::Stage;
+
+  bool Has(const Peer& peer) const;
+  absl::Status Superseded(uint32_t attempt) const;
+  void SendAssembled(const Peer& worker) const;
+  absl::Status AddWorker(const PeerPtr& worker);
+  absl::Status AddServer(const PeerPtr& server);
+  // Rewinds a worker that comes back too late to go on where it was.
+  void CheckStanding(Peer& worker);
+  absl::Status OnDeclaration(Peer& worker, const proto::Model& declaration, absl::Time now);
+  void OnLeadMessage(const proto::ClientMessage& message, absl::Time now);
+
+  absl::StatusOr<absl::Time> AdvanceSteps(absl::Time now);
+  absl::Time AdvanceRecall(absl::Time now);
+  absl::Time AdvanceStart(absl::Time now);
+  // For a job that runs or waits. Returns when to call again.
+  absl::StatusOr<absl::Time> AdvanceDuties(absl::Time now);
+  bool WantsRegrouping(absl::Time now) const;
+  // Lets go of the leaving workers whose rounds everybody has finished.
+  void DismissLeavers();
+  // Shards go only where `saved` is set.
+  void DismissDrained(const std::optional<absl::Status>& saved);
+  bool Finished() const;
+  // Whether so many have left that no round can follow.
+  bool Deserted() const;
+  absl::Status Desertion() const;
+  std::string DescribeStall(const Peer& waiter, const proto::Stall& stall) const;
+
+  JobRecord job_;
+  JobTrees trees_{job_};
+  Saves saves_{job_};
+  Troubles troubles_{job_, trees_};
+  Regrouping regrouping_;
+  std::optional<absl::Status> outcome_;
+
+  bool assembled_ = false;
+  absl::Time arrived_at_;
+  std::optional<absl::Time>
+      recalled_at_;  // While it waits for the members of a job that is under way.
+  Rank declarer_ = 0;
+  std::string last_loss_;
+
+  absl::btree_map<Rank, uint64_t> leaving_;  // With the rounds that each has finished.
+  uint64_t left_after_ = 0;                  // Rounds.
+  bool workers_gone_ = false;                // A shard has seen them all leave.
+};
+
+void DescribeMember(const Peer& peer, proto::Status::Member& out);
+
+}  // namespace banyan

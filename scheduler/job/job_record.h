@@ -1,0 +1,48 @@
+// What the parts of a Job share.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "model/model.h"
+#include "net/control/messages.h"
+#include "scheduler/cluster.h"
+#include "scheduler/job/roster.h"
+
+namespace banyan {
+
+struct JobRecord {
+  Cluster& cluster;
+  const JobId id;
+  const std::string name;
+  Roster roster;
+  std::optional<Model> model;
+  proto::Charter charter;  // The latest. Its epoch is 0 until there is one.
+  uint64_t epoch = 0;      // Rises with every halt and with every change of plan.
+  uint64_t rounds = 0;     // That all workers have completed.
+  bool seeded = false;     // The shards have had their initial values.
+
+  bool chartered() const { return charter.epoch() > 0; }
+  void Log(std::string_view text) const {
+    cluster.log(absl::StrCat("job ", Quoted(name), ": ", text));
+  }
+  void Send(const Peer& peer, proto::SchedulerMessage message) const {
+    cluster.outlet.Send(peer.id, std::move(message));
+  }
+  // One whose holder is away gets nothing.
+  void Send(const proto::Seat& seat, proto::SchedulerMessage message) const {
+    if (const PeerPtr holder = roster.Holder(seat)) Send(*holder, std::move(message));
+  }
+  void SendEnded(const Peer& peer, const absl::Status& cause) const {
+    proto::SchedulerMessage message;
+    message.mutable_ended()->set_job(static_cast<uint64_t>(id));
+    ToProto(cause, *message.mutable_ended()->mutable_error());
+    Send(peer, std::move(message));
+  }
+};
+
+}  // namespace banyan

@@ -1,0 +1,103 @@
+// The part of Job that says how it stands, for the status and for a wait that has run out.
+#include "net/control/registration.h"
+#include "net/io/address.h"
+#include "scheduler/job/job.h"
+
+namespace banyan {
+
+void Job::OnStall(const Peer& waiter, const proto::Stall& stall) {
+  if (outcome_ || !Has(waiter)) return;
+  const std::string wait = !assembled_ ? "the join"
+                           : stall.wait() == proto::Stall::WAIT_ROUND
+                               ? absl::StrCat("round ", stall.number())
+                           : stall.wait() == proto::Stall::WAIT_BARRIER ? "a barrier"
+                                                                        : "the declaration";
+  const absl::Status late = absl::DeadlineExceededError(
+      absl::StrCat(wait, " timed out after ",
+                   absl::FormatDuration(absl::Milliseconds(waiter.registration.timeout_ms())),
+                   " at rank ", waiter.rank(), ": ", DescribeStall(waiter, stall)));
+  // The others need not share the fate of one that has yet to be let in.
+  const bool outsider =
+      regrouping_.stage() == Stage::kRunning && !RanksOf(job_.charter).Contains(waiter.rank());
+  if (!outsider) return End(late);
+  job_.SendEnded(waiter, late);
+  OnLost(waiter, "gave up");
+}
+
+std::string Job::DescribeStall(const Peer& waiter, const proto::Stall& stall) const {
+  const Roster& roster = job_.roster;
+  if (!assembled_) return roster.DescribeMissing();
+  if (regrouping_.stage() == Stage::kNotBegun) {
+    IndexSet undeclared;
+    for (const auto& [rank, worker] : roster.workers()) {
+      if (!worker->declared) undeclared.Add(IndexSet::Of(rank));
+    }
+    return undeclared.empty() ? roster.DescribeLostWorkers()
+                              : roster.Describe(undeclared) + " did not declare";
+  }
+  if (std::string wait = regrouping_.DescribeWait(); !wait.empty()) return wait;
+  if (!troubles_.cause().empty()) return troubles_.cause();
+  if (!trees_.waiting_reason().empty())
+    return "it is waiting for bandwidth: " + trees_.waiting_reason();
+  if (std::string cause = roster.DescribeStall(stall, waiter); !cause.empty()) return cause;
+  return stall.detail().empty() ? "every member answers, but no data reaches this worker"
+                                : stall.detail();
+}
+
+void Job::Describe(proto::Status::Job& out) const {
+  const Roster& roster = job_.roster;
+  const Stage stage = regrouping_.stage();
+  out.set_name(name());
+  out.set_attempt(roster.terms().attempt());
+  *out.mutable_options() = roster.options();
+  out.set_epoch(job_.epoch);
+  out.set_rounds(job_.rounds);
+  out.set_regroupings(regrouping_.count() - std::min<uint64_t>(regrouping_.count(), 1));
+  if (outcome_) {
+    out.set_state(outcome_->ok() ? "finished" : "failed");
+    out.set_detail(outcome_->message());
+  } else if (stage == Stage::kRunning) {
+    out.set_state(trees_.waiting_reason().empty() ? "running" : "waiting");
+    out.set_detail(trees_.waiting_reason());
+  } else if (assembled_) {
+    out.set_state(stage == Stage::kWaiting ? "waiting"
+                  : job_.chartered()       ? "recovering"
+                                           : "declaring");
+    out.set_detail(regrouping_.DescribeWait());
+  } else {
+    out.set_state("joining");
+    out.set_detail(roster.DescribeMissing());
+  }
+  trees_.Describe(out);
+  saves_.Describe(out);
+
+  const auto add = [&](const Peer& peer, uint32_t index) -> proto::Status::Member& {
+    proto::Status::Member& member = *out.add_members();
+    DescribeMember(peer, member);
+    member.set_index(index);
+    return member;
+  };
+  for (const std::vector<proto::Seat>* seats : {&roster.shards, &roster.standbys}) {
+    for (uint32_t shard = 0; shard < seats->size(); ++shard) {
+      if (const PeerPtr holder = roster.Holder((*seats)[shard]))
+        add(*holder, shard).set_standby(seats == &roster.standbys);
+    }
+  }
+  uint32_t next = roster.shards.size();
+  for (const PeerPtr& spare : roster.Spares())
+    add(*spare, next++).set_spare(!roster.shards.empty());
+  absl::btree_map<Rank, PeerPtr> workers = roster.workers();
+  workers.insert(roster.leavers().begin(), roster.leavers().end());
+  for (const auto& [rank, worker] : workers)
+    add(*worker, rank).set_left(roster.leavers().contains(rank));
+}
+
+void DescribeMember(const Peer& peer, proto::Status::Member& out) {
+  const proto::DataAddress& address = peer.registration.address();
+  out.set_role(peer.role());
+  out.set_node(peer.node());
+  out.set_address(JoinHostPort(address.host(), address.port()));
+  *out.mutable_report() = peer.report;
+}
+
+}  // namespace banyan

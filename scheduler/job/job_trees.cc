@@ -1,0 +1,187 @@
+#include "scheduler/job/job_trees.h"
+
+#include <ranges>
+#include <utility>
+
+#include "base/status.h"
+#include "net/control/registration.h"
+#include "net/wire/round_terms.h"
+#include "scheduler/plan_signer.h"
+
+namespace banyan {
+
+absl::StatusOr<std::vector<double>> JobTrees::Plan(const IndexSet& ranks,
+                                                   const std::vector<double>& shares) {
+  const Roster& roster = job_.roster;
+  const proto::JobOptions& options = roster.options();
+  JobShape shape{.name = job_.name,
+                 .worker_nodes = std::vector<std::string>(options.workers()),
+                 .combine = Combines(options),
+                 .model_bytes = job_.model ? job_.model->bytes() : 0,
+                 .min_rate = Rate::BitsPerSecond(options.min_rate_bps()),
+                 .weight = options.weight(),
+                 .shares = shares};
+  BANYAN_ASSIGN_OR_RETURN(shape.routing, ParseRouting(options.routing()));
+  for (const auto& [rank, worker] : roster.workers()) {
+    if (ranks.Contains(rank)) shape.worker_nodes[rank] = worker->node();
+  }
+  for (const proto::Seat& seat : roster.shards)
+    shape.shard_nodes.push_back(roster.Holder(seat)->node());
+
+  Fabric& fabric = job_.cluster.fabric;
+  if (!unlaunched_ || unlaunched_->worker_nodes != shape.worker_nodes ||
+      unlaunched_->shard_nodes != shape.shard_nodes) {
+    Drop();
+    absl::Status status = fabric.AddJob(job_.id, shape);
+    if (!status.ok() && job_.cluster.suspects.PardonLinks()) status = fabric.AddJob(job_.id, shape);
+    BANYAN_RETURN_IF_ERROR(status);
+    unlaunched_ = std::move(shape);
+  }
+  return fabric.plan(job_.id).shares;
+}
+
+absl::Status JobTrees::Launch() {
+  unlaunched_.reset();
+  return Publish();
+}
+
+void JobTrees::Drop() {
+  job_.cluster.fabric.RemoveJob(job_.id);
+  unlaunched_.reset();
+  request_.reset();
+  share_.reset();
+  granted_ = false;
+  waiting_reason_.clear();
+}
+
+absl::Status JobTrees::NoteRelays(const JobPlan& plan) {
+  relays_.clear();
+  trees_.clear();
+  vertices_.clear();
+  for (const JobTree& tree : plan.trees | std::views::join) {
+    proto::Status::Tree& summary = trees_.emplace_back();
+    summary.set_shard(tree.vertices.front().index);
+    summary.set_rate_bps(job_.cluster.paced ? tree.rate.bits_per_second() : 0);
+    summary.set_depth(Depth(tree));
+    for (const TreeVertex& vertex : tree.vertices) {
+      vertices_.try_emplace(Label(vertex), vertex);
+      if (vertex.role != TreeVertex::Role::kRelay) continue;
+      const auto relay = job_.cluster.relays.find(vertex.node);
+      if (relay == job_.cluster.relays.end())
+        return absl::UnavailableError(Label(vertex) + " has gone");
+      summary.add_relays(vertex.node);
+      relays_.insert(*relay);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status JobTrees::Publish() {
+  const Cluster& cluster = job_.cluster;
+  const Roster& roster = job_.roster;
+  const JobPlan& plan = cluster.fabric.plan(job_.id);
+  published_ = plan.epoch;
+  BANYAN_RETURN_IF_ERROR(NoteRelays(plan));
+  const PlanSettings settings{
+      .job = job_.id,
+      .attempt = roster.terms().attempt(),
+      .epoch = job_.epoch,
+      .era = job_.charter.epoch() > 1 ? job_.charter.epoch() : 0,
+      .paced = cluster.paced,
+      .timeout = roster.timeout(),
+      // A hop that cannot be opened must not hold up a job that was running.
+      .longest_dial = job_.seeded ? 2 * HopTimeout(cluster.peer_timeout) : absl::InfiniteDuration(),
+      .options = roster.options(),
+      .lanes = job_.model ? job_.model->lanes() : 1,
+      .window_bytes = cluster.window_bytes,
+      .chunk_bytes =
+          RoundTerms::DecodeStart(job_.charter.terms()).value_or(RoundTerms()).chunks.most_bytes};
+  const auto peer_at = [&](const TreeVertex& vertex) -> const Peer& {
+    if (vertex.role == TreeVertex::Role::kRelay) return *relays_.at(vertex.node);
+    return vertex.role == TreeVertex::Role::kShard ? *roster.Holder(roster.shards[vertex.index])
+                                                   : *roster.workers().at(vertex.index);
+  };
+  BANYAN_ASSIGN_OR_RETURN(std::vector<proto::Plan> plans,
+                          SignPlan(plan, settings, cluster.key, peer_at));
+  for (uint32_t shard = 0; shard < plans.size(); ++shard) {
+    proto::SchedulerMessage message;
+    *message.mutable_plan() = std::move(plans[shard]);
+    job_.Send(roster.shards[shard], std::move(message));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> JobTrees::SignMirror(uint32_t shard) const {
+  const Roster& roster = job_.roster;
+  const Peer& primary = *roster.Holder(roster.shards[shard]);
+  const Peer& standby = *roster.Holder(roster.standbys[shard]);
+  return banyan::SignMirror(
+      {MirrorOf(job_.id), job_.epoch, shard}, {primary.registration, roster.Label(primary)},
+      {standby.registration, roster.Label(standby)}, roster.options().transport(),
+      2 * HopTimeout(job_.cluster.peer_timeout), job_.cluster.key);
+}
+
+void JobTrees::OnLeadMessage(const proto::ClientMessage& message, absl::Time now) {
+  Fabric& fabric = job_.cluster.fabric;
+  if (message.has_reserve()) {
+    const proto::Reserve& request = request_.emplace(message.reserve());
+    granted_ = request.widen();
+    share_.reset();
+    fabric.Request(job_.id,
+                   {.upward = request.upward(),
+                    .widen = request.widen(),
+                    .averages = request.averages(),
+                    .typical = !request.catch_up()},
+                   now);
+  } else if (message.has_renew()) {
+    fabric.Renew(job_.id, now);
+  } else if (message.has_release()) {
+    fabric.Release(job_.id, now);
+    request_.reset();
+    share_.reset();
+    granted_ = false;
+    waiting_reason_.clear();
+  }
+}
+
+absl::Status JobTrees::OnAdmission(const Admission& admission) {
+  BANYAN_RETURN_IF_ERROR(admission.error);
+  waiting_reason_ = admission.reason;
+  // A round on a link that has just been closed runs to its end.
+  if (admission.share > 0) share_ = admission.share;
+  return absl::OkStatus();
+}
+
+absl::Status JobTrees::Advance(bool hold) {
+  if (!share_ || !request_ || (hold && between_rounds())) return absl::OkStatus();
+  if (job_.cluster.fabric.plan(job_.id).epoch != published_) {
+    // Where no worker has asked for the round, some may be on their way out. And a new plan must
+    // not lead to one that has left.
+    if (request_->early() || RanksOf(job_.charter).Intersects(job_.roster.left()))
+      return absl::OkStatus();
+    ++job_.epoch;
+    BANYAN_RETURN_IF_ERROR(Publish());
+  }
+  proto::SchedulerMessage message;
+  proto::Grant& grant = *message.mutable_grant();
+  grant.set_request(request_->request());
+  grant.set_share(*share_);
+  grant.set_lease_ms(absl::ToInt64Milliseconds(job_.cluster.lease()));
+  job_.Send(job_.roster.shards.front(), std::move(message));
+  share_.reset();
+  granted_ = true;
+  return absl::OkStatus();
+}
+
+const TreeVertex* JobTrees::Find(const std::string& label) const {
+  const auto found = vertices_.find(label);
+  return found == vertices_.end() ? nullptr : &found->second;
+}
+
+void JobTrees::Describe(proto::Status::Job& out) const {
+  out.mutable_trees()->Assign(trees_.begin(), trees_.end());
+  if (job_.cluster.paced)
+    out.set_granted_bps(job_.cluster.fabric.Granted(job_.id).value_or(Rate()).bits_per_second());
+}
+
+}  // namespace banyan

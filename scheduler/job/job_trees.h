@@ -1,0 +1,63 @@
+// A job's plans and grants: what it has from the fabric, signed and sent to its shards.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "scheduler/job/job_record.h"
+
+namespace banyan {
+
+class JobTrees {
+ public:
+  explicit JobTrees(JobRecord& job) : job_(job) {}
+
+  // Plans anew for these ranks and the holders of the shards' seats, and returns the shares.
+  absl::StatusOr<std::vector<double>> Plan(const IndexSet& ranks,
+                                           const std::vector<double>& shares);
+  // Sends that plan out, under the charter's epoch.
+  absl::Status Launch();
+  // The trees are gone, and so is all that they had booked.
+  void Drop();
+  // The opening of the stream from a shard to its standby.
+  absl::StatusOr<std::string> SignMirror(uint32_t shard) const;
+
+  void OnLeadMessage(const proto::ClientMessage& message, absl::Time now);
+  absl::Status OnAdmission(const Admission& admission);
+  // Passes a grant on to the lead shard. With `hold`, one that would start a round waits.
+  absl::Status Advance(bool hold);
+
+  // No round is under way, nor can one start without a grant.
+  bool between_rounds() const { return !granted_ && !repairing(); }
+  bool repairing() const { return job_.charter.repair() && job_.rounds <= job_.charter.round(); }
+  // A worker has asked for one of its caller's rounds, and it has not been granted.
+  bool round_wanted() const {
+    return request_ && !granted_ && !request_->early() && !request_->catch_up();
+  }
+  const std::string& waiting_reason() const { return waiting_reason_; }
+  // Those that the plan uses, by node.
+  const absl::btree_map<std::string, PeerPtr>& relays() const { return relays_; }
+  // Null where the plan has no process of that label.
+  const TreeVertex* Find(const std::string& label) const;
+  void Describe(proto::Status::Job& out) const;
+
+ private:
+  absl::Status Publish();
+  absl::Status NoteRelays(const JobPlan& plan);
+
+  JobRecord& job_;
+  std::optional<JobShape> unlaunched_;  // What the fabric has planned for, until it is sent.
+  uint64_t published_ = 0;  // The fabric's own number for the plan that the shards have.
+  std::vector<proto::Status::Tree> trees_;
+  absl::btree_map<std::string, PeerPtr> relays_;
+  std::map<std::string, TreeVertex> vertices_;
+
+  std::optional<proto::Reserve> request_;
+  std::optional<double> share_;  // That the lead has yet to be told.
+  bool granted_ = false;
+  std::string waiting_reason_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,126 @@
+// The one procedure by which a job starts, and goes on after any change of its members or any
+// fault:
+//
+//   halt     Every member drops its trees and says how far it has come.
+//   load     If a shard is lost and has no standby, all shards take the newest checkpoint.
+//   charter  Every member is told who takes part, and where to go on.
+//   copy     New standbys get their shards' state.
+//   launch   The shards get new trees.
+//
+// A further fault starts it over. The scheduler may die at any step, so every decision rests on
+// what the members say, and on nothing that only it remembers.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "scheduler/job/job_trees.h"
+#include "scheduler/job/resumption.h"
+#include "scheduler/job/saves.h"
+#include "scheduler/job/troubles.h"
+
+namespace banyan {
+
+class Regrouping {
+ public:
+  enum class Stage {
+    kNotBegun,
+    kDue,
+    kHalting,
+    kWaiting,
+    kLoading,
+    kChartering,
+    kCopying,
+    kRunning
+  };
+
+  // `on_halted` may let workers go, once `job.rounds` is known.
+  Regrouping(JobRecord& job, JobTrees& trees, Saves& saves, Troubles& troubles,
+             std::function<void()> on_halted)
+      : job_(job),
+        trees_(trees),
+        saves_(saves),
+        troubles_(troubles),
+        on_halted_(std::move(on_halted)) {}
+
+  // Starts it, or starts it over.
+  void Request();
+  // Somebody has come or declared, whom it may be waiting for.
+  void OnArrival(absl::Time now);
+  void Forget(const Peer& peer) { awaited_.erase(peer.id); }
+  void OnAnswer(Peer& from, const proto::ClientMessage& message);
+  // Has a worker declare again.
+  void Rewind(Peer& worker, std::string_view why);
+  void SendCharter(const Peer& peer) const;
+
+  // Returns when to call again. An error ends the job.
+  absl::StatusOr<absl::Time> Advance(absl::Time now);
+
+  Stage stage() const { return stage_; }
+  // Whether it would give a shard a standby, between rounds.
+  bool WantsStandby(absl::Time now) const;
+  // While it waits: whether all shards have their state.
+  bool shards_whole() const { return shards_whole_; }
+  bool deserted() const { return deserted_; }
+  uint64_t count() const { return charters_; }
+  // Whom or what it waits for. May be empty.
+  std::string DescribeWait() const;
+
+ private:
+  struct Workers {
+    IndexSet veterans;
+    IndexSet ready;  // With the newcomers that have declared.
+    IndexSet undeclared;
+    std::vector<const proto::Position*> positions;  // The veterans'.
+  };
+
+  absl::Status Step(absl::Time now);
+  void Await(const PeerPtr& peer, proto::SchedulerMessage message);
+  void Halt(absl::Time now);
+  // Returns whether any had not been halted yet.
+  bool HaltTheRest();
+  Workers CountWorkers() const;
+  std::optional<Resumption> FindResumption(const Workers& workers) const;
+  absl::Status Decide(absl::Time now);
+  absl::Status MendShards(const Workers& workers, absl::Time now);
+  void Load(uint64_t below);
+  absl::Status OnAllLoaded(absl::Time now);
+  // Empty where there are enough.
+  std::string DescribeLack(const Workers& workers, absl::Time now);
+  absl::Status Charter(const Workers& workers, const Resumption& resumption, absl::Time now);
+  absl::Status Copy();
+  absl::Status Wait(std::string reason, absl::Time now);
+
+  JobRecord& job_;
+  JobTrees& trees_;
+  Saves& saves_;
+  Troubles& troubles_;
+  const std::function<void()> on_halted_;
+
+  Stage stage_ = Stage::kNotBegun;
+  bool again_ = false;  // Once all have answered the halt.
+  absl::btree_map<MemberId, PeerPtr> awaited_;
+  absl::Time wake_;
+  absl::Time arrived_at_ = absl::InfinitePast();
+  std::string reason_;
+  std::optional<absl::Time> waiting_since_;
+  std::optional<absl::Time> shard_lost_at_;
+  bool shards_whole_ = false;
+  bool deserted_ = false;
+
+  // Since the last charter:
+  std::vector<double> shares_;
+  bool reloaded_ = false;
+  bool taken_over_ = false;
+  bool had_state_ = false;
+  std::vector<std::optional<uint64_t>> loaded_;  // The checkpoints that the shards have found.
+
+  std::vector<uint32_t> new_standbys_;
+  absl::Time standby_after_ = absl::InfinitePast();
+  uint64_t charters_ = 0;
+};
+
+}  // namespace banyan

@@ -1,0 +1,34 @@
+// Where a halted job goes on, from its members' positions.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "net/wire/index_set.h"
+#include "proto/job.pb.h"
+
+namespace banyan {
+
+struct Resumption {
+  using Positions = std::span<const proto::Position* const>;
+
+  // `veterans` may be empty. With `reloaded`, the shards have come from a checkpoint since the last
+  // charter, and know nothing of a round under way.
+  static Resumption Find(Positions shards, Positions veterans, bool reloaded);
+
+  // These four are as in a Charter.
+  uint64_t round = 0;
+  bool repair = false;
+  std::string terms;
+  IndexSet settled;
+
+  bool seeded = true;
+  bool owes_catch_up = false;
+  // A repair needs these ranks, for a value that only they have.
+  IndexSet needed;
+  // Otherwise the veterans must start over from the shards' state.
+  bool fits_veterans = true;
+};
+
+}  // namespace banyan

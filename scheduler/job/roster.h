@@ -1,0 +1,74 @@
+// Who belongs to a job, and who is missing or behind.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/status/status.h"
+#include "net/wire/index_set.h"
+#include "scheduler/peer.h"
+
+namespace banyan {
+
+class Roster {
+ public:
+  // Refuses a rank that is taken, and options that differ from the other workers'.
+  absl::Status AddWorker(const PeerPtr& worker);
+  void AddServer(const PeerPtr& server) { servers_.push_back(server); }
+  // `how` completes "worker 3 on gpu07 ...". Returns the whole sentence.
+  std::string Remove(const Peer& peer, std::string_view how);
+  // The worker has been let go, and stays only for the status.
+  void MarkLeft(Rank rank);
+  // For a new attempt. Returns the workers that had not left.
+  std::vector<PeerPtr> ClearWorkers();
+
+  bool empty() const { return workers_.empty() && servers_.empty(); }
+  // Those of the latest worker to have come when there was none.
+  const proto::Registration& terms() const { return terms_; }
+  void set_terms(proto::Registration terms) { terms_ = std::move(terms); }
+  const proto::JobOptions& options() const { return terms_.options(); }
+  absl::Duration timeout() const { return absl::Milliseconds(terms_.timeout_ms()); }
+  const absl::btree_map<Rank, PeerPtr>& workers() const { return workers_; }
+  const absl::btree_map<Rank, PeerPtr>& leavers() const { return leavers_; }
+  const std::vector<PeerPtr>& servers() const { return servers_; }
+  std::vector<PeerPtr> All() const;
+  IndexSet left() const;
+
+  // By shard. A seat keeps its holder's name while that is away.
+  std::vector<proto::Seat> shards;
+  std::vector<proto::Seat> standbys;
+  // Null where the holder is away.
+  PeerPtr Holder(const proto::Seat& seat) const;
+  static std::optional<uint32_t> SeatOf(const Peer& server, const std::vector<proto::Seat>& seats);
+  // The servers that have no seat and are not stopping, in the order in which they came.
+  std::vector<PeerPtr> Spares() const;
+  // How many of them may be shards from the start.
+  uint32_t CountStarters() const;
+
+  // "worker 3 on gpu07", "shard 1 on ps1".
+  std::string Label(const Peer& peer) const;
+  // "still missing ranks 1, 3 and shard 1 (...)".
+  std::string DescribeMissing() const;
+  // What has become of the ranks that are not here, or of a shard.
+  std::string DescribeLostWorkers() const;
+  std::string DescribeLostShard(uint32_t shard) const;
+  // "ranks 2-3 (on gpu02, gpu03)".
+  std::string Describe(const IndexSet& ranks) const;
+  // Why a wait for a round or barrier ran out, from the members' latest reports.
+  std::string DescribeStall(const proto::Stall& stall, const Peer& waiter) const;
+
+ private:
+  IndexSet AbsentRanks() const;
+
+  proto::Registration terms_;
+  absl::btree_map<Rank, PeerPtr> workers_;
+  absl::btree_map<Rank, PeerPtr> leavers_;
+  std::vector<PeerPtr> servers_;
+  std::vector<std::pair<Rank, std::string>> lost_workers_;  // In the order of their loss.
+  std::map<uint32_t, std::string> lost_shards_;
+};
+
+}  // namespace banyan

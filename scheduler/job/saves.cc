@@ -1,0 +1,128 @@
+#include "scheduler/job/saves.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+
+namespace banyan {
+
+const proto::CheckpointOptions& Saves::options() const {
+  return job_.roster.Holder(job_.roster.shards.front())->registration.checkpoints();
+}
+
+void Saves::OnLoaded(std::optional<uint64_t> rounds, absl::Time now) {
+  newest_ = last_rounds_ = rounds;
+  last_time_ = now;
+  refused_at_.reset();
+}
+
+absl::Time Saves::DueAt() const {
+  if (!last_rounds_) return absl::InfinitePast();
+  const uint64_t every = options().rounds();
+  if (every > 0 && job_.rounds / every > *last_rounds_ / every) return absl::InfinitePast();
+  return options().seconds() > 0 ? last_time_ + absl::Seconds(options().seconds())
+                                 : absl::InfiniteFuture();
+}
+
+bool Saves::IsWanted(Urge urge, absl::Time now) const {
+  const bool asked =
+      std::ranges::any_of(askers_, [&](const auto& asker) { return asker.second <= job_.rounds; });
+  return asked || urge == Urge::kNow || (urge == Urge::kIfDue && now >= DueAt());
+}
+
+absl::Time Saves::Advance(Urge urge, absl::Time now) {
+  if (newest_) Answer(*newest_, absl::OkStatus());
+  if (refused_at_ == job_.rounds) Answer(job_.rounds, refusal_);
+  if (try_ || outcome()) return absl::InfiniteFuture();
+  if (!IsWanted(urge, now)) return urge == Urge::kIfDue ? DueAt() : absl::InfiniteFuture();
+  proto::SchedulerMessage message;
+  message.mutable_save()->set_rounds(job_.rounds);
+  message.mutable_save()->set_ticket(++job_.cluster.tickets);
+  try_ = {message.save(), std::vector<uint32_t>(job_.roster.shards.size())};
+  started_at_ = now;
+  for (const proto::Seat& seat : job_.roster.shards) job_.Send(seat, message);
+  return absl::InfiniteFuture();
+}
+
+std::optional<absl::Status> Saves::outcome() const {
+  if (!job_.charter.checkpoints() || !job_.seeded || newest_ == job_.rounds)
+    return absl::OkStatus();
+  return refused_at_ == job_.rounds ? std::optional(refusal_) : std::nullopt;
+}
+
+void Saves::OnSaved(const Peer& server, const proto::Saved& saved) {
+  const std::optional<uint32_t> shard = Roster::SeatOf(server, job_.roster.shards);
+  if (!try_ || !shard || saved.save().ticket() != try_->save.ticket()) return;
+  Try& attempt = *try_;
+  attempt.error.Update(WithContext(FromProto(saved.error()), job_.roster.Label(server)));
+  if (saved.step() == proto::Saved::STEP_COMMITTED) return Conclude(attempt.error);
+  if (saved.step() != proto::Saved::STEP_WRITTEN) ++attempt.held;
+  if (saved.step() == proto::Saved::STEP_HELD) return;
+  attempt.moved_on |= saved.step() == proto::Saved::STEP_MOVED_ON;
+  attempt.checksums[*shard] = saved.checksum();
+  if (++attempt.answered < attempt.checksums.size()) return;
+
+  SendCommit(attempt.error.ok() && !attempt.moved_on);
+  if (attempt.moved_on) {
+    refused_at_ = attempt.save.rounds();
+    refusal_ = absl::UnavailableError(
+        absl::StrCat("round ", attempt.save.rounds(), " has begun to change the shards' state"));
+    try_.reset();
+  } else if (!attempt.error.ok()) {
+    Conclude(attempt.error);
+  }
+}
+
+void Saves::SendCommit(bool keep) const {
+  if (!try_) return;
+  proto::SchedulerMessage message;
+  *message.mutable_commit()->mutable_save() = try_->save;
+  if (keep)
+    message.mutable_commit()->mutable_checksums()->Assign(try_->checksums.begin(),
+                                                          try_->checksums.end());
+  job_.Send(job_.roster.shards.front(), std::move(message));
+}
+
+void Saves::Conclude(const absl::Status& status) {
+  if (!try_) return;
+  const uint64_t rounds = try_->save.rounds();
+  const std::string what = absl::StrCat("checkpoint of ", Counted(rounds, "round"));
+  error_ = WithContext({status.ok() ? status.code() : absl::StatusCode::kAborted, status.message()},
+                       "no " + what);
+  try_.reset();
+  last_rounds_ = rounds;
+  last_time_ = started_at_;
+  if (error_.ok()) {
+    newest_ = rounds;
+  } else {
+    refused_at_ = rounds;
+    refusal_ = error_;
+  }
+  job_.Log(error_.ok() ? "wrote the " + what : std::string(error_.message()));
+  Answer(rounds, error_);
+}
+
+void Saves::Abandon() {
+  SendCommit(false);
+  try_.reset();
+}
+
+void Saves::Answer(uint64_t rounds, const absl::Status& status) {
+  std::erase_if(askers_, [&](const auto& asker) {
+    if (asker.second > rounds) return !asker.first->connected;
+    proto::SchedulerMessage message;
+    message.mutable_saved()->mutable_save()->set_rounds(rounds);
+    message.mutable_saved()->set_step(absl::IsUnavailable(status) ? proto::Saved::STEP_MOVED_ON
+                                                                  : proto::Saved::STEP_COMMITTED);
+    ToProto(status, *message.mutable_saved()->mutable_error());
+    job_.Send(*asker.first, std::move(message));
+    return true;
+  });
+}
+
+void Saves::Describe(proto::Status::Job& out) const {
+  if (newest_) out.set_checkpoint(*newest_);
+  out.set_checkpoint_error(error_.message());
+}
+
+}  // namespace banyan

@@ -1,0 +1,72 @@
+// A job's checkpoints at the scheduler: when one is due, and its steps. Every shard sets its state
+// aside, checking for itself that it is that of the named round, so the parts are consistent
+// whatever else goes on. Holding the next grant back only makes sure that the try succeeds.
+#pragma once
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "scheduler/job/job_record.h"
+
+namespace banyan {
+
+class Saves {
+ public:
+  explicit Saves(JobRecord& job) : job_(job) {}
+
+  void OnRequest(const PeerPtr& worker, uint64_t rounds) { askers_.emplace_back(worker, rounds); }
+  void OnSaved(const Peer& server, const proto::Saved& saved);
+  // The shards may now be at a round's end, though they were not before.
+  void OnProgress() { refused_at_.reset(); }
+  // The shards have loaded this checkpoint, or none.
+  void OnLoaded(std::optional<uint64_t> rounds, absl::Time now);
+  // A shard has gone, so the try under way cannot end.
+  void Abandon();
+
+  enum class Urge {
+    kIfAsked,  // A round may be under way.
+    kIfDue,
+    kNow,
+  };
+  // Every shard's seat has its holder. Returns when to call again.
+  absl::Time Advance(Urge urge, absl::Time now);
+
+  bool busy() const { return try_.has_value(); }
+  // Whether a round that started now would spoil the try.
+  bool holds() const { return try_ && try_->held < job_.roster.shards.size(); }
+  // What has come of saving the job as it is now. Empty while that is open.
+  std::optional<absl::Status> outcome() const;
+  void Describe(proto::Status::Job& out) const;
+
+ private:
+  struct Try {
+    proto::Save save;
+    std::vector<uint32_t> checksums;  // By shard.
+    size_t held = 0;
+    size_t answered = 0;
+    bool moved_on = false;
+    absl::Status error;
+  };
+
+  bool IsWanted(Urge urge, absl::Time now) const;
+  absl::Time DueAt() const;
+  void SendCommit(bool keep) const;
+  void Conclude(const absl::Status& status);
+  void Answer(uint64_t rounds, const absl::Status& status);
+  const proto::CheckpointOptions& options() const;
+
+  JobRecord& job_;
+  std::vector<std::pair<PeerPtr, uint64_t>> askers_;
+  std::optional<Try> try_;
+  std::optional<uint64_t> newest_;
+  std::optional<uint64_t> refused_at_;  // Rounds at which a try has failed.
+  absl::Status error_;                  // Of the last try that came to the disk.
+  absl::Status refusal_;
+  // Of the last try that set the state aside:
+  std::optional<uint64_t> last_rounds_;
+  absl::Time last_time_;
+  absl::Time started_at_;
+};
+
+}  // namespace banyan

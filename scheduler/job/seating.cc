@@ -1,0 +1,84 @@
+#include "scheduler/job/seating.h"
+
+#include <algorithm>
+
+namespace banyan {
+namespace {
+
+proto::Seat SeatFor(const Peer& server, uint64_t epoch) {
+  proto::Seat seat;
+  seat.set_holder(server.identity());
+  seat.set_since(epoch);
+  return seat;
+}
+
+}  // namespace
+
+bool IsHeld(const Roster& roster, const proto::Seat& seat) {
+  const PeerPtr holder = roster.Holder(seat);
+  return holder && holder->position && holder->position->since() == seat.since();
+}
+
+bool TakeOver(JobRecord& job) {
+  Roster& roster = job.roster;
+  bool any = false;
+  for (uint32_t shard = 0; shard < roster.shards.size(); ++shard) {
+    proto::Seat& standby = roster.standbys[shard];
+    const bool ready = IsHeld(roster, standby);
+    if (IsHeld(roster, roster.shards[shard])) {
+      const std::optional<proto::Position>& position =
+          roster.Holder(roster.shards[shard])->position;
+      if (!ready || !position || position->standby_since() != standby.since()) standby.Clear();
+    } else if (ready && roster.Holder(roster.shards[shard]) == nullptr) {
+      job.Log(roster.Label(*roster.Holder(standby)) + " takes over");
+      roster.shards[shard] = std::exchange(standby, {});
+      any = true;
+    }
+  }
+  return any;
+}
+
+bool FillSeats(JobRecord& job) {
+  Roster& roster = job.roster;
+  std::vector<PeerPtr> free = roster.servers();
+  std::erase_if(free, [&](const PeerPtr& server) {
+    return server->draining_since || Roster::SeatOf(*server, roster.shards) ||
+           (!job.chartered() && server->registration.standby());
+  });
+  const auto is_empty = [&](const proto::Seat& seat) { return roster.Holder(seat) == nullptr; };
+  const auto wanted = static_cast<size_t>(std::ranges::count_if(roster.shards, is_empty));
+  if (free.size() < wanted) return false;
+  free.resize(wanted);
+  std::ranges::stable_sort(free, {}, &Peer::node);
+  auto next = free.begin();
+  for (proto::Seat& seat : roster.shards)
+    seat = SeatFor(is_empty(seat) ? **next++ : *roster.Holder(seat), job.epoch);
+  roster.standbys.assign(roster.shards.size(), {});
+  return true;
+}
+
+bool LacksStandby(const Roster& roster) {
+  return roster.servers().size() > roster.shards.size() &&
+         std::ranges::count(roster.standbys, 0, &proto::Seat::holder) > 0 &&
+         !roster.Spares().empty();
+}
+
+std::vector<uint32_t> SeatStandbys(JobRecord& job) {
+  Roster& roster = job.roster;
+  std::vector<PeerPtr> spares = roster.Spares();
+  std::vector<uint32_t> seated;
+  for (const bool elsewhere : {true, false}) {
+    for (uint32_t shard = 0; shard < roster.shards.size(); ++shard) {
+      const std::string& node = roster.Holder(roster.shards[shard])->node();
+      const auto spare = std::ranges::find_if(
+          spares, [&](const PeerPtr& server) { return !elsewhere || server->node() != node; });
+      if (roster.standbys[shard].holder() != 0 || spare == spares.end()) continue;
+      roster.standbys[shard] = SeatFor(**spare, job.epoch);
+      spares.erase(spare);
+      seated.push_back(shard);
+    }
+  }
+  return seated;
+}
+
+}  // namespace banyan

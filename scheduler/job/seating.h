@@ -1,0 +1,27 @@
+// Which servers hold a halted job's shards, and which stand by. These go by the servers' positions.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "scheduler/job/job_record.h"
+
+namespace banyan {
+
+// Whether the seat's holder is here, with the state that the seat says it has.
+bool IsHeld(const Roster& roster, const proto::Seat& seat);
+
+// Puts standbys in the place of shards that are gone, and strikes out those that have fallen
+// behind. Returns whether any took over.
+bool TakeOver(JobRecord& job);
+
+// Gives every empty seat to a server, and has all start anew in this epoch, with no standby.
+// Returns false, and changes nothing, where there are too few.
+bool FillSeats(JobRecord& job);
+
+// Whether some shard could have a standby, and has none.
+bool LacksStandby(const Roster& roster);
+// Gives such shards one, on another node where there is a choice, and returns their numbers.
+std::vector<uint32_t> SeatStandbys(JobRecord& job);
+
+}  // namespace banyan

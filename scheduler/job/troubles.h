@@ -1,0 +1,47 @@
+// A job's broken hops: whom to blame for them, how long to wait before new trees, and when to stop
+// trying.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "scheduler/job/job_trees.h"
+
+namespace banyan {
+
+class Troubles {
+ public:
+  Troubles(JobRecord& job, const JobTrees& trees) : job_(job), trees_(trees) {}
+
+  // `first` for the report that halts the job.
+  void OnBroken(const proto::Broken& broken, bool first, absl::Time now);
+  // A round has ended, or a death explains what broke.
+  void Clear();
+  void OnLaunched(absl::Time now) { launched_at_ = now; }
+
+  absl::Time retry_at() const { return retry_at_; }
+  // Asks the plan's relays whether they live, as the job halts.
+  void ProbeRelays(absl::Time now);
+  // Sets aside whatever is to blame. Until the relays have had time to answer, returns when to call
+  // again. An error means that new trees have been tried for long enough.
+  absl::StatusOr<std::optional<absl::Time>> Judge(absl::Time now);
+
+  // Empty where the last trees have done their work.
+  const std::string& cause() const { return cause_; }
+
+ private:
+  void Blame(const TreeVertex& parent, const TreeVertex& child, absl::Time now);
+
+  JobRecord& job_;
+  const JobTrees& trees_;
+  int count_ = 0;  // In a row.
+  absl::Time since_;
+  absl::Time launched_at_;
+  absl::Time retry_at_ = absl::InfinitePast();
+  std::optional<absl::Time> probed_at_;
+  std::string cause_;
+  std::vector<std::pair<TreeVertex, TreeVertex>> dead_hops_;
+};
+
+}  // namespace banyan

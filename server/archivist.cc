@@ -1,0 +1,119 @@
+#include "server/archivist.h"
+
+#include <utility>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "model/safetensors.h"
+#include "net/control/messages.h"
+#include "server/checkpoint/transfer.h"
+#include "server/checkpoint/writer.h"
+
+namespace banyan {
+namespace {
+
+absl::StatusOr<Archivist::Loaded> LoadState(const CheckpointSettings& settings,
+                                            const BlockStore::Options& options, uint64_t below,
+                                            const std::function<void(std::string_view)>& log) {
+  Archivist::Loaded loaded;
+  Replica::Setup& replica = loaded.replica;
+  if (!settings.folder.empty()) {
+    for (const TensorSpec& tensor : options.model.tensors)
+      BANYAN_RETURN_IF_ERROR(CheckStorable(tensor.name));
+    if (options.shard == 0) DiscardAllDrafts(settings.folder);
+    const auto restore = [&](CheckpointReader& checkpoint) {
+      replica = {std::make_unique<BlockStore>(options), checkpoint.manifest().rounds, true};
+      return RestoreStore(checkpoint, *replica.store);
+    };
+    const absl::Status status = UseNewestCheckpoint(settings.folder, below, restore, log);
+    loaded.from_checkpoint = status.ok();
+    if (status.ok()) return loaded;
+    if (!absl::IsNotFound(status)) return status;
+  }
+  replica = {.store = std::make_unique<BlockStore>(options),
+             .seeded = !settings.start_from.empty()};
+  if (!replica.seeded) return loaded;
+  BANYAN_RETURN_IF_ERROR(WithContext(SeedStore(settings.start_from, *replica.store),
+                                     "--start-from " + Printable(settings.start_from.native())));
+  return loaded;
+}
+
+// Runs `work` in the background, and hands its result to `then`.
+template <typename Work, typename Then>
+void Delegate(const Background& background, Work work, Then then) {
+  auto result = std::make_shared<decltype(work())>();
+  background([result, work = std::move(work)]() mutable { *result = std::exchange(work, {})(); },
+             [result, then = std::move(then)] { then(std::move(*result)); });
+}
+
+}  // namespace
+
+void Archivist::Load(BlockStore::Options options, uint64_t below,
+                     std::function<void(absl::StatusOr<Loaded>)> then) const {
+  Delegate(setup_.background,
+           std::function([settings = setup_.settings, options = std::move(options), below,
+                          log = setup_.log] { return LoadState(settings, options, below, log); }),
+           std::move(then));
+}
+
+absl::Status Archivist::Save(const proto::Save& save, Replica* replica) const {
+  const auto write = [this, save, replica] {
+    replica != nullptr && replica->IsAt(save.rounds()) ? Write(save, replica->store())
+                                                       : Answer(proto::Saved::STEP_MOVED_ON, save);
+    return absl::OkStatus();
+  };
+  return replica != nullptr && replica->IsAt(save.rounds()) ? replica->AfterGathering(write)
+                                                            : write();
+}
+
+void Archivist::Write(const proto::Save& save, BlockStore& store) const {
+  ShardPart part{
+      store.shard(), store.model().tensors, {store.blocks().begin(), store.blocks().end()}};
+  Delegate(setup_.background,
+           std::function([draft = Draft{setup_.settings.folder, save.ticket(), save.rounds()},
+                          part = std::move(part), snapshot = store.TakeSnapshot()] {
+             return WritePart(draft, part, *snapshot);
+           }),
+           [this, save](const absl::StatusOr<uint32_t>& checksum) {
+             Answer(proto::Saved::STEP_WRITTEN, save, checksum);
+           });
+  Answer(proto::Saved::STEP_HELD, save);
+}
+
+// With no checksums, the try has failed.
+void Archivist::Commit(const proto::Commit& commit, const Model& model) const {
+  const Draft draft{setup_.settings.folder, commit.save().ticket(), commit.save().rounds()};
+  if (commit.checksums().empty()) return setup_.background([draft] { DiscardDraft(draft); }, [] {});
+  Manifest manifest = Manifest::Of(model);
+  manifest.job = setup_.job;
+  manifest.rounds = commit.save().rounds();
+  manifest.index_checksums.assign(commit.checksums().begin(), commit.checksums().end());
+  Delegate(setup_.background,
+           std::function([draft, manifest = std::move(manifest),
+                          keep = setup_.settings.keep]() -> absl::StatusOr<uint32_t> {
+             const absl::Status status = CommitDraft(draft, manifest, keep);
+             if (status.ok()) return 0;
+             DiscardDraft(draft);
+             return status;
+           }),
+           [this, save = commit.save()](const absl::StatusOr<uint32_t>& outcome) {
+             Answer(proto::Saved::STEP_COMMITTED, save, outcome);
+           });
+}
+
+void Archivist::Answer(proto::Saved::Step step, const proto::Save& save,
+                       const absl::StatusOr<uint32_t>& checksum) const {
+  if (!checksum.ok()) {
+    setup_.log(absl::StrCat("warning: no checkpoint of ", Counted(save.rounds(), "round"), ": ",
+                            checksum.status().message()));
+  }
+  proto::ClientMessage message;
+  proto::Saved& saved = *message.mutable_saved();
+  saved.set_step(step);
+  *saved.mutable_save() = save;
+  saved.set_checksum(checksum.value_or(0));
+  ToProto(checksum.status(), *saved.mutable_error());
+  setup_.send(std::move(message));
+}
+
+}  // namespace banyan

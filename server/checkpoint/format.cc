@@ -1,0 +1,192 @@
+#include "server/checkpoint/format.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+
+#include "absl/crc/crc32c.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "model/safetensors.h"
+
+namespace banyan {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::string_view kFormat = "banyan-checkpoint";
+constexpr std::string_view kFolderPrefix = "round-";
+constexpr uint64_t kMostRounds = uint64_t{1} << 60;
+constexpr std::array<const char*, kStateArrays.size()> kArrayNames = {"values", "master", "moment1",
+                                                                      "moment2"};
+
+void Require(bool condition, const char* otherwise) {
+  if (!condition) throw std::runtime_error(otherwise);
+}
+
+uint64_t Number(const Json& json, uint64_t most = INT64_MAX) {
+  Require(json.is_number_unsigned() && json.get<uint64_t>() <= most, "a number is out of range");
+  return json.get<uint64_t>();
+}
+
+const Json& List(const Json& json) {
+  Require(json.is_array(), "a list is missing");
+  return json;
+}
+
+// The JSON library reports a missing key or a wrong type by throwing.
+template <typename Read>
+auto ReadJson(std::string_view text, Read read) -> decltype(read(Json())) {
+  try {
+    return read(Json::parse(text));
+  } catch (const std::exception& error) {
+    return absl::DataLossError(Printable(std::string_view(error.what()).substr(0, 200)));
+  }
+}
+
+Manifest::Tensor ReadTensor(const Json& json) {
+  const std::optional<ElementType> type = ElementTypeOf(json.at("dtype").get<std::string>());
+  Require(type.has_value(), "a dtype is unknown");
+  Manifest::Tensor tensor{
+      {.name = json.at("name").get<std::string>(), .type = type.value_or(ElementType())},
+      json.at("optimizer").get<std::string>()};
+  for (const Json& extent : List(json.at("shape")))
+    tensor.spec.shape.push_back(static_cast<int64_t>(Number(extent)));
+  return tensor;
+}
+
+}  // namespace
+
+Manifest Manifest::Of(const Model& model) {
+  Manifest manifest;
+  for (const TensorSpec& tensor : model.tensors) {
+    const bool stepped = !model.optimizers.empty();
+    const bool sgd =
+        stepped && model.optimizers[tensor.group].kind == OptimizerSettings::Kind::kSgd;
+    manifest.tensors.push_back({tensor, sgd ? "sgd" : stepped ? "adam" : "none"});
+  }
+  return manifest;
+}
+
+absl::StatusOr<Manifest> Manifest::Parse(std::string_view text) {
+  return ReadJson(text, [](const Json& json) -> absl::StatusOr<Manifest> {
+    Require(json.at("format").get<std::string>() == kFormat, "it is not Banyan's");
+    if (const uint64_t version = Number(json.at("version")); version != kCheckpointVersion) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "it has format version ", version, ", and this Banyan reads up to ", kCheckpointVersion));
+    }
+    Manifest manifest{.job = json.at("job").get<std::string>(),
+                      .rounds = Number(json.at("rounds"), kMostRounds)};
+    Model model;
+    for (const Json& tensor : List(json.at("tensors"))) {
+      model.tensors.push_back(manifest.tensors.emplace_back(ReadTensor(tensor)).spec);
+    }
+    if (const absl::Status valid = Validate(model); !valid.ok())
+      return absl::DataLossError(valid.message());
+    for (const Json& checksum : List(json.at("shards")))
+      manifest.index_checksums.push_back(Number(checksum, UINT32_MAX));
+    return manifest;
+  });
+}
+
+std::string Manifest::Text() const {
+  nlohmann::ordered_json json = {
+      {"format", kFormat}, {"version", kCheckpointVersion}, {"job", job},
+      {"rounds", rounds},  {"shards", index_checksums},     {"tensors", Json::array()}};
+  for (const auto& [spec, optimizer] : tensors) {
+    json["tensors"].push_back({{"name", spec.name},
+                               {"dtype", DtypeOf(spec.type)},
+                               {"shape", spec.shape},
+                               {"optimizer", optimizer}});
+  }
+  return json.dump() + "\n";
+}
+
+absl::StatusOr<ShardIndex> ShardIndex::Parse(std::string_view text, const Manifest& manifest,
+                                             uint32_t shard) {
+  return ReadJson(text, [&](const Json& json) -> absl::StatusOr<ShardIndex> {
+    ShardIndex index;
+    for (const StateArray array : kStateArrays) {
+      if (!json.at("files").contains(kArrayNames[array])) continue;
+      const Json& file = json.at("files").at(kArrayNames[array]);
+      index.files[array] = {Number(file.at("bytes")), Number(file.at("header_bytes")),
+                            static_cast<uint32_t>(Number(file.at("header_crc32c"), UINT32_MAX))};
+    }
+    for (const Json& in : List(json.at("pieces"))) {
+      const auto tensor = static_cast<uint32_t>(Number(in.at("tensor"), UINT32_MAX));
+      const uint64_t elements = manifest.tensors.at(tensor).spec.elements();
+      const uint64_t first = Number(in.at("first"), elements);
+      Piece& piece = index.pieces.emplace_back(
+          Block{tensor, shard, first, Number(in.at("count"), elements - first)},
+          Number(in.at("steps")));
+      for (const StateArray array : kStateArrays) {
+        if (!in.contains(kArrayNames[array])) continue;
+        const Json& span = in.at(kArrayNames[array]);
+        piece.arrays[array] = {Number(span.at("offset")),
+                               static_cast<uint32_t>(Number(span.at("crc32c"), UINT32_MAX))};
+      }
+    }
+    return index;
+  });
+}
+
+std::string ShardIndex::Text() const {
+  Json json = {{"files", Json::object()}, {"pieces", Json::array()}};
+  for (const StateArray array : kStateArrays) {
+    const FileFacts& file = files[array];
+    if (file.bytes == 0) continue;
+    json["files"][kArrayNames[array]] = {{"bytes", file.bytes},
+                                         {"header_bytes", file.header_bytes},
+                                         {"header_crc32c", file.header_checksum}};
+  }
+  for (const auto& [block, steps, arrays] : pieces) {
+    Json piece = {{"tensor", block.tensor},
+                  {"first", block.offset},
+                  {"count", block.count},
+                  {"steps", steps}};
+    for (const StateArray array : kStateArrays) {
+      if (const std::optional<Span>& span = arrays[array])
+        piece[kArrayNames[array]] = {{"offset", span->offset}, {"crc32c", span->checksum}};
+    }
+    json["pieces"].push_back(std::move(piece));
+  }
+  return json.dump() + "\n";
+}
+
+uint32_t Checksum(std::string_view bytes, uint32_t before) {
+  return static_cast<uint32_t>(absl::ExtendCrc32c(absl::crc32c_t{before}, bytes));
+}
+
+std::string ChecksumText(uint32_t checksum) { return absl::StrFormat("%08x\n", checksum); }
+
+std::string IndexName(uint32_t shard) { return absl::StrFormat("shard-%04d.json", shard); }
+
+std::string ArrayFileName(uint32_t shard, StateArray array) {
+  return absl::StrFormat("shard-%04d.%s.safetensors", shard, kArrayNames[array]);
+}
+
+std::string FolderName(uint64_t rounds) {
+  return absl::StrFormat("%s%012d", kFolderPrefix, rounds);
+}
+
+absl::StatusOr<std::vector<uint64_t>> ListCheckpoints(const std::filesystem::path& folder) {
+  std::vector<uint64_t> found;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    uint64_t rounds = 0;
+    if (name.starts_with(kFolderPrefix) &&
+        absl::SimpleAtoi(name.substr(kFolderPrefix.size()), &rounds) &&
+        name == FolderName(rounds)) {
+      found.push_back(rounds);
+    }
+  }
+  if (error) return FileError(error.value(), "read", folder);
+  std::ranges::sort(found, std::greater());
+  return found;
+}
+
+}  // namespace banyan

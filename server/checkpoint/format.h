@@ -1,0 +1,77 @@
+// The files of a checkpoint, as docs/checkpoints.md describes them. Every later version must read
+// what this one writes.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/layout.h"
+#include "model/model.h"
+#include "server/state/snapshot.h"
+
+namespace banyan {
+
+inline constexpr uint32_t kCheckpointVersion = 1;
+inline constexpr std::string_view kManifestName = "manifest.json";
+inline constexpr std::string_view kManifestChecksumName = "manifest.crc32c";
+
+struct Manifest {
+  struct Tensor {
+    TensorSpec spec;        // Its name, type and shape.
+    std::string optimizer;  // "sgd", "adam" or "none"
+  };
+
+  static Manifest Of(const Model& model);
+  static absl::StatusOr<Manifest> Parse(std::string_view text);
+  std::string Text() const;
+
+  std::string job;
+  uint64_t rounds = 0;
+  std::vector<Tensor> tensors;
+  std::vector<uint32_t> index_checksums;  // By shard.
+};
+
+// What one shard's files hold.
+struct ShardIndex {
+  struct Span {
+    uint64_t offset = 0;
+    uint32_t checksum = 0;
+  };
+  struct Piece {
+    Block block;
+    uint64_t steps = 0;
+    std::array<std::optional<Span>, kStateArrays.size()> arrays;
+  };
+  struct FileFacts {
+    uint64_t bytes = 0;  // 0 where there is no such file.
+    uint64_t header_bytes = 0;
+    uint32_t header_checksum = 0;
+  };
+
+  // Every piece lies within its tensor.
+  static absl::StatusOr<ShardIndex> Parse(std::string_view text, const Manifest& manifest,
+                                          uint32_t shard);
+  std::string Text() const;
+
+  std::array<FileFacts, kStateArrays.size()> files;
+  std::vector<Piece> pieces;
+};
+
+// CRC-32C, going on from that of what came before.
+uint32_t Checksum(std::string_view bytes, uint32_t before = 0);
+std::string ChecksumText(uint32_t checksum);
+
+std::string IndexName(uint32_t shard);
+std::string ArrayFileName(uint32_t shard, StateArray array);
+std::string FolderName(uint64_t rounds);
+
+// The rounds of the checkpoints in a folder, newest first. NotFound where it does not exist.
+absl::StatusOr<std::vector<uint64_t>> ListCheckpoints(const std::filesystem::path& folder);
+
+}  // namespace banyan

@@ -1,0 +1,140 @@
+#include "server/checkpoint/reader.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "base/text.h"
+
+namespace banyan {
+namespace {
+
+constexpr uint64_t kMostTextBytes = kGiB;
+constexpr size_t kMostOpenFiles = 64;
+
+// A file that is missing is damage, and one that may not be read is not.
+absl::StatusOr<File> OpenPart(const std::filesystem::path& path) {
+  absl::StatusOr<File> file = File::Open(path);
+  if (!absl::IsNotFound(file.status())) return file;
+  return absl::DataLossError(path.filename().native() + " is missing");
+}
+
+absl::StatusOr<std::string> ReadWhole(const std::filesystem::path& path) {
+  BANYAN_ASSIGN_OR_RETURN(const File file, OpenPart(path));
+  return file.ReadText(0, std::min(file.size(), kMostTextBytes));
+}
+
+absl::Status Altered(std::string_view what) {
+  return absl::DataLossError(absl::StrCat(what, " does not match its checksum"));
+}
+
+}  // namespace
+
+absl::StatusOr<CheckpointReader> CheckpointReader::Open(const std::filesystem::path& path) {
+  CheckpointReader reader;
+  reader.path_ = path;
+  BANYAN_ASSIGN_OR_RETURN(const std::string text, ReadWhole(path / kManifestName));
+  BANYAN_ASSIGN_OR_RETURN(const std::string checksum, ReadWhole(path / kManifestChecksumName));
+  if (checksum != ChecksumText(Checksum(text))) return Altered(kManifestName);
+  absl::StatusOr<Manifest> manifest = Manifest::Parse(text);
+  if (!manifest.ok()) return WithContext(manifest.status(), kManifestName);
+  reader.manifest_ = *std::move(manifest);
+  BANYAN_RETURN_IF_ERROR(reader.ReadIndexes());
+  return reader;
+}
+
+absl::Status CheckpointReader::ReadIndexes() {
+  pieces_.resize(manifest_.tensors.size());
+  for (uint32_t shard = 0; shard < manifest_.index_checksums.size(); ++shard) {
+    BANYAN_ASSIGN_OR_RETURN(const std::string text, ReadWhole(path_ / IndexName(shard)));
+    if (Checksum(text) != manifest_.index_checksums[shard]) return Altered(IndexName(shard));
+    const absl::StatusOr<ShardIndex> index = ShardIndex::Parse(text, manifest_, shard);
+    if (!index.ok()) return WithContext(index.status(), IndexName(shard));
+    facts_.push_back(index->files);
+    for (const ShardIndex::Piece& piece : index->pieces)
+      pieces_[piece.block.tensor].push_back(piece);
+  }
+  for (std::vector<ShardIndex::Piece>& pieces : pieces_) {
+    std::ranges::sort(pieces, {},
+                      [](const ShardIndex::Piece& piece) { return piece.block.offset; });
+    const auto overlap = [](const auto& a, const auto& b) {
+      return a.block.offset + a.block.count > b.block.offset;
+    };
+    if (std::ranges::adjacent_find(pieces, overlap) != pieces.end())
+      return absl::DataLossError("two pieces of a tensor overlap");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<const File*> CheckpointReader::FileOf(uint32_t shard, StateArray array) {
+  if (const auto open = files_.find({shard, array}); open != files_.end()) return &open->second;
+  const std::string name = ArrayFileName(shard, array);
+  const ShardIndex::FileFacts& facts = facts_[shard][array];
+  BANYAN_ASSIGN_OR_RETURN(File file, OpenPart(path_ / name));
+  if (file.size() != facts.bytes) {
+    return absl::DataLossError(
+        absl::StrCat(name, " has ", file.size(), " bytes and not ", facts.bytes));
+  }
+  BANYAN_ASSIGN_OR_RETURN(const std::string header, file.ReadText(0, facts.header_bytes));
+  if (Checksum(header) != facts.header_checksum) return Altered("the header of " + name);
+  if (files_.size() >= kMostOpenFiles) files_.clear();
+  return &files_.emplace(std::pair(shard, array), std::move(file)).first->second;
+}
+
+absl::Status CheckpointReader::Read(const ShardIndex::Piece& piece, StateArray array, Sink sink) {
+  const std::optional<ShardIndex::Span>& span = piece.arrays[array];
+  if (!span) return absl::OkStatus();
+  const TensorSpec& tensor = manifest_.tensors[piece.block.tensor].spec;
+  const uint64_t bytes =
+      piece.block.count * (array == kValues ? ElementSize(tensor.type) : sizeof(float));
+  BANYAN_ASSIGN_OR_RETURN(const File* file, FileOf(piece.block.shard, array));
+  uint32_t checksum = 0;
+  std::string run;
+  for (uint64_t offset = 0; offset < bytes; offset += run.size()) {
+    run.resize(std::min(kMiB, bytes - offset));
+    BANYAN_RETURN_IF_ERROR(
+        file->Read(span->offset + offset, std::as_writable_bytes(std::span(run))));
+    checksum = Checksum(run, checksum);
+    BANYAN_RETURN_IF_ERROR(sink(offset, run));
+  }
+  if (checksum == span->checksum) return absl::OkStatus();
+  return Altered(absl::StrCat("tensor ", Quoted(tensor.name), " in ",
+                              ArrayFileName(piece.block.shard, array)));
+}
+
+absl::Status CheckpointReader::Verify() {
+  for (const std::vector<ShardIndex::Piece>& pieces : pieces_) {
+    for (const ShardIndex::Piece& piece : pieces) {
+      for (const StateArray array : kStateArrays) {
+        BANYAN_RETURN_IF_ERROR(
+            Read(piece, array, [](uint64_t, std::string_view) { return absl::OkStatus(); }));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status UseNewestCheckpoint(const std::filesystem::path& folder, uint64_t below,
+                                 absl::FunctionRef<absl::Status(CheckpointReader&)> use,
+                                 absl::FunctionRef<void(std::string_view)> warn) {
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<uint64_t> all, ListCheckpoints(folder));
+  const std::string where = Printable(folder.native());
+  if (all.empty()) return absl::NotFoundError("there is no checkpoint in " + where);
+  for (const uint64_t rounds : all) {
+    if (rounds >= below) continue;
+    const std::filesystem::path path = folder / FolderName(rounds);
+    absl::StatusOr<CheckpointReader> reader = CheckpointReader::Open(path);
+    absl::Status status = reader.status();
+    if (status.ok()) {
+      status = reader->manifest().rounds == rounds
+                   ? use(*reader)
+                   : absl::DataLossError("its manifest is of another round");
+    }
+    if (!absl::IsDataLoss(status))
+      return WithContext(status, "checkpoint " + Printable(path.native()));
+    warn(absl::StrCat("checkpoint ", Printable(path.native()), " is damaged: ", status.message()));
+  }
+  return absl::DataLossError(
+      absl::StrCat("every checkpoint in ", where, " is damaged; move them away to start afresh"));
+}
+
+}  // namespace banyan

@@ -1,0 +1,51 @@
+// One checkpoint on the disk. Whatever is read is checked against its checksum, and DataLoss means
+// that the checkpoint is damaged.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "model/file.h"
+#include "server/checkpoint/format.h"
+
+namespace banyan {
+
+class CheckpointReader {
+ public:
+  static absl::StatusOr<CheckpointReader> Open(const std::filesystem::path& path);
+
+  const std::filesystem::path& path() const { return path_; }
+  const Manifest& manifest() const { return manifest_; }
+  // In the order of their elements, and without overlap. What none covers is zero.
+  std::span<const ShardIndex::Piece> PiecesOf(uint32_t tensor) const { return pieces_[tensor]; }
+
+  // Gets runs of an array, each with its offset in the piece. They count only if Read succeeds.
+  using Sink = absl::FunctionRef<absl::Status(uint64_t offset, std::string_view bytes)>;
+  absl::Status Read(const ShardIndex::Piece& piece, StateArray array, Sink sink);
+  // Reads every byte.
+  absl::Status Verify();
+
+ private:
+  absl::Status ReadIndexes();
+  absl::StatusOr<const File*> FileOf(uint32_t shard, StateArray array);
+
+  std::filesystem::path path_;
+  Manifest manifest_;
+  std::vector<decltype(ShardIndex::files)> facts_;      // By shard.
+  std::vector<std::vector<ShardIndex::Piece>> pieces_;  // By tensor.
+  std::map<std::pair<uint32_t, StateArray>, File> files_;
+};
+
+// Calls `use` on the checkpoints in a folder that have fewer rounds than `below`, newest first,
+// until it finds no damage. Damage goes to `warn`. NotFound where there is none to try.
+absl::Status UseNewestCheckpoint(const std::filesystem::path& folder, uint64_t below,
+                                 absl::FunctionRef<absl::Status(CheckpointReader&)> use,
+                                 absl::FunctionRef<void(std::string_view)> warn);
+
+}  // namespace banyan

@@ -1,0 +1,161 @@
+#include "server/checkpoint/writer.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <map>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_format.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "model/safetensors.h"
+
+namespace banyan {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Whatever has this prefix is unfinished, or on its way out.
+constexpr std::string_view kHidden = ".banyan-";
+
+void RemoveHidden(const fs::path& folder, absl::FunctionRef<bool(const std::string&)> doomed) {
+  std::error_code error;
+  std::vector<fs::path> leftovers;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.starts_with(kHidden) && doomed(name)) leftovers.push_back(entry->path());
+  }
+  for (const fs::path& path : leftovers) fs::remove_all(path, error);
+}
+
+std::string PrefixFor(uint64_t rounds) { return absl::StrFormat("%s%012d", kHidden, rounds); }
+
+// A slow disk may put this after other shards have begun the next try, whose draft must stay.
+void RemoveOlderDrafts(const Draft& draft) {
+  RemoveHidden(draft.folder,
+               [&](const std::string& name) { return name < PrefixFor(draft.rounds); });
+}
+
+absl::Status WriteText(const fs::path& path, std::string_view text) {
+  BANYAN_ASSIGN_OR_RETURN(File file, File::Create(path));
+  BANYAN_RETURN_IF_ERROR(file.Append(text));
+  return file.Sync();
+}
+
+absl::StatusOr<ShardIndex::Span> AppendArray(File& file, Snapshot& snapshot,
+                                             std::span<const std::byte> array) {
+  ShardIndex::Span span{.offset = file.size()};
+  std::string piece;
+  for (size_t offset = 0; offset < array.size(); offset += Snapshot::kPieceBytes) {
+    BANYAN_RETURN_IF_ERROR(snapshot.Read(array.data(), offset, piece));
+    span.checksum = Checksum(piece, span.checksum);
+    BANYAN_RETURN_IF_ERROR(file.Append(piece));
+  }
+  return span;
+}
+
+// A tensor that is whole here has its own shape. Otherwise its pieces lie end to end, flat.
+absl::Status WriteArray(const Draft& draft, const ShardPart& part, Snapshot& snapshot,
+                        StateArray array, ShardIndex& index) {
+  std::vector<StoredTensor> stored;
+  std::map<std::string_view, std::vector<size_t>> pieces_of;
+  for (size_t piece = 0; piece < index.pieces.size(); ++piece) {
+    const size_t bytes = snapshot.blocks()[piece].arrays[array].size();
+    if (bytes == 0) continue;
+    const TensorSpec& tensor = part.tensors[index.pieces[piece].block.tensor];
+    const ElementType type = array == kValues ? tensor.type : ElementType::kFloat32;
+    if (stored.empty() || stored.back().name != tensor.name)
+      stored.push_back({tensor.name, std::string(DtypeOf(type))});
+    const uint64_t elements = (stored.back().bytes += bytes) / ElementSize(type);
+    stored.back().shape =
+        elements == tensor.elements() ? tensor.shape : std::vector{static_cast<int64_t>(elements)};
+    pieces_of[tensor.name].push_back(piece);
+  }
+  if (stored.empty()) return absl::OkStatus();
+
+  const std::string header = LayOutSafetensors(stored, {{"index", IndexName(part.shard)}});
+  BANYAN_ASSIGN_OR_RETURN(File file, File::Create(draft.path() / ArrayFileName(part.shard, array)));
+  BANYAN_RETURN_IF_ERROR(file.Append(header));
+  for (const StoredTensor& tensor : stored) {
+    for (const size_t piece : pieces_of.at(tensor.name)) {
+      BANYAN_ASSIGN_OR_RETURN(index.pieces[piece].arrays[array],
+                              AppendArray(file, snapshot, snapshot.blocks()[piece].arrays[array]));
+    }
+  }
+  index.files[array] = {file.size(), header.size(), Checksum(header)};
+  return file.Sync();
+}
+
+// In one step, so that no half of a checkpoint keeps a checkpoint's name.
+void Hide(const Draft& draft, uint64_t rounds) {
+  std::error_code ignored;
+  fs::rename(draft.folder / FolderName(rounds), draft.path().concat("-" + FolderName(rounds)),
+             ignored);
+}
+
+}  // namespace
+
+fs::path Draft::path() const {
+  return folder / absl::StrFormat("%s-%016x", PrefixFor(rounds), ticket);
+}
+
+absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Snapshot& snapshot) {
+  if (part.shard == 0) RemoveOlderDrafts(draft);
+  std::error_code error;
+  fs::create_directories(draft.path(), error);
+  if (error) return FileError(error.value(), "make", draft.path());
+  ShardIndex index;
+  for (const BlockState& state : snapshot.blocks())
+    index.pieces.push_back({part.blocks[state.block], state.steps});
+  for (const StateArray array : kStateArrays)
+    BANYAN_RETURN_IF_ERROR(WriteArray(draft, part, snapshot, array, index));
+  const std::string text = index.Text();
+  BANYAN_RETURN_IF_ERROR(WriteText(draft.path() / IndexName(part.shard), text));
+  BANYAN_RETURN_IF_ERROR(File::SyncFolder(draft.path()));
+  return Checksum(text);
+}
+
+absl::Status CommitDraft(const Draft& draft, const Manifest& manifest, uint32_t keep) {
+  for (uint32_t shard = 0; shard < manifest.index_checksums.size(); ++shard) {
+    if (File::Open(draft.path() / IndexName(shard)).ok()) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("the files of shard ", shard, " are not in ", Printable(draft.folder.native()),
+                     "; --checkpoint-dir must be one folder that all servers share"));
+  }
+  const std::string text = manifest.Text();
+  BANYAN_RETURN_IF_ERROR(WriteText(draft.path() / kManifestName, text));
+  BANYAN_RETURN_IF_ERROR(
+      WriteText(draft.path() / kManifestChecksumName, ChecksumText(Checksum(text))));
+  BANYAN_RETURN_IF_ERROR(File::SyncFolder(draft.path()));
+
+  // One of this name is damaged, or is from before the job went back.
+  const fs::path target = draft.folder / FolderName(manifest.rounds);
+  if (renameat2(AT_FDCWD, draft.path().c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) != 0) {
+    Hide(draft, manifest.rounds);
+    if (rename(draft.path().c_str(), target.c_str()) != 0) return FileError(errno, "make", target);
+  }
+  BANYAN_RETURN_IF_ERROR(File::SyncFolder(draft.folder));
+
+  uint32_t kept = 0;
+  for (const uint64_t rounds : ListCheckpoints(draft.folder).value_or(std::vector<uint64_t>())) {
+    if (rounds <= manifest.rounds && ++kept > keep) Hide(draft, rounds);
+  }
+  DiscardDraft(draft);
+  return absl::OkStatus();
+}
+
+// With the checkpoints that it has hidden.
+void DiscardDraft(const Draft& draft) {
+  const std::string own = draft.path().filename();
+  RemoveHidden(draft.folder, [&](const std::string& name) { return name.starts_with(own); });
+}
+
+void DiscardAllDrafts(const fs::path& folder) {
+  RemoveHidden(folder, [](const std::string& /*name*/) { return true; });
+}
+
+}  // namespace banyan

@@ -1,0 +1,234 @@
+#include "server/replica.h"
+
+#include <cstring>
+#include <utility>
+
+#include "base/status.h"
+
+namespace banyan {
+
+Replica::Replica(Setup setup, BufferPool& pool, Encoder& encoder, Observer& observer)
+    : store_(std::move(setup.store)),
+      pool_(pool),
+      encoder_(encoder),
+      observer_(observer),
+      rounds_(setup.rounds),
+      seeded_(setup.seeded),
+      optimizers_(model().optimizers) {
+  if (setup.gpu) gpu_ = std::make_unique<GpuOptimizer>(*store_, std::move(setup.gpu));
+}
+
+void Replica::AwaitCatchUp(const Compression& compression) {
+  compression_ = compression;
+  owes_catch_up_ = true;
+}
+
+absl::Status Replica::Apply(const Frame& update) {
+  const uint64_t round = update.header.round;
+  switch (UpdateKind{update.header.kind}) {
+    case UpdateKind::kBegin: {
+      BANYAN_ASSIGN_OR_RETURN(const RoundTerms terms,
+                              RoundTerms::DecodeStart(update.payload.view()));
+      return Begin(round, terms);
+    }
+    case UpdateKind::kChunk:
+    case UpdateKind::kAsk:
+      return ApplyToChunk(update);
+    case UpdateKind::kComplete:
+      rounds_ = CallersRound(wire_round_ + 1);
+      assigned_ = false;
+      seeded_ = true;
+      owes_catch_up_ &= !IsCatchUp(wire_round_);
+      return absl::OkStatus();
+    case UpdateKind::kGiveUp:
+      if (latest_ && latest_->round == round) latest_->open = false;
+      rounds_ = std::min(rounds_, round);
+      return absl::OkStatus();
+    case UpdateKind::kWhole:
+      rounds_ = round;
+      seeded_ = update.header.value != 0;
+      return absl::OkStatus();
+    default:
+      return CopyIn(update);
+  }
+}
+
+absl::Status Replica::Begin(uint64_t round, const RoundTerms& terms) {
+  const bool again = !IsCatchUp(round) && latest_ && latest_->round == CallersRound(round);
+  if (again && latest_->open) return absl::OkStatus();
+  if (CallersRound(round) != rounds_ || (codec_ == nullptr && !IsCatchUp(round)) ||
+      terms.learning_rates.size() != optimizers_.size() ||
+      (again && !latest_->stepped.empty() && latest_->terms.chunks != terms.chunks)) {
+    return ProtocolError("a round does not follow from the shard's state");
+  }
+  if (IsCatchUp(round)) {
+    codec_ = std::make_unique<ShardCodec>(compression_, model(), store_->blocks(), encoder_, pool_,
+                                          seeded_);
+  } else {
+    latest_ = {.round = rounds_,
+               .terms = terms,
+               .stepped = again ? std::move(latest_->stepped) : std::vector<bool>()};
+  }
+  wire_round_ = round;
+  for (size_t group = 0; group < optimizers_.size(); ++group)
+    optimizers_[group].learning_rate = terms.learning_rates[group];
+  if (!schedule_ || schedule_->sizes() != terms.chunks) {
+    schedule_ = std::make_unique<ChunkSchedule>(model(), store_->blocks(), terms.chunks);
+  }
+  codec_->StartRound(terms.codecs.down);
+  stages_.assign(schedule_->size(), Stage::kOpen);
+  observer_.OnFreshRound();
+  return absl::OkStatus();
+}
+
+absl::Status Replica::ApplyToChunk(const Frame& update) {
+  const ChunkId id = update.header.value;
+  const bool asked = UpdateKind{update.header.kind} == UpdateKind::kAsk;
+  if (id >= stages_.size() || (*schedule_)[id].shard != store_->shard() ||
+      (asked ? Answered(id) : Settled(id))) {
+    return ProtocolError("an update fits no open chunk");
+  }
+  const Chunk& chunk = (*schedule_)[id];
+  const ChunkOp op = update.header.op;
+  stages_[id] = asked || op != ChunkOp::kStore ? Stage::kAnswered : Stage::kStored;
+  if (asked) return SendValue(id, ChunkOp::kStore);
+  if (!IsAveraged(op)) return Keep(update);
+  const ElementType type =
+      op == ChunkOp::kStep ? ElementType::kFloat32 : model().tensors[chunk.tensor].type;
+  if (update.payload.size() != chunk.count * ElementSize(type))
+    return ProtocolError("an update does not match its tensor");
+  return op == ChunkOp::kStep ? Step(id, update.payload) : Compress(id, op, update.payload);
+}
+
+absl::Status Replica::Step(ChunkId id, const Payload& gradient) {
+  if (optimizers_.empty() || !latest_ || IsCatchUp(wire_round_))
+    return ProtocolError("a step has no optimizer");
+  std::vector<bool>& stepped = latest_->stepped;
+  stepped.resize(stages_.size());
+  if (stepped[id]) return SendValue(id, ChunkOp::kStep);  // In an earlier try at this round.
+  stepped[id] = true;
+  const Chunk& chunk = (*schedule_)[id];
+  const OptimizerSettings& settings = optimizers_[model().tensors[chunk.tensor].group];
+  if (gpu_)
+    return gpu_->Step(chunk, wire_round_, settings, gradient, [this, id, round = wire_round_] {
+      // A standby's GPU may still be at a round that has been given up.
+      return round == wire_round_ ? SendValue(id, ChunkOp::kStep) : absl::OkStatus();
+    });
+  BANYAN_RETURN_IF_ERROR(
+      store_->Step(chunk, wire_round_, settings, reinterpret_cast<const float*>(gradient.data())));
+  return SendValue(id, ChunkOp::kStep);
+}
+
+absl::Status Replica::Keep(const Frame& update) {
+  const ChunkId id = update.header.value;
+  const Chunk& chunk = (*schedule_)[id];
+  BANYAN_ASSIGN_OR_RETURN(const EncodedChunk value, codec_->Decode(chunk, update));
+  BANYAN_RETURN_IF_ERROR(store_->Assign(chunk, value.payload.data()));
+  assigned_ = true;
+  if (latest_ && !IsCatchUp(wire_round_)) latest_->sole_senders.Add(update.ranks);
+  if (gpu_) gpu_->OnAssigned(chunk);
+  if (update.header.op != ChunkOp::kBroadcast) return absl::OkStatus();
+  Frame down = ResultFrame(id, ChunkOp::kBroadcast, update.payload);
+  down.header.codec = update.header.codec;
+  // The kept copy costs no buffer while it waits for credit.
+  if (update.header.codec == Codec::kDense) {
+    BANYAN_ASSIGN_OR_RETURN(down.payload, store_->Value(chunk));
+  }
+  observer_.OnResult(std::move(down));
+  return absl::OkStatus();
+}
+
+absl::Status Replica::SendValue(ChunkId id, ChunkOp op) {
+  BANYAN_ASSIGN_OR_RETURN(Payload value, store_->Value((*schedule_)[id]));
+  return Compress(id, op, std::move(value));
+}
+
+absl::Status Replica::Compress(ChunkId id, ChunkOp op, Payload dense) {
+  Frame frame = ResultFrame(id, op, std::move(dense));
+  BANYAN_RETURN_IF_ERROR(codec_->Encode((*schedule_)[id], frame));
+  observer_.OnResult(std::move(frame));
+  return absl::OkStatus();
+}
+
+Frame Replica::ResultFrame(ChunkId id, ChunkOp op, Payload payload) const {
+  const TensorSpec& tensor = model().tensors[(*schedule_)[id].tensor];
+  const FrameHeader header{.type = FrameType::kDown,
+                           .op = op,
+                           .element_type = tensor.type,
+                           .round = wire_round_,
+                           .value = id,
+                           .lane = tensor.priority};
+  return {header, {}, std::move(payload)};
+}
+
+absl::Status Replica::AfterUpdates(GpuOptimizer::Then then) {
+  if (!gpu_) return then();
+  gpu_->AfterSteps(std::move(then));
+  return absl::OkStatus();
+}
+
+absl::Status Replica::AfterGathering(GpuOptimizer::Then then) {
+  if (gpu_) BANYAN_RETURN_IF_ERROR(gpu_->CopyToStore());
+  return AfterUpdates(std::move(then));
+}
+
+bool Replica::IsAt(uint64_t rounds) const {
+  const bool partly_stepped = latest_ && latest_->round == rounds_ && !latest_->stepped.empty();
+  return seeded_ && rounds_ == rounds && !assigned_ && !partly_stepped;
+}
+
+void Replica::Describe(proto::Position& position) const {
+  position.set_rounds(rounds_);
+  position.set_seeded(seeded_);
+  position.set_owes_catch_up(owes_catch_up_);
+  if (!latest_) return;
+  position.set_terms_round(latest_->round);
+  position.set_terms(latest_->terms.Encode());
+  position.set_open(latest_->open);
+  position.set_stepped(!latest_->stepped.empty());
+  position.set_sole_senders(latest_->sole_senders.Encoded());
+  IndexSet settled;
+  for (ChunkId id = 0; id < stages_.size(); ++id) {
+    if (Settled(id)) settled.Add(IndexSet::Of(id));
+  }
+  position.set_settled(settled.Encoded());
+}
+
+void Replica::Recount(const std::function<void(Frame)>& send) {
+  for (const BlockState& state : store_->States()) {
+    send(UpdateOf(UpdateKind::kSteps, state.steps, state.block));
+    for (const StateArray array : kStateArrays) {
+      const Payload whole(nullptr, state.arrays[array].data(), state.arrays[array].size());
+      const auto kind = static_cast<UpdateKind>(static_cast<int>(UpdateKind::kArray) + array);
+      for (size_t offset = 0; offset < whole.size(); offset += kMiB) {
+        send(UpdateOf(kind, offset, state.block,
+                      whole.Slice(offset, std::min(kMiB, whole.size() - offset))));
+      }
+    }
+  }
+  send(UpdateOf(UpdateKind::kWhole, rounds_, seeded_ ? 1 : 0));
+}
+
+absl::Status Replica::CopyIn(const Frame& update) {
+  const uint32_t block = update.header.value;
+  const uint64_t offset = update.header.round;
+  const int array = update.header.kind - static_cast<int>(UpdateKind::kArray);
+  if (block >= store_->blocks().size() || store_->blocks()[block].shard != store_->shard() ||
+      array > kSecondMoment) {
+    return ProtocolError("an update fits no block");
+  }
+  if (array < 0) {
+    store_->SetSteps(block, update.header.round);
+    return absl::OkStatus();
+  }
+  BANYAN_ASSIGN_OR_RETURN(const std::span<std::byte> place,
+                          store_->ArrayToChange(block, kStateArrays[array]));
+  if (offset >= place.size() || update.payload.empty() ||
+      update.payload.size() > place.size() - offset) {
+    return ProtocolError("an update lies outside its block");
+  }
+  std::memcpy(&place[offset], update.payload.data(), update.payload.size());
+  return absl::OkStatus();
+}
+
+}  // namespace banyan

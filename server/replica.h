@@ -1,0 +1,108 @@
+// One copy of a shard's state, which changes only by updates. A shard and its standby each have
+// one. It remembers how far the latest round has come, so that the round can be repaired or started
+// over with no chunk stepped twice.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "net/wire/round_terms.h"
+#include "proto/job.pb.h"
+#include "server/gpu_optimizer.h"
+#include "server/shard_codec.h"
+#include "server/state/block_store.h"
+#include "server/update.h"
+
+namespace banyan {
+
+class Replica {
+ public:
+  struct Setup {
+    std::unique_ptr<BlockStore> store;
+    uint64_t rounds = 0;
+    bool seeded = false;
+    std::unique_ptr<gpu::Lane> gpu;  // Where the optimizer runs on one.
+  };
+  class Observer {
+   public:
+    // A round begins from its start, so the last one's results are of no more use.
+    virtual void OnFreshRound() = 0;
+    virtual void OnResult(Frame frame) = 0;
+
+   protected:
+    ~Observer() = default;
+  };
+
+  Replica(Setup setup, BufferPool& pool, Encoder& encoder, Observer& observer);
+
+  // From the next catch-up round, which it then owes.
+  void AwaitCatchUp(const Compression& compression);
+  absl::Status Apply(const Frame& update);
+
+  BlockStore& store() { return *store_; }
+  const Model& model() const { return store_->model(); }
+  // These four are for a round that has begun.
+  ChunkSchedule& schedule() { return *schedule_; }
+  ShardCodec& codec() { return *codec_; }
+  bool Settled(ChunkId id) const { return stages_[id] != Stage::kOpen; }
+  bool Answered(ChunkId id) const { return stages_[id] == Stage::kAnswered; }
+
+  // Runs `then` once the updates so far have taken effect: at once, unless there is a GPU.
+  absl::Status AfterUpdates(GpuOptimizer::Then then);
+  // The same, and the store then has the whole state.
+  absl::Status AfterGathering(GpuOptimizer::Then then);
+  bool idle() const { return gpu_ == nullptr || gpu_->idle(); }
+  // Returns when to call again.
+  absl::StatusOr<absl::Time> Advance(absl::Time now) {
+    return gpu_ ? gpu_->Advance(now) : absl::InfiniteFuture();
+  }
+
+  // Whether the state is exactly what this many rounds leave.
+  bool IsAt(uint64_t rounds) const;
+  void Describe(proto::Position& position) const;
+  // The updates that make a new replica like this one, between rounds. They view the store.
+  void Recount(const std::function<void(Frame)>& send);
+
+ private:
+  enum class Stage : uint8_t { kOpen, kStored, kAnswered };
+
+  // The latest of the caller's rounds to have begun.
+  struct Latest {
+    uint64_t round = 0;
+    RoundTerms terms;
+    bool open = true;
+    std::vector<bool> stepped;  // By chunk, over all tries. Empty where none is.
+    IndexSet sole_senders;
+  };
+
+  absl::Status Begin(uint64_t round, const RoundTerms& terms);
+  absl::Status ApplyToChunk(const Frame& update);
+  absl::Status Step(ChunkId id, const Payload& gradient);
+  absl::Status Keep(const Frame& update);
+  absl::Status CopyIn(const Frame& update);
+  absl::Status SendValue(ChunkId id, ChunkOp op);
+  absl::Status Compress(ChunkId id, ChunkOp op, Payload dense);
+  Frame ResultFrame(ChunkId id, ChunkOp op, Payload payload) const;
+
+  const std::unique_ptr<BlockStore> store_;
+  BufferPool& pool_;
+  Encoder& encoder_;
+  Observer& observer_;
+  uint64_t rounds_;
+  bool seeded_;
+  Compression compression_;
+  bool owes_catch_up_ = false;
+  std::unique_ptr<ShardCodec> codec_;
+
+  uint64_t wire_round_ = 0;
+  std::vector<OptimizerSettings> optimizers_;
+  std::unique_ptr<ChunkSchedule> schedule_;
+  std::vector<Stage> stages_;
+  bool assigned_ = false;  // In a round that is not complete.
+  std::optional<Latest> latest_;
+  std::unique_ptr<GpuOptimizer> gpu_;  // Last, since its work refers to the rest.
+};
+
+}  // namespace banyan

@@ -1,0 +1,141 @@
+#include "server/service.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+#include "net/control/registration.h"
+#include "net/member/member.h"
+
+namespace banyan {
+
+Service::Service(const proto::Charter& charter, Custody& custody, BufferPool& pool,
+                 Switchboard& board, SendControl send)
+    : charter_(charter),
+      ranks_(RanksOf(charter)),
+      custody_(custody),
+      pool_(pool),
+      board_(board),
+      send_(std::move(send)),
+      trees_{.job = JobId{charter.job()}, .shard = custody.replica().store().shard()},
+      aggregator_(custody.replica(), ranks_, charter.options().deterministic(), pool, *this) {}
+
+// Without a regrouping, a plan changes only between rounds, so no chunk is under way on the old
+// trees.
+absl::Status Service::OnPlan(const proto::Plan& plan) {
+  trees_.epoch = plan.epoch();
+  rates_.clear();
+  for (const std::string& opening : plan.trees()) BANYAN_RETURN_IF_ERROR(board_.OpenRoot(opening));
+  aggregator_.SetTrees(rates_);
+  custody_.results().SetTrees(rates_.size(), plan.depth() * plan.window_bytes());
+  if (trees_.shard == 0 && !lead_) BANYAN_RETURN_IF_ERROR(BecomeLead());
+  if (tuner_) tuner_->OnPlan(plan);
+  return absl::OkStatus();
+}
+
+absl::Status Service::BecomeLead() {
+  tuner_.emplace(charter_.options(), custody_.replica().model(), charter_.shares());
+  RoundLead& lead = lead_.emplace(
+      send_, [this](uint64_t round, RoundTerms terms) { StartRound(round, std::move(terms)); });
+  if (charter_.terms().empty()) return absl::OkStatus();
+  BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::DecodeStart(charter_.terms()));
+  terms.upward = true;
+  earlier_terms_ = terms;
+  if (charter_.repair()) lead.OnBegin(WireRound(charter_.round()), std::move(terms));
+  return absl::OkStatus();
+}
+
+void Service::OnGrant(const proto::Grant& grant, absl::Time now) {
+  if (lead_) lead_->OnGrant(grant, now);
+}
+
+absl::Status Service::OnFrame(uint32_t tree, Frame frame) {
+  switch (frame.header.type) {
+    case FrameType::kUp:
+      return aggregator_.OnUp(tree, std::move(frame));
+    case FrameType::kEnd:
+      return aggregator_.OnEnd(tree, frame);
+    case FrameType::kStart:
+      return Start(frame);
+    default:
+      return OnLeadFrame(frame);
+  }
+}
+
+absl::Status Service::OnLeadFrame(const Frame& frame) {
+  if (!lead_ || !tuner_) return ProtocolError("a frame for the lead shard came to another");
+  const FrameType type = frame.header.type;
+  if (type == FrameType::kBegin) {
+    BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::Decode(frame.payload.view()));
+    lead_->OnBegin(frame.header.round, std::move(terms));
+  } else if (type == FrameType::kDone) {
+    lead_->OnDone(frame.header.round);
+    BANYAN_ASSIGN_OR_RETURN(const RoundReport report, RoundReport::Decode(frame.payload.view()));
+    if (tuned_) tuner_->OnReport(report);
+  } else if (const BarrierMark mark = BarrierMark::Of(frame.header); mark == BarrierMark::Last()) {
+    board_.CloseJob(trees_.job, JobOver());
+  } else if (type == FrameType::kBarrier) {
+    board_.Submit(Key(0), {mark.In(FrameType::kResume)});
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<absl::Time> Service::Advance(absl::Time now, bool alone) {
+  absl::Time wake = absl::InfiniteFuture();
+  if (lead_ && tuner_) {
+    // With too few workers, only the round that was under way may end.
+    const bool enough = ranks_.size() >= LeastWorkers(charter_.options());
+    if (alone)
+      lead_->GoAlone(enough ? UINT64_MAX
+                            : WireRound(charter_.round()) + (charter_.repair() ? 1 : 0));
+    tuner_->Advance(now);
+    wake = lead_->Advance(now);
+  }
+  BANYAN_RETURN_IF_ERROR(error_);
+  SendResults();
+  return wake;
+}
+
+// The workers carry the terms on into the other shards' trees.
+void Service::StartRound(uint64_t round, RoundTerms terms) {
+  const bool resumed = round == WireRound(charter_.round());
+  const bool repaired = resumed && charter_.repair();
+  tuned_ = !IsCatchUp(round) && !repaired;
+  if (tuner_ && !repaired) tuner_->Tune(terms);
+  if (resumed && earlier_terms_) terms.chunks = earlier_terms_->chunks;
+  error_.Update(
+      Start({{.type = FrameType::kStart, .round = round}, {}, pool_.Copy(terms.Encode())}));
+}
+
+// In a repair, results may be waiting, and every tree needs the terms ahead of them.
+absl::Status Service::Start(const Frame& start) {
+  BANYAN_RETURN_IF_ERROR(aggregator_.OnStart(start));
+  for (uint32_t tree = 0; tree < rates_.size(); ++tree) board_.Submit(Key(tree), start);
+  return absl::OkStatus();
+}
+
+absl::Status Service::Apply(Frame update) {
+  const bool begins = UpdateKind{update.header.kind} == UpdateKind::kBegin;
+  BANYAN_RETURN_IF_ERROR(custody_.Apply(update));
+  if (!begins) SendResults();
+  return absl::OkStatus();
+}
+
+void Service::Finish(uint32_t tree, Frame finish) {
+  custody_.results().Add({std::move(finish), tree, custody_.updates()});
+  SendResults();
+}
+
+void Service::SendResults() {
+  ResultLog& results = custody_.results();
+  while (aggregator_.started() && results.CanSend(custody_.followed())) {
+    auto [frame, tree, updates] = results.TakeNext();
+    if (frame.carries_tensor()) {
+      tree = custody_.replica().schedule().TreeOf(frame.header.value);
+      results.OnSent(tree, frame, board_.SentDown(Key(tree), frame.header.lane));
+    }
+    board_.Submit(Key(tree), std::move(frame));
+  }
+}
+
+}  // namespace banyan

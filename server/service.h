@@ -1,0 +1,66 @@
+// A shard's part in its job's rounds under one charter: its trees, its sums, and in the lead shard
+// the reservations and barriers.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "proto/control.pb.h"
+#include "server/aggregator.h"
+#include "server/custody.h"
+#include "server/round_lead.h"
+#include "server/round_tuner.h"
+
+namespace banyan {
+
+class Service final : private Aggregator::Outlet {
+ public:
+  using SendControl = std::function<void(proto::ClientMessage)>;
+
+  // The custody and the switchboard outlive it.
+  Service(const proto::Charter& charter, Custody& custody, BufferPool& pool, Switchboard& board,
+          SendControl send);
+
+  // The trees of the newest plan, but for their numbers.
+  bool Owns(const TreeKey& tree) const {
+    return tree.job == trees_.job && tree.epoch == trees_.epoch;
+  }
+  absl::Status OnPlan(const proto::Plan& plan);
+  void OnTreeOpened(const TreePart& part) { rates_.push_back(part.rate); }
+  void OnGrant(const proto::Grant& grant, absl::Time now);
+  absl::Status OnFrame(uint32_t tree, Frame frame);
+
+  // Returns when to call again.
+  absl::StatusOr<absl::Time> Advance(absl::Time now, bool alone);
+
+ private:
+  absl::Status Apply(Frame update) override;
+  void Finish(uint32_t tree, Frame finish) override;
+
+  absl::Status BecomeLead();
+  absl::Status OnLeadFrame(const Frame& frame);
+  void StartRound(uint64_t round, RoundTerms terms);
+  absl::Status Start(const Frame& start);
+  void SendResults();
+  TreeKey Key(uint32_t tree) const { return {trees_.job, trees_.epoch, trees_.shard, tree}; }
+
+  const proto::Charter charter_;
+  const IndexSet ranks_;
+  Custody& custody_;
+  BufferPool& pool_;
+  Switchboard& board_;
+  const SendControl send_;
+  TreeKey trees_;
+  std::vector<Rate> rates_;
+  Aggregator aggregator_;
+
+  // In the lead shard only:
+  std::optional<RoundLead> lead_;
+  std::optional<RoundTuner> tuner_;
+  std::optional<RoundTerms> earlier_terms_;  // Of the charter's round.
+  bool tuned_ = false;                       // The round in progress is one to learn from.
+  absl::Status error_;
+};
+
+}  // namespace banyan

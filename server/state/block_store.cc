@@ -1,0 +1,198 @@
+#include "server/state/block_store.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "kernels/copy.h"
+#include "kernels/sum.h"
+
+namespace banyan {
+namespace {
+
+constexpr uint64_t kWidenedAtOnce = 16'384;
+constexpr std::string_view kRemedy = "; spread the model with more --shards";
+
+}  // namespace
+
+// An array that chunks are sent from.
+class BlockStore::SharedArray final : public Storage {
+ public:
+  static Payload Share(ZeroedArray array, std::byte* start, size_t bytes) {
+    return {new SharedArray(std::move(array), {start, bytes, Extent::Owner::kMember}), start,
+            bytes};
+  }
+
+ private:
+  SharedArray(ZeroedArray array, Extent whole) : array_(std::move(array)), whole_(whole) {}
+  ~SharedArray() = default;
+
+  void OnUnused() override { delete this; }
+  bool disposable() const override { return false; }
+  Extent extent() override { return whole_; }
+
+  const ZeroedArray array_;
+  const Extent whole_;
+};
+
+BlockStore::BlockStore(Options options)
+    : options_(std::move(options)),
+      blocks_(LayOutBlocks(options_.model, options_.shares)),
+      states_(blocks_.size()) {}
+
+BlockStore::~BlockStore() {
+  if (snapshot_) snapshot_->Cancel();
+}
+
+absl::Status BlockStore::CheckFits(bool steps_on_host) const {
+  uint64_t bytes = 0;
+  for (const Block& block : blocks_) {
+    const TensorSpec& tensor = model().tensors[block.tensor];
+    const bool stepped = !model().optimizers.empty();
+    if (block.shard != shard() || (!stepped && !tensor.has_initial_value)) continue;
+    bytes += block.count * ElementSize(tensor.type);
+    if (!stepped || !steps_on_host) continue;
+    const int masters = tensor.type == ElementType::kFloat32 ? 0 : 1;
+    bytes += block.count * sizeof(float) * (masters + model().optimizers[tensor.group].moments());
+  }
+  if (bytes <= options_.memory_bytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("its part of the model needs ", FormatSize(bytes),
+                   ", and its --shard-memory is ", FormatSize(options_.memory_bytes), kRemedy));
+}
+
+size_t BlockStore::ElementBytes(uint32_t block, StateArray array) const {
+  return array == kValues ? ElementSize(model().tensors[blocks_[block].tensor].type)
+                          : sizeof(float);
+}
+
+absl::Status BlockStore::Take(uint32_t block, StateArray array) {
+  State& state = states_[block];
+  if (state.starts[array] != nullptr) return absl::OkStatus();
+  const uint64_t bytes = blocks_[block].count * ElementBytes(block, array);
+  absl::StatusOr<std::byte*> start = absl::ResourceExhaustedError(
+      absl::StrCat("its --shard-memory of ", FormatSize(options_.memory_bytes), " has no room for ",
+                   FormatSize(bytes)));
+  if (taken_bytes_ + bytes <= options_.memory_bytes) start = state.arrays[array].At(0, bytes);
+  if (!start.ok()) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(start.status().message(), " of tensor ",
+                     Quoted(model().tensors[blocks_[block].tensor].name), kRemedy));
+  }
+  taken_bytes_ += bytes;
+  state.starts[array] = *start;
+  if (array == kValues)
+    state.values = SharedArray::Share(std::move(state.arrays[array]), *start, bytes);
+  if (array == kMaster) state.widened.resize((blocks_[block].count - 1) / kWidenedAtOnce + 1);
+  return absl::OkStatus();
+}
+
+// Piece by piece, so that a large block's first step does not stall the shard.
+void BlockStore::MakeMaster(uint32_t block, uint64_t first, uint64_t count) {
+  State& state = states_[block];
+  const ElementType type = model().tensors[blocks_[block].tensor].type;
+  for (uint64_t at = first - first % kWidenedAtOnce; at < first + count; at += kWidenedAtOnce) {
+    if (state.widened[at / kWidenedAtOnce]) continue;
+    state.widened[at / kWidenedAtOnce] = true;
+    Widen(type, {state.starts[kValues] + at * ElementSize(type), 1},
+          reinterpret_cast<float*>(state.starts[kMaster]) + at,
+          std::min(kWidenedAtOnce, blocks_[block].count - at));
+  }
+}
+
+absl::StatusOr<std::byte*> BlockStore::ToChange(uint32_t block, StateArray array, uint64_t first,
+                                                uint64_t count) {
+  BANYAN_RETURN_IF_ERROR(Take(block, kValues));
+  BANYAN_RETURN_IF_ERROR(Take(block, array));
+  if (array == kMaster) MakeMaster(block, first, count);
+  const size_t size = ElementBytes(block, array);
+  std::byte* start = states_[block].starts[array];
+  if (snapshot_) snapshot_->Preserve(start, first * size, count * size);
+  return start + first * size;
+}
+
+absl::StatusOr<float*> BlockStore::FloatsToChange(const Chunk& chunk, StateArray array) {
+  BANYAN_ASSIGN_OR_RETURN(
+      std::byte * place,
+      ToChange(chunk.block, array, chunk.offset - blocks_[chunk.block].offset, chunk.count));
+  return reinterpret_cast<float*>(place);
+}
+
+absl::StatusOr<Payload> BlockStore::Value(const Chunk& chunk) {
+  BANYAN_RETURN_IF_ERROR(Take(chunk.block, kValues));
+  const size_t size = ElementBytes(chunk.block, kValues);
+  return states_[chunk.block].values.Slice((chunk.offset - blocks_[chunk.block].offset) * size,
+                                           chunk.count * size);
+}
+
+absl::StatusOr<Payload> BlockStore::ValueToChange(const Chunk& chunk) {
+  BANYAN_RETURN_IF_ERROR(
+      ToChange(chunk.block, kValues, chunk.offset - blocks_[chunk.block].offset, chunk.count)
+          .status());
+  return Value(chunk);
+}
+
+absl::Status BlockStore::Assign(const Chunk& chunk, const std::byte* value) {
+  BANYAN_ASSIGN_OR_RETURN(const Payload kept, ValueToChange(chunk));
+  CopyChunk(value, kept.data(), kept.size(), Reuse::kSoon);
+  if (!Has(chunk.block, kMaster)) return absl::OkStatus();
+  BANYAN_ASSIGN_OR_RETURN(float* master, FloatsToChange(chunk, kMaster));
+  Widen(model().tensors[chunk.tensor].type, {value, 1}, master, chunk.count);
+  return absl::OkStatus();
+}
+
+uint64_t BlockStore::StepNumber(uint32_t block, uint64_t round) {
+  State& state = states_[block];
+  if (std::exchange(state.stepped_in, round) != round) ++state.steps;
+  return state.steps;
+}
+
+absl::Status BlockStore::Step(const Chunk& chunk, uint64_t round, const OptimizerSettings& settings,
+                              const float* gradient) {
+  const ElementType type = model().tensors[chunk.tensor].type;
+  const bool half = type != ElementType::kFloat32;
+  BANYAN_ASSIGN_OR_RETURN(const Payload value, ValueToChange(chunk));
+  OptimizerArrays arrays{.gradient = gradient, .count = chunk.count};
+  arrays.parameters = reinterpret_cast<float*>(value.data());
+  if (half) {
+    BANYAN_ASSIGN_OR_RETURN(arrays.parameters, FloatsToChange(chunk, kMaster));
+  }
+  if (settings.moments() >= 1) {
+    BANYAN_ASSIGN_OR_RETURN(arrays.first_moment, FloatsToChange(chunk, kFirstMoment));
+  }
+  if (settings.moments() >= 2) {
+    BANYAN_ASSIGN_OR_RETURN(arrays.second_moment, FloatsToChange(chunk, kSecondMoment));
+  }
+  OptimizerStep(settings, StepNumber(chunk.block, round), arrays);
+  if (half) Narrow(arrays.parameters, type, value.data(), chunk.count);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::span<std::byte>> BlockStore::ArrayToChange(uint32_t block, StateArray array) {
+  BANYAN_ASSIGN_OR_RETURN(std::byte * start, ToChange(block, array, 0, blocks_[block].count));
+  return std::span(start, blocks_[block].count * ElementBytes(block, array));
+}
+
+std::vector<BlockState> BlockStore::States() {
+  std::vector<BlockState> all;
+  for (uint32_t block = 0; block < blocks_.size(); ++block) {
+    if (!Has(block, kValues)) continue;
+    if (Has(block, kMaster)) MakeMaster(block, 0, blocks_[block].count);
+    BlockState& state = all.emplace_back(block, states_[block].steps);
+    for (const StateArray array : kStateArrays) {
+      if (!Has(block, array)) continue;
+      state.arrays[array] = {states_[block].starts[array],
+                             blocks_[block].count * ElementBytes(block, array)};
+    }
+  }
+  return all;
+}
+
+std::shared_ptr<Snapshot> BlockStore::TakeSnapshot() {
+  if (snapshot_) snapshot_->Cancel();
+  snapshot_ = std::make_shared<Snapshot>(States());
+  return {snapshot_.get(), [kept = snapshot_](Snapshot* /*same*/) { kept->Cancel(); }};
+}
+
+}  // namespace banyan

@@ -1,0 +1,91 @@
+// One shard's parameters and optimizer state. Memory is taken when a block first needs it, so a
+// tensor that is only all-reduced costs none, and one that is never stepped has no float32 master.
+// One thread at a time may call it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/chunk_schedule.h"
+#include "model/layout.h"
+#include "model/model.h"
+#include "model/zeroed_array.h"
+#include "net/wire/payload.h"
+#include "server/state/snapshot.h"
+
+namespace banyan {
+
+class BlockStore {
+ public:
+  struct Options {
+    Model model;
+    std::vector<double> shares;
+    uint32_t shard = 0;
+    uint64_t memory_bytes = UINT64_MAX;
+  };
+
+  explicit BlockStore(Options options);
+  ~BlockStore();
+
+  const Model& model() const { return options_.model; }
+  uint32_t shard() const { return options_.shard; }
+  size_t shards() const { return options_.shares.size(); }
+  // Other shards' too.
+  std::span<const Block> blocks() const { return blocks_; }
+  // Refuses a model that would pass the limit once every tensor had been stepped.
+  absl::Status CheckFits(bool steps_on_host) const;
+
+  // A view of the chunk's value, in the tensor's own type. Nothing changes it before the next
+  // round.
+  absl::StatusOr<Payload> Value(const Chunk& chunk);
+  // The same, for one who is about to change it.
+  absl::StatusOr<Payload> ValueToChange(const Chunk& chunk);
+  // Replaces the value, and keeps the optimizer's state.
+  absl::Status Assign(const Chunk& chunk, const std::byte* value);
+  // The number of the block's step in this round, from 1.
+  uint64_t StepNumber(uint32_t block, uint64_t round);
+  absl::Status Step(const Chunk& chunk, uint64_t round, const OptimizerSettings& settings,
+                    const float* gradient);
+
+  // The whole state, between rounds. A master starts as the values, and the rest as zeros.
+  bool Has(uint32_t block, StateArray array) const {
+    return states_[block].starts[array] != nullptr;
+  }
+  absl::StatusOr<std::span<std::byte>> ArrayToChange(uint32_t block, StateArray array);
+  void SetSteps(uint32_t block, uint64_t steps) { states_[block].steps = steps; }
+  // Of this shard's blocks that have any.
+  std::vector<BlockState> States();
+  // It replaces the last one, which is cancelled. So is this one when its last holder lets go.
+  std::shared_ptr<Snapshot> TakeSnapshot();
+
+ private:
+  class SharedArray;
+
+  struct State {
+    Payload values;  // For float32 they are the master as well.
+    std::array<ZeroedArray, kStateArrays.size()> arrays;
+    std::array<std::byte*, kStateArrays.size()> starts{};
+    std::vector<bool> widened;  // The pieces of the master that have been made from the values.
+    uint64_t steps = 0;
+    uint64_t stepped_in = UINT64_MAX;
+  };
+
+  size_t ElementBytes(uint32_t block, StateArray array) const;
+  absl::Status Take(uint32_t block, StateArray array);
+  // These two count elements from the start of the block.
+  void MakeMaster(uint32_t block, uint64_t first, uint64_t count);
+  absl::StatusOr<std::byte*> ToChange(uint32_t block, StateArray array, uint64_t first,
+                                      uint64_t count);
+  absl::StatusOr<float*> FloatsToChange(const Chunk& chunk, StateArray array);
+
+  const Options options_;
+  const std::vector<Block> blocks_;
+  std::vector<State> states_;  // By block; other shards' stay empty.
+  uint64_t taken_bytes_ = 0;
+  std::shared_ptr<Snapshot> snapshot_;
+};
+
+}  // namespace banyan

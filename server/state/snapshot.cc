@@ -1,0 +1,49 @@
+#include "server/state/snapshot.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace banyan {
+
+Snapshot::Snapshot(std::vector<BlockState> blocks) : blocks_(std::move(blocks)) {
+  for (const BlockState& block : blocks_) {
+    for (const std::span<std::byte> array : block.arrays) {
+      const std::string_view whole(reinterpret_cast<const char*>(array.data()), array.size());
+      for (size_t offset = 0; offset < whole.size(); offset += kPieceBytes) {
+        pieces_[array.data()].push_back({whole.substr(offset, kPieceBytes)});
+      }
+    }
+  }
+}
+
+void Snapshot::Preserve(const std::byte* array, size_t offset, size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto found = pieces_.find(array);
+  if (found == pieces_.end()) return;
+  for (size_t index = offset / kPieceBytes; index * kPieceBytes < offset + bytes; ++index) {
+    Piece& piece = found->second[index];
+    if (!piece.live.empty()) piece.aside = std::exchange(piece.live, {});
+  }
+}
+
+void Snapshot::Cancel() {
+  const std::lock_guard lock(mutex_);
+  pieces_.clear();
+}
+
+absl::Status Snapshot::Read(const std::byte* array, size_t offset, std::string& out) {
+  const std::lock_guard lock(mutex_);
+  const auto found = pieces_.find(array);
+  if (found == pieces_.end()) return absl::AbortedError("the shard has let go of its state");
+  Piece& piece = found->second[offset / kPieceBytes];
+  if (piece.live.empty()) {
+    out.swap(piece.aside);
+    piece.aside = {};
+    piece.aside.shrink_to_fit();
+  } else {
+    out = std::exchange(piece.live, {});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace banyan

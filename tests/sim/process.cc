@@ -1,0 +1,158 @@
+#include "tests/sim/process.h"
+
+#include <cstring>
+#include <ranges>
+
+#include "absl/log/check.h"
+#include "net/io/address.h"
+#include "tests/sim/cluster.h"
+
+namespace banyan::sim {
+
+ConnectionId Process::Dial(const DialTarget& target, absl::Duration timeout) {
+  const ConnectionId id{++cluster_.ids_};
+  Process& peer = *cluster_.processes_.at(std::stoull(ParseHostPort(target.address)->host));
+  const auto out = std::make_shared<Wire>(id, *this, peer);
+  const auto in = std::make_shared<Wire>(id, peer, *this);
+  connections_[id] = {out, in};
+  peer.connections_[id] = {in, out};
+  if (peer.exited_) peer.Abort(id);
+  cluster_.timeline.After(cluster_.timeline.UpTo(latency), [out] { Pump(out); });
+  cluster_.timeline.After(timeout, [this, out] {
+    if (!out->answered) Run([this, out] { Break(out->id, "no answer"); });
+  });
+  return id;
+}
+
+uint64_t Process::Progress(ConnectionId connection) const {
+  const auto found = connections_.find(connection);
+  return found != connections_.end() && found->second.out->answered ? 1 : 0;
+}
+
+void Process::Send(ConnectionId connection, Frame frame) {
+  if (const auto found = connections_.find(connection); found != connections_.end())
+    Queue(found->second.out, std::move(frame));
+}
+
+void Process::Queue(const WirePtr& wire, std::optional<Frame> frame) {
+  wire->frames.push_back(std::move(frame));
+  wire->pipe.Send(wire->from.cluster_.timeline, std::max(wire->from.latency, wire->to.latency),
+                  [wire] {
+                    ++wire->arrived;
+                    Pump(wire);
+                  });
+}
+
+void Process::Pump(const WirePtr& wire) {
+  Process& to = wire->to;
+  if (to.frozen_ || to.cluster_.IsCut(wire->from.node_, to.node_)) return;
+  wire->answered |= !to.exited_;
+  for (; wire->arrived > 0 && !wire->frames.empty(); --wire->arrived) {
+    std::optional<Frame> frame = std::move(wire->frames.front());
+    wire->frames.pop_front();
+    to.Run([&] {
+      frame ? to.Deliver(wire->id, *frame) : to.Break(wire->id, "the peer closed the connection");
+    });
+    if (frame && !frame->payload.empty())
+      wire->from.Run([payload = std::move(frame->payload)]() mutable { payload = {}; });
+  }
+}
+
+void Process::PumpAll() {
+  for (const auto& [id, connection] : std::map(connections_)) Pump(connection.in);
+}
+
+void Process::Deliver(ConnectionId connection, const Frame& frame) {
+  if (!connections_.contains(connection)) return;
+  Frame copy{frame.WireHeader(), frame.ranks, {}};
+  if (!frame.payload.empty()) {
+    copy.payload = observer_->Place(connection, copy.header);
+    std::memcpy(copy.payload.data(), frame.payload.data(), frame.payload.size());
+  }
+  observer_->OnFrame(connection, std::move(copy));
+}
+
+// Whatever the kernel had taken still arrives.
+void Process::HangUp(ConnectionId connection, bool orderly) {
+  const auto closed = connections_.extract(connection);
+  if (!closed) return;
+  const WirePtr& wire = closed.mapped().out;
+  auto unsent = std::exchange(wire->frames, {});
+  const size_t taken = orderly ? unsent.size() : cluster_.timeline.Below(unsent.size() + 1);
+  for (const std::optional<Frame>& frame : unsent | std::views::take(taken)) {
+    if (frame)
+      wire->frames.emplace_back(
+          Frame{frame->header, frame->ranks, cluster_.pool_.Copy(frame->payload.view())});
+  }
+  Queue(wire, std::nullopt);
+  cluster_.timeline.After(absl::ZeroDuration(), [this, unsent = std::move(unsent)]() mutable {
+    Run([unsent = std::move(unsent)]() mutable { unsent.clear(); });
+  });
+}
+
+void Process::Break(ConnectionId connection, std::string_view why) {
+  if (!connections_.contains(connection)) return;
+  Abort(connection);
+  observer_->OnBroken(connection, absl::UnavailableError(why));
+}
+
+void Process::ResetSomeConnection() {
+  if (connections_.empty()) return;
+  const ConnectionId id =
+      std::next(connections_.begin(),
+                static_cast<int64_t>(cluster_.timeline.Below(connections_.size())))
+          ->first;
+  Run([this, id] { Break(id, "connection reset"); });
+}
+
+void Process::Run(absl::AnyInvocable<void()> event) {
+  if (exited_) return;
+  if (frozen_) return held_.push_back(std::move(event));
+  event();
+  // Sometimes the turn comes late, so that it sees several events at once.
+  Timeline& timeline = cluster_.timeline;
+  const absl::Time at =
+      timeline.now() + (timeline.OneIn(4) ? timeline.UpTo(latency) : absl::ZeroDuration());
+  if (at >= wake_at_) return;
+  wake_at_ = at;
+  timeline.At(at, [this] { Turn(); });
+}
+
+void Process::Thaw() {
+  frozen_ = false;
+  wake_at_ = cluster_.timeline.now();
+  // It may look at the clock before it looks at its sockets.
+  if (cluster_.timeline.OneIn(2)) Turn();
+  for (auto& event : std::exchange(held_, {})) Run(std::move(event));
+  PumpAll();
+  cluster_.timeline.At(wake_at_, [this] { Turn(); });
+}
+
+void Process::Turn() {
+  const absl::Time now = cluster_.timeline.now();
+  if (frozen_ || exited_ || now < wake_at_) return;
+  wake_at_ = member_->Poll(now);
+  if (member_->outcome()) return Exit(true);
+  CHECK(wake_at_ > now) << "a member would spin";
+  if (wake_at_ != absl::InfiniteFuture()) cluster_.timeline.At(wake_at_, [this] { Turn(); });
+}
+
+void Process::Exit(bool orderly) {
+  if (std::exchange(exited_, true)) return;
+  frozen_ = false;
+  held_.clear();
+  while (!connections_.empty()) HangUp(connections_.begin()->first, orderly);
+  cluster_.EndSession(*this);
+}
+
+void Process::OnDisk(absl::AnyInvocable<void()> work, absl::AnyInvocable<void()> then) {
+  disk_.Send(cluster_.timeline, cluster_.disk_latency,
+             [this, work = std::move(work), then = std::move(then)]() mutable {
+               Run([work = std::move(work), then = std::move(then)]() mutable {
+                 work();
+                 then();
+               });
+             });
+}
+
+}  // namespace banyan::sim

@@ -1,0 +1,97 @@
+// One simulated process: a real member, with its transport, its session and its disk.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "net/member/member.h"
+#include "tests/sim/timeline.h"
+#include "worker/protocol/worker_member.h"
+
+namespace banyan::sim {
+
+class Cluster;
+
+// A frame holds its payload until it arrives, as a slow socket would.
+class Process final : public Transport {
+ public:
+  Process(Cluster& cluster, std::string node) : cluster_(cluster), node_(std::move(node)) {}
+
+  void Observe(Observer& observer) override { observer_ = &observer; }
+  ConnectionId Dial(const DialTarget& target, absl::Duration timeout) override;
+  void Send(ConnectionId connection, Frame frame) override;
+  void Close(ConnectionId connection) override { HangUp(connection, true); }
+  void Abort(ConnectionId connection) override { HangUp(connection, false); }
+  uint64_t Progress(ConnectionId connection) const override;
+
+  // Runs an event in this process once it is not frozen, and then gives the member a turn.
+  void Run(absl::AnyInvocable<void()> event);
+  void Kill() { Exit(false); }
+  void Freeze() { frozen_ = true; }
+  void Thaw();
+  // Both ends see it break.
+  void ResetSomeConnection();
+
+  bool exited() const { return exited_; }
+  bool frozen() const { return frozen_; }
+  const std::string& node() const { return node_; }
+  uint64_t identity() const { return identity_; }
+  const std::optional<absl::Status>& outcome() const { return member_->outcome(); }
+  Member& member() { return *member_; }
+  WorkerMember& worker() { return dynamic_cast<WorkerMember&>(*member_); }
+
+  // The longest that a frame to or from this process takes.
+  absl::Duration latency = absl::Microseconds(200);
+
+ private:
+  friend class Cluster;
+
+  // One direction of a connection.
+  struct Wire {
+    ConnectionId id;
+    Process& from;
+    Process& to;
+    Pipe pipe;
+    std::deque<std::optional<Frame>> frames;  // An empty one is the end.
+    size_t arrived = 0;                       // Of those, but for a freeze or a cut.
+    bool answered = false;
+  };
+  using WirePtr = std::shared_ptr<Wire>;
+
+  static void Queue(const WirePtr& wire, std::optional<Frame> frame);
+  static void Pump(const WirePtr& wire);
+  void PumpAll();
+  void Deliver(ConnectionId connection, const Frame& frame);
+  void HangUp(ConnectionId connection, bool orderly);
+  void Break(ConnectionId connection, std::string_view why);
+  void Turn();
+  void Exit(bool orderly);
+  void OnDisk(absl::AnyInvocable<void()> work, absl::AnyInvocable<void()> then);
+
+  struct Connection {
+    WirePtr out;
+    WirePtr in;
+  };
+
+  Cluster& cluster_;
+  const std::string node_;
+  uint64_t identity_ = 0;
+  BufferPool pool_;
+  Observer* observer_ = nullptr;
+  std::map<ConnectionId, Connection> connections_;
+  MemberId session_{};  // 0 while it has none.
+  Pipe to_scheduler_;
+  Pipe from_scheduler_;
+  Pipe disk_;
+  std::unique_ptr<Member> member_;
+  std::deque<absl::AnyInvocable<void()>> held_;
+  absl::Time wake_at_ = absl::InfiniteFuture();
+  bool frozen_ = false;
+  bool exited_ = false;
+};
+
+}  // namespace banyan::sim

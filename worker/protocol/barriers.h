@@ -1,0 +1,60 @@
+// A worker's barriers: those that it waits in, and what the lead shard has been told.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <utility>
+
+#include "net/wire/frame.h"
+#include "worker/protocol/call.h"
+
+namespace banyan {
+
+class Barriers {
+ public:
+  void Enter(uint64_t rounds_ended, Completion done) {
+    entered_ = {rounds_ended, entered_.rounds == rounds_ended ? entered_.count + 1 : 1};
+    if (entered_ <= excused_) return done(absl::OkStatus());
+    waiting_.emplace_back(entered_, std::move(done));
+  }
+
+  // A worker that joins others has no part in the barriers before the end of its first round.
+  void ExcuseUntilAfter(std::optional<uint64_t> round) {
+    excused_ = round ? BarrierMark{*round, UINT32_MAX} : BarrierMark();
+  }
+
+  // What to send up the lead's tree, if it has not been sent yet.
+  std::optional<BarrierMark> TakeNews(bool at_last) {
+    const BarrierMark mark = at_last ? BarrierMark::Last() : reached();
+    if (mark <= sent_) return std::nullopt;
+    return sent_ = mark;
+  }
+  void OnNewTrees() { sent_ = {}; }
+
+  // Returns whether any barrier has been passed.
+  bool OnResume(BarrierMark mark) {
+    const size_t before = waiting_.size();
+    for (; !waiting_.empty() && waiting_.front().first <= mark; waiting_.pop_front())
+      waiting_.front().second(absl::OkStatus());
+    return waiting_.size() < before;
+  }
+
+  // Also forgets all that has been.
+  void Fail(const absl::Status& error) {
+    Barriers old = std::exchange(*this, {});
+    for (auto& [mark, done] : old.waiting_) done(error);
+  }
+
+  bool waiting() const { return !waiting_.empty(); }
+  BarrierMark oldest() const { return waiting_.front().first; }
+  BarrierMark reached() const { return std::max(entered_, excused_); }
+
+ private:
+  BarrierMark entered_;
+  BarrierMark excused_;
+  BarrierMark sent_;
+  std::deque<std::pair<BarrierMark, Completion>> waiting_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,316 @@
+#include "worker/protocol/round_queue.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "base/status.h"
+#include "net/control/registration.h"
+#include "net/wire/round_report.h"
+
+namespace banyan {
+namespace {
+
+// Compressing more than this in one turn would keep the first chunks from leaving meanwhile.
+constexpr uint64_t kMostCompressedInTurn = kMiB;
+
+}  // namespace
+
+RoundQueue::RoundQueue(const Setup& setup, Declaration declaration, Completion declared)
+    : setup_(setup),
+      model_(std::move(declaration.model)),
+      places_(std::move(declaration.places)),
+      declared_(std::move(declared)),
+      codec_(std::make_unique<WorkerCodec>(setup.compression, model_, setup.board.encoder(),
+                                           setup.pool, std::move(declaration.gpus))) {
+  for (const OptimizerSettings& settings : model_.optimizers)
+    learning_rates_.push_back(settings.learning_rate);
+}
+
+void RoundQueue::Fail(const absl::Status& error) {
+  *error_ = error;
+  if (inserted_ && declared_) inserted_->calls.End(std::exchange(declared_, nullptr));
+  inserted_.reset();
+  rounds_.clear();
+  // Waits until the GPUs have stopped using the caller's tensors.
+  codec_.reset();
+  if (declared_) std::exchange(declared_, nullptr)(error);
+}
+
+absl::Status RoundQueue::Add(Call call) {
+  Round& round = RoundAt(ended_);
+  if (Uploads(call.kind) && !round.learning_rates) round.learning_rates = learning_rates_;
+  return round.calls.Add(std::move(call));
+}
+
+void RoundQueue::EndRound(Completion done) {
+  Round& round = RoundAt(ended_++);
+  if (!round.learning_rates) round.learning_rates = learning_rates_;
+  round.calls.End(std::move(done));
+}
+
+RoundQueue::Round& RoundQueue::RoundAt(uint64_t number) {
+  while (finished_ + rounds_.size() <= number)
+    rounds_.emplace_back(WireRound(finished_ + rounds_.size()), *this);
+  return rounds_[number - finished_];
+}
+
+RoundQueue::Round* RoundQueue::Current() {
+  if (inserted_) return inserted_.get();
+  return rounds_.empty() ? nullptr : &rounds_.front();
+}
+
+uint64_t RoundQueue::CallsInOpenRound() const {
+  return rounds_.empty() || rounds_.back().calls.ended() ? 0 : rounds_.back().calls.calls();
+}
+
+void RoundQueue::Describe(proto::Position& position) const {
+  position.set_declared(true);
+  position.set_veteran(caught_up());
+  position.set_rounds(finished_);
+  position.set_owes_catch_up(catch_up_before_.has_value());
+  if (rounds_.empty()) return;
+  position.set_sole_senders(rounds_.front().calls.AwaitedRoots().Encoded());
+  if (const std::optional<RoundTerms>& terms = rounds_.front().terms) {
+    position.set_open(true);
+    position.set_terms_round(finished_);
+    position.set_terms(terms->Encode());
+  }
+}
+
+void RoundQueue::Resume(const proto::Charter& charter) {
+  ranks_ = RanksOf(charter);
+  if (!caught_up()) {
+    blocks_ = LayOutBlocks(model_, charter.shares());
+    finished_ = ended_ = charter.round();
+    attendance_ = {ranks_};
+  }
+  catch_up_before_ =
+      charter.has_catch_up_before() ? std::optional(charter.catch_up_before()) : std::nullopt;
+  seed_rank_ = charter.has_seed_rank() ? std::optional(charter.seed_rank()) : std::nullopt;
+  lost_root_.reset();
+  inserted_.reset();
+  if (!charter.repair()) return;
+  if (finished_ > charter.round()) {
+    inserted_ = std::make_unique<Round>(WireRound(charter.round()), *this);
+    inserted_->replayed = true;
+    return inserted_->calls.End(nullptr);
+  }
+  Round& round = RoundAt(finished_);
+  round.passage = {};
+  round.repair = IndexSet::Decode(charter.settled()).value_or(IndexSet());
+}
+
+// Requests that were on their way up the old lead tree are lost.
+void RoundQueue::OnNewTrees() {
+  striped_ = false;
+  if (inserted_) inserted_->asked_upward.reset();
+  if (!rounds_.empty()) rounds_.front().asked_upward.reset();
+}
+
+absl::Status RoundQueue::PutInCatchUp() {
+  if (inserted_ || catch_up_before_ != finished_) return absl::OkStatus();
+  inserted_ = std::make_unique<Round>(CatchUpBefore(finished_), *this);
+  inserted_->learning_rates = learning_rates_;
+  inserted_->exact = true;
+  const CallKind kind = !seed_rank_                 ? CallKind::kPull
+                        : seed_rank_ == setup_.rank ? CallKind::kBroadcastFromHere
+                                                    : CallKind::kBroadcastToHere;
+  for (const Call& place : caught_up() ? std::span<const Call>() : places_) {
+    if (seed_rank_ && !model_.tensors[place.tensor].has_initial_value) continue;
+    BANYAN_RETURN_IF_ERROR(
+        inserted_->calls.Add({kind, place.tensor, place.data, [](const absl::Status&) {}, place.gpu,
+                              seed_rank_.value_or(0)}));
+  }
+  inserted_->calls.End(nullptr);
+  return absl::OkStatus();
+}
+
+Payload RoundQueue::Place(const FrameHeader& header, WorkerCodec::Direct direct) {
+  const Round* round = Current();
+  return round == nullptr ? Payload() : round->calls.Place(header, direct);
+}
+
+absl::Status RoundQueue::OnFrame(Frame frame) {
+  if (frame.header.type == FrameType::kStart) return OnStart(std::move(frame));
+  Round* round = Current();
+  if (round == nullptr || frame.header.round != round->calls.number())
+    return ProtocolError("a result came outside its round");
+  if (frame.header.type == FrameType::kFinish) {
+    ++round->passage.lanes_finished;
+    round->up_bytes += uint64_t{frame.header.value} * kFinishUnit;
+    return absl::OkStatus();
+  }
+  if (round->replayed) return absl::OkStatus();
+  result_bytes_ += frame.payload.size();
+  return round->calls.OnDown(std::move(frame));
+}
+
+absl::Status RoundQueue::OnStart(Frame frame) {
+  BANYAN_RETURN_IF_ERROR(PutInCatchUp());
+  const uint64_t due = inserted_ ? inserted_->calls.number() : WireRound(finished_);
+  if (frame.header.round < due) return absl::OkStatus();
+  if (frame.header.round > due) return ProtocolError("a round started out of turn");
+  BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::DecodeStart(frame.payload.view()));
+  Round& round = inserted_ ? *inserted_ : RoundAt(finished_);
+  if (round.passage.start && round.terms && round.terms->revision >= terms.revision)
+    return absl::OkStatus();
+  if (!round.terms && !round.replayed) Begin(round, terms);
+  if (std::optional<IndexSet> settled = std::exchange(round.repair, std::nullopt))
+    round.calls.Repair(*std::move(settled));
+  round.terms = std::move(terms);
+  round.passage.start = std::move(frame);
+  round.passage.announced = false;
+  return absl::OkStatus();
+}
+
+void RoundQueue::Begin(Round& round, const RoundTerms& terms) {
+  if (!schedule_ || schedule_->sizes() != terms.chunks) {
+    schedule_ = std::make_unique<ChunkSchedule>(model_, blocks_, terms.chunks);
+    striped_ = false;
+  }
+  if (IsCatchUp(round.calls.number())) codec_->StartAfresh();
+  codec_->StartRound(terms.codecs.up, terms.exact);
+  round.calls.Start(*schedule_);
+  round.first_ranks = ranks_;
+}
+
+absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
+  if (!step_began_at_) step_began_at_ = now;
+  more_to_upload_ = false;
+  BANYAN_RETURN_IF_ERROR(codec_->gpus().Finish(now));
+  if (Round* round = Current(); round != nullptr && !setup_.trees.complete()) {
+    round->calls.TakeEncoded([](const Frame& /*for a repair to send*/) {});
+  }
+  while (setup_.trees.complete()) {
+    BANYAN_RETURN_IF_ERROR(PutInCatchUp());
+    Round* round = Current();
+    if (round == nullptr) break;
+    BANYAN_ASSIGN_OR_RETURN(const bool finished, AdvanceRound(*round, now));
+    if (!finished) break;
+    BANYAN_RETURN_IF_ERROR(Conclude(*round));
+    if (lost_root_) break;
+    step_began_at_ = now;
+  }
+  BANYAN_ASSIGN_OR_RETURN(const absl::Time wake, codec_->gpus().Start(now));
+  return more_to_upload_ ? now + absl::Nanoseconds(1) : wake;
+}
+
+absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
+  WorkerRound& calls = round.calls;
+  Passage& passage = round.passage;
+  if (calls.ended() && !round.ended_at) round.ended_at = now;
+  if (!passage.start || !round.terms || (calls.uploads() && !round.terms->upward))
+    AskToBegin(round, now);
+  if (!passage.start || !round.terms) return false;
+  if (!round.started_at) round.started_at = now;
+  if (!std::exchange(passage.announced, true)) SendToAllTrees(*passage.start);
+  if (calls.uploads() && !round.terms->upward) return false;
+  if (&round != inserted_.get()) BANYAN_RETURN_IF_ERROR(CheckTerms(round, *round.terms));
+  if (calls.has_unsent()) BANYAN_RETURN_IF_ERROR(Upload(calls, now));
+
+  const uint32_t lanes = setup_.trees.lanes();
+  if (calls.ended() && !calls.has_unsent() && !std::exchange(passage.end_sent, true)) {
+    Frame end{{.type = FrameType::kEnd, .round = calls.number()},
+              IndexSet::Of(setup_.rank),
+              setup_.pool.Copy(calls.pulls().Encoded())};
+    for (; end.header.lane < lanes; ++end.header.lane) SendToAllTrees(end);
+  }
+  return passage.lanes_finished == setup_.trees.keys().size() * lanes &&
+         !codec_->gpus().downloading();
+}
+
+absl::Status RoundQueue::Upload(WorkerRound& calls, absl::Time now) {
+  // Once in a turn, though a turn may come round several times.
+  if (std::exchange(uploaded_at_, now) == now) {
+    more_to_upload_ = true;
+    return absl::OkStatus();
+  }
+  ChunkSchedule& schedule = *schedule_;
+  if (!std::exchange(striped_, true)) schedule.Stripe(setup_.trees.rates());
+  const auto tree_of = [&](ChunkId id) {
+    return setup_.trees.Key(schedule[id].shard, schedule.TreeOf(id));
+  };
+  const auto send = [&](Frame frame) {
+    const TreeKey tree = tree_of(frame.header.value);
+    setup_.board.Submit(tree, std::move(frame));
+  };
+  const auto direct = [&](ChunkId id, const Payload& memory) {
+    return setup_.board.SendsDirectly(tree_of(id), memory);
+  };
+  BANYAN_ASSIGN_OR_RETURN(
+      more_to_upload_,
+      calls.TakeUploads({setup_.rank, send, direct},
+                        codec_->enabled() ? kMostCompressedInTurn : UINT64_MAX, now));
+  return absl::OkStatus();
+}
+
+absl::Status RoundQueue::Conclude(Round& round) {
+  if (const absl::Status answered = round.calls.CheckAnswered(); !answered.ok()) {
+    const IndexSet lost = round.calls.AwaitedRoots().Without(ranks_);
+    if (lost.empty()) return answered;
+    lost_root_ = lost.front();
+    return absl::OkStatus();
+  }
+  RoundReport report{.record = codec_->record()};
+  report.record.up_bytes = static_cast<float>(round.up_bytes);
+  if (round.started_at && round.ended_at && *round.ended_at > *round.started_at) {
+    report.record.caller_seconds =
+        static_cast<float>(absl::ToDoubleSeconds(*round.ended_at - *round.started_at));
+  }
+  SendToLead(FrameType::kDone, round.calls.number() + 1, report.Encoded());
+  if (inserted_ == nullptr) {
+    attendance_ = {ranks_, round.first_ranks.Without(ranks_)};
+    ++finished_;
+    rounds_.pop_front();
+    return absl::OkStatus();
+  }
+  if (!round.replayed) {
+    catch_up_before_.reset();
+    round.calls.End(std::exchange(declared_, nullptr));
+  }
+  inserted_.reset();
+  return absl::OkStatus();
+}
+
+absl::Status RoundQueue::CheckTerms(const Round& round, const RoundTerms& terms) {
+  if (round.learning_rates && round.exact != terms.exact) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("of it and rank ", terms.proposer, ", only one made this round exact"));
+  }
+  if (!round.learning_rates || *round.learning_rates == terms.learning_rates)
+    return absl::OkStatus();
+  const std::vector<double>& own = *round.learning_rates;
+  const auto [mine, theirs] = std::ranges::mismatch(own, terms.learning_rates);
+  if (own.size() != terms.learning_rates.size()) return ProtocolError("groups differ");
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "its learning rate for group %d is %.17g, but rank %d's is %.17g in the same round",
+      mine - own.begin(), *mine, terms.proposer, *theirs));
+}
+
+// Pulls alone need no grant until the round is ended: nothing can answer them before that.
+void RoundQueue::AskToBegin(Round& round, absl::Time now) {
+  const bool upward = round.calls.uploads();
+  if (!round.learning_rates || (!upward && !round.calls.ended()) || round.asked_upward >= upward)
+    return;
+  round.asked_upward = upward;
+  const RoundTerms terms{.upward = upward,
+                         .averages = round.calls.averages(),
+                         .learning_rates = *round.learning_rates,
+                         .proposer = setup_.rank,
+                         .exact = round.exact,
+                         .compute_seconds = static_cast<float>(
+                             absl::ToDoubleSeconds(now - step_began_at_.value_or(now)))};
+  SendToLead(FrameType::kBegin, round.calls.number(), terms.Encode());
+}
+
+void RoundQueue::SendToAllTrees(const Frame& frame) {
+  for (const TreeKey& tree : setup_.trees.keys()) setup_.board.Submit(tree, frame);
+}
+
+void RoundQueue::SendToLead(FrameType type, uint64_t round, std::string_view payload) {
+  setup_.board.Submit(setup_.trees.Key(0, 0),
+                      {{.type = type, .round = round}, {}, setup_.pool.Copy(payload)});
+}
+
+}  // namespace banyan

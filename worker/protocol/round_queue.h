@@ -1,0 +1,149 @@
+// A worker's rounds from one declaration on. It takes them through the trees one at a time, and
+// calls for later ones wait their turn. Between the caller's rounds it puts those that a regrouping
+// asks for.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "net/tree/switchboard.h"
+#include "net/wire/round_terms.h"
+#include "proto/job.pb.h"
+#include "worker/protocol/worker_round.h"
+#include "worker/protocol/worker_trees.h"
+
+namespace banyan {
+
+struct Declaration {
+  Model model;
+  // The buffers that get the tensors' values, as pulls with no completion.
+  std::vector<Call> places;
+  GpuTensors gpus;
+};
+
+// Who has taken part in a round.
+struct Turnout {
+  IndexSet throughout;
+  IndexSet partly;
+};
+
+class RoundQueue {
+ public:
+  struct Setup {
+    Rank rank;
+    Compression compression;
+    Switchboard& board;
+    BufferPool& pool;
+    const WorkerTrees& trees;
+  };
+
+  // `declared` runs when the places have their values.
+  RoundQueue(const Setup& setup, Declaration declaration, Completion declared);
+  // Completes all that is open with `error`. Only destruction may follow.
+  void Fail(const absl::Status& error);
+
+  // The caller's side, once it has caught up.
+  absl::Status Add(Call call);
+  void SetLearningRate(uint32_t group, double rate) { learning_rates_[group] = rate; }
+  void MakeRoundExact() { RoundAt(ended_).exact = true; }
+  void EndRound(Completion done);
+  // The step's compute time counts from now.
+  void RestartClock() { step_began_at_.reset(); }
+
+  // The network's side.
+  void Resume(const proto::Charter& charter);
+  void OnNewTrees();
+  absl::Status OnFrame(Frame frame);
+  Payload Place(const FrameHeader& header, WorkerCodec::Direct direct);
+  // Returns when to call again.
+  absl::StatusOr<absl::Time> Advance(absl::Time now);
+  bool gpus_idle() const { return !codec_->gpus().uploading() && !codec_->gpus().downloading(); }
+  void Describe(proto::Position& position) const;
+
+  const Model& model() const { return model_; }
+  bool caught_up() const { return declared_ == nullptr; }
+  uint64_t rounds_ended() const { return ended_; }
+  uint64_t rounds_finished() const { return finished_; }
+  uint64_t CallsInOpenRound() const;
+  bool in_round() const { return ended_ > finished_ || CallsInOpenRound() > 0; }
+  // A broadcast's root that has dropped out, and so keeps the round from ending.
+  std::optional<Rank> lost_root() const { return lost_root_; }
+  uint64_t result_bytes() const { return result_bytes_; }
+  // In the last round to have finished.
+  const Turnout& attendance() const { return attendance_; }
+
+ private:
+  // A round's way through one set of trees.
+  struct Passage {
+    std::optional<Frame> start;
+    bool announced = false;
+    bool end_sent = false;
+    size_t lanes_finished = 0;  // Over all trees.
+  };
+  struct Round {
+    Round(uint64_t number, RoundQueue& queue)
+        : calls(number, queue.model_, *queue.codec_, queue.error_) {}
+
+    WorkerRound calls;
+    // Fixed by the first call that needs the round to start.
+    std::optional<std::vector<double>> learning_rates;
+    bool exact = false;
+    // It has finished here, and goes through the trees again for others' sake.
+    bool replayed = false;
+    std::optional<bool> asked_upward;
+    std::optional<RoundTerms> terms;
+    std::optional<IndexSet> repair;  // The settled chunks, until the round starts again.
+    IndexSet first_ranks;
+    Passage passage;
+    uint64_t up_bytes = 0;
+    std::optional<absl::Time> started_at;
+    std::optional<absl::Time> ended_at;  // When the caller was first seen to have ended it.
+  };
+
+  Round& RoundAt(uint64_t number);
+  // The round that is in the trees or comes next. Null where the caller has not opened it.
+  Round* Current();
+  absl::Status PutInCatchUp();
+  absl::Status OnStart(Frame frame);
+  void Begin(Round& round, const RoundTerms& terms);
+  // Returns true where the round has finished.
+  absl::StatusOr<bool> AdvanceRound(Round& round, absl::Time now);
+  absl::Status Upload(WorkerRound& calls, absl::Time now);
+  absl::Status Conclude(Round& round);
+  static absl::Status CheckTerms(const Round& round, const RoundTerms& terms);
+  void AskToBegin(Round& round, absl::Time now);
+  void SendToAllTrees(const Frame& frame);
+  void SendToLead(FrameType type, uint64_t round, std::string_view payload);
+
+  const Setup setup_;
+  const Model model_;
+  const std::vector<Call> places_;
+  const std::shared_ptr<absl::Status> error_ = std::make_shared<absl::Status>();
+  Completion declared_;
+  std::unique_ptr<WorkerCodec> codec_;
+  std::vector<double> learning_rates_;
+
+  std::vector<Block> blocks_;
+  IndexSet ranks_;
+  std::optional<uint64_t> catch_up_before_;
+  std::optional<Rank> seed_rank_;
+  std::unique_ptr<ChunkSchedule> schedule_;
+  bool striped_ = false;
+
+  uint64_t finished_ = 0;
+  uint64_t ended_ = 0;
+  std::deque<Round> rounds_;         // From number `finished_`.
+  std::unique_ptr<Round> inserted_;  // Ahead of them: a replay or a catch-up round.
+  std::optional<Rank> lost_root_;
+  Turnout attendance_;
+  uint64_t result_bytes_ = 0;
+
+  // The end of the last round or barrier, from which a step's compute time counts.
+  std::optional<absl::Time> step_began_at_;
+  absl::Time uploaded_at_;
+  bool more_to_upload_ = false;  // In the very next turn.
+};
+
+}  // namespace banyan

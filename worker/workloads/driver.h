@@ -1,0 +1,47 @@
+// Takes a built-in workload through its rounds, through rewinds, and to its end at SIGTERM.
+#pragma once
+
+#include <banyan/worker.h>
+
+#include <atomic>
+#include <stop_token>
+#include <thread>
+
+#include "absl/status/status.h"
+
+namespace banyan {
+
+// All that it does in a round follows from Worker::round(), so it can start at any.
+class Workload {
+ public:
+  virtual absl::Status Declare() = 0;
+  virtual uint64_t rounds() const = 0;
+  // Makes the calls of one round, and ends it.
+  virtual absl::Status RunRound() = 0;
+  // Waits for the rounds that have been ended.
+  virtual absl::Status Settle() { return absl::OkStatus(); }
+
+ protected:
+  ~Workload() = default;
+};
+
+class Driver {
+ public:
+  // Once `stop` is set off, the process exits with status 0: after its round and a checkpoint, or
+  // without them where others hold those up. It keeps its rank open, as one that died would, so
+  // that it or a new attempt can go on.
+  explicit Driver(std::stop_token stop);
+
+  // Also closes the worker.
+  absl::Status Run(Worker& worker, Workload& workload);
+
+ private:
+  absl::Status RunRounds(Worker& worker, Workload& workload);
+  void Watch(const std::stop_token& done);
+
+  const std::stop_token stop_;
+  std::atomic<double> grace_seconds_ = 0;  // From the signal.
+  std::jthread watchdog_;
+};
+
+}  // namespace banyan
