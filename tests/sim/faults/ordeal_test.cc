@@ -1,0 +1,31 @@
+// The fault simulator, on the real protocol code.
+
+#include <catch2/catch_test_macros.hpp>
+
+#include "tests/sim/faults/ordeal.h"
+
+namespace banyan::sim {
+
+namespace {
+
+TEST_CASE(
+    "Under 500 random schedules of faults, sums are exact, copies agree, and nothing is left") {
+  std::map<std::string, int> faults;
+  for (uint64_t seed = 0; seed < 500; ++seed) {
+    const Verdict verdict = RunOrdeal(seed);
+    INFO("tools/simulate --replay " << seed << ": " << verdict.problem);
+    REQUIRE(verdict.problem.empty());
+    for (const auto& [fault, times] : verdict.faults) faults[fault] += times;
+  }
+  CHECK(faults.size() == 16);
+}
+
+TEST_CASE("A seed replays") {
+  for (uint64_t seed = 0; seed < 20; ++seed)
+    CHECK(RunOrdeal(seed).fingerprint == RunOrdeal(seed).fingerprint);
+  CHECK(RunOrdeal(1).fingerprint != RunOrdeal(2).fingerprint);
+}
+
+}  // namespace
+
+}  // namespace banyan::sim

@@ -1,0 +1,131 @@
+#include "tests/sim/faults/trainee.h"
+
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "worker/workloads/random.h"
+
+namespace banyan::sim {
+
+Trainee::Trainee(Cluster& cluster, Training& training, const WorkerSetup& setup)
+    : timeline_(cluster.timeline), training_(training), setup_(setup) {
+  process_ = &cluster.AddWorker(setup, Then(&Trainee::Declare));
+}
+
+Completion Trainee::Then(void (Trainee::*next)(), absl::Duration pause) {
+  WatchWait(++waits_, setup_.timeout);
+  return [this, next, pause](const absl::Status& status) {
+    ++waits_;
+    if (process_->exited() || (!status.ok() && !IsRewound(status))) return;
+    if (!status.ok())
+      training_.log(absl::StrCat("rank ", setup_.rank, " is rewound: ", status.message()));
+    if (const RoundQueue* rounds = process_->worker().rounds()) {
+      turnout_ = rounds->attendance();
+      seen_lineage_ = lineage;
+      if (next == &Trainee::OnDeclared) round_ = rounds->rounds_ended();
+      if (next == &Trainee::OnRoundDone && lineage == training_.lineage)
+        training_.finished = std::max(training_.finished, round_ + 1);
+    }
+    timeline_.After(pause + timeline_.UpTo(absl::Microseconds(300)),
+                    [this, step = status.ok() ? next : &Trainee::Declare] {
+                      process_->Run([this, step] { (this->*step)(); });
+                    });
+  };
+}
+
+void Trainee::WatchWait(uint64_t wait, absl::Duration delay) {
+  timeline_.After(delay, [this, wait] {
+    process_->Run([this, wait] {
+      if (waits_ != wait) return;
+      process_->worker().CheckStall(timeline_.now());
+      WatchWait(wait, absl::Seconds(1));
+    });
+  });
+}
+
+void Trainee::Report(std::string_view problem) {
+  if (problem.empty() || !training_.problem.empty()) return;
+  training_.problem = absl::StrCat("rank ", setup_.rank, ", round ", round_, ": ", problem);
+}
+
+void Trainee::Declare() {
+  Declaration declaration{.model = training_.oracle.model()};
+  for (uint32_t role = 0; role < kRoles; ++role) {
+    values_[role] = role == kCommon
+                        ? training_.oracle.Initial()
+                        : std::vector<float>(declaration.model.tensors[role].elements());
+    if (role != kReduced)
+      declaration.places.push_back({CallKind::kPull, role, values_[role].data()});
+  }
+  process_->worker().Declare(std::move(declaration), Then(&Trainee::OnDeclared));
+}
+
+void Trainee::OnDeclared() {
+  training_.log(absl::StrCat("rank ", setup_.rank, " goes on from round ", round_));
+  Report(training_.oracle.CheckDeclared(round_, values_[kCommon]));
+  first_ = true;
+  BeginRound();
+}
+
+// The pauses let long faults pass in few rounds.
+void Trainee::BeginRound() {
+  if (round_ >= training_.last_round) return process_->worker().Stop();
+  Completion go_on =
+      Then(&Trainee::MakeCalls,
+           RandomBits(7, round_) % 4 == 0 ? absl::ZeroDuration() : absl::Milliseconds(1500));
+  training_.barriers ? process_->worker().Barrier(std::move(go_on)) : go_on(absl::OkStatus());
+}
+
+void Trainee::MakeCalls() {
+  training_.on_round();
+  before_ = values_;
+  for (uint32_t role = 0; role < kRoles; ++role) {
+    inputs_[role] = training_.oracle.Input(TensorRole{role}, round_, setup_.rank);
+    std::ranges::fill(values_[role], NAN);
+  }
+  const Rank storer = training_.oracle.StorerIn(round_);
+  const auto add = [&](CallKind kind, TensorRole role, Values& buffers) {
+    const auto place = calls_.begin() + static_cast<int64_t>(timeline_.Below(calls_.size() + 1));
+    calls_.insert(
+        place, Call{kind, role, buffers[role].data(), [](const absl::Status&) {}, nullptr, storer});
+  };
+  for (const TensorRole role : {kCommon, kStepped}) {
+    add(CallKind::kPush, role, inputs_);
+    add(CallKind::kPull, role, values_);
+  }
+  values_[kReduced] = inputs_[kReduced];
+  add(CallKind::kAllReduce, kReduced, values_);
+  if (training_.broadcasts) {
+    if (storer == setup_.rank) values_[kStored] = inputs_[kStored];
+    add(storer == setup_.rank ? CallKind::kBroadcastFromHere : CallKind::kBroadcastToHere, kStored,
+        values_);
+  } else {
+    if (storer == setup_.rank) add(CallKind::kStore, kStored, inputs_);
+    add(CallKind::kPull, kStored, values_);
+  }
+  NextCall();
+}
+
+void Trainee::NextCall() {
+  for (; !calls_.empty(); calls_.pop_back()) {
+    if (timeline_.OneIn(4)) return Then(&Trainee::NextCall)(absl::OkStatus());
+    process_->worker().Add(std::move(calls_.back()));
+  }
+  process_->worker().EndRound(Then(&Trainee::OnRoundDone));
+}
+
+void Trainee::OnRoundDone() {
+  Report(training_.oracle.CheckRound(
+      {setup_.rank, round_, seen_lineage_, std::exchange(first_, false)}, turnout_, before_,
+      values_));
+  finished_at_ = timeline_.now();
+  training_.log(absl::StrCat("rank ", setup_.rank, " has finished round ", round_++));
+  if (!training_.checkpoints || !timeline_.OneIn(12)) return BeginRound();
+  process_->worker().Checkpoint(
+      [this, go_on = Then(&Trainee::BeginRound)](const absl::Status& status) mutable {
+        if (status.ok()) training_.saved = std::max(training_.saved, round_);
+        go_on(IsRewound(status) ? status : absl::OkStatus());
+      });
+}
+
+}  // namespace banyan::sim
