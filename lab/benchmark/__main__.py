@@ -58,9 +58,10 @@ def measure(names: list[str], launches: int, output: Path) -> list[str]:
         for name in names:
             began = time.monotonic()
             results = Results.on_this_machine()
+            count = 1 if CASES[name].once else launches
             try:
-                for launch in range(launches):
-                    log(f"==> {name}, launch {launch + 1} of {launches}")
+                for launch in range(count):
+                    log(f"==> {name}, launch {launch + 1} of {count}")
                     results.launches.append(CASES[name].measure(bench))
             except BenchmarkError as error:
                 log(f"error: {name}: {error}")

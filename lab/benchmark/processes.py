@@ -122,10 +122,22 @@ def cpu_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def peak_memory(pid: int) -> int:
-    """In resident bytes, or 0 where the process has ended."""
+def _status_bytes(pid: int, field: str) -> int:
+    """0 where the process has ended."""
     with suppress(OSError):
         for line in Path(f"/proc/{pid}/status").read_text().splitlines():
-            if line.startswith("VmHWM:"):
+            if line.startswith(f"{field}:"):
                 return int(line.split()[1]) * 1024
     return 0
+
+
+def peak_memory(pid: int) -> int:
+    return _status_bytes(pid, "VmHWM")
+
+
+def resident_memory(pid: int) -> int:
+    return _status_bytes(pid, "VmRSS")
+
+
+def open_descriptors(pid: int) -> int:
+    return len(list(Path(f"/proc/{pid}/fd").iterdir()))

@@ -18,6 +18,7 @@ class Case:
     measure: Callable[[Bench], Samples]  # One launch of each of the case's jobs.
     tables: Callable[[Figures], str]
     programs: Sequence[str] = ()  # Bazel's labels of what it needs beside `banyan`.
+    once: bool = False  # Whatever --launches says, since it is long.
 
 
 def table(rows: Sequence[Row], header: Row = ("What", "Measured", "Target", "Met")) -> str:
