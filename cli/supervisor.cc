@@ -41,11 +41,23 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
   return pointers;
 }
 
+// Has the kernel kill this process's whole group when the pipe's writer goes, as it does when the
+// supervisor is killed. A descriptor has one owner, so each child opens the pipe anew.
+void DieWith(const char* pipe_path) {
+  const int own = open(pipe_path, O_RDONLY | O_NONBLOCK);  // NOLINT: the command inherits it.
+  if (own < 0) return;
+  fcntl(own, F_SETOWN, -getpid());
+  fcntl(own, F_SETSIG, SIGKILL);
+  fcntl(own, F_SETFL, O_NONBLOCK | O_ASYNC);
+}
+
 // Runs between fork and exec in a process that had threads, so it makes only system calls.
 [[noreturn]] void BecomeChild(char* const* command, char* const* environment, pid_t parent,
-                              const Supervisor::StartOptions& options, int error_pipe) {
+                              const char* lifeline, const Supervisor::StartOptions& options,
+                              int error_pipe) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  DieWith(lifeline);
   if (getppid() != parent) _exit(1);
   sigset_t none;
   sigemptyset(&none);
@@ -87,6 +99,7 @@ Supervisor::Supervisor() {
     sigaddset(&watched_, SIGHUP);
   }
   pthread_sigmask(SIG_BLOCK, &watched_, nullptr);
+  if (pipe2(lifeline_.data(), O_CLOEXEC) != 0) lifeline_ = {-1, -1};
 }
 
 void Supervisor::Stop(size_t first, size_t end, absl::Duration timeout) {
@@ -104,6 +117,7 @@ Supervisor::~Supervisor() {
   Stop(0, children_.size(), kTimeToStop);
   for (const Child& child : children_) kill(-child.pid, SIGKILL);
   for (const Child& child : children_) waitpid(child.pid, nullptr, 0);
+  for (const int end : lifeline_) close(end);
 }
 
 absl::StatusOr<size_t> Supervisor::Start(std::string name, const std::vector<std::string>& command,
@@ -115,9 +129,12 @@ absl::StatusOr<size_t> Supervisor::Start(std::string name, const std::vector<std
   std::array<int, 2> error_pipe{};
   if (pipe2(error_pipe.data(), O_CLOEXEC) != 0)
     return absl::ErrnoToStatus(errno, "cannot make a pipe");
+  const std::string lifeline = absl::StrCat("/proc/self/fd/", lifeline_[0]);
   const pid_t parent = getpid();
   const pid_t pid = fork();
-  if (pid == 0) BecomeChild(arguments.data(), variables.data(), parent, options, error_pipe[1]);
+  if (pid == 0)
+    BecomeChild(arguments.data(), variables.data(), parent, lifeline.c_str(), options,
+                error_pipe[1]);
   int error = pid < 0 ? errno : 0;
   close(error_pipe[1]);
   // The pipe closes without a word when exec succeeds.

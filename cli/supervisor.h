@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <csignal>
 #include <functional>
 #include <map>
@@ -68,6 +69,7 @@ class Supervisor {
   void NoteEndedChildren();
 
   sigset_t watched_{};
+  std::array<int, 2> lifeline_{};  // A pipe that nothing is written to.
   std::vector<Child> children_;
   std::vector<size_t> failures_;
   int interruption_ = 0;

@@ -1,8 +1,10 @@
 #include "net/control/connect.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -24,16 +26,32 @@ absl::StatusOr<proto::SchedulerMessage> Expect(ControlStream& stream,
   return message;
 }
 
+// gRPC tells a failed TLS handshake only in words, and to a client without TLS not at all.
+absl::Status WithTlsHint(const absl::Status& status, bool tls) {
+  const auto says = [&](std::string_view words) {
+    return absl::StrContainsIgnoreCase(status.message(), words);
+  };
+  if (!std::ranges::any_of(std::array{"socket closed", "reset", "broken pipe", "handshake",
+                                      "certificate", "ssl", "tls", "wrong version"},
+                           says))
+    return status;
+  return {status.code(),
+          absl::StrCat(status.message(),
+                       tls ? "; it needs the same --tls-ca as this process"
+                           : "; if it uses TLS, give --tls-ca, --tls-cert and --tls-key")};
+}
+
 absl::StatusOr<SchedulerSession> Greet(const std::string& ip, uint16_t port, const ClusterKey& key,
                                        absl::Duration timeout, const std::stop_token& stop) {
   auto stream = std::make_unique<ControlStream>(ip, port, key.tls().get());
-  BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage challenge,
-                          Expect(*stream, proto::SchedulerMessage::kChallenge, timeout, stop));
+  const absl::StatusOr<proto::SchedulerMessage> challenge =
+      Expect(*stream, proto::SchedulerMessage::kChallenge, timeout, stop);
+  if (!challenge.ok()) return WithTlsHint(challenge.status(), key.tls() != nullptr);
   proto::ClientMessage message;
   proto::Hello& hello = *message.mutable_hello();
   hello.set_version(kProtocolVersion);
   hello.set_nonce(ClusterKey::Nonce());
-  const std::string nonces = challenge.challenge().nonce() + hello.nonce();
+  const std::string nonces = challenge->challenge().nonce() + hello.nonce();
   hello.set_proof(key.Sign(ClusterKey::Use::kControlClient, nonces));
   stream->Send(std::move(message));
 

@@ -63,14 +63,7 @@ bool Job::IsSupersededBy(const proto::Registration& worker) const {
   const bool follows = worker.attempt() > roster.terms().attempt() ||
                        (worker.attempt() == roster.terms().attempt() && roster.workers().empty() &&
                         !worker.has_standing());
-  if (!follows || roster.shards.empty()) return false;
-  if (worker.options().shards() != roster.shards.size()) return true;
-  // With new servers in the place of lost ones, it starts afresh.
-  if (recalled_at_ || keeps_checkpoints() || roster.Spares().empty()) return false;
-  for (size_t shard = 0; shard < roster.shards.size(); ++shard) {
-    if (!roster.Holder(roster.shards[shard]) && !roster.Holder(roster.standbys[shard])) return true;
-  }
-  return false;
+  return follows && !roster.shards.empty() && worker.options().shards() != roster.shards.size();
 }
 
 absl::Status Job::Add(const PeerPtr& peer, absl::Time now) {
@@ -120,6 +113,7 @@ absl::Status Job::AddWorker(const PeerPtr& worker) {
     if (regrouping_.stage() != Stage::kNotBegun) regrouping_.Request();
   }
   BANYAN_RETURN_IF_ERROR(WithContext(roster.AddWorker(worker), "job " + Quoted(name())));
+  if (roster.workers().size() == 1 && !worker->registration.has_standing()) regrouping_.OnNewCrew();
   workers_gone_ = false;
   worker->declared = worker->registration.has_standing();
   if (worker->declared && !recalled_at_) CheckStanding(*worker);
@@ -447,8 +441,14 @@ absl::Status Job::Desertion() const {
 }
 
 std::vector<PeerPtr> Job::TakeIdleMembers() {
-  std::vector<PeerPtr> idle = assembled_ ? job_.roster.Spares() : job_.roster.All();
-  for (const PeerPtr& member : idle) job_.roster.Remove(*member, "has moved on");
+  std::vector<PeerPtr> idle = assembled_ ? job_.roster.servers() : job_.roster.All();
+  std::erase_if(idle, [&](const PeerPtr& member) {
+    return Roster::SeatOf(*member, job_.roster.shards).has_value();
+  });
+  for (const PeerPtr& member : idle) {
+    job_.roster.Remove(*member, "has moved on");
+    member->position.reset();
+  }
   return idle;
 }
 

@@ -37,7 +37,7 @@ class Job {
 
   // For a worker that has declared to another Job.
   void AskToDeclare(Peer& worker) { regrouping_.Rewind(worker, ""); }
-  // Takes out the members that hold nothing of this job, and so can serve another of its name.
+  // Takes out the members that this job has no need of, so that they can serve another of its name.
   std::vector<PeerPtr> TakeIdleMembers();
   // Tells every member and relay, and frees all that the job holds. The first cause stands.
   void End(const absl::Status& cause);

@@ -204,6 +204,7 @@ absl::Status Regrouping::MendShards(const Workers& workers, absl::Time now) {
                 std::ranges::any_of(roster.servers(), [](const PeerPtr& server) {
                   return server->position && server->position->seeded();
                 });
+  const bool afresh = new_crew_ && workers.veterans.empty() && !job_.charter.checkpoints();
   if (job_.chartered() && had_state_ && !reloaded_) {
     // One that has only lost its connection to the scheduler is back at once.
     shard_lost_at_ = shard_lost_at_.value_or(now);
@@ -213,7 +214,7 @@ absl::Status Regrouping::MendShards(const Workers& workers, absl::Time now) {
       wake_ = given_up_at;
       return Wait(loss, now);
     }
-    if (!job_.charter.checkpoints())
+    if (!job_.charter.checkpoints() && !afresh)
       return absl::UnavailableError(
           absl::StrCat(loss, ", and has neither a standby nor a --checkpoint-dir"));
   }
@@ -226,6 +227,8 @@ absl::Status Regrouping::MendShards(const Workers& workers, absl::Time now) {
   if (!job_.chartered()) {
     BANYAN_ASSIGN_OR_RETURN(shares_, trees_.Plan(workers.ready, {}));
   }
+  if (afresh && std::exchange(had_state_, false))
+    job_.Log(loss + ", and with no checkpoint the new workers start afresh");
   saves_.Abandon();
   reloaded_ = true;
   Load(UINT64_MAX);
@@ -313,7 +316,7 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
 
   stage_ = Stage::kChartering;
   wake_ = absl::InfiniteFuture();
-  reloaded_ = taken_over_ = had_state_ = deserted_ = false;
+  reloaded_ = taken_over_ = had_state_ = new_crew_ = deserted_ = false;
   waiting_since_.reset();
   for (const PeerPtr& peer : roster.All()) {
     if (peer->role() == proto::ROLE_WORKER && !ranks.Contains(peer->rank())) continue;

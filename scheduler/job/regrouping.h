@@ -50,6 +50,8 @@ class Regrouping {
   void Request();
   // Somebody has come or declared, whom it may be waiting for.
   void OnArrival(absl::Time now);
+  // All workers are new ones, as after a launcher's restart.
+  void OnNewCrew() { new_crew_ = true; }
   void Forget(const Peer& peer) { awaited_.erase(peer.id); }
   void OnAnswer(Peer& from, const proto::ClientMessage& message);
   // Has a worker declare again.
@@ -116,6 +118,7 @@ class Regrouping {
   bool reloaded_ = false;
   bool taken_over_ = false;
   bool had_state_ = false;
+  bool new_crew_ = false;
   std::vector<std::optional<uint64_t>> loaded_;  // The checkpoints that the shards have found.
 
   std::vector<uint32_t> new_standbys_;

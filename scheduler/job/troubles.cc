@@ -23,7 +23,11 @@ void Troubles::OnBroken(const proto::Broken& broken, bool first, absl::Time now)
   const TreeVertex* parent = trees_.Find(broken.parent());
   const TreeVertex* child = trees_.Find(broken.child());
   const bool named = parent != nullptr && child != nullptr;
-  if (first || (named && dead_hops_.empty())) cause_ = broken.cause();
+  // Where nothing has worked yet, the first hop to fail is the one that was meant to work.
+  if ((first || (named && dead_hops_.empty())) && (job_.seeded || !cause_is_hop_)) {
+    cause_ = broken.cause();
+    cause_is_hop_ = named;
+  }
   if (named && dead_hops_.size() < kMostDeadHops) dead_hops_.emplace_back(*parent, *child);
 }
 
@@ -31,6 +35,7 @@ void Troubles::Clear() {
   count_ = 0;
   retry_at_ = absl::InfinitePast();
   cause_.clear();
+  cause_is_hop_ = false;
   dead_hops_.clear();
 }
 

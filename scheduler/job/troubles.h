@@ -41,6 +41,7 @@ class Troubles {
   absl::Time retry_at_ = absl::InfinitePast();
   std::optional<absl::Time> probed_at_;
   std::string cause_;
+  bool cause_is_hop_ = false;
   std::vector<std::pair<TreeVertex, TreeVertex>> dead_hops_;
 };
 

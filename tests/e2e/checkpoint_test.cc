@@ -191,14 +191,14 @@ TEST_CASE("A full disk is reported, and harms neither training nor older checkpo
   const std::string disk = ScratchPath("disk");
   const Process server(
       unshare +
-      Arguments{"sh", "-c", R"(mkdir "$0" && mount -t tmpfs -o size=1m disk "$0" && exec "$@")",
+      Arguments{"sh", "-c", R"(mkdir "$0" && mount -t tmpfs -o size=2m disk "$0" && exec "$@")",
                 disk} +
       Banyan({"server", "--scheduler", session.address(), "--checkpoint-dir", disk}));
   const std::string seen = absl::StrCat("/proc/", server.pid(), "/root", disk);
   std::map<uint64_t, std::string> outcomes;
   std::string status;
   session.training.after_round = [&](Worker& worker) {
-    if (worker.round() == 3) std::ofstream(seen + "/ballast") << std::string(1 << 20, 'x');
+    if (worker.round() == 3) std::ofstream(seen + "/ballast") << std::string(2 << 20, 'x');
     outcomes[worker.round()] = worker.Checkpoint().Wait().message();
     if (worker.round() != 8) return Status();
     Process check(Banyan({"checkpoint", "check", seen}));

@@ -134,8 +134,8 @@ TEST_CASE("A standby takes over from a shard that dies or freezes, and no round 
   EndlessJob job({"--op=step"});
   // The second time, it is the first standby that goes.
   const Process* shard = job.shards[0];
-  for (int time = 0; time < 2; ++time) {
-    const Process& standby = job.StartShard("ps2", {"--standby"});
+  for (const char* node : {"ps2", "ps0"}) {
+    const Process& standby = job.StartShard(node, {"--standby"});
     REQUIRE(Eventually([&] { return job.Job()["standbys"].size() == 1; }));
     REQUIRE(job.AllGoOn());
     std::exchange(shard, &standby)->Signal(signal);

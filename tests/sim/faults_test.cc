@@ -201,6 +201,30 @@ TEST_CASE("An attempt with another number of shards gets the servers that were s
   CHECK(joined == 2);
 }
 
+TEST_CASE("With no checkpoint, an attempt that comes with a new server starts afresh") {
+  Scenario scenario(1);
+  Cluster& cluster = scenario.cluster;
+  const Process& survivor = cluster.AddShard("ps0");
+  int declared = 0;
+  for (const uint32_t attempt : {0, 1}) {
+    Process& shard = cluster.AddShard("ps1");
+    Process& worker =
+        cluster.AddWorker({.node = "w0", .attempt = attempt, .options = OptionsFor(1, 2)},
+                          [](const absl::Status&) {});
+    cluster.timeline.RunFor(absl::Milliseconds(10));
+    worker.Run([&] {
+      worker.worker().Declare({.model = {{{.name = "w"}}}},
+                              [&](const absl::Status& status) { declared += status.ok() ? 1 : 0; });
+    });
+    cluster.timeline.RunFor(absl::Seconds(2));
+    shard.Kill();
+    worker.Kill();
+    cluster.timeline.RunFor(absl::Milliseconds(10));
+  }
+  CHECK(declared == 2);
+  CHECK(!survivor.outcome());
+}
+
 TEST_CASE("A worker that dies before the job has assembled frees its rank") {
   Scenario scenario(1);
   Process& early = scenario.cluster.AddWorker({.node = "w5", .options = OptionsFor(2, 1)},

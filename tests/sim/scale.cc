@@ -44,7 +44,7 @@ void Run() {
   }
   await_all();
   const Model model{{{.name = "w", .shape = {kElements}}}, {{.learning_rate = 1}}};
-  for (Process* process : workers) process->Run([&] { process->worker().Declare(model, count); });
+  for (Process* process : workers) process->Run([&] { process->worker().Declare({model}, count); });
   await_all();
 
   const absl::Time start = cluster.timeline.now();

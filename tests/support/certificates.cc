@@ -25,10 +25,11 @@ Certificate Issue(const Key& key, const X509* issuer, const Key& signer, int sec
   ASN1_INTEGER_set(X509_get_serialNumber(made.get()), 1);
   X509_gmtime_adj(X509_getm_notBefore(made.get()), -86400);
   X509_gmtime_adj(X509_getm_notAfter(made.get()), seconds);
-  X509_NAME_add_entry_by_txt(
-      X509_get_subject_name(made.get()), "CN", MBSTRING_ASC,
-      reinterpret_cast<const unsigned char*>(issuer != nullptr ? "member" : "authority"), -1, -1,
-      0);
+  static int issued = 0;
+  const std::string name =
+      (issuer != nullptr ? "member " : "authority ") + std::to_string(++issued);
+  X509_NAME_add_entry_by_txt(X509_get_subject_name(made.get()), "CN", MBSTRING_ASC,
+                             reinterpret_cast<const unsigned char*>(name.c_str()), -1, -1, 0);
   X509_set_issuer_name(made.get(), X509_get_subject_name(issuer != nullptr ? issuer : made.get()));
   X509_set_pubkey(made.get(), key.get());
   X509_EXTENSION* limits = X509V3_EXT_conf_nid(nullptr, nullptr, NID_basic_constraints,
