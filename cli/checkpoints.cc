@@ -27,14 +27,24 @@ absl::Status AsInputError(const absl::Status& status) {
   return input ? Invalid(status.message()) : status;
 }
 
+std::string DescribeRounds(const CheckpointReader& checkpoint) {
+  std::string rounds = Counted(checkpoint.manifest().rounds, "round");
+  for (uint32_t tensor = 0; tensor < checkpoint.manifest().tensors.size(); ++tensor) {
+    for (const ShardIndex::Piece& piece : checkpoint.PiecesOf(tensor)) {
+      if (!piece.ahead.empty()) return rounds + " and part of the next";
+    }
+  }
+  return rounds;
+}
+
 absl::StatusOr<std::string> Check(const fs::path& path) {
   BANYAN_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::Open(path));
   BANYAN_RETURN_IF_ERROR(reader.Verify());
   const Manifest& manifest = reader.manifest();
   uint64_t bytes = 0;
   for (const Manifest::Tensor& tensor : manifest.tensors) bytes += tensor.spec.bytes();
-  return absl::StrCat("good: ", Counted(manifest.rounds, "round"), " of job ", Quoted(manifest.job),
-                      ", ", Counted(manifest.tensors.size(), "tensor"), " (", FormatSize(bytes),
+  return absl::StrCat("good: ", DescribeRounds(reader), " of job ", Quoted(manifest.job), ", ",
+                      Counted(manifest.tensors.size(), "tensor"), " (", FormatSize(bytes),
                       ") from ", Counted(manifest.index_checksums.size(), "shard"));
 }
 
@@ -62,11 +72,13 @@ absl::Status RunCheckpointCheck(const std::string& path) {
 }
 
 absl::Status RunCheckpointExport(const std::string& path, const std::string& file) {
+  if (std::error_code ignored;
+      fs::exists(fs::path(file).parent_path() / kManifestChecksumName, ignored))
+    return Invalid(Printable(file), " lies in a checkpoint; write it elsewhere");
   const auto write = [&](CheckpointReader& checkpoint) -> absl::Status {
     BANYAN_ASSIGN_OR_RETURN(const size_t tensors, ExportModel(checkpoint, file));
-    PrintLine(
-        Printable(absl::StrCat("Wrote ", Counted(tensors, "tensor"), " after ",
-                               Counted(checkpoint.manifest().rounds, "round"), " to ", file, ".")));
+    PrintLine(Printable(absl::StrCat("Wrote ", Counted(tensors, "tensor"), " after ",
+                                     DescribeRounds(checkpoint), " to ", file, ".")));
     return absl::OkStatus();
   };
   if (!IsOneCheckpoint(path)) {

@@ -57,24 +57,26 @@ absl::Status WriteAddress(const std::string& path, const std::string& address) {
   return absl::OkStatus();
 }
 
-// A launcher stops all of a job's processes at once, and the last checkpoint needs the scheduler.
+// Keeps a scheduler that has been told to stop until its jobs are saved, and for a moment more: a
+// launcher stops all of a job's processes at about the same time.
 class Lingering {
  public:
-  explicit Lingering(const Scheduler& scheduler) : scheduler_(scheduler) {}
+  Lingering(Scheduler& scheduler, absl::Time now)
+      : scheduler_(scheduler), limit_(now + kDefaultTimeout) {
+    scheduler.SaveAll(now);
+    saving_ = scheduler.AnyIsSaving();
+  }
 
-  // For every turn after the signal.
   absl::Time Until(absl::Time now) {
-    const bool first = !limit_;
-    limit_ = limit_.value_or(now + kDefaultTimeout);
-    if ((first && scheduler_.AnyKeepsCheckpoints()) || scheduler_.AnyIsSaving())
-      end_ = now + absl::Seconds(1);
-    return std::min(end_, *limit_);
+    if (std::exchange(saving_, scheduler_.AnyIsSaving()) || saving_) end_ = now + absl::Seconds(2);
+    return std::min(end_, limit_);
   }
 
  private:
   const Scheduler& scheduler_;
+  const absl::Time limit_;
+  bool saving_;
   absl::Time end_ = absl::InfinitePast();
-  std::optional<absl::Time> limit_;
 };
 
 // A daemon that is stopped while it waits for the scheduler has done nothing wrong.
@@ -112,11 +114,12 @@ absl::Status RunScheduler(const SchedulerFlags& flags) {
   signals.OnHangUp([&] { loop.Post([&] { scheduler.Reload().IgnoreError(); }); });
   const absl::Cleanup forget_handler = [&] { signals.OnHangUp(nullptr); };
   const std::stop_callback on_stop(signals.stop(), [&] { loop.Post([] {}); });
-  Lingering lingering(scheduler);
+  std::optional<Lingering> lingering;
   loop.Run([&](absl::Time now) {
+    if (!lingering && signals.stop().stop_requested()) lingering.emplace(scheduler, now);
     const absl::Time wake = scheduler.Poll(now);
-    if (!signals.stop().stop_requested()) return wake;
-    const absl::Time end = lingering.Until(now);
+    if (!lingering) return wake;
+    const absl::Time end = lingering->Until(now);
     if (now >= end) loop.Stop();
     return std::min(wake, end);
   });

@@ -137,6 +137,11 @@ absl::Status LocalCluster::Run(const LocalJob& job) {
   if (!outcome.ok() && job.checkpoints) {
     const bool asked = supervisor_.interruption() == SIGTERM;
     const absl::Status saved = StopShards(first_shard);
+    const proto::Status status = GetStatus().value_or(proto::Status());
+    for (const proto::Status::Job& stopped : status.jobs()) {
+      if (stopped.has_checkpoint())
+        Log("the newest checkpoint has " + Counted(stopped.checkpoint(), "round"));
+    }
     return asked ? saved : outcome;
   }
   BANYAN_RETURN_IF_ERROR(outcome);

@@ -212,8 +212,9 @@ class CommandLine {
 
   void AddWorkers() {
     CLI::App& worker = Group("worker", "Be one rank of a built-in workload: bench or train");
-    CLI::App& bench = Command(worker, "bench", "Time rounds on fresh data, and check every element",
-                              [&] { return RunBench(bench_, SignalWatcher({SIGTERM}).stop()); });
+    CLI::App& bench =
+        Command(worker, "bench", "Time rounds on fresh data, and check every element",
+                [&] { return RunBench(bench_, SignalWatcher(std::vector{SIGTERM}).stop()); });
     Flag(bench, "op", bench_.op, "OP", "pull, allreduce or step");
     Flag(bench, "size", bench_.size, "SIZE", "Of all the round's tensors together");
     Flag(bench, "dtype", bench_.dtype, "TYPE", "float32, float16 or bfloat16");
@@ -225,8 +226,9 @@ class CommandLine {
     Flag(bench, "json", bench_.json, "", "Print a line of JSON for each round");
     AddSettings(bench, Every);
 
-    CLI::App& train = Command(worker, "train", "Train a 784-256-128-10 perceptron",
-                              [&] { return RunTrain(train_, SignalWatcher({SIGTERM}).stop()); });
+    CLI::App& train = Command(worker, "train", "Train a 784-256-128-10 perceptron", [&] {
+      return RunTrain(train_, SignalWatcher(std::vector{SIGTERM}).stop());
+    });
     Flag(train, "data", train_.data, "DIR", "The four IDX files, plain or gzipped")->required();
     Flag(train, "epochs", train_.epochs, "E", "Passes over the training images");
     Flag(train, "batch", train_.batch, "N", "Images in a step, over all workers");

@@ -13,7 +13,7 @@ bool IsIgnored(int signal) {
 
 }  // namespace
 
-SignalWatcher::SignalWatcher(std::initializer_list<int> watched) {
+SignalWatcher::SignalWatcher(const std::vector<int>& watched) {
   sigemptyset(&watched_);
   for (const int signal : watched) sigaddset(&watched_, signal);
   pthread_sigmask(SIG_BLOCK, &watched_, nullptr);

@@ -3,17 +3,17 @@
 
 #include <csignal>
 #include <functional>
-#include <initializer_list>
 #include <mutex>
 #include <stop_token>
 #include <thread>
+#include <vector>
 
 namespace banyan {
 
 class SignalWatcher {
  public:
   // Comes before any other thread starts, since those inherit the signal mask.
-  explicit SignalWatcher(std::initializer_list<int> watched = {SIGINT, SIGTERM, SIGHUP});
+  explicit SignalWatcher(const std::vector<int>& watched = {SIGINT, SIGTERM, SIGHUP});
   ~SignalWatcher();
 
   // Set off by any of them, but by SIGHUP only while it has no handler.

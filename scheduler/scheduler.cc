@@ -14,19 +14,6 @@ namespace {
 constexpr size_t kEndedJobsKept = 16;
 constexpr int kPingsPerTimeout = 10;
 
-// It has missed two pings.
-bool IsQuiet(const Peer& peer, absl::Time now, absl::Duration peer_timeout) {
-  return peer.owes_report() && now - peer.heard_at > peer_timeout * 5 / (2 * kPingsPerTimeout);
-}
-
-absl::Status CheckName(std::string_view flag, std::string_view name) {
-  if (!name.empty() && name.size() <= kMaxNameBytes && Printable(name) == name) {
-    return absl::OkStatus();
-  }
-  return Invalid(flag, " ", Quoted(name), " must be 1 to ", kMaxNameBytes,
-                 " bytes of UTF-8, without control characters");
-}
-
 }  // namespace
 
 Scheduler::Scheduler(SchedulerOptions options, ClusterKey key, SchedulerOutlet& outlet)
@@ -101,6 +88,12 @@ absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::Client
 
 void Scheduler::OnClosed(MemberId id) { Drop(id, "died, or lost its connection to the scheduler"); }
 
+// It has missed two pings.
+bool Scheduler::IsQuiet(const Peer& peer, absl::Time now) const {
+  return peer.owes_report() &&
+         now - peer.heard_at > cluster_.peer_timeout * 5 / (2 * kPingsPerTimeout);
+}
+
 absl::Status Scheduler::Authenticate(Peer& peer, const proto::Hello& hello) {
   if (hello.version() != kProtocolVersion) {
     return absl::FailedPreconditionError(
@@ -127,107 +120,6 @@ absl::Status Scheduler::Authenticate(Peer& peer, const proto::Hello& hello) {
   welcome.set_loopback_only(loopback_only_);
   cluster_.outlet.Send(peer.id, std::move(message));
   return absl::OkStatus();
-}
-
-absl::Status Scheduler::Register(const PeerPtr& peer, proto::Registration registration,
-                                 absl::Time now) {
-  const bool relay = registration.role() == proto::ROLE_RELAY;
-  if (!relay && registration.role() != proto::ROLE_SHARD) {
-    registration.set_role(proto::ROLE_WORKER);
-    BANYAN_RETURN_IF_ERROR(ValidateWorker(registration));
-  }
-  BANYAN_RETURN_IF_ERROR(CheckName("--node", registration.node()));
-  if (!relay) BANYAN_RETURN_IF_ERROR(CheckName("--job", registration.job()));
-  BANYAN_ASSIGN_OR_RETURN(*registration.mutable_node(),
-                          relay ? cluster_.fabric.ResolveRelay(registration.node())
-                                : cluster_.fabric.ResolveHost(registration.node()));
-  if (registration.identity() == 0) registration.set_identity(static_cast<uint64_t>(peer->id));
-  DropPredecessor(registration, now);
-  peer->registration = std::move(registration);
-  by_identity_[peer->identity()] = peer->id;
-  return relay ? RegisterRelay(peer) : JoinJob(peer, now);
-}
-
-// The same process may be back before its old session has ended. And one that has been restarted
-// need not wait for a whole timeout where the host of the last has vanished.
-void Scheduler::DropPredecessor(const proto::Registration& registration, absl::Time now) {
-  if (const auto same = by_identity_.find(registration.identity()); same != by_identity_.end()) {
-    Drop(same->second, "lost its connection to the scheduler");
-  }
-  PeerPtr holder;
-  if (registration.role() == proto::ROLE_RELAY && cluster_.relays.contains(registration.node())) {
-    holder = cluster_.relays.at(registration.node());
-  } else if (registration.role() == proto::ROLE_WORKER && jobs_.contains(registration.job())) {
-    const auto& workers = jobs_.at(registration.job())->roster().workers();
-    if (workers.contains(registration.rank())) holder = workers.at(registration.rank());
-  }
-  if (holder && IsQuiet(*holder, now, cluster_.peer_timeout))
-    Drop(holder->id, "has stopped answering, and another has come");
-}
-
-absl::Status Scheduler::RegisterRelay(const PeerPtr& relay) {
-  if (!cluster_.relays.try_emplace(relay->node(), relay).second) {
-    return absl::AlreadyExistsError(absl::StrCat("a relay is already running on ", relay->node()));
-  }
-  OfferRelay(cluster_.fabric, *relay);
-  cluster_.log(absl::StrCat("relay ", relay->node(), " registered"));
-  return absl::OkStatus();
-}
-
-absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
-  const proto::Registration& registration = peer->registration;
-  const std::string& name = registration.job();
-  // No session makes two jobs, so its id serves for a new one.
-  const JobId id{registration.has_standing() ? registration.standing().charter().job()
-                                             : static_cast<uint64_t>(peer->id)};
-  if (const auto verdict = std::ranges::find(verdicts_, id, &std::pair<JobId, absl::Status>::first);
-      verdict != verdicts_.end()) {
-    if (!verdict->second.ok()) return verdict->second;
-    proto::SchedulerMessage message;
-    message.mutable_ended();
-    cluster_.outlet.Send(peer->id, std::move(message));
-    return absl::OkStatus();
-  }
-
-  if (jobs_.contains(name)) Retire(std::shared_ptr(jobs_.at(name)));
-  std::shared_ptr<Job> job = jobs_.contains(name) ? jobs_.at(name) : nullptr;
-  std::vector<PeerPtr> idle;
-  const bool stranger = job && registration.has_standing() && job->id() != id;
-  if ((stranger && job->assembled()) || (Find(id) && Find(id) != job)) {
-    return absl::AbortedError(
-        absl::StrCat("job ", Quoted(name), " has been started anew without this process"));
-  }
-  if (stranger ||
-      (job && peer->role() == proto::ROLE_WORKER && job->IsSupersededBy(registration))) {
-    idle = job->TakeIdleMembers();
-    if (!stranger)
-      job->End(absl::AbortedError(
-          absl::StrCat("it was superseded by attempt ", registration.attempt())));
-    Retire(std::exchange(job, nullptr));
-  }
-  if (!job) {
-    if (jobs_.size() >= kMaxJobs)
-      return absl::ResourceExhaustedError(
-          absl::StrCat("the limit of ", kMaxJobs, " jobs is reached"));
-    job = jobs_[name] = jobs_by_id_[id] = std::make_shared<Job>(cluster_, id, name);
-  }
-  Touch(*job);
-  const auto add = [&](const PeerPtr& member) {
-    memberships_[member->id] = job->id();
-    return job->Add(member, now);
-  };
-  absl::Status status =
-      registration.has_standing() ? job->Recall(registration.standing(), now) : absl::OkStatus();
-  if (status.ok()) status = add(peer);
-  for (const PeerPtr& member : idle) {
-    const bool declared = member->declared;
-    if (const absl::Status refusal = add(member); !refusal.ok()) {
-      Refuse(member, refusal);
-    } else if (declared) {
-      job->AskToDeclare(*member);
-    }
-  }
-  return status;
 }
 
 void Scheduler::OnOperatorMessage(const Peer& peer, const proto::ClientMessage& message,
@@ -313,6 +205,10 @@ absl::Time Scheduler::Poll(absl::Time now) {
   cluster_.suspects.Poll(now);
   // A job that ends or halts frees bandwidth for the next.
   absl::Time job_due = AdvanceJobs(now);
+  if (!lobby_.empty()) {
+    AdmitWaiting(now);
+    job_due = AdvanceJobs(now);
+  }
   for (bool again = true; std::exchange(again, false);) {
     for (const Admission& admission : cluster_.fabric.Poll(now)) {
       const std::shared_ptr<Job> job = Find(admission.job);
@@ -365,7 +261,7 @@ void Scheduler::CheckPeers(absl::Time now) {
                  absl::FormatDuration(cluster_.peer_timeout));
   }
   for (const auto& [node, relay] : cluster_.relays) {
-    if (IsQuiet(*relay, now, cluster_.peer_timeout)) cluster_.suspects.SetAsideRelay(node);
+    if (IsQuiet(*relay, now)) cluster_.suspects.SetAsideRelay(node);
   }
   // A survey's verdict rests on unanswered pings, so new ones wait for it.
   if (!survey_.under_way()) PingMembers();
@@ -407,9 +303,12 @@ void Scheduler::Retire(const std::shared_ptr<Job>& job) {
   if (ended_jobs_.size() > kEndedJobsKept) ended_jobs_.pop_front();
 }
 
-bool Scheduler::AnyKeepsCheckpoints() const {
-  return std::ranges::any_of(jobs_,
-                             [](const auto& entry) { return entry.second->keeps_checkpoints(); });
+void Scheduler::SaveAll(absl::Time now) {
+  for (const auto& [name, job] : jobs_) {
+    if (!job->keeps_checkpoints()) continue;
+    job->SaveSoon(now);
+    Touch(*job);
+  }
 }
 
 bool Scheduler::AnyIsSaving() const {

@@ -58,16 +58,24 @@ class Scheduler {
   absl::Time Poll(absl::Time now);
 
   proto::Status Status() const;
-  // Whether a job would lose work if the scheduler went now: one that keeps checkpoints may be
-  // about to be stopped too, and one that is being stopped needs the scheduler for its last
-  // checkpoint.
-  bool AnyKeepsCheckpoints() const;
+  // For a scheduler that is about to go, since no checkpoint is written without one.
+  void SaveAll(absl::Time now);
   bool AnyIsSaving() const;
 
  private:
+  struct Arrival {
+    PeerPtr peer;
+    absl::Time at;
+  };
+
   absl::Status Authenticate(Peer& peer, const proto::Hello& hello);
   absl::Status Register(const PeerPtr& peer, proto::Registration registration, absl::Time now);
-  void DropPredecessor(const proto::Registration& registration, absl::Time now);
+  // Or leaves it in the lobby.
+  absl::Status Admit(const Arrival& arrival, absl::Time now);
+  void AdmitWaiting(absl::Time now);
+  PeerPtr HolderOfPlace(const proto::Registration& registration) const;
+  // Has the job of its name give way, if it must.
+  bool AwaitsEndOfJob(const Peer& peer, absl::Time now);
   absl::Status RegisterRelay(const PeerPtr& relay);
   absl::Status JoinJob(const PeerPtr& peer, absl::Time now);
   absl::Status OnMemberMessage(const PeerPtr& peer, const proto::ClientMessage& message,
@@ -79,6 +87,7 @@ class Scheduler {
 
   std::vector<PeerPtr> PingMembers();
   void WithFreshReports(absl::Time now, std::function<void()> then);
+  bool IsQuiet(const Peer& peer, absl::Time now) const;
   void CheckPeers(absl::Time now);
   std::shared_ptr<Job> JobOf(const Peer& peer) const;
   std::shared_ptr<Job> Find(JobId id) const;
@@ -100,6 +109,7 @@ class Scheduler {
   absl::flat_hash_map<MemberId, JobId> memberships_;
   absl::flat_hash_map<uint64_t, MemberId> by_identity_;
   absl::btree_set<MemberId> strangers_;
+  std::vector<Arrival> lobby_;  // Members whose place is not free yet.
   absl::btree_map<JobId, absl::Time> due_;
   std::deque<std::shared_ptr<Job>> ended_jobs_;
   // For members that come back after their job has ended.

@@ -20,12 +20,11 @@ absl::StatusOr<Archivist::Loaded> LoadState(const CheckpointSettings& settings,
   if (!settings.folder.empty()) {
     for (const TensorSpec& tensor : options.model.tensors)
       BANYAN_RETURN_IF_ERROR(CheckStorable(tensor.name));
-    if (options.shard == 0) DiscardAllDrafts(settings.folder);
     const auto restore = [&](CheckpointReader& checkpoint) {
       replica = {std::make_unique<BlockStore>(options), checkpoint.manifest().rounds, true};
       return RestoreStore(checkpoint, *replica.store);
     };
-    const absl::Status status = UseNewestCheckpoint(settings.folder, below, restore, log);
+    absl::Status status = UseNewestCheckpoint(settings.folder, below, restore, log);
     loaded.from_checkpoint = status.ok();
     if (status.ok()) return loaded;
     if (!absl::IsNotFound(status)) return status;
@@ -51,32 +50,44 @@ void Delegate(const Background& background, Work work, Then then) {
 void Archivist::Load(BlockStore::Options options, uint64_t below,
                      std::function<void(absl::StatusOr<Loaded>)> then) const {
   Delegate(setup_.background,
-           std::function([settings = setup_.settings, options = std::move(options), below,
-                          log = setup_.log] { return LoadState(settings, options, below, log); }),
+           std::function([settings = setup_.settings, job = setup_.job,
+                          options = std::move(options), below, log = setup_.log] {
+             absl::StatusOr<Loaded> loaded = LoadState(settings, options, below, log);
+             if (loaded.ok() && options.shard == 0 && !settings.folder.empty())
+               ClaimFolder(settings.folder, job, loaded->replica.rounds);
+             return loaded;
+           }),
            std::move(then));
 }
 
 absl::Status Archivist::Save(const proto::Save& save, Replica* replica) const {
-  const auto write = [this, save, replica] {
-    replica != nullptr && replica->IsAt(save.rounds()) ? Write(save, replica->store())
-                                                       : Answer(proto::Saved::STEP_MOVED_ON, save);
+  const auto fits = [save, replica] {
+    return replica != nullptr &&
+           (save.within_next() ? replica->IsWithin(save.rounds()) : replica->IsAt(save.rounds()));
+  };
+  const auto write = [this, save, replica, fits] {
+    fits() ? Write(save, replica->store()) : Answer(proto::Saved::STEP_MOVED_ON, save);
     return absl::OkStatus();
   };
-  return replica != nullptr && replica->IsAt(save.rounds()) ? replica->AfterGathering(write)
-                                                            : write();
+  if (!fits()) return write();
+  replica->NoteSteps(save.rounds());
+  return replica->AfterGathering(write);
 }
 
 void Archivist::Write(const proto::Save& save, BlockStore& store) const {
   ShardPart part{
       store.shard(), store.model().tensors, {store.blocks().begin(), store.blocks().end()}};
-  Delegate(setup_.background,
-           std::function([draft = Draft{setup_.settings.folder, save.ticket(), save.rounds()},
-                          part = std::move(part), snapshot = store.TakeSnapshot()] {
-             return WritePart(draft, part, *snapshot);
-           }),
-           [this, save](const absl::StatusOr<uint32_t>& checksum) {
-             Answer(proto::Saved::STEP_WRITTEN, save, checksum);
-           });
+  Delegate(
+      setup_.background,
+      std::function([draft = Draft{setup_.settings.folder, save.ticket(), save.rounds()},
+                     job = setup_.job, part = std::move(part),
+                     snapshot = store.TakeSnapshot(save.rounds())]() -> absl::StatusOr<uint32_t> {
+        BANYAN_RETURN_IF_ERROR(CheckOwner(draft.folder, job));
+        return WritePart(draft, part, *snapshot);
+      }),
+      [this, save](const absl::StatusOr<uint32_t>& checksum) {
+        Answer(proto::Saved::STEP_WRITTEN, save, checksum);
+      });
   Answer(proto::Saved::STEP_HELD, save);
 }
 
@@ -91,7 +102,7 @@ void Archivist::Commit(const proto::Commit& commit, const Model& model) const {
   Delegate(setup_.background,
            std::function([draft, manifest = std::move(manifest),
                           keep = setup_.settings.keep]() -> absl::StatusOr<uint32_t> {
-             const absl::Status status = CommitDraft(draft, manifest, keep);
+             absl::Status status = CommitDraft(draft, manifest, keep);
              if (status.ok()) return 0;
              DiscardDraft(draft);
              return status;

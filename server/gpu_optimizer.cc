@@ -87,7 +87,7 @@ absl::Status GpuOptimizer::Prepare(uint32_t block, int moments) {
 }
 
 absl::Status GpuOptimizer::Step(const Chunk& chunk, uint64_t round,
-                                const OptimizerSettings& settings, Payload gradient, Then then) {
+                                const OptimizerSettings& settings, Payload gradient) {
   BANYAN_RETURN_IF_ERROR(Prepare(chunk.block, settings.moments()));
   const size_t offset = (chunk.offset - store_.blocks()[chunk.block].offset) * sizeof(float);
   const ElementType type = store_.model().tensors[chunk.tensor].type;
@@ -110,11 +110,10 @@ absl::Status GpuOptimizer::Step(const Chunk& chunk, uint64_t round,
     task.value = room.pinned.data() + value_at;
     lane_->Add(task);
   };
-  auto finish = [this, value_at, chunk,
-                 then = std::move(then)](const gpu::Lane::Room& room) mutable -> absl::Status {
+  auto finish = [this, value_at, chunk](const gpu::Lane::Room& room) -> absl::Status {
     BANYAN_ASSIGN_OR_RETURN(const Payload value, store_.ValueToChange(chunk));
     CopyChunk(room.pinned.data() + value_at, value.data(), value.size(), Reuse::kSoon);
-    return then();
+    return absl::OkStatus();
   };
   lane_->Enqueue({value_at, value_at + chunk.count * ElementSize(type), 0, std::move(start),
                   std::move(finish)});

@@ -23,9 +23,9 @@ class GpuOptimizer {
   // The block's value on the host has been replaced, so its next step starts from there.
   void OnAssigned(const Chunk& chunk) { states_[chunk.block].assigned = true; }
 
-  // As BlockStore::Step. `then` runs, from Advance, once the value is the new one.
+  // As BlockStore::Step. AfterSteps tells when the value is the new one.
   absl::Status Step(const Chunk& chunk, uint64_t round, const OptimizerSettings& settings,
-                    Payload gradient, Then then);
+                    Payload gradient);
   // Brings the store's masters and moments up to date, for the next AfterSteps.
   absl::Status CopyToStore();
   void AfterSteps(Then then);

@@ -109,14 +109,18 @@ absl::Status Replica::Step(ChunkId id, const Payload& gradient) {
   stepped[id] = true;
   const Chunk& chunk = (*schedule_)[id];
   const OptimizerSettings& settings = optimizers_[model().tensors[chunk.tensor].group];
-  if (gpu_)
-    return gpu_->Step(chunk, wire_round_, settings, gradient, [this, id, round = wire_round_] {
-      // A standby's GPU may still be at a round that has been given up.
-      return round == wire_round_ ? SendValue(id, ChunkOp::kStep) : absl::OkStatus();
-    });
-  BANYAN_RETURN_IF_ERROR(
-      store_->Step(chunk, wire_round_, settings, reinterpret_cast<const float*>(gradient.data())));
-  return SendValue(id, ChunkOp::kStep);
+  for (const Chunk& part : store_->StillToStep(chunk, latest_->round)) {
+    Payload own =
+        gradient.Slice((part.offset - chunk.offset) * sizeof(float), part.count * sizeof(float));
+    BANYAN_RETURN_IF_ERROR(gpu_ ? gpu_->Step(part, latest_->round, settings, std::move(own))
+                                : store_->Step(part, latest_->round, settings,
+                                               reinterpret_cast<const float*>(own.data())));
+  }
+  if (!gpu_) return SendValue(id, ChunkOp::kStep);
+  // A standby's GPU may still be at a round that has been given up.
+  return AfterUpdates([this, id, round = wire_round_] {
+    return round == wire_round_ ? SendValue(id, ChunkOp::kStep) : absl::OkStatus();
+  });
 }
 
 absl::Status Replica::Keep(const Frame& update) {
@@ -177,6 +181,20 @@ bool Replica::IsAt(uint64_t rounds) const {
   return seeded_ && rounds_ == rounds && !assigned_ && !partly_stepped;
 }
 
+bool Replica::IsWithin(uint64_t round) const {
+  return seeded_ && (rounds_ == round || (latest_ && latest_->round == round));
+}
+
+void Replica::NoteSteps(uint64_t round) {
+  if (!latest_ || latest_->round != round || latest_->stepped.empty()) return;
+  const ChunkSchedule chunks(model(), store_->blocks(), latest_->terms.chunks);
+  for (ChunkId id = 0; id < chunks.size(); ++id) {
+    const Chunk& chunk = chunks[id];
+    if (latest_->stepped[id])
+      store_->NoteStepped(chunk.block, round, {chunk.offset, chunk.offset + chunk.count});
+  }
+}
+
 void Replica::Describe(proto::Position& position) const {
   position.set_rounds(rounds_);
   position.set_seeded(seeded_);
@@ -195,8 +213,12 @@ void Replica::Describe(proto::Position& position) const {
 }
 
 void Replica::Recount(const std::function<void(Frame)>& send) {
-  for (const BlockState& state : store_->States()) {
+  for (const BlockState& state : store_->States(rounds_)) {
     send(UpdateOf(UpdateKind::kSteps, state.steps, state.block));
+    for (const ElementRun& run : state.ahead) {
+      send(UpdateOf(UpdateKind::kAhead, rounds_, state.block,
+                    pool_.Copy({reinterpret_cast<const char*>(&run), sizeof run})));
+    }
     for (const StateArray array : kStateArrays) {
       const Payload whole(nullptr, state.arrays[array].data(), state.arrays[array].size());
       const auto kind = static_cast<UpdateKind>(static_cast<int>(UpdateKind::kArray) + array);
@@ -216,6 +238,13 @@ absl::Status Replica::CopyIn(const Frame& update) {
   if (block >= store_->blocks().size() || store_->blocks()[block].shard != store_->shard() ||
       array > kSecondMoment) {
     return ProtocolError("an update fits no block");
+  }
+  if (UpdateKind{update.header.kind} == UpdateKind::kAhead) {
+    ElementRun run;
+    if (update.payload.size() == sizeof run) std::memcpy(&run, update.payload.data(), sizeof run);
+    if (run.first >= run.end) return ProtocolError("an update names no elements");
+    store_->NoteStepped(block, update.header.round, run);
+    return absl::OkStatus();
   }
   if (array < 0) {
     store_->SetSteps(block, update.header.round);

@@ -61,6 +61,10 @@ class Replica {
 
   // Whether the state is exactly what this many rounds leave.
   bool IsAt(uint64_t rounds) const;
+  // Whether it is that, but for what the next round has done.
+  bool IsWithin(uint64_t round) const;
+  // Tells the store which chunks this round has stepped so far, for a checkpoint.
+  void NoteSteps(uint64_t round);
   void Describe(proto::Position& position) const;
   // The updates that make a new replica like this one, between rounds. They view the store.
   void Recount(const std::function<void(Frame)>& send);

@@ -52,7 +52,7 @@ absl::Time RoundLead::Advance(absl::Time now) {
     const bool serves = request_ && request_->upward == wanted_->terms.upward &&
                         (!request_->early || request_->grant);
     if (!serves) Reserve(wanted_->terms, now);
-    if (request_ && !request_->grant && wanted_->round < alone_until_) {
+    if (wanted_ && request_ && !request_->grant && wanted_->round < alone_until_) {
       request_->grant.emplace().set_share(last_terms_.share);
       renew_at_ = absl::InfiniteFuture();
     }

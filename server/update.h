@@ -20,6 +20,7 @@ enum class UpdateKind : uint16_t {
 
   // A whole state, for a new standby. value: a block, but for the last.
   kSteps,  // round: how many it has had.
+  kAhead,  // round: one that was cut short. Payload: an ElementRun that has had its step.
   kWhole,  // round: how many are complete. value: whether the initial values have come.
   kArray,  // Plus a StateArray. round: an offset in it. Payload: the bytes from there.
 };

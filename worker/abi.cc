@@ -95,7 +95,7 @@ banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensor
          .beta2 = optimizer.beta2,
          .epsilon = optimizer.epsilon});
   }
-  return banyan::HandleFor(worker->client->Declare(std::move(model), locals));
+  return banyan::HandleFor(worker->client->Declare(model, locals));
 }
 
 banyan_handle* banyan_call(banyan_worker* worker, int kind, const char* name, size_t name_size,

@@ -76,7 +76,7 @@ Client::~Client() {
   thread_.join();
 }
 
-absl::Status Client::Declare(Model model, std::span<const Local> locals) {
+absl::Status Client::Declare(const Model& model, std::span<const Local> locals) {
   BANYAN_RETURN_IF_ERROR(Validate(model));
   BANYAN_ASSIGN_OR_RETURN(const std::vector<gpu::Device*> places, OpenPlaces(model, locals));
   BANYAN_ASSIGN_OR_RETURN(auto admitted, AdmitPlaces(model, locals, CallChecker(model, places)));

@@ -35,7 +35,7 @@ class Client {
     std::optional<int> gpu;
     std::optional<CallerBuffer> place;  // For its value, initial or not.
   };
-  absl::Status Declare(Model model, std::span<const Local> locals);
+  absl::Status Declare(const Model& model, std::span<const Local> locals);
   PendingPtr Add(CallKind kind, std::string_view tensor, const CallerBuffer& buffer, Rank root = 0);
   PendingPtr Broadcast(std::string_view tensor, const CallerBuffer& buffer, int root);
   absl::Status SetLearningRate(size_t group, double rate);

@@ -37,7 +37,7 @@ absl::Status Refuse(std::string_view flag, const std::string& path, std::string_
 // As peers will, both for a client's and for a server's.
 absl::Status CheckOwnCertificate(SSL_CTX* context, const std::string& path) {
   STACK_OF(X509)* chain = nullptr;
-  SSL_CTX_get0_chain_certs(context, &chain);
+  SSL_CTX_get0_chain_certs(context, static_cast<void*>(&chain));
   for (const int purpose : {X509_PURPOSE_SSL_CLIENT, X509_PURPOSE_SSL_SERVER}) {
     const std::unique_ptr<X509_STORE_CTX, void (*)(X509_STORE_CTX*)> check(X509_STORE_CTX_new(),
                                                                            X509_STORE_CTX_free);

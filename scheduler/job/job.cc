@@ -66,6 +66,25 @@ bool Job::IsSupersededBy(const proto::Registration& worker) const {
   return follows && !roster.shards.empty() && worker.options().shards() != roster.shards.size();
 }
 
+void Job::DismissWorkers(uint32_t attempt) {
+  for (const PeerPtr& old : job_.roster.ClearWorkers()) {
+    job_.SendEnded(*old, Superseded(attempt));
+    regrouping_.Forget(*old);
+  }
+  leaving_.clear();
+  if (regrouping_.stage() != Stage::kNotBegun) regrouping_.Request();
+}
+
+void Job::GiveWayTo(uint32_t attempt) {
+  if (!keeps_checkpoints())
+    return End(absl::AbortedError(absl::StrCat("it was superseded by attempt ", attempt)));
+  DismissWorkers(attempt);
+  proto::Registration terms = job_.roster.terms();
+  terms.set_attempt(attempt);
+  job_.roster.set_terms(std::move(terms));
+  workers_gone_ = true;
+}
+
 absl::Status Job::Add(const PeerPtr& peer, absl::Time now) {
   BANYAN_RETURN_IF_ERROR(peer->role() == proto::ROLE_SHARD ? AddServer(peer) : AddWorker(peer));
   // It may be large, and the job has it.
@@ -104,13 +123,11 @@ absl::Status Job::AddWorker(const PeerPtr& worker) {
         "attempt ", attempt, " of job ", Quoted(name()), " was superseded by attempt ", current));
   }
   if (attempt > current) {
-    for (const PeerPtr& old : roster.ClearWorkers()) {
-      job_.SendEnded(*old, Superseded(attempt));
-      regrouping_.Forget(*old);
-    }
-    leaving_.clear();
+    DismissWorkers(attempt);
     if (!job_.chartered()) job_.model.reset();
-    if (regrouping_.stage() != Stage::kNotBegun) regrouping_.Request();
+  } else if (regrouping_.stage() >= Stage::kChartering &&
+             roster.leavers().contains(worker->rank())) {
+    regrouping_.Request();
   }
   BANYAN_RETURN_IF_ERROR(WithContext(roster.AddWorker(worker), "job " + Quoted(name())));
   if (roster.workers().size() == 1 && !worker->registration.has_standing()) regrouping_.OnNewCrew();
@@ -325,101 +342,6 @@ absl::Time Job::AdvanceStart(absl::Time now) {
     regrouping_.Request();
   }
   return absl::InfiniteFuture();
-}
-
-bool Job::WantsRegrouping(absl::Time now) const {
-  const Roster& roster = job_.roster;
-  const IndexSet ranks = RanksOf(job_.charter);
-  const uint32_t members = ranks.Without(roster.left()).size();
-  const auto is_newcomer = [&](const auto& entry) {
-    return entry.second->declared && !ranks.Contains(entry.first);
-  };
-  if (roster.workers().size() > members && std::ranges::any_of(roster.workers(), is_newcomer))
-    return true;
-  if (ranks.size() < LeastWorkers(roster.options()) && !Deserted()) return true;
-  return leaving_.empty() && roster.leavers().empty() && regrouping_.WantsStandby(now);
-}
-
-absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
-  const Roster& roster = job_.roster;
-  const bool running = regrouping_.stage() == Stage::kRunning;
-  const bool quiet = !running || trees_.between_rounds();
-
-  const bool regroups = running && quiet && WantsRegrouping(now);
-  if (running && !regroups) DismissLeavers();
-
-  absl::Time drained_at = absl::InfiniteFuture();
-  for (const PeerPtr& server : roster.servers()) {
-    if (server->draining_since && Roster::SeatOf(*server, roster.shards))
-      drained_at = std::min(drained_at, *server->draining_since + kTimeToDrain);
-  }
-  const bool draining = drained_at != absl::InfiniteFuture();
-  const bool stops = (draining && (quiet || now >= drained_at)) || Finished();
-  absl::Time wake = stops ? absl::InfiniteFuture() : drained_at;
-  const bool whole = running || regrouping_.shards_whole();
-  if (whole) {
-    using Urge = Saves::Urge;
-    wake = std::min(wake, saves_.Advance(stops || !running ? Urge::kNow
-                                         : quiet           ? Urge::kIfDue
-                                                           : Urge::kIfAsked,
-                                         now));
-  }
-  const std::optional<absl::Status> saved = !whole && keeps_checkpoints()
-                                                ? absl::UnavailableError(regrouping_.DescribeWait())
-                                            : saves_.busy() ? std::nullopt
-                                                            : saves_.outcome();
-  if (Finished()) {
-    if (saved) End(WithContext(*saved, "its last rounds are in no checkpoint"));
-    return wake;
-  }
-  DismissDrained(stops ? saved : std::nullopt);
-  if (regrouping_.stage() != Stage::kRunning) return wake;
-
-  if (regroups && !draining && !saves_.holds()) {
-    regrouping_.Request();
-  } else if (trees_.round_wanted() && quiet && Deserted()) {
-    return Desertion();
-  } else if (const absl::Status status = trees_.Advance(regroups || draining || saves_.holds());
-             absl::IsUnavailable(status)) {
-    regrouping_.Request();
-  } else if (!status.ok()) {
-    return status;
-  }
-  return wake;
-}
-
-// A worker forwards for others, so it may go only when they too have all of its last round.
-void Job::DismissLeavers() {
-  for (auto leaver = leaving_.begin(); leaver != leaving_.end();) {
-    const auto [rank, rounds] = *leaver;
-    if (rounds > job_.rounds) {
-      ++leaver;
-      continue;
-    }
-    job_.SendEnded(*job_.roster.workers().at(rank), absl::OkStatus());
-    job_.roster.MarkLeft(rank);
-    left_after_ = std::max(left_after_, rounds);
-    leaver = leaving_.erase(leaver);
-  }
-}
-
-void Job::DismissDrained(const std::optional<absl::Status>& saved) {
-  const Roster& roster = job_.roster;
-  for (const PeerPtr& server : std::vector(roster.servers())) {
-    const std::optional<uint32_t> shard = Roster::SeatOf(*server, roster.shards);
-    if (!server->draining_since || (shard && !saved)) continue;
-    const PeerPtr standby = shard ? roster.Holder(roster.standbys[*shard]) : nullptr;
-    const bool kept = !shard || !saved || (standby && !standby->draining_since);
-    job_.SendEnded(
-        *server, kept ? absl::OkStatus() : WithContext(*saved, "stopped without a new checkpoint"));
-    OnLost(*server, "was stopped");
-  }
-}
-
-bool Job::saving() const {
-  return saves_.busy() || std::ranges::any_of(job_.roster.servers(), [](const PeerPtr& server) {
-           return server->draining_since.has_value();
-         });
 }
 
 bool Job::Finished() const {

@@ -22,6 +22,8 @@ class Job {
   absl::Status Recall(const proto::Standing& standing, absl::Time now);
   // Whether the worker's attempt cannot go on from this job's shards, and so needs a new job.
   bool IsSupersededBy(const proto::Registration& worker) const;
+  // Ends it for such an attempt, after a last checkpoint.
+  void GiveWayTo(uint32_t attempt);
   // An error refuses this peer, and leaves the job as it was.
   absl::Status Add(const PeerPtr& peer, absl::Time now);
   // So does one from here.
@@ -32,6 +34,8 @@ class Job {
   void OnAdmission(const Admission& admission);
   // `how` completes "worker 3 on gpu07 ...". Also for relays, which the job may not be using.
   void OnLost(const Peer& peer, std::string_view how);
+  // For a job that keeps checkpoints: has one written as soon as the round has ended.
+  void SaveSoon(absl::Time now) { save_asked_at_ = now; }
   // Comes after any of the above. Returns when to call it again if nothing else happens.
   absl::Time Advance(absl::Time now);
 
@@ -53,6 +57,8 @@ class Job {
   bool keeps_checkpoints() const { return job_.charter.checkpoints(); }
   // Whether a checkpoint is being written, or a server waits for its last one.
   bool saving() const;
+  // Whether all that is left of it is its last checkpoint.
+  bool closing() const { return keeps_checkpoints() && Finished(); }
   const std::optional<absl::Status>& outcome() const { return outcome_; }
 
   void Describe(proto::Status::Job& out) const;
@@ -64,6 +70,7 @@ class Job {
   absl::Status Superseded(uint32_t attempt) const;
   void SendAssembled(const Peer& worker) const;
   absl::Status AddWorker(const PeerPtr& worker);
+  void DismissWorkers(uint32_t attempt);
   absl::Status AddServer(const PeerPtr& server);
   // Rewinds a worker that comes back too late to go on where it was.
   void CheckStanding(Peer& worker);
@@ -75,6 +82,9 @@ class Job {
   absl::Time AdvanceStart(absl::Time now);
   // For a job that runs or waits. Returns when to call again.
   absl::StatusOr<absl::Time> AdvanceDuties(absl::Time now);
+  absl::Time AdvanceSaves(bool quiet, absl::Time now);
+  // Until when a checkpoint that somebody needs before going may wait for the round to end.
+  absl::Time DrainDeadline() const;
   bool WantsRegrouping(absl::Time now) const;
   // Lets go of the leaving workers whose rounds everybody has finished.
   void DismissLeavers();
@@ -95,8 +105,9 @@ class Job {
 
   bool assembled_ = false;
   absl::Time arrived_at_;
-  std::optional<absl::Time>
-      recalled_at_;  // While it waits for the members of a job that is under way.
+  // While it waits for the members of a job that is under way.
+  std::optional<absl::Time> recalled_at_;
+  absl::Time save_asked_at_ = absl::InfiniteFuture();
   Rank declarer_ = 0;
   std::string last_loss_;
 

@@ -36,6 +36,7 @@ std::string Job::DescribeStall(const Peer& waiter, const proto::Stall& stall) co
                               : roster.Describe(undeclared) + " did not declare";
   }
   if (std::string wait = regrouping_.DescribeWait(); !wait.empty()) return wait;
+  if (saves_.busy() && DrainDeadline() != absl::InfiniteFuture()) return saves_.DescribeWait();
   if (!troubles_.cause().empty()) return troubles_.cause();
   if (!trees_.waiting_reason().empty())
     return "it is waiting for bandwidth: " + trees_.waiting_reason();
@@ -58,7 +59,8 @@ void Job::Describe(proto::Status::Job& out) const {
     out.set_detail(outcome_->message());
   } else if (stage == Stage::kRunning) {
     out.set_state(trees_.waiting_reason().empty() ? "running" : "waiting");
-    out.set_detail(trees_.waiting_reason());
+    out.set_detail(trees_.waiting_reason().empty() ? saves_.DescribeWait()
+                                                   : trees_.waiting_reason());
   } else if (assembled_) {
     out.set_state(stage == Stage::kWaiting ? "waiting"
                   : job_.chartered()       ? "recovering"

@@ -154,6 +154,11 @@ absl::Status JobTrees::OnAdmission(const Admission& admission) {
 
 absl::Status JobTrees::Advance(bool hold) {
   if (!share_ || !request_ || (hold && between_rounds())) return absl::OkStatus();
+  proto::SchedulerMessage message;
+  proto::Grant& grant = *message.mutable_grant();
+  grant.set_request(request_->request());
+  grant.set_share(*share_);
+  grant.set_lease_ms(absl::ToInt64Milliseconds(job_.cluster.lease()));
   if (job_.cluster.fabric.plan(job_.id).epoch != published_) {
     // Where no worker has asked for the round, some may be on their way out. And a new plan must
     // not lead to one that has left.
@@ -162,11 +167,6 @@ absl::Status JobTrees::Advance(bool hold) {
     ++job_.epoch;
     BANYAN_RETURN_IF_ERROR(Publish());
   }
-  proto::SchedulerMessage message;
-  proto::Grant& grant = *message.mutable_grant();
-  grant.set_request(request_->request());
-  grant.set_share(*share_);
-  grant.set_lease_ms(absl::ToInt64Milliseconds(job_.cluster.lease()));
   job_.Send(job_.roster.shards.front(), std::move(message));
   share_.reset();
   granted_ = true;

@@ -171,7 +171,7 @@ absl::Status Regrouping::Decide(absl::Time now) {
   deserted_ = std::ranges::any_of(roster.servers(), [](const PeerPtr& server) {
     return server->position && server->position->deserted();
   });
-  return lack.empty() ? Charter(workers, *resumption, now) : Wait(std::move(lack), now);
+  return lack.empty() ? Charter(workers, *resumption, now) : Wait(lack, now);
 }
 
 std::string Regrouping::DescribeLack(const Workers& workers, absl::Time now) {
@@ -183,7 +183,7 @@ std::string Regrouping::DescribeLack(const Workers& workers, absl::Time now) {
   const uint32_t counted = workers.ready.size() + (all - left < least ? left : 0);
   const bool lacking = workers.ready.empty() || counted < least;
   if (!workers.undeclared.empty() && (lacking || workers.veterans.empty()))
-    return roster.Describe(workers.undeclared) + " did not declare";
+    return "no declaration yet from " + roster.Describe(workers.undeclared);
   if (lacking) return roster.DescribeLostWorkers();
   // Workers that start together should take their first step together.
   const absl::Time gathered_at = arrived_at_ + GatheringTime(job_.cluster.peer_timeout);
@@ -221,7 +221,7 @@ absl::Status Regrouping::MendShards(const Workers& workers, absl::Time now) {
   if (job_.chartered()) {
     shares_.assign(job_.charter.shares().begin(), job_.charter.shares().end());
   } else if (std::string lack = DescribeLack(workers, now); !lack.empty()) {
-    return Wait(std::move(lack), now);
+    return Wait(lack, now);
   }
   if (!FillSeats(job_)) return Wait(loss + ", and no server has taken its place", now);
   if (!job_.chartered()) {
@@ -277,7 +277,7 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
   Roster& roster = job_.roster;
   const IndexSet& ranks = resumption.repair ? workers.veterans : workers.ready;
   if (job_.chartered()) shares_.assign(job_.charter.shares().begin(), job_.charter.shares().end());
-  if (const absl::Status planned = trees_.Plan(ranks, shares_).status(); !planned.ok()) {
+  if (absl::Status planned = trees_.Plan(ranks, shares_).status(); !planned.ok()) {
     if (!job_.chartered() || absl::IsInvalidArgument(planned)) return planned;
     wake_ = now + job_.cluster.peer_timeout / 10;
     return Wait(std::string(planned.message()), now);
@@ -357,7 +357,7 @@ bool Regrouping::WantsStandby(absl::Time now) const {
   return now >= standby_after_ && !pinned && LacksStandby(job_.roster);
 }
 
-absl::Status Regrouping::Wait(std::string reason, absl::Time now) {
+absl::Status Regrouping::Wait(const std::string& reason, absl::Time now) {
   stage_ = Stage::kWaiting;
   if (std::exchange(reason_, reason) != reason && job_.chartered()) job_.Log("waiting: " + reason);
   waiting_since_ = waiting_since_.value_or(now);

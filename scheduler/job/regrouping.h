@@ -94,7 +94,7 @@ class Regrouping {
   std::string DescribeLack(const Workers& workers, absl::Time now);
   absl::Status Charter(const Workers& workers, const Resumption& resumption, absl::Time now);
   absl::Status Copy();
-  absl::Status Wait(std::string reason, absl::Time now);
+  absl::Status Wait(const std::string& reason, absl::Time now);
 
   JobRecord& job_;
   JobTrees& trees_;

@@ -31,20 +31,53 @@ bool Saves::IsWanted(Urge urge, absl::Time now) const {
 }
 
 absl::Time Saves::Advance(Urge urge, absl::Time now) {
+  const bool urgent = urge == Urge::kNow;
   if (newest_) Answer(*newest_, absl::OkStatus());
+  if (urgent && std::exchange(urgency_helps_, false)) refused_at_.reset();
   if (refused_at_ == job_.rounds) Answer(job_.rounds, refusal_);
-  if (try_ || outcome()) return absl::InfiniteFuture();
+  if (try_) return WatchTry(*try_, now);
+  if (outcome()) return absl::InfiniteFuture();
   if (!IsWanted(urge, now)) return urge == Urge::kIfDue ? DueAt() : absl::InfiniteFuture();
   proto::SchedulerMessage message;
-  message.mutable_save()->set_rounds(job_.rounds);
-  message.mutable_save()->set_ticket(++job_.cluster.tickets);
-  try_ = {message.save(), std::vector<uint32_t>(job_.roster.shards.size())};
+  proto::Save& save = *message.mutable_save();
+  save.set_rounds(job_.rounds);
+  save.set_ticket(++job_.cluster.tickets);
+  save.set_within_next(urgent && !job_.roster.options().deterministic());
+  Try& attempt = try_.emplace(Try{save, urgent});
+  attempt.checksums.resize(job_.roster.shards.size());
   started_at_ = now;
   for (const proto::Seat& seat : job_.roster.shards) job_.Send(seat, message);
+  return WatchTry(attempt, now);
+}
+
+// One that is overdue stays, since another would only queue behind it.
+absl::Time Saves::WatchTry(Try& attempt, absl::Time now) {
+  const absl::Duration timeout = job_.roster.timeout();
+  if (now < started_at_ + timeout) return started_at_ + timeout;
+  if (!std::exchange(attempt.overdue, true)) {
+    error_ = absl::DeadlineExceededError(
+        absl::StrCat(DescribeWait(), " after ", absl::FormatDuration(timeout)));
+    job_.Log(absl::StrCat("warning: ", error_.message()));
+  }
+  Answer(job_.rounds, error_);
   return absl::InfiniteFuture();
 }
 
+std::string Saves::DescribeWait() const {
+  if (!try_) return "";
+  // After the last has answered, the lead commits.
+  const auto& checksums = try_->checksums;
+  const size_t shard =
+      (std::ranges::find(checksums, std::optional<uint32_t>()) - checksums.begin()) %
+      checksums.size();
+  const PeerPtr server = job_.roster.Holder(job_.roster.shards[shard]);
+  return absl::StrCat(server ? job_.roster.Label(*server) : "a shard",
+                      " is still writing the checkpoint of ",
+                      Counted(try_->save.rounds(), "round"));
+}
+
 std::optional<absl::Status> Saves::outcome() const {
+  if (try_) return try_->overdue ? std::optional(error_) : std::nullopt;
   if (!job_.charter.checkpoints() || !job_.seeded || newest_ == job_.rounds)
     return absl::OkStatus();
   return refused_at_ == job_.rounds ? std::optional(refusal_) : std::nullopt;
@@ -60,13 +93,18 @@ void Saves::OnSaved(const Peer& server, const proto::Saved& saved) {
   if (saved.step() == proto::Saved::STEP_HELD) return;
   attempt.moved_on |= saved.step() == proto::Saved::STEP_MOVED_ON;
   attempt.checksums[*shard] = saved.checksum();
-  if (++attempt.answered < attempt.checksums.size()) return;
+  if (std::ranges::count(attempt.checksums, std::optional<uint32_t>()) > 0) return;
 
   SendCommit(attempt.error.ok() && !attempt.moved_on);
   if (attempt.moved_on) {
     refused_at_ = attempt.save.rounds();
     refusal_ = absl::UnavailableError(
         absl::StrCat("round ", attempt.save.rounds(), " has begun to change the shards' state"));
+    urgency_helps_ = !attempt.urgent;
+    if (attempt.urgent) {
+      error_ = WithContext(refusal_, "no checkpoint");
+      job_.Log(error_.message());
+    }
     try_.reset();
   } else if (!attempt.error.ok()) {
     Conclude(attempt.error);
@@ -77,9 +115,9 @@ void Saves::SendCommit(bool keep) const {
   if (!try_) return;
   proto::SchedulerMessage message;
   *message.mutable_commit()->mutable_save() = try_->save;
-  if (keep)
-    message.mutable_commit()->mutable_checksums()->Assign(try_->checksums.begin(),
-                                                          try_->checksums.end());
+  for (const std::optional<uint32_t>& checksum : try_->checksums) {
+    if (keep && checksum) message.mutable_commit()->add_checksums(*checksum);
+  }
   job_.Send(job_.roster.shards.front(), std::move(message));
 }
 
@@ -97,6 +135,7 @@ void Saves::Conclude(const absl::Status& status) {
   } else {
     refused_at_ = rounds;
     refusal_ = error_;
+    urgency_helps_ = false;
   }
   job_.Log(error_.ok() ? "wrote the " + what : std::string(error_.message()));
   Answer(rounds, error_);

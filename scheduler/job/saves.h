@@ -4,6 +4,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -27,7 +28,7 @@ class Saves {
   enum class Urge {
     kIfAsked,  // A round may be under way.
     kIfDue,
-    kNow,
+    kNow,  // Also of a round that has been cut short, unless the job is deterministic.
   };
   // Every shard's seat has its holder. Returns when to call again.
   absl::Time Advance(Urge urge, absl::Time now);
@@ -37,20 +38,24 @@ class Saves {
   bool holds() const { return try_ && try_->held < job_.roster.shards.size(); }
   // What has come of saving the job as it is now. Empty while that is open.
   std::optional<absl::Status> outcome() const;
+  // Who is still at the try under way, if there is one.
+  std::string DescribeWait() const;
   void Describe(proto::Status::Job& out) const;
 
  private:
   struct Try {
     proto::Save save;
-    std::vector<uint32_t> checksums;  // By shard.
+    bool urgent = false;
+    std::vector<std::optional<uint32_t>> checksums;  // By shard, once it has answered.
     size_t held = 0;
-    size_t answered = 0;
     bool moved_on = false;
+    bool overdue = false;
     absl::Status error;
   };
 
   bool IsWanted(Urge urge, absl::Time now) const;
   absl::Time DueAt() const;
+  absl::Time WatchTry(Try& attempt, absl::Time now);
   void SendCommit(bool keep) const;
   void Conclude(const absl::Status& status);
   void Answer(uint64_t rounds, const absl::Status& status);
@@ -61,8 +66,9 @@ class Saves {
   std::optional<Try> try_;
   std::optional<uint64_t> newest_;
   std::optional<uint64_t> refused_at_;  // Rounds at which a try has failed.
-  absl::Status error_;                  // Of the last try that came to the disk.
   absl::Status refusal_;
+  bool urgency_helps_ = false;  // Against that refusal.
+  absl::Status error_;          // Of the last try that came to the disk, or was urgent.
   // Of the last try that set the state aside:
   std::optional<uint64_t> last_rounds_;
   absl::Time last_time_;

@@ -31,9 +31,19 @@ uint64_t Number(const Json& json, uint64_t most = INT64_MAX) {
   return json.get<uint64_t>();
 }
 
-const Json& List(const Json& json) {
-  Require(json.is_array(), "a list is missing");
-  return json;
+const Json::array_t& List(const Json& json, const char* key) {
+  return json.at(key).get_ref<const Json::array_t&>();
+}
+
+std::vector<ElementRun> ReadAhead(const Json& piece, const Block& block) {
+  std::vector<ElementRun> runs;
+  if (!piece.contains("ahead")) return runs;
+  for (const Json& pair : List(piece, "ahead")) {
+    const ElementRun run{Number(pair.at(0)), Number(pair.at(1), block.offset + block.count)};
+    Require(block.offset <= run.first && run.first < run.end, "a run lies outside its piece");
+    runs.push_back(run);
+  }
+  return runs;
 }
 
 // The JSON library reports a missing key or a wrong type by throwing.
@@ -52,7 +62,7 @@ Manifest::Tensor ReadTensor(const Json& json) {
   Manifest::Tensor tensor{
       {.name = json.at("name").get<std::string>(), .type = type.value_or(ElementType())},
       json.at("optimizer").get<std::string>()};
-  for (const Json& extent : List(json.at("shape")))
+  for (const Json& extent : List(json, "shape"))
     tensor.spec.shape.push_back(static_cast<int64_t>(Number(extent)));
   return tensor;
 }
@@ -80,12 +90,12 @@ absl::StatusOr<Manifest> Manifest::Parse(std::string_view text) {
     Manifest manifest{.job = json.at("job").get<std::string>(),
                       .rounds = Number(json.at("rounds"), kMostRounds)};
     Model model;
-    for (const Json& tensor : List(json.at("tensors"))) {
+    for (const Json& tensor : List(json, "tensors")) {
       model.tensors.push_back(manifest.tensors.emplace_back(ReadTensor(tensor)).spec);
     }
     if (const absl::Status valid = Validate(model); !valid.ok())
       return absl::DataLossError(valid.message());
-    for (const Json& checksum : List(json.at("shards")))
+    for (const Json& checksum : List(json, "shards"))
       manifest.index_checksums.push_back(Number(checksum, UINT32_MAX));
     return manifest;
   });
@@ -114,13 +124,14 @@ absl::StatusOr<ShardIndex> ShardIndex::Parse(std::string_view text, const Manife
       index.files[array] = {Number(file.at("bytes")), Number(file.at("header_bytes")),
                             static_cast<uint32_t>(Number(file.at("header_crc32c"), UINT32_MAX))};
     }
-    for (const Json& in : List(json.at("pieces"))) {
+    for (const Json& in : List(json, "pieces")) {
       const auto tensor = static_cast<uint32_t>(Number(in.at("tensor"), UINT32_MAX));
       const uint64_t elements = manifest.tensors.at(tensor).spec.elements();
       const uint64_t first = Number(in.at("first"), elements);
       Piece& piece = index.pieces.emplace_back(
           Block{tensor, shard, first, Number(in.at("count"), elements - first)},
           Number(in.at("steps")));
+      piece.ahead = ReadAhead(in, piece.block);
       for (const StateArray array : kStateArrays) {
         if (!in.contains(kArrayNames[array])) continue;
         const Json& span = in.at(kArrayNames[array]);
@@ -141,11 +152,12 @@ std::string ShardIndex::Text() const {
                                          {"header_bytes", file.header_bytes},
                                          {"header_crc32c", file.header_checksum}};
   }
-  for (const auto& [block, steps, arrays] : pieces) {
+  for (const auto& [block, steps, ahead, arrays] : pieces) {
     Json piece = {{"tensor", block.tensor},
                   {"first", block.offset},
                   {"count", block.count},
                   {"steps", steps}};
+    for (const ElementRun& run : ahead) piece["ahead"].push_back({run.first, run.end});
     for (const StateArray array : kStateArrays) {
       if (const std::optional<Span>& span = arrays[array])
         piece[kArrayNames[array]] = {{"offset", span->offset}, {"crc32c", span->checksum}};

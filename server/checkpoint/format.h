@@ -46,6 +46,7 @@ struct ShardIndex {
   struct Piece {
     Block block;
     uint64_t steps = 0;
+    std::vector<ElementRun> ahead;
     std::array<std::optional<Span>, kStateArrays.size()> arrays;
   };
   struct FileFacts {

@@ -68,6 +68,33 @@ absl::Status RestoreArray(CheckpointReader& checkpoint, const ShardIndex::Piece&
   });
 }
 
+// `tensor` is its number in the checkpoint.
+absl::Status RestoreBlock(CheckpointReader& checkpoint, uint32_t tensor, BlockStore& store,
+                          uint32_t index) {
+  const Block& block = store.blocks()[index];
+  uint64_t steps = 0;
+  // All the values first, since a master starts from them.
+  for (const StateArray array : kStateArrays) {
+    for (const ShardIndex::Piece& piece : checkpoint.PiecesOf(tensor)) {
+      if (!piece.arrays[array] || piece.block.offset >= block.offset + block.count ||
+          piece.block.offset + piece.block.count <= block.offset) {
+        continue;
+      }
+      steps = std::max(steps, piece.steps);
+      BANYAN_RETURN_IF_ERROR(RestoreArray(checkpoint, piece, array, store, index));
+    }
+  }
+  store.SetSteps(index, steps);
+  for (const ShardIndex::Piece& piece : checkpoint.PiecesOf(tensor)) {
+    for (const ElementRun& run : piece.ahead) {
+      const ElementRun own{std::max(run.first, block.offset),
+                           std::min(run.end, block.offset + block.count)};
+      if (own.first < own.end) store.NoteStepped(index, checkpoint.manifest().rounds, own);
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status SeedBlock(const File& file, const StoredTensor& stored, BlockStore& store,
                        uint32_t index) {
   const Block& block = store.blocks()[index];
@@ -106,19 +133,7 @@ absl::Status RestoreStore(CheckpointReader& checkpoint, BlockStore& store) {
   for (uint32_t index = 0; index < store.blocks().size(); ++index) {
     const Block& block = store.blocks()[index];
     if (block.shard != store.shard()) continue;
-    uint64_t steps = 0;
-    // All the values first, since a master starts from them.
-    for (const StateArray array : kStateArrays) {
-      for (const ShardIndex::Piece& piece : checkpoint.PiecesOf(numbers[block.tensor])) {
-        if (!piece.arrays[array] || piece.block.offset >= block.offset + block.count ||
-            piece.block.offset + piece.block.count <= block.offset) {
-          continue;
-        }
-        steps = std::max(steps, piece.steps);
-        BANYAN_RETURN_IF_ERROR(RestoreArray(checkpoint, piece, array, store, index));
-      }
-    }
-    store.SetSteps(index, steps);
+    BANYAN_RETURN_IF_ERROR(RestoreBlock(checkpoint, numbers[block.tensor], store, index));
   }
   return absl::OkStatus();
 }

@@ -20,6 +20,7 @@ namespace fs = std::filesystem;
 
 // Whatever has this prefix is unfinished, or on its way out.
 constexpr std::string_view kHidden = ".banyan-";
+constexpr std::string_view kOwnerName = ".owner";
 
 void RemoveHidden(const fs::path& folder, absl::FunctionRef<bool(const std::string&)> doomed) {
   std::error_code error;
@@ -110,7 +111,7 @@ absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Sn
   if (error) return FileError(error.value(), "make", draft.path());
   ShardIndex index;
   for (const BlockState& state : snapshot.blocks())
-    index.pieces.push_back({part.blocks[state.block], state.steps});
+    index.pieces.push_back({part.blocks[state.block], state.steps, state.ahead});
   for (const StateArray array : kStateArrays)
     BANYAN_RETURN_IF_ERROR(WriteArray(draft, part, snapshot, array, index));
   const std::string text = index.Text();
@@ -132,11 +133,11 @@ absl::Status CommitDraft(const Draft& draft, const Manifest& manifest, uint32_t 
       WriteText(draft.path() / kManifestChecksumName, ChecksumText(Checksum(text))));
   BANYAN_RETURN_IF_ERROR(File::SyncFolder(draft.path()));
 
-  // One of this name is damaged, or is from before the job went back.
+  // One of this name is of the same state, so it may stay where the file system cannot swap.
   const fs::path target = draft.folder / FolderName(manifest.rounds);
-  if (renameat2(AT_FDCWD, draft.path().c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) != 0) {
-    Hide(draft, manifest.rounds);
-    if (rename(draft.path().c_str(), target.c_str()) != 0) return FileError(errno, "make", target);
+  if (renameat2(AT_FDCWD, draft.path().c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) != 0 &&
+      rename(draft.path().c_str(), target.c_str()) != 0 && errno != ENOTEMPTY && errno != EEXIST) {
+    return FileError(errno, "make", target);
   }
   BANYAN_RETURN_IF_ERROR(File::SyncFolder(draft.folder));
 
@@ -154,8 +155,28 @@ void DiscardDraft(const Draft& draft) {
   RemoveHidden(draft.folder, [&](const std::string& name) { return name.starts_with(own); });
 }
 
-void DiscardAllDrafts(const fs::path& folder) {
+// A disk that is full or failing shows when the next checkpoint is written.
+void ClaimFolder(const fs::path& folder, std::string_view job, uint64_t rounds) {
   RemoveHidden(folder, [](const std::string& /*name*/) { return true; });
+  std::error_code error;
+  for (const uint64_t newer : ListCheckpoints(folder).value_or(std::vector<uint64_t>())) {
+    if (newer <= rounds) break;
+    fs::path aside = folder / ("damaged-" + FolderName(newer));
+    while (fs::exists(aside, error)) aside += "+";
+    fs::rename(folder / FolderName(newer), aside, error);
+  }
+  fs::remove(folder / kOwnerName, error);
+  WriteText(folder / kOwnerName, job).IgnoreError();
+}
+
+absl::Status CheckOwner(const fs::path& folder, std::string_view job) {
+  const absl::StatusOr<File> file = File::Open(folder / kOwnerName);
+  const std::string owner =
+      file.ok() ? file->ReadText(0, std::min(file->size(), kKiB)).value_or("") : "";
+  if (owner.empty() || owner == job) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("job ", Quoted(owner), " has since started on ", Printable(folder.native()),
+                   "; give each job a --checkpoint-dir of its own"));
 }
 
 }  // namespace banyan

@@ -34,7 +34,13 @@ absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Sn
 absl::Status CommitDraft(const Draft& draft, const Manifest& manifest, uint32_t keep);
 
 void DiscardDraft(const Draft& draft);
-// What earlier tries have left behind. For when no shard is writing.
-void DiscardAllDrafts(const std::filesystem::path& folder);
+
+// For a job that goes on from this many rounds, while none of its shards is writing. Clears drafts
+// away, and renames newer checkpoints, which were passed over as damaged and must not count as
+// kept.
+void ClaimFolder(const std::filesystem::path& folder, std::string_view job, uint64_t rounds);
+// Two jobs on one folder would remove each other's checkpoints, so only the last to claim it
+// writes.
+absl::Status CheckOwner(const std::filesystem::path& folder, std::string_view job);
 
 }  // namespace banyan

@@ -144,8 +144,35 @@ absl::Status BlockStore::Assign(const Chunk& chunk, const std::byte* value) {
 
 uint64_t BlockStore::StepNumber(uint32_t block, uint64_t round) {
   State& state = states_[block];
-  if (std::exchange(state.stepped_in, round) != round) ++state.steps;
-  return state.steps;
+  if (std::exchange(state.stepped_in, round) == round) return state.steps;
+  state.noted.clear();
+  return ++state.steps;
+}
+
+void BlockStore::NoteStepped(uint32_t block, uint64_t round, ElementRun run) {
+  StepNumber(block, round);
+  std::vector<ElementRun>& runs = states_[block].noted;
+  const auto from = std::ranges::lower_bound(runs, run.first, {}, &ElementRun::end);
+  const auto to = std::ranges::upper_bound(runs, run.end, {}, &ElementRun::first);
+  if (from != to) run = {std::min(run.first, from->first), std::max(run.end, std::prev(to)->end)};
+  runs.insert(runs.erase(from, to), run);
+}
+
+absl::InlinedVector<Chunk, 1> BlockStore::StillToStep(const Chunk& chunk, uint64_t round) const {
+  const State& state = states_[chunk.block];
+  if (state.stepped_in != round) return {chunk};
+  absl::InlinedVector<Chunk, 1> parts;
+  const uint64_t end = chunk.offset + chunk.count;
+  for (uint64_t first = chunk.offset; first < end;) {
+    const auto noted = std::ranges::upper_bound(state.noted, first, {}, &ElementRun::end);
+    const ElementRun skipped = noted == state.noted.end() ? ElementRun{end, end} : *noted;
+    if (skipped.first > first) {
+      parts.push_back({chunk.tensor, chunk.block, chunk.shard,
+                       static_cast<uint32_t>(std::min(skipped.first, end) - first), first});
+    }
+    first = skipped.end;
+  }
+  return parts;
 }
 
 absl::Status BlockStore::Step(const Chunk& chunk, uint64_t round, const OptimizerSettings& settings,
@@ -174,12 +201,16 @@ absl::StatusOr<std::span<std::byte>> BlockStore::ArrayToChange(uint32_t block, S
   return std::span(start, blocks_[block].count * ElementBytes(block, array));
 }
 
-std::vector<BlockState> BlockStore::States() {
+std::vector<BlockState> BlockStore::States(uint64_t rounds) {
   std::vector<BlockState> all;
   for (uint32_t block = 0; block < blocks_.size(); ++block) {
     if (!Has(block, kValues)) continue;
     if (Has(block, kMaster)) MakeMaster(block, 0, blocks_[block].count);
     BlockState& state = all.emplace_back(block, states_[block].steps);
+    if (states_[block].stepped_in == rounds) {
+      --state.steps;
+      state.ahead = states_[block].noted;
+    }
     for (const StateArray array : kStateArrays) {
       if (!Has(block, array)) continue;
       state.arrays[array] = {states_[block].starts[array],
@@ -189,9 +220,9 @@ std::vector<BlockState> BlockStore::States() {
   return all;
 }
 
-std::shared_ptr<Snapshot> BlockStore::TakeSnapshot() {
+std::shared_ptr<Snapshot> BlockStore::TakeSnapshot(uint64_t rounds) {
   if (snapshot_) snapshot_->Cancel();
-  snapshot_ = std::make_shared<Snapshot>(States());
+  snapshot_ = std::make_shared<Snapshot>(States(rounds));
   return {snapshot_.get(), [kept = snapshot_](Snapshot* /*same*/) { kept->Cancel(); }};
 }
 

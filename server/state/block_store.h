@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "model/chunk_schedule.h"
 #include "model/layout.h"
@@ -50,16 +51,21 @@ class BlockStore {
   absl::Status Step(const Chunk& chunk, uint64_t round, const OptimizerSettings& settings,
                     const float* gradient);
 
+  // For a round that was cut short, and that may start over with other chunks on other shards.
+  void NoteStepped(uint32_t block, uint64_t round, ElementRun run);
+  // The parts of the chunk that have not been noted.
+  absl::InlinedVector<Chunk, 1> StillToStep(const Chunk& chunk, uint64_t round) const;
+
   // The whole state, between rounds. A master starts as the values, and the rest as zeros.
   bool Has(uint32_t block, StateArray array) const {
     return states_[block].starts[array] != nullptr;
   }
   absl::StatusOr<std::span<std::byte>> ArrayToChange(uint32_t block, StateArray array);
   void SetSteps(uint32_t block, uint64_t steps) { states_[block].steps = steps; }
-  // Of this shard's blocks that have any.
-  std::vector<BlockState> States();
+  // Of this shard's blocks that have any, after this many whole rounds.
+  std::vector<BlockState> States(uint64_t rounds);
   // It replaces the last one, which is cancelled. So is this one when its last holder lets go.
-  std::shared_ptr<Snapshot> TakeSnapshot();
+  std::shared_ptr<Snapshot> TakeSnapshot(uint64_t rounds);
 
  private:
   class SharedArray;
@@ -71,6 +77,7 @@ class BlockStore {
     std::vector<bool> widened;  // The pieces of the master that have been made from the values.
     uint64_t steps = 0;
     uint64_t stepped_in = UINT64_MAX;
+    std::vector<ElementRun> noted;  // In that round. In order, and apart.
   };
 
   size_t ElementBytes(uint32_t block, StateArray array) const;

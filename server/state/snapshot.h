@@ -20,9 +20,16 @@ namespace banyan {
 enum StateArray : uint8_t { kValues, kMaster, kFirstMoment, kSecondMoment };
 inline constexpr std::array kStateArrays = {kValues, kMaster, kFirstMoment, kSecondMoment};
 
+// Counted from the start of a tensor.
+struct ElementRun {
+  uint64_t first = 0;
+  uint64_t end = 0;
+};
+
 struct BlockState {
   uint32_t block = 0;
-  uint64_t steps = 0;
+  uint64_t steps = 0;             // In whole rounds.
+  std::vector<ElementRun> ahead;  // They have had the step of a further round, which was cut short.
   std::array<std::span<std::byte>, kStateArrays.size()> arrays;  // Empty where never used.
 };
 

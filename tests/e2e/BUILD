@@ -84,12 +84,9 @@ banyan_binary(
 
 banyan_test(
     name = "checkpoint_test",
-    srcs = [
-        "checkpoint_test.cc",
-        "small_training.h",
-    ],
+    srcs = ["checkpoint_test.cc"],
     data = [":die_on_disk.so"] + glob(["fixtures/**"]),
     # It mounts a small disk in a namespace of its own.
     tags = ["no-sandbox"],
-    deps = DEPS,
+    deps = ["//tests/support:small_training"],
 )

@@ -10,8 +10,8 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "tests/e2e/small_training.h"
 #include "tests/support/daemons.h"
+#include "tests/support/small_training.h"
 
 namespace banyan::testing {
 
@@ -54,6 +54,7 @@ std::set<std::string> Listing(const fs::path& folder) {
   std::set<std::string> names;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder))
     names.insert(entry.path().filename());
+  names.erase(".owner");
   return names;
 }
 
@@ -103,6 +104,64 @@ TEST_CASE("When a shard dies in mid-round, the result equals an unbroken run's, 
   CHECK(session.training.starts == (standby ? Starts{0} : Starts{0, 4}));
 }
 
+TEST_CASE(
+    "A round that a lost worker has cut short is saved, and ends on other shards with nothing "
+    "stepped twice") {
+  const std::string folder = ScratchPath("checkpoints");
+  // Both get the same gradients, but `early` has had round 3's step when rank 1 drops out.
+  using Pair = std::array<std::vector<float>, 2>;
+  const auto train = [&](int shards, bool drop_out) {
+    const Session session(shards, {"--checkpoint-dir", folder});
+    std::array<Pair, 2> weights;
+    const Options options{.shards = shards, .timeout_seconds = drop_out ? 3 : 60};
+    const std::string errors = Errors(RunRanks(session, 2, options, [&](Worker& worker) {
+      auto& [early, late] = weights[worker.rank()];
+      early = late = std::vector<float>(34'000, 1);
+      RETURN_UNLESS_OK(
+          worker.Declare({{"early", {34'000}, early}, {"late", {34'000}, late}}, {Adam{0.1}}));
+      RETURN_UNLESS_OK(Expect(worker.round() == (drop_out ? 0 : 3), "no round is lost"));
+      while (worker.round() < 6) {
+        const std::vector<float> gradient(early.size(), 1.0F + static_cast<float>(worker.round()));
+        worker.Push("early", gradient);
+        RETURN_UNLESS_OK(worker.Pull("early", early).Wait());
+        if (drop_out && worker.rank() == 1 && worker.round() == 3) break;
+        worker.Push("late", gradient);
+        worker.Pull("late", late);
+        RETURN_UNLESS_OK(worker.EndRound().Wait());
+      }
+      return Status();
+    }));
+    INFO(errors);
+    CHECK(errors.empty() == !drop_out);
+    for (Process* server : session.servers) CHECK(server->Wait() == (drop_out ? 1 : 0));
+    return weights[0];
+  };
+  train(2, true);
+  Process check(Banyan({"checkpoint", "check", folder}));
+  CHECK(check.Wait() == 0);
+  CHECK_THAT(check.out(), ContainsSubstring("good: 3 rounds and part of the next"));
+  const Pair weights = train(3, false);
+  CHECK((weights[0] == weights[1]));
+  CHECK(weights[0].back() < 0.5);
+}
+
+TEST_CASE("Of two jobs on one folder, the earlier is told, and removes nothing") {
+  const std::string folder = ScratchPath("checkpoints");
+  Session first(1, {"--checkpoint-dir", folder, "--checkpoint-keep=1"});
+  std::string refusal;
+  first.training.after_round = [&](Worker& worker) {
+    if (worker.round() == 1) return worker.Checkpoint().Wait();
+    Session second(1, {"--checkpoint-dir", folder, "--checkpoint-keep=1", "--job=second"});
+    second.training.options.job = "second";
+    second.training.Run(second, 1);
+    refusal = worker.Checkpoint().Wait().message();
+    return Status();
+  };
+  first.training.Run(first, 2);
+  CHECK_THAT(refusal, ContainsSubstring("job 'second' has since started on"));
+  CHECK(Listing(folder) == std::set<std::string>{"round-000000000001"});
+}
+
 TEST_CASE("Killing a shard at any point of a checkpoint leaves a good one") {
   const int victim = GENERATE(0, 1);
   for (int point = 1;; ++point) {
@@ -112,9 +171,12 @@ TEST_CASE("Killing a shard at any point of a checkpoint leaves a good one") {
     Session session(0, flags);
     session.training.options.shards = 2;
     session.StartShard(absl::StrCat("ps", 1 - victim), flags);
+    const std::string armed = ScratchPath("armed");
+    session.training.in_round = [&](Worker&) { std::ofstream(armed).put('\n'); };
     Process& doomed = session.Start(Arguments{"server", absl::StrCat("--node=ps", victim)} + flags,
                                     {{"LD_PRELOAD", fs::absolute("tests/e2e/die_on_disk.so")},
-                                     {"DIE_AT", absl::StrCat(point)}});
+                                     {"DIE_AT", absl::StrCat(point)},
+                                     {"DIE_AFTER", armed}});
     // The job's end has a checkpoint written.
     session.training.Run(session, 6);
     REQUIRE(session.training.errors.empty());
@@ -132,7 +194,9 @@ TEST_CASE("Killing a shard at any point of a checkpoint leaves a good one") {
 TEST_CASE("The stored checkpoint of version 1 opens whole") {
   const std::string file = ScratchPath("model.safetensors");
   REQUIRE(Process(Banyan({"checkpoint", "export", kFixture, file})).Wait() == 0);
-  CHECK(ReadFile(file) == ReadFile("tests/e2e/fixtures/exported.safetensors"));
+  CHECK((ReadFile(file) == ReadFile("tests/e2e/fixtures/exported.safetensors")));
+  const std::string own = CopyOfFixture() + "/round-000000000005/shard-0000.values.safetensors";
+  CHECK(Process(Banyan({"checkpoint", "export", kFixture, own})).Wait() == 2);
 
   // Without its moments and step counts, it would end elsewhere. Other processors may round
   // otherwise.
@@ -178,6 +242,7 @@ TEST_CASE("Damage to any file of a checkpoint is named, and the one before it is
     CHECK(session.training.starts == Starts{5});
     CHECK_THAT(session.servers[0]->err() + session.servers[1]->err(),
                ContainsSubstring(newest + " is damaged"));
+    CHECK(Listing(folder).contains("damaged-" + newest));
     CHECK(Process(Banyan({"checkpoint", "check", folder})).Wait() == 0);
   }
 }

@@ -1,5 +1,5 @@
-// Preloaded into a server, kills it just before its Nth change to the disk, where N is DIE_AT. A
-// write is cut in half first.
+// Preloaded into a server, kills it just before its Nth change to the disk, where N is DIE_AT. It
+// counts once the file DIE_AFTER exists. A write is cut in half first.
 #include <dlfcn.h>
 #include <sys/stat.h>
 
@@ -11,7 +11,8 @@ namespace {
 
 bool IsDue() {
   static std::atomic<int64_t> left = std::strtol(std::getenv("DIE_AT"), nullptr, 10);
-  return --left == 0;
+  struct stat facts{};
+  return stat(std::getenv("DIE_AFTER"), &facts) == 0 && --left == 0;
 }
 
 template <typename Result, typename... Arguments>

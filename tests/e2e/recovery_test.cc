@@ -69,6 +69,12 @@ class EndlessJob : public Daemons {
   const Arguments flags_;
 };
 
+size_t NewestCheckpoint(const std::string& folder) {
+  Process check(Banyan({"checkpoint", "check", folder}));
+  REQUIRE(check.Wait() == 0);
+  return std::stoul(check.out().substr(check.out().find("good: ") + 6));
+}
+
 TEST_CASE("New trees go around a relay that dies or freezes") {
   const int signal = GENERATE(SIGKILL, SIGSTOP);
   EndlessJob job(signal == SIGKILL ? Arguments{"--op=allreduce"}
@@ -97,11 +103,13 @@ TEST_CASE("A job goes on without its scheduler, and the next one books its links
 
 TEST_CASE(
     "With --min-workers the rest go on, and a worker that comes takes part from the next round") {
-  const auto [signal, flag] = GENERATE(table<int, std::string>({{SIGKILL, "--op=step"},
-                                                                {SIGSTOP, "--op=step"},
-                                                                {SIGTERM, "--op=allreduce"},
-                                                                {SIGKILL, "--op=pull"},
-                                                                {SIGKILL, "--compression=int8"}}));
+  const auto [signal, flag] =
+      GENERATE(table<int, std::string>({{SIGKILL, "--op=step"},
+                                        {SIGSTOP, "--op=step"},
+                                        {SIGTERM, "--op=allreduce"},
+                                        {SIGKILL, "--op=pull"},
+                                        {SIGKILL, "--compression=int8"},
+                                        {SIGKILL, "--compression=lossless"}}));
   CAPTURE(signal, flag);
   EndlessJob job({flag, "--min-workers=3"});
   Process& victim = *job.workers.back();
@@ -124,6 +132,14 @@ TEST_CASE("Without --min-workers the rest wait, and a restarted worker takes its
   job.workers[2]->Signal(SIGKILL);
   REQUIRE(Eventually([&] { return job.Job()["state"] == "waiting"; }));
   CHECK_THAT(job.Job()["detail"].dump(), ContainsSubstring("worker 2 on w2 died"));
+  job.workers[2] = &job.StartWorker(2);
+  REQUIRE(job.AllGoOn());
+  job.CheckCopies();
+}
+
+TEST_CASE("A frozen worker's successor gets its rank, however soon it comes") {
+  EndlessJob job({"--op=step"});
+  job.workers[2]->Signal(SIGSTOP);
   job.workers[2] = &job.StartWorker(2);
   REQUIRE(job.AllGoOn());
   job.CheckCopies();
@@ -172,12 +188,32 @@ TEST_CASE(
     INFO(process->err());
     CHECK(status == 0);
   }
-  Process check(Banyan({"checkpoint", "check", folder}));
-  CHECK(check.Wait() == 0);
   // A worker reports a round only after the barrier that follows it.
-  const size_t reported = EndlessJob::Rounds(*job.workers[0]).size();
-  CHECK_THAT(check.out(), ContainsSubstring(absl::StrCat("good: ", reported, " rounds")) ||
-                              ContainsSubstring(absl::StrCat("good: ", reported + 1, " rounds")));
+  const size_t unreported = NewestCheckpoint(folder) - EndlessJob::Rounds(*job.workers[0]).size();
+  CHECK(unreported <= 1);
+}
+
+TEST_CASE("A scheduler that is stopped first has its jobs write a checkpoint") {
+  const std::string folder = ScratchPath("checkpoints");
+  EndlessJob job({"--op=step"}, {"--checkpoint-dir", folder});
+  const size_t done = EndlessJob::Rounds(*job.workers[0]).size();
+  job.scheduler().Signal(SIGTERM);
+  CHECK(job.scheduler().Wait() == 0);
+  CHECK(NewestCheckpoint(folder) >= done);
+  CHECK(job.AllGoOn());
+}
+
+TEST_CASE("An attempt with another number of shards goes on from where the last one stood") {
+  const Arguments keep = {"--checkpoint-dir", ScratchPath("checkpoints")};
+  EndlessJob job({"--op=step"}, keep);
+  const size_t done = EndlessJob::Rounds(*job.workers[0]).size();
+  for (const char* node : {"ps0", "ps1", "ps2"}) job.StartShard(node, keep);
+  for (int rank = 0; rank < 4; ++rank)
+    job.workers[rank] = &job.StartBench(
+        rank, 4, {"--op=step", "--size=2MiB", "--rounds=1000000", "--attempt=1", "--shards=3"});
+  REQUIRE(job.AllGoOn());
+  CHECK(EndlessJob::Rounds(*job.workers[0]).front()["round"] >= done);
+  for (Process* shard : job.shards) CHECK(shard->Wait() == 0);
 }
 
 TEST_CASE("banyan run stops with a checkpoint at SIGTERM, and the same command goes on from it") {

@@ -53,10 +53,11 @@ std::vector<std::string> Seeds() {
     for (const StateArray array : {kValues, kFirstMoment})
       store.ArrayToChange(block, array).value()[0] = std::byte{1};
   }
+  store.NoteStepped(0, 0, {1, 3});
   const Draft draft{Scratch(), 1};
   const uint32_t checksum =
       WritePart(draft, {0, store.model().tensors, {store.blocks().begin(), store.blocks().end()}},
-                *store.TakeSnapshot())
+                *store.TakeSnapshot(0))
           .value();
   Manifest manifest = Manifest::Of(store.model());
   manifest.index_checksums = {checksum};

@@ -31,7 +31,10 @@ banyan_binary(
     testonly = True,
     srcs = glob(["*_test.cc"]),
     copts = ["-Og"],
-    deps = [":support"],
+    deps = [
+        ":support",
+        "//tests/support:small_training",
+    ],
 )
 
 # Where there is no GPU, its cases report themselves as skipped.

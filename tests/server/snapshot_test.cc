@@ -41,7 +41,7 @@ void StepAll(BlockStore& store, uint64_t round) {
 
 std::vector<uint64_t> Digest(BlockStore& store) {
   std::vector<uint64_t> digest;
-  for (const BlockState& state : store.States()) {
+  for (const BlockState& state : store.States(1)) {
     digest.push_back(state.steps);
     for (const std::span<std::byte> array : state.arrays)
       digest.push_back(Checksum({reinterpret_cast<const char*>(array.data()), array.size()}));
@@ -63,7 +63,7 @@ TEST_CASE("Steps go on while a checkpoint is written, and it holds none of them"
   EventLoop loop;
   BackgroundThread disk(loop);
   disk.Run(
-      [&, snapshot = store.TakeSnapshot()] {
+      [&, snapshot = store.TakeSnapshot(1)] {
         if (stuck_disk) stepped.wait();
         checksum = WritePart(draft, part, *snapshot);
       },

@@ -22,7 +22,10 @@ banyan_library(
 banyan_test(
     name = "sim_test",
     srcs = glob(["*_test.cc"]),
-    deps = [":simulator"],
+    deps = [
+        ":simulator",
+        "//tests/support:process",
+    ],
 )
 
 banyan_binary(

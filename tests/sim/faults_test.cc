@@ -2,6 +2,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "tests/sim/scenario.h"
+#include "tests/support/process.h"
 
 namespace banyan::sim {
 namespace {
@@ -199,6 +200,36 @@ TEST_CASE("An attempt with another number of shards gets the servers that were s
   CHECK_THAT(ErrorOf(old), ContainsSubstring("superseded by attempt 1"));
   CHECK(!current.outcome());
   CHECK(joined == 2);
+}
+
+TEST_CASE("A disk that hangs is named, and holds up neither training nor the job's end for ever") {
+  Scenario scenario(1);
+  Cluster& cluster = scenario.cluster;
+  const Process& shard = cluster.AddShard(
+      "ps0", {.job = "job", .checkpoints = {.folder = testing::ScratchPath("checkpoints")}});
+  Process& worker =
+      cluster.AddWorker({.node = "w0", .options = OptionsFor(1, 1), .timeout = absl::Seconds(30)},
+                        [](const absl::Status&) {});
+  cluster.timeline.RunFor(absl::Milliseconds(10));
+  int done = 0;
+  const auto count = [&](const absl::Status& status) { done += status.ok() ? 1 : 0; };
+  worker.Run([&] { worker.worker().Declare({.model = {{{.name = "w"}}}}, count); });
+  cluster.timeline.RunFor(absl::Seconds(1));
+  cluster.disk_latency = absl::Hours(10'000);
+  worker.Run([&] {
+    worker.worker().EndRound(count);
+    worker.worker().Checkpoint(count);
+  });
+  cluster.timeline.RunFor(absl::Seconds(31));
+  const std::string wait = "shard 0 on ps0 is still writing the checkpoint of 1 round after 30s";
+  CHECK(cluster.Peek().jobs(0).checkpoint_error() == wait);
+  worker.Run([&] {
+    worker.worker().EndRound(count);
+    worker.worker().Stop();
+  });
+  cluster.timeline.RunFor(absl::Seconds(1));
+  CHECK(done == 3);
+  CHECK_THAT(ErrorOf(shard), ContainsSubstring(wait));
 }
 
 TEST_CASE("With no checkpoint, an attempt that comes with a new server starts afresh") {

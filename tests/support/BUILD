@@ -52,3 +52,9 @@ banyan_library(
         "@env//:openssl",
     ],
 )
+
+banyan_library(
+    name = "small_training",
+    hdrs = ["small_training.h"],
+    deps = [":daemons"],
+)

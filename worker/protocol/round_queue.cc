@@ -246,7 +246,7 @@ absl::Status RoundQueue::Upload(WorkerRound& calls, absl::Time now) {
 }
 
 absl::Status RoundQueue::Conclude(Round& round) {
-  if (const absl::Status answered = round.calls.CheckAnswered(); !answered.ok()) {
+  if (absl::Status answered = round.calls.CheckAnswered(); !answered.ok()) {
     const IndexSet lost = round.calls.AwaitedRoots().Without(ranks_);
     if (lost.empty()) return answered;
     lost_root_ = lost.front();

@@ -1,5 +1,5 @@
 // A small deterministic job with AdamW, whose gradients depend on the round, the rank and the
-// weights. The stored checkpoints under fixtures/ are its, so it must never change.
+// weights. The stored checkpoints under tests/e2e/fixtures are its, so it must never change.
 #pragma once
 
 #include <array>

@@ -1,0 +1,110 @@
+// The part of Job that acts between regroupings: grants, checkpoints, and letting members go.
+#include <algorithm>
+
+#include "base/status.h"
+#include "net/control/registration.h"
+#include "scheduler/job/job.h"
+
+namespace banyan {
+
+bool Job::WantsRegrouping(absl::Time now) const {
+  const Roster& roster = job_.roster;
+  const IndexSet ranks = RanksOf(job_.charter);
+  const uint32_t members = ranks.Without(roster.left()).size();
+  const auto is_newcomer = [&](const auto& entry) {
+    return entry.second->declared && !ranks.Contains(entry.first);
+  };
+  if (roster.workers().size() > members && std::ranges::any_of(roster.workers(), is_newcomer))
+    return true;
+  if (ranks.size() < LeastWorkers(roster.options()) && !Deserted()) return true;
+  return leaving_.empty() && roster.leavers().empty() && regrouping_.WantsStandby(now);
+}
+
+absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
+  const bool running = regrouping_.stage() == Stage::kRunning;
+  const bool quiet = !running || trees_.between_rounds();
+  const bool regroups = running && quiet && WantsRegrouping(now);
+  if (running && !regroups) DismissLeavers();
+  const absl::Time wake = AdvanceSaves(quiet, now);
+  if (Finished() || regrouping_.stage() != Stage::kRunning) return wake;
+
+  const bool held = DrainDeadline() != absl::InfiniteFuture() || saves_.holds();
+  if (!regroups || held) {
+    if (trees_.round_wanted() && quiet && Deserted()) return Desertion();
+    absl::Status status = trees_.Advance(held);
+    if (status.ok()) return wake;
+    if (!absl::IsUnavailable(status)) return status;
+  }
+  regrouping_.Request();
+  return wake;
+}
+
+absl::Time Job::DrainDeadline() const {
+  absl::Time since = save_asked_at_;
+  for (const PeerPtr& server : job_.roster.servers()) {
+    if (server->draining_since && Roster::SeatOf(*server, job_.roster.shards))
+      since = std::min(since, *server->draining_since);
+  }
+  return since + kTimeToDrain;
+}
+
+absl::Time Job::AdvanceSaves(bool quiet, absl::Time now) {
+  const bool running = regrouping_.stage() == Stage::kRunning;
+  const absl::Time deadline = DrainDeadline();
+  const bool stops = now >= deadline || (quiet && deadline != absl::InfiniteFuture()) || Finished();
+  absl::Time wake = stops ? absl::InfiniteFuture() : deadline;
+  std::optional<absl::Status> saved = absl::OkStatus();
+  if (running || regrouping_.shards_whole()) {
+    using Urge = Saves::Urge;
+    const Urge usual = quiet ? Urge::kIfDue : Urge::kIfAsked;
+    wake = std::min(wake, saves_.Advance(stops || !running ? Urge::kNow : usual, now));
+    saved = saves_.outcome();
+  } else if (keeps_checkpoints()) {
+    saved = absl::UnavailableError(regrouping_.DescribeWait());
+  }
+  if (!stops) saved.reset();
+  if (saved) save_asked_at_ = absl::InfiniteFuture();
+  if (!Finished()) {
+    DismissDrained(saved);
+  } else if (saved) {
+    End(WithContext(*saved, "its last rounds are in no checkpoint"));
+  }
+  return wake;
+}
+
+// A worker forwards for others, so it may go only when they too have all of its last round.
+void Job::DismissLeavers() {
+  for (auto leaver = leaving_.begin(); leaver != leaving_.end();) {
+    const auto [rank, rounds] = *leaver;
+    if (rounds > job_.rounds) {
+      ++leaver;
+      continue;
+    }
+    job_.SendEnded(*job_.roster.workers().at(rank), absl::OkStatus());
+    job_.roster.MarkLeft(rank);
+    left_after_ = std::max(left_after_, rounds);
+    leaver = leaving_.erase(leaver);
+  }
+}
+
+void Job::DismissDrained(const std::optional<absl::Status>& saved) {
+  const Roster& roster = job_.roster;
+  for (const PeerPtr& server : std::vector(roster.servers())) {
+    const std::optional<uint32_t> shard = Roster::SeatOf(*server, roster.shards);
+    if (!server->draining_since || (shard && !saved)) continue;
+    const PeerPtr standby = shard ? roster.Holder(roster.standbys[*shard]) : nullptr;
+    const bool kept = !shard || !saved || (standby && !standby->draining_since);
+    job_.SendEnded(
+        *server, kept ? absl::OkStatus() : WithContext(*saved, "stopped without a new checkpoint"));
+    OnLost(*server, "was stopped");
+  }
+}
+
+bool Job::saving() const {
+  return saves_.busy() || save_asked_at_ != absl::InfiniteFuture() ||
+         std::ranges::any_of(job_.roster.servers(), [](const PeerPtr& server) {
+           return server->draining_since.has_value();
+         });
+}
+
+}  // namespace banyan
