@@ -6,6 +6,7 @@ LAYERS = [
     [
         "//cli/...",
         "//examples/...",
+        "//python/...",
         "//tests/...",
     ],
     ["//lab/..."],

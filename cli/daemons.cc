@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/background_thread.h"
 #include "cli/server_settings.h"
+#include "cli/sidecars.h"
 #include "cli/signals.h"
 #include "net/member/member_runtime.h"
 #include "net/member/relay.h"
@@ -15,6 +16,7 @@
 #include "scheduler/scheduler.h"
 #include "scheduler/topology/topology_file.h"
 #include "server/shard.h"
+#include "worker/feed/subscriber_member.h"
 #include "worker/join_options.h"
 
 namespace banyan {
@@ -82,6 +84,35 @@ class Lingering {
 // A daemon that is stopped while it waits for the scheduler has done nothing wrong.
 absl::Status UnlessStopped(const absl::Status& status) {
   return absl::IsCancelled(status) ? absl::OkStatus() : status;
+}
+
+void ServeSideJobs(Sidecars& sidecars, const ShardOptions& own, const proto::Charter& charter) {
+  for (uint32_t number = 1; number <= charter.options().side_jobs(); ++number) {
+    const std::string job = absl::StrCat(own.job, "/", number);
+    const auto make = [job, standby = own.standby](MemberRuntime& runtime, const auto& engage) {
+      // With no checkpoints, none of its work blocks.
+      const auto at_once = [&loop = runtime.loop()](auto work, auto then) {
+        work();
+        loop.Post(std::move(then));
+      };
+      return std::make_unique<Shard>(
+          runtime.context(), ShardOptions{.job = job,
+                                          .standby = standby,
+                                          .background = at_once,
+                                          .log = Log,
+                                          .on_charter = [engage](const auto&) { engage(); }});
+    };
+    sidecars.Start("job " + Quoted(job), !charter.has_veterans(), make);
+  }
+}
+
+void KeepFeed(Sidecars& sidecars) {
+  const absl::StatusOr<proto::Registration> registration = ReadSoleRegistration(Settings());
+  if (!registration.ok()) return Log(absl::StrCat("warning: ", registration.status().message()));
+  sidecars.Start("the feed", true, [own = *registration](MemberRuntime& runtime, const auto&) {
+    return std::make_unique<SubscriberMember>(runtime.context(), own, Stage(),
+                                              [](const Image&, uint64_t) {});
+  });
 }
 
 }  // namespace
@@ -157,8 +188,13 @@ absl::Status RunServer(const ServerFlags& flags) {
     Log(absl::StrCat("serving job ", Quoted(options.job), " at ", (*runtime)->DescribeListening()));
   BackgroundThread disk((*runtime)->loop());
   options.background = std::bind_front(&BackgroundThread::Run, &disk);
+  Sidecars sidecars(member_options);
+  options.on_charter = std::bind_front(ServeSideJobs, std::ref(sidecars), options);
+  options.keep_feed = [&] { KeepFeed(sidecars); };
   Shard shard((*runtime)->context(), std::move(options));
-  return (*runtime)->Run(shard, signals.stop());
+  BANYAN_RETURN_IF_ERROR((*runtime)->Run(shard, signals.stop()));
+  sidecars.Linger(signals.stop());
+  return absl::OkStatus();
 }
 
 }  // namespace banyan

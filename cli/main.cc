@@ -22,6 +22,7 @@
 #include "cli/run.h"
 #include "cli/server_settings.h"
 #include "cli/signals.h"
+#include "cli/sync.h"
 #include "worker/settings.h"
 #include "worker/workloads/bench.h"
 #include "worker/workloads/train.h"
@@ -38,6 +39,11 @@ bool TakesCommand(const std::vector<std::string_view>& words) {
 
 bool Every(const Setting& /*setting*/) { return true; }
 bool IsForTls(const Setting& setting) { return setting.name.starts_with("tls-"); }
+bool IsForFeeds(const Setting& setting) {
+  constexpr std::array<std::string_view, 6> kAlso = {"job",         "routing",  "transport",
+                                                     "connections", "min-rate", "weight"};
+  return setting.scope == Setting::Scope::kMember || std::ranges::count(kAlso, setting.name) > 0;
+}
 
 class CommandLine {
  public:
@@ -211,7 +217,7 @@ class CommandLine {
   }
 
   void AddWorkers() {
-    CLI::App& worker = Group("worker", "Be one rank of a built-in workload: bench or train");
+    CLI::App& worker = Group("worker", "Be one rank of a built-in workload: bench, train or sync");
     CLI::App& bench =
         Command(worker, "bench", "Time rounds on fresh data, and check every element",
                 [&] { return RunBench(bench_, SignalWatcher(std::vector{SIGTERM}).stop()); });
@@ -236,6 +242,17 @@ class CommandLine {
     Flag(train, "seed", train_.seed, "N", "For the initial weights and the order of images");
     Flag(train, "json", train_.json, "", "Print a line of JSON for each epoch");
     AddSettings(train, Every);
+
+    CLI::App& sync = Command(worker, "sync", "Send a safetensors file to many hosts, in versions",
+                             [&] { return RunSync(sync_); });
+    Flag(sync, "publish", sync_.publish, "FILE",
+         "Make this the feed's next version, and exit once all subscribers have it");
+    Flag(sync, "watch", sync_.watch, "",
+         "Stay, and publish FILE again whenever it changes. Only the changes are sent");
+    Flag(sync, "subscribe", sync_.subscribe, "DIR",
+         "Keep the newest version at DIR/model.safetensors, until stopped");
+    Flag(sync, "json", sync_.json, "", "Print a line of JSON for each version");
+    AddSettings(sync, IsForFeeds);
   }
 
   void AddOperatorFlags(CLI::App& command) {
@@ -245,7 +262,7 @@ class CommandLine {
   }
 
   void AddOperatorCommands() {
-    CLI::App& status = Command(app_, "status", "Show relays, jobs, trees and booked links",
+    CLI::App& status = Command(app_, "status", "Show relays, jobs, feeds, trees and booked links",
                                [&] { return RunStatus(operator_, json_); });
     AddOperatorFlags(status);
     Flag(status, "json", json_, "", "Print JSON");
@@ -383,6 +400,7 @@ class CommandLine {
   ServerFlags server_;
   BenchOptions bench_;
   TrainOptions train_;
+  SyncFlags sync_;
   OperatorFlags operator_;
   bool json_ = false;
   std::array<std::string, 2> link_ends_;

@@ -83,6 +83,21 @@ Json Job(const proto::Status::Job& job) {
   return json;
 }
 
+Json Feed(const proto::Status::Feed& feed) {
+  Json json = {{"name", Printable(feed.name())},
+               {"version", feed.has_version() ? Json(feed.version()) : Json()},
+               {"detail", Printable(feed.detail())},
+               {"publishers", Json::array()},
+               {"subscribers", Json::array()}};
+  for (const proto::Status::Member& member : feed.members()) {
+    const bool publishes = member.role() == proto::ROLE_PUBLISHER;
+    Json& added = json[publishes ? "publishers" : "subscribers"].emplace_back(Member(member));
+    if (publishes) added["rank"] = member.index();
+    added["version"] = member.has_version() ? Json(member.version()) : Json();
+  }
+  return json;
+}
+
 Json Link(const proto::Status::Link& link) {
   return {{"from", Printable(link.from())},
           {"to", Printable(link.to())},
@@ -98,6 +113,7 @@ std::string StatusAsJson(const proto::Status& status) {
                      {"missing_relays", Array(status.missing_relays(), Printable)},
                      {"jobs", Array(status.jobs(), Job)},
                      {"ended_jobs", Array(status.ended_jobs(), Job)},
+                     {"feeds", Array(status.feeds(), Feed)},
                      {"links", Array(status.links(), Link)}};
   return json.dump();
 }

@@ -44,6 +44,8 @@ using MemberList = google::protobuf::RepeatedPtrField<proto::Status::Member>;
 
 std::string Name(const proto::Status::Member& member) {
   if (member.role() == proto::ROLE_RELAY) return "relay";
+  if (member.role() == proto::ROLE_SUBSCRIBER) return "subscriber";
+  if (member.role() == proto::ROLE_PUBLISHER) return absl::StrCat("publisher ", member.index());
   if (member.spare()) return "spare";
   if (member.standby()) return absl::StrCat("standby of shard ", member.index());
   return absl::StrCat(member.role() == proto::ROLE_SHARD ? "shard " : "worker ", member.index(),
@@ -123,6 +125,12 @@ std::string StatusAsText(const proto::Status& status) {
   if (status.jobs().empty()) text += "No job is running.\n\n";
   for (const proto::Status::Job& job : status.jobs()) {
     absl::StrAppend(&text, Headline(job), Members(job.members()), Trees(job), "\n");
+  }
+  for (const proto::Status::Feed& feed : status.feeds()) {
+    absl::StrAppend(&text, "Feed ", Quoted(feed.name()), ": ",
+                    feed.has_version() ? absl::StrCat("version ", feed.version()) : "no version",
+                    feed.detail().empty() ? "" : "\n  ", Printable(feed.detail()), "\n");
+    absl::StrAppend(&text, Members(feed.members()), "\n");
   }
   if (status.links().empty()) {
     text += "No link is booked.\n";

@@ -1,8 +1,11 @@
 #include "model/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -31,6 +34,21 @@ absl::StatusOr<File> File::Open(const std::filesystem::path& path) {
 absl::StatusOr<File> File::Create(const std::filesystem::path& path) {
   File file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), path);
   if (file.descriptor_ < 0) return FileError(errno, "write", path);
+  return file;
+}
+
+absl::StatusOr<File> File::CreateSized(const std::filesystem::path& path, uint64_t size) {
+  return Sized({open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666), path}, size);
+}
+
+absl::StatusOr<File> File::InMemory(uint64_t size) {
+  return Sized({memfd_create("banyan", MFD_CLOEXEC), "memory"}, size);
+}
+
+absl::StatusOr<File> File::Sized(File file, uint64_t size) {
+  if (file.descriptor_ < 0 || ftruncate(file.descriptor_, static_cast<off_t>(size)) != 0)
+    return FileError(errno, "write", file.name_);
+  file.size_ = size;
   return file;
 }
 
@@ -81,6 +99,28 @@ absl::Status File::Append(std::string_view bytes) {
     size_ += written;
   }
   return absl::OkStatus();
+}
+
+absl::Status File::Write(uint64_t offset, std::span<const std::byte> bytes) const {
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t count =
+        pwrite(descriptor_, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
+    if (count < 0 && errno != EINTR) return FileError(errno, "write", name_);
+    done += std::max<ssize_t>(count, 0);
+  }
+  return absl::OkStatus();
+}
+
+void File::StartSync() const { sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
+
+bool File::IsLockedElsewhere() const {
+  return flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+std::pair<int64_t, int64_t> File::Revision() const {
+  struct stat facts{};
+  fstat(descriptor_, &facts);
+  return {facts.st_mtim.tv_sec * 1'000'000'000 + facts.st_mtim.tv_nsec, facts.st_size};
 }
 
 absl::Status File::Sync() const {

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/statusor.h"
 
@@ -17,6 +18,9 @@ class File {
   // NotFound where there is none. Anything but a regular file is refused, so that no read blocks.
   static absl::StatusOr<File> Open(const std::filesystem::path& path);
   static absl::StatusOr<File> Create(const std::filesystem::path& path);
+  // These two start as zeros that take no room, and can be read and written.
+  static absl::StatusOr<File> CreateSized(const std::filesystem::path& path, uint64_t size);
+  static absl::StatusOr<File> InMemory(uint64_t size);
   // Makes a folder's entries last through a power cut.
   static absl::Status SyncFolder(const std::filesystem::path& path);
 
@@ -29,10 +33,21 @@ class File {
   absl::Status Read(uint64_t offset, std::span<std::byte> out) const;
   absl::StatusOr<std::string> ReadText(uint64_t offset, uint64_t bytes) const;
   absl::Status Append(std::string_view bytes);
+  absl::Status Write(uint64_t offset, std::span<const std::byte> bytes) const;
+  // Has the disk start on what has been written, so that Sync has little left to do.
+  void StartSync() const;
   absl::Status Sync() const;
+  // Whether another process has the lock. Otherwise this one has it, for as long as the file is
+  // open.
+  bool IsLockedElsewhere() const;
+  // Differs once anybody has written to the file.
+  std::pair<int64_t, int64_t> Revision() const;
+  const std::string& name() const { return name_; }
 
  private:
   File(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}
+
+  static absl::StatusOr<File> Sized(File file, uint64_t size);
 
   int descriptor_;
   std::string name_;

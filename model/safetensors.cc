@@ -38,9 +38,9 @@ absl::StatusOr<StoredTensor> ReadEntry(const std::string& name, const Json& entr
     return absl::DataLossError(absl::StrCat("it is cut short, in tensor ", Quoted(name)));
   }
   StoredTensor tensor{name, entry["dtype"], entry["shape"], start + begin, end - begin};
-  const std::optional<ElementType> type = ElementTypeOf(tensor.dtype);
-  if (!type) return tensor;
-  auto bytes = static_cast<double>(ElementSize(*type));
+  const std::optional<uint64_t> element_size = DtypeSize(tensor.dtype);
+  if (!element_size) return tensor;
+  auto bytes = static_cast<double>(*element_size);
   for (const int64_t extent : tensor.shape) bytes *= static_cast<double>(extent);
   if (bytes == static_cast<double>(tensor.bytes)) return tensor;
   return Malformed(absl::StrCat("the size of tensor ", Quoted(name), " does not fit its shape"));
@@ -54,6 +54,17 @@ std::optional<ElementType> ElementTypeOf(std::string_view dtype) {
   const auto* found = std::ranges::find(kDtypes, dtype);
   if (found == kDtypes.end()) return std::nullopt;
   return static_cast<ElementType>(found - kDtypes.begin());
+}
+
+std::optional<uint64_t> DtypeSize(std::string_view dtype) {
+  const auto among = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, dtype) > 0;
+  };
+  if (among({"BOOL", "U8", "I8", "F8_E5M2", "F8_E4M3", "F8_E8M0"})) return 1;
+  if (among({"I16", "U16", "F16", "BF16"})) return 2;
+  if (among({"I32", "U32", "F32"})) return 4;
+  if (among({"I64", "U64", "F64", "C64"})) return 8;
+  return std::nullopt;
 }
 
 absl::Status CheckStorable(const std::string& name) {
@@ -71,8 +82,8 @@ absl::Status CheckStorable(const std::string& name) {
 
 std::string LayOutSafetensors(std::vector<StoredTensor>& tensors,
                               const std::map<std::string, std::string>& metadata) {
-  std::ranges::stable_partition(
-      tensors, [](const StoredTensor& tensor) { return tensor.dtype == kDtypes[0]; });
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const StoredTensor& tensor) { return DtypeSize(tensor.dtype); });
   Json json = {{kMetadata, metadata}};
   uint64_t end = 0;
   for (StoredTensor& tensor : tensors) {

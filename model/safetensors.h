@@ -26,6 +26,8 @@ struct StoredTensor {
 
 std::string_view DtypeOf(ElementType type);
 std::optional<ElementType> ElementTypeOf(std::string_view dtype);
+// Nothing for a type that is unknown, or smaller than a byte.
+std::optional<uint64_t> DtypeSize(std::string_view dtype);
 // Whether a file can hold a tensor of this name.
 absl::Status CheckStorable(const std::string& name);
 
@@ -34,7 +36,7 @@ absl::Status CheckStorable(const std::string& name);
 std::string LayOutSafetensors(std::vector<StoredTensor>& tensors,
                               const std::map<std::string, std::string>& metadata);
 
-// Every tensor lies within the file, and those of Banyan's types have the size of their shape.
+// Every tensor lies within the file, and those of known types have the size of their shape.
 absl::StatusOr<std::vector<StoredTensor>> ReadSafetensorsHeader(const File& file);
 
 }  // namespace banyan

@@ -19,9 +19,15 @@ banyan_proto_library(
 )
 
 banyan_proto_library(
+    name = "feed",
+    src = "feed.proto",
+    imports = [":job"],
+)
+
+banyan_proto_library(
     name = "control",
     src = "control.proto",
-    imports = [":job"],
+    imports = [":feed"],
 )
 
 # Apart from the messages, so that only the two files that speak gRPC include its headers.

@@ -9,6 +9,7 @@ banyan_library(
     srcs = glob(
         [
             "*.cc",
+            "feed/*.cc",
             "job/*.cc",
         ],
         exclude = SERVER,
@@ -16,12 +17,14 @@ banyan_library(
     hdrs = glob(
         [
             "*.h",
+            "feed/*.h",
             "job/*.h",
         ],
         exclude = SERVER,
     ),
     deps = [
         "//model:model_proto",
+        "//model:safetensors",
         "//net/control:messages",
         "//net/control:registration",
         "//net/io",

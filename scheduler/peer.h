@@ -35,6 +35,9 @@ struct Peer {
   Rank rank() const { return registration.rank(); }
   bool owes_report() const { return connected && reports < pings; }
   proto::Role role() const { return registration.role(); }
+  bool of_feed() const {
+    return role() == proto::ROLE_PUBLISHER || role() == proto::ROLE_SUBSCRIBER;
+  }
   const std::string& node() const { return registration.node(); }
 };
 

@@ -69,6 +69,12 @@ absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::Client
     ++peer->reports;
     return absl::OkStatus();
   }
+  if (message.has_feed()) return OnFeedRequest(*peer, message.feed());
+  if (Delivery* delivery =
+          message.has_broken() ? TouchDelivery(JobId{message.broken().job()}) : nullptr) {
+    delivery->OnBroken(message.broken());
+    return absl::OkStatus();
+  }
   const bool relay = peer->role() == proto::ROLE_RELAY;
   const std::shared_ptr<Job> job = relay ? Find(JobId{message.broken().job()}) : JobOf(*peer);
   if (job == nullptr) return absl::OkStatus();
@@ -193,6 +199,7 @@ void Scheduler::Drop(MemberId id, std::string_view how) {
     affected.push_back(std::move(job));
   }
   memberships_.erase(id);
+  if (peer.of_feed() || peer.role() == proto::ROLE_RELAY) LeaveFeed(peer);
   for (const std::shared_ptr<Job>& job : affected) {
     job->OnLost(peer, how);
     Touch(*job);
@@ -204,20 +211,26 @@ absl::Time Scheduler::Poll(absl::Time now) {
   const absl::Time survey_due = survey_.Poll(now);
   cluster_.suspects.Poll(now);
   // A job that ends or halts frees bandwidth for the next.
-  absl::Time job_due = AdvanceJobs(now);
+  const auto advance = [&] {
+    const absl::Time jobs_due = AdvanceJobs(now);
+    return std::min(jobs_due, AdvanceFeeds(now));
+  };
+  absl::Time job_due = advance();
   if (!lobby_.empty()) {
     AdmitWaiting(now);
-    job_due = AdvanceJobs(now);
+    job_due = advance();
   }
   for (bool again = true; std::exchange(again, false);) {
     for (const Admission& admission : cluster_.fabric.Poll(now)) {
-      const std::shared_ptr<Job> job = Find(admission.job);
-      if (job == nullptr) continue;
-      job->OnAdmission(admission);
-      Touch(*job);
+      if (const std::shared_ptr<Job> job = Find(admission.job)) {
+        job->OnAdmission(admission);
+        Touch(*job);
+      } else if (Delivery* delivery = TouchDelivery(admission.job)) {
+        delivery->OnAdmission(admission);
+      }
       again = true;
     }
-    if (again) job_due = AdvanceJobs(now);
+    if (again) job_due = advance();
   }
   const absl::Time check_due = peers_.empty() ? absl::InfiniteFuture() : check_at_;
   return std::min({check_due, survey_due, job_due, cluster_.fabric.NextDeadline()});
@@ -323,6 +336,7 @@ proto::Status Scheduler::Status() const {
   }
   for (const auto& [name, job] : jobs_) job->Describe(*status.add_jobs());
   for (const std::shared_ptr<Job>& job : ended_jobs_) job->Describe(*status.add_ended_jobs());
+  for (const auto& [name, entry] : feeds_) entry.feed->Describe(*status.add_feeds());
   for (const LinkLoad& load : cluster_.fabric.Loads()) {
     proto::Status::Link& link = *status.add_links();
     link.set_from(load.from);

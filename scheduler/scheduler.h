@@ -1,6 +1,6 @@
-// The scheduler's logic: authenticates sessions, registers relays and jobs' members, watches that
-// they live, and passes reservations to the Fabric. It takes messages and the time in and gives
-// messages out, on one thread. All its state is soft.
+// The scheduler's logic: authenticates sessions, registers relays and the members of jobs and
+// feeds, watches that they live, and passes reservations to the Fabric. It takes messages and the
+// time in and gives messages out, on one thread. All its state is soft.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +17,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "scheduler/feed/feed.h"
 #include "scheduler/job/job.h"
 #include "scheduler/peer.h"
 #include "scheduler/survey.h"
@@ -96,6 +97,13 @@ class Scheduler {
   absl::Time AdvanceJobs(absl::Time now);
   void Retire(const std::shared_ptr<Job>& job);
 
+  absl::Status JoinFeed(const PeerPtr& peer);
+  absl::Status OnFeedRequest(const Peer& peer, const proto::FeedRequest& request);
+  void LeaveFeed(const Peer& peer);
+  // Has the next Poll advance its feed.
+  Delivery* TouchDelivery(JobId id);
+  absl::Time AdvanceFeeds(absl::Time now);
+
   const std::function<absl::StatusOr<Topology>()> reload_;
 
   const bool loopback_only_;
@@ -114,6 +122,12 @@ class Scheduler {
   std::deque<std::shared_ptr<Job>> ended_jobs_;
   // For members that come back after their job has ended.
   std::deque<std::pair<JobId, absl::Status>> verdicts_;
+  struct FeedEntry {
+    std::unique_ptr<Feed> feed;
+    absl::Time due = absl::InfinitePast();
+    MemberId keeper{};  // The server that has been asked to subscribe.
+  };
+  absl::btree_map<std::string, FeedEntry> feeds_;  // By name.
   Survey survey_;
   absl::Time check_at_ = absl::InfinitePast();
 };

@@ -23,7 +23,9 @@ absl::Status Scheduler::Register(const PeerPtr& peer, proto::Registration regist
                                  absl::Time now) {
   const bool relay = registration.role() == proto::ROLE_RELAY;
   if (!relay && registration.role() != proto::ROLE_SHARD) {
-    registration.set_role(proto::ROLE_WORKER);
+    if (registration.role() != proto::ROLE_PUBLISHER &&
+        registration.role() != proto::ROLE_SUBSCRIBER)
+      registration.set_role(proto::ROLE_WORKER);
     BANYAN_RETURN_IF_ERROR(ValidateWorker(registration));
   }
   BANYAN_RETURN_IF_ERROR(CheckName("--node", registration.node()));
@@ -52,6 +54,7 @@ absl::Status Scheduler::Admit(const Arrival& arrival, absl::Time now) {
     waits = holder->heard_at <= arrival.at;
   }
   if (!waits && peer->role() == proto::ROLE_RELAY) return RegisterRelay(peer);
+  if (!waits && peer->of_feed()) return JoinFeed(peer);
   if (!waits && !AwaitsEndOfJob(*peer, now)) return JoinJob(peer, now);
   lobby_.push_back(arrival);
   return absl::OkStatus();
@@ -68,6 +71,10 @@ PeerPtr Scheduler::HolderOfPlace(const proto::Registration& registration) const 
   if (registration.role() == proto::ROLE_RELAY) {
     const auto relay = cluster_.relays.find(registration.node());
     return relay == cluster_.relays.end() ? nullptr : relay->second;
+  }
+  if (const auto entry = feeds_.find(registration.job());
+      entry != feeds_.end() && registration.role() == proto::ROLE_PUBLISHER) {
+    return entry->second.feed->Publisher(registration.rank());
   }
   const auto job = jobs_.find(registration.job());
   if (registration.role() != proto::ROLE_WORKER || job == jobs_.end()) return nullptr;

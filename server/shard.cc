@@ -69,6 +69,7 @@ absl::Status Shard::Handle(const proto::SchedulerMessage& message, absl::Time no
     return archivist_.Save(message.save(), custody_ ? &custody_->replica() : nullptr);
   if (message.has_commit()) archivist_.Commit(message.commit(), model_);
   if (message.has_halt()) OnHalt(message.halt());
+  if (message.feed().keep()) options_.keep_feed();
   if (!service_) return absl::OkStatus();
   if (message.has_grant()) service_->OnGrant(message.grant(), now);
   if (!message.has_plan()) return absl::OkStatus();
@@ -168,6 +169,7 @@ absl::Status Shard::OnStart(const proto::Start& start) {
   if (custody_ && charter.has_catch_up_before())
     custody_->replica().AwaitCatchUp(CompressionOf(charter.options()));
   SendReady(charter.epoch());
+  options_.on_charter(charter);
   return absl::OkStatus();
 }
 

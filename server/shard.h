@@ -22,6 +22,9 @@ struct ShardOptions {
   CheckpointSettings checkpoints;
   Background background;
   std::function<void(std::string_view)> log = [](std::string_view) {};
+  // For work that the process does beside this member.
+  std::function<void(const proto::Charter&)> on_charter = [](const proto::Charter&) {};
+  std::function<void()> keep_feed = [] {};
 };
 
 class Shard final : public Member {

@@ -102,3 +102,21 @@ ensure_cuda() {
 # benchmark needs PyTorch. Each prints its prefix.
 python_environment() { pinned_environment python/linux-64.lock "Python and its linters" "0.2 GB"; }
 benchmark_environment() { pinned_environment benchmark/linux-64.lock "PyTorch and Open MPI" "2 GB"; }
+
+# Prints the prefix of a virtual environment with PyPI's PyTorch, after creating it where it is missing.
+pytorch_environment() {
+  local requirements=$BANYAN_ROOT/third_party/pypi/requirements.txt python prefix
+  python=$(python_environment)/bin/python || exit 1
+  prefix=$BANYAN_CACHE/venv-$({ cat "$requirements" && echo "$python"; } | sha256sum | cut -c1-12)
+  printf '%s\n' "$prefix"
+  [[ -e $prefix/.complete ]] && return
+  (
+    flock --wait 1800 9 || die "another process has been setting up $prefix for 30 minutes"
+    [[ -e $prefix/.complete ]] && exit
+    step "Installing PyTorch from PyPI in $prefix (once, 6 GB)"
+    "$python" -m venv --clear "$prefix" &&
+      "$prefix/bin/pip" install --quiet --no-cache-dir --requirement "$requirements" >&2 ||
+      die "could not install PyTorch"
+    touch "$prefix/.complete"
+  ) 9>"$BANYAN_CACHE/venv.lock"
+}

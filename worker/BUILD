@@ -12,6 +12,8 @@ banyan_library(
     name = "settings",
     srcs = [
         "join_options.cc",
+        "launcher.cc",
+        "launcher.h",
         "settings.cc",
     ],
     hdrs = [
@@ -21,6 +23,24 @@ banyan_library(
     deps = [
         "//net/control:registration",
         "//net/member:runtime",
+    ],
+)
+
+banyan_library(
+    name = "pending",
+    srcs = ["pending.cc"],
+    hdrs = ["pending.h"],
+    deps = ["//net/member:runtime"],
+)
+
+banyan_library(
+    name = "publisher",
+    srcs = ["publisher.cc"],
+    hdrs = ["publisher.h"],
+    deps = [
+        ":pending",
+        ":settings",
+        "//worker/feed",
     ],
 )
 
@@ -35,6 +55,8 @@ banyan_library(
         "mailbox.h",
     ],
     implementation_deps = [
+        ":pending",
+        ":publisher",
         ":settings",
         "//worker/protocol",
     ],

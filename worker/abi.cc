@@ -8,9 +8,15 @@
 
 #include "banyan/types.h"
 #include "worker/client.h"
+#include "worker/join_options.h"
+#include "worker/publisher.h"
 
 struct banyan_worker {
   std::unique_ptr<banyan::Client> client;
+};
+
+struct banyan_publisher {
+  std::unique_ptr<banyan::Publisher> publisher;
 };
 
 struct banyan_handle {
@@ -44,6 +50,13 @@ Status::Code PublicCode(const absl::Status& status) {
   }
 }
 
+Settings SettingsOf(const char* const* settings, size_t count) {
+  std::map<std::string, std::string, std::less<>> given;
+  for (size_t index = 0; index + 1 < count; index += 2)
+    given[settings[index]] = settings[index + 1];
+  return Settings(std::move(given));
+}
+
 // A value out of range stays out of range, for Validate to refuse.
 template <typename Enum>
 Enum Narrowed(int value) {
@@ -55,11 +68,8 @@ Enum Narrowed(int value) {
 
 banyan_handle* banyan_join(const char* const* settings, size_t count,
                            banyan_worker** worker) noexcept {
-  std::map<std::string, std::string, std::less<>> given;
-  for (size_t index = 0; index + 1 < count; index += 2)
-    given[settings[index]] = settings[index + 1];
   absl::StatusOr<std::unique_ptr<banyan::Client>> client =
-      banyan::Client::Join(banyan::Settings(std::move(given)));
+      banyan::Client::Join(banyan::SettingsOf(settings, count));
   if (!client.ok()) return banyan::HandleFor(client.status());
   *worker = std::make_unique<banyan_worker>(*std::move(client)).release();
   return banyan::HandleFor(absl::OkStatus());
@@ -159,6 +169,10 @@ void banyan_destroy(banyan_worker* worker) noexcept { delete worker; }
 
 int banyan_wait(banyan_handle* handle, const char** message) noexcept {
   const absl::Status status = handle->pending->Wait();
+  if (banyan::IsInterrupted(status)) {
+    *message = "interrupted";
+    return BANYAN_INTERRUPTED;
+  }
   std::call_once(handle->described, [&] { handle->message = status.message(); });
   *message = handle->message.c_str();
   return static_cast<int>(banyan::PublicCode(status));
@@ -167,3 +181,52 @@ int banyan_wait(banyan_handle* handle, const char** message) noexcept {
 int banyan_done(const banyan_handle* handle) noexcept { return handle->pending->done() ? 1 : 0; }
 
 void banyan_release(banyan_handle* handle) noexcept { delete handle; }
+
+void banyan_set_interrupt_check(int (*check)()) noexcept { banyan::SetInterruptCheck(check); }
+
+banyan_handle* banyan_setting(const char* name) noexcept {
+  return banyan::HandleFor(absl::UnknownError(banyan::Settings().Text(name)));
+}
+
+void banyan_abort(banyan_worker* worker) noexcept { worker->client->Abort(); }
+
+bool banyan_joined_late(const banyan_worker* worker) noexcept {
+  return worker->client->joined_late();
+}
+
+bool banyan_is_awaited(banyan_worker* worker) noexcept { return worker->client->IsAwaited(); }
+
+banyan_handle* banyan_open_publisher(const char* const* settings, size_t count,
+                                     banyan_publisher** publisher) noexcept {
+  const banyan::Settings given = banyan::SettingsOf(settings, count);
+  const auto registration = banyan::ReadWorkerRegistration(given);
+  if (!registration.ok()) return banyan::HandleFor(registration.status());
+  auto opened = banyan::Publisher::Open(given, *registration);
+  if (!opened.ok()) return banyan::HandleFor(opened.status());
+  *publisher = std::make_unique<banyan_publisher>(*std::move(opened)).release();
+  return banyan::HandleFor(absl::OkStatus());
+}
+
+banyan_handle* banyan_publish(banyan_publisher* publisher, const banyan_slice* slices, size_t count,
+                              bool numbered, uint64_t* number) noexcept {
+  std::vector<banyan::Publisher::Piece> pieces;
+  for (const banyan_slice& given : std::span(slices, count)) {
+    banyan::Publisher::Piece& piece = pieces.emplace_back();
+    piece.slice.set_name(std::string_view(given.name, given.name_size));
+    piece.slice.set_dtype(given.dtype);
+    piece.slice.mutable_shape()->Assign(given.shape, given.shape + given.dimensions);
+    piece.slice.set_first_byte(given.first_byte);
+    piece.slice.set_bytes(given.bytes);
+    piece.data = static_cast<const std::byte*>(given.data);
+  }
+  const auto version =
+      publisher->publisher->Publish(pieces, numbered ? std::optional(*number) : std::nullopt);
+  if (version.ok()) *number = version->number();
+  return banyan::HandleFor(version.status());
+}
+
+banyan_handle* banyan_await_subscribers(banyan_publisher* publisher) noexcept {
+  return banyan::HandleFor(publisher->publisher->AwaitSubscribers());
+}
+
+void banyan_destroy_publisher(banyan_publisher* publisher) noexcept { delete publisher; }

@@ -12,8 +12,11 @@ namespace {
 
 constexpr size_t kMostUnfinished = 16;
 
-Completion Completing(PendingPtr pending) {
-  return [pending = std::move(pending)](const absl::Status& status) { pending->Complete(status); };
+std::shared_ptr<const Pending::Watch> WatchFor(std::shared_ptr<Mailbox> mailbox,
+                                               absl::Duration timeout) {
+  return std::make_shared<Pending::Watch>(timeout, [mailbox = std::move(mailbox)] {
+    mailbox->PostUrgently([](WorkerMember& member) { member.CheckStall(MonotonicNow()); });
+  });
 }
 
 absl::StatusOr<std::vector<gpu::Device*>> OpenPlaces(const Model& model,
@@ -47,17 +50,20 @@ absl::StatusOr<std::vector<CallChecker::Admitted>> AdmitPlaces(
 absl::StatusOr<std::unique_ptr<Client>> Client::Join(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(const proto::Registration registration, ReadWorkerRegistration(settings));
   BANYAN_ASSIGN_OR_RETURN(const MemberOptions options, ReadMemberOptions(settings));
-  BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<MemberRuntime> runtime, MemberRuntime::Connect(options));
+  BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<MemberRuntime> runtime, ConnectRuntime(options));
   std::unique_ptr<Client> client(new Client(std::move(runtime), registration));
-  BANYAN_RETURN_IF_ERROR(client->joined_->Wait());
-  return client;
+  const absl::Status joined = client->joined_->Wait();
+  if (joined.ok()) return client;
+  client->Abort();
+  return joined;
 }
 
 Client::Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration& registration)
     : rank_(registration.rank()),
       workers_(registration.options().workers()),
       runtime_(std::move(runtime)),
-      mailbox_(std::make_shared<Mailbox>(absl::Milliseconds(registration.timeout_ms()))),
+      mailbox_(std::make_shared<Mailbox>()),
+      watch_(WatchFor(mailbox_, absl::Milliseconds(registration.timeout_ms()))),
       joined_(NewPending()),
       ended_(NewPending()),
       member_(runtime_->context(), registration, Completing(joined_)) {
@@ -72,7 +78,7 @@ Client::Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration
 }
 
 Client::~Client() {
-  Close().IgnoreError();
+  if (IsInterrupted(Close())) Abort();
   thread_.join();
 }
 
@@ -86,6 +92,7 @@ absl::Status Client::Declare(const Model& model, std::span<const Local> locals) 
   Completion done = [this, declared](const absl::Status& status) {
     if (status.ok() && member_.rounds() != nullptr) {
       round_ = member_.rounds()->rounds_ended();
+      joined_late_ = member_.joined_others();
       NoteAttendance();
     }
     declared->Complete(status);
@@ -103,6 +110,8 @@ absl::Status Client::Declare(const Model& model, std::span<const Local> locals) 
       });
   lock.unlock();
   absl::Status status = declared->Wait();
+  // The member must let go of the caller's buffers.
+  if (IsInterrupted(status)) Abort();
   lock.lock();
   if (status.ok()) {
     checker_.emplace(model, places);
@@ -166,7 +175,7 @@ absl::Status Client::MakeRoundExact() {
 
 PendingPtr Client::EndRound() {
   std::unique_lock lock(mutex_);
-  MakeRoom(lock);
+  if (absl::Status room = MakeRoom(lock); !room.ok()) return std::make_shared<Pending>(room);
   if (closed_ || !checker_) return std::make_shared<Pending>(OutOfTurn());
   checker_->EndRound();
   ++round_;
@@ -187,7 +196,7 @@ PendingPtr Client::Checkpoint() { return Enqueue(&WorkerMember::Checkpoint); }
 
 PendingPtr Client::Enqueue(void (WorkerMember::*call)(Completion)) {
   std::unique_lock lock(mutex_);
-  MakeRoom(lock);
+  if (absl::Status room = MakeRoom(lock); !room.ok()) return std::make_shared<Pending>(room);
   if (closed_ || !checker_) return std::make_shared<Pending>(OutOfTurn());
   PendingPtr pending = unfinished_.emplace_back(NewPending());
   mailbox_->Post([call, done = Completing(pending)](WorkerMember& member) mutable {
@@ -204,6 +213,20 @@ absl::Status Client::Close() {
   return ended_->Wait();
 }
 
+void Client::Abort() {
+  mailbox_->PostUrgently([](WorkerMember& member) { member.Abort(); });
+  while (!ended_->done()) ended_->Wait().IgnoreError();
+}
+
+bool Client::IsAwaited() {
+  const auto answer = std::make_shared<Pending>();
+  mailbox_->Post([answer](WorkerMember& member) {
+    const bool awaited = member.rounds() != nullptr && member.rounds()->begun_by_others();
+    answer->Complete(awaited ? absl::OkStatus() : absl::CancelledError());
+  });
+  return answer->Wait().ok();
+}
+
 absl::Status Client::OutOfTurn() const {
   return Invalid(closed_ ? "the worker has been closed" : "call Declare first");
 }
@@ -213,14 +236,15 @@ PendingPtr Client::Refuse(const absl::Status& status) {
   return std::make_shared<Pending>(status);
 }
 
-void Client::MakeRoom(std::unique_lock<std::mutex>& lock) {
+absl::Status Client::MakeRoom(std::unique_lock<std::mutex>& lock) {
   while (true) {
     std::erase_if(unfinished_, [](const PendingPtr& pending) { return pending->done(); });
-    if (unfinished_.size() < kMostUnfinished) return;
+    if (unfinished_.size() < kMostUnfinished) return absl::OkStatus();
     const PendingPtr oldest = unfinished_.front();
     lock.unlock();
-    oldest->Wait().IgnoreError();
+    const absl::Status status = oldest->Wait();
     lock.lock();
+    if (IsInterrupted(status)) return Interrupted();
   }
 }
 

@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "net/member/member_runtime.h"
 #include "worker/mailbox.h"
+#include "worker/pending.h"
 #include "worker/protocol/call_checker.h"
 #include "worker/protocol/worker_member.h"
 #include "worker/settings.h"
@@ -44,11 +45,18 @@ class Client {
   PendingPtr Barrier();
   PendingPtr Checkpoint();
   absl::Status Close();
+  // Ends the worker at once, as its death would.
+  void Abort();
+
+  // Whether other workers were under way when it declared.
+  bool joined_late() const { return joined_late_; }
+  // Whether others have begun a round that this worker has not.
+  bool IsAwaited();
 
  private:
   Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration& registration);
 
-  PendingPtr NewPending() const { return std::make_shared<Pending>(mailbox_); }
+  PendingPtr NewPending() const { return std::make_shared<Pending>(watch_); }
   absl::Status OutOfTurn() const;
   PendingPtr Enqueue(void (WorkerMember::*call)(Completion));
   // On the member's thread, when a declaration or a round has ended well.
@@ -56,15 +64,17 @@ class Client {
   // Notes a refusal for the round's handle too, since the call's own may well be dropped.
   PendingPtr Refuse(const absl::Status& status);
   // Waits until another round or barrier may be queued.
-  void MakeRoom(std::unique_lock<std::mutex>& lock);
+  absl::Status MakeRoom(std::unique_lock<std::mutex>& lock);
 
   const Rank rank_;
   const uint32_t workers_;
   const std::unique_ptr<MemberRuntime> runtime_;
   const std::shared_ptr<Mailbox> mailbox_;
+  const std::shared_ptr<const Pending::Watch> watch_;
   const PendingPtr joined_;
   const PendingPtr ended_;
   std::atomic<uint64_t> round_ = 0;
+  std::atomic<bool> joined_late_ = false;
   mutable std::mutex attendance_mutex_;
   Turnout attendance_;
   WorkerMember member_;

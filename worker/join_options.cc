@@ -3,8 +3,6 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <initializer_list>
 
 #include "absl/strings/str_split.h"
 #include "base/status.h"
@@ -14,16 +12,6 @@
 
 namespace banyan {
 namespace {
-
-std::string_view FromLauncher(std::initializer_list<const char*> variables,
-                              std::string_view fallback) {
-  for (const char* variable : variables) {
-    const char* value = std::getenv(variable);
-    // torchrun without --rdzv-id calls its run "none".
-    if (value != nullptr && *value != '\0' && std::string_view(value) != "none") return value;
-  }
-  return fallback;
-}
 
 uint32_t DefaultIoThreads() {
   cpu_set_t cores;
@@ -78,7 +66,10 @@ absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(const uint32_t min_workers,
                           settings.Count("min-workers", absl::StrCat(workers)));
   if (min_workers == 0 && workers > 0) return Invalid("--min-workers must be at least 1");
+  // Only the Python package sets this.
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t side_jobs, settings.Count("side-jobs", "0"));
   proto::JobOptions options;
+  options.set_side_jobs(side_jobs);
   options.set_min_workers(min_workers);
   options.set_transport(transport);
   options.set_connections(connections);
@@ -109,6 +100,7 @@ absl::StatusOr<MemberOptions> ReadMemberOptions(const Settings& settings) {
   MemberOptions options;
   options.scheduler = settings.Text("scheduler", options.scheduler);
   options.node = settings.Text("node");
+  options.token = settings.Text("token");
   options.network = {settings.Text("listen"), settings.Text("advertise"),
                      settings.Text("interface")};
   BANYAN_ASSIGN_OR_RETURN(options.network.insecure, settings.Switch("insecure"));
@@ -132,17 +124,11 @@ absl::StatusOr<ClusterKey> ReadClusterKey(const Settings& settings) {
   return ClusterKey::FromEnvironment(std::move(tls));
 }
 
-std::string ReadJobName(const Settings& settings) {
-  // Slurm comes first, because a shard beside a torchrun sees its variable and not torchrun's.
-  return settings.Text("job", FromLauncher({"SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"}, "default"));
-}
+std::string ReadJobName(const Settings& settings) { return settings.Text("job", "default"); }
 
 absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(const uint32_t rank, settings.Count("rank"));
-  BANYAN_ASSIGN_OR_RETURN(
-      const uint32_t attempt,
-      settings.Count("attempt",
-                     FromLauncher({"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}, "0")));
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t attempt, settings.Count("attempt", "0"));
   BANYAN_ASSIGN_OR_RETURN(const absl::Duration timeout,
                           settings.Seconds("timeout", kDefaultTimeout));
   proto::Registration registration;
@@ -153,6 +139,11 @@ absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& setti
   BANYAN_ASSIGN_OR_RETURN(*registration.mutable_options(), ReadJobOptions(settings));
   BANYAN_RETURN_IF_ERROR(ValidateWorker(registration));
   return registration;
+}
+
+absl::StatusOr<proto::Registration> ReadSoleRegistration(const Settings& settings) {
+  return ReadWorkerRegistration(
+      settings.With("rank", "0").With("workers", "1").With("min-workers", "1"));
 }
 
 }  // namespace banyan

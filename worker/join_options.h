@@ -21,5 +21,7 @@ absl::StatusOr<ClusterKey> ReadClusterKey(const Settings& settings);
 
 // Checked as the scheduler will check it, so that a mistake shows before any wait.
 absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& settings);
+// For a subscriber, or a publisher of files, which take no rank from a launcher.
+absl::StatusOr<proto::Registration> ReadSoleRegistration(const Settings& settings);
 
 }  // namespace banyan

@@ -1,7 +1,5 @@
 #include "worker/mailbox.h"
 
-#include <algorithm>
-
 namespace banyan {
 
 void Mailbox::Open(EventLoop& loop, WorkerMember& member) {
@@ -14,10 +12,9 @@ void Mailbox::Post(Request request, std::unique_ptr<gpu::Event> after) {
   loop_ == nullptr ? request(*member_) : Enqueue({std::move(request), std::move(after)});
 }
 
-void Mailbox::ReportLongWait() {
+void Mailbox::PostUrgently(Request request) {
   const std::lock_guard lock(mutex_);
-  if (loop_ != nullptr)
-    Enqueue({[](WorkerMember& member) { member.CheckStall(MonotonicNow()); }, nullptr, true});
+  if (loop_ != nullptr) Enqueue({std::move(request), nullptr, true});
 }
 
 void Mailbox::Deliver(Posted& posted) {
@@ -40,33 +37,6 @@ void Mailbox::OnLoopStopped() {
   const std::lock_guard lock(mutex_);
   loop_ = nullptr;
   for (Posted& each : std::exchange(requests_, {})) Deliver(each);
-}
-
-void Pending::Complete(absl::Status status) {
-  {
-    const std::lock_guard lock(mutex_);
-    status_ = std::move(status);
-  }
-  completed_.notify_all();
-}
-
-bool Pending::done() const {
-  const std::lock_guard lock(mutex_);
-  return status_.has_value();
-}
-
-absl::Status Pending::Wait() {
-  std::unique_lock lock(mutex_);
-  if (status_) return *status_;
-  absl::Duration patience = mailbox_->timeout();
-  while (!completed_.wait_for(lock, absl::ToChronoNanoseconds(patience),
-                              [&] { return status_.has_value(); })) {
-    lock.unlock();
-    mailbox_->ReportLongWait();
-    lock.lock();
-    patience = std::min(mailbox_->timeout() / 8, absl::Seconds(1));
-  }
-  return status_.value_or(absl::OkStatus());
 }
 
 }  // namespace banyan

@@ -8,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "worker/launcher.h"
 
 namespace banyan {
 namespace {
@@ -29,7 +30,15 @@ std::string Settings::Text(std::string_view name, std::string_view fallback) con
     return given->second;
   }
   const char* value = std::getenv(VariableFor(name).c_str());
-  return std::string(value != nullptr && *value != '\0' ? value : fallback);
+  if (value != nullptr && *value != '\0') return value;
+  std::string inherited = FromLauncher(name);
+  return inherited.empty() ? std::string(fallback) : inherited;
+}
+
+Settings Settings::With(std::string_view name, std::string value) const {
+  Settings changed = *this;
+  changed.given_[std::string(name)] = std::move(value);
+  return changed;
 }
 
 absl::StatusOr<uint32_t> Settings::Count(std::string_view name, std::string_view fallback) const {

@@ -51,8 +51,8 @@ inline constexpr auto kSettings = std::to_array<Setting>({
     {"timeout", "SECONDS", Setting::Scope::kMember,
      "Give up a wait in which nothing moves for this long. Default: 300"},
     {"job", "NAME", Setting::Scope::kRank, "Default: the launcher's job id, or 'default'"},
-    {"rank", "R", Setting::Scope::kRank, "This worker's number, from 0"},
-    {"workers", "N", Setting::Scope::kRank, "The job's number of workers"},
+    {"rank", "R", Setting::Scope::kRank, "This worker's number, from 0. Default: the launcher's"},
+    {"workers", "N", Setting::Scope::kRank, "The job's number of workers. Default: the launcher's"},
     {"shards", "S", Setting::Scope::kRank, "The job's number of shards. Default: 1"},
     {"attempt", "A", Setting::Scope::kRank,
      "A higher attempt of a job replaces a lower one. Default: the launcher's restart count, or 0"},
@@ -86,12 +86,15 @@ inline constexpr auto kSettings = std::to_array<Setting>({
 // "chunk-size" gives "BANYAN_CHUNK_SIZE".
 std::string VariableFor(std::string_view name);
 
-// Looks a setting up among those given, and then in the environment. An empty value counts as none.
+// Looks a setting up among those given, then in its variable, and then in the launcher's. An empty
+// value counts as none.
 class Settings {
  public:
   Settings() = default;
   explicit Settings(std::map<std::string, std::string, std::less<>> given)
       : given_(std::move(given)) {}
+
+  Settings With(std::string_view name, std::string value) const;
 
   std::string Text(std::string_view name, std::string_view fallback = "") const;
   absl::StatusOr<uint32_t> Count(std::string_view name, std::string_view fallback = "") const;

@@ -85,6 +85,14 @@ class Bench:
     def program(self, label: str) -> Path:
         return self._scratch / label.partition(":")[2]
 
+    def python_package(self) -> dict[str, str]:
+        """Builds it on first use. Returns the variables with which a child imports it."""
+        package = self._scratch / "python/banyan"
+        if not package.exists():
+            shutil.copytree(ROOT / "python/banyan", package)
+            run([ROOT / "tools/stage-python", package], {"BANYAN_PYTHON": sys.executable})
+        return {"PYTHONPATH": f"{ROOT}:{package.parent}"}
+
     def worker(self, op: str, size: int, rounds: int, *flags: str) -> Command:
         options = [f"--op={op}", f"--size={size}", f"--rounds={rounds + 1}", *flags]
         return [self.banyan, "worker", "bench", "--json", *options]

@@ -12,6 +12,8 @@
 namespace banyan {
 namespace {
 
+constexpr uint32_t kMaxSideJobs = 63;
+
 absl::StatusOr<Compression> ParseCompression(const proto::JobOptions& options) {
   return Compression::Parse({options.compression(), options.feedback(), options.step_seconds(),
                              options.compression_cap()});
@@ -66,6 +68,8 @@ absl::Status ValidateWorker(const proto::Registration& registration) {
     return Invalid("--chunk-size must lie between ", FormatSize(kMinChunkBytes), " and ",
                    FormatSize(kMaxChunkBytes));
   }
+  if (options.side_jobs() > kMaxSideJobs)
+    return Invalid("a job may have at most ", kMaxSideJobs, " side jobs");
   if (options.connections() > kMaxFlows)
     return Invalid("--connections must be at most ", kMaxFlows);
   if (!(options.weight() >= 1e-3 && options.weight() <= 1e3)) {

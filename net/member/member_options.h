@@ -18,6 +18,7 @@ inline constexpr uint32_t kMaxIoThreads = 64;
 struct MemberOptions {
   std::string scheduler = "127.0.0.1:7400";
   std::string node;  // Empty: the host name.
+  std::string token;
   ListenOptions network;
   RdmaOptions rdma;
   std::shared_ptr<const TlsFiles> tls;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "net/io/signals_blocked.h"
@@ -9,7 +10,8 @@
 namespace banyan {
 
 MemberRuntime::MemberRuntime(MemberOptions options)
-    : options_(std::move(options)), key_(ClusterKey::FromEnvironment(options_.tls)) {}
+    : options_(std::move(options)),
+      key_(absl::StripAsciiWhitespace(options_.token), options_.tls) {}
 
 absl::StatusOr<std::unique_ptr<MemberRuntime>> MemberRuntime::Connect(const MemberOptions& options,
                                                                       const std::stop_token& stop) {

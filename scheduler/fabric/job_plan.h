@@ -19,6 +19,7 @@ struct JobShape {
   // False under --deterministic and EF21: an upward hop then carries one copy for each worker below
   // it.
   bool combine = true;
+  bool upward = true;  // False where nothing ever goes up.
   uint64_t model_bytes = 0;
   // The least rate, summed over all trees, at which a round may run. Zero: no guarantee.
   Rate min_rate;

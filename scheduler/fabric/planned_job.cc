@@ -24,9 +24,9 @@ absl::StatusOr<PlannedJob> PlannedJob::Create(JobShape shape, uint64_t seed,
                                               const Surroundings& surroundings) {
   PlannedJob job(std::move(shape), seed);
   job.plan_.shares = job.shape_.shares;
-  BANYAN_ASSIGN_OR_RETURN(JobLayout layout, job.Plan(surroundings, true));
+  BANYAN_ASSIGN_OR_RETURN(JobLayout layout, job.Plan(surroundings, job.shape_.upward));
   if (job.plan_.shares.empty()) job.plan_.shares = layout.shares;
-  job.Adopt(std::move(layout), true);
+  job.Adopt(std::move(layout), job.shape_.upward);
   return job;
 }
 
@@ -64,10 +64,10 @@ void PlannedJob::Renumber(const std::function<Usage(const Usage&)>& translate) {
 void PlannedJob::NoteRound(bool averages) { pulls_ = averages ? 0 : pulls_ + 1; }
 
 absl::Status PlannedJob::Refresh(const Surroundings& surroundings) {
-  const bool back_to_two_way = !suits_upward_ && pulls_ < patience_;
+  const bool back_to_two_way = shape_.upward && !suits_upward_ && pulls_ < patience_;
   if (stale_ || back_to_two_way) {
-    BANYAN_ASSIGN_OR_RETURN(JobLayout layout, Plan(surroundings, true));
-    Adopt(std::move(layout), true);
+    BANYAN_ASSIGN_OR_RETURN(JobLayout layout, Plan(surroundings, shape_.upward));
+    Adopt(std::move(layout), shape_.upward);
     if (back_to_two_way) patience_ *= kPatienceGrowth;
     stale_ = new_neighbours_ = pulling_tried_ = false;
   }

@@ -25,6 +25,7 @@ banyan_test(
         "recovery_test",
         "shutdown_test",
         "startup_test",
+        "sync_test",
         "tensors_test",
     ]
 ]

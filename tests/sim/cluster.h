@@ -34,6 +34,8 @@ class Cluster final : private SchedulerOutlet {
   Cluster(uint64_t seed, std::string topology, SchedulerOptions options = {});
   ~Cluster();
 
+  using MakeMember = std::function<std::unique_ptr<Member>(MemberContext)>;
+  Process& Add(const std::string& node, const MakeMember& make);
   Process& AddRelay(const std::string& node, const RelayOptions& options = {});
   Process& AddShard(const std::string& node, ShardOptions options = {.job = "job"});
   Process& AddWorker(const WorkerSetup& setup, Completion joined);
@@ -61,7 +63,6 @@ class Cluster final : private SchedulerOutlet {
 
  private:
   friend class Process;
-  using MakeMember = std::function<std::unique_ptr<Member>(MemberContext)>;
 
   void Send(MemberId peer, proto::SchedulerMessage message) override;
   void Close(MemberId peer) override;
@@ -73,7 +74,6 @@ class Cluster final : private SchedulerOutlet {
   proto::Welcome OpenSession(Process& process);
   void EndSession(Process& process);
   void Reconnect(Process& process);
-  Process& Add(const std::string& node, const MakeMember& make);
   // Unless the session has ended by then.
   void ToScheduler(Process& from, std::function<void(MemberId)> event);
   void ToProcess(MemberId session, std::function<void(Member&)> event);

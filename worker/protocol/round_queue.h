@@ -68,6 +68,7 @@ class RoundQueue {
   uint64_t rounds_finished() const { return finished_; }
   uint64_t CallsInOpenRound() const;
   bool in_round() const { return ended_ > finished_ || CallsInOpenRound() > 0; }
+  bool begun_by_others() const { return !in_round() && !rounds_.empty() && rounds_.front().terms; }
   // A broadcast's root that has dropped out, and so keeps the round from ending.
   std::optional<Rank> lost_root() const { return lost_root_; }
   uint64_t result_bytes() const { return result_bytes_; }

@@ -77,9 +77,18 @@ void WorkerMember::SendSave(uint64_t rounds) const {
 void WorkerMember::Stop() {
   leaving_ = true;
   if (outcome() || (error_.ok() && (!rounds_ || rounds_->CallsInOpenRound() == 0))) return;
-  const std::string who = absl::StrCat("worker ", rank_, " on ", node());
-  Finish(rounds_ ? absl::AbortedError(who + " left in the middle of a round") : error_,
-         absl::UnavailableError(who + " has dropped out"));
+  DropOut(rounds_ ? absl::AbortedError(Label() + " left in the middle of a round") : error_);
+}
+
+void WorkerMember::Abort() {
+  if (outcome()) return;
+  // No peer, however stuck, may keep it from ending.
+  DropOut(absl::AbortedError(Label() + " was interrupted"));
+  switchboard().Abandon(JobId{standing_.charter().job()});
+}
+
+void WorkerMember::DropOut(const absl::Status& cause) {
+  Finish(cause, absl::UnavailableError(Label() + " has dropped out"));
 }
 
 void WorkerMember::CheckStall(absl::Time now) {
@@ -133,7 +142,7 @@ void WorkerMember::OnMessage(const proto::SchedulerMessage& message, absl::Time 
 }
 
 absl::Status WorkerMember::Departure() const {
-  return absl::CancelledError(absl::StrCat("worker ", rank_, " on ", node(), " has left the job"));
+  return absl::CancelledError(Label() + " has left the job");
 }
 
 void WorkerMember::DropTrees() {
@@ -333,8 +342,6 @@ void WorkerMember::AdvanceLeaving() {
   if (absence() && (departure_ || !standing_.has_charter())) Finish(absl::OkStatus(), Departure());
 }
 
-void WorkerMember::FailHere(const absl::Status& cause) {
-  Fail(WithContext(cause, absl::StrCat("worker ", rank_, " on ", node())));
-}
+void WorkerMember::FailHere(const absl::Status& cause) { Fail(WithContext(cause, Label())); }
 
 }  // namespace banyan

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "absl/strings/str_cat.h"
 #include "net/member/member.h"
 #include "worker/protocol/barriers.h"
 #include "worker/protocol/call_gate.h"
@@ -32,10 +33,13 @@ class WorkerMember final : public Member {
   void Checkpoint(Completion done);
   // Leaves once the rounds that were ended have finished. In mid-round it counts as a death.
   void Stop() override;
+  // Drops out at once.
+  void Abort();
 
   // The caller has been waiting for a whole timeout. Fails the job, unless data moved meanwhile.
   void CheckStall(absl::Time now);
 
+  bool joined_others() const { return standing_.charter().has_veterans(); }
   // Null before Declare, and after an error.
   const RoundQueue* rounds() const { return rounds_.get(); }
 
@@ -53,6 +57,8 @@ class WorkerMember final : public Member {
   void OnTreeFrame(const TreeKey& tree, Frame frame) override;
   Payload PlaceChunk(const FrameHeader& header, Direct direct) override;
 
+  std::string Label() const { return absl::StrCat("worker ", rank_, " on ", node()); }
+  void DropOut(const absl::Status& cause);
   void DropTrees();
   void DropCalls(const absl::Status& error);
   void OnStart(const proto::Charter& charter);

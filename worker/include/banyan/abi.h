@@ -10,6 +10,7 @@
 extern "C" {
 
 struct banyan_worker;
+struct banyan_publisher;
 struct banyan_handle;
 
 enum { BANYAN_PUSH, BANYAN_PULL, BANYAN_ALL_REDUCE, BANYAN_BROADCAST, BANYAN_STORE };
@@ -70,5 +71,35 @@ void banyan_destroy(banyan_worker* worker) noexcept;
 int banyan_wait(banyan_handle* handle, const char** message) noexcept;
 int banyan_done(const banyan_handle* handle) noexcept;
 void banyan_release(banyan_handle* handle) noexcept;
+
+// The rest is for the Python package.
+
+// A thread that waits calls `check` now and then. Unless that gives 0, the wait ends with this
+// code.
+enum { BANYAN_INTERRUPTED = 100 };
+void banyan_set_interrupt_check(int (*check)()) noexcept;
+// The handle's message is the value in the environment, Banyan's or a launcher's.
+banyan_handle* banyan_setting(const char* name) noexcept;
+void banyan_abort(banyan_worker* worker) noexcept;
+bool banyan_joined_late(const banyan_worker* worker) noexcept;
+bool banyan_is_awaited(banyan_worker* worker) noexcept;
+
+struct banyan_slice {
+  const char* name;
+  size_t name_size;
+  const char* dtype;
+  const int64_t* shape;
+  size_t dimensions;
+  uint64_t first_byte;
+  const void* data;
+  size_t bytes;
+};
+
+banyan_handle* banyan_open_publisher(const char* const* settings, size_t count,
+                                     banyan_publisher** publisher) noexcept;
+banyan_handle* banyan_publish(banyan_publisher* publisher, const banyan_slice* slices, size_t count,
+                              bool numbered, uint64_t* number) noexcept;
+banyan_handle* banyan_await_subscribers(banyan_publisher* publisher) noexcept;
+void banyan_destroy_publisher(banyan_publisher* publisher) noexcept;
 }
 #pragma GCC visibility pop

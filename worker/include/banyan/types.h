@@ -145,8 +145,9 @@ struct Options {
   std::optional<std::string> scheduler;  // HOST:PORT
   std::optional<std::string> job;
   std::optional<std::string> node;
-  std::optional<int> rank;     // Required.
-  std::optional<int> workers;  // Required.
+  // Required, unless torchrun, Slurm, Open MPI or the DMLC_ variables give them.
+  std::optional<int> rank;
+  std::optional<int> workers;
   std::optional<int> shards;
   std::optional<int> attempt;
 

@@ -1,0 +1,125 @@
+#include "cli/sync.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <tuple>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "cli/signals.h"
+#include "model/safetensors.h"
+#include "worker/feed/subscriber_member.h"
+#include "worker/join_options.h"
+#include "worker/publisher.h"
+
+namespace banyan {
+namespace {
+
+constexpr absl::Duration kWatchPeriod = absl::Milliseconds(100);
+
+std::stop_token interruption;
+
+double UnixSeconds() { return absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()); }
+
+absl::StatusOr<File> OpenModel(const std::string& path) {
+  absl::StatusOr<File> file = File::Open(path);
+  if (!file.ok()) return Invalid("--publish: ", file.status().message());
+  if (const auto header = ReadSafetensorsHeader(*file); !header.ok())
+    return Invalid("--publish: ", Printable(path), ": ", header.status().message());
+  return file;
+}
+
+// A watched file may be written over, and changes are found against what it was.
+absl::StatusOr<File> CopyOfModel(const std::string& path) {
+  BANYAN_ASSIGN_OR_RETURN(const File file, OpenModel(path));
+  const auto revision = file.Revision();
+  BANYAN_ASSIGN_OR_RETURN(File copy, File::InMemory(file.size()));
+  std::vector<std::byte> buffer(kMiB);
+  for (uint64_t offset = 0; offset < file.size(); offset += buffer.size()) {
+    const auto part = std::span(buffer).first(std::min(buffer.size(), file.size() - offset));
+    BANYAN_RETURN_IF_ERROR(file.Read(offset, part));
+    BANYAN_RETURN_IF_ERROR(copy.Write(offset, part));
+  }
+  if (file.Revision() != revision) return Invalid(Printable(path), " is still being written");
+  return copy;
+}
+
+auto Identity(const std::string& path) {
+  struct stat facts{};
+  stat(path.c_str(), &facts);
+  return std::tuple(facts.st_ino, facts.st_size, facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec);
+}
+
+absl::Status PublishOne(Publisher& publisher, File file, bool json) {
+  const double start = UnixSeconds();
+  BANYAN_ASSIGN_OR_RETURN(const proto::Version version, publisher.Publish(std::move(file)));
+  PrintLine(json ? absl::StrFormat(R"({"version": %d, "bytes": %d, "start_s": %.6f})",
+                                   version.number(), version.bytes(), start)
+                 : absl::StrCat("published version ", version.number(), ", ",
+                                FormatSize(version.bytes())));
+  return absl::OkStatus();
+}
+
+absl::Status Publish(const SyncFlags& flags, const proto::Registration& registration) {
+  auto seen = Identity(flags.publish);
+  BANYAN_ASSIGN_OR_RETURN(File file, (flags.watch ? CopyOfModel : OpenModel)(flags.publish));
+  BANYAN_ASSIGN_OR_RETURN(const auto publisher, Publisher::Open(Settings(), registration));
+  BANYAN_RETURN_IF_ERROR(PublishOne(*publisher, std::move(file), flags.json));
+  if (!flags.watch) return publisher->AwaitSubscribers();
+  for (auto published = seen; !interruption.stop_requested();) {
+    absl::SleepFor(kWatchPeriod);
+    const auto identity = Identity(flags.publish);
+    if (std::exchange(seen, identity) != identity || identity == published) continue;
+    published = identity;
+    absl::StatusOr<File> copy = CopyOfModel(flags.publish);
+    if (copy.ok()) {
+      BANYAN_RETURN_IF_ERROR(PublishOne(*publisher, *std::move(copy), flags.json));
+    } else {
+      Log(absl::StrCat("warning: keeping the last version: ", copy.status().message()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Subscribe(const SyncFlags& flags, const proto::Registration& registration) {
+  BANYAN_ASSIGN_OR_RETURN(const MemberOptions options, ReadMemberOptions(Settings()));
+  absl::StatusOr<Stage> stage = Stage::InFolder(flags.subscribe, registration.job());
+  if (!stage.ok()) return Invalid("--subscribe: ", stage.status().message());
+  BANYAN_ASSIGN_OR_RETURN(const auto runtime, ConnectRuntime(options));
+  const auto report = [&](const Image& image, uint64_t received) {
+    const proto::Version& version = image.version();
+    PrintLine(flags.json
+                  ? absl::StrFormat(
+                        R"({"version": %d, "bytes": %d, "received_bytes": %d, "end_s": %.6f})",
+                        version.number(), version.bytes(), received, UnixSeconds())
+                  : absl::StrCat("staged version ", version.number(), ", ",
+                                 FormatSize(version.bytes()), ", from ", FormatSize(received),
+                                 " received"));
+  };
+  SubscriberMember subscriber(runtime->context(), registration, *std::move(stage), report);
+  return runtime->Run(subscriber, interruption);
+}
+
+}  // namespace
+
+absl::Status RunSync(const SyncFlags& flags) {
+  if (flags.publish.empty() == flags.subscribe.empty())
+    return Invalid("give either --publish FILE or --subscribe DIR");
+  if (flags.watch && flags.publish.empty()) return Invalid("--watch goes with --publish");
+  BANYAN_ASSIGN_OR_RETURN(const proto::Registration registration, ReadSoleRegistration(Settings()));
+  const SignalWatcher signals;
+  interruption = signals.stop();
+  SetInterruptCheck([] { return interruption.stop_requested() ? 1 : 0; });
+  absl::Status status = (flags.publish.empty() ? Subscribe : Publish)(flags, registration);
+  if (!IsInterrupted(status)) return status;
+  return flags.watch || flags.publish.empty()
+             ? absl::OkStatus()
+             : absl::AbortedError("interrupted before every subscriber had the version");
+}
+
+}  // namespace banyan

@@ -1,0 +1,23 @@
+"""The optimizer on the shards. After a restart, it goes on from the step that they have reached.
+
+torchrun --nproc-per-node 4 --max-restarts 3 examples/distributed_optimizer.py
+"""
+
+import torch
+from torch import nn
+
+import banyan.torch
+
+model = nn.Linear(64, 16)
+sgd = torch.optim.SGD(model.parameters(), lr=1, momentum=0.5)
+
+with banyan.torch.DistributedOptimizer(sgd, model) as optimizer:
+    while optimizer.steps < 100:
+        torch.manual_seed(optimizer.steps * optimizer.workers + optimizer.rank)
+        inputs = torch.randn(32, 64)
+        loss = nn.functional.mse_loss(model(inputs), 3 * inputs[:, :16] - 1)
+        loss.backward()
+        optimizer.step()
+
+    if optimizer.rank == 0:
+        print(f"y = {model.weight[0, 0]:.2f} x {model.bias[0]:+.2f}")

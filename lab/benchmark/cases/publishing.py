@@ -1,0 +1,90 @@
+"""A file of weights, published to 8 hosts."""
+
+import json
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from lab.benchmark.bench import ROUNDS, Bench
+from lab.benchmark.fabric import PAYLOAD, REFERENCE, Fabric
+from lab.benchmark.processes import BenchmarkError, Process
+from lab.benchmark.report import Case, table, timing
+from lab.benchmark.results import Figures, Samples
+
+ELEMENTS = PAYLOAD // 2
+
+
+def write_model(file: Path, weights: np.ndarray) -> None:
+    tensor = {"dtype": "BF16", "shape": [ELEMENTS], "data_offsets": [0, PAYLOAD]}
+    header = json.dumps({"weights": tensor}).encode().ljust(128)
+    draft = file.with_suffix(".draft")
+    draft.write_bytes(len(header).to_bytes(8, "little") + header + weights.tobytes())
+    draft.replace(file)
+
+
+def time_versions(bench: Bench, fabric: Fabric, changed: list[float]) -> list[float]:
+    """After a first version, one for each share of elements that changes."""
+    random = np.random.default_rng(1)
+    weights = random.integers(1 << 16, size=ELEMENTS, dtype=np.uint16)
+    hosts = fabric.in_rack_order()
+    sync = [str(bench.banyan), "worker", "sync", "--json"]
+    times = []
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        bench.lab(fabric) as lab,
+        ExitStack() as stack,
+    ):
+        file = Path(scratch) / "model"
+        write_model(file, weights)
+        subscribers = [
+            stack.enter_context(Process(lab.on(host, [*sync, f"--subscribe={scratch}/{host}"])))
+            for host in hosts
+        ]
+        publisher = stack.enter_context(
+            Process(lab.on("ps0", [*sync, f"--publish={file}", "--watch"]))
+        )
+
+        def report(process: Process, index: int) -> dict[str, float]:
+            process.wait_until(lambda: len(process.output().splitlines()) > index)
+            fields: dict[str, float] = json.loads(process.output().splitlines()[index])
+            return fields
+
+        for index, share in enumerate([*changed, 0]):
+            end_s = max(report(each, index)["end_s"] for each in subscribers)
+            times.append(end_s - report(publisher, index)["start_s"])
+            for host in hosts:
+                if (Path(scratch) / host / "model.safetensors").read_bytes() != file.read_bytes():
+                    raise BenchmarkError(f"{host} has staged another file than was published")
+            weights[random.random(ELEMENTS) < share] += 1
+            write_model(file, weights)
+    return times[1:]
+
+
+def measure(bench: Bench) -> Samples:
+    times = time_versions(bench, REFERENCE, [1] * ROUNDS + [0.01] * ROUNDS)
+    chained = time_versions(bench, replace(REFERENCE, relays="none"), [1] * ROUNDS)
+    return {"whole": times[:ROUNDS], "changes": times[ROUNDS:], "no relays": chained}
+
+
+def tables(times: Figures) -> str:
+    t0 = REFERENCE.t0()
+    return table(
+        [
+            timing("Every element is new", times["whole"], t0, at_most=1.1),
+            timing("The same without relays", times["no relays"], t0, at_most=1.1),
+            timing("1% of the elements are new", times["changes"], t0),
+        ]
+    )
+
+
+CASE = Case(
+    "Publishing",
+    "`banyan worker sync` sends 16 MiB of bfloat16 to the reference fabric's 8 hosts. The time runs "
+    "from the publisher's offer until the last host has the file synced to its disk, and includes "
+    "planning and connecting. Every copy is compared with the original.",
+    measure,
+    tables,
+)

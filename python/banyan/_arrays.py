@@ -1,0 +1,54 @@
+"""Callers' arrays, as the library needs them: contiguous, and with their CUDA stream."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from banyan import _native
+from banyan._errors import refusal
+
+# A NumPy array, or anything with __dlpack__.
+Array: TypeAlias = Any
+
+
+def is_torch(array: Array) -> bool:
+    return "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor)
+
+
+def describe(name: str, array: Array) -> _native.Array:
+    try:
+        return _native.Array(array.detach() if is_torch(array) else array)
+    except TypeError as error:
+        raise refusal(name, str(error)) from None
+
+
+@dataclass(frozen=True)
+class Loan:
+    view: _native.Array
+    stream: int
+    # Where the caller's is not contiguous: that array, and the copy that stands in for it.
+    staged: tuple[Array, Array] | None
+
+    def write_back(self) -> None:
+        if self.staged is not None:
+            original, copy = self.staged
+            original[...] = copy
+
+
+def lend(name: str, array: Array, *, receives: bool) -> Loan:
+    view = describe(name, array)
+    if receives and not view.writable:
+        raise refusal(name, "the array is read-only")
+    torch_like = is_torch(array)
+    staged = None
+    if not view.contiguous:
+        if not torch_like and not hasattr(array, "copy"):
+            raise refusal(name, "the array is not contiguous, and cannot be copied")
+        original = array.detach() if torch_like else array
+        copy = original.contiguous() if torch_like else original.copy(order="C")
+        view = describe(name, copy)
+        staged = (original, copy) if receives else None
+    stream = 0
+    if torch_like and view.gpu is not None:
+        stream = sys.modules["torch"].cuda.current_stream(view.gpu).cuda_stream
+    return Loan(view, stream, staged)

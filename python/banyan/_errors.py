@@ -1,0 +1,34 @@
+"""The exceptions, one for each code of the C++ client's Status."""
+
+from typing import NoReturn
+
+
+class BanyanError(RuntimeError):
+    """The join was refused, or the job has failed. Also the base of the others."""
+
+
+class InvalidArgumentError(BanyanError, ValueError):
+    """This call or option is wrong. The job, if there is one, goes on."""
+
+
+class PermissionDeniedError(BanyanError):
+    """BANYAN_TOKEN differs from the scheduler's."""
+
+
+class TimedOutError(BanyanError):
+    """Somebody was missing for too long."""
+
+
+class RewoundError(BanyanError):
+    """The job has gone on, or back, without this worker. Declare again."""
+
+
+_BY_CODE = {1: InvalidArgumentError, 2: PermissionDeniedError, 3: TimedOutError, 5: RewoundError}
+
+
+def raise_for(code: int, message: bytes) -> NoReturn:
+    raise _BY_CODE.get(code, BanyanError)(message.decode(errors="backslashreplace"))
+
+
+def refusal(tensor: str, why: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"tensor {tensor!r}: {why}")

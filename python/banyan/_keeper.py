@@ -1,0 +1,149 @@
+"""Runs daemons for processes that may die before them, and ends them when nobody needs them.
+
+It is a program of its own, in a session of its own, and imports nothing of Banyan. Its orders come
+as JSON on standard input.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from threading import Event, Thread
+from typing import Any
+
+_PERIOD_S = 0.02
+_TIME_TO_START_S = 60
+
+_stopping = Event()
+
+
+def start(orders: dict[str, Any], **arguments: Any) -> "subprocess.Popen[str]":
+    """Starts a keeper."""
+    command = [sys.executable, "-I", "-S", __file__]
+    keeper = subprocess.Popen(
+        command, stdin=subprocess.PIPE, text=True, start_new_session=True, **arguments
+    )
+    assert keeper.stdin is not None
+    with keeper.stdin:
+        json.dump(orders, keeper.stdin)
+    Thread(target=keeper.wait, daemon=True).start()
+    return keeper
+
+
+def identify(pid: int) -> list[int] | None:
+    """The id, the parent's and the start time of a process that has not ended."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
+    except OSError:
+        return None
+    return None if fields[0] == "Z" else [pid, int(fields[1]), int(fields[19])]
+
+
+def lives(process: list[int]) -> bool:
+    now = identify(process[0])
+    return now is not None and now[2] == process[2]
+
+
+def _await(condition: Callable[[], bool]) -> None:
+    while not condition() and not _stopping.wait(_PERIOD_S):
+        pass
+
+
+def _stop(daemon: "subprocess.Popen[Any]", patience: float) -> None:
+    daemon.terminate()
+    try:
+        daemon.wait(patience)
+    except subprocess.TimeoutExpired:
+        daemon.kill()
+        daemon.wait()
+
+
+def _start_daemon(
+    daemons: "list[subprocess.Popen[str]]", command: list[str], variables: dict[str, str]
+) -> None:
+    """Returns once it has logged its start, and from then on passes its warnings and errors on."""
+    daemon = subprocess.Popen(
+        command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
+    daemons.append(daemon)
+    started = Event()
+    earlier: list[str] = []
+
+    def read() -> None:
+        assert daemon.stderr is not None
+        for line in daemon.stderr:
+            if started.is_set():
+                if command[1] == "server":
+                    print(line, end="", file=sys.stderr, flush=True)
+            elif "listening on " in line or "serving job " in line:
+                started.set()
+            else:
+                earlier.append(line.strip())
+
+    reader = Thread(target=read)
+    reader.start()
+    deadline = time.monotonic() + _TIME_TO_START_S
+    while not started.wait(0.002):
+        if not reader.is_alive() or _stopping.is_set() or time.monotonic() > deadline:
+            raise ChildProcessError("; ".join(earlier) or f"the {command[1]} did not start")
+
+
+def _keep_cluster(orders: dict[str, Any]) -> None:
+    """A host's shard, and perhaps the scheduler. Prints the scheduler's address, or an error."""
+    folder, program = Path(orders["folder"]), orders["program"]
+    variables = os.environ | orders["variables"]
+    daemons: list[subprocess.Popen[str]] = []
+    try:
+        if orders["listen"]:
+            # These three are for data, and not for the scheduler.
+            own = variables | {
+                f"BANYAN_{name}": "" for name in ("LISTEN", "ADVERTISE", "INTERFACE")
+            }
+            flags = [f"--listen={orders['listen']}", f"--address-file={folder / 'address'}"]
+            _start_daemon(daemons, [program, "scheduler", *flags], own)
+            host, _, port = (folder / "address").read_text().strip().rpartition(":")
+            variables["BANYAN_SCHEDULER"] = f"{orders['host'] or host}:{port}"
+        _start_daemon(daemons, [program, "server"], variables)
+        print(json.dumps({"scheduler": variables["BANYAN_SCHEDULER"]}), flush=True)
+        _await(lambda: not lives(orders["owner"]) or any(d.poll() is not None for d in daemons))
+    except OSError as error:
+        print(json.dumps({"error": str(error)}), flush=True)
+    finally:
+        for daemon in reversed(daemons):
+            _stop(daemon, orders["patience"])
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _keep_stage(orders: dict[str, Any]) -> None:
+    """A host's subscriber, for as long as some process has a shared lock on `readers`."""
+    folder = Path(orders["folder"])
+    command = [orders["program"], "worker", "sync", f"--subscribe={folder / 'stage'}"]
+    with (folder / "readers").open() as readers, (folder / "log").open("w") as log:
+
+        def unread() -> bool:
+            try:
+                fcntl.flock(readers, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            return True
+
+        variables = os.environ | orders["variables"] | {"BANYAN_PUBLISH": "", "BANYAN_WATCH": ""}
+        daemon = subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL, stderr=log)
+        _await(lambda: daemon.poll() is not None or unread())
+        _stop(daemon, 2)
+        if unread():
+            shutil.rmtree(folder, ignore_errors=True)
+        elif daemon.returncode > 0:
+            (folder / "log").replace(folder / "error")
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: _stopping.set())
+    _orders = json.load(sys.stdin)
+    (_keep_cluster if _orders["keeps"] == "cluster" else _keep_stage)(_orders)

@@ -1,0 +1,109 @@
+"""Options, and their way to the library and to daemons."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypedDict
+
+from banyan import _native
+from banyan._errors import InvalidArgumentError
+
+PROGRAM = str(Path(__file__).parent / "_installed/bin/banyan")
+
+
+class Options(TypedDict, total=False):
+    """The flags of `banyan worker bench --help`. One that is not given comes from its variable."""
+
+    scheduler: str
+    job: str
+    node: str
+    rank: int
+    workers: int
+    shards: int
+    attempt: int
+    min_workers: int
+    routing: str
+    transport: str
+    compression: str
+    feedback: str
+    step_time: float
+    compression_cap: float
+    deterministic: bool
+    chunk_size: int | str
+    connections: int
+    min_rate: str
+    weight: float
+    timeout: float
+    listen: str
+    advertise: str
+    interface: str
+    insecure: bool
+    io_threads: int
+    rdma_devices: str
+    rdma_gid: int
+    rdma_traffic_class: int
+    tls_ca: str
+    tls_cert: str
+    tls_key: str
+
+
+class Settings:
+    """Options as text. They never change."""
+
+    def __init__(self, given: Mapping[str, object]) -> None:
+        self.given = {name: str(value) for name, value in given.items() if value is not None}
+        for name, text in self.given.items():
+            if "\0" in text:
+                raise InvalidArgumentError(f"{name} must not hold a NUL character")
+
+    @classmethod
+    def of(cls, options: Options) -> "Settings":
+        for name in options:
+            if name not in Options.__annotations__:
+                raise TypeError(f"{name!r} is none of Banyan's options")
+        return cls(options)
+
+    def __or__(self, changes: Mapping[str, object]) -> "Settings":
+        return Settings({**self.given, **changes})
+
+    def text(self, name: str) -> str:
+        """As given, or from its variable, or from the launcher's. Otherwise empty."""
+        return self.given.get(name) or os.fsdecode(_native.setting(name.replace("_", "-")))
+
+    def number(self, name: str, default: float) -> float:
+        text = self.text(name)
+        try:
+            return float(text) if text else default
+        except ValueError:
+            raise InvalidArgumentError(f"{name} must be a number, not {text!r}") from None
+
+    def count(self, name: str, default: int) -> int:
+        text = self.text(name) or str(default)
+        if not text.strip().isdecimal():
+            raise InvalidArgumentError(f"{name} must be a whole number from 0, not {text!r}")
+        return int(text)
+
+    @property
+    def job(self) -> str:
+        return self.text("job") or "default"
+
+    @property
+    def node(self) -> str:
+        return self.text("node") or os.uname().nodename
+
+    @property
+    def timeout(self) -> float:
+        return self.number("timeout", 300)
+
+    @property
+    def elastic(self) -> bool:
+        workers = self.count("workers", 1)
+        return self.count("min_workers", workers) < workers
+
+    def for_library(self) -> list[str]:
+        return [
+            each for name, text in self.given.items() for each in (name.replace("_", "-"), text)
+        ]
+
+    def as_variables(self) -> dict[str, str]:
+        return {f"BANYAN_{name.upper()}": text for name, text in self.given.items()}

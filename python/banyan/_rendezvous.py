@@ -1,0 +1,173 @@
+"""How a job's ranks agree on something before they have a scheduler."""
+
+import atexit
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import stat
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+from banyan._errors import BanyanError, InvalidArgumentError, TimedOutError
+
+# Together they tell one launch from all others.
+_LAUNCH_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid")
+
+
+def digest(*parts: object) -> str:
+    """Fit for a file's name, whatever the parts."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
+
+
+def private_folder(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        path.mkdir(mode=0o700)
+    facts = path.lstat()
+    if not stat.S_ISDIR(facts.st_mode) or facts.st_uid != os.getuid() or facts.st_mode & 0o077:
+        raise BanyanError(f"{path} is not a folder of this user's alone")
+    return path
+
+
+def polls(seconds: float) -> Iterator[None]:
+    """Yields at once, and then ever more slowly until the time is over."""
+    deadline = time.monotonic() + seconds
+    pause = 0.001
+    yield
+    while time.monotonic() < deadline:
+        time.sleep(pause)
+        pause = min(1.2 * pause, 0.02)
+        yield
+
+
+class Board(Protocol):
+    def put(self, key: str, text: str) -> None: ...
+    def get(self, key: str) -> str | None: ...
+
+
+class StoreBoard:
+    """PyTorch's store."""
+
+    def __init__(self) -> None:
+        from torch import distributed
+
+        if distributed.is_initialized():
+            self._store = distributed.distributed_c10d._get_default_store()
+        else:
+            self._store = next(distributed.rendezvous("env://"))[0]
+
+    def put(self, key: str, text: str) -> None:
+        self._store.set(f"banyan/{key}", text)
+
+    def get(self, key: str) -> str | None:
+        key = f"banyan/{key}"
+        return self._store.get(key).decode() if self._store.check([key]) else None
+
+
+class FolderBoard:
+    """Files in a folder that all hosts share."""
+
+    def __init__(self, removes: bool) -> None:
+        base = os.environ.get("BANYAN_RENDEZVOUS_DIR") or Path.home() / ".cache/banyan/rendezvous"
+        self._folder = private_folder(Path(base) / digest(*map(os.environ.get, _LAUNCH_VARIABLES)))
+        if removes:
+            owner = os.getpid()
+            atexit.register(lambda: os.getpid() == owner and shutil.rmtree(self._folder, True))
+
+    def put(self, key: str, text: str) -> None:
+        draft = self._folder / secrets.token_hex(8)
+        draft.write_text(text)
+        draft.replace(self._folder / key)
+
+    def get(self, key: str) -> str | None:
+        try:
+            # Opening the folder makes an NFS client look again for a name that it has missed.
+            os.close(os.open(self._folder, os.O_RDONLY))
+            return (self._folder / key).read_text()
+        except FileNotFoundError:
+            return None
+
+
+@cache
+def _board(leads: bool) -> Board:
+    distributed = sys.modules.get("torch.distributed")
+    has_group = distributed is not None and distributed.is_initialized()
+    if has_group or {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
+        return StoreBoard()
+    if "SLURM_PROCID" in os.environ or "OMPI_COMM_WORLD_RANK" in os.environ:
+        return FolderBoard(removes=leads)
+    raise InvalidArgumentError(
+        "the ranks cannot find each other: set BANYAN_SCHEDULER, or start them with torchrun, "
+        "srun, mpirun or `banyan run`"
+    )
+
+
+class Meeting:
+    """Rank 0 hears from all, and tells them its verdict.
+
+    A board may hold all that an earlier attempt wrote. So rank 0 hears only answers to its own new
+    call, and the others take only a verdict that names their own new answer.
+    """
+
+    def __init__(self, topic: str, rank: int, ranks: int, timeout: float) -> None:
+        self._topic, self._rank, self._ranks, self._timeout = topic, rank, ranks, timeout
+
+    def hold(self, mine: Any, decide: Callable[[list[Any]], Any]) -> Any:
+        """Both `mine` and what `decide` makes of all ranks' must be JSON."""
+        if self._ranks == 1:
+            return decide([mine])
+        board = _board(self._rank == 0)
+        return self._lead(board, mine, decide) if self._rank == 0 else self._attend(board, mine)
+
+    def _lead(self, board: Board, mine: Any, decide: Callable[[list[Any]], Any]) -> Any:
+        call = secrets.token_hex(8)
+        board.put(self._topic, call)
+        heard: dict[int, Any] = {0: ["", mine]}
+        missing = list(range(1, self._ranks))
+        verdict: dict[str, Any] = {"error": "rank 0 was interrupted"}
+        try:
+            for _ in polls(self._timeout):
+                heard |= {
+                    r: json.loads(text) for r in missing if (text := board.get(f"{call}-{r}"))
+                }
+                if not (missing := [rank for rank in missing if rank not in heard]):
+                    verdict = {"value": decide([heard[rank][1] for rank in sorted(heard)])}
+                    return verdict["value"]
+            raise TimedOutError(f"ranks {missing[:16]} did not come within {self._timeout:g} s")
+        except BanyanError as error:
+            verdict = {"error": str(error)}
+            raise
+        finally:
+            verdict["answers"] = [answer for answer, _ in heard.values()]
+            board.put(f"{call}-verdict", json.dumps(verdict))
+            # After an error this process may exit, and take the board with it.
+            for _ in polls(2) if "error" in verdict else ():
+                if not any(board.get(f"{call}-{rank}") for rank in heard if rank > 0):
+                    break
+
+    def _attend(self, board: Board, mine: Any) -> Any:
+        answer = secrets.token_hex(8)
+        answered = None
+        # Rank 0 knows better who is missing, so it gives up first.
+        for _ in polls(self._timeout + 2):
+            text = board.get(f"{answered}-verdict") if answered else None
+            if text is not None and answer in (verdict := json.loads(text))["answers"]:
+                if "error" in verdict:
+                    with suppress(OSError, RuntimeError):
+                        board.put(f"{answered}-{self._rank}", "")
+                    raise BanyanError(f"rank 0 could not start the job: {verdict['error']}")
+                return verdict["value"]
+            if (call := board.get(self._topic)) not in (None, answered):
+                board.put(f"{call}-{self._rank}", json.dumps([answer, mine]))
+                answered = call
+        raise TimedOutError(
+            f"rank 0 did not answer within {self._timeout:g} s. Without PyTorch's store, all hosts "
+            "must share the home folder, or BANYAN_RENDEZVOUS_DIR"
+        )

@@ -1,0 +1,131 @@
+"""The inference host's end of a feed. A daemon receives each version, and all readers share it."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Literal
+
+from banyan import _keeper
+from banyan._arrays import Array
+from banyan._errors import BanyanError, InvalidArgumentError, TimedOutError
+from banyan._options import PROGRAM, Options, Settings
+from banyan._rendezvous import digest, polls, private_folder
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+class Version:
+    """One whole version. It stays as it is while this object, or any tensor from it, lives."""
+
+    def __init__(self, number: int, descriptor: int) -> None:
+        self.number = number
+        self._descriptor = descriptor
+
+    def __del__(self) -> None:
+        os.close(self._descriptor)
+
+    @property
+    def path(self) -> Path:
+        """Of its safetensors file."""
+        return Path(f"/proc/{os.getpid()}/fd/{self._descriptor}")
+
+    def tensors(
+        self, framework: Literal["torch", "numpy"] = "torch"
+    ) -> Iterator[tuple[str, Array]]:
+        """One at a time, on the host, as an inference engine's `load_weights` takes them."""
+        import safetensors
+
+        with safetensors.safe_open(self.path, framework) as file:
+            for name in file.offset_keys():
+                yield name, file.get_tensor(name)
+
+
+class Subscriber:
+    """A reader of a feed. For one thread at a time."""
+
+    def __init__(
+        self, feed: str, *, staging: str | os.PathLike[str] = "/dev/shm", **options: Unpack[Options]
+    ) -> None:
+        """`staging` needs room for two versions. The host's first reader's options count."""
+        self._settings = Settings.of(options) | {"job": feed}
+        name = digest(self._settings.text("scheduler"), self._settings.node, feed)
+        self._folder = Path(staging).absolute() / f"banyan-{os.getuid()}-{name}"
+        self._seen = ""
+        self._lock: IO[str] | None = self._enter()
+        self._see_to_daemon()
+
+    def poll(self) -> Version | None:
+        """The newest version, unless it has been returned before. Older ones are skipped."""
+        if self._lock is None:
+            raise InvalidArgumentError("the subscriber has been closed")
+        link = self._folder / "stage/model.safetensors"
+        with suppress(FileNotFoundError):  # There is none yet, or it is being replaced.
+            name = link.readlink().name
+            if name != self._seen:
+                version = Version(
+                    int(name.split("-")[2]), os.open(link.with_name(name), os.O_RDONLY)
+                )
+                self._seen = name
+                return version
+        self._see_to_daemon()
+        return None
+
+    def receive(self, timeout: float | None = None) -> Version:
+        """Waits for such a version, by default for the option `timeout`."""
+        seconds = self._settings.timeout if timeout is None else timeout
+        for _ in polls(seconds):
+            if (version := self.poll()) is not None:
+                return version
+        raise TimedOutError(f"feed {self._settings.job!r} had no new version for {seconds:g} s")
+
+    def close(self) -> None:
+        """The host's last reader takes the daemon and its files with it."""
+        if self._lock is not None:
+            self._lock.close()
+        self._lock = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _enter(self) -> IO[str]:
+        """The last readers' keeper may be removing the folder."""
+        for _ in polls(self._settings.timeout):
+            with suppress(FileNotFoundError):
+                path = private_folder(self._folder) / "readers"
+                lock = path.open("a")
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    if os.fstat(lock.fileno()).st_nlink > 0:
+                        return lock
+                lock.close()
+        raise TimedOutError(f"another process keeps {self._folder} locked")
+
+    def _see_to_daemon(self) -> None:
+        with (self._folder / "keeper").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return
+            error = self._folder / "error"
+            if error.exists():
+                message = error.read_text(errors="replace").strip()
+                error.unlink()
+                raise BanyanError(message)
+            orders = {
+                "keeps": "stage",
+                "program": PROGRAM,
+                "folder": str(self._folder),
+                "variables": self._settings.as_variables(),
+            }
+            # The keeper inherits the lock, and holds on to none of this process's output.
+            quiet = subprocess.DEVNULL
+            _keeper.start(orders, pass_fds=[lock.fileno()], stdout=quiet, stderr=quiet)

@@ -1,0 +1,26 @@
+load("//tools:rules.bzl", "banyan_binary")
+
+# It reaches the library through its C boundary alone, and has a C++ runtime of its own.
+banyan_binary(
+    name = "_native.so",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    additional_linker_inputs = [
+        "exports.lds",
+        "//worker:libbanyan.so",
+    ],
+    copts = ["-fvisibility=hidden"],
+    linkopts = [
+        "-Wl,--version-script=$(location exports.lds)",
+        "$(location //worker:libbanyan.so)",
+        "-l:libstdc++.a",
+        "-static-libgcc",
+    ],
+    linkshared = True,
+    deps = [
+        "//worker:headers",
+        "@python//:nanobind",
+    ],
+)

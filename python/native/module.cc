@@ -1,0 +1,194 @@
+// banyan._native: the library's C boundary, for Python. python/banyan/_native.pyi describes it.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+#include <unistd.h>
+
+#include <utility>
+
+#include "python/native/array.h"
+#include "python/native/waiting.h"
+
+namespace banyan::python {
+namespace {
+
+namespace nb = nanobind;
+using Settings = std::vector<std::string>;
+
+// Opens one of the library's objects, and closes it in the process that opened it. A forked child
+// has none of its threads.
+template <typename State>
+std::shared_ptr<State> Open(banyan_handle* (*open)(const char* const*, size_t, State**),
+                            void (*close)(State*), const Settings& settings) {
+  std::vector<const char*> texts;
+  texts.reserve(settings.size());
+  for (const std::string& text : settings) texts.push_back(text.c_str());
+  State* state = nullptr;
+  Wait(Start([&] { return open(texts.data(), texts.size(), &state); }));
+  return {state, [close, owner = getpid()](State* opened) {
+            if (getpid() == owner) close(opened);
+          }};
+}
+
+struct Outcome {
+  Handle handle;
+};
+
+void AbortAndDestroy(banyan_worker* worker) {
+  banyan_abort(worker);
+  banyan_destroy(worker);
+}
+
+class Worker {
+ public:
+  // Name, array, stream, type, whether the array is the initial value, group, priority, exact.
+  using Tensor = std::tuple<std::string, Array, uintptr_t, int, bool, size_t, int, bool>;
+  using Optimizer = std::tuple<int, double, double, double, double, bool, double, double, double>;
+
+  explicit Worker(const Settings& settings)
+      : state_(Open(banyan_join, AbortAndDestroy, settings)) {}
+
+  banyan_worker* get() const { return state_.get(); }
+
+  void Declare(const std::vector<Tensor>& tensors, const std::vector<Optimizer>& optimizers) const {
+    std::vector<std::vector<int64_t>> shapes;
+    std::vector<banyan_tensor> plain;
+    for (const auto& [name, array, stream, type, initial, group, priority, exact] : tensors) {
+      const std::vector<int64_t>& shape = shapes.emplace_back(array.shape());
+      plain.push_back({name.data(), name.size(), shape.data(), shape.size(), type, group, priority,
+                       exact, initial, initial, array.data(), array.bytes(), AsStream(stream),
+                       array.gpu().has_value(), array.gpu().value_or(0)});
+    }
+    std::vector<banyan_optimizer> groups;
+    groups.reserve(optimizers.size());
+    for (const Optimizer& optimizer : optimizers)
+      groups.push_back(std::make_from_tuple<banyan_optimizer>(optimizer));
+    Wait(Start([&] {
+      return banyan_declare(get(), plain.data(), plain.size(), groups.data(), groups.size());
+    }));
+  }
+
+  Outcome Call(int kind, const std::string& name, const Array& array, uintptr_t stream, int root) {
+    const Handle handle = Own(banyan_call(get(), kind, name.data(), name.size(), array.data(),
+                                          array.bytes(), AsStream(stream), root));
+    lent_.emplace_back(handle, array);
+    return {handle};
+  }
+
+  // Dropping an array may run Python code, and so let another thread in.
+  void ReleaseArrays() {
+    for (auto& loan : std::exchange(lent_, {})) {
+      if (banyan_done(loan.first.get()) == 0) lent_.push_back(std::move(loan));
+    }
+  }
+
+ private:
+  static void* AsStream(uintptr_t stream) {
+    return reinterpret_cast<void*>(stream);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  std::vector<std::pair<Handle, Array>> lent_;  // It outlives the worker that uses them.
+  std::shared_ptr<banyan_worker> state_;
+};
+
+template <banyan_handle* (*kCall)(banyan_worker*)>
+Outcome Started(const Worker& worker) {
+  return {Start([&] { return kCall(worker.get()); })};
+}
+
+class Publisher {
+ public:
+  // Name, type, the whole tensor's shape, first byte, array.
+  using Slice = std::tuple<std::string, std::string, std::vector<int64_t>, uint64_t, Array>;
+
+  explicit Publisher(const Settings& settings)
+      : state_(Open(banyan_open_publisher, banyan_destroy_publisher, settings)) {}
+
+  uint64_t Publish(const std::vector<Slice>& slices, std::optional<uint64_t> number) const {
+    std::vector<banyan_slice> plain;
+    plain.reserve(slices.size());
+    for (const auto& [name, dtype, shape, first_byte, array] : slices) {
+      plain.push_back({name.data(), name.size(), dtype.c_str(), shape.data(), shape.size(),
+                       first_byte, array.data(), array.bytes()});
+    }
+    uint64_t given = number.value_or(0);
+    Wait(Start([&] {
+      return banyan_publish(state_.get(), plain.data(), plain.size(), number.has_value(), &given);
+    }));
+    return given;
+  }
+
+  void AwaitSubscribers() const {
+    Wait(Start([&] { return banyan_await_subscribers(state_.get()); }));
+  }
+
+ private:
+  std::shared_ptr<banyan_publisher> state_;
+};
+
+nb::bytes Setting(const std::string& name) {
+  const Handle handle = Own(banyan_setting(name.c_str()));
+  const char* value = nullptr;
+  banyan_wait(handle.get(), &value);
+  return nb::bytes(value);
+}
+
+void BindWorker(nb::module_& module) {
+  nb::class_<Worker>(module, "Worker")
+      .def(nb::init<const Settings&>())
+      .def_prop_ro("rank", [](const Worker& worker) { return banyan_rank(worker.get()); })
+      .def_prop_ro("workers", [](const Worker& worker) { return banyan_workers(worker.get()); })
+      .def_prop_ro("round", [](const Worker& worker) { return banyan_round(worker.get()); })
+      .def_prop_ro("joined_late",
+                   [](const Worker& worker) { return banyan_joined_late(worker.get()); })
+      .def("attendance",
+           [](const Worker& worker) {
+             std::vector<int> by_rank(banyan_workers(worker.get()));
+             banyan_attendance(worker.get(), by_rank.data());
+             return by_rank;
+           })
+      .def("is_awaited", [](const Worker& worker) { return banyan_is_awaited(worker.get()); })
+      .def("declare", &Worker::Declare)
+      .def("call", &Worker::Call)
+      .def("release_arrays", &Worker::ReleaseArrays)
+      .def("set_learning_rate",
+           [](const Worker& worker, size_t group, double rate) {
+             Wait(Own(banyan_set_learning_rate(worker.get(), group, rate)));
+           })
+      .def("make_round_exact", Started<banyan_make_round_exact>)
+      .def("end_round", Started<banyan_end_round>)
+      .def("barrier", Started<banyan_barrier>)
+      .def("checkpoint", Started<banyan_checkpoint>)
+      .def("close", Started<banyan_close>)
+      .def(
+          "abort", [](const Worker& worker) { banyan_abort(worker.get()); },
+          nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {  // NOLINT
+  // Objects that live until the interpreter exits are no leak.
+  nb::set_leak_warnings(false);
+  InstallInterruptCheck();
+  module.def("setting", Setting);
+  nb::class_<Array>(module, "Array")
+      .def(nb::init<nb::handle>(), nb::arg().none())
+      .def_prop_ro("shape", &Array::shape)
+      .def_prop_ro("dtype", &Array::dtype)
+      .def_prop_ro("gpu", &Array::gpu)
+      .def_prop_ro("contiguous", &Array::contiguous)
+      .def_prop_ro("writable", &Array::writable);
+  nb::class_<Outcome>(module, "Outcome")
+      .def("wait", [](const Outcome& outcome) { Wait(outcome.handle); })
+      .def("done", [](const Outcome& outcome) { return banyan_done(outcome.handle.get()) != 0; });
+  BindWorker(module);
+  nb::class_<Publisher>(module, "Publisher")
+      .def(nb::init<const Settings&>())
+      .def("publish", &Publisher::Publish, nb::arg(), nb::arg().none())
+      .def("await_subscribers", &Publisher::AwaitSubscribers);
+}
+
+}  // namespace banyan::python

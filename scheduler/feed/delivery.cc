@@ -1,0 +1,230 @@
+#include "scheduler/feed/delivery.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "net/control/messages.h"
+#include "scheduler/plan_signer.h"
+
+namespace banyan {
+namespace {
+
+constexpr size_t kMostDeadHops = 64;
+
+bool IsAbsent(const std::shared_ptr<Participant>& member) {
+  return member->open_calls > 0 || !member->peer->connected;
+}
+
+}  // namespace
+
+const proto::Holding* Participant::Find(uint64_t stamp) const {
+  const auto found = std::ranges::find(
+      holdings, stamp, [](const proto::Holding& holding) { return holding.version().stamp(); });
+  return found == holdings.end() ? nullptr : &*found;
+}
+
+Delivery::Delivery(Cluster& cluster, Terms terms, absl::Time now)
+    : cluster_(cluster), terms_(std::move(terms)), due_(now + patience()) {
+  proto::SchedulerMessage message;
+  proto::FeedOrder::Call& call = *message.mutable_feed()->mutable_call();
+  call.set_delivery(static_cast<uint64_t>(terms_.id));
+  *call.mutable_version() = terms_.version;
+  for (const Participants* side : {&terms_.sources, &terms_.sinks}) {
+    call.set_receives(side == &terms_.sinks);
+    for (const auto& member : *side) {
+      ++member->open_calls;
+      member->receiving |= call.receives();
+      cluster_.outlet.Send(member->peer->id, message);
+    }
+  }
+}
+
+Delivery::~Delivery() {
+  for (const auto& sink : terms_.sinks) sink->receiving = false;
+}
+
+void Delivery::OnPresent(const proto::FeedRequest::Present& present) {
+  if (stage_ == Stage::kCalling) lacking_.AddListed(present.lacking());
+}
+
+void Delivery::OnAdmission(const Admission& admission) {
+  if (stage_ > Stage::kRunning) return;
+  if (!admission.error.ok()) return BreakOff(admission.error.message());
+  trouble_ = admission.reason.empty() ? "" : "it is waiting for bandwidth: " + admission.reason;
+  if (admission.share.value_or(0) <= 0) return;
+  share_ = admission.share;
+  if (stage_ == Stage::kRunning) SendShare();
+}
+
+void Delivery::OnBroken(const proto::Broken& broken) {
+  const auto parent = by_label_.find(broken.parent());
+  const auto child = by_label_.find(broken.child());
+  if (parent != by_label_.end() && child != by_label_.end() && dead_hops_.size() < kMostDeadHops) {
+    dead_hops_.emplace_back(parent->second, child->second);
+    cluster_.Ping(*parent->second);
+    cluster_.Ping(*child->second);
+  }
+  BreakOff(broken.cause());
+}
+
+std::optional<absl::Time> Delivery::Advance(absl::Time now) {
+  if (stage_ == Stage::kCalling) {
+    const bool sources_absent = std::ranges::any_of(terms_.sources, IsAbsent);
+    if (now < due_ && (sources_absent || std::ranges::any_of(terms_.sinks, IsAbsent))) return due_;
+    std::erase_if(terms_.sinks, [](const auto& sink) {
+      sink->receiving = !IsAbsent(sink);
+      return !sink->receiving;
+    });
+    if (sources_absent || terms_.sinks.empty()) return std::nullopt;
+    if (const absl::Status status = Plan(now); !status.ok()) BreakOff(status.message());
+  }
+  if (stage_ == Stage::kRunning && std::ranges::all_of(terms_.sinks, [&](const auto& sink) {
+        return sink->Find(terms_.version.stamp()) != nullptr;
+      })) {
+    for (const auto& sink : terms_.sinks) sink->alone_from.reset();
+    End();
+    return std::nullopt;
+  }
+  if (stage_ <= Stage::kRunning && LostSomebody()) BreakOff("one of its members has gone");
+  if (stage_ == Stage::kAdmitting && share_) {
+    if (const absl::Status status = Launch(); !status.ok()) BreakOff(status.message());
+  }
+  if (stage_ <= Stage::kRunning) {
+    cluster_.fabric.Renew(terms_.id, now);
+    return now + cluster_.lease() / 4;
+  }
+  if (std::exchange(stage_, Stage::kJudging) == Stage::kBroken) due_ = now + patience();
+  if (now < due_) return due_;
+  Judge(now);
+  return std::nullopt;
+}
+
+absl::Status Delivery::Plan(absl::Time now) {
+  absl::Status status = Reserve(terms_.sinks);
+  if (!status.ok() && cluster_.suspects.PardonLinks()) status = Reserve(terms_.sinks);
+  if (status.ok()) {
+    stage_ = Stage::kAdmitting;
+    cluster_.fabric.Request(terms_.id, {.upward = false, .averages = false}, now);
+    return status;
+  }
+  for (const auto& sink : terms_.sinks) {
+    if (!Reserve({sink}).ok()) sink->alone_from = now + cluster_.peer_timeout / 10;
+  }
+  return status;
+}
+
+absl::Status Delivery::Reserve(const Participants& sinks) {
+  const proto::JobOptions& options = terms_.sources.front()->peer->registration.options();
+  JobShape shape{.name = terms_.feed,
+                 .upward = false,
+                 .model_bytes = lacking_.bytes(),
+                 .min_rate = Rate::BitsPerSecond(options.min_rate_bps()),
+                 .weight = options.weight()};
+  BANYAN_ASSIGN_OR_RETURN(shape.routing, ParseRouting(options.routing()));
+  double total = 0;
+  for (const auto& source : terms_.sources) {
+    const proto::Holding* holding = source->Find(terms_.version.stamp());
+    if (holding == nullptr) return absl::UnavailableError("a source no longer has the version");
+    shape.shard_nodes.push_back(source->peer->node());
+    total += shape.shares.emplace_back(std::max<uint64_t>(holding->bytes(), 1));
+  }
+  for (double& share : shape.shares) share /= total;
+  for (const auto& sink : sinks) shape.worker_nodes.push_back(sink->peer->node());
+  cluster_.fabric.RemoveJob(terms_.id);
+  return cluster_.fabric.AddJob(terms_.id, std::move(shape));
+}
+
+absl::Status Delivery::Launch() {
+  const JobPlan& plan = cluster_.fabric.plan(terms_.id);
+  for (const JobTree& tree : plan.trees | std::views::join) {
+    for (const TreeVertex& vertex : tree.vertices) {
+      PeerPtr& peer = by_label_[Label(vertex)];
+      if (vertex.role != TreeVertex::Role::kRelay) {
+        const bool root = vertex.role == TreeVertex::Role::kShard;
+        peer = (root ? terms_.sources : terms_.sinks)[vertex.index]->peer;
+      } else if (cluster_.relays.contains(vertex.node)) {
+        peer = cluster_.relays.at(vertex.node);
+      } else {
+        by_label_.clear();
+        return absl::UnavailableError(Label(vertex) + " has gone");
+      }
+    }
+  }
+  const proto::Registration& lead = terms_.sources.front()->peer->registration;
+  const PlanSettings settings{.job = terms_.id,
+                              .epoch = 1,
+                              .paced = cluster_.paced,
+                              .timeout = absl::Milliseconds(lead.timeout_ms()),
+                              .longest_dial = HopTimeout(cluster_.peer_timeout),
+                              .options = lead.options(),
+                              .window_bytes = cluster_.window_bytes};
+  BANYAN_ASSIGN_OR_RETURN(
+      std::vector<proto::Plan> plans,
+      SignPlan(plan, settings, cluster_.key, [&](const TreeVertex& vertex) -> const Peer& {
+        return *by_label_.at(Label(vertex));
+      }));
+  const std::vector<uint64_t> ranges = lacking_.Listed();
+  for (size_t source = 0; source < plans.size(); ++source) {
+    proto::SchedulerMessage message;
+    proto::FeedOrder::Send& send = *message.mutable_feed()->mutable_send();
+    send.set_delivery(static_cast<uint64_t>(terms_.id));
+    send.set_stamp(terms_.version.stamp());
+    send.set_base(terms_.base);
+    send.mutable_ranges()->Assign(ranges.begin(), ranges.end());
+    send.mutable_trees()->Swap(plans[source].mutable_trees());
+    send.set_rate_bps(plans[source].rate_bps());
+    send.set_window_bytes(plans[source].window_bytes());
+    cluster_.outlet.Send(terms_.sources[source]->peer->id, std::move(message));
+  }
+  stage_ = Stage::kRunning;
+  SendShare();
+  return absl::OkStatus();
+}
+
+void Delivery::SendShare() const {
+  proto::SchedulerMessage message;
+  message.mutable_feed()->mutable_share()->set_delivery(static_cast<uint64_t>(terms_.id));
+  message.mutable_feed()->mutable_share()->set_share(share_.value_or(1));
+  for (const auto& source : terms_.sources) cluster_.outlet.Send(source->peer->id, message);
+}
+
+bool Delivery::LostSomebody() const {
+  const auto gone = [](const auto& member) { return !member->peer->connected; };
+  return std::ranges::any_of(terms_.sources, gone) || std::ranges::any_of(terms_.sinks, gone) ||
+         std::ranges::any_of(by_label_, [](const auto& entry) { return !entry.second->connected; });
+}
+
+void Delivery::BreakOff(std::string_view cause) {
+  if (stage_ > Stage::kRunning) return;
+  stage_ = Stage::kBroken;
+  trouble_ = Printable(cause);
+  End();
+}
+
+// Where both ends of a dead hop answer the scheduler, the fault lies between them.
+void Delivery::Judge(absl::Time now) {
+  for (const auto& [parent, child] : dead_hops_) {
+    bool both_answer = true;
+    for (const PeerPtr& end : {parent, child}) {
+      both_answer &= end->connected && !end->owes_report();
+      if (end->owes_report() && end->role() == proto::ROLE_RELAY)
+        cluster_.suspects.SetAsideRelay(end->node());
+    }
+    if (!both_answer) continue;
+    cluster_.suspects.BlameLink(parent->node(), child->node(), now);
+    for (const auto& sink : terms_.sinks) {
+      if (sink->peer == child) sink->alone_from = now + cluster_.peer_timeout / 10;
+    }
+  }
+}
+
+void Delivery::End() {
+  cluster_.fabric.RemoveJob(terms_.id);
+  proto::SchedulerMessage message;
+  message.mutable_ended()->set_job(static_cast<uint64_t>(terms_.id));
+  for (const auto& [label, peer] : by_label_) cluster_.outlet.Send(peer->id, message);
+}
+
+}  // namespace banyan

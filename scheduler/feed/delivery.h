@@ -1,0 +1,89 @@
+// One passage of one version, from members that hold it to subscribers that do not, on trees of its
+// own. It is never repaired: after a fault, the Feed starts another for the bytes that are lacking.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "net/wire/byte_ranges.h"
+#include "scheduler/cluster.h"
+
+namespace banyan {
+
+// A publisher's rank or a subscriber.
+struct Participant {
+  PeerPtr peer;
+  std::vector<proto::Holding> holdings;  // The oldest first.
+  std::optional<proto::FeedRequest::Offer> offer;
+  uint64_t offers_answered = 0;
+  // One that leaves a call unanswered may be frozen, and is left out of everything meanwhile.
+  // Its first holdings count as an answer.
+  uint32_t open_calls = 1;
+  bool introduced = false;
+  bool receiving = false;
+  // Set for one that data has failed to reach. It is served alone, so that it holds up nobody.
+  std::optional<absl::Time> alone_from;
+
+  bool subscribes() const { return peer->role() == proto::ROLE_SUBSCRIBER; }
+  const proto::Holding* Find(uint64_t stamp) const;
+  uint64_t newest_stamp() const { return holdings.empty() ? 0 : holdings.back().version().stamp(); }
+};
+
+using Participants = std::vector<std::shared_ptr<Participant>>;
+
+class Delivery {
+ public:
+  struct Terms {
+    JobId id;
+    std::string feed;
+    proto::Version version;
+    uint64_t base = 0;
+    Participants sources;
+    Participants sinks;
+  };
+
+  Delivery(Cluster& cluster, Terms terms, absl::Time now);
+  Delivery(const Delivery&) = delete;
+  Delivery& operator=(const Delivery&) = delete;
+  ~Delivery();
+
+  void OnPresent(const proto::FeedRequest::Present& present);
+  void OnAdmission(const Admission& admission);
+  void OnBroken(const proto::Broken& broken);
+  // Returns when to call again, or nothing once it is over.
+  std::optional<absl::Time> Advance(absl::Time now);
+
+  const Terms& terms() const { return terms_; }
+  // Why it waits, or has broken off.
+  const std::string& trouble() const { return trouble_; }
+
+ private:
+  enum class Stage { kCalling, kAdmitting, kRunning, kBroken, kJudging };
+
+  // How long a member that is not frozen may take to answer.
+  absl::Duration patience() const { return cluster_.peer_timeout / 100; }
+  absl::Status Plan(absl::Time now);
+  absl::Status Reserve(const Participants& sinks);
+  absl::Status Launch();
+  void SendShare() const;
+  bool LostSomebody() const;
+  void BreakOff(std::string_view cause);
+  void Judge(absl::Time now);
+  void End();
+
+  Cluster& cluster_;
+  Terms terms_;
+  Stage stage_ = Stage::kCalling;
+  absl::Time due_;
+  ByteRanges lacking_;
+  std::optional<double> share_;
+  std::map<std::string, PeerPtr> by_label_;
+  std::vector<std::pair<PeerPtr, PeerPtr>> dead_hops_;
+  std::string trouble_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,325 @@
+#include "scheduler/feed/feed.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "net/control/messages.h"
+#include "net/wire/frame.h"
+#include "net/wire/tree_part.h"
+#include "scheduler/feed/version_layout.h"
+#include "scheduler/job/job.h"
+
+namespace banyan {
+namespace {
+
+constexpr int kMostHoldings = 16;
+
+// Apart from the ids of jobs and of other schedulers' deliveries, since sessions' ids are.
+JobId DeliveryId(MemberId source, uint64_t count) {
+  uint64_t id = static_cast<uint64_t>(source) + count * 0x9e3779b97f4a7c15;
+  id = (id ^ id >> 30) * 0xbf58476d1ce4e5b9;
+  return JobId{id ^ id >> 27};
+}
+
+uint32_t RanksOf(const Participant& publisher) {
+  return publisher.peer->registration.options().workers();
+}
+
+}  // namespace
+
+absl::Status Feed::Add(const PeerPtr& peer) {
+  if (members_.size() >= kMaxWorkers) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the limit of ", kMaxWorkers, " members in a feed is reached"));
+  }
+  auto member = std::make_shared<Participant>(peer);
+  if (!member->subscribes()) {
+    if (RanksOf(*member) > kMaxShards)
+      return Invalid("a publisher may have at most ", kMaxShards, " ranks");
+    for (const auto& other : Publishers()) {
+      if (other->peer->rank() != peer->rank() && RanksOf(*other) == RanksOf(*member)) continue;
+      return absl::AlreadyExistsError(
+          absl::StrCat("feed ", Quoted(name_), " has a publisher already: rank ",
+                       other->peer->rank(), " of ", RanksOf(*other), " on ", other->peer->node()));
+    }
+    told_reach_.clear();
+  }
+  members_[peer->id] = std::move(member);
+  return absl::OkStatus();
+}
+
+absl::Status Feed::OnRequest(const Peer& from, const proto::FeedRequest& request) {
+  const auto found = members_.find(from.id);
+  if (found == members_.end()) return absl::OkStatus();
+  Participant& member = *found->second;
+  if (request.has_holdings()) return OnHoldings(member, request.holdings());
+  if (request.has_present() && member.introduced && member.open_calls > 0) {
+    --member.open_calls;
+    if (Delivery* delivery = FindDelivery(JobId{request.present().delivery()}))
+      delivery->OnPresent(request.present());
+  } else if (request.has_offer() && !member.subscribes()) {
+    member.offer = request.offer();
+    DropLostOffers();
+    Commit();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Feed::OnHoldings(Participant& member, const proto::FeedRequest::Holdings& holdings) {
+  if (holdings.all_size() > kMostHoldings) return ProtocolError("it holds too many versions");
+  if (!std::exchange(member.introduced, true)) --member.open_calls;
+  member.offers_answered = holdings.offers_answered();
+  member.holdings.assign(holdings.all().begin(), holdings.all().end());
+  std::ranges::sort(member.holdings, {}, [](const auto& each) { return each.version().stamp(); });
+  if (!member.subscribes()) DropLostOffers();
+  return absl::OkStatus();
+}
+
+// They would otherwise be joined with the other ranks' shares of the next version.
+void Feed::DropLostOffers() {
+  const Participants ranks = Publishers();
+  const uint64_t most = std::ranges::max(ranks, {}, &Participant::offers_answered)->offers_answered;
+  for (const auto& member : ranks) {
+    std::optional<proto::FeedRequest::Offer>& offer = member->offer;
+    if (!offer || !offer->has_repeated_after() || offer->repeated_after() >= most) continue;
+    offer.reset();
+    proto::FeedOrder order;
+    order.set_lost(true);
+    Tell(*member, std::move(order));
+  }
+}
+
+Participants Feed::Publishers() const {
+  Participants publishers;
+  for (const auto& [id, member] : members_) {
+    if (!member->subscribes()) publishers.push_back(member);
+  }
+  std::ranges::sort(publishers, {}, [](const auto& member) { return member->peer->rank(); });
+  return publishers;
+}
+
+PeerPtr Feed::Publisher(Rank rank) const {
+  for (const auto& member : Publishers()) {
+    if (member->peer->rank() == rank) return member->peer;
+  }
+  return nullptr;
+}
+
+void Feed::Commit() {
+  Participants ranks = Publishers();
+  IndexSet awaited = IndexSet::Range(0, RanksOf(*ranks.front()));
+  std::erase_if(ranks, [](const auto& member) { return !member->offer; });
+  if (ranks.empty()) return;
+  for (const auto& member : ranks) awaited = awaited.Without(IndexSet::Of(member->peer->rank()));
+  proto::FeedOrder order;
+  if (!awaited.empty()) {
+    order.set_awaited(awaited.Describe("rank"));
+    for (const auto& member : ranks) Tell(*member, order);
+    return;
+  }
+
+  std::vector<proto::FeedRequest::Offer> offers;
+  for (const auto& member : ranks)
+    offers.push_back(
+        std::exchange(member->offer, std::nullopt).value_or(proto::FeedRequest::Offer()));
+  const absl::StatusOr<VersionLayout> layout = LayOutVersion(offers);
+  proto::FeedOrder::Committed& committed = *order.mutable_committed();
+  ToProto(layout.status(), *committed.mutable_error());
+  if (layout.ok()) {
+    proto::Version& version = last_committed_;
+    for (const auto& [id, member] : members_) {
+      if (member->newest_stamp() > version.stamp()) version = member->holdings.back().version();
+    }
+    // The clock keeps it above versions that only an absent subscriber knows of.
+    version.set_stamp(std::max(offers.front().clock_us(), version.stamp() + 1));
+    version.set_number(offers.front().has_number() ? offers.front().number()
+                                                   : version.number() + 1);
+    version.set_bytes(layout->bytes);
+    *committed.mutable_version() = version;
+    for (const uint64_t stamp : StampsInUse()) committed.add_keep(stamp);
+  }
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    if (layout.ok()) {
+      committed.set_header(rank == 0 ? layout->header : "");
+      committed.mutable_offsets()->Assign(layout->offsets[rank].begin(),
+                                          layout->offsets[rank].end());
+    }
+    Tell(*ranks[rank], order);
+  }
+}
+
+// Those being sent, and the one that the next changes will be sent against.
+std::vector<uint64_t> Feed::StampsInUse() const {
+  std::vector<uint64_t> stamps = {0};
+  for (const auto& [id, member] : members_) {
+    if (member->subscribes()) stamps[0] = std::max(stamps[0], member->newest_stamp());
+  }
+  for (const Slot& slot : slots_) {
+    if (!slot.delivery) continue;
+    stamps.push_back(slot.delivery->terms().version.stamp());
+    stamps.push_back(slot.delivery->terms().base);
+  }
+  return stamps;
+}
+
+Participants Feed::PartsOf(uint64_t stamp) const {
+  Participants ranks = Publishers();
+  for (const auto& member : ranks) {
+    const proto::Holding* holding = member->Find(stamp);
+    if (holding == nullptr || holding->parts() != ranks.size()) return {};
+  }
+  return ranks;
+}
+
+std::optional<proto::Version> Feed::Newest() const {
+  proto::Version newest;
+  const auto consider = [&](const proto::Holding& holding) {
+    if (holding.version().stamp() > newest.stamp()) newest = holding.version();
+  };
+  for (const auto& [id, member] : members_) {
+    if (!member->subscribes() && member->peer->rank() != 0) continue;
+    for (const proto::Holding& holding : member->holdings) {
+      if (member->subscribes() || !PartsOf(holding.version().stamp()).empty()) consider(holding);
+    }
+  }
+  return newest.stamp() > 0 ? std::optional(newest) : std::nullopt;
+}
+
+absl::Time Feed::Advance(absl::Time now) {
+  const std::optional<proto::Version> newest = Newest();
+  absl::Time wake = absl::InfiniteFuture();
+  // Twice, since one that ends may leave its subscribers to another kind.
+  for (const Kind kind : {kChanges, kWhole, kAlone, kChanges, kWhole})
+    wake = std::min(wake, AdvanceSlot(kind, newest, now));
+  for (const auto& [id, member] : members_) {
+    if (member->alone_from > now) wake = std::min(wake, member->alone_from.value_or(wake));
+  }
+  proto::FeedOrder order;
+  *order.mutable_reach() = Reach();
+  if (std::string told = order.SerializeAsString(); told != told_reach_) {
+    told_reach_ = std::move(told);
+    for (const auto& publisher : Publishers()) Tell(*publisher, order);
+  }
+  return wake;
+}
+
+absl::Time Feed::AdvanceSlot(Kind kind, const std::optional<proto::Version>& newest,
+                             absl::Time now) {
+  Slot& slot = slots_[kind];
+  if (slot.delivery) {
+    const std::optional<absl::Time> wake = slot.delivery->Advance(now);
+    const std::string& trouble = slot.delivery->trouble();
+    if (!trouble.empty() && std::exchange(trouble_, trouble) != trouble)
+      cluster_.log(absl::StrCat("feed ", Quoted(name_), ": ", trouble));
+    if (wake) return *wake;
+    if (trouble.empty()) trouble_.clear();
+    slot.failures = trouble.empty() ? 0 : std::min(slot.failures + 1, 8);
+    if (slot.failures > 2) slot.free_at = now + absl::Milliseconds(5 << slot.failures);
+    slot.delivery.reset();
+  }
+  if (!newest) return absl::InfiniteFuture();
+  if (now < slot.free_at) return slot.free_at;
+  Delivery::Terms terms = Choose(kind, *newest, now);
+  if (terms.sinks.empty() || terms.sources.empty()) return absl::InfiniteFuture();
+  terms.id = DeliveryId(terms.sources.front()->peer->id, ++deliveries_);
+  slot.delivery = std::make_unique<Delivery>(cluster_, std::move(terms), now);
+  return slot.delivery->Advance(now).value_or(now + absl::Milliseconds(1));
+}
+
+Delivery::Terms Feed::Choose(Kind kind, const proto::Version& version, absl::Time now) const {
+  Delivery::Terms terms{.feed = name_, .version = version, .sources = PartsOf(version.stamp())};
+  const auto answers = [](const auto& member) { return member->open_calls == 0; };
+  Participants waiting;
+  Participants holders;
+  for (const auto& [id, member] : members_) {
+    if (!member->subscribes() || !answers(member)) continue;
+    if (member->newest_stamp() == version.stamp()) {
+      if (!member->alone_from) holders.push_back(member);
+    } else if (!member->receiving && member->alone_from.has_value() == (kind == kAlone) &&
+               member->alone_from <= now) {
+      waiting.push_back(member);
+    }
+  }
+  if (waiting.empty()) return terms;
+  uint64_t base = 0;
+  for (const auto& member : waiting) {
+    const uint64_t stamp = member->newest_stamp();
+    if (stamp > base && !terms.sources.empty() && !PartsOf(stamp).empty()) base = stamp;
+  }
+  if (kind == kAlone) {
+    waiting = {std::ranges::min(waiting, {}, &Participant::alone_from)};
+  } else if (std::ranges::all_of(terms.sources, answers) || holders.empty()) {
+    std::erase_if(waiting, [&](const auto& member) {
+      return (base > 0 && member->newest_stamp() == base) != (kind == kChanges);
+    });
+  } else if (kind == kChanges) {
+    return terms;
+  }
+  terms.sinks = std::move(waiting);
+  if (kind == kChanges) {
+    terms.base = base;
+  } else if (!holders.empty()) {
+    // That spares the trainer's links.
+    terms.sources = {holders[deliveries_ % holders.size()]};
+  }
+  if (!std::ranges::all_of(terms.sources, answers)) terms.sources.clear();
+  return terms;
+}
+
+proto::FeedOrder::Reach Feed::Reach() const {
+  const Participant* last = nullptr;
+  size_t subscribers = 0;
+  for (const auto& [id, member] : members_) {
+    if (!member->subscribes()) continue;
+    ++subscribers;
+    if (member->open_calls > 0 && !member->receiving) continue;
+    if (last == nullptr || member->newest_stamp() < last->newest_stamp()) last = member.get();
+  }
+  proto::FeedOrder::Reach reach;
+  if (last == nullptr) {
+    reach.set_why_not_newer(subscribers == 0 ? "it has no subscriber" : "no subscriber answers");
+    return reach;
+  }
+  reach.set_stamp(last->newest_stamp());
+  reach.set_why_not_newer(absl::StrCat("the subscriber on ", last->peer->node(), " lacks it",
+                                       trouble_.empty() ? "" : ": ", trouble_));
+  return reach;
+}
+
+void Feed::Tell(const Participant& member, proto::FeedOrder order) const {
+  proto::SchedulerMessage message;
+  *message.mutable_feed() = std::move(order);
+  cluster_.outlet.Send(member.peer->id, std::move(message));
+}
+
+Delivery* Feed::FindDelivery(JobId id) const {
+  for (const Slot& slot : slots_) {
+    if (slot.delivery && slot.delivery->terms().id == id) return slot.delivery.get();
+  }
+  return nullptr;
+}
+
+bool Feed::empty() const {
+  return members_.empty() &&
+         std::ranges::none_of(slots_, [](const Slot& slot) { return slot.delivery != nullptr; });
+}
+
+void Feed::Describe(proto::Status::Feed& out) const {
+  out.set_name(name_);
+  if (const std::optional<proto::Version> newest = Newest()) {
+    out.set_version(newest->number());
+    const proto::FeedOrder::Reach reach = Reach();
+    if (reach.stamp() < newest->stamp()) out.set_detail(reach.why_not_newer());
+  }
+  for (const auto& [id, member] : members_) {
+    proto::Status::Member& described = *out.add_members();
+    DescribeMember(*member->peer, described);
+    described.set_index(member->peer->rank());
+    if (!member->holdings.empty())
+      described.set_version(member->holdings.back().version().number());
+  }
+}
+
+}  // namespace banyan

@@ -1,0 +1,66 @@
+// One feed at the scheduler: it makes versions of its publishers' offers, and sees that every
+// subscriber gets the newest. All that it knows of versions is what its members say they hold, so a
+// restarted scheduler knows as much. The scheduler owns it and hands it its members' messages.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/container/btree_map.h"
+#include "scheduler/feed/delivery.h"
+
+namespace banyan {
+
+class Feed {
+ public:
+  Feed(Cluster& cluster, std::string name) : cluster_(cluster), name_(std::move(name)) {}
+
+  // An error refuses this peer.
+  absl::Status Add(const PeerPtr& peer);
+  void Remove(const Peer& peer) { members_.erase(peer.id); }
+  absl::Status OnRequest(const Peer& from, const proto::FeedRequest& request);
+  // Comes after any change. Returns when to call it again if nothing else happens.
+  absl::Time Advance(absl::Time now);
+
+  Delivery* FindDelivery(JobId id) const;
+  PeerPtr Publisher(Rank rank) const;
+  bool empty() const;
+  void Describe(proto::Status::Feed& out) const;
+
+ private:
+  // One delivery of each kind may be under way.
+  enum Kind { kChanges, kWhole, kAlone, kKinds };
+  struct Slot {
+    std::unique_ptr<Delivery> delivery;
+    int failures = 0;  // In a row.
+    absl::Time free_at = absl::InfinitePast();
+  };
+
+  Participants Publishers() const;
+  absl::Status OnHoldings(Participant& member, const proto::FeedRequest::Holdings& holdings);
+  void DropLostOffers();
+  void Commit();
+  std::vector<uint64_t> StampsInUse() const;
+  // The publisher's ranks, where all hold their parts.
+  Participants PartsOf(uint64_t stamp) const;
+  // Of which members hold every byte.
+  std::optional<proto::Version> Newest() const;
+  absl::Time AdvanceSlot(Kind kind, const std::optional<proto::Version>& newest, absl::Time now);
+  // Leaves the sinks or the sources empty where there is nothing to do.
+  Delivery::Terms Choose(Kind kind, const proto::Version& version, absl::Time now) const;
+  proto::FeedOrder::Reach Reach() const;
+  void Tell(const Participant& member, proto::FeedOrder order) const;
+
+  Cluster& cluster_;
+  const std::string name_;
+  absl::btree_map<MemberId, std::shared_ptr<Participant>> members_;
+  std::array<Slot, kKinds> slots_;
+  uint64_t deliveries_ = 0;
+  proto::Version last_committed_;
+  std::string trouble_;
+  std::string told_reach_;
+};
+
+}  // namespace banyan

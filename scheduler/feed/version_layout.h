@@ -1,0 +1,24 @@
+// Makes one safetensors file's layout from the slices that a publisher's ranks offer.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/feed.pb.h"
+
+namespace banyan {
+
+struct VersionLayout {
+  std::string header;
+  uint64_t bytes = 0;
+  std::vector<std::vector<uint64_t>> offsets;  // By rank, as in FeedOrder::Committed.
+};
+
+// `offers` is by rank. Where several have the same slice, the lowest rank's counts. Refuses, by
+// name, a tensor on which ranks disagree, and one whose slices overlap or leave a gap.
+absl::StatusOr<VersionLayout> LayOutVersion(std::span<const proto::FeedRequest::Offer> offers);
+
+}  // namespace banyan

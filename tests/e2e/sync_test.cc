@@ -1,0 +1,159 @@
+// `banyan worker sync`, with real processes and files.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "tests/support/daemons.h"
+
+namespace banyan::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using Catch::Matchers::ContainsSubstring;
+
+constexpr size_t kBytes = 3'000'001;
+
+std::string ModelFile(uint32_t seed) {
+  const std::string header = absl::StrCat(R"({"t":{"dtype":"U8","shape":[)", kBytes,
+                                          R"(],"data_offsets":[0,)", kBytes, "]}}");
+  std::string file = static_cast<char>(header.size()) + std::string(7, '\0') + header;
+  std::mt19937 random(seed);
+  for (size_t index = 0; index < kBytes; ++index) file += static_cast<char>(random());
+  return file;
+}
+
+struct Subscriber {
+  Subscriber(Daemons& daemons, const std::string& node, std::string where = ScratchPath("staged"))
+      : folder(std::move(where)),
+        process(
+            daemons.Start({"worker", "sync", "--subscribe", folder, "--node", node, "--json"})) {}
+
+  bool Has(const std::string& model) const {
+    return fs::exists(folder + "/model.safetensors") &&
+           ReadFile(folder + "/model.safetensors") == model;
+  }
+  bool Gets(const std::string& model) const {
+    return Eventually([&] { return Has(model); });
+  }
+  nlohmann::json Report(size_t index) const {
+    std::vector<std::string> lines;
+    REQUIRE(Eventually(
+        [&] { return (lines = absl::StrSplit(process.out(), '\n')).size() > index + 1; }));
+    return nlohmann::json::parse(lines[index]);
+  }
+
+  std::string folder;
+  Process& process;
+};
+
+Process& Publish(Daemons& daemons, const std::string& path, const Arguments& flags = {}) {
+  return daemons.Start(Arguments{"worker", "sync", "--publish", path, "--node=ps0"} + flags);
+}
+
+bool HasSubscribers(Daemons& daemons, size_t count) {
+  return Eventually([&] {
+    const nlohmann::json feeds = daemons.Status()["feeds"];
+    return feeds.size() == 1 && feeds[0]["subscribers"].size() == count;
+  });
+}
+
+TEST_CASE("A file reaches every subscriber, past a frozen one, and those that come later") {
+  Daemons daemons({"--topology", SpineLeafFile()});
+  daemons.StartRelays(AllSwitches());
+  const Subscriber first(daemons, "w0");
+  const Subscriber second(daemons, "w5");
+  const Subscriber frozen(daemons, "w7");
+  REQUIRE(HasSubscribers(daemons, 3));
+  frozen.process.Signal(SIGSTOP);
+  const std::string model = ModelFile(1);
+  CHECK(Publish(daemons, WriteScratchFile("model", model)).Wait() == 0);
+  CHECK((first.Gets(model) && second.Gets(model) && !frozen.Has(model)));
+
+  frozen.process.Signal(SIGCONT);
+  CHECK(frozen.Gets(model));
+  CHECK(Subscriber(daemons, "w2").Gets(model));
+  CHECK(Eventually([&] { return daemons.HoldsNothing(); }));
+  first.process.Signal(SIGTERM);
+  CHECK(first.process.Wait() == 0);
+  CHECK(first.Has(model));
+}
+
+TEST_CASE("A watched file travels as its changes, also to a subscriber that was restarted") {
+  Daemons daemons;
+  std::string model = ModelFile(2);
+  const std::string path = WriteScratchFile("model", model);
+  Process& publisher = Publish(daemons, path, {"--watch"});
+  const Subscriber subscriber(daemons, "w0");
+  CHECK(subscriber.Report(0)["received_bytes"] > kBytes);
+  subscriber.process.Signal(SIGKILL);
+  subscriber.process.Wait();
+  const Subscriber restarted(daemons, "w0", subscriber.folder);
+  REQUIRE(Eventually([&] {
+    const nlohmann::json all = daemons.Status()["feeds"][0]["subscribers"];
+    return all.size() == 1 && all[0]["version"] == 1 && all[0]["received_bytes"] == 0;
+  }));
+
+  std::ofstream(path) << model.substr(0, 1000);
+  CHECK(Eventually([&] { return publisher.err().find("cut short") != std::string::npos; }));
+  for (size_t index = 100; index < model.size(); index += 1000) ++model[index];
+  std::ofstream(path) << model;
+  CHECK(restarted.Report(0)["version"] == 2);
+  CHECK(restarted.Report(0)["received_bytes"] < kBytes / 100);
+  CHECK(restarted.Has(model));
+
+  // Changes to a copy that somebody has damaged would give a wrong version.
+  const std::string staged = restarted.folder + "/model.safetensors";
+  fs::permissions(staged, fs::perms::owner_write, fs::perm_options::add);
+  std::ofstream(staged) << ModelFile(3);
+  ++model.back();
+  std::ofstream(path) << model;
+  CHECK(restarted.Gets(model));
+  publisher.Signal(SIGTERM);
+  CHECK(publisher.Wait() == 0);
+}
+
+TEST_CASE("A server of the feed's name keeps a version until subscribers come") {
+  Daemons daemons;
+  daemons.StartShard("ps1");
+  const std::string model = ModelFile(4);
+  CHECK(Publish(daemons, WriteScratchFile("model", model)).Wait() == 0);
+  CHECK(Subscriber(daemons, "w0").Gets(model));
+}
+
+TEST_CASE("Bad files and folders are refused, and nothing of the user's is overwritten") {
+  Daemons daemons;
+  const auto refuses = [&](Process& process, int status, const std::string& why) {
+    CHECK(process.Wait() == status);
+    CHECK_THAT(process.err(), ContainsSubstring(why));
+  };
+  const std::string model = WriteScratchFile("model", ModelFile(5));
+  refuses(daemons.Start({"worker", "sync"}), 2, "either --publish");
+  refuses(Publish(daemons, ScratchPath("absent")), 2, "No such file");
+  refuses(Publish(daemons, WriteScratchFile("text", "no model at all")), 2, "not a safetensors");
+  refuses(Publish(daemons, model, {"--timeout=1"}), 1, "no subscriber");
+
+  const std::string own = ScratchPath("own");
+  fs::create_directory(own);
+  std::ofstream(own + "/model.safetensors") << "mine";
+  refuses(Subscriber(daemons, "w0", own).process, 2, "no subscriber made it");
+  CHECK(ReadFile(own + "/model.safetensors") == "mine");
+
+  const Subscriber subscriber(daemons, "w0");
+  Publish(daemons, model, {"--watch"});
+  subscriber.Report(0);
+  refuses(Publish(daemons, model), 1, "has a publisher already");
+  refuses(Subscriber(daemons, "w0", subscriber.folder).process, 2, "another subscriber");
+  subscriber.process.Signal(SIGTERM);
+  subscriber.process.Wait();
+  refuses(daemons.Start({"worker", "sync", "--job=other", "--subscribe", subscriber.folder}), 2,
+          "a version of feed 'default'");
+}
+
+}  // namespace
+}  // namespace banyan::testing

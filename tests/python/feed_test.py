@@ -1,0 +1,151 @@
+import multiprocessing
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import distributed
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+
+import banyan
+from models import Transformer, new_model
+from support import EXAMPLES, eventually, output_of, run_ranks
+
+
+def raw(tensors):
+    return {
+        name: (each.dtype, each.shape, each.contiguous().view(-1).view(torch.uint8).tolist())
+        for name, each in tensors
+    }
+
+
+def test_the_example_runs(daemons, spawn):
+    example = (sys.executable, EXAMPLES / "publish_weights.py")
+    server = spawn(*example, "serve")
+    output_of(spawn(*example, "train"))
+    assert output_of(server).endswith("version 10 has a bias of 10\n")
+
+
+def test_every_type_arrives_bit_for_bit_and_a_version_outlives_the_next(daemons, tmp_path):
+    def body(rank):
+        noise = torch.randint(256, (48,), dtype=torch.uint8)
+        types = (torch.float32, torch.bfloat16, torch.float64, torch.int64, torch.float8_e4m3fn)
+        tensors = {str(dtype): noise.clone().view(dtype) for dtype in types} | {
+            "odd": noise[:7],
+            "flags": noise > 100,
+            "transposed": torch.randn(3, 5).T,
+            '../"ü"': torch.tensor(2.5),
+            "empty": torch.zeros(0, 3),
+        }
+        with banyan.Subscriber("f", staging=tmp_path) as reader, banyan.Publisher("f") as publisher:
+            assert reader.poll() is None
+            assert publisher.publish(tensors) == 1
+            expected = raw(tensors.items())
+            tensors["odd"].zero_()
+            first = reader.receive()
+            assert publisher.publish({"other": np.arange(3)}, number=40) == 40
+            second = reader.receive()
+            assert reader.poll() is None
+            assert (first.number, raw(first.tensors())) == (1, expected)
+            assert [(n, each.tolist()) for n, each in second.tensors("numpy")] == [
+                ("other", [0, 1, 2])
+            ]
+            with pytest.raises(banyan.TimedOutError, match="'f'"):
+                reader.receive(timeout=0.01)
+
+    run_ranks(body, "a")
+    eventually(lambda: not list(tmp_path.glob("banyan-*")))
+
+
+@pytest.mark.parametrize("mesh_shape", [(4,), (2, 2)])
+def test_the_ranks_of_an_fsdp_trainer_publish_one_version(daemons, tmp_path, mesh_shape):
+    def body(rank):
+        distributed.init_process_group("gloo")
+        mesh = init_device_mesh(
+            "cpu", mesh_shape, mesh_dim_names=("copies", "rows")[-len(mesh_shape) :]
+        )
+        model = new_model(Transformer, 0)
+        model.few_rows = torch.nn.Parameter(torch.randn(1, 3))
+        model.register_buffer("count", torch.tensor(7))
+        columns = torch.randn(5, 8)
+        expected = raw([*model.state_dict().items(), ("columns", columns)])
+        fully_shard(model, mesh=mesh)
+        by_columns = distribute_tensor(columns, mesh["rows"], [Shard(1)])
+        with banyan.Subscriber("f", staging=tmp_path) as reader, banyan.Publisher("f") as publisher:
+            publisher.publish(model.state_dict() | {"columns": by_columns})
+            assert raw(reader.receive().tensors()) == expected
+            distributed.barrier()
+            (feed,) = daemons.status()["feeds"]
+            distributed.barrier()
+        return sorted(each["node"] for each in feed["subscribers"]), [
+            each["sent_tensor_bytes"] > 0
+            for each in sorted(feed["publishers"], key=lambda each: each["rank"])
+        ]
+
+    hosts, senders = run_ranks(body, "aabb")[0]
+    assert hosts == ["a", "b"], "a version is staged once for each host"
+    assert senders == [True] * mesh_shape[-1] + [False] * (4 - mesh_shape[-1])
+
+
+def test_slices_that_make_no_tensor_are_refused_by_name(daemons):
+    def body(rank):
+        publisher = banyan.Publisher("f")
+        rows = np.zeros((2, 3), np.float32)
+        for tensor, why in (
+            (banyan.Slice(rows, (5, 3), 3 * rank), "no rank has its byte 24 of 60"),
+            (banyan.Slice(rows, (3, 3), rank), "rank 1's slice overlaps"),
+            (rows[rank:], r"rank 0 has it as F32 \[2, 3\], but rank 1 has it as F32 \[1, 3\]"),
+            (banyan.Slice(rows, (4, 2), 0), "no rows of"),
+            (rows.astype(np.complex128), "complex128"),
+        ):
+            with pytest.raises(ValueError, match=f"tensor 'w'.*{why}"):
+                publisher.publish({"w": tensor})
+        return publisher.publish({"w": banyan.Slice(rows, (4, 3), 2 * rank)})
+
+    assert run_ranks(body, "ab") == [1, 1]
+
+
+def test_a_publishers_waits_name_what_is_missing(daemons):
+    def body(rank):
+        with pytest.raises(banyan.TimedOutError, match="waits for rank 1"):
+            banyan.Publisher("two", workers=2, timeout=1).publish({})
+        publisher = banyan.Publisher("one", timeout=1)
+        publisher.publish({})
+        with pytest.raises(banyan.TimedOutError, match="no subscriber"):
+            publisher.flush()
+
+    run_ranks(body, "a")
+
+
+def test_readers_see_only_whole_versions_however_fast_they_come(daemons, tmp_path):
+    def body(rank):
+        if rank == 0:
+            weights = {name: np.zeros(100_000, np.int32) for name in "xyz"}
+            with banyan.Publisher("f", rank=0, workers=1) as publisher:
+                ready.wait(60)
+                for number in range(1, 201):
+                    for each in weights.values():
+                        each[:: 1 + number % 50] = number
+                    publisher.publish(weights)
+            return
+        with banyan.Subscriber("f", staging=tmp_path) as reader:
+            ready.wait(60)
+            expected, number = np.zeros(100_000, np.int32), 0
+            while number < 200:
+                version = reader.receive()
+                assert version.number > number
+                for step in range(number + 1, version.number + 1):
+                    expected[:: 1 + step % 50] = step
+                number = version.number
+                assert [(each == expected).all() for _, each in version.tensors("numpy")] == [1] * 3
+
+    ready = multiprocessing.get_context("fork").Barrier(4)
+    run_ranks(body, "tabb")
+
+
+def test_a_daemons_error_reaches_its_reader(daemons, tmp_path, monkeypatch):
+    monkeypatch.setenv("BANYAN_TOKEN", "not the scheduler's")
+    reader = banyan.Subscriber("f", staging=tmp_path)
+    with reader, pytest.raises(banyan.BanyanError, match="BANYAN_TOKEN"):
+        reader.receive()

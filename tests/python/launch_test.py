@@ -1,0 +1,138 @@
+import json
+import sys
+
+import pytest
+
+from support import EXAMPLES, eventually, free_port, output_of, processes_with
+
+NUMPY_EXAMPLE = (sys.executable, EXAMPLES / "linear_regression.py")
+FITTED = "y = 3.00 x -1.00\n"
+
+MEAN_OF_RANKS = """
+import numpy, banyan
+with banyan.join() as worker:
+    mean = numpy.full(1, worker.rank, "f")
+    worker.declare({"t": banyan.Tensor(mean, initial=False)})
+    worker.all_reduce("t", mean)
+    worker.end_round().wait()
+print(worker.rank, worker.workers, mean[0])
+"""
+
+
+def torchrun(*arguments):
+    return "torchrun", "--master-addr=127.0.0.1", f"--master-port={free_port()}", *arguments
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left(monkeypatch, tmp_path, spawn):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    yield
+    eventually(lambda: not processes_with(str(scratch)))
+    assert not list(scratch.glob("banyan-*"))
+
+
+def test_a_program_runs_alone_and_under_banyan_run(spawn):
+    assert output_of(spawn(*NUMPY_EXAMPLE)) == FITTED
+    assert output_of(spawn("banyan", "run", "-n", 3, "--", *NUMPY_EXAMPLE)) == FITTED
+
+
+@pytest.mark.parametrize("example", ["ddp_hook.py", "distributed_optimizer.py"])
+def test_the_examples_run_under_plain_torchrun(spawn, example):
+    assert output_of(spawn(*torchrun("--nproc-per-node=2", EXAMPLES / example))).endswith(FITTED)
+
+
+def start_ranks(spawn, count, variables):
+    """Each under a stand-in for the launcher's process on its host, which ends when it does."""
+    command = ("sh", "-c", 'env "$@"; exit $?', "sh")
+    return [
+        spawn(
+            *command,
+            *(f"{name}={value}" for name, value in variables(rank).items()),
+            *(sys.executable, "-c", MEAN_OF_RANKS),
+            BANYAN_NODE=f"host{rank // 2}",
+        )
+        for rank in range(count)
+    ]
+
+
+def slurm(rank):
+    return {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_PROCID": rank, "SLURM_NTASKS": 4}
+
+
+def open_mpi(rank):
+    return {"PMIX_NAMESPACE": "a@1", "OMPI_COMM_WORLD_RANK": rank, "OMPI_COMM_WORLD_SIZE": 4}
+
+
+@pytest.mark.parametrize("launcher", [slurm, open_mpi])
+def test_ranks_without_pytorch_meet_in_a_folder(spawn, tmp_path, launcher):
+    outputs = map(output_of, start_ranks(spawn, 4, launcher))
+    assert list(outputs) == [f"{rank} 4 1.5\n" for rank in range(4)]
+    assert not list((tmp_path / "rendezvous").iterdir())
+
+
+def test_the_variables_of_byteps_name_the_ranks_and_the_scheduler(spawn, tmp_path):
+    port = free_port()
+    scheduler = spawn("banyan", "scheduler", f"--listen=127.0.0.1:{port}")
+    common = {"DMLC_PS_ROOT_URI": "127.0.0.1", "DMLC_PS_ROOT_PORT": str(port)}
+    servers = [spawn("banyan", "server", **common) for _ in range(2)]
+    common |= {"DMLC_NUM_WORKER": 2, "DMLC_NUM_SERVER": 2, "BYTEPS_LOCAL_SIZE": 2}
+    ranks = start_ranks(
+        spawn, 4, lambda rank: common | {"DMLC_WORKER_ID": rank // 2, "BYTEPS_LOCAL_RANK": rank % 2}
+    )
+    assert list(map(output_of, ranks)) == [f"{rank} 4 1.5\n" for rank in range(4)]
+    assert [server.wait(60) for server in servers] == [0, 0]
+    scheduler.kill()
+
+
+def errors_of(ranks):
+    return [each.communicate(timeout=60)[1].splitlines()[-1] for each in ranks]
+
+
+def test_a_rank_that_never_comes_is_named(spawn, monkeypatch):
+    monkeypatch.setenv("BANYAN_TIMEOUT", "3")
+    assert "ranks [1, 2, 3] did not come" in errors_of(start_ranks(spawn, 1, slurm))[0]
+
+
+def test_the_topology_is_honoured_and_its_faults_reach_every_rank(spawn, tmp_path, monkeypatch):
+    file = tmp_path / "topology.yaml"
+    monkeypatch.setenv("BANYAN_TOPOLOGY", str(file))
+    text = "switches: [s]\nhosts: ['host[0-1]']\nlinks: [{between: ['host[0-1]', s], rate: 1Gbps}]"
+    file.write_text(text.replace("1Gbps", "1"))
+    assert all("topology.yaml:3" in error for error in errors_of(start_ranks(spawn, 4, slurm)))
+    file.write_text(text)
+    assert output_of(start_ranks(spawn, 4, slurm)[3]) == "3 4 1.5\n"
+    file.write_text(text.replace("host", "other").replace("others:", "hosts:"))
+    assert "'host0'" in errors_of([spawn(*NUMPY_EXAMPLE, BANYAN_NODE="host0")])[0]
+
+
+RESTARTED = """
+import json, os, sys, torch, banyan.torch
+os.environ["BANYAN_NODE"] = "host" + os.environ["RANK"]
+attempt = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+model = torch.nn.Linear(1, 1, bias=False)
+torch.nn.init.zeros_(model.weight)
+sgd = torch.optim.SGD(model.parameters(), lr=1, momentum=0.5)
+optimizer = banyan.torch.DistributedOptimizer(sgd, model)
+first = optimizer.steps
+while optimizer.steps < 9:
+    model(torch.tensor([1.0 + 2 * optimizer.rank])).backward()
+    optimizer.step()
+    if optimizer.rank == attempt and optimizer.steps == 3 * attempt + 3:
+        optimizer.synchronize()
+        sys.exit(1) if attempt == 0 else os._exit(1)
+if optimizer.rank == 0:
+    print(json.dumps([attempt, first, model.weight.item()]))
+"""
+
+
+def test_restarted_workers_go_on_from_the_shards_state(spawn, tmp_path):
+    script = tmp_path / "restarted.py"
+    script.write_text(RESTARTED)
+    out = output_of(spawn(*torchrun("--nproc-per-node=2", "--max-restarts=2", script)))
+    weight = momentum = 0
+    for _ in range(9):
+        momentum = momentum / 2 + 2
+        weight -= momentum
+    assert json.loads(out) == [2, 6, weight]

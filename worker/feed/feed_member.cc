@@ -1,0 +1,137 @@
+#include "worker/feed/feed_member.h"
+
+#include <utility>
+
+#include "base/status.h"
+
+namespace banyan {
+
+FeedMember::FeedMember(MemberContext context, proto::Registration registration, proto::Role role)
+    : Member(std::move(context)), parts_(registration.options().workers()) {
+  registration.set_role(role);
+  Register(std::move(registration));
+}
+
+void FeedMember::Stop() {
+  Finish(absl::OkStatus(), absl::UnavailableError(absl::StrCat("a member on ", node(), " left")));
+}
+
+void FeedMember::OnMessage(const proto::SchedulerMessage& message, absl::Time now) {
+  const proto::FeedOrder& order = message.feed();
+  absl::Status status;
+  if (message.has_assembled()) {
+    admitted_ = true;
+    ReportHoldings();
+    OnAdmitted();
+  } else if (message.has_ended()) {
+    senders_.erase(JobId{message.ended().job()});
+    switchboard().CloseJob(JobId{message.ended().job()}, absl::OkStatus());
+  } else if (order.has_call()) {
+    status = OnCall(order.call());
+  } else if (order.has_send()) {
+    OnSend(order.send());
+  } else if (!order.has_share()) {
+    status = OnOrder(order, now);
+  } else if (const auto sender = senders_.find(JobId{order.share().delivery()});
+             sender != senders_.end()) {
+    sender->second.SetShare(order.share().share());
+  }
+  if (!status.ok()) Finish(status, Dismissal(status));
+}
+
+// This scheduler knows nothing of the deliveries that the last one began.
+void FeedMember::AskAgain() {
+  admitted_ = false;
+  senders_.clear();
+  switchboard().CloseAll(absl::OkStatus());
+}
+
+absl::StatusOr<ByteRanges> FeedMember::Expect(JobId /*delivery*/,
+                                              const proto::Version& /*version*/) {
+  return ProtocolError("the scheduler takes a publisher for a subscriber");
+}
+
+absl::Status FeedMember::OnCall(const proto::FeedOrder::Call& call) {
+  proto::FeedRequest request;
+  proto::FeedRequest::Present& present = *request.mutable_present();
+  present.set_delivery(call.delivery());
+  if (call.receives()) {
+    BANYAN_ASSIGN_OR_RETURN(const ByteRanges lacking,
+                            Expect(JobId{call.delivery()}, call.version()));
+    for (const uint64_t end : lacking.Listed()) present.add_lacking(end);
+  }
+  Request(std::move(request));
+  return absl::OkStatus();
+}
+
+void FeedMember::OnSend(const proto::FeedOrder::Send& order) {
+  const JobId delivery{order.delivery()};
+  ImagePtr image = Find(order.stamp());
+  if (!image) return BreakOff(delivery, absl::NotFoundError("its source has a newer version"));
+  senders_.try_emplace(delivery, order, std::move(image), Find(order.base()), switchboard(),
+                       pool());
+  for (const std::string& opening : order.trees()) {
+    if (const absl::Status status = switchboard().OpenRoot(opening); !status.ok())
+      return BreakOff(delivery, status);
+  }
+}
+
+ImagePtr FeedMember::Find(uint64_t stamp) const {
+  const auto found = images_.find(stamp);
+  return found == images_.end() ? nullptr : found->second;
+}
+
+absl::Status FeedMember::OnTreeOpened(const TreePart& part) {
+  const auto sender = senders_.find(part.key.job);
+  if (outcome() || sender == senders_.end() || !part.parent_label.empty())
+    return absl::UnavailableError("it does not expect that delivery");
+  sender->second.OnTreeOpened(part.key);
+  return absl::OkStatus();
+}
+
+// Also where a neighbour has closed it in good order: the scheduler may not know of that.
+void FeedMember::OnTreeClosed(const TreeKey& tree, const absl::Status& cause) {
+  senders_.erase(tree.job);
+  if (outcome()) return;
+  ReportBroken(tree, cause.ok() ? absl::UnavailableError("a member has dropped its trees") : cause);
+}
+
+void FeedMember::BreakOff(JobId delivery, const absl::Status& cause) {
+  senders_.erase(delivery);
+  if (std::erase_if(images_, [](const auto& entry) { return !entry.second->intact(); }) > 0)
+    ReportHoldings();
+  ReportBroken({delivery}, cause);
+  switchboard().CloseJob(delivery, absl::UnavailableError(cause.message()));
+}
+
+absl::Time FeedMember::Advance(absl::Time now) {
+  absl::Time wake = absl::InfiniteFuture();
+  for (auto entry = senders_.begin(); entry != senders_.end();) {
+    auto& [delivery, sender] = *entry++;
+    const absl::StatusOr<bool> more = sender.Advance(now);
+    if (!more.ok()) BreakOff(delivery, more.status());
+    if (more.value_or(false)) wake = now + absl::Nanoseconds(1);
+  }
+  return wake;
+}
+
+void FeedMember::ReportHoldings() {
+  proto::FeedRequest request;
+  proto::FeedRequest::Holdings& holdings = *request.mutable_holdings();
+  holdings.set_offers_answered(offers_answered());
+  for (const auto& [stamp, image] : images_) {
+    proto::Holding& holding = *holdings.add_all();
+    *holding.mutable_version() = image->version();
+    holding.set_parts(parts_);
+    holding.set_bytes(image->ranges().bytes());
+  }
+  Request(std::move(request));
+}
+
+void FeedMember::Request(proto::FeedRequest request) const {
+  proto::ClientMessage message;
+  *message.mutable_feed() = std::move(request);
+  if (admitted_) Send(std::move(message));
+}
+
+}  // namespace banyan

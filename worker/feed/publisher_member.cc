@@ -1,0 +1,115 @@
+#include "worker/feed/publisher_member.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+#include "net/control/messages.h"
+
+namespace banyan {
+
+PublisherMember::PublisherMember(MemberContext context, proto::Registration registration,
+                                 Completion joined)
+    : FeedMember(std::move(context), std::move(registration), proto::ROLE_PUBLISHER),
+      joined_(std::move(joined)) {}
+
+void PublisherMember::Offer(proto::FeedRequest::Offer offer, OnCommitted done) {
+  *offer_.mutable_offer() = std::move(offer);
+  committed_ = std::move(done);
+  awaited_ranks_ = "the scheduler";
+  moved_at_.reset();
+  outcome() ? OnFinished() : Request(offer_);
+}
+
+void PublisherMember::AwaitSubscribers(Completion done) {
+  reached_ = std::move(done);
+  moved_at_.reset();
+  if (outcome()) OnFinished();
+}
+
+void PublisherMember::Hold(ImagePtr image) {
+  last_stamp_ = image->version().stamp();
+  images()[last_stamp_] = std::move(image);
+  ReportHoldings();
+}
+
+void PublisherMember::OnAdmitted() {
+  if (joined_) std::exchange(joined_, nullptr)(absl::OkStatus());
+  if (!committed_) return;
+  offer_.mutable_offer()->set_repeated_after(offers_answered_);
+  Request(offer_);
+}
+
+absl::Status PublisherMember::OnOrder(const proto::FeedOrder& order, absl::Time /*now*/) {
+  if (order.has_reach()) reach_ = order.reach();
+  if (order.has_awaited()) awaited_ranks_ = order.awaited();
+  if (!committed_ || (!order.has_committed() && !order.lost())) return absl::OkStatus();
+  proto::FeedOrder::Committed committed = order.committed();
+  if (const absl::Status error = FromProto(committed.error()); !error.ok()) {
+    Answer(error);
+    return absl::OkStatus();
+  }
+  const proto::FeedRequest::Offer& offer = offer_.offer();
+  last_is_lost_ = order.lost();
+  if (last_is_lost_) {
+    committed.mutable_version()->set_number(offer.has_number() ? offer.number() : last_number_ + 1);
+  } else if (committed.offsets_size() == offer.slices_size()) {
+    std::erase_if(images(), [&](const auto& entry) {
+      return std::ranges::count(committed.keep(), entry.first) == 0;
+    });
+  } else {
+    return ProtocolError("the scheduler committed another offer");
+  }
+  last_number_ = committed.version().number();
+  Answer(std::move(committed));
+  return absl::OkStatus();
+}
+
+void PublisherMember::Answer(absl::StatusOr<proto::FeedOrder::Committed> answer) {
+  ++offers_answered_;
+  ReportHoldings();
+  std::exchange(committed_, nullptr)(std::move(answer));
+}
+
+absl::Time PublisherMember::Advance(absl::Time now) {
+  const absl::Time wake = FeedMember::Advance(now);
+  if (reached_ && last_is_lost_) {
+    std::exchange(reached_, nullptr)(
+        absl::UnavailableError("the last version was lost with the scheduler; publish it again"));
+  }
+  if (reached_ && last_stamp_ > 0 && !images().contains(last_stamp_)) {
+    std::exchange(reached_,
+                  nullptr)(absl::DataLossError("the file was changed while it was being sent"));
+  }
+  if (reached_ && reach_.stamp() >= last_stamp_) std::exchange(reached_, nullptr)(absl::OkStatus());
+  if (!reached_ && !committed_) return wake;
+  const uint64_t sent = switchboard().counters().sent_tensor_bytes;
+  if (std::exchange(sent_bytes_, sent) != sent && reached_) moved_at_.reset();
+  moved_at_ = moved_at_.value_or(now);
+  if (now < *moved_at_ + timeout()) return std::min(wake, *moved_at_ + timeout());
+  if (reached_) {
+    std::exchange(reached_, nullptr)(Late("has not been delivered", reach_.why_not_newer()));
+  } else {
+    // The scheduler has its offer, and only leaving takes that back.
+    const absl::Status late = Late("has not been committed", "it waits for " + awaited_ranks_);
+    Finish(late, Dismissal(late));
+  }
+  return wake;
+}
+
+absl::Status PublisherMember::Late(std::string_view what, std::string_view why) const {
+  const std::optional<absl::Status>& away = absence();
+  return absl::DeadlineExceededError(absl::StrCat("after ", absl::FormatDuration(timeout()),
+                                                  " the version ", what, ": ",
+                                                  away ? away->message() : why));
+}
+
+void PublisherMember::OnFinished() {
+  absl::Status error = outcome().value_or(absl::OkStatus());
+  error.Update(absl::CancelledError("the publisher has been closed"));
+  if (joined_) std::exchange(joined_, nullptr)(error);
+  if (committed_) std::exchange(committed_, nullptr)(error);
+  if (reached_) std::exchange(reached_, nullptr)(error);
+}
+
+}  // namespace banyan

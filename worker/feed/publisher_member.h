@@ -1,0 +1,52 @@
+// One rank of a publisher. A version takes two steps: Offer, and once that has been committed,
+// Hold.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/functional/any_invocable.h"
+#include "worker/feed/feed_member.h"
+#include "worker/protocol/call.h"
+
+namespace banyan {
+
+class PublisherMember final : public FeedMember {
+ public:
+  // A version with no stamp was lost with a scheduler, and there is nothing to hold.
+  using OnCommitted = absl::AnyInvocable<void(absl::StatusOr<proto::FeedOrder::Committed>)>;
+
+  PublisherMember(MemberContext context, proto::Registration registration, Completion joined);
+
+  // One of these two at a time. Each fails once nothing has moved for the member's timeout.
+  void Offer(proto::FeedRequest::Offer offer, OnCommitted done);
+  // Done when there is a subscriber, and all that answer have the last version that it holds.
+  void AwaitSubscribers(Completion done);
+
+  void Hold(ImagePtr image);
+
+ private:
+  void OnAdmitted() override;
+  absl::Status OnOrder(const proto::FeedOrder& order, absl::Time now) override;
+  uint64_t offers_answered() const override { return offers_answered_; }
+  void Answer(absl::StatusOr<proto::FeedOrder::Committed> answer);
+  absl::Time Advance(absl::Time now) override;
+  void OnFinished() override;
+  bool occupied() const override { return joined_ == nullptr; }
+  absl::Status Late(std::string_view what, std::string_view why) const;
+
+  Completion joined_;
+  proto::FeedRequest offer_;
+  OnCommitted committed_;
+  std::string awaited_ranks_;
+  Completion reached_;
+  proto::FeedOrder::Reach reach_;
+  uint64_t offers_answered_ = 0;
+  uint64_t last_number_ = 0;
+  uint64_t last_stamp_ = 0;
+  bool last_is_lost_ = false;
+  uint64_t sent_bytes_ = 0;
+  std::optional<absl::Time> moved_at_;
+};
+
+}  // namespace banyan

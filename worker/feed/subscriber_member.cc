@@ -1,0 +1,90 @@
+#include "worker/feed/subscriber_member.h"
+
+#include <utility>
+
+#include "base/status.h"
+
+namespace banyan {
+namespace {
+
+constexpr uint64_t kSyncedAtOnce = kMiB;
+
+}  // namespace
+
+SubscriberMember::SubscriberMember(MemberContext context, proto::Registration registration,
+                                   Stage stage, OnVersion on_version)
+    : FeedMember(std::move(context), std::move(registration), proto::ROLE_SUBSCRIBER),
+      stage_(std::move(stage)),
+      on_version_(std::move(on_version)) {
+  if (const ImagePtr image = stage_.Recover()) images()[image->version().stamp()] = image;
+}
+
+absl::StatusOr<ByteRanges> SubscriberMember::Expect(JobId delivery, const proto::Version& version) {
+  delivery_ = delivery;
+  if (images().contains(version.stamp())) return ByteRanges();
+  if (!partial_ || partial_->version.stamp() != version.stamp()) {
+    partial_.reset();
+    BANYAN_ASSIGN_OR_RETURN(File file, stage_.Begin(version));
+    partial_.emplace(version, std::move(file));
+  }
+  return partial_->ranges.Complement(version.bytes());
+}
+
+absl::Status SubscriberMember::OnTreeOpened(const TreePart& part) {
+  if (part.key.job == delivery_ && !outcome()) return absl::OkStatus();
+  return FeedMember::OnTreeOpened(part);
+}
+
+void SubscriberMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
+  if (frame.header.type != FrameType::kUpdate || tree.job != delivery_ || !partial_ || outcome())
+    return;
+  partial_->received_bytes += frame.wire_bytes();
+  const absl::StatusOr<Payload> bytes = Decode(frame, partial_->version.bytes());
+  if (!bytes.ok()) {
+    // Its copy of the last version is the likely cause, so the next try does without it.
+    if (frame.header.codec == Codec::kChanges) images().clear();
+    ReportHoldings();
+    return BreakOff(std::exchange(delivery_, {}),
+                    WithContext(bytes.status(), "the subscriber on " + node()));
+  }
+  if (const absl::Status status = Store(*partial_, frame.header.round, *bytes); !status.ok())
+    Finish(status, Dismissal(status));
+}
+
+absl::StatusOr<Payload> SubscriberMember::Decode(const Frame& frame, uint64_t version_bytes) {
+  const uint64_t offset = frame.header.round;
+  Payload bytes = frame.payload;
+  if (frame.header.codec == Codec::kChanges) {
+    if (images().empty()) return ProtocolError("changes came to no version");
+    const std::span changes(frame.payload.data(), frame.payload.size());
+    BANYAN_ASSIGN_OR_RETURN(const uint32_t size, ChangedSize(changes));
+    bytes = pool().Take(size);
+    BANYAN_RETURN_IF_ERROR(images().begin()->second->Read(offset, {bytes.data(), size}));
+    BANYAN_RETURN_IF_ERROR(ApplyChanges(changes, {bytes.data(), size}));
+  }
+  if (offset > version_bytes || bytes.size() > version_bytes - offset)
+    return ProtocolError("a chunk lies outside its version");
+  if (ChunkChecksum({bytes.data(), bytes.size()}) != frame.header.value)
+    return absl::DataLossError("a chunk has the wrong checksum");
+  return bytes;
+}
+
+absl::Status SubscriberMember::Store(Partial& partial, uint64_t offset, const Payload& bytes) {
+  BANYAN_RETURN_IF_ERROR(partial.file.Write(offset, {bytes.data(), bytes.size()}));
+  partial.ranges.Add({offset, offset + bytes.size()});
+  partial.unsynced_bytes += bytes.size();
+  if (partial.unsynced_bytes >= kSyncedAtOnce) {
+    partial.unsynced_bytes = 0;
+    partial.file.StartSync();
+  }
+  if (!partial.ranges.Covers({0, partial.version.bytes()})) return absl::OkStatus();
+  BANYAN_ASSIGN_OR_RETURN(const ImagePtr image,
+                          stage_.Show(partial.version, std::move(partial.file)));
+  on_version_(*image, partial.received_bytes);
+  images() = {{image->version().stamp(), image}};
+  partial_.reset();
+  ReportHoldings();
+  return absl::OkStatus();
+}
+
+}  // namespace banyan

@@ -1,0 +1,48 @@
+// A subscriber: puts each version together beside the last, and shows it once every byte is there.
+// It also sends the version that it has to those who come later.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "worker/feed/feed_member.h"
+#include "worker/feed/stage.h"
+
+namespace banyan {
+
+class SubscriberMember final : public FeedMember {
+ public:
+  // With the bytes that it took to get the version.
+  using OnVersion = std::function<void(const Image& image, uint64_t received_bytes)>;
+
+  SubscriberMember(MemberContext context, proto::Registration registration, Stage stage,
+                   OnVersion on_version);
+
+ private:
+  // It outlasts a delivery that breaks off, so that the next brings only the rest.
+  struct Partial {
+    proto::Version version;
+    File file;
+    ByteRanges ranges;
+    uint64_t received_bytes = 0;
+    uint64_t unsynced_bytes = 0;
+  };
+
+  absl::Status OnOrder(const proto::FeedOrder& /*order*/, absl::Time /*now*/) override {
+    return absl::OkStatus();
+  }
+  absl::StatusOr<ByteRanges> Expect(JobId delivery, const proto::Version& version) override;
+  bool occupied() const override { return false; }
+  absl::Status OnTreeOpened(const TreePart& part) override;
+  void OnTreeFrame(const TreeKey& tree, Frame frame) override;
+
+  absl::StatusOr<Payload> Decode(const Frame& frame, uint64_t version_bytes);
+  absl::Status Store(Partial& partial, uint64_t offset, const Payload& bytes);
+
+  const Stage stage_;
+  const OnVersion on_version_;
+  JobId delivery_{};
+  std::optional<Partial> partial_;
+};
+
+}  // namespace banyan

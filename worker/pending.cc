@@ -1,0 +1,67 @@
+#include "worker/pending.h"
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+
+#include "base/status.h"
+#include "net/io/signals_blocked.h"
+
+namespace banyan {
+namespace {
+
+constexpr absl::Duration kInterruptPeriod = absl::Milliseconds(50);
+
+std::atomic<int (*)()> interrupt_check = nullptr;
+
+}  // namespace
+
+void SetInterruptCheck(int (*check)()) { interrupt_check = check; }
+
+void Pending::Complete(absl::Status status) {
+  const std::lock_guard lock(mutex_);
+  status_ = std::move(status);
+  completed_.notify_all();
+}
+
+bool Pending::done() const {
+  const std::lock_guard lock(mutex_);
+  return status_.has_value();
+}
+
+absl::Status Pending::Wait() {
+  const auto check = interrupt_check.load();
+  absl::Time report_at = watch_ ? MonotonicNow() + watch_->timeout : absl::InfiniteFuture();
+  while (true) {
+    {
+      const absl::Duration patience = std::min(
+          report_at - MonotonicNow(), check != nullptr ? kInterruptPeriod : absl::Hours(1));
+      std::unique_lock lock(mutex_);
+      completed_.wait_for(lock, absl::ToChronoNanoseconds(patience),
+                          [&] { return status_.has_value(); });
+      if (status_) return *status_;
+    }
+    if (check != nullptr && check() != 0) return Interrupted();
+    if (MonotonicNow() < report_at) continue;
+    watch_->report();
+    report_at = MonotonicNow() + std::min(watch_->timeout / 8, absl::Seconds(1));
+  }
+}
+
+absl::StatusOr<std::unique_ptr<MemberRuntime>> ConnectRuntime(const MemberOptions& options) {
+  absl::StatusOr<std::unique_ptr<MemberRuntime>> runtime;
+  Pending connected;
+  std::jthread connecting;
+  {
+    const SignalsBlocked blocked;
+    connecting = std::jthread([&](const std::stop_token& stop) {
+      runtime = MemberRuntime::Connect(options, stop);
+      connected.Complete(absl::OkStatus());
+    });
+  }
+  BANYAN_RETURN_IF_ERROR(connected.Wait());
+  connecting.join();
+  return runtime;
+}
+
+}  // namespace banyan

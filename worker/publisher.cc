@@ -1,0 +1,107 @@
+#include "worker/publisher.h"
+
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "net/control/messages.h"
+#include "net/io/signals_blocked.h"
+#include "worker/join_options.h"
+
+namespace banyan {
+
+absl::StatusOr<std::unique_ptr<Publisher>> Publisher::Open(
+    const Settings& settings, const proto::Registration& registration) {
+  BANYAN_ASSIGN_OR_RETURN(const MemberOptions options, ReadMemberOptions(settings));
+  BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<MemberRuntime> runtime, ConnectRuntime(options));
+  std::unique_ptr<Publisher> publisher(new Publisher(std::move(runtime), registration));
+  BANYAN_RETURN_IF_ERROR(publisher->pending_->Wait());
+  return publisher;
+}
+
+Publisher::Publisher(std::unique_ptr<MemberRuntime> runtime,
+                     const proto::Registration& registration)
+    : runtime_(std::move(runtime)),
+      member_(runtime_->context(), registration, Completing(pending_)) {
+  const SignalsBlocked blocked;
+  thread_ = std::jthread([this](const std::stop_token& stop) {
+    pthread_setname_np(pthread_self(), "banyan-publish");
+    absl::Status outcome = runtime_->Run(member_, stop);
+    outcome.Update(absl::FailedPreconditionError("the publisher has been closed"));
+    const std::lock_guard lock(mutex_);
+    ended_ = outcome;
+    if (!pending_->done()) pending_->Complete(outcome);
+  });
+}
+
+Publisher::~Publisher() = default;
+
+absl::Status Publisher::Ask(absl::AnyInvocable<void(PendingPtr)> request) {
+  const auto pending = std::make_shared<Pending>();
+  {
+    const std::lock_guard lock(mutex_);
+    BANYAN_RETURN_IF_ERROR(ended_);
+    pending_ = pending;
+  }
+  runtime_->loop().Post([request = std::move(request), pending]() mutable { request(pending); });
+  absl::Status status = pending->Wait();
+  if (IsInterrupted(status)) thread_ = {};
+  return status;
+}
+
+absl::StatusOr<proto::FeedOrder::Committed> Publisher::Commit(proto::FeedRequest::Offer offer) {
+  if (offer.ByteSizeLong() > kMaxControlMessageBytes / 2)
+    return Invalid("the names and shapes of the tensors are too many to publish");
+  offer.set_clock_us(absl::ToUnixMicros(absl::Now()));
+  proto::FeedOrder::Committed committed;
+  BANYAN_RETURN_IF_ERROR(Ask([&](const PendingPtr& pending) {
+    member_.Offer(std::move(offer),
+                  [&committed, pending](absl::StatusOr<proto::FeedOrder::Committed> answer) {
+                    if (answer.ok()) committed.Swap(&*answer);
+                    pending->Complete(answer.status());
+                  });
+  }));
+  return committed;
+}
+
+void Publisher::Hold(const proto::Version& version, File file, ByteRanges ranges) {
+  runtime_->loop().Post([this, image = std::make_shared<Image>(version, std::move(file),
+                                                               std::move(ranges))]() mutable {
+    member_.Hold(std::move(image));
+  });
+}
+
+absl::StatusOr<proto::Version> Publisher::Publish(std::span<const Piece> pieces,
+                                                  std::optional<uint64_t> number) {
+  proto::FeedRequest::Offer offer;
+  if (number) offer.set_number(*number);
+  for (const Piece& piece : pieces) *offer.add_slices() = piece.slice;
+  BANYAN_ASSIGN_OR_RETURN(const proto::FeedOrder::Committed committed, Commit(std::move(offer)));
+  if (committed.version().stamp() == 0) return committed.version();
+  BANYAN_ASSIGN_OR_RETURN(File file, File::InMemory(committed.version().bytes()));
+  ByteRanges ranges({0, committed.header().size()});
+  BANYAN_RETURN_IF_ERROR(file.Write(0, std::as_bytes(std::span(committed.header()))));
+  for (size_t index = 0; index < pieces.size(); ++index) {
+    const uint64_t offset = committed.offsets(static_cast<int>(index));
+    if (offset == 0) continue;
+    BANYAN_RETURN_IF_ERROR(file.Write(offset, {pieces[index].data, pieces[index].slice.bytes()}));
+    ranges.Add({offset, offset + pieces[index].slice.bytes()});
+  }
+  Hold(committed.version(), std::move(file), std::move(ranges));
+  return committed.version();
+}
+
+absl::StatusOr<proto::Version> Publisher::Publish(File whole) {
+  proto::FeedRequest::Offer offer;
+  offer.set_file_bytes(whole.size());
+  BANYAN_ASSIGN_OR_RETURN(const proto::FeedOrder::Committed committed, Commit(std::move(offer)));
+  Hold(committed.version(), std::move(whole), ByteRanges({0, committed.version().bytes()}));
+  return committed.version();
+}
+
+absl::Status Publisher::AwaitSubscribers() {
+  return Ask(
+      [this](PendingPtr pending) { member_.AwaitSubscribers(Completing(std::move(pending))); });
+}
+
+}  // namespace banyan

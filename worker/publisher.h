@@ -1,0 +1,51 @@
+// One rank of a publisher, as its caller sees it. The member runs on a thread of its own. One
+// thread at a time may call it, and an interruption ends it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <thread>
+
+#include "absl/status/statusor.h"
+#include "worker/feed/publisher_member.h"
+#include "worker/pending.h"
+#include "worker/settings.h"
+
+namespace banyan {
+
+class Publisher {
+ public:
+  static absl::StatusOr<std::unique_ptr<Publisher>> Open(const Settings& settings,
+                                                         const proto::Registration& registration);
+  ~Publisher();
+
+  struct Piece {
+    proto::Slice slice;
+    const std::byte* data;
+  };
+  // These return once every rank has offered its share. This one has then copied the pieces.
+  absl::StatusOr<proto::Version> Publish(std::span<const Piece> pieces,
+                                         std::optional<uint64_t> number);
+  absl::StatusOr<proto::Version> Publish(File whole);
+  absl::Status AwaitSubscribers();
+
+ private:
+  Publisher(std::unique_ptr<MemberRuntime> runtime, const proto::Registration& registration);
+
+  absl::StatusOr<proto::FeedOrder::Committed> Commit(proto::FeedRequest::Offer offer);
+  void Hold(const proto::Version& version, File file, ByteRanges ranges);
+  // Has the member's thread run the request, which completes the Pending, and waits for that.
+  absl::Status Ask(absl::AnyInvocable<void(PendingPtr)> request);
+
+  const std::unique_ptr<MemberRuntime> runtime_;
+  std::mutex mutex_;
+  PendingPtr pending_ = std::make_shared<Pending>();
+  absl::Status ended_;  // Set when the thread ends.
+  PublisherMember member_;
+  std::jthread thread_;
+};
+
+}  // namespace banyan
