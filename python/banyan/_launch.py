@@ -93,7 +93,7 @@ class _Launch:
             return Cluster(settings)
         if self._record is None or self._record["cluster"] != verdict["cluster"]:
             self._start(verdict["cluster"])
-        return Cluster(settings, self._record and self._record["keeper"])
+        return Cluster(settings, self._record["keeper"] if self._record else None)
 
     def _decide(self, ranks: list[Any]) -> dict[str, Any]:
         leaders: dict[str, int] = {}

@@ -85,7 +85,7 @@ class Publisher:
         return self._native
 
 
-def _own(value: Array | Slice, name: str) -> Iterator[Array | Slice]:
+def _own(value: Array, name: str) -> Iterator[Array | Slice]:
     """This rank's parts of a tensor, which PyTorch may have spread over all."""
     sharding = sys.modules.get("torch.distributed.tensor")
     if sharding is not None and isinstance(value, sharding.DTensor):

@@ -57,11 +57,12 @@ class StoreBoard:
 
     def __init__(self) -> None:
         from torch import distributed
+        from torch.distributed.rendezvous import rendezvous
 
         if distributed.is_initialized():
             self._store = distributed.distributed_c10d._get_default_store()
         else:
-            self._store = next(distributed.rendezvous("env://"))[0]
+            self._store = next(rendezvous("env://"))[0]
 
     def put(self, key: str, text: str) -> None:
         self._store.set(f"banyan/{key}", text)

@@ -249,19 +249,23 @@ def join(**options: Unpack[Options]) -> Worker:
     return Worker(cluster.settings, cluster)
 
 
-def _leave_at_exit() -> None:
+def _leave_at_exit(worker: Worker) -> None:
     # Leaving fails a job whose other ranks go on, while dying lets it wait for the next attempt.
     # The exit status is not known here, so under a launcher that restarts, those ranks decide.
     failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    try:
+        if failed or (launcher_restarts() and worker._others_go_on()):
+            worker._abort()
+        else:
+            worker._leave()
+    except BanyanError as error:
+        warnings.warn(f"Banyan's worker did not end well: {error}", stacklevel=1)
+
+
+def _at_exit() -> None:
     for worker in reversed(_open.copy()):
-        try:
-            if failed or (launcher_restarts() and worker._others_go_on()):
-                worker._abort()
-            else:
-                worker._leave()
-        except BanyanError as error:
-            warnings.warn(f"Banyan's worker did not end well: {error}", stacklevel=1)
+        _leave_at_exit(worker)
 
 
-atexit.register(_leave_at_exit)
+atexit.register(_at_exit)
 os.register_at_fork(after_in_child=_open.clear)

@@ -70,7 +70,7 @@ def test_clipping_accumulation_and_a_scaler_work_and_all_skip_an_overflow(hosts)
 
 
 class Given(nn.Module):
-    """Its gradients are its inputs. They become ready in an order that has DDP rebuild its buckets."""
+    """Its gradients are its inputs. Their order has DDP rebuild its buckets."""
 
     def __init__(self):
         super().__init__()

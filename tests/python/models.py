@@ -59,7 +59,7 @@ def sgd(model):
 
 
 def adamw(model):
-    """In two groups. A small eps would turn the rounding of gradients near zero into whole steps."""
+    """In two groups. A small eps would turn the rounding of tiny gradients into whole steps."""
     matrices = [each for each in model.parameters() if each.ndim > 1]
     rest = [each for each in model.parameters() if each.ndim <= 1]
     groups = [{"params": matrices}, {"params": rest, "lr": 2e-3, "weight_decay": 0}]

@@ -82,9 +82,9 @@ def tables(times: Figures) -> str:
 
 CASE = Case(
     "Publishing",
-    "`banyan worker sync` sends 16 MiB of bfloat16 to the reference fabric's 8 hosts. The time runs "
-    "from the publisher's offer until the last host has the file synced to its disk, and includes "
-    "planning and connecting. Every copy is compared with the original.",
+    "`banyan worker sync` sends 16 MiB of bfloat16 to the reference fabric's 8 hosts. The time "
+    "runs from the publisher's offer until the last host has the file synced to its disk, and "
+    "includes planning and connecting. Every copy is compared with the original.",
     measure,
     tables,
 )

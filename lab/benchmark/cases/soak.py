@@ -41,7 +41,7 @@ class Cluster:
         self.rounds: set[int] = set()
         self.attempt = 0
         self.address = "127.0.0.1:0"
-        stack.callback(lambda: [self.end(name) for name in list(self.running)])
+        stack.callback(self.end_all)
         (scratch / "topology").write_text(
             run([bench.banyan, "topology", "spine-leaf", *FABRIC.flags()])
         )
@@ -87,6 +87,11 @@ class Cluster:
                 if not report["verified"]:
                     raise BenchmarkError(f"{name} got a wrong result: {line}")
                 self.rounds.add(report["round"])
+
+    def end_all(self) -> None:
+        with ExitStack() as stack:
+            for name in self.running:
+                stack.callback(self.end, name)
 
     def restart(self, *names: str) -> None:
         for name in names:

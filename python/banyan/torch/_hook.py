@@ -1,10 +1,11 @@
 """Banyan as DistributedDataParallel's communication hook."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import distributed
+from torch._C._distributed_c10d import GradBucket
 from torch.nn.parallel import DistributedDataParallel
 
 from banyan._errors import InvalidArgumentError, refusal
@@ -38,7 +39,7 @@ class Hook:
         if settings.elastic:
             raise InvalidArgumentError("min_workers cannot go with DDP, which needs all its ranks")
         hosts = _hosts(model, settings.node, local_reduce)
-        local = None
+        local: Any = None
         if hosts is not None:
             local = distributed.new_subgroups_by_enumeration(hosts)[0]
             host = next(index for index, each in enumerate(hosts) if rank in each)
@@ -51,7 +52,7 @@ class Hook:
     def close(self) -> None:
         self._averager.worker.close()
 
-    def _reduce(self, bucket: distributed.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    def _reduce(self, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
         buffer = bucket.buffer()
         names = [self._names[id(parameter)] for parameter in bucket.parameters()]
         self._averager.start(list(zip(names, bucket.gradients(), strict=True)))
@@ -98,7 +99,7 @@ def register(
 
 
 # DDP checks these annotations and the name `bucket`.
-def _reduce(hook: Hook, bucket: distributed.GradBucket) -> torch.futures.Future[torch.Tensor]:
+def _reduce(hook: Hook, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
     return hook._reduce(bucket)
 
 

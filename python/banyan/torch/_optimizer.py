@@ -103,7 +103,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     @property
     def _step_supports_amp_scaling(self) -> bool:
-        """Has a GradScaler show itself in `step`, where it would unscale gradients that have left."""
+        """Has a GradScaler show itself to `step`, and not unscale gradients that have left."""
         return self._whole is None
 
     @contextmanager
@@ -139,7 +139,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._stepper.synchronize()
 
     def state_dict(self) -> dict[str, Any]:
-        """Has the shards write a checkpoint. The result has the groups, and names that checkpoint."""
+        """Has the shards write a checkpoint. The result has the groups, and names it."""
         self.synchronize()
         try:
             self._stepper.worker.checkpoint().wait()

@@ -91,8 +91,8 @@ class Stepper:
         if gradient is None:
             return
         if name in self._pushed:
-            why = "it has a second gradient before step(); accumulate under no_sync(), or to skip steps"
-            raise refusal(name, why + ", give DistributedOptimizer average_first=True")
+            why = "it has a second gradient before step(); accumulate under no_sync(), or to skip"
+            raise refusal(name, why + " steps, give DistributedOptimizer average_first=True")
         if gradient.is_sparse:
             raise refusal(name, "sparse gradients are not supported")
         self.worker.push(name, gradient)

@@ -35,7 +35,7 @@ class WholeGradient:
         self._start(name, self._parameters[name].grad)
 
     def was_needed(self) -> bool:
-        """At the first step: whether any rank has done more than one pass, or changed its result."""
+        """At the first step: whether any rank has done a second pass, or changed its result."""
         vote = torch.tensor([float(self._passes > 1 or self._left not in (None, self._state()))])
         self._averager.start([(_NEEDED, vote)])
         self._averager.finish()
