@@ -1,12 +1,11 @@
 """A file of weights, published to 8 hosts."""
 
 import json
+import random
 import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from lab.benchmark.bench import ROUNDS, Bench
 from lab.benchmark.fabric import PAYLOAD, REFERENCE, Fabric
@@ -17,18 +16,18 @@ from lab.benchmark.results import Figures, Samples
 ELEMENTS = PAYLOAD // 2
 
 
-def write_model(file: Path, weights: np.ndarray) -> None:
+def write_model(file: Path, weights: bytearray) -> None:
     tensor = {"dtype": "BF16", "shape": [ELEMENTS], "data_offsets": [0, PAYLOAD]}
     header = json.dumps({"weights": tensor}).encode().ljust(128)
     draft = file.with_suffix(".draft")
-    draft.write_bytes(len(header).to_bytes(8, "little") + header + weights.tobytes())
+    draft.write_bytes(len(header).to_bytes(8, "little") + header + weights)
     draft.replace(file)
 
 
 def time_versions(bench: Bench, fabric: Fabric, changed: list[float]) -> list[float]:
     """After a first version, one for each share of elements that changes."""
-    random = np.random.default_rng(1)
-    weights = random.integers(1 << 16, size=ELEMENTS, dtype=np.uint16)
+    dice = random.Random(1)
+    weights = bytearray(dice.randbytes(PAYLOAD))
     hosts = fabric.in_rack_order()
     sync = [str(bench.banyan), "worker", "sync", "--json"]
     times = []
@@ -58,7 +57,11 @@ def time_versions(bench: Bench, fabric: Fabric, changed: list[float]) -> list[fl
             for host in hosts:
                 if (Path(scratch) / host / "model.safetensors").read_bytes() != file.read_bytes():
                     raise BenchmarkError(f"{host} has staged another file than was published")
-            weights[random.random(ELEMENTS) < share] += 1
+            if share == 1:
+                weights[:] = dice.randbytes(PAYLOAD)
+            else:
+                for element in dice.sample(range(ELEMENTS), int(share * ELEMENTS)):
+                    weights[2 * element] ^= 1
             write_model(file, weights)
     return times[1:]
 
