@@ -4,6 +4,7 @@
 #include <random>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "cli/background_thread.h"
@@ -115,6 +116,32 @@ void KeepFeed(Sidecars& sidecars) {
   });
 }
 
+absl::StatusOr<std::unique_ptr<Monitor>> StartMonitor(const MonitorFlags& flags,
+                                                      const MemberOptions& member) {
+  return Monitor::Start(flags, Monitor::Daemon::kMember, ClusterKey::FromEnvironment(member.tls),
+                        member.network.insecure);
+}
+
+absl::Status ServeJob(const MemberOptions& member_options, ShardOptions options, Monitor& monitor,
+                      bool quiet, const std::stop_token& stop) {
+  const auto runtime = MemberRuntime::Connect(member_options, stop);
+  if (!runtime.ok()) return UnlessStopped(runtime.status());
+  if (!quiet)
+    Log(absl::StrCat("serving job ", Quoted(options.job), " at ", (*runtime)->DescribeListening()));
+  BackgroundThread disk((*runtime)->loop());
+  options.background = std::bind_front(&BackgroundThread::Run, &disk);
+  Sidecars sidecars(member_options);
+  options.on_charter = std::bind_front(ServeSideJobs, std::ref(sidecars), options);
+  options.keep_feed = [&] { KeepFeed(sidecars); };
+  Shard shard((*runtime)->context(), std::move(options));
+  {
+    const Monitor::Watch watch(monitor, (*runtime)->loop(), shard);
+    BANYAN_RETURN_IF_ERROR((*runtime)->Run(shard, stop));
+  }
+  sidecars.Linger(stop);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status RunScheduler(const SchedulerFlags& flags) {
@@ -125,6 +152,9 @@ absl::Status RunScheduler(const SchedulerFlags& flags) {
                           ChooseSchedulerListen(flags.network, key.secret()));
   options.loopback_only = IsLoopback(listen.bind.host);
 
+  BANYAN_ASSIGN_OR_RETURN(
+      const std::unique_ptr<Monitor> monitor,
+      Monitor::Start(flags.monitor, Monitor::Daemon::kScheduler, key, flags.network.insecure));
   EventLoop loop;
   ControlServer server(loop);
   Scheduler scheduler(std::move(options), key, server);
@@ -145,6 +175,7 @@ absl::Status RunScheduler(const SchedulerFlags& flags) {
   signals.OnHangUp([&] { loop.Post([&] { scheduler.Reload().IgnoreError(); }); });
   const absl::Cleanup forget_handler = [&] { signals.OnHangUp(nullptr); };
   const std::stop_callback on_stop(signals.stop(), [&] { loop.Post([] {}); });
+  const Monitor::Watch watch(*monitor, loop, scheduler);
   std::optional<Lingering> lingering;
   loop.Run([&](absl::Time now) {
     if (!lingering && signals.stop().stop_requested()) lingering.emplace(scheduler, now);
@@ -169,10 +200,12 @@ absl::Status RunRelay(const RelayFlags& flags) {
     if (!cap.ok()) return WithContext(cap.status(), "--max-rate");
     options.throughput_cap = *cap;
   }
+  BANYAN_ASSIGN_OR_RETURN(const auto monitor, StartMonitor(flags.monitor, member_options));
   const auto runtime = MemberRuntime::Connect(member_options, signals.stop());
   if (!runtime.ok()) return UnlessStopped(runtime.status());
   if (!flags.quiet) Log("taking data at " + (*runtime)->DescribeListening());
   Relay relay((*runtime)->context(), options);
+  const Monitor::Watch watch(*monitor, (*runtime)->loop(), relay);
   return (*runtime)->Run(relay, signals.stop());
 }
 
@@ -182,19 +215,16 @@ absl::Status RunServer(const ServerFlags& flags) {
   ShardOptions options{.job = ReadJobName(Settings()), .standby = flags.standby, .log = Log};
   BANYAN_RETURN_IF_ERROR(ReadServerSettings(Settings(), options));
   BANYAN_ASSIGN_OR_RETURN(options.gpu, gpu::OpenNamedDevice(flags.device, 0));
-  const auto runtime = MemberRuntime::Connect(member_options, signals.stop());
-  if (!runtime.ok()) return UnlessStopped(runtime.status());
-  if (!flags.quiet)
-    Log(absl::StrCat("serving job ", Quoted(options.job), " at ", (*runtime)->DescribeListening()));
-  BackgroundThread disk((*runtime)->loop());
-  options.background = std::bind_front(&BackgroundThread::Run, &disk);
-  Sidecars sidecars(member_options);
-  options.on_charter = std::bind_front(ServeSideJobs, std::ref(sidecars), options);
-  options.keep_feed = [&] { KeepFeed(sidecars); };
-  Shard shard((*runtime)->context(), std::move(options));
-  BANYAN_RETURN_IF_ERROR((*runtime)->Run(shard, signals.stop()));
-  sidecars.Linger(signals.stop());
-  return absl::OkStatus();
+  BANYAN_ASSIGN_OR_RETURN(const auto monitor, StartMonitor(flags.monitor, member_options));
+  while (true) {
+    absl::Status outcome = ServeJob(member_options, options, *monitor, flags.quiet, signals.stop());
+    // Another try would not mend these.
+    const bool hopeless = absl::IsInvalidArgument(outcome) || absl::IsPermissionDenied(outcome);
+    if (!flags.stay || hopeless || signals.stop().stop_requested()) return outcome;
+    Log(absl::StrCat(outcome.ok() ? "the job has finished" : outcome.message(),
+                     "; staying for the next"));
+    if (!outcome.ok()) absl::SleepFor(absl::Seconds(1));
+  }
 }
 
 }  // namespace banyan

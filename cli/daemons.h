@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "cli/monitor.h"
 #include "net/io/listen_options.h"
 
 namespace banyan {
@@ -15,18 +16,22 @@ struct SchedulerFlags {
   double peer_timeout_seconds = 10;
   bool no_pacing = false;
   std::string address_file;
+  MonitorFlags monitor;
   bool quiet = false;
 };
 
 struct RelayFlags {
   std::string memory = "1GiB";
   std::string max_rate;
+  MonitorFlags monitor;
   bool quiet = false;
 };
 
 struct ServerFlags {
   std::string device = "cpu";
   bool standby = false;
+  bool stay = false;
+  MonitorFlags monitor;
   bool quiet = false;
 };
 

@@ -20,6 +20,7 @@
 #include "net/control/connect.h"
 #include "net/control/registration.h"
 #include "net/io/address.h"
+#include "net/monitor/http_server.h"
 #include "server/shard.h"
 #include "worker/join_options.h"
 
@@ -97,6 +98,9 @@ LocalCluster::LocalCluster(const std::string& topology_file, const lab::Lab* lab
                 {"BANYAN_LISTEN", ""},
                 {"BANYAN_ADVERTISE", ""},
                 {"BANYAN_INTERFACE", ""},
+                {"BANYAN_HTTP", ""},
+                {"BANYAN_HEALTH", ""},
+                {"BANYAN_STAY", ""},
                 {"BANYAN_STANDBY", ""}};
   if (lab_ != nullptr) variables_["BANYAN_LAB"] = "";
   // The job stays on loopback, or in its lab, unless it asks for the cards.
@@ -213,6 +217,10 @@ absl::Status LocalCluster::StartScheduler() {
       absl::StrCat("--listen=", lab_ != nullptr ? lab::kHubAddress : "127.0.0.1", ":0"),
       absl::StrCat("--address-file=/proc/self/fd/", pipe[1])};
   if (lab_ == nullptr) arguments.emplace_back("--no-pacing");
+  if (const std::string http = Settings().Text("http"); !http.empty()) {
+    arguments.push_back("--http=" + http);
+    Log("the page's password is " + ViewerKey(ClusterKey::FromEnvironment()));
+  }
   BANYAN_RETURN_IF_ERROR(
       StartDaemon("the scheduler", std::move(arguments), {.shared_descriptor = pipe[1]}));
   std::array<char, 64> line{};

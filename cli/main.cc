@@ -45,6 +45,11 @@ bool IsForFeeds(const Setting& setting) {
   return setting.scope == Setting::Scope::kMember || std::ranges::count(kAlso, setting.name) > 0;
 }
 
+constexpr auto kRunSettings = std::to_array<Setting>({
+    {"http", "HOST:PORT", Setting::Scope::kMember,
+     "Serve the scheduler's status page and /metrics"},
+});
+
 class CommandLine {
  public:
   CommandLine() : app_("Banyan: a parameter server that knows the network.", "banyan") {
@@ -152,7 +157,7 @@ class CommandLine {
          "At the end, print the shards' traffic beside unicast's");
     AddSettings(command, [](const Setting& setting) {
       return setting.scope == Setting::Scope::kJob || setting.name == "job" ||
-             setting.name == "timeout" || setting.name == "io-threads" ||
+             setting.name == "timeout" || setting.name == "io-threads" || setting.name == "trace" ||
              setting.name.starts_with("rdma-") || IsForTls(setting);
     });
     AddSettings(command, Every, kServerSettings);
@@ -165,7 +170,14 @@ class CommandLine {
     Flag(run, "topology", run_.topology, "FILE",
          "Start this file's relays, and name workers after its first hosts and shards after its "
          "last");
+    AddSettings(run, Every, kRunSettings);
     run.usage("banyan run [OPTIONS] -- COMMAND [ARGUMENT...]");
+  }
+
+  static void AddMonitorFlags(CLI::App& daemon, MonitorFlags& flags, const std::string& served) {
+    Flag(daemon, "http", flags.http, "HOST:PORT", "Serve " + served + ". See `banyan viewer-key`");
+    Flag(daemon, "health", flags.health, "HOST:PORT",
+         "Answer gRPC health checks, for the services '' and 'ready'");
   }
 
   void AddDaemons() {
@@ -189,6 +201,7 @@ class CommandLine {
          "Take a member for dead after this long a silence");
     Flag(scheduler, "no-pacing", scheduler_.no_pacing, "",
          "Plan and reserve, but do not hold jobs to their rates");
+    AddMonitorFlags(scheduler, scheduler_.monitor, "the status page, and /metrics for all members");
     Flag(scheduler, "quiet", scheduler_.quiet, "", "Log only errors");
 
     const auto for_members = [](const Setting& setting) {
@@ -200,6 +213,7 @@ class CommandLine {
     Flag(relay, "memory", relay_.memory, "SIZE", "The most buffer to promise to streams");
     Flag(relay, "max-rate", relay_.max_rate, "RATE",
          "The throughput that the planner may count on");
+    AddMonitorFlags(relay, relay_.monitor, "/metrics");
     Flag(relay, "quiet", relay_.quiet, "", "Log only errors");
 
     CLI::App& server = Command(app_, "server", "Be one shard of a job, and exit when the job ends",
@@ -213,6 +227,9 @@ class CommandLine {
     AddSettings(server, Every, kServerSettings);
     Flag(server, "device", server_.device, "DEVICE",
          "Where the optimizer keeps its state and runs: cpu, cuda or cuda:N");
+    Flag(server, "stay", server_.stay, "",
+         "When the job ends, do not exit, but wait for the next of its name");
+    AddMonitorFlags(server, server_.monitor, "/metrics");
     Flag(server, "quiet", server_.quiet, "", "Log only errors");
   }
 
@@ -266,6 +283,9 @@ class CommandLine {
                                [&] { return RunStatus(operator_, json_); });
     AddOperatorFlags(status);
     Flag(status, "json", json_, "", "Print JSON");
+
+    Command(app_, "viewer-key", "Print the password of the status page and of /metrics",
+            RunViewerKey);
 
     CLI::App& doctor = Command(app_, "doctor", "Check this host, and say how to mend what is wrong",
                                [&] { return RunDoctor(json_); });
@@ -325,11 +345,26 @@ class CommandLine {
   }
 
   void AddTopology() {
-    CLI::App& topology = Group("topology", "Work with topology files: check, spine-leaf or reload");
+    CLI::App& topology =
+        Group("topology", "Work with topology files: import, check, spine-leaf or reload");
     CLI::App& check = Command(topology, "check", "Check a file and describe it",
                               [&] { return RunTopologyCheck(check_, std::cout); });
     check.add_option("FILE", check_.file, "The topology file")->required();
     Flag(check, "json", check_.json, "", "Print JSON, with hostlists expanded");
+
+    CLI::App& convert = Command(
+        topology, "import", "Print a file from Slurm's, InfiniBand's, Cumulus's or Kubernetes's",
+        [&] { return RunTopologyImport(import_, std::cout, std::cerr); });
+    convert
+        .add_option("FILE", import_.file,
+                    "topology.conf, topology.yaml or topology.dot; or the output of scontrol show "
+                    "topology, ibnetdiscover or kubectl get nodes -o json. - is standard input")
+        ->required();
+    Flag(convert, "rate", import_.rate, "RATE", "For links that have none. Default: 100Gbps");
+    Flag(convert, "uplink-rate", import_.uplink_rate, "RATE",
+         "The same between switches. Default: --rate");
+    Flag(convert, "labels", import_.labels, "KEY,...",
+         "Kubernetes labels that name switches, from the hosts' own upward. Default: guessed");
 
     CLI::App& make = Command(topology, "spine-leaf", "Print a file for a spine-leaf network",
                              [&] { return RunTopologySpineLeaf(spine_leaf_, std::cout); });
@@ -408,6 +443,7 @@ class CommandLine {
   std::string model_file_;
   PlanOptions plan_;
   TopologyCheckOptions check_;
+  TopologyImportOptions import_;
   SpineLeafOptions spine_leaf_;
   LabRunFlags lab_run_;
   std::optional<pid_t> lab_;

@@ -3,12 +3,17 @@
 torchrun --nproc-per-node 4 examples/ddp_hook.py
 """
 
+import os
+
 import torch
 from torch import distributed, nn
 
 import banyan.torch
 
-distributed.init_process_group("gloo")
+if torch.cuda.is_available():
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    torch.set_default_device("cuda")
+distributed.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
 torch.manual_seed(distributed.get_rank())
 model = nn.parallel.DistributedDataParallel(nn.Linear(64, 16))
 banyan.torch.register(model, compression="bf16")

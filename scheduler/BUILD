@@ -40,6 +40,7 @@ banyan_library(
     hdrs = ["control_server.h"],
     deps = [
         ":scheduler",
+        "//net/monitor:cannot_listen",
         "//proto:service",
     ],
 )

@@ -1,5 +1,6 @@
 #include "scheduler/control_server.h"
 
+#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -10,9 +11,9 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/str_cat.h"
 #include "net/control/messages.h"
 #include "net/control/write_queue.h"
+#include "net/monitor/cannot_listen.h"
 #include "proto/service.grpc.pb.h"
 
 namespace banyan {
@@ -144,6 +145,7 @@ absl::StatusOr<uint16_t> ControlServer::Listen(const HostPort& bind, Scheduler& 
   service_->scheduler = &scheduler;
   const std::string address = JoinHostPort(bind.host, bind.port);
   int port = 0;
+  grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder builder;
   builder.AddListeningPort(address, Credentials(tls), &port);
   // Otherwise a second scheduler on the same port would silently take half of the clients.
@@ -155,10 +157,7 @@ absl::StatusOr<uint16_t> ControlServer::Listen(const HostPort& bind, Scheduler& 
   builder.SetMaxReceiveMessageSize(kMaxControlMessageBytes);
   builder.RegisterService(service_.get());
   service_->server = builder.BuildAndStart();
-  if (!service_->server || port == 0) {
-    return absl::UnavailableError(absl::StrCat(
-        "cannot listen on ", address, ": the port is in use, or the address is not this host's"));
-  }
+  if (!service_->server || port == 0) return CannotListen(bind);
   return static_cast<uint16_t>(port);
 }
 

@@ -109,6 +109,8 @@ std::string Label(const TreeVertex& vertex) {
                       " on ", vertex.node);
 }
 
+std::string_view NodeOfLabel(std::string_view label) { return label.substr(label.rfind(' ') + 1); }
+
 uint32_t Depth(const JobTree& tree) {
   std::vector<uint32_t> depths(tree.vertices.size());
   for (size_t index = 1; index < depths.size(); ++index) {

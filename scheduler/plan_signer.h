@@ -34,6 +34,8 @@ struct PlanSettings {
 
 // "shard 1 on ps0", "relay leaf0", "worker 3 on gpu07".
 std::string Label(const TreeVertex& vertex);
+// For a node of a topology, whose name has no spaces.
+std::string_view NodeOfLabel(std::string_view label);
 
 // The most hops from the shard to a worker.
 uint32_t Depth(const JobTree& tree);

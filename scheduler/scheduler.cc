@@ -65,8 +65,7 @@ void Scheduler::OnMessage(MemberId id, const proto::ClientMessage& message, absl
 absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::ClientMessage& message,
                                         absl::Time now) {
   if (message.has_report()) {
-    peer->report = message.report();
-    ++peer->reports;
+    OnReport(*peer, message.report());
     return absl::OkStatus();
   }
   if (message.has_feed()) return OnFeedRequest(*peer, message.feed());
@@ -326,26 +325,6 @@ void Scheduler::SaveAll(absl::Time now) {
 
 bool Scheduler::AnyIsSaving() const {
   return std::ranges::any_of(jobs_, [](const auto& entry) { return entry.second->saving(); });
-}
-
-proto::Status Scheduler::Status() const {
-  proto::Status status;
-  for (const auto& [node, relay] : cluster_.relays) DescribeMember(*relay, *status.add_relays());
-  for (const std::string& node : expected_relays_) {
-    if (!cluster_.relays.contains(node)) status.add_missing_relays(node);
-  }
-  for (const auto& [name, job] : jobs_) job->Describe(*status.add_jobs());
-  for (const std::shared_ptr<Job>& job : ended_jobs_) job->Describe(*status.add_ended_jobs());
-  for (const auto& [name, entry] : feeds_) entry.feed->Describe(*status.add_feeds());
-  for (const LinkLoad& load : cluster_.fabric.Loads()) {
-    proto::Status::Link& link = *status.add_links();
-    link.set_from(load.from);
-    link.set_to(load.to);
-    link.set_capacity_bps(load.capacity.bits_per_second());
-    link.set_booked_bps(load.booked.bits_per_second());
-    link.set_state(LinkStateName(load.state));
-  }
-  return status;
 }
 
 }  // namespace banyan

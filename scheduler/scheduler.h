@@ -19,6 +19,7 @@
 #include "absl/time/time.h"
 #include "scheduler/feed/feed.h"
 #include "scheduler/job/job.h"
+#include "scheduler/overview.h"
 #include "scheduler/peer.h"
 #include "scheduler/survey.h"
 #include "scheduler/topology/topology.h"
@@ -59,6 +60,8 @@ class Scheduler {
   absl::Time Poll(absl::Time now);
 
   proto::Status Status() const;
+  // `then` runs in a later Poll, once the members have reported afresh.
+  void WithOverview(absl::Time now, std::function<void(Overview)> then);
   // For a scheduler that is about to go, since no checkpoint is written without one.
   void SaveAll(absl::Time now);
   bool AnyIsSaving() const;
@@ -81,6 +84,7 @@ class Scheduler {
   absl::Status JoinJob(const PeerPtr& peer, absl::Time now);
   absl::Status OnMemberMessage(const PeerPtr& peer, const proto::ClientMessage& message,
                                absl::Time now);
+  void OnReport(Peer& peer, const proto::Report& report);
   void OnOperatorMessage(const Peer& peer, const proto::ClientMessage& message, absl::Time now);
   absl::Status SetLink(const proto::SetLink& request);
   void Refuse(const PeerPtr& peer, const absl::Status& cause);

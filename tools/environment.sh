@@ -98,10 +98,11 @@ ensure_cuda() {
   export BANYAN_NVCC
 }
 
-# These two are apart from the build's, so that a change to them rebuilds nothing and only the
+# These are apart from the build's, so that a change to them rebuilds nothing and only the
 # benchmark needs PyTorch. Each prints its prefix.
 python_environment() { pinned_environment python/linux-64.lock "Python and its linters" "0.2 GB"; }
 benchmark_environment() { pinned_environment benchmark/linux-64.lock "PyTorch and Open MPI" "2 GB"; }
+deploy_environment() { pinned_environment deploy/linux-64.lock "a Kubernetes API server" "0.6 GB"; }
 
 # Prints the prefix of a virtual environment with PyPI's PyTorch, after creating it where it is missing.
 pytorch_environment() {

@@ -50,15 +50,20 @@ absl::StatusOr<std::vector<CallChecker::Admitted>> AdmitPlaces(
 absl::StatusOr<std::unique_ptr<Client>> Client::Join(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(const proto::Registration registration, ReadWorkerRegistration(settings));
   BANYAN_ASSIGN_OR_RETURN(const MemberOptions options, ReadMemberOptions(settings));
+  std::unique_ptr<TraceFile> trace;
+  if (const std::string path = settings.Text("trace"); !path.empty()) {
+    BANYAN_ASSIGN_OR_RETURN(trace, TraceFile::Open(path));
+  }
   BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<MemberRuntime> runtime, ConnectRuntime(options));
-  std::unique_ptr<Client> client(new Client(std::move(runtime), registration));
+  std::unique_ptr<Client> client(new Client(std::move(runtime), registration, std::move(trace)));
   const absl::Status joined = client->joined_->Wait();
   if (joined.ok()) return client;
   client->Abort();
   return joined;
 }
 
-Client::Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration& registration)
+Client::Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration& registration,
+               std::unique_ptr<TraceFile> trace)
     : rank_(registration.rank()),
       workers_(registration.options().workers()),
       runtime_(std::move(runtime)),
@@ -68,10 +73,16 @@ Client::Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration
       ended_(NewPending()),
       member_(runtime_->context(), registration, Completing(joined_)) {
   mailbox_->Open(runtime_->loop(), member_);
+  if (trace) member_.meter().StartTracing();
   const SignalsBlocked blocked;
-  thread_ = std::thread([this] {
+  thread_ = std::thread([this, trace = std::move(trace)] {
     pthread_setname_np(pthread_self(), "banyan-worker");
     const absl::Status outcome = runtime_->Run(member_);
+    if (const auto& rounds = member_.meter().traces(); !rounds.empty()) {
+      const absl::Status written =
+          trace->Add(member_.job(), rank_, runtime_->context().node, rounds);
+      if (!written.ok()) Log(absl::StrCat("warning: --trace: ", written.message()));
+    }
     mailbox_->OnLoopStopped();
     ended_->Complete(outcome);
   });

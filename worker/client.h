@@ -18,6 +18,7 @@
 #include "worker/protocol/call_checker.h"
 #include "worker/protocol/worker_member.h"
 #include "worker/settings.h"
+#include "worker/trace_file.h"
 
 namespace banyan {
 
@@ -54,7 +55,8 @@ class Client {
   bool IsAwaited();
 
  private:
-  Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration& registration);
+  Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration& registration,
+         std::unique_ptr<TraceFile> trace);
 
   PendingPtr NewPending() const { return std::make_shared<Pending>(watch_); }
   absl::Status OutOfTurn() const;

@@ -56,6 +56,8 @@ inline constexpr auto kSettings = std::to_array<Setting>({
     {"shards", "S", Setting::Scope::kRank, "The job's number of shards. Default: 1"},
     {"attempt", "A", Setting::Scope::kRank,
      "A higher attempt of a job replaces a lower one. Default: the launcher's restart count, or 0"},
+    {"trace", "FILE", Setting::Scope::kRank,
+     "When the worker ends, write its last rounds here for Perfetto. Ranks may share the file"},
     {"min-workers", "N", Setting::Scope::kJob,
      "Go on without workers that die or leave, while this many remain. Default: all"},
     {"routing", "NAME", Setting::Scope::kJob, "path-aware (the default), random or unicast"},

@@ -11,8 +11,10 @@ banyan_library(
     deps = [
         "//base",
         "//scheduler/fabric",
+        "//scheduler/page:markup",
         "//scheduler/planner",
         "//scheduler/topology",
+        "//scheduler/topology/import",
         "@env//:absl",
         "@env//:json",
     ],

@@ -47,6 +47,21 @@ struct TopologyCheckOptions {
 
 absl::Status RunTopologyCheck(const TopologyCheckOptions& options, std::ostream& out);
 
+struct TopologyImportOptions {
+  // Another tool's description, or - for standard input.
+  std::string file;
+  // For links whose rate the file does not give.
+  std::string rate;
+  // The same between switches. By default, `rate`.
+  std::string uplink_rate;
+  // The keys of Kubernetes labels, with commas, from the hosts' own switches upward.
+  std::string labels;
+};
+
+// `notes` gets what was assumed or left out.
+absl::Status RunTopologyImport(const TopologyImportOptions& options, std::ostream& out,
+                               std::ostream& notes);
+
 struct SpineLeafOptions {
   // The number of spine switches.
   int64_t spines = 2;

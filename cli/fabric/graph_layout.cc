@@ -1,7 +1,8 @@
 #include "cli/fabric/graph_layout.h"
 
 #include <algorithm>
-#include <utility>
+
+#include "scheduler/topology/tiers.h"
 
 namespace banyan {
 namespace {
@@ -13,44 +14,10 @@ constexpr double kHostRowGap = 80;
 constexpr double kSwitchRowGap = 140;
 constexpr double kTop = 24;
 
-using Neighbours = std::vector<std::vector<NodeId>>;
-
-// From the hosts up. Switches that no host has a path to get a row of their own at the top.
-std::vector<std::vector<NodeId>> Rows(const Topology& topology, const Neighbours& neighbours) {
-  std::vector<std::vector<NodeId>> rows(1);
-  std::vector<bool> placed(neighbours.size());
-  for (NodeId node = 0; node < neighbours.size(); ++node) {
-    placed[node] = !topology.IsSwitch(node);
-    if (placed[node]) rows[0].push_back(node);
-  }
-  while (true) {
-    std::vector<NodeId> row;
-    for (const NodeId below : rows.back()) {
-      for (const NodeId node : neighbours[below]) {
-        if (!placed[node]) row.push_back(node);
-        placed[node] = true;
-      }
-    }
-    if (row.empty()) break;
-    std::ranges::sort(row);
-    rows.push_back(std::move(row));
-  }
-  std::vector<NodeId> apart;
-  for (NodeId node = 0; node < neighbours.size(); ++node) {
-    if (!placed[node]) apart.push_back(node);
-  }
-  if (!apart.empty()) rows.push_back(std::move(apart));
-  return rows;
-}
-
 }  // namespace
 
 GraphLayout LayOutGraph(const Topology& topology) {
-  Neighbours neighbours(topology.nodes().size());
-  for (const Link& link : topology.links()) {
-    neighbours[link.a].push_back(link.b);
-    neighbours[link.b].push_back(link.a);
-  }
+  const Neighbours neighbours = NeighboursIn(topology);
   size_t switch_letters = 0;
   size_t host_letters = 0;
   for (const Node& node : topology.nodes()) {

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "base/text.h"
 #include "cli/fabric/graph_layout.h"
 #include "cli/fabric/plan_report.h"
+#include "scheduler/page/markup.h"
 
 namespace banyan {
 namespace {
@@ -19,30 +19,6 @@ constexpr double kMargin = 24;
 constexpr double kHeadingHeight = 30;
 constexpr size_t kMostTrees = 16;
 constexpr size_t kLongestTitle = 70;
-constexpr std::string_view kInk = "#1f2933";
-constexpr std::string_view kIdle = "#d5dae0";
-constexpr std::string_view kTreeColour = "#0b6e99";
-
-// From light to dark, so that the order survives greyscale and colour blindness.
-struct Band {
-  double up_to;
-  std::string_view colour;
-  std::string_view label;
-};
-constexpr std::array<Band, 4> kBands = {{{0.25, "#8fd0c4", "up to 25%"},
-                                         {0.60, "#3a9fbf", "up to 60%"},
-                                         {0.99, "#e08a1e", "up to 99%"},
-                                         {2.00, "#a81e2d", "full"}}};
-
-std::string Escaped(std::string_view text) {
-  // The last two are valid UTF-8 and yet forbidden in XML.
-  return absl::StrReplaceAll(Printable(text), {{"&", "&amp;"},
-                                               {"<", "&lt;"},
-                                               {">", "&gt;"},
-                                               {"\"", "&quot;"},
-                                               {"\xef\xbf\xbe", "?"},
-                                               {"\xef\xbf\xbf", "?"}});
-}
 
 class Picture {
  public:

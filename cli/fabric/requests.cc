@@ -1,14 +1,21 @@
 #include "cli/fabric/requests.h"
 
+// Has every value know where it stands in the text.
+#define JSON_DIAGNOSTIC_POSITIONS 1
+
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
-#include <optional>
 #include <set>
+#include <sstream>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "scheduler/topology/hostlist.h"
+#include "scheduler/topology/input_file.h"
 
 namespace banyan {
 namespace {
@@ -30,19 +37,20 @@ absl::StatusOr<std::vector<NodeId>> Hosts(const Topology& topology,
   return hosts;
 }
 
-absl::Status ReadHostlists(const std::string& key, const Json& value,
+absl::Status ReadHostlists(std::string_view key, const Json& value,
                            std::vector<std::string>& hostlists) {
   // Iterating over a value that is no list yields the value itself.
   for (const Json& item : value) {
     if (value.is_object() || !item.is_string()) {
-      return Invalid("'", key, "' must be a host's name, a hostlist, or a list of those");
+      return Invalid("'", key,
+                     "' must be a host's name or a hostlist in quotes, or a list of those");
     }
     hostlists.push_back(item.get<std::string>());
   }
   return absl::OkStatus();
 }
 
-absl::Status ReadQuantity(const std::string& key, const Json& value, std::string& text) {
+absl::Status ReadQuantity(std::string_view key, const Json& value, std::string& text) {
   if (value.is_null()) return absl::OkStatus();
   if (value.is_number() || value.is_string()) {
     text = value.is_string() ? value.get<std::string>() : value.dump();
@@ -51,54 +59,59 @@ absl::Status ReadQuantity(const std::string& key, const Json& value, std::string
   return absl::OkStatus();
 }
 
-absl::StatusOr<Demand> ReadRequest(const Topology& topology, const Json& request) {
-  constexpr std::string_view kKeys = "source, receivers, rate, size, upward";
-  if (!request.is_object()) return Invalid("a request is an object with the keys ", kKeys);
+constexpr auto kKeys =
+    std::to_array<std::string_view>({"source", "receivers", "rate", "size", "upward"});
+
+absl::Status ReadEntry(std::string_view written, const Json& value, RequestText& text) {
+  BANYAN_ASSIGN_OR_RETURN(const std::string_view key, MatchKey(written, kKeys, "a request"));
+  if (key == "source" || key == "receivers")
+    return ReadHostlists(key, value, key == "source" ? text.sources : text.receivers);
+  if (key != "upward") return ReadQuantity(key, value, key == "rate" ? text.rate : text.size);
+  if (!value.is_boolean()) return Invalid("'upward' must be true or false");
+  text.upward = value.get<bool>();
+  return absl::OkStatus();
+}
+
+// On an error, `offset` is where the value at fault starts.
+absl::StatusOr<Demand> ReadRequest(const Topology& topology, const Json& request, size_t& offset) {
+  offset = request.start_pos();
+  if (!request.is_object())
+    return Invalid("a request is an object with the keys ", absl::StrJoin(kKeys, ", "));
   RequestText text;
   for (auto entry = request.begin(); entry != request.end(); ++entry) {
-    const std::string& key = entry.key();
-    if (key == "source" || key == "receivers") {
-      BANYAN_RETURN_IF_ERROR(
-          ReadHostlists(key, *entry, key == "source" ? text.sources : text.receivers));
-    } else if (key == "rate" || key == "size") {
-      BANYAN_RETURN_IF_ERROR(ReadQuantity(key, *entry, key == "rate" ? text.rate : text.size));
-    } else if (key == "upward") {
-      if (!entry->is_boolean()) return Invalid("'upward' must be true or false");
-      text.upward = entry->get<bool>();
-    } else {
-      return Invalid("unknown key ", Quoted(key), "; a request has the keys ", kKeys);
+    if (absl::Status status = ReadEntry(entry.key(), *entry, text); !status.ok()) {
+      offset = entry->start_pos();
+      return status;
     }
   }
   return ParseRequest(topology, text);
 }
 
-absl::StatusOr<Json> ParseJson(std::string_view text, const std::string& file) {
+absl::StatusOr<Json> ParseJson(const std::string& text, std::string_view file) {
   // The library would keep the last of two equal keys without a word.
   std::vector<std::set<std::string>> open_objects;
-  std::optional<std::string> repeated;
+  absl::Status repeated;
+  std::istringstream stream(text);
+  const auto line = [&] { return LineAt(text, static_cast<size_t>(stream.tellg())); };
   const auto watch = [&](int /*depth*/, Json::parse_event_t event, const Json& parsed) {
     if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
     if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event == Json::parse_event_t::key &&
-        !open_objects.back().insert(parsed.get<std::string>()).second) {
-      repeated = parsed.get<std::string>();
-    }
+    if (event != Json::parse_event_t::key || !repeated.ok()) return true;
+    const auto key = parsed.get<std::string>();
+    if (!open_objects.back().insert(absl::AsciiStrToLower(key)).second)
+      repeated = ErrorAt(file, line(), "a request has the key " + Quoted(key) + " twice");
     return true;
   };
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    return Invalid(file, ":1: the file is UTF-16; save it as UTF-8");
-  }
   try {
-    Json document = Json::parse(text, watch);
-    if (repeated) return Invalid(file, ": a request has the key ", Quoted(*repeated), " twice");
+    Json document = Json::parse(stream, watch);
+    if (!repeated.ok()) return repeated;
     return document;
   } catch (const Json::parse_error& error) {
-    const std::string_view before = text.substr(0, std::max<size_t>(error.byte, 1) - 1);
     const std::string_view what = error.what();
-    return Invalid(file, ":", std::ranges::count(before, '\n') + 1,
-                   ": this is not valid JSON:", Printable(what.substr(what.find(':') + 1, 300)));
+    return ErrorAt(file, LineAt(text, std::max<size_t>(error.byte, 1) - 1),
+                   "this is not valid JSON:" + Printable(what.substr(what.find(':') + 1, 300)));
   } catch (const Json::out_of_range&) {
-    return Invalid(file, ": a number is too large");
+    return ErrorAt(file, line(), "a number is too large");
   }
 }
 
@@ -127,17 +140,20 @@ absl::StatusOr<Demand> ParseRequest(const Topology& topology, const RequestText&
 absl::StatusOr<std::vector<Demand>> ParseRequestFile(const Topology& topology,
                                                      std::string_view text,
                                                      std::string_view file_name) {
-  const std::string file = Printable(file_name);
-  BANYAN_ASSIGN_OR_RETURN(const Json document, ParseJson(text, file));
+  BANYAN_ASSIGN_OR_RETURN(const std::string decoded, DecodeText(text, file_name));
+  BANYAN_ASSIGN_OR_RETURN(const Json document, ParseJson(decoded, file_name));
   if (!document.is_array()) {
-    return Invalid(file, ": expected a list of requests, such as ",
+    return ErrorAt(file_name, 1,
+                   "expected a list of requests, such as "
                    R"([{"source": "ps0", "receivers": ["gpu00", "gpu05"], "rate": "10Gbps"}])");
   }
   std::vector<Demand> demands;
   for (const Json& request : document) {
-    absl::StatusOr<Demand> demand = ReadRequest(topology, request);
+    size_t offset = 0;
+    absl::StatusOr<Demand> demand = ReadRequest(topology, request, offset);
     if (!demand.ok()) {
-      return WithContext(demand.status(), absl::StrCat(file, ": request ", demands.size() + 1));
+      return ErrorAt(file_name, LineAt(decoded, offset),
+                     absl::StrCat("request ", demands.size() + 1, ": ", demand.status().message()));
     }
     demands.push_back(*std::move(demand));
   }

@@ -22,7 +22,7 @@ struct RequestText {
 
 absl::StatusOr<Demand> ParseRequest(const Topology& topology, const RequestText& text);
 
-// A JSON list of requests. An error starts with the file's name, and the line or the request.
+// A JSON list of requests. An error starts with the file's name and the line.
 absl::StatusOr<std::vector<Demand>> ParseRequestFile(const Topology& topology,
                                                      std::string_view text,
                                                      std::string_view file_name);

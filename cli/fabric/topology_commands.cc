@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "cli/fabric/commands.h"
@@ -15,6 +16,8 @@
 #include "scheduler/planner/network.h"
 #include "scheduler/planner/routes.h"
 #include "scheduler/topology/hostlist.h"
+#include "scheduler/topology/import/import.h"
+#include "scheduler/topology/input_file.h"
 #include "scheduler/topology/spine_leaf.h"
 #include "scheduler/topology/topology_file.h"
 
@@ -89,12 +92,33 @@ void WriteText(const Network& network, std::ostream& out) {
   for (const std::string& warning : Warnings(network)) out << "Warning: " << warning << "\n";
 }
 
+absl::StatusOr<std::optional<Rate>> RateIfGiven(std::string_view flag, const std::string& text) {
+  if (text.empty()) return std::nullopt;
+  const absl::StatusOr<Rate> rate = ParseRate(text);
+  if (!rate.ok()) return WithContext(rate.status(), flag);
+  return *rate;
+}
+
 }  // namespace
 
 absl::Status RunTopologyCheck(const TopologyCheckOptions& options, std::ostream& out) {
   BANYAN_ASSIGN_OR_RETURN(Topology topology, LoadTopology(options.file));
   const Network network(std::move(topology));
   (options.json ? WriteJson : WriteText)(network, out);
+  return absl::OkStatus();
+}
+
+absl::Status RunTopologyImport(const TopologyImportOptions& options, std::ostream& out,
+                               std::ostream& notes) {
+  ImportOptions chosen{
+      .labels = absl::StrSplit(options.labels, absl::ByAnyChar(", "), absl::SkipEmpty())};
+  BANYAN_ASSIGN_OR_RETURN(chosen.rate, RateIfGiven("--rate", options.rate));
+  BANYAN_ASSIGN_OR_RETURN(chosen.uplink_rate, RateIfGiven("--uplink-rate", options.uplink_rate));
+  const std::string path = options.file == "-" ? "/dev/stdin" : options.file;
+  BANYAN_ASSIGN_OR_RETURN(const std::string bytes, ReadInputFile(path, kMaxImportFileSize));
+  BANYAN_ASSIGN_OR_RETURN(const Imported imported, ImportTopology(bytes, path, chosen));
+  out << imported.file;
+  for (const std::string& note : imported.notes) notes << "note: " << note << "\n";
   return absl::OkStatus();
 }
 

@@ -6,6 +6,7 @@ banyan_library(
     name = "messages",
     hdrs = [
         "messages.h",
+        "phases.h",
         "write_queue.h",
     ],
     deps = [

@@ -146,6 +146,9 @@ proto::Report Member::Report() const {
     added.set_to(hop.to);
     added.set_transport(hop.carrier.name());
     added.set_why_tcp(hop.carrier.why_tcp);
+    added.set_connection(static_cast<uint64_t>(hop.connection));
+    added.set_sent_bytes(hop.sent_bytes);
+    added.set_received_bytes(hop.received_bytes);
   }
   if (!context_.address.cards().empty())
     *report.mutable_rdma() = Describe(context_.transport.rdma_usage());

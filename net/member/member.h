@@ -72,6 +72,10 @@ class Member : public TreeHome {
   void Finish(const absl::Status& outcome, const absl::Status& farewell);
   void Finish(const absl::Status& outcome) { Finish(outcome, outcome); }
 
+  virtual proto::Report Report() const;
+  // Why the scheduler is away, where it is.
+  const std::optional<absl::Status>& absence() const { return absence_; }
+
  protected:
   explicit Member(MemberContext context);
 
@@ -85,7 +89,6 @@ class Member : public TreeHome {
   // For a new session: what the member knows of its job, and then what it has asked in vain.
   virtual void AddStanding(proto::Registration& /*registration*/) const {}
   virtual void AskAgain() {}
-  virtual proto::Report Report() const;
 
   // Fills in the node and address.
   void Register(proto::Registration registration);
@@ -108,8 +111,6 @@ class Member : public TreeHome {
   const std::string& node() const { return context_.node; }
   uint64_t identity() const { return registration_.identity(); }
   absl::Duration timeout() const { return context_.timeout; }
-  // Why the scheduler is away, where it is.
-  const std::optional<absl::Status>& absence() const { return absence_; }
   // The scheduler has been away, and has not taken the job up again.
   bool alone() const { return alone_; }
   void EndAlone() { alone_ = false; }

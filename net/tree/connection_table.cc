@@ -19,10 +19,17 @@ ConnectionId ConnectionTable::To(const TreePart::Child& child, absl::Duration ti
   return known->second;
 }
 
+void ConnectionTable::OnHeard(ConnectionId id, const Frame& frame) {
+  Connection& connection = connections_[id];
+  connection.heard = true;
+  if (frame.header.type != FrameType::kBeat) connection.received_bytes += frame.wire_bytes();
+}
+
 void ConnectionTable::Send(ConnectionId id, Frame frame) {
   const auto found = connections_.find(id);
   if (found == connections_.end()) return;
   found->second.sent = true;
+  found->second.sent_bytes += frame.wire_bytes();
   transport_.Send(id, std::move(frame));
 }
 
@@ -86,8 +93,10 @@ std::vector<ConnectionId> ConnectionTable::Watch(absl::Time now) {
 std::vector<ConnectionTable::Hop> ConnectionTable::Hops() const {
   std::vector<Hop> hops;
   hops.reserve(by_target_.size());
-  for (const auto& [target, connection] : by_target_) {
-    hops.push_back({connections_.at(connection).child, transport_.CarrierOf(connection)});
+  for (const auto& [target, id] : by_target_) {
+    const Connection& each = connections_.at(id);
+    hops.push_back(
+        {each.child, transport_.CarrierOf(id), id, each.sent_bytes, each.received_bytes});
   }
   std::ranges::sort(hops, {}, &Hop::to);
   return hops;

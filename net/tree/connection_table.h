@@ -20,6 +20,9 @@ class ConnectionTable {
   struct Hop {
     std::string to;  // A label.
     Carrier carrier;
+    ConnectionId connection;
+    uint64_t sent_bytes;
+    uint64_t received_bytes;
   };
 
   explicit ConnectionTable(Transport& transport) : transport_(transport) {}
@@ -29,7 +32,7 @@ class ConnectionTable {
 
   // Dials the child, unless there is a connection to it.
   ConnectionId To(const TreePart::Child& child, absl::Duration timeout);
-  void OnHeard(ConnectionId id) { connections_[id].heard = true; }
+  void OnHeard(ConnectionId id, const Frame& frame);
   // One that is gone ignores these three.
   void Send(ConnectionId id, Frame frame);
   void AddStream(ConnectionId id);
@@ -56,6 +59,8 @@ class ConnectionTable {
     std::optional<DialTarget> dialed;  // Empty where the peer dialed.
     std::string child;
     size_t streams = 0;
+    uint64_t sent_bytes = 0;
+    uint64_t received_bytes = 0;
     // Since the last watch:
     bool sent = false;
     bool heard = false;

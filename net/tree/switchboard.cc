@@ -161,7 +161,7 @@ Payload Switchboard::Place(ConnectionId connection, const FrameHeader& header) {
 }
 
 void Switchboard::OnFrame(ConnectionId connection, Frame frame) {
-  connections_.OnHeard(connection);
+  connections_.OnHeard(connection, frame);
   if (frame.header.type == FrameType::kBeat) return;
   counters_.received_bytes += frame.wire_bytes();
   if (frame.carries_tensor()) counters_.received_tensor_bytes += frame.payload.size();

@@ -13,7 +13,7 @@ namespace banyan {
 class ClusterKey {
  public:
   // Each use has a key of its own, so that a signature made for one is worthless for another.
-  enum class Use { kPlan, kControlClient, kControlScheduler, kDataDialer, kDataAcceptor };
+  enum class Use { kPlan, kControlClient, kControlScheduler, kDataDialer, kDataAcceptor, kViewer };
 
   static constexpr size_t kNonceBytes = 16;
 

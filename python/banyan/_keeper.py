@@ -109,7 +109,9 @@ def _keep_cluster(orders: dict[str, Any]) -> None:
             _start_daemon(daemons, [program, "scheduler", *flags], own)
             host, _, port = (folder / "address").read_text().strip().rpartition(":")
             variables["BANYAN_SCHEDULER"] = f"{orders['host'] or host}:{port}"
-        _start_daemon(daemons, [program, "server"], variables)
+        # The scheduler has those ports, and exports its members' metrics too.
+        own = variables | {f"BANYAN_{name}": "" for name in ("HTTP", "HEALTH", "STAY")}
+        _start_daemon(daemons, [program, "server"], own)
         print(json.dumps({"scheduler": variables["BANYAN_SCHEDULER"]}), flush=True)
         _await(lambda: not lives(orders["owner"]) or any(d.poll() is not None for d in daemons))
     except OSError as error:

@@ -34,6 +34,7 @@ class Options(TypedDict, total=False):
     min_rate: str
     weight: float
     timeout: float
+    trace: str
     listen: str
     advertise: str
     interface: str

@@ -99,7 +99,7 @@ void Arbiter::Remove(JobId job) {
 
 void Arbiter::Rebase(std::vector<Rate> capacities,
                      const std::function<Usage(const Usage&)>& translate) {
-  const Ledger old = std::exchange(ledger_, Ledger(std::move(capacities)));
+  const Ledger old = std::exchange(ledger_, Ledger(std::move(capacities), ledger_.now()));
   std::vector<Rate> load(ledger_.capacities().size());
   for (auto& [job, tenant] : tenants_) {
     Claim& claim = tenant.claim;

@@ -61,6 +61,7 @@ class Arbiter {
   // When Serve next has work, if nothing else is called. That may be in the past.
   absl::Time NextDeadline() const;
 
+  void SetTime(absl::Time now) { ledger_.SetTime(now); }
   const Ledger& ledger() const { return ledger_; }
 
  private:

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "scheduler/planner/cut_bound.h"
 #include "scheduler/planner/refusal.h"
+#include "scheduler/planner/routes.h"
 
 namespace banyan {
 namespace {
@@ -158,6 +159,7 @@ void Fabric::Install(Topology topology) {
     return old == nullptr ? Usage() : Translate(usage, *old, *network_);
   };
   arbiter_.Rebase(network_->capacities(), translate);
+  carried_bytes_.assign(network_->capacities().size(), 0);
   for (auto& [id, job] : jobs_) job.planned.Renumber(translate);
   MarkPlansStale();
 }
@@ -210,6 +212,7 @@ void Fabric::RemoveJob(JobId job) {
 const JobPlan& Fabric::plan(JobId job) const { return jobs_.at(job).planned.plan(); }
 
 void Fabric::Request(JobId job, RoundRequest request, absl::Time now) {
+  arbiter_.SetTime(now);
   const auto entry = jobs_.find(job);
   if (entry == jobs_.end()) {
     answers_[job] = {.job = job, .error = absl::NotFoundError("the job has no plan")};
@@ -267,12 +270,14 @@ std::string Fabric::Explain(const Decision& decision) const {
 void Fabric::Renew(JobId job, absl::Time now) { arbiter_.Renew(job, now); }
 
 void Fabric::Release(JobId job, absl::Time now) {
+  arbiter_.SetTime(now);
   arbiter_.Release(job, now);
   answers_.erase(job);
   if (const auto entry = jobs_.find(job); entry != jobs_.end()) entry->second.waiting.reset();
 }
 
 std::vector<Admission> Fabric::Poll(absl::Time now) {
+  arbiter_.SetTime(now);
   if (std::exchange(network_changed_, false)) {
     for (const auto& [id, job] : jobs_) {
       if (job.waiting && job.planned.stale()) Enqueue(id, *job.waiting, now);
@@ -315,6 +320,23 @@ std::vector<LinkLoad> Fabric::Loads() const {
                      network_->capacities()[link], booked, state});
   }
   return loads;
+}
+
+void Fabric::NoteCarried(std::string_view from, std::string_view to, uint64_t bytes) {
+  if (network_ == nullptr || bytes == 0 || from == to) return;
+  const std::optional<NodeId> a = network_->topology().FindNode(from);
+  const std::optional<NodeId> b = network_->topology().FindNode(to);
+  if (!a || !b || !network_->routes().Distance(*a, *b)) return;
+  std::vector<Use> uses;
+  network_->routes().Append(*a, *b, static_cast<double>(bytes), uses);
+  for (const auto [resource, share] : uses) carried_bytes_[resource] += share;
+}
+
+std::vector<LinkTotal> Fabric::Totals() const {
+  std::vector<LinkTotal> totals;
+  for (ResourceId link = 0; network_ != nullptr && network_->IsLink(link); ++link)
+    totals.push_back({arbiter_.ledger().ReservedBits(link) / 8, carried_bytes_[link]});
+  return totals;
 }
 
 }  // namespace banyan

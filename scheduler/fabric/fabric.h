@@ -57,6 +57,12 @@ struct LinkLoad {
   LinkState state = LinkState::kUp;
 };
 
+// One direction of a link, since the topology or a link's state last changed.
+struct LinkTotal {
+  double reserved_bytes = 0;
+  double carried_bytes = 0;
+};
+
 class Fabric {
  public:
   // Without a topology, every node that is named hangs off one switch that has no relay, and every
@@ -85,6 +91,7 @@ class Fabric {
   void RemoveJob(JobId job);
   // Valid until the next call that is not const.
   const JobPlan& plan(JobId job) const;
+  bool HasPlan(JobId job) const { return jobs_.contains(job); }
 
   // Asks for a round's bandwidth, giving up any grant that the job holds. Poll has the answer.
   void Request(JobId job, RoundRequest request, absl::Time now);
@@ -101,6 +108,13 @@ class Fabric {
   std::optional<Rate> Granted(JobId job) const;
   // Every direction of a link that has a booking or is not up.
   std::vector<LinkLoad> Loads() const;
+
+  // Counts a hop's bytes against the links that routing is assumed to take.
+  void NoteCarried(std::string_view from, std::string_view to, uint64_t bytes);
+  // Two for each of the topology's links: from `a` to `b`, and back.
+  std::vector<LinkTotal> Totals() const;
+  // Null without one. Valid until the next call that is not const.
+  const Topology* topology() const { return network_ ? &network_->topology() : nullptr; }
 
  private:
   struct Job {
@@ -125,6 +139,7 @@ class Fabric {
   std::map<std::pair<std::string, std::string>, LinkState> closed_links_;
   std::map<JobId, Job> jobs_;
   Arbiter arbiter_;
+  std::vector<double> carried_bytes_;   // By resource.
   std::map<JobId, Admission> answers_;  // For the next Poll.
   bool network_changed_ = false;        // Since the last Poll.
 };

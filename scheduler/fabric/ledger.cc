@@ -14,14 +14,22 @@ constexpr double kSliver = 1e-6;
 
 }  // namespace
 
-Ledger::Ledger(std::vector<Rate> capacities)
+Ledger::Ledger(std::vector<Rate> capacities, absl::Time now)
     : capacities_(std::move(capacities)),
       booked_(capacities_.size()),
       available_(capacities_),
-      holders_(capacities_.size()) {}
+      holders_(capacities_.size()),
+      tabs_(capacities_.size()),
+      now_(now) {}
+
+double Ledger::ReservedBits(ResourceId resource) const {
+  const Tab& tab = tabs_[resource];
+  return tab.bits + booked_[resource].bits_per_second() * absl::ToDoubleSeconds(now_ - tab.until);
+}
 
 void Ledger::Adjust(const Usage& usage, Rate change, int holders) {
   for (const auto [resource, copies] : usage) {
+    tabs_[resource] = {ReservedBits(resource), now_};
     holders_[resource] += holders;
     booked_[resource] = holders_[resource] == 0 ? Rate() : booked_[resource] + change * copies;
     const Rate left = capacities_[resource] - booked_[resource];

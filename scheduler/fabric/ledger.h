@@ -21,7 +21,7 @@ struct Booking {
 class Ledger {
  public:
   // By resource, as are all the vectors here.
-  explicit Ledger(std::vector<Rate> capacities);
+  explicit Ledger(std::vector<Rate> capacities, absl::Time now = absl::UnixEpoch());
 
   // Books all of it or nothing, and says which. The job must hold no booking.
   [[nodiscard]] bool Book(JobId job, Booking booking);
@@ -41,7 +41,18 @@ class Ledger {
   // A sliver that rounding left over counts as nothing.
   const std::vector<Rate>& available() const { return available_; }
 
+  // The time of the changes that follow, for ReservedBits alone.
+  void SetTime(absl::Time now) { now_ = now; }
+  absl::Time now() const { return now_; }
+  // What has been booked, summed over time.
+  double ReservedBits(ResourceId resource) const;
+
  private:
+  struct Tab {
+    double bits = 0;
+    absl::Time until;
+  };
+
   void Adjust(const Usage& usage, Rate change, int holders);
 
   std::vector<Rate> capacities_;
@@ -49,6 +60,8 @@ class Ledger {
   std::vector<Rate> available_;
   std::vector<int> holders_;
   std::map<JobId, Booking> bookings_;
+  std::vector<Tab> tabs_;
+  absl::Time now_;
 };
 
 }  // namespace banyan

@@ -9,6 +9,7 @@
 #include "absl/container/btree_map.h"
 #include "net/wire/tree_part.h"
 #include "scheduler/job/regrouping.h"
+#include "scheduler/job/round_history.h"
 
 namespace banyan {
 
@@ -28,6 +29,8 @@ class Job {
   absl::Status Add(const PeerPtr& peer, absl::Time now);
   // So does one from here.
   absl::Status OnMessage(const PeerPtr& from, const proto::ClientMessage& message, absl::Time now);
+  // Before it replaces the peer's last one.
+  void OnReport(const Peer& from, const proto::Report& report);
   void OnBroken(const proto::Broken& broken, absl::Time now);
   // After every member has been asked for a fresh report.
   void OnStall(const Peer& waiter, const proto::Stall& stall);
@@ -62,6 +65,7 @@ class Job {
   const std::optional<absl::Status>& outcome() const { return outcome_; }
 
   void Describe(proto::Status::Job& out) const;
+  const RoundHistory& history() const { return history_; }
 
  private:
   using Stage = Regrouping::Stage;
@@ -101,6 +105,7 @@ class Job {
   Saves saves_{job_};
   Troubles troubles_{job_, trees_};
   Regrouping regrouping_;
+  RoundHistory history_;
   std::optional<absl::Status> outcome_;
 
   bool assembled_ = false;

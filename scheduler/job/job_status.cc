@@ -45,6 +45,12 @@ std::string Job::DescribeStall(const Peer& waiter, const proto::Stall& stall) co
                                 : stall.detail();
 }
 
+void Job::OnReport(const Peer& from, const proto::Report& report) {
+  const auto& workers = job_.roster.workers();
+  if (!workers.empty() && workers.begin()->second.get() == &from)
+    history_.Add(from.report.work(), report.work());
+}
+
 void Job::Describe(proto::Status::Job& out) const {
   const Roster& roster = job_.roster;
   const Stage stage = regrouping_.stage();
@@ -90,8 +96,13 @@ void Job::Describe(proto::Status::Job& out) const {
     add(*spare, next++).set_spare(!roster.shards.empty());
   absl::btree_map<Rank, PeerPtr> workers = roster.workers();
   workers.insert(roster.leavers().begin(), roster.leavers().end());
-  for (const auto& [rank, worker] : workers)
+  double longest = 0;
+  for (const auto& [rank, worker] : workers) {
     add(*worker, rank).set_left(roster.leavers().contains(rank));
+    const double seconds = worker->report.work().recent_compute_seconds();
+    if (seconds > longest) out.set_slowest_rank(rank);
+    longest = std::max(longest, seconds);
+  }
 }
 
 void DescribeMember(const Peer& peer, proto::Status::Member& out) {

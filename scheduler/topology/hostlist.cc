@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -147,11 +148,20 @@ absl::StatusOr<std::vector<std::string>> Expand(std::string_view rest) {
   return names;
 }
 
-// A name as a stem and the digits that end it.
-std::pair<std::string_view, std::string_view> SplitNumber(std::string_view name) {
-  const size_t stem = name.find_last_not_of("0123456789") + 1;  // npos wraps to 0.
-  if (name.size() - stem > kMaxDigits) return {name, {}};
-  return {name.substr(0, stem), name.substr(stem)};
+struct Numbered {
+  std::string_view stem;
+  std::string_view digits;
+  std::string_view ending;
+};
+
+// The number that counts is at the end, or else is the last one ahead of a domain.
+Numbered SplitNumber(std::string_view name) {
+  constexpr std::string_view kDigits = "0123456789";
+  const bool at_end = !name.empty() && absl::ascii_isdigit(name.back());
+  const size_t end = name.find_last_of(kDigits, at_end ? name.size() : name.find('.')) + 1;
+  const size_t start = name.substr(0, end).find_last_not_of(kDigits) + 1;  // npos wraps to 0.
+  if (end == 0 || end - start > kMaxDigits) return {name};
+  return {name.substr(0, start), name.substr(start, end - start), name.substr(end)};
 }
 
 }  // namespace
@@ -166,26 +176,34 @@ std::string CompressHostlist(const std::vector<std::string>& names) {
   std::vector<std::string> patterns;
   for (size_t next = 0; next < names.size();) {
     const size_t start = next;
-    const std::string_view stem = SplitNumber(names[start]).first;
+    const Numbered head = SplitNumber(names[start]);
     std::vector<std::string> ranges;
     while (next < names.size()) {
-      const auto [this_stem, digits] = SplitNumber(names[next]);
+      const auto [stem, digits, ending] = SplitNumber(names[next]);
       const std::optional<uint64_t> first = ParseDigits(digits);
-      if (this_stem != stem || !first) break;
+      if (stem != head.stem || ending != head.ending || !first) break;
       const int width = static_cast<int>(digits.size());
       uint64_t last = *first;
       for (++next; next < names.size(); ++next, ++last) {
-        if (names[next] != absl::StrFormat("%s%0*d", stem, width, last + 1)) break;
+        if (names[next] != absl::StrFormat("%s%0*d%s", stem, width, last + 1, ending)) break;
       }
       ranges.push_back(last == *first ? std::string(digits)
                                       : absl::StrFormat("%s-%0*d", digits, width, last));
     }
     next = std::max(next, start + 1);
-    patterns.push_back(next == start + 1
-                           ? names[start]
-                           : absl::StrCat(stem, "[", absl::StrJoin(ranges, ","), "]"));
+    patterns.push_back(next == start + 1 ? names[start]
+                                         : absl::StrCat(head.stem, "[", absl::StrJoin(ranges, ","),
+                                                        "]", head.ending));
   }
   return absl::StrJoin(patterns, ",");
+}
+
+bool InHostlistOrder(std::string_view a, std::string_view b) {
+  const auto key = [](std::string_view name) {
+    const auto [stem, digits, ending] = SplitNumber(name);
+    return std::tuple(stem, ending, digits.size(), digits);
+  };
+  return key(a) < key(b);
 }
 
 }  // namespace banyan

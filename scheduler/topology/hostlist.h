@@ -20,4 +20,7 @@ absl::StatusOr<std::vector<std::string>> ExpandHostlist(std::string_view hostlis
 // A short hostlist that expands to `names`, in the same order.
 std::string CompressHostlist(const std::vector<std::string>& names);
 
+// The order in which names compress best: gpu9 before gpu10.
+bool InHostlistOrder(std::string_view a, std::string_view b);
+
 }  // namespace banyan

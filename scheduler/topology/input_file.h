@@ -1,7 +1,9 @@
-// Reads a file that a user named.
+// Reads a file that a user named, however it was saved. Errors are InvalidArgument.
 #pragma once
 
+#include <span>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "base/units.h"
@@ -10,7 +12,21 @@ namespace banyan {
 
 inline constexpr uint64_t kMaxInputFileSize = 32 * kMiB;
 
-// The whole file, which may be a pipe. An error is InvalidArgument, and starts with the path.
-absl::StatusOr<std::string> ReadInputFile(const std::string& path);
+// The whole file, which may be a pipe. An error starts with the path.
+absl::StatusOr<std::string> ReadInputFile(const std::string& path,
+                                          uint64_t most_bytes = kMaxInputFileSize);
+
+// UTF-8 or UTF-16 as UTF-8, with no byte-order mark and with "\n" for every kind of line end.
+absl::StatusOr<std::string> DecodeText(std::string_view bytes, std::string_view file_name);
+
+// "file:line: cause".
+absl::Status ErrorAt(std::string_view file_name, size_t line, std::string_view cause);
+size_t LineAt(std::string_view text, size_t offset);
+
+// The one of `keys` that `key` is, in any letter case. An error suggests the nearest, and says that
+// `what`, such as "a link", has these keys.
+absl::StatusOr<std::string_view> MatchKey(std::string_view key,
+                                          std::span<const std::string_view> keys,
+                                          std::string_view what);
 
 }  // namespace banyan

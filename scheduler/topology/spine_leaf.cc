@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "scheduler/topology/file_lines.h"
 #include "scheduler/topology/hostlist.h"
 #include "scheduler/topology/topology.h"
 
@@ -14,16 +14,6 @@ namespace {
 std::string Run(std::string_view stem, int64_t first, int64_t count, int width = 1) {
   if (count == 1) return absl::StrFormat("%s%0*d", stem, width, first);
   return absl::StrFormat("%s[%0*d-%0*d]", stem, width, first, width, first + count - 1);
-}
-
-// Unlike FormatRate, this loses no digits.
-std::string ExactRate(Rate rate) {
-  if (rate >= Rate::Gbps(1)) return absl::StrFormat("%.15gGbps", rate / Rate::Gbps(1));
-  return absl::StrFormat("%.15gMbps", rate / Rate::Mbps(1));
-}
-
-std::string List(const std::vector<std::string>& hostlists) {
-  return hostlists.empty() ? "[]" : absl::StrCat("[\"", absl::StrJoin(hostlists, "\", \""), "\"]");
 }
 
 absl::Status CheckSize(const SpineLeaf& shape) {
@@ -56,18 +46,14 @@ absl::StatusOr<std::string> SpineLeafFile(const SpineLeaf& shape) {
   if (shape.leaf_relays) relays.push_back(leaves);
 
   std::string file = absl::StrFormat("switches: %s\nhosts: %s\nrelays: %s\nlinks:\n",
-                                     List({spines, leaves}), List(hosts), List(relays));
-  const auto link = [&file](const std::string& left, const std::string& right, Rate rate) {
-    absl::StrAppendFormat(&file, "  - {between: %s, rate: %s}\n", List({left, right}),
-                          ExactRate(rate));
-  };
-  link(leaves, spines, shape.spine_rate);
+                                     YamlList({spines, leaves}), YamlList(hosts), YamlList(relays));
+  file += LinkLine(leaves, spines, shape.spine_rate);
   for (int64_t leaf = 0; leaf < shape.leaves; ++leaf) {
     std::string rack = Run("gpu", leaf * shape.hosts_per_leaf, shape.hosts_per_leaf, width);
     for (int64_t spare = leaf; spare < shape.spare_hosts; spare += shape.leaves) {
       absl::StrAppend(&rack, ",ps", spare);
     }
-    link(rack, Run("leaf", leaf, 1), shape.host_rate);
+    file += LinkLine(rack, Run("leaf", leaf, 1), shape.host_rate);
   }
   return file;
 }

@@ -8,6 +8,7 @@ TARGETS = {
         "//net/transport:byte_stream",
         "//net/tree",
     ],
+    "imports": ["//scheduler/topology/import"],
     "plans": [
         "//net/tree",
         "//proto:plan",

@@ -85,10 +85,11 @@ def run_ranks(body, hosts):
 
 
 class Daemons:
-    def __init__(self, spawn, folder):
+    def __init__(self, spawn, folder, *flags):
         self._spawn = spawn
         file = folder / "address"
-        spawn("banyan", "scheduler", "--listen=127.0.0.1:0", f"--address-file={file}", "--quiet")
+        own = ["--listen=127.0.0.1:0", f"--address-file={file}", "--quiet"]
+        self.scheduler = spawn("banyan", "scheduler", *own, *flags)
         self.address = eventually(lambda: file.exists() and file.read_text().strip())
 
     def start_server(self, *flags):

@@ -143,7 +143,15 @@ absl::Status RoundQueue::OnFrame(Frame frame) {
   }
   if (round->replayed) return absl::OkStatus();
   result_bytes_ += frame.payload.size();
+  round->answered = true;
+  if (schedule_ && frame.header.value < schedule_->size()) setup_.meter.OnReceived(Measure(frame));
   return round->calls.OnDown(std::move(frame));
+}
+
+RoundMeter::Chunk RoundQueue::Measure(const Frame& frame) const {
+  const Chunk& chunk = (*schedule_)[frame.header.value];
+  return {chunk.tensor, chunk.count * ElementSize(model_.tensors[chunk.tensor].type),
+          frame.payload.size()};
 }
 
 absl::Status RoundQueue::OnStart(Frame frame) {
@@ -187,8 +195,9 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
     Round* round = Current();
     if (round == nullptr) break;
     BANYAN_ASSIGN_OR_RETURN(const bool finished, AdvanceRound(*round, now));
+    setup_.meter.Stamp(model_, now);
     if (!finished) break;
-    BANYAN_RETURN_IF_ERROR(Conclude(*round));
+    BANYAN_RETURN_IF_ERROR(Conclude(*round, now));
     if (lost_root_) break;
     step_began_at_ = now;
   }
@@ -196,14 +205,21 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
   return more_to_upload_ ? now + absl::Nanoseconds(1) : wake;
 }
 
+void RoundQueue::Mark(Round& round, absl::Time now) {
+  RoundMeter::Marks& marks = round.marks;
+  if (!marks.asked && round.learning_rates) marks.asked = now;
+  if (!marks.started && round.passage.start && round.terms) marks.started = now;
+  if (!marks.ended && round.calls.ended()) marks.ended = now;
+  if (!marks.answered && round.answered) marks.answered = now;
+}
+
 absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   WorkerRound& calls = round.calls;
   Passage& passage = round.passage;
-  if (calls.ended() && !round.ended_at) round.ended_at = now;
+  Mark(round, now);
   if (!passage.start || !round.terms || (calls.uploads() && !round.terms->upward))
     AskToBegin(round, now);
   if (!passage.start || !round.terms) return false;
-  if (!round.started_at) round.started_at = now;
   if (!std::exchange(passage.announced, true)) SendToAllTrees(*passage.start);
   if (calls.uploads() && !round.terms->upward) return false;
   if (&round != inserted_.get()) BANYAN_RETURN_IF_ERROR(CheckTerms(round, *round.terms));
@@ -233,6 +249,7 @@ absl::Status RoundQueue::Upload(WorkerRound& calls, absl::Time now) {
   };
   const auto send = [&](Frame frame) {
     const TreeKey tree = tree_of(frame.header.value);
+    setup_.meter.OnSent(Measure(frame));
     setup_.board.Submit(tree, std::move(frame));
   };
   const auto direct = [&](ChunkId id, const Payload& memory) {
@@ -245,7 +262,7 @@ absl::Status RoundQueue::Upload(WorkerRound& calls, absl::Time now) {
   return absl::OkStatus();
 }
 
-absl::Status RoundQueue::Conclude(Round& round) {
+absl::Status RoundQueue::Conclude(Round& round, absl::Time now) {
   if (absl::Status answered = round.calls.CheckAnswered(); !answered.ok()) {
     const IndexSet lost = round.calls.AwaitedRoots().Without(ranks_);
     if (lost.empty()) return answered;
@@ -254,17 +271,19 @@ absl::Status RoundQueue::Conclude(Round& round) {
   }
   RoundReport report{.record = codec_->record()};
   report.record.up_bytes = static_cast<float>(round.up_bytes);
-  if (round.started_at && round.ended_at && *round.ended_at > *round.started_at) {
+  const RoundMeter::Marks& marks = round.marks;
+  if (marks.started && marks.ended && *marks.ended > *marks.started) {
     report.record.caller_seconds =
-        static_cast<float>(absl::ToDoubleSeconds(*round.ended_at - *round.started_at));
+        static_cast<float>(absl::ToDoubleSeconds(*marks.ended - *marks.started));
   }
   SendToLead(FrameType::kDone, round.calls.number() + 1, report.Encoded());
   if (inserted_ == nullptr) {
     attendance_ = {ranks_, round.first_ranks.Without(ranks_)};
-    ++finished_;
+    setup_.meter.Finish(finished_++, step_began_at_.value_or(now), marks, now);
     rounds_.pop_front();
     return absl::OkStatus();
   }
+  setup_.meter.Skip();
   if (!round.replayed) {
     catch_up_before_.reset();
     round.calls.End(std::exchange(declared_, nullptr));

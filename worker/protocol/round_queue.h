@@ -11,6 +11,7 @@
 #include "net/tree/switchboard.h"
 #include "net/wire/round_terms.h"
 #include "proto/job.pb.h"
+#include "worker/protocol/round_meter.h"
 #include "worker/protocol/worker_round.h"
 #include "worker/protocol/worker_trees.h"
 
@@ -37,6 +38,7 @@ class RoundQueue {
     Switchboard& board;
     BufferPool& pool;
     const WorkerTrees& trees;
+    RoundMeter& meter;
   };
 
   // `declared` runs when the places have their values.
@@ -99,8 +101,8 @@ class RoundQueue {
     IndexSet first_ranks;
     Passage passage;
     uint64_t up_bytes = 0;
-    std::optional<absl::Time> started_at;
-    std::optional<absl::Time> ended_at;  // When the caller was first seen to have ended it.
+    bool answered = false;  // A result has come.
+    RoundMeter::Marks marks;
   };
 
   Round& RoundAt(uint64_t number);
@@ -112,7 +114,9 @@ class RoundQueue {
   // Returns true where the round has finished.
   absl::StatusOr<bool> AdvanceRound(Round& round, absl::Time now);
   absl::Status Upload(WorkerRound& calls, absl::Time now);
-  absl::Status Conclude(Round& round);
+  absl::Status Conclude(Round& round, absl::Time now);
+  void Mark(Round& round, absl::Time now);
+  RoundMeter::Chunk Measure(const Frame& frame) const;
   static absl::Status CheckTerms(const Round& round, const RoundTerms& terms);
   void AskToBegin(Round& round, absl::Time now);
   void SendToAllTrees(const Frame& frame);

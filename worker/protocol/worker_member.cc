@@ -28,8 +28,8 @@ void WorkerMember::Declare(Declaration declaration, Completion done) {
     return done(Invalid("Declare may be called again only after the job has been rewound"));
   error_ = absl::OkStatus();
   rounds_ = std::make_unique<RoundQueue>(
-      RoundQueue::Setup{rank_, compression_, switchboard(), pool(), trees_}, std::move(declaration),
-      std::move(done));
+      RoundQueue::Setup{rank_, compression_, switchboard(), pool(), trees_, meter_},
+      std::move(declaration), std::move(done));
   SendDeclaration();
 }
 
@@ -227,6 +227,7 @@ proto::Report WorkerMember::Report() const {
   report.set_barriers_after(barriers_.reached().rounds);
   report.set_barriers_entered(barriers_.reached().count);
   report.set_waits_for_stream(!gate_.empty());
+  *report.mutable_work() = meter_.work();
   if (!rounds_) return report;
   report.set_rounds_ended(rounds_->rounds_ended());
   report.set_calls_in_round(rounds_->CallsInOpenRound());

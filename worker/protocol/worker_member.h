@@ -42,6 +42,9 @@ class WorkerMember final : public Member {
   bool joined_others() const { return standing_.charter().has_veterans(); }
   // Null before Declare, and after an error.
   const RoundQueue* rounds() const { return rounds_.get(); }
+  RoundMeter& meter() { return meter_; }
+  uint64_t job() const { return standing_.charter().job(); }
+  proto::Report Report() const override;
 
  private:
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
@@ -51,7 +54,6 @@ class WorkerMember final : public Member {
   bool occupied() const override { return true; }
   void AddStanding(proto::Registration& registration) const override;
   void AskAgain() override;
-  proto::Report Report() const override;
   absl::Status OnTreeOpened(const TreePart& part) override;
   void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) override;
   void OnTreeFrame(const TreeKey& tree, Frame frame) override;
@@ -87,6 +89,7 @@ class WorkerMember final : public Member {
   bool lead_tree_gone_ = false;
   bool trees_asked_for_ = false;
 
+  RoundMeter meter_;
   std::unique_ptr<RoundQueue> rounds_;
   Barriers barriers_;
   std::deque<std::pair<uint64_t, Completion>> saves_;  // With their rounds.

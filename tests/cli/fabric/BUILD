@@ -5,6 +5,7 @@ banyan_test(
     srcs = glob(["*_test.cc"]),
     deps = [
         "//cli/fabric",
+        "//tests/scheduler/topology:saved",
         "@env//:json",
     ],
 )

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "scheduler/topology/input_file.h"
+#include "tests/scheduler/topology/saved.h"
 
 namespace banyan {
 namespace {
@@ -63,6 +64,16 @@ TEST_CASE("Requests are served in order, stay reserved, and are refused with the
   CHECK_THAT(grants[2]["reason"], ContainsSubstring("the link ps0 -> leaf0 is full"));
 }
 
+TEST_CASE("Requests mean the same however they were saved") {
+  const std::string topology = SmallFabric();
+  for (const std::string& text : testing::WaysToSave(
+           "[{\"Source\": \"ps0\",\n\"RECEIVERS\": \"gpu3\", \"Rate\": \"7G\"}]\n")) {
+    const Json plan = Json::parse(
+        Output(RunPlan, {.topology = topology, .requests = Write("r.json", text), .json = true}));
+    CHECK(plan["grants"][0]["granted_bps"] == 7e9);
+  }
+}
+
 TEST_CASE("The text has the trees, the bound, the bottleneck and the peers' times") {
   const std::string text = Output(RunPlan, {.topology = SmallFabric(),
                                             .source = "ps0",
@@ -83,7 +94,12 @@ TEST_CASE("Bad requests and bad usage say what is wrong, and where") {
            {"{}", "expected a list"},
            {"[1e999]", "too large"},
            {"[[]]", "request 1: a request is an object"},
-           {R"([{"source": "ps0", "recievers": ["gpu0"]}])", "unknown key 'recievers'"},
+           {R"([{"source": "ps0", "recievers": ["gpu0"]}])",
+            "unknown key 'recievers' (did you mean 'receivers'?)"},
+           {"[{\"source\": \"ps0\",\n\"rat\": \"1G\"}]", "r.json:2: request 1: unknown key 'rat'"},
+           {"[{\"source\": \"ps0\",\n\"SOURCE\": \"ps0\"\n}]",
+            "r.json:2: a request has the key 'SOURCE' twice"},
+           {"[{\"source\": \"ps0\", \"receivers\": \"gpu0\"},\n\n{}]", "r.json:3: request 2: "},
            {R"([{"source": "ps0", "source": "gpu1"}])", "'source' twice"},
            {R"([{"source": "ps0", "receivers": []}])", "no receivers"},
            {R"([{"source": "ps0", "receivers": [7]}])", "'receivers' must be"},

@@ -71,6 +71,29 @@ std::vector<Tenant> Simulate(std::vector<Tenant> tenants) {
   return tenants;
 }
 
+TEST_CASE("Links total what was reserved over time, and a hop's bytes over its routes") {
+  const std::unique_ptr<Fabric> fabric = StartJobs({{}});
+  const Topology& topology = *fabric->topology();
+  const auto total = [&](const char* from, const char* to) {
+    const NodeId start = *topology.Resolve(from);
+    const LinkId link = topology.FindLink(start, *topology.Resolve(to)).value_or(~0U);
+    return fabric->Totals().at(2 * link + (topology.links().at(link).a == start ? 0 : 1));
+  };
+  Ask(*fabric, kA, {.upward = false});
+  fabric->Release(kA, kStart + absl::Seconds(2));
+  fabric->Poll(kStart + absl::Seconds(60));
+  CHECK(total("ps0", "leaf0").reserved_bytes == Approx(2 * 100e9 / 8));
+  Ask(*fabric, kA, {.upward = false}, kStart + absl::Seconds(60));
+  fabric->Poll(kStart + absl::Seconds(61));
+  CHECK(total("ps0", "leaf0").reserved_bytes == Approx(3 * 100e9 / 8));
+
+  fabric->NoteCarried("gpu0", "gpu7", 1000);
+  fabric->NoteCarried("gpu0", "gone", 1000);
+  CHECK(total("gpu0", "leaf0").carried_bytes == 1000);
+  CHECK(total("leaf0", "gpu0").carried_bytes == 0);
+  CHECK(total("spine1", "leaf3").carried_bytes == 500);
+}
+
 TEST_CASE("A job alone gets everything, also beside one that is computing") {
   CHECK(Simulate({{}})[0].least_gbps == Approx(100));
   CHECK(Simulate({{}, {.pause = absl::Seconds(1)}})[0].gbps > 94);

@@ -10,6 +10,7 @@
 #include "scheduler/topology/hostlist.h"
 #include "scheduler/topology/spine_leaf.h"
 #include "scheduler/topology/topology_file.h"
+#include "tests/scheduler/topology/saved.h"
 
 namespace banyan {
 namespace {
@@ -61,26 +62,50 @@ TEST_CASE("Broken and huge hostlists are refused") {
 TEST_CASE("A compressed hostlist expands to the same names") {
   CHECK(CompressHostlist({"gpu08", "gpu09", "gpu10", "gpu12", "ps0", "x"}) ==
         "gpu[08-10,12],ps0,x");
+  CHECK(CompressHostlist({"n1-ib.dc2.org", "n2-ib.dc2.org", "n3.dc2.org"}) ==
+        "n[1-2]-ib.dc2.org,n3.dc2.org");
   std::mt19937 random(1);
   for (int trial = 0; trial < 300; ++trial) {
     Names names(1 + random() % 8);
     for (std::string& name : names) {
       name = random() % 8 == 0 ? "n" : absl::StrFormat("n%0*d", 1 + random() % 2, 8 + random() % 4);
+      if (random() % 2 == 0) name += ".x1.y";
     }
     CHECK(*ExpandHostlist(CompressHostlist(names)) == names);
   }
 }
 
 TEST_CASE("A topology file gives nodes, relays and links, however it was saved") {
-  const std::string crlf = absl::StrReplaceAll(kFile, {{"\n", "\r\n"}});
-  for (const std::string& text : {std::string(kFile), absl::StrReplaceAll(kFile, {{"\n", "\r"}}),
-                                  "\xef\xbb\xbf" + crlf, "---\n" + crlf + "---\n"}) {
+  Names texts = testing::WaysToSave(kFile);
+  texts.push_back(absl::StrCat("---\n", kFile, "---\n"));
+  texts.push_back(
+      absl::StrReplaceAll(kFile, {{"hosts", "Hosts"}, {"rate", "RATE"}, {"nodes", "Nodes"}}));
+  for (const std::string& text : texts) {
     const Topology topology = ParseTopology(text, "t.yaml").value();
     CHECK(topology.HostNames() == Names{"ps0", "gpu08", "gpu09", "gpu10", "gpu11"});
     CHECK(topology.RelayNames() == Names{"leaf1", "spine0"});
     CHECK(topology.nodes()[0].relay_cap == Rate::Gbps(40));
     CHECK(topology.links().size() == 7);
     CHECK(LinkBetween(topology, "spine0", "leaf1").bookable == Rate::Gbps(320));
+  }
+}
+
+TEST_CASE("Names that YAML would take for numbers or truth values stay as they are written") {
+  const char* text =
+      "switches: on\nhosts: [007, 1e3, 0x10, 1.10, no, True, 'null']\n"
+      "links: [{between: [[007, 1.10, no], on], rate: 1G}]";
+  const Topology topology = ParseTopology(text, "t.yaml").value();
+  CHECK(topology.HostNames() == Names{"007", "1e3", "0x10", "1.10", "no", "True", "null"});
+  CHECK(topology.links().size() == 3);
+}
+
+TEST_CASE("UTF-16 keeps letters beyond ASCII, and names the line where it is damaged") {
+  const std::u16string units = u"\ufeff#\nhosts: g\u00fc\U0001F333";
+  const std::string bytes(reinterpret_cast<const char*>(units.data()), 2 * units.size());
+  CHECK(ParseTopology(bytes, "t").value().HostNames() == Names{"g\u00fc\U0001F333"});
+  for (const size_t cut : {1, 2}) {
+    CHECK_THAT(Refusal(ParseTopology(bytes.substr(0, bytes.size() - cut), "t").status()),
+               StartsWith("t:2: the file starts as UTF-16"));
   }
 }
 
@@ -109,7 +134,10 @@ TEST_CASE("A broken file is refused with its line and cause") {
     const char* cause;
   };
   for (const Slip& slip : std::vector<Slip>{
-           {"relays:", "relay:", 3, "unknown key 'relay'"},
+           {"relays:", "relay:", 3, "unknown key 'relay' (did you mean 'relays'?)"},
+           {"bookable", "colour", 5, "unknown key 'colour'; a link has"},
+           {"relays:", "HOSTS:", 3, "'hosts' appears twice"},
+           {"[ps0,", "[null,", 2, "names only in quotes"},
            {"relays:", "hosts:", 3, "'hosts' appears twice"},
            {"[ps0,", "[leaf0,", 2, "'leaf0' is already declared as a switch"},
            {"\"gpu[08-11]\"", "gpu[08-11]", 2, "quote hostlists"},

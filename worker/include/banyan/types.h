@@ -177,6 +177,7 @@ struct Options {
   std::optional<std::string> tls_ca;  // Paths of PEM files.
   std::optional<std::string> tls_cert;
   std::optional<std::string> tls_key;
+  std::optional<std::string> trace;  // A path.
 };
 
 }  // namespace v1

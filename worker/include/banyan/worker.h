@@ -204,6 +204,7 @@ inline Result<Worker> Worker::Join(const Options& options) {
   add("connections", options.connections);
   add("min-rate", options.min_rate);
   add("weight", options.weight);
+  add("trace", options.trace);
   add("timeout", options.timeout_seconds);
   add("listen", options.listen);
   add("advertise", options.advertise);

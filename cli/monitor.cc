@@ -1,0 +1,222 @@
+#include "cli/monitor.h"
+
+#include <condition_variable>
+#include <future>
+#include <mutex>
+
+#include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "net/io/listen_options.h"
+#include "net/member/member.h"
+#include "net/monitor/health_server.h"
+#include "net/monitor/http_server.h"
+#include "net/monitor/metrics.h"
+#include "scheduler/page/cluster_metrics.h"
+#include "scheduler/page/page.h"
+#include "scheduler/scheduler.h"
+
+namespace banyan {
+
+// Shared with the servers' threads. The pointers are null while there is no Watch.
+struct Monitor::Subject {
+  template <typename T>
+  using Reply = std::function<void(T)>;
+
+  // Runs `question` on the loop. Its reply may come later.
+  template <typename T>
+  absl::StatusOr<T> Ask(std::function<void(const Subject&, Reply<T>)> question,
+                        absl::Duration patience) {
+    auto promise = std::make_shared<std::promise<T>>();
+    std::future<T> answer = promise->get_future();
+    {
+      const std::lock_guard lock(mutex);
+      if (loop == nullptr) return absl::UnavailableError("the daemon is starting or stopping");
+      if (unanswered >= kMostUnanswered) return absl::DeadlineExceededError("the daemon is stuck");
+      ++unanswered;
+      loop->Post([this, promise, question = std::move(question)] {
+        --unanswered;
+        question(*this, [promise](T value) { promise->set_value(std::move(value)); });
+      });
+    }
+    if (answer.wait_for(absl::ToChronoMilliseconds(patience)) != std::future_status::ready)
+      return absl::DeadlineExceededError("the daemon did not answer in time");
+    return answer.get();
+  }
+
+  void Point(EventLoop* new_loop, Scheduler* new_scheduler, const Member* new_member) {
+    const std::lock_guard lock(mutex);
+    loop = new_loop;
+    scheduler = new_scheduler;
+    member = new_member;
+    unanswered = 0;
+  }
+
+  static constexpr int kMostUnanswered = 256;
+
+  std::mutex mutex;
+  EventLoop* loop = nullptr;
+  Scheduler* scheduler = nullptr;
+  const Member* member = nullptr;
+  std::atomic<int> unanswered = 0;
+
+  std::mutex page_mutex;
+  Baseline earlier;
+  Baseline latest;
+};
+
+namespace {
+
+using Subject = Monitor::Subject;
+
+constexpr absl::Duration kTimeToAnswer = absl::Seconds(5);
+constexpr absl::Duration kCheckPeriod = absl::Milliseconds(250);
+// Planning for thousands of hosts keeps a scheduler's loop for seconds.
+constexpr absl::Duration kLongestSilence = absl::Seconds(60);
+constexpr const char* kMetricsType = "text/plain; version=0.0.4; charset=utf-8";
+
+absl::StatusOr<Overview> Look(Subject& subject) {
+  return subject.Ask<Overview>(
+      [](const Subject& own, Subject::Reply<Overview> reply) {
+        own.scheduler->WithOverview(MonotonicNow(), std::move(reply));
+      },
+      kTimeToAnswer);
+}
+
+// Loads are means over the second or few since an earlier request.
+absl::StatusOr<std::string> AnswerPage(Subject& subject, HttpServer::Query query) {
+  PageChoice choice{.job = query["job"], .paused = query.contains("paused")};
+  if (!absl::SimpleAtoi(query["tree"], &choice.tree)) choice.tree = 0;
+  const std::lock_guard lock(subject.page_mutex);
+  if (MonotonicNow() - subject.latest.at > absl::Seconds(10)) {
+    BANYAN_ASSIGN_OR_RETURN(Overview first, Look(subject));
+    subject.earlier = subject.latest = {first.at, std::move(first.totals)};
+    absl::SleepFor(absl::Milliseconds(500));
+  }
+  BANYAN_ASSIGN_OR_RETURN(const Overview overview, Look(subject));
+  if (overview.at - subject.latest.at >= absl::Seconds(1))
+    subject.earlier = std::exchange(subject.latest, {overview.at, overview.totals});
+  return DrawPage(overview, subject.earlier, choice);
+}
+
+absl::StatusOr<std::string> AnswerClusterMetrics(Subject& subject) {
+  BANYAN_ASSIGN_OR_RETURN(const Overview overview, Look(subject));
+  return ClusterMetrics(overview);
+}
+
+absl::StatusOr<std::string> AnswerOwnMetrics(Subject& subject) {
+  using State = std::pair<proto::Report, bool>;
+  const absl::StatusOr<State> state = subject.Ask<State>(
+      [](const Subject& own, const Subject::Reply<State>& reply) {
+        reply({own.member->Report(), !own.member->absence()});
+      },
+      kTimeToAnswer);
+  if (absl::IsDeadlineExceeded(state.status())) return state.status();
+  Metrics metrics;
+  metrics.Add("daemon_connected", "1 while it has a session with the scheduler.", {},
+              state.ok() && state->second ? 1 : 0);
+  if (state.ok()) metrics.AddReport("daemon", {}, state->first);
+  return metrics.Text();
+}
+
+std::vector<HttpServer::Route> RoutesOf(Monitor::Daemon daemon,
+                                        const std::shared_ptr<Subject>& subject) {
+  if (daemon == Monitor::Daemon::kMember)
+    return {
+        {"/metrics", kMetricsType, [subject](const auto&) { return AnswerOwnMetrics(*subject); }}};
+  return {
+      {"/metrics", kMetricsType, [subject](const auto&) { return AnswerClusterMetrics(*subject); }},
+      {"/", "text/html; charset=utf-8",
+       [subject](const HttpServer::Query& query) { return AnswerPage(*subject, query); }}};
+}
+
+void CheckHealth(const std::stop_token& stop, Subject& subject, HealthServer& health) {
+  std::mutex mutex;
+  std::condition_variable_any never;
+  std::unique_lock lock(mutex);
+  absl::Time heard_at = MonotonicNow();
+  bool ready = false;
+  while (!stop.stop_requested()) {
+    const absl::StatusOr<bool> answer = subject.Ask<bool>(
+        [](const Subject& own, const Subject::Reply<bool>& reply) {
+          reply(own.member == nullptr || !own.member->absence());
+        },
+        kCheckPeriod);
+    if (!absl::IsDeadlineExceeded(answer.status())) {
+      heard_at = MonotonicNow();
+      ready = answer.value_or(false);
+    }
+    const bool alive = MonotonicNow() - heard_at < kLongestSilence;
+    health.Set(alive, alive && ready);
+    never.wait_for(lock, stop, absl::ToChronoMilliseconds(kCheckPeriod), [] { return false; });
+  }
+}
+
+// With no host it is loopback, as the scheduler's own address is.
+absl::StatusOr<HostPort> ChooseAddress(const std::string& text, bool may_expose) {
+  BANYAN_ASSIGN_OR_RETURN(HostPort address, ParseHostPort(text));
+  if (address.last_port != address.port || (address.port == 0 && !text.ends_with(":0")))
+    return Invalid("expected HOST:PORT with one port, and not ", Quoted(text));
+  const absl::StatusOr<std::vector<std::string>> ips =
+      Resolve(address.host.empty() ? "127.0.0.1" : address.host);
+  if (!ips.ok()) return Invalid(ips.status().message());
+  address.host = ips->front();
+  BANYAN_RETURN_IF_ERROR(
+      ChooseListen({.listen = JoinHostPort(address.host, 0)}, may_expose, {}, std::nullopt)
+          .status());
+  return address;
+}
+
+}  // namespace
+
+Monitor::Monitor() : subject_(std::make_shared<Subject>()) {}
+Monitor::~Monitor() = default;
+
+absl::StatusOr<std::unique_ptr<Monitor>> Monitor::Start(const MonitorFlags& flags, Daemon daemon,
+                                                        const ClusterKey& key, bool insecure) {
+  std::unique_ptr<Monitor> monitor(new Monitor());
+  const auto start_http = [&]() -> absl::Status {
+    BANYAN_ASSIGN_OR_RETURN(const HostPort bind,
+                            ChooseAddress(flags.http, key.secret() || insecure));
+    BANYAN_ASSIGN_OR_RETURN(monitor->http_,
+                            HttpServer::Start(bind, key, RoutesOf(daemon, monitor->subject_)));
+    Log(absl::StrCat(daemon == Daemon::kScheduler ? "the page and /metrics are" : "/metrics is",
+                     " at ", key.tls() ? "https://" : "http://",
+                     JoinHostPort(bind.host, monitor->http_->port())));
+    return absl::OkStatus();
+  };
+  const auto start_health = [&]() -> absl::Status {
+    BANYAN_ASSIGN_OR_RETURN(const HostPort bind, ChooseAddress(flags.health, true));
+    BANYAN_ASSIGN_OR_RETURN(monitor->health_, HealthServer::Start(bind));
+    Log("health checks are at " + JoinHostPort(bind.host, monitor->health_->port()));
+    monitor->checker_ =
+        std::jthread(CheckHealth, std::ref(*monitor->subject_), std::ref(*monitor->health_));
+    return absl::OkStatus();
+  };
+  if (!flags.http.empty()) BANYAN_RETURN_IF_ERROR(WithContext(start_http(), "--http"));
+  if (!flags.health.empty()) BANYAN_RETURN_IF_ERROR(WithContext(start_health(), "--health"));
+  return monitor;
+}
+
+Monitor::Watch::Watch(Monitor& monitor, EventLoop& loop, Scheduler& scheduler)
+    : subject_(*monitor.subject_) {
+  subject_.Point(&loop, &scheduler, nullptr);
+}
+
+Monitor::Watch::Watch(Monitor& monitor, EventLoop& loop, const Member& member)
+    : subject_(*monitor.subject_) {
+  subject_.Point(&loop, nullptr, &member);
+}
+
+Monitor::Watch::~Watch() { subject_.Point(nullptr, nullptr, nullptr); }
+
+absl::Status RunViewerKey() {
+  const ClusterKey key = ClusterKey::FromEnvironment();
+  if (!key.secret()) return Invalid("BANYAN_TOKEN is not set, and without it no key is needed");
+  PrintLine(ViewerKey(key));
+  return absl::OkStatus();
+}
+
+}  // namespace banyan

@@ -1,0 +1,61 @@
+// What --http and --health start beside a daemon. Their threads see the daemon only by asking its
+// event loop, so a daemon that hangs shows as one.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "absl/status/statusor.h"
+#include "net/io/event_loop.h"
+#include "net/wire/cluster_key.h"
+
+namespace banyan {
+
+class HealthServer;
+class HttpServer;
+class Member;
+class Scheduler;
+
+struct MonitorFlags {
+  std::string http;
+  std::string health;
+};
+
+class Monitor {
+ public:
+  enum class Daemon { kScheduler, kMember };
+  struct Subject;
+
+  // While it lives, the monitor asks this loop. Before and after, the daemon is alive and not
+  // ready.
+  class [[nodiscard]] Watch {
+   public:
+    Watch(Monitor& monitor, EventLoop& loop, Scheduler& scheduler);
+    Watch(Monitor& monitor, EventLoop& loop, const Member& member);
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch();
+
+   private:
+    Subject& subject_;
+  };
+
+  // `insecure` lets HTTP go beyond loopback without a token.
+  static absl::StatusOr<std::unique_ptr<Monitor>> Start(const MonitorFlags& flags, Daemon daemon,
+                                                        const ClusterKey& key, bool insecure);
+  ~Monitor();
+
+ private:
+  Monitor();
+
+  const std::shared_ptr<Subject> subject_;
+  std::unique_ptr<HttpServer> http_;
+  std::unique_ptr<HealthServer> health_;
+  std::jthread checker_;
+};
+
+// `banyan viewer-key`.
+absl::Status RunViewerKey();
+
+}  // namespace banyan

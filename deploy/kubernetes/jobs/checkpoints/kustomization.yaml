@@ -1,0 +1,5 @@
+# The volume for jobs' checkpoints.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - claim.yaml

@@ -1,0 +1,29 @@
+// A copy of what the scheduler knows at one moment, for threads that draw it or export it.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "proto/control.pb.h"
+#include "scheduler/fabric/fabric.h"
+#include "scheduler/job/round_history.h"
+
+namespace banyan {
+
+struct Overview {
+  struct Job {
+    RoundHistory history;
+    std::vector<JobTree> trees;  // The first ones, where they are very many.
+  };
+
+  absl::Time at;
+  proto::Status status;
+  std::optional<Topology> topology;
+  std::vector<LinkTotal> totals;    // As Fabric's.
+  std::map<std::string, Job> jobs;  // Those that have not ended, by name.
+};
+
+}  // namespace banyan

@@ -1,0 +1,12 @@
+// What the scheduler exports: its jobs, feeds and links, and all that its members report.
+#pragma once
+
+#include <string>
+
+#include "scheduler/overview.h"
+
+namespace banyan {
+
+std::string ClusterMetrics(const Overview& overview);
+
+}  // namespace banyan

@@ -1,0 +1,215 @@
+#include "scheduler/page/fabric_picture.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "scheduler/page/markup.h"
+#include "scheduler/plan_signer.h"
+
+namespace banyan {
+namespace {
+
+constexpr double kLeastWidth = 1120;
+constexpr double kLeastColumn = 24;
+constexpr double kLetter = 6.6;
+constexpr double kBoxHeight = 22;
+constexpr double kRowGap = 110;
+constexpr double kSquarePitch = 12;
+constexpr size_t kMostLetters = 24;
+
+double WidthFor(const std::string& name) {
+  return 12 + kLetter * static_cast<double>(std::min(name.size(), kMostLetters));
+}
+
+std::string Describe(const std::string& from, const std::string& to, const LinkRates& rates) {
+  return absl::StrCat("\n", Escaped(from), " → ", Escaped(to), ": ", FormatRate(rates.used),
+                      " used, ", FormatRate(rates.reserved), " reserved");
+}
+
+}  // namespace
+
+std::string_view LoadColour(double fraction) {
+  if (fraction < 0.001) return kIdle;
+  // Frames fill 95% of a link, and their packets' headers the rest.
+  const auto* const band = std::ranges::lower_bound(kBands, fraction / 0.9, {}, &Band::up_to);
+  return (band == kBands.end() ? kBands.back() : *band).colour;
+}
+
+FabricPicture::FabricPicture(const Topology& topology, std::set<std::string> relays)
+    : topology_(topology),
+      relays_(std::move(relays)),
+      boxes_(topology.nodes().size()),
+      width_(kLeastWidth) {
+  const Neighbours neighbours = NeighboursIn(topology);
+  const std::vector<std::vector<NodeId>> rows = Rows(topology, neighbours);
+  for (size_t row = 1; row < rows.size(); ++row)
+    width_ = std::max(width_, kLeastColumn * static_cast<double>(rows[row].size()));
+  double y = kBoxHeight - kRowGap;
+  for (size_t row = rows.size() - 1; row > 0; --row) PlaceRow(rows[row], y += kRowGap);
+
+  std::map<NodeId, size_t> columns;
+  for (const NodeId leaf : rows.size() > 1 ? rows[1] : std::vector<NodeId>())
+    columns.emplace(leaf, columns.size());
+  std::vector<std::vector<NodeId>> racks(std::max<size_t>(columns.size(), 1));
+  for (const NodeId host : rows[0]) {
+    // A host with several switches goes where there is most room.
+    std::optional<size_t> best;
+    for (const NodeId node : neighbours[host]) {
+      const auto column = columns.find(node);
+      if (column != columns.end() && (!best || racks[column->second].size() < racks[*best].size()))
+        best = column->second;
+    }
+    racks[best.value_or(0)].push_back(host);
+  }
+  PlaceRacks(racks, std::max(y, 0.0));
+}
+
+void FabricPicture::PlaceRow(const std::vector<NodeId>& row, double y) {
+  const double pitch = width_ / static_cast<double>(row.size());
+  double widest = 0;
+  for (const NodeId node : row) widest = std::max(widest, WidthFor(topology_.name(node)));
+  const bool named = widest <= pitch - 4;
+  double x = -pitch / 2;
+  for (const NodeId node : row)
+    boxes_[node] = {x += pitch, y, named ? widest : std::min(pitch - 6, 60.0), kBoxHeight, named};
+}
+
+void FabricPicture::PlaceRacks(const std::vector<std::vector<NodeId>>& racks, double y) {
+  const double room = width_ / static_cast<double>(racks.size());
+  double widest = 0;
+  size_t fullest = 0;
+  for (const std::vector<NodeId>& rack : racks) {
+    fullest = std::max(fullest, rack.size());
+    for (const NodeId host : rack) widest = std::max(widest, WidthFor(topology_.name(host)));
+  }
+  few_hosts_ = (widest + 6) * static_cast<double>(fullest) <= room;
+  const double pitch =
+      few_hosts_ ? std::min(widest + 24, room / static_cast<double>(fullest)) : kSquarePitch;
+  const size_t most_across = few_hosts_ ? fullest : static_cast<size_t>((room - 4) / pitch);
+  const size_t down = (fullest + most_across - 1) / std::max<size_t>(most_across, 1);
+  const double top = y + (few_hosts_ ? 80 : 26);
+  for (size_t column = 0; column < racks.size(); ++column) {
+    const std::vector<NodeId>& rack = racks[column];
+    const size_t across = (rack.size() + down - 1) / std::max<size_t>(down, 1);
+    const double left =
+        room * (static_cast<double>(column) + 0.5) - pitch * (static_cast<double>(across) - 1) / 2;
+    for (size_t index = 0; index < rack.size(); ++index) {
+      const size_t line = index / across;
+      boxes_[rack[index]] = {left + pitch * static_cast<double>(index % across),
+                             top + kSquarePitch * static_cast<double>(line),
+                             few_hosts_ ? widest : kSquarePitch - 2,
+                             few_hosts_ ? kBoxHeight : kSquarePitch - 2, few_hosts_};
+    }
+  }
+  height_ = top + kSquarePitch * static_cast<double>(down) + kBoxHeight / 2;
+}
+
+bool FabricPicture::HasLine(const Link& link) const {
+  return few_hosts_ || (topology_.IsSwitch(link.a) && topology_.IsSwitch(link.b));
+}
+
+std::string FabricPicture::Line(const Link& link, std::string_view style,
+                                std::string_view tip) const {
+  const Box& a = boxes_[link.a];
+  const Box& b = boxes_[link.b];
+  const double bow = a.y == b.y ? 2 * kBoxHeight : 0;
+  return absl::StrFormat(R"(<path d="M%.0f %.0fQ%.0f %.0f %.0f %.0f" %s>%s</path>)", a.x, a.y,
+                         (a.x + b.x) / 2, (a.y + b.y) / 2 - bow, b.x, b.y, style,
+                         tip.empty() ? "" : absl::StrCat("<title>", tip, "</title>"));
+}
+
+std::string FabricPicture::Frame(std::string_view label, std::string_view lines,
+                                 const std::vector<Look>& looks) const {
+  std::string svg = absl::StrFormat(
+      R"(<svg role="img" aria-label="%s" viewBox="0 0 %.0f %.0f" style="min-width:%.0fpx">)"
+      R"(<g fill="none">%s</g>)",
+      label, width_, height_, 0.7 * width_, lines);
+  for (NodeId node = 0; node < boxes_.size(); ++node) {
+    const Box& box = boxes_[node];
+    const std::string& name = topology_.name(node);
+    const bool relay = relays_.contains(name);
+    absl::StrAppendFormat(
+        &svg,
+        R"(<g class="%s"><title>%s%s%s</title>)"
+        R"(<rect x="%.1f" y="%.1f" width="%.0f" height="%.0f" rx="%d" fill="%s"/>)",
+        relay                      ? "relay"
+        : topology_.IsSwitch(node) ? "switch"
+        : box.named                ? "host"
+                                   : "square",
+        Escaped(name), relay ? ", with a relay" : "", looks[node].tip, box.x - box.width / 2,
+        box.y - box.height / 2, box.width, box.height, topology_.IsSwitch(node) ? 5 : 1,
+        looks[node].fill);
+    if (box.named) {
+      absl::StrAppendFormat(
+          &svg, R"(<text x="%.0f" y="%.0f">%s</text>)", box.x, box.y + 4,
+          Escaped(name.size() > kMostLetters ? name.substr(0, kMostLetters - 1) + "…" : name));
+    }
+    svg += "</g>\n";
+  }
+  return svg + "</svg>";
+}
+
+std::string FabricPicture::Loads(const std::vector<LinkRates>& rates) const {
+  std::vector<Look> looks(boxes_.size());
+  std::vector<double> busiest(boxes_.size(), -1);
+  std::multimap<double, std::string> lines;  // The busiest are drawn last.
+  for (LinkId id = 0; id < topology_.links().size(); ++id) {
+    const Link& link = topology_.links()[id];
+    const std::string& a = topology_.name(link.a);
+    const std::string& b = topology_.name(link.b);
+    const LinkRates& forth = rates[2 * id];
+    const LinkRates& back = rates[2 * id + 1];
+    const bool up = link.state == LinkState::kUp;
+    const double used = up ? std::max(forth.used, back.used) / link.bookable : 3;
+    const std::string_view colour = up ? LoadColour(used) : kInk;
+    const std::string tip = absl::StrCat(
+        up ? FormatRate(link.bookable) + " bookable" : std::string(LinkStateName(link.state)),
+        Describe(a, b, forth), Describe(b, a, back));
+    if (HasLine(link)) {
+      const double thickness = (colour == kIdle ? 1 : 2.5) * (few_hosts_ ? 1 : 0.6);
+      const std::string style = absl::StrFormat(R"(stroke="%s" stroke-width="%.1f"%s)", colour,
+                                                thickness, up ? "" : R"( stroke-dasharray="5 5")");
+      lines.emplace(used, Line(link, style, tip));
+      continue;
+    }
+    for (const NodeId end : {link.a, link.b}) {
+      if (topology_.IsSwitch(end) || used <= busiest[end]) continue;
+      busiest[end] = used;
+      looks[end] = {colour, "\n" + tip};
+    }
+  }
+  std::string all;
+  for (const auto& [used, line] : lines) all += line;
+  return Frame("The load on every link", all, looks);
+}
+
+std::string FabricPicture::Hops(const JobTree& tree) const {
+  std::vector<Look> looks(boxes_.size());
+  std::string lines;
+  for (const Link& link : topology_.links()) {
+    if (HasLine(link)) lines += Line(link, R"(stroke="#eceff2")", "");
+  }
+  for (NodeId node = 0; node < boxes_.size(); ++node) {
+    if (!few_hosts_ && !topology_.IsSwitch(node)) looks[node].fill = kIdle;
+  }
+  const std::optional<NodeId> root = topology_.FindNode(tree.vertices.front().node);
+  for (const TreeVertex& vertex : tree.vertices) {
+    const TreeVertex& parent = tree.vertices[vertex.parent];
+    const std::optional<NodeId> from = topology_.FindNode(parent.node);
+    const std::optional<NodeId> to = topology_.FindNode(vertex.node);
+    if (!from || !to) continue;
+    looks[*to].fill = to == root ? "#f4c07a" : boxes_[*to].named ? "#cfe8f3" : "#6db6d6";
+    absl::StrAppend(&looks[*to].tip, "\n", Escaped(Label(vertex)));
+    if (from == to || &vertex == tree.vertices.data()) continue;
+    lines += Line(
+        {*from, *to},
+        absl::StrFormat(R"(stroke="%s" stroke-width="%.1f")", kTreeColour, few_hosts_ ? 2.5 : 1.2),
+        Escaped(absl::StrCat(Label(parent), " → ", Label(vertex))));
+  }
+  return Frame("The hops of one tree", lines, looks);
+}
+
+}  // namespace banyan

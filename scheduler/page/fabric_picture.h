@@ -1,0 +1,64 @@
+// Draws a fabric as SVG: switches in rows, and under the lowest a rack of hosts for each. A few
+// hosts get names and lines, and many get a small square each, in the colour of their link.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "scheduler/fabric/job_plan.h"
+#include "scheduler/topology/tiers.h"
+
+namespace banyan {
+
+// Of one direction of a link, lately.
+struct LinkRates {
+  Rate reserved;
+  Rate used;
+};
+
+// For the part of a link that is used.
+std::string_view LoadColour(double fraction);
+
+class FabricPicture {
+ public:
+  static constexpr size_t kMostNodes = 10'000;
+  static constexpr size_t kMostLinks = 40'000;
+
+  // `topology` outlives it.
+  FabricPicture(const Topology& topology, std::set<std::string> relays);
+
+  // Two for each link, as in Fabric::Totals.
+  std::string Loads(const std::vector<LinkRates>& rates) const;
+  std::string Hops(const JobTree& tree) const;
+
+ private:
+  struct Box {
+    double x = 0;  // Of its middle.
+    double y = 0;
+    double width = 0;
+    double height = 0;
+    bool named = false;
+  };
+  struct Look {
+    std::string_view fill = "#fff";
+    std::string tip;
+  };
+
+  void PlaceRow(const std::vector<NodeId>& row, double y);
+  void PlaceRacks(const std::vector<std::vector<NodeId>>& racks, double y);
+  // Whether a line is drawn for it.
+  bool HasLine(const Link& link) const;
+  std::string Line(const Link& link, std::string_view style, std::string_view tip) const;
+  std::string Frame(std::string_view label, std::string_view lines,
+                    const std::vector<Look>& looks) const;
+
+  const Topology& topology_;
+  const std::set<std::string> relays_;
+  std::vector<Box> boxes_;  // By node.
+  double width_;
+  double height_ = 0;
+  bool few_hosts_ = false;
+};
+
+}  // namespace banyan

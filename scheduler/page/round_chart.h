@@ -1,0 +1,17 @@
+// Draws a job's recent rounds as SVG: a bar for each sample, stacked by phase.
+#pragma once
+
+#include <string>
+
+#include "scheduler/job/round_history.h"
+
+namespace banyan {
+
+double TotalSeconds(const proto::Phases& phases);
+// To three digits: "4.21 ms".
+std::string FormatSeconds(double seconds);
+
+// With its legend. The history is not empty.
+std::string RoundChart(const RoundHistory& history);
+
+}  // namespace banyan

@@ -1,0 +1,72 @@
+#include "scheduler/topology/yaml_file.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/strings/str_join.h"
+#include "base/text.h"
+#include "scheduler/topology/hostlist.h"
+
+namespace banyan {
+namespace {
+
+YamlFile::Field Locate(const YAML::Node& value, int fallback_line) {
+  return {value, value.IsNull() ? fallback_line : value.Mark().line + 1};
+}
+
+}  // namespace
+
+absl::StatusOr<YamlFile::Field> YamlFile::Parse(const std::string& text) const {
+  std::vector<YAML::Node> documents;
+  try {
+    documents = YAML::LoadAll(text);
+  } catch (const YAML::Exception& error) {
+    const bool in_flow = error.msg == YAML::ErrorMsg::END_OF_SEQ_FLOW ||
+                         error.msg == YAML::ErrorMsg::END_OF_MAP_FLOW;
+    return Error(error.mark.line + 1, "this is not valid YAML: ", Printable(error.msg),
+                 in_flow ? "; close every bracket, and quote hostlists: [\"gpu[0-7]\"]" : "");
+  }
+  std::optional<Field> only;
+  for (const YAML::Node& document : documents) {
+    if (document.IsNull()) continue;
+    if (only) return Error(document.Mark().line + 1, "a second YAML document starts here");
+    only.emplace(Locate(document, 1));
+  }
+  return only.value_or(Field{YAML::Node(), 1});
+}
+
+std::vector<YamlFile::Field> YamlFile::Items(const Field& field) {
+  if (field.value.IsNull()) return {};
+  if (!field.value.IsSequence()) return {field};
+  std::vector<Field> items;
+  for (const YAML::Node& item : field.value)
+    items.push_back(Locate(item, std::max(field.line, item.Mark().line + 1)));
+  return items;
+}
+
+absl::StatusOr<YamlFile::Fields> YamlFile::Mapping(const Field& field, std::string_view what,
+                                                   const Keys& keys,
+                                                   const Keys& may_be_empty) const {
+  if (!field.value.IsMap())
+    return Error(field.line, what, " is a mapping with the keys ", absl::StrJoin(keys, ", "));
+  Fields fields;
+  for (const auto& entry : field.value) {
+    const int line = Locate(entry.first, field.line).line;
+    const absl::StatusOr<std::string_view> key = MatchKey(entry.first.Scalar(), keys, what);
+    if (!key.ok()) return Error(line, key.status().message());
+    if (!fields.emplace(*key, Locate(entry.second, line)).second)
+      return Error(line, "the key ", Quoted(*key), " appears twice");
+    if (entry.second.IsNull() && std::ranges::count(may_be_empty, *key) == 0)
+      return Error(line, "the key ", Quoted(*key), " has no value");
+  }
+  for (const std::string_view key : keys) fields.try_emplace(key, Field{YAML::Node(), field.line});
+  return fields;
+}
+
+absl::StatusOr<std::vector<std::string>> YamlFile::Names(const Field& field) const {
+  if (field.value.IsNull())
+    return Error(field.line, "a name is missing; to YAML, null and ~ are names only in quotes");
+  return Scalar(field, "a name or a hostlist, such as \"gpu[00-07]\"", ExpandHostlist);
+}
+
+}  // namespace banyan

@@ -1,0 +1,67 @@
+#include "worker/protocol/round_meter.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace banyan {
+namespace {
+
+constexpr size_t kRoundsTraced = 8;
+constexpr size_t kMostTensorsTraced = 1024;
+constexpr size_t kMostProgressTraced = 512;
+constexpr uint64_t kRoundsInRecentMean = 8;
+
+}  // namespace
+
+void RoundMeter::Count(const Chunk& chunk, proto::Work::Bytes& bytes) {
+  bytes.set_plain(bytes.plain() + chunk.plain_bytes);
+  bytes.set_encoded(bytes.encoded() + chunk.encoded_bytes);
+  if (tracing_) moved_.push_back(chunk.tensor);
+}
+
+void RoundMeter::Stamp(const Model& model, absl::Time now) {
+  if (moved_.empty()) return;
+  for (const uint32_t tensor : moved_) {
+    if (const auto span = open_.tensors.find(tensor); span != open_.tensors.end()) {
+      span->second.to = now;
+    } else if (open_.tensors.size() < kMostTensorsTraced && tensor < model.tensors.size()) {
+      open_.tensors[tensor] = {model.tensors[tensor].name, now, now};
+    }
+  }
+  moved_.clear();
+  std::vector<RoundTrace::Progress>& progress = open_.progress;
+  if (progress.size() == kMostProgressTraced) {
+    for (size_t kept = 0; kept < progress.size() / 2; ++kept) progress[kept] = progress[2 * kept];
+    progress.resize(progress.size() / 2);
+  }
+  progress.push_back({now, work_.down().encoded()});
+}
+
+void RoundMeter::Finish(uint64_t round, absl::Time began, const Marks& marks, absl::Time now) {
+  auto& bounds = open_.bounds;
+  // A mark that came ahead of the one before leaves its phase empty.
+  bounds = {began,
+            marks.asked.value_or(marks.ended.value_or(now)),
+            marks.started.value_or(now),
+            marks.ended.value_or(now),
+            marks.answered.value_or(now),
+            now};
+  proto::Phases own;
+  proto::Phases& totals = *work_.mutable_seconds();
+  for (size_t index = 0; index < kPhases.size(); ++index) {
+    const Phase& phase = kPhases[index];
+    bounds[index + 1] = std::max(bounds[index + 1], bounds[index]);
+    (own.*phase.set)(absl::ToDoubleSeconds(bounds[index + 1] - bounds[index]));
+    (totals.*phase.set)((totals.*phase.get)() + (own.*phase.get)());
+  }
+  work_.set_rounds(work_.rounds() + 1);
+  const double mean = work_.recent_compute_seconds();
+  const auto weight = static_cast<double>(std::min(work_.rounds(), kRoundsInRecentMean));
+  work_.set_recent_compute_seconds(mean + (own.compute() + own.overlap() - mean) / weight);
+  if (!tracing_) return;
+  open_.round = round;
+  if (traces_.size() == kRoundsTraced) traces_.pop_front();
+  traces_.push_back(std::exchange(open_, {}));
+}
+
+}  // namespace banyan

@@ -1,0 +1,75 @@
+// Times a worker's rounds and counts their bytes, for its reports and for --trace. The member owns
+// it, and it outlasts declarations.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "model/model.h"
+#include "net/control/phases.h"
+
+namespace banyan {
+
+struct RoundTrace {
+  struct Span {
+    std::string tensor;
+    absl::Time from;  // Its first chunk went or came.
+    absl::Time to;    // Its last one did.
+  };
+  struct Progress {
+    absl::Time at;
+    uint64_t received_bytes;
+  };
+
+  uint64_t round = 0;
+  std::array<absl::Time, kPhases.size() + 1> bounds;  // Of the phases.
+  std::map<uint32_t, Span> tensors;                   // The first ones to move.
+  std::vector<Progress> progress;
+};
+
+class RoundMeter {
+ public:
+  // When each phase but the last ended, where that was seen.
+  struct Marks {
+    std::optional<absl::Time> asked;
+    std::optional<absl::Time> started;
+    std::optional<absl::Time> ended;  // By the caller.
+    std::optional<absl::Time> answered;
+  };
+  struct Chunk {
+    uint32_t tensor;
+    uint64_t plain_bytes;
+    uint64_t encoded_bytes;
+  };
+
+  // From now on, keeps the timelines of the last few rounds.
+  void StartTracing() { tracing_ = true; }
+
+  void OnSent(const Chunk& chunk) { Count(chunk, *work_.mutable_up()); }
+  void OnReceived(const Chunk& chunk) { Count(chunk, *work_.mutable_down()); }
+  // Gives the chunks since the last call their time.
+  void Stamp(const Model& model, absl::Time now);
+  void Finish(uint64_t round, absl::Time began, const Marks& marks, absl::Time now);
+  // For a round that is none of the caller's.
+  void Skip() { open_ = {}; }
+
+  const proto::Work& work() const { return work_; }
+  const std::deque<RoundTrace>& traces() const { return traces_; }
+
+ private:
+  void Count(const Chunk& chunk, proto::Work::Bytes& bytes);
+
+  proto::Work work_;
+  bool tracing_ = false;
+  std::vector<uint32_t> moved_;  // Tensors.
+  RoundTrace open_;
+  std::deque<RoundTrace> traces_;
+};
+
+}  // namespace banyan
