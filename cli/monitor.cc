@@ -20,6 +20,24 @@
 
 namespace banyan {
 
+// The page's loads are means over the second or few since an earlier request. For any thread.
+class Baselines {
+ public:
+  // Its own totals, where there are no recent ones.
+  Baseline For(const Overview& overview) {
+    const std::lock_guard lock(mutex_);
+    const absl::Duration age = overview.at - latest_.at;
+    if (age >= absl::Seconds(1)) earlier_ = std::exchange(latest_, {overview.at, overview.totals});
+    if (age > absl::Seconds(10)) earlier_ = latest_;
+    return earlier_;
+  }
+
+ private:
+  std::mutex mutex_;
+  Baseline earlier_;
+  Baseline latest_;
+};
+
 // Shared with the servers' threads. The pointers are null while there is no Watch.
 struct Monitor::Subject {
   template <typename T>
@@ -62,9 +80,7 @@ struct Monitor::Subject {
   const Member* member = nullptr;
   std::atomic<int> unanswered = 0;
 
-  std::mutex page_mutex;
-  Baseline earlier;
-  Baseline latest;
+  Baselines baselines;
 };
 
 namespace {
@@ -85,20 +101,16 @@ absl::StatusOr<Overview> Look(Subject& subject) {
       kTimeToAnswer);
 }
 
-// Loads are means over the second or few since an earlier request.
 absl::StatusOr<std::string> AnswerPage(Subject& subject, HttpServer::Query query) {
   PageChoice choice{.job = query["job"], .paused = query.contains("paused")};
   if (!absl::SimpleAtoi(query["tree"], &choice.tree)) choice.tree = 0;
-  const std::lock_guard lock(subject.page_mutex);
-  if (MonotonicNow() - subject.latest.at > absl::Seconds(10)) {
-    BANYAN_ASSIGN_OR_RETURN(Overview first, Look(subject));
-    subject.earlier = subject.latest = {first.at, std::move(first.totals)};
+  BANYAN_ASSIGN_OR_RETURN(Overview overview, Look(subject));
+  Baseline baseline = subject.baselines.For(overview);
+  if (baseline.at == overview.at) {
     absl::SleepFor(absl::Milliseconds(500));
+    BANYAN_ASSIGN_OR_RETURN(overview, Look(subject));
   }
-  BANYAN_ASSIGN_OR_RETURN(const Overview overview, Look(subject));
-  if (overview.at - subject.latest.at >= absl::Seconds(1))
-    subject.earlier = std::exchange(subject.latest, {overview.at, overview.totals});
-  return DrawPage(overview, subject.earlier, choice);
+  return DrawPage(overview, baseline, choice);
 }
 
 absl::StatusOr<std::string> AnswerClusterMetrics(Subject& subject) {

@@ -1,6 +1,7 @@
 # From the checkout's root:
 #   docker build -f deploy/Dockerfile -t banyan .
 #   docker build -f deploy/Dockerfile -t banyan-pytorch --target pytorch .
+# LD_LIBRARY_PATH is where some clusters, such as GKE, mount the GPU's driver.
 
 FROM debian:12-slim AS base
 # Banyan uses the image's rdma-core, where the host has a card.
@@ -26,6 +27,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends python3 && rm -
 COPY --from=build-pytorch /opt/banyan-python /opt/banyan-python
 COPY examples /opt/banyan/examples
 ENV PATH=/opt/banyan-python/bin:/usr/bin:/bin
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001:10001
 ENTRYPOINT ["banyan"]
 
@@ -33,5 +35,6 @@ ENTRYPOINT ["banyan"]
 FROM base AS banyan
 COPY --from=build /opt/banyan /opt/banyan
 ENV PATH=/opt/banyan/bin:/usr/bin:/bin
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001:10001
 ENTRYPOINT ["banyan"]

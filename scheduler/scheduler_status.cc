@@ -36,8 +36,8 @@ void NoteTraffic(const Peer& peer, const proto::Report& report, Fabric& fabric) 
 }  // namespace
 
 void Scheduler::OnReport(Peer& peer, const proto::Report& report) {
-  // A member's first report counts what it has carried under earlier schedulers too.
-  if (peer.reports++ > 0) {
+  // The first report of a member that has come back counts what it did in earlier sessions too.
+  if (peer.reports++ > 0 || MemberId{peer.identity()} == peer.id) {
     NoteTraffic(peer, report, cluster_.fabric);
     if (const std::shared_ptr<Job> job = JobOf(peer)) job->OnReport(peer, report);
   }

@@ -21,16 +21,19 @@ if [[ -z ${BANYAN_SCHEDULER:-} ]]; then
   unset BANYAN_HTTP BANYAN_HEALTH
 fi
 export BANYAN_SHARDS=$SLURM_JOB_NUM_NODES
+export MASTER_ADDR=${MASTER_ADDR:-$(hostname)} MASTER_PORT=${MASTER_PORT:-$((20000 + SLURM_JOB_ID % 10000))}
 
-# The topology has Slurm's names for the nodes, which need not be their host names.
+# The topology has Slurm's names for the nodes, which need not be their host names. The other
+# variables are PyTorch's.
 # shellcheck disable=SC2016
-on_node=(bash -c 'BANYAN_NODE=$SLURMD_NODENAME exec "$@"' bash)
-srun --overlap --ntasks="$BANYAN_SHARDS" --ntasks-per-node=1 "${on_node[@]}" banyan server &
+as_task=(bash -c 'BANYAN_NODE=$SLURMD_NODENAME RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS \
+  LOCAL_RANK=$SLURM_LOCALID exec "$@"' bash)
+srun --export=ALL --overlap --ntasks="$BANYAN_SHARDS" --ntasks-per-node=1 "${as_task[@]}" banyan server &
 shards=$!
 status=0
-srun --overlap --kill-on-bad-exit "${on_node[@]}" "$@" || status=$?
+srun --export=ALL --overlap --kill-on-bad-exit "${as_task[@]}" "$@" || status=$?
 
-# Shards would wait for the return of workers that have failed. This signals steps, not the script.
-scancel --quiet --signal=TERM "$SLURM_JOB_ID" || true
+# Shards would wait for workers that have failed, or never came. This signals steps, not the script.
+while sleep 1 && kill -0 "$shards" 2>/dev/null; do scancel --quiet --signal=TERM "$SLURM_JOB_ID" || true; done
 wait "$shards" || [[ -z ${BANYAN_CHECKPOINT_DIR:-} || $status != 0 ]] || status=1
 exit "$status"

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -42,6 +44,8 @@ class Slice:
 class Publisher:
     """One rank of a feed's publisher. For one thread at a time."""
 
+    _unflushed = False
+
     def __init__(self, feed: str, **options: Unpack[Options]) -> None:
         """All the launcher's ranks publish together, unless `rank` and `workers` say otherwise."""
         settings = Settings.of(options)
@@ -55,23 +59,32 @@ class Publisher:
         It returns when every rank has called it and this one has copied its share. The version
         travels afterwards. Of a plain array that several ranks give, the lowest rank's counts.
         """
+        number = None if number is None else operator.index(number)
         if number is not None and not 0 <= number < 2**64:
             raise InvalidArgumentError(f"a version's number must be from 0, not {number}")
         slices = [
             _plain(name, each) for name, value in tensors.items() for each in _own(value, name)
         ]
-        return self._open().publish(slices, number)
+        number = self._open().publish(slices, number)
+        self._unflushed = True
+        return number
 
     def flush(self) -> None:
         """Waits until there is a subscriber, and all that answer have the last version."""
         self._open().await_subscribers()
+        self._unflushed = False
 
     def close(self, *, flush: bool = True) -> None:
         try:
             if flush and self._native is not None:
                 self.flush()
         finally:
-            self._native = None
+            self._native, self._unflushed = None, False
+
+    def __del__(self) -> None:
+        if self._unflushed:
+            why = "a Publisher was not closed, so its last version may have reached nobody"
+            warnings.warn(why, RuntimeWarning, stacklevel=1)
 
     def __enter__(self) -> Self:
         return self
@@ -105,7 +118,9 @@ def _plain(name: str, given: Array | Slice) -> tuple[str, str, list[int], int, _
     array = given.rows if isinstance(given, Slice) else given
     dtype = str(array.dtype).removeprefix("torch.") if is_torch(array) else None
     if dtype is not None:
-        array = array.detach().cpu()
+        if array.is_meta:
+            raise refusal(name, "it is on the meta device, and has no values")
+        array = array.detach().resolve_conj().resolve_neg().cpu()
         if dtype.startswith("float8"):  # Older versions of DLPack lack these.
             array = array.view(sys.modules["torch"].uint8)
     view = lend(name, array, receives=False).view

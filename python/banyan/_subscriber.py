@@ -32,7 +32,7 @@ class Version:
 
     @property
     def path(self) -> Path:
-        """Of its safetensors file."""
+        """Of its safetensors file, for as long as this object lives or is the newest."""
         return Path(f"/proc/{os.getpid()}/fd/{self._descriptor}")
 
     def tensors(
@@ -57,6 +57,7 @@ class Subscriber:
         name = digest(self._settings.text("scheduler"), self._settings.node, feed)
         self._folder = Path(staging).absolute() / f"banyan-{os.getuid()}-{name}"
         self._seen = ""
+        self._last: Version | None = None  # Keeps `receive().path` valid.
         self._lock: IO[str] | None = self._enter()
         self._see_to_daemon()
 
@@ -71,7 +72,7 @@ class Subscriber:
                 version = Version(
                     int(name.split("-")[2]), os.open(link.with_name(name), os.O_RDONLY)
                 )
-                self._seen = name
+                self._seen, self._last = name, version
                 return version
         self._see_to_daemon()
         return None
@@ -88,7 +89,7 @@ class Subscriber:
         """The host's last reader takes the daemon and its files with it."""
         if self._lock is not None:
             self._lock.close()
-        self._lock = None
+        self._lock = self._last = None
 
     def __enter__(self) -> Self:
         return self

@@ -100,19 +100,25 @@ size_t LineAt(std::string_view text, size_t offset) {
   return std::ranges::count(text.substr(0, offset), '\n') + 1;
 }
 
+std::optional<std::string_view> NearestKey(std::string_view key,
+                                           std::span<const std::string_view> keys,
+                                           size_t most_edits) {
+  const auto distance = [&](std::string_view known) {
+    return EditDistance(key.substr(0, 64), known);
+  };
+  const std::string_view nearest = std::ranges::min(keys, {}, distance);
+  return distance(nearest) <= most_edits ? std::optional(nearest) : std::nullopt;
+}
+
 absl::StatusOr<std::string_view> MatchKey(std::string_view key,
                                           std::span<const std::string_view> keys,
                                           std::string_view what) {
   for (const std::string_view known : keys) {
     if (absl::EqualsIgnoreCase(key, known)) return known;
   }
-  const auto distance = [&](std::string_view known) {
-    return EditDistance(key.substr(0, 64), known);
-  };
-  const std::string_view nearest = std::ranges::min(keys, {}, distance);
-  const bool near = distance(nearest) <= std::max<size_t>(2, nearest.size() / 3);
+  const auto meant = NearestKey(key, keys, std::max<size_t>(2, key.size() / 3));
   return Invalid("unknown key ", Quoted(key),
-                 near ? absl::StrCat(" (did you mean ", Quoted(nearest), "?)") : "", "; ", what,
+                 meant ? absl::StrCat(" (did you mean ", Quoted(*meant), "?)") : "", "; ", what,
                  " has the keys ", absl::StrJoin(keys, ", "));
 }
 

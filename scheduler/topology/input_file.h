@@ -1,6 +1,7 @@
 // Reads a file that a user named, however it was saved. Errors are InvalidArgument.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +23,11 @@ absl::StatusOr<std::string> DecodeText(std::string_view bytes, std::string_view 
 // "file:line: cause".
 absl::Status ErrorAt(std::string_view file_name, size_t line, std::string_view cause);
 size_t LineAt(std::string_view text, size_t offset);
+
+// The one of `keys` that the fewest letters part from `key`, if `most_edits` or fewer do.
+std::optional<std::string_view> NearestKey(std::string_view key,
+                                           std::span<const std::string_view> keys,
+                                           size_t most_edits);
 
 // The one of `keys` that `key` is, in any letter case. An error suggests the nearest, and says that
 // `what`, such as "a link", has these keys.

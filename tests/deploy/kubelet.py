@@ -44,10 +44,14 @@ class Kubelet:
                 for mount in spec.get("volumeMounts", [])
             }
             variables = {"JOB_COMPLETION_INDEX": str(index)}
+            fields["limits.memory"] = spec["resources"].get("limits", {}).get("memory", "") + "B"
             for each in spec["env"]:
                 text = self._expand(self._value(each, fields), variables, paths)
                 variables[each["name"]] = self._overrides.get(each["name"], text)
-            words = [self._expand(word, variables, paths) for word in spec["command"]]
+            words = [
+                self._expand(word, variables, paths)
+                for word in spec["command"] + spec.get("args", [])
+            ]
             process = self._spawn(*words, **variables)
             kind = "Sidecar" if spec in pod.get("initContainers", []) else workload["kind"]
             self.containers.append(Container(kind, spec, ip, process))
@@ -57,6 +61,8 @@ class Kubelet:
         if "secretKeyRef" in source:
             name, key = source["secretKeyRef"]["name"], source["secretKeyRef"]["key"]
             return base64.b64decode(self._objects["Secret", name]["data"][key]).decode()
+        if "resourceFieldRef" in source:
+            return fields[source["resourceFieldRef"]["resource"]]
         return fields[source["fieldRef"]["fieldPath"]] if source else variable["value"]
 
     def _expand(self, text, variables, paths):

@@ -114,12 +114,23 @@ def test_the_job_runs_to_its_end(kubectl, overlay, spawn, tmp_path, monkeypatch)
     assert all("livenessProbe" in each.spec and "readinessProbe" in each.spec for each in daemons)
     eventually(lambda: all(each.passes_probes() for each in daemons))
 
+    monkeypatch.setenv("BANYAN_TOKEN", TOKEN)
+
+    def status():
+        return json.loads(output_of(spawn("banyan", "status", "--json")))
+
+    if overlay == "base":
+        # An eviction must count as a failure, so that the pod is replaced.
+        eventually(lambda: any(job["rounds"] > 0 for job in status()["jobs"]))
+        evicted = kubelet.containers.pop(0).process
+        evicted.terminate()
+        assert evicted.wait(PATIENCE_S) == 143
+        kubelet.start_pod(workloads["Job"], "gpu01", 0)
     outputs = [output_of(each.process) for each in kubelet.containers if each.kind == "Job"]
     assert ("y = 3.00 x -1.00" if torch else "every element verified") in "".join(outputs)
-    monkeypatch.setenv("BANYAN_TOKEN", TOKEN)
     key = output_of(spawn("banyan", "viewer-key")).strip()
     eventually(lambda: list(tmp_path.glob("banyan-checkpoints/*/round-*/manifest.json")))
-    eventually(lambda: json.loads(output_of(spawn("banyan", "status", "--json")))["ended_jobs"])
+    eventually(lambda: status()["ended_jobs"])
 
     # None has exited, so none would be restarted.
     eventually(lambda: all(each.passes_probes() for each in daemons))

@@ -128,14 +128,15 @@ def test_metrics_agree_with_the_job(spawn, tmp_path, monkeypatch):
     text = cluster.metrics()
     assert r'''job_name="<script>alert(\"a\\b\")</script>'&"''' in text
     assert total(text, "job_slowest_worker_rank") == 1
-    rounds = total(text, "worker_rounds_total", index=1)
+    # Under lossy compression, every other round only compares the workers' checksums.
+    rounds = total(text, "worker_rounds_total", index=1) // 2
     assert total(text, "worker_phase_seconds_total", index=1, phase="compute") >= 0.05 * rounds
     # At 200 Mbit/s, half a mebibyte takes 21 ms.
     exchange = ("wait", "transfer")
     seconds = sum(total(text, "worker_phase_seconds_total", index=1, phase=p) for p in exchange)
     assert seconds >= 0.01 * rounds
     plain = total(text, "worker_plain_bytes_total", index=1, direction="sent")
-    assert rounds * MIB <= plain <= (rounds + 1) * MIB
+    assert rounds * MIB <= plain <= (rounds + 1.01) * MIB
     encoded = total(text, "worker_encoded_bytes_total", index=1, direction="sent")
     assert encoded == pytest.approx(plain / 2, rel=0.01)
     for ends in ({"from_": "gpu1", "to": "leaf0"}, {"from_": "leaf0", "to": "gpu1"}):

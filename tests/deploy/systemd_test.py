@@ -24,7 +24,7 @@ def test_the_units_run_a_job(spawn, tmp_path, monkeypatch):
         assert (verdict.returncode, verdict.stderr) == (0, "")
         settings = configparser.ConfigParser(interpolation=None, strict=False)
         settings.read(tmp_path / unit.name)
-        words = shlex.split(settings["Service"]["ExecStart"].replace("%I", "mine"))
+        words = shlex.split(settings["Service"]["ExecStart"].replace("%i", "mine"))
         processes[words[1]] = spawn(*words)
     worker = spawn("banyan", "worker", "bench", "--job=mine", "--rank=0", "--workers=1")
     assert "every element verified" in output_of(worker)

@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from torch import distributed
 from torch.distributed.fsdp import fully_shard
@@ -104,6 +105,20 @@ def test_slices_that_make_no_tensor_are_refused_by_name(daemons):
         return publisher.publish({"w": banyan.Slice(rows, (4, 3), 2 * rank)})
 
     assert run_ranks(body, "ab") == [1, 1]
+
+
+def test_lazy_views_are_resolved_and_a_publisher_that_is_dropped_warns(daemons, tmp_path):
+    def body(rank):
+        with banyan.Subscriber("f", staging=tmp_path) as reader:
+            publisher = banyan.Publisher("f")
+            with pytest.raises(ValueError, match=r"'m'.*meta"):
+                publisher.publish({"m": torch.empty(1, device="meta")})
+            assert publisher.publish({"z": torch.tensor([1 + 2j]).conj()}, torch.tensor(7)) == 7
+            assert safetensors.torch.load_file(reader.receive().path)["z"].item() == 1 - 2j
+            with pytest.warns(RuntimeWarning, match="not closed"):
+                del publisher
+
+    run_ranks(body, "a")
 
 
 def test_a_publishers_waits_name_what_is_missing(daemons):

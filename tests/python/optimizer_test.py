@@ -84,6 +84,50 @@ def test_frozen_unused_and_permuted_weights(average_first):
     compare(Awkward, sgd, wrapping={"find_unused_parameters": True}, options=options)
 
 
+def looks_for_overflow(model, optimizer):
+    assert all(each.grad is None or each.grad.isfinite().all() for each in model.parameters())
+
+
+def clips_through_data(model, optimizer):
+    model[0].weight.grad.data.clamp_(-1e3, 1e3)
+
+
+def moves_a_buffer(model, optimizer):
+    next(model.buffers()).add_(0.1)
+
+
+@pytest.mark.parametrize(
+    ("between", "averages_first"),
+    [(looks_for_overflow, True), (clips_through_data, True), (moves_a_buffer, False)],
+)
+def test_the_wrapped_optimizers_hooks_run_and_see_what_they_would_under_ddp(
+    between, averages_first
+):
+    def hooked(model):
+        optimizer = sgd(model)
+        own = getattr(model, "module", model)
+        optimizer.register_step_pre_hook(lambda *_: between(own, optimizer))
+        return optimizer
+
+    assert compare(ConvNet, hooked) == (averages_first, 20)
+
+
+def test_a_weight_that_rests_keeps_its_momentum_where_gradients_are_zeroed():
+    def body(rank):
+        def last_values(wrap):
+            model = nn.ParameterList([torch.ones(1), torch.ones(1)])
+            optimizer = wrap(torch.optim.SGD(model.parameters(), 0.5, momentum=0.5), model)
+            for step in range(4):
+                optimizer.zero_grad(set_to_none=False)
+                (model[0] + (model[1] if step == 1 else 0)).backward()
+                optimizer.step()
+            return [each.item() for each in model]
+
+        assert last_values(DistributedOptimizer) == last_values(lambda inner, _: inner)
+
+    run_ranks(body, "a")
+
+
 def test_step_returns_at_once_and_any_use_of_a_weight_waits():
     stepped = multiprocessing.get_context("fork").Event()
 
@@ -159,6 +203,30 @@ def test_a_saved_run_goes_on_bit_for_bit(tmp_path, monkeypatch):
     assert run_ranks(load_export, "a") == unbroken[:1]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_shards_that_are_ahead_of_the_programs_checkpoint_count(order, tmp_path, monkeypatch):
+    monkeypatch.setenv("BANYAN_CHECKPOINT_DIR", str(tmp_path / "shards"))
+
+    def body(rank):
+        model = nn.Linear(1, 1, bias=False)
+        nn.init.ones_(model.weight)
+        with DistributedOptimizer(torch.optim.SGD(model.parameters(), lr=0.25), model) as optimizer:
+            if optimizer.steps > 0:
+                with pytest.warns(UserWarning, match="given step 1.*at step 3"):
+                    for part, state in list(
+                        zip((model, optimizer), torch.load(tmp_path / "own"), strict=True)
+                    )[::order]:
+                        part.load_state_dict(state)
+            for _ in range(3):
+                model(torch.ones(1)).square().backward()
+                optimizer.step()
+                if optimizer.steps == 1:
+                    torch.save([model.state_dict(), optimizer.state_dict()], tmp_path / "own")
+        return model.weight.item()
+
+    assert [run_ranks(body, "a") for _ in range(2)] == [[1 / 8], [1 / 64]]
+
+
 def test_a_compiled_model_sees_every_step():
     def body(rank):
         model = nn.Linear(1, 1, bias=False)
@@ -219,6 +287,7 @@ def changes_shape(model, optimizer):
         (changes_rate_late, r"group 0 changed between backward\(\) and step\(\)"),
         (cycles_momentum, "group 0: its momentum has changed"),
         (loads_weights, "tensor 'weight'.*before wrapping"),
+        (lambda model, _: model(torch.ones(2) / 0).sum().backward(), "'weight'.*not finite"),
         (changes_shape, r"tensor 'bias'.*\[2\].*\[1, 2\]"),
         (lambda model, _: [backward(model) for _ in range(2)], r"tensor '\w+'.*no_sync"),
         (lambda _, optimizer: optimizer.state_dict(), "state_dict.*checkpoint-dir"),
@@ -254,5 +323,17 @@ def test_optimizers_that_the_shards_cannot_run_are_refused_by_name():
                 DistributedOptimizer(optimizer, model)
         with pytest.raises(ValueError, match=r"banyan\.torch\.register"):
             DistributedOptimizer(sgd(model), ddp(model))
+        twins = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+        twins[1].weight.data = twins[0].weight.data
+        with pytest.raises(ValueError, match=r"'1\.weight'.*shares memory with '0\.weight'"):
+            DistributedOptimizer(sgd(twins), twins)
+        optimizers = [
+            DistributedOptimizer(torch.optim.SGD([model.bias]), model),
+            torch.optim.RMSprop([model.weight]),
+        ]
+        for optimizer in optimizers:
+            optimizer.step()
+        with pytest.raises(ValueError, match=r"'weight'.*outside this optimizer"):
+            backward(model)
 
     run_ranks(body, "a")

@@ -268,11 +268,13 @@ TEST_CASE("An offer whose answer was lost is never joined with the next version'
 TEST_CASE("Changes give back any bytes, and damaged ones stay within their chunk") {
   std::mt19937 random(1);
   ChangeFinder finder;
+  const size_t size = GENERATE(100'000, 100'001);
   for (const size_t stride : {1, 7, 300, 40'000, 1'000'000}) {
-    std::vector<std::byte> before(100'000);
+    std::vector<std::byte> before(size);
     for (std::byte& byte : before) byte = static_cast<std::byte>(random());
     std::vector<std::byte> after = before;
     for (size_t at = stride - 1; at < after.size(); at += stride) after[at] = ~after[at];
+    if (stride < size) after.back() = ~before.back();
     const auto changes = finder.Find(before, after);
     REQUIRE(changes.has_value() == (stride > 1));
     if (!changes) continue;

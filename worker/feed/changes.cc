@@ -17,15 +17,15 @@ constexpr uint32_t kMore = 0x80;
 
 std::optional<std::span<const std::byte>> ChangeFinder::Find(std::span<const std::byte> before,
                                                              std::span<const std::byte> after) {
-  if (after.size() % kUnit != 0) return std::nullopt;
   units_.resize(after.size() / kUnit + kIndexSlack);
   const size_t count = FindDifferent(ElementType::kBFloat16, after.data(), before.data(),
                                      after.size() / kUnit, units_.data());
   if (count * (kUnit + 1) >= after.size()) return std::nullopt;
   const auto size = static_cast<uint32_t>(after.size());
-  changes_.resize(sizeof size + count * (kUnit + kLongestSkip));
+  changes_.resize(sizeof size + 1 + count * (kUnit + kLongestSkip));
   std::memcpy(changes_.data(), &size, sizeof size);
   size_t at = sizeof size;
+  if (size % kUnit != 0) changes_[at++] = after.back();
   uint32_t next = 0;
   for (const uint32_t unit : std::span(units_).first(count)) {
     uint32_t skip = unit - next;
@@ -48,7 +48,9 @@ absl::StatusOr<uint32_t> ChangedSize(std::span<const std::byte> changes) {
 
 absl::Status ApplyChanges(std::span<const std::byte> changes, std::span<std::byte> run) {
   uint64_t unit = 0;
-  for (size_t at = sizeof(uint32_t); at < changes.size(); at += kUnit, ++unit) {
+  size_t at = sizeof(uint32_t);
+  if (run.size() % kUnit != 0 && at < changes.size()) run.back() = changes[at++];
+  for (; at < changes.size(); at += kUnit, ++unit) {
     bool more = true;
     for (size_t digit = 0; more && digit < kLongestSkip && at < changes.size(); ++digit) {
       const auto byte = static_cast<uint64_t>(changes[at++]);

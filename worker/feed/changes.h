@@ -1,6 +1,7 @@
 // The difference between two runs of bytes, in units of two, whatever they stand for. It is the
-// run's size in 32 bits, and then for each unit that differs, how many were skipped before it as a
-// varint, and its new value. A tensor's kChanges would refuse bytes that spell a NaN.
+// run's size in 32 bits, its last byte if that is odd, and then for each unit that differs, how
+// many were skipped before it as a varint, and its new value. A tensor's kChanges would refuse
+// bytes that spell a NaN.
 #pragma once
 
 #include <cstddef>

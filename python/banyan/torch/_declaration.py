@@ -41,9 +41,13 @@ def stepped_parameters(
         for parameter in group["params"]
     }
     stepped = {}
+    owners: dict[tuple[torch.device, int], str] = {}
     for name, parameter in model.named_parameters():
         if type(parameter) is not Parameter:
             raise refusal(name, f"it is a {type(parameter).__name__}, and no plain parameter")
+        owner = owners.setdefault((parameter.device, parameter.data_ptr()), name)
+        if owner != name and parameter.numel() > 0:
+            raise refusal(name, f"it shares memory with {owner!r}; tie them as one parameter")
         if optimizer.state.get(parameter):
             raise refusal(name, "the optimizer has state for it, which the shards cannot take over")
         if id(parameter) in groups:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -32,7 +33,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     With `average_first`, the backward pass ends with the mean gradients in `.grad`, as under DDP,
     and `step` sends those. That takes two rounds, and lets the program clip, unscale or skip. By
-    default the first step runs that way, and later ones do only if the program made use of it.
+    default the first step runs that way, and later ones do only if the program looked at them.
     """
 
     def __init__(
@@ -50,6 +51,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._sealed = False
         super().__init__(optimizer.param_groups, optimizer.defaults)
         self._sealed = True
+        self._optimizer_step_pre_hooks.update(optimizer._optimizer_step_pre_hooks)
+        self._optimizer_step_post_hooks.update(optimizer._optimizer_step_post_hooks)
         self._kind = type(optimizer)
         groups = self._groups()
         stepped = stepped_parameters(optimizer, model)
@@ -74,7 +77,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
             raise InvalidArgumentError("under average_first, all ranks must start again together")
         if may_average and not self._stepper.worker._native.joined_late:
             side = settings | {"job": f"{settings.job}/1"}
-            self._whole = WholeGradient(side, self._parameters, self._groups)
+            self._whole = WholeGradient(
+                side, self._parameters, self._groups if self._deciding else None
+            )
 
         self._hooks = [
             parameter.register_post_accumulate_grad_hook(partial(self._on_gradient, name))
@@ -134,6 +139,10 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._stepper.end(self._overlap)
         return loss
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self._stepper.keeps_zeros = not set_to_none
+        super().zero_grad(set_to_none)
+
     def synchronize(self) -> None:
         """Waits until all parameters have arrived."""
         self._stepper.synchronize()
@@ -149,14 +158,17 @@ class DistributedOptimizer(torch.optim.Optimizer):
         return super().state_dict() | {"banyan_steps": self.steps}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restores the groups. The shards must have gone on from that same checkpoint."""
+        """Restores the groups. After a restart the shards may be further on, and then they count."""
         steps = state_dict.get("banyan_steps")
         if steps is None:
             raise InvalidArgumentError("load_state_dict() cannot give the shards another's state")
         if steps != self.steps:
-            raise InvalidArgumentError(
+            facts = (
                 f"load_state_dict() was given step {steps}, and the shards are at step {self.steps}"
             )
+            if steps > self.steps or not self._stepper.insist_on_shards_values():
+                raise InvalidArgumentError(f"{facts}; start new shards from that step's checkpoint")
+            warnings.warn(f"{facts}; the model goes on from the shards' state", stacklevel=2)
         for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
             group.update({key: value for key, value in saved.items() if key != "params"})
         self._stepper.accept_loaded_values()

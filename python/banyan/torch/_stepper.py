@@ -5,6 +5,7 @@ from dataclasses import fields
 
 import torch
 from torch.nn import Parameter
+from torch.utils.hooks import RemovableHandle
 
 from banyan._declaration import Optimizer, Tensor
 from banyan._errors import InvalidArgumentError, refusal
@@ -33,10 +34,15 @@ class Stepper:
         self._elastic = settings.elastic
         self._buffers = saved_buffers(model) if with_buffers else []
         self._pushed: dict[str, tuple[torch.Tensor, int]] = {}
-        self._broadcasts: list[tuple[str, torch.Tensor, Handle]] = []
         self._begun = False
         self._last: Handle | None = None
-        self._versions: dict[str, int] = {}
+        self._ever_pushed: set[str] = set()
+        self._insisting: RemovableHandle | None = None
+        self.keeps_zeros = False  # As after zero_grad(set_to_none=False).
+        # One that another optimizer steps would drift apart between the ranks.
+        self._guarded = {
+            name: each for name, each in model.named_parameters() if each.requires_grad
+        } | self._parameters
 
         copies = {name: carried_copy(name, model.get_buffer(name)) for name in self._buffers}
         buffers = {name: Tensor(copy, priority=3, exact=True) for name, copy in copies.items()}
@@ -48,7 +54,22 @@ class Stepper:
             raise
         for name, copy in copies.items():
             model.get_buffer(name).data.copy_(copy)
-        self._versions = {name: each._version for name, each in self._parameters.items()}
+        self._versions = {name: each._version for name, each in self._guarded.items()}
+        # Until the first step, where the job was under way.
+        resumed = self._parameters if self.worker.round > 0 else {}
+        self._resumed = {name: each.data.to("cpu", copy=True) for name, each in resumed.items()}
+
+    def insist_on_shards_values(self) -> bool:
+        """Undoes what the caller loads into the model before the first step, if that is to come."""
+
+        def undo(*_: object) -> None:
+            for name, value in self._resumed.items():
+                self._parameters[name].data.copy_(value)
+
+        undo()
+        if self._resumed and self._insisting is None:
+            self._insisting = self._model.register_load_state_dict_post_hook(undo)
+        return bool(self._resumed)
 
     def accept_loaded_values(self) -> None:
         """Until the next step, the caller may write into the parameters what the shards have."""
@@ -67,20 +88,18 @@ class Stepper:
         if self._begun:
             return
         for name, version in self._versions.items():
-            if self._parameters[name]._version != version:
-                raise refusal(
-                    name, "the shards own its value; set it before wrapping the optimizer"
-                )
+            if self._guarded[name]._version == version:
+                continue
+            if name not in self._parameters:
+                raise refusal(name, "it has changed outside this optimizer, with no averaging")
+            raise refusal(name, "the shards own its value; set it before wrapping the optimizer")
+        self._resumed = {}
+        if self._insisting is not None:
+            self._insisting.remove()
         for index, group in enumerate(groups):
             self.worker.set_learning_rate(group.learning_rate, index)
             self._groups[index] = group
         self._begun = True
-        for name in self._buffers:
-            copy = carried_copy(name, self._model.get_buffer(name))
-            if not self._elastic:
-                self._broadcasts.append((name, copy, self.worker.broadcast(name, copy)))
-            elif self.worker.rank == 0:  # Nobody may depend on a rank that can leave.
-                self.worker.store(name, copy)
 
     @property
     def begun(self) -> bool:
@@ -95,7 +114,13 @@ class Stepper:
             raise refusal(name, why + " steps, give DistributedOptimizer average_first=True")
         if gradient.is_sparse:
             raise refusal(name, "sparse gradients are not supported")
+        # Looking at a GPU's would stall the backward pass.
+        if not gradient.is_cuda and not gradient.sum(dtype=torch.float32).isfinite():
+            raise refusal(
+                name, "its gradient is not finite, and one round cannot skip a step" + _REMEDY
+            )
         self.worker.push(name, gradient)
+        self._ever_pushed.add(name)
         self._pushed[name] = (gradient, gradient._version)
 
     def end(self, overlap: bool) -> None:
@@ -105,17 +130,19 @@ class Stepper:
                 why = "its gradient was sent, and then changed, as by clipping"
                 raise refusal(name, why + _REMEDY)
         self.synchronize()
-        for name in reversed(self._parameters):
+        broadcasts = self._send_buffers()
+        for name, parameter in reversed(self._parameters.items()):
             if name not in self._pushed:
+                if parameter.grad is None and self.keeps_zeros and name in self._ever_pushed:
+                    parameter.grad = torch.zeros_like(parameter)
                 self.push(name)
         for name, parameter in self._parameters.items():
             if parameter.requires_grad or name in self._pushed:
                 _arrival.expect(parameter, self.worker.pull(name, parameter.data))
             parameter.grad = None  # It is still being sent.
         self._last = self.worker.end_round()
-        self._versions = {name: each._version for name, each in self._parameters.items()}
+        self._versions = {name: each._version for name, each in self._guarded.items()}
         self._pushed, self._begun = {}, False
-        broadcasts, self._broadcasts = self._broadcasts, []
         for name, copy, handle in broadcasts if self.worker.rank != 0 else []:
             handle.wait()
             self._model.get_buffer(name).data.copy_(copy)
@@ -126,3 +153,13 @@ class Stepper:
         _arrival.await_all(self._parameters.values())
         if self._last is not None:
             self._last.wait()
+
+    def _send_buffers(self) -> list[tuple[str, torch.Tensor, Handle]]:
+        broadcasts = []
+        for name in self._buffers:
+            copy = carried_copy(name, self._model.get_buffer(name))
+            if not self._elastic:
+                broadcasts.append((name, copy, self.worker.broadcast(name, copy)))
+            elif self.worker.rank == 0:  # Nobody may depend on a rank that can leave.
+                self.worker.store(name, copy)
+        return broadcasts

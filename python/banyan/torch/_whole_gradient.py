@@ -1,6 +1,7 @@
 """Leaves the mean gradients in `.grad` when a backward pass ends, as DDP does."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.nn import Parameter
@@ -13,16 +14,34 @@ _USED = "banyan.used"  # 1 for each parameter that has a gradient.
 _NEEDED = "banyan.needed"
 
 
+class _Watched(Parameter):
+    """A parameter's class from the first backward pass until its `.grad` is looked at."""
+
+    @property
+    def grad(self) -> Any:
+        object.__setattr__(self, "__class__", Parameter)
+        return self.grad
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        object.__setattr__(self, "__class__", Parameter)
+        self.grad = value
+
+
 class WholeGradient:
     def __init__(
-        self, settings: Settings, parameters: dict[str, Parameter], groups: Callable[[], object]
+        self,
+        settings: Settings,
+        parameters: dict[str, Parameter],
+        groups: Callable[[], object] | None,
     ) -> None:
+        """With `groups`, it watches the first step for `was_needed`."""
         self._parameters, self._groups = parameters, groups
         notes = {_USED: torch.zeros(len(parameters)), _NEEDED: torch.zeros(1)}
         self._averager = Averager(settings, None, {**parameters, **notes}, exact=notes.keys())
         self._started: set[str] = set()
         self._passes = 0
-        self._left: object = None  # What the first pass left.
+        self._first_groups: object = None
 
     def add(self, name: str) -> None:
         """Comes within a backward pass, when the parameter's gradient is ready."""
@@ -35,8 +54,14 @@ class WholeGradient:
         self._start(name, self._parameters[name].grad)
 
     def was_needed(self) -> bool:
-        """At the first step: whether any rank has done a second pass, or changed its result."""
-        vote = torch.tensor([float(self._passes > 1 or self._left not in (None, self._state()))])
+        """Whether any rank has looked at a gradient, changed a rate, or done a second pass."""
+        needed = self._passes > 1
+        if self._passes > 0 and self._groups is not None:
+            needed |= self._first_groups != self._groups()
+            needed |= any(type(each) is not _Watched for each in self._parameters.values())
+        self._groups = None
+        self._set_class(Parameter)
+        vote = torch.tensor([float(needed)])
         self._averager.start([(_NEEDED, vote)])
         self._averager.finish()
         return bool(vote > 0)
@@ -70,11 +95,10 @@ class WholeGradient:
             if name in zeros and share > 0:
                 parameter.grad = zeros[name]
         self._passes += 1
-        if self._passes == 1:
-            self._left = self._state()
+        if self._passes == 1 and self._groups is not None:
+            self._first_groups = self._groups()
+            self._set_class(_Watched)
 
-    def _state(self) -> object:
-        """The sums show changes made through `.data`, which leave the version as it is."""
-        gradients = [each.grad for each in self._parameters.values() if each.grad is not None]
-        sums = [repr(each.abs().sum(dtype=torch.float32).item()) for each in gradients]
-        return [(id(each), each._version) for each in gradients], sums, self._groups()
+    def _set_class(self, kind: type[Parameter]) -> None:
+        for parameter in self._parameters.values():
+            object.__setattr__(parameter, "__class__", kind)

@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "scheduler/topology/import/dot_graph.h"
@@ -15,33 +16,28 @@ namespace {
 
 enum class Part { kHost, kSwitch, kManagement, kFake };
 
-bool Mentions(std::string_view text, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(
-      words, [&](std::string_view word) { return absl::StrContainsIgnoreCase(text, word); });
-}
-
 std::optional<Part> PartOf(std::string_view text) {
-  if (Mentions(text, {"oob", "mgmt", "management"})) return Part::kManagement;
-  if (Mentions(text, {"host", "server"})) return Part::kHost;
-  if (Mentions(text, {"leaf", "spine", "switch", "exit", "border", "router", "core"}) ||
-      absl::StartsWithIgnoreCase(text, "tor")) {
+  const std::set<std::string> words =
+      absl::StrSplit(absl::AsciiStrToLower(text), absl::ByAnyChar("-_. 0123456789"));
+  const auto has = [&](std::initializer_list<const char*> wanted) {
+    return std::ranges::any_of(wanted, [&](const char* word) { return words.contains(word); });
+  };
+  if (has({"oob", "mgmt", "management"})) return Part::kManagement;
+  if (has({"host", "pxehost", "server"})) return Part::kHost;
+  if (has({"leaf", "spine", "superspine", "switch", "sw", "tor", "exit", "border", "router",
+           "core"}))
     return Part::kSwitch;
-  }
   return std::nullopt;
 }
 
-// By function, or else by the names of ports, or else by name.
+// By function, or else by ports that only switches have, or else by name.
 std::map<std::string_view, Part> Classify(const DotGraph& graph, Draft& draft) {
   std::set<std::string_view> with_switch_ports;
-  std::set<std::string_view> with_host_ports;
   for (const DotGraph::Edge& edge : graph.edges) {
     for (const DotGraph::End* end : {&edge.a, &edge.b}) {
       const std::string port = absl::AsciiStrToLower(end->port);
-      if (port.starts_with("swp") || port.starts_with("ethernet")) {
+      if (port.starts_with("swp") || port.starts_with("ethernet") || absl::StrContains(port, '/'))
         with_switch_ports.insert(end->node);
-      } else if (port.starts_with("en") || (port.starts_with("eth") && port != "eth0")) {
-        with_host_ports.insert(end->node);
-      }
     }
   }
   std::map<std::string_view, Part> parts;
@@ -55,7 +51,7 @@ std::map<std::string_view, Part> Classify(const DotGraph& graph, Draft& draft) {
                       : named == Part::kManagement       ? Part::kManagement
                       : given                            ? *given
                       : with_switch_ports.contains(name) ? Part::kSwitch
-                      : with_host_ports.contains(name)   ? Part::kHost
+
                                                          : named.value_or(Part::kHost);
     parts[name] = part;
     all[part].push_back(name);

@@ -1,6 +1,7 @@
 #include "scheduler/topology/import/dot_graph.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -13,6 +14,21 @@ namespace banyan {
 namespace {
 
 constexpr size_t kLongestValue = 64;
+constexpr size_t kDeepest = 64;
+
+// What `node [...]` and `edge [...]` have set in a graph or subgraph.
+struct Defaults {
+  std::string function;
+  std::string speed;
+};
+
+// Other attributes are many, and none of Banyan's concern.
+absl::Status CheckSpelling(std::string_view key) {
+  constexpr auto kKeys = std::to_array<std::string_view>({"function", "speed"});
+  const std::optional<std::string_view> meant = NearestKey(key, kKeys, 1);
+  if (!meant || absl::EqualsIgnoreCase(key, *meant)) return absl::OkStatus();
+  return Invalid("unknown attribute ", Quoted(key), " (did you mean ", Quoted(*meant), "?)");
+}
 
 struct Token {
   enum class Kind { kWord, kQuoted, kSign, kEnd };
@@ -35,19 +51,19 @@ class Parser {
     BANYAN_RETURN_IF_ERROR(Advance());
     while (!next_.Is("{") && next_.is_name()) BANYAN_RETURN_IF_ERROR(Advance());
     if (!next_.Is("{")) return Expected("'{'");
-    // The `function` that `node [...]` has set in each open graph or subgraph.
-    std::vector<std::string> functions;
+    std::vector<Defaults> scopes;
     do {
       if (next_.Is("{")) {
-        functions.push_back(functions.empty() ? "" : functions.back());
+        if (scopes.size() == kDeepest) return Expected("fewer open braces");
+        scopes.push_back(scopes.empty() ? Defaults() : scopes.back());
       } else if (next_.Is("}")) {
-        functions.pop_back();
+        scopes.pop_back();
       } else if (!next_.Is(";") && !next_.Is(",")) {
-        BANYAN_RETURN_IF_ERROR(Statement(functions.back()));
+        BANYAN_RETURN_IF_ERROR(Statement(scopes.back()));
         continue;
       }
       BANYAN_RETURN_IF_ERROR(Advance());
-    } while (!functions.empty());
+    } while (!scopes.empty());
     if (next_.kind != Token::Kind::kEnd) return Expected("the end of the file");
     return std::move(graph_);
   }
@@ -134,6 +150,8 @@ class Parser {
       }
       BANYAN_ASSIGN_OR_RETURN(const std::string key, Name("an attribute, or ']'"));
       if (!next_.Is("=")) return Expected("'='");
+      if (const absl::Status spelt = CheckSpelling(key); !spelt.ok())
+        return source_.Error(next_.line, spelt.message());
       BANYAN_RETURN_IF_ERROR(Advance());
       BANYAN_ASSIGN_OR_RETURN(const std::string value, Name("a value"));
       attributes[absl::AsciiStrToLower(key)] = value.substr(0, kLongestValue);
@@ -141,7 +159,7 @@ class Parser {
     return attributes;
   }
 
-  absl::Status Statement(std::string& function) {
+  absl::Status Statement(Defaults& defaults) {
     const Token first = next_;
     std::vector<DotGraph::End> ends(1);
     BANYAN_ASSIGN_OR_RETURN(ends.back(), End());
@@ -156,12 +174,14 @@ class Parser {
     }
     BANYAN_ASSIGN_OR_RETURN(auto attributes, Attributes());
     const std::string& given = attributes["function"];
-    if (first.Is("node") && !given.empty()) function = given;
+    const std::string speed = attributes.contains("speed") ? attributes["speed"] : defaults.speed;
+    if (first.Is("node") && !given.empty()) defaults.function = given;
+    if (first.Is("edge")) defaults.speed = speed;
     if (first.Is("node") || first.Is("edge") || first.Is("graph")) return absl::OkStatus();
-    for (const DotGraph::End& end : ends) graph_.functions.try_emplace(end.node, function);
+    for (const DotGraph::End& end : ends) graph_.functions.try_emplace(end.node, defaults.function);
     if (ends.size() == 1 && !given.empty()) graph_.functions[ends[0].node] = given;
     for (size_t index = 1; index < ends.size(); ++index)
-      graph_.edges.push_back({ends[index - 1], ends[index], first.line, attributes["speed"]});
+      graph_.edges.push_back({ends[index - 1], ends[index], first.line, speed});
     return absl::OkStatus();
   }
 

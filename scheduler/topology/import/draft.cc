@@ -106,6 +106,11 @@ void Draft::JoinPieces() {
     hosts_of[pieces[host == cable.a ? cable.b : cable.a]].insert(host);
   }
   const auto whole = [&](const auto& piece) { return piece.second.size() == hosts.size(); };
+  std::vector<std::string> switchless;
+  for (NodeId node = 0; node < nodes_.size(); ++node) {
+    if (!IsSwitch(node) && !hosts.contains(node)) switchless.push_back(nodes_[node].name);
+  }
+  Note("these have no link to a switch, and only switches route", "host", std::move(switchless));
   if (hosts.empty() || std::ranges::any_of(hosts_of, whole)) return;
 
   const std::vector<size_t> levels = Levels();
@@ -152,6 +157,7 @@ void Draft::FillInRates(const ImportOptions& options) {
         options.uplink_rate ? "" : "; jobs are paced to that, and --uplink-rate sets it"));
   }
   if (options.rate && counts[0] + counts[1] == 0) Note("--rate was not needed: every link has one");
+  if (options.uplink_rate && counts[1] == 0) Note("--uplink-rate was not needed");
 }
 
 // Hosts come first, since their processes must find them by name.

@@ -51,13 +51,13 @@ std::optional<Rate> RateIn(std::string_view text) {
 std::string_view HostIn(std::string_view description) {
   const std::string_view name = description.substr(0, description.find(' '));
   const std::string lower = absl::AsciiStrToLower(description);
-  constexpr auto kVendors = std::to_array<std::string_view>(
-      {"mellanox technologies", "connectx", "connect-ib", "bluefield ", "infinihost", "qlogic ",
-       "infinipath", "nvidia ", "intel "});
-  const auto mentions = [&](std::string_view vendor) { return absl::StrContains(lower, vendor); };
-  const bool unset = lower.starts_with("localhost") || lower.starts_with("hca-") ||
-                     lower.starts_with("mlx") || lower.starts_with("(none)");
-  return unset || std::ranges::any_of(kVendors, mentions) ? "" : name;
+  constexpr auto kNoNames = std::to_array<std::string_view>(
+      {"localhost", "(none)", "hca-1", "qlogic", "intel", "nvidia", "mellanox"});
+  const std::string_view first = std::string_view(lower).substr(0, lower.find_first_of(" ."));
+  const bool unset = std::ranges::count(kNoNames, first) > 0 || first.starts_with("mlx5_") ||
+                     absl::StrContains(lower, "mellanox technologies") ||
+                     absl::StrContains(lower, "connectx");
+  return unset ? "" : name;
 }
 
 // A managed switch is "MF0;NAME:MODEL/U1", with a slot before the chip in a chassis.
@@ -130,11 +130,33 @@ class Reader {
     return absl::OkStatus();
   }
 
+  // By id. A host has one mlx5_0, so two that both say "ubuntu mlx5_0" were never given names.
+  absl::flat_hash_map<std::string_view, std::string> HostNames() const {
+    absl::flat_hash_map<std::string_view, int> uses;
+    absl::flat_hash_map<std::string, std::string_view> spellings;
+    for (const auto& [id, device] : devices_) {
+      ++uses[device.description];
+      const std::string_view name = HostIn(device.description);
+      spellings.try_emplace(absl::AsciiStrToLower(name), name);
+    }
+    absl::flat_hash_map<std::string_view, std::string> names;
+    for (const auto& [id, device] : devices_) {
+      const std::string name = absl::AsciiStrToLower(HostIn(device.description));
+      if (name.empty() || (uses[device.description] > 1 && name.size() < device.description.size()))
+        continue;
+      const std::string short_name = name.substr(0, name.find('.'));
+      names[id] =
+          spellings[!short_name.empty() && spellings.contains(short_name) ? short_name : name];
+    }
+    return names;
+  }
+
   absl::flat_hash_map<std::string_view, NodeId> Name() {
     absl::flat_hash_map<std::string, int> switch_names;
     for (const auto& [id, device] : devices_) {
       if (absl::StartsWithIgnoreCase(id, "S-")) ++switch_names[SwitchIn(device.description)];
     }
+    const absl::flat_hash_map<std::string_view, std::string> hosts = HostNames();
     absl::flat_hash_map<std::string_view, NodeId> nodes;
     std::vector<std::string> unnamed;
     std::vector<std::string> no_hosts;
@@ -149,14 +171,15 @@ class Reader {
                  absl::StrContainsIgnoreCase(device.description, "aggregation node")) {
         no_hosts.emplace_back(id);
       } else {
-        const std::string_view name = HostIn(device.description);
-        if (name.empty()) unnamed.emplace_back(id);
-        nodes[id] = draft_.Host(name.empty() ? id : name);
+        const auto name = hosts.find(id);
+        if (name == hosts.end()) unnamed.emplace_back(id);
+        nodes[id] = draft_.Host(name == hosts.end() ? id : name->second);
       }
     }
     draft_.Note("left out routers and switches' aggregation nodes", "device", std::move(no_hosts));
-    draft_.Note("named hosts by their GUIDs, since their adapters give no host name", "adapter",
-                std::move(unnamed));
+    draft_.Note(
+        "named hosts by their GUIDs, since their adapters give no host name, or the same as others",
+        "adapter", std::move(unnamed));
     draft_.Note("the file may be cut short: cables lead to devices that it does not list", "device",
                 std::move(unlisted));
     return nodes;

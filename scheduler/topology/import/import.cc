@@ -24,12 +24,16 @@ Format FormatOfLine(std::string_view line) {
   };
   const std::string_view first = words.empty() ? "" : words.front();
   if (line.starts_with('{')) return Format::kKubernetes;
-  if (first == "graph" || first == "digraph" || first == "strict") return Format::kDot;
+  if (first == "graph" || first == "digraph" || first == "strict" ||
+      has({" -- ", "\"--\"", "graph {", "graph \""})) {
+    return Format::kDot;
+  }
   if (first.starts_with("switchname") || first.starts_with("blockname") ||
       has({"nodes=", "switches="})) {
     return Format::kSlurmConf;
   }
-  if (first == "-" && has({"topology:", "tree:", "block:"})) return Format::kSlurmYaml;
+  if (first == "-" && has({"topology:", "tree:", "block:", "cluster_default:", "flat:"}))
+    return Format::kSlurmYaml;
   if ((first == "switch" || first == "ca") && has({"\"s-", "\"h-"})) return Format::kIbnetdiscover;
   return first == "hosts:" || first == "links:" ? Format::kOwn : Format::kUnknown;
 }

@@ -9,6 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
@@ -92,13 +93,16 @@ std::optional<int> HeightOf(std::string_view key) {
                                                                            {"leaf", 0},
                                                                            {"tor", 0},
                                                                            {"rack", 0},
-                                                                           {"switch", 0},
-                                                                           {"tier", 0},
-                                                                           {"layer", 0}});
-  // These describe a machine's parts, as in nvidia.com/gpu.core or feature.node.kubernetes.io/*.
-  if (key.starts_with("feature.") || key.starts_with("nvidia.com/") ||
+                                                                           {"switch", 0}});
+  // These describe a machine's parts, as in nvidia.com/gpu.core.
+  if (absl::StrContains(key, "feature") || key.starts_with("nvidia.com/") ||
       key.starts_with("node-role."))
     return std::nullopt;
+  // Tiers count from the hosts, and AWS's layers toward them.
+  if (const int number = key.empty() ? -1 : key.back() - '0'; number >= 0 && number <= 9) {
+    if (key.substr(0, key.size() - 1).ends_with("tier-")) return number;
+    if (key.substr(0, key.size() - 1).ends_with("layer-")) return -number;
+  }
   const std::set<std::string> words = absl::StrSplit(
       absl::AsciiStrToLower(key.substr(key.rfind('/') + 1)), absl::ByAnyChar("-_.0123456789"));
   for (const auto& [word, height] : kWords) {
@@ -109,7 +113,8 @@ std::optional<int> HeightOf(std::string_view key) {
 
 // Among those of one height, the label with more values is the lower.
 absl::StatusOr<std::vector<std::string>> ChooseLabels(const std::vector<Machine>& machines,
-                                                      std::vector<std::string> given) {
+                                                      std::vector<std::string> given,
+                                                      Draft& draft) {
   std::map<std::string_view, std::set<std::string_view>> values;
   for (const Machine& machine : machines) {
     for (const auto& [key, value] : machine.labels) values[key].insert(value);
@@ -118,7 +123,7 @@ absl::StatusOr<std::vector<std::string>> ChooseLabels(const std::vector<Machine>
   std::vector<std::tuple<int, int64_t, std::string_view>> tiers;
   for (const auto& [key, seen] : values) {
     if (seen.size() > 1 && seen.size() < machines.size()) keys.push_back(key);
-    if (const std::optional<int> height = HeightOf(key))
+    if (const std::optional<int> height = HeightOf(key); height && !seen.contains("true"))
       tiers.emplace_back(*height, -std::ssize(seen), key);
   }
   const std::string advice =
@@ -129,12 +134,16 @@ absl::StatusOr<std::vector<std::string>> ChooseLabels(const std::vector<Machine>
   if (given.empty()) {
     std::ranges::sort(tiers);
     for (const auto& tier : tiers) given.emplace_back(std::get<2>(tier));
+    if (values[kZone].size() > 1) given.emplace_back(kZone);
   }
-  if (given.empty() && values.contains(kZone)) given.emplace_back(kZone);
-  if (given.empty() || given.size() > kMostTiers) {
-    return Invalid("name the labels of 1 to ", kMostTiers,
-                   " tiers with --labels, from the hosts' own switches upward", advice);
-  }
+  if (given.size() > kMostTiers)
+    return Invalid("name at most ", kMostTiers,
+                   " labels with --labels, from the hosts' own switches upward");
+  draft.Note(given.empty() ? "read Kubernetes nodes, and found no label that names a switch; "
+                             "--labels says which do" +
+                                 advice
+                           : "read Kubernetes nodes, as with --labels " +
+                                 Printable(absl::StrJoin(given, ",")));
   return given;
 }
 
@@ -181,26 +190,34 @@ absl::Status Build(const std::vector<Machine>& machines, std::vector<std::string
   if (machines.empty() || std::ranges::any_of(machines, &std::string::empty, &Machine::name))
     return Invalid("expected 'items' with names, as `kubectl get nodes -o json` prints them");
   BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> labels,
-                          ChooseLabels(machines, std::move(given)));
-  draft.Note(absl::StrCat("read Kubernetes nodes, as with --labels ",
-                          Printable(absl::StrJoin(labels, ","))));
+                          ChooseLabels(machines, std::move(given), draft));
   std::vector<Path> paths;
   paths.reserve(machines.size());
   for (const Machine& machine : machines) paths.push_back(PathOf(machine, labels));
   BANYAN_ASSIGN_OR_RETURN(const auto switches, AddSwitches(paths, draft));
+  const auto is_top = [](const auto& entry) { return entry.first.size() == 1; };
+  const bool one_top = std::ranges::count_if(switches, is_top) == 1;
   std::vector<std::string> unlabelled;
+  std::vector<std::string> control_plane;
   std::set<std::string_view> seen;
   for (size_t index = 0; index < machines.size(); ++index) {
-    const std::string& name = machines[index].name;
+    const auto& [name, own] = machines[index];
     if (!seen.insert(name).second) return Invalid("the node ", Quoted(name), " appears twice");
-    if (paths[index].empty()) {
-      unlabelled.push_back(name);
-    } else {
+    if (!paths[index].empty()) {
       BANYAN_RETURN_IF_ERROR(draft.Join(draft.Host(name), switches.at(paths[index])));
+    } else if (own.contains("node-role.kubernetes.io/control-plane") && !labels.empty()) {
+      control_plane.push_back(name);
+    } else {
+      // A pod may land on it, and would otherwise be refused.
+      unlabelled.push_back(name);
+      const NodeId above = one_top ? switches.begin()->second : draft.Switch("unlabelled");
+      BANYAN_RETURN_IF_ERROR(draft.Join(draft.Host(name), above));
     }
   }
-  draft.Note("left out nodes with none of these labels, so no worker or shard can run there",
+  draft.Note(one_top ? "put nodes with no such label under the top switch"
+                     : "put nodes with no such label under the switch 'unlabelled'",
              "node", std::move(unlabelled));
+  draft.Note("left out the control plane", "node", std::move(control_plane));
   return absl::OkStatus();
 }
 

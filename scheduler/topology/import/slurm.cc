@@ -52,7 +52,9 @@ class Tree {
 
  private:
   // Each once.
-  absl::StatusOr<std::vector<std::string>> Members(const std::string& hostlist) {
+  absl::StatusOr<std::vector<std::string>> Members(std::string_view hostlist) {
+    absl::ConsumeSuffix(&hostlist, ",");
+    if (hostlist == "ALL") return Invalid("only Slurm knows ALL; import `scontrol show topology`");
     if (hostlist.empty()) return std::vector<std::string>();
     BANYAN_ASSIGN_OR_RETURN(std::vector<std::string> names, ExpandHostlist(hostlist));
     expanded_ += names.size();
@@ -197,12 +199,12 @@ std::vector<std::pair<size_t, std::string>> Statements(const std::string& text) 
   bool continued = false;
   for (std::string_view line : absl::StrSplit(text, '\n')) {
     ++number;
-    line = absl::StripAsciiWhitespace(line.substr(0, line.find('#')));
+    line = absl::StripTrailingAsciiWhitespace(line.substr(0, line.find('#')));
+    if (!continued && line.empty()) continue;
     if (!continued) statements.emplace_back(number, "");
     continued = absl::ConsumeSuffix(&line, "\\");
     std::string& statement = statements.back().second;
-    absl::StrAppend(&statement, statement.ends_with(',') ? "" : " ", line);
-    if (line.empty() && !continued && statement == " ") statements.pop_back();
+    statement += statement.ends_with(',') ? absl::StripLeadingAsciiWhitespace(line) : line;
   }
   return statements;
 }

@@ -46,7 +46,7 @@ TEST_CASE("Slurm's topology.conf, with no root and a node under two leaves") {
       "# Switches=nothing\n"
       "switchname=agg\tSWITCHES=l[0-1] LinkSpeed=900  # Those come later.\n"
       "SwitchName = l0 Nodes=\"n[08-09],\\\n   n7\"\n"
-      "SwitchName=l1 nodes=n09,n09\n\n"
+      "SwitchName=l1 nodes=n[09,\\\n 09],\n\n"
       "SwitchName=far Nodes=no,null\n",
       {.rate = Rate::Gbps(25), .uplink_rate = Rate::Gbps(50)});
   CHECK(result.links == Links{"agg l0 50", "agg l1 50", "agg root 50", "far root 50", "l0 n08 25",
@@ -168,16 +168,51 @@ TEST_CASE("Kubernetes labels are guessed or named, and a value may repeat in ano
       Machine("n1.a.org", R"(, "a.org/rack": "1", "a.org/row": "x", "cage": "c")"), ",",
       Machine("n2.a.org", R"(, "a.org/rack": "1", "a.org/row": "y", "cage": "c")"), ",",
       Machine("n3.a.org", R"(, "a.org/rack": "7", "a.org/row": "y", "nvidia.com/core": "2")"), ",",
-      Machine("master", ""), "], \"kind\": \"List\"}");
+      Machine("master", R"(, "node-role.kubernetes.io/control-plane": "")"),
+      "], \"kind\": \"List\"}");
   const Result guessed = Import(text);
   CHECK(guessed.links == Links{"n1.a.org x-1 100", "n2.a.org y-1 100", "7 n3.a.org 100",
                                "x x-1 100", "y y-1 100", "7 y 100", "root x 100", "root y 100"});
   CHECK_THAT(guessed.file, ContainsSubstring("\"n[1-3].a.org\""));
   CHECK_THAT(guessed.notes,
              ContainsSubstring("--labels a.org/rack,a.org/row") && ContainsSubstring("'master'"));
-  CHECK(Import(text, {.labels = {"cage"}}).links == Links{"c n1.a.org 100", "c n2.a.org 100"});
+  CHECK(Import(text, {.labels = {"cage"}}).links ==
+        Links{"c n1.a.org 100", "c n2.a.org 100", "c n3.a.org 100"});
   CHECK_THAT(std::string(ImportTopology(text, "source", {.labels = {"rack"}}).status().message()),
              ContainsSubstring("no node has the label 'rack'") && ContainsSubstring("a.org/rack"));
+}
+
+TEST_CASE("Labels that only sound like switches are passed over") {
+  const auto links = [](std::string_view first, std::string_view second) {
+    return Import(
+               absl::StrCat("{\"items\": [", Machine("a", first), ",", Machine("b", second), "]}"))
+        .links;
+  };
+  CHECK(links(R"(, "tier": "gpu", "x.io/perf_core": "true")", R"(, "tier": "system")") ==
+        Links{"a unlabelled 100", "b unlabelled 100"});
+  constexpr std::string_view kLayers =
+      R"(, "aws/node-layer-1": "top", "aws/node-layer-2": "mid", "aws/node-layer-3": "low")";
+  CHECK(links(kLayers, kLayers) == Links{"a low 100", "b low 100", "low mid 100", "mid top 100"});
+  CHECK(links(R"(, "rack": "r", "topology.kubernetes.io/zone": "x")",
+              R"(, "rack": "r", "topology.kubernetes.io/zone": "y")")
+            .contains("b y-r 100"));
+}
+
+TEST_CASE("Names in a topology.dot count as whole words, and edges may have a default speed") {
+  CHECK(Import("graph { edge [speed=\"400G\"] noobaa:eth1 -- leaf01:eth1\n"
+               "gpu:eth0 -- nx:\"Eth1/1\" [speed=\"25G\"] nx:\"Eth1/2\" -- leaf01:eth2 }")
+            .links == Links{"leaf01 noobaa 400", "gpu nx 25", "leaf01 nx 400"});
+}
+
+TEST_CASE("Adapters are one host by any spelling of its name, but not by a name that all share") {
+  std::string text = "Switch 8 \"S-1\" # \"s\"\n";
+  int port = 0;
+  for (const char* name : {"g2 mlx5_0", "G2 mlx5_1", "g2.a.org mlx5_2", "ubuntu mlx5_0",
+                           "ubuntu mlx5_0", "dgx-nvidia", "dgx-nvidia"}) {
+    ++port;
+    absl::StrAppendFormat(&text, "[%d] \"H-%d\"[1] # \"%s\" 4xEDR\n", port, port, name);
+  }
+  CHECK(Import(text).links == Links{"g2 s 300", "H-4 s 100", "H-5 s 100", "dgx-nvidia s 200"});
 }
 
 TEST_CASE("Rails that each reach every host get no root") {
@@ -208,7 +243,8 @@ TEST_CASE("A source that cannot be read is refused with its line and cause") {
            {"graph g {\n a -- b [speed=10] }", "source:2: the rate '10' is ambiguous"},
            {"{\"items\": [\n{]", "source:2: this is not valid JSON"},
            {"{\"kind\": \"Node\"}", "source: expected 'items'"},
-           {"{\"items\": [" + Machine("a", "") + "]}", "source: name the labels"},
+           {"graph g {\n a [funtion=fake] }", "source:2: unknown attribute 'funtion'"},
+           {"SwitchName=s Nodes=ALL", "source:1: only Slurm knows ALL"},
        }) {
     const absl::Status status = ImportTopology(text, "source", {}).status();
     CHECK(absl::IsInvalidArgument(status));

@@ -10,8 +10,6 @@ patches:
       spec:
         template:
           spec:
-            tolerations:
-              - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             containers:
               - name: worker
                 env:

@@ -25,7 +25,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - {name: BANYAN_JOB, value: bench}
             - {name: BANYAN_CHECKPOINT_DIR, value: /checkpoints/bench}
-            - {name: BANYAN_LISTEN, value: "[$(POD_IP)]:7430"}
+            - {name: BANYAN_LISTEN, value: "[$(POD_IP)]:7430-7438"}
+            - {name: BANYAN_SHARD_MEMORY, valueFrom: {resourceFieldRef: {resource: limits.memory}}}
             - {name: BANYAN_HTTP, value: "[$(POD_IP)]:7421"}
             - {name: BANYAN_HEALTH, value: "[$(POD_IP)]:7422"}
           ports:

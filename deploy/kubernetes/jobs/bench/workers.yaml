@@ -23,7 +23,13 @@ spec:
       containers:
         - name: worker
           image: banyan
-          command: [banyan, worker, bench, --op=allreduce, --size=16MiB, --rounds=100, --compute=0.1]
+          # A worker that is told to stop exits 0, which Kubernetes would take for its rank's completion.
+          command:
+            - sh
+            - -c
+            - trap 'kill $!; wait $!; exit 143' TERM; "$@" & wait $!
+            - sh
+          args: [banyan, worker, bench, --op=allreduce, --size=4MiB, --rounds=100, --compute=0.05]
           env:
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}

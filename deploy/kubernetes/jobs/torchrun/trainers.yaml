@@ -18,6 +18,11 @@ spec:
   parallelism: 16
   completionMode: Indexed
   podReplacementPolicy: Failed
+  backoffLimit: 48
+  podFailurePolicy:
+    rules:
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget}]
   template:
     metadata:
       labels: {app.kubernetes.io/name: banyan, app.kubernetes.io/component: trainer}
@@ -25,8 +30,6 @@ spec:
       subdomain: banyan-trainer
       restartPolicy: Never
       terminationGracePeriodSeconds: 330
-      tolerations:
-        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       initContainers:
         # A sidecar: it outlives torchrun's restarts, and is stopped once torchrun has ended.
         - name: shard
@@ -39,6 +42,7 @@ spec:
             - {name: BANYAN_JOB, value: train}
             - {name: BANYAN_CHECKPOINT_DIR, value: /checkpoints/train}
             - {name: BANYAN_LISTEN, value: "[$(POD_IP)]:7430-7438"}
+            - {name: BANYAN_SHARD_MEMORY, valueFrom: {resourceFieldRef: {resource: limits.memory}}}
             - {name: BANYAN_HTTP, value: "[$(POD_IP)]:7421"}
             - {name: BANYAN_HEALTH, value: "[$(POD_IP)]:7422"}
             - {name: BANYAN_SCHEDULER, value: "banyan-scheduler:7400"}
@@ -64,7 +68,13 @@ spec:
       containers:
         - name: trainer
           image: banyan-pytorch
-          command: [torchrun, /opt/banyan/examples/ddp_hook.py]
+          # The first pod hosts the meeting, whatever DNS says yet, and may be slow to pull its image.
+          command:
+            - sh
+            - -c
+            - exec torchrun --rdzv-conf "is_host=$((JOB_COMPLETION_INDEX == 0)),read_timeout=900,join_timeout=900" "$@"
+            - sh
+          args: [/opt/banyan/examples/ddp_hook.py]
           env:
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}

@@ -10,12 +10,3 @@ patches:
     patch: |-
       - {op: add, path: /spec/template/spec/initContainers/0/resources/limits/rdma~1rdma_shared_device_a, value: 1}
       - {op: add, path: /spec/template/spec/initContainers/0/securityContext/capabilities/add, value: [IPC_LOCK]}
-      # On the host's network a pod has its node's name, so torchrun cannot tell that it is the first.
-      - op: add
-        path: /spec/template/spec/containers/0/command
-        value:
-          - sh
-          - -c
-          - exec torchrun --rdzv-conf "is_host=$((JOB_COMPLETION_INDEX == 0))" "$@"
-          - sh
-          - /opt/banyan/examples/ddp_hook.py
