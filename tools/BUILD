@@ -1,3 +1,25 @@
+load(":precompiled.bzl", "precompiled_header")
+
+[
+    precompiled_header(
+        name = name,
+        src = "precompiled.h",
+        copts = copts,
+        visibility = ["//visibility:public"],
+        deps = [
+            "@env//:absl",
+            "@env//:protobuf",
+        ],
+    )
+    for name, copts in [
+        ("precompiled_for_source", []),
+        (
+            "precompiled_for_tests",
+            ["-Og"],
+        ),
+    ]
+]
+
 filegroup(
     name = "guest_scripts",
     srcs = [

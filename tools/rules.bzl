@@ -10,21 +10,29 @@ _WARNINGS = [
     "-Werror",
 ]
 
-def banyan_library(name, copts = [], **kwargs):
-    native.cc_library(name = name, copts = _WARNINGS + copts, **kwargs)
+def _compiled(copts, deps):
+    """The attributes that add the warnings, and a precompiled header if one was made with `copts`."""
+    header = {(): "precompiled_for_source", ("-Og",): "precompiled_for_tests"}.get(tuple(copts))
+    if not header:
+        return {"copts": _WARNINGS + copts, "deps": deps}
+    return {
+        "copts": _WARNINGS + copts + ["-Winvalid-pch", "-include", "tools/%s.h" % header],
+        "deps": deps + ["//tools:" + header],
+    }
 
-def banyan_binary(name, copts = [], **kwargs):
-    native.cc_binary(name = name, copts = _WARNINGS + copts, **kwargs)
+def banyan_library(name, copts = [], deps = [], **kwargs):
+    native.cc_library(name = name, **(_compiled(copts, deps) | kwargs))
+
+def banyan_binary(name, copts = [], deps = [], **kwargs):
+    native.cc_binary(name = name, **(_compiled(copts, deps) | kwargs))
 
 def banyan_test(name, deps = [], size = "small", timeout = "moderate", **kwargs):
     """A Catch2 test. Test code is barely optimised, because it takes longer to build than to run."""
     native.cc_test(
         name = name,
-        copts = _WARNINGS + ["-Og"],
-        deps = deps + ["@env//:catch2"],
         size = size,
         timeout = timeout,
-        **kwargs
+        **(_compiled(["-Og"], deps + ["@env//:catch2"]) | kwargs)
     )
 
 def banyan_guest_test(name, srcs, deps, data = []):

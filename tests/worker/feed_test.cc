@@ -283,7 +283,7 @@ TEST_CASE("Changes give back any bytes, and damaged ones stay within their chunk
     CHECK(std::ranges::equal(before, after));
     if (stride > after.size()) continue;
     CHECK_FALSE(ApplyChanges(changes->first(changes->size() - 1), before).ok());
-    CHECK_FALSE(ApplyChanges(*changes, std::span(before).first(after.size() / 2)).ok());
+    CHECK_FALSE(ApplyChanges(*changes, std::span(before).first(size - 50'000)).ok());
   }
 }
 
