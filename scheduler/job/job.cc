@@ -369,6 +369,7 @@ std::vector<PeerPtr> Job::TakeIdleMembers() {
   });
   for (const PeerPtr& member : idle) {
     job_.roster.Remove(*member, "has moved on");
+    regrouping_.Forget(*member);
     member->position.reset();
   }
   return idle;

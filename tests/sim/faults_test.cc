@@ -180,26 +180,38 @@ TEST_CASE("A higher attempt ends a lower one, and a lower one is refused") {
 }
 
 TEST_CASE("An attempt with another number of shards gets the servers that were started for it") {
-  Scenario scenario(1);
-  int joined = 0;
-  const auto start = [&](uint32_t attempt) -> Process& {
-    Process& shard = scenario.cluster.AddShard("ps0");
-    if (attempt > 0) scenario.cluster.AddShard("ps1");
-    scenario.cluster.timeline.RunFor(absl::Milliseconds(10));
-    Process& worker = scenario.cluster.AddWorker(
-        {.node = "w0", .attempt = attempt, .options = OptionsFor(1, 1 + attempt)},
-        [&](const absl::Status& status) { joined += status.ok() ? 1 : 0; });
-    scenario.cluster.timeline.RunFor(absl::Milliseconds(10));
-    worker.Run(
-        [&] { worker.worker().Declare({.model = {{{.name = "w"}}}}, [](const absl::Status&) {}); });
-    scenario.cluster.timeline.RunFor(absl::Milliseconds(100));
-    return shard;
-  };
-  const Process& old = start(0);
-  const Process& current = start(1);
-  CHECK_THAT(ErrorOf(old), ContainsSubstring("superseded by attempt 1"));
-  CHECK(!current.outcome());
-  CHECK(joined == 2);
+  // The old attempt takes the new servers for standbys, and may be at any point of seating them.
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    CAPTURE(seed);
+    Scenario scenario(seed);
+    Cluster& cluster = scenario.cluster;
+    const bool keeps = seed % 2 == 1;
+    ShardOptions options{.job = "job"};
+    if (keeps) options.checkpoints.folder = testing::ScratchPath("checkpoints");
+    int declared = 0;
+    const auto start = [&](uint32_t attempt) -> Process& {
+      Process& shard = cluster.AddShard("ps0", options);
+      if (attempt > 0) cluster.AddShard("ps1", options);
+      cluster.timeline.RunFor(cluster.timeline.UpTo(absl::Milliseconds(2)));
+      Process& worker = cluster.AddWorker(
+          {.node = "w0", .attempt = attempt, .options = OptionsFor(1, 1 + attempt)},
+          [](const absl::Status&) {});
+      cluster.timeline.RunFor(absl::Milliseconds(500));
+      worker.Run([&] {
+        worker.worker().Declare({.model = {{{.name = "w"}}}}, [&](const absl::Status& status) {
+          declared += status.ok() ? 1 : 0;
+        });
+      });
+      cluster.timeline.RunFor(absl::Milliseconds(500));
+      return shard;
+    };
+    const Process& old = start(0);
+    const Process& current = start(1);
+    REQUIRE(declared == 2);
+    CHECK(old.outcome().value().ok() == keeps);
+    if (!keeps) CHECK_THAT(ErrorOf(old), ContainsSubstring("superseded by attempt 1"));
+    CHECK(!current.outcome());
+  }
 }
 
 TEST_CASE("A disk that hangs is named, and holds up neither training nor the job's end for ever") {

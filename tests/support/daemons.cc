@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <exception>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -32,7 +33,7 @@ bool GoesOn(const Process& worker, int rounds) {
   Eventually([&] { return lines() >= wanted || !IsRunning(worker.pid()); });
   const bool good =
       lines() >= wanted && worker.out().find(R"("verified": false)") == std::string::npos;
-  if (!good) std::cerr << "The worker said: " << worker.err();
+  if (!good) std::cerr << "The worker said: " << worker.err() << '\n';
   return good;
 }
 
@@ -45,6 +46,11 @@ Daemons::Daemons(const Arguments& scheduler_flags, Variables variables)
       << scheduler().err();
   address_.pop_back();
   variables_["BANYAN_SCHEDULER"] = address_;
+}
+
+Daemons::~Daemons() {
+  if (std::uncaught_exceptions() == 0) return;
+  for (const Process& process : processes_) std::cerr << process.err();
 }
 
 void Daemons::RestartScheduler() {

@@ -20,6 +20,8 @@ class Daemons {
  public:
   // Starts a scheduler on a free port. Every process gets `variables`.
   explicit Daemons(const Arguments& scheduler_flags = {}, Variables variables = {});
+  // Prints every process's log if a failure is ending the test.
+  ~Daemons();
 
   // `banyan ARGUMENTS`, pointed at this scheduler.
   Process& Start(const Arguments& arguments, const Variables& variables = {});
