@@ -115,8 +115,8 @@ pytorch_environment() {
     flock --wait 1800 9 || die "another process has been setting up $prefix for 30 minutes"
     [[ -e $prefix/.complete ]] && exit
     step "Installing PyTorch from PyPI in $prefix (once, 6 GB)"
-    "$python" -m venv --clear "$prefix" &&
-      "$prefix/bin/pip" install --quiet --no-cache-dir --requirement "$requirements" >&2 ||
+    "$python" -m venv --clear "$prefix" || die "could not make $prefix"
+    "$prefix/bin/pip" install --quiet --no-cache-dir --requirement "$requirements" >&2 ||
       die "could not install PyTorch"
     touch "$prefix/.complete"
   ) 9>"$BANYAN_CACHE/venv.lock"

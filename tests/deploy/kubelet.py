@@ -70,7 +70,7 @@ class Kubelet:
         for inside, outside in paths.items():
             if text == inside or text.startswith(f"{inside}/"):
                 return outside + text.removeprefix(inside)
-        # Stands in for DNS: a Service's name with one of its ports, or a pod's under a headless one.
+        # Stands in for DNS: a Service's name and one of its ports, or a pod's under a headless one.
         if address := re.fullmatch(r"(?:([a-z-]+)-0\.)?([a-z-]+):(\d+)", text):
             job, service, port = address.groups()
             spec = self._objects["Service", service]["spec"]

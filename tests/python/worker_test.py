@@ -121,7 +121,8 @@ def test_a_wait_lets_other_threads_run(daemons):
 
 
 WAITS = """
-import sys, time, numpy, banyan
+import signal, sys, time, numpy, banyan
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts ignoring it.
 rank, stuck_in = int(sys.argv[1]), sys.argv[2]
 def before(step):
     if step == stuck_in:

@@ -158,7 +158,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         return super().state_dict() | {"banyan_steps": self.steps}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restores the groups. After a restart the shards may be further on, and then they count."""
+        """Restores the groups. After a restart the shards may be further on, and they count."""
         steps = state_dict.get("banyan_steps")
         if steps is None:
             raise InvalidArgumentError("load_state_dict() cannot give the shards another's state")
