@@ -89,7 +89,9 @@ absl::StatusOr<std::string> DecodeText(std::string_view bytes, std::string_view 
   if (const size_t zero = bytes.find('\0'); zero != std::string_view::npos)
     return ErrorAt(file_name, LineAt(bytes, zero), "this is not text in UTF-8 or UTF-16");
   absl::ConsumePrefix(&bytes, "\xef\xbb\xbf");
-  return absl::StrReplaceAll(bytes, {{"\r\r\n", "\n"}, {"\r\n", "\n"}, {"\r", "\n"}});
+  // Text that is copied from a web page has no-break spaces.
+  return absl::StrReplaceAll(bytes,
+                             {{"\r\r\n", "\n"}, {"\r\n", "\n"}, {"\r", "\n"}, {"\u00a0", " "}});
 }
 
 absl::Status ErrorAt(std::string_view file_name, size_t line, std::string_view cause) {

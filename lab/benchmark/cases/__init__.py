@@ -2,6 +2,7 @@
 
 from lab.benchmark.cases import (
     chunks,
+    importing,
     kernels,
     one_machine,
     publishing,
@@ -37,5 +38,6 @@ CASES = {
     "training": training.CASE,
     "codecs": training.CODECS_CASE,
     "kernels": kernels.CASE,
+    "importing": importing.CASE,
     "simulated": simulated.CASE,
 }

@@ -24,7 +24,9 @@ def write_model(file: Path, weights: bytearray) -> None:
     draft.replace(file)
 
 
-def time_versions(bench: Bench, fabric: Fabric, changed: list[float]) -> list[float]:
+def time_versions(
+    bench: Bench, fabric: Fabric, changed: list[float], staging: str | None = "/dev/shm"
+) -> list[float]:
     """After a first version, one for each share of elements that changes."""
     dice = random.Random(1)
     weights = bytearray(dice.randbytes(PAYLOAD))
@@ -32,7 +34,7 @@ def time_versions(bench: Bench, fabric: Fabric, changed: list[float]) -> list[fl
     sync = [str(bench.banyan), "worker", "sync", "--json"]
     times = []
     with (
-        tempfile.TemporaryDirectory() as scratch,
+        tempfile.TemporaryDirectory(dir=staging) as scratch,
         bench.lab(fabric) as lab,
         ExitStack() as stack,
     ):
@@ -69,7 +71,13 @@ def time_versions(bench: Bench, fabric: Fabric, changed: list[float]) -> list[fl
 def measure(bench: Bench) -> Samples:
     times = time_versions(bench, REFERENCE, [1] * ROUNDS + [0.01] * ROUNDS)
     chained = time_versions(bench, replace(REFERENCE, relays="none"), [1] * ROUNDS)
-    return {"whole": times[:ROUNDS], "changes": times[ROUNDS:], "no relays": chained}
+    on_disk = time_versions(bench, REFERENCE, [1] * ROUNDS, staging=None)
+    return {
+        "whole": times[:ROUNDS],
+        "changes": times[ROUNDS:],
+        "no relays": chained,
+        "disk": on_disk,
+    }
 
 
 def tables(times: Figures) -> str:
@@ -78,6 +86,9 @@ def tables(times: Figures) -> str:
         [
             timing("Every element is new", times["whole"], t0, at_most=1.1),
             timing("The same without relays", times["no relays"], t0, at_most=1.1),
+            timing(
+                "With relays, and all 8 copies synced to this machine's one disk", times["disk"], t0
+            ),
             timing("1% of the elements are new", times["changes"], t0),
         ]
     )
@@ -86,7 +97,7 @@ def tables(times: Figures) -> str:
 CASE = Case(
     "Publishing",
     "`banyan worker sync` sends 16 MiB of bfloat16 to the reference fabric's 8 hosts. The time "
-    "runs from the publisher's offer until the last host has the file synced to its disk, and "
+    "runs from the publisher's offer until the last host has staged the file in `/dev/shm`, and "
     "includes planning and connecting. Every copy is compared with the original.",
     measure,
     tables,

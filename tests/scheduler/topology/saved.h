@@ -20,6 +20,7 @@ inline std::vector<std::string> WaysToSave(std::string_view text) {
   }
   return {std::string(text),
           absl::StrReplaceAll(text, {{"\n", "\r"}}),
+          absl::StrReplaceAll(text, {{" ", "\u00a0"}}),
           "\xef\xbb\xbf" + crlf,
           "\xff\xfe" + little,
           "\xfe\xff" + big,
