@@ -43,7 +43,14 @@ class Version:
 
         with safetensors.safe_open(self.path, framework) as file:
             for name in file.offset_keys():
-                yield name, file.get_tensor(name)
+                try:
+                    tensor = file.get_tensor(name)
+                except (TypeError, AttributeError) as error:
+                    kind = file.get_slice(name).get_dtype()
+                    raise InvalidArgumentError(
+                        f"tensor {name!r} is {kind}, which {framework} does not have"
+                    ) from error
+                yield name, tensor
 
 
 class Subscriber:

@@ -33,9 +33,8 @@ std::string Describe(const std::string& from, const std::string& to, const LinkR
 
 std::string_view LoadColour(double fraction) {
   if (fraction < 0.001) return kIdle;
-  // Frames fill 95% of a link, and their packets' headers the rest.
-  const auto* const band = std::ranges::lower_bound(kBands, fraction / 0.9, {}, &Band::up_to);
-  return (band == kBands.end() ? kBands.back() : *band).colour;
+  const auto* const band = std::ranges::lower_bound(kUseBands, fraction, {}, &Band::up_to);
+  return (band == kUseBands.end() ? kUseBands.back() : *band).colour;
 }
 
 FabricPicture::FabricPicture(const Topology& topology, std::set<std::string> relays)

@@ -2,11 +2,13 @@
 // hosts get names and lines, and many get a small square each, in the colour of their link.
 #pragma once
 
+#include <array>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "scheduler/fabric/job_plan.h"
+#include "scheduler/page/markup.h"
 #include "scheduler/topology/tiers.h"
 
 namespace banyan {
@@ -17,7 +19,9 @@ struct LinkRates {
   Rate used;
 };
 
-// For the part of a link that is used.
+// For the part of a link that is used. Frames fill only 95% of one, and packets' headers the rest.
+inline constexpr std::array<Band, 4> kUseBands = {
+    kBands[0], kBands[1], {0.90, kBands[2].colour, "up to 90%"}, kBands[3]};
 std::string_view LoadColour(double fraction);
 
 class FabricPicture {

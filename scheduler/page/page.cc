@@ -208,7 +208,7 @@ class Page {
       absl::StrAppend(&html, picture_->Loads(rates),
                       R"(<p class="legend">Used, in the busier direction:)",
                       R"(<i style="background:)", kIdle, "\"></i>idle");
-      for (const Band& band : kBands)
+      for (const Band& band : kUseBands)
         absl::StrAppend(&html, R"( <i style="background:)", band.colour, "\"></i>", band.label);
       absl::StrAppend(
           &html, R"( <i style="background:)", kInk,

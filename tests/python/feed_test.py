@@ -52,6 +52,8 @@ def test_every_type_arrives_bit_for_bit_and_a_version_outlives_the_next(daemons,
             assert [(n, each.tolist()) for n, each in second.tensors("numpy")] == [
                 ("other", [0, 1, 2])
             ]
+            with pytest.raises(banyan.InvalidArgumentError, match=r"'torch\.bfloat16' is BF16"):
+                list(first.tensors("numpy"))
             with pytest.raises(banyan.TimedOutError, match="'f'"):
                 reader.receive(timeout=0.01)
 
