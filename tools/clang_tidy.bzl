@@ -10,6 +10,10 @@ _CLANG_FLAGS = INCLUDE_FLAGS + [
     "--sysroot=" + PREFIX + "/x86_64-conda-linux-gnu/sysroot",
 ]
 
+def _include_flag(folder):
+    """Bazel takes the project's include/ for a system's folder too, whose headers go unchecked."""
+    return ("-isystem" if "external/" in folder else "-I") + folder
+
 def _clang_tidy(target, ctx):
     if CcInfo not in target or not hasattr(ctx.rule.files, "srcs"):
         return []
@@ -31,7 +35,7 @@ def _clang_tidy(target, ctx):
         args.add_all([source, "--"] + _CLANG_FLAGS)
         args.add_all(context.defines, format_each = "-D%s")
         args.add_all(context.quote_includes, before_each = "-iquote")
-        args.add_all(depset(transitive = [context.includes, context.system_includes]), format_each = "-I%s")
+        args.add_all(depset(transitive = [context.includes, context.system_includes]), map_each = _include_flag)
         ctx.actions.run_shell(
             command = 'report=$1; shift; "$@" >"$report" 2>&1 || { cat "$report"; exit 1; }',
             arguments = [args],

@@ -56,7 +56,7 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Join(const Settings& settings) {
   }
   BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<MemberRuntime> runtime, ConnectRuntime(options));
   std::unique_ptr<Client> client(new Client(std::move(runtime), registration, std::move(trace)));
-  const absl::Status joined = client->joined_->Wait();
+  absl::Status joined = client->joined_->Wait();
   if (joined.ok()) return client;
   client->Abort();
   return joined;

@@ -38,8 +38,9 @@ absl::Status SubscriberMember::OnTreeOpened(const TreePart& part) {
 void SubscriberMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
   if (frame.header.type != FrameType::kUpdate || tree.job != delivery_ || !partial_ || outcome())
     return;
-  partial_->received_bytes += frame.wire_bytes();
-  const absl::StatusOr<Payload> bytes = Decode(frame, partial_->version.bytes());
+  Partial& partial = *partial_;
+  partial.received_bytes += frame.wire_bytes();
+  const absl::StatusOr<Payload> bytes = Decode(frame, partial.version.bytes());
   if (!bytes.ok()) {
     // Its copy of the last version is the likely cause, so the next try does without it.
     if (frame.header.codec == Codec::kChanges) images().clear();
@@ -47,7 +48,7 @@ void SubscriberMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
     return BreakOff(std::exchange(delivery_, {}),
                     WithContext(bytes.status(), "the subscriber on " + node()));
   }
-  if (const absl::Status status = Store(*partial_, frame.header.round, *bytes); !status.ok())
+  if (const absl::Status status = Store(partial, frame.header.round, *bytes); !status.ok())
     Finish(status, Dismissal(status));
 }
 
