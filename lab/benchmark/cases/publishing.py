@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lab.benchmark.bench import ROUNDS, Bench
 from lab.benchmark.fabric import PAYLOAD, REFERENCE, Fabric
-from lab.benchmark.processes import BenchmarkError, Process
+from lab.benchmark.processes import Process, run
 from lab.benchmark.report import Case, table, timing
 from lab.benchmark.results import Figures, Samples
 
@@ -25,7 +25,7 @@ def write_model(file: Path, weights: bytearray) -> None:
 
 
 def time_versions(
-    bench: Bench, fabric: Fabric, changed: list[float], staging: str | None = "/dev/shm"
+    bench: Bench, fabric: Fabric, changed: list[float], on_disk: bool = False
 ) -> list[float]:
     """After a first version, one for each share of elements that changes."""
     dice = random.Random(1)
@@ -34,14 +34,15 @@ def time_versions(
     sync = [str(bench.banyan), "worker", "sync", "--json"]
     times = []
     with (
-        tempfile.TemporaryDirectory(dir=staging) as scratch,
+        tempfile.TemporaryDirectory() as scratch,
         bench.lab(fabric) as lab,
         ExitStack() as stack,
     ):
         file = Path(scratch) / "model"
         write_model(file, weights)
+        staging = scratch if on_disk else "/dev/shm"  # The lab has its own.
         subscribers = [
-            stack.enter_context(Process(lab.on(host, [*sync, f"--subscribe={scratch}/{host}"])))
+            stack.enter_context(Process(lab.on(host, [*sync, f"--subscribe={staging}/{host}"])))
             for host in hosts
         ]
         publisher = stack.enter_context(
@@ -54,11 +55,10 @@ def time_versions(
             return fields
 
         for index, share in enumerate([*changed, 0]):
-            end_s = max(report(each, index)["end_s"] for each in subscribers)
-            times.append(end_s - report(publisher, index)["start_s"])
+            start_s = report(publisher, index)["start_s"]
+            times.append(max(report(each, index)["end_s"] for each in subscribers) - start_s)
             for host in hosts:
-                if (Path(scratch) / host / "model.safetensors").read_bytes() != file.read_bytes():
-                    raise BenchmarkError(f"{host} has staged another file than was published")
+                run(lab.on(host, ["cmp", file, f"{staging}/{host}/model.safetensors"]))
             if share == 1:
                 weights[:] = dice.randbytes(PAYLOAD)
             else:
@@ -71,7 +71,7 @@ def time_versions(
 def measure(bench: Bench) -> Samples:
     times = time_versions(bench, REFERENCE, [1] * ROUNDS + [0.01] * ROUNDS)
     chained = time_versions(bench, replace(REFERENCE, relays="none"), [1] * ROUNDS)
-    on_disk = time_versions(bench, REFERENCE, [1] * ROUNDS, staging=None)
+    on_disk = time_versions(bench, REFERENCE, [1] * ROUNDS, on_disk=True)
     return {
         "whole": times[:ROUNDS],
         "changes": times[ROUNDS:],
