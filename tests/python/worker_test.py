@@ -1,8 +1,10 @@
+import ctypes
 import gc
 import os
 import signal
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -183,3 +185,12 @@ for fails in (lambda: values.view(7), lambda: worker.set_learning_rate(-1)):
 def test_it_works_beside_pytorch_in_either_order_and_through_a_fork(spawn, order):
     process = spawn(sys.executable, "-c", BESIDE_PYTORCH.format(*order))
     assert output_of(process).count("[-2.0, -2.0, -2.0]") == 2
+
+
+@pytest.mark.parametrize(
+    "symbol", ["grpc_init", "SSL_CTX_new", "_ZN6google8protobuf23ShutdownProtobufLibraryEv"]
+)
+def test_no_other_copy_of_a_bundled_library_can_take_its_place(symbol):
+    library = ctypes.CDLL(Path(banyan.__file__).parent / "_installed/lib/libbanyan.so")
+    assert hasattr(library, f"banyan.{symbol}")
+    assert not hasattr(library, symbol)
