@@ -22,6 +22,9 @@ void* operator new(size_t size) {
   ++allocations;
   return std::malloc(size);
 }
+void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  return operator new(size);
+}
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
 extern "C" void* aligned_alloc(size_t alignment, size_t size) noexcept {
