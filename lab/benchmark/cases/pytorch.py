@@ -93,7 +93,7 @@ CASE = Case(
     "is 3.74 s. A step has 2 images at each rank, follows a barrier, and ends when every rank has "
     "its new weights. Without relays, every worker has a shard beside it. The loss is the mean of "
     "the last 10 of 50 steps on Fashion-MNIST, in a separate run of 4 workers with 8 images each, "
-    "from one seed.",
+    "from one seed. Rounding alone moves it by as much as the two uncompressed rows differ.",
     measure,
     tables,
     once=True,
