@@ -1,7 +1,10 @@
 #include "scheduler/topology/yaml_file.h"
 
+#include <yaml-cpp/eventhandler.h>
+
 #include <algorithm>
 #include <optional>
+#include <sstream>
 
 #include "absl/strings/str_join.h"
 #include "base/text.h"
@@ -14,11 +17,41 @@ YamlFile::Field Locate(const YAML::Node& value, int fallback_line) {
   return {value, value.IsNull() ? fallback_line : value.Mark().line + 1};
 }
 
+// yaml-cpp takes a stray comma for an empty document, does not pass it, and so finds such documents
+// without end. This follows its parser, and throws where that stands still.
+class StallFinder : public YAML::EventHandler {
+ public:
+  void Check(const std::string& text) {
+    std::istringstream stream(text);
+    for (YAML::Parser parser(stream); parser.HandleNextDocument(*this);) continue;
+  }
+
+ private:
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+
+  void OnDocumentStart(Mark mark) override {
+    if (std::exchange(last_start_, mark.pos) == mark.pos)
+      throw YAML::ParserException(mark, "stray punctuation, such as a comma outside brackets");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnScalar(Mark, Text, YAML::anchor_t, Text) override {}
+  void OnSequenceStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+  int last_start_ = -1;
+};
+
 }  // namespace
 
 absl::StatusOr<YamlFile::Field> YamlFile::Parse(const std::string& text) const {
   std::vector<YAML::Node> documents;
   try {
+    StallFinder().Check(text);
     documents = YAML::LoadAll(text);
   } catch (const YAML::Exception& error) {
     const bool in_flow = error.msg == YAML::ErrorMsg::END_OF_SEQ_FLOW ||

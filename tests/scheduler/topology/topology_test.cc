@@ -191,6 +191,13 @@ links: [{between: [gpu1, s], rate: 1G}])",
   CHECK_THAT(Refusal(topology.ResolveHost("s").status()), ContainsSubstring("is a switch"));
 }
 
+TEST_CASE("A comma outside brackets is refused with its line") {
+  for (const char* text : {"\n,hosts: [a]", "{hosts: [a]}\n,", "---\n, "}) {
+    CHECK_THAT(Refusal(ParseTopology(text, "t.yaml").status()),
+               ContainsSubstring("t.yaml:2: this is not valid YAML: stray punctuation"));
+  }
+}
+
 TEST_CASE("A generated spine-leaf file loads") {
   const SpineLeaf shape{.spines = 3,
                         .leaves = 4,
