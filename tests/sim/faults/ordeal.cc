@@ -276,6 +276,7 @@ class Ordeal {
 
   std::string CutLink() {
     const bool trunk = shape_.topology && !dice_.OneIn(4);
+    if (!trunk && Members().empty()) return "";
     const std::string a = trunk ? absl::StrCat("leaf", dice_.Below(2)) : Any(Members())->node();
     const std::string b = trunk ? absl::StrCat("spine", dice_.Below(2)) : Any(Members())->node();
     cluster_.Cut(a, b);
@@ -284,6 +285,7 @@ class Ordeal {
   }
 
   std::string ResetConnection() {
+    if (Members().empty()) return "";
     Process& victim = *Any(Members());
     if (victim.frozen() || victim.exited()) return "";
     if (ending_ || dice_.OneIn(2)) {

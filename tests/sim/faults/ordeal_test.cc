@@ -20,6 +20,10 @@ TEST_CASE(
   CHECK(faults.size() == 16);
 }
 
+TEST_CASE("A fault may fall while the job has no process at all") {
+  CHECK(RunOrdeal(83568).problem.empty());
+}
+
 TEST_CASE("A seed replays") {
   for (uint64_t seed = 0; seed < 20; ++seed)
     CHECK(RunOrdeal(seed).fingerprint == RunOrdeal(seed).fingerprint);
