@@ -217,9 +217,10 @@ void WorkerMember::AddStanding(proto::Registration& registration) const {
 }
 
 void WorkerMember::AskAgain() {
-  leave_sent_ = false;
   if (rounds_ && !standing_.has_charter()) SendDeclaration();
   for (const auto& [rounds, done] : saves_) SendSave(rounds);
+  // At once, since word that the job is over may be the next thing to come.
+  if (std::exchange(leave_sent_, false)) AdvanceLeaving();
 }
 
 proto::Report WorkerMember::Report() const {

@@ -209,6 +209,9 @@ class Ordeal {
       const std::string fault = faults_left_ > 0 ? Strike() : "";
       if (fault.empty()) return;
       --faults_left_;
+      // A second fault may cost a stopping shard its standby. It then leaves a checkpoint.
+      may_go_back_ |= !fault.starts_with("a server with a standby is stopped") &&
+                      !std::ranges::all_of(stopped_, &Process::exited);
       ++verdict_.faults[fault.substr(0, fault.find(':'))];
       disturbed_at_ = dice_.now();
       training_.log("FAULT " + fault);

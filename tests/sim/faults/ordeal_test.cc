@@ -20,8 +20,14 @@ TEST_CASE(
   CHECK(faults.size() == 16);
 }
 
-TEST_CASE("A fault may fall while the job has no process at all") {
+TEST_CASE("Rare schedules") {
+  // A fault falls while the job has no process at all.
   CHECK(RunOrdeal(83568).problem.empty());
+  // A scheduler comes back just as the job ends without it.
+  CHECK(RunOrdeal(85918).problem.empty());
+  CHECK(RunOrdeal(99029).problem.empty());
+  // A shard loses its standby while it is stopping.
+  CHECK(RunOrdeal(86035).problem.empty());
 }
 
 TEST_CASE("A seed replays") {
