@@ -8,6 +8,7 @@ banyan_library(
     ],
     hdrs = [
         "ids.h",
+        "random.h",
         "routing.h",
         "status.h",
         "system.h",

@@ -43,9 +43,15 @@ absl::StatusOr<std::string> Check(const fs::path& path) {
   const Manifest& manifest = reader.manifest();
   uint64_t bytes = 0;
   for (const Manifest::Tensor& tensor : manifest.tensors) bytes += tensor.spec.bytes();
+  uint64_t rows = 0;
+  for (uint32_t table = 0; table < manifest.tables.size(); ++table) rows += reader.CountRows(table);
+  const std::string tables = manifest.tables.empty()
+                                 ? ""
+                                 : absl::StrCat(" and ", Counted(manifest.tables.size(), "table"),
+                                                " (", Counted(rows, "row"), ")");
   return absl::StrCat("good: ", DescribeRounds(reader), " of job ", Quoted(manifest.job), ", ",
-                      Counted(manifest.tensors.size(), "tensor"), " (", FormatSize(bytes),
-                      ") from ", Counted(manifest.index_checksums.size(), "shard"));
+                      Counted(manifest.tensors.size(), "tensor"), " (", FormatSize(bytes), ")",
+                      tables, " from ", Counted(manifest.index_checksums.size(), "shard"));
 }
 
 }  // namespace

@@ -238,12 +238,13 @@ class CommandLine {
     CLI::App& bench =
         Command(worker, "bench", "Time rounds on fresh data, and check every element",
                 [&] { return RunBench(bench_, SignalWatcher(std::vector{SIGTERM}).stop()); });
-    Flag(bench, "op", bench_.op, "OP", "pull, allreduce or step");
+    Flag(bench, "op", bench_.op, "OP", "pull, allreduce, step, or rows of a table");
     Flag(bench, "size", bench_.size, "SIZE", "Of all the round's tensors together");
     Flag(bench, "dtype", bench_.dtype, "TYPE", "float32, float16 or bfloat16");
     Flag(bench, "device", bench_.device, "DEVICE",
          "Where the tensors lie: cpu, cuda:N, or cuda for the GPUs in turn by rank");
     Flag(bench, "buckets", bench_.buckets, "N", "Split the size into this many tensors and calls");
+    Flag(bench, "keys", bench_.keys, "N", "For --op rows: how many rows the table has");
     Flag(bench, "rounds", bench_.rounds, "K", "How many rounds to time");
     Flag(bench, "compute", bench_.compute_seconds, "SECONDS", "Sleep this long before each push");
     Flag(bench, "json", bench_.json, "", "Print a line of JSON for each round");
@@ -256,6 +257,9 @@ class CommandLine {
     Flag(train, "epochs", train_.epochs, "E", "Passes over the training images");
     Flag(train, "batch", train_.batch, "N", "Images in a step, over all workers");
     Flag(train, "learning-rate", train_.learning_rate, "RATE", "At the start of a cosine schedule");
+    Flag(train, "local-steps", train_.local_steps, "H",
+         "Take this many steps alone between rounds, with Nesterov momentum on the shards");
+    Flag(train, "compute", train_.compute_seconds, "SECONDS", "Sleep this long in each step");
     Flag(train, "seed", train_.seed, "N", "For the initial weights and the order of images");
     Flag(train, "json", train_.json, "", "Print a line of JSON for each epoch");
     AddSettings(train, Every);
@@ -283,6 +287,14 @@ class CommandLine {
                                [&] { return RunStatus(operator_, json_); });
     AddOperatorFlags(status);
     Flag(status, "json", json_, "", "Print JSON");
+
+    CLI::App& reshard =
+        Command(app_, "reshard", "Move a running job's state to more or fewer shards",
+                [&] { return RunReshard(operator_, reshard_); });
+    Flag(reshard, "job", reshard_.job, "NAME", "The job");
+    Flag(reshard, "to", reshard_.shards, "SHARDS", "How many. Start the further servers first");
+    Flag(reshard, "drain", reshard_.drain, "NODE", "Move off this node, whose servers then exit");
+    AddOperatorFlags(reshard);
 
     Command(app_, "viewer-key", "Print the password of the status page and of /metrics",
             RunViewerKey);
@@ -437,6 +449,7 @@ class CommandLine {
   TrainOptions train_;
   SyncFlags sync_;
   OperatorFlags operator_;
+  ReshardFlags reshard_;
   bool json_ = false;
   std::array<std::string, 2> link_ends_;
   std::string checkpoint_;

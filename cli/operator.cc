@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "base/system.h"
+#include "base/text.h"
 #include "cli/status_view.h"
 #include "net/control/connect.h"
 #include "net/control/messages.h"
@@ -10,14 +11,18 @@
 namespace banyan {
 namespace {
 
+// The workers' own waits end a move that is stuck long before.
+constexpr absl::Duration kTimeToMove = absl::Hours(1);
+
 absl::StatusOr<proto::SchedulerMessage> Ask(const OperatorFlags& flags,
-                                            proto::ClientMessage request) {
+                                            proto::ClientMessage request,
+                                            absl::Duration time_to_act = absl::ZeroDuration()) {
   if (!(flags.timeout_seconds > 0 && flags.timeout_seconds <= 86400)) {
     return Invalid("--timeout must lie between 0 and 86400 seconds");
   }
   BANYAN_ASSIGN_OR_RETURN(const ClusterKey key, ReadClusterKey(Settings()));
   return AskScheduler(flags.scheduler, key, absl::Seconds(flags.timeout_seconds),
-                      std::move(request));
+                      std::move(request), time_to_act);
 }
 
 absl::Status Order(const OperatorFlags& flags, proto::ClientMessage request,
@@ -46,6 +51,20 @@ absl::Status RunSetLink(const OperatorFlags& flags, const std::string& a, const 
   request.mutable_set_link()->set_state(state);
   return Order(flags, std::move(request),
                absl::StrCat("The link between ", a, " and ", b, " is ", state));
+}
+
+absl::Status RunReshard(const OperatorFlags& flags, const ReshardFlags& wish) {
+  if (wish.shards == 0 && wish.drain.empty())
+    return Invalid("give --to SHARDS, --drain NODE or both");
+  proto::ClientMessage request;
+  request.mutable_reshard()->set_job(wish.job);
+  request.mutable_reshard()->set_shards(wish.shards);
+  request.mutable_reshard()->set_drain(wish.drain);
+  BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage answer,
+                          Ask(flags, std::move(request), kTimeToMove));
+  BANYAN_RETURN_IF_ERROR(FromProto(answer.outcome()));
+  PrintLine(absl::StrCat("Job ", Quoted(wish.job), " goes on with its new shards."));
+  return absl::OkStatus();
 }
 
 absl::Status RunReload(const OperatorFlags& flags) {

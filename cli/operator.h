@@ -15,6 +15,13 @@ struct OperatorFlags {
 absl::Status RunStatus(const OperatorFlags& flags, bool json);
 absl::Status RunSetLink(const OperatorFlags& flags, const std::string& a, const std::string& b,
                         const std::string& state);
+struct ReshardFlags {
+  std::string job = "default";
+  uint32_t shards = 0;
+  std::string drain;
+};
+
+absl::Status RunReshard(const OperatorFlags& flags, const ReshardFlags& wish);
 absl::Status RunReload(const OperatorFlags& flags);
 
 }  // namespace banyan

@@ -48,6 +48,10 @@ Json Member(const proto::Status::Member& member) {
   if (member.role() == proto::ROLE_WORKER) {
     json["rank"] = member.index();
     json["left"] = member.left();
+    json["compute_s"] = report.work().recent_compute_seconds();
+    json["times_late"] = report.work().late();
+    json["slow"] = member.slow() || member.detached();
+    json["detached"] = member.detached();
   }
   return json;
 }

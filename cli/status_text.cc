@@ -100,6 +100,20 @@ std::string Headline(const proto::Status::Job& job) {
   return text + "\n";
 }
 
+std::string SlowWorkers(const proto::Status::Job& job) {
+  std::vector<Row> rows;
+  for (const proto::Status::Member& member : job.members()) {
+    if (member.left() || (!member.slow() && !member.detached())) continue;
+    const proto::Work& work = member.report().work();
+    rows.push_back(
+        {Name(member), member.node(), absl::StrFormat("%.3f s", work.recent_compute_seconds()),
+         absl::StrCat(work.late()), member.detached() ? "unicast: it is detached" : "the trees"});
+  }
+  if (rows.empty()) return "";
+  rows.insert(rows.begin(), {"SLOW", "NODE", "COMPUTES FOR", "TIMES LATE", "SERVED BY"});
+  return "\n" + Table(std::move(rows));
+}
+
 std::string Trees(const proto::Status::Job& job) {
   if (job.trees().empty()) return "";
   std::vector<Row> rows = {{"TREE OF", "RATE", "HOPS DEEP", "RELAYS"}};
@@ -124,7 +138,8 @@ std::string StatusAsText(const proto::Status& status) {
   absl::StrAppend(&text, "\n", Members(status.relays()), "\n");
   if (status.jobs().empty()) text += "No job is running.\n\n";
   for (const proto::Status::Job& job : status.jobs()) {
-    absl::StrAppend(&text, Headline(job), Members(job.members()), Trees(job), "\n");
+    absl::StrAppend(&text, Headline(job), Members(job.members()), SlowWorkers(job), Trees(job),
+                    "\n");
   }
   for (const proto::Status::Feed& feed : status.feeds()) {
     absl::StrAppend(&text, "Feed ", Quoted(feed.name()), ": ",

@@ -59,6 +59,19 @@ void AdamStep(const StepFactors& factors, OptimizerArrays arrays) {
   });
 }
 
+void AdagradStep(const StepFactors& factors, OptimizerArrays arrays) {
+  const Floats rate = Splat(factors.rate);
+  const Floats epsilon = Splat(factors.epsilon);
+  ForEachVector(arrays.count, [=](auto at) HWY_ATTR {
+    const Floats gradient = at.Load(arrays.gradient);
+    const Floats sum = hn::MulAdd(gradient, gradient, at.Load(arrays.first_moment));
+    at.Store(sum, arrays.first_moment);
+    at.Store(hn::NegMulAdd(rate, hn::Div(gradient, hn::Add(hn::Sqrt(sum), epsilon)),
+                           at.Load(arrays.parameters)),
+             arrays.parameters);
+  });
+}
+
 }  // namespace
 }  // namespace banyan::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -68,6 +81,7 @@ namespace banyan {
 
 HWY_EXPORT(SgdStep);
 HWY_EXPORT(AdamStep);
+HWY_EXPORT(AdagradStep);
 
 StepFactors StepFactors::Of(const OptimizerSettings& settings, uint64_t step) {
   const auto round = [](double value) { return static_cast<float>(value); };
@@ -100,6 +114,31 @@ void OptimizerStep(const OptimizerSettings& settings, uint64_t step, OptimizerAr
   } else {
     HWY_DYNAMIC_DISPATCH(AdamStep)(StepFactors::Of(settings, step), arrays);
   }
+}
+
+void StepRows(const OptimizerSettings& settings, uint64_t step, const OptimizerArrays* rows,
+              size_t count) {
+  StepFactors factors;
+  void (*kernel)(const StepFactors&, OptimizerArrays) = nullptr;
+  const auto steps = static_cast<double>(step);
+  if (settings.kind == OptimizerSettings::Kind::kSgd) {
+    factors = StepFactors::Of(settings, step);
+    kernel = HWY_DYNAMIC_POINTER(SgdStep);
+  } else if (settings.kind == OptimizerSettings::Kind::kAdagrad) {
+    factors.rate =
+        static_cast<float>(settings.learning_rate / (1 + (steps - 1) * settings.rate_decay));
+    factors.epsilon = static_cast<float>(settings.epsilon);
+    kernel = HWY_DYNAMIC_POINTER(AdagradStep);
+  } else {
+    // SparseAdam adds epsilon before it corrects the bias.
+    factors = StepFactors::Of(settings, step);
+    factors.rate =
+        static_cast<float>(settings.learning_rate * std::sqrt(1 - std::pow(settings.beta2, steps)) /
+                           (1 - std::pow(settings.beta1, steps)));
+    factors.unbias2 = 1;
+    kernel = HWY_DYNAMIC_POINTER(AdamStep);
+  }
+  for (size_t row = 0; row < count; ++row) kernel(factors, rows[row]);
 }
 
 }  // namespace banyan

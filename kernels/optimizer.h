@@ -7,7 +7,7 @@
 namespace banyan {
 
 struct OptimizerSettings {
-  enum class Kind : uint8_t { kSgd = 0, kAdam = 1, kAdamW = 2 };
+  enum class Kind : uint8_t { kSgd = 0, kAdam = 1, kAdamW = 2, kAdagrad = 3 };
 
   Kind kind = Kind::kSgd;
   double learning_rate = 0;
@@ -19,10 +19,16 @@ struct OptimizerSettings {
   // Adam and AdamW
   double beta1 = 0;
   double beta2 = 0;
-  double epsilon = 0;
+  double epsilon = 0;  // Adagrad's too.
+  // Adagrad, which steps only rows
+  double rate_decay = 0;
+  double initial_sum = 0;
 
   // How many arrays of state the optimizer keeps beside the parameters.
-  int moments() const { return kind != Kind::kSgd ? 2 : momentum != 0 ? 1 : 0; }
+  int moments() const {
+    if (kind == Kind::kSgd) return momentum != 0 ? 1 : 0;
+    return kind == Kind::kAdagrad ? 1 : 2;
+  }
 
   bool operator==(const OptimizerSettings&) const = default;
 };
@@ -55,5 +61,10 @@ struct OptimizerArrays {
 
 // `step` counts this tensor's steps, from 1.
 void OptimizerStep(const OptimizerSettings& settings, uint64_t step, OptimizerArrays arrays);
+
+// The same for some rows of a table, as SGD, Adagrad and SparseAdam treat a sparse gradient. `step`
+// counts the table's steps.
+void StepRows(const OptimizerSettings& settings, uint64_t step, const OptimizerArrays* rows,
+              size_t count);
 
 }  // namespace banyan

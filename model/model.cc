@@ -23,7 +23,18 @@ std::string Describe(const TensorSpec& tensor) {
                       tensor.has_initial_value ? " with" : " without", " an initial value");
 }
 
+std::string Describe(const TableSpec& table) {
+  return absl::StrCat(Quoted(table.name), " of width ", table.width, " in group ", table.group,
+                      " with scale ", table.scale, ", seed ", table.seed, " and a limit of ",
+                      table.max_bytes, " bytes");
+}
+
 std::string Describe(const OptimizerSettings& settings) {
+  if (settings.kind == Kind::kAdagrad) {
+    return absl::StrFormat(
+        "Adagrad(learning rate %.15g, decay %.15g, initial sum %.15g, epsilon %.15g)",
+        settings.learning_rate, settings.rate_decay, settings.initial_sum, settings.epsilon);
+  }
   if (settings.kind == Kind::kSgd) {
     return absl::StrFormat(
         "SGD(learning rate %.15g, momentum %.15g, dampening %.15g, weight decay %.15g%s)",
@@ -42,12 +53,14 @@ absl::Status CheckNotNegative(std::string_view name, double value) {
 }
 
 absl::Status Validate(const OptimizerSettings& settings) {
-  if (settings.kind > Kind::kAdamW) return Invalid("the optimizer is of an unknown kind");
+  if (settings.kind > Kind::kAdagrad) return Invalid("the optimizer is of an unknown kind");
   BANYAN_RETURN_IF_ERROR(ValidateLearningRate(settings.learning_rate));
   BANYAN_RETURN_IF_ERROR(CheckNotNegative("weight decay", settings.weight_decay));
   BANYAN_RETURN_IF_ERROR(CheckNotNegative("momentum", settings.momentum));
   BANYAN_RETURN_IF_ERROR(CheckNotNegative("dampening", settings.dampening));
   BANYAN_RETURN_IF_ERROR(CheckNotNegative("epsilon", settings.epsilon));
+  BANYAN_RETURN_IF_ERROR(CheckNotNegative("learning rate's decay", settings.rate_decay));
+  BANYAN_RETURN_IF_ERROR(CheckNotNegative("initial accumulator", settings.initial_sum));
   for (const double beta : {settings.beta1, settings.beta2}) {
     if (!(beta >= 0 && beta < 1)) return Invalid("a beta must lie in [0, 1), not ", beta);
   }
@@ -57,10 +70,45 @@ absl::Status Validate(const OptimizerSettings& settings) {
   return absl::OkStatus();
 }
 
-absl::Status Validate(const TensorSpec& tensor, size_t groups) {
-  if (tensor.name.empty() || tensor.name.size() > kMaxTensorNameBytes) {
-    return Invalid("a name must have 1 to ", kMaxTensorNameBytes, " bytes");
+absl::Status CheckName(std::string_view name) {
+  if (!name.empty() && name.size() <= kMaxTensorNameBytes) return absl::OkStatus();
+  return Invalid("a name must have 1 to ", kMaxTensorNameBytes, " bytes");
+}
+
+absl::Status Validate(const TableSpec& table, const std::vector<OptimizerSettings>& optimizers) {
+  BANYAN_RETURN_IF_ERROR(CheckName(table.name));
+  if (table.width < 1 || table.width > kMaxRowWidth)
+    return Invalid("its width must lie between 1 and ", kMaxRowWidth, ", not ", table.width);
+  BANYAN_RETURN_IF_ERROR(CheckNotNegative("scale", table.scale));
+  if (table.group >= optimizers.size()) {
+    return Invalid("it is in group ", table.group, ", but the declaration has ",
+                   Counted(optimizers.size(), "optimizer"));
   }
+  const OptimizerSettings& settings = optimizers[table.group];
+  if (settings.kind != Kind::kAdamW && settings.momentum == 0 && settings.weight_decay == 0)
+    return absl::OkStatus();
+  return Invalid("group ", table.group, " has ", Describe(settings),
+                 ", which would move rows that are not pushed; give it SGD without momentum, "
+                 "Adagrad or Adam, with no weight decay");
+}
+
+// `names` has the tensors'.
+absl::Status ValidateTables(const Model& model, absl::flat_hash_set<std::string_view>& names) {
+  if (model.tables.size() > kMaxTables)
+    return Invalid(model.tables.size(), " tables are more than the limit of ", kMaxTables);
+  for (const TableSpec& table : model.tables) {
+    absl::Status status = Validate(table, model.optimizers);
+    if (!names.insert(table.name).second) status.Update(Invalid("it is declared twice"));
+    for (const std::string& exported : {table.name + ".keys", table.name + ".values"}) {
+      if (names.contains(exported)) status.Update(Invalid("it needs the name ", Quoted(exported)));
+    }
+    if (!status.ok()) return WithContext(status, "table " + Quoted(table.name));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Validate(const TensorSpec& tensor, size_t groups) {
+  BANYAN_RETURN_IF_ERROR(CheckName(tensor.name));
   if (static_cast<uint8_t>(tensor.type) >= kElementTypes) return Invalid("its type is unknown");
   if (tensor.shape.size() > kMaxDimensions) {
     return Invalid("it has more than ", kMaxDimensions, " dimensions");
@@ -111,7 +159,7 @@ uint64_t Model::bytes() const {
 uint32_t Model::lanes() const {
   uint32_t highest = 0;
   for (const TensorSpec& tensor : tensors) highest = std::max(highest, tensor.priority);
-  return highest + 1;
+  return highest + (tables.empty() ? 1 : 2);
 }
 
 absl::Status ValidateLearningRate(double rate) { return CheckNotNegative("learning rate", rate); }
@@ -136,12 +184,13 @@ absl::Status Validate(const Model& model) {
   if (model.bytes() > kMaxModelBytes) {
     return Invalid("the model is larger than the limit of ", FormatSize(kMaxModelBytes));
   }
-  return absl::OkStatus();
+  return ValidateTables(model, names);
 }
 
 absl::Status CompareDeclarations(std::string_view who_a, const Model& a, std::string_view who_b,
                                  const Model& b) {
   BANYAN_RETURN_IF_ERROR(CompareLists("tensor", who_a, a.tensors, who_b, b.tensors));
+  BANYAN_RETURN_IF_ERROR(CompareLists("table", who_a, a.tables, who_b, b.tables));
   return CompareLists("group", who_a, a.optimizers, who_b, b.optimizers);
 }
 

@@ -1,4 +1,4 @@
-// What a job declares: its tensors, and an optimizer for each parameter group.
+// What a job declares: its tensors and tables, and an optimizer for each parameter group.
 #pragma once
 
 #include <cstdint>
@@ -18,6 +18,9 @@ inline constexpr size_t kMaxTensorNameBytes = 512;
 inline constexpr size_t kMaxDimensions = 16;
 inline constexpr size_t kMaxGroups = 1024;
 inline constexpr uint32_t kPriorities = 4;
+inline constexpr uint32_t kMaxLanes = kPriorities + 1;
+inline constexpr size_t kMaxTables = 4096;
+inline constexpr int64_t kMaxRowWidth = 65'536;
 inline constexpr uint64_t kMaxModelBytes = 4096 * kGiB;
 
 struct TensorSpec {
@@ -37,13 +40,30 @@ struct TensorSpec {
   bool operator==(const TensorSpec&) const = default;
 };
 
+// Rows of float32 under 64-bit keys.
+struct TableSpec {
+  std::string name;
+  int64_t width = 0;
+  uint32_t group = 0;
+  // A row starts uniform within this of 0, as its key and the seed decide.
+  float scale = 0;
+  uint64_t seed = 0;
+  uint64_t max_bytes = 0;  // Over all shards. 0: only their own memory limits it.
+
+  size_t row_bytes() const { return width * sizeof(float); }
+
+  bool operator==(const TableSpec&) const = default;
+};
+
 struct Model {
   std::vector<TensorSpec> tensors;
   // By group. Empty in a job that never pushes gradients.
   std::vector<OptimizerSettings> optimizers;
+  std::vector<TableSpec> tables;
 
+  // Of the tensors.
   uint64_t bytes() const;
-  // One more than the highest priority.
+  // One for each priority up to the highest, and with tables a last one for their rows.
   uint32_t lanes() const;
 };
 

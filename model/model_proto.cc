@@ -38,6 +38,17 @@ void ToProto(const Model& model, proto::Model& message) {
     out.set_beta1(settings.beta1);
     out.set_beta2(settings.beta2);
     out.set_epsilon(settings.epsilon);
+    out.set_rate_decay(settings.rate_decay);
+    out.set_initial_sum(settings.initial_sum);
+  }
+  for (const TableSpec& table : model.tables) {
+    proto::Table& out = *message.add_tables();
+    out.set_name(table.name);
+    out.set_width(table.width);
+    out.set_group(table.group);
+    out.set_scale(table.scale);
+    out.set_seed(table.seed);
+    out.set_max_bytes(table.max_bytes);
   }
 }
 
@@ -61,7 +72,13 @@ absl::StatusOr<Model> FromProto(const proto::Model& message) {
                                 .nesterov = in.nesterov(),
                                 .beta1 = in.beta1(),
                                 .beta2 = in.beta2(),
-                                .epsilon = in.epsilon()});
+                                .epsilon = in.epsilon(),
+                                .rate_decay = in.rate_decay(),
+                                .initial_sum = in.initial_sum()});
+  }
+  for (const proto::Table& in : message.tables()) {
+    model.tables.push_back(
+        {in.name(), in.width(), in.group(), in.scale(), in.seed(), in.max_bytes()});
   }
   BANYAN_RETURN_IF_ERROR(Validate(model));
   return model;

@@ -63,7 +63,7 @@ struct Cluster {
   absl::Duration peer_timeout;
   uint64_t window_bytes = 0;
   std::function<void(std::string_view)> log;
-  uint64_t tickets = 0;                          // The last one given to a checkpoint.
+  uint64_t tickets = 0;                          // The last one given to a checkpoint or a fetch.
   absl::btree_map<std::string, PeerPtr> relays;  // By node.
   Suspects suspects{fabric, relays, 3 * peer_timeout, log};
 

@@ -30,6 +30,7 @@ struct Peer {
   bool declared = false;
   std::optional<proto::Position> position;  // Its latest.
   std::optional<absl::Time> draining_since;
+  bool detached = false;  // It then counts as not having declared.
 
   uint64_t identity() const { return registration.identity(); }
   Rank rank() const { return registration.rank(); }

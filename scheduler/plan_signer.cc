@@ -156,10 +156,10 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
   return messages;
 }
 
-absl::StatusOr<std::string> SignMirror(const TreeKey& stream, const HopEnd& shard,
-                                       const HopEnd& standby, proto::TransportChoice transport,
+absl::StatusOr<std::string> SignStream(const TreeKey& stream, const HopEnd& shard,
+                                       const HopEnd& receiver, proto::TransportChoice transport,
                                        absl::Duration dial_timeout, const ClusterKey& key) {
-  BANYAN_ASSIGN_OR_RETURN(DialTarget target, ChooseHop(shard, standby, transport));
+  BANYAN_ASSIGN_OR_RETURN(DialTarget target, ChooseHop(shard, receiver, transport));
   target.era = stream.epoch;
   // A half-precision chunk's gradient is twice its size.
   TreePart root{.key = stream,
@@ -170,8 +170,8 @@ absl::StatusOr<std::string> SignMirror(const TreeKey& stream, const HopEnd& shar
                 .window_bytes = uint64_t{2} * kChunksPerWindow * kMaxChunkBytes,
                 .dial_timeout = dial_timeout};
   TreePart leaf = root;
-  leaf.member = MemberId{standby.registration.identity()};
-  leaf.parent_label = std::exchange(leaf.label, standby.label);
+  leaf.member = MemberId{receiver.registration.identity()};
+  leaf.parent_label = std::exchange(leaf.label, receiver.label);
   leaf.rank = 0;
   root.children.push_back({std::move(target), leaf.label, IndexSet::Of(0)});
   return SignTree(std::array{root, leaf}, key);

@@ -29,7 +29,8 @@ struct PlanSettings {
   const proto::JobOptions& options;
   uint32_t lanes = 1;
   uint64_t window_bytes = 0;  // 0: chosen from the plan.
-  uint32_t chunk_bytes = 0;   // Of a round that is under way, which the windows must hold.
+  // What the windows must hold: the chunks of a round that is under way, and the widest row.
+  uint32_t chunk_bytes = 0;
 };
 
 // "shard 1 on ps0", "relay leaf0", "worker 3 on gpu07".
@@ -45,9 +46,9 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
     const JobPlan& plan, const PlanSettings& settings, const ClusterKey& key,
     const std::function<const Peer&(const TreeVertex&)>& peer_at);
 
-// The opening of the stream from a shard to its standby, which is a tree of one hop.
-absl::StatusOr<std::string> SignMirror(const TreeKey& stream, const HopEnd& shard,
-                                       const HopEnd& standby, proto::TransportChoice transport,
+// The opening of a stream from a shard to one other process, which is a tree of one hop.
+absl::StatusOr<std::string> SignStream(const TreeKey& stream, const HopEnd& shard,
+                                       const HopEnd& receiver, proto::TransportChoice transport,
                                        absl::Duration dial_timeout, const ClusterKey& key);
 
 }  // namespace banyan

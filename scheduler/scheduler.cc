@@ -136,12 +136,33 @@ void Scheduler::OnOperatorMessage(const Peer& peer, const proto::ClientMessage& 
       cluster_.outlet.Send(id, std::move(answer));
     });
   }
+  const absl::Status outcome = message.has_reload()     ? Reload()
+                               : message.has_set_link() ? SetLink(message.set_link())
+                               : message.has_reshard()
+                                   ? Reshard(peer, message.reshard())
+                                   : ProtocolError("a client that has not registered sent this");
+  if (message.has_reshard() && outcome.ok()) return;
   proto::SchedulerMessage answer;
-  ToProto(message.has_reload()     ? Reload()
-          : message.has_set_link() ? SetLink(message.set_link())
-                                   : ProtocolError("a client that has not registered sent this"),
-          *answer.mutable_outcome());
+  ToProto(outcome, *answer.mutable_outcome());
   cluster_.outlet.Send(peer.id, std::move(answer));
+}
+
+absl::Status Scheduler::Reshard(const Peer& asker, proto::Reshard wish) {
+  const auto job = jobs_.find(wish.job());
+  if (job == jobs_.end()) return Invalid("there is no job ", Quoted(wish.job()));
+  if (job->second->roster().options().side_jobs() > 0) {
+    const auto side = jobs_.find(wish.job() + "/1");
+    if (side != jobs_.end() && !side->second->roster().workers().empty()) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "the servers of job ", Quoted(wish.job()), " also serve ", Quoted(side->first),
+          ", for local_reduce or average_first, and that cannot move with it"));
+    }
+  }
+  if (!wish.drain().empty()) {
+    BANYAN_ASSIGN_OR_RETURN(*wish.mutable_drain(), cluster_.fabric.ResolveHost(wish.drain()));
+  }
+  Touch(*job->second);
+  return WithContext(job->second->Reshard(asker.id, wish), "job " + Quoted(wish.job()));
 }
 
 absl::Status Scheduler::SetLink(const proto::SetLink& request) {

@@ -87,6 +87,7 @@ class Scheduler {
   void OnReport(Peer& peer, const proto::Report& report);
   void OnOperatorMessage(const Peer& peer, const proto::ClientMessage& message, absl::Time now);
   absl::Status SetLink(const proto::SetLink& request);
+  absl::Status Reshard(const Peer& asker, proto::Reshard wish);
   void Refuse(const PeerPtr& peer, const absl::Status& cause);
   void Drop(MemberId id, std::string_view how);
 

@@ -17,10 +17,9 @@ std::string_view Verb(ChunkOp op) {
       return "all-reduces";
     case ChunkOp::kBroadcast:
       return "broadcasts";
-    case ChunkOp::kStore:
-      break;
+    default:
+      return "stores";
   }
-  return "stores";
 }
 
 }  // namespace
@@ -44,12 +43,14 @@ absl::Status Aggregator::OnStart(const Frame& start) {
   if (start.header.round <= round_) return absl::OkStatus();
   BANYAN_RETURN_IF_ERROR(
       outlet_.Apply(UpdateOf(UpdateKind::kBegin, start.header.round, 0, start.payload)));
+  BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::Decode(start.payload.view()));
+  roll_ = std::move(terms.roll);
   round_ = start.header.round;
   if (std::exchange(striped_for_, schedule().sizes()) != schedule().sizes())
     replica_.schedule().Stripe(rates_);
   chunks_.assign(schedule().size(), {});
   lanes_.assign(rates_[shard_].size(), {});
-  open_lanes_ = lanes_.size() * replica_.model().lanes();
+  open_lanes_ = lanes_.size() * lane_count_;
   return absl::OkStatus();
 }
 
@@ -80,6 +81,10 @@ absl::Status Aggregator::CheckChunk(uint32_t tree, const Frame& frame) const {
 }
 
 absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
+  if (frame.carries_rows()) {
+    if (started() && IsForRows(frame.header.lane)) return rows_.Add(frame);
+    return ProtocolError("rows came in the wrong lane");
+  }
   BANYAN_RETURN_IF_ERROR(CheckChunk(tree, frame));
   const ChunkId id = frame.header.value;
   const Chunk& chunk = schedule()[id];
@@ -100,7 +105,7 @@ absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
   BANYAN_ASSIGN_OR_RETURN(EncodedChunk value, replica_.codec().Decode(chunk, frame));
   frame.payload = {};  // So that the sum may take its place.
   const ChunkMean::Shape shape{replica_.model().tensors[chunk.tensor].type, chunk.count, &ranks_,
-                               deterministic_};
+                               deterministic_, &roll_};
   const auto mean = summing_.try_emplace(id, shape, pool_).first;
   BANYAN_RETURN_IF_ERROR(mean->second.Add(frame.ranks, std::move(value)));
   if (!mean->second.Settle(lane.ended)) return absl::OkStatus();
@@ -127,6 +132,10 @@ absl::Status Aggregator::OnEnd(uint32_t tree, const Frame& frame) {
   for (const ChunkId id : settled)
     BANYAN_RETURN_IF_ERROR(Complete(id, summing_.extract(id).mapped()));
   if (state.ended != ranks_) return absl::OkStatus();
+  if (IsForRows(lane)) {
+    const auto ended = [&](const auto& lanes) { return lanes[lane].ended == ranks_; };
+    return std::ranges::all_of(lanes_, ended) ? FinishRows() : absl::OkStatus();
+  }
   return replica_.AfterUpdates([this, tree, lane] { return FinishLane(tree, lane); });
 }
 
@@ -149,12 +158,34 @@ absl::Status Aggregator::FinishLane(uint32_t tree, uint32_t lane) {
       }
     }
   }
+  return Finish(tree, lane, {});
+}
+
+// A worker's rows are spread over all trees. In a repair, they may have had their step.
+absl::Status Aggregator::FinishRows() {
+  const auto apply = [&](Frame update) {
+    return replica_.rows_stepped() ? absl::OkStatus() : outlet_.Apply(std::move(update));
+  };
+  if (!rows_.empty()) {
+    BANYAN_RETURN_IF_ERROR(rows_.TakeMeans(roll_, ranks_, apply));
+    BANYAN_RETURN_IF_ERROR(apply(UpdateOf(UpdateKind::kStepRows, 0)));
+  }
+  for (uint32_t tree = 0; tree < lanes_.size(); ++tree) {
+    BANYAN_RETURN_IF_ERROR(
+        Finish(tree, lane_count_ - 1, pool_.Copy(replica_.full_tables().Encoded())));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Aggregator::Finish(uint32_t tree, uint32_t lane, Payload full_tables) {
   if (--open_lanes_ == 0) BANYAN_RETURN_IF_ERROR(outlet_.Apply(UpdateOf(UpdateKind::kComplete, 0)));
   const auto bytes = static_cast<uint32_t>(
       std::min<uint64_t>(lanes_[tree][lane].up_bytes / kFinishUnit, UINT32_MAX));
   outlet_.Finish(
       tree,
-      {{.type = FrameType::kFinish, .round = round_.value_or(0), .value = bytes, .lane = lane}});
+      {{.type = FrameType::kFinish, .round = round_.value_or(0), .value = bytes, .lane = lane},
+       {},
+       std::move(full_tables)});
   return absl::OkStatus();
 }
 

@@ -1,4 +1,4 @@
-// A shard's side of a synchronous round. As soon as a chunk has every worker's contribution it
+// A shard's side of a round. As soon as a chunk has every worker's contribution it
 // becomes an update, while later chunks are still arriving. An aggregator lasts from one regrouping
 // to the next, so sums that are incomplete at a fault are dropped whole.
 #pragma once
@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "server/chunk_mean.h"
 #include "server/replica.h"
+#include "server/row_sums.h"
 
 namespace banyan {
 
@@ -56,25 +57,33 @@ class Aggregator {
   uint32_t LaneOf(ChunkId id) const {
     return replica_.model().tensors[schedule()[id].tensor].priority;
   }
+  bool IsForRows(uint32_t lane) const {
+    return !replica_.model().tables.empty() && lane + 1 == lane_count_;
+  }
   bool BelongsTo(ChunkId id, uint32_t tree, uint32_t lane) const;
   absl::Status CheckChunk(uint32_t tree, const Frame& frame) const;
   absl::Status Complete(ChunkId id, ChunkMean& mean);
   absl::Status FinishLane(uint32_t tree, uint32_t lane);
+  absl::Status FinishRows();
+  absl::Status Finish(uint32_t tree, uint32_t lane, Payload full_tables);
 
   Replica& replica_;
   const uint32_t shard_;
   const IndexSet ranks_;
   const bool deterministic_;
+  const uint32_t lane_count_ = replica_.model().lanes();
   BufferPool& pool_;
   Outlet& outlet_;
   std::vector<std::vector<Rate>> rates_;  // By shard; only this one's are known.
   std::optional<ChunkSizes> striped_for_;
 
   std::optional<uint64_t> round_;
+  Roll roll_;
   std::vector<ChunkState> chunks_;
-  std::vector<std::array<LaneState, kPriorities>> lanes_;  // By tree.
+  std::vector<std::array<LaneState, kMaxLanes>> lanes_;  // By tree.
   size_t open_lanes_ = 0;
   absl::flat_hash_map<ChunkId, ChunkMean> summing_;
+  RowSums rows_{replica_.model(), pool_};
 };
 
 }  // namespace banyan

@@ -20,6 +20,8 @@ absl::StatusOr<Archivist::Loaded> LoadState(const CheckpointSettings& settings,
   if (!settings.folder.empty()) {
     for (const TensorSpec& tensor : options.model.tensors)
       BANYAN_RETURN_IF_ERROR(CheckStorable(tensor.name));
+    for (const TableSpec& table : options.model.tables)
+      BANYAN_RETURN_IF_ERROR(CheckStorable(StoredRows(table, kKeys, 0).name));
     const auto restore = [&](CheckpointReader& checkpoint) {
       replica = {std::make_unique<BlockStore>(options), checkpoint.manifest().rounds, true};
       return RestoreStore(checkpoint, *replica.store);
@@ -75,8 +77,10 @@ absl::Status Archivist::Save(const proto::Save& save, Replica* replica) const {
 }
 
 void Archivist::Write(const proto::Save& save, BlockStore& store) const {
-  ShardPart part{
-      store.shard(), store.model().tensors, {store.blocks().begin(), store.blocks().end()}};
+  ShardPart part{store.shard(),
+                 store.model().tensors,
+                 {store.blocks().begin(), store.blocks().end()},
+                 store.model().tables};
   Delegate(
       setup_.background,
       std::function([draft = Draft{setup_.settings.folder, save.ticket(), save.rounds()},

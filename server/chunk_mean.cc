@@ -16,7 +16,7 @@ float* Floats(const Payload& payload) { return reinterpret_cast<float*>(payload.
 absl::Status ChunkMean::Add(const IndexSet& contributors, EncodedChunk mean) {
   seen_.Add(contributors);
   if (!shape_.deterministic) {
-    Accumulate(contributors.size(), std::move(mean));
+    Accumulate(contributors, std::move(mean));
   } else if (contributors.size() == 1) {
     early_.emplace(contributors.front(), std::move(mean));
   } else {
@@ -29,7 +29,7 @@ bool ChunkMean::Settle(const IndexSet& ended) {
   if (!shape_.deterministic) return ended.Includes(shape_.ranks->Without(seen_));
   for (; next_rank_ < shape_.ranks->runs().back().end; ++next_rank_) {
     if (auto copy = early_.extract(next_rank_)) {
-      Accumulate(1, std::move(copy.mapped()));
+      Accumulate(IndexSet::Of(next_rank_), std::move(copy.mapped()));
     } else if (shape_.ranks->Contains(next_rank_) && !ended.Contains(next_rank_)) {
       return false;
     }
@@ -37,15 +37,14 @@ bool ChunkMean::Settle(const IndexSet& ended) {
   return true;
 }
 
-void ChunkMean::Accumulate(uint32_t contributors, EncodedChunk mean) {
+void ChunkMean::Accumulate(const IndexSet& contributors, EncodedChunk mean) {
   if (mean.payload.empty()) return;
-  const uint32_t workers = shape_.ranks->size();
-  if (contributors == workers && mean.dense()) {
+  if (contributors == *shape_.ranks && mean.dense()) {
     whole_ = std::move(mean.payload);
     return;
   }
   // Scaling each term, not the total, keeps bfloat16's largest values from overflowing float32.
-  const float weight = static_cast<float>(contributors) / static_cast<float>(workers);
+  const float weight = ShareOf(WeightOf(contributors), WeightOf(*shape_.ranks));
   if (sum_.empty()) {
     const bool in_place =
         mean.dense() && shape_.type == ElementType::kFloat32 && mean.payload.reusable();

@@ -11,6 +11,7 @@
 #include "net/wire/buffer_pool.h"
 #include "net/wire/encoded_chunk.h"
 #include "net/wire/index_set.h"
+#include "net/wire/roll.h"
 
 namespace banyan {
 
@@ -19,9 +20,10 @@ class ChunkMean {
   struct Shape {
     ElementType type;
     uint32_t count;
-    const IndexSet* ranks;  // Those that take part. It outlives the mean.
+    const IndexSet* ranks;  // Those that take part.
     // Add in rank order, holding copies that come early. Each copy is then one worker's.
     bool deterministic;
+    const Roll* roll = nullptr;  // Null counts all alike. Both outlive the mean.
   };
 
   ChunkMean(const Shape& shape, BufferPool& pool) : shape_(shape), pool_(&pool) {}
@@ -40,7 +42,10 @@ class ChunkMean {
   Payload TakeInOwnType();
 
  private:
-  void Accumulate(uint32_t contributors, EncodedChunk mean);
+  double WeightOf(const IndexSet& ranks) const {
+    return shape_.roll != nullptr ? shape_.roll->WeightOf(ranks) : ranks.size();
+  }
+  void Accumulate(const IndexSet& contributors, EncodedChunk mean);
 
   Shape shape_;
   BufferPool* pool_;

@@ -26,8 +26,10 @@ absl::Status Custody::AddStandby(const TreeKey& stream, std::function<void()> th
   stream_ = stream;
   on_copied_ = std::move(then);
   return replica_.AfterGathering([this, stream] {
+    const BlockStore& store = replica_.store();
+    const Recipient twin{store.blocks(), {store.shard(), static_cast<uint32_t>(store.shards())}};
     if (stream_ == stream)
-      replica_.Recount([this](Frame update) { SendUpdate(std::move(update)); });
+      replica_.Recount(twin, [this](Frame update) { SendUpdate(std::move(update)); });
     return absl::OkStatus();
   });
 }

@@ -1,6 +1,5 @@
 #include "server/replica.h"
 
-#include <cstring>
 #include <utility>
 
 #include "base/status.h"
@@ -34,6 +33,11 @@ absl::Status Replica::Apply(const Frame& update) {
     case UpdateKind::kChunk:
     case UpdateKind::kAsk:
       return ApplyToChunk(update);
+    case UpdateKind::kRows:
+      rows_.push_back(update);
+      return absl::OkStatus();
+    case UpdateKind::kStepRows:
+      return StepRows();
     case UpdateKind::kComplete:
       rounds_ = CallersRound(wire_round_ + 1);
       assigned_ = false;
@@ -47,14 +51,16 @@ absl::Status Replica::Apply(const Frame& update) {
     case UpdateKind::kWhole:
       rounds_ = round;
       seeded_ = update.header.value != 0;
+      intake_.reset();
       return absl::OkStatus();
     default:
-      return CopyIn(update);
+      return (intake_ ? *intake_ : intake_.emplace(*store_)).Take(update);
   }
 }
 
 absl::Status Replica::Begin(uint64_t round, const RoundTerms& terms) {
   const bool again = !IsCatchUp(round) && latest_ && latest_->round == CallersRound(round);
+  rows_.clear();  // A shard that was lost may have sent its standby only some.
   if (again && latest_->open) return absl::OkStatus();
   if (CallersRound(round) != rounds_ || (codec_ == nullptr && !IsCatchUp(round)) ||
       terms.learning_rates.size() != optimizers_.size() ||
@@ -65,9 +71,12 @@ absl::Status Replica::Begin(uint64_t round, const RoundTerms& terms) {
     codec_ = std::make_unique<ShardCodec>(compression_, model(), store_->blocks(), encoder_, pool_,
                                           seeded_);
   } else {
+    Latest earlier = again ? *std::move(latest_) : Latest();
     latest_ = {.round = rounds_,
                .terms = terms,
-               .stepped = again ? std::move(latest_->stepped) : std::vector<bool>()};
+               .stepped = std::move(earlier.stepped),
+               .rows_stepped = earlier.rows_stepped,
+               .full_tables = std::move(earlier.full_tables)};
   }
   wire_round_ = round;
   for (size_t group = 0; group < optimizers_.size(); ++group)
@@ -109,6 +118,8 @@ absl::Status Replica::Step(ChunkId id, const Payload& gradient) {
   stepped[id] = true;
   const Chunk& chunk = (*schedule_)[id];
   const OptimizerSettings& settings = optimizers_[model().tensors[chunk.tensor].group];
+  if (settings.kind == OptimizerSettings::Kind::kAdagrad)
+    return ProtocolError("a step has no optimizer");
   for (const Chunk& part : store_->StillToStep(chunk, latest_->round)) {
     Payload own =
         gradient.Slice((part.offset - chunk.offset) * sizeof(float), part.count * sizeof(float));
@@ -121,6 +132,23 @@ absl::Status Replica::Step(ChunkId id, const Payload& gradient) {
   return AfterUpdates([this, id, round = wire_round_] {
     return round == wire_round_ ? SendValue(id, ChunkOp::kStep) : absl::OkStatus();
   });
+}
+
+absl::Status Replica::StepRows() {
+  if (!latest_ || !in_latest() || std::exchange(latest_->rows_stepped, true))
+    return ProtocolError("rows came outside their round");
+  std::optional<uint32_t> last;
+  for (const Frame& update : std::exchange(rows_, {})) {
+    const uint32_t table = update.header.value;
+    const std::optional<Rows> rows = table < model().tables.size()
+                                         ? Rows::In(update.payload, model().tables[table])
+                                         : std::nullopt;
+    if (!rows) return ProtocolError("an update does not match its table");
+    if (std::exchange(last, table) != table) store_->table(table).BeginStep();
+    if (!store_->StepRows(table, *rows, optimizers_[model().tables[table].group]))
+      latest_->full_tables.Add(IndexSet::Of(table));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Replica::Keep(const Frame& update) {
@@ -177,7 +205,7 @@ absl::Status Replica::AfterGathering(GpuOptimizer::Then then) {
 }
 
 bool Replica::IsAt(uint64_t rounds) const {
-  const bool partly_stepped = latest_ && latest_->round == rounds_ && !latest_->stepped.empty();
+  const bool partly_stepped = latest_ && latest_->round == rounds_ && latest_->changed();
   return seeded_ && rounds_ == rounds && !assigned_ && !partly_stepped;
 }
 
@@ -198,12 +226,12 @@ void Replica::NoteSteps(uint64_t round) {
 void Replica::Describe(proto::Position& position) const {
   position.set_rounds(rounds_);
   position.set_seeded(seeded_);
-  position.set_owes_catch_up(owes_catch_up_);
+  position.set_owes_catch_up(owes_catch_up_ || codec_ == nullptr);
   if (!latest_) return;
   position.set_terms_round(latest_->round);
   position.set_terms(latest_->terms.Encode());
   position.set_open(latest_->open);
-  position.set_stepped(!latest_->stepped.empty());
+  position.set_stepped(latest_->changed());
   position.set_sole_senders(latest_->sole_senders.Encoded());
   IndexSet settled;
   for (ChunkId id = 0; id < stages_.size(); ++id) {
@@ -212,51 +240,23 @@ void Replica::Describe(proto::Position& position) const {
   position.set_settled(settled.Encoded());
 }
 
-void Replica::Recount(const std::function<void(Frame)>& send) {
-  for (const BlockState& state : store_->States(rounds_)) {
-    send(UpdateOf(UpdateKind::kSteps, state.steps, state.block));
-    for (const ElementRun& run : state.ahead) {
-      send(UpdateOf(UpdateKind::kAhead, rounds_, state.block,
-                    pool_.Copy({reinterpret_cast<const char*>(&run), sizeof run})));
-    }
-    for (const StateArray array : kStateArrays) {
-      const Payload whole(nullptr, state.arrays[array].data(), state.arrays[array].size());
-      const auto kind = static_cast<UpdateKind>(static_cast<int>(UpdateKind::kArray) + array);
-      for (size_t offset = 0; offset < whole.size(); offset += kMiB) {
-        send(UpdateOf(kind, offset, state.block,
-                      whole.Slice(offset, std::min(kMiB, whole.size() - offset))));
-      }
-    }
-  }
+void Replica::Recount(const Recipient& to, absl::FunctionRef<void(Frame)> send) {
+  SendState(*store_, rounds_, to, pool_, send);
   send(UpdateOf(UpdateKind::kWhole, rounds_, seeded_ ? 1 : 0));
 }
 
-absl::Status Replica::CopyIn(const Frame& update) {
-  const uint32_t block = update.header.value;
-  const uint64_t offset = update.header.round;
-  const int array = update.header.kind - static_cast<int>(UpdateKind::kArray);
-  if (block >= store_->blocks().size() || store_->blocks()[block].shard != store_->shard() ||
-      array > kSecondMoment) {
-    return ProtocolError("an update fits no block");
+absl::Status Replica::Tell(const IndexSet& tensors, absl::FunctionRef<void(Frame)> send) {
+  const bool whole = IsAt(rounds_) && idle();
+  const ChunkSchedule pieces(model(), store_->blocks(), ChunkSizes::Fixed(kMiB));
+  for (ChunkId id = 0; whole && id < pieces.size(); ++id) {
+    const Chunk& piece = pieces[id];
+    if (piece.shard != store_->shard() || !tensors.Contains(piece.tensor)) continue;
+    BANYAN_ASSIGN_OR_RETURN(const Payload value, store_->Value(piece));
+    send(UpdateOf(UpdateKind::kValue,
+                  piece.offset * ElementSize(model().tensors[piece.tensor].type), piece.tensor,
+                  pool_.Copy(value.view())));
   }
-  if (UpdateKind{update.header.kind} == UpdateKind::kAhead) {
-    ElementRun run;
-    if (update.payload.size() == sizeof run) std::memcpy(&run, update.payload.data(), sizeof run);
-    if (run.first >= run.end) return ProtocolError("an update names no elements");
-    store_->NoteStepped(block, update.header.round, run);
-    return absl::OkStatus();
-  }
-  if (array < 0) {
-    store_->SetSteps(block, update.header.round);
-    return absl::OkStatus();
-  }
-  BANYAN_ASSIGN_OR_RETURN(const std::span<std::byte> place,
-                          store_->ArrayToChange(block, kStateArrays[array]));
-  if (offset >= place.size() || update.payload.empty() ||
-      update.payload.size() > place.size() - offset) {
-    return ProtocolError("an update lies outside its block");
-  }
-  std::memcpy(&place[offset], update.payload.data(), update.payload.size());
+  send(UpdateOf(UpdateKind::kFetched, whole ? rounds_ : kInMidRound, store_->shards()));
   return absl::OkStatus();
 }
 

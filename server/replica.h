@@ -9,11 +9,12 @@
 #include <vector>
 
 #include "net/wire/round_terms.h"
+#include "net/wire/update.h"
 #include "proto/job.pb.h"
 #include "server/gpu_optimizer.h"
 #include "server/shard_codec.h"
 #include "server/state/block_store.h"
-#include "server/update.h"
+#include "server/state/state_copy.h"
 
 namespace banyan {
 
@@ -48,6 +49,11 @@ class Replica {
   ShardCodec& codec() { return *codec_; }
   bool Settled(ChunkId id) const { return stages_[id] != Stage::kOpen; }
   bool Answered(ChunkId id) const { return stages_[id] == Stage::kAnswered; }
+  // These two are for the round in the trees, over all tries.
+  bool rows_stepped() const { return in_latest() && latest_ && latest_->rows_stepped; }
+  IndexSet full_tables() const {
+    return in_latest() && latest_ ? latest_->full_tables : IndexSet();
+  }
 
   // Runs `then` once the updates so far have taken effect: at once, unless there is a GPU.
   absl::Status AfterUpdates(GpuOptimizer::Then then);
@@ -66,8 +72,10 @@ class Replica {
   // Tells the store which chunks this round has stepped so far, for a checkpoint.
   void NoteSteps(uint64_t round);
   void Describe(proto::Position& position) const;
-  // The updates that make a new replica like this one, between rounds. They view the store.
-  void Recount(const std::function<void(Frame)>& send);
+  // The updates that give the recipient its part of the state, between rounds. They view the store.
+  void Recount(const Recipient& to, absl::FunctionRef<void(Frame)> send);
+  // Copies of these tensors' values, for a detached worker.
+  absl::Status Tell(const IndexSet& tensors, absl::FunctionRef<void(Frame)> send);
 
  private:
   enum class Stage : uint8_t { kOpen, kStored, kAnswered };
@@ -78,14 +86,19 @@ class Replica {
     RoundTerms terms;
     bool open = true;
     std::vector<bool> stepped;  // By chunk, over all tries. Empty where none is.
+    bool rows_stepped = false;  // The same.
+    IndexSet full_tables;
     IndexSet sole_senders;
+
+    bool changed() const { return !stepped.empty() || rows_stepped; }
   };
 
+  bool in_latest() const { return !IsCatchUp(wire_round_); }
   absl::Status Begin(uint64_t round, const RoundTerms& terms);
   absl::Status ApplyToChunk(const Frame& update);
   absl::Status Step(ChunkId id, const Payload& gradient);
   absl::Status Keep(const Frame& update);
-  absl::Status CopyIn(const Frame& update);
+  absl::Status StepRows();
   absl::Status SendValue(ChunkId id, ChunkOp op);
   absl::Status Compress(ChunkId id, ChunkOp op, Payload dense);
   Frame ResultFrame(ChunkId id, ChunkOp op, Payload payload) const;
@@ -104,6 +117,8 @@ class Replica {
   std::vector<OptimizerSettings> optimizers_;
   std::unique_ptr<ChunkSchedule> schedule_;
   std::vector<Stage> stages_;
+  std::vector<Frame> rows_;  // Updates that wait for kStepRows.
+  std::optional<StateIntake> intake_;
   bool assigned_ = false;  // In a round that is not complete.
   std::optional<Latest> latest_;
   std::unique_ptr<GpuOptimizer> gpu_;  // Last, since its work refers to the rest.

@@ -14,10 +14,13 @@ absl::Duration RenewalPeriod(const proto::Grant& grant) {
   return absl::Milliseconds(grant.lease_ms()) / 4;
 }
 
+bool Binds(const RoundTerms& terms) { return terms.need >= Need::kSender; }
+
 }  // namespace
 
 void RoundLead::OnBegin(uint64_t round, RoundTerms terms) {
   if (round < done_) return;
+  if (terms.offer) return roll_call_.OnOffer(round, std::move(terms));
   std::optional<Wanted>& wanted = !wanted_ || wanted_->round == round ? wanted_ : wanted_next_;
   if (wanted) {
     wanted->terms.upward |= terms.upward;
@@ -39,17 +42,26 @@ void RoundLead::OnGrant(const proto::Grant& grant, absl::Time now) {
   request_->announced = false;
 }
 
-absl::Time RoundLead::Advance(absl::Time now) {
-  if (wanted_ && done_ > wanted_->round) CloseRound(now);
+absl::Time RoundLead::CallRoll(absl::Time now) {
+  const uint64_t round = roll_call_.round();
+  if (round < done_ || (wanted_ && !(wanted_->rolled && revisions_ == 0)))
+    return absl::InfiniteFuture();
+  if (const absl::Time closes_at = roll_call_.ClosesAt(now); closes_at > now) return closes_at;
+  wanted_ = {round, roll_call_.Terms(), true};
+  return absl::InfiniteFuture();
+}
+
+// Asks for a grant or gives one back, as the next round requires.
+absl::Time RoundLead::Prepare(absl::Time now) {
   if (wanted_ && idle_since_) {
     gaps_.push_back(now - *idle_since_);
     idle_since_.reset();
     if (gaps_.size() > kGapsKept) gaps_.pop_front();
   }
 
-  absl::Time wake = absl::InfiniteFuture();
   if (wanted_) {
     const bool serves = request_ && request_->upward == wanted_->terms.upward &&
+                        request_->binding == Binds(wanted_->terms) &&
                         (!request_->early || request_->grant);
     if (!serves) Reserve(wanted_->terms, now);
     if (wanted_ && request_ && !request_->grant && wanted_->round < alone_until_) {
@@ -58,10 +70,17 @@ absl::Time RoundLead::Advance(absl::Time now) {
     }
   } else if (const std::optional<Interval> due = Forecast(); due && now < due->to) {
     if (now >= due->from && !request_) Reserve(last_terms_, now);
-    wake = now < due->from ? due->from : due->to;
+    return now < due->from ? due->from : due->to;
   } else if (request_) {
     Release();
   }
+  return absl::InfiniteFuture();
+}
+
+absl::Time RoundLead::Advance(absl::Time now) {
+  if (wanted_ && done_ > wanted_->round) CloseRound(now);
+  const absl::Time closes_at = CallRoll(now);
+  const absl::Time wake = std::min(closes_at, Prepare(now));
   if (!request_ || !request_->grant) return wake;
 
   const proto::Grant& grant = *request_->grant;
@@ -88,7 +107,7 @@ void RoundLead::CloseRound(absl::Time now) {
 }
 
 void RoundLead::Reserve(const RoundTerms& terms, absl::Time now) {
-  request_ = {.upward = terms.upward, .early = !wanted_, .sent_at = now};
+  request_ = {.upward = terms.upward, .binding = Binds(terms), .early = !wanted_, .sent_at = now};
   proto::ClientMessage message;
   proto::Reserve& reserve = *message.mutable_reserve();
   reserve.set_request(++requests_);
@@ -96,6 +115,7 @@ void RoundLead::Reserve(const RoundTerms& terms, absl::Time now) {
   reserve.set_widen(revisions_ > 0);
   reserve.set_averages(terms.averages);
   reserve.set_early(!wanted_);
+  reserve.set_binding(wanted_ && Binds(terms));
   reserve.set_catch_up(wanted_ && IsCatchUp(wanted_->round));
   send_(std::move(message));
 }

@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 #include "net/wire/round_terms.h"
 #include "proto/control.pb.h"
+#include "server/roll_call.h"
 
 namespace banyan {
 
@@ -19,8 +20,9 @@ class RoundLead {
   // Gets a round's terms with the grant filled in, and again whenever the grant changes.
   using StartRound = std::function<void(uint64_t round, RoundTerms terms)>;
 
-  RoundLead(std::function<void(proto::ClientMessage)> send, StartRound start)
-      : send_(std::move(send)), start_(std::move(start)) {}
+  RoundLead(const proto::Charter& charter, std::function<void(proto::ClientMessage)> send,
+            StartRound start)
+      : send_(std::move(send)), start_(std::move(start)), roll_call_(charter) {}
 
   void OnBegin(uint64_t round, RoundTerms terms);
   // Every worker has finished the rounds below this one.
@@ -36,6 +38,7 @@ class RoundLead {
  private:
   struct Request {
     bool upward = false;
+    bool binding = false;
     bool early = false;
     absl::Time sent_at;
     std::optional<proto::Grant> grant;
@@ -44,6 +47,7 @@ class RoundLead {
   struct Wanted {
     uint64_t round;
     RoundTerms terms;
+    bool rolled = false;  // Until it starts, further offers may join it.
   };
   struct Interval {
     absl::Time from;
@@ -51,6 +55,9 @@ class RoundLead {
   };
 
   void CloseRound(absl::Time now);
+  // Returns when to call again.
+  absl::Time CallRoll(absl::Time now);
+  absl::Time Prepare(absl::Time now);
   void Reserve(const RoundTerms& terms, absl::Time now);
   void Release();
   // When the next round is likely to begin, where the last few came at a steady pace.
@@ -58,6 +65,7 @@ class RoundLead {
 
   const std::function<void(proto::ClientMessage)> send_;
   const StartRound start_;
+  RollCall roll_call_;
 
   uint64_t done_ = 0;
   uint64_t alone_until_ = 0;

@@ -35,8 +35,9 @@ absl::Status Service::OnPlan(const proto::Plan& plan) {
 
 absl::Status Service::BecomeLead() {
   tuner_.emplace(charter_.options(), custody_.replica().model(), charter_.shares());
-  RoundLead& lead = lead_.emplace(
-      send_, [this](uint64_t round, RoundTerms terms) { StartRound(round, std::move(terms)); });
+  RoundLead& lead = lead_.emplace(charter_, send_, [this](uint64_t round, RoundTerms terms) {
+    StartRound(round, std::move(terms));
+  });
   if (charter_.terms().empty()) return absl::OkStatus();
   BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::DecodeStart(charter_.terms()));
   terms.upward = true;
@@ -52,6 +53,7 @@ void Service::OnGrant(const proto::Grant& grant, absl::Time now) {
 absl::Status Service::OnFrame(uint32_t tree, Frame frame) {
   switch (frame.header.type) {
     case FrameType::kUp:
+      if (frame.is_lookup()) return AnswerLookup(tree, std::move(frame));
       return aggregator_.OnUp(tree, std::move(frame));
     case FrameType::kEnd:
       return aggregator_.OnEnd(tree, frame);
@@ -60,6 +62,25 @@ absl::Status Service::OnFrame(uint32_t tree, Frame frame) {
     default:
       return OnLeadFrame(frame);
   }
+}
+
+absl::Status Service::AnswerLookup(uint32_t tree, Frame frame) {
+  const std::vector<TableSpec>& tables = custody_.replica().model().tables;
+  const uint32_t table = frame.header.value;
+  const size_t count = frame.payload.size() / sizeof(uint64_t);
+  if (table >= tables.size() || count == 0 || count * tables[table].row_bytes() > kMaxChunkBytes)
+    return ProtocolError("a lookup does not match its table");
+  const Payload keys = std::exchange(frame.payload, pool_.Take(count * tables[table].row_bytes()));
+  custody_.replica().store().table(table).Read(
+      {reinterpret_cast<const uint64_t*>(keys.data()), count},
+      reinterpret_cast<float*>(frame.payload.data()));
+  frame.header = {.type = FrameType::kDown,
+                  .op = ChunkOp::kLookup,
+                  .round = frame.header.round,
+                  .value = table,
+                  .lane = frame.header.lane};
+  board_.Submit(Key(tree), std::move(frame));
+  return absl::OkStatus();
 }
 
 absl::Status Service::OnLeadFrame(const Frame& frame) {

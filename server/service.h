@@ -39,6 +39,7 @@ class Service final : private Aggregator::Outlet {
   void Finish(uint32_t tree, Frame finish) override;
 
   absl::Status BecomeLead();
+  absl::Status AnswerLookup(uint32_t tree, Frame frame);
   absl::Status OnLeadFrame(const Frame& frame);
   void StartRound(uint64_t round, RoundTerms terms);
   absl::Status Start(const Frame& start);

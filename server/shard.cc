@@ -65,6 +65,9 @@ absl::Status Shard::Handle(const proto::SchedulerMessage& message, absl::Time no
   if (message.has_load()) return OnLoad(message.load());
   if (message.has_start()) return OnStart(message.start());
   if (message.has_follow()) return OnFollow(message.follow());
+  if (message.has_fetch()) return OnFetch(message.fetch());
+  if (message.has_gather()) CheckMove(OnGather(message.gather()));
+  if (message.has_scatter()) CheckMove(OnScatter(message.scatter()));
   if (message.has_save())
     return archivist_.Save(message.save(), custody_ ? &custody_->replica() : nullptr);
   if (message.has_commit()) archivist_.Commit(message.commit(), model_);
@@ -86,6 +89,8 @@ void Shard::OnHalt(const proto::Halt& halt) {
   trees_whole_ = false;
   ++loads_;
   switchboard().Abandon(job());
+  move_.reset();
+  Choose(halt.since());
   if (custody_ && (halt.orphaned() || custody_->copying())) custody_->CutStream();
 }
 
@@ -104,17 +109,18 @@ BlockStore::Options Shard::StoreOptions(
 
 // The GPU's work refers to the service.
 void Shard::LetGo() {
+  move_.reset();
+  other_.reset();
   custody_.reset();
   service_.reset();
 }
 
-absl::Status Shard::Hold(Replica::Setup setup, uint64_t since) {
+absl::StatusOr<std::unique_ptr<Custody>> Shard::Hold(Replica::Setup setup, uint64_t since) {
   BANYAN_RETURN_IF_ERROR(setup.store->CheckFits(options_.gpu == nullptr));
   if (options_.gpu != nullptr) {
     BANYAN_ASSIGN_OR_RETURN(setup.gpu, gpu::Lane::Create(*options_.gpu));
   }
-  custody_ = std::make_unique<Custody>(std::move(setup), since, pool(), switchboard());
-  return absl::OkStatus();
+  return std::make_unique<Custody>(std::move(setup), since, pool(), switchboard());
 }
 
 absl::Status Shard::OnLoad(const proto::Load& load) {
@@ -134,7 +140,7 @@ absl::Status Shard::OnLoad(const proto::Load& load) {
 
 absl::Status Shard::OnLoaded(uint64_t epoch, absl::StatusOr<Archivist::Loaded> loaded) {
   if (!loaded.ok()) return loaded.status();
-  BANYAN_RETURN_IF_ERROR(Hold(std::move(loaded->replica), epoch));
+  BANYAN_ASSIGN_OR_RETURN(custody_, Hold(std::move(loaded->replica), epoch));
   proto::ClientMessage message;
   *message.mutable_loaded()->mutable_position() = Position();
   message.mutable_loaded()->set_from_checkpoint(loaded->from_checkpoint);
@@ -156,7 +162,11 @@ absl::Status Shard::OnStart(const proto::Start& start) {
     return static_cast<int>(std::ranges::find(seats, identity(), &proto::Seat::holder) -
                             seats.begin());
   };
-  if (const int shard = place_in(charter.shards()); shard < charter.shards_size()) {
+  const int shard = place_in(charter.shards());
+  move_.reset();
+  if (shard < charter.shards_size()) Choose(charter.shards(shard).since());
+  other_.reset();
+  if (shard < charter.shards_size()) {
     BANYAN_RETURN_IF_ERROR(Serve(shard));
   } else if (const int followed = place_in(charter.standbys());
              followed < charter.standbys_size()) {
@@ -201,8 +211,8 @@ absl::Status Shard::StandBy(uint32_t shard) {
   const uint64_t since = charter.standbys(static_cast<int>(shard)).since();
   if (custody_ && custody_->since() == since) return absl::OkStatus();
   LetGo();
-  BANYAN_RETURN_IF_ERROR(
-      Hold({std::make_unique<BlockStore>(StoreOptions(shard, charter.shares()))}, 0));
+  BANYAN_ASSIGN_OR_RETURN(
+      custody_, Hold({std::make_unique<BlockStore>(StoreOptions(shard, charter.shares()))}, 0));
   custody_->Follow({MirrorOf(job()), since, shard});
   return absl::OkStatus();
 }
@@ -215,6 +225,15 @@ absl::Status Shard::OnFollow(const proto::Follow& follow) {
       [this, epoch = follow.epoch()] { SendReady(epoch); });
 }
 
+absl::Status Shard::OnFetch(const proto::Fetch& fetch) {
+  if (!service_) return absl::OkStatus();
+  BANYAN_RETURN_IF_ERROR(switchboard().OpenRoot(fetch.opening()));
+  Replica& replica = custody_->replica();
+  const TreeKey stream{FetchOf(job(), fetch.rank()), fetch.ticket(), replica.store().shard()};
+  return replica.Tell(IndexSet::Decode(fetch.tensors()).value_or(IndexSet()),
+                      [&](Frame update) { switchboard().Submit(stream, std::move(update)); });
+}
+
 void Shard::SendReady(uint64_t epoch) {
   proto::ClientMessage message;
   message.set_ready(epoch);
@@ -224,11 +243,13 @@ void Shard::SendReady(uint64_t epoch) {
 absl::Status Shard::OnTreeOpened(const TreePart& part) {
   const bool own = part.parent_label.empty();
   if (own && service_ && service_->Owns(part.key)) service_->OnTreeOpened(part);
-  if (own || (custody_ && custody_->stream() == part.key)) return absl::OkStatus();
+  if (own || (custody_ && custody_->stream() == part.key) || (move_ && move_->Owns(part.key)))
+    return absl::OkStatus();
   return absl::UnavailableError("it no longer stands by for that shard");
 }
 
 void Shard::OnTreeClosed(const TreeKey& tree, const absl::Status& cause) {
+  if (move_ && move_->Owns(tree)) return CheckMove(cause);
   const bool stream = custody_ && custody_->stream() == tree;
   if (outcome() || (!stream && (!service_ || halting_ || !service_->Owns(tree) || cause.ok())))
     return;
@@ -257,6 +278,7 @@ void Shard::OnJobOver() {
 
 void Shard::OnTreeFrame(const TreeKey& tree, Frame frame) {
   absl::Status status;
+  if (move_ && move_->Owns(tree)) return CheckMove(move_->OnFrame(tree, frame));
   if (failing() || !custody_) return;
   if (custody_->stream() == tree) {
     status = custody_->OnStreamFrame(frame);
@@ -284,6 +306,11 @@ absl::StatusOr<absl::Time> Shard::AdvanceWork(absl::Time now) {
   absl::Time wake = absl::InfiniteFuture();
   if (custody_) {
     BANYAN_ASSIGN_OR_RETURN(wake, custody_->Advance(now));
+  }
+  if (move_) {
+    const absl::StatusOr<bool> more = AdvanceMove();
+    CheckMove(more.status());
+    if (more.value_or(false)) return now + absl::Nanoseconds(1);
   }
   if (!halting_) {
     if (!service_) return wake;

@@ -10,6 +10,7 @@
 #include "net/member/member.h"
 #include "server/archivist.h"
 #include "server/custody.h"
+#include "server/move.h"
 #include "server/service.h"
 
 namespace banyan {
@@ -52,11 +53,20 @@ class Shard final : public Member {
   absl::Status Serve(uint32_t shard);
   absl::Status StandBy(uint32_t shard);
   absl::Status OnFollow(const proto::Follow& follow);
+  absl::Status OnFetch(const proto::Fetch& fetch);
   void OnJobOver();
+
+  // A move that fails leaves the job as it was.
+  absl::Status OnGather(const proto::Gather& gather);
+  absl::Status OnScatter(const proto::Scatter& scatter);
+  absl::StatusOr<bool> AdvanceMove();
+  void CheckMove(const absl::Status& status);
+  // Of two states, makes the one with this `since` the shard's.
+  void Choose(uint64_t since);
 
   BlockStore::Options StoreOptions(uint32_t shard,
                                    const google::protobuf::RepeatedField<double>& shares) const;
-  absl::Status Hold(Replica::Setup setup, uint64_t since);
+  absl::StatusOr<std::unique_ptr<Custody>> Hold(Replica::Setup setup, uint64_t since);
   void LetGo();
   absl::StatusOr<absl::Time> AdvanceWork(absl::Time now);
   absl::Time AdvanceStop(absl::Time now);
@@ -71,6 +81,9 @@ class Shard final : public Member {
   Model model_;
   std::unique_ptr<Custody> custody_;
   std::unique_ptr<Service> service_;
+  // From a move until the next charter: the state that the scheduler has not named last.
+  std::unique_ptr<Custody> other_;
+  std::unique_ptr<Move> move_;
   bool trees_whole_ = false;
   bool halting_ = false;  // It has yet to say where it stands.
   uint64_t loads_ = 0;    // Rises when a load starts or is overtaken.

@@ -36,6 +36,7 @@ banyan_handle* HandleFor(absl::Status status) {
 
 Status::Code PublicCode(const absl::Status& status) {
   if (IsRewound(status)) return Status::Code::kRewound;
+  if (IsTableFull(status)) return Status::Code::kTableFull;
   switch (status.code()) {
     case absl::StatusCode::kOk:
       return Status::Code::kOk;
@@ -77,7 +78,8 @@ banyan_handle* banyan_join(const char* const* settings, size_t count,
 
 banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensors,
                               size_t tensor_count, const banyan_optimizer* optimizers,
-                              size_t optimizer_count) noexcept {
+                              size_t optimizer_count, const banyan_table* tables,
+                              size_t table_count) noexcept {
   banyan::Model model;
   std::vector<banyan::Client::Local> locals;
   for (const banyan_tensor& tensor : std::span(tensors, tensor_count)) {
@@ -90,6 +92,7 @@ banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensor
          .priority = static_cast<uint32_t>(tensor.priority),
          .exact = tensor.exact});
     banyan::Client::Local& local = locals.emplace_back();
+    local.merged = tensor.local;
     if (tensor.has_gpu) local.gpu = tensor.gpu;
     if (tensor.has_place) local.place = {tensor.place, tensor.place_bytes, tensor.place_stream};
   }
@@ -103,7 +106,17 @@ banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensor
          .nesterov = optimizer.nesterov,
          .beta1 = optimizer.beta1,
          .beta2 = optimizer.beta2,
-         .epsilon = optimizer.epsilon});
+         .epsilon = optimizer.epsilon,
+         .rate_decay = optimizer.learning_rate_decay,
+         .initial_sum = optimizer.initial_accumulator});
+  }
+  for (const banyan_table& table : std::span(tables, table_count)) {
+    model.tables.push_back({{table.name, table.name_size},
+                            table.width,
+                            static_cast<uint32_t>(std::min<size_t>(table.group, UINT32_MAX)),
+                            static_cast<float>(table.scale),
+                            table.seed,
+                            table.max_bytes});
   }
   return banyan::HandleFor(worker->client->Declare(model, locals));
 }
@@ -118,12 +131,24 @@ banyan_handle* banyan_call(banyan_worker* worker, int kind, const char* name, si
   const CallKind call = kind == BANYAN_PUSH         ? CallKind::kPush
                         : kind == BANYAN_PULL       ? CallKind::kPull
                         : kind == BANYAN_ALL_REDUCE ? CallKind::kAllReduce
+                        : kind == BANYAN_MERGE      ? CallKind::kMerge
                                                     : CallKind::kStore;
   return banyan::HandleFor(worker->client->Add(call, tensor, {data, bytes, stream}));
 }
 
 banyan_handle* banyan_set_learning_rate(banyan_worker* worker, size_t group, double rate) noexcept {
   return banyan::HandleFor(worker->client->SetLearningRate(group, rate));
+}
+
+banyan_handle* banyan_rows(banyan_worker* worker, bool pushes, const char* name, size_t name_size,
+                           const uint64_t* keys, size_t count, void* rows, size_t bytes) noexcept {
+  const auto call = pushes ? &banyan::Client::PushRows : &banyan::Client::LookUp;
+  return banyan::HandleFor(
+      (*worker->client.*call)({name, name_size}, {keys, count}, {rows, bytes}));
+}
+
+banyan_handle* banyan_set_samples(banyan_worker* worker, double samples) noexcept {
+  return banyan::HandleFor(worker->client->SetSamples(samples));
 }
 
 banyan_handle* banyan_make_round_exact(banyan_worker* worker) noexcept {
@@ -143,6 +168,8 @@ banyan_handle* banyan_checkpoint(banyan_worker* worker) noexcept {
 }
 
 uint64_t banyan_round(const banyan_worker* worker) noexcept { return worker->client->round(); }
+
+uint64_t banyan_version(const banyan_worker* worker) noexcept { return worker->client->version(); }
 
 void banyan_attendance(const banyan_worker* worker, int* by_rank) noexcept {
   const banyan::Turnout attendance = worker->client->attendance();

@@ -11,6 +11,7 @@ namespace banyan {
 namespace {
 
 constexpr size_t kMostUnfinished = 16;
+constexpr size_t kMostLookups = 256;
 
 std::shared_ptr<const Pending::Watch> WatchFor(std::shared_ptr<Mailbox> mailbox,
                                                absl::Duration timeout) {
@@ -31,6 +32,18 @@ absl::StatusOr<std::vector<gpu::Device*>> OpenPlaces(const Model& model,
     places[index] = *device;
   }
   return places;
+}
+
+absl::StatusOr<IndexSet> FindMerged(const Model& model, std::span<const Client::Local> locals) {
+  IndexSet merged;
+  for (uint32_t index = 0; index < locals.size(); ++index) {
+    if (!locals[index].merged) continue;
+    if (!model.tensors[index].has_initial_value)
+      return Invalid("tensor ", Quoted(model.tensors[index].name),
+                     " is local, and so needs an initial value");
+    merged.Add(IndexSet::Of(index));
+  }
+  return merged;
 }
 
 absl::StatusOr<std::vector<CallChecker::Admitted>> AdmitPlaces(
@@ -71,6 +84,7 @@ Client::Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration
       watch_(WatchFor(mailbox_, absl::Milliseconds(registration.timeout_ms()))),
       joined_(NewPending()),
       ended_(NewPending()),
+      calls_roll_(CallsRoll(registration.options())),
       member_(runtime_->context(), registration, Completing(joined_)) {
   mailbox_->Open(runtime_->loop(), member_);
   if (trace) member_.meter().StartTracing();
@@ -97,14 +111,15 @@ absl::Status Client::Declare(const Model& model, std::span<const Local> locals) 
   BANYAN_RETURN_IF_ERROR(Validate(model));
   BANYAN_ASSIGN_OR_RETURN(const std::vector<gpu::Device*> places, OpenPlaces(model, locals));
   BANYAN_ASSIGN_OR_RETURN(auto admitted, AdmitPlaces(model, locals, CallChecker(model, places)));
-  Declaration declaration{.model = model};
+  BANYAN_ASSIGN_OR_RETURN(const IndexSet merged, FindMerged(model, locals));
+  Declaration declaration{.model = model, .devices = places, .merged = merged};
   BANYAN_ASSIGN_OR_RETURN(declaration.gpus, GpuTensors::Create(model, places, runtime_->pool()));
   const PendingPtr declared = NewPending();
   Completion done = [this, declared](const absl::Status& status) {
     if (status.ok() && member_.rounds() != nullptr) {
-      round_ = member_.rounds()->rounds_ended();
+      round_ = member_.next_round();
       joined_late_ = member_.joined_others();
-      NoteAttendance();
+      NoteProgress();
     }
     declared->Complete(status);
   };
@@ -125,7 +140,7 @@ absl::Status Client::Declare(const Model& model, std::span<const Local> locals) 
   if (IsInterrupted(status)) Abort();
   lock.lock();
   if (status.ok()) {
-    checker_.emplace(model, places);
+    checker_.emplace(model, places, merged);
     refused_in_round_ = absl::OkStatus();
   } else if (earlier) {
     checker_.emplace(*std::move(earlier));
@@ -133,9 +148,13 @@ absl::Status Client::Declare(const Model& model, std::span<const Local> locals) 
   return status;
 }
 
-void Client::NoteAttendance() {
+void Client::NoteProgress() {
+  const Pace* pace = member_.pace();
+  if (pace == nullptr) return;
+  version_ = pace->version();
+  if (calls_roll_) round_ = version_.load();
   const std::lock_guard lock(attendance_mutex_);
-  if (member_.rounds() != nullptr) attendance_ = member_.rounds()->attendance();
+  attendance_ = pace->attendance();
 }
 
 Turnout Client::attendance() const {
@@ -168,6 +187,52 @@ PendingPtr Client::Broadcast(std::string_view tensor, const CallerBuffer& buffer
       tensor, buffer, root);
 }
 
+PendingPtr Client::PushRows(std::string_view table, std::span<const uint64_t> keys,
+                            const CallerBuffer& gradients) {
+  const std::lock_guard lock(mutex_);
+  if (closed_ || !checker_) return Refuse(OutOfTurn());
+  const absl::StatusOr<CallChecker::Table> known =
+      checker_->AdmitRows(true, table, keys, gradients);
+  if (!known.ok()) return Refuse(known.status());
+  Call call{.kind = CallKind::kPushRows,
+            .tensor = known->index,
+            .done = [](const absl::Status&) {},
+            .rows = std::make_shared<RowBatch>(keys, static_cast<const float*>(gradients.data),
+                                               known->width)};
+  mailbox_->Post(
+      [call = std::move(call)](WorkerMember& member) mutable { member.Add(std::move(call)); });
+  return std::make_shared<Pending>(absl::OkStatus());
+}
+
+PendingPtr Client::LookUp(std::string_view table, std::span<const uint64_t> keys,
+                          const CallerBuffer& rows) {
+  std::unique_lock lock(mutex_);
+  absl::Status room = Drain(rounds_, 0, lock);
+  room.Update(Drain(lookups_, kMostLookups - 1, lock));
+  if (!room.ok()) return std::make_shared<Pending>(room);
+  if (closed_ || !checker_) return std::make_shared<Pending>(OutOfTurn());
+  const absl::StatusOr<CallChecker::Table> known = checker_->AdmitRows(false, table, keys, rows);
+  if (!known.ok()) return std::make_shared<Pending>(known.status());
+  PendingPtr pending = lookups_.emplace_back(NewPending());
+  Lookup lookup{known->index, DistinctKeys(keys), static_cast<float*>(rows.data),
+                Completing(pending)};
+  mailbox_->Post([lookup = std::move(lookup)](WorkerMember& member) mutable {
+    member.LookUp(std::move(lookup));
+  });
+  return pending;
+}
+
+absl::Status Client::SetSamples(double samples) {
+  const std::lock_guard lock(mutex_);
+  if (closed_ || !checker_) return OutOfTurn();
+  if (!(samples >= 1e-3 && samples <= 1e12))
+    return Invalid("the samples must lie between 0.001 and 1e12, not ", samples);
+  BANYAN_RETURN_IF_ERROR(checker_->CheckNothingSent("the samples cannot change"));
+  mailbox_->Post(
+      [samples](WorkerMember& member) { member.SetSamples(static_cast<float>(samples)); });
+  return absl::OkStatus();
+}
+
 absl::Status Client::SetLearningRate(size_t group, double rate) {
   const std::lock_guard lock(mutex_);
   if (closed_ || !checker_) return OutOfTurn();
@@ -186,14 +251,17 @@ absl::Status Client::MakeRoundExact() {
 
 PendingPtr Client::EndRound() {
   std::unique_lock lock(mutex_);
-  if (absl::Status room = MakeRoom(lock); !room.ok()) return std::make_shared<Pending>(room);
+  absl::Status room = Drain(lookups_, 0, lock);
+  room.Update(Drain(unfinished_, kMostUnfinished - 1, lock));
+  if (!room.ok()) return std::make_shared<Pending>(room);
   if (closed_ || !checker_) return std::make_shared<Pending>(OutOfTurn());
   checker_->EndRound();
   ++round_;
   PendingPtr pending = unfinished_.emplace_back(NewPending());
+  rounds_ = {pending};
   Completion done = [this, pending, refused = std::exchange(refused_in_round_, absl::OkStatus())](
                         const absl::Status& status) {
-    if (status.ok()) NoteAttendance();
+    if (status.ok() || IsTableFull(status)) NoteProgress();
     pending->Complete(status.ok() ? refused : status);
   };
   mailbox_->Post(
@@ -207,10 +275,16 @@ PendingPtr Client::Checkpoint() { return Enqueue(&WorkerMember::Checkpoint); }
 
 PendingPtr Client::Enqueue(void (WorkerMember::*call)(Completion)) {
   std::unique_lock lock(mutex_);
-  if (absl::Status room = MakeRoom(lock); !room.ok()) return std::make_shared<Pending>(room);
+  if (absl::Status room = Drain(unfinished_, kMostUnfinished - 1, lock); !room.ok())
+    return std::make_shared<Pending>(room);
   if (closed_ || !checker_) return std::make_shared<Pending>(OutOfTurn());
   PendingPtr pending = unfinished_.emplace_back(NewPending());
-  mailbox_->Post([call, done = Completing(pending)](WorkerMember& member) mutable {
+  Completion done = [this, pending, call](const absl::Status& status) {
+    // Where the roll is called, a barrier takes a round.
+    if (status.ok() && calls_roll_ && call == &WorkerMember::Barrier) NoteProgress();
+    pending->Complete(status);
+  };
+  mailbox_->Post([call, done = std::move(done)](WorkerMember& member) mutable {
     (member.*call)(std::move(done));
   });
   return pending;
@@ -232,7 +306,8 @@ void Client::Abort() {
 bool Client::IsAwaited() {
   const auto answer = std::make_shared<Pending>();
   mailbox_->Post([answer](WorkerMember& member) {
-    const bool awaited = member.rounds() != nullptr && member.rounds()->begun_by_others();
+    const bool awaited =
+        member.rounds() != nullptr && member.rounds()->begun_by_others() != nullptr;
     answer->Complete(awaited ? absl::OkStatus() : absl::CancelledError());
   });
   return answer->Wait().ok();
@@ -247,11 +322,12 @@ PendingPtr Client::Refuse(const absl::Status& status) {
   return std::make_shared<Pending>(status);
 }
 
-absl::Status Client::MakeRoom(std::unique_lock<std::mutex>& lock) {
+absl::Status Client::Drain(std::deque<PendingPtr>& queue, size_t most,
+                           std::unique_lock<std::mutex>& lock) {
   while (true) {
-    std::erase_if(unfinished_, [](const PendingPtr& pending) { return pending->done(); });
-    if (unfinished_.size() < kMostUnfinished) return absl::OkStatus();
-    const PendingPtr oldest = unfinished_.front();
+    std::erase_if(queue, [](const PendingPtr& pending) { return pending->done(); });
+    if (queue.size() <= most) return absl::OkStatus();
+    const PendingPtr oldest = queue.front();
     lock.unlock();
     const absl::Status status = oldest->Wait();
     lock.lock();

@@ -30,16 +30,23 @@ class Client {
   Rank rank() const { return rank_; }
   uint32_t workers() const { return workers_; }
   uint64_t round() const { return round_; }
+  uint64_t version() const { return version_; }
   Turnout attendance() const;
 
   // What only this worker knows of a tensor.
   struct Local {
     std::optional<int> gpu;
     std::optional<CallerBuffer> place;  // For its value, initial or not.
+    bool merged = false;
   };
   absl::Status Declare(const Model& model, std::span<const Local> locals);
   PendingPtr Add(CallKind kind, std::string_view tensor, const CallerBuffer& buffer, Rank root = 0);
   PendingPtr Broadcast(std::string_view tensor, const CallerBuffer& buffer, int root);
+  PendingPtr PushRows(std::string_view table, std::span<const uint64_t> keys,
+                      const CallerBuffer& gradients);
+  PendingPtr LookUp(std::string_view table, std::span<const uint64_t> keys,
+                    const CallerBuffer& rows);
+  absl::Status SetSamples(double samples);
   absl::Status SetLearningRate(size_t group, double rate);
   absl::Status MakeRoundExact();
   PendingPtr EndRound();
@@ -62,11 +69,12 @@ class Client {
   absl::Status OutOfTurn() const;
   PendingPtr Enqueue(void (WorkerMember::*call)(Completion));
   // On the member's thread, when a declaration or a round has ended well.
-  void NoteAttendance();
+  void NoteProgress();
   // Notes a refusal for the round's handle too, since the call's own may well be dropped.
   PendingPtr Refuse(const absl::Status& status);
-  // Waits until another round or barrier may be queued.
-  absl::Status MakeRoom(std::unique_lock<std::mutex>& lock);
+  // Waits until at most `most` of them are unfinished.
+  static absl::Status Drain(std::deque<PendingPtr>& queue, size_t most,
+                            std::unique_lock<std::mutex>& lock);
 
   const Rank rank_;
   const uint32_t workers_;
@@ -75,7 +83,9 @@ class Client {
   const std::shared_ptr<const Pending::Watch> watch_;
   const PendingPtr joined_;
   const PendingPtr ended_;
+  const bool calls_roll_;
   std::atomic<uint64_t> round_ = 0;
+  std::atomic<uint64_t> version_ = 0;
   std::atomic<bool> joined_late_ = false;
   mutable std::mutex attendance_mutex_;
   Turnout attendance_;
@@ -88,6 +98,9 @@ class Client {
   std::optional<CallChecker> checker_;  // Set once the declaration has completed.
   absl::Status refused_in_round_;
   std::deque<PendingPtr> unfinished_;
+  // A lookup sees exactly the rounds that were ended before it, so each waits for the other.
+  std::deque<PendingPtr> rounds_;
+  std::deque<PendingPtr> lookups_;
 };
 
 }  // namespace banyan

@@ -54,6 +54,26 @@ absl::StatusOr<double> PositiveIfGiven(const Settings& settings, std::string_vie
   return number;
 }
 
+absl::Status ReadConsistency(const Settings& settings, proto::JobOptions& options) {
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t staleness, settings.Count("staleness", "0"));
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t quorum, settings.Count("quorum", "0"));
+  BANYAN_ASSIGN_OR_RETURN(const double deadline, PositiveIfGiven(settings, "deadline"));
+  BANYAN_ASSIGN_OR_RETURN(const bool asynchronous, settings.Switch("asynchronous"));
+  if (quorum == 0 && !settings.Text("quorum").empty())
+    return Invalid("--quorum must be at least 1");
+  const std::string late = settings.Text("late");
+  if (!late.empty() && late != "drop" && late != "carry")
+    return Invalid("--late must be drop or carry, not ", Quoted(late));
+  if (!late.empty() && quorum == 0 && deadline == 0)
+    return Invalid("--late needs --quorum or --deadline, without which no gradient misses a round");
+  options.set_staleness(staleness);
+  options.set_quorum(quorum);
+  options.set_deadline_seconds(deadline);
+  options.set_carry(late == "carry");
+  options.set_asynchronous(asynchronous);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(const proto::TransportChoice transport, ReadTransport(settings));
   BANYAN_ASSIGN_OR_RETURN(const double step_seconds, PositiveIfGiven(settings, "step-time"));
@@ -63,12 +83,15 @@ absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(const bool deterministic, settings.Switch("deterministic"));
   BANYAN_ASSIGN_OR_RETURN(const double weight, settings.Number("weight", 1));
   BANYAN_ASSIGN_OR_RETURN(const uint32_t connections, settings.Count("connections", "0"));
+  proto::JobOptions options;
+  options.set_workers(workers);
+  BANYAN_RETURN_IF_ERROR(ReadConsistency(settings, options));
+  const uint32_t needed = CallsRoll(options) ? std::max(options.quorum(), 1U) : workers;
   BANYAN_ASSIGN_OR_RETURN(const uint32_t min_workers,
-                          settings.Count("min-workers", absl::StrCat(workers)));
+                          settings.Count("min-workers", absl::StrCat(needed)));
   if (min_workers == 0 && workers > 0) return Invalid("--min-workers must be at least 1");
   // Only the Python package sets this.
   BANYAN_ASSIGN_OR_RETURN(const uint32_t side_jobs, settings.Count("side-jobs", "0"));
-  proto::JobOptions options;
   options.set_side_jobs(side_jobs);
   options.set_min_workers(min_workers);
   options.set_transport(transport);
@@ -77,7 +100,6 @@ absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
   options.set_feedback(settings.Text("feedback", "residual"));
   options.set_step_seconds(step_seconds);
   options.set_compression_cap(cap);
-  options.set_workers(workers);
   options.set_shards(shards);
   options.set_deterministic(deterministic);
   options.set_weight(weight);
@@ -142,8 +164,10 @@ absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& setti
 }
 
 absl::StatusOr<proto::Registration> ReadSoleRegistration(const Settings& settings) {
-  return ReadWorkerRegistration(
-      settings.With("rank", "0").With("workers", "1").With("min-workers", "1"));
+  return ReadWorkerRegistration(settings.With("rank", "0")
+                                    .With("workers", "1")
+                                    .With("min-workers", "1")
+                                    .With("quorum", settings.Text("quorum").empty() ? "" : "1"));
 }
 
 }  // namespace banyan

@@ -59,7 +59,17 @@ inline constexpr auto kSettings = std::to_array<Setting>({
     {"trace", "FILE", Setting::Scope::kRank,
      "When the worker ends, write its last rounds here for Perfetto. Ranks may share the file"},
     {"min-workers", "N", Setting::Scope::kJob,
-     "Go on without workers that die or leave, while this many remain. Default: all"},
+     "Go on without workers that die or leave, while this many remain. Default: all; or "
+     "the quorum; or 1 under --deadline or --asynchronous"},
+    {"staleness", "S", Setting::Scope::kJob,
+     "Let a worker run this many rounds ahead of the slowest. Default: 0"},
+    {"quorum", "K", Setting::Scope::kJob, "Close a round once this many workers are ready"},
+    {"deadline", "SECONDS", Setting::Scope::kJob,
+     "Close a round this long after its first worker is ready"},
+    {"late", "WHAT", Setting::Scope::kJob,
+     "For a gradient that misses its round: drop (the default), or carry it into the next"},
+    {"asynchronous", "", Setting::Scope::kJob,
+     "Step as soon as any worker is ready, by less the staler its gradient is"},
     {"routing", "NAME", Setting::Scope::kJob, "path-aware (the default), random or unicast"},
     {"transport", "NAME", Setting::Scope::kJob,
      "auto (the default), which chooses shared memory, RDMA or TCP for each hop; or tcp or rdma "

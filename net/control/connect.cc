@@ -123,13 +123,14 @@ absl::StatusOr<SchedulerSession> ReconnectToScheduler(const std::string& address
 
 absl::StatusOr<proto::SchedulerMessage> AskScheduler(const std::string& address,
                                                      const ClusterKey& key, absl::Duration timeout,
-                                                     proto::ClientMessage request) {
+                                                     proto::ClientMessage request,
+                                                     absl::Duration time_to_act) {
   BANYAN_ASSIGN_OR_RETURN(const SchedulerSession session,
                           ConnectToScheduler(address, key, timeout));
   session.stream->Send(std::move(request));
   // A status waits up to a second for members that do not answer.
   absl::StatusOr<proto::SchedulerMessage> answer =
-      session.stream->Receive(timeout + absl::Seconds(1));
+      session.stream->Receive(timeout + time_to_act + absl::Seconds(1));
   if (!answer.ok()) return WithContext(answer.status(), "the scheduler at " + address);
   return answer;
 }

@@ -34,8 +34,8 @@ absl::StatusOr<SchedulerSession> ReconnectToScheduler(const std::string& address
                                                       const std::stop_token& stop);
 
 // An operator's session: one request and its answer.
-absl::StatusOr<proto::SchedulerMessage> AskScheduler(const std::string& address,
-                                                     const ClusterKey& key, absl::Duration timeout,
-                                                     proto::ClientMessage request);
+absl::StatusOr<proto::SchedulerMessage> AskScheduler(
+    const std::string& address, const ClusterKey& key, absl::Duration timeout,
+    proto::ClientMessage request, absl::Duration time_to_act = absl::ZeroDuration());
 
 }  // namespace banyan

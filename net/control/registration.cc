@@ -13,13 +13,45 @@ namespace banyan {
 namespace {
 
 constexpr uint32_t kMaxSideJobs = 63;
+constexpr uint32_t kMaxStaleness = 64;
 
 absl::StatusOr<Compression> ParseCompression(const proto::JobOptions& options) {
   return Compression::Parse({options.compression(), options.feedback(), options.step_seconds(),
                              options.compression_cap()});
 }
 
+absl::Status ValidateConsistency(const proto::JobOptions& options, absl::Duration timeout) {
+  if (options.staleness() > kMaxStaleness)
+    return Invalid("--staleness must be at most ", kMaxStaleness);
+  if (options.quorum() > options.workers())
+    return Invalid("--quorum ", options.quorum(), " is more than --workers ", options.workers());
+  if (!(options.deadline_seconds() >= 0 && absl::Seconds(options.deadline_seconds()) < timeout))
+    return Invalid("--deadline must lie between 0 and --timeout, or the job would fail first");
+  const std::string_view closer = options.quorum() > 0             ? "--quorum"
+                                  : options.deadline_seconds() > 0 ? "--deadline"
+                                                                   : "";
+  if (options.asynchronous() && !closer.empty())
+    return Invalid(
+        "--asynchronous closes a round as soon as one worker is ready, so it cannot go with ",
+        closer);
+  const std::string_view relaxer = options.asynchronous() ? "--asynchronous" : closer;
+  if (options.staleness() > 0 && !relaxer.empty()) {
+    return Invalid("--staleness counts every worker in every round, so it cannot go with ",
+                   relaxer);
+  }
+  if (options.deterministic() && (options.staleness() > 0 || CallsRoll(options))) {
+    return Invalid("results under ", relaxer.empty() ? "--staleness" : relaxer,
+                   " follow the clock, so they cannot be --deterministic");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+bool CallsRoll(const proto::JobOptions& options) {
+  return options.asynchronous() || options.deadline_seconds() > 0 ||
+         (options.quorum() > 0 && options.quorum() < options.workers());
+}
 
 Compression CompressionOf(const proto::JobOptions& options) {
   return ParseCompression(options).value_or(Compression());
@@ -57,6 +89,9 @@ absl::Status ValidateWorker(const proto::Registration& registration) {
   if (registration.rank() >= options.workers()) {
     return Invalid("--rank ", registration.rank(), " must be below --workers ", options.workers());
   }
+  if (registration.timeout_ms() <= 0) return Invalid("--timeout must be above 0");
+  BANYAN_RETURN_IF_ERROR(
+      ValidateConsistency(options, absl::Milliseconds(registration.timeout_ms())));
   if (options.min_workers() > options.workers()) {
     return Invalid("--min-workers must be at most --workers ", options.workers());
   }
@@ -78,7 +113,6 @@ absl::Status ValidateWorker(const proto::Registration& registration) {
   if (!std::isfinite(options.min_rate_bps()) || options.min_rate_bps() < 0) {
     return Invalid("--min-rate must not be negative");
   }
-  if (registration.timeout_ms() <= 0) return Invalid("--timeout must be above 0");
   BANYAN_ASSIGN_OR_RETURN(const Compression compression, ParseCompression(options));
   if (compression.adaptive && options.deterministic()) {
     return Invalid("--compression adaptive follows the clock, so it cannot be --deterministic");

@@ -10,11 +10,13 @@ namespace banyan {
 
 absl::Status ValidateWorker(const proto::Registration& registration);
 
-// These three are for options that have passed.
+// These are for options that have passed.
 uint32_t LeastWorkers(const proto::JobOptions& options);
 Compression CompressionOf(const proto::JobOptions& options);
 // Whether tree nodes may merge workers' chunks.
 bool Combines(const proto::JobOptions& options);
+// Whether a round may close without some of the workers.
+bool CallsRoll(const proto::JobOptions& options);
 
 IndexSet RanksOf(const proto::Charter& charter);
 

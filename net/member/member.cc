@@ -94,6 +94,13 @@ void Member::OnHopDead(const TreeKey& tree, std::string_view parent, std::string
   Send(std::move(message));
 }
 
+void Member::OnHopSlow(const TreePart& part, const TreePart::Child& child) {
+  proto::ClientMessage message = BrokenMessage(part.key, absl::OkStatus());
+  message.mutable_broken()->set_child(child.label);
+  message.mutable_broken()->set_lagging(child.ranks.size());
+  Send(std::move(message));
+}
+
 void Member::ReportBroken(const TreeKey& tree, const absl::Status& cause, bool deserted) const {
   proto::ClientMessage message = BrokenMessage(tree, cause);
   message.mutable_broken()->set_deserted(deserted);

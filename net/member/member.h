@@ -119,6 +119,7 @@ class Member : public TreeHome {
  private:
   void OnHopDead(const TreeKey& tree, std::string_view parent, std::string_view child,
                  const absl::Status& cause) override;
+  void OnHopSlow(const TreePart& part, const TreePart::Child& child) override;
 
   absl::Time WatchScheduler(absl::Time now);
   void SendReport() const;

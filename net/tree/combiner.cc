@@ -22,8 +22,9 @@ Combiner::Combiner(Options options, BufferPool& pool, Encoder& encoder)
   }
 }
 
-void Combiner::StartRound(bool compressed) {
-  compressed_ = compressed;
+void Combiner::StartRound(const RoundTerms& terms) {
+  compressed_ = terms.codecs.up.codec != Codec::kDense;
+  roll_ = terms.roll;
   if (!std::exchange(patience_ran_out_, false))
     patience_ = std::min(2 * patience_, longest_patience_);
   ended_.clear();
@@ -38,7 +39,7 @@ bool Combiner::Admit(size_t child, const Frame& frame) {
 
 absl::Status Combiner::Add(size_t child, Frame frame) {
   if (frame.ranks.empty() || !children_[child].ranks.Includes(frame.ranks) ||
-      ended_.Intersects(frame.ranks)) {
+      (ended_.Intersects(frame.ranks) && !frame.is_lookup())) {
     return ProtocolError("a frame names workers that are not below its sender, or have ended");
   }
   children_[child].late = false;
@@ -56,7 +57,7 @@ absl::Status Combiner::AddChunk(size_t child, Frame frame) {
       (message.codec() == Codec::kChanges && IsAveraged(frame.header.op))) {
     return ProtocolError("a chunk cannot be summed");
   }
-  Copy copy{child, frame.ranks.size(), std::move(mean)};
+  Copy copy{child, roll_.WeightOf(frame.ranks), std::move(mean)};
   const auto pass_through = [&] {
     outgoing_.Push({std::move(frame), {}});
     Append(outgoing_.back().copies, std::move(copy));
@@ -144,6 +145,11 @@ bool Combiner::Deadlocked() const {
   return starving;
 }
 
+bool Combiner::WaitsFor(size_t child) const {
+  return outgoing_.empty() && !children_[child].ended && children_[child].waiting_bytes == 0 &&
+         std::ranges::any_of(children_, [this](const Child& other) { return Starving(other); });
+}
+
 absl::Time Combiner::Unblock(absl::Time now) {
   const auto starving = [&](const Child& child) { return !child.ended && Starving(child); };
   if (open_.empty() || std::ranges::none_of(children_, starving)) return absl::InfiniteFuture();
@@ -197,18 +203,17 @@ void Combiner::Append(Copies& copies, Copy copy) {
 void Combiner::Sum(Outgoing& next) {
   Frame& frame = next.frame;
   if (!frame.carries_tensor() || std::exchange(next.summed, true)) return;
-  const uint32_t contributors = frame.ranks.size();
+  const double total = roll_.WeightOf(frame.ranks);
   frame.header.codec = Codec::kDense;
   parts_.clear();
   for (const Copy& copy : next.copies) {
-    if (copy.contributors == contributors) {
+    if (copy.weight == total) {
       frame.header.codec = copy.mean.message.codec();
       frame.payload = copy.mean.payload;
       return;
     }
     if (copy.mean.payload.empty()) continue;
-    parts_.push_back({copy.mean.message,
-                      static_cast<float>(copy.contributors) / static_cast<float>(contributors)});
+    parts_.push_back({copy.mean.message, ShareOf(copy.weight, total)});
   }
   if (parts_.empty()) return;
   if (std::ranges::all_of(next.copies, &EncodedChunk::dense, &Copy::mean))

@@ -22,6 +22,7 @@
 #include "net/wire/encoded_chunk.h"
 #include "net/wire/frame.h"
 #include "net/wire/ring_queue.h"
+#include "net/wire/round_terms.h"
 
 namespace banyan {
 
@@ -38,7 +39,7 @@ class Combiner {
   Combiner(Options options, BufferPool& pool, Encoder& encoder);
 
   // Every child has ended the last round, and everything has been taken.
-  void StartRound(bool compressed);
+  void StartRound(const RoundTerms& terms);
 
   // Whether `child` has credit for the frame. If so, the credit is taken and Add must follow.
   [[nodiscard]] bool Admit(size_t child, const Frame& frame);
@@ -53,6 +54,8 @@ class Combiner {
   Frame TakeNext();
 
   uint64_t TakeCredit(size_t child) { return children_[child].window.TakeCredit(); }
+  // Whether a sibling is a window ahead of the child, and nothing else keeps it waiting.
+  bool WaitsFor(size_t child) const;
   const IndexSet& ranks() const { return ranks_; }
 
  private:
@@ -66,7 +69,7 @@ class Combiner {
   // One child's frame.
   struct Copy {
     size_t child;
-    uint32_t contributors;
+    double weight;  // Of its contributors.
     EncodedChunk mean;
 
     uint64_t cost() const { return BufferPool::Footprint(mean.payload.size()); }
@@ -99,7 +102,9 @@ class Combiner {
   const uint64_t window_bytes_;
   const bool combine_;
   const bool may_round_;
-  bool compressed_ = false;  // This round.
+  // Of this round:
+  bool compressed_ = false;
+  Roll roll_;
   const absl::Duration longest_patience_;
   // Shrinks when it runs out, since a program that waits in mid-round will do so in every round.
   absl::Duration patience_;

@@ -24,9 +24,9 @@ class Pacer {
  public:
   absl::Time free_at() const { return free_at_; }
 
-  // With no `rate`, nothing is paced.
+  // With no `rate`, nothing is paced. Rows never are: no grant knows how many there will be.
   void Spend(const Frame& frame, std::optional<Rate> rate, absl::Time now) {
-    if (!rate || !frame.carries_tensor()) return;
+    if (!rate || !frame.carries_tensor() || frame.carries_rows()) return;
     free_at_ =
         std::max(free_at_, now - kCatchUp) + rate->TimeFor(static_cast<double>(frame.wire_bytes()));
   }
@@ -45,8 +45,9 @@ class SendWindow {
   // When a frame of this cost may go: never, until credit comes back.
   absl::Time ReadyAt(uint64_t cost, const Pacer& pacer) const {
     if (cost == 0) return absl::InfinitePast();
-    return cost <= credit_ ? pacer.free_at() : absl::InfiniteFuture();
+    return Covers(cost) ? pacer.free_at() : absl::InfiniteFuture();
   }
+  bool Covers(uint64_t cost) const { return cost <= credit_; }
 
   void Spend(const Frame& frame) { credit_ -= CreditCost(frame); }
   void Refund(uint64_t bytes) { credit_ += bytes; }

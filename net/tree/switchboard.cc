@@ -24,6 +24,7 @@ class Switchboard::Tree final : public TreeNode::Outlet {
   }
 
   StageCost MeasuredCost() const override { return board_.transport_.MeasuredCost(); }
+  void OnLagging(Port port) override { board_.home_.OnHopSlow(part, part.children[port - 1]); }
 
   // Says which hop a fault lies on.
   absl::Status AtHop(Port port, const absl::Status& cause) const {
@@ -148,7 +149,7 @@ uint64_t Switchboard::SentDown(const TreeKey& tree, uint32_t lane) const {
 }
 
 Payload Switchboard::Place(ConnectionId connection, const FrameHeader& header) {
-  if (header.type == FrameType::kDown) {
+  if (header.type == FrameType::kDown && header.op != ChunkOp::kLookup) {
     const auto stream = streams_.find(StreamKey{connection, header.stream});
     if (stream != streams_.end() && !stream->second.tree->closing) {
       const auto direct = [&](const Payload& memory) {

@@ -36,6 +36,7 @@ class TreeHome {
   // One of this process's own hops has fallen silent, or could not be opened. The tree closes next.
   virtual void OnHopDead(const TreeKey& /*tree*/, std::string_view /*parent*/,
                          std::string_view /*child*/, const absl::Status& /*cause*/) {}
+  virtual void OnHopSlow(const TreePart& /*part*/, const TreePart::Child& /*child*/) {}
   // The final place of a kDown frame's payload, where that is known before it is read. It may be
   // on a GPU only where `direct` says so.
   using Direct = absl::FunctionRef<bool(const Payload&)>;

@@ -46,6 +46,7 @@ TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Out
     : outlet_(outlet),
       pool_(pool),
       home_(HomePort(part)),
+      rank_(part.rank),
       ports_(1 + part.children.size() + (part.rank ? 1 : 0)),
       planned_rate_(part.paced ? std::optional(part.rate) : std::nullopt),
       window_bytes_(part.window_bytes),
@@ -53,6 +54,7 @@ TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Out
       done_(ports_ - 1),
       barriers_(ports_ - 1),
       pacers_(ports_) {
+  for (const TreePart::Child& child : part.children) branches_.push_back({child.ranks});
   lanes_.reserve(part.lanes);
   for (uint32_t number = 0; number < part.lanes; ++number) {
     lanes_.push_back(
@@ -95,7 +97,8 @@ absl::Status TreeNode::FromParent(Frame frame) {
       BANYAN_RETURN_IF_ERROR(CheckInRound(frame));
       [[fallthrough]];
     case FrameType::kUpdate:
-      if (home_ && *home_ != kParentPort) outlet_.Emit(*home_, frame);
+      if (rank_ && (!frame.is_lookup() || frame.ranks.Contains(*rank_)))
+        outlet_.Emit(ports_ - 1, frame);
       lane.downward.Push(std::move(frame));
       return absl::OkStatus();
     default:
@@ -126,6 +129,8 @@ absl::Status TreeNode::FromChild(size_t child, Frame frame) {
     case FrameType::kUp:
     case FrameType::kEnd:
       BANYAN_RETURN_IF_ERROR(CheckInRound(frame));
+      if (watched_rate_ && child < branches_.size())
+        branches_[child].up.OnMoved(frame, *watched_rate_);
       return lane.combiner.Add(child, std::move(frame));
     default:
       return ProtocolError("a child sent a frame that only goes downward");
@@ -141,7 +146,7 @@ absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
     return ProtocolError("a round's chunks are too large for its windows");
   }
   if (!started_ || started_->first != stage.first) {
-    for (Lane& lane : lanes_) lane.combiner.StartRound(terms.codecs.up.codec != Codec::kDense);
+    for (Lane& lane : lanes_) lane.combiner.StartRound(terms);
   }
   started_ = stage;
   begun_ = std::max(begun_, std::optional(std::pair(frame.header.round, terms.upward)));
@@ -149,6 +154,7 @@ absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
     down_rate_ = *planned_rate_ * terms.share;
     up_rate_ = *down_rate_ * (combine_ ? 1 : lanes_.front().combiner.ranks().size());
   }
+  watched_rate_ = terms.need == Need::kValues ? down_rate_ : std::nullopt;
   for (Port port = 0; port < ports_; ++port) {
     if (port != from) outlet_.Emit(port, frame);
   }
@@ -158,8 +164,10 @@ absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
 absl::Status TreeNode::OnBegin(Frame frame) {
   BANYAN_ASSIGN_OR_RETURN(const RoundTerms terms, RoundTerms::Decode(frame.payload.view()));
   const std::pair stage{frame.header.round, terms.upward};
-  if (stage <= begun_) return absl::OkStatus();
-  begun_ = stage;
+  if (!terms.offer) {
+    if (stage <= begun_) return absl::OkStatus();
+    begun_ = stage;
+  }
   outlet_.Emit(kParentPort, std::move(frame));
   return absl::OkStatus();
 }
@@ -179,7 +187,8 @@ absl::Status TreeNode::OnDone(size_t child, Frame frame) {
 }
 
 absl::Status TreeNode::CheckInRound(const Frame& frame) const {
-  if (started_ && started_->first == frame.header.round) return absl::OkStatus();
+  if ((started_ && started_->first == frame.header.round) || frame.is_lookup())
+    return absl::OkStatus();
   return ProtocolError(absl::StrCat("a frame of round ", frame.header.round, " is out of turn"));
 }
 
@@ -205,7 +214,34 @@ absl::StatusOr<absl::Time> TreeNode::Pump(absl::Time now) {
     if (home_ == kParentPort) BANYAN_RETURN_IF_ERROR(TakeSubmitted(lane.submitted));
     wake = std::min({wake, up, PumpDown(lane, now)});
   }
+  if (watched_rate_) WatchLag(now);
   return wake;
+}
+
+// A child that forwards for others is slow upward whenever any of them is, so it is not blamed.
+void TreeNode::WatchLag(absl::Time now) {
+  for (size_t child = 0; child < branches_.size(); ++child) {
+    Branch& branch = branches_[child];
+    bool up = false;
+    bool down = false;
+    for (const Lane& lane : lanes_) {
+      up |= branch.ranks.size() == 1 && lane.combiner.WaitsFor(child);
+      down |= HoldsUpFanOut(lane, child);
+    }
+    const bool lags_up = branch.up.Update(up, now);
+    if (branch.down.Update(down, now) || lags_up) outlet_.OnLagging(child + 1);
+  }
+}
+
+// A hop that is slower than a sibling's, or than the one above it, is at fault itself.
+bool TreeNode::HoldsUpFanOut(const Lane& lane, size_t child) const {
+  const auto blocked = [&](const Child& each) {
+    const uint64_t index = each.next - lane.first_downward;
+    return index < lane.downward.size() && !each.window.Covers(CreditCost(lane.downward[index]));
+  };
+  if (!blocked(lane.children[child])) return false;
+  return lane.children.size() == 1 ? home_ != kParentPort
+                                   : !std::ranges::all_of(lane.children, blocked);
 }
 
 absl::StatusOr<absl::Time> TreeNode::PumpUp(Lane& lane, absl::Time now) {
@@ -253,6 +289,7 @@ absl::Time TreeNode::PumpDown(Lane& lane, absl::Time now) {
     Child& child = lane.children[port - 1];
     for (; child.next < end; ++child.next) {
       const Frame& frame = lane.downward[child.next - lane.first_downward];
+      if (frame.is_lookup() && !branches_[port - 1].ranks.Intersects(frame.ranks)) continue;
       const absl::Time ready = child.window.ReadyAt(CreditCost(frame), pacers_[port]);
       if (ready > now) {
         wake = std::min(wake, ready);
@@ -260,6 +297,7 @@ absl::Time TreeNode::PumpDown(Lane& lane, absl::Time now) {
       }
       child.window.Spend(frame);
       pacers_[port].Spend(frame, down_rate_, now);
+      if (watched_rate_) branches_[port - 1].down.OnMoved(frame, *watched_rate_);
       outlet_.Emit(port, frame);
     }
     slowest = std::min(slowest, child.next);

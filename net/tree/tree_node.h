@@ -15,6 +15,7 @@
 #include "absl/time/time.h"
 #include "net/tree/combiner.h"
 #include "net/tree/flow_control.h"
+#include "net/tree/lag_watch.h"
 #include "net/tree/tally.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/frame.h"
@@ -36,6 +37,8 @@ class TreeNode {
     // May call Submit, but nothing else of the node.
     virtual void Emit(Port port, Frame frame) = 0;
     virtual StageCost MeasuredCost() const = 0;
+    // Only in a round that could go on without the child's workers.
+    virtual void OnLagging(Port /*port*/) {}
 
    protected:
     ~Outlet() = default;
@@ -76,6 +79,13 @@ class TreeNode {
     uint64_t sent_down = 0;
   };
 
+  // Of a child in another process.
+  struct Branch {
+    IndexSet ranks;
+    LagWatch up;
+    LagWatch down;
+  };
+
   absl::Status FromParent(Frame frame);
   absl::Status FromChild(size_t child, Frame frame);
   absl::Status OnStart(Port from, const Frame& frame);
@@ -86,11 +96,14 @@ class TreeNode {
   absl::StatusOr<absl::Time> PumpUp(Lane& lane, absl::Time now);
   absl::Time SendUp(Lane& lane, absl::Time now);
   absl::Time PumpDown(Lane& lane, absl::Time now);
+  void WatchLag(absl::Time now);
+  bool HoldsUpFanOut(const Lane& lane, size_t child) const;
   void ReturnCredit(Port port, const Lane& lane, uint64_t bytes);
 
   Outlet& outlet_;
   BufferPool& pool_;
   const std::optional<Port> home_;
+  const std::optional<Rank> rank_;
   const size_t ports_;
   const std::optional<Rate> planned_rate_;
   const uint64_t window_bytes_;
@@ -102,6 +115,7 @@ class TreeNode {
   std::optional<std::pair<uint64_t, uint32_t>> started_;
   std::optional<Rate> down_rate_;
   std::optional<Rate> up_rate_;
+  std::optional<Rate> watched_rate_;  // Set in a round that laggards may be left out of.
   Tally<uint64_t> done_;
   RoundReport report_below_;  // From the kDone frames since the last one was passed on.
   Tally<BarrierMark> barriers_;
@@ -109,6 +123,7 @@ class TreeNode {
   RingQueue<Frame> submitted_control_;
   std::vector<Lane> lanes_;
   std::vector<Pacer> pacers_;  // By port.
+  std::vector<Branch> branches_;
 };
 
 }  // namespace banyan

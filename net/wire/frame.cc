@@ -15,7 +15,7 @@ absl::Status Validate(const FrameHeader& header) {
                                                       header.version, " and this process version ",
                                                       kProtocolVersion));
   }
-  if (header.type > FrameType::kResume || header.op > ChunkOp::kStore ||
+  if (header.type > FrameType::kResume || header.op > ChunkOp::kLookup ||
       static_cast<uint8_t>(header.element_type) >= kElementTypes ||
       static_cast<uint8_t>(header.codec) >= kCodecs) {
     return ProtocolError("a frame of an unknown kind");

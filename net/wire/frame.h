@@ -43,8 +43,9 @@ enum class FrameType : uint8_t {
   kEnd,     // Up. ranks: those that will send no more. Payload: an IndexSet of tensors to pull.
   kDown,    // value: the chunk. Payload: its result.
   kFinish,  // Down. No more chunks follow in this round. value: their upward bytes, in kFinishUnit.
+            // Payload: an IndexSet of the tables that have refused rows.
 
-  // From a shard to its standby. server/update.h has the kinds.
+  // From a shard to one other process, such as its standby. net/wire/update.h has the kinds.
   kUpdate,    // Down.
   kFollowed,  // Up. round: how many updates the standby has applied.
 
@@ -61,6 +62,9 @@ enum class ChunkOp : uint8_t {
   kMean,       // An all-reduce. The shard keeps nothing.
   kBroadcast,  // One worker's value, which the shard keeps and sends to all.
   kStore,      // Up: one worker's value, which the shard keeps. Down: the kept value.
+  // These two have a table for their `value`, and a lane of their own. net/wire/rows.h has more.
+  kRows,    // Up: one worker's gradients.
+  kLookup,  // In no round. Up: keys. Down: their rows, for the one worker in `ranks`.
 };
 
 // Whether all workers' copies of a chunk are averaged, or a single worker sends it.
@@ -83,7 +87,7 @@ struct FrameHeader {
   uint32_t sequence = 0;  // Set by the connection, whose flows may deliver out of order.
   uint8_t slot = 0;       // From 1: the payload does not follow, but lies in the sender's outbox.
   Codec codec = Codec::kDense;
-  uint16_t kind = 0;  // Of an update.
+  uint16_t kind = 0;  // Of an update. For rows, the frame's number among its worker's.
 };
 static_assert(sizeof(FrameHeader) == 40);
 
@@ -112,6 +116,9 @@ struct Frame {
     return header.type == FrameType::kUp || header.type == FrameType::kDown ||
            header.type == FrameType::kUpdate;
   }
+
+  bool carries_rows() const { return carries_tensor() && header.op >= ChunkOp::kRows; }
+  bool is_lookup() const { return carries_tensor() && header.op == ChunkOp::kLookup; }
 
   size_t wire_bytes() const { return sizeof header + ranks.Encoded().size() + payload.size(); }
 

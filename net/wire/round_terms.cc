@@ -10,20 +10,22 @@
 namespace banyan {
 namespace {
 
-// In the order of the wire, after a byte of flags and before the learning rates.
+// In the order of the wire, after a byte of flags and before the roll and the learning rates.
 template <typename Terms>
 auto Numbers(Terms& terms) {
   return std::tie(terms.proposer, terms.compute_seconds, terms.revision, terms.share, terms.chunks,
                   terms.codecs.up.codec, terms.codecs.up.density, terms.codecs.down.codec,
-                  terms.codecs.down.density);
+                  terms.codecs.down.density, terms.need, terms.samples, terms.lag);
 }
 
 }  // namespace
 
 std::string RoundTerms::Encode() const {
   std::string bytes;
-  AppendBytes(bytes, static_cast<uint8_t>((upward ? 1 : 0) | (averages ? 2 : 0) | (exact ? 4 : 0)));
+  AppendBytes(bytes, static_cast<uint8_t>((upward ? 1 : 0) | (averages ? 2 : 0) | (exact ? 4 : 0) |
+                                          (offer ? 8 : 0)));
   std::apply([&](const auto&... numbers) { (AppendBytes(bytes, numbers), ...); }, Numbers(*this));
+  roll.AppendTo(bytes);
   for (const double rate : learning_rates) AppendBytes(bytes, rate);
   return bytes;
 }
@@ -35,8 +37,13 @@ absl::StatusOr<RoundTerms> RoundTerms::Decode(std::string_view bytes) {
       TakeBytes(bytes, flags) &&
       std::apply([&](auto&... numbers) { return (TakeBytes(bytes, numbers) && ...); },
                  Numbers(terms)) &&
-      bytes.size() % sizeof(double) == 0 && std::isfinite(terms.compute_seconds);
-  if (!whole) return ProtocolError("a round's terms are cut short");
+      std::isfinite(terms.compute_seconds) && std::isfinite(terms.samples) && terms.samples >= 0 &&
+      terms.need <= Need::kAll;
+  std::optional<Roll> roll = whole ? Roll::Take(bytes) : std::nullopt;
+  if (!roll || bytes.size() % sizeof(double) != 0)
+    return ProtocolError("a round's terms are cut short");
+  terms.roll = *std::move(roll);
+  terms.offer = (flags & 8) != 0;
   terms.upward = (flags & 1) != 0;
   terms.averages = (flags & 2) != 0;
   terms.exact = (flags & 4) != 0;

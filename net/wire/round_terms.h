@@ -11,6 +11,7 @@
 #include "base/ids.h"
 #include "compress/options.h"
 #include "model/chunk_schedule.h"
+#include "net/wire/roll.h"
 
 namespace banyan {
 
@@ -21,6 +22,14 @@ constexpr uint64_t CatchUpBefore(uint64_t round) { return 2 * round; }
 constexpr bool IsCatchUp(uint64_t wire_round) { return wire_round % 2 == 0; }
 // Also how many of the caller's rounds come before that one.
 constexpr uint64_t CallersRound(uint64_t wire_round) { return wire_round / 2; }
+
+// How much a round needs the workers that it counts, where it need not count all.
+enum class Need : uint8_t {
+  kValues,  // They push and pull, so the shards can make up for whatever one misses.
+  kMeans,   // They also all-reduce, or push rows.
+  kSender,  // One stores a value.
+  kAll,     // It waits for every worker.
+};
 
 struct RoundTerms {
   // False while no worker has anything to send. A second kStart may turn it on in mid-round.
@@ -33,12 +42,19 @@ struct RoundTerms {
   Rank proposer = 0;
   bool exact = false;         // No lossy codec may be used.
   float compute_seconds = 0;  // How long the proposer's step had run when it asked.
+  Need need = Need::kAll;
+
+  // In kBegin only. An offer does not start the round, but puts its proposer on the roll.
+  bool offer = false;
+  float samples = 0;
+  uint32_t lag = 0;  // The rounds since the values that its gradients were computed from.
 
   // In kStart only:
   uint32_t revision = 0;  // Rises when the grant changes in mid-round.
   double share = 0;       // Every tree may run at this multiple of its planned rate.
   ChunkSizes chunks;
   RoundCodecs codecs;
+  Roll roll;
 
   std::string Encode() const;
   static absl::StatusOr<RoundTerms> Decode(std::string_view bytes);

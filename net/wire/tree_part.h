@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/ids.h"
+#include "base/random.h"
 #include "base/units.h"
 #include "net/wire/cluster_key.h"
 #include "net/wire/dial_target.h"
@@ -44,6 +45,13 @@ struct TreeKey {
 
 // The stream from a shard to its standby outlasts the job's plans, so it passes for another job's.
 constexpr JobId MirrorOf(JobId job) { return JobId{~static_cast<uint64_t>(job)}; }
+// So do the streams that move state to a new shard, and those to a detached worker.
+constexpr JobId MoveOf(JobId job, uint32_t to_shard) {
+  return JobId{RandomBits(static_cast<uint64_t>(job), to_shard)};
+}
+constexpr JobId FetchOf(JobId job, Rank rank) {
+  return JobId{RandomBits(static_cast<uint64_t>(job), uint64_t{kMaxShards} + rank)};
+}
 
 struct TreePart {
   struct Child {

@@ -1,11 +1,12 @@
 """Banyan's client for NumPy and DLPack arrays. `banyan.torch` serves PyTorch."""
 
-from banyan._declaration import Adam, AdamW, Sgd, Tensor
+from banyan._declaration import Adagrad, Adam, AdamW, Sgd, Table, Tensor
 from banyan._errors import (
     BanyanError,
     InvalidArgumentError,
     PermissionDeniedError,
     RewoundError,
+    TableFullError,
     TimedOutError,
 )
 from banyan._options import Options
@@ -14,6 +15,7 @@ from banyan._subscriber import Subscriber, Version
 from banyan._worker import Attendance, Handle, Worker, join
 
 __all__ = [
+    "Adagrad",
     "Adam",
     "AdamW",
     "Attendance",
@@ -27,6 +29,8 @@ __all__ = [
     "Sgd",
     "Slice",
     "Subscriber",
+    "Table",
+    "TableFullError",
     "Tensor",
     "TimedOutError",
     "Version",

@@ -16,6 +16,18 @@ class Tensor:
     group: int = 0
     priority: int = 0
     exact: bool = False
+    local: bool = False  # The program steps it too, between calls of `merge`.
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of float32 under 64-bit keys. Each starts uniform in [-scale, scale]."""
+
+    width: int
+    group: int = 0
+    scale: float = 0
+    seed: int = 0
+    max_bytes: int = 0  # Over all shards. With 0, only their own memory limits it.
 
 
 @dataclass(frozen=True)
@@ -45,13 +57,26 @@ class AdamW:
     weight_decay: float = 1e-2
 
 
-Optimizer: TypeAlias = Sgd | Adam | AdamW
+@dataclass(frozen=True)
+class Adagrad:
+    """For tables alone. On a table, Adam is torch.optim.SparseAdam."""
+
+    learning_rate: float = 1e-2
+    learning_rate_decay: float = 0
+    initial_accumulator: float = 0
+    epsilon: float = 1e-10
 
 
-def plain(each: Optimizer) -> tuple[int, float, float, float, float, bool, float, float, float]:
+Optimizer: TypeAlias = Sgd | Adam | AdamW | Adagrad
+
+
+def plain(each: Optimizer) -> tuple[float, ...]:
     """The fields of a banyan_optimizer."""
+    if isinstance(each, Adagrad):
+        own = (each.epsilon, each.learning_rate_decay, each.initial_accumulator)
+        return (3, each.learning_rate, 0, 0, 0, False, 0, 0, *own)
     common = (each.learning_rate, each.weight_decay)
     if isinstance(each, Sgd):
-        return (0, *common, each.momentum, each.dampening, each.nesterov, 0, 0, 0)
+        return (0, *common, each.momentum, each.dampening, each.nesterov, 0, 0, 0, 0, 0)
     kind = 1 if isinstance(each, Adam) else 2
-    return (kind, *common, 0, 0, False, each.beta1, each.beta2, each.epsilon)
+    return (kind, *common, 0, 0, False, each.beta1, each.beta2, each.epsilon, 0, 0)

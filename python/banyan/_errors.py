@@ -23,7 +23,17 @@ class RewoundError(BanyanError):
     """The job has gone on, or back, without this worker. Declare again."""
 
 
-_BY_CODE = {1: InvalidArgumentError, 2: PermissionDeniedError, 3: TimedOutError, 5: RewoundError}
+class TableFullError(BanyanError):
+    """The round has ended, but some new keys got no row. The job goes on."""
+
+
+_BY_CODE = {
+    1: InvalidArgumentError,
+    2: PermissionDeniedError,
+    3: TimedOutError,
+    5: RewoundError,
+    6: TableFullError,
+}
 
 
 def raise_for(code: int, message: bytes) -> NoReturn:

@@ -22,6 +22,11 @@ class Options(TypedDict, total=False):
     shards: int
     attempt: int
     min_workers: int
+    staleness: int
+    quorum: int
+    deadline: float
+    late: str
+    asynchronous: bool
     routing: str
     transport: str
     compression: str
@@ -98,8 +103,22 @@ class Settings:
 
     @property
     def elastic(self) -> bool:
+        """Whether a rank may have to go on without another."""
         workers = self.count("workers", 1)
-        return self.count("min_workers", workers) < workers
+        return self.count("min_workers", workers) < workers or self.relaxation != ""
+
+    @property
+    def relaxation(self) -> str:
+        """The option by which a round's results may not be its own. Otherwise empty."""
+        workers = self.count("workers", 1)
+        asked = {
+            "staleness": self.count("staleness", 0) > 0,
+            "quorum": self.count("quorum", workers) < workers,
+            "deadline": self.number("deadline", 0) > 0,
+            "asynchronous": self.text("asynchronous").lower()
+            in ("1", "true", "t", "yes", "y", "on"),
+        }
+        return next((name for name, on in asked.items() if on), "")
 
     def for_library(self) -> list[str]:
         return [

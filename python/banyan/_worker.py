@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from banyan import _native
 from banyan._arrays import Array, Loan, describe, lend
-from banyan._declaration import Optimizer, Tensor, plain
+from banyan._declaration import Optimizer, Table, Tensor, plain
 from banyan._errors import BanyanError, InvalidArgumentError, refusal
 from banyan._launch import Cluster, find_cluster, launcher_restarts
 from banyan._options import Options, Settings
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 _TYPES = ("float32", "float16", "bfloat16")
-_PUSH, _PULL, _ALL_REDUCE, _BROADCAST, _STORE = range(5)
+_PUSH, _PULL, _ALL_REDUCE, _BROADCAST, _STORE, _MERGE = range(6)
 # How long a process that exits without closing its worker looks out for others that go on.
 _EXIT_PATIENCE_S = 1
 
@@ -49,7 +49,8 @@ class Handle:
             # A round reports the calls that were refused in it, and those have been raised.
             if not self._refused:
                 raise
-        self._worker._write_back()
+        finally:
+            self._worker._write_back()
 
     def done(self) -> bool:
         done = self._outcome.done()
@@ -76,6 +77,7 @@ class Worker:
             raise
         self._cluster = cluster
         self._declared: dict[str, tuple[str, list[int]]] = {}
+        self._widths: dict[str, int] = {}
         self._staged: list[tuple[_native.Outcome, Loan]] = []
         self._staged_lock = threading.Lock()
         self._refused = False
@@ -95,21 +97,29 @@ class Worker:
         return self._native.round
 
     @property
+    def version(self) -> int:
+        """How many of the job's rounds the results of this worker's last one hold."""
+        return self._native.version
+
+    @property
     def attendance(self) -> Attendance:
-        """Of the last round that has finished here."""
+        """Of the last of those."""
         by_rank = list(enumerate(self._native.attendance()))
         return Attendance(*([rank for rank, how in by_rank if how == kind] for kind in (2, 1)))
 
     def declare(
         self,
-        tensors: Mapping[str, Array | Tensor],
+        tensors: Mapping[str, Array | Tensor | Table],
         optimizers: Optimizer | Sequence[Optimizer] = (),
     ) -> None:
         """Blocks until every rank has declared the same, and the arrays have the job's values."""
         declared = {}
         loans = []
         entries = []
+        tables = {name: each for name, each in tensors.items() if isinstance(each, Table)}
         for name, given in tensors.items():
+            if name in tables:
+                continue
             tensor = given if isinstance(given, Tensor) else Tensor(given)
             if tensor.initial:
                 loan = lend(name, tensor.array, receives=True)
@@ -123,9 +133,16 @@ class Worker:
             declared[name] = (view.dtype, view.shape)
             loans.append(loan)
             place = (name, view, loan.stream, _TYPES.index(view.dtype))
-            entries.append((*place, tensor.initial, tensor.group, tensor.priority, tensor.exact))
+            entries.append(
+                (*place, tensor.initial, tensor.group, tensor.priority, tensor.exact, tensor.local)
+            )
         groups = optimizers if isinstance(optimizers, Sequence) else [optimizers]
-        self._native.declare(entries, [plain(each) for each in groups])
+        self._native.declare(
+            entries,
+            [plain(each) for each in groups],
+            [_plain_table(*each) for each in tables.items()],
+        )
+        self._widths = {name: each.width for name, each in tables.items()}
         self._declared = declared
         self._staged.clear()
         for loan in loans:
@@ -151,12 +168,29 @@ class Worker:
         """Makes the array the tensor's value. One worker calls it."""
         return self._call(_STORE, name, value)
 
+    def merge(self, name: str, values: Array) -> Handle:
+        """Pushes a local tensor's last value less the array as a gradient, and pulls into it."""
+        return self._call(_MERGE, name, values)
+
+    def lookup(self, name: str, keys: Array, rows: Array) -> Handle:
+        """Receives a row for each key, as this worker's rounds leave it. It belongs to no round."""
+        self._native.release_arrays()
+        return self._rows(name, keys, rows, pushes=False)
+
+    def push_rows(self, name: str, keys: Array, gradients: Array) -> Handle:
+        """Once in a round. Gradients of the same key add up."""
+        return self._rows(name, keys, gradients, pushes=True)
+
+    def set_samples(self, samples: float) -> None:
+        """Weighs this worker in all means. Every rank calls it, before sending anything."""
+        self._native.set_samples(samples)
+
     def set_learning_rate(self, rate: float, group: int = 0) -> None:
         """From this round on. Every rank calls it, before sending anything in the round."""
         self._native.set_learning_rate(group, rate)
 
     def make_round_exact(self) -> None:
-        """Sends this round uncompressed. Every rank calls it, before sending anything in it."""
+        """No codec, and no rank left out. Every rank calls it, before sending anything."""
         self._native.make_round_exact().wait()
 
     def end_round(self) -> Handle:
@@ -195,7 +229,23 @@ class Worker:
         if (loan.view.dtype, loan.view.shape) != (dtype, shape):
             given = f"{loan.view.dtype} {loan.view.shape}"
             raise refusal(name, f"it was declared as {dtype} {shape}, and the array is {given}")
-        outcome = self._native.call(kind, name, loan.view, loan.stream, root)
+        return self._handle(self._native.call(kind, name, loan.view, loan.stream, root), loan)
+
+    def _rows(self, name: str, keys: Array, rows: Array, *, pushes: bool) -> Handle:
+        if name not in self._widths:
+            raise InvalidArgumentError(f"table {name!r}: it was not declared")
+        given, loan = lend(name, keys, receives=False).view, lend(name, rows, receives=not pushes)
+        if given.dtype not in ("int64", "uint64"):
+            raise InvalidArgumentError(
+                f"table {name!r}: keys are int64 or uint64, not {given.dtype}"
+            )
+        shape = [*given.shape, self._widths[name]]
+        if (loan.view.dtype, loan.view.shape) != ("float32", shape):
+            why = f"these keys need float32 {shape}, not {loan.view.dtype} {loan.view.shape}"
+            raise InvalidArgumentError(f"table {name!r}: {why}")
+        return self._handle(self._native.rows(pushes, name, given, loan.view), loan)
+
+    def _handle(self, outcome: _native.Outcome, loan: Loan) -> Handle:
         if outcome.done():
             try:
                 outcome.wait()
@@ -241,6 +291,15 @@ class Worker:
                 return True
             time.sleep(0.005)
         return False
+
+
+def _plain_table(name: str, table: Table) -> tuple[str, int, int, float, int, int]:
+    for field in ("width", "group", "seed", "max_bytes"):
+        value = getattr(table, field)
+        if not isinstance(value, int) or not 0 <= value < 1 << 63:
+            why = f"its {field} must be a whole number from 0, not {value!r}"
+            raise InvalidArgumentError(f"table {name!r}: {why}")
+    return name, table.width, table.group, table.scale, table.seed, table.max_bytes
 
 
 def join(**options: Unpack[Options]) -> Worker:

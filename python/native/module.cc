@@ -43,30 +43,41 @@ void AbortAndDestroy(banyan_worker* worker) {
 
 class Worker {
  public:
-  // Name, array, stream, type, whether the array is the initial value, group, priority, exact.
-  using Tensor = std::tuple<std::string, Array, uintptr_t, int, bool, size_t, int, bool>;
-  using Optimizer = std::tuple<int, double, double, double, double, bool, double, double, double>;
+  // Name, array, stream, type, whether the array is the initial value, group, priority, exact,
+  // local.
+  using Tensor = std::tuple<std::string, Array, uintptr_t, int, bool, size_t, int, bool, bool>;
+  // These two have the fields of the library's.
+  using Optimizer =
+      std::tuple<int, double, double, double, double, bool, double, double, double, double, double>;
+  using Table = std::tuple<std::string, int64_t, size_t, double, uint64_t, uint64_t>;
 
   explicit Worker(const Settings& settings)
       : state_(Open(banyan_join, AbortAndDestroy, settings)) {}
 
   banyan_worker* get() const { return state_.get(); }
 
-  void Declare(const std::vector<Tensor>& tensors, const std::vector<Optimizer>& optimizers) const {
+  void Declare(const std::vector<Tensor>& tensors, const std::vector<Optimizer>& optimizers,
+               const std::vector<Table>& tables) const {
     std::vector<std::vector<int64_t>> shapes;
     std::vector<banyan_tensor> plain;
-    for (const auto& [name, array, stream, type, initial, group, priority, exact] : tensors) {
+    for (const auto& [name, array, stream, type, initial, group, priority, exact, local] :
+         tensors) {
       const std::vector<int64_t>& shape = shapes.emplace_back(array.shape());
       plain.push_back({name.data(), name.size(), shape.data(), shape.size(), type, group, priority,
                        exact, initial, initial, array.data(), array.bytes(), AsStream(stream),
-                       array.gpu().has_value(), array.gpu().value_or(0)});
+                       array.gpu().has_value(), array.gpu().value_or(0), local});
     }
     std::vector<banyan_optimizer> groups;
     groups.reserve(optimizers.size());
     for (const Optimizer& optimizer : optimizers)
       groups.push_back(std::make_from_tuple<banyan_optimizer>(optimizer));
+    std::vector<banyan_table> plain_tables;
+    plain_tables.reserve(tables.size());
+    for (const auto& [name, width, group, scale, seed, max_bytes] : tables)
+      plain_tables.push_back({name.data(), name.size(), width, group, scale, seed, max_bytes});
     Wait(Start([&] {
-      return banyan_declare(get(), plain.data(), plain.size(), groups.data(), groups.size());
+      return banyan_declare(get(), plain.data(), plain.size(), groups.data(), groups.size(),
+                            plain_tables.data(), plain_tables.size());
     }));
   }
 
@@ -74,6 +85,23 @@ class Worker {
     const Handle handle = Own(banyan_call(get(), kind, name.data(), name.size(), array.data(),
                                           array.bytes(), AsStream(stream), root));
     lent_.emplace_back(handle, array);
+    return {handle};
+  }
+
+  Outcome Rows(bool pushes, const std::string& name, const Array& keys, const Array& rows) {
+    const auto call = [&] {
+      return banyan_rows(get(), pushes, name.data(), name.size(),
+                         static_cast<const uint64_t*>(keys.data()), keys.bytes() / sizeof(uint64_t),
+                         rows.data(), rows.bytes());
+    };
+    Handle handle;
+    {
+      const Blocking blocking;
+      handle = Own(call());
+    }
+    // Before any exception, since the lookup may be under way.
+    lent_.emplace_back(handle, rows);
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
     return {handle};
   }
 
@@ -141,6 +169,7 @@ void BindWorker(nb::module_& module) {
       .def_prop_ro("rank", [](const Worker& worker) { return banyan_rank(worker.get()); })
       .def_prop_ro("workers", [](const Worker& worker) { return banyan_workers(worker.get()); })
       .def_prop_ro("round", [](const Worker& worker) { return banyan_round(worker.get()); })
+      .def_prop_ro("version", [](const Worker& worker) { return banyan_version(worker.get()); })
       .def_prop_ro("joined_late",
                    [](const Worker& worker) { return banyan_joined_late(worker.get()); })
       .def("attendance",
@@ -152,6 +181,11 @@ void BindWorker(nb::module_& module) {
       .def("is_awaited", [](const Worker& worker) { return banyan_is_awaited(worker.get()); })
       .def("declare", &Worker::Declare)
       .def("call", &Worker::Call)
+      .def("rows", &Worker::Rows)
+      .def("set_samples",
+           [](const Worker& worker, double samples) {
+             Wait(Own(banyan_set_samples(worker.get(), samples)));
+           })
       .def("release_arrays", &Worker::ReleaseArrays)
       .def("set_learning_rate",
            [](const Worker& worker, size_t group, double rate) {

@@ -33,9 +33,9 @@ absl::Status Job::Recall(const proto::Standing& standing, absl::Time now) {
   terms.set_timeout_ms(charter.timeout_ms());
   *terms.mutable_options() = charter.options();
   BANYAN_RETURN_IF_ERROR(ValidateWorker(terms));
-  for (const int size : {charter.shards_size(), charter.standbys_size(), charter.shares_size()}) {
-    if (std::cmp_not_equal(size, charter.options().shards()))
-      return ProtocolError("a charter lacks shards");
+  if (const int shards = charter.shards_size();
+      shards == 0 || charter.standbys_size() != shards || charter.shares_size() != shards) {
+    return ProtocolError("a charter lacks shards");
   }
   BANYAN_ASSIGN_OR_RETURN(job_.model, FromProto(standing.model()));
   Roster& roster = job_.roster;
@@ -63,7 +63,10 @@ bool Job::IsSupersededBy(const proto::Registration& worker) const {
   const bool follows = worker.attempt() > roster.terms().attempt() ||
                        (worker.attempt() == roster.terms().attempt() && roster.workers().empty() &&
                         !worker.has_standing());
-  return follows && !roster.shards.empty() && worker.options().shards() != roster.shards.size();
+  // Where an operator has changed the shards, a launcher may know either number.
+  const uint32_t shards = worker.options().shards();
+  return follows && !roster.shards.empty() && shards != roster.shards.size() &&
+         shards != roster.options().shards();
 }
 
 void Job::DismissWorkers(uint32_t attempt) {
@@ -152,6 +155,8 @@ void Job::CheckStanding(Peer& worker) {
   }
 }
 
+bool Job::calls_roll() const { return CallsRoll(job_.roster.options()); }
+
 bool Job::Has(const Peer& peer) const {
   if (peer.role() == proto::ROLE_SHARD)
     return std::ranges::count(job_.roster.servers(), &peer, &PeerPtr::get) > 0;
@@ -177,6 +182,8 @@ absl::Status Job::OnMessage(const PeerPtr& from, const proto::ClientMessage& mes
     workers_gone_ = true;
   } else if (worker && message.has_save()) {
     saves_.OnRequest(from, message.save().rounds());
+  } else if (worker && message.has_fetch()) {
+    stragglers_.OnFetch(*from, message.fetch());
   } else if (message.has_saved()) {
     saves_.OnSaved(*from, message.saved());
   } else if (!worker && message.has_drain()) {
@@ -213,6 +220,7 @@ absl::Status Job::OnDeclaration(Peer& worker, const proto::Model& declaration, a
   }
   if (!status.ok()) End(status);
   worker.declared = true;
+  worker.detached = false;
   regrouping_.OnArrival(now);
   return absl::OkStatus();
 }
@@ -234,6 +242,11 @@ void Job::OnBroken(const proto::Broken& broken, absl::Time now) {
     job_.Log(Printable(broken.cause()));
     return regrouping_.Request();
   }
+  if (JobId{broken.job()} != id()) {
+    if (broken.epoch() == job_.epoch) regrouping_.AbortMove(absl::AbortedError(broken.cause()));
+    return;
+  }
+  if (broken.lagging() > 0) return stragglers_.OnLagging(broken, now);
   const bool first = stage == Stage::kRunning && broken.epoch() == job_.epoch;
   if (!first && (stage > Stage::kHalting ||
                  broken.epoch() + (stage == Stage::kHalting ? 1 : 0) != job_.epoch))
@@ -269,15 +282,17 @@ void Job::OnLost(const Peer& peer, std::string_view how) {
   if (!assembled_ && roster.workers().empty()) job_.model.reset();
   if (stage == Stage::kNotBegun) return;
   job_.Log(last_loss_);
+  regrouping_.AbortMove(absl::AbortedError(last_loss_));
   if (takes_part) troubles_.Clear();
   if (takes_part || stage < Stage::kChartering) regrouping_.Request();
 }
 
 absl::Time Job::Advance(absl::Time now) {
   if (outcome_ || job_.roster.empty()) return absl::InfiniteFuture();
+  const absl::Time check_at = AdvanceStragglers(now);
   const absl::StatusOr<absl::Time> wake = AdvanceSteps(now);
   if (!wake.ok()) End(wake.status());
-  return wake.value_or(absl::InfiniteFuture());
+  return std::min(check_at, wake.value_or(absl::InfiniteFuture()));
 }
 
 absl::StatusOr<absl::Time> Job::AdvanceSteps(absl::Time now) {
@@ -348,12 +363,12 @@ bool Job::Finished() const {
   const Roster& roster = job_.roster;
   if (!roster.workers().empty()) return false;
   return workers_gone_ || regrouping_.deserted() ||
-         (!roster.leavers().empty() && left_after_ >= job_.rounds);
+         (!roster.leavers().empty() && (left_after_ >= job_.rounds || calls_roll()));
 }
 
 bool Job::Deserted() const {
   const proto::JobOptions& options = job_.roster.options();
-  return options.workers() - job_.roster.leavers().size() < LeastWorkers(options);
+  return !calls_roll() && options.workers() - job_.roster.leavers().size() < LeastWorkers(options);
 }
 
 absl::Status Job::Desertion() const {
@@ -384,6 +399,7 @@ void Job::End(const absl::Status& cause) {
   const absl::Status verdict = WithContext(plain ? root : absl::AbortedError(root.message()),
                                            absl::StrCat("job ", Quoted(name()), " failed"));
   outcome_ = verdict;
+  regrouping_.resharding().Fail(verdict.ok() ? absl::AbortedError("it has finished") : root);
   trees_.Drop();
   job_.model.reset();
   for (const PeerPtr& member : job_.roster.All()) job_.SendEnded(*member, verdict);
@@ -392,6 +408,7 @@ void Job::End(const absl::Status& cause) {
 }
 
 void Job::Forget() {
+  regrouping_.resharding().Fail(absl::AbortedError("it has no member left"));
   trees_.Drop();
   job_.model.reset();
   if (regrouping_.stage() == Stage::kNotBegun) return;

@@ -10,6 +10,7 @@
 #include "net/wire/tree_part.h"
 #include "scheduler/job/regrouping.h"
 #include "scheduler/job/round_history.h"
+#include "scheduler/job/stragglers.h"
 
 namespace banyan {
 
@@ -37,6 +38,10 @@ class Job {
   void OnAdmission(const Admission& admission);
   // `how` completes "worker 3 on gpu07 ...". Also for relays, which the job may not be using.
   void OnLost(const Peer& peer, std::string_view how);
+  // Unless it is refused, `asker` gets its answer later.
+  absl::Status Reshard(MemberId asker, const proto::Reshard& wish) {
+    return regrouping_.resharding().Request(asker, wish);
+  }
   // For a job that keeps checkpoints: has one written as soon as the round has ended.
   void SaveSoon(absl::Time now) { save_asked_at_ = now; }
   // Comes after any of the above. Returns when to call it again if nothing else happens.
@@ -70,6 +75,7 @@ class Job {
  private:
   using Stage = Regrouping::Stage;
 
+  bool calls_roll() const;
   bool Has(const Peer& peer) const;
   absl::Status Superseded(uint32_t attempt) const;
   void SendAssembled(const Peer& worker) const;
@@ -82,6 +88,7 @@ class Job {
   void OnLeadMessage(const proto::ClientMessage& message, absl::Time now);
 
   absl::StatusOr<absl::Time> AdvanceSteps(absl::Time now);
+  absl::Time AdvanceStragglers(absl::Time now);
   absl::Time AdvanceRecall(absl::Time now);
   absl::Time AdvanceStart(absl::Time now);
   // For a job that runs or waits. Returns when to call again.
@@ -104,6 +111,7 @@ class Job {
   JobTrees trees_{job_};
   Saves saves_{job_};
   Troubles troubles_{job_, trees_};
+  Stragglers stragglers_{job_, trees_};
   Regrouping regrouping_;
   RoundHistory history_;
   std::optional<absl::Status> outcome_;

@@ -16,19 +16,42 @@ bool Job::WantsRegrouping(absl::Time now) const {
   };
   if (roster.workers().size() > members && std::ranges::any_of(roster.workers(), is_newcomer))
     return true;
-  if (ranks.size() < LeastWorkers(roster.options()) && !Deserted()) return true;
+  if (regrouping_.WantsMove()) return true;
+  if (calls_roll()) {
+    // Rounds go on after some have left, and one that waits for all must know who remains.
+    if (members < ranks.size() && trees_.round_wanted()) return true;
+    if (!roster.workers().empty() && job_.charter.detached() != roster.detached().Encoded())
+      return true;
+  }
+  const size_t excused = calls_roll() ? roster.left().Without(ranks).size() : 0;
+  if (ranks.size() + excused < LeastWorkers(roster.options()) && !Deserted()) return true;
   return leaving_.empty() && roster.leavers().empty() && regrouping_.WantsStandby(now);
+}
+
+absl::Time Job::AdvanceStragglers(absl::Time now) {
+  if (!calls_roll() || !job_.seeded || regrouping_.stage() == Stage::kNotBegun)
+    return absl::InfiniteFuture();
+  for (const PeerPtr& worker : stragglers_.Advance(now)) {
+    regrouping_.Forget(*worker);
+    troubles_.Clear();
+    regrouping_.Request();
+  }
+  return stragglers_.wake();
 }
 
 absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
   const bool running = regrouping_.stage() == Stage::kRunning;
   const bool quiet = !running || trees_.between_rounds();
+  // Where the roll is called, one that is leaving still passes the rounds of others.
+  if (running && quiet && calls_roll()) DismissLeavers();
   const bool regroups = running && quiet && WantsRegrouping(now);
-  if (running && !regroups) DismissLeavers();
+  if (running && !regroups && !calls_roll()) DismissLeavers();
+  if (running && quiet && !regroups && calls_roll()) stragglers_.ServeFetches();
   const absl::Time wake = AdvanceSaves(quiet, now);
   if (Finished() || regrouping_.stage() != Stage::kRunning) return wake;
 
-  const bool held = DrainDeadline() != absl::InfiniteFuture() || saves_.holds();
+  const bool held = DrainDeadline() != absl::InfiniteFuture() || saves_.holds() ||
+                    (regrouping_.WantsMove() && saves_.busy());
   if (!regroups || held) {
     if (trees_.round_wanted() && quiet && Deserted()) return Desertion();
     absl::Status status = trees_.Advance(held);

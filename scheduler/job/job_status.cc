@@ -1,9 +1,24 @@
 // The part of Job that says how it stands, for the status and for a wait that has run out.
+#include <algorithm>
+
 #include "net/control/registration.h"
 #include "net/io/address.h"
 #include "scheduler/job/job.h"
 
 namespace banyan {
+namespace {
+
+// Twice the median, and enough above it to be no noise.
+double SlowSeconds(const absl::btree_map<Rank, PeerPtr>& workers) {
+  std::vector<double> seconds;
+  for (const auto& [rank, worker] : workers)
+    seconds.push_back(worker->report.work().recent_compute_seconds());
+  std::ranges::sort(seconds);
+  const double median = seconds.empty() ? 0 : seconds[(seconds.size() - 1) / 2];
+  return std::max(2 * median, median + 0.005);
+}
+
+}  // namespace
 
 void Job::OnStall(const Peer& waiter, const proto::Stall& stall) {
   if (outcome_ || !Has(waiter)) return;
@@ -57,6 +72,7 @@ void Job::Describe(proto::Status::Job& out) const {
   out.set_name(name());
   out.set_attempt(roster.terms().attempt());
   *out.mutable_options() = roster.options();
+  if (!roster.shards.empty()) out.mutable_options()->set_shards(roster.shards.size());
   out.set_epoch(job_.epoch);
   out.set_rounds(job_.rounds);
   out.set_regroupings(regrouping_.count() - std::min<uint64_t>(regrouping_.count(), 1));
@@ -97,9 +113,13 @@ void Job::Describe(proto::Status::Job& out) const {
   absl::btree_map<Rank, PeerPtr> workers = roster.workers();
   workers.insert(roster.leavers().begin(), roster.leavers().end());
   double longest = 0;
+  const double slow = SlowSeconds(workers);
   for (const auto& [rank, worker] : workers) {
-    add(*worker, rank).set_left(roster.leavers().contains(rank));
     const double seconds = worker->report.work().recent_compute_seconds();
+    proto::Status::Member& member = add(*worker, rank);
+    member.set_left(roster.leavers().contains(rank));
+    member.set_slow(seconds > slow && !member.left());
+    member.set_detached(worker->detached);
     if (seconds > longest) out.set_slowest_rank(rank);
     longest = std::max(longest, seconds);
   }

@@ -6,11 +6,24 @@
 #include "base/status.h"
 #include "net/control/registration.h"
 #include "net/wire/round_terms.h"
+#include "net/wire/rows.h"
 #include "scheduler/plan_signer.h"
 
 namespace banyan {
+namespace {
+
+uint32_t LargestFrame(const JobRecord& job) {
+  size_t bytes =
+      RoundTerms::DecodeStart(job.charter.terms()).value_or(RoundTerms()).chunks.most_bytes;
+  if (!job.model) return bytes;
+  for (const TableSpec& table : job.model->tables) bytes = std::max(bytes, Rows::Bytes(table));
+  return bytes;
+}
+
+}  // namespace
 
 absl::StatusOr<std::vector<double>> JobTrees::Plan(const IndexSet& ranks,
+                                                   const std::vector<proto::Seat>& shards,
                                                    const std::vector<double>& shares) {
   const Roster& roster = job_.roster;
   const proto::JobOptions& options = roster.options();
@@ -25,8 +38,7 @@ absl::StatusOr<std::vector<double>> JobTrees::Plan(const IndexSet& ranks,
   for (const auto& [rank, worker] : roster.workers()) {
     if (ranks.Contains(rank)) shape.worker_nodes[rank] = worker->node();
   }
-  for (const proto::Seat& seat : roster.shards)
-    shape.shard_nodes.push_back(roster.Holder(seat)->node());
+  for (const proto::Seat& seat : shards) shape.shard_nodes.push_back(roster.Holder(seat)->node());
 
   Fabric& fabric = job_.cluster.fabric;
   if (!unlaunched_ || unlaunched_->worker_nodes != shape.worker_nodes ||
@@ -94,8 +106,7 @@ absl::Status JobTrees::Publish() {
       .options = roster.options(),
       .lanes = job_.model ? job_.model->lanes() : 1,
       .window_bytes = cluster.window_bytes,
-      .chunk_bytes =
-          RoundTerms::DecodeStart(job_.charter.terms()).value_or(RoundTerms()).chunks.most_bytes};
+      .chunk_bytes = LargestFrame(job_)};
   const auto peer_at = [&](const TreeVertex& vertex) -> const Peer& {
     if (vertex.role == TreeVertex::Role::kRelay) return *relays_.at(vertex.node);
     return vertex.role == TreeVertex::Role::kShard ? *roster.Holder(roster.shards[vertex.index])
@@ -111,14 +122,14 @@ absl::Status JobTrees::Publish() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> JobTrees::SignMirror(uint32_t shard) const {
+absl::StatusOr<std::string> JobTrees::SignStream(const TreeKey& stream,
+                                                 const Peer& receiver) const {
   const Roster& roster = job_.roster;
-  const Peer& primary = *roster.Holder(roster.shards[shard]);
-  const Peer& standby = *roster.Holder(roster.standbys[shard]);
-  return banyan::SignMirror(
-      {MirrorOf(job_.id), job_.epoch, shard}, {primary.registration, roster.Label(primary)},
-      {standby.registration, roster.Label(standby)}, roster.options().transport(),
-      2 * HopTimeout(job_.cluster.peer_timeout), job_.cluster.key);
+  const Peer& shard = *roster.Holder(roster.shards[stream.shard]);
+  return banyan::SignStream(stream, {shard.registration, roster.Label(shard)},
+                            {receiver.registration, roster.Label(receiver)},
+                            roster.options().transport(), 2 * HopTimeout(job_.cluster.peer_timeout),
+                            job_.cluster.key);
 }
 
 void JobTrees::OnLeadMessage(const proto::ClientMessage& message, absl::Time now) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "net/wire/tree_part.h"
 #include "scheduler/job/job_record.h"
 
 namespace banyan {
@@ -14,15 +15,16 @@ class JobTrees {
  public:
   explicit JobTrees(JobRecord& job) : job_(job) {}
 
-  // Plans anew for these ranks and the holders of the shards' seats, and returns the shares.
+  // Plans anew for these ranks and the holders of these seats, and returns the shares.
   absl::StatusOr<std::vector<double>> Plan(const IndexSet& ranks,
+                                           const std::vector<proto::Seat>& shards,
                                            const std::vector<double>& shares);
   // Sends that plan out, under the charter's epoch.
   absl::Status Launch();
   // The trees are gone, and so is all that they had booked.
   void Drop();
-  // The opening of the stream from a shard to its standby.
-  absl::StatusOr<std::string> SignMirror(uint32_t shard) const;
+  // The opening of a stream from the shard that its key names.
+  absl::StatusOr<std::string> SignStream(const TreeKey& stream, const Peer& receiver) const;
 
   void OnLeadMessage(const proto::ClientMessage& message, absl::Time now);
   absl::Status OnAdmission(const Admission& admission);
@@ -36,6 +38,8 @@ class JobTrees {
   bool round_wanted() const {
     return request_ && !granted_ && !request_->early() && !request_->catch_up();
   }
+  // A round may be under way that cannot do without some of its workers.
+  bool binding() const { return granted_ && request_ && request_->binding(); }
   const std::string& waiting_reason() const { return waiting_reason_; }
   // Those that the plan uses, by node.
   const absl::btree_map<std::string, PeerPtr>& relays() const { return relays_; }

@@ -10,7 +10,14 @@
 
 namespace banyan {
 
+void Regrouping::AbortMove(const absl::Status& cause) {
+  if (!resharding_.moving()) return;
+  resharding_.Fail(cause);
+  stage_ = Stage::kDue;
+}
+
 void Regrouping::Request() {
+  AbortMove(absl::AbortedError("a member came or went meanwhile"));
   if (stage_ == Stage::kHalting) {
     again_ = true;
   } else {
@@ -34,12 +41,13 @@ void Regrouping::OnAnswer(Peer& from, const proto::ClientMessage& message) {
       message.position().epoch() == job_.epoch) {
     from.position = message.position();
     from.declared = message.position().declared();
-  } else if (stage_ == Stage::kLoading && message.has_loaded() &&
+  } else if ((stage_ == Stage::kLoading || stage_ == Stage::kMoving) && message.has_loaded() &&
              message.loaded().position().epoch() == job_.epoch) {
     const proto::Position& position = from.position.emplace(message.loaded().position());
     loaded_.push_back(message.loaded().from_checkpoint() ? std::optional(position.rounds())
                                                          : std::nullopt);
-  } else if (stage_ < Stage::kChartering || !message.has_ready() || message.ready() != job_.epoch) {
+  } else if ((stage_ < Stage::kChartering && stage_ != Stage::kPreparing) || !message.has_ready() ||
+             message.ready() != job_.epoch) {
     return;
   }
   awaited_.erase(from.id);
@@ -69,10 +77,13 @@ absl::StatusOr<absl::Time> Regrouping::Advance(absl::Time now) {
 absl::Status Regrouping::Step(absl::Time now) {
   if (stage_ == Stage::kLoading) return OnAllLoaded(now);
   if (stage_ == Stage::kChartering) return Copy();
-  if (stage_ == Stage::kCopying) {
+  if (stage_ == Stage::kPreparing || stage_ == Stage::kMoving) {
+    ContinueMove(now);
+  } else if (stage_ == Stage::kCopying) {
     stage_ = Stage::kRunning;
     troubles_.OnLaunched(now);
     const absl::Status status = trees_.Launch();
+    resharding_.OnRunning();
     if (!absl::IsUnavailable(status)) return status;
     Request();
   } else if (stage_ == Stage::kDue || again_) {
@@ -102,6 +113,8 @@ bool Regrouping::HaltTheRest() {
     if (peer->position && peer->position->epoch() == job_.epoch) continue;
     proto::SchedulerMessage message;
     message.mutable_halt()->set_epoch(job_.epoch);
+    if (const std::optional<uint32_t> shard = Roster::SeatOf(*peer, roster.shards))
+      message.mutable_halt()->set_since(roster.shards[*shard].since());
     const std::optional<uint32_t> followed = Roster::SeatOf(*peer, roster.standbys);
     message.mutable_halt()->set_orphaned(followed &&
                                          roster.Holder(roster.shards[*followed]) == nullptr);
@@ -113,6 +126,7 @@ bool Regrouping::HaltTheRest() {
 Regrouping::Workers Regrouping::CountWorkers() const {
   Workers workers;
   for (const auto& [rank, worker] : job_.roster.workers()) {
+    if (worker->detached) continue;
     (worker->declared ? workers.ready : workers.undeclared).Add(IndexSet::Of(rank));
     if (!worker->declared || !worker->position || !worker->position->veteran()) continue;
     workers.veterans.Add(IndexSet::Of(rank));
@@ -137,7 +151,7 @@ absl::Status Regrouping::Decide(absl::Time now) {
   wake_ = absl::InfiniteFuture();
 
   Roster& roster = job_.roster;
-  roster.shards.resize(roster.options().shards());
+  if (roster.shards.empty()) roster.shards.resize(roster.options().shards());
   roster.standbys.resize(roster.shards.size());
   taken_over_ |= TakeOver(job_);
   Workers workers = CountWorkers();
@@ -171,7 +185,35 @@ absl::Status Regrouping::Decide(absl::Time now) {
   deserted_ = std::ranges::any_of(roster.servers(), [](const PeerPtr& server) {
     return server->position && server->position->deserted();
   });
-  return lack.empty() ? Charter(workers, *resumption, now) : Wait(lack, now);
+  if (!lack.empty()) return Wait(lack, now);
+  return BeginMove(workers, *resumption) ? absl::OkStatus() : Charter(workers, *resumption, now);
+}
+
+bool Regrouping::BeginMove(const Workers& workers, const Resumption& resumption) {
+  if (!resharding_.wanted() || !resumption.terms.empty() || !resumption.seeded || saves_.busy())
+    return false;
+  absl::StatusOr<Resharding::Orders> orders = resharding_.Gather(workers.ready);
+  if (!orders.ok()) {
+    resharding_.Fail(orders.status());
+    return false;
+  }
+  stage_ = Stage::kPreparing;
+  for (auto& [server, order] : *orders) Await(server, std::move(order));
+  return true;
+}
+
+void Regrouping::ContinueMove(absl::Time now) {
+  if (stage_ == Stage::kMoving) {
+    resharding_.Commit(now);
+    taken_over_ = true;
+    stage_ = Stage::kHalting;
+    return;
+  }
+  absl::StatusOr<Resharding::Orders> orders = resharding_.Scatter();
+  if (!orders.ok()) return AbortMove(orders.status());
+  stage_ = Stage::kMoving;
+  for (const PeerPtr& server : resharding_.Gatherers()) awaited_[server->id] = server;
+  for (auto& [server, order] : *orders) job_.Send(*server, std::move(order));
 }
 
 std::string Regrouping::DescribeLack(const Workers& workers, absl::Time now) {
@@ -180,10 +222,13 @@ std::string Regrouping::DescribeLack(const Workers& workers, absl::Time now) {
   const uint32_t least = LeastWorkers(roster.options());
   const uint32_t left = roster.leavers().size();
   // Where too many have left for another round, the rest may still end the one that they are in.
-  const uint32_t counted = workers.ready.size() + (all - left < least ? left : 0);
+  const bool excused = all - left < least || CallsRoll(roster.options());
+  const uint32_t counted = workers.ready.size() + (excused ? left : 0);
   const bool lacking = workers.ready.empty() || counted < least;
   if (!workers.undeclared.empty() && (lacking || workers.veterans.empty()))
     return "no declaration yet from " + roster.Describe(workers.undeclared);
+  if (const IndexSet detached = roster.detached(); lacking && !detached.empty())
+    return roster.Describe(detached) + " fell behind, and must come back";
   if (lacking) return roster.DescribeLostWorkers();
   // Workers that start together should take their first step together.
   const absl::Time gathered_at = arrived_at_ + GatheringTime(job_.cluster.peer_timeout);
@@ -225,7 +270,7 @@ absl::Status Regrouping::MendShards(const Workers& workers, absl::Time now) {
   }
   if (!FillSeats(job_)) return Wait(loss + ", and no server has taken its place", now);
   if (!job_.chartered()) {
-    BANYAN_ASSIGN_OR_RETURN(shares_, trees_.Plan(workers.ready, {}));
+    BANYAN_ASSIGN_OR_RETURN(shares_, trees_.Plan(workers.ready, roster.shards, {}));
   }
   if (afresh && std::exchange(had_state_, false))
     job_.Log(loss + ", and with no checkpoint the new workers start afresh");
@@ -277,7 +322,7 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
   Roster& roster = job_.roster;
   const IndexSet& ranks = resumption.repair ? workers.veterans : workers.ready;
   if (job_.chartered()) shares_.assign(job_.charter.shares().begin(), job_.charter.shares().end());
-  if (absl::Status planned = trees_.Plan(ranks, shares_).status(); !planned.ok()) {
+  if (absl::Status planned = trees_.Plan(ranks, roster.shards, shares_).status(); !planned.ok()) {
     if (!job_.chartered() || absl::IsInvalidArgument(planned)) return planned;
     wake_ = now + job_.cluster.peer_timeout / 10;
     return Wait(std::string(planned.message()), now);
@@ -296,6 +341,7 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
   charter.set_timeout_ms(roster.terms().timeout_ms());
   charter.mutable_shares()->Assign(shares_.begin(), shares_.end());
   charter.set_ranks(ranks.Encoded());
+  charter.set_detached(roster.detached().Encoded());
   charter.mutable_shards()->Assign(roster.shards.begin(), roster.shards.end());
   charter.mutable_standbys()->Assign(roster.standbys.begin(), roster.standbys.end());
   charter.set_checkpoints(roster.Holder(roster.shards.front())->registration.has_checkpoints());
@@ -339,7 +385,8 @@ absl::Status Regrouping::Copy() {
   for (const uint32_t shard : new_standbys_) {
     proto::SchedulerMessage message;
     message.mutable_follow()->set_epoch(job_.epoch);
-    absl::StatusOr<std::string> opening = trees_.SignMirror(shard);
+    absl::StatusOr<std::string> opening = trees_.SignStream(
+        {MirrorOf(job_.id), job_.epoch, shard}, *job_.roster.Holder(job_.roster.standbys[shard]));
     if (!opening.ok()) {
       job_.Log(
           absl::StrCat("shard ", shard, " cannot reach its standby: ", opening.status().message()));
@@ -353,8 +400,7 @@ absl::Status Regrouping::Copy() {
 }
 
 bool Regrouping::WantsStandby(absl::Time now) const {
-  const bool pinned = !job_.charter.terms().empty() && job_.rounds <= job_.charter.round();
-  return now >= standby_after_ && !pinned && LacksStandby(job_.roster);
+  return now >= standby_after_ && !pinned() && LacksStandby(job_.roster);
 }
 
 absl::Status Regrouping::Wait(const std::string& reason, absl::Time now) {
@@ -376,6 +422,7 @@ std::string Regrouping::DescribeWait() const {
   if (stage_ == Stage::kRunning || awaited_.empty()) return "";
   const std::string who = job_.roster.Label(*awaited_.begin()->second);
   if (stage_ == Stage::kLoading) return who + " is still loading its state";
+  if (stage_ == Stage::kMoving) return who + " is still gathering its new state";
   return who + (stage_ == Stage::kCopying ? " is still copying its state to a standby"
                                           : " has stopped answering");
 }

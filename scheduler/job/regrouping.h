@@ -3,6 +3,7 @@
 //
 //   halt     Every member drops its trees and says how far it has come.
 //   load     If a shard is lost and has no standby, all shards take the newest checkpoint.
+//   move     If an operator wants other shards, those gather the state from the present ones.
 //   charter  Every member is told who takes part, and where to go on.
 //   copy     New standbys get their shards' state.
 //   launch   The shards get new trees.
@@ -18,6 +19,7 @@
 
 #include "absl/container/btree_map.h"
 #include "scheduler/job/job_trees.h"
+#include "scheduler/job/resharding.h"
 #include "scheduler/job/resumption.h"
 #include "scheduler/job/saves.h"
 #include "scheduler/job/troubles.h"
@@ -32,6 +34,8 @@ class Regrouping {
     kHalting,
     kWaiting,
     kLoading,
+    kPreparing,
+    kMoving,
     kChartering,
     kCopying,
     kRunning
@@ -48,6 +52,8 @@ class Regrouping {
 
   // Starts it, or starts it over.
   void Request();
+  // The same, where a move is under way and cannot end.
+  void AbortMove(const absl::Status& cause);
   // Somebody has come or declared, whom it may be waiting for.
   void OnArrival(absl::Time now);
   // All workers are new ones, as after a launcher's restart.
@@ -61,6 +67,9 @@ class Regrouping {
   // Returns when to call again. An error ends the job.
   absl::StatusOr<absl::Time> Advance(absl::Time now);
 
+  Resharding& resharding() { return resharding_; }
+  // Whether it would move the shards' state, between rounds.
+  bool WantsMove() const { return resharding_.wanted() && !pinned(); }
   Stage stage() const { return stage_; }
   // Whether it would give a shard a standby, between rounds.
   bool WantsStandby(absl::Time now) const;
@@ -79,6 +88,10 @@ class Regrouping {
     std::vector<const proto::Position*> positions;  // The veterans'.
   };
 
+  // The next round must keep the chunks of an earlier try.
+  bool pinned() const {
+    return !job_.charter.terms().empty() && job_.rounds <= job_.charter.round();
+  }
   absl::Status Step(absl::Time now);
   void Await(const PeerPtr& peer, proto::SchedulerMessage message);
   void Halt(absl::Time now);
@@ -90,6 +103,9 @@ class Regrouping {
   absl::Status MendShards(const Workers& workers, absl::Time now);
   void Load(uint64_t below);
   absl::Status OnAllLoaded(absl::Time now);
+  // Returns whether it has begun.
+  bool BeginMove(const Workers& workers, const Resumption& resumption);
+  void ContinueMove(absl::Time now);
   // Empty where there are enough.
   std::string DescribeLack(const Workers& workers, absl::Time now);
   absl::Status Charter(const Workers& workers, const Resumption& resumption, absl::Time now);
@@ -101,6 +117,7 @@ class Regrouping {
   Saves& saves_;
   Troubles& troubles_;
   const std::function<void()> on_halted_;
+  Resharding resharding_{job_, trees_};
 
   Stage stage_ = Stage::kNotBegun;
   bool again_ = false;  // Once all have answered the halt.
@@ -116,7 +133,7 @@ class Regrouping {
   // Since the last charter:
   std::vector<double> shares_;
   bool reloaded_ = false;
-  bool taken_over_ = false;
+  bool taken_over_ = false;  // By a standby, or by a move.
   bool had_state_ = false;
   bool new_crew_ = false;
   std::vector<std::optional<uint64_t>> loaded_;  // The checkpoints that the shards have found.

@@ -13,9 +13,14 @@
 namespace banyan {
 namespace {
 
-std::array<std::string, 14> AsFlags(const proto::JobOptions& options) {
+std::array<std::string, 19> AsFlags(const proto::JobOptions& options) {
   return {absl::StrCat("--workers ", options.workers()),
           absl::StrCat("--shards ", options.shards()),
+          absl::StrCat("--staleness ", options.staleness()),
+          absl::StrCat("--quorum ", options.quorum()),
+          absl::StrCat("--deadline ", options.deadline_seconds()),
+          options.carry() ? "--late carry" : "--late drop",
+          options.asynchronous() ? "--asynchronous" : "no --asynchronous",
           absl::StrCat("--min-workers ", LeastWorkers(options)),
           absl::StrCat("--routing ", options.routing()),
           options.deterministic() ? "--deterministic" : "no --deterministic",
@@ -91,6 +96,14 @@ std::vector<PeerPtr> Roster::All() const {
 IndexSet Roster::left() const {
   IndexSet ranks;
   for (const auto& [rank, worker] : leavers_) ranks.Add(IndexSet::Of(rank));
+  return ranks;
+}
+
+IndexSet Roster::detached() const {
+  IndexSet ranks;
+  for (const auto& [rank, worker] : workers_) {
+    if (worker->detached) ranks.Add(IndexSet::Of(rank));
+  }
   return ranks;
 }
 

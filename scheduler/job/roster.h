@@ -36,6 +36,7 @@ class Roster {
   const std::vector<PeerPtr>& servers() const { return servers_; }
   std::vector<PeerPtr> All() const;
   IndexSet left() const;
+  IndexSet detached() const;
 
   // By shard. A seat keeps its holder's name while that is away.
   std::vector<proto::Seat> shards;

@@ -42,7 +42,9 @@ absl::Time Saves::Advance(Urge urge, absl::Time now) {
   proto::Save& save = *message.mutable_save();
   save.set_rounds(job_.rounds);
   save.set_ticket(++job_.cluster.tickets);
-  save.set_within_next(urgent && !job_.roster.options().deterministic());
+  // No checkpoint can say which rows have had a further step.
+  save.set_within_next(urgent && !job_.roster.options().deterministic() &&
+                       (!job_.model || job_.model->tables.empty()));
   Try& attempt = try_.emplace(Try{save, urgent});
   attempt.checksums.resize(job_.roster.shards.size());
   started_at_ = now;

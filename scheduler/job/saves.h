@@ -28,7 +28,7 @@ class Saves {
   enum class Urge {
     kIfAsked,  // A round may be under way.
     kIfDue,
-    kNow,  // Also of a round that has been cut short, unless the job is deterministic.
+    kNow,  // Also of a round that has been cut short, unless it is deterministic or has tables.
   };
   // Every shard's seat has its holder. Returns when to call again.
   absl::Time Advance(Urge urge, absl::Time now);

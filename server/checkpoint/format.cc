@@ -19,8 +19,8 @@ using Json = nlohmann::json;
 constexpr std::string_view kFormat = "banyan-checkpoint";
 constexpr std::string_view kFolderPrefix = "round-";
 constexpr uint64_t kMostRounds = uint64_t{1} << 60;
-constexpr std::array<const char*, kStateArrays.size()> kArrayNames = {"values", "master", "moment1",
-                                                                      "moment2"};
+constexpr std::array kArrayNames = {"values", "master", "moment1", "moment2", "rows"};
+constexpr std::array kRowArrayNames = {"keys", "values", "moment1", "moment2"};
 
 void Require(bool condition, const char* otherwise) {
   if (!condition) throw std::runtime_error(otherwise);
@@ -67,16 +67,50 @@ Manifest::Tensor ReadTensor(const Json& json) {
   return tensor;
 }
 
+Manifest::Table ReadTable(const Json& json) {
+  return {{.name = json.at("name").get<std::string>(),
+           .width = static_cast<int64_t>(Number(json.at("width"))),
+           .scale = json.at("scale").get<float>(),
+           .seed = Number(json.at("seed"), UINT64_MAX)},
+          json.at("optimizer").get<std::string>()};
+}
+
+using Spans = std::array<std::optional<ShardIndex::Span>, kStateArrays.size()>;
+
+Spans ReadSpans(const Json& json, std::span<const char* const> names) {
+  Spans spans;
+  for (size_t array = 0; array < spans.size(); ++array) {
+    if (!json.contains(names[array])) continue;
+    const Json& span = json.at(names[array]);
+    spans[array] = {Number(span.at("offset")),
+                    static_cast<uint32_t>(Number(span.at("crc32c"), UINT32_MAX))};
+  }
+  return spans;
+}
+
+Json WithSpans(Json json, const Spans& spans, std::span<const char* const> names) {
+  for (size_t array = 0; array < spans.size(); ++array) {
+    if (const std::optional<ShardIndex::Span>& span = spans[array])
+      json[names[array]] = {{"offset", span->offset}, {"crc32c", span->checksum}};
+  }
+  return json;
+}
+
+const char* OptimizerOf(const Model& model, uint32_t group) {
+  if (model.optimizers.empty()) return "none";
+  const OptimizerSettings::Kind kind = model.optimizers[group].kind;
+  if (kind == OptimizerSettings::Kind::kSgd) return "sgd";
+  return kind == OptimizerSettings::Kind::kAdagrad ? "adagrad" : "adam";
+}
+
 }  // namespace
 
 Manifest Manifest::Of(const Model& model) {
   Manifest manifest;
-  for (const TensorSpec& tensor : model.tensors) {
-    const bool stepped = !model.optimizers.empty();
-    const bool sgd =
-        stepped && model.optimizers[tensor.group].kind == OptimizerSettings::Kind::kSgd;
-    manifest.tensors.push_back({tensor, sgd ? "sgd" : stepped ? "adam" : "none"});
-  }
+  for (const TensorSpec& tensor : model.tensors)
+    manifest.tensors.push_back({tensor, OptimizerOf(model, tensor.group)});
+  for (const TableSpec& table : model.tables)
+    manifest.tables.push_back({table, OptimizerOf(model, table.group)});
   return manifest;
 }
 
@@ -92,6 +126,10 @@ absl::StatusOr<Manifest> Manifest::Parse(std::string_view text) {
     Model model;
     for (const Json& tensor : List(json, "tensors")) {
       model.tensors.push_back(manifest.tensors.emplace_back(ReadTensor(tensor)).spec);
+    }
+    for (const Json& table : json.contains("tables") ? List(json, "tables") : Json::array_t()) {
+      model.tables.push_back(manifest.tables.emplace_back(ReadTable(table)).spec);
+      model.optimizers.resize(1);
     }
     if (const absl::Status valid = Validate(model); !valid.ok())
       return absl::DataLossError(valid.message());
@@ -111,6 +149,13 @@ std::string Manifest::Text() const {
                                {"shape", spec.shape},
                                {"optimizer", optimizer}});
   }
+  for (const auto& [spec, optimizer] : tables) {
+    json["tables"].push_back({{"name", spec.name},
+                              {"width", spec.width},
+                              {"scale", spec.scale},
+                              {"seed", spec.seed},
+                              {"optimizer", optimizer}});
+  }
   return json.dump() + "\n";
 }
 
@@ -118,7 +163,7 @@ absl::StatusOr<ShardIndex> ShardIndex::Parse(std::string_view text, const Manife
                                              uint32_t shard) {
   return ReadJson(text, [&](const Json& json) -> absl::StatusOr<ShardIndex> {
     ShardIndex index;
-    for (const StateArray array : kStateArrays) {
+    for (size_t array = 0; array < index.files.size(); ++array) {
       if (!json.at("files").contains(kArrayNames[array])) continue;
       const Json& file = json.at("files").at(kArrayNames[array]);
       index.files[array] = {Number(file.at("bytes")), Number(file.at("header_bytes")),
@@ -132,12 +177,14 @@ absl::StatusOr<ShardIndex> ShardIndex::Parse(std::string_view text, const Manife
           Block{tensor, shard, first, Number(in.at("count"), elements - first)},
           Number(in.at("steps")));
       piece.ahead = ReadAhead(in, piece.block);
-      for (const StateArray array : kStateArrays) {
-        if (!in.contains(kArrayNames[array])) continue;
-        const Json& span = in.at(kArrayNames[array]);
-        piece.arrays[array] = {Number(span.at("offset")),
-                               static_cast<uint32_t>(Number(span.at("crc32c"), UINT32_MAX))};
-      }
+      piece.arrays = ReadSpans(in, kArrayNames);
+    }
+    for (size_t table = 0; table < manifest.tables.size(); ++table) {
+      const Json& in = List(json, "tables").at(table);
+      const Rows& rows = index.tables.emplace_back(
+          Number(in.at("rows"), UINT32_MAX), Number(in.at("steps")), ReadSpans(in, kRowArrayNames));
+      Require(rows.count == 0 || (rows.arrays[kKeys] && rows.arrays[kRowValues]),
+              "a table's rows are missing");
     }
     return index;
   });
@@ -145,7 +192,7 @@ absl::StatusOr<ShardIndex> ShardIndex::Parse(std::string_view text, const Manife
 
 std::string ShardIndex::Text() const {
   Json json = {{"files", Json::object()}, {"pieces", Json::array()}};
-  for (const StateArray array : kStateArrays) {
+  for (size_t array = 0; array < files.size(); ++array) {
     const FileFacts& file = files[array];
     if (file.bytes == 0) continue;
     json["files"][kArrayNames[array]] = {{"bytes", file.bytes},
@@ -158,12 +205,11 @@ std::string ShardIndex::Text() const {
                   {"count", block.count},
                   {"steps", steps}};
     for (const ElementRun& run : ahead) piece["ahead"].push_back({run.first, run.end});
-    for (const StateArray array : kStateArrays) {
-      if (const std::optional<Span>& span = arrays[array])
-        piece[kArrayNames[array]] = {{"offset", span->offset}, {"crc32c", span->checksum}};
-    }
-    json["pieces"].push_back(std::move(piece));
+    json["pieces"].push_back(WithSpans(std::move(piece), arrays, kArrayNames));
   }
+  for (const auto& [count, steps, arrays] : tables)
+    json["tables"].push_back(
+        WithSpans({{"rows", count}, {"steps", steps}}, arrays, kRowArrayNames));
   return json.dump() + "\n";
 }
 
@@ -175,8 +221,17 @@ std::string ChecksumText(uint32_t checksum) { return absl::StrFormat("%08x\n", c
 
 std::string IndexName(uint32_t shard) { return absl::StrFormat("shard-%04d.json", shard); }
 
-std::string ArrayFileName(uint32_t shard, StateArray array) {
-  return absl::StrFormat("shard-%04d.%s.safetensors", shard, kArrayNames[array]);
+std::string ArrayFileName(uint32_t shard, size_t file) {
+  return absl::StrFormat("shard-%04d.%s.safetensors", shard, kArrayNames[file]);
+}
+
+StoredTensor StoredRows(const TableSpec& table, RowArray array, uint64_t rows) {
+  StoredTensor stored{.name = absl::StrCat(table.name, ".", kRowArrayNames[array]),
+                      .dtype = array == kKeys ? "I64" : "F32",
+                      .shape = {static_cast<int64_t>(rows)},
+                      .bytes = rows * (array == kKeys ? sizeof(uint64_t) : table.row_bytes())};
+  if (array != kKeys) stored.shape.push_back(table.width);
+  return stored;
 }
 
 std::string FolderName(uint64_t rounds) {

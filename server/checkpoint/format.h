@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "model/layout.h"
 #include "model/model.h"
+#include "model/safetensors.h"
 #include "server/state/snapshot.h"
 
 namespace banyan {
@@ -21,10 +22,17 @@ inline constexpr uint32_t kCheckpointVersion = 1;
 inline constexpr std::string_view kManifestName = "manifest.json";
 inline constexpr std::string_view kManifestChecksumName = "manifest.crc32c";
 
+// A shard has a file for each StateArray, and then this one.
+inline constexpr size_t kRowsFile = kStateArrays.size();
+
 struct Manifest {
   struct Tensor {
     TensorSpec spec;        // Its name, type and shape.
-    std::string optimizer;  // "sgd", "adam" or "none"
+    std::string optimizer;  // "sgd", "adagrad", "adam" or "none"
+  };
+  struct Table {
+    TableSpec spec;  // Its name, width, scale and seed.
+    std::string optimizer;
   };
 
   static Manifest Of(const Model& model);
@@ -34,6 +42,7 @@ struct Manifest {
   std::string job;
   uint64_t rounds = 0;
   std::vector<Tensor> tensors;
+  std::vector<Table> tables;
   std::vector<uint32_t> index_checksums;  // By shard.
 };
 
@@ -49,6 +58,12 @@ struct ShardIndex {
     std::vector<ElementRun> ahead;
     std::array<std::optional<Span>, kStateArrays.size()> arrays;
   };
+  // Of one table.
+  struct Rows {
+    uint64_t count = 0;
+    uint64_t steps = 0;
+    std::array<std::optional<Span>, kRowArrays.size()> arrays;
+  };
   struct FileFacts {
     uint64_t bytes = 0;  // 0 where there is no such file.
     uint64_t header_bytes = 0;
@@ -60,8 +75,9 @@ struct ShardIndex {
                                           uint32_t shard);
   std::string Text() const;
 
-  std::array<FileFacts, kStateArrays.size()> files;
+  std::array<FileFacts, kRowsFile + 1> files;
   std::vector<Piece> pieces;
+  std::vector<Rows> tables;  // In the manifest's order.
 };
 
 // CRC-32C, going on from that of what came before.
@@ -69,7 +85,9 @@ uint32_t Checksum(std::string_view bytes, uint32_t before = 0);
 std::string ChecksumText(uint32_t checksum);
 
 std::string IndexName(uint32_t shard);
-std::string ArrayFileName(uint32_t shard, StateArray array);
+std::string ArrayFileName(uint32_t shard, size_t file);
+// As a file has it: "NAME.keys".
+StoredTensor StoredRows(const TableSpec& table, RowArray array, uint64_t rows);
 std::string FolderName(uint64_t rounds);
 
 // The rounds of the checkpoints in a folder, newest first. NotFound where it does not exist.

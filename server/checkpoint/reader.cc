@@ -50,6 +50,7 @@ absl::Status CheckpointReader::ReadIndexes() {
     const absl::StatusOr<ShardIndex> index = ShardIndex::Parse(text, manifest_, shard);
     if (!index.ok()) return WithContext(index.status(), IndexName(shard));
     facts_.push_back(index->files);
+    rows_.push_back(index->tables);
     for (const ShardIndex::Piece& piece : index->pieces)
       pieces_[piece.block.tensor].push_back(piece);
   }
@@ -65,10 +66,10 @@ absl::Status CheckpointReader::ReadIndexes() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<const File*> CheckpointReader::FileOf(uint32_t shard, StateArray array) {
-  if (const auto open = files_.find({shard, array}); open != files_.end()) return &open->second;
-  const std::string name = ArrayFileName(shard, array);
-  const ShardIndex::FileFacts& facts = facts_[shard][array];
+absl::StatusOr<const File*> CheckpointReader::FileOf(uint32_t shard, size_t number) {
+  if (const auto open = files_.find({shard, number}); open != files_.end()) return &open->second;
+  const std::string name = ArrayFileName(shard, number);
+  const ShardIndex::FileFacts& facts = facts_[shard][number];
   BANYAN_ASSIGN_OR_RETURN(File file, OpenPart(path_ / name));
   if (file.size() != facts.bytes) {
     return absl::DataLossError(
@@ -77,7 +78,7 @@ absl::StatusOr<const File*> CheckpointReader::FileOf(uint32_t shard, StateArray 
   BANYAN_ASSIGN_OR_RETURN(const std::string header, file.ReadText(0, facts.header_bytes));
   if (Checksum(header) != facts.header_checksum) return Altered("the header of " + name);
   if (files_.size() >= kMostOpenFiles) files_.clear();
-  return &files_.emplace(std::pair(shard, array), std::move(file)).first->second;
+  return &files_.emplace(std::pair(shard, number), std::move(file)).first->second;
 }
 
 absl::Status CheckpointReader::Read(const ShardIndex::Piece& piece, StateArray array, Sink sink) {
@@ -86,27 +87,52 @@ absl::Status CheckpointReader::Read(const ShardIndex::Piece& piece, StateArray a
   const TensorSpec& tensor = manifest_.tensors[piece.block.tensor].spec;
   const uint64_t bytes =
       piece.block.count * (array == kValues ? ElementSize(tensor.type) : sizeof(float));
-  BANYAN_ASSIGN_OR_RETURN(const File* file, FileOf(piece.block.shard, array));
+  return ReadSpan(piece.block.shard, array, *span, bytes, "tensor " + Quoted(tensor.name), sink);
+}
+
+uint64_t CheckpointReader::CountRows(uint32_t table) const {
+  uint64_t count = 0;
+  for (const std::vector<ShardIndex::Rows>& tables : rows_) count += tables[table].count;
+  return count;
+}
+
+absl::Status CheckpointReader::ReadRows(uint32_t table, uint32_t shard, RowArray array, Sink sink) {
+  const ShardIndex::Rows& rows = RowsOf(table, shard);
+  const std::optional<ShardIndex::Span>& span = rows.arrays[array];
+  if (!span) return absl::OkStatus();
+  const TableSpec& spec = manifest_.tables[table].spec;
+  return ReadSpan(shard, kRowsFile, *span, StoredRows(spec, array, rows.count).bytes,
+                  "table " + Quoted(spec.name), sink);
+}
+
+absl::Status CheckpointReader::ReadSpan(uint32_t shard, size_t number, const ShardIndex::Span& span,
+                                        uint64_t bytes, std::string_view what, Sink sink) {
+  BANYAN_ASSIGN_OR_RETURN(const File* file, FileOf(shard, number));
   uint32_t checksum = 0;
   std::string run;
   for (uint64_t offset = 0; offset < bytes; offset += run.size()) {
     run.resize(std::min(kMiB, bytes - offset));
     BANYAN_RETURN_IF_ERROR(
-        file->Read(span->offset + offset, std::as_writable_bytes(std::span(run))));
+        file->Read(span.offset + offset, std::as_writable_bytes(std::span(run))));
     checksum = Checksum(run, checksum);
     BANYAN_RETURN_IF_ERROR(sink(offset, run));
   }
-  if (checksum == span->checksum) return absl::OkStatus();
-  return Altered(absl::StrCat("tensor ", Quoted(tensor.name), " in ",
-                              ArrayFileName(piece.block.shard, array)));
+  if (checksum == span.checksum) return absl::OkStatus();
+  return Altered(absl::StrCat(what, " in ", ArrayFileName(shard, number)));
 }
 
 absl::Status CheckpointReader::Verify() {
+  const auto ignore = [](uint64_t, std::string_view) { return absl::OkStatus(); };
+  for (uint32_t shard = 0; shard < shards(); ++shard) {
+    for (uint32_t table = 0; table < manifest_.tables.size(); ++table) {
+      for (const RowArray array : kRowArrays)
+        BANYAN_RETURN_IF_ERROR(ReadRows(table, shard, array, ignore));
+    }
+  }
   for (const std::vector<ShardIndex::Piece>& pieces : pieces_) {
     for (const ShardIndex::Piece& piece : pieces) {
       for (const StateArray array : kStateArrays) {
-        BANYAN_RETURN_IF_ERROR(
-            Read(piece, array, [](uint64_t, std::string_view) { return absl::OkStatus(); }));
+        BANYAN_RETURN_IF_ERROR(Read(piece, array, ignore));
       }
     }
   }

@@ -25,21 +25,32 @@ class CheckpointReader {
   // In the order of their elements, and without overlap. What none covers is zero.
   std::span<const ShardIndex::Piece> PiecesOf(uint32_t tensor) const { return pieces_[tensor]; }
 
+  uint32_t shards() const { return rows_.size(); }
+  const ShardIndex::Rows& RowsOf(uint32_t table, uint32_t shard) const {
+    return rows_[shard][table];
+  }
+  uint64_t CountRows(uint32_t table) const;
+
   // Gets runs of an array, each with its offset in the piece. They count only if Read succeeds.
   using Sink = absl::FunctionRef<absl::Status(uint64_t offset, std::string_view bytes)>;
   absl::Status Read(const ShardIndex::Piece& piece, StateArray array, Sink sink);
+  absl::Status ReadRows(uint32_t table, uint32_t shard, RowArray array, Sink sink);
   // Reads every byte.
   absl::Status Verify();
 
  private:
   absl::Status ReadIndexes();
-  absl::StatusOr<const File*> FileOf(uint32_t shard, StateArray array);
+  absl::StatusOr<const File*> FileOf(uint32_t shard, size_t number);
+  // `what` names the bytes.
+  absl::Status ReadSpan(uint32_t shard, size_t number, const ShardIndex::Span& span, uint64_t bytes,
+                        std::string_view what, Sink sink);
 
   std::filesystem::path path_;
   Manifest manifest_;
   std::vector<decltype(ShardIndex::files)> facts_;      // By shard.
   std::vector<std::vector<ShardIndex::Piece>> pieces_;  // By tensor.
-  std::map<std::pair<uint32_t, StateArray>, File> files_;
+  std::vector<std::vector<ShardIndex::Rows>> rows_;     // By shard, then by table.
+  std::map<std::pair<uint32_t, size_t>, File> files_;
 };
 
 // Calls `use` on the checkpoints in a folder that have fewer rounds than `below`, newest first,

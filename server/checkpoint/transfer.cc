@@ -84,12 +84,81 @@ absl::Status RestoreBlock(CheckpointReader& checkpoint, uint32_t tensor, BlockSt
       BANYAN_RETURN_IF_ERROR(RestoreArray(checkpoint, piece, array, store, index));
     }
   }
-  store.SetSteps(index, steps);
+  store.RaiseSteps(index, steps);
   for (const ShardIndex::Piece& piece : checkpoint.PiecesOf(tensor)) {
     for (const ElementRun& run : piece.ahead) {
       const ElementRun own{std::max(run.first, block.offset),
                            std::min(run.end, block.offset + block.count)};
       if (own.first < own.end) store.NoteStepped(index, checkpoint.manifest().rounds, own);
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Keys that have no row yet follow the scale and the seed, so those must agree too.
+std::string Describe(const Manifest::Table& table) {
+  return absl::StrCat("width ", table.spec.width, ", scale ", table.spec.scale, ", seed ",
+                      table.spec.seed, " and optimizer ", Printable(table.optimizer));
+}
+
+absl::Status RestoreTable(CheckpointReader& checkpoint, uint32_t stored, BlockStore& store,
+                          uint32_t table) {
+  const KeyRange own{store.shard(), static_cast<uint32_t>(store.shards())};
+  for (uint32_t shard = 0; shard < checkpoint.shards(); ++shard) {
+    if (!own.Overlaps({shard, checkpoint.shards()})) continue;
+    store.table(table).RaiseSteps(checkpoint.RowsOf(stored, shard).steps);
+    RowTable::Intake intake(store.table(table));
+    for (const RowArray array : kRowArrays) {
+      BANYAN_RETURN_IF_ERROR(
+          checkpoint.ReadRows(stored, shard, array, [&](uint64_t offset, std::string_view run) {
+            return intake.Take(array, offset, run, store.RoomFor(table));
+          }));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RestoreTables(CheckpointReader& checkpoint, BlockStore& store) {
+  const std::vector<Manifest::Table>& stored = checkpoint.manifest().tables;
+  const std::vector<Manifest::Table> declared = Manifest::Of(store.model()).tables;
+  const auto name_of = [](const Manifest::Table& table) {
+    return std::string_view(table.spec.name);
+  };
+  for (const Manifest::Table& table : stored) {
+    if (std::ranges::find(declared, name_of(table), name_of) != declared.end()) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("it has table ", Quoted(table.spec.name), ", which the job does not declare"));
+  }
+  for (uint32_t table = 0; table < declared.size(); ++table) {
+    const std::string name = Quoted(declared[table].spec.name);
+    const auto match = std::ranges::find(stored, name_of(declared[table]), name_of);
+    if (match == stored.end()) return absl::FailedPreconditionError("it lacks table " + name);
+    if (Describe(*match) != Describe(declared[table])) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("it has table ", name, " with ", Describe(*match),
+                       ", and the job declares it with ", Describe(declared[table])));
+    }
+    BANYAN_RETURN_IF_ERROR(RestoreTable(checkpoint, match - stored.begin(), store, table));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SeedTable(const File& file, const StoredTensor& keys, const StoredTensor& values,
+                       BlockStore& store, uint32_t table) {
+  RowTable::Intake intake(store.table(table));
+  for (const RowArray array : {kKeys, kRowValues}) {
+    const StoredTensor& stored = array == kKeys ? keys : values;
+    const StoredTensor wanted =
+        StoredRows(store.model().tables[table], array, keys.bytes / sizeof(uint64_t));
+    if (stored.dtype != wanted.dtype || stored.shape != wanted.shape) {
+      return Differs({.name = wanted.name}, Describe(stored.dtype, stored.shape),
+                     Describe(wanted.dtype, wanted.shape));
+    }
+    for (uint64_t offset = 0; offset < stored.bytes; offset += kMiB) {
+      BANYAN_ASSIGN_OR_RETURN(
+          const std::string run,
+          file.ReadText(stored.offset + offset, std::min(kMiB, stored.bytes - offset)));
+      BANYAN_RETURN_IF_ERROR(intake.Take(array, offset, run, store.RoomFor(table)));
     }
   }
   return absl::OkStatus();
@@ -125,6 +194,25 @@ absl::Status AppendZeros(File& file, uint64_t until) {
   return absl::OkStatus();
 }
 
+absl::Status AppendTensor(CheckpointReader& checkpoint, uint32_t number, const StoredTensor& tensor,
+                          File& file) {
+  const size_t size = ElementSize(checkpoint.manifest().tensors[number].spec.type);
+  for (const ShardIndex::Piece& piece : checkpoint.PiecesOf(number)) {
+    BANYAN_RETURN_IF_ERROR(AppendZeros(file, tensor.offset + piece.block.offset * size));
+    BANYAN_RETURN_IF_ERROR(checkpoint.Read(
+        piece, kValues, [&](uint64_t, std::string_view run) { return file.Append(run); }));
+  }
+  return AppendZeros(file, tensor.offset + tensor.bytes);
+}
+
+absl::Status AppendRows(CheckpointReader& checkpoint, uint32_t table, RowArray array, File& file) {
+  for (uint32_t shard = 0; shard < checkpoint.shards(); ++shard) {
+    BANYAN_RETURN_IF_ERROR(checkpoint.ReadRows(
+        table, shard, array, [&](uint64_t, std::string_view run) { return file.Append(run); }));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status RestoreStore(CheckpointReader& checkpoint, BlockStore& store) {
@@ -135,7 +223,7 @@ absl::Status RestoreStore(CheckpointReader& checkpoint, BlockStore& store) {
     if (block.shard != store.shard()) continue;
     BANYAN_RETURN_IF_ERROR(RestoreBlock(checkpoint, numbers[block.tensor], store, index));
   }
-  return absl::OkStatus();
+  return RestoreTables(checkpoint, store);
 }
 
 absl::Status SeedStore(const std::filesystem::path& model_file, BlockStore& store) {
@@ -144,7 +232,16 @@ absl::Status SeedStore(const std::filesystem::path& model_file, BlockStore& stor
   absl::flat_hash_map<std::string_view, const StoredTensor*> by_name;
   for (const StoredTensor& stored : all) by_name[stored.name] = &stored;
   const auto is_there = [&](const TensorSpec& tensor) { return by_name.contains(tensor.name); };
-  if (std::ranges::none_of(store.model().tensors, is_there)) {
+  bool any = std::ranges::any_of(store.model().tensors, is_there);
+  for (uint32_t table = 0; table < store.model().tables.size(); ++table) {
+    const auto keys = by_name.find(StoredRows(store.model().tables[table], kKeys, 0).name);
+    const std::string values = StoredRows(store.model().tables[table], kRowValues, 0).name;
+    if (keys == by_name.end()) continue;
+    if (!by_name.contains(values)) return Lacks({.name = values});
+    BANYAN_RETURN_IF_ERROR(SeedTable(file, *keys->second, *by_name.at(values), store, table));
+    any = true;
+  }
+  if (!any) {
     return absl::FailedPreconditionError("it has none of the tensors that the job declares");
   }
   for (uint32_t index = 0; index < store.blocks().size(); ++index) {
@@ -172,6 +269,13 @@ absl::StatusOr<size_t> ExportModel(CheckpointReader& checkpoint,
                       .bytes = tensor.bytes()});
     numbers[tensor.name] = index;
   }
+  absl::flat_hash_map<std::string, std::pair<uint32_t, RowArray>> rows;
+  for (uint32_t table = 0; table < manifest.tables.size(); ++table) {
+    for (const RowArray array : {kKeys, kRowValues}) {
+      stored.push_back(StoredRows(manifest.tables[table].spec, array, checkpoint.CountRows(table)));
+      rows[stored.back().name] = {table, array};
+    }
+  }
 
   const auto unfinished =
       std::filesystem::path(model_file).concat(absl::StrCat(".", getpid(), ".part"));
@@ -181,14 +285,11 @@ absl::StatusOr<size_t> ExportModel(CheckpointReader& checkpoint,
   BANYAN_RETURN_IF_ERROR(file.Append(
       LayOutSafetensors(stored, {{"format", "pt"}, {"rounds", absl::StrCat(manifest.rounds)}})));
   for (const StoredTensor& tensor : stored) {
-    const uint32_t number = numbers.at(tensor.name);
-    const size_t size = ElementSize(manifest.tensors[number].spec.type);
-    for (const ShardIndex::Piece& piece : checkpoint.PiecesOf(number)) {
-      BANYAN_RETURN_IF_ERROR(AppendZeros(file, tensor.offset + piece.block.offset * size));
-      BANYAN_RETURN_IF_ERROR(checkpoint.Read(
-          piece, kValues, [&](uint64_t, std::string_view run) { return file.Append(run); }));
-    }
-    BANYAN_RETURN_IF_ERROR(AppendZeros(file, tensor.offset + tensor.bytes));
+    const auto table = rows.find(tensor.name);
+    BANYAN_RETURN_IF_ERROR(
+        table != rows.end()
+            ? AppendRows(checkpoint, table->second.first, table->second.second, file)
+            : AppendTensor(checkpoint, numbers.at(tensor.name), tensor, file));
   }
   BANYAN_RETURN_IF_ERROR(file.Sync());
   std::error_code error;

@@ -47,16 +47,32 @@ absl::Status WriteText(const fs::path& path, std::string_view text) {
   return file.Sync();
 }
 
+// An array in several parts.
 absl::StatusOr<ShardIndex::Span> AppendArray(File& file, Snapshot& snapshot,
-                                             std::span<const std::byte> array) {
+                                             std::span<const std::span<std::byte>> parts) {
   ShardIndex::Span span{.offset = file.size()};
   std::string piece;
-  for (size_t offset = 0; offset < array.size(); offset += Snapshot::kPieceBytes) {
-    BANYAN_RETURN_IF_ERROR(snapshot.Read(array.data(), offset, piece));
-    span.checksum = Checksum(piece, span.checksum);
-    BANYAN_RETURN_IF_ERROR(file.Append(piece));
+  for (const std::span<std::byte> part : parts) {
+    for (size_t offset = 0; offset < part.size(); offset += Snapshot::kPieceBytes) {
+      BANYAN_RETURN_IF_ERROR(snapshot.Read(part.data(), offset, piece));
+      span.checksum = Checksum(piece, span.checksum);
+      BANYAN_RETURN_IF_ERROR(file.Append(piece));
+    }
   }
   return span;
+}
+
+// `append` adds one tensor's bytes.
+absl::Status WriteFile(const Draft& draft, uint32_t shard, size_t number,
+                       std::vector<StoredTensor> stored, ShardIndex& index,
+                       absl::FunctionRef<absl::Status(File&, const StoredTensor&)> append) {
+  if (stored.empty()) return absl::OkStatus();
+  const std::string header = LayOutSafetensors(stored, {{"index", IndexName(shard)}});
+  BANYAN_ASSIGN_OR_RETURN(File file, File::Create(draft.path() / ArrayFileName(shard, number)));
+  BANYAN_RETURN_IF_ERROR(file.Append(header));
+  for (const StoredTensor& tensor : stored) BANYAN_RETURN_IF_ERROR(append(file, tensor));
+  index.files[number] = {file.size(), header.size(), Checksum(header)};
+  return file.Sync();
 }
 
 // A tensor that is whole here has its own shape. Otherwise its pieces lie end to end, flat.
@@ -76,19 +92,37 @@ absl::Status WriteArray(const Draft& draft, const ShardPart& part, Snapshot& sna
         elements == tensor.elements() ? tensor.shape : std::vector{static_cast<int64_t>(elements)};
     pieces_of[tensor.name].push_back(piece);
   }
-  if (stored.empty()) return absl::OkStatus();
-
-  const std::string header = LayOutSafetensors(stored, {{"index", IndexName(part.shard)}});
-  BANYAN_ASSIGN_OR_RETURN(File file, File::Create(draft.path() / ArrayFileName(part.shard, array)));
-  BANYAN_RETURN_IF_ERROR(file.Append(header));
-  for (const StoredTensor& tensor : stored) {
+  const auto append = [&](File& file, const StoredTensor& tensor) -> absl::Status {
     for (const size_t piece : pieces_of.at(tensor.name)) {
-      BANYAN_ASSIGN_OR_RETURN(index.pieces[piece].arrays[array],
-                              AppendArray(file, snapshot, snapshot.blocks()[piece].arrays[array]));
+      BANYAN_ASSIGN_OR_RETURN(
+          index.pieces[piece].arrays[array],
+          AppendArray(file, snapshot, {&snapshot.blocks()[piece].arrays[array], 1}));
+    }
+    return absl::OkStatus();
+  };
+  return WriteFile(draft, part.shard, array, std::move(stored), index, append);
+}
+
+absl::Status WriteRows(const Draft& draft, const ShardPart& part, Snapshot& snapshot,
+                       ShardIndex& index) {
+  std::vector<StoredTensor> stored;
+  std::map<std::string, std::pair<size_t, RowArray>> sources;
+  for (size_t table = 0; table < snapshot.tables().size(); ++table) {
+    const TableState& state = snapshot.tables()[table];
+    index.tables.push_back({state.rows, state.steps});
+    for (const RowArray array : kRowArrays) {
+      if (state.arrays[array].empty()) continue;
+      stored.push_back(StoredRows(part.tables[table], array, state.rows));
+      sources[stored.back().name] = {table, array};
     }
   }
-  index.files[array] = {file.size(), header.size(), Checksum(header)};
-  return file.Sync();
+  const auto append = [&](File& file, const StoredTensor& tensor) -> absl::Status {
+    const auto [table, array] = sources.at(tensor.name);
+    BANYAN_ASSIGN_OR_RETURN(index.tables[table].arrays[array],
+                            AppendArray(file, snapshot, snapshot.tables()[table].arrays[array]));
+    return absl::OkStatus();
+  };
+  return WriteFile(draft, part.shard, kRowsFile, std::move(stored), index, append);
 }
 
 // In one step, so that no half of a checkpoint keeps a checkpoint's name.
@@ -114,6 +148,7 @@ absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Sn
     index.pieces.push_back({part.blocks[state.block], state.steps, state.ahead});
   for (const StateArray array : kStateArrays)
     BANYAN_RETURN_IF_ERROR(WriteArray(draft, part, snapshot, array, index));
+  BANYAN_RETURN_IF_ERROR(WriteRows(draft, part, snapshot, index));
   const std::string text = index.Text();
   BANYAN_RETURN_IF_ERROR(WriteText(draft.path() / IndexName(part.shard), text));
   BANYAN_RETURN_IF_ERROR(File::SyncFolder(draft.path()));

@@ -25,6 +25,7 @@ struct ShardPart {
   uint32_t shard = 0;
   std::vector<TensorSpec> tensors;
   std::vector<Block> blocks;
+  std::vector<TableSpec> tables;
 };
 
 // Returns the checksum of the shard's index.

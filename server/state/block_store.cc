@@ -39,13 +39,18 @@ class BlockStore::SharedArray final : public Storage {
 BlockStore::BlockStore(Options options)
     : options_(std::move(options)),
       blocks_(LayOutBlocks(options_.model, options_.shares)),
-      states_(blocks_.size()) {}
+      states_(blocks_.size()) {
+  const KeyRange range{shard(), static_cast<uint32_t>(shards())};
+  for (const TableSpec& table : model().tables)
+    tables_.emplace_back(table, model().optimizers[table.group], range);
+  bytes_for_rows_ = options_.memory_bytes - std::min(options_.memory_bytes, BytesOfBlocks(true));
+}
 
 BlockStore::~BlockStore() {
   if (snapshot_) snapshot_->Cancel();
 }
 
-absl::Status BlockStore::CheckFits(bool steps_on_host) const {
+uint64_t BlockStore::BytesOfBlocks(bool steps_on_host) const {
   uint64_t bytes = 0;
   for (const Block& block : blocks_) {
     const TensorSpec& tensor = model().tensors[block.tensor];
@@ -56,6 +61,11 @@ absl::Status BlockStore::CheckFits(bool steps_on_host) const {
     const int masters = tensor.type == ElementType::kFloat32 ? 0 : 1;
     bytes += block.count * sizeof(float) * (masters + model().optimizers[tensor.group].moments());
   }
+  return bytes;
+}
+
+absl::Status BlockStore::CheckFits(bool steps_on_host) const {
+  const uint64_t bytes = BytesOfBlocks(steps_on_host);
   if (bytes <= options_.memory_bytes) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("its part of the model needs ", FormatSize(bytes),
@@ -196,6 +206,24 @@ absl::Status BlockStore::Step(const Chunk& chunk, uint64_t round, const Optimize
   return absl::OkStatus();
 }
 
+uint64_t BlockStore::RoomFor(uint32_t table) const {
+  uint64_t left = bytes_for_rows_;
+  for (const RowTable& each : tables_) left -= std::min(left, each.rows() * each.row_cost());
+  return left / tables_[table].row_cost();
+}
+
+bool BlockStore::StepRows(uint32_t table, const Rows& gradients,
+                          const OptimizerSettings& settings) {
+  RowTable& rows = tables_[table];
+  uint64_t room = RoomFor(table);
+  if (rows.spec().max_bytes > 0) {
+    const uint64_t most = rows.spec().max_bytes / shards() / rows.row_cost();
+    room = std::min(room, most - std::min(most, rows.rows()));
+  }
+  return rows.Step(gradients.keys, gradients.values, settings, room,
+                   snapshot_ && !snapshot_->cancelled() ? snapshot_.get() : nullptr);
+}
+
 absl::StatusOr<std::span<std::byte>> BlockStore::ArrayToChange(uint32_t block, StateArray array) {
   BANYAN_ASSIGN_OR_RETURN(std::byte * start, ToChange(block, array, 0, blocks_[block].count));
   return std::span(start, blocks_[block].count * ElementBytes(block, array));
@@ -222,7 +250,10 @@ std::vector<BlockState> BlockStore::States(uint64_t rounds) {
 
 std::shared_ptr<Snapshot> BlockStore::TakeSnapshot(uint64_t rounds) {
   if (snapshot_) snapshot_->Cancel();
-  snapshot_ = std::make_shared<Snapshot>(States(rounds));
+  std::vector<TableState> tables;
+  tables.reserve(tables_.size());
+  for (const RowTable& table : tables_) tables.push_back(table.State());
+  snapshot_ = std::make_shared<Snapshot>(States(rounds), std::move(tables));
   return {snapshot_.get(), [kept = snapshot_](Snapshot* /*same*/) { kept->Cancel(); }};
 }
 

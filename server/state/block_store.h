@@ -1,6 +1,6 @@
-// One shard's parameters and optimizer state. Memory is taken when a block first needs it, so a
-// tensor that is only all-reduced costs none, and one that is never stepped has no float32 master.
-// One thread at a time may call it.
+// One shard's parameters, rows and optimizer state. Memory is taken when a block first needs it, so
+// a tensor that is only all-reduced costs none, and one that is never stepped has no float32
+// master. One thread at a time may call it.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +15,8 @@
 #include "model/model.h"
 #include "model/zeroed_array.h"
 #include "net/wire/payload.h"
+#include "net/wire/rows.h"
+#include "server/state/row_table.h"
 #include "server/state/snapshot.h"
 
 namespace banyan {
@@ -51,6 +53,12 @@ class BlockStore {
   absl::Status Step(const Chunk& chunk, uint64_t round, const OptimizerSettings& settings,
                     const float* gradient);
 
+  RowTable& table(uint32_t number) { return tables_[number]; }
+  // How many more rows of the table the shard's memory has room for.
+  uint64_t RoomFor(uint32_t table) const;
+  // Returns false where the table is full, and some new key has got no row.
+  bool StepRows(uint32_t table, const Rows& gradients, const OptimizerSettings& settings);
+
   // For a round that was cut short, and that may start over with other chunks on other shards.
   void NoteStepped(uint32_t block, uint64_t round, ElementRun run);
   // The parts of the chunk that have not been noted.
@@ -61,7 +69,9 @@ class BlockStore {
     return states_[block].starts[array] != nullptr;
   }
   absl::StatusOr<std::span<std::byte>> ArrayToChange(uint32_t block, StateArray array);
-  void SetSteps(uint32_t block, uint64_t steps) { states_[block].steps = steps; }
+  void RaiseSteps(uint32_t block, uint64_t steps) {
+    states_[block].steps = std::max(states_[block].steps, steps);
+  }
   // Of this shard's blocks that have any, after this many whole rounds.
   std::vector<BlockState> States(uint64_t rounds);
   // It replaces the last one, which is cancelled. So is this one when its last holder lets go.
@@ -80,6 +90,7 @@ class BlockStore {
     std::vector<ElementRun> noted;  // In that round. In order, and apart.
   };
 
+  uint64_t BytesOfBlocks(bool steps_on_host) const;
   size_t ElementBytes(uint32_t block, StateArray array) const;
   absl::Status Take(uint32_t block, StateArray array);
   // These two count elements from the start of the block.
@@ -91,6 +102,8 @@ class BlockStore {
   const Options options_;
   const std::vector<Block> blocks_;
   std::vector<State> states_;  // By block; other shards' stay empty.
+  std::vector<RowTable> tables_;
+  uint64_t bytes_for_rows_ = 0;  // What the blocks will never need.
   uint64_t taken_bytes_ = 0;
   std::shared_ptr<Snapshot> snapshot_;
 };

@@ -1,26 +1,34 @@
 #include "server/state/snapshot.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace banyan {
 
-Snapshot::Snapshot(std::vector<BlockState> blocks) : blocks_(std::move(blocks)) {
+Snapshot::Snapshot(std::vector<BlockState> blocks, std::vector<TableState> tables)
+    : blocks_(std::move(blocks)), tables_(std::move(tables)) {
   for (const BlockState& block : blocks_) {
-    for (const std::span<std::byte> array : block.arrays) {
-      const std::string_view whole(reinterpret_cast<const char*>(array.data()), array.size());
-      for (size_t offset = 0; offset < whole.size(); offset += kPieceBytes) {
-        pieces_[array.data()].push_back({whole.substr(offset, kPieceBytes)});
-      }
-    }
+    for (const std::span<std::byte> array : block.arrays) Cover(array);
   }
+  for (const TableState& table : tables_) {
+    for (const std::span<std::byte> part : table.arrays | std::views::join) Cover(part);
+  }
+}
+
+void Snapshot::Cover(std::span<const std::byte> array) {
+  const std::string_view whole(reinterpret_cast<const char*>(array.data()), array.size());
+  for (size_t offset = 0; offset < whole.size(); offset += kPieceBytes)
+    pieces_[array.data()].push_back({whole.substr(offset, kPieceBytes)});
 }
 
 void Snapshot::Preserve(const std::byte* array, size_t offset, size_t bytes) {
   const std::lock_guard lock(mutex_);
   const auto found = pieces_.find(array);
   if (found == pieces_.end()) return;
-  for (size_t index = offset / kPieceBytes; index * kPieceBytes < offset + bytes; ++index) {
+  // A table may have grown since.
+  const size_t end = std::min(offset + bytes, found->second.size() * kPieceBytes);
+  for (size_t index = offset / kPieceBytes; index * kPieceBytes < end; ++index) {
     Piece& piece = found->second[index];
     if (!piece.live.empty()) piece.aside = std::exchange(piece.live, {});
   }
@@ -29,6 +37,7 @@ void Snapshot::Preserve(const std::byte* array, size_t offset, size_t bytes) {
 void Snapshot::Cancel() {
   const std::lock_guard lock(mutex_);
   pieces_.clear();
+  cancelled_ = true;
 }
 
 absl::Status Snapshot::Read(const std::byte* array, size_t offset, std::string& out) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <span>
@@ -33,19 +34,32 @@ struct BlockState {
   std::array<std::span<std::byte>, kStateArrays.size()> arrays;  // Empty where never used.
 };
 
+// What a shard keeps for a table's rows: 64-bit keys, and the rest in float32.
+enum RowArray : uint8_t { kKeys, kRowValues, kRowFirstMoment, kRowSecondMoment };
+inline constexpr std::array kRowArrays = {kKeys, kRowValues, kRowFirstMoment, kRowSecondMoment};
+
+struct TableState {
+  uint64_t steps = 0;
+  uint64_t rows = 0;
+  // Each in parts that lie apart. Empty where the optimizer has no use for it.
+  std::array<std::vector<std::span<std::byte>>, kRowArrays.size()> arrays;
+};
+
 class Snapshot {
  public:
   static constexpr size_t kPieceBytes = 256 * kKiB;
 
-  explicit Snapshot(std::vector<BlockState> blocks);
+  explicit Snapshot(std::vector<BlockState> blocks, std::vector<TableState> tables = {});
 
   // Only the sizes of their arrays may be used.
   const std::vector<BlockState>& blocks() const { return blocks_; }
+  const std::vector<TableState>& tables() const { return tables_; }
 
   // Comes before a change to these bytes of an array.
   void Preserve(const std::byte* array, size_t offset, size_t bytes);
   // The arrays are about to go, so reading fails from now on.
   void Cancel();
+  bool cancelled() const { return cancelled_; }
 
   // The piece that starts at this multiple of kPieceBytes. Each is read once.
   absl::Status Read(const std::byte* array, size_t offset, std::string& out);
@@ -56,7 +70,11 @@ class Snapshot {
     std::string aside;
   };
 
+  void Cover(std::span<const std::byte> array);
+
   const std::vector<BlockState> blocks_;
+  const std::vector<TableState> tables_;
+  std::atomic<bool> cancelled_ = false;
   std::mutex mutex_;
   absl::flat_hash_map<const std::byte*, std::vector<Piece>> pieces_;  // By array.
 };

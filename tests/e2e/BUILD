@@ -7,7 +7,6 @@ banyan_test(
     srcs = ["training_test.cc"],
     deps = DEPS + [
         "//tests/support:reference_optimizer",
-        "//worker/workloads:random",
     ],
 )
 
@@ -19,6 +18,7 @@ banyan_test(
     )
     for name in [
         "compression_test",
+        "consistency_test",
         "data_path_test",
         "doctor_test",
         "operator_test",
@@ -38,7 +38,6 @@ banyan_test(
         "//examples:spine-leaf.yaml",
     ],
     deps = DEPS + [
-        "//worker/workloads:random",
         "@env//:zlib",
     ],
 )
@@ -90,4 +89,14 @@ banyan_test(
     # It mounts a small disk in a namespace of its own.
     tags = ["no-sandbox"],
     deps = ["//tests/support:small_training"],
+)
+
+banyan_test(
+    name = "parameters_test",
+    srcs = ["parameters_test.cc"],
+    data = glob(["fixtures/tables-v1/**"]),
+    deps = [
+        "//model",
+        "//tests/support:small_training",
+    ],
 )

@@ -9,8 +9,8 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_split.h"
+#include "base/random.h"
 #include "tests/support/daemons.h"
-#include "worker/workloads/random.h"
 
 namespace banyan::testing {
 namespace {

@@ -6,10 +6,10 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "base/random.h"
 #include "kernels/sum.h"
 #include "tests/support/ranks.h"
 #include "tests/support/reference_optimizer.h"
-#include "worker/workloads/random.h"
 
 namespace banyan::testing {
 namespace {

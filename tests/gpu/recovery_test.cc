@@ -57,5 +57,20 @@ TEST_CASE("Workers on GPUs repair a round when one of them dies, and take it bac
   }
 }
 
+TEST_CASE("Relaxed rounds and a move work on GPUs") {
+  Gpu();
+  const Arguments flags = {GENERATE("--staleness=2", "--quorum=1"), "--op=step", "--device=cuda",
+                           "--size=256KiB", "--rounds=1000000"};
+  Daemons daemons;
+  daemons.StartShard("ps0", {"--device=cuda"});
+  const Process& fast = daemons.StartBench(0, 2, flags);
+  const Process& slow = daemons.StartBench(1, 2, flags + Arguments{"--compute=0.05"});
+  REQUIRE(GoesOn(slow, 2));
+  daemons.StartShard("ps1", {"--device=cuda"});
+  REQUIRE(Eventually([&] { return daemons.Start({"reshard", "--to=2"}).Wait() == 0; }));
+  CHECK(GoesOn(slow, 2));
+  CHECK(GoesOn(fast, 2));
+}
+
 }  // namespace
 }  // namespace banyan::testing

@@ -15,7 +15,6 @@ banyan_library(
         "//scheduler",
         "//server",
         "//worker/protocol",
-        "//worker/workloads:random",
     ],
 )
 

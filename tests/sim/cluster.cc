@@ -149,6 +149,14 @@ proto::SchedulerMessage Cluster::Ask(const proto::ClientMessage& request) {
   return *std::exchange(direct_answer_, std::nullopt);
 }
 
+void Cluster::Tell(const proto::ClientMessage& request) {
+  const MemberId id{++ids_};
+  OpenSession(id);
+  scheduler_->OnMessage(id, request, timeline.now());
+  scheduler_->OnClosed(id);
+  SchedulerTurn();
+}
+
 proto::Status Cluster::Status() {
   proto::ClientMessage request;
   request.mutable_get_status();

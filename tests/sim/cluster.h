@@ -42,6 +42,8 @@ class Cluster final : private SchedulerOutlet {
 
   // An operator's request, and its answer.
   proto::SchedulerMessage Ask(const proto::ClientMessage& request);
+  // The same, with nobody waiting for the answer.
+  void Tell(const proto::ClientMessage& request);
   proto::Status Status();
   // Without asking the members for fresh reports, and taking no time.
   proto::Status Peek() const { return scheduler_ ? scheduler_->Status() : proto::Status(); }

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "base/random.h"
 #include "kernels/sum.h"
-#include "worker/workloads/random.h"
 
 namespace banyan::sim {
 namespace {

@@ -2,11 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "absl/strings/cord.h"
 #include "base/ids.h"
 #include "net/wire/gpu_memory.h"
+#include "worker/protocol/row_batch.h"
 
 namespace banyan {
 
@@ -17,6 +20,17 @@ using Completion = absl::AnyInvocable<void(const absl::Status&)>;
 inline absl::Status Rewound(std::string_view why) { return absl::OutOfRangeError(why); }
 inline bool IsRewound(const absl::Status& status) { return absl::IsOutOfRange(status); }
 
+// A table has refused new rows. The job goes on.
+inline constexpr std::string_view kFullMark = "banyan.full";
+inline absl::Status TableFull(std::string_view why) {
+  absl::Status status = absl::ResourceExhaustedError(why);
+  status.SetPayload(kFullMark, {});
+  return status;
+}
+inline bool IsTableFull(const absl::Status& status) {
+  return status.GetPayload(kFullMark).has_value();
+}
+
 enum class CallKind : uint8_t {
   kPush,
   kPull,
@@ -24,14 +38,17 @@ enum class CallKind : uint8_t {
   kAllReduce,
   kBroadcastFromHere,
   kBroadcastToHere,
+  kMerge,     // Anchors turns it into a push and a pull.
+  kListen,    // The library's own: it takes whatever result others' calls bring.
+  kPushRows,  // Its `tensor` is a table.
 };
 
 constexpr bool Uploads(CallKind kind) {
-  return kind != CallKind::kPull && kind != CallKind::kBroadcastToHere;
+  return kind != CallKind::kPull && kind != CallKind::kBroadcastToHere && kind != CallKind::kListen;
 }
 
 constexpr bool Downloads(CallKind kind) {
-  return kind != CallKind::kPush && kind != CallKind::kStore;
+  return kind != CallKind::kPush && kind != CallKind::kStore && kind != CallKind::kPushRows;
 }
 
 // It has passed a CallChecker.
@@ -42,6 +59,7 @@ struct Call {
   Completion done;
   const GpuMemory* gpu = nullptr;  // Where `data` is on one.
   Rank root = 0;                   // Of a broadcast.
+  std::shared_ptr<const RowBatch> rows;
 };
 
 }  // namespace banyan

@@ -1,18 +1,73 @@
 #include "worker/protocol/call_checker.h"
 
+#include <utility>
+
 #include "base/status.h"
 #include "base/text.h"
 #include "gpu/driver.h"
 
 namespace banyan {
 
-CallChecker::CallChecker(const Model& model, std::span<gpu::Device* const> places)
+CallChecker::CallChecker(const Model& model, std::span<gpu::Device* const> places,
+                         const IndexSet& merged)
     : groups_(model.optimizers.size()),
       asks_driver_(gpu::DriverIsInProcess() && gpu::LoadDriver().ok()) {
   for (uint32_t index = 0; index < model.tensors.size(); ++index) {
     const TensorSpec& tensor = model.tensors[index];
-    tensors_[tensor.name] = {index, tensor.type, tensor.bytes(), places[index]};
+    const bool adagrad =
+        groups_ > 0 && model.optimizers[tensor.group].kind == OptimizerSettings::Kind::kAdagrad;
+    tensors_[tensor.name] = {
+        index, tensor.type, tensor.bytes(), places[index], merged.Contains(index), adagrad};
   }
+  for (uint32_t index = 0; index < model.tables.size(); ++index)
+    tables_[model.tables[index].name] = {index, static_cast<size_t>(model.tables[index].width)};
+}
+
+absl::Status CallChecker::CheckKind(CallKind kind, const Tensor& tensor) const {
+  if (kind == CallKind::kMerge && !tensor.merged)
+    return Invalid("cannot be merged: it was not declared as local");
+  const bool steps = kind == CallKind::kPush || kind == CallKind::kMerge;
+  if (steps && groups_ == 0) return Invalid("cannot be pushed: no optimizer was declared");
+  if (steps && tensor.adagrad) return Invalid("cannot be pushed: Adagrad steps only tables");
+  if ((Uploads(kind) && tensor.uploaded_in == round_) ||
+      (Downloads(kind) && tensor.downloaded_in == round_) ||
+      (kind == CallKind::kBroadcastToHere && tensor.uploaded_in == round_)) {
+    return Invalid("has been used in this round already; call EndRound first");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<CallChecker::Table> CallChecker::AdmitRows(bool pushes, std::string_view table,
+                                                          std::span<const uint64_t> keys,
+                                                          const CallerBuffer& rows) {
+  const auto refuse = [&](const auto&... why) {
+    return Invalid("table ", Quoted(table), " ", why...);
+  };
+  const auto found = tables_.find(table);
+  if (found == tables_.end()) return refuse("was not declared");
+  Table& known = found->second;
+  const size_t row_bytes = known.width * sizeof(float);
+  if (keys.size() > kMaxRowBytesInCall / row_bytes) {
+    return refuse("takes at most ", kMaxRowBytesInCall / row_bytes, " keys in a call, not ",
+                  keys.size());
+  }
+  if (rows.bytes != keys.size() * row_bytes) {
+    return refuse("has ", keys.size() * row_bytes, " bytes for ", Counted(keys.size(), "key"),
+                  ", but the buffer has ", rows.bytes);
+  }
+  const auto unusable = [](const void* data, size_t alignment) {
+    return data == nullptr || reinterpret_cast<uintptr_t>(data) % alignment != 0;
+  };
+  if (!keys.empty() &&
+      (unusable(keys.data(), sizeof(uint64_t)) || unusable(rows.data, sizeof(float))))
+    return refuse("was given a null or misaligned buffer");
+  if (asks_driver_ && !keys.empty() &&
+      (gpu::Device::OwnerOf(keys.data()) || gpu::Device::OwnerOf(rows.data)))
+    return refuse("takes its keys and rows in host memory");
+  if (pushes && std::exchange(known.pushed_in, round_) == round_)
+    return refuse("has been pushed in this round already; call EndRound first");
+  uploaded_ |= pushes;
+  return known;
 }
 
 absl::Status CallChecker::CheckPlace(const Tensor& tensor, const CallerBuffer& buffer) const {
@@ -59,14 +114,7 @@ absl::StatusOr<CallChecker::Admitted> CallChecker::Admit(CallKind kind, std::str
       (data == nullptr || reinterpret_cast<uintptr_t>(data) % ElementSize(known.type) != 0)) {
     return refuse("was given a null or misaligned buffer");
   }
-  if (kind == CallKind::kPush && groups_ == 0) {
-    return refuse("cannot be pushed: no optimizer was declared");
-  }
-  if ((Uploads(kind) && known.uploaded_in == round_) ||
-      (Downloads(kind) && known.downloaded_in == round_) ||
-      (kind == CallKind::kBroadcastToHere && known.uploaded_in == round_)) {
-    return refuse("has been used in this round already; call EndRound first");
-  }
+  if (const absl::Status fits = CheckKind(kind, known); !fits.ok()) return refuse(fits.message());
   if (const absl::Status place = CheckPlace(known, buffer); !place.ok())
     return refuse(place.message());
   Admitted admitted{{.kind = kind, .tensor = known.index, .data = data, .gpu = known.gpu}};

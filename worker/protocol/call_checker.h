@@ -13,9 +13,13 @@
 #include "absl/status/statusor.h"
 #include "gpu/device.h"
 #include "model/model.h"
+#include "net/wire/index_set.h"
 #include "worker/protocol/call.h"
 
 namespace banyan {
+
+// A shard takes a round's rows in one turn.
+inline constexpr uint64_t kMaxRowBytesInCall = 256 * kMiB;
 
 struct CallerBuffer {
   void* data = nullptr;
@@ -26,7 +30,8 @@ struct CallerBuffer {
 class CallChecker {
  public:
   // `places` has an entry for each tensor, which is null for the host.
-  CallChecker(const Model& model, std::span<gpu::Device* const> places);
+  CallChecker(const Model& model, std::span<gpu::Device* const> places,
+              const IndexSet& merged = {});
 
   struct Admitted {
     Call call;                          // With no completion yet.
@@ -35,6 +40,14 @@ class CallChecker {
   // Records the call.
   absl::StatusOr<Admitted> Admit(CallKind kind, std::string_view tensor,
                                  const CallerBuffer& buffer);
+  struct Table {
+    uint32_t index = 0;
+    size_t width = 0;
+    uint64_t pushed_in = 0;
+  };
+  // Records the call, where it pushes.
+  absl::StatusOr<Table> AdmitRows(bool pushes, std::string_view table,
+                                  std::span<const uint64_t> keys, const CallerBuffer& rows);
   absl::Status CheckLearningRate(size_t group, double rate) const;
   // `what` completes the error "... in mid-round".
   absl::Status CheckNothingSent(std::string_view what) const;
@@ -46,14 +59,18 @@ class CallChecker {
     ElementType type = ElementType::kFloat32;
     uint64_t bytes = 0;
     gpu::Device* gpu = nullptr;
+    bool merged = false;
+    bool adagrad = false;
     // The last round in which it went each way.
     uint64_t uploaded_in = 0;
     uint64_t downloaded_in = 0;
   };
 
+  absl::Status CheckKind(CallKind kind, const Tensor& tensor) const;
   absl::Status CheckPlace(const Tensor& tensor, const CallerBuffer& buffer) const;
 
   absl::flat_hash_map<std::string, Tensor> tensors_;
+  absl::flat_hash_map<std::string, Table> tables_;
   size_t groups_;
   // A program that has not loaded CUDA by now has no device pointers to mistake for the host's.
   const bool asks_driver_;

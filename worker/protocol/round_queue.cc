@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "net/control/registration.h"
 #include "net/wire/round_report.h"
 
@@ -16,13 +17,14 @@ constexpr uint64_t kMostCompressedInTurn = kMiB;
 
 }  // namespace
 
-RoundQueue::RoundQueue(const Setup& setup, Declaration declaration, Completion declared)
+RoundQueue::RoundQueue(const Setup& setup, const Model& model, std::vector<Call> places,
+                       GpuTensors gpus, Completion declared)
     : setup_(setup),
-      model_(std::move(declaration.model)),
-      places_(std::move(declaration.places)),
+      model_(model),
+      places_(std::move(places)),
       declared_(std::move(declared)),
       codec_(std::make_unique<WorkerCodec>(setup.compression, model_, setup.board.encoder(),
-                                           setup.pool, std::move(declaration.gpus))) {
+                                           setup.pool, std::move(gpus))) {
   for (const OptimizerSettings& settings : model_.optimizers)
     learning_rates_.push_back(settings.learning_rate);
 }
@@ -32,6 +34,7 @@ void RoundQueue::Fail(const absl::Status& error) {
   if (inserted_ && declared_) inserted_->calls.End(std::exchange(declared_, nullptr));
   inserted_.reset();
   rounds_.clear();
+  rows_.Fail(error);
   // Waits until the GPUs have stopped using the caller's tensors.
   codec_.reset();
   if (declared_) std::exchange(declared_, nullptr)(error);
@@ -39,14 +42,41 @@ void RoundQueue::Fail(const absl::Status& error) {
 
 absl::Status RoundQueue::Add(Call call) {
   Round& round = RoundAt(ended_);
-  if (Uploads(call.kind) && !round.learning_rates) round.learning_rates = learning_rates_;
+  if (Uploads(call.kind)) FixSettings(round);
   return round.calls.Add(std::move(call));
 }
 
 void RoundQueue::EndRound(Completion done) {
   Round& round = RoundAt(ended_++);
-  if (!round.learning_rates) round.learning_rates = learning_rates_;
+  FixSettings(round);
   round.calls.End(std::move(done));
+}
+
+void RoundQueue::FixSettings(Round& round) const {
+  if (round.learning_rates) return;
+  round.learning_rates = learning_rates_;
+  round.samples = samples_;
+}
+
+RoundTerms RoundQueue::Proposal() const {
+  return {.learning_rates = learning_rates_,
+          .proposer = setup_.rank,
+          .offer = true,
+          .samples = samples_ > 0 ? samples_ : 1};
+}
+
+void RoundQueue::StepAside() {
+  aside_ = true;
+  places_.clear();
+  inserted_.reset();
+  rounds_.clear();
+  ended_ = finished_;
+}
+
+const RoundTerms* RoundQueue::begun_by_others() const {
+  if (in_round() || rounds_.empty()) return nullptr;
+  const std::optional<RoundTerms>& terms = rounds_.front().terms;
+  return terms ? &*terms : nullptr;
 }
 
 RoundQueue::Round& RoundQueue::RoundAt(uint64_t number) {
@@ -80,8 +110,13 @@ void RoundQueue::Describe(proto::Position& position) const {
 
 void RoundQueue::Resume(const proto::Charter& charter) {
   ranks_ = RanksOf(charter);
+  // They change only between rounds.
+  if (!std::ranges::equal(shares_, charter.shares())) {
+    shares_.assign(charter.shares().begin(), charter.shares().end());
+    blocks_ = LayOutBlocks(model_, shares_);
+    schedule_.reset();
+  }
   if (!caught_up()) {
-    blocks_ = LayOutBlocks(model_, charter.shares());
     finished_ = ended_ = charter.round();
     attendance_ = {ranks_};
   }
@@ -104,6 +139,7 @@ void RoundQueue::Resume(const proto::Charter& charter) {
 // Requests that were on their way up the old lead tree are lost.
 void RoundQueue::OnNewTrees() {
   striped_ = false;
+  rows_.OnNewTrees();
   if (inserted_) inserted_->asked_upward.reset();
   if (!rounds_.empty()) rounds_.front().asked_upward.reset();
 }
@@ -133,12 +169,14 @@ Payload RoundQueue::Place(const FrameHeader& header, WorkerCodec::Direct direct)
 
 absl::Status RoundQueue::OnFrame(Frame frame) {
   if (frame.header.type == FrameType::kStart) return OnStart(std::move(frame));
+  if (frame.is_lookup()) return rows_.OnAnswer(frame);
   Round* round = Current();
   if (round == nullptr || frame.header.round != round->calls.number())
     return ProtocolError("a result came outside its round");
   if (frame.header.type == FrameType::kFinish) {
     ++round->passage.lanes_finished;
     round->up_bytes += uint64_t{frame.header.value} * kFinishUnit;
+    round->full_tables.Add(IndexSet::Decode(frame.payload.view()).value_or(IndexSet()));
     return absl::OkStatus();
   }
   if (round->replayed) return absl::OkStatus();
@@ -190,6 +228,7 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
   if (Round* round = Current(); round != nullptr && !setup_.trees.complete()) {
     round->calls.TakeEncoded([](const Frame& /*for a repair to send*/) {});
   }
+  if (aside_) codec_->gpus().TakeUploaded([](const Frame& /*of a round that was dropped*/) {});
   while (setup_.trees.complete()) {
     BANYAN_RETURN_IF_ERROR(PutInCatchUp());
     Round* round = Current();
@@ -201,6 +240,7 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
     if (lost_root_) break;
     step_began_at_ = now;
   }
+  if (caught_up()) rows_.Advance();
   BANYAN_ASSIGN_OR_RETURN(const absl::Time wake, codec_->gpus().Start(now));
   return more_to_upload_ ? now + absl::Nanoseconds(1) : wake;
 }
@@ -222,8 +262,13 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   if (!passage.start || !round.terms) return false;
   if (!std::exchange(passage.announced, true)) SendToAllTrees(*passage.start);
   if (calls.uploads() && !round.terms->upward) return false;
-  if (&round != inserted_.get()) BANYAN_RETURN_IF_ERROR(CheckTerms(round, *round.terms));
+  if (&round != inserted_.get() && !setup_.calls_roll)
+    BANYAN_RETURN_IF_ERROR(CheckTerms(round, *round.terms));
   if (calls.has_unsent()) BANYAN_RETURN_IF_ERROR(Upload(calls, now));
+  for (; passage.row_pushes_sent < calls.row_pushes().size(); ++passage.row_pushes_sent) {
+    const Call& push = calls.row_pushes()[passage.row_pushes_sent];
+    rows_.Push(calls.number(), push.tensor, *push.rows);
+  }
 
   const uint32_t lanes = setup_.trees.lanes();
   if (calls.ended() && !calls.has_unsent() && !std::exchange(passage.end_sent, true)) {
@@ -278,7 +323,7 @@ absl::Status RoundQueue::Conclude(Round& round, absl::Time now) {
   }
   SendToLead(FrameType::kDone, round.calls.number() + 1, report.Encoded());
   if (inserted_ == nullptr) {
-    attendance_ = {ranks_, round.first_ranks.Without(ranks_)};
+    NoteOutcome(round);
     setup_.meter.Finish(finished_++, step_began_at_.value_or(now), marks, now);
     rounds_.pop_front();
     return absl::OkStatus();
@@ -286,13 +331,33 @@ absl::Status RoundQueue::Conclude(Round& round, absl::Time now) {
   setup_.meter.Skip();
   if (!round.replayed) {
     catch_up_before_.reset();
+    aside_ = false;
     round.calls.End(std::exchange(declared_, nullptr));
   }
   inserted_.reset();
   return absl::OkStatus();
 }
 
+void RoundQueue::NoteOutcome(const Round& round) {
+  attendance_ = {ranks_, round.first_ranks.Without(ranks_)};
+  if (round.terms && round.terms->roll.called()) {
+    attendance_ = {round.terms->roll.Among(attendance_.throughout),
+                   round.terms->roll.Among(attendance_.partly)};
+  }
+  if (setup_.calls_roll) heard_ = round.calls.Heard();
+  for (const Call& push : round.calls.row_pushes()) {
+    if (!round.full_tables.Contains(push.tensor)) continue;
+    *refusal_ = TableFull(absl::StrCat(
+        "table ", Quoted(model_.tables[push.tensor].name), " is full: in round ", finished_,
+        " its rows were stepped, but some new keys got none; raise its limit or --shard-memory"));
+  }
+}
+
 absl::Status RoundQueue::CheckTerms(const Round& round, const RoundTerms& terms) {
+  if (round.learning_rates && (round.samples > 0) != terms.roll.called()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("of it and rank ", terms.proposer, ", only one has set its samples"));
+  }
   if (round.learning_rates && round.exact != terms.exact) {
     return absl::FailedPreconditionError(
         absl::StrCat("of it and rank ", terms.proposer, ", only one made this round exact"));
@@ -319,7 +384,10 @@ void RoundQueue::AskToBegin(Round& round, absl::Time now) {
                          .proposer = setup_.rank,
                          .exact = round.exact,
                          .compute_seconds = static_cast<float>(
-                             absl::ToDoubleSeconds(now - step_began_at_.value_or(now)))};
+                             absl::ToDoubleSeconds(now - step_began_at_.value_or(now))),
+                         // Weights are known only once every worker has asked.
+                         .offer = round.samples > 0 && !setup_.calls_roll,
+                         .samples = round.samples};
   SendToLead(FrameType::kBegin, round.calls.number(), terms.Encode());
 }
 

@@ -12,6 +12,7 @@
 #include "net/wire/round_terms.h"
 #include "proto/job.pb.h"
 #include "worker/protocol/round_meter.h"
+#include "worker/protocol/row_traffic.h"
 #include "worker/protocol/worker_round.h"
 #include "worker/protocol/worker_trees.h"
 
@@ -22,6 +23,8 @@ struct Declaration {
   // The buffers that get the tensors' values, as pulls with no completion.
   std::vector<Call> places;
   GpuTensors gpus;
+  std::vector<gpu::Device*> devices;  // By tensor, with null for the host. Empty where all are.
+  IndexSet merged;                    // The tensors that take kMerge. Each has a place.
 };
 
 // Who has taken part in a round.
@@ -39,18 +42,30 @@ class RoundQueue {
     BufferPool& pool;
     const WorkerTrees& trees;
     RoundMeter& meter;
+    bool calls_roll = false;  // Rounds then start by offers, and its calls answer their terms.
   };
 
-  // `declared` runs when the places have their values.
-  RoundQueue(const Setup& setup, Declaration declaration, Completion declared);
+  // The model outlives it. `declared` runs when the places have their values.
+  RoundQueue(const Setup& setup, const Model& model, std::vector<Call> places, GpuTensors gpus,
+             Completion declared);
   // Completes all that is open with `error`. Only destruction may follow.
   void Fail(const absl::Status& error);
 
   // The caller's side, once it has caught up.
   absl::Status Add(Call call);
   void SetLearningRate(uint32_t group, double rate) { learning_rates_[group] = rate; }
+  void SetSamples(float samples) { samples_ = samples; }
   void MakeRoundExact() { RoundAt(ended_).exact = true; }
   void EndRound(Completion done);
+  void Add(Lookup lookup) { rows_.Add(std::move(lookup)); }
+  // What this worker would ask for now.
+  RoundTerms Proposal() const;
+  void Offer(const RoundTerms& offer) {
+    SendToLead(FrameType::kBegin, WireRound(finished_), offer.Encode());
+  }
+  // The job goes on without it. It drops its rounds, and will come back as a newcomer that needs no
+  // values.
+  void StepAside();
   // The step's compute time counts from now.
   void RestartClock() { step_began_at_.reset(); }
 
@@ -65,23 +80,35 @@ class RoundQueue {
   void Describe(proto::Position& position) const;
 
   const Model& model() const { return model_; }
-  bool caught_up() const { return declared_ == nullptr; }
+  // Whether the places have their values.
+  bool declared() const { return declared_ == nullptr; }
+  bool caught_up() const { return declared() && !aside_; }
+  // Whether the caller's next round is the next in the trees, which are there.
+  bool may_offer() const {
+    return caught_up() && !inserted_ && catch_up_before_ != finished_ && setup_.trees.complete();
+  }
+  bool looks_up() const { return rows_.waiting(); }
   uint64_t rounds_ended() const { return ended_; }
   uint64_t rounds_finished() const { return finished_; }
   uint64_t CallsInOpenRound() const;
   bool in_round() const { return ended_ > finished_ || CallsInOpenRound() > 0; }
-  bool begun_by_others() const { return !in_round() && !rounds_.empty() && rounds_.front().terms; }
+  // The terms of a round that others have begun and the caller has not. Otherwise null.
+  const RoundTerms* begun_by_others() const;
   // A broadcast's root that has dropped out, and so keeps the round from ending.
   std::optional<Rank> lost_root() const { return lost_root_; }
   uint64_t result_bytes() const { return result_bytes_; }
   // In the last round to have finished.
   const Turnout& attendance() const { return attendance_; }
+  const std::vector<std::pair<uint32_t, bool>>& heard() const { return heard_; }
+  // Gets the refusal of rows that this worker has pushed. Its reader clears it.
+  const std::shared_ptr<absl::Status>& refusal() const { return refusal_; }
 
  private:
   // A round's way through one set of trees.
   struct Passage {
     std::optional<Frame> start;
     bool announced = false;
+    size_t row_pushes_sent = 0;
     bool end_sent = false;
     size_t lanes_finished = 0;  // Over all trees.
   };
@@ -92,6 +119,7 @@ class RoundQueue {
     WorkerRound calls;
     // Fixed by the first call that needs the round to start.
     std::optional<std::vector<double>> learning_rates;
+    float samples = 0;
     bool exact = false;
     // It has finished here, and goes through the trees again for others' sake.
     bool replayed = false;
@@ -101,11 +129,13 @@ class RoundQueue {
     IndexSet first_ranks;
     Passage passage;
     uint64_t up_bytes = 0;
+    IndexSet full_tables;
     bool answered = false;  // A result has come.
     RoundMeter::Marks marks;
   };
 
   Round& RoundAt(uint64_t number);
+  void FixSettings(Round& round) const;
   // The round that is in the trees or comes next. Null where the caller has not opened it.
   Round* Current();
   absl::Status PutInCatchUp();
@@ -115,6 +145,7 @@ class RoundQueue {
   absl::StatusOr<bool> AdvanceRound(Round& round, absl::Time now);
   absl::Status Upload(WorkerRound& calls, absl::Time now);
   absl::Status Conclude(Round& round, absl::Time now);
+  void NoteOutcome(const Round& round);
   void Mark(Round& round, absl::Time now);
   RoundMeter::Chunk Measure(const Frame& frame) const;
   static absl::Status CheckTerms(const Round& round, const RoundTerms& terms);
@@ -123,13 +154,17 @@ class RoundQueue {
   void SendToLead(FrameType type, uint64_t round, std::string_view payload);
 
   const Setup setup_;
-  const Model model_;
-  const std::vector<Call> places_;
+  const Model& model_;
+  std::vector<Call> places_;
   const std::shared_ptr<absl::Status> error_ = std::make_shared<absl::Status>();
   Completion declared_;
   std::unique_ptr<WorkerCodec> codec_;
+  RowTraffic rows_{model_, setup_.rank, setup_.trees, setup_.board, setup_.pool};
   std::vector<double> learning_rates_;
+  float samples_ = 0;  // 0 where the caller has not said.
+  bool aside_ = false;
 
+  std::vector<double> shares_;
   std::vector<Block> blocks_;
   IndexSet ranks_;
   std::optional<uint64_t> catch_up_before_;
@@ -143,6 +178,8 @@ class RoundQueue {
   std::unique_ptr<Round> inserted_;  // Ahead of them: a replay or a catch-up round.
   std::optional<Rank> lost_root_;
   Turnout attendance_;
+  std::vector<std::pair<uint32_t, bool>> heard_;
+  const std::shared_ptr<absl::Status> refusal_ = std::make_shared<absl::Status>();
   uint64_t result_bytes_ = 0;
 
   // The end of the last round or barrier, from which a step's compute time counts.

@@ -15,9 +15,8 @@ WorkerMember::WorkerMember(MemberContext context, proto::Registration registrati
     : Member(std::move(context)),
       rank_(registration.rank()),
       timeout_(absl::Milliseconds(registration.timeout_ms())),
-      compression_(CompressionOf(registration.options())),
-      joined_(std::move(joined)),
-      trees_(registration.options().shards()) {
+      options_(registration.options()),
+      joined_(std::move(joined)) {
   registration.set_role(proto::ROLE_WORKER);
   Register(std::move(registration));
 }
@@ -27,9 +26,11 @@ void WorkerMember::Declare(Declaration declaration, Completion done) {
   if (rounds_)
     return done(Invalid("Declare may be called again only after the job has been rewound"));
   error_ = absl::OkStatus();
-  rounds_ = std::make_unique<RoundQueue>(
-      RoundQueue::Setup{rank_, compression_, switchboard(), pool(), trees_, meter_},
-      std::move(declaration), std::move(done));
+  job_ =
+      std::make_unique<DeclaredJob>(RoundQueue::Setup{rank_, CompressionOf(options_), switchboard(),
+                                                      pool(), trees_, meter_, CallsRoll(options_)},
+                                    options_, std::move(declaration), std::move(done));
+  rounds_ = &job_->rounds();
   SendDeclaration();
 }
 
@@ -41,7 +42,20 @@ void WorkerMember::SendDeclaration() const {
 
 void WorkerMember::Add(Call call) {
   if (!rounds_) return call.done(error_);
-  if (absl::Status status = rounds_->Add(std::move(call)); !status.ok()) FailHere(status);
+  if (absl::Status status = job_->Add(std::move(call)); !status.ok()) FailHere(status);
+}
+
+void WorkerMember::LookUp(Lookup lookup) {
+  rounds_ ? rounds_->Add(std::move(lookup)) : lookup.done(error_);
+}
+
+void WorkerMember::SetSamples(float samples) {
+  if (rounds_) rounds_->SetSamples(samples);
+}
+
+uint64_t WorkerMember::next_round() const {
+  if (!job_) return 0;
+  return job_->turns() ? job_->pace().version() : rounds_->rounds_ended();
 }
 
 void WorkerMember::SetLearningRate(uint32_t group, double rate) {
@@ -49,14 +63,15 @@ void WorkerMember::SetLearningRate(uint32_t group, double rate) {
 }
 
 void WorkerMember::MakeRoundExact() {
-  if (rounds_) rounds_->MakeRoundExact();
+  if (rounds_) job_->pace().MakeRoundExact();
 }
 
 void WorkerMember::EndRound(Completion done) {
-  rounds_ ? rounds_->EndRound(std::move(done)) : done(error_);
+  rounds_ ? job_->EndRound(std::move(done)) : done(error_);
 }
 
 void WorkerMember::Barrier(Completion done) {
+  if (job_ && job_->turns()) return job_->turns()->Barrier(std::move(done));
   rounds_ ? barriers_.Enter(rounds_->rounds_ended(), std::move(done)) : done(error_);
 }
 
@@ -64,8 +79,15 @@ void WorkerMember::Checkpoint(Completion done) {
   if (!rounds_) return done(error_);
   if (!standing_.charter().checkpoints())
     return done(Invalid("the job's servers were started without --checkpoint-dir"));
-  saves_.emplace_back(rounds_->rounds_ended(), std::move(done));
-  SendSave(rounds_->rounds_ended());
+  later_saves_.push_back(std::move(done));
+  AskForSaves();
+}
+
+void WorkerMember::AskForSaves() {
+  if (later_saves_.empty() || (job_->turns() && job_->turns()->waiting())) return;
+  for (Completion& done : std::exchange(later_saves_, {}))
+    saves_.emplace_back(next_round(), std::move(done));
+  SendSave(next_round());
 }
 
 void WorkerMember::SendSave(uint64_t rounds) const {
@@ -76,7 +98,7 @@ void WorkerMember::SendSave(uint64_t rounds) const {
 
 void WorkerMember::Stop() {
   leaving_ = true;
-  if (outcome() || (error_.ok() && (!rounds_ || rounds_->CallsInOpenRound() == 0))) return;
+  if (outcome() || (error_.ok() && (!job_ || job_->pace().calls_in_round() == 0))) return;
   DropOut(rounds_ ? absl::AbortedError(Label() + " left in the middle of a round") : error_);
 }
 
@@ -93,7 +115,7 @@ void WorkerMember::DropOut(const absl::Status& cause) {
 
 void WorkerMember::CheckStall(absl::Time now) {
   if (failing() || now - moved_at_ < timeout_) return;
-  if (!saves_.empty() && !barriers_.waiting() && !rounds_->in_round()) {
+  if (!saves_.empty() && !barriers_.waiting() && !has_work()) {
     const absl::Status late = absl::DeadlineExceededError("no checkpoint was written within " +
                                                           absl::FormatDuration(timeout_));
     for (auto& [rounds, done] : std::exchange(saves_, {})) done(late);
@@ -104,7 +126,7 @@ void WorkerMember::CheckStall(absl::Time now) {
   proto::Stall& stall = *message.mutable_stall();
   if (joined_) {
     stall.set_wait(proto::Stall::WAIT_JOIN);
-  } else if (!rounds_ || !rounds_->caught_up()) {
+  } else if (!rounds_ || !rounds_->declared()) {
     stall.set_wait(proto::Stall::WAIT_DECLARE);
   } else if (barriers_.waiting()) {
     stall.set_wait(proto::Stall::WAIT_BARRIER);
@@ -113,7 +135,7 @@ void WorkerMember::CheckStall(absl::Time now) {
   } else {
     const uint64_t finished = rounds_->rounds_finished();
     stall.set_wait(proto::Stall::WAIT_ROUND);
-    stall.set_number(!rounds_->in_round() && finished > 0 ? finished - 1 : finished);
+    stall.set_number(!has_work() && finished > 0 ? finished - 1 : finished);
   }
   if (!trees_.complete())
     stall.set_detail("no stream has come from " + trees_.missing_shards().Describe("shard"));
@@ -128,6 +150,7 @@ void WorkerMember::OnMessage(const proto::SchedulerMessage& message, absl::Time 
   if (message.has_assembled() && joined_) std::exchange(joined_, nullptr)(absl::OkStatus());
   if (message.has_start()) OnStart(message.start().charter());
   if (message.has_rewind()) OnRewind(message.rewind());
+  if (message.has_detached()) message.detached() ? OnDetached() : Reattach();
   if (message.has_saved()) OnSaved(message.saved());
   if (message.has_halt()) {
     DropTrees();
@@ -158,7 +181,10 @@ void WorkerMember::DropCalls(const absl::Status& error) {
   error_ = error;
   barriers_.Fail(error);
   for (auto& [rounds, done] : std::exchange(saves_, {})) done(error);
-  if (const std::unique_ptr<RoundQueue> rounds = std::move(rounds_)) rounds->Fail(error);
+  for (Completion& done : std::exchange(later_saves_, {})) done(error);
+  detachment_.reset();
+  rounds_ = nullptr;
+  if (const std::unique_ptr<DeclaredJob> job = std::move(job_)) job->Fail(error);
 }
 
 void WorkerMember::OnStart(const proto::Charter& charter) {
@@ -166,6 +192,7 @@ void WorkerMember::OnStart(const proto::Charter& charter) {
     return FailHere(ProtocolError("the scheduler started the job out of turn"));
   *standing_.mutable_charter() = charter;
   halted_ = false;
+  trees_ = WorkerTrees(std::max(charter.shards_size(), 1));
   if (!rounds_->caught_up())
     barriers_.ExcuseUntilAfter(charter.has_veterans() ? std::optional(charter.round())
                                                       : std::nullopt);
@@ -179,19 +206,38 @@ void WorkerMember::OnRewind(std::string_view why) {
   DropTrees();
   standing_.Clear();
   if (!rounds_) return;
-  if (!rounds_->caught_up()) return SendDeclaration();
+  if (!rounds_->declared()) return SendDeclaration();
   // One that is leaving has all that it wanted.
-  if (leaving_ && !rounds_->in_round() && !barriers_.waiting() && saves_.empty())
+  if (leaving_ && !has_work() && !barriers_.waiting() && saves_.empty())
     return Finish(absl::OkStatus());
   DropCalls(Rewound(absl::StrCat(why, "; call Declare again, and go on from round()")));
   if (leaving_) Stop();
+}
+
+void WorkerMember::OnDetached() {
+  DropTrees();
+  owes_position_ = false;
+  if (!rounds_) return;
+  if (!rounds_->declared() || !job_->turns()) return OnRewind("the job has gone on without it");
+  if (const absl::Status status = job_->turns()->StepAside(); !status.ok())
+    return OnRewind(status.message());
+  detachment_ = std::make_unique<Detachment>(
+      Detachment::Setup{FetchOf(JobId{job()}, rank_), *job_->turns(), job_->copies(), switchboard(),
+                        [this](proto::ClientMessage message) { Send(std::move(message)); }});
+}
+
+void WorkerMember::Reattach() {
+  if (!detachment_) return;
+  detachment_.reset();
+  SendDeclaration();
 }
 
 void WorkerMember::OnSaved(const proto::Saved& saved) {
   // A caller that has gone on itself lets that round end, and the next state will do.
   const uint64_t next = saved.save().rounds() + 1;
   if (saved.step() == proto::Saved::STEP_MOVED_ON && rounds_ &&
-      rounds_->rounds_ended() + (rounds_->CallsInOpenRound() > 0 ? 1 : 0) >= next) {
+      (job_->turns() ||
+       rounds_->rounds_ended() + (rounds_->CallsInOpenRound() > 0 ? 1 : 0) >= next)) {
     for (auto& [rounds, done] : saves_) rounds = std::max(rounds, next);
     return SendSave(next);
   }
@@ -211,13 +257,14 @@ void WorkerMember::OnFinished() {
 }
 
 void WorkerMember::AddStanding(proto::Registration& registration) const {
-  if (!standing_.has_charter() || !rounds_) return;
+  if (!standing_.has_charter() || !rounds_ || aside()) return;
   *registration.mutable_standing() = standing_;
   ToProto(rounds_->model(), *registration.mutable_standing()->mutable_model());
 }
 
 void WorkerMember::AskAgain() {
-  if (rounds_ && !standing_.has_charter()) SendDeclaration();
+  detachment_.reset();
+  if (rounds_ && (!standing_.has_charter() || aside())) SendDeclaration();
   for (const auto& [rounds, done] : saves_) SendSave(rounds);
   // At once, since word that the job is over may be the next thing to come.
   if (std::exchange(leave_sent_, false)) AdvanceLeaving();
@@ -233,11 +280,13 @@ proto::Report WorkerMember::Report() const {
   report.set_rounds_ended(rounds_->rounds_ended());
   report.set_calls_in_round(rounds_->CallsInOpenRound());
   report.set_result_bytes(rounds_->result_bytes());
+  job_->pace().Describe(report);
   return report;
 }
 
 absl::Status WorkerMember::OnTreeOpened(const TreePart& part) {
   if (outcome()) return absl::CancelledError("it has left the job");
+  if (detachment_ && detachment_->Owns(part.key)) return absl::OkStatus();
   if (halted_ || part.key.job != JobId{standing_.charter().job()} ||
       part.key.epoch < standing_.epoch()) {
     return absl::UnavailableError("the plan is an old one, or another job's");
@@ -255,6 +304,7 @@ absl::Status WorkerMember::OnTreeOpened(const TreePart& part) {
 }
 
 void WorkerMember::OnTreeClosed(const TreeKey& tree, const absl::Status& cause) {
+  if (detachment_ && detachment_->Owns(tree)) return detachment_->OnClosed(tree, cause);
   if (outcome() || !trees_.Has(tree) || cause.ok()) return;
   if (IsJobOver(cause) && leave_sent_) return Finish(absl::OkStatus(), cause);
   if (IsPassing(cause)) return ReportBroken(tree, cause);
@@ -264,8 +314,12 @@ void WorkerMember::OnTreeClosed(const TreeKey& tree, const absl::Status& cause) 
 }
 
 void WorkerMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
-  if (tree.epoch != trees_.epoch() || failing() || !rounds_) return;
-  if (frame.header.type != FrameType::kResume) {
+  if (failing() || !rounds_) return;
+  if (detachment_ && detachment_->Owns(tree)) {
+    if (absl::Status status = detachment_->OnFrame(tree, frame); !status.ok()) FailHere(status);
+  } else if (tree.epoch != trees_.epoch()) {
+    return;
+  } else if (frame.header.type != FrameType::kResume) {
     if (absl::Status status = rounds_->OnFrame(std::move(frame)); !status.ok()) FailHere(status);
   } else if (barriers_.OnResume(BarrierMark::Of(frame.header))) {
     rounds_->RestartClock();
@@ -302,7 +356,12 @@ absl::Time WorkerMember::Advance(absl::Time now) {
 absl::StatusOr<absl::Time> WorkerMember::AdvanceCalls(absl::Time now) {
   BANYAN_ASSIGN_OR_RETURN(const absl::Time gate_wake, gate_.Advance(now));
   if (!rounds_ || failing()) return gate_wake;
-  BANYAN_ASSIGN_OR_RETURN(const absl::Time wake, rounds_->Advance(now));
+  BANYAN_ASSIGN_OR_RETURN(absl::Time wake, job_->pace().Advance(now));
+  AskForSaves();
+  if (detachment_) {
+    wake = std::min(wake, detachment_->Advance(now));
+    if (detachment_->needs_trees() || rounds_->looks_up()) Reattach();
+  }
   return std::min(gate_wake, wake);
 }
 
@@ -319,7 +378,7 @@ void WorkerMember::AnswerHalt() {
 void WorkerMember::AskForTrees() {
   if (!rounds_ || halted_ || trees_asked_for_) return;
   const TreeKey key{JobId{standing_.charter().job()}, trees_.epoch()};
-  const bool deserted = rounds_->in_round() || (lead_tree_gone_ && barriers_.waiting());
+  const bool deserted = has_work() || (lead_tree_gone_ && barriers_.waiting());
   if (const std::optional<Rank> root = rounds_->lost_root()) {
     ReportBroken(
         key, absl::UnavailableError(absl::StrCat("rank ", *root, " is not there to broadcast")));
@@ -332,8 +391,7 @@ void WorkerMember::AskForTrees() {
 }
 
 void WorkerMember::AdvanceLeaving() {
-  if (!leaving_ || (rounds_ && rounds_->in_round()) || barriers_.waiting() || !saves_.empty())
-    return;
+  if (!leaving_ || has_work() || barriers_.waiting() || !saves_.empty()) return;
   if (!std::exchange(leave_sent_, true)) {
     proto::ClientMessage message;
     message.mutable_leave()->set_rounds(rounds_ && rounds_->caught_up() ? rounds_->rounds_finished()

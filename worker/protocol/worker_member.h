@@ -10,7 +10,8 @@
 #include "net/member/member.h"
 #include "worker/protocol/barriers.h"
 #include "worker/protocol/call_gate.h"
-#include "worker/protocol/round_queue.h"
+#include "worker/protocol/declared_job.h"
+#include "worker/protocol/detachment.h"
 
 namespace banyan {
 
@@ -26,7 +27,10 @@ class WorkerMember final : public Member {
   // all do until the next Declare.
   void Declare(Declaration declaration, Completion done);
   void Add(Call call);
+  // It reads the rows as they are, so the caller must first wait for its rounds.
+  void LookUp(Lookup lookup);
   void SetLearningRate(uint32_t group, double rate);
+  void SetSamples(float samples);
   void MakeRoundExact();
   void EndRound(Completion done);
   void Barrier(Completion done);
@@ -40,8 +44,11 @@ class WorkerMember final : public Member {
   void CheckStall(absl::Time now);
 
   bool joined_others() const { return standing_.charter().has_veterans(); }
-  // Null before Declare, and after an error.
-  const RoundQueue* rounds() const { return rounds_.get(); }
+  // Both are null before Declare, and after an error.
+  const RoundQueue* rounds() const { return rounds_; }
+  const Pace* pace() const { return job_ ? &job_->pace() : nullptr; }
+  // The number of the caller's next round, if it has waited for its last.
+  uint64_t next_round() const;
   RoundMeter& meter() { return meter_; }
   uint64_t job() const { return standing_.charter().job(); }
   proto::Report Report() const override;
@@ -65,20 +72,27 @@ class WorkerMember final : public Member {
   void DropCalls(const absl::Status& error);
   void OnStart(const proto::Charter& charter);
   void OnRewind(std::string_view why);
+  void OnDetached();
+  void Reattach();
   void OnSaved(const proto::Saved& saved);
   void SendDeclaration() const;
   void SendSave(uint64_t rounds) const;
+  void AskForSaves();
   absl::StatusOr<absl::Time> AdvanceCalls(absl::Time now);
   void AnswerHalt();
   void AskForTrees();
   void AdvanceLeaving();
   absl::Status Departure() const;
+  // From when it is detached until it has caught up again.
+  bool aside() const { return rounds_ && rounds_->declared() && !rounds_->caught_up(); }
+  // Of the caller's.
+  bool has_work() const { return job_ && (job_->pace().in_round() || rounds_->looks_up()); }
   void FailHere(const absl::Status& cause);
 
   const Rank rank_;
   const absl::Duration timeout_;
-  const Compression compression_;
-  absl::Status error_;  // Why there are no `rounds_`.
+  const proto::JobOptions options_;
+  absl::Status error_;  // Why there are no `job_`.
   Completion joined_;
   proto::Standing standing_;
   bool halted_ = true;
@@ -90,9 +104,12 @@ class WorkerMember final : public Member {
   bool trees_asked_for_ = false;
 
   RoundMeter meter_;
-  std::unique_ptr<RoundQueue> rounds_;
+  std::unique_ptr<DeclaredJob> job_;
+  RoundQueue* rounds_ = nullptr;  // Its own.
+  std::unique_ptr<Detachment> detachment_;
   Barriers barriers_;
   std::deque<std::pair<uint64_t, Completion>> saves_;  // With their rounds.
+  std::vector<Completion> later_saves_;                // The caller's rounds have no numbers yet.
   CallGate<WorkerMember> gate_{*this};
 
   bool leaving_ = false;

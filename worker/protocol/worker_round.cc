@@ -22,15 +22,14 @@ ChunkOp OpOf(CallKind kind) {
     case CallKind::kBroadcastFromHere:
     case CallKind::kBroadcastToHere:
       return ChunkOp::kBroadcast;
-    case CallKind::kPull:
-    case CallKind::kStore:
-      break;
+    default:
+      return ChunkOp::kStore;
   }
-  return ChunkOp::kStore;
 }
 
 // A pull takes the tensor's value however it came about. Other calls take only their own kind.
 bool Answers(ChunkOp op, CallKind kind) {
+  if (kind == CallKind::kListen) return true;
   return kind == CallKind::kPull ? op != ChunkOp::kMean : op == OpOf(kind);
 }
 
@@ -53,6 +52,12 @@ WorkerRound::WorkerRound(uint64_t number, const Model& model, WorkerCodec& codec
 
 absl::Status WorkerRound::Add(Call call) {
   ++calls_;
+  if (call.kind == CallKind::kPushRows) {
+    uploads_ = averages_ = true;
+    std::exchange(call.done, nullptr)(absl::OkStatus());
+    row_pushes_.push_back(std::move(call));
+    return absl::OkStatus();
+  }
   const Payload tensor = Loan::Lend(call.data, model_.tensors[call.tensor].bytes(),
                                     std::move(call.done), *error_, loan_, call.gpu);
   if (tensor.empty()) return absl::OkStatus();
@@ -195,6 +200,7 @@ absl::Status WorkerRound::OnDown(Frame frame) {
   const uint32_t tensor = (*schedule_)[id].tensor;
   Use& use = uses_[tensor];
   ++use.chunks_received;
+  use.mean = frame.header.op == ChunkOp::kMean;
   if (!codec_.gpus().Has(tensor)) {
     BANYAN_ASSIGN_OR_RETURN(frame.payload, codec_.Decode((*schedule_)[id], frame));
     if (use.download) BANYAN_RETURN_IF_ERROR(Deliver(tensor, use, frame));
@@ -235,6 +241,15 @@ void WorkerRound::ReleaseIfAnswered(uint32_t tensor, Use& use) const {
   if (use.chunks_sent == use.chunks_received) use.source = {};
 }
 
+std::vector<std::pair<uint32_t, bool>> WorkerRound::Heard() const {
+  std::vector<std::pair<uint32_t, bool>> heard;
+  for (const auto& [tensor, use] : uses_) {
+    if (use.download == CallKind::kListen && use.target.empty())
+      heard.emplace_back(tensor, use.mean);
+  }
+  return heard;
+}
+
 IndexSet WorkerRound::AwaitedRoots() const {
   IndexSet roots;
   for (const auto& [tensor, use] : uses_) {
@@ -246,7 +261,7 @@ IndexSet WorkerRound::AwaitedRoots() const {
 
 absl::Status WorkerRound::CheckAnswered() const {
   for (const auto& [tensor, use] : uses_) {
-    if (use.target.empty()) continue;
+    if (use.target.empty() || use.download == CallKind::kListen) continue;
     return absl::FailedPreconditionError(
         absl::StrCat("no rank broadcast tensor ", Quoted(model_.tensors[tensor].name),
                      " in this round; do all ranks name the same root?"));

@@ -39,6 +39,7 @@ class WorkerRound {
   bool uploads() const { return uploads_; }
   bool averages() const { return averages_; }
   const IndexSet& pulls() const { return pulls_; }
+  const std::vector<Call>& row_pushes() const { return row_pushes_; }
 
   // The network's side. `schedule` outlives the round.
   void Start(const ChunkSchedule& schedule);
@@ -64,6 +65,8 @@ class WorkerRound {
   absl::Status OnDown(Frame frame);
   // After every tree has finished: an error where a call got no answer.
   absl::Status CheckAnswered() const;
+  // The tensors whose listeners have a whole result, and whether that is a mean.
+  std::vector<std::pair<uint32_t, bool>> Heard() const;
   // The ranks whose broadcasts it waits for.
   IndexSet AwaitedRoots() const;
 
@@ -75,6 +78,7 @@ class WorkerRound {
     std::optional<CallKind> upload;
     std::optional<CallKind> download;
     Rank root = 0;
+    bool mean = false;  // What has come.
     size_t chunks_sent = 0;
     size_t chunks_received = 0;
     // Results that came before the caller said where they go: at most the tensor's size.
@@ -105,6 +109,7 @@ class WorkerRound {
   // Compressed chunks until their results have come, since feedback must advance only once.
   absl::flat_hash_map<ChunkId, Frame> encoded_;
   IndexSet pulls_;
+  std::vector<Call> row_pushes_;
   uint64_t calls_ = 0;
   bool uploads_ = false;
   bool averages_ = false;

@@ -14,7 +14,7 @@ namespace banyan {
 
 class WorkerTrees {
  public:
-  explicit WorkerTrees(uint32_t shards) : rates_(shards) {}
+  explicit WorkerTrees(uint32_t shards = 1) : rates_(shards) {}
 
   // Returns true where the tree starts a new epoch. Its shard is below the job's count.
   bool Add(const TreePart& part) {
@@ -27,6 +27,7 @@ class WorkerTrees {
     }
     keys_.push_back(part.key);
     lanes_ = part.lanes;
+    window_bytes_ = part.window_bytes;
     rates_[part.key.shard].resize(part.trees);
     rates_[part.key.shard][part.key.tree] = part.rate;
     if (++opened_[part.key.shard] == part.trees) whole_shards_.Add(IndexSet::Of(part.key.shard));
@@ -44,6 +45,7 @@ class WorkerTrees {
 
   // Once complete:
   uint32_t lanes() const { return lanes_; }
+  uint64_t window_bytes() const { return window_bytes_; }
   std::span<const TreeKey> keys() const { return keys_; }
   std::span<const std::vector<Rate>> rates() const { return rates_; }
   TreeKey Key(uint32_t shard, uint32_t tree) const {
@@ -56,6 +58,7 @@ class WorkerTrees {
   std::vector<uint32_t> opened_;          // By shard.
   IndexSet whole_shards_;
   uint32_t lanes_ = 1;
+  uint64_t window_bytes_ = 0;
 };
 
 }  // namespace banyan

@@ -3,19 +3,10 @@ load("//tools:rules.bzl", "banyan_library")
 package(default_visibility = ["//:worker_and_above"])
 
 banyan_library(
-    name = "random",
-    hdrs = ["random.h"],
-)
-
-banyan_library(
     name = "workloads",
     srcs = glob(["*.cc"]),
-    hdrs = glob(
-        ["*.h"],
-        exclude = ["random.h"],
-    ),
+    hdrs = glob(["*.h"]),
     deps = [
-        ":random",
         "//base",
         "//gpu",
         "//kernels",

@@ -15,6 +15,7 @@ struct BenchOptions {
   std::string dtype = "float32";
   std::string device = "cpu";
   uint32_t buckets = 1;
+  uint64_t keys = 1'000'000;
   uint32_t rounds = 10;
   double compute_seconds = 0;
   bool json = false;

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/random.h"
 #include "kernels/sum.h"
-#include "worker/workloads/random.h"
 
 namespace banyan {
 namespace {
@@ -53,8 +53,15 @@ BenchData BenchData::MeanOfRanks(uint64_t round, std::span<const int> ranks) {
   return data;
 }
 
+BenchData BenchData::Mix(float a, float b) {
+  BenchData data;
+  data.a_ = a;
+  data.b_ = b;
+  return data;
+}
+
 void BenchData::Generate(uint64_t first, std::span<float> values) const {
-  if (a_ == 0) return static_cast<void>(std::ranges::fill(values, 0));
+  if (a_ == 0 && b_ == 0) return static_cast<void>(std::ranges::fill(values, 0));
   for (float& value : values) {
     const uint64_t bits = RandomBits(seed_, first++);
     value = a_ * SignedUnit(bits) + b_ * SignedUnit(bits >> 32);
@@ -102,9 +109,9 @@ bool BenchData::Equals(std::vector<BenchData>& choices, ElementType type,
 
 bool BenchData::Approximates(std::span<const BenchData> choices, ElementType type,
                              std::span<const std::byte> values, std::span<const std::byte> base,
-                             float scale) {
+                             float scale, float roundings) {
   const size_t size = ElementSize(type);
-  const float tolerance = Tolerance(type);
+  const float tolerance = Tolerance(type) * roundings;
   Batch own;
   Batch got;
   Batch before{};

@@ -18,6 +18,8 @@ class BenchData {
  public:
   static BenchData OfRank(uint64_t round, int rank);
   static BenchData MeanOfRanks(uint64_t round, std::span<const int> ranks);
+  // a * x + b * y, with the same x and y every time.
+  static BenchData Mix(float a, float b);
 
   void Fill(ElementType type, std::span<std::byte> values) const;
 
@@ -25,11 +27,11 @@ class BenchData {
   // it needed.
   static bool Equals(std::vector<BenchData>& choices, ElementType type,
                      std::span<const std::byte> values);
-  // Whether every element of `values` is base + scale * one of `choices`, within rounding. An empty
-  // `base` is zeros.
+  // Whether every element of `values` is base + scale * one of `choices`, within so many
+  // `roundings`. An empty `base` is zeros.
   static bool Approximates(std::span<const BenchData> choices, ElementType type,
                            std::span<const std::byte> values, std::span<const std::byte> base,
-                           float scale);
+                           float scale, float roundings = 1);
 
  private:
   void Generate(uint64_t first, std::span<float> values) const;

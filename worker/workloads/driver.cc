@@ -10,6 +10,8 @@
 #include "base/status.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "net/control/registration.h"
+#include "worker/join_options.h"
 #include "worker/workloads/public_status.h"
 
 namespace banyan {
@@ -32,6 +34,23 @@ double SecondsSince(Clock::time_point start) {
 }
 
 }  // namespace
+
+Relaxation Relaxation::OfJob() {
+  const Settings settings;
+  const proto::JobOptions options =
+      ReadWorkerRegistration(settings).value_or(proto::Registration()).options();
+  const bool any = CallsRoll(options) || options.staleness() > 0;
+  return {.asked = any || options.quorum() > 0 || !settings.Text("staleness").empty(),
+          .any = any,
+          .skips = CallsRoll(options),
+          .carries = options.carry() || options.asynchronous(),
+          .scaled = options.asynchronous()};
+}
+
+absl::StatusOr<absl::Duration> ReadCompute(double seconds) {
+  if (seconds >= 0 && seconds <= 86400) return absl::Seconds(seconds);
+  return Invalid("--compute must lie between 0 and 86400 seconds");
+}
 
 Driver::Driver(std::stop_token stop)
     : stop_(std::move(stop)), watchdog_([this](const std::stop_token& done) { Watch(done); }) {}

@@ -7,23 +7,37 @@
 #include <stop_token>
 #include <thread>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace banyan {
 
 // All that it does in a round follows from Worker::round(), so it can start at any.
 class Workload {
  public:
+  virtual ~Workload() = default;
+
   virtual absl::Status Declare() = 0;
   virtual uint64_t rounds() const = 0;
   // Makes the calls of one round, and ends it.
   virtual absl::Status RunRound() = 0;
   // Waits for the rounds that have been ended.
   virtual absl::Status Settle() { return absl::OkStatus(); }
-
- protected:
-  ~Workload() = default;
 };
+
+// What the environment says of a job's consistency.
+struct Relaxation {
+  static Relaxation OfJob();
+
+  bool asked = false;    // Even where it changes nothing, as --staleness 0.
+  bool any = false;      // Results may be another round's.
+  bool skips = false;    // Worker::round() may skip rounds.
+  bool carries = false;  // A round may get a gradient that was meant for an earlier one.
+  bool scaled = false;   // Steps are scaled by staleness.
+};
+
+// Of --compute.
+absl::StatusOr<absl::Duration> ReadCompute(double seconds);
 
 class Driver {
  public:

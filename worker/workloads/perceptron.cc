@@ -3,7 +3,7 @@
 #include <Eigen/Core>
 #include <cmath>
 
-#include "worker/workloads/random.h"
+#include "base/random.h"
 
 namespace banyan {
 namespace {
@@ -86,6 +86,12 @@ void Perceptron::Backward(size_t index) {
   Matrix earlier = Rows(slopes_[index], kWidths[index]);
   earlier.noalias() = slopes * Rows(layer.weight, kWidths[index]);
   earlier = (input.array() > 0).select(earlier, 0);
+}
+
+void Perceptron::Descend(size_t index, float rate) {
+  Layer& layer = layers_[index];
+  Rows(layer.weight, kWidths[index]) -= rate * Rows(layer.weight_gradient, kWidths[index]);
+  Rows(layer.bias, kWidths[index + 1]) -= rate * Rows(layer.bias_gradient, kWidths[index + 1]);
 }
 
 }  // namespace banyan

@@ -38,6 +38,8 @@ class Perceptron {
   Score Evaluate(float scale);
   // For each layer, last to first. Afterwards the layer's parameters are no longer needed.
   void Backward(size_t index);
+  // Plain SGD, for a layer that has its gradient.
+  void Descend(size_t index, float rate);
 
  private:
   std::array<Layer, kLayers> layers_;

@@ -14,6 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "banyan/worker.h"
+#include "base/random.h"
 #include "base/status.h"
 #include "base/system.h"
 #include "worker/settings.h"
@@ -21,13 +22,14 @@
 #include "worker/workloads/idx.h"
 #include "worker/workloads/perceptron.h"
 #include "worker/workloads/public_status.h"
-#include "worker/workloads/random.h"
 
 namespace banyan {
 namespace {
 
 constexpr size_t kLayers = Perceptron::kLayers;
 constexpr std::string_view kMetrics = "metrics";
+// Under --local-steps. These are DiLoCo's (Douillard et al., 2023).
+constexpr Sgd kOuter{.learning_rate = 0.7, .momentum = 0.9, .nesterov = true};
 
 std::string WeightName(size_t layer) { return absl::StrCat("fc", layer + 1, ".weight"); }
 std::string BiasName(size_t layer) { return absl::StrCat("fc", layer + 1, ".bias"); }
@@ -40,8 +42,9 @@ std::vector<uint32_t> Shuffled(size_t count, uint64_t seed) {
   return order;
 }
 
-// Each epoch has a round for every batch, and one for its metrics. Before the last of those, one
-// pulls.
+// Each epoch has a round for every batch, or for every few under --local-steps, and one for its
+// metrics. Before the last of those, one pulls. Where workers may hold different values, one does
+// before each.
 class Trainer final : public Workload {
  public:
   Trainer(const TrainOptions& options, const DataSet& data, Perceptron& model, Worker& worker)
@@ -50,9 +53,16 @@ class Trainer final : public Workload {
         model_(model),
         worker_(worker),
         steps_per_epoch_((data.train.labels.size() - 1) / options.batch + 1),
+        steps_in_round_(std::max(options.local_steps, 1U)),
+        training_rounds_((steps_per_epoch_ - 1) / steps_in_round_ + 1),
+        rounds_per_epoch_(training_rounds_ + (relaxation_.any ? 2 : 1)),
         shows_progress_(worker.rank() == 0 && !options.json && isatty(STDERR_FILENO) != 0) {}
 
-  uint64_t rounds() const override { return options_.epochs * (steps_per_epoch_ + 1) + 1; }
+  uint64_t rounds() const override {
+    // Late gradients may add rounds, so the epochs' reports decide.
+    if (relaxation_.any) return epoch_ < options_.epochs ? UINT64_MAX : 0;
+    return options_.epochs * rounds_per_epoch_ + 1;
+  }
   absl::Status Settle() override { return Await(last_round_); }
 
   absl::Status Declare() override {
@@ -66,36 +76,83 @@ class Trainer final : public Workload {
       tensors.push_back({WeightName(index), {outputs, Perceptron::kWidths[index]}, layer.weight});
       tensors.push_back({BiasName(index), {outputs}, layer.bias});
     }
+    for (Tensor& tensor : std::span(tensors).subspan(1)) tensor.local = options_.local_steps > 0;
     const Sgd sgd{
         .momentum = own_momentum_ ? 0 : 0.9, .weight_decay = 1e-4, .nesterov = !own_momentum_};
-    BANYAN_RETURN_IF_ERROR(ToAbsl(worker_.Declare(tensors, {sgd})));
+    BANYAN_RETURN_IF_ERROR(
+        ToAbsl(worker_.Declare(tensors, {options_.local_steps > 0 ? kOuter : sgd})));
+    epoch_ = worker_.round() / rounds_per_epoch_;
+    if (options_.local_steps > 0) BANYAN_RETURN_IF_ERROR(ToAbsl(worker_.SetSamples(1)));
     start_ = start_.value_or(absl::Now());
     return absl::OkStatus();
   }
 
   absl::Status RunRound() override {
     const uint64_t round = worker_.round();
-    const uint64_t epoch = std::min<uint64_t>(round / (steps_per_epoch_ + 1), options_.epochs - 1);
-    const uint64_t step = round - epoch * (steps_per_epoch_ + 1);
-    if (step < steps_per_epoch_) return Train(epoch, step);
-    return round + 2 == rounds() ? PullExactParameters() : Report(epoch + 1);
+    if (!relaxation_.any)
+      epoch_ = std::min<uint64_t>(round / rounds_per_epoch_, options_.epochs - 1);
+    const uint64_t within = round - std::min(round, epoch_ * rounds_per_epoch_);
+    if (within < training_rounds_) {
+      BANYAN_RETURN_IF_ERROR(options_.local_steps > 0 ? TrainAlone(within * steps_in_round_)
+                                                      : Train(within));
+      return relaxation_.skips ? Settle() : absl::OkStatus();
+    }
+    if (!relaxation_.any) return round + 2 == rounds() ? PullExactParameters() : Report(epoch_ + 1);
+    // A worker that comes back may find the others between the two.
+    if (within == training_rounds_ || relaxation_.skips)
+      BANYAN_RETURN_IF_ERROR(PullExactParameters());
+    return Report(++epoch_);
   }
 
  private:
-  absl::Status Train(uint64_t epoch, uint64_t step) {
-    const size_t images = data_.train.labels.size();
-    if (std::exchange(ordered_for_, epoch) != epoch)
-      order_ = Shuffled(images, RandomBits(~options_.seed, epoch));
-    const double progress = static_cast<double>(epoch * steps_per_epoch_ + step) /
+  // Rounded to float, so that ranks whose libraries differ in cos's last bit still agree.
+  double RateAt(uint64_t step) const {
+    const double progress = static_cast<double>(epoch_ * steps_per_epoch_ + step) /
                             static_cast<double>(options_.epochs * steps_per_epoch_);
-    // Rounded to float, so that ranks whose libraries differ in cos's last bit still agree.
-    const auto cosine = static_cast<float>((1 + std::cos(std::numbers::pi * progress)) / 2);
-    BANYAN_RETURN_IF_ERROR(
-        ToAbsl(worker_.SetLearningRate(options_.learning_rate * (own_momentum_ ? 5 : 1) * cosine)));
-    const size_t first = step * options_.batch;
+    return options_.learning_rate *
+           static_cast<float>((1 + std::cos(std::numbers::pi * progress)) / 2);
+  }
+
+  std::span<const uint32_t> BatchAt(uint64_t step) {
+    const size_t images = data_.train.labels.size();
+    if (std::exchange(ordered_for_, epoch_) != epoch_)
+      order_ = Shuffled(images, RandomBits(~options_.seed, epoch_));
     if (shows_progress_)
-      absl::FPrintF(stderr, "epoch %d: step %d of %d\r", epoch + 1, step + 1, steps_per_epoch_);
-    return Step(std::span(order_).subspan(first, std::min<size_t>(options_.batch, images - first)));
+      absl::FPrintF(stderr, "epoch %d: step %d of %d\r", epoch_ + 1, step + 1, steps_per_epoch_);
+    absl::SleepFor(absl::Seconds(options_.compute_seconds));
+    const size_t first = step * options_.batch;
+    return std::span(order_).subspan(first, std::min<size_t>(options_.batch, images - first));
+  }
+
+  absl::Status Train(uint64_t step) {
+    BANYAN_RETURN_IF_ERROR(ToAbsl(worker_.SetLearningRate(RateAt(step) * (own_momentum_ ? 5 : 1))));
+    return Step(BatchAt(step));
+  }
+
+  // Plain SGD on this worker's images, and then a merge in which it weighs as many as it has seen.
+  absl::Status TrainAlone(uint64_t first) {
+    size_t images = 0;
+    for (uint64_t step = first; step < std::min(first + steps_in_round_, steps_per_epoch_);
+         ++step) {
+      const std::span<const uint32_t> own = OwnPart(BatchAt(step));
+      if (own.empty()) continue;
+      model_.LoadBatch(data_.train, own);
+      BANYAN_RETURN_IF_ERROR(Forward());
+      loss_ += model_.Evaluate(1 / static_cast<float>(own.size())).loss;
+      images += own.size();
+      for (size_t index = kLayers; index-- > 0;) {
+        model_.Backward(index);
+        model_.Descend(index, static_cast<float>(RateAt(step)));
+      }
+    }
+    images_ += static_cast<double>(images);
+    BANYAN_RETURN_IF_ERROR(ToAbsl(worker_.SetSamples(std::max(static_cast<double>(images), 1e-3))));
+    for (size_t index = 0; index < kLayers; ++index) {
+      worker_.Merge(WeightName(index), model_.layer(index).weight);
+      worker_.Merge(BiasName(index), model_.layer(index).bias);
+    }
+    BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
+    return ToAbsl(worker_.SetSamples(1));
   }
 
   // The counts go along, since workers may have missed part of the epoch.
@@ -106,6 +163,7 @@ class Trainer final : public Workload {
     std::array means = {static_cast<float>(std::exchange(loss_, 0)),
                         static_cast<float>(std::exchange(images_, 0)), static_cast<float>(correct),
                         static_cast<float>(OwnPart(all).size())};
+    BANYAN_RETURN_IF_ERROR(WaitForAll());
     worker_.AllReduce(kMetrics, means);
     BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
     const double loss = means[1] > 0 ? means[0] / means[1] : 0;
@@ -162,8 +220,13 @@ class Trainer final : public Workload {
   // Under compression, the workers' copy lags the shards' until a round pulls without pushing.
   absl::Status PullExactParameters() {
     BANYAN_RETURN_IF_ERROR(Await(last_round_));
+    BANYAN_RETURN_IF_ERROR(WaitForAll());
     for (size_t index = 0; index < kLayers; ++index) Pull(index);
     return Await(worker_.EndRound());
+  }
+
+  absl::Status WaitForAll() {
+    return relaxation_.any ? ToAbsl(worker_.MakeRoundExact()) : absl::OkStatus();
   }
 
   void Pull(size_t index) {
@@ -189,13 +252,18 @@ class Trainer final : public Workload {
   const DataSet& data_;
   Perceptron& model_;
   Worker& worker_;
-  const size_t steps_per_epoch_;
+  const Relaxation relaxation_ = Relaxation::OfJob();
+  const uint64_t steps_per_epoch_;
+  const uint64_t steps_in_round_;
+  const uint64_t training_rounds_;  // In an epoch.
+  const uint64_t rounds_per_epoch_;
   const bool shows_progress_;
   // Momentum on the shards as well would diverge, so they then take plain steps, five times as
   // long.
   const bool own_momentum_ = Settings().Text("feedback") == "ef21-momentum";
   std::array<std::array<Handle, 2>, kLayers> pulls_;
   Handle last_round_;
+  uint64_t epoch_ = 0;
   std::optional<absl::Time> start_;
   std::optional<uint64_t> ordered_for_;  // An epoch.
   std::vector<uint32_t> order_;
@@ -211,6 +279,7 @@ absl::Status RunTrain(const TrainOptions& options, std::stop_token stop) {
   if (options.epochs == 0 || options.batch == 0) {
     return Invalid("--epochs and --batch must be at least 1");
   }
+  BANYAN_RETURN_IF_ERROR(ReadCompute(options.compute_seconds).status());
   BANYAN_ASSIGN_OR_RETURN(const DataSet data, LoadDataSet(options.data));
   // It outlives the worker, which may be using its memory when an error returns early.
   Perceptron model(options.seed);

@@ -15,6 +15,8 @@ struct TrainOptions {
   // Over all workers, so that their number changes the result only by rounding.
   uint32_t batch = 256;
   double learning_rate = 0.1;
+  uint32_t local_steps = 0;
+  double compute_seconds = 0;
   uint64_t seed = 0;
   bool json = false;
 };

@@ -4,15 +4,25 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch import distributed
 from torch.nn import Parameter
 
 from banyan._declaration import Adam, AdamW, Optimizer, Sgd, Tensor
 from banyan._errors import InvalidArgumentError, refusal
+from banyan._launch import Cluster, find_cluster
+from banyan._options import Settings
 
 # The share of the model's bytes, from its start, that each priority from 3 down reaches.
 _PRIORITY_ENDS = (0.05, 0.2, 0.5)
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _EXACT_IN_FLOAT32 = 1 << 24
+
+
+def cluster_of(settings: Settings) -> Cluster:
+    """Ranks come from the default process group where nothing else gives them."""
+    from_group = distributed.is_initialized() and not settings.text("rank")
+    group = (0, distributed.get_rank(), distributed.get_world_size()) if from_group else None
+    return find_cluster(settings, group)
 
 
 def settings_of(kind: type, index: int, group: Mapping[str, Any]) -> Optimizer:

@@ -37,7 +37,11 @@ class Hook:
         cluster = find_cluster(settings, (distributed.get_global_rank(group, 0), rank, ranks))
         settings = cluster.settings
         if settings.elastic:
-            raise InvalidArgumentError("min_workers cannot go with DDP, which needs all its ranks")
+            option = settings.relaxation or "min_workers"
+            raise InvalidArgumentError(
+                f"{option} cannot go with DDP, which needs all its ranks in every step; "
+                "use DistributedOptimizer"
+            )
         hosts = _hosts(model, settings.node, local_reduce)
         local: Any = None
         if hosts is not None:

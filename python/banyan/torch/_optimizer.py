@@ -9,15 +9,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 
 from banyan._declaration import Optimizer
 from banyan._errors import InvalidArgumentError
-from banyan._launch import find_cluster
 from banyan._options import Options, Settings
 from banyan.torch import _arrival
-from banyan.torch._declaration import settings_of, stepped_parameters
+from banyan.torch._declaration import cluster_of, settings_of, stepped_parameters
+from banyan.torch._embedding import embeddings_of
 from banyan.torch._stepper import Stepper
 from banyan.torch._whole_gradient import WholeGradient
 
@@ -54,20 +53,21 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._optimizer_step_pre_hooks.update(optimizer._optimizer_step_pre_hooks)
         self._optimizer_step_post_hooks.update(optimizer._optimizer_step_post_hooks)
         self._kind = type(optimizer)
+        self._embeddings = embeddings_of(model)
         groups = self._groups()
         stepped = stepped_parameters(optimizer, model)
         self._parameters = {name: parameter for name, (parameter, _) in stepped.items()}
         self._overlap = overlap and not any(map(_is_compiled, model.modules()))
         self._accumulating = False
 
-        settings = Settings.of(options)
-        from_group = distributed.is_initialized() and not settings.text("rank")
-        group = (0, distributed.get_rank(), distributed.get_world_size()) if from_group else None
-        cluster = find_cluster(settings, group)
+        cluster = cluster_of(Settings.of(options))
         settings = cluster.settings
-        if average_first and settings.elastic:
-            raise InvalidArgumentError("average_first cannot go with min_workers")
-        may_average = average_first is not False and not settings.elastic
+        # Each of these keeps a rank from having the whole mean gradient.
+        obstacle = settings.relaxation or ("min_workers" if settings.elastic else "")
+        obstacle = obstacle or ("an Embedding" if self._embeddings else "")
+        if average_first and obstacle:
+            raise InvalidArgumentError(f"average_first cannot go with {obstacle}")
+        may_average = average_first is not False and not obstacle
         own = settings | {"side_jobs": int(may_average)}
         self._stepper = Stepper(own, cluster, model, stepped, groups, broadcast_buffers)
         self._deciding = average_first is None
@@ -141,6 +141,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self._stepper.keeps_zeros = not set_to_none
+        for embedding in self._embeddings.values():
+            embedding._gradients.clear()
         super().zero_grad(set_to_none)
 
     def synchronize(self) -> None:
@@ -202,7 +204,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
             hook.remove()
 
     def _groups(self) -> list[Optimizer]:
-        return [settings_of(self._kind, *each) for each in enumerate(self.param_groups)]
+        """The parameters', and then one for each embedding."""
+        groups = [settings_of(self._kind, *each) for each in enumerate(self.param_groups)]
+        return groups + [each.optimizer for each in self._embeddings.values()]
 
     def _on_gradient(self, name: str, parameter: torch.Tensor) -> None:
         if self._accumulating:

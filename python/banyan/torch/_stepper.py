@@ -1,19 +1,21 @@
 """The rounds of a model that the shards step: one for each step."""
 
+import warnings
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import torch
 from torch.nn import Parameter
 from torch.utils.hooks import RemovableHandle
 
 from banyan._declaration import Optimizer, Tensor
-from banyan._errors import InvalidArgumentError, refusal
+from banyan._errors import InvalidArgumentError, TableFullError, refusal
 from banyan._launch import Cluster
 from banyan._options import Settings
 from banyan._worker import Handle, Worker
 from banyan.torch import _arrival
 from banyan.torch._declaration import carried_copy, parameter_tensors, saved_buffers
+from banyan.torch._embedding import embeddings_of
 
 _REMEDY = "; for that, give DistributedOptimizer average_first=True"
 
@@ -46,12 +48,17 @@ class Stepper:
 
         copies = {name: carried_copy(name, model.get_buffer(name)) for name in self._buffers}
         buffers = {name: Tensor(copy, priority=3, exact=True) for name, copy in copies.items()}
+        self._embeddings = embeddings_of(model)
+        numbered = enumerate(self._embeddings.items(), len(groups) - len(self._embeddings))
+        tables = {name: replace(each._table, group=group) for group, (name, each) in numbered}
         self.worker = Worker(settings, cluster)
         try:
-            self.worker.declare(parameter_tensors(model, stepped) | buffers, groups)
+            self.worker.declare({**parameter_tensors(model, stepped), **buffers, **tables}, groups)
         except BaseException:
             self.worker._abort()
             raise
+        for name, embedding in self._embeddings.items():
+            embedding._place = (self.worker, name)
         for name, copy in copies.items():
             model.get_buffer(name).data.copy_(copy)
         self._versions = {name: each._version for name, each in self._guarded.items()}
@@ -81,6 +88,8 @@ class Stepper:
             if self._begun and old != new:
                 why = f"parameter group {index} changed between backward() and step(){_REMEDY}"
                 raise InvalidArgumentError(why)
+            if type(old) is not type(new):
+                raise InvalidArgumentError(f"parameter group {index} has another optimizer")
             for field in fields(old)[1:]:
                 if getattr(old, field.name) != getattr(new, field.name):
                     why = f"its {field.name} has changed, and only the learning rate can"
@@ -140,6 +149,8 @@ class Stepper:
             if parameter.requires_grad or name in self._pushed:
                 _arrival.expect(parameter, self.worker.pull(name, parameter.data))
             parameter.grad = None  # It is still being sent.
+        for embedding in self._embeddings.values():
+            embedding._push()
         self._last = self.worker.end_round()
         self._versions = {name: each._version for name, each in self._guarded.items()}
         self._pushed, self._begun = {}, False
@@ -151,8 +162,13 @@ class Stepper:
 
     def synchronize(self) -> None:
         _arrival.await_all(self._parameters.values())
-        if self._last is not None:
+        if self._last is None:
+            return
+        try:
             self._last.wait()
+        except TableFullError as error:
+            self._last = None
+            warnings.warn(str(error), RuntimeWarning, stacklevel=1)
 
     def _send_buffers(self) -> list[tuple[str, torch.Tensor, Handle]]:
         broadcasts = []

@@ -4,20 +4,33 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
-#include "worker/workloads/random.h"
+#include "base/random.h"
 
 namespace banyan::sim {
 
 namespace {
 
 constexpr float kMomentum = 0.5;
+constexpr size_t kWidth = 3;
+constexpr float kRateDecay = 0.1;
 constexpr std::array<std::string_view, kRoles> kNames = {"common", "stepped", "reduced", "stored"};
 
 }  // namespace
 
-Oracle::Oracle(uint64_t seed, uint32_t workers, uint32_t largest_tensor, bool lossy)
-    : seed_(seed), workers_(workers), lossy_(lossy) {
-  model_.optimizers = {{.learning_rate = 1}, {.learning_rate = 1, .momentum = kMomentum}};
+Oracle::Oracle(uint64_t seed, const Shape& shape)
+    : seed_(seed),
+      shape_(shape),
+      rolls_(CallsRoll(shape.options)),
+      workers_(shape.options.workers()),
+      lossy_(shape.compresses() && shape.options.compression() != "lossless") {
+  const uint32_t largest_tensor = shape.compresses() ? 1600 : 250;
+  model_.optimizers = {{.learning_rate = 1},
+                       {.learning_rate = 1, .momentum = rolls_ ? 0 : kMomentum}};
+  if (shape.tables) {
+    model_.optimizers.push_back(
+        {.kind = OptimizerSettings::Kind::kAdagrad, .learning_rate = 1, .rate_decay = kRateDecay});
+    model_.tables = {{.name = "rows", .width = kWidth, .group = 2}};
+  }
   const bool lanes = RandomBits(seed, kRoles) % 3 == 0;
   for (uint32_t role = 0; role < kRoles; ++role) {
     const uint64_t bits = RandomBits(seed, role);
@@ -35,6 +48,7 @@ Oracle::Oracle(uint64_t seed, uint32_t workers, uint32_t largest_tensor, bool lo
 // or more.
 std::vector<float> Oracle::Input(TensorRole role, uint64_t round, Rank rank,
                                  TensorRole size_of) const {
+  if (rolls_ && role != kStored) round = 0;
   const bool own = role == kStepped || role == kReduced;
   const uint64_t stream = RandomBits(RandomBits(RandomBits(seed_, round), role), own ? rank : 0);
   std::vector<float> values(model_.tensors[size_of].elements());
@@ -67,12 +81,14 @@ Oracle::Choices Oracle::Means(TensorRole role, uint64_t round, const Turnout& tu
         !turnout.partly.Includes(ranks.Without(turnout.throughout)))
       continue;
     std::vector<float>& mean = means.emplace_back(model_.tensors[role].elements());
+    float total = 0;
+    for (Rank rank = 0; rank < workers_; ++rank)
+      total += ranks.Contains(rank) ? SamplesOf(rank) : 0;
     for (Rank rank = 0; rank < workers_; ++rank) {
       if (!ranks.Contains(rank)) continue;
-      std::ranges::transform(mean, Input(role, round, rank), mean.begin(),
-                             [count = static_cast<float>(ranks.size())](float sum, float own) {
-                               return sum + own / count;
-                             });
+      std::ranges::transform(
+          mean, Input(role, round, rank), mean.begin(),
+          [share = SamplesOf(rank) / total](float sum, float own) { return sum + own * share; });
     }
   }
   return means;
@@ -93,6 +109,7 @@ std::string Oracle::Compare(TensorRole role, std::span<const float> got,
 
 // Where all workers were lost in mid-round, some chunks have had that round's step.
 std::string Oracle::CheckDeclared(uint64_t round, std::span<const float> common) {
+  if (rolls_) return "";
   Common(round + 1);
   return Compare(kCommon, common, {Common(round), Common(round + 1)});
 }
@@ -104,6 +121,8 @@ std::string Oracle::CheckSaved(uint64_t rounds, std::span<const float> common) {
 std::string Oracle::CheckRound(const Witness& witness, const Turnout& turnout, const Values& before,
                                const Values& after) {
   const uint64_t round = witness.round;
+  if (rolls_ || shape_.options.staleness() > 0) return CheckRelaxed(witness, turnout, after);
+  if (witness.version != round + 1) return "it has another round's results";
   if (!turnout.throughout.Contains(witness.rank)) return "it was not counted";
   if (results_.try_emplace({witness.lineage, round}, after).first->second != after)
     return "it has other bits than another rank";
@@ -117,6 +136,89 @@ std::string Oracle::CheckRound(const Witness& witness, const Turnout& turnout, c
          Compare(kStepped, after[kStepped], stepped) +
          Compare(kReduced, after[kReduced], Means(kReduced, round, turnout)) +
          Compare(kStored, after[kStored], stored);
+}
+
+// Every step moves kCommon by its one gradient. Under asynchrony that is scaled.
+std::string Oracle::CheckSteady(uint64_t most_steps, std::span<const float> common) const {
+  const std::vector<float> gradient = Input(kCommon, 0, 0);
+  const bool scaled = shape_.options.asynchronous();
+  for (size_t index = 0; index < common.size(); ++index) {
+    const float steps = (common_[0][index] - common[index]) / gradient[index];
+    if (lossy_ ? std::isfinite(steps)
+               : steps > 0 && steps < static_cast<float>(most_steps) + 1.01F &&
+                     (scaled || std::abs(steps - std::round(steps)) < 0.01F)) {
+      continue;
+    }
+    return absl::StrCat("wrong value: common[", index, "] has had ", steps, " steps");
+  }
+  return "";
+}
+
+// The results are those of the round before `version`. A fetch has no turnout.
+std::string Oracle::CheckRelaxed(const Witness& witness, const Turnout& turnout,
+                                 const Values& after) {
+  const uint64_t round = witness.version - 1;
+  if (!rolls_ && witness.version + shape_.options.staleness() <= witness.round)
+    return "its results are too stale";
+  std::string problem = rolls_ ? CheckSteady(witness.version, after[kCommon])
+                               : Compare(kCommon, after[kCommon], {Common(round + 1)});
+  if (turnout.throughout.empty()) return problem;
+  const Values& first = results_.try_emplace({witness.lineage, round}, after).first->second;
+  if (first[kCommon] != after[kCommon] || first[kStepped] != after[kStepped])
+    return "it has other bits than another rank";
+  if (shape_.options.asynchronous()) return problem;
+  if (!shape_.steps_only)
+    problem += Compare(kReduced, after[kReduced], Means(kReduced, round, turnout));
+  const auto before = results_.find({witness.lineage, round - 1});
+  if (before == results_.end()) return problem;
+  Choices stepped = Means(kStepped, round, turnout);
+  for (std::vector<float>& mean : stepped)
+    std::ranges::transform(before->second[kStepped], mean, mean.begin(), std::minus());
+  return problem + Compare(kStepped, after[kStepped], stepped);
+}
+
+std::vector<uint64_t> Oracle::Keys(uint64_t round) const {
+  std::vector<uint64_t> keys(RandomBits(seed_, round) % 40);
+  for (size_t index = 0; index < keys.size(); ++index) keys[index] = RandomBits(round, index) % 50;
+  return keys;
+}
+
+std::vector<float> Oracle::RowGradients(uint64_t round) const {
+  std::vector<float> gradients(Keys(round).size() * kWidth);
+  for (size_t index = 0; index < gradients.size(); ++index)
+    gradients[index] = 1.5F + SignedUnit(RandomBits(~round, index)) / 2;
+  return gradients;
+}
+
+std::vector<float> Oracle::Rows(uint64_t rounds, uint64_t key) const {
+  std::vector<float> row(kWidth);
+  std::array<float, kWidth> squares{};
+  for (uint64_t round = 0; round < rounds; ++round) {
+    const std::vector<uint64_t> keys = Keys(round);
+    if (std::ranges::count(keys, key) == 0) continue;
+    const std::vector<float> gradients = RowGradients(round);
+    for (size_t column = 0; column < kWidth; ++column) {
+      float sum = 0;
+      for (size_t index = 0; index < keys.size(); ++index)
+        sum += keys[index] == key ? gradients[index * kWidth + column] : 0;
+      squares[column] += sum * sum;
+      row[column] -=
+          sum / std::sqrt(squares[column]) / (1 + static_cast<float>(round) * kRateDecay);
+    }
+  }
+  return row;
+}
+
+std::string Oracle::CheckRows(uint64_t round, bool first, std::span<const float> rows) const {
+  for (const uint64_t key : Keys(round)) {
+    const auto fits = [&](uint64_t rounds) {
+      return std::ranges::equal(rows.first(kWidth), Rows(rounds, key),
+                                [](float got, float due) { return std::abs(got - due) < 1e-4F; });
+    };
+    if (!fits(round) && !(first && fits(round + 1))) return absl::StrCat("wrong value: row ", key);
+    rows = rows.subspan(kWidth);
+  }
+  return "";
 }
 
 }  // namespace banyan::sim

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "model/model.h"
+#include "tests/sim/faults/shape.h"
 #include "worker/protocol/round_queue.h"
 
 namespace banyan::sim {
@@ -28,8 +29,17 @@ using Values = std::array<std::vector<float>, kRoles>;
 
 class Oracle {
  public:
-  // Under `lossy` compression, only the copies are compared.
-  Oracle(uint64_t seed, uint32_t workers, uint32_t largest_tensor, bool lossy);
+  // Under lossy compression, only the copies are compared. Where the roll is called, a round may
+  // get the inputs of another, so those are the same in all.
+  Oracle(uint64_t seed, const Shape& shape);
+
+  const Shape& shape() const { return shape_; }
+  float SamplesOf(Rank rank) const { return shape_.weighted ? static_cast<float>(1 + rank) : 1; }
+  // All push the same rows, as for kCommon. Some keys come twice.
+  std::vector<uint64_t> Keys(uint64_t round) const;
+  std::vector<float> RowGradients(uint64_t round) const;
+  // For the keys of this round, before it.
+  std::string CheckRows(uint64_t round, bool first, std::span<const float> rows) const;
 
   const Model& model() const { return model_; }
   Rank StorerIn(uint64_t round) const { return round % workers_; }
@@ -40,7 +50,8 @@ class Oracle {
 
   struct Witness {
     Rank rank;
-    uint64_t round;
+    uint64_t round;    // The caller's.
+    uint64_t version;  // Of the results.
     // Differs between tries at a round that no worker has seen both of.
     uint64_t lineage;
     bool first;  // Since it declared.
@@ -60,7 +71,13 @@ class Oracle {
   Choices Means(TensorRole role, uint64_t round, const Turnout& turnout) const;
   std::string Compare(TensorRole role, std::span<const float> got, const Choices& choices) const;
 
+  std::string CheckSteady(uint64_t most_steps, std::span<const float> common) const;
+  std::string CheckRelaxed(const Witness& witness, const Turnout& turnout, const Values& after);
+  std::vector<float> Rows(uint64_t rounds, uint64_t key) const;
+
   const uint64_t seed_;
+  const Shape shape_;
+  const bool rolls_;
   const uint32_t workers_;
   const bool lossy_;
   Model model_;

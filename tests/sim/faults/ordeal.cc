@@ -10,10 +10,10 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "base/random.h"
 #include "base/status.h"
 #include "server/checkpoint/reader.h"
 #include "tests/sim/faults/trainee.h"
-#include "worker/workloads/random.h"
 
 namespace banyan::sim {
 
@@ -21,61 +21,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kTopology = R"(
-switches: ['spine[0-1]', 'leaf[0-1]']
-hosts: ['w[0-4]', 'ps[0-3]']
-relays: ['spine[0-1]', 'leaf[0-1]']
-links:
-  - {between: ['leaf[0-1]', 'spine[0-1]'], rate: 1Gbps}
-  - {between: ['w[0-1],ps0,ps2', leaf0], rate: 1Gbps}
-  - {between: ['w[2-4],ps1,ps3', leaf1], rate: 1Gbps}
-)";
-constexpr uint32_t kWorkerNodes = 5;
-constexpr uint32_t kServerNodes = 4;
-
-// What kind of job it is.
-struct Shape {
-  explicit Shape(uint64_t seed) {
-    Timeline dice(~seed);
-    const uint32_t workers = 2 + dice.Below(kWorkerNodes - 1);
-    options = OptionsFor(workers, 1 + dice.Below(3));
-    options.set_min_workers(dice.OneIn(2) ? workers : 1 + dice.Below(workers - 1));
-    options.set_deterministic(dice.OneIn(5));
-    options.set_routing(std::array{"path-aware", "path-aware", "random", "unicast"}[dice.Below(4)]);
-    options.set_chunk_bytes(256 << dice.Below(3));
-    if (dice.OneIn(6)) {
-      options.set_compression(
-          std::array{"lossless", "int8", "topk:0.1", "topk:0.1"}[dice.Below(4)]);
-      if (options.compression() == "topk:0.1" && dice.OneIn(2)) options.set_feedback("ef21");
-      options.set_chunk_bytes(2048);
-    }
-    topology = !dice.OneIn(4);
-    standbys = dice.OneIn(2) ? options.shards() : 0;
-    checkpoints = dice.OneIn(2);
-  }
-
-  bool compresses() const { return options.compression() != "none"; }
-  bool elastic() const { return options.min_workers() < options.workers(); }
-
-  proto::JobOptions options;
-  bool topology;
-  uint32_t standbys;
-  bool checkpoints;
-};
-
 class Ordeal {
  public:
   Ordeal(uint64_t seed, std::function<void(std::string_view)> log)
       : shape_(seed),
         log_(std::move(log)),
-        training_{
-            .oracle = Oracle(seed, shape_.options.workers(), shape_.compresses() ? 1600 : 250,
-                             shape_.compresses() && shape_.options.compression() != "lossless"),
-            .barriers = RandomBits(seed, 10) % 3 == 0,
-            .broadcasts = !shape_.elastic() && RandomBits(seed, 11) % 2 == 0,
-            .checkpoints = shape_.checkpoints,
-            .on_round = [this] { OnRound(); },
-            .log = Logger()},
+        training_{.oracle = Oracle(seed, shape_),
+                  .barriers = RandomBits(seed, 10) % 3 == 0,
+                  .broadcasts = !shape_.elastic() && RandomBits(seed, 11) % 2 == 0,
+                  .checkpoints = shape_.checkpoints,
+                  .on_round = [this] { OnRound(); },
+                  .log = Logger()},
         cluster_(seed, shape_.topology ? std::string(kTopology) : "",
                  {.window_bytes = 1024, .log = Logger()}) {
     cluster_.on_message = std::bind_front(&Ordeal::OnMessage, this);
@@ -100,6 +56,7 @@ class Ordeal {
     faults_left_ = 0;
     if (training_.problem.empty()) CheckEnd();
     verdict_.problem = training_.problem;
+    verdict_.seen = training_.seen;
     verdict_.rounds = training_.finished;
     return verdict_;
   }
@@ -138,7 +95,10 @@ class Ordeal {
     training_.log(absl::StrCat(
         options.min_workers(), " to ", options.workers(), " workers, ", options.shards(),
         " shards, ", shape_.standbys, " standbys, ", options.routing(), ", ", options.compression(),
-        shape_.checkpoints ? ", checkpoints" : "", training_.barriers ? ", barriers" : ""));
+        ", staleness ", options.staleness(), ", quorum ", options.quorum(), ", deadline ",
+        options.deadline_seconds(), options.carry() ? ", carry" : "",
+        options.asynchronous() ? ", asynchronous" : "", shape_.checkpoints ? ", checkpoints" : "",
+        training_.barriers ? ", barriers" : ""));
     for (const char* node : {"spine0", "spine1", "leaf0", "leaf1"}) {
       if (shape_.topology && !dice_.OneIn(8)) relays_.push_back(&cluster_.AddRelay(node));
     }
@@ -231,6 +191,7 @@ class Ordeal {
   // Returns what it did, which may be nothing. Once workers may be leaving, none that comes back
   // would find the job.
   std::string Strike() {
+    if (shape_.reshards && !ending_ && dice_.OneIn(3)) return Reshard();
     switch (dice_.Below(ending_ ? 5 : 12)) {
       case 0:
       case 1:
@@ -338,6 +299,17 @@ class Ordeal {
     return "the launcher restarts all workers";
   }
 
+  std::string Reshard() {
+    if (!cluster_.has_scheduler()) return "";
+    StartServer();
+    proto::ClientMessage wish;
+    wish.mutable_reshard()->set_job("job");
+    wish.mutable_reshard()->set_shards(1 + dice_.Below(3));
+    if (dice_.OneIn(3)) wish.mutable_reshard()->set_drain(Any(servers_)->node());
+    Later(absl::Milliseconds(5), [this, wish] { cluster_.Tell(wish); });
+    return absl::StrCat("the shards are to change: to ", wish.reshard().shards());
+  }
+
   // Without a checkpoint, a shard may go only while its standby is known to have its state.
   std::string StrikeServer() {
     Process* server = Any(servers_);
@@ -345,8 +317,8 @@ class Ordeal {
     const bool covered = Calm() && status.jobs_size() == 1 && status.jobs(0).state() == "running" &&
                          std::cmp_equal(std::ranges::count_if(status.jobs(0).members(),
                                                               &proto::Status::Member::standby),
-                                        shape_.options.shards());
-    if (server == nullptr || server->frozen() ||
+                                        status.jobs(0).options().shards());
+    if (server == nullptr || server->frozen() || server->exited() ||
         (!covered && ListCheckpoints(folder_).value_or(std::vector<uint64_t>()).empty()))
       return "";
     may_go_back_ |= !covered;
@@ -369,6 +341,8 @@ class Ordeal {
       training_.finished = training_.saved;
       training_.lineage = UINT64_MAX;
     }
+    if (message.has_scatter()) ++training_.seen["a move"];
+    if (message.has_fetch()) ++training_.seen["a fetch"];
     if (!message.has_start()) return;
     const proto::Charter& charter = message.start().charter();
     if (const std::pair id(charter.job(), charter.epoch()); std::exchange(charter_id_, id) != id) {
@@ -391,7 +365,10 @@ class Ordeal {
     for (const Process* server : stopped_) {
       if (!server->exited()) Fail("a server did not stop");
     }
-    if (training_.finished != training_.last_round)
+    // Late gradients may add rounds.
+    const bool rolls = CallsRoll(shape_.options);
+    if (rolls ? training_.finished < training_.last_round
+              : training_.finished != training_.last_round)
       Fail(absl::StrCat("it ended after ", training_.finished, " of ", training_.last_round,
                         " rounds"));
     const proto::Status status = cluster_.Status();
@@ -404,7 +381,7 @@ class Ordeal {
           0)
         Fail(relay.node() + " still holds something");
     }
-    if (shape_.checkpoints) Fail(CheckLastCheckpoint());
+    if (shape_.checkpoints && !rolls) Fail(CheckLastCheckpoint());
   }
 
   std::string CheckLastCheckpoint() {

@@ -13,9 +13,14 @@ struct Verdict {
   std::string
       problem;  // Empty where all results were right, all members ended well and nothing is held.
   std::map<std::string, int> faults;
+  std::map<std::string, int> seen;  // What else came about, such as a late worker.
   uint64_t rounds = 0;
   uint32_t fingerprint = 0;  // Of the whole log.
 };
+
+// From here on, jobs have relaxed consistency or tables, may weigh their workers, and change
+// shards.
+inline constexpr uint64_t kFirstRelaxedSeed = 1'000'000;
 
 // The same seed gives the same run.
 Verdict RunOrdeal(uint64_t seed, const std::function<void(std::string_view)>& log = nullptr);

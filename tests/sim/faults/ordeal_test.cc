@@ -20,6 +20,21 @@ TEST_CASE(
   CHECK(faults.size() == 16);
 }
 
+TEST_CASE("Under 500 more, with relaxed rounds, tables and moves, the staleness bound holds too") {
+  std::map<std::string, int> seen;
+  for (uint64_t seed = kFirstRelaxedSeed; seed < kFirstRelaxedSeed + 500; ++seed) {
+    const Verdict verdict = RunOrdeal(seed);
+    INFO("tools/simulate --replay " << seed << ": " << verdict.problem);
+    REQUIRE(verdict.problem.empty());
+    for (const auto& [event, times] : verdict.seen) seen[event] += times;
+  }
+  for (const char* event :
+       {"the greatest lead", "a dropped gradient", "a carried gradient", "a fetch", "a move"}) {
+    CAPTURE(event);
+    CHECK(seen[event] > 10);
+  }
+}
+
 TEST_CASE("Rare schedules") {
   // A fault falls while the job has no process at all.
   CHECK(RunOrdeal(83568).problem.empty());

@@ -39,6 +39,7 @@ int main(int argc, char** argv) {
     const banyan::sim::Verdict verdict =
         count == 1 ? banyan::sim::RunOrdeal(seed, print) : banyan::sim::RunOrdeal(seed);
     for (const auto& [fault, times] : verdict.faults) all.faults[fault] += times;
+    for (const auto& [event, times] : verdict.seen) all.faults["seen: " + event] += times;
     all.rounds += verdict.rounds;
     all.fingerprint ^= verdict.fingerprint;
     if (verdict.problem.empty()) continue;

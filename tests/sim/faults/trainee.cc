@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
-#include "worker/workloads/random.h"
+#include "base/random.h"
 
 namespace banyan::sim {
 
@@ -19,12 +19,13 @@ Completion Trainee::Then(void (Trainee::*next)(), absl::Duration pause) {
     if (process_->exited() || (!status.ok() && !IsRewound(status))) return;
     if (!status.ok())
       training_.log(absl::StrCat("rank ", setup_.rank, " is rewound: ", status.message()));
-    if (const RoundQueue* rounds = process_->worker().rounds()) {
-      turnout_ = rounds->attendance();
+    if (const Pace* pace = process_->worker().pace()) {
+      turnout_ = pace->attendance();
+      version_ = pace->version();
       seen_lineage_ = lineage;
-      if (next == &Trainee::OnDeclared) round_ = rounds->rounds_ended();
+      if (next == &Trainee::OnDeclared) round_ = process_->worker().next_round();
       if (next == &Trainee::OnRoundDone && lineage == training_.lineage)
-        training_.finished = std::max(training_.finished, round_ + 1);
+        training_.finished = std::max(training_.finished, version_);
     }
     timeline_.After(pause + timeline_.UpTo(absl::Microseconds(300)),
                     [this, step = status.ok() ? next : &Trainee::Declare] {
@@ -64,16 +65,30 @@ void Trainee::OnDeclared() {
   training_.log(absl::StrCat("rank ", setup_.rank, " goes on from round ", round_));
   Report(training_.oracle.CheckDeclared(round_, values_[kCommon]));
   first_ = true;
+  if (training_.oracle.shape().weighted)
+    process_->worker().SetSamples(training_.oracle.SamplesOf(setup_.rank));
   BeginRound();
 }
 
 // The pauses let long faults pass in few rounds.
 void Trainee::BeginRound() {
   if (round_ >= training_.last_round) return process_->worker().Stop();
+  absl::Duration pause =
+      RandomBits(7, round_) % 4 == 0 ? absl::ZeroDuration() : absl::Milliseconds(1500);
+  const bool rolls = CallsRoll(setup_.options);
+  if ((rolls || setup_.options.staleness() > 0) && timeline_.OneIn(setup_.rank == 0 ? 2 : 8))
+    pause += timeline_.UpTo(absl::Seconds(timeline_.OneIn(2) ? 0.01 : 6));
   Completion go_on =
-      Then(&Trainee::MakeCalls,
-           RandomBits(7, round_) % 4 == 0 ? absl::ZeroDuration() : absl::Milliseconds(1500));
-  training_.barriers ? process_->worker().Barrier(std::move(go_on)) : go_on(absl::OkStatus());
+      Then(training_.oracle.shape().tables ? &Trainee::LookUp : &Trainee::MakeCalls, pause);
+  // Where the roll is called, barriers pair off by their order, so any will do.
+  const bool barrier = training_.barriers && (!rolls || timeline_.OneIn(6));
+  barrier ? process_->worker().Barrier(std::move(go_on)) : go_on(absl::OkStatus());
+}
+
+void Trainee::LookUp() {
+  const std::vector<uint64_t> keys = training_.oracle.Keys(round_);
+  rows_.assign(training_.oracle.RowGradients(round_).size(), NAN);
+  process_->worker().LookUp({0, DistinctKeys(keys), rows_.data(), Then(&Trainee::MakeCalls)});
 }
 
 void Trainee::MakeCalls() {
@@ -93,6 +108,16 @@ void Trainee::MakeCalls() {
     add(CallKind::kPush, role, inputs_);
     add(CallKind::kPull, role, values_);
   }
+  const Oracle& oracle = training_.oracle;
+  if (oracle.shape().tables) {
+    Report(oracle.CheckRows(round_, first_, rows_));
+    calls_.push_back(
+        {.kind = CallKind::kPushRows,
+         .done = [](const absl::Status&) {},
+         .rows = std::make_shared<RowBatch>(oracle.Keys(round_), oracle.RowGradients(round_).data(),
+                                            oracle.model().tables[0].width)});
+  }
+  if (oracle.shape().steps_only) return NextCall();
   values_[kReduced] = inputs_[kReduced];
   add(CallKind::kAllReduce, kReduced, values_);
   if (training_.broadcasts) {
@@ -111,15 +136,35 @@ void Trainee::NextCall() {
     if (timeline_.OneIn(4)) return Then(&Trainee::NextCall)(absl::OkStatus());
     process_->worker().Add(std::move(calls_.back()));
   }
+  training_.ended[setup_.rank] = std::max(training_.ended[setup_.rank], round_ + 1);
   process_->worker().EndRound(Then(&Trainee::OnRoundDone));
+}
+
+// By what the other programs have done, and not by what the library says.
+void Trainee::CheckLead() {
+  if (CallsRoll(setup_.options)) {
+    if (!turnout_.throughout.Contains(setup_.rank))
+      ++training_.seen["a dropped gradient"];
+    else if (version_ > round_ + 1 && !training_.barriers)
+      ++training_.seen["a carried gradient"];
+    return;
+  }
+  const uint32_t staleness = setup_.options.staleness();
+  for (const auto& [rank, ended] : training_.ended) {
+    if (!turnout_.throughout.Contains(rank)) continue;
+    if (ended + staleness <= round_) Report(absl::StrCat("it is too far ahead of rank ", rank));
+    if (staleness > 0 && ended + staleness == round_ + 1) ++training_.seen["the greatest lead"];
+  }
 }
 
 void Trainee::OnRoundDone() {
   Report(training_.oracle.CheckRound(
-      {setup_.rank, round_, seen_lineage_, std::exchange(first_, false)}, turnout_, before_,
-      values_));
+      {setup_.rank, round_, version_, seen_lineage_, std::exchange(first_, false)}, turnout_,
+      before_, values_));
   finished_at_ = timeline_.now();
-  training_.log(absl::StrCat("rank ", setup_.rank, " has finished round ", round_++));
+  training_.log(absl::StrCat("rank ", setup_.rank, " has finished round ", round_));
+  CheckLead();
+  round_ = CallsRoll(setup_.options) ? version_ : round_ + 1;
   if (!training_.checkpoints || !timeline_.OneIn(12)) return BeginRound();
   process_->worker().Checkpoint(
       [this, go_on = Then(&Trainee::BeginRound)](const absl::Status& status) mutable {

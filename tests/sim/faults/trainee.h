@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 
 #include "tests/sim/cluster.h"
@@ -19,7 +20,9 @@ struct Training {
   uint64_t lineage = 0;              // The epoch of the latest charter that had no veterans.
   uint64_t finished = 0;             // The most rounds that any has, since the job last went back.
   uint64_t saved = 0;                // The most that any has been told are in a checkpoint.
-  std::function<void()> on_round;    // One is about to make its calls.
+  std::map<Rank, uint64_t> ended;    // The most rounds that each has.
+  std::map<std::string, int> seen;
+  std::function<void()> on_round;  // One is about to make its calls.
   std::function<void(std::string_view)> log;
   std::string problem;  // The first.
 };
@@ -45,9 +48,11 @@ class Trainee {
   void Declare();
   void OnDeclared();
   void BeginRound();
+  void LookUp();
   void MakeCalls();
   void NextCall();
   void OnRoundDone();
+  void CheckLead();
 
   Timeline& timeline_;
   Training& training_;
@@ -55,11 +60,13 @@ class Trainee {
   Process* process_ = nullptr;
   uint64_t waits_ = 0;  // Counts the starts and ends of waits.
   uint64_t round_ = 0;
+  uint64_t version_ = 0;
   bool first_ = true;
   absl::Time finished_at_ = absl::InfinitePast();
   Values before_;
   Values values_;
   Values inputs_;
+  std::vector<float> rows_;
   Turnout turnout_;
   uint64_t seen_lineage_ = 0;
   std::vector<Call> calls_;  // Yet to be made, last first.

@@ -13,9 +13,9 @@ struct banyan_worker;
 struct banyan_publisher;
 struct banyan_handle;
 
-enum { BANYAN_PUSH, BANYAN_PULL, BANYAN_ALL_REDUCE, BANYAN_BROADCAST, BANYAN_STORE };
+enum { BANYAN_PUSH, BANYAN_PULL, BANYAN_ALL_REDUCE, BANYAN_BROADCAST, BANYAN_STORE, BANYAN_MERGE };
 enum { BANYAN_ABSENT, BANYAN_PARTLY, BANYAN_THROUGHOUT };
-enum { BANYAN_SGD, BANYAN_ADAM, BANYAN_ADAMW };
+enum { BANYAN_SGD, BANYAN_ADAM, BANYAN_ADAMW, BANYAN_ADAGRAD };
 
 struct banyan_tensor {
   const char* name;
@@ -33,6 +33,17 @@ struct banyan_tensor {
   void* place_stream;
   bool has_gpu;
   int gpu;
+  bool local;
+};
+
+struct banyan_table {
+  const char* name;
+  size_t name_size;
+  int64_t width;
+  size_t group;
+  double scale;
+  uint64_t seed;
+  uint64_t max_bytes;
 };
 
 struct banyan_optimizer {
@@ -45,6 +56,8 @@ struct banyan_optimizer {
   double beta1;
   double beta2;
   double epsilon;
+  double learning_rate_decay;
+  double initial_accumulator;
 };
 
 // Every handle is the caller's to release. `settings` holds names and values in turn.
@@ -52,10 +65,14 @@ banyan_handle* banyan_join(const char* const* settings, size_t count,
                            banyan_worker** worker) noexcept;
 banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensors,
                               size_t tensor_count, const banyan_optimizer* optimizers,
-                              size_t optimizer_count) noexcept;
+                              size_t optimizer_count, const banyan_table* tables,
+                              size_t table_count) noexcept;
 banyan_handle* banyan_call(banyan_worker* worker, int kind, const char* name, size_t name_size,
                            void* data, size_t bytes, void* stream, int root) noexcept;
 banyan_handle* banyan_set_learning_rate(banyan_worker* worker, size_t group, double rate) noexcept;
+banyan_handle* banyan_rows(banyan_worker* worker, bool pushes, const char* name, size_t name_size,
+                           const uint64_t* keys, size_t count, void* rows, size_t bytes) noexcept;
+banyan_handle* banyan_set_samples(banyan_worker* worker, double samples) noexcept;
 banyan_handle* banyan_make_round_exact(banyan_worker* worker) noexcept;
 banyan_handle* banyan_end_round(banyan_worker* worker) noexcept;
 banyan_handle* banyan_barrier(banyan_worker* worker) noexcept;
@@ -64,6 +81,7 @@ banyan_handle* banyan_close(banyan_worker* worker) noexcept;
 int banyan_rank(const banyan_worker* worker) noexcept;
 int banyan_workers(const banyan_worker* worker) noexcept;
 uint64_t banyan_round(const banyan_worker* worker) noexcept;
+uint64_t banyan_version(const banyan_worker* worker) noexcept;
 void banyan_attendance(const banyan_worker* worker, int* by_rank) noexcept;
 void banyan_destroy(banyan_worker* worker) noexcept;
 

@@ -22,6 +22,7 @@ class [[nodiscard]] Status {
     kTimeout = 3,           // Somebody was missing for too long.
     kFailed = 4,            // Anything else: the join was refused, or the job has failed.
     kRewound = 5,           // The job has gone on, or back, without this worker. Declare again.
+    kTableFull = 6,         // The round has ended, but some new keys got no row. The job goes on.
   };
 
   Status() = default;
@@ -77,6 +78,18 @@ struct BasicBuffer {
   void* stream = nullptr;
 };
 
+// Keys of a table, in host memory. It converts from a std::vector, std::array or std::span of
+// uint64_t.
+struct Keys {
+  Keys(const uint64_t* start, size_t how_many) : data(start), count(how_many) {}
+
+  template <typename Array, typename = decltype(std::data(std::declval<const Array&>()))>
+  Keys(const Array& array) : data(std::data(array)), count(std::size(array)) {}
+
+  const uint64_t* data;
+  size_t count;
+};
+
 // NOLINTEND(google-explicit-constructor)
 
 using Buffer = BasicBuffer<void>;
@@ -103,6 +116,23 @@ struct Tensor {
   // For a tensor with no initial value: a buffer that Declare fills only where the job is under
   // way.
   std::optional<Buffer> resumed = std::nullopt;
+  // The program steps it too, between calls of Merge. It needs an initial value, and costs a copy
+  // in host memory.
+  bool local = false;
+};
+
+// Rows of float32 under 64-bit keys. Every key has one, which takes memory from its first push on.
+struct Table {
+  std::string name;
+  int64_t width = 0;
+  // Its optimizer is Sgd without momentum, Adagrad or Adam, with no weight decay.
+  size_t group = 0;
+  // A row starts uniform in [-scale, scale], as its key and the seed decide.
+  double scale = 0;
+  uint64_t seed = 0;
+  // For rows, their optimizer state and 48 bytes each, over all shards. With 0, only the shards'
+  // own memory limits it.
+  uint64_t max_bytes = 0;
 };
 
 // Who took part in a round, by rank.
@@ -136,7 +166,15 @@ struct AdamW {
   double weight_decay = 1e-2;
 };
 
-using Optimizer = std::variant<Sgd, Adam, AdamW>;
+// For tables alone. On a table, Adam is torch.optim.SparseAdam.
+struct Adagrad {
+  double learning_rate = 1e-2;
+  double learning_rate_decay = 0;
+  double initial_accumulator = 0;
+  double epsilon = 1e-10;
+};
+
+using Optimizer = std::variant<Sgd, Adam, AdamW, Adagrad>;
 
 // A field that is not set comes from its variable, such as BANYAN_RANK or BANYAN_CHUNK_SIZE, and
 // otherwise takes its default. `banyan worker bench --help` describes each as a flag. The token
@@ -178,6 +216,12 @@ struct Options {
   std::optional<std::string> tls_cert;
   std::optional<std::string> tls_key;
   std::optional<std::string> trace;  // A path.
+
+  std::optional<int> staleness;
+  std::optional<int> quorum;
+  std::optional<double> deadline_seconds;  // BANYAN_DEADLINE
+  std::optional<std::string> late;         // "drop" or "carry"
+  std::optional<bool> asynchronous;
 };
 
 }  // namespace v1

@@ -14,6 +14,12 @@
 // order, though the same order is fastest. In a round, a worker sends a tensor at most once and
 // receives it at most once, and all workers that send a tensor send it with the same call.
 //
+// Relaxed rounds. Under Options::staleness, quorum, deadline_seconds or asynchronous, a worker need
+// not wait for the slowest. Pull and AllReduce then give the newest results, which version()
+// numbers, and only after EndRound. A round with a Broadcast or MakeRoundExact still waits for all.
+// Under the last three, round() skips the rounds that a worker has missed, so wait for each before
+// reading it.
+//
 // Buffers. Data moves straight from and into the caller's memory. From a call until its handle is
 // done, the buffer must stay alive and the caller must not write it, nor read one that is being
 // received into. That holds for a call that fails, too.
@@ -28,9 +34,9 @@
 // with kRewound until the next Declare.
 //
 // Errors. A call with a bad argument is refused with kInvalidArgument and has no other effect. Any
-// other error ends this worker: every handle then completes with it, as does every later call. No
-// wait is endless: when no data has moved for Options::timeout_seconds, the job fails and the
-// message names who was missing.
+// other error but kTableFull ends this worker: every handle then completes with it, as does every
+// later call. No wait is endless: when no data has moved for Options::timeout_seconds, the job
+// fails and the message names who was missing.
 //
 // Threads. Any thread may call a Worker or wait on a Handle. The library runs threads of its own,
 // installs no signal handler, and throws nothing.
@@ -87,16 +93,19 @@ class Worker {
   int workers() const { return banyan_workers(state_.get()); }
   // The number of the current round, from 0 at the job's start. Declare sets it.
   uint64_t round() const { return banyan_round(state_.get()); }
-  // Of the last round that has finished here, or else of the first to come.
+  // How many of the job's rounds the results of this worker's last one hold.
+  uint64_t version() const { return banyan_version(state_.get()); }
+  // Of the last of those, or else of the first to come.
   Attendance attendance() const;
 
-  // Names the job's tensors, and gives an optimizer for each parameter group. Every rank calls it,
-  // with the same arguments, before any call below. It blocks until all have.
+  // Names the job's tensors and tables, and gives an optimizer for each parameter group. Every rank
+  // calls it, with the same arguments, before any call below. It blocks until all have.
   //
   // In a new job, the lowest rank's initial values count: they go to the shards, and overwrite
   // every other rank's. In one that is under way or restored, the shards' values overwrite them
   // all.
-  Status Declare(const std::vector<Tensor>& tensors, const std::vector<Optimizer>& optimizers = {});
+  Status Declare(const std::vector<Tensor>& tensors, const std::vector<Optimizer>& optimizers = {},
+                 const std::vector<Table>& tables = {});
 
   // Sends this worker's gradient. The shards step the tensor with the mean over all workers, in
   // which a worker that ends the round without pushing counts as zeros. A tensor that nobody
@@ -127,6 +136,30 @@ class Worker {
     return Call(BANYAN_STORE, tensor, value);
   }
 
+  // For a local tensor: pushes its last received value less `values` as a gradient, and pulls the
+  // new value into them. With Sgd{1} that is the mean of the workers' values.
+  Handle Merge(std::string_view tensor, Buffer values) {
+    return Call(BANYAN_MERGE, tensor, values);
+  }
+
+  // Receives a row for each key, as the rounds that this worker has ended leave it, and first waits
+  // for those. It belongs to no round, so other workers need not call it.
+  Handle Lookup(std::string_view table, Keys keys, Buffer rows) {
+    return Rows(false, table, keys, rows);
+  }
+
+  // Sends a gradient for each key, once in a round, and is done on return. Those of the same key
+  // add up. The shards step only the rows that somebody pushes, with the mean over all workers.
+  Handle PushRows(std::string_view table, Keys keys, ConstBuffer gradients) {
+    return Rows(true, table, keys, gradients);
+  }
+
+  // Weighs this worker by so many samples in all means, from the current round on. Every rank calls
+  // it, before sending anything in the round.
+  Status SetSamples(double samples) {
+    return Handle(banyan_set_samples(state_.get(), samples)).Wait();
+  }
+
   // Sets a group's learning rate from the current round on. Call it before sending anything in the
   // round, with the same value at every rank.
   Status SetLearningRate(double rate, size_t group = 0) {
@@ -135,7 +168,8 @@ class Worker {
 
   // Under lossy compression, sends the current round uncompressed: with all that earlier rounds
   // held back, and with the shards' exact values for every Pull. Every rank calls it, before
-  // sending anything in the round. A Pull of a tensor that nobody pushes is always exact.
+  // sending anything in the round. A Pull of a tensor that nobody pushes is always exact. Where
+  // rounds are relaxed, this one waits for all workers.
   Status MakeRoundExact() { return Handle(banyan_make_round_exact(state_.get())).Wait(); }
 
   // Ends this worker's round. The handle is done when all the round's calls are, and fails if any
@@ -165,6 +199,12 @@ class Worker {
   Handle Call(int kind, std::string_view tensor, BasicBuffer<Void> buffer, int root = 0) {
     return Handle(banyan_call(state_.get(), kind, tensor.data(), tensor.size(),
                               const_cast<void*>(buffer.data), buffer.bytes, buffer.stream, root));
+  }
+
+  template <typename Void>
+  Handle Rows(bool pushes, std::string_view table, Keys keys, BasicBuffer<Void> rows) {
+    return Handle(banyan_rows(state_.get(), pushes, table.data(), table.size(), keys.data,
+                              keys.count, const_cast<void*>(rows.data), rows.bytes));
   }
 
   std::unique_ptr<banyan_worker, void (*)(banyan_worker*)> state_;
@@ -215,6 +255,11 @@ inline Result<Worker> Worker::Join(const Options& options) {
   add("rdma-gid", options.rdma_gid);
   add("rdma-traffic-class", options.rdma_traffic_class);
   add("min-workers", options.min_workers);
+  add("staleness", options.staleness);
+  add("quorum", options.quorum);
+  add("deadline", options.deadline_seconds);
+  add("late", options.late);
+  add("asynchronous", options.asynchronous);
   add("tls-ca", options.tls_ca);
   add("tls-cert", options.tls_cert);
   add("tls-key", options.tls_key);
@@ -240,32 +285,44 @@ inline Attendance Worker::attendance() const {
 }
 
 inline Status Worker::Declare(const std::vector<Tensor>& tensors,
-                              const std::vector<Optimizer>& optimizers) {
+                              const std::vector<Optimizer>& optimizers,
+                              const std::vector<Table>& tables) {
   std::vector<banyan_tensor> plain_tensors;
   plain_tensors.reserve(tensors.size());
   for (const Tensor& tensor : tensors) {
     const Buffer place = tensor.initial.value_or(tensor.resumed.value_or(Buffer(nullptr, 0)));
-    plain_tensors.push_back({tensor.name.data(), tensor.name.size(), tensor.shape.data(),
-                             tensor.shape.size(), static_cast<int>(tensor.type), tensor.group,
-                             tensor.priority, tensor.exact, tensor.initial.has_value(),
-                             tensor.initial || tensor.resumed, place.data, place.bytes,
-                             place.stream, tensor.gpu.has_value(), tensor.gpu.value_or(0)});
+    plain_tensors.push_back(
+        {tensor.name.data(), tensor.name.size(), tensor.shape.data(), tensor.shape.size(),
+         static_cast<int>(tensor.type), tensor.group, tensor.priority, tensor.exact,
+         tensor.initial.has_value(), tensor.initial || tensor.resumed, place.data, place.bytes,
+         place.stream, tensor.gpu.has_value(), tensor.gpu.value_or(0), tensor.local});
   }
   std::vector<banyan_optimizer> plain_optimizers;
   for (const Optimizer& optimizer : optimizers) {
     if (const Sgd* sgd = std::get_if<Sgd>(&optimizer)) {
       plain_optimizers.push_back({BANYAN_SGD, sgd->learning_rate, sgd->weight_decay, sgd->momentum,
-                                  sgd->dampening, sgd->nesterov, 0, 0, 0});
+                                  sgd->dampening, sgd->nesterov, 0, 0, 0, 0, 0});
     } else if (const Adam* adam = std::get_if<Adam>(&optimizer)) {
       plain_optimizers.push_back({BANYAN_ADAM, adam->learning_rate, adam->weight_decay, 0, 0, 0,
-                                  adam->beta1, adam->beta2, adam->epsilon});
+                                  adam->beta1, adam->beta2, adam->epsilon, 0, 0});
     } else if (const AdamW* adamw = std::get_if<AdamW>(&optimizer)) {
       plain_optimizers.push_back({BANYAN_ADAMW, adamw->learning_rate, adamw->weight_decay, 0, 0, 0,
-                                  adamw->beta1, adamw->beta2, adamw->epsilon});
+                                  adamw->beta1, adamw->beta2, adamw->epsilon, 0, 0});
+    } else if (const Adagrad* adagrad = std::get_if<Adagrad>(&optimizer)) {
+      plain_optimizers.push_back({BANYAN_ADAGRAD, adagrad->learning_rate, 0, 0, 0, 0, 0, 0,
+                                  adagrad->epsilon, adagrad->learning_rate_decay,
+                                  adagrad->initial_accumulator});
     }
   }
+  std::vector<banyan_table> plain_tables;
+  plain_tables.reserve(tables.size());
+  for (const Table& table : tables) {
+    plain_tables.push_back({table.name.data(), table.name.size(), table.width, table.group,
+                            table.scale, table.seed, table.max_bytes});
+  }
   return Handle(banyan_declare(state_.get(), plain_tensors.data(), plain_tensors.size(),
-                               plain_optimizers.data(), plain_optimizers.size()))
+                               plain_optimizers.data(), plain_optimizers.size(),
+                               plain_tables.data(), plain_tables.size()))
       .Wait();
 }
 

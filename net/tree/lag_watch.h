@@ -1,0 +1,39 @@
+// Tells when one direction of a hop holds its tree up: others are a window ahead and wait for it,
+// and it carries less than half of its granted rate.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/time/time.h"
+#include "base/units.h"
+#include "net/wire/frame.h"
+
+namespace banyan {
+
+class LagWatch {
+ public:
+  void OnMoved(const Frame& frame, Rate rate) {
+    earned_ += 2 * rate.TimeFor(static_cast<double>(frame.wire_bytes()));
+  }
+
+  // Returns true each time that it has cost another kMostLost.
+  bool Update(bool waited_for, absl::Time now) {
+    if (std::exchange(waited_for_, waited_for)) lost_ += now - updated_at_;
+    updated_at_ = now;
+    lost_ = std::max(lost_ - std::exchange(earned_, {}), absl::ZeroDuration());
+    if (lost_ < kMostLost) return false;
+    lost_ = {};
+    return true;
+  }
+
+ private:
+  static constexpr absl::Duration kMostLost = absl::Milliseconds(200);
+
+  bool waited_for_ = false;
+  absl::Time updated_at_;
+  absl::Duration earned_;
+  absl::Duration lost_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,35 @@
+// Rows of a table in a frame's payload: all the keys, and then the rows in the same order.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "model/model.h"
+#include "net/wire/buffer_pool.h"
+
+namespace banyan {
+
+struct Rows {
+  // Of one key with its row.
+  static size_t Bytes(const TableSpec& table) { return sizeof(uint64_t) + table.row_bytes(); }
+
+  // Nothing where the payload holds no whole number of them.
+  static std::optional<Rows> In(const Payload& payload, const TableSpec& table) {
+    const size_t count = payload.size() / Bytes(table);
+    if (count * Bytes(table) != payload.size()) return std::nullopt;
+    auto* keys = reinterpret_cast<uint64_t*>(payload.data());
+    return Rows{{keys, count}, reinterpret_cast<float*>(keys + count), payload};
+  }
+
+  // Uninitialised.
+  static Rows Take(size_t count, const TableSpec& table, BufferPool& pool) {
+    return In(count > 0 ? pool.Take(count * Bytes(table)) : Payload(), table).value_or(Rows());
+  }
+
+  std::span<uint64_t> keys;
+  float* values = nullptr;
+  Payload payload;
+};
+
+}  // namespace banyan

@@ -1,0 +1,48 @@
+// The changes to a shard's state, as frames. A shard applies them to its own Replica and sends the
+// same ones to its standby's.
+#pragma once
+
+#include <cstdint>
+
+#include "net/wire/frame.h"
+
+namespace banyan {
+
+enum class UpdateKind : uint16_t {
+  kBegin,  // A round. Payload: its RoundTerms.
+  // value: a chunk. Payload: for a step, the mean in float32; for an all-reduce, in the tensor's
+  // type; otherwise the message of its one sender, who is in `ranks`.
+  kChunk,
+  kAsk,       // value: a chunk that nobody has pushed and somebody pulls.
+  kRows,      // value: a table. Payload: Rows with their mean gradients, which wait for the next.
+  kStepRows,  // All of the round's rows, at once.
+  kComplete,  // The round.
+  kGiveUp,    // round: one of the caller's, which will start over.
+
+  // A whole state, for a new standby or a new shard. value: a block or a table of the receiver's.
+  kSteps,       // round: how many the block has had.
+  kAhead,       // round: one that was cut short. Payload: an ElementRun that has had its step.
+  kTableSteps,  // round: how many the table has had.
+  kWhole,       // round: how many are complete. value: whether the initial values have come.
+
+  // For a detached worker.
+  kValue,    // value: a tensor. round: an offset in it. Payload: the bytes from there.
+  kFetched,  // value: the job's shards. round: that the values hold, or kInMidRound.
+
+  // More of a whole state. round: an offset in the array. Payload: the bytes from there.
+  kArray = 16,     // Plus a StateArray.
+  kRowArray = 32,  // Plus a RowArray, of all the sender's rows.
+};
+
+inline constexpr uint64_t kInMidRound = UINT64_MAX;
+
+inline Frame UpdateOf(UpdateKind kind, uint64_t round, uint32_t value = 0, Payload payload = {}) {
+  return {{.type = FrameType::kUpdate,
+           .round = round,
+           .value = value,
+           .kind = static_cast<uint16_t>(kind)},
+          {},
+          std::move(payload)};
+}
+
+}  // namespace banyan

@@ -1,0 +1,167 @@
+#include "scheduler/job/resharding.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "model/layout.h"
+#include "model/model_proto.h"
+
+namespace banyan {
+namespace {
+
+// For each shard of the new layout, the old ones that have some of its state. None has no source,
+// since the count of rounds comes with it.
+std::vector<IndexSet> FindSources(const Model& model, std::span<const double> old_shares,
+                                  std::span<const double> shares) {
+  std::vector<IndexSet> sources(shares.size());
+  const std::vector<Block> from = LayOutBlocks(model, old_shares);
+  const std::vector<Block> to = LayOutBlocks(model, shares);
+  ForEachOverlap(from, to, [&](uint32_t a, uint32_t b, uint64_t /*first*/, uint64_t /*end*/) {
+    sources[to[b].shard].Add(IndexSet::Of(from[a].shard));
+  });
+  const auto olds = static_cast<uint32_t>(old_shares.size());
+  for (KeyRange range{0, static_cast<uint32_t>(shares.size())}; range.shard < range.shards;
+       ++range.shard) {
+    for (uint32_t old = 0; old < olds; ++old) {
+      if (range.Overlaps({old, olds})) sources[range.shard].Add(IndexSet::Of(old));
+    }
+  }
+  return sources;
+}
+
+}  // namespace
+
+absl::Status Resharding::Request(MemberId asker, const proto::Reshard& wish) {
+  if (asker_) return absl::FailedPreconditionError("its shards are being changed already");
+  if (!job_.seeded) return absl::FailedPreconditionError("it has not started yet");
+  if (wish.shards() > kMaxShards) return Invalid("--shards must be at most ", kMaxShards);
+  wish_ = wish;
+  BANYAN_RETURN_IF_ERROR(ChooseHolders().status());
+  asker_ = asker;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<PeerPtr>> Resharding::ChooseHolders() const {
+  const Roster& roster = job_.roster;
+  const auto may_stay = [&](const PeerPtr& server) {
+    return server && !server->draining_since && server->node() != wish_.drain();
+  };
+  std::vector<PeerPtr> holders;
+  for (const proto::Seat& seat : roster.shards) {
+    if (const PeerPtr holder = roster.Holder(seat); may_stay(holder)) holders.push_back(holder);
+  }
+  if (!wish_.drain().empty() && holders.size() == roster.shards.size())
+    return Invalid("it has no shard on ", Quoted(wish_.drain()));
+  const size_t count = wish_.shards() > 0 ? wish_.shards() : std::max<size_t>(holders.size(), 1);
+  // Those that were started as standbys are taken last.
+  for (const bool standby : {false, true}) {
+    for (const PeerPtr& server : roster.servers()) {
+      if (may_stay(server) && server->registration.standby() == standby &&
+          !Roster::SeatOf(*server, roster.shards))
+        holders.push_back(server);
+    }
+  }
+  if (holders.size() < count) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("it has ", Counted(holders.size(), "server"), " for ", Counted(count, "shard"),
+                     "; first start ", count - holders.size(), " more with `banyan server`"));
+  }
+  holders.resize(count);
+  return holders;
+}
+
+absl::StatusOr<Resharding::Orders> Resharding::Gather(const IndexSet& ranks) {
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<PeerPtr> holders, ChooseHolders());
+  if (!job_.model) return absl::FailedPreconditionError("it has no model");
+  for (const PeerPtr& holder : holders) {
+    proto::Seat& seat = seats_.emplace_back();
+    seat.set_holder(holder->identity());
+    seat.set_since(job_.epoch);
+  }
+  trees_.Drop();
+  BANYAN_ASSIGN_OR_RETURN(shares_, trees_.Plan(ranks, seats_, {}));
+  sources_ = FindSources(*job_.model, job_.charter.shares(), shares_);
+
+  proto::SchedulerMessage message;
+  proto::Gather& gather = *message.mutable_gather();
+  gather.set_job(static_cast<uint64_t>(job_.id));
+  gather.mutable_part()->set_epoch(job_.epoch);
+  ToProto(*job_.model, *gather.mutable_part()->mutable_model());
+  gather.mutable_part()->mutable_shares()->Assign(shares_.begin(), shares_.end());
+  Orders orders;
+  for (uint32_t shard = 0; shard < holders.size(); ++shard) {
+    gather.mutable_part()->set_shard(shard);
+    gather.set_sources(sources_[shard].Encoded());
+    orders.emplace_back(holders[shard], message);
+  }
+  job_.Log(absl::StrCat("moving its state from ", Counted(job_.roster.shards.size(), "shard"),
+                        " to ", holders.size()));
+  return orders;
+}
+
+absl::StatusOr<Resharding::Orders> Resharding::Scatter() const {
+  const std::vector<PeerPtr> gatherers = Gatherers();
+  Orders orders;
+  for (uint32_t from = 0; from < job_.roster.shards.size(); ++from) {
+    auto& [holder, message] = orders.emplace_back();
+    holder = job_.roster.Holder(job_.roster.shards[from]);
+    proto::Scatter& scatter = *message.mutable_scatter();
+    scatter.set_epoch(job_.epoch);
+    scatter.mutable_shares()->Assign(shares_.begin(), shares_.end());
+    for (uint32_t to = 0; to < gatherers.size(); ++to) {
+      if (!sources_[to].Contains(from)) continue;
+      proto::Scatter::Stream& stream = *scatter.add_streams();
+      stream.set_shard(to);
+      if (gatherers[to] == holder) continue;
+      BANYAN_ASSIGN_OR_RETURN(
+          *stream.mutable_opening(),
+          trees_.SignStream({MoveOf(job_.id, to), job_.epoch, from}, *gatherers[to]));
+    }
+  }
+  return orders;
+}
+
+std::vector<PeerPtr> Resharding::Gatherers() const {
+  std::vector<PeerPtr> gatherers;
+  gatherers.reserve(seats_.size());
+  for (const proto::Seat& seat : seats_) gatherers.push_back(job_.roster.Holder(seat));
+  return gatherers;
+}
+
+void Resharding::Commit(absl::Time now) {
+  Roster& roster = job_.roster;
+  for (const PeerPtr& server : roster.servers()) {
+    const bool drained = server->node() == wish_.drain();
+    if ((drained || Roster::SeatOf(*server, roster.shards)) && !Roster::SeatOf(*server, seats_))
+      server->draining_since = now;
+  }
+  roster.shards = seats_;
+  roster.standbys.assign(seats_.size(), {});
+  job_.charter.mutable_shares()->Assign(shares_.begin(), shares_.end());
+  job_.charter.mutable_shards()->Assign(seats_.begin(), seats_.end());
+  job_.charter.mutable_standbys()->Assign(roster.standbys.begin(), roster.standbys.end());
+  committed_ = true;
+}
+
+void Resharding::OnRunning() {
+  if (committed_) Answer(absl::OkStatus());
+}
+
+void Resharding::Fail(const absl::Status& cause) {
+  if (!asker_) return;
+  const absl::Status outcome =
+      absl::AbortedError(absl::StrCat("its shards were not changed: ", cause.message()));
+  job_.Log(outcome.message());
+  Answer(outcome);
+}
+
+void Resharding::Answer(const absl::Status& outcome) {
+  proto::SchedulerMessage message;
+  ToProto(WithContext(outcome, "job " + Quoted(job_.name)), *message.mutable_outcome());
+  job_.cluster.outlet.Send(std::exchange(asker_, std::nullopt).value_or(MemberId()),
+                           std::move(message));
+  seats_.clear();
+  committed_ = false;
+}
+
+}  // namespace banyan

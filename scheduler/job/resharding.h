@@ -1,0 +1,52 @@
+// An operator's wish for other shards, from the request until the answer: who will hold them, and
+// the orders that move the state there. A Regrouping carries it out between two rounds.
+#pragma once
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "scheduler/job/job_trees.h"
+
+namespace banyan {
+
+class Resharding {
+ public:
+  using Orders = std::vector<std::pair<PeerPtr, proto::SchedulerMessage>>;
+
+  Resharding(JobRecord& job, JobTrees& trees) : job_(job), trees_(trees) {}
+
+  // Unless it is refused, `asker` gets its answer later.
+  absl::Status Request(MemberId asker, const proto::Reshard& wish);
+  bool wanted() const { return asker_.has_value() && seats_.empty(); }
+  bool moving() const { return !seats_.empty() && !committed_; }
+
+  // The steps of a move, for a halted job whose shards are whole. The first is for the servers that
+  // will be shards, and the second for those that are.
+  absl::StatusOr<Orders> Gather(const IndexSet& ranks);
+  absl::StatusOr<Orders> Scatter() const;
+  std::vector<PeerPtr> Gatherers() const;
+  // All have the state. It changes the roster, and the charter that the next will start from, and
+  // lets the servers go that are no longer needed.
+  void Commit(absl::Time now);
+  void OnRunning();
+
+  void Fail(const absl::Status& cause);
+
+ private:
+  absl::StatusOr<std::vector<PeerPtr>> ChooseHolders() const;
+  void Answer(const absl::Status& outcome);
+
+  JobRecord& job_;
+  JobTrees& trees_;
+  std::optional<MemberId> asker_;
+  proto::Reshard wish_;
+
+  // From Gather on:
+  std::vector<proto::Seat> seats_;
+  std::vector<double> shares_;
+  std::vector<IndexSet> sources_;  // By new shard.
+  bool committed_ = false;
+};
+
+}  // namespace banyan

@@ -1,0 +1,76 @@
+#include "server/move.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+
+namespace banyan {
+namespace {
+
+// More in one turn would keep the server from its streams and its scheduler.
+constexpr uint64_t kMostCopiedInTurn = 16 * kMiB;
+
+}  // namespace
+
+Move::~Move() {
+  for (const JobId stream : streams_) board_.Abandon(stream);
+}
+
+bool Move::Owns(const TreeKey& stream) const {
+  return stream.epoch == epoch_ && std::ranges::count(streams_, stream.job) > 0;
+}
+
+void Move::Gather(std::unique_ptr<BlockStore> store, const IndexSet& sources) {
+  streams_.push_back(MoveOf(job_, store->shard()));
+  gathered_ = {.store = std::move(store), .rounds = UINT64_MAX, .seeded = true};
+  for (uint32_t source = 0; source < kMaxShards; ++source) {
+    if (sources.Contains(source)) intakes_.try_emplace(source, *gathered_.store);
+  }
+}
+
+absl::Status Move::Scatter(const proto::Scatter& order, Replica& replica) {
+  const std::vector<Block> blocks = LayOutBlocks(replica.model(), order.shares());
+  own_source_ = replica.store().shard();
+  for (const proto::Scatter::Stream& stream : order.streams()) {
+    const Recipient to{blocks, {stream.shard(), static_cast<uint32_t>(order.shares_size())}};
+    if (stream.opening().empty()) {
+      replica.Recount(to, [&](Frame update) { staying_.Push(std::move(update)); });
+      continue;
+    }
+    const TreeKey key{streams_.emplace_back(MoveOf(job_, stream.shard())), epoch_, own_source_};
+    BANYAN_RETURN_IF_ERROR(board_.OpenRoot(stream.opening()));
+    replica.Recount(to, [&](Frame update) { board_.Submit(key, std::move(update)); });
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Move::OnFrame(const TreeKey& stream, const Frame& frame) {
+  return Take(stream.shard, frame);
+}
+
+absl::Status Move::Take(uint32_t source, const Frame& update) {
+  const auto intake = intakes_.find(source);
+  if (intake == intakes_.end() || update.header.type != FrameType::kUpdate)
+    return ProtocolError("state came from a shard that has none for this one");
+  if (UpdateKind{update.header.kind} != UpdateKind::kWhole) return intake->second.Take(update);
+  gathered_.rounds = std::min(gathered_.rounds, update.header.round);
+  intakes_.erase(intake);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Move::Advance() {
+  for (uint64_t bytes = 0; bytes < kMostCopiedInTurn && !staying_.empty();) {
+    const Frame update = staying_.Pop();
+    bytes += update.wire_bytes();
+    BANYAN_RETURN_IF_ERROR(Take(own_source_, update));
+  }
+  return !staying_.empty();
+}
+
+std::optional<Replica::Setup> Move::TakeGathered() {
+  if (gathered_.store == nullptr || !intakes_.empty()) return std::nullopt;
+  return std::exchange(gathered_, {});
+}
+
+}  // namespace banyan

@@ -1,0 +1,79 @@
+#include "server/roll_call.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "net/control/registration.h"
+
+namespace banyan {
+
+RollCall::RollCall(const proto::Charter& charter)
+    : ranks_(RanksOf(charter)),
+      all_attached_(charter.detached().empty()),
+      asynchronous_(charter.options().asynchronous()),
+      quorum_(asynchronous_                    ? 1
+              : charter.options().quorum() > 0 ? charter.options().quorum()
+                                               : ranks_.size()),
+      deadline_(charter.options().deadline_seconds() > 0
+                    ? absl::Seconds(charter.options().deadline_seconds())
+                    : absl::InfiniteDuration()) {}
+
+void RollCall::OnOffer(uint64_t round, RoundTerms offer) {
+  if (round < round_ || !ranks_.Contains(offer.proposer)) return;
+  if (std::exchange(round_, round) != round) {
+    offers_.clear();
+    whole_ = contributing_ = on_time_ = 0;
+    opened_at_.reset();
+  }
+  // One comes again on new trees.
+  if (offers_.contains(offer.proposer)) return;
+  if (offer.need == Need::kAll) {
+    ++whole_;
+  } else if (offer.samples > 0) {
+    ++contributing_;
+    if (offer.lag == 0) ++on_time_;
+  }
+  const Rank rank = offer.proposer;
+  offers_.emplace(rank, std::move(offer));
+}
+
+absl::Time RollCall::ClosesAt(absl::Time now) {
+  if (offers_.size() == whole_)
+    return whole_ == ranks_.size() && all_attached_ ? now : absl::InfiniteFuture();
+  if (contributing_ >= quorum_ || offers_.size() == ranks_.size()) return now;
+  // A gradient that was carried over is here from the start, and must not make the rest late.
+  if (!opened_at_ && (on_time_ > 0 || 2 * offers_.size() > ranks_.size())) opened_at_ = now;
+  return opened_at_.value_or(absl::InfiniteFuture()) + deadline_;
+}
+
+RoundTerms RollCall::Terms() const {
+  const bool whole = offers_.size() == whole_;
+  RoundTerms terms{.upward = false, .averages = false, .need = Need::kValues};
+  std::optional<uint32_t> least_lag;
+  double samples = 0;
+  double weights = 0;
+  for (const auto& [rank, offer] : offers_) {
+    if ((offer.need == Need::kAll) != whole) continue;
+    if (!least_lag || offer.lag < *least_lag) {
+      least_lag = offer.lag;
+      terms.learning_rates = offer.learning_rates;
+      terms.proposer = rank;
+      terms.exact = offer.exact;
+      terms.compute_seconds = offer.compute_seconds;
+    }
+    terms.upward |= offer.upward;
+    terms.averages |= offer.averages;
+    terms.need = std::max(terms.need, offer.need);
+    const float weight = asynchronous_ && !whole
+                             ? offer.samples / (1 + static_cast<float>(offer.lag))
+                             : offer.samples;
+    terms.roll.Add(rank, weight);
+    samples += offer.samples;
+    weights += weight;
+  }
+  // The step shrinks, and not the gradient, whose size Adam would divide away.
+  for (double& rate : terms.learning_rates) rate *= samples > 0 ? weights / samples : 1;
+  return terms;
+}
+
+}  // namespace banyan

@@ -1,0 +1,43 @@
+// The lead shard's choice of when a round closes and whom it counts, from the workers' offers.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/container/btree_map.h"
+#include "absl/time/time.h"
+#include "net/wire/round_terms.h"
+#include "proto/job.pb.h"
+
+namespace banyan {
+
+class RollCall {
+ public:
+  explicit RollCall(const proto::Charter& charter);
+
+  void OnOffer(uint64_t round, RoundTerms offer);
+
+  // The one that the offers are for.
+  uint64_t round() const { return round_; }
+  // When it may start: never, until further offers come.
+  absl::Time ClosesAt(absl::Time now);
+  // For a round that may start. It counts all that have come so far.
+  RoundTerms Terms() const;
+
+ private:
+  const IndexSet ranks_;
+  const bool all_attached_;
+  const bool asynchronous_;
+  const uint32_t quorum_;
+  const absl::Duration deadline_;
+
+  uint64_t round_ = 0;
+  absl::btree_map<Rank, RoundTerms> offers_;
+  uint32_t whole_ = 0;  // Offers that wait for all workers, and count in no other round.
+  // Of the rest:
+  uint32_t contributing_ = 0;
+  uint32_t on_time_ = 0;
+  std::optional<absl::Time> opened_at_;
+};
+
+}  // namespace banyan

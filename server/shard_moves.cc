@@ -1,0 +1,59 @@
+// The part of Shard that moves its state to other shards, and takes theirs.
+#include <utility>
+
+#include "base/status.h"
+#include "model/model_proto.h"
+#include "server/shard.h"
+
+namespace banyan {
+
+absl::Status Shard::OnGather(const proto::Gather& gather) {
+  const proto::Load& part = gather.part();
+  move_ = std::make_unique<Move>(JobId{gather.job()}, part.epoch(), switchboard());
+  other_.reset();
+  if (std::cmp_greater_equal(part.shard(), part.shares_size()))
+    return ProtocolError("the scheduler named no shard");
+  BANYAN_ASSIGN_OR_RETURN(model_, FromProto(part.model()));
+  auto store = std::make_unique<BlockStore>(StoreOptions(part.shard(), part.shares()));
+  BANYAN_RETURN_IF_ERROR(store->CheckFits(options_.gpu == nullptr));
+  move_->Gather(std::move(store), IndexSet::Decode(gather.sources()).value_or(IndexSet()));
+  SendReady(part.epoch());
+  return absl::OkStatus();
+}
+
+absl::Status Shard::OnScatter(const proto::Scatter& scatter) {
+  if (!move_) move_ = std::make_unique<Move>(job(), scatter.epoch(), switchboard());
+  if (!custody_) return ProtocolError("the scheduler named a server that lacks the shard's state");
+  return custody_->replica().AfterGathering([this, scatter] {
+    if (move_ && move_->epoch() == scatter.epoch())
+      CheckMove(move_->Scatter(scatter, custody_->replica()));
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<bool> Shard::AdvanceMove() {
+  BANYAN_ASSIGN_OR_RETURN(const bool more, move_->Advance());
+  std::optional<Replica::Setup> gathered = move_->TakeGathered();
+  if (!gathered) return more;
+  BANYAN_ASSIGN_OR_RETURN(other_, Hold(*std::move(gathered), move_->epoch()));
+  proto::ClientMessage message;
+  proto::Position& position = *message.mutable_loaded()->mutable_position();
+  position.set_epoch(move_->epoch());
+  other_->Describe(position);
+  Send(std::move(message));
+  return more;
+}
+
+void Shard::CheckMove(const absl::Status& status) {
+  if (status.ok() || !move_) return;
+  ReportBroken(move_->key(), WithContext(status, "the server on " + node()));
+}
+
+void Shard::Choose(uint64_t since) {
+  if (!other_ || since == 0 || other_->since() != since) return;
+  if (custody_) custody_->CutStream();
+  service_.reset();
+  custody_.swap(other_);
+}
+
+}  // namespace banyan

@@ -1,0 +1,156 @@
+#include "server/state/row_table.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include "base/random.h"
+#include "base/text.h"
+
+namespace banyan {
+namespace {
+
+constexpr size_t kIndexParts = 256;
+constexpr size_t kSlabBytes = 4 * kMiB;  // Of values, at most.
+constexpr size_t kCacheLine = 64;
+
+}  // namespace
+
+RowTable::RowTable(TableSpec spec, const OptimizerSettings& optimizer, KeyRange range)
+    : spec_(std::move(spec)),
+      arrays_(kRowValues + 1 + optimizer.moments()),
+      initial_sum_(optimizer.moments() == 1 ? static_cast<float>(optimizer.initial_sum) : 0),
+      range_(range),
+      slab_bits_(static_cast<int>(std::bit_width(kSlabBytes / spec_.row_bytes())) - 1),
+      index_(kIndexParts) {}
+
+void RowTable::Find(std::span<const uint64_t> keys, int arrays, uint32_t* rows) const {
+  for (const uint64_t key : keys) index_[PartOf(key)].prefetch(key);
+  const size_t bytes = std::min(spec_.row_bytes(), 8 * kCacheLine);
+  for (const uint64_t key : keys) {
+    const Index& part = index_[PartOf(key)];
+    const auto found = part.find(key);
+    const uint32_t row = *rows++ = found == part.end() ? kNone : found->second;
+    for (int array = kRowValues; row != kNone && array < arrays; ++array) {
+      for (size_t offset = 0; offset < bytes; offset += kCacheLine)
+        __builtin_prefetch(At(row, kRowArrays[array]) + offset);
+    }
+  }
+}
+
+void RowTable::Initialize(uint64_t key, float* values) const {
+  const uint64_t stream = RandomBits(RandomBits(spec_.seed, 0), key);
+  for (int64_t column = 0; column < spec_.width; column += 2) {
+    const uint64_t bits = RandomBits(stream, column);
+    // Adding 0 keeps a scale of 0 from giving negative zeros.
+    values[column] = spec_.scale * SignedUnit(bits) + 0;
+    if (column + 1 < spec_.width) values[column + 1] = spec_.scale * SignedUnit(bits >> 32) + 0;
+  }
+}
+
+void RowTable::Read(std::span<const uint64_t> keys, float* out) const {
+  std::array<uint32_t, kBatch> rows{};
+  for (size_t first = 0; first < keys.size(); first += kBatch) {
+    const std::span batch = keys.subspan(first, std::min(kBatch, keys.size() - first));
+    Find(batch, kRowValues + 1, rows.data());
+    for (size_t index = 0; index < batch.size(); ++index, out += spec_.width) {
+      if (rows[index] == kNone) {
+        Initialize(batch[index], out);
+      } else {
+        std::memcpy(out, At(rows[index], kRowValues), spec_.row_bytes());
+      }
+    }
+  }
+}
+
+uint32_t RowTable::Make(uint64_t key) {
+  if (rows_ == kNone) return kNone;
+  if (rows_ >> slab_bits_ == slabs_.size()) {
+    Slab slab;
+    const size_t bytes = (sizeof key + spec_.row_bytes() * (arrays_ - 1)) << slab_bits_;
+    std::byte* start = slab.memory.At(0, bytes).value_or(nullptr);
+    if (start == nullptr) return kNone;
+    for (int array = 0; array < arrays_; ++array)
+      slab.starts[array] = std::exchange(start, start + (BytesIn(kRowArrays[array]) << slab_bits_));
+    slabs_.push_back(std::move(slab));
+  }
+  const auto [entry, added] = index_[PartOf(key)].try_emplace(key, rows_);
+  if (!added) return entry->second;
+  std::memcpy(At(rows_, kKeys), &key, sizeof key);
+  if (initial_sum_ != 0) std::fill_n(Floats(rows_, kRowFirstMoment), spec_.width, initial_sum_);
+  return rows_++;
+}
+
+bool RowTable::Step(std::span<const uint64_t> keys, const float* gradients,
+                    const OptimizerSettings& settings, uint64_t room, Snapshot* snapshot) {
+  const uint64_t most_rows = rows_ + room;
+  bool all = true;
+  std::array<uint32_t, kBatch> rows{};
+  std::array<OptimizerArrays, kBatch> steps{};
+  for (size_t first = 0; first < keys.size(); first += kBatch) {
+    const std::span batch = keys.subspan(first, std::min(kBatch, keys.size() - first));
+    Find(batch, arrays_, rows.data());
+    size_t count = 0;
+    for (size_t index = 0; index < batch.size(); ++index) {
+      const bool fresh = rows[index] == kNone;
+      const uint32_t row = fresh && rows_ < most_rows ? Make(batch[index]) : rows[index];
+      all &= row != kNone;
+      if (row == kNone) continue;
+      const OptimizerArrays& step = steps[count++] = {
+          Floats(row, kRowValues), Floats(row, kRowFirstMoment), Floats(row, kRowSecondMoment),
+          gradients + (first + index) * spec_.width, static_cast<size_t>(spec_.width)};
+      if (fresh) Initialize(batch[index], step.parameters);
+      for (int array = kRowValues; snapshot != nullptr && !fresh && array < arrays_; ++array) {
+        snapshot->Preserve(slabs_[row >> slab_bits_].starts[array], OffsetOf(row, kRowValues),
+                           spec_.row_bytes());
+      }
+    }
+    StepRows(settings, steps_, steps.data(), count);
+  }
+  return all;
+}
+
+TableState RowTable::State() const {
+  TableState state{.steps = steps_, .rows = rows_};
+  for (uint64_t first = 0; first < rows_; first += uint64_t{1} << slab_bits_) {
+    const uint64_t count = std::min(rows_ - first, uint64_t{1} << slab_bits_);
+    for (const RowArray array : std::span(kRowArrays).first(arrays_))
+      state.arrays[array].emplace_back(At(first, array), count * BytesIn(array));
+  }
+  return state;
+}
+
+absl::Status RowTable::Intake::TakeKeys(std::string_view bytes, uint64_t room) {
+  const uint64_t most_rows = table_->rows_ + room;
+  for (uint64_t key = 0; bytes.size() >= sizeof key; bytes.remove_prefix(sizeof key)) {
+    std::memcpy(&key, bytes.data(), sizeof key);
+    const bool own = table_->range_.Has(key);
+    places_.push_back(own && table_->rows_ < most_rows ? table_->Make(key) : kNone);
+    if (own && places_.back() == kNone) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("its --shard-memory has no room for the rows of table ",
+                       Quoted(table_->spec_.name), "; spread them over more shards"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RowTable::Intake::Take(RowArray array, uint64_t offset, std::string_view bytes,
+                                    uint64_t room) {
+  const size_t size = table_->BytesIn(array);
+  const uint64_t known = places_.size() * size;
+  if (array == kKeys && offset == known && bytes.size() % size == 0) return TakeKeys(bytes, room);
+  if (array == kKeys || array >= table_->arrays_ || offset > known || bytes.size() > known - offset)
+    return absl::DataLossError("the rows of table " + Quoted(table_->spec_.name) + " lack keys");
+  while (!bytes.empty()) {
+    const size_t count = std::min(size - offset % size, bytes.size());
+    if (const uint32_t row = places_[offset / size]; row != kNone)
+      std::memcpy(table_->At(row, array) + offset % size, bytes.data(), count);
+    offset += count;
+    bytes.remove_prefix(count);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace banyan

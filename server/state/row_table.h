@@ -1,0 +1,101 @@
+// One shard's rows of one table, with their optimizer state. Rows lie in slabs in the order in
+// which they were made, and never move, so growing copies nothing. One thread at a time may call
+// it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "model/layout.h"
+#include "model/model.h"
+#include "model/zeroed_array.h"
+#include "server/state/snapshot.h"
+
+namespace banyan {
+
+class RowTable {
+ public:
+  RowTable(TableSpec spec, const OptimizerSettings& optimizer, KeyRange range);
+
+  const TableSpec& spec() const { return spec_; }
+  uint64_t rows() const { return rows_; }
+  // What a row counts for against limits: its values, its state, its key and its index.
+  uint64_t row_cost() const { return spec_.row_bytes() * (arrays_ - 1) + kRowOverhead; }
+
+  // A key that has no row gets the values that its row would start with, and takes no memory.
+  void Read(std::span<const uint64_t> keys, float* out) const;
+
+  // Comes once before a round's calls of Step.
+  void BeginStep() { ++steps_; }
+  void RaiseSteps(uint64_t steps) { steps_ = std::max(steps_, steps); }
+  // `keys` are distinct. It makes no more than `room` rows, and returns false where some key had to
+  // go without. `snapshot` may be null.
+  bool Step(std::span<const uint64_t> keys, const float* gradients,
+            const OptimizerSettings& settings, uint64_t room, Snapshot* snapshot);
+
+  TableState State() const;
+
+  // Takes in those of another table's rows that belong to this shard, array by array.
+  class Intake {
+   public:
+    explicit Intake(RowTable& table) : table_(&table) {}
+
+    // All the keys come first, in order, and whole. Past `room` new rows, it fails.
+    absl::Status Take(RowArray array, uint64_t offset, std::string_view bytes, uint64_t room);
+
+   private:
+    absl::Status TakeKeys(std::string_view bytes, uint64_t room);
+
+    RowTable* table_;
+    std::vector<uint32_t> places_;  // For each of the other's rows.
+  };
+
+ private:
+  static constexpr uint64_t kRowOverhead = 48;
+  static constexpr uint32_t kNone = UINT32_MAX;
+  // So many keys are looked for at once, to overlap their misses of the cache.
+  static constexpr size_t kBatch = 64;
+
+  using Index = absl::flat_hash_map<uint64_t, uint32_t>;
+  struct Slab {
+    ZeroedArray memory;
+    std::array<std::byte*, kRowArrays.size()> starts{};
+  };
+
+  // The index is in parts, so that no rehash stalls the shard.
+  size_t PartOf(uint64_t key) const { return RandomBits(1, key) % index_.size(); }
+  size_t BytesIn(RowArray array) const {
+    return array == kKeys ? sizeof(uint64_t) : spec_.row_bytes();
+  }
+  size_t OffsetOf(uint32_t row, RowArray array) const {
+    return (row & ((1U << slab_bits_) - 1)) * BytesIn(array);
+  }
+  std::byte* At(uint32_t row, RowArray array) const {
+    return slabs_[row >> slab_bits_].starts[array] + OffsetOf(row, array);
+  }
+  float* Floats(uint32_t row, RowArray array) const {
+    return array < arrays_ ? reinterpret_cast<float*>(At(row, array)) : nullptr;
+  }
+  // Also starts to load the first `arrays` of each row that it finds.
+  void Find(std::span<const uint64_t> keys, int arrays, uint32_t* rows) const;
+  // Its values are left to the caller. kNone where the system has no memory.
+  uint32_t Make(uint64_t key);
+  void Initialize(uint64_t key, float* values) const;
+
+  TableSpec spec_;
+  int arrays_;
+  float initial_sum_;
+  KeyRange range_;
+  int slab_bits_;
+  std::vector<Index> index_;
+  std::vector<Slab> slabs_;
+  uint64_t rows_ = 0;
+  uint64_t steps_ = 0;
+};
+
+}  // namespace banyan

@@ -1,0 +1,41 @@
+// A shard's whole state as updates, between rounds: for its standby, or for the shards of a new
+// layout.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "net/wire/update.h"
+#include "server/state/block_store.h"
+
+namespace banyan {
+
+// A shard in some layout of the same model.
+struct Recipient {
+  std::span<const Block> blocks;
+  KeyRange range;
+};
+
+// Hands out what the recipient owns of the store after this many rounds. The updates view the
+// store, so rows go whole, and the recipient picks its own.
+void SendState(BlockStore& store, uint64_t rounds, const Recipient& to, BufferPool& pool,
+               absl::FunctionRef<void(Frame)> send);
+
+// Puts one sender's updates into a store, which outlives it.
+class StateIntake {
+ public:
+  explicit StateIntake(BlockStore& store) : store_(&store) {}
+
+  absl::Status Take(const Frame& update);
+
+ private:
+  absl::Status TakeRows(const Frame& update);
+
+  BlockStore* store_;
+  absl::flat_hash_map<uint32_t, RowTable::Intake> tables_;
+};
+
+}  // namespace banyan

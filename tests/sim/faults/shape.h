@@ -1,0 +1,75 @@
+// The network of an ordeal, and what kind of job its seed gives.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "net/control/registration.h"
+#include "tests/sim/cluster.h"
+#include "tests/sim/faults/ordeal.h"
+
+namespace banyan::sim {
+
+inline constexpr std::string_view kTopology = R"(
+switches: ['spine[0-1]', 'leaf[0-1]']
+hosts: ['w[0-4]', 'ps[0-3]']
+relays: ['spine[0-1]', 'leaf[0-1]']
+links:
+  - {between: ['leaf[0-1]', 'spine[0-1]'], rate: 1Gbps}
+  - {between: ['w[0-1],ps0,ps2', leaf0], rate: 1Gbps}
+  - {between: ['w[2-4],ps1,ps3', leaf1], rate: 1Gbps}
+)";
+inline constexpr uint32_t kWorkerNodes = 5;
+inline constexpr uint32_t kServerNodes = 4;
+
+struct Shape {
+  explicit Shape(uint64_t seed) {
+    Timeline dice(~seed);
+    const uint32_t workers = 2 + dice.Below(kWorkerNodes - 1);
+    options = OptionsFor(workers, 1 + dice.Below(3));
+    options.set_min_workers(dice.OneIn(2) ? workers : 1 + dice.Below(workers - 1));
+    options.set_deterministic(dice.OneIn(5));
+    options.set_routing(std::array{"path-aware", "path-aware", "random", "unicast"}[dice.Below(4)]);
+    options.set_chunk_bytes(256 << dice.Below(3));
+    if (dice.OneIn(6)) {
+      options.set_compression(
+          std::array{"lossless", "int8", "topk:0.1", "topk:0.1"}[dice.Below(4)]);
+      if (options.compression() == "topk:0.1" && dice.OneIn(2)) options.set_feedback("ef21");
+      options.set_chunk_bytes(2048);
+    }
+    topology = !dice.OneIn(4);
+    standbys = dice.OneIn(2) ? options.shards() : 0;
+    checkpoints = dice.OneIn(2);
+    if (seed >= kFirstRelaxedSeed) Relax(dice);
+  }
+
+  void Relax(Timeline& dice) {
+    reshards = dice.OneIn(2);
+    weighted = dice.OneIn(3);
+    const uint64_t mode = dice.Below(6);
+    tables = mode <= 1;
+    if (tables) return;
+    options.set_deterministic(false);
+    if (mode == 2) return options.set_staleness(1 + dice.Below(3));
+    options.set_asynchronous(mode == 3);
+    if (mode == 4) options.set_quorum(1 + dice.Below(options.workers() - 1));
+    if (mode == 5) options.set_deadline_seconds(dice.OneIn(2) ? 0.002 : 0.5);
+    options.set_carry(mode > 3 && dice.OneIn(2));
+    options.set_min_workers(std::max(options.quorum(), 1U));
+    steps_only = !dice.OneIn(3);
+  }
+
+  bool compresses() const { return options.compression() != "none"; }
+  bool elastic() const { return options.min_workers() < options.workers(); }
+
+  proto::JobOptions options;
+  bool topology;
+  uint32_t standbys;
+  bool checkpoints;
+  bool reshards = false;
+  bool weighted = false;
+  bool tables = false;
+  bool steps_only = false;  // Which is what lets a worker follow by unicast.
+};
+
+}  // namespace banyan::sim

@@ -1,0 +1,60 @@
+// The library's own copies of a worker's tensors, each where the caller has that tensor. Their
+// memory is used again, so steady rounds allocate none.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "gpu/device.h"
+#include "model/model.h"
+#include "worker/protocol/call.h"
+
+namespace banyan {
+
+using Copy = std::shared_ptr<std::byte>;
+
+class Copies {
+ public:
+  // `devices` is as in a Declaration.
+  Copies(const Model& model, std::vector<gpu::Device*> devices);
+
+  const Model& model() const { return model_; }
+  const gpu::Device* DeviceOf(uint32_t tensor) const { return devices_[tensor]; }
+
+  // Uninitialised. It may outlive this.
+  absl::StatusOr<Copy> Take(uint32_t tensor);
+  // A call on such a copy, which it keeps until the call is done.
+  Call CallOn(CallKind kind, uint32_t tensor, const Copy& copy) const;
+  // Either side may be on the tensor's GPU. It blocks.
+  absl::Status Transfer(uint32_t tensor, const void* from, void* to, size_t bytes) const;
+  absl::Status Transfer(uint32_t tensor, const void* from, void* to) const {
+    return Transfer(tensor, from, to, model_.tensors[tensor].bytes());
+  }
+
+ private:
+  using Idle = std::vector<std::vector<Copy>>;  // By tensor.
+
+  const Model& model_;
+  std::vector<gpu::Device*> devices_;
+  const std::shared_ptr<Idle> idle_;
+};
+
+// What came down in one round, for callers who ask later.
+struct Results {
+  struct Result {
+    Copy copy;
+    bool mean = false;
+  };
+
+  // Whether it has all that these calls receive.
+  bool Covers(const std::vector<Call>& calls, const Model& model) const;
+  absl::Status Deliver(const std::vector<Call>& calls, const Copies& copies) const;
+
+  uint64_t version = 0;  // The rounds that it holds.
+  absl::flat_hash_map<uint32_t, Result> tensors;
+};
+
+}  // namespace banyan

@@ -1,0 +1,42 @@
+// All that a worker keeps from one declaration until it is rewound: its rounds, and the policies
+// between those and its caller.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "net/control/registration.h"
+#include "worker/protocol/anchors.h"
+#include "worker/protocol/run_ahead.h"
+#include "worker/protocol/turn_taker.h"
+
+namespace banyan {
+
+class DeclaredJob {
+ public:
+  // `declared` runs when the places have their values.
+  DeclaredJob(const RoundQueue::Setup& setup, const proto::JobOptions& options,
+              Declaration declaration, Completion declared);
+
+  absl::Status Add(Call call);
+  void EndRound(Completion done);
+  // Completes all that is open with `error`. Only destruction may follow.
+  void Fail(const absl::Status& error);
+
+  RoundQueue& rounds() { return *rounds_; }
+  const RoundQueue& rounds() const { return *rounds_; }
+  Copies& copies() { return copies_; }
+  Pace& pace() const { return *pace_; }
+  // Null unless the job calls the roll.
+  TurnTaker* turns() const { return turns_; }
+
+ private:
+  const Model model_;
+  Copies copies_;
+  const Anchors anchors_;
+  std::unique_ptr<RoundQueue> rounds_;
+  std::unique_ptr<Pace> pace_;
+  TurnTaker* turns_ = nullptr;
+};
+
+}  // namespace banyan

@@ -1,0 +1,69 @@
+#include "worker/protocol/detachment.h"
+
+#include <utility>
+
+#include "base/status.h"
+
+namespace banyan {
+
+absl::Time Detachment::Advance(absl::Time now) {
+  if (fetch_ || !setup_.turns.waiting()) return absl::InfiniteFuture();
+  const std::optional<IndexSet> lacking = setup_.turns.Lacking();
+  if (!lacking) return now + absl::Milliseconds(1);
+  needs_trees_ |= lacking->empty();
+  if (needs_trees_) return absl::InfiniteFuture();
+  fetch_.emplace();
+  Ask(wanted_ = *lacking);
+  return absl::InfiniteFuture();
+}
+
+void Detachment::Ask(const IndexSet& tensors) const {
+  proto::ClientMessage message;
+  message.mutable_fetch()->set_tensors(tensors.Encoded());
+  setup_.send(std::move(message));
+}
+
+void Detachment::EndFetch() {
+  if (fetch_) last_ticket_ = fetch_->ticket;
+  fetch_.reset();
+  setup_.board.CloseJob(setup_.streams, absl::OkStatus());
+  Ask({});
+}
+
+void Detachment::OnClosed(const TreeKey& stream, const absl::Status& cause) {
+  if (!cause.ok() && stream.epoch > last_ticket_) needs_trees_ = true;
+}
+
+absl::Status Detachment::OnFrame(const TreeKey& stream, const Frame& frame) {
+  if (!fetch_ || stream.epoch <= last_ticket_) return absl::OkStatus();
+  Fetch& fetch = *fetch_;
+  // A stream from an earlier time away may still come.
+  if (std::exchange(fetch.ticket, stream.epoch) != stream.epoch) fetch = {.ticket = stream.epoch};
+  if (UpdateKind{frame.header.kind} != UpdateKind::kFetched) return Take(fetch, frame);
+  const uint64_t version = frame.header.round;
+  const bool agrees = fetch.shards_done++ == 0 || fetch.results.version == version;
+  fetch.results.version = version;
+  if (agrees && version != kInMidRound) {
+    if (fetch.shards_done < frame.header.value) return absl::OkStatus();
+    BANYAN_RETURN_IF_ERROR(setup_.turns.OnFetched(fetch.results));
+  }
+  EndFetch();
+  return absl::OkStatus();
+}
+
+absl::Status Detachment::Take(Fetch& fetch, const Frame& frame) const {
+  const uint32_t tensor = frame.header.value;
+  const uint64_t offset = frame.header.round;
+  if (!wanted_.Contains(tensor)) return absl::OkStatus();
+  const uint64_t bytes = setup_.copies.model().tensors[tensor].bytes();
+  if (offset > bytes || frame.payload.size() > bytes - offset)
+    return ProtocolError("a value lies outside its tensor");
+  Copy& copy = fetch.results.tensors[tensor].copy;
+  if (!copy) {
+    BANYAN_ASSIGN_OR_RETURN(copy, setup_.copies.Take(tensor));
+  }
+  return setup_.copies.Transfer(tensor, frame.payload.data(), copy.get() + offset,
+                                frame.payload.size());
+}
+
+}  // namespace banyan

@@ -1,0 +1,58 @@
+// A worker's time away from its job's trees. For each of its caller's rounds it fetches the values
+// from the shards by unicast, until the scheduler takes it back or a round needs the trees.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "net/tree/switchboard.h"
+#include "net/wire/update.h"
+#include "proto/control.pb.h"
+#include "worker/protocol/turn_taker.h"
+
+namespace banyan {
+
+class Detachment {
+ public:
+  struct Setup {
+    JobId streams;
+    TurnTaker& turns;
+    Copies& copies;
+    Switchboard& board;
+    std::function<void(proto::ClientMessage)> send;
+  };
+
+  // All that it refers to outlives it.
+  explicit Detachment(Setup setup) : setup_(std::move(setup)) {}
+  Detachment(const Detachment&) = delete;
+  Detachment& operator=(const Detachment&) = delete;
+  ~Detachment() { setup_.board.Abandon(setup_.streams); }
+
+  bool Owns(const TreeKey& stream) const { return stream.job == setup_.streams; }
+  absl::Status OnFrame(const TreeKey& stream, const Frame& frame);
+  void OnClosed(const TreeKey& stream, const absl::Status& cause);
+
+  // Returns when to call again.
+  absl::Time Advance(absl::Time now);
+  bool needs_trees() const { return needs_trees_; }
+
+ private:
+  struct Fetch {
+    Results results{.version = kInMidRound};
+    uint64_t ticket = 0;
+    uint32_t shards_done = 0;
+  };
+
+  absl::Status Take(Fetch& fetch, const Frame& frame) const;
+  void Ask(const IndexSet& tensors) const;
+  void EndFetch();
+
+  const Setup setup_;
+  std::optional<Fetch> fetch_;
+  IndexSet wanted_;
+  uint64_t last_ticket_ = 0;  // Streams up to this one are of fetches that have ended.
+  bool needs_trees_ = false;
+};
+
+}  // namespace banyan

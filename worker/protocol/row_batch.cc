@@ -1,0 +1,46 @@
+#include "worker/protocol/row_batch.h"
+
+#include <cstring>
+
+#include "absl/container/flat_hash_map.h"
+#include "kernels/sum.h"
+#include "model/layout.h"
+
+namespace banyan {
+
+DistinctKeys::DistinctKeys(std::span<const uint64_t> given) {
+  absl::flat_hash_map<uint64_t, uint32_t> seen(given.size());
+  numbers.reserve(given.size());
+  for (const uint64_t key : given) {
+    const auto [entry, added] = seen.try_emplace(key, keys.size());
+    if (added) {
+      keys.push_back(key);
+      firsts.push_back(numbers.size());
+    }
+    numbers.push_back(entry->second);
+  }
+}
+
+std::vector<std::vector<uint32_t>> DistinctKeys::ByShard(uint32_t shards) const {
+  std::vector<std::vector<uint32_t>> lists(shards);
+  for (uint32_t number = 0; number < keys.size(); ++number)
+    lists[ShardOfKey(keys[number], shards)].push_back(number);
+  return lists;
+}
+
+RowBatch::RowBatch(std::span<const uint64_t> keys, const float* gradients, size_t width)
+    : distinct(keys),
+      // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+      sums(std::make_unique_for_overwrite<float[]>(distinct.keys.size() * width)) {
+  for (size_t index = 0; index < keys.size(); ++index, gradients += width) {
+    const uint32_t number = distinct.numbers[index];
+    float* sum = &sums[number * width];
+    if (distinct.firsts[number] == index) {
+      std::memcpy(sum, gradients, width * sizeof(float));
+    } else {
+      AddScaled(ElementType::kFloat32, {gradients, 1}, sum, width);
+    }
+  }
+}
+
+}  // namespace banyan

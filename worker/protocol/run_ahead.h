@@ -1,0 +1,56 @@
+// Bounded staleness. The job's rounds stay synchronous, with every worker in each, but the caller
+// does not wait for its own: what it sends is copied, and it gets the newest results once those are
+// at most `staleness` rounds old.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+
+#include "worker/protocol/copies.h"
+#include "worker/protocol/pace.h"
+#include "worker/protocol/step.h"
+
+namespace banyan {
+
+class RunAhead final : public Pace {
+ public:
+  RunAhead(RoundQueue& rounds, Copies& copies, uint32_t staleness)
+      : Pace(rounds), copies_(copies), staleness_(staleness) {}
+
+  absl::Status Add(Call call) override;
+  void MakeRoundExact() override;
+  void EndRound(Completion done) override;
+  absl::StatusOr<absl::Time> Advance(absl::Time now) override;
+  void Fail(const absl::Status& error) override;
+
+  uint64_t version() const override { return version_ > 0 ? version_ : Pace::version(); }
+  const Turnout& attendance() const override {
+    return version_ > 0 ? attendance_ : Pace::attendance();
+  }
+  void Describe(proto::Report& report) const override;
+
+ private:
+  struct Waiting {
+    StepPtr step = std::make_shared<Step>();  // With the calls that receive.
+    uint64_t round = 0;
+    bool whole = false;  // It waits for its own round.
+  };
+
+  absl::Status Answer(uint64_t finished);
+
+  Copies& copies_;
+  const uint32_t staleness_;
+
+  Waiting open_;
+  Results open_results_;
+  std::deque<Waiting> waiting_;
+  std::deque<Results> coming_;  // Of the rounds that have been ended and have not finished.
+  Results newest_;
+  Turnout newest_attendance_;
+
+  uint64_t version_ = 0;  // 0 until the first answer.
+  Turnout attendance_;
+  CallerClock clock_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,189 @@
+#include "worker/protocol/turn_taker.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+
+namespace banyan {
+
+absl::Status TurnTaker::Add(Call call) {
+  open_.step->calls.push_back(std::move(call));
+  return absl::OkStatus();
+}
+
+void TurnTaker::EndRound(Completion done) {
+  open_.step->done = std::move(done);
+  const bool exact = open_.offer.exact;
+  open_.offer = rounds().Proposal();
+  open_.offer.exact = exact;
+  open_.offer.need = exact ? Need::kAll : Need::kValues;
+  turns_.push_back(std::exchange(open_, {}));
+}
+
+void TurnTaker::Barrier(Completion done) {
+  Turn& turn = turns_.emplace_back();
+  turn.step->done = std::move(done);
+  turn.offer = rounds().Proposal();
+  turn.offer.need = Need::kAll;
+}
+
+Need TurnTaker::NeedOf(const Turn& turn) {
+  Need need = turn.offer.need;
+  for (const Call& call : turn.step->calls) {
+    const CallKind kind = call.kind;
+    if (!Sends(turn, kind) || kind == CallKind::kPush || kind == CallKind::kPull) continue;
+    const bool mean = kind == CallKind::kAllReduce || kind == CallKind::kPushRows;
+    need = std::max(need, mean                       ? Need::kMeans
+                          : kind == CallKind::kStore ? Need::kSender
+                                                     : Need::kAll);
+  }
+  return need;
+}
+
+absl::StatusOr<absl::Time> TurnTaker::Advance(absl::Time now) {
+  clock_.Note(!turns_.empty(), now);
+  if (const RoundTerms* terms = rounds().begun_by_others()) BANYAN_RETURN_IF_ERROR(Join(*terms));
+  BANYAN_ASSIGN_OR_RETURN(const absl::Time wake, Pace::Advance(now));
+  if (!rounds().caught_up()) return wake;
+  if (!version_) {
+    version_ = Pace::version();
+    attendance_ = Pace::attendance();
+  }
+  if (joined_ && rounds().rounds_finished() > *joined_) Conclude();
+  if (!joined_) BANYAN_RETURN_IF_ERROR(ServeTurns());
+  clock_.Note(!turns_.empty(), now);
+  return wake;
+}
+
+absl::Status TurnTaker::Join(const RoundTerms& terms) {
+  joined_ = rounds().rounds_finished();
+  counted_ = !turns_.empty() && terms.roll.Has(rank_);
+  newest_ = {};
+  if (counted_) {
+    const Turn& turn = turns_.front();
+    for (const Call& call : turn.step->calls) {
+      if (!Sends(turn, call.kind)) continue;
+      BANYAN_RETURN_IF_ERROR(rounds().Add(
+          {call.kind, call.tensor, call.data, Holding(turn.step), call.gpu, call.root, call.rows}));
+    }
+  }
+  for (uint32_t tensor = 0; !counted_ && tensor < copies_.model().tensors.size(); ++tensor) {
+    BANYAN_ASSIGN_OR_RETURN(const Copy copy, copies_.Take(tensor));
+    newest_.tensors[tensor].copy = copy;
+    BANYAN_RETURN_IF_ERROR(rounds().Add(copies_.CallOn(CallKind::kListen, tensor, copy)));
+  }
+  rounds().EndRound(nullptr);
+  return absl::OkStatus();
+}
+
+void TurnTaker::Conclude() {
+  joined_.reset();
+  const uint64_t finished = rounds().rounds_finished();
+  if (std::exchange(counted_, false)) return Answered(finished);
+  Results listened = std::exchange(newest_, {finished});
+  for (const auto& [tensor, mean] : rounds().heard())
+    newest_.tensors[tensor] = {std::move(listened.tensors[tensor].copy), mean};
+}
+
+void TurnTaker::Answered(uint64_t version) {
+  version_ = version;
+  attendance_ = rounds().caught_up() ? Pace::attendance() : Turnout();
+  if (turns_.front().late) ++late_;
+  fetch_helps_ = true;
+  turns_.pop_front();
+}
+
+absl::Status TurnTaker::ServeTurns() {
+  const uint64_t finished = rounds().rounds_finished();
+  // The job has gone back to a checkpoint while this worker was detached.
+  if (finished < version()) version_ = finished;
+  while (!turns_.empty()) {
+    Turn& turn = turns_.front();
+    const uint64_t lag = finished - version();
+    turn.late |= lag > 0 && NeedOf(turn) != Need::kAll;
+    const std::vector<Call>& calls = turn.step->calls;
+    const bool gives = carries_ && !turn.spent && std::ranges::any_of(calls, Uploads, &Call::kind);
+    const bool lacks = std::ranges::any_of(calls, Downloads, &Call::kind) &&
+                       (newest_.version != finished || !newest_.Covers(calls, copies_.model()));
+    if (!turn.late || gives || lacks || NeedOf(turn) >= Need::kSender) {
+      // One that all-reduces counts in the round's divisor, and so must push as well.
+      turn.spent |= turn.late && !carries_ &&
+                    std::ranges::count(calls, CallKind::kAllReduce, &Call::kind) == 0;
+      Offer(turn, lag);
+      break;
+    }
+    BANYAN_RETURN_IF_ERROR(newest_.Deliver(calls, copies_));
+    Answered(finished);
+  }
+  return absl::OkStatus();
+}
+
+void TurnTaker::Offer(const Turn& turn, uint64_t lag) {
+  const std::pair place(trees_.epoch(), rounds().rounds_finished());
+  if (!rounds().may_offer() || std::exchange(offered_, place) == place) return;
+  RoundTerms offer = turn.offer;
+  offer.need = NeedOf(turn);
+  offer.lag = static_cast<uint32_t>(std::min<uint64_t>(lag, UINT32_MAX));
+  offer.compute_seconds = static_cast<float>(clock_.seconds());
+  offer.upward = offer.averages = false;
+  for (const Call& call : turn.step->calls) {
+    if (!Sends(turn, call.kind) || !Uploads(call.kind)) continue;
+    offer.upward = true;
+    offer.averages |= call.kind != CallKind::kStore && call.kind != CallKind::kBroadcastFromHere;
+  }
+  // One that is late and gives nothing must not thin the mean out.
+  if (turn.late && !offer.averages) offer.samples = 0;
+  rounds().Offer(offer);
+}
+
+absl::Status TurnTaker::StepAside() {
+  const bool counted = std::exchange(counted_, false);
+  joined_.reset();
+  offered_.reset();
+  newest_ = {};
+  rounds().StepAside();
+  if (!counted) return absl::OkStatus();
+  Turn& turn = turns_.front();
+  turn.spent = true;
+  return NeedOf(turn) == Need::kValues
+             ? absl::OkStatus()
+             : Rewound("this worker stopped answering, and the job has gone on without it");
+}
+
+std::optional<IndexSet> TurnTaker::Lacking() const {
+  // A connection that is being torn down may still have the caller's memory.
+  if (turns_.empty() || turns_.front().step.use_count() > 1) return std::nullopt;
+  IndexSet tensors;
+  const Turn dropped{turns_.front().step, turns_.front().offer, true, true};
+  if (!fetch_helps_ || NeedOf(dropped) != Need::kValues) return tensors;
+  for (const Call& call : dropped.step->calls) {
+    if (call.kind == CallKind::kPull) tensors.Add(IndexSet::Of(call.tensor));
+  }
+  return tensors;
+}
+
+absl::Status TurnTaker::OnFetched(const Results& fetched) {
+  if (turns_.empty() || !fetched.Covers(turns_.front().step->calls, copies_.model()))
+    return absl::OkStatus();
+  // No round has ended since its last, so the job may be waiting for it.
+  fetch_helps_ = fetched.version > version();
+  if (!fetch_helps_) return absl::OkStatus();
+  BANYAN_RETURN_IF_ERROR(fetched.Deliver(turns_.front().step->calls, copies_));
+  turns_.front().late = true;
+  Answered(fetched.version);
+  return absl::OkStatus();
+}
+
+void TurnTaker::Fail(const absl::Status& error) {
+  open_.step->status = error;
+  for (const Turn& turn : turns_) turn.step->status = error;
+}
+
+void TurnTaker::Describe(proto::Report& report) const {
+  report.set_rounds_ended(rounds().rounds_finished() + (turns_.empty() ? 0 : 1));
+  report.set_calls_in_round(calls_in_round());
+  report.mutable_work()->set_recent_compute_seconds(clock_.seconds());
+  report.mutable_work()->set_late(late_);
+}
+
+}  // namespace banyan
