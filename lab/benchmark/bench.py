@@ -74,7 +74,7 @@ class Bench:
         """Builds `banyan` and the programs, which are Bazel's labels."""
         self._scratch = scratch
         labels = [BANYAN, *programs]
-        log("==> Building (the first build takes about 6 minutes on 2 cores)")
+        log("==> Building (the first build takes about 9 minutes on 2 cores)")
         if subprocess.call([ROOT / "tools/bazel", "build", "--show_result=0", *labels]) != 0:
             raise BenchmarkError("the build failed")
         # Copies, so that another build cannot change them in mid-run.

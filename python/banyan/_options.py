@@ -115,8 +115,7 @@ class Settings:
             "staleness": self.count("staleness", 0) > 0,
             "quorum": self.count("quorum", workers) < workers,
             "deadline": self.number("deadline", 0) > 0,
-            "asynchronous": self.text("asynchronous").lower()
-            in ("1", "true", "t", "yes", "y", "on"),
+            "asynchronous": self.text("asynchronous").lower() in ("1", "true", "t", "yes", "y"),
         }
         return next((name for name, on in asked.items() if on), "")
 

@@ -262,6 +262,32 @@ TEST_CASE("New trees go around a link that is cut in mid-round, though no route 
   CHECK_THAT(job()["trees"].dump(), !ContainsSubstring(used));
 }
 
+TEST_CASE("Under a quorum, a worker behind a slow link is detached, and follows by unicast") {
+  const RunningLab lab(Fabric());
+  const auto in = [&](const std::string& node, const Arguments& command) {
+    return lab.Command("exec", Arguments{node, "--"} + command);
+  };
+  const Process server(in("ps0", Banyan({"server"})));
+  const Arguments bench = Banyan({"worker", "bench", "--json", "--op=step", "--size=8MiB",
+                                  "--rounds=1000000", "--workers=3", "--quorum=2"});
+  const Process near(in("gpu0", bench + Arguments{"--rank=0"}));
+  const Process beside(in("gpu2", bench + Arguments{"--rank=1"}));
+  const Process slow(in("gpu3", bench + Arguments{"--rank=2"}));
+  REQUIRE(GoesOn(slow, 1));
+  Output(lab.Command("link", {"gpu3", "leaf1", "--rate=50Mbps"}));
+  // A round that counted nobody, for all that it knows, came by unicast.
+  CHECK(Eventually([&] { return absl::StrContains(slow.out(), R"("counted": 0)"); }));
+  CHECK(GoesOn(near));
+  Output(lab.Command("link", {"gpu3", "leaf1", "--rate=400Mbps"}));
+  const size_t before = slow.out().size();
+  CHECK(Eventually([&] {
+    const std::string since = slow.out().substr(before);
+    return absl::StrContains(since, R"("counted": 2)") ||
+           absl::StrContains(since, R"("counted": 3)");
+  }));
+  CHECK(GoesOn(slow, 1));
+}
+
 TEST_CASE("Both ends of a link take a new rate") {
   const RunningLab lab(Fabric("none"));
   const auto shaping = [&](const std::string& node) {

@@ -136,7 +136,10 @@ TEST_CASE("A move that cannot be made is refused, and the job goes on") {
   CHECK_THAT(refusal({"--drain=ps7"}), ContainsSubstring("no shard on 'ps7'"));
   CHECK_THAT(refusal({"--job=other", "--to=2"}), ContainsSubstring("there is no job 'other'"));
   daemons.StartShard("ps1", {"--shard-memory=16KiB"});
-  CHECK_THAT(refusal({"--drain=ps0"}), ContainsSubstring("server"));
+  // It is refused for want of a server until this one has registered.
+  CHECK(Eventually([&] {
+    return refusal({"--drain=ps0"}).find("its --shard-memory is 16 KiB") != std::string::npos;
+  }));
   CHECK(GoesOn(worker));
 }
 
