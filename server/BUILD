@@ -6,6 +6,8 @@ banyan_library(
     name = "server",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    # A test links a faulty copy in its place.
+    apart = ["replica.cc"],
     deps = [
         "//gpu",
         "//model:model_proto",

@@ -16,22 +16,26 @@ RollCall::RollCall(const proto::Charter& charter)
                                                : ranks_.size()),
       deadline_(charter.options().deadline_seconds() > 0
                     ? absl::Seconds(charter.options().deadline_seconds())
-                    : absl::InfiniteDuration()) {}
+                    : absl::InfiniteDuration()),
+      longest_grace_(absl::Milliseconds(charter.timeout_ms()) / 4) {}
 
 void RollCall::OnOffer(uint64_t round, RoundTerms offer) {
   if (round < round_ || !ranks_.Contains(offer.proposer)) return;
   if (std::exchange(round_, round) != round) {
     offers_.clear();
-    whole_ = contributing_ = on_time_ = 0;
-    opened_at_.reset();
+    whole_ = contributing_ = 0;
+    grace_ = longest_grace_;
+    due_ = absl::InfiniteFuture();
   }
   // One comes again on new trees.
   if (offers_.contains(offer.proposer)) return;
   if (offer.need == Need::kAll) {
     ++whole_;
-  } else if (offer.samples > 0) {
-    ++contributing_;
-    if (offer.lag == 0) ++on_time_;
+  } else {
+    if (offer.samples > 0) ++contributing_;
+    // One that was carried over is here from the start, and must not make the rest late. They get
+    // as long as its own step took.
+    grace_ = std::min(grace_, absl::Seconds(offer.lag > 0 ? offer.compute_seconds : 0));
   }
   const Rank rank = offer.proposer;
   offers_.emplace(rank, std::move(offer));
@@ -41,9 +45,8 @@ absl::Time RollCall::ClosesAt(absl::Time now) {
   if (offers_.size() == whole_)
     return whole_ == ranks_.size() && all_attached_ ? now : absl::InfiniteFuture();
   if (contributing_ >= quorum_ || offers_.size() == ranks_.size()) return now;
-  // A gradient that was carried over is here from the start, and must not make the rest late.
-  if (!opened_at_ && (on_time_ > 0 || 2 * offers_.size() > ranks_.size())) opened_at_ = now;
-  return opened_at_.value_or(absl::InfiniteFuture()) + deadline_;
+  const bool most_are_here = 2 * offers_.size() > ranks_.size();
+  return due_ = std::min(due_, now + (most_are_here ? absl::ZeroDuration() : grace_) + deadline_);
 }
 
 RoundTerms RollCall::Terms() const {

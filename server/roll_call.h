@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "absl/container/btree_map.h"
 #include "absl/time/time.h"
@@ -30,14 +29,15 @@ class RollCall {
   const bool asynchronous_;
   const uint32_t quorum_;
   const absl::Duration deadline_;
+  const absl::Duration longest_grace_;
 
   uint64_t round_ = 0;
   absl::btree_map<Rank, RoundTerms> offers_;
   uint32_t whole_ = 0;  // Offers that wait for all workers, and count in no other round.
   // Of the rest:
   uint32_t contributing_ = 0;
-  uint32_t on_time_ = 0;
-  std::optional<absl::Time> opened_at_;
+  absl::Duration grace_ = longest_grace_;  // Until the deadline begins to count.
+  absl::Time due_ = absl::InfiniteFuture();
 };
 
 }  // namespace banyan

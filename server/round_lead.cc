@@ -115,7 +115,7 @@ void RoundLead::Reserve(const RoundTerms& terms, absl::Time now) {
   reserve.set_widen(revisions_ > 0);
   reserve.set_averages(terms.averages);
   reserve.set_early(!wanted_);
-  reserve.set_binding(wanted_ && Binds(terms));
+  reserve.set_binding(Binds(terms));
   reserve.set_catch_up(wanted_ && IsCatchUp(wanted_->round));
   send_(std::move(message));
 }

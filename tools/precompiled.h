@@ -1,5 +1,5 @@
 // The outside headers that most files need, which are compiled once. Nothing includes this by name.
-// clang-tidy parses every file without it, and so notices a missing include.
+// clang-tidy parses every target without it, and so notices a missing include.
 
 #include <algorithm>
 #include <array>

@@ -1,5 +1,7 @@
 """The project's C++ rules: Bazel's own, with warnings as errors."""
 
+load(":together.bzl", "together")
+
 _WARNINGS = [
     "-Wall",
     "-Wextra",
@@ -10,29 +12,30 @@ _WARNINGS = [
     "-Werror",
 ]
 
-def _compiled(copts, deps):
+def _compiled(name, srcs, apart, copts, deps):
     """The attributes that add the warnings, and a precompiled header if one was made with `copts`."""
+    attributes = {"name": name, "srcs": together(name, srcs, apart)}
     header = {(): "precompiled_for_source", ("-Og",): "precompiled_for_tests"}.get(tuple(copts))
     if not header:
-        return {"copts": _WARNINGS + copts, "deps": deps}
-    return {
+        return attributes | {"copts": _WARNINGS + copts, "deps": deps}
+    return attributes | {
         "copts": _WARNINGS + copts + ["-Winvalid-pch", "-include", "tools/%s.h" % header],
         "deps": deps + ["//tools:" + header],
     }
 
-def banyan_library(name, copts = [], deps = [], **kwargs):
-    native.cc_library(name = name, **(_compiled(copts, deps) | kwargs))
+def banyan_library(name, srcs = [], apart = [], copts = [], deps = [], **kwargs):
+    """Its sources are compiled as one file, but for those that are `apart`."""
+    native.cc_library(**(_compiled(name, srcs, apart, copts, deps) | kwargs))
 
-def banyan_binary(name, copts = [], deps = [], **kwargs):
-    native.cc_binary(name = name, **(_compiled(copts, deps) | kwargs))
+def banyan_binary(name, srcs = [], copts = [], deps = [], **kwargs):
+    native.cc_binary(**(_compiled(name, srcs, [], copts, deps) | kwargs))
 
-def banyan_test(name, deps = [], size = "small", timeout = "moderate", **kwargs):
+def banyan_test(name, srcs = [], apart = [], deps = [], size = "small", timeout = "moderate", **kwargs):
     """A Catch2 test. Test code is barely optimised, because it takes longer to build than to run."""
     native.cc_test(
-        name = name,
         size = size,
         timeout = timeout,
-        **(_compiled(["-Og"], deps + ["@env//:catch2"]) | kwargs)
+        **(_compiled(name, srcs, apart, ["-Og"], deps + ["@env//:catch2"]) | kwargs)
     )
 
 def banyan_guest_test(name, srcs, deps, data = []):

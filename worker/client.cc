@@ -34,13 +34,22 @@ absl::StatusOr<std::vector<gpu::Device*>> OpenPlaces(const Model& model,
   return places;
 }
 
-absl::StatusOr<IndexSet> FindMerged(const Model& model, std::span<const Client::Local> locals) {
+absl::StatusOr<IndexSet> FindMerged(const Model& model, std::span<const Client::Local> locals,
+                                    const proto::JobOptions& options) {
+  const std::string_view obstacle = options.staleness() > 0  ? "--staleness"
+                                    : options.carry()        ? "--late carry"
+                                    : options.asynchronous() ? "--asynchronous"
+                                                             : "";
   IndexSet merged;
   for (uint32_t index = 0; index < locals.size(); ++index) {
     if (!locals[index].merged) continue;
     if (!model.tensors[index].has_initial_value)
       return Invalid("tensor ", Quoted(model.tensors[index].name),
                      " is local, and so needs an initial value");
+    if (!obstacle.empty()) {
+      return Invalid("local steps cannot go with ", obstacle,
+                     ", under which merges that start from the same values would add up");
+    }
     merged.Add(IndexSet::Of(index));
   }
   return merged;
@@ -84,7 +93,7 @@ Client::Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration
       watch_(WatchFor(mailbox_, absl::Milliseconds(registration.timeout_ms()))),
       joined_(NewPending()),
       ended_(NewPending()),
-      calls_roll_(CallsRoll(registration.options())),
+      options_(registration.options()),
       member_(runtime_->context(), registration, Completing(joined_)) {
   mailbox_->Open(runtime_->loop(), member_);
   if (trace) member_.meter().StartTracing();
@@ -111,7 +120,7 @@ absl::Status Client::Declare(const Model& model, std::span<const Local> locals) 
   BANYAN_RETURN_IF_ERROR(Validate(model));
   BANYAN_ASSIGN_OR_RETURN(const std::vector<gpu::Device*> places, OpenPlaces(model, locals));
   BANYAN_ASSIGN_OR_RETURN(auto admitted, AdmitPlaces(model, locals, CallChecker(model, places)));
-  BANYAN_ASSIGN_OR_RETURN(const IndexSet merged, FindMerged(model, locals));
+  BANYAN_ASSIGN_OR_RETURN(const IndexSet merged, FindMerged(model, locals, options_));
   Declaration declaration{.model = model, .devices = places, .merged = merged};
   BANYAN_ASSIGN_OR_RETURN(declaration.gpus, GpuTensors::Create(model, places, runtime_->pool()));
   const PendingPtr declared = NewPending();
@@ -152,7 +161,7 @@ void Client::NoteProgress() {
   const Pace* pace = member_.pace();
   if (pace == nullptr) return;
   version_ = pace->version();
-  if (calls_roll_) round_ = version_.load();
+  if (CallsRoll(options_)) round_ = version_.load();
   const std::lock_guard lock(attendance_mutex_);
   attendance_ = pace->attendance();
 }
@@ -281,7 +290,7 @@ PendingPtr Client::Enqueue(void (WorkerMember::*call)(Completion)) {
   PendingPtr pending = unfinished_.emplace_back(NewPending());
   Completion done = [this, pending, call](const absl::Status& status) {
     // Where the roll is called, a barrier takes a round.
-    if (status.ok() && calls_roll_ && call == &WorkerMember::Barrier) NoteProgress();
+    if (status.ok() && CallsRoll(options_) && call == &WorkerMember::Barrier) NoteProgress();
     pending->Complete(status);
   };
   mailbox_->Post([call, done = std::move(done)](WorkerMember& member) mutable {

@@ -83,7 +83,7 @@ class Client {
   const std::shared_ptr<const Pending::Watch> watch_;
   const PendingPtr joined_;
   const PendingPtr ended_;
-  const bool calls_roll_;
+  const proto::JobOptions options_;
   std::atomic<uint64_t> round_ = 0;
   std::atomic<uint64_t> version_ = 0;
   std::atomic<bool> joined_late_ = false;

@@ -86,10 +86,9 @@ absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
   proto::JobOptions options;
   options.set_workers(workers);
   BANYAN_RETURN_IF_ERROR(ReadConsistency(settings, options));
-  const uint32_t needed = CallsRoll(options) ? std::max(options.quorum(), 1U) : workers;
-  BANYAN_ASSIGN_OR_RETURN(const uint32_t min_workers,
-                          settings.Count("min-workers", absl::StrCat(needed)));
-  if (min_workers == 0 && workers > 0) return Invalid("--min-workers must be at least 1");
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t min_workers, settings.Count("min-workers", "0"));
+  if (min_workers == 0 && !settings.Text("min-workers").empty())
+    return Invalid("--min-workers must be at least 1");
   // Only the Python package sets this.
   BANYAN_ASSIGN_OR_RETURN(const uint32_t side_jobs, settings.Count("side-jobs", "0"));
   options.set_side_jobs(side_jobs);

@@ -59,8 +59,7 @@ inline constexpr auto kSettings = std::to_array<Setting>({
     {"trace", "FILE", Setting::Scope::kRank,
      "When the worker ends, write its last rounds here for Perfetto. Ranks may share the file"},
     {"min-workers", "N", Setting::Scope::kJob,
-     "Go on without workers that die or leave, while this many remain. Default: all; or "
-     "the quorum; or 1 under --deadline or --asynchronous"},
+     "Go on without workers that die or leave, while this many remain. Default: all"},
     {"staleness", "S", Setting::Scope::kJob,
      "Let a worker run this many rounds ahead of the slowest. Default: 0"},
     {"quorum", "K", Setting::Scope::kJob, "Close a round once this many workers are ready"},

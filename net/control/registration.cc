@@ -57,8 +57,13 @@ Compression CompressionOf(const proto::JobOptions& options) {
   return ParseCompression(options).value_or(Compression());
 }
 
-uint32_t LeastWorkers(const proto::JobOptions& options) {
+uint32_t WorkersToStart(const proto::JobOptions& options) {
   return options.min_workers() != 0 ? options.min_workers() : options.workers();
+}
+
+uint32_t LeastWorkers(const proto::JobOptions& options) {
+  return options.min_workers() == 0 && CallsRoll(options) ? std::max(options.quorum(), 1U)
+                                                          : WorkersToStart(options);
 }
 
 IndexSet RanksOf(const proto::Charter& charter) {

@@ -11,6 +11,8 @@ namespace banyan {
 absl::Status ValidateWorker(const proto::Registration& registration);
 
 // These are for options that have passed.
+uint32_t WorkersToStart(const proto::JobOptions& options);
+// To go on with.
 uint32_t LeastWorkers(const proto::JobOptions& options);
 Compression CompressionOf(const proto::JobOptions& options);
 // Whether tree nodes may merge workers' chunks.

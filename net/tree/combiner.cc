@@ -207,7 +207,8 @@ void Combiner::Sum(Outgoing& next) {
   frame.header.codec = Codec::kDense;
   parts_.clear();
   for (const Copy& copy : next.copies) {
-    if (copy.weight == total) {
+    // A lookup may have come in under another round's roll.
+    if (!IsAveraged(frame.header.op) || copy.weight == total) {
       frame.header.codec = copy.mean.message.codec();
       frame.payload = copy.mean.payload;
       return;

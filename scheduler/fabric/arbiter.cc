@@ -18,7 +18,6 @@ constexpr absl::Duration kShortPause = absl::Milliseconds(10);
 constexpr absl::Duration kGrace = absl::Seconds(1);
 // Raising a grant in mid-round costs a flood of new terms.
 constexpr double kWorthRaising = 1.5;
-constexpr double kRounding = 1e-9;
 
 Rate Floor(const Claim& claim) {
   return std::min(std::max(claim.minimum, claim.ceiling * kTrickle), claim.ceiling);

@@ -6,8 +6,6 @@
 namespace banyan {
 namespace {
 
-constexpr double kRounding = 1e-9;
-
 // A contender's rate is its pace times a common level, but no less than its floor.
 struct Riser {
   Usage disputed;

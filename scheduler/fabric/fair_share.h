@@ -8,6 +8,9 @@
 
 namespace banyan {
 
+// Shares that differ by less than this part are the same.
+inline constexpr double kRounding = 1e-9;
+
 struct Contender {
   const Usage* usage = nullptr;
   Rate floor;    // All the floors must fit together.

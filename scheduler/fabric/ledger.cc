@@ -9,7 +9,7 @@ namespace banyan {
 namespace {
 
 // As fractions of a capacity.
-constexpr double kRounding = 1e-9;
+constexpr double kCrumb = 1e-9;
 constexpr double kSliver = 1e-6;
 
 }  // namespace
@@ -40,7 +40,7 @@ void Ledger::Adjust(const Usage& usage, Rate change, int holders) {
 bool Ledger::Book(JobId job, Booking booking) {
   CHECK(!bookings_.contains(job));
   for (const auto [resource, copies] : *booking.usage) {
-    if (booked_[resource] + booking.rate * copies > capacities_[resource] * (1 + kRounding)) {
+    if (booked_[resource] + booking.rate * copies > capacities_[resource] * (1 + kCrumb)) {
       return false;
     }
   }

@@ -11,7 +11,7 @@
 namespace banyan {
 namespace {
 
-constexpr size_t kMostDeadHops = 64;
+constexpr size_t kMostHopsToBlame = 64;
 
 bool IsAbsent(const std::shared_ptr<Participant>& member) {
   return member->open_calls > 0 || !member->peer->connected;
@@ -61,7 +61,8 @@ void Delivery::OnAdmission(const Admission& admission) {
 void Delivery::OnBroken(const proto::Broken& broken) {
   const auto parent = by_label_.find(broken.parent());
   const auto child = by_label_.find(broken.child());
-  if (parent != by_label_.end() && child != by_label_.end() && dead_hops_.size() < kMostDeadHops) {
+  if (parent != by_label_.end() && child != by_label_.end() &&
+      dead_hops_.size() < kMostHopsToBlame) {
     dead_hops_.emplace_back(parent->second, child->second);
     cluster_.Ping(*parent->second);
     cluster_.Ping(*child->second);

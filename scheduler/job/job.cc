@@ -338,7 +338,7 @@ absl::Time Job::AdvanceStart(absl::Time now) {
   const Roster& roster = job_.roster;
   const proto::JobOptions& options = roster.options();
   if (!assembled_) {
-    if (roster.workers().empty() || roster.workers().size() < LeastWorkers(options) ||
+    if (roster.workers().empty() || roster.workers().size() < WorkersToStart(options) ||
         roster.CountStarters() < options.shards()) {
       return absl::InfiniteFuture();
     }

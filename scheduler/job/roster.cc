@@ -52,7 +52,10 @@ absl::Status Roster::AddWorker(const PeerPtr& worker) {
   }
   if (!workers_.empty()) {
     const auto theirs = AsFlags(options());
-    const auto ours = AsFlags(worker->registration.options());
+    proto::JobOptions given = worker->registration.options();
+    // An operator may have changed the shards.
+    if (given.shards() == shards.size()) given.set_shards(options().shards());
+    const auto ours = AsFlags(given);
     if (const auto [a, b] = std::ranges::mismatch(ours, theirs); a != ours.end()) {
       return absl::FailedPreconditionError(
           absl::StrCat("rank ", rank, " has ", *a, ", but rank ", terms().rank(), " has ", *b));

@@ -7,7 +7,6 @@
 namespace banyan {
 namespace {
 
-constexpr double kReached = 1 - 1e-8;
 // The least that a new tree must promise, as a part of the rate: while the rate is short of the
 // target, and afterward, when only crossings are left to save.
 constexpr double kLeastGain = 2e-4;

@@ -14,6 +14,9 @@
 
 namespace banyan {
 
+// The part of a rate that is the same but for rounding.
+inline constexpr double kReached = 1 - 1e-8;
+
 class Packer {
  public:
   Packer(TreeBuilder& builder, Balancer& balancer, RateProgram& program, Rate target)

@@ -17,8 +17,7 @@
 namespace banyan {
 namespace {
 
-// As parts of a rate: the same but for rounding, hardly less, and not worth a longer search.
-constexpr double kReached = 1 - 1e-8;
+// As parts of a rate: hardly less, and not worth a longer search.
 constexpr double kNearly = 0.998;
 constexpr double kCloseEnough = 0.994;
 

@@ -18,9 +18,9 @@ constexpr HighsInt kTotal = 0;
 constexpr HighsInt kFirstTree = 1;
 constexpr HighsInt kFirstSource = 1;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 // What all the crossings of a typical tree cost, where its rate gains 1.
-constexpr double kCrossingsCost = 2e-3;
+constexpr double kCrossingsToll = 2e-3;
 // For a resource that has no room: dearer than any tree is worth.
 constexpr double kBlockedToll = 1e6;
 constexpr double kTolerance = 1e-9;
@@ -53,7 +53,7 @@ RateProgram::RateProgram(const Network& network, std::span<const Rate> available
   const double minus_one = -1;
   Expect(Highs_addRow(highs, 0, 0, 1, &kTotal, &minus_one));
   for (size_t i = 0; i < sources; ++i)
-    Expect(Highs_addRow(highs, 0, kInfinity, 0, nullptr, nullptr));
+    Expect(Highs_addRow(highs, 0, kUnbounded, 0, nullptr, nullptr));
 }
 
 void RateProgram::SetFloors(std::span<const double> floors) {
@@ -81,8 +81,8 @@ size_t RateProgram::Add(Tree tree) {
     rows.push_back(row_of_[use.resource]);
     values.push_back(Coefficient(use));
   }
-  const double cost = kCrossingsCost * Crossings(network_, tree.usage) / scale_.crossings;
-  Expect(Highs_addCol(highs_.get(), cost, 0, blocked ? 0 : kInfinity,
+  const double cost = kCrossingsToll * Crossings(network_, tree.usage) / scale_.crossings;
+  Expect(Highs_addCol(highs_.get(), cost, 0, blocked ? 0 : kUnbounded,
                       static_cast<HighsInt>(rows.size()), rows.data(), values.data()));
   pool_.push_back({std::move(tree), blocked});
   return pool_.size() - 1;
@@ -91,7 +91,7 @@ size_t RateProgram::Add(Tree tree) {
 void RateProgram::Allow(size_t tree, bool allowed) {
   if (std::exchange(pool_[tree].allowed, allowed) == allowed || pool_[tree].blocked) return;
   Expect(Highs_changeColBounds(highs_.get(), kFirstTree + static_cast<HighsInt>(tree), 0,
-                               allowed ? kInfinity : 0));
+                               allowed ? kUnbounded : 0));
 }
 
 void RateProgram::AllowOnly(std::span<const size_t> trees) {
@@ -139,7 +139,7 @@ void RateProgram::AddRow(ResourceId resource) {
   }
   row_of_[resource] = Highs_getNumRow(highs_.get());
   resource_rows_.push_back(resource);
-  Expect(Highs_addRow(highs_.get(), -kInfinity, 1, static_cast<HighsInt>(columns.size()),
+  Expect(Highs_addRow(highs_.get(), -kUnbounded, 1, static_cast<HighsInt>(columns.size()),
                       columns.data(), values.data()));
   work_ += 2000 + 32 * pool_.size();
 }
@@ -182,7 +182,7 @@ Packing RateProgram::Solution() const {
 // HiGHS minimises, and a column's reduced cost is its cost less its coefficients times the duals.
 // The dual of a full resource is therefore negative.
 Prices RateProgram::Tolls() const {
-  const double crossing = kCrossingsCost / scale_.crossings;
+  const double crossing = kCrossingsToll / scale_.crossings;
   std::vector<double> tolls(available_.size());
   for (ResourceId resource = 0; resource < tolls.size(); ++resource) {
     if (network_.IsLink(resource)) tolls[resource] = crossing;

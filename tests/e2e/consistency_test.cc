@@ -122,6 +122,30 @@ TEST_CASE("At a deadline, a round closes with whoever is there") {
   });
 }
 
+TEST_CASE("A carried gradient does not wait for good for a worker that pauses") {
+  std::atomic<int> finished = 0;
+  const Options options{.deadline_seconds = 0.02, .late = "carry"};
+  TwoShards().Run(2, options, [&](Worker& worker, Stepper& stepper) {
+    RETURN_UNLESS_OK(Await(finished, worker.rank()));
+    RETURN_UNLESS_OK(stepper.Step(worker.rank() == 0 ? 5 : 100));
+    ++finished;
+    RETURN_UNLESS_OK(stepper.Has(worker.rank() == 0 ? -5 : -105));
+    return Await(finished, 2);
+  });
+}
+
+TEST_CASE("Local steps are refused where merges from the same values would add up") {
+  const Options options = GENERATE(Options{.staleness = 1}, Options{.asynchronous = true},
+                                   Options{.deadline_seconds = 1, .late = "carry"});
+  Daemons daemons;
+  daemons.StartShard("ps0");
+  const std::string errors = Errors(RunRanks(daemons, 1, options, [](Worker& worker) {
+    std::array<float, 1> value{};
+    return worker.Declare({{.name = "w", .shape = {1}, .initial = value, .local = true}}, {Sgd{1}});
+  }));
+  CHECK_THAT(errors, ContainsSubstring("local steps cannot go with --"));
+}
+
 TEST_CASE("An asynchronous step shrinks with its gradient's staleness") {
   std::atomic<int> finished = 0;
   TwoShards().Run(2, {.asynchronous = true}, [&](Worker& worker, Stepper& stepper) {

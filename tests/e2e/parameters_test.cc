@@ -242,6 +242,25 @@ TEST_CASE("Rows of any width travel in relaxed rounds too") {
   }));
 }
 
+TEST_CASE("A worker may look rows up after all others have left") {
+  Daemons daemons;
+  StartShards(daemons, 1);
+  CheckAllOk(RunRanks(daemons, 3, {}, [&](Worker& worker) {
+    RETURN_UNLESS_OK(worker.Declare({}, {Sgd{1}}, {{"t", 1}}));
+    std::array row = {3.0F};
+    worker.PushRows("t", Range(7, 1), row);
+    RETURN_UNLESS_OK(worker.EndRound().Wait());
+    const auto alone = [&] {
+      const nlohmann::json workers = daemons.Status()["jobs"][0]["workers"];
+      return workers[0]["left"] && workers[2]["left"];
+    };
+    if (worker.rank() != 1) return Status();
+    RETURN_UNLESS_OK(Expect(Eventually(alone), "they leave"));
+    RETURN_UNLESS_OK(worker.Lookup("t", Range(7, 1), row).Wait());
+    return Expect(row[0] == -3, "it has had its step");
+  }));
+}
+
 TEST_CASE("Wrong tables and calls on them are refused by name") {
   Daemons daemons;
   StartShards(daemons, 1);

@@ -175,7 +175,7 @@ def test_the_optimizer_does_not_wait_for_a_straggler(options, steps_alone):
         model = nn.Sequential(nn.BatchNorm1d(3), nn.Linear(3, 1))
         inner = torch.optim.SGD(model.parameters(), 0.05)
         losses = []
-        with DistributedOptimizer(inner, model, overlap=False, **options) as optimizer:
+        with DistributedOptimizer(inner, model, **options) as optimizer:
             while optimizer.steps < 60:
                 if rank == 1 and losses:
                     assert ahead.wait(PATIENCE_S)
@@ -186,9 +186,11 @@ def test_the_optimizer_does_not_wait_for_a_straggler(options, steps_alone):
                 losses.append(loss.item())
                 if rank == 0 and len(losses) > steps_alone:
                     ahead.set()
-        return losses
+            optimizer.synchronize(all_ranks=True)
+        return losses, [each.tolist() for each in model.parameters()]
 
-    losses = run_ranks(body, "ab")[0]
+    (losses, weights), (_, others) = run_ranks(body, "ab")
+    assert weights == others
     assert losses[-1] < losses[0] / 20
 
 

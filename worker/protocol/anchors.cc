@@ -10,7 +10,7 @@
 
 namespace banyan {
 
-Anchors::Anchors(const Copies& copies, const IndexSet& merged) : copies_(copies) {
+Anchors::Anchors(Copies& copies, const IndexSet& merged) : copies_(copies) {
   for (uint32_t tensor = 0; tensor < copies.model().tensors.size(); ++tensor) {
     const uint64_t bytes = copies.model().tensors[tensor].bytes();
     if (merged.Contains(tensor) && bytes > 0)
@@ -35,23 +35,29 @@ absl::Status Anchors::Expand(Call call, absl::FunctionRef<absl::Status(Call)> ad
   if (values) call.done = Keep(call, std::move(call.done));
   if (call.kind != CallKind::kMerge) return add(std::move(call));
 
-  // The difference takes the values' place, as the result will take its.
+  // A merge that fails must not leave a difference in the caller's weights.
   const auto both = std::make_shared<Step>();
   both->done = std::move(call.done);
-  if (const auto anchor = anchors_.find(call.tensor); anchor != anchors_.end()) {
-    const TensorSpec& tensor = copies_.model().tensors[call.tensor];
-    std::vector<std::byte> staged(call.gpu != nullptr ? tensor.bytes() : 0);
-    void* host = staged.empty() ? call.data : staged.data();
-    absl::Status& status = both->status =
-        copies_.Transfer(call.tensor, call.data, host, staged.size());
-    WeightedSum(tensor.type, std::array<Term, 2>{{{anchor->second->data(), 1}, {host, -1}}}, host,
-                tensor.elements());
-    status.Update(copies_.Transfer(call.tensor, host, call.data, staged.size()));
-    BANYAN_RETURN_IF_ERROR(status);
-  }
-  for (const CallKind kind : {CallKind::kPush, CallKind::kPull})
-    BANYAN_RETURN_IF_ERROR(add({kind, call.tensor, call.data, Holding(both), call.gpu}));
-  return absl::OkStatus();
+  const absl::StatusOr<Copy> difference = Subtract(call);
+  if (!difference.ok()) return both->status = difference.status();
+  BANYAN_RETURN_IF_ERROR(add({CallKind::kPull, call.tensor, call.data, Holding(both), call.gpu}));
+  return add(copies_.CallOn(CallKind::kPush, call.tensor, *difference));
+}
+
+absl::StatusOr<Copy> Anchors::Subtract(const Call& merge) const {
+  BANYAN_ASSIGN_OR_RETURN(Copy difference, copies_.Take(merge.tensor));
+  const auto anchor = anchors_.find(merge.tensor);
+  if (anchor == anchors_.end()) return difference;
+  const TensorSpec& tensor = copies_.model().tensors[merge.tensor];
+  std::vector<std::byte> staged(merge.gpu != nullptr ? tensor.bytes() : 0);
+  BANYAN_RETURN_IF_ERROR(copies_.Transfer(merge.tensor, merge.data, staged.data(), staged.size()));
+  const std::array<Term, 2> terms = {
+      {{anchor->second->data(), 1}, {staged.empty() ? merge.data : staged.data(), -1}}};
+  WeightedSum(tensor.type, terms, staged.empty() ? difference.get() : staged.data(),
+              tensor.elements());
+  BANYAN_RETURN_IF_ERROR(
+      copies_.Transfer(merge.tensor, staged.data(), difference.get(), staged.size()));
+  return difference;
 }
 
 }  // namespace banyan

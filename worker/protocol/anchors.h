@@ -16,7 +16,7 @@ namespace banyan {
 class Anchors {
  public:
   // The copies outlive it.
-  Anchors(const Copies& copies, const IndexSet& merged);
+  Anchors(Copies& copies, const IndexSet& merged);
 
   // Wraps `done`, so that the call's result becomes its tensor's anchor.
   Completion Keep(const Call& call, Completion done) const;
@@ -26,7 +26,10 @@ class Anchors {
  private:
   using Anchor = std::shared_ptr<std::vector<std::byte>>;
 
-  const Copies& copies_;
+  // The anchor less the call's values.
+  absl::StatusOr<Copy> Subtract(const Call& merge) const;
+
+  Copies& copies_;
   absl::flat_hash_map<uint32_t, Anchor> anchors_;
 };
 

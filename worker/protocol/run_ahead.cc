@@ -13,7 +13,10 @@ absl::Status RunAhead::Add(Call call) {
   if (broadcast || kind == CallKind::kPushRows) return Pace::Add(std::move(call));
 
   const uint32_t tensor = call.tensor;
-  const absl::StatusOr<Copy> copy = copies_.Take(tensor);
+  // A pull's result takes its push's place, as an all-reduce's does.
+  const auto earlier = open_copies_.find(tensor);
+  const absl::StatusOr<Copy> copy =
+      earlier != open_copies_.end() ? earlier->second : copies_.Take(tensor);
   absl::Status status = copy.status();
   if (copy.ok() && Uploads(kind)) status = copies_.Transfer(tensor, call.data, copy->get());
   if (Downloads(kind)) {
@@ -22,6 +25,7 @@ absl::Status RunAhead::Add(Call call) {
     call.done(status);
   }
   if (!copy.ok() || !status.ok()) return status;
+  open_copies_[tensor] = *copy;
   if (Downloads(kind)) open_results_.tensors[tensor] = {*copy, kind == CallKind::kAllReduce};
   return Pace::Add(copies_.CallOn(kind, tensor, *copy));
 }
@@ -35,6 +39,7 @@ void RunAhead::EndRound(Completion done) {
   open_.step->done = std::move(done);
   open_.round = rounds().rounds_ended();
   open_results_.version = open_.round + 1;
+  open_copies_.clear();
   coming_.push_back(std::exchange(open_results_, {}));
   // A broadcast has the caller's own memory.
   Pace::EndRound(open_.whole ? Holding(open_.step) : nullptr);

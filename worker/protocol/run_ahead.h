@@ -42,6 +42,7 @@ class RunAhead final : public Pace {
   const uint32_t staleness_;
 
   Waiting open_;
+  absl::flat_hash_map<uint32_t, Copy> open_copies_;
   Results open_results_;
   std::deque<Waiting> waiting_;
   std::deque<Results> coming_;  // Of the rounds that have been ended and have not finished.

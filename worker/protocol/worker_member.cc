@@ -378,11 +378,11 @@ void WorkerMember::AnswerHalt() {
 void WorkerMember::AskForTrees() {
   if (!rounds_ || halted_ || trees_asked_for_) return;
   const TreeKey key{JobId{standing_.charter().job()}, trees_.epoch()};
-  const bool deserted = has_work() || (lead_tree_gone_ && barriers_.waiting());
+  const bool deserted = job_->pace().in_round() || (lead_tree_gone_ && barriers_.waiting());
   if (const std::optional<Rank> root = rounds_->lost_root()) {
     ReportBroken(
         key, absl::UnavailableError(absl::StrCat("rank ", *root, " is not there to broadcast")));
-  } else if (departure_ && (deserted || !rounds_->caught_up())) {
+  } else if (departure_ && (deserted || rounds_->looks_up() || !rounds_->caught_up())) {
     ReportBroken(key, *departure_, deserted);
   } else {
     return;

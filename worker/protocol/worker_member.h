@@ -92,7 +92,7 @@ class WorkerMember final : public Member {
   const Rank rank_;
   const absl::Duration timeout_;
   const proto::JobOptions options_;
-  absl::Status error_;  // Why there are no `job_`.
+  absl::Status error_;  // Why there is no `job_`.
   Completion joined_;
   proto::Standing standing_;
   bool halted_ = true;

@@ -28,6 +28,9 @@ namespace {
 
 constexpr size_t kLayers = Perceptron::kLayers;
 constexpr std::string_view kMetrics = "metrics";
+// The counts go along, since workers may have missed part of the epoch.
+enum Metric { kLoss, kImages, kCorrect, kTested, kUntested, kEpoch, kMetricCount };
+using Metrics = std::array<float, kMetricCount>;
 // Under --local-steps. These are DiLoCo's (Douillard et al., 2023).
 constexpr Sgd kOuter{.learning_rate = 0.7, .momentum = 0.9, .nesterov = true};
 
@@ -69,7 +72,7 @@ class Trainer final : public Workload {
     pulls_ = {};
     last_round_ = {};
     loss_ = images_ = 0;
-    std::vector<Tensor> tensors = {{std::string(kMetrics), {4}}};
+    std::vector<Tensor> tensors = {{std::string(kMetrics), {kMetricCount}}};
     for (size_t index = 0; index < kLayers; ++index) {
       const int64_t outputs = Perceptron::kWidths[index + 1];
       Perceptron::Layer& layer = model_.layer(index);
@@ -97,11 +100,8 @@ class Trainer final : public Workload {
                                                       : Train(within));
       return relaxation_.skips ? Settle() : absl::OkStatus();
     }
-    if (!relaxation_.any) return round + 2 == rounds() ? PullExactParameters() : Report(epoch_ + 1);
-    // A worker that comes back may find the others between the two.
-    if (within == training_rounds_ || relaxation_.skips)
-      BANYAN_RETURN_IF_ERROR(PullExactParameters());
-    return Report(++epoch_);
+    if (relaxation_.any) return Meet();
+    return round + 2 == rounds() ? PullExactParameters() : Report();
   }
 
  private:
@@ -155,19 +155,42 @@ class Trainer final : public Workload {
     return ToAbsl(worker_.SetSamples(1));
   }
 
-  // The counts go along, since workers may have missed part of the epoch.
-  absl::Status Report(uint64_t epoch) {
+  absl::StatusOr<Metrics> Measure() {
     std::vector<uint32_t> all(data_.test.labels.size());
     std::iota(all.begin(), all.end(), 0);
     BANYAN_ASSIGN_OR_RETURN(const int64_t correct, CountCorrect(OwnPart(all)));
-    std::array means = {static_cast<float>(std::exchange(loss_, 0)),
-                        static_cast<float>(std::exchange(images_, 0)), static_cast<float>(correct),
-                        static_cast<float>(OwnPart(all).size())};
-    BANYAN_RETURN_IF_ERROR(WaitForAll());
+    return Metrics{static_cast<float>(loss_), static_cast<float>(images_),
+                   static_cast<float>(correct), static_cast<float>(OwnPart(all).size())};
+  }
+
+  absl::Status Report() {
+    BANYAN_ASSIGN_OR_RETURN(Metrics means, Measure());
     worker_.AllReduce(kMetrics, means);
     BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
-    const double loss = means[1] > 0 ? means[0] / means[1] : 0;
-    const double accuracy = means[3] > 0 ? means[2] / means[3] : 0;
+    return Print(epoch_ + 1, means);
+  }
+
+  // Ends an epoch of relaxed rounds. All pull the same weights, and then report on them. A worker
+  // may come back between the two, or take the next epoch for its own, so both rounds are alike.
+  absl::Status Meet() {
+    BANYAN_RETURN_IF_ERROR(Await(last_round_));
+    Metrics means{};
+    for (means[kUntested] = 1;;) {
+      means[kEpoch] = static_cast<float>(epoch_);
+      BANYAN_RETURN_IF_ERROR(ToAbsl(worker_.MakeRoundExact()));
+      worker_.AllReduce(kMetrics, means);
+      BANYAN_RETURN_IF_ERROR(PullExactParameters());
+      if (means[kUntested] == 0) break;
+      BANYAN_ASSIGN_OR_RETURN(means, Measure());
+    }
+    epoch_ = static_cast<uint64_t>(std::lround(means[kEpoch])) + 1;
+    return Print(epoch_, means);
+  }
+
+  absl::Status Print(uint64_t epoch, const Metrics& means) {
+    loss_ = images_ = 0;
+    const double loss = means[kImages] > 0 ? means[kLoss] / means[kImages] : 0;
+    const double accuracy = means[kTested] > 0 ? means[kCorrect] / means[kTested] : 0;
     if (!std::isfinite(loss))
       return absl::AbortedError("the loss is no longer finite; lower --learning-rate");
     const double elapsed = absl::ToDoubleSeconds(absl::Now() - start_.value_or(absl::Now()));
@@ -220,13 +243,8 @@ class Trainer final : public Workload {
   // Under compression, the workers' copy lags the shards' until a round pulls without pushing.
   absl::Status PullExactParameters() {
     BANYAN_RETURN_IF_ERROR(Await(last_round_));
-    BANYAN_RETURN_IF_ERROR(WaitForAll());
     for (size_t index = 0; index < kLayers; ++index) Pull(index);
     return Await(worker_.EndRound());
-  }
-
-  absl::Status WaitForAll() {
-    return relaxation_.any ? ToAbsl(worker_.MakeRoundExact()) : absl::OkStatus();
   }
 
   void Pull(size_t index) {

@@ -92,6 +92,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
     @property
     def steps(self) -> int:
         """How many the job has taken, also before a restart."""
+        if self._stepper.may_skip:
+            self.synchronize()
         return self._stepper.worker.round
 
     @property
@@ -145,8 +147,14 @@ class DistributedOptimizer(torch.optim.Optimizer):
             embedding._gradients.clear()
         super().zero_grad(set_to_none)
 
-    def synchronize(self) -> None:
-        """Waits until all parameters have arrived."""
+    def synchronize(self, *, all_ranks: bool = False) -> None:
+        """Waits until all parameters have arrived.
+
+        With `all_ranks`, every rank calls it and gets the shards' exact, newest values. That matters
+        under relaxed rounds and lossy compression, and counts as one of `steps`.
+        """
+        if all_ranks:
+            self._stepper.pull_exactly()
         self._stepper.synchronize()
 
     def state_dict(self) -> dict[str, Any]:

@@ -18,6 +18,8 @@ from banyan.torch._declaration import carried_copy, parameter_tensors, saved_buf
 from banyan.torch._embedding import embeddings_of
 
 _REMEDY = "; for that, give DistributedOptimizer average_first=True"
+# A round that stores cannot detach a slow worker, so where rounds may skip a rank, few store.
+_STEPS_BETWEEN_STORES = 100
 
 
 class Stepper:
@@ -34,6 +36,8 @@ class Stepper:
         self._parameters = {name: parameter for name, (parameter, _) in stepped.items()}
         self._groups = list(groups)
         self._elastic = settings.elastic
+        self.may_skip = settings.relaxation not in ("", "staleness")
+        self._steps_to_store = 0
         self._buffers = saved_buffers(model) if with_buffers else []
         self._pushed: dict[str, tuple[torch.Tensor, int]] = {}
         self._begun = False
@@ -139,7 +143,8 @@ class Stepper:
                 why = "its gradient was sent, and then changed, as by clipping"
                 raise refusal(name, why + _REMEDY)
         self.synchronize()
-        broadcasts = self._send_buffers()
+        self._steps_to_store -= 1
+        broadcasts = self._send_buffers() if self._steps_to_store <= 0 else []
         for name, parameter in reversed(self._parameters.items()):
             if name not in self._pushed:
                 if parameter.grad is None and self.keeps_zeros and name in self._ever_pushed:
@@ -154,11 +159,20 @@ class Stepper:
         self._last = self.worker.end_round()
         self._versions = {name: each._version for name, each in self._guarded.items()}
         self._pushed, self._begun = {}, False
-        for name, copy, handle in broadcasts if self.worker.rank != 0 else []:
-            handle.wait()
-            self._model.get_buffer(name).data.copy_(copy)
+        self._take_buffers(broadcasts)
         if not overlap:
             self.synchronize()
+
+    def pull_exactly(self) -> None:
+        if self._begun:
+            raise InvalidArgumentError("all ranks cannot synchronize between backward() and step()")
+        self.synchronize()
+        self.worker.make_round_exact()
+        broadcasts = self._send_buffers()
+        for name, parameter in self._parameters.items():
+            self.worker.pull(name, parameter.data)
+        self._last = self.worker.end_round()
+        self._take_buffers(broadcasts)
 
     def synchronize(self) -> None:
         _arrival.await_all(self._parameters.values())
@@ -170,7 +184,13 @@ class Stepper:
             self._last = None
             warnings.warn(str(error), RuntimeWarning, stacklevel=1)
 
+    def _take_buffers(self, broadcasts: list[tuple[str, torch.Tensor, Handle]]) -> None:
+        for name, copy, handle in broadcasts if self.worker.rank != 0 else []:
+            handle.wait()
+            self._model.get_buffer(name).data.copy_(copy)
+
     def _send_buffers(self) -> list[tuple[str, torch.Tensor, Handle]]:
+        self._steps_to_store = _STEPS_BETWEEN_STORES if self.may_skip else 1
         broadcasts = []
         for name in self._buffers:
             copy = carried_copy(name, self._model.get_buffer(name))

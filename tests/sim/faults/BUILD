@@ -38,5 +38,6 @@ banyan_test(
         "planted_replica.cc",
         "planted_test.cc",
     ],
+    apart = ["planted_replica.cc"],
     deps = [":ordeal"],
 )

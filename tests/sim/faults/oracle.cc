@@ -29,7 +29,8 @@ Oracle::Oracle(uint64_t seed, const Shape& shape)
   if (shape.tables) {
     model_.optimizers.push_back(
         {.kind = OptimizerSettings::Kind::kAdagrad, .learning_rate = 1, .rate_decay = kRateDecay});
-    model_.tables = {{.name = "rows", .width = kWidth, .group = 2}};
+    model_.tables = {{.name = "rows", .width = kWidth, .group = 2},
+                     {.name = "untouched", .width = kWidth, .group = 2, .scale = 1}};
   }
   const bool lanes = RandomBits(seed, kRoles) % 3 == 0;
   for (uint32_t role = 0; role < kRoles; ++role) {
@@ -121,7 +122,7 @@ std::string Oracle::CheckSaved(uint64_t rounds, std::span<const float> common) {
 std::string Oracle::CheckRound(const Witness& witness, const Turnout& turnout, const Values& before,
                                const Values& after) {
   const uint64_t round = witness.round;
-  if (rolls_ || shape_.options.staleness() > 0) return CheckRelaxed(witness, turnout, after);
+  if (shape_.relaxed()) return CheckRelaxed(witness, turnout, after);
   if (witness.version != round + 1) return "it has another round's results";
   if (!turnout.throughout.Contains(witness.rank)) return "it was not counted";
   if (results_.try_emplace({witness.lineage, round}, after).first->second != after)
@@ -209,10 +210,12 @@ std::vector<float> Oracle::Rows(uint64_t rounds, uint64_t key) const {
   return row;
 }
 
-std::string Oracle::CheckRows(uint64_t round, bool first, std::span<const float> rows) const {
+std::string Oracle::CheckRows(uint64_t round, bool first, std::span<const float> rows) {
   for (const uint64_t key : Keys(round)) {
+    const std::vector<float>& seen =
+        first_seen_.try_emplace(key, rows.begin(), rows.begin() + kWidth).first->second;
     const auto fits = [&](uint64_t rounds) {
-      return std::ranges::equal(rows.first(kWidth), Rows(rounds, key),
+      return std::ranges::equal(rows.first(kWidth), shape_.relaxed() ? seen : Rows(rounds, key),
                                 [](float got, float due) { return std::abs(got - due) < 1e-4F; });
     };
     if (!fits(round) && !(first && fits(round + 1))) return absl::StrCat("wrong value: row ", key);

@@ -38,8 +38,10 @@ class Oracle {
   // All push the same rows, as for kCommon. Some keys come twice.
   std::vector<uint64_t> Keys(uint64_t round) const;
   std::vector<float> RowGradients(uint64_t round) const;
+  // In relaxed rounds nobody knows what pushed rows hold, so workers read a table that is not.
+  uint32_t TableToRead() const { return shape_.relaxed() ? 1 : 0; }
   // For the keys of this round, before it.
-  std::string CheckRows(uint64_t round, bool first, std::span<const float> rows) const;
+  std::string CheckRows(uint64_t round, bool first, std::span<const float> rows);
 
   const Model& model() const { return model_; }
   Rank StorerIn(uint64_t round) const { return round % workers_; }
@@ -81,7 +83,8 @@ class Oracle {
   const uint32_t workers_;
   const bool lossy_;
   Model model_;
-  Choices common_;  // By rounds.
+  std::map<uint64_t, std::vector<float>> first_seen_;  // Rows, by key.
+  Choices common_;                                     // By rounds.
   std::vector<float> momentum_;
   std::map<std::pair<uint64_t, uint64_t>, Values> results_;  // By lineage and round.
 };

@@ -50,16 +50,18 @@ struct Shape {
     tables = mode <= 1;
     if (tables) return;
     options.set_deterministic(false);
+    tables = dice.OneIn(4);
     if (mode == 2) return options.set_staleness(1 + dice.Below(3));
     options.set_asynchronous(mode == 3);
     if (mode == 4) options.set_quorum(1 + dice.Below(options.workers() - 1));
     if (mode == 5) options.set_deadline_seconds(dice.OneIn(2) ? 0.002 : 0.5);
     options.set_carry(mode > 3 && dice.OneIn(2));
     options.set_min_workers(std::max(options.quorum(), 1U));
-    steps_only = !dice.OneIn(3);
+    steps_only = !tables && !dice.OneIn(4);
   }
 
   bool compresses() const { return options.compression() != "none"; }
+  bool relaxed() const { return CallsRoll(options) || options.staleness() > 0; }
   bool elastic() const { return options.min_workers() < options.workers(); }
 
   proto::JobOptions options;

@@ -88,7 +88,8 @@ void Trainee::BeginRound() {
 void Trainee::LookUp() {
   const std::vector<uint64_t> keys = training_.oracle.Keys(round_);
   rows_.assign(training_.oracle.RowGradients(round_).size(), NAN);
-  process_->worker().LookUp({0, DistinctKeys(keys), rows_.data(), Then(&Trainee::MakeCalls)});
+  process_->worker().LookUp({training_.oracle.TableToRead(), DistinctKeys(keys), rows_.data(),
+                             Then(&Trainee::MakeCalls)});
 }
 
 void Trainee::MakeCalls() {

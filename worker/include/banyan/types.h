@@ -116,8 +116,8 @@ struct Tensor {
   // For a tensor with no initial value: a buffer that Declare fills only where the job is under
   // way.
   std::optional<Buffer> resumed = std::nullopt;
-  // The program steps it too, between calls of Merge. It needs an initial value, and costs a copy
-  // in host memory.
+  // The program steps it too, between calls of Merge. It needs an initial value, and costs two
+  // copies, one of them in host memory.
   bool local = false;
 };
 

@@ -143,7 +143,8 @@ class Worker {
   }
 
   // Receives a row for each key, as the rounds that this worker has ended leave it, and first waits
-  // for those. It belongs to no round, so other workers need not call it.
+  // for those. Under staleness it may lack as many of them as a Pull. It belongs to no round, so
+  // other workers need not call it.
   Handle Lookup(std::string_view table, Keys keys, Buffer rows) {
     return Rows(false, table, keys, rows);
   }
