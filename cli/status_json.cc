@@ -31,7 +31,7 @@ Json Rdma(const proto::Report::Rdma& rdma) {
           {"registrations", rdma.registrations()}};
 }
 
-Json Member(const proto::Status::Member& member) {
+Json MemberJson(const proto::Status::Member& member) {
   const proto::Report& report = member.report();
   Json json = {{"node", Printable(member.node())},
                {"address", Printable(member.address())},
@@ -63,7 +63,7 @@ Json Tree(const proto::Status::Tree& tree) {
           {"relays", Array(tree.relays(), Printable)}};
 }
 
-Json Job(const proto::Status::Job& job) {
+Json JobJson(const proto::Status::Job& job) {
   Json json = {{"name", Printable(job.name())},
                {"attempt", job.attempt()},
                {"state", job.state()},
@@ -82,12 +82,12 @@ Json Job(const proto::Status::Job& job) {
                {"trees", Array(job.trees(), Tree)}};
   for (const proto::Status::Member& member : job.members()) {
     const char* servers = member.standby() ? "standbys" : member.spare() ? "spares" : "shards";
-    json[member.role() == proto::ROLE_SHARD ? servers : "workers"].push_back(Member(member));
+    json[member.role() == proto::ROLE_SHARD ? servers : "workers"].push_back(MemberJson(member));
   }
   return json;
 }
 
-Json Feed(const proto::Status::Feed& feed) {
+Json FeedJson(const proto::Status::Feed& feed) {
   Json json = {{"name", Printable(feed.name())},
                {"version", feed.has_version() ? Json(feed.version()) : Json()},
                {"detail", Printable(feed.detail())},
@@ -95,14 +95,14 @@ Json Feed(const proto::Status::Feed& feed) {
                {"subscribers", Json::array()}};
   for (const proto::Status::Member& member : feed.members()) {
     const bool publishes = member.role() == proto::ROLE_PUBLISHER;
-    Json& added = json[publishes ? "publishers" : "subscribers"].emplace_back(Member(member));
+    Json& added = json[publishes ? "publishers" : "subscribers"].emplace_back(MemberJson(member));
     if (publishes) added["rank"] = member.index();
     added["version"] = member.has_version() ? Json(member.version()) : Json();
   }
   return json;
 }
 
-Json Link(const proto::Status::Link& link) {
+Json LinkJson(const proto::Status::Link& link) {
   return {{"from", Printable(link.from())},
           {"to", Printable(link.to())},
           {"state", link.state()},
@@ -113,12 +113,12 @@ Json Link(const proto::Status::Link& link) {
 }  // namespace
 
 std::string StatusAsJson(const proto::Status& status) {
-  const Json json = {{"relays", Array(status.relays(), Member)},
+  const Json json = {{"relays", Array(status.relays(), MemberJson)},
                      {"missing_relays", Array(status.missing_relays(), Printable)},
-                     {"jobs", Array(status.jobs(), Job)},
-                     {"ended_jobs", Array(status.ended_jobs(), Job)},
-                     {"feeds", Array(status.feeds(), Feed)},
-                     {"links", Array(status.links(), Link)}};
+                     {"jobs", Array(status.jobs(), JobJson)},
+                     {"ended_jobs", Array(status.ended_jobs(), JobJson)},
+                     {"feeds", Array(status.feeds(), FeedJson)},
+                     {"links", Array(status.links(), LinkJson)}};
   return json.dump();
 }
 

@@ -78,7 +78,9 @@ absl::Status Shard::Handle(const proto::SchedulerMessage& message, absl::Time no
   if (!message.has_plan()) return absl::OkStatus();
   standing_.set_epoch(message.plan().epoch());
   trees_whole_ = true;
-  deserted_ = false;
+  // Where the roll is called, the job goes on without those who have left.
+  const proto::JobOptions& options = standing_.charter().options();
+  deserted_ &= CallsRoll(options) && RanksOf(standing_.charter()).size() < options.workers();
   return service_->OnPlan(message.plan());
 }
 
@@ -86,6 +88,7 @@ void Shard::OnHalt(const proto::Halt& halt) {
   EndAlone();
   standing_.set_epoch(halt.epoch());
   halting_ = true;
+  deserted_ |= halt.deserted();
   trees_whole_ = false;
   ++loads_;
   switchboard().Abandon(job());

@@ -22,7 +22,7 @@ absl::Status Shard::OnGather(const proto::Gather& gather) {
 }
 
 absl::Status Shard::OnScatter(const proto::Scatter& scatter) {
-  if (!move_) move_ = std::make_unique<Move>(job(), scatter.epoch(), switchboard());
+  if (!move_) move_ = std::make_unique<Move>(JobId{scatter.job()}, scatter.epoch(), switchboard());
   if (!custody_) return ProtocolError("the scheduler named a server that lacks the shard's state");
   return custody_->replica().AfterGathering([this, scatter] {
     if (move_ && move_->epoch() == scatter.epoch())

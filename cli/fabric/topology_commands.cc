@@ -52,7 +52,7 @@ std::string JsonList(const std::vector<std::string>& items) {
   return absl::StrCat("[", absl::StrJoin(items, ", ", append), "]");
 }
 
-void WriteJson(const Network& network, std::ostream& out) {
+void WriteSummaryJson(const Network& network, std::ostream& out) {
   const Topology& topology = network.topology();
   out << R"({"switches": )" << JsonList(topology.SwitchNames())
       << ",\n \"hosts\": " << JsonList(topology.HostNames())
@@ -69,7 +69,7 @@ void WriteJson(const Network& network, std::ostream& out) {
   out << "]}\n";
 }
 
-void WriteText(const Network& network, std::ostream& out) {
+void WriteSummaryText(const Network& network, std::ostream& out) {
   const Topology& topology = network.topology();
   const auto row = [&out](std::string_view label, size_t count, std::string_view detail) {
     out << absl::StrFormat("%-9s %6d%s%s\n", label, count, detail.empty() ? "" : "  ", detail);
@@ -104,7 +104,7 @@ absl::StatusOr<std::optional<Rate>> RateIfGiven(std::string_view flag, const std
 absl::Status RunTopologyCheck(const TopologyCheckOptions& options, std::ostream& out) {
   BANYAN_ASSIGN_OR_RETURN(Topology topology, LoadTopology(options.file));
   const Network network(std::move(topology));
-  (options.json ? WriteJson : WriteText)(network, out);
+  (options.json ? WriteSummaryJson : WriteSummaryText)(network, out);
   return absl::OkStatus();
 }
 

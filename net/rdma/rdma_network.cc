@@ -19,13 +19,6 @@ constexpr size_t kMostRequests = 16'384;
 // Then a request is accepted without room, so that strangers cannot keep members out.
 constexpr absl::Duration kLongestDeferred = absl::Seconds(3);
 
-struct Request {
-  Card* card;
-  Owned<rdma_cm_id> id;
-  ConnectionEvent event;
-  absl::Time came_at;
-};
-
 // A descriptor whose card has gone fails for ever.
 bool ReadCompletionEvents(Card& card) {
   ibv_cq* queue = nullptr;
@@ -41,6 +34,13 @@ bool ReadCompletionEvents(Card& card) {
 }  // namespace
 
 struct RdmaNetwork::State {
+  struct Request {
+    Card* card;
+    Owned<rdma_cm_id> id;
+    ConnectionEvent event;
+    absl::Time came_at;
+  };
+
   State(EventLoop& loop, BufferPool& pool, const RdmaOptions& options)
       : context{loop.io(), pool, options}, sweep(loop.io()), accepting(loop.io()) {}
 

@@ -23,7 +23,7 @@ bool Job::WantsRegrouping(absl::Time now) const {
     if (!roster.workers().empty() && job_.charter.detached() != roster.detached().Encoded())
       return true;
   }
-  const size_t excused = calls_roll() ? roster.left().Without(ranks).size() : 0;
+  const size_t excused = regrouping_.Excused().Without(ranks).size();
   if (ranks.size() + excused < LeastWorkers(roster.options()) && !Deserted()) return true;
   return leaving_.empty() && roster.leavers().empty() && regrouping_.WantsStandby(now);
 }

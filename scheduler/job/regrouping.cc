@@ -113,6 +113,7 @@ bool Regrouping::HaltTheRest() {
     if (peer->position && peer->position->epoch() == job_.epoch) continue;
     proto::SchedulerMessage message;
     message.mutable_halt()->set_epoch(job_.epoch);
+    message.mutable_halt()->set_deserted(!Excused().empty());
     if (const std::optional<uint32_t> shard = Roster::SeatOf(*peer, roster.shards))
       message.mutable_halt()->set_since(roster.shards[*shard].since());
     const std::optional<uint32_t> followed = Roster::SeatOf(*peer, roster.standbys);
@@ -165,6 +166,9 @@ absl::Status Regrouping::Decide(absl::Time now) {
   if (!resumption) return MendShards(workers, now);
   shard_lost_at_.reset();
 
+  deserted_ = std::ranges::any_of(roster.servers(), [](const PeerPtr& server) {
+    return server->position && server->position->deserted();
+  });
   std::string lack = DescribeLack(workers, now);
   const IndexSet lost_senders = resumption->needed.Without(workers.veterans);
   if (!workers.veterans.empty() &&
@@ -182,9 +186,6 @@ absl::Status Regrouping::Decide(absl::Time now) {
   job_.rounds = resumption->round;
   job_.seeded = resumption->seeded;
   saves_.OnProgress();
-  deserted_ = std::ranges::any_of(roster.servers(), [](const PeerPtr& server) {
-    return server->position && server->position->deserted();
-  });
   if (!lack.empty()) return Wait(lack, now);
   return BeginMove(workers, *resumption) ? absl::OkStatus() : Charter(workers, *resumption, now);
 }
@@ -216,14 +217,23 @@ void Regrouping::ContinueMove(absl::Time now) {
   for (auto& [server, order] : *orders) job_.Send(*server, std::move(order));
 }
 
+IndexSet Regrouping::Excused() const {
+  const Roster& roster = job_.roster;
+  if (!CallsRoll(roster.options())) return {};
+  IndexSet ranks = roster.left();
+  // They left under an earlier scheduler.
+  if (deserted_) ranks.Add(roster.UnheardOf());
+  return ranks;
+}
+
 std::string Regrouping::DescribeLack(const Workers& workers, absl::Time now) {
   const Roster& roster = job_.roster;
   const uint32_t all = roster.options().workers();
   const uint32_t least = LeastWorkers(roster.options());
   const uint32_t left = roster.leavers().size();
   // Where too many have left for another round, the rest may still end the one that they are in.
-  const bool excused = all - left < least || CallsRoll(roster.options());
-  const uint32_t counted = workers.ready.size() + (excused ? left : 0);
+  const uint32_t excused = std::max(all - left < least ? left : 0, Excused().size());
+  const uint32_t counted = workers.ready.size() + excused;
   const bool lacking = workers.ready.empty() || counted < least;
   if (!workers.undeclared.empty() && (lacking || workers.veterans.empty()))
     return "no declaration yet from " + roster.Describe(workers.undeclared);
@@ -232,7 +242,8 @@ std::string Regrouping::DescribeLack(const Workers& workers, absl::Time now) {
   if (lacking) return roster.DescribeLostWorkers();
   // Workers that start together should take their first step together.
   const absl::Time gathered_at = arrived_at_ + GatheringTime(job_.cluster.peer_timeout);
-  if (!workers.veterans.empty() || !job_.chartered() || workers.ready.size() + left == all ||
+  if (!workers.veterans.empty() || !job_.chartered() ||
+      workers.ready.size() + roster.detached().size() + std::max(left, excused) == all ||
       now >= gathered_at)
     return "";
   wake_ = gathered_at;
@@ -362,7 +373,8 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
 
   stage_ = Stage::kChartering;
   wake_ = absl::InfiniteFuture();
-  reloaded_ = taken_over_ = had_state_ = new_crew_ = deserted_ = false;
+  reloaded_ = taken_over_ = had_state_ = new_crew_ = false;
+  deserted_ &= CallsRoll(roster.options());
   waiting_since_.reset();
   for (const PeerPtr& peer : roster.All()) {
     if (peer->role() == proto::ROLE_WORKER && !ranks.Contains(peer->rank())) continue;

@@ -70,6 +70,8 @@ class Regrouping {
   Resharding& resharding() { return resharding_; }
   // Whether it would move the shards' state, between rounds.
   bool WantsMove() const { return resharding_.wanted() && !pinned(); }
+  // The ranks that have left a job that calls the roll. It needs that many fewer.
+  IndexSet Excused() const;
   Stage stage() const { return stage_; }
   // Whether it would give a shard a standby, between rounds.
   bool WantsStandby(absl::Time now) const;

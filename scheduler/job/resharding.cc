@@ -106,6 +106,7 @@ absl::StatusOr<Resharding::Orders> Resharding::Scatter() const {
     auto& [holder, message] = orders.emplace_back();
     holder = job_.roster.Holder(job_.roster.shards[from]);
     proto::Scatter& scatter = *message.mutable_scatter();
+    scatter.set_job(static_cast<uint64_t>(job_.id));
     scatter.set_epoch(job_.epoch);
     scatter.mutable_shares()->Assign(shares_.begin(), shares_.end());
     for (uint32_t to = 0; to < gatherers.size(); ++to) {

@@ -110,6 +110,12 @@ IndexSet Roster::detached() const {
   return ranks;
 }
 
+IndexSet Roster::UnheardOf() const {
+  IndexSet lost;
+  for (const auto& [rank, how] : lost_workers_) lost.Add(IndexSet::Of(rank));
+  return AbsentRanks().Without(lost);
+}
+
 IndexSet Roster::AbsentRanks() const {
   IndexSet known = left();
   for (const auto& [rank, worker] : workers_) known.Add(IndexSet::Of(rank));
@@ -163,6 +169,7 @@ std::string Roster::DescribeMissing() const {
 }
 
 std::string Roster::DescribeLostWorkers() const {
+  if (AbsentRanks().empty()) return "all its workers have left";
   const std::string missing = "still missing " + AbsentRanks().Describe("rank");
   return lost_workers_.empty() ? missing
                                : absl::StrCat(lost_workers_.front().second, "; ", missing);

@@ -37,6 +37,8 @@ class Roster {
   std::vector<PeerPtr> All() const;
   IndexSet left() const;
   IndexSet detached() const;
+  // The ranks that this scheduler has never seen.
+  IndexSet UnheardOf() const;
 
   // By shard. A seat keeps its holder's name while that is away.
   std::vector<proto::Seat> shards;

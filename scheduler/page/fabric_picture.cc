@@ -144,7 +144,8 @@ std::string FabricPicture::Frame(std::string_view label, std::string_view lines,
     if (box.named) {
       absl::StrAppendFormat(
           &svg, R"(<text x="%.0f" y="%.0f">%s</text>)", box.x, box.y + 4,
-          Escaped(name.size() > kMostLetters ? name.substr(0, kMostLetters - 1) + "…" : name));
+          Escaped(name.size() > kMostLetters ? absl::StrCat(name.substr(0, kMostLetters - 1), "…")
+                                             : name));
     }
     svg += "</g>\n";
   }

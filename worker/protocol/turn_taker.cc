@@ -131,8 +131,8 @@ void TurnTaker::Offer(const Turn& turn, uint64_t lag) {
     offer.upward = true;
     offer.averages |= call.kind != CallKind::kStore && call.kind != CallKind::kBroadcastFromHere;
   }
-  // One that is late and gives nothing must not thin the mean out.
-  if (turn.late && !offer.averages) offer.samples = 0;
+  // One whose gradients are dropped must not thin the mean out.
+  if ((turn.late || turn.spent) && !offer.averages) offer.samples = 0;
   rounds().Offer(offer);
 }
 

@@ -44,7 +44,8 @@ Relaxation Relaxation::OfJob() {
           .any = any,
           .skips = CallsRoll(options),
           .carries = options.carry() || options.asynchronous(),
-          .scaled = options.asynchronous()};
+          .scaled = options.asynchronous(),
+          .staleness = options.staleness()};
 }
 
 absl::StatusOr<absl::Duration> ReadCompute(double seconds) {

@@ -34,6 +34,7 @@ struct Relaxation {
   bool skips = false;    // Worker::round() may skip rounds.
   bool carries = false;  // A round may get a gradient that was meant for an earlier one.
   bool scaled = false;   // Steps are scaled by staleness.
+  uint32_t staleness = 0;
 };
 
 // Of --compute.

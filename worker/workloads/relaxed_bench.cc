@@ -116,7 +116,9 @@ class RelaxedBench final : public Workload {
     if (plan_.op != BenchOp::kStep) {
       if (!(std::abs(factors_[2] - 1) < 1e-4F)) return false;
     } else if (const float steps = -factors_[2] / kBenchLearningRate;
-               !(steps > 0 && steps < version + 0.5F) ||
+               // A round makes no step where all that it counts are lost.
+               !(steps >= 0 && steps < version + 0.5F) ||
+               (steps == 0 && !worker_.attendance().throughout.empty()) ||
                (!relaxation_.scaled &&
                 std::abs(steps - std::round(steps)) > 1e-3F + rounding * steps)) {
       return false;

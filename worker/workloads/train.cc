@@ -109,7 +109,8 @@ class Trainer final : public Workload {
   double RateAt(uint64_t step) const {
     const double progress = static_cast<double>(epoch_ * steps_per_epoch_ + step) /
                             static_cast<double>(options_.epochs * steps_per_epoch_);
-    return options_.learning_rate *
+    // At the full rate, momentum on stale gradients diverges.
+    return options_.learning_rate / (1 + relaxation_.staleness) *
            static_cast<float>((1 + std::cos(std::numbers::pi * progress)) / 2);
   }
 

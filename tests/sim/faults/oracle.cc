@@ -139,14 +139,17 @@ std::string Oracle::CheckRound(const Witness& witness, const Turnout& turnout, c
          Compare(kStored, after[kStored], stored);
 }
 
-// Every step moves kCommon by its one gradient. Under asynchrony that is scaled.
-std::string Oracle::CheckSteady(uint64_t most_steps, std::span<const float> common) const {
+// Every step moves kCommon by its one gradient. Under asynchrony that is scaled. A round makes none
+// where all that it counts are lost.
+std::string Oracle::CheckSteady(bool stepped, uint64_t most_steps,
+                                std::span<const float> common) const {
   const std::vector<float> gradient = Input(kCommon, 0, 0);
   const bool scaled = shape_.options.asynchronous();
   for (size_t index = 0; index < common.size(); ++index) {
     const float steps = (common_[0][index] - common[index]) / gradient[index];
     if (lossy_ ? std::isfinite(steps)
-               : steps > 0 && steps < static_cast<float>(most_steps) + 1.01F &&
+               : (steps > 0 || (steps == 0 && !stepped)) &&
+                     steps < static_cast<float>(most_steps) + 1.01F &&
                      (scaled || std::abs(steps - std::round(steps)) < 0.01F)) {
       continue;
     }
@@ -161,8 +164,9 @@ std::string Oracle::CheckRelaxed(const Witness& witness, const Turnout& turnout,
   const uint64_t round = witness.version - 1;
   if (!rolls_ && witness.version + shape_.options.staleness() <= witness.round)
     return "its results are too stale";
-  std::string problem = rolls_ ? CheckSteady(witness.version, after[kCommon])
-                               : Compare(kCommon, after[kCommon], {Common(round + 1)});
+  std::string problem =
+      rolls_ ? CheckSteady(!turnout.throughout.empty(), witness.version, after[kCommon])
+             : Compare(kCommon, after[kCommon], {Common(round + 1)});
   if (turnout.throughout.empty()) return problem;
   const Values& first = results_.try_emplace({witness.lineage, round}, after).first->second;
   if (first[kCommon] != after[kCommon] || first[kStepped] != after[kStepped])

@@ -73,7 +73,7 @@ class Oracle {
   Choices Means(TensorRole role, uint64_t round, const Turnout& turnout) const;
   std::string Compare(TensorRole role, std::span<const float> got, const Choices& choices) const;
 
-  std::string CheckSteady(uint64_t most_steps, std::span<const float> common) const;
+  std::string CheckSteady(bool stepped, uint64_t most_steps, std::span<const float> common) const;
   std::string CheckRelaxed(const Witness& witness, const Turnout& turnout, const Values& after);
   std::vector<float> Rows(uint64_t rounds, uint64_t key) const;
 

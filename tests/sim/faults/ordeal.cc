@@ -48,7 +48,7 @@ class Ordeal {
       if (!in_time) Fail(absl::StrCat("no progress: ", what, DescribeJob()));
     };
     await([&] { return faults_left_ == 0 && Calm(); }, "the job did not recover");
-    training_.last_round = training_.finished + 2;
+    training_.last_round = training_.finished + 2 + shape_.options.staleness();
     ending_ = true;
     faults_left_ = dice_.Below(2);
     await([&] { return repairs_ == 0 && std::ranges::all_of(Members(), &Process::exited); },
@@ -365,10 +365,10 @@ class Ordeal {
     for (const Process* server : stopped_) {
       if (!server->exited()) Fail("a server did not stop");
     }
-    // Late gradients may add rounds.
+    // Late gradients may add rounds, and the last results that a worker sees may be stale.
     const bool rolls = CallsRoll(shape_.options);
-    if (rolls ? training_.finished < training_.last_round
-              : training_.finished != training_.last_round)
+    if (training_.finished + shape_.options.staleness() < training_.last_round ||
+        (!rolls && training_.finished > training_.last_round))
       Fail(absl::StrCat("it ended after ", training_.finished, " of ", training_.last_round,
                         " rounds"));
     const proto::Status status = cluster_.Status();

@@ -38,6 +38,10 @@ TEST_CASE("Under 500 more, with relaxed rounds, tables and moves, the staleness 
 TEST_CASE("Rare schedules") {
   // A fault falls while the job has no process at all.
   CHECK(RunOrdeal(83568).problem.empty());
+  // A move comes straight after a load; a new scheduler does not know who has left a job that goes
+  // on; and all that a round counts are detached.
+  for (const uint64_t seed : {1'000'264, 1'000'284, 1'000'532, 1'012'048})
+    CHECK(RunOrdeal(seed).problem.empty());
   // A scheduler comes back just as the job ends without it.
   CHECK(RunOrdeal(85918).problem.empty());
   CHECK(RunOrdeal(99029).problem.empty());

@@ -99,7 +99,7 @@ void Trainee::MakeCalls() {
     inputs_[role] = training_.oracle.Input(TensorRole{role}, round_, setup_.rank);
     std::ranges::fill(values_[role], NAN);
   }
-  const Rank storer = training_.oracle.StorerIn(round_);
+  const Rank storer = CallsRoll(setup_.options) ? 0 : training_.oracle.StorerIn(round_);
   const auto add = [&](CallKind kind, TensorRole role, Values& buffers) {
     const auto place = calls_.begin() + static_cast<int64_t>(timeline_.Below(calls_.size() + 1));
     calls_.insert(
@@ -109,7 +109,7 @@ void Trainee::MakeCalls() {
     add(CallKind::kPush, role, inputs_);
     add(CallKind::kPull, role, values_);
   }
-  const Oracle& oracle = training_.oracle;
+  Oracle& oracle = training_.oracle;
   if (oracle.shape().tables) {
     Report(oracle.CheckRows(round_, first_, rows_));
     calls_.push_back(
