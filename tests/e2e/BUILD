@@ -6,6 +6,7 @@ banyan_test(
     name = "training_test",
     srcs = ["training_test.cc"],
     deps = DEPS + [
+        "//base",
         "//tests/support:reference_optimizer",
     ],
 )
@@ -38,6 +39,7 @@ banyan_test(
         "//examples:spine-leaf.yaml",
     ],
     deps = DEPS + [
+        "//base",
         "@env//:zlib",
     ],
 )

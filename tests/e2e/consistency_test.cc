@@ -50,7 +50,8 @@ class TwoShards : public Daemons {
     for (const char* node : {"ps0", "ps1"}) StartShard(node);
   }
 
-  void Run(int workers, Options options, const std::function<Status(Worker&, Stepper&)>& body) {
+  void Run(int workers, Options options,
+           const std::function<banyan::Status(Worker&, Stepper&)>& body) {
     options.shards = 2;
     CheckAllOk(RunRanks(*this, workers, options, [&](Worker& worker) {
       Stepper stepper(worker);

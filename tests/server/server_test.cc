@@ -95,7 +95,7 @@ struct LeadHarness {
   std::string log;
   std::optional<proto::Grant> asked;
   RoundLead lead{
-      [this](const proto::ClientMessage& message) { OnMessage(message); },
+      proto::Charter(), [this](const proto::ClientMessage& message) { OnMessage(message); },
       [this](uint64_t round, const RoundTerms&) { absl::StrAppend(&log, "start", round, " "); }};
 };
 

@@ -12,7 +12,7 @@
 #include <string>
 #include <string_view>
 
-#include "absl/log/check.h"
+#include "absl/log/absl_check.h"
 
 namespace banyan::testing {
 
@@ -31,13 +31,13 @@ class Socket {
     setsockopt(descriptor_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     sockaddr_in address = Loopback(0);
     socklen_t size = sizeof address;
-    CHECK_EQ(bind(descriptor_, reinterpret_cast<sockaddr*>(&address), size), 0);
-    CHECK_EQ(getsockname(descriptor_, reinterpret_cast<sockaddr*>(&address), &size), 0);
+    ABSL_CHECK_EQ(bind(descriptor_, reinterpret_cast<sockaddr*>(&address), size), 0);
+    ABSL_CHECK_EQ(getsockname(descriptor_, reinterpret_cast<sockaddr*>(&address), &size), 0);
     return ntohs(address.sin_port);
   }
 
   // Connections then succeed, and are never answered.
-  void Listen() { CHECK_EQ(listen(descriptor_, 16), 0); }
+  void Listen() { ABSL_CHECK_EQ(listen(descriptor_, 16), 0); }
 
   bool Connect(uint16_t port) {
     const sockaddr_in address = Loopback(port);
