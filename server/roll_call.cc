@@ -42,6 +42,7 @@ void RollCall::OnOffer(uint64_t round, RoundTerms offer) {
 }
 
 absl::Time RollCall::ClosesAt(absl::Time now) {
+  if (offers_.empty()) return absl::InfiniteFuture();
   if (offers_.size() == whole_)
     return whole_ == ranks_.size() && all_attached_ ? now : absl::InfiniteFuture();
   if (contributing_ >= quorum_ || offers_.size() == ranks_.size()) return now;

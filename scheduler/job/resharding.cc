@@ -34,10 +34,11 @@ std::vector<IndexSet> FindSources(const Model& model, std::span<const double> ol
 absl::Status Resharding::Request(MemberId asker, const proto::Reshard& wish) {
   if (asker_) return absl::FailedPreconditionError("its shards are being changed already");
   if (!job_.seeded) return absl::FailedPreconditionError("it has not started yet");
-  if (wish.shards() > kMaxShards) return Invalid("--shards must be at most ", kMaxShards);
+  if (wish.shards() > kMaxShards) return Invalid("--to must be at most ", kMaxShards);
   wish_ = wish;
   BANYAN_RETURN_IF_ERROR(ChooseHolders().status());
   asker_ = asker;
+  job_.Log("its shards will change before the next round");
   return absl::OkStatus();
 }
 

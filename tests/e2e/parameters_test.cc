@@ -88,20 +88,40 @@ size_t CountServers(Daemons& daemons, const std::vector<const char*>& kinds) {
   return count;
 }
 
-// Goes from 2 shards to 3 after round 3, and drains the lead after round 6.
-Status ChangeShards(Daemons& daemons, const Process& lead, uint64_t round) {
-  if (round == 3) {
-    daemons.StartShard("ps2");
-    Eventually([&] { return CountServers(daemons, {"shards", "spares", "standbys"}) == 3; });
-  } else if (round != 6) {
-    return {};
+// Goes from 2 shards to 3 at round 3, and drains the lead at round 6. The other rank may have begun
+// that round, which must then end first.
+class ShardChanges {
+ public:
+  ShardChanges(Daemons& daemons, const Process& lead) : daemons_(daemons), lead_(lead) {}
+
+  Status operator()(Worker& worker) {
+    const uint64_t round = worker.round();
+    if (round == 3) {
+      daemons_.StartShard("ps2");
+      Eventually([&] { return CountServers(daemons_, {"shards", "spares", "standbys"}) == 3; });
+    }
+    if (round == 3 || round == 6) return Order(round == 3 ? "--to=3" : "--drain=ps0");
+    if (round != 4 && round != 7) return {};
+    RETURN_UNLESS_OK(Expect(order_->Wait() == 0, "it is done: " + order_->err()));
+    RETURN_UNLESS_OK(
+        Expect(CountServers(daemons_, {"shards"}) == (round == 4 ? 3 : 2), "it has them"));
+    return Expect(round == 4 || Eventually([&] { return !IsRunning(lead_.pid()); }), "one exits");
   }
-  Process& order = daemons.Start({"reshard", round == 3 ? "--to=3" : "--drain=ps0"});
-  RETURN_UNLESS_OK(Expect(order.Wait() == 0, "it is done: " + order.err()));
-  RETURN_UNLESS_OK(
-      Expect(CountServers(daemons, {"shards"}) == (round == 3 ? 3 : 2), "it has them"));
-  return Expect(round == 3 || Eventually([&] { return !IsRunning(lead.pid()); }), "the lead exits");
-}
+
+ private:
+  Status Order(const char* flag) {
+    const size_t before = daemons_.scheduler().err().size();
+    order_ = &daemons_.Start({"reshard", flag});
+    const auto taken = [&] {
+      return daemons_.scheduler().err().find("shards will change", before) != std::string::npos;
+    };
+    return Expect(Eventually(taken), "the scheduler takes the order");
+  }
+
+  Daemons& daemons_;
+  const Process& lead_;
+  Process* order_ = nullptr;
+};
 
 TEST_CASE("Going from 2 shards to 3 and back changes no bit") {
   const auto train = [](auto training, bool changes) {
@@ -109,10 +129,7 @@ TEST_CASE("Going from 2 shards to 3 and back changes no bit") {
     Process& lead = daemons.StartShard("ps0");
     daemons.StartShard("ps1");
     training.options.shards = 2;
-    if (changes)
-      training.after_round = [&](Worker& worker) {
-        return ChangeShards(daemons, lead, worker.round());
-      };
+    if (changes) training.after_round = ShardChanges(daemons, lead);
     auto result = training.Run(daemons, 10);
     if constexpr (requires { training.errors; }) CHECK(training.errors == "");
     CHECK(lead.Wait() == 0);
