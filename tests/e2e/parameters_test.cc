@@ -152,11 +152,13 @@ TEST_CASE("A move that cannot be made is refused, and the job goes on") {
   CHECK_THAT(refusal({"--to=2"}), ContainsSubstring("first start 1 more"));
   CHECK_THAT(refusal({"--drain=ps7"}), ContainsSubstring("no shard on 'ps7'"));
   CHECK_THAT(refusal({"--job=other", "--to=2"}), ContainsSubstring("there is no job 'other'"));
-  daemons.StartShard("ps1", {"--shard-memory=16KiB"});
-  // It is refused for want of a server until this one has registered.
-  CHECK(Eventually([&] {
-    return refusal({"--drain=ps0"}).find("its --shard-memory is 16 KiB") != std::string::npos;
-  }));
+  // With the standby's seat taken, the small server waits as a spare, and is the move's first
+  // choice.
+  daemons.StartShard("ps1", {"--standby"});
+  REQUIRE(Eventually([&] { return CountServers(daemons, {"standbys"}) == 1; }));
+  daemons.StartShard("ps2", {"--shard-memory=16KiB"});
+  REQUIRE(Eventually([&] { return CountServers(daemons, {"spares"}) == 1; }));
+  CHECK_THAT(refusal({"--drain=ps0"}), ContainsSubstring("its --shard-memory is 16 KiB"));
   CHECK(GoesOn(worker));
 }
 
