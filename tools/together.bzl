@@ -23,7 +23,16 @@ _join = rule(
 )
 
 def together(name, srcs, apart):
-    """Returns `srcs`, with one file in place of the C++ sources that are not `apart`."""
+    """Declares the joined file of a target.
+
+    Args:
+      name: The target's.
+      srcs: Its sources and headers.
+      apart: The sources that must be compiled alone.
+
+    Returns:
+      `srcs`, with the joined file in place of its parts.
+    """
     joined = [file for file in srcs if file.endswith(".cc") and file not in apart]
     if len(joined) < 2:
         return srcs

@@ -112,6 +112,29 @@ TEST_CASE("A round closes without a late worker, whose gradient is dropped or ca
   });
 }
 
+TEST_CASE("A late step that stores fills a quorum, and does not wait for a worker that pauses") {
+  std::atomic<int> finished = 0;
+  TwoShards daemons;
+  CheckAllOk(RunRanks(daemons, 2, {.shards = 2, .quorum = 1}, [&](Worker& worker) {
+    std::vector<float> stepped = {0};
+    std::vector<float> stored = {0};
+    const std::vector<float> one = {1};
+    RETURN_UNLESS_OK(worker.Declare({{"w", {1}, stepped}, {"s", {1}, stored}}, {Sgd{1}}));
+    RETURN_UNLESS_OK(Await(finished, worker.rank()));
+    if (worker.rank() == 1) worker.Store("s", one);
+    worker.Pull("w", stepped);
+    worker.Push("w", one);
+    RETURN_UNLESS_OK(worker.EndRound().Wait());
+    ++finished;
+    RETURN_UNLESS_OK(Await(finished, 2));
+    RETURN_UNLESS_OK(worker.MakeRoundExact());
+    worker.Pull("w", stepped);
+    worker.Pull("s", stored);
+    RETURN_UNLESS_OK(worker.EndRound().Wait());
+    return Expect(stepped[0] == -2 && stored == one, "both gradients and the store count");
+  }));
+}
+
 TEST_CASE("At a deadline, a round closes with whoever is there") {
   std::atomic<int> finished = 0;
   TwoShards().Run(2, {.deadline_seconds = 0.02}, [&](Worker& worker, Stepper& stepper) {

@@ -106,9 +106,12 @@ absl::Status TurnTaker::ServeTurns() {
     const bool lacks = std::ranges::any_of(calls, Downloads, &Call::kind) &&
                        (newest_.version != finished || !newest_.Covers(calls, copies_.model()));
     if (!turn.late || gives || lacks || NeedOf(turn) >= Need::kSender) {
-      // One that all-reduces counts in the round's divisor, and so must push as well.
-      turn.spent |= turn.late && !carries_ &&
-                    std::ranges::count(calls, CallKind::kAllReduce, &Call::kind) == 0;
+      // One that all-reduces counts in the round's divisor, and so must push as well. So must one
+      // that stores, or its round would lack a contributor and wait for a straggler.
+      const auto must_count = [](CallKind kind) {
+        return kind == CallKind::kAllReduce || kind == CallKind::kStore;
+      };
+      turn.spent |= turn.late && !carries_ && std::ranges::none_of(calls, must_count, &Call::kind);
       Offer(turn, lag);
       break;
     }
