@@ -89,7 +89,7 @@ CASE = Case(
 )
 
 STEP_S = 0.01
-EPOCHS = 3
+EPOCHS = 4
 MODES: Sequence[Sequence[str]] = (
     (),
     ("--staleness 2",),
@@ -129,8 +129,9 @@ def mode_table(figures: Figures) -> str:
 MODES_CASE = Case(
     "Consistency and training",
     f"`banyan worker train --epochs {EPOCHS}` on Fashion-MNIST, with {WORKERS} workers on loopback "
-    f"and one seed. Each step also sleeps {STEP_S} s, since the workers outnumber the cores, and the "
-    f"straggler's {SLOWER * STEP_S} s. Accuracy is tested after each epoch, so times are whole epochs.",
+    f"and one seed. Each step also sleeps {STEP_S} s, since the workers outnumber the cores, and "
+    f"the straggler's {SLOWER * STEP_S} s. Accuracy is tested after each epoch, so times are whole "
+    "epochs.",
     measure_modes,
     mode_table,
 )

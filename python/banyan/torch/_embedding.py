@@ -12,8 +12,8 @@ from banyan._worker import Worker
 class Embedding(torch.nn.Module):
     """A row of `width` floats for every 64-bit key, in a model under a DistributedOptimizer.
 
-    It has no parameter. The shards step its rows with `optimizer`, which may be replaced by one with
-    another learning rate. Rows start uniform in [-scale, scale].
+    It has no parameter. The shards step its rows with `optimizer`, which may be replaced by one
+    with another learning rate. Rows start uniform in [-scale, scale].
     """
 
     def __init__(

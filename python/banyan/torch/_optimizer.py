@@ -150,8 +150,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
     def synchronize(self, *, all_ranks: bool = False) -> None:
         """Waits until all parameters have arrived.
 
-        With `all_ranks`, every rank calls it and gets the shards' exact, newest values. That matters
-        under relaxed rounds and lossy compression, and counts as one of `steps`.
+        With `all_ranks`, every rank calls it and gets the shards' exact, newest values. That
+        matters under relaxed rounds and lossy compression, and counts as one of `steps`.
         """
         if all_ranks:
             self._stepper.pull_exactly()
