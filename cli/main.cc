@@ -278,7 +278,7 @@ class CommandLine {
 
   void AddOperatorFlags(CLI::App& command) {
     Flag(command, "scheduler", operator_.scheduler, "HOST:PORT", "The scheduler");
-    Flag(command, "timeout", operator_.timeout_seconds, "SECONDS", "How long to wait for it");
+    Flag(command, "timeout", operator_.timeout_seconds, "SECONDS", "How long to try to reach it");
     AddSettings(command, IsForTls);
   }
 

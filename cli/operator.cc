@@ -55,7 +55,7 @@ absl::Status RunSetLink(const OperatorFlags& flags, const std::string& a, const 
 
 absl::Status RunReshard(const OperatorFlags& flags, const ReshardFlags& wish) {
   if (wish.shards == 0 && wish.drain.empty())
-    return Invalid("give --to SHARDS, --drain NODE or both");
+    return Invalid("give --to with 1 or more shards, --drain NODE, or both");
   proto::ClientMessage request;
   request.mutable_reshard()->set_job(wish.job);
   request.mutable_reshard()->set_shards(wish.shards);
@@ -63,7 +63,9 @@ absl::Status RunReshard(const OperatorFlags& flags, const ReshardFlags& wish) {
   BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage answer,
                           Ask(flags, std::move(request), kTimeToMove));
   BANYAN_RETURN_IF_ERROR(FromProto(answer.outcome()));
-  PrintLine(absl::StrCat("Job ", Quoted(wish.job), " goes on with its new shards."));
+  PrintLine(absl::StrCat("Job ", Quoted(wish.job), " goes on",
+                         wish.shards > 0 ? " with " + Counted(wish.shards, "shard") : "",
+                         wish.drain.empty() ? "" : ", off " + Quoted(wish.drain), "."));
   return absl::OkStatus();
 }
 

@@ -65,7 +65,7 @@ absl::Status ReadConsistency(const Settings& settings, proto::JobOptions& option
   if (!late.empty() && late != "drop" && late != "carry")
     return Invalid("--late must be drop or carry, not ", Quoted(late));
   if (!late.empty() && quorum == 0 && deadline == 0)
-    return Invalid("--late needs --quorum or --deadline, without which no gradient misses a round");
+    return Invalid("--late needs --quorum or --deadline; in other modes every gradient counts");
   options.set_staleness(staleness);
   options.set_quorum(quorum);
   options.set_deadline_seconds(deadline);

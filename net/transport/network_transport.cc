@@ -204,6 +204,7 @@ absl::StatusOr<std::unique_ptr<NetworkTransport>> NetworkTransport::Listen(
 
 NetworkTransport::NetworkTransport(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): cancelling one of Asio's timers never fails.
 NetworkTransport::~NetworkTransport() {
   state_->EndAll(&Connection::Drop);
   if (std::optional<asio::thread_pool>& threads = state_->context.io_threads) threads->join();

@@ -222,6 +222,8 @@ class Worker:
             self._abort()
 
     def _call(self, kind: int, name: str, array: Array, root: int = 0) -> Handle:
+        if name in self._widths:
+            raise InvalidArgumentError(f"{name!r} is a table, which takes lookup and push_rows")
         if name not in self._declared:
             raise refusal(name, "it was not declared")
         loan = lend(name, array, receives=kind not in (_PUSH, _STORE))

@@ -92,6 +92,12 @@ void Job::Describe(proto::Status::Job& out) const {
     out.set_state("joining");
     out.set_detail(roster.DescribeMissing());
   }
+  const auto note = [&](std::string_view text) {
+    absl::StrAppend(out.mutable_detail(), out.detail().empty() ? "" : "; ", text);
+  };
+  if (!outcome_ && stage == Stage::kRunning && !roster.AbsentRanks().empty())
+    note(roster.DescribeLostWorkers());
+  if (regrouping_.resharding().wanted()) note("its shards will change before the next round");
   trees_.Describe(out);
   saves_.Describe(out);
 

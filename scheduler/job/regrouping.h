@@ -68,6 +68,7 @@ class Regrouping {
   absl::StatusOr<absl::Time> Advance(absl::Time now);
 
   Resharding& resharding() { return resharding_; }
+  const Resharding& resharding() const { return resharding_; }
   // Whether it would move the shards' state, between rounds.
   bool WantsMove() const { return resharding_.wanted() && !pinned(); }
   // The ranks that have left a job that calls the roll. It needs that many fewer.

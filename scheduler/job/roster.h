@@ -56,6 +56,8 @@ class Roster {
   // "still missing ranks 1, 3 and shard 1 (...)".
   std::string DescribeMissing() const;
   // What has become of the ranks that are not here, or of a shard.
+  // Those that are not here and have not left.
+  IndexSet AbsentRanks() const;
   std::string DescribeLostWorkers() const;
   std::string DescribeLostShard(uint32_t shard) const;
   // "ranks 2-3 (on gpu02, gpu03)".
@@ -64,8 +66,6 @@ class Roster {
   std::string DescribeStall(const proto::Stall& stall, const Peer& waiter) const;
 
  private:
-  IndexSet AbsentRanks() const;
-
   proto::Registration terms_;
   absl::btree_map<Rank, PeerPtr> workers_;
   absl::btree_map<Rank, PeerPtr> leavers_;

@@ -262,6 +262,13 @@ TEST_CASE("The status names a slow worker, and one that freezes is detached and 
   CHECK(GoesOn(slow, 2));
   CHECK(Eventually([&] { return !worker(2)["detached"]; }));
   CHECK(GoesOn(slow, 2));
+
+  slow.Signal(SIGKILL);
+  CHECK(Eventually([&] {
+    const nlohmann::json job = daemons.Status()["jobs"][0];
+    return job["state"] == "running" &&
+           job["detail"].get<std::string>().ends_with("still missing rank 2");
+  }));
 }
 
 TEST_CASE("Options that cannot work together are refused at join, with the reason") {

@@ -97,6 +97,23 @@ def test_a_full_embedding_warns_and_training_goes_on():
     assert "table 'rows' is full" in warning
 
 
+def test_an_embedding_names_what_is_wrong():
+    with pytest.raises(banyan.InvalidArgumentError, match="no number of rows"):
+        Embedding(100, 4)
+
+    def body(rank):
+        rows = Embedding(4)
+        with DistributedOptimizer(torch.optim.SGD([{"params": []}]), rows) as optimizer:
+            for keys in ([1, 2], torch.tensor([True]), torch.tensor([1.0])):
+                with pytest.raises(banyan.InvalidArgumentError, match="table 'rows': keys are"):
+                    rows(keys)
+            rows.optimizer = banyan.Sgd()
+            with pytest.raises(banyan.InvalidArgumentError, match="table 'rows' has another"):
+                optimizer.step()
+
+    run_ranks(body, "a")
+
+
 def test_tables_take_numpy_arrays_of_any_shape():
     def body(rank):
         with banyan.join() as worker:
@@ -110,6 +127,8 @@ def test_tables_take_numpy_arrays_of_any_shape():
                 worker.lookup("t", keys[0], rows)
             with pytest.raises(banyan.InvalidArgumentError, match=r"table 't'.*not int32"):
                 worker.lookup("t", np.zeros(2, np.int32), rows[:, :2])
+            with pytest.raises(banyan.InvalidArgumentError, match="'t' is a table"):
+                worker.push("t", rows)
             return rows.tolist()
 
     assert run_ranks(body, "a") == [[[-1, 0, -1, 0], [-2, 0, -2, 0]]]
@@ -156,6 +175,24 @@ def test_local_steps_match_an_outer_optimizer_in_one_process(outer):
         torch.testing.assert_close(model.state_dict(), shared.state_dict(), rtol=1e-4, atol=1e-5)
 
     run_ranks(body, "ab")
+
+
+@pytest.mark.parametrize("options", [{}, {"quorum": 1}])
+def test_a_last_merge_gives_every_rank_the_same_model(options):
+    def body(rank):
+        model = nn.Linear(1, 1, bias=False)
+        nn.init.zeros_(model.weight)
+        inner = torch.optim.SGD(model.parameters(), 1)
+        with LocalSteps(inner, model, 4, outer=banyan.Sgd(1), **options) as local:
+            for _ in range(10):
+                model.weight.grad = torch.full((1, 1), 1.0 + 2 * rank)
+                inner.step()
+            local.merge(all_ranks=True)
+        return model.weight.item()
+
+    first, second = run_ranks(body, "ab")
+    assert first == second
+    assert first < -10 if options else first == -20
 
 
 @pytest.mark.parametrize(

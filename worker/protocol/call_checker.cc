@@ -104,7 +104,11 @@ absl::StatusOr<CallChecker::Admitted> CallChecker::Admit(CallKind kind, std::str
     return Invalid("tensor ", Quoted(tensor), " ", why...);
   };
   const auto found = tensors_.find(tensor);
-  if (found == tensors_.end()) return refuse("was not declared");
+  if (found == tensors_.end()) {
+    return tables_.contains(tensor)
+               ? Invalid(Quoted(tensor), " is a table, which takes Lookup and PushRows")
+               : refuse("was not declared");
+  }
   Tensor& known = found->second;
   if (bytes != known.bytes) {
     return refuse("has ", known.bytes, " bytes of ", ElementTypeName(known.type),

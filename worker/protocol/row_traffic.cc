@@ -112,7 +112,8 @@ absl::Status RowTraffic::OnAnswer(const Frame& frame) {
     std::memcpy(rows + keys.firsts[part.numbers[index]] * bytes,
                 frame.payload.data() + index * bytes, bytes);
   }
-  if ((part.of->lacking -= part.numbers.size()) > 0) return absl::OkStatus();
+  part.of->lacking -= part.numbers.size();
+  if (part.of->lacking > 0) return absl::OkStatus();
   for (size_t index = 0; index < keys.numbers.size(); ++index) {
     const size_t first = keys.firsts[keys.numbers[index]];
     if (first != index) std::memcpy(rows + index * bytes, rows + first * bytes, bytes);

@@ -26,6 +26,11 @@ class Embedding(torch.nn.Module):
         max_bytes: int = 0,
     ) -> None:
         super().__init__()
+        if not isinstance(optimizer, Optimizer):
+            raise InvalidArgumentError(
+                "an Embedding takes a width and an optimizer such as banyan.Adagrad(), and no "
+                f"number of rows; it was given {optimizer!r} for the optimizer"
+            )
         self.optimizer = optimizer
         self._table = Table(width, scale=scale, seed=seed, max_bytes=max_bytes)
         self._place: tuple[Worker, str] | None = None
@@ -38,7 +43,9 @@ class Embedding(torch.nn.Module):
                 "a banyan.torch.Embedding has rows only once its model has a DistributedOptimizer"
             )
         worker, name = self._place
-        if keys.is_floating_point() or keys.is_complex():
+        if not isinstance(keys, torch.Tensor):
+            raise InvalidArgumentError(f"table {name!r}: keys are a tensor, not {type(keys)}")
+        if keys.is_floating_point() or keys.is_complex() or keys.dtype == torch.bool:
             raise InvalidArgumentError(f"table {name!r}: keys are whole numbers, not {keys.dtype}")
         flat = keys.to("cpu", torch.int64, copy=True).reshape(-1)
         rows = torch.empty(len(flat), self._table.width, dtype=torch.float32, device="cpu")

@@ -69,9 +69,14 @@ class LocalSteps:
     def workers(self) -> int:
         return self._worker.workers
 
-    def merge(self) -> None:
-        """Merges now. Every rank must do so equally often."""
+    def merge(self, *, all_ranks: bool = False) -> None:
+        """Merges now. Without a quorum or a deadline, every rank must do so equally often.
+
+        With `all_ranks`, every rank calls it and gets the same, exact values. End training so.
+        """
         self._steps = 0
+        if all_ranks:
+            self._worker.make_round_exact()
         self._worker.set_samples(self.samples)
         for name in self._stepped:
             self._worker.merge(name, self._model.get_parameter(name).data)

@@ -90,14 +90,16 @@ class Stepper:
         """Comes before the step's first push, and does nothing new after it."""
         for index, (old, new) in enumerate(zip(self._groups, groups, strict=True)):
             if self._begun and old != new:
-                why = f"parameter group {index} changed between backward() and step(){_REMEDY}"
+                why = (
+                    f"{self._describe_group(index)} changed between backward() and step(){_REMEDY}"
+                )
                 raise InvalidArgumentError(why)
             if type(old) is not type(new):
-                raise InvalidArgumentError(f"parameter group {index} has another optimizer")
+                raise InvalidArgumentError(f"{self._describe_group(index)} has another optimizer")
             for field in fields(old)[1:]:
                 if getattr(old, field.name) != getattr(new, field.name):
                     why = f"its {field.name} has changed, and only the learning rate can"
-                    raise InvalidArgumentError(f"parameter group {index}: {why}")
+                    raise InvalidArgumentError(f"{self._describe_group(index)}: {why}")
         if self._begun:
             return
         for name, version in self._versions.items():
@@ -183,6 +185,10 @@ class Stepper:
         except TableFullError as error:
             self._last = None
             warnings.warn(str(error), RuntimeWarning, stacklevel=1)
+
+    def _describe_group(self, index: int) -> str:
+        table = index - (len(self._groups) - len(self._embeddings))
+        return f"parameter group {index}" if table < 0 else f"table {[*self._embeddings][table]!r}"
 
     def _take_buffers(self, broadcasts: list[tuple[str, torch.Tensor, Handle]]) -> None:
         for name, copy, handle in broadcasts if self.worker.rank != 0 else []:
