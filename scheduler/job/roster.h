@@ -50,14 +50,14 @@ class Roster {
   std::vector<PeerPtr> Spares() const;
   // How many of them may be shards from the start.
   uint32_t CountStarters() const;
+  // Those that are not here and have not left.
+  IndexSet AbsentRanks() const;
 
   // "worker 3 on gpu07", "shard 1 on ps1".
   std::string Label(const Peer& peer) const;
   // "still missing ranks 1, 3 and shard 1 (...)".
   std::string DescribeMissing() const;
   // What has become of the ranks that are not here, or of a shard.
-  // Those that are not here and have not left.
-  IndexSet AbsentRanks() const;
   std::string DescribeLostWorkers() const;
   std::string DescribeLostShard(uint32_t shard) const;
   // "ranks 2-3 (on gpu02, gpu03)".
