@@ -1,5 +1,8 @@
 #include "server/state/row_table.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -12,8 +15,15 @@ namespace banyan {
 namespace {
 
 constexpr size_t kIndexParts = 256;
-constexpr size_t kSlabBytes = 4 * kMiB;  // Of values, at most.
+constexpr size_t kSlabBytes = 32 * kMiB;  // Of values, at most.
 constexpr size_t kCacheLine = 64;
+
+// Rows are read at random, so with small pages each costs a walk of the page tables. It is only
+// advice, which a system may refuse.
+void PreferHugePages(std::byte* start, size_t bytes) {
+  const size_t before = reinterpret_cast<uintptr_t>(start) % static_cast<size_t>(getpagesize());
+  madvise(start - before, before + bytes, MADV_HUGEPAGE);
+}
 
 }  // namespace
 
@@ -71,6 +81,8 @@ uint32_t RowTable::Make(uint64_t key) {
     const size_t bytes = (sizeof key + spec_.row_bytes() * (arrays_ - 1)) << slab_bits_;
     std::byte* start = slab.memory.At(0, bytes).value_or(nullptr);
     if (start == nullptr) return kNone;
+    // A small table would be mostly padding.
+    if (!slabs_.empty()) PreferHugePages(start, bytes);
     for (int array = 0; array < arrays_; ++array)
       slab.starts[array] = std::exchange(start, start + (BytesIn(kRowArrays[array]) << slab_bits_));
     slabs_.push_back(std::move(slab));

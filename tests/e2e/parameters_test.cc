@@ -200,6 +200,29 @@ TEST_CASE("The stored checkpoint of tables opens, and training goes on from it")
   CHECK(first == 5);
 }
 
+TEST_CASE("A table of several slabs goes on from a checkpoint") {
+  constexpr int64_t kWidth = 65'536;
+  const std::vector<uint64_t> keys = Range(0, 300);
+  std::vector<float> gradients(keys.size() * kWidth);
+  for (size_t index = 0; index < gradients.size(); ++index)
+    gradients[index] = static_cast<float>(index % 1'000'003);
+  const std::string folder = ScratchPath("slabs");
+  for (const int shards : {1, 2}) {
+    Daemons daemons;
+    StartShards(daemons, shards, {"--checkpoint-dir", folder});
+    CheckAllOk(RunRanks(daemons, 1, {.shards = shards}, [&](Worker& worker) {
+      RETURN_UNLESS_OK(worker.Declare({}, {Sgd{1}}, {{"wide", kWidth}}));
+      worker.PushRows("wide", keys, gradients);
+      RETURN_UNLESS_OK(worker.EndRound().Wait());
+      std::vector<float> rows(gradients.size());
+      RETURN_UNLESS_OK(worker.Lookup("wide", keys, rows).Wait());
+      const auto stepped = [&](float row, float gradient) { return row == -shards * gradient; };
+      return Expect(std::ranges::equal(rows, gradients, stepped), "each launch adds one step");
+    }));
+    CHECK(daemons.last().Wait() == 0);
+  }
+}
+
 TEST_CASE("A standby takes a table over") {
   Daemons daemons;
   const Process& shard = daemons.StartShard("ps0");
