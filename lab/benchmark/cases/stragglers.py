@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from collections.abc import Sequence
 
 from lab.benchmark.bench import Bench
 from lab.benchmark.cases.training import at_goal, epochs_of, trainer
@@ -89,24 +88,24 @@ CASE = Case(
 )
 
 STEP_S = 0.01
-EPOCHS = 4
-MODES: Sequence[Sequence[str]] = (
-    (),
-    ("--staleness 2",),
-    ("--quorum 7",),
-    ("--quorum 7", "--late carry"),
-    ("--deadline 0.01",),
-    ("--asynchronous",),
-    ("--local-steps 16",),
-    ("--local-steps 16", "--quorum 7"),
-)
+# With their epochs. Stale gradients need more, to reach the goal at all.
+MODES = {
+    "": 4,
+    "--staleness 2": 8,
+    "--quorum 7": 4,
+    "--quorum 7 --late carry": 4,
+    "--deadline 0.01": 4,
+    "--asynchronous": 8,
+    "--local-steps 16": 4,
+    "--local-steps 16 --quorum 7": 4,
+}
 
 
 def measure_modes(bench: Bench) -> Samples:
     samples: Samples = {}
-    for mode in map(" ".join, MODES):
+    for mode, count in MODES.items():
         for slower in (1, SLOWER):
-            command = computing(trainer(bench, EPOCHS, 0, *mode.split()), STEP_S, slower)
+            command = computing(trainer(bench, count, 0, *mode.split()), STEP_S, slower)
             epochs = epochs_of([bench.banyan, "run", f"-n{WORKERS}", "--", *command])
             samples[f"{mode} {slower} time"] = [at_goal(epochs, "elapsed_s")]
             samples[f"{mode} {slower} accuracy"] = [epochs[-1]["test_accuracy"]]
@@ -120,15 +119,17 @@ def mode_table(figures: Figures) -> str:
         return time, f"{figures[f'{mode} {slower} accuracy']:.1%}"
 
     rows = [
-        (f"`{mode}`" if mode else "Synchronous", *cells(mode, 1), *cells(mode, SLOWER))
-        for mode in map(" ".join, MODES)
+        (f"`{mode}`" if mode else "Synchronous", str(count), *cells(mode, 1), *cells(mode, SLOWER))
+        for mode, count in MODES.items()
     ]
-    return table(rows, ("Mode", "To 86%", "At the end", "With a straggler, to 86%", "At the end"))
+    return table(
+        rows, ("Mode", "Epochs", "To 86%", "At the end", "With a straggler, to 86%", "At the end")
+    )
 
 
 MODES_CASE = Case(
     "Consistency and training",
-    f"`banyan worker train --epochs {EPOCHS}` on Fashion-MNIST, with {WORKERS} workers on loopback "
+    f"`banyan worker train` on Fashion-MNIST, with {WORKERS} workers on loopback "
     f"and one seed. Each step also sleeps {STEP_S} s, since the workers outnumber the cores, and "
     f"the straggler's {SLOWER * STEP_S} s. Accuracy is tested after each epoch, so times are whole "
     "epochs.",
