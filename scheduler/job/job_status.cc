@@ -18,6 +18,16 @@ double SlowSeconds(const absl::btree_map<Rank, PeerPtr>& workers) {
   return std::max(2 * median, median + 0.005);
 }
 
+// What an operator should know beside a job's state.
+void AddNotes(const Roster& roster, const Regrouping& regrouping, std::string& detail) {
+  const auto add = [&](std::string_view note) {
+    absl::StrAppend(&detail, detail.empty() ? "" : "; ", note);
+  };
+  if (regrouping.stage() == Regrouping::Stage::kRunning && !roster.AbsentRanks().empty())
+    add(roster.DescribeLostWorkers());
+  if (regrouping.resharding().wanted()) add("its shards will change before the next round");
+}
+
 }  // namespace
 
 void Job::OnStall(const Peer& waiter, const proto::Stall& stall) {
@@ -92,12 +102,7 @@ void Job::Describe(proto::Status::Job& out) const {
     out.set_state("joining");
     out.set_detail(roster.DescribeMissing());
   }
-  const auto note = [&](std::string_view text) {
-    absl::StrAppend(out.mutable_detail(), out.detail().empty() ? "" : "; ", text);
-  };
-  if (!outcome_ && stage == Stage::kRunning && !roster.AbsentRanks().empty())
-    note(roster.DescribeLostWorkers());
-  if (regrouping_.resharding().wanted()) note("its shards will change before the next round");
+  if (!outcome_) AddNotes(roster, regrouping_, *out.mutable_detail());
   trees_.Describe(out);
   saves_.Describe(out);
 
