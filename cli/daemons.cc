@@ -11,6 +11,7 @@
 #include "cli/server_settings.h"
 #include "cli/sidecars.h"
 #include "cli/signals.h"
+#include "gpu/lane.h"
 #include "net/member/member_runtime.h"
 #include "net/member/relay.h"
 #include "scheduler/control_server.h"
@@ -215,6 +216,8 @@ absl::Status RunServer(const ServerFlags& flags) {
   ShardOptions options{.job = ReadJobName(Settings()), .standby = flags.standby, .log = Log};
   BANYAN_RETURN_IF_ERROR(ReadServerSettings(Settings(), options));
   BANYAN_ASSIGN_OR_RETURN(options.gpu, gpu::OpenNamedDevice(flags.device, 0));
+  // Kernels that cannot load show now, and not when a job has come.
+  if (options.gpu != nullptr) BANYAN_RETURN_IF_ERROR(gpu::Lane::Create(*options.gpu).status());
   BANYAN_ASSIGN_OR_RETURN(const auto monitor, StartMonitor(flags.monitor, member_options));
   while (true) {
     absl::Status outcome = ServeJob(member_options, options, *monitor, flags.quiet, signals.stop());
