@@ -51,6 +51,7 @@ banyan_library(
         ":background_thread",
         ":supervisor",
         "//lab/network",
+        "//net/forwarding",
         "//net/member:relay",
         "//net/monitor:health_server",
         "//net/monitor:http_server",
@@ -65,7 +66,7 @@ banyan_library(
 
 banyan_binary(
     name = "banyan",
-    srcs = ["main.cc"],
+    srcs = ["main.cc"] + glob(["flags/*"]),
     deps = [
         ":commands",
         "//cli/doctor",

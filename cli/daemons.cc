@@ -12,6 +12,7 @@
 #include "cli/sidecars.h"
 #include "cli/signals.h"
 #include "gpu/lane.h"
+#include "net/forwarding/kernel_plane.h"
 #include "net/member/member_runtime.h"
 #include "net/member/relay.h"
 #include "scheduler/control_server.h"
@@ -123,6 +124,22 @@ absl::StatusOr<std::unique_ptr<Monitor>> StartMonitor(const MonitorFlags& flags,
                         member.network.insecure);
 }
 
+// Null for a relay that forwards by itself.
+absl::StatusOr<std::unique_ptr<ForwardingPlane>> OpenPlane(const std::string& forwarding,
+                                                           const MemberOptions& member) {
+  if (forwarding == "user") {
+    RemoveStaleKernelPlane();
+    return nullptr;
+  }
+  if (forwarding != "kernel")
+    return Invalid("--forwarding must be user or kernel, not ", Quoted(forwarding));
+  if (member.tls != nullptr)
+    return Invalid("--forwarding kernel cannot go with TLS, since datagrams are not encrypted");
+  absl::StatusOr<std::unique_ptr<ForwardingPlane>> plane = LoadKernelPlane();
+  if (!plane.ok()) return WithContext(plane.status(), "--forwarding kernel");
+  return plane;
+}
+
 absl::Status ServeJob(const MemberOptions& member_options, ShardOptions options, Monitor& monitor,
                       bool quiet, const std::stop_token& stop) {
   const auto runtime = MemberRuntime::Connect(member_options, stop);
@@ -202,10 +219,13 @@ absl::Status RunRelay(const RelayFlags& flags) {
     options.throughput_cap = *cap;
   }
   BANYAN_ASSIGN_OR_RETURN(const auto monitor, StartMonitor(flags.monitor, member_options));
+  BANYAN_ASSIGN_OR_RETURN(const auto plane, OpenPlane(flags.forwarding, member_options));
   const auto runtime = MemberRuntime::Connect(member_options, signals.stop());
   if (!runtime.ok()) return UnlessStopped(runtime.status());
   if (!flags.quiet) Log("taking data at " + (*runtime)->DescribeListening());
-  Relay relay((*runtime)->context(), options);
+  MemberContext context = (*runtime)->context();
+  context.casts.plane = plane.get();
+  Relay relay(std::move(context), options);
   const Monitor::Watch watch(*monitor, (*runtime)->loop(), relay);
   return (*runtime)->Run(relay, signals.stop());
 }

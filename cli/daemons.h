@@ -23,6 +23,7 @@ struct SchedulerFlags {
 struct RelayFlags {
   std::string memory = "1GiB";
   std::string max_rate;
+  std::string forwarding = "user";
   MonitorFlags monitor;
   bool quiet = false;
 };

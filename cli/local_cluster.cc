@@ -102,7 +102,8 @@ LocalCluster::LocalCluster(const std::string& topology_file, const lab::Lab* lab
                 {"BANYAN_HEALTH", ""},
                 {"BANYAN_STAY", ""},
                 {"BANYAN_STANDBY", ""}};
-  if (lab_ != nullptr) variables_["BANYAN_LAB"] = "";
+  // Without a lab, the relays share this machine's kernel and have no links between them.
+  variables_[lab_ != nullptr ? "BANYAN_LAB" : "BANYAN_FORWARDING"] = "";
   // The job stays on loopback, or in its lab, unless it asks for the cards.
   if (Settings().Text("transport") != "rdma" && Settings().Text("rdma-devices").empty())
     variables_["BANYAN_RDMA_DEVICES"] = "none";

@@ -31,6 +31,24 @@ Json Rdma(const proto::Report::Rdma& rdma) {
           {"registrations", rdma.registrations()}};
 }
 
+Json Datagrams(const proto::Report::Datagrams& datagrams) {
+  return {{"sent_bytes", datagrams.sent_bytes()},
+          {"unicast_repair_bytes", datagrams.unicast_repair_bytes()},
+          {"multicast_repair_bytes", datagrams.multicast_repair_bytes()},
+          {"slowdowns", datagrams.slowdowns()},
+          {"received_bytes", datagrams.received_bytes()},
+          {"rejected", datagrams.rejected()}};
+}
+
+Json Forwarding(const proto::Forwarding& plane) {
+  Json packets = Json::object();
+  for (const auto& each : plane.packets()) packets[Printable(each.outcome())] = each.count();
+  return {{"id", plane.id()},
+          {"ports", Array(plane.ports(), Printable)},
+          {"admissions", plane.admissions()},
+          {"packets", packets}};
+}
+
 Json MemberJson(const proto::Status::Member& member) {
   const proto::Report& report = member.report();
   Json json = {{"node", Printable(member.node())},
@@ -44,6 +62,8 @@ Json MemberJson(const proto::Status::Member& member) {
                {"received_tensor_bytes", report.traffic().received_tensor_bytes()},
                {"hops", Array(report.hops(), Hop)}};
   if (report.has_rdma()) json["rdma"] = Rdma(report.rdma());
+  if (report.has_datagrams()) json["datagrams"] = Datagrams(report.datagrams());
+  if (report.has_forwarding()) json["forwarding"] = Forwarding(report.forwarding());
   if (member.role() == proto::ROLE_SHARD && !member.spare()) json["shard"] = member.index();
   if (member.role() == proto::ROLE_WORKER) {
     json["rank"] = member.index();

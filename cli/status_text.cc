@@ -83,6 +83,24 @@ std::string Members(const MemberList& members) {
   return Table(std::move(rows)) + Hops(members);
 }
 
+std::string Planes(const MemberList& relays) {
+  std::vector<Row> rows;
+  for (const proto::Status::Member& relay : relays) {
+    if (!relay.report().has_forwarding()) continue;
+    const proto::Forwarding& plane = relay.report().forwarding();
+    std::vector<std::string> counts;
+    for (const proto::Forwarding::Packets& each : plane.packets()) {
+      if (each.count() > 0) counts.push_back(absl::StrCat(each.count(), " ", each.outcome()));
+    }
+    rows.push_back({relay.node(), absl::StrCat(plane.ports_size() - 1),
+                    absl::StrCat(plane.admissions()),
+                    counts.empty() ? "none" : absl::StrJoin(counts, ", ")});
+  }
+  if (rows.empty()) return "";
+  rows.insert(rows.begin(), {"KERNEL OF", "PORTS", "ADMITS", "PACKETS"});
+  return "\n" + Table(std::move(rows));
+}
+
 std::string Headline(const proto::Status::Job& job) {
   std::string text = absl::StrCat("Job ", Quoted(job.name()), ": ", job.state());
   if (job.attempt() > 0) absl::StrAppend(&text, ", attempt ", job.attempt());
@@ -135,7 +153,7 @@ std::string StatusAsText(const proto::Status& status) {
   if (!status.missing_relays().empty()) {
     absl::StrAppend(&text, "; not running: ", Quoted(absl::StrJoin(status.missing_relays(), " ")));
   }
-  absl::StrAppend(&text, "\n", Members(status.relays()), "\n");
+  absl::StrAppend(&text, "\n", Members(status.relays()), Planes(status.relays()), "\n");
   if (status.jobs().empty()) text += "No job is running.\n\n";
   for (const proto::Status::Job& job : status.jobs()) {
     absl::StrAppend(&text, Headline(job), Members(job.members()), SlowWorkers(job), Trees(job),

@@ -25,6 +25,7 @@ banyan_library(
     deps = [
         "//model:model_proto",
         "//model:safetensors",
+        "//net/cast",
         "//net/control:messages",
         "//net/control:registration",
         "//net/io",

@@ -10,24 +10,6 @@
 namespace banyan {
 namespace {
 
-absl::StatusOr<std::string> HopAddress(const proto::Registration& parent,
-                                       const proto::Registration& child) {
-  const proto::DataAddress& from = parent.address();
-  const proto::DataAddress& to = child.address();
-  const bool same_machine = from.beside_scheduler() && to.beside_scheduler();
-  if (!to.host_only() || same_machine) return JoinHostPort(to.host(), to.port());
-  if (to.any_interface()) {
-    // The parent has reached the scheduler at this address, so it reaches the scheduler's machine.
-    if (to.beside_scheduler()) return JoinHostPort(from.scheduler_host(), to.port());
-    if (!to.outside_host().empty()) return JoinHostPort(to.outside_host(), to.port());
-  }
-  if (parent.node() == child.node()) return JoinHostPort(to.host(), to.port());
-  return absl::FailedPreconditionError(absl::StrCat(
-      "it takes data only at ", to.host(),
-      ", which other machines cannot reach; start it with "
-      "--interface or --listen on the cluster's network, and with BANYAN_TOKEN or --insecure"));
-}
-
 using Card = proto::DataAddress::Card;
 
 // Gives each card of either end one rail at least, to a card that `fits`, and spreads them evenly.
@@ -81,12 +63,31 @@ absl::StatusOr<std::vector<Rail>> ChooseRails(const HopEnd& parent, const HopEnd
 
 }  // namespace
 
+absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
+                                    const proto::Registration& listener) {
+  const proto::DataAddress& from = dialer.address();
+  const proto::DataAddress& to = listener.address();
+  const bool same_machine = from.beside_scheduler() && to.beside_scheduler();
+  if (!to.host_only() || same_machine) return to.host();
+  if (to.any_interface()) {
+    // The dialer has reached the scheduler at this address, so it reaches the scheduler's machine.
+    if (to.beside_scheduler()) return from.scheduler_host();
+    if (!to.outside_host().empty()) return to.outside_host();
+  }
+  if (dialer.node() == listener.node()) return to.host();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "it takes data only at ", to.host(),
+      ", which other machines cannot reach; start it with "
+      "--interface or --listen on the cluster's network, and with BANYAN_TOKEN or --insecure"));
+}
+
 absl::StatusOr<DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
                                      proto::TransportChoice transport) {
   DialTarget target{.rdma_only = transport == proto::TRANSPORT_RDMA};
-  BANYAN_ASSIGN_OR_RETURN(target.address, HopAddress(parent.registration, child.registration));
-  if (transport == proto::TRANSPORT_TCP) return target;
+  BANYAN_ASSIGN_OR_RETURN(const std::string host, HopHost(parent.registration, child.registration));
   const proto::DataAddress& to = child.registration.address();
+  target.address = JoinHostPort(host, to.port());
+  if (transport == proto::TRANSPORT_TCP) return target;
   if (!target.rdma_only && parent.registration.node() == child.registration.node()) {
     target.local_name = to.local_name();
   }

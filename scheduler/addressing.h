@@ -14,8 +14,12 @@ struct HopEnd {
   std::string_view label;
 };
 
-// Never gives a loopback or container-bridge address to a parent on another machine: another of the
-// child's addresses stands in, or the error says which flag is needed. Leaves `flows` at 1.
+// Never gives a loopback or container-bridge address to a dialer on another machine: another of the
+// listener's addresses stands in, or the error says which flag is needed.
+absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
+                                    const proto::Registration& listener);
+
+// Leaves `flows` at 1.
 absl::StatusOr<DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
                                      proto::TransportChoice transport);
 

@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "base/text.h"
 
 namespace banyan {
 namespace {
 
 constexpr int kLongestTerm = 32;  // In first terms.
+constexpr absl::Duration kTimeWithoutDatagrams = absl::Hours(1);
 
 }  // namespace
 
@@ -16,6 +18,12 @@ void Cluster::Ping(Peer& peer) const {
   ping.mutable_ping();
   ++peer.pings;
   outlet.Send(peer.id, std::move(ping));
+}
+
+void Cluster::StopDatagrams(Peer& peer, const std::string& job, std::string_view cause,
+                            absl::Time now) const {
+  if (peer.no_datagrams.insert_or_assign(job, now + kTimeWithoutDatagrams).second)
+    log(absl::StrCat(Printable(cause), "; its hops in ", Quoted(job), " move to streams"));
 }
 
 void OfferRelay(Fabric& fabric, const Peer& relay) {

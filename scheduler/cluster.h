@@ -69,6 +69,9 @@ struct Cluster {
 
   absl::Duration lease() const { return peer_timeout / 2; }
   void Ping(Peer& peer) const;
+  // For a while, the plans of this job or feed give the peer no part in a cast.
+  void StopDatagrams(Peer& peer, const std::string& job, std::string_view cause,
+                     absl::Time now) const;
 };
 
 // How long a job that has enough workers waits for the rest.

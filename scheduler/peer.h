@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,6 +26,8 @@ struct Peer {
   proto::Report report;
   uint64_t pings = 0;
   uint64_t reports = 0;
+  // The jobs and feeds whose datagrams have failed here, and until when their plans mind that.
+  std::map<std::string, absl::Time> no_datagrams;
 
   // As a member of a job:
   bool declared = false;

@@ -12,6 +12,7 @@
 #include "net/wire/buffer_pool.h"
 #include "net/wire/tree_part.h"
 #include "scheduler/addressing.h"
+#include "scheduler/cast_layout.h"
 
 namespace banyan {
 namespace {
@@ -23,7 +24,7 @@ constexpr uint64_t kRelayBytesPerJob = 96 * kMiB;
 // cache.
 constexpr uint64_t kSharedMemoryWindow = kMiB;
 
-uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings) {
+uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster) {
   Rate fastest;
   bool all_shared = settings.options.transport() == proto::TRANSPORT_AUTO;
   uint64_t most_streams = 1;
@@ -33,7 +34,7 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings) {
     most_streams = std::max(most_streams, ++streams[vertex.node]);
   };
   for (const JobTree& tree : plan.trees | std::views::join) {
-    if (settings.paced) fastest = std::max(fastest, tree.rate);
+    if (cluster.paced) fastest = std::max(fastest, tree.rate);
     for (const TreeVertex& vertex : tree.vertices | std::views::drop(1)) {
       all_shared &= vertex.node == tree.vertices[0].node;
       count(vertex);
@@ -46,15 +47,49 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings) {
   const uint64_t chosen =
       std::clamp(kRelayBytesPerJob / (most_streams * settings.lanes), 64 * kKiB, wanted);
   return std::max<uint64_t>(
-      settings.window_bytes != 0 ? settings.window_bytes : std::bit_floor(chosen),
+      cluster.window_bytes != 0 ? cluster.window_bytes : std::bit_floor(chosen),
       kChunksPerWindow *
           BufferPool::Footprint(std::max(settings.options.chunk_bytes(), settings.chunk_bytes)));
+}
+
+// Datagrams need a grant to keep to, and are not encrypted. And a cast goes at the pace of its
+// slowest receiver, which a job that leaves out laggards could not tell from the rest.
+bool MayCast(const PlanSettings& settings, const Cluster& cluster) {
+  return cluster.paced && cluster.key.tls() == nullptr &&
+         settings.options.transport() == proto::TRANSPORT_AUTO && !CallsRoll(settings.options);
+}
+
+std::vector<CastVertex> CastVertices(const JobTree& tree, const std::string& job,
+                                     const Cluster& cluster,
+                                     const std::function<const Peer&(const TreeVertex&)>& peer_at) {
+  std::vector<CastVertex> vertices(tree.vertices.size());
+  std::vector<size_t> children(vertices.size());
+  for (size_t index = 1; index < vertices.size(); ++index) {
+    CastVertex& vertex = vertices[index];
+    vertex.parent = tree.vertices[index].parent;
+    vertex.child = children[vertex.parent]++;
+    const Peer& own = peer_at(tree.vertices[index]);
+    const Peer& parent = peer_at(tree.vertices[vertex.parent]);
+    if (own.registration.has_forwarding()) {
+      const proto::Forwarding& plane = own.registration.forwarding();
+      vertex.replicates = {static_cast<uint16_t>(plane.id()),
+                           static_cast<size_t>(plane.ports_size())};
+    } else if (!parent.registration.has_forwarding()) {
+      continue;
+    }
+    const absl::StatusOr<std::string> parent_ip = HopHost(own.registration, parent.registration);
+    vertex.reachable = parent_ip.ok() && !own.no_datagrams.contains(job) &&
+                       !parent.no_datagrams.contains(job) &&
+                       cluster.fabric.HasLinkUp(parent.node(), own.node());
+    vertex.parent_ip = parent_ip.value_or("");
+  }
+  return vertices;
 }
 
 // Returns the tree's parts depth first. `common` has the fields that all of them share.
 absl::StatusOr<std::vector<TreePart>> Divide(
     const JobTree& tree, const TreePart& common, const PlanSettings& settings,
-    const std::function<const Peer&(const TreeVertex&)>& peer_at) {
+    const Cluster& cluster, const std::function<const Peer&(const TreeVertex&)>& peer_at) {
   const proto::JobOptions& options = settings.options;
   const size_t count = tree.vertices.size();
   std::vector<TreePart> parts(count, common);
@@ -91,6 +126,8 @@ absl::StatusOr<std::vector<TreePart>> Divide(
     subtree.target.era = settings.era;
     children[vertex.parent].push_back(index);
   }
+  if (MayCast(settings, cluster))
+    LayOutCasts(CastVertices(tree, settings.name, cluster, peer_at), parts);
   std::vector<TreePart> depth_first;
   for (std::vector<size_t> stack = {0}; !stack.empty();) {
     const size_t index = stack.back();
@@ -120,15 +157,16 @@ uint32_t Depth(const JobTree& tree) {
 }
 
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(
-    const JobPlan& plan, const PlanSettings& settings, const ClusterKey& key,
+    const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster,
     const std::function<const Peer&(const TreeVertex&)>& peer_at) {
   TreePart common{
       .key = {.job = settings.job, .epoch = settings.epoch},
       .attempt = settings.attempt,
-      .paced = settings.paced,
+      .paced = cluster.paced,
       .combine = Combines(settings.options),
       .lanes = settings.lanes,
-      .window_bytes = ChooseWindow(plan, settings),
+      .cast_lanes = settings.lanes - (settings.has_rows ? 1 : 0),
+      .window_bytes = ChooseWindow(plan, settings, cluster),
       // Both end well before the workers' own waits do.
       .patience = std::min(settings.timeout / 4, absl::Seconds(5)),
       .dial_timeout = std::min({settings.timeout / 2, settings.longest_dial, absl::Seconds(10)})};
@@ -137,7 +175,7 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
   header.set_window_bytes(common.window_bytes);
   for (const JobTree& tree : plan.trees | std::views::join) {
     header.set_depth(std::max(header.depth(), Depth(tree)));
-    if (settings.paced) header.set_rate_bps(header.rate_bps() + tree.rate.bits_per_second());
+    if (cluster.paced) header.set_rate_bps(header.rate_bps() + tree.rate.bits_per_second());
   }
 
   std::vector<proto::Plan> messages(plan.trees.size(), header);
@@ -149,8 +187,8 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
       common.key.tree = index;
       common.rate = tree.rate;
       BANYAN_ASSIGN_OR_RETURN(const std::vector<TreePart> parts,
-                              Divide(tree, common, settings, peer_at));
-      messages[shard].add_trees(SignTree(parts, key));
+                              Divide(tree, common, settings, cluster, peer_at));
+      messages[shard].add_trees(SignTree(parts, cluster.key));
     }
   }
   return messages;

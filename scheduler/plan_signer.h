@@ -13,6 +13,7 @@
 #include "net/wire/tree_part.h"
 #include "proto/control.pb.h"
 #include "scheduler/addressing.h"
+#include "scheduler/cluster.h"
 #include "scheduler/fabric/job_plan.h"
 #include "scheduler/peer.h"
 
@@ -20,17 +21,17 @@ namespace banyan {
 
 struct PlanSettings {
   JobId job{};
+  std::string name;  // The job's, or the feed's.
   uint32_t attempt = 0;
   uint64_t epoch = 0;
-  uint64_t era = 0;  // As in DialTarget.
-  bool paced = false;
+  uint64_t era = 0;        // As in DialTarget.
   absl::Duration timeout;  // The job's.
   absl::Duration longest_dial = absl::InfiniteDuration();
   const proto::JobOptions& options;
   uint32_t lanes = 1;
-  uint64_t window_bytes = 0;  // 0: chosen from the plan.
   // What the windows must hold: the chunks of a round that is under way, and the widest row.
   uint32_t chunk_bytes = 0;
+  bool has_rows = false;  // In its last lane.
 };
 
 // "shard 1 on ps0", "relay leaf0", "worker 3 on gpu07".
@@ -43,7 +44,7 @@ uint32_t Depth(const JobTree& tree);
 
 // One message for each shard. `peer_at` finds the process at a vertex.
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(
-    const JobPlan& plan, const PlanSettings& settings, const ClusterKey& key,
+    const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster,
     const std::function<const Peer&(const TreeVertex&)>& peer_at);
 
 // The opening of a stream from a shard to one other process, which is a tree of one hop.

@@ -71,7 +71,7 @@ absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::Client
   if (message.has_feed()) return OnFeedRequest(*peer, message.feed());
   if (Delivery* delivery =
           message.has_broken() ? TouchDelivery(JobId{message.broken().job()}) : nullptr) {
-    delivery->OnBroken(message.broken());
+    delivery->OnBroken(*peer, message.broken(), now);
     return absl::OkStatus();
   }
   const bool relay = peer->role() == proto::ROLE_RELAY;
@@ -79,6 +79,8 @@ absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::Client
   if (job == nullptr) return absl::OkStatus();
   Touch(*job);
   if (message.has_broken()) {
+    if (message.broken().no_datagrams())
+      cluster_.StopDatagrams(*peer, job->name(), message.broken().cause(), now);
     job->OnBroken(message.broken(), now);
   } else if (message.has_stall()) {
     WithFreshReports(now, [this, job, peer, stall = message.stall()] {
@@ -287,6 +289,7 @@ void Scheduler::CheckPeers(absl::Time now) {
   std::vector<MemberId> silent;
   for (const auto& [id, peer] : peers_) {
     if (paused) peer->heard_at = now;
+    std::erase_if(peer->no_datagrams, [&](const auto& job) { return job.second <= now; });
     if (now - peer->heard_at >= cluster_.peer_timeout) silent.push_back(id);
   }
   for (const MemberId id : silent) {

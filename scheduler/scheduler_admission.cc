@@ -108,7 +108,10 @@ absl::Status Scheduler::RegisterRelay(const PeerPtr& relay) {
     return absl::AlreadyExistsError(absl::StrCat("a relay is already running on ", relay->node()));
   }
   OfferRelay(cluster_.fabric, *relay);
-  cluster_.log(absl::StrCat("relay ", relay->node(), " registered"));
+  const int ports = relay->registration.forwarding().ports_size() - 1;
+  cluster_.log(
+      absl::StrCat("relay ", relay->node(), " registered",
+                   ports < 0 ? "" : ", and its kernel forwards on " + Counted(ports, "port")));
   return absl::OkStatus();
 }
 

@@ -2,6 +2,7 @@
 
 load("@cuda//:paths.bzl", "NVCC", "NVCC_VERSION")
 load("@env//:paths.bzl", "PREFIX")
+load("//tools:embed.bzl", "embedded")
 
 _FLAGS = [
     "--fatbin",
@@ -20,15 +21,10 @@ _FLAGS = [
 def kernel_image(name, src, hdrs):
     """Writes the source file `name`.cc, which defines KernelImage. Without CUDA, that is empty."""
     compile = "%s %s -I. $(location %s) -o $@.bin # %s" % (NVCC, " ".join(_FLAGS), src, NVCC_VERSION)
-    native.genrule(
+    embedded(
         name = name,
         srcs = [src] + hdrs,
-        outs = [name + ".cc"],
-        cmd = (compile if NVCC else ": >$@.bin") + """
-            {
-              echo '#include "kernels/gpu/image.h"'
-              echo 'alignas(16) static const char kImage[] = ""'
-              od -An -v -tx1 $@.bin | sed 's/ /\\\\x/g; s/.*/"&"/'
-              echo '; std::string_view banyan::KernelImage() { return {kImage, sizeof kImage - 1}; }'
-            } >$@""",
+        command = compile if NVCC else ": >$@.bin",
+        header = "kernels/gpu/image.h",
+        function = "KernelImage",
     )

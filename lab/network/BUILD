@@ -7,6 +7,7 @@ banyan_library(
     visibility = ["//:lab_and_above"],
     deps = [
         "//base",
+        "//net/io",
         "//scheduler/topology",
         "@env//:absl",
     ],

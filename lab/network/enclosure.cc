@@ -11,8 +11,8 @@
 #include <csignal>
 #include <filesystem>
 
-#include "lab/network/descriptor.h"
 #include "lab/network/names.h"
+#include "net/io/descriptor.h"
 
 namespace banyan::lab {
 namespace {

@@ -13,7 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "lab/network/descriptor.h"
+#include "net/io/descriptor.h"
 
 namespace banyan::lab {
 namespace {

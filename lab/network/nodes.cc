@@ -5,8 +5,8 @@
 
 #include <random>
 
-#include "lab/network/descriptor.h"
 #include "lab/network/names.h"
+#include "net/io/descriptor.h"
 
 namespace banyan::lab {
 namespace {

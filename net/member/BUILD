@@ -28,6 +28,7 @@ banyan_library(
     ],
     deps = [
         ":member",
+        "//net/cast:udp",
         "//net/control:client",
         "//net/io",
         "//net/transport:network",

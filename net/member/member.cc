@@ -31,11 +31,36 @@ proto::Report::Rdma Describe(const RdmaUsage& usage) {
   return out;
 }
 
+proto::Report::Datagrams Describe(const CastUsage& usage) {
+  proto::Report::Datagrams out;
+  out.set_sent_bytes(usage.sent_bytes);
+  out.set_unicast_repair_bytes(usage.unicast_repair_bytes);
+  out.set_multicast_repair_bytes(usage.multicast_repair_bytes);
+  out.set_slowdowns(usage.slowdowns);
+  out.set_received_bytes(usage.received_bytes);
+  out.set_rejected(usage.rejected);
+  return out;
+}
+
+proto::Forwarding Describe(const ForwardingPlane& plane) {
+  const ForwardingPlane::State state = plane.state();
+  proto::Forwarding out;
+  out.set_id(plane.id());
+  out.mutable_ports()->Assign(state.ports.begin(), state.ports.end());
+  out.set_admissions(state.admissions);
+  for (const auto& [outcome, count] : state.packets) {
+    proto::Forwarding::Packets& added = *out.add_packets();
+    added.set_outcome(outcome);
+    added.set_count(count);
+  }
+  return out;
+}
+
 }  // namespace
 
 Member::Member(MemberContext context)
     : context_(std::move(context)),
-      switchboard_(context_.transport, context_.pool, context_.key, *this) {
+      switchboard_(context_.transport, context_.pool, context_.key, *this, context_.casts) {
   switchboard_.set_member(MemberId{context_.welcome.member()});
   switchboard_.set_hop_timeout(HopTimeout(absl::Milliseconds(context_.welcome.peer_timeout_ms())));
 }
@@ -44,6 +69,8 @@ void Member::Register(proto::Registration registration) {
   registration.set_node(context_.node);
   *registration.mutable_address() = context_.address;
   registration.set_identity(context_.welcome.member());
+  if (context_.casts.plane != nullptr)
+    *registration.mutable_forwarding() = Describe(*context_.casts.plane);
   registration_ = std::move(registration);
   proto::ClientMessage message;
   *message.mutable_registration() = registration_;
@@ -91,6 +118,12 @@ void Member::OnHopDead(const TreeKey& tree, std::string_view parent, std::string
   proto::ClientMessage message = BrokenMessage(tree, cause);
   message.mutable_broken()->set_parent(parent);
   message.mutable_broken()->set_child(child);
+  Send(std::move(message));
+}
+
+void Member::OnCastUnusable(const TreeKey& tree, const absl::Status& cause) {
+  proto::ClientMessage message = BrokenMessage(tree, cause);
+  message.mutable_broken()->set_no_datagrams(true);
   Send(std::move(message));
 }
 
@@ -151,7 +184,7 @@ proto::Report Member::Report() const {
   for (const ConnectionTable::Hop& hop : switchboard_.connections().Hops()) {
     proto::Report::Hop& added = *report.add_hops();
     added.set_to(hop.to);
-    added.set_transport(hop.carrier.name());
+    added.set_transport(hop.has_cast ? "udp" : hop.carrier.name());
     added.set_why_tcp(hop.carrier.why_tcp);
     added.set_connection(static_cast<uint64_t>(hop.connection));
     added.set_sent_bytes(hop.sent_bytes);
@@ -159,6 +192,10 @@ proto::Report Member::Report() const {
   }
   if (!context_.address.cards().empty())
     *report.mutable_rdma() = Describe(context_.transport.rdma_usage());
+  if (counters.casts.sent_bytes + counters.casts.received_bytes + counters.casts.rejected > 0)
+    *report.mutable_datagrams() = Describe(counters.casts);
+  if (context_.casts.plane != nullptr)
+    *report.mutable_forwarding() = Describe(*context_.casts.plane);
   return report;
 }
 

@@ -31,6 +31,7 @@ struct MemberContext {
   std::string scheduler;  // Its address, for errors.
   std::string node;
   absl::Duration timeout;
+  CastMeans casts;
 };
 
 // A worker that leaves between rounds closes its trees with kCancelled. That is no fault unless
@@ -90,7 +91,7 @@ class Member : public TreeHome {
   virtual void AddStanding(proto::Registration& /*registration*/) const {}
   virtual void AskAgain() {}
 
-  // Fills in the node and address.
+  // Fills in the node, the address and any forwarding plane.
   void Register(proto::Registration registration);
   // It is lost while the scheduler is away.
   void Send(proto::ClientMessage message) const {
@@ -119,6 +120,7 @@ class Member : public TreeHome {
  private:
   void OnHopDead(const TreeKey& tree, std::string_view parent, std::string_view child,
                  const absl::Status& cause) override;
+  void OnCastUnusable(const TreeKey& tree, const absl::Status& cause) override;
   void OnHopSlow(const TreePart& part, const TreePart::Child& child) override;
 
   absl::Time WatchScheduler(absl::Time now);

@@ -99,7 +99,8 @@ MemberContext MemberRuntime::context() {
       .address = address_,
       .scheduler = options_.scheduler,
       .node = options_.node.empty() ? HostName() : options_.node,
-      .timeout = options_.timeout};
+      .timeout = options_.timeout,
+      .casts = {.network = &udp_}};
 }
 
 void MemberRuntime::ListenToScheduler() {

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "net/cast/udp_network.h"
 #include "net/control/connect.h"
 #include "net/io/event_loop.h"
 #include "net/member/member.h"
@@ -47,6 +48,7 @@ class MemberRuntime {
   const ClusterKey key_;
   BufferPool pool_;
   EventLoop loop_;
+  UdpNetwork udp_{loop_};
   std::unique_ptr<RdmaNetwork> cards_;  // Until there is a transport.
   std::unique_ptr<NetworkTransport> transport_;
   SchedulerSession session_;

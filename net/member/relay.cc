@@ -36,7 +36,9 @@ absl::Status Relay::OnTreeOpened(const TreePart& part) {
     if (replaced) promised_bytes_ -= promise.second;
     return replaced;
   });
-  const uint64_t needed = part.window_bytes * part.lanes * (1 + part.children.size());
+  // Each end of a cast holds a window more.
+  const uint64_t needed =
+      part.window_bytes * (part.lanes * (1 + part.children.size()) + part.casts.size());
   if (promised_bytes_ + needed > memory_bytes_) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "a tree needs ", FormatSize(needed), " of buffers, and ", FormatSize(promised_bytes_),

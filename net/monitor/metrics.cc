@@ -36,7 +36,26 @@ void Metrics::AddReport(const std::string& prefix, const Labels& labels,
   Add(prefix + "_streams", "Open streams.", labels, report.streams());
   Add(prefix + "_connections", "Open data connections.", labels, report.connections());
   Add(prefix + "_buffer_bytes", "Pooled buffers.", labels, report.buffer_bytes());
+  if (report.has_datagrams()) AddDatagrams(prefix, labels, report.datagrams());
+  for (const proto::Forwarding::Packets& each : report.forwarding().packets()) {
+    Add(prefix + "_kernel_packets_total", "Packets of casts that the forwarding plane has had.",
+        With(labels, "outcome", each.outcome()), each.count());
+  }
   if (report.has_work()) AddWork(labels, report.work());
+}
+
+void Metrics::AddDatagrams(const std::string& prefix, const Labels& labels,
+                           const proto::Report::Datagrams& datagrams) {
+  for (const auto& [use, bytes] : {std::pair("sent", datagrams.sent_bytes()),
+                                   {"unicast_repair", datagrams.unicast_repair_bytes()},
+                                   {"multicast_repair", datagrams.multicast_repair_bytes()},
+                                   {"received", datagrams.received_bytes()}}) {
+    Add(prefix + "_datagram_bytes_total", "Frames in datagrams.", With(labels, "use", use), bytes);
+  }
+  Add(prefix + "_datagram_slowdowns_total", "How often loss has cut a cast's rate.", labels,
+      datagrams.slowdowns());
+  Add(prefix + "_datagram_rejections_total", "Frames that were forged or damaged.", labels,
+      datagrams.rejected());
 }
 
 void Metrics::AddWork(const Labels& labels, const proto::Work& work) {

@@ -27,6 +27,8 @@ class Metrics {
     std::map<Labels, double> values;
   };
 
+  void AddDatagrams(const std::string& prefix, const Labels& labels,
+                    const proto::Report::Datagrams& datagrams);
   void AddWork(const Labels& labels, const proto::Work& work);
 
   std::map<std::string, Family> families_;

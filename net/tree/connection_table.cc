@@ -33,6 +33,13 @@ void ConnectionTable::Send(ConnectionId id, Frame frame) {
   transport_.Send(id, std::move(frame));
 }
 
+void ConnectionTable::AddCast(ConnectionId id, uint64_t bytes) {
+  const auto found = connections_.find(id);
+  if (found == connections_.end()) return;
+  found->second.has_cast = true;
+  found->second.sent_bytes += bytes;
+}
+
 void ConnectionTable::AddStream(ConnectionId id) {
   if (const auto found = connections_.find(id); found != connections_.end())
     ++found->second.streams;
@@ -95,8 +102,8 @@ std::vector<ConnectionTable::Hop> ConnectionTable::Hops() const {
   hops.reserve(by_target_.size());
   for (const auto& [target, id] : by_target_) {
     const Connection& each = connections_.at(id);
-    hops.push_back(
-        {each.child, transport_.CarrierOf(id), id, each.sent_bytes, each.received_bytes});
+    hops.push_back({each.child, transport_.CarrierOf(id), id, each.sent_bytes, each.received_bytes,
+                    each.has_cast});
   }
   std::ranges::sort(hops, {}, &Hop::to);
   return hops;

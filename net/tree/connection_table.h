@@ -23,6 +23,7 @@ class ConnectionTable {
     ConnectionId connection;
     uint64_t sent_bytes;
     uint64_t received_bytes;
+    bool has_cast;
   };
 
   explicit ConnectionTable(Transport& transport) : transport_(transport) {}
@@ -33,8 +34,10 @@ class ConnectionTable {
   // Dials the child, unless there is a connection to it.
   ConnectionId To(const TreePart::Child& child, absl::Duration timeout);
   void OnHeard(ConnectionId id, const Frame& frame);
-  // One that is gone ignores these three.
+  // One that is gone ignores these four.
   void Send(ConnectionId id, Frame frame);
+  // Counts bytes that have gone the same way as datagrams.
+  void AddCast(ConnectionId id, uint64_t bytes);
   void AddStream(ConnectionId id);
   void RemoveStream(ConnectionId id);
 
@@ -61,6 +64,7 @@ class ConnectionTable {
     size_t streams = 0;
     uint64_t sent_bytes = 0;
     uint64_t received_bytes = 0;
+    bool has_cast = false;
     // Since the last watch:
     bool sent = false;
     bool heard = false;

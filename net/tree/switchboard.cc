@@ -4,52 +4,23 @@
 #include <optional>
 
 #include "base/status.h"
+#include "net/tree/switchboard_tree.h"
 
 namespace banyan {
 
-class Switchboard::Tree final : public TreeNode::Outlet {
- public:
-  Tree(Switchboard& board, uint64_t serial, TreePart tree_part)
-      : age(serial),
-        part(std::move(tree_part)),
-        node(part, board.pool_, board.encoder_, *this),
-        board_(board) {}
+void Switchboard::Counters::CountSent(const Frame& frame) {
+  sent_bytes += frame.wire_bytes();
+  if (frame.carries_tensor()) sent_tensor_bytes += frame.payload.size();
+}
 
-  void Emit(Port port, Frame frame) override {
-    if (port == node.home_port()) {
-      board_.home_.OnTreeFrame(part.key, std::move(frame));
-    } else if (const std::optional<StreamKey>& stream = streams[port]) {
-      board_.Send(*stream, std::move(frame));
-    }
-  }
+void Switchboard::Counters::CountReceived(const Frame& frame) {
+  received_bytes += frame.wire_bytes();
+  if (frame.carries_tensor()) received_tensor_bytes += frame.payload.size();
+}
 
-  StageCost MeasuredCost() const override { return board_.transport_.MeasuredCost(); }
-  void OnLagging(Port port) override { board_.home_.OnHopSlow(part, part.children[port - 1]); }
-
-  // Says which hop a fault lies on.
-  absl::Status AtHop(Port port, const absl::Status& cause) const {
-    if (port == kParentPort) {
-      return WithContext(cause, absl::StrCat(part.label, " lost ", part.parent_label));
-    }
-    const TreePart::Child& child = part.children[port - 1];
-    return WithContext(cause, absl::StrCat("no data can flow on the hop from ", part.label, " to ",
-                                           child.label, " at ", child.target.address));
-  }
-
-  const uint64_t age;
-  const TreePart part;
-  TreeNode node;
-  std::vector<std::optional<StreamKey>> streams;  // By port.
-  std::optional<absl::Status> closing;
-  absl::Time wake_at = absl::InfiniteFuture();
-  bool busy = false;
-
- private:
-  Switchboard& board_;
-};
-
-Switchboard::Switchboard(Transport& transport, BufferPool& pool, ClusterKey key, TreeHome& home)
-    : transport_(transport), pool_(pool), key_(std::move(key)), home_(home) {
+Switchboard::Switchboard(Transport& transport, BufferPool& pool, ClusterKey key, TreeHome& home,
+                         CastMeans means)
+    : transport_(transport), pool_(pool), key_(std::move(key)), home_(home), means_(means) {
   transport_.Observe(*this);
 }
 
@@ -100,6 +71,7 @@ absl::Status Switchboard::Open(std::string_view opening, const StreamKey* parent
     attach(stream);
     Send(stream, {{.type = FrameType::kOpen}, {}, pool_.Copy(opened.child_openings[child])});
   }
+  tree.OpenCasts();
   return absl::OkStatus();
 }
 
@@ -164,8 +136,7 @@ Payload Switchboard::Place(ConnectionId connection, const FrameHeader& header) {
 void Switchboard::OnFrame(ConnectionId connection, Frame frame) {
   connections_.OnHeard(connection, frame);
   if (frame.header.type == FrameType::kBeat) return;
-  counters_.received_bytes += frame.wire_bytes();
-  if (frame.carries_tensor()) counters_.received_tensor_bytes += frame.payload.size();
+  counters_.CountReceived(frame);
 
   const StreamKey stream{connection, frame.header.stream};
   const auto found = streams_.find(stream);
@@ -182,7 +153,7 @@ void Switchboard::OnFrame(ConnectionId connection, Frame frame) {
   if (frame.header.type == FrameType::kClose) {
     return Close(*tree, {static_cast<absl::StatusCode>(frame.header.value), frame.payload.view()});
   }
-  if (absl::Status status = tree->node.Receive(port, std::move(frame)); !status.ok()) {
+  if (absl::Status status = tree->Receive(port, std::move(frame)); !status.ok()) {
     return Close(*tree, tree->AtHop(port, status));
   }
   Wake(*tree);
@@ -225,7 +196,7 @@ absl::Time Switchboard::Poll(absl::Time now) {
       Tree& tree = *busy_[index];
       if (tree.closing || tree.wake_at > now) continue;
       tree.wake_at = absl::InfiniteFuture();
-      const absl::StatusOr<absl::Time> wake = tree.node.Pump(now);
+      const absl::StatusOr<absl::Time> wake = tree.Pump(now);
       if (wake.ok()) {
         tree.wake_at = std::min(tree.wake_at, *wake);
       } else {
@@ -249,8 +220,7 @@ absl::Time Switchboard::Poll(absl::Time now) {
 
 void Switchboard::Send(const StreamKey& stream, Frame frame) {
   frame.header.stream = stream.second;
-  counters_.sent_bytes += frame.wire_bytes();
-  if (frame.carries_tensor()) counters_.sent_tensor_bytes += frame.payload.size();
+  counters_.CountSent(frame);
   connections_.Send(stream.first, std::move(frame));
 }
 

@@ -17,6 +17,7 @@
 #include "absl/time/time.h"
 #include "net/transport/transport.h"
 #include "net/tree/connection_table.h"
+#include "net/tree/junction.h"
 #include "net/tree/tree_node.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/cluster_key.h"
@@ -36,6 +37,8 @@ class TreeHome {
   // One of this process's own hops has fallen silent, or could not be opened. The tree closes next.
   virtual void OnHopDead(const TreeKey& /*tree*/, std::string_view /*parent*/,
                          std::string_view /*child*/, const absl::Status& /*cause*/) {}
+  // Datagrams do not work at this process. The tree closes next.
+  virtual void OnCastUnusable(const TreeKey& /*tree*/, const absl::Status& /*cause*/) {}
   virtual void OnHopSlow(const TreePart& /*part*/, const TreePart::Child& /*child*/) {}
   // The final place of a kDown frame's payload, where that is known before it is read. It may be
   // on a GPU only where `direct` says so.
@@ -53,9 +56,14 @@ class Switchboard final : public Transport::Observer {
     uint64_t received_bytes = 0;
     uint64_t sent_tensor_bytes = 0;
     uint64_t received_tensor_bytes = 0;
+    CastUsage casts;
+
+    void CountSent(const Frame& frame);
+    void CountReceived(const Frame& frame);
   };
 
-  Switchboard(Transport& transport, BufferPool& pool, ClusterKey key, TreeHome& home);
+  Switchboard(Transport& transport, BufferPool& pool, ClusterKey key, TreeHome& home,
+              CastMeans means = {});
   ~Switchboard();
 
   // Only parts of plans that are addressed to this member are accepted.
@@ -120,6 +128,7 @@ class Switchboard final : public Transport::Observer {
   Encoder encoder_;
   const ClusterKey key_;
   TreeHome& home_;
+  const CastMeans means_;
   MemberId member_{};
 
   // Ordered by age, so that a simulated run does not depend on a hash table's order.

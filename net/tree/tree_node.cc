@@ -34,12 +34,6 @@ Combiner::Options CombinerOptions(const TreePart& part) {
   return options;
 }
 
-// Whether a frame must keep its place among the chunks.
-bool FollowsChunks(const Frame& frame) {
-  return frame.carries_tensor() || frame.header.type == FrameType::kEnd ||
-         frame.header.type == FrameType::kFinish;
-}
-
 }  // namespace
 
 TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Outlet& outlet)
@@ -64,6 +58,15 @@ TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Out
          .from_parent = ReceiveWindow(window_bytes_),
          .children = std::vector(part.children.size(), Child{SendWindow(window_bytes_)})});
   }
+  // The first child of a cast that starts here stands for all of it.
+  std::vector<bool> has_child(part.casts.size());
+  for (size_t child = 0; child < part.children.size(); ++child) {
+    const std::optional<uint32_t>& cast = part.children[child].cast;
+    if (!cast) continue;
+    for (Lane& lane : lanes_ | std::views::take(part.cast_lanes))
+      lane.children[child].copied = has_child[*cast] || !part.casts[*cast].starts_here();
+    has_child[*cast] = true;
+  }
 }
 
 absl::Status TreeNode::Receive(Port port, Frame frame) {
@@ -77,7 +80,7 @@ absl::Status TreeNode::Receive(Port port, Frame frame) {
 
 void TreeNode::Submit(Frame frame) {
   RingQueue<Frame>& queue =
-      FollowsChunks(frame) ? lanes_.at(frame.header.lane).submitted : submitted_control_;
+      frame.follows_chunks() ? lanes_.at(frame.header.lane).submitted : submitted_control_;
   queue.Push(std::move(frame));
 }
 
@@ -186,6 +189,11 @@ absl::Status TreeNode::OnDone(size_t child, Frame frame) {
   return absl::OkStatus();
 }
 
+bool TreeNode::HasStarted(const Frame& frame) const {
+  return started_ &&
+         (frame.header.type == FrameType::kUpdate || frame.header.round <= started_->first);
+}
+
 absl::Status TreeNode::CheckInRound(const Frame& frame) const {
   if ((started_ && started_->first == frame.header.round) || frame.is_lookup())
     return absl::OkStatus();
@@ -287,6 +295,7 @@ absl::Time TreeNode::PumpDown(Lane& lane, absl::Time now) {
   uint64_t slowest = end;
   for (Port port = 1; port <= lane.children.size(); ++port) {
     Child& child = lane.children[port - 1];
+    if (child.copied) child.next = end;
     for (; child.next < end; ++child.next) {
       const Frame& frame = lane.downward[child.next - lane.first_downward];
       if (frame.is_lookup() && !branches_[port - 1].ranks.Intersects(frame.ranks)) continue;

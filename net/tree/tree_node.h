@@ -59,13 +59,19 @@ class TreeNode {
   // Sends all that credits and pacing allow. Returns when to call again if nothing else happens.
   absl::StatusOr<absl::Time> Pump(absl::Time now);
 
+  // Whether it has had the kStart that goes before a frame from its parent. Datagrams may overtake
+  // that.
+  bool HasStarted(const Frame& frame) const;
+  std::optional<Rate> down_rate() const { return down_rate_; }
+
   // The credit that the lane's chunks have cost, counting those that every child has been sent.
   uint64_t SentDown(uint32_t lane) const { return lanes_[lane].sent_down; }
 
  private:
   struct Child {
     SendWindow window;
-    uint64_t next = 0;  // The number of the first frame in `downward` that it has not been sent.
+    uint64_t next = 0;    // The number of the first frame in `downward` that it has not been sent.
+    bool copied = false;  // A switch copies the lane to it, and it is sent nothing from here.
   };
   struct Lane {
     uint32_t number;

@@ -13,7 +13,15 @@ namespace banyan {
 class ClusterKey {
  public:
   // Each use has a key of its own, so that a signature made for one is worthless for another.
-  enum class Use { kPlan, kControlClient, kControlScheduler, kDataDialer, kDataAcceptor, kViewer };
+  enum class Use {
+    kPlan,
+    kControlClient,
+    kControlScheduler,
+    kDataDialer,
+    kDataAcceptor,
+    kViewer,
+    kCast
+  };
 
   static constexpr size_t kNonceBytes = 16;
 

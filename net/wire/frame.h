@@ -49,6 +49,11 @@ enum class FrameType : uint8_t {
   kUpdate,    // Down.
   kFollowed,  // Up. round: how many updates the standby has applied.
 
+  // A cast, which takes a tree's chunks down as datagrams. These go on the streams beside it.
+  kRoute,    // Up, once. Payload: a CastRoute.
+  kMark,     // Down. round: how many bytes have been sent.
+  kReceipt,  // Up. Payload: a CastReceipt.
+
   // The whole job, on the lead shard's first tree.
   kBegin,    // Up. A worker wants the round started. Payload: RoundTerms.
   kDone,     // Up. round: one past the last that all below have finished. Payload: a RoundReport.
@@ -115,6 +120,11 @@ struct Frame {
   bool carries_tensor() const {
     return header.type == FrameType::kUp || header.type == FrameType::kDown ||
            header.type == FrameType::kUpdate;
+  }
+
+  // Whether it keeps its place among the chunks of its lane.
+  bool follows_chunks() const {
+    return carries_tensor() || header.type == FrameType::kEnd || header.type == FrameType::kFinish;
   }
 
   bool carries_rows() const { return carries_tensor() && header.op >= ChunkOp::kRows; }

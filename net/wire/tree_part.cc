@@ -58,7 +58,16 @@ std::string Serialize(const TreePart& part) {
     added.set_label(child.label);
     added.set_ranks(child.ranks.Encoded());
     added.set_parts(child.parts);
+    if (child.cast) added.set_cast(*child.cast);
   }
+  for (const TreePart::Cast& cast : part.casts) {
+    proto::TreePart::Cast& added = *out.add_casts();
+    added.set_salt(cast.salt);
+    added.set_sender_ip(cast.sender_ip);
+    added.set_parent_ip(cast.parent_ip);
+    if (cast.receiver) added.set_receiver(*cast.receiver);
+  }
+  out.set_cast_lanes(part.cast_lanes);
   out.set_rate_bps(part.rate.bits_per_second());
   out.set_paced(part.paced);
   out.set_combine(part.combine);
@@ -67,6 +76,25 @@ std::string Serialize(const TreePart& part) {
   out.set_patience_ms(absl::ToInt64Milliseconds(part.patience));
   out.set_dial_timeout_ms(absl::ToInt64Milliseconds(part.dial_timeout));
   return out.SerializeAsString();
+}
+
+// Every cast leads somewhere, and a process that needs the chunks itself receives them.
+bool HasSoundCasts(const TreePart& part) {
+  size_t in_casts = 0;
+  for (uint32_t index = 0; index < part.casts.size(); ++index) {
+    const TreePart::Cast& cast = part.casts[index];
+    const size_t children = std::ranges::count(part.children, index, &TreePart::Child::cast);
+    in_casts += children;
+    const bool sound =
+        cast.starts_here()
+            ? children > 0 && !cast.receiver
+            : index == 0 && !part.parent_label.empty() && cast.receiver.value_or(0) < kMaxWorkers &&
+                  cast.receiver.has_value() == (part.rank || children < part.children.size());
+    if (!sound || cast.salt.size() != ClusterKey::kNonceBytes) return false;
+  }
+  const auto has_cast = [](const TreePart::Child& child) { return child.cast.has_value(); };
+  return std::cmp_equal(in_casts, std::ranges::count_if(part.children, has_cast)) &&
+         part.cast_lanes <= part.lanes;
 }
 
 absl::StatusOr<TreePart> Parse(std::string_view bytes) {
@@ -82,6 +110,7 @@ absl::StatusOr<TreePart> Parse(std::string_view bytes) {
                 .paced = in.paced(),
                 .combine = in.combine(),
                 .lanes = in.lanes(),
+                .cast_lanes = in.cast_lanes(),
                 .window_bytes = in.window_bytes(),
                 .patience = absl::Milliseconds(in.patience_ms()),
                 .dial_timeout = absl::Milliseconds(in.dial_timeout_ms())};
@@ -97,12 +126,17 @@ absl::StatusOr<TreePart> Parse(std::string_view bytes) {
     }
     below.Add(*ranks);
     part.children.push_back({ReadTarget(child), child.label(), *std::move(ranks), child.parts()});
+    if (child.has_cast()) part.children.back().cast = child.cast();
+  }
+  for (const proto::TreePart::Cast& cast : in.casts()) {
+    part.casts.push_back({cast.salt(), cast.sender_ip(), cast.parent_ip()});
+    if (cast.has_receiver()) part.casts.back().receiver = cast.receiver();
   }
   const bool sound = !below.empty() && part.key.shard < kMaxShards && part.key.tree < part.trees &&
                      part.trees <= kMaxTreesPerShard && std::isfinite(in.rate_bps()) &&
                      in.rate_bps() > 0 && part.window_bytes >= kChunksPerWindow * kMinChunkBytes &&
                      part.window_bytes <= kGiB && part.lanes > 0 && part.lanes <= kMaxLanes;
-  if (!sound) return ProtocolError("a plan's values are out of range");
+  if (!sound || !HasSoundCasts(part)) return ProtocolError("a plan's values are out of range");
   return part;
 }
 

@@ -57,8 +57,21 @@ struct TreePart {
   struct Child {
     DialTarget target;
     std::string label;
-    IndexSet ranks;      // The workers at and below the child.
-    uint32_t parts = 1;  // The processes at and below the child.
+    IndexSet ranks;                // The workers at and below the child.
+    uint32_t parts = 1;            // The processes at and below the child.
+    std::optional<uint32_t> cast;  // Which of `casts` takes chunks to it, if not its stream.
+  };
+
+  // One sender's datagrams, which switches replicate. A part has the one that reaches its process,
+  // if any, and those that it sends.
+  struct Cast {
+    std::string salt;  // Random. Its name and its key derive from this.
+    std::string sender_ip;
+    std::string parent_ip;  // Empty at the sender.
+    // Its number among the cast's receivers. A switch that only passes the datagrams on has none.
+    std::optional<uint32_t> receiver;
+
+    bool starts_here() const { return parent_ip.empty(); }
   };
 
   TreeKey key;
@@ -71,11 +84,13 @@ struct TreePart {
   std::string parent_label;
   std::optional<Rank> rank;  // Set where the process is a worker.
   std::vector<Child> children;
+  std::vector<Cast> casts;
 
   Rate rate;
   bool paced = true;
   bool combine = true;
   uint32_t lanes = 1;
+  uint32_t cast_lanes = 0;  // Those from this number on stay on the streams.
   // The bytes of buffer behind each lane of each stream, in each direction.
   uint64_t window_bytes = 0;
   // How long a child that is out of credit waits for a silent sibling.

@@ -58,7 +58,8 @@ void Delivery::OnAdmission(const Admission& admission) {
   if (stage_ == Stage::kRunning) SendShare();
 }
 
-void Delivery::OnBroken(const proto::Broken& broken) {
+void Delivery::OnBroken(Peer& from, const proto::Broken& broken, absl::Time now) {
+  if (broken.no_datagrams()) cluster_.StopDatagrams(from, terms_.feed, broken.cause(), now);
   const auto parent = by_label_.find(broken.parent());
   const auto child = by_label_.find(broken.child());
   if (parent != by_label_.end() && child != by_label_.end() &&
@@ -155,15 +156,14 @@ absl::Status Delivery::Launch() {
   }
   const proto::Registration& lead = terms_.sources.front()->peer->registration;
   const PlanSettings settings{.job = terms_.id,
+                              .name = terms_.feed,
                               .epoch = 1,
-                              .paced = cluster_.paced,
                               .timeout = absl::Milliseconds(lead.timeout_ms()),
                               .longest_dial = HopTimeout(cluster_.peer_timeout),
-                              .options = lead.options(),
-                              .window_bytes = cluster_.window_bytes};
+                              .options = lead.options()};
   BANYAN_ASSIGN_OR_RETURN(
       std::vector<proto::Plan> plans,
-      SignPlan(plan, settings, cluster_.key, [&](const TreeVertex& vertex) -> const Peer& {
+      SignPlan(plan, settings, cluster_, [&](const TreeVertex& vertex) -> const Peer& {
         return *by_label_.at(Label(vertex));
       }));
   const std::vector<uint64_t> ranges = lacking_.Listed();

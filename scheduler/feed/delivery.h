@@ -53,7 +53,7 @@ class Delivery {
 
   void OnPresent(const proto::FeedRequest::Present& present);
   void OnAdmission(const Admission& admission);
-  void OnBroken(const proto::Broken& broken);
+  void OnBroken(Peer& from, const proto::Broken& broken, absl::Time now);
   // Returns when to call again, or nothing once it is over.
   std::optional<absl::Time> Advance(absl::Time now);
 

@@ -96,24 +96,24 @@ absl::Status JobTrees::Publish() {
   BANYAN_RETURN_IF_ERROR(NoteRelays(plan));
   const PlanSettings settings{
       .job = job_.id,
+      .name = job_.name,
       .attempt = roster.terms().attempt(),
       .epoch = job_.epoch,
       .era = job_.charter.epoch() > 1 ? job_.charter.epoch() : 0,
-      .paced = cluster.paced,
       .timeout = roster.timeout(),
       // A hop that cannot be opened must not hold up a job that was running.
       .longest_dial = job_.seeded ? 2 * HopTimeout(cluster.peer_timeout) : absl::InfiniteDuration(),
       .options = roster.options(),
       .lanes = job_.model ? job_.model->lanes() : 1,
-      .window_bytes = cluster.window_bytes,
-      .chunk_bytes = LargestFrame(job_)};
+      .chunk_bytes = LargestFrame(job_),
+      .has_rows = job_.model && !job_.model->tables.empty()};
   const auto peer_at = [&](const TreeVertex& vertex) -> const Peer& {
     if (vertex.role == TreeVertex::Role::kRelay) return *relays_.at(vertex.node);
     return vertex.role == TreeVertex::Role::kShard ? *roster.Holder(roster.shards[vertex.index])
                                                    : *roster.workers().at(vertex.index);
   };
   BANYAN_ASSIGN_OR_RETURN(std::vector<proto::Plan> plans,
-                          SignPlan(plan, settings, cluster.key, peer_at));
+                          SignPlan(plan, settings, cluster, peer_at));
   for (uint32_t shard = 0; shard < plans.size(); ++shard) {
     proto::SchedulerMessage message;
     *message.mutable_plan() = std::move(plans[shard]);

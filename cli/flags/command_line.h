@@ -1,0 +1,100 @@
+// The command line: flags in, an exit status out. Only this folder uses CLI11.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "cli/checkpoints.h"
+#include "cli/daemons.h"
+#include "cli/doctor/doctor.h"
+#include "cli/fabric/commands.h"
+#include "cli/lab.h"
+#include "cli/operator.h"
+#include "cli/run.h"
+#include "cli/server_settings.h"
+#include "cli/sync.h"
+#include "worker/settings.h"
+#include "worker/workloads/bench.h"
+#include "worker/workloads/train.h"
+
+namespace banyan {
+
+class CommandLine {
+ public:
+  CommandLine();
+
+  int Main(int argc, char** argv);
+
+ private:
+  CLI::App& Command(CLI::App& parent, const std::string& name, const std::string& help,
+                    std::function<absl::Status()> action);
+  CLI::App& Group(const std::string& name, const std::string& help);
+
+  template <typename T>
+  static CLI::Option* Flag(CLI::App& command, const std::string& name, T& value,
+                           const std::string& value_name, const std::string& help,
+                           const std::string& short_name = "") {
+    const std::string names = (short_name.empty() ? "" : short_name + ",") + "--" + name;
+    CLI::Option* option = nullptr;
+    if constexpr (std::is_same_v<T, bool>) {
+      option = command.add_flag(names, value, help);
+    } else {
+      option = command.add_option(names, value, help)->type_name(value_name);
+      if (value != T()) option->capture_default_str();
+    }
+    return option->envname(VariableFor(name));
+  }
+
+  // These flags only set their variables, so that the library reads and checks them in one way
+  // whether it runs here, in a child of `banyan run`, or in a user's program.
+  static void AddSettings(CLI::App& command, const std::function<bool(const Setting&)>& wanted,
+                          std::span<const Setting> all = kSettings);
+  static bool Every(const Setting& /*setting*/) { return true; }
+  static bool IsForTls(const Setting& setting) { return setting.name.starts_with("tls-"); }
+
+  // Commands that start processes.
+  static void AddJobFlags(CLI::App& command, RunFlags& flags);
+  static void AddMonitorFlags(CLI::App& daemon, MonitorFlags& flags, const std::string& served);
+  void AddRun();
+  void AddDaemons();
+  void AddWorkers();
+  void AddLab();
+
+  // Commands that ask a scheduler, or work on files.
+  void AddOperatorFlags(CLI::App& command);
+  void AddOperatorCommands();
+  void AddCheckpoint();
+  void AddPlan();
+  void AddTopology();
+
+  CLI::App app_;
+  std::string name_;
+  std::function<absl::Status()> action_;
+
+  std::vector<std::string> command_;  // What follows "--".
+  RunFlags run_;
+  SchedulerFlags scheduler_;
+  RelayFlags relay_;
+  ServerFlags server_;
+  BenchOptions bench_;
+  TrainOptions train_;
+  SyncFlags sync_;
+  OperatorFlags operator_;
+  ReshardFlags reshard_;
+  bool json_ = false;
+  std::array<std::string, 2> link_ends_;
+  std::string checkpoint_;
+  std::string model_file_;
+  PlanOptions plan_;
+  TopologyCheckOptions check_;
+  TopologyImportOptions import_;
+  SpineLeafOptions spine_leaf_;
+  LabRunFlags lab_run_;
+  std::optional<pid_t> lab_;
+  std::string lab_node_;
+  LabLinkFlags lab_link_;
+};
+
+}  // namespace banyan

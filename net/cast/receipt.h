@@ -1,0 +1,48 @@
+// What a cast's receivers tell its sender. Each switch's relay merges those from below it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/container/btree_map.h"
+#include "absl/status/statusor.h"
+#include "net/wire/byte_ranges.h"
+#include "net/wire/index_set.h"
+
+namespace banyan {
+
+// Bytes of a cast that are missing, and who lacks each.
+class Gaps {
+ public:
+  struct Gap {
+    ByteRanges::Range range;
+    IndexSet receivers;
+  };
+
+  bool empty() const { return gaps_.empty(); }
+  const Gap& front() const { return gaps_.begin()->second; }
+  const absl::btree_map<uint64_t, Gap>& by_end() const { return gaps_; }
+
+  void Add(ByteRanges::Range range, const IndexSet& receivers);
+  void DropBelow(uint64_t offset);
+
+ private:
+  void SplitAt(uint64_t offset);
+
+  absl::btree_map<uint64_t, Gap> gaps_;  // By end. No two overlap.
+};
+
+struct Receipt {
+  std::string Encode() const;
+  static absl::StatusOr<Receipt> Decode(std::string_view bytes);
+
+  uint64_t taken = 0;  // All below this have been verified and passed on.
+  uint64_t seen = 0;   // None below this is under way or in a socket, but for repairs.
+  Gaps gaps;           // To be sent again.
+};
+
+// A sender stays within this of `taken`, which bounds the memory at both ends.
+constexpr uint64_t CastSpan(uint64_t window_bytes) { return window_bytes + 4096; }
+
+}  // namespace banyan

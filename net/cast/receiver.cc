@@ -1,0 +1,171 @@
+#include "net/cast/receiver.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "net/cast/route.h"
+
+namespace banyan {
+namespace {
+
+constexpr uint64_t kPageBytes = 64 * kKiB;
+// How long a datagram that has been overtaken may take.
+constexpr absl::Duration kReorderTime = absl::Milliseconds(1);
+// For a repair. It doubles while the same bytes stay away.
+constexpr absl::Duration kRepairTime = absl::Milliseconds(15);
+constexpr int kMostDoublings = 3;
+constexpr size_t kMostGapsInReceipt = 1024;
+
+// Marks are counted, and not time, so that a cut link or a frozen process is not taken for this.
+// They come every 100 ms, and those that have piled up count once.
+constexpr int kMostVainMarks = 10;
+constexpr absl::Duration kLeastMarkSpacing = absl::Milliseconds(75);
+constexpr int kMostRejections = 16;
+
+}  // namespace
+
+CastReceiver::CastReceiver(Seal seal, uint32_t number, uint64_t window_bytes, BufferPool& pool,
+                           CastUsage& usage)
+    : seal_(std::move(seal)),
+      self_(IndexSet::Of(number)),
+      span_(CastSpan(window_bytes)),
+      pool_(pool),
+      usage_(usage) {}
+
+void CastReceiver::OnDatagram(std::string_view datagram) {
+  const std::optional<CastPiece> piece = CastPiece::Read(datagram);
+  if (!piece || piece->cast != seal_.cast() || piece->offset > taken_ + span_) return;
+  const uint64_t end = std::min(piece->offset + piece->bytes.size(), taken_ + span_);
+  const uint64_t first = std::max(piece->offset, taken_);
+  if (first >= end) return;
+  for (uint64_t at = first; at < end;) {
+    Payload& page = pages_[at / kPageBytes];
+    if (page.empty()) page = pool_.Take(kPageBytes);
+    const size_t size = std::min(end - at, kPageBytes - at % kPageBytes);
+    std::memcpy(page.data() + at % kPageBytes, piece->bytes.data() + (at - piece->offset), size);
+    at += size;
+  }
+  held_.Add({first, end});
+  seen_ = std::max(seen_, end);
+}
+
+void CastReceiver::OnMark(uint64_t sent) {
+  marked_ = std::min(sent, taken_ + span_);
+  seen_ = std::max(seen_, marked_);
+  owes_receipt_ = mark_came_ = true;
+}
+
+uint64_t CastReceiver::whole_to() const {
+  const std::optional<ByteRanges::Range> run = held_.From(0);
+  return run && run->first == 0 ? run->end : 0;
+}
+
+void CastReceiver::Read(uint64_t offset, void* to, size_t size) const {
+  for (size_t done = 0; done < size;) {
+    const uint64_t at = offset + done;
+    const size_t part = std::min(size - done, kPageBytes - at % kPageBytes);
+    std::memcpy(static_cast<std::byte*>(to) + done,
+                pages_.at(at / kPageBytes).data() + at % kPageBytes, part);
+    done += part;
+  }
+}
+
+const Frame* CastReceiver::Peek() {
+  if (next_) return &*next_;
+  SealedHeader sealed;
+  const uint64_t whole = whole_to() - taken_;
+  if (whole < sizeof sealed) return nullptr;
+  Read(taken_, &sealed, sizeof sealed);
+  const uint64_t size = sealed.header.payload_bytes;
+  if (!Validate(sealed.header).ok() || sizeof sealed + size > span_) {
+    Reject();
+    return nullptr;
+  }
+  if (whole < sizeof sealed + size) return nullptr;
+  Payload payload = size > 0 ? pool_.Take(size) : Payload();
+  Read(taken_ + sizeof sealed, payload.data(), size);
+  if (!seal_.Verify(taken_, sealed, payload.view())) {
+    Reject();
+    return nullptr;
+  }
+  rejections_ = 0;
+  return &next_.emplace(Frame{sealed.header, {}, std::move(payload)});
+}
+
+Frame CastReceiver::Take() {
+  Frame frame = std::exchange(next_, std::nullopt).value_or(Frame());
+  const uint64_t bytes = sizeof(SealedHeader) + frame.payload.size();
+  // The sender may be waiting to have its payloads back.
+  owes_receipt_ |= frame.header.type == FrameType::kFinish || taken_ + bytes == marked_;
+  taken_ += bytes;
+  usage_.received_bytes += bytes;
+  pages_.erase(pages_.begin(), pages_.lower_bound(taken_ / kPageBytes));
+  return frame;
+}
+
+// Nothing tells which bytes were bad, nor whether the frame's length is true.
+void CastReceiver::Reject() {
+  ++usage_.rejected;
+  ++rejections_;
+  held_ = ByteRanges({0, taken_});
+  asked_ = taken_;
+}
+
+void CastReceiver::AddGaps(ByteRanges::Range within, Gaps& gaps) const {
+  for (uint64_t at = within.first; at < within.end && gaps.by_end().size() < kMostGapsInReceipt;) {
+    const auto run = held_.From(at).value_or(ByteRanges::Range{within.end, within.end});
+    gaps.Add({at, std::min(run.first, within.end)}, self_);
+    at = run.end;
+  }
+}
+
+std::optional<Receipt> CastReceiver::Advance(absl::Time now) {
+  Receipt receipt{taken_, seen_};
+  const uint64_t whole = whole_to();
+  if (now >= ask_at_) {
+    AddGaps({asked_, ask_to_}, receipt.gaps);
+    asked_ = std::max(asked_, ask_to_);
+    ask_at_ = absl::InfiniteFuture();
+  }
+  if (ask_at_ == absl::InfiniteFuture() && asked_ < seen_) {
+    if (held_.Covers({asked_, seen_})) {
+      asked_ = seen_;
+    } else {
+      ask_to_ = seen_;
+      ask_at_ = now + kReorderTime;
+    }
+  }
+  if (whole >= retry_to_) {
+    retry_at_ = absl::InfiniteFuture();
+    retries_ = 0;
+  } else if (now >= retry_at_) {
+    AddGaps({whole, retry_to_}, receipt.gaps);
+    retry_at_ = absl::InfiniteFuture();
+    retries_ = std::min(retries_ + 1, kMostDoublings);
+  }
+  if (retry_at_ == absl::InfiniteFuture() && whole < asked_) {
+    retry_to_ = asked_;
+    retry_at_ = now + kRepairTime * (1 << retries_);
+  }
+
+  if (std::exchange(mark_came_, false) && now >= counted_at_ + kLeastMarkSpacing) {
+    counted_at_ = now;
+    const bool stuck = std::exchange(counted_whole_to_, whole) == whole;
+    vain_marks_ = stuck && !next_ && taken_ < marked_ ? vain_marks_ + 1 : 0;
+  }
+
+  const bool due = owes_receipt_ || !receipt.gaps.empty() || taken_ - told_taken_ >= span_ / 4 ||
+                   seen_ - told_seen_ >= std::min(room_, span_) / 2;
+  if (!due) return std::nullopt;
+  owes_receipt_ = false;
+  told_taken_ = taken_;
+  told_seen_ = seen_;
+  return receipt;
+}
+
+bool CastReceiver::starved() const {
+  return vain_marks_ >= kMostVainMarks || rejections_ >= kMostRejections;
+}
+
+}  // namespace banyan

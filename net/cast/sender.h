@@ -1,0 +1,82 @@
+// The sending end of a cast: seals frames into a stream of bytes, paces that out in batches of
+// datagrams, and sends again what receivers lack. It holds each payload until all have taken it.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "base/units.h"
+#include "net/cast/backoff.h"
+#include "net/cast/datagrams.h"
+#include "net/cast/receipt.h"
+#include "net/cast/route.h"
+#include "net/cast/seal.h"
+#include "net/wire/ring_queue.h"
+
+namespace banyan {
+
+class CastSender {
+ public:
+  CastSender(Seal seal, std::unique_ptr<DatagramNetwork::Outlet> outlet, uint64_t window_bytes,
+             uint32_t lanes, CastUsage& usage);
+
+  // Nothing is sent before this.
+  absl::Status Start(CastRoute route);
+  // The receivers' credits bound what waits here. The highest lane goes first.
+  void Add(Frame frame) { waiting_[frame.header.lane].Push(std::move(frame)); }
+  void OnReceipt(const Receipt& receipt);
+
+  // Sends what is due at the granted rate, and returns when to call again.
+  absl::Time Pump(Rate grant, absl::Time now);
+  // The bytes that have been sent, where receivers are to be told now. That is how they learn of a
+  // loss that nothing follows.
+  std::optional<uint64_t> TakeMark(absl::Time now);
+  absl::Time mark_due() const;
+
+ private:
+  struct Sealed {
+    uint64_t offset = 0;
+    SealedHeader header;
+    Payload payload;
+
+    uint64_t end() const { return offset + sizeof header + payload.size(); }
+  };
+
+  void SealUpTo(uint64_t offset);
+  bool Send(ByteRanges::Range range, std::string_view route);
+  void Append(ByteRanges::Range range);
+
+  Seal seal_;
+  const std::unique_ptr<DatagramNetwork::Outlet> outlet_;
+  const uint64_t span_;
+  CastUsage& usage_;
+
+  CastRoute route_;
+  std::string whole_route_;  // Empty until Start.
+  size_t piece_bytes_ = 0;
+  size_t most_pieces_ = 0;  // In a batch.
+  Backoff backoff_{0};
+
+  std::vector<RingQueue<Frame>> waiting_;  // By lane.
+  std::deque<Sealed> held_;
+  Gaps repairs_;
+  // Offsets, each at or above the one before.
+  uint64_t taken_ = 0;
+  uint64_t seen_ = 0;
+  uint64_t sent_ = 0;
+  uint64_t sealed_ = 0;
+
+  absl::Time free_at_ = absl::InfinitePast();
+  absl::Time sent_at_;
+  absl::Time marked_at_;
+  uint64_t marked_ = 0;
+  std::string batch_;
+};
+
+}  // namespace banyan

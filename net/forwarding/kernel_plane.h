@@ -1,0 +1,18 @@
+// Linux as a forwarding plane: replicate.bpf.c on every port of this network namespace, for as long
+// as the object lives.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "net/cast/datagrams.h"
+
+namespace banyan {
+
+// Replaces a program that a killed relay has left. An error says what the machine lacks.
+absl::StatusOr<std::unique_ptr<ForwardingPlane>> LoadKernelPlane();
+
+// Removes such a program, where this process may. That of a running relay stays.
+void RemoveStaleKernelPlane();
+
+}  // namespace banyan

@@ -1,0 +1,64 @@
+// The few calls of the host's libbpf that a relay needs. It is loaded at run time, so that Banyan
+// starts on hosts that lack it. These declarations follow the library's stable ABI, version 1.
+#pragma once
+
+#include <cstdarg>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace banyan {
+
+// replicate.bpf.c, compiled.
+std::string_view ReplicatorObject();
+
+struct Libbpf {
+  struct Object;
+  struct Program;
+
+  // The library takes either with any size, if all that it does not know of is zero. So their
+  // padding is spelled out.
+  struct TcHook {
+    size_t size = sizeof(TcHook);
+    int interface = 0;
+    int attach_point = 1;  // Ingress.
+    uint32_t parent = 0;
+    uint32_t padding = 0;
+  };
+  struct TcOptions {
+    static constexpr uint32_t kReplace = 1;
+
+    size_t size = sizeof(TcOptions);
+    int program = 0;
+    uint32_t flags = 0;
+    uint32_t program_id = 0;
+    uint32_t handle = 0;
+    uint32_t priority = 0;
+    uint32_t padding = 0;
+  };
+  using Printer = int (*)(int level, const char* format, va_list arguments);
+
+  static absl::StatusOr<Libbpf> Load();
+  // The warnings that the library has printed on this thread since the last call.
+  static std::string TakeWarnings();
+
+  // Those that return an int return a negated errno where they fail.
+  Object* (*open)(const void* bytes, size_t size, const void* options) = nullptr;
+  int (*load)(Object*) = nullptr;
+  void (*close)(Object*) = nullptr;
+  Program* (*find_program)(const Object*, const char* name) = nullptr;
+  int (*program_descriptor)(const Program*) = nullptr;
+  int (*map_descriptor)(const Object*, const char* name) = nullptr;
+  int (*update)(int map, const void* key, const void* value, uint64_t flags) = nullptr;
+  int (*lookup)(int map, const void* key, void* value) = nullptr;
+  int (*erase)(int map, const void* key) = nullptr;
+  int (*next_key)(int map, const void* key, void* next) = nullptr;
+  int (*possible_cpus)() = nullptr;
+  int (*create_hook)(TcHook*) = nullptr;
+  int (*attach)(const TcHook*, TcOptions*) = nullptr;
+  int (*detach)(const TcHook*, const TcOptions*) = nullptr;
+};
+
+}  // namespace banyan

@@ -1,0 +1,32 @@
+// This network namespace's interfaces and routes, as the kernel has them now.
+#pragma once
+
+#include <netinet/in.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace banyan {
+
+struct NetworkLink {
+  int index = 0;
+  std::string name;
+  uint32_t mtu = 0;
+  std::array<uint8_t, 6> mac{};
+  bool loopback = false;
+  bool ethernet = false;
+  bool enslaved = false;  // To a bond or a bridge, which takes its packets.
+};
+
+absl::StatusOr<in_addr> ParseIpv4(const std::string& ip);
+
+// Also those that are down or have no address.
+absl::StatusOr<std::vector<NetworkLink>> NetworkLinks();
+// The one by which packets to an IPv4 address would leave.
+absl::StatusOr<NetworkLink> LinkToward(const std::string& ip);
+
+}  // namespace banyan

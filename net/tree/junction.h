@@ -1,0 +1,109 @@
+// One cast at one process: its sender, one of its receivers, or the relay of a switch that copies
+// it. The streams of the cast's hops stay, for all but the chunks that go down. On them, a junction
+// merges what comes from below, so that the sender's node sees the whole cast as a single child.
+//
+// A Switchboard owns it, and offers it the frames of its ports before their TreeNode gets them.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "net/cast/datagrams.h"
+#include "net/cast/receiver.h"
+#include "net/cast/sender.h"
+#include "net/tree/tally.h"
+#include "net/tree/tree_node.h"
+
+namespace banyan {
+
+// Null where the process has none.
+struct CastMeans {
+  DatagramNetwork* network = nullptr;
+  ForwardingPlane* plane = nullptr;
+};
+
+class Junction {
+ public:
+  class Host {
+   public:
+    virtual void SendOnStream(Port port, Frame frame) = 0;
+    // So many more bytes have gone down a hop as datagrams.
+    virtual void OnCarried(Port port, uint64_t bytes) = 0;
+    virtual void OnDatagram() = 0;
+    // This process needs trees without casts.
+    virtual void OnUnusable(const absl::Status& cause) = 0;
+
+   protected:
+    ~Host() = default;
+  };
+  struct Setup {
+    const TreePart& part;
+    TreeNode& node;
+    Host& host;
+    BufferPool& pool;
+    CastUsage& usage;
+  };
+
+  // For `part.casts[index]`.
+  Junction(const Setup& setup, uint32_t index);
+
+  // An error means that the cast is unusable.
+  absl::Status Open(const CastMeans& means, const ClusterKey& key);
+
+  // For a frame that the node sends to one of the junction's ports, and one that has come to such a
+  // port.
+  bool Diverts(Port port, const Frame& frame) const;
+  void Divert(Frame frame);
+  bool Takes(Port port, const Frame& frame) const;
+  absl::Status Receive(Port port, const Frame& frame);
+
+  // The next that has come by datagrams, if the node is ready for it.
+  std::optional<Frame> TakeFrame();
+  // Returns when to call again.
+  absl::Time Pump(absl::Time now);
+
+ private:
+  // A child, or this process's own receiver, which comes last.
+  struct Source {
+    bool routed = false;
+    bool has_gaps = false;
+    uint64_t seen = 0;
+    std::vector<uint64_t> credit;  // By lane, since the start.
+  };
+  struct Credit {
+    Tally<uint64_t> least;
+    uint64_t passed_on = 0;
+  };
+
+  absl::Status OpenPorts(ForwardingPlane& plane);
+  void OnRoute(size_t source, const CastRoute& below);
+  void OnReceipt(size_t source, const Receipt& receipt);
+  absl::Status OnCredit(size_t source, const FrameHeader& header);
+  absl::Time PassReceiptOn(absl::Time now);
+  void SendMark(uint64_t sent);
+
+  const Setup setup_;
+  const TreePart::Cast& cast_;
+  std::vector<Port> ports_;  // Of the children, by source.
+  std::vector<Source> sources_;
+
+  std::optional<CastSender> sender_;
+  std::optional<CastReceiver> receiver_;
+  std::unique_ptr<DatagramNetwork::Inlet> inlet_;
+  ForwardingPlane::Admission admission_;
+  std::optional<CastRoute::Switch> own_switch_;  // Its branches are by source.
+
+  CastRoute route_;
+  size_t unrouted_;
+  std::vector<Credit> credits_;  // By lane.
+  Tally<uint64_t> taken_;
+  Tally<uint64_t> seen_;
+  Receipt receipt_;
+  bool has_news_ = false;
+  size_t with_gaps_ = 0;  // Sources.
+  std::optional<absl::Time> gaps_due_;
+};
+
+}  // namespace banyan
