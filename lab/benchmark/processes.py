@@ -122,6 +122,12 @@ def cpu_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
+def idle_seconds() -> float:
+    """Summed over the machine's processors, with the time that a hypervisor has taken from them."""
+    fields = Path("/proc/stat").read_text().split(maxsplit=9)
+    return sum(int(fields[index]) for index in (4, 5, 8)) / os.sysconf("SC_CLK_TCK")
+
+
 def _status_bytes(pid: int, field: str) -> int:
     """0 where the process has ended."""
     with suppress(OSError):

@@ -4,6 +4,7 @@ package(default_testonly = True)
 
 TARGETS = {
     "checkpoints": ["//server/checkpoint"],
+    "datagrams": ["//net/cast"],
     "frames": [
         "//net/transport:byte_stream",
         "//net/tree",

@@ -5,6 +5,7 @@ banyan_library(
     testonly = True,
     srcs = [
         "cluster.cc",
+        "datagram_fabric.cc",
         "process.cc",
         "scripted_job.cc",
     ],

@@ -93,7 +93,7 @@ void Cluster::Reconnect(Process& process) {
   });
 }
 
-Process& Cluster::Add(const std::string& node, const MakeMember& make) {
+Process& Cluster::Add(const std::string& node, const MakeMember& make, size_t ports) {
   proto::DataAddress address;
   address.set_host(std::to_string(processes_.size()));
   Process& process = *processes_.emplace_back(std::make_unique<Process>(*this, node));
@@ -109,15 +109,17 @@ Process& Cluster::Add(const std::string& node, const MakeMember& make) {
     Reconnect(process);
   };
   process.member_ = make({process, process.pool_, key_, send, reconnect, welcome, address,
-                          "sim:7400", node, absl::Minutes(5)});
+                          "sim:7400", node, absl::Minutes(5), datagrams.Equip(process, ports)});
   process.Run([] {});
   return process;
 }
 
-Process& Cluster::AddRelay(const std::string& node, const RelayOptions& options) {
-  return Add(node, [&](MemberContext context) {
+Process& Cluster::AddRelay(const std::string& node, const RelayOptions& options, size_t ports) {
+  datagrams.RemovePlane(node);
+  const auto make = [&](MemberContext context) {
     return std::make_unique<Relay>(std::move(context), options);
-  });
+  };
+  return Add(node, make, ports);
 }
 
 Process& Cluster::AddShard(const std::string& node, ShardOptions options) {

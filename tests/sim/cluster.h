@@ -12,6 +12,7 @@
 #include "net/member/relay.h"
 #include "scheduler/scheduler.h"
 #include "server/shard.h"
+#include "tests/sim/datagram_fabric.h"
 #include "tests/sim/process.h"
 #include "tests/sim/timeline.h"
 
@@ -35,8 +36,9 @@ class Cluster final : private SchedulerOutlet {
   ~Cluster();
 
   using MakeMember = std::function<std::unique_ptr<Member>(MemberContext)>;
-  Process& Add(const std::string& node, const MakeMember& make);
-  Process& AddRelay(const std::string& node, const RelayOptions& options = {});
+  Process& Add(const std::string& node, const MakeMember& make, size_t ports = 0);
+  // With `ports`, its kernel forwards.
+  Process& AddRelay(const std::string& node, const RelayOptions& options = {}, size_t ports = 0);
   Process& AddShard(const std::string& node, ShardOptions options = {.job = "job"});
   Process& AddWorker(const WorkerSetup& setup, Completion joined);
 
@@ -58,17 +60,20 @@ class Cluster final : private SchedulerOutlet {
   void Mend(const std::string& a, const std::string& b);
 
   Timeline timeline;
+  DatagramFabric datagrams{*this};
   std::string topology_file;  // What a reload reads.
   absl::Duration disk_latency = absl::Milliseconds(5);
   // Sees what the scheduler sends to members.
   std::function<void(const Process&, const proto::SchedulerMessage&)> on_message;
 
  private:
+  friend class DatagramFabric;
   friend class Process;
 
   void Send(MemberId peer, proto::SchedulerMessage message) override;
   void Close(MemberId peer) override;
 
+  Process& At(const std::string& host) { return *processes_.at(std::stoull(host)); }
   bool IsCut(const std::string& a, const std::string& b) const {
     return !cuts_.empty() && cuts_.contains(std::minmax(a, b));
   }

@@ -11,7 +11,7 @@ namespace banyan::sim {
 
 ConnectionId Process::Dial(const DialTarget& target, absl::Duration timeout) {
   const ConnectionId id{++cluster_.ids_};
-  Process& peer = *cluster_.processes_.at(std::stoull(ParseHostPort(target.address)->host));
+  Process& peer = cluster_.At(ParseHostPort(target.address)->host);
   const auto out = std::make_shared<Wire>(id, *this, peer);
   const auto in = std::make_shared<Wire>(id, peer, *this);
   connections_[id] = {out, in};

@@ -71,6 +71,35 @@ TEST_CASE("Reordered calls, slow children and tiny buffers neither deadlock nor 
   }
 }
 
+TEST_CASE("Any mix of kernels and relays is exact under loss, duplicates, reordering and damage") {
+  uint64_t repaired = 0;
+  for (uint64_t seed = 0; seed < Seeds(150); ++seed) {
+    CAPTURE(seed);
+    Scenario scenario(seed, SpineLeaf(), {.window_bytes = seed % 3 == 0 ? 0 : kTinyWindow});
+    Timeline& dice = scenario.cluster.timeline;
+    // With 250 ports, a header holds three switches.
+    for (const std::string& node : Switches()) {
+      if (!dice.OneIn(8)) scenario.AddRelays({node}, dice.OneIn(5) ? 0 : dice.OneIn(4) ? 250 : 16);
+    }
+    scenario.cluster.datagrams.weather = {.loss = std::array{0.0, 0.001, 0.01, 0.05}[seed % 4],
+                                          .duplication = dice.OneIn(2) ? 0.2 : 0,
+                                          .damage = dice.OneIn(3) ? 0.002 : 0,
+                                          .jitter = dice.UpTo(absl::Milliseconds(4))};
+    const Script script = RandomScript(seed, dice);
+    ScriptedJob& job = scenario.Start(script);
+    SlowSomeDown(scenario, job, script);
+    scenario.Finish(job);
+    const proto::Status status = scenario.cluster.Status();
+    if (scenario.cluster.datagrams.weather.damage == 0)
+      CHECK(status.ended_jobs(0).regroupings() == 0);
+    for (const proto::Status::Member& member : status.ended_jobs(0).members()) {
+      repaired += member.report().datagrams().unicast_repair_bytes() > 0 ? 1 : 0;
+    }
+    scenario.CheckNothingIsHeld();
+  }
+  CHECK(repaired > 0);
+}
+
 TEST_CASE("A worker may wait for one result while the others push in another order") {
   for (uint64_t seed = 0; seed < Seeds(60); ++seed) {
     CAPTURE(seed);

@@ -47,8 +47,9 @@ class Scenario {
                     SchedulerOptions options = {})
       : cluster(seed, topology, std::move(options)) {}
 
-  void AddRelays(const std::vector<std::string>& nodes) {
-    for (const std::string& node : nodes) relays[node] = &cluster.AddRelay(node);
+  // With `ports`, their kernels forward.
+  void AddRelays(const std::vector<std::string>& nodes, size_t ports = 0) {
+    for (const std::string& node : nodes) relays[node] = &cluster.AddRelay(node, {}, ports);
     cluster.timeline.RunFor(absl::Milliseconds(1));
   }
 
@@ -75,6 +76,7 @@ class Scenario {
       CHECK(relay.report().streams() == 0);
       CHECK(relay.report().connections() == 0);
       CHECK(relay.report().buffer_bytes() == 0);
+      CHECK(relay.report().forwarding().admissions() == 0);
     }
   }
 

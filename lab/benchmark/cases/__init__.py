@@ -2,6 +2,7 @@
 
 from lab.benchmark.cases import (
     chunks,
+    forwarding,
     importing,
     kernels,
     one_machine,
@@ -25,6 +26,7 @@ CASES = {
     "wide": speed.WIDE_CASE,
     "thin-spines": speed.THIN_SPINES_CASE,
     "no-relays": speed.NO_RELAYS_CASE,
+    "forwarding": forwarding.CASE,
     "tensors": speed.TENSORS_CASE,
     "pytorch": pytorch.CASE,
     "publishing": publishing.CASE,

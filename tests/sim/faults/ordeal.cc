@@ -100,7 +100,13 @@ class Ordeal {
         options.asynchronous() ? ", asynchronous" : "", shape_.checkpoints ? ", checkpoints" : "",
         training_.barriers ? ", barriers" : ""));
     for (const char* node : {"spine0", "spine1", "leaf0", "leaf1"}) {
-      if (shape_.topology && !dice_.OneIn(8)) relays_.push_back(&cluster_.AddRelay(node));
+      if (shape_.topology && !dice_.OneIn(8)) StartRelay(node);
+    }
+    if (shape_.casts) {
+      cluster_.datagrams.weather = {.loss = dice_.OneIn(2) ? 0.03 : 0,
+                                    .duplication = 0.05,
+                                    .jitter = dice_.UpTo(absl::Milliseconds(2))};
+      if (dice_.OneIn(8)) cluster_.datagrams.firewalled.insert(dice_.OneIn(2) ? "w1" : "leaf1");
     }
     for (uint32_t server = 0; server < options.shards() + shape_.standbys; ++server)
       Later(absl::Milliseconds(3), [this] { StartServer(); });
@@ -109,6 +115,10 @@ class Ordeal {
       const bool late = rank >= options.min_workers() && dice_.OneIn(4);
       Later(late ? absl::Seconds(8) : absl::Milliseconds(3), [this, rank] { StartWorker(rank); });
     }
+  }
+
+  void StartRelay(const std::string& node) {
+    relays_.push_back(&cluster_.AddRelay(node, {}, shape_.casts && !dice_.OneIn(5) ? 16 : 0));
   }
 
   void StartServer() {
@@ -232,8 +242,7 @@ class Ordeal {
     relay->Kill();
     std::erase(relays_, relay);
     dice_.After(absl::Milliseconds(2), [this, relay] {
-      Later(absl::Seconds(4),
-            [this, relay] { relays_.push_back(&cluster_.AddRelay(relay->node())); });
+      Later(absl::Seconds(4), [this, relay] { StartRelay(relay->node()); });
     });
     return "a relay dies: " + relay->node();
   }

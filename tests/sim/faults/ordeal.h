@@ -22,6 +22,10 @@ struct Verdict {
 // shards.
 inline constexpr uint64_t kFirstRelaxedSeed = 1'000'000;
 
+// From here on, most relays forward in the kernel, and datagrams are lost, doubled and reordered.
+// Every other job is as above.
+inline constexpr uint64_t kFirstCastSeed = 2'000'000;
+
 // The same seed gives the same run.
 Verdict RunOrdeal(uint64_t seed, const std::function<void(std::string_view)>& log = nullptr);
 

@@ -35,6 +35,14 @@ TEST_CASE("Under 500 more, with relaxed rounds, tables and moves, the staleness 
   }
 }
 
+TEST_CASE("Under 100 more, switches replicate datagrams") {
+  for (uint64_t seed = kFirstCastSeed; seed < kFirstCastSeed + 100; ++seed) {
+    const Verdict verdict = RunOrdeal(seed);
+    INFO("tools/simulate --replay " << seed << ": " << verdict.problem);
+    REQUIRE(verdict.problem.empty());
+  }
+}
+
 TEST_CASE("Rare schedules") {
   // A fault falls while the job has no process at all.
   CHECK(RunOrdeal(83568).problem.empty());
@@ -52,6 +60,7 @@ TEST_CASE("Rare schedules") {
 TEST_CASE("A seed replays") {
   for (uint64_t seed = 0; seed < 20; ++seed)
     CHECK(RunOrdeal(seed).fingerprint == RunOrdeal(seed).fingerprint);
+  CHECK(RunOrdeal(kFirstCastSeed).fingerprint == RunOrdeal(kFirstCastSeed).fingerprint);
   CHECK(RunOrdeal(1).fingerprint != RunOrdeal(2).fingerprint);
 }
 

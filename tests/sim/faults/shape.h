@@ -40,7 +40,9 @@ struct Shape {
     topology = !dice.OneIn(4);
     standbys = dice.OneIn(2) ? options.shards() : 0;
     checkpoints = dice.OneIn(2);
-    if (seed >= kFirstRelaxedSeed) Relax(dice);
+    casts = seed >= kFirstCastSeed;
+    topology |= casts;
+    if (seed >= kFirstRelaxedSeed && (!casts || seed % 2 == 1)) Relax(dice);
   }
 
   void Relax(Timeline& dice) {
@@ -68,6 +70,7 @@ struct Shape {
   bool topology;
   uint32_t standbys;
   bool checkpoints;
+  bool casts;
   bool reshards = false;
   bool weighted = false;
   bool tables = false;

@@ -1,0 +1,104 @@
+"""Switches that replicate in the kernel, beside relays that copy. This case needs root."""
+
+import os
+import time
+from contextlib import ExitStack
+
+from lab.benchmark.bench import Bench, RunningLab
+from lab.benchmark.fabric import PAYLOAD, REFERENCE
+from lab.benchmark.processes import BenchmarkError, Process, idle_seconds, run
+from lab.benchmark.report import Case, Row, figure, table, timing, verdict
+from lab.benchmark.results import Figures, Samples
+from lab.benchmark.rounds import finished_rounds, round_times
+
+ROUNDS = 8
+# Rank 0 stores new parameters before each pull. Beside the shard, those cross no switch.
+HOSTS = ["ps0", *REFERENCE.in_rack_order()]
+LOSSES = {"0.1%": 1000, "1%": 100, "5%": 20}
+LINKS = {"At 200 Mbit/s": (REFERENCE, PAYLOAD), "Unshaped": (REFERENCE.unshaped(), 4 * PAYLOAD)}
+
+
+def lose(lab: RunningLab, one_in: int, offload: bool) -> None:
+    """At each worker, apart from the others."""
+    if not offload:
+        script = "for link in $(ip -br link | grep -o '^link[0-9]*'); do "
+        run(lab.on("ps0", ["sh", "-c", script + "ip link set $link gso_max_segs 1; done"]))
+    rules = (
+        "add table ip loss; add chain ip loss in { type filter hook input priority 0; }; "
+        f"add rule ip loss in udp dport 7401 numgen random mod {one_in} == 0 drop"
+    )
+    for host in HOSTS[1:]:
+        run(lab.on(host, ["nft", rules]))
+
+
+def pulls(bench: Bench, lab: RunningLab, name: str, size: int, datagrams: bool) -> Samples:
+    worker = bench.worker("pull", size, ROUNDS, f"--workers={len(HOSTS)}")
+    commands = [lab.on(host, [*worker, f"--rank={rank}"]) for rank, host in enumerate(HOSTS)]
+    with ExitStack() as stack:
+        server = stack.enter_context(Process(lab.on("ps0", [bench.banyan, "server"])))
+        ranks = [stack.enter_context(Process(command)) for command in commands]
+
+        def busy_s_after(rounds: int) -> float:
+            ranks[-1].wait_until(lambda: len(finished_rounds(ranks[-1].output(), 1)) >= rounds, 0.02)
+            return time.monotonic() * (os.cpu_count() or 1) - idle_seconds()
+
+        # Neither the start nor the end of the job counts.
+        before_s = busy_s_after(1)
+        used_s = busy_s_after(ROUNDS - 1) - before_s
+        times = round_times("".join(rank.finish() for rank in ranks), len(HOSTS), ROUNDS)
+        server.finish()
+    workers = lab.status()["ended_jobs"][-1]["workers"][1:]
+    least = min(each.get("datagrams", {}).get("received_bytes", 0) for each in workers)
+    if datagrams != (least >= size * ROUNDS):
+        raise BenchmarkError(f"{name}: a worker got {least} bytes by datagram")
+    delivered_gb = size * (ROUNDS - 2) * len(workers) / 1e9
+    return {f"{name} round": times, f"{name} s/GB": [used_s / delivered_gb]}
+
+
+def measure(bench: Bench) -> Samples:
+    if os.geteuid() != 0:
+        raise BenchmarkError("forwarding in the kernel needs root")
+    samples: Samples = {}
+    for links, (fabric, size) in LINKS.items():
+        for forwarding in ("user", "kernel"):
+            with bench.lab(fabric, BANYAN_FORWARDING=forwarding) as lab:
+                samples |= pulls(bench, lab, f"{links} {forwarding}", size, forwarding == "kernel")
+    for loss, one_in in LOSSES.items():
+        for offload in (True, False):
+            with bench.lab(REFERENCE, BANYAN_FORWARDING="kernel") as lab:
+                lose(lab, one_in, offload)
+                samples |= pulls(bench, lab, f"{loss} {offload}", PAYLOAD, datagrams=True)
+    return samples
+
+
+def cost_row(figures: Figures, links: str) -> Row:
+    user, kernel = (figures[f"{links} {each} s/GB"] for each in ("user", "kernel"))
+    return links, f"{user:.2f} s", f"{kernel:.2f} s", f"{kernel / user:.2f}", verdict(kernel <= user / 2)
+
+
+def tables(figures: Figures) -> str:
+    t0 = REFERENCE.t0()
+    rows = [
+        timing("Relays that copy", figures["At 200 Mbit/s user round"], t0),
+        timing("Kernels that replicate", figures["At 200 Mbit/s kernel round"], t0, 1.1),
+    ]
+    for offload, what in ((True, "batches"), (False, "single datagrams")):
+        for loss in LOSSES:
+            limit = 1.3 if loss == "1%" else None
+            seconds = figures[f"{loss} {offload} round"]
+            rows.append(timing(f"The same, losing {loss} of {what}", seconds, t0, limit))
+    speedup = figures["Unshaped user round"] / figures["Unshaped kernel round"]
+    rows.append(figure("Kernels against relays, on unshaped links", speedup, " ×"))
+    header = ("CPU time for a GB delivered", "Relays", "Kernels", "Ratio", "At most 0.5")
+    return f"{table(rows)}\n\n{table([cost_row(figures, links) for links in LINKS], header)}"
+
+
+CASE = Case(
+    "Forwarding in the kernel",
+    "`pull` of 16 MiB on the reference fabric, and of 64 MiB on unshaped links. nftables drops at "
+    "each worker independently: either whole batches of up to 64 KiB, as segmentation offload "
+    "delivers them, or single datagrams with offload off. CPU time is the whole machine's, so it "
+    "includes the emulated links, and the workers' checking of every element.",
+    measure,
+    tables,
+)

@@ -1,0 +1,16 @@
+load("//tools:rules.bzl", "banyan_test")
+
+banyan_test(
+    name = "forwarding_test",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    # It needs the real root, and makes namespaces of its own.
+    tags = ["no-sandbox"],
+    deps = [
+        "//net/forwarding",
+        "//net/tree",
+        "//tests/support:daemons",
+    ],
+)

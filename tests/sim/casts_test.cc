@@ -1,0 +1,132 @@
+// Jobs whose switches replicate datagrams, in the simulator.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+
+#include "tests/sim/scenario.h"
+
+namespace banyan::sim {
+namespace {
+
+// Eight workers step through one tree, on links of 200 Mbit/s.
+class CastJob {
+ public:
+  explicit CastJob(size_t ports = 16) : scenario(1, SpineLeaf("200Mbps", "200Mbps")) {
+    scenario.AddRelays({"spine0", "leaf0", "leaf1", "leaf2", "leaf3"}, ports);
+  }
+
+  void Run() {
+    scenario.Finish(scenario.Start(script));
+    status = scenario.cluster.Status();
+    scenario.CheckNothingIsHeld();
+  }
+
+  DatagramFabric& fabric() { return scenario.cluster.datagrams; }
+  uint64_t regroupings() const { return status.ended_jobs(0).regroupings(); }
+  const proto::Report::Datagrams& At(const std::string& node) const {
+    for (const auto* members : {&status.relays(), &status.ended_jobs(0).members()}) {
+      const auto found = std::ranges::find(*members, node, &proto::Status::Member::node);
+      if (found != members->end()) return found->report().datagrams();
+    }
+    throw std::out_of_range(node);
+  }
+  double sent() const { return static_cast<double>(At("ps0").sent_bytes()); }
+
+  Script script{.worker_nodes = Names("w", 8),
+                .shard_nodes = {"ps0"},
+                .rounds = 4,
+                .tensors = 4,
+                .largest_tensor = 200'000,
+                .half_precision = false,
+                .steps_only = true};
+  Scenario scenario;
+  proto::Status status;
+};
+
+TEST_CASE("A cast crosses each link once, and no relay receives it") {
+  CastJob job;
+  job.Run();
+  REQUIRE(job.sent() > kMiB);
+  for (const std::string& node : Names("w", 8)) {
+    CHECK(job.At(node).received_bytes() == job.sent());
+    CHECK(job.fabric().carried_bytes[node] < 1.04 * job.sent());
+  }
+  for (const proto::Status::Member& relay : job.status.relays())
+    CHECK_FALSE(relay.report().has_datagrams());
+  CHECK(job.At("ps0").unicast_repair_bytes() + job.At("ps0").multicast_repair_bytes() == 0);
+}
+
+TEST_CASE("A repair goes only toward those that lack it, and once for all of them") {
+  const std::string node = GENERATE("w7", "spine0");
+  CastJob job;
+  job.fabric().lossy[node] = 0.01;
+  job.Run();
+  const auto lost = static_cast<double>(job.fabric().dropped_bytes[node]);
+  const proto::Report::Datagrams& shard = job.At("ps0");
+  const auto [used, unused] =
+      node == "w7" ? std::pair(shard.unicast_repair_bytes(), shard.multicast_repair_bytes())
+                   : std::pair(shard.multicast_repair_bytes(), shard.unicast_repair_bytes());
+  CHECK(used > 0.9 * lost);
+  CHECK(used + unused < 1.1 * lost);
+  CHECK(job.fabric().carried_bytes["w0"] == job.fabric().carried_bytes["w1"]);
+  CHECK(job.fabric().carried_bytes["w0"] < job.fabric().carried_bytes[node]);
+  CHECK(shard.slowdowns() == 0);
+}
+
+TEST_CASE("A cast slows down to a link that has less than its grant") {
+  CastJob job;
+  job.script.rounds = 16;
+  job.fabric().narrow["w3"] = Rate::Mbps(50);
+  job.Run();
+  CHECK(job.At("ps0").slowdowns() >= 4);
+  // At the grant, three quarters would be lost.
+  CHECK(job.fabric().dropped_bytes["w3"] < 0.25 * job.fabric().carried_bytes["w3"]);
+  CHECK(job.regroupings() == 0);
+}
+
+TEST_CASE("Damaged frames are rejected and sent again") {
+  CastJob job;
+  job.script.options.set_chunk_bytes(4096);
+  job.fabric().weather.damage = 0.001;
+  job.Run();
+  CHECK(job.At("w7").rejected() > 0);
+  CHECK(job.At("w7").received_bytes() == job.sent());
+}
+
+TEST_CASE("Those that get no datagrams move to streams, and the rest keep theirs") {
+  const std::string node = GENERATE("w7", "leaf3");
+  CAPTURE(node);
+  CastJob job;
+  job.fabric().firewalled.insert(node);
+  job.Run();
+  CHECK(job.At("w7").received_bytes() == 0);
+  CHECK(job.At("w4").received_bytes() > kMiB);
+  CHECK(job.regroupings() <= 3);
+}
+
+TEST_CASE("A job runs where no datagram gets past the first link") {
+  CastJob job;
+  job.fabric().firewalled.insert("leaf0");
+  job.Run();
+  CHECK(job.regroupings() <= 3);
+}
+
+TEST_CASE("A tree that is too large for one header is split at a switch") {
+  CastJob job(250);
+  job.Run();
+  // The shard's header holds leaf0, spine0 and one more leaf. The other two share the spine's.
+  CHECK(job.At("spine0").received_bytes() == job.sent());
+  CHECK(job.At("spine0").sent_bytes() == job.sent());
+  CHECK(job.fabric().carried_bytes["leaf0"] < 1.1 * job.sent());
+  for (const std::string& node : Names("w", 8)) CHECK(job.At(node).received_bytes() == job.sent());
+  for (const std::string& node : Names("leaf", 4)) CHECK(job.At(node).received_bytes() == 0);
+}
+
+TEST_CASE("A job that asks for TCP gets no datagrams") {
+  CastJob job;
+  job.script.options.set_transport(proto::TRANSPORT_TCP);
+  job.Run();
+  CHECK(job.fabric().carried_bytes.empty());
+}
+
+}  // namespace
+}  // namespace banyan::sim
