@@ -45,7 +45,7 @@ class KernelLab {
   }
 
   // Every worker checks every element. Before a pull, rank 0 stores the values, which go up through
-  // relays unless it is beside the shard. Returns the job's status.
+  // relays unless it is beside the shard. There it also sends for the shard. Returns the job's status.
   Json Bench(const std::string& op, const Arguments& flags = {},
              const Arguments& hosts = {"ps0", "gpu0", "gpu1", "gpu2", "gpu3"}) {
     std::vector<Process*> members = {&Start("ps0", {"server"})};
@@ -65,7 +65,6 @@ class KernelLab {
   }
 
   Json Status() const { return Json::parse(OutputOf(On("ps0", Banyan({"status", "--json"})))); }
-  std::string log() const { return lab_.err(); }
 
   static Json Find(const Json& members, const std::string& node) {
     for (const Json& member : members) {
@@ -139,8 +138,8 @@ TEST_CASE("Results are exact under loss") {
   for (const char* node : {"gpu0", "gpu1", "gpu2", "gpu3"}) lab.Lose(node, one_in);
   const Json job = lab.Bench("step");
   CHECK(job["regroupings"] == 0);
-  CHECK(KernelLab::Datagrams(job["shards"], "ps0", "unicast_repair_bytes") +
-            KernelLab::Datagrams(job["shards"], "ps0", "multicast_repair_bytes") >
+  CHECK(KernelLab::Datagrams(job["workers"], "ps0", "unicast_repair_bytes") +
+            KernelLab::Datagrams(job["workers"], "ps0", "multicast_repair_bytes") >
         kPulled / one_in / 4);
 }
 
@@ -148,7 +147,7 @@ TEST_CASE("A worker behind a firewall moves to TCP, and the others stay on datag
   KernelLab lab;
   lab.Lose("gpu3", 1);
   const Json job = lab.Bench("allreduce");
-  CHECK_THAT(lab.log(), ContainsSubstring("worker 4 on gpu3 cannot use datagrams"));
+  CHECK(job["regroupings"] == 1);
   CHECK(KernelLab::Datagrams(job["workers"], "gpu3", "received_bytes") == 0);
   CHECK(KernelLab::Datagrams(job["workers"], "gpu2", "received_bytes") >= kPulled);
 }
@@ -177,7 +176,7 @@ TEST_CASE("A tree of 23 switches is split at the spine") {
   const Json job = lab.Bench("pull", {}, hosts);
   CHECK(job["regroupings"] == 0);
   CHECK(KernelLab::Datagrams(lab.Status()["relays"], "spine0", "sent_bytes") ==
-        KernelLab::Datagrams(job["shards"], "ps0", "sent_bytes"));
+        KernelLab::Datagrams(job["workers"], "ps0", "sent_bytes"));
   CHECK(lab.IpInput("leaf21") < kPulled / 50);
 }
 

@@ -66,7 +66,11 @@ TEST_CASE("A repair goes only toward those that lack it, and once for all of the
       node == "w7" ? std::pair(shard.unicast_repair_bytes(), shard.multicast_repair_bytes())
                    : std::pair(shard.multicast_repair_bytes(), shard.unicast_repair_bytes());
   CHECK(used > 0.9 * lost);
-  CHECK(used + unused < 1.1 * lost);
+  // Reports of one gap may fall in two merges. Unmerged, the six below the spine would cost six.
+  CHECK(used + unused < (node == "w7" ? 1.0 : 1.25) * lost);
+  // Nobody gets a byte twice. A repair's route is shorter than the whole tree's.
+  CHECK(job.fabric().carried_bytes["w7"] - job.fabric().dropped_bytes["w7"] <=
+        job.fabric().carried_bytes["w0"]);
   CHECK(job.fabric().carried_bytes["w0"] == job.fabric().carried_bytes["w1"]);
   CHECK(job.fabric().carried_bytes["w0"] < job.fabric().carried_bytes[node]);
   CHECK(shard.slowdowns() == 0);
