@@ -17,6 +17,13 @@ banyan_library(
 )
 
 banyan_library(
+    name = "table",
+    srcs = ["table.cc"],
+    hdrs = ["table.h"],
+    deps = ["//base"],
+)
+
+banyan_library(
     name = "commands",
     srcs = [
         "checkpoints.cc",
@@ -50,6 +57,7 @@ banyan_library(
     implementation_deps = [
         ":background_thread",
         ":supervisor",
+        ":table",
         "//lab/network",
         "//net/forwarding",
         "//net/member:relay",
@@ -71,6 +79,7 @@ banyan_binary(
         ":commands",
         "//cli/doctor",
         "//cli/fabric",
+        "//cli/partition",
         "//worker/workloads",
         "@env//:cli11",
     ],

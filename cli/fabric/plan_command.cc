@@ -1,13 +1,10 @@
-#include <cerrno>
-#include <fstream>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "base/routing.h"
 #include "base/status.h"
-#include "base/text.h"
 #include "cli/fabric/commands.h"
+#include "cli/fabric/output.h"
 #include "cli/fabric/plan_report.h"
 #include "cli/fabric/requests.h"
 #include "scheduler/topology/input_file.h"
@@ -57,15 +54,8 @@ absl::Status RunPlan(const PlanOptions& options, std::ostream& out) {
   Network network(std::move(topology));
   network.AddExpectedRelays();
   const PlanReport report = MakeReport(network, std::move(demands));
-  if (!options.svg.empty()) {
-    std::ofstream picture(options.svg);
-    WriteSvg(report, picture);
-    picture.close();
-    if (!picture) {
-      return absl::UnavailableError(absl::StrCat("cannot write ", Quoted(options.svg), ": ",
-                                                 std::generic_category().message(errno)));
-    }
-  }
+  BANYAN_RETURN_IF_ERROR(
+      WritePicture(options.svg, [&](std::ostream& picture) { WriteSvg(report, picture); }));
   (options.json ? WriteJson : WriteText)(report, out);
   return absl::OkStatus();
 }

@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "cli/fabric/json_text.h"
+#include "cli/fabric/output.h"
 #include "cli/fabric/plan_report.h"
 
 namespace banyan {

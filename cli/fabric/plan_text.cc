@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "base/text.h"
+#include "cli/fabric/output.h"
 #include "cli/fabric/plan_report.h"
 #include "scheduler/topology/hostlist.h"
 
@@ -15,11 +16,7 @@ constexpr size_t kLinesPerTree = 12;
 constexpr size_t kHopsPerLine = 8;
 constexpr size_t kFullestLinks = 5;
 
-std::string FormatTime(absl::Duration time) {
-  const double seconds = absl::ToDoubleSeconds(time);
-  return seconds < 1 ? absl::StrFormat("%.4g ms", seconds * 1e3)
-                     : absl::StrFormat("%.4g s", seconds);
-}
+std::string FormatTime(absl::Duration time) { return FormatSeconds(absl::ToDoubleSeconds(time)); }
 
 std::string Beside(std::optional<absl::Duration> other, absl::Duration round) {
   if (!other) return "not possible";

@@ -12,7 +12,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "cli/fabric/commands.h"
-#include "cli/fabric/json_text.h"
+#include "cli/fabric/output.h"
 #include "scheduler/planner/network.h"
 #include "scheduler/planner/routes.h"
 #include "scheduler/topology/hostlist.h"

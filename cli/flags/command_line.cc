@@ -31,6 +31,7 @@ CommandLine::CommandLine() : app_("Banyan: a parameter server that knows the net
   AddOperatorCommands();
   AddCheckpoint();
   AddPlan();
+  AddPartition();
   AddTopology();
   AddLab();
 }

@@ -12,6 +12,7 @@
 #include "cli/fabric/commands.h"
 #include "cli/lab.h"
 #include "cli/operator.h"
+#include "cli/partition/command.h"
 #include "cli/run.h"
 #include "cli/server_settings.h"
 #include "cli/sync.h"
@@ -67,6 +68,7 @@ class CommandLine {
   void AddOperatorCommands();
   void AddCheckpoint();
   void AddPlan();
+  void AddPartition();
   void AddTopology();
 
   CLI::App app_;
@@ -88,6 +90,7 @@ class CommandLine {
   std::string checkpoint_;
   std::string model_file_;
   PlanOptions plan_;
+  PartitionOptions partition_;
   TopologyCheckOptions check_;
   TopologyImportOptions import_;
   SpineLeafOptions spine_leaf_;

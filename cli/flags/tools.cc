@@ -83,6 +83,29 @@ void CommandLine::AddPlan() {
   Flag(plan, "json", plan_.json, "", "Print JSON");
 }
 
+void CommandLine::AddPartition() {
+  CLI::App& command = Command(app_, "partition", "Plan a pipeline's stages and micro-batches",
+                              [&] { return RunPartition(partition_, std::cout); });
+  Flag(command, "profile", partition_.profile, "FILE",
+       "The layers' costs, from banyan.torch.profile_layers")
+      ->required();
+  Flag(command, "topology", partition_.topology, "FILE", "The network")->required();
+  Flag(command, "hosts", partition_.hosts, "HOSTLIST", "The hosts. All of them are used")->required();
+  Flag(command, "batch", partition_.batch, "N", "The samples in a step, over all replicas")
+      ->required();
+  Flag(command, "replicas", partition_.replicas, "R", "Data-parallel copies of each stage");
+  Flag(command, "schedule", partition_.schedule, "NAME", "gpipe or 1f1b");
+  Flag(command, "ranks-per-host", partition_.ranks_per_host, "N", "Such as one for each GPU");
+  Flag(command, "host-memory", partition_.host_memory, "[HOSTLIST=]SIZE",
+       "What each rank may use. Repeat it for hosts that differ");
+  Flag(command, "host-speed", partition_.host_speed, "[HOSTLIST=]FACTOR",
+       "Against the profiled machine: 2 is twice as fast. Repeat it likewise");
+  Flag(command, "parameter-copies", partition_.parameter_copies, "N",
+       "Memory for each byte of parameters: 4 for Adam, 2 for plain SGD");
+  Flag(command, "svg", partition_.svg, "FILE", "Also draw the timeline");
+  Flag(command, "json", partition_.json, "", "Print JSON");
+}
+
 void CommandLine::AddTopology() {
   CLI::App& topology =
       Group("topology", "Work with topology files: import, check, spine-leaf or reload");

@@ -98,13 +98,13 @@ class Bench:
         return [self.banyan, "worker", "bench", "--json", *options]
 
     def job(self, fabric: Fabric, hosts: Sequence[str], command: Command, *flags: str) -> Command:
-        places = [self._topology(fabric), f"-n{len(hosts)}", "--worker-hosts=" + ",".join(hosts)]
+        places = [self.topology(fabric), f"-n{len(hosts)}", "--worker-hosts=" + ",".join(hosts)]
         return [self.banyan, "lab", "run", *places, *flags, "--", *command]
 
     @contextmanager
     def lab(self, fabric: Fabric, **variables: str) -> Iterator[RunningLab]:
         hold = ["sh", "-c", "echo up; exec cat"]
-        command: Command = [self.banyan, "lab", "shell", self._topology(fabric), "--", *hold]
+        command: Command = [self.banyan, "lab", "shell", self.topology(fabric), "--", *hold]
         with Process(command, variables) as process:
             process.wait_until(lambda: bool(process.output()))
             yield RunningLab(self.banyan, process.pid)
@@ -151,7 +151,8 @@ class Bench:
             output = run(lab.on(hosts[0], mpirun), variables)
         return peer_times(name, output, len(hosts), rounds)
 
-    def _topology(self, fabric: Fabric) -> str:
+    def topology(self, fabric: Fabric) -> str:
+        """The flag that names its file."""
         file = self._scratch / f"fabric{hash(fabric)}.yaml"
         if not file.exists():
             file.write_text(run([self.banyan, "topology", "spine-leaf", *fabric.flags()]))

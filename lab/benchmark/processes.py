@@ -73,8 +73,8 @@ class Process:
                 raise self._error(f"took more than {PATIENCE_S} s")
             time.sleep(period_s)
 
-    def finish(self) -> str:
-        self.wait_until(self.ended)
+    def finish(self, period_s: float = 0.05) -> str:
+        self.wait_until(self.ended, period_s)
         return self.output()
 
     def _error(self, what: str) -> BenchmarkError:
@@ -85,9 +85,10 @@ def _contents(descriptor: int) -> str:
     return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
 
 
-def run(command: Command, variables: Mapping[str, str] | None = None) -> str:
+def run(command: Command, variables: Mapping[str, str] | None = None, period_s: float = 0.05) -> str:
+    """`period_s` is how late its end may be noticed."""
     with Process(command, variables) as process:
-        return process.finish()
+        return process.finish(period_s)
 
 
 def _stat(pid: int) -> list[str]:

@@ -7,6 +7,7 @@ exports_files(["format.h"])
 banyan_library(
     name = "cast",
     srcs = [
+        "reassembly.cc",
         "receipt.cc",
         "receiver.cc",
         "route.cc",
@@ -17,6 +18,7 @@ banyan_library(
         "backoff.h",
         "datagrams.h",
         "format.h",
+        "reassembly.h",
         "receipt.h",
         "receiver.h",
         "route.h",

@@ -1,7 +1,6 @@
 #include "net/cast/receiver.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "net/cast/route.h"
@@ -9,7 +8,6 @@
 namespace banyan {
 namespace {
 
-constexpr uint64_t kPageBytes = 64 * kKiB;
 // How long a datagram that has been overtaken may take.
 constexpr absl::Duration kReorderTime = absl::Milliseconds(1);
 // For a repair. It doubles while the same bytes stay away.
@@ -30,23 +28,15 @@ CastReceiver::CastReceiver(Seal seal, uint32_t number, uint64_t window_bytes, Bu
     : seal_(std::move(seal)),
       self_(IndexSet::Of(number)),
       span_(CastSpan(window_bytes)),
-      pool_(pool),
-      usage_(usage) {}
+      usage_(usage),
+      pieces_(span_, pool) {}
 
 void CastReceiver::OnDatagram(std::string_view datagram) {
   const std::optional<CastPiece> piece = CastPiece::Read(datagram);
   if (!piece || piece->cast != seal_.cast() || piece->offset > taken_ + span_) return;
   const uint64_t end = std::min(piece->offset + piece->bytes.size(), taken_ + span_);
-  const uint64_t first = std::max(piece->offset, taken_);
-  if (first >= end) return;
-  for (uint64_t at = first; at < end;) {
-    Payload& page = pages_[at / kPageBytes];
-    if (page.empty()) page = pool_.Take(kPageBytes);
-    const size_t size = std::min(end - at, kPageBytes - at % kPageBytes);
-    std::memcpy(page.data() + at % kPageBytes, piece->bytes.data() + (at - piece->offset), size);
-    at += size;
-  }
-  held_.Add({first, end});
+  if (end <= std::max(piece->offset, taken_)) return;
+  pieces_.Add(piece->offset, piece->bytes.substr(0, end - piece->offset));
   seen_ = std::max(seen_, end);
 }
 
@@ -57,40 +47,19 @@ void CastReceiver::OnMark(uint64_t sent) {
 }
 
 uint64_t CastReceiver::whole_to() const {
-  const std::optional<ByteRanges::Range> run = held_.From(0);
+  const std::optional<ByteRanges::Range> run = pieces_.held().From(0);
   return run && run->first == 0 ? run->end : 0;
-}
-
-void CastReceiver::Read(uint64_t offset, void* to, size_t size) const {
-  for (size_t done = 0; done < size;) {
-    const uint64_t at = offset + done;
-    const size_t part = std::min(size - done, kPageBytes - at % kPageBytes);
-    std::memcpy(static_cast<std::byte*>(to) + done,
-                pages_.at(at / kPageBytes).data() + at % kPageBytes, part);
-    done += part;
-  }
 }
 
 const Frame* CastReceiver::Peek() {
   if (next_) return &*next_;
-  SealedHeader sealed;
-  const uint64_t whole = whole_to() - taken_;
-  if (whole < sizeof sealed) return nullptr;
-  Read(taken_, &sealed, sizeof sealed);
-  const uint64_t size = sealed.header.payload_bytes;
-  if (!Validate(sealed.header).ok() || sizeof sealed + size > span_) {
-    Reject();
-    return nullptr;
+  std::optional<Reassembly::Part> part = pieces_.Pop();
+  if (part && seal_.Verify(taken_, part->sealed, part->payload.view())) {
+    rejections_ = 0;
+    return &next_.emplace(Frame{part->sealed.header, {}, std::move(part->payload)});
   }
-  if (whole < sizeof sealed + size) return nullptr;
-  Payload payload = size > 0 ? pool_.Take(size) : Payload();
-  Read(taken_ + sizeof sealed, payload.data(), size);
-  if (!seal_.Verify(taken_, sealed, payload.view())) {
-    Reject();
-    return nullptr;
-  }
-  rejections_ = 0;
-  return &next_.emplace(Frame{sealed.header, {}, std::move(payload)});
+  if (part || pieces_.garbled()) Reject();
+  return nullptr;
 }
 
 Frame CastReceiver::Take() {
@@ -100,7 +69,6 @@ Frame CastReceiver::Take() {
   owes_receipt_ |= frame.header.type == FrameType::kFinish || taken_ + bytes == marked_;
   taken_ += bytes;
   usage_.received_bytes += bytes;
-  pages_.erase(pages_.begin(), pages_.lower_bound(taken_ / kPageBytes));
   return frame;
 }
 
@@ -108,13 +76,13 @@ Frame CastReceiver::Take() {
 void CastReceiver::Reject() {
   ++usage_.rejected;
   ++rejections_;
-  held_ = ByteRanges({0, taken_});
+  pieces_.Restart(taken_);
   asked_ = taken_;
 }
 
 void CastReceiver::AddGaps(ByteRanges::Range within, Gaps& gaps) const {
   for (uint64_t at = within.first; at < within.end && gaps.by_end().size() < kMostGapsInReceipt;) {
-    const auto run = held_.From(at).value_or(ByteRanges::Range{within.end, within.end});
+    const auto run = pieces_.held().From(at).value_or(ByteRanges::Range{within.end, within.end});
     gaps.Add({at, std::min(run.first, within.end)}, self_);
     at = run.end;
   }
@@ -129,7 +97,7 @@ std::optional<Receipt> CastReceiver::Advance(absl::Time now) {
     ask_at_ = absl::InfiniteFuture();
   }
   if (ask_at_ == absl::InfiniteFuture() && asked_ < seen_) {
-    if (held_.Covers({asked_, seen_})) {
+    if (pieces_.held().Covers({asked_, seen_})) {
       asked_ = seen_;
     } else {
       ask_to_ = seen_;

@@ -6,9 +6,9 @@
 #include <optional>
 #include <string_view>
 
-#include "absl/container/btree_map.h"
 #include "absl/time/time.h"
 #include "net/cast/datagrams.h"
+#include "net/cast/reassembly.h"
 #include "net/cast/receipt.h"
 #include "net/cast/seal.h"
 #include "net/wire/buffer_pool.h"
@@ -38,7 +38,6 @@ class CastReceiver {
   bool starved() const;
 
  private:
-  void Read(uint64_t offset, void* to, size_t size) const;
   void Reject();
   void AddGaps(ByteRanges::Range within, Gaps& gaps) const;
   uint64_t whole_to() const;
@@ -47,11 +46,9 @@ class CastReceiver {
   const IndexSet self_;
   const uint64_t span_;
   uint64_t room_ = 0;
-  BufferPool& pool_;
   CastUsage& usage_;
 
-  absl::btree_map<uint64_t, Payload> pages_;  // By number.
-  ByteRanges held_;                           // With all that has been taken.
+  Reassembly pieces_;
   std::optional<Frame> next_;
   uint64_t taken_ = 0;
   uint64_t seen_ = 0;

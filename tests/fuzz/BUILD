@@ -14,6 +14,7 @@ TARGETS = {
         "//net/tree",
         "//proto:plan",
     ],
+    "profiles": ["//scheduler/partition"],
     "topologies": ["//scheduler/topology"],
 }
 

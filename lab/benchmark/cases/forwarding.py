@@ -4,14 +4,15 @@ import os
 import time
 from contextlib import ExitStack
 
-from lab.benchmark.bench import Bench, RunningLab
+import numpy as np
+
+from lab.benchmark.bench import ROUNDS, Bench, RunningLab
 from lab.benchmark.fabric import PAYLOAD, REFERENCE
 from lab.benchmark.processes import BenchmarkError, Process, idle_seconds, run
 from lab.benchmark.report import Case, Row, figure, table, timing, verdict
 from lab.benchmark.results import Figures, Samples
 from lab.benchmark.rounds import finished_rounds, round_times
 
-ROUNDS = 8
 # Rank 0 stores new parameters before each pull. Beside the shard, those cross no switch.
 HOSTS = ["ps0", *REFERENCE.in_rack_order()]
 LOSSES = {"0.1%": 1000, "1%": 100, "5%": 20}
@@ -31,27 +32,33 @@ def lose(lab: RunningLab, one_in: int, offload: bool) -> None:
         run(lab.on(host, ["nft", rules]))
 
 
-def pulls(bench: Bench, lab: RunningLab, name: str, size: int, datagrams: bool) -> Samples:
-    worker = bench.worker("pull", size, ROUNDS, f"--workers={len(HOSTS)}")
+def pulls(bench: Bench, lab: RunningLab, name: str, size: int, count: int) -> Samples:
+    worker = bench.worker("pull", size, count, f"--workers={len(HOSTS)}")
     commands = [lab.on(host, [*worker, f"--rank={rank}"]) for rank, host in enumerate(HOSTS)]
     with ExitStack() as stack:
         server = stack.enter_context(Process(lab.on("ps0", [bench.banyan, "server"])))
         ranks = [stack.enter_context(Process(command)) for command in commands]
 
-        def busy_s_after(rounds: int) -> float:
-            ranks[-1].wait_until(lambda: len(finished_rounds(ranks[-1].output(), 1)) >= rounds, 0.02)
-            return time.monotonic() * (os.cpu_count() or 1) - idle_seconds()
+        clock: list[tuple[float, float]] = []
 
-        # Neither the start nor the end of the job counts.
-        before_s = busy_s_after(1)
-        used_s = busy_s_after(ROUNDS - 1) - before_s
-        times = round_times("".join(rank.finish() for rank in ranks), len(HOSTS), ROUNDS)
+        def sample() -> bool:
+            now = time.time()
+            clock.append((now, now * (os.cpu_count() or 1) - idle_seconds()))
+            return ranks[0].ended()
+
+        ranks[0].wait_until(sample, period_s=0.02)
+        output = "".join(rank.finish() for rank in ranks)
         server.finish()
+    # Between rounds, workers make and check their data.
+    rounds = finished_rounds(output, len(HOSTS))
+    busy_s = np.interp([(each.start_s, each.end_s) for each in rounds], *np.transpose(clock))
+    used_s = float(np.diff(busy_s).sum())
     workers = lab.status()["ended_jobs"][-1]["workers"][1:]
     least = min(each.get("datagrams", {}).get("received_bytes", 0) for each in workers)
-    if datagrams != (least >= size * ROUNDS):
+    if ("user" in name) == (least >= size * count):
         raise BenchmarkError(f"{name}: a worker got {least} bytes by datagram")
-    delivered_gb = size * (ROUNDS - 2) * len(workers) / 1e9
+    delivered_gb = size * len(rounds) * len(workers) / 1e9
+    times = round_times(output, len(HOSTS), count)
     return {f"{name} round": times, f"{name} s/GB": [used_s / delivered_gb]}
 
 
@@ -62,12 +69,12 @@ def measure(bench: Bench) -> Samples:
     for links, (fabric, size) in LINKS.items():
         for forwarding in ("user", "kernel"):
             with bench.lab(fabric, BANYAN_FORWARDING=forwarding) as lab:
-                samples |= pulls(bench, lab, f"{links} {forwarding}", size, forwarding == "kernel")
+                samples |= pulls(bench, lab, f"{links} {forwarding}", size, 3 * ROUNDS)
     for loss, one_in in LOSSES.items():
         for offload in (True, False):
             with bench.lab(REFERENCE, BANYAN_FORWARDING="kernel") as lab:
                 lose(lab, one_in, offload)
-                samples |= pulls(bench, lab, f"{loss} {offload}", PAYLOAD, datagrams=True)
+                samples |= pulls(bench, lab, f"{loss} {offload}", PAYLOAD, ROUNDS)
     return samples
 
 
@@ -97,8 +104,8 @@ CASE = Case(
     "Forwarding in the kernel",
     "`pull` of 16 MiB on the reference fabric, and of 64 MiB on unshaped links. nftables drops at "
     "each worker independently: either whole batches of up to 64 KiB, as segmentation offload "
-    "delivers them, or single datagrams with offload off. CPU time is the whole machine's, so it "
-    "includes the emulated links, and the workers' checking of every element.",
+    "delivers them, or single datagrams with offload off. CPU time is the whole machine's during the "
+    "rounds, so it includes the shard, the workers and the emulated links.",
     measure,
     tables,
 )

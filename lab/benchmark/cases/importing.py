@@ -70,7 +70,7 @@ def measure(bench: Bench) -> Samples:
         for name, lines in FORMATS.items():
             samples[f"{name} bytes"] = [source.write_text("\n".join(lines()))]
             began = time.monotonic()
-            imported = run([bench.banyan, "topology", "import", source])
+            imported = run([bench.banyan, "topology", "import", source], period_s=0.001)
             samples[name] = [time.monotonic() - began]
             result.write_text(imported)
             found = json.loads(run([bench.banyan, "topology", "check", "--json", result]))

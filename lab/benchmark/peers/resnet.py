@@ -47,7 +47,7 @@ class Block(nn.Module):
         return torch.relu(self.path(values) + self.shortcut(values))
 
 
-def resnet18() -> nn.Module:
+def resnet18() -> nn.Sequential:
     """He et al., 2015."""
     widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
     model = nn.Sequential(

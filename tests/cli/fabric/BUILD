@@ -2,9 +2,13 @@ load("//tools:rules.bzl", "banyan_test")
 
 banyan_test(
     name = "commands_test",
-    srcs = glob(["*_test.cc"]),
+    srcs = glob([
+        "*_test.cc",
+        "*.h",
+    ]),
     deps = [
         "//cli/fabric",
+        "//cli/partition",
         "//tests/scheduler/topology:saved",
         "@env//:json",
     ],

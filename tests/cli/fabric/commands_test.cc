@@ -1,37 +1,11 @@
 #include "cli/fabric/commands.h"
 
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/matchers/catch_matchers_string.hpp>
-#include <cstdlib>
-#include <fstream>
-#include <nlohmann/json.hpp>
-#include <sstream>
-#include <string>
-
 #include "scheduler/topology/input_file.h"
+#include "tests/cli/fabric/support.h"
 #include "tests/scheduler/topology/saved.h"
 
 namespace banyan {
 namespace {
-
-using Catch::Matchers::ContainsSubstring;
-using Json = nlohmann::json;
-
-std::string Write(const std::string& name, const std::string& text) {
-  const char* folder = std::getenv("TEST_TMPDIR");
-  REQUIRE(folder != nullptr);
-  std::string path = std::string(folder == nullptr ? "" : folder) + "/" + name;
-  std::ofstream(path) << text;
-  return path;
-}
-
-template <typename Options>
-std::string Output(absl::Status (*run)(const Options&, std::ostream&), const Options& options) {
-  std::ostringstream out;
-  const absl::Status status = run(options, out);
-  REQUIRE(status == absl::OkStatus());
-  return out.str();
-}
 
 std::string SmallFabric() {
   return Write("small.yaml", Output(RunTopologySpineLeaf, {.spine_rate = "50G"}));

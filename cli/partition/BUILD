@@ -1,0 +1,17 @@
+load("//tools:rules.bzl", "banyan_library")
+
+banyan_library(
+    name = "partition",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//:cli_and_above"],
+    deps = [
+        "//base",
+        "//cli:table",
+        "//cli/fabric",
+        "//scheduler/page:markup",
+        "//scheduler/partition",
+        "//scheduler/topology",
+        "@env//:absl",
+    ],
+)

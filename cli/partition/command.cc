@@ -1,0 +1,129 @@
+#include "cli/partition/command.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "cli/fabric/output.h"
+#include "cli/partition/report.h"
+#include "scheduler/topology/hostlist.h"
+#include "scheduler/topology/input_file.h"
+#include "scheduler/topology/topology_file.h"
+
+namespace banyan {
+namespace partition {
+namespace {
+
+absl::Status CheckRange(std::string_view flag, double value, double least, double most) {
+  if (value >= least && value <= most) return absl::OkStatus();
+  return Invalid(flag, " must be from ", JsonNumber(least), " to ", JsonNumber(most), ", not ",
+                 JsonNumber(value));
+}
+
+absl::StatusOr<Terms> ReadTerms(const PartitionOptions& options) {
+  BANYAN_RETURN_IF_ERROR(CheckRange("--batch", options.batch, 1, kMaxBatch));
+  BANYAN_RETURN_IF_ERROR(CheckRange("--replicas", options.replicas, 1, kMaxSeats));
+  BANYAN_RETURN_IF_ERROR(CheckRange("--ranks-per-host", options.ranks_per_host, 1, 64));
+  BANYAN_RETURN_IF_ERROR(CheckRange("--parameter-copies", options.parameter_copies, 1, 64));
+  for (const Schedule schedule : {Schedule::kGPipe, Schedule::kOneFOneB}) {
+    if (!absl::EqualsIgnoreCase(options.schedule, ScheduleName(schedule))) continue;
+    return Terms{.batch = static_cast<uint32_t>(options.batch),
+                 .replicas = static_cast<uint32_t>(options.replicas),
+                 .schedule = schedule,
+                 .parameter_copies = options.parameter_copies};
+  }
+  return Invalid("--schedule must be gpipe or 1f1b, not ", Quoted(options.schedule));
+}
+
+absl::StatusOr<std::vector<NodeId>> HostsOf(const Topology& topology, std::string_view hostlist) {
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> names, ExpandHostlist(hostlist));
+  std::vector<NodeId> hosts;
+  for (const std::string& name : names) {
+    BANYAN_ASSIGN_OR_RETURN(hosts.emplace_back(), topology.ResolveHost(name));
+  }
+  return hosts;
+}
+
+absl::StatusOr<double> ParseMemory(std::string_view text) {
+  BANYAN_ASSIGN_OR_RETURN(const uint64_t bytes, ParseSize(text));
+  return static_cast<double>(bytes);
+}
+
+absl::StatusOr<double> ParseSpeed(std::string_view text) {
+  double speed = 0;
+  if (!absl::SimpleAtod(text, &speed)) return Invalid(Quoted(text), " is not a number");
+  BANYAN_RETURN_IF_ERROR(CheckRange("a speed", speed, 1e-6, 1e6));
+  return speed;
+}
+
+absl::Status SetForHosts(const Topology& topology, const std::vector<std::string>& texts,
+                         absl::StatusOr<double> (*parse)(std::string_view), double Seat::* field,
+                         std::vector<Seat>& seats) {
+  std::map<NodeId, double> named;
+  for (const std::string_view text : texts) {
+    const size_t sign = text.rfind('=');
+    BANYAN_ASSIGN_OR_RETURN(const double value, parse(text.substr(sign + 1)));
+    if (sign == std::string_view::npos) {
+      for (Seat& seat : seats) seat.*field = value;
+      continue;
+    }
+    BANYAN_ASSIGN_OR_RETURN(const auto hosts, HostsOf(topology, text.substr(0, sign)));
+    for (const NodeId host : hosts) named[host] = value;
+  }
+  for (Seat& seat : seats) {
+    if (named.contains(seat.host)) seat.*field = named[seat.host];
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Seat>> ReadSeats(const Topology& topology,
+                                            const PartitionOptions& options) {
+  const absl::StatusOr<std::vector<NodeId>> hosts = HostsOf(topology, options.hosts);
+  if (!hosts.ok()) return Invalid("--hosts: ", hosts.status().message());
+  if (hosts->size() * options.ranks_per_host > kMaxSeats)
+    return Invalid("--hosts has more than the limit of ", kMaxSeats, " ranks");
+  std::vector<Seat> seats;
+  std::set<NodeId> seen;
+  for (const NodeId host : *hosts) {
+    if (!seen.insert(host).second) {
+      return Invalid("--hosts names ", Quoted(topology.name(host)),
+                     " twice; for several GPUs on each host, give --ranks-per-host");
+    }
+    seats.insert(seats.end(), options.ranks_per_host, Seat{host});
+  }
+  BANYAN_RETURN_IF_ERROR(
+      WithContext(SetForHosts(topology, options.host_memory, ParseMemory, &Seat::memory_bytes, seats),
+                  "--host-memory"));
+  BANYAN_RETURN_IF_ERROR(WithContext(
+      SetForHosts(topology, options.host_speed, ParseSpeed, &Seat::speed, seats), "--host-speed"));
+  return seats;
+}
+
+absl::Status Run(const PartitionOptions& options, std::ostream& out) {
+  BANYAN_ASSIGN_OR_RETURN(const Terms terms, ReadTerms(options));
+  BANYAN_ASSIGN_OR_RETURN(Topology topology, LoadTopology(options.topology));
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<Seat> seats, ReadSeats(topology, options));
+  BANYAN_ASSIGN_OR_RETURN(const std::string bytes, ReadInputFile(options.profile, kMaxProfileBytes));
+  BANYAN_ASSIGN_OR_RETURN(const Profile profile, ParseProfile(bytes, options.profile));
+  Network network(std::move(topology));
+  network.AddExpectedRelays();
+  BANYAN_ASSIGN_OR_RETURN(const Partition plan, PlanPartition(profile, network, seats, terms));
+  BANYAN_RETURN_IF_ERROR(
+      WritePicture(options.svg, [&](std::ostream& picture) { WriteTimelineSvg(plan, picture); }));
+  (options.json ? WriteJson : WriteText)({profile, network.topology(), plan}, out);
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace partition
+
+absl::Status RunPartition(const PartitionOptions& options, std::ostream& out) {
+  return partition::Run(options, out);
+}
+
+}  // namespace banyan

@@ -1,0 +1,18 @@
+load("//tools:rules.bzl", "banyan_binary", "banyan_library")
+
+banyan_library(
+    name = "cases",
+    srcs = ["cases.cc"],
+    hdrs = ["cases.h"],
+    visibility = ["//:lab_and_above"],
+    deps = ["//scheduler/partition"],
+)
+
+banyan_binary(
+    name = "partitioning",
+    srcs = ["benchmark.cc"],
+    deps = [
+        ":cases",
+        "//scheduler/topology",
+    ],
+)

@@ -1,0 +1,164 @@
+"""Measures a model's layers for `banyan partition`."""
+
+import copy
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from statistics import median
+from typing import Any
+
+import torch
+from torch import nn
+
+from banyan._errors import InvalidArgumentError
+
+_Values = tuple[torch.Tensor, ...]
+
+
+def profile_layers(
+    layers: Iterable[nn.Module] | Mapping[str, nn.Module],
+    example: torch.Tensor | _Values,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    micro_batches: Iterable[int] = (1, 2, 4, 8, 16, 32),
+    loss: Callable[..., torch.Tensor] | None = None,
+    device: torch.device | str | None = None,
+    repeats: int = 5,
+) -> dict[str, Any]:
+    """Times each layer's forward and backward pass at each size. Writes JSON to `path`.
+
+    `layers` run in order, as in an `nn.Sequential`. Each returns a tensor, or a tuple of tensors
+    that are the next one's arguments. `example` is a batch for the first, whose samples are
+    repeated as needed. `loss` takes the last one's output, and counts as part of it.
+
+    One layer at a time is copied to `device`, by default the example's. So the model need not fit
+    there, and stays as it is.
+    """
+    named = _named(layers)
+    sizes = sorted(set(micro_batches))
+    if not sizes or not all(isinstance(size, int) and size > 0 for size in sizes):
+        raise InvalidArgumentError(f"micro_batches must be positive whole numbers, not {sizes}")
+    if repeats < 1:
+        raise InvalidArgumentError(f"repeats must be at least 1, not {repeats}")
+    batch = _tensors(example, "the example")
+    if any(each.dim() == 0 or len(each) == 0 for each in batch):
+        raise InvalidArgumentError("the example's first dimension must hold at least one sample")
+    place = torch.device(batch[0].device if device is None else device)
+    inputs = {
+        size: tuple(each[torch.arange(size) % len(each)].to(place) for each in batch)
+        for size in sizes
+    }
+
+    entries = []
+    gpus = [] if place.type == "cpu" else [place]
+    with torch.random.fork_rng(gpus, device_type=place.type), torch.enable_grad():
+        for index, (name, layer) in enumerate(named):
+            try:
+                probe = _Probe(layer, loss if index == len(named) - 1 else None, place)
+                entries.append({"name": name, **probe.measure(inputs, repeats)})
+            except Exception as error:
+                raise InvalidArgumentError(f"layer {index}, {name!r}: {error}") from error
+    if path is not None:
+        with open(path, "w", encoding="utf-8") as file:
+            file.write('{"layers": [\n' + ",\n".join(map(json.dumps, entries)) + "]}\n")
+    return {"layers": entries}
+
+
+def _named(layers: Iterable[nn.Module] | Mapping[str, nn.Module]) -> list[tuple[str, nn.Module]]:
+    named: list[tuple[str, Any]]
+    if isinstance(layers, Mapping | nn.ModuleDict):
+        named = list(layers.items())
+    elif isinstance(layers, nn.Sequential):
+        # Unlike named_children(), this keeps a layer that comes twice.
+        named = list(layers._modules.items())
+    elif isinstance(layers, Iterable):
+        named = [(str(index), layer) for index, layer in enumerate(layers)]
+    else:
+        named = []
+    if not named or not all(isinstance(layer, nn.Module) for _, layer in named):
+        raise InvalidArgumentError(
+            "it takes the layers in the order in which they run: an nn.Sequential, or a list or a "
+            "dictionary of modules"
+        )
+    return [
+        (f"{name}:{type(layer).__name__}" if str(name).isdigit() else str(name), layer)
+        for name, layer in named
+    ]
+
+
+def _tensors(value: object, what: str) -> _Values:
+    values = tuple(value) if isinstance(value, tuple | list) else (value,)
+    if not values or not all(isinstance(each, torch.Tensor) for each in values):
+        raise InvalidArgumentError(f"{what} must be a tensor, or a tuple of nothing but tensors")
+    return values
+
+
+class _Probe:
+    """A copy of one layer."""
+
+    def __init__(
+        self, layer: nn.Module, loss: Callable[..., torch.Tensor] | None, device: torch.device
+    ) -> None:
+        self._layer = copy.deepcopy(layer).to(device)
+        self._loss = loss
+        self._device = device
+
+    def measure(self, inputs: dict[int, _Values], repeats: int) -> dict[str, Any]:
+        """Replaces each size's inputs with the outputs."""
+        first = {size: self._warm_up(values) for size, values in inputs.items()}
+        # The sizes take turns, so that a slow moment does not fall on one of them alone.
+        times = [{size: self._run(inputs[size])[:2] for size in inputs} for _ in range(repeats)]
+        samples = []
+        for size, (outputs, saved_bytes) in first.items():
+            inputs[size] = outputs
+            samples.append(
+                {
+                    "micro_batch": size,
+                    "forward_s": round(median(each[size][0] for each in times), 9),
+                    "backward_s": round(median(each[size][1] for each in times), 9),
+                    "activation_bytes": sum(each.nbytes for each in outputs),
+                    "saved_bytes": saved_bytes,
+                }
+            )
+        parameter_bytes = sum(each.nbytes for each in self._layer.parameters())
+        return {"parameter_bytes": parameter_bytes, "samples": samples}
+
+    def _warm_up(self, inputs: _Values) -> tuple[_Values, int]:
+        """Also counts what autograd keeps, beside the layer's own state."""
+        saved: dict[int, int] = {}
+
+        def note(tensor: torch.Tensor) -> torch.Tensor:
+            if tensor.layout == torch.strided:
+                saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            outputs = self._run(inputs)[2]
+        for own in (*self._layer.parameters(), *self._layer.buffers()):
+            if own.layout == torch.strided:
+                saved.pop(own.untyped_storage().data_ptr(), None)
+        return outputs, sum(saved.values())
+
+    def _run(self, inputs: _Values) -> tuple[float, float, _Values]:
+        # Clones, since a layer may work in place.
+        arguments = [each.detach().requires_grad_(each.requires_grad).clone() for each in inputs]
+        start = self._now()
+        result = self._layer(*arguments)
+        outputs = _tensors(result, "its output")
+        ends = outputs if self._loss is None else (self._loss(result),)
+        forward_s = self._now() - start
+
+        ends = tuple(each for each in ends if each.requires_grad)
+        gradients = [torch.ones_like(each) for each in ends]
+        start = self._now()
+        if ends:
+            torch.autograd.backward(ends, gradients)
+        backward_s = self._now() - start
+        detached = tuple(each.detach().requires_grad_(each.requires_grad) for each in outputs)
+        return forward_s, backward_s, detached
+
+    def _now(self) -> float:
+        if self._device.type != "cpu":
+            torch.get_device_module(self._device).synchronize(self._device)
+        return time.perf_counter()

@@ -1,0 +1,36 @@
+// The front door: a pipeline's placement, cuts and micro-batches, beside what simpler splits give.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "scheduler/partition/placement.h"
+#include "scheduler/partition/profile.h"
+#include "scheduler/partition/search.h"
+
+namespace banyan::partition {
+
+inline constexpr size_t kMaxStages = 1024;
+inline constexpr size_t kMaxSeats = 65'536;
+inline constexpr int kRandomSplits = 31;
+
+struct Partition {
+  Terms terms;
+  Placement placement;
+  std::vector<Site> sites;
+  Choice choice;
+  std::vector<StageCost> costs;
+  bool exact = false;  // No other cuts or batching are faster in this placement.
+
+  // In the same placement, and each at its best batching. They have no cuts where they do not fit.
+  Choice even;
+  Choice random;  // The median of those that fit.
+};
+
+// `terms.stages` follows from the seats. A model that does not fit is InvalidArgument, and the
+// error names a layer.
+absl::StatusOr<Partition> PlanPartition(const Profile& profile, const Network& network,
+                                        std::span<const Seat> seats, Terms terms);
+
+}  // namespace banyan::partition

@@ -1,0 +1,152 @@
+#include "scheduler/partition/placement.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "base/status.h"
+#include "scheduler/planner/planner.h"
+#include "scheduler/planner/refusal.h"
+#include "scheduler/planner/routes.h"
+
+namespace banyan::partition {
+namespace {
+
+constexpr size_t kMostStagesToPermute = 4;
+// More shards gain a round next to nothing, and take long to plan.
+constexpr size_t kMostShards = 8;
+
+// Seats that are next to each other become replicas of one stage, or else stages of one replica.
+Placement Deal(std::span<const Seat> seats, uint32_t replicas, bool replicas_together) {
+  Placement placement(seats.size() / replicas);
+  for (size_t at = 0; at < seats.size(); ++at)
+    placement[replicas_together ? at / replicas : at % placement.size()].push_back(seats[at]);
+  return placement;
+}
+
+// What everybody puts on each resource, and how far one user must then slow down.
+class Crowding {
+ public:
+  void Add(ResourceId resource, Rate rate) { load_[resource] += rate; }
+
+  double Share(const Network& network, const Usage& usage) const {
+    double share = 1;
+    for (const Use& use : usage)
+      share = std::min(share, network.capacities()[use.resource] / load_.at(use.resource));
+    return share;
+  }
+
+ private:
+  absl::flat_hash_map<ResourceId, Rate> load_;
+};
+
+}  // namespace
+
+std::vector<Placement> Placements(const Network& network, std::span<const Seat> seats,
+                                  uint32_t replicas) {
+  std::vector<Placement> placements;
+  const auto add = [&](const Placement& placement) {
+    if (std::ranges::find(placements, placement) == placements.end()) placements.push_back(placement);
+  };
+  std::vector<Seat> order(seats.begin(), seats.end());
+  const auto add_sorted = [&](auto key) {
+    std::ranges::stable_sort(order, {}, key);
+    add(Deal(order, replicas, true));
+    add(Deal(order, replicas, false));
+  };
+  add_sorted([](const Seat& /*seat*/) { return 0; });
+  absl::flat_hash_map<NodeId, size_t> racks;
+  for (const Seat& seat : seats) racks.emplace(network.Anchor(seat.host), racks.size());
+  add_sorted([&](const Seat& seat) { return racks.at(network.Anchor(seat.host)); });
+  // A stage is as weak as its weakest replica, and under 1F1B the first ones hold the most.
+  add_sorted([](const Seat& seat) { return -seat.memory_bytes; });
+  add_sorted([](const Seat& seat) { return -seat.speed; });
+
+  for (Placement other : std::vector(placements)) {
+    if (other.size() > kMostStagesToPermute) {
+      std::ranges::reverse(other);
+      add(other);
+      continue;
+    }
+    std::ranges::sort(other);
+    do add(other);
+    while (std::ranges::next_permutation(other).found);
+  }
+  return placements;
+}
+
+absl::StatusOr<std::vector<Site>> SiteSurvey::SitesOf(const Placement& placement) {
+  std::vector<Site> sites;
+  for (const std::vector<Seat>& seats : placement) {
+    sites.push_back({std::ranges::min(seats, {}, &Seat::speed).speed,
+                     std::ranges::min(seats, {}, &Seat::memory_bytes).memory_bytes});
+  }
+  BANYAN_RETURN_IF_ERROR(AddHops(placement, sites));
+  if (workload_.terms().replicas > 1) BANYAN_RETURN_IF_ERROR(AddRounds(placement, sites));
+  return sites;
+}
+
+// Activations take ordinary routes, and all hops that cross a link share it equally.
+absl::Status SiteSurvey::AddHops(const Placement& placement, std::vector<Site>& sites) const {
+  const Topology& topology = network_.topology();
+  std::vector<Usage> usages;
+  Crowding crowding;
+  for (size_t at = 0; at + 1 < placement.size(); ++at) {
+    std::vector<Use> uses;
+    for (size_t replica = 0; replica < placement[at].size(); ++replica) {
+      const NodeId from = placement[at][replica].host;
+      const NodeId to = placement[at + 1][replica].host;
+      if (from == to) continue;
+      if (!network_.routes().Distance(from, to)) return Unreachable(network_, from, to);
+      network_.routes().Append(from, to, 1, uses);
+    }
+    for (const auto [link, copies] : usages.emplace_back(Merge(std::move(uses)))) {
+      crowding.Add(link, kLocalRate * copies);
+      // Under 1F1B, gradients come back meanwhile.
+      if (workload_.terms().schedule == Schedule::kOneFOneB &&
+          topology.IsSwitch(network_.From(link)) && topology.IsSwitch(network_.To(link))) {
+        crowding.Add(Reverse(link), kLocalRate * copies);
+      }
+    }
+  }
+  for (size_t at = 0; at < usages.size(); ++at)
+    sites[at].onward = {kLocalRate * crowding.Share(network_, usages[at]), kDefaultHopDelay};
+  return absl::OkStatus();
+}
+
+// All stages' rounds fall at about the same time.
+absl::Status SiteSurvey::AddRounds(const Placement& placement, std::vector<Site>& sites) {
+  std::vector<const Round*> rounds;
+  Crowding crowding;
+  for (const std::vector<Seat>& seats : placement) {
+    BANYAN_ASSIGN_OR_RETURN(const Round* round, RoundAmong(seats));
+    for (const auto [resource, copies] : round->usage) crowding.Add(resource, round->alone.rate * copies);
+    rounds.push_back(round);
+  }
+  for (size_t at = 0; at < rounds.size(); ++at) {
+    const Round& round = *rounds[at];
+    sites[at].round = {round.alone.rate * crowding.Share(network_, round.usage), round.alone.delay};
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<const SiteSurvey::Round*> SiteSurvey::RoundAmong(const std::vector<Seat>& seats) {
+  std::map<NodeId, uint32_t> ranks;
+  for (const Seat& seat : seats) ++ranks[seat.host];
+  if (const auto known = rounds_.find(ranks); known != rounds_.end()) return &known->second;
+
+  const double mean_bytes =
+      workload_.ParameterBytes(0, workload_.layers()) / workload_.terms().stages;
+  Demand demand{.upward = true,
+                .payload_bytes = static_cast<uint64_t>(std::clamp(mean_bytes, 1.0, kDefaultMemoryBytes))};
+  for (const auto [host, workers] : ranks) demand.receivers.push_back({host, workers});
+  const size_t shards = std::min(ranks.size(), kMostShards);
+  for (size_t shard = 0; shard < shards; ++shard)
+    demand.sources.push_back(demand.receivers[shard * ranks.size() / shards].node);
+  BANYAN_ASSIGN_OR_RETURN(const Plan plan, PlanTrees(network_, demand, network_.capacities()));
+  const Rate rate = TotalRate(plan.trees);
+  demand.payload_bytes = 0;
+  return &(rounds_[ranks] = {{rate, RoundTime(demand, rate, Depth(plan.trees))}, UsageOf(plan.trees)});
+}
+
+}  // namespace banyan::partition

@@ -1,0 +1,46 @@
+// When each stage of a pipeline computes and sends. Times are in seconds, since the search adds
+// up millions of them.
+//
+// A stage does one thing at a time, and so does each direction of the hop between two stages. A
+// micro-batch leaves as soon as it is computed, so transfers overlap with computing.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "absl/functional/function_ref.h"
+
+namespace banyan::partition {
+
+enum class Schedule : uint8_t {
+  kGPipe,     // All forward passes, and then all backward ones.
+  kOneFOneB,  // A stage that is n from the end starts n, and then alternates.
+};
+
+// For one micro-batch, but for the last two.
+struct StageCost {
+  double forward_s = 0;
+  double backward_s = 0;
+  double send_s = 0;   // To the next stage, and the same back.
+  double round_s = 0;  // Among its replicas, after its last backward pass.
+  double memory_bytes = 0;
+};
+
+struct Task {
+  enum Kind : uint8_t { kForward, kBackward, kRound, kSendOn, kSendBack };
+
+  Kind kind = kForward;
+  size_t stage = 0;  // For a transfer, the earlier of the two.
+  uint32_t micro_batch = 0;
+  double start_s = 0;
+  double end_s = 0;
+};
+
+// 1F1B needs at least as many micro-batches as stages.
+double StepTime(Schedule schedule, uint32_t micro_batches, std::span<const StageCost> stages);
+
+// Every task of that step.
+void ForEachTask(Schedule schedule, uint32_t micro_batches, std::span<const StageCost> stages,
+                 absl::FunctionRef<void(const Task&)> visit);
+
+}  // namespace banyan::partition

@@ -1,0 +1,131 @@
+#include "scheduler/partition/search.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "scheduler/partition/bisection.h"
+
+namespace banyan::partition {
+namespace {
+
+constexpr int kMostHopWeights = 8;
+
+// The bottleneck is most of a step, but every hop also adds to the time that the pipeline takes to
+// fill and drain. So it bisects again with hops weighed more heavily, while they matter.
+Choice CutsFor(const Pipeline& pipeline) {
+  Choice best;
+  double weight = 1;
+  for (int attempt = 0; attempt < kMostHopWeights; ++attempt) {
+    const std::optional<Cuts> cuts = Bisect(pipeline, weight);
+    if (!cuts) break;
+    best.Consider(pipeline, *cuts);
+    double dearest_s = 0;
+    for (const StageCost& cost : pipeline.Costs(*cuts)) dearest_s = std::max(dearest_s, 2 * cost.send_s);
+    const double computing_s = Bottleneck(pipeline, *cuts, 0);
+    if (dearest_s * pipeline.stages() <= 1e-3 * best.step_s) break;
+    if (attempt > 0 && computing_s * pipeline.batching().count > best.step_s) break;
+    weight = 2 * std::max(weight, computing_s / dearest_s);
+  }
+  return best;
+}
+
+// Moves the cuts from `first` to just below `end`, where that leaves no stage empty.
+bool Shift(Cuts& cuts, size_t first, size_t end, int64_t by) {
+  if (cuts[first] + by <= cuts[first - 1] || cuts[end - 1] + by >= cuts[end]) return false;
+  for (size_t at = first; at < end; ++at) cuts[at] += by;
+  return true;
+}
+
+// Tries to shift runs of 1, 2, 4 and more neighbouring cuts by this many layers.
+bool ShiftRuns(const Pipeline& pipeline, int64_t by, Choice& choice, int64_t& budget) {
+  bool improved = false;
+  Cuts cuts = choice.cuts;
+  const size_t stages = pipeline.stages();
+  for (size_t run = 1; run < 2 * (stages - 1); run *= 2) {
+    for (size_t first = 1; first < stages && budget > 0; ++first) {
+      std::ranges::copy(choice.cuts, cuts.begin());
+      budget -= 1 + pipeline.stages() / 16;
+      if (!Shift(cuts, first, std::min(first + run, stages), by)) continue;
+      budget -= pipeline.step_work();
+      improved |= choice.Consider(pipeline, cuts);
+    }
+  }
+  return improved;
+}
+
+// A local search under the whole cost model, which sees what a bottleneck does not.
+void Polish(const Pipeline& pipeline, Choice& choice, int64_t& budget) {
+  for (bool improved = true; std::exchange(improved, false);) {
+    for (int64_t by = 1; by < pipeline.layers() && budget > 0; by += 1 + by / 4) {
+      improved |= ShiftRuns(pipeline, by, choice, budget);
+      improved |= ShiftRuns(pipeline, -by, choice, budget);
+    }
+  }
+}
+
+class CrossSearch {
+ public:
+  explicit CrossSearch(std::span<const Pipeline> pipelines) {
+    for (const Pipeline& pipeline : pipelines) lines_.push_back({&pipeline, LeastStepTime(pipeline)});
+    std::ranges::stable_sort(lines_, {}, &Line::least_s);
+  }
+
+  Found Run(Budget budget) {
+    const Pipeline& any = *lines_.front().pipeline;
+    Offer(EvenCuts(any.layers(), any.stages()));
+    // In turn: the cuts for a batching, and the batchings for those cuts. Going on with every
+    // batching that could still win, and not only with the best, keeps it out of local optima.
+    for (Line& line : lines_) {
+      if (line.least_s >= best_.step_s) break;
+      if (const Choice own = CutsFor(*line.pipeline); !own.cuts.empty()) Offer(own.cuts);
+    }
+    if (best_.cuts.empty()) return {.exact = true};
+
+    std::ranges::stable_sort(lines_, {}, [](const Line& line) { return line.choice.step_s; });
+    for (Line& line : lines_) {
+      if (line.least_s >= best_.step_s || line.choice.cuts.empty() || budget.polish <= 0) continue;
+      Polish(*line.pipeline, line.choice, budget.polish);
+      Offer(Cuts(line.choice.cuts));
+    }
+    const bool exact = std::ranges::all_of(
+        lines_, [&](const Line& line) { return BranchAndBound(*line.pipeline, best_, budget.proof); });
+    return {best_, exact};
+  }
+
+ private:
+  struct Line {
+    const Pipeline* pipeline = nullptr;
+    double least_s = 0;
+    Choice choice;
+  };
+
+  void Offer(const Cuts& cuts) {
+    for (Line& line : lines_) {
+      if (line.least_s >= best_.step_s) continue;
+      line.choice.Consider(*line.pipeline, cuts);
+      if (line.choice.step_s < best_.step_s * (1 - kSameTime)) best_ = line.choice;
+    }
+  }
+
+  std::vector<Line> lines_;
+  Choice best_;
+};
+
+}  // namespace
+
+Found Search(std::span<const Pipeline> pipelines, Budget budget) {
+  return CrossSearch(pipelines).Run(budget);
+}
+
+Choice BestBatching(std::span<const Pipeline> pipelines, const Cuts& cuts) {
+  Choice best;
+  for (const Pipeline& pipeline : pipelines) {
+    if (pipeline.batching().count * Bottleneck(pipeline, cuts, 0) < best.step_s)
+      best.Consider(pipeline, cuts);
+  }
+  return best;
+}
+
+}  // namespace banyan::partition

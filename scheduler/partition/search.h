@@ -1,0 +1,30 @@
+// Chooses the cuts and the number of micro-batches together. The same inputs give the same choice.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "scheduler/partition/branch_and_bound.h"
+#include "scheduler/partition/pipeline.h"
+
+namespace banyan::partition {
+
+// What may be spent after the cross-search. It counts steps and not seconds, so that a busy machine
+// gives the same plan as an idle one.
+struct Budget {
+  int64_t polish = 2'000'000;
+  int64_t proof = 3'000'000;
+};
+
+struct Found {
+  Choice choice;       // It has no cuts if none fit.
+  bool exact = false;  // No other choice is faster.
+};
+
+// `pipelines` differ only in their batching.
+Found Search(std::span<const Pipeline> pipelines, Budget budget = {});
+
+// These cuts at their best batching.
+Choice BestBatching(std::span<const Pipeline> pipelines, const Cuts& cuts);
+
+}  // namespace banyan::partition
