@@ -80,7 +80,7 @@ void Survey(uint32_t count, uint32_t layers, uint32_t stages, Samples& samples) 
     const double best_s = Search(pipelines, {.proof = INT64_MAX}).choice.step_s;
     if (best_s == kNever) continue;
     for (const auto& [name, budget] :
-         {std::pair("cross", Budget{0, 0}), {"polished", Budget{.proof = 0}}, {"all", Budget()}}) {
+         {std::pair("cross", Budget{0, 0, 0}), {"polished", Budget{.proof = 0}}, {"all", Budget()}}) {
       excess[name].push_back(Search(pipelines, budget).choice.step_s / best_s - 1);
     }
   }

@@ -88,8 +88,7 @@ absl::StatusOr<Partition> PlanPartition(const Profile& profile, const Network& n
   BANYAN_ASSIGN_OR_RETURN(const std::vector<Candidate> candidates, Candidates(network, workload, seats));
 
   Budget share;
-  share.polish /= std::ssize(candidates);
-  share.proof /= std::ssize(candidates);
+  for (int64_t* part : {&share.trips, &share.polish, &share.proof}) *part /= std::ssize(candidates);
   Found best;
   const Candidate* chosen = nullptr;
   for (const Candidate& candidate : candidates) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "scheduler/partition/bisection.h"
+#include "scheduler/partition/trips.h"
 
 namespace banyan::partition {
 namespace {
@@ -29,6 +30,19 @@ Choice CutsFor(const Pipeline& pipeline) {
     weight = 2 * std::max(weight, computing_s / dearest_s);
   }
   return best;
+}
+
+// Trades the bottleneck against the trip: the shortest trip under ever lower limits.
+void ShortenTrips(const Pipeline& pipeline, double to_beat_s, Choice& choice, int64_t& budget) {
+  for (double limit_s = to_beat_s / pipeline.batching().count;
+       limit_s > 0 && budget >= Trips::Work(pipeline);) {
+    budget -= Trips::Work(pipeline) + pipeline.step_work();
+    const Trips trips(pipeline, limit_s);
+    if (trips.From(0, 0) >= std::min(to_beat_s, choice.step_s)) return;
+    const Cuts cuts = trips.Shortest();
+    choice.Consider(pipeline, cuts);
+    limit_s = 0.99 * Bottleneck(pipeline, cuts, Trips::HopWeight(pipeline));
+  }
 }
 
 // Moves the cuts from `first` to just below `end`, where that leaves no stage empty.
@@ -83,12 +97,10 @@ class CrossSearch {
     }
     if (best_.cuts.empty()) return {.exact = true};
 
-    std::ranges::stable_sort(lines_, {}, [](const Line& line) { return line.choice.step_s; });
-    for (Line& line : lines_) {
-      if (line.least_s >= best_.step_s || line.choice.cuts.empty() || budget.polish <= 0) continue;
-      Polish(*line.pipeline, line.choice, budget.polish);
-      Offer(Cuts(line.choice.cuts));
-    }
+    Improve(budget.trips, [&](Line& line) {
+      ShortenTrips(*line.pipeline, best_.step_s, line.choice, budget.trips);
+    });
+    Improve(budget.polish, [&](Line& line) { Polish(*line.pipeline, line.choice, budget.polish); });
     const bool exact = std::ranges::all_of(
         lines_, [&](const Line& line) { return BranchAndBound(*line.pipeline, best_, budget.proof); });
     return {best_, exact};
@@ -100,6 +112,18 @@ class CrossSearch {
     double least_s = 0;
     Choice choice;
   };
+
+  // The best lines come first, since the budget may not last.
+  template <typename Step>
+  void Improve(const int64_t& budget, Step step) {
+    std::ranges::stable_sort(lines_, {}, [](const Line& line) { return line.choice.step_s; });
+    for (Line& line : lines_) {
+      if (line.least_s >= best_.step_s || line.choice.cuts.empty() || budget <= 0) continue;
+      const double before_s = line.choice.step_s;
+      step(line);
+      if (line.choice.step_s < before_s) Offer(Cuts(line.choice.cuts));
+    }
+  }
 
   void Offer(const Cuts& cuts) {
     for (Line& line : lines_) {

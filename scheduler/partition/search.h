@@ -12,6 +12,7 @@ namespace banyan::partition {
 // What may be spent after the cross-search. It counts steps and not seconds, so that a busy machine
 // gives the same plan as an idle one.
 struct Budget {
+  int64_t trips = 2'000'000;
   int64_t polish = 2'000'000;
   int64_t proof = 3'000'000;
 };

@@ -17,6 +17,8 @@ import banyan.torch
 from support import EXAMPLES, output_of, run_ranks
 
 EXAMPLE = EXAMPLES / "pipeline.py"
+# Later tests fork this process, and OpenMP hangs in a child once it has had threads.
+torch.set_num_threads(1)
 
 
 def column(profile, key, size=0):
