@@ -8,6 +8,7 @@ python examples/pipeline.py --batch 64    # One process, with the same losses.
 """
 
 import argparse
+import itertools
 import json
 import os
 import pkgutil
@@ -35,7 +36,7 @@ def perceptron() -> tuple[nn.Sequential, Batches]:
     widths = (16, 512, 512, 512, 64, 64, 64, 64)
     layers = [
         nn.Sequential(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.GELU())
-        for inputs, outputs in zip(widths, widths[1:], strict=False)
+        for inputs, outputs in itertools.pairwise(widths)
     ]
 
     def batch(size: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -43,6 +44,15 @@ def perceptron() -> tuple[nn.Sequential, Batches]:
         return inputs, inputs[:, :4].argmax(1)
 
     return nn.Sequential(*layers, nn.Linear(64, 4)), batch
+
+
+def batches(make: Batches, size: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """The same at every rank, whatever its layers have drawn."""
+    for seed in itertools.count(1):
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            inputs, classes = make(size)
+        yield inputs.to(DEVICE), classes.to(DEVICE)
 
 
 def loss_of(scores: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
@@ -119,7 +129,14 @@ def ranks_of(plan: Any) -> list[list[int]]:
     return [[next(ranks) for _ in stage["hosts"]] for stage in plan["stages"]]
 
 
-def train_pipeline(model: nn.Sequential, batches: Batches, plan: Any) -> Iterator[float]:
+def shapes_after(layers: nn.Module, inputs: torch.Tensor) -> Any:
+    """Their output, with no values. PyTorch's own way of finding it upsets DDP."""
+    state = {name: each.to("meta") for name, each in layers.state_dict(keep_vars=True).items()}
+    state |= {name: each.to("meta") for name, each in layers.named_buffers()}
+    return torch.func.functional_call(layers, state, inputs.to("meta"), tie_weights=False)
+
+
+def train_pipeline(model: nn.Sequential, make: Batches, plan: Any) -> Iterator[float]:
     """Yields each step's loss."""
     if plan["stages"][-1]["last_layer"] != len(model) - 1:
         raise SystemExit(f"the plan is not for this model of {len(model)} layers")
@@ -133,19 +150,21 @@ def train_pipeline(model: nn.Sequential, batches: Batches, plan: Any) -> Iterato
 
     own = plan["stages"][index]
     layers: nn.Module = model[own["first_layer"] : own["last_layer"] + 1].to(DEVICE)
+    sample = shapes_after(model[: own["first_layer"]], make(plan["micro_batch"])[0])
+    shapes = {"input_args": sample, "output_args": shapes_after(layers, sample)}
     parameters = [each for each in layers.parameters() if each.requires_grad]
     if len(lines) > 1 and parameters:
         layers = nn.parallel.DistributedDataParallel(layers, process_group=copies[index])
         banyan.torch.register(layers, job=f"stage{index}")
     # On NCCL, a receive that is posted ahead would hold up the sends behind it.
     kind = OverlappedStage if DEVICE.type == "cpu" else pipelining.PipelineStage
-    stage = kind(layers, index, len(stages), DEVICE, group=lines[replica])
+    stage = kind(layers, index, len(stages), DEVICE, group=lines[replica], **shapes)
     order = pipelining.ScheduleGPipe if plan["schedule"] == "gpipe" else pipelining.Schedule1F1B
     schedule = order(stage, plan["micro_batches"], loss_fn=loss_of)
     optimizer = torch.optim.SGD([{"params": parameters}], lr=0.02)
 
-    while True:
-        inputs, classes = (each.chunk(len(lines))[replica].to(DEVICE) for each in batches(plan["batch"]))
+    for batch in batches(make, plan["batch"]):
+        inputs, classes = (each.chunk(len(lines))[replica] for each in batch)
         losses: list[torch.Tensor] = []
         optimizer.zero_grad()
         schedule.step(
@@ -162,10 +181,9 @@ def train_pipeline(model: nn.Sequential, batches: Batches, plan: Any) -> Iterato
         yield total.item() / plan["micro_batches"] / len(lines)
 
 
-def train_alone(model: nn.Sequential, batches: Batches, size: int) -> Iterator[float]:
+def train_alone(model: nn.Sequential, make: Batches, size: int) -> Iterator[float]:
     optimizer = torch.optim.SGD(model.to(DEVICE).parameters(), lr=0.02)
-    while True:
-        inputs, classes = (each.to(DEVICE) for each in batches(size))
+    for inputs, classes in batches(make, size):
         optimizer.zero_grad()
         loss = loss_of(model(inputs), classes)
         torch.autograd.backward(loss)
@@ -186,31 +204,22 @@ def main() -> None:
 
     torch.manual_seed(0)
     model, make = (pkgutil.resolve_name(arguments.model) if arguments.model else perceptron)()
-    seeds = iter(range(1, 1 << 30))
-
-    def batches(size: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """The same at every rank, whatever its layers have drawn."""
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(next(seeds))
-            inputs, classes = make(size)
-        return inputs, classes
-
     if arguments.profile:
-        inputs, classes = batches(max(arguments.sizes))
+        inputs, classes = next(batches(make, max(arguments.sizes)))
         banyan.torch.profile_layers(
             model,
             inputs,
             arguments.profile,
             micro_batches=arguments.sizes,
-            loss=lambda scores: loss_of(scores, classes[: len(scores)].to(DEVICE)),
+            loss=lambda scores: loss_of(scores, classes[: len(scores)]),
             device=DEVICE,
         )
         return
     if arguments.plan:
         distributed.init_process_group("nccl" if DEVICE.type == "cuda" else "gloo")
-        losses = train_pipeline(model, batches, json.loads(arguments.plan.read_bytes()))
+        losses = train_pipeline(model, make, json.loads(arguments.plan.read_bytes()))
     else:
-        losses = train_alone(model, batches, arguments.batch)
+        losses = train_alone(model, make, arguments.batch)
     for step in range(arguments.steps):
         start = time.monotonic()
         loss = next(losses)

@@ -69,8 +69,10 @@ class Pipeline {
   double SendTime(uint32_t stage, uint32_t end) const {
     return places_[stage].onward.Seconds(workload_->UpTo(batching_, end).activation_bytes);
   }
+  // A stage with a longer round then counts as one that does not fit.
+  void LimitRounds(double seconds) { longest_round_s_ = seconds; }
   bool Fits(uint32_t stage, const StageCost& cost) const {
-    return cost.memory_bytes <= places_[stage].memory_bytes;
+    return cost.memory_bytes <= places_[stage].memory_bytes && cost.round_s <= longest_round_s_;
   }
 
   std::vector<StageCost> Costs(const Cuts& cuts) const;
@@ -98,6 +100,7 @@ class Pipeline {
   const Workload* workload_;
   Batching batching_;
   std::vector<Place> places_;
+  double longest_round_s_ = kNever;
   mutable std::vector<StageCost> scratch_;
 };
 

@@ -11,23 +11,44 @@
 namespace banyan::partition {
 namespace {
 
-constexpr int kMostHopWeights = 8;
+constexpr int kMostAttempts = 8;
+
+double Longest(const Pipeline& pipeline, const Cuts& cuts, double StageCost::* part) {
+  return std::ranges::max(pipeline.Costs(cuts), {}, part).*part;
+}
 
 // The bottleneck is most of a step, but every hop also adds to the time that the pipeline takes to
 // fill and drain. So it bisects again with hops weighed more heavily, while they matter.
-Choice CutsFor(const Pipeline& pipeline) {
-  Choice best;
+void BisectForHops(const Pipeline& pipeline, Choice& best) {
   double weight = 1;
-  for (int attempt = 0; attempt < kMostHopWeights; ++attempt) {
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     const std::optional<Cuts> cuts = Bisect(pipeline, weight);
     if (!cuts) break;
     best.Consider(pipeline, *cuts);
-    double dearest_s = 0;
-    for (const StageCost& cost : pipeline.Costs(*cuts)) dearest_s = std::max(dearest_s, 2 * cost.send_s);
+    const double dearest_s = 2 * Longest(pipeline, *cuts, &StageCost::send_s);
     const double computing_s = Bottleneck(pipeline, *cuts, 0);
     if (dearest_s * pipeline.stages() <= 1e-3 * best.step_s) break;
     if (attempt > 0 && computing_s * pipeline.batching().count > best.step_s) break;
     weight = 2 * std::max(weight, computing_s / dearest_s);
+  }
+}
+
+// Even a light stage starts its round late, since it waits for the others. So it also bisects with
+// the longest round held ever shorter.
+Choice CutsFor(Pipeline pipeline) {
+  Choice best;
+  BisectForHops(pipeline, best);
+  if (best.cuts.empty()) return best;
+  Cuts latest = best.cuts;
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    const double round_s = Longest(pipeline, latest, &StageCost::round_s);
+    if (round_s <= 0.01 * best.step_s) break;
+    pipeline.LimitRounds(0.85 * round_s);
+    Choice limited;
+    BisectForHops(pipeline, limited);
+    if (limited.cuts.empty()) break;
+    latest = limited.cuts;
+    if (limited.step_s < best.step_s) best = std::move(limited);
   }
   return best;
 }

@@ -52,7 +52,8 @@ def evenly(planned: Any) -> Any:
     first, second = planned["stages"]
     cut = planned["even"]["first_layers"][1]
     stages = [first | {"last_layer": cut - 1}, second | {"first_layer": cut}]
-    return planned | planned["even"] | {"stages": stages}
+    size = planned["batch"] // planned["even"]["micro_batches"]
+    return planned | planned["even"] | {"stages": stages, "micro_batch": size}
 
 
 def train(bench: Bench, fabric: Fabric, planned: Any, file: Path) -> list[float]:
