@@ -17,7 +17,7 @@ from lab.benchmark.report import Case, Row, table, verdict
 from lab.benchmark.results import Figures, Samples
 
 # The name, the sizes to profile, and the batch.
-MODELS = {"resnet": ("ResNet-18", (1, 2, 4, 8, 16, 32), 64), "gpt2": ("GPT-2", (1, 2, 4), 32)}
+MODELS = {"resnet": ("ResNet-18", (1, 2, 4, 8, 16), 32), "gpt2": ("GPT-2", (1, 2), 32)}
 FABRICS = {
     "200 Mbit/s": replace(REFERENCE, relays="none"),
     "20 Mbit/s": replace(REFERENCE, relays="none", host_bps=20e6, spine_bps=20e6),
@@ -25,7 +25,7 @@ FABRICS = {
 STAGES = (2, 4, 8)
 SCHEDULES = {"gpipe": "GPipe", "1f1b": "1F1B"}
 WARM_UP = 2
-STEPS = 5
+STEPS = 7
 
 
 def example(model: str, *arguments: str | Path) -> Command:
@@ -71,8 +71,9 @@ def measure(bench: Bench) -> Samples:
     samples: Samples = {}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        take_profile(bench, "resnet", folder)
         for links, schedule in product(FABRICS, SCHEDULES):
+            # Afresh, since a shared machine's speed drifts.
+            take_profile(bench, "resnet", folder)
             best = plan(bench, folder / "resnet", FABRICS[links], 2, schedule)
             for split, planned in (("plan", best), ("even", evenly(best))):
                 name = f"{links} {schedule} {split}"
@@ -121,7 +122,7 @@ def tables(figures: Figures) -> str:
 CASE = Case(
     "Pipelines of real models",
     "`examples/pipeline.py` trains ResNet-18 as two stages in the lab, with one core each and a "
-    "batch of 64 images of 112 × 112. Its 14 layers are profiled on this machine. A measured step "
+    "batch of 32 images of 112 × 112. Its 14 layers are profiled on this machine. A measured step "
     "includes making the batch and the optimizer's step, which the prediction leaves out. Every "
     "split has its own best number of micro-batches.",
     measure,

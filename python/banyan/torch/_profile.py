@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -14,6 +14,14 @@ from torch import nn
 from banyan._errors import InvalidArgumentError
 
 _Values = tuple[torch.Tensor, ...]
+_Loss = Callable[..., torch.Tensor]
+
+
+class _Run(NamedTuple):
+    forward_s: float
+    backward_s: float
+    activation_bytes: int
+    saved_bytes: int = 0
 
 
 def profile_layers(
@@ -22,7 +30,7 @@ def profile_layers(
     path: str | os.PathLike[str] | None = None,
     *,
     micro_batches: Iterable[int] = (1, 2, 4, 8, 16, 32),
-    loss: Callable[..., torch.Tensor] | None = None,
+    loss: _Loss | None = None,
     device: torch.device | str | None = None,
     repeats: int = 5,
 ) -> dict[str, Any]:
@@ -50,15 +58,28 @@ def profile_layers(
         for size in sizes
     }
 
-    entries = []
-    gpus = [] if place.type == "cpu" else [place]
-    with torch.random.fork_rng(gpus, device_type=place.type), torch.enable_grad():
-        for index, (name, layer) in enumerate(named):
-            try:
-                probe = _Probe(layer, loss if index == len(named) - 1 else None, place)
-                entries.append({"name": name, **probe.measure(inputs, repeats)})
-            except Exception as error:
-                raise InvalidArgumentError(f"layer {index}, {name!r}: {error}") from error
+    # Whole passes take turns, so that a slow moment does not fall on one layer or size alone.
+    with torch.random.fork_rng([] if place.type == "cpu" else [place], device_type=place.type):
+        first, *timed = (_pass(named, inputs, loss, place, each == 0) for each in range(1 + repeats))
+
+    def sample(index: int, size: int) -> dict[str, float]:
+        runs = [each[index][size] for each in timed]
+        return {
+            "micro_batch": size,
+            "forward_s": round(median(each.forward_s for each in runs), 9),
+            "backward_s": round(median(each.backward_s for each in runs), 9),
+            "activation_bytes": first[index][size].activation_bytes,
+            "saved_bytes": first[index][size].saved_bytes,
+        }
+
+    entries = [
+        {
+            "name": name,
+            "parameter_bytes": sum(each.nbytes for each in layer.parameters()),
+            "samples": [sample(index, size) for size in sizes],
+        }
+        for index, (name, layer) in enumerate(named)
+    ]
     if path is not None:
         with open(path, "w", encoding="utf-8") as file:
             file.write('{"layers": [\n' + ",\n".join(map(json.dumps, entries)) + "]}\n")
@@ -94,38 +115,38 @@ def _tensors(value: object, what: str) -> _Values:
     return values
 
 
-class _Probe:
-    """A copy of one layer."""
+def _pass(
+    named: list[tuple[str, nn.Module]],
+    inputs: dict[int, _Values],
+    loss: _Loss | None,
+    device: torch.device,
+    counting: bool,
+) -> list[dict[int, _Run]]:
+    """By layer and size. Counting what autograd keeps spoils the times."""
+    inputs = dict(inputs)
+    runs: list[dict[int, _Run]] = [{} for _ in named]
+    for index, (name, layer) in enumerate(named):
+        try:
+            probe = _Probe(layer, loss if index == len(named) - 1 else None, device)
+            for size, values in inputs.items():
+                inputs[size], runs[index][size] = (probe.count if counting else probe.run)(values)
+        except Exception as error:
+            raise InvalidArgumentError(f"layer {index}, {name!r}: {error}") from error
+    return runs
 
-    def __init__(
-        self, layer: nn.Module, loss: Callable[..., torch.Tensor] | None, device: torch.device
-    ) -> None:
+
+class _Probe:
+    """A copy of one layer. Running it gives its outputs, and what they cost."""
+
+    def __init__(self, layer: nn.Module, loss: _Loss | None, device: torch.device) -> None:
         self._layer = copy.deepcopy(layer).to(device)
         self._loss = loss
         self._device = device
+        # All micro-batches but the first add to gradients that are there.
+        for each in self._layer.parameters():
+            each.grad = torch.zeros_like(each) if each.requires_grad else None
 
-    def measure(self, inputs: dict[int, _Values], repeats: int) -> dict[str, Any]:
-        """Replaces each size's inputs with the outputs."""
-        first = {size: self._warm_up(values) for size, values in inputs.items()}
-        # The sizes take turns, so that a slow moment does not fall on one of them alone.
-        times = [{size: self._run(inputs[size])[:2] for size in inputs} for _ in range(repeats)]
-        samples = []
-        for size, (outputs, saved_bytes) in first.items():
-            inputs[size] = outputs
-            samples.append(
-                {
-                    "micro_batch": size,
-                    "forward_s": round(median(each[size][0] for each in times), 9),
-                    "backward_s": round(median(each[size][1] for each in times), 9),
-                    "activation_bytes": sum(each.nbytes for each in outputs),
-                    "saved_bytes": saved_bytes,
-                }
-            )
-        parameter_bytes = sum(each.nbytes for each in self._layer.parameters())
-        return {"parameter_bytes": parameter_bytes, "samples": samples}
-
-    def _warm_up(self, inputs: _Values) -> tuple[_Values, int]:
-        """Also counts what autograd keeps, beside the layer's own state."""
+    def count(self, inputs: _Values) -> tuple[_Values, _Run]:
         saved: dict[int, int] = {}
 
         def note(tensor: torch.Tensor) -> torch.Tensor:
@@ -134,20 +155,21 @@ class _Probe:
             return tensor.detach()
 
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            outputs = self._run(inputs)[2]
+            outputs, run = self.run(inputs)
         for own in (*self._layer.parameters(), *self._layer.buffers()):
             if own.layout == torch.strided:
                 saved.pop(own.untyped_storage().data_ptr(), None)
-        return outputs, sum(saved.values())
+        return outputs, run._replace(saved_bytes=sum(saved.values()))
 
-    def _run(self, inputs: _Values) -> tuple[float, float, _Values]:
-        # Clones, since a layer may work in place.
-        arguments = [each.detach().requires_grad_(each.requires_grad).clone() for each in inputs]
-        start = self._now()
-        result = self._layer(*arguments)
-        outputs = _tensors(result, "its output")
-        ends = outputs if self._loss is None else (self._loss(result),)
-        forward_s = self._now() - start
+    def run(self, inputs: _Values) -> tuple[_Values, _Run]:
+        with torch.enable_grad():
+            # Clones, since a layer may work in place.
+            arguments = [each.clone() for each in _cut_off(inputs)]
+            start = self._now()
+            result = self._layer(*arguments)
+            outputs = _tensors(result, "its output")
+            ends = outputs if self._loss is None else (self._loss(result),)
+            forward_s = self._now() - start
 
         ends = tuple(each for each in ends if each.requires_grad)
         gradients = [torch.ones_like(each) for each in ends]
@@ -155,10 +177,13 @@ class _Probe:
         if ends:
             torch.autograd.backward(ends, gradients)
         backward_s = self._now() - start
-        detached = tuple(each.detach().requires_grad_(each.requires_grad) for each in outputs)
-        return forward_s, backward_s, detached
+        return _cut_off(outputs), _Run(forward_s, backward_s, sum(each.nbytes for each in outputs))
 
     def _now(self) -> float:
         if self._device.type != "cpu":
             torch.get_device_module(self._device).synchronize(self._device)
         return time.perf_counter()
+
+
+def _cut_off(values: _Values) -> _Values:
+    return tuple(each.detach().requires_grad_(each.requires_grad) for each in values)
