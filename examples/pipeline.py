@@ -121,7 +121,9 @@ def ranks_of(plan: Any) -> list[list[int]]:
     if len(hosts) != len(planned):
         raise SystemExit(f"the plan is for {len(planned)} ranks, and there are {len(hosts)}")
     distributed.all_gather_object(hosts, os.environ.get("BANYAN_NODE", socket.gethostname()))
-    hosts, planned = ([name.lower().partition(".")[0] for name in each] for each in (hosts, planned))
+    hosts, planned = (
+        [name.lower().partition(".")[0] for name in each] for each in (hosts, planned)
+    )
     if sorted(hosts) != sorted(planned):
         hosts = list(planned)
     free = {host: [rank for rank, each in enumerate(hosts) if each == host] for host in hosts}
@@ -145,7 +147,9 @@ def train_pipeline(model: nn.Sequential, make: Batches, plan: Any) -> Iterator[f
     index = next(at for at, ranks in enumerate(stages) if rank in ranks)
     replica = stages[index].index(rank)
     # Every rank makes every group. Ranks are numbered in the order of the stages.
-    lines = [distributed.new_group(list(line), sort_ranks=False) for line in zip(*stages, strict=True)]
+    lines = [
+        distributed.new_group(list(line), sort_ranks=False) for line in zip(*stages, strict=True)
+    ]
     copies = [distributed.new_group(ranks) for ranks in stages]
 
     own = plan["stages"][index]
@@ -192,7 +196,9 @@ def train_alone(model: nn.Sequential, make: Batches, size: int) -> Iterator[floa
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     mode = parser.add_mutually_exclusive_group(required=True)
     mode.add_argument("--profile", type=Path, metavar="FILE", help="write the layers' profile")
     mode.add_argument("--plan", type=Path, metavar="FILE", help="train as one rank of this plan")

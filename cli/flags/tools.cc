@@ -90,7 +90,8 @@ void CommandLine::AddPartition() {
        "The layers' costs, from banyan.torch.profile_layers")
       ->required();
   Flag(command, "topology", partition_.topology, "FILE", "The network")->required();
-  Flag(command, "hosts", partition_.hosts, "HOSTLIST", "The hosts. All of them are used")->required();
+  Flag(command, "hosts", partition_.hosts, "HOSTLIST", "The hosts. All of them are used")
+      ->required();
   Flag(command, "batch", partition_.batch, "N", "The samples in a step, over all replicas")
       ->required();
   Flag(command, "replicas", partition_.replicas, "R", "Data-parallel copies of each stage");

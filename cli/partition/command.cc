@@ -96,9 +96,9 @@ absl::StatusOr<std::vector<Seat>> ReadSeats(const Topology& topology,
     }
     seats.insert(seats.end(), options.ranks_per_host, Seat{host});
   }
-  BANYAN_RETURN_IF_ERROR(
-      WithContext(SetForHosts(topology, options.host_memory, ParseMemory, &Seat::memory_bytes, seats),
-                  "--host-memory"));
+  BANYAN_RETURN_IF_ERROR(WithContext(
+      SetForHosts(topology, options.host_memory, ParseMemory, &Seat::memory_bytes, seats),
+      "--host-memory"));
   BANYAN_RETURN_IF_ERROR(WithContext(
       SetForHosts(topology, options.host_speed, ParseSpeed, &Seat::speed, seats), "--host-speed"));
   return seats;
@@ -108,7 +108,8 @@ absl::Status Run(const PartitionOptions& options, std::ostream& out) {
   BANYAN_ASSIGN_OR_RETURN(const Terms terms, ReadTerms(options));
   BANYAN_ASSIGN_OR_RETURN(Topology topology, LoadTopology(options.topology));
   BANYAN_ASSIGN_OR_RETURN(const std::vector<Seat> seats, ReadSeats(topology, options));
-  BANYAN_ASSIGN_OR_RETURN(const std::string bytes, ReadInputFile(options.profile, kMaxProfileBytes));
+  BANYAN_ASSIGN_OR_RETURN(const std::string bytes,
+                          ReadInputFile(options.profile, kMaxProfileBytes));
   BANYAN_ASSIGN_OR_RETURN(const Profile profile, ParseProfile(bytes, options.profile));
   Network network(std::move(topology));
   network.AddExpectedRelays();

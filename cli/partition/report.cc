@@ -13,7 +13,8 @@ namespace {
 
 std::vector<std::string> HostNames(const Report& report, size_t stage) {
   std::vector<std::string> names;
-  for (const Seat& seat : report.plan.placement[stage]) names.push_back(report.topology.name(seat.host));
+  for (const Seat& seat : report.plan.placement[stage])
+    names.push_back(report.topology.name(seat.host));
   return names;
 }
 
@@ -58,15 +59,17 @@ void WriteText(const Report& report, std::ostream& out) {
   const Partition& plan = report.plan;
   std::vector<Row> stages = {
       {"STAGE", "HOSTS", "LAYERS", "ENDS WITH", "FORWARD", "BACKWARD", "SEND", "ROUND", "MEMORY"}};
-  for (size_t stage = 0; stage < plan.costs.size(); ++stage) stages.push_back(StageRow(report, stage));
+  for (size_t stage = 0; stage < plan.costs.size(); ++stage)
+    stages.push_back(StageRow(report, stage));
   out << Counted(plan.terms.stages, "stage") << " of " << Counted(plan.terms.replicas, "replica")
       << " under " << ScheduleName(plan.terms.schedule)
       << ". Forward, backward and send are for one micro-batch.\n"
       << Table(std::move(stages)) << "\n"
-      << Table({{"SPLIT", "PREDICTED STEP", "AGAINST THE PLAN", "MICRO-BATCHES"},
-                StepRow(plan.exact ? "The plan, proven best" : "The plan", plan.choice, plan.choice),
-                StepRow("Even", plan.even, plan.choice),
-                StepRow("Random, the median", plan.random, plan.choice)})
+      << Table(
+             {{"SPLIT", "PREDICTED STEP", "AGAINST THE PLAN", "MICRO-BATCHES"},
+              StepRow(plan.exact ? "The plan, proven best" : "The plan", plan.choice, plan.choice),
+              StepRow("Even", plan.even, plan.choice),
+              StepRow("Random, the median", plan.random, plan.choice)})
       << "\n";
   WriteTimelineText(plan, out);
 }
@@ -76,9 +79,9 @@ void WriteJson(const Report& report, std::ostream& out) {
   const Choice& choice = plan.choice;
   out << R"({"schedule": )" << JsonString(ScheduleName(plan.terms.schedule)) << R"(, "batch": )"
       << plan.terms.batch << R"(, "replicas": )" << plan.terms.replicas << R"(, "micro_batches": )"
-      << choice.batching.count << R"(, "micro_batch": )" << choice.batching.size << R"(, "step_s": )"
-      << JsonNumber(choice.step_s) << R"(, "exact": )" << (plan.exact ? "true" : "false")
-      << ",\n \"stages\": [";
+      << choice.batching.count << R"(, "micro_batch": )" << choice.batching.size
+      << R"(, "step_s": )" << JsonNumber(choice.step_s) << R"(, "exact": )"
+      << (plan.exact ? "true" : "false") << ",\n \"stages\": [";
   const auto quoted = [](std::string* text, const std::string& name) { *text += JsonString(name); };
   for (size_t stage = 0; stage < plan.costs.size(); ++stage) {
     const StageCost& cost = plan.costs[stage];
@@ -90,8 +93,8 @@ void WriteJson(const Report& report, std::ostream& out) {
         << R"(, "round_s": )" << JsonNumber(cost.round_s) << R"(, "memory_bytes": )"
         << absl::StrFormat("%.0f", cost.memory_bytes) << "}";
   }
-  out << "],\n \"even\": " << BaselineJson(plan.even) << ",\n \"random\": " << BaselineJson(plan.random)
-      << "}\n";
+  out << "],\n \"even\": " << BaselineJson(plan.even)
+      << ",\n \"random\": " << BaselineJson(plan.random) << "}\n";
 }
 
 }  // namespace banyan::partition

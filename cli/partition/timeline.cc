@@ -90,12 +90,13 @@ void WriteTimelineText(const Partition& plan, std::ostream& out) {
       line += cell ? kLooks[cell->kind].letters[cell->micro_batch % 2] : (own ? '.' : ' ');
     line.erase(line.find_last_not_of(' ') + 1);
     if (line.empty()) continue;
-    out << absl::StreamFormat("  %-10s%s\n", own ? absl::StrCat("stage ", index / kRowsOfStage) : "",
-                              line);
+    out << absl::StreamFormat("  %-10s%s\n",
+                              own ? absl::StrCat("stage ", index / kRowsOfStage) : "", line);
   }
   if (plan.costs.size() > kMostStages)
     out << "  and " << plan.costs.size() - kMostStages << " more; see --svg\n";
-  out << absl::StreamFormat("  %-10s0%*s\n  %-10s", "", kColumns - 1, FormatSeconds(plan.choice.step_s), "");
+  out << absl::StreamFormat("  %-10s0%*s\n  %-10s", "", kColumns - 1,
+                            FormatSeconds(plan.choice.step_s), "");
   for (const Look& look : kLooks) out << look.letters[0] << " " << look.label << "   ";
   out << ". idle\n";
 }
@@ -113,7 +114,8 @@ void WriteTimelineSvg(const Partition& plan, std::ostream& out) {
   WriteBox(out, 0, 0, kLeft + kColumns + 30, bottom + 16, "white");
   WriteLabel(out, kLeft, 26, R"(font-size="16" font-weight="bold")",
              absl::StrCat("A predicted step under ", ScheduleName(plan.terms.schedule),
-                          ". Micro-batches: ", plan.choice.batching.count, " of ", plan.choice.batching.size));
+                          ". Micro-batches: ", plan.choice.batching.count, " of ",
+                          plan.choice.batching.size));
   for (size_t kind = 0; kind < kLooks.size(); ++kind) {
     WriteBox(out, kLeft + 120 * kind, 41, 14, 12, kLooks[kind].colours[0]);
     WriteLabel(out, kLeft + 120 * kind + 20, 51, "", kLooks[kind].label);

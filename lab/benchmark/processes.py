@@ -85,7 +85,9 @@ def _contents(descriptor: int) -> str:
     return os.pread(descriptor, os.fstat(descriptor).st_size, 0).decode(errors="replace")
 
 
-def run(command: Command, variables: Mapping[str, str] | None = None, period_s: float = 0.05) -> str:
+def run(
+    command: Command, variables: Mapping[str, str] | None = None, period_s: float = 0.05
+) -> str:
     """`period_s` is how late its end may be noticed."""
     with Process(command, variables) as process:
         return process.finish(period_s)

@@ -42,7 +42,8 @@ Topology Racks(std::vector<Seat>& seats) {
   NodeId leaf = 0;
   for (uint32_t host = 0; host < kStages; ++host) {
     if (host % 8 == 0) leaf = add(absl::StrCat("leaf", host / 8), NodeKind::kSwitch, spine);
-    seats.push_back({add(absl::StrCat("gpu", host), NodeKind::kHost, leaf), host % 4 == 3 ? 0.7 : 1});
+    seats.push_back(
+        {add(absl::StrCat("gpu", host), NodeKind::kHost, leaf), host % 4 == 3 ? 0.7 : 1});
   }
   return topology;
 }
@@ -56,7 +57,8 @@ void Time(uint32_t layers, Samples& samples) {
     for (const Schedule schedule : {Schedule::kOneFOneB, Schedule::kGPipe}) {
       const char* name = schedule == Schedule::kGPipe ? " gpipe" : " 1f1b";
       plan = Timed(samples[absl::StrCat(layers, name)], [&] {
-        return PlanPartition(profile, network, seats, {.batch = 1024, .schedule = schedule}).value();
+        return PlanPartition(profile, network, seats, {.batch = 1024, .schedule = schedule})
+            .value();
       });
     }
   }
@@ -79,8 +81,9 @@ void Survey(uint32_t count, uint32_t layers, uint32_t stages, Samples& samples) 
     const std::vector<Pipeline> pipelines = PipelinesAt(workload, each.sites);
     const double best_s = Search(pipelines, {.proof = INT64_MAX}).choice.step_s;
     if (best_s == kNever) continue;
-    for (const auto& [name, budget] :
-         {std::pair("cross", Budget{0, 0, 0}), {"polished", Budget{.proof = 0}}, {"all", Budget()}}) {
+    for (const auto& [name, budget] : {std::pair("cross", Budget{0, 0, 0}),
+                                       {"polished", Budget{.proof = 0}},
+                                       {"all", Budget()}}) {
       excess[name].push_back(Search(pipelines, budget).choice.step_s / best_s - 1);
     }
   }

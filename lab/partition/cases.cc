@@ -33,7 +33,8 @@ Profile RandomProfile(uint64_t seed, uint32_t layers) {
   Dice dice(seed);
   Profile profile{{1, 2, 4, 8, 16, 32, 64}};
   for (uint32_t index = 0; index < layers; ++index) {
-    Layer& layer = profile.layers.emplace_back(absl::StrCat("block", index), dice.Between(1e4, 1e8));
+    Layer& layer =
+        profile.layers.emplace_back(absl::StrCat("block", index), dice.Between(1e4, 1e8));
     const double each_s = dice.Between(1e-4, 1e-2);
     const double overhead_s = dice.Between(1e-4, 1e-2);
     const double power = dice.Between(0.6, 1.2);
@@ -58,9 +59,10 @@ Case RandomCase(uint64_t seed, uint32_t layers, uint32_t stages) {
   const bool tight = dice.OneIn(3);
   const bool replicated = dice.OneIn(2);
   const Workload workload = Workload::Make(made.profile, made.terms).value();
-  const double whole_bytes = Pipeline(workload, std::vector<Site>(stages), workload.batchings().back())
-                                 .Cost(0, 0, layers)
-                                 .memory_bytes;
+  const double whole_bytes =
+      Pipeline(workload, std::vector<Site>(stages), workload.batchings().back())
+          .Cost(0, 0, layers)
+          .memory_bytes;
   const auto passage = [&] {
     return Passage{Rate::Gbps(dice.OneIn(3) ? dice.Between(0.05, 1) : dice.Between(5, 100)),
                    absl::Microseconds(100)};

@@ -19,7 +19,8 @@ void Reassembly::Add(uint64_t offset, std::string_view bytes) {
   if (end <= framed_) return;
   const uint64_t first = std::max(offset, framed_);
   Store(first, bytes.substr(first - offset));
-  while (HasHeader() && ReadHeader()) pages_.erase(pages_.begin(), pages_.lower_bound(framed_ / kPageBytes));
+  while (HasHeader() && ReadHeader())
+    pages_.erase(pages_.begin(), pages_.lower_bound(framed_ / kPageBytes));
 }
 
 std::optional<Reassembly::Part> Reassembly::Pop() {
@@ -43,12 +44,16 @@ bool Reassembly::WriteInPlace(uint64_t offset, std::string_view bytes) {
        frame != frames_.end() && frame->offset < end; ++frame) {
     uint64_t at = std::max(offset, frame->offset);
     if (at < frame->payload_at()) {
-      const std::string_view header(reinterpret_cast<const char*>(&frame->sealed), sizeof frame->sealed);
-      if (!header.substr(at - frame->offset).starts_with(bytes.substr(at - offset, frame->payload_at() - at))) return false;
+      const std::string_view header(reinterpret_cast<const char*>(&frame->sealed),
+                                    sizeof frame->sealed);
+      if (!header.substr(at - frame->offset)
+               .starts_with(bytes.substr(at - offset, frame->payload_at() - at)))
+        return false;
       at = frame->payload_at();
     }
     if (const uint64_t stop = std::min(end, frame->end()); at < stop)
-      std::memcpy(frame->payload.data() + (at - frame->payload_at()), &bytes[at - offset], stop - at);
+      std::memcpy(frame->payload.data() + (at - frame->payload_at()), &bytes[at - offset],
+                  stop - at);
   }
   return true;
 }
@@ -77,10 +82,12 @@ bool Reassembly::ReadHeader() {
   Part frame{framed_};
   Load({frame.offset, frame.payload_at()}, &frame.sealed);
   const uint64_t size = frame.sealed.header.payload_bytes;
-  if (!Validate(frame.sealed.header).ok() || sizeof frame.sealed + size > most_frame_bytes_) return false;
+  if (!Validate(frame.sealed.header).ok() || sizeof frame.sealed + size > most_frame_bytes_)
+    return false;
   if (size > 0) frame.payload = pool_.Take(size);
   framed_ = frame.end();
-  for (auto run = held_.From(frame.payload_at()); run && run->first < framed_; run = held_.From(run->end)) {
+  for (auto run = held_.From(frame.payload_at()); run && run->first < framed_;
+       run = held_.From(run->end)) {
     Load({run->first, std::min(run->end, framed_)},
          frame.payload.data() + (run->first - frame.payload_at()));
   }

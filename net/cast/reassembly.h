@@ -1,5 +1,5 @@
-// Puts a cast's pieces together into frames, which are yet to be verified. Once a frame's header has
-// come, its payload is written in place. Only bytes that overtake a header are copied twice.
+// Puts a cast's pieces together into frames, which are yet to be verified. Once a frame's header
+// has come, its payload is written in place. Only bytes that overtake a header are copied twice.
 #pragma once
 
 #include <cstdint>

@@ -10,9 +10,9 @@ namespace {
 // Lowers `cuts` to the highest that keep within `limit`, if any do.
 //
 // Filling each stage greedily is not enough, since a cut may be too dear for its hop and a layer
-// too large for its host. But where two sets of cuts keep within a limit, so does the one that takes
-// the higher of each pair. So there is a highest set, and lowering a cut only as far as it must go
-// never passes it. Each cut moves one way, which makes the time linear in the layers.
+// too large for its host. But where two sets of cuts keep within a limit, so does the one that
+// takes the higher of each pair. So there is a highest set, and lowering a cut only as far as it
+// must go never passes it. Each cut moves one way, which makes the time linear in the layers.
 bool LowerToLimit(const Pipeline& pipeline, double limit, double hop_weight, Cuts& cuts) {
   const uint32_t last = pipeline.stages() - 1;
   for (uint32_t at = 0;;) {
@@ -41,7 +41,8 @@ bool LowerToLimit(const Pipeline& pipeline, double limit, double hop_weight, Cut
 double Bottleneck(const Pipeline& pipeline, const Cuts& cuts, double hop_weight) {
   double most = 0;
   for (uint32_t at = 0; at < pipeline.stages(); ++at)
-    most = std::max(most, Bottleneck(pipeline, pipeline.Cost(at, cuts[at], cuts[at + 1]), hop_weight));
+    most =
+        std::max(most, Bottleneck(pipeline, pipeline.Cost(at, cuts[at], cuts[at + 1]), hop_weight));
   return most;
 }
 

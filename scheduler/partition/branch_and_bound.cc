@@ -31,8 +31,9 @@ double Bound(const Pipeline& pipeline, const Settled& settled, const StageCost& 
   const double whole_trip_s = trip_s + rest_trip_s;
   if (pipeline.schedule() == Schedule::kGPipe) {
     return whole_trip_s +
-           (count - 1) * (std::max({settled.slowest_forward_s, settled.slowest_send_s, forward_s}) +
-                          std::max({settled.slowest_backward_s, settled.slowest_send_s, backward_s}));
+           (count - 1) *
+               (std::max({settled.slowest_forward_s, settled.slowest_send_s, forward_s}) +
+                std::max({settled.slowest_backward_s, settled.slowest_send_s, backward_s}));
   }
   // The first stage starts a micro-batch only when an earlier one is back.
   const uint32_t trips = (count - 1) / pipeline.stages() + 1;
@@ -49,7 +50,8 @@ class Branching {
         trips_(pipeline, to_beat_s / count_),
         speeds_(pipeline.stages() + 1),
         cuts_(pipeline.stages() + 1) {
-    for (uint32_t at = pipeline.stages(); at-- > 0;) speeds_[at] = speeds_[at + 1] + pipeline.speed(at);
+    for (uint32_t at = pipeline.stages(); at-- > 0;)
+      speeds_[at] = speeds_[at + 1] + pipeline.speed(at);
   }
 
   bool Search(const Settled& settled, uint32_t stage, Choice& best, int64_t& budget) {
@@ -68,7 +70,8 @@ class Branching {
       if (!pipeline_.Fits(stage, cost) || settled.trip_s + busy_s >= best.step_s) break;
       const double rest_trip_s = trips_.From(stage + 1, end);
       const Settled more = Settle(settled, stage, cost, rest_trip_s);
-      const double least_s = Bound(pipeline_, more, pipeline_.Rest(end), rest_trip_s, speeds_[stage + 1]);
+      const double least_s =
+          Bound(pipeline_, more, pipeline_.Rest(end), rest_trip_s, speeds_[stage + 1]);
       if (least_s >= best.step_s * (1 - kSameTime)) continue;
       cuts_[stage + 1] = end;
       if (!Search(more, stage + 1, best, budget)) return false;
@@ -77,7 +80,8 @@ class Branching {
   }
 
  private:
-  Settled Settle(const Settled& before, uint32_t stage, const StageCost& cost, double rest_trip_s) const {
+  Settled Settle(const Settled& before, uint32_t stage, const StageCost& cost,
+                 double rest_trip_s) const {
     Settled more{before.trip_s + cost.forward_s + cost.backward_s + 2 * cost.send_s,
                  std::max(before.slowest_forward_s, cost.forward_s),
                  std::max(before.slowest_backward_s, cost.backward_s),

@@ -32,7 +32,9 @@ absl::StatusOr<std::vector<Candidate>> Candidates(const Network& network, const 
   return candidates;
 }
 
-std::string MemoryText(double bytes) { return FormatSize(static_cast<uint64_t>(std::min(bytes, 1e19))); }
+std::string MemoryText(double bytes) {
+  return FormatSize(static_cast<uint64_t>(std::min(bytes, 1e19)));
+}
 
 // Fills the stages in turn, with the smallest micro-batches, and names the layer where that ends.
 absl::Status NoRoom(const Profile& profile, const Workload& workload, std::span<const Site> sites) {
@@ -48,13 +50,15 @@ absl::Status NoRoom(const Profile& profile, const Workload& workload, std::span<
     if (end == first || stage == last) break;
   }
   end = std::min(end, pipeline.layers() - 1);
-  return Invalid("the model does not fit: ", DescribeLayer(end, profile.layers[end].name),
-                 end == first ? ", alone" : absl::StrCat(", after the ", Counted(end - first, "layer"), " before it,"),
-                 " would bring stage ", stage, " to ",
-                 MemoryText(pipeline.Cost(stage, first, end + 1).memory_bytes), ", and it has ",
-                 MemoryText(sites[stage].memory_bytes), ". That is with ",
-                 workload.terms().parameter_copies, " copies of the parameters, and ",
-                 pipeline.InFlight(stage), " micro-batches of ", pipeline.batching().size, " in flight");
+  return Invalid(
+      "the model does not fit: ", DescribeLayer(end, profile.layers[end].name),
+      end == first ? ", alone"
+                   : absl::StrCat(", after the ", Counted(end - first, "layer"), " before it,"),
+      " would bring stage ", stage, " to ",
+      MemoryText(pipeline.Cost(stage, first, end + 1).memory_bytes), ", and it has ",
+      MemoryText(sites[stage].memory_bytes), ". That is with ", workload.terms().parameter_copies,
+      " copies of the parameters, and ", pipeline.InFlight(stage), " micro-batches of ",
+      pipeline.batching().size, " in flight");
 }
 
 Choice MedianOfRandom(std::span<const Pipeline> pipelines) {
@@ -85,7 +89,8 @@ absl::StatusOr<Partition> PlanPartition(const Profile& profile, const Network& n
   if (terms.stages > kMaxStages)
     return Invalid(terms.stages, " stages are more than the limit of ", kMaxStages);
   BANYAN_ASSIGN_OR_RETURN(const Workload workload, Workload::Make(profile, terms));
-  BANYAN_ASSIGN_OR_RETURN(const std::vector<Candidate> candidates, Candidates(network, workload, seats));
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<Candidate> candidates,
+                          Candidates(network, workload, seats));
 
   Budget share;
   for (int64_t* part : {&share.trips, &share.polish, &share.proof}) *part /= std::ssize(candidates);

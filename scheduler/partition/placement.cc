@@ -46,7 +46,8 @@ std::vector<Placement> Placements(const Network& network, std::span<const Seat> 
                                   uint32_t replicas) {
   std::vector<Placement> placements;
   const auto add = [&](const Placement& placement) {
-    if (std::ranges::find(placements, placement) == placements.end()) placements.push_back(placement);
+    if (std::ranges::find(placements, placement) == placements.end())
+      placements.push_back(placement);
   };
   std::vector<Seat> order(seats.begin(), seats.end());
   const auto add_sorted = [&](auto key) {
@@ -120,7 +121,8 @@ absl::Status SiteSurvey::AddRounds(const Placement& placement, std::vector<Site>
   Crowding crowding;
   for (const std::vector<Seat>& seats : placement) {
     BANYAN_ASSIGN_OR_RETURN(const Round* round, RoundAmong(seats));
-    for (const auto [resource, copies] : round->usage) crowding.Add(resource, round->alone.rate * copies);
+    for (const auto [resource, copies] : round->usage)
+      crowding.Add(resource, round->alone.rate * copies);
     rounds.push_back(round);
   }
   for (size_t at = 0; at < rounds.size(); ++at) {
@@ -137,8 +139,9 @@ absl::StatusOr<const SiteSurvey::Round*> SiteSurvey::RoundAmong(const std::vecto
 
   const double mean_bytes =
       workload_.ParameterBytes(0, workload_.layers()) / workload_.terms().stages;
-  Demand demand{.upward = true,
-                .payload_bytes = static_cast<uint64_t>(std::clamp(mean_bytes, 1.0, kDefaultMemoryBytes))};
+  Demand demand{
+      .upward = true,
+      .payload_bytes = static_cast<uint64_t>(std::clamp(mean_bytes, 1.0, kDefaultMemoryBytes))};
   for (const auto [host, workers] : ranks) demand.receivers.push_back({host, workers});
   const size_t shards = std::min(ranks.size(), kMostShards);
   for (size_t shard = 0; shard < shards; ++shard)
@@ -146,7 +149,8 @@ absl::StatusOr<const SiteSurvey::Round*> SiteSurvey::RoundAmong(const std::vecto
   BANYAN_ASSIGN_OR_RETURN(const Plan plan, PlanTrees(network_, demand, network_.capacities()));
   const Rate rate = TotalRate(plan.trees);
   demand.payload_bytes = 0;
-  return &(rounds_[ranks] = {{rate, RoundTime(demand, rate, Depth(plan.trees))}, UsageOf(plan.trees)});
+  return &(
+      rounds_[ranks] = {{rate, RoundTime(demand, rate, Depth(plan.trees))}, UsageOf(plan.trees)});
 }
 
 }  // namespace banyan::partition

@@ -38,15 +38,17 @@ constexpr std::array<std::string_view, kSlots> kSlotNames = {
     "parameter_bytes", "micro_batch", "forward_s", "backward_s", "activation_bytes", "saved_bytes"};
 
 std::span<const Slot> KeysOf(Slot object) {
-  static constexpr std::array kAll = {kLayers,  kName,     kParameterBytes,  kSamples,   kMicroBatch,
-                                      kForward, kBackward, kActivationBytes, kSavedBytes};
+  static constexpr std::array kAll = {kLayers,     kName,    kParameterBytes, kSamples,
+                                      kMicroBatch, kForward, kBackward,       kActivationBytes,
+                                      kSavedBytes};
   const std::span<const Slot> all = kAll;
   if (object == kFile) return all.first(1);
   return object == kLayer ? all.subspan(1, 3) : all.subspan(4);
 }
 
 std::string Named(Slot slot) {
-  return slot <= kSample && slot % 2 == 0 ? std::string(kSlotNames[slot]) : Quoted(kSlotNames[slot]);
+  return slot <= kSample && slot % 2 == 0 ? std::string(kSlotNames[slot])
+                                          : Quoted(kSlotNames[slot]);
 }
 
 // It builds no document, since a profile may have millions of numbers. A fault within a layer is
@@ -59,8 +61,9 @@ class Reader final : public nlohmann::json::json_sax_t {
     nlohmann::json::sax_parse(stream_, this);
     if (fault_.empty()) return std::move(profile_);
     return ErrorAt(file_name, LineAt(stream_.view(), fault_at_),
-                   depth_ > kLayer ? DescribeLayer(profile_.layers.size(), layer_.name) + ": " + fault_
-                                   : fault_);
+                   depth_ > kLayer
+                       ? DescribeLayer(profile_.layers.size(), layer_.name) + ": " + fault_
+                       : fault_);
   }
 
   bool null() override { return Mismatch(); }
@@ -84,7 +87,8 @@ class Reader final : public nlohmann::json::json_sax_t {
     const std::span<const Slot> keys = KeysOf(static_cast<Slot>(depth_ - 1));
     const auto found = std::ranges::find(keys, key, [](Slot each) { return kSlotNames[each]; });
     keyed_ = found == keys.end() ? kSlots : *found;
-    if (keyed_ != kSlots) return !std::exchange(seen_[keyed_], true) || Fail(Named(keyed_), " comes twice");
+    if (keyed_ != kSlots)
+      return !std::exchange(seen_[keyed_], true) || Fail(Named(keyed_), " comes twice");
     // Other keys are left to other tools, but the one that is optional must not be lost to a slip.
     if (depth_ <= kSample || !NearestKey(key, std::span(kSlotNames).last(1), 2)) return true;
     return Fail("unknown key ", Quoted(key), " (did you mean ", Named(kSavedBytes), "?)");
@@ -168,9 +172,10 @@ class Reader final : public nlohmann::json::json_sax_t {
   }
 
   void AddSample() {
-    samples_.emplace_back(numbers_[kMicroBatch],
-                          Sample{numbers_[kForward], numbers_[kBackward], numbers_[kActivationBytes],
-                                 numbers_[seen_[kSavedBytes] ? kSavedBytes : kActivationBytes]});
+    samples_.emplace_back(
+        numbers_[kMicroBatch],
+        Sample{numbers_[kForward], numbers_[kBackward], numbers_[kActivationBytes],
+               numbers_[seen_[kSavedBytes] ? kSavedBytes : kActivationBytes]});
     if (samples_.size() > kMaxSizes) Fail("it has more than ", kMaxSizes, " samples");
   }
 
@@ -178,7 +183,8 @@ class Reader final : public nlohmann::json::json_sax_t {
     const auto size_of = &std::pair<uint32_t, Sample>::first;
     std::ranges::sort(samples_, {}, size_of);
     std::vector<uint32_t>& sizes = profile_.sizes;
-    if (profile_.layers.empty()) std::ranges::transform(samples_, std::back_inserter(sizes), size_of);
+    if (profile_.layers.empty())
+      std::ranges::transform(samples_, std::back_inserter(sizes), size_of);
     const auto twice = std::ranges::adjacent_find(samples_, {}, size_of);
     const auto [own, first] = std::ranges::mismatch(samples_, sizes, {}, size_of);
     if (samples_.empty()) {

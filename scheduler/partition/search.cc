@@ -103,7 +103,8 @@ void Polish(const Pipeline& pipeline, Choice& choice, int64_t& budget) {
 class CrossSearch {
  public:
   explicit CrossSearch(std::span<const Pipeline> pipelines) {
-    for (const Pipeline& pipeline : pipelines) lines_.push_back({&pipeline, LeastStepTime(pipeline)});
+    for (const Pipeline& pipeline : pipelines)
+      lines_.push_back({&pipeline, LeastStepTime(pipeline)});
     std::ranges::stable_sort(lines_, {}, &Line::least_s);
   }
 
@@ -122,8 +123,9 @@ class CrossSearch {
       ShortenTrips(*line.pipeline, best_.step_s, line.choice, budget.trips);
     });
     Improve(budget.polish, [&](Line& line) { Polish(*line.pipeline, line.choice, budget.polish); });
-    const bool exact = std::ranges::all_of(
-        lines_, [&](const Line& line) { return BranchAndBound(*line.pipeline, best_, budget.proof); });
+    const bool exact = std::ranges::all_of(lines_, [&](const Line& line) {
+      return BranchAndBound(*line.pipeline, best_, budget.proof);
+    });
     return {best_, exact};
   }
 

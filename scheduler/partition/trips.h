@@ -1,8 +1,8 @@
-// The shortest trips under a limit on the bottleneck. A trip is one micro-batch's way through stages
-// and their hops, there and back: what a pipeline loses in filling and draining.
+// The shortest trips under a limit on the bottleneck. A trip is one micro-batch's way through
+// stages and their hops, there and back: what a pipeline loses in filling and draining.
 //
-// A dynamic program from the last stage to the first. A trip is a sum, so a sliding window finds each
-// minimum, and the time is that of stages times layers.
+// A dynamic program from the last stage to the first. A trip is a sum, so a sliding window finds
+// each minimum, and the time is that of stages times layers.
 #pragma once
 
 #include <cstdint>

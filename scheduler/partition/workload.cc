@@ -20,7 +20,8 @@ std::vector<Batching> BatchingsOf(const std::vector<uint32_t>& sizes, uint32_t b
       batchings.push_back({count, size, above, above, 0});
     } else {
       const double past = size - sizes[above - 1];
-      batchings.push_back({count, size, above - 1, above, past / (sizes[above] - sizes[above - 1])});
+      batchings.push_back(
+          {count, size, above - 1, above, past / (sizes[above] - sizes[above - 1])});
     }
   }
   return batchings;

@@ -45,7 +45,8 @@ class KernelLab {
   }
 
   // Every worker checks every element. Before a pull, rank 0 stores the values, which go up through
-  // relays unless it is beside the shard. There it also sends for the shard. Returns the job's status.
+  // relays unless it is beside the shard. There it also sends for the shard. Returns the job's
+  // status.
   Json Bench(const std::string& op, const Arguments& flags = {},
              const Arguments& hosts = {"ps0", "gpu0", "gpu1", "gpu2", "gpu3"}) {
     std::vector<Process*> members = {&Start("ps0", {"server"})};

@@ -90,7 +90,8 @@ class BareSwitch {
     REQUIRE(Eventually(
         [] { return OutputOf({"ip", "link"}).find("NO-CARRIER") == std::string::npos; }));
     plane = LoadKernelPlane().value();
-    for (int host = 1; host <= kHosts; ++host) REQUIRE(std::cmp_equal(plane->WayTo(HostIp(host))->port, host));
+    for (int host = 1; host <= kHosts; ++host)
+      REQUIRE(std::cmp_equal(plane->WayTo(HostIp(host))->port, host));
   }
   ~BareSwitch() {
     plane.reset();

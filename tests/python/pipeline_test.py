@@ -125,7 +125,9 @@ def test_the_example_has_the_losses_of_one_process_under_torchrun(spawn, alone, 
 
 @pytest.mark.parametrize("schedule", ["gpipe", "1f1b"])
 def test_each_stage_is_a_job_on_its_planned_hosts(daemons, alone, tmp_path, schedule):
-    file = plan(alone[0], tmp_path, "--hosts=gpu[0-3],ps[0-1]", "--replicas=2", f"--schedule={schedule}")
+    file = plan(
+        alone[0], tmp_path, "--hosts=gpu[0-3],ps[0-1]", "--replicas=2", f"--schedule={schedule}"
+    )
     for stage in range(3):
         daemons.start_server(f"--job=stage{stage}")
     hosts = ["ps0", "gpu1", "ps1", "gpu0", "gpu3", "gpu2"]

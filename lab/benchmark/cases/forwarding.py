@@ -80,7 +80,13 @@ def measure(bench: Bench) -> Samples:
 
 def cost_row(figures: Figures, links: str) -> Row:
     user, kernel = (figures[f"{links} {each} s/GB"] for each in ("user", "kernel"))
-    return links, f"{user:.2f} s", f"{kernel:.2f} s", f"{kernel / user:.2f}", verdict(kernel <= user / 2)
+    return (
+        links,
+        f"{user:.2f} s",
+        f"{kernel:.2f} s",
+        f"{kernel / user:.2f}",
+        verdict(kernel <= user / 2),
+    )
 
 
 def tables(figures: Figures) -> str:

@@ -78,7 +78,9 @@ def tables(figures: Figures) -> str:
         [
             table(times, ("Layers", "GPipe", "1F1B", "One bisection", "The dynamic program")),
             table(targets),
-            table(surveys, ("Cases, layers × stages", "Cross-search", "Trips and polish", "The plan")),
+            table(
+                surveys, ("Cases, layers × stages", "Cross-search", "Trips and polish", "The plan")
+            ),
         ]
     )
 

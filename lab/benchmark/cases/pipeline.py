@@ -36,7 +36,9 @@ def example(model: str, *arguments: str | Path) -> Command:
 def take_profile(bench: Bench, model: str, folder: Path) -> None:
     """Beside a twin, since the two stages will share this machine too."""
     sizes = [str(size) for size in MODELS[model][1]]
-    own, twin = (example(model, "--profile", folder / name, "--sizes", *sizes) for name in (model, "twin"))
+    own, twin = (
+        example(model, "--profile", folder / name, "--sizes", *sizes) for name in (model, "twin")
+    )
     with Process(twin, bench.python_package()):
         run(own, bench.python_package())
 
@@ -83,7 +85,9 @@ def measure(bench: Bench) -> Samples:
         for model, links, stages in product(MODELS, FABRICS, STAGES):
             best = plan(bench, folder / model, FABRICS[links], stages, "gpipe")
             for split in ("even", "random"):
-                samples[f"{model} {links} {stages} {split}"] = [best[split]["step_s"] / best["step_s"]]
+                samples[f"{model} {links} {stages} {split}"] = [
+                    best[split]["step_s"] / best["step_s"]
+                ]
     return samples
 
 
@@ -96,7 +100,11 @@ def measured_rows(figures: Figures) -> Iterator[Row]:
             no_slower = verdict(measured <= figures[f"{links} {schedule} even"])
             yield (
                 *(links, SCHEDULES[schedule], split, f"{predicted:.2f} s", f"{measured:.2f} s"),
-                *(f"{error:+.0%}", verdict(abs(error) <= 0.2), no_slower if split == "plan" else ""),
+                *(
+                    f"{error:+.0%}",
+                    verdict(abs(error) <= 0.2),
+                    no_slower if split == "plan" else "",
+                ),
             )
 
 
@@ -105,7 +113,10 @@ def tables(figures: Figures) -> str:
     gains = [
         [MODELS[model][0], links]
         + [
-            "; ".join(f"{figures[f'{model} {links} {stages} {each}']:.2f} ×" for each in ("even", "random"))
+            "; ".join(
+                f"{figures[f'{model} {links} {stages} {each}']:.2f} ×"
+                for each in ("even", "random")
+            )
             for stages in STAGES
         ]
         for model, links in product(MODELS, FABRICS)

@@ -60,7 +60,9 @@ def profile_layers(
 
     # Whole passes take turns, so that a slow moment does not fall on one layer or size alone.
     with torch.random.fork_rng([] if place.type == "cpu" else [place], device_type=place.type):
-        first, *timed = (_pass(named, inputs, loss, place, each == 0) for each in range(1 + repeats))
+        first, *timed = (
+            _pass(named, inputs, loss, place, each == 0) for each in range(1 + repeats)
+        )
 
     def sample(index: int, size: int) -> dict[str, float]:
         runs = [each[index][size] for each in timed]

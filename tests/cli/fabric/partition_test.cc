@@ -35,7 +35,8 @@ PartitionOptions Pipeline(const std::vector<Block>& blocks, const std::string& h
                       {"parameter_bytes", block.parameter_bytes},
                       {"samples", samples}});
   }
-  const SpineLeafOptions fabric{.spines = 1, .leaves = 2, .host_rate = "1G", .spine_rate = spine_rate, .relays = "none"};
+  const SpineLeafOptions fabric{
+      .spines = 1, .leaves = 2, .host_rate = "1G", .spine_rate = spine_rate, .relays = "none"};
   return {.profile = Write("profile.json", Json{{"layers", layers}}.dump()),
           .topology = Write("racks.yaml", Output(RunTopologySpineLeaf, fabric)),
           .hosts = hosts,
@@ -87,12 +88,14 @@ TEST_CASE("A slow link moves the cut to a small activation") {
 
 TEST_CASE("Whatever moves more bytes stays within the racks") {
   for (const bool heavy_parameters : {false, true}) {
-    const Block block{0.01, heavy_parameters ? 1 : kSecondOfBytes, heavy_parameters ? kSecondOfBytes : 1};
+    const Block block{0.01, heavy_parameters ? 1 : kSecondOfBytes,
+                      heavy_parameters ? kSecondOfBytes : 1};
     PartitionOptions options = Pipeline({block, block}, "gpu0,gpu2,gpu3,gpu1", "100M");
     options.replicas = 2;
     const Json plan = PlanOf(options);
-    CHECK(Column(plan, "hosts") == Json::parse(heavy_parameters ? R"([["gpu0", "gpu1"], ["gpu2", "gpu3"]])"
-                                                                : R"([["gpu0", "gpu2"], ["gpu1", "gpu3"]])"));
+    CHECK(Column(plan, "hosts") == Json::parse(heavy_parameters
+                                                   ? R"([["gpu0", "gpu1"], ["gpu2", "gpu3"]])"
+                                                   : R"([["gpu0", "gpu2"], ["gpu1", "gpu3"]])"));
     // Two replicas exchange half of the gradients, and half of the results.
     if (heavy_parameters) CHECK_THAT(plan["stages"][0]["round_s"], WithinRel(1, 0.01));
   }
@@ -119,7 +122,8 @@ TEST_CASE("1F1B fits where GPipe's activations do not") {
   PartitionOptions options = Pipeline(std::vector<Block>(4, {1, 1e6}), "gpu0");
   options.ranks_per_host = 2;
   options.host_memory = {"9MB"};
-  CHECK_THAT(Refused(options), ContainsSubstring("does not fit: layer 2, 'block2', after the 1 layer"));
+  CHECK_THAT(Refused(options),
+             ContainsSubstring("does not fit: layer 2, 'block2', after the 1 layer"));
   options.schedule = "1f1b";
   CHECK(Column(PlanOf(options), "memory_bytes") == Json{4e6, 2e6});
 }
@@ -135,9 +139,10 @@ TEST_CASE("The text and the picture show the timeline") {
     for (const char letter : seconds) line.append(8, letter);
     return line + "\n";
   };
-  CHECK_THAT(Output(RunPartition, options),
-             ContainsSubstring("stage 0   " + cells("Ff.....BBbb")) && ContainsSubstring(cells(" >>")) &&
-                 ContainsSubstring("stage 1   " + cells("..FfBBbb...")) && ContainsSubstring("11 s"));
+  CHECK_THAT(
+      Output(RunPartition, options),
+      ContainsSubstring("stage 0   " + cells("Ff.....BBbb")) && ContainsSubstring(cells(" >>")) &&
+          ContainsSubstring("stage 1   " + cells("..FfBBbb...")) && ContainsSubstring("11 s"));
   CHECK_THAT(ReadInputFile(options.svg).value(), ContainsSubstring("stage 1</text>"));
 }
 
@@ -149,7 +154,8 @@ TEST_CASE("What cannot be planned is refused with its cause") {
     return Refused(options);
   };
   CHECK_THAT(Refused(good), ContainsSubstring("does not fit: layer 1, 'block1', alone"));
-  CHECK_THAT(with(&PartitionOptions::hosts, "gpu[0-3]"), ContainsSubstring("4 stages") && ContainsSubstring("'block2'"));
+  CHECK_THAT(with(&PartitionOptions::hosts, "gpu[0-3]"),
+             ContainsSubstring("4 stages") && ContainsSubstring("'block2'"));
   CHECK_THAT(with(&PartitionOptions::hosts, "gpu0,gpu0"), ContainsSubstring("'gpu0' twice"));
   CHECK_THAT(with(&PartitionOptions::hosts, "gpu9"), ContainsSubstring("gpu9"));
   CHECK_THAT(with(&PartitionOptions::hosts, "leaf0"), ContainsSubstring("switch"));
@@ -158,7 +164,8 @@ TEST_CASE("What cannot be planned is refused with its cause") {
   CHECK_THAT(with(&PartitionOptions::batch, -1), ContainsSubstring("--batch must be"));
   CHECK_THAT(with(&PartitionOptions::batch, 1'000'003), ContainsSubstring("size from 1 to 8"));
   CHECK_THAT(with(&PartitionOptions::schedule, "zero-bubble"), ContainsSubstring("gpipe or 1f1b"));
-  CHECK_THAT(with(&PartitionOptions::host_speed, "nan"), ContainsSubstring("--host-speed: a speed"));
+  CHECK_THAT(with(&PartitionOptions::host_speed, "nan"),
+             ContainsSubstring("--host-speed: a speed"));
   CHECK_THAT(with(&PartitionOptions::host_memory, "gpu9=1GB"), ContainsSubstring("--host-memory"));
 }
 

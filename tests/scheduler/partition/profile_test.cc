@@ -46,23 +46,35 @@ TEST_CASE("A profile reads the same however it is saved") {
 }
 
 TEST_CASE("A fault in a layer names the layer and the line") {
-  CHECK(RefusalWith("0.06", "-0.06") == "p.json:4: layer 0, 'stem': 'backward_s' is negative: -0.06");
+  CHECK(RefusalWith("0.06", "-0.06") ==
+        "p.json:4: layer 0, 'stem': 'backward_s' is negative: -0.06");
   CHECK(RefusalWith(": 5,", ": -5,") == "p.json:6: layer 1, 'head': 'forward_s' is negative: -5");
   CHECK(RefusalWith("4.0", "8") ==
-        "p.json:8: layer 1, 'head': it has no sample for a micro-batch of 4, which layer 0, 'stem', has");
+        "p.json:8: layer 1, 'head': it has no sample for a micro-batch of 4, which layer 0, "
+        "'stem', has");
   CHECK(RefusalWith("4.0", "2") ==
-        "p.json:8: layer 1, 'head': it has a sample for a micro-batch of 2, which layer 0, 'stem', lacks");
-  CHECK(RefusalWith("4.0", "1") == "p.json:8: layer 1, 'head': it has two samples for a micro-batch of 1");
-  CHECK(RefusalWith(R"("forward_s": 5,)", "") == "p.json:6: layer 1, 'head': a sample lacks 'forward_s'");
-  CHECK(RefusalWith("1e3", "[{}]") == "p.json:5: layer 1, 'head': 'parameter_bytes' must be a number");
-  CHECK(RefusalWith(": 5,", ": null,") == "p.json:6: layer 1, 'head': 'forward_s' must be a number");
+        "p.json:8: layer 1, 'head': it has a sample for a micro-batch of 2, which layer 0, 'stem', "
+        "lacks");
+  CHECK(RefusalWith("4.0", "1") ==
+        "p.json:8: layer 1, 'head': it has two samples for a micro-batch of 1");
+  CHECK(RefusalWith(R"("forward_s": 5,)", "") ==
+        "p.json:6: layer 1, 'head': a sample lacks 'forward_s'");
+  CHECK(RefusalWith("1e3", "[{}]") ==
+        "p.json:5: layer 1, 'head': 'parameter_bytes' must be a number");
+  CHECK(RefusalWith(": 5,", ": null,") ==
+        "p.json:6: layer 1, 'head': 'forward_s' must be a number");
   CHECK(RefusalWith("runs", "forward_s") == "p.json:7: layer 1, 'head': 'forward_s' comes twice");
-  CHECK(RefusalWith(R"("name": "head")", R"("title": "head")") == "p.json:8: layer 1: a layer lacks 'name'");
-  CHECK_THAT(RefusalWith("4.0", "2.5"), StartsWith("p.json:6: layer 1, 'head': 'micro_batch' must be a whole"));
-  CHECK_THAT(RefusalWith("saved_bytes", "save_bytes"), StartsWith("p.json:6: layer 1, 'head': unknown key"));
-  CHECK_THAT(RefusalWith("0.06", "1e300"), StartsWith("p.json:4: layer 0, 'stem': 'backward_s' is above"));
+  CHECK(RefusalWith(R"("name": "head")", R"("title": "head")") ==
+        "p.json:8: layer 1: a layer lacks 'name'");
+  CHECK_THAT(RefusalWith("4.0", "2.5"),
+             StartsWith("p.json:6: layer 1, 'head': 'micro_batch' must be a whole"));
+  CHECK_THAT(RefusalWith("saved_bytes", "save_bytes"),
+             StartsWith("p.json:6: layer 1, 'head': unknown key"));
+  CHECK_THAT(RefusalWith("0.06", "1e300"),
+             StartsWith("p.json:4: layer 0, 'stem': 'backward_s' is above"));
   for (const char* number : {"NaN", "1e999"})
-    CHECK_THAT(RefusalWith("0.06", number), StartsWith("p.json:4: layer 0, 'stem': this is not valid JSON"));
+    CHECK_THAT(RefusalWith("0.06", number),
+               StartsWith("p.json:4: layer 0, 'stem': this is not valid JSON"));
   CHECK(Refusal(R"({"layers": [{"name": "a\n", "parameter_bytes": 0, "samples": []}]})") ==
         R"(p.json:1: layer 0, 'a\x0a': it has no samples)");
 }

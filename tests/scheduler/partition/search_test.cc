@@ -25,7 +25,8 @@ double Between(const Profile& profile, uint32_t layer, uint32_t size, double Sam
 
 double Crossing(const std::optional<Passage>& passage, double bytes) {
   if (!passage) return 0;
-  return absl::ToDoubleSeconds(passage->delay) + bytes * 1514 / 1448 / passage->rate.bytes_per_second();
+  return absl::ToDoubleSeconds(passage->delay) +
+         bytes * 1514 / 1448 / passage->rate.bytes_per_second();
 }
 
 // Each stage works through its own list, for as long as its inputs have come.
@@ -56,7 +57,8 @@ double Simulate(Schedule schedule, uint32_t count, const std::vector<StageCost>&
     }
   }
   double end = 0;
-  for (size_t at = 0; at < stages.size(); ++at) end = std::max(end, stages[at].now + costs[at].round_s);
+  for (size_t at = 0; at < stages.size(); ++at)
+    end = std::max(end, stages[at].now + costs[at].round_s);
   return end;
 }
 
@@ -76,8 +78,8 @@ double TrueStep(const Case& each, uint32_t count, const Cuts& cuts) {
     }
     const size_t held = each.terms.schedule == Schedule::kGPipe ? count : each.sites.size() - at;
     if (4 * parameters + static_cast<double>(held) * saved > site.memory_bytes) return kNever;
-    cost.send_s =
-        Crossing(site.onward, Between(each.profile, cuts[at + 1] - 1, size, &Sample::activation_bytes));
+    cost.send_s = Crossing(
+        site.onward, Between(each.profile, cuts[at + 1] - 1, size, &Sample::activation_bytes));
     cost.round_s = Crossing(site.round, parameters);
   }
   return Simulate(each.terms.schedule, count, costs);
@@ -116,7 +118,8 @@ TEST_CASE("The search equals an exhaustive one on 1,000 small cases") {
     ++(best == kNever ? unfit : fitting);
     if (best == kNever) continue;
     REQUIRE_THAT(found.choice.step_s, WithinRel(best, 1e-7));
-    REQUIRE_THAT(TrueStep(each, found.choice.batching.count, found.choice.cuts), WithinRel(best, 1e-7));
+    REQUIRE_THAT(TrueStep(each, found.choice.batching.count, found.choice.cuts),
+                 WithinRel(best, 1e-7));
     // With nothing to start from, so that a bound which is too high cannot hide.
     Choice alone;
     int64_t budget = INT64_MAX;
@@ -131,7 +134,8 @@ TEST_CASE("Bisection finds the dynamic program's bottleneck") {
     CAPTURE(seed);
     const Case each = RandomCase(seed, 16 + seed % 61, 1 + seed % 16);
     const Workload workload = Workload::Make(each.profile, each.terms).value();
-    const Pipeline pipeline(workload, each.sites, workload.batchings()[seed % workload.batchings().size()]);
+    const Pipeline pipeline(workload, each.sites,
+                            workload.batchings()[seed % workload.batchings().size()]);
     const double weight = seed % 3 == 0 ? 8 : 1;
     const Cuts cuts = Bisect(pipeline, weight).value_or(Cuts());
     const double exact = ExactBottleneck(pipeline, weight);
