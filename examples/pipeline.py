@@ -147,7 +147,7 @@ def train_pipeline(model: nn.Sequential, make: Batches, plan: Any) -> Iterator[f
     index = next(at for at, ranks in enumerate(stages) if rank in ranks)
     replica = stages[index].index(rank)
     # Every rank makes every group. Ranks are numbered in the order of the stages.
-    lines = [
+    lines: list[Any] = [
         distributed.new_group(list(line), sort_ranks=False) for line in zip(*stages, strict=True)
     ]
     copies = [distributed.new_group(ranks) for ranks in stages]

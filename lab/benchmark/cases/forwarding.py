@@ -110,8 +110,8 @@ CASE = Case(
     "Forwarding in the kernel",
     "`pull` of 16 MiB on the reference fabric, and of 64 MiB on unshaped links. nftables drops at "
     "each worker independently: either whole batches of up to 64 KiB, as segmentation offload "
-    "delivers them, or single datagrams with offload off. CPU time is the whole machine's during the "
-    "rounds, so it includes the shard, the workers and the emulated links.",
+    "delivers them, or single datagrams with offload off. CPU time is the whole machine's during "
+    "the rounds, so it includes the shard, the workers and the emulated links.",
     measure,
     tables,
 )

@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -83,8 +84,8 @@ def profile_layers(
         for index, (name, layer) in enumerate(named)
     ]
     if path is not None:
-        with open(path, "w", encoding="utf-8") as file:
-            file.write('{"layers": [\n' + ",\n".join(map(json.dumps, entries)) + "]}\n")
+        lines = ",\n".join(map(json.dumps, entries))
+        Path(path).write_text(f'{{"layers": [\n{lines}]}}\n', encoding="utf-8")
     return {"layers": entries}
 
 
@@ -128,8 +129,9 @@ def _pass(
     inputs = dict(inputs)
     runs: list[dict[int, _Run]] = [{} for _ in named]
     for index, (name, layer) in enumerate(named):
+        own_loss = loss if index == len(named) - 1 else None
         try:
-            probe = _Probe(layer, loss if index == len(named) - 1 else None, device)
+            probe = _Probe(layer, own_loss, device)
             for size, values in inputs.items():
                 inputs[size], runs[index][size] = (probe.count if counting else probe.run)(values)
         except Exception as error:
