@@ -6,12 +6,6 @@
 #include "base/text.h"
 
 namespace banyan {
-namespace {
-
-constexpr int kLongestTerm = 32;  // In first terms.
-constexpr absl::Duration kTimeWithoutDatagrams = absl::Hours(1);
-
-}  // namespace
 
 void Cluster::Ping(Peer& peer) const {
   proto::SchedulerMessage ping;
@@ -22,8 +16,18 @@ void Cluster::Ping(Peer& peer) const {
 
 void Cluster::StopDatagrams(Peer& peer, const std::string& job, std::string_view cause,
                             absl::Time now) const {
-  if (peer.no_datagrams.insert_or_assign(job, now + kTimeWithoutDatagrams).second)
-    log(absl::StrCat(Printable(cause), "; its hops in ", Quoted(job), " move to streams"));
+  Suspect& fault = peer.datagram_faults[job];
+  if (std::exchange(fault.aside, true)) return;
+  fault.sentence.Pass(first_term(), now);
+  log(absl::StrCat(Printable(cause), "; its hops in ", Quoted(job),
+                   " move to streams for at least ", absl::FormatDuration(fault.sentence.term())));
+}
+
+void Cluster::RestoreDatagrams(Peer& peer, absl::Time now) const {
+  for (auto& [job, fault] : peer.datagram_faults) fault.aside &= !fault.sentence.served(now);
+  std::erase_if(peer.datagram_faults, [&](const auto& fault) {
+    return fault.second.sentence.forgotten(first_term(), now);
+  });
 }
 
 void OfferRelay(Fabric& fabric, const Peer& relay) {
@@ -31,25 +35,19 @@ void OfferRelay(Fabric& fabric, const Peer& relay) {
   fabric.AddRelay(relay.node(), cap > Rate() ? std::optional(cap) : std::nullopt);
 }
 
-void Suspects::Sentence(Suspect& suspect, absl::Time now) const {
-  const bool relapse = now < suspect.until + kLongestTerm * first_term_;
-  suspect.term = relapse ? std::min(2 * suspect.term, kLongestTerm * first_term_) : first_term_;
-  suspect.until = now + suspect.term;
-}
-
 void Suspects::BlameLink(const std::string& a, const std::string& b, absl::Time now) {
   if (!fabric_.HasLinkUp(a, b) || !fabric_.SetLinkState(a, b, LinkState::kDrained).ok()) return;
   Suspect& suspect = suspects_[std::minmax(a, b)];
   suspect.aside = true;
-  Sentence(suspect, now);
+  suspect.sentence.Pass(first_term_, now);
   log_(absl::StrCat("the link between ", a, " and ", b, " seems cut, and is avoided for ",
-                    absl::FormatDuration(suspect.term)));
+                    absl::FormatDuration(suspect.sentence.term())));
 }
 
 void Suspects::BlameRelay(const std::string& node, absl::Time now) {
   if (!relays_.contains(node)) return;
   SetAsideRelay(node);
-  Sentence(suspects_[{"", node}], now);
+  suspects_[{"", node}].sentence.Pass(first_term_, now);
 }
 
 void Suspects::SetAsideRelay(const std::string& node) {
@@ -90,7 +88,7 @@ bool Suspects::PardonLinks() {
 
 void Suspects::Poll(absl::Time now) {
   for (auto& [key, suspect] : suspects_) {
-    if (!suspect.aside || now < suspect.until) continue;
+    if (!suspect.aside || !suspect.sentence.served(now)) continue;
     if (!key.first.empty() || !relays_.at(key.second)->owes_report()) Restore(key, suspect);
   }
 }

@@ -13,8 +13,7 @@
 
 namespace banyan {
 
-// Keeps plans off the links and relays that seem to have failed. Nothing says when a cut link is
-// mended, so each is tried again after a while, which doubles every time that it is blamed.
+// Keeps plans off the links and relays that seem to have failed, each for its sentence.
 class Suspects {
  public:
   using Log = std::function<void(std::string_view)>;
@@ -39,13 +38,7 @@ class Suspects {
 
  private:
   using Key = std::pair<std::string, std::string>;
-  struct Suspect {
-    bool aside = false;
-    absl::Time until = absl::InfinitePast();
-    absl::Duration term;
-  };
 
-  void Sentence(Suspect& suspect, absl::Time now) const;
   void Restore(const Key& key, Suspect& suspect);
 
   Fabric& fabric_;
@@ -65,13 +58,15 @@ struct Cluster {
   std::function<void(std::string_view)> log;
   uint64_t tickets = 0;                          // The last one given to a checkpoint or a fetch.
   absl::btree_map<std::string, PeerPtr> relays;  // By node.
-  Suspects suspects{fabric, relays, 3 * peer_timeout, log};
+  Suspects suspects{fabric, relays, first_term(), log};
 
+  absl::Duration first_term() const { return 3 * peer_timeout; }
   absl::Duration lease() const { return peer_timeout / 2; }
   void Ping(Peer& peer) const;
   // For a while, the plans of this job or feed give the peer no part in a cast.
   void StopDatagrams(Peer& peer, const std::string& job, std::string_view cause,
                      absl::Time now) const;
+  void RestoreDatagrams(Peer& peer, absl::Time now) const;
 };
 
 // How long a job that has enough workers waits for the rest.

@@ -10,6 +10,7 @@
 #include "absl/time/time.h"
 #include "base/ids.h"
 #include "proto/control.pb.h"
+#include "scheduler/sentence.h"
 
 namespace banyan {
 
@@ -26,8 +27,8 @@ struct Peer {
   proto::Report report;
   uint64_t pings = 0;
   uint64_t reports = 0;
-  // The jobs and feeds whose datagrams have failed here, and until when their plans mind that.
-  std::map<std::string, absl::Time> no_datagrams;
+  // By the jobs and feeds whose datagrams have lately failed here.
+  std::map<std::string, Suspect> datagram_faults;
 
   // As a member of a job:
   bool declared = false;
@@ -43,6 +44,10 @@ struct Peer {
     return role() == proto::ROLE_PUBLISHER || role() == proto::ROLE_SUBSCRIBER;
   }
   const std::string& node() const { return registration.node(); }
+  bool takes_datagrams(const std::string& job) const {
+    const auto fault = datagram_faults.find(job);
+    return fault == datagram_faults.end() || !fault->second.aside;
+  }
 };
 
 using PeerPtr = std::shared_ptr<Peer>;

@@ -78,8 +78,7 @@ std::vector<CastVertex> CastVertices(const JobTree& tree, const std::string& job
       continue;
     }
     const absl::StatusOr<std::string> parent_ip = HopHost(own.registration, parent.registration);
-    vertex.reachable = parent_ip.ok() && !own.no_datagrams.contains(job) &&
-                       !parent.no_datagrams.contains(job) &&
+    vertex.reachable = parent_ip.ok() && own.takes_datagrams(job) && parent.takes_datagrams(job) &&
                        cluster.fabric.HasLinkUp(parent.node(), own.node());
     vertex.parent_ip = parent_ip.value_or("");
   }

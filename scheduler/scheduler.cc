@@ -289,7 +289,7 @@ void Scheduler::CheckPeers(absl::Time now) {
   std::vector<MemberId> silent;
   for (const auto& [id, peer] : peers_) {
     if (paused) peer->heard_at = now;
-    std::erase_if(peer->no_datagrams, [&](const auto& job) { return job.second <= now; });
+    cluster_.RestoreDatagrams(*peer, now);
     if (now - peer->heard_at >= cluster_.peer_timeout) silent.push_back(id);
   }
   for (const MemberId id : silent) {

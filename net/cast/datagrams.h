@@ -31,8 +31,9 @@ class DatagramNetwork {
     virtual ~Outlet() = default;
     virtual uint32_t mtu() const = 0;
     // Sends datagrams that lie end to end, and that all have `each` bytes but for the last. Returns
-    // false, and sends none, where it has no room now.
-    virtual bool Send(std::string_view datagrams, size_t each) = 0;
+    // false, and sends none, where it has no room now. An error says that the machine goes on
+    // refusing them.
+    virtual absl::StatusOr<bool> Send(std::string_view datagrams, size_t each) = 0;
   };
 
   // What one Send may be given.

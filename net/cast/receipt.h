@@ -45,4 +45,11 @@ struct Receipt {
 // A sender stays within this of `taken`, which bounds the memory at both ends.
 constexpr uint64_t CastSpan(uint64_t window_bytes) { return window_bytes + 4096; }
 
+// What a sender tells its receivers on the streams. That is how they learn of a loss that nothing
+// follows.
+struct Mark {
+  uint64_t sent = 0;
+  uint32_t unfinished = 0;  // The last of those bytes, which start a frame and do not end it.
+};
+
 }  // namespace banyan

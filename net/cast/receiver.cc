@@ -15,7 +15,7 @@ constexpr absl::Duration kRepairTime = absl::Milliseconds(15);
 constexpr int kMostDoublings = 3;
 constexpr size_t kMostGapsInReceipt = 1024;
 
-// Marks are counted, and not time, so that a cut link or a frozen process is not taken for this.
+// Marks are counted, and not time, so that a frozen process is not taken for a lack of datagrams.
 // They come every 100 ms, and those that have piled up count once.
 constexpr int kMostVainMarks = 10;
 constexpr absl::Duration kLeastMarkSpacing = absl::Milliseconds(75);
@@ -40,8 +40,9 @@ void CastReceiver::OnDatagram(std::string_view datagram) {
   seen_ = std::max(seen_, end);
 }
 
-void CastReceiver::OnMark(uint64_t sent) {
-  marked_ = std::min(sent, taken_ + span_);
+void CastReceiver::OnMark(const Mark& mark) {
+  marked_ = std::min(mark.sent, taken_ + span_);
+  frame_end_ = mark.sent - mark.unfinished;
   seen_ = std::max(seen_, marked_);
   owes_receipt_ = mark_came_ = true;
 }
@@ -58,7 +59,8 @@ const Frame* CastReceiver::Peek() {
     rejections_ = 0;
     return &next_.emplace(Frame{part->sealed.header, {}, std::move(part->payload)});
   }
-  if (part || pieces_.garbled()) Reject();
+  const bool false_length = taken_ < frame_end_ && frame_end_ <= whole_to();
+  if (part || false_length || pieces_.garbled()) Reject();
   return nullptr;
 }
 
@@ -120,7 +122,8 @@ std::optional<Receipt> CastReceiver::Advance(absl::Time now) {
   if (std::exchange(mark_came_, false) && now >= counted_at_ + kLeastMarkSpacing) {
     counted_at_ = now;
     const bool stuck = std::exchange(counted_whole_to_, whole) == whole;
-    vain_marks_ = stuck && !next_ && taken_ < marked_ ? vain_marks_ + 1 : 0;
+    // A sender that waits for another receiver may have stopped within a frame.
+    vain_marks_ = stuck && !next_ && whole < marked_ ? vain_marks_ + 1 : 0;
   }
 
   const bool due = owes_receipt_ || !receipt.gaps.empty() || taken_ - told_taken_ >= span_ / 4 ||

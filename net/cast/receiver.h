@@ -24,7 +24,7 @@ class CastReceiver {
   void set_room(uint64_t room) { room_ = room; }
 
   void OnDatagram(std::string_view datagram);
-  void OnMark(uint64_t sent);
+  void OnMark(const Mark& mark);
 
   // The next frame, once it is whole and genuine. It stays the next until it is taken.
   const Frame* Peek();
@@ -53,6 +53,7 @@ class CastReceiver {
   uint64_t taken_ = 0;
   uint64_t seen_ = 0;
   uint64_t marked_ = 0;
+  uint64_t frame_end_ = 0;  // The last that a mark has named.
 
   uint64_t told_taken_ = 0;
   uint64_t told_seen_ = 0;

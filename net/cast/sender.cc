@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 
 namespace banyan {
 namespace {
@@ -57,7 +58,7 @@ void CastSender::OnReceipt(const Receipt& receipt) {
   }
 }
 
-absl::Time CastSender::Pump(Rate grant, absl::Time now) {
+absl::StatusOr<absl::Time> CastSender::Pump(Rate grant, absl::Time now) {
   while (!whole_route_.empty()) {
     const double bytes_per_second = grant.bytes_per_second() * backoff_.share();
     const double burst_pieces = bytes_per_second * absl::ToDoubleSeconds(kBurst) / piece_bytes_;
@@ -74,8 +75,10 @@ absl::Time CastSender::Pump(Rate grant, absl::Time now) {
     if (range.first >= range.end) break;
     if (free_at_ > now) return free_at_;
     range.end = std::min(range.end, range.first + most);
-    if (!Send(range, repair ? route_.HeaderFor(repairs_.front().receivers) : whole_route_))
-      return now + absl::Milliseconds(1);
+    BANYAN_ASSIGN_OR_RETURN(
+        const bool had_room,
+        Send(range, repair ? route_.HeaderFor(repairs_.front().receivers) : whole_route_));
+    if (!had_room) return now + absl::Milliseconds(1);
 
     const size_t pieces = (range.size() + piece_bytes_ - 1) / piece_bytes_;
     const size_t on_wire = batch_.size() + pieces * (kEthernetHeaderBytes + kPacketHeaderBytes);
@@ -101,11 +104,12 @@ absl::Time CastSender::mark_due() const {
                   marked_ < sent_ ? sent_at_ + kMarkAfterPause : absl::InfiniteFuture());
 }
 
-std::optional<uint64_t> CastSender::TakeMark(absl::Time now) {
+std::optional<Mark> CastSender::TakeMark(absl::Time now) {
   if (now < mark_due()) return std::nullopt;
   marked_at_ = now;
   marked_ = sent_;
-  return marked_;
+  const auto open = std::ranges::upper_bound(held_, sent_, {}, &Sealed::end);
+  return Mark{sent_, open == held_.end() ? 0 : static_cast<uint32_t>(sent_ - open->offset)};
 }
 
 void CastSender::SealUpTo(uint64_t offset) {
@@ -119,7 +123,7 @@ void CastSender::SealUpTo(uint64_t offset) {
   }
 }
 
-bool CastSender::Send(ByteRanges::Range range, std::string_view route) {
+absl::StatusOr<bool> CastSender::Send(ByteRanges::Range range, std::string_view route) {
   batch_.clear();
   for (uint64_t at = range.first; at < range.end; at += piece_bytes_) {
     batch_ += route;

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/units.h"
 #include "net/cast/backoff.h"
@@ -32,11 +32,11 @@ class CastSender {
   void Add(Frame frame) { waiting_[frame.header.lane].Push(std::move(frame)); }
   void OnReceipt(const Receipt& receipt);
 
-  // Sends what is due at the granted rate, and returns when to call again.
-  absl::Time Pump(Rate grant, absl::Time now);
-  // The bytes that have been sent, where receivers are to be told now. That is how they learn of a
-  // loss that nothing follows.
-  std::optional<uint64_t> TakeMark(absl::Time now);
+  // Sends what is due at the granted rate, and returns when to call again. An error is the
+  // outlet's.
+  absl::StatusOr<absl::Time> Pump(Rate grant, absl::Time now);
+  // If one is due.
+  std::optional<Mark> TakeMark(absl::Time now);
   absl::Time mark_due() const;
 
  private:
@@ -49,7 +49,7 @@ class CastSender {
   };
 
   void SealUpTo(uint64_t offset);
-  bool Send(ByteRanges::Range range, std::string_view route);
+  absl::StatusOr<bool> Send(ByteRanges::Range range, std::string_view route);
   void Append(ByteRanges::Range range);
 
   Seal seal_;

@@ -26,6 +26,8 @@ constexpr size_t kReadsAtOnce = 4;
 constexpr size_t kReadBytes = 64 * kKiB;
 // Then the turn comes, which passes frames on and answers.
 constexpr int kMostCallsInTurn = 8;
+// Repairs reach this within half a second, before receivers take the fault for their own.
+constexpr int kMostFailuresInRow = 8;
 
 sockaddr_in GroupAddress(uint16_t group) {
   return {.sin_family = AF_INET,
@@ -104,7 +106,7 @@ class UdpInlet final : public DatagramNetwork::Inlet {
   DescriptorWatch watch_;
 };
 
-// An error other than a lack of room is as good as a loss, which receivers report.
+// A single error is as good as a loss, which receivers report.
 class UdpOutlet final : public DatagramNetwork::Outlet {
  public:
   UdpOutlet(Descriptor socket, uint16_t group, uint32_t mtu)
@@ -112,23 +114,35 @@ class UdpOutlet final : public DatagramNetwork::Outlet {
 
   uint32_t mtu() const override { return mtu_; }
 
-  bool Send(std::string_view datagrams, size_t each) override {
+  absl::StatusOr<bool> Send(std::string_view datagrams, size_t each) override {
+    const bool sent = WriteBatch(datagrams, each);
+    if (!sent && errno == EAGAIN) return false;
+    failures_ = sent ? 0 : failures_ + 1;
+    if (failures_ >= kMostFailuresInRow) return SystemError("its machine refuses to send them");
+    return true;
+  }
+
+ private:
+  // Returns whether any has gone, and otherwise sets errno.
+  bool WriteBatch(std::string_view datagrams, size_t each) {
     if (offload_ && std::exchange(each_, each) != each)
       offload_ = SetOption(socket_, IPPROTO_UDP, kUdpSegment, static_cast<int>(each));
     if (offload_) {
       if (Write(datagrams)) return true;
       // Some kernels refuse it on a card that does not compute checksums.
-      if (errno != EIO) return errno != EAGAIN;
+      if (errno != EIO) return false;
       offload_ = false;
       SetOption(socket_, IPPROTO_UDP, kUdpSegment, 0);
     }
+    bool any = false;
     for (size_t at = 0; at < datagrams.size(); at += each) {
-      if (!Write(datagrams.substr(at, each)) && errno == EAGAIN) return at > 0;
+      const bool sent = Write(datagrams.substr(at, each));
+      if (!sent && errno == EAGAIN) break;
+      any |= sent;
     }
-    return true;
+    return any;
   }
 
- private:
   bool Write(std::string_view bytes) const {
     return sendto(socket_.get(), bytes.data(), bytes.size(), 0,
                   reinterpret_cast<const sockaddr*>(&group_), sizeof group_) >= 0;
@@ -139,6 +153,7 @@ class UdpOutlet final : public DatagramNetwork::Outlet {
   const uint32_t mtu_;
   bool offload_ = true;
   size_t each_ = 0;
+  int failures_ = 0;
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "net/forwarding/kernel_plane.h"
 
+#include <net/if.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -136,19 +137,32 @@ class KernelPlane final : public ForwardingPlane {
 
   // An interface may have come, or changed its address, since the start.
   absl::StatusOr<uint32_t> PortOf(const NetworkLink& link) {
-    const auto number = static_cast<uint32_t>(
-        std::ranges::find(ports_, link.index, &NetworkLink::index) - ports_.begin());
-    if (number >= kMostPorts) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("a switch may have ", kMostPorts - 1, " Ethernet interfaces at most"));
-    }
+    auto number = static_cast<uint32_t>(std::ranges::find(ports_, link.index, &NetworkLink::index) -
+                                        ports_.begin());
     if (number == ports_.size()) {
-      BANYAN_RETURN_IF_ERROR(Attach(link));
-      ports_.push_back(link);
+      BANYAN_ASSIGN_OR_RETURN(number, AddPort(link));
     }
     PlanePort port{.interface = static_cast<uint32_t>(link.index)};
     std::ranges::copy(link.mac, port.mac);
     BANYAN_RETURN_IF_ERROR(Put("ports", number, port));
+    return number;
+  }
+
+  // It takes the number of an interface that has been deleted, if there is one.
+  absl::StatusOr<uint32_t> AddPort(const NetworkLink& link) {
+    const auto deleted = [](const NetworkLink& port) {
+      std::array<char, IF_NAMESIZE> name{};
+      return if_indextoname(port.index, name.data()) == nullptr && errno == ENXIO;
+    };
+    const auto number =
+        static_cast<uint32_t>(std::ranges::find_if(ports_, deleted) - ports_.begin());
+    if (number >= kMostPorts) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("a switch may have ", kMostPorts - 1, " Ethernet interfaces at most"));
+    }
+    BANYAN_RETURN_IF_ERROR(Attach(link));
+    if (number == ports_.size()) ports_.emplace_back();
+    ports_[number] = link;
     return number;
   }
 

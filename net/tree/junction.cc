@@ -115,7 +115,7 @@ bool Junction::Takes(Port port, const Frame& frame) const {
 
 absl::Status Junction::Receive(Port port, const Frame& frame) {
   if (port == kParentPort) {
-    SendMark(frame.header.round);
+    SendMark({frame.header.round, frame.header.value});
     return absl::OkStatus();
   }
   const size_t source = std::ranges::lower_bound(ports_, port) - ports_.begin();
@@ -194,10 +194,11 @@ absl::Time Junction::PassReceiptOn(absl::Time now) {
   return gaps_due_.value_or(absl::InfiniteFuture());
 }
 
-void Junction::SendMark(uint64_t sent) {
-  if (receiver_) receiver_->OnMark(sent);
-  for (const Port port : ports_)
-    setup_.host.SendOnStream(port, {{.type = FrameType::kMark, .round = sent}});
+void Junction::SendMark(const Mark& mark) {
+  if (receiver_) receiver_->OnMark(mark);
+  FrameHeader header{.type = FrameType::kMark, .round = mark.sent};
+  header.value = mark.unfinished;
+  for (const Port port : ports_) setup_.host.SendOnStream(port, {header});
 }
 
 std::optional<Frame> Junction::TakeFrame() {
@@ -220,9 +221,14 @@ absl::Time Junction::Pump(absl::Time now) {
   }
   wake = std::min(wake, PassReceiptOn(now));
   if (!sender_) return wake;
-  wake = std::min(wake, sender_->Pump(setup_.node.down_rate().value_or(setup_.part.rate), now));
-  const std::optional<uint64_t> mark = sender_->TakeMark(now);
-  wake = std::min(wake, sender_->mark_due());
+  const absl::StatusOr<absl::Time> next =
+      sender_->Pump(setup_.node.down_rate().value_or(setup_.part.rate), now);
+  if (!next.ok()) {
+    setup_.host.OnUnusable(next.status());
+    return wake;
+  }
+  const std::optional<Mark> mark = sender_->TakeMark(now);
+  wake = std::min({wake, *next, sender_->mark_due()});
   if (mark) SendMark(*mark);
   return wake;
 }

@@ -82,7 +82,7 @@ class Junction {
   void OnReceipt(size_t source, const Receipt& receipt);
   absl::Status OnCredit(size_t source, const FrameHeader& header);
   absl::Time PassReceiptOn(absl::Time now);
-  void SendMark(uint64_t sent);
+  void SendMark(const Mark& mark);
 
   const Setup setup_;
   const TreePart::Cast& cast_;

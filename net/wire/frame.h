@@ -51,7 +51,7 @@ enum class FrameType : uint8_t {
 
   // A cast, which takes a tree's chunks down as datagrams. These go on the streams beside it.
   kRoute,    // Up, once. Payload: a CastRoute.
-  kMark,     // Down. round: how many bytes have been sent.
+  kMark,     // Down. round: how many bytes have been sent. value: those of an unfinished frame.
   kReceipt,  // Up. Payload: a CastReceipt.
 
   // The whole job, on the lead shard's first tree.

@@ -86,14 +86,13 @@ class KernelLab {
     return std::stoull(rows.at(1).at(std::ranges::find(rows[0], "InOctets") - rows[0].begin()));
   }
 
-  void Lose(const std::string& node, int one_in) const {
+  void Lose(const std::string& node, int one_in, const std::string& hook = "input") const {
     OutputOf(
         On(node,
-           {"nft",
-            absl::StrCat(
-                "add table ip loss; add chain ip loss in { type filter hook input priority 0; }; "
-                "add rule ip loss in udp dport 7401 numgen random mod ",
-                one_in, " == 0 drop")}));
+           {"nft", absl::StrCat("add table ip loss; add chain ip loss in { type filter hook ", hook,
+                                " priority 0; }; "
+                                "add rule ip loss in udp dport 7401 numgen random mod ",
+                                one_in, " == 0 drop")}));
   }
 
  private:
@@ -151,6 +150,15 @@ TEST_CASE("A worker behind a firewall moves to TCP, and the others stay on datag
   CHECK(job["regroupings"] == 1);
   CHECK(KernelLab::Datagrams(job["workers"], "gpu3", "received_bytes") == 0);
   CHECK(KernelLab::Datagrams(job["workers"], "gpu2", "received_bytes") >= kPulled);
+}
+
+TEST_CASE("A sender that may not send takes the blame itself") {
+  KernelLab lab;
+  lab.Lose("ps0", 1, "output");
+  const Json job = lab.Bench("allreduce", {}, {"gpu0", "gpu1", "gpu2", "gpu3"});
+  CHECK(job["regroupings"] == 1);
+  for (const char* node : {"gpu0", "gpu1", "gpu2", "gpu3"})
+    CHECK(KernelLab::Datagrams(job["workers"], node, "received_bytes") >= kPulled);
 }
 
 TEST_CASE("A tree mixes kernels, a relay that copies, and workers that forward") {

@@ -269,6 +269,16 @@ TEST_CASE_METHOD(BareSwitch, "The kernel holds as much for 1,000 trees as for on
   CHECK(plane->state().admissions == 0);
 }
 
+TEST_CASE_METHOD(BareSwitch, "A new interface takes the number of a deleted one") {
+  OutputOf({"ip", "-batch",
+            WriteScratchFile("swap",
+                             "link delete p4\nlink add fresh up type veth peer other\n"
+                             "link set other up\naddress add 10.0.4.1/24 dev fresh\n")});
+  CHECK(plane->WayTo(HostIp(4)).value().port == 4);
+  CHECK(plane->state().ports.size() == kHosts + 1);
+  CHECK(plane->state().ports[4] == "fresh");
+}
+
 TEST_CASE_METHOD(BareSwitch,
                  "A running relay's program is left alone, and so are others' filters") {
   const auto filters = [] { return OutputOf({"tc", "filter", "show", "dev", "p3", "ingress"}); };

@@ -63,6 +63,27 @@ TEST_CASE("A frame counts only with its cluster's token, in its own cast, at its
   CHECK(receiver.Peek() == nullptr);
 }
 
+TEST_CASE("A mark tells a frame with a false length from one that is not all sent") {
+  const ClusterKey key("token");
+  BufferPool pool;
+  CastUsage usage;
+  CastReceiver receiver(Seal(key, kSalt), 0, 4096, pool, usage);
+  constexpr uint32_t kSent = sizeof(SealedHeader) + 6;
+  const std::string longer = Sealed(key, kSalt, 0, "values and more");
+  receiver.OnDatagram(longer.substr(0, longer.size() - 9));
+  for (int second = 0; second < 20; ++second) {
+    receiver.OnMark({kSent, kSent});
+    REQUIRE(receiver.Peek() == nullptr);
+    REQUIRE(receiver.Advance(absl::FromUnixSeconds(second)).value().gaps.empty());
+  }
+  CHECK_FALSE(receiver.starved());
+  CHECK(usage.rejected == 0);
+
+  receiver.OnMark({kSent, 0});
+  CHECK(receiver.Peek() == nullptr);
+  CHECK(usage.rejected == 1);
+}
+
 TEST_CASE("No datagrams make a receiver hold more than its window") {
   BufferPool pool;
   CastUsage usage;

@@ -14,8 +14,9 @@ class CastJob {
     scenario.AddRelays({"spine0", "leaf0", "leaf1", "leaf2", "leaf3"}, ports);
   }
 
-  void Run() {
-    scenario.Finish(scenario.Start(script));
+  void Run() { Finish(scenario.Start(script)); }
+  void Finish(ScriptedJob& job) {
+    scenario.Finish(job);
     status = scenario.cluster.Status();
     scenario.CheckNothingIsHeld();
   }
@@ -105,6 +106,36 @@ TEST_CASE("Those that get no datagrams move to streams, and the rest keep theirs
   CHECK(job.At("w7").received_bytes() == 0);
   CHECK(job.At("w4").received_bytes() > kMiB);
   CHECK(job.regroupings() <= 3);
+}
+
+TEST_CASE("A receiver that pauses costs the others none of their datagrams") {
+  CastJob job;
+  job.fabric().socket_room = 20'000;  // So that the sender stops within a frame.
+  ScriptedJob& running = job.scenario.Start(job.script);
+  Timeline& timeline = job.scenario.cluster.timeline;
+  timeline.RunUntil([&] { return job.fabric().carried_bytes["w7"] > 0; }, absl::Seconds(5));
+  running.worker(7).Freeze();
+  timeline.RunFor(absl::Milliseconds(1500));
+  running.worker(7).Thaw();
+  job.Finish(running);
+  CHECK(job.regroupings() == 0);
+  CHECK(job.At("w0").received_bytes() == job.sent());
+}
+
+TEST_CASE("After its term, the next plan gives a node datagrams again") {
+  const bool served = GENERATE(false, true);
+  CastJob job;
+  job.script.compute = absl::Seconds(15);
+  job.fabric().firewalled.insert("w7");
+  ScriptedJob& running = job.scenario.Start(job.script);
+  Timeline& timeline = job.scenario.cluster.timeline;
+  timeline.RunFor(absl::Seconds(5));
+  job.fabric().firewalled.clear();
+  if (served) timeline.RunFor(absl::Seconds(35));
+  job.scenario.relays.at("leaf1")->Kill();
+  timeline.RunUntil([&] { return running.ended(); }, absl::Seconds(100));
+  job.Finish(running);
+  CHECK((job.At("w7").received_bytes() > 0) == served);
 }
 
 TEST_CASE("A job runs where no datagram gets past the first link") {

@@ -73,6 +73,7 @@ class DatagramFabric::Sockets final : public DatagramNetwork {
   absl::StatusOr<std::unique_ptr<Inlet>> Join(uint16_t group, const std::string& parent_ip,
                                               std::function<void(std::string_view)> take) override {
     auto inlet = std::make_unique<In>();
+    inlet->socket_room = fabric_.socket_room;
     inlet->listener = std::make_shared<Listener>(
         &process_, group, fabric_.cluster_.At(parent_ip).node(), std::move(take));
     fabric_.listeners_[process_.node()].push_back(inlet->listener);
@@ -94,13 +95,14 @@ class DatagramFabric::Sockets final : public DatagramNetwork {
  private:
   struct In final : Inlet {
     uint32_t mtu() const override { return kMtu; }
-    uint64_t room() const override { return 2 * kMiB; }
+    uint64_t room() const override { return socket_room; }
 
+    uint64_t socket_room = 0;
     std::shared_ptr<Listener> listener;
   };
   struct Out final : Outlet {
     uint32_t mtu() const override { return kMtu; }
-    bool Send(std::string_view datagrams, size_t each) override {
+    absl::StatusOr<bool> Send(std::string_view datagrams, size_t each) override {
       CHECK(each + kPacketHeaderBytes <= kMtu && datagrams.size() <= kMostBytes);
       for (size_t at = 0; at < datagrams.size(); at += each) send(datagrams.substr(at, each));
       return true;

@@ -35,6 +35,7 @@ class DatagramFabric {
   void RemovePlane(const std::string& node) { planes_.erase(node); }
 
   Weather weather;
+  uint64_t socket_room = 2 * kMiB;
   // By the node that they lead to:
   std::set<std::string> firewalled;
   std::map<std::string, double> lossy;
