@@ -59,6 +59,18 @@ def loss_of(scores: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
     return nn.functional.cross_entropy(scores.flatten(0, -2), classes.flatten())
 
 
+class Layers(nn.Sequential):
+    """A run of layers, which may return tuples, work in place, and return views."""
+
+    def forward(self, *values: torch.Tensor) -> Any:
+        result: Any = tuple(each.clone() for each in values)
+        for layer in self:
+            result = layer(*result) if isinstance(result, tuple | list) else layer(result)
+        if isinstance(result, torch.Tensor):
+            return result.contiguous()
+        return tuple(each.contiguous() for each in result)
+
+
 class OverlappedStage(pipelining.PipelineStage):
     """Transfers while it computes, as the plan assumes.
 
@@ -131,14 +143,15 @@ def ranks_of(plan: Any) -> list[list[int]]:
     return [[next(ranks) for _ in stage["hosts"]] for stage in plan["stages"]]
 
 
-def shapes_after(layers: nn.Module, inputs: torch.Tensor) -> Any:
-    """Their output, with no values. PyTorch's own way of finding it upsets DDP."""
+def shapes_after(layers: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    """Their outputs, with no values. PyTorch's own way of finding them upsets DDP."""
     state = {name: each.to("meta") for name, each in layers.state_dict(keep_vars=True).items()}
     state |= {name: each.to("meta") for name, each in layers.named_buffers()}
-    return torch.func.functional_call(layers, state, inputs.to("meta"), tie_weights=False)
+    outputs = torch.func.functional_call(layers, state, inputs, tie_weights=False)
+    return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
-def train_pipeline(model: nn.Sequential, make: Batches, plan: Any) -> Iterator[float]:
+def train_pipeline(model: Layers, make: Batches, plan: Any) -> Iterator[float]:
     """Yields each step's loss."""
     if plan["stages"][-1]["last_layer"] != len(model) - 1:
         raise SystemExit(f"the plan is not for this model of {len(model)} layers")
@@ -154,7 +167,7 @@ def train_pipeline(model: nn.Sequential, make: Batches, plan: Any) -> Iterator[f
 
     own = plan["stages"][index]
     layers: nn.Module = model[own["first_layer"] : own["last_layer"] + 1].to(DEVICE)
-    sample = shapes_after(model[: own["first_layer"]], make(plan["micro_batch"])[0])
+    sample = shapes_after(model[: own["first_layer"]], (make(plan["micro_batch"])[0].to("meta"),))
     shapes = {"input_args": sample, "output_args": shapes_after(layers, sample)}
     parameters = [each for each in layers.parameters() if each.requires_grad]
     if len(lines) > 1 and parameters:
@@ -185,7 +198,7 @@ def train_pipeline(model: nn.Sequential, make: Batches, plan: Any) -> Iterator[f
         yield total.item() / plan["micro_batches"] / len(lines)
 
 
-def train_alone(model: nn.Sequential, make: Batches, size: int) -> Iterator[float]:
+def train_alone(model: Layers, make: Batches, size: int) -> Iterator[float]:
     optimizer = torch.optim.SGD(model.to(DEVICE).parameters(), lr=0.02)
     for inputs, classes in batches(make, size):
         optimizer.zero_grad()
@@ -209,11 +222,11 @@ def main() -> None:
     arguments = parser.parse_args()
 
     torch.manual_seed(0)
-    model, make = (pkgutil.resolve_name(arguments.model) if arguments.model else perceptron)()
+    layers, make = (pkgutil.resolve_name(arguments.model) if arguments.model else perceptron)()
     if arguments.profile:
         inputs, classes = next(batches(make, max(arguments.sizes)))
         banyan.torch.profile_layers(
-            model,
+            layers,
             inputs,
             arguments.profile,
             micro_batches=arguments.sizes,
@@ -221,6 +234,7 @@ def main() -> None:
             device=DEVICE,
         )
         return
+    model = Layers(*layers)
     if arguments.plan:
         distributed.init_process_group("nccl" if DEVICE.type == "cuda" else "gloo")
         losses = train_pipeline(model, make, json.loads(arguments.plan.read_bytes()))

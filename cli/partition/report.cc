@@ -1,5 +1,6 @@
 #include "cli/partition/report.h"
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -28,8 +29,10 @@ Row StageRow(const Report& report, size_t stage) {
   const uint32_t last = plan.choice.cuts[stage + 1] - 1;
   const std::vector<Layer>& layers = report.profile.layers;
   const StageCost& cost = plan.costs[stage];
+  std::vector<std::string> hosts = HostNames(report, stage);
+  hosts.erase(std::ranges::unique(hosts).begin(), hosts.end());
   return {absl::StrCat(stage),
-          CompressHostlist(HostNames(report, stage)),
+          CompressHostlist(hosts),
           first == last ? absl::StrCat(first) : absl::StrCat(first, "-", last),
           Quoted(layers[last].name),
           FormatSeconds(cost.forward_s),
@@ -65,11 +68,11 @@ void WriteText(const Report& report, std::ostream& out) {
       << " under " << ScheduleName(plan.terms.schedule)
       << ". Forward, backward and send are for one micro-batch.\n"
       << Table(std::move(stages)) << "\n"
-      << Table(
-             {{"SPLIT", "PREDICTED STEP", "AGAINST THE PLAN", "MICRO-BATCHES"},
-              StepRow(plan.exact ? "The plan, proven best" : "The plan", plan.choice, plan.choice),
-              StepRow("Even", plan.even, plan.choice),
-              StepRow("Random, the median", plan.random, plan.choice)})
+      << Table({{"SPLIT", "PREDICTED STEP", "AGAINST THE PLAN", "MICRO-BATCHES"},
+                StepRow(plan.exact ? "The plan, best in this placement" : "The plan", plan.choice,
+                        plan.choice),
+                StepRow("Even", plan.even, plan.choice),
+                StepRow("Random, the median", plan.random, plan.choice)})
       << "\n";
   WriteTimelineText(plan, out);
 }

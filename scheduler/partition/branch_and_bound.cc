@@ -109,6 +109,7 @@ class Branching {
 }  // namespace
 
 bool Choice::Consider(const Pipeline& pipeline, const Cuts& other) {
+  if (pipeline.schedule() != Schedule::kGPipe && pipeline.StepFloor(other) >= step_s) return false;
   const double other_s = pipeline.StepTime(other);
   if (other_s >= step_s * (1 - kSameTime)) return false;
   *this = {pipeline.batching(), other, other_s};

@@ -22,7 +22,7 @@ absl::StatusOr<std::vector<Candidate>> Candidates(const Network& network, const 
   SiteSurvey survey(network, workload);
   std::vector<Candidate> candidates;
   absl::Status first_error;
-  for (Placement& placement : Placements(network, seats, workload.terms().replicas)) {
+  for (Placement& placement : Placements(network, workload, seats)) {
     absl::StatusOr<std::vector<Site>> sites = survey.SitesOf(placement);
     first_error.Update(sites.status());
     if (sites.ok() && std::ranges::find(candidates, *sites, &Candidate::sites) == candidates.end())
@@ -36,29 +36,58 @@ std::string MemoryText(double bytes) {
   return FormatSize(static_cast<uint64_t>(std::min(bytes, 1e19)));
 }
 
-// Fills the stages in turn, with the smallest micro-batches, and names the layer where that ends.
-absl::Status NoRoom(const Profile& profile, const Workload& workload, std::span<const Site> sites) {
-  const Pipeline pipeline(workload, sites, workload.batchings().back());
-  const uint32_t last = pipeline.stages() - 1;
-  uint32_t first = 0;
-  uint32_t end = 0;
+// Where filling the stages in turn ends: `layer` finds no room in `stage`.
+struct Overflow {
   uint32_t stage = 0;
-  for (;; ++stage) {
-    first = end;
+  uint32_t first = 0;
+  uint32_t layer = 0;
+  const Candidate* candidate = nullptr;
+};
+
+Overflow FillInTurn(const Workload& workload, const Candidate& candidate) {
+  const Pipeline pipeline(workload, candidate.sites, workload.batchings().back());
+  const uint32_t last = pipeline.stages() - 1;
+  for (uint32_t stage = 0, end = 0;; ++stage) {
+    const uint32_t first = end;
     const uint32_t most = pipeline.layers() - (last - stage);
     while (end < most && pipeline.Fits(stage, pipeline.Cost(stage, first, end + 1))) ++end;
-    if (end == first || stage == last) break;
+    if (end == first || stage == last)
+      return {stage, first, std::min(end, pipeline.layers() - 1), &candidate};
   }
-  end = std::min(end, pipeline.layers() - 1);
-  return Invalid(
-      "the model does not fit: ", DescribeLayer(end, profile.layers[end].name),
-      end == first ? ", alone"
-                   : absl::StrCat(", after the ", Counted(end - first, "layer"), " before it,"),
-      " would bring stage ", stage, " to ",
-      MemoryText(pipeline.Cost(stage, first, end + 1).memory_bytes), ", and it has ",
-      MemoryText(sites[stage].memory_bytes), ". That is with ", workload.terms().parameter_copies,
-      " copies of the parameters, and ", pipeline.InFlight(stage), " micro-batches of ",
-      pipeline.batching().size, " in flight");
+}
+
+// Names a layer that no host could hold, or else the one at which the best placement is full. Both
+// are with the smallest micro-batches.
+absl::Status NoRoom(const Profile& profile, const Topology& topology, const Workload& workload,
+                    std::span<const Seat> seats, std::span<const Candidate> candidates) {
+  const Pipeline pipeline(workload, candidates.front().sites, workload.batchings().back());
+  const auto refuse = [&](const Overflow& at, const std::string& room) {
+    return Invalid(
+        "the model does not fit: ", DescribeLayer(at.layer, profile.layers[at.layer].name),
+        at.layer == at.first
+            ? ", alone,"
+            : absl::StrCat(", after the ", Counted(at.layer - at.first, "layer"), " before it,"),
+        " would bring stage ", at.stage, " to ",
+        MemoryText(pipeline.Cost(at.stage, at.first, at.layer + 1).memory_bytes), ", and ", room,
+        ". That is with ", workload.terms().parameter_copies, " copies of the parameters, and ",
+        pipeline.InFlight(at.stage), " micro-batches of ", pipeline.batching().size, " in flight");
+  };
+  const double most_bytes = std::ranges::max(seats, {}, &Seat::memory_bytes).memory_bytes;
+  for (uint32_t layer = 0; layer < pipeline.layers(); ++layer) {
+    const uint32_t latest = std::min(layer, pipeline.stages() - 1);
+    if (pipeline.Cost(latest, layer, layer + 1).memory_bytes > most_bytes)
+      return refuse({latest, layer, layer}, "no host has more than " + MemoryText(most_bytes));
+  }
+  Overflow furthest = FillInTurn(workload, candidates.front());
+  for (const Candidate& candidate : candidates.subspan(1)) {
+    if (const Overflow own = FillInTurn(workload, candidate); own.layer > furthest.layer)
+      furthest = own;
+  }
+  const Seat seat =
+      std::ranges::min(furthest.candidate->placement[furthest.stage], {}, &Seat::memory_bytes);
+  return refuse(furthest, absl::StrCat(Quoted(topology.name(seat.host)), " has ",
+                                       MemoryText(seat.memory_bytes),
+                                       ", in the best placement that was tried"));
 }
 
 Choice MedianOfRandom(std::span<const Pipeline> pipelines) {
@@ -102,7 +131,7 @@ absl::StatusOr<Partition> PlanPartition(const Profile& profile, const Network& n
     best = std::move(found);
     chosen = &candidate;
   }
-  if (chosen == nullptr) return NoRoom(profile, workload, candidates.front().sites);
+  if (chosen == nullptr) return NoRoom(profile, network.topology(), workload, seats, candidates);
 
   const std::vector<Pipeline> pipelines = PipelinesAt(workload, chosen->sites);
   return Partition{terms,

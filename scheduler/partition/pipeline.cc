@@ -25,12 +25,23 @@ std::vector<StageCost> Pipeline::Costs(const Cuts& cuts) const {
   return costs;
 }
 
-double Pipeline::StepTime(const Cuts& cuts) const {
+// Returns whether all stages fit.
+bool Pipeline::CostIntoScratch(const Cuts& cuts) const {
   for (uint32_t at = 0; at < stages(); ++at) {
     scratch_[at] = Cost(at, cuts[at], cuts[at + 1]);
-    if (!Fits(at, scratch_[at])) return kNever;
+    if (!Fits(at, scratch_[at])) return false;
   }
-  return partition::StepTime(schedule(), batching_.count, scratch_);
+  return true;
+}
+
+double Pipeline::StepTime(const Cuts& cuts) const {
+  return CostIntoScratch(cuts) ? partition::StepTime(schedule(), batching_.count, scratch_)
+                               : kNever;
+}
+
+double Pipeline::StepFloor(const Cuts& cuts) const {
+  return CostIntoScratch(cuts) ? partition::StepFloor(schedule(), batching_.count, scratch_)
+                               : kNever;
 }
 
 std::vector<Pipeline> PipelinesAt(const Workload& workload, std::span<const Site> sites) {

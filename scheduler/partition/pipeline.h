@@ -78,12 +78,16 @@ class Pipeline {
   std::vector<StageCost> Costs(const Cuts& cuts) const;
   // kNever where a stage does not fit in its memory.
   double StepTime(const Cuts& cuts) const;
+  // No more than that, and as quick for any number of micro-batches.
+  double StepFloor(const Cuts& cuts) const;
   // What a call of StepTime takes, in the steps of a few nanoseconds that budgets count.
   int64_t step_work() const {
     return int64_t{stages()} * (schedule() == Schedule::kGPipe ? 3 : 3 + batching_.count);
   }
 
  private:
+  bool CostIntoScratch(const Cuts& cuts) const;
+
   struct Toll {
     double Seconds(double bytes) const { return fixed_s + bytes * each_byte_s; }
 

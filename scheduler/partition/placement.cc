@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/status.h"
+#include "scheduler/partition/packing.h"
 #include "scheduler/planner/planner.h"
 #include "scheduler/planner/refusal.h"
 #include "scheduler/planner/routes.h"
@@ -15,6 +16,7 @@ namespace {
 constexpr size_t kMostStagesToPermute = 4;
 // More shards gain a round next to nothing, and take long to plan.
 constexpr size_t kMostShards = 8;
+constexpr size_t kMostRacksToChain = 256;
 
 // Seats that are next to each other become replicas of one stage, or else stages of one replica.
 Placement Deal(std::span<const Seat> seats, uint32_t replicas, bool replicas_together) {
@@ -22,6 +24,48 @@ Placement Deal(std::span<const Seat> seats, uint32_t replicas, bool replicas_tog
   for (size_t at = 0; at < seats.size(); ++at)
     placement[replicas_together ? at / replicas : at % placement.size()].push_back(seats[at]);
   return placement;
+}
+
+// Numbers the racks along a walk from the remotest to the nearest that is left, again and again.
+// Among equals, and where there are too many, they stay in the order of the seats.
+absl::flat_hash_map<NodeId, size_t> NumberRacks(const Network& network,
+                                                std::span<const Seat> seats) {
+  absl::flat_hash_map<NodeId, size_t> numbers;
+  std::vector<NodeId> left;  // A host of each.
+  for (const Seat& seat : seats) {
+    if (numbers.emplace(network.Anchor(seat.host), left.size()).second) left.push_back(seat.host);
+  }
+  if (left.size() > kMostRacksToChain) return numbers;
+  const auto distance = [&](NodeId from, NodeId to) -> int64_t {
+    return from == to ? 0 : network.routes().Distance(from, to).value_or(INT32_MAX);
+  };
+  std::vector<int64_t> remoteness(left.size());
+  for (size_t at = 0; at < left.size(); ++at) {
+    for (const NodeId other : left) remoteness[at] += distance(left[at], other);
+  }
+  auto next = left.begin() + (std::ranges::max_element(remoteness) - remoteness.begin());
+  while (!left.empty()) {
+    const NodeId host = *next;
+    numbers[network.Anchor(host)] = numbers.size() - left.size();
+    left.erase(next);
+    next = std::ranges::min_element(left, {}, [&](NodeId other) { return distance(host, other); });
+  }
+  return numbers;
+}
+
+double MemoryOf(const std::vector<Seat>& stage) {
+  return std::ranges::min(stage, {}, &Seat::memory_bytes).memory_bytes;
+}
+
+// Empty where all stages have the same memory, or no order was found.
+Placement Repacked(const Workload& workload, const Placement& placement) {
+  std::vector<double> memory_bytes(placement.size());
+  std::ranges::transform(placement, memory_bytes.begin(), MemoryOf);
+  if (std::ranges::min(memory_bytes) == std::ranges::max(memory_bytes)) return {};
+  Placement packed;
+  for (const size_t stage : PackingOrder(workload, memory_bytes))
+    packed.push_back(placement[stage]);
+  return packed;
 }
 
 // What everybody puts on each resource, and how far one user must then slow down.
@@ -42,8 +86,9 @@ class Crowding {
 
 }  // namespace
 
-std::vector<Placement> Placements(const Network& network, std::span<const Seat> seats,
-                                  uint32_t replicas) {
+std::vector<Placement> Placements(const Network& network, const Workload& workload,
+                                  std::span<const Seat> seats) {
+  const uint32_t replicas = workload.terms().replicas;
   std::vector<Placement> placements;
   const auto add = [&](const Placement& placement) {
     if (std::ranges::find(placements, placement) == placements.end())
@@ -56,11 +101,11 @@ std::vector<Placement> Placements(const Network& network, std::span<const Seat> 
     add(Deal(order, replicas, false));
   };
   add_sorted([](const Seat& /*seat*/) { return 0; });
-  absl::flat_hash_map<NodeId, size_t> racks;
-  for (const Seat& seat : seats) racks.emplace(network.Anchor(seat.host), racks.size());
+  const absl::flat_hash_map<NodeId, size_t> racks = NumberRacks(network, seats);
   add_sorted([&](const Seat& seat) { return racks.at(network.Anchor(seat.host)); });
   // A stage is as weak as its weakest replica, and under 1F1B the first ones hold the most.
   add_sorted([](const Seat& seat) { return -seat.memory_bytes; });
+  const Placement packed = Repacked(workload, Deal(order, replicas, true));
   add_sorted([](const Seat& seat) { return -seat.speed; });
 
   for (Placement other : std::vector(placements)) {
@@ -73,14 +118,14 @@ std::vector<Placement> Placements(const Network& network, std::span<const Seat> 
     do add(other);
     while (std::ranges::next_permutation(other).found);
   }
+  if (!packed.empty()) add(packed);
   return placements;
 }
 
 absl::StatusOr<std::vector<Site>> SiteSurvey::SitesOf(const Placement& placement) {
   std::vector<Site> sites;
   for (const std::vector<Seat>& seats : placement) {
-    sites.push_back({std::ranges::min(seats, {}, &Seat::speed).speed,
-                     std::ranges::min(seats, {}, &Seat::memory_bytes).memory_bytes});
+    sites.push_back({std::ranges::min(seats, {}, &Seat::speed).speed, MemoryOf(seats)});
   }
   BANYAN_RETURN_IF_ERROR(AddHops(placement, sites));
   if (workload_.terms().replicas > 1) BANYAN_RETURN_IF_ERROR(AddRounds(placement, sites));

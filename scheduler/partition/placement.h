@@ -27,8 +27,8 @@ struct Seat {
 using Placement = std::vector<std::vector<Seat>>;
 
 // Those worth trying, each once. The first takes the seats in order, a stage at a time.
-std::vector<Placement> Placements(const Network& network, std::span<const Seat> seats,
-                                  uint32_t replicas);
+std::vector<Placement> Placements(const Network& network, const Workload& workload,
+                                  std::span<const Seat> seats);
 
 class SiteSurvey {
  public:

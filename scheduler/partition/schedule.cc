@@ -81,6 +81,29 @@ double StepTime(Schedule schedule, uint32_t micro_batches, std::span<const Stage
   return Play(schedule, micro_batches, stages, [](const Task& /*task*/) {});
 }
 
+// Under 1F1B a stage waits for the first micro-batch, and the last still has to go back. Between
+// them it computes all of them, and starts one only when an earlier one has returned from the end.
+double StepFloor(Schedule schedule, uint32_t micro_batches, std::span<const StageCost> stages) {
+  if (schedule == Schedule::kGPipe) return GPipeTime(micro_batches, stages);
+  const auto trip = [](const StageCost& stage) {
+    return stage.forward_s + stage.backward_s + 2 * stage.send_s;
+  };
+  double onward_s = 0;
+  for (const StageCost& stage : stages) onward_s += trip(stage);
+  double before_s = stages.front().round_s;
+  double floor_s = 0;
+  size_t in_flight = stages.size();
+  for (const StageCost& stage : stages) {
+    const size_t trips = (micro_batches - 1) / in_flight-- + 1;
+    const double busy_s =
+        micro_batches * std::max(stage.forward_s + stage.backward_s, stage.send_s);
+    floor_s = std::max(floor_s, before_s + std::max(busy_s, static_cast<double>(trips) * onward_s));
+    before_s += trip(stage);
+    onward_s -= trip(stage);
+  }
+  return floor_s;
+}
+
 void ForEachTask(Schedule schedule, uint32_t micro_batches, std::span<const StageCost> stages,
                  absl::FunctionRef<void(const Task&)> visit) {
   Play(schedule, micro_batches, stages, visit);

@@ -39,6 +39,9 @@ struct Task {
 // 1F1B needs at least as many micro-batches as stages.
 double StepTime(Schedule schedule, uint32_t micro_batches, std::span<const StageCost> stages);
 
+// No more than that, in a time that does not grow with the micro-batches.
+double StepFloor(Schedule schedule, uint32_t micro_batches, std::span<const StageCost> stages);
+
 // Every task of that step.
 void ForEachTask(Schedule schedule, uint32_t micro_batches, std::span<const StageCost> stages,
                  absl::FunctionRef<void(const Task&)> visit);

@@ -167,11 +167,12 @@ Found Search(std::span<const Pipeline> pipelines, Budget budget) {
 }
 
 Choice BestBatching(std::span<const Pipeline> pipelines, const Cuts& cuts) {
+  std::vector<std::pair<double, const Pipeline*>> floors;
+  for (const Pipeline& pipeline : pipelines)
+    floors.emplace_back(pipeline.StepFloor(cuts), &pipeline);
+  std::ranges::sort(floors);
   Choice best;
-  for (const Pipeline& pipeline : pipelines) {
-    if (pipeline.batching().count * Bottleneck(pipeline, cuts, 0) < best.step_s)
-      best.Consider(pipeline, cuts);
-  }
+  for (const auto& [floor_s, pipeline] : floors) best.Consider(*pipeline, cuts);
   return best;
 }
 

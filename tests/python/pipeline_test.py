@@ -4,10 +4,12 @@ import runpy
 import subprocess
 import sys
 import time
+import weakref
 from collections import OrderedDict
 from contextlib import redirect_stdout
 from io import StringIO
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -74,6 +76,30 @@ def test_times_go_to_the_layer_and_the_pass_that_took_them(monkeypatch):
     assert column(profile, "activation_bytes") == [3 * 2 * (4 + 8), 3 * 2 * 4]
 
 
+def test_under_autocast_only_one_layers_copy_is_alive():
+    copies = []
+
+    class Counted(nn.Linear):
+        def forward(self, values):
+            assert all(each() is None or each() is self.weight for each in copies)
+            copies.append(weakref.ref(self.weight))
+            return super().forward(values)
+
+    with torch.autocast("cpu"):
+        banyan.torch.profile_layers(
+            [Counted(2, 2), nn.ReLU()], torch.ones(1, 2), micro_batches=[1], repeats=1
+        )
+    assert len(copies) == 2
+
+
+def test_inference_mode_does_not_hide_the_backward_pass():
+    with torch.inference_mode():
+        profile = banyan.torch.profile_layers(
+            [nn.Linear(2, 2)], torch.ones(1, 2), micro_batches=np.array([4])
+        )
+    assert column(json.loads(json.dumps(profile)), "saved_bytes") == [4 * 2 * 4]
+
+
 @pytest.mark.parametrize(
     ("layers", "keywords", "message"),
     [
@@ -81,6 +107,7 @@ def test_times_go_to_the_layer_and_the_pass_that_took_them(monkeypatch):
         ([], {}, "in the order in which they run"),
         (nn.Sequential(OrderedDict(a=nn.Linear(2, 3), b=nn.Linear(2, 2))), {}, "layer 1, 'b'"),
         ([nn.LSTM(2, 2)], {}, "layer 0, '0:LSTM': its output must be"),
+        ([nn.BatchNorm1d(2)], {}, "running a micro-batch of 1"),
         ([nn.ReLU()], {"micro_batches": [0]}, "micro_batches"),
     ],
 )
@@ -121,6 +148,31 @@ def test_the_example_has_the_losses_of_one_process_under_torchrun(spawn, alone, 
     file = plan(alone[0], tmp_path, "--hosts=gpu[0-3]", "--replicas=2")
     torchrun = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=4")
     assert losses(output_of(spawn(*torchrun, EXAMPLE, "--plan", file, "--steps=6"))) == alone[1]
+
+
+def awkward_model():
+    class Fork(nn.Linear):
+        def forward(self, values):
+            return super().forward(values).T.contiguous().T, values
+
+    class Join(nn.Linear):
+        def forward(self, left, right):
+            return super().forward(left * right)
+
+    layers = nn.Linear(4, 4), nn.ReLU(inplace=True), Fork(4, 4), Join(4, 4)
+    return nn.Sequential(*layers), lambda size: (torch.randn(size, 4), torch.randint(4, (size,)))
+
+
+def test_stages_may_work_in_place_and_pass_views_and_tuples(tmp_path):
+    model = f"--model={__name__}:awkward_model"
+    expected = losses(run_ranks(lambda _: example(model, "--batch=48"), "a")[0])
+    assert len(expected) == 6
+    stages = [{"hosts": ["h"], "first_layer": at, "last_layer": at} for at in range(4)]
+    file = tmp_path / "plan.json"
+    terms = {"schedule": "1f1b", "batch": 48, "micro_batches": 6, "micro_batch": 8}
+    file.write_text(json.dumps({**terms, "stages": stages}))
+    output = run_ranks(lambda _: example(model, "--plan", file), "abcd")[0]
+    assert losses(output) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("schedule", ["gpipe", "1f1b"])

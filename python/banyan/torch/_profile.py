@@ -2,6 +2,7 @@
 
 import copy
 import json
+import numbers
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -25,6 +26,7 @@ class _Run(NamedTuple):
     saved_bytes: int = 0
 
 
+@torch.inference_mode(False)
 def profile_layers(
     layers: Iterable[nn.Module] | Mapping[str, nn.Module],
     example: torch.Tensor | _Values,
@@ -39,15 +41,16 @@ def profile_layers(
 
     `layers` run in order, as in an `nn.Sequential`. Each returns a tensor, or a tuple of tensors
     that are the next one's arguments. `example` is a batch for the first, whose samples are
-    repeated as needed. `loss` takes the last one's output, and counts as part of it.
+    repeated as needed. `loss` takes the last one's output at each size, and counts as part of it.
 
     One layer at a time is copied to `device`, by default the example's. So the model need not fit
     there, and stays as it is.
     """
     named = _named(layers)
-    sizes = sorted(set(micro_batches))
-    if not sizes or not all(isinstance(size, int) and size > 0 for size in sizes):
-        raise InvalidArgumentError(f"micro_batches must be positive whole numbers, not {sizes}")
+    given: list[Any] = list(micro_batches)
+    if not given or not all(isinstance(size, numbers.Integral) and size >= 1 for size in given):
+        raise InvalidArgumentError(f"micro_batches must be positive whole numbers, not {given}")
+    sizes = sorted(set(map(int, given)))
     if repeats < 1:
         raise InvalidArgumentError(f"repeats must be at least 1, not {repeats}")
     batch = _tensors(example, "the example")
@@ -130,12 +133,14 @@ def _pass(
     runs: list[dict[int, _Run]] = [{} for _ in named]
     for index, (name, layer) in enumerate(named):
         own_loss = loss if index == len(named) - 1 else None
+        doing = "copying it"
         try:
             probe = _Probe(layer, own_loss, device)
             for size, values in inputs.items():
+                doing = f"running a micro-batch of {size}"
                 inputs[size], runs[index][size] = (probe.count if counting else probe.run)(values)
         except Exception as error:
-            raise InvalidArgumentError(f"layer {index}, {name!r}: {error}") from error
+            raise InvalidArgumentError(f"layer {index}, {name!r}: {error} ({doing})") from error
     return runs
 
 
@@ -181,6 +186,8 @@ class _Probe:
         if ends:
             torch.autograd.backward(ends, gradients)
         backward_s = self._now() - start
+        # It would keep every layer's copy until the caller's autocast ends.
+        torch.clear_autocast_cache()
         return _cut_off(outputs), _Run(forward_s, backward_s, sum(each.nbytes for each in outputs))
 
     def _now(self) -> float:

@@ -1,5 +1,8 @@
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
+#include <numeric>
+#include <random>
 
+#include "absl/strings/str_cat.h"
 #include "cli/fabric/commands.h"
 #include "cli/partition/command.h"
 #include "scheduler/topology/input_file.h"
@@ -116,6 +119,58 @@ TEST_CASE("Fast hosts get more layers, and hosts with little memory fewer") {
   const Json plan = PlanOf(options);
   CHECK(Column(plan, "memory_bytes") == Json{20e9, 12e9});
   CHECK(plan["even"].is_null());
+}
+
+// Sixteen hosts on one switch, or in a row of switches with one each.
+std::string Hosts(bool in_a_row) {
+  std::string text = "hosts: ['h[0-15]']\nswitches: ['s[0-15]']\nlinks:\n";
+  for (int host = 0; host < 16; ++host) {
+    absl::StrAppend(&text, "  - {between: [h", host, ", s", in_a_row ? host : 0, "], rate: 1G}\n");
+    if (host > 0)
+      absl::StrAppend(&text, "  - {between: [s", host - 1, ", s", host, "], rate: 1G}\n");
+  }
+  return Write("hosts.yaml", text);
+}
+
+TEST_CASE("Large hosts go to the large layers, wherever those lie") {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 100; ++trial) {
+    // Each host is exactly as large as one run of layers.
+    std::vector<Block> blocks;
+    std::vector<int> sizes(5 + random() % 8);
+    for (int& size : sizes) {
+      size = 1 << random() % 4;
+      const int parts = random() % 2 == 0 ? 1 : 2;
+      blocks.insert(blocks.end(), parts, {1, 0, 1e9 * size / 4 / parts});
+    }
+    std::ranges::shuffle(sizes, random);
+    PartitionOptions options = Pipeline(blocks, absl::StrCat("h[0-", sizes.size() - 1, "]"));
+    options.topology = Hosts(false);
+    for (size_t host = 0; host < sizes.size(); ++host)
+      options.host_memory.push_back(absl::StrCat("h", host, "=", sizes[host], "GB"));
+    CAPTURE(trial);
+    double total = 0;
+    for (const double bytes : Column(PlanOf(options), "memory_bytes")) total += bytes;
+    CHECK(total == 1e9 * std::reduce(sizes.begin(), sizes.end()));
+  }
+}
+
+TEST_CASE("A refusal names the layer that no host holds, or the host that is full") {
+  PartitionOptions options = Pipeline({{1, 0, 1e9}, {1, 0, 1e9}, {1, 0, 3e9}}, "gpu[0-1]");
+  options.host_memory = {"gpu0=1GB", "gpu1=10GB"};
+  CHECK_THAT(Refused(options),
+             ContainsSubstring("'block2', alone") && ContainsSubstring("no host"));
+  options.host_memory = {"gpu0=1GB", "gpu1=12GB"};
+  CHECK_THAT(Refused(options),
+             ContainsSubstring("'block2', alone") && ContainsSubstring("'gpu0' has"));
+}
+
+TEST_CASE("Stages follow a row of switches, in whatever order its hosts are given") {
+  PartitionOptions options =
+      Pipeline(std::vector<Block>(6, {0.01, kSecondOfBytes}), "h2,h5,h0,h3,h1,h4");
+  options.topology = Hosts(true);
+  CHECK(Column(PlanOf(options), "hosts") ==
+        Json::parse(R"([["h5"], ["h4"], ["h3"], ["h2"], ["h1"], ["h0"]])"));
 }
 
 TEST_CASE("1F1B fits where GPipe's activations do not") {
