@@ -110,10 +110,13 @@ TEST_CASE("Those that get no datagrams move to streams, and the rest keep theirs
 
 TEST_CASE("A receiver that pauses costs the others none of their datagrams") {
   CastJob job;
-  job.fabric().socket_room = 20'000;  // So that the sender stops within a frame.
+  // So that the sender stops within a frame.
+  job.script.options.set_chunk_bytes(128 * kKiB);
+  job.fabric().socket_room = 20'000;
   ScriptedJob& running = job.scenario.Start(job.script);
   Timeline& timeline = job.scenario.cluster.timeline;
-  timeline.RunUntil([&] { return job.fabric().carried_bytes["w7"] > 0; }, absl::Seconds(5));
+  const uint64_t after = GENERATE(1, 200'000, 400'000);
+  timeline.RunUntil([&] { return job.fabric().carried_bytes["w7"] >= after; }, absl::Seconds(5));
   running.worker(7).Freeze();
   timeline.RunFor(absl::Milliseconds(1500));
   running.worker(7).Thaw();
