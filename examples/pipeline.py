@@ -8,6 +8,7 @@ python examples/pipeline.py --batch 64    # One process, with the same losses.
 """
 
 import argparse
+import ctypes
 import itertools
 import json
 import os
@@ -168,7 +169,7 @@ def train_pipeline(model: Layers, make: Batches, plan: Any) -> Iterator[float]:
     own = plan["stages"][index]
     layers: nn.Module = model[own["first_layer"] : own["last_layer"] + 1].to(DEVICE)
     sample = shapes_after(model[: own["first_layer"]], (make(plan["micro_batch"])[0].to("meta"),))
-    shapes = {"input_args": sample, "output_args": shapes_after(layers, sample)}
+    shapes: dict[str, Any] = {"input_args": sample, "output_args": shapes_after(layers, sample)}
     parameters = [each for each in layers.parameters() if each.requires_grad]
     if len(lines) > 1 and parameters:
         layers = nn.parallel.DistributedDataParallel(layers, process_group=copies[index])
@@ -208,6 +209,13 @@ def train_alone(model: Layers, make: Batches, size: int) -> Iterator[float]:
         yield loss.item()
 
 
+def keep_freed_memory() -> None:
+    """As PyTorch does on a GPU. Otherwise glibc has large tensors paged in anew, again and again."""
+    trim_threshold, most_mappings = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, -1)
+    ctypes.CDLL(None).mallopt(most_mappings, 0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -221,6 +229,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=20)
     arguments = parser.parse_args()
 
+    keep_freed_memory()
     torch.manual_seed(0)
     layers, make = (pkgutil.resolve_name(arguments.model) if arguments.model else perceptron)()
     if arguments.profile:

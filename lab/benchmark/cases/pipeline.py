@@ -33,14 +33,22 @@ def example(model: str, *arguments: str | Path) -> Command:
     return [sys.executable, program, f"--model=lab.benchmark.peers.models:{model}", *arguments]
 
 
-def take_profile(bench: Bench, model: str, folder: Path) -> None:
-    """Beside a twin, since the two stages will share this machine too."""
-    sizes = [str(size) for size in MODELS[model][1]]
-    own, twin = (
-        example(model, "--profile", folder / name, "--sizes", *sizes) for name in (model, "twin")
+def total_s(profile: Path) -> float:
+    layers = json.loads(profile.read_bytes())["layers"]
+    return float(
+        sum(each["forward_s"] + each["backward_s"] for layer in layers for each in layer["samples"])
     )
-    with Process(twin, bench.python_package()):
-        run(own, bench.python_package())
+
+
+def take_profile(bench: Bench, model: str, folder: Path) -> None:
+    """On both cores at once, as the stages will run. The slower one sets a pipeline's pace."""
+    sizes = [str(size) for size in MODELS[model][1]]
+    files = (folder / "one", folder / "other")
+    one, other = (example(model, "--profile", file, "--sizes", *sizes) for file in files)
+    with Process(other, bench.python_package()) as twin:
+        run(one, bench.python_package())
+        twin.finish()
+    max(files, key=total_s).replace(folder / model)
 
 
 def plan(bench: Bench, profile: Path, fabric: Fabric, stages: int, schedule: str) -> Any:
@@ -133,7 +141,8 @@ def tables(figures: Figures) -> str:
 CASE = Case(
     "Pipelines of real models",
     "`examples/pipeline.py` trains ResNet-18 as two stages in the lab, with one core each and a "
-    "batch of 32 images of 112 × 112. Its 14 layers are profiled on this machine. A measured step "
+    "batch of 32 images of 112 × 112. Its 14 layers are profiled on both cores before each pair "
+    "of runs, and the slower profile counts. A measured step "
     "includes making the batch and the optimizer's step, which the prediction leaves out. Every "
     "split has its own best number of micro-batches.",
     measure,

@@ -48,7 +48,7 @@ def profile_layers(
     """
     named = _named(layers)
     given: list[Any] = list(micro_batches)
-    if not given or not all(isinstance(size, numbers.Integral) and size >= 1 for size in given):
+    if not given or not all(isinstance(size, numbers.Integral) and int(size) > 0 for size in given):
         raise InvalidArgumentError(f"micro_batches must be positive whole numbers, not {given}")
     sizes = sorted(set(map(int, given)))
     if repeats < 1:
