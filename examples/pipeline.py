@@ -210,7 +210,7 @@ def train_alone(model: Layers, make: Batches, size: int) -> Iterator[float]:
 
 
 def keep_freed_memory() -> None:
-    """As PyTorch does on a GPU. Otherwise glibc has large tensors paged in anew, again and again."""
+    """As PyTorch does on a GPU. Otherwise glibc has large tensors paged in again and again."""
     trim_threshold, most_mappings = -1, -4
     ctypes.CDLL(None).mallopt(trim_threshold, -1)
     ctypes.CDLL(None).mallopt(most_mappings, 0)

@@ -122,7 +122,8 @@ absl::StatusOr<Partition> PlanPartition(const Profile& profile, const Network& n
                           Candidates(network, workload, seats));
 
   Budget share;
-  for (int64_t* part : {&share.trips, &share.polish, &share.proof}) *part /= std::ssize(candidates);
+  for (int64_t* part : {&share.trips, &share.polish, &share.proof, &share.cross})
+    *part /= std::ssize(candidates);
   Found best;
   const Candidate* chosen = nullptr;
   for (const Candidate& candidate : candidates) {

@@ -110,12 +110,18 @@ class CrossSearch {
 
   Found Run(Budget budget) {
     const Pipeline& any = *lines_.front().pipeline;
+    cross_budget_ = INT64_MAX;  // So that no plan is worse than the even split.
     Offer(EvenCuts(any.layers(), any.stages()));
+    cross_budget_ = budget.cross;
     // In turn: the cuts for a batching, and the batchings for those cuts. Going on with every
     // batching that could still win, and not only with the best, keeps it out of local optima.
     for (Line& line : lines_) {
-      if (line.least_s >= best_.step_s) break;
-      if (const Choice own = CutsFor(*line.pipeline); !own.cuts.empty()) Offer(own.cuts);
+      if (line.least_s >= best_.step_s || (cross_budget_ <= 0 && !best_.cuts.empty())) break;
+      const Choice own = CutsFor(*line.pipeline);
+      if (own.cuts.empty()) continue;
+      cross_budget_ -= kMostAttempts * line.pipeline->step_work();
+      if (own.step_s < line.choice.step_s * (1 - kSameTime)) line.choice = own;
+      Offer(own.cuts);
     }
     if (best_.cuts.empty()) return {.exact = true};
 
@@ -151,13 +157,17 @@ class CrossSearch {
   void Offer(const Cuts& cuts) {
     for (Line& line : lines_) {
       if (line.least_s >= best_.step_s) continue;
-      line.choice.Consider(*line.pipeline, cuts);
+      if (cross_budget_ > 0) {
+        cross_budget_ -= line.pipeline->step_work();
+        line.choice.Consider(*line.pipeline, cuts);
+      }
       if (line.choice.step_s < best_.step_s * (1 - kSameTime)) best_ = line.choice;
     }
   }
 
   std::vector<Line> lines_;
   Choice best_;
+  int64_t cross_budget_ = 0;
 };
 
 }  // namespace

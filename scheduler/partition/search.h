@@ -9,12 +9,13 @@
 
 namespace banyan::partition {
 
-// What may be spent after the cross-search. It counts steps and not seconds, so that a busy machine
+// What each part of the search may spend. It counts steps and not seconds, so that a busy machine
 // gives the same plan as an idle one.
 struct Budget {
   int64_t trips = 2'000'000;
   int64_t polish = 2'000'000;
   int64_t proof = 3'000'000;
+  int64_t cross = 200'000'000;  // Only thousands of micro-batches under 1F1B use it up.
 };
 
 struct Found {
