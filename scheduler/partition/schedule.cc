@@ -1,6 +1,7 @@
 #include "scheduler/partition/schedule.h"
 
 #include <algorithm>
+#include <ranges>
 #include <vector>
 
 namespace banyan::partition {
@@ -66,10 +67,10 @@ double GPipeTime(uint32_t count, std::span<const StageCost> stages) {
   first += (count - 1) * slowest;
   slowest = 0;
   double end = 0;
-  for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
-    first += stage->backward_s + stage->send_s;
-    slowest = std::max({slowest, stage->backward_s, stage->send_s});
-    end = std::max(end, first + (count - 1) * slowest + stage->round_s);
+  for (const StageCost& stage : stages | std::views::reverse) {
+    first += stage.backward_s + stage.send_s;
+    slowest = std::max({slowest, stage.backward_s, stage.send_s});
+    end = std::max(end, first + (count - 1) * slowest + stage.round_s);
   }
   return end;
 }
