@@ -2,9 +2,8 @@
 
 import os
 import time
+from bisect import bisect_left
 from contextlib import ExitStack
-
-import numpy as np
 
 from lab.benchmark.bench import ROUNDS, Bench, RunningLab
 from lab.benchmark.fabric import PAYLOAD, REFERENCE
@@ -32,6 +31,13 @@ def lose(lab: RunningLab, one_in: int, offload: bool) -> None:
         run(lab.on(host, ["nft", rules]))
 
 
+def reading(clock: list[tuple[float, float]], at: float) -> float:
+    """On the line between the two nearest samples, which are pairs of a time and a value."""
+    after = bisect_left(clock, at, 1, len(clock) - 1, key=lambda sample: sample[0])
+    (start, low), (end, high) = clock[after - 1], clock[after]
+    return low + (high - low) * (at - start) / (end - start)
+
+
 def pulls(bench: Bench, lab: RunningLab, name: str, size: int, count: int) -> Samples:
     worker = bench.worker("pull", size, count, f"--workers={len(HOSTS)}")
     commands = [lab.on(host, [*worker, f"--rank={rank}"]) for rank, host in enumerate(HOSTS)]
@@ -51,8 +57,7 @@ def pulls(bench: Bench, lab: RunningLab, name: str, size: int, count: int) -> Sa
         server.finish()
     # Between rounds, workers make and check their data.
     rounds = finished_rounds(output, len(HOSTS))
-    busy_s = np.interp([(each.start_s, each.end_s) for each in rounds], *np.transpose(clock))
-    used_s = float(np.diff(busy_s).sum())
+    used_s = sum(reading(clock, each.end_s) - reading(clock, each.start_s) for each in rounds)
     workers = lab.status()["ended_jobs"][-1]["workers"][1:]
     least = min(each.get("datagrams", {}).get("received_bytes", 0) for each in workers)
     if ("user" in name) == (least >= size * count):
