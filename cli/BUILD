@@ -82,5 +82,6 @@ banyan_binary(
         "//cli/partition",
         "//worker/workloads",
         "@env//:cli11",
+        "@env//:openssl",
     ],
 )

@@ -1,3 +1,4 @@
+#include <openssl/crypto.h>
 #include <sys/resource.h>
 
 #include <cstdlib>
@@ -24,6 +25,8 @@ int main(int argc, char** argv) {
   // Banyan reports gRPC's failures in its own words.
   if (std::getenv("GRPC_VERBOSITY") == nullptr)
     absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  // gRPC's threads may outlive main, so OpenSSL must not tear itself down under them.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   AllowAllDescriptors();
   try {
     return banyan::CommandLine().Main(argc, argv);
