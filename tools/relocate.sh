@@ -1,10 +1,11 @@
 # shellcheck shell=bash
 # Makes built programs run anywhere. Needs ensure_environment.
 
-# exported_by LIBRARY...
-exported_by() {
-  "$BANYAN_PREFIX/bin/x86_64-conda-linux-gnu-nm" --dynamic --defined-only --without-symbol-versions "$@" |
-    awk 'NF == 3 && $2 != "A" { print $3 }' | LC_ALL=C sort -u
+# shared_names LIBRARY...: the symbols through which these could meet another copy of themselves.
+# Those are all that they define, and the weak references to C++ names that nothing defines.
+shared_names() {
+  "$BANYAN_PREFIX/bin/x86_64-conda-linux-gnu-nm" --dynamic --without-symbol-versions "$@" |
+    awk 'NF == 3 || (NF == 2 && $2 ~ /^_Z/) { print $NF }' | LC_ALL=C sort -u
 }
 
 # make_relocatable DIR: copies the environment's libraries that DIR/bin/* and DIR/lib/*.so need
@@ -25,21 +26,24 @@ make_relocatable() {
     renames+=(--replace-needed "$library" "banyan-$library")
   done
 
-  # So do their symbols, where a library brings them into another program: the loader prefers that
-  # program's own Protobuf, Abseil or gRPC, whatever their version. The C++ runtime's are stable.
+  # So do their symbols, since the loader prefers those of the program that loaded Banyan. The C++
+  # runtime is no exception: its GNU-unique symbols, such as the ids of a locale's facets, are one
+  # for a whole process even under RTLD_LOCAL, and two runtimes that share them break each other.
+  # Banyan then has its own operator new and unwinder too. That is safe because its C boundary passes
+  # no C++ object and no exception, and neither do the libraries that it loads from the host.
   symbols=$1/symbols
-  LC_ALL=C comm -23 <(exported_by "$1"/lib/banyan/*) <(exported_by "$1"/lib/banyan/banyan-lib{stdc++,gcc_s}.*) |
-    sed 's/.*/& banyan.&/' >"$symbols"
+  shared_names "$1"/lib/banyan/* | sed 's/.*/& banyan.&/' >"$symbols"
 
   for file in "${files[@]}" "$1"/lib/banyan/*; do
     "$BANYAN_PREFIX/bin/x86_64-conda-linux-gnu-strip" --strip-unneeded "$file"
-    [[ ! -e $1/lib/libbanyan.so ]] || "$patchelf" --rename-dynamic-symbols "$symbols" "$file"
     "$patchelf" "${renames[@]}" "$file"
     case ${file#"$1/"} in
       bin/*) "$patchelf" --set-rpath "\$ORIGIN/../lib/banyan" "$file" ;;
       lib/banyan/*) "$patchelf" --set-rpath "\$ORIGIN" --set-soname "${file##*/}" "$file" ;;
       *) "$patchelf" --set-rpath "\$ORIGIN/banyan" "$file" ;;
     esac
+    # Each call leaves a dead copy of the string table behind, so the one that doubles it comes last.
+    "$patchelf" --rename-dynamic-symbols "$symbols" "$file"
   done
   rm "$symbols"
 }
