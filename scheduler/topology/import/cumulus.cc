@@ -31,7 +31,7 @@ std::optional<Part> PartOf(std::string_view text) {
 }
 
 // By function, or else by ports that only switches have, or else by name.
-std::map<std::string_view, Part> Classify(const DotGraph& graph, Draft& draft) {
+std::map<std::string_view, Part> Classify(const DotGraph& graph, TopologyDraft& draft) {
   std::set<std::string_view> with_switch_ports;
   for (const DotGraph::Edge& edge : graph.edges) {
     for (const DotGraph::End* end : {&edge.a, &edge.b}) {
@@ -66,7 +66,7 @@ std::map<std::string_view, Part> Classify(const DotGraph& graph, Draft& draft) {
 
 }  // namespace
 
-absl::Status ReadDot(const Source& source, Draft& draft) {
+absl::Status ReadDot(const Source& source, TopologyDraft& draft) {
   BANYAN_ASSIGN_OR_RETURN(const DotGraph graph, ParseDot(source));
   draft.Note("read a topology.dot");
   const std::map<std::string_view, Part> parts = Classify(graph, draft);

@@ -34,13 +34,13 @@ std::string FitForHostlist(const std::string& name) {
 
 }  // namespace
 
-NodeId Draft::Add(std::string_view name, NodeKind kind) {
+NodeId TopologyDraft::Add(std::string_view name, NodeKind kind) {
   const auto [entry, added] = by_name_[static_cast<size_t>(kind)].try_emplace(name, nodes_.size());
   if (added) nodes_.push_back({.name = std::string(name), .kind = kind});
   return entry->second;
 }
 
-absl::Status Draft::Join(NodeId a, NodeId b, std::optional<Rate> rate) {
+absl::Status TopologyDraft::Join(NodeId a, NodeId b, std::optional<Rate> rate) {
   if (a == b) return Invalid(Quoted(nodes_[a].name), " is joined to itself");
   // One more may become the root.
   if (nodes_.size() >= kMaxNodes || cables_.size() + nodes_.size() >= kMaxLinks) {
@@ -51,13 +51,14 @@ absl::Status Draft::Join(NodeId a, NodeId b, std::optional<Rate> rate) {
   return absl::OkStatus();
 }
 
-void Draft::Note(std::string_view note, std::string_view noun, std::vector<std::string> names) {
+void TopologyDraft::Note(std::string_view note, std::string_view noun,
+                         std::vector<std::string> names) {
   if (names.empty()) return;
   const std::string count = Counted(names.size(), noun);
   Note(absl::StrCat(note, ": ", count, ", ", Quoted(SortedHostlist(std::move(names)))));
 }
 
-std::vector<size_t> Draft::Levels() const {
+std::vector<size_t> TopologyDraft::Levels() const {
   std::vector<std::vector<NodeId>> neighbours(nodes_.size());
   for (const Cable& cable : cables_) {
     neighbours[cable.a].push_back(cable.b);
@@ -80,7 +81,7 @@ std::vector<size_t> Draft::Levels() const {
   return levels;
 }
 
-std::vector<NodeId> Draft::Pieces() const {
+std::vector<NodeId> TopologyDraft::Pieces() const {
   std::vector<NodeId> pieces(nodes_.size());
   std::iota(pieces.begin(), pieces.end(), 0);
   const auto find = [&](NodeId node) {
@@ -95,7 +96,7 @@ std::vector<NodeId> Draft::Pieces() const {
 }
 
 // Separate rails need no root, so long as one of them reaches every host.
-void Draft::JoinPieces() {
+void TopologyDraft::JoinPieces() {
   const std::vector<NodeId> pieces = Pieces();
   std::map<NodeId, absl::flat_hash_set<NodeId>> hosts_of;
   absl::flat_hash_set<NodeId> hosts;
@@ -137,7 +138,7 @@ void Draft::JoinPieces() {
        std::move(tops));
 }
 
-void Draft::FillInRates(const ImportOptions& options) {
+void TopologyDraft::FillInRates(const ImportOptions& options) {
   const Rate rate = options.rate.value_or(kDefaultRate);
   std::array<size_t, 2> counts{};
   for (Cable& cable : cables_) {
@@ -161,7 +162,7 @@ void Draft::FillInRates(const ImportOptions& options) {
 }
 
 // Hosts come first, since their processes must find them by name.
-void Draft::MendNames() {
+void TopologyDraft::MendNames() {
   absl::flat_hash_set<std::string> taken;
   std::vector<std::string> changed;
   size_t clashes = 0;
@@ -179,7 +180,7 @@ void Draft::MendNames() {
        std::move(changed));
 }
 
-std::string Draft::Hostlist(const std::vector<NodeId>& nodes) const {
+std::string TopologyDraft::Hostlist(const std::vector<NodeId>& nodes) const {
   std::vector<std::string> names;
   names.reserve(nodes.size());
   for (const NodeId node : nodes) names.push_back(nodes_[node].name);
@@ -187,7 +188,7 @@ std::string Draft::Hostlist(const std::vector<NodeId>& nodes) const {
 }
 
 // One line for all the nodes that have the same rate to the same nodes above them.
-std::string Draft::Links() const {
+std::string TopologyDraft::Links() const {
   const std::vector<size_t> levels = Levels();
   std::map<std::pair<NodeId, NodeId>, Rate> bundles;
   for (const auto& [a, b, rate] : cables_) {
@@ -206,7 +207,7 @@ std::string Draft::Links() const {
   return text;
 }
 
-absl::StatusOr<Imported> Draft::Finish(const ImportOptions& options) && {
+absl::StatusOr<Imported> TopologyDraft::Finish(const ImportOptions& options) && {
   JoinPieces();
   FillInRates(options);
   MendNames();

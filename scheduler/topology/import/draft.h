@@ -15,7 +15,7 @@
 
 namespace banyan {
 
-class Draft {
+class TopologyDraft {
  public:
   // Each adds the node unless it is there. A switch and a host may have the same name.
   NodeId Host(std::string_view name) { return Add(name, NodeKind::kHost); }

@@ -23,11 +23,11 @@ struct Source {
 };
 
 // topology.conf, or what `scontrol show topology` prints.
-absl::Status ReadSlurmConf(const Source& source, Draft& draft);
-absl::Status ReadSlurmYaml(const Source& source, Draft& draft);
-absl::Status ReadIbnetdiscover(const Source& source, Draft& draft);
-absl::Status ReadDot(const Source& source, Draft& draft);
+absl::Status ReadSlurmConf(const Source& source, TopologyDraft& draft);
+absl::Status ReadSlurmYaml(const Source& source, TopologyDraft& draft);
+absl::Status ReadIbnetdiscover(const Source& source, TopologyDraft& draft);
+absl::Status ReadDot(const Source& source, TopologyDraft& draft);
 absl::Status ReadKubernetesNodes(const Source& source, std::vector<std::string> labels,
-                                 Draft& draft);
+                                 TopologyDraft& draft);
 
 }  // namespace banyan

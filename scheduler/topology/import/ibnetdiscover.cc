@@ -71,7 +71,7 @@ std::string SwitchIn(std::string_view description) {
 
 class Reader {
  public:
-  Reader(const Source& source, Draft& draft) : source_(source), draft_(draft) {}
+  Reader(const Source& source, TopologyDraft& draft) : source_(source), draft_(draft) {}
 
   absl::Status Read() {
     size_t number = 0;
@@ -186,7 +186,7 @@ class Reader {
   }
 
   const Source& source_;
-  Draft& draft_;
+  TopologyDraft& draft_;
   std::string_view current_;
   std::map<std::string_view, Device> devices_;  // By id.
   std::map<std::pair<Port, Port>, Cable> cables_;
@@ -195,7 +195,7 @@ class Reader {
 
 }  // namespace
 
-absl::Status ReadIbnetdiscover(const Source& source, Draft& draft) {
+absl::Status ReadIbnetdiscover(const Source& source, TopologyDraft& draft) {
   return Reader(source, draft).Read();
 }
 

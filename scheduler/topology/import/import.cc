@@ -48,7 +48,7 @@ Format Recognise(const std::string& text) {
   return Format::kUnknown;
 }
 
-absl::Status Read(const Source& source, const ImportOptions& options, Draft& draft) {
+absl::Status Read(const Source& source, const ImportOptions& options, TopologyDraft& draft) {
   const Format format = Recognise(source.text);
   if (!options.labels.empty() && format != Format::kKubernetes)
     return source.Error(1, "--labels is for the output of `kubectl get nodes -o json`");
@@ -80,7 +80,7 @@ absl::Status Read(const Source& source, const ImportOptions& options, Draft& dra
 absl::StatusOr<Imported> ImportTopology(std::string_view bytes, std::string_view file_name,
                                         const ImportOptions& options) {
   BANYAN_ASSIGN_OR_RETURN(const std::string text, DecodeText(bytes, file_name));
-  Draft draft;
+  TopologyDraft draft;
   BANYAN_RETURN_IF_ERROR(Read({text, file_name}, options, draft));
   absl::StatusOr<Imported> imported = std::move(draft).Finish(options);
   if (!imported.ok()) return WithContext(imported.status(), Printable(file_name));

@@ -114,7 +114,7 @@ std::optional<int> HeightOf(std::string_view key) {
 // Among those of one height, the label with more values is the lower.
 absl::StatusOr<std::vector<std::string>> ChooseLabels(const std::vector<Machine>& machines,
                                                       std::vector<std::string> given,
-                                                      Draft& draft) {
+                                                      TopologyDraft& draft) {
   std::map<std::string_view, std::set<std::string_view>> values;
   for (const Machine& machine : machines) {
     for (const auto& [key, value] : machine.labels) values[key].insert(value);
@@ -161,7 +161,8 @@ Path PathOf(const Machine& machine, const std::vector<std::string>& labels) {
 }
 
 // A value is its switch's name, unless it means several, as "1" may in every row and tier.
-absl::StatusOr<std::map<Path, NodeId>> AddSwitches(const std::vector<Path>& paths, Draft& draft) {
+absl::StatusOr<std::map<Path, NodeId>> AddSwitches(const std::vector<Path>& paths,
+                                                   TopologyDraft& draft) {
   std::map<Path, NodeId> switches;
   absl::flat_hash_map<std::string_view, int> meanings;
   for (Path path : paths) {
@@ -186,7 +187,7 @@ absl::StatusOr<std::map<Path, NodeId>> AddSwitches(const std::vector<Path>& path
 }
 
 absl::Status Build(const std::vector<Machine>& machines, std::vector<std::string> given,
-                   Draft& draft) {
+                   TopologyDraft& draft) {
   if (machines.empty() || std::ranges::any_of(machines, &std::string::empty, &Machine::name))
     return Invalid("expected 'items' with names, as `kubectl get nodes -o json` prints them");
   BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> labels,
@@ -224,7 +225,7 @@ absl::Status Build(const std::vector<Machine>& machines, std::vector<std::string
 }  // namespace
 
 absl::Status ReadKubernetesNodes(const Source& source, std::vector<std::string> labels,
-                                 Draft& draft) {
+                                 TopologyDraft& draft) {
   Collector collector(source);
   nlohmann::json::sax_parse(source.text, &collector);
   BANYAN_RETURN_IF_ERROR(collector.error);

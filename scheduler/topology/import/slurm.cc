@@ -28,7 +28,7 @@ struct Entry {
 
 class Tree {
  public:
-  Tree(const Source& source, Draft& draft) : source_(source), draft_(draft) {}
+  Tree(const Source& source, TopologyDraft& draft) : source_(source), draft_(draft) {}
 
   absl::Status Build(const std::vector<Entry>& entries) {
     for (const Entry& entry : entries) {
@@ -83,7 +83,7 @@ class Tree {
   }
 
   const Source& source_;
-  Draft& draft_;
+  TopologyDraft& draft_;
   absl::flat_hash_set<std::string> defined_;
   absl::flat_hash_set<std::string> attached_;
   absl::flat_hash_set<std::string> dual_homed_;
@@ -125,7 +125,7 @@ absl::StatusOr<std::string> Text(std::string_view text) { return std::string(tex
 
 class YamlReader : private YamlFile {
  public:
-  YamlReader(const Source& source, Draft& draft)
+  YamlReader(const Source& source, TopologyDraft& draft)
       : YamlFile(source.name), source_(source), draft_(draft) {}
 
   absl::Status Read() {
@@ -189,7 +189,7 @@ class YamlReader : private YamlFile {
   }
 
   const Source& source_;
-  Draft& draft_;
+  TopologyDraft& draft_;
 };
 
 // Without comments, and with lines that end in a backslash joined to the next. By line number.
@@ -211,7 +211,7 @@ std::vector<std::pair<size_t, std::string>> Statements(const std::string& text) 
 
 }  // namespace
 
-absl::Status ReadSlurmConf(const Source& source, Draft& draft) {
+absl::Status ReadSlurmConf(const Source& source, TopologyDraft& draft) {
   std::vector<Entry> entries;
   bool blocks = false;
   bool speeds = false;
@@ -236,7 +236,7 @@ absl::Status ReadSlurmConf(const Source& source, Draft& draft) {
   return Tree(source, draft).Build(entries);
 }
 
-absl::Status ReadSlurmYaml(const Source& source, Draft& draft) {
+absl::Status ReadSlurmYaml(const Source& source, TopologyDraft& draft) {
   return YamlReader(source, draft).Read();
 }
 
