@@ -113,7 +113,7 @@ std::string Slowest(const proto::Status::Job& job) {
       continue;
     }
     return absl::StrCat("rank ", member.index(), " on ", Escaped(member.node()), ", ",
-                        FormatSeconds(member.report().work().recent_compute_seconds()));
+                        FormatRoundTime(member.report().work().recent_compute_seconds()));
   }
   return "";
 }
@@ -181,7 +181,7 @@ class Page {
                              Escaped(job.detail())),
                 absl::StrCat(job.options().workers()), absl::StrCat(job.options().shards()),
                 absl::StrCat(job.rounds()),
-                timed ? FormatSeconds(TotalSeconds(live->history.samples().back().seconds)) : "",
+                timed ? FormatRoundTime(TotalSeconds(live->history.samples().back().seconds)) : "",
                 Slowest(job), CompressionRatio(job)});
   }
 

@@ -25,7 +25,7 @@ double TotalSeconds(const proto::Phases& phases) {
   return total;
 }
 
-std::string FormatSeconds(double seconds) {
+std::string FormatRoundTime(double seconds) {
   return seconds >= 100      ? absl::StrFormat("%.0f s", seconds)
          : seconds >= 0.9995 ? absl::StrFormat("%.3g s", seconds)
                              : absl::StrFormat("%.3g ms", std::round(seconds * 1e6) / 1e3);
@@ -43,12 +43,12 @@ std::string RoundChart(const RoundHistory& history) {
     absl::StrAppendFormat(&svg,
                           R"(<path d="M%.0f %.0fH%.0f" stroke="#e3e7eb"/>)"
                           R"(<text class="axis" x="%.0f" y="%.0f">%s</text>)",
-                          kLeft, y, kWidth, kLeft - 8, y + 4, FormatSeconds(part * longest));
+                          kLeft, y, kWidth, kLeft - 8, y + 4, FormatRoundTime(part * longest));
   }
   const double pitch = (kWidth - kLeft) / RoundHistory::kMostSamples;
   double x = kLeft;
   for (const RoundHistory::Sample& sample : history.samples()) {
-    absl::StrAppend(&svg, "<g><title>", FormatSeconds(TotalSeconds(sample.seconds)), ", over ",
+    absl::StrAppend(&svg, "<g><title>", FormatRoundTime(TotalSeconds(sample.seconds)), ", over ",
                     Counted(sample.rounds, "round"), "</title>");
     double y = kBottom;
     for (size_t index = 0; index < kPhases.size(); ++index) {
@@ -62,9 +62,9 @@ std::string RoundChart(const RoundHistory& history) {
   }
   svg += R"(</svg><p class="legend">Latest:)";
   for (size_t index = 0; index < kPhases.size(); ++index) {
-    absl::StrAppendFormat(&svg, R"( <i style="background:%s"></i>%s %s)", kColours[index],
-                          kPhases[index].name,
-                          FormatSeconds((history.samples().back().seconds.*kPhases[index].get)()));
+    absl::StrAppendFormat(
+        &svg, R"( <i style="background:%s"></i>%s %s)", kColours[index], kPhases[index].name,
+        FormatRoundTime((history.samples().back().seconds.*kPhases[index].get)()));
   }
   return svg + "</p>";
 }

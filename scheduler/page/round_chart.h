@@ -9,7 +9,7 @@ namespace banyan {
 
 double TotalSeconds(const proto::Phases& phases);
 // To three digits: "4.21 ms".
-std::string FormatSeconds(double seconds);
+std::string FormatRoundTime(double seconds);
 
 // With its legend. The history is not empty.
 std::string RoundChart(const RoundHistory& history);
