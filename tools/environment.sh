@@ -103,6 +103,7 @@ ensure_cuda() {
 python_environment() { pinned_environment python/linux-64.lock "Python and its linters" "0.2 GB"; }
 benchmark_environment() { pinned_environment benchmark/linux-64.lock "PyTorch and Open MPI" "2 GB"; }
 deploy_environment() { pinned_environment deploy/linux-64.lock "a Kubernetes API server" "0.6 GB"; }
+lint_environment() { pinned_environment lint/linux-64.lock "Universal Ctags" "0.1 GB"; }
 
 # Prints the prefix of a virtual environment with PyPI's PyTorch, after creating it where it is missing.
 pytorch_environment() {
