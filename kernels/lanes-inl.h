@@ -89,7 +89,7 @@ HWY_INLINE void WithType(ElementType type, const Body& body) {
       return body(static_cast<float*>(nullptr));
     case ElementType::kFloat16:
       return body(static_cast<hwy::float16_t*>(nullptr));
-    case ElementType::kBFloat16:
+    default:  // Callers pass only the types that can be computed with.
       return body(static_cast<hwy::bfloat16_t*>(nullptr));
   }
 }

@@ -66,6 +66,16 @@ class BlockAssigner {
 
 }  // namespace
 
+void InitialRow(const TableSpec& table, uint64_t key, float* values) {
+  const uint64_t stream = RandomBits(RandomBits(table.seed, 0), key);
+  for (int64_t column = 0; column < table.width; column += 2) {
+    const uint64_t bits = RandomBits(stream, column);
+    // Adding 0 keeps a scale of 0 from giving negative zeros.
+    values[column] = table.scale * SignedUnit(bits) + 0;
+    if (column + 1 < table.width) values[column + 1] = table.scale * SignedUnit(bits >> 32) + 0;
+  }
+}
+
 std::vector<Block> LayOutBlocks(const Model& model, std::span<const double> shares) {
   BlockAssigner assigner(shares);
   for (uint32_t index = 0; index < model.tensors.size(); ++index) {

@@ -42,6 +42,9 @@ constexpr uint32_t ShardOfKey(uint64_t key, uint32_t shards) {
   return static_cast<uint32_t>((RandomBits(0, key) >> 32) * shards >> 32);
 }
 
+// Writes the values that a key's row starts with. Checkpoints rest on this too.
+void InitialRow(const TableSpec& table, uint64_t key, float* values);
+
 struct KeyRange {
   uint32_t shard = 0;
   uint32_t shards = 1;

@@ -54,7 +54,7 @@ absl::Status CheckNotNegative(std::string_view name, double value) {
 
 absl::Status Validate(const OptimizerSettings& settings) {
   if (settings.kind > Kind::kAdagrad) return Invalid("the optimizer is of an unknown kind");
-  BANYAN_RETURN_IF_ERROR(ValidateLearningRate(settings.learning_rate));
+  BANYAN_RETURN_IF_ERROR(CheckNotNegative("learning rate", settings.learning_rate));
   BANYAN_RETURN_IF_ERROR(CheckNotNegative("weight decay", settings.weight_decay));
   BANYAN_RETURN_IF_ERROR(CheckNotNegative("momentum", settings.momentum));
   BANYAN_RETURN_IF_ERROR(CheckNotNegative("dampening", settings.dampening));
@@ -75,6 +75,14 @@ absl::Status CheckName(std::string_view name) {
   return Invalid("a name must have 1 to ", kMaxTensorNameBytes, " bytes");
 }
 
+absl::Status CheckStepsRows(uint32_t group, const OptimizerSettings& settings) {
+  if (settings.kind != Kind::kAdamW && settings.momentum == 0 && settings.weight_decay == 0)
+    return absl::OkStatus();
+  return Invalid("group ", group, " has ", Describe(settings),
+                 ", which would move rows that are not pushed; give it SGD without momentum, "
+                 "Adagrad or Adam, with no weight decay");
+}
+
 absl::Status Validate(const TableSpec& table, const std::vector<OptimizerSettings>& optimizers) {
   BANYAN_RETURN_IF_ERROR(CheckName(table.name));
   if (table.width < 1 || table.width > kMaxRowWidth)
@@ -84,12 +92,7 @@ absl::Status Validate(const TableSpec& table, const std::vector<OptimizerSetting
     return Invalid("it is in group ", table.group, ", but the declaration has ",
                    Counted(optimizers.size(), "optimizer"));
   }
-  const OptimizerSettings& settings = optimizers[table.group];
-  if (settings.kind != Kind::kAdamW && settings.momentum == 0 && settings.weight_decay == 0)
-    return absl::OkStatus();
-  return Invalid("group ", table.group, " has ", Describe(settings),
-                 ", which would move rows that are not pushed; give it SGD without momentum, "
-                 "Adagrad or Adam, with no weight decay");
+  return CheckStepsRows(table.group, optimizers[table.group]);
 }
 
 // `names` has the tensors'.
@@ -110,6 +113,10 @@ absl::Status ValidateTables(const Model& model, absl::flat_hash_set<std::string_
 absl::Status Validate(const TensorSpec& tensor, size_t groups) {
   BANYAN_RETURN_IF_ERROR(CheckName(tensor.name));
   if (static_cast<uint8_t>(tensor.type) >= kElementTypes) return Invalid("its type is unknown");
+  if (!IsComputable(tensor.type) && !tensor.exact)
+    return Invalid("its type is ", ElementTypeName(tensor.type), ", which only exact tensors have");
+  if (tensor.scratch && tensor.has_initial_value)
+    return Invalid("it is scratch, and so has no initial value");
   if (tensor.shape.size() > kMaxDimensions) {
     return Invalid("it has more than ", kMaxDimensions, " dimensions");
   }
@@ -152,17 +159,30 @@ uint64_t TensorSpec::elements() const {
 
 uint64_t Model::bytes() const {
   uint64_t total = 0;
-  for (const TensorSpec& tensor : tensors) total += tensor.bytes();
+  for (const TensorSpec& tensor : tensors) total += tensor.scratch ? 0 : tensor.bytes();
   return total;
 }
 
 uint32_t Model::lanes() const {
   uint32_t highest = 0;
   for (const TensorSpec& tensor : tensors) highest = std::max(highest, tensor.priority);
-  return highest + (tables.empty() ? 1 : 2);
+  return highest + (has_request_lane() ? 2 : 1);
 }
 
-absl::Status ValidateLearningRate(double rate) { return CheckNotNegative("learning rate", rate); }
+absl::Status ValidateChange(const Model& model, size_t group, const OptimizerSettings& settings) {
+  if (group >= model.optimizers.size()) {
+    return Invalid("there is no group ", group, ": the declaration has ",
+                   Counted(model.optimizers.size(), "optimizer"));
+  }
+  BANYAN_RETURN_IF_ERROR(Validate(settings));
+  const auto family = [](Kind kind) { return kind == Kind::kAdamW ? Kind::kAdam : kind; };
+  if (family(settings.kind) != family(model.optimizers[group].kind)) {
+    return Invalid("group ", group, " has ", Describe(model.optimizers[group]),
+                   ", and cannot change to ", Describe(settings));
+  }
+  const bool has_table = std::ranges::count(model.tables, group, &TableSpec::group) > 0;
+  return has_table ? CheckStepsRows(group, settings) : absl::OkStatus();
+}
 
 absl::Status Validate(const Model& model) {
   if (model.tensors.size() > kMaxTensors) {
@@ -181,6 +201,8 @@ absl::Status Validate(const Model& model) {
     if (status.ok() && !names.insert(tensor.name).second) status = Invalid("it is declared twice");
     if (!status.ok()) return WithContext(status, "tensor " + Quoted(tensor.name));
   }
+  if (!std::ranges::is_sorted(model.tensors, {}, &TensorSpec::scratch))
+    return Invalid("scratch tensors must come after all others");
   if (model.bytes() > kMaxModelBytes) {
     return Invalid("the model is larger than the limit of ", FormatSize(kMaxModelBytes));
   }

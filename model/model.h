@@ -33,6 +33,9 @@ struct TensorSpec {
   // Its chunks overtake those of lower priorities. It is the lane that they travel in.
   uint32_t priority = 0;
   bool exact = false;  // Never compressed.
+  // It can only be all-reduced or broadcast, and is no part of the job's state or of its
+  // checkpoints. Scratch tensors come after all others.
+  bool scratch = false;
 
   uint64_t elements() const;
   uint64_t bytes() const { return elements() * ElementSize(type); }
@@ -60,10 +63,14 @@ struct Model {
   // By group. Empty in a job that never pushes gradients.
   std::vector<OptimizerSettings> optimizers;
   std::vector<TableSpec> tables;
+  // Workers may read and write the shards' state between rounds.
+  bool state_access = false;
 
-  // Of the tensors.
+  // Of the tensors that are not scratch.
   uint64_t bytes() const;
-  // One for each priority up to the highest, and with tables a last one for their rows.
+  // Whether the last lane carries rows and requests, and no tensors.
+  bool has_request_lane() const { return state_access || !tables.empty(); }
+  // One for each priority up to the highest, and perhaps that one.
   uint32_t lanes() const;
 };
 
@@ -71,7 +78,8 @@ struct Model {
 // The rest of Banyan takes a Model that has passed.
 absl::Status Validate(const Model& model);
 
-absl::Status ValidateLearningRate(double rate);
+// Whether a group may go on under these settings, with the state that it has.
+absl::Status ValidateChange(const Model& model, size_t group, const OptimizerSettings& settings);
 
 // OK where two declared the same; otherwise names both and the first difference.
 absl::Status CompareDeclarations(std::string_view who_a, const Model& a, std::string_view who_b,

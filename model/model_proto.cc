@@ -26,7 +26,9 @@ void ToProto(const Model& model, proto::Model& message) {
     out.set_has_initial_value(tensor.has_initial_value);
     out.set_priority(tensor.priority);
     out.set_exact(tensor.exact);
+    out.set_scratch(tensor.scratch);
   }
+  message.set_state_access(model.state_access);
   for (const OptimizerSettings& settings : model.optimizers) {
     proto::Optimizer& out = *message.add_optimizers();
     out.set_kind(static_cast<uint32_t>(settings.kind));
@@ -53,7 +55,7 @@ void ToProto(const Model& model, proto::Model& message) {
 }
 
 absl::StatusOr<Model> FromProto(const proto::Model& message) {
-  Model model;
+  Model model{.state_access = message.state_access()};
   for (const proto::Tensor& tensor : message.tensors()) {
     model.tensors.push_back({.name = tensor.name(),
                              .type = SaturatedEnum<ElementType>(tensor.type()),
@@ -61,7 +63,8 @@ absl::StatusOr<Model> FromProto(const proto::Model& message) {
                              .group = tensor.group(),
                              .has_initial_value = tensor.has_initial_value(),
                              .priority = tensor.priority(),
-                             .exact = tensor.exact()});
+                             .exact = tensor.exact(),
+                             .scratch = tensor.scratch()});
   }
   for (const proto::Optimizer& in : message.optimizers()) {
     model.optimizers.push_back({.kind = SaturatedEnum<OptimizerSettings::Kind>(in.kind()),

@@ -12,7 +12,10 @@ namespace {
 std::string_view Verb(ChunkOp op) {
   switch (op) {
     case ChunkOp::kStep:
+    case ChunkOp::kStepShared:
       return "pushes";
+    case ChunkOp::kStepHeld:
+      return "steps";
     case ChunkOp::kMean:
       return "all-reduces";
     case ChunkOp::kBroadcast:
@@ -66,6 +69,8 @@ absl::Status Aggregator::CheckChunk(uint32_t tree, const Frame& frame) const {
     return ProtocolError("a chunk came up the wrong tree");
   }
   const ChunkOp op = frame.header.op;
+  if (IsAveraged(op) && !IsComputable(replica_.model().tensors[schedule()[id].tensor].type))
+    return ProtocolError("a tensor's type cannot be averaged");
   const ChunkState& state = chunks_[id];
   if (state.touched && (state.op != op || !IsAveraged(op))) {
     return absl::FailedPreconditionError(
@@ -141,8 +146,9 @@ absl::Status Aggregator::OnEnd(uint32_t tree, const Frame& frame) {
 
 absl::Status Aggregator::Complete(ChunkId id, ChunkMean& mean) {
   const ChunkOp op = chunks_[id].op;
-  Frame update = UpdateOf(UpdateKind::kChunk, 0, id,
-                          op == ChunkOp::kMean ? mean.TakeInOwnType() : mean.TakeFloats());
+  Frame update = UpdateOf(UpdateKind::kChunk, 0, id);
+  if (op != ChunkOp::kStepHeld)
+    update.payload = op == ChunkOp::kMean ? mean.TakeInOwnType() : mean.TakeFloats();
   update.header.op = op;
   return outlet_.Apply(std::move(update));
 }

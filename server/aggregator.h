@@ -58,7 +58,7 @@ class Aggregator {
     return replica_.model().tensors[schedule()[id].tensor].priority;
   }
   bool IsForRows(uint32_t lane) const {
-    return !replica_.model().tables.empty() && lane + 1 == lane_count_;
+    return replica_.model().has_request_lane() && lane + 1 == lane_count_;
   }
   bool BelongsTo(ChunkId id, uint32_t tree, uint32_t lane) const;
   absl::Status CheckChunk(uint32_t tree, const Frame& frame) const;

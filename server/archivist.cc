@@ -24,6 +24,8 @@ absl::StatusOr<Archivist::Loaded> LoadState(const CheckpointSettings& settings,
       BANYAN_RETURN_IF_ERROR(CheckStorable(StoredRows(table, kKeys, 0).name));
     const auto restore = [&](CheckpointReader& checkpoint) {
       replica = {std::make_unique<BlockStore>(options), checkpoint.manifest().rounds, true};
+      replica.progress = checkpoint.progress();
+      replica.lacks_means = replica.progress.mid_step;
       return RestoreStore(checkpoint, *replica.store);
     };
     absl::Status status = UseNewestCheckpoint(settings.folder, below, restore, log);
@@ -32,7 +34,8 @@ absl::StatusOr<Archivist::Loaded> LoadState(const CheckpointSettings& settings,
     if (!absl::IsNotFound(status)) return status;
   }
   replica = {.store = std::make_unique<BlockStore>(options),
-             .seeded = !settings.start_from.empty()};
+             .seeded = !settings.start_from.empty(),
+             .progress = {.from_file = !settings.start_from.empty() && options.model.state_access}};
   if (!replica.seeded) return loaded;
   BANYAN_RETURN_IF_ERROR(WithContext(SeedStore(settings.start_from, *replica.store),
                                      "--start-from " + Printable(settings.start_from.native())));
@@ -68,7 +71,7 @@ absl::Status Archivist::Save(const proto::Save& save, Replica* replica) const {
            (save.within_next() ? replica->IsWithin(save.rounds()) : replica->IsAt(save.rounds()));
   };
   const auto write = [this, save, replica, fits] {
-    fits() ? Write(save, replica->store()) : Answer(proto::Saved::STEP_MOVED_ON, save);
+    fits() ? Write(save, *replica) : Answer(proto::Saved::STEP_MOVED_ON, save);
     return absl::OkStatus();
   };
   if (!fits()) return write();
@@ -76,16 +79,19 @@ absl::Status Archivist::Save(const proto::Save& save, Replica* replica) const {
   return replica->AfterGathering(write);
 }
 
-void Archivist::Write(const proto::Save& save, BlockStore& store) const {
+void Archivist::Write(const proto::Save& save, Replica& replica) const {
+  BlockStore& store = replica.store();
+  const Progress& progress = replica.ProgressAt(save.rounds());
   ShardPart part{store.shard(),
                  store.model().tensors,
                  {store.blocks().begin(), store.blocks().end()},
                  store.model().tables};
+  if (progress != Progress{.steps = save.rounds()}) part.progress = progress;
   Delegate(
       setup_.background,
       std::function([draft = Draft{setup_.settings.folder, save.ticket(), save.rounds()},
                      job = setup_.job, part = std::move(part),
-                     snapshot = store.TakeSnapshot(save.rounds())]() -> absl::StatusOr<uint32_t> {
+                     snapshot = store.TakeSnapshot(progress.steps)]() -> absl::StatusOr<uint32_t> {
         BANYAN_RETURN_IF_ERROR(CheckOwner(draft.folder, job));
         return WritePart(draft, part, *snapshot);
       }),
@@ -96,17 +102,19 @@ void Archivist::Write(const proto::Save& save, BlockStore& store) const {
 }
 
 // With no checksums, the try has failed.
-void Archivist::Commit(const proto::Commit& commit, const Model& model) const {
+void Archivist::Commit(const proto::Commit& commit, const Model& model,
+                       const Replica* replica) const {
   const Draft draft{setup_.settings.folder, commit.save().ticket(), commit.save().rounds()};
   if (commit.checksums().empty()) return setup_.background([draft] { DiscardDraft(draft); }, [] {});
   Manifest manifest = Manifest::Of(model);
   manifest.job = setup_.job;
+  const uint64_t first_own = replica != nullptr ? replica->progress().first_own_round : UINT64_MAX;
   manifest.rounds = commit.save().rounds();
   manifest.index_checksums.assign(commit.checksums().begin(), commit.checksums().end());
   Delegate(setup_.background,
-           std::function([draft, manifest = std::move(manifest),
+           std::function([draft, first_own, manifest = std::move(manifest),
                           keep = setup_.settings.keep]() -> absl::StatusOr<uint32_t> {
-             absl::Status status = CommitDraft(draft, manifest, keep);
+             absl::Status status = CommitDraft(draft, manifest, keep, first_own);
              if (status.ok()) return 0;
              DiscardDraft(draft);
              return status;

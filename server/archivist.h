@@ -47,10 +47,10 @@ class Archivist {
             std::function<void(absl::StatusOr<Loaded>)> then) const;
   // These two answer the scheduler. `replica` may be null.
   absl::Status Save(const proto::Save& save, Replica* replica) const;
-  void Commit(const proto::Commit& commit, const Model& model) const;
+  void Commit(const proto::Commit& commit, const Model& model, const Replica* replica) const;
 
  private:
-  void Write(const proto::Save& save, BlockStore& store) const;
+  void Write(const proto::Save& save, Replica& replica) const;
   void Answer(proto::Saved::Step step, const proto::Save& save,
               const absl::StatusOr<uint32_t>& checksum = 0) const;
 

@@ -72,7 +72,8 @@ void Custody::CutStream() {
 
 absl::StatusOr<absl::Time> Custody::Advance(absl::Time now) {
   absl::StatusOr<absl::Time> wake = replica_.Advance(now);
-  if (follows_ && stream_ && std::exchange(acknowledged_, followed_) != followed_) {
+  if (follows_ && stream_ && !replica_.writing() &&
+      std::exchange(acknowledged_, followed_) != followed_) {
     board_.Submit(*stream_, {{.type = FrameType::kFollowed, .round = followed_}});
   }
   return wake;

@@ -86,9 +86,12 @@ absl::Status GpuOptimizer::Prepare(uint32_t block, int moments) {
   return absl::OkStatus();
 }
 
-absl::Status GpuOptimizer::Step(const Chunk& chunk, uint64_t round,
+absl::Status GpuOptimizer::Step(const Chunk& chunk, uint64_t step,
                                 const OptimizerSettings& settings, Payload gradient) {
-  BANYAN_RETURN_IF_ERROR(Prepare(chunk.block, settings.moments()));
+  // SGD may be given a momentum later.
+  const int moments = std::max(settings.moments(), store_.model().state_access ? 1 : 0);
+  BANYAN_RETURN_IF_ERROR(Prepare(chunk.block, moments));
+  states_[chunk.block].copied = false;
   const size_t offset = (chunk.offset - store_.blocks()[chunk.block].offset) * sizeof(float);
   const ElementType type = store_.model().tensors[chunk.tensor].type;
   StepTask task{
@@ -96,7 +99,7 @@ absl::Status GpuOptimizer::Step(const Chunk& chunk, uint64_t round,
       .first_moment = settings.moments() >= 1 ? OnGpu(chunk.block, kFirstMoment) + offset : nullptr,
       .second_moment =
           settings.moments() >= 2 ? OnGpu(chunk.block, kSecondMoment) + offset : nullptr,
-      .factors = StepFactors::Of(settings, store_.StepNumber(chunk.block, round)),
+      .factors = StepFactors::Of(settings, store_.StepNumber(chunk.block, step)),
       .count = chunk.count,
       .type = type};
 
@@ -122,8 +125,8 @@ absl::Status GpuOptimizer::Step(const Chunk& chunk, uint64_t round,
 
 absl::Status GpuOptimizer::CopyToStore() {
   for (uint32_t block = 0; block < states_.size(); ++block) {
-    const State& state = states_[block];
-    if (state.arrays == nullptr) continue;
+    State& state = states_[block];
+    if (state.arrays == nullptr || std::exchange(state.copied, true)) continue;
     // After an assignment the store's master is the newer one.
     if (IsHalf(block) && !state.assigned) BANYAN_RETURN_IF_ERROR(Download(block, kMaster));
     for (const StateArray array : std::span(kStateArrays).subspan(kFirstMoment, state.moments)) {

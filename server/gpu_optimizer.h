@@ -24,11 +24,14 @@ class GpuOptimizer {
   void OnAssigned(const Chunk& chunk) { states_[chunk.block].assigned = true; }
 
   // As BlockStore::Step. AfterSteps tells when the value is the new one.
-  absl::Status Step(const Chunk& chunk, uint64_t round, const OptimizerSettings& settings,
+  absl::Status Step(const Chunk& chunk, uint64_t step, const OptimizerSettings& settings,
                     Payload gradient);
   // Brings the store's masters and moments up to date, for the next AfterSteps.
   absl::Status CopyToStore();
   void AfterSteps(Then then);
+  // The store has the block's whole state and is about to change it, so the next step starts from
+  // there. It is for a `Then` that follows CopyToStore.
+  void Forget(uint32_t block) { states_[block] = {}; }
 
   bool idle() const { return lane_->idle(); }
   // Returns when to call again.
@@ -39,6 +42,7 @@ class GpuOptimizer {
     gpu::Memory arrays;  // The master, and then each moment.
     int moments = 0;
     bool assigned = false;
+    bool copied = false;  // It has had no step since the last CopyToStore.
   };
 
   bool IsHalf(uint32_t block) const;

@@ -55,6 +55,8 @@ absl::Status Move::Take(uint32_t source, const Frame& update) {
     return ProtocolError("state came from a shard that has none for this one");
   if (UpdateKind{update.header.kind} != UpdateKind::kWhole) return intake->second.Take(update);
   gathered_.rounds = std::min(gathered_.rounds, update.header.round);
+  if (!gathered_.progress.Decode(update.payload.view()))
+    return ProtocolError("a state lacks its progress");
   intakes_.erase(intake);
   return absl::OkStatus();
 }

@@ -13,6 +13,8 @@ Replica::Replica(Setup setup, BufferPool& pool, Encoder& encoder, Observer& obse
       observer_(observer),
       rounds_(setup.rounds),
       seeded_(setup.seeded),
+      progress_(setup.progress),
+      lacks_means_(setup.lacks_means),
       optimizers_(model().optimizers) {
   if (setup.gpu) gpu_ = std::make_unique<GpuOptimizer>(*store_, std::move(setup.gpu));
 }
@@ -39,23 +41,58 @@ absl::Status Replica::Apply(const Frame& update) {
     case UpdateKind::kStepRows:
       return StepRows();
     case UpdateKind::kComplete:
-      rounds_ = CallersRound(wire_round_ + 1);
-      assigned_ = false;
-      seeded_ = true;
-      owes_catch_up_ &= !IsCatchUp(wire_round_);
+      Complete();
       return absl::OkStatus();
     case UpdateKind::kGiveUp:
-      if (latest_ && latest_->round == round) latest_->open = false;
-      rounds_ = std::min(rounds_, round);
+      GiveUp(round);
       return absl::OkStatus();
+    case UpdateKind::kWrite:
+      return Write(update.payload);
     case UpdateKind::kWhole:
       rounds_ = round;
       seeded_ = update.header.value != 0;
       intake_.reset();
-      return absl::OkStatus();
+      return progress_.Decode(update.payload.view()) ? absl::OkStatus()
+                                                     : ProtocolError("a state lacks its progress");
     default:
       return (intake_ ? *intake_ : intake_.emplace(*store_)).Take(update);
   }
+}
+
+// A repair may complete a round for a second time.
+void Replica::Complete() {
+  if (latest_ && rounds_ < CallersRound(wire_round_ + 1)) {
+    latest_->before = progress_;
+    progress_.mid_step = latest_->terms.intent.auxiliary;
+    progress_.steps += progress_.mid_step ? 0 : 1;
+    progress_.from_file &= progress_.mid_step;
+  }
+  rounds_ = CallersRound(wire_round_ + 1);
+  assigned_ = lacks_means_ = false;
+  seeded_ = true;
+  owes_catch_up_ &= !IsCatchUp(wire_round_);
+}
+
+void Replica::GiveUp(uint64_t round) {
+  if (latest_ && latest_->round == round) latest_->open = false;
+  progress_ = ProgressAt(round);
+  rounds_ = std::min(rounds_, round);
+}
+
+absl::Status Replica::Write(const Payload& request) {
+  BANYAN_ASSIGN_OR_RETURN(StateAccess access, StateAccess::Parse(request, *store_));
+  assigned_ = true;
+  ++writing_;
+  return AfterGathering([this, access = std::move(access)] {
+    --writing_;
+    if (access.request().part != StatePart::kProgress) {
+      if (gpu_ && access.request().of_table == 0) gpu_->Forget(access.request().owner);
+    } else if (latest_) {
+      latest_->stepped.clear();
+      latest_->rows_stepped = false;
+    }
+    return access.Write(progress_);
+  });
 }
 
 absl::Status Replica::Begin(uint64_t round, const RoundTerms& terms) {
@@ -63,15 +100,25 @@ absl::Status Replica::Begin(uint64_t round, const RoundTerms& terms) {
   rows_.clear();  // A shard that was lost may have sent its standby only some.
   if (again && latest_->open) return absl::OkStatus();
   if (CallersRound(round) != rounds_ || (codec_ == nullptr && !IsCatchUp(round)) ||
-      terms.learning_rates.size() != optimizers_.size() ||
+      terms.optimizers.size() != optimizers_.size() ||
       (again && !latest_->stepped.empty() && latest_->terms.chunks != terms.chunks)) {
     return ProtocolError("a round does not follow from the shard's state");
+  }
+  for (size_t group = 0; group < optimizers_.size(); ++group) {
+    if (terms.optimizers[group] != optimizers_[group])
+      BANYAN_RETURN_IF_ERROR(ValidateChange(model(), group, terms.optimizers[group]));
   }
   if (IsCatchUp(round)) {
     codec_ = std::make_unique<ShardCodec>(compression_, model(), store_->blocks(), encoder_, pool_,
                                           seeded_);
   } else {
-    Latest earlier = again ? *std::move(latest_) : Latest();
+    // A step that was cut short starts over only after the auxiliary rounds that prepare it.
+    if (again && terms.intent.auxiliary) {
+      NoteSteps(rounds_);
+      latest_->stepped.clear();
+    }
+    const bool same_step = again || (latest_ && latest_->terms.intent.auxiliary);
+    Latest earlier = same_step ? *std::move(latest_) : Latest();
     latest_ = {.round = rounds_,
                .terms = terms,
                .stepped = std::move(earlier.stepped),
@@ -79,8 +126,7 @@ absl::Status Replica::Begin(uint64_t round, const RoundTerms& terms) {
                .full_tables = std::move(earlier.full_tables)};
   }
   wire_round_ = round;
-  for (size_t group = 0; group < optimizers_.size(); ++group)
-    optimizers_[group].learning_rate = terms.learning_rates[group];
+  optimizers_ = terms.optimizers;
   if (!schedule_ || schedule_->sizes() != terms.chunks) {
     schedule_ = std::make_unique<ChunkSchedule>(model(), store_->blocks(), terms.chunks);
   }
@@ -102,16 +148,32 @@ absl::Status Replica::ApplyToChunk(const Frame& update) {
   stages_[id] = asked || op != ChunkOp::kStore ? Stage::kAnswered : Stage::kStored;
   if (asked) return SendValue(id, ChunkOp::kStore);
   if (!IsAveraged(op)) return Keep(update);
-  const ElementType type =
-      op == ChunkOp::kStep ? ElementType::kFloat32 : model().tensors[chunk.tensor].type;
+  const TensorSpec& tensor = model().tensors[chunk.tensor];
+  if (!IsComputable(tensor.type)) return ProtocolError("a tensor's type cannot be averaged");
+  if (op == ChunkOp::kStepHeld) return StepHeld(id);
+  const ElementType type = op == ChunkOp::kMean ? tensor.type : ElementType::kFloat32;
   if (update.payload.size() != chunk.count * ElementSize(type))
     return ProtocolError("an update does not match its tensor");
-  return op == ChunkOp::kStep ? Step(id, update.payload) : Compress(id, op, update.payload);
+  if (op != ChunkOp::kMean) return Step(id, update.payload);
+  if (latest_ && latest_->terms.intent.auxiliary && !tensor.scratch)
+    BANYAN_RETURN_IF_ERROR(store_->Hold(chunk, update.payload.data()));
+  return Compress(id, op, update.payload);
+}
+
+absl::Status Replica::StepHeld(ChunkId id) {
+  const Chunk& chunk = (*schedule_)[id];
+  if (!latest_ || chunk.tensor >= latest_->terms.intent.scales.size())
+    return ProtocolError("a step has no scale for the mean that it uses");
+  const Payload gradient = pool_.Take(chunk.count * sizeof(float));
+  BANYAN_RETURN_IF_ERROR(store_->ScaleHeld(chunk, latest_->terms.intent.scales[chunk.tensor],
+                                           reinterpret_cast<float*>(gradient.data())));
+  return Step(id, gradient);
 }
 
 absl::Status Replica::Step(ChunkId id, const Payload& gradient) {
   if (optimizers_.empty() || !latest_ || IsCatchUp(wire_round_))
     return ProtocolError("a step has no optimizer");
+  if (latest_->terms.intent.auxiliary) return ProtocolError("an auxiliary round has a step");
   std::vector<bool>& stepped = latest_->stepped;
   stepped.resize(stages_.size());
   if (stepped[id]) return SendValue(id, ChunkOp::kStep);  // In an earlier try at this round.
@@ -120,11 +182,11 @@ absl::Status Replica::Step(ChunkId id, const Payload& gradient) {
   const OptimizerSettings& settings = optimizers_[model().tensors[chunk.tensor].group];
   if (settings.kind == OptimizerSettings::Kind::kAdagrad)
     return ProtocolError("a step has no optimizer");
-  for (const Chunk& part : store_->StillToStep(chunk, latest_->round)) {
+  for (const Chunk& part : store_->StillToStep(chunk, progress_.steps)) {
     Payload own =
         gradient.Slice((part.offset - chunk.offset) * sizeof(float), part.count * sizeof(float));
-    BANYAN_RETURN_IF_ERROR(gpu_ ? gpu_->Step(part, latest_->round, settings, std::move(own))
-                                : store_->Step(part, latest_->round, settings,
+    BANYAN_RETURN_IF_ERROR(gpu_ ? gpu_->Step(part, progress_.steps, settings, std::move(own))
+                                : store_->Step(part, progress_.steps, settings,
                                                reinterpret_cast<const float*>(own.data())));
   }
   if (!gpu_) return SendValue(id, ChunkOp::kStep);
@@ -205,7 +267,8 @@ absl::Status Replica::AfterGathering(GpuOptimizer::Then then) {
 }
 
 bool Replica::IsAt(uint64_t rounds) const {
-  const bool partly_stepped = latest_ && latest_->round == rounds_ && latest_->changed();
+  const bool partly_stepped = latest_ && latest_->changed() &&
+                              (latest_->round == rounds_ || latest_->terms.intent.auxiliary);
   return seeded_ && rounds_ == rounds && !assigned_ && !partly_stepped;
 }
 
@@ -219,13 +282,15 @@ void Replica::NoteSteps(uint64_t round) {
   for (ChunkId id = 0; id < chunks.size(); ++id) {
     const Chunk& chunk = chunks[id];
     if (latest_->stepped[id])
-      store_->NoteStepped(chunk.block, round, {chunk.offset, chunk.offset + chunk.count});
+      store_->NoteStepped(chunk.block, ProgressAt(round).steps,
+                          {chunk.offset, chunk.offset + chunk.count});
   }
 }
 
 void Replica::Describe(proto::Position& position) const {
   position.set_rounds(rounds_);
   position.set_seeded(seeded_);
+  position.set_lacks_means(lacks_means_);
   position.set_owes_catch_up(owes_catch_up_ || codec_ == nullptr);
   if (!latest_) return;
   position.set_terms_round(latest_->round);
@@ -241,8 +306,8 @@ void Replica::Describe(proto::Position& position) const {
 }
 
 void Replica::Recount(const Recipient& to, absl::FunctionRef<void(Frame)> send) {
-  SendState(*store_, rounds_, to, pool_, send);
-  send(UpdateOf(UpdateKind::kWhole, rounds_, seeded_ ? 1 : 0));
+  SendState(*store_, progress_.steps, to, pool_, send);
+  send(UpdateOf(UpdateKind::kWhole, rounds_, seeded_ ? 1 : 0, pool_.Copy(progress_.Encode())));
 }
 
 absl::Status Replica::Tell(const IndexSet& tensors, absl::FunctionRef<void(Frame)> send) {

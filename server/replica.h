@@ -14,6 +14,7 @@
 #include "server/gpu_optimizer.h"
 #include "server/shard_codec.h"
 #include "server/state/block_store.h"
+#include "server/state/state_access.h"
 #include "server/state/state_copy.h"
 
 namespace banyan {
@@ -25,6 +26,8 @@ class Replica {
     uint64_t rounds = 0;
     bool seeded = false;
     std::unique_ptr<gpu::Lane> gpu;  // Where the optimizer runs on one.
+    Progress progress;
+    bool lacks_means = false;  // It comes from a checkpoint that was written in mid-step.
   };
   class Observer {
    public:
@@ -59,12 +62,20 @@ class Replica {
   absl::Status AfterUpdates(GpuOptimizer::Then then);
   // The same, and the store then has the whole state.
   absl::Status AfterGathering(GpuOptimizer::Then then);
+  // Whether a worker's write still waits for the GPU.
+  bool writing() const { return writing_ > 0; }
   bool idle() const { return gpu_ == nullptr || gpu_->idle(); }
   // Returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now) {
     return gpu_ ? gpu_->Advance(now) : absl::InfiniteFuture();
   }
 
+  uint64_t rounds() const { return rounds_; }
+  const Progress& progress() const { return progress_; }
+  // After this many rounds, for which IsWithin holds.
+  const Progress& ProgressAt(uint64_t rounds) const {
+    return rounds < rounds_ && latest_ ? latest_->before : progress_;
+  }
   // Whether the state is exactly what this many rounds leave.
   bool IsAt(uint64_t rounds) const;
   // Whether it is that, but for what the next round has done.
@@ -89,13 +100,18 @@ class Replica {
     bool rows_stepped = false;  // The same.
     IndexSet full_tables;
     IndexSet sole_senders;
+    Progress before;  // Set once the round is complete.
 
     bool changed() const { return !stepped.empty() || rows_stepped; }
   };
 
   bool in_latest() const { return !IsCatchUp(wire_round_); }
   absl::Status Begin(uint64_t round, const RoundTerms& terms);
+  void Complete();
+  void GiveUp(uint64_t round);
+  absl::Status Write(const Payload& request);
   absl::Status ApplyToChunk(const Frame& update);
+  absl::Status StepHeld(ChunkId id);
   absl::Status Step(ChunkId id, const Payload& gradient);
   absl::Status Keep(const Frame& update);
   absl::Status StepRows();
@@ -109,6 +125,9 @@ class Replica {
   Observer& observer_;
   uint64_t rounds_;
   bool seeded_;
+  Progress progress_;
+  bool lacks_means_;
+  uint32_t writing_ = 0;
   Compression compression_;
   bool owes_catch_up_ = false;
   std::unique_ptr<ShardCodec> codec_;

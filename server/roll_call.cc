@@ -60,7 +60,8 @@ RoundTerms RollCall::Terms() const {
     if ((offer.need == Need::kAll) != whole) continue;
     if (!least_lag || offer.lag < *least_lag) {
       least_lag = offer.lag;
-      terms.learning_rates = offer.learning_rates;
+      terms.optimizers = offer.optimizers;
+      terms.intent = offer.intent;
       terms.proposer = rank;
       terms.exact = offer.exact;
       terms.compute_seconds = offer.compute_seconds;
@@ -76,7 +77,8 @@ RoundTerms RollCall::Terms() const {
     weights += weight;
   }
   // The step shrinks, and not the gradient, whose size Adam would divide away.
-  for (double& rate : terms.learning_rates) rate *= samples > 0 ? weights / samples : 1;
+  for (OptimizerSettings& settings : terms.optimizers)
+    settings.learning_rate *= samples > 0 ? weights / samples : 1;
   return terms;
 }
 

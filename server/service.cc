@@ -53,7 +53,8 @@ void Service::OnGrant(const proto::Grant& grant, absl::Time now) {
 absl::Status Service::OnFrame(uint32_t tree, Frame frame) {
   switch (frame.header.type) {
     case FrameType::kUp:
-      if (frame.is_lookup()) return AnswerLookup(tree, std::move(frame));
+      if (frame.header.op == ChunkOp::kLookup) return AnswerLookup(tree, std::move(frame));
+      if (frame.header.op == ChunkOp::kState) return AnswerStateRequest(tree, std::move(frame));
       return aggregator_.OnUp(tree, std::move(frame));
     case FrameType::kEnd:
       return aggregator_.OnEnd(tree, frame);
@@ -81,6 +82,23 @@ absl::Status Service::AnswerLookup(uint32_t tree, Frame frame) {
                   .lane = frame.header.lane};
   board_.Submit(Key(tree), std::move(frame));
   return absl::OkStatus();
+}
+
+absl::Status Service::AnswerStateRequest(uint32_t tree, Frame frame) {
+  Replica& replica = custody_.replica();
+  const Payload request = std::exchange(frame.payload, {});
+  BANYAN_ASSIGN_OR_RETURN(StateAccess access, StateAccess::Parse(request, replica.store()));
+  const bool writes = access.request().writes != 0;
+  if (writes) BANYAN_RETURN_IF_ERROR(custody_.Apply(UpdateOf(UpdateKind::kWrite, 0, 0, request)));
+  frame.header.type = FrameType::kDown;
+  Answer answer{writes ? custody_.updates() : 0, Key(tree), std::move(frame)};
+  return replica.AfterGathering(
+      [this, &replica, writes, access = std::move(access), answer = std::move(answer)]() mutable {
+        if (!writes)
+          answer.frame.payload = access.Read(replica.progress(), replica.rounds(), pool_);
+        answers_.push_back(std::move(answer));
+        return absl::OkStatus();
+      });
 }
 
 absl::Status Service::OnLeadFrame(const Frame& frame) {
@@ -114,6 +132,11 @@ absl::StatusOr<absl::Time> Service::Advance(absl::Time now, bool alone) {
   }
   BANYAN_RETURN_IF_ERROR(error_);
   SendResults();
+  for (; !answers_.empty() && answers_.front().updates <= custody_.followed();
+       answers_.pop_front()) {
+    if (Owns(answers_.front().tree))
+      board_.Submit(answers_.front().tree, std::move(answers_.front().frame));
+  }
   return wake;
 }
 

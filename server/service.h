@@ -2,6 +2,7 @@
 // the reservations and barriers.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -40,6 +41,7 @@ class Service final : private Aggregator::Outlet {
 
   absl::Status BecomeLead();
   absl::Status AnswerLookup(uint32_t tree, Frame frame);
+  absl::Status AnswerStateRequest(uint32_t tree, Frame frame);
   absl::Status OnLeadFrame(const Frame& frame);
   void StartRound(uint64_t round, RoundTerms terms);
   absl::Status Start(const Frame& start);
@@ -55,6 +57,13 @@ class Service final : private Aggregator::Outlet {
   TreeKey trees_;
   std::vector<Rate> rates_;
   Aggregator aggregator_;
+  // A write is confirmed only once the standby has it. A worker has few under way at a time.
+  struct Answer {
+    uint64_t updates = 0;  // That the standby must have first.
+    TreeKey tree;
+    Frame frame;
+  };
+  std::deque<Answer> answers_;
 
   // In the lead shard only:
   std::optional<RoundLead> lead_;

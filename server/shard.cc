@@ -68,9 +68,9 @@ absl::Status Shard::Handle(const proto::SchedulerMessage& message, absl::Time no
   if (message.has_fetch()) return OnFetch(message.fetch());
   if (message.has_gather()) CheckMove(OnGather(message.gather()));
   if (message.has_scatter()) CheckMove(OnScatter(message.scatter()));
-  if (message.has_save())
-    return archivist_.Save(message.save(), custody_ ? &custody_->replica() : nullptr);
-  if (message.has_commit()) archivist_.Commit(message.commit(), model_);
+  Replica* const replica = custody_ ? &custody_->replica() : nullptr;
+  if (message.has_save()) return archivist_.Save(message.save(), replica);
+  if (message.has_commit()) archivist_.Commit(message.commit(), model_, replica);
   if (message.has_halt()) OnHalt(message.halt());
   if (message.feed().keep()) options_.keep_feed();
   if (!service_) return absl::OkStatus();

@@ -25,7 +25,7 @@ absl::StatusOr<EncodedChunk> ShardCodec::Decode(const Chunk& chunk, const Frame&
   const Message message = encoded.message;
   const ChunkOp op = frame.header.op;
   if (encoded.payload.empty() && IsAveraged(op)) return encoded;
-  const bool covered = options_.Covers(tensor);
+  const bool covered = options_.Covers(tensor) && !IsAgreedStep(op);
   const bool follows = covered && IsAveraged(op) && !options_.lets_nodes_merge();
   const bool allowed = message.codec() == Codec::kChanges      ? op == ChunkOp::kBroadcast
                        : message.codec() == Codec::kZeroBlocks ? IsAveraged(op) && !follows

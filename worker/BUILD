@@ -13,11 +13,11 @@ banyan_library(
     srcs = [
         "join_options.cc",
         "launcher.cc",
-        "launcher.h",
         "settings.cc",
     ],
     hdrs = [
         "join_options.h",
+        "launcher.h",
         "settings.h",
     ],
     deps = [

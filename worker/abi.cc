@@ -9,6 +9,7 @@
 #include "banyan/types.h"
 #include "worker/client.h"
 #include "worker/join_options.h"
+#include "worker/launcher.h"
 #include "worker/publisher.h"
 
 struct banyan_worker {
@@ -64,6 +65,48 @@ Enum Narrowed(int value) {
   return static_cast<Enum>(value < 0 || value > UINT8_MAX ? UINT8_MAX : value);
 }
 
+OptimizerSettings OptimizerOf(const banyan_optimizer& optimizer) {
+  return {.kind = Narrowed<OptimizerSettings::Kind>(optimizer.kind),
+          .learning_rate = optimizer.learning_rate,
+          .weight_decay = optimizer.weight_decay,
+          .momentum = optimizer.momentum,
+          .dampening = optimizer.dampening,
+          .nesterov = optimizer.nesterov,
+          .beta1 = optimizer.beta1,
+          .beta2 = optimizer.beta2,
+          .epsilon = optimizer.epsilon,
+          .rate_decay = optimizer.learning_rate_decay,
+          .initial_sum = optimizer.initial_accumulator};
+}
+
+TableSpec TableOf(const banyan_table& table) {
+  return {{table.name, table.name_size},
+          table.width,
+          static_cast<uint32_t>(std::min<size_t>(table.group, UINT32_MAX)),
+          static_cast<float>(table.scale),
+          table.seed,
+          table.max_bytes};
+}
+
+CallKind CallKindOf(int kind) {
+  switch (kind) {
+    case BANYAN_PUSH:
+      return CallKind::kPush;
+    case BANYAN_PULL:
+      return CallKind::kPull;
+    case BANYAN_ALL_REDUCE:
+      return CallKind::kAllReduce;
+    case BANYAN_MERGE:
+      return CallKind::kMerge;
+    case BANYAN_PUSH_SHARED:
+      return CallKind::kPushShared;
+    case BANYAN_STEP_HELD:
+      return CallKind::kStepHeld;
+    default:
+      return CallKind::kStore;
+  }
+}
+
 }  // namespace
 }  // namespace banyan
 
@@ -79,8 +122,8 @@ banyan_handle* banyan_join(const char* const* settings, size_t count,
 banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensors,
                               size_t tensor_count, const banyan_optimizer* optimizers,
                               size_t optimizer_count, const banyan_table* tables,
-                              size_t table_count) noexcept {
-  banyan::Model model;
+                              size_t table_count, bool state_access) noexcept {
+  banyan::Model model{.state_access = state_access};
   std::vector<banyan::Client::Local> locals;
   for (const banyan_tensor& tensor : std::span(tensors, tensor_count)) {
     model.tensors.push_back(
@@ -90,50 +133,28 @@ banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensor
          .group = static_cast<uint32_t>(std::min<size_t>(tensor.group, UINT32_MAX)),
          .has_initial_value = tensor.has_initial,
          .priority = static_cast<uint32_t>(tensor.priority),
-         .exact = tensor.exact});
+         .exact = tensor.exact,
+         .scratch = tensor.scratch});
     banyan::Client::Local& local = locals.emplace_back();
     local.merged = tensor.local;
     if (tensor.has_gpu) local.gpu = tensor.gpu;
     if (tensor.has_place) local.place = {tensor.place, tensor.place_bytes, tensor.place_stream};
   }
-  for (const banyan_optimizer& optimizer : std::span(optimizers, optimizer_count)) {
-    model.optimizers.push_back(
-        {.kind = banyan::Narrowed<banyan::OptimizerSettings::Kind>(optimizer.kind),
-         .learning_rate = optimizer.learning_rate,
-         .weight_decay = optimizer.weight_decay,
-         .momentum = optimizer.momentum,
-         .dampening = optimizer.dampening,
-         .nesterov = optimizer.nesterov,
-         .beta1 = optimizer.beta1,
-         .beta2 = optimizer.beta2,
-         .epsilon = optimizer.epsilon,
-         .rate_decay = optimizer.learning_rate_decay,
-         .initial_sum = optimizer.initial_accumulator});
-  }
-  for (const banyan_table& table : std::span(tables, table_count)) {
-    model.tables.push_back({{table.name, table.name_size},
-                            table.width,
-                            static_cast<uint32_t>(std::min<size_t>(table.group, UINT32_MAX)),
-                            static_cast<float>(table.scale),
-                            table.seed,
-                            table.max_bytes});
-  }
+  for (const banyan_optimizer& optimizer : std::span(optimizers, optimizer_count))
+    model.optimizers.push_back(banyan::OptimizerOf(optimizer));
+  for (const banyan_table& table : std::span(tables, table_count))
+    model.tables.push_back(banyan::TableOf(table));
   return banyan::HandleFor(worker->client->Declare(model, locals));
 }
 
 banyan_handle* banyan_call(banyan_worker* worker, int kind, const char* name, size_t name_size,
                            void* data, size_t bytes, void* stream, int root) noexcept {
-  using banyan::CallKind;
   const std::string_view tensor(name, name_size);
   if (kind == BANYAN_BROADCAST) {
     return banyan::HandleFor(worker->client->Broadcast(tensor, {data, bytes, stream}, root));
   }
-  const CallKind call = kind == BANYAN_PUSH         ? CallKind::kPush
-                        : kind == BANYAN_PULL       ? CallKind::kPull
-                        : kind == BANYAN_ALL_REDUCE ? CallKind::kAllReduce
-                        : kind == BANYAN_MERGE      ? CallKind::kMerge
-                                                    : CallKind::kStore;
-  return banyan::HandleFor(worker->client->Add(call, tensor, {data, bytes, stream}));
+  return banyan::HandleFor(
+      worker->client->Add(banyan::CallKindOf(kind), tensor, {data, bytes, stream}));
 }
 
 banyan_handle* banyan_set_learning_rate(banyan_worker* worker, size_t group, double rate) noexcept {
@@ -217,8 +238,48 @@ banyan_handle* banyan_setting(const char* name) noexcept {
 
 void banyan_abort(banyan_worker* worker) noexcept { worker->client->Abort(); }
 
-bool banyan_joined_late(const banyan_worker* worker) noexcept {
-  return worker->client->joined_late();
+int banyan_origin(const banyan_worker* worker) noexcept {
+  return static_cast<int>(worker->client->origin());
+}
+
+bool banyan_keeps_checkpoints(const banyan_worker* worker) noexcept {
+  return worker->client->keeps_checkpoints();
+}
+
+banyan_handle* banyan_check_launcher() noexcept {
+  return banyan::HandleFor(banyan::CheckLauncher());
+}
+
+banyan_handle* banyan_set_optimizer(banyan_worker* worker, size_t group,
+                                    const banyan_optimizer* optimizer) noexcept {
+  return banyan::HandleFor(worker->client->SetOptimizer(group, banyan::OptimizerOf(*optimizer)));
+}
+
+banyan_handle* banyan_set_intent(banyan_worker* worker, bool auxiliary, const char* summary,
+                                 size_t summary_size, const float* scales, size_t count) noexcept {
+  return banyan::HandleFor(
+      worker->client->SetIntent({auxiliary, {summary, summary_size}, {scales, scales + count}}));
+}
+
+banyan_handle* banyan_follow(banyan_worker* worker) noexcept {
+  return banyan::HandleFor(worker->client->Follow());
+}
+
+banyan_handle* banyan_access(banyan_worker* worker, int part, bool writes, const char* name,
+                             size_t name_size, const uint64_t* keys, size_t count, void* data,
+                             size_t bytes) noexcept {
+  return banyan::HandleFor(
+      worker->client->Access({name, name_size}, {banyan::Narrowed<banyan::StatePart>(part),
+                                                 writes,
+                                                 {static_cast<std::byte*>(data), bytes},
+                                                 {keys, count}}));
+}
+
+void banyan_initial_rows(const banyan_table* table, const uint64_t* keys, size_t count,
+                         float* rows) noexcept {
+  const banyan::TableSpec spec = banyan::TableOf(*table);
+  for (const uint64_t key : std::span(keys, count))
+    banyan::InitialRow(spec, key, std::exchange(rows, rows + spec.width));
 }
 
 bool banyan_is_awaited(banyan_worker* worker) noexcept { return worker->client->IsAwaited(); }

@@ -26,6 +26,9 @@ absl::StatusOr<std::vector<gpu::Device*>> OpenPlaces(const Model& model,
   for (size_t index = 0; index < locals.size(); ++index) {
     const std::optional<int>& ordinal = locals[index].gpu;
     if (!ordinal) continue;
+    if (!IsComputable(model.tensors[index].type))
+      return Invalid("tensor ", Quoted(model.tensors[index].name),
+                     " must be in host memory, for its type");
     const absl::StatusOr<gpu::Device*> device = gpu::Device::Open(*ordinal);
     if (!device.ok())
       return WithContext(device.status(), "tensor " + Quoted(model.tensors[index].name));
@@ -43,6 +46,9 @@ absl::StatusOr<IndexSet> FindMerged(const Model& model, std::span<const Client::
   IndexSet merged;
   for (uint32_t index = 0; index < locals.size(); ++index) {
     if (!locals[index].merged) continue;
+    if (!IsComputable(model.tensors[index].type))
+      return Invalid("tensor ", Quoted(model.tensors[index].name),
+                     " cannot be local, for its type");
     if (!model.tensors[index].has_initial_value)
       return Invalid("tensor ", Quoted(model.tensors[index].name),
                      " is local, and so needs an initial value");
@@ -127,7 +133,10 @@ absl::Status Client::Declare(const Model& model, std::span<const Local> locals) 
   Completion done = [this, declared](const absl::Status& status) {
     if (status.ok() && member_.rounds() != nullptr) {
       round_ = member_.next_round();
-      joined_late_ = member_.joined_others();
+      origin_ = member_.joined_others()      ? Origin::kUnderWay
+                : member_.rounds()->seeded() ? Origin::kRank
+                                             : Origin::kShards;
+      keeps_checkpoints_ = member_.keeps_checkpoints();
       NoteProgress();
     }
     declared->Complete(status);
@@ -216,10 +225,9 @@ PendingPtr Client::PushRows(std::string_view table, std::span<const uint64_t> ke
 PendingPtr Client::LookUp(std::string_view table, std::span<const uint64_t> keys,
                           const CallerBuffer& rows) {
   std::unique_lock lock(mutex_);
-  absl::Status room = Drain(rounds_, 0, lock);
-  room.Update(Drain(lookups_, kMostLookups - 1, lock));
-  if (!room.ok()) return std::make_shared<Pending>(room);
-  if (closed_ || !checker_) return std::make_shared<Pending>(OutOfTurn());
+  if (absl::Status room = AwaitRoomForRequest(lock); !room.ok())
+    return std::make_shared<Pending>(room);
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): AwaitRoomForRequest has checked it.
   const absl::StatusOr<CallChecker::Table> known = checker_->AdmitRows(false, table, keys, rows);
   if (!known.ok()) return std::make_shared<Pending>(known.status());
   PendingPtr pending = lookups_.emplace_back(NewPending());
@@ -231,31 +239,75 @@ PendingPtr Client::LookUp(std::string_view table, std::span<const uint64_t> keys
   return pending;
 }
 
-absl::Status Client::SetSamples(double samples) {
+PendingPtr Client::Access(std::string_view name, StateCall call) {
+  std::unique_lock lock(mutex_);
+  absl::Status status = AwaitRoomForRequest(lock);
+  if (status.ok() && checker_) status = checker_->AdmitState(name, call);
+  if (!status.ok()) return std::make_shared<Pending>(status);
+  PendingPtr pending = lookups_.emplace_back(NewPending());
+  call.done = Completing(pending);
+  mailbox_->Post(
+      [call = std::move(call)](WorkerMember& member) mutable { member.Access(std::move(call)); });
+  return pending;
+}
+
+absl::Status Client::AwaitRoomForRequest(std::unique_lock<std::mutex>& lock) {
+  BANYAN_RETURN_IF_ERROR(Drain(rounds_, 0, lock));
+  BANYAN_RETURN_IF_ERROR(Drain(lookups_, kMostLookups - 1, lock));
+  return closed_ || !checker_ ? OutOfTurn() : absl::OkStatus();
+}
+
+absl::Status Client::Prepare(std::string_view what,
+                             absl::AnyInvocable<void(WorkerMember&)> change) {
   const std::lock_guard lock(mutex_);
   if (closed_ || !checker_) return OutOfTurn();
+  BANYAN_RETURN_IF_ERROR(checker_->CheckNothingSent(what));
+  mailbox_->Post(std::move(change));
+  return absl::OkStatus();
+}
+
+absl::Status Client::SetSamples(double samples) {
   if (!(samples >= 1e-3 && samples <= 1e12))
     return Invalid("the samples must lie between 0.001 and 1e12, not ", samples);
-  BANYAN_RETURN_IF_ERROR(checker_->CheckNothingSent("the samples cannot change"));
-  mailbox_->Post(
-      [samples](WorkerMember& member) { member.SetSamples(static_cast<float>(samples)); });
-  return absl::OkStatus();
+  return Prepare("the samples cannot change", [samples](WorkerMember& member) {
+    member.SetSamples(static_cast<float>(samples));
+  });
 }
 
 absl::Status Client::SetLearningRate(size_t group, double rate) {
   const std::lock_guard lock(mutex_);
-  if (closed_ || !checker_) return OutOfTurn();
-  BANYAN_RETURN_IF_ERROR(checker_->CheckLearningRate(group, rate));
-  mailbox_->Post([group, rate](WorkerMember& member) { member.SetLearningRate(group, rate); });
+  return closed_ || !checker_ ? OutOfTurn() : Post(group, checker_->AdmitLearningRate(group, rate));
+}
+
+absl::Status Client::SetOptimizer(size_t group, const OptimizerSettings& settings) {
+  const std::lock_guard lock(mutex_);
+  return closed_ || !checker_ ? OutOfTurn()
+                              : Post(group, checker_->AdmitOptimizer(group, settings));
+}
+
+absl::Status Client::Post(size_t group, const absl::StatusOr<OptimizerSettings>& admitted) {
+  if (!admitted.ok()) return admitted.status();
+  mailbox_->Post([group, settings = *admitted](WorkerMember& member) {
+    member.SetOptimizer(group, settings);
+  });
   return absl::OkStatus();
 }
 
+absl::Status Client::SetIntent(RoundIntent intent) {
+  if (intent.summary.size() > kMaxPayloadBytes / 2) return Invalid("a round's intent is too long");
+  return Prepare("a round's intent cannot change",
+                 [intent = std::move(intent)](WorkerMember& member) mutable {
+                   member.SetIntent(std::move(intent));
+                 });
+}
+
 absl::Status Client::MakeRoundExact() {
-  const std::lock_guard lock(mutex_);
-  if (closed_ || !checker_) return OutOfTurn();
-  BANYAN_RETURN_IF_ERROR(checker_->CheckNothingSent("a round cannot become exact"));
-  mailbox_->Post([](WorkerMember& member) { member.MakeRoundExact(); });
-  return absl::OkStatus();
+  return Prepare("a round cannot become exact",
+                 [](WorkerMember& member) { member.MakeRoundExact(); });
+}
+
+absl::Status Client::Follow() {
+  return Prepare("a worker cannot follow", [](WorkerMember& member) { member.Follow(); });
 }
 
 PendingPtr Client::EndRound() {

@@ -46,9 +46,16 @@ class Client {
                       const CallerBuffer& gradients);
   PendingPtr LookUp(std::string_view table, std::span<const uint64_t> keys,
                     const CallerBuffer& rows);
+  // It first waits for the rounds that this worker has ended, as a lookup does.
+  PendingPtr Access(std::string_view name, StateCall call);
   absl::Status SetSamples(double samples);
   absl::Status SetLearningRate(size_t group, double rate);
+  absl::Status SetOptimizer(size_t group, const OptimizerSettings& settings);
+  absl::Status SetIntent(RoundIntent intent);
   absl::Status MakeRoundExact();
+  // Has the current round go along with the others' terms, for a worker that has joined in
+  // mid-step.
+  absl::Status Follow();
   PendingPtr EndRound();
   PendingPtr Barrier();
   PendingPtr Checkpoint();
@@ -56,8 +63,14 @@ class Client {
   // Ends the worker at once, as its death would.
   void Abort();
 
-  // Whether other workers were under way when it declared.
-  bool joined_late() const { return joined_late_; }
+  // Where the values of the last Declare came from.
+  enum class Origin : uint8_t {
+    kRank,      // The job is new.
+    kShards,    // They had state, and no worker was under way.
+    kUnderWay,  // The same, and other workers were.
+  };
+  Origin origin() const { return origin_; }
+  bool keeps_checkpoints() const { return keeps_checkpoints_; }
   // Whether others have begun a round that this worker has not.
   bool IsAwaited();
 
@@ -67,6 +80,11 @@ class Client {
 
   PendingPtr NewPending() const { return std::make_shared<Pending>(watch_); }
   absl::Status OutOfTurn() const;
+  // Posts a change that must come before the round's first upload. `what` names it in a refusal.
+  absl::Status Prepare(std::string_view what, absl::AnyInvocable<void(WorkerMember&)> change);
+  absl::Status Post(size_t group, const absl::StatusOr<OptimizerSettings>& admitted);
+  // Waits until a lookup or an access may start.
+  absl::Status AwaitRoomForRequest(std::unique_lock<std::mutex>& lock);
   PendingPtr Enqueue(void (WorkerMember::*call)(Completion));
   // On the member's thread, when a declaration or a round has ended well.
   void NoteProgress();
@@ -86,7 +104,8 @@ class Client {
   const proto::JobOptions options_;
   std::atomic<uint64_t> round_ = 0;
   std::atomic<uint64_t> version_ = 0;
-  std::atomic<bool> joined_late_ = false;
+  std::atomic<Origin> origin_ = Origin::kRank;
+  std::atomic<bool> keeps_checkpoints_ = false;
   mutable std::mutex attendance_mutex_;
   Turnout attendance_;
   WorkerMember member_;

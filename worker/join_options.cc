@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "net/control/registration.h"
+#include "worker/launcher.h"
 
 namespace banyan {
 namespace {
@@ -148,6 +149,8 @@ absl::StatusOr<ClusterKey> ReadClusterKey(const Settings& settings) {
 std::string ReadJobName(const Settings& settings) { return settings.Text("job", "default"); }
 
 absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& settings) {
+  if (settings.Text("rank").empty() || settings.Text("workers").empty())
+    BANYAN_RETURN_IF_ERROR(CheckLauncher());
   BANYAN_ASSIGN_OR_RETURN(const uint32_t rank, settings.Count("rank"));
   BANYAN_ASSIGN_OR_RETURN(const uint32_t attempt, settings.Count("attempt", "0"));
   BANYAN_ASSIGN_OR_RETURN(const absl::Duration timeout,

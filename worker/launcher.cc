@@ -1,11 +1,15 @@
 #include "worker/launcher.h"
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <initializer_list>
-#include <utility>
+#include <span>
 
+#include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
 
 namespace banyan {
 namespace {
@@ -19,33 +23,75 @@ std::string FirstOf(std::initializer_list<const char*> variables) {
   return "";
 }
 
-using Place = std::pair<std::string, std::string>;  // The rank, and the number of workers.
+// What one launcher says. Either value may be missing.
+struct Place {
+  std::string_view variables;  // For messages.
+  std::string rank;
+  std::string workers;
+  bool seen = !rank.empty() || !workers.empty();
+
+  bool whole() const { return !rank.empty() && !workers.empty(); }
+  bool Contradicts(const Place& other) const {
+    return (!rank.empty() && rank != other.rank) || (!workers.empty() && workers != other.workers);
+  }
+};
 
 // BytePS counts hosts as workers, and starts a process for each GPU.
 Place DmlcPlace() {
-  Place place = {FirstOf({"DMLC_WORKER_ID", "DMLC_RANK", "DMLC_TASK_ID"}),
-                 FirstOf({"DMLC_NUM_WORKER"})};
+  Place place{"DMLC_WORKER_ID and DMLC_NUM_WORKER",
+              FirstOf({"DMLC_WORKER_ID", "DMLC_RANK", "DMLC_TASK_ID"}),
+              FirstOf({"DMLC_NUM_WORKER"})};
   uint32_t host = 0;
   uint32_t hosts = 0;
   uint32_t local = 0;
   uint32_t each = 0;
-  if (!absl::SimpleAtoi(place.first, &host) || !absl::SimpleAtoi(place.second, &hosts) ||
+  if (!absl::SimpleAtoi(place.rank, &host) || !absl::SimpleAtoi(place.workers, &hosts) ||
       !absl::SimpleAtoi(FirstOf({"BYTEPS_LOCAL_RANK"}), &local) ||
       !absl::SimpleAtoi(FirstOf({"BYTEPS_LOCAL_SIZE"}), &each)) {
     return place;
   }
-  return {absl::StrCat(uint64_t{host} * each + local), absl::StrCat(uint64_t{hosts} * each)};
+  return {place.variables, absl::StrCat(uint64_t{host} * each + local),
+          absl::StrCat(uint64_t{hosts} * each)};
 }
 
-// The innermost launcher comes first, since each may run under the next.
-Place FindPlace() {
-  for (const Place& place :
-       {Place{FirstOf({"RANK"}), FirstOf({"WORLD_SIZE"})}, DmlcPlace(),
-        Place{FirstOf({"OMPI_COMM_WORLD_RANK"}), FirstOf({"OMPI_COMM_WORLD_SIZE"})},
-        Place{FirstOf({"SLURM_PROCID"}), FirstOf({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"})}}) {
-    if (!place.first.empty() && !place.second.empty()) return place;
+Place SlurmPlace() {
+  Place place{"SLURM_PROCID and SLURM_NTASKS", FirstOf({"SLURM_PROCID"}),
+              FirstOf({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"})};
+  // The shell of an allocation for one task has only some of them, and is rightly alone.
+  const bool shell = !FirstOf({"SLURM_JOB_ID"}).empty() && FirstOf({"SLURM_STEP_ID"}).empty();
+  place.seen &= !shell || place.Contradicts({"", "0", "1"});
+  return place;
+}
+
+// A lone process may be given the first device with LOCAL_RANK=0.
+Place LocalPlace() {
+  const std::string rank = FirstOf({"LOCAL_RANK"});
+  return {.variables = "RANK and WORLD_SIZE, beside LOCAL_RANK,",
+          .seen = !rank.empty() && rank != "0" && rank != "-1"};
+}
+
+// The innermost launcher comes first, since each may run under the next. One that says only half
+// may be a script that copies from the next, so the two must then agree.
+absl::StatusOr<Place> FindPlace() {
+  const std::array places = {
+      Place{"RANK and WORLD_SIZE", FirstOf({"RANK"}), FirstOf({"WORLD_SIZE"})},
+      LocalPlace(),
+      DmlcPlace(),
+      Place{"OMPI_COMM_WORLD_RANK and OMPI_COMM_WORLD_SIZE", FirstOf({"OMPI_COMM_WORLD_RANK"}),
+            FirstOf({"OMPI_COMM_WORLD_SIZE"})},
+      Place{"MV2_COMM_WORLD_RANK and MV2_COMM_WORLD_SIZE", FirstOf({"MV2_COMM_WORLD_RANK"}),
+            FirstOf({"MV2_COMM_WORLD_SIZE"})},
+      Place{"PMI_RANK and PMI_SIZE", FirstOf({"PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID"}),
+            FirstOf({"PMI_SIZE"})},
+      SlurmPlace()};
+  const auto* const whole = std::ranges::find_if(places, &Place::whole);
+  for (const Place& half : std::span(places.begin(), whole)) {
+    if (!half.seen || (whole != places.end() && !half.Contradicts(*whole))) continue;
+    return Invalid("a launcher's variables are incomplete: ", half.variables,
+                   " must both be set. Set the one that is missing, or BANYAN_RANK and "
+                   "BANYAN_WORKERS, or unset the other to run alone");
   }
-  return {};
+  return whole == places.end() ? Place() : *whole;
 }
 
 std::string DmlcScheduler() {
@@ -58,9 +104,11 @@ std::string DmlcScheduler() {
 
 }  // namespace
 
+absl::Status CheckLauncher() { return FindPlace().status(); }
+
 std::string FromLauncher(std::string_view setting) {
-  if (setting == "rank") return FindPlace().first;
-  if (setting == "workers") return FindPlace().second;
+  if (setting == "rank") return FindPlace().value_or(Place()).rank;
+  if (setting == "workers") return FindPlace().value_or(Place()).workers;
   if (setting == "shards") return FirstOf({"DMLC_NUM_SERVER"});
   if (setting == "scheduler") return DmlcScheduler();
   if (setting == "attempt") return FirstOf({"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"});

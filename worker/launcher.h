@@ -1,12 +1,19 @@
-// What torchrun, ps-lite's and BytePS's scripts, Open MPI and Slurm tell the processes they start.
+// What torchrun, ps-lite's and BytePS's scripts, Open MPI, MPICH and Slurm tell the processes they
+// start.
 #pragma once
 
 #include <string>
 #include <string_view>
 
+#include "absl/status/status.h"
+
 namespace banyan {
 
 // The launcher's value for one of kSettings, or empty.
 std::string FromLauncher(std::string_view setting);
+
+// Fails where the variables show a launcher, and do not give both this process's rank and the
+// number of ranks. Such a process must never take itself for a job of one.
+absl::Status CheckLauncher();
 
 }  // namespace banyan

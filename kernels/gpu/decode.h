@@ -14,8 +14,8 @@ BANYAN_DEVICE void DecodeZeroBlocks(Team& team, const DecodeTask& task) {
       BlockMapBytes(task.count) / 4,
       [&](uint32_t word) { return Weighed{CountBits(map[word]), 0}; },
       [&](uint32_t word, Weighed /*own*/, uint64_t before) { kept_before[word] = before; });
-  const uint32_t block_bytes = 64 * ElementSize(task.type);
-  const uint32_t dense_bytes = task.count * ElementSize(task.type);
+  const uint32_t block_bytes = 64 * FloatSize(task.type);
+  const uint32_t dense_bytes = task.count * FloatSize(task.type);
   team.ForEach((dense_bytes + 15) / 16, [&](uint32_t i) {
     const uint32_t block = 16 * i / block_bytes;
     const uint32_t bit = 1U << block % 32;
@@ -43,7 +43,7 @@ BANYAN_DEVICE void DecodeList(Team& team, const DecodeTask& task) {
              into.Set(index, AddDecoded(task.type, into.Get(index), values.Get(entry)));
            });
   if (task.estimate != nullptr && task.target != nullptr) {
-    CopyBytes(team, task.estimate, task.target, task.count * ElementSize(task.type));
+    CopyBytes(team, task.estimate, task.target, task.count * FloatSize(task.type));
   }
 }
 

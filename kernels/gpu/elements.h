@@ -198,10 +198,10 @@ class Array {
 
   // These four are for an index within the array.
   BANYAN_DEVICE uint32_t Bits(uint32_t index) const {
-    return Read<1>(At(index), static_cast<int>(ElementSize(type_))).at[0];
+    return Read<1>(At(index), static_cast<int>(FloatSize(type_))).at[0];
   }
   BANYAN_DEVICE void SetBits(uint32_t index, uint32_t bits) const {
-    Write<1>({{bits}}, At(index), static_cast<int>(ElementSize(type_)));
+    Write<1>({{bits}}, At(index), static_cast<int>(FloatSize(type_)));
   }
   BANYAN_DEVICE float Get(uint32_t index) const {
     const uint32_t bits = Bits(index);
@@ -218,10 +218,10 @@ class Array {
   }
 
  private:
-  BANYAN_DEVICE std::byte* At(uint32_t index) const { return data_ + index * ElementSize(type_); }
+  BANYAN_DEVICE std::byte* At(uint32_t index) const { return data_ + index * FloatSize(type_); }
   BANYAN_DEVICE int Left(uint32_t index) const {
     return (static_cast<int>(count_) - static_cast<int>(index)) *
-           static_cast<int>(ElementSize(type_));
+           static_cast<int>(FloatSize(type_));
   }
 
   std::byte* data_;

@@ -7,7 +7,7 @@
 namespace banyan::gpu {
 
 BANYAN_DEVICE uint32_t DenseBytes(const EncodeTask& task) {
-  return task.count * ElementSize(task.type);
+  return task.count * FloatSize(task.type);
 }
 
 // The second half of the scratch memory. The first holds the message, and before that candidates.
@@ -126,7 +126,7 @@ BANYAN_DEVICE uint32_t EncodeChanges(Team& team, const EncodeTask& task) {
 template <typename Team>
 BANYAN_DEVICE uint32_t EncodeZeroBlocks(Team& team, const EncodeTask& task) {
   const uint32_t blocks = BlocksIn(task.count);
-  const uint32_t block_bytes = 64 * ElementSize(task.type);
+  const uint32_t block_bytes = 64 * FloatSize(task.type);
   const uint32_t dense_bytes = DenseBytes(task);
   const auto left_at = [&](uint32_t offset) { return static_cast<int>(dense_bytes - offset); };
   // For each block: whether it is kept, and then where in the message it goes, or 0.

@@ -122,7 +122,7 @@ BANYAN_DEVICE uint32_t WriteList(Team& team, const uint32_t* indices, uint32_t e
     while (gap >> 7 * bytes != 0) ++bytes;
     return Weighed{bytes, gap};
   };
-  const uint32_t gaps_at = kListHeadBytes + entries * ElementSize(listed);
+  const uint32_t gaps_at = kListHeadBytes + entries * FloatSize(listed);
   const uint32_t bytes = gaps_at + team.Scan(entries, weigh, [](uint32_t, Weighed, uint64_t) {});
   if (bytes >= too_many) return 0;
   const Array values(message + kListHeadBytes, listed, entries);
@@ -144,7 +144,7 @@ BANYAN_DEVICE void ReadList(Team& team, const std::byte* message, uint32_t bytes
                             ElementType listed, const Visit& visit) {
   const uint32_t entries = reinterpret_cast<const uint32_t*>(message)[1];
   const Array values(message + kListHeadBytes, listed, entries);
-  const uint32_t gaps_at = kListHeadBytes + entries * ElementSize(listed);
+  const uint32_t gaps_at = kListHeadBytes + entries * FloatSize(listed);
   const auto* gaps = reinterpret_cast<const uint8_t*>(message + gaps_at);
   team.Scan(
       bytes - gaps_at,

@@ -39,7 +39,7 @@ bool Combiner::Admit(size_t child, const Frame& frame) {
 
 absl::Status Combiner::Add(size_t child, Frame frame) {
   if (frame.ranks.empty() || !children_[child].ranks.Includes(frame.ranks) ||
-      (ended_.Intersects(frame.ranks) && !frame.is_lookup())) {
+      (ended_.Intersects(frame.ranks) && !frame.is_request())) {
     return ProtocolError("a frame names workers that are not below its sender, or have ended");
   }
   children_[child].late = false;

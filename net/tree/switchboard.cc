@@ -121,7 +121,7 @@ uint64_t Switchboard::SentDown(const TreeKey& tree, uint32_t lane) const {
 }
 
 Payload Switchboard::Place(ConnectionId connection, const FrameHeader& header) {
-  if (header.type == FrameType::kDown && header.op != ChunkOp::kLookup) {
+  if (header.type == FrameType::kDown && !IsRequest(header.op)) {
     const auto stream = streams_.find(StreamKey{connection, header.stream});
     if (stream != streams_.end() && !stream->second.tree->closing) {
       const auto direct = [&](const Payload& memory) {

@@ -100,7 +100,7 @@ absl::Status TreeNode::FromParent(Frame frame) {
       BANYAN_RETURN_IF_ERROR(CheckInRound(frame));
       [[fallthrough]];
     case FrameType::kUpdate:
-      if (rank_ && (!frame.is_lookup() || frame.ranks.Contains(*rank_)))
+      if (rank_ && (!frame.is_request() || frame.ranks.Contains(*rank_)))
         outlet_.Emit(ports_ - 1, frame);
       lane.downward.Push(std::move(frame));
       return absl::OkStatus();
@@ -195,7 +195,7 @@ bool TreeNode::HasStarted(const Frame& frame) const {
 }
 
 absl::Status TreeNode::CheckInRound(const Frame& frame) const {
-  if ((started_ && started_->first == frame.header.round) || frame.is_lookup())
+  if ((started_ && started_->first == frame.header.round) || frame.is_request())
     return absl::OkStatus();
   return ProtocolError(absl::StrCat("a frame of round ", frame.header.round, " is out of turn"));
 }
@@ -298,7 +298,7 @@ absl::Time TreeNode::PumpDown(Lane& lane, absl::Time now) {
     if (child.copied) child.next = end;
     for (; child.next < end; ++child.next) {
       const Frame& frame = lane.downward[child.next - lane.first_downward];
-      if (frame.is_lookup() && !branches_[port - 1].ranks.Intersects(frame.ranks)) continue;
+      if (frame.is_request() && !branches_[port - 1].ranks.Intersects(frame.ranks)) continue;
       const absl::Time ready = child.window.ReadyAt(CreditCost(frame), pacers_[port]);
       if (ready > now) {
         wake = std::min(wake, ready);

@@ -15,10 +15,14 @@ absl::Status Validate(const FrameHeader& header) {
                                                       header.version, " and this process version ",
                                                       kProtocolVersion));
   }
-  if (header.type > FrameType::kResume || header.op > ChunkOp::kLookup ||
+  if (header.type > FrameType::kResume || header.op > ChunkOp::kState ||
       static_cast<uint8_t>(header.element_type) >= kElementTypes ||
       static_cast<uint8_t>(header.codec) >= kCodecs) {
     return ProtocolError("a frame of an unknown kind");
+  }
+  if (!IsComputable(header.element_type) &&
+      (IsAveraged(header.op) || header.codec != Codec::kDense)) {
+    return ProtocolError("a chunk's type can only be copied");
   }
   if (header.payload_bytes > kMaxPayloadBytes || header.rank_runs > kMaxWorkers / 2) {
     return ProtocolError("a frame above the size limit");

@@ -64,16 +64,29 @@ enum class FrameType : uint8_t {
 // What a chunk is for.
 enum class ChunkOp : uint8_t {
   kStep,       // Up: gradients. Down: the parameters after the optimizer's step.
-  kMean,       // An all-reduce. The shard keeps nothing.
+  kMean,       // An all-reduce. In an auxiliary round, the shard holds the mean for kStepHeld.
   kBroadcast,  // One worker's value, which the shard keeps and sends to all.
   kStore,      // Up: one worker's value, which the shard keeps. Down: the kept value.
-  // These two have a table for their `value`, and a lane of their own. net/wire/rows.h has more.
+  // These two step with a gradient that all workers have alike. They come down as kStep.
+  kStepShared,  // Up: that gradient, which no codec touches.
+  kStepHeld,    // Up: nothing. It is the mean that the shard holds, times the terms' scale.
+  // The rest have a lane of their own. Two have a table for their `value`; see net/wire/rows.h.
   kRows,    // Up: one worker's gradients.
   kLookup,  // In no round. Up: keys. Down: their rows, for the one worker in `ranks`.
+  kState,   // Likewise, for any of the shard's state. See net/wire/state_request.h.
 };
 
+constexpr bool IsAgreedStep(ChunkOp op) {
+  return op == ChunkOp::kStepShared || op == ChunkOp::kStepHeld;
+}
+
 // Whether all workers' copies of a chunk are averaged, or a single worker sends it.
-constexpr bool IsAveraged(ChunkOp op) { return op == ChunkOp::kStep || op == ChunkOp::kMean; }
+constexpr bool IsAveraged(ChunkOp op) {
+  return op == ChunkOp::kStep || op == ChunkOp::kMean || IsAgreedStep(op);
+}
+
+// Whether it is one worker's request, or the answer, and so belongs to no round.
+constexpr bool IsRequest(ChunkOp op) { return op >= ChunkOp::kLookup; }
 
 struct FrameHeader {
   static constexpr uint16_t kMagic = 0x59ba;
@@ -128,7 +141,7 @@ struct Frame {
   }
 
   bool carries_rows() const { return carries_tensor() && header.op >= ChunkOp::kRows; }
-  bool is_lookup() const { return carries_tensor() && header.op == ChunkOp::kLookup; }
+  bool is_request() const { return carries_tensor() && IsRequest(header.op); }
 
   size_t wire_bytes() const { return sizeof header + ranks.Encoded().size() + payload.size(); }
 

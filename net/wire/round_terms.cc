@@ -1,5 +1,6 @@
 #include "net/wire/round_terms.h"
 
+#include <algorithm>
 #include <cmath>
 #include <tuple>
 
@@ -10,7 +11,8 @@
 namespace banyan {
 namespace {
 
-// In the order of the wire, after a byte of flags and before the roll and the learning rates.
+// In the order of the wire, after a byte of flags and before the roll, the intent and the
+// optimizers.
 template <typename Terms>
 auto Numbers(Terms& terms) {
   return std::tie(terms.proposer, terms.compute_seconds, terms.revision, terms.share, terms.chunks,
@@ -18,36 +20,80 @@ auto Numbers(Terms& terms) {
                   terms.codecs.down.density, terms.need, terms.samples, terms.lag);
 }
 
+template <typename Settings>
+auto OptimizerFields(Settings& settings) {
+  return std::tie(settings.kind, settings.learning_rate, settings.weight_decay, settings.momentum,
+                  settings.dampening, settings.beta1, settings.beta2, settings.epsilon,
+                  settings.rate_decay, settings.initial_sum);
+}
+
+template <typename Fields>
+void AppendAll(std::string& bytes, Fields fields) {
+  std::apply([&](const auto&... field) { (AppendBytes(bytes, field), ...); }, fields);
+}
+
+template <typename Fields>
+bool TakeAll(std::string_view& bytes, Fields fields) {
+  return std::apply([&](auto&... field) { return (TakeBytes(bytes, field) && ...); }, fields);
+}
+
+template <typename List>
+void AppendList(std::string& bytes, const List& list) {
+  AppendBytes(bytes, static_cast<uint32_t>(list.size()));
+  for (const auto item : list) AppendBytes(bytes, item);
+}
+
+template <typename List>
+bool TakeList(std::string_view& bytes, List& list) {
+  uint32_t size = 0;
+  if (!TakeBytes(bytes, size) || size > bytes.size()) return false;
+  list.resize(size);
+  return std::ranges::all_of(list, [&](auto& item) { return TakeBytes(bytes, item); });
+}
+
+bool TakeOptimizers(std::string_view bytes, std::vector<OptimizerSettings>& optimizers) {
+  for (uint8_t nesterov = 0; TakeBytes(bytes, nesterov);) {
+    OptimizerSettings& settings = optimizers.emplace_back();
+    settings.nesterov = nesterov != 0;
+    if (!TakeAll(bytes, OptimizerFields(settings))) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 std::string RoundTerms::Encode() const {
   std::string bytes;
   AppendBytes(bytes, static_cast<uint8_t>((upward ? 1 : 0) | (averages ? 2 : 0) | (exact ? 4 : 0) |
-                                          (offer ? 8 : 0)));
-  std::apply([&](const auto&... numbers) { (AppendBytes(bytes, numbers), ...); }, Numbers(*this));
+                                          (offer ? 8 : 0) | (intent.auxiliary ? 16 : 0)));
+  AppendAll(bytes, Numbers(*this));
   roll.AppendTo(bytes);
-  for (const double rate : learning_rates) AppendBytes(bytes, rate);
+  AppendList(bytes, intent.summary);
+  AppendList(bytes, intent.scales);
+  for (const OptimizerSettings& settings : optimizers) {
+    AppendBytes(bytes, static_cast<uint8_t>(settings.nesterov));
+    AppendAll(bytes, OptimizerFields(settings));
+  }
   return bytes;
 }
 
 absl::StatusOr<RoundTerms> RoundTerms::Decode(std::string_view bytes) {
   RoundTerms terms;
   uint8_t flags = 0;
-  const bool whole =
-      TakeBytes(bytes, flags) &&
-      std::apply([&](auto&... numbers) { return (TakeBytes(bytes, numbers) && ...); },
-                 Numbers(terms)) &&
-      std::isfinite(terms.compute_seconds) && std::isfinite(terms.samples) && terms.samples >= 0 &&
-      terms.need <= Need::kAll;
+  const bool whole = TakeBytes(bytes, flags) && TakeAll(bytes, Numbers(terms)) &&
+                     std::isfinite(terms.compute_seconds) && std::isfinite(terms.samples) &&
+                     terms.samples >= 0 && terms.need <= Need::kAll;
   std::optional<Roll> roll = whole ? Roll::Take(bytes) : std::nullopt;
-  if (!roll || bytes.size() % sizeof(double) != 0)
+  if (!roll || !TakeList(bytes, terms.intent.summary) || !TakeList(bytes, terms.intent.scales) ||
+      !TakeOptimizers(bytes, terms.optimizers)) {
     return ProtocolError("a round's terms are cut short");
+  }
   terms.roll = *std::move(roll);
   terms.offer = (flags & 8) != 0;
   terms.upward = (flags & 1) != 0;
   terms.averages = (flags & 2) != 0;
   terms.exact = (flags & 4) != 0;
-  for (double rate = 0; TakeBytes(bytes, rate);) terms.learning_rates.push_back(rate);
+  terms.intent.auxiliary = (flags & 16) != 0;
   return terms;
 }
 

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "base/ids.h"
 #include "compress/options.h"
+#include "kernels/optimizer.h"
 #include "model/chunk_schedule.h"
 #include "net/wire/roll.h"
 
@@ -31,6 +32,16 @@ enum class Need : uint8_t {
   kAll,     // It waits for every worker.
 };
 
+// What a caller may say about a round, beyond its calls. Synchronous workers must all say the same.
+struct RoundIntent {
+  // The round is not a step of its own, but prepares the next. Shards hold its means.
+  bool auxiliary = false;
+  // Lines of text, which the library only compares.
+  std::string summary;
+  // By tensor, for kStepHeld. Workers may differ in their rounding.
+  std::vector<float> scales;
+};
+
 struct RoundTerms {
   // False while no worker has anything to send. A second kStart may turn it on in mid-round.
   bool upward = true;
@@ -38,11 +49,13 @@ struct RoundTerms {
   // suit.
   bool averages = true;
   // By group, as rank `proposer` set them.
-  std::vector<double> learning_rates;
+  std::vector<OptimizerSettings> optimizers;
   Rank proposer = 0;
   bool exact = false;         // No lossy codec may be used.
   float compute_seconds = 0;  // How long the proposer's step had run when it asked.
   Need need = Need::kAll;
+  RoundIntent intent;
+  Roll roll;  // A proposer sets it only to leave out workers that have joined in mid-step.
 
   // In kBegin only. An offer does not start the round, but puts its proposer on the roll.
   bool offer = false;
@@ -54,7 +67,6 @@ struct RoundTerms {
   double share = 0;       // Every tree may run at this multiple of its planned rate.
   ChunkSizes chunks;
   RoundCodecs codecs;
-  Roll roll;
 
   std::string Encode() const;
   static absl::StatusOr<RoundTerms> Decode(std::string_view bytes);

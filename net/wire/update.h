@@ -10,20 +10,22 @@ namespace banyan {
 
 enum class UpdateKind : uint16_t {
   kBegin,  // A round. Payload: its RoundTerms.
-  // value: a chunk. Payload: for a step, the mean in float32; for an all-reduce, in the tensor's
-  // type; otherwise the message of its one sender, who is in `ranks`.
+  // value: a chunk. Payload: for a step, the mean in float32, unless the shard holds it; for an
+  // all-reduce, in the tensor's type; otherwise the message of its one sender, who is in `ranks`.
   kChunk,
   kAsk,       // value: a chunk that nobody has pushed and somebody pulls.
   kRows,      // value: a table. Payload: Rows with their mean gradients, which wait for the next.
   kStepRows,  // All of the round's rows, at once.
   kComplete,  // The round.
   kGiveUp,    // round: one of the caller's, which will start over.
+  kWrite,     // Payload: a StateRequest that writes, with all that follows it.
 
   // A whole state, for a new standby or a new shard. value: a block or a table of the receiver's.
   kSteps,       // round: how many the block has had.
-  kAhead,       // round: one that was cut short. Payload: an ElementRun that has had its step.
+  kAhead,       // round: a step that was cut short. Payload: an ElementRun that has had it.
   kTableSteps,  // round: how many the table has had.
-  kWhole,       // round: how many are complete. value: whether the initial values have come.
+  // round: how many are complete. value: whether the initial values have come. Payload: Progress.
+  kWhole,
 
   // For a detached worker.
   kValue,    // value: a tensor. round: an offset in it. Payload: the bytes from there.

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "python/native/array.h"
+#include "python/native/fingerprint.h"
 #include "python/native/waiting.h"
 
 namespace banyan::python {
@@ -17,23 +18,52 @@ namespace {
 namespace nb = nanobind;
 using Settings = std::vector<std::string>;
 
-// Opens one of the library's objects, and closes it in the process that opened it. A forked child
-// has none of its threads.
+// A forked child has none of the library's threads, so whatever it waited for would never come.
+class OwnProcess {
+ public:
+  bool is_this() const { return getpid() == id_; }
+  void Require() const {
+    if (is_this()) return;
+    const nb::gil_scoped_acquire held;
+    nb::module_::import_("banyan._errors").attr("raise_in_child")();
+  }
+
+ private:
+  pid_t id_ = getpid();
+};
+
+// One of the library's objects, which only the process that opened it uses and closes.
 template <typename State>
-std::shared_ptr<State> Open(banyan_handle* (*open)(const char* const*, size_t, State**),
-                            void (*close)(State*), const Settings& settings) {
-  std::vector<const char*> texts;
-  texts.reserve(settings.size());
-  for (const std::string& text : settings) texts.push_back(text.c_str());
-  State* state = nullptr;
-  Wait(Start([&] { return open(texts.data(), texts.size(), &state); }));
-  return {state, [close, owner = getpid()](State* opened) {
-            if (getpid() == owner) close(opened);
-          }};
-}
+class Opened {
+ public:
+  Opened(banyan_handle* (*open)(const char* const*, size_t, State**), void (*close)(State*),
+         const Settings& settings) {
+    std::vector<const char*> texts;
+    texts.reserve(settings.size());
+    for (const std::string& text : settings) texts.push_back(text.c_str());
+    State* state = nullptr;
+    Wait(Start([&] { return open(texts.data(), texts.size(), &state); }));
+    state_ = {state, [close, process = process_](State* opened) {
+                if (process.is_this()) close(opened);
+              }};
+  }
+
+  State* get() const {
+    process_.Require();
+    return state_.get();
+  }
+  // For facts that need no thread.
+  const State* peek() const { return state_.get(); }
+  bool usable() const { return process_.is_this(); }
+
+ private:
+  OwnProcess process_;
+  std::shared_ptr<State> state_;
+};
 
 struct Outcome {
   Handle handle;
+  OwnProcess process;
 };
 
 void AbortAndDestroy(banyan_worker* worker) {
@@ -44,28 +74,32 @@ void AbortAndDestroy(banyan_worker* worker) {
 class Worker {
  public:
   // Name, array, stream, type, whether the array is the initial value, group, priority, exact,
-  // local.
-  using Tensor = std::tuple<std::string, Array, uintptr_t, int, bool, size_t, int, bool, bool>;
+  // local, scratch.
+  using Tensor =
+      std::tuple<std::string, Array, uintptr_t, int, bool, size_t, int, bool, bool, bool>;
   // These two have the fields of the library's.
   using Optimizer =
       std::tuple<int, double, double, double, double, bool, double, double, double, double, double>;
   using Table = std::tuple<std::string, int64_t, size_t, double, uint64_t, uint64_t>;
 
-  explicit Worker(const Settings& settings)
-      : state_(Open(banyan_join, AbortAndDestroy, settings)) {}
+  explicit Worker(const Settings& settings) : state_(banyan_join, AbortAndDestroy, settings) {}
 
   banyan_worker* get() const { return state_.get(); }
+  const banyan_worker* peek() const { return state_.peek(); }
+  void Abort() const {
+    if (state_.usable()) banyan_abort(get());
+  }
 
   void Declare(const std::vector<Tensor>& tensors, const std::vector<Optimizer>& optimizers,
-               const std::vector<Table>& tables) const {
+               const std::vector<Table>& tables, bool state_access) const {
     std::vector<std::vector<int64_t>> shapes;
     std::vector<banyan_tensor> plain;
-    for (const auto& [name, array, stream, type, initial, group, priority, exact, local] :
+    for (const auto& [name, array, stream, type, initial, group, priority, exact, local, scratch] :
          tensors) {
       const std::vector<int64_t>& shape = shapes.emplace_back(array.shape());
       plain.push_back({name.data(), name.size(), shape.data(), shape.size(), type, group, priority,
                        exact, initial, initial, array.data(), array.bytes(), AsStream(stream),
-                       array.gpu().has_value(), array.gpu().value_or(0), local});
+                       array.gpu().has_value(), array.gpu().value_or(0), local, scratch});
     }
     std::vector<banyan_optimizer> groups;
     groups.reserve(optimizers.size());
@@ -77,7 +111,7 @@ class Worker {
       plain_tables.push_back({name.data(), name.size(), width, group, scale, seed, max_bytes});
     Wait(Start([&] {
       return banyan_declare(get(), plain.data(), plain.size(), groups.data(), groups.size(),
-                            plain_tables.data(), plain_tables.size());
+                            plain_tables.data(), plain_tables.size(), state_access);
     }));
   }
 
@@ -94,31 +128,59 @@ class Worker {
                          static_cast<const uint64_t*>(keys.data()), keys.bytes() / sizeof(uint64_t),
                          rows.data(), rows.bytes());
     };
-    Handle handle;
-    {
-      const Blocking blocking;
-      handle = Own(call());
-    }
-    // Before any exception, since the lookup may be under way.
-    lent_.emplace_back(handle, rows);
-    if (PyErr_Occurred() != nullptr) throw nb::python_error();
-    return {handle};
+    return Request(call, keys, rows);
+  }
+
+  Outcome Access(int part, bool writes, const std::string& name, const Array& keys,
+                 const Array& data) {
+    const auto call = [&] {
+      return banyan_access(get(), part, writes, name.data(), name.size(),
+                           static_cast<const uint64_t*>(keys.data()),
+                           keys.bytes() / sizeof(uint64_t), data.data(), data.bytes());
+    };
+    return Request(call, keys, data);
+  }
+
+  void SetIntent(bool auxiliary, const std::string& summary,
+                 const std::vector<float>& scales) const {
+    Wait(Own(banyan_set_intent(get(), auxiliary, summary.data(), summary.size(), scales.data(),
+                               scales.size())));
+  }
+
+  void SetOptimizer(size_t group, const Optimizer& optimizer) const {
+    const auto plain = std::make_from_tuple<banyan_optimizer>(optimizer);
+    Wait(Own(banyan_set_optimizer(get(), group, &plain)));
   }
 
   // Dropping an array may run Python code, and so let another thread in.
   void ReleaseArrays() {
+    if (!state_.usable()) return;
     for (auto& loan : std::exchange(lent_, {})) {
       if (banyan_done(loan.first.get()) == 0) lent_.push_back(std::move(loan));
     }
   }
 
  private:
+  template <typename Call>
+  Outcome Request(const Call& call, const Array& keys, const Array& data) {
+    Handle handle;
+    {
+      const Blocking blocking;
+      handle = Own(call());
+    }
+    // Before any exception, since the request may be under way.
+    lent_.emplace_back(handle, keys);
+    lent_.emplace_back(handle, data);
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+    return {handle};
+  }
+
   static void* AsStream(uintptr_t stream) {
     return reinterpret_cast<void*>(stream);  // NOLINT(performance-no-int-to-ptr)
   }
 
   std::vector<std::pair<Handle, Array>> lent_;  // It outlives the worker that uses them.
-  std::shared_ptr<banyan_worker> state_;
+  Opened<banyan_worker> state_;
 };
 
 template <banyan_handle* (*kCall)(banyan_worker*)>
@@ -132,7 +194,7 @@ class Publisher {
   using Slice = std::tuple<std::string, std::string, std::vector<int64_t>, uint64_t, Array>;
 
   explicit Publisher(const Settings& settings)
-      : state_(Open(banyan_open_publisher, banyan_destroy_publisher, settings)) {}
+      : state_(banyan_open_publisher, banyan_destroy_publisher, settings) {}
 
   uint64_t Publish(const std::vector<Slice>& slices, std::optional<uint64_t> number) const {
     std::vector<banyan_slice> plain;
@@ -153,7 +215,7 @@ class Publisher {
   }
 
  private:
-  std::shared_ptr<banyan_publisher> state_;
+  Opened<banyan_publisher> state_;
 };
 
 nb::bytes Setting(const std::string& name) {
@@ -163,15 +225,23 @@ nb::bytes Setting(const std::string& name) {
   return nb::bytes(value);
 }
 
+void InitialRows(const Worker::Table& table, const Array& keys, const Array& rows) {
+  const auto& [name, width, group, scale, seed, max_bytes] = table;
+  const banyan_table plain{name.data(), name.size(), width, group, scale, seed, max_bytes};
+  banyan_initial_rows(&plain, static_cast<const uint64_t*>(keys.data()),
+                      keys.bytes() / sizeof(uint64_t), static_cast<float*>(rows.data()));
+}
+
 void BindWorker(nb::module_& module) {
   nb::class_<Worker>(module, "Worker")
       .def(nb::init<const Settings&>())
-      .def_prop_ro("rank", [](const Worker& worker) { return banyan_rank(worker.get()); })
-      .def_prop_ro("workers", [](const Worker& worker) { return banyan_workers(worker.get()); })
-      .def_prop_ro("round", [](const Worker& worker) { return banyan_round(worker.get()); })
-      .def_prop_ro("version", [](const Worker& worker) { return banyan_version(worker.get()); })
-      .def_prop_ro("joined_late",
-                   [](const Worker& worker) { return banyan_joined_late(worker.get()); })
+      .def_prop_ro("rank", [](const Worker& worker) { return banyan_rank(worker.peek()); })
+      .def_prop_ro("workers", [](const Worker& worker) { return banyan_workers(worker.peek()); })
+      .def_prop_ro("round", [](const Worker& worker) { return banyan_round(worker.peek()); })
+      .def_prop_ro("version", [](const Worker& worker) { return banyan_version(worker.peek()); })
+      .def_prop_ro("origin", [](const Worker& worker) { return banyan_origin(worker.peek()); })
+      .def_prop_ro("keeps_checkpoints",
+                   [](const Worker& worker) { return banyan_keeps_checkpoints(worker.peek()); })
       .def("attendance",
            [](const Worker& worker) {
              std::vector<int> by_rank(banyan_workers(worker.get()));
@@ -182,6 +252,10 @@ void BindWorker(nb::module_& module) {
       .def("declare", &Worker::Declare)
       .def("call", &Worker::Call)
       .def("rows", &Worker::Rows)
+      .def("access", &Worker::Access)
+      .def("set_intent", &Worker::SetIntent)
+      .def("set_optimizer", &Worker::SetOptimizer)
+      .def("follow", Started<banyan_follow>)
       .def("set_samples",
            [](const Worker& worker, double samples) {
              Wait(Own(banyan_set_samples(worker.get(), samples)));
@@ -196,9 +270,7 @@ void BindWorker(nb::module_& module) {
       .def("barrier", Started<banyan_barrier>)
       .def("checkpoint", Started<banyan_checkpoint>)
       .def("close", Started<banyan_close>)
-      .def(
-          "abort", [](const Worker& worker) { banyan_abort(worker.get()); },
-          nb::call_guard<nb::gil_scoped_release>());
+      .def("abort", &Worker::Abort, nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace
@@ -208,6 +280,9 @@ NB_MODULE(_native, module) {  // NOLINT
   nb::set_leak_warnings(false);
   InstallInterruptCheck();
   module.def("setting", Setting);
+  module.def("check_launcher", [] { Wait(Own(banyan_check_launcher())); });
+  module.def("initial_rows", InitialRows);
+  module.def("fingerprint", Fingerprint, nb::call_guard<nb::gil_scoped_release>());
   nb::class_<Array>(module, "Array")
       .def(nb::init<nb::handle>(), nb::arg().none())
       .def_prop_ro("shape", &Array::shape)
@@ -216,8 +291,15 @@ NB_MODULE(_native, module) {  // NOLINT
       .def_prop_ro("contiguous", &Array::contiguous)
       .def_prop_ro("writable", &Array::writable);
   nb::class_<Outcome>(module, "Outcome")
-      .def("wait", [](const Outcome& outcome) { Wait(outcome.handle); })
-      .def("done", [](const Outcome& outcome) { return banyan_done(outcome.handle.get()) != 0; });
+      .def("wait",
+           [](const Outcome& outcome) {
+             outcome.process.Require();
+             Wait(outcome.handle);
+           })
+      .def("done", [](const Outcome& outcome) {
+        outcome.process.Require();
+        return banyan_done(outcome.handle.get()) != 0;
+      });
   BindWorker(module);
   nb::class_<Publisher>(module, "Publisher")
       .def(nb::init<const Settings&>())

@@ -7,6 +7,7 @@
 #include "net/control/registration.h"
 #include "net/wire/round_terms.h"
 #include "net/wire/rows.h"
+#include "net/wire/state_request.h"
 #include "scheduler/plan_signer.h"
 
 namespace banyan {
@@ -16,7 +17,8 @@ uint32_t LargestFrame(const JobRecord& job) {
   size_t bytes =
       RoundTerms::DecodeStart(job.charter.terms()).value_or(RoundTerms()).chunks.most_bytes;
   if (!job.model) return bytes;
-  for (const TableSpec& table : job.model->tables) bytes = std::max(bytes, Rows::Bytes(table));
+  for (const TableSpec& table : job.model->tables)
+    bytes = std::max(bytes, Rows::Bytes(table) + sizeof(StateRequest));
   return bytes;
 }
 
@@ -106,7 +108,7 @@ absl::Status JobTrees::Publish() {
       .options = roster.options(),
       .lanes = job_.model ? job_.model->lanes() : 1,
       .chunk_bytes = LargestFrame(job_),
-      .has_rows = job_.model && !job_.model->tables.empty()};
+      .has_rows = job_.model && job_.model->has_request_lane()};
   const auto peer_at = [&](const TreeVertex& vertex) -> const Peer& {
     if (vertex.role == TreeVertex::Role::kRelay) return *relays_.at(vertex.node);
     return vertex.role == TreeVertex::Role::kShard ? *roster.Holder(roster.shards[vertex.index])

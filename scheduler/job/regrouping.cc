@@ -361,6 +361,7 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
   charter.set_terms(resumption.terms);
   charter.set_settled(resumption.settled.Encoded());
   charter.set_has_veterans(!workers.veterans.empty());
+  if (charter.has_veterans()) charter.set_newcomers(ranks.Without(workers.veterans).Encoded());
   if (!resumption.seeded) charter.set_seed_rank(ranks.front());
   if (ranks != workers.veterans || resumption.owes_catch_up || reloaded_ || taken_over_ ||
       !new_standbys_.empty()) {

@@ -24,6 +24,7 @@ Resumption Resumption::Find(Positions shards, Positions veterans, bool reloaded)
     found.seeded &= shard->seeded();
     found.owes_catch_up |= shard->owes_catch_up();
     found.fits_veterans &= shard->rounds() <= found.round + (has_begun(shard) ? 1 : 0);
+    found.fits_veterans &= !shard->lacks_means();
     if (!has_begun(shard)) continue;
     const bool open = shard->open() && !veterans.empty();
     if (open || (shard->stepped() && !found.repair)) found.terms = shard->terms();

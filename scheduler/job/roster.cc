@@ -37,7 +37,7 @@ std::array<std::string, 19> AsFlags(const proto::JobOptions& options) {
 
 std::string_view Have(const IndexSet& ranks) { return ranks.size() == 1 ? " has" : " have"; }
 
-auto Progress(const Peer& worker) {
+auto ProgressOf(const Peer& worker) {
   return std::tuple(worker.report.rounds_ended(), worker.report.calls_in_round());
 }
 
@@ -207,7 +207,7 @@ std::string Roster::DescribeStall(const proto::Stall& stall, const Peer& waiter)
                              std::pair(stall.after_rounds(), stall.number())
                        : report.rounds_ended() <= stall.number()) {
       unarrived.Add(IndexSet::Of(rank));
-      if (Progress(*worker) < Progress(waiter)) behind.Add(IndexSet::Of(rank));
+      if (ProgressOf(*worker) < ProgressOf(waiter)) behind.Add(IndexSet::Of(rank));
     }
   }
   if (!silent.empty()) return absl::StrCat(Describe(silent), Have(silent), " stopped answering");

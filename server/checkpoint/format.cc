@@ -59,9 +59,10 @@ auto ReadJson(std::string_view text, Read read) -> decltype(read(Json())) {
 Manifest::Tensor ReadTensor(const Json& json) {
   const std::optional<ElementType> type = ElementTypeOf(json.at("dtype").get<std::string>());
   Require(type.has_value(), "a dtype is unknown");
-  Manifest::Tensor tensor{
-      {.name = json.at("name").get<std::string>(), .type = type.value_or(ElementType())},
-      json.at("optimizer").get<std::string>()};
+  Manifest::Tensor tensor{{.name = json.at("name").get<std::string>(),
+                           .type = type.value_or(ElementType()),
+                           .exact = true},
+                          json.at("optimizer").get<std::string>()};
   for (const Json& extent : List(json, "shape"))
     tensor.spec.shape.push_back(static_cast<int64_t>(Number(extent)));
   return tensor;
@@ -107,8 +108,9 @@ const char* OptimizerOf(const Model& model, uint32_t group) {
 
 Manifest Manifest::Of(const Model& model) {
   Manifest manifest;
-  for (const TensorSpec& tensor : model.tensors)
-    manifest.tensors.push_back({tensor, OptimizerOf(model, tensor.group)});
+  for (const TensorSpec& tensor : model.tensors) {
+    if (!tensor.scratch) manifest.tensors.push_back({tensor, OptimizerOf(model, tensor.group)});
+  }
   for (const TableSpec& table : model.tables)
     manifest.tables.push_back({table, OptimizerOf(model, table.group)});
   return manifest;
@@ -186,6 +188,12 @@ absl::StatusOr<ShardIndex> ShardIndex::Parse(std::string_view text, const Manife
       Require(rows.count == 0 || (rows.arrays[kKeys] && rows.arrays[kRowValues]),
               "a table's rows are missing");
     }
+    if (json.contains("progress")) {
+      const Json& in = json.at("progress");
+      index.progress = {Number(in.at("steps")), Number(in.at("first_own_round")),
+                        in.at("mid_step").get<bool>(), in.at("from_file").get<bool>(),
+                        in.at("loading").get<bool>()};
+    }
     return index;
   });
 }
@@ -210,6 +218,13 @@ std::string ShardIndex::Text() const {
   for (const auto& [count, steps, arrays] : tables)
     json["tables"].push_back(
         WithSpans({{"rows", count}, {"steps", steps}}, arrays, kRowArrayNames));
+  if (progress) {
+    json["progress"] = {{"steps", progress->steps},
+                        {"first_own_round", progress->first_own_round},
+                        {"mid_step", progress->mid_step},
+                        {"from_file", progress->from_file},
+                        {"loading", progress->loading}};
+  }
   return json.dump() + "\n";
 }
 

@@ -14,6 +14,7 @@
 #include "model/layout.h"
 #include "model/model.h"
 #include "model/safetensors.h"
+#include "net/wire/state_request.h"
 #include "server/state/snapshot.h"
 
 namespace banyan {
@@ -77,7 +78,8 @@ struct ShardIndex {
 
   std::array<FileFacts, kRowsFile + 1> files;
   std::vector<Piece> pieces;
-  std::vector<Rows> tables;  // In the manifest's order.
+  std::vector<Rows> tables;          // In the manifest's order.
+  std::optional<Progress> progress;  // Without it, every round has been a step.
 };
 
 // CRC-32C, going on from that of what came before.

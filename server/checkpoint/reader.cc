@@ -49,6 +49,7 @@ absl::Status CheckpointReader::ReadIndexes() {
     if (Checksum(text) != manifest_.index_checksums[shard]) return Altered(IndexName(shard));
     const absl::StatusOr<ShardIndex> index = ShardIndex::Parse(text, manifest_, shard);
     if (!index.ok()) return WithContext(index.status(), IndexName(shard));
+    progress_ = index->progress.value_or(Progress{.steps = manifest_.rounds});
     facts_.push_back(index->files);
     rows_.push_back(index->tables);
     for (const ShardIndex::Piece& piece : index->pieces)

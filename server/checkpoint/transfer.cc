@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/btree_map.h"
@@ -30,6 +32,23 @@ absl::Status Lacks(const TensorSpec& tensor) {
   return absl::FailedPreconditionError(absl::StrCat("it lacks tensor ", Quoted(tensor.name)));
 }
 
+// Checkpoints and exports may hold a PyTorch model's integer buffers as float32.
+bool IsWidenedInteger(ElementType stored, ElementType declared) {
+  return stored == ElementType::kFloat32 && declared >= ElementType::kInt64;
+}
+
+// Integers are little-endian, so the low bytes of a 64-bit one are the narrower one.
+absl::Status ToIntegers(std::span<const float> floats, const TensorSpec& tensor, std::byte* out) {
+  const size_t size = ElementSize(tensor.type);
+  for (const float value : floats) {
+    if (!(std::abs(value) < 0x1p62F) || value != std::trunc(value))
+      return Differs(tensor, absl::StrCat("F32 with the value ", value), DtypeOf(tensor.type));
+    const auto whole = static_cast<int64_t>(value);
+    std::memcpy(std::exchange(out, out + size), &whole, size);
+  }
+  return absl::OkStatus();
+}
+
 // For each declared tensor, its number in the checkpoint.
 absl::StatusOr<std::vector<uint32_t>> Match(const Manifest& stored, const Model& model) {
   absl::btree_map<std::string_view, uint32_t> unmatched;
@@ -43,8 +62,10 @@ absl::StatusOr<std::vector<uint32_t>> Match(const Manifest& stored, const Model&
   for (const Manifest::Tensor& tensor : Manifest::Of(model).tensors) {
     const auto match = unmatched.extract(tensor.spec.name);
     if (!match) return Lacks(tensor.spec);
-    const std::string theirs = describe(stored.tensors[match.mapped()]);
-    if (theirs != describe(tensor)) return Differs(tensor.spec, theirs, describe(tensor));
+    Manifest::Tensor theirs = stored.tensors[match.mapped()];
+    if (IsWidenedInteger(theirs.spec.type, tensor.spec.type)) theirs.spec.type = tensor.spec.type;
+    if (describe(theirs) != describe(tensor))
+      return Differs(tensor.spec, describe(stored.tensors[match.mapped()]), describe(tensor));
     numbers.push_back(match.mapped());
   }
   if (unmatched.empty()) return numbers;
@@ -56,15 +77,23 @@ absl::Status RestoreArray(CheckpointReader& checkpoint, const ShardIndex::Piece&
                           StateArray array, BlockStore& store, uint32_t index) {
   const Block& block = store.blocks()[index];
   BANYAN_ASSIGN_OR_RETURN(const std::span<std::byte> place, store.ArrayToChange(index, array));
-  const uint64_t size = place.size() / block.count;
+  const TensorSpec& tensor = store.model().tensors[block.tensor];
+  const bool widened =
+      IsWidenedInteger(checkpoint.manifest().tensors[piece.block.tensor].spec.type, tensor.type);
+  const uint64_t own_size = place.size() / block.count;
+  const uint64_t size = widened ? sizeof(float) : own_size;
   // In bytes from the start of the tensor.
   const uint64_t start = block.offset * size;
   return checkpoint.Read(piece, array, [&](uint64_t offset, std::string_view run) {
     const uint64_t run_start = piece.block.offset * size + offset;
     const uint64_t from = std::max(run_start, start);
-    const uint64_t to = std::min(run_start + run.size(), start + place.size());
-    if (from < to) std::memcpy(&place[from - start], &run[from - run_start], to - from);
-    return absl::OkStatus();
+    const uint64_t to = std::min(run_start + run.size(), start + block.count * size);
+    if (from >= to) return absl::OkStatus();
+    std::vector<float> floats(widened ? (to - from) / size : 0);
+    std::byte* const own = &place[(from - start) / size * own_size];
+    std::memcpy(widened ? static_cast<void*>(floats.data()) : own, &run[from - run_start],
+                to - from);
+    return ToIntegers(floats, tensor, own);
   });
 }
 
@@ -89,7 +118,7 @@ absl::Status RestoreBlock(CheckpointReader& checkpoint, uint32_t tensor, BlockSt
     for (const ElementRun& run : piece.ahead) {
       const ElementRun own{std::max(run.first, block.offset),
                            std::min(run.end, block.offset + block.count)};
-      if (own.first < own.end) store.NoteStepped(index, checkpoint.manifest().rounds, own);
+      if (own.first < own.end) store.NoteStepped(index, checkpoint.progress().steps, own);
     }
   }
   return absl::OkStatus();
@@ -169,7 +198,9 @@ absl::Status SeedBlock(const File& file, const StoredTensor& stored, BlockStore&
   const Block& block = store.blocks()[index];
   const TensorSpec& tensor = store.model().tensors[block.tensor];
   const std::optional<ElementType> type = ElementTypeOf(stored.dtype);
-  if (!type || stored.shape != tensor.shape) {
+  const bool converts = type && (*type == tensor.type || IsWidenedInteger(*type, tensor.type) ||
+                                 (IsComputable(*type) && IsComputable(tensor.type)));
+  if (!type || !converts || stored.shape != tensor.shape) {
     return Differs(tensor, Describe(stored.dtype, stored.shape),
                    Describe(DtypeOf(tensor.type), tensor.shape));
   }
@@ -183,7 +214,12 @@ absl::Status SeedBlock(const File& file, const StoredTensor& stored, BlockStore&
     run.resize(floats.size() * ElementSize(*type));
     BANYAN_RETURN_IF_ERROR(file.Read(start + first * ElementSize(*type), run));
     Widen(*type, {run.data(), 1}, floats.data(), floats.size());
-    Narrow(floats.data(), tensor.type, &values[first * ElementSize(tensor.type)], floats.size());
+    std::byte* const out = &values[first * ElementSize(tensor.type)];
+    if (IsComputable(tensor.type)) {
+      Narrow(floats.data(), tensor.type, out, floats.size());
+    } else {
+      BANYAN_RETURN_IF_ERROR(ToIntegers(floats, tensor, out));
+    }
   }
   return absl::OkStatus();
 }
@@ -220,7 +256,7 @@ absl::Status RestoreStore(CheckpointReader& checkpoint, BlockStore& store) {
                           Match(checkpoint.manifest(), store.model()));
   for (uint32_t index = 0; index < store.blocks().size(); ++index) {
     const Block& block = store.blocks()[index];
-    if (block.shard != store.shard()) continue;
+    if (block.shard != store.shard() || store.model().tensors[block.tensor].scratch) continue;
     BANYAN_RETURN_IF_ERROR(RestoreBlock(checkpoint, numbers[block.tensor], store, index));
   }
   return RestoreTables(checkpoint, store);
@@ -231,7 +267,9 @@ absl::Status SeedStore(const std::filesystem::path& model_file, BlockStore& stor
   BANYAN_ASSIGN_OR_RETURN(const std::vector<StoredTensor> all, ReadSafetensorsHeader(file));
   absl::flat_hash_map<std::string_view, const StoredTensor*> by_name;
   for (const StoredTensor& stored : all) by_name[stored.name] = &stored;
-  const auto is_there = [&](const TensorSpec& tensor) { return by_name.contains(tensor.name); };
+  const auto is_there = [&](const TensorSpec& tensor) {
+    return !tensor.scratch && by_name.contains(tensor.name);
+  };
   bool any = std::ranges::any_of(store.model().tensors, is_there);
   for (uint32_t table = 0; table < store.model().tables.size(); ++table) {
     const auto keys = by_name.find(StoredRows(store.model().tables[table], kKeys, 0).name);

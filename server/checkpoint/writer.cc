@@ -143,9 +143,11 @@ absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Sn
   std::error_code error;
   fs::create_directories(draft.path(), error);
   if (error) return FileError(error.value(), "make", draft.path());
-  ShardIndex index;
-  for (const BlockState& state : snapshot.blocks())
+  ShardIndex index{.progress = part.progress};
+  for (const BlockState& state : snapshot.blocks()) {
+    if (part.tensors[part.blocks[state.block].tensor].scratch) break;  // Those come last.
     index.pieces.push_back({part.blocks[state.block], state.steps, state.ahead});
+  }
   for (const StateArray array : kStateArrays)
     BANYAN_RETURN_IF_ERROR(WriteArray(draft, part, snapshot, array, index));
   BANYAN_RETURN_IF_ERROR(WriteRows(draft, part, snapshot, index));
@@ -155,7 +157,8 @@ absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Sn
   return Checksum(text);
 }
 
-absl::Status CommitDraft(const Draft& draft, const Manifest& manifest, uint32_t keep) {
+absl::Status CommitDraft(const Draft& draft, const Manifest& manifest, uint32_t keep,
+                         uint64_t first_own_round) {
   for (uint32_t shard = 0; shard < manifest.index_checksums.size(); ++shard) {
     if (File::Open(draft.path() / IndexName(shard)).ok()) continue;
     return absl::FailedPreconditionError(
@@ -178,7 +181,8 @@ absl::Status CommitDraft(const Draft& draft, const Manifest& manifest, uint32_t 
 
   uint32_t kept = 0;
   for (const uint64_t rounds : ListCheckpoints(draft.folder).value_or(std::vector<uint64_t>())) {
-    if (rounds <= manifest.rounds && ++kept > keep) Hide(draft, rounds);
+    if (rounds >= first_own_round && rounds <= manifest.rounds && ++kept > keep)
+      Hide(draft, rounds);
   }
   DiscardDraft(draft);
   return absl::OkStatus();

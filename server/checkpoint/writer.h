@@ -26,13 +26,16 @@ struct ShardPart {
   std::vector<TensorSpec> tensors;
   std::vector<Block> blocks;
   std::vector<TableSpec> tables;
+  std::optional<Progress> progress;  // As in a ShardIndex.
 };
 
 // Returns the checksum of the shard's index.
 absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Snapshot& snapshot);
 
-// Also removes all but the newest `keep` of this checkpoint and those before it.
-absl::Status CommitDraft(const Draft& draft, const Manifest& manifest, uint32_t keep);
+// Also removes all but the newest `keep` of this checkpoint and those before it, back to
+// `first_own_round`.
+absl::Status CommitDraft(const Draft& draft, const Manifest& manifest, uint32_t keep,
+                         uint64_t first_own_round = 0);
 
 void DiscardDraft(const Draft& draft);
 

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "kernels/copy.h"
 #include "kernels/sum.h"
+#include "net/wire/frame.h"
 
 namespace banyan {
 namespace {
@@ -55,9 +56,10 @@ uint64_t BlockStore::BytesOfBlocks(bool steps_on_host) const {
   for (const Block& block : blocks_) {
     const TensorSpec& tensor = model().tensors[block.tensor];
     const bool stepped = !model().optimizers.empty();
-    if (block.shard != shard() || (!stepped && !tensor.has_initial_value)) continue;
+    if (block.shard != shard() || tensor.scratch || (!stepped && !tensor.has_initial_value))
+      continue;
     bytes += block.count * ElementSize(tensor.type);
-    if (!stepped || !steps_on_host) continue;
+    if (!stepped || !steps_on_host || !IsComputable(tensor.type)) continue;
     const int masters = tensor.type == ElementType::kFloat32 ? 0 : 1;
     bytes += block.count * sizeof(float) * (masters + model().optimizers[tensor.group].moments());
   }
@@ -73,8 +75,9 @@ absl::Status BlockStore::CheckFits(bool steps_on_host) const {
 }
 
 size_t BlockStore::ElementBytes(uint32_t block, StateArray array) const {
-  return array == kValues ? ElementSize(model().tensors[blocks_[block].tensor].type)
-                          : sizeof(float);
+  return array == kValues || array == kHeldMean
+             ? ElementSize(model().tensors[blocks_[block].tensor].type)
+             : sizeof(float);
 }
 
 absl::Status BlockStore::Take(uint32_t block, StateArray array) {
@@ -146,21 +149,49 @@ absl::StatusOr<Payload> BlockStore::ValueToChange(const Chunk& chunk) {
 absl::Status BlockStore::Assign(const Chunk& chunk, const std::byte* value) {
   BANYAN_ASSIGN_OR_RETURN(const Payload kept, ValueToChange(chunk));
   CopyChunk(value, kept.data(), kept.size(), Reuse::kSoon);
+  states_[chunk.block].noted.clear();  // What a step had done to the old value is gone.
   if (!Has(chunk.block, kMaster)) return absl::OkStatus();
   BANYAN_ASSIGN_OR_RETURN(float* master, FloatsToChange(chunk, kMaster));
   Widen(model().tensors[chunk.tensor].type, {value, 1}, master, chunk.count);
   return absl::OkStatus();
 }
 
-uint64_t BlockStore::StepNumber(uint32_t block, uint64_t round) {
+absl::Status BlockStore::Hold(const Chunk& chunk, const std::byte* mean) {
+  BANYAN_ASSIGN_OR_RETURN(
+      std::byte * place,
+      ToChange(chunk.block, kHeldMean, chunk.offset - blocks_[chunk.block].offset, chunk.count));
+  CopyChunk(mean, place, chunk.count * ElementBytes(chunk.block, kHeldMean), Reuse::kLate);
+  return absl::OkStatus();
+}
+
+absl::Status BlockStore::ScaleHeld(const Chunk& chunk, float scale, float* out) const {
+  const std::span<const std::byte> held =
+      Read(chunk.block, kHeldMean, chunk.offset - blocks_[chunk.block].offset, chunk.count);
+  if (held.empty()) return ProtocolError("a step needs a mean that the shard does not hold");
+  Widen(model().tensors[chunk.tensor].type, {held.data(), scale}, out, chunk.count);
+  return absl::OkStatus();
+}
+
+std::span<const std::byte> BlockStore::Read(uint32_t block, StateArray array, uint64_t first,
+                                            uint64_t count) const {
+  if (!Has(block, array)) return {};
+  const size_t size = ElementBytes(block, array);
+  return {states_[block].starts[array] + first * size, count * size};
+}
+
+void BlockStore::ForgetStepped() {
+  for (State& state : states_) state.stepped_in = UINT64_MAX;
+}
+
+uint64_t BlockStore::StepNumber(uint32_t block, uint64_t step) {
   State& state = states_[block];
-  if (std::exchange(state.stepped_in, round) == round) return state.steps;
+  if (std::exchange(state.stepped_in, step) == step) return state.steps;
   state.noted.clear();
   return ++state.steps;
 }
 
-void BlockStore::NoteStepped(uint32_t block, uint64_t round, ElementRun run) {
-  StepNumber(block, round);
+void BlockStore::NoteStepped(uint32_t block, uint64_t step, ElementRun run) {
+  StepNumber(block, step);
   std::vector<ElementRun>& runs = states_[block].noted;
   const auto from = std::ranges::lower_bound(runs, run.first, {}, &ElementRun::end);
   const auto to = std::ranges::upper_bound(runs, run.end, {}, &ElementRun::first);
@@ -168,9 +199,9 @@ void BlockStore::NoteStepped(uint32_t block, uint64_t round, ElementRun run) {
   runs.insert(runs.erase(from, to), run);
 }
 
-absl::InlinedVector<Chunk, 1> BlockStore::StillToStep(const Chunk& chunk, uint64_t round) const {
+absl::InlinedVector<Chunk, 1> BlockStore::StillToStep(const Chunk& chunk, uint64_t step) const {
   const State& state = states_[chunk.block];
-  if (state.stepped_in != round) return {chunk};
+  if (state.stepped_in != step) return {chunk};
   absl::InlinedVector<Chunk, 1> parts;
   const uint64_t end = chunk.offset + chunk.count;
   for (uint64_t first = chunk.offset; first < end;) {
@@ -185,7 +216,7 @@ absl::InlinedVector<Chunk, 1> BlockStore::StillToStep(const Chunk& chunk, uint64
   return parts;
 }
 
-absl::Status BlockStore::Step(const Chunk& chunk, uint64_t round, const OptimizerSettings& settings,
+absl::Status BlockStore::Step(const Chunk& chunk, uint64_t step, const OptimizerSettings& settings,
                               const float* gradient) {
   const ElementType type = model().tensors[chunk.tensor].type;
   const bool half = type != ElementType::kFloat32;
@@ -201,7 +232,7 @@ absl::Status BlockStore::Step(const Chunk& chunk, uint64_t round, const Optimize
   if (settings.moments() >= 2) {
     BANYAN_ASSIGN_OR_RETURN(arrays.second_moment, FloatsToChange(chunk, kSecondMoment));
   }
-  OptimizerStep(settings, StepNumber(chunk.block, round), arrays);
+  OptimizerStep(settings, StepNumber(chunk.block, step), arrays);
   if (half) Narrow(arrays.parameters, type, value.data(), chunk.count);
   return absl::OkStatus();
 }
@@ -220,8 +251,7 @@ bool BlockStore::StepRows(uint32_t table, const Rows& gradients,
     const uint64_t most = rows.spec().max_bytes / shards() / rows.row_cost();
     room = std::min(room, most - std::min(most, rows.rows()));
   }
-  return rows.Step(gradients.keys, gradients.values, settings, room,
-                   snapshot_ && !snapshot_->cancelled() ? snapshot_.get() : nullptr);
+  return rows.Step(gradients.keys, gradients.values, settings, room, snapshot());
 }
 
 absl::StatusOr<std::span<std::byte>> BlockStore::ArrayToChange(uint32_t block, StateArray array) {
@@ -229,17 +259,14 @@ absl::StatusOr<std::span<std::byte>> BlockStore::ArrayToChange(uint32_t block, S
   return std::span(start, blocks_[block].count * ElementBytes(block, array));
 }
 
-std::vector<BlockState> BlockStore::States(uint64_t rounds) {
+std::vector<BlockState> BlockStore::States(uint64_t steps) {
   std::vector<BlockState> all;
   for (uint32_t block = 0; block < blocks_.size(); ++block) {
     if (!Has(block, kValues)) continue;
     if (Has(block, kMaster)) MakeMaster(block, 0, blocks_[block].count);
-    BlockState& state = all.emplace_back(block, states_[block].steps);
-    if (states_[block].stepped_in == rounds) {
-      --state.steps;
-      state.ahead = states_[block].noted;
-    }
-    for (const StateArray array : kStateArrays) {
+    BlockState& state = all.emplace_back(block, StepsBefore(block, steps));
+    if (states_[block].stepped_in == steps) state.ahead = states_[block].noted;
+    for (const StateArray array : kLiveArrays) {
       if (!Has(block, array)) continue;
       state.arrays[array] = {states_[block].starts[array],
                              blocks_[block].count * ElementBytes(block, array)};
@@ -248,12 +275,12 @@ std::vector<BlockState> BlockStore::States(uint64_t rounds) {
   return all;
 }
 
-std::shared_ptr<Snapshot> BlockStore::TakeSnapshot(uint64_t rounds) {
+std::shared_ptr<Snapshot> BlockStore::TakeSnapshot(uint64_t steps) {
   if (snapshot_) snapshot_->Cancel();
   std::vector<TableState> tables;
   tables.reserve(tables_.size());
   for (const RowTable& table : tables_) tables.push_back(table.State());
-  snapshot_ = std::make_shared<Snapshot>(States(rounds), std::move(tables));
+  snapshot_ = std::make_shared<Snapshot>(States(steps), std::move(tables));
   return {snapshot_.get(), [kept = snapshot_](Snapshot* /*same*/) { kept->Cancel(); }};
 }
 

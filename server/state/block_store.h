@@ -48,9 +48,15 @@ class BlockStore {
   absl::StatusOr<Payload> ValueToChange(const Chunk& chunk);
   // Replaces the value, and keeps the optimizer's state.
   absl::Status Assign(const Chunk& chunk, const std::byte* value);
-  // The number of the block's step in this round, from 1.
-  uint64_t StepNumber(uint32_t block, uint64_t round);
-  absl::Status Step(const Chunk& chunk, uint64_t round, const OptimizerSettings& settings,
+  // Keeps the mean of an all-reduce, which is in the tensor's type.
+  absl::Status Hold(const Chunk& chunk, const std::byte* mean);
+  // Writes that mean times `scale`.
+  absl::Status ScaleHeld(const Chunk& chunk, float scale, float* out) const;
+
+  // From here on, `step` is the job's step, as Progress counts them. This gives the block's own
+  // count within it, from 1.
+  uint64_t StepNumber(uint32_t block, uint64_t step);
+  absl::Status Step(const Chunk& chunk, uint64_t step, const OptimizerSettings& settings,
                     const float* gradient);
 
   RowTable& table(uint32_t number) { return tables_[number]; }
@@ -59,44 +65,60 @@ class BlockStore {
   // Returns false where the table is full, and some new key has got no row.
   bool StepRows(uint32_t table, const Rows& gradients, const OptimizerSettings& settings);
 
-  // For a round that was cut short, and that may start over with other chunks on other shards.
-  void NoteStepped(uint32_t block, uint64_t round, ElementRun run);
+  // For a step that was cut short, and that may start over with other chunks on other shards.
+  void NoteStepped(uint32_t block, uint64_t step, ElementRun run);
   // The parts of the chunk that have not been noted.
-  absl::InlinedVector<Chunk, 1> StillToStep(const Chunk& chunk, uint64_t round) const;
+  absl::InlinedVector<Chunk, 1> StillToStep(const Chunk& chunk, uint64_t step) const;
+  // The next step then reaches every element, whatever its number.
+  void ForgetStepped();
+  // How many whole steps the block has had before this one of the job's.
+  uint64_t StepsBefore(uint32_t block, uint64_t step) const {
+    return states_[block].steps - (states_[block].stepped_in == step ? 1 : 0);
+  }
 
   // The whole state, between rounds. A master starts as the values, and the rest as zeros.
   bool Has(uint32_t block, StateArray array) const {
     return states_[block].starts[array] != nullptr;
   }
   absl::StatusOr<std::span<std::byte>> ArrayToChange(uint32_t block, StateArray array);
+  // These two count elements from the start of the block. The first gives nothing for an array
+  // that is still all zeros.
+  std::span<const std::byte> Read(uint32_t block, StateArray array, uint64_t first,
+                                  uint64_t count) const;
+  absl::StatusOr<std::byte*> ToChange(uint32_t block, StateArray array, uint64_t first,
+                                      uint64_t count);
+  size_t ElementBytes(uint32_t block, StateArray array) const;
+  void SetSteps(uint32_t block, uint64_t steps) { states_[block].steps = steps; }
+  void ClearTable(uint32_t table) { tables_[table].Clear(snapshot()); }
+  // The snapshot that a change to a table's rows must tell. Otherwise null.
+  Snapshot* snapshot() const {
+    return snapshot_ && !snapshot_->cancelled() ? snapshot_.get() : nullptr;
+  }
   void RaiseSteps(uint32_t block, uint64_t steps) {
     states_[block].steps = std::max(states_[block].steps, steps);
   }
-  // Of this shard's blocks that have any, after this many whole rounds.
-  std::vector<BlockState> States(uint64_t rounds);
+  // Of this shard's blocks that have any, after this many whole steps.
+  std::vector<BlockState> States(uint64_t steps);
   // It replaces the last one, which is cancelled. So is this one when its last holder lets go.
-  std::shared_ptr<Snapshot> TakeSnapshot(uint64_t rounds);
+  std::shared_ptr<Snapshot> TakeSnapshot(uint64_t steps);
 
  private:
   class SharedArray;
 
   struct State {
     Payload values;  // For float32 they are the master as well.
-    std::array<ZeroedArray, kStateArrays.size()> arrays;
-    std::array<std::byte*, kStateArrays.size()> starts{};
+    std::array<ZeroedArray, kLiveArrays.size()> arrays;
+    std::array<std::byte*, kLiveArrays.size()> starts{};
     std::vector<bool> widened;  // The pieces of the master that have been made from the values.
     uint64_t steps = 0;
     uint64_t stepped_in = UINT64_MAX;
-    std::vector<ElementRun> noted;  // In that round. In order, and apart.
+    std::vector<ElementRun> noted;  // In that step. In order, and apart.
   };
 
   uint64_t BytesOfBlocks(bool steps_on_host) const;
-  size_t ElementBytes(uint32_t block, StateArray array) const;
   absl::Status Take(uint32_t block, StateArray array);
-  // These two count elements from the start of the block.
+  // It counts elements from the start of the block.
   void MakeMaster(uint32_t block, uint64_t first, uint64_t count);
-  absl::StatusOr<std::byte*> ToChange(uint32_t block, StateArray array, uint64_t first,
-                                      uint64_t count);
   absl::StatusOr<float*> FloatsToChange(const Chunk& chunk, StateArray array);
 
   const Options options_;

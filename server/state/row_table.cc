@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <ranges>
 #include <utility>
 
 #include "base/random.h"
@@ -49,14 +50,9 @@ void RowTable::Find(std::span<const uint64_t> keys, int arrays, uint32_t* rows) 
   }
 }
 
-void RowTable::Initialize(uint64_t key, float* values) const {
-  const uint64_t stream = RandomBits(RandomBits(spec_.seed, 0), key);
-  for (int64_t column = 0; column < spec_.width; column += 2) {
-    const uint64_t bits = RandomBits(stream, column);
-    // Adding 0 keeps a scale of 0 from giving negative zeros.
-    values[column] = spec_.scale * SignedUnit(bits) + 0;
-    if (column + 1 < spec_.width) values[column + 1] = spec_.scale * SignedUnit(bits >> 32) + 0;
-  }
+void RowTable::Initialize(uint64_t key, RowArray array, float* out) const {
+  if (array == kRowValues) return InitialRow(spec_, key, out);
+  std::fill_n(out, spec_.width, array == kRowFirstMoment ? initial_sum_ : 0);
 }
 
 void RowTable::Read(std::span<const uint64_t> keys, float* out) const {
@@ -66,7 +62,7 @@ void RowTable::Read(std::span<const uint64_t> keys, float* out) const {
     Find(batch, kRowValues + 1, rows.data());
     for (size_t index = 0; index < batch.size(); ++index, out += spec_.width) {
       if (rows[index] == kNone) {
-        Initialize(batch[index], out);
+        Initialize(batch[index], kRowValues, out);
       } else {
         std::memcpy(out, At(rows[index], kRowValues), spec_.row_bytes());
       }
@@ -90,7 +86,8 @@ uint32_t RowTable::Make(uint64_t key) {
   const auto [entry, added] = index_[PartOf(key)].try_emplace(key, rows_);
   if (!added) return entry->second;
   std::memcpy(At(rows_, kKeys), &key, sizeof key);
-  if (initial_sum_ != 0) std::fill_n(Floats(rows_, kRowFirstMoment), spec_.width, initial_sum_);
+  for (int array = kRowValues; array < arrays_; ++array)
+    Initialize(key, kRowArrays[array], Floats(rows_, kRowArrays[array]));
   return rows_++;
 }
 
@@ -109,10 +106,9 @@ bool RowTable::Step(std::span<const uint64_t> keys, const float* gradients,
       const uint32_t row = fresh && rows_ < most_rows ? Make(batch[index]) : rows[index];
       all &= row != kNone;
       if (row == kNone) continue;
-      const OptimizerArrays& step = steps[count++] = {
-          Floats(row, kRowValues), Floats(row, kRowFirstMoment), Floats(row, kRowSecondMoment),
-          gradients + (first + index) * spec_.width, static_cast<size_t>(spec_.width)};
-      if (fresh) Initialize(batch[index], step.parameters);
+      steps[count++] = {Floats(row, kRowValues), Floats(row, kRowFirstMoment),
+                        Floats(row, kRowSecondMoment), gradients + (first + index) * spec_.width,
+                        static_cast<size_t>(spec_.width)};
       for (int array = kRowValues; snapshot != nullptr && !fresh && array < arrays_; ++array) {
         snapshot->Preserve(slabs_[row >> slab_bits_].starts[array], OffsetOf(row, kRowValues),
                            spec_.row_bytes());
@@ -131,6 +127,42 @@ TableState RowTable::State() const {
       state.arrays[array].emplace_back(At(first, array), count * BytesIn(array));
   }
   return state;
+}
+
+uint64_t RowTable::KeyAt(uint64_t row) const {
+  uint64_t key = 0;
+  std::memcpy(&key, At(row, kKeys), sizeof key);
+  return key;
+}
+
+void RowTable::ReadRow(uint64_t key, RowArray array, float* out) const {
+  uint32_t row = kNone;
+  Find({&key, 1}, 0, &row);
+  if (row == kNone) return Initialize(key, array, out);
+  std::memcpy(out, At(row, array), spec_.row_bytes());
+}
+
+bool RowTable::WriteRow(uint64_t key, RowArray array, const float* values, bool has_room,
+                        Snapshot* snapshot) {
+  uint32_t row = kNone;
+  Find({&key, 1}, 0, &row);
+  if (row == kNone && has_room) row = Make(key);
+  if (row == kNone) return false;
+  if (snapshot != nullptr)
+    snapshot->Preserve(slabs_[row >> slab_bits_].starts[array], OffsetOf(row, array),
+                       spec_.row_bytes());
+  std::memcpy(At(row, array), values, spec_.row_bytes());
+  return true;
+}
+
+void RowTable::Clear(Snapshot* snapshot) {
+  if (snapshot != nullptr) {
+    const TableState state = State();
+    for (const std::span<std::byte> part : state.arrays | std::views::join)
+      snapshot->Preserve(part.data(), 0, part.size());
+  }
+  for (Index& part : index_) part.clear();
+  rows_ = 0;
 }
 
 absl::Status RowTable::Intake::TakeKeys(std::string_view bytes, uint64_t room) {

@@ -40,6 +40,18 @@ class RowTable {
 
   TableState State() const;
 
+  // A worker's access, one row at a time. `snapshot` may be null.
+  uint64_t steps() const { return steps_; }
+  void SetSteps(uint64_t steps) { steps_ = steps; }
+  bool Keeps(RowArray array) const { return array < arrays_; }
+  uint64_t KeyAt(uint64_t row) const;
+  void ReadRow(uint64_t key, RowArray array, float* out) const;
+  // Returns false where the key has no row, and cannot get one.
+  bool WriteRow(uint64_t key, RowArray array, const float* values, bool has_room,
+                Snapshot* snapshot);
+  // Removes all rows. Their memory stays, for the next ones.
+  void Clear(Snapshot* snapshot);
+
   // Takes in those of another table's rows that belong to this shard, array by array.
   class Intake {
    public:
@@ -83,9 +95,10 @@ class RowTable {
   }
   // Also starts to load the first `arrays` of each row that it finds.
   void Find(std::span<const uint64_t> keys, int arrays, uint32_t* rows) const;
-  // Its values are left to the caller. kNone where the system has no memory.
+  // The row starts as Initialize says. kNone where the system has no memory.
   uint32_t Make(uint64_t key);
-  void Initialize(uint64_t key, float* values) const;
+  // Writes what the array holds for a key that has had no step.
+  void Initialize(uint64_t key, RowArray array, float* out) const;
 
   TableSpec spec_;
   int arrays_;

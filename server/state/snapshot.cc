@@ -9,7 +9,7 @@ namespace banyan {
 Snapshot::Snapshot(std::vector<BlockState> blocks, std::vector<TableState> tables)
     : blocks_(std::move(blocks)), tables_(std::move(tables)) {
   for (const BlockState& block : blocks_) {
-    for (const std::span<std::byte> array : block.arrays) Cover(array);
+    for (const StateArray array : kStateArrays) Cover(block.arrays[array]);
   }
   for (const TableState& table : tables_) {
     for (const std::span<std::byte> part : table.arrays | std::views::join) Cover(part);

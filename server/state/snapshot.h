@@ -17,9 +17,14 @@
 
 namespace banyan {
 
-// What a shard may keep for a block. The values are in the tensor's type, and the rest in float32.
-enum StateArray : uint8_t { kValues, kMaster, kFirstMoment, kSecondMoment };
+// What a shard may keep for a block. The values and the held mean are in the tensor's type, and the
+// rest in float32.
+enum StateArray : uint8_t { kValues, kMaster, kFirstMoment, kSecondMoment, kHeldMean };
+// Checkpoints hold these.
 inline constexpr std::array kStateArrays = {kValues, kMaster, kFirstMoment, kSecondMoment};
+// Standbys and moves need these.
+inline constexpr std::array kLiveArrays = {kValues, kMaster, kFirstMoment, kSecondMoment,
+                                           kHeldMean};
 
 // Counted from the start of a tensor.
 struct ElementRun {
@@ -29,9 +34,9 @@ struct ElementRun {
 
 struct BlockState {
   uint32_t block = 0;
-  uint64_t steps = 0;             // In whole rounds.
-  std::vector<ElementRun> ahead;  // They have had the step of a further round, which was cut short.
-  std::array<std::span<std::byte>, kStateArrays.size()> arrays;  // Empty where never used.
+  uint64_t steps = 0;             // Whole ones.
+  std::vector<ElementRun> ahead;  // They have had a further step, which was cut short.
+  std::array<std::span<std::byte>, kLiveArrays.size()> arrays;  // Empty where never used.
 };
 
 // What a shard keeps for a table's rows: 64-bit keys, and the rest in float32.

@@ -33,9 +33,9 @@ void SendRows(const RowTable& table, uint32_t number, bool with_rows, Send send)
 
 }  // namespace
 
-void SendState(BlockStore& store, uint64_t rounds, const Recipient& to, BufferPool& pool,
+void SendState(BlockStore& store, uint64_t steps, const Recipient& to, BufferPool& pool,
                Send send) {
-  const std::vector<BlockState> states = store.States(rounds);
+  const std::vector<BlockState> states = store.States(steps);
   const auto send_overlap = [&](uint32_t own, uint32_t theirs, uint64_t first, uint64_t end) {
     const auto state = std::ranges::lower_bound(states, own, {}, &BlockState::block);
     if (to.blocks[theirs].shard != to.range.shard || state == states.end() || state->block != own)
@@ -44,11 +44,11 @@ void SendState(BlockStore& store, uint64_t rounds, const Recipient& to, BufferPo
     for (const ElementRun& whole : state->ahead) {
       const ElementRun run{std::max(whole.first, first), std::min(whole.end, end)};
       if (run.first >= run.end) continue;
-      send(UpdateOf(UpdateKind::kAhead, rounds, theirs,
+      send(UpdateOf(UpdateKind::kAhead, steps, theirs,
                     pool.Copy({reinterpret_cast<const char*>(&run), sizeof run})));
     }
     const Block& block = store.blocks()[own];
-    for (const StateArray array : kStateArrays) {
+    for (const StateArray array : kLiveArrays) {
       const size_t size = state->arrays[array].size() / block.count;
       SendBytes(static_cast<int>(UpdateKind::kArray) + array, theirs,
                 (first - to.blocks[theirs].offset) * size,
@@ -80,9 +80,9 @@ absl::Status StateIntake::Take(const Frame& update) {
     return absl::OkStatus();
   }
   const int array = update.header.kind - static_cast<int>(UpdateKind::kArray);
-  if (array < 0 || array > kSecondMoment) return ProtocolError("an update is of an unknown kind");
+  if (array < 0 || array > kHeldMean) return ProtocolError("an update is of an unknown kind");
   BANYAN_ASSIGN_OR_RETURN(const std::span<std::byte> place,
-                          store_->ArrayToChange(block, kStateArrays[array]));
+                          store_->ArrayToChange(block, kLiveArrays[array]));
   const uint64_t offset = update.header.round;
   if (offset >= place.size() || update.payload.empty() ||
       update.payload.size() > place.size() - offset) {

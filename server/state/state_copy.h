@@ -19,9 +19,9 @@ struct Recipient {
   KeyRange range;
 };
 
-// Hands out what the recipient owns of the store after this many rounds. The updates view the
+// Hands out what the recipient owns of the store after this many steps. The updates view the
 // store, so rows go whole, and the recipient picks its own.
-void SendState(BlockStore& store, uint64_t rounds, const Recipient& to, BufferPool& pool,
+void SendState(BlockStore& store, uint64_t steps, const Recipient& to, BufferPool& pool,
                absl::FunctionRef<void(Frame)> send);
 
 // Puts one sender's updates into a store, which outlives it.

@@ -176,7 +176,7 @@ TEST_CASE(
   for (int trial = 0; trial < 400; ++trial) {
     const auto codec = static_cast<Codec>(1 + trial % (kCodecs - 1));
     const ElementType type =
-        codec >= Codec::kFloat16 ? kFloat32 : static_cast<ElementType>(random() % kElementTypes);
+        codec >= Codec::kFloat16 ? kFloat32 : static_cast<ElementType>(random() % kFloatTypes);
     std::vector<float> values = Gaussian(100 + random() % 100, trial);
     values.resize(4 * values.size());
     const std::vector<std::byte> dense = InType(type, values);

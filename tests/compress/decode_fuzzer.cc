@@ -52,7 +52,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::vector<std::byte> bytes(all.begin() + 2, all.end());
   const auto message = banyan::Message::Parse(
       static_cast<banyan::Codec>(data[0]),
-      static_cast<banyan::ElementType>(data[1] % banyan::kElementTypes), bytes);
+      static_cast<banyan::ElementType>(data[1] % banyan::kFloatTypes), bytes);
   if (message.ok()) banyan::Decode(*message);
   return 0;
 }

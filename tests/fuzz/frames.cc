@@ -36,7 +36,8 @@ std::string Bytes(FrameHeader header, const IndexSet& ranks = {}, const std::str
 std::vector<std::string> Seeds() {
   using enum FrameType;
   const std::string terms =
-      RoundTerms{.learning_rates = {1}, .share = 1, .chunks = ChunkSizes::Fixed(256)}.Encode();
+      RoundTerms{.optimizers = {{.learning_rate = 1}}, .share = 1, .chunks = ChunkSizes::Fixed(256)}
+          .Encode();
   const std::string values(16, '\x3f');
   std::string round =
       Bytes({.type = kBegin, .stream = 1}, {}, terms) + Bytes({.type = kStart}, {}, terms);

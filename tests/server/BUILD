@@ -2,7 +2,10 @@ load("//tools:rules.bzl", "banyan_test")
 
 banyan_test(
     name = "server_test",
-    srcs = ["server_test.cc"],
+    srcs = [
+        "replica_test.cc",
+        "server_test.cc",
+    ],
     deps = ["//server"],
 )
 

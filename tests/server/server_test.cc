@@ -15,7 +15,8 @@ struct ShardHarness final : Replica::Observer, Aggregator::Outlet {
   ShardHarness() {
     replica.AwaitCatchUp({});
     aggregator.SetTrees({Rate::Gbps(1)});
-    const RoundTerms terms{.learning_rates = {1}, .share = 1, .chunks = ChunkSizes::Fixed(256)};
+    const RoundTerms terms{
+        .optimizers = {{.learning_rate = 1}}, .share = 1, .chunks = ChunkSizes::Fixed(256)};
     for (const uint64_t round : {CatchUpBefore(0), WireRound(0)}) {
       REQUIRE(
           aggregator

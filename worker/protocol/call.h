@@ -38,9 +38,11 @@ enum class CallKind : uint8_t {
   kAllReduce,
   kBroadcastFromHere,
   kBroadcastToHere,
-  kMerge,     // Anchors turns it into a push and a pull.
-  kListen,    // The library's own: it takes whatever result others' calls bring.
-  kPushRows,  // Its `tensor` is a table.
+  kMerge,       // Anchors turns it into a push and a pull.
+  kListen,      // The library's own: it takes whatever result others' calls bring.
+  kPushRows,    // Its `tensor` is a table.
+  kPushShared,  // A push of a gradient that every worker has alike.
+  kStepHeld,    // Steps the tensor with the mean that the shards hold, and receives its value.
 };
 
 constexpr bool Uploads(CallKind kind) {
@@ -48,7 +50,8 @@ constexpr bool Uploads(CallKind kind) {
 }
 
 constexpr bool Downloads(CallKind kind) {
-  return kind != CallKind::kPush && kind != CallKind::kStore && kind != CallKind::kPushRows;
+  return kind != CallKind::kPush && kind != CallKind::kStore && kind != CallKind::kPushRows &&
+         kind != CallKind::kPushShared;
 }
 
 // It has passed a CallChecker.

@@ -10,14 +10,14 @@ namespace banyan {
 
 CallChecker::CallChecker(const Model& model, std::span<gpu::Device* const> places,
                          const IndexSet& merged)
-    : groups_(model.optimizers.size()),
-      asks_driver_(gpu::DriverIsInProcess() && gpu::LoadDriver().ok()) {
+    : model_(model), asks_driver_(gpu::DriverIsInProcess() && gpu::LoadDriver().ok()) {
   for (uint32_t index = 0; index < model.tensors.size(); ++index) {
     const TensorSpec& tensor = model.tensors[index];
-    const bool adagrad =
-        groups_ > 0 && model.optimizers[tensor.group].kind == OptimizerSettings::Kind::kAdagrad;
+    const bool adagrad = !model.optimizers.empty() &&
+                         model.optimizers[tensor.group].kind == OptimizerSettings::Kind::kAdagrad;
     tensors_[tensor.name] = {
-        index, tensor.type, tensor.bytes(), places[index], merged.Contains(index), adagrad};
+        index,   tensor.type,   tensor.bytes(), places[index], merged.Contains(index),
+        adagrad, tensor.scratch};
   }
   for (uint32_t index = 0; index < model.tables.size(); ++index)
     tables_[model.tables[index].name] = {index, static_cast<size_t>(model.tables[index].width)};
@@ -26,8 +26,16 @@ CallChecker::CallChecker(const Model& model, std::span<gpu::Device* const> place
 absl::Status CallChecker::CheckKind(CallKind kind, const Tensor& tensor) const {
   if (kind == CallKind::kMerge && !tensor.merged)
     return Invalid("cannot be merged: it was not declared as local");
-  const bool steps = kind == CallKind::kPush || kind == CallKind::kMerge;
-  if (steps && groups_ == 0) return Invalid("cannot be pushed: no optimizer was declared");
+  if (tensor.scratch && kind != CallKind::kAllReduce && kind != CallKind::kBroadcastFromHere &&
+      kind != CallKind::kBroadcastToHere) {
+    return Invalid("can only be all-reduced or broadcast");
+  }
+  const bool steps = kind == CallKind::kPush || kind == CallKind::kMerge ||
+                     kind == CallKind::kPushShared || kind == CallKind::kStepHeld;
+  if (!IsComputable(tensor.type) && (steps || kind == CallKind::kAllReduce))
+    return Invalid("is of ", ElementTypeName(tensor.type), ", which cannot be averaged");
+  if (steps && model_.optimizers.empty())
+    return Invalid("cannot be pushed: no optimizer was declared");
   if (steps && tensor.adagrad) return Invalid("cannot be pushed: Adagrad steps only tables");
   if ((Uploads(kind) && tensor.uploaded_in == round_) ||
       (Downloads(kind) && tensor.downloaded_in == round_) ||
@@ -133,13 +141,49 @@ absl::StatusOr<CallChecker::Admitted> CallChecker::Admit(CallKind kind, std::str
   return admitted;
 }
 
-absl::Status CallChecker::CheckLearningRate(size_t group, double rate) const {
-  if (group >= groups_) {
-    return Invalid("there is no group ", group, ": the declaration has ",
-                   Counted(groups_, "optimizer"));
-  }
+absl::StatusOr<OptimizerSettings> CallChecker::AdmitOptimizer(size_t group,
+                                                              const OptimizerSettings& settings) {
+  BANYAN_RETURN_IF_ERROR(ValidateChange(model_, group, settings));
   BANYAN_RETURN_IF_ERROR(CheckNothingSent("the learning rate cannot change"));
-  return ValidateLearningRate(rate);
+  return model_.optimizers[group] = settings;
+}
+
+absl::StatusOr<OptimizerSettings> CallChecker::AdmitLearningRate(size_t group, double rate) {
+  OptimizerSettings settings =
+      group < model_.optimizers.size() ? model_.optimizers[group] : OptimizerSettings();
+  settings.learning_rate = rate;
+  return AdmitOptimizer(group, settings);
+}
+
+absl::Status CallChecker::AdmitState(std::string_view name, StateCall& call) const {
+  if (!model_.state_access) return Invalid("the declaration gave no access to the shards' state");
+  BANYAN_RETURN_IF_ERROR(CheckNothingSent("the shards' state cannot be read or written"));
+  const bool array = NamesArray(call.part);
+  bool fits = call.part == StatePart::kSteps && call.data.size() == sizeof(uint64_t);
+  if (call.part == StatePart::kProgress) {
+    fits = call.data.size() == sizeof(Progress::Words);
+  } else if (const auto table = tables_.find(name); table != tables_.end()) {
+    call.of_table = true;
+    call.owner = table->second.index;
+    const TableSpec& spec = model_.tables[call.owner];
+    const int moment = static_cast<int>(call.part) - static_cast<int>(StatePart::kValues);
+    fits |= array && moment <= model_.optimizers[spec.group].moments() &&
+            call.data.size() == call.keys.size() * spec.row_bytes();
+    fits |= call.part == StatePart::kRowCount && call.data.size() == sizeof(uint64_t);
+    fits |=
+        call.part == StatePart::kKeys && !call.writes && call.data.size() % sizeof(uint64_t) == 0;
+  } else if (const auto tensor = tensors_.find(name);
+             tensor != tensors_.end() && !tensor->second.scratch) {
+    call.owner = tensor->second.index;
+    const TensorSpec& spec = model_.tensors[call.owner];
+    fits |= call.part == StatePart::kValues
+                ? !call.writes && call.data.size() == spec.bytes()
+                : array && (call.data.size() == spec.elements() * sizeof(float) ||
+                            (call.writes && call.data.empty()));
+  } else {
+    return Invalid(Quoted(name), " was not declared");
+  }
+  return fits ? absl::OkStatus() : Invalid("a request does not fit the state of ", Quoted(name));
 }
 
 absl::Status CallChecker::CheckNothingSent(std::string_view what) const {

@@ -15,6 +15,7 @@
 #include "model/model.h"
 #include "net/wire/index_set.h"
 #include "worker/protocol/call.h"
+#include "worker/protocol/state_traffic.h"
 
 namespace banyan {
 
@@ -48,7 +49,11 @@ class CallChecker {
   // Records the call, where it pushes.
   absl::StatusOr<Table> AdmitRows(bool pushes, std::string_view table,
                                   std::span<const uint64_t> keys, const CallerBuffer& rows);
-  absl::Status CheckLearningRate(size_t group, double rate) const;
+  // These two record the change, and give the group's new settings.
+  absl::StatusOr<OptimizerSettings> AdmitOptimizer(size_t group, const OptimizerSettings& settings);
+  absl::StatusOr<OptimizerSettings> AdmitLearningRate(size_t group, double rate);
+  // Finds the call's tensor or table, and checks the call's sizes against it.
+  absl::Status AdmitState(std::string_view name, StateCall& call) const;
   // `what` completes the error "... in mid-round".
   absl::Status CheckNothingSent(std::string_view what) const;
   void EndRound();
@@ -61,6 +66,7 @@ class CallChecker {
     gpu::Device* gpu = nullptr;
     bool merged = false;
     bool adagrad = false;
+    bool scratch = false;
     // The last round in which it went each way.
     uint64_t uploaded_in = 0;
     uint64_t downloaded_in = 0;
@@ -71,7 +77,7 @@ class CallChecker {
 
   absl::flat_hash_map<std::string, Tensor> tensors_;
   absl::flat_hash_map<std::string, Table> tables_;
-  size_t groups_;
+  Model model_;
   // A program that has not loaded CUDA by now has no device pointers to mistake for the host's.
   const bool asks_driver_;
   uint64_t round_ = 1;

@@ -21,6 +21,7 @@ class Pace {
 
   virtual absl::Status Add(Call call) { return rounds_.Add(std::move(call)); }
   virtual void MakeRoundExact() { rounds_.MakeRoundExact(); }
+  virtual void SetIntent(RoundIntent intent) { rounds_.SetIntent(std::move(intent)); }
   virtual void EndRound(Completion done) { rounds_.EndRound(std::move(done)); }
   // Advances the queue too. Returns when to call again.
   virtual absl::StatusOr<absl::Time> Advance(absl::Time now) { return rounds_.Advance(now); }

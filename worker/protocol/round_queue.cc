@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "net/control/registration.h"
 #include "net/wire/round_report.h"
+#include "worker/protocol/agreement.h"
 
 namespace banyan {
 namespace {
@@ -24,10 +24,7 @@ RoundQueue::RoundQueue(const Setup& setup, const Model& model, std::vector<Call>
       places_(std::move(places)),
       declared_(std::move(declared)),
       codec_(std::make_unique<WorkerCodec>(setup.compression, model_, setup.board.encoder(),
-                                           setup.pool, std::move(gpus))) {
-  for (const OptimizerSettings& settings : model_.optimizers)
-    learning_rates_.push_back(settings.learning_rate);
-}
+                                           setup.pool, std::move(gpus))) {}
 
 void RoundQueue::Fail(const absl::Status& error) {
   *error_ = error;
@@ -35,6 +32,7 @@ void RoundQueue::Fail(const absl::Status& error) {
   inserted_.reset();
   rounds_.clear();
   rows_.Fail(error);
+  state_.Fail(error);
   // Waits until the GPUs have stopped using the caller's tensors.
   codec_.reset();
   if (declared_) std::exchange(declared_, nullptr)(error);
@@ -53,13 +51,13 @@ void RoundQueue::EndRound(Completion done) {
 }
 
 void RoundQueue::FixSettings(Round& round) const {
-  if (round.learning_rates) return;
-  round.learning_rates = learning_rates_;
-  round.samples = samples_;
+  if (std::exchange(round.fixed, true)) return;
+  round.own.optimizers = optimizers_;
+  round.own.samples = samples_;
 }
 
 RoundTerms RoundQueue::Proposal() const {
-  return {.learning_rates = learning_rates_,
+  return {.optimizers = optimizers_,
           .proposer = setup_.rank,
           .offer = true,
           .samples = samples_ > 0 ? samples_ : 1};
@@ -110,6 +108,7 @@ void RoundQueue::Describe(proto::Position& position) const {
 
 void RoundQueue::Resume(const proto::Charter& charter) {
   ranks_ = RanksOf(charter);
+  if (followers_) followers_->Add(IndexSet::Decode(charter.newcomers()).value_or(IndexSet()));
   // They change only between rounds.
   if (!std::ranges::equal(shares_, charter.shares())) {
     shares_.assign(charter.shares().begin(), charter.shares().end());
@@ -140,6 +139,7 @@ void RoundQueue::Resume(const proto::Charter& charter) {
 void RoundQueue::OnNewTrees() {
   striped_ = false;
   rows_.OnNewTrees();
+  state_.OnNewTrees();
   if (inserted_) inserted_->asked_upward.reset();
   if (!rounds_.empty()) rounds_.front().asked_upward.reset();
 }
@@ -147,8 +147,8 @@ void RoundQueue::OnNewTrees() {
 absl::Status RoundQueue::PutInCatchUp() {
   if (inserted_ || catch_up_before_ != finished_) return absl::OkStatus();
   inserted_ = std::make_unique<Round>(CatchUpBefore(finished_), *this);
-  inserted_->learning_rates = learning_rates_;
-  inserted_->exact = true;
+  inserted_->own = {.optimizers = optimizers_, .exact = true};
+  inserted_->fixed = true;
   const CallKind kind = !seed_rank_                 ? CallKind::kPull
                         : seed_rank_ == setup_.rank ? CallKind::kBroadcastFromHere
                                                     : CallKind::kBroadcastToHere;
@@ -169,7 +169,8 @@ Payload RoundQueue::Place(const FrameHeader& header, WorkerCodec::Direct direct)
 
 absl::Status RoundQueue::OnFrame(Frame frame) {
   if (frame.header.type == FrameType::kStart) return OnStart(std::move(frame));
-  if (frame.is_lookup()) return rows_.OnAnswer(frame);
+  if (frame.is_request())
+    return frame.header.op == ChunkOp::kLookup ? rows_.OnAnswer(frame) : state_.OnAnswer(frame);
   Round* round = Current();
   if (round == nullptr || frame.header.round != round->calls.number())
     return ProtocolError("a result came outside its round");
@@ -205,6 +206,7 @@ absl::Status RoundQueue::OnStart(Frame frame) {
   if (std::optional<IndexSet> settled = std::exchange(round.repair, std::nullopt))
     round.calls.Repair(*std::move(settled));
   round.terms = std::move(terms);
+  round.agreed = false;
   round.passage.start = std::move(frame);
   round.passage.announced = false;
   return absl::OkStatus();
@@ -241,13 +243,15 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
     step_began_at_ = now;
   }
   if (caught_up()) rows_.Advance();
+  // Under staleness, the caller may be ahead of the rounds that it has ended.
+  if (caught_up() && (setup_.calls_roll || ended_ == finished_)) state_.Advance(blocks_);
   BANYAN_ASSIGN_OR_RETURN(const absl::Time wake, codec_->gpus().Start(now));
   return more_to_upload_ ? now + absl::Nanoseconds(1) : wake;
 }
 
 void RoundQueue::Mark(Round& round, absl::Time now) {
   RoundMeter::Marks& marks = round.marks;
-  if (!marks.asked && round.learning_rates) marks.asked = now;
+  if (!marks.asked && round.fixed) marks.asked = now;
   if (!marks.started && round.passage.start && round.terms) marks.started = now;
   if (!marks.ended && round.calls.ended()) marks.ended = now;
   if (!marks.answered && round.answered) marks.answered = now;
@@ -262,8 +266,11 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   if (!passage.start || !round.terms) return false;
   if (!std::exchange(passage.announced, true)) SendToAllTrees(*passage.start);
   if (calls.uploads() && !round.terms->upward) return false;
-  if (&round != inserted_.get() && !setup_.calls_roll)
-    BANYAN_RETURN_IF_ERROR(CheckTerms(round, *round.terms));
+  if (round.fixed && !round.follows && &round != inserted_.get() && !setup_.calls_roll &&
+      !std::exchange(round.agreed, true)) {
+    round.own.roll = RollOfStep();
+    BANYAN_RETURN_IF_ERROR(CheckAgreement(round.own, *round.terms));
+  }
   if (calls.has_unsent()) BANYAN_RETURN_IF_ERROR(Upload(calls, now));
   for (; passage.row_pushes_sent < calls.row_pushes().size(); ++passage.row_pushes_sent) {
     const Call& push = calls.row_pushes()[passage.row_pushes_sent];
@@ -344,6 +351,11 @@ void RoundQueue::NoteOutcome(const Round& round) {
     attendance_ = {round.terms->roll.Among(attendance_.throughout),
                    round.terms->roll.Among(attendance_.partly)};
   }
+  if (!round.terms || !round.terms->intent.auxiliary) {
+    followers_.reset();
+  } else if (!followers_) {
+    followers_.emplace();
+  }
   if (setup_.calls_roll) heard_ = round.calls.Heard();
   for (const Call& push : round.calls.row_pushes()) {
     if (!round.full_tables.Contains(push.tensor)) continue;
@@ -353,41 +365,36 @@ void RoundQueue::NoteOutcome(const Round& round) {
   }
 }
 
-absl::Status RoundQueue::CheckTerms(const Round& round, const RoundTerms& terms) {
-  if (round.learning_rates && (round.samples > 0) != terms.roll.called()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("of it and rank ", terms.proposer, ", only one has set its samples"));
+Roll RoundQueue::RollOfStep() const {
+  Roll roll;
+  if (!followers_ || followers_->empty() || setup_.calls_roll) return roll;
+  const IndexSet counted = ranks_.Without(*followers_);
+  for (const IndexSet::Run& run : counted.runs()) {
+    for (Rank rank = run.begin; rank < run.end; ++rank) roll.Add(rank, 1);
   }
-  if (round.learning_rates && round.exact != terms.exact) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("of it and rank ", terms.proposer, ", only one made this round exact"));
-  }
-  if (!round.learning_rates || *round.learning_rates == terms.learning_rates)
-    return absl::OkStatus();
-  const std::vector<double>& own = *round.learning_rates;
-  const auto [mine, theirs] = std::ranges::mismatch(own, terms.learning_rates);
-  if (own.size() != terms.learning_rates.size()) return ProtocolError("groups differ");
-  return absl::FailedPreconditionError(absl::StrFormat(
-      "its learning rate for group %d is %.17g, but rank %d's is %.17g in the same round",
-      mine - own.begin(), *mine, terms.proposer, *theirs));
+  return roll;
 }
 
 // Pulls alone need no grant until the round is ended: nothing can answer them before that.
 void RoundQueue::AskToBegin(Round& round, absl::Time now) {
   const bool upward = round.calls.uploads();
-  if (!round.learning_rates || (!upward && !round.calls.ended()) || round.asked_upward >= upward)
-    return;
+  if (!round.fixed || (!upward && !round.calls.ended()) || round.asked_upward >= upward) return;
   round.asked_upward = upward;
-  const RoundTerms terms{.upward = upward,
-                         .averages = round.calls.averages(),
-                         .learning_rates = *round.learning_rates,
-                         .proposer = setup_.rank,
-                         .exact = round.exact,
-                         .compute_seconds = static_cast<float>(
-                             absl::ToDoubleSeconds(now - step_began_at_.value_or(now))),
-                         // Weights are known only once every worker has asked.
-                         .offer = round.samples > 0 && !setup_.calls_roll,
-                         .samples = round.samples};
+  RoundTerms terms = round.own;
+  terms.upward = upward;
+  terms.averages = round.calls.averages();
+  terms.proposer = setup_.rank;
+  terms.compute_seconds =
+      static_cast<float>(absl::ToDoubleSeconds(now - step_began_at_.value_or(now)));
+  // Weights are known only once every worker has asked.
+  terms.offer = terms.samples > 0 && !setup_.calls_roll;
+  if (&round != inserted_.get()) terms.roll = RollOfStep();
+  if (round.follows) {
+    // Such an offer has no weight, and gives the round its terms only where no other rank is left.
+    terms.offer = true;
+    terms.samples = 0;
+    terms.lag = UINT32_MAX;
+  }
   SendToLead(FrameType::kBegin, round.calls.number(), terms.Encode());
 }
 

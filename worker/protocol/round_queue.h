@@ -13,6 +13,7 @@
 #include "proto/job.pb.h"
 #include "worker/protocol/round_meter.h"
 #include "worker/protocol/row_traffic.h"
+#include "worker/protocol/state_traffic.h"
 #include "worker/protocol/worker_round.h"
 #include "worker/protocol/worker_trees.h"
 
@@ -53,11 +54,17 @@ class RoundQueue {
 
   // The caller's side, once it has caught up.
   absl::Status Add(Call call);
-  void SetLearningRate(uint32_t group, double rate) { learning_rates_[group] = rate; }
+  void SetOptimizer(uint32_t group, const OptimizerSettings& settings) {
+    optimizers_[group] = settings;
+  }
   void SetSamples(float samples) { samples_ = samples; }
-  void MakeRoundExact() { RoundAt(ended_).exact = true; }
+  void MakeRoundExact() { RoundAt(ended_).own.exact = true; }
+  void SetIntent(RoundIntent intent) { RoundAt(ended_).own.intent = std::move(intent); }
+  // The caller's round proposes nothing, and goes along with whatever terms the others have.
+  void Follow() { RoundAt(ended_).follows = true; }
   void EndRound(Completion done);
   void Add(Lookup lookup) { rows_.Add(std::move(lookup)); }
+  void Add(StateCall call) { state_.Add(std::move(call)); }
   // What this worker would ask for now.
   RoundTerms Proposal() const;
   void Offer(const RoundTerms& offer) {
@@ -87,7 +94,9 @@ class RoundQueue {
   bool may_offer() const {
     return caught_up() && !inserted_ && catch_up_before_ != finished_ && setup_.trees.complete();
   }
-  bool looks_up() const { return rows_.waiting(); }
+  bool has_requests() const { return rows_.waiting() || state_.waiting(); }
+  // Whether the shards took their values from a rank in the last regrouping.
+  bool seeded() const { return seed_rank_.has_value(); }
   uint64_t rounds_ended() const { return ended_; }
   uint64_t rounds_finished() const { return finished_; }
   uint64_t CallsInOpenRound() const;
@@ -117,10 +126,11 @@ class RoundQueue {
         : calls(number, queue.model_, *queue.codec_, queue.error_) {}
 
     WorkerRound calls;
-    // Fixed by the first call that needs the round to start.
-    std::optional<std::vector<double>> learning_rates;
-    float samples = 0;
-    bool exact = false;
+    // What the caller asks of it, which is fixed by the first call that needs it to start.
+    RoundTerms own;
+    bool fixed = false;
+    bool follows = false;
+    bool agreed = false;  // `own` has been compared with the terms.
     // It has finished here, and goes through the trees again for others' sake.
     bool replayed = false;
     std::optional<bool> asked_upward;
@@ -148,7 +158,8 @@ class RoundQueue {
   void NoteOutcome(const Round& round);
   void Mark(Round& round, absl::Time now);
   RoundMeter::Chunk Measure(const Frame& frame) const;
-  static absl::Status CheckTerms(const Round& round, const RoundTerms& terms);
+  // It leaves out the ranks that have joined in mid-step.
+  Roll RollOfStep() const;
   void AskToBegin(Round& round, absl::Time now);
   void SendToAllTrees(const Frame& frame);
   void SendToLead(FrameType type, uint64_t round, std::string_view payload);
@@ -160,13 +171,17 @@ class RoundQueue {
   Completion declared_;
   std::unique_ptr<WorkerCodec> codec_;
   RowTraffic rows_{model_, setup_.rank, setup_.trees, setup_.board, setup_.pool};
-  std::vector<double> learning_rates_;
+  StateTraffic state_{model_, setup_.rank, setup_.trees, setup_.board, setup_.pool};
+  std::vector<OptimizerSettings> optimizers_ = model_.optimizers;
   float samples_ = 0;  // 0 where the caller has not said.
   bool aside_ = false;
 
   std::vector<double> shares_;
   std::vector<Block> blocks_;
   IndexSet ranks_;
+  // Set while the last round was auxiliary: the ranks that have joined since the step began. They
+  // have no part in it, and only follow its rounds.
+  std::optional<IndexSet> followers_;
   std::optional<uint64_t> catch_up_before_;
   std::optional<Rank> seed_rank_;
   std::unique_ptr<ChunkSchedule> schedule_;

@@ -14,8 +14,10 @@ absl::Status TurnTaker::Add(Call call) {
 void TurnTaker::EndRound(Completion done) {
   open_.step->done = std::move(done);
   const bool exact = open_.offer.exact;
+  RoundIntent intent = std::move(open_.offer.intent);
   open_.offer = rounds().Proposal();
   open_.offer.exact = exact;
+  open_.offer.intent = std::move(intent);
   open_.offer.need = exact ? Need::kAll : Need::kValues;
   turns_.push_back(std::exchange(open_, {}));
 }

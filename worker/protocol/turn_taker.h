@@ -23,6 +23,7 @@ class TurnTaker final : public Pace {
 
   absl::Status Add(Call call) override;
   void MakeRoundExact() override { open_.offer.exact = true; }
+  void SetIntent(RoundIntent intent) override { open_.offer.intent = std::move(intent); }
   void EndRound(Completion done) override;
   // An empty round that waits for all.
   void Barrier(Completion done);

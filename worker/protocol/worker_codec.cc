@@ -49,7 +49,8 @@ bool WorkerCodec::ResumeRound() {
 }
 
 bool WorkerCodec::Compresses(const Chunk& chunk, const Frame& up) const {
-  return options_.Covers(model_.tensors[chunk.tensor]) && up.header.op != ChunkOp::kStore;
+  return options_.Covers(model_.tensors[chunk.tensor]) && up.header.op != ChunkOp::kStore &&
+         !IsAgreedStep(up.header.op);
 }
 
 bool WorkerCodec::MovesCommonCopy(const Chunk& chunk, const FrameHeader& down) const {

@@ -58,8 +58,21 @@ uint64_t WorkerMember::next_round() const {
   return job_->turns() ? job_->pace().version() : rounds_->rounds_ended();
 }
 
-void WorkerMember::SetLearningRate(uint32_t group, double rate) {
-  if (rounds_) rounds_->SetLearningRate(group, rate);
+void WorkerMember::Access(StateCall call) {
+  rounds_ ? rounds_->Add(std::move(call)) : call.done(error_);
+}
+
+void WorkerMember::SetOptimizer(uint32_t group, const OptimizerSettings& settings) {
+  if (rounds_) rounds_->SetOptimizer(group, settings);
+}
+
+void WorkerMember::SetIntent(RoundIntent intent) {
+  if (rounds_) job_->pace().SetIntent(std::move(intent));
+}
+
+void WorkerMember::Follow() {
+  if (rounds_) rounds_->Follow();
+  MakeRoundExact();
 }
 
 void WorkerMember::MakeRoundExact() {
@@ -360,7 +373,7 @@ absl::StatusOr<absl::Time> WorkerMember::AdvanceCalls(absl::Time now) {
   AskForSaves();
   if (detachment_) {
     wake = std::min(wake, detachment_->Advance(now));
-    if (detachment_->needs_trees() || rounds_->looks_up()) Reattach();
+    if (detachment_->needs_trees() || rounds_->has_requests()) Reattach();
   }
   return std::min(gate_wake, wake);
 }
@@ -382,7 +395,7 @@ void WorkerMember::AskForTrees() {
   if (const std::optional<Rank> root = rounds_->lost_root()) {
     ReportBroken(
         key, absl::UnavailableError(absl::StrCat("rank ", *root, " is not there to broadcast")));
-  } else if (departure_ && (deserted || rounds_->looks_up() || !rounds_->caught_up())) {
+  } else if (departure_ && (deserted || rounds_->has_requests() || !rounds_->caught_up())) {
     ReportBroken(key, *departure_, deserted);
   } else {
     return;

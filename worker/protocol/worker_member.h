@@ -29,7 +29,10 @@ class WorkerMember final : public Member {
   void Add(Call call);
   // It reads the rows as they are, so the caller must first wait for its rounds.
   void LookUp(Lookup lookup);
-  void SetLearningRate(uint32_t group, double rate);
+  void Access(StateCall call);
+  void SetOptimizer(uint32_t group, const OptimizerSettings& settings);
+  void SetIntent(RoundIntent intent);
+  void Follow();
   void SetSamples(float samples);
   void MakeRoundExact();
   void EndRound(Completion done);
@@ -43,6 +46,7 @@ class WorkerMember final : public Member {
   // The caller has been waiting for a whole timeout. Fails the job, unless data moved meanwhile.
   void CheckStall(absl::Time now);
 
+  bool keeps_checkpoints() const { return standing_.charter().checkpoints(); }
   bool joined_others() const { return standing_.charter().has_veterans(); }
   // Both are null before Declare, and after an error.
   const RoundQueue* rounds() const { return rounds_; }
@@ -86,7 +90,7 @@ class WorkerMember final : public Member {
   // From when it is detached until it has caught up again.
   bool aside() const { return rounds_ && rounds_->declared() && !rounds_->caught_up(); }
   // Of the caller's.
-  bool has_work() const { return job_ && (job_->pace().in_round() || rounds_->looks_up()); }
+  bool has_work() const { return job_ && (job_->pace().in_round() || rounds_->has_requests()); }
   void FailHere(const absl::Status& cause);
 
   const Rank rank_;

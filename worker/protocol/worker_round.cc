@@ -17,6 +17,10 @@ ChunkOp OpOf(CallKind kind) {
   switch (kind) {
     case CallKind::kPush:
       return ChunkOp::kStep;
+    case CallKind::kPushShared:
+      return ChunkOp::kStepShared;
+    case CallKind::kStepHeld:
+      return ChunkOp::kStepHeld;
     case CallKind::kAllReduce:
       return ChunkOp::kMean;
     case CallKind::kBroadcastFromHere:
@@ -30,6 +34,7 @@ ChunkOp OpOf(CallKind kind) {
 // A pull takes the tensor's value however it came about. Other calls take only their own kind.
 bool Answers(ChunkOp op, CallKind kind) {
   if (kind == CallKind::kListen) return true;
+  if (kind == CallKind::kStepHeld) return op == ChunkOp::kStep;
   return kind == CallKind::kPull ? op != ChunkOp::kMean : op == OpOf(kind);
 }
 
@@ -156,7 +161,9 @@ absl::StatusOr<bool> WorkerRound::Upload(const Uplink& uplink, const Use& use, C
               IndexSet::Of(uplink.rank),
               SliceOf(use.source, id)};
   Handover handover = Handover::kDirect;
-  if (codec_.gpus().Has(chunk.tensor)) {
+  if (frame.header.op == ChunkOp::kStepHeld) {
+    frame.payload = {};
+  } else if (codec_.gpus().Has(chunk.tensor)) {
     const auto direct = [&](const Payload& memory) { return uplink.direct(id, memory); };
     BANYAN_ASSIGN_OR_RETURN(handover, codec_.EncodeOnGpu(chunk, frame, direct, now));
     if (handover == Handover::kEncoded) encoded_[id] = {};

@@ -25,7 +25,7 @@ absl::StatusOr<BenchOp> ParseOp(std::string_view text) {
 }
 
 absl::StatusOr<ElementType> ParseType(std::string_view text) {
-  for (uint8_t type = 0; type < kElementTypes; ++type) {
+  for (uint8_t type = 0; type < kFloatTypes; ++type) {
     if (text == ElementTypeName(ElementType{type})) return ElementType{type};
   }
   return Invalid("--dtype ", Quoted(text), " is none of float32, float16 and bfloat16");

@@ -13,7 +13,16 @@ struct banyan_worker;
 struct banyan_publisher;
 struct banyan_handle;
 
-enum { BANYAN_PUSH, BANYAN_PULL, BANYAN_ALL_REDUCE, BANYAN_BROADCAST, BANYAN_STORE, BANYAN_MERGE };
+enum {
+  BANYAN_PUSH,
+  BANYAN_PULL,
+  BANYAN_ALL_REDUCE,
+  BANYAN_BROADCAST,
+  BANYAN_STORE,
+  BANYAN_MERGE,
+  BANYAN_PUSH_SHARED,
+  BANYAN_STEP_HELD
+};
 enum { BANYAN_ABSENT, BANYAN_PARTLY, BANYAN_THROUGHOUT };
 enum { BANYAN_SGD, BANYAN_ADAM, BANYAN_ADAMW, BANYAN_ADAGRAD };
 
@@ -34,6 +43,7 @@ struct banyan_tensor {
   bool has_gpu;
   int gpu;
   bool local;
+  bool scratch;
 };
 
 struct banyan_table {
@@ -66,7 +76,7 @@ banyan_handle* banyan_join(const char* const* settings, size_t count,
 banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensors,
                               size_t tensor_count, const banyan_optimizer* optimizers,
                               size_t optimizer_count, const banyan_table* tables,
-                              size_t table_count) noexcept;
+                              size_t table_count, bool state_access) noexcept;
 banyan_handle* banyan_call(banyan_worker* worker, int kind, const char* name, size_t name_size,
                            void* data, size_t bytes, void* stream, int root) noexcept;
 banyan_handle* banyan_set_learning_rate(banyan_worker* worker, size_t group, double rate) noexcept;
@@ -99,8 +109,25 @@ void banyan_set_interrupt_check(int (*check)()) noexcept;
 // The handle's message is the value in the environment, Banyan's or a launcher's.
 banyan_handle* banyan_setting(const char* name) noexcept;
 void banyan_abort(banyan_worker* worker) noexcept;
-bool banyan_joined_late(const banyan_worker* worker) noexcept;
+// A Client::Origin.
+int banyan_origin(const banyan_worker* worker) noexcept;
+bool banyan_keeps_checkpoints(const banyan_worker* worker) noexcept;
 bool banyan_is_awaited(banyan_worker* worker) noexcept;
+// It fails where a launcher's variables give a rank or a number of ranks, and not both.
+banyan_handle* banyan_check_launcher() noexcept;
+
+banyan_handle* banyan_set_optimizer(banyan_worker* worker, size_t group,
+                                    const banyan_optimizer* optimizer) noexcept;
+// The arguments are the fields of a RoundIntent.
+banyan_handle* banyan_set_intent(banyan_worker* worker, bool auxiliary, const char* summary,
+                                 size_t summary_size, const float* scales, size_t count) noexcept;
+banyan_handle* banyan_follow(banyan_worker* worker) noexcept;
+// `part` is a StatePart. The keys and the data are the library's until the handle is done.
+banyan_handle* banyan_access(banyan_worker* worker, int part, bool writes, const char* name,
+                             size_t name_size, const uint64_t* keys, size_t count, void* data,
+                             size_t bytes) noexcept;
+void banyan_initial_rows(const banyan_table* table, const uint64_t* keys, size_t count,
+                         float* rows) noexcept;
 
 struct banyan_slice {
   const char* name;

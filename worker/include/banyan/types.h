@@ -183,7 +183,7 @@ struct Options {
   std::optional<std::string> scheduler;  // HOST:PORT
   std::optional<std::string> job;
   std::optional<std::string> node;
-  // Required, unless torchrun, Slurm, Open MPI or the DMLC_ variables give them.
+  // Required, unless torchrun, Slurm, mpirun or the DMLC_ variables give them.
   std::optional<int> rank;
   std::optional<int> workers;
   std::optional<int> shards;

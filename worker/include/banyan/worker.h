@@ -296,7 +296,7 @@ inline Status Worker::Declare(const std::vector<Tensor>& tensors,
         {tensor.name.data(), tensor.name.size(), tensor.shape.data(), tensor.shape.size(),
          static_cast<int>(tensor.type), tensor.group, tensor.priority, tensor.exact,
          tensor.initial.has_value(), tensor.initial || tensor.resumed, place.data, place.bytes,
-         place.stream, tensor.gpu.has_value(), tensor.gpu.value_or(0), tensor.local});
+         place.stream, tensor.gpu.has_value(), tensor.gpu.value_or(0), tensor.local, false});
   }
   std::vector<banyan_optimizer> plain_optimizers;
   for (const Optimizer& optimizer : optimizers) {
@@ -323,7 +323,7 @@ inline Status Worker::Declare(const std::vector<Tensor>& tensors,
   }
   return Handle(banyan_declare(state_.get(), plain_tensors.data(), plain_tensors.size(),
                                plain_optimizers.data(), plain_optimizers.size(),
-                               plain_tables.data(), plain_tables.size()))
+                               plain_tables.data(), plain_tables.size(), false))
       .Wait();
 }
 

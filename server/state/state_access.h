@@ -1,0 +1,47 @@
+// Carries a worker's StateRequest out on a shard's store. It runs on the shard's thread.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "net/wire/state_request.h"
+#include "server/state/block_store.h"
+
+namespace banyan {
+
+class StateAccess {
+ public:
+  // Checks that the request fits the store, which outlives the result.
+  static absl::StatusOr<StateAccess> Parse(Payload payload, BlockStore& store);
+
+  const StateRequest& request() const { return request_; }
+  Payload Read(const Progress& progress, uint64_t rounds, BufferPool& pool) const;
+  // It leaves `mid_step` alone, which only rounds change.
+  absl::Status Write(Progress& progress) const;
+
+ private:
+  StateAccess(Payload payload, BlockStore& store) : payload_(std::move(payload)), store_(&store) {}
+
+  bool names_array() const { return NamesArray(request_.part); }
+  bool names_rows() const { return request_.of_table != 0 && names_array(); }
+  StateArray block_array() const;
+  RowArray row_array() const;
+  RowTable& table() const { return store_->table(request_.owner); }
+  // The size of what is read or written, or nothing where the request does not fit the store.
+  std::optional<uint64_t> DataBytes() const;
+  void ReadArray(std::span<std::byte> out) const;
+  absl::Status WriteArray() const;
+  absl::Status WriteRows() const;
+
+  Payload payload_;
+  BlockStore* store_;
+  StateRequest request_;
+  // Both lie in the payload.
+  std::span<const uint64_t> keys_;
+  std::span<const std::byte> data_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,13 @@
+// Whether what a worker's caller has asked of a round is what the round's terms say.
+#pragma once
+
+#include "absl/status/status.h"
+#include "net/wire/round_terms.h"
+
+namespace banyan {
+
+// `own` holds what this worker would have proposed. The error names the first difference, and the
+// rank that the terms came from.
+absl::Status CheckAgreement(const RoundTerms& own, const RoundTerms& terms);
+
+}  // namespace banyan
