@@ -11,7 +11,7 @@ import banyan.torch
 model = nn.Linear(64, 16)
 sgd = torch.optim.SGD(model.parameters(), lr=1, momentum=0.5)
 
-with banyan.torch.DistributedOptimizer(sgd, model) as optimizer:
+with banyan.torch.DistributedOptimizer(sgd, model, resume=True) as optimizer:
     while optimizer.steps < 100:
         torch.manual_seed(optimizer.steps * optimizer.workers + optimizer.rank)
         inputs = torch.randn(32, 64)

@@ -1,4 +1,4 @@
-"""Callers' arrays, as the library needs them: contiguous, and with their CUDA stream."""
+"""Callers' arrays, as the library needs them: contiguous, aligned, and with their CUDA stream."""
 
 import sys
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ def describe(name: str, array: Array) -> _native.Array:
 class Loan:
     view: _native.Array
     stream: int
-    # Where the caller's is not contiguous: that array, and the copy that stands in for it.
+    # Where the caller's cannot be used as it lies: that array, and the copy that stands in for it.
     staged: tuple[Array, Array] | None
 
     def write_back(self) -> None:
@@ -41,11 +41,16 @@ def lend(name: str, array: Array, *, receives: bool) -> Loan:
         raise refusal(name, "the array is read-only")
     torch_like = is_torch(array)
     staged = None
-    if not view.contiguous:
+    # Weights that are mapped from a file may start at any byte.
+    if not view.contiguous or (torch_like and array.data_ptr() % array.element_size()):
         if not torch_like and not hasattr(array, "copy"):
             raise refusal(name, "the array is not contiguous, and cannot be copied")
         original = array.detach() if torch_like else array
-        copy = original.contiguous() if torch_like else original.copy(order="C")
+        copy = (
+            original.clone(memory_format=sys.modules["torch"].contiguous_format)
+            if torch_like
+            else original.copy(order="C")
+        )
         view = describe(name, copy)
         staged = (original, copy) if receives else None
     stream = 0

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from banyan._arrays import Array
+from banyan._errors import InvalidArgumentError
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,14 @@ class Tensor:
     priority: int = 0
     exact: bool = False
     local: bool = False  # The program steps it too, between calls of `merge`.
+
+
+@dataclass(frozen=True)
+class Scratch(Tensor):
+    """It is only all-reduced or broadcast, and is in no checkpoint. These are declared last."""
+
+    initial: bool = False
+    exact: bool = True
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,16 @@ class Adagrad:
 
 
 Optimizer: TypeAlias = Sgd | Adam | AdamW | Adagrad
+
+
+def plain_table(name: str, table: Table) -> tuple[str, int, int, float, int, int]:
+    """The fields of a banyan_table."""
+    for field in ("width", "group", "seed", "max_bytes"):
+        value = getattr(table, field)
+        if not isinstance(value, int) or not 0 <= value < 1 << 63:
+            why = f"its {field} must be a whole number from 0, not {value!r}"
+            raise InvalidArgumentError(f"table {name!r}: {why}")
+    return name, table.width, table.group, table.scale, table.seed, table.max_bytes
 
 
 def plain(each: Optimizer) -> tuple[float, ...]:

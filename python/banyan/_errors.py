@@ -40,5 +40,12 @@ def raise_for(code: int, message: bytes) -> NoReturn:
     raise _BY_CODE.get(code, BanyanError)(message.decode(errors="backslashreplace"))
 
 
+def raise_in_child() -> NoReturn:
+    raise BanyanError(
+        "a forked child cannot use its parent's connection to Banyan; "
+        "get what the child needs before forking"
+    )
+
+
 def refusal(tensor: str, why: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"tensor {tensor!r}: {why}")

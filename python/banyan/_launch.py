@@ -9,22 +9,37 @@ import subprocess
 import tempfile
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from banyan import _keeper
 from banyan._errors import BanyanError, InvalidArgumentError
 from banyan._options import PROGRAM, Settings
-from banyan._rendezvous import Meeting, digest, polls, private_folder
+from banyan._place import Place, find_place, is_placed_by_hand
+from banyan._rendezvous import Meeting, digest, launchers_process, polls, private_folder
+
+_STATE_SETTINGS = (
+    "checkpoint_dir",
+    "checkpoint_seconds",
+    "checkpoint_rounds",
+    "checkpoint_keep",
+    "start_from",
+)
 
 _launches: Counter[int] = Counter()
+_folders_in_use: set[Path | None] = set()
 
 
 @dataclass(frozen=True)
 class Cluster:
     settings: Settings  # They name the scheduler.
     keeper: list[int] | None = None  # Of this host's daemons, where this rank sees to them.
+    folder: Path | None = None  # Of the checkpoints, where the job has started its own daemons.
+
+    def release(self) -> None:
+        _folders_in_use.discard(self.folder)
 
     def await_end(self) -> None:
         """A launcher may kill a shard that has yet to write its checkpoint, or that others need."""
@@ -35,6 +50,7 @@ class Cluster:
                     return
 
     def give_up(self) -> None:
+        self.release()
         if self.keeper and not launcher_restarts():
             _stop(self.keeper, self.settings)
 
@@ -43,27 +59,40 @@ def launcher_restarts() -> bool:
     return os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0") != "0"
 
 
-def find_cluster(settings: Settings, group: tuple[int, int, int] | None = None) -> Cluster:
-    """All ranks call it. `group` is a process group's first global rank, this rank and its size."""
-    placed_by_hand = {"rank", "workers"} & settings.given.keys() or "BANYAN_RANK" in os.environ
-    first = group[0] if group else 0
-    if group:
-        settings |= {"rank": group[1], "workers": group[2]}
-    if placed_by_hand:
+def find_cluster(
+    settings: Settings, place: Place | None = None, *, stateless: bool = False
+) -> Cluster:
+    """All ranks call it. The daemons that it starts for a `stateless` job keep no checkpoints."""
+    by_hand = is_placed_by_hand(settings)
+    place = place or find_place(settings)
+    settings |= {"rank": place.rank, "workers": place.workers}
+    if not settings.text("timeout"):
+        settings |= {"timeout": place.group_timeout}
+    if by_hand:
         return Cluster(settings)
-    rank, workers = settings.count("rank", 0), settings.count("workers", 1)
-    settings |= {"rank": rank, "workers": workers}
-    if rank >= workers:
-        raise InvalidArgumentError(f"rank {rank} must be below the {workers} workers")
+    first = place.first_global_rank
     _launches[first] += 1
     topic = f"launch-{first}-{_launches[first]}"
-    meeting = Meeting(topic, rank, workers, settings.timeout)
-    if not settings.text("scheduler"):
+    meeting = Meeting(topic, place.rank, place.workers, settings.timeout)
+    if settings.text("scheduler"):
+        if launcher_restarts():
+            # Each of torchrun's agents counts only the restarts that it caused.
+            settings |= {"attempt": meeting.hold(settings.count("attempt", 0), max)}
+        return Cluster(settings)
+    if stateless:
+        return _Launch(settings | dict.fromkeys(_STATE_SETTINGS, ""), topic).join(meeting)
+    if not settings.text("checkpoint_dir"):
         return _Launch(settings, topic).join(meeting)
-    if launcher_restarts():
-        # Each of torchrun's agents counts only the restarts that it caused.
-        settings |= {"attempt": meeting.hold(settings.count("attempt", 0), max)}
-    return Cluster(settings)
+    folder = _free_folder(Path(settings.text("checkpoint_dir")))
+    cluster = _Launch(settings | {"checkpoint_dir": folder}, topic).join(meeting)
+    _folders_in_use.add(folder)
+    return replace(cluster, folder=folder)
+
+
+def _free_folder(given: Path) -> Path:
+    """Jobs that one process has open at the same time each get their own, by their order."""
+    folders = chain([given], (given / f"model-{number}" for number in count(2)))
+    return next(folder for folder in folders if folder not in _folders_in_use)
 
 
 class _Launch:
@@ -71,7 +100,7 @@ class _Launch:
 
     def __init__(self, settings: Settings, topic: str) -> None:
         self._settings = settings
-        self._owner = _owner()
+        self._owner = launchers_process()
         name = digest(self._owner[0], self._owner[2], settings.node, topic)
         self._folder = Path(tempfile.gettempdir()) / f"banyan-{os.getuid()}-{name}"
         self._record: dict[str, Any] | None = None
@@ -153,27 +182,6 @@ def _stop(keeper: list[int], settings: Settings) -> None:
     for _ in polls(2 * _time_to_stop(settings) + 1):
         if not _keeper.lives(keeper):
             return
-
-
-def _owner() -> list[int]:
-    """The process that the daemons end with: the launcher's on this host, or else this one."""
-    process = _keeper.identify(os.getpid())
-    assert process is not None
-    for marker in ("TORCHELASTIC_RUN_ID", "OMPI_COMM_WORLD_RANK", "SLURM_STEP_ID"):
-        if marker not in os.environ:
-            continue
-        # There may be scripts between the two, which have the launcher's variables as well.
-        while _started_with(process[0], marker) and (parent := _keeper.identify(process[1])):
-            process = parent
-        break
-    return process
-
-
-def _started_with(pid: int, variable: str) -> bool:
-    try:
-        return f"\0{variable}=".encode() in b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
-    except OSError:
-        return False
 
 
 def _machine() -> str:

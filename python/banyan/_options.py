@@ -108,6 +108,15 @@ class Settings:
         return self.count("min_workers", workers) < workers or self.relaxation != ""
 
     @property
+    def lossy(self) -> bool:
+        return self.text("compression") not in ("", "none", "lossless")
+
+    @property
+    def may_skip(self) -> bool:
+        """Whether a round may leave out a rank that is only slow."""
+        return self.relaxation not in ("", "staleness")
+
+    @property
     def relaxation(self) -> str:
         """The option by which a round's results may not be its own. Otherwise empty."""
         workers = self.count("workers", 1)

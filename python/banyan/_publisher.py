@@ -14,6 +14,7 @@ from banyan import _native
 from banyan._arrays import Array, is_torch, lend
 from banyan._errors import InvalidArgumentError, refusal
 from banyan._options import Options, Settings
+from banyan._place import launchers_place
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -49,8 +50,8 @@ class Publisher:
     def __init__(self, feed: str, **options: Unpack[Options]) -> None:
         """All the launcher's ranks publish together, unless `rank` and `workers` say otherwise."""
         settings = Settings.of(options)
-        place = {"rank": settings.count("rank", 0), "workers": settings.count("workers", 1)}
-        settings |= {"job": feed, "min_workers": 1, **place}
+        place = launchers_place(settings)
+        settings |= {"job": feed, "min_workers": 1, "rank": place.rank, "workers": place.workers}
         self._native: _native.Publisher | None = _native.Publisher(settings.for_library())
 
     def publish(self, tensors: Mapping[str, Array | Slice], number: int | None = None) -> int:

@@ -12,13 +12,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Protocol
 
+from banyan import _keeper
 from banyan._errors import BanyanError, InvalidArgumentError, TimedOutError
 
 # Together they tell one launch from all others.
 _LAUNCH_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid")
+_MPI_RANKS = ("OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK")
+_PROXY_FLAGS = (b"--control-port", b"--upstream-host", b"--upstream-port")
 
 
 def digest(*parts: object) -> str:
@@ -45,6 +49,39 @@ def polls(seconds: float) -> Iterator[None]:
         time.sleep(pause)
         pause = min(1.2 * pause, 0.02)
         yield
+
+
+def launchers_process() -> list[int]:
+    """The launcher's process on this host, or else this one, as the keeper identifies it."""
+    process = _keeper.identify(os.getpid())
+    assert process is not None
+    for marker in ("TORCHELASTIC_RUN_ID", *_MPI_RANKS, "SLURM_STEP_ID"):
+        if marker not in os.environ:
+            continue
+        # There may be scripts between the two, which have the launcher's variables as well.
+        while _started_with(process[0], marker) and (parent := _keeper.identify(process[1])):
+            process = parent
+        break
+    return process
+
+
+def _started_with(pid: int, variable: str) -> bool:
+    try:
+        return f"\0{variable}=".encode() in b"\0" + Path(f"/proc/{pid}/environ").read_bytes()
+    except OSError:
+        return False
+
+
+def _launch_name() -> str:
+    """The same at all ranks of one launch, and at no others."""
+    parts: list[object] = [os.environ.get(name) for name in _LAUNCH_VARIABLES]
+    if "OMPI_COMM_WORLD_RANK" not in os.environ and "PMI_RANK" in os.environ:
+        # MPICH names no job, but its proxy on every host is told where mpiexec listens.
+        proxy = launchers_process()
+        words = Path(f"/proc/{proxy[0]}/cmdline").read_bytes().split(b"\0")
+        address = [value for flag, value in pairwise(words) if flag in _PROXY_FLAGS]
+        parts.append(address or ("SLURM_STEP_ID" not in os.environ and proxy))
+    return digest(*parts)
 
 
 class Board(Protocol):
@@ -77,7 +114,7 @@ class FolderBoard:
 
     def __init__(self, removes: bool) -> None:
         base = os.environ.get("BANYAN_RENDEZVOUS_DIR") or Path.home() / ".cache/banyan/rendezvous"
-        self._folder = private_folder(Path(base) / digest(*map(os.environ.get, _LAUNCH_VARIABLES)))
+        self._folder = private_folder(Path(base) / _launch_name())
         if removes:
             owner = os.getpid()
             atexit.register(lambda: os.getpid() == owner and shutil.rmtree(self._folder, True))
@@ -102,7 +139,7 @@ def _board(leads: bool) -> Board:
     has_group = distributed is not None and distributed.is_initialized()
     if has_group or {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
         return StoreBoard()
-    if "SLURM_PROCID" in os.environ or "OMPI_COMM_WORLD_RANK" in os.environ:
+    if any(name in os.environ for name in ("SLURM_PROCID", *_MPI_RANKS)):
         return FolderBoard(removes=leads)
     raise InvalidArgumentError(
         "the ranks cannot find each other: set BANYAN_SCHEDULER, or start them with torchrun, "

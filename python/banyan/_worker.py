@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import logging
 import os
 import sys
 import threading
@@ -14,16 +15,18 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from banyan import _native
 from banyan._arrays import Array, Loan, describe, lend
-from banyan._declaration import Optimizer, Table, Tensor, plain
-from banyan._errors import BanyanError, InvalidArgumentError, refusal
+from banyan._declaration import Optimizer, Scratch, Table, Tensor, plain, plain_table
+from banyan._errors import BanyanError, InvalidArgumentError, RewoundError, refusal
 from banyan._launch import Cluster, find_cluster, launcher_restarts
 from banyan._options import Options, Settings
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-_TYPES = ("float32", "float16", "bfloat16")
-_PUSH, _PULL, _ALL_REDUCE, _BROADCAST, _STORE, _MERGE = range(6)
+_FLOATS = ("float32", "float16", "bfloat16")
+# In the library's order. Those after the floats can only be stored, broadcast and pulled.
+TYPES = (*_FLOATS, "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
+_PUSH, _PULL, _ALL_REDUCE, _BROADCAST, _STORE, _MERGE, PUSH_SHARED, STEP_HELD = range(8)
 # How long a process that exits without closing its worker looks out for others that go on.
 _EXIT_PATIENCE_S = 1
 
@@ -68,13 +71,15 @@ class _RoundHandle(Handle):
 class Worker:
     """Made by `join`. Leaving its `with` block closes it, or after an exception counts as dying."""
 
-    def __init__(self, settings: Settings, cluster: Cluster | None = None) -> None:
+    _state_access = False
+
+    def __init__(self, settings: Settings, cluster: Cluster) -> None:
         try:
             self._native = _native.Worker(settings.for_library())
         except BaseException:
-            if cluster is not None:
-                cluster.give_up()
+            cluster.give_up()
             raise
+        self._in_round = False
         self._cluster = cluster
         self._declared: dict[str, tuple[str, list[int]]] = {}
         self._widths: dict[str, int] = {}
@@ -126,24 +131,25 @@ class Worker:
             else:
                 loan = Loan(describe(name, tensor.array), 0, None)
             view = loan.view
-            if view.dtype not in _TYPES:
-                raise refusal(name, f"it is {view.dtype}, and Banyan carries {', '.join(_TYPES)}")
+            if view.dtype not in (TYPES if tensor.exact else _FLOATS):
+                raise refusal(name, f"it is {view.dtype}, and Banyan carries {', '.join(_FLOATS)}")
             if tensor.group < 0:
                 raise refusal(name, "its group cannot be negative")
             declared[name] = (view.dtype, view.shape)
             loans.append(loan)
-            place = (name, view, loan.stream, _TYPES.index(view.dtype))
-            entries.append(
-                (*place, tensor.initial, tensor.group, tensor.priority, tensor.exact, tensor.local)
-            )
+            place = (name, view, loan.stream, TYPES.index(view.dtype))
+            kind = (tensor.exact, tensor.local, isinstance(tensor, Scratch))
+            entries.append((*place, tensor.initial, tensor.group, tensor.priority, *kind))
         groups = optimizers if isinstance(optimizers, Sequence) else [optimizers]
         self._native.declare(
             entries,
             [plain(each) for each in groups],
-            [_plain_table(*each) for each in tables.items()],
+            [plain_table(*each) for each in tables.items()],
+            self._state_access,
         )
         self._widths = {name: each.width for name, each in tables.items()}
         self._declared = declared
+        self._in_round = False
         self._staged.clear()
         for loan in loans:
             loan.write_back()
@@ -196,7 +202,7 @@ class Worker:
     def end_round(self) -> Handle:
         """Its handle is done when all the round's calls are."""
         outcome = self._native.end_round()
-        refused, self._refused = self._refused, False
+        refused, self._refused, self._in_round = self._refused, False, False
         self._native.release_arrays()
         return _RoundHandle(self, outcome, refused)
 
@@ -208,30 +214,35 @@ class Worker:
         return Handle(self, self._native.checkpoint())
 
     def close(self) -> None:
-        """Waits for the rounds that this worker has ended, and leaves the job."""
-        if self._leave() and self._cluster is not None:
+        """Waits for the rounds that this worker has ended, and leaves the job.
+
+        Where the job keeps checkpoints, it raises unless those rounds are in one.
+        """
+        if self._leave():
             self._cluster.await_end()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None or (isinstance(error, SystemExit) and not error.code):
-            self.close()
-        else:
+        if has_failed(error):
             self._abort()
+        else:
+            self.close()
 
     def _call(self, kind: int, name: str, array: Array, root: int = 0) -> Handle:
         if name in self._widths:
             raise InvalidArgumentError(f"{name!r} is a table, which takes lookup and push_rows")
         if name not in self._declared:
             raise refusal(name, "it was not declared")
-        loan = lend(name, array, receives=kind not in (_PUSH, _STORE))
+        loan = lend(name, array, receives=kind not in (_PUSH, _STORE, PUSH_SHARED))
         dtype, shape = self._declared[name]
         if (loan.view.dtype, loan.view.shape) != (dtype, shape):
             given = f"{loan.view.dtype} {loan.view.shape}"
             raise refusal(name, f"it was declared as {dtype} {shape}, and the array is {given}")
-        return self._handle(self._native.call(kind, name, loan.view, loan.stream, root), loan)
+        handle = self._handle(self._native.call(kind, name, loan.view, loan.stream, root), loan)
+        self._in_round = True
+        return handle
 
     def _rows(self, name: str, keys: Array, rows: Array, *, pushes: bool) -> Handle:
         if name not in self._widths:
@@ -245,7 +256,9 @@ class Worker:
         if (loan.view.dtype, loan.view.shape) != ("float32", shape):
             why = f"these keys need float32 {shape}, not {loan.view.dtype} {loan.view.shape}"
             raise InvalidArgumentError(f"table {name!r}: {why}")
-        return self._handle(self._native.rows(pushes, name, given, loan.view), loan)
+        handle = self._handle(self._native.rows(pushes, name, given, loan.view), loan)
+        self._in_round |= pushes
+        return handle
 
     def _handle(self, outcome: _native.Outcome, loan: Loan) -> Handle:
         if outcome.done():
@@ -274,15 +287,33 @@ class Worker:
         if self not in _open:
             return False
         try:
+            try:
+                self._save()
+            except BanyanError:
+                self._native.close().wait()
+                raise
             self._native.close().wait()
             self._write_back()
         finally:
             self._abort()
         return True
 
+    def _save(self) -> None:
+        if not self._native.keeps_checkpoints or self._in_round:
+            return
+        try:
+            self.checkpoint().wait()
+        except RewoundError:
+            pass  # Closing tells whether that matters.
+        except BanyanError:
+            # Ranks that go on without this one write the last checkpoint themselves.
+            if not self._native.is_awaited():
+                raise
+
     def _abort(self) -> None:
         with suppress(ValueError):
             _open.remove(self)
+            self._cluster.release()
         self._native.abort()
         self._native.release_arrays()
 
@@ -295,13 +326,9 @@ class Worker:
         return False
 
 
-def _plain_table(name: str, table: Table) -> tuple[str, int, int, float, int, int]:
-    for field in ("width", "group", "seed", "max_bytes"):
-        value = getattr(table, field)
-        if not isinstance(value, int) or not 0 <= value < 1 << 63:
-            why = f"its {field} must be a whole number from 0, not {value!r}"
-            raise InvalidArgumentError(f"table {name!r}: {why}")
-    return name, table.width, table.group, table.scale, table.seed, table.max_bytes
+def has_failed(error: BaseException | None) -> bool:
+    """Whether a `with` block that ends so counts as dying."""
+    return error is not None and not (isinstance(error, SystemExit) and not error.code)
 
 
 def join(**options: Unpack[Options]) -> Worker:
@@ -310,7 +337,8 @@ def join(**options: Unpack[Options]) -> Worker:
     return Worker(cluster.settings, cluster)
 
 
-def _leave_at_exit(worker: Worker) -> None:
+def _leave_at_exit(worker: Worker) -> bool:
+    """Returns false where the last checkpoint may be missing."""
     # Leaving fails a job whose other ranks go on, while dying lets it wait for the next attempt.
     # The exit status is not known here, so under a launcher that restarts, those ranks decide.
     failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
@@ -321,11 +349,18 @@ def _leave_at_exit(worker: Worker) -> None:
             worker._leave()
     except BanyanError as error:
         warnings.warn(f"Banyan's worker did not end well: {error}", stacklevel=1)
+        return not worker._native.keeps_checkpoints
+    return True
 
 
 def _at_exit() -> None:
-    for worker in reversed(_open.copy()):
-        _leave_at_exit(worker)
+    saved = [_leave_at_exit(worker) for worker in reversed(_open.copy())]
+    if not all(saved):
+        # Nothing gentler changes the exit status from here.
+        logging.shutdown()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1)
 
 
 atexit.register(_at_exit)

@@ -1,9 +1,14 @@
 import json
+import os
+import subprocess
 import sys
+from datetime import timedelta
 
 import pytest
+from torch import distributed
 
-from support import EXAMPLES, eventually, free_port, output_of, processes_with
+import banyan
+from support import EXAMPLES, eventually, free_port, output_of, processes_with, run_ranks, torchrun
 
 NUMPY_EXAMPLE = (sys.executable, EXAMPLES / "linear_regression.py")
 FITTED = "y = 3.00 x -1.00\n"
@@ -17,10 +22,6 @@ with banyan.join() as worker:
     worker.end_round().wait()
 print(worker.rank, worker.workers, mean[0])
 """
-
-
-def torchrun(*arguments):
-    return "torchrun", "--master-addr=127.0.0.1", f"--master-port={free_port()}", *arguments
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +66,15 @@ def open_mpi(rank):
     return {"PMIX_NAMESPACE": "a@1", "OMPI_COMM_WORLD_RANK": rank, "OMPI_COMM_WORLD_SIZE": 4}
 
 
-@pytest.mark.parametrize("launcher", [slurm, open_mpi])
+def mpich(rank):
+    return {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "PMI_RANK": rank, "PMI_SIZE": 4}
+
+
+def script_under_slurm(rank):
+    return slurm(rank) | {"WORLD_SIZE": 4}
+
+
+@pytest.mark.parametrize("launcher", [slurm, open_mpi, mpich, script_under_slurm])
 def test_ranks_without_pytorch_meet_in_a_folder(spawn, tmp_path, launcher):
     outputs = map(output_of, start_ranks(spawn, 4, launcher))
     assert list(outputs) == [f"{rank} 4 1.5\n" for rank in range(4)]
@@ -88,6 +97,72 @@ def test_the_variables_of_byteps_name_the_ranks_and_the_scheduler(spawn, tmp_pat
 
 def errors_of(ranks):
     return [each.communicate(timeout=60)[1].splitlines()[-1] for each in ranks]
+
+
+def test_two_launches_of_mpich_at_once_stay_apart(spawn):
+    proxy = 'for r in 0 1; do PMI_RANK=$r PMI_SIZE=2 "$0" -c "$1" & done; wait'
+    launches = [
+        spawn(
+            "sh",
+            "-c",
+            proxy,
+            sys.executable,
+            MEAN_OF_RANKS.replace('rank, "f"', f'rank + {base}, "f"'),
+        )
+        for base in (0, 10)
+    ]
+    outputs = [sorted(output_of(each).splitlines()) for each in launches]
+    assert outputs == [["0 2 0.5", "1 2 0.5"], ["0 2 10.5", "1 2 10.5"]]
+
+
+@pytest.mark.parametrize(
+    ("variables", "named"),
+    [
+        ({"RANK": "0"}, "RANK and WORLD_SIZE"),
+        ({"WORLD_SIZE": "2"}, "RANK and WORLD_SIZE"),
+        ({"LOCAL_RANK": "1"}, "RANK and WORLD_SIZE"),
+        ({"WORLD_SIZE": "2", "SLURM_PROCID": "0", "SLURM_NTASKS": "1"}, "RANK and WORLD_SIZE"),
+        ({"PMIX_RANK": "0"}, "PMI_RANK and PMI_SIZE"),
+        ({"OMPI_COMM_WORLD_SIZE": "2"}, "OMPI_COMM_WORLD_RANK"),
+        ({"DMLC_NUM_WORKER": "2"}, "DMLC_WORKER_ID"),
+        ({"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4"}, "SLURM_PROCID"),
+        ({"BANYAN_WORKERS": "2"}, "BANYAN_RANK"),
+    ],
+)
+def test_half_a_launchers_variables_are_refused(monkeypatch, variables, named):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    for start in (banyan.join, lambda: banyan.Publisher("feed")):
+        with pytest.raises(banyan.InvalidArgumentError, match=named):
+            start()
+    bench = subprocess.run(
+        ["banyan", "worker", "bench"], capture_output=True, text=True, timeout=60
+    )
+    assert bench.returncode == 2 and named in bench.stderr
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [{"BANYAN_RANK": ""}, {"LOCAL_RANK": "0"}, {"SLURM_JOB_ID": "7", "SLURM_PROCID": "0"}],
+)
+def test_a_process_that_is_rightly_alone_is_a_job_of_one(spawn, variables):
+    assert output_of(spawn(sys.executable, "-c", MEAN_OF_RANKS, **variables)) == "0 1 0.0\n"
+
+
+@pytest.mark.parametrize("outer", [{}, {"SLURM_PROCID": "0", "SLURM_NTASKS": "1"}])
+def test_a_process_group_gives_the_ranks_and_the_timeout(tmp_path, outer):
+    def body(rank):
+        for name in ("RANK", "WORLD_SIZE", "BANYAN_TIMEOUT"):
+            del os.environ[name]
+        os.environ.update(outer)
+        distributed.init_process_group(
+            "gloo", f"file://{tmp_path}/store", timedelta(hours=2), world_size=2, rank=rank
+        )
+        with banyan.join() as worker, banyan.join(timeout=30) as hasty:
+            timeouts = [each._cluster.settings.timeout for each in (worker, hasty)]
+            return worker.rank, worker.workers, timeouts
+
+    assert run_ranks(body, "aa") == [(rank, 2, [7200, 30]) for rank in range(2)]
 
 
 def test_a_rank_that_never_comes_is_named(spawn, monkeypatch):
@@ -114,7 +189,7 @@ attempt = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
 model = torch.nn.Linear(1, 1, bias=False)
 torch.nn.init.zeros_(model.weight)
 sgd = torch.optim.SGD(model.parameters(), lr=1, momentum=0.5)
-optimizer = banyan.torch.DistributedOptimizer(sgd, model)
+optimizer = banyan.torch.DistributedOptimizer(sgd, model, resume=True)
 first = optimizer.steps
 while optimizer.steps < 9:
     model(torch.tensor([1.0 + 2 * optimizer.rank])).backward()

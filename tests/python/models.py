@@ -42,10 +42,26 @@ class Transformer(nn.Module):
         return torch.randint(50, (4, 6)), torch.randint(50, (4, 6))
 
 
+KEYS = 60
+
+
+def keyed_batch(step, rank):
+    generator = torch.Generator().manual_seed(10 * step + rank)
+    keys = torch.randint(KEYS, (8, 3), generator=generator)
+    return keys, torch.randn(8, 1, generator=generator)
+
+
 def new_model(kind, rank):
     """Every rank starts differently."""
     torch.manual_seed(rank)
     return kind()
+
+
+def line(weight, rate=1, momentum=0):
+    """One weight, and its optimizer. The gradient of the output is the input."""
+    model = nn.Linear(1, 1, bias=False)
+    nn.init.constant_(model.weight, weight)
+    return model, torch.optim.SGD(model.parameters(), rate, momentum)
 
 
 def loss_of(model, kind, rank, number):

@@ -1,13 +1,21 @@
 import copy
 import multiprocessing
-import subprocess
+import os
+import weakref
+from functools import partial
+from unittest import mock
 
+import numpy as np
 import pytest
-import safetensors.torch
 import torch
-from torch import nn
+from torch import distributed, nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
+from torch.distributed.fsdp import FullyShardedDataParallel
+from torch.utils.checkpoint import checkpoint
 
-from banyan.torch import DistributedOptimizer
+import banyan
+from banyan.torch import DistributedOptimizer, LocalSteps, register
+from banyan.torch._fingerprint import fingerprint, on_own_device
 from models import (
     ConvNet,
     Transformer,
@@ -15,12 +23,12 @@ from models import (
     assert_same_state,
     bits,
     ddp,
-    loss_of,
+    line,
     new_model,
     sgd,
     train,
 )
-from support import run_ranks
+from support import eventually, run_ranks
 
 
 def compare(kind, make_optimizer, *, scaled=False, wrapping=None, options=None, **training):
@@ -37,7 +45,7 @@ def compare(kind, make_optimizer, *, scaled=False, wrapping=None, options=None, 
             )
             assert ours == theirs
             assert_same_state(model, reference.module, rank)
-            assert not inner.state and not optimizer.state
+            assert not inner.state._entries  # The worker holds none of the state.
             return optimizer.averages_first, optimizer.steps, bits(model.state_dict().values())
 
     results = run_ranks(body, "aabc")
@@ -46,18 +54,22 @@ def compare(kind, make_optimizer, *, scaled=False, wrapping=None, options=None, 
 
 
 @pytest.mark.parametrize(("kind", "make_optimizer"), [(ConvNet, sgd), (Transformer, adamw)])
-@pytest.mark.parametrize("average_first", [None, False, True])
-def test_it_trains_as_plain_ddp_does(kind, make_optimizer, average_first):
+@pytest.mark.parametrize(
+    "options", [{}, {"overlap": True}, {"average_first": False, "overlap": True}]
+)
+def test_it_trains_as_plain_ddp_does(kind, make_optimizer, options):
+    assert compare(kind, make_optimizer, options=options) == ("average_first" not in options, 20)
+
+
+@pytest.mark.parametrize("average_first", [False, True])
+def test_gradients_add_up_under_no_sync(average_first):
     options = {"average_first": average_first}
-    assert compare(kind, make_optimizer, options=options) == (bool(average_first), 20)
+    assert compare(Transformer, sgd, passes=3, options=options) == (average_first, 20)
 
 
-def test_accumulation_needs_no_second_round():
-    assert compare(Transformer, sgd, passes=3) == (False, 20)
-
-
-def test_clipping_sees_the_mean_gradient():
-    assert compare(ConvNet, adamw, clip=0.1) == (True, 20)
+@pytest.mark.parametrize("options", [{}, {"min_workers": 3, "broadcast_buffers": False}])
+def test_clipping_sees_the_mean_gradient(options):
+    assert compare(Transformer, adamw, clip=0.1, options=options) == (True, 20)
 
 
 @pytest.mark.parametrize("spoil", [0, 5])
@@ -96,34 +108,34 @@ def moves_a_buffer(model, optimizer):
     next(model.buffers()).add_(0.1)
 
 
-@pytest.mark.parametrize(
-    ("between", "averages_first"),
-    [(looks_for_overflow, True), (clips_through_data, True), (moves_a_buffer, False)],
-)
-def test_the_wrapped_optimizers_hooks_run_and_see_what_they_would_under_ddp(
-    between, averages_first
-):
+@pytest.mark.parametrize("between", [looks_for_overflow, clips_through_data, moves_a_buffer])
+def test_the_wrapped_optimizers_hooks_run_and_see_what_they_would_under_ddp(between):
     def hooked(model):
         optimizer = sgd(model)
         own = getattr(model, "module", model)
         optimizer.register_step_pre_hook(lambda *_: between(own, optimizer))
         return optimizer
 
-    assert compare(ConvNet, hooked) == (averages_first, 20)
+    assert compare(ConvNet, hooked) == (True, 20)
 
 
-def test_a_weight_that_rests_keeps_its_momentum_where_gradients_are_zeroed():
+@pytest.mark.parametrize("average_first", [False, True])
+def test_a_weight_that_rests_keeps_its_momentum_where_gradients_are_zeroed(average_first):
     def body(rank):
-        def last_values(wrap):
+        def last_values(wrap, **options):
             model = nn.ParameterList([torch.ones(1), torch.ones(1)])
-            optimizer = wrap(torch.optim.SGD(model.parameters(), 0.5, momentum=0.5), model)
+            optimizer = wrap(
+                torch.optim.SGD(model.parameters(), 0.5, momentum=0.5), model, **options
+            )
             for step in range(4):
                 optimizer.zero_grad(set_to_none=False)
                 (model[0] + (model[1] if step == 1 else 0)).backward()
                 optimizer.step()
             return [each.item() for each in model]
 
-        assert last_values(DistributedOptimizer) == last_values(lambda inner, _: inner)
+        assert last_values(DistributedOptimizer, average_first=average_first) == last_values(
+            lambda inner, _: inner
+        )
 
     run_ranks(body, "a")
 
@@ -135,7 +147,7 @@ def test_step_returns_at_once_and_any_use_of_a_weight_waits():
         model = nn.Linear(3, 1, bias=False)
         nn.init.zeros_(model.weight)
         inner = torch.optim.SGD(model.parameters(), lr=1)
-        with DistributedOptimizer(inner, model, average_first=False) as optimizer:
+        with DistributedOptimizer(inner, model, average_first=False, overlap=True) as optimizer:
             assert rank == 0 or stepped.wait(60)
             model(torch.full((3,), 1.0 + 2 * rank)).backward()
             assert (model.weight == 0).all()
@@ -164,81 +176,352 @@ def test_others_go_on_with_the_right_divisor_when_a_rank_runs_out_of_batches():
     assert run_ranks(body, "abc") == [-12, -30, -30]
 
 
-def test_a_saved_run_goes_on_bit_for_bit(tmp_path, monkeypatch):
-    saved = tmp_path / "saved.pt"
-
-    def run(until, folder, resumes=False):
-        def body(rank):
-            model = new_model(ConvNet, rank)
-            with DistributedOptimizer(adamw(model), model, deterministic=True) as optimizer:
-                schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2)
-                parts = (model, optimizer, schedule)
-                for part, state in zip(parts, torch.load(saved) if resumes else (), strict=False):
-                    part.load_state_dict(state)
-                while optimizer.steps < until:
-                    loss_of(model, ConvNet, rank, optimizer.steps).backward()
-                    optimizer.step()
-                    schedule.step()
-                states = [part.state_dict() for part in parts]
-                if rank == 0 and not resumes:
-                    torch.save(states, saved)
-                with pytest.raises(ValueError, match=f"step 99.*at step {until}"):
-                    optimizer.load_state_dict(states[1] | {"banyan_steps": 99})
-            return bits(model.state_dict().values())
-
-        monkeypatch.setenv("BANYAN_CHECKPOINT_DIR", str(tmp_path / folder))
-        return run_ranks(body, "ab")
-
-    unbroken = run(7, "unbroken")
-    run(3, "broken")
-    assert run(7, "broken", resumes=True) == unbroken
-
-    def load_export(rank):
-        file = tmp_path / "model.safetensors"
-        subprocess.run(["banyan", "checkpoint", "export", tmp_path / "broken", file], check=True)
-        model = ConvNet()
-        model.load_state_dict(safetensors.torch.load_file(file))
-        return bits(model.state_dict().values())
-
-    assert run_ranks(load_export, "a") == unbroken[:1]
-
-
-@pytest.mark.parametrize("order", [1, -1])
-def test_shards_that_are_ahead_of_the_programs_checkpoint_count(order, tmp_path, monkeypatch):
-    monkeypatch.setenv("BANYAN_CHECKPOINT_DIR", str(tmp_path / "shards"))
-
+@pytest.mark.parametrize("average_first", [False, True])
+def test_with_overlap_step_waits_for_a_weight_that_has_a_view(average_first):
     def body(rank):
-        model = nn.Linear(1, 1, bias=False)
-        nn.init.ones_(model.weight)
-        with DistributedOptimizer(torch.optim.SGD(model.parameters(), lr=0.25), model) as optimizer:
-            if optimizer.steps > 0:
-                with pytest.warns(UserWarning, match="given step 1.*at step 3"):
-                    for part, state in list(
-                        zip((model, optimizer), torch.load(tmp_path / "own"), strict=True)
-                    )[::order]:
-                        part.load_state_dict(state)
-            for _ in range(3):
-                model(torch.ones(1)).square().backward()
+        model, inner = line(0)
+        view = model.weight.detach().numpy()
+        with DistributedOptimizer(inner, model, average_first=average_first, overlap=True) as opt:
+            for step in range(1, 30):
+                model(torch.ones(1)).backward()
+                opt.step()
+                assert view.item() == -step
+
+    run_ranks(body, "ab")
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"average_first": False}, {"average_first": False, "overlap": True}]
+)
+def test_a_write_by_any_route_takes_effect(options):
+    def body(rank):
+        model, inner = line(0)
+        with DistributedOptimizer(inner, model, **options) as optimizer:
+            seen = []
+            for write in (
+                lambda: model.weight.data.fill_(10),
+                lambda: np.copyto(model.weight.detach().numpy(), 20),
+                lambda: setattr(model.weight, "data", torch.tensor([[30.0]])),
+                lambda: model.load_state_dict({"weight": torch.tensor([[40.0]])}),
+                lambda: None,
+            ):
+                write()
+                model(torch.ones(1)).backward()
                 optimizer.step()
-                if optimizer.steps == 1:
-                    torch.save([model.state_dict(), optimizer.state_dict()], tmp_path / "own")
+                seen.append(model.weight.item())
+            return seen, optimizer.steps
+
+    assert run_ranks(body, "ab") == [([9, 19, 29, 39, 38], 5)] * 2
+
+
+def test_a_write_takes_effect_when_the_lowest_rank_leaves_before_the_step():
+    def body(rank):
+        model, inner = line(0)
+        with DistributedOptimizer(inner, model, min_workers=2) as optimizer:
+            model(torch.tensor([3.0 * rank])).backward()
+            if rank > 0:
+                model.weight.data.fill_(10)
+                optimizer.step()
         return model.weight.item()
 
-    assert [run_ranks(body, "a") for _ in range(2)] == [[1 / 8], [1 / 64]]
+    assert run_ranks(body, "abc") == [0, 7, 7]
 
 
-def test_a_compiled_model_sees_every_step():
+def writes_its_rank(model, optimizer, rank):
+    model.weight.data.fill_(rank + 1)
+
+
+def writes_alone(model, optimizer, rank):
+    model.weight.data.fill_(rank)
+
+
+def replaces_the_gradient(model, optimizer, rank):
+    model.weight.grad = torch.full((1, 1), -1.0 - rank)
+
+
+def scales_the_gradient(model, optimizer, rank):
+    model.weight.grad *= 1 + rank
+
+
+def changes_the_momentum(model, optimizer, rank):
+    optimizer.param_groups[0]["momentum"] = rank / 2
+
+
+@pytest.mark.parametrize(
+    ("part_ways", "message"),
+    [
+        (writes_its_rank, "ranks differ.*written tensor 'weight'"),
+        (writes_alone, "ranks differ.*written tensor 'weight'"),
+        (replaces_the_gradient, "ranks differ.*its own gradient for tensor 'weight'"),
+        (scales_the_gradient, "ranks differ.*scaled their gradients"),
+        (changes_the_momentum, "different settings for group 0"),
+    ],
+)
+def test_every_rank_raises_where_their_weights_would_differ(part_ways, message):
     def body(rank):
-        model = nn.Linear(1, 1, bias=False)
-        nn.init.ones_(model.weight)
-        with DistributedOptimizer(torch.optim.SGD(model.parameters(), lr=0.25), model) as optimizer:
-            compiled = torch.compile(model, backend="aot_eager")
+        model, inner = line(0)
+        optimizer = DistributedOptimizer(inner, model)
+        model(torch.ones(1)).backward()
+        part_ways(model, optimizer, rank)
+        with pytest.raises(banyan.BanyanError, match=message):
+            optimizer.step()
+
+    run_ranks(body, "ab")
+
+
+def traffic_of_shard(daemons):
+    return daemons.status()["jobs"][0]["shards"][0]
+
+
+def unscales_and_clips(model):
+    for each in model.parameters():
+        each.grad.mul_(1 / 3)
+    nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("change", "uploads"),
+    [
+        (lambda model: None, 1),
+        (unscales_and_clips, 1),
+        (lambda model: model.weight.grad[5, 7].add_(0.25), 2),
+    ],
+)
+def test_a_gradient_that_was_only_scaled_goes_up_once(daemons, change, uploads, dtype):
+    daemons.start_server()
+
+    def body(rank):
+        torch.manual_seed(0)
+        model = nn.Linear(512, 512, bias=False, dtype=dtype)
+        with DistributedOptimizer(torch.optim.SGD(model.parameters(), 1), model) as optimizer:
+            for _ in range(10):
+                model(torch.randn(4, 512, dtype=dtype)).square().mean().backward()
+                change(model)
+                wanted = model.weight - model.weight.grad
+                optimizer.step()
+                torch.testing.assert_close(
+                    model.weight, wanted, rtol=0, atol=4 * torch.finfo(dtype).eps
+                )
+            # The initial values go up too. Reports reach the scheduler only now and then.
+            size = model.weight.nbytes
+            eventually(lambda: traffic_of_shard(daemons)["sent_tensor_bytes"] >= 21 * size)
+            return traffic_of_shard(daemons)["received_tensor_bytes"] / size
+
+    assert run_ranks(body, "a") == [pytest.approx(1 + 10 * uploads, abs=0.01)]
+
+
+@pytest.mark.parametrize("options", [{}, {"average_first": False, "overlap": True}])
+def test_old_gradients_are_freed_before_the_next_ones_are_made(options):
+    def body(rank):
+        model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+        with DistributedOptimizer(sgd(model), model, **options) as optimizer:
+            model(torch.ones(4)).sum().backward()
+            old = [weakref.ref(each.grad.untyped_storage()) for each in model.parameters()]
+            assert all(each() is not None for each in old)
+            optimizer.step()
+            hidden = model[0](torch.ones(4))
+            left = []
+            hidden.register_hook(lambda _: left.extend(each() for each in old))
+            model[1](hidden).sum().backward()
+            optimizer.step()
+            assert left == [None] * 4
+
+    run_ranks(body, "ab")
+
+
+@pytest.mark.parametrize(
+    "wrapping",
+    [
+        {},
+        {"gradient_as_bucket_view": True},
+        {"static_graph": True},
+        {"find_unused_parameters": True},
+    ],
+)
+@pytest.mark.parametrize("ddp_first", [False, True])
+def test_a_ddp_around_the_model_leaves_the_averaging_to_banyan(wrapping, ddp_first):
+    def body(rank):
+        model, reference = new_model(ConvNet, rank), ddp(new_model(ConvNet, rank), **wrapping)
+        outer = ddp(model, **wrapping) if ddp_first else None
+        with DistributedOptimizer(adamw(model), model) as optimizer:
+            outer = outer or ddp(model, **wrapping)
+            training = {"steps": 6, "passes": 1 if "static_graph" in wrapping else 2, "clip": 0.1}
+            fallback = "banyan.torch._mean_stepper.allreduce_hook"
+            with mock.patch(fallback, side_effect=AssertionError("DDP has averaged too")):
+                train(outer, optimizer, ConvNet, rank, **training)
+            assert "_leave_to_banyan" in outer._get_ddp_logging_data()["comm_hook"]
+        train(reference, adamw(reference), ConvNet, rank, **training)
+        assert_same_state(model, reference.module, rank)
+        # Once the optimizer is closed, DDP does its own work again.
+        for each in (outer, reference):
+            train(each, sgd(each), ConvNet, rank, steps=2)
+        assert_same_state(model, reference.module, rank)
+
+    run_ranks(body, "ab")
+
+
+@pytest.mark.parametrize(
+    "hook", [register, lambda model: model.register_comm_hook(None, fp16_compress_hook)]
+)
+def test_a_ddp_with_a_hook_of_its_own_keeps_it(hook):
+    def body(rank):
+        model, reference = new_model(Transformer, rank), ddp(new_model(Transformer, rank))
+        with DistributedOptimizer(sgd(model), model) as optimizer:
+            outer = ddp(model)
+            for each, own in ((outer, optimizer), (reference, sgd(reference))):
+                hook(each)
+                train(each, own, Transformer, rank, steps=1)
+        assert_same_state(model, reference.module, rank)
+
+    run_ranks(body, "ab")
+
+
+class Recomputed(Transformer):
+    def forward(self, tokens):
+        values = self.embedding(tokens)
+        for layer in self.layers:
+            values = checkpoint(layer, values, use_reentrant=self.reentrant)
+        return self.head(values).transpose(1, 2)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_activation_checkpointing(reentrant):
+    kind = type("Recomputed", (Recomputed,), {"reentrant": reentrant})
+    assert compare(kind, sgd, steps=3) == (True, 3)
+
+
+class Counting(nn.Linear):
+    def __init__(self, rank):
+        super().__init__(1, 1)
+        self.register_buffer("count", torch.tensor([2**60 + 1 + rank]))
+        self.register_buffer("mask", torch.arange(5) % 2 == rank)
+        self.register_buffer("fine", torch.tensor(1 / 3 + rank, dtype=torch.float64))
+        self.register_buffer("turn", torch.tensor([1j + rank]))
+        self.register_buffer("noise", torch.full((3,), float(rank)), persistent=False)
+        self.codes = nn.Parameter(torch.tensor([3 + rank], dtype=torch.int8), requires_grad=False)
+
+    def forward(self, inputs):
+        self.count += int(inputs)
+        self.noise += inputs
+        return super().forward(inputs)
+
+
+@pytest.mark.parametrize("options", [{}, {"average_first": False}, {"compression": "int8"}])
+def test_buffers_of_any_type_follow_rank_0_bit_for_bit(options):
+    def body(rank):
+        model, wanted = Counting(rank), Counting(0)
+        with DistributedOptimizer(sgd(model), model, **options) as optimizer:
+            for _ in range(3):
+                assert bits([*model.buffers(), model.codes]) == bits(
+                    [*wanted.buffers(), wanted.codes]
+                )
+                wanted(torch.ones(1))
+                model(torch.tensor([1.0 + rank])).backward()
+                optimizer.step()
+        assert model.count.item() == 2**60 + 4
+
+    run_ranks(body, "ab")
+
+
+@pytest.mark.parametrize(
+    "wrap", [DistributedOptimizer, partial(LocalSteps, every=1, outer=banyan.Sgd(1))]
+)
+def test_weights_may_lie_at_any_address(wrap):
+    def body(rank):
+        model, inner = line(0)
+        model.weight.data = torch.frombuffer(
+            bytearray(8), dtype=torch.float32, count=1, offset=1
+        ).view(1, 1)
+        assert model.weight.data_ptr() % 4 != 0
+        with wrap(inner, model) as wrapper:
+            model(torch.tensor([1.0 + 2 * rank])).backward()
+            (inner if isinstance(wrapper, LocalSteps) else wrapper).step()
+        return model.weight.item()
+
+    assert run_ranks(body, "ab") == [-2, -2]
+
+
+def test_the_default_device_does_not_matter():
+    def body(rank):
+        model = new_model(ConvNet, rank)
+        model.rows = banyan.torch.Embedding(2)
+        inputs, keys = ConvNet.batch()[0], torch.arange(3)
+        plain, hooked = new_model(ConvNet, rank), ddp(new_model(ConvNet, rank))
+        torch.set_default_device("meta")
+        with DistributedOptimizer(adamw(model), model) as optimizer:
+            for _ in range(2):
+                (nn.Sequential(*list(model)[:-1])(inputs).sum() + model.rows(keys).sum()).backward()
+                nn.utils.clip_grad_norm_(model.parameters(), 1)
+                saved = copy.deepcopy([model.state_dict(), optimizer.state_dict()])
+                optimizer.step()
+                model.load_state_dict(saved[0])
+                optimizer.load_state_dict(saved[1])
+        inner = torch.optim.SGD(plain.parameters(), 0.1)
+        with LocalSteps(inner, plain, 1) as local:
+            plain(inputs).sum().backward()
+            inner.step()
+            local.load_state_dict(local.state_dict())
+            local.merge()
+        register(hooked)
+        hooked(inputs).sum().backward()
+        return bits(
+            [*model.state_dict().values(), *plain.parameters(), hooked.module[0].weight.grad]
+        )
+
+    first, second = run_ranks(body, "ab")
+    assert first == second
+
+
+@pytest.mark.parametrize("options", [{}, {"overlap": True}])
+def test_a_compiled_model_sees_every_step(options):
+    def body(rank):
+        model, inner = line(1, rate=0.25)
+        with DistributedOptimizer(inner, model, **options) as optimizer:
+            compiled = torch.compile(model, backend="aot_eager", fullgraph=not options)
             for _ in range(4):
                 compiled(torch.ones(1)).square().backward()
                 optimizer.step()
         return model.weight.item()
 
     assert run_ranks(body, "ab") == [1 / 16] * 2
+
+
+@pytest.mark.parametrize("options", [{}, {"average_first": False, "overlap": True}])
+def test_a_forked_child_reads_the_weights_and_cannot_use_the_job(options):
+    def body(rank):
+        model, inner = line(0, momentum=0.5)
+        with DistributedOptimizer(inner, model, **options) as optimizer:
+            model(torch.ones(1)).backward()
+            optimizer.step()
+            if (child := os.fork()) == 0:
+                try:
+                    assert model.state_dict()["weight"].item() == -1
+                    with pytest.raises(banyan.BanyanError, match="forked child"):
+                        optimizer.state_dict()
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+            assert os.waitpid(child, 0)[1] == 0
+            assert optimizer.state_dict()["state"][0]["momentum_buffer"].item() == 1
+
+    run_ranks(body, "ab")
+
+
+def test_every_device_gives_the_same_fingerprint_and_any_change_shows():
+    torch.manual_seed(0)
+    for count in (0, 1, 7, 8192, 8193, 9_000_001):
+        values = torch.randn(count + 1).bfloat16()[1:]
+        assert on_own_device(values).item() % 2**64 == fingerprint(values)
+    values = torch.randn(3, 4096)
+    changed = [
+        values,
+        -values,
+        values.flip(0),
+        values.flip(1),
+        values.nextafter(values.abs().max()),
+    ]
+    assert len(set(map(fingerprint, changed))) == len(changed)
 
 
 def backward(model):
@@ -263,14 +546,21 @@ def changes_rate_late(model, optimizer):
     optimizer.step()
 
 
-def cycles_momentum(model, optimizer):
-    optimizer.param_groups[0]["momentum"] = 0.5
+def clips_late_through_data(model, optimizer):
     backward(model)
+    model.bias.grad.data.clamp_(max=0.1)
+    optimizer.step()
 
 
-def loads_weights(model, optimizer):
-    model.load_state_dict(nn.Linear(2, 2).state_dict())
+def writes_late(model, optimizer):
     backward(model)
+    model.bias.data.zero_()
+    optimizer.step()
+
+
+def saves_late(model, optimizer):
+    backward(model)
+    optimizer.state_dict()
 
 
 def changes_shape(model, optimizer):
@@ -285,20 +575,20 @@ def changes_shape(model, optimizer):
         (clips, r"tensor '\w+'.*clipping.*average_first=True"),
         (scales, "GradScaler.*average_first=True"),
         (changes_rate_late, r"group 0 changed between backward\(\) and step\(\)"),
-        (cycles_momentum, "group 0: its momentum has changed"),
-        (loads_weights, "tensor 'weight'.*before wrapping"),
+        (clips_late_through_data, "tensor 'bias'.*clipping"),
+        (writes_late, r"written tensor 'bias'.*between backward\(\) and step\(\)"),
+        (saves_late, r"cannot be saved between backward\(\) and step\(\)"),
+        (lambda model, _: backward(ddp(model)), "in a DistributedDataParallel.*average_first=True"),
         (lambda model, _: model(torch.ones(2) / 0).sum().backward(), "'weight'.*not finite"),
         (changes_shape, r"tensor 'bias'.*\[2\].*\[1, 2\]"),
         (lambda model, _: [backward(model) for _ in range(2)], r"tensor '\w+'.*no_sync"),
-        (lambda _, optimizer: optimizer.state_dict(), "state_dict.*checkpoint-dir"),
-        (lambda model, optimizer: optimizer.load_state_dict(sgd(model).state_dict()), "load_state"),
         (lambda _, optimizer: optimizer.add_param_group({"params": []}), "add_param_group"),
     ],
 )
-def test_what_would_go_wrong_later_is_refused_by_name(misuse, message):
+def test_one_round_refuses_by_name_what_would_differ_from_ddp(misuse, message):
     def body(rank):
         model = nn.Linear(2, 2)
-        optimizer = DistributedOptimizer(sgd(model), model)
+        optimizer = DistributedOptimizer(sgd(model), model, average_first=False)
         backward(model)
         optimizer.step()
         with pytest.raises(ValueError, match=message):
@@ -310,14 +600,10 @@ def test_what_would_go_wrong_later_is_refused_by_name(misuse, message):
 def test_optimizers_that_the_shards_cannot_run_are_refused_by_name():
     def body(rank):
         model = nn.Linear(2, 2)
-        used = sgd(model)
-        backward(model)
-        used.step()
         for optimizer, message in (
             (torch.optim.RMSprop(model.parameters()), "not RMSprop"),
             (torch.optim.Adam(model.parameters(), amsgrad=True), "amsgrad"),
             (sgd(nn.Linear(2, 2)), "not the model's"),
-            (used, "'weight'.*has state"),
         ):
             with pytest.raises(ValueError, match=message):
                 DistributedOptimizer(optimizer, model)
@@ -328,12 +614,29 @@ def test_optimizers_that_the_shards_cannot_run_are_refused_by_name():
         with pytest.raises(ValueError, match=r"'1\.weight'.*shares memory with '0\.weight'"):
             DistributedOptimizer(sgd(twins), twins)
         optimizers = [
-            DistributedOptimizer(torch.optim.SGD([model.bias]), model),
+            DistributedOptimizer(torch.optim.SGD([model.bias]), model, average_first=False),
             torch.optim.RMSprop([model.weight]),
         ]
+        backward(model)
         for optimizer in optimizers:
             optimizer.step()
         with pytest.raises(ValueError, match=r"'weight'.*outside this optimizer"):
             backward(model)
 
     run_ranks(body, "a")
+
+
+@pytest.mark.parametrize("wrap", [DistributedOptimizer, partial(LocalSteps, every=1)])
+@pytest.mark.parametrize("use_orig_params", [False, True])
+def test_a_model_that_fsdp_has_sharded_is_refused_untouched(wrap, use_orig_params):
+    def body(rank):
+        distributed.init_process_group("gloo")
+        model = FullyShardedDataParallel(
+            nn.Linear(4, 4), device_id=torch.device("cpu"), use_orig_params=use_orig_params
+        )
+        before = bits(model.parameters())
+        with pytest.raises(banyan.InvalidArgumentError, match="FSDP has sharded it"):
+            wrap(sgd(model), model)
+        assert bits(model.parameters()) == before
+
+    run_ranks(body, "ab")

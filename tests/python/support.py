@@ -28,8 +28,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def output_of(process):
-    out, err = process.communicate(timeout=PATIENCE_S)
+def torchrun(*arguments):
+    return "torchrun", "--master-addr=127.0.0.1", f"--master-port={free_port()}", *arguments
+
+
+def output_of(process, patience_s=PATIENCE_S):
+    out, err = process.communicate(timeout=patience_s)
     assert process.returncode == 0, err
     return out
 

@@ -1,9 +1,20 @@
 """Banyan for PyTorch: a hook for DDP, an optimizer on the shards, and what goes with them."""
 
-from banyan.torch._embedding import Embedding
+from banyan.torch._attachment import Attachment, attach
+from banyan.torch._embedding import Embedding, EmbeddingBag
 from banyan.torch._hook import Hook, register
 from banyan.torch._local_steps import LocalSteps
 from banyan.torch._optimizer import DistributedOptimizer
 from banyan.torch._profile import profile_layers
 
-__all__ = ["DistributedOptimizer", "Embedding", "Hook", "LocalSteps", "profile_layers", "register"]
+__all__ = [
+    "Attachment",
+    "DistributedOptimizer",
+    "Embedding",
+    "EmbeddingBag",
+    "Hook",
+    "LocalSteps",
+    "attach",
+    "profile_layers",
+    "register",
+]

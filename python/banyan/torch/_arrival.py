@@ -5,15 +5,18 @@ modules alone would miss every use outside the owner's `forward`: tied weights, 
 projection, `state_dict`, an average of the weights.
 """
 
+import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch.nn import Parameter
 
+from banyan._errors import BanyanError
 from banyan._worker import Handle
 
-_handles: dict[int, tuple[Parameter, Handle]] = {}
+_handles: dict[int, tuple[Parameter, Handle, Callable[[], None]]] = {}
 
 # These do not look at the values, and `zero_grad` calls some on every parameter.
 _PROPERTIES = ("grad", "requires_grad", "shape", "ndim", "dtype", "device", "is_leaf", "_version")
@@ -41,8 +44,14 @@ class _Arriving(Parameter):
             return func(*args, **kwargs)
 
 
-def expect(parameter: Parameter, handle: Handle) -> None:
-    _handles[id(parameter)] = (parameter, handle)
+def can_wait(parameter: Parameter) -> bool:
+    """Whether it alone leads to its memory. A view that the program keeps would not wait."""
+    storage = parameter.untyped_storage()
+    return bool(torch._C._storage_Use_Count(storage._cdata) <= 2)  # `storage` is the second.
+
+
+def expect(parameter: Parameter, handle: Handle, on_arrival: Callable[[], None]) -> None:
+    _handles[id(parameter)] = (parameter, handle, on_arrival)
     parameter.__class__ = _Arriving
 
 
@@ -64,7 +73,17 @@ def _await_among(values: Iterable[object]) -> bool:
             # A copy that was made meanwhile has the class, and nothing to wait for.
             if (entry := _handles.get(id(value))) is not None:
                 entry[1].wait()
-                _handles.pop(id(value), None)
             object.__setattr__(value, "__class__", Parameter)
+            if entry is not None and _handles.pop(id(value), None):
+                entry[2]()
             found = True
     return found
+
+
+def _await_before_fork() -> None:
+    """A child could wait for nothing. After an error here, its own use of a parameter raises."""
+    with suppress(BanyanError):
+        _await_among([parameter for parameter, _, _ in _handles.values()])
+
+
+os.register_at_fork(before=_await_before_fork)

@@ -3,7 +3,7 @@
 Each parameter is a tensor of its own, so error feedback does not depend on how they are bucketed.
 """
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import distributed
@@ -12,6 +12,7 @@ from banyan._declaration import Tensor
 from banyan._launch import Cluster
 from banyan._options import Settings
 from banyan._worker import Handle, Worker
+from banyan.torch._tensors import all_finite
 
 Batch = Sequence[tuple[str, torch.Tensor]]
 
@@ -22,14 +23,13 @@ class Averager:
     def __init__(
         self,
         settings: Settings,
-        cluster: Cluster | None,
+        cluster: Cluster,
         like: Mapping[str, torch.Tensor],
         local: distributed.ProcessGroup | None = None,
-        exact: Container[str] = (),
     ) -> None:
         self._local = local
         self._slices = local.size() if local is not None else 1
-        self._lossy = settings.text("compression") not in ("", "none", "lossless")
+        self._lossy = settings.lossy
         self._like = {
             name: torch.empty((), dtype=each.dtype, device=each.device).expand(self._carried(each))
             for name, each in like.items()
@@ -38,10 +38,7 @@ class Averager:
         self.worker = Worker(settings, cluster)
         try:
             self.worker.declare(
-                {
-                    name: Tensor(each, initial=False, exact=name in exact)
-                    for name, each in self._like.items()
-                }
+                {name: Tensor(each, initial=False) for name, each in self._like.items()}
             )
         except BaseException:
             self.worker._abort()
@@ -71,8 +68,9 @@ class Averager:
         for _, complete in batches:
             complete()
         ended.wait()
-        if self._lossy and not _all_finite(each for batch, _ in batches for _, each in batch):
-            self._clear_feedback()
+        if self._lossy and not all_finite(each for batch, _ in batches for _, each in batch):
+            clear_feedback(self.worker, self._like)
+            self.worker.end_round().wait()
 
     def _width(self, tensor: torch.Tensor) -> int:
         return -(-tensor.numel() // self._slices)
@@ -96,14 +94,12 @@ class Averager:
         for (_, gradient), rows in zip(batch, whole.split(widths, dim=1), strict=True):
             gradient.copy_(rows.reshape(-1)[: gradient.numel()].view_as(gradient))
 
-    def _clear_feedback(self) -> None:
-        """The step will be skipped, so what its finite chunks left over must not be sent later."""
-        self.worker.make_round_exact()
-        for name, like in self._like.items():
-            self.worker.all_reduce(name, like.new_zeros(like.shape))
-        self.worker.end_round().wait()
 
+def clear_feedback(worker: Worker, like: Mapping[str, torch.Tensor]) -> None:
+    """Makes the calls of a round that follows an overflow under lossy compression.
 
-def _all_finite(tensors: Iterator[torch.Tensor]) -> bool:
-    ends = [end.float() for each in tensors if each.numel() > 0 for end in torch.aminmax(each)]
-    return not ends or bool(torch.stack([end.to(ends[0].device) for end in ends]).isfinite().all())
+    The step will be skipped, so what its finite chunks left over must not be sent later.
+    """
+    worker.make_round_exact()
+    for name, each in like.items():
+        worker.all_reduce(name, each.new_zeros(each.shape))

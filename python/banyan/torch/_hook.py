@@ -1,6 +1,7 @@
 """Banyan as DistributedDataParallel's communication hook."""
 
 from collections import Counter
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,7 +12,9 @@ from torch.nn.parallel import DistributedDataParallel
 from banyan._errors import InvalidArgumentError, refusal
 from banyan._launch import find_cluster
 from banyan._options import Options, Settings
+from banyan._place import find_place
 from banyan.torch._averager import Averager
+from banyan.torch._embedding import embeddings_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -33,8 +36,8 @@ class Hook:
         self._waiting: list[tuple[torch.futures.Future[torch.Tensor], torch.Tensor]] = []
 
         group = model.process_group
-        rank, ranks = group.rank(), group.size()
-        cluster = find_cluster(settings, (distributed.get_global_rank(group, 0), rank, ranks))
+        rank = group.rank()
+        cluster = find_cluster(settings, find_place(settings, group), stateless=True)
         settings = cluster.settings
         if settings.elastic:
             option = settings.relaxation or "min_workers"
@@ -55,6 +58,15 @@ class Hook:
 
     def close(self) -> None:
         self._averager.worker.close()
+
+    def _move_to(self, model: DistributedDataParallel) -> bool:
+        """Serves a new DDP around the same parameters. Returns false where it has others."""
+        names = {id(parameter): name for name, parameter in _parameters(model).items()}
+        if names != self._names or model.process_group is not self._model.process_group:
+            return False
+        self._model = model
+        model.register_comm_hook(self, _reduce)
+        return True
 
     def _reduce(self, bucket: GradBucket) -> torch.futures.Future[torch.Tensor]:
         buffer = bucket.buffer()
@@ -93,7 +105,8 @@ def register(
     """
     if not isinstance(model, DistributedDataParallel):
         raise InvalidArgumentError(
-            f"it takes a DistributedDataParallel, not {type(model).__name__}"
+            f"it takes a DistributedDataParallel, not {type(model).__name__}; "
+            "where a framework adds DDP later, use banyan.torch.attach"
         )
     if getattr(model, "skip_all_reduce_unused_params", False):
         raise InvalidArgumentError("skip_all_reduce_unused_params is not supported")
@@ -108,6 +121,8 @@ def _reduce(hook: Hook, bucket: GradBucket) -> torch.futures.Future[torch.Tensor
 
 
 def _parameters(model: DistributedDataParallel) -> dict[str, torch.Tensor]:
+    for name in embeddings_of(model.module):
+        raise InvalidArgumentError(f"table {name!r} needs a DistributedOptimizer, and not the hook")
     for name, module in model.module.named_modules():
         sparse = isinstance(module, torch.nn.Embedding | torch.nn.EmbeddingBag) and module.sparse
         if sparse and module.weight.requires_grad:
@@ -127,7 +142,9 @@ def _hosts(
         return None
     group = model.process_group
     nodes: list[str] = [node] * group.size()
-    distributed.all_gather_object(nodes, node, group=group)
+    # NCCL gathers objects on the current device, which the program may not have set.
+    with torch.cuda.device(model.device) if model.device_type == "cuda" else nullcontext():
+        distributed.all_gather_object(nodes, node, group=group)
     counts = Counter(nodes)
     whole = group.size() == distributed.get_world_size()
     if not whole or len(set(counts.values())) > 1:

@@ -2,128 +2,107 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from banyan._declaration import Optimizer
 from banyan._errors import InvalidArgumentError
 from banyan._options import Options, Settings
-from banyan.torch import _arrival
-from banyan.torch._declaration import cluster_of, settings_of, stepped_parameters
-from banyan.torch._embedding import embeddings_of
+from banyan._place import find_place
+from banyan._worker import has_failed
+from banyan.torch import _state_dict
+from banyan.torch._mean_stepper import MeanStepper
+from banyan.torch._one_round_stepper import OneRoundStepper
+from banyan.torch._shard_model import ShardModel
 from banyan.torch._stepper import Stepper
-from banyan.torch._whole_gradient import WholeGradient
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 
+def _shared(name: str) -> Any:
+    """An attribute of the wrapped optimizer's, so that a scheduler may be given either one."""
+    return property(
+        lambda self: getattr(self._shards.optimizer, name),
+        lambda self, value: setattr(self._shards.optimizer, name, value),
+    )
+
+
 class DistributedOptimizer(torch.optim.Optimizer):
-    """Takes the place of `optimizer`, for a model that is not wrapped in DDP.
+    """Takes the place of `optimizer`, and of DDP around `model`. By default it gives their results.
 
-    Gradients leave during the backward pass. `step` returns at once, and each parameter's first use
-    waits for its new value.
+    All ranks get rank 0's weights. With `resume`, they get the shards' instead, where those have
+    any from an earlier attempt or a checkpoint.
 
-    With `average_first`, the backward pass ends with the mean gradients in `.grad`, as under DDP,
-    and `step` sends those. That takes two rounds, and lets the program clip, unscale or skip. By
-    default the first step runs that way, and later ones do only if the program looked at them.
+    Two options are faster, and refuse more programs. With `average_first=False`, each gradient is
+    stepped as soon as it is ready, so `.grad` stays this rank's own. With `overlap=True`,
+    `step` returns at once, and each parameter's first use waits for its new value.
     """
+
+    defaults = _shared("defaults")
+    param_groups = _shared("param_groups")
+    state = _shared("state")
 
     def __init__(
         self,
         optimizer: torch.optim.Optimizer,
         model: torch.nn.Module,
         *,
+        resume: bool = False,
         average_first: bool | None = None,
+        overlap: bool = False,
         broadcast_buffers: bool = True,
-        overlap: bool = True,
         **options: Unpack[Options],
     ) -> None:
         if isinstance(model, DistributedDataParallel):
             raise InvalidArgumentError("give the model itself; with DDP, use banyan.torch.register")
-        self._sealed = False
-        super().__init__(optimizer.param_groups, optimizer.defaults)
-        self._sealed = True
-        self._optimizer_step_pre_hooks.update(optimizer._optimizer_step_pre_hooks)
-        self._optimizer_step_post_hooks.update(optimizer._optimizer_step_post_hooks)
-        self._kind = type(optimizer)
-        self._embeddings = embeddings_of(model)
-        groups = self._groups()
-        stepped = stepped_parameters(optimizer, model)
-        self._parameters = {name: parameter for name, (parameter, _) in stepped.items()}
-        self._overlap = overlap and not any(map(_is_compiled, model.modules()))
-        self._accumulating = False
-
-        cluster = cluster_of(Settings.of(options))
-        settings = cluster.settings
-        # Each of these keeps a rank from having the whole mean gradient.
-        obstacle = settings.relaxation or ("min_workers" if settings.elastic else "")
-        obstacle = obstacle or ("an Embedding" if self._embeddings else "")
-        if average_first and obstacle:
-            raise InvalidArgumentError(f"average_first cannot go with {obstacle}")
-        may_average = average_first is not False and not obstacle
-        own = settings | {"side_jobs": int(may_average)}
-        self._stepper = Stepper(own, cluster, model, stepped, groups, broadcast_buffers)
-        self._deciding = average_first is None
-        self._whole: WholeGradient | None = None
-        if self._stepper.worker._native.joined_late and average_first:
-            self._stepper.worker._abort()
-            raise InvalidArgumentError("under average_first, all ranks must start again together")
-        if may_average and not self._stepper.worker._native.joined_late:
-            side = settings | {"job": f"{settings.job}/1"}
-            self._whole = WholeGradient(
-                side, self._parameters, self._groups if self._deciding else None
-            )
-
-        self._hooks = [
-            parameter.register_post_accumulate_grad_hook(partial(self._on_gradient, name))
-            for name, parameter in self._parameters.items()
-            if parameter.requires_grad
-        ]
-        owners = [each for each in model.modules() if each._parameters] if self._overlap else []
-        self._hooks += [each.register_forward_pre_hook(_arrival.await_own) for each in owners]
+        settings = Settings.of(options)
+        relaxation = (settings | {"workers": find_place(settings).workers}).relaxation
+        if average_first and relaxation:
+            raise InvalidArgumentError(f"average_first cannot go with {relaxation}")
+        self._shards = ShardModel(
+            optimizer, model, settings, resume=resume, broadcast_buffers=broadcast_buffers
+        )
+        kind = OneRoundStepper if relaxation or average_first is False else MeanStepper
+        self._stepper: Stepper = kind(self._shards, overlap=overlap)
+        vars(self).update(
+            {name: hooks for name, hooks in vars(optimizer).items() if name.endswith("_hooks")}
+        )
+        self._patch_step_function()
 
     @property
     def steps(self) -> int:
-        """How many the job has taken, also before a restart."""
-        if self._stepper.may_skip:
+        """How many the job has taken, with those that were loaded or resumed."""
+        if self._shards.job.settings.may_skip:
             self.synchronize()
-        return self._stepper.worker.round
+        return self._shards.steps
 
     @property
     def rank(self) -> int:
-        return self._stepper.worker.rank
+        return self._shards.worker.rank
 
     @property
     def workers(self) -> int:
-        return self._stepper.worker.workers
+        return self._shards.worker.workers
 
     @property
     def averages_first(self) -> bool:
-        return self._whole is not None
+        return isinstance(self._stepper, MeanStepper)
 
     @property
     def _step_supports_amp_scaling(self) -> bool:
         """Has a GradScaler show itself to `step`, and not unscale gradients that have left."""
-        return self._whole is None
+        return not self.averages_first
 
-    @contextmanager
-    def no_sync(self) -> Iterator[None]:
+    def no_sync(self) -> AbstractContextManager[None]:
         """Backward passes within it only add to `.grad`."""
-        before, self._accumulating = self._accumulating, True
-        try:
-            yield
-        finally:
-            self._accumulating = before
+        return self._stepper.no_sync()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """It leaves `.grad` None."""
+        """The next backward pass starts from no gradient, with or without `zero_grad`."""
         if hasattr(self, "found_inf"):
             raise InvalidArgumentError(
                 "a GradScaler needs DistributedOptimizer's average_first=True"
@@ -132,19 +111,14 @@ class DistributedOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        if self._whole is not None and self._deciding:
-            self._deciding = False
-            if not self._whole.was_needed():
-                self._whole.close()
-                self._whole = None
-        self._stepper.begin(self._groups())
-        self._stepper.end(self._overlap)
+        with torch.no_grad():
+            self._stepper.step()
+        # A scheduler that was given the wrapped optimizer looks for this.
+        self._shards.optimizer._opt_called = True  # type: ignore[attr-defined]
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self._stepper.keeps_zeros = not set_to_none
-        for embedding in self._embeddings.values():
-            embedding._gradients.clear()
         super().zero_grad(set_to_none)
 
     def synchronize(self, *, all_ranks: bool = False) -> None:
@@ -154,80 +128,42 @@ class DistributedOptimizer(torch.optim.Optimizer):
         matters under relaxed rounds and lossy compression, and counts as one of `steps`.
         """
         if all_ranks:
-            self._stepper.pull_exactly()
-        self._stepper.synchronize()
+            self._require_no_step_under_way("all ranks cannot synchronize")
+            self._shards.pull_exactly()
+        self._shards.synchronize()
 
     def state_dict(self) -> dict[str, Any]:
-        """Has the shards write a checkpoint. The result has the groups, and names it."""
+        """The wrapped optimizer's, with its tensors on the host. One rank may call it alone."""
+        self._require_no_step_under_way("the state cannot be saved")
         self.synchronize()
-        try:
-            self._stepper.worker.checkpoint().wait()
-        except InvalidArgumentError as error:
-            why = f"state_dict() needs a checkpoint of the shards, which have the state: {error}"
-            raise InvalidArgumentError(why) from None
-        return super().state_dict() | {"banyan_steps": self.steps}
+        return _state_dict.save(self._shards)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restores the groups. After a restart the shards may be further on, and they count."""
-        steps = state_dict.get("banyan_steps")
-        if steps is None:
-            raise InvalidArgumentError("load_state_dict() cannot give the shards another's state")
-        if steps != self.steps:
-            facts = (
-                f"load_state_dict() was given step {steps}, and the shards are at step {self.steps}"
-            )
-            if steps > self.steps or not self._stepper.insist_on_shards_values():
-                raise InvalidArgumentError(f"{facts}; start new shards from that step's checkpoint")
-            warnings.warn(f"{facts}; the model goes on from the shards' state", stacklevel=2)
-        for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
-            group.update({key: value for key, value in saved.items() if key != "params"})
-        self._stepper.accept_loaded_values()
+        """Takes its own or the wrapped optimizer's, of any step. Every rank loads the same."""
+        self._require_no_step_under_way("the state cannot be loaded")
+        self.synchronize()
+        _state_dict.load(self._shards, state_dict)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        if self._sealed:
-            raise InvalidArgumentError("add_param_group() must come before wrapping the optimizer")
-        super().add_param_group(param_group)
+        raise InvalidArgumentError(
+            "add_param_group() must come before wrapping the optimizer; a group may start frozen"
+        )
 
     def close(self) -> None:
-        """Leaves the job, and the model with its last values. The process's exit does the same."""
-        self._unhook()
-        self.synchronize()
-        if self._whole is not None:
-            self._whole.close()
-        self._stepper.worker.close()
+        """Leaves the job, and the model with its last values."""
+        self._stepper.close()
+        self._shards.close(failed=False)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None or (isinstance(error, SystemExit) and not error.code):
-            return self.close()
-        self._unhook()
-        if self._whole is not None:
-            self._whole.abort()
-        return self._stepper.worker._abort()
+        self._stepper.close()
+        self._shards.close(failed=has_failed(error))
 
-    def _unhook(self) -> None:
-        for hook in self._hooks:
-            hook.remove()
+    def __getstate__(self) -> NoReturn:
+        raise InvalidArgumentError("a DistributedOptimizer cannot be copied; use its state_dict()")
 
-    def _groups(self) -> list[Optimizer]:
-        """The parameters', and then one for each embedding."""
-        groups = [settings_of(self._kind, *each) for each in enumerate(self.param_groups)]
-        return groups + [each.optimizer for each in self._embeddings.values()]
-
-    def _on_gradient(self, name: str, parameter: torch.Tensor) -> None:
-        if self._accumulating:
-            return
-        if self._whole is not None:
-            self._whole.add(name)
-            return
-        if not self._stepper.begun:
-            self._stepper.begin(self._groups())
-        self._stepper.push(name)
-
-
-def _is_compiled(module: torch.nn.Module) -> bool:
-    """Compiled code reads parameters in ways that cannot wait."""
-    compiled = hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None)
-    return bool(compiled) or isinstance(module, torch.jit.ScriptModule)
+    def _require_no_step_under_way(self, what: str) -> None:
+        if isinstance(self._stepper, OneRoundStepper) and self._stepper.begun:
+            raise InvalidArgumentError(f"in one round, {what} between backward() and step()")

@@ -1,0 +1,67 @@
+"""Tells whether tensors have changed, with no copy of them.
+
+PyTorch's version counters miss writes through `.data`, NumPy and DLPack, so this reads the bytes.
+It lays their 32-bit words out in a matrix, and adds up each word times a factor for its column and
+one for its row, modulo 2^64. The factors are pseudorandom, so a change that was not made to that
+end goes unseen about once in 2^31 times at worst. Every device gives the same number.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from banyan import _native
+
+_Key = TypeVar("_Key")
+
+_COLUMNS = np.frombuffer(hashlib.shake_128(b"columns").digest(4 * 4096), np.int32) | 1
+_ROWS = np.frombuffer(hashlib.shake_128(b"rows").digest(8 * 1024), np.int64) | 1
+_NATIVE_FACTORS = (_native.Array(_COLUMNS), _native.Array(_ROWS))
+
+
+def fingerprints(tensors: Mapping[_Key, torch.Tensor]) -> dict[_Key, int]:
+    """It waits for each device only once."""
+    found: dict[_Key, int] = {}
+    queued: dict[torch.device, dict[_Key, torch.Tensor]] = {}
+    for key, tensor in tensors.items():
+        plain = tensor.detach().contiguous()
+        if plain.is_cpu:
+            found[key] = _native.fingerprint(_native.Array(plain), *_NATIVE_FACTORS)
+        else:
+            queued.setdefault(plain.device, {})[key] = on_own_device(plain)
+    for sums in queued.values():
+        values = torch.stack(list(sums.values())).tolist()
+        found |= {key: value % 2**64 for key, value in zip(sums, values, strict=True)}
+    return {key: found[key] for key in tensors}
+
+
+def fingerprint(tensor: torch.Tensor) -> int:
+    return fingerprints({0: tensor})[0]
+
+
+def on_own_device(tensor: torch.Tensor) -> torch.Tensor:
+    """The fingerprint of a contiguous tensor as a signed number, by PyTorch's own operations."""
+    columns, rows = _factors(tensor.device)
+    row_bytes = 4 * len(columns)
+    total = rows.new_zeros(())
+    if tensor.numel() == 0:
+        return total
+    for index, slab in enumerate(tensor.view(-1).view(torch.uint8).split(row_bytes * len(rows))):
+        padding = -len(slab) % row_bytes
+        whole = (
+            torch.cat([slab, slab.new_zeros(padding)])
+            if padding or slab.storage_offset() % 4
+            else slab
+        )
+        sums = (whole.view(torch.int32).view(-1, len(columns)) * columns).sum(1)
+        total += (sums * rows[: len(sums)]).sum() * (2 * index + 1)
+    return total
+
+
+@cache
+def _factors(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.from_numpy(_COLUMNS).to(device, torch.int64), torch.from_numpy(_ROWS).to(device)

@@ -1,0 +1,89 @@
+"""Counts an optimizer's steps so that ranks stay in line when only one of them skips a step."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from banyan.torch._tensors import FLOATS, hook_gradient
+
+
+class StepCount:
+    """A step that a GradScaler skips counts, and so do gradients that are thrown away unstepped.
+
+    `before` and `after` run around each call of the optimizer's `step`.
+    """
+
+    def __init__(
+        self,
+        optimizer: torch.optim.Optimizer,
+        before: Callable[[], None],
+        after: Callable[[], None],
+    ) -> None:
+        self.count = 0
+        self._optimizer, self._before, self._after = optimizer, before, after
+        self._unstepped: dict[torch.Tensor, int] = {}  # The versions of their gradients.
+        self._hidden: dict[torch.Tensor, torch.Tensor] = {}
+        # With this, a GradScaler always calls `step`, and leaves unscaling and skipping to it.
+        self._unscales = not getattr(optimizer, "_step_supports_amp_scaling", False)
+        vars(optimizer)["_step_supports_amp_scaling"] = True
+        self._hooks = [
+            optimizer.register_step_pre_hook(self._before_step),
+            optimizer.register_step_post_hook(self._after_step),
+        ]
+        # The program's own hooks must see the unscaled gradients.
+        optimizer._optimizer_step_pre_hooks.move_to_end(self._hooks[0].id, last=False)  # type: ignore[attr-defined]
+        for each in self._parameters():
+            if each.dtype in FLOATS:
+                self._hooks += hook_gradient(
+                    each, partial(self._before_gradient, each), self._after_gradient
+                )
+
+    def settle(self) -> None:
+        """Counts gradients that have had no step as a step that was skipped."""
+        self.count += bool(self._unstepped)
+        self._unstepped.clear()
+
+    def remove(self) -> None:
+        if self._unscales:
+            vars(self._optimizer).pop("_step_supports_amp_scaling", None)
+        for hook in self._hooks:
+            hook.remove()
+
+    def _parameters(self) -> list[torch.Tensor]:
+        return [each for group in self._optimizer.param_groups for each in group["params"]]
+
+    def _before_gradient(self, parameter: torch.Tensor, gradient: torch.Tensor) -> None:
+        if parameter not in self._unstepped:
+            return
+        old = parameter.grad
+        if old is None or (old._version != self._unstepped[parameter] and not old.any()):
+            self.settle()
+
+    def _after_gradient(self, parameter: torch.Tensor) -> None:
+        if parameter.grad is not None:
+            self._unstepped[parameter] = parameter.grad._version
+
+    def _before_step(self, *_: Any) -> None:
+        given = vars(self._optimizer)
+        if self._unscales and given.get("found_inf") is not None:
+            overflow, scale = given["found_inf"], given["grad_scale"]
+            given.update(found_inf=None, grad_scale=None)
+            gradients = {each: each.grad for each in self._parameters() if each.grad is not None}
+            if overflow:
+                self._hidden = gradients
+                for each in gradients:
+                    each.grad = None
+            elif scale is not None:
+                inverse = scale.double().reciprocal().float()
+                for gradient in gradients.values():
+                    gradient.data.mul_(inverse.to(gradient.device))
+        self._before()
+
+    def _after_step(self, *_: Any) -> None:
+        while self._hidden:
+            parameter, parameter.grad = self._hidden.popitem()
+        self._unstepped.clear()
+        self.count += 1
+        self._after()
