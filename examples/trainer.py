@@ -30,7 +30,8 @@ arguments = TrainingArguments(
     use_cpu=not torch.cuda.is_available(),
 )
 set_seed(0)
-model: Any = AutoModelForCausalLM.from_pretrained(given.model).to(arguments.device)
+model: Any = AutoModelForCausalLM.from_pretrained(given.model)
+model.to(arguments.device)
 if given.lora:
     from peft import LoraConfig, get_peft_model
 

@@ -113,12 +113,10 @@ absl::Status Replica::Begin(uint64_t round, const RoundTerms& terms) {
                                           seeded_);
   } else {
     // A step that was cut short starts over only after the auxiliary rounds that prepare it.
-    if (again && terms.intent.auxiliary) {
-      NoteSteps(rounds_);
-      latest_->stepped.clear();
-    }
-    const bool same_step = again || (latest_ && latest_->terms.intent.auxiliary);
-    Latest earlier = same_step ? *std::move(latest_) : Latest();
+    if (again && terms.intent.auxiliary) NoteSteps(rounds_);
+    Latest earlier = std::move(latest_).value_or(Latest());
+    if (!again && !earlier.terms.intent.auxiliary) earlier = {};
+    if (terms.intent.auxiliary) earlier.stepped.clear();
     latest_ = {.round = rounds_,
                .terms = terms,
                .stepped = std::move(earlier.stepped),

@@ -105,9 +105,11 @@ benchmark_environment() { pinned_environment benchmark/linux-64.lock "PyTorch an
 deploy_environment() { pinned_environment deploy/linux-64.lock "a Kubernetes API server" "0.6 GB"; }
 lint_environment() { pinned_environment lint/linux-64.lock "Universal Ctags" "0.1 GB"; }
 
-# Prints the prefix of a virtual environment with PyPI's PyTorch, after creating it where it is missing.
+# pytorch_environment [NAME]: prints the prefix of a virtual environment with PyPI's PyTorch, after
+# creating it where it is missing. third_party/pypi/NAME.txt lists its packages.
+# shellcheck disable=SC2120
 pytorch_environment() {
-  local requirements=$BANYAN_ROOT/third_party/pypi/requirements.txt python prefix
+  local requirements=$BANYAN_ROOT/third_party/pypi/${1:-requirements}.txt python prefix
   python=$(python_environment)/bin/python || exit 1
   prefix=$BANYAN_CACHE/venv-$({ cat "$requirements" && echo "$python"; } | sha256sum | cut -c1-12)
   printf '%s\n' "$prefix"

@@ -60,7 +60,7 @@ class StateWorker(Worker):
     def set_intent(
         self, lines: Iterable[str], *, auxiliary: bool, scales: Sequence[float] = ()
     ) -> None:
-        """The job fails where ranks differ in these. An auxiliary round does not count as a step."""
+        """The job fails where ranks differ in these. An auxiliary round is no step."""
         self._native.set_intent(auxiliary, "\n".join(lines), scales)
 
     def set_optimizer(self, group: int, optimizer: Optimizer) -> None:

@@ -46,17 +46,17 @@ std::optional<uint64_t> StateAccess::DataBytes() const {
 
 absl::StatusOr<StateAccess> StateAccess::Parse(Payload payload, BlockStore& store) {
   StateAccess access(std::move(payload), store);
-  const absl::Status misfit = ProtocolError("a request does not fit the shard's state");
+  const auto misfit = [] { return ProtocolError("a request does not fit the shard's state"); };
   std::string_view rest = access.payload_.view();
-  if (!store.model().state_access || !TakeBytes(rest, access.request_)) return misfit;
+  if (!store.model().state_access || !TakeBytes(rest, access.request_)) return misfit();
   const std::optional<uint64_t> bytes = access.DataBytes();
   const uint64_t keys = access.names_rows() ? access.request_.count : 0;
-  if (!bytes || *bytes > kMaxChunkBytes || rest.size() < keys * sizeof(uint64_t)) return misfit;
+  if (!bytes || *bytes > kMaxChunkBytes || rest.size() < keys * sizeof(uint64_t)) return misfit();
   access.keys_ = {reinterpret_cast<const uint64_t*>(rest.data()), keys};
   access.data_ = std::as_bytes(std::span(rest.substr(access.keys_.size_bytes())));
   const bool may_be_empty =
       access.request_.writes == 0 || (access.names_array() && !access.names_rows());
-  if (access.data_.size() != *bytes && !(may_be_empty && access.data_.empty())) return misfit;
+  if (access.data_.size() != *bytes && !(may_be_empty && access.data_.empty())) return misfit();
   return access;
 }
 

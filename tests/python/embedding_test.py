@@ -287,10 +287,10 @@ def test_a_table_that_is_too_large_to_save_raises():
             optimizer.step()
             for save in (rows.state_dict, optimizer.state_dict):
                 with pytest.raises(
-                    banyan.InvalidArgumentError, match="120 bytes.*too large to save"
+                    banyan.InvalidArgumentError, match=r"120 bytes.*too large to save"
                 ):
                     save()
-        with pytest.raises(banyan.InvalidArgumentError, match="without its rows.*too large"):
+        with pytest.raises(banyan.InvalidArgumentError, match=r"without its rows.*too large"):
             rows.state_dict()
 
     run_ranks(body, "a")

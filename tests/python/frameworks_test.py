@@ -165,19 +165,8 @@ def test_distilgpt2_from_the_hub_is_fine_tuned_stopped_and_resumed(lora, spawn, 
 
     halfway, wanted = run("none")
     torch.testing.assert_close(run("hook")[1], wanted, rtol=0, atol=0)
-    ours = run("optimizer")[1]
-    # Adam turns the rounding of a gradient that should be 0 into a whole step, as for the keys'
-    # biases. So this compares the weights' error with the way that they have moved since the stop.
-    error, moved = (
-        sum((each[name] - wanted[name]).double().square().sum() for name in wanted)
-        for each in (ours, halfway)
-    )
-    print(
-        "relative error",
-        (error / moved).sqrt().item(),
-        max((ours[n] - wanted[n]).abs().max() for n in wanted),
-    )
-    assert (error / moved).sqrt() < 2e-3
+    torch.testing.assert_close(run("optimizer")[1], wanted, rtol=0, atol=3e-6)
+    assert all((halfway[name] - each).abs().max() > 2e-5 for name, each in wanted.items())
 
 
 def test_attach_serves_each_new_ddp_and_never_lets_ranks_train_alone():

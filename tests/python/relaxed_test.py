@@ -78,7 +78,7 @@ def test_state_loads_before_the_first_step_and_a_later_write_is_refused(options)
         assert (model.weight.item(), momentum) in ((96, 4), (94, 2), (95, 2))
         model.weight.data.zero_()
         with pytest.raises(
-            banyan.InvalidArgumentError, match="written tensor 'weight'.*first step"
+            banyan.InvalidArgumentError, match=r"written tensor 'weight'.*first step"
         ):
             model(torch.ones(1)).backward()
 

@@ -108,7 +108,7 @@ def test_another_optimizers_state_is_refused_by_name():
         descend(model, other, 1)
         optimizer = DistributedOptimizer(inner, model)
         wrong = inner.state_dict() | {"state": other.state_dict()["state"]}
-        with pytest.raises(ValueError, match="'weight'.*no 'momentum_buffer'"):
+        with pytest.raises(ValueError, match=r"'weight'.*no 'momentum_buffer'"):
             optimizer.load_state_dict(wrong)
         with pytest.raises(ValueError, match=r"'weight'.*\[1, 1\].*\[3\]"):
             optimizer.load_state_dict(wrong | {"state": {0: {"momentum_buffer": torch.ones(3)}}})
@@ -217,10 +217,24 @@ def test_two_optimizers_of_one_model_each_resume_their_own_weights(folder):
     assert [run_ranks(body, "ab")[0] for _ in range(2)] == [[-1, -2], [-2, -4]]
 
 
+def test_a_checkpoint_can_be_asked_for(folder):
+    def body(rank):
+        model, inner = line(0)
+        with DistributedOptimizer(inner, model) as optimizer:
+            descend(model, optimizer, 3)
+            optimizer.checkpoint()
+            file = folder / f"rank{rank}.safetensors"
+            subprocess.run(["banyan", "checkpoint", "export", folder, file], check=True)
+            return safetensors.torch.load_file(file)["weight"].item()
+
+    assert run_ranks(body, "ab") == [-3, -3]
+
+
 EXITS = """
 import os, shutil, sys, torch, banyan.torch
 model = torch.nn.Linear(1, 1)
-optimizer = banyan.torch.DistributedOptimizer(torch.optim.SGD(model.parameters()), model, resume=True)
+sgd = torch.optim.SGD(model.parameters())
+optimizer = banyan.torch.DistributedOptimizer(sgd, model, resume=True)
 print(optimizer.steps)
 if sys.argv[1] == "ruins":
     folder = os.environ["BANYAN_CHECKPOINT_DIR"]

@@ -56,8 +56,12 @@ def train(bench: Bench, fabric: Fabric, ways: Sequence[str], steps: int, batch: 
 def measure(bench: Bench) -> Samples:
     samples: Samples = {}
     for prefix, fabric, ways in (
-        ("", FABRIC, ["alone", "optimizer", "optimizer:average-first", *COMPRESSED]),
-        ("no relays ", replace(FABRIC, relays="none"), ["ddp", "hook", "optimizer"]),
+        ("", FABRIC, ["alone", "optimizer", "optimizer:fast", *COMPRESSED]),
+        (
+            "no relays ",
+            replace(FABRIC, relays="none"),
+            ["ddp", "hook", "optimizer", "optimizer:fast"],
+        ),
     ):
         output = train(bench, fabric, ways, STEPS, batch=2)
         samples |= {prefix + way: round_times(output, fabric.workers, STEPS, way) for way in ways}
@@ -75,11 +79,16 @@ def tables(figures: Figures) -> str:
     for prefix, where, target in (("", "With relays", 1.5), ("no relays ", "Without", 0.91)):
         gloo = figures[f"{prefix}ddp"]
         rows.append(timing(f"{where}: DDP on Gloo", gloo, T0))
-        for way, name in (("hook", "`register`"), ("optimizer", "`DistributedOptimizer`")):
+        for way, name in (
+            ("hook", "`register`"),
+            ("optimizer:fast", "the optimizer's fast setting"),
+        ):
             own = figures[prefix + way]
             rows.append(timing(f"{where}: {name}", own, T0))
             rows.append(figure("The same against Gloo", gloo / own, " ×", at_least=target))
-    rows.append(timing("With relays: `average_first=True`", figures["optimizer:average-first"], T0))
+        default = figures[f"{prefix}optimizer"]
+        rows.append(timing(f"{where}: the optimizer at its defaults", default, T0))
+        rows.append(figure("The same against Gloo", gloo / default, " ×"))
     compressed = [
         (name, f"{figures[way]:.2f} s", f"{figures[f'{way} loss']:.3f}")
         for way, name in COMPRESSED.items()
@@ -91,7 +100,8 @@ CASE = Case(
     "PyTorch",
     "ResNet-18 on CPUs, with 8 workers in rack order on the reference fabric at 100 Mbit/s, so T0 "
     "is 3.74 s. A step has 2 images at each rank, follows a barrier, and ends when every rank has "
-    "its new weights. Without relays, every worker has a shard beside it. The loss is the mean of "
+    "its new weights. The fast setting is `average_first=False, overlap=True`. "
+    "Without relays, every worker has a shard beside it. The loss is the mean of "
     "the last 10 of 50 steps on Fashion-MNIST, in a separate run of 4 workers with 8 images each, "
     "from one seed. Rounding alone moves it by as much as the two uncompressed rows differ.",
     measure,

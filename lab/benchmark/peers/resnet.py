@@ -2,7 +2,7 @@
 
 Its peer is DDP on NCCL where there are GPUs, and on Gloo otherwise. On any cluster:
 
-    torchrun ... -m lab.benchmark.peers.resnet ddp hook optimizer hook:bf16 ddp:fp16
+    torchrun ... -m lab.benchmark.peers.resnet ddp hook optimizer optimizer:fast hook:bf16 ddp:fp16
 """
 
 import argparse
@@ -83,8 +83,10 @@ def trainer(way: str, device: torch.device) -> Iterator[Trainer]:
     if kind == "alone":
         yield model, sgd, lambda: None
     elif kind == "optimizer":
-        first = variant == "average-first"
-        with banyan.torch.DistributedOptimizer(sgd, model, average_first=first, job=way) as ours:
+        fast = variant == "fast"
+        with banyan.torch.DistributedOptimizer(
+            sgd, model, average_first=not fast, overlap=fast, job=way
+        ) as ours:
             yield model, ours, ours.synchronize
     else:
         # On Gloo, PowerSGD's buckets would start their collectives in different orders.
@@ -128,7 +130,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "ways",
         nargs="+",
-        help="alone, ddp[:fp16|:powersgd], hook[:COMPRESSION] or optimizer[:average-first]",
+        help="alone, ddp[:fp16|:powersgd], hook[:COMPRESSION] or optimizer[:fast]",
     )
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--batch", type=int, default=32, help="at each rank")

@@ -74,7 +74,7 @@ def _await_among(values: Iterable[object]) -> bool:
             if (entry := _handles.get(id(value))) is not None:
                 entry[1].wait()
             object.__setattr__(value, "__class__", Parameter)
-            if entry is not None and _handles.pop(id(value), None):
+            if entry is not None and _handles.pop(id(value), None) is not None:
                 entry[2]()
             found = True
     return found

@@ -57,7 +57,7 @@ def parameters_of(model: torch.nn.Module) -> dict[str, Parameter]:
 def groups_of(optimizer: torch.optim.Optimizer, model: torch.nn.Module) -> dict[torch.Tensor, int]:
     """The group of each parameter that the optimizer has."""
     own = set(model.parameters())
-    groups = {}
+    groups: dict[torch.Tensor, int] = {}
     for index, group in enumerate(optimizer.param_groups):
         if not own.issuperset(group["params"]):
             why = f"parameter group {index} has a tensor that is not the model's"

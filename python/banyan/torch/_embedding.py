@@ -59,7 +59,8 @@ class TableModule(torch.nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the rows as they are now, and belongs to no job."""
         rows = self._all_rows() if self._shards is not None else self._rows
-        return {**super().__getstate__(), "_rows": rows, "_shards": None}
+        own = super().__getstate__()  # type: ignore[no-untyped-call]
+        return {**own, "_rows": rows, "_shards": None}
 
     def _look_up(self, keys: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, int | None]:
         """Distinct rows, each key's place among them, and the place of the padding's row."""
@@ -72,11 +73,9 @@ class TableModule(torch.nn.Module):
         padded = self.padding_idx is not None and bool((distinct == self.padding_idx).any())
         if padded:
             # The padding's row comes last, and is in no gradient.
-            distinct = distinct[distinct != self.padding_idx]
-            own = keys.to("cpu", torch.int64).contiguous()
-            places = torch.searchsorted(distinct, own).masked_fill_(
-                own == self.padding_idx, len(distinct)
-            )
+            real = distinct != self.padding_idx
+            places = torch.where(real, real.cumsum(0) - 1, len(distinct) - 1)[places]
+            distinct = distinct[real]
         if self._rows is not None:
             rows = self._rows.over(distinct, initial_rows(self._table, distinct))
         elif self._shards is not None:

@@ -80,7 +80,7 @@ class Job:
             restore(tensors[name], copy)
 
     def follow_step(self) -> bool:
-        """Lets a step pass that others began before this rank came. Returns whether there was one."""
+        """Lets a step pass that others began before this rank came. Returns whether one had."""
         if self.worker.origin is not Origin.UNDER_WAY or self.settings.may_skip:
             return False
         first = self.worker.round

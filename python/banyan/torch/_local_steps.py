@@ -188,7 +188,7 @@ class LocalSteps:
 
     def _too_late(self, what: str) -> InvalidArgumentError:
         return InvalidArgumentError(
-            f"under {self._job.settings.relaxation}, {what} can be loaded only before the first step"
+            f"under {self._job.settings.relaxation}, load {what} before the first step"
         )
 
     def _after_step(self) -> None:
@@ -263,7 +263,8 @@ class LocalSteps:
             if apart and loaded:
                 raise refusal(
                     name,
-                    "the ranks have loaded different values; load the state_dict() of LocalSteps with them",
+                    "the ranks have loaded different values; "
+                    "load the state_dict() of LocalSteps with them",
                 )
         agreed = {
             name: written[name]

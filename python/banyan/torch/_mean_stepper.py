@@ -247,7 +247,7 @@ def _leave_to_banyan(group: object, bucket: GradBucket) -> torch.futures.Future[
 def _scales(
     gradients: Mapping[str, torch.Tensor], means: Mapping[str, torch.Tensor]
 ) -> dict[str, float]:
-    """The factor of each gradient that is its mean times one, within rounding. It spoils the means."""
+    """The factor of each gradient that is a multiple of its mean. It spoils the means."""
     like = [
         name
         for name, each in gradients.items()

@@ -144,6 +144,12 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self.synchronize()
         _state_dict.load(self._shards, state_dict)
 
+    def checkpoint(self) -> None:
+        """Returns once the shards have written a checkpoint of the steps so far, for `resume`."""
+        self._require_no_step_under_way("no checkpoint can be written")
+        self.synchronize()
+        self._shards.worker.checkpoint().wait()
+
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         raise InvalidArgumentError(
             "add_param_group() must come before wrapping the optimizer; a group may start frozen"

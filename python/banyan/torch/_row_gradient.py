@@ -8,7 +8,7 @@ from banyan.torch._tensors import host_floats
 
 
 class RowGradient:
-    """Autograd and DDP need `.grad` to have its parameter's shape, so a pass sets the rows aside."""
+    """Autograd and DDP need `.grad` to have its parameter's shape, so passes set rows aside."""
 
     def __init__(self, name: str, weight: torch.Tensor) -> None:
         self._name, self._weight = name, weight

@@ -154,7 +154,7 @@ class ShardModel:
         lines = self.changes(written)
         if lines and self.job.settings.relaxation and not self._first_step:
             raise InvalidArgumentError(
-                f"the program has {lines[0].rpartition(' (')[0] or lines[0]}. Under {self.job.settings.relaxation}, ranks "
+                f"the program has {lines[0]}. Under {self.job.settings.relaxation}, ranks "
                 "have different weights, so only a change before the first step can take effect"
             )
         changes = self.state.changes()

@@ -70,7 +70,7 @@ def _load_named(shards: ShardModel, saved: dict[str, Any]) -> None:
     # A resumed job may stand at that very checkpoint.
     if not shards.job.resumed or steps != shards.job.steps:
         checkpoint = NamedCheckpoint(settings.text("checkpoint_dir"), steps, settings.timeout)
-        state = {
+        state: dict[torch.Tensor, dict[str, Any]] = {
             each: entry_of(
                 shards.settings_for(each),
                 checkpoint.steps_of(name),

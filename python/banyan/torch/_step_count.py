@@ -83,7 +83,8 @@ class StepCount:
 
     def _after_step(self, *_: Any) -> None:
         while self._hidden:
-            parameter, parameter.grad = self._hidden.popitem()
+            parameter, gradient = self._hidden.popitem()
+            parameter.grad = gradient
         self._unstepped.clear()
         self.count += 1
         self._after()

@@ -13,6 +13,7 @@ from banyan._errors import InvalidArgumentError, refusal
 from banyan.torch import _arrival
 from banyan.torch._ddp import DdpWatch
 from banyan.torch._shard_model import ShardModel
+from banyan.torch._table import ShardTable
 from banyan.torch._tensors import FLOATS, hook_gradient
 
 _open: list["Stepper"] = []
@@ -28,8 +29,10 @@ class Stepper(ABC):
         self.accumulating = False
         self.keeps_zeros = False  # It is set by zero_grad(set_to_none=False).
         self._pass: Callable[[], object] = lambda: None
-        self._tables = {each.module.weight: each for each in shards.tables.values()}
-        self._own = {*shards.stepped.values(), *self._tables}
+        self._tables: dict[torch.Tensor, ShardTable] = {
+            each.module.weight: each for each in shards.tables.values()
+        }
+        self._own: set[torch.Tensor] = {*shards.stepped.values(), *self._tables}
         self._hooks = [
             hook
             for name, parameter in shards.model.named_parameters()
