@@ -52,6 +52,10 @@ class StateWorker(Worker):
     """
 
     _state_access = True
+    _remedy_for_a_change = (
+        "; wrap the optimizer once the model has its final shapes and types, or for buffers that "
+        "change them, give broadcast_buffers=False"
+    )
 
     @property
     def origin(self) -> Origin:

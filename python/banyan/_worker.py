@@ -72,6 +72,7 @@ class Worker:
     """Made by `join`. Leaving its `with` block closes it, or after an exception counts as dying."""
 
     _state_access = False
+    _remedy_for_a_change = ""
 
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
         try:
@@ -238,7 +239,7 @@ class Worker:
         loan = lend(name, array, receives=kind not in (_PUSH, _STORE, PUSH_SHARED))
         dtype, shape = self._declared[name]
         if (loan.view.dtype, loan.view.shape) != (dtype, shape):
-            given = f"{loan.view.dtype} {loan.view.shape}"
+            given = f"{loan.view.dtype} {loan.view.shape}{self._remedy_for_a_change}"
             raise refusal(name, f"it was declared as {dtype} {shape}, and the array is {given}")
         handle = self._handle(self._native.call(kind, name, loan.view, loan.stream, root), loan)
         self._in_round = True

@@ -202,7 +202,7 @@ def test_the_mean_is_right_for_keys_of_all_64_bits_and_for_many_rows():
         many = torch.arange(12_000) * 7919**4 + rank
         with DistributedOptimizer(torch.optim.SGD([{"params": []}]), rows) as optimizer:
             rows(torch.cat([odd[: rank + 1], many])).sum().backward()
-            assert rows.weight.grad.shape == (36_003, 64)
+            assert rows.stand_in.grad.shape == (36_003, 64)
             optimizer.step()
             torch.testing.assert_close(rows(odd)[:, 0], torch.tensor([-3.0, -2, -1]))
             torch.testing.assert_close(rows(many), torch.full((12_000, 64), -1.0))

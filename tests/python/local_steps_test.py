@@ -139,7 +139,7 @@ def test_a_step_that_one_ranks_scaler_skips_still_counts(skipped, fused):
 
 
 @pytest.mark.parametrize("set_to_none", [False, True])
-@pytest.mark.parametrize("skipped", [1, 3, 7])
+@pytest.mark.parametrize("skipped", [0, 1, 3, 7])
 def test_a_step_that_one_rank_skips_by_hand_still_counts(skipped, set_to_none):
     def body(rank):
         model, inner = line(0)
@@ -153,6 +153,38 @@ def test_a_step_that_one_rank_skips_by_hand_still_counts(skipped, set_to_none):
             return local.rounds, model.weight.item()
 
     assert run_ranks(body, "ab") == [(3, -7.5)] * 2
+
+
+def sharpness_aware(model, inner, rank):
+    for _ in range(2):
+        inner.zero_grad()
+        model(torch.ones(1)).backward()
+    inner.step()
+
+
+def adversarial(model, inner, rank):
+    descend(model, inner, 1)
+    model(torch.ones(1)).backward()  # The generator's pass leads through this model too.
+
+
+def line_search(model, inner, rank):
+    inner.step(
+        lambda: [(inner.zero_grad(), model(torch.ones(1)).backward()) for _ in range(1 + rank)]
+    )
+
+
+@pytest.mark.parametrize("iterate", [sharpness_aware, adversarial, line_search])
+def test_gradients_that_every_step_throws_away_are_no_skipped_steps(iterate):
+    def body(rank):
+        model, inner = line(0)
+        merges = []
+        with LocalSteps(inner, model, 3) as local:
+            for _ in range(8):
+                iterate(model, inner, rank)
+                merges.append(local.rounds)
+        return merges, local.rounds
+
+    assert run_ranks(body, "ab") == [([0, 0, 1, 1, 1, 2, 2, 2], 2)] * 2
 
 
 @pytest.mark.parametrize("order", [1, -1])

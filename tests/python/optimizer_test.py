@@ -1,6 +1,7 @@
 import copy
 import multiprocessing
 import os
+import pickle
 import weakref
 from functools import partial
 from unittest import mock
@@ -389,6 +390,99 @@ class Recomputed(Transformer):
 def test_activation_checkpointing(reentrant):
     kind = type("Recomputed", (Recomputed,), {"reentrant": reentrant})
     assert compare(kind, sgd, steps=3) == (True, 3)
+
+
+class Centred(nn.Linear):
+    """Its buffer follows each rank's own data, and has an effect on training."""
+
+    def __init__(self):
+        super().__init__(3, 3)
+        self.register_buffer("centre", torch.zeros(3))
+
+    def forward(self, inputs):
+        outputs = super().forward(inputs - self.centre)
+        self.centre.lerp_(inputs.mean(0), 0.5)
+        return outputs
+
+
+def two_forward_passes(net, model, optimizer, inputs):
+    (net(inputs) * net(2 * inputs)).sum().backward()
+    optimizer.step()
+
+
+def moves_the_centre_after_the_step(net, model, optimizer, inputs):
+    net(inputs).square().sum().backward()
+    optimizer.step()
+    model.centre.add_(inputs[0])
+
+
+def masks_gradients_in_a_hook(net, model, optimizer, inputs):
+    def mask(bias):
+        bias.grad[0] = 0
+
+    with model.bias.register_post_accumulate_grad_hook(mask):
+        net(inputs).square().sum().backward()
+    optimizer.step()
+
+
+def looks_ahead(net, model, optimizer, inputs):
+    net(inputs).square().sum().backward()
+    optimizer.step()
+    slow = optimizer.state[model.weight].setdefault("slow", model.weight.detach().clone())
+    model.weight.data.copy_(slow.lerp_(model.weight.data, 0.5))
+
+
+@pytest.mark.parametrize(
+    "iterate",
+    [two_forward_passes, moves_the_centre_after_the_step, masks_gradients_in_a_hook, looks_ahead],
+)
+def test_less_usual_loops_give_ddps_weights(iterate):
+    def body(rank):
+        model, reference = new_model(Centred, rank), ddp(new_model(Centred, rank))
+        plain = sgd(reference)
+        with DistributedOptimizer(sgd(model), model) as ours:
+            for _ in range(4):
+                inputs = torch.randn(2, 3) / 2
+                for net, own, optimizer in (
+                    (model, model, ours),
+                    (reference, reference.module, plain),
+                ):
+                    optimizer.zero_grad()
+                    iterate(net, own, optimizer, inputs)
+            torch.testing.assert_close(ours.state_dict()["state"], plain.state_dict()["state"])
+            assert_same_state(pickle.loads(pickle.dumps(model)), reference.module, rank)
+
+    run_ranks(body, "ab")
+
+
+def test_an_optimizer_that_was_never_closed_keeps_out_of_its_successors_way():
+    def body(rank):
+        model, inner = line(0)
+        DistributedOptimizer(inner, model)
+        optimizer = DistributedOptimizer(torch.optim.SGD(model.parameters(), 1), model)
+        with optimizer.no_sync():
+            for _ in range(2 * rank):
+                model(torch.ones(1)).backward()
+        model(torch.ones(1)).backward()
+        optimizer.step()
+        return model.weight.item()
+
+    assert run_ranks(body, "ab") == [-2, -2]
+
+
+def test_parameters_that_would_stay_each_ranks_own_are_refused():
+    def body(rank):
+        model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+        optimizer = DistributedOptimizer(sgd(model), model)
+        model.append(nn.Linear(2, 2))
+        backward(model)
+        with pytest.raises(ValueError, match=r"'2\.weight': it is new"):
+            optimizer.step()
+        model._ddp_params_and_buffers_to_ignore = ["0.bias"]
+        with pytest.raises(ValueError, match=r"'0\.bias': DDP is told"):
+            DistributedOptimizer(sgd(model), model)
+
+    run_ranks(body, "a")
 
 
 class Counting(nn.Linear):

@@ -217,6 +217,18 @@ def test_two_optimizers_of_one_model_each_resume_their_own_weights(folder):
     assert [run_ranks(body, "ab")[0] for _ in range(2)] == [[-1, -2], [-2, -4]]
 
 
+def test_the_shards_buffers_are_those_of_the_last_step(folder):
+    def body(rank):
+        model = new_model(ConvNet, rank)
+        with DistributedOptimizer(sgd(model), model, resume=True) as optimizer:
+            counted = model[1].num_batches_tracked.item()
+            advance(model, optimizer, rank, range(2))
+            loss_of(model, ConvNet, rank, 9).backward()
+        return counted
+
+    assert [run_ranks(body, "ab") for _ in range(2)] == [[0, 0], [2, 2]]
+
+
 def test_a_checkpoint_can_be_asked_for(folder):
     def body(rank):
         model, inner = line(0)

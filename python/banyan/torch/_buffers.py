@@ -1,8 +1,16 @@
-"""Keeps a model's buffers at rank 0's values, as DDP does, and gives the shards those to save."""
+"""Keeps a model's buffers at rank 0's values, as DDP does, and gives the shards those to save.
 
+Ranks share them in scratch tensors, so that the shards' own copies change only with a step.
+"""
+
+from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
+from weakref import WeakKeyDictionary
 
 import torch
+from torch.nn.modules.batchnorm import _NormBase
+from torch.utils.hooks import RemovableHandle
 
 from banyan._declaration import Scratch, Tensor
 from banyan.torch._fingerprint import fingerprints
@@ -15,24 +23,29 @@ _STEPS_BETWEEN_STORES = 100
 
 def saved_buffers(model: torch.nn.Module) -> list[str]:
     """Those that are in the model's `state_dict`."""
-
-    def is_saved(name: str) -> bool:
-        owner, _, own = name.rpartition(".")
-        return own not in model.get_submodule(owner)._non_persistent_buffers_set
-
-    return [name for name, _ in model.named_buffers() if is_saved(name)]
+    return [
+        name
+        for name, _ in model.named_buffers()
+        if name.rpartition(".")[2] not in _owner(model, name)._non_persistent_buffers_set
+    ]
 
 
 class Buffers:
     def __init__(self, job: Job, model: torch.nn.Module, *, enabled: bool) -> None:
         self._job, self._model = job, model
         self.saved = saved_buffers(model) if enabled else []
-        others = [name for name, each in model.named_buffers() if enabled and not each.is_sparse]
-        # The last copy of each other buffer. Some are caches, which change their shapes.
-        self._unsaved = {
-            name: carried_copy(model.get_buffer(name)) for name in others if name not in self.saved
+        # The last copy of each that had its declared shape. Caches change theirs.
+        self._copies = {
+            name: carried_copy(each)
+            for name, each in model.named_buffers()
+            if enabled and not each.is_sparse
         }
-        self._sent: dict[str, int] = {}
+        # Batch norm's have no effect on training, so only the others matter to a forward pass.
+        self._effective = [
+            name for name in self.saved if not isinstance(_owner(model, name), _NormBase)
+        ]
+        self._shared: dict[str, int] = {}
+        self._stored: dict[str, int] = {}
         self._steps_to_store = 0
         self.left_to_ddp = False
 
@@ -43,39 +56,59 @@ class Buffers:
         }
 
     def scratch(self) -> dict[str, Scratch]:
-        return {name: Scratch(each) for name, each in self._unsaved.items()}
+        return {_twin(name): Scratch(each, priority=3) for name, each in self._copies.items()}
 
     def start_alike(self) -> None:
         """Every rank calls it once, for the buffers that the declaration leaves alone."""
-        if self._unsaved:
-            self._job.replace(["a start"], self._unsaved, broadcast=True)
-            for name, copy in self._unsaved.items():
-                restore(self._model.get_buffer(name), copy)
+        unsaved = {name: each for name, each in self._copies.items() if name not in self.saved}
+        if unsaved:
+            twins = {_twin(name): each for name, each in unsaved.items()}
+            self._job.replace(["a start"], twins, broadcast=True)
+        for name, copy in unsaved.items():
+            restore(self._model.get_buffer(name), copy)
 
     def share(self) -> Callable[[], None]:
         """Makes its calls in the open round. Returns what to call once that has been ended."""
-        # Nobody may depend on a rank that can leave.
-        if self._job.settings.elastic or self.left_to_ddp:
+        if not self._shares:
             return lambda: None
         worker = self._job.worker
         buffers = dict(self._model.named_buffers(remove_duplicate=False))
-        copies = {name: carried_copy(buffers[name]) for name in self.saved}
-        self._sent = fingerprints(copies) if worker.rank == 0 else {}
-        fitting = set(copies)
-        for name, last in self._unsaved.items():
-            copy = carried_copy(buffers[name]) if name in buffers else None
-            if copy is not None and _is_like(copy, last):
-                self._unsaved[name] = copy
-                fitting.add(name)
-        copies |= self._unsaved
-        handles = {name: worker.broadcast(name, copy) for name, copy in copies.items()}
+        fresh = {name: carried_copy(buffers[name]) for name in self._copies if name in buffers}
+        fitting = {name: each for name, each in fresh.items() if _is_like(each, self._copies[name])}
+        self._copies |= fitting
+        handles = {name: worker.broadcast(_twin(name), each) for name, each in self._copies.items()}
 
         def take() -> None:
-            for name in fitting if worker.rank != 0 else ():
+            for name, copy in fitting.items():
                 handles[name].wait()
-                restore(buffers[name], copies[name])
+                if worker.rank != 0:
+                    restore(buffers[name], copy)
+            self._shared = self._effective_prints()
 
         return take
+
+    def share_before_forward(self, accumulating: Callable[[], bool]) -> list[RemovableHandle]:
+        """Has a training pass start from rank 0's buffers, if they have changed meanwhile.
+
+        As under DDP, that does not hold for a pass that follows one under `no_sync`.
+        """
+        if not self._effective or not self._shares:
+            return []
+        self._shared = self._effective_prints()
+        synced = True
+
+        def share_changes() -> None:
+            nonlocal synced
+            due, synced = synced, not accumulating()
+            if due and self._shares and self._shared != self._effective_prints():
+                with self._job.auxiliary_round(["a forward pass after a change to the buffers"]):
+                    take = self.share()
+                take()
+
+        sharers = _sharers.setdefault(self._model, OrderedDict())
+        entry = RemovableHandle(sharers)
+        sharers[entry.id] = share_changes
+        return [entry, self._model.register_forward_pre_hook(partial(_before_forward, entry.id))]
 
     def store(self, *, now: bool = False) -> None:
         """Sends the shards, in the open round, those of rank 0's that they lack."""
@@ -84,17 +117,46 @@ class Buffers:
             return
         self._steps_to_store = _STEPS_BETWEEN_STORES if self._job.settings.may_skip else 1
         copies = {name: carried_copy(self._model.get_buffer(name)) for name in self.saved}
-        before, self._sent = self._sent, fingerprints(copies)
+        before, self._stored = self._stored, fingerprints(copies)
         for name, copy in copies.items():
-            if self._sent[name] != before.get(name):
+            if self._stored[name] != before.get(name):
                 self._job.worker.store(name, copy)
 
     def exchange(self, *, now: bool = False) -> Callable[[], None]:
-        """Does both in one round."""
-        if not self._job.settings.elastic and not self.left_to_ddp:
-            return self.share()
+        """Shares and stores in one round."""
         self.store(now=now)
-        return lambda: None
+        return self.share()
+
+    @property
+    def _shares(self) -> bool:
+        """Nobody may depend on a rank that can leave."""
+        return self._job.worker.workers > 1 and not (self._job.settings.elastic or self.left_to_ddp)
+
+    def _effective_prints(self) -> dict[str, int]:
+        return fingerprints({name: self._model.get_buffer(name) for name in self._effective})
+
+
+# The hook itself has no state, so the model can be copied and pickled.
+_sharers: WeakKeyDictionary[torch.nn.Module, OrderedDict[int, Callable[[], None]]] = (
+    WeakKeyDictionary()
+)
+
+
+def _before_forward(key: int, model: torch.nn.Module, inputs: object) -> None:
+    if (
+        not torch.compiler.is_compiling()
+        and torch.is_grad_enabled()
+        and key in _sharers.get(model, ())
+    ):
+        _sharers[model][key]()
+
+
+def _owner(model: torch.nn.Module, name: str) -> torch.nn.Module:
+    return model.get_submodule(name.rpartition(".")[0])
+
+
+def _twin(name: str) -> str:
+    return f"banyan.{name}"
 
 
 def _is_like(first: torch.Tensor, second: torch.Tensor) -> bool:

@@ -1,6 +1,6 @@
 """A model and its torch.optim optimizer, as a job's declaration."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -33,9 +33,15 @@ def settings_of(kind: type, index: int, group: Mapping[str, Any]) -> Optimizer:
     return (AdamW if decoupled else Adam)(rate, first, second, float(group["eps"]), decay)
 
 
+def check_ddp_ignores_nothing(ignored: Iterable[str]) -> None:
+    for name in ignored:
+        raise refusal(name, "DDP is told to leave it to each rank, and the shards keep one value")
+
+
 def parameters_of(model: torch.nn.Module) -> dict[str, Parameter]:
     """Those that have values of their own, which an Embedding's does not."""
-    stand_ins = {each.weight for each in embeddings_of(model).values()}
+    check_ddp_ignores_nothing(getattr(model, "_ddp_params_and_buffers_to_ignore", ()))
+    stand_ins = {each.stand_in for each in embeddings_of(model).values()}
     owners: dict[tuple[torch.device, int], str] = {}
     parameters = {}
     for name, parameter in model.named_parameters():

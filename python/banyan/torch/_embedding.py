@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class TableModule(torch.nn.Module):
     """What Embedding and EmbeddingBag share.
 
-    `weight` stands in for the table, and has no elements. After a backward pass, its `.grad` has a
+    The parameter `stand_in` has no elements. After a backward pass, its `.grad` has a
     row for each key that the pass has used, so PyTorch's own clipping, scaling and zeroing apply.
     """
 
@@ -47,7 +47,7 @@ class TableModule(torch.nn.Module):
         self.optimizer = optimizer
         self.padding_idx = padding_idx
         self.max_saved_bytes = max_saved_bytes
-        self.weight = Parameter(torch.empty(0, width))
+        self.stand_in = Parameter(torch.empty(0, width))
         self._table = Table(width, scale=scale, seed=seed, max_bytes=max_bytes)
         self._shards: ShardTable | None = None
         # These count in place of the shards': from a load until the next step, and after closing.
@@ -85,9 +85,9 @@ class TableModule(torch.nn.Module):
                 "a banyan.torch.Embedding has rows only once its model has a DistributedOptimizer, "
                 "or once they have been loaded"
             )
-        if self.weight.requires_grad and torch.is_grad_enabled():
-            # The empty sum leads the backward pass on to `weight`, and so to its hooks.
-            rows = rows + self.weight.sum().to(rows)
+        if self.stand_in.requires_grad and torch.is_grad_enabled():
+            # The empty sum leads the backward pass on to `stand_in`, and so to its hooks.
+            rows = rows + self.stand_in.sum().to(rows)
             rows.register_hook(partial(self._on_gradient, distinct))
         rows = functional.pad(rows, (0, 0, 0, 1)) if padded else rows
         return rows.to(keys.device), places.to(keys.device), len(distinct) if padded else None

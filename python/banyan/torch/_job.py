@@ -3,6 +3,7 @@
 Most rounds here are auxiliary, so that they do not count among the job's steps.
 """
 
+import sys
 import warnings
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -183,6 +184,11 @@ class Job:
             return True
         if leads and not resume and progress.steps > 0:
             self._pass_over(progress)
+        elif leads and progress.steps > 0:
+            print(
+                f"Banyan: going on from the shards' state, of step {progress.steps}",
+                file=sys.stderr,
+            )
         return resume
 
     def _pass_over(self, progress: Progress) -> None:

@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from banyan._errors import InvalidArgumentError, refusal
 from banyan.torch import _arrival
 from banyan.torch._averager import clear_feedback
+from banyan.torch._declaration import check_ddp_ignores_nothing
 from banyan.torch._fingerprint import fingerprints
 from banyan.torch._row_means import mean_rows
 from banyan.torch._rows import Rows
@@ -39,7 +40,6 @@ _yields: WeakKeyDictionary[DistributedDataParallel, bool] = WeakKeyDictionary()
 class MeanStepper(Stepper):
     def __init__(self, shards: ShardModel, *, overlap: bool) -> None:
         super().__init__(shards, overlap=overlap)
-        self._parameters = set(shards.parameters.values())
         # Gradients that have had their step stay readable until the next pass.
         self._spent: WeakValueDictionary[torch.Tensor, torch.Tensor] = WeakValueDictionary()
         # These are copies, since the program and a DDP may both write into `.grad`.
@@ -47,6 +47,7 @@ class MeanStepper(Stepper):
         self._held: dict[str, torch.Tensor] = {}
         self._held_rows: dict[str, tuple[Rows, Rows | None]] = {}  # The mean, and this rank's part.
         self._ddp_syncs = True
+        self._hooks += shards.buffers.share_before_forward(lambda: self.accumulating)
 
     def step(self) -> None:
         shards, worker = self.shards, self.shards.worker
@@ -216,6 +217,7 @@ class MeanStepper(Stepper):
                 f"DDP has {model.process_group.size()} ranks, and the DistributedOptimizer "
                 f"{self.shards.worker.workers}; wrap the optimizer after the process group is made"
             )
+        check_ddp_ignores_nothing(model.parameters_to_ignore)
         self._ddp_syncs = model.require_backward_grad_sync and _yields[model]
         self.shards.buffers.left_to_ddp = True
 

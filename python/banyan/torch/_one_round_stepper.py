@@ -97,7 +97,7 @@ class OneRoundStepper(Stepper):
                     f"parameter group {index} changed between backward() and step(){_REMEDY}"
                 )
         gradients = {name: each.grad for name, each in shards.stepped.items()}
-        gradients |= {name: each.module.weight.grad for name, each in shards.tables.items()}
+        gradients |= {name: each.module.stand_in.grad for name, each in shards.tables.items()}
         for name, seal in self._sealed.items():
             if not seal.holds_for(gradients[name]):
                 raise refusal(
@@ -138,10 +138,10 @@ class OneRoundStepper(Stepper):
     def _seal_rows(self) -> None:
         for name, table in self.shards.tables.items():
             table.gradient.put_back(table.gradient.aside)
-            if table.module.weight.grad is not None and not self.accumulating:
+            if table.module.stand_in.grad is not None and not self.accumulating:
                 if not self.begun:
                     self._begin()
-                self._sealed[name] = _Seal(table.module.weight.grad)
+                self._sealed[name] = _Seal(table.module.stand_in.grad)
 
     def _before_ddp_forward(self, model: DistributedDataParallel) -> None:
         raise InvalidArgumentError(

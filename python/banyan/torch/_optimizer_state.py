@@ -15,6 +15,7 @@ from banyan.torch._tensors import host_floats, host_zeros
 
 _SGD_KEYS = ("momentum_buffer",)
 _ADAM_KEYS = ("exp_avg", "exp_avg_sq")
+_KEYS_ON_SHARDS = ("step", *_SGD_KEYS, *_ADAM_KEYS)
 
 
 class Entry(dict[str, Any]):
@@ -63,7 +64,7 @@ def check_entry(
     name: str, like: torch.Tensor, entry: Mapping[str, Any], optimizer: Optimizer
 ) -> None:
     keys = moment_keys(optimizer)
-    if all(value is None for value in entry.values()):
+    if all(entry.get(key) is None for key in _KEYS_ON_SHARDS):
         return
     for key in keys if isinstance(optimizer, Sgd) else ("step", *keys):
         if entry.get(key) is None:
@@ -89,7 +90,8 @@ def _summary(entry: Mapping[str, Any]) -> str:
 class OptimizerState(MutableMapping[torch.Tensor, dict[str, Any]]):
     """Fetches a parameter's state when the program asks for it, and notices what it changes.
 
-    `fetch` gives the shards' entry for one of the parameters.
+    `fetch` gives the shards' entry for one of the parameters. What the program adds under keys of
+    its own, as Lookahead does, stays here.
     """
 
     def __init__(
@@ -97,6 +99,7 @@ class OptimizerState(MutableMapping[torch.Tensor, dict[str, Any]]):
     ) -> None:
         self._names, self._fetch = names, fetch
         self._entries: dict[torch.Tensor, dict[str, Any]] = {}  # The program may hold these.
+        self._added: dict[torch.Tensor, dict[str, Any]] = {}  # It is in entries that were let go.
         self._on_shards: dict[torch.Tensor, str] = {}  # Summaries, which last until the next step.
 
     def __getitem__(self, parameter: torch.Tensor) -> dict[str, Any]:
@@ -104,6 +107,7 @@ class OptimizerState(MutableMapping[torch.Tensor, dict[str, Any]]):
             entry = self._read(parameter) if parameter in self._names else Entry()
             for key in entry.keys() - {"step"}:
                 entry[key] = entry[key].to(parameter.device)
+            entry.update(self._added.pop(parameter, {}))
             self._entries[parameter] = entry
         return self._entries[parameter]
 
@@ -114,10 +118,10 @@ class OptimizerState(MutableMapping[torch.Tensor, dict[str, Any]]):
         self._entries[parameter] = Entry()
 
     def __contains__(self, parameter: object) -> bool:
-        return isinstance(parameter, torch.Tensor) and bool(self[parameter])
+        return bool(self[parameter])  # type: ignore[index]
 
     def __iter__(self) -> Iterator[torch.Tensor]:
-        return iter([parameter for parameter in self._names if self[parameter]])
+        return iter([each for each in self._keys() if self[each]])
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -132,17 +136,14 @@ class OptimizerState(MutableMapping[torch.Tensor, dict[str, Any]]):
         self.replace({})
 
     def replace(self, state: Mapping[torch.Tensor, dict[str, Any]]) -> None:
-        self._entries = {each: Entry(_copied(state.get(each, {}))) for each in self._names}
+        self._added = {}
+        self._entries = {
+            each: Entry(_copied(state.get(each, {}))) for each in [*self._names, *state]
+        }
 
     def snapshot(self) -> dict[torch.Tensor, dict[str, Any]]:
         """All entries. Those that it has to fetch are on the host, and are not kept."""
-        whole = {
-            parameter: _copied(self._entries[parameter])
-            if parameter in self._entries
-            else self._read(parameter)
-            for parameter in self._names
-        }
-        return {parameter: dict(entry) for parameter, entry in whole.items() if entry}
+        return {key: entry for key in self._keys() if (entry := self._own_copy(key))}
 
     def changes(self) -> dict[torch.Tensor, str]:
         """Summaries of the entries that differ from the shards'. It is the same at equal ranks."""
@@ -159,11 +160,24 @@ class OptimizerState(MutableMapping[torch.Tensor, dict[str, Any]]):
     def on_step(self) -> None:
         """Lets go of all entries. What the program still refers to gets the step's results."""
         self._on_shards.clear()
-        weak = {parameter: _Remains(entry) for parameter, entry in self._entries.items()}
+        self._added |= {key: self._added_to(key) for key in self._entries}
+        weak = {key: _Remains(each) for key, each in self._entries.items()}
         self._entries = {}
         for parameter, remains in weak.items():
             if parameter in self._names and remains.any():
                 self._entries[parameter] = remains.refreshed(self[parameter])
+
+    def _added_to(self, key: torch.Tensor) -> dict[str, Any]:
+        on_shards = _KEYS_ON_SHARDS if key in self._names else ()
+        return {own: each for own, each in self._entries[key].items() if own not in on_shards}
+
+    def _keys(self) -> list[torch.Tensor]:
+        return list(dict.fromkeys([*self._names, *self._entries, *self._added]))
+
+    def _own_copy(self, key: torch.Tensor) -> dict[str, Any]:
+        if key in self._entries:
+            return _copied(self._entries[key])
+        return {**(self._read(key) if key in self._names else {}), **self._added.get(key, {})}
 
     def _read(self, parameter: torch.Tensor) -> Entry:
         entry = self._fetch(parameter)
@@ -177,7 +191,11 @@ class _Remains:
     def __init__(self, entry: dict[str, Any]) -> None:
         self._entry = weakref.ref(entry) if isinstance(entry, Entry) else lambda: None
         self._tensors = weakref.WeakValueDictionary(
-            {key: value for key, value in entry.items() if isinstance(value, torch.Tensor)}
+            {
+                key: value
+                for key, value in entry.items()
+                if key in _KEYS_ON_SHARDS and value is not None
+            }
         )
 
     def any(self) -> bool:

@@ -10,14 +10,14 @@ from banyan.torch._tensors import host_floats
 class RowGradient:
     """Autograd and DDP need `.grad` to have its parameter's shape, so passes set rows aside."""
 
-    def __init__(self, name: str, weight: torch.Tensor) -> None:
-        self._name, self._weight = name, weight
+    def __init__(self, name: str, stand_in: torch.Tensor) -> None:
+        self._name, self._stand_in = name, stand_in
         self._keys = Rows.none(0).keys
         self._aside: Rows | None = None
         self._arrived: list[tuple[int, torch.Tensor, torch.Tensor]] = []
 
     def current(self) -> Rows | None:
-        if (gradient := self._weight.grad) is None:
+        if (gradient := self._stand_in.grad) is None:
             return None
         if len(gradient) != len(self._keys):
             why = "its gradient can be changed in place or set to None, and not replaced"
@@ -31,7 +31,7 @@ class RowGradient:
         """Comes when a pass begins. Zeroing a sparse gradient leaves it with no rows."""
         rows = self.current()
         self._aside = rows if rows is not None and rows.values.any() else None
-        self._weight.grad = None if rows is None else torch.zeros_like(self._weight)
+        self._stand_in.grad = None if rows is None else torch.zeros_like(self._stand_in)
 
     def accumulate(self) -> None:
         """Takes in this pass's rows, and none that `torch.autograd.grad` has asked for."""
@@ -47,9 +47,9 @@ class RowGradient:
 
     def put_back(self, rows: Rows | None) -> None:
         """Comes when a pass has ended."""
-        self._aside = self._weight.grad = None
+        self._aside = self._stand_in.grad = None
         self._arrived.clear()
         if rows is not None:
             self._keys = rows.keys
-            self._weight.grad = torch.zeros_like(self._weight)
-            self._weight.grad.data = rows.values.to(self._weight.device, copy=True)
+            self._stand_in.grad = torch.zeros_like(self._stand_in)
+            self._stand_in.grad.data = rows.values.to(self._stand_in.device, copy=True)

@@ -9,7 +9,7 @@ from torch.autograd.graph import increment_version
 from torch.nn import Parameter
 
 from banyan._declaration import Optimizer, Scratch, Sgd
-from banyan._errors import InvalidArgumentError, TableFullError
+from banyan._errors import InvalidArgumentError, TableFullError, refusal
 from banyan._options import Settings
 from banyan._state import Origin, Part
 from banyan._worker import Handle
@@ -54,6 +54,7 @@ class ShardModel:
             name: each for name, each in self.parameters.items() if each in self._group_of
         }
         self._names: dict[torch.Tensor, str] = {each: name for name, each in self.stepped.items()}
+        self._known = set(model.parameters())
         self._groups = self._parameter_groups()
         self._arriving = 0
         self._last: Handle | None = None
@@ -67,7 +68,7 @@ class ShardModel:
             self.buffers = Buffers(self.job, model, enabled=broadcast_buffers)
             self.tables = {
                 name: ShardTable(
-                    name, each, self.worker, optimizer.param_groups[self._group_of[each.weight]]
+                    name, each, self.worker, optimizer.param_groups[self._group_of[each.stand_in]]
                 )
                 for name, each in modules.items()
             }
@@ -104,7 +105,7 @@ class ShardModel:
         """As the program has them now: the parameters', and then one for each table."""
         given = self.optimizer.param_groups
         tables = [
-            each.settings(given[self._group_of[each.module.weight]])
+            each.settings(given[self._group_of[each.module.stand_in]])
             for each in self.tables.values()
         ]
         return self._parameter_groups() + tables
@@ -149,6 +150,9 @@ class ShardModel:
             raise InvalidArgumentError(
                 "the parameter groups must be complete before wrapping the optimizer"
             )
+        for name, each in self.model.named_parameters():
+            if each.grad is not None and each not in self._known:
+                raise refusal(name, "it is new, and nothing averages it; wrap a new optimizer")
         groups = self.groups()
         written = self.written(names)
         lines = self.changes(written)
@@ -317,14 +321,14 @@ def _claim_tables(
     for name, module in embeddings_of(model).items():
         if module._shards is None or not module._shards.is_open:
             claimed[name] = module
-        elif module.weight in listed:
+        elif module.stand_in in listed:
             raise InvalidArgumentError(
                 f"table {name!r} belongs to an optimizer that was wrapped before; close that one, "
                 "or wrap this one first"
             )
     first = optimizer.param_groups[0]
     for name, module in claimed.items():
-        if module.weight not in listed:
-            first["params"].append(module.weight)
-            first.get("param_names", []).append(f"{name}.weight")
+        if module.stand_in not in listed:
+            first["params"].append(module.stand_in)
+            first.get("param_names", []).append(f"{name}.stand_in")
     return claimed

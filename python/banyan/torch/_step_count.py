@@ -9,8 +9,45 @@ import torch
 from banyan.torch._tensors import FLOATS, hook_gradient
 
 
+class _Skips:
+    """Tells skipped steps from the gradients that SAM or a GAN throws away before every step.
+
+    The usual number of discards is the fewest that any step but the first has had. The first is
+    left out because it follows no other part of the loop.
+    """
+
+    def __init__(self) -> None:
+        self.discards = 0  # Since the last step.
+        self._first: int | None = None
+        self._usual: int | None = None
+        self._later_steps = self._later_discards = self._counted = 0
+
+    def on_step(self) -> int:
+        """Returns how many more skips have come to light."""
+        discards, self.discards = self.discards, 0
+        if self._first is None:
+            self._first = discards
+            return 0
+        self._usual = discards if self._usual is None else min(self._usual, discards)
+        self._later_steps += 1
+        self._later_discards += discards
+        skips = (
+            self._later_discards
+            - self._later_steps * self._usual
+            + max(0, self._first - self._usual)
+        )
+        new, self._counted = skips - self._counted, skips
+        return new
+
+    def since_last_step(self) -> int:
+        """Returns those that no step has followed yet, and never counts them again."""
+        new = 0 if self._usual is None else max(0, self.discards - self._usual)
+        self.discards -= new
+        return new
+
+
 class StepCount:
-    """A step that a GradScaler skips counts, and so do gradients that are thrown away unstepped.
+    """A step that a GradScaler skips counts, and so does one that the program skips.
 
     `before` and `after` run around each call of the optimizer's `step`.
     """
@@ -24,6 +61,8 @@ class StepCount:
         self.count = 0
         self._optimizer, self._before, self._after = optimizer, before, after
         self._unstepped: dict[torch.Tensor, int] = {}  # The versions of their gradients.
+        self._skips = _Skips()
+        self._in_step = False  # A closure may run any number of passes.
         self._hidden: dict[torch.Tensor, torch.Tensor] = {}
         # With this, a GradScaler always calls `step`, and leaves unscaling and skipping to it.
         self._unscales = not getattr(optimizer, "_step_supports_amp_scaling", False)
@@ -42,14 +81,18 @@ class StepCount:
 
     def settle(self) -> None:
         """Counts gradients that have had no step as a step that was skipped."""
-        self.count += bool(self._unstepped)
-        self._unstepped.clear()
+        self._discard()
+        self.count += self._skips.since_last_step()
 
     def remove(self) -> None:
         if self._unscales:
             vars(self._optimizer).pop("_step_supports_amp_scaling", None)
         for hook in self._hooks:
             hook.remove()
+
+    def _discard(self) -> None:
+        self._skips.discards += bool(self._unstepped) and not self._in_step
+        self._unstepped.clear()
 
     def _parameters(self) -> list[torch.Tensor]:
         return [each for group in self._optimizer.param_groups for each in group["params"]]
@@ -59,7 +102,7 @@ class StepCount:
             return
         old = parameter.grad
         if old is None or (old._version != self._unstepped[parameter] and not old.any()):
-            self.settle()
+            self._discard()
 
     def _after_gradient(self, parameter: torch.Tensor) -> None:
         if parameter.grad is not None:
@@ -80,11 +123,13 @@ class StepCount:
                 for gradient in gradients.values():
                     gradient.data.mul_(inverse.to(gradient.device))
         self._before()
+        self._in_step = True
 
     def _after_step(self, *_: Any) -> None:
         while self._hidden:
             parameter, gradient = self._hidden.popitem()
             parameter.grad = gradient
         self._unstepped.clear()
-        self.count += 1
+        self._in_step = False
+        self.count += 1 + self._skips.on_step()
         self._after()

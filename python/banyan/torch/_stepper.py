@@ -8,13 +8,14 @@ from functools import partial
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.hooks import RemovableHandle
 
 from banyan._errors import InvalidArgumentError, refusal
 from banyan.torch import _arrival
 from banyan.torch._ddp import DdpWatch
 from banyan.torch._shard_model import ShardModel
 from banyan.torch._table import ShardTable
-from banyan.torch._tensors import FLOATS, hook_gradient
+from banyan.torch._tensors import FLOATS, hook_gradient, run_last
 
 _open: list["Stepper"] = []
 
@@ -26,21 +27,22 @@ class Stepper(ABC):
         self.shards = shards
         modules = list(shards.model.modules())
         self._overlap = overlap and not any(map(_is_compiled, modules))
-        self.accumulating = False
+        self._in_no_sync = False
         self.keeps_zeros = False  # It is set by zero_grad(set_to_none=False).
         self._pass: Callable[[], object] = lambda: None
         self._tables: dict[torch.Tensor, ShardTable] = {
-            each.module.weight: each for each in shards.tables.values()
+            each.module.stand_in: each for each in shards.tables.values()
         }
         self._own: set[torch.Tensor] = {*shards.stepped.values(), *self._tables}
-        self._hooks = [
-            hook
-            for name, parameter in shards.model.named_parameters()
-            if parameter.dtype in FLOATS
-            for hook in hook_gradient(
-                parameter, self._before_gradient, partial(self._after_gradient, name)
-            )
-        ]
+        self._parameters = set(shards.model.parameters())
+        self._hooks: list[RemovableHandle] = []
+        self._last_hooks: dict[torch.Tensor, RemovableHandle] = {}
+        for name, each in shards.model.named_parameters():
+            if each.dtype in FLOATS:
+                self._hooks += hook_gradient(
+                    each, partial(self._before_gradient, each), partial(self._after_gradient, name)
+                )
+                self._last_hooks[each] = self._hooks[-1]
         owners = [each for each in modules if each._parameters] if self._overlap else []
         self._hooks += [each.register_forward_pre_hook(_arrival.await_own) for each in owners]
         self._watch = DdpWatch(shards.model.parameters(), self._before_ddp_forward)
@@ -51,11 +53,18 @@ class Stepper(ABC):
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
-        before, self.accumulating = self.accumulating, True
+        before, self._in_no_sync = self._in_no_sync, True
         try:
             yield
         finally:
-            self.accumulating = before
+            self._in_no_sync = before
+
+    @property
+    def accumulating(self) -> bool:
+        """As under DDP, `no_sync` holds for the whole model, and so for its other optimizers."""
+        return any(
+            each._in_no_sync and not each._parameters.isdisjoint(self._parameters) for each in _open
+        )
 
     def close(self) -> None:
         if self in _open:
@@ -84,7 +93,8 @@ class Stepper(ABC):
     @abstractmethod
     def _before_ddp_forward(self, model: DistributedDataParallel) -> None: ...
 
-    def _before_gradient(self, gradient: torch.Tensor) -> None:
+    def _before_gradient(self, parameter: torch.Tensor, gradient: torch.Tensor) -> None:
+        run_last(parameter, self._last_hooks[parameter])
         if self._pass() is None:
             self._begin_pass()
             # The engine lets go of its callbacks when the pass is over, also after an exception.
@@ -104,8 +114,8 @@ def at_end_of_pass(callback: Callable[[], None]) -> None:
 
 
 def owner_of(parameter: torch.Tensor) -> Stepper | None:
-    """The one that steps it."""
-    return next((each for each in _open if parameter in each._own), None)
+    """The newest of those that step it."""
+    return next((each for each in reversed(_open) if parameter in each._own), None)
 
 
 def open_steppers() -> list[Stepper]:

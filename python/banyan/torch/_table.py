@@ -23,7 +23,7 @@ class ShardTable:
     ) -> None:
         """`group` is the parameter group that has the module's stand-in."""
         self.name, self.module, self._worker = name, module, worker
-        self.gradient = RowGradient(name, module.weight)
+        self.gradient = RowGradient(name, module.stand_in)
         self._kind = type(module.optimizer)
         self._width = module._table.width
         self._unscheduled_rate = float(group.get("initial_lr", group["lr"]))

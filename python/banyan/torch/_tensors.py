@@ -42,6 +42,13 @@ def all_finite(tensors: Iterable[torch.Tensor]) -> bool:
     return not ends or bool(torch.stack([end.to(ends[0].device) for end in ends]).isfinite().all())
 
 
+def run_last(parameter: torch.Tensor, hook: RemovableHandle) -> None:
+    """Moves a post-accumulate hook behind those that were registered after it."""
+    hooks = parameter._post_accumulate_grad_hooks
+    if hooks is not None and next(reversed(hooks)) != hook.id:
+        hooks[hook.id] = hooks.pop(hook.id)
+
+
 def hook_gradient(
     parameter: torch.Tensor, before: Callable[[Any], None], after: Callable[[Any], None]
 ) -> list[RemovableHandle]:
