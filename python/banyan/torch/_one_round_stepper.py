@@ -63,8 +63,8 @@ class OneRoundStepper(Stepper):
         ]
         viewed = self._with_views(names)
         pulls = {name: shards.worker.pull(name, shards.stepped[name].data) for name in names}
-        for parameter in self._own:
-            parameter.grad = None  # It is still being sent.
+        for sent in self._own:
+            sent.grad = None  # It is still being sent.
         self._sealed, self._groups = {}, None
         shards.end_step(pulls, take_buffers, overlap=self._overlap)
         _arrival.await_all(viewed)
