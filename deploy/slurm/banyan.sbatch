@@ -28,12 +28,15 @@ export MASTER_ADDR=${MASTER_ADDR:-$(hostname)} MASTER_PORT=${MASTER_PORT:-$((200
 # shellcheck disable=SC2016
 as_task=(bash -c 'BANYAN_NODE=$SLURMD_NODENAME RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS \
   LOCAL_RANK=$SLURM_LOCALID exec "$@"' bash)
-srun --export=ALL --overlap --ntasks="$BANYAN_SHARDS" --ntasks-per-node=1 "${as_task[@]}" banyan server &
+# scancel and a requeue send SIGTERM to every task, and to this script with its process group. The
+# script must stay until the shards have saved, and an srun that got the signal would kill its tasks.
+trap : TERM
+setsid srun --export=ALL --overlap --ntasks="$BANYAN_SHARDS" --ntasks-per-node=1 "${as_task[@]}" banyan server &
 shards=$!
 status=0
-srun --export=ALL --overlap --kill-on-bad-exit "${as_task[@]}" "$@" || status=$?
+setsid srun --export=ALL --overlap --kill-on-bad-exit "${as_task[@]}" "$@" || status=$?
 
 # Shards would wait for workers that have failed, or never came. This signals steps, not the script.
-while sleep 1 && kill -0 "$shards" 2>/dev/null; do scancel --quiet --signal=TERM "$SLURM_JOB_ID" || true; done
+while { sleep 1 || true; } && kill -0 "$shards" 2>/dev/null; do scancel --quiet --signal=TERM "$SLURM_JOB_ID" || true; done
 wait "$shards" || [[ -z ${BANYAN_CHECKPOINT_DIR:-} || $status != 0 ]] || status=1
 exit "$status"
