@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 #include <sstream>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -96,16 +97,20 @@ absl::StatusOr<Json> ParseJson(const std::string& text, std::string_view file) {
   const auto watch = [&](int /*depth*/, Json::parse_event_t event, const Json& parsed) {
     if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
     if (event == Json::parse_event_t::object_end) open_objects.pop_back();
-    if (event != Json::parse_event_t::key || !repeated.ok()) return true;
+    // The library takes quadratic time over a list whose items a callback keeps.
+    if (event != Json::parse_event_t::key)
+      return event == Json::parse_event_t::object_start ||
+             event == Json::parse_event_t::array_start;
+    if (!repeated.ok()) return true;
     const auto key = parsed.get<std::string>();
     if (!open_objects.back().insert(absl::AsciiStrToLower(key)).second)
       repeated = ErrorAt(file, line(), "a request has the key " + Quoted(key) + " twice");
     return true;
   };
   try {
-    Json document = Json::parse(stream, watch);
+    std::ignore = Json::parse(stream, watch);
     if (!repeated.ok()) return repeated;
-    return document;
+    return Json::parse(text);
   } catch (const Json::parse_error& error) {
     const std::string_view what = error.what();
     return ErrorAt(file, LineAt(text, std::max<size_t>(error.byte, 1) - 1),

@@ -49,6 +49,10 @@ class StallFinder : public YAML::EventHandler {
 }  // namespace
 
 absl::StatusOr<YamlFile::Field> YamlFile::Parse(const std::string& text) const {
+  // yaml-cpp takes some 500 bytes for each item. The most links that fit in a file have fewer.
+  constexpr int64_t kMostCommas = 5'000'000;
+  if (std::ranges::count(text, ',') > kMostCommas)
+    return Error(1, "it lists more than the limit of ", kMostCommas, " items");
   std::vector<YAML::Node> documents;
   try {
     StallFinder().Check(text);

@@ -177,6 +177,13 @@ links: [{between: ["s[1-20000]", "h[1-20000]"], rate: 1G}])";
              StartsWith("t.yaml:3: ") && ContainsSubstring("limit of 2000000 links"));
 }
 
+TEST_CASE("A list of millions of items is refused before it is parsed") {
+  std::string text = "[";
+  for (int item = 0; item < 5'000'001; ++item) text += "{},";
+  CHECK_THAT(std::string(ParseTopology(text, "t.yaml").status().message()),
+             ContainsSubstring("more than the limit of 5000000 items"));
+}
+
 TEST_CASE("Short and fully qualified names match each other") {
   const Topology topology = ParseTopology(R"(
 switches: s
