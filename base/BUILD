@@ -3,11 +3,14 @@ load("//tools:rules.bzl", "banyan_library")
 banyan_library(
     name = "base",
     srcs = [
+        "memory_limit.cc",
         "text.cc",
         "units.cc",
     ],
     hdrs = [
+        "awake_clock.h",
         "ids.h",
+        "memory_limit.h",
         "random.h",
         "routing.h",
         "status.h",

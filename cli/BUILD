@@ -42,6 +42,8 @@ banyan_library(
         "status_text.cc",
         "status_view.h",
         "sync.cc",
+        "write_watch.cc",
+        "write_watch.h",
     ],
     hdrs = [
         "checkpoints.h",

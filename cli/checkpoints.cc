@@ -39,7 +39,8 @@ std::string DescribeRounds(const CheckpointReader& checkpoint) {
 
 absl::StatusOr<std::string> Check(const fs::path& path) {
   BANYAN_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::Open(path));
-  BANYAN_RETURN_IF_ERROR(reader.Verify());
+  BANYAN_ASSIGN_OR_RETURN(const std::string not_finite, reader.Verify());
+  if (!not_finite.empty()) return Invalid("diverged: ", DescribeNotFinite(not_finite));
   const Manifest& manifest = reader.manifest();
   uint64_t bytes = 0;
   for (const Manifest::Tensor& tensor : manifest.tensors) bytes += tensor.spec.bytes();

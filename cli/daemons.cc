@@ -1,5 +1,6 @@
 #include "cli/daemons.h"
 
+#include <csignal>
 #include <fstream>
 #include <random>
 
@@ -110,8 +111,9 @@ void ServeSideJobs(Sidecars& sidecars, const ShardOptions& own, const proto::Cha
 }
 
 void KeepFeed(Sidecars& sidecars) {
-  const absl::StatusOr<proto::Registration> registration = ReadSoleRegistration(Settings());
+  absl::StatusOr<proto::Registration> registration = ReadSoleRegistration(Settings());
   if (!registration.ok()) return Log(absl::StrCat("warning: ", registration.status().message()));
+  registration->set_standby(true);
   sidecars.Start("the feed", true, [own = *registration](MemberRuntime& runtime, const auto&) {
     return std::make_unique<SubscriberMember>(runtime.context(), own, Stage(),
                                               [](const Image&, uint64_t) {});
@@ -120,8 +122,7 @@ void KeepFeed(Sidecars& sidecars) {
 
 absl::StatusOr<std::unique_ptr<Monitor>> StartMonitor(const MonitorFlags& flags,
                                                       const MemberOptions& member) {
-  return Monitor::Start(flags, Monitor::Daemon::kMember, ClusterKey::FromEnvironment(member.tls),
-                        member.network.insecure);
+  return Monitor::Start(flags, Monitor::Daemon::kMember, member.key, member.network.insecure);
 }
 
 // Null for a relay that forwards by itself.
@@ -133,17 +134,22 @@ absl::StatusOr<std::unique_ptr<ForwardingPlane>> OpenPlane(const std::string& fo
   }
   if (forwarding != "kernel")
     return Invalid("--forwarding must be user or kernel, not ", Quoted(forwarding));
-  if (member.tls != nullptr)
+  if (member.key.tls() != nullptr)
     return Invalid("--forwarding kernel cannot go with TLS, since datagrams are not encrypted");
   absl::StatusOr<std::unique_ptr<ForwardingPlane>> plane = LoadKernelPlane();
   if (!plane.ok()) return WithContext(plane.status(), "--forwarding kernel");
   return plane;
 }
 
-absl::Status ServeJob(const MemberOptions& member_options, ShardOptions options, Monitor& monitor,
-                      bool quiet, const std::stop_token& stop) {
+struct Served {
+  absl::Status outcome;
+  bool replaced = false;  // As a Shard says.
+};
+
+Served ServeJob(const MemberOptions& member_options, ShardOptions options, Monitor& monitor,
+                bool quiet, const std::stop_token& stop) {
   const auto runtime = MemberRuntime::Connect(member_options, stop);
-  if (!runtime.ok()) return UnlessStopped(runtime.status());
+  if (!runtime.ok()) return {UnlessStopped(runtime.status())};
   if (!quiet)
     Log(absl::StrCat("serving job ", Quoted(options.job), " at ", (*runtime)->DescribeListening()));
   BackgroundThread disk((*runtime)->loop());
@@ -154,20 +160,23 @@ absl::Status ServeJob(const MemberOptions& member_options, ShardOptions options,
   Shard shard((*runtime)->context(), std::move(options));
   {
     const Monitor::Watch watch(monitor, (*runtime)->loop(), shard);
-    BANYAN_RETURN_IF_ERROR((*runtime)->Run(shard, stop));
+    const absl::Status outcome = (*runtime)->Run(shard, stop);
+    if (!outcome.ok() || shard.replaced()) return {outcome, shard.replaced()};
   }
   sidecars.Linger(stop);
-  return absl::OkStatus();
+  return {};
 }
 
 }  // namespace
 
 absl::Status RunScheduler(const SchedulerFlags& flags) {
   SignalWatcher signals;
-  BANYAN_ASSIGN_OR_RETURN(const ClusterKey key, ReadClusterKey(Settings()));
+  BANYAN_ASSIGN_OR_RETURN(
+      const ClusterKey key,
+      ReadClusterKey(Settings().With("insecure", flags.network.insecure ? "1" : "0")));
   BANYAN_ASSIGN_OR_RETURN(SchedulerOptions options, ReadSchedulerOptions(flags));
   BANYAN_ASSIGN_OR_RETURN(const ListenChoice listen,
-                          ChooseSchedulerListen(flags.network, key.secret()));
+                          ChooseSchedulerListen(flags.network, key.strong()));
   options.loopback_only = IsLoopback(listen.bind.host);
 
   BANYAN_ASSIGN_OR_RETURN(
@@ -231,6 +240,8 @@ absl::Status RunRelay(const RelayFlags& flags) {
 }
 
 absl::Status RunServer(const ServerFlags& flags) {
+  // A limit on the size of files then costs only the checkpoint, with an error that names it.
+  std::signal(SIGXFSZ, SIG_IGN);
   const SignalWatcher signals;
   BANYAN_ASSIGN_OR_RETURN(const MemberOptions member_options, ReadMemberOptions(Settings()));
   ShardOptions options{.job = ReadJobName(Settings()), .standby = flags.standby, .log = Log};
@@ -240,13 +251,15 @@ absl::Status RunServer(const ServerFlags& flags) {
   if (options.gpu != nullptr) BANYAN_RETURN_IF_ERROR(gpu::Lane::Create(*options.gpu).status());
   BANYAN_ASSIGN_OR_RETURN(const auto monitor, StartMonitor(flags.monitor, member_options));
   while (true) {
-    absl::Status outcome = ServeJob(member_options, options, *monitor, flags.quiet, signals.stop());
+    const auto [outcome, replaced] =
+        ServeJob(member_options, options, *monitor, flags.quiet, signals.stop());
     // Another try would not mend these.
-    const bool hopeless = absl::IsInvalidArgument(outcome) || absl::IsPermissionDenied(outcome);
-    if (!flags.stay || hopeless || signals.stop().stop_requested()) return outcome;
+    const bool hopeless = absl::IsInvalidArgument(outcome) || absl::IsPermissionDenied(outcome) ||
+                          absl::IsUnauthenticated(outcome);
+    if (!(flags.stay || replaced) || hopeless || signals.stop().stop_requested()) return outcome;
     Log(absl::StrCat(outcome.ok() ? "the job has finished" : outcome.message(),
                      "; staying for the next"));
-    if (!outcome.ok()) absl::SleepFor(absl::Seconds(1));
+    if (!outcome.ok() && !replaced) absl::SleepFor(absl::Seconds(1));
   }
 }
 

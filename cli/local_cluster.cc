@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "base/system.h"
@@ -90,7 +91,7 @@ absl::StatusOr<LocalJob> LocalJob::Place(const RunFlags& flags, std::vector<std:
 
 LocalCluster::LocalCluster(const std::string& topology_file, const lab::Lab* lab) : lab_(lab) {
   // Other users of this machine can reach loopback too, and a lab's members listen beyond it.
-  if (!ClusterKey::FromEnvironment().secret()) {
+  if (absl::StripAsciiWhitespace(Settings().Text("token")).empty()) {
     setenv("BANYAN_TOKEN", absl::BytesToHexString(ClusterKey::Nonce()).c_str(), 1);
   }
   variables_ = {{"BANYAN_TOKEN", Settings().Text("token")},
@@ -220,7 +221,8 @@ absl::Status LocalCluster::StartScheduler() {
   if (lab_ == nullptr) arguments.emplace_back("--no-pacing");
   if (const std::string http = Settings().Text("http"); !http.empty()) {
     arguments.push_back("--http=" + http);
-    Log("the page's password is " + ViewerKey(ClusterKey::FromEnvironment()));
+    Log("the page's password is " +
+        ViewerKey(ClusterKey(absl::StripAsciiWhitespace(variables_["BANYAN_TOKEN"]))));
   }
   BANYAN_RETURN_IF_ERROR(
       StartDaemon("the scheduler", std::move(arguments), {.shared_descriptor = pipe[1]}));

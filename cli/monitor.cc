@@ -191,7 +191,7 @@ absl::StatusOr<std::unique_ptr<Monitor>> Monitor::Start(const MonitorFlags& flag
   std::unique_ptr<Monitor> monitor(new Monitor());
   const auto start_http = [&]() -> absl::Status {
     BANYAN_ASSIGN_OR_RETURN(const HostPort bind,
-                            ChooseAddress(flags.http, key.secret() || insecure));
+                            ChooseAddress(flags.http, key.strong() || insecure));
     BANYAN_ASSIGN_OR_RETURN(monitor->http_,
                             HttpServer::Start(bind, key, RoutesOf(daemon, monitor->subject_)));
     Log(absl::StrCat(daemon == Daemon::kScheduler ? "the page and /metrics are" : "/metrics is",
@@ -225,8 +225,9 @@ Monitor::Watch::Watch(Monitor& monitor, EventLoop& loop, const Member& member)
 Monitor::Watch::~Watch() { subject_.Point(nullptr, nullptr, nullptr); }
 
 absl::Status RunViewerKey() {
-  const ClusterKey key = ClusterKey::FromEnvironment();
-  if (!key.secret()) return Invalid("BANYAN_TOKEN is not set, and without it no key is needed");
+  BANYAN_ASSIGN_OR_RETURN(const ClusterKey key,
+                          ClusterKey::Choose(Settings().Text("token"), true, nullptr));
+  if (!key.given()) return Invalid("BANYAN_TOKEN is not set, and without it no key is needed");
   PrintLine(ViewerKey(key));
   return absl::OkStatus();
 }

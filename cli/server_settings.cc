@@ -1,27 +1,18 @@
 #include "cli/server_settings.h"
 
-#include <unistd.h>
-
 #include <filesystem>
 
+#include "base/memory_limit.h"
 #include "base/status.h"
-#include "base/system.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "model/safetensors.h"
+#include "server/checkpoint/folder.h"
 #include "server/shard.h"
 
 namespace banyan {
 
 namespace {
-
-absl::Status PrepareFolder(const std::filesystem::path& folder) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) return FileError(error.value(), "make", folder);
-  return access(folder.c_str(), R_OK | W_OK | X_OK) == 0 ? absl::OkStatus()
-                                                         : FileError(errno, "write in", folder);
-}
 
 absl::Status TryModelFile(const std::filesystem::path& path) {
   BANYAN_ASSIGN_OR_RETURN(const File file, File::Open(path));
@@ -57,7 +48,7 @@ absl::Status ReadCheckpointSettings(const Settings& settings, CheckpointSettings
 
 absl::Status ReadServerSettings(const Settings& settings, ShardOptions& options) {
   const absl::StatusOr<uint64_t> memory =
-      ParseSize(settings.Text("shard-memory", absl::StrCat(PhysicalMemoryBytes())));
+      ParseSize(settings.Text("shard-memory", absl::StrCat(MemoryLimitBytes())));
   if (!memory.ok()) return WithContext(memory.status(), "--shard-memory");
   options.memory_bytes = *memory;
   return ReadCheckpointSettings(settings, options.checkpoints);

@@ -12,6 +12,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "cli/signals.h"
+#include "cli/write_watch.h"
 #include "model/safetensors.h"
 #include "worker/feed/subscriber_member.h"
 #include "worker/join_options.h"
@@ -68,15 +69,22 @@ absl::Status PublishOne(Publisher& publisher, File file, bool json) {
 absl::Status Publish(const SyncFlags& flags, const proto::Registration& registration) {
   auto seen = Identity(flags.publish);
   BANYAN_ASSIGN_OR_RETURN(File file, (flags.watch ? CopyOfModel : OpenModel)(flags.publish));
+  std::optional<WriteWatch> writes;
+  if (flags.watch) {
+    BANYAN_ASSIGN_OR_RETURN(WriteWatch started, WriteWatch::Start(flags.publish));
+    writes.emplace(std::move(started));
+  }
   BANYAN_ASSIGN_OR_RETURN(const auto publisher, Publisher::Open(Settings(), registration));
   BANYAN_RETURN_IF_ERROR(PublishOne(*publisher, std::move(file), flags.json));
-  if (!flags.watch) return publisher->AwaitSubscribers();
+  if (!writes) return publisher->AwaitSubscribers(std::nullopt).status();
   for (auto published = seen; !interruption.stop_requested();) {
     absl::SleepFor(kWatchPeriod);
     const auto identity = Identity(flags.publish);
-    if (std::exchange(seen, identity) != identity || identity == published) continue;
-    published = identity;
+    const bool settled = std::exchange(seen, identity) == identity;
+    if (writes->IsBeingWritten() || !settled || identity == published) continue;
     absl::StatusOr<File> copy = CopyOfModel(flags.publish);
+    if (Identity(flags.publish) != identity) continue;
+    published = identity;
     if (copy.ok()) {
       BANYAN_RETURN_IF_ERROR(PublishOne(*publisher, *std::move(copy), flags.json));
     } else {

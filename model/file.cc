@@ -37,6 +37,12 @@ absl::StatusOr<File> File::Create(const std::filesystem::path& path) {
   return file;
 }
 
+absl::StatusOr<File> File::Edit(const std::filesystem::path& path) {
+  File file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600), path);
+  if (file.descriptor_ < 0) return FileError(errno, "write", path);
+  return file;
+}
+
 absl::StatusOr<File> File::CreateSized(const std::filesystem::path& path, uint64_t size) {
   return Sized({open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666), path}, size);
 }
@@ -46,10 +52,16 @@ absl::StatusOr<File> File::InMemory(uint64_t size) {
 }
 
 absl::StatusOr<File> File::Sized(File file, uint64_t size) {
-  if (file.descriptor_ < 0 || ftruncate(file.descriptor_, static_cast<off_t>(size)) != 0)
-    return FileError(errno, "write", file.name_);
-  file.size_ = size;
+  if (file.descriptor_ < 0) return FileError(errno, "write", file.name_);
+  if (absl::Status status = file.Resize(size); !status.ok()) return status;
   return file;
+}
+
+absl::Status File::Resize(uint64_t size) {
+  if (ftruncate(descriptor_, static_cast<off_t>(size)) != 0)
+    return FileError(errno, "write", name_);
+  size_ = size;
+  return absl::OkStatus();
 }
 
 absl::Status File::SyncFolder(const std::filesystem::path& path) {
@@ -115,6 +127,19 @@ void File::StartSync() const { sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANG
 
 bool File::IsLockedElsewhere() const {
   return flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+absl::Status File::MarkInUse() const {
+  const struct flock whole{.l_type = F_RDLCK, .l_whence = SEEK_SET};
+  return fcntl(descriptor_, F_OFD_SETLK, &whole) == 0 ? absl::OkStatus()
+                                                      : FileError(errno, "lock", name_);
+}
+
+bool File::IsAt(const std::filesystem::path& path) const {
+  struct stat own{};
+  struct stat there{};
+  return fstat(descriptor_, &own) == 0 && stat(path.c_str(), &there) == 0 &&
+         own.st_dev == there.st_dev && own.st_ino == there.st_ino;
 }
 
 std::pair<int64_t, int64_t> File::Revision() const {

@@ -18,6 +18,8 @@ class File {
   // NotFound where there is none. Anything but a regular file is refused, so that no read blocks.
   static absl::StatusOr<File> Open(const std::filesystem::path& path);
   static absl::StatusOr<File> Create(const std::filesystem::path& path);
+  // For reading and writing. One that is missing is made, for its owner alone.
+  static absl::StatusOr<File> Edit(const std::filesystem::path& path);
   // These two start as zeros that take no room, and can be read and written.
   static absl::StatusOr<File> CreateSized(const std::filesystem::path& path, uint64_t size);
   static absl::StatusOr<File> InMemory(uint64_t size);
@@ -34,12 +36,17 @@ class File {
   absl::StatusOr<std::string> ReadText(uint64_t offset, uint64_t bytes) const;
   absl::Status Append(std::string_view bytes);
   absl::Status Write(uint64_t offset, std::span<const std::byte> bytes) const;
+  absl::Status Resize(uint64_t size);
   // Has the disk start on what has been written, so that Sync has little left to do.
   void StartSync() const;
   absl::Status Sync() const;
   // Whether another process has the lock. Otherwise this one has it, for as long as the file is
   // open.
   bool IsLockedElsewhere() const;
+  // Takes a shared lock that others can ask about without taking one, for as long as it is open.
+  absl::Status MarkInUse() const;
+  // Whether it has been neither removed nor replaced there.
+  bool IsAt(const std::filesystem::path& path) const;
   // Differs once anybody has written to the file.
   std::pair<int64_t, int64_t> Revision() const;
   const std::string& name() const { return name_; }

@@ -91,6 +91,10 @@ absl::StatusOr<DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
   if (!target.rdma_only && parent.registration.node() == child.registration.node()) {
     target.local_name = to.local_name();
   }
+  if (to.has_tls() && !target.rdma_only) {
+    target.why_tcp = "RDMA is not encrypted, so under TLS it takes --transport rdma";
+    return target;
+  }
   absl::StatusOr<std::vector<Rail>> rails = ChooseRails(parent, child);
   if (rails.ok()) {
     target.rails = *std::move(rails);

@@ -11,9 +11,11 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/numbers.h"
 #include "net/control/messages.h"
 #include "net/control/write_queue.h"
 #include "net/monitor/cannot_listen.h"
+#include "net/wire/frame.h"
 #include "proto/service.grpc.pb.h"
 
 namespace banyan {
@@ -27,6 +29,21 @@ std::shared_ptr<grpc::ServerCredentials> Credentials(const TlsFiles* tls) {
   options.pem_key_cert_pairs.push_back({tls->key, tls->certificate});
   return grpc::SslServerCredentials(options);
 }
+
+std::string Metadata(const grpc::CallbackServerContext& context, const char* key) {
+  const auto entry = context.client_metadata().find(key);
+  if (entry == context.client_metadata().end()) return "";
+  return {entry->second.data(), entry->second.size()};
+}
+
+// Ends its call at once, and reads nothing.
+class Acknowledgement final : public grpc::ServerBidiReactor<proto::Empty, proto::Empty> {
+ public:
+  explicit Acknowledgement(const grpc::Status& status) { Finish(status); }
+
+ private:
+  void OnDone() override { delete this; }
+};
 
 // One session. gRPC holds it until OnDone, and the event loop for as long as it has work for it.
 class ServerSession final
@@ -107,12 +124,34 @@ class ControlServer::Service final : public proto::Control::CallbackService {
         ServerSession::Make(*context, [this, id](std::shared_ptr<ServerSession> from, bool open) {
           loop_.Post([this, id, from = std::move(from), open] { Deliver(id, *from, open); });
         });
+    uint32_t version = 0;
+    if (!absl::SimpleAtoi(Metadata(*context, kVersionKey), &version)) version = 1;
+    if (const absl::Status status = CheckVersions(kProtocolVersion, version); !status.ok()) {
+      proto::SchedulerMessage message;
+      ToProto(status, *message.mutable_refusal());
+      session->Send(std::move(message));
+      session->Close();
+      return session.get();
+    }
     loop_.Post([this, id, session] {
       sessions[id] = session;
       scheduler->OnOpened(id, MonotonicNow());
-      session->Read();
     });
     return session.get();
+  }
+
+  grpc::ServerBidiReactor<proto::Empty, proto::Empty>* Prove(
+      grpc::CallbackServerContext* context) override {
+    proto::Hello hello;
+    if (!hello.ParseFromString(Metadata(*context, kHelloKey)) || proofs_queued_ >= kMaxStrangers)
+      return new Acknowledgement(grpc::Status::CANCELLED);
+    ++proofs_queued_;
+    loop_.Post([this, hello = std::move(hello)] {
+      --proofs_queued_;
+      if (scheduler->OnHello(hello, MonotonicNow()))
+        sessions.at(MemberId{hello.challenge().session()})->Read();
+    });
+    return new Acknowledgement(grpc::Status::OK);
   }
 
   Scheduler* scheduler = nullptr;
@@ -132,6 +171,7 @@ class ControlServer::Service final : public proto::Control::CallbackService {
 
   EventLoop& loop_;
   std::atomic<uint64_t> next_id_;
+  std::atomic<size_t> proofs_queued_ = 0;
 };
 
 ControlServer::ControlServer(EventLoop& loop) : service_(std::make_unique<Service>(loop)) {}
@@ -145,12 +185,15 @@ absl::StatusOr<uint16_t> ControlServer::Listen(const HostPort& bind, Scheduler& 
   service_->scheduler = &scheduler;
   const std::string address = JoinHostPort(bind.host, bind.port);
   int port = 0;
-  grpc::EnableDefaultHealthCheckService(true);
+  // It would read what strangers send.
+  grpc::EnableDefaultHealthCheckService(false);
   grpc::ServerBuilder builder;
   builder.AddListeningPort(address, Credentials(tls), &port);
   // Otherwise a second scheduler on the same port would silently take half of the clients.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  // What a call may send while nothing reads it.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, static_cast<int>(4 * kKiB));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 4);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 10'000);

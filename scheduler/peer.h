@@ -20,6 +20,7 @@ struct Peer {
   std::string nonce;
   bool authenticated = false;
   bool connected = true;
+  bool fell_silent = false;  // Its session ended that way, so it may still live.
   absl::Time heard_at;
 
   // Its role is unspecified in an operator's session. Its node is the topology's name for it.
@@ -34,7 +35,9 @@ struct Peer {
   bool declared = false;
   std::optional<proto::Position> position;  // Its latest.
   std::optional<absl::Time> draining_since;
+  bool leaving = false;   // It has asked to, and will go once the job has its last round.
   bool detached = false;  // It then counts as not having declared.
+  Suspect unreachable;    // Data has failed to reach it, and the job can do without it.
 
   uint64_t identity() const { return registration.identity(); }
   Rank rank() const { return registration.rank(); }

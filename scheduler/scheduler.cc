@@ -30,27 +30,40 @@ Scheduler::Scheduler(SchedulerOptions options, ClusterKey key, SchedulerOutlet& 
                .log = std::move(options.log),
                .tickets = options.seed << 32} {}
 
-void Scheduler::OnOpened(MemberId id, absl::Time now) {
+void Scheduler::OnOpened(MemberId id, absl::Time real) {
   if (strangers_.size() >= kMaxStrangers) Drop(*strangers_.begin(), "");
   strangers_.insert(id);
-  const PeerPtr& peer = peers_[id] =
-      std::make_shared<Peer>(Peer{.id = id, .nonce = ClusterKey::Nonce(), .heard_at = now});
+  const PeerPtr& peer = peers_[id] = std::make_shared<Peer>(
+      Peer{.id = id, .nonce = ClusterKey::Nonce(), .heard_at = clock_.Read(real)});
   proto::SchedulerMessage message;
   message.mutable_challenge()->set_version(kProtocolVersion);
   message.mutable_challenge()->set_nonce(peer->nonce);
+  message.mutable_challenge()->set_session(static_cast<uint64_t>(id));
   cluster_.outlet.Send(id, std::move(message));
 }
 
-void Scheduler::OnMessage(MemberId id, const proto::ClientMessage& message, absl::Time now) {
+bool Scheduler::OnHello(const proto::Hello& hello, absl::Time real) {
+  const MemberId id{hello.challenge().session()};
+  if (!strangers_.contains(id) || peers_.at(id)->nonce != hello.challenge().nonce()) {
+    cluster_.log("refused a client: its proof answers no open challenge");
+    return false;
+  }
+  const PeerPtr peer = peers_.at(id);
+  peer->heard_at = clock_.Read(real);
+  const absl::Status status = Authenticate(*peer, hello);
+  if (!status.ok()) Refuse(peer, status);
+  return status.ok();
+}
+
+void Scheduler::OnMessage(MemberId id, const proto::ClientMessage& message, absl::Time real) {
+  const absl::Time now = clock_.Read(real);
   const auto found = peers_.find(id);
-  if (found == peers_.end()) return;
+  if (found == peers_.end() || !found->second->authenticated) return;
   const PeerPtr peer = found->second;
   peer->heard_at = now;
 
   absl::Status status;
-  if (!peer->authenticated) {
-    status = Authenticate(*peer, message.hello());
-  } else if (peer->role() == proto::ROLE_UNSPECIFIED) {
+  if (peer->role() == proto::ROLE_UNSPECIFIED) {
     if (message.has_registration()) {
       status = Register(peer, message.registration(), now);
     } else {
@@ -102,16 +115,17 @@ bool Scheduler::IsQuiet(const Peer& peer, absl::Time now) const {
 }
 
 absl::Status Scheduler::Authenticate(Peer& peer, const proto::Hello& hello) {
-  if (hello.version() != kProtocolVersion) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("it speaks protocol version ", kProtocolVersion, " and this process version ",
-                     hello.version()));
-  }
   const std::string nonces = peer.nonce + hello.nonce();
   if (!cluster_.key.Verify(ClusterKey::Use::kControlClient, nonces, hello.proof())) {
+    if (cluster_.key.open()) {
+      return absl::UnauthenticatedError(
+          "it lets everybody in; to join it, give --insecure and no BANYAN_TOKEN");
+    }
     return absl::PermissionDeniedError(
-        cluster_.key.secret() ? "it refuses this process, whose BANYAN_TOKEN is missing or wrong"
-                              : "it has no BANYAN_TOKEN, and this process has one");
+        cluster_.key.given()
+            ? "it refuses this process, whose BANYAN_TOKEN is missing or wrong"
+            : "it has no BANYAN_TOKEN, so it takes only processes that have none either, of its "
+              "own user and with its home folder; set the same BANYAN_TOKEN for both");
   }
   if (peers_.size() - strangers_.size() >= kMaxSessions) {
     return absl::ResourceExhaustedError(
@@ -228,7 +242,8 @@ void Scheduler::Drop(MemberId id, std::string_view how) {
   }
 }
 
-absl::Time Scheduler::Poll(absl::Time now) {
+absl::Time Scheduler::Poll(absl::Time real) {
+  const absl::Time now = clock_.Read(real);
   if (now >= check_at_) CheckPeers(now);
   const absl::Time survey_due = survey_.Poll(now);
   cluster_.suspects.Poll(now);
@@ -255,7 +270,8 @@ absl::Time Scheduler::Poll(absl::Time now) {
     if (again) job_due = advance();
   }
   const absl::Time check_due = peers_.empty() ? absl::InfiniteFuture() : check_at_;
-  return std::min({check_due, survey_due, job_due, cluster_.fabric.NextDeadline()});
+  return clock_.SleepUntil(
+      std::min({check_due, survey_due, job_due, cluster_.fabric.NextDeadline()}));
 }
 
 absl::Time Scheduler::AdvanceJobs(absl::Time now) {
@@ -283,14 +299,12 @@ std::vector<PeerPtr> Scheduler::PingMembers() {
 }
 
 void Scheduler::CheckPeers(absl::Time now) {
-  const absl::Duration period = cluster_.peer_timeout / kPingsPerTimeout;
-  // After a pause of the scheduler's own, the silence is not the members'.
-  const bool paused = now - std::exchange(check_at_, now + period) > period;
+  check_at_ = now + cluster_.peer_timeout / kPingsPerTimeout;
   std::vector<MemberId> silent;
   for (const auto& [id, peer] : peers_) {
-    if (paused) peer->heard_at = now;
     cluster_.RestoreDatagrams(*peer, now);
-    if (now - peer->heard_at >= cluster_.peer_timeout) silent.push_back(id);
+    peer->fell_silent = now - peer->heard_at >= cluster_.peer_timeout;
+    if (peer->fell_silent) silent.push_back(id);
   }
   for (const MemberId id : silent) {
     Drop(id, "froze or was cut off: it has been silent for " +
@@ -339,7 +353,8 @@ void Scheduler::Retire(const std::shared_ptr<Job>& job) {
   if (ended_jobs_.size() > kEndedJobsKept) ended_jobs_.pop_front();
 }
 
-void Scheduler::SaveAll(absl::Time now) {
+void Scheduler::SaveAll(absl::Time real) {
+  const absl::Time now = clock_.Read(real);
   for (const auto& [name, job] : jobs_) {
     if (!job->keeps_checkpoints()) continue;
     job->SaveSoon(now);

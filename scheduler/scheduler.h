@@ -1,6 +1,7 @@
 // The scheduler's logic: authenticates sessions, registers relays and the members of jobs and
 // feeds, watches that they live, and passes reservations to the Fabric. It takes messages and the
-// time in and gives messages out, on one thread. All its state is soft.
+// time in and gives messages out, on one thread. All its state is soft, and time in which it did
+// not run counts against nobody.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +18,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "base/awake_clock.h"
 #include "scheduler/feed/feed.h"
 #include "scheduler/job/job.h"
 #include "scheduler/overview.h"
@@ -49,21 +51,23 @@ class Scheduler {
   Scheduler(SchedulerOptions options, ClusterKey key, SchedulerOutlet& outlet);
 
   // `id` differs from that of every earlier session, also of earlier schedulers.
-  void OnOpened(MemberId id, absl::Time now);
-  void OnMessage(MemberId id, const proto::ClientMessage& message, absl::Time now);
+  void OnOpened(MemberId id, absl::Time real);
+  // Returns whether it has proved the token. Only then may its session's messages be read.
+  bool OnHello(const proto::Hello& hello, absl::Time real);
+  void OnMessage(MemberId id, const proto::ClientMessage& message, absl::Time real);
   void OnClosed(MemberId id);
 
   // A file that fails to load leaves the old topology in force.
   absl::Status Reload();
 
   // Does all work that is due, and returns when to call again if nothing else happens.
-  absl::Time Poll(absl::Time now);
+  absl::Time Poll(absl::Time real);
 
   proto::Status Status() const;
   // `then` runs in a later Poll, once the members have reported afresh.
-  void WithOverview(absl::Time now, std::function<void(Overview)> then);
+  void WithOverview(absl::Time real, std::function<void(Overview)> then);
   // For a scheduler that is about to go, since no checkpoint is written without one.
-  void SaveAll(absl::Time now);
+  void SaveAll(absl::Time real);
   bool AnyIsSaving() const;
 
  private:
@@ -114,6 +118,7 @@ class Scheduler {
   const bool loopback_only_;
 
   std::vector<std::string> expected_relays_;
+  AwakeClock clock_;
   Cluster cluster_;
 
   absl::btree_map<MemberId, PeerPtr> peers_;

@@ -47,12 +47,10 @@ absl::Status Scheduler::Admit(const Arrival& arrival, absl::Time now) {
   const PeerPtr& peer = arrival.peer;
   // One that has been restarted need not wait for a whole timeout where the last has frozen. Only
   // an answer from after it came shows that the last still lives.
-  bool waits = false;
-  if (const PeerPtr holder = HolderOfPlace(peer->registration); holder && IsQuiet(*holder, now)) {
+  PeerPtr holder = HolderOfPlace(peer->registration);
+  for (; holder && IsQuiet(*holder, now); holder = HolderOfPlace(peer->registration))
     Drop(holder->id, "has stopped answering, and another has come");
-  } else if (holder) {
-    waits = holder->heard_at <= arrival.at;
-  }
+  const bool waits = holder && (holder->heard_at <= arrival.at || holder->owes_report());
   if (!waits && peer->role() == proto::ROLE_RELAY) return RegisterRelay(peer);
   if (!waits && peer->of_feed()) return JoinFeed(peer);
   if (!waits && !AwaitsEndOfJob(*peer, now)) return JoinJob(peer, now);
@@ -79,6 +77,7 @@ PeerPtr Scheduler::HolderOfPlace(const proto::Registration& registration) const 
   const auto job = jobs_.find(registration.job());
   if (registration.role() != proto::ROLE_WORKER || job == jobs_.end()) return nullptr;
   const Roster& roster = job->second->roster();
+  if (roster.IsRival(registration)) return roster.workers().begin()->second;
   const auto worker = roster.workers().find(registration.rank());
   return worker == roster.workers().end() || registration.attempt() != roster.terms().attempt()
              ? nullptr
@@ -97,7 +96,7 @@ bool Scheduler::AwaitsEndOfJob(const Peer& peer, absl::Time now) {
       server->registration.clear_standing();
       lobby_.push_back({server, now});
     }
-    job.GiveWayTo(registration.attempt());
+    job.GiveWayTo(registration);
     Touch(job);
   }
   return job.closing() && !job.outcome();
@@ -146,7 +145,7 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
     if (jobs_.size() >= kMaxJobs)
       return absl::ResourceExhaustedError(
           absl::StrCat("the limit of ", kMaxJobs, " jobs is reached"));
-    job = jobs_[name] = jobs_by_id_[id] = std::make_shared<Job>(cluster_, id, name);
+    job = jobs_[name] = jobs_by_id_[id] = std::make_shared<Job>(cluster_, id, name, peer->id);
   }
   Touch(*job);
   const auto add = [&](const PeerPtr& member) {

@@ -64,7 +64,8 @@ proto::Status Scheduler::Status() const {
   return status;
 }
 
-void Scheduler::WithOverview(absl::Time now, std::function<void(Overview)> then) {
+void Scheduler::WithOverview(absl::Time real, std::function<void(Overview)> then) {
+  const absl::Time now = clock_.Read(real);
   WithFreshReports(now, [this, now, then = std::move(then)] {
     const Fabric& fabric = cluster_.fabric;
     Overview overview{.at = now, .status = Status(), .totals = fabric.Totals()};

@@ -16,6 +16,7 @@ class Sentence {
   }
 
   absl::Duration term() const { return term_; }
+  absl::Time until() const { return until_; }
   bool served(absl::Time now) const { return now >= until_; }
   // Another failure would then be no relapse.
   bool forgotten(absl::Duration first_term, absl::Time now) const {

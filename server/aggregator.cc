@@ -139,7 +139,7 @@ absl::Status Aggregator::OnEnd(uint32_t tree, const Frame& frame) {
   if (state.ended != ranks_) return absl::OkStatus();
   if (IsForRows(lane)) {
     const auto ended = [&](const auto& lanes) { return lanes[lane].ended == ranks_; };
-    return std::ranges::all_of(lanes_, ended) ? FinishRows() : absl::OkStatus();
+    return std::ranges::all_of(lanes_, ended) ? BeginMerge() : absl::OkStatus();
   }
   return replica_.AfterUpdates([this, tree, lane] { return FinishLane(tree, lane); });
 }
@@ -167,15 +167,29 @@ absl::Status Aggregator::FinishLane(uint32_t tree, uint32_t lane) {
   return Finish(tree, lane, {});
 }
 
-// A worker's rows are spread over all trees. In a repair, they may have had their step.
-absl::Status Aggregator::FinishRows() {
+// A worker's rows are spread over all trees.
+absl::Status Aggregator::BeginMerge() {
+  if (rows_.empty()) return FinishRows();
+  rows_.BeginMerge(roll_, ranks_);
+  merging_ = true;
+  return absl::OkStatus();
+}
+
+// In a repair, the rows may have had their step.
+absl::StatusOr<bool> Aggregator::Advance() {
+  if (!merging_) return false;
   const auto apply = [&](Frame update) {
     return replica_.rows_stepped() ? absl::OkStatus() : outlet_.Apply(std::move(update));
   };
-  if (!rows_.empty()) {
-    BANYAN_RETURN_IF_ERROR(rows_.TakeMeans(roll_, ranks_, apply));
-    BANYAN_RETURN_IF_ERROR(apply(UpdateOf(UpdateKind::kStepRows, 0)));
-  }
+  BANYAN_RETURN_IF_ERROR(rows_.Merge(replica_.store().turn_bytes(), apply));
+  merging_ = !rows_.empty();
+  if (merging_) return true;
+  BANYAN_RETURN_IF_ERROR(apply(UpdateOf(UpdateKind::kStepRows, 0)));
+  BANYAN_RETURN_IF_ERROR(replica_.AfterUpdates([this] { return FinishRows(); }));
+  return !replica_.idle();
+}
+
+absl::Status Aggregator::FinishRows() {
   for (uint32_t tree = 0; tree < lanes_.size(); ++tree) {
     BANYAN_RETURN_IF_ERROR(
         Finish(tree, lane_count_ - 1, pool_.Copy(replica_.full_tables().Encoded())));
@@ -184,7 +198,15 @@ absl::Status Aggregator::FinishRows() {
 }
 
 absl::Status Aggregator::Finish(uint32_t tree, uint32_t lane, Payload full_tables) {
-  if (--open_lanes_ == 0) BANYAN_RETURN_IF_ERROR(outlet_.Apply(UpdateOf(UpdateKind::kComplete, 0)));
+  if (--open_lanes_ == 0) {
+    Frame complete = UpdateOf(UpdateKind::kComplete, 0);
+    if (roll_.called()) {
+      std::string turnout;
+      roll_.AppendTo(turnout);
+      complete.payload = pool_.Copy(turnout.append(ranks_.Encoded()));
+    }
+    BANYAN_RETURN_IF_ERROR(outlet_.Apply(std::move(complete)));
+  }
   const auto bytes = static_cast<uint32_t>(
       std::min<uint64_t>(lanes_[tree][lane].up_bytes / kFinishUnit, UINT32_MAX));
   outlet_.Finish(

@@ -38,6 +38,8 @@ class Aggregator {
   absl::Status OnStart(const Frame& start);
   absl::Status OnUp(uint32_t tree, Frame frame);
   absl::Status OnEnd(uint32_t tree, const Frame& frame);
+  // Goes on with the merge of a round's rows. Returns whether there is more to do.
+  absl::StatusOr<bool> Advance();
 
  private:
   struct ChunkState {
@@ -64,6 +66,7 @@ class Aggregator {
   absl::Status CheckChunk(uint32_t tree, const Frame& frame) const;
   absl::Status Complete(ChunkId id, ChunkMean& mean);
   absl::Status FinishLane(uint32_t tree, uint32_t lane);
+  absl::Status BeginMerge();
   absl::Status FinishRows();
   absl::Status Finish(uint32_t tree, uint32_t lane, Payload full_tables);
 
@@ -84,6 +87,7 @@ class Aggregator {
   size_t open_lanes_ = 0;
   absl::flat_hash_map<ChunkId, ChunkMean> summing_;
   RowSums rows_{replica_.model(), pool_};
+  bool merging_ = false;
 };
 
 }  // namespace banyan

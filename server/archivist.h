@@ -1,5 +1,5 @@
-// A server's dealings with the disk: it loads a shard's state, and writes its part of checkpoints
-// when the scheduler says. The disk is waited for on another thread.
+// A server's dealings with the disk: it holds the lease on the checkpoint folder, loads a shard's
+// state, and writes its part of checkpoints. The disk is waited for on another thread.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,10 @@
 #include <memory>
 #include <string>
 
-#include "absl/functional/any_invocable.h"
 #include "proto/control.pb.h"
+#include "server/checkpoint/lease.h"
+#include "server/checkpoint/writer.h"
+#include "server/errand.h"
 #include "server/replica.h"
 
 namespace banyan {
@@ -22,39 +24,70 @@ struct CheckpointSettings {
   std::filesystem::path start_from;
 };
 
-// Runs `work` elsewhere, after all earlier work, and then `then` on the member's thread, unless the
-// member has ended.
-using Background =
-    std::function<void(absl::AnyInvocable<void()> work, absl::AnyInvocable<void()> then)>;
-
 class Archivist {
  public:
   struct Setup {
     CheckpointSettings settings;
     std::string job;
+    std::string node;
     Background background;
     std::function<void(std::string_view)> log;  // For any thread.
     std::function<void(proto::ClientMessage)> send;
   };
   struct Loaded {
     Replica::Setup replica;
-    bool from_checkpoint = false;
+    std::string checkpoint;  // Its path, or empty.
   };
+  using Then = Errand::Then;
 
-  explicit Archivist(Setup setup) : setup_(std::move(setup)) {}
+  explicit Archivist(Setup setup);
+
+  // The run that all further calls are for.
+  void set_run(uint64_t run) { run_ = run; }
+  bool has_folder() const { return !setup_.settings.folder.empty(); }
+
+  // Takes the folder from whichever run had it, once that has ended.
+  void Claim(absl::Duration patience, Then then);
+  // For a run that has had the folder. It fails where another has had it since.
+  void Reclaim(Then then);
+  void Release();
+  // Whether this server sees the folder that the run has claimed.
+  void Inspect(Then then) const;
+  // The rounds of the run's newest checkpoint, or 0.
+  void FindNewest(std::function<void(uint64_t)> then) const;
 
   void Load(BlockStore::Options options, uint64_t below,
             std::function<void(absl::StatusOr<Loaded>)> then) const;
   // These two answer the scheduler. `replica` may be null.
   absl::Status Save(const proto::Save& save, Replica* replica) const;
   void Commit(const proto::Commit& commit, const Model& model, const Replica* replica) const;
+  // Without a scheduler. It succeeds if all shards do the same, within `patience` of this one.
+  absl::Status SaveAlone(const proto::Save& save, Replica& replica, absl::Duration patience,
+                         Then then);
+
+  // Returns when to call again.
+  absl::Time Advance(absl::Time now);
+
+  // For the background's thread.
+  FolderLease& lease() const { return *lease_; }
 
  private:
-  void Write(const proto::Save& save, Replica& replica) const;
+  Draft DraftOf(const proto::Save& save) const;
+  // Takes a snapshot. The result writes it, and gives the checksum of its index.
+  std::function<absl::StatusOr<uint32_t>()> PrepareWrite(const proto::Save& save,
+                                                         Replica& replica) const;
+  // The result takes the checksums of all indexes, and gives a warning or nothing.
+  std::function<absl::StatusOr<std::string>(std::vector<uint32_t>)> PrepareCommit(
+      const proto::Save& save, const Model& model, const Replica* replica) const;
   void Answer(proto::Saved::Step step, const proto::Save& save,
-              const absl::StatusOr<uint32_t>& checksum = 0) const;
+              const absl::StatusOr<uint32_t>& checksum = 0, const std::string& warning = "") const;
 
   const Setup setup_;
+  const std::shared_ptr<FolderLease> lease_;
+  uint64_t run_ = 0;
+  bool claimed_ = false;  // Since the last release.
+  Errand claim_;
+  Errand lone_commit_;
 };
 
 }  // namespace banyan

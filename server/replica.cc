@@ -26,7 +26,11 @@ void Replica::AwaitCatchUp(const Compression& compression) {
 
 absl::Status Replica::Apply(const Frame& update) {
   const uint64_t round = update.header.round;
-  switch (UpdateKind{update.header.kind}) {
+  const auto kind = UpdateKind{update.header.kind};
+  // Only a standby that has fallen behind its shard meets these in the middle of a step.
+  if (kind == UpdateKind::kBegin || kind == UpdateKind::kGiveUp || kind == UpdateKind::kRows)
+    BANYAN_RETURN_IF_ERROR(StepRows(UINT64_MAX));
+  switch (kind) {
     case UpdateKind::kBegin: {
       BANYAN_ASSIGN_OR_RETURN(const RoundTerms terms,
                               RoundTerms::DecodeStart(update.payload.view()));
@@ -39,8 +43,9 @@ absl::Status Replica::Apply(const Frame& update) {
       rows_.push_back(update);
       return absl::OkStatus();
     case UpdateKind::kStepRows:
-      return StepRows();
+      return BeginStepping();
     case UpdateKind::kComplete:
+      if (in_latest()) turnout_ = update.payload.view();
       Complete();
       return absl::OkStatus();
     case UpdateKind::kGiveUp:
@@ -194,20 +199,32 @@ absl::Status Replica::Step(ChunkId id, const Payload& gradient) {
   });
 }
 
-absl::Status Replica::StepRows() {
+absl::Status Replica::BeginStepping() {
   if (!latest_ || !in_latest() || std::exchange(latest_->rows_stepped, true))
     return ProtocolError("rows came outside their round");
-  std::optional<uint32_t> last;
-  for (const Frame& update : std::exchange(rows_, {})) {
-    const uint32_t table = update.header.value;
-    const std::optional<Rows> rows = table < model().tables.size()
-                                         ? Rows::In(update.payload, model().tables[table])
-                                         : std::nullopt;
+  stepping_.emplace(Stepping());
+  return StepRows(store_->turn_bytes());
+}
+
+absl::Status Replica::StepRows(uint64_t bytes) {
+  if (!stepping_ || !latest_) return absl::OkStatus();
+  size_t& next = stepping_->next;
+  for (uint64_t done = 0; next < rows_.size(); ++next) {
+    if (done >= bytes) return absl::OkStatus();
+    const Payload payload = std::exchange(rows_[next].payload, {});
+    const uint32_t table = rows_[next].header.value;
+    const std::optional<Rows> rows =
+        table < model().tables.size() ? Rows::In(payload, model().tables[table]) : std::nullopt;
     if (!rows) return ProtocolError("an update does not match its table");
-    if (std::exchange(last, table) != table) store_->table(table).BeginStep();
+    if (next == 0 || rows_[next - 1].header.value != table) store_->table(table).BeginStep();
     if (!store_->StepRows(table, *rows, optimizers_[model().tables[table].group]))
       latest_->full_tables.Add(IndexSet::Of(table));
+    done += payload.size();
   }
+  rows_.clear();
+  std::vector<GpuOptimizer::Then> waiting = std::move(stepping_->waiting);
+  stepping_.reset();
+  for (GpuOptimizer::Then& then : waiting) BANYAN_RETURN_IF_ERROR(AfterUpdates(std::move(then)));
   return absl::OkStatus();
 }
 
@@ -254,6 +271,10 @@ Frame Replica::ResultFrame(ChunkId id, ChunkOp op, Payload payload) const {
 }
 
 absl::Status Replica::AfterUpdates(GpuOptimizer::Then then) {
+  if (stepping_) {
+    stepping_->waiting.push_back(std::move(then));
+    return absl::OkStatus();
+  }
   if (!gpu_) return then();
   gpu_->AfterSteps(std::move(then));
   return absl::OkStatus();
@@ -262,6 +283,12 @@ absl::Status Replica::AfterUpdates(GpuOptimizer::Then then) {
 absl::Status Replica::AfterGathering(GpuOptimizer::Then then) {
   if (gpu_) BANYAN_RETURN_IF_ERROR(gpu_->CopyToStore());
   return AfterUpdates(std::move(then));
+}
+
+absl::StatusOr<absl::Time> Replica::Advance(absl::Time now) {
+  BANYAN_RETURN_IF_ERROR(StepRows(store_->turn_bytes()));
+  const absl::StatusOr<absl::Time> wake = gpu_ ? gpu_->Advance(now) : absl::InfiniteFuture();
+  return wake.ok() && stepping_ ? now + absl::Nanoseconds(1) : wake;
 }
 
 bool Replica::IsAt(uint64_t rounds) const {
@@ -319,7 +346,8 @@ absl::Status Replica::Tell(const IndexSet& tensors, absl::FunctionRef<void(Frame
                   piece.offset * ElementSize(model().tensors[piece.tensor].type), piece.tensor,
                   pool_.Copy(value.view())));
   }
-  send(UpdateOf(UpdateKind::kFetched, whole ? rounds_ : kInMidRound, store_->shards()));
+  send(UpdateOf(UpdateKind::kFetched, whole ? rounds_ : kInMidRound, store_->shards(),
+                pool_.Copy(turnout_)));
   return absl::OkStatus();
 }
 

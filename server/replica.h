@@ -58,17 +58,16 @@ class Replica {
     return in_latest() && latest_ ? latest_->full_tables : IndexSet();
   }
 
-  // Runs `then` once the updates so far have taken effect: at once, unless there is a GPU.
+  // Runs `then` once the updates so far have taken effect: at once, unless there is a GPU or many
+  // rows are being stepped.
   absl::Status AfterUpdates(GpuOptimizer::Then then);
   // The same, and the store then has the whole state.
   absl::Status AfterGathering(GpuOptimizer::Then then);
   // Whether a worker's write still waits for the GPU.
   bool writing() const { return writing_ > 0; }
-  bool idle() const { return gpu_ == nullptr || gpu_->idle(); }
+  bool idle() const { return !stepping_ && (gpu_ == nullptr || gpu_->idle()); }
   // Returns when to call again.
-  absl::StatusOr<absl::Time> Advance(absl::Time now) {
-    return gpu_ ? gpu_->Advance(now) : absl::InfiniteFuture();
-  }
+  absl::StatusOr<absl::Time> Advance(absl::Time now);
 
   uint64_t rounds() const { return rounds_; }
   const Progress& progress() const { return progress_; }
@@ -114,7 +113,9 @@ class Replica {
   absl::Status StepHeld(ChunkId id);
   absl::Status Step(ChunkId id, const Payload& gradient);
   absl::Status Keep(const Frame& update);
-  absl::Status StepRows();
+  absl::Status BeginStepping();
+  // Steps about so many bytes of rows, and after the last runs what has waited for them.
+  absl::Status StepRows(uint64_t bytes);
   absl::Status SendValue(ChunkId id, ChunkOp op);
   absl::Status Compress(ChunkId id, ChunkOp op, Payload dense);
   Frame ResultFrame(ChunkId id, ChunkOp op, Payload payload) const;
@@ -137,9 +138,17 @@ class Replica {
   std::unique_ptr<ChunkSchedule> schedule_;
   std::vector<Stage> stages_;
   std::vector<Frame> rows_;  // Updates that wait for kStepRows.
+  // From then until all have had their step. The server answers no halt meanwhile, so nobody sees
+  // half of it in a position or a checkpoint.
+  struct Stepping {
+    size_t next = 0;  // Of `rows_`.
+    std::vector<GpuOptimizer::Then> waiting;
+  };
+  std::optional<Stepping> stepping_;
   std::optional<StateIntake> intake_;
   bool assigned_ = false;  // In a round that is not complete.
   std::optional<Latest> latest_;
+  std::string turnout_;  // The payload that completed the last of the caller's rounds.
   std::unique_ptr<GpuOptimizer> gpu_;  // Last, since its work refers to the rest.
 };
 

@@ -131,6 +131,8 @@ absl::StatusOr<absl::Time> Service::Advance(absl::Time now, bool alone) {
     wake = lead_->Advance(now);
   }
   BANYAN_RETURN_IF_ERROR(error_);
+  BANYAN_ASSIGN_OR_RETURN(const bool merges, aggregator_.Advance());
+  if (merges) wake = now + absl::Nanoseconds(1);
   SendResults();
   for (; !answers_.empty() && answers_.front().updates <= custody_.followed();
        answers_.pop_front()) {

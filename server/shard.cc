@@ -13,7 +13,7 @@ namespace banyan {
 Shard::Shard(MemberContext context, ShardOptions options)
     : Member(std::move(context)),
       options_(std::move(options)),
-      archivist_({options_.checkpoints, options_.job, options_.background, options_.log,
+      archivist_({options_.checkpoints, options_.job, node(), options_.background, options_.log,
                   [this](proto::ClientMessage message) { Send(std::move(message)); }}) {
   proto::Registration registration;
   registration.set_role(proto::ROLE_SHARD);
@@ -28,10 +28,20 @@ Shard::Shard(MemberContext context, ShardOptions options)
 
 void Shard::Stop() {
   if (!custody_) return Finish(absl::OkStatus());
-  if (!std::exchange(stopping_, true)) AskAgain();
+  if (!std::exchange(stopping_, true)) AskToLeave();
 }
 
 void Shard::AskAgain() {
+  // A job that has no charter yet may be another run under this scheduler.
+  if (!standing_.has_charter()) {
+    ++orders_;
+    archivist_.Release();
+    if (inspected_) LetGo();
+  }
+  AskToLeave();
+}
+
+void Shard::AskToLeave() {
   proto::ClientMessage message;
   if (job_over_) {
     message.mutable_leave();
@@ -55,6 +65,7 @@ bool Shard::occupied() const {
 void Shard::OnMessage(const proto::SchedulerMessage& message, absl::Time now) {
   if (message.has_ended()) {
     const absl::Status verdict = FromProto(message.ended().error());
+    replaced_ = message.ended().replaced();
     return Finish(verdict, Dismissal(verdict));
   }
   if (failing()) return;
@@ -66,6 +77,7 @@ absl::Status Shard::Handle(const proto::SchedulerMessage& message, absl::Time no
   if (message.has_start()) return OnStart(message.start());
   if (message.has_follow()) return OnFollow(message.follow());
   if (message.has_fetch()) return OnFetch(message.fetch());
+  if (message.has_claim()) OnClaim(message.claim());
   if (message.has_gather()) CheckMove(OnGather(message.gather()));
   if (message.has_scatter()) CheckMove(OnScatter(message.scatter()));
   Replica* const replica = custody_ ? &custody_->replica() : nullptr;
@@ -90,11 +102,13 @@ void Shard::OnHalt(const proto::Halt& halt) {
   halting_ = true;
   deserted_ |= halt.deserted();
   trees_whole_ = false;
-  ++loads_;
+  ++orders_;
   switchboard().Abandon(job());
   move_.reset();
   Choose(halt.since());
   if (custody_ && (halt.orphaned() || custody_->copying())) custody_->CutStream();
+  doubting_ = halt.doubted() && custody_ && archivist_.has_folder();
+  if (doubting_) Doubt();
 }
 
 proto::Position Shard::Position() const {
@@ -107,7 +121,8 @@ proto::Position Shard::Position() const {
 
 BlockStore::Options Shard::StoreOptions(
     uint32_t shard, const google::protobuf::RepeatedField<double>& shares) const {
-  return {model_, {shares.begin(), shares.end()}, shard, options_.memory_bytes};
+  return {
+      model_, {shares.begin(), shares.end()}, shard, options_.memory_bytes, options_.turn_bytes};
 }
 
 // The GPU's work refers to the service.
@@ -124,31 +139,6 @@ absl::StatusOr<std::unique_ptr<Custody>> Shard::Hold(Replica::Setup setup, uint6
     BANYAN_ASSIGN_OR_RETURN(setup.gpu, gpu::Lane::Create(*options_.gpu));
   }
   return std::make_unique<Custody>(std::move(setup), since, pool(), switchboard());
-}
-
-absl::Status Shard::OnLoad(const proto::Load& load) {
-  if (load.shard() >= static_cast<uint32_t>(load.shares_size()))
-    return ProtocolError("the scheduler named no shard");
-  LetGo();
-  BANYAN_ASSIGN_OR_RETURN(model_, FromProto(load.model()));
-  archivist_.Load(
-      StoreOptions(load.shard(), load.shares()), load.below(),
-      [this, epoch = load.epoch(), number = ++loads_](absl::StatusOr<Archivist::Loaded> loaded) {
-        if (number != loads_) return;
-        if (absl::Status status = OnLoaded(epoch, std::move(loaded)); !status.ok())
-          FailHere(status);
-      });
-  return absl::OkStatus();
-}
-
-absl::Status Shard::OnLoaded(uint64_t epoch, absl::StatusOr<Archivist::Loaded> loaded) {
-  if (!loaded.ok()) return loaded.status();
-  BANYAN_ASSIGN_OR_RETURN(custody_, Hold(std::move(loaded->replica), epoch));
-  proto::ClientMessage message;
-  *message.mutable_loaded()->mutable_position() = Position();
-  message.mutable_loaded()->set_from_checkpoint(loaded->from_checkpoint);
-  Send(std::move(message));
-  return absl::OkStatus();
 }
 
 absl::Status Shard::OnStart(const proto::Start& start) {
@@ -181,6 +171,7 @@ absl::Status Shard::OnStart(const proto::Start& start) {
   }
   if (custody_ && charter.has_catch_up_before())
     custody_->replica().AwaitCatchUp(CompressionOf(charter.options()));
+  KeepFolder(shard == 0);
   SendReady(charter.epoch());
   options_.on_charter(charter);
   return absl::OkStatus();
@@ -266,17 +257,21 @@ void Shard::OnTreeClosed(const TreeKey& tree, const absl::Status& cause) {
   trees_whole_ = false;
   if (IsDeparture(cause)) {
     deserted_ = true;
+  } else if (IsPassing(cause)) {
+    ReportBroken(tree, cause);
+  } else if (absence() && saves()) {
+    doom_ = cause;
   } else {
-    IsPassing(cause) ? ReportBroken(tree, cause) : Fail(cause);
+    Fail(cause);
   }
 }
 
-// The last checkpoint needs the scheduler.
+// A shard has its last checkpoint to see to.
 void Shard::OnJobOver() {
   trees_whole_ = false;
   job_over_ = true;
-  AskAgain();
-  if (!standing_.charter().checkpoints()) Finish(absl::OkStatus(), JobOver());
+  AskToLeave();
+  if (!saves()) Finish(absl::OkStatus(), JobOver());
 }
 
 void Shard::OnTreeFrame(const TreeKey& tree, Frame frame) {
@@ -302,7 +297,10 @@ absl::Time Shard::Advance(absl::Time now) {
   if (failing()) return absl::InfiniteFuture();
   const absl::StatusOr<absl::Time> wake = AdvanceWork(now);
   if (!wake.ok()) FailHere(wake.status());
-  return std::min(wake.value_or(absl::InfiniteFuture()), AdvanceStop(now));
+  const absl::StatusOr<absl::Time> save_at = AdvanceStranded(now);
+  if (!save_at.ok()) FailHere(save_at.status());
+  return std::min({wake.value_or(absl::InfiniteFuture()), save_at.value_or(absl::InfiniteFuture()),
+                   AdvanceStop(now), archivist_.Advance(now)});
 }
 
 absl::StatusOr<absl::Time> Shard::AdvanceWork(absl::Time now) {
@@ -320,7 +318,7 @@ absl::StatusOr<absl::Time> Shard::AdvanceWork(absl::Time now) {
     BANYAN_ASSIGN_OR_RETURN(const absl::Time service_wake, service_->Advance(now, alone()));
     return std::min(wake, service_wake);
   }
-  if (custody_ && !custody_->replica().idle()) return wake;
+  if (doubting_ || (custody_ && !custody_->replica().idle())) return wake;
   halting_ = false;
   service_.reset();
   if (custody_) custody_->results().Reopen();
@@ -334,17 +332,13 @@ absl::StatusOr<absl::Time> Shard::AdvanceWork(absl::Time now) {
 absl::Time Shard::AdvanceStop(absl::Time now) {
   if (!stopping_) return absl::InfiniteFuture();
   stop_seen_at_ = stop_seen_at_.value_or(now);
-  const bool saves = standing_.charter().checkpoints() && service_;
-  const absl::Time due = *stop_seen_at_ + (!absence() ? kTimeToDrain + timeout()
-                                           : saves    ? kTimeToDrain
-                                                      : absl::ZeroDuration());
-  if (now < due) return due;
-  const absl::Status stopped =
-      absl::UnavailableError(absl::StrCat("the server on ", node(), " was stopped"));
-  Finish(saves ? WithContext(absence().value_or(absl::DeadlineExceededError("it took too long")),
-                             "stopped without a new checkpoint")
-               : absl::OkStatus(),
-         stopped);
+  const absl::Time due = *stop_seen_at_ + kTimeToDrain + timeout();
+  std::optional<absl::Status> saved = stranding_ ? stranding_->saved : std::nullopt;
+  if (!saves() && (absence() || now >= due)) saved = absl::OkStatus();
+  if (!saved && now < due) return due;
+  Finish(WithContext(saved.value_or(absl::DeadlineExceededError("it took too long")),
+                     "stopped without a new checkpoint"),
+         absl::UnavailableError(absl::StrCat("the server on ", node(), " was stopped")));
   return absl::InfiniteFuture();
 }
 

@@ -20,6 +20,7 @@ struct ShardOptions {
   bool standby = false;
   gpu::Device* gpu = nullptr;  // Where the optimizer runs on one.
   uint64_t memory_bytes = UINT64_MAX;
+  uint64_t turn_bytes = BlockStore::Options().turn_bytes;
   CheckpointSettings checkpoints;
   Background background;
   std::function<void(std::string_view)> log = [](std::string_view) {};
@@ -35,9 +36,15 @@ class Shard final : public Member {
   // Ends once the round in progress has, and its checkpoint is written.
   void Stop() override;
 
+  // Whether its job has given way to another launch, which now waits for servers.
+  bool replaced() const { return replaced_; }
+  // A process's death releases it, which a simulated one must do by hand.
+  FolderLease& lease() const { return archivist_.lease(); }
+
  private:
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
   absl::Time Advance(absl::Time now) override;
+  void OnFinished() override { archivist_.Release(); }
   bool occupied() const override;
   void AddStanding(proto::Registration& registration) const override;
   void AskAgain() override;
@@ -47,14 +54,29 @@ class Shard final : public Member {
 
   absl::Status Handle(const proto::SchedulerMessage& message, absl::Time now);
   void OnHalt(const proto::Halt& halt);
-  absl::Status OnLoad(const proto::Load& load);
-  absl::Status OnLoaded(uint64_t epoch, absl::StatusOr<Archivist::Loaded> loaded);
   absl::Status OnStart(const proto::Start& start);
   absl::Status Serve(uint32_t shard);
   absl::Status StandBy(uint32_t shard);
   absl::Status OnFollow(const proto::Follow& follow);
   absl::Status OnFetch(const proto::Fetch& fetch);
   void OnJobOver();
+  // Where its job is over, or it is stopping.
+  void AskToLeave();
+
+  void OnClaim(const proto::Claim& claim);
+  absl::Status OnLoad(const proto::Load& load);
+  absl::Status OnLoaded(uint64_t epoch, absl::StatusOr<Archivist::Loaded> loaded);
+  // The next step of a claim or a load, unless that has been overtaken or has failed.
+  Archivist::Then Step(bool again, std::function<void()> next);
+  // Leaves a job that another server may be able to serve.
+  void Resign(const absl::Status& cause);
+  // Takes the lease or gives it up, as a new charter requires.
+  void KeepFolder(bool lead);
+  // Gives up a state that is older than the newest checkpoint.
+  void Doubt();
+  // Whether the last charter names it as a shard of a job with checkpoints.
+  bool saves() const;
+  absl::StatusOr<absl::Time> AdvanceStranded(absl::Time now);
 
   // A move that fails leaves the job as it was.
   absl::Status OnGather(const proto::Gather& gather);
@@ -76,7 +98,7 @@ class Shard final : public Member {
   JobId job() const { return JobId{standing_.charter().job()}; }
 
   const ShardOptions options_;
-  const Archivist archivist_;
+  Archivist archivist_;
   proto::Standing standing_;
   Model model_;
   std::unique_ptr<Custody> custody_;
@@ -85,12 +107,24 @@ class Shard final : public Member {
   std::unique_ptr<Custody> other_;
   std::unique_ptr<Move> move_;
   bool trees_whole_ = false;
-  bool halting_ = false;  // It has yet to say where it stands.
-  uint64_t loads_ = 0;    // Rises when a load starts or is overtaken.
+  bool halting_ = false;    // It has yet to say where it stands.
+  bool doubting_ = false;   // Before that, it has yet to see the newest checkpoint.
+  uint64_t orders_ = 0;     // Counts halts, claims and loads, each of which overtakes the last.
+  bool inspected_ = false;  // It has looked whether its folder is the job's.
+  bool replaced_ = false;
   bool deserted_ = false;
   bool job_over_ = false;
   bool stopping_ = false;
   std::optional<absl::Time> stop_seen_at_;
+
+  // It can do no more rounds, and has no scheduler to have its state saved.
+  struct Stranding {
+    absl::Time since;
+    bool saving = false;
+    std::optional<absl::Status> saved;
+  };
+  std::shared_ptr<Stranding> stranding_;
+  std::optional<absl::Status> doom_;  // What has ended the job meanwhile.
 };
 
 }  // namespace banyan

@@ -44,6 +44,7 @@ Status::Code PublicCode(const absl::Status& status) {
     case absl::StatusCode::kInvalidArgument:
       return Status::Code::kInvalidArgument;
     case absl::StatusCode::kPermissionDenied:
+    case absl::StatusCode::kUnauthenticated:
       return Status::Code::kPermissionDenied;
     case absl::StatusCode::kDeadlineExceeded:
       return Status::Code::kTimeout;
@@ -246,6 +247,12 @@ bool banyan_keeps_checkpoints(const banyan_worker* worker) noexcept {
   return worker->client->keeps_checkpoints();
 }
 
+bool banyan_x25519(const char* scalar, const char* point, char* result) noexcept {
+  const std::string shared = banyan::X25519({scalar, 32}, {point, 32});
+  std::ranges::copy(shared, result);
+  return !shared.empty();
+}
+
 banyan_handle* banyan_check_launcher() noexcept {
   return banyan::HandleFor(banyan::CheckLauncher());
 }
@@ -313,8 +320,16 @@ banyan_handle* banyan_publish(banyan_publisher* publisher, const banyan_slice* s
   return banyan::HandleFor(version.status());
 }
 
-banyan_handle* banyan_await_subscribers(banyan_publisher* publisher) noexcept {
-  return banyan::HandleFor(publisher->publisher->AwaitSubscribers());
+void banyan_pass_version(banyan_publisher* publisher, const char* why, size_t size) noexcept {
+  publisher->publisher->Pass({why, size});
+}
+
+banyan_handle* banyan_await_subscribers(banyan_publisher* publisher, bool counted,
+                                        uint32_t* replicas) noexcept {
+  const auto reach =
+      publisher->publisher->AwaitSubscribers(counted ? std::optional(*replicas) : std::nullopt);
+  if (reach.ok()) *replicas = reach->replicas();
+  return banyan::HandleFor(reach.status());
 }
 
 void banyan_destroy_publisher(banyan_publisher* publisher) noexcept { delete publisher; }

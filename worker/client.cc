@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "net/control/registration.h"
 #include "net/io/signals_blocked.h"
 #include "worker/join_options.h"
 
@@ -73,6 +74,15 @@ absl::StatusOr<std::vector<CallChecker::Admitted>> AdmitPlaces(
   return admitted;
 }
 
+void AnnounceResume(const proto::Charter& charter, Rank rank, uint64_t rounds) {
+  const bool restored = !charter.checkpoint().empty();
+  if (charter.has_veterans() || rank != RanksOf(charter).front() || (rounds == 0 && !restored))
+    return;
+  Log(absl::StrCat("the job goes on after ", Counted(rounds, "round"), ", from ",
+                   restored ? "the checkpoint " + Printable(charter.checkpoint())
+                            : "the state that its shards hold"));
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Join(const Settings& settings) {
@@ -138,6 +148,8 @@ absl::Status Client::Declare(const Model& model, std::span<const Local> locals) 
                                              : Origin::kShards;
       keeps_checkpoints_ = member_.keeps_checkpoints();
       NoteProgress();
+      // A program that reaches into the shards' state decides for itself whether it counts.
+      if (!member_.rounds()->model().state_access) AnnounceResume(member_.charter(), rank_, round_);
     }
     declared->Complete(status);
   };

@@ -122,14 +122,13 @@ absl::StatusOr<MemberOptions> ReadMemberOptions(const Settings& settings) {
   MemberOptions options;
   options.scheduler = settings.Text("scheduler", options.scheduler);
   options.node = settings.Text("node");
-  options.token = settings.Text("token");
   options.network = {settings.Text("listen"), settings.Text("advertise"),
                      settings.Text("interface")};
   BANYAN_ASSIGN_OR_RETURN(options.network.insecure, settings.Switch("insecure"));
   BANYAN_ASSIGN_OR_RETURN(options.rdma, ReadRdmaOptions(settings));
-  BANYAN_ASSIGN_OR_RETURN(options.tls, ReadTls(settings));
+  BANYAN_ASSIGN_OR_RETURN(options.key, ReadClusterKey(settings));
   // RDMA is not encrypted, so with TLS it is used only when it is asked for.
-  if (options.tls && options.rdma.use != RdmaOptions::Use::kRequired &&
+  if (options.key.tls() && options.rdma.use != RdmaOptions::Use::kRequired &&
       options.rdma.devices.empty()) {
     options.rdma.use = RdmaOptions::Use::kNever;
   }
@@ -143,7 +142,8 @@ absl::StatusOr<MemberOptions> ReadMemberOptions(const Settings& settings) {
 
 absl::StatusOr<ClusterKey> ReadClusterKey(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(std::shared_ptr<const TlsFiles> tls, ReadTls(settings));
-  return ClusterKey::FromEnvironment(std::move(tls));
+  BANYAN_ASSIGN_OR_RETURN(const bool insecure, settings.Switch("insecure"));
+  return ClusterKey::Choose(settings.Text("token"), insecure, std::move(tls));
 }
 
 std::string ReadJobName(const Settings& settings) { return settings.Text("job", "default"); }
@@ -159,6 +159,12 @@ absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& setti
   registration.set_job(ReadJobName(settings));
   registration.set_rank(rank);
   registration.set_attempt(attempt);
+  // Ranks that are placed by hand may come from any number of launchers. Only the Python package
+  // sets these two.
+  if (settings.Text("workers") == FromLauncher("workers"))
+    registration.set_launch(settings.Text("launch", LaunchIdentity()));
+  BANYAN_ASSIGN_OR_RETURN(const bool resumes, settings.Switch("resume"));
+  registration.set_inherits(resumes || !settings.Text("job").empty());
   registration.set_timeout_ms(absl::ToInt64Milliseconds(timeout));
   BANYAN_ASSIGN_OR_RETURN(*registration.mutable_options(), ReadJobOptions(settings));
   BANYAN_RETURN_IF_ERROR(ValidateWorker(registration));

@@ -104,6 +104,19 @@ std::string DmlcScheduler() {
 
 }  // namespace
 
+std::string LaunchIdentity() {
+  if (std::getenv("TORCHELASTIC_RUN_ID") == nullptr)
+    return FirstOf({"SLURM_JOB_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"});
+  if (std::string named = FirstOf({"SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"}); !named.empty())
+    return named;
+  // Each of torchrun's agents makes a folder of its own, with one in it for each attempt.
+  const std::string errors = FirstOf({"TORCHELASTIC_ERROR_FILE"});
+  const size_t attempt = errors.rfind("/attempt_");
+  if (attempt != std::string::npos && FirstOf({"GROUP_WORLD_SIZE"}) == "1")
+    return errors.substr(0, attempt);
+  return absl::StrCat(FirstOf({"MASTER_ADDR"}), ":", FirstOf({"MASTER_PORT"}));
+}
+
 absl::Status CheckLauncher() { return FindPlace().status(); }
 
 std::string FromLauncher(std::string_view setting) {

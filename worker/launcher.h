@@ -12,6 +12,10 @@ namespace banyan {
 // The launcher's value for one of kSettings, or empty.
 std::string FromLauncher(std::string_view setting);
 
+// The same at all ranks and attempts of one launch, and different for other launches as far as the
+// launcher's variables tell them apart. It is empty without a launcher.
+std::string LaunchIdentity();
+
 // Fails where the variables show a launcher, and do not give both this process's rank and the
 // number of ranks. Such a process must never take itself for a job of one.
 absl::Status CheckLauncher();

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <thread>
 
+#include "base/awake_clock.h"
 #include "base/status.h"
 #include "net/io/signals_blocked.h"
 
@@ -31,20 +32,24 @@ bool Pending::done() const {
 
 absl::Status Pending::Wait() {
   const auto check = interrupt_check.load();
-  absl::Time report_at = watch_ ? MonotonicNow() + watch_->timeout : absl::InfiniteFuture();
+  AwakeClock clock;
+  absl::Time now = clock.Read(MonotonicNow());
+  absl::Time report_at = watch_ ? now + watch_->timeout : absl::InfiniteFuture();
   while (true) {
+    const absl::Time due =
+        std::min(report_at, now + (check != nullptr ? kInterruptPeriod : absl::Seconds(1)));
+    clock.SleepUntil(due);
     {
-      const absl::Duration patience = std::min(
-          report_at - MonotonicNow(), check != nullptr ? kInterruptPeriod : absl::Hours(1));
       std::unique_lock lock(mutex_);
-      completed_.wait_for(lock, absl::ToChronoNanoseconds(patience),
+      completed_.wait_for(lock, absl::ToChronoNanoseconds(due - now),
                           [&] { return status_.has_value(); });
       if (status_) return *status_;
     }
     if (check != nullptr && check() != 0) return Interrupted();
-    if (MonotonicNow() < report_at) continue;
+    now = clock.Read(MonotonicNow());
+    if (now < report_at) continue;
     watch_->report();
-    report_at = MonotonicNow() + std::min(watch_->timeout / 8, absl::Seconds(1));
+    report_at = now + std::min(watch_->timeout / 8, absl::Seconds(1));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "net/control/messages.h"
 #include "net/io/signals_blocked.h"
 #include "worker/join_options.h"
@@ -22,6 +23,7 @@ absl::StatusOr<std::unique_ptr<Publisher>> Publisher::Open(
 Publisher::Publisher(std::unique_ptr<MemberRuntime> runtime,
                      const proto::Registration& registration)
     : runtime_(std::move(runtime)),
+      has_others_(registration.options().workers() > 1),
       member_(runtime_->context(), registration, Completing(pending_)) {
   const SignalsBlocked blocked;
   thread_ = std::jthread([this](const std::stop_token& stop) {
@@ -50,8 +52,11 @@ absl::Status Publisher::Ask(absl::AnyInvocable<void(PendingPtr)> request) {
 }
 
 absl::StatusOr<proto::FeedOrder::Committed> Publisher::Commit(proto::FeedRequest::Offer offer) {
-  if (offer.ByteSizeLong() > kMaxControlMessageBytes / 2)
-    return Invalid("the names and shapes of the tensors are too many to publish");
+  if (offer.ByteSizeLong() > kMaxControlMessageBytes / 2) {
+    constexpr const char* kWhy = "the names and shapes of the tensors are too many to publish";
+    Pass(kWhy);
+    return Invalid(kWhy);
+  }
   offer.set_clock_us(absl::ToUnixMicros(absl::Now()));
   proto::FeedOrder::Committed committed;
   BANYAN_RETURN_IF_ERROR(Ask([&](const PendingPtr& pending) {
@@ -75,7 +80,10 @@ absl::StatusOr<proto::Version> Publisher::Publish(std::span<const Piece> pieces,
                                                   std::optional<uint64_t> number) {
   proto::FeedRequest::Offer offer;
   if (number) offer.set_number(*number);
-  for (const Piece& piece : pieces) *offer.add_slices() = piece.slice;
+  for (const Piece& piece : pieces) {
+    proto::Slice& slice = *offer.add_slices() = piece.slice;
+    if (has_others_) slice.set_checksum(ChunkChecksum({piece.data, slice.bytes()}));
+  }
   BANYAN_ASSIGN_OR_RETURN(const proto::FeedOrder::Committed committed, Commit(std::move(offer)));
   if (committed.version().stamp() == 0) return committed.version();
   BANYAN_ASSIGN_OR_RETURN(File file, File::InMemory(committed.version().bytes()));
@@ -99,9 +107,22 @@ absl::StatusOr<proto::Version> Publisher::Publish(File whole) {
   return committed.version();
 }
 
-absl::Status Publisher::AwaitSubscribers() {
-  return Ask(
-      [this](PendingPtr pending) { member_.AwaitSubscribers(Completing(std::move(pending))); });
+void Publisher::Pass(std::string why) {
+  runtime_->loop().Post([this, why = std::move(why)] { member_.Pass(why); });
+}
+
+absl::StatusOr<proto::FeedOrder::Reach> Publisher::AwaitSubscribers(
+    std::optional<uint32_t> replicas) {
+  proto::FeedOrder::Reach reach;
+  BANYAN_RETURN_IF_ERROR(Ask([&](const PendingPtr& pending) {
+    member_.AwaitSubscribers(replicas, [this, &reach, pending](const absl::Status& status) {
+      if (status.ok() && member_.has_published()) reach = member_.reach();
+      pending->Complete(status);
+    });
+  }));
+  if (!reach.behind().empty())
+    Log("warning: the last version is not everywhere: " + Printable(reach.behind()));
+  return reach;
 }
 
 }  // namespace banyan

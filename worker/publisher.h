@@ -30,7 +30,10 @@ class Publisher {
   absl::StatusOr<proto::Version> Publish(std::span<const Piece> pieces,
                                          std::optional<uint64_t> number);
   absl::StatusOr<proto::Version> Publish(File whole);
-  absl::Status AwaitSubscribers();
+  // For a rank that cannot give its share, so that the version fails at all ranks.
+  void Pass(std::string why);
+  // As a PublisherMember's.
+  absl::StatusOr<proto::FeedOrder::Reach> AwaitSubscribers(std::optional<uint32_t> replicas);
 
  private:
   Publisher(std::unique_ptr<MemberRuntime> runtime, const proto::Registration& registration);
@@ -41,6 +44,7 @@ class Publisher {
   absl::Status Ask(absl::AnyInvocable<void(PendingPtr)> request);
 
   const std::unique_ptr<MemberRuntime> runtime_;
+  const bool has_others_;  // Other ranks.
   std::mutex mutex_;
   PendingPtr pending_ = std::make_shared<Pending>();
   absl::Status ended_;  // Set when the thread ends.

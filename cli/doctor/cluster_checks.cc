@@ -6,16 +6,19 @@ namespace banyan::doctor {
 namespace {
 
 Finding CheckToken(const ClusterKey& key, const absl::Status& session) {
-  if (absl::IsPermissionDenied(session) || absl::IsUnauthenticated(session)) {
+  if (absl::IsUnauthenticated(session)) return {"token", kFault, std::string(session.message())};
+  if (absl::IsPermissionDenied(session)) {
     return {"token", kFault,
-            absl::StrCat(key.secret() ? "the scheduler has another" : "the scheduler needs one",
+            absl::StrCat(key.given() ? "the scheduler has another" : "the scheduler needs one",
                          "; set BANYAN_TOKEN to the same value on every host")};
   }
-  if (!key.secret()) {
+  if (!key.given()) {
     return {"token", kNote,
             "none, so Banyan stays on this host; for a cluster, set BANYAN_TOKEN on every host to "
             "one secret, such as the output of `openssl rand -hex 32`"};
   }
+  if (!key.strong())
+    return {"token", kNote, "too short to leave this host; it takes 16 characters or more"};
   if (!session.ok()) return {"token", kNote, "set, but no scheduler has checked it"};
   return {"token", kOk, "the scheduler holds the same"};
 }
@@ -24,7 +27,7 @@ absl::StatusOr<std::string> DescribeRoute(const MemberOptions& options, const Cl
                                           const SchedulerSession& session) {
   BANYAN_ASSIGN_OR_RETURN(const std::string source, SourceAddressFor(session.scheduler_ip));
   BANYAN_ASSIGN_OR_RETURN(const std::optional<ListenChoice> choice,
-                          ChooseListen(options.network, key.secret(), LocalInterfaces(),
+                          ChooseListen(options.network, key.strong(), LocalInterfaces(),
                                        SchedulerRoute{source, session.welcome.loopback_only()}));
   return absl::StrCat(options.scheduler, " answers, by the route from ", source,
                       "; a member here would take TCP at ",
@@ -34,7 +37,7 @@ absl::StatusOr<std::string> DescribeRoute(const MemberOptions& options, const Cl
 }  // namespace
 
 void CheckCluster(const MemberOptions& options, bool scheduler_named, Findings& findings) {
-  const ClusterKey key = ClusterKey::FromEnvironment(options.tls);
+  const ClusterKey& key = options.key;
   const absl::StatusOr<SchedulerSession> session =
       ConnectToScheduler(options.scheduler, key, options.timeout);
   const Finding token = CheckToken(key, session.status());

@@ -68,7 +68,7 @@ void CommandLine::AddDaemons() {
   Flag(scheduler, "advertise", scheduler_.network.advertise, "HOST[:PORT]",
        "The address that members dial, where it differs from the one listened on");
   Flag(scheduler, "insecure", scheduler_.network.insecure, "",
-       "Listen beyond loopback without BANYAN_TOKEN");
+       "Without BANYAN_TOKEN, let anybody in, also from beyond loopback");
   AddSettings(scheduler, IsForTls);
   Flag(scheduler, "address-file", scheduler_.address_file, "FILE",
        "Once listening, write the address for --scheduler here");

@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
+#include "base/awake_clock.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "net/control/messages.h"
@@ -47,13 +48,13 @@ absl::StatusOr<SchedulerSession> Greet(const std::string& ip, uint16_t port, con
   const absl::StatusOr<proto::SchedulerMessage> challenge =
       Expect(*stream, proto::SchedulerMessage::kChallenge, timeout, stop);
   if (!challenge.ok()) return WithTlsHint(challenge.status(), key.tls() != nullptr);
-  proto::ClientMessage message;
-  proto::Hello& hello = *message.mutable_hello();
-  hello.set_version(kProtocolVersion);
+  BANYAN_RETURN_IF_ERROR(CheckVersions(challenge->challenge().version(), kProtocolVersion));
+  proto::Hello hello;
+  *hello.mutable_challenge() = challenge->challenge();
   hello.set_nonce(ClusterKey::Nonce());
   const std::string nonces = challenge->challenge().nonce() + hello.nonce();
   hello.set_proof(key.Sign(ClusterKey::Use::kControlClient, nonces));
-  stream->Send(std::move(message));
+  stream->Prove(hello);
 
   BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage welcome,
                           Expect(*stream, proto::SchedulerMessage::kWelcome, timeout, stop));
@@ -85,19 +86,24 @@ absl::StatusOr<SchedulerSession> ConnectToScheduler(const std::string& address,
   if (target->host.empty()) target->host = "127.0.0.1";
   if (target->port == 0) target->port = kDefaultSchedulerPort;
 
-  const absl::Time start = MonotonicNow();
+  AwakeClock clock;
+  const absl::Time start = clock.Read(MonotonicNow());
+  absl::Time now = start;
+  bool has_waited = false;
   absl::Time log_at = start + absl::Seconds(2);
   for (absl::Duration pause = absl::Milliseconds(20);;
        pause = std::min(2 * pause, absl::Milliseconds(250))) {
-    const absl::Duration left = start + timeout - MonotonicNow();
-    absl::StatusOr<SchedulerSession> session =
-        Attempt(*target, key, std::clamp(left, absl::Seconds(1), absl::Seconds(5)), stop);
+    const absl::Duration patience =
+        std::clamp(start + timeout - now, absl::Seconds(1), absl::Seconds(5));
+    clock.SleepUntil(now + pause + patience);
+    absl::StatusOr<SchedulerSession> session = Attempt(*target, key, patience, stop);
+    if (session.ok() && has_waited) Log("reached the scheduler at " + address);
     if (session.ok()) return session;
     if (!absl::IsUnavailable(session.status())) {
       return WithContext(session.status(), "the scheduler at " + address);
     }
     if (stop.stop_requested()) return absl::CancelledError("stopped");
-    const absl::Time now = MonotonicNow();
+    now = clock.Read(MonotonicNow());
     if (now >= start + timeout) {
       return WithContext(session.status(), absl::StrCat("cannot reach the scheduler at ", address,
                                                         " within ", absl::FormatDuration(timeout)));
@@ -105,6 +111,7 @@ absl::StatusOr<SchedulerSession> ConnectToScheduler(const std::string& address,
     if (now >= log_at) {
       Log(absl::StrCat("waiting for the scheduler at ", address, ": ", session.status().message()));
       log_at = now + absl::Seconds(30);
+      has_waited = true;
     }
     absl::SleepFor(pause);
   }
@@ -125,8 +132,11 @@ absl::StatusOr<proto::SchedulerMessage> AskScheduler(const std::string& address,
                                                      const ClusterKey& key, absl::Duration timeout,
                                                      proto::ClientMessage request,
                                                      absl::Duration time_to_act) {
-  BANYAN_ASSIGN_OR_RETURN(const SchedulerSession session,
-                          ConnectToScheduler(address, key, timeout));
+  absl::StatusOr<SchedulerSession> reached = ConnectToScheduler(address, key, timeout);
+  // An operator gives nothing away to a scheduler that lets everybody in.
+  if (absl::IsUnauthenticated(reached.status()) && !key.given())
+    reached = ConnectToScheduler(address, ClusterKey("", key.tls()), timeout);
+  BANYAN_ASSIGN_OR_RETURN(const SchedulerSession session, std::move(reached));
   session.stream->Send(std::move(request));
   // A status waits up to a second for members that do not answer.
   absl::StatusOr<proto::SchedulerMessage> answer =

@@ -14,6 +14,7 @@
 #include "net/control/messages.h"
 #include "net/control/write_queue.h"
 #include "net/io/address.h"
+#include "net/wire/frame.h"
 #include "proto/service.grpc.pb.h"
 
 namespace banyan {
@@ -60,17 +61,47 @@ std::string Reason(const grpc::Status& status) {
 
 }  // namespace
 
+// A call that has only metadata.
+class ControlStream::Proof final : public grpc::ClientBidiReactor<proto::Empty, proto::Empty> {
+ public:
+  Proof(proto::Control::Stub& stub, const proto::Hello& hello) {
+    context_.AddMetadata(kHelloKey, hello.SerializeAsString());
+    stub.async()->Prove(&context_, this);
+    StartCall();
+  }
+  ~Proof() override {
+    context_.TryCancel();
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return done_; });
+  }
+
+ private:
+  void OnDone(const grpc::Status& /*status*/) override {
+    const std::lock_guard lock(mutex_);
+    done_ = true;
+    changed_.notify_all();
+  }
+
+  grpc::ClientContext context_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool done_ = false;
+};
+
 class ControlStream::Reactor final
     : public grpc::ClientBidiReactor<proto::ClientMessage, proto::SchedulerMessage> {
  public:
   Reactor(const std::string& ip, uint16_t port, const TlsFiles* tls)
       : stub_(proto::Control::NewStub(OpenChannel(ip, port, tls))) {
+    context_.AddMetadata(kVersionKey, absl::StrCat(kProtocolVersion));
     stub_->async()->Session(&context_, this);
     // Writes start from other threads, so the call must not end while one could.
     AddHold();
     StartRead(&incoming_);
     StartCall();
   }
+
+  void Prove(const proto::Hello& hello) { proof_.emplace(*stub_, hello); }
 
   void Send(proto::ClientMessage message) {
     std::unique_lock lock(mutex_);
@@ -151,6 +182,7 @@ class ControlStream::Reactor final
 
   std::unique_ptr<proto::Control::Stub> stub_;
   grpc::ClientContext context_;
+  std::optional<Proof> proof_;
   proto::SchedulerMessage incoming_;
 
   std::mutex mutex_;
@@ -168,6 +200,8 @@ ControlStream::ControlStream(const std::string& ip, uint16_t port, const TlsFile
     : reactor_(std::make_unique<Reactor>(ip, port, tls)) {}
 
 ControlStream::~ControlStream() { reactor_->Finish(); }
+
+void ControlStream::Prove(const proto::Hello& hello) { reactor_->Prove(hello); }
 
 void ControlStream::Send(proto::ClientMessage message) { reactor_->Send(std::move(message)); }
 

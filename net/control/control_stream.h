@@ -23,6 +23,8 @@ class ControlStream {
   // Gives what has been sent a second to arrive. No listener runs afterwards.
   ~ControlStream();
 
+  // At most once. The scheduler answers on the stream.
+  void Prove(const proto::Hello& hello);
   void Send(proto::ClientMessage message);
 
   absl::StatusOr<proto::SchedulerMessage> Receive(absl::Duration timeout,
@@ -32,6 +34,7 @@ class ControlStream {
   void Listen(Listener listener);
 
  private:
+  class Proof;
   class Reactor;
 
   std::unique_ptr<Reactor> reactor_;

@@ -26,4 +26,9 @@ IndexSet RanksOf(const proto::Charter& charter);
 std::string_view NameOf(proto::TransportChoice transport);
 absl::StatusOr<proto::TransportChoice> ParseTransport(std::string_view name);
 
+// No checkpoint can say which rows have had a further step.
+inline bool CanSaveMidRound(const proto::JobOptions& options, bool has_tables) {
+  return !options.deterministic() && !has_tables;
+}
+
 }  // namespace banyan

@@ -83,7 +83,8 @@ absl::StatusOr<std::optional<ListenChoice>> ChooseListen(
   }
   if (!choice.bind.host.empty() && !IsLoopback(choice.bind.host) && !may_expose) {
     return Invalid("refusing to listen on ", choice.bind.host,
-                   " without a token: set BANYAN_TOKEN to the cluster's shared secret, or pass "
+                   " without a token of 16 or more characters: set BANYAN_TOKEN to the cluster's "
+                   "shared secret, or pass "
                    "--insecure to let in anyone who can reach this address");
   }
   if (choice.advertise.host.empty()) return std::nullopt;

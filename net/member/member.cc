@@ -77,7 +77,8 @@ void Member::Register(proto::Registration registration) {
   Send(std::move(message));
 }
 
-void Member::OnControl(const proto::SchedulerMessage& message, absl::Time now) {
+void Member::OnControl(const proto::SchedulerMessage& message, absl::Time real) {
+  const absl::Time now = clock_.Read(real);
   heard_at_ = now;
   if (outcome_) return;
   if (message.has_ping()) {
@@ -140,14 +141,17 @@ void Member::ReportBroken(const TreeKey& tree, const absl::Status& cause, bool d
   Send(std::move(message));
 }
 
-absl::Time Member::Poll(absl::Time now) {
+absl::Time Member::Poll(absl::Time real) {
+  const absl::Time now = clock_.Read(real);
+  const absl::Time tick = now + absl::Milliseconds(context_.welcome.peer_timeout_ms()) / 4;
   // Each side's work can give the other more: frames reach the member, and it submits frames.
   while (true) {
     const absl::Time tree_wake = switchboard_.Poll(now);
     const bool was_alone = alone_;
     const absl::Time own_wake = outcome_ ? absl::InfiniteFuture() : Advance(now);
     const absl::Time wake = WatchScheduler(now);
-    if (!switchboard_.woken() && alone_ == was_alone) return std::min({wake, own_wake, tree_wake});
+    if (!switchboard_.woken() && alone_ == was_alone)
+      return clock_.SleepUntil(std::min({wake, own_wake, tree_wake, tick}));
   }
 }
 

@@ -1,6 +1,7 @@
 // What relays, shards and workers have in common: a session with the scheduler, a switchboard, and
 // one outcome. Like all protocol logic it takes messages, frames and the time in and gives messages
-// and frames out, so a MemberRuntime and the simulator can both drive it, from one thread.
+// and frames out, so a MemberRuntime and the simulator can both drive it, from one thread. Its own
+// logic sees only the time in which it was awake.
 #pragma once
 
 #include <functional>
@@ -9,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "base/awake_clock.h"
 #include "base/ids.h"
 #include "net/transport/transport.h"
 #include "net/tree/switchboard.h"
@@ -56,7 +58,7 @@ class Member : public TreeHome {
   Member& operator=(const Member&) = delete;
   virtual ~Member() = default;
 
-  void OnControl(const proto::SchedulerMessage& message, absl::Time now);
+  void OnControl(const proto::SchedulerMessage& message, absl::Time real);
   // The member goes on with the trees that it has.
   void OnSchedulerLost(const absl::Status& cause);
   void OnSchedulerBack(const proto::Welcome& welcome);
@@ -65,7 +67,7 @@ class Member : public TreeHome {
   virtual void Stop() = 0;
 
   // Does all work that is due, and returns when to call again if nothing else happens.
-  absl::Time Poll(absl::Time now);
+  absl::Time Poll(absl::Time real);
 
   // Set once the member has ended. After one more Poll it holds no tree.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
@@ -116,6 +118,7 @@ class Member : public TreeHome {
   bool alone() const { return alone_; }
   void EndAlone() { alone_ = false; }
   BufferPool& pool() { return context_.pool; }
+  AwakeClock& clock() { return clock_; }
 
  private:
   void OnHopDead(const TreeKey& tree, std::string_view parent, std::string_view child,
@@ -127,6 +130,7 @@ class Member : public TreeHome {
   void SendReport() const;
 
   MemberContext context_;
+  AwakeClock clock_;
   Switchboard switchboard_;
   proto::Registration registration_;
   std::optional<absl::Time> heard_at_;

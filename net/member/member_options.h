@@ -2,13 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 
 #include "absl/time/time.h"
 #include "net/io/listen_options.h"
 #include "net/rdma/rdma_options.h"
-#include "net/wire/tls_files.h"
+#include "net/wire/cluster_key.h"
 
 namespace banyan {
 
@@ -18,10 +17,9 @@ inline constexpr uint32_t kMaxIoThreads = 64;
 struct MemberOptions {
   std::string scheduler = "127.0.0.1:7400";
   std::string node;  // Empty: the host name.
-  std::string token;
+  ClusterKey key{""};
   ListenOptions network;
   RdmaOptions rdma;
-  std::shared_ptr<const TlsFiles> tls;
   absl::Duration timeout = kDefaultTimeout;
   uint32_t io_threads = 0;
 };

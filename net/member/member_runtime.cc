@@ -10,8 +10,7 @@
 namespace banyan {
 
 MemberRuntime::MemberRuntime(MemberOptions options)
-    : options_(std::move(options)),
-      key_(absl::StripAsciiWhitespace(options_.token), options_.tls) {}
+    : options_(std::move(options)), key_(options_.key) {}
 
 absl::StatusOr<std::unique_ptr<MemberRuntime>> MemberRuntime::Connect(const MemberOptions& options,
                                                                       const std::stop_token& stop) {
@@ -51,6 +50,7 @@ absl::Status MemberRuntime::OpenCards() {
     return absl::OkStatus();
   }
   cards_ = *std::move(opened);
+  address_.set_has_tls(key_.tls() != nullptr);
   for (const auto& [chosen, port, limits] : cards_->listening()) {
     proto::DataAddress::Card& card = *address_.add_cards();
     card.set_ip(chosen.interface.ip);
@@ -65,7 +65,7 @@ absl::Status MemberRuntime::OpenCards() {
 
 absl::Status MemberRuntime::Listen(const std::optional<SchedulerRoute>& route) {
   BANYAN_ASSIGN_OR_RETURN(const std::optional<ListenChoice> choice,
-                          ChooseListen(options_.network, key_.secret(), LocalInterfaces(), route));
+                          ChooseListen(options_.network, key_.strong(), LocalInterfaces(), route));
   if (!choice) return absl::OkStatus();
   BANYAN_ASSIGN_OR_RETURN(
       transport_, NetworkTransport::Listen(loop_, pool_, key_, choice->bind, options_.io_threads));

@@ -42,11 +42,11 @@ bool NamesLoopback(const std::string& header) {
 httplib::Server::HandlerResponse Guard(const ClusterKey& key, bool on_loopback,
                                        const httplib::Request& request,
                                        httplib::Response& response) {
-  if (key.secret() && !HasViewerKey(request.get_header_value("Authorization"), key)) {
+  if (key.given() && !HasViewerKey(request.get_header_value("Authorization"), key)) {
     response.status = httplib::Unauthorized_401;
     response.set_header("WWW-Authenticate", "Basic realm=\"Banyan\"");
     response.set_content("The password is what `banyan viewer-key` prints, for any user.\n", kText);
-  } else if (!key.secret() && on_loopback && !NamesLoopback(request.get_header_value("Host"))) {
+  } else if (!key.given() && on_loopback && !NamesLoopback(request.get_header_value("Host"))) {
     response.status = httplib::Forbidden_403;
     response.set_content("Without BANYAN_TOKEN, the address must be localhost.\n", kText);
   } else if (request.method != "GET" && request.method != "HEAD") {

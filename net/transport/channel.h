@@ -52,8 +52,10 @@ class Channel {
 
   // Where the peer can read this process's memory: puts a payload there, and returns its slot.
   virtual std::optional<size_t> Lend(const Payload& /*payload*/) { return std::nullopt; }
-  // What the peer has lent. Empty where it has not.
-  virtual Payload Borrow(size_t /*slot*/) { return {}; }
+  // What the peer has lent.
+  virtual absl::StatusOr<Payload> Borrow(size_t /*slot*/) {
+    return ProtocolError("this channel lends no chunks");
+  }
 
   // Where it can write into the peer's memory: takes a payload, which the stream must announce.
   virtual bool Offer(const Payload& /*payload*/) { return false; }

@@ -149,8 +149,8 @@ absl::Status Flow::TakeWhenOpen(Frame frame) {
     announced_bytes_ = 0;
     BANYAN_RETURN_IF_ERROR(channel_->Expect(frame.payload));
   } else if (frame.header.slot != 0) {
-    frame.payload = channel_->Borrow(std::exchange(frame.header.slot, 0) - 1);
-    if (frame.payload.empty()) return ProtocolError("a chunk is not in its sender's outbox");
+    BANYAN_ASSIGN_OR_RETURN(frame.payload,
+                            channel_->Borrow(std::exchange(frame.header.slot, 0) - 1));
     context_.meter.CountBytes(frame.payload.size());
   } else if (frame.carries_tensor() && !frame.payload.empty() && waiting_.empty()) {
     context_.meter.CountArrival(frame.payload.size(), MonotonicNow() - header_at_);

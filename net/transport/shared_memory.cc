@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +11,8 @@
 namespace banyan {
 
 std::shared_ptr<SharedMemory> SharedMemory::Create(const char* name, size_t size) {
+  // Going past this limit would raise SIGXFSZ.
+  if (rlimit files{}; getrlimit(RLIMIT_FSIZE, &files) == 0 && files.rlim_cur < size) return nullptr;
   const int descriptor = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
   std::shared_ptr<SharedMemory> memory(new SharedMemory(descriptor, size));
   const bool made = descriptor >= 0 && ftruncate(descriptor, static_cast<off_t>(size)) == 0 &&

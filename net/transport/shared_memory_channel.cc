@@ -6,6 +6,8 @@
 #include <asio/post.hpp>
 #include <atomic>
 
+#include "absl/strings/str_cat.h"
+#include "base/status.h"
 #include "net/io/closed_at_fork.h"
 #include "net/transport/shared_ring.h"
 
@@ -67,10 +69,13 @@ class SharedMemoryChannel final : public Channel,
     return std::nullopt;
   }
 
-  Payload Borrow(size_t slot) override {
+  absl::StatusOr<Payload> Borrow(size_t slot) override {
     // The outbox was sent ahead of the frame. A wake-up that is taken with it must not be lost.
     while (inbox_ == nullptr && TakeBells()) WakeLater(kWrite);
-    return inbox_ == nullptr ? Payload() : inbox_->Borrow(slot);
+    BANYAN_RETURN_IF_ERROR(lack_);
+    Payload payload = inbox_ == nullptr ? Payload() : inbox_->Borrow(slot);
+    if (payload.empty()) return ProtocolError("a chunk is not in its sender's outbox");
+    return payload;
   }
 
   size_t Backlog() override { return WayFor(kWrite).ring.Ready(kRead); }
@@ -102,6 +107,7 @@ class SharedMemoryChannel final : public Channel,
         recvmsg(socket_.native_handle(), &message.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (bytes == 0 || (bytes < 0 && errno != EAGAIN && errno != EINTR)) peer_gone_ = true;
     if (bytes <= 0) return false;
+    if ((message.header.msg_flags & MSG_CTRUNC) != 0) NoteLack("too many open files (ulimit -n)");
     if (const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
         rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
       int descriptor = -1;
@@ -118,7 +124,14 @@ class SharedMemoryChannel final : public Channel,
     } else if (auto outbox = SharedMemory::Adopt(descriptor, Loans::kOutboxBytes, false)) {
       inbox_ = std::make_shared<Inbox>(std::move(outbox),
                                        std::shared_ptr<Loans>(ways_, &WayFor(kRead).loans));
+    } else {
+      NoteLack("it cannot be mapped, as under a limit on address space (ulimit -v)");
     }
+  }
+
+  void NoteLack(std::string_view cause) {
+    lack_ = absl::ResourceExhaustedError(absl::StrCat("cannot take a peer's shared memory: ", cause,
+                                                      "; raise the limit, or use --transport tcp"));
   }
 
   // This end has moved bytes in `direction`, which the ring's other end may be waiting for.
@@ -167,6 +180,7 @@ class SharedMemoryChannel final : public Channel,
   std::shared_ptr<SharedMemory> ways_;
   std::shared_ptr<Outbox> outbox_;
   std::shared_ptr<Inbox> inbox_;
+  absl::Status lack_;  // Why there is no inbox.
   bool outbox_passed_ = false;
   bool listening_ = false;
   std::atomic<bool> peer_gone_ = false;

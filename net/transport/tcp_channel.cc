@@ -48,6 +48,8 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
 
   absl::StatusOr<size_t> Move(Direction direction, std::span<iovec> vectors) override {
     if (!outcome_) return 0;
+    if (*outcome_ == asio::error::no_descriptors)
+      return absl::UnavailableError("too many open files; raise `ulimit -n`");
     if (*outcome_) return absl::UnavailableError(outcome_->message());
     const int socket = socket_.native_handle();
     msghdr message{.msg_iov = vectors.data(), .msg_iovlen = vectors.size()};
@@ -73,6 +75,10 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
 
  private:
   void Connect(const Tcp::resolver::results_type& endpoints) {
+    // Asio would report a socket that it cannot open as an aborted operation.
+    asio::error_code refusal;
+    socket_.open(endpoints.begin()->endpoint().protocol(), refusal);
+    if (refusal == asio::error::no_descriptors) return Settle(refusal);
     asio::async_connect(socket_, endpoints,
                         [self = shared_from_this()](const asio::error_code& error, const auto&) {
                           self->Settle(error);

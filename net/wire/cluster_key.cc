@@ -6,11 +6,11 @@
 #include <openssl/rand.h>
 #include <openssl/sha.h>
 
-#include <cstdlib>
-
 #include "absl/log/check.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "base/status.h"
+#include "net/wire/user_token.h"
 
 namespace banyan {
 namespace {
@@ -25,10 +25,15 @@ std::string Hmac(std::string_view key, std::string_view message) {
 
 }  // namespace
 
-ClusterKey ClusterKey::FromEnvironment(std::shared_ptr<const TlsFiles> tls) {
-  const char* token = std::getenv("BANYAN_TOKEN");
+absl::StatusOr<ClusterKey> ClusterKey::Choose(std::string_view given, bool insecure,
+                                              std::shared_ptr<const TlsFiles> tls) {
   // A token read from a file or a Kubernetes secret often ends in a newline.
-  return ClusterKey(token == nullptr ? "" : absl::StripAsciiWhitespace(token), std::move(tls));
+  ClusterKey key(absl::StripAsciiWhitespace(given), std::move(tls));
+  key.users_own_ = key.open() && !insecure;
+  if (key.users_own_) {
+    BANYAN_ASSIGN_OR_RETURN(key.token_, ReadUserToken());
+  }
+  return key;
 }
 
 std::string ClusterKey::Sign(Use use, std::string_view message) const {
@@ -45,6 +50,28 @@ std::string ClusterKey::Nonce() {
   std::string nonce(kNonceBytes, '\0');
   CHECK_EQ(RAND_bytes(reinterpret_cast<unsigned char*>(nonce.data()), kNonceBytes), 1);
   return nonce;
+}
+
+std::string X25519(std::string_view scalar, std::string_view point) {
+  const auto bytes = [](std::string_view text) {
+    return reinterpret_cast<const unsigned char*>(text.data());
+  };
+  using Key = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
+  const Key own(
+      EVP_PKEY_new_raw_private_key(EVP_PKEY_X25519, nullptr, bytes(scalar), scalar.size()),
+      EVP_PKEY_free);
+  const Key peer(EVP_PKEY_new_raw_public_key(EVP_PKEY_X25519, nullptr, bytes(point), point.size()),
+                 EVP_PKEY_free);
+  if (!own || !peer) return "";
+  const std::unique_ptr<EVP_PKEY_CTX, decltype(&EVP_PKEY_CTX_free)> context(
+      EVP_PKEY_CTX_new(own.get(), nullptr), EVP_PKEY_CTX_free);
+  std::string shared(point.size(), '\0');
+  size_t size = shared.size();
+  const bool derived =
+      context && EVP_PKEY_derive_init(context.get()) == 1 &&
+      EVP_PKEY_derive_set_peer(context.get(), peer.get()) == 1 &&
+      EVP_PKEY_derive(context.get(), reinterpret_cast<unsigned char*>(shared.data()), &size) == 1;
+  return derived ? shared : "";
 }
 
 }  // namespace banyan

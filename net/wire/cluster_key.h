@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/status/statusor.h"
 #include "net/wire/tls_files.h"
 
 namespace banyan {
@@ -24,14 +25,20 @@ class ClusterKey {
   };
 
   static constexpr size_t kNonceBytes = 16;
+  static constexpr size_t kLeastTokenBytes = 16;
 
   // With an empty token the protocol runs the same way, and keeps nobody out.
   explicit ClusterKey(std::string_view token, std::shared_ptr<const TlsFiles> tls = nullptr)
       : token_(token), tls_(std::move(tls)) {}
-  // From BANYAN_TOKEN.
-  static ClusterKey FromEnvironment(std::shared_ptr<const TlsFiles> tls = nullptr);
+  // `given` is BANYAN_TOKEN. Without one it takes the user's own, or none if it is to be
+  // `insecure`.
+  static absl::StatusOr<ClusterKey> Choose(std::string_view given, bool insecure,
+                                           std::shared_ptr<const TlsFiles> tls);
 
-  bool secret() const { return !token_.empty(); }
+  bool open() const { return token_.empty(); }
+  bool given() const { return !token_.empty() && !users_own_; }
+  // Whether it may face the network.
+  bool strong() const { return given() && token_.size() >= kLeastTokenBytes; }
   // Where set, the proofs and all else travel inside mutual TLS.
   const std::shared_ptr<const TlsFiles>& tls() const { return tls_; }
 
@@ -44,7 +51,11 @@ class ClusterKey {
 
  private:
   std::string token_;
+  bool users_own_ = false;
   std::shared_ptr<const TlsFiles> tls_;
 };
+
+// The function of RFC 7748, on 32 bytes each. It gives nothing for a point of small order.
+std::string X25519(std::string_view scalar, std::string_view point);
 
 }  // namespace banyan

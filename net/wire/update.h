@@ -16,9 +16,10 @@ enum class UpdateKind : uint16_t {
   kAsk,       // value: a chunk that nobody has pushed and somebody pulls.
   kRows,      // value: a table. Payload: Rows with their mean gradients, which wait for the next.
   kStepRows,  // All of the round's rows, at once.
-  kComplete,  // The round.
-  kGiveUp,    // round: one of the caller's, which will start over.
-  kWrite,     // Payload: a StateRequest that writes, with all that follows it.
+  // The round. Payload, where the roll was called: the Roll, and the ranks that ended the round.
+  kComplete,
+  kGiveUp,  // round: one of the caller's, which will start over.
+  kWrite,   // Payload: a StateRequest that writes, with all that follows it.
 
   // A whole state, for a new standby or a new shard. value: a block or a table of the receiver's.
   kSteps,       // round: how many the block has had.
@@ -28,8 +29,10 @@ enum class UpdateKind : uint16_t {
   kWhole,
 
   // For a detached worker.
-  kValue,    // value: a tensor. round: an offset in it. Payload: the bytes from there.
-  kFetched,  // value: the job's shards. round: that the values hold, or kInMidRound.
+  kValue,  // value: a tensor. round: an offset in it. Payload: the bytes from there.
+  // value: the job's shards. round: that the values hold, or kInMidRound. Payload: as for the
+  // kComplete of the last of those rounds.
+  kFetched,
 
   // More of a whole state. round: an offset in the array. Payload: the bytes from there.
   kArray = 16,     // Plus a StateArray.

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from threading import Event, Thread
 from typing import Any
@@ -122,6 +123,14 @@ def _keep_cluster(orders: dict[str, Any]) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def sweep_versions(folder: Path) -> None:
+    """Removes the versions that readers of this folder had open when they died."""
+    for held in folder.parent.glob(f"{folder.name}-open-*"):
+        with suppress(OSError), (held / "reader").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(held)
+
+
 def _keep_stage(orders: dict[str, Any]) -> None:
     """A host's subscriber, for as long as some process has a shared lock on `readers`."""
     folder = Path(orders["folder"])
@@ -140,6 +149,7 @@ def _keep_stage(orders: dict[str, Any]) -> None:
         _await(lambda: daemon.poll() is not None or unread())
         _stop(daemon, 2)
         if unread():
+            sweep_versions(folder)
             shutil.rmtree(folder, ignore_errors=True)
         elif daemon.returncode > 0:
             (folder / "log").replace(folder / "error")

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from banyan import _keeper
+from banyan._courier import Courier
 from banyan._errors import BanyanError, InvalidArgumentError
 from banyan._options import PROGRAM, Settings
 from banyan._place import Place, find_place, is_placed_by_hand
@@ -103,6 +104,8 @@ class _Launch:
         self._owner = launchers_process()
         name = digest(self._owner[0], self._owner[2], settings.node, topic)
         self._folder = Path(tempfile.gettempdir()) / f"banyan-{os.getuid()}-{name}"
+        self._courier = Courier()
+        self._token: str | None = None  # It stays None where the user has set one at every rank.
         self._record: dict[str, Any] | None = None
         with suppress(OSError, ValueError):
             if self._folder.exists():
@@ -115,10 +118,16 @@ class _Launch:
             "machine": _machine(),
             "attempt": self._settings.count("attempt", 0),
             "cluster": self._record and self._record["cluster"],
+            "courier": self._courier.address,
         }
         verdict = meeting.hold(mine, self._decide)
+        rank = self._settings.count("rank", 0)
+        if verdict["parcel"] and rank > 0:
+            self._token = self._courier.unwrap(verdict["parcel"], rank)
         settings = self._settings | verdict["cluster"] | {"attempt": verdict["attempt"]}
-        if settings.count("rank", 0) not in verdict["leaders"]:
+        # No other launch knows of these daemons.
+        settings |= {"launch": "own", "token": self._token}
+        if rank not in verdict["leaders"]:
             return Cluster(settings)
         if self._record is None or self._record["cluster"] != verdict["cluster"]:
             self._start(verdict["cluster"])
@@ -135,14 +144,26 @@ class _Launch:
             )
         cluster = ranks[0]["cluster"]
         whole = cluster and cluster["shards"] == len(leaders)
-        if not whole or any(ranks[rank]["cluster"] != cluster for rank in leaders.values()):
-            # A token of the user's own is at every rank already, and stays off the board.
-            token = None if self._settings.text("token") else secrets.token_hex(32)
+        kept = whole and all(ranks[rank]["cluster"] == cluster for rank in leaders.values())
+        file = self._folder / "token"
+        if not self._settings.text("token"):
+            self._token = file.read_text() if kept else secrets.token_hex(32)
+        if not kept:
             alone = len({each["machine"] for each in ranks}) == 1
-            cluster = {"shards": len(leaders), "token": token, "job": self._settings.job}
+            cluster = {
+                "shards": len(leaders),
+                "id": secrets.token_hex(8),
+                "job": self._settings.job,
+            }
             cluster = self._start(cluster, "127.0.0.1:0" if alone else "0.0.0.0:0")
         attempt = max(each["attempt"] for each in ranks)
-        return {"cluster": cluster, "leaders": list(leaders.values()), "attempt": attempt}
+        addresses = [each["courier"] for each in ranks]
+        return {
+            "cluster": cluster,
+            "leaders": list(leaders.values()),
+            "attempt": attempt,
+            "parcel": self._token and self._courier.wrap(file, self._token, addresses),
+        }
 
     def _start(self, cluster: dict[str, Any], listen: str = "") -> dict[str, Any]:
         """With `listen`, a scheduler too. Returns the cluster with its address."""
@@ -152,12 +173,14 @@ class _Launch:
             "keeps": "cluster",
             "program": PROGRAM,
             "folder": str(private_folder(self._folder)),
-            "variables": (self._settings | cluster).as_variables(),
+            "variables": (self._settings | cluster | {"token": self._token}).as_variables(),
             "listen": listen,
             "host": _master_address() if listen.startswith("0.") else "",
             "owner": self._owner,
             "patience": _time_to_stop(self._settings),
         }
+        if self._token:
+            (self._folder / "token").write_text(self._token)
         keeper = _keeper.start(orders, stdout=subprocess.PIPE)
         assert keeper.stdout is not None
         with keeper.stdout:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import os
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +13,9 @@ from typing import TYPE_CHECKING
 
 from banyan import _native
 from banyan._arrays import Array, is_torch, lend
-from banyan._errors import InvalidArgumentError, refusal
+from banyan._errors import BanyanError, InvalidArgumentError, refusal
+from banyan._exit import at_exit
+from banyan._feed import require_scheduler
 from banyan._options import Options, Settings
 from banyan._place import launchers_place
 
@@ -42,71 +45,135 @@ class Slice:
     first_row: int
 
 
+# Publishers whose last version may have reached nobody, with their feeds. Exit waits for them.
+_unflushed: dict[_native.Publisher, str] = {}
+_dropped: set[_native.Publisher] = set()
+
+
 class Publisher:
     """One rank of a feed's publisher. For one thread at a time."""
 
-    _unflushed = False
+    _member: _native.Publisher | None = None
 
     def __init__(self, feed: str, **options: Unpack[Options]) -> None:
         """All the launcher's ranks publish together, unless `rank` and `workers` say otherwise."""
         settings = Settings.of(options)
         place = launchers_place(settings)
         settings |= {"job": feed, "min_workers": 1, "rank": place.rank, "workers": place.workers}
-        self._native: _native.Publisher | None = _native.Publisher(settings.for_library())
+        require_scheduler(settings)
+        _forget_dropped(feed)
+        self._feed = feed
+        self._member = _native.Publisher(settings.for_library())
 
     def publish(self, tensors: Mapping[str, Array | Slice], number: int | None = None) -> int:
         """Makes a version of all ranks' tensors, and returns its number.
 
         It returns when every rank has called it and this one has copied its share. The version
-        travels afterwards. Of a plain array that several ranks give, the lowest rank's counts.
+        travels afterwards. If it raises at one rank, it raises at all.
         """
-        number = None if number is None else operator.index(number)
-        if number is not None and not 0 <= number < 2**64:
-            raise InvalidArgumentError(f"a version's number must be from 0, not {number}")
-        slices = [
-            _plain(name, each) for name, value in tensors.items() for each in _own(value, name)
-        ]
-        number = self._open().publish(slices, number)
-        self._unflushed = True
+        native = self._open()
+        try:
+            # These may take collectives, which all ranks must make, and in one order.
+            given = {name: _own_rows(tensors[name]) for name in sorted(tensors, key=str)}
+            number = None if number is None else operator.index(number)
+            _check_range("a version's number", number, 2**64)
+            slices = [
+                _plain(name, each) for name, value in given.items() for each in _own(value, name)
+            ]
+        except BaseException as error:
+            native.pass_version(f"{type(error).__name__}: {error}".encode(errors="replace"))
+            raise
+        number = native.publish(slices, number)
+        _unflushed[native] = self._feed
         return number
 
-    def flush(self) -> None:
-        """Waits until there is a subscriber, and all that answer have the last version."""
-        self._open().await_subscribers()
-        self._unflushed = False
+    def flush(self, replicas: int | None = None) -> int:
+        """Waits until `replicas` subscribers have the last version, and returns how many do.
+
+        By default it waits until there is a subscriber, and all that answer have the version.
+        """
+        _check_range("the number of replicas", replicas, 2**32)
+        native = self._open()
+        count = native.await_subscribers(replicas)
+        if replicas != 0:
+            _unflushed.pop(native, None)
+        return count
 
     def close(self, *, flush: bool = True) -> None:
+        if self._member is None:
+            return
         try:
-            if flush and self._native is not None:
+            if flush:
                 self.flush()
         finally:
-            self._native, self._unflushed = None, False
+            _unflushed.pop(self._member, None)
+            self._member = None
 
     def __del__(self) -> None:
-        if self._unflushed:
-            why = "a Publisher was not closed, so its last version may have reached nobody"
+        if self._member is not None and self._member in _unflushed:
+            _dropped.add(self._member)
+            why = "a Publisher was not closed, so it stays until its feed is opened again, or exit"
             warnings.warn(why, RuntimeWarning, stacklevel=1)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self.close(flush=error is None)
+        self.close(flush=error is None or (isinstance(error, SystemExit) and not error.code))
 
     def _open(self) -> _native.Publisher:
-        if self._native is None:
+        if self._member is None:
             raise InvalidArgumentError("the publisher has been closed")
-        return self._native
+        return self._member
+
+
+def _check_range(what: str, number: int | None, end: int) -> None:
+    if number is not None and not 0 <= number < end:
+        raise InvalidArgumentError(f"{what} must be from 0, not {number}")
+
+
+def _forget_dropped(feed: str) -> None:
+    for native in [each for each in _dropped if _unflushed[each] == feed]:
+        _dropped.remove(native)
+        del _unflushed[native]
+
+
+def _flush_at_exit(native: _native.Publisher, feed: str) -> bool:
+    try:
+        native.await_subscribers(None)
+    except BanyanError as error:
+        warnings.warn(f"the last version of feed {feed!r} is lost: {error}", stacklevel=1)
+        return False
+    return True
+
+
+def _flush_all(failed: bool) -> bool:
+    safe = [failed or _flush_at_exit(*each) for each in _unflushed.copy().items()]
+    _forget_all()
+    return all(safe)
+
+
+def _forget_all() -> None:
+    _unflushed.clear()
+    _dropped.clear()
+
+
+at_exit(_flush_all)
+os.register_at_fork(after_in_child=_forget_all)
+
+
+def _own_rows(value: Array | Slice) -> Array | Slice:
+    sharding = sys.modules.get("torch.distributed.tensor")
+    if sharding is None or not isinstance(value, sharding.DTensor):
+        return value
+    from banyan.torch._sharded import own_rows
+
+    return own_rows(value)
 
 
 def _own(value: Array, name: str) -> Iterator[Array | Slice]:
-    """This rank's parts of a tensor, which PyTorch may have spread over all."""
-    sharding = sys.modules.get("torch.distributed.tensor")
-    if sharding is not None and isinstance(value, sharding.DTensor):
-        from banyan.torch._sharded import own_rows
-
-        yield own_rows(value)
-    elif is_torch(value) and hasattr(value, "local_shards"):
+    """This rank's parts of a tensor, which may be a ShardedTensor."""
+    if is_torch(value) and hasattr(value, "local_shards"):
         for shard in value.local_shards():
             if any(shard.metadata.shard_offsets[1:]):
                 raise refusal(name, "it is a ShardedTensor that is not split by rows")

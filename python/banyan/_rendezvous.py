@@ -42,13 +42,15 @@ def private_folder(path: Path) -> Path:
 
 def polls(seconds: float) -> Iterator[None]:
     """Yields at once, and then ever more slowly until the time is over."""
-    deadline = time.monotonic() + seconds
     pause = 0.001
     yield
-    while time.monotonic() < deadline:
+    while seconds > 0:
+        began = time.monotonic()
         time.sleep(pause)
         pause = min(1.2 * pause, 0.02)
         yield
+        # A longer turn means that the process was suspended, which is nobody else's fault.
+        seconds -= min(time.monotonic() - began, 1)
 
 
 def launchers_process() -> list[int]:

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import fcntl
 import os
+import shutil
+import struct
 import subprocess
+import tempfile
+import warnings
+import weakref
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Literal
 
 from banyan import _keeper
 from banyan._arrays import Array
 from banyan._errors import BanyanError, InvalidArgumentError, TimedOutError
+from banyan._feed import require_scheduler
 from banyan._options import PROGRAM, Options, Settings
 from banyan._rendezvous import digest, polls, private_folder
 
@@ -20,20 +26,39 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 
+def _is_confirmed(file: Path) -> bool:
+    """A folder may be from any earlier run. A live daemon locks what the feed has confirmed."""
+    question = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+    with file.open("rb") as opened:
+        answer = fcntl.fcntl(opened, fcntl.F_OFD_GETLK, question)
+    return bool(struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK)
+
+
+def _let_go(folder: Path, owner: int, files: ExitStack) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+    files.close()
+
+
 class Version:
     """One whole version. It stays as it is while this object, or any tensor from it, lives."""
 
-    def __init__(self, number: int, descriptor: int) -> None:
+    def __init__(self, number: int, staged: Path, beside: Path) -> None:
         self.number = number
-        self._descriptor = descriptor
-
-    def __del__(self) -> None:
-        os.close(self._descriptor)
+        folder = Path(tempfile.mkdtemp(prefix=f"{beside.name}-open-", dir=beside.parent))
+        files = ExitStack()
+        weakref.finalize(self, _let_go, folder, os.getpid(), files)
+        # The lock has its name only once it is held, so that no sweep takes a live reader's folder.
+        fcntl.flock(files.enter_context((folder / "new").open("w")), fcntl.LOCK_SH)
+        (folder / "new").rename(folder / "reader")
+        self._path = folder / "model.safetensors"
+        self._path.hardlink_to(staged)
+        self._file = files.enter_context(self._path.open("rb"))
 
     @property
     def path(self) -> Path:
         """Of its safetensors file, for as long as this object lives or is the newest."""
-        return Path(f"/proc/{os.getpid()}/fd/{self._descriptor}")
+        return self._path
 
     def tensors(
         self, framework: Literal["torch", "numpy"] = "torch"
@@ -41,7 +66,7 @@ class Version:
         """One at a time, on the host, as an inference engine's `load_weights` takes them."""
         import safetensors
 
-        with safetensors.safe_open(self.path, framework) as file:
+        with safetensors.safe_open(f"/proc/self/fd/{self._file.fileno()}", framework) as file:
             for name in file.offset_keys():
                 try:
                     tensor = file.get_tensor(name)
@@ -61,9 +86,11 @@ class Subscriber:
     ) -> None:
         """`staging` needs room for two versions. The host's first reader's options count."""
         self._settings = Settings.of(options) | {"job": feed}
+        require_scheduler(self._settings)
         name = digest(self._settings.text("scheduler"), self._settings.node, feed)
         self._folder = Path(staging).absolute() / f"banyan-{os.getuid()}-{name}"
         self._seen = ""
+        self._warned = False
         self._last: Version | None = None  # Keeps `receive().path` valid.
         self._lock: IO[str] | None = self._enter()
         self._see_to_daemon()
@@ -75,11 +102,10 @@ class Subscriber:
         link = self._folder / "stage/model.safetensors"
         with suppress(FileNotFoundError):  # There is none yet, or it is being replaced.
             name = link.readlink().name
-            if name != self._seen:
-                version = Version(
-                    int(name.split("-")[2]), os.open(link.with_name(name), os.O_RDONLY)
-                )
+            if name != self._seen and _is_confirmed(link.with_name(name)):
+                version = Version(int(name.split("-")[2]), link.with_name(name), self._folder)
                 self._seen, self._last = name, version
+                _keeper.sweep_versions(self._folder)
                 return version
         self._see_to_daemon()
         return None
@@ -90,7 +116,11 @@ class Subscriber:
         for _ in polls(seconds):
             if (version := self.poll()) is not None:
                 return version
-        raise TimedOutError(f"feed {self._settings.job!r} had no new version for {seconds:g} s")
+            if not self._warned and (trouble := self._trouble()):
+                self._warned = True
+                warnings.warn(trouble, RuntimeWarning, stacklevel=2)
+        silence = f"feed {self._settings.job!r} had no new version for {seconds:g} s"
+        raise TimedOutError(f"{silence}: {trouble}" if (trouble := self._trouble()) else silence)
 
     def close(self) -> None:
         """The host's last reader takes the daemon and its files with it."""
@@ -103,6 +133,14 @@ class Subscriber:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _trouble(self) -> str:
+        """What the daemon has last said, if that is that it cannot reach the scheduler."""
+        with suppress(OSError):
+            last = (self._folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
+            if (start := last.find("waiting for the scheduler")) >= 0:
+                return f"this host's subscriber is {last[start:]}"
+        return ""
 
     def _enter(self) -> IO[str]:
         """The last readers' keeper may be removing the folder."""
@@ -127,7 +165,8 @@ class Subscriber:
             if error.exists():
                 message = error.read_text(errors="replace").strip()
                 error.unlink()
-                raise BanyanError(message)
+                # It has then had no room for its last words.
+                raise BanyanError(message or f"{self._folder.parent} is full")
             orders = {
                 "keeps": "stage",
                 "program": PROGRAM,

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
-import logging
 import os
-import sys
 import threading
 import time
 import warnings
@@ -17,6 +14,7 @@ from banyan import _native
 from banyan._arrays import Array, Loan, describe, lend
 from banyan._declaration import Optimizer, Scratch, Table, Tensor, plain, plain_table
 from banyan._errors import BanyanError, InvalidArgumentError, RewoundError, refusal
+from banyan._exit import at_exit
 from banyan._launch import Cluster, find_cluster, launcher_restarts
 from banyan._options import Options, Settings
 
@@ -338,11 +336,10 @@ def join(**options: Unpack[Options]) -> Worker:
     return Worker(cluster.settings, cluster)
 
 
-def _leave_at_exit(worker: Worker) -> bool:
+def _leave_at_exit(worker: Worker, failed: bool) -> bool:
     """Returns false where the last checkpoint may be missing."""
     # Leaving fails a job whose other ranks go on, while dying lets it wait for the next attempt.
     # The exit status is not known here, so under a launcher that restarts, those ranks decide.
-    failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     try:
         if failed or (launcher_restarts() and worker._others_go_on()):
             worker._abort()
@@ -354,15 +351,10 @@ def _leave_at_exit(worker: Worker) -> bool:
     return True
 
 
-def _at_exit() -> None:
-    saved = [_leave_at_exit(worker) for worker in reversed(_open.copy())]
-    if not all(saved):
-        # Nothing gentler changes the exit status from here.
-        logging.shutdown()
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(1)
+def _leave_all(failed: bool) -> bool:
+    saved = [_leave_at_exit(worker, failed) for worker in reversed(_open.copy())]
+    return all(saved)
 
 
-atexit.register(_at_exit)
+at_exit(_leave_all)
 os.register_at_fork(after_in_child=_open.clear)

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
+#include <array>
 #include <utility>
 
 #include "python/native/array.h"
@@ -210,8 +211,15 @@ class Publisher {
     return given;
   }
 
-  void AwaitSubscribers() const {
-    Wait(Start([&] { return banyan_await_subscribers(state_.get()); }));
+  void Pass(const nb::bytes& why) const {
+    banyan_pass_version(state_.get(), why.c_str(), why.size());
+  }
+
+  uint32_t AwaitSubscribers(std::optional<uint32_t> wanted) const {
+    uint32_t replicas = wanted.value_or(0);
+    Wait(Start(
+        [&] { return banyan_await_subscribers(state_.get(), wanted.has_value(), &replicas); }));
+    return replicas;
   }
 
  private:
@@ -223,6 +231,14 @@ nb::bytes Setting(const std::string& name) {
   const char* value = nullptr;
   banyan_wait(handle.get(), &value);
   return nb::bytes(value);
+}
+
+nb::bytes X25519(const nb::bytes& scalar, const nb::bytes& point) {
+  std::array<char, 32> result{};
+  if (scalar.size() != result.size() || point.size() != result.size() ||
+      !banyan_x25519(scalar.c_str(), point.c_str(), result.data()))
+    throw nb::value_error("that is no key of X25519");
+  return nb::bytes(result.data(), result.size());
 }
 
 void InitialRows(const Worker::Table& table, const Array& keys, const Array& rows) {
@@ -281,6 +297,7 @@ NB_MODULE(_native, module) {  // NOLINT
   InstallInterruptCheck();
   module.def("setting", Setting);
   module.def("check_launcher", [] { Wait(Own(banyan_check_launcher())); });
+  module.def("x25519", X25519);
   module.def("initial_rows", InitialRows);
   module.def("fingerprint", Fingerprint, nb::call_guard<nb::gil_scoped_release>());
   nb::class_<Array>(module, "Array")
@@ -304,7 +321,8 @@ NB_MODULE(_native, module) {  // NOLINT
   nb::class_<Publisher>(module, "Publisher")
       .def(nb::init<const Settings&>())
       .def("publish", &Publisher::Publish, nb::arg(), nb::arg().none())
-      .def("await_subscribers", &Publisher::AwaitSubscribers);
+      .def("pass_version", &Publisher::Pass)
+      .def("await_subscribers", &Publisher::AwaitSubscribers, nb::arg().none());
 }
 
 }  // namespace banyan::python

@@ -19,7 +19,11 @@ struct Participant {
   PeerPtr peer;
   std::vector<proto::Holding> holdings;  // The oldest first.
   std::optional<proto::FeedRequest::Offer> offer;
-  uint64_t offers_answered = 0;
+  // As in its Holdings.
+  uint64_t next_turn = 0;
+  bool has_committed = false;
+  std::string why_passed;
+  std::optional<uint64_t> last_number;
   // One that leaves a call unanswered may be frozen, and is left out of everything meanwhile.
   // Its first holdings count as an answer.
   uint32_t open_calls = 1;
@@ -31,6 +35,7 @@ struct Participant {
   bool subscribes() const { return peer->role() == proto::ROLE_SUBSCRIBER; }
   const proto::Holding* Find(uint64_t stamp) const;
   uint64_t newest_stamp() const { return holdings.empty() ? 0 : holdings.back().version().stamp(); }
+  bool unconfirmed() const { return !holdings.empty() && holdings.back().unconfirmed(); }
 };
 
 using Participants = std::vector<std::shared_ptr<Participant>>;

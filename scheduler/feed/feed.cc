@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "net/control/messages.h"
@@ -15,12 +16,21 @@ namespace banyan {
 namespace {
 
 constexpr int kMostHoldings = 16;
+constexpr size_t kMostCasualties = 1024;
+constexpr absl::Duration kCasualtiesKept = absl::Minutes(10);
+constexpr size_t kMostNamed = 8;
 
 // Apart from the ids of jobs and of other schedulers' deliveries, since sessions' ids are.
 JobId DeliveryId(MemberId source, uint64_t count) {
   uint64_t id = static_cast<uint64_t>(source) + count * 0x9e3779b97f4a7c15;
   id = (id ^ id >> 30) * 0xbf58476d1ce4e5b9;
   return JobId{id ^ id >> 27};
+}
+
+// A program's own numbers say more than the count of its calls, such as after one has timed out.
+bool IsYetToCome(uint64_t number, const Participant& publisher) {
+  if (publisher.offer) return publisher.offer->has_number() && publisher.offer->number() == number;
+  return !publisher.why_passed.empty() && publisher.last_number && number > *publisher.last_number;
 }
 
 uint32_t RanksOf(const Participant& publisher) {
@@ -60,35 +70,73 @@ absl::Status Feed::OnRequest(const Peer& from, const proto::FeedRequest& request
     if (Delivery* delivery = FindDelivery(JobId{request.present().delivery()}))
       delivery->OnPresent(request.present());
   } else if (request.has_offer() && !member.subscribes()) {
-    member.offer = request.offer();
-    DropLostOffers();
-    Commit();
+    OnOffer(member, request.offer());
+  } else if (request.withdraw() && member.offer) {
+    Reject(member, absl::DeadlineExceededError("it was withdrawn"));
+  } else if (request.has_failure() && casualties_.size() < kMostCasualties) {
+    casualties_[from.node()] = {Printable(request.failure().substr(0, 500)), from.heard_at};
   }
   return absl::OkStatus();
+}
+
+void Feed::OnOffer(Participant& member, proto::FeedRequest::Offer offer) {
+  // A new process in an old one's rank begins to count where the others are.
+  for (const auto& other : Publishers()) {
+    if (other->has_committed && !member.has_committed && !offer.repeated())
+      offer.set_turn(std::max(offer.turn(), other->next_turn));
+  }
+  member.offer = std::move(offer);
+  DropStaleOffers();
+  Commit();
 }
 
 absl::Status Feed::OnHoldings(Participant& member, const proto::FeedRequest::Holdings& holdings) {
   if (holdings.all_size() > kMostHoldings) return ProtocolError("it holds too many versions");
   if (!std::exchange(member.introduced, true)) --member.open_calls;
-  member.offers_answered = holdings.offers_answered();
+  member.next_turn = holdings.next_turn();
+  member.last_number =
+      holdings.has_last_number() ? std::optional(holdings.last_number()) : std::nullopt;
+  member.has_committed = holdings.has_committed();
+  member.why_passed = holdings.why_passed().substr(0, 500);
   member.holdings.assign(holdings.all().begin(), holdings.all().end());
   std::ranges::sort(member.holdings, {}, [](const auto& each) { return each.version().stamp(); });
-  if (!member.subscribes()) DropLostOffers();
+  if (!member.subscribes()) DropStaleOffers();
   return absl::OkStatus();
 }
 
 // They would otherwise be joined with the other ranks' shares of the next version.
-void Feed::DropLostOffers() {
+void Feed::DropStaleOffers() {
   const Participants ranks = Publishers();
-  const uint64_t most = std::ranges::max(ranks, {}, &Participant::offers_answered)->offers_answered;
+  const auto turn_of = [](const auto& member) {
+    return member->offer ? member->offer->turn() : member->next_turn;
+  };
+  const auto ahead = std::ranges::max(ranks, {}, turn_of);
   for (const auto& member : ranks) {
     std::optional<proto::FeedRequest::Offer>& offer = member->offer;
-    if (!offer || !offer->has_repeated_after() || offer->repeated_after() >= most) continue;
-    offer.reset();
-    proto::FeedOrder order;
-    order.set_lost(true);
-    Tell(*member, std::move(order));
+    if (!offer || offer->turn() >= turn_of(ahead)) continue;
+    if (offer->has_number() && IsYetToCome(offer->number(), *ahead)) {
+      offer->set_turn(turn_of(ahead));
+      continue;
+    }
+    if (offer->repeated() && ahead->why_passed.empty()) {
+      member->offer.reset();
+      proto::FeedOrder order;
+      order.set_lost(true);
+      Tell(*member, std::move(order));
+      continue;
+    }
+    Reject(*member, absl::AbortedError(absl::StrCat(
+                        "rank ", ahead->peer->rank(), " has given this version up",
+                        ahead->why_passed.empty() ? "" : ": ", Printable(ahead->why_passed))));
   }
+}
+
+void Feed::Reject(Participant& member, const absl::Status& cause) const {
+  proto::FeedOrder order;
+  ToProto(cause, *order.mutable_committed()->mutable_error());
+  if (member.offer) order.mutable_committed()->set_turn(member.offer->turn());
+  member.offer.reset();
+  Tell(member, std::move(order));
 }
 
 Participants Feed::Publishers() const {
@@ -127,6 +175,11 @@ void Feed::Commit() {
   const absl::StatusOr<VersionLayout> layout = LayOutVersion(offers);
   proto::FeedOrder::Committed& committed = *order.mutable_committed();
   ToProto(layout.status(), *committed.mutable_error());
+  committed.set_turn(offers.front().turn());
+  for (const auto& member : ranks) {
+    member->next_turn = committed.turn() + 1;
+    member->has_committed |= layout.ok();
+  }
   if (layout.ok()) {
     proto::Version& version = last_committed_;
     for (const auto& [id, member] : members_) {
@@ -179,7 +232,7 @@ std::optional<proto::Version> Feed::Newest() const {
     if (holding.version().stamp() > newest.stamp()) newest = holding.version();
   };
   for (const auto& [id, member] : members_) {
-    if (!member->subscribes() && member->peer->rank() != 0) continue;
+    if (member->subscribes() ? member->unconfirmed() : member->peer->rank() != 0) continue;
     for (const proto::Holding& holding : member->holdings) {
       if (member->subscribes() || !PartsOf(holding.version().stamp()).empty()) consider(holding);
     }
@@ -189,6 +242,9 @@ std::optional<proto::Version> Feed::Newest() const {
 
 absl::Time Feed::Advance(absl::Time now) {
   const std::optional<proto::Version> newest = Newest();
+  if (newest) Confirm(*newest);
+  absl::erase_if(casualties_,
+                 [&](const auto& each) { return now - each.second.at > kCasualtiesKept; });
   absl::Time wake = absl::InfiniteFuture();
   // Twice, since one that ends may leave its subscribers to another kind.
   for (const Kind kind : {kChanges, kWhole, kAlone, kChanges, kWhole})
@@ -197,7 +253,7 @@ absl::Time Feed::Advance(absl::Time now) {
     if (member->alone_from > now) wake = std::min(wake, member->alone_from.value_or(wake));
   }
   proto::FeedOrder order;
-  *order.mutable_reach() = Reach();
+  *order.mutable_reach() = Reach(newest);
   if (std::string told = order.SerializeAsString(); told != told_reach_) {
     told_reach_ = std::move(told);
     for (const auto& publisher : Publishers()) Tell(*publisher, order);
@@ -268,23 +324,48 @@ Delivery::Terms Feed::Choose(Kind kind, const proto::Version& version, absl::Tim
   return terms;
 }
 
-proto::FeedOrder::Reach Feed::Reach() const {
-  const Participant* last = nullptr;
-  size_t subscribers = 0;
+void Feed::Confirm(const proto::Version& newest) {
+  for (const auto& [id, member] : members_) {
+    if (!member->subscribes() || member->newest_stamp() != newest.stamp()) continue;
+    casualties_.erase(member->peer->node());
+    if (!member->unconfirmed()) continue;
+    member->holdings.back().set_unconfirmed(false);
+    proto::FeedOrder order;
+    order.set_confirmed(newest.stamp());
+    Tell(*member, std::move(order));
+  }
+}
+
+proto::FeedOrder::Reach Feed::Reach(const std::optional<proto::Version>& newest) const {
+  proto::FeedOrder::Reach reach;
+  if (newest) reach.set_stamp(newest->stamp());
+  size_t holders = 0;
+  size_t awaited = 0;
+  std::vector<std::string> behind;
   for (const auto& [id, member] : members_) {
     if (!member->subscribes()) continue;
-    ++subscribers;
-    if (member->open_calls > 0 && !member->receiving) continue;
-    if (last == nullptr || member->newest_stamp() < last->newest_stamp()) last = member.get();
+    if (newest && member->newest_stamp() == newest->stamp()) {
+      ++holders;
+      if (!member->peer->registration.standby()) reach.set_replicas(reach.replicas() + 1);
+      continue;
+    }
+    const bool answers = member->open_calls == 0 || member->receiving;
+    // One that has only just come has yet to say what it holds.
+    if (answers || !member->introduced) ++awaited;
+    if (casualties_.contains(member->peer->node())) continue;
+    behind.push_back(absl::StrCat("the subscriber on ", member->peer->node(),
+                                  answers ? " lacks it" : " does not answer"));
   }
-  proto::FeedOrder::Reach reach;
-  if (last == nullptr) {
-    reach.set_why_not_newer(subscribers == 0 ? "it has no subscriber" : "no subscriber answers");
-    return reach;
+  for (const auto& [node, casualty] : casualties_)
+    behind.push_back(absl::StrCat("the subscriber on ", node, " has failed: ", casualty.cause));
+  reach.set_everywhere(holders > 0 && awaited == 0);
+  if (const size_t all = behind.size(); all > kMostNamed) {
+    behind.resize(kMostNamed);
+    behind.push_back(absl::StrCat(all - kMostNamed, " more are behind"));
   }
-  reach.set_stamp(last->newest_stamp());
-  reach.set_why_not_newer(absl::StrCat("the subscriber on ", last->peer->node(), " lacks it",
-                                       trouble_.empty() ? "" : ": ", trouble_));
+  if (awaited > 0 && casualties_.empty() && !trouble_.empty()) behind.push_back(trouble_);
+  reach.set_behind(holders == 0 && behind.empty() ? "it has no subscriber"
+                                                  : absl::StrJoin(behind, "; "));
   return reach;
 }
 
@@ -310,14 +391,13 @@ void Feed::Describe(proto::Status::Feed& out) const {
   out.set_name(name_);
   if (const std::optional<proto::Version> newest = Newest()) {
     out.set_version(newest->number());
-    const proto::FeedOrder::Reach reach = Reach();
-    if (reach.stamp() < newest->stamp()) out.set_detail(reach.why_not_newer());
+    out.set_detail(Reach(newest).behind());
   }
   for (const auto& [id, member] : members_) {
     proto::Status::Member& described = *out.add_members();
     DescribeMember(*member->peer, described);
     described.set_index(member->peer->rank());
-    if (!member->holdings.empty())
+    if (!member->holdings.empty() && !member->unconfirmed())
       described.set_version(member->holdings.back().version().number());
   }
 }

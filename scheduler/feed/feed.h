@@ -40,7 +40,10 @@ class Feed {
 
   Participants Publishers() const;
   absl::Status OnHoldings(Participant& member, const proto::FeedRequest::Holdings& holdings);
-  void DropLostOffers();
+  void OnOffer(Participant& member, proto::FeedRequest::Offer offer);
+  // Answers the offers whose turn some rank has passed.
+  void DropStaleOffers();
+  void Reject(Participant& member, const absl::Status& cause) const;
   void Commit();
   std::vector<uint64_t> StampsInUse() const;
   // The publisher's ranks, where all hold their parts.
@@ -50,7 +53,8 @@ class Feed {
   absl::Time AdvanceSlot(Kind kind, const std::optional<proto::Version>& newest, absl::Time now);
   // Leaves the sinks or the sources empty where there is nothing to do.
   Delivery::Terms Choose(Kind kind, const proto::Version& version, absl::Time now) const;
-  proto::FeedOrder::Reach Reach() const;
+  void Confirm(const proto::Version& newest);
+  proto::FeedOrder::Reach Reach(const std::optional<proto::Version>& newest) const;
   void Tell(const Participant& member, proto::FeedOrder order) const;
 
   Cluster& cluster_;
@@ -60,6 +64,12 @@ class Feed {
   uint64_t deliveries_ = 0;
   proto::Version last_committed_;
   std::string trouble_;
+  // Subscribers that have ended with an error, by node. They count as behind for a while.
+  struct Casualty {
+    std::string cause;
+    absl::Time at;
+  };
+  absl::btree_map<std::string, Casualty> casualties_;
   std::string told_reach_;
 };
 

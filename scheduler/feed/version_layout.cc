@@ -58,6 +58,14 @@ absl::StatusOr<uint64_t> Tile(std::vector<Offered>& slices) {
   };
   std::erase_if(slices, [](const Offered& each) { return each.slice->bytes() == 0; });
   std::ranges::stable_sort(slices, {}, place);
+  const auto rival = std::ranges::adjacent_find(slices, [&](const Offered& a, const Offered& b) {
+    return place(a) == place(b) && a.slice->checksum() != b.slice->checksum();
+  });
+  if (rival != slices.end()) {
+    return Invalid("ranks ", rival[0].rank, " and ", rival[1].rank,
+                   " give it different values; give parts as a Slice or under names of their own, "
+                   "or give it at one rank");
+  }
   slices.erase(std::ranges::unique(slices, {}, place).begin(), slices.end());
   uint64_t covered = 0;
   for (const Offered& each : slices) {

@@ -17,7 +17,7 @@ struct VersionLayout {
   std::vector<std::vector<uint64_t>> offsets;  // By rank, as in FeedOrder::Committed.
 };
 
-// `offers` is by rank. Where several have the same slice, the lowest rank's counts. Refuses, by
+// `offers` is by rank. Where several have the same slice, the lowest rank sends it. Refuses, by
 // name, a tensor on which ranks disagree, and one whose slices overlap or leave a gap.
 absl::StatusOr<VersionLayout> LayOutVersion(std::span<const proto::FeedRequest::Offer> offers);
 

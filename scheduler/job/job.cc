@@ -18,18 +18,31 @@ constexpr uint64_t kEpochsUnheardOf = 100;
 
 }  // namespace
 
-Job::Job(Cluster& cluster, JobId id, std::string name)
-    : job_{cluster, id, std::move(name)},
+Job::Job(Cluster& cluster, JobId id, std::string name, MemberId founder)
+    : job_{cluster, id, std::move(name), static_cast<uint64_t>(founder)},
       regrouping_(job_, trees_, saves_, troubles_, [this] { DismissLeavers(); }) {}
+
+// Members that were frozen may have brought an old charter back, and the job may even have gone on
+// from that. The history with more rounds then wins.
+bool Job::IsNews(const proto::Standing& standing) const {
+  const proto::Charter& charter = standing.charter();
+  return charter.author() != job_.author && charter.epoch() > job_.recalled_epoch && !failure_ &&
+         (!job_.has_own_charter() || standing.rounds() > job_.rounds);
+}
 
 absl::Status Job::Recall(const proto::Standing& standing, absl::Time now) {
   const proto::Charter& charter = standing.charter();
-  if (regrouping_.stage() != Stage::kNotBegun) return absl::OkStatus();
-  job_.epoch = std::max(job_.epoch, std::max(standing.epoch(), charter.epoch()) + kEpochsUnheardOf);
-  if (charter.epoch() <= job_.charter.epoch()) return absl::OkStatus();
+  const bool begun = regrouping_.stage() != Stage::kNotBegun;
+  const bool news = IsNews(standing);
+  if (news || !begun) {
+    job_.epoch =
+        std::max(job_.epoch, std::max(standing.epoch(), charter.epoch()) + kEpochsUnheardOf);
+  }
+  if (!news) return absl::OkStatus();
 
   proto::Registration terms;
   terms.set_attempt(charter.attempt());
+  terms.set_launch(charter.launch());
   terms.set_timeout_ms(charter.timeout_ms());
   *terms.mutable_options() = charter.options();
   BANYAN_RETURN_IF_ERROR(ValidateWorker(terms));
@@ -39,6 +52,14 @@ absl::Status Job::Recall(const proto::Standing& standing, absl::Time now) {
   }
   BANYAN_ASSIGN_OR_RETURN(job_.model, FromProto(standing.model()));
   Roster& roster = job_.roster;
+  if (begun) {
+    constexpr std::string_view kWhy = "members have come back that had gone further with the job";
+    job_.Log(kWhy);
+    regrouping_.Reset();
+    for (const auto& [rank, worker] : roster.workers()) {
+      if (job_.has_own_charter()) regrouping_.Rewind(*worker, kWhy);
+    }
+  }
   if (charter.attempt() > roster.terms().attempt()) {
     for (const PeerPtr& old : roster.ClearWorkers())
       job_.SendEnded(*old, Superseded(charter.attempt()));
@@ -47,6 +68,8 @@ absl::Status Job::Recall(const proto::Standing& standing, absl::Time now) {
   roster.shards.assign(charter.shards().begin(), charter.shards().end());
   roster.standbys.assign(charter.standbys().begin(), charter.standbys().end());
   job_.charter = charter;
+  job_.recalled_epoch = charter.epoch();
+  job_.loaded_in = charter.loaded_in();
   job_.rounds = charter.round();
   assembled_ = true;
   recalled_at_ = recalled_at_.value_or(now);
@@ -58,8 +81,16 @@ absl::Status Job::Superseded(uint32_t attempt) const {
       absl::StrCat("this attempt of job ", Quoted(name()), " was superseded by attempt ", attempt));
 }
 
+// A launch's retry may look like another launch, where the launcher has moved to another host.
+bool Job::IsUnrelated(const proto::Registration& worker) const {
+  return job_.roster.IsOfOtherLaunch(worker) && !worker.inherits() && worker.attempt() == 0 &&
+         job_.roster.workers().empty() && job_.chartered();
+}
+
 bool Job::IsSupersededBy(const proto::Registration& worker) const {
   const Roster& roster = job_.roster;
+  if (roster.IsRival(worker)) return false;
+  if (IsUnrelated(worker)) return true;
   const bool follows = worker.attempt() > roster.terms().attempt() ||
                        (worker.attempt() == roster.terms().attempt() && roster.workers().empty() &&
                         !worker.has_standing());
@@ -69,19 +100,24 @@ bool Job::IsSupersededBy(const proto::Registration& worker) const {
          shards != roster.options().shards();
 }
 
-void Job::DismissWorkers(uint32_t attempt) {
+void Job::DismissWorkers(const absl::Status& verdict) {
   for (const PeerPtr& old : job_.roster.ClearWorkers()) {
-    job_.SendEnded(*old, Superseded(attempt));
+    job_.SendEnded(*old, verdict);
     regrouping_.Forget(*old);
   }
   leaving_.clear();
   if (regrouping_.stage() != Stage::kNotBegun) regrouping_.Request();
 }
 
-void Job::GiveWayTo(uint32_t attempt) {
-  if (!keeps_checkpoints())
-    return End(absl::AbortedError(absl::StrCat("it was superseded by attempt ", attempt)));
-  DismissWorkers(attempt);
+void Job::GiveWayTo(const proto::Registration& worker) {
+  const uint32_t attempt = worker.attempt();
+  job_.replaced = IsUnrelated(worker);
+  if (!keeps_checkpoints()) {
+    return End(absl::AbortedError(job_.replaced
+                                      ? "its workers are gone, and another launch has come"
+                                      : absl::StrCat("it was superseded by attempt ", attempt)));
+  }
+  DismissWorkers(Superseded(attempt));
   proto::Registration terms = job_.roster.terms();
   terms.set_attempt(attempt);
   job_.roster.set_terms(std::move(terms));
@@ -121,12 +157,22 @@ absl::Status Job::AddWorker(const PeerPtr& worker) {
   Roster& roster = job_.roster;
   const uint32_t current = roster.terms().attempt();
   const uint32_t attempt = worker->registration.attempt();
-  if (attempt < current && (assembled_ || !roster.workers().empty())) {
+  if (failure_) return *failure_;
+  if (roster.IsRival(worker->registration)) {
+    return absl::AlreadyExistsError(
+        absl::StrCat("job ", Quoted(name()), " belongs to another launch, which is running on ",
+                     roster.workers().begin()->second->node(),
+                     "; give each launch a --job (BANYAN_JOB) and servers of its own"));
+  }
+  // Each launch counts its own attempts.
+  const bool successor =
+      roster.IsOfOtherLaunch(worker->registration) && !worker->registration.has_standing();
+  if (attempt < current && !successor && (assembled_ || !roster.workers().empty())) {
     return absl::FailedPreconditionError(absl::StrCat(
         "attempt ", attempt, " of job ", Quoted(name()), " was superseded by attempt ", current));
   }
   if (attempt > current) {
-    DismissWorkers(attempt);
+    DismissWorkers(Superseded(attempt));
     if (!job_.chartered()) job_.model.reset();
   } else if (regrouping_.stage() >= Stage::kChartering &&
              roster.leavers().contains(worker->rank())) {
@@ -149,7 +195,9 @@ void Job::SendAssembled(const Peer& worker) const {
 
 void Job::CheckStanding(Peer& worker) {
   if (!worker.registration.has_standing()) return;
-  if (worker.registration.standing().epoch() < job_.charter.epoch() ||
+  const proto::Standing& standing = worker.registration.standing();
+  const bool disowned = standing.charter().author() == job_.author && !job_.has_own_charter();
+  if (disowned || standing.epoch() < job_.charter.epoch() ||
       !RanksOf(job_.charter).Contains(worker.rank())) {
     regrouping_.Rewind(worker, "the job has gone on without this worker");
   }
@@ -172,11 +220,14 @@ absl::Status Job::OnMessage(const PeerPtr& from, const proto::ClientMessage& mes
   if (message.has_failure()) {
     absl::Status failure = absl::AbortedError(message.failure().message());
     if (!worker && !shard) return failure;
-    End(failure);
+    worker ? Fail(failure) : End(failure);
+  } else if (!worker && message.has_unfit()) {
+    return Invalid(message.unfit().message());
   } else if (worker && message.has_declaration()) {
     return OnDeclaration(*from, message.declaration(), now);
   } else if (worker && message.has_leave()) {
     leaving_[from->rank()] = message.leave().rounds();
+    from->leaving = true;
     regrouping_.OnArrival(now);
   } else if (message.has_leave()) {
     workers_gone_ = true;
@@ -240,6 +291,7 @@ void Job::OnBroken(const proto::Broken& broken, absl::Time now) {
   if (JobId{broken.job()} == MirrorOf(id())) {
     if (std::ranges::count(job_.roster.standbys, broken.epoch(), &proto::Seat::since) == 0) return;
     job_.Log(Printable(broken.cause()));
+    if (stage == Stage::kCopying) regrouping_.SetAsideNewStandbys(now);
     return regrouping_.Request();
   }
   if (JobId{broken.job()} != id()) {
@@ -251,14 +303,14 @@ void Job::OnBroken(const proto::Broken& broken, absl::Time now) {
   if (!first && (stage > Stage::kHalting ||
                  broken.epoch() + (stage == Stage::kHalting ? 1 : 0) != job_.epoch))
     return;
-  if (broken.deserted() && Deserted()) return End(Desertion());
+  if (broken.deserted() && Deserted()) return Fail(Desertion());
   troubles_.OnBroken(broken, first, now);
   if (first) regrouping_.Request();
 }
 
 void Job::OnAdmission(const Admission& admission) {
   if (outcome_) return;
-  if (const absl::Status status = trees_.OnAdmission(admission); !status.ok()) End(status);
+  if (const absl::Status status = trees_.OnAdmission(admission); !status.ok()) Fail(status);
 }
 
 void Job::OnLost(const Peer& peer, std::string_view how) {
@@ -290,9 +342,13 @@ void Job::OnLost(const Peer& peer, std::string_view how) {
 absl::Time Job::Advance(absl::Time now) {
   if (outcome_ || job_.roster.empty()) return absl::InfiniteFuture();
   const absl::Time check_at = AdvanceStragglers(now);
-  const absl::StatusOr<absl::Time> wake = AdvanceSteps(now);
-  if (!wake.ok()) End(wake.status());
-  return std::min(check_at, wake.value_or(absl::InfiniteFuture()));
+  absl::StatusOr<absl::Time> wake = AdvanceSteps(now);
+  for (; !wake.ok() && !outcome_; wake = AdvanceSteps(now)) Fail(wake.status());
+  if (failure_ && !failed_at_) failed_at_ = now;
+  const absl::Time limit = failed_at_.value_or(absl::InfiniteFuture()) + 2 * job_.roster.timeout();
+  if (now >= limit) End(absl::DeadlineExceededError(regrouping_.DescribeWait()));
+  if (outcome_) return absl::InfiniteFuture();
+  return std::min({check_at, limit, wake.value_or(absl::InfiniteFuture())});
 }
 
 absl::StatusOr<absl::Time> Job::AdvanceSteps(absl::Time now) {
@@ -323,9 +379,10 @@ absl::Time Job::AdvanceRecall(absl::Time now) {
   const bool workers_back =
       workers_gone_ || roster.workers().size() >= RanksOf(job_.charter).size();
   const absl::Time deadline = recalled_at_.value_or(now) + job_.cluster.peer_timeout / 2;
-  if (now < deadline && !(workers_back && std::ranges::all_of(roster.shards, is_back) &&
-                          std::ranges::all_of(roster.standbys, is_back))) {
-    return deadline;
+  if (!workers_back || !std::ranges::all_of(roster.shards, is_back) ||
+      !std::ranges::all_of(roster.standbys, is_back)) {
+    if (now < deadline) return deadline;
+    if (keeps_checkpoints()) regrouping_.Doubt();
   }
   recalled_at_.reset();
   job_.Log("it was under way, and is taken up again");
@@ -390,16 +447,32 @@ std::vector<PeerPtr> Job::TakeIdleMembers() {
   return idle;
 }
 
-void Job::End(const absl::Status& cause) {
-  if (outcome_) return;
+absl::Status Job::Verdict(const absl::Status& cause) const {
+  if (failure_) return *failure_;
   // A departure breaks hops and stalls waits, so it is the cause of whatever follows it.
   const absl::Status root = cause.ok() || !Deserted() || Finished() ? cause : Desertion();
   // Members would take most codes for their own bad usage, for a departure, or for a passing fault.
   const bool plain = root.ok() || absl::IsDeadlineExceeded(root);
-  const absl::Status verdict = WithContext(plain ? root : absl::AbortedError(root.message()),
-                                           absl::StrCat("job ", Quoted(name()), " failed"));
+  return WithContext(plain ? root : absl::AbortedError(root.message()),
+                     absl::StrCat("job ", Quoted(name()), " failed"));
+}
+
+void Job::Fail(const absl::Status& cause) {
+  if (outcome_) return;
+  const Stage stage = regrouping_.stage();
+  const bool can_save = stage == Stage::kRunning || regrouping_.shards_whole();
+  if (!keeps_checkpoints() || !job_.seeded || !can_save || Finished()) return End(cause);
+  failure_ = Verdict(cause);
+  DismissWorkers(*failure_);
+  workers_gone_ = true;
+  troubles_.Clear();
+}
+
+void Job::End(const absl::Status& cause) {
+  if (outcome_) return;
+  const absl::Status verdict = Verdict(cause);
   outcome_ = verdict;
-  regrouping_.resharding().Fail(verdict.ok() ? absl::AbortedError("it has finished") : root);
+  regrouping_.resharding().Fail(verdict.ok() ? absl::AbortedError("it has finished") : verdict);
   trees_.Drop();
   job_.model.reset();
   for (const PeerPtr& member : job_.roster.All()) job_.SendEnded(*member, verdict);

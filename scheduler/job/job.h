@@ -18,14 +18,16 @@ inline constexpr size_t kMostServers = size_t{4} * kMaxShards;
 
 class Job {
  public:
-  Job(Cluster& cluster, JobId id, std::string name);
+  // `founder` is the session that brings it about.
+  Job(Cluster& cluster, JobId id, std::string name, MemberId founder);
 
-  // From a member of a job that this scheduler has not seen start, before it is added.
+  // From a member that comes back, before it is added. A newer charter than the job has known of
+  // counts whenever it comes.
   absl::Status Recall(const proto::Standing& standing, absl::Time now);
-  // Whether the worker's attempt cannot go on from this job's shards, and so needs a new job.
+  // Whether the worker cannot or must not go on from this job's shards, and so needs a new job.
   bool IsSupersededBy(const proto::Registration& worker) const;
-  // Ends it for such an attempt, after a last checkpoint.
-  void GiveWayTo(uint32_t attempt);
+  // Ends it for such a worker, after a last checkpoint.
+  void GiveWayTo(const proto::Registration& worker);
   // An error refuses this peer, and leaves the job as it was.
   absl::Status Add(const PeerPtr& peer, absl::Time now);
   // So does one from here.
@@ -51,8 +53,6 @@ class Job {
   void AskToDeclare(Peer& worker) { regrouping_.Rewind(worker, ""); }
   // Takes out the members that this job has no need of, so that they can serve another of its name.
   std::vector<PeerPtr> TakeIdleMembers();
-  // Tells every member and relay, and frees all that the job holds. The first cause stands.
-  void End(const absl::Status& cause);
 
   // For a job with no member left. They may only be cut off from the scheduler, and be running
   // still.
@@ -75,12 +75,21 @@ class Job {
  private:
   using Stage = Regrouping::Stage;
 
+  // Tells every member and relay, and frees all that the job holds. The first cause stands.
+  void End(const absl::Status& cause);
+  // The same, where the shards may be healthy: only the workers go at once, and the shards save.
+  void Fail(const absl::Status& cause);
+  absl::Status Verdict(const absl::Status& cause) const;
+
+  bool IsOutsider(const Peer& waiter, const proto::Stall& stall) const;
+  bool IsNews(const proto::Standing& standing) const;
+  bool IsUnrelated(const proto::Registration& worker) const;
   bool calls_roll() const;
   bool Has(const Peer& peer) const;
   absl::Status Superseded(uint32_t attempt) const;
   void SendAssembled(const Peer& worker) const;
   absl::Status AddWorker(const PeerPtr& worker);
-  void DismissWorkers(uint32_t attempt);
+  void DismissWorkers(const absl::Status& verdict);
   absl::Status AddServer(const PeerPtr& server);
   // Rewinds a worker that comes back too late to go on where it was.
   void CheckStanding(Peer& worker);
@@ -115,6 +124,9 @@ class Job {
   Regrouping regrouping_;
   RoundHistory history_;
   std::optional<absl::Status> outcome_;
+  // While the shards of a job that has failed are saving:
+  std::optional<absl::Status> failure_;
+  std::optional<absl::Time> failed_at_;
 
   bool assembled_ = false;
   absl::Time arrived_at_;

@@ -12,7 +12,8 @@ bool Job::WantsRegrouping(absl::Time now) const {
   const IndexSet ranks = RanksOf(job_.charter);
   const uint32_t members = ranks.Without(roster.left()).size();
   const auto is_newcomer = [&](const auto& entry) {
-    return entry.second->declared && !ranks.Contains(entry.first);
+    return entry.second->declared && !ranks.Contains(entry.first) &&
+           (!Regrouping::IsAside(*entry.second, now) || members < LeastWorkers(roster.options()));
   };
   if (roster.workers().size() > members && std::ranges::any_of(roster.workers(), is_newcomer))
     return true;
@@ -47,7 +48,8 @@ absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
   const bool regroups = running && quiet && WantsRegrouping(now);
   if (running && !regroups && !calls_roll()) DismissLeavers();
   if (running && quiet && !regroups && calls_roll()) stragglers_.ServeFetches();
-  const absl::Time wake = AdvanceSaves(quiet, now);
+  absl::Time wake = AdvanceSaves(quiet, now);
+  if (regrouping_.retry_aside_at() > now) wake = std::min(wake, regrouping_.retry_aside_at());
   if (Finished() || regrouping_.stage() != Stage::kRunning) return wake;
 
   const bool held = DrainDeadline() != absl::InfiniteFuture() || saves_.holds() ||

@@ -19,14 +19,19 @@ struct JobRecord {
   Cluster& cluster;
   const JobId id;
   const std::string name;
+  const uint64_t author;  // Of the charters that are made here.
   Roster roster;
   std::optional<Model> model;
-  proto::Charter charter;  // The latest. Its epoch is 0 until there is one.
-  uint64_t epoch = 0;      // Rises with every halt and with every change of plan.
-  uint64_t rounds = 0;     // That all workers have completed.
-  bool seeded = false;     // The shards have had their initial values.
+  proto::Charter charter;       // The latest. Its epoch is 0 until there is one.
+  uint64_t epoch = 0;           // Rises with every halt and with every change of plan.
+  uint64_t rounds = 0;          // That all workers have completed.
+  bool seeded = false;          // The shards have had their initial values.
+  uint64_t recalled_epoch = 0;  // Of the charter that members have brought from another author.
+  uint64_t loaded_in = 0;       // As in a charter.
+  bool replaced = false;        // Its servers are to serve another launch next.
 
   bool chartered() const { return charter.epoch() > 0; }
+  bool has_own_charter() const { return charter.author() == author; }
   void Log(std::string_view text) const {
     cluster.log(absl::StrCat("job ", Quoted(name), ": ", text));
   }
@@ -40,6 +45,7 @@ struct JobRecord {
   void SendEnded(const Peer& peer, const absl::Status& cause) const {
     proto::SchedulerMessage message;
     message.mutable_ended()->set_job(static_cast<uint64_t>(id));
+    message.mutable_ended()->set_replaced(replaced);
     ToProto(cause, *message.mutable_ended()->mutable_error());
     Send(peer, std::move(message));
   }

@@ -41,12 +41,18 @@ void Job::OnStall(const Peer& waiter, const proto::Stall& stall) {
       absl::StrCat(wait, " timed out after ",
                    absl::FormatDuration(absl::Milliseconds(waiter.registration.timeout_ms())),
                    " at rank ", waiter.rank(), ": ", DescribeStall(waiter, stall)));
-  // The others need not share the fate of one that has yet to be let in.
-  const bool outsider =
-      regrouping_.stage() == Stage::kRunning && !RanksOf(job_.charter).Contains(waiter.rank());
-  if (!outsider) return End(late);
+  if (!IsOutsider(waiter, stall)) return Fail(late);
   job_.SendEnded(waiter, late);
   OnLost(waiter, "gave up");
+}
+
+// The others need not share the fate of one that has yet to be let in.
+bool Job::IsOutsider(const Peer& waiter, const proto::Stall& stall) const {
+  const IndexSet ranks = RanksOf(job_.charter);
+  if (regrouping_.stage() == Stage::kRunning && !ranks.Contains(waiter.rank())) return true;
+  return stall.wait() == proto::Stall::WAIT_DECLARE && job_.seeded &&
+         regrouping_.stage() != Stage::kWaiting && job_.charter.has_veterans() &&
+         ranks.Without(IndexSet::Of(waiter.rank())).size() >= LeastWorkers(job_.roster.options());
 }
 
 std::string Job::DescribeStall(const Peer& waiter, const proto::Stall& stall) const {
@@ -60,6 +66,9 @@ std::string Job::DescribeStall(const Peer& waiter, const proto::Stall& stall) co
     return undeclared.empty() ? roster.DescribeLostWorkers()
                               : roster.Describe(undeclared) + " did not declare";
   }
+  if (waiter.unreachable.sentence.term() > absl::ZeroDuration() && IsOutsider(waiter, stall))
+    return "no data reaches it, so the job goes on without it";
+  if (regrouping_.is_prompt() && !troubles_.cause().empty()) return troubles_.cause();
   if (std::string wait = regrouping_.DescribeWait(); !wait.empty()) return wait;
   if (saves_.busy() && DrainDeadline() != absl::InfiniteFuture()) return saves_.DescribeWait();
   if (!troubles_.cause().empty()) return troubles_.cause();

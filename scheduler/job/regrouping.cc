@@ -9,6 +9,12 @@
 #include "scheduler/job/seating.h"
 
 namespace banyan {
+namespace {
+
+constexpr std::string_view kWentBack =
+    "a shard was lost, and the job has gone back to a checkpoint";
+
+}  // namespace
 
 void Regrouping::AbortMove(const absl::Status& cause) {
   if (!resharding_.moving()) return;
@@ -23,6 +29,19 @@ void Regrouping::Request() {
   } else {
     stage_ = Stage::kDue;
   }
+}
+
+void Regrouping::Reset() {
+  AbortMove(absl::AbortedError("members have come back from a newer charter"));
+  stage_ = Stage::kNotBegun;
+  awaited_.clear();
+  waiting_since_.reset();
+  shard_lost_at_.reset();
+  reloaded_ = taken_over_ = had_state_ = new_crew_ = shards_whole_ = deserted_ = false;
+  checkpoint_.clear();
+  trees_.Drop();
+  saves_.Abandon();
+  troubles_.Clear();
 }
 
 void Regrouping::OnArrival(absl::Time now) {
@@ -44,10 +63,12 @@ void Regrouping::OnAnswer(Peer& from, const proto::ClientMessage& message) {
   } else if ((stage_ == Stage::kLoading || stage_ == Stage::kMoving) && message.has_loaded() &&
              message.loaded().position().epoch() == job_.epoch) {
     const proto::Position& position = from.position.emplace(message.loaded().position());
-    loaded_.push_back(message.loaded().from_checkpoint() ? std::optional(position.rounds())
-                                                         : std::nullopt);
-  } else if ((stage_ < Stage::kChartering && stage_ != Stage::kPreparing) || !message.has_ready() ||
-             message.ready() != job_.epoch) {
+    const std::string& path = message.loaded().checkpoint();
+    loaded_.push_back(path.empty() ? std::nullopt : std::optional(position.rounds()));
+    if (stage_ == Stage::kLoading) checkpoint_ = path;
+  } else if ((stage_ < Stage::kChartering && stage_ != Stage::kPreparing &&
+              stage_ != Stage::kClaiming) ||
+             !message.has_ready() || message.ready() != job_.epoch) {
     return;
   }
   awaited_.erase(from.id);
@@ -56,6 +77,7 @@ void Regrouping::OnAnswer(Peer& from, const proto::ClientMessage& message) {
 void Regrouping::Rewind(Peer& worker, std::string_view why) {
   worker.declared = false;
   worker.position.reset();
+  worker.registration.clear_standing();
   proto::SchedulerMessage message;
   message.set_rewind(why);
   job_.Send(worker, std::move(message));
@@ -77,7 +99,9 @@ absl::StatusOr<absl::Time> Regrouping::Advance(absl::Time now) {
 absl::Status Regrouping::Step(absl::Time now) {
   if (stage_ == Stage::kLoading) return OnAllLoaded(now);
   if (stage_ == Stage::kChartering) return Copy();
-  if (stage_ == Stage::kPreparing || stage_ == Stage::kMoving) {
+  if (stage_ == Stage::kClaiming) {
+    Load(UINT64_MAX);
+  } else if (stage_ == Stage::kPreparing || stage_ == Stage::kMoving) {
     ContinueMove(now);
   } else if (stage_ == Stage::kCopying) {
     stage_ = Stage::kRunning;
@@ -114,6 +138,7 @@ bool Regrouping::HaltTheRest() {
     proto::SchedulerMessage message;
     message.mutable_halt()->set_epoch(job_.epoch);
     message.mutable_halt()->set_deserted(!Excused().empty());
+    message.mutable_halt()->set_doubted(doubted_);
     if (const std::optional<uint32_t> shard = Roster::SeatOf(*peer, roster.shards))
       message.mutable_halt()->set_since(roster.shards[*shard].since());
     const std::optional<uint32_t> followed = Roster::SeatOf(*peer, roster.standbys);
@@ -127,7 +152,7 @@ bool Regrouping::HaltTheRest() {
 Regrouping::Workers Regrouping::CountWorkers() const {
   Workers workers;
   for (const auto& [rank, worker] : job_.roster.workers()) {
-    if (worker->detached) continue;
+    if (worker->detached || worker->unreachable.aside) continue;
     (worker->declared ? workers.ready : workers.undeclared).Add(IndexSet::Of(rank));
     if (!worker->declared || !worker->position || !worker->position->veteran()) continue;
     workers.veterans.Add(IndexSet::Of(rank));
@@ -155,6 +180,15 @@ absl::Status Regrouping::Decide(absl::Time now) {
   if (roster.shards.empty()) roster.shards.resize(roster.options().shards());
   roster.standbys.resize(roster.shards.size());
   taken_over_ |= TakeOver(job_);
+  SetAsideUnreachable(now);
+  if (again_) return absl::OkStatus();
+  for (const auto& [rank, worker] : roster.workers()) {
+    // This one was detached when the job went back.
+    const std::optional<proto::Position>& position = worker->position;
+    if (worker->declared && position && !position->veteran() && position->loaded_in() != 0 &&
+        position->loaded_in() != job_.loaded_in)
+      Rewind(*worker, kWentBack);
+  }
   Workers workers = CountWorkers();
   if (!workers.positions.empty()) {
     job_.rounds = std::ranges::min(workers.positions, {}, &proto::Position::rounds)->rounds();
@@ -170,13 +204,7 @@ absl::Status Regrouping::Decide(absl::Time now) {
     return server->position && server->position->deserted();
   });
   std::string lack = DescribeLack(workers, now);
-  const IndexSet lost_senders = resumption->needed.Without(workers.veterans);
-  if (!workers.veterans.empty() &&
-      (!resumption->fits_veterans || (lack.empty() && !lost_senders.empty()))) {
-    const std::string why =
-        reloaded_ || lost_senders.empty()
-            ? "a shard was lost, and the job has gone back to a checkpoint"
-            : absl::StrCat(lost_senders.Describe("rank"), " dropped out of a broadcast or a store");
+  if (const std::string why = WhyRewind(workers, *resumption, lack.empty()); !why.empty()) {
     job_.Log(why);
     for (const auto& [rank, worker] : roster.workers()) {
       if (workers.veterans.Contains(rank)) Rewind(*worker, why);
@@ -188,6 +216,56 @@ absl::Status Regrouping::Decide(absl::Time now) {
   saves_.OnProgress();
   if (!lack.empty()) return Wait(lack, now);
   return BeginMove(workers, *resumption) ? absl::OkStatus() : Charter(workers, *resumption, now);
+}
+
+void Regrouping::SetAsideUnreachable(absl::Time now) {
+  const Roster& roster = job_.roster;
+  const uint32_t least = std::max(LeastWorkers(roster.options()), roster.options().quorum());
+  const auto enough_without = [&](const PeerPtr& spared) {
+    const auto stays = [&](const auto& entry) {
+      const Peer& worker = *entry.second;
+      return entry.second != spared && worker.declared && !worker.leaving && !worker.detached &&
+             !worker.unreachable.aside;
+    };
+    return std::ranges::count_if(roster.workers(), stays) >= least;
+  };
+  const PeerPtr failed = troubles_.TakeUnreachable();
+  if (failed && failed->connected && failed->declared && !failed->leaving &&
+      enough_without(failed)) {
+    Suspect& suspect = failed->unreachable;
+    suspect.aside = true;
+    suspect.sentence.Pass(job_.cluster.first_term(), now);
+    job_.Log(absl::StrCat(roster.Label(*failed), " is set aside for ",
+                          absl::FormatDuration(suspect.sentence.term()), ": ", troubles_.cause()));
+    Rewind(*failed, "no data reaches this worker, so the job has gone on without it");
+    troubles_.Clear();
+    // It has answered this halt, and must not pass for a member of the next charter.
+    Request();
+  }
+  const bool needed = !enough_without(nullptr);
+  retry_aside_at_ = absl::InfiniteFuture();
+  for (const auto& [rank, worker] : roster.workers()) {
+    Suspect& suspect = worker->unreachable;
+    suspect.aside = IsAside(*worker, now) && !needed;
+    if (suspect.aside) retry_aside_at_ = std::min(retry_aside_at_, suspect.sentence.until());
+  }
+}
+
+std::string Regrouping::WhyRewind(const Workers& workers, const Resumption& resumption,
+                                  bool enough) const {
+  if (workers.veterans.empty()) return "";
+  if (!resumption.fits_veterans) return std::string(kWentBack);
+  // Until there are enough workers, those that are missing may come back as they were.
+  if (!enough) return "";
+  if (const IndexSet lost = resumption.needed.Without(workers.veterans); !lost.empty())
+    return absl::StrCat(lost.Describe("rank"), " dropped out of a broadcast or a store");
+  const proto::JobOptions& options = job_.roster.options();
+  const IndexSet lost = IndexSet::Range(0, options.workers()).Without(workers.veterans);
+  if (!resumption.unsummed || lost.empty() || CallsRoll(options) ||
+      LeastWorkers(options) < options.workers())
+    return "";
+  return absl::StrCat(lost.Describe("rank"), " dropped out of round ", resumption.round,
+                      ", which starts over so that its means are of all workers");
 }
 
 bool Regrouping::BeginMove(const Workers& workers, const Resumption& resumption) {
@@ -262,6 +340,14 @@ absl::Status Regrouping::MendShards(const Workers& workers, absl::Time now) {
                 });
   const bool afresh = new_crew_ && workers.veterans.empty() && !job_.charter.checkpoints();
   if (job_.chartered() && had_state_ && !reloaded_) {
+    bool all_may_return = true;
+    for (uint32_t shard = 0; shard < roster.shards.size(); ++shard)
+      all_may_return &= is_held(roster.shards[shard]) || roster.MayReturn(shard);
+    // Where the workers are silent too, the job may be suspended, and nobody is kept waiting.
+    if (all_may_return && roster.workers().empty()) {
+      shard_lost_at_.reset();
+      return Wait(loss, now);
+    }
     // One that has only lost its connection to the scheduler is back at once.
     shard_lost_at_ = shard_lost_at_.value_or(now);
     const absl::Time given_up_at =
@@ -270,9 +356,10 @@ absl::Status Regrouping::MendShards(const Workers& workers, absl::Time now) {
       wake_ = given_up_at;
       return Wait(loss, now);
     }
-    if (!job_.charter.checkpoints() && !afresh)
-      return absl::UnavailableError(
-          absl::StrCat(loss, ", and has neither a standby nor a --checkpoint-dir"));
+    if (!job_.charter.checkpoints() && !afresh) {
+      const std::string why = loss + ", and has neither a standby nor a --checkpoint-dir";
+      return all_may_return ? Wait(why, now) : absl::UnavailableError(why);
+    }
   }
   if (job_.chartered()) {
     shares_.assign(job_.charter.shares().begin(), job_.charter.shares().end());
@@ -287,8 +374,25 @@ absl::Status Regrouping::MendShards(const Workers& workers, absl::Time now) {
     job_.Log(loss + ", and with no checkpoint the new workers start afresh");
   saves_.Abandon();
   reloaded_ = true;
-  Load(UINT64_MAX);
+  BeginLoad();
   return absl::OkStatus();
+}
+
+void Regrouping::BeginLoad() {
+  doubted_ = false;
+  job_.loaded_in = job_.epoch;
+  for (const auto& [rank, worker] : job_.roster.workers()) {
+    if (worker->detached) Rewind(*worker, kWentBack);
+  }
+  const PeerPtr lead = job_.roster.Holder(job_.roster.shards.front());
+  if (!lead->registration.has_checkpoints()) return Load(UINT64_MAX);
+  stage_ = Stage::kClaiming;
+  wake_ = absl::InfiniteFuture();
+  proto::SchedulerMessage message;
+  message.mutable_claim()->set_epoch(job_.epoch);
+  message.mutable_claim()->set_job(static_cast<uint64_t>(job_.id));
+  message.mutable_claim()->set_again(job_.chartered());
+  Await(lead, std::move(message));
 }
 
 void Regrouping::Load(uint64_t below) {
@@ -301,6 +405,8 @@ void Regrouping::Load(uint64_t below) {
   if (job_.model) ToProto(*job_.model, *load.mutable_model());
   load.mutable_shares()->Assign(shares_.begin(), shares_.end());
   load.set_below(below);
+  load.set_job(static_cast<uint64_t>(job_.id));
+  load.set_again(job_.chartered());
   for (uint32_t shard = 0; shard < job_.roster.shards.size(); ++shard) {
     load.set_shard(shard);
     Await(job_.roster.Holder(job_.roster.shards[shard]), message);
@@ -322,7 +428,10 @@ absl::Status Regrouping::OnAllLoaded(absl::Time now) {
   if (!resumption || (!resumption->seeded && had_state_ && job_.chartered())) {
     return absl::UnavailableError("a shard was lost before the first checkpoint was written");
   }
-  if (oldest) job_.Log(absl::StrCat("going on from the checkpoint of ", Counted(*oldest, "round")));
+  if (oldest) {
+    job_.Log(absl::StrCat("going on from the checkpoint of ", Counted(*oldest, "round"), ", ",
+                          Printable(checkpoint_)));
+  }
   saves_.OnLoaded(oldest, now);
   stage_ = Stage::kHalting;
   return absl::OkStatus();
@@ -340,14 +449,18 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
   }
   const bool between_rounds = resumption.terms.empty();
   new_standbys_ =
-      between_rounds && now >= standby_after_ ? SeatStandbys(job_) : std::vector<uint32_t>();
+      between_rounds && now >= standby_after_ ? SeatStandbys(job_, now) : std::vector<uint32_t>();
   // One that cannot be reached must not keep the job from running.
   if (!new_standbys_.empty()) standby_after_ = now + job_.cluster.peer_timeout / 2;
 
   proto::Charter& charter = job_.charter = {};
   charter.set_job(static_cast<uint64_t>(job_.id));
   charter.set_attempt(roster.terms().attempt());
+  charter.set_launch(roster.terms().launch());
   charter.set_epoch(job_.epoch);
+  charter.set_author(job_.author);
+  charter.set_loaded_in(job_.loaded_in);
+  charter.set_checkpoint(std::exchange(checkpoint_, {}));
   *charter.mutable_options() = roster.options();
   charter.set_timeout_ms(roster.terms().timeout_ms());
   charter.mutable_shares()->Assign(shares_.begin(), shares_.end());
@@ -374,7 +487,7 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
 
   stage_ = Stage::kChartering;
   wake_ = absl::InfiniteFuture();
-  reloaded_ = taken_over_ = had_state_ = new_crew_ = false;
+  reloaded_ = taken_over_ = had_state_ = new_crew_ = doubted_ = false;
   deserted_ &= CallsRoll(roster.options());
   waiting_since_.reset();
   for (const PeerPtr& peer : roster.All()) {
@@ -412,8 +525,21 @@ absl::Status Regrouping::Copy() {
   return absl::OkStatus();
 }
 
+void Regrouping::SetAsideNewStandbys(absl::Time now) {
+  const Roster& roster = job_.roster;
+  for (const uint32_t shard : new_standbys_) {
+    const PeerPtr source = roster.Holder(roster.shards[shard]);
+    const PeerPtr standby = roster.Holder(roster.standbys[shard]);
+    if (!source || !standby || !awaited_.contains(source->id)) continue;
+    Sentence& sentence = standby->unreachable.sentence;
+    sentence.Pass(job_.cluster.first_term(), now);
+    job_.Log(absl::StrCat(roster.Label(*standby), " is set aside for ",
+                          absl::FormatDuration(sentence.term())));
+  }
+}
+
 bool Regrouping::WantsStandby(absl::Time now) const {
-  return now >= standby_after_ && !pinned() && LacksStandby(job_.roster);
+  return now >= standby_after_ && !pinned() && LacksStandby(job_.roster, now);
 }
 
 absl::Status Regrouping::Wait(const std::string& reason, absl::Time now) {
@@ -430,10 +556,17 @@ absl::Status Regrouping::Wait(const std::string& reason, absl::Time now) {
   return absl::OkStatus();
 }
 
+bool Regrouping::is_prompt() const {
+  return (stage_ == Stage::kHalting || stage_ == Stage::kChartering) &&
+         std::ranges::none_of(awaited_,
+                              [](const auto& each) { return each.second->owes_report(); });
+}
+
 std::string Regrouping::DescribeWait() const {
   if (stage_ == Stage::kWaiting) return reason_;
   if (stage_ == Stage::kRunning || awaited_.empty()) return "";
   const std::string who = job_.roster.Label(*awaited_.begin()->second);
+  if (stage_ == Stage::kClaiming) return who + " is still claiming the checkpoint folder";
   if (stage_ == Stage::kLoading) return who + " is still loading its state";
   if (stage_ == Stage::kMoving) return who + " is still gathering its new state";
   return who + (stage_ == Stage::kCopying ? " is still copying its state to a standby"

@@ -2,7 +2,8 @@
 // fault:
 //
 //   halt     Every member drops its trees and says how far it has come.
-//   load     If a shard is lost and has no standby, all shards take the newest checkpoint.
+//   load     If a shard is lost and has no standby, the lead claims the checkpoint folder, and all
+//            shards take the newest checkpoint.
 //   move     If an operator wants other shards, those gather the state from the present ones.
 //   charter  Every member is told who takes part, and where to go on.
 //   copy     New standbys get their shards' state.
@@ -33,6 +34,7 @@ class Regrouping {
     kDue,
     kHalting,
     kWaiting,
+    kClaiming,
     kLoading,
     kPreparing,
     kMoving,
@@ -52,7 +54,11 @@ class Regrouping {
 
   // Starts it, or starts it over.
   void Request();
-  // The same, where a move is under way and cannot end.
+  // Forgets all that it has learned since the last charter, since members have brought a newer one.
+  void Reset();
+  // Not all of a recalled charter's members have come back, so there may be a newer one.
+  void Doubt() { doubted_ = true; }
+  // The same as Request, where a move is under way and cannot end.
   void AbortMove(const absl::Status& cause);
   // Somebody has come or declared, whom it may be waiting for.
   void OnArrival(absl::Time now);
@@ -60,6 +66,8 @@ class Regrouping {
   void OnNewCrew() { new_crew_ = true; }
   void Forget(const Peer& peer) { awaited_.erase(peer.id); }
   void OnAnswer(Peer& from, const proto::ClientMessage& message);
+  // A copy has failed, so those that have yet to get theirs are not tried again for a while.
+  void SetAsideNewStandbys(absl::Time now);
   // Has a worker declare again.
   void Rewind(Peer& worker, std::string_view why);
   void SendCharter(const Peer& peer) const;
@@ -71,8 +79,16 @@ class Regrouping {
   const Resharding& resharding() const { return resharding_; }
   // Whether it would move the shards' state, between rounds.
   bool WantsMove() const { return resharding_.wanted() && !pinned(); }
+  // Whether a worker that has declared is kept out of the job for now.
+  static bool IsAside(const Peer& worker, absl::Time now) {
+    return worker.unreachable.aside && !worker.unreachable.sentence.served(now);
+  }
+  // When the first of those may try again.
+  absl::Time retry_aside_at() const { return retry_aside_at_; }
   // The ranks that have left a job that calls the roll. It needs that many fewer.
   IndexSet Excused() const;
+  // Whether it waits only for answers that are on their way, just after a survey.
+  bool is_prompt() const;
   Stage stage() const { return stage_; }
   // Whether it would give a shard a standby, between rounds.
   bool WantsStandby(absl::Time now) const;
@@ -103,7 +119,12 @@ class Regrouping {
   Workers CountWorkers() const;
   std::optional<Resumption> FindResumption(const Workers& workers) const;
   absl::Status Decide(absl::Time now);
+  // Keeps workers without a data path out, for as long as enough others are there.
+  void SetAsideUnreachable(absl::Time now);
+  // Empty where the veterans can go on as they are.
+  std::string WhyRewind(const Workers& workers, const Resumption& resumption, bool enough) const;
   absl::Status MendShards(const Workers& workers, absl::Time now);
+  void BeginLoad();
   void Load(uint64_t below);
   absl::Status OnAllLoaded(absl::Time now);
   // Returns whether it has begun.
@@ -139,6 +160,9 @@ class Regrouping {
   bool taken_over_ = false;  // By a standby, or by a move.
   bool had_state_ = false;
   bool new_crew_ = false;
+  bool doubted_ = false;
+  absl::Time retry_aside_at_ = absl::InfiniteFuture();
+  std::string checkpoint_;                       // The path of the one that was loaded.
   std::vector<std::optional<uint64_t>> loaded_;  // The checkpoints that the shards have found.
 
   std::vector<uint32_t> new_standbys_;

@@ -42,6 +42,7 @@ Resumption Resumption::Find(Positions shards, Positions veterans, bool reloaded)
     found.terms = veteran->terms();
   }
   if (!found.repair) found.needed.clear();
+  found.unsummed = found.repair && slowest_shard <= found.round;
   return found;
 }
 

@@ -23,6 +23,7 @@ struct Resumption {
   std::string terms;
   IndexSet settled;
 
+  bool unsummed = false;  // Some shard has yet to complete the round that is to be repaired.
   bool seeded = true;
   bool owes_catch_up = false;
   // A repair needs these ranks, for a value that only they have.

@@ -68,13 +68,28 @@ absl::Status Roster::AddWorker(const PeerPtr& worker) {
   return absl::OkStatus();
 }
 
+bool Roster::IsOfOtherLaunch(const proto::Registration& worker) const {
+  return !worker.launch().empty() && !terms_.launch().empty() && worker.launch() != terms_.launch();
+}
+
+// A worker that names the job may fill a vacant rank from anywhere.
+bool Roster::IsRival(const proto::Registration& worker) const {
+  return !workers_.empty() && IsOfOtherLaunch(worker) &&
+         (!worker.inherits() || worker.attempt() != terms_.attempt() || worker.job() == "default");
+}
+
+bool Roster::MayReturn(uint32_t shard) const {
+  const auto lost = lost_shards_.find(shard);
+  return Holder(shards[shard]) == nullptr && (lost == lost_shards_.end() || lost->second.silent);
+}
+
 std::string Roster::Remove(const Peer& peer, std::string_view how) {
   std::string loss = absl::StrCat(Label(peer), " ", how);
   if (peer.role() == proto::ROLE_WORKER) {
     workers_.erase(peer.rank());
     lost_workers_.emplace_back(peer.rank(), loss);
   } else if (const std::optional<uint32_t> shard = SeatOf(peer, shards)) {
-    lost_shards_[*shard] = loss;
+    lost_shards_[*shard] = {loss, peer.fell_silent};
   }
   std::erase_if(servers_, [&](const PeerPtr& server) { return server.get() == &peer; });
   return loss;
@@ -177,7 +192,8 @@ std::string Roster::DescribeLostWorkers() const {
 
 std::string Roster::DescribeLostShard(uint32_t shard) const {
   const auto lost = lost_shards_.find(shard);
-  return lost != lost_shards_.end() ? lost->second : absl::StrCat("shard ", shard, " is missing");
+  return lost != lost_shards_.end() ? lost->second.description
+                                    : absl::StrCat("shard ", shard, " is missing");
 }
 
 std::string Roster::Describe(const IndexSet& ranks) const {

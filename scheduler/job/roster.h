@@ -17,6 +17,10 @@ class Roster {
  public:
   // Refuses a rank that is taken, and options that differ from the other workers'.
   absl::Status AddWorker(const PeerPtr& worker);
+  // Whether the worker is of another launch than the job's, as far as both say.
+  bool IsOfOtherLaunch(const proto::Registration& worker) const;
+  // Whether it is, and may therefore neither join the present workers nor supersede them.
+  bool IsRival(const proto::Registration& worker) const;
   void AddServer(const PeerPtr& server) { servers_.push_back(server); }
   // `how` completes "worker 3 on gpu07 ...". Returns the whole sentence.
   std::string Remove(const Peer& peer, std::string_view how);
@@ -48,6 +52,8 @@ class Roster {
   static std::optional<uint32_t> SeatOf(const Peer& server, const std::vector<proto::Seat>& seats);
   // The servers that have no seat and are not stopping, in the order in which they came.
   std::vector<PeerPtr> Spares() const;
+  // Whether a shard that is away may still live, with its state.
+  bool MayReturn(uint32_t shard) const;
   // How many of them may be shards from the start.
   uint32_t CountStarters() const;
   // Those that are not here and have not left.
@@ -71,7 +77,11 @@ class Roster {
   absl::btree_map<Rank, PeerPtr> leavers_;
   std::vector<PeerPtr> servers_;
   std::vector<std::pair<Rank, std::string>> lost_workers_;  // In the order of their loss.
-  std::map<uint32_t, std::string> lost_shards_;
+  struct Loss {
+    std::string description;
+    bool silent = false;
+  };
+  std::map<uint32_t, Loss> lost_shards_;
 };
 
 }  // namespace banyan

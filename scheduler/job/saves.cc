@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "net/control/registration.h"
 
 namespace banyan {
 
@@ -42,9 +43,8 @@ absl::Time Saves::Advance(Urge urge, absl::Time now) {
   proto::Save& save = *message.mutable_save();
   save.set_rounds(job_.rounds);
   save.set_ticket(++job_.cluster.tickets);
-  // No checkpoint can say which rows have had a further step.
-  save.set_within_next(urgent && !job_.roster.options().deterministic() &&
-                       (!job_.model || job_.model->tables.empty()));
+  save.set_within_next(
+      urgent && CanSaveMidRound(job_.roster.options(), job_.model && !job_.model->tables.empty()));
   Try& attempt = try_.emplace(Try{save, urgent});
   attempt.checksums.resize(job_.roster.shards.size());
   started_at_ = now;
@@ -90,7 +90,11 @@ void Saves::OnSaved(const Peer& server, const proto::Saved& saved) {
   if (!try_ || !shard || saved.save().ticket() != try_->save.ticket()) return;
   Try& attempt = *try_;
   attempt.error.Update(WithContext(FromProto(saved.error()), job_.roster.Label(server)));
-  if (saved.step() == proto::Saved::STEP_COMMITTED) return Conclude(attempt.error);
+  if (saved.step() == proto::Saved::STEP_COMMITTED) {
+    if (attempt.error.ok()) warning_ = saved.warning();
+    if (!saved.warning().empty()) job_.Log("warning: " + Printable(saved.warning()));
+    return Conclude(attempt.error);
+  }
   if (saved.step() != proto::Saved::STEP_WRITTEN) ++attempt.held;
   if (saved.step() == proto::Saved::STEP_HELD) return;
   attempt.moved_on |= saved.step() == proto::Saved::STEP_MOVED_ON;
@@ -163,7 +167,7 @@ void Saves::Answer(uint64_t rounds, const absl::Status& status) {
 
 void Saves::Describe(proto::Status::Job& out) const {
   if (newest_) out.set_checkpoint(*newest_);
-  out.set_checkpoint_error(error_.message());
+  out.set_checkpoint_error(error_.ok() ? warning_ : error_.message());
 }
 
 }  // namespace banyan

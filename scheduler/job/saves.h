@@ -68,6 +68,7 @@ class Saves {
   std::optional<uint64_t> refused_at_;  // Rounds at which a try has failed.
   absl::Status refusal_;
   bool urgency_helps_ = false;  // Against that refusal.
+  std::string warning_;         // About the values in the newest.
   absl::Status error_;          // Of the last try that came to the disk, or was urgent.
   // Of the last try that set the state aside:
   std::optional<uint64_t> last_rounds_;

@@ -12,6 +12,13 @@ proto::Seat SeatFor(const Peer& server, uint64_t epoch) {
   return seat;
 }
 
+std::vector<PeerPtr> Candidates(const Roster& roster, absl::Time now) {
+  std::vector<PeerPtr> spares = roster.Spares();
+  std::erase_if(spares,
+                [&](const PeerPtr& spare) { return !spare->unreachable.sentence.served(now); });
+  return spares;
+}
+
 }  // namespace
 
 bool IsHeld(const Roster& roster, const proto::Seat& seat) {
@@ -57,15 +64,15 @@ bool FillSeats(JobRecord& job) {
   return true;
 }
 
-bool LacksStandby(const Roster& roster) {
+bool LacksStandby(const Roster& roster, absl::Time now) {
   return roster.servers().size() > roster.shards.size() &&
          std::ranges::count(roster.standbys, 0, &proto::Seat::holder) > 0 &&
-         !roster.Spares().empty();
+         !Candidates(roster, now).empty();
 }
 
-std::vector<uint32_t> SeatStandbys(JobRecord& job) {
+std::vector<uint32_t> SeatStandbys(JobRecord& job, absl::Time now) {
   Roster& roster = job.roster;
-  std::vector<PeerPtr> spares = roster.Spares();
+  std::vector<PeerPtr> spares = Candidates(roster, now);
   std::vector<uint32_t> seated;
   for (const bool elsewhere : {true, false}) {
     for (uint32_t shard = 0; shard < roster.shards.size(); ++shard) {

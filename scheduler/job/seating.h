@@ -20,8 +20,8 @@ bool TakeOver(JobRecord& job);
 bool FillSeats(JobRecord& job);
 
 // Whether some shard could have a standby, and has none.
-bool LacksStandby(const Roster& roster);
+bool LacksStandby(const Roster& roster, absl::Time now);
 // Gives such shards one, on another node where there is a choice, and returns their numbers.
-std::vector<uint32_t> SeatStandbys(JobRecord& job);
+std::vector<uint32_t> SeatStandbys(JobRecord& job, absl::Time now);
 
 }  // namespace banyan

@@ -37,6 +37,7 @@ void Troubles::Clear() {
   cause_.clear();
   cause_is_hop_ = false;
   dead_hops_.clear();
+  unreachable_.reset();
 }
 
 void Troubles::ProbeRelays(absl::Time now) {
@@ -57,8 +58,27 @@ absl::StatusOr<std::optional<absl::Time>> Troubles::Judge(absl::Time now) {
   const bool hopeless = job_.seeded ? count_ > kTriesAtOnce && now - since_ >= job_.roster.timeout()
                                     : count_ >= kTriesAtStart && !dead_hops_.empty();
   if (hopeless) return absl::UnavailableError(cause_);
+  if (!dead_hops_.empty()) unreachable_ = FindUnreachable(now);
   for (const auto& [parent, child] : std::exchange(dead_hops_, {})) Blame(parent, child, now);
   return std::nullopt;
+}
+
+// A worker's hops fail together, so it is the one that ends most of them, and of two the lower one.
+// New trees may avoid a single fault, so it takes a second, unless that worker has failed before.
+PeerPtr Troubles::FindUnreachable(absl::Time now) const {
+  absl::btree_map<Rank, int> blame;
+  for (const auto& [parent, child] : dead_hops_) {
+    if (parent.role == TreeVertex::Role::kWorker) blame[parent.index] += 2;
+    if (child.role == TreeVertex::Role::kWorker) blame[child.index] += 3;
+  }
+  if (blame.empty()) return nullptr;
+  const auto worst =
+      std::ranges::max_element(blame, {}, [](const auto& each) { return each.second; });
+  const auto worker = job_.roster.workers().find(worst->first);
+  if (worker == job_.roster.workers().end()) return nullptr;
+  const bool relapse =
+      !worker->second->unreachable.sentence.forgotten(job_.cluster.first_term(), now);
+  return count_ > 1 || relapse ? worker->second : nullptr;
 }
 
 // Both ends answer the scheduler, so the fault lies between them. A hop over several links may work

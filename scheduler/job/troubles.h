@@ -27,10 +27,14 @@ class Troubles {
   // again. An error means that new trees have been tried for long enough.
   absl::StatusOr<std::optional<absl::Time>> Judge(absl::Time now);
 
+  // After Judge: the worker that seems to have no data path, if there is one.
+  PeerPtr TakeUnreachable() { return std::exchange(unreachable_, nullptr); }
+
   // Empty where the last trees have done their work.
   const std::string& cause() const { return cause_; }
 
  private:
+  PeerPtr FindUnreachable(absl::Time now) const;
   void Blame(const TreeVertex& parent, const TreeVertex& child, absl::Time now);
 
   JobRecord& job_;
@@ -43,6 +47,7 @@ class Troubles {
   std::string cause_;
   bool cause_is_hop_ = false;
   std::vector<std::pair<TreeVertex, TreeVertex>> dead_hops_;
+  PeerPtr unreachable_;
 };
 
 }  // namespace banyan

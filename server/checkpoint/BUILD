@@ -7,6 +7,7 @@ banyan_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
+        "//kernels",
         "//model:safetensors",
         "//server/state",
         "@env//:json",

@@ -1,6 +1,7 @@
 #include "server/checkpoint/format.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
@@ -9,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "kernels/search.h"
 #include "model/safetensors.h"
 
 namespace banyan {
@@ -125,6 +127,8 @@ absl::StatusOr<Manifest> Manifest::Parse(std::string_view text) {
     }
     Manifest manifest{.job = json.at("job").get<std::string>(),
                       .rounds = Number(json.at("rounds"), kMostRounds)};
+    Require(absl::SimpleHexAtoi(json.value("run", "0"), &manifest.run), "its run is no number");
+    manifest.not_finite = json.value("not_finite", "");
     Model model;
     for (const Json& tensor : List(json, "tensors")) {
       model.tensors.push_back(manifest.tensors.emplace_back(ReadTensor(tensor)).spec);
@@ -145,6 +149,8 @@ std::string Manifest::Text() const {
   nlohmann::ordered_json json = {
       {"format", kFormat}, {"version", kCheckpointVersion}, {"job", job},
       {"rounds", rounds},  {"shards", index_checksums},     {"tensors", Json::array()}};
+  if (run != 0) json["run"] = absl::StrFormat("%016x", run);
+  if (!not_finite.empty()) json["not_finite"] = not_finite;
   for (const auto& [spec, optimizer] : tensors) {
     json["tensors"].push_back({{"name", spec.name},
                                {"dtype", DtypeOf(spec.type)},
@@ -194,6 +200,7 @@ absl::StatusOr<ShardIndex> ShardIndex::Parse(std::string_view text, const Manife
                         in.at("mid_step").get<bool>(), in.at("from_file").get<bool>(),
                         in.at("loading").get<bool>()};
     }
+    index.not_finite = json.value("not_finite", "");
     return index;
   });
 }
@@ -218,6 +225,7 @@ std::string ShardIndex::Text() const {
   for (const auto& [count, steps, arrays] : tables)
     json["tables"].push_back(
         WithSpans({{"rows", count}, {"steps", steps}}, arrays, kRowArrayNames));
+  if (!not_finite.empty()) json["not_finite"] = not_finite;
   if (progress) {
     json["progress"] = {{"steps", progress->steps},
                         {"first_own_round", progress->first_own_round},
@@ -226,6 +234,15 @@ std::string ShardIndex::Text() const {
                         {"loading", progress->loading}};
   }
   return json.dump() + "\n";
+}
+
+bool AllFinite(ElementType type, std::string_view bytes) {
+  return !IsComputable(type) ||
+         std::isfinite(LargestMagnitude(type, bytes.data(), bytes.size() / ElementSize(type)));
+}
+
+std::string DescribeNotFinite(std::string_view name) {
+  return Quoted(name) + " has values that are not finite (NaN or infinity)";
 }
 
 uint32_t Checksum(std::string_view bytes, uint32_t before) {

@@ -41,10 +41,12 @@ struct Manifest {
   std::string Text() const;
 
   std::string job;
+  uint64_t run = 0;  // That wrote it, or 0.
   uint64_t rounds = 0;
   std::vector<Tensor> tensors;
   std::vector<Table> tables;
   std::vector<uint32_t> index_checksums;  // By shard.
+  std::string not_finite;                 // As in the first ShardIndex that has one.
 };
 
 // What one shard's files hold.
@@ -80,7 +82,14 @@ struct ShardIndex {
   std::vector<Piece> pieces;
   std::vector<Rows> tables;          // In the manifest's order.
   std::optional<Progress> progress;  // Without it, every round has been a step.
+  // The name of a tensor or table to which the optimizer has given a NaN or an infinity.
+  std::string not_finite;
 };
+
+// `bytes` hold whole elements.
+bool AllFinite(ElementType type, std::string_view bytes);
+// "'NAME' has values that are not finite".
+std::string DescribeNotFinite(std::string_view name);
 
 // CRC-32C, going on from that of what came before.
 uint32_t Checksum(std::string_view bytes, uint32_t before = 0);

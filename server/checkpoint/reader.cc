@@ -122,22 +122,33 @@ absl::Status CheckpointReader::ReadSpan(uint32_t shard, size_t number, const Sha
   return Altered(absl::StrCat(what, " in ", ArrayFileName(shard, number)));
 }
 
-absl::Status CheckpointReader::Verify() {
-  const auto ignore = [](uint64_t, std::string_view) { return absl::OkStatus(); };
+absl::StatusOr<std::string> CheckpointReader::Verify() {
+  std::string not_finite;
+  const auto scan = [&](bool stepped, const std::string& name, ElementType type) {
+    return [&not_finite, stepped, &name, type](uint64_t, std::string_view bytes) {
+      if (stepped && not_finite.empty() && !AllFinite(type, bytes)) not_finite = name;
+      return absl::OkStatus();
+    };
+  };
   for (uint32_t shard = 0; shard < shards(); ++shard) {
     for (uint32_t table = 0; table < manifest_.tables.size(); ++table) {
-      for (const RowArray array : kRowArrays)
-        BANYAN_RETURN_IF_ERROR(ReadRows(table, shard, array, ignore));
+      const std::string& name = manifest_.tables[table].spec.name;
+      for (const RowArray array : kRowArrays) {
+        BANYAN_RETURN_IF_ERROR(
+            ReadRows(table, shard, array, scan(array == kRowValues, name, ElementType::kFloat32)));
+      }
     }
   }
   for (const std::vector<ShardIndex::Piece>& pieces : pieces_) {
     for (const ShardIndex::Piece& piece : pieces) {
+      const TensorSpec& tensor = manifest_.tensors[piece.block.tensor].spec;
       for (const StateArray array : kStateArrays) {
-        BANYAN_RETURN_IF_ERROR(Read(piece, array, ignore));
+        BANYAN_RETURN_IF_ERROR(Read(
+            piece, array, scan(array == kValues && piece.steps > 0, tensor.name, tensor.type)));
       }
     }
   }
-  return absl::OkStatus();
+  return not_finite;
 }
 
 absl::Status UseNewestCheckpoint(const std::filesystem::path& folder, uint64_t below,
@@ -155,6 +166,11 @@ absl::Status UseNewestCheckpoint(const std::filesystem::path& folder, uint64_t b
       status = reader->manifest().rounds == rounds
                    ? use(*reader)
                    : absl::DataLossError("its manifest is of another round");
+    }
+    if (status.ok() && !reader->manifest().not_finite.empty()) {
+      warn(absl::StrCat("in checkpoint ", Printable(path.native()), ", ",
+                        DescribeNotFinite(reader->manifest().not_finite),
+                        "; move it away to use an earlier one"));
     }
     if (!absl::IsDataLoss(status))
       return WithContext(status, "checkpoint " + Printable(path.native()));

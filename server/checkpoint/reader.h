@@ -36,8 +36,8 @@ class CheckpointReader {
   using Sink = absl::FunctionRef<absl::Status(uint64_t offset, std::string_view bytes)>;
   absl::Status Read(const ShardIndex::Piece& piece, StateArray array, Sink sink);
   absl::Status ReadRows(uint32_t table, uint32_t shard, RowArray array, Sink sink);
-  // Reads every byte.
-  absl::Status Verify();
+  // Reads every byte. Returns the name of what has stepped values that are not finite, or nothing.
+  absl::StatusOr<std::string> Verify();
 
  private:
   absl::Status ReadIndexes();
@@ -56,7 +56,8 @@ class CheckpointReader {
 };
 
 // Calls `use` on the checkpoints in a folder that have fewer rounds than `below`, newest first,
-// until it finds no damage. Damage goes to `warn`. NotFound where there is none to try.
+// until it finds no damage. Damage goes to `warn`, as do values that are not finite. NotFound where
+// there is none to try.
 absl::Status UseNewestCheckpoint(const std::filesystem::path& folder, uint64_t below,
                                  absl::FunctionRef<absl::Status(CheckpointReader&)> use,
                                  absl::FunctionRef<void(std::string_view)> warn);

@@ -1,6 +1,8 @@
 #include "server/checkpoint/writer.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -9,31 +11,18 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "model/safetensors.h"
+#include "server/checkpoint/folder.h"
 
 namespace banyan {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Whatever has this prefix is unfinished, or on its way out.
-constexpr std::string_view kHidden = ".banyan-";
-constexpr std::string_view kOwnerName = ".owner";
-
-void RemoveHidden(const fs::path& folder, absl::FunctionRef<bool(const std::string&)> doomed) {
-  std::error_code error;
-  std::vector<fs::path> leftovers;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    if (name.starts_with(kHidden) && doomed(name)) leftovers.push_back(entry->path());
-  }
-  for (const fs::path& path : leftovers) fs::remove_all(path, error);
-}
-
-std::string PrefixFor(uint64_t rounds) { return absl::StrFormat("%s%012d", kHidden, rounds); }
+std::string PrefixFor(uint64_t rounds) { return absl::StrFormat("%s%012d", kHiddenPrefix, rounds); }
 
 // A slow disk may put this after other shards have begun the next try, whose draft must stay.
 void RemoveOlderDrafts(const Draft& draft) {
@@ -41,21 +30,57 @@ void RemoveOlderDrafts(const Draft& draft) {
                [&](const std::string& name) { return name < PrefixFor(draft.rounds); });
 }
 
-absl::Status WriteText(const fs::path& path, std::string_view text) {
-  BANYAN_ASSIGN_OR_RETURN(File file, File::Create(path));
+absl::Status MakeDraft(const Draft& draft) {
+  std::error_code error;
+  fs::create_directories(draft.folder, error);
+  if (mkdir(draft.path().c_str(), S_IRWXU) == 0) {
+    ShareWithWriters(draft.folder, draft.path());
+    return absl::OkStatus();
+  }
+  if (errno != EEXIST) return FileError(errno, "make", draft.path());
+  // A server of another user has only just made it, and is about to share it.
+  for (int tries = 0; tries < 100 && access(draft.path().c_str(), W_OK) != 0; ++tries)
+    absl::SleepFor(absl::Milliseconds(10));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<File> CreateIn(const Draft& draft, std::string_view name) {
+  absl::StatusOr<File> file = File::Create(draft.path() / name);
+  if (file.ok()) ShareWithWriters(draft.folder, draft.path() / name);
+  return file;
+}
+
+absl::Status WriteText(const Draft& draft, std::string_view name, std::string_view text) {
+  BANYAN_ASSIGN_OR_RETURN(File file, CreateIn(draft, name));
   BANYAN_RETURN_IF_ERROR(file.Append(text));
   return file.Sync();
 }
 
+absl::StatusOr<std::string> ReadText(const fs::path& path) {
+  BANYAN_ASSIGN_OR_RETURN(const File file, File::Open(path));
+  return file.ReadText(0, file.size());
+}
+
+// Looks at the values that an optimizer has made. A program may store infinities on purpose.
+struct Scan {
+  bool wanted = false;
+  ElementType type = ElementType::kFloat32;
+  std::string_view name;
+  std::string& not_finite;
+};
+
 // An array in several parts.
 absl::StatusOr<ShardIndex::Span> AppendArray(File& file, Snapshot& snapshot,
-                                             std::span<const std::span<std::byte>> parts) {
+                                             std::span<const std::span<std::byte>> parts,
+                                             const Scan& scan) {
   ShardIndex::Span span{.offset = file.size()};
   std::string piece;
   for (const std::span<std::byte> part : parts) {
     for (size_t offset = 0; offset < part.size(); offset += Snapshot::kPieceBytes) {
       BANYAN_RETURN_IF_ERROR(snapshot.Read(part.data(), offset, piece));
       span.checksum = Checksum(piece, span.checksum);
+      if (scan.wanted && scan.not_finite.empty() && !AllFinite(scan.type, piece))
+        scan.not_finite = scan.name;
       BANYAN_RETURN_IF_ERROR(file.Append(piece));
     }
   }
@@ -68,7 +93,7 @@ absl::Status WriteFile(const Draft& draft, uint32_t shard, size_t number,
                        absl::FunctionRef<absl::Status(File&, const StoredTensor&)> append) {
   if (stored.empty()) return absl::OkStatus();
   const std::string header = LayOutSafetensors(stored, {{"index", IndexName(shard)}});
-  BANYAN_ASSIGN_OR_RETURN(File file, File::Create(draft.path() / ArrayFileName(shard, number)));
+  BANYAN_ASSIGN_OR_RETURN(File file, CreateIn(draft, ArrayFileName(shard, number)));
   BANYAN_RETURN_IF_ERROR(file.Append(header));
   for (const StoredTensor& tensor : stored) BANYAN_RETURN_IF_ERROR(append(file, tensor));
   index.files[number] = {file.size(), header.size(), Checksum(header)};
@@ -94,9 +119,12 @@ absl::Status WriteArray(const Draft& draft, const ShardPart& part, Snapshot& sna
   }
   const auto append = [&](File& file, const StoredTensor& tensor) -> absl::Status {
     for (const size_t piece : pieces_of.at(tensor.name)) {
+      ShardIndex::Piece& entry = index.pieces[piece];
+      const Scan scan{array == kValues && entry.steps > 0, part.tensors[entry.block.tensor].type,
+                      tensor.name, index.not_finite};
       BANYAN_ASSIGN_OR_RETURN(
-          index.pieces[piece].arrays[array],
-          AppendArray(file, snapshot, {&snapshot.blocks()[piece].arrays[array], 1}));
+          entry.arrays[array],
+          AppendArray(file, snapshot, {&snapshot.blocks()[piece].arrays[array], 1}, scan));
     }
     return absl::OkStatus();
   };
@@ -118,8 +146,11 @@ absl::Status WriteRows(const Draft& draft, const ShardPart& part, Snapshot& snap
   }
   const auto append = [&](File& file, const StoredTensor& tensor) -> absl::Status {
     const auto [table, array] = sources.at(tensor.name);
-    BANYAN_ASSIGN_OR_RETURN(index.tables[table].arrays[array],
-                            AppendArray(file, snapshot, snapshot.tables()[table].arrays[array]));
+    const Scan scan{array == kRowValues, ElementType::kFloat32, part.tables[table].name,
+                    index.not_finite};
+    BANYAN_ASSIGN_OR_RETURN(
+        index.tables[table].arrays[array],
+        AppendArray(file, snapshot, snapshot.tables()[table].arrays[array], scan));
     return absl::OkStatus();
   };
   return WriteFile(draft, part.shard, kRowsFile, std::move(stored), index, append);
@@ -132,6 +163,24 @@ void Hide(const Draft& draft, uint64_t rounds) {
              ignored);
 }
 
+bool IsFinite(const fs::path& checkpoint) {
+  const absl::StatusOr<Manifest> manifest =
+      Manifest::Parse(ReadText(checkpoint / kManifestName).value_or(""));
+  return manifest.ok() && manifest->not_finite.empty();
+}
+
+// Returns the rounds of the newest checkpoint whose values are finite.
+std::optional<uint64_t> Prune(const Draft& draft, uint32_t keep, uint64_t first_own_round) {
+  uint32_t seen = 0;
+  std::optional<uint64_t> finite;
+  for (const uint64_t rounds : ListCheckpoints(draft.folder).value_or(std::vector<uint64_t>())) {
+    if (rounds > draft.rounds) continue;
+    if (!finite && IsFinite(draft.folder / FolderName(rounds))) finite = rounds;
+    if (rounds >= first_own_round && ++seen > keep && rounds != finite) Hide(draft, rounds);
+  }
+  return finite;
+}
+
 }  // namespace
 
 fs::path Draft::path() const {
@@ -140,9 +189,7 @@ fs::path Draft::path() const {
 
 absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Snapshot& snapshot) {
   if (part.shard == 0) RemoveOlderDrafts(draft);
-  std::error_code error;
-  fs::create_directories(draft.path(), error);
-  if (error) return FileError(error.value(), "make", draft.path());
+  BANYAN_RETURN_IF_ERROR(MakeDraft(draft));
   ShardIndex index{.progress = part.progress};
   for (const BlockState& state : snapshot.blocks()) {
     if (part.tensors[part.blocks[state.block].tensor].scratch) break;  // Those come last.
@@ -152,23 +199,29 @@ absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Sn
     BANYAN_RETURN_IF_ERROR(WriteArray(draft, part, snapshot, array, index));
   BANYAN_RETURN_IF_ERROR(WriteRows(draft, part, snapshot, index));
   const std::string text = index.Text();
-  BANYAN_RETURN_IF_ERROR(WriteText(draft.path() / IndexName(part.shard), text));
+  // An index under its own name says that the shard's part is whole.
+  const fs::path name = draft.path() / IndexName(part.shard);
+  const std::string unfinished = IndexName(part.shard) + ".new";
+  BANYAN_RETURN_IF_ERROR(WriteText(draft, unfinished, text));
+  if (rename((draft.path() / unfinished).c_str(), name.c_str()) != 0)
+    return FileError(errno, "write", name);
   BANYAN_RETURN_IF_ERROR(File::SyncFolder(draft.path()));
   return Checksum(text);
 }
 
-absl::Status CommitDraft(const Draft& draft, const Manifest& manifest, uint32_t keep,
-                         uint64_t first_own_round) {
+absl::StatusOr<std::string> CommitDraft(const Draft& draft, Manifest manifest, uint32_t keep,
+                                        uint64_t first_own_round) {
   for (uint32_t shard = 0; shard < manifest.index_checksums.size(); ++shard) {
-    if (File::Open(draft.path() / IndexName(shard)).ok()) continue;
-    return absl::FailedPreconditionError(
-        absl::StrCat("the files of shard ", shard, " are not in ", Printable(draft.folder.native()),
-                     "; --checkpoint-dir must be one folder that all servers share"));
+    const absl::StatusOr<std::string> text = ReadText(draft.path() / IndexName(shard));
+    if (!text.ok())
+      return WithContext(text.status(),
+                         "--checkpoint-dir must be one folder that all servers share");
+    BANYAN_ASSIGN_OR_RETURN(const ShardIndex index, ShardIndex::Parse(*text, manifest, shard));
+    if (manifest.not_finite.empty()) manifest.not_finite = index.not_finite;
   }
   const std::string text = manifest.Text();
-  BANYAN_RETURN_IF_ERROR(WriteText(draft.path() / kManifestName, text));
-  BANYAN_RETURN_IF_ERROR(
-      WriteText(draft.path() / kManifestChecksumName, ChecksumText(Checksum(text))));
+  BANYAN_RETURN_IF_ERROR(WriteText(draft, kManifestName, text));
+  BANYAN_RETURN_IF_ERROR(WriteText(draft, kManifestChecksumName, ChecksumText(Checksum(text))));
   BANYAN_RETURN_IF_ERROR(File::SyncFolder(draft.path()));
 
   // One of this name is of the same state, so it may stay where the file system cannot swap.
@@ -179,43 +232,32 @@ absl::Status CommitDraft(const Draft& draft, const Manifest& manifest, uint32_t 
   }
   BANYAN_RETURN_IF_ERROR(File::SyncFolder(draft.folder));
 
-  uint32_t kept = 0;
-  for (const uint64_t rounds : ListCheckpoints(draft.folder).value_or(std::vector<uint64_t>())) {
-    if (rounds >= first_own_round && rounds <= manifest.rounds && ++kept > keep)
-      Hide(draft, rounds);
-  }
+  const std::optional<uint64_t> finite = Prune(draft, keep, first_own_round);
   DiscardDraft(draft);
-  return absl::OkStatus();
+  if (manifest.not_finite.empty()) return "";
+  return absl::StrCat(
+      "after ", Counted(manifest.rounds, "round"), ", ", DescribeNotFinite(manifest.not_finite),
+      finite ? "; the last finite checkpoint stays, as " + FolderName(*finite) : "");
+}
+
+std::vector<uint32_t> ElectToCommit(const Draft& draft, uint32_t shards) {
+  std::vector<uint32_t> checksums;
+  for (uint32_t shard = 0; shard < shards; ++shard) {
+    const absl::StatusOr<std::string> text = ReadText(draft.path() / IndexName(shard));
+    if (!text.ok()) return {};
+    checksums.push_back(Checksum(*text));
+  }
+  const int manifest =
+      open((draft.path() / kManifestName).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (manifest < 0) return {};
+  close(manifest);
+  return checksums;
 }
 
 // With the checkpoints that it has hidden.
 void DiscardDraft(const Draft& draft) {
   const std::string own = draft.path().filename();
   RemoveHidden(draft.folder, [&](const std::string& name) { return name.starts_with(own); });
-}
-
-// A disk that is full or failing shows when the next checkpoint is written.
-void ClaimFolder(const fs::path& folder, std::string_view job, uint64_t rounds) {
-  RemoveHidden(folder, [](const std::string& /*name*/) { return true; });
-  std::error_code error;
-  for (const uint64_t newer : ListCheckpoints(folder).value_or(std::vector<uint64_t>())) {
-    if (newer <= rounds) break;
-    fs::path aside = folder / ("damaged-" + FolderName(newer));
-    while (fs::exists(aside, error)) aside += "+";
-    fs::rename(folder / FolderName(newer), aside, error);
-  }
-  fs::remove(folder / kOwnerName, error);
-  WriteText(folder / kOwnerName, job).IgnoreError();
-}
-
-absl::Status CheckOwner(const fs::path& folder, std::string_view job) {
-  const absl::StatusOr<File> file = File::Open(folder / kOwnerName);
-  const std::string owner =
-      file.ok() ? file->ReadText(0, std::min(file->size(), kKiB)).value_or("") : "";
-  if (owner.empty() || owner == job) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("job ", Quoted(owner), " has since started on ", Printable(folder.native()),
-                   "; give each job a --checkpoint-dir of its own"));
 }
 
 }  // namespace banyan

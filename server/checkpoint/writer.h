@@ -33,18 +33,15 @@ struct ShardPart {
 absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Snapshot& snapshot);
 
 // Also removes all but the newest `keep` of this checkpoint and those before it, back to
-// `first_own_round`.
-absl::Status CommitDraft(const Draft& draft, const Manifest& manifest, uint32_t keep,
-                         uint64_t first_own_round = 0);
+// `first_own_round`. The newest whose values are finite stays too. Returns a warning about this
+// one's values, or nothing.
+absl::StatusOr<std::string> CommitDraft(const Draft& draft, Manifest manifest, uint32_t keep,
+                                        uint64_t first_own_round = 0);
+
+// For shards that have no scheduler to tell them when all have written. Once all have, gives one
+// caller the checksums of the indexes, and that one commits. The others get none.
+std::vector<uint32_t> ElectToCommit(const Draft& draft, uint32_t shards);
 
 void DiscardDraft(const Draft& draft);
-
-// For a job that goes on from this many rounds, while none of its shards is writing. Clears drafts
-// away, and renames newer checkpoints, which were passed over as damaged and must not count as
-// kept.
-void ClaimFolder(const std::filesystem::path& folder, std::string_view job, uint64_t rounds);
-// Two jobs on one folder would remove each other's checkpoints, so only the last to claim it
-// writes.
-absl::Status CheckOwner(const std::filesystem::path& folder, std::string_view job);
 
 }  // namespace banyan

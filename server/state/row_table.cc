@@ -15,7 +15,6 @@
 namespace banyan {
 namespace {
 
-constexpr size_t kIndexParts = 256;
 constexpr size_t kSlabBytes = 32 * kMiB;  // Of values, at most.
 constexpr size_t kCacheLine = 64;
 

@@ -69,6 +69,7 @@ class RowTable {
 
  private:
   static constexpr uint64_t kRowOverhead = 48;
+  static constexpr size_t kIndexParts = 256;
   static constexpr uint32_t kNone = UINT32_MAX;
   // So many keys are looked for at once, to overlap their misses of the cache.
   static constexpr size_t kBatch = 64;
@@ -79,8 +80,13 @@ class RowTable {
     std::array<std::byte*, kRowArrays.size()> starts{};
   };
 
-  // The index is in parts, so that no rehash stalls the shard.
-  size_t PartOf(uint64_t key) const { return RandomBits(1, key) % index_.size(); }
+  // The index is in parts, so that no rehash stalls the shard. The first part gets twice the keys
+  // of the last, so they do not all fill up at once.
+  size_t PartOf(uint64_t key) const {
+    constexpr uint64_t kEnd = 1 << 16;
+    const uint64_t hash = RandomBits(1, key) % kEnd;
+    return hash * (4 * kEnd - hash) * kIndexParts / (3 * kEnd * kEnd);
+  }
   size_t BytesIn(RowArray array) const {
     return array == kKeys ? sizeof(uint64_t) : spec_.row_bytes();
   }

@@ -12,7 +12,7 @@ UNITS = Path(__file__).parents[2] / "deploy/systemd"
 
 
 def test_the_units_run_a_job(spawn, tmp_path, monkeypatch):
-    monkeypatch.setenv("BANYAN_TOKEN", "for this test")
+    monkeypatch.setenv("BANYAN_TOKEN", "a token for this test")
     monkeypatch.setenv("BANYAN_NODE", "node")
     (tmp_path / "topology.yaml").write_text("hosts: node")
     processes = {}

@@ -23,6 +23,7 @@ banyan_test(
         "data_path_test",
         "doctor_test",
         "operator_test",
+        "ownership_test",
         "recovery_test",
         "shutdown_test",
         "startup_test",
@@ -73,7 +74,10 @@ banyan_test(
 banyan_test(
     name = "security_test",
     srcs = ["security_test.cc"],
-    deps = DEPS + ["//tests/support:certificates"],
+    deps = DEPS + [
+        "//net/control:client",
+        "//tests/support:certificates",
+    ],
 )
 
 banyan_binary(

@@ -145,23 +145,6 @@ TEST_CASE(
   CHECK(weights[0].back() < 0.5);
 }
 
-TEST_CASE("Of two jobs on one folder, the earlier is told, and removes nothing") {
-  const std::string folder = ScratchPath("checkpoints");
-  Session first(1, {"--checkpoint-dir", folder, "--checkpoint-keep=1"});
-  std::string refusal;
-  first.training.after_round = [&](Worker& worker) {
-    if (worker.round() == 1) return worker.Checkpoint().Wait();
-    Session second(1, {"--checkpoint-dir", folder, "--checkpoint-keep=1", "--job=second"});
-    second.training.options.job = "second";
-    second.training.Run(second, 1);
-    refusal = worker.Checkpoint().Wait().message();
-    return Status();
-  };
-  first.training.Run(first, 2);
-  CHECK_THAT(refusal, ContainsSubstring("job 'second' has since started on"));
-  CHECK(Listing(folder) == std::set<std::string>{"round-000000000001"});
-}
-
 TEST_CASE("Killing a shard at any point of a checkpoint leaves a good one") {
   const int victim = GENERATE(0, 1);
   for (int point = 1;; ++point) {

@@ -29,8 +29,8 @@ std::map<std::string, std::string> Examine(const std::string& scheduler, const s
 }
 
 TEST_CASE("The doctor tells a scheduler that is away from one that has another token") {
-  const Daemons daemons({}, {{"BANYAN_TOKEN", "secret"}});
-  auto findings = Examine(daemons.address(), "secret", 0);
+  const Daemons daemons({}, {{"BANYAN_TOKEN", "the-long-secret-of-this-test"}});
+  auto findings = Examine(daemons.address(), "the-long-secret-of-this-test", 0);
   CHECK_THAT(findings["scheduler"], StartsWith("ok") && ContainsSubstring("from 127.0.0.1"));
   CHECK_THAT(findings["token"], StartsWith("ok"));
   CHECK_THAT(findings["shared memory"], StartsWith("ok"));
@@ -43,7 +43,8 @@ TEST_CASE("The doctor tells a scheduler that is away from one that has another t
   }
 
   Socket closed;
-  findings = Examine(absl::StrCat("127.0.0.1:", closed.Reserve()), "secret", 1);
+  findings =
+      Examine(absl::StrCat("127.0.0.1:", closed.Reserve()), "the-long-secret-of-this-test", 1);
   CHECK_THAT(findings["scheduler"], StartsWith("fault") && ContainsSubstring("--listen"));
   CHECK_THAT(findings["token"], StartsWith("note"));
 }

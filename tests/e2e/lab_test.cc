@@ -275,16 +275,16 @@ TEST_CASE("Under a quorum, a worker behind a slow link is detached, and follows 
   const Process slow(in("gpu3", bench + Arguments{"--rank=2"}));
   REQUIRE(GoesOn(slow, 1));
   Output(lab.Command("link", {"gpu3", "leaf1", "--rate=50Mbps"}));
-  // A round that counted nobody, for all that it knows, came by unicast.
-  CHECK(Eventually([&] { return absl::StrContains(slow.out(), R"("counted": 0)"); }));
+  const auto is_detached = [&] {
+    const Json status = Json::parse(Output(in("ps0", Banyan({"status", "--json"}))));
+    return status["jobs"][0]["workers"][2]["detached"] == true;
+  };
+  CHECK(Eventually(is_detached));
+  CHECK(GoesOn(slow, 1));
   CHECK(GoesOn(near));
   Output(lab.Command("link", {"gpu3", "leaf1", "--rate=400Mbps"}));
-  const size_t before = slow.out().size();
-  CHECK(Eventually([&] {
-    const std::string since = slow.out().substr(before);
-    return absl::StrContains(since, R"("counted": 2)") ||
-           absl::StrContains(since, R"("counted": 3)");
-  }));
+  CHECK(Eventually([&] { return !is_detached(); }));
+  CHECK_THAT(slow.out(), !ContainsSubstring(R"("counted": 0)"));
   CHECK(GoesOn(slow, 1));
 }
 

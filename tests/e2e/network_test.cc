@@ -21,7 +21,8 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
-const Variables kCluster = {{"BANYAN_TOKEN", "the-secret"}, {"BANYAN_TIMEOUT", "30"}};
+const Variables kCluster = {{"BANYAN_TOKEN", "the-long-secret-of-this-test"},
+                            {"BANYAN_TIMEOUT", "30"}};
 const Arguments kBench = {"worker", "bench", "--workers=2", "--size=8MiB", "--rounds=2"};
 
 bool BecomeRootOfOwnNamespaces() {
@@ -172,8 +173,9 @@ TEST_CASE("Without a token, a member of an insecure cluster still needs --insecu
   a.Wire(b, "eth0", "10.1.0");
   a.Run(Banyan({"scheduler", "--listen=10.1.0.1", "--insecure"}), {});
   Process& shard = b.Run(Banyan({"server", "--scheduler=10.1.0.1"}), {});
-  CHECK(shard.Wait() == 2);
-  CHECK_THAT(shard.err(), ContainsSubstring("refusing to listen on 10.1.0.2"));
+  CHECK(shard.Wait() == 1);
+  CHECK_THAT(shard.err(), ContainsSubstring("to join it, give --insecure"));
+  CHECK(b.Run(Banyan({"status", "--scheduler=10.1.0.1"}), {}).Wait() == 0);
 }
 
 TEST_CASE("Two jobs without privileges share a host") {

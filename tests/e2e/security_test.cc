@@ -4,11 +4,13 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <csignal>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "net/control/control_stream.h"
 #include "tests/support/certificates.h"
 #include "tests/support/daemons.h"
 #include "tests/support/wiretap.h"
@@ -81,9 +83,8 @@ TEST_CASE("A recorded handshake opens nothing") {
   Socket session;
   REQUIRE(session.Connect(PortOf(job.address())));
   session.Send(job.control.recordings().at(0));
-  CHECK(Eventually([&] {
-    return absl::StrContains(job.scheduler().err(), "BANYAN_TOKEN is missing or wrong");
-  }));
+  CHECK(Eventually(
+      [&] { return absl::StrContains(job.scheduler().err(), "answers no open challenge"); }));
   CHECK(GoesOn(job.worker));
 }
 
@@ -103,6 +104,43 @@ TEST_CASE(
   CHECK(status.Wait() == 1);
   CHECK_THAT(status.err(), ContainsSubstring("--tls-"));
   CHECK(daemons.Status()["jobs"].empty());
+}
+
+TEST_CASE("With no token set, a private file keeps those out who cannot read it") {
+  namespace fs = std::filesystem;
+  const fs::path home = ScratchPath("home");
+  const fs::path token = home / ".config/banyan/token";
+  Daemons daemons({}, {{"HOME", home}});
+  CHECK(fs::status(token).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+  daemons.StartShard("ps0");
+  const Process& worker = daemons.StartBench(0, 1, {"--rounds=1000000", "--compute=0.01"});
+  REQUIRE(GoesOn(worker));
+  for (const Variables& stranger :
+       {Variables{{"HOME", ScratchPath("other")}}, Variables{{"BANYAN_INSECURE", "1"}}}) {
+    Process& standby = daemons.Start({"server", "--standby"}, stranger);
+    CHECK(standby.Wait() == 1);
+    CHECK_THAT(standby.err(), ContainsSubstring("of its own user"));
+  }
+  CHECK(GoesOn(worker));
+
+  fs::permissions(token, fs::perms::others_read, fs::perm_options::add);
+  Process& status = daemons.Start({"status"});
+  CHECK(status.Wait() == 2);
+  CHECK_THAT(status.err(), ContainsSubstring("is open to other users"));
+}
+
+TEST_CASE("The scheduler takes only a few KiB from a client that has not proved the token") {
+  Daemons daemons({}, {{"BANYAN_TOKEN", kToken}});
+  Wiretap tap(PortOf(daemons.address()));
+  {
+    ControlStream stream("127.0.0.1", PortOf(tap.address()), nullptr);
+    REQUIRE(stream.Receive(kPatience).value().has_challenge());
+    proto::ClientMessage message;
+    message.mutable_registration()->set_job(std::string(8 << 20, 'x'));
+    stream.Send(std::move(message));
+    CHECK(!stream.Receive(absl::Seconds(1)).ok());
+  }
+  CHECK(tap.recordings().at(0).size() < 8 << 10);
 }
 
 TEST_CASE("Files that cannot serve for TLS are refused at once, by their flag") {

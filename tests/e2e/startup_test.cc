@@ -100,7 +100,7 @@ TEST_CASE("The hop is named when control connects but data cannot flow") {
 }
 
 TEST_CASE("A peer without the token gets nowhere") {
-  Daemons daemons({}, {{"BANYAN_TOKEN", "the-secret"}});
+  Daemons daemons({}, {{"BANYAN_TOKEN", "the-long-secret-of-this-test"}});
   const std::string token = GENERATE("", "a-guess");
   for (const Arguments& command : {Arguments{"status"}, Arguments{"relay"}, Arguments{"server"},
                                    Arguments{"worker", "bench", "--rank=0", "--workers=1"}}) {
@@ -111,14 +111,15 @@ TEST_CASE("A peer without the token gets nowhere") {
   CHECK(daemons.HoldsNothing());
   daemons.StartShard("ps0");
   CHECK(daemons.StartBench(0, 1).Wait() == 0);
-  CHECK_THAT(daemons.scheduler().err(), !ContainsSubstring("the-secret"));
+  CHECK_THAT(daemons.scheduler().err(), !ContainsSubstring("the-long-secret-of-this-test"));
 }
 
-TEST_CASE("Without a token, no daemon listens beyond loopback") {
+TEST_CASE("Without a token, or with a short one, no daemon listens beyond loopback") {
   const Arguments command =
       GENERATE(Arguments{"scheduler"}, Arguments{"relay"}, Arguments{"server"},
                Arguments{"worker", "bench", "--rank=0", "--workers=1"});
-  Process daemon(Banyan(command + Arguments{"--listen=0.0.0.0:0"}));
+  Process daemon(Banyan(command + Arguments{"--listen=0.0.0.0:0"}),
+                 {{"BANYAN_TOKEN", GENERATE("", "fifteen letters")}});
   CheckFails(daemon, 2, "--insecure");
 }
 
@@ -131,7 +132,8 @@ TEST_CASE("A port in use is named") {
 }
 
 TEST_CASE("Empty, silent and garbled connections harm nothing") {
-  Daemons daemons({"--topology", SpineLeafFile()}, {{"BANYAN_TOKEN", "the-secret"}});
+  Daemons daemons({"--topology", SpineLeafFile()},
+                  {{"BANYAN_TOKEN", "the-long-secret-of-this-test"}});
   daemons.StartRelays({"leaf0"});
   Process& shard = daemons.StartShard("ps0");
   std::deque<Socket> strangers;

@@ -1,5 +1,6 @@
 // `banyan worker sync`, with real processes and files.
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <csignal>
 #include <filesystem>
@@ -72,7 +73,9 @@ TEST_CASE("A file reaches every subscriber, past a frozen one, and those that co
   REQUIRE(HasSubscribers(daemons, 3));
   frozen.process.Signal(SIGSTOP);
   const std::string model = ModelFile(1);
-  CHECK(Publish(daemons, WriteScratchFile("model", model)).Wait() == 0);
+  Process& publisher = Publish(daemons, WriteScratchFile("model", model));
+  CHECK(publisher.Wait() == 0);
+  CHECK_THAT(publisher.err(), ContainsSubstring("the subscriber on w7 does not answer"));
   CHECK((first.Gets(model) && second.Gets(model) && !frozen.Has(model)));
 
   frozen.process.Signal(SIGCONT);
@@ -116,6 +119,68 @@ TEST_CASE("A watched file travels as its changes, also to a subscriber that was 
   CHECK(restarted.Gets(model));
   publisher.Signal(SIGTERM);
   CHECK(publisher.Wait() == 0);
+}
+
+TEST_CASE("A staged file that was damaged is fetched again, and is served to nobody") {
+  Daemons daemons;
+  const std::string model = ModelFile(6);
+  Publish(daemons, WriteScratchFile("model", model), {"--watch"});
+  const Subscriber first(daemons, "w0");
+  first.Report(0);
+  first.process.Signal(SIGKILL);
+  first.process.Wait();
+  const std::string staged = first.folder + "/model.safetensors";
+  fs::permissions(staged, fs::perms::owner_write, fs::perm_options::add);
+  std::ofstream(staged) << ModelFile(7);
+
+  const Subscriber restarted(daemons, "w0", first.folder);
+  CHECK(restarted.Gets(model));
+  CHECK_THAT(restarted.process.err(),
+             ContainsSubstring("does not match its publisher's checksums"));
+  CHECK(Subscriber(daemons, "w1").Gets(model));
+}
+
+TEST_CASE("A folder's version stays in it, and spreads only once the feed has confirmed it") {
+  const std::string old = ModelFile(8);
+  const std::string folder = ScratchPath("staged");
+  if (const bool has_sums = GENERATE(false, true); has_sums) {
+    Daemons earlier;
+    const Subscriber subscriber(earlier, "w0", folder);
+    REQUIRE(Publish(earlier, WriteScratchFile("old", old)).Wait() == 0);
+  } else {
+    // This is all that the first release left.
+    fs::create_directory(folder);
+    std::ofstream(folder + "/.banyan-feed") << "default";
+    std::ofstream(folder + "/.banyan-version-1-1798175000123400") << old;
+    fs::create_symlink(".banyan-version-1-1798175000123400", folder + "/model.safetensors");
+  }
+  Daemons daemons;
+  const Subscriber restarted(daemons, "w0", folder);
+  const Subscriber clean(daemons, "w1");
+  REQUIRE(HasSubscribers(daemons, 2));
+  CHECK(daemons.Status()["feeds"][0]["version"].is_null());
+  CHECK(restarted.Has(old));
+  const std::string model = ModelFile(9);
+  CHECK(Publish(daemons, WriteScratchFile("model", model)).Wait() == 0);
+  CHECK((restarted.Gets(model) && clean.Gets(model)));
+  clean.Report(0);
+  CHECK(std::ranges::count(clean.process.out(), '\n') == 1);
+}
+
+TEST_CASE("A watched file is not sent while its writer has it open") {
+  Daemons daemons;
+  const std::string path = WriteScratchFile("model", ModelFile(10));
+  Publish(daemons, path, {"--watch"});
+  const Subscriber subscriber(daemons, "w0");
+  subscriber.Report(0);
+  const std::string model = ModelFile(11);
+  std::fstream writer(path);
+  writer << model.substr(0, kBytes / 2) << std::flush;
+  CHECK(!Eventually([&] { return !subscriber.Has(ModelFile(10)); }, absl::Seconds(1)));
+  writer << model.substr(kBytes / 2);
+  writer.close();
+  CHECK(subscriber.Report(1)["version"] == 2);
+  CHECK(subscriber.Has(model));
 }
 
 TEST_CASE("A server of the feed's name keeps a version until subscribers come") {

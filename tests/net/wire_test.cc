@@ -156,9 +156,10 @@ TEST_CASE("Large payloads are written from and read into their own memory") {
 }
 
 TEST_CASE("A header that is foreign, of another version or too large is refused") {
-  for (const FrameHeader& header : {FrameHeader{.magic = 0x4547}, FrameHeader{.version = 2},
-                                    FrameHeader{.type = static_cast<FrameType>(200)},  // NOLINT
-                                    FrameHeader{.payload_bytes = kMaxPayloadBytes + 1}}) {
+  for (const FrameHeader& header :
+       {FrameHeader{.magic = 0x4547}, FrameHeader{.version = kProtocolVersion + 1},
+        FrameHeader{.type = static_cast<FrameType>(200)},  // NOLINT
+        FrameHeader{.payload_bytes = kMaxPayloadBytes + 1}}) {
     Collector collector;
     CHECK(
         !collector.Feed({reinterpret_cast<const char*>(&header), sizeof header}, [] { return 32; })

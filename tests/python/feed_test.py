@@ -1,4 +1,7 @@
 import multiprocessing
+import os
+import signal
+import socket
 import sys
 
 import numpy as np
@@ -11,7 +14,7 @@ from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 
 import banyan
 from models import Transformer, new_model
-from support import EXAMPLES, eventually, output_of, run_ranks
+from support import EXAMPLES, eventually, free_port, output_of, processes_with, run_ranks
 
 
 def raw(tensors):
@@ -166,3 +169,175 @@ def test_a_daemons_error_reaches_its_reader(daemons, tmp_path, monkeypatch):
     reader = banyan.Subscriber("f", staging=tmp_path)
     with reader, pytest.raises(banyan.BanyanError, match="BANYAN_TOKEN"):
         reader.receive()
+
+
+def value_of(version):
+    return dict(version.tensors("numpy"))["w"].tolist()
+
+
+def test_a_version_fails_at_all_ranks_and_the_next_is_of_one_step(daemons, tmp_path):
+    def body(rank):
+        with banyan.Subscriber("f", staging=tmp_path) as reader, banyan.Publisher("f") as publisher:
+            with pytest.raises(banyan.BanyanError, match="tensor 'bad'"):
+                publisher.publish({"w": banyan.Slice(np.ones(1), (2,), rank)} | rank_one(rank))
+            with pytest.raises(ValueError, match="'w': ranks 0 and 1 give it different values"):
+                publisher.publish({"w": np.full(2, rank)})
+            assert publisher.publish({"w": banyan.Slice(np.full(1, 3), (2,), rank)}) == 1
+            return value_of(reader.receive())
+
+    def rank_one(rank):
+        return {"bad": None} if rank == 1 else {}
+
+    assert run_ranks(body, "ab") == [[3, 3]] * 2
+
+
+def test_ranks_may_list_tensors_that_take_collectives_in_any_order(daemons, tmp_path):
+    def body(rank):
+        distributed.init_process_group("gloo")
+        mesh = init_device_mesh("cpu", (2,))
+        whole = {"a": torch.arange(8.0).view(2, 4), "b": -torch.arange(8.0).view(2, 4)}
+        parts = {name: distribute_tensor(each, mesh, [Shard(1)]) for name, each in whole.items()}
+        with banyan.Subscriber("f", staging=tmp_path) as reader, banyan.Publisher("f") as publisher:
+            publisher.publish(dict(sorted(parts.items(), key=lambda x: x[0], reverse=rank == 1)))
+            assert raw(reader.receive().tensors()) == raw(whole.items())
+
+    run_ranks(body, "ab")
+
+
+def test_a_publisher_goes_on_after_a_timeout_and_with_a_new_process_in_a_rank(daemons, tmp_path):
+    def body(rank):
+        def part(step):
+            return {"w": banyan.Slice(np.full(1, step), (2,), rank)}
+
+        publisher = banyan.Publisher("f", timeout=2)
+        if rank == 0:
+            with pytest.raises(banyan.TimedOutError, match="waits for rank 1"):
+                publisher.publish(part(1))
+        both.wait(60)
+        if rank == 1:
+            with pytest.raises(banyan.BanyanError, match="rank 0 has given this version up"):
+                publisher.publish(part(1))
+        assert publisher.publish(part(2)) == 1
+        if rank == 1:
+            publisher.close(flush=False)
+            publisher = banyan.Publisher("f")
+        both.wait(60)
+        with banyan.Subscriber("f", staging=tmp_path) as reader:
+            assert publisher.publish(part(3)) == 2
+            assert value_of(reader.receive()) == [3, 3]
+            both.wait(60)
+
+    both = multiprocessing.get_context("fork").Barrier(2)
+    run_ranks(body, "ab")
+
+
+def test_numbers_pair_the_calls_after_a_timeout_at_one_rank(daemons):
+    def body(rank):
+        publisher = banyan.Publisher("f", timeout=2)
+        if rank == 0:
+            with pytest.raises(banyan.TimedOutError):
+                publisher.publish({}, number=1)
+        both.wait(60)
+        return [publisher.publish({}, number=number) for number in (2, 3)]
+
+    both = multiprocessing.get_context("fork").Barrier(2)
+    assert run_ranks(body, "ab") == [[2, 3]] * 2
+
+
+def test_flush_counts_replicas_and_a_path_means_one_version(daemons, tmp_path):
+    def body(rank):
+        with banyan.Publisher("f", timeout=3) as publisher:
+            readers = [banyan.Subscriber("f", staging=tmp_path, node=node) for node in "xy"]
+            paths = []
+            for step in range(3):
+                publisher.publish({"w": np.full(1, step)})
+                assert publisher.flush(replicas=2) == 2
+                assert value_of(readers[1].poll()) == [step]
+                paths.append(readers[0].poll().path)
+            assert [path.exists() for path in paths] == [False, False, True]
+            assert safetensors.torch.load_file(paths[2])["w"].item() == 2
+            with pytest.raises(banyan.TimedOutError, match="2 of 3 subscribers have it"):
+                publisher.flush(replicas=3)
+
+    run_ranks(body, "a")
+    eventually(lambda: not list(tmp_path.glob("banyan-*")))
+
+
+def test_a_restarted_reader_gets_only_what_the_feed_confirms(daemons, spawn, tmp_path):
+    program = f"""
+import banyan, time
+reader = banyan.Subscriber("f", staging={str(tmp_path)!r})
+print(reader.receive().number, flush=True)
+time.sleep(600)
+"""
+
+    def first_version():
+        reader = spawn(sys.executable, "-c", program, REPLICA=tmp_path)
+        number = int(reader.stdout.readline())
+        replica = processes_with(f"REPLICA={tmp_path}")
+        for how in (signal.SIGSTOP, signal.SIGKILL):
+            for process in replica:
+                os.kill(process, how)
+        eventually(lambda: not processes_with(f"REPLICA={tmp_path}"))
+        return number
+
+    with banyan.Publisher("f") as publisher:
+        publisher.publish({"w": np.ones(3)})
+        assert first_version() == 1
+        publisher.publish({"w": np.zeros(3)}, number=500)
+        assert first_version() == 500
+        assert first_version() == 500
+        publisher.close(flush=False)
+    with banyan.Subscriber("f", staging=tmp_path) as reader, pytest.raises(banyan.TimedOutError):
+        reader.receive(timeout=1)
+
+
+@pytest.mark.parametrize(
+    "ending", ["with publisher: publish(); sys.exit(0)", "publish()", "publish(); del publisher"]
+)
+def test_status_0_means_that_the_last_version_has_arrived(daemons, spawn, tmp_path, ending):
+    program = f"""
+import sys, numpy, banyan
+publisher = banyan.Publisher("f", timeout=float(sys.argv[1]))
+def publish(): publisher.publish({{"w": numpy.ones(1 << 22)}})
+{ending}
+"""
+    assert spawn(sys.executable, "-c", program, 0.5).wait(60) == 1
+    with banyan.Subscriber("f", staging=tmp_path) as reader:
+        output_of(spawn(sys.executable, "-c", program, 60))
+        assert reader.poll() is not None
+
+
+def test_a_full_staging_folder_is_named_at_both_ends(daemons, spawn, tmp_path):
+    program = f"""
+import numpy, banyan
+reader = banyan.Subscriber("f", staging={str(tmp_path / "small")!r}, node="small")
+publisher = banyan.Publisher("f", timeout=2)
+publisher.publish({{"w": numpy.ones(1 << 20)}})
+for call in reader.receive, publisher.close:
+    try: call()
+    except banyan.BanyanError as error: print(error)
+"""
+    mount = 'mkdir "$0" && mount -t tmpfs -o size=2m small "$0" && exec "$@"'
+    inside = ("unshare", "--map-root-user", "--mount", "sh", "-c", mount, tmp_path / "small")
+    received, flushed = output_of(spawn(*inside, sys.executable, "-c", program)).splitlines()
+    assert "No space left on device" in received
+    assert "the subscriber on small has failed" in flushed
+
+
+def test_a_missing_scheduler_is_named(tmp_path, monkeypatch):
+    absent = f"127.0.0.1:{free_port()}"
+    with (
+        banyan.Subscriber("f", staging=tmp_path, scheduler=absent) as reader,
+        pytest.warns(RuntimeWarning, match=f"waiting for the scheduler at {absent}"),
+        pytest.raises(banyan.TimedOutError, match="waiting for the scheduler"),
+    ):
+        reader.receive(timeout=5)
+
+    def refuse(*arguments, **keywords):
+        raise ConnectionRefusedError
+
+    monkeypatch.setattr(socket, "create_connection", refuse)
+    for end in (banyan.Publisher, banyan.Subscriber):
+        with pytest.raises(ValueError, match="BANYAN_SCHEDULER"):
+            end("f")

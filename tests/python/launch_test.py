@@ -81,6 +81,41 @@ def test_ranks_without_pytorch_meet_in_a_folder(spawn, tmp_path, launcher):
     assert not list((tmp_path / "rendezvous").iterdir())
 
 
+@pytest.mark.parametrize("apart", [False, True])
+def test_the_token_never_lies_on_the_board(spawn, tmp_path, apart):
+    program = """
+import sys
+from banyan import _rendezvous
+from banyan._launch import find_cluster
+put = _rendezvous.FolderBoard.put
+_rendezvous.FolderBoard.put = lambda *call: (print(call[2], file=sys.stderr), put(*call))
+import numpy, banyan
+from banyan import _worker
+def find_and_tell(settings):
+    found = find_cluster(settings)
+    print(found.settings.text("token"))
+    return found
+_worker.find_cluster = find_and_tell
+with banyan.join() as worker:
+    worker.declare({"t": numpy.zeros(1, "f")})
+    worker.barrier().wait()
+"""
+    ranks = []
+    for rank in range(2):
+        temporary = tmp_path / "scratch" / str(rank * apart)
+        temporary.mkdir(exist_ok=True)
+        variables = slurm(rank) | {"SLURM_NTASKS": 2, "TMPDIR": temporary}
+        assignments = (f"{name}={value}" for name, value in variables.items())
+        command = ("sh", "-c", 'env "$@"; exit $?', "sh", *assignments)
+        ranks.append(spawn(*command, sys.executable, "-c", program))
+    tokens, boards = zip(*(each.communicate(timeout=60) for each in ranks), strict=True)
+    assert [each.returncode for each in ranks] == [0, 0], boards
+    assert tokens[0] == tokens[1]
+    assert len(tokens[0].strip()) == 64
+    assert tokens[0].strip() not in "".join(boards)
+    assert ('"masked"' if apart else '"file"') in boards[0]
+
+
 def test_the_variables_of_byteps_name_the_ranks_and_the_scheduler(spawn, tmp_path):
     port = free_port()
     scheduler = spawn("banyan", "scheduler", f"--listen=127.0.0.1:{port}")

@@ -19,3 +19,13 @@ banyan_test(
         "//tests/support:process",
     ],
 )
+
+banyan_test(
+    name = "lease_test",
+    srcs = ["lease_test.cc"],
+    tags = ["tsan"],
+    deps = [
+        "//server/checkpoint",
+        "//tests/support:process",
+    ],
+)

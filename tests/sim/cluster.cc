@@ -53,6 +53,27 @@ void Cluster::KillScheduler() {
   while (!sessions_.empty()) Close(sessions_.begin()->first);
 }
 
+// It may look at the clock before it looks at its sockets.
+void Cluster::ThawScheduler() {
+  scheduler_frozen_ = false;
+  if (timeline.OneIn(2)) SchedulerTurn();
+  for (const auto& event : std::exchange(held_, {})) event();
+  SchedulerTurn();
+}
+
+void Cluster::MendControl(Process& process) {
+  process.control_cut_ = false;
+  for (const auto& arrival : std::exchange(process.in_cut_, {})) arrival();
+}
+
+void Cluster::OverControl(Process& process, std::function<void()> arrival) {
+  process.control_cut_ ? process.in_cut_.push_back(std::move(arrival)) : arrival();
+}
+
+void Cluster::AtScheduler(std::function<void()> event) {
+  scheduler_frozen_ ? held_.push_back(std::move(event)) : event();
+}
+
 void Cluster::ResetSession(Process& process) {
   process.Run(
       [&process] { process.member_->OnSchedulerLost(absl::UnavailableError("connection reset")); });
@@ -65,11 +86,10 @@ void Cluster::Mend(const std::string& a, const std::string& b) {
 
 proto::Welcome Cluster::OpenSession(MemberId id) {
   scheduler_->OnOpened(id, timeline.now());
-  proto::ClientMessage message;
-  message.mutable_hello()->set_version(kProtocolVersion);
-  message.mutable_hello()->set_proof(
-      key_.Sign(ClusterKey::Use::kControlClient, direct_answer_->challenge().nonce()));
-  scheduler_->OnMessage(id, message, timeline.now());
+  proto::Hello hello;
+  *hello.mutable_challenge() = direct_answer_->challenge();
+  hello.set_proof(key_.Sign(ClusterKey::Use::kControlClient, hello.challenge().nonce()));
+  CHECK(scheduler_->OnHello(hello, timeline.now()));
   return std::exchange(direct_answer_, std::nullopt)->welcome();
 }
 
@@ -88,7 +108,9 @@ void Cluster::EndSession(Process& process) {
 void Cluster::Reconnect(Process& process) {
   timeline.After(timeline.UpTo(absl::Milliseconds(timeline.OneIn(2) ? 1 : 200)), [this, &process] {
     process.Run([this, &process] {
-      scheduler_ ? process.member_->OnSchedulerBack(OpenSession(process)) : Reconnect(process);
+      has_scheduler() && !process.control_cut_
+          ? process.member_->OnSchedulerBack(OpenSession(process))
+          : Reconnect(process);
     });
   });
 }
@@ -134,6 +156,7 @@ Process& Cluster::AddWorker(const WorkerSetup& setup, Completion joined) {
   registration.set_job(setup.job);
   registration.set_rank(setup.rank);
   registration.set_attempt(setup.attempt);
+  registration.set_launch(setup.launch);
   registration.set_timeout_ms(absl::ToInt64Milliseconds(setup.timeout));
   *registration.mutable_options() = setup.options;
   return Add(setup.node, [&](MemberContext context) {
@@ -187,25 +210,28 @@ void Cluster::ToProcess(MemberId session, std::function<void(Member&)> event) {
   const auto found = sessions_.find(session);
   if (found == sessions_.end()) return;
   Process& process = *found->second;
+  const auto arrive = [&process, session, event = std::move(event)] {
+    process.Run([&process, session, event] {
+      if (process.session_ == session) event(*process.member_);
+    });
+  };
   process.from_scheduler_.Send(timeline, kControlLatency,
-                               [&process, session, event = std::move(event)]() mutable {
-                                 process.Run([&process, session, event = std::move(event)] {
-                                   if (process.session_ == session) event(*process.member_);
-                                 });
-                               });
+                               [&process, arrive] { OverControl(process, arrive); });
 }
 
 void Cluster::ToScheduler(Process& from, std::function<void(MemberId)> event) {
-  from.to_scheduler_.Send(timeline, kControlLatency,
-                          [this, id = from.session_, event = std::move(event)] {
-                            if (!sessions_.contains(id)) return;
-                            event(id);
-                            SchedulerTurn();
-                          });
+  const auto handle = [this, id = from.session_, event = std::move(event)] {
+    if (!sessions_.contains(id)) return;
+    event(id);
+    SchedulerTurn();
+  };
+  from.to_scheduler_.Send(timeline, kControlLatency, [this, &from, handle] {
+    OverControl(from, [this, handle] { AtScheduler(handle); });
+  });
 }
 
 void Cluster::SchedulerTurn() {
-  if (!scheduler_) return;
+  if (!has_scheduler()) return;
   const absl::Time wake = scheduler_->Poll(timeline.now());
   CHECK(wake > timeline.now()) << "the scheduler would spin";
   if (wake >= scheduler_wake_at_) return;

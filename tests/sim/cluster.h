@@ -25,7 +25,10 @@ struct WorkerSetup {
   uint32_t attempt = 0;
   proto::JobOptions options;
   absl::Duration timeout = absl::Seconds(60);
+  std::string launch;
 };
+
+inline constexpr const char* kAnyNode = "*";
 
 proto::JobOptions OptionsFor(uint32_t workers, uint32_t shards);
 
@@ -52,10 +55,16 @@ class Cluster final : private SchedulerOutlet {
 
   void KillScheduler();
   void StartScheduler();
-  bool has_scheduler() const { return scheduler_ != nullptr; }
+  void FreezeScheduler() { scheduler_frozen_ = true; }
+  void ThawScheduler();
+  bool has_scheduler() const { return scheduler_ != nullptr && !scheduler_frozen_; }
+  // Nothing passes between the process and the scheduler, and neither is told.
+  void CutControl(Process& process) { process.control_cut_ = true; }
+  void MendControl(Process& process);
   // Breaks the process's connection to the scheduler.
   void ResetSession(Process& process);
-  // Nothing passes between processes on the two nodes, and neither is told.
+  // Nothing passes between processes on the two nodes, and neither is told. One of them may be
+  // kAnyNode.
   void Cut(const std::string& a, const std::string& b) { cuts_.insert(std::minmax(a, b)); }
   void Mend(const std::string& a, const std::string& b);
 
@@ -75,7 +84,10 @@ class Cluster final : private SchedulerOutlet {
 
   Process& At(const std::string& host) { return *processes_.at(std::stoull(host)); }
   bool IsCut(const std::string& a, const std::string& b) const {
-    return !cuts_.empty() && cuts_.contains(std::minmax(a, b));
+    const auto is_cut = [&](const std::string& from, const std::string& to) {
+      return cuts_.contains(std::minmax(from, to));
+    };
+    return !cuts_.empty() && (is_cut(a, b) || is_cut(a, kAnyNode) || is_cut(b, kAnyNode));
   }
   proto::Welcome OpenSession(MemberId id);
   proto::Welcome OpenSession(Process& process);
@@ -84,12 +96,17 @@ class Cluster final : private SchedulerOutlet {
   // Unless the session has ended by then.
   void ToScheduler(Process& from, std::function<void(MemberId)> event);
   void ToProcess(MemberId session, std::function<void(Member&)> event);
+  // Runs it now, or once the process's path to the scheduler is mended.
+  static void OverControl(Process& process, std::function<void()> arrival);
+  void AtScheduler(std::function<void()> event);
   void SchedulerTurn();
 
   const ClusterKey key_{"simulated token"};
   SchedulerOptions options_;
   std::unique_ptr<Scheduler> scheduler_;
   absl::Time scheduler_wake_at_ = absl::InfiniteFuture();
+  bool scheduler_frozen_ = false;
+  std::vector<std::function<void()>> held_;  // For a frozen scheduler.
   uint64_t ids_ = 0;
   BufferPool pool_;
   std::multiset<std::pair<std::string, std::string>> cuts_;

@@ -141,6 +141,7 @@ void Process::Exit(bool orderly) {
   if (std::exchange(exited_, true)) return;
   frozen_ = false;
   held_.clear();
+  if (auto* shard = dynamic_cast<Shard*>(member_.get())) shard->lease().Release();
   while (!connections_.empty()) HangUp(connections_.begin()->first, orderly);
   cluster_.EndSession(*this);
 }

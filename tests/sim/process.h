@@ -86,6 +86,8 @@ class Process final : public Transport {
   MemberId session_{};  // 0 while it has none.
   Pipe to_scheduler_;
   Pipe from_scheduler_;
+  bool control_cut_ = false;
+  std::vector<std::function<void()>> in_cut_;  // What has yet to cross that, either way.
   Pipe disk_;
   std::unique_ptr<Member> member_;
   std::deque<absl::AnyInvocable<void()>> held_;

@@ -287,6 +287,35 @@ TEST_CASE("Changes give back any bytes, and damaged ones stay within their chunk
   }
 }
 
+TEST_CASE("Block sums do not depend on how the bytes came, and a block with damage is never sent") {
+  std::mt19937 random(1);
+  std::vector<std::byte> bytes(200'001);
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random());
+  BlockSums whole(bytes.size());
+  whole.Add(0, bytes);
+  BlockSums pieced(bytes.size());
+  for (size_t end = bytes.size(); end > 0;) {
+    const size_t size = std::min<size_t>(end, 1 + random() % 30'000);
+    end -= size;
+    pieced.Add(end, std::span(bytes).subspan(end, size));
+  }
+  CHECK(pieced.Encoded() == whole.Encoded());
+
+  bytes[140'000] ^= std::byte{1};
+  File file = File::InMemory(bytes.size()).value();
+  REQUIRE(file.Write(0, bytes).ok());
+  proto::Version version;
+  version.set_bytes(bytes.size());
+  const Image image(version, std::move(file), ByteRanges({0, bytes.size()}), pieced);
+  std::vector<std::byte> out(1000);
+  for (const size_t offset : {0, 65'000, 199'001}) {
+    REQUIRE(image.ReadChecked(offset, out).ok());
+    CHECK(std::ranges::equal(out, std::span(bytes).subspan(offset, out.size())));
+  }
+  CHECK(absl::IsDataLoss(image.ReadChecked(131'000, out)));
+  CHECK(!image.intact());
+}
+
 TEST_CASE("ByteRanges behaves like a bit set") {
   using Bits = std::bitset<48>;
   std::mt19937 random(1);

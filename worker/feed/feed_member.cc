@@ -118,13 +118,13 @@ absl::Time FeedMember::Advance(absl::Time now) {
 void FeedMember::ReportHoldings() {
   proto::FeedRequest request;
   proto::FeedRequest::Holdings& holdings = *request.mutable_holdings();
-  holdings.set_offers_answered(offers_answered());
   for (const auto& [stamp, image] : images_) {
     proto::Holding& holding = *holdings.add_all();
     *holding.mutable_version() = image->version();
     holding.set_parts(parts_);
     holding.set_bytes(image->ranges().bytes());
   }
+  Complete(holdings);
   Request(std::move(request));
 }
 

@@ -20,7 +20,8 @@ class FeedMember : public Member {
   // The scheduler has let it in, for the first time or again.
   virtual void OnAdmitted() {}
   virtual absl::Status OnOrder(const proto::FeedOrder& order, absl::Time now) = 0;
-  virtual uint64_t offers_answered() const { return 0; }
+  // Adds what only one kind of member has to say.
+  virtual void Complete(proto::FeedRequest::Holdings& holdings) const = 0;
   // Returns what it lacks of the version.
   virtual absl::StatusOr<ByteRanges> Expect(JobId delivery, const proto::Version& version);
 

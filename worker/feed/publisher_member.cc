@@ -14,14 +14,31 @@ PublisherMember::PublisherMember(MemberContext context, proto::Registration regi
       joined_(std::move(joined)) {}
 
 void PublisherMember::Offer(proto::FeedRequest::Offer offer, OnCommitted done) {
+  offer.set_turn(turn_);
   *offer_.mutable_offer() = std::move(offer);
+  withdrawn_ = false;
   committed_ = std::move(done);
   awaited_ranks_ = "the scheduler";
   moved_at_.reset();
   outcome() ? OnFinished() : Request(offer_);
 }
 
-void PublisherMember::AwaitSubscribers(Completion done) {
+void PublisherMember::Pass(std::string_view why, std::optional<uint64_t> number) {
+  ++turn_;
+  why_passed_ = why;
+  last_given_ = number;
+  ReportHoldings();
+}
+
+void PublisherMember::Complete(proto::FeedRequest::Holdings& holdings) const {
+  holdings.set_next_turn(turn_);
+  holdings.set_has_committed(has_committed_);
+  holdings.set_why_passed(why_passed_);
+  if (last_given_) holdings.set_last_number(*last_given_);
+}
+
+void PublisherMember::AwaitSubscribers(std::optional<uint32_t> replicas, Completion done) {
+  replicas_ = replicas;
   reached_ = std::move(done);
   moved_at_.reset();
   if (outcome()) OnFinished();
@@ -36,7 +53,8 @@ void PublisherMember::Hold(ImagePtr image) {
 void PublisherMember::OnAdmitted() {
   if (joined_) std::exchange(joined_, nullptr)(absl::OkStatus());
   if (!committed_) return;
-  offer_.mutable_offer()->set_repeated_after(offers_answered_);
+  offer_.mutable_offer()->set_repeated(true);
+  withdrawn_ = false;
   Request(offer_);
 }
 
@@ -45,8 +63,9 @@ absl::Status PublisherMember::OnOrder(const proto::FeedOrder& order, absl::Time 
   if (order.has_awaited()) awaited_ranks_ = order.awaited();
   if (!committed_ || (!order.has_committed() && !order.lost())) return absl::OkStatus();
   proto::FeedOrder::Committed committed = order.committed();
+  turn_ = std::max(turn_, committed.turn());
   if (const absl::Status error = FromProto(committed.error()); !error.ok()) {
-    Answer(error);
+    Answer(absl::IsDeadlineExceeded(error) ? LateOffer() : error);
     return absl::OkStatus();
   }
   const proto::FeedRequest::Offer& offer = offer_.offer();
@@ -66,8 +85,10 @@ absl::Status PublisherMember::OnOrder(const proto::FeedOrder& order, absl::Time 
 }
 
 void PublisherMember::Answer(absl::StatusOr<proto::FeedOrder::Committed> answer) {
-  ++offers_answered_;
-  ReportHoldings();
+  has_committed_ |= answer.ok();
+  const proto::FeedRequest::Offer& offer = offer_.offer();
+  Pass(answer.status().message(),
+       offer.has_number() ? std::optional(offer.number()) : std::nullopt);
   std::exchange(committed_, nullptr)(std::move(answer));
 }
 
@@ -81,20 +102,37 @@ absl::Time PublisherMember::Advance(absl::Time now) {
     std::exchange(reached_,
                   nullptr)(absl::DataLossError("the file was changed while it was being sent"));
   }
-  if (reached_ && reach_.stamp() >= last_stamp_) std::exchange(reached_, nullptr)(absl::OkStatus());
+  if (reached_ && Reached()) std::exchange(reached_, nullptr)(absl::OkStatus());
   if (!reached_ && !committed_) return wake;
   const uint64_t sent = switchboard().counters().sent_tensor_bytes;
   if (std::exchange(sent_bytes_, sent) != sent && reached_) moved_at_.reset();
   moved_at_ = moved_at_.value_or(now);
   if (now < *moved_at_ + timeout()) return std::min(wake, *moved_at_ + timeout());
   if (reached_) {
-    std::exchange(reached_, nullptr)(Late("has not been delivered", reach_.why_not_newer()));
-  } else {
-    // The scheduler has its offer, and only leaving takes that back.
-    const absl::Status late = Late("has not been committed", "it waits for " + awaited_ranks_);
-    Finish(late, Dismissal(late));
+    const std::string count =
+        replicas_ ? absl::StrCat(reach_.replicas(), " of ", *replicas_, " subscribers have it",
+                                 reach_.behind().empty() ? "" : "; ")
+                  : "";
+    std::exchange(reached_, nullptr)(Late("has not been delivered", count + reach_.behind()));
+  } else if (absence()) {
+    Answer(LateOffer());
+  } else if (!std::exchange(withdrawn_, true)) {
+    // The scheduler may be committing it just now, so the answer is the scheduler's.
+    proto::FeedRequest request;
+    request.set_withdraw(true);
+    Request(std::move(request));
   }
   return wake;
+}
+
+bool PublisherMember::Reached() const {
+  if (last_stamp_ == 0) return true;
+  return reach_.stamp() >= last_stamp_ &&
+         (replicas_ ? reach_.replicas() >= *replicas_ : reach_.everywhere());
+}
+
+absl::Status PublisherMember::LateOffer() const {
+  return Late("has not been committed", "it waits for " + awaited_ranks_);
 }
 
 absl::Status PublisherMember::Late(std::string_view what, std::string_view why) const {

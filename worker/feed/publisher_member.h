@@ -20,15 +20,23 @@ class PublisherMember final : public FeedMember {
 
   // One of these two at a time. Each fails once nothing has moved for the member's timeout.
   void Offer(proto::FeedRequest::Offer offer, OnCommitted done);
-  // Done when there is a subscriber, and all that answer have the last version that it holds.
-  void AwaitSubscribers(Completion done);
+  // Done when so many subscribers have the last version that it holds. With no number, there must
+  // be one, and all that answer must have it.
+  void AwaitSubscribers(std::optional<uint32_t> replicas, Completion done);
+  bool has_published() const { return last_stamp_ > 0; }
+  const proto::FeedOrder::Reach& reach() const { return reach_; }
+
+  // In place of an offer. The other ranks' offers of this turn fail.
+  void Pass(std::string_view why, std::optional<uint64_t> number = std::nullopt);
 
   void Hold(ImagePtr image);
 
  private:
   void OnAdmitted() override;
   absl::Status OnOrder(const proto::FeedOrder& order, absl::Time now) override;
-  uint64_t offers_answered() const override { return offers_answered_; }
+  void Complete(proto::FeedRequest::Holdings& holdings) const override;
+  bool Reached() const;
+  absl::Status LateOffer() const;
   void Answer(absl::StatusOr<proto::FeedOrder::Committed> answer);
   absl::Time Advance(absl::Time now) override;
   void OnFinished() override;
@@ -41,7 +49,12 @@ class PublisherMember final : public FeedMember {
   std::string awaited_ranks_;
   Completion reached_;
   proto::FeedOrder::Reach reach_;
-  uint64_t offers_answered_ = 0;
+  std::optional<uint32_t> replicas_;  // That are awaited.
+  uint64_t turn_ = 0;
+  bool has_committed_ = false;
+  std::string why_passed_;
+  std::optional<uint64_t> last_given_;  // The program's number for the last turn.
+  bool withdrawn_ = false;
   uint64_t last_number_ = 0;
   uint64_t last_stamp_ = 0;
   bool last_is_lost_ = false;

@@ -69,7 +69,7 @@ absl::StatusOr<bool> Sender::Advance(absl::Time now) {
 absl::StatusOr<Frame> Sender::ChunkOf(ByteRanges::Range range) {
   Frame frame{{.type = FrameType::kUpdate, .round = range.first}, {}, pool_.Take(range.size())};
   const std::span after(frame.payload.data(), frame.payload.size());
-  BANYAN_RETURN_IF_ERROR(image_->Read(range.first, after));
+  BANYAN_RETURN_IF_ERROR(image_->ReadChecked(range.first, after));
   frame.header.value = ChunkChecksum(after);
   if (!base_ || !base_->ranges().Covers(range)) return frame;
   before_.resize(range.size());

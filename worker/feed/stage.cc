@@ -2,12 +2,12 @@
 
 #include <array>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "model/safetensors.h"
 
 namespace banyan {
 namespace {
@@ -26,9 +26,22 @@ std::string NameOf(const proto::Version& version) {
   return absl::StrCat(kOwn, "version-", version.number(), "-", version.stamp());
 }
 
-ImagePtr Whole(proto::Version version, File file) {
+std::string SumsOf(const std::string& name) { return name + ".crc32c"; }
+
+ImagePtr Whole(proto::Version version, File file, BlockSums sums) {
   version.set_bytes(file.size());
-  return std::make_shared<Image>(version, std::move(file), ByteRanges({0, version.bytes()}));
+  return std::make_shared<Image>(version, std::move(file), ByteRanges({0, version.bytes()}),
+                                 std::move(sums));
+}
+
+absl::Status Verify(const Image& image) {
+  std::vector<std::byte> buffer(kMiB);
+  const uint64_t bytes = image.version().bytes();
+  for (uint64_t offset = 0; offset < bytes; offset += buffer.size()) {
+    BANYAN_RETURN_IF_ERROR(image.ReadChecked(
+        offset, std::span(buffer).first(std::min(buffer.size(), bytes - offset))));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -49,16 +62,19 @@ absl::StatusOr<Stage> Stage::InFolder(const fs::path& folder, const std::string&
     BANYAN_ASSIGN_OR_RETURN(File note, File::Create(folder / kFeed));
     BANYAN_RETURN_IF_ERROR(note.Append(feed));
     BANYAN_RETURN_IF_ERROR(note.Sync());
+    stage.ClearAllBut("");
     return stage;
   }
   BANYAN_ASSIGN_OR_RETURN(const File note, File::Open(folder / kFeed));
   BANYAN_ASSIGN_OR_RETURN(const std::string owner, note.ReadText(0, note.size()));
-  if (owner == feed) return stage;
-  return Invalid(Printable(folder.native()), " holds a version of feed ", Quoted(owner));
+  if (owner != feed)
+    return Invalid(Printable(folder.native()), " holds a version of feed ", Quoted(owner));
+  stage.recovered_ = stage.Recover();
+  return stage;
 }
 
+// One that has no sums stays where it is, until the feed brings the next.
 ImagePtr Stage::Recover() const {
-  if (!lock_) return nullptr;
   std::error_code error;
   const std::string name = fs::read_symlink(folder_ / kLink, error);
   ClearAllBut(name);
@@ -67,24 +83,46 @@ ImagePtr Stage::Recover() const {
   uint64_t stamp = 0;
   if (!absl::SimpleAtoi(words[2], &number) || !absl::SimpleAtoi(words[3], &stamp)) return nullptr;
   absl::StatusOr<File> file = File::Open(folder_ / name);
-  if (!file.ok() || !ReadSafetensorsHeader(*file).ok()) return nullptr;
+  const absl::StatusOr<File> noted = File::Open(folder_ / SumsOf(name));
+  if (!file.ok() || !noted.ok()) return nullptr;
+  std::optional<BlockSums> sums =
+      BlockSums::Decode(noted->ReadText(0, noted->size()).value_or(""), file->size());
   proto::Version version;
   version.set_number(number);
   version.set_stamp(stamp);
-  return Whole(version, *std::move(file));
+  ImagePtr image = sums ? Whole(version, *std::move(file), *std::move(sums)) : nullptr;
+  if (image && Verify(*image).ok()) return image;
+  Log(absl::StrCat("warning: version ", number, " in ", Printable(folder_.native()),
+                   " does not match its publisher's checksums, and will be fetched again"));
+  fs::remove(folder_ / kLink, error);
+  ClearAllBut("");
+  return nullptr;
+}
+
+// Only Python's readers ask, and their folder is local, where locks work.
+void Stage::Confirm(const Image& image) { image.file().MarkInUse().IgnoreError(); }
+
+void Stage::DropPartial() const {
+  std::error_code ignored;
+  if (lock_) fs::remove(folder_ / kPartial, ignored);
 }
 
 absl::StatusOr<File> Stage::Begin(const proto::Version& version) const {
   if (!lock_) return File::InMemory(version.bytes());
-  std::error_code error;
-  fs::remove(folder_ / kPartial, error);
+  DropPartial();
   return File::CreateSized(folder_ / kPartial, version.bytes());
 }
 
-absl::StatusOr<ImagePtr> Stage::Show(const proto::Version& version, File file) const {
-  if (!lock_) return Whole(version, std::move(file));
+absl::StatusOr<ImagePtr> Stage::Show(const proto::Version& version, File file,
+                                     BlockSums sums) const {
+  if (!lock_) return Whole(version, std::move(file), std::move(sums));
   BANYAN_RETURN_IF_ERROR(file.Sync());
   const std::string name = NameOf(version);
+  BANYAN_ASSIGN_OR_RETURN(File noted, File::Create(folder_ / SumsOf(name)));
+  BANYAN_RETURN_IF_ERROR(noted.Append(sums.Encoded()));
+  BANYAN_RETURN_IF_ERROR(noted.Sync());
+  ImagePtr image = Whole(version, std::move(file), std::move(sums));
+  Confirm(*image);
   std::error_code error;
   fs::remove(folder_ / kNewLink, error);
   fs::permissions(folder_ / kPartial,
@@ -95,7 +133,7 @@ absl::StatusOr<ImagePtr> Stage::Show(const proto::Version& version, File file) c
   if (!error) fs::rename(folder_ / kNewLink, folder_ / kLink, error);
   if (error) return FileError(error.value(), "write", folder_ / kLink);
   ClearAllBut(name);
-  return Whole(version, std::move(file));
+  return image;
 }
 
 // Whoever has an older version open keeps it.
@@ -105,7 +143,8 @@ void Stage::ClearAllBut(const std::string& name) const {
        entry.increment(error)) {
     const std::string found = entry->path().filename();
     std::error_code ignored;
-    if (found.starts_with(kOwn) && found != name && found != kLock && found != kFeed)
+    if (found.starts_with(kOwn) && found != name && found != SumsOf(name) && found != kLock &&
+        found != kFeed)
       fs::remove(entry->path(), ignored);
   }
 }

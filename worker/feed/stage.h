@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "worker/feed/image.h"
@@ -19,18 +20,23 @@ class Stage {
   static absl::StatusOr<Stage> InFolder(const std::filesystem::path& folder,
                                         const std::string& feed);
 
-  // The version that the last subscriber in this folder left, or null.
-  ImagePtr Recover() const;
+  // The version that the last subscriber in this folder left, or null. Every byte has been checked.
+  ImagePtr TakeRecovered() { return std::exchange(recovered_, nullptr); }
+  // Tells this host's readers that the feed has vouched for it.
+  static void Confirm(const Image& image);
+  void DropPartial() const;
   // Drops the one that was begun before.
   absl::StatusOr<File> Begin(const proto::Version& version) const;
   // For the file from Begin, once it is whole.
-  absl::StatusOr<ImagePtr> Show(const proto::Version& version, File file) const;
+  absl::StatusOr<ImagePtr> Show(const proto::Version& version, File file, BlockSums sums) const;
 
  private:
+  ImagePtr Recover() const;
   void ClearAllBut(const std::string& name) const;
 
   std::filesystem::path folder_;
   std::optional<File> lock_;
+  ImagePtr recovered_;
 };
 
 }  // namespace banyan

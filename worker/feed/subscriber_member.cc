@@ -16,7 +16,33 @@ SubscriberMember::SubscriberMember(MemberContext context, proto::Registration re
     : FeedMember(std::move(context), std::move(registration), proto::ROLE_SUBSCRIBER),
       stage_(std::move(stage)),
       on_version_(std::move(on_version)) {
-  if (const ImagePtr image = stage_.Recover()) images()[image->version().stamp()] = image;
+  if (const ImagePtr image = stage_.TakeRecovered()) {
+    unconfirmed_ = image->version().stamp();
+    images()[unconfirmed_] = image;
+  }
+}
+
+absl::Status SubscriberMember::OnOrder(const proto::FeedOrder& order, absl::Time /*now*/) {
+  if (const auto found = images().find(order.confirmed()); found != images().end()) {
+    unconfirmed_ = 0;
+    Stage::Confirm(*found->second);
+  }
+  return absl::OkStatus();
+}
+
+void SubscriberMember::Complete(proto::FeedRequest::Holdings& holdings) const {
+  for (proto::Holding& holding : *holdings.mutable_all())
+    holding.set_unconfirmed(holding.version().stamp() == unconfirmed_);
+}
+
+// A full disk may be where its last words are to go, so it makes room first.
+absl::Status SubscriberMember::GiveUp(const absl::Status& cause) {
+  partial_.reset();
+  stage_.DropPartial();
+  proto::FeedRequest request;
+  request.set_failure(cause.message());
+  Request(std::move(request));
+  return cause;
 }
 
 absl::StatusOr<ByteRanges> SubscriberMember::Expect(JobId delivery, const proto::Version& version) {
@@ -24,8 +50,9 @@ absl::StatusOr<ByteRanges> SubscriberMember::Expect(JobId delivery, const proto:
   if (images().contains(version.stamp())) return ByteRanges();
   if (!partial_ || partial_->version.stamp() != version.stamp()) {
     partial_.reset();
-    BANYAN_ASSIGN_OR_RETURN(File file, stage_.Begin(version));
-    partial_.emplace(version, std::move(file));
+    absl::StatusOr<File> file = stage_.Begin(version);
+    if (!file.ok()) return GiveUp(file.status());
+    partial_.emplace(version, *std::move(file), BlockSums(version.bytes()));
   }
   return partial_->ranges.Complement(version.bytes());
 }
@@ -49,7 +76,7 @@ void SubscriberMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
                     WithContext(bytes.status(), "the subscriber on " + node()));
   }
   if (const absl::Status status = Store(partial, frame.header.round, *bytes); !status.ok())
-    Finish(status, Dismissal(status));
+    Finish(GiveUp(status), Dismissal(status));
 }
 
 absl::StatusOr<Payload> SubscriberMember::Decode(const Frame& frame, uint64_t version_bytes) {
@@ -71,16 +98,27 @@ absl::StatusOr<Payload> SubscriberMember::Decode(const Frame& frame, uint64_t ve
 }
 
 absl::Status SubscriberMember::Store(Partial& partial, uint64_t offset, const Payload& bytes) {
-  BANYAN_RETURN_IF_ERROR(partial.file.Write(offset, {bytes.data(), bytes.size()}));
-  partial.ranges.Add({offset, offset + bytes.size()});
+  // A delivery brings what any of its subscribers lacks, so this one may have parts of the chunk.
+  const uint64_t end = offset + bytes.size();
+  for (uint64_t at = offset; at < end;) {
+    const ByteRanges::Range held = partial.ranges.From(at).value_or(ByteRanges::Range{end, end});
+    const std::span<const std::byte> fresh(bytes.data() + (at - offset),
+                                           std::min(held.first, end) - at);
+    BANYAN_RETURN_IF_ERROR(partial.file.Write(at, fresh));
+    partial.sums.Add(at, fresh);
+    at = held.end;
+  }
+  partial.ranges.Add({offset, end});
   partial.unsynced_bytes += bytes.size();
   if (partial.unsynced_bytes >= kSyncedAtOnce) {
     partial.unsynced_bytes = 0;
     partial.file.StartSync();
   }
   if (!partial.ranges.Covers({0, partial.version.bytes()})) return absl::OkStatus();
-  BANYAN_ASSIGN_OR_RETURN(const ImagePtr image,
-                          stage_.Show(partial.version, std::move(partial.file)));
+  BANYAN_ASSIGN_OR_RETURN(
+      const ImagePtr image,
+      stage_.Show(partial.version, std::move(partial.file), std::move(partial.sums)));
+  unconfirmed_ = 0;
   on_version_(*image, partial.received_bytes);
   images() = {{image->version().stamp(), image}};
   partial_.reset();

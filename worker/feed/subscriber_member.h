@@ -23,14 +23,14 @@ class SubscriberMember final : public FeedMember {
   struct Partial {
     proto::Version version;
     File file;
+    BlockSums sums;
     ByteRanges ranges;
     uint64_t received_bytes = 0;
     uint64_t unsynced_bytes = 0;
   };
 
-  absl::Status OnOrder(const proto::FeedOrder& /*order*/, absl::Time /*now*/) override {
-    return absl::OkStatus();
-  }
+  absl::Status OnOrder(const proto::FeedOrder& order, absl::Time now) override;
+  void Complete(proto::FeedRequest::Holdings& holdings) const override;
   absl::StatusOr<ByteRanges> Expect(JobId delivery, const proto::Version& version) override;
   bool occupied() const override { return false; }
   absl::Status OnTreeOpened(const TreePart& part) override;
@@ -38,10 +38,13 @@ class SubscriberMember final : public FeedMember {
 
   absl::StatusOr<Payload> Decode(const Frame& frame, uint64_t version_bytes);
   absl::Status Store(Partial& partial, uint64_t offset, const Payload& bytes);
+  // Tells the scheduler why it is about to end.
+  absl::Status GiveUp(const absl::Status& cause);
 
-  const Stage stage_;
+  Stage stage_;
   const OnVersion on_version_;
   JobId delivery_{};
+  uint64_t unconfirmed_ = 0;  // The stamp of the version that it found in its folder.
   std::optional<Partial> partial_;
 };
 

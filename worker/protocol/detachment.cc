@@ -5,12 +5,24 @@
 #include "base/status.h"
 
 namespace banyan {
+namespace {
+
+// Empty where the shard has served no round since it got its state.
+Turnout ReadTurnout(std::string_view bytes) {
+  const std::optional<Roll> roll = Roll::Take(bytes);
+  const std::optional<IndexSet> finishers = IndexSet::Decode(bytes);
+  if (!roll || !finishers) return {};
+  return {roll->Among(*finishers),
+          roll->Among(IndexSet::Range(0, kMaxWorkers)).Without(*finishers)};
+}
+
+}  // namespace
 
 absl::Time Detachment::Advance(absl::Time now) {
   if (fetch_ || !setup_.turns.waiting()) return absl::InfiniteFuture();
   const std::optional<IndexSet> lacking = setup_.turns.Lacking();
   if (!lacking) return now + absl::Milliseconds(1);
-  needs_trees_ |= lacking->empty();
+  needs_trees_ |= lacking->empty() || setup_.lossy;
   if (needs_trees_) return absl::InfiniteFuture();
   fetch_.emplace();
   Ask(wanted_ = *lacking);
@@ -44,8 +56,9 @@ absl::Status Detachment::OnFrame(const TreeKey& stream, const Frame& frame) {
   const bool agrees = fetch.shards_done++ == 0 || fetch.results.version == version;
   fetch.results.version = version;
   if (agrees && version != kInMidRound) {
+    if (stream.shard == 0) fetch.attendance = ReadTurnout(frame.payload.view());
     if (fetch.shards_done < frame.header.value) return absl::OkStatus();
-    BANYAN_RETURN_IF_ERROR(setup_.turns.OnFetched(fetch.results));
+    BANYAN_RETURN_IF_ERROR(setup_.turns.OnFetched(fetch.results, fetch.attendance));
   }
   EndFetch();
   return absl::OkStatus();

@@ -20,6 +20,8 @@ class Detachment {
     TurnTaker& turns;
     Copies& copies;
     Switchboard& board;
+    // Workers then hold other bits than the shards, so only the trees can answer a round.
+    bool lossy;
     std::function<void(proto::ClientMessage)> send;
   };
 
@@ -40,6 +42,7 @@ class Detachment {
  private:
   struct Fetch {
     Results results{.version = kInMidRound};
+    Turnout attendance;
     uint64_t ticket = 0;
     uint32_t shards_done = 0;
   };

@@ -21,6 +21,7 @@ void RoundMeter::Count(const Chunk& chunk, proto::Work::Bytes& bytes) {
 
 void RoundMeter::Stamp(const Model& model, absl::Time now) {
   if (moved_.empty()) return;
+  now += time_lost_;
   for (const uint32_t tensor : moved_) {
     if (const auto span = open_.tensors.find(tensor); span != open_.tensors.end()) {
       span->second.to = now;
@@ -60,6 +61,7 @@ void RoundMeter::Finish(uint64_t round, absl::Time began, const Marks& marks, ab
   work_.set_recent_compute_seconds(mean + (own.compute() + own.overlap() - mean) / weight);
   if (!tracing_) return;
   open_.round = round;
+  for (absl::Time& bound : bounds) bound += time_lost_;
   if (traces_.size() == kRoundsTraced) traces_.pop_front();
   traces_.push_back(std::exchange(open_, {}));
 }

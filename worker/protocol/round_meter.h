@@ -50,6 +50,8 @@ class RoundMeter {
 
   // From now on, keeps the timelines of the last few rounds.
   void StartTracing() { tracing_ = true; }
+  // Ranks' timelines lie side by side, so they are in real time, which is this far ahead.
+  void SetTimeLost(absl::Duration lost) { time_lost_ = lost; }
 
   void OnSent(const Chunk& chunk) { Count(chunk, *work_.mutable_up()); }
   void OnReceived(const Chunk& chunk) { Count(chunk, *work_.mutable_down()); }
@@ -67,6 +69,7 @@ class RoundMeter {
 
   proto::Work work_;
   bool tracing_ = false;
+  absl::Duration time_lost_;
   std::vector<uint32_t> moved_;  // Tensors.
   RoundTrace open_;
   std::deque<RoundTrace> traces_;

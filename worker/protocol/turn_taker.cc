@@ -81,15 +81,15 @@ absl::Status TurnTaker::Join(const RoundTerms& terms) {
 void TurnTaker::Conclude() {
   joined_.reset();
   const uint64_t finished = rounds().rounds_finished();
-  if (std::exchange(counted_, false)) return Answered(finished);
+  if (std::exchange(counted_, false)) return Answered(finished, Pace::attendance());
   Results listened = std::exchange(newest_, {finished});
   for (const auto& [tensor, mean] : rounds().heard())
     newest_.tensors[tensor] = {std::move(listened.tensors[tensor].copy), mean};
 }
 
-void TurnTaker::Answered(uint64_t version) {
+void TurnTaker::Answered(uint64_t version, const Turnout& attendance) {
   version_ = version;
-  attendance_ = rounds().caught_up() ? Pace::attendance() : Turnout();
+  attendance_ = attendance;
   if (turns_.front().late) ++late_;
   fetch_helps_ = true;
   turns_.pop_front();
@@ -97,8 +97,7 @@ void TurnTaker::Answered(uint64_t version) {
 
 absl::Status TurnTaker::ServeTurns() {
   const uint64_t finished = rounds().rounds_finished();
-  // The job has gone back to a checkpoint while this worker was detached.
-  if (finished < version()) version_ = finished;
+  if (finished < version()) return ProtocolError("the job has gone back, and nobody said so");
   while (!turns_.empty()) {
     Turn& turn = turns_.front();
     const uint64_t lag = finished - version();
@@ -118,7 +117,7 @@ absl::Status TurnTaker::ServeTurns() {
       break;
     }
     BANYAN_RETURN_IF_ERROR(newest_.Deliver(calls, copies_));
-    Answered(finished);
+    Answered(finished, Pace::attendance());
   }
   return absl::OkStatus();
 }
@@ -167,15 +166,15 @@ std::optional<IndexSet> TurnTaker::Lacking() const {
   return tensors;
 }
 
-absl::Status TurnTaker::OnFetched(const Results& fetched) {
+absl::Status TurnTaker::OnFetched(const Results& fetched, const Turnout& attendance) {
   if (turns_.empty() || !fetched.Covers(turns_.front().step->calls, copies_.model()))
     return absl::OkStatus();
-  // No round has ended since its last, so the job may be waiting for it.
-  fetch_helps_ = fetched.version > version();
+  // Where no round has ended since its last, the job may be waiting for it.
+  fetch_helps_ = fetched.version > version() && !attendance.throughout.empty();
   if (!fetch_helps_) return absl::OkStatus();
   BANYAN_RETURN_IF_ERROR(fetched.Deliver(turns_.front().step->calls, copies_));
   turns_.front().late = true;
-  Answered(fetched.version);
+  Answered(fetched.version, attendance);
   return absl::OkStatus();
 }
 

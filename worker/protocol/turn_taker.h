@@ -43,7 +43,7 @@ class TurnTaker final : public Pace {
   // While it is: the tensors whose values would answer its next round. Empty where only the trees
   // can, and nothing where it has no round to answer.
   std::optional<IndexSet> Lacking() const;
-  absl::Status OnFetched(const Results& fetched);
+  absl::Status OnFetched(const Results& fetched, const Turnout& attendance);
 
  private:
   struct Turn {
@@ -60,7 +60,7 @@ class TurnTaker final : public Pace {
   static Need NeedOf(const Turn& turn);
   absl::Status Join(const RoundTerms& terms);
   void Conclude();
-  void Answered(uint64_t version);
+  void Answered(uint64_t version, const Turnout& attendance);
   absl::Status ServeTurns();
   void Offer(const Turn& turn, uint64_t lag);
 

@@ -126,7 +126,8 @@ void WorkerMember::DropOut(const absl::Status& cause) {
   Finish(cause, absl::UnavailableError(Label() + " has dropped out"));
 }
 
-void WorkerMember::CheckStall(absl::Time now) {
+void WorkerMember::CheckStall(absl::Time real) {
+  const absl::Time now = clock().Read(real);
   if (failing() || now - moved_at_ < timeout_) return;
   if (!saves_.empty() && !barriers_.waiting() && !has_work()) {
     const absl::Status late = absl::DeadlineExceededError("no checkpoint was written within " +
@@ -236,6 +237,7 @@ void WorkerMember::OnDetached() {
     return OnRewind(status.message());
   detachment_ = std::make_unique<Detachment>(
       Detachment::Setup{FetchOf(JobId{job()}, rank_), *job_->turns(), job_->copies(), switchboard(),
+                        options_.compression() != "none" && options_.compression() != "lossless",
                         [this](proto::ClientMessage message) { Send(std::move(message)); }});
 }
 
@@ -272,6 +274,7 @@ void WorkerMember::OnFinished() {
 void WorkerMember::AddStanding(proto::Registration& registration) const {
   if (!standing_.has_charter() || !rounds_ || aside()) return;
   *registration.mutable_standing() = standing_;
+  registration.mutable_standing()->set_rounds(rounds_->rounds_finished());
   ToProto(rounds_->model(), *registration.mutable_standing()->mutable_model());
 }
 
@@ -346,6 +349,7 @@ Payload WorkerMember::PlaceChunk(const FrameHeader& header, Direct direct) {
 
 absl::Time WorkerMember::Advance(absl::Time now) {
   if (failing()) return absl::InfiniteFuture();
+  meter_.SetTimeLost(clock().lost());
   const absl::StatusOr<absl::Time> wake = AdvanceCalls(now);
   if (!wake.ok()) FailHere(wake.status());
   if (failing()) return absl::InfiniteFuture();
@@ -383,6 +387,7 @@ void WorkerMember::AnswerHalt() {
   owes_position_ = false;
   proto::ClientMessage message;
   message.mutable_position()->set_epoch(standing_.epoch());
+  message.mutable_position()->set_loaded_in(standing_.charter().loaded_in());
   if (rounds_) rounds_->Describe(*message.mutable_position());
   Send(std::move(message));
 }

@@ -44,9 +44,10 @@ class WorkerMember final : public Member {
   void Abort();
 
   // The caller has been waiting for a whole timeout. Fails the job, unless data moved meanwhile.
-  void CheckStall(absl::Time now);
+  void CheckStall(absl::Time real);
 
   bool keeps_checkpoints() const { return standing_.charter().checkpoints(); }
+  const proto::Charter& charter() const { return standing_.charter(); }
   bool joined_others() const { return standing_.charter().has_veterans(); }
   // Both are null before Declare, and after an error.
   const RoundQueue* rounds() const { return rounds_; }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "base/memory_limit.h"
 #include "base/status.h"
 #include "base/system.h"
 #include "base/text.h"
@@ -38,7 +39,7 @@ absl::Status CheckRows(const BenchPlan& plan) {
     return Invalid("--op rows checks its rows only in synchronous rounds");
   if (plan.bytes < 256 || plan.bytes > 256 * kMiB)
     return Invalid("with --op rows, --size must lie between 256 bytes and 256 MiB");
-  if (plan.keys == 0 || plan.keys > std::min<uint64_t>(UINT32_MAX, PhysicalMemoryBytes() / 8))
+  if (plan.keys == 0 || plan.keys > std::min<uint64_t>(UINT32_MAX, MemoryLimitBytes() / 8))
     return Invalid("--keys must be at least 1, with 8 bytes of this machine's memory for each");
   return absl::OkStatus();
 }
@@ -57,9 +58,9 @@ absl::StatusOr<BenchPlan> ReadPlan(const BenchOptions& options) {
     return Invalid("--buckets must lie between 1 and ", most_buckets);
   }
   const uint64_t needed = *bytes * (op == BenchOp::kStep ? 3 : 1);
-  if (needed > PhysicalMemoryBytes()) {
+  if (needed > MemoryLimitBytes()) {
     return Invalid("--size ", options.size, " needs ", FormatSize(needed),
-                   " of memory, and this machine has ", FormatSize(PhysicalMemoryBytes()));
+                   " of memory, and this process may use ", FormatSize(MemoryLimitBytes()));
   }
   BANYAN_ASSIGN_OR_RETURN(const uint32_t rank, Settings().Count("rank", "0"));
   BANYAN_ASSIGN_OR_RETURN(gpu::Device * device, gpu::OpenNamedDevice(options.device, rank));

@@ -90,11 +90,8 @@ absl::Status Driver::Run(Worker& worker, Workload& workload) {
 
 absl::Status Driver::RunRounds(Worker& worker, Workload& workload) {
   BANYAN_RETURN_IF_ERROR(workload.Declare());
-  if (worker.round() > 0) {
-    Log(absl::StrCat(
-        worker.round() < workload.rounds() ? "going on" : "warning: no round is left to run",
-        " after ", Counted(worker.round(), "round")));
-  }
+  if (worker.round() > 0 && worker.round() >= workload.rounds())
+    Log("warning: no round is left to run after " + Counted(worker.round(), "round"));
   grace_seconds_ = kSecondsToSave;
   // Of late. A round that takes several times as long is waiting for somebody.
   double longest = 0;

@@ -78,7 +78,7 @@ class LocalSteps:
         for name in self._buffers:
             tensors[name] = Tensor(model.get_buffer(name).data, group=1, exact=True, local=True)
         tensors[_WRITES] = Scratch(host_zeros(len(self._weights), 9))
-        self._job = Job(Settings.of(options))
+        self._job = Job(Settings.of(options) | {"resume": resume})
         self._worker = self._job.worker
         try:
             self._job.declare(tensors, [outer, Sgd(1)], resume=resume)

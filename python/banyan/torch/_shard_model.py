@@ -62,7 +62,7 @@ class ShardModel:
         self.loaded_steps: int | None = None
         self.is_open = True
 
-        self.job = Job(settings)
+        self.job = Job(settings | {"resume": resume})
         self.worker = self.job.worker
         try:
             self.buffers = Buffers(self.job, model, enabled=broadcast_buffers)

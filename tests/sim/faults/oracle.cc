@@ -71,7 +71,10 @@ const std::vector<float>& Oracle::Common(uint64_t rounds) {
   return common_[rounds];
 }
 
-Oracle::Choices Oracle::Means(TensorRole role, uint64_t round, const Turnout& turnout) const {
+// A job that has not asked for fewer workers gets means of all, whatever the library says of them.
+Oracle::Choices Oracle::Means(TensorRole role, uint64_t round, const Turnout& reported) const {
+  const Turnout turnout =
+      shape_.elastic() || rolls_ ? reported : Turnout{IndexSet::Range(0, workers_)};
   Choices means;
   for (uint32_t set = 1; set < 1U << workers_; ++set) {
     IndexSet ranks;
@@ -158,7 +161,7 @@ std::string Oracle::CheckSteady(bool stepped, uint64_t most_steps,
   return "";
 }
 
-// The results are those of the round before `version`. A fetch has no turnout.
+// The results are those of the round before `version`.
 std::string Oracle::CheckRelaxed(const Witness& witness, const Turnout& turnout,
                                  const Values& after) {
   const uint64_t round = witness.version - 1;

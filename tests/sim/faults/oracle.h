@@ -70,7 +70,7 @@ class Oracle {
 
   std::vector<float> Input(TensorRole role, uint64_t round, Rank rank, TensorRole size_of) const;
   const std::vector<float>& Common(uint64_t rounds);
-  Choices Means(TensorRole role, uint64_t round, const Turnout& turnout) const;
+  Choices Means(TensorRole role, uint64_t round, const Turnout& reported) const;
   std::string Compare(TensorRole role, std::span<const float> got, const Choices& choices) const;
 
   std::string CheckSteady(bool stepped, uint64_t most_steps, std::span<const float> common) const;

@@ -1,6 +1,7 @@
 // The fault simulator, on the real protocol code.
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 
 #include "tests/sim/faults/ordeal.h"
 
@@ -17,7 +18,7 @@ TEST_CASE(
     REQUIRE(verdict.problem.empty());
     for (const auto& [fault, times] : verdict.faults) faults[fault] += times;
   }
-  CHECK(faults.size() == 16);
+  CHECK(faults.size() == 26);
 }
 
 TEST_CASE("Under 500 more, with relaxed rounds, tables and moves, the staleness bound holds too") {
@@ -43,18 +44,25 @@ TEST_CASE("Under 100 more, switches replicate datagrams") {
   }
 }
 
+// When the protocol changes, tools/simulate names a new seed for each event.
 TEST_CASE("Rare schedules") {
-  // A fault falls while the job has no process at all.
-  CHECK(RunOrdeal(83568).problem.empty());
-  // A move comes straight after a load; a new scheduler does not know who has left a job that goes
-  // on; and all that a round counts are detached.
-  for (const uint64_t seed : {1'000'264, 1'000'284, 1'000'532, 1'012'048})
-    CHECK(RunOrdeal(seed).problem.empty());
-  // A scheduler comes back just as the job ends without it.
-  CHECK(RunOrdeal(85918).problem.empty());
-  CHECK(RunOrdeal(99029).problem.empty());
-  // A shard loses its standby while it is stopping.
-  CHECK(RunOrdeal(86035).problem.empty());
+  const auto [seed, event] = GENERATE(table<uint64_t, std::string>({
+      {504, "a fault while the job has no process"},
+      {11, "a fault while a server is stopping"},
+      {30, "a scheduler comes back to no worker"},
+      {87, "the shards save alone"},
+      {353, "a stale charter gives way"},
+      {1'001'734, "a stale charter gives way"},
+      {2639, "a stale shard finds a newer checkpoint"},
+      {1'000'162, "a stale shard finds a newer checkpoint"},
+      {1'000'010, "a move straight after a load"},
+      {1'000'004, "a member is set aside"},
+      {1'000'021, "a round starts over"},
+  }));
+  const Verdict verdict = RunOrdeal(seed);
+  CAPTURE(seed, event, verdict.problem);
+  CHECK(verdict.problem.empty());
+  CHECK(verdict.seen.contains(event));
 }
 
 TEST_CASE("A seed replays") {

@@ -33,13 +33,17 @@ int main(int argc, char** argv) {
   for (const int signal : {SIGABRT, SIGSEGV}) std::signal(signal, OnCrash);
   const auto print = [](std::string_view line) { std::cout << line << '\n' << std::flush; };
   banyan::sim::Verdict all;
+  std::map<std::string, uint64_t> first_seen;
   uint64_t failures = 0;
   for (uint64_t seed = first; seed < first + count; ++seed) {
     LastWords() = absl::StrFormat("seed %d crashed\n", seed);
     const banyan::sim::Verdict verdict =
         count == 1 ? banyan::sim::RunOrdeal(seed, print) : banyan::sim::RunOrdeal(seed);
     for (const auto& [fault, times] : verdict.faults) all.faults[fault] += times;
-    for (const auto& [event, times] : verdict.seen) all.faults["seen: " + event] += times;
+    for (const auto& [event, times] : verdict.seen) {
+      all.seen[event] += times;
+      first_seen.try_emplace(event, seed);
+    }
     all.rounds += verdict.rounds;
     all.fingerprint ^= verdict.fingerprint;
     if (verdict.problem.empty()) continue;
@@ -47,6 +51,8 @@ int main(int argc, char** argv) {
     print(absl::StrFormat("seed %d failed: %s", seed, verdict.problem));
   }
   for (const auto& [fault, times] : all.faults) print(absl::StrFormat("%8d  %s", times, fault));
+  for (const auto& [event, times] : all.seen)
+    print(absl::StrFormat("%8d  seen: %s, first with seed %d", times, event, first_seen[event]));
   print(absl::StrFormat("seeds %d to %d: %d rounds, %d failed, fingerprint %08x", first,
                         first + count - 1, all.rounds, failures, all.fingerprint));
   return failures == 0 ? 0 : 1;

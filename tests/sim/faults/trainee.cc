@@ -20,10 +20,19 @@ Completion Trainee::Then(void (Trainee::*next)(), absl::Duration pause) {
     if (!status.ok())
       training_.log(absl::StrCat("rank ", setup_.rank, " is rewound: ", status.message()));
     if (const Pace* pace = process_->worker().pace()) {
+      if (next == &Trainee::OnDeclared || (next == &Trainee::OnRoundDone && status.ok())) {
+        const uint64_t loaded_in = process_->worker().charter().loaded_in();
+        if (std::exchange(loaded_in_, loaded_in) != loaded_in && next == &Trainee::OnRoundDone &&
+            training_.restarts[loaded_in] < had_)
+          Report("the job has lost rounds that it had, and it was not told");
+        had_ = pace->version();
+      }
       turnout_ = pace->attendance();
       version_ = pace->version();
       seen_lineage_ = lineage;
       if (next == &Trainee::OnDeclared) round_ = process_->worker().next_round();
+      if (next == &Trainee::OnRoundDone && status.ok() && fetching && turnout_.throughout.empty())
+        Report("it is detached, and its attendance is empty");
       if (next == &Trainee::OnRoundDone && lineage == training_.lineage)
         training_.finished = std::max(training_.finished, version_);
     }

@@ -21,6 +21,7 @@ struct Training {
   uint64_t finished = 0;             // The most rounds that any has, since the job last went back.
   uint64_t saved = 0;                // The most that any has been told are in a checkpoint.
   std::map<Rank, uint64_t> ended;    // The most rounds that each has.
+  std::map<uint64_t, uint64_t> restarts;  // The round of each load, by its epoch.
   std::map<std::string, int> seen;
   std::function<void()> on_round;  // One is about to make its calls.
   std::function<void(std::string_view)> log;
@@ -38,6 +39,7 @@ class Trainee {
   absl::Time finished_at() const { return finished_at_; }
 
   uint64_t lineage = 0;
+  bool fetching = false;  // It is detached, and the shards are sending it values.
 
  private:
   // Runs `next` a moment after the call has succeeded, and meanwhile watches for a stall as a
@@ -69,6 +71,8 @@ class Trainee {
   std::vector<float> rows_;
   Turnout turnout_;
   uint64_t seen_lineage_ = 0;
+  uint64_t had_ = 0;         // The version of its last results.
+  uint64_t loaded_in_ = 0;   // As in the charter under which it got them.
   std::vector<Call> calls_;  // Yet to be made, last first.
 };
 

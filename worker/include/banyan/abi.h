@@ -115,6 +115,8 @@ bool banyan_keeps_checkpoints(const banyan_worker* worker) noexcept;
 bool banyan_is_awaited(banyan_worker* worker) noexcept;
 // It fails where a launcher's variables give a rank or a number of ranks, and not both.
 banyan_handle* banyan_check_launcher() noexcept;
+// The function of RFC 7748, on 32 bytes each. It returns false for a point of small order.
+bool banyan_x25519(const char* scalar, const char* point, char* result) noexcept;
 
 banyan_handle* banyan_set_optimizer(banyan_worker* worker, size_t group,
                                     const banyan_optimizer* optimizer) noexcept;
@@ -144,7 +146,11 @@ banyan_handle* banyan_open_publisher(const char* const* settings, size_t count,
                                      banyan_publisher** publisher) noexcept;
 banyan_handle* banyan_publish(banyan_publisher* publisher, const banyan_slice* slices, size_t count,
                               bool numbered, uint64_t* number) noexcept;
-banyan_handle* banyan_await_subscribers(banyan_publisher* publisher) noexcept;
+// In place of banyan_publish, at a rank that cannot give its share.
+void banyan_pass_version(banyan_publisher* publisher, const char* why, size_t size) noexcept;
+// `replicas` gives how many must have the last version, if `counted`, and is set to how many do.
+banyan_handle* banyan_await_subscribers(banyan_publisher* publisher, bool counted,
+                                        uint32_t* replicas) noexcept;
 void banyan_destroy_publisher(banyan_publisher* publisher) noexcept;
 }
 #pragma GCC visibility pop

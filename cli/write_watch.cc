@@ -1,0 +1,39 @@
+#include "cli/write_watch.h"
+
+#include <sys/inotify.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+
+#include "model/file.h"
+
+namespace banyan {
+
+absl::StatusOr<WriteWatch> WriteWatch::Start(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const std::filesystem::path file =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+  Descriptor events(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+  if (events.get() < 0 ||
+      inotify_add_watch(events.get(), file.parent_path().c_str(),
+                        IN_MODIFY | IN_CLOSE_WRITE | IN_MOVED_TO | IN_DELETE) < 0)
+    return FileError(errno, "watch", path);
+  return WriteWatch(std::move(events), file.filename());
+}
+
+bool WriteWatch::IsBeingWritten() {
+  alignas(inotify_event) std::array<char, 4096> buffer{};
+  for (ssize_t bytes = 0; (bytes = read(events_.get(), buffer.data(), buffer.size())) > 0;) {
+    for (const char* at = buffer.data(); at < buffer.data() + bytes;) {
+      const auto* event = reinterpret_cast<const inotify_event*>(at);
+      // After an overflow, the closing may be among the events that were lost.
+      if ((event->mask & IN_Q_OVERFLOW) != 0 || (event->len > 0 && name_ == event->name))
+        writing_ = (event->mask & IN_MODIFY) != 0;
+      at += sizeof(inotify_event) + event->len;
+    }
+  }
+  return writing_;
+}
+
+}  // namespace banyan

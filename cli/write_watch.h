@@ -1,0 +1,28 @@
+// Tells whether a program on this host has written to a file, and has yet to close it.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "net/io/descriptor.h"
+
+namespace banyan {
+
+class WriteWatch {
+ public:
+  // It sees the writes from now on, also to a later file of that name.
+  static absl::StatusOr<WriteWatch> Start(const std::filesystem::path& path);
+
+  bool IsBeingWritten();
+
+ private:
+  WriteWatch(Descriptor events, std::string name)
+      : events_(std::move(events)), name_(std::move(name)) {}
+
+  Descriptor events_;
+  std::string name_;
+  bool writing_ = false;
+};
+
+}  // namespace banyan

@@ -1,0 +1,75 @@
+#include "server/checkpoint/folder.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+#include "base/status.h"
+#include "model/file.h"
+#include "server/checkpoint/format.h"
+
+namespace banyan {
+
+namespace fs = std::filesystem;
+
+absl::Status PrepareFolder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) return FileError(error.value(), "make", folder);
+  if (access(folder.c_str(), R_OK | W_OK | X_OK) != 0) return FileError(errno, "write in", folder);
+
+  // A disk that is full may have room by the time of a checkpoint, and a running job may clear the
+  // probe away.
+  std::string probe = folder / absl::StrCat(kHiddenPrefix, "probe-XXXXXX");
+  if (mkdtemp(probe.data()) == nullptr) return absl::OkStatus();
+  const std::string renamed = probe + "-renamed";
+  const int refusal = rename(probe.c_str(), renamed.c_str()) == 0 ? 0 : errno;
+  fs::remove(refusal == 0 ? renamed : probe, error);
+  if (refusal == 0 || refusal == ENOENT || refusal == ENOSPC || refusal == EDQUOT)
+    return absl::OkStatus();
+  return WithContext(FileError(refusal, "rename a folder in", folder),
+                     "checkpoints need a file system that renames folders");
+}
+
+void ShareWithWriters(const fs::path& folder, const fs::path& within) {
+  using enum fs::perms;
+  std::error_code ignored;
+  const fs::perms given = fs::status(folder, ignored).permissions();
+  fs::perms shared = owner_all | (given & set_gid);
+  // Anybody may write in a folder such as /tmp, which says nothing of trust.
+  if ((given & sticky_bit) == none) {
+    if ((given & group_write) != none) shared |= group_all;
+    if ((given & others_write) != none) shared |= others_all;
+  }
+  if (!fs::is_directory(within, ignored))
+    shared &= ~(set_gid | owner_exec | group_exec | others_exec);
+  fs::permissions(within, shared, ignored);
+}
+
+void RemoveHidden(const fs::path& folder, absl::FunctionRef<bool(const std::string&)> doomed) {
+  std::error_code error;
+  std::vector<fs::path> leftovers;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.starts_with(kHiddenPrefix) && doomed(name)) leftovers.push_back(entry->path());
+  }
+  for (const fs::path& path : leftovers) fs::remove_all(path, error);
+}
+
+// A disk that is full or failing shows when the next checkpoint is written.
+void TidyFolder(const fs::path& folder, uint64_t rounds) {
+  RemoveHidden(folder, [](const std::string& /*name*/) { return true; });
+  std::error_code error;
+  for (const uint64_t newer : ListCheckpoints(folder).value_or(std::vector<uint64_t>())) {
+    if (newer <= rounds) break;
+    fs::path aside = folder / ("damaged-" + FolderName(newer));
+    while (fs::exists(aside, error)) aside += "+";
+    fs::rename(folder / FolderName(newer), aside, error);
+  }
+}
+
+}  // namespace banyan

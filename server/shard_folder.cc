@@ -1,0 +1,139 @@
+// The part of Shard that deals with the checkpoint folder: claiming it, loading from it, and saving
+// to it when the scheduler is away.
+#include <utility>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "model/model_proto.h"
+#include "net/control/messages.h"
+#include "net/control/registration.h"
+#include "server/shard.h"
+
+namespace banyan {
+
+Archivist::Then Shard::Step(bool again, std::function<void()> next) {
+  return [this, again, next = std::move(next), order = orders_](const absl::Status& status) {
+    if (order != orders_ || failing()) return;
+    if (status.ok()) return next();
+    again ? Resign(status) : FailHere(status);
+  };
+}
+
+void Shard::Resign(const absl::Status& cause) {
+  proto::ClientMessage message;
+  ToProto(cause, *message.mutable_unfit());
+  Send(std::move(message));
+}
+
+void Shard::OnClaim(const proto::Claim& claim) {
+  ++orders_;
+  archivist_.set_run(claim.job());
+  const Archivist::Then answer =
+      Step(claim.again(), [this, epoch = claim.epoch()] { SendReady(epoch); });
+  if (!claim.again()) return archivist_.Claim(std::min(FolderLease::kTerm, timeout() / 2), answer);
+  archivist_.Inspect(Step(true, [this, answer] { archivist_.Reclaim(answer); }));
+}
+
+absl::Status Shard::OnLoad(const proto::Load& load) {
+  if (load.shard() >= static_cast<uint32_t>(load.shares_size()))
+    return ProtocolError("the scheduler named no shard");
+  ++orders_;
+  LetGo();
+  BANYAN_ASSIGN_OR_RETURN(model_, FromProto(load.model()));
+  archivist_.set_run(load.job());
+  const auto take = [this, epoch = load.epoch(),
+                     order = orders_](absl::StatusOr<Archivist::Loaded> loaded) {
+    if (order != orders_) return;
+    if (absl::Status status = OnLoaded(epoch, std::move(loaded)); !status.ok()) FailHere(status);
+  };
+  archivist_.Inspect(Step(load.again(), [this, take, below = load.below(),
+                                         options = StoreOptions(load.shard(), load.shares())] {
+    inspected_ = true;
+    archivist_.Load(options, below, take);
+  }));
+  return absl::OkStatus();
+}
+
+absl::Status Shard::OnLoaded(uint64_t epoch, absl::StatusOr<Archivist::Loaded> loaded) {
+  if (!loaded.ok()) return loaded.status();
+  BANYAN_ASSIGN_OR_RETURN(custody_, Hold(std::move(loaded->replica), epoch));
+  if (!loaded->checkpoint.empty() && custody_->replica().store().shard() == 0)
+    options_.log("loaded the checkpoint " + Printable(loaded->checkpoint));
+  proto::ClientMessage message;
+  *message.mutable_loaded()->mutable_position() = Position();
+  message.mutable_loaded()->set_checkpoint(loaded->checkpoint);
+  Send(std::move(message));
+  return absl::OkStatus();
+}
+
+void Shard::KeepFolder(bool lead) {
+  if (!archivist_.has_folder()) return;
+  archivist_.set_run(standing_.charter().job());
+  // One that holds a shard's state is worth more than its folder.
+  if (!std::exchange(inspected_, true)) {
+    archivist_.Inspect([this](const absl::Status& status) {
+      if (!status.ok() && !saves()) Resign(status);
+    });
+  }
+  if (!lead) return archivist_.Release();
+  archivist_.Reclaim([this](const absl::Status& status) {
+    if (!status.ok()) options_.log(absl::StrCat("warning: ", status.message()));
+  });
+}
+
+void Shard::Doubt() {
+  archivist_.FindNewest([this, order = orders_](uint64_t newest) {
+    if (order != orders_) return;
+    doubting_ = false;
+    if (!custody_ || newest <= custody_->replica().rounds()) return;
+    options_.log(absl::StrCat("the job has gone on without this server, to a checkpoint of ",
+                              Counted(newest, "round")));
+    LetGo();
+  });
+}
+
+bool Shard::saves() const {
+  const proto::Charter& charter = standing_.charter();
+  return charter.checkpoints() && custody_ &&
+         std::ranges::any_of(charter.shards(), [&](const proto::Seat& seat) {
+           return seat.holder() == identity() && seat.since() == custody_->since();
+         });
+}
+
+absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
+  if (doom_ && !absence()) Fail(*doom_);
+  // Other shards may have saved and gone by the time that a scheduler is back.
+  const bool concluding = job_over_ && stranding_ && stranding_->saving;
+  if (!concluding && (!absence() || !saves() || (trees_whole_ && !stopping_))) {
+    stranding_.reset();
+    return absl::InfiniteFuture();
+  }
+  if (!stranding_) stranding_ = std::make_shared<Stranding>(Stranding{now});
+  // A scheduler that is restarted soon does it better, since it can have all shards agree on a
+  // round.
+  const absl::Time due = stranding_->since + std::min(kTimeToDrain, timeout() / 2);
+  if (now < due && !doom_) return due;
+
+  if (!std::exchange(stranding_->saving, true)) {
+    Replica& replica = custody_->replica();
+    const proto::Charter& charter = standing_.charter();
+    proto::Save save;
+    save.set_rounds(replica.rounds());
+    save.set_ticket(charter.job() ^ charter.author() ^ charter.epoch());
+    save.set_within_next(CanSaveMidRound(charter.options(), !model_.tables.empty()));
+    const absl::Duration patience = (job_over_ ? timeout() : kTimeToDrain) / 3;
+    const auto note = [this, stranding = stranding_, save](const absl::Status& saved) {
+      const std::string what = "checkpoint of " + Counted(save.rounds(), "round");
+      options_.log(saved.ok() ? "the scheduler is away, and the shards have written the " + what
+                              : absl::StrCat("warning: no ", what, ": ", saved.message()));
+      stranding->saved = WithContext(saved, "the scheduler is away");
+    };
+    BANYAN_RETURN_IF_ERROR(archivist_.SaveAlone(save, replica, patience, note));
+  }
+  const std::optional<absl::Status>& saved = stranding_->saved;
+  if (saved && doom_) Finish(*doom_);
+  if (saved && saved->ok() && job_over_) Finish(absl::OkStatus(), JobOver());
+  return absl::InfiniteFuture();
+}
+
+}  // namespace banyan
