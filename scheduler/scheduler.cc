@@ -125,7 +125,8 @@ absl::Status Scheduler::Authenticate(Peer& peer, const proto::Hello& hello) {
         cluster_.key.given()
             ? "it refuses this process, whose BANYAN_TOKEN is missing or wrong"
             : "it has no BANYAN_TOKEN, so it takes only processes that have none either, of its "
-              "own user and with its home folder; set the same BANYAN_TOKEN for both");
+              "own user, with its home folder and without --insecure; set the same BANYAN_TOKEN "
+              "for both");
   }
   if (peers_.size() - strangers_.size() >= kMaxSessions) {
     return absl::ResourceExhaustedError(

@@ -102,7 +102,11 @@ std::string DmlcScheduler() {
                                              : absl::StrCat("[", host, "]:", port);
 }
 
+constexpr std::string_view kMeetsAt = "at ";
+
 }  // namespace
+
+bool MayChangeOnRestart(std::string_view launch) { return launch.starts_with(kMeetsAt); }
 
 std::string LaunchIdentity() {
   if (std::getenv("TORCHELASTIC_RUN_ID") == nullptr)
@@ -114,7 +118,10 @@ std::string LaunchIdentity() {
   const size_t attempt = errors.rfind("/attempt_");
   if (attempt != std::string::npos && FirstOf({"GROUP_WORLD_SIZE"}) == "1")
     return errors.substr(0, attempt);
-  return absl::StrCat(FirstOf({"MASTER_ADDR"}), ":", FirstOf({"MASTER_PORT"}));
+  // The other hosts then know the first by another name.
+  const std::string master = FirstOf({"MASTER_ADDR"});
+  if (master == "localhost" || master.starts_with("127.")) return "";
+  return absl::StrCat(kMeetsAt, master, ":", FirstOf({"MASTER_PORT"}));
 }
 
 absl::Status CheckLauncher() { return FindPlace().status(); }

@@ -15,6 +15,8 @@ std::string FromLauncher(std::string_view setting);
 // The same at all ranks and attempts of one launch, and different for other launches as far as the
 // launcher's variables tell them apart. It is empty without a launcher.
 std::string LaunchIdentity();
+// Whether the identity is only the place where the ranks meet, which torchrun may choose anew.
+bool MayChangeOnRestart(std::string_view launch);
 
 // Fails where the variables show a launcher, and do not give both this process's rank and the
 // number of ranks. Such a process must never take itself for a job of one.

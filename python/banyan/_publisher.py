@@ -183,6 +183,9 @@ def _own(value: Array, name: str) -> Iterator[Array | Slice]:
 
 
 def _plain(name: str, given: Array | Slice) -> tuple[str, str, list[int], int, _native.Array]:
+    if not isinstance(name, str):
+        raise InvalidArgumentError(f"a tensor's name must be text, not {name!r}")
+    name.encode()  # It raises for a lone surrogate.
     array = given.rows if isinstance(given, Slice) else given
     dtype = str(array.dtype).removeprefix("torch.") if is_torch(array) else None
     if dtype is not None:
@@ -200,7 +203,7 @@ def _plain(name: str, given: Array | Slice) -> tuple[str, str, list[int], int, _
     stored, size = _TYPES[dtype]
     if not isinstance(given, Slice):
         return name, stored, view.shape, 0, view
-    shape = list(given.shape)
-    if given.first_row < 0 or (0 not in view.shape and view.shape[1:] != shape[1:]):
-        raise refusal(name, f"{view.shape} from row {given.first_row} are no rows of {shape}")
-    return name, stored, shape, given.first_row * math.prod(shape[1:]) * size, view
+    shape, first_row = [*map(operator.index, given.shape)], operator.index(given.first_row)
+    if first_row < 0 or (0 not in view.shape and view.shape[1:] != shape[1:]):
+        raise refusal(name, f"{view.shape} from row {first_row} are no rows of {shape}")
+    return name, stored, shape, first_row * math.prod(shape[1:]) * size, view

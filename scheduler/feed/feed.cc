@@ -80,11 +80,6 @@ absl::Status Feed::OnRequest(const Peer& from, const proto::FeedRequest& request
 }
 
 void Feed::OnOffer(Participant& member, proto::FeedRequest::Offer offer) {
-  // A new process in an old one's rank begins to count where the others are.
-  for (const auto& other : Publishers()) {
-    if (other->has_committed && !member.has_committed && !offer.repeated())
-      offer.set_turn(std::max(offer.turn(), other->next_turn));
-  }
   member.offer = std::move(offer);
   DropStaleOffers();
   Commit();
@@ -107,17 +102,22 @@ absl::Status Feed::OnHoldings(Participant& member, const proto::FeedRequest::Hol
 // They would otherwise be joined with the other ranks' shares of the next version.
 void Feed::DropStaleOffers() {
   const Participants ranks = Publishers();
-  const auto turn_of = [](const auto& member) {
-    return member->offer ? member->offer->turn() : member->next_turn;
+  uint64_t veterans_turn = 0;
+  for (const auto& member : ranks) {
+    if (member->has_committed) veterans_turn = std::max(veterans_turn, member->next_turn);
+  }
+  const auto turn_of = [&](const auto& member) {
+    if (!member->offer) return member->next_turn;
+    // A new process in an old one's rank begins to count where the others are.
+    const bool novice = !member->has_committed && !member->offer->repeated();
+    return std::max(member->offer->turn(), novice ? veterans_turn : 0);
   };
   const auto ahead = std::ranges::max(ranks, {}, turn_of);
   for (const auto& member : ranks) {
-    std::optional<proto::FeedRequest::Offer>& offer = member->offer;
-    if (!offer || offer->turn() >= turn_of(ahead)) continue;
-    if (offer->has_number() && IsYetToCome(offer->number(), *ahead)) {
-      offer->set_turn(turn_of(ahead));
+    const std::optional<proto::FeedRequest::Offer>& offer = member->offer;
+    if (!offer || turn_of(member) >= turn_of(ahead) ||
+        (offer->has_number() && IsYetToCome(offer->number(), *ahead)))
       continue;
-    }
     if (offer->repeated() && ahead->why_passed.empty()) {
       member->offer.reset();
       proto::FeedOrder order;
@@ -175,7 +175,8 @@ void Feed::Commit() {
   const absl::StatusOr<VersionLayout> layout = LayOutVersion(offers);
   proto::FeedOrder::Committed& committed = *order.mutable_committed();
   ToProto(layout.status(), *committed.mutable_error());
-  committed.set_turn(offers.front().turn());
+  committed.set_turn(
+      std::ranges::max_element(offers, {}, &proto::FeedRequest::Offer::turn)->turn());
   for (const auto& member : ranks) {
     member->next_turn = committed.turn() + 1;
     member->has_committed |= layout.ok();
@@ -364,8 +365,7 @@ proto::FeedOrder::Reach Feed::Reach(const std::optional<proto::Version>& newest)
     behind.push_back(absl::StrCat(all - kMostNamed, " more are behind"));
   }
   if (awaited > 0 && casualties_.empty() && !trouble_.empty()) behind.push_back(trouble_);
-  reach.set_behind(holders == 0 && behind.empty() ? "it has no subscriber"
-                                                  : absl::StrJoin(behind, "; "));
+  reach.set_behind(absl::StrJoin(behind, "; "));
   return reach;
 }
 
@@ -391,7 +391,9 @@ void Feed::Describe(proto::Status::Feed& out) const {
   out.set_name(name_);
   if (const std::optional<proto::Version> newest = Newest()) {
     out.set_version(newest->number());
-    out.set_detail(Reach(newest).behind());
+    const proto::FeedOrder::Reach reach = Reach(newest);
+    out.set_detail(reach.behind().empty() && !reach.everywhere() ? "it has no subscriber"
+                                                                 : reach.behind());
   }
   for (const auto& [id, member] : members_) {
     proto::Status::Member& described = *out.add_members();

@@ -81,9 +81,8 @@ absl::Status Job::Superseded(uint32_t attempt) const {
       absl::StrCat("this attempt of job ", Quoted(name()), " was superseded by attempt ", attempt));
 }
 
-// A launch's retry may look like another launch, where the launcher has moved to another host.
 bool Job::IsUnrelated(const proto::Registration& worker) const {
-  return job_.roster.IsOfOtherLaunch(worker) && !worker.inherits() && worker.attempt() == 0 &&
+  return job_.roster.IsOfOtherLaunch(worker) && !worker.inherits() &&
          job_.roster.workers().empty() && job_.chartered();
 }
 

@@ -1,5 +1,6 @@
 #include "server/checkpoint/folder.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -41,8 +42,11 @@ void ShareWithWriters(const fs::path& folder, const fs::path& within) {
   fs::perms shared = owner_all | (given & set_gid);
   // Anybody may write in a folder such as /tmp, which says nothing of trust.
   if ((given & sticky_bit) == none) {
-    if ((given & group_write) != none) shared |= group_all;
-    if ((given & others_write) != none) shared |= others_all;
+    struct stat facts{};
+    if ((given & group_write) != none && stat(folder.c_str(), &facts) == 0 &&
+        lchown(within.c_str(), static_cast<uid_t>(-1), facts.st_gid) == 0)
+      shared |= group_all;
+    if ((given & others_write) != none) shared |= group_all | others_all;
   }
   if (!fs::is_directory(within, ignored))
     shared &= ~(set_gid | owner_exec | group_exec | others_exec);

@@ -53,6 +53,9 @@ std::optional<FolderOwner> FolderOwner::Read(const fs::path& folder) {
 }
 
 absl::Status CheckOwner(const fs::path& folder, uint64_t run) {
+  if (const absl::Status readable = File::Open(folder / kOwnerName).status();
+      !absl::IsNotFound(readable))
+    BANYAN_RETURN_IF_ERROR(readable);
   const FolderOwner owner = FolderOwner::Read(folder).value_or(FolderOwner());
   if (owner.run == 0 || owner.run == run) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(
@@ -88,8 +91,10 @@ absl::Status FolderLease::Acquire(uint64_t run, absl::Duration waited, absl::Dur
   fs::create_directories(folder_, ignored);
   own_.run = run;
   own_.mount = MountOf(folder_);
-  BANYAN_ASSIGN_OR_RETURN(File opened, File::Edit(folder_ / kOwnerName));
-  const File& file = file_.emplace(std::move(opened));
+  absl::StatusOr<File> opened = File::Edit(folder_ / kOwnerName);
+  // Another user's file keeps this run out only if it names another.
+  if (!opened.ok()) return CheckOwner(folder_, run).ok() ? Replace() : opened.status();
+  const File& file = file_.emplace(*std::move(opened));
   const bool locked = file.IsLockedElsewhere();
   const FolderOwner owner = FolderOwner::Read(folder_).value_or(FolderOwner());
   if (owner.run == run && locked) return Replace();
@@ -101,7 +106,9 @@ absl::Status FolderLease::Acquire(uint64_t run, absl::Duration waited, absl::Dur
   const std::string use = absl::StrCat(Printable(folder_.native()), " is in use by a running job, ",
                                        Quoted(owner.job), " on ", Printable(owner.host));
   if (lives && waited >= patience)
-    return absl::FailedPreconditionError(use + "; give each job a --checkpoint-dir of its own");
+    return absl::FailedPreconditionError(use +
+                                         "; give each job a --checkpoint-dir of its own, or remove "
+                                         ".owner there if that host has crashed");
   if (lives || (may_live && waited < kTerm) || !file.IsAt(folder_ / kOwnerName))
     return absl::UnavailableError(use);
   ShareWithWriters(folder_, folder_ / kOwnerName);

@@ -194,7 +194,7 @@ TEST_CASE("Another launch neither supersedes a running one nor inherits from a d
   CHECK_THAT(own.err(), ContainsSubstring("from the state that its shards hold"));
 
   own.Signal(SIGKILL);
-  const Process& other = launch("third", 0);
+  const Process& other = launch("second", 2);
   REQUIRE(GoesOn(other));
   CHECK(RoundsOf(other).front() == 0);
 }

@@ -3,6 +3,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -229,6 +230,32 @@ def test_a_publisher_goes_on_after_a_timeout_and_with_a_new_process_in_a_rank(da
 
     both = multiprocessing.get_context("fork").Barrier(2)
     run_ranks(body, "ab")
+
+
+def test_ranks_may_open_a_feed_again_one_after_the_other(daemons):
+    def body(rank):
+        first = banyan.Publisher("f")
+        first.publish({})
+        if rank == 1:
+            reopened.wait(60)
+        first.close(flush=False)
+        second = banyan.Publisher("f")
+        if rank == 0:
+            threading.Timer(0.2, reopened.set).start()
+        return [second.publish({}) for _ in range(2)]
+
+    reopened = multiprocessing.get_context("fork").Event()
+    numbers = run_ranks(body, "ab")
+    assert numbers[0] == numbers[1]
+
+
+def test_a_version_is_safe_once_its_subscribers_have_taken_it_and_gone(daemons, tmp_path):
+    with banyan.Publisher("f", timeout=5) as publisher:
+        publisher.publish({"w": np.ones(1)})
+        with banyan.Subscriber("f", staging=tmp_path) as reader:
+            reader.receive()
+        eventually(lambda: not daemons.status()["feeds"][0]["subscribers"])
+        assert publisher.flush() == 0
 
 
 def test_numbers_pair_the_calls_after_a_timeout_at_one_rank(daemons):

@@ -60,6 +60,7 @@ void PublisherMember::OnAdmitted() {
 
 absl::Status PublisherMember::OnOrder(const proto::FeedOrder& order, absl::Time /*now*/) {
   if (order.has_reach()) reach_ = order.reach();
+  if (reach_.everywhere()) delivered_ = reach_.stamp();
   if (order.has_awaited()) awaited_ranks_ = order.awaited();
   if (!committed_ || (!order.has_committed() && !order.lost())) return absl::OkStatus();
   proto::FeedOrder::Committed committed = order.committed();
@@ -109,11 +110,12 @@ absl::Time PublisherMember::Advance(absl::Time now) {
   moved_at_ = moved_at_.value_or(now);
   if (now < *moved_at_ + timeout()) return std::min(wake, *moved_at_ + timeout());
   if (reached_) {
-    const std::string count =
-        replicas_ ? absl::StrCat(reach_.replicas(), " of ", *replicas_, " subscribers have it",
-                                 reach_.behind().empty() ? "" : "; ")
+    std::string why =
+        replicas_ ? absl::StrCat(reach_.replicas(), " of ", *replicas_, " subscribers have it")
                   : "";
-    std::exchange(reached_, nullptr)(Late("has not been delivered", count + reach_.behind()));
+    absl::StrAppend(&why, why.empty() || reach_.behind().empty() ? "" : "; ", reach_.behind());
+    std::exchange(reached_, nullptr)(
+        Late("has not been delivered", why.empty() ? "it has no subscriber" : why));
   } else if (absence()) {
     Answer(LateOffer());
   } else if (!std::exchange(withdrawn_, true)) {
@@ -127,6 +129,8 @@ absl::Time PublisherMember::Advance(absl::Time now) {
 
 bool PublisherMember::Reached() const {
   if (last_stamp_ == 0) return true;
+  // Its subscribers may have taken it and gone.
+  if (!replicas_ && delivered_ >= last_stamp_ && reach_.behind().empty()) return true;
   return reach_.stamp() >= last_stamp_ &&
          (replicas_ ? reach_.replicas() >= *replicas_ : reach_.everywhere());
 }

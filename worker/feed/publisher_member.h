@@ -57,6 +57,7 @@ class PublisherMember final : public FeedMember {
   bool withdrawn_ = false;
   uint64_t last_number_ = 0;
   uint64_t last_stamp_ = 0;
+  uint64_t delivered_ = 0;  // The stamp of the newest version that has been everywhere.
   bool last_is_lost_ = false;
   uint64_t sent_bytes_ = 0;
   std::optional<absl::Time> moved_at_;
