@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import socket
 import subprocess
+import sys
 import time
 import traceback
 from multiprocessing.connection import wait
@@ -60,6 +61,9 @@ def run_ranks(body, hosts):
     def main(rank, pipe):
         os.environ.update(RANK=str(rank), WORLD_SIZE=str(len(hosts)), BANYAN_NODE=hosts[rank])
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+        if (torch := sys.modules.get("torch")) is not None:
+            # PyTorch makes its thread pool anew after a fork, and aborts if two threads do at once.
+            torch.set_num_threads(torch.get_num_threads())
         try:
             pipe.send((None, body(rank)))
         except BaseException:
