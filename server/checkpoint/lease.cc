@@ -94,7 +94,7 @@ absl::Status FolderLease::Acquire(uint64_t run, absl::Duration waited, absl::Dur
   absl::StatusOr<File> opened = File::Edit(folder_ / kOwnerName);
   // Another user's file keeps this run out only if it names another.
   if (!opened.ok()) return CheckOwner(folder_, run).ok() ? Replace() : opened.status();
-  const File& file = file_.emplace(*std::move(opened));
+  File& file = file_.emplace(*std::move(opened));
   const bool locked = file.IsLockedElsewhere();
   const FolderOwner owner = FolderOwner::Read(folder_).value_or(FolderOwner());
   if (owner.run == run && locked) return Replace();
@@ -113,7 +113,7 @@ absl::Status FolderLease::Acquire(uint64_t run, absl::Duration waited, absl::Dur
     return absl::UnavailableError(use);
   ShareWithWriters(folder_, folder_ / kOwnerName);
   // A full disk must not keep a job from going on, and an empty file keeps nobody out.
-  return Write(absl::Now()).ok() ? absl::OkStatus() : file_->Resize(0);
+  return Write(absl::Now()).ok() ? absl::OkStatus() : file.Resize(0);
 }
 
 // A lead that has frozen keeps its lock, so its successor puts another file in that one's place.
@@ -150,8 +150,7 @@ void FolderLease::Renew(const std::stop_token& stop) {
     if (!FolderOwner::Read(folder_)) {
       // Somebody has removed the folder, which the next checkpoint would make again.
       if (!Acquire(own_.run, kTerm, absl::ZeroDuration()).ok()) file_.reset();
-    } else if (file_ && IsHeld()) {
-      Write(absl::Now()).IgnoreError();
+    } else if (IsHeld() && Write(absl::Now()).ok() && file_) {
       file_->Sync().IgnoreError();
     }
   }
