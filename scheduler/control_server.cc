@@ -1,5 +1,6 @@
 #include "scheduler/control_server.h"
 
+#include <grpcpp/generic/callback_generic_service.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
@@ -43,6 +44,31 @@ class Acknowledgement final : public grpc::ServerBidiReactor<proto::Empty, proto
 
  private:
   void OnDone() override { delete this; }
+};
+
+// Answers gRPC's health check with SERVING. Its own service would read what strangers send.
+class HealthAnswer final : public grpc::ServerGenericBidiReactor {
+ public:
+  explicit HealthAnswer(std::string_view method) {
+    if (method == "/grpc.health.v1.Health/Check") {
+      StartWriteAndFinish(&serving_, {}, grpc::Status::OK);
+    } else {
+      Finish({grpc::StatusCode::UNIMPLEMENTED, ""});
+    }
+  }
+
+ private:
+  void OnDone() override { delete this; }
+
+  const grpc::Slice bytes_{std::string("\x08\x01")};
+  const grpc::ByteBuffer serving_{&bytes_, 1};
+};
+
+class HealthService final : public grpc::CallbackGenericService {
+  grpc::ServerGenericBidiReactor* CreateReactor(
+      grpc::GenericCallbackServerContext* context) override {
+    return new HealthAnswer(context->method());
+  }
 };
 
 // One session. gRPC holds it until OnDone, and the event loop for as long as it has work for it.
@@ -155,6 +181,7 @@ class ControlServer::Service final : public proto::Control::CallbackService {
   }
 
   Scheduler* scheduler = nullptr;
+  const std::unique_ptr<grpc::CallbackGenericService> health = std::make_unique<HealthService>();
   std::unique_ptr<grpc::Server> server;
   absl::flat_hash_map<MemberId, std::shared_ptr<ServerSession>> sessions;  // The loop's alone.
 
@@ -185,7 +212,6 @@ absl::StatusOr<uint16_t> ControlServer::Listen(const HostPort& bind, Scheduler& 
   service_->scheduler = &scheduler;
   const std::string address = JoinHostPort(bind.host, bind.port);
   int port = 0;
-  // It would read what strangers send.
   grpc::EnableDefaultHealthCheckService(false);
   grpc::ServerBuilder builder;
   builder.AddListeningPort(address, Credentials(tls), &port);
@@ -199,6 +225,7 @@ absl::StatusOr<uint16_t> ControlServer::Listen(const HostPort& bind, Scheduler& 
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 10'000);
   builder.SetMaxReceiveMessageSize(kMaxControlMessageBytes);
   builder.RegisterService(service_.get());
+  builder.RegisterCallbackGenericService(service_->health.get());
   service_->server = builder.BuildAndStart();
   if (!service_->server || port == 0) return CannotListen(bind);
   return static_cast<uint16_t>(port);
