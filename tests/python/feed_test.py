@@ -184,11 +184,15 @@ def test_a_version_fails_at_all_ranks_and_the_next_is_of_one_step(daemons, tmp_p
             with pytest.raises(ValueError, match="'w': ranks 0 and 1 give it different values"):
                 publisher.publish({"w": np.full(2, rank)})
             assert publisher.publish({"w": banyan.Slice(np.full(1, 3), (2,), rank)}) == 1
-            return value_of(reader.receive())
+            publisher.flush(replicas=2)
+            version = reader.receive()
+            both.wait(60)
+            return value_of(version)
 
     def rank_one(rank):
         return {"bad": None} if rank == 1 else {}
 
+    both = multiprocessing.get_context("fork").Barrier(2)
     assert run_ranks(body, "ab") == [[3, 3]] * 2
 
 
@@ -201,6 +205,7 @@ def test_ranks_may_list_tensors_that_take_collectives_in_any_order(daemons, tmp_
         with banyan.Subscriber("f", staging=tmp_path) as reader, banyan.Publisher("f") as publisher:
             publisher.publish(dict(sorted(parts.items(), key=lambda x: x[0], reverse=rank == 1)))
             assert raw(reader.receive().tensors()) == raw(whole.items())
+            distributed.barrier()
 
     run_ranks(body, "ab")
 

@@ -22,6 +22,12 @@ from support import EXAMPLES, output_of, run_ranks, torchrun
 WAYS = ["hook", "optimizer"]
 
 
+@pytest.fixture(autouse=True)
+def plain_cpu(monkeypatch):
+    """Trainer resumes on "cpu:0", which PyTorch 2.8 cannot load to, with or without Banyan."""
+    monkeypatch.setenv("ACCELERATE_TORCH_DEVICE", "cpu")
+
+
 def tiny_gpt():
     transformers.set_seed(0)
     return GPT2LMHeadModel(GPT2Config(vocab_size=50, n_positions=8, n_embd=16, n_layer=2, n_head=2))

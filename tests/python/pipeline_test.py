@@ -21,6 +21,9 @@ from support import EXAMPLES, output_of, run_ranks
 EXAMPLE = EXAMPLES / "pipeline.py"
 # Later tests fork this process, and OpenMP hangs in a child once it has had threads.
 torch.set_num_threads(1)
+runs_the_example = pytest.mark.skipif(
+    torch.__version__ < "2.13", reason="the example uses PyTorch 2.13's pipelining"
+)
 
 
 def column(profile, key, size=0):
@@ -144,6 +147,7 @@ def plan(profile, folder, *flags):
     return folder / "plan.json"
 
 
+@runs_the_example
 def test_the_example_has_the_losses_of_one_process_under_torchrun(spawn, alone, tmp_path):
     file = plan(alone[0], tmp_path, "--hosts=gpu[0-3]", "--replicas=2")
     torchrun = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=4")
@@ -163,6 +167,7 @@ def awkward_model():
     return nn.Sequential(*layers), lambda size: (torch.randn(size, 4), torch.randint(4, (size,)))
 
 
+@runs_the_example
 def test_stages_may_work_in_place_and_pass_views_and_tuples(tmp_path):
     model = f"--model={__name__}:awkward_model"
     expected = losses(run_ranks(lambda _: example(model, "--batch=48"), "a")[0])
@@ -175,6 +180,7 @@ def test_stages_may_work_in_place_and_pass_views_and_tuples(tmp_path):
     assert losses(output) == pytest.approx(expected, abs=1e-4)
 
 
+@runs_the_example
 @pytest.mark.parametrize("schedule", ["gpipe", "1f1b"])
 def test_each_stage_is_a_job_on_its_planned_hosts(daemons, alone, tmp_path, schedule):
     file = plan(
