@@ -21,9 +21,9 @@ RUN --mount=type=cache,target=/root/.cache/banyan \
     python3 -m venv /opt/banyan-python && \
     /opt/banyan-python/bin/pip install --no-cache-dir '/source[torch]'
 
-# PyTorch, with `import banyan` and the `banyan` command.
+# PyTorch, with `import banyan` and the `banyan` command. The overlay torchrun-rdma runs nft.
 FROM base AS pytorch
-RUN apt-get update && apt-get install -y --no-install-recommends python3 && rm -rf /var/lib/apt/lists/*
+RUN apt-get update && apt-get install -y --no-install-recommends nftables python3 && rm -rf /var/lib/apt/lists/*
 COPY --from=build-pytorch /opt/banyan-python /opt/banyan-python
 COPY examples /opt/banyan/examples
 ENV PATH=/opt/banyan-python/bin:/usr/bin:/bin

@@ -39,6 +39,9 @@ class Kubelet:
         fields[f"metadata.annotations['{INDEX}']"] = str(index)
         pod = workload["spec"]["template"]["spec"]
         for spec in pod.get("initContainers", []) + pod["containers"]:
+            if spec not in pod["containers"] and "restartPolicy" not in spec:
+                subprocess.run(spec["command"], check=True)
+                continue
             paths = {"/opt/banyan/examples": str(EXAMPLES)} | {
                 mount["mountPath"]: self._volume(pod, mount["name"], ip)
                 for mount in spec.get("volumeMounts", [])

@@ -3,7 +3,9 @@
 import json
 import secrets
 import signal
+import socket
 import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -78,9 +80,15 @@ def check_pod(workload, services):
         assert container["resources"]["requests"].keys() >= {"cpu", "memory"}
         has_card = any("rdma" in name for name in container["resources"].get("limits", {}))
         capabilities = container["securityContext"]["capabilities"]
+        if container["name"] == "firewall":
+            assert capabilities == {"drop": ["ALL"], "add": ["NET_ADMIN"]}
+            assert container["image"] == pod["containers"][0]["image"]
+            continue
         assert capabilities == {"drop": ["ALL"]} | ({"add": ["IPC_LOCK"]} if has_card else {})
         assert (pod["securityContext"]["runAsUser"] == 0) == has_card
-        assert pod.get("hostNetwork", False) == has_card
+        attached = "k8s.v1.cni.cncf.io/networks" in template["metadata"].get("annotations", {})
+        assert (pod.get("hostNetwork", False) != attached) == has_card
+        assert not (pod.get("hostNetwork") and "torchrun" in " ".join(container["command"]))
     if workload["kind"] == "Job":
         assert {"medium": "Memory"}.items() <= next(
             each["emptyDir"] for each in pod["volumes"] if each["name"] == "shm"
@@ -141,3 +149,31 @@ def test_the_job_runs_to_its_end(kubectl, overlay, spawn, tmp_path, monkeypatch)
     for each in daemons:
         each.process.send_signal(signal.SIGTERM)
         assert each.process.wait(PATIENCE_S) == 0, each.process.stderr.read()
+
+
+def test_the_rdma_network_does_not_reach_the_store(kubectl, spawn):
+    (job,) = (each for each in apply(kubectl, "overlays/torchrun-rdma") if each["kind"] == "Job")
+    firewall = job["spec"]["template"]["spec"]["initContainers"][0]
+    store = "import socket, time; s = socket.create_server(('', 29400)); print(); time.sleep(600)"
+    pod = spawn("unshare", "--net", sys.executable, "-uc", store)
+    pod.stdout.readline()
+    inside = ["nsenter", f"--net=/proc/{pod.pid}/ns/net"]
+    subnets = {"eth0": "10.1.0", "net1": "10.2.0"}
+    for name, subnet in subnets.items():
+        for command in (
+            f"ip link add to-{name} up type veth peer name {name} netns {pod.pid}",
+            f"ip address add {subnet}.1/24 dev to-{name}",
+            f"{' '.join(inside)} ip address add {subnet}.2/24 dev {name}",
+            f"{' '.join(inside)} ip link set {name} up",
+        ):
+            subprocess.run(command.split(), check=True)
+
+    def is_reached(name):
+        with socket.socket() as probe:
+            probe.settimeout(1)
+            return probe.connect_ex((f"{subnets[name]}.2", 29400)) == 0
+
+    eventually(lambda: is_reached("eth0") and is_reached("net1"))
+    subprocess.run(inside + firewall["command"], check=True)
+    assert is_reached("eth0")
+    assert not is_reached("net1")
