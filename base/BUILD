@@ -16,6 +16,7 @@ banyan_library(
         "status.h",
         "system.h",
         "text.h",
+        "turn_budget.h",
         "units.h",
     ],
     visibility = ["//visibility:public"],

@@ -226,8 +226,7 @@ Monitor::Watch::~Watch() { subject_.Point(nullptr, nullptr, nullptr); }
 
 absl::Status RunViewerKey() {
   BANYAN_ASSIGN_OR_RETURN(const ClusterKey key,
-                          ClusterKey::Choose(Settings().Text("token"), true, nullptr));
-  if (!key.given()) return Invalid("BANYAN_TOKEN is not set, and without it no key is needed");
+                          ClusterKey::Choose(Settings().Text("token"), false, nullptr));
   PrintLine(ViewerKey(key));
   return absl::OkStatus();
 }

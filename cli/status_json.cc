@@ -56,6 +56,7 @@ Json MemberJson(const proto::Status::Member& member) {
                {"streams", report.streams()},
                {"connections", report.connections()},
                {"buffer_bytes", report.buffer_bytes()},
+               {"longest_turn_s", report.longest_turn_seconds()},
                {"sent_bytes", report.traffic().sent_bytes()},
                {"received_bytes", report.traffic().received_bytes()},
                {"sent_tensor_bytes", report.traffic().sent_tensor_bytes()},

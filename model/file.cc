@@ -125,12 +125,19 @@ absl::Status File::Write(uint64_t offset, std::span<const std::byte> bytes) cons
 
 void File::StartSync() const { sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
 
+absl::Status File::AwaitStartedSync() const {
+  if (sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE) == 0 || errno == ENOSYS)
+    return absl::OkStatus();
+  return FileError(errno, "write", name_);
+}
+
 bool File::IsLockedElsewhere() const {
   return flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
-absl::Status File::MarkInUse() const {
-  const struct flock whole{.l_type = F_RDLCK, .l_whence = SEEK_SET};
+absl::Status File::MarkInUse(bool in_use) const {
+  const struct flock whole{.l_type = static_cast<int16_t>(in_use ? F_RDLCK : F_UNLCK),
+                           .l_whence = SEEK_SET};
   return fcntl(descriptor_, F_OFD_SETLK, &whole) == 0 ? absl::OkStatus()
                                                       : FileError(errno, "lock", name_);
 }

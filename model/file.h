@@ -39,12 +39,14 @@ class File {
   absl::Status Resize(uint64_t size);
   // Has the disk start on what has been written, so that Sync has little left to do.
   void StartSync() const;
+  // Waits for what it has started on. Sync will not report the same error again.
+  absl::Status AwaitStartedSync() const;
   absl::Status Sync() const;
   // Whether another process has the lock. Otherwise this one has it, for as long as the file is
   // open.
   bool IsLockedElsewhere() const;
-  // Takes a shared lock that others can ask about without taking one, for as long as it is open.
-  absl::Status MarkInUse() const;
+  // Takes or drops a shared lock that others can ask about without taking one. Closing drops it.
+  absl::Status MarkInUse(bool in_use) const;
   // Whether it has been neither removed nor replaced there.
   bool IsAt(const std::filesystem::path& path) const;
   // Differs once anybody has written to the file.

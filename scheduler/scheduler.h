@@ -66,7 +66,7 @@ class Scheduler {
   proto::Status Status() const;
   // `then` runs in a later Poll, once the members have reported afresh.
   void WithOverview(absl::Time real, std::function<void(Overview)> then);
-  // For a scheduler that is about to go, since no checkpoint is written without one.
+  // For a scheduler that is about to go. Without one, shards save only when their job ends.
   void SaveAll(absl::Time real);
   bool AnyIsSaving() const;
 

@@ -134,8 +134,14 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
   std::vector<PeerPtr> idle;
   const bool stranger = job && registration.has_standing() && job->id() != id;
   if ((stranger && job->assembled()) || (Find(id) && Find(id) != job)) {
-    return absl::AbortedError(
+    const absl::Status why = absl::AbortedError(
         absl::StrCat("job ", Quoted(name), " has been started anew without this process"));
+    if (peer->role() != proto::ROLE_SHARD) return why;
+    proto::SchedulerMessage message;
+    message.mutable_ended()->set_displaced(true);
+    ToProto(why, *message.mutable_ended()->mutable_error());
+    cluster_.outlet.Send(peer->id, std::move(message));
+    return absl::OkStatus();
   }
   if (stranger) {
     idle = job->TakeIdleMembers();

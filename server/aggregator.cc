@@ -54,6 +54,7 @@ absl::Status Aggregator::OnStart(const Frame& start) {
   chunks_.assign(schedule().size(), {});
   lanes_.assign(rates_[shard_].size(), {});
   open_lanes_ = lanes_.size() * lane_count_;
+  open_row_lanes_ = lanes_.size();
   return absl::OkStatus();
 }
 
@@ -107,6 +108,8 @@ absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
     return outlet_.Apply(std::move(frame));
   }
 
+  // Credits bound the work on dense copies, but a compressed one may be far smaller than its chunk.
+  if (frame.header.codec != Codec::kDense) replica_.budget().Spend(chunk.count * sizeof(float));
   BANYAN_ASSIGN_OR_RETURN(EncodedChunk value, replica_.codec().Decode(chunk, frame));
   frame.payload = {};  // So that the sum may take its place.
   const ChunkMean::Shape shape{replica_.model().tensors[chunk.tensor].type, chunk.count, &ranks_,
@@ -127,21 +130,63 @@ absl::Status Aggregator::OnEnd(uint32_t tree, const Frame& frame) {
   LaneState& state = lanes_[tree][lane];
   state.ended.Add(frame.ranks);
   state.pulls.Add(*pulls);
+  if (!std::exchange(state.sweep_due, true)) chores_.Push({Chore::Kind::kSweep, tree, lane});
+  return absl::OkStatus();
+}
 
+absl::Status Aggregator::Advance() {
+  while (!replica_.budget().spent() && (merging_ || !chores_.empty()))
+    BANYAN_RETURN_IF_ERROR(chores_.empty() ? MergeRows() : Do(chores_.Pop()));
+  return absl::OkStatus();
+}
+
+absl::Status Aggregator::Do(const Chore& chore) {
+  const auto [kind, tree, lane, id] = chore;
+  switch (kind) {
+    case Chore::Kind::kSweep:
+      Sweep(tree, lane);
+      return absl::OkStatus();
+    case Chore::Kind::kSettle: {
+      const auto mean = summing_.find(id);
+      if (mean == summing_.end() || !mean->second.Settle(lanes_[tree][lane].ended))
+        return absl::OkStatus();
+      return Complete(id, summing_.extract(mean).mapped());
+    }
+    case Chore::Kind::kClose:
+      return Close(tree, lane);
+    case Chore::Kind::kAsk:
+      return outlet_.Apply(UpdateOf(UpdateKind::kAsk, 0, id));
+    default:
+      return Finish(tree, lane, {});
+  }
+}
+
+void Aggregator::Sweep(uint32_t tree, uint32_t lane) {
+  LaneState& state = lanes_[tree][lane];
+  state.sweep_due = false;
   // Sorted, so that a simulated run does not depend on the hash table's order.
-  std::vector<ChunkId> settled;
-  for (auto& [id, mean] : summing_) {
-    if (BelongsTo(id, tree, lane) && mean.Settle(state.ended)) settled.push_back(id);
+  std::vector<ChunkId> open;
+  for (const auto& [id, mean] : summing_) {
+    if (BelongsTo(id, tree, lane)) open.push_back(id);
   }
-  std::ranges::sort(settled);
-  for (const ChunkId id : settled)
-    BANYAN_RETURN_IF_ERROR(Complete(id, summing_.extract(id).mapped()));
-  if (state.ended != ranks_) return absl::OkStatus();
-  if (IsForRows(lane)) {
-    const auto ended = [&](const auto& lanes) { return lanes[lane].ended == ranks_; };
-    return std::ranges::all_of(lanes_, ended) ? BeginMerge() : absl::OkStatus();
+  std::ranges::sort(open);
+  for (const ChunkId id : open) chores_.Push({Chore::Kind::kSettle, tree, lane, id});
+  if (state.ended == ranks_) chores_.Push({Chore::Kind::kClose, tree, lane});
+}
+
+absl::Status Aggregator::Close(uint32_t tree, uint32_t lane) {
+  if (!IsForRows(lane)) {
+    return replica_.AfterUpdates([this, tree, lane] {
+      AskForPulled(tree, lane);
+      return absl::OkStatus();
+    });
   }
-  return replica_.AfterUpdates([this, tree, lane] { return FinishLane(tree, lane); });
+  // A worker's rows are spread over all trees.
+  if (--open_row_lanes_ > 0) return absl::OkStatus();
+  if (rows_.empty()) return FinishRows();
+  rows_.BeginMerge(roll_, ranks_);
+  merging_ = true;
+  return absl::OkStatus();
 }
 
 absl::Status Aggregator::Complete(ChunkId id, ChunkMean& mean) {
@@ -154,39 +199,29 @@ absl::Status Aggregator::Complete(ChunkId id, ChunkMean& mean) {
 }
 
 // Only now is it certain that the pulled tensors which nobody pushed keep their values.
-absl::Status Aggregator::FinishLane(uint32_t tree, uint32_t lane) {
+void Aggregator::AskForPulled(uint32_t tree, uint32_t lane) {
   for (const IndexSet::Run& run : lanes_[tree][lane].pulls.runs()) {
     for (uint32_t tensor = run.begin; tensor < run.end; ++tensor) {
       if (replica_.model().tensors[tensor].priority != lane) continue;
       for (const ChunkId id : schedule().ChunksOf(tensor)) {
-        if (!BelongsTo(id, tree, lane) || replica_.Answered(id)) continue;
-        BANYAN_RETURN_IF_ERROR(outlet_.Apply(UpdateOf(UpdateKind::kAsk, 0, id)));
+        if (BelongsTo(id, tree, lane) && !replica_.Answered(id))
+          chores_.Push({Chore::Kind::kAsk, tree, lane, id});
       }
     }
   }
-  return Finish(tree, lane, {});
-}
-
-// A worker's rows are spread over all trees.
-absl::Status Aggregator::BeginMerge() {
-  if (rows_.empty()) return FinishRows();
-  rows_.BeginMerge(roll_, ranks_);
-  merging_ = true;
-  return absl::OkStatus();
+  chores_.Push({Chore::Kind::kFinish, tree, lane});
 }
 
 // In a repair, the rows may have had their step.
-absl::StatusOr<bool> Aggregator::Advance() {
-  if (!merging_) return false;
+absl::Status Aggregator::MergeRows() {
   const auto apply = [&](Frame update) {
     return replica_.rows_stepped() ? absl::OkStatus() : outlet_.Apply(std::move(update));
   };
-  BANYAN_RETURN_IF_ERROR(rows_.Merge(replica_.store().turn_bytes(), apply));
+  BANYAN_RETURN_IF_ERROR(rows_.Merge(replica_.budget(), apply));
   merging_ = !rows_.empty();
-  if (merging_) return true;
+  if (merging_) return absl::OkStatus();
   BANYAN_RETURN_IF_ERROR(apply(UpdateOf(UpdateKind::kStepRows, 0)));
-  BANYAN_RETURN_IF_ERROR(replica_.AfterUpdates([this] { return FinishRows(); }));
-  return !replica_.idle();
+  return replica_.AfterUpdates([this] { return FinishRows(); });
 }
 
 absl::Status Aggregator::FinishRows() {

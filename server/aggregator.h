@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "net/wire/ring_queue.h"
 #include "server/chunk_mean.h"
 #include "server/replica.h"
 #include "server/row_sums.h"
@@ -38,8 +39,8 @@ class Aggregator {
   absl::Status OnStart(const Frame& start);
   absl::Status OnUp(uint32_t tree, Frame frame);
   absl::Status OnEnd(uint32_t tree, const Frame& frame);
-  // Goes on with the merge of a round's rows. Returns whether there is more to do.
-  absl::StatusOr<bool> Advance();
+  // Does what the workers' ends have made possible, until the turn's budget is spent.
+  absl::Status Advance();
 
  private:
   struct ChunkState {
@@ -53,6 +54,22 @@ class Aggregator {
     IndexSet ended;
     IndexSet pulls;
     uint64_t up_bytes = 0;
+    bool sweep_due = false;
+  };
+  // One worker's end may complete every chunk of the model, so what follows from it is queued.
+  struct Chore {
+    enum class Kind : uint8_t {
+      kSweep,   // Queues a kSettle for each of the lane's open sums, and after the last end a
+                // kClose.
+      kSettle,  // Completes a chunk, if only workers that have ended are missing from it.
+      kClose,   // Begins the merge of rows, or queues the two below.
+      kAsk,     // Sends a chunk that is pulled and was not pushed.
+      kFinish,
+    };
+    Kind kind = Kind::kSweep;
+    uint32_t tree = 0;
+    uint32_t lane = 0;
+    ChunkId chunk = 0;
   };
 
   const ChunkSchedule& schedule() const { return replica_.schedule(); }
@@ -65,8 +82,11 @@ class Aggregator {
   bool BelongsTo(ChunkId id, uint32_t tree, uint32_t lane) const;
   absl::Status CheckChunk(uint32_t tree, const Frame& frame) const;
   absl::Status Complete(ChunkId id, ChunkMean& mean);
-  absl::Status FinishLane(uint32_t tree, uint32_t lane);
-  absl::Status BeginMerge();
+  absl::Status Do(const Chore& chore);
+  void Sweep(uint32_t tree, uint32_t lane);
+  absl::Status Close(uint32_t tree, uint32_t lane);
+  void AskForPulled(uint32_t tree, uint32_t lane);
+  absl::Status MergeRows();
   absl::Status FinishRows();
   absl::Status Finish(uint32_t tree, uint32_t lane, Payload full_tables);
 
@@ -85,6 +105,8 @@ class Aggregator {
   std::vector<ChunkState> chunks_;
   std::vector<std::array<LaneState, kMaxLanes>> lanes_;  // By tree.
   size_t open_lanes_ = 0;
+  size_t open_row_lanes_ = 0;
+  RingQueue<Chore> chores_;
   absl::flat_hash_map<ChunkId, ChunkMean> summing_;
   RowSums rows_{replica_.model(), pool_};
   bool merging_ = false;

@@ -5,6 +5,12 @@
 #include "base/status.h"
 
 namespace banyan {
+namespace {
+
+// Beyond this, a standby applies its updates at once, which keeps it from reading more.
+constexpr uint64_t kMostArrivedBytes = 16 * kMiB;
+
+}  // namespace
 
 void Custody::Describe(proto::Position& position) const {
   replica_.Describe(position);
@@ -34,6 +40,11 @@ absl::Status Custody::AddStandby(const TreeKey& stream, std::function<void()> th
   });
 }
 
+void Custody::Tell(const IndexSet& tensors, const TreeKey& stream) {
+  readouts_.push_back(replica_.Read(
+      tensors, [this, stream](Frame update) { board_.Submit(stream, std::move(update)); }));
+}
+
 void Custody::Follow(const TreeKey& stream) {
   stream_ = stream;
   follows_ = true;
@@ -48,8 +59,24 @@ absl::Status Custody::OnStreamFrame(const Frame& frame) {
     if (copying() && followed_ == updates_) std::exchange(on_copied_, nullptr)();
     return absl::OkStatus();
   }
-  const auto kind = UpdateKind{frame.header.kind};
-  BANYAN_RETURN_IF_ERROR(replica_.Apply(frame));
+  arrivals_.Push(frame);
+  arrived_bytes_ += frame.payload.size();
+  return ApplyArrivals();
+}
+
+absl::Status Custody::ApplyArrivals() {
+  while (!arrivals_.empty() && (arrived_bytes_ > kMostArrivedBytes ||
+                                (!board_.budget().spent() && !replica_.stepping()))) {
+    const Frame update = arrivals_.Pop();
+    arrived_bytes_ -= update.payload.size();
+    BANYAN_RETURN_IF_ERROR(ApplyArrival(update));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Custody::ApplyArrival(const Frame& update) {
+  const auto kind = UpdateKind{update.header.kind};
+  BANYAN_RETURN_IF_ERROR(replica_.Apply(update));
   if (kind == UpdateKind::kWhole && stream_) since_ = stream_->epoch;
   if (kind != UpdateKind::kComplete) {
     ++followed_;
@@ -66,12 +93,23 @@ void Custody::CutStream() {
   if (stream_) board_.Abandon(stream_->job);
   stream_.reset();
   follows_ = broken_ = false;
-  updates_ = followed_ = acknowledged_ = 0;
+  updates_ = followed_ = acknowledged_ = arrived_bytes_ = 0;
+  arrivals_.Clear();
   on_copied_ = nullptr;
 }
 
 absl::StatusOr<absl::Time> Custody::Advance(absl::Time now) {
-  absl::StatusOr<absl::Time> wake = replica_.Advance(now);
+  while (telling()) {
+    BANYAN_ASSIGN_OR_RETURN(const bool ended, readouts_.front().Advance(board_.budget(), pool_));
+    if (!ended) break;
+    readouts_.pop_front();
+  }
+  BANYAN_ASSIGN_OR_RETURN(absl::Time wake, replica_.Advance(now));
+  if (!arrivals_.empty()) {
+    BANYAN_RETURN_IF_ERROR(ApplyArrivals());
+    // Those may have given a GPU more to do.
+    BANYAN_ASSIGN_OR_RETURN(wake, replica_.Advance(now));
+  }
   if (follows_ && stream_ && !replica_.writing() &&
       std::exchange(acknowledged_, followed_) != followed_) {
     board_.Submit(*stream_, {{.type = FrameType::kFollowed, .round = followed_}});

@@ -5,6 +5,7 @@
 // never behind any worker, and can take over in the middle of a round.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <optional>
 
@@ -18,7 +19,10 @@ class Custody final : private Replica::Observer {
  public:
   // `since` is 0 for a standby, whose state has yet to come.
   Custody(Replica::Setup setup, uint64_t since, BufferPool& pool, Switchboard& board)
-      : board_(board), since_(since), replica_(std::move(setup), pool, board.encoder(), *this) {}
+      : board_(board),
+        pool_(pool),
+        since_(since),
+        replica_(std::move(setup), pool, board.encoder(), board.budget(), *this) {}
   ~Custody() { CutStream(); }
 
   Replica& replica() { return replica_; }
@@ -34,6 +38,10 @@ class Custody final : private Replica::Observer {
   uint64_t followed() const { return stream_ ? followed_ : UINT64_MAX; }
   // The stream has been opened. `then` runs once the standby has the whole state.
   absl::Status AddStandby(const TreeKey& stream, std::function<void()> then);
+  // Sends a detached worker these tensors' values.
+  void Tell(const IndexSet& tensors, const TreeKey& stream);
+  // Until they have been copied, no chunk may be applied.
+  bool telling() const { return !readouts_.empty(); }
 
   // A standby's side.
   void Follow(const TreeKey& stream);
@@ -47,6 +55,7 @@ class Custody final : private Replica::Observer {
   void OnStreamBroken() { broken_ = true; }
   void CutStream();
 
+  bool idle() const { return replica_.idle() && !telling(); }
   // Returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now);
 
@@ -56,8 +65,11 @@ class Custody final : private Replica::Observer {
     results_.Add({.frame = std::move(frame), .updates = updates_});
   }
   void SendUpdate(Frame update);
+  absl::Status ApplyArrivals();
+  absl::Status ApplyArrival(const Frame& update);
 
   Switchboard& board_;
+  BufferPool& pool_;
   uint64_t since_;
   ResultLog results_;
   std::optional<TreeKey> stream_;
@@ -67,7 +79,11 @@ class Custody final : private Replica::Observer {
   uint64_t followed_ = 0;
   uint64_t acknowledged_ = 0;
   std::function<void()> on_copied_;
+  // A standby's updates that wait for a turn. A few bytes may stand for a whole chunk's step.
+  RingQueue<Frame> arrivals_;
+  uint64_t arrived_bytes_ = 0;
   Replica replica_;
+  std::deque<Readout> readouts_;
 };
 
 }  // namespace banyan

@@ -6,12 +6,6 @@
 #include "base/status.h"
 
 namespace banyan {
-namespace {
-
-// More in one turn would keep the server from its streams and its scheduler.
-constexpr uint64_t kMostCopiedInTurn = 16 * kMiB;
-
-}  // namespace
 
 Move::~Move() {
   for (const JobId stream : streams_) board_.Abandon(stream);
@@ -53,7 +47,8 @@ absl::Status Move::Take(uint32_t source, const Frame& update) {
   const auto intake = intakes_.find(source);
   if (intake == intakes_.end() || update.header.type != FrameType::kUpdate)
     return ProtocolError("state came from a shard that has none for this one");
-  if (UpdateKind{update.header.kind} != UpdateKind::kWhole) return intake->second.Take(update);
+  if (UpdateKind{update.header.kind} != UpdateKind::kWhole)
+    return intake->second.Take(update, board_.budget());
   gathered_.rounds = std::min(gathered_.rounds, update.header.round);
   if (!gathered_.progress.Decode(update.payload.view()))
     return ProtocolError("a state lacks its progress");
@@ -61,13 +56,10 @@ absl::Status Move::Take(uint32_t source, const Frame& update) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Move::Advance() {
-  for (uint64_t bytes = 0; bytes < kMostCopiedInTurn && !staying_.empty();) {
-    const Frame update = staying_.Pop();
-    bytes += update.wire_bytes();
-    BANYAN_RETURN_IF_ERROR(Take(own_source_, update));
-  }
-  return !staying_.empty();
+absl::Status Move::Advance() {
+  while (!staying_.empty() && !board_.budget().spent())
+    BANYAN_RETURN_IF_ERROR(Take(own_source_, staying_.Pop()));
+  return absl::OkStatus();
 }
 
 std::optional<Replica::Setup> Move::TakeGathered() {

@@ -30,8 +30,8 @@ class Move {
   absl::Status Scatter(const proto::Scatter& order, Replica& replica);
   absl::Status OnFrame(const TreeKey& stream, const Frame& frame);
 
-  // Copies some of what stays on this server. Returns whether there is more.
-  absl::StatusOr<bool> Advance();
+  // Copies what stays on this server, until the turn's budget is spent.
+  absl::Status Advance();
   // Once, when all has come.
   std::optional<Replica::Setup> TakeGathered();
 

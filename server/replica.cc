@@ -1,15 +1,18 @@
 #include "server/replica.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/status.h"
 
 namespace banyan {
 
-Replica::Replica(Setup setup, BufferPool& pool, Encoder& encoder, Observer& observer)
+Replica::Replica(Setup setup, BufferPool& pool, Encoder& encoder, TurnBudget& budget,
+                 Observer& observer)
     : store_(std::move(setup.store)),
       pool_(pool),
       encoder_(encoder),
+      budget_(budget),
       observer_(observer),
       rounds_(setup.rounds),
       seeded_(setup.seeded),
@@ -28,8 +31,10 @@ absl::Status Replica::Apply(const Frame& update) {
   const uint64_t round = update.header.round;
   const auto kind = UpdateKind{update.header.kind};
   // Only a standby that has fallen behind its shard meets these in the middle of a step.
-  if (kind == UpdateKind::kBegin || kind == UpdateKind::kGiveUp || kind == UpdateKind::kRows)
-    BANYAN_RETURN_IF_ERROR(StepRows(UINT64_MAX));
+  if (kind == UpdateKind::kBegin || kind == UpdateKind::kGiveUp || kind == UpdateKind::kRows) {
+    TurnBudget unlimited(UINT64_MAX, nullptr);
+    BANYAN_RETURN_IF_ERROR(StepRows(unlimited));
+  }
   switch (kind) {
     case UpdateKind::kBegin: {
       BANYAN_ASSIGN_OR_RETURN(const RoundTerms terms,
@@ -60,7 +65,7 @@ absl::Status Replica::Apply(const Frame& update) {
       return progress_.Decode(update.payload.view()) ? absl::OkStatus()
                                                      : ProtocolError("a state lacks its progress");
     default:
-      return (intake_ ? *intake_ : intake_.emplace(*store_)).Take(update);
+      return (intake_ ? *intake_ : intake_.emplace(*store_)).Take(update, budget_);
   }
 }
 
@@ -147,6 +152,7 @@ absl::Status Replica::ApplyToChunk(const Frame& update) {
     return ProtocolError("an update fits no open chunk");
   }
   const Chunk& chunk = (*schedule_)[id];
+  budget_.Spend(chunk.count * sizeof(float));
   const ChunkOp op = update.header.op;
   stages_[id] = asked || op != ChunkOp::kStore ? Stage::kAnswered : Stage::kStored;
   if (asked) return SendValue(id, ChunkOp::kStore);
@@ -203,23 +209,36 @@ absl::Status Replica::BeginStepping() {
   if (!latest_ || !in_latest() || std::exchange(latest_->rows_stepped, true))
     return ProtocolError("rows came outside their round");
   stepping_.emplace(Stepping());
-  return StepRows(store_->turn_bytes());
+  return StepRows(budget_);
 }
 
-absl::Status Replica::StepRows(uint64_t bytes) {
+absl::Status Replica::StepRows(TurnBudget& budget) {
   if (!stepping_ || !latest_) return absl::OkStatus();
   size_t& next = stepping_->next;
-  for (uint64_t done = 0; next < rows_.size(); ++next) {
-    if (done >= bytes) return absl::OkStatus();
-    const Payload payload = std::exchange(rows_[next].payload, {});
+  size_t& row = stepping_->row;
+  while (next < rows_.size()) {
+    if (budget.spent()) return absl::OkStatus();
     const uint32_t table = rows_[next].header.value;
-    const std::optional<Rows> rows =
-        table < model().tables.size() ? Rows::In(payload, model().tables[table]) : std::nullopt;
+    std::optional<Rows> rows = table < model().tables.size()
+                                   ? Rows::In(rows_[next].payload, model().tables[table])
+                                   : std::nullopt;
     if (!rows) return ProtocolError("an update does not match its table");
-    if (next == 0 || rows_[next - 1].header.value != table) store_->table(table).BeginStep();
-    if (!store_->StepRows(table, *rows, optimizers_[model().tables[table].group]))
+    const TableSpec& spec = model().tables[table];
+    if (row == 0 && (next == 0 || rows_[next - 1].header.value != table))
+      store_->table(table).BeginStep();
+    // While a checkpoint is being written, each row may cost a copy of all that lies around it.
+    Snapshot* const snapshot = store_->snapshot();
+    const size_t all = rows->keys.size();
+    const size_t count = std::min<size_t>(all - row, snapshot != nullptr ? 32 : 4096);
+    rows->keys = rows->keys.subspan(row, count);
+    rows->values += row * spec.width;
+    if (!store_->StepRows(table, *rows, optimizers_[spec.group]))
       latest_->full_tables.Add(IndexSet::Of(table));
-    done += payload.size();
+    budget.SpendOnRows(count, count * spec.row_bytes());
+    if (snapshot != nullptr) budget.Spend(snapshot->TakeCopiedBytes());
+    if ((row += count) < all) continue;
+    row = 0;
+    rows_[next++].payload = {};
   }
   rows_.clear();
   std::vector<GpuOptimizer::Then> waiting = std::move(stepping_->waiting);
@@ -286,9 +305,8 @@ absl::Status Replica::AfterGathering(GpuOptimizer::Then then) {
 }
 
 absl::StatusOr<absl::Time> Replica::Advance(absl::Time now) {
-  BANYAN_RETURN_IF_ERROR(StepRows(store_->turn_bytes()));
-  const absl::StatusOr<absl::Time> wake = gpu_ ? gpu_->Advance(now) : absl::InfiniteFuture();
-  return wake.ok() && stepping_ ? now + absl::Nanoseconds(1) : wake;
+  BANYAN_RETURN_IF_ERROR(StepRows(budget_));
+  return gpu_ ? gpu_->Advance(now) : absl::InfiniteFuture();
 }
 
 bool Replica::IsAt(uint64_t rounds) const {
@@ -335,20 +353,12 @@ void Replica::Recount(const Recipient& to, absl::FunctionRef<void(Frame)> send) 
   send(UpdateOf(UpdateKind::kWhole, rounds_, seeded_ ? 1 : 0, pool_.Copy(progress_.Encode())));
 }
 
-absl::Status Replica::Tell(const IndexSet& tensors, absl::FunctionRef<void(Frame)> send) {
+Readout Replica::Read(const IndexSet& tensors, Readout::Send send) {
   const bool whole = IsAt(rounds_) && idle();
-  const ChunkSchedule pieces(model(), store_->blocks(), ChunkSizes::Fixed(kMiB));
-  for (ChunkId id = 0; whole && id < pieces.size(); ++id) {
-    const Chunk& piece = pieces[id];
-    if (piece.shard != store_->shard() || !tensors.Contains(piece.tensor)) continue;
-    BANYAN_ASSIGN_OR_RETURN(const Payload value, store_->Value(piece));
-    send(UpdateOf(UpdateKind::kValue,
-                  piece.offset * ElementSize(model().tensors[piece.tensor].type), piece.tensor,
-                  pool_.Copy(value.view())));
-  }
-  send(UpdateOf(UpdateKind::kFetched, whole ? rounds_ : kInMidRound, store_->shards(),
-                pool_.Copy(turnout_)));
-  return absl::OkStatus();
+  return {*store_, whole ? tensors : IndexSet(),
+          UpdateOf(UpdateKind::kFetched, whole ? rounds_ : kInMidRound, store_->shards(),
+                   pool_.Copy(turnout_)),
+          std::move(send)};
 }
 
 }  // namespace banyan

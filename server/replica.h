@@ -8,10 +8,12 @@
 #include <optional>
 #include <vector>
 
+#include "base/turn_budget.h"
 #include "net/wire/round_terms.h"
 #include "net/wire/update.h"
 #include "proto/job.pb.h"
 #include "server/gpu_optimizer.h"
+#include "server/readout.h"
 #include "server/shard_codec.h"
 #include "server/state/block_store.h"
 #include "server/state/state_access.h"
@@ -39,7 +41,7 @@ class Replica {
     ~Observer() = default;
   };
 
-  Replica(Setup setup, BufferPool& pool, Encoder& encoder, Observer& observer);
+  Replica(Setup setup, BufferPool& pool, Encoder& encoder, TurnBudget& budget, Observer& observer);
 
   // From the next catch-up round, which it then owes.
   void AwaitCatchUp(const Compression& compression);
@@ -47,6 +49,8 @@ class Replica {
 
   BlockStore& store() { return *store_; }
   const Model& model() const { return store_->model(); }
+  // Updates spend it.
+  TurnBudget& budget() { return budget_; }
   // These four are for a round that has begun.
   ChunkSchedule& schedule() { return *schedule_; }
   ShardCodec& codec() { return *codec_; }
@@ -65,6 +69,7 @@ class Replica {
   absl::Status AfterGathering(GpuOptimizer::Then then);
   // Whether a worker's write still waits for the GPU.
   bool writing() const { return writing_ > 0; }
+  bool stepping() const { return stepping_.has_value(); }
   bool idle() const { return !stepping_ && (gpu_ == nullptr || gpu_->idle()); }
   // Returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now);
@@ -84,8 +89,8 @@ class Replica {
   void Describe(proto::Position& position) const;
   // The updates that give the recipient its part of the state, between rounds. They view the store.
   void Recount(const Recipient& to, absl::FunctionRef<void(Frame)> send);
-  // Copies of these tensors' values, for a detached worker.
-  absl::Status Tell(const IndexSet& tensors, absl::FunctionRef<void(Frame)> send);
+  // Of these tensors' values, for a detached worker. No chunk may be updated until it has ended.
+  Readout Read(const IndexSet& tensors, Readout::Send send);
 
  private:
   enum class Stage : uint8_t { kOpen, kStored, kAnswered };
@@ -114,8 +119,8 @@ class Replica {
   absl::Status Step(ChunkId id, const Payload& gradient);
   absl::Status Keep(const Frame& update);
   absl::Status BeginStepping();
-  // Steps about so many bytes of rows, and after the last runs what has waited for them.
-  absl::Status StepRows(uint64_t bytes);
+  // Steps rows until that budget is spent, and after the last runs what has waited for them.
+  absl::Status StepRows(TurnBudget& budget);
   absl::Status SendValue(ChunkId id, ChunkOp op);
   absl::Status Compress(ChunkId id, ChunkOp op, Payload dense);
   Frame ResultFrame(ChunkId id, ChunkOp op, Payload payload) const;
@@ -123,6 +128,7 @@ class Replica {
   const std::unique_ptr<BlockStore> store_;
   BufferPool& pool_;
   Encoder& encoder_;
+  TurnBudget& budget_;
   Observer& observer_;
   uint64_t rounds_;
   bool seeded_;
@@ -142,6 +148,7 @@ class Replica {
   // half of it in a position or a checkpoint.
   struct Stepping {
     size_t next = 0;  // Of `rows_`.
+    size_t row = 0;   // Within that.
     std::vector<GpuOptimizer::Then> waiting;
   };
   std::optional<Stepping> stepping_;

@@ -1,11 +1,10 @@
 #include "server/row_sums.h"
 
 #include <algorithm>
-#include <bit>
+#include <cstring>
 #include <tuple>
 #include <utility>
 
-#include "base/random.h"
 #include "base/status.h"
 #include "kernels/sum.h"
 #include "net/wire/update.h"
@@ -13,7 +12,12 @@
 namespace banyan {
 namespace {
 
-constexpr size_t kKeysInMap = 1 << 19;
+// A part of the index that has grown past this gives its memory back after the merge.
+constexpr size_t kMostSlotsKept = 1 << 15;
+// The index is asked so many keys ahead, to overlap their misses of the cache.
+constexpr size_t kKeysAhead = 8;
+
+size_t RowsInMean(const TableSpec& table) { return kMiB / Rows::Bytes(table); }
 
 }  // namespace
 
@@ -33,9 +37,9 @@ void RowSums::BeginMerge(const Roll& roll, const IndexSet& ranks) {
   for (Part& part : parts_) part.share = ShareOf(roll.WeightOf(IndexSet::Of(part.rank)), total);
 }
 
-absl::Status RowSums::Merge(uint64_t bytes, absl::FunctionRef<absl::Status(Frame)> apply) {
-  for (uint64_t done = 0; done < bytes && !parts_.empty();) {
-    done += Step();
+absl::Status RowSums::Merge(TurnBudget& budget, absl::FunctionRef<absl::Status(Frame)> apply) {
+  while (!budget.spent() && !parts_.empty()) {
+    Step(budget);
     if (phase_ != Phase::kDone) continue;
     const uint32_t table = parts_.front().table;
     parts_.erase(parts_.begin(), parts_.begin() + std::ssize(table_));
@@ -46,34 +50,29 @@ absl::Status RowSums::Merge(uint64_t bytes, absl::FunctionRef<absl::Status(Frame
   return absl::OkStatus();
 }
 
-uint64_t RowSums::Step() {
-  const auto advance = [&](size_t end, Phase then) {
-    if (++next_ < end) return;
-    next_ = 0;
-    phase_ = then;
-  };
-  if (phase_ == Phase::kBeginning) {
-    BeginTable();
-    return 0;
-  }
-  if (phase_ == Phase::kClearing) {
-    Numbers& numbers = numbers_[next_];
-    numbers.erase(numbers.begin(), numbers.end());
-    numbers.reserve(pushed_ / numbers_.size());
-    advance(numbers_.size(), Phase::kNumbering);
-    return pushed_ / numbers_.size() * sizeof(uint64_t);
-  }
-  Part& part = table_[next_];
-  const uint64_t bytes = part.rows.payload.size();
-  if (phase_ == Phase::kNumbering) {
-    Number(part);
-    advance(table_.size(), Phase::kSumming);
-  } else {
+void RowSums::Step(TurnBudget& budget) {
+  if (phase_ == Phase::kBeginning) return BeginTable();
+  if (phase_ == Phase::kSumming) {
+    Part& part = table_[next_];
     Sum(part);
+    budget.SpendOnRows(part.rows.keys.size(), part.rows.payload.size());
     part.rows = {};
-    advance(table_.size(), Phase::kDone);
+    if (++next_ < table_.size()) return;
+    TrimLastMean();
+    next_ = 0;
+    phase_ = Phase::kClearing;
+    return;
   }
-  return bytes;
+  KeyIndex::Part& numbers = numbers_.parts()[next_];
+  if (numbers.capacity() > kMostSlotsKept) {
+    budget.Spend(numbers.capacity() * sizeof(KeyIndex::Part::value_type));
+    numbers = KeyIndex::Part();
+  } else if (!numbers.empty()) {
+    numbers.erase(numbers.begin(), numbers.end());
+  }
+  if (++next_ < numbers_.parts().size()) return;
+  next_ = 0;
+  phase_ = Phase::kDone;
 }
 
 void RowSums::BeginTable() {
@@ -83,44 +82,44 @@ void RowSums::BeginTable() {
     phase_ = Phase::kDone;
     return;
   }
-  pushed_ = summed_ = distinct_ = begun_ = 0;
-  for (const Part& part : table_) pushed_ += part.rows.keys.size();
-  numbers_.resize(std::bit_ceil(1 + pushed_ / kKeysInMap));
-  places_.clear();
-  places_.reserve(pushed_);
-  phase_ = Phase::kClearing;
-}
-
-void RowSums::Number(const Part& part) {
-  const size_t mask = numbers_.size() - 1;
-  for (const uint64_t key : part.rows.keys) {
-    const auto [entry, added] = numbers_[RandomBits(2, key) & mask].try_emplace(key, distinct_);
-    distinct_ += added ? 1 : 0;
-    places_.push_back(entry->second);
-  }
+  unsummed_ = distinct_ = 0;
+  for (const Part& part : table_) unsummed_ += part.rows.keys.size();
+  phase_ = Phase::kSumming;
 }
 
 void RowSums::Sum(const Part& part) {
   const TableSpec& table = model_.tables[part.table];
-  const size_t in_each = kMiB / Rows::Bytes(table);
+  const size_t in_each = RowsInMean(table);
   const auto add_mean = [&] {
-    means_.push_back(Rows::Take(std::min<size_t>(in_each, distinct_ - begun_), table, pool_));
+    means_.push_back(Rows::Take(std::min(in_each, unsummed_), table, pool_));
   };
   if (means_.empty()) add_mean();
-  const float* row = part.rows.values;
-  for (const uint64_t key : part.rows.keys) {
-    const uint32_t number = places_[summed_++];
+  const std::span<const uint64_t> keys = part.rows.keys;
+  for (size_t index = 0; index < keys.size(); ++index, --unsummed_) {
+    if (const size_t ahead = index + kKeysAhead; ahead < keys.size())
+      numbers_.PartFor(keys[ahead]).prefetch(keys[ahead]);
+    const auto [entry, fresh] = numbers_.PartFor(keys[index]).try_emplace(keys[index], distinct_);
+    const uint32_t number = entry->second;
     if (number / in_each == means_.size()) add_mean();
     Rows& mean = means_[number / in_each];
     float* sum = mean.values + number % in_each * table.width;
-    if (number == begun_) {
-      mean.keys[begun_++ % in_each] = key;
-      Widen(ElementType::kFloat32, {row, part.share}, sum, table.width);
+    const Term row{part.rows.values + index * table.width, part.share};
+    if (fresh) {
+      mean.keys[distinct_++ % in_each] = keys[index];
+      Widen(ElementType::kFloat32, row, sum, table.width);
     } else {
-      AddScaled(ElementType::kFloat32, {row, part.share}, sum, table.width);
+      AddScaled(ElementType::kFloat32, row, sum, table.width);
     }
-    row += table.width;
   }
+}
+
+void RowSums::TrimLastMean() {
+  const TableSpec& table = model_.tables[table_.front().table];
+  const size_t count = distinct_ - (means_.size() - 1) * RowsInMean(table);
+  Rows& last = means_.back();
+  if (count == last.keys.size()) return;
+  std::memmove(last.keys.data() + count, last.values, count * table.row_bytes());
+  last = Rows::In(last.payload.Slice(0, count * Rows::Bytes(table)), table).value_or(Rows());
 }
 
 }  // namespace banyan

@@ -7,12 +7,13 @@
 #include <span>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "base/turn_budget.h"
 #include "net/wire/frame.h"
 #include "net/wire/roll.h"
 #include "net/wire/rows.h"
+#include "server/state/key_index.h"
 
 namespace banyan {
 
@@ -24,9 +25,9 @@ class RowSums {
   absl::Status Add(const Frame& frame);
   // Once all rows have come. The means are over `ranks`.
   void BeginMerge(const Roll& roll, const IndexSet& ranks);
-  // Goes through about so many bytes. It hands out each pushed table's mean as updates, at least
+  // Goes on until the budget is spent. It hands out each pushed table's mean as updates, at least
   // one for each, in which no key comes twice. It is empty once it has handed out all.
-  absl::Status Merge(uint64_t bytes, absl::FunctionRef<absl::Status(Frame)> apply);
+  absl::Status Merge(TurnBudget& budget, absl::FunctionRef<absl::Status(Frame)> apply);
   bool empty() const { return parts_.empty(); }
 
  private:
@@ -37,15 +38,15 @@ class RowSums {
     Rows rows;
     float share = 1;
   };
-  // What is done for each table in turn. Keys are numbered as they first appear.
-  enum class Phase { kBeginning, kClearing, kNumbering, kSumming, kDone };
-  using Numbers = absl::flat_hash_map<uint64_t, uint32_t>;
+  // What is done for each table in turn.
+  enum class Phase { kBeginning, kSumming, kClearing, kDone };
 
-  // Does the next piece of work on the first table, and returns its bytes.
-  uint64_t Step();
+  // Does the next piece of work on the first table.
+  void Step(TurnBudget& budget);
   void BeginTable();
-  void Number(const Part& part);
   void Sum(const Part& part);
+  // The last mean has room for more keys than have turned out to be distinct.
+  void TrimLastMean();
 
   const Model& model_;
   BufferPool& pool_;
@@ -53,15 +54,11 @@ class RowSums {
 
   Phase phase_ = Phase::kBeginning;
   std::span<Part> table_;  // The parts of the first table.
-  size_t next_ = 0;        // Of those, or of `numbers_`.
-  size_t pushed_ = 0;      // Keys.
+  size_t next_ = 0;        // Of those, or of the index's.
+  size_t unsummed_ = 0;    // Keys.
+  KeyIndex numbers_;       // Keys are numbered as they first appear.
   uint32_t distinct_ = 0;
-  uint32_t begun_ = 0;  // Of the distinct keys, those that have a sum.
-  size_t summed_ = 0;   // Of the pushed keys.
   std::vector<Rows> means_;
-  // These two are kept for their memory. The keys are spread over maps that are quick to clear.
-  std::vector<Numbers> numbers_;
-  std::vector<uint32_t> places_;
 };
 
 }  // namespace banyan

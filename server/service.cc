@@ -75,6 +75,7 @@ absl::Status Service::AnswerLookup(uint32_t tree, Frame frame) {
   custody_.replica().store().table(table).Read(
       {reinterpret_cast<const uint64_t*>(keys.data()), count},
       reinterpret_cast<float*>(frame.payload.data()));
+  board_.budget().SpendOnRows(count, frame.payload.size());
   frame.header = {.type = FrameType::kDown,
                   .op = ChunkOp::kLookup,
                   .round = frame.header.round,
@@ -88,6 +89,8 @@ absl::Status Service::AnswerStateRequest(uint32_t tree, Frame frame) {
   Replica& replica = custody_.replica();
   const Payload request = std::exchange(frame.payload, {});
   BANYAN_ASSIGN_OR_RETURN(StateAccess access, StateAccess::Parse(request, replica.store()));
+  // A request's work is about that of a large chunk, whether it reads or writes.
+  board_.budget().Spend(kMiB);
   const bool writes = access.request().writes != 0;
   if (writes) BANYAN_RETURN_IF_ERROR(custody_.Apply(UpdateOf(UpdateKind::kWrite, 0, 0, request)));
   frame.header.type = FrameType::kDown;
@@ -131,8 +134,7 @@ absl::StatusOr<absl::Time> Service::Advance(absl::Time now, bool alone) {
     wake = lead_->Advance(now);
   }
   BANYAN_RETURN_IF_ERROR(error_);
-  BANYAN_ASSIGN_OR_RETURN(const bool merges, aggregator_.Advance());
-  if (merges) wake = now + absl::Nanoseconds(1);
+  BANYAN_RETURN_IF_ERROR(aggregator_.Advance());
   SendResults();
   for (; !answers_.empty() && answers_.front().updates <= custody_.followed();
        answers_.pop_front()) {

@@ -65,6 +65,7 @@ bool Shard::occupied() const {
 void Shard::OnMessage(const proto::SchedulerMessage& message, absl::Time now) {
   if (message.has_ended()) {
     const absl::Status verdict = FromProto(message.ended().error());
+    if (message.ended().displaced() && saves() && !failing()) return SaveAndEnd(verdict);
     replaced_ = message.ended().replaced();
     return Finish(verdict, Dismissal(verdict));
   }
@@ -121,8 +122,7 @@ proto::Position Shard::Position() const {
 
 BlockStore::Options Shard::StoreOptions(
     uint32_t shard, const google::protobuf::RepeatedField<double>& shares) const {
-  return {
-      model_, {shares.begin(), shares.end()}, shard, options_.memory_bytes, options_.turn_bytes};
+  return {model_, {shares.begin(), shares.end()}, shard, options_.memory_bytes};
 }
 
 // The GPU's work refers to the service.
@@ -222,10 +222,10 @@ absl::Status Shard::OnFollow(const proto::Follow& follow) {
 absl::Status Shard::OnFetch(const proto::Fetch& fetch) {
   if (!service_) return absl::OkStatus();
   BANYAN_RETURN_IF_ERROR(switchboard().OpenRoot(fetch.opening()));
-  Replica& replica = custody_->replica();
-  const TreeKey stream{FetchOf(job(), fetch.rank()), fetch.ticket(), replica.store().shard()};
-  return replica.Tell(IndexSet::Decode(fetch.tensors()).value_or(IndexSet()),
-                      [&](Frame update) { switchboard().Submit(stream, std::move(update)); });
+  custody_->Tell(
+      IndexSet::Decode(fetch.tensors()).value_or(IndexSet()),
+      {FetchOf(job(), fetch.rank()), fetch.ticket(), custody_->replica().store().shard()});
+  return absl::OkStatus();
 }
 
 void Shard::SendReady(uint64_t epoch) {
@@ -308,17 +308,13 @@ absl::StatusOr<absl::Time> Shard::AdvanceWork(absl::Time now) {
   if (custody_) {
     BANYAN_ASSIGN_OR_RETURN(wake, custody_->Advance(now));
   }
-  if (move_) {
-    const absl::StatusOr<bool> more = AdvanceMove();
-    CheckMove(more.status());
-    if (more.value_or(false)) return now + absl::Nanoseconds(1);
-  }
+  if (move_) CheckMove(AdvanceMove());
   if (!halting_) {
     if (!service_) return wake;
     BANYAN_ASSIGN_OR_RETURN(const absl::Time service_wake, service_->Advance(now, alone()));
     return std::min(wake, service_wake);
   }
-  if (doubting_ || (custody_ && !custody_->replica().idle())) return wake;
+  if (doubting_ || (custody_ && !custody_->idle())) return wake;
   halting_ = false;
   service_.reset();
   if (custody_) custody_->results().Reopen();

@@ -20,7 +20,6 @@ struct ShardOptions {
   bool standby = false;
   gpu::Device* gpu = nullptr;  // Where the optimizer runs on one.
   uint64_t memory_bytes = UINT64_MAX;
-  uint64_t turn_bytes = BlockStore::Options().turn_bytes;
   CheckpointSettings checkpoints;
   Background background;
   std::function<void(std::string_view)> log = [](std::string_view) {};
@@ -51,6 +50,7 @@ class Shard final : public Member {
   absl::Status OnTreeOpened(const TreePart& part) override;
   void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) override;
   void OnTreeFrame(const TreeKey& tree, Frame frame) override;
+  bool DefersChunks() const override { return custody_ && custody_->telling(); }
 
   absl::Status Handle(const proto::SchedulerMessage& message, absl::Time now);
   void OnHalt(const proto::Halt& halt);
@@ -76,12 +76,14 @@ class Shard final : public Member {
   void Doubt();
   // Whether the last charter names it as a shard of a job with checkpoints.
   bool saves() const;
+  // Saves with the other shards and without the scheduler, and then ends with `verdict`.
+  void SaveAndEnd(const absl::Status& verdict);
   absl::StatusOr<absl::Time> AdvanceStranded(absl::Time now);
 
   // A move that fails leaves the job as it was.
   absl::Status OnGather(const proto::Gather& gather);
   absl::Status OnScatter(const proto::Scatter& scatter);
-  absl::StatusOr<bool> AdvanceMove();
+  absl::Status AdvanceMove();
   void CheckMove(const absl::Status& status);
   // Of two states, makes the one with this `since` the shard's.
   void Choose(uint64_t since);

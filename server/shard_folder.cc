@@ -100,6 +100,13 @@ bool Shard::saves() const {
          });
 }
 
+void Shard::SaveAndEnd(const absl::Status& verdict) {
+  Withdraw(verdict);
+  switchboard().Abandon(job());
+  trees_whole_ = false;
+  doom_ = verdict;
+}
+
 absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
   if (doom_ && !absence()) Fail(*doom_);
   // Other shards may have saved and gone by the time that a scheduler is back.
@@ -124,7 +131,7 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
     const absl::Duration patience = (job_over_ ? timeout() : kTimeToDrain) / 3;
     const auto note = [this, stranding = stranding_, save](const absl::Status& saved) {
       const std::string what = "checkpoint of " + Counted(save.rounds(), "round");
-      options_.log(saved.ok() ? "the scheduler is away, and the shards have written the " + what
+      options_.log(saved.ok() ? "without the scheduler, the shards have written the " + what
                               : absl::StrCat("warning: no ", what, ": ", saved.message()));
       stranding->saved = WithContext(saved, "the scheduler is away");
     };

@@ -31,17 +31,17 @@ absl::Status Shard::OnScatter(const proto::Scatter& scatter) {
   });
 }
 
-absl::StatusOr<bool> Shard::AdvanceMove() {
-  BANYAN_ASSIGN_OR_RETURN(const bool more, move_->Advance());
+absl::Status Shard::AdvanceMove() {
+  BANYAN_RETURN_IF_ERROR(move_->Advance());
   std::optional<Replica::Setup> gathered = move_->TakeGathered();
-  if (!gathered) return more;
+  if (!gathered) return absl::OkStatus();
   BANYAN_ASSIGN_OR_RETURN(other_, Hold(*std::move(gathered), move_->epoch()));
   proto::ClientMessage message;
   proto::Position& position = *message.mutable_loaded()->mutable_position();
   position.set_epoch(move_->epoch());
   other_->Describe(position);
   Send(std::move(message));
-  return more;
+  return absl::OkStatus();
 }
 
 void Shard::CheckMove(const absl::Status& status) {

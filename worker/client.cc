@@ -132,7 +132,14 @@ Client::~Client() {
   thread_.join();
 }
 
+// The job may go back while the values are still being handed over, and then they are fetched anew.
 absl::Status Client::Declare(const Model& model, std::span<const Local> locals) {
+  absl::Status status = DeclareOnce(model, locals);
+  while (IsRewound(status)) status = DeclareOnce(model, locals);
+  return status;
+}
+
+absl::Status Client::DeclareOnce(const Model& model, std::span<const Local> locals) {
   BANYAN_RETURN_IF_ERROR(Validate(model));
   BANYAN_ASSIGN_OR_RETURN(const std::vector<gpu::Device*> places, OpenPlaces(model, locals));
   BANYAN_ASSIGN_OR_RETURN(auto admitted, AdmitPlaces(model, locals, CallChecker(model, places)));

@@ -79,6 +79,7 @@ class Client {
          std::unique_ptr<TraceFile> trace);
 
   PendingPtr NewPending() const { return std::make_shared<Pending>(watch_); }
+  absl::Status DeclareOnce(const Model& model, std::span<const Local> locals);
   absl::Status OutOfTurn() const;
   // Posts a change that must come before the round's first upload. `what` names it in a refusal.
   absl::Status Prepare(std::string_view what, absl::AnyInvocable<void(WorkerMember&)> change);

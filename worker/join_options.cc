@@ -166,6 +166,8 @@ absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& setti
   BANYAN_ASSIGN_OR_RETURN(const bool resumes, settings.Switch("resume"));
   registration.set_inherits(resumes || !settings.Text("job").empty() ||
                             (attempt > 0 && MayChangeOnRestart(registration.launch())));
+  registration.set_named(registration.job() != "default" &&
+                         registration.job() != FromLauncher("job"));
   registration.set_timeout_ms(absl::ToInt64Milliseconds(timeout));
   BANYAN_ASSIGN_OR_RETURN(*registration.mutable_options(), ReadJobOptions(settings));
   BANYAN_RETURN_IF_ERROR(ValidateWorker(registration));

@@ -102,6 +102,15 @@ std::string DmlcScheduler() {
                                              : absl::StrCat("[", host, "]:", port);
 }
 
+// Steps of one allocation are different launches, unless several together make up the job's
+// `tasks`.
+std::string SlurmLaunch(const std::string& tasks) {
+  std::string launch = FirstOf({"SLURM_JOB_ID"});
+  if (!launch.empty() && !tasks.empty() && FirstOf({"SLURM_STEP_NUM_TASKS"}) == tasks)
+    absl::StrAppend(&launch, ".", FirstOf({"SLURM_STEP_ID"}));
+  return launch;
+}
+
 constexpr std::string_view kMeetsAt = "at ";
 
 }  // namespace
@@ -109,10 +118,15 @@ constexpr std::string_view kMeetsAt = "at ";
 bool MayChangeOnRestart(std::string_view launch) { return launch.starts_with(kMeetsAt); }
 
 std::string LaunchIdentity() {
-  if (std::getenv("TORCHELASTIC_RUN_ID") == nullptr)
-    return FirstOf({"SLURM_JOB_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"});
-  if (std::string named = FirstOf({"SLURM_JOB_ID", "TORCHELASTIC_RUN_ID"}); !named.empty())
-    return named;
+  const bool torchrun = std::getenv("TORCHELASTIC_RUN_ID") != nullptr;
+  // Under torchrun, Slurm's tasks are its agents.
+  std::string named =
+      SlurmLaunch(torchrun ? FirstOf({"GROUP_WORLD_SIZE"}) : FromLauncher("workers"));
+  if (named.empty()) {
+    named = torchrun ? FirstOf({"TORCHELASTIC_RUN_ID"})
+                     : FirstOf({"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"});
+  }
+  if (!named.empty() || !torchrun) return named;
   // Each of torchrun's agents makes a folder of its own, with one in it for each attempt.
   const std::string errors = FirstOf({"TORCHELASTIC_ERROR_FILE"});
   const size_t attempt = errors.rfind("/attempt_");

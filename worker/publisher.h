@@ -19,7 +19,7 @@ namespace banyan {
 class Publisher {
  public:
   static absl::StatusOr<std::unique_ptr<Publisher>> Open(const Settings& settings,
-                                                         const proto::Registration& registration);
+                                                         proto::Registration registration);
   ~Publisher();
 
   struct Piece {

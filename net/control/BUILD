@@ -25,6 +25,8 @@ banyan_library(
         "connect.h",
         "control_stream.h",
     ],
+    # A test links one without gRPC in its place.
+    apart = ["control_stream.cc"],
     deps = [
         ":messages",
         "//net/io",

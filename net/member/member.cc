@@ -62,6 +62,7 @@ Member::Member(MemberContext context)
     : context_(std::move(context)),
       switchboard_(context_.transport, context_.pool, context_.key, *this, context_.casts) {
   switchboard_.set_member(MemberId{context_.welcome.member()});
+  switchboard_.budget() = context_.budget;
   switchboard_.set_hop_timeout(HopTimeout(absl::Milliseconds(context_.welcome.peer_timeout_ms())));
 }
 
@@ -144,6 +145,7 @@ void Member::ReportBroken(const TreeKey& tree, const absl::Status& cause, bool d
 absl::Time Member::Poll(absl::Time real) {
   const absl::Time now = clock_.Read(real);
   const absl::Time tick = now + absl::Milliseconds(context_.welcome.peer_timeout_ms()) / 4;
+  switchboard_.budget().BeginTurn();
   // Each side's work can give the other more: frames reach the member, and it submits frames.
   while (true) {
     const absl::Time tree_wake = switchboard_.Poll(now);
@@ -185,6 +187,7 @@ proto::Report Member::Report() const {
   report.set_streams(switchboard_.streams());
   report.set_connections(switchboard_.connections().size());
   report.set_buffer_bytes(context_.pool.bytes());
+  report.set_longest_turn_seconds(absl::ToDoubleSeconds(context_.transport.longest_turn()));
   for (const ConnectionTable::Hop& hop : switchboard_.connections().Hops()) {
     proto::Report::Hop& added = *report.add_hops();
     added.set_to(hop.to);

@@ -34,6 +34,7 @@ struct MemberContext {
   std::string node;
   absl::Duration timeout;
   CastMeans casts;
+  TurnBudget budget;
 };
 
 // A worker that leaves between rounds closes its trees with kCancelled. That is no fault unless
@@ -108,6 +109,8 @@ class Member : public TreeHome {
   void Fail(const absl::Status& cause);
   // The same, where the scheduler has been told in another way.
   void AwaitVerdict(const absl::Status& cause);
+  // Goes on as if the scheduler were away, and seeks no other.
+  void Withdraw(const absl::Status& cause) { absence_ = cause; }
   bool failing() const { return awaited_.has_value() || outcome_.has_value(); }
 
   Switchboard& switchboard() { return switchboard_; }

@@ -9,8 +9,7 @@
 
 namespace banyan {
 
-MemberRuntime::MemberRuntime(MemberOptions options)
-    : options_(std::move(options)), key_(options_.key) {}
+MemberRuntime::MemberRuntime(MemberOptions options) : options_(std::move(options)) {}
 
 absl::StatusOr<std::unique_ptr<MemberRuntime>> MemberRuntime::Connect(const MemberOptions& options,
                                                                       const std::stop_token& stop) {
@@ -18,8 +17,8 @@ absl::StatusOr<std::unique_ptr<MemberRuntime>> MemberRuntime::Connect(const Memb
   // Mistakes in the flags, and a port in use, show before any wait for the scheduler.
   BANYAN_RETURN_IF_ERROR(runtime->OpenCards());
   BANYAN_RETURN_IF_ERROR(runtime->Listen(std::nullopt));
-  BANYAN_ASSIGN_OR_RETURN(runtime->session_, ConnectToScheduler(options.scheduler, runtime->key_,
-                                                                options.timeout, stop));
+  BANYAN_ASSIGN_OR_RETURN(
+      runtime->session_, ConnectToScheduler(options.scheduler, options.key, options.timeout, stop));
   const std::string& scheduler_ip = runtime->session_.scheduler_ip;
   BANYAN_ASSIGN_OR_RETURN(const std::string source_ip, SourceAddressFor(scheduler_ip));
   if (runtime->transport_ == nullptr) {
@@ -34,7 +33,7 @@ absl::StatusOr<std::unique_ptr<MemberRuntime>> MemberRuntime::Connect(const Memb
 absl::Status MemberRuntime::OpenCards() {
   const RdmaOptions& options = options_.rdma;
   if (options.use == RdmaOptions::Use::kNever) {
-    address_.set_why_no_cards(key_.tls()
+    address_.set_why_no_cards(options_.key.tls()
                                   ? "it uses TLS, and was given no --rdma-devices"
                                   : "it was started with --rdma-devices none or --transport tcp");
     return absl::OkStatus();
@@ -50,7 +49,7 @@ absl::Status MemberRuntime::OpenCards() {
     return absl::OkStatus();
   }
   cards_ = *std::move(opened);
-  address_.set_has_tls(key_.tls() != nullptr);
+  address_.set_has_tls(options_.key.tls() != nullptr);
   for (const auto& [chosen, port, limits] : cards_->listening()) {
     proto::DataAddress::Card& card = *address_.add_cards();
     card.set_ip(chosen.interface.ip);
@@ -64,11 +63,12 @@ absl::Status MemberRuntime::OpenCards() {
 }
 
 absl::Status MemberRuntime::Listen(const std::optional<SchedulerRoute>& route) {
-  BANYAN_ASSIGN_OR_RETURN(const std::optional<ListenChoice> choice,
-                          ChooseListen(options_.network, key_.strong(), LocalInterfaces(), route));
-  if (!choice) return absl::OkStatus();
   BANYAN_ASSIGN_OR_RETURN(
-      transport_, NetworkTransport::Listen(loop_, pool_, key_, choice->bind, options_.io_threads));
+      const std::optional<ListenChoice> choice,
+      ChooseListen(options_.network, options_.key.strong(), LocalInterfaces(), route));
+  if (!choice) return absl::OkStatus();
+  BANYAN_ASSIGN_OR_RETURN(transport_, NetworkTransport::Listen(loop_, pool_, options_.key,
+                                                               choice->bind, options_.io_threads));
   if (cards_ != nullptr) {
     // A card has no loopback address, so it turns away those whom loopback would keep out.
     transport_->AddRdma(std::move(cards_), IsLoopback(choice->bind.host)
@@ -92,7 +92,7 @@ MemberContext MemberRuntime::context() {
   return {
       .transport = *transport_,
       .pool = pool_,
-      .key = key_,
+      .key = options_.key,
       .send = [this](proto::ClientMessage message) { session_.stream->Send(std::move(message)); },
       .reconnect = [this] { Reconnect(); },
       .welcome = session_.welcome,
@@ -100,7 +100,8 @@ MemberContext MemberRuntime::context() {
       .scheduler = options_.scheduler,
       .node = options_.node.empty() ? HostName() : options_.node,
       .timeout = options_.timeout,
-      .casts = {.network = &udp_}};
+      .casts = {.network = &udp_},
+      .budget = TurnBudget(TurnBudget::kUsualBytes, [this] { loop_.RequestTurn(); })};
 }
 
 void MemberRuntime::ListenToScheduler() {
@@ -122,7 +123,7 @@ void MemberRuntime::Reconnect() {
       std::jthread([this, old = std::move(session_.stream)](const std::stop_token& stop) mutable {
         old.reset();
         absl::StatusOr<SchedulerSession> session =
-            ReconnectToScheduler(options_.scheduler, key_, stop);
+            ReconnectToScheduler(options_.scheduler, options_.key, stop);
         if (!session.ok()) return;
         loop_.Post([this, session = *std::move(session)]() mutable {
           session_ = std::move(session);

@@ -45,7 +45,6 @@ class MemberRuntime {
   void Reconnect();
 
   const MemberOptions options_;
-  const ClusterKey key_;
   BufferPool pool_;
   EventLoop loop_;
   UdpNetwork udp_{loop_};

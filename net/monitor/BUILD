@@ -10,9 +10,17 @@ banyan_library(
     copts = ["-O1"],
     deps = [
         ":cannot_listen",
+        ":peer_user",
         "//net/wire",
         "@env//:httplib",
     ],
+)
+
+banyan_library(
+    name = "peer_user",
+    srcs = ["peer_user.cc"],
+    hdrs = ["peer_user.h"],
+    deps = ["//net/io"],
 )
 
 banyan_library(

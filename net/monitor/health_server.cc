@@ -2,6 +2,7 @@
 
 #include <grpcpp/generic/callback_generic_service.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -35,6 +36,8 @@ absl::StatusOr<std::unique_ptr<HealthServer>> HealthServer::Start(const HostPort
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 10'000);
   builder.SetMaxReceiveMessageSize(1024);
+  // Anybody may connect, and past this gRPC drops connections to make room.
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(size_t{16} << 20));
   builder.RegisterCallbackGenericService(&state.nothing);
   state.server = builder.BuildAndStart();
   if (!state.server || state.port == 0) return CannotListen(bind);

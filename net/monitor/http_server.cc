@@ -13,6 +13,7 @@
 #include "absl/synchronization/notification.h"
 #include "net/io/signals_blocked.h"
 #include "net/monitor/cannot_listen.h"
+#include "net/monitor/peer_user.h"
 
 namespace banyan {
 namespace {
@@ -39,10 +40,19 @@ bool NamesLoopback(const std::string& header) {
   return host == "localhost" || IsLoopback(host);
 }
 
+// Without BANYAN_TOKEN, the key is the user's own, and so these two could read it anyway.
+bool IsFromOwnUserOrRoot(const httplib::Request& request) {
+  const std::optional<uid_t> user =
+      UserOfPeer({request.remote_addr, static_cast<uint16_t>(request.remote_port)},
+                 {request.local_addr, static_cast<uint16_t>(request.local_port)});
+  return user == geteuid() || user == 0;
+}
+
 httplib::Server::HandlerResponse Guard(const ClusterKey& key, bool on_loopback,
                                        const httplib::Request& request,
                                        httplib::Response& response) {
-  if (key.given() && !HasViewerKey(request.get_header_value("Authorization"), key)) {
+  if (!key.open() && !HasViewerKey(request.get_header_value("Authorization"), key) &&
+      (key.given() || !IsFromOwnUserOrRoot(request))) {
     response.status = httplib::Unauthorized_401;
     response.set_header("WWW-Authenticate", "Basic realm=\"Banyan\"");
     response.set_content("The password is what `banyan viewer-key` prints, for any user.\n", kText);

@@ -36,6 +36,8 @@ void Metrics::AddReport(const std::string& prefix, const Labels& labels,
   Add(prefix + "_streams", "Open streams.", labels, report.streams());
   Add(prefix + "_connections", "Open data connections.", labels, report.connections());
   Add(prefix + "_buffer_bytes", "Pooled buffers.", labels, report.buffer_bytes());
+  Add(prefix + "_longest_turn_seconds", "The most processor time in one turn of its event loop.",
+      labels, report.longest_turn_seconds());
   if (report.has_datagrams()) AddDatagrams(prefix, labels, report.datagrams());
   for (const proto::Forwarding::Packets& each : report.forwarding().packets()) {
     Add(prefix + "_kernel_packets_total", "Packets of casts that the forwarding plane has had.",

@@ -23,7 +23,9 @@ void CostMeter::CountArrival(size_t bytes, absl::Duration time) {
   arrival_seconds_ = kFading * arrival_seconds_ + absl::ToDoubleSeconds(time);
 }
 
-void CostMeter::Sample(absl::Duration thread_time) {
+void CostMeter::EndTurn(absl::Duration thread_time) {
+  longest_turn_ = std::max(longest_turn_, thread_time - std::exchange(turn_ended_, thread_time));
+  if (frames_ + bytes_ == 0) return;
   const double t = absl::ToDoubleSeconds(thread_time - std::exchange(thread_time_, thread_time));
   const double f = std::exchange(frames_, 0);
   const double b = std::exchange(bytes_, 0);

@@ -15,10 +15,9 @@ class CostMeter {
   void CountBytes(size_t bytes) { bytes_ += static_cast<double>(bytes); }
   void CountArrival(size_t bytes, absl::Duration time);
 
-  // Whether anything has been counted since the last sample.
-  bool counted() const { return frames_ + bytes_ > 0; }
-  // Charges the processor time since the last sample to what has been counted since.
-  void Sample(absl::Duration thread_time);
+  // Charges the processor time since the last sample to what has been counted since, if anything.
+  void EndTurn(absl::Duration thread_time);
+  absl::Duration longest_turn() const { return longest_turn_; }
 
   // The thread's totals so far: on a processor, and ready but waiting for one.
   void SampleWaiting(absl::Duration running, absl::Duration waiting);
@@ -28,7 +27,10 @@ class CostMeter {
  private:
   double frames_ = 0;
   double bytes_ = 0;
+  // The thread's time at the last sample, and at the end of the last turn.
   absl::Duration thread_time_ = absl::InfiniteDuration();
+  absl::Duration turn_ended_ = absl::InfiniteDuration();
+  absl::Duration longest_turn_;
 
   // The sums of the normal equations, over frames f, bytes b and time t.
   double ff_ = 0;

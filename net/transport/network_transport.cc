@@ -261,6 +261,10 @@ StageCost NetworkTransport::MeasuredCost() const {
   return state_->context.meter.Estimate();
 }
 
+absl::Duration NetworkTransport::longest_turn() const {
+  return state_->context.meter.longest_turn();
+}
+
 bool NetworkTransport::Reaches(ConnectionId connection, const Payload& memory, bool receiving) {
   const Connection* found = state_->Find(connection);
   return state_->rdma != nullptr && found != nullptr && found->Reaches(memory, receiving);
@@ -284,7 +288,7 @@ void NetworkTransport::Flush() {
     outbox->EndTurn();
     return outbox.use_count() == 1;
   });
-  if (CostMeter& meter = state_->context.meter; meter.counted()) meter.Sample(ThreadTime());
+  state_->context.meter.EndTurn(ThreadTime());
 }
 
 void NetworkTransport::CloseAll() {

@@ -39,6 +39,7 @@ class NetworkTransport final : public Transport {
   void Abort(ConnectionId connection) override;
   uint64_t Progress(ConnectionId connection) const override;
   StageCost MeasuredCost() const override;
+  absl::Duration longest_turn() const override;
   bool Reaches(ConnectionId connection, const Payload& memory, bool receiving) override;
   Carrier CarrierOf(ConnectionId connection) const override;
   RdmaUsage rdma_usage() const override;

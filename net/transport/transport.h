@@ -58,6 +58,9 @@ class Transport {
   // What frames have cost this member lately. A transport that cannot tell gives typical values.
   virtual StageCost MeasuredCost() const { return {}; }
 
+  // The most processor time that the member's thread has spent from one turn to the next.
+  virtual absl::Duration longest_turn() const { return absl::ZeroDuration(); }
+
   // Whether the connection can send this GPU memory, or receive into it, without the host's help.
   virtual bool Reaches(ConnectionId /*connection*/, const Payload& /*memory*/, bool /*receiving*/) {
     return false;

@@ -120,6 +120,11 @@ uint64_t Switchboard::SentDown(const TreeKey& tree, uint32_t lane) const {
   return found == by_key_.end() ? 0 : found->second->node.SentDown(lane);
 }
 
+size_t Switchboard::Backlog(const TreeKey& tree, uint32_t lane) const {
+  const auto found = by_key_.find(tree);
+  return found == by_key_.end() ? 0 : found->second->node.Backlog(lane);
+}
+
 Payload Switchboard::Place(ConnectionId connection, const FrameHeader& header) {
   if (header.type == FrameType::kDown && !IsRequest(header.op)) {
     const auto stream = streams_.find(StreamKey{connection, header.stream});

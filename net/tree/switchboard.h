@@ -15,6 +15,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "base/turn_budget.h"
 #include "net/transport/transport.h"
 #include "net/tree/connection_table.h"
 #include "net/tree/junction.h"
@@ -34,6 +35,8 @@ class TreeHome {
   // OK where a newer plan replaced the tree or its job ended; otherwise names the hop at fault.
   virtual void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) = 0;
   virtual void OnTreeFrame(const TreeKey& tree, Frame frame) = 0;
+  // Whether the chunks that come up to a root must wait for a later turn.
+  virtual bool DefersChunks() const { return false; }
   // One of this process's own hops has fallen silent, or could not be opened. The tree closes next.
   virtual void OnHopDead(const TreeKey& /*tree*/, std::string_view /*parent*/,
                          std::string_view /*child*/, const absl::Status& /*cause*/) {}
@@ -87,8 +90,9 @@ class Switchboard final : public Transport::Observer {
   // keeps a hold on this process's memory. Not for a relay, whose connections serve other jobs too.
   void Abandon(JobId job);
 
-  // As TreeNode's. 0 for a tree that has closed.
+  // These two are as TreeNode's, and 0 for a tree that has closed.
   uint64_t SentDown(const TreeKey& tree, uint32_t lane) const;
+  size_t Backlog(const TreeKey& tree, uint32_t lane) const;
 
   // Does all work that is due, and returns when to call again if nothing else happens.
   absl::Time Poll(absl::Time now);
@@ -98,6 +102,8 @@ class Switchboard final : public Transport::Observer {
 
   // The home may use it too.
   Encoder& encoder() { return encoder_; }
+  // The home spends it. A root gives its home no chunk while it is spent.
+  TurnBudget& budget() { return budget_; }
 
   const Counters& counters() const { return counters_; }
   size_t streams() const { return streams_.size(); }
@@ -126,6 +132,7 @@ class Switchboard final : public Transport::Observer {
   Transport& transport_;
   BufferPool& pool_;
   Encoder encoder_;
+  TurnBudget budget_;
   const ClusterKey key_;
   TreeHome& home_;
   const CastMeans means_;

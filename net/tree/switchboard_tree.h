@@ -33,6 +33,7 @@ class Switchboard::Tree final : public TreeNode::Outlet, public Junction::Host {
  private:
   void Emit(Port port, Frame frame) override;
   StageCost MeasuredCost() const override { return board_.transport_.MeasuredCost(); }
+  bool HomeIsBusy() const override { return board_.budget_.spent() || board_.home_.DefersChunks(); }
   void OnLagging(Port port) override { board_.home_.OnHopSlow(part, part.children[port - 1]); }
 
   void SendOnStream(Port port, Frame frame) override;

@@ -274,6 +274,7 @@ absl::Time TreeNode::SendUp(Lane& lane, absl::Time now) {
   Pacer& pacer = pacers_[kParentPort];
   while (const std::optional<uint64_t> cost = lane.combiner.NextCost()) {
     if (home_ == kParentPort) {
+      if (outlet_.HomeIsBusy()) return now + absl::Nanoseconds(1);
       outlet_.Emit(kParentPort, lane.combiner.TakeNext());
       continue;
     }

@@ -37,6 +37,9 @@ class TreeNode {
     // May call Submit, but nothing else of the node.
     virtual void Emit(Port port, Frame frame) = 0;
     virtual StageCost MeasuredCost() const = 0;
+    // A root then keeps its chunks until the next turn. Credits do not bound the work that they
+    // cause, since a frame of a few bytes may stand for a whole chunk's step.
+    virtual bool HomeIsBusy() const { return false; }
     // Only in a round that could go on without the child's workers.
     virtual void OnLagging(Port /*port*/) {}
 
@@ -66,6 +69,8 @@ class TreeNode {
 
   // The credit that the lane's chunks have cost, counting those that every child has been sent.
   uint64_t SentDown(uint32_t lane) const { return lanes_[lane].sent_down; }
+  // How many of the frames that the home has submitted wait for credit.
+  size_t Backlog(uint32_t lane) const { return lanes_[lane].submitted.size(); }
 
  private:
   struct Child {

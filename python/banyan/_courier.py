@@ -9,7 +9,7 @@ from typing import Any
 
 from banyan import _native
 from banyan._errors import BanyanError
-from banyan._rendezvous import digest
+from banyan._rendezvous import boot_id, digest
 
 _BASE_POINT = (9).to_bytes(32, "little")
 
@@ -23,11 +23,10 @@ class Courier:
     def __init__(self) -> None:
         self._secret = secrets.token_bytes(32)
         temporary = Path(tempfile.gettempdir())
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         facts = temporary.stat()
         self.address = {
             "key": _native.x25519(self._secret, _BASE_POINT).hex(),
-            "files": digest(boot, os.getuid(), temporary, facts.st_dev, facts.st_ino),
+            "files": digest(boot_id(), os.getuid(), temporary, facts.st_dev, facts.st_ino),
         }
 
     def wrap(self, file: Path, token: str, addresses: list[dict[str, str]]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from banyan._courier import Courier
 from banyan._errors import BanyanError, InvalidArgumentError
 from banyan._options import PROGRAM, Settings
 from banyan._place import Place, find_place, is_placed_by_hand
-from banyan._rendezvous import Meeting, digest, launchers_process, polls, private_folder
+from banyan._rendezvous import Meeting, boot_id, digest, launchers_process, polls, private_folder
 
 _STATE_SETTINGS = (
     "checkpoint_dir",
@@ -209,8 +209,7 @@ def _stop(keeper: list[int], settings: Settings) -> None:
 
 def _machine() -> str:
     """The same for processes that share a loopback interface."""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-    return digest(boot, Path("/proc/self/ns/net").stat().st_ino)
+    return digest(boot_id(), Path("/proc/self/ns/net").stat().st_ino)
 
 
 def _master_address() -> str:

@@ -69,7 +69,7 @@ class Publisher:
         """Makes a version of all ranks' tensors, and returns its number.
 
         It returns when every rank has called it and this one has copied its share. The version
-        travels afterwards. If it raises at one rank, it raises at all.
+        travels afterwards. If one rank's tensors are refused, or it times out, it raises at all.
         """
         native = self._open()
         try:

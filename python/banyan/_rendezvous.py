@@ -25,6 +25,11 @@ _MPI_RANKS = ("OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK")
 _PROXY_FLAGS = (b"--control-port", b"--upstream-host", b"--upstream-port")
 
 
+def boot_id() -> str:
+    """The same for all processes under one running kernel."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text()
+
+
 def digest(*parts: object) -> str:
     """Fit for a file's name, whatever the parts."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]

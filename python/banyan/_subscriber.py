@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import fcntl
+import math
 import os
 import shutil
 import struct
 import subprocess
 import tempfile
+import time
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -90,7 +92,7 @@ class Subscriber:
         name = digest(self._settings.text("scheduler"), self._settings.node, feed)
         self._folder = Path(staging).absolute() / f"banyan-{os.getuid()}-{name}"
         self._seen = ""
-        self._warned = False
+        self._look_for_trouble_at = 0.0  # It warns only once.
         self._last: Version | None = None  # Keeps `receive().path` valid.
         self._lock: IO[str] | None = self._enter()
         self._see_to_daemon()
@@ -116,8 +118,11 @@ class Subscriber:
         for _ in polls(seconds):
             if (version := self.poll()) is not None:
                 return version
-            if not self._warned and (trouble := self._trouble()):
-                self._warned = True
+            if time.monotonic() < self._look_for_trouble_at:
+                continue
+            trouble = self._trouble()
+            self._look_for_trouble_at = math.inf if trouble else time.monotonic() + 0.5
+            if trouble:
                 warnings.warn(trouble, RuntimeWarning, stacklevel=2)
         silence = f"feed {self._settings.job!r} had no new version for {seconds:g} s"
         raise TimedOutError(f"{silence}: {trouble}" if (trouble := self._trouble()) else silence)

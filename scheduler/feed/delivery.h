@@ -19,11 +19,7 @@ struct Participant {
   PeerPtr peer;
   std::vector<proto::Holding> holdings;  // The oldest first.
   std::optional<proto::FeedRequest::Offer> offer;
-  // As in its Holdings.
-  uint64_t next_turn = 0;
-  bool has_committed = false;
-  std::string why_passed;
-  std::optional<uint64_t> last_number;
+  proto::FeedRequest::Holdings turns;  // A publisher's last, without the versions.
   // One that leaves a call unanswered may be frozen, and is left out of everything meanwhile.
   // Its first holdings count as an answer.
   uint32_t open_calls = 1;

@@ -30,7 +30,8 @@ JobId DeliveryId(MemberId source, uint64_t count) {
 // A program's own numbers say more than the count of its calls, such as after one has timed out.
 bool IsYetToCome(uint64_t number, const Participant& publisher) {
   if (publisher.offer) return publisher.offer->has_number() && publisher.offer->number() == number;
-  return !publisher.why_passed.empty() && publisher.last_number && number > *publisher.last_number;
+  const proto::FeedRequest::Holdings& turns = publisher.turns;
+  return !turns.why_passed().empty() && turns.has_last_number() && number > turns.last_number();
 }
 
 uint32_t RanksOf(const Participant& publisher) {
@@ -88,11 +89,9 @@ void Feed::OnOffer(Participant& member, proto::FeedRequest::Offer offer) {
 absl::Status Feed::OnHoldings(Participant& member, const proto::FeedRequest::Holdings& holdings) {
   if (holdings.all_size() > kMostHoldings) return ProtocolError("it holds too many versions");
   if (!std::exchange(member.introduced, true)) --member.open_calls;
-  member.next_turn = holdings.next_turn();
-  member.last_number =
-      holdings.has_last_number() ? std::optional(holdings.last_number()) : std::nullopt;
-  member.has_committed = holdings.has_committed();
-  member.why_passed = holdings.why_passed().substr(0, 500);
+  member.turns = holdings;
+  member.turns.clear_all();
+  member.turns.set_why_passed(holdings.why_passed().substr(0, 500));
   member.holdings.assign(holdings.all().begin(), holdings.all().end());
   std::ranges::sort(member.holdings, {}, [](const auto& each) { return each.version().stamp(); });
   if (!member.subscribes()) DropStaleOffers();
@@ -104,12 +103,13 @@ void Feed::DropStaleOffers() {
   const Participants ranks = Publishers();
   uint64_t veterans_turn = 0;
   for (const auto& member : ranks) {
-    if (member->has_committed) veterans_turn = std::max(veterans_turn, member->next_turn);
+    if (member->turns.has_committed())
+      veterans_turn = std::max(veterans_turn, member->turns.next_turn());
   }
   const auto turn_of = [&](const auto& member) {
-    if (!member->offer) return member->next_turn;
+    if (!member->offer) return member->turns.next_turn();
     // A new process in an old one's rank begins to count where the others are.
-    const bool novice = !member->has_committed && !member->offer->repeated();
+    const bool novice = !member->turns.has_committed() && !member->offer->repeated();
     return std::max(member->offer->turn(), novice ? veterans_turn : 0);
   };
   const auto ahead = std::ranges::max(ranks, {}, turn_of);
@@ -118,16 +118,17 @@ void Feed::DropStaleOffers() {
     if (!offer || turn_of(member) >= turn_of(ahead) ||
         (offer->has_number() && IsYetToCome(offer->number(), *ahead)))
       continue;
-    if (offer->repeated() && ahead->why_passed.empty()) {
+    if (offer->repeated() && ahead->turns.why_passed().empty()) {
       member->offer.reset();
       proto::FeedOrder order;
       order.set_lost(true);
       Tell(*member, std::move(order));
       continue;
     }
-    Reject(*member, absl::AbortedError(absl::StrCat(
-                        "rank ", ahead->peer->rank(), " has given this version up",
-                        ahead->why_passed.empty() ? "" : ": ", Printable(ahead->why_passed))));
+    Reject(*member, absl::AbortedError(absl::StrCat("rank ", ahead->peer->rank(),
+                                                    " has given this version up",
+                                                    ahead->turns.why_passed().empty() ? "" : ": ",
+                                                    Printable(ahead->turns.why_passed()))));
   }
 }
 
@@ -178,8 +179,8 @@ void Feed::Commit() {
   committed.set_turn(
       std::ranges::max_element(offers, {}, &proto::FeedRequest::Offer::turn)->turn());
   for (const auto& member : ranks) {
-    member->next_turn = committed.turn() + 1;
-    member->has_committed |= layout.ok();
+    member->turns.set_next_turn(committed.turn() + 1);
+    if (layout.ok()) member->turns.set_has_committed(true);
   }
   if (layout.ok()) {
     proto::Version& version = last_committed_;
@@ -191,6 +192,7 @@ void Feed::Commit() {
     version.set_number(offers.front().has_number() ? offers.front().number()
                                                    : version.number() + 1);
     version.set_bytes(layout->bytes);
+    version.set_launch(ranks.front()->peer->registration.launch());
     *committed.mutable_version() = version;
     for (const uint64_t stamp : StampsInUse()) committed.add_keep(stamp);
   }
@@ -242,6 +244,7 @@ std::optional<proto::Version> Feed::Newest() const {
 }
 
 absl::Time Feed::Advance(absl::Time now) {
+  WithdrawSucceeded();
   const std::optional<proto::Version> newest = Newest();
   if (newest) Confirm(*newest);
   absl::erase_if(casualties_,
@@ -325,14 +328,31 @@ Delivery::Terms Feed::Choose(Kind kind, const proto::Version& version, absl::Tim
   return terms;
 }
 
+// A new run's hosts must not start with the last run's weights, which other hosts may still hold.
+void Feed::WithdrawSucceeded() {
+  const Participants ranks = Publishers();
+  if (ranks.empty() || ranks.size() < RanksOf(*ranks.front())) return;
+  const std::string& launch = ranks.front()->peer->registration.launch();
+  for (const auto& [id, member] : members_) {
+    if (!member->subscribes() || member->holdings.empty() || member->unconfirmed()) continue;
+    proto::Holding& holding = member->holdings.back();
+    if (holding.version().launch() == launch) continue;
+    holding.set_unconfirmed(true);
+    proto::FeedOrder order;
+    order.set_withdrawn(holding.version().stamp());
+    Tell(*member, std::move(order));
+  }
+}
+
 void Feed::Confirm(const proto::Version& newest) {
   for (const auto& [id, member] : members_) {
     if (!member->subscribes() || member->newest_stamp() != newest.stamp()) continue;
     casualties_.erase(member->peer->node());
     if (!member->unconfirmed()) continue;
     member->holdings.back().set_unconfirmed(false);
+    *member->holdings.back().mutable_version() = newest;
     proto::FeedOrder order;
-    order.set_confirmed(newest.stamp());
+    *order.mutable_confirmed() = newest;
     Tell(*member, std::move(order));
   }
 }

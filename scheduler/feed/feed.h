@@ -53,6 +53,7 @@ class Feed {
   absl::Time AdvanceSlot(Kind kind, const std::optional<proto::Version>& newest, absl::Time now);
   // Leaves the sinks or the sources empty where there is nothing to do.
   Delivery::Terms Choose(Kind kind, const proto::Version& version, absl::Time now) const;
+  void WithdrawSucceeded();
   void Confirm(const proto::Version& newest);
   proto::FeedOrder::Reach Reach(const std::optional<proto::Version>& newest) const;
   void Tell(const Participant& member, proto::FeedOrder order) const;

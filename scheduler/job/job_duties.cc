@@ -13,7 +13,7 @@ bool Job::WantsRegrouping(absl::Time now) const {
   const uint32_t members = ranks.Without(roster.left()).size();
   const auto is_newcomer = [&](const auto& entry) {
     return entry.second->declared && !ranks.Contains(entry.first) &&
-           (!Regrouping::IsAside(*entry.second, now) || members < LeastWorkers(roster.options()));
+           (!Exclusions::IsAside(*entry.second, now) || members < LeastWorkers(roster.options()));
   };
   if (roster.workers().size() > members && std::ranges::any_of(roster.workers(), is_newcomer))
     return true;
@@ -49,7 +49,8 @@ absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
   if (running && !regroups && !calls_roll()) DismissLeavers();
   if (running && quiet && !regroups && calls_roll()) stragglers_.ServeFetches();
   absl::Time wake = AdvanceSaves(quiet, now);
-  if (regrouping_.retry_aside_at() > now) wake = std::min(wake, regrouping_.retry_aside_at());
+  if (const absl::Time retry = regrouping_.exclusions().retry_at(); retry > now)
+    wake = std::min(wake, retry);
   if (Finished() || regrouping_.stage() != Stage::kRunning) return wake;
 
   const bool held = DrainDeadline() != absl::InfiniteFuture() || saves_.holds() ||

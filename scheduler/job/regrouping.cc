@@ -180,7 +180,11 @@ absl::Status Regrouping::Decide(absl::Time now) {
   if (roster.shards.empty()) roster.shards.resize(roster.options().shards());
   roster.standbys.resize(roster.shards.size());
   taken_over_ |= TakeOver(job_);
-  SetAsideUnreachable(now);
+  if (const PeerPtr aside = exclusions_.Review(now)) {
+    Rewind(*aside, "no data reaches this worker, so the job has gone on without it");
+    // It has answered this halt, and must not pass for a member of the next charter.
+    Request();
+  }
   if (again_) return absl::OkStatus();
   for (const auto& [rank, worker] : roster.workers()) {
     // This one was detached when the job went back.
@@ -216,39 +220,6 @@ absl::Status Regrouping::Decide(absl::Time now) {
   saves_.OnProgress();
   if (!lack.empty()) return Wait(lack, now);
   return BeginMove(workers, *resumption) ? absl::OkStatus() : Charter(workers, *resumption, now);
-}
-
-void Regrouping::SetAsideUnreachable(absl::Time now) {
-  const Roster& roster = job_.roster;
-  const uint32_t least = std::max(LeastWorkers(roster.options()), roster.options().quorum());
-  const auto enough_without = [&](const PeerPtr& spared) {
-    const auto stays = [&](const auto& entry) {
-      const Peer& worker = *entry.second;
-      return entry.second != spared && worker.declared && !worker.leaving && !worker.detached &&
-             !worker.unreachable.aside;
-    };
-    return std::ranges::count_if(roster.workers(), stays) >= least;
-  };
-  const PeerPtr failed = troubles_.TakeUnreachable();
-  if (failed && failed->connected && failed->declared && !failed->leaving &&
-      enough_without(failed)) {
-    Suspect& suspect = failed->unreachable;
-    suspect.aside = true;
-    suspect.sentence.Pass(job_.cluster.first_term(), now);
-    job_.Log(absl::StrCat(roster.Label(*failed), " is set aside for ",
-                          absl::FormatDuration(suspect.sentence.term()), ": ", troubles_.cause()));
-    Rewind(*failed, "no data reaches this worker, so the job has gone on without it");
-    troubles_.Clear();
-    // It has answered this halt, and must not pass for a member of the next charter.
-    Request();
-  }
-  const bool needed = !enough_without(nullptr);
-  retry_aside_at_ = absl::InfiniteFuture();
-  for (const auto& [rank, worker] : roster.workers()) {
-    Suspect& suspect = worker->unreachable;
-    suspect.aside = IsAside(*worker, now) && !needed;
-    if (suspect.aside) retry_aside_at_ = std::min(retry_aside_at_, suspect.sentence.until());
-  }
 }
 
 std::string Regrouping::WhyRewind(const Workers& workers, const Resumption& resumption,
@@ -530,11 +501,7 @@ void Regrouping::SetAsideNewStandbys(absl::Time now) {
   for (const uint32_t shard : new_standbys_) {
     const PeerPtr source = roster.Holder(roster.shards[shard]);
     const PeerPtr standby = roster.Holder(roster.standbys[shard]);
-    if (!source || !standby || !awaited_.contains(source->id)) continue;
-    Sentence& sentence = standby->unreachable.sentence;
-    sentence.Pass(job_.cluster.first_term(), now);
-    job_.Log(absl::StrCat(roster.Label(*standby), " is set aside for ",
-                          absl::FormatDuration(sentence.term())));
+    if (source && standby && awaited_.contains(source->id)) exclusions_.SetAside(*standby, now);
   }
 }
 

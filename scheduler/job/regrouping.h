@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "absl/container/btree_map.h"
+#include "scheduler/job/exclusions.h"
 #include "scheduler/job/job_trees.h"
 #include "scheduler/job/resharding.h"
 #include "scheduler/job/resumption.h"
@@ -78,13 +79,8 @@ class Regrouping {
   Resharding& resharding() { return resharding_; }
   const Resharding& resharding() const { return resharding_; }
   // Whether it would move the shards' state, between rounds.
-  bool WantsMove() const { return resharding_.wanted() && !pinned(); }
-  // Whether a worker that has declared is kept out of the job for now.
-  static bool IsAside(const Peer& worker, absl::Time now) {
-    return worker.unreachable.aside && !worker.unreachable.sentence.served(now);
-  }
-  // When the first of those may try again.
-  absl::Time retry_aside_at() const { return retry_aside_at_; }
+  bool WantsMove() const { return resharding_.wanted() && job_.seeded && !pinned(); }
+  const Exclusions& exclusions() const { return exclusions_; }
   // The ranks that have left a job that calls the roll. It needs that many fewer.
   IndexSet Excused() const;
   // Whether it waits only for answers that are on their way, just after a survey.
@@ -119,8 +115,6 @@ class Regrouping {
   Workers CountWorkers() const;
   std::optional<Resumption> FindResumption(const Workers& workers) const;
   absl::Status Decide(absl::Time now);
-  // Keeps workers without a data path out, for as long as enough others are there.
-  void SetAsideUnreachable(absl::Time now);
   // Empty where the veterans can go on as they are.
   std::string WhyRewind(const Workers& workers, const Resumption& resumption, bool enough) const;
   absl::Status MendShards(const Workers& workers, absl::Time now);
@@ -142,6 +136,7 @@ class Regrouping {
   Troubles& troubles_;
   const std::function<void()> on_halted_;
   Resharding resharding_{job_, trees_};
+  Exclusions exclusions_{job_, troubles_};
 
   Stage stage_ = Stage::kNotBegun;
   bool again_ = false;  // Once all have answered the halt.
@@ -161,7 +156,6 @@ class Regrouping {
   bool had_state_ = false;
   bool new_crew_ = false;
   bool doubted_ = false;
-  absl::Time retry_aside_at_ = absl::InfiniteFuture();
   std::string checkpoint_;                       // The path of the one that was loaded.
   std::vector<std::optional<uint64_t>> loaded_;  // The checkpoints that the shards have found.
 

@@ -75,7 +75,7 @@ bool Roster::IsOfOtherLaunch(const proto::Registration& worker) const {
 // A worker that names the job may fill a vacant rank from anywhere.
 bool Roster::IsRival(const proto::Registration& worker) const {
   return !workers_.empty() && IsOfOtherLaunch(worker) &&
-         (!worker.inherits() || worker.attempt() != terms_.attempt() || worker.job() == "default");
+         (!worker.named() || worker.attempt() != terms_.attempt());
 }
 
 bool Roster::MayReturn(uint32_t shard) const {

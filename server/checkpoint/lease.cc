@@ -34,13 +34,20 @@ std::string MountOf(const fs::path& folder) {
   return absl::StrCat(boot, "/", facts.st_dev);
 }
 
+// NotFound where the folder has never had an owner.
+absl::Status CompareOwner(const fs::path& folder, uint64_t run) {
+  BANYAN_ASSIGN_OR_RETURN(const FolderOwner owner, FolderOwner::Read(folder));
+  if (owner.run == 0 || owner.run == run) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "another run, of job ", Quoted(owner.job), " on ", Printable(owner.host), ", has taken ",
+      Printable(folder.native()), "; give each job a --checkpoint-dir of its own"));
+}
+
 }  // namespace
 
-std::optional<FolderOwner> FolderOwner::Read(const fs::path& folder) {
-  const absl::StatusOr<File> file = File::Open(folder / kOwnerName);
-  if (absl::IsNotFound(file.status())) return std::nullopt;
-  const std::string text =
-      file.ok() ? file->ReadText(0, std::min(file->size(), 4 * kKiB)).value_or("") : "";
+absl::StatusOr<FolderOwner> FolderOwner::Read(const fs::path& folder) {
+  BANYAN_ASSIGN_OR_RETURN(const File file, File::Open(folder / kOwnerName));
+  const std::string text = file.ReadText(0, std::min(file.size(), 4 * kKiB)).value_or("");
   const std::vector<std::string> lines = absl::StrSplit(text, '\n');
   FolderOwner owner;
   if (lines.size() < 5 || !absl::SimpleHexAtoi(lines[1], &owner.run) ||
@@ -53,18 +60,12 @@ std::optional<FolderOwner> FolderOwner::Read(const fs::path& folder) {
 }
 
 absl::Status CheckOwner(const fs::path& folder, uint64_t run) {
-  if (const absl::Status readable = File::Open(folder / kOwnerName).status();
-      !absl::IsNotFound(readable))
-    BANYAN_RETURN_IF_ERROR(readable);
-  const FolderOwner owner = FolderOwner::Read(folder).value_or(FolderOwner());
-  if (owner.run == 0 || owner.run == run) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat(
-      "another run, of job ", Quoted(owner.job), " on ", Printable(owner.host), ", has taken ",
-      Printable(folder.native()), "; give each job a --checkpoint-dir of its own"));
+  const absl::Status status = CompareOwner(folder, run);
+  return absl::IsNotFound(status) ? absl::OkStatus() : status;
 }
 
 absl::Status CheckShared(const fs::path& folder, uint64_t run) {
-  if (FolderOwner::Read(folder)) return CheckOwner(folder, run);
+  if (absl::Status status = CompareOwner(folder, run); !absl::IsNotFound(status)) return status;
   return absl::FailedPreconditionError(absl::StrCat(
       Printable(folder.native()), " here is not the folder that the job writes to. Is it mounted? ",
       "--checkpoint-dir must be one folder that all servers share"));
@@ -147,7 +148,7 @@ void FolderLease::Renew(const std::stop_token& stop) {
   std::condition_variable_any never;
   while (!never.wait_for(lock, stop, absl::ToChronoSeconds(kRenewalPeriod),
                          [&] { return stop.stop_requested(); })) {
-    if (!FolderOwner::Read(folder_)) {
+    if (absl::IsNotFound(FolderOwner::Read(folder_).status())) {
       // Somebody has removed the folder, which the next checkpoint would make again.
       if (!Acquire(own_.run, kTerm, absl::ZeroDuration()).ok()) file_.reset();
     } else if (IsHeld() && Write(absl::Now()).ok() && file_) {

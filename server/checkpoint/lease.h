@@ -9,15 +9,15 @@
 #include <string>
 #include <thread>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "model/file.h"
 
 namespace banyan {
 
 struct FolderOwner {
-  // Nothing where there is no such file.
-  static std::optional<FolderOwner> Read(const std::filesystem::path& folder);
+  // NotFound where there is no such file.
+  static absl::StatusOr<FolderOwner> Read(const std::filesystem::path& folder);
 
   std::string job;
   uint64_t run = 0;  // 0 where the file names none.

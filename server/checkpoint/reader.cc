@@ -18,16 +18,16 @@ absl::StatusOr<File> OpenPart(const std::filesystem::path& path) {
   return absl::DataLossError(path.filename().native() + " is missing");
 }
 
-absl::StatusOr<std::string> ReadWhole(const std::filesystem::path& path) {
-  BANYAN_ASSIGN_OR_RETURN(const File file, OpenPart(path));
-  return file.ReadText(0, std::min(file.size(), kMostTextBytes));
-}
-
 absl::Status Altered(std::string_view what) {
   return absl::DataLossError(absl::StrCat(what, " does not match its checksum"));
 }
 
 }  // namespace
+
+absl::StatusOr<std::string> ReadWhole(const std::filesystem::path& path) {
+  BANYAN_ASSIGN_OR_RETURN(const File file, OpenPart(path));
+  return file.ReadText(0, std::min(file.size(), kMostTextBytes));
+}
 
 absl::StatusOr<CheckpointReader> CheckpointReader::Open(const std::filesystem::path& path) {
   CheckpointReader reader;

@@ -16,6 +16,9 @@
 
 namespace banyan {
 
+// A checkpoint's manifest, checksum or index. One that is too long to be any of them is cut short.
+absl::StatusOr<std::string> ReadWhole(const std::filesystem::path& path);
+
 class CheckpointReader {
  public:
   static absl::StatusOr<CheckpointReader> Open(const std::filesystem::path& path);

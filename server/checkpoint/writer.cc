@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "model/safetensors.h"
 #include "server/checkpoint/folder.h"
+#include "server/checkpoint/reader.h"
 
 namespace banyan {
 namespace {
@@ -54,11 +55,6 @@ absl::Status WriteText(const Draft& draft, std::string_view name, std::string_vi
   BANYAN_ASSIGN_OR_RETURN(File file, CreateIn(draft, name));
   BANYAN_RETURN_IF_ERROR(file.Append(text));
   return file.Sync();
-}
-
-absl::StatusOr<std::string> ReadText(const fs::path& path) {
-  BANYAN_ASSIGN_OR_RETURN(const File file, File::Open(path));
-  return file.ReadText(0, file.size());
 }
 
 // Looks at the values that an optimizer has made. A program may store infinities on purpose.
@@ -165,7 +161,7 @@ void Hide(const Draft& draft, uint64_t rounds) {
 
 bool IsFinite(const fs::path& checkpoint) {
   const absl::StatusOr<Manifest> manifest =
-      Manifest::Parse(ReadText(checkpoint / kManifestName).value_or(""));
+      Manifest::Parse(ReadWhole(checkpoint / kManifestName).value_or(""));
   return manifest.ok() && manifest->not_finite.empty();
 }
 
@@ -212,7 +208,7 @@ absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Sn
 absl::StatusOr<std::string> CommitDraft(const Draft& draft, Manifest manifest, uint32_t keep,
                                         uint64_t first_own_round) {
   for (uint32_t shard = 0; shard < manifest.index_checksums.size(); ++shard) {
-    const absl::StatusOr<std::string> text = ReadText(draft.path() / IndexName(shard));
+    const absl::StatusOr<std::string> text = ReadWhole(draft.path() / IndexName(shard));
     if (!text.ok())
       return WithContext(text.status(),
                          "--checkpoint-dir must be one folder that all servers share");
@@ -243,7 +239,7 @@ absl::StatusOr<std::string> CommitDraft(const Draft& draft, Manifest manifest, u
 std::vector<uint32_t> ElectToCommit(const Draft& draft, uint32_t shards) {
   std::vector<uint32_t> checksums;
   for (uint32_t shard = 0; shard < shards; ++shard) {
-    const absl::StatusOr<std::string> text = ReadText(draft.path() / IndexName(shard));
+    const absl::StatusOr<std::string> text = ReadWhole(draft.path() / IndexName(shard));
     if (!text.ok()) return {};
     checksums.push_back(Checksum(*text));
   }

@@ -28,14 +28,12 @@ class BlockStore {
     std::vector<double> shares;
     uint32_t shard = 0;
     uint64_t memory_bytes = UINT64_MAX;
-    uint64_t turn_bytes = kMiB;  // Of rows that are merged or stepped before others get a turn.
   };
 
   explicit BlockStore(Options options);
   ~BlockStore();
 
   const Model& model() const { return options_.model; }
-  uint64_t turn_bytes() const { return options_.turn_bytes; }
   uint32_t shard() const { return options_.shard; }
   size_t shards() const { return options_.shares.size(); }
   // Other shards' too.

@@ -6,10 +6,8 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <ranges>
 #include <utility>
 
-#include "base/random.h"
 #include "base/text.h"
 
 namespace banyan {
@@ -32,14 +30,13 @@ RowTable::RowTable(TableSpec spec, const OptimizerSettings& optimizer, KeyRange 
       arrays_(kRowValues + 1 + optimizer.moments()),
       initial_sum_(optimizer.moments() == 1 ? static_cast<float>(optimizer.initial_sum) : 0),
       range_(range),
-      slab_bits_(static_cast<int>(std::bit_width(kSlabBytes / spec_.row_bytes())) - 1),
-      index_(kIndexParts) {}
+      slab_bits_(static_cast<int>(std::bit_width(kSlabBytes / spec_.row_bytes())) - 1) {}
 
 void RowTable::Find(std::span<const uint64_t> keys, int arrays, uint32_t* rows) const {
-  for (const uint64_t key : keys) index_[PartOf(key)].prefetch(key);
+  for (const uint64_t key : keys) index_.PartFor(key).prefetch(key);
   const size_t bytes = std::min(spec_.row_bytes(), 8 * kCacheLine);
   for (const uint64_t key : keys) {
-    const Index& part = index_[PartOf(key)];
+    const KeyIndex::Part& part = index_.PartFor(key);
     const auto found = part.find(key);
     const uint32_t row = *rows++ = found == part.end() ? kNone : found->second;
     for (int array = kRowValues; row != kNone && array < arrays; ++array) {
@@ -82,7 +79,7 @@ uint32_t RowTable::Make(uint64_t key) {
       slab.starts[array] = std::exchange(start, start + (BytesIn(kRowArrays[array]) << slab_bits_));
     slabs_.push_back(std::move(slab));
   }
-  const auto [entry, added] = index_[PartOf(key)].try_emplace(key, rows_);
+  const auto [entry, added] = index_.PartFor(key).try_emplace(key, rows_);
   if (!added) return entry->second;
   std::memcpy(At(rows_, kKeys), &key, sizeof key);
   for (int array = kRowValues; array < arrays_; ++array)
@@ -156,11 +153,9 @@ bool RowTable::WriteRow(uint64_t key, RowArray array, const float* values, bool 
 
 void RowTable::Clear(Snapshot* snapshot) {
   if (snapshot != nullptr) {
-    const TableState state = State();
-    for (const std::span<std::byte> part : state.arrays | std::views::join)
-      snapshot->Preserve(part.data(), 0, part.size());
+    for (Slab& slab : std::exchange(slabs_, {})) snapshot->Adopt(std::move(slab.memory));
   }
-  for (Index& part : index_) part.clear();
+  index_ = {};
   rows_ = 0;
 }
 

@@ -5,15 +5,16 @@
 
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <string_view>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "model/layout.h"
 #include "model/model.h"
 #include "model/zeroed_array.h"
+#include "server/state/key_index.h"
 #include "server/state/snapshot.h"
 
 namespace banyan {
@@ -49,7 +50,7 @@ class RowTable {
   // Returns false where the key has no row, and cannot get one.
   bool WriteRow(uint64_t key, RowArray array, const float* values, bool has_room,
                 Snapshot* snapshot);
-  // Removes all rows. Their memory stays, for the next ones.
+  // Removes all rows. Their memory goes to the snapshot, or else stays for the next ones.
   void Clear(Snapshot* snapshot);
 
   // Takes in those of another table's rows that belong to this shard, array by array.
@@ -64,29 +65,20 @@ class RowTable {
     absl::Status TakeKeys(std::string_view bytes, uint64_t room);
 
     RowTable* table_;
-    std::vector<uint32_t> places_;  // For each of the other's rows.
+    std::deque<uint32_t> places_;  // For each of the other's rows.
   };
 
  private:
   static constexpr uint64_t kRowOverhead = 48;
-  static constexpr size_t kIndexParts = 256;
   static constexpr uint32_t kNone = UINT32_MAX;
   // So many keys are looked for at once, to overlap their misses of the cache.
   static constexpr size_t kBatch = 64;
 
-  using Index = absl::flat_hash_map<uint64_t, uint32_t>;
   struct Slab {
     ZeroedArray memory;
     std::array<std::byte*, kRowArrays.size()> starts{};
   };
 
-  // The index is in parts, so that no rehash stalls the shard. The first part gets twice the keys
-  // of the last, so they do not all fill up at once.
-  size_t PartOf(uint64_t key) const {
-    constexpr uint64_t kEnd = 1 << 16;
-    const uint64_t hash = RandomBits(1, key) % kEnd;
-    return hash * (4 * kEnd - hash) * kIndexParts / (3 * kEnd * kEnd);
-  }
   size_t BytesIn(RowArray array) const {
     return array == kKeys ? sizeof(uint64_t) : spec_.row_bytes();
   }
@@ -111,7 +103,7 @@ class RowTable {
   float initial_sum_;
   KeyRange range_;
   int slab_bits_;
-  std::vector<Index> index_;
+  KeyIndex index_;
   std::vector<Slab> slabs_;
   uint64_t rows_ = 0;
   uint64_t steps_ = 0;

@@ -30,13 +30,23 @@ void Snapshot::Preserve(const std::byte* array, size_t offset, size_t bytes) {
   const size_t end = std::min(offset + bytes, found->second.size() * kPieceBytes);
   for (size_t index = offset / kPieceBytes; index * kPieceBytes < end; ++index) {
     Piece& piece = found->second[index];
+    copied_bytes_ += piece.live.size();
     if (!piece.live.empty()) piece.aside = std::exchange(piece.live, {});
   }
 }
 
-void Snapshot::Cancel() {
+void Snapshot::Adopt(ZeroedArray array) {
   const std::lock_guard lock(mutex_);
-  pieces_.clear();
+  if (!cancelled_) adopted_.push_back(std::move(array));
+}
+
+void Snapshot::Cancel() {
+  // These are freed after the lock, which the shard's thread may be waiting for.
+  decltype(pieces_) pieces;
+  std::vector<ZeroedArray> adopted;
+  const std::lock_guard lock(mutex_);
+  pieces.swap(pieces_);
+  adopted.swap(adopted_);
   cancelled_ = true;
 }
 

@@ -14,6 +14,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "base/units.h"
+#include "model/zeroed_array.h"
 
 namespace banyan {
 
@@ -62,6 +63,10 @@ class Snapshot {
 
   // Comes before a change to these bytes of an array.
   void Preserve(const std::byte* array, size_t offset, size_t bytes);
+  // How many bytes Preserve has copied since the last call.
+  uint64_t TakeCopiedBytes() { return copied_bytes_.exchange(0); }
+  // Keeps memory that the shard has no more use for, until it is cancelled.
+  void Adopt(ZeroedArray array);
   // The arrays are about to go, so reading fails from now on.
   void Cancel();
   bool cancelled() const { return cancelled_; }
@@ -80,7 +85,9 @@ class Snapshot {
   const std::vector<BlockState> blocks_;
   const std::vector<TableState> tables_;
   std::atomic<bool> cancelled_ = false;
+  std::atomic<uint64_t> copied_bytes_ = 0;
   std::mutex mutex_;
+  std::vector<ZeroedArray> adopted_;
   absl::flat_hash_map<const std::byte*, std::vector<Piece>> pieces_;  // By array.
 };
 

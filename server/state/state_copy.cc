@@ -62,8 +62,10 @@ void SendState(BlockStore& store, uint64_t steps, const Recipient& to, BufferPoo
     SendRows(store.table(table), table, with_rows, send);
 }
 
-absl::Status StateIntake::Take(const Frame& update) {
+absl::Status StateIntake::Take(const Frame& update, TurnBudget& budget) {
   const auto kind = UpdateKind{update.header.kind};
+  const bool keys = update.header.kind == static_cast<int>(UpdateKind::kRowArray) + kKeys;
+  budget.SpendOnRows(keys ? update.payload.size() / sizeof(uint64_t) : 0, update.payload.size());
   if (kind == UpdateKind::kTableSteps || kind >= UpdateKind::kRowArray) return TakeRows(update);
   const uint32_t block = update.header.value;
   if (block >= store_->blocks().size() || store_->blocks()[block].shard != store_->shard())
@@ -81,14 +83,17 @@ absl::Status StateIntake::Take(const Frame& update) {
   }
   const int array = update.header.kind - static_cast<int>(UpdateKind::kArray);
   if (array < 0 || array > kHeldMean) return ProtocolError("an update is of an unknown kind");
-  BANYAN_ASSIGN_OR_RETURN(const std::span<std::byte> place,
-                          store_->ArrayToChange(block, kLiveArrays[array]));
-  const uint64_t offset = update.header.round;
-  if (offset >= place.size() || update.payload.empty() ||
-      update.payload.size() > place.size() - offset) {
+  const size_t size = store_->ElementBytes(block, kLiveArrays[array]);
+  const uint64_t first = update.header.round / size;
+  const uint64_t count = update.payload.size() / size;
+  const uint64_t all = store_->blocks()[block].count;
+  if (first >= all || count == 0 || count > all - first || first * size != update.header.round ||
+      count * size != update.payload.size()) {
     return ProtocolError("an update lies outside its block");
   }
-  std::memcpy(&place[offset], update.payload.data(), update.payload.size());
+  BANYAN_ASSIGN_OR_RETURN(std::byte * place,
+                          store_->ToChange(block, kLiveArrays[array], first, count));
+  std::memcpy(place, update.payload.data(), update.payload.size());
   return absl::OkStatus();
 }
 

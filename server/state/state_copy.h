@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
+#include "base/turn_budget.h"
 #include "net/wire/update.h"
 #include "server/state/block_store.h"
 
@@ -29,7 +30,7 @@ class StateIntake {
  public:
   explicit StateIntake(BlockStore& store) : store_(&store) {}
 
-  absl::Status Take(const Frame& update);
+  absl::Status Take(const Frame& update, TurnBudget& budget);
 
  private:
   absl::Status TakeRows(const Frame& update);

@@ -23,7 +23,6 @@ banyan_test(
         "data_path_test",
         "doctor_test",
         "operator_test",
-        "ownership_test",
         "recovery_test",
         "shutdown_test",
         "startup_test",
@@ -78,6 +77,20 @@ banyan_test(
         "//net/control:client",
         "//tests/support:certificates",
     ],
+)
+
+banyan_binary(
+    name = "no_rename.so",
+    testonly = True,
+    srcs = ["no_rename.cc"],
+    linkshared = True,
+)
+
+banyan_test(
+    name = "ownership_test",
+    srcs = ["ownership_test.cc"],
+    data = [":no_rename.so"],
+    deps = DEPS,
 )
 
 banyan_binary(

@@ -11,7 +11,6 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "tests/support/ranks.h"
 #include "tests/support/sockets.h"
@@ -30,18 +29,11 @@ bool Says(const Process& process, std::string_view words) {
   return Eventually([&] { return absl::StrContains(process.err(), words); });
 }
 
-std::vector<uint64_t> RoundsOf(const Process& worker) {
-  std::vector<std::string> lines = absl::StrSplit(worker.out(), '\n');
-  lines.pop_back();
-  std::vector<uint64_t> rounds;
-  rounds.reserve(lines.size());
-  for (const std::string& line : lines) rounds.push_back(Json::parse(line)["round"]);
-  return rounds;
-}
+uint64_t NumberOf(const Json& round) { return round["round"]; }
 
 bool NeverWentBack(const Process& worker) {
-  const std::vector<uint64_t> rounds = RoundsOf(worker);
-  return std::ranges::adjacent_find(rounds, std::greater_equal()) == rounds.end();
+  const std::vector<Json> rounds = RoundsOf(worker);
+  return std::ranges::adjacent_find(rounds, std::greater_equal(), NumberOf) == rounds.end();
 }
 
 std::set<uint64_t> CheckpointsIn(const fs::path& folder) {
@@ -142,7 +134,7 @@ TEST_CASE("A live run keeps its folder, and a crash frees it at once") {
   const Process& heir = second.StartShard("ps1", keep);
   const Process& resumed = second.StartBench(0, 1, Endless());
   REQUIRE(GoesOn(resumed));
-  CHECK(RoundsOf(resumed).front() > newest);
+  CHECK(NumberOf(RoundsOf(resumed).front()) > newest);
   CHECK_THAT(resumed.err(), ContainsSubstring("from the checkpoint " + folder + "/round-"));
   CHECK_THAT(heir.err(), !ContainsSubstring("waiting"));
 
@@ -150,6 +142,49 @@ TEST_CASE("A live run keeps its folder, and a crash frees it at once") {
   Process& late = first.StartShard("ps2", keep);
   CHECK(late.Wait() == 2);
   CHECK_THAT(late.err(), ContainsSubstring("another run, of job 'default' on ps1, has taken"));
+}
+
+TEST_CASE("A run that has lost its folder while it lives writes there no more") {
+  const fs::path folder = ScratchPath("checkpoints");
+  Daemons first;
+  const Process& old =
+      first.StartShard("ps0", {"--checkpoint-dir", folder, "--checkpoint-rounds=20"});
+  REQUIRE(GoesOn(first.StartBench(0, 1, Endless()), 50));
+  // So it would go on a file system whose locks do not reach the other run's host.
+  old.Signal(SIGSTOP);
+  fs::remove(folder / ".owner");
+  Daemons second;
+  Process& heir = second.StartShard("ps1", {"--checkpoint-dir", folder});
+  REQUIRE(GoesOn(second.StartBench(0, 1, Endless())));
+  heir.Signal(SIGTERM);
+  REQUIRE(heir.Wait() == 0);
+
+  const uint64_t newest = *CheckpointsIn(folder).rbegin();
+  old.Signal(SIGCONT);
+  CHECK(Says(old, "another run, of job 'default' on ps1, has taken"));
+  CHECK(GoesOn(first.last(), static_cast<int>(newest) + 100));
+  CHECK(*CheckpointsIn(folder).rbegin() == newest);
+}
+
+TEST_CASE("A server whose job's name has gone to another run saves before it ends") {
+  const fs::path folder = ScratchPath("checkpoints");
+  Daemons daemons;
+  Process& shard = daemons.StartShard("ps0", {"--checkpoint-dir", folder});
+  Process& worker = daemons.StartBench(0, 1, Endless());
+  REQUIRE(GoesOn(worker, 50));
+  shard.Signal(SIGSTOP);
+  worker.Signal(SIGKILL);
+  worker.Wait();
+  daemons.RestartScheduler();
+  daemons.StartShard("ps1");
+  const Process& other = daemons.StartBench(0, 1, Endless());
+  REQUIRE(GoesOn(other));
+
+  shard.Signal(SIGCONT);
+  CHECK(shard.Wait() == 1);
+  CHECK_THAT(shard.err(), ContainsSubstring("has been started anew"));
+  CHECK(*CheckpointsIn(folder).rbegin() > NumberOf(RoundsOf(worker).back()));
+  CHECK(GoesOn(other));
 }
 
 TEST_CASE("A server that sees another folder is refused, and the job goes on with the next") {
@@ -190,13 +225,35 @@ TEST_CASE("Another launch neither supersedes a running one nor inherits from a d
   first.Signal(SIGKILL);
   const Process& own = launch("first", 1);
   REQUIRE(GoesOn(own));
-  CHECK(RoundsOf(own).front() > 0);
+  CHECK(NumberOf(RoundsOf(own).front()) > 0);
   CHECK_THAT(own.err(), ContainsSubstring("from the state that its shards hold"));
 
   own.Signal(SIGKILL);
   const Process& other = launch("second", 2);
   REQUIRE(GoesOn(other));
-  CHECK(RoundsOf(other).front() == 0);
+  CHECK(NumberOf(RoundsOf(other).front()) == 0);
+}
+
+TEST_CASE("Two steps of a Slurm job never make up one job, unless each is only a part of it") {
+  const bool whole = GENERATE(false, true);
+  Daemons daemons({}, {{"SLURM_JOB_ID", "77"}});
+  const auto task = [&](int step, int rank) -> Process& {
+    return daemons.Start(Arguments{"worker", "bench", "--json", "--size=64KiB"} + Endless(),
+                         {{"RANK", absl::StrCat(rank)},
+                          {"WORLD_SIZE", "2"},
+                          {"SLURM_STEP_ID", absl::StrCat(step)},
+                          {"SLURM_STEP_NUM_TASKS", whole ? "2" : "1"}});
+  };
+  daemons.StartShard("ps0");
+  const Process& first = task(0, 0);
+  REQUIRE(Eventually([&] { return daemons.Status()["jobs"][0]["workers"].size() == 1; }));
+  Process& other = task(1, 1);
+  if (whole) {
+    CHECK(other.Wait() != 0);
+    CHECK_THAT(other.err(), ContainsSubstring("belongs to another launch"));
+    task(0, 1);
+  }
+  CHECK(GoesOn(first));
 }
 
 TEST_CASE("A round that loses a worker starts over, and no mean is over fewer than all") {
@@ -304,6 +361,14 @@ TEST_CASE("A worker that no data reaches is set aside, where the job can do with
   CHECK_THAT(aside.err(), ContainsSubstring("no data reaches it"));
   CHECK(GoesOn(worker, 100));
   CHECK(NeverWentBack(worker));
+}
+
+TEST_CASE("A server refuses to start on a file system that cannot rename folders") {
+  Daemons daemons;
+  Process& server = daemons.Start({"server", "--checkpoint-dir", ScratchPath("bucket")},
+                                  {{"LD_PRELOAD", fs::absolute("tests/e2e/no_rename.so")}});
+  CHECK(server.Wait() == 2);
+  CHECK_THAT(server.err(), ContainsSubstring("need a file system that renames folders"));
 }
 
 TEST_CASE("Checkpoints are open only to those who may write in their folder") {

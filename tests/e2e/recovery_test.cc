@@ -5,7 +5,6 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <csignal>
 #include <nlohmann/json.hpp>
-#include <sstream>
 
 #include "absl/strings/str_cat.h"
 #include "tests/support/daemons.h"
@@ -45,20 +44,12 @@ class EndlessJob : public Daemons {
     std::map<int, Json> checksums;
     for (const Process* worker : workers) {
       int count = 0;
-      for (const Json& round : Rounds(*worker)) {
+      for (const Json& round : RoundsOf(*worker)) {
         REQUIRE(checksums.try_emplace(round["round"], round["checksum"]).first->second ==
                 round["checksum"]);
         if (worker == workers[0]) REQUIRE(round["round"] == count++);
       }
     }
-  }
-
-  static std::vector<Json> Rounds(const Process& worker) {
-    std::vector<Json> rounds;
-    std::istringstream lines(worker.out());
-    for (std::string line; std::getline(lines, line) && !lines.eof();)
-      rounds.push_back(Json::parse(line));
-    return rounds;
   }
 
   std::vector<Process*> relays;
@@ -119,11 +110,11 @@ TEST_CASE(
   REQUIRE(job.AllGoOn());
   if (signal == SIGTERM) CHECK(victim.Wait() == 0);
 
-  const size_t missed = EndlessJob::Rounds(*job.workers[0]).size();
+  const size_t missed = RoundsOf(*job.workers[0]).size();
   victim.Signal(SIGCONT);
   job.workers.push_back(signal == SIGSTOP ? &victim : &job.StartWorker(3));
   REQUIRE(job.AllGoOn());
-  CHECK(EndlessJob::Rounds(*job.workers.back()).back()["round"] > missed);
+  CHECK(RoundsOf(*job.workers.back()).back()["round"] > missed);
   job.CheckCopies();
 }
 
@@ -164,12 +155,12 @@ TEST_CASE("A standby takes over from a shard that dies or freezes, and no round 
 TEST_CASE("A new attempt replaces the old one, and goes on from the shards' state") {
   EndlessJob job({"--op=step"});
   const std::vector<Process*> old = job.workers;
-  const size_t done = EndlessJob::Rounds(*old[0]).size();
+  const size_t done = RoundsOf(*old[0]).size();
   old[1]->Signal(SIGKILL);
   for (int rank = 0; rank < 4; ++rank)
     job.workers[rank] = &job.StartWorker(rank, {"--attempt=1", absl::StrCat("--node=w", 3 - rank)});
   REQUIRE(job.AllGoOn());
-  CHECK(EndlessJob::Rounds(*job.workers[0]).front()["round"] >= done);
+  CHECK(RoundsOf(*job.workers[0]).front()["round"] >= done);
   CHECK(old[0]->Wait() == 1);
   CHECK_THAT(old[0]->err(), ContainsSubstring("superseded by attempt 1"));
 }
@@ -189,14 +180,14 @@ TEST_CASE(
     CHECK(status == 0);
   }
   // A worker reports a round only after the barrier that follows it.
-  const size_t unreported = NewestCheckpoint(folder) - EndlessJob::Rounds(*job.workers[0]).size();
+  const size_t unreported = NewestCheckpoint(folder) - RoundsOf(*job.workers[0]).size();
   CHECK(unreported <= 1);
 }
 
 TEST_CASE("A scheduler that is stopped first has its jobs write a checkpoint") {
   const std::string folder = ScratchPath("checkpoints");
   EndlessJob job({"--op=step"}, {"--checkpoint-dir", folder});
-  const size_t done = EndlessJob::Rounds(*job.workers[0]).size();
+  const size_t done = RoundsOf(*job.workers[0]).size();
   job.scheduler().Signal(SIGTERM);
   CHECK(job.scheduler().Wait() == 0);
   CHECK(NewestCheckpoint(folder) >= done);
@@ -206,13 +197,13 @@ TEST_CASE("A scheduler that is stopped first has its jobs write a checkpoint") {
 TEST_CASE("An attempt with another number of shards goes on from where the last one stood") {
   const Arguments keep = {"--checkpoint-dir", ScratchPath("checkpoints")};
   EndlessJob job({"--op=step"}, keep);
-  const size_t done = EndlessJob::Rounds(*job.workers[0]).size();
+  const size_t done = RoundsOf(*job.workers[0]).size();
   for (const char* node : {"ps0", "ps1", "ps2"}) job.StartShard(node, keep);
   for (int rank = 0; rank < 4; ++rank)
     job.workers[rank] = &job.StartBench(
         rank, 4, {"--op=step", "--size=2MiB", "--rounds=1000000", "--attempt=1", "--shards=3"});
   REQUIRE(job.AllGoOn());
-  CHECK(EndlessJob::Rounds(*job.workers[0]).front()["round"] >= done);
+  CHECK(RoundsOf(*job.workers[0]).front()["round"] >= done);
   for (Process* shard : job.shards) CHECK(shard->Wait() == 0);
 }
 
@@ -228,8 +219,8 @@ TEST_CASE("banyan run stops with a checkpoint at SIGTERM, and the same command g
     const int status = run.Wait();
     INFO(run.err());
     CHECK(status == 0);
-    CHECK(EndlessJob::Rounds(run).front()["round"] == next);
-    next = EndlessJob::Rounds(run).back()["round"].get<int>() + 1;
+    CHECK(RoundsOf(run).front()["round"] == next);
+    next = RoundsOf(run).back()["round"].get<int>() + 1;
   }
 }
 

@@ -87,6 +87,26 @@ TEST_CASE("A file reaches every subscriber, past a frozen one, and those that co
   CHECK(first.Has(model));
 }
 
+TEST_CASE("A folder of format 1 keeps its version whole, until the feed brings the next") {
+  const fs::path folder = ScratchPath("staged");
+  const std::string name = ".banyan-version-5-1798175000123400";
+  const std::string old = ModelFile(5);
+  fs::create_directories(folder);
+  std::ofstream(folder / ".banyan-feed") << "default";
+  std::ofstream(folder / name) << old;
+  fs::create_symlink(name, folder / "model.safetensors");
+  Daemons daemons;
+  const Subscriber subscriber(daemons, "w0", folder);
+  REQUIRE(HasSubscribers(daemons, 1));
+  CHECK(subscriber.Has(old));
+
+  CHECK(Publish(daemons, folder / "model.safetensors").Wait() == 0);
+  CHECK(Subscriber(daemons, "w1").Gets(old));
+  const std::string next = ModelFile(6);
+  CHECK(Publish(daemons, WriteScratchFile("model", next)).Wait() == 0);
+  CHECK(subscriber.Has(next));
+}
+
 TEST_CASE("A watched file travels as its changes, also to a subscriber that was restarted") {
   Daemons daemons;
   std::string model = ModelFile(2);

@@ -99,7 +99,7 @@ TEST_CASE("The meter tells the cost of a frame from the cost of a byte, and foll
       meter.CountArrival(bytes, absl::Seconds(4 * truth.per_byte * static_cast<double>(bytes)));
       clock += absl::Seconds(truth.each) * frames +
                absl::Seconds(truth.per_byte * static_cast<double>(bytes));
-      meter.Sample(clock);
+      meter.EndTurn(clock);
     }
     const StageCost cost = meter.Estimate();
     CHECK(cost.frame.each == Catch::Approx(truth.each).epsilon(0.05));

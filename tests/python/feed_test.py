@@ -324,6 +324,24 @@ time.sleep(600)
         reader.receive(timeout=1)
 
 
+def test_a_new_runs_readers_never_get_the_last_runs_version(daemons, spawn, tmp_path):
+    last_run = "with banyan.Publisher('policy') as p: p.publish({'w': numpy.zeros(3)}, 500)"
+    with banyan.Subscriber("policy", staging=tmp_path, node="old") as old:
+        output_of(spawn(sys.executable, "-c", f"import banyan, numpy\n{last_run}"))
+        assert old.receive().number == 500
+        with banyan.Publisher("policy") as publisher:
+            eventually(lambda: daemons.status()["feeds"][0]["version"] is None)
+            beside = banyan.Subscriber("policy", staging=tmp_path, node="old")
+            apart = banyan.Subscriber("policy", staging=tmp_path, node="new")
+            eventually(lambda: len(daemons.status()["feeds"][0]["subscribers"]) == 2)
+            assert (beside.poll(), apart.poll()) == (None, None)
+            publisher.publish({"w": np.ones(3)}, 1)
+            assert [each.receive().number for each in (old, beside, apart)] == [1, 1, 1]
+        # A publisher that the same process opens again is of the same run.
+        with banyan.Publisher("policy"), banyan.Subscriber("policy", staging=tmp_path) as late:
+            assert late.receive().number == 1
+
+
 @pytest.mark.parametrize(
     "ending", ["with publisher: publish(); sys.exit(0)", "publish()", "publish(); del publisher"]
 )

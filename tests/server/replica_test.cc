@@ -67,6 +67,7 @@ struct ReplicaHarness final : Replica::Observer {
 
   BufferPool pool;
   Encoder encoder;
+  TurnBudget budget;
   Replica replica{{std::make_unique<BlockStore>(
                       BlockStore::Options{{.tensors = {{.name = "w", .shape = {2 * kChunk}}},
                                            .optimizers = {{}},
@@ -74,6 +75,7 @@ struct ReplicaHarness final : Replica::Observer {
                                           {1}})},
                   pool,
                   encoder,
+                  budget,
                   *this};
 };
 

@@ -42,11 +42,13 @@ struct ShardHarness final : Replica::Observer, Aggregator::Outlet {
 
   BufferPool pool;
   Encoder encoder;
+  TurnBudget budget;
   std::vector<float> sent;  // The first element of each chunk.
   Replica replica{{std::make_unique<BlockStore>(
                       BlockStore::Options{{{{.name = "w", .shape = {128}}}, {{}}}, {1}})},
                   pool,
                   encoder,
+                  budget,
                   *this};
   Aggregator aggregator{replica, IndexSet::Range(0, 3), false, pool, *this};
 };
@@ -68,6 +70,18 @@ TEST_CASE("A shard counts nobody twice, whatever the trees send it") {
   REQUIRE(shard.Push(0, IndexSet::Of(2), 6).ok());
   CHECK(!shard.Push(0, IndexSet::Range(0, 3), 100).ok());
   CHECK(shard.sent == std::vector<float>{-4});
+}
+
+TEST_CASE("An end that completes every chunk has them stepped over several turns") {
+  ShardHarness shard;
+  shard.budget = TurnBudget(1, nullptr);
+  for (const ChunkId id : {0, 1}) REQUIRE(shard.Push(id, IndexSet::Range(0, 2), 3).ok());
+  REQUIRE(shard.aggregator.OnEnd(0, {{.type = FrameType::kEnd}, IndexSet::Of(2)}).ok());
+  for (const size_t turns : {1, 2}) {
+    shard.budget.BeginTurn();
+    REQUIRE(shard.aggregator.Advance().ok());
+    CHECK(shard.sent == std::vector<float>(turns, -2));
+  }
 }
 
 struct LeadHarness {

@@ -130,8 +130,13 @@ Process& Cluster::Add(const std::string& node, const MakeMember& make, size_t po
     EndSession(process);
     Reconnect(process);
   };
-  process.member_ = make({process, process.pool_, key_, send, reconnect, welcome, address,
-                          "sim:7400", node, absl::Minutes(5), datagrams.Equip(process, ports)});
+  const TurnBudget budget(turn_bytes, [this, &process, longest = turn_time] {
+    timeline.After(absl::Nanoseconds(1) + timeline.UpTo(longest),
+                   [&process] { process.Run([] {}); });
+  });
+  process.member_ =
+      make({process, process.pool_, key_, send, reconnect, welcome, address, "sim:7400", node,
+            absl::Minutes(5), datagrams.Equip(process, ports), budget});
   process.Run([] {});
   return process;
 }

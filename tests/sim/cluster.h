@@ -72,6 +72,10 @@ class Cluster final : private SchedulerOutlet {
   DatagramFabric datagrams{*this};
   std::string topology_file;  // What a reload reads.
   absl::Duration disk_latency = absl::Milliseconds(5);
+  // For the processes that are added from now on: their budgets, and the longest that a turn takes
+  // which spends one.
+  uint64_t turn_bytes = TurnBudget::kUsualBytes;
+  absl::Duration turn_time = absl::Microseconds(20);
   // Sees what the scheduler sends to members.
   std::function<void(const Process&, const proto::SchedulerMessage&)> on_message;
 

@@ -5,6 +5,7 @@
 #include <exception>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
@@ -35,6 +36,14 @@ bool GoesOn(const Process& worker, int rounds) {
       lines() >= wanted && worker.out().find(R"("verified": false)") == std::string::npos;
   if (!good) std::cerr << "The worker said: " << worker.err() << '\n';
   return good;
+}
+
+std::vector<nlohmann::json> RoundsOf(const Process& worker) {
+  std::vector<nlohmann::json> rounds;
+  std::istringstream lines(worker.out());
+  for (std::string line; std::getline(lines, line) && !lines.eof();)
+    rounds.push_back(nlohmann::json::parse(line));
+  return rounds;
 }
 
 Daemons::Daemons(const Arguments& scheduler_flags, Variables variables)

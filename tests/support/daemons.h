@@ -16,6 +16,9 @@ Arguments AllSwitches();
 // Whether a benchmark worker reports this many more rounds, all of them right.
 bool GoesOn(const Process& worker, int rounds = 3);
 
+// The reports that it has printed so far.
+std::vector<nlohmann::json> RoundsOf(const Process& worker);
+
 class Daemons {
  public:
   // Starts a scheduler on a free port. Every process gets `variables`.

@@ -8,3 +8,20 @@ banyan_test(
         "//worker/feed",
     ],
 )
+
+banyan_test(
+    name = "client_test",
+    srcs = [
+        "client_test.cc",
+        "inner_cluster.cc",
+        "inner_cluster.h",
+    ],
+    tags = ["tsan"],
+    deps = [
+        "//cli:background_thread",
+        "//net/member:runtime",
+        "//scheduler",
+        "//server",
+        "//worker",
+    ],
+)

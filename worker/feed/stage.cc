@@ -100,7 +100,9 @@ ImagePtr Stage::Recover() const {
 }
 
 // Only Python's readers ask, and their folder is local, where locks work.
-void Stage::Confirm(const Image& image) { image.file().MarkInUse().IgnoreError(); }
+void Stage::Confirm(const Image& image) { image.file().MarkInUse(true).IgnoreError(); }
+
+void Stage::Withdraw(const Image& image) { image.file().MarkInUse(false).IgnoreError(); }
 
 void Stage::DropPartial() const {
   std::error_code ignored;

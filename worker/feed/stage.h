@@ -24,6 +24,7 @@ class Stage {
   ImagePtr TakeRecovered() { return std::exchange(recovered_, nullptr); }
   // Tells this host's readers that the feed has vouched for it.
   static void Confirm(const Image& image);
+  static void Withdraw(const Image& image);
   void DropPartial() const;
   // Drops the one that was begun before.
   absl::StatusOr<File> Begin(const proto::Version& version) const;

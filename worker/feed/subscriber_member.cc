@@ -8,6 +8,8 @@ namespace banyan {
 namespace {
 
 constexpr uint64_t kSyncedAtOnce = kMiB;
+// The disk may be this far behind. Otherwise the last sync could take as long as the whole file.
+constexpr uint64_t kMostUnsynced = 32 * kMiB;
 
 }  // namespace
 
@@ -23,16 +25,23 @@ SubscriberMember::SubscriberMember(MemberContext context, proto::Registration re
 }
 
 absl::Status SubscriberMember::OnOrder(const proto::FeedOrder& order, absl::Time /*now*/) {
-  if (const auto found = images().find(order.confirmed()); found != images().end()) {
+  if (const auto found = images().find(order.confirmed().stamp()); found != images().end()) {
     unconfirmed_ = 0;
+    launch_ = order.confirmed().launch();
     Stage::Confirm(*found->second);
+  }
+  if (const auto found = images().find(order.withdrawn()); found != images().end()) {
+    unconfirmed_ = order.withdrawn();
+    Stage::Withdraw(*found->second);
   }
   return absl::OkStatus();
 }
 
 void SubscriberMember::Complete(proto::FeedRequest::Holdings& holdings) const {
-  for (proto::Holding& holding : *holdings.mutable_all())
+  for (proto::Holding& holding : *holdings.mutable_all()) {
     holding.set_unconfirmed(holding.version().stamp() == unconfirmed_);
+    holding.mutable_version()->set_launch(launch_);
+  }
 }
 
 // A full disk may be where its last words are to go, so it makes room first.
@@ -100,25 +109,28 @@ absl::StatusOr<Payload> SubscriberMember::Decode(const Frame& frame, uint64_t ve
 absl::Status SubscriberMember::Store(Partial& partial, uint64_t offset, const Payload& bytes) {
   // A delivery brings what any of its subscribers lacks, so this one may have parts of the chunk.
   const uint64_t end = offset + bytes.size();
+  const uint64_t written_before = partial.written_bytes;
   for (uint64_t at = offset; at < end;) {
     const ByteRanges::Range held = partial.ranges.From(at).value_or(ByteRanges::Range{end, end});
     const std::span<const std::byte> fresh(bytes.data() + (at - offset),
                                            std::min(held.first, end) - at);
     BANYAN_RETURN_IF_ERROR(partial.file.Write(at, fresh));
     partial.sums.Add(at, fresh);
+    partial.written_bytes += fresh.size();
     at = held.end;
   }
   partial.ranges.Add({offset, end});
-  partial.unsynced_bytes += bytes.size();
-  if (partial.unsynced_bytes >= kSyncedAtOnce) {
-    partial.unsynced_bytes = 0;
-    partial.file.StartSync();
-  }
+  const auto has_passed = [&](uint64_t period) {
+    return partial.written_bytes / period > written_before / period;
+  };
+  if (has_passed(kMostUnsynced)) BANYAN_RETURN_IF_ERROR(partial.file.AwaitStartedSync());
+  if (has_passed(kSyncedAtOnce)) partial.file.StartSync();
   if (!partial.ranges.Covers({0, partial.version.bytes()})) return absl::OkStatus();
   BANYAN_ASSIGN_OR_RETURN(
       const ImagePtr image,
       stage_.Show(partial.version, std::move(partial.file), std::move(partial.sums)));
   unconfirmed_ = 0;
+  launch_ = image->version().launch();
   on_version_(*image, partial.received_bytes);
   images() = {{image->version().stamp(), image}};
   partial_.reset();

@@ -26,7 +26,7 @@ class SubscriberMember final : public FeedMember {
     BlockSums sums;
     ByteRanges ranges;
     uint64_t received_bytes = 0;
-    uint64_t unsynced_bytes = 0;
+    uint64_t written_bytes = 0;
   };
 
   absl::Status OnOrder(const proto::FeedOrder& order, absl::Time now) override;
@@ -44,7 +44,9 @@ class SubscriberMember final : public FeedMember {
   Stage stage_;
   const OnVersion on_version_;
   JobId delivery_{};
-  uint64_t unconfirmed_ = 0;  // The stamp of the version that it found in its folder.
+  // The stamp of its version, where it has found that in its folder, or that has been withdrawn.
+  uint64_t unconfirmed_ = 0;
+  std::string launch_;  // Of its version. A folder does not say.
   std::optional<Partial> partial_;
 };
 

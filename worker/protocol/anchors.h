@@ -3,11 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/functional/function_ref.h"
 #include "net/wire/index_set.h"
 #include "worker/protocol/copies.h"
 
@@ -18,16 +17,18 @@ class Anchors {
   // The copies outlive it.
   Anchors(Copies& copies, const IndexSet& merged);
 
+  bool empty() const { return anchors_.empty(); }
   // Wraps `done`, so that the call's result becomes its tensor's anchor.
   Completion Keep(const Call& call, Completion done) const;
-  // Hands on the calls that this one stands for.
-  absl::Status Expand(Call call, absl::FunctionRef<absl::Status(Call)> add) const;
+  // Hands on the calls that this one stands for. Those of a merge wait for the copies' queue.
+  void Expand(Call call, const std::function<void(Call)>& add) const;
 
  private:
-  using Anchor = std::shared_ptr<std::vector<std::byte>>;
+  using Anchor = std::shared_ptr<std::byte[]>;  // NOLINT(modernize-avoid-c-arrays)
 
-  // The anchor less the call's values.
-  absl::StatusOr<Copy> Subtract(const Call& merge) const;
+  // Writes a piece of the anchor less the merge's values.
+  absl::Status Subtract(const Call& merge, std::byte* difference, uint64_t offset,
+                        uint64_t bytes) const;
 
   Copies& copies_;
   absl::flat_hash_map<uint32_t, Anchor> anchors_;

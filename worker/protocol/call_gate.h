@@ -1,6 +1,7 @@
 // Holds a caller's requests back, in their order, until the GPU has done the work that came before
-// each on the caller's stream. So the protocol meets only tensors that are ready, and a job
-// reserves no bandwidth for gradients that are still being computed.
+// each on the caller's stream, and the target is no longer busy with the one before. So the
+// protocol meets only tensors that are ready, and a job reserves no bandwidth for gradients that
+// are still being computed.
 #pragma once
 
 #include <deque>
@@ -22,16 +23,17 @@ class CallGate {
   explicit CallGate(Target& target) : target_(target) {}
 
   bool empty() const { return held_.empty(); }
+  bool waits_for_gpu() const { return !empty() && !target_.busy(); }
 
   // `after` may be null.
   void Submit(Request request, std::unique_ptr<gpu::Event> after) {
-    if (open_ || (after == nullptr && empty())) return request(target_);
+    if (open_ || (after == nullptr && empty() && !target_.busy())) return request(target_);
     held_.emplace_back(std::move(request), std::move(after));
   }
 
   // Runs those that are due, and returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now) {
-    while (!empty()) {
+    while (!empty() && !target_.busy()) {
       if (const gpu::Event* event = held_.front().second.get()) {
         BANYAN_ASSIGN_OR_RETURN(const bool reached, event->Reached());
         if (!reached) return gpu::NextPoll(waiting_since_ = std::min(waiting_since_, now), now);

@@ -24,10 +24,11 @@ absl::StatusOr<Copy> Allocate(const gpu::Device* device, size_t bytes) {
 
 }  // namespace
 
-Copies::Copies(const Model& model, std::vector<gpu::Device*> devices)
+Copies::Copies(const Model& model, std::vector<gpu::Device*> devices, TurnBudget& budget)
     : model_(model),
       devices_(std::move(devices)),
-      idle_(std::make_shared<Idle>(model.tensors.size())) {
+      idle_(std::make_shared<Idle>(model.tensors.size())),
+      queue_(std::make_shared<CopyQueue>(budget)) {
   devices_.resize(model.tensors.size());
 }
 
@@ -57,6 +58,14 @@ absl::Status Copies::Transfer(uint32_t tensor, const void* from, void* to, size_
   return absl::OkStatus();
 }
 
+void Copies::Transfer(uint32_t tensor, const void* from, void* to, Completion done) {
+  const auto piece = [this, tensor, from, to](uint64_t offset, uint64_t bytes) {
+    return Transfer(tensor, static_cast<const std::byte*>(from) + offset,
+                    static_cast<std::byte*>(to) + offset, bytes);
+  };
+  queue_->Add(model_.tensors[tensor].bytes(), piece, std::move(done));
+}
+
 bool Results::Covers(const std::vector<Call>& calls, const Model& model) const {
   return std::ranges::all_of(calls, [&](const Call& call) {
     if (!Receives(call, model)) return true;
@@ -65,13 +74,14 @@ bool Results::Covers(const std::vector<Call>& calls, const Model& model) const {
   });
 }
 
-absl::Status Results::Deliver(const std::vector<Call>& calls, const Copies& copies) const {
-  for (const Call& call : calls) {
+void Results::Deliver(const StepPtr& step, Copies& copies) const {
+  for (const Call& call : step->calls) {
     if (!Receives(call, copies.model())) continue;
-    BANYAN_RETURN_IF_ERROR(
-        copies.Transfer(call.tensor, tensors.at(call.tensor).copy.get(), call.data));
+    const Copy& copy = tensors.at(call.tensor).copy;
+    copies.Transfer(
+        call.tensor, copy.get(), call.data,
+        [copy, release = Holding(step)](const absl::Status& status) mutable { release(status); });
   }
-  return absl::OkStatus();
 }
 
 }  // namespace banyan

@@ -10,7 +10,8 @@
 #include "absl/status/statusor.h"
 #include "gpu/device.h"
 #include "model/model.h"
-#include "worker/protocol/call.h"
+#include "worker/protocol/copy_queue.h"
+#include "worker/protocol/step.h"
 
 namespace banyan {
 
@@ -19,7 +20,7 @@ using Copy = std::shared_ptr<std::byte>;
 class Copies {
  public:
   // `devices` is as in a Declaration.
-  Copies(const Model& model, std::vector<gpu::Device*> devices);
+  Copies(const Model& model, std::vector<gpu::Device*> devices, TurnBudget& budget);
 
   const Model& model() const { return model_; }
   const gpu::Device* DeviceOf(uint32_t tensor) const { return devices_[tensor]; }
@@ -30,9 +31,11 @@ class Copies {
   Call CallOn(CallKind kind, uint32_t tensor, const Copy& copy) const;
   // Either side may be on the tensor's GPU. It blocks.
   absl::Status Transfer(uint32_t tensor, const void* from, void* to, size_t bytes) const;
-  absl::Status Transfer(uint32_t tensor, const void* from, void* to) const {
-    return Transfer(tensor, from, to, model_.tensors[tensor].bytes());
-  }
+  // The same for a whole tensor, in the queue.
+  void Transfer(uint32_t tensor, const void* from, void* to, Completion done);
+  // Completions that outlive this may hold it.
+  const std::shared_ptr<CopyQueue>& queue() const { return queue_; }
+  bool busy() const { return queue_->busy(); }
 
  private:
   using Idle = std::vector<std::vector<Copy>>;  // By tensor.
@@ -40,6 +43,7 @@ class Copies {
   const Model& model_;
   std::vector<gpu::Device*> devices_;
   const std::shared_ptr<Idle> idle_;
+  const std::shared_ptr<CopyQueue> queue_;
 };
 
 // What came down in one round, for callers who ask later.
@@ -51,7 +55,8 @@ struct Results {
 
   // Whether it has all that these calls receive.
   bool Covers(const std::vector<Call>& calls, const Model& model) const;
-  absl::Status Deliver(const std::vector<Call>& calls, const Copies& copies) const;
+  // To the step's calls. It holds the step until they have their results.
+  void Deliver(const StepPtr& step, Copies& copies) const;
 
   uint64_t version = 0;  // The rounds that it holds.
   absl::flat_hash_map<uint32_t, Result> tensors;

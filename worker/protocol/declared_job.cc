@@ -5,17 +5,14 @@ namespace banyan {
 DeclaredJob::DeclaredJob(const RoundQueue::Setup& setup, const proto::JobOptions& options,
                          Declaration declaration, Completion declared)
     : model_(std::move(declaration.model)),
-      copies_(model_, std::move(declaration.devices)),
+      copies_(model_, std::move(declaration.devices), setup.board.budget()),
       anchors_(copies_, declaration.merged) {
-  // The last of these to let go completes the declaration.
+  // A step completes its calls, which begin to keep the anchors, and only then itself.
   const auto anchored = std::make_shared<Step>();
-  anchored->done = std::move(declared);
+  anchored->done = AfterCopies(std::move(declared));
   for (const Call& place : declaration.places) {
-    if (!declaration.merged.Contains(place.tensor)) continue;
-    anchored->calls.push_back(
-        {.done = anchors_.Keep(place, [step = anchored.get()](const absl::Status& status) {
-          step->status.Update(status);
-        })});
+    if (declaration.merged.Contains(place.tensor))
+      anchored->calls.push_back({.done = anchors_.Keep(place, [](const absl::Status&) {})});
   }
   rounds_ = std::make_unique<RoundQueue>(setup, model_, std::move(declaration.places),
                                          std::move(declaration.gpus), Holding(anchored));
@@ -31,20 +28,27 @@ DeclaredJob::DeclaredJob(const RoundQueue::Setup& setup, const proto::JobOptions
   }
 }
 
-absl::Status DeclaredJob::Add(Call call) {
-  return anchors_.Expand(std::move(call),
-                         [this](Call plain) { return pace_->Add(std::move(plain)); });
+Completion DeclaredJob::AfterCopies(Completion done) const {
+  return [queue = copies_.queue(), done = std::move(done)](const absl::Status& status) mutable {
+    status.ok() ? queue->Then(std::move(done)) : done(status);
+  };
+}
+
+void DeclaredJob::Add(Call call) {
+  anchors_.Expand(std::move(call), [this](Call plain) { pace_->Add(std::move(plain)); });
 }
 
 void DeclaredJob::EndRound(Completion done) {
-  pace_->EndRound(
-      [refusal = rounds_->refusal(), done = std::move(done)](const absl::Status& status) mutable {
-        done(status.ok() ? std::exchange(*refusal, absl::OkStatus()) : status);
-      });
+  Completion report = [refusal = rounds_->refusal(),
+                       done = std::move(done)](const absl::Status& status) mutable {
+    done(status.ok() ? std::exchange(*refusal, absl::OkStatus()) : status);
+  };
+  pace_->EndRound(anchors_.empty() ? std::move(report) : AfterCopies(std::move(report)));
 }
 
 void DeclaredJob::Fail(const absl::Status& error) {
   pace_->Fail(error);
+  copies_.queue()->Fail(error);
   rounds_->Fail(error);
 }
 

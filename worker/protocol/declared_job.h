@@ -18,7 +18,9 @@ class DeclaredJob {
   DeclaredJob(const RoundQueue::Setup& setup, const proto::JobOptions& options,
               Declaration declaration, Completion declared);
 
-  absl::Status Add(Call call);
+  // While it is busy, its caller's next requests must wait.
+  bool busy() const { return copies_.busy(); }
+  void Add(Call call);
   void EndRound(Completion done);
   // Completes all that is open with `error`. Only destruction may follow.
   void Fail(const absl::Status& error);
@@ -31,6 +33,9 @@ class DeclaredJob {
   TurnTaker* turns() const { return turns_; }
 
  private:
+  // Wraps `done`, so that it also waits for the anchors of the calls before it.
+  Completion AfterCopies(Completion done) const;
+
   const Model model_;
   Copies copies_;
   const Anchors anchors_;

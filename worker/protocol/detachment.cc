@@ -58,7 +58,7 @@ absl::Status Detachment::OnFrame(const TreeKey& stream, const Frame& frame) {
   if (agrees && version != kInMidRound) {
     if (stream.shard == 0) fetch.attendance = ReadTurnout(frame.payload.view());
     if (fetch.shards_done < frame.header.value) return absl::OkStatus();
-    BANYAN_RETURN_IF_ERROR(setup_.turns.OnFetched(fetch.results, fetch.attendance));
+    setup_.turns.OnFetched(fetch.results, fetch.attendance);
   }
   EndFetch();
   return absl::OkStatus();

@@ -19,7 +19,7 @@ class Pace {
   Pace& operator=(const Pace&) = delete;
   virtual ~Pace() = default;
 
-  virtual absl::Status Add(Call call) { return rounds_.Add(std::move(call)); }
+  virtual void Add(Call call) { rounds_.Add(std::move(call)); }
   virtual void MakeRoundExact() { rounds_.MakeRoundExact(); }
   virtual void SetIntent(RoundIntent intent) { rounds_.SetIntent(std::move(intent)); }
   virtual void EndRound(Completion done) { rounds_.EndRound(std::move(done)); }

@@ -38,10 +38,10 @@ void RoundQueue::Fail(const absl::Status& error) {
   if (declared_) std::exchange(declared_, nullptr)(error);
 }
 
-absl::Status RoundQueue::Add(Call call) {
+void RoundQueue::Add(Call call) {
   Round& round = RoundAt(ended_);
   if (Uploads(call.kind)) FixSettings(round);
-  return round.calls.Add(std::move(call));
+  round.calls.Add(std::move(call));
 }
 
 void RoundQueue::EndRound(Completion done) {
@@ -144,8 +144,8 @@ void RoundQueue::OnNewTrees() {
   if (!rounds_.empty()) rounds_.front().asked_upward.reset();
 }
 
-absl::Status RoundQueue::PutInCatchUp() {
-  if (inserted_ || catch_up_before_ != finished_) return absl::OkStatus();
+void RoundQueue::PutInCatchUp() {
+  if (inserted_ || catch_up_before_ != finished_) return;
   inserted_ = std::make_unique<Round>(CatchUpBefore(finished_), *this);
   inserted_->own = {.optimizers = optimizers_, .exact = true};
   inserted_->fixed = true;
@@ -154,12 +154,10 @@ absl::Status RoundQueue::PutInCatchUp() {
                                                     : CallKind::kBroadcastToHere;
   for (const Call& place : caught_up() ? std::span<const Call>() : places_) {
     if (seed_rank_ && !model_.tensors[place.tensor].has_initial_value) continue;
-    BANYAN_RETURN_IF_ERROR(
-        inserted_->calls.Add({kind, place.tensor, place.data, [](const absl::Status&) {}, place.gpu,
-                              seed_rank_.value_or(0)}));
+    inserted_->calls.Add({kind, place.tensor, place.data, [](const absl::Status&) {}, place.gpu,
+                          seed_rank_.value_or(0)});
   }
   inserted_->calls.End(nullptr);
-  return absl::OkStatus();
 }
 
 Payload RoundQueue::Place(const FrameHeader& header, WorkerCodec::Direct direct) {
@@ -194,7 +192,7 @@ RoundMeter::Chunk RoundQueue::Measure(const Frame& frame) const {
 }
 
 absl::Status RoundQueue::OnStart(Frame frame) {
-  BANYAN_RETURN_IF_ERROR(PutInCatchUp());
+  PutInCatchUp();
   const uint64_t due = inserted_ ? inserted_->calls.number() : WireRound(finished_);
   if (frame.header.round < due) return absl::OkStatus();
   if (frame.header.round > due) return ProtocolError("a round started out of turn");
@@ -231,8 +229,10 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
     round->calls.TakeEncoded([](const Frame& /*for a repair to send*/) {});
   }
   if (aside_) codec_->gpus().TakeUploaded([](const Frame& /*of a round that was dropped*/) {});
+  if (!rounds_.empty())
+    BANYAN_RETURN_IF_ERROR(rounds_.front().calls.DeliverEarly(setup_.board.budget()));
   while (setup_.trees.complete()) {
-    BANYAN_RETURN_IF_ERROR(PutInCatchUp());
+    PutInCatchUp();
     Round* round = Current();
     if (round == nullptr) break;
     BANYAN_ASSIGN_OR_RETURN(const bool finished, AdvanceRound(*round, now));
@@ -272,20 +272,29 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
     BANYAN_RETURN_IF_ERROR(CheckAgreement(round.own, *round.terms));
   }
   if (calls.has_unsent()) BANYAN_RETURN_IF_ERROR(Upload(calls, now));
-  for (; passage.row_pushes_sent < calls.row_pushes().size(); ++passage.row_pushes_sent) {
-    const Call& push = calls.row_pushes()[passage.row_pushes_sent];
-    rows_.Push(calls.number(), push.tensor, *push.rows);
-  }
+  const bool rows_sent = PushRows(round);
 
   const uint32_t lanes = setup_.trees.lanes();
-  if (calls.ended() && !calls.has_unsent() && !std::exchange(passage.end_sent, true)) {
+  if (calls.ended() && !calls.has_unsent() && rows_sent && !std::exchange(passage.end_sent, true)) {
     Frame end{{.type = FrameType::kEnd, .round = calls.number()},
               IndexSet::Of(setup_.rank),
               setup_.pool.Copy(calls.pulls().Encoded())};
     for (; end.header.lane < lanes; ++end.header.lane) SendToAllTrees(end);
   }
   return passage.lanes_finished == setup_.trees.keys().size() * lanes &&
-         !codec_->gpus().downloading();
+         !codec_->gpus().downloading() && !calls.has_undelivered();
+}
+
+bool RoundQueue::PushRows(Round& round) {
+  Passage& passage = round.passage;
+  for (; passage.row_pushes_sent < round.calls.row_pushes().size(); ++passage.row_pushes_sent) {
+    const Call& push = round.calls.row_pushes()[passage.row_pushes_sent];
+    if (!passage.unsent_rows) passage.unsent_rows = rows_.Split(push.tensor, push.rows->keys);
+    if (!rows_.Push(round.calls.number(), push.tensor, *push.rows, *passage.unsent_rows))
+      return false;
+    passage.unsent_rows.reset();
+  }
+  return true;
 }
 
 absl::Status RoundQueue::Upload(WorkerRound& calls, absl::Time now) {

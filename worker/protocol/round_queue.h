@@ -53,7 +53,7 @@ class RoundQueue {
   void Fail(const absl::Status& error);
 
   // The caller's side, once it has caught up.
-  absl::Status Add(Call call);
+  void Add(Call call);
   void SetOptimizer(uint32_t group, const OptimizerSettings& settings) {
     optimizers_[group] = settings;
   }
@@ -118,6 +118,7 @@ class RoundQueue {
     std::optional<Frame> start;
     bool announced = false;
     size_t row_pushes_sent = 0;
+    std::optional<KeySplitter> unsent_rows;  // Of the next.
     bool end_sent = false;
     size_t lanes_finished = 0;  // Over all trees.
   };
@@ -148,12 +149,14 @@ class RoundQueue {
   void FixSettings(Round& round) const;
   // The round that is in the trees or comes next. Null where the caller has not opened it.
   Round* Current();
-  absl::Status PutInCatchUp();
+  void PutInCatchUp();
   absl::Status OnStart(Frame frame);
   void Begin(Round& round, const RoundTerms& terms);
   // Returns true where the round has finished.
   absl::StatusOr<bool> AdvanceRound(Round& round, absl::Time now);
   absl::Status Upload(WorkerRound& calls, absl::Time now);
+  // Returns whether all have gone.
+  bool PushRows(Round& round);
   absl::Status Conclude(Round& round, absl::Time now);
   void NoteOutcome(const Round& round);
   void Mark(Round& round, absl::Time now);

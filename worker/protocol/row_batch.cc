@@ -1,10 +1,10 @@
 #include "worker/protocol/row_batch.h"
 
 #include <cstring>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "kernels/sum.h"
-#include "model/layout.h"
 
 namespace banyan {
 
@@ -21,18 +21,12 @@ DistinctKeys::DistinctKeys(std::span<const uint64_t> given) {
   }
 }
 
-std::vector<std::vector<uint32_t>> DistinctKeys::ByShard(uint32_t shards) const {
-  std::vector<std::vector<uint32_t>> lists(shards);
-  for (uint32_t number = 0; number < keys.size(); ++number)
-    lists[ShardOfKey(keys[number], shards)].push_back(number);
-  return lists;
-}
-
-RowBatch::RowBatch(std::span<const uint64_t> keys, const float* gradients, size_t width)
-    : distinct(keys),
-      // NOLINTNEXTLINE(modernize-avoid-c-arrays)
-      sums(std::make_unique_for_overwrite<float[]>(distinct.keys.size() * width)) {
-  for (size_t index = 0; index < keys.size(); ++index, gradients += width) {
+RowBatch::RowBatch(std::span<const uint64_t> given, const float* gradients, size_t width) {
+  DistinctKeys distinct(given);
+  keys = std::move(distinct.keys);
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+  sums = std::make_unique_for_overwrite<float[]>(keys.size() * width);
+  for (size_t index = 0; index < given.size(); ++index, gradients += width) {
     const uint32_t number = distinct.numbers[index];
     float* sum = &sums[number * width];
     if (distinct.firsts[number] == index) {

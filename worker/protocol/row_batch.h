@@ -11,9 +11,6 @@ namespace banyan {
 struct DistinctKeys {
   explicit DistinctKeys(std::span<const uint64_t> given);
 
-  // Their numbers, by the shards that own them.
-  std::vector<std::vector<uint32_t>> ByShard(uint32_t shards) const;
-
   std::vector<uint64_t> keys;     // In the order in which they first appear.
   std::vector<uint32_t> firsts;   // For each of them, where that is.
   std::vector<uint32_t> numbers;  // For each that was given, which of them it is.
@@ -21,9 +18,9 @@ struct DistinctKeys {
 
 // With the sum of each key's gradients.
 struct RowBatch {
-  RowBatch(std::span<const uint64_t> keys, const float* gradients, size_t width);
+  RowBatch(std::span<const uint64_t> given, const float* gradients, size_t width);
 
-  DistinctKeys distinct;
+  std::vector<uint64_t> keys;
   std::unique_ptr<float[]> sums;  // NOLINT(modernize-avoid-c-arrays): it need not be zeroed.
 };
 

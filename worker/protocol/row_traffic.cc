@@ -12,12 +12,15 @@ namespace {
 constexpr uint64_t kFrameBytes = 256 * kKiB;
 // A shard answers at once, so this bounds what it holds for one worker.
 constexpr size_t kMostAsked = 64;
+// For each tree. More would only be a second copy of the caller's rows.
+constexpr size_t kMostWaitingFrames = 16;
 
 }  // namespace
 
-size_t RowTraffic::RowsInFrame(uint32_t table) const {
+KeySplitter RowTraffic::Split(uint32_t table, std::span<const uint64_t> keys) const {
   const uint64_t bytes = std::min(kFrameBytes, trees_.window_bytes() / kChunksPerWindow);
-  return std::max<size_t>(bytes / Rows::Bytes(model_.tables[table]), 1);
+  return {keys, static_cast<uint32_t>(trees_.rates().size()),
+          std::max<size_t>(bytes / Rows::Bytes(model_.tables[table]), 1)};
 }
 
 Frame RowTraffic::FrameFor(ChunkOp op, uint64_t round, uint32_t table, Payload payload) const {
@@ -36,73 +39,92 @@ void RowTraffic::Submit(uint32_t shard, Frame frame) {
                 std::move(frame));
 }
 
-void RowTraffic::Push(uint64_t round, uint32_t table, const RowBatch& batch) {
+bool RowTraffic::HasBacklog() const {
+  size_t frames = 0;
+  for (const TreeKey& tree : trees_.keys()) frames += board_.Backlog(tree, trees_.lanes() - 1);
+  return frames >= kMostWaitingFrames * trees_.keys().size();
+}
+
+bool RowTraffic::Push(uint64_t round, uint32_t table, const RowBatch& batch, KeySplitter& unsent) {
   const TableSpec& spec = model_.tables[table];
-  const size_t most = RowsInFrame(table);
-  const auto lists = batch.distinct.ByShard(trees_.rates().size());
-  for (uint32_t shard = 0; shard < lists.size(); ++shard) {
-    const std::vector<uint32_t>& numbers = lists[shard];
-    for (size_t first = 0; first < numbers.size() || first == 0; first += most) {
-      Rows rows = Rows::Take(std::min(most, numbers.size() - first), spec, pool_);
-      for (size_t index = 0; index < rows.keys.size(); ++index) {
-        const uint32_t number = numbers[first + index];
-        rows.keys[index] = batch.distinct.keys[number];
-        std::memcpy(rows.values + index * spec.width, &batch.sums[number * spec.width],
-                    spec.row_bytes());
-      }
-      Frame frame = FrameFor(ChunkOp::kRows, round, table, std::move(rows.payload));
-      frame.header.kind = static_cast<uint16_t>(first / most);
-      Submit(shard, std::move(frame));
+  while (!board_.budget().spent() && !HasBacklog()) {
+    const std::optional<KeySplitter::Part> part = unsent.Next();
+    if (!part) return true;
+    Rows rows = Rows::Take(part->numbers.size(), spec, pool_);
+    for (size_t index = 0; index < rows.keys.size(); ++index) {
+      const size_t number = part->numbers[index];
+      rows.keys[index] = batch.keys[number];
+      std::memcpy(rows.values + index * spec.width, &batch.sums[number * spec.width],
+                  spec.row_bytes());
     }
+    board_.budget().Spend(rows.payload.size());
+    Frame frame = FrameFor(ChunkOp::kRows, round, table, std::move(rows.payload));
+    frame.header.kind = static_cast<uint16_t>(part->place);
+    Submit(part->shard, std::move(frame));
   }
+  return false;
 }
 
 void RowTraffic::Add(Lookup lookup) {
-  if (lookup.keys.keys.empty()) return lookup.done(absl::OkStatus());
-  lookups_.push_back({std::move(lookup)});
+  const size_t count = lookup.keys.keys.size();
+  count == 0 ? lookup.done(absl::OkStatus()) : lookups_.push_back({std::move(lookup), count});
 }
 
 void RowTraffic::OnNewTrees() {
-  unasked_.clear();
   asked_.clear();
-  for (Open& open : lookups_) open.lacking = 0;
-}
-
-// The shards' parts alternate, so that all work at once.
-void RowTraffic::Cut(std::list<Open>::iterator open) {
-  const auto lists = open->lookup.keys.ByShard(trees_.rates().size());
-  const size_t most = RowsInFrame(open->lookup.table);
-  for (size_t first = 0; open->lacking < open->lookup.keys.keys.size(); first += most) {
-    for (uint32_t shard = 0; shard < lists.size(); ++shard) {
-      if (first >= lists[shard].size()) continue;
-      const auto numbers =
-          std::span(lists[shard]).subspan(first, std::min(most, lists[shard].size() - first));
-      unasked_.push_back({open, shard, {numbers.begin(), numbers.end()}});
-      open->lacking += numbers.size();
-    }
+  for (Open& open : lookups_) {
+    open.unasked.reset();
+    if (open.lacking > 0) open.lacking = open.lookup.keys.keys.size();
   }
 }
 
 void RowTraffic::Advance() {
-  if (!waiting() || !trees_.complete()) return;
-  for (auto open = lookups_.begin(); open != lookups_.end(); ++open) {
-    if (open->lacking == 0) Cut(open);
+  for (auto next = lookups_.begin(); next != lookups_.end();) {
+    const auto open = next++;
+    if (open->lacking > 0) {
+      if (trees_.complete()) Ask(open);
+    } else if (FillRepeats(*open)) {
+      open->lookup.done(absl::OkStatus());
+      lookups_.erase(open);
+    }
   }
-  for (; !unasked_.empty() && asked_.size() < kMostAsked; unasked_.pop_front()) {
-    const Part& part = asked_[++parts_] = std::move(unasked_.front());
-    const Lookup& lookup = part.of->lookup;
-    Payload keys = pool_.Take(part.numbers.size() * sizeof(uint64_t));
-    std::ranges::transform(part.numbers, reinterpret_cast<uint64_t*>(keys.data()),
+}
+
+void RowTraffic::Ask(std::list<Open>::iterator open) {
+  const Lookup& lookup = open->lookup;
+  if (!open->unasked) open->unasked = Split(lookup.table, lookup.keys.keys);
+  KeySplitter& unasked = *open->unasked;
+  while (asked_.size() < kMostAsked) {
+    std::optional<KeySplitter::Part> part = unasked.Next();
+    if (!part) return;
+    if (part->numbers.empty()) continue;
+    Payload keys = pool_.Take(part->numbers.size() * sizeof(uint64_t));
+    std::ranges::transform(part->numbers, reinterpret_cast<uint64_t*>(keys.data()),
                            [&](uint32_t number) { return lookup.keys.keys[number]; });
-    Submit(part.shard, FrameFor(ChunkOp::kLookup, parts_, lookup.table, std::move(keys)));
+    asked_[++parts_] = {open, std::move(part->numbers)};
+    Submit(part->shard, FrameFor(ChunkOp::kLookup, parts_, lookup.table, std::move(keys)));
   }
+}
+
+bool RowTraffic::FillRepeats(Open& open) {
+  const DistinctKeys& keys = open.lookup.keys;
+  if (keys.keys.size() == keys.numbers.size()) return true;
+  const size_t bytes = model_.tables[open.lookup.table].row_bytes();
+  auto* const rows = reinterpret_cast<std::byte*>(open.lookup.rows);
+  for (; open.filled < keys.numbers.size(); ++open.filled) {
+    if (board_.budget().spent()) return false;
+    const size_t first = keys.firsts[keys.numbers[open.filled]];
+    if (first != open.filled) std::memcpy(rows + open.filled * bytes, rows + first * bytes, bytes);
+    board_.budget().Spend(bytes + sizeof(uint64_t));
+  }
+  return true;
 }
 
 absl::Status RowTraffic::OnAnswer(const Frame& frame) {
   const auto entry = asked_.extract(frame.header.round);
   if (!entry) return ProtocolError("rows came that were not asked for");
   const Part& part = entry.mapped();
-  Lookup& lookup = part.of->lookup;
+  const Lookup& lookup = part.of->lookup;
   const size_t bytes = model_.tables[lookup.table].row_bytes();
   if (frame.payload.size() != part.numbers.size() * bytes)
     return ProtocolError("rows do not match their keys");
@@ -113,13 +135,6 @@ absl::Status RowTraffic::OnAnswer(const Frame& frame) {
                 frame.payload.data() + index * bytes, bytes);
   }
   part.of->lacking -= part.numbers.size();
-  if (part.of->lacking > 0) return absl::OkStatus();
-  for (size_t index = 0; index < keys.numbers.size(); ++index) {
-    const size_t first = keys.firsts[keys.numbers[index]];
-    if (first != index) std::memcpy(rows + index * bytes, rows + first * bytes, bytes);
-  }
-  lookup.done(absl::OkStatus());
-  lookups_.erase(part.of);
   return absl::OkStatus();
 }
 

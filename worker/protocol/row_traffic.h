@@ -3,13 +3,15 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <list>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "net/tree/switchboard.h"
 #include "worker/protocol/call.h"
+#include "worker/protocol/key_splitter.h"
 #include "worker/protocol/worker_trees.h"
 
 namespace banyan {
@@ -28,14 +30,16 @@ class RowTraffic {
              BufferPool& pool)
       : model_(model), rank_(rank), trees_(trees), board_(board), pool_(pool) {}
 
-  // Every shard gets at least one frame, so that all count the table's step. The trees are
-  // complete.
-  void Push(uint64_t round, uint32_t table, const RowBatch& batch);
+  // The trees are complete for these two.
+  KeySplitter Split(uint32_t table, std::span<const uint64_t> keys) const;
+  // Sends some of the batch's `unsent` rows, and returns whether none is left. Every shard gets at
+  // least one frame, so that all count the table's step.
+  bool Push(uint64_t round, uint32_t table, const RowBatch& batch, KeySplitter& unsent);
 
   void Add(Lookup lookup);
   void OnNewTrees();
   absl::Status OnAnswer(const Frame& frame);
-  // Asks for as much as may be under way.
+  // Asks for as much as may be under way, and completes the lookups that have all their answers.
   void Advance();
   void Fail(const absl::Status& error);
   bool waiting() const { return !lookups_.empty(); }
@@ -43,18 +47,21 @@ class RowTraffic {
  private:
   struct Open {
     Lookup lookup;
-    size_t lacking = 0;  // Keys. 0 until it has been cut into parts.
+    size_t lacking = 0;  // Distinct keys.
+    std::optional<KeySplitter> unasked;
+    size_t filled = 0;  // Of the keys as they were given, once none is lacking.
   };
   struct Part {
     std::list<Open>::iterator of;
-    uint32_t shard = 0;
     std::vector<uint32_t> numbers;
   };
 
-  size_t RowsInFrame(uint32_t table) const;
   Frame FrameFor(ChunkOp op, uint64_t round, uint32_t table, Payload payload) const;
   void Submit(uint32_t shard, Frame frame);
-  void Cut(std::list<Open>::iterator open);
+  bool HasBacklog() const;
+  void Ask(std::list<Open>::iterator open);
+  // Gives each key that was given again the row of its first. Returns whether all have theirs.
+  bool FillRepeats(Open& open);
 
   const Model& model_;
   const Rank rank_;
@@ -64,7 +71,6 @@ class RowTraffic {
   std::vector<size_t> turns_;  // By shard: its frames so far, which take its trees in turn.
 
   std::list<Open> lookups_;
-  std::deque<Part> unasked_;
   absl::flat_hash_map<uint64_t, Part> asked_;
   uint64_t parts_ = 0;
 };

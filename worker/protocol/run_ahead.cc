@@ -6,7 +6,7 @@
 
 namespace banyan {
 
-absl::Status RunAhead::Add(Call call) {
+void RunAhead::Add(Call call) {
   const CallKind kind = call.kind;
   const bool broadcast = kind == CallKind::kBroadcastFromHere || kind == CallKind::kBroadcastToHere;
   open_.whole |= broadcast;
@@ -17,17 +17,27 @@ absl::Status RunAhead::Add(Call call) {
   const auto earlier = open_copies_.find(tensor);
   const absl::StatusOr<Copy> copy =
       earlier != open_copies_.end() ? earlier->second : copies_.Take(tensor);
-  absl::Status status = copy.status();
-  if (copy.ok() && Uploads(kind)) status = copies_.Transfer(tensor, call.data, copy->get());
+  const void* data = call.data;
+  Completion copied = [](const absl::Status&) {};
   if (Downloads(kind)) {
     open_.step->calls.push_back(std::move(call));
   } else {
-    call.done(status);
+    copied = std::move(call.done);
   }
-  if (!copy.ok() || !status.ok()) return status;
+  if (!copy.ok()) {
+    copied(copy.status());
+    return copies_.queue()->Fail(copy.status());
+  }
   open_copies_[tensor] = *copy;
   if (Downloads(kind)) open_results_.tensors[tensor] = {*copy, kind == CallKind::kAllReduce};
-  return Pace::Add(copies_.CallOn(kind, tensor, *copy));
+  Call own = copies_.CallOn(kind, tensor, *copy);
+  if (!Uploads(kind)) return Pace::Add(std::move(own));
+  copies_.Transfer(
+      tensor, data, copy->get(),
+      [this, own = std::move(own), copied = std::move(copied)](const absl::Status& status) mutable {
+        copied(status);
+        if (status.ok()) rounds().Add(std::move(own));
+      });
 }
 
 void RunAhead::MakeRoundExact() {
@@ -40,7 +50,7 @@ void RunAhead::EndRound(Completion done) {
   open_.round = rounds().rounds_ended();
   open_results_.version = open_.round + 1;
   open_copies_.clear();
-  coming_.push_back(std::exchange(open_results_, {}));
+  coming_.push_back({std::exchange(open_results_, {})});
   // A broadcast has the caller's own memory.
   Pace::EndRound(open_.whole ? Holding(open_.step) : nullptr);
   waiting_.push_back(std::exchange(open_, {}));
@@ -49,34 +59,42 @@ void RunAhead::EndRound(Completion done) {
 absl::StatusOr<absl::Time> RunAhead::Advance(absl::Time now) {
   clock_.Note(!waiting_.empty(), now);
   BANYAN_ASSIGN_OR_RETURN(const absl::Time wake, Pace::Advance(now));
-  const uint64_t finished = rounds().rounds_finished();
-  for (; !coming_.empty() && coming_.front().version <= finished; coming_.pop_front()) {
-    const uint64_t version = coming_.front().version;
-    if (!coming_.front().tensors.empty()) {
-      newest_ = std::move(coming_.front());
-      newest_attendance_ = Pace::attendance();
-    }
-    BANYAN_RETURN_IF_ERROR(Answer(version));
+  for (Coming& coming : coming_) {
+    if (!coming.attendance && coming.results.version <= rounds().rounds_finished())
+      coming.attendance = Pace::attendance();
   }
-  BANYAN_RETURN_IF_ERROR(Answer(finished));
+  // A round's completion reads `version_`, so the next is answered only after it.
+  while (!copies_.busy() && (TakeNextResults() || AnswerFirst())) continue;
   clock_.Note(!waiting_.empty(), now);
   return wake;
 }
 
-// At the latest, a round's own results answer it.
-absl::Status RunAhead::Answer(uint64_t finished) {
-  for (; !waiting_.empty(); waiting_.pop_front()) {
-    const auto& [step, round, whole] = waiting_.front();
-    const bool receives = !step->calls.empty();
-    const uint64_t version = receives ? newest_.version : finished;
-    if (version + (whole ? 0 : staleness_) <= round ||
-        !newest_.Covers(step->calls, copies_.model()))
-      break;
-    BANYAN_RETURN_IF_ERROR(newest_.Deliver(step->calls, copies_));
-    version_ = version;
-    attendance_ = receives ? newest_attendance_ : Pace::attendance();
+// At the latest, a round's own results answer it, so they stay until they have.
+bool RunAhead::TakeNextResults() {
+  if (coming_.empty()) return false;
+  auto& [results, attendance] = coming_.front();
+  if (!attendance || (!waiting_.empty() && waiting_.front().round + 1 < results.version))
+    return false;
+  if (!results.tensors.empty()) {
+    newest_ = std::move(results);
+    newest_attendance_ = *std::move(attendance);
   }
-  return absl::OkStatus();
+  coming_.pop_front();
+  return true;
+}
+
+bool RunAhead::AnswerFirst() {
+  if (waiting_.empty()) return false;
+  const auto& [step, round, whole] = waiting_.front();
+  const bool receives = !step->calls.empty();
+  const uint64_t version = receives ? newest_.version : rounds().rounds_finished();
+  if (version + (whole ? 0 : staleness_) <= round || !newest_.Covers(step->calls, copies_.model()))
+    return false;
+  version_ = version;
+  attendance_ = receives ? newest_attendance_ : Pace::attendance();
+  newest_.Deliver(step, copies_);
+  waiting_.pop_front();
+  return true;
 }
 
 void RunAhead::Fail(const absl::Status& error) {

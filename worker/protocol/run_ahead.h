@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 
 #include "worker/protocol/copies.h"
 #include "worker/protocol/pace.h"
@@ -17,7 +18,7 @@ class RunAhead final : public Pace {
   RunAhead(RoundQueue& rounds, Copies& copies, uint32_t staleness)
       : Pace(rounds), copies_(copies), staleness_(staleness) {}
 
-  absl::Status Add(Call call) override;
+  void Add(Call call) override;
   void MakeRoundExact() override;
   void EndRound(Completion done) override;
   absl::StatusOr<absl::Time> Advance(absl::Time now) override;
@@ -36,7 +37,15 @@ class RunAhead final : public Pace {
     bool whole = false;  // It waits for its own round.
   };
 
-  absl::Status Answer(uint64_t finished);
+  // Of a round that has been ended.
+  struct Coming {
+    Results results;
+    std::optional<Turnout> attendance;  // Once it has finished.
+  };
+
+  // Each returns whether it has done anything.
+  bool TakeNextResults();
+  bool AnswerFirst();
 
   Copies& copies_;
   const uint32_t staleness_;
@@ -45,7 +54,7 @@ class RunAhead final : public Pace {
   absl::flat_hash_map<uint32_t, Copy> open_copies_;
   Results open_results_;
   std::deque<Waiting> waiting_;
-  std::deque<Results> coming_;  // Of the rounds that have been ended and have not finished.
+  std::deque<Coming> coming_;
   Results newest_;
   Turnout newest_attendance_;
 

@@ -6,11 +6,6 @@
 
 namespace banyan {
 
-absl::Status TurnTaker::Add(Call call) {
-  open_.step->calls.push_back(std::move(call));
-  return absl::OkStatus();
-}
-
 void TurnTaker::EndRound(Completion done) {
   open_.step->done = std::move(done);
   const bool exact = open_.offer.exact;
@@ -65,14 +60,14 @@ absl::Status TurnTaker::Join(const RoundTerms& terms) {
     const Turn& turn = turns_.front();
     for (const Call& call : turn.step->calls) {
       if (!Sends(turn, call.kind)) continue;
-      BANYAN_RETURN_IF_ERROR(rounds().Add(
-          {call.kind, call.tensor, call.data, Holding(turn.step), call.gpu, call.root, call.rows}));
+      rounds().Add(
+          {call.kind, call.tensor, call.data, Holding(turn.step), call.gpu, call.root, call.rows});
     }
   }
   for (uint32_t tensor = 0; !counted_ && tensor < copies_.model().tensors.size(); ++tensor) {
     BANYAN_ASSIGN_OR_RETURN(const Copy copy, copies_.Take(tensor));
     newest_.tensors[tensor].copy = copy;
-    BANYAN_RETURN_IF_ERROR(rounds().Add(copies_.CallOn(CallKind::kListen, tensor, copy)));
+    rounds().Add(copies_.CallOn(CallKind::kListen, tensor, copy));
   }
   rounds().EndRound(nullptr);
   return absl::OkStatus();
@@ -98,7 +93,8 @@ void TurnTaker::Answered(uint64_t version, const Turnout& attendance) {
 absl::Status TurnTaker::ServeTurns() {
   const uint64_t finished = rounds().rounds_finished();
   if (finished < version()) return ProtocolError("the job has gone back, and nobody said so");
-  while (!turns_.empty()) {
+  // A turn's completion reads `version_`, so the next is answered only after it.
+  while (!turns_.empty() && !copies_.busy()) {
     Turn& turn = turns_.front();
     const uint64_t lag = finished - version();
     turn.late |= lag > 0 && NeedOf(turn) != Need::kAll;
@@ -116,7 +112,7 @@ absl::Status TurnTaker::ServeTurns() {
       Offer(turn, lag);
       break;
     }
-    BANYAN_RETURN_IF_ERROR(newest_.Deliver(calls, copies_));
+    newest_.Deliver(turn.step, copies_);
     Answered(finished, Pace::attendance());
   }
   return absl::OkStatus();
@@ -156,7 +152,7 @@ absl::Status TurnTaker::StepAside() {
 
 std::optional<IndexSet> TurnTaker::Lacking() const {
   // A connection that is being torn down may still have the caller's memory.
-  if (turns_.empty() || turns_.front().step.use_count() > 1) return std::nullopt;
+  if (turns_.empty() || turns_.front().step.use_count() > 1 || copies_.busy()) return std::nullopt;
   IndexSet tensors;
   const Turn dropped{turns_.front().step, turns_.front().offer, true, true};
   if (!fetch_helps_ || NeedOf(dropped) != Need::kValues) return tensors;
@@ -166,16 +162,14 @@ std::optional<IndexSet> TurnTaker::Lacking() const {
   return tensors;
 }
 
-absl::Status TurnTaker::OnFetched(const Results& fetched, const Turnout& attendance) {
-  if (turns_.empty() || !fetched.Covers(turns_.front().step->calls, copies_.model()))
-    return absl::OkStatus();
+void TurnTaker::OnFetched(const Results& fetched, const Turnout& attendance) {
+  if (turns_.empty() || !fetched.Covers(turns_.front().step->calls, copies_.model())) return;
   // Where no round has ended since its last, the job may be waiting for it.
   fetch_helps_ = fetched.version > version() && !attendance.throughout.empty();
-  if (!fetch_helps_) return absl::OkStatus();
-  BANYAN_RETURN_IF_ERROR(fetched.Deliver(turns_.front().step->calls, copies_));
+  if (!fetch_helps_) return;
+  fetched.Deliver(turns_.front().step, copies_);
   turns_.front().late = true;
   Answered(fetched.version, attendance);
-  return absl::OkStatus();
 }
 
 void TurnTaker::Fail(const absl::Status& error) {

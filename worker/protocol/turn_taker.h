@@ -21,7 +21,7 @@ class TurnTaker final : public Pace {
   TurnTaker(RoundQueue& rounds, Copies& copies, const WorkerTrees& trees, Rank rank, bool carries)
       : Pace(rounds), copies_(copies), trees_(trees), rank_(rank), carries_(carries) {}
 
-  absl::Status Add(Call call) override;
+  void Add(Call call) override { open_.step->calls.push_back(std::move(call)); }
   void MakeRoundExact() override { open_.offer.exact = true; }
   void SetIntent(RoundIntent intent) override { open_.offer.intent = std::move(intent); }
   void EndRound(Completion done) override;
@@ -43,7 +43,7 @@ class TurnTaker final : public Pace {
   // While it is: the tensors whose values would answer its next round. Empty where only the trees
   // can, and nothing where it has no round to answer.
   std::optional<IndexSet> Lacking() const;
-  absl::Status OnFetched(const Results& fetched, const Turnout& attendance);
+  void OnFetched(const Results& fetched, const Turnout& attendance);
 
  private:
   struct Turn {

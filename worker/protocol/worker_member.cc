@@ -40,10 +40,7 @@ void WorkerMember::SendDeclaration() const {
   Send(std::move(message));
 }
 
-void WorkerMember::Add(Call call) {
-  if (!rounds_) return call.done(error_);
-  if (absl::Status status = job_->Add(std::move(call)); !status.ok()) FailHere(status);
-}
+void WorkerMember::Add(Call call) { rounds_ ? job_->Add(std::move(call)) : call.done(error_); }
 
 void WorkerMember::LookUp(Lookup lookup) {
   rounds_ ? rounds_->Add(std::move(lookup)) : lookup.done(error_);
@@ -290,7 +287,7 @@ proto::Report WorkerMember::Report() const {
   proto::Report report = Member::Report();
   report.set_barriers_after(barriers_.reached().rounds);
   report.set_barriers_entered(barriers_.reached().count);
-  report.set_waits_for_stream(!gate_.empty());
+  report.set_waits_for_stream(gate_.waits_for_gpu());
   *report.mutable_work() = meter_.work();
   if (!rounds_) return report;
   report.set_rounds_ended(rounds_->rounds_ended());
@@ -371,9 +368,11 @@ absl::Time WorkerMember::Advance(absl::Time now) {
 }
 
 absl::StatusOr<absl::Time> WorkerMember::AdvanceCalls(absl::Time now) {
+  if (job_) job_->copies().queue()->Advance();
   BANYAN_ASSIGN_OR_RETURN(const absl::Time gate_wake, gate_.Advance(now));
   if (!rounds_ || failing()) return gate_wake;
   BANYAN_ASSIGN_OR_RETURN(absl::Time wake, job_->pace().Advance(now));
+  BANYAN_RETURN_IF_ERROR(job_->copies().queue()->error());
   AskForSaves();
   if (detachment_) {
     wake = std::min(wake, detachment_->Advance(now));

@@ -20,8 +20,9 @@ class WorkerMember final : public Member {
   // `joined` runs when enough ranks and shards have registered.
   WorkerMember(MemberContext context, proto::Registration registration, Completion joined);
 
-  // For calls that must wait for a stream, and so for all that follow them.
+  // The caller's requests go through it, since one may have to wait for a stream or for copies.
   CallGate<WorkerMember>& gate() { return gate_; }
+  bool busy() const { return job_ && job_->busy(); }
 
   // In this order: Declare, and after it has completed the rest. Once any has completed as Rewound,
   // all do until the next Declare.
@@ -91,7 +92,9 @@ class WorkerMember final : public Member {
   // From when it is detached until it has caught up again.
   bool aside() const { return rounds_ && rounds_->declared() && !rounds_->caught_up(); }
   // Of the caller's.
-  bool has_work() const { return job_ && (job_->pace().in_round() || rounds_->has_requests()); }
+  bool has_work() const {
+    return job_ && (job_->pace().in_round() || rounds_->has_requests() || busy());
+  }
   void FailHere(const absl::Status& cause);
 
   const Rank rank_;

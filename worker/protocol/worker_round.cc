@@ -55,17 +55,17 @@ WorkerRound::WorkerRound(uint64_t number, const Model& model, WorkerCodec& codec
           },
           *error_)) {}
 
-absl::Status WorkerRound::Add(Call call) {
+void WorkerRound::Add(Call call) {
   ++calls_;
   if (call.kind == CallKind::kPushRows) {
     uploads_ = averages_ = true;
     std::exchange(call.done, nullptr)(absl::OkStatus());
     row_pushes_.push_back(std::move(call));
-    return absl::OkStatus();
+    return;
   }
   const Payload tensor = Loan::Lend(call.data, model_.tensors[call.tensor].bytes(),
                                     std::move(call.done), *error_, loan_, call.gpu);
-  if (tensor.empty()) return absl::OkStatus();
+  if (tensor.empty()) return;
   Use& use = uses_[call.tensor];
   if (Uploads(call.kind)) {
     use.source = tensor;
@@ -80,10 +80,20 @@ absl::Status WorkerRound::Add(Call call) {
     use.download = call.kind;
     use.root = call.root;
     if (call.kind == CallKind::kPull) pulls_.Add(IndexSet::Of(call.tensor));
-    for (const Frame& frame : std::exchange(use.early, {})) {
-      BANYAN_RETURN_IF_ERROR(Deliver(call.tensor, use, frame));
+    if (!use.early.empty()) undelivered_.Push(call.tensor);
+  }
+}
+
+absl::Status WorkerRound::DeliverEarly(TurnBudget& budget) {
+  for (; has_undelivered(); undelivered_.Pop()) {
+    const uint32_t tensor = undelivered_.front();
+    Use& use = uses_.at(tensor);
+    for (; !use.early.empty(); use.early.pop_back()) {
+      if (budget.spent()) return absl::OkStatus();
+      BANYAN_RETURN_IF_ERROR(Deliver(tensor, use, use.early.back()));
+      budget.Spend(use.early.back().payload.size());
     }
-    if (use.chunks_received > 0) ReleaseIfAnswered(call.tensor, use);
+    ReleaseIfAnswered(tensor, use);
   }
   return absl::OkStatus();
 }
@@ -91,7 +101,9 @@ absl::Status WorkerRound::Add(Call call) {
 void WorkerRound::End(Completion done) {
   ended_ = true;
   *on_end_ = std::move(done);
-  for (auto& [tensor, use] : uses_) use.early.clear();
+  for (auto& [tensor, use] : uses_) {
+    if (!use.download) use.early.clear();
+  }
 }
 
 void WorkerRound::Start(const ChunkSchedule& schedule) {
@@ -244,7 +256,7 @@ absl::Status WorkerRound::Deliver(uint32_t tensor, Use& use, const Frame& frame)
 // lack it. A store has no result, and is released with the round.
 void WorkerRound::ReleaseIfAnswered(uint32_t tensor, Use& use) const {
   if (use.chunks_received < schedule_->ChunksOf(tensor).size()) return;
-  use.target = {};
+  if (!use.download || use.early.empty()) use.target = {};
   if (use.chunks_sent == use.chunks_received) use.source = {};
 }
 

@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "base/turn_budget.h"
 #include "model/chunk_schedule.h"
 #include "model/model.h"
 #include "net/wire/frame.h"
@@ -29,7 +30,7 @@ class WorkerRound {
               std::shared_ptr<const absl::Status> error);
 
   // The caller's side.
-  absl::Status Add(Call call);
+  void Add(Call call);
   // `done` runs after the round has been destroyed and all its calls have completed.
   void End(Completion done);
 
@@ -63,6 +64,9 @@ class WorkerRound {
   // Where to receive the chunk, or nothing while its place in the caller's tensor is unknown.
   Payload Place(const FrameHeader& header, WorkerCodec::Direct direct) const;
   absl::Status OnDown(Frame frame);
+  // Copies the results that came before their calls, until the budget is spent.
+  absl::Status DeliverEarly(TurnBudget& budget);
+  bool has_undelivered() const { return !undelivered_.empty(); }
   // After every tree has finished: an error where a call got no answer.
   absl::Status CheckAnswered() const;
   // The tensors whose listeners have a whole result, and whether that is a mean.
@@ -103,7 +107,8 @@ class WorkerRound {
   Payload loan_;  // Encloses the loans of all calls.
   absl::flat_hash_map<uint32_t, Use> uses_;
   std::array<RingQueue<uint32_t>, kPriorities> unsent_;  // Tensors.
-  std::vector<uint32_t> uploaded_;  // All tensors, in the order of their calls.
+  std::vector<uint32_t> uploaded_;   // All tensors, in the order of their calls.
+  RingQueue<uint32_t> undelivered_;  // Tensors that have both a target and early results.
   IndexSet settled_;
   std::vector<bool> received_;  // By chunk.
   // Compressed chunks until their results have come, since feedback must advance only once.

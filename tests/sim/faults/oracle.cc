@@ -35,11 +35,12 @@ Oracle::Oracle(uint64_t seed, const Shape& shape)
   const bool lanes = RandomBits(seed, kRoles) % 3 == 0;
   for (uint32_t role = 0; role < kRoles; ++role) {
     const uint64_t bits = RandomBits(seed, role);
-    model_.tensors.push_back({.name = std::string(kNames[role]),
-                              .shape = {static_cast<int64_t>(1 + bits % largest_tensor)},
-                              .group = role == kCommon ? 1U : 0U,
-                              .has_initial_value = role == kCommon,
-                              .priority = lanes ? static_cast<uint32_t>(bits >> 63) : 0});
+    model_.tensors.push_back(
+        {.name = std::string(kNames[role]),
+         .shape = {static_cast<int64_t>(1 + bits % largest_tensor)},
+         .group = role == kCommon ? 1U : 0U,
+         .has_initial_value = role == kCommon || (shape.merges && role == kStepped),
+         .priority = lanes ? static_cast<uint32_t>(bits >> 63) : 0});
   }
   common_ = {Initial()};
   momentum_.resize(common_[0].size());

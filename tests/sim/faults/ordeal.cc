@@ -9,6 +9,8 @@ namespace banyan::sim {
 
 namespace {
 
+constexpr uint64_t kMostCharters = 1000;
+
 // Runs the job to its end, and checks what no single worker can.
 class Ordeal : Saboteur {
  public:
@@ -21,7 +23,7 @@ class Ordeal : Saboteur {
     Start();
     faults_left_ = 1 + dice_.Below(6);
     const auto await = [&](const std::function<bool()>& condition, std::string_view what) {
-      const auto over = [&] { return !training_.problem.empty() || condition(); };
+      const auto over = [&] { return !training_.problem.empty() || locked_out_ || condition(); };
       for (absl::Duration left = absl::Seconds(280); !dice_.RunUntil(over, left);) {
         left = std::exchange(overtime_, absl::ZeroDuration());
         if (left == absl::ZeroDuration()) Fail(absl::StrCat("no progress: ", what, DescribeJob()));
@@ -34,7 +36,13 @@ class Ordeal : Saboteur {
     await([&] { return repairs_ == 0 && std::ranges::all_of(Members(), &Process::exited); },
           "the job did not end");
     faults_left_ = 0;
-    if (training_.problem.empty()) CheckEnd();
+    if (locked_out_) {
+      ++training_.seen["a server that hangs keeps a new run from the folder"];
+      if (ListCheckpoints(folder_).value_or(std::vector<uint64_t>()).empty())
+        Fail("the run that was refused has removed the checkpoints");
+    } else if (training_.problem.empty()) {
+      CheckEnd();
+    }
     verdict_.problem = training_.problem;
     verdict_.seen = training_.seen;
     verdict_.rounds = training_.finished;
@@ -44,6 +52,8 @@ class Ordeal : Saboteur {
  private:
   void OnMessage(const Process& to, const proto::SchedulerMessage& message) {
     if (std::ranges::count(rivals_, &to) > 0) return;
+    locked_out_ |= may_be_locked_out_ && absl::StrContains(message.ended().error().message(),
+                                                           "is in use by a running job");
     if (message.has_halt() && dice_.OneIn(12)) Arm(absl::Milliseconds(3));
     loading_ = message.has_load() || (loading_ && !message.has_start());
     if (message.has_scatter())
@@ -56,6 +66,9 @@ class Ordeal : Saboteur {
     }
     if (!message.has_start()) return;
     const proto::Charter& charter = message.start().charter();
+    last_runs_[&to] = charter.job();
+    if (RanksOf(charter).size() == 1 && !charter.detached().empty())
+      ++training_.seen["all workers but one are detached"];
     if (const std::pair id(charter.job(), charter.epoch()); std::exchange(charter_id_, id) != id) {
       if (const std::pair load(charter.job(), charter.loaded_in());
           std::exchange(load_, load) != load) {
@@ -66,6 +79,9 @@ class Ordeal : Saboteur {
       }
       if (charter.round() + (charter.repair() ? 1 : 0) < training_.finished)
         Fail(absl::StrCat("round ", training_.finished - 1, " was lost"));
+      if (++charters_ > kMostCharters) Fail("it regroups without end");
+      if (charter.has_seed_rank() && absl::StrContains(DescribeJob(), "its shards will change"))
+        ++training_.seen["a job starts afresh while a move is wanted"];
       if (!charter.has_veterans()) ++lineage_;
       training_.lineage = lineage_;
     }
@@ -80,7 +96,9 @@ class Ordeal : Saboteur {
       // Where state was lost and so was the scheduler, the job may go on as another run.
       const absl::Status outcome = member->outcome().value_or(absl::UnknownError(""));
       const bool left_behind = may_go_back_ && std::ranges::count(servers_, member) > 0 &&
+                               last_runs_[member] != charter_id_.first &&
                                absl::StrContains(outcome.message(), "started anew");
+      if (left_behind) ++training_.seen["a server of an earlier run comes back"];
       if (!outcome.ok() && !left_behind) Fail("a member ended badly" + DescribeJob());
     }
     for (const Process* server : stopped_) {
@@ -123,9 +141,12 @@ class Ordeal : Saboteur {
   }
 
   std::pair<uint64_t, uint64_t> charter_id_;
+  std::map<const Process*, uint64_t> last_runs_;  // Of the members' last charters.
+  bool locked_out_ = false;
   bool loading_ = false;
   std::pair<uint64_t, uint64_t> load_;  // The run, and the epoch.
   uint64_t lineage_ = 0;
+  uint64_t charters_ = 0;
 };
 
 }  // namespace

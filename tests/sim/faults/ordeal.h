@@ -18,8 +18,8 @@ struct Verdict {
   uint32_t fingerprint = 0;  // Of the whole log.
 };
 
-// From here on, jobs have relaxed consistency or tables, may weigh their workers, and change
-// shards.
+// From here on, jobs have relaxed consistency or tables, and may take local steps, weigh their
+// workers and change shards.
 inline constexpr uint64_t kFirstRelaxedSeed = 1'000'000;
 
 // From here on, most relays forward in the kernel, and datagrams are lost, doubled and reordered.

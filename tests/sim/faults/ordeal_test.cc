@@ -18,7 +18,7 @@ TEST_CASE(
     REQUIRE(verdict.problem.empty());
     for (const auto& [fault, times] : verdict.faults) faults[fault] += times;
   }
-  CHECK(faults.size() == 26);
+  CHECK(faults.size() == 27);
 }
 
 TEST_CASE("Under 500 more, with relaxed rounds, tables and moves, the staleness bound holds too") {
@@ -29,8 +29,8 @@ TEST_CASE("Under 500 more, with relaxed rounds, tables and moves, the staleness 
     REQUIRE(verdict.problem.empty());
     for (const auto& [event, times] : verdict.seen) seen[event] += times;
   }
-  for (const char* event :
-       {"the greatest lead", "a dropped gradient", "a carried gradient", "a fetch", "a move"}) {
+  for (const char* event : {"the greatest lead", "a dropped gradient", "a carried gradient",
+                            "a fetch", "a move", "a merge", "a call that waits for copies"}) {
     CAPTURE(event);
     CHECK(seen[event] > 10);
   }

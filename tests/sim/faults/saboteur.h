@@ -130,9 +130,14 @@ class Saboteur : protected Troupe {
     for (const proto::Status::Job& job : status.jobs()) {
       if (ending_ && std::ranges::any_of(job.members(), &proto::Status::Member::spare)) return "";
     }
-    // With nobody to tell of the job, the next scheduler would begin another run, which a server
-    // that hangs rightly keeps from the folder.
-    if (!Calm() && !sleepers_.empty() && shape_.checkpoints) return "";
+    // With nobody to tell of the job, the next scheduler begins another run, which a server that
+    // hangs rightly keeps from the folder.
+    may_be_locked_out_ |= !Calm() && !sleepers_.empty() && shape_.checkpoints;
+    const auto has_left = [](const proto::Status::Job& job) {
+      return std::ranges::any_of(job.members(), &proto::Status::Member::left);
+    };
+    if (std::ranges::any_of(status.jobs(), has_left))
+      ++training_.seen["a scheduler dies that knows who has left"];
     cluster_.KillScheduler();
     const bool wakes = !ending_ && Calm();
     const auto restart = [this, wakes] {
@@ -196,9 +201,35 @@ class Saboteur : protected Troupe {
       CutControl(worker->process());
       return "a worker loses its control path: " + node;
     }
+    if (Calm() && CanSpare(node) && dice_.OneIn(2)) return CutOffSpareWorker(node);
     cluster_.Cut(node, kAnyNode);
     Later(absl::Seconds(25), [this, node] { cluster_.Mend(node, kAnyNode); }, false);
     return "a worker loses its data path: " + node;
+  }
+
+  bool CanSpare(const std::string& node) const {
+    const auto stays = [&](const Trainee* worker) {
+      return worker != nullptr && worker->process().node() != node;
+    };
+    return std::ranges::all_of(stopped_, &Process::exited) &&
+           std::cmp_greater_equal(std::ranges::count_if(workers_, stays),
+                                  shape_.options.min_workers());
+  }
+
+  // The others must not have to wait until the path is back.
+  std::string CutOffSpareWorker(const std::string& node) {
+    cluster_.Cut(node, kAnyNode);
+    truce_ = true;
+    ++repairs_;
+    overtime_ += kLongCut;
+    dice_.After(kLongCut, [this, node, finished = training_.finished] {
+      if (training_.finished < finished + 3) Fail("it waited for a worker that it can do without");
+      cluster_.Mend(node, kAnyNode);
+      disturbed_at_ = dice_.now();
+      truce_ = false;
+      --repairs_;
+    });
+    return "a worker that can be spared loses its data path: " + node;
   }
 
   // It keeps its state, so the job needs neither a standby nor a checkpoint.
@@ -327,6 +358,8 @@ class Saboteur : protected Troupe {
     return absl::StrCat(what, how == 1 ? " is stopped: " : " dies: ", server->node());
   }
 
+  static constexpr absl::Duration kLongCut = absl::Seconds(60);
+
   std::vector<Process*> stopped_;
   std::vector<Process*> sleepers_;
   std::vector<Process*> rivals_;
@@ -336,6 +369,7 @@ class Saboteur : protected Troupe {
   absl::Duration overtime_;  // That suspensions add to the time allowed.
   bool ending_ = false;
   bool may_go_back_ = false;
+  bool may_be_locked_out_ = false;
 };
 
 }  // namespace banyan::sim

@@ -43,6 +43,8 @@ struct Shape {
     casts = seed >= kFirstCastSeed;
     topology |= casts;
     if (seed >= kFirstRelaxedSeed && (!casts || seed % 2 == 1)) Relax(dice);
+    merges = seed >= kFirstRelaxedSeed && options.staleness() == 0 && !options.carry() &&
+             !options.asynchronous() && dice.OneIn(3);
   }
 
   void Relax(Timeline& dice) {
@@ -74,6 +76,7 @@ struct Shape {
   bool reshards = false;
   bool weighted = false;
   bool tables = false;
+  bool merges = false;      // Workers take local steps.
   bool steps_only = false;  // Which is what lets a worker follow by unicast.
 };
 

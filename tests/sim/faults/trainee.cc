@@ -53,6 +53,11 @@ void Trainee::WatchWait(uint64_t wait, absl::Duration delay) {
   });
 }
 
+void Trainee::Request(CallGate<WorkerMember>::Request request) {
+  if (process_->worker().busy()) ++training_.seen["a call that waits for copies"];
+  process_->worker().gate().Submit(std::move(request), nullptr);
+}
+
 void Trainee::Report(std::string_view problem) {
   if (problem.empty() || !training_.problem.empty()) return;
   training_.problem = absl::StrCat("rank ", setup_.rank, ", round ", round_, ": ", problem);
@@ -67,7 +72,11 @@ void Trainee::Declare() {
     if (role != kReduced)
       declaration.places.push_back({CallKind::kPull, role, values_[role].data()});
   }
-  process_->worker().Declare(std::move(declaration), Then(&Trainee::OnDeclared));
+  if (training_.oracle.shape().merges) declaration.merged = IndexSet::Range(kCommon, kStepped + 1);
+  Request([declaration = std::move(declaration),
+           done = Then(&Trainee::OnDeclared)](WorkerMember& worker) mutable {
+    worker.Declare(std::move(declaration), std::move(done));
+  });
 }
 
 void Trainee::OnDeclared() {
@@ -114,11 +123,18 @@ void Trainee::MakeCalls() {
     calls_.insert(
         place, Call{kind, role, buffers[role].data(), [](const absl::Status&) {}, nullptr, storer});
   };
-  for (const TensorRole role : {kCommon, kStepped}) {
-    add(CallKind::kPush, role, inputs_);
-    add(CallKind::kPull, role, values_);
-  }
   Oracle& oracle = training_.oracle;
+  for (const TensorRole role : {kCommon, kStepped}) {
+    if (oracle.shape().merges) {
+      // The local steps go the way that the gradient would, so a merge must give the same result.
+      std::ranges::transform(before_[role], inputs_[role], values_[role].begin(), std::minus());
+      add(CallKind::kMerge, role, values_);
+      ++training_.seen["a merge"];
+    } else {
+      add(CallKind::kPush, role, inputs_);
+      add(CallKind::kPull, role, values_);
+    }
+  }
   if (oracle.shape().tables) {
     Report(oracle.CheckRows(round_, first_, rows_));
     calls_.push_back(
@@ -144,10 +160,14 @@ void Trainee::MakeCalls() {
 void Trainee::NextCall() {
   for (; !calls_.empty(); calls_.pop_back()) {
     if (timeline_.OneIn(4)) return Then(&Trainee::NextCall)(absl::OkStatus());
-    process_->worker().Add(std::move(calls_.back()));
+    Request([call = std::move(calls_.back())](WorkerMember& worker) mutable {
+      worker.Add(std::move(call));
+    });
   }
   training_.ended[setup_.rank] = std::max(training_.ended[setup_.rank], round_ + 1);
-  process_->worker().EndRound(Then(&Trainee::OnRoundDone));
+  Request([done = Then(&Trainee::OnRoundDone)](WorkerMember& worker) mutable {
+    worker.EndRound(std::move(done));
+  });
 }
 
 // By what the other programs have done, and not by what the library says.

@@ -46,6 +46,8 @@ class Trainee {
   // caller would.
   Completion Then(void (Trainee::*next)(), absl::Duration pause = absl::ZeroDuration());
   void WatchWait(uint64_t wait, absl::Duration delay);
+  // As the client does. Its other requests follow a wait, after which the gate is open.
+  void Request(CallGate<WorkerMember>::Request request);
   void Report(std::string_view problem);
   void Declare();
   void OnDeclared();

@@ -78,7 +78,7 @@ class Troupe {
         ", staleness ", options.staleness(), ", quorum ", options.quorum(), ", deadline ",
         options.deadline_seconds(), options.carry() ? ", carry" : "",
         options.asynchronous() ? ", asynchronous" : "", shape_.checkpoints ? ", checkpoints" : "",
-        training_.barriers ? ", barriers" : ""));
+        training_.barriers ? ", barriers" : "", shape_.merges ? ", local steps" : ""));
     for (const char* node : {"spine0", "spine1", "leaf0", "leaf1"}) {
       if (shape_.topology && !dice_.OneIn(8)) StartRelay(node);
     }
@@ -101,9 +101,15 @@ class Troupe {
     relays_.push_back(&cluster_.AddRelay(node, {}, shape_.casts && !dice_.OneIn(5) ? 16 : 0));
   }
 
+  // Half of all processes do the least possible in a turn, so that faults strike in mid-work.
+  void DrawTurns() {
+    cluster_.turn_bytes = dice_.OneIn(2) ? 1 : TurnBudget::kUsualBytes;
+    cluster_.turn_time = absl::Microseconds(dice_.OneIn(4) ? 500 : 20);
+  }
+
   void StartServer() {
     ShardOptions options{.job = "job", .log = Logger()};
-    if (dice_.OneIn(2)) options.turn_bytes = 1;
+    DrawTurns();
     if (shape_.checkpoints) options.checkpoints = {.folder = folder_, .rounds = 4, .keep = 2};
     servers_.push_back(&cluster_.AddShard(absl::StrCat("ps", servers_started_++ % kServerNodes),
                                           std::move(options)));
@@ -117,6 +123,7 @@ class Troupe {
                             .options = shape_.options,
                             .timeout = absl::Minutes(5),
                             .launch = "first"};
+    DrawTurns();
     workers_[rank] = &trainees_.emplace_back(cluster_, training_, setup);
   }
 

@@ -1,0 +1,15 @@
+// Which user is at the other end of a TCP connection within this host's network.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+
+#include "net/io/address.h"
+
+namespace banyan {
+
+// Both hosts are ips. Nothing where no process here holds that end, or the kernel does not say.
+std::optional<uid_t> UserOfPeer(const HostPort& peer, const HostPort& own);
+
+}  // namespace banyan

@@ -1,0 +1,51 @@
+#include "scheduler/job/exclusions.h"
+
+#include <algorithm>
+
+#include "net/control/registration.h"
+
+namespace banyan {
+
+PeerPtr Exclusions::Review(absl::Time now) {
+  PeerPtr failed = troubles_.TakeUnreachable();
+  if (failed && failed->connected && failed->declared && !failed->leaving &&
+      HasEnoughWithout(failed.get())) {
+    failed->unreachable.aside = true;
+    job_.Log(absl::StrCat(PassSentence(*failed, now), ": ", troubles_.cause()));
+    troubles_.Clear();
+  } else {
+    failed = nullptr;
+  }
+  const bool needed = !HasEnoughWithout(nullptr);
+  retry_at_ = absl::InfiniteFuture();
+  for (const auto& [rank, worker] : job_.roster.workers()) {
+    Suspect& suspect = worker->unreachable;
+    suspect.aside = IsAside(*worker, now) && !needed;
+    if (suspect.aside) retry_at_ = std::min(retry_at_, suspect.sentence.until());
+  }
+  return failed;
+}
+
+void Exclusions::SetAside(Peer& standby, absl::Time now) const {
+  job_.Log(PassSentence(standby, now));
+}
+
+bool Exclusions::HasEnoughWithout(const Peer* spared) const {
+  const Roster& roster = job_.roster;
+  const auto stays = [&](const auto& entry) {
+    const Peer& worker = *entry.second;
+    return &worker != spared && worker.declared && !worker.leaving && !worker.detached &&
+           !worker.unreachable.aside;
+  };
+  return std::ranges::count_if(roster.workers(), stays) >=
+         std::max(LeastWorkers(roster.options()), roster.options().quorum());
+}
+
+std::string Exclusions::PassSentence(Peer& member, absl::Time now) const {
+  Sentence& sentence = member.unreachable.sentence;
+  sentence.Pass(job_.cluster.first_term(), now);
+  return absl::StrCat(job_.roster.Label(member), " is set aside for ",
+                      absl::FormatDuration(sentence.term()));
+}
+
+}  // namespace banyan

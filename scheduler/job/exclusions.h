@@ -1,0 +1,37 @@
+// Keeps members that answer the scheduler and have no data path out of a job that can do without
+// them. Each is tried again after a term that doubles.
+#pragma once
+
+#include "scheduler/job/troubles.h"
+
+namespace banyan {
+
+class Exclusions {
+ public:
+  Exclusions(JobRecord& job, Troubles& troubles) : job_(job), troubles_(troubles) {}
+
+  // Once the job's troubles have been judged. Returns the worker that it has just set aside, if
+  // any. It also lets in those that have served their terms, and all where too few others are left.
+  PeerPtr Review(absl::Time now);
+  // For a standby whose copy has failed.
+  void SetAside(Peer& standby, absl::Time now) const;
+
+  // Whether a worker that has declared is kept out of the job for now.
+  static bool IsAside(const Peer& worker, absl::Time now) {
+    return worker.unreachable.aside && !worker.unreachable.sentence.served(now);
+  }
+  // When the first of those may try again.
+  absl::Time retry_at() const { return retry_at_; }
+
+ private:
+  // `spared` may be null.
+  bool HasEnoughWithout(const Peer* spared) const;
+  // Returns the words for the log.
+  std::string PassSentence(Peer& member, absl::Time now) const;
+
+  JobRecord& job_;
+  Troubles& troubles_;
+  absl::Time retry_at_ = absl::InfiniteFuture();
+};
+
+}  // namespace banyan

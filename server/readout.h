@@ -1,0 +1,33 @@
+// Copies of some tensors' values, on their way to a detached worker. They are made over as many
+// turns as they need.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "base/turn_budget.h"
+#include "net/wire/buffer_pool.h"
+#include "net/wire/frame.h"
+#include "server/state/block_store.h"
+
+namespace banyan {
+
+class Readout {
+ public:
+  using Send = std::function<void(Frame)>;
+
+  // The store outlives it. `last` follows the values.
+  Readout(BlockStore& store, const IndexSet& tensors, Frame last, Send send);
+
+  // Returns whether it has ended.
+  absl::StatusOr<bool> Advance(TurnBudget& budget, BufferPool& pool);
+
+ private:
+  BlockStore* store_;
+  std::vector<Chunk> pieces_;
+  size_t next_ = 0;
+  Frame last_;
+  Send send_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,150 @@
+#include "tests/worker/inner_cluster.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdlib>
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "cli/background_thread.h"
+#include "net/member/member_runtime.h"
+#include "scheduler/scheduler.h"
+#include "server/shard.h"
+
+namespace banyan {
+namespace {
+
+constexpr const char* kToken = "the token of a cluster within a test";
+
+testing::InnerCluster::Hub* current_hub = nullptr;
+
+}  // namespace
+
+// What the scheduler has sent on one session.
+struct SessionInbox {
+  void Add(absl::StatusOr<proto::SchedulerMessage> message) {
+    const std::lock_guard lock(mutex);
+    listener ? listener(std::move(message)) : messages.push_back(std::move(message));
+    changed.notify_all();
+  }
+
+  std::mutex mutex;
+  std::condition_variable_any changed;
+  std::deque<absl::StatusOr<proto::SchedulerMessage>> messages;
+  ControlStream::Listener listener;
+};
+
+class testing::InnerCluster::Hub final : public SchedulerOutlet {
+ public:
+  Hub() { current_hub = this; }
+  ~Hub() {
+    loop_.Post([this] { loop_.Stop(); });
+  }
+
+  MemberId Open(std::shared_ptr<SessionInbox> inbox) {
+    const MemberId id{++sessions_};
+    Post([this, id, inbox = std::move(inbox)](Scheduler& scheduler) {
+      inboxes_[id] = inbox;
+      scheduler.OnOpened(id, MonotonicNow());
+    });
+    return id;
+  }
+  void Post(absl::AnyInvocable<void(Scheduler&)> event) {
+    loop_.Post([this, event = std::move(event)]() mutable { event(scheduler_); });
+  }
+
+ private:
+  void Send(MemberId peer, proto::SchedulerMessage message) override {
+    if (const auto found = inboxes_.find(peer); found != inboxes_.end())
+      found->second->Add(std::move(message));
+  }
+  void Close(MemberId peer) override {
+    if (const auto entry = inboxes_.extract(peer))
+      entry.mapped()->Add(absl::UnavailableError("it closed the session"));
+  }
+
+  std::atomic<uint64_t> sessions_ = 0;
+  std::map<MemberId, std::shared_ptr<SessionInbox>> inboxes_;
+  EventLoop loop_;
+  Scheduler scheduler_{{}, ClusterKey(kToken), *this};
+  std::jthread thread_{
+      [this] { loop_.Run([this](absl::Time now) { return scheduler_.Poll(now); }); }};
+};
+
+class ControlStream::Reactor {
+ public:
+  const std::shared_ptr<SessionInbox> inbox = std::make_shared<SessionInbox>();
+  const MemberId id = current_hub->Open(inbox);
+};
+
+ControlStream::ControlStream(const std::string& /*ip*/, uint16_t /*port*/, const TlsFiles* /*tls*/)
+    : reactor_(std::make_unique<Reactor>()) {}
+
+ControlStream::~ControlStream() {
+  current_hub->Post([id = reactor_->id](Scheduler& scheduler) { scheduler.OnClosed(id); });
+  const std::lock_guard lock(reactor_->inbox->mutex);
+  reactor_->inbox->listener = nullptr;
+}
+
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): the real one needs its object.
+void ControlStream::Prove(const proto::Hello& hello) {
+  current_hub->Post([hello](Scheduler& scheduler) { scheduler.OnHello(hello, MonotonicNow()); });
+}
+
+void ControlStream::Send(proto::ClientMessage message) {
+  current_hub->Post([id = reactor_->id, message = std::move(message)](Scheduler& scheduler) {
+    scheduler.OnMessage(id, message, MonotonicNow());
+  });
+}
+
+absl::StatusOr<proto::SchedulerMessage> ControlStream::Receive(absl::Duration timeout,
+                                                               const std::stop_token& stop) {
+  SessionInbox& inbox = *reactor_->inbox;
+  std::unique_lock lock(inbox.mutex);
+  if (!inbox.changed.wait_for(lock, stop, absl::ToChronoNanoseconds(timeout),
+                              [&] { return !inbox.messages.empty(); }))
+    return absl::UnavailableError("it does not answer");
+  absl::StatusOr<proto::SchedulerMessage> message = std::move(inbox.messages.front());
+  inbox.messages.pop_front();
+  return message;
+}
+
+void ControlStream::Listen(Listener listener) {
+  SessionInbox& inbox = *reactor_->inbox;
+  const std::lock_guard lock(inbox.mutex);
+  inbox.listener = std::move(listener);
+  for (auto& message : std::exchange(inbox.messages, {})) inbox.listener(std::move(message));
+}
+
+namespace testing {
+
+InnerCluster::InnerCluster() : hub_(std::make_unique<Hub>()) {
+  setenv("BANYAN_TOKEN", kToken, 1);
+  setenv("BANYAN_TRANSPORT", "tcp", 1);
+  shard_ = std::jthread([](const std::stop_token& stop) {
+    MemberOptions options{.node = "ps", .key = ClusterKey(kToken), .timeout = absl::Seconds(60)};
+    options.rdma.use = RdmaOptions::Use::kNever;
+    const auto runtime = MemberRuntime::Connect(options, stop);
+    if (!runtime.ok()) return;
+    BackgroundThread disk((*runtime)->loop());
+    Shard shard((*runtime)->context(),
+                {.job = "default", .background = std::bind_front(&BackgroundThread::Run, &disk)});
+    (*runtime)->Run(shard, stop).IgnoreError();
+  });
+}
+
+InnerCluster::~InnerCluster() = default;
+
+Options InnerCluster::OptionsFor(int rank, int workers) {
+  Options options;
+  options.rank = rank;
+  options.workers = workers;
+  options.node = absl::StrCat("w", rank);
+  options.timeout_seconds = 60;
+  return options;
+}
+
+}  // namespace testing
+
+}  // namespace banyan
