@@ -82,6 +82,7 @@ banyan_binary(
         "//cli/doctor",
         "//cli/fabric",
         "//cli/partition",
+        "//net/control:client",
         "//worker/workloads",
         "@env//:cli11",
         "@env//:openssl",

@@ -1,12 +1,11 @@
 #include <openssl/crypto.h>
 #include <sys/resource.h>
 
-#include <cstdlib>
 #include <iostream>
 
-#include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "cli/flags/command_line.h"
+#include "net/control/quiet_grpc.h"
 
 namespace {
 
@@ -22,9 +21,7 @@ void AllowAllDescriptors() {
 
 int main(int argc, char** argv) {
   absl::InitializeLog();
-  // Banyan reports gRPC's failures in its own words.
-  if (std::getenv("GRPC_VERBOSITY") == nullptr)
-    absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  banyan::QuietGrpc();
   // gRPC's threads may outlive main, so OpenSSL must not tear itself down under them.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   AllowAllDescriptors();

@@ -50,3 +50,4 @@ elif given.banyan == "optimizer":
 trainer = Trainer(model, arguments, train_dataset=data, optimizers=(optimizer, None))
 trainer.train(resume_from_checkpoint=any(given.folder.glob("checkpoint-*")))
 trainer.save_model()
+trainer.accelerator.end_training()

@@ -24,6 +24,7 @@ banyan_library(
     hdrs = [
         "connect.h",
         "control_stream.h",
+        "quiet_grpc.h",
     ],
     # A test links one without gRPC in its place.
     apart = ["control_stream.cc"],

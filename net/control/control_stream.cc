@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "net/control/messages.h"
+#include "net/control/quiet_grpc.h"
 #include "net/control/write_queue.h"
 #include "net/io/address.h"
 #include "net/wire/frame.h"
@@ -38,6 +39,7 @@ std::shared_ptr<grpc::ChannelCredentials> Credentials(const TlsFiles* tls) {
 
 std::shared_ptr<grpc::Channel> OpenChannel(const std::string& ip, uint16_t port,
                                            const TlsFiles* tls) {
+  QuietGrpc();
   grpc::ChannelArguments arguments;
   // A cluster's http_proxy is for the internet.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
