@@ -73,17 +73,19 @@ class Scheduler {
  private:
   struct Arrival {
     PeerPtr peer;
-    absl::Time at;
+    // Who has its place, and how many pings that member had been sent when it came.
+    MemberId holder{};
+    uint64_t holders_pings = 0;
   };
 
   absl::Status Authenticate(Peer& peer, const proto::Hello& hello);
   absl::Status Register(const PeerPtr& peer, proto::Registration registration, absl::Time now);
   // Or leaves it in the lobby.
-  absl::Status Admit(const Arrival& arrival, absl::Time now);
+  absl::Status Admit(Arrival arrival, absl::Time now);
   void AdmitWaiting(absl::Time now);
   PeerPtr HolderOfPlace(const proto::Registration& registration) const;
   // Has the job of its name give way, if it must.
-  bool AwaitsEndOfJob(const Peer& peer, absl::Time now);
+  bool AwaitsEndOfJob(const Peer& peer);
   absl::Status RegisterRelay(const PeerPtr& relay);
   absl::Status JoinJob(const PeerPtr& peer, absl::Time now);
   absl::Status OnMemberMessage(const PeerPtr& peer, const proto::ClientMessage& message,

@@ -1,5 +1,6 @@
 // The part of Scheduler that finds a place for a member that registers.
 #include <algorithm>
+#include <utility>
 
 #include "base/status.h"
 #include "base/text.h"
@@ -40,21 +41,23 @@ absl::Status Scheduler::Register(const PeerPtr& peer, proto::Registration regist
   }
   peer->registration = std::move(registration);
   by_identity_[peer->identity()] = peer->id;
-  return Admit({peer, now}, now);
+  return Admit({peer}, now);
 }
 
-absl::Status Scheduler::Admit(const Arrival& arrival, absl::Time now) {
+absl::Status Scheduler::Admit(Arrival arrival, absl::Time now) {
   const PeerPtr& peer = arrival.peer;
   // One that has been restarted need not wait for a whole timeout where the last has frozen. Only
-  // an answer from after it came shows that the last still lives.
+  // the answer to a later ping shows that the last still lives, since other words may be old ones.
   PeerPtr holder = HolderOfPlace(peer->registration);
   for (; holder && IsQuiet(*holder, now); holder = HolderOfPlace(peer->registration))
     Drop(holder->id, "has stopped answering, and another has come");
-  const bool waits = holder && (holder->heard_at <= arrival.at || holder->owes_report());
+  if (holder && std::exchange(arrival.holder, holder->id) != holder->id)
+    arrival.holders_pings = holder->pings;
+  const bool waits = holder && (holder->pings == arrival.holders_pings || holder->owes_report());
   if (!waits && peer->role() == proto::ROLE_RELAY) return RegisterRelay(peer);
   if (!waits && peer->of_feed()) return JoinFeed(peer);
-  if (!waits && !AwaitsEndOfJob(*peer, now)) return JoinJob(peer, now);
-  lobby_.push_back(arrival);
+  if (!waits && !AwaitsEndOfJob(*peer)) return JoinJob(peer, now);
+  lobby_.push_back(std::move(arrival));
   return absl::OkStatus();
 }
 
@@ -85,7 +88,7 @@ PeerPtr Scheduler::HolderOfPlace(const proto::Registration& registration) const 
 }
 
 // The next job of a name goes on from the last one's final checkpoint, so it must not start sooner.
-bool Scheduler::AwaitsEndOfJob(const Peer& peer, absl::Time now) {
+bool Scheduler::AwaitsEndOfJob(const Peer& peer) {
   const proto::Registration& registration = peer.registration;
   const auto found = jobs_.find(registration.job());
   if (found == jobs_.end() || found->second->outcome() || registration.has_standing()) return false;
@@ -94,7 +97,7 @@ bool Scheduler::AwaitsEndOfJob(const Peer& peer, absl::Time now) {
     for (const PeerPtr& server : job.TakeIdleMembers()) {
       memberships_.erase(server->id);
       server->registration.clear_standing();
-      lobby_.push_back({server, now});
+      lobby_.push_back({server});
     }
     job.GiveWayTo(registration);
     Touch(job);
@@ -137,6 +140,7 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
     const absl::Status why = absl::AbortedError(
         absl::StrCat("job ", Quoted(name), " has been started anew without this process"));
     if (peer->role() != proto::ROLE_SHARD) return why;
+    cluster_.log(absl::StrCat("dismissed the server on ", peer->node(), ": ", why.message()));
     proto::SchedulerMessage message;
     message.mutable_ended()->set_displaced(true);
     ToProto(why, *message.mutable_ended()->mutable_error());

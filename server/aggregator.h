@@ -41,6 +41,8 @@ class Aggregator {
   absl::Status OnEnd(uint32_t tree, const Frame& frame);
   // Does what the workers' ends have made possible, until the turn's budget is spent.
   absl::Status Advance();
+  // Whether Advance has nothing left to do.
+  bool idle() const { return chores_.empty() && !merging_; }
 
  private:
   struct ChunkState {

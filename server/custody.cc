@@ -41,8 +41,12 @@ absl::Status Custody::AddStandby(const TreeKey& stream, std::function<void()> th
 }
 
 void Custody::Tell(const IndexSet& tensors, const TreeKey& stream) {
-  readouts_.push_back(replica_.Read(
-      tensors, [this, stream](Frame update) { board_.Submit(stream, std::move(update)); }));
+  const auto send = [this, stream](Frame update) { board_.Submit(stream, std::move(update)); };
+  readouts_.emplace_back(stream, replica_.Read(tensors, send));
+}
+
+void Custody::StopTelling(const TreeKey& stream) {
+  std::erase_if(readouts_, [&](const auto& readout) { return readout.first == stream; });
 }
 
 void Custody::Follow(const TreeKey& stream) {
@@ -100,7 +104,8 @@ void Custody::CutStream() {
 
 absl::StatusOr<absl::Time> Custody::Advance(absl::Time now) {
   while (telling()) {
-    BANYAN_ASSIGN_OR_RETURN(const bool ended, readouts_.front().Advance(board_.budget(), pool_));
+    Readout& readout = readouts_.front().second;
+    BANYAN_ASSIGN_OR_RETURN(const bool ended, readout.Advance(board_.budget(), pool_));
     if (!ended) break;
     readouts_.pop_front();
   }

@@ -8,6 +8,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <utility>
 
 #include "net/tree/switchboard.h"
 #include "server/replica.h"
@@ -40,6 +41,7 @@ class Custody final : private Replica::Observer {
   absl::Status AddStandby(const TreeKey& stream, std::function<void()> then);
   // Sends a detached worker these tensors' values.
   void Tell(const IndexSet& tensors, const TreeKey& stream);
+  void StopTelling(const TreeKey& stream);
   // Until they have been copied, no chunk may be applied.
   bool telling() const { return !readouts_.empty(); }
 
@@ -83,7 +85,7 @@ class Custody final : private Replica::Observer {
   RingQueue<Frame> arrivals_;
   uint64_t arrived_bytes_ = 0;
   Replica replica_;
-  std::deque<Readout> readouts_;
+  std::deque<std::pair<TreeKey, Readout>> readouts_;
 };
 
 }  // namespace banyan

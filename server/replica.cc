@@ -30,7 +30,7 @@ void Replica::AwaitCatchUp(const Compression& compression) {
 absl::Status Replica::Apply(const Frame& update) {
   const uint64_t round = update.header.round;
   const auto kind = UpdateKind{update.header.kind};
-  // Only a standby that has fallen behind its shard meets these in the middle of a step.
+  // Only a standby whose queue of updates has overflowed meets these in the middle of a step.
   if (kind == UpdateKind::kBegin || kind == UpdateKind::kGiveUp || kind == UpdateKind::kRows) {
     TurnBudget unlimited(UINT64_MAX, nullptr);
     BANYAN_RETURN_IF_ERROR(StepRows(unlimited));

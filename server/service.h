@@ -34,6 +34,7 @@ class Service final : private Aggregator::Outlet {
 
   // Returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now, bool alone);
+  bool idle() const { return aggregator_.idle(); }
 
  private:
   absl::Status Apply(Frame update) override;

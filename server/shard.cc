@@ -244,6 +244,7 @@ absl::Status Shard::OnTreeOpened(const TreePart& part) {
 
 void Shard::OnTreeClosed(const TreeKey& tree, const absl::Status& cause) {
   if (move_ && move_->Owns(tree)) return CheckMove(cause);
+  if (custody_) custody_->StopTelling(tree);
   const bool stream = custody_ && custody_->stream() == tree;
   if (outcome() || (!stream && (!service_ || halting_ || !service_->Owns(tree) || cause.ok())))
     return;

@@ -50,7 +50,7 @@ class Shard final : public Member {
   absl::Status OnTreeOpened(const TreePart& part) override;
   void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) override;
   void OnTreeFrame(const TreeKey& tree, Frame frame) override;
-  bool DefersChunks() const override { return custody_ && custody_->telling(); }
+  bool DefersChunks() const override { return !failing() && custody_ && custody_->telling(); }
 
   absl::Status Handle(const proto::SchedulerMessage& message, absl::Time now);
   void OnHalt(const proto::Halt& halt);

@@ -121,7 +121,9 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
   const absl::Time due = stranding_->since + std::min(kTimeToDrain, timeout() / 2);
   if (now < due && !doom_) return due;
 
-  if (!std::exchange(stranding_->saving, true)) {
+  // A round whose gradients have all come may take several turns to end.
+  const bool settled = custody_->idle() && (halting_ || !service_ || service_->idle());
+  if (settled && !std::exchange(stranding_->saving, true)) {
     Replica& replica = custody_->replica();
     const proto::Charter& charter = standing_.charter();
     proto::Save save;
@@ -133,7 +135,7 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
       const std::string what = "checkpoint of " + Counted(save.rounds(), "round");
       options_.log(saved.ok() ? "without the scheduler, the shards have written the " + what
                               : absl::StrCat("warning: no ", what, ": ", saved.message()));
-      stranding->saved = WithContext(saved, "the scheduler is away");
+      stranding->saved = WithContext(saved, "it has no scheduler");
     };
     BANYAN_RETURN_IF_ERROR(archivist_.SaveAlone(save, replica, patience, note));
   }

@@ -106,7 +106,13 @@ std::string DmlcScheduler() {
 // `tasks`.
 std::string SlurmLaunch(const std::string& tasks) {
   std::string launch = FirstOf({"SLURM_JOB_ID"});
-  if (!launch.empty() && !tasks.empty() && FirstOf({"SLURM_STEP_NUM_TASKS"}) == tasks)
+  // Open MPI's step holds its daemons, and the ranks beside mpirun are outside it.
+  if (launch.empty() || !FirstOf({"OMPI_COMM_WORLD_RANK"}).empty()) return launch;
+  uint32_t in_job = 0;
+  uint32_t in_step = 0;
+  // An elastic torchrun may go on with fewer agents than the step began with.
+  if (absl::SimpleAtoi(tasks, &in_job) &&
+      absl::SimpleAtoi(FirstOf({"SLURM_STEP_NUM_TASKS"}), &in_step) && in_step >= in_job)
     absl::StrAppend(&launch, ".", FirstOf({"SLURM_STEP_ID"}));
   return launch;
 }

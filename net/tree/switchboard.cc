@@ -217,6 +217,8 @@ absl::Time Switchboard::Poll(absl::Time now) {
     for (Tree* tree : closed) Remove(*tree);
   } while (woken_);
 
+  // The trees share one budget, so they take turns at being the first to draw on it.
+  if (budget().spent() && !busy_.empty()) std::ranges::rotate(busy_, busy_.begin() + 1);
   if (trees_.empty()) pool_.Trim();
   absl::Time wake = connections_.next_watch();
   for (const Tree* tree : busy_) wake = std::min(wake, tree->wake_at);

@@ -55,6 +55,7 @@ class Delivery {
   void OnPresent(const proto::FeedRequest::Present& present);
   void OnAdmission(const Admission& admission);
   void OnBroken(Peer& from, const proto::Broken& broken, absl::Time now);
+  void BreakOff(std::string_view cause);
   // Returns when to call again, or nothing once it is over.
   std::optional<absl::Time> Advance(absl::Time now);
 
@@ -72,7 +73,6 @@ class Delivery {
   absl::Status Launch();
   void SendShare() const;
   bool LostSomebody() const;
-  void BreakOff(std::string_view cause);
   void Judge(absl::Time now);
   void End();
 

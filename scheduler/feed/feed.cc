@@ -333,6 +333,10 @@ void Feed::WithdrawSucceeded() {
   const Participants ranks = Publishers();
   if (ranks.empty() || ranks.size() < RanksOf(*ranks.front())) return;
   const std::string& launch = ranks.front()->peer->registration.launch();
+  for (const Slot& slot : slots_) {
+    if (slot.delivery && slot.delivery->terms().version.launch() != launch)
+      slot.delivery->BreakOff("a new launch has withdrawn the version that was under way");
+  }
   for (const auto& [id, member] : members_) {
     if (!member->subscribes() || member->holdings.empty() || member->unconfirmed()) continue;
     proto::Holding& holding = member->holdings.back();

@@ -179,7 +179,9 @@ absl::Status Job::AddWorker(const PeerPtr& worker) {
   }
   BANYAN_RETURN_IF_ERROR(WithContext(roster.AddWorker(worker), "job " + Quoted(name())));
   if (roster.workers().size() == 1 && !worker->registration.has_standing()) regrouping_.OnNewCrew();
-  workers_gone_ = false;
+  // A shard may say that all have left before the last of them has found a new scheduler.
+  workers_gone_ &=
+      worker->registration.has_standing() && RanksOf(job_.charter).Contains(worker->rank());
   worker->declared = worker->registration.has_standing();
   if (worker->declared && !recalled_at_) CheckStanding(*worker);
   if (assembled_) SendAssembled(*worker);
@@ -280,6 +282,7 @@ void Job::OnLeadMessage(const proto::ClientMessage& message, absl::Time now) {
   if (!message.has_release()) return;
   job_.rounds = std::max(job_.rounds, message.release().rounds());
   job_.seeded = true;
+  proven_charter_ = regrouping_.count();
   saves_.OnProgress();
   troubles_.Clear();
 }

@@ -138,7 +138,8 @@ class Job {
 
   absl::btree_map<Rank, uint64_t> leaving_;  // With the rounds that each has finished.
   uint64_t left_after_ = 0;                  // Rounds.
-  bool workers_gone_ = false;                // A shard has seen them all leave.
+  uint64_t proven_charter_ = 0;  // The last whose trees have carried a round, by its count.
+  bool workers_gone_ = false;    // A shard has seen them all leave.
 };
 
 void DescribeMember(const Peer& peer, proto::Status::Member& out);

@@ -25,7 +25,9 @@ bool Job::WantsRegrouping(absl::Time now) const {
       return true;
   }
   const size_t excused = regrouping_.Excused().Without(ranks).size();
-  if (ranks.size() + excused < LeastWorkers(roster.options()) && !Deserted()) return true;
+  if (ranks.size() + excused < LeastWorkers(roster.options()) && !Deserted() &&
+      !regrouping_.winding_down())
+    return true;
   return leaving_.empty() && roster.leavers().empty() && regrouping_.WantsStandby(now);
 }
 
@@ -45,8 +47,17 @@ absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
   const bool quiet = !running || trees_.between_rounds();
   // Where the roll is called, one that is leaving still passes the rounds of others.
   if (running && quiet && calls_roll()) DismissLeavers();
-  const bool regroups = running && quiet && WantsRegrouping(now);
-  if (running && !regroups && !calls_roll()) DismissLeavers();
+  if (running && regrouping_.winding_down() && trees_.round_wanted() && !Deserted()) {
+    regrouping_.OnRoundWanted();
+    return absl::InfiniteFuture();
+  }
+  bool regroups = running && quiet && WantsRegrouping(now);
+  if (workers_gone_ || (running && !regroups && !calls_roll())) DismissLeavers();
+  // Trees that were still opening when a worker left may never reach those below it, who then have
+  // nothing to report.
+  regroups |= running && quiet && proven_charter_ != regrouping_.count() &&
+              !job_.roster.workers().empty() &&
+              RanksOf(job_.charter).Intersects(job_.roster.left());
   if (running && quiet && !regroups && calls_roll()) stragglers_.ServeFetches();
   absl::Time wake = AdvanceSaves(quiet, now);
   if (const absl::Time retry = regrouping_.exclusions().retry_at(); retry > now)

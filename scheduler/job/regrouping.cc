@@ -208,6 +208,8 @@ absl::Status Regrouping::Decide(absl::Time now) {
     return server->position && server->position->deserted();
   });
   std::string lack = DescribeLack(workers, now);
+  winding_down_ = !lack.empty() && MayWindDown(workers, *resumption);
+  if (winding_down_) lack.clear();
   if (const std::string why = WhyRewind(workers, *resumption, lack.empty()); !why.empty()) {
     job_.Log(why);
     for (const auto& [rank, worker] : roster.workers()) {
@@ -220,6 +222,23 @@ absl::Status Regrouping::Decide(absl::Time now) {
   saves_.OnProgress();
   if (!lack.empty()) return Wait(lack, now);
   return BeginMove(workers, *resumption) ? absl::OkStatus() : Charter(workers, *resumption, now);
+}
+
+bool Regrouping::HaveSomeLeft(const Resumption& resumption) const {
+  return deserted_ || !job_.roster.leavers().empty() ||
+         (job_.charter.deserted() && job_.charter.round() == resumption.round);
+}
+
+bool Regrouping::MayWindDown(const Workers& workers, const Resumption& resumption) const {
+  const proto::JobOptions& options = job_.roster.options();
+  return HaveSomeLeft(resumption) && !round_wanted_ && !CallsRoll(options) && resumption.seeded &&
+         resumption.terms.empty() && workers.undeclared.empty() && !workers.ready.empty() &&
+         workers.ready.size() < LeastWorkers(options);
+}
+
+void Regrouping::OnRoundWanted() {
+  round_wanted_ = true;
+  Request();
 }
 
 std::string Regrouping::WhyRewind(const Workers& workers, const Resumption& resumption,
@@ -424,7 +443,9 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
   // One that cannot be reached must not keep the job from running.
   if (!new_standbys_.empty()) standby_after_ = now + job_.cluster.peer_timeout / 2;
 
+  const bool deserted = HaveSomeLeft(resumption);
   proto::Charter& charter = job_.charter = {};
+  charter.set_deserted(deserted);
   charter.set_job(static_cast<uint64_t>(job_.id));
   charter.set_attempt(roster.terms().attempt());
   charter.set_launch(roster.terms().launch());
@@ -458,7 +479,7 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
 
   stage_ = Stage::kChartering;
   wake_ = absl::InfiniteFuture();
-  reloaded_ = taken_over_ = had_state_ = new_crew_ = doubted_ = false;
+  reloaded_ = taken_over_ = had_state_ = new_crew_ = doubted_ = round_wanted_ = false;
   deserted_ &= CallsRoll(roster.options());
   waiting_since_.reset();
   for (const PeerPtr& peer : roster.All()) {

@@ -63,6 +63,8 @@ class Regrouping {
   void AbortMove(const absl::Status& cause);
   // Somebody has come or declared, whom it may be waiting for.
   void OnArrival(absl::Time now);
+  // A job that is winding down must then wait for more workers after all.
+  void OnRoundWanted();
   // All workers are new ones, as after a launcher's restart.
   void OnNewCrew() { new_crew_ = true; }
   void Forget(const Peer& peer) { awaited_.erase(peer.id); }
@@ -91,6 +93,8 @@ class Regrouping {
   // While it waits: whether all shards have their state.
   bool shards_whole() const { return shards_whole_; }
   bool deserted() const { return deserted_; }
+  // Workers have left, and too few remain for a round. They have trees only to read the state with.
+  bool winding_down() const { return winding_down_; }
   uint64_t count() const { return charters_; }
   // Whom or what it waits for. May be empty.
   std::string DescribeWait() const;
@@ -124,6 +128,8 @@ class Regrouping {
   // Returns whether it has begun.
   bool BeginMove(const Workers& workers, const Resumption& resumption);
   void ContinueMove(absl::Time now);
+  bool HaveSomeLeft(const Resumption& resumption) const;
+  bool MayWindDown(const Workers& workers, const Resumption& resumption) const;
   // Empty where there are enough.
   std::string DescribeLack(const Workers& workers, absl::Time now);
   absl::Status Charter(const Workers& workers, const Resumption& resumption, absl::Time now);
@@ -148,6 +154,8 @@ class Regrouping {
   std::optional<absl::Time> shard_lost_at_;
   bool shards_whole_ = false;
   bool deserted_ = false;
+  bool winding_down_ = false;
+  bool round_wanted_ = false;  // Since the last charter, by too few workers.
 
   // Since the last charter:
   std::vector<double> shares_;

@@ -256,6 +256,20 @@ TEST_CASE("Two steps of a Slurm job never make up one job, unless each is only a
   CHECK(GoesOn(first));
 }
 
+TEST_CASE("An mpirun under Slurm is one launch, though only some of its ranks are in a step") {
+  Daemons daemons({}, {{"SLURM_JOB_ID", "77"}});
+  const Arguments bench = Arguments{"worker", "bench", "--json", "--size=64KiB"} + Endless();
+  daemons.StartShard("ps0");
+  // mpirun starts the first rank itself, and the second through a step of two daemons.
+  const Process& first =
+      daemons.Start(bench, {{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "2"}});
+  daemons.Start(bench, {{"OMPI_COMM_WORLD_RANK", "1"},
+                        {"OMPI_COMM_WORLD_SIZE", "2"},
+                        {"SLURM_STEP_ID", "0"},
+                        {"SLURM_STEP_NUM_TASKS", "2"}});
+  CHECK(GoesOn(first));
+}
+
 TEST_CASE("A round that loses a worker starts over, and no mean is over fewer than all") {
   Daemons daemons;
   daemons.StartShard("ps0");

@@ -142,7 +142,11 @@ void Process::Exit(bool orderly) {
   frozen_ = false;
   held_.clear();
   if (auto* shard = dynamic_cast<Shard*>(member_.get())) shard->lease().Release();
-  while (!connections_.empty()) HangUp(connections_.begin()->first, orderly);
+  while (!connections_.empty()) {
+    // Nobody waits for a connection that is still being made.
+    const auto& [id, wires] = *connections_.begin();
+    HangUp(id, orderly && (wires.out->answered || wires.in->answered));
+  }
   cluster_.EndSession(*this);
 }
 

@@ -26,9 +26,17 @@ class Broadcaster {
   Broadcaster(uint64_t seed, bool relays, uint32_t ranks, size_t bytes)
       : values_(bytes), ranks_(ranks), scenario_(seed, SpineLeaf("100Mbps", "100Mbps")) {
     if (relays) scenario_.AddRelays(Switches());
-    for (Rank rank = 0; rank < ranks; ++rank) {
+    Launch("first");
+  }
+
+  // Starts all of the publisher's ranks.
+  void Launch(const std::string& launch) {
+    publishers_.clear();
+    for (Rank rank = 0; rank < ranks_; ++rank) {
+      proto::Registration registration = Registration(rank, ranks_);
+      registration.set_launch(launch);
       publishers_.push_back(&cluster().Add(absl::StrCat("ps", rank), [&](MemberContext context) {
-        return std::make_unique<PublisherMember>(std::move(context), Registration(rank, ranks),
+        return std::make_unique<PublisherMember>(std::move(context), registration,
                                                  [](const absl::Status&) {});
       }));
     }
@@ -173,6 +181,21 @@ TEST_CASE("Subscribers serve one that comes after the publisher and the schedule
   feed.cluster().KillScheduler();
   feed.cluster().StartScheduler();
   feed.Subscribe("w7");
+  CHECK(feed.Delivers());
+}
+
+TEST_CASE("The last launch's version does not arrive once a new publisher has opened the feed") {
+  Broadcaster feed(6, false, 1, kBytes);
+  feed.Subscribe("w0");
+  feed.Publish(1);
+  REQUIRE(feed.Delivers());
+  feed.publisher(0).Kill();
+  const Broadcaster::Reader& late = feed.Subscribe("w7");
+  feed.timeline().RunFor(kT0 / 2);
+  feed.Launch("second");
+  feed.timeline().RunFor(kT0 * 3);
+  CHECK(late.number == 0);
+  feed.Publish(1);
   CHECK(feed.Delivers());
 }
 

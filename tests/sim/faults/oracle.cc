@@ -32,6 +32,7 @@ Oracle::Oracle(uint64_t seed, const Shape& shape)
     model_.tables = {{.name = "rows", .width = kWidth, .group = 2},
                      {.name = "untouched", .width = kWidth, .group = 2, .scale = 1}};
   }
+  model_.state_access = shape.reads_state;
   const bool lanes = RandomBits(seed, kRoles) % 3 == 0;
   for (uint32_t role = 0; role < kRoles; ++role) {
     const uint64_t bits = RandomBits(seed, role);

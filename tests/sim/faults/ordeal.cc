@@ -1,6 +1,7 @@
 #include "tests/sim/faults/ordeal.h"
 
 #include <cstring>
+#include <set>
 
 #include "server/checkpoint/reader.h"
 #include "tests/sim/faults/saboteur.h"
@@ -52,8 +53,15 @@ class Ordeal : Saboteur {
  private:
   void OnMessage(const Process& to, const proto::SchedulerMessage& message) {
     if (std::ranges::count(rivals_, &to) > 0) return;
-    locked_out_ |= may_be_locked_out_ && absl::StrContains(message.ended().error().message(),
-                                                           "is in use by a running job");
+    // With nobody to tell of the job, the scheduler begins another run, which a server that hangs
+    // rightly keeps from the folder.
+    if (message.has_claim()) claiming_run_ = message.claim().job();
+    const auto is_of_other_run = [&](const Process* server) {
+      return last_runs_[server] != claiming_run_;
+    };
+    locked_out_ |= absl::StrContains(message.ended().error().message(), "is in use by a running") &&
+                   std::ranges::any_of(sleepers_, is_of_other_run);
+    if (absl::StrContains(message.rewind(), "no data reaches this worker")) set_aside_.insert(&to);
     if (message.has_halt() && dice_.OneIn(12)) Arm(absl::Milliseconds(3));
     loading_ = message.has_load() || (loading_ && !message.has_start());
     if (message.has_scatter())
@@ -99,7 +107,13 @@ class Ordeal : Saboteur {
                                last_runs_[member] != charter_id_.first &&
                                absl::StrContains(outcome.message(), "started anew");
       if (left_behind) ++training_.seen["a server of an earlier run comes back"];
-      if (!outcome.ok() && !left_behind) Fail("a member ended badly" + DescribeJob());
+      // It is told so, whether it had rounds under way as it closed or had yet to be taken back.
+      const bool missed_end =
+          set_aside_.contains(member) &&
+          (IsRewound(outcome) || absl::StrContains(outcome.message(), "finished without this"));
+      if (missed_end) ++training_.seen["the job ends while a worker is set aside"];
+      if (!outcome.ok() && !left_behind && !missed_end)
+        Fail("a member ended badly" + DescribeJob());
     }
     for (const Process* server : stopped_) {
       if (!server->exited()) Fail("a server did not stop");
@@ -142,6 +156,8 @@ class Ordeal : Saboteur {
 
   std::pair<uint64_t, uint64_t> charter_id_;
   std::map<const Process*, uint64_t> last_runs_;  // Of the members' last charters.
+  std::set<const Process*> set_aside_;
+  uint64_t claiming_run_ = 0;
   bool locked_out_ = false;
   bool loading_ = false;
   std::pair<uint64_t, uint64_t> load_;  // The run, and the epoch.

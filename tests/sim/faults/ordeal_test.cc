@@ -21,9 +21,9 @@ TEST_CASE(
   CHECK(faults.size() == 27);
 }
 
-TEST_CASE("Under 500 more, with relaxed rounds, tables and moves, the staleness bound holds too") {
+TEST_CASE("Under 700 more, with relaxed rounds, tables and moves, the staleness bound holds too") {
   std::map<std::string, int> seen;
-  for (uint64_t seed = kFirstRelaxedSeed; seed < kFirstRelaxedSeed + 500; ++seed) {
+  for (uint64_t seed = kFirstRelaxedSeed; seed < kFirstRelaxedSeed + 700; ++seed) {
     const Verdict verdict = RunOrdeal(seed);
     INFO("tools/simulate --replay " << seed << ": " << verdict.problem);
     REQUIRE(verdict.problem.empty());
@@ -47,17 +47,20 @@ TEST_CASE("Under 100 more, switches replicate datagrams") {
 // When the protocol changes, tools/simulate names a new seed for each event.
 TEST_CASE("Rare schedules") {
   const auto [seed, event] = GENERATE(table<uint64_t, std::string>({
-      {504, "a fault while the job has no process"},
-      {11, "a fault while a server is stopping"},
-      {30, "a scheduler comes back to no worker"},
-      {87, "the shards save alone"},
-      {353, "a stale charter gives way"},
-      {1'001'734, "a stale charter gives way"},
-      {2639, "a stale shard finds a newer checkpoint"},
-      {1'000'162, "a stale shard finds a newer checkpoint"},
-      {1'000'010, "a move straight after a load"},
-      {1'000'004, "a member is set aside"},
-      {1'000'021, "a round starts over"},
+      {850, "a fault while the job has no process"},
+      {1, "a fault while a server is stopping"},
+      {0, "a scheduler comes back to no worker"},
+      {133, "a scheduler dies that knows who has left"},
+      {96, "the shards save alone"},
+      {3227, "a stale charter gives way"},
+      {1'000'502, "a stale charter gives way"},
+      {1199, "a stale shard finds a newer checkpoint"},
+      {1'000'502, "a stale shard finds a newer checkpoint"},
+      {1'000'062, "a move straight after a load"},
+      {1'000'803, "a job starts afresh while a move is wanted"},
+      {1'000'023, "a member is set aside"},
+      {1'000'100, "a round starts over"},
+      {1'000'028, "all workers but one are detached"},
   }));
   const Verdict verdict = RunOrdeal(seed);
   CAPTURE(seed, event, verdict.problem);

@@ -130,9 +130,6 @@ class Saboteur : protected Troupe {
     for (const proto::Status::Job& job : status.jobs()) {
       if (ending_ && std::ranges::any_of(job.members(), &proto::Status::Member::spare)) return "";
     }
-    // With nobody to tell of the job, the next scheduler begins another run, which a server that
-    // hangs rightly keeps from the folder.
-    may_be_locked_out_ |= !Calm() && !sleepers_.empty() && shape_.checkpoints;
     const auto has_left = [](const proto::Status::Job& job) {
       return std::ranges::any_of(job.members(), &proto::Status::Member::left);
     };
@@ -202,6 +199,8 @@ class Saboteur : protected Troupe {
       return "a worker loses its control path: " + node;
     }
     if (Calm() && CanSpare(node) && dice_.OneIn(2)) return CutOffSpareWorker(node);
+    // A job that has never run gives up after four tries, which two cuts in a row would outlast.
+    if (training_.finished == 0 && repairs_ > 0) return "";
     cluster_.Cut(node, kAnyNode);
     Later(absl::Seconds(25), [this, node] { cluster_.Mend(node, kAnyNode); }, false);
     return "a worker loses its data path: " + node;
@@ -369,7 +368,6 @@ class Saboteur : protected Troupe {
   absl::Duration overtime_;  // That suspensions add to the time allowed.
   bool ending_ = false;
   bool may_go_back_ = false;
-  bool may_be_locked_out_ = false;
 };
 
 }  // namespace banyan::sim

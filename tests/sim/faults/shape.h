@@ -45,6 +45,7 @@ struct Shape {
     if (seed >= kFirstRelaxedSeed && (!casts || seed % 2 == 1)) Relax(dice);
     merges = seed >= kFirstRelaxedSeed && options.staleness() == 0 && !options.carry() &&
              !options.asynchronous() && dice.OneIn(3);
+    reads_state = !CallsRoll(options) && dice.OneIn(2);
   }
 
   void Relax(Timeline& dice) {
@@ -76,7 +77,8 @@ struct Shape {
   bool reshards = false;
   bool weighted = false;
   bool tables = false;
-  bool merges = false;      // Workers take local steps.
+  bool merges = false;  // Workers take local steps.
+  bool reads_state = false;
   bool steps_only = false;  // Which is what lets a worker follow by unicast.
 };
 

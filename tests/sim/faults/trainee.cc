@@ -90,7 +90,7 @@ void Trainee::OnDeclared() {
 
 // The pauses let long faults pass in few rounds.
 void Trainee::BeginRound() {
-  if (round_ >= training_.last_round) return process_->worker().Stop();
+  if (round_ >= training_.last_round) return Linger();
   absl::Duration pause =
       RandomBits(7, round_) % 4 == 0 ? absl::ZeroDuration() : absl::Milliseconds(1500);
   const bool rolls = CallsRoll(setup_.options);
@@ -101,6 +101,26 @@ void Trainee::BeginRound() {
   // Where the roll is called, barriers pair off by their order, so any will do.
   const bool barrier = training_.barriers && (!rolls || timeline_.OneIn(6));
   barrier ? process_->worker().Barrier(std::move(go_on)) : go_on(absl::OkStatus());
+}
+
+// A program may read its state a few times after its last round, while the others leave.
+void Trainee::Linger() {
+  if (!training_.oracle.shape().reads_state) return Leave();
+  if (timeline_.OneIn(3))
+    return Then(&Trainee::Leave, timeline_.UpTo(absl::Milliseconds(2)))(absl::OkStatus());
+  std::ranges::fill(values_[kCommon], NAN);
+  process_->worker().Access({.part = StatePart::kValues,
+                             .data = std::as_writable_bytes(std::span(values_[kCommon])),
+                             .owner = kCommon,
+                             .done = Then(&Trainee::OnStateRead)});
+}
+
+void Trainee::Leave() { process_->worker().Stop(); }
+
+void Trainee::OnStateRead() {
+  ++training_.seen["a read of the state"];
+  Report(training_.oracle.CheckSaved(training_.last_round, values_[kCommon]));
+  Linger();
 }
 
 void Trainee::LookUp() {

@@ -52,6 +52,9 @@ class Trainee {
   void Declare();
   void OnDeclared();
   void BeginRound();
+  void Linger();
+  void Leave();
+  void OnStateRead();
   void LookUp();
   void MakeCalls();
   void NextCall();
