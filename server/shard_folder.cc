@@ -141,7 +141,12 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
   }
   const std::optional<absl::Status>& saved = stranding_->saved;
   if (saved && doom_) Finish(*doom_);
-  if (saved && saved->ok() && job_over_) Finish(absl::OkStatus(), JobOver());
+  if (saved && saved->ok() && job_over_) {
+    proto::ClientMessage message;
+    message.mutable_leave()->set_saved(true);
+    Send(std::move(message));
+    Finish(absl::OkStatus(), JobOver());
+  }
   return absl::InfiniteFuture();
 }
 

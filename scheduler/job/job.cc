@@ -232,6 +232,7 @@ absl::Status Job::OnMessage(const PeerPtr& from, const proto::ClientMessage& mes
     regrouping_.OnArrival(now);
   } else if (message.has_leave()) {
     workers_gone_ = true;
+    if (message.leave().saved() && Finished()) End(absl::OkStatus());
   } else if (worker && message.has_save()) {
     saves_.OnRequest(from, message.save().rounds());
   } else if (worker && message.has_fetch()) {

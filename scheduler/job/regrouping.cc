@@ -207,6 +207,8 @@ absl::Status Regrouping::Decide(absl::Time now) {
   deserted_ = std::ranges::any_of(roster.servers(), [](const PeerPtr& server) {
     return server->position && server->position->deserted();
   });
+  deserted_ |= job_.charter.deserted() && job_.charter.round() == resumption->round &&
+               job_.charter.attempt() == roster.terms().attempt();
   std::string lack = DescribeLack(workers, now);
   winding_down_ = !lack.empty() && MayWindDown(workers, *resumption);
   if (winding_down_) lack.clear();
@@ -224,14 +226,9 @@ absl::Status Regrouping::Decide(absl::Time now) {
   return BeginMove(workers, *resumption) ? absl::OkStatus() : Charter(workers, *resumption, now);
 }
 
-bool Regrouping::HaveSomeLeft(const Resumption& resumption) const {
-  return deserted_ || !job_.roster.leavers().empty() ||
-         (job_.charter.deserted() && job_.charter.round() == resumption.round);
-}
-
 bool Regrouping::MayWindDown(const Workers& workers, const Resumption& resumption) const {
   const proto::JobOptions& options = job_.roster.options();
-  return HaveSomeLeft(resumption) && !round_wanted_ && !CallsRoll(options) && resumption.seeded &&
+  return HaveSomeLeft() && !round_wanted_ && !CallsRoll(options) && resumption.seeded &&
          resumption.terms.empty() && workers.undeclared.empty() && !workers.ready.empty() &&
          workers.ready.size() < LeastWorkers(options);
 }
@@ -443,9 +440,8 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
   // One that cannot be reached must not keep the job from running.
   if (!new_standbys_.empty()) standby_after_ = now + job_.cluster.peer_timeout / 2;
 
-  const bool deserted = HaveSomeLeft(resumption);
   proto::Charter& charter = job_.charter = {};
-  charter.set_deserted(deserted);
+  charter.set_deserted(HaveSomeLeft() && ranks.size() < roster.options().workers());
   charter.set_job(static_cast<uint64_t>(job_.id));
   charter.set_attempt(roster.terms().attempt());
   charter.set_launch(roster.terms().launch());

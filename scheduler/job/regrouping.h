@@ -128,7 +128,7 @@ class Regrouping {
   // Returns whether it has begun.
   bool BeginMove(const Workers& workers, const Resumption& resumption);
   void ContinueMove(absl::Time now);
-  bool HaveSomeLeft(const Resumption& resumption) const;
+  bool HaveSomeLeft() const { return deserted_ || !job_.roster.leavers().empty(); }
   bool MayWindDown(const Workers& workers, const Resumption& resumption) const;
   // Empty where there are enough.
   std::string DescribeLack(const Workers& workers, absl::Time now);
