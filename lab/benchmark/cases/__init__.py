@@ -20,6 +20,7 @@ from lab.benchmark.cases import (
     swinging,
     tables,
     training,
+    turns,
     two_jobs,
 )
 
@@ -43,6 +44,7 @@ CASES = {
     "straggler": stragglers.CASE,
     "modes": stragglers.MODES_CASE,
     "table": tables.CASE,
+    "turns": turns.CASE,
     "relay": resources.RELAY_CASE,
     "scale": resources.SCALE_CASE,
     "swinging": swinging.CASE,
