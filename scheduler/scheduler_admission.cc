@@ -75,7 +75,7 @@ PeerPtr Scheduler::HolderOfPlace(const proto::Registration& registration) const 
   }
   if (const auto entry = feeds_.find(registration.job());
       entry != feeds_.end() && registration.role() == proto::ROLE_PUBLISHER) {
-    return entry->second.feed->Publisher(registration.rank());
+    return entry->second.feed->RivalOf(registration);
   }
   const auto job = jobs_.find(registration.job());
   if (registration.role() != proto::ROLE_WORKER || job == jobs_.end()) return nullptr;

@@ -105,7 +105,9 @@ absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
     frame.header.type = FrameType::kUpdate;
     frame.header.kind = static_cast<uint16_t>(UpdateKind::kChunk);
     frame.header.lane = 0;
-    return outlet_.Apply(std::move(frame));
+    if (op != ChunkOp::kStore) return outlet_.Apply(std::move(frame));
+    lane.stores.push_back(std::move(frame));
+    return absl::OkStatus();
   }
 
   // Credits bound the work on dense copies, but a compressed one may be far smaller than its chunk.
@@ -152,6 +154,13 @@ absl::Status Aggregator::Do(const Chore& chore) {
         return absl::OkStatus();
       return Complete(id, summing_.extract(mean).mapped());
     }
+    case Chore::Kind::kKeep: {
+      std::vector<Frame>& stores = lanes_[tree][lane].stores;
+      Frame store = std::move(stores.back());
+      stores.pop_back();
+      replica_.budget().Spend(store.payload.size());
+      return outlet_.Apply(std::move(store));
+    }
     case Chore::Kind::kClose:
       return Close(tree, lane);
     case Chore::Kind::kAsk:
@@ -171,7 +180,10 @@ void Aggregator::Sweep(uint32_t tree, uint32_t lane) {
   }
   std::ranges::sort(open);
   for (const ChunkId id : open) chores_.Push({Chore::Kind::kSettle, tree, lane, id});
-  if (state.ended == ranks_) chores_.Push({Chore::Kind::kClose, tree, lane});
+  if (state.ended != ranks_) return;
+  for (size_t left = state.stores.size(); left > 0; --left)
+    chores_.Push({Chore::Kind::kKeep, tree, lane});
+  chores_.Push({Chore::Kind::kClose, tree, lane});
 }
 
 absl::Status Aggregator::Close(uint32_t tree, uint32_t lane) {

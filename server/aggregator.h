@@ -55,6 +55,8 @@ class Aggregator {
   struct LaneState {
     IndexSet ended;
     IndexSet pulls;
+    // They wait until all have ended the round, so that one that never ends leaves no trace.
+    std::vector<Frame> stores;
     uint64_t up_bytes = 0;
     bool sweep_due = false;
   };
@@ -62,8 +64,9 @@ class Aggregator {
   struct Chore {
     enum class Kind : uint8_t {
       kSweep,   // Queues a kSettle for each of the lane's open sums, and after the last end a
-                // kClose.
+                // kKeep for each of its stores, and a kClose.
       kSettle,  // Completes a chunk, if only workers that have ended are missing from it.
+      kKeep,    // Applies one of the lane's stores.
       kClose,   // Begins the merge of rows, or queues the two below.
       kAsk,     // Sends a chunk that is pulled and was not pushed.
       kFinish,

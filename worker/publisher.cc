@@ -1,5 +1,7 @@
 #include "worker/publisher.h"
 
+#include <unistd.h>
+
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -13,9 +15,8 @@ namespace banyan {
 
 absl::StatusOr<std::unique_ptr<Publisher>> Publisher::Open(const Settings& settings,
                                                            proto::Registration registration) {
-  // Without a launcher, the publishers that one process opens are of one run.
   static const std::string kProcess = ClusterKey::Nonce();
-  if (registration.launch().empty()) registration.set_launch(kProcess);
+  registration.set_process(absl::StrCat(kProcess, getpid()));
   BANYAN_ASSIGN_OR_RETURN(const MemberOptions options, ReadMemberOptions(settings));
   BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<MemberRuntime> runtime, ConnectRuntime(options));
   std::unique_ptr<Publisher> publisher(new Publisher(std::move(runtime), registration));

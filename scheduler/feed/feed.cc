@@ -38,6 +38,17 @@ uint32_t RanksOf(const Participant& publisher) {
   return publisher.peer->registration.options().workers();
 }
 
+// Without a launcher, the publishers that one process opens are of one run.
+const std::string& LaunchOf(const Participant& publisher) {
+  const proto::Registration& registration = publisher.peer->registration;
+  return registration.launch().empty() ? registration.process() : registration.launch();
+}
+
+bool AreRivals(const proto::Registration& first, const proto::Registration& second) {
+  return first.rank() == second.rank() || first.options().workers() != second.options().workers() ||
+         (!first.launch().empty() && !second.launch().empty() && first.launch() != second.launch());
+}
+
 }  // namespace
 
 absl::Status Feed::Add(const PeerPtr& peer) {
@@ -49,11 +60,10 @@ absl::Status Feed::Add(const PeerPtr& peer) {
   if (!member->subscribes()) {
     if (RanksOf(*member) > kMaxShards)
       return Invalid("a publisher may have at most ", kMaxShards, " ranks");
-    for (const auto& other : Publishers()) {
-      if (other->peer->rank() != peer->rank() && RanksOf(*other) == RanksOf(*member)) continue;
+    if (const PeerPtr other = RivalOf(peer->registration)) {
       return absl::AlreadyExistsError(
-          absl::StrCat("feed ", Quoted(name_), " has a publisher already: rank ",
-                       other->peer->rank(), " of ", RanksOf(*other), " on ", other->peer->node()));
+          absl::StrCat("feed ", Quoted(name_), " has a publisher already: rank ", other->rank(),
+                       " of ", other->registration.options().workers(), " on ", other->node()));
     }
     told_reach_.clear();
   }
@@ -149,11 +159,33 @@ Participants Feed::Publishers() const {
   return publishers;
 }
 
-PeerPtr Feed::Publisher(Rank rank) const {
+PeerPtr Feed::RivalOf(const proto::Registration& publisher) const {
   for (const auto& member : Publishers()) {
-    if (member->peer->rank() == rank) return member->peer;
+    if (AreRivals(member->peer->registration, publisher)) return member->peer;
   }
   return nullptr;
+}
+
+// Only the program's own numbers can show that a new process is at the same step as the others.
+absl::Status Feed::CheckInStep(const Participants& ranks) const {
+  const auto is_veteran = [&](const auto& member) {
+    const Rank rank = member->peer->rank();
+    return member->turns.has_committed() ||
+           (rank < committers_.size() && committers_[rank] == member->peer->registration.process());
+  };
+  const auto veteran =
+      std::ranges::find_if(ranks, [](const auto& member) { return member->turns.has_committed(); });
+  for (const auto& member : ranks) {
+    const std::optional<proto::FeedRequest::Offer>& offer = member->offer;
+    if (veteran == ranks.end() || is_veteran(member) || !offer || offer->repeated() ||
+        offer->has_number())
+      continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("rank ", member->peer->rank(), " is a new process, while rank ",
+                     (*veteran)->peer->rank(), " on ", (*veteran)->peer->node(),
+                     " has published before; restart all ranks, or give each version a number"));
+  }
+  return absl::OkStatus();
 }
 
 void Feed::Commit() {
@@ -169,11 +201,12 @@ void Feed::Commit() {
     return;
   }
 
+  const absl::Status in_step = CheckInStep(ranks);
   std::vector<proto::FeedRequest::Offer> offers;
   for (const auto& member : ranks)
     offers.push_back(
         std::exchange(member->offer, std::nullopt).value_or(proto::FeedRequest::Offer()));
-  const absl::StatusOr<VersionLayout> layout = LayOutVersion(offers);
+  const absl::StatusOr<VersionLayout> layout = in_step.ok() ? LayOutVersion(offers) : in_step;
   proto::FeedOrder::Committed& committed = *order.mutable_committed();
   ToProto(layout.status(), *committed.mutable_error());
   committed.set_turn(
@@ -183,6 +216,8 @@ void Feed::Commit() {
     if (layout.ok()) member->turns.set_has_committed(true);
   }
   if (layout.ok()) {
+    committers_.clear();
+    for (const auto& member : ranks) committers_.push_back(member->peer->registration.process());
     proto::Version& version = last_committed_;
     for (const auto& [id, member] : members_) {
       if (member->newest_stamp() > version.stamp()) version = member->holdings.back().version();
@@ -192,7 +227,7 @@ void Feed::Commit() {
     version.set_number(offers.front().has_number() ? offers.front().number()
                                                    : version.number() + 1);
     version.set_bytes(layout->bytes);
-    version.set_launch(ranks.front()->peer->registration.launch());
+    version.set_launch(LaunchOf(*ranks.front()));
     *committed.mutable_version() = version;
     for (const uint64_t stamp : StampsInUse()) committed.add_keep(stamp);
   }
@@ -332,7 +367,7 @@ Delivery::Terms Feed::Choose(Kind kind, const proto::Version& version, absl::Tim
 void Feed::WithdrawSucceeded() {
   const Participants ranks = Publishers();
   if (ranks.empty() || ranks.size() < RanksOf(*ranks.front())) return;
-  const std::string& launch = ranks.front()->peer->registration.launch();
+  const std::string& launch = LaunchOf(*ranks.front());
   for (const Slot& slot : slots_) {
     if (slot.delivery && slot.delivery->terms().version.launch() != launch)
       slot.delivery->BreakOff("a new launch has withdrawn the version that was under way");

@@ -25,7 +25,8 @@ class Feed {
   absl::Time Advance(absl::Time now);
 
   Delivery* FindDelivery(JobId id) const;
-  PeerPtr Publisher(Rank rank) const;
+  // A publisher that keeps this one out, or null.
+  PeerPtr RivalOf(const proto::Registration& publisher) const;
   bool empty() const;
   void Describe(proto::Status::Feed& out) const;
 
@@ -44,6 +45,7 @@ class Feed {
   // Answers the offers whose turn some rank has passed.
   void DropStaleOffers();
   void Reject(Participant& member, const absl::Status& cause) const;
+  absl::Status CheckInStep(const Participants& ranks) const;
   void Commit();
   std::vector<uint64_t> StampsInUse() const;
   // The publisher's ranks, where all hold their parts.
@@ -64,6 +66,7 @@ class Feed {
   std::array<Slot, kKinds> slots_;
   uint64_t deliveries_ = 0;
   proto::Version last_committed_;
+  std::vector<std::string> committers_;  // The process in each of its ranks.
   std::string trouble_;
   // Subscribers that have ended with an error, by node. They count as behind for a while.
   struct Casualty {

@@ -210,7 +210,7 @@ def test_ranks_may_list_tensors_that_take_collectives_in_any_order(daemons, tmp_
     run_ranks(body, "ab")
 
 
-def test_a_publisher_goes_on_after_a_timeout_and_with_a_new_process_in_a_rank(daemons, tmp_path):
+def test_a_publisher_goes_on_after_a_timeout_and_with_a_rank_opened_again(daemons, tmp_path):
     def body(rank):
         def part(step):
             return {"w": banyan.Slice(np.full(1, step), (2,), rank)}
@@ -235,6 +235,36 @@ def test_a_publisher_goes_on_after_a_timeout_and_with_a_new_process_in_a_rank(da
 
     both = multiprocessing.get_context("fork").Barrier(2)
     run_ranks(body, "ab")
+
+
+def test_a_rank_of_another_launch_never_joins_a_publisher(daemons):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"SLURM_JOB_ID": "1", "RANK": "0", "WORLD_SIZE": "2"}.items():
+            patch.setenv(name, value)
+        first = banyan.Publisher("f")
+        patch.setenv("SLURM_JOB_ID", "2")
+        patch.setenv("RANK", "1")
+        with pytest.raises(banyan.BanyanError, match="has a publisher already: rank 0 of 2"):
+            banyan.Publisher("f")
+    first.close(flush=False)
+
+
+def test_a_new_process_takes_a_rank_only_where_versions_have_numbers(daemons):
+    def body(process):
+        if process == 2:
+            vacant.wait(60)
+        publisher = banyan.Publisher("f", rank=min(process, 1), workers=2)
+        if process < 2:
+            publisher.publish({})
+        if process == 1:
+            publisher.close(flush=False)
+            return vacant.set()
+        with pytest.raises(banyan.BanyanError, match="rank 1 is a new process, while rank 0"):
+            publisher.publish({})
+        return publisher.publish({}, number=7)
+
+    vacant = multiprocessing.get_context("fork").Event()
+    assert run_ranks(body, "abb") == [7, None, 7]
 
 
 def test_ranks_may_open_a_feed_again_one_after_the_other(daemons):

@@ -16,7 +16,7 @@ from torch import nn
 import banyan
 from banyan.torch import DistributedOptimizer, Embedding
 from models import ConvNet, adamw, assert_same_state, bits, ddp, line, loss_of, new_model, sgd
-from support import run_ranks
+from support import output_of, run_ranks, torchrun
 
 NAMED = Path(__file__).parent / "fixtures/named-checkpoint"
 
@@ -268,6 +268,34 @@ def test_a_plain_exit_leaves_the_last_checkpoint_or_fails(folder):
     ruined = run("ruins")
     assert (ruined.stdout, ruined.returncode) == ("1\n", 1)
     assert "no checkpoint of" in ruined.stderr
+
+
+COUNTS = """
+import os, sys, time, torch, banyan.torch
+model = torch.nn.Linear(1, 1)
+model.register_buffer("passes", torch.zeros(()))
+sgd = torch.optim.SGD(model.parameters())
+optimizer = banyan.torch.DistributedOptimizer(sgd, model, resume=True)
+print("resumes", optimizer.steps, int(model.passes), flush=True)
+while optimizer.steps < 4:
+    model.passes += 1
+    model(torch.ones(1)).backward()
+    if optimizer.steps == 2 and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+        if os.environ["RANK"] == "1":
+            while not os.path.exists(sys.argv[1]):
+                time.sleep(0.01)
+            # The other rank's buffers are on their way to the shard.
+            time.sleep(0.3)
+            os._exit(1)
+        open(sys.argv[1], "w").close()
+    optimizer.step()
+"""
+
+
+def test_a_step_that_one_rank_never_takes_leaves_the_buffers_as_they_were(spawn, tmp_path):
+    (program := tmp_path / "counts.py").write_text(COUNTS)
+    command = torchrun("--nproc-per-node=2", "--max-restarts=1", program, tmp_path / "stepping")
+    assert output_of(spawn(*command)).count("resumes 2 2") == 2
 
 
 class Stored(nn.Module):

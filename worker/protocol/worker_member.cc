@@ -221,7 +221,8 @@ void WorkerMember::OnRewind(std::string_view why) {
   // One that is leaving has all that it wanted.
   if (leaving_ && !has_work() && !barriers_.waiting() && saves_.empty())
     return Finish(absl::OkStatus());
-  DropCalls(Rewound(absl::StrCat(why, "; call Declare again, and go on from round()")));
+  DropCalls(
+      Rewound(absl::StrCat(why, "; declare again and go on from round(), or restart the program")));
   if (leaving_) Stop();
 }
 
