@@ -1,4 +1,4 @@
-"""Faults that fall between a backward pass and its step, where the shards hold the mean."""
+"""Faults between a backward pass and its step, where the shards hold the mean, and at the end."""
 
 import multiprocessing
 import os
@@ -121,3 +121,23 @@ def test_a_rank_that_comes_in_mid_step_sits_that_step_out(daemons, change):
 
     wanted = (-change(torch.tensor([0.5, 2])) - change(torch.tensor([0.5, 4]))).tolist()
     assert run_ranks(body, "ab") == [(0, wanted), (1, wanted)]
+
+
+def test_the_last_rank_saves_its_state_though_too_few_remain_for_a_round(daemons):
+    daemons.start_server()
+    closed = FORK.Event()
+
+    def body(rank):
+        model = nn.ParameterList([torch.zeros(1)])
+        inner = torch.optim.SGD(model.parameters(), 1, momentum=0.5)
+        # The third rank never comes.
+        options = {"rank": rank, "workers": 3, "min_workers": 2, "timeout": 20}
+        with DistributedOptimizer(inner, model, **options) as optimizer:
+            (3 * model[0]).sum().backward()
+            optimizer.step()
+            if rank == 0:
+                assert closed.wait(PATIENCE_S)
+                return optimizer.state_dict()["state"][0]["momentum_buffer"].item()
+        return closed.set()
+
+    assert run_ranks(body, "ab") == [3, None]

@@ -107,10 +107,8 @@ class Ordeal : Saboteur {
                                last_runs_[member] != charter_id_.first &&
                                absl::StrContains(outcome.message(), "started anew");
       if (left_behind) ++training_.seen["a server of an earlier run comes back"];
-      // It is told so, whether it had rounds under way as it closed or had yet to be taken back.
-      const bool missed_end =
-          set_aside_.contains(member) &&
-          (IsRewound(outcome) || absl::StrContains(outcome.message(), "finished without this"));
+      // One that had rounds under way as it closed is told that they are lost.
+      const bool missed_end = set_aside_.contains(member) && IsRewound(outcome);
       if (missed_end) ++training_.seen["the job ends while a worker is set aside"];
       if (!outcome.ok() && !left_behind && !missed_end)
         Fail("a member ended badly" + DescribeJob());

@@ -47,20 +47,23 @@ TEST_CASE("Under 100 more, switches replicate datagrams") {
 // When the protocol changes, tools/simulate names a new seed for each event.
 TEST_CASE("Rare schedules") {
   const auto [seed, event] = GENERATE(table<uint64_t, std::string>({
-      {850, "a fault while the job has no process"},
-      {1, "a fault while a server is stopping"},
-      {0, "a scheduler comes back to no worker"},
-      {133, "a scheduler dies that knows who has left"},
-      {96, "the shards save alone"},
-      {3227, "a stale charter gives way"},
+      {394, "a fault while the job has no process"},
+      {59, "a fault while a server is stopping"},
+      {6, "a scheduler comes back to no worker"},
+      {568, "a scheduler dies that knows who has left"},
+      {78, "the shards save alone"},
+      {1214, "a stale charter gives way"},
       {1'000'502, "a stale charter gives way"},
-      {1199, "a stale shard finds a newer checkpoint"},
+      {1214, "a stale shard finds a newer checkpoint"},
       {1'000'502, "a stale shard finds a newer checkpoint"},
+      {18'605, "a server that hangs keeps a new run from the folder"},
+      {39'087, "a server of an earlier run comes back"},
       {1'000'062, "a move straight after a load"},
-      {1'000'803, "a job starts afresh while a move is wanted"},
-      {1'000'023, "a member is set aside"},
+      {1'006'947, "a job starts afresh while a move is wanted"},
+      {1'000'013, "a member is set aside"},
       {1'000'100, "a round starts over"},
       {1'000'028, "all workers but one are detached"},
+      {1'020'246, "the job ends while a worker is set aside"},
   }));
   const Verdict verdict = RunOrdeal(seed);
   CAPTURE(seed, event, verdict.problem);
