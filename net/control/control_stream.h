@@ -37,7 +37,7 @@ class ControlStream {
   class Proof;
   class Reactor;
 
-  std::unique_ptr<Reactor> reactor_;
+  std::shared_ptr<Reactor> reactor_;
 };
 
 }  // namespace banyan

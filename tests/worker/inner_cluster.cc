@@ -72,19 +72,28 @@ class testing::InnerCluster::Hub final : public SchedulerOutlet {
       [this] { loop_.Run([this](absl::Time now) { return scheduler_.Poll(now); }); }};
 };
 
-class ControlStream::Reactor {
- public:
+namespace {
+
+// It is kept in the place of the real stream's reactor, a type that only that stream may define.
+struct InnerSession {
   const std::shared_ptr<SessionInbox> inbox = std::make_shared<SessionInbox>();
   const MemberId id = current_hub->Open(inbox);
 };
 
+InnerSession& SessionIn(const std::shared_ptr<void>& reactor) {
+  return *static_cast<InnerSession*>(reactor.get());
+}
+
+}  // namespace
+
 ControlStream::ControlStream(const std::string& /*ip*/, uint16_t /*port*/, const TlsFiles* /*tls*/)
-    : reactor_(std::make_unique<Reactor>()) {}
+    : reactor_(std::reinterpret_pointer_cast<Reactor>(std::make_shared<InnerSession>())) {}
 
 ControlStream::~ControlStream() {
-  current_hub->Post([id = reactor_->id](Scheduler& scheduler) { scheduler.OnClosed(id); });
-  const std::lock_guard lock(reactor_->inbox->mutex);
-  reactor_->inbox->listener = nullptr;
+  current_hub->Post(
+      [id = SessionIn(reactor_).id](Scheduler& scheduler) { scheduler.OnClosed(id); });
+  const std::lock_guard lock(SessionIn(reactor_).inbox->mutex);
+  SessionIn(reactor_).inbox->listener = nullptr;
 }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): the real one needs its object.
@@ -93,14 +102,15 @@ void ControlStream::Prove(const proto::Hello& hello) {
 }
 
 void ControlStream::Send(proto::ClientMessage message) {
-  current_hub->Post([id = reactor_->id, message = std::move(message)](Scheduler& scheduler) {
-    scheduler.OnMessage(id, message, MonotonicNow());
-  });
+  current_hub->Post(
+      [id = SessionIn(reactor_).id, message = std::move(message)](Scheduler& scheduler) {
+        scheduler.OnMessage(id, message, MonotonicNow());
+      });
 }
 
 absl::StatusOr<proto::SchedulerMessage> ControlStream::Receive(absl::Duration timeout,
                                                                const std::stop_token& stop) {
-  SessionInbox& inbox = *reactor_->inbox;
+  SessionInbox& inbox = *SessionIn(reactor_).inbox;
   std::unique_lock lock(inbox.mutex);
   if (!inbox.changed.wait_for(lock, stop, absl::ToChronoNanoseconds(timeout),
                               [&] { return !inbox.messages.empty(); }))
@@ -111,7 +121,7 @@ absl::StatusOr<proto::SchedulerMessage> ControlStream::Receive(absl::Duration ti
 }
 
 void ControlStream::Listen(Listener listener) {
-  SessionInbox& inbox = *reactor_->inbox;
+  SessionInbox& inbox = *SessionIn(reactor_).inbox;
   const std::lock_guard lock(inbox.mutex);
   inbox.listener = std::move(listener);
   for (auto& message : std::exchange(inbox.messages, {})) inbox.listener(std::move(message));
