@@ -137,7 +137,7 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
   std::vector<PeerPtr> idle;
   const bool stranger = job && registration.has_standing() && job->id() != id;
   if ((stranger && job->assembled()) || (Find(id) && Find(id) != job)) {
-    const absl::Status why = absl::AbortedError(
+    absl::Status why = absl::AbortedError(
         absl::StrCat("job ", Quoted(name), " has been started anew without this process"));
     if (peer->role() != proto::ROLE_SHARD) return why;
     cluster_.log(absl::StrCat("dismissed the server on ", peer->node(), ": ", why.message()));

@@ -236,7 +236,8 @@ absl::Status Replica::StepRows(TurnBudget& budget) {
       latest_->full_tables.Add(IndexSet::Of(table));
     budget.SpendOnRows(count, count * spec.row_bytes());
     if (snapshot != nullptr) budget.Spend(snapshot->TakeCopiedBytes());
-    if ((row += count) < all) continue;
+    row += count;
+    if (row < all) continue;
     row = 0;
     rows_[next++].payload = {};
   }
