@@ -158,7 +158,7 @@ def test_the_rdma_network_does_not_reach_the_store(kubectl, spawn):
     pod = spawn("unshare", "--net", sys.executable, "-uc", store)
     pod.stdout.readline()
     inside = ["nsenter", f"--net=/proc/{pod.pid}/ns/net"]
-    subnets = {"eth0": "10.1.0", "net1": "10.2.0"}
+    subnets = {"eth0": "198.18.1", "net1": "198.18.2"}
     for name, subnet in subnets.items():
         for command in (
             f"ip link add to-{name} up type veth peer name {name} netns {pod.pid}",
