@@ -3,6 +3,7 @@
 #include <cstring>
 #include <ranges>
 
+#include "absl/crc/crc32c.h"
 #include "absl/log/check.h"
 #include "net/io/address.h"
 #include "tests/sim/cluster.h"
@@ -69,6 +70,8 @@ void Process::Deliver(ConnectionId connection, const Frame& frame) {
     copy.payload = observer_->Place(connection, copy.header);
     std::memcpy(copy.payload.data(), frame.payload.data(), frame.payload.size());
   }
+  if (copy.carries_tensor())
+    cluster_.timeline.Trace(static_cast<uint32_t>(absl::ComputeCrc32c(copy.payload.view())));
   observer_->OnFrame(connection, std::move(copy));
 }
 

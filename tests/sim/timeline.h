@@ -9,6 +9,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/time/time.h"
+#include "base/random.h"
 
 namespace banyan::sim {
 
@@ -37,6 +38,7 @@ class Timeline {
       }
       auto event = events_.extract(events_.begin());
       now_ = event.key();
+      Trace(absl::ToUnixNanos(now_));
       event.mapped()();
     }
     return true;
@@ -49,6 +51,10 @@ class Timeline {
     while (!events_.empty()) events_.extract(events_.begin());
   }
 
+  // The trace is a hash of every event's time, and of whatever else is passed here.
+  void Trace(uint64_t value) { trace_ = RandomBits(trace_, value); }
+  uint64_t trace() const { return trace_; }
+
   uint64_t Below(uint64_t bound) { return random_() % bound; }
   bool OneIn(uint64_t odds) { return Below(odds) == 0; }
   absl::Duration UpTo(absl::Duration most) {
@@ -59,6 +65,7 @@ class Timeline {
   absl::Time now_ = absl::UnixEpoch();
   std::multimap<absl::Time, absl::AnyInvocable<void()>> events_;
   std::mt19937_64 random_;
+  uint64_t trace_ = 0;
 };
 
 // One direction of an ordered connection, in which each message takes a random time.

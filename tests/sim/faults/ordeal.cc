@@ -47,6 +47,7 @@ class Ordeal : Saboteur {
     verdict_.problem = training_.problem;
     verdict_.seen = training_.seen;
     verdict_.rounds = training_.finished;
+    verdict_.fingerprint = dice_.trace();
     return verdict_;
   }
 

@@ -15,7 +15,9 @@ struct Verdict {
   std::map<std::string, int> faults;
   std::map<std::string, int> seen;  // What else came about, such as a late worker.
   uint64_t rounds = 0;
-  uint32_t fingerprint = 0;  // Of the whole log.
+  // A hash of the time of every event and of the bytes of every chunk. A change that leaves it as
+  // it was has not changed what the protocol does.
+  uint64_t fingerprint = 0;
 };
 
 // From here on, jobs have relaxed consistency or tables, and may take local steps, weigh their

@@ -53,7 +53,7 @@ int main(int argc, char** argv) {
   for (const auto& [fault, times] : all.faults) print(absl::StrFormat("%8d  %s", times, fault));
   for (const auto& [event, times] : all.seen)
     print(absl::StrFormat("%8d  seen: %s, first with seed %d", times, event, first_seen[event]));
-  print(absl::StrFormat("seeds %d to %d: %d rounds, %d failed, fingerprint %08x", first,
+  print(absl::StrFormat("seeds %d to %d: %d rounds, %d failed, fingerprint %016x", first,
                         first + count - 1, all.rounds, failures, all.fingerprint));
   return failures == 0 ? 0 : 1;
 }

@@ -46,7 +46,6 @@ class Troupe {
       const std::string line =
           absl::StrFormat("%10.6f %s", absl::ToDoubleSeconds(dice_.elapsed()),
                           absl::StrReplaceAll(text, {{folder_.native(), "DIR"}}));
-      verdict_.fingerprint = Checksum(line, verdict_.fingerprint);
       for (const auto& [words, event] : kEventsInLogs) {
         if (absl::StrContains(text, words)) ++training_.seen[event];
       }
