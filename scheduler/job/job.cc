@@ -19,8 +19,7 @@ constexpr uint64_t kEpochsUnheardOf = 100;
 }  // namespace
 
 Job::Job(Cluster& cluster, JobId id, std::string name, MemberId founder)
-    : job_{cluster, id, std::move(name), static_cast<uint64_t>(founder)},
-      regrouping_(job_, trees_, saves_, troubles_, [this] { DismissLeavers(); }) {}
+    : job_{cluster, id, std::move(name), static_cast<uint64_t>(founder)} {}
 
 // Members that were frozen may have brought an old charter back, and the job may even have gone on
 // from that. The history with more rounds then wins.
@@ -104,7 +103,7 @@ void Job::DismissWorkers(const absl::Status& verdict) {
     job_.SendEnded(*old, verdict);
     regrouping_.Forget(*old);
   }
-  leaving_.clear();
+  departures_.OnWorkersDismissed();
   if (regrouping_.stage() != Stage::kNotBegun) regrouping_.Request();
 }
 
@@ -178,7 +177,7 @@ absl::Status Job::AddWorker(const PeerPtr& worker) {
     regrouping_.Request();
   }
   BANYAN_RETURN_IF_ERROR(WithContext(roster.AddWorker(worker), "job " + Quoted(name())));
-  if (roster.workers().size() == 1 && !worker->registration.has_standing()) regrouping_.OnNewCrew();
+  if (roster.workers().size() == 1 && !worker->registration.has_standing()) regrouping_.OnNewWorkers();
   // A shard may say that all have left before the last of them has found a new scheduler.
   workers_gone_ &=
       worker->registration.has_standing() && RanksOf(job_.charter).Contains(worker->rank());
@@ -227,8 +226,7 @@ absl::Status Job::OnMessage(const PeerPtr& from, const proto::ClientMessage& mes
   } else if (worker && message.has_declaration()) {
     return OnDeclaration(*from, message.declaration(), now);
   } else if (worker && message.has_leave()) {
-    leaving_[from->rank()] = message.leave().rounds();
-    from->leaving = true;
+    departures_.OnLeave(*from, message.leave().rounds());
     regrouping_.OnArrival(now);
   } else if (message.has_leave()) {
     workers_gone_ = true;
@@ -306,7 +304,7 @@ void Job::OnBroken(const proto::Broken& broken, absl::Time now) {
   if (!first && (stage > Stage::kHalting ||
                  broken.epoch() + (stage == Stage::kHalting ? 1 : 0) != job_.epoch))
     return;
-  if (broken.deserted() && Deserted()) return Fail(Desertion());
+  if (broken.deserted() && departures_.Deserted()) return Fail(departures_.Desertion());
   troubles_.OnBroken(broken, first, now);
   if (first) regrouping_.Request();
 }
@@ -332,7 +330,7 @@ void Job::OnLost(const Peer& peer, std::string_view how) {
                                  : shard || Roster::SeatOf(peer, roster.standbys);
   last_loss_ = roster.Remove(peer, how);
   regrouping_.Forget(peer);
-  if (worker) leaving_.erase(peer.rank());
+  if (worker) departures_.OnLost(peer);
   if (shard) saves_.Abandon();
   if (!assembled_ && roster.workers().empty()) job_.model.reset();
   if (stage == Stage::kNotBegun) return;
@@ -407,12 +405,12 @@ absl::Time Job::AdvanceStart(absl::Time now) {
     assembled_ = true;
     for (const auto& [rank, worker] : roster.workers()) SendAssembled(*worker);
   }
-  DismissLeavers();
+  departures_.DismissLeavers();
   const auto declared = [](const auto& entry) { return entry.second->declared; };
   if (Finished()) {
     End(absl::OkStatus());
-  } else if (Deserted() && std::ranges::any_of(roster.workers(), declared)) {
-    End(Desertion());
+  } else if (departures_.Deserted() && std::ranges::any_of(roster.workers(), declared)) {
+    End(departures_.Desertion());
   } else if (std::ranges::all_of(roster.workers(), declared)) {
     regrouping_.Request();
   }
@@ -420,21 +418,7 @@ absl::Time Job::AdvanceStart(absl::Time now) {
 }
 
 bool Job::Finished() const {
-  const Roster& roster = job_.roster;
-  if (!roster.workers().empty()) return false;
-  return workers_gone_ || regrouping_.deserted() ||
-         (!roster.leavers().empty() && (left_after_ >= job_.rounds || calls_roll()));
-}
-
-bool Job::Deserted() const {
-  const proto::JobOptions& options = job_.roster.options();
-  return !calls_roll() && options.workers() - job_.roster.leavers().size() < LeastWorkers(options);
-}
-
-absl::Status Job::Desertion() const {
-  return absl::AbortedError(absl::StrCat(job_.roster.Describe(job_.roster.left()),
-                                         " left the job after ", Counted(left_after_, "round"),
-                                         ", while others went on"));
+  return job_.roster.workers().empty() && (workers_gone_ || departures_.AllRoundsDone());
 }
 
 std::vector<PeerPtr> Job::TakeIdleMembers() {
@@ -453,7 +437,7 @@ std::vector<PeerPtr> Job::TakeIdleMembers() {
 absl::Status Job::Verdict(const absl::Status& cause) const {
   if (failure_) return *failure_;
   // A departure breaks hops and stalls waits, so it is the cause of whatever follows it.
-  const absl::Status root = cause.ok() || !Deserted() || Finished() ? cause : Desertion();
+  const absl::Status root = cause.ok() || !departures_.Deserted() || Finished() ? cause : departures_.Desertion();
   // Members would take most codes for their own bad usage, for a departure, or for a passing fault.
   const bool plain = root.ok() || absl::IsDeadlineExceeded(root);
   return WithContext(plain ? root : absl::AbortedError(root.message()),

@@ -105,15 +105,12 @@ class Job {
   absl::Time AdvanceSaves(bool quiet, absl::Time now);
   // Until when a checkpoint that somebody needs before going may wait for the round to end.
   absl::Time DrainDeadline() const;
+  // Both are for a job that runs and is between rounds.
   bool WantsRegrouping(absl::Time now) const;
-  // Lets go of the leaving workers whose rounds everybody has finished.
-  void DismissLeavers();
+  bool MayHaveUnreachedWorkers() const;
   // Shards go only where `saved` is set.
   void DismissDrained(const std::optional<absl::Status>& saved);
   bool Finished() const;
-  // Whether so many have left that no round can follow.
-  bool Deserted() const;
-  absl::Status Desertion() const;
   std::string DescribeStall(const Peer& waiter, const proto::Stall& stall) const;
 
   JobRecord job_;
@@ -121,7 +118,8 @@ class Job {
   Saves saves_{job_};
   Troubles troubles_{job_, trees_};
   Stragglers stragglers_{job_, trees_};
-  Regrouping regrouping_;
+  Departures departures_{job_};
+  Regrouping regrouping_{job_, trees_, saves_, troubles_, departures_};
   RoundHistory history_;
   std::optional<absl::Status> outcome_;
   // While the shards of a job that has failed are saving:
@@ -136,8 +134,6 @@ class Job {
   Rank declarer_ = 0;
   std::string last_loss_;
 
-  absl::btree_map<Rank, uint64_t> leaving_;  // With the rounds that each has finished.
-  uint64_t left_after_ = 0;                  // Rounds.
   uint64_t proven_charter_ = 0;  // The last whose trees have carried a round, by its count.
   bool workers_gone_ = false;    // A shard has seen them all leave.
 };

@@ -24,11 +24,18 @@ bool Job::WantsRegrouping(absl::Time now) const {
     if (!roster.workers().empty() && job_.charter.detached() != roster.detached().Encoded())
       return true;
   }
-  const size_t excused = regrouping_.Excused().Without(ranks).size();
-  if (ranks.size() + excused < LeastWorkers(roster.options()) && !Deserted() &&
+  const size_t excused = departures_.Excused().Without(ranks).size();
+  if (ranks.size() + excused < LeastWorkers(roster.options()) && !departures_.Deserted() &&
       !regrouping_.winding_down())
     return true;
-  return leaving_.empty() && roster.leavers().empty() && regrouping_.WantsStandby(now);
+  return !departures_.begun() && regrouping_.WantsStandby(now);
+}
+
+// Trees that were still opening when a worker left may never reach those below it, who then have
+// nothing to report.
+bool Job::MayHaveUnreachedWorkers() const {
+  return proven_charter_ != regrouping_.count() && !job_.roster.workers().empty() &&
+         RanksOf(job_.charter).Intersects(job_.roster.left());
 }
 
 absl::Time Job::AdvanceStragglers(absl::Time now) {
@@ -46,18 +53,15 @@ absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
   const bool running = regrouping_.stage() == Stage::kRunning;
   const bool quiet = !running || trees_.between_rounds();
   // Where the roll is called, one that is leaving still passes the rounds of others.
-  if (running && quiet && calls_roll()) DismissLeavers();
-  if (running && regrouping_.winding_down() && trees_.round_wanted() && !Deserted()) {
+  if (running && quiet && calls_roll()) departures_.DismissLeavers();
+  if (running && regrouping_.winding_down() && trees_.round_wanted() && !departures_.Deserted()) {
     regrouping_.OnRoundWanted();
+    regrouping_.Request();
     return absl::InfiniteFuture();
   }
   bool regroups = running && quiet && WantsRegrouping(now);
-  if (workers_gone_ || (running && !regroups && !calls_roll())) DismissLeavers();
-  // Trees that were still opening when a worker left may never reach those below it, who then have
-  // nothing to report.
-  regroups |= running && quiet && proven_charter_ != regrouping_.count() &&
-              !job_.roster.workers().empty() &&
-              RanksOf(job_.charter).Intersects(job_.roster.left());
+  if (workers_gone_ || (running && !regroups && !calls_roll())) departures_.DismissLeavers();
+  regroups |= running && quiet && MayHaveUnreachedWorkers();
   if (running && quiet && !regroups && calls_roll()) stragglers_.ServeFetches();
   absl::Time wake = AdvanceSaves(quiet, now);
   if (const absl::Time retry = regrouping_.exclusions().retry_at(); retry > now)
@@ -67,7 +71,7 @@ absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
   const bool held = DrainDeadline() != absl::InfiniteFuture() || saves_.holds() ||
                     (regrouping_.WantsMove() && saves_.busy());
   if (!regroups || held) {
-    if (trees_.round_wanted() && quiet && Deserted()) return Desertion();
+    if (trees_.round_wanted() && quiet && departures_.Deserted()) return departures_.Desertion();
     absl::Status status = trees_.Advance(held);
     if (status.ok()) return wake;
     if (!absl::IsUnavailable(status)) return status;
@@ -107,21 +111,6 @@ absl::Time Job::AdvanceSaves(bool quiet, absl::Time now) {
     End(WithContext(*saved, "its last rounds are in no checkpoint"));
   }
   return wake;
-}
-
-// A worker forwards for others, so it may go only when they too have all of its last round.
-void Job::DismissLeavers() {
-  for (auto leaver = leaving_.begin(); leaver != leaving_.end();) {
-    const auto [rank, rounds] = *leaver;
-    if (rounds > job_.rounds) {
-      ++leaver;
-      continue;
-    }
-    job_.SendEnded(*job_.roster.workers().at(rank), absl::OkStatus());
-    job_.roster.MarkLeft(rank);
-    left_after_ = std::max(left_after_, rounds);
-    leaver = leaving_.erase(leaver);
-  }
 }
 
 void Job::DismissDrained(const std::optional<absl::Status>& saved) {

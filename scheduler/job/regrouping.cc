@@ -9,12 +9,6 @@
 #include "scheduler/job/seating.h"
 
 namespace banyan {
-namespace {
-
-constexpr std::string_view kWentBack =
-    "a shard was lost, and the job has gone back to a checkpoint";
-
-}  // namespace
 
 void Regrouping::AbortMove(const absl::Status& cause) {
   if (!resharding_.moving()) return;
@@ -36,8 +30,9 @@ void Regrouping::Reset() {
   stage_ = Stage::kNotBegun;
   awaited_.clear();
   waiting_since_.reset();
-  shard_lost_at_.reset();
-  reloaded_ = taken_over_ = had_state_ = new_crew_ = shards_whole_ = deserted_ = false;
+  findings_ = {};
+  shards_whole_ = winding_down_ = false;
+  departures_.ForgetRecalled();
   checkpoint_.clear();
   trees_.Drop();
   saves_.Abandon();
@@ -113,7 +108,7 @@ absl::Status Regrouping::Step(absl::Time now) {
   } else if (stage_ == Stage::kDue || again_) {
     Halt(now);
   } else if (!HaltTheRest()) {
-    return Decide(now);
+    return OnAllHalted(now);
   }
   return absl::OkStatus();
 }
@@ -137,7 +132,7 @@ bool Regrouping::HaltTheRest() {
     if (peer->position && peer->position->epoch() == job_.epoch) continue;
     proto::SchedulerMessage message;
     message.mutable_halt()->set_epoch(job_.epoch);
-    message.mutable_halt()->set_deserted(!Excused().empty());
+    message.mutable_halt()->set_deserted(!departures_.Excused().empty());
     message.mutable_halt()->set_doubted(doubted_);
     if (const std::optional<uint32_t> shard = Roster::SeatOf(*peer, roster.shards))
       message.mutable_halt()->set_since(roster.shards[*shard].since());
@@ -149,43 +144,38 @@ bool Regrouping::HaltTheRest() {
   return !awaited_.empty();
 }
 
-Regrouping::Workers Regrouping::CountWorkers() const {
-  Workers workers;
-  for (const auto& [rank, worker] : job_.roster.workers()) {
-    if (worker->detached || worker->unreachable.aside) continue;
-    (worker->declared ? workers.ready : workers.undeclared).Add(IndexSet::Of(rank));
-    if (!worker->declared || !worker->position || !worker->position->veteran()) continue;
-    workers.veterans.Add(IndexSet::Of(rank));
-    workers.positions.push_back(&*worker->position);
-  }
-  return workers;
-}
-
-std::optional<Resumption> Regrouping::FindResumption(const Workers& workers) const {
-  std::vector<const proto::Position*> shards;
-  for (const proto::Seat& seat : job_.roster.shards) {
-    if (!IsHeld(job_.roster, seat)) return std::nullopt;
-    if (const std::optional<proto::Position>& position = job_.roster.Holder(seat)->position)
-      shards.push_back(&*position);
-  }
-  return Resumption::Find(shards, workers.positions, reloaded_);
-}
-
-absl::Status Regrouping::Decide(absl::Time now) {
+absl::Status Regrouping::OnAllHalted(absl::Time now) {
   BANYAN_ASSIGN_OR_RETURN(const std::optional<absl::Time> later, troubles_.Judge(now));
   if (wake_ = later.value_or(troubles_.retry_at()); wake_ > now) return absl::OkStatus();
   wake_ = absl::InfiniteFuture();
+  ReviseRoster(now);
+  if (again_) return absl::OkStatus();
 
+  HaltedJob halted{.roster = job_.roster,
+                   .charter = job_.charter,
+                   .workers = HaltedWorkers::Of(job_.roster),
+                   .findings = findings_,
+                   .last_arrival = arrived_at_,
+                   .peer_timeout = job_.cluster.peer_timeout};
+  halted.resumption = FindResumption(job_.roster, halted.workers, findings_.reloaded);
+  shards_whole_ = halted.resumption.has_value();
+  if (halted.resumption) departures_.Recall(halted.resumption->round);
+  halted.some_have_left = departures_.any();
+  halted.excused = departures_.Excused().size();
+  halted.findings = findings_ = Observe(halted, job_.seeded, now);
+  return Take(Decide(halted, now), halted, now);
+}
+
+void Regrouping::ReviseRoster(absl::Time now) {
   Roster& roster = job_.roster;
   if (roster.shards.empty()) roster.shards.resize(roster.options().shards());
   roster.standbys.resize(roster.shards.size());
-  taken_over_ |= TakeOver(job_);
+  findings_.taken_over |= TakeOver(job_);
   if (const PeerPtr aside = exclusions_.Review(now)) {
     Rewind(*aside, "no data reaches this worker, so the job has gone on without it");
     // It has answered this halt, and must not pass for a member of the next charter.
-    Request();
+    return Request();
   }
-  if (again_) return absl::OkStatus();
   for (const auto& [rank, worker] : roster.workers()) {
     // This one was detached when the job went back.
     const std::optional<proto::Position>& position = worker->position;
@@ -193,69 +183,36 @@ absl::Status Regrouping::Decide(absl::Time now) {
         position->loaded_in() != job_.loaded_in)
       Rewind(*worker, kWentBack);
   }
-  Workers workers = CountWorkers();
-  if (!workers.positions.empty()) {
-    job_.rounds = std::ranges::min(workers.positions, {}, &proto::Position::rounds)->rounds();
-  }
-  on_halted_();
-  workers = CountWorkers();
-  std::optional<Resumption> resumption = FindResumption(workers);
-  shards_whole_ = resumption.has_value();
-  if (!resumption) return MendShards(workers, now);
-  shard_lost_at_.reset();
+  if (const auto positions = HaltedWorkers::Of(roster).positions; !positions.empty())
+    job_.rounds = std::ranges::min(positions, {}, &proto::Position::rounds)->rounds();
+  departures_.DismissLeavers();
+}
 
-  deserted_ = std::ranges::any_of(roster.servers(), [](const PeerPtr& server) {
-    return server->position && server->position->deserted();
-  });
-  deserted_ |= job_.charter.deserted() && job_.charter.round() == resumption->round &&
-               job_.charter.attempt() == roster.terms().attempt();
-  std::string lack = DescribeLack(workers, now);
-  winding_down_ = !lack.empty() && MayWindDown(workers, *resumption);
-  if (winding_down_) lack.clear();
-  if (const std::string why = WhyRewind(workers, *resumption, lack.empty()); !why.empty()) {
-    job_.Log(why);
-    for (const auto& [rank, worker] : roster.workers()) {
-      if (workers.veterans.Contains(rank)) Rewind(*worker, why);
+absl::Status Regrouping::Take(const NextStep& step, const HaltedJob& halted, absl::Time now) {
+  if (const auto* fail = std::get_if<next::Fail>(&step)) return fail->cause;
+  if (const auto* load = std::get_if<next::LoadShards>(&step))
+    return ReplaceShards(*load, halted.workers.ready, now);
+  if (const auto* rewind = std::get_if<next::RewindWorkers>(&step)) {
+    job_.Log(rewind->reason);
+    for (const auto& [rank, worker] : job_.roster.workers()) {
+      if (halted.workers.veterans.Contains(rank)) Rewind(*worker, rewind->reason);
     }
     return absl::OkStatus();
   }
-  job_.rounds = resumption->round;
-  job_.seeded = resumption->seeded;
-  saves_.OnProgress();
-  if (!lack.empty()) return Wait(lack, now);
-  return BeginMove(workers, *resumption) ? absl::OkStatus() : Charter(workers, *resumption, now);
+  if (const std::optional<Resumption>& resumption = halted.resumption) {
+    job_.rounds = resumption->round;
+    job_.seeded = resumption->seeded;
+    saves_.OnProgress();
+    if (const auto* resume = std::get_if<next::Resume>(&step)) {
+      winding_down_ = resume->winding_down;
+      return BeginMove(halted.workers, *resumption) ? absl::OkStatus()
+                                                    : Charter(halted.workers, *resumption, now);
+    }
+  }
+  return Wait(std::get<next::Wait>(step), now);
 }
 
-bool Regrouping::MayWindDown(const Workers& workers, const Resumption& resumption) const {
-  const proto::JobOptions& options = job_.roster.options();
-  return HaveSomeLeft() && !round_wanted_ && !CallsRoll(options) && resumption.seeded &&
-         resumption.terms.empty() && workers.undeclared.empty() && !workers.ready.empty() &&
-         workers.ready.size() < LeastWorkers(options);
-}
-
-void Regrouping::OnRoundWanted() {
-  round_wanted_ = true;
-  Request();
-}
-
-std::string Regrouping::WhyRewind(const Workers& workers, const Resumption& resumption,
-                                  bool enough) const {
-  if (workers.veterans.empty()) return "";
-  if (!resumption.fits_veterans) return std::string(kWentBack);
-  // Until there are enough workers, those that are missing may come back as they were.
-  if (!enough) return "";
-  if (const IndexSet lost = resumption.needed.Without(workers.veterans); !lost.empty())
-    return absl::StrCat(lost.Describe("rank"), " dropped out of a broadcast or a store");
-  const proto::JobOptions& options = job_.roster.options();
-  const IndexSet lost = IndexSet::Range(0, options.workers()).Without(workers.veterans);
-  if (!resumption.unsummed || lost.empty() || CallsRoll(options) ||
-      LeastWorkers(options) < options.workers())
-    return "";
-  return absl::StrCat(lost.Describe("rank"), " dropped out of round ", resumption.round,
-                      ", which starts over so that its means are of all workers");
-}
-
-bool Regrouping::BeginMove(const Workers& workers, const Resumption& resumption) {
+bool Regrouping::BeginMove(const HaltedWorkers& workers, const Resumption& resumption) {
   if (!resharding_.wanted() || !resumption.terms.empty() || !resumption.seeded || saves_.busy())
     return false;
   absl::StatusOr<Resharding::Orders> orders = resharding_.Gather(workers.ready);
@@ -271,7 +228,7 @@ bool Regrouping::BeginMove(const Workers& workers, const Resumption& resumption)
 void Regrouping::ContinueMove(absl::Time now) {
   if (stage_ == Stage::kMoving) {
     resharding_.Commit(now);
-    taken_over_ = true;
+    findings_.taken_over = true;
     stage_ = Stage::kHalting;
     return;
   }
@@ -282,97 +239,28 @@ void Regrouping::ContinueMove(absl::Time now) {
   for (auto& [server, order] : *orders) job_.Send(*server, std::move(order));
 }
 
-IndexSet Regrouping::Excused() const {
-  const Roster& roster = job_.roster;
-  if (!CallsRoll(roster.options())) return {};
-  IndexSet ranks = roster.left();
-  // They left under an earlier scheduler.
-  if (deserted_) ranks.Add(roster.UnheardOf());
-  return ranks;
-}
-
-std::string Regrouping::DescribeLack(const Workers& workers, absl::Time now) {
-  const Roster& roster = job_.roster;
-  const uint32_t all = roster.options().workers();
-  const uint32_t least = LeastWorkers(roster.options());
-  const uint32_t left = roster.leavers().size();
-  // Where too many have left for another round, the rest may still end the one that they are in.
-  const uint32_t excused = std::max(all - left < least ? left : 0, Excused().size());
-  const uint32_t counted = workers.ready.size() + excused;
-  const bool lacking = workers.ready.empty() || counted < least;
-  if (!workers.undeclared.empty() && (lacking || workers.veterans.empty()))
-    return "no declaration yet from " + roster.Describe(workers.undeclared);
-  if (const IndexSet detached = roster.detached(); lacking && !detached.empty())
-    return roster.Describe(detached) + " fell behind, and must come back";
-  if (lacking) return roster.DescribeLostWorkers();
-  // Workers that start together should take their first step together.
-  const absl::Time gathered_at = arrived_at_ + GatheringTime(job_.cluster.peer_timeout);
-  if (!workers.veterans.empty() || !job_.chartered() ||
-      workers.ready.size() + roster.detached().size() + std::max(left, excused) == all ||
-      now >= gathered_at)
-    return "";
-  wake_ = gathered_at;
-  return roster.DescribeLostWorkers();
-}
-
-absl::Status Regrouping::MendShards(const Workers& workers, absl::Time now) {
-  const Roster& roster = job_.roster;
-  const auto is_held = [&](const proto::Seat& seat) { return IsHeld(roster, seat); };
-  const std::string loss = roster.DescribeLostShard(
-      std::ranges::find_if_not(roster.shards, is_held) - roster.shards.begin());
-  had_state_ |= !workers.veterans.empty() || job_.seeded ||
-                (job_.chartered() && !job_.charter.has_seed_rank()) ||
-                std::ranges::any_of(roster.servers(), [](const PeerPtr& server) {
-                  return server->position && server->position->seeded();
-                });
-  const bool afresh = new_crew_ && workers.veterans.empty() && !job_.charter.checkpoints();
-  if (job_.chartered() && had_state_ && !reloaded_) {
-    bool all_may_return = true;
-    for (uint32_t shard = 0; shard < roster.shards.size(); ++shard)
-      all_may_return &= is_held(roster.shards[shard]) || roster.MayReturn(shard);
-    // Where the workers are silent too, the job may be suspended, and nobody is kept waiting.
-    if (all_may_return && roster.workers().empty()) {
-      shard_lost_at_.reset();
-      return Wait(loss, now);
-    }
-    // One that has only lost its connection to the scheduler is back at once.
-    shard_lost_at_ = shard_lost_at_.value_or(now);
-    const absl::Time given_up_at =
-        *shard_lost_at_ + std::min(job_.cluster.peer_timeout / 10, absl::Seconds(1));
-    if (now < given_up_at) {
-      wake_ = given_up_at;
-      return Wait(loss, now);
-    }
-    if (!job_.charter.checkpoints() && !afresh) {
-      const std::string why = loss + ", and has neither a standby nor a --checkpoint-dir";
-      return all_may_return ? Wait(why, now) : absl::UnavailableError(why);
-    }
-  }
+absl::Status Regrouping::ReplaceShards(const next::LoadShards& step, const IndexSet& ranks,
+                                       absl::Time now) {
+  if (!FillSeats(job_)) return Wait({step.loss + ", and no server has taken its place"}, now);
   if (job_.chartered()) {
     shares_.assign(job_.charter.shares().begin(), job_.charter.shares().end());
-  } else if (std::string lack = DescribeLack(workers, now); !lack.empty()) {
-    return Wait(lack, now);
+  } else {
+    BANYAN_ASSIGN_OR_RETURN(shares_, trees_.Plan(ranks, job_.roster.shards, {}));
   }
-  if (!FillSeats(job_)) return Wait(loss + ", and no server has taken its place", now);
-  if (!job_.chartered()) {
-    BANYAN_ASSIGN_OR_RETURN(shares_, trees_.Plan(workers.ready, roster.shards, {}));
-  }
-  if (afresh && std::exchange(had_state_, false))
-    job_.Log(loss + ", and with no checkpoint the new workers start afresh");
+  if (step.afresh && std::exchange(findings_.had_state, false))
+    job_.Log(step.loss + ", and with no checkpoint the new workers start afresh");
   saves_.Abandon();
-  reloaded_ = true;
-  BeginLoad();
-  return absl::OkStatus();
-}
-
-void Regrouping::BeginLoad() {
+  findings_.reloaded = true;
   doubted_ = false;
   job_.loaded_in = job_.epoch;
   for (const auto& [rank, worker] : job_.roster.workers()) {
     if (worker->detached) Rewind(*worker, kWentBack);
   }
   const PeerPtr lead = job_.roster.Holder(job_.roster.shards.front());
-  if (!lead->registration.has_checkpoints()) return Load(UINT64_MAX);
+  if (!lead->registration.has_checkpoints()) {
+    Load(UINT64_MAX);
+    return absl::OkStatus();
+  }
   stage_ = Stage::kClaiming;
   wake_ = absl::InfiniteFuture();
   proto::SchedulerMessage message;
@@ -380,6 +268,7 @@ void Regrouping::BeginLoad() {
   message.mutable_claim()->set_job(static_cast<uint64_t>(job_.id));
   message.mutable_claim()->set_again(job_.chartered());
   Await(lead, std::move(message));
+  return absl::OkStatus();
 }
 
 void Regrouping::Load(uint64_t below) {
@@ -411,8 +300,8 @@ absl::Status Regrouping::OnAllLoaded(absl::Time now) {
     Load(*oldest + 1);
     return absl::OkStatus();
   }
-  const std::optional<Resumption> resumption = FindResumption({});
-  if (!resumption || (!resumption->seeded && had_state_ && job_.chartered())) {
+  const std::optional<Resumption> resumption = FindResumption(job_.roster, {}, findings_.reloaded);
+  if (!resumption || (!resumption->seeded && findings_.had_state && job_.chartered())) {
     return absl::UnavailableError("a shard was lost before the first checkpoint was written");
   }
   if (oldest) {
@@ -424,15 +313,14 @@ absl::Status Regrouping::OnAllLoaded(absl::Time now) {
   return absl::OkStatus();
 }
 
-absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resumption,
+absl::Status Regrouping::Charter(const HaltedWorkers& workers, const Resumption& resumption,
                                  absl::Time now) {
   Roster& roster = job_.roster;
   const IndexSet& ranks = resumption.repair ? workers.veterans : workers.ready;
   if (job_.chartered()) shares_.assign(job_.charter.shares().begin(), job_.charter.shares().end());
   if (absl::Status planned = trees_.Plan(ranks, roster.shards, shares_).status(); !planned.ok()) {
     if (!job_.chartered() || absl::IsInvalidArgument(planned)) return planned;
-    wake_ = now + job_.cluster.peer_timeout / 10;
-    return Wait(std::string(planned.message()), now);
+    return Wait({std::string(planned.message()), now + job_.cluster.peer_timeout / 10}, now);
   }
   const bool between_rounds = resumption.terms.empty();
   new_standbys_ =
@@ -441,7 +329,7 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
   if (!new_standbys_.empty()) standby_after_ = now + job_.cluster.peer_timeout / 2;
 
   proto::Charter& charter = job_.charter = {};
-  charter.set_deserted(HaveSomeLeft() && ranks.size() < roster.options().workers());
+  charter.set_deserted(departures_.any() && ranks.size() < roster.options().workers());
   charter.set_job(static_cast<uint64_t>(job_.id));
   charter.set_attempt(roster.terms().attempt());
   charter.set_launch(roster.terms().launch());
@@ -464,7 +352,7 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
   charter.set_has_veterans(!workers.veterans.empty());
   if (charter.has_veterans()) charter.set_newcomers(ranks.Without(workers.veterans).Encoded());
   if (!resumption.seeded) charter.set_seed_rank(ranks.front());
-  if (ranks != workers.veterans || resumption.owes_catch_up || reloaded_ || taken_over_ ||
+  if (ranks != workers.veterans || resumption.owes_catch_up || findings_.reloaded || findings_.taken_over ||
       !new_standbys_.empty()) {
     charter.set_catch_up_before(resumption.round + (resumption.repair ? 1 : 0));
   }
@@ -475,8 +363,9 @@ absl::Status Regrouping::Charter(const Workers& workers, const Resumption& resum
 
   stage_ = Stage::kChartering;
   wake_ = absl::InfiniteFuture();
-  reloaded_ = taken_over_ = had_state_ = new_crew_ = doubted_ = round_wanted_ = false;
-  deserted_ &= CallsRoll(roster.options());
+  findings_ = {};
+  doubted_ = false;
+  if (!CallsRoll(roster.options())) departures_.ForgetRecalled();
   waiting_since_.reset();
   for (const PeerPtr& peer : roster.All()) {
     if (peer->role() == proto::ROLE_WORKER && !ranks.Contains(peer->rank())) continue;
@@ -526,7 +415,8 @@ bool Regrouping::WantsStandby(absl::Time now) const {
   return now >= standby_after_ && !pinned() && LacksStandby(job_.roster, now);
 }
 
-absl::Status Regrouping::Wait(const std::string& reason, absl::Time now) {
+absl::Status Regrouping::Wait(const next::Wait& step, absl::Time now) {
+  const std::string& reason = step.reason;
   stage_ = Stage::kWaiting;
   if (std::exchange(reason_, reason) != reason && job_.chartered()) job_.Log("waiting: " + reason);
   waiting_since_ = waiting_since_.value_or(now);
@@ -536,7 +426,7 @@ absl::Status Regrouping::Wait(const std::string& reason, absl::Time now) {
   if (now >= deadline)
     return absl::DeadlineExceededError(
         absl::StrCat(reason, "; gave up after ", absl::FormatDuration(timeout)));
-  wake_ = std::min({wake_, deadline, now + timeout});
+  wake_ = std::min({step.until, deadline, now + timeout});
   return absl::OkStatus();
 }
 

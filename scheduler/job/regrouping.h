@@ -13,16 +13,16 @@
 // what the members say, and on nothing that only it remembers.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/container/btree_map.h"
+#include "scheduler/job/decision.h"
+#include "scheduler/job/departures.h"
 #include "scheduler/job/exclusions.h"
 #include "scheduler/job/job_trees.h"
 #include "scheduler/job/resharding.h"
-#include "scheduler/job/resumption.h"
 #include "scheduler/job/saves.h"
 #include "scheduler/job/troubles.h"
 
@@ -31,27 +31,23 @@ namespace banyan {
 class Regrouping {
  public:
   enum class Stage {
-    kNotBegun,
-    kDue,
-    kHalting,
-    kWaiting,
-    kClaiming,
-    kLoading,
-    kPreparing,
-    kMoving,
-    kChartering,
-    kCopying,
-    kRunning
+    kNotBegun,    // The job's first members have not all come.
+    kDue,         // The next Advance halts the members.
+    kHalting,     // It awaits their positions, and then decides.
+    kWaiting,     // Somebody is missing. An arrival leads back to kHalting.
+    kClaiming,    // The lead shard takes the checkpoint folder.
+    kLoading,     // The shards read their state. This leads back to kHalting.
+    kPreparing,   // The new shards of a move make room.
+    kMoving,      // They gather their state. This leads back to kHalting.
+    kChartering,  // The members take the new charter.
+    kCopying,     // New standbys get their state.
+    kRunning,
   };
 
-  // `on_halted` may let workers go, once `job.rounds` is known.
+  // All that it refers to outlives it.
   Regrouping(JobRecord& job, JobTrees& trees, Saves& saves, Troubles& troubles,
-             std::function<void()> on_halted)
-      : job_(job),
-        trees_(trees),
-        saves_(saves),
-        troubles_(troubles),
-        on_halted_(std::move(on_halted)) {}
+             Departures& departures)
+      : job_(job), trees_(trees), saves_(saves), troubles_(troubles), departures_(departures) {}
 
   // Starts it, or starts it over.
   void Request();
@@ -64,9 +60,9 @@ class Regrouping {
   // Somebody has come or declared, whom it may be waiting for.
   void OnArrival(absl::Time now);
   // A job that is winding down must then wait for more workers after all.
-  void OnRoundWanted();
+  void OnRoundWanted() { findings_.round_wanted = true; }
   // All workers are new ones, as after a launcher's restart.
-  void OnNewCrew() { new_crew_ = true; }
+  void OnNewWorkers() { findings_.new_workers = true; }
   void Forget(const Peer& peer) { awaited_.erase(peer.id); }
   void OnAnswer(Peer& from, const proto::ClientMessage& message);
   // A copy has failed, so those that have yet to get theirs are not tried again for a while.
@@ -83,8 +79,6 @@ class Regrouping {
   // Whether it would move the shards' state, between rounds.
   bool WantsMove() const { return resharding_.wanted() && job_.seeded && !pinned(); }
   const Exclusions& exclusions() const { return exclusions_; }
-  // The ranks that have left a job that calls the roll. It needs that many fewer.
-  IndexSet Excused() const;
   // Whether it waits only for answers that are on their way, just after a survey.
   bool is_prompt() const;
   Stage stage() const { return stage_; }
@@ -92,7 +86,6 @@ class Regrouping {
   bool WantsStandby(absl::Time now) const;
   // While it waits: whether all shards have their state.
   bool shards_whole() const { return shards_whole_; }
-  bool deserted() const { return deserted_; }
   // Workers have left, and too few remain for a round. They have trees only to read the state with.
   bool winding_down() const { return winding_down_; }
   uint64_t count() const { return charters_; }
@@ -100,13 +93,6 @@ class Regrouping {
   std::string DescribeWait() const;
 
  private:
-  struct Workers {
-    IndexSet veterans;
-    IndexSet ready;  // With the newcomers that have declared.
-    IndexSet undeclared;
-    std::vector<const proto::Position*> positions;  // The veterans'.
-  };
-
   // The next round must keep the chunks of an earlier try.
   bool pinned() const {
     return !job_.charter.terms().empty() && job_.rounds <= job_.charter.round();
@@ -116,31 +102,25 @@ class Regrouping {
   void Halt(absl::Time now);
   // Returns whether any had not been halted yet.
   bool HaltTheRest();
-  Workers CountWorkers() const;
-  std::optional<Resumption> FindResumption(const Workers& workers) const;
-  absl::Status Decide(absl::Time now);
-  // Empty where the veterans can go on as they are.
-  std::string WhyRewind(const Workers& workers, const Resumption& resumption, bool enough) const;
-  absl::Status MendShards(const Workers& workers, absl::Time now);
-  void BeginLoad();
+  absl::Status OnAllHalted(absl::Time now);
+  // Puts standbys in lost shards' places, and rewinds or lets go of the workers that cannot stay.
+  void ReviseRoster(absl::Time now);
+  absl::Status Take(const NextStep& step, const HaltedJob& halted, absl::Time now);
+  absl::Status ReplaceShards(const next::LoadShards& step, const IndexSet& ranks, absl::Time now);
   void Load(uint64_t below);
   absl::Status OnAllLoaded(absl::Time now);
   // Returns whether it has begun.
-  bool BeginMove(const Workers& workers, const Resumption& resumption);
+  bool BeginMove(const HaltedWorkers& workers, const Resumption& resumption);
   void ContinueMove(absl::Time now);
-  bool HaveSomeLeft() const { return deserted_ || !job_.roster.leavers().empty(); }
-  bool MayWindDown(const Workers& workers, const Resumption& resumption) const;
-  // Empty where there are enough.
-  std::string DescribeLack(const Workers& workers, absl::Time now);
-  absl::Status Charter(const Workers& workers, const Resumption& resumption, absl::Time now);
+  absl::Status Charter(const HaltedWorkers& workers, const Resumption& resumption, absl::Time now);
   absl::Status Copy();
-  absl::Status Wait(const std::string& reason, absl::Time now);
+  absl::Status Wait(const next::Wait& step, absl::Time now);
 
   JobRecord& job_;
   JobTrees& trees_;
   Saves& saves_;
   Troubles& troubles_;
-  const std::function<void()> on_halted_;
+  Departures& departures_;
   Resharding resharding_{job_, trees_};
   Exclusions exclusions_{job_, troubles_};
 
@@ -151,18 +131,12 @@ class Regrouping {
   absl::Time arrived_at_ = absl::InfinitePast();
   std::string reason_;
   std::optional<absl::Time> waiting_since_;
-  std::optional<absl::Time> shard_lost_at_;
   bool shards_whole_ = false;
-  bool deserted_ = false;
   bool winding_down_ = false;
-  bool round_wanted_ = false;  // Since the last charter, by too few workers.
 
-  // Since the last charter:
+  // These hold what has happened since the last charter.
+  Findings findings_;
   std::vector<double> shares_;
-  bool reloaded_ = false;
-  bool taken_over_ = false;  // By a standby, or by a move.
-  bool had_state_ = false;
-  bool new_crew_ = false;
   bool doubted_ = false;
   std::string checkpoint_;                       // The path of the one that was loaded.
   std::vector<std::optional<uint64_t>> loaded_;  // The checkpoints that the shards have found.

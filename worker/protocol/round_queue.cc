@@ -51,7 +51,8 @@ void RoundQueue::EndRound(Completion done) {
 }
 
 void RoundQueue::FixSettings(Round& round) const {
-  if (std::exchange(round.fixed, true)) return;
+  if (round.proposal != Round::Proposal::kOpen) return;
+  round.proposal = Round::Proposal::kFixed;
   round.own.optimizers = optimizers_;
   round.own.samples = samples_;
 }
@@ -79,7 +80,7 @@ const RoundTerms* RoundQueue::begun_by_others() const {
 
 RoundQueue::Round& RoundQueue::RoundAt(uint64_t number) {
   while (finished_ + rounds_.size() <= number)
-    rounds_.emplace_back(WireRound(finished_ + rounds_.size()), *this);
+    rounds_.emplace_back(Round::Kind::kCallers, WireRound(finished_ + rounds_.size()), *this);
   return rounds_[number - finished_];
 }
 
@@ -126,8 +127,7 @@ void RoundQueue::Resume(const proto::Charter& charter) {
   inserted_.reset();
   if (!charter.repair()) return;
   if (finished_ > charter.round()) {
-    inserted_ = std::make_unique<Round>(WireRound(charter.round()), *this);
-    inserted_->replayed = true;
+    inserted_ = std::make_unique<Round>(Round::Kind::kReplay, WireRound(charter.round()), *this);
     return inserted_->calls.End(nullptr);
   }
   Round& round = RoundAt(finished_);
@@ -146,9 +146,9 @@ void RoundQueue::OnNewTrees() {
 
 void RoundQueue::PutInCatchUp() {
   if (inserted_ || catch_up_before_ != finished_) return;
-  inserted_ = std::make_unique<Round>(CatchUpBefore(finished_), *this);
+  inserted_ = std::make_unique<Round>(Round::Kind::kCatchUp, CatchUpBefore(finished_), *this);
   inserted_->own = {.optimizers = optimizers_, .exact = true};
-  inserted_->fixed = true;
+  inserted_->proposal = Round::Proposal::kFixed;
   const CallKind kind = !seed_rank_                 ? CallKind::kPull
                         : seed_rank_ == setup_.rank ? CallKind::kBroadcastFromHere
                                                     : CallKind::kBroadcastToHere;
@@ -178,7 +178,7 @@ absl::Status RoundQueue::OnFrame(Frame frame) {
     round->full_tables.Add(IndexSet::Decode(frame.payload.view()).value_or(IndexSet()));
     return absl::OkStatus();
   }
-  if (round->replayed) return absl::OkStatus();
+  if (round->kind == Round::Kind::kReplay) return absl::OkStatus();
   result_bytes_ += frame.payload.size();
   round->answered = true;
   if (schedule_ && frame.header.value < schedule_->size()) setup_.meter.OnReceived(Measure(frame));
@@ -198,15 +198,16 @@ absl::Status RoundQueue::OnStart(Frame frame) {
   if (frame.header.round > due) return ProtocolError("a round started out of turn");
   BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::DecodeStart(frame.payload.view()));
   Round& round = inserted_ ? *inserted_ : RoundAt(finished_);
-  if (round.passage.start && round.terms && round.terms->revision >= terms.revision)
+  Passage& passage = round.passage;
+  if (passage.stage != Passage::Stage::kAwaitingTerms && round.terms && round.terms->revision >= terms.revision)
     return absl::OkStatus();
-  if (!round.terms && !round.replayed) Begin(round, terms);
+  if (!round.terms && round.kind != Round::Kind::kReplay) Begin(round, terms);
   if (std::optional<IndexSet> settled = std::exchange(round.repair, std::nullopt))
     round.calls.Repair(*std::move(settled));
   round.terms = std::move(terms);
-  round.agreed = false;
-  round.passage.start = std::move(frame);
-  round.passage.announced = false;
+  if (round.proposal == Round::Proposal::kAgreed) round.proposal = Round::Proposal::kFixed;
+  if (passage.stage == Passage::Stage::kAwaitingTerms) passage.stage = Passage::Stage::kSending;
+  passage.unannounced = std::move(frame);
   return absl::OkStatus();
 }
 
@@ -251,8 +252,8 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
 
 void RoundQueue::Mark(Round& round, absl::Time now) {
   RoundMeter::Marks& marks = round.marks;
-  if (!marks.asked && round.fixed) marks.asked = now;
-  if (!marks.started && round.passage.start && round.terms) marks.started = now;
+  if (!marks.asked && round.proposal != Round::Proposal::kOpen) marks.asked = now;
+  if (!marks.started && round.passage.stage != Passage::Stage::kAwaitingTerms) marks.started = now;
   if (!marks.ended && round.calls.ended()) marks.ended = now;
   if (!marks.answered && round.answered) marks.answered = now;
 }
@@ -261,13 +262,19 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   WorkerRound& calls = round.calls;
   Passage& passage = round.passage;
   Mark(round, now);
-  if (!passage.start || !round.terms || (calls.uploads() && !round.terms->upward))
+  if (passage.stage == Passage::Stage::kAwaitingTerms || !round.terms) {
     AskToBegin(round, now);
-  if (!passage.start || !round.terms) return false;
-  if (!std::exchange(passage.announced, true)) SendToAllTrees(*passage.start);
-  if (calls.uploads() && !round.terms->upward) return false;
-  if (round.fixed && !round.follows && &round != inserted_.get() && !setup_.calls_roll &&
-      !std::exchange(round.agreed, true)) {
+    return false;
+  }
+  // A round that was started for pulls alone needs a wider grant before anything goes up.
+  const bool needs_widening = calls.uploads() && !round.terms->upward;
+  if (needs_widening) AskToBegin(round, now);
+  if (const std::optional<Frame> start = std::exchange(passage.unannounced, std::nullopt))
+    SendToAllTrees(*start);
+  if (needs_widening) return false;
+  if (round.proposal == Round::Proposal::kFixed && !round.follows &&
+      round.kind == Round::Kind::kCallers && !setup_.calls_roll) {
+    round.proposal = Round::Proposal::kAgreed;
     round.own.roll = RollOfStep();
     BANYAN_RETURN_IF_ERROR(CheckAgreement(round.own, *round.terms));
   }
@@ -275,7 +282,8 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   const bool rows_sent = PushRows(round);
 
   const uint32_t lanes = setup_.trees.lanes();
-  if (calls.ended() && !calls.has_unsent() && rows_sent && !std::exchange(passage.end_sent, true)) {
+  if (passage.stage == Passage::Stage::kSending && calls.ended() && !calls.has_unsent() && rows_sent) {
+    passage.stage = Passage::Stage::kEnded;
     Frame end{{.type = FrameType::kEnd, .round = calls.number()},
               IndexSet::Of(setup_.rank),
               setup_.pool.Copy(calls.pulls().Encoded())};
@@ -338,14 +346,14 @@ absl::Status RoundQueue::Conclude(Round& round, absl::Time now) {
         static_cast<float>(absl::ToDoubleSeconds(*marks.ended - *marks.started));
   }
   SendToLead(FrameType::kDone, round.calls.number() + 1, report.Encoded());
-  if (inserted_ == nullptr) {
+  if (round.kind == Round::Kind::kCallers) {
     NoteOutcome(round);
     setup_.meter.Finish(finished_++, step_began_at_.value_or(now), marks, now);
     rounds_.pop_front();
     return absl::OkStatus();
   }
   setup_.meter.Skip();
-  if (!round.replayed) {
+  if (round.kind == Round::Kind::kCatchUp) {
     catch_up_before_.reset();
     aside_ = false;
     round.calls.End(std::exchange(declared_, nullptr));
@@ -387,7 +395,7 @@ Roll RoundQueue::RollOfStep() const {
 // Pulls alone need no grant until the round is ended: nothing can answer them before that.
 void RoundQueue::AskToBegin(Round& round, absl::Time now) {
   const bool upward = round.calls.uploads();
-  if (!round.fixed || (!upward && !round.calls.ended()) || round.asked_upward >= upward) return;
+  if (round.proposal == Round::Proposal::kOpen || (!upward && !round.calls.ended()) || round.asked_upward >= upward) return;
   round.asked_upward = upward;
   RoundTerms terms = round.own;
   terms.upward = upward;
@@ -397,7 +405,7 @@ void RoundQueue::AskToBegin(Round& round, absl::Time now) {
       static_cast<float>(absl::ToDoubleSeconds(now - step_began_at_.value_or(now)));
   // Weights are known only once every worker has asked.
   terms.offer = terms.samples > 0 && !setup_.calls_roll;
-  if (&round != inserted_.get()) terms.roll = RollOfStep();
+  if (round.kind == Round::Kind::kCallers) terms.roll = RollOfStep();
   if (round.follows) {
     // Such an offer has no weight, and gives the round its terms only where no other rank is left.
     terms.offer = true;

@@ -113,27 +113,41 @@ class RoundQueue {
   const std::shared_ptr<absl::Status>& refusal() const { return refusal_; }
 
  private:
-  // A round's way through one set of trees.
+  // A round's way through one set of trees. A repair starts another.
   struct Passage {
-    std::optional<Frame> start;
-    bool announced = false;
+    enum class Stage {
+      kAwaitingTerms,  // The lead shard has not started the round.
+      kSending,        // Chunks and rows go up as the caller gives them.
+      kEnded,          // Every tree has been told that no more will follow.
+    };
+
+    Stage stage = Stage::kAwaitingTerms;
+    std::optional<Frame> unannounced;  // This kStart has yet to go into the other shards' trees.
     size_t row_pushes_sent = 0;
     std::optional<KeySplitter> unsent_rows;  // Of the next.
-    bool end_sent = false;
     size_t lanes_finished = 0;  // Over all trees.
   };
   struct Round {
-    Round(uint64_t number, RoundQueue& queue)
-        : calls(number, queue.model_, *queue.codec_, queue.error_) {}
+    enum class Kind {
+      kCallers,
+      kCatchUp,
+      kReplay,  // It has finished here, and goes through the trees again for others' sake.
+    };
+    // The state of `own`, which is what the caller asks of the round.
+    enum class Proposal {
+      kOpen,
+      kFixed,   // A call has needed the round to start.
+      kAgreed,  // It has been compared with the round's latest terms.
+    };
 
+    Round(Kind of_kind, uint64_t number, RoundQueue& queue)
+        : kind(of_kind), calls(number, queue.model_, *queue.codec_, queue.error_) {}
+
+    const Kind kind;
     WorkerRound calls;
-    // What the caller asks of it, which is fixed by the first call that needs it to start.
     RoundTerms own;
-    bool fixed = false;
+    Proposal proposal = Proposal::kOpen;
     bool follows = false;
-    bool agreed = false;  // `own` has been compared with the terms.
-    // It has finished here, and goes through the trees again for others' sake.
-    bool replayed = false;
     std::optional<bool> asked_upward;
     std::optional<RoundTerms> terms;
     std::optional<IndexSet> repair;  // The settled chunks, until the round starts again.

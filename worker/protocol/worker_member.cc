@@ -107,7 +107,7 @@ void WorkerMember::SendSave(uint64_t rounds) const {
 }
 
 void WorkerMember::Stop() {
-  leaving_ = true;
+  if (leaving_ == Leaving::kNo) leaving_ = Leaving::kWanted;
   if (outcome() || (error_.ok() && (!job_ || job_->pace().calls_in_round() == 0))) return;
   DropOut(rounds_ ? absl::AbortedError(Label() + " left in the middle of a round") : error_);
 }
@@ -166,11 +166,11 @@ void WorkerMember::OnMessage(const proto::SchedulerMessage& message, absl::Time 
   if (message.has_halt()) {
     DropTrees();
     standing_.set_epoch(message.halt().epoch());
-    owes_position_ = true;
+    phase_ = Halting();
   }
   if (message.has_ended()) {
     absl::Status error = FromProto(message.ended().error());
-    if (!leave_sent_) error.Update(absl::AbortedError("the job has finished without this worker"));
+    if (leaving_ != Leaving::kAsked) error.Update(absl::AbortedError("the job has finished without this worker"));
     Finish(error, error.ok() ? Departure() : Dismissal(error));
   }
 }
@@ -181,11 +181,9 @@ absl::Status WorkerMember::Departure() const {
 
 void WorkerMember::DropTrees() {
   EndAlone();
-  halted_ = true;
+  if (std::holds_alternative<Running>(phase_)) phase_ = Halted();
   switchboard().Abandon(JobId{standing_.charter().job()});
   trees_.Clear();
-  departure_.reset();
-  lead_tree_gone_ = trees_asked_for_ = false;
 }
 
 void WorkerMember::DropCalls(const absl::Status& error) {
@@ -199,10 +197,10 @@ void WorkerMember::DropCalls(const absl::Status& error) {
 }
 
 void WorkerMember::OnStart(const proto::Charter& charter) {
-  if (!rounds_ || !halted_ || owes_position_)
+  if (!rounds_ || !std::holds_alternative<Halted>(phase_))
     return FailHere(ProtocolError("the scheduler started the job out of turn"));
   *standing_.mutable_charter() = charter;
-  halted_ = false;
+  phase_ = Running();
   trees_ = WorkerTrees(std::max(charter.shards_size(), 1));
   if (!rounds_->caught_up())
     barriers_.ExcuseUntilAfter(charter.has_veterans() ? std::optional(charter.round())
@@ -219,16 +217,16 @@ void WorkerMember::OnRewind(std::string_view why) {
   if (!rounds_) return;
   if (!rounds_->declared()) return SendDeclaration();
   // One that is leaving has all that it wanted.
-  if (leaving_ && !has_work() && !barriers_.waiting() && saves_.empty())
+  if (leaving_ != Leaving::kNo && !has_work() && !barriers_.waiting() && saves_.empty())
     return Finish(absl::OkStatus());
   DropCalls(
       Rewound(absl::StrCat(why, "; declare again and go on from round(), or restart the program")));
-  if (leaving_) Stop();
+  if (leaving_ != Leaving::kNo) Stop();
 }
 
 void WorkerMember::OnDetached() {
   DropTrees();
-  owes_position_ = false;
+  phase_ = Halted();
   if (!rounds_) return;
   if (!rounds_->declared() || !job_->turns()) return OnRewind("the job has gone on without it");
   if (const absl::Status status = job_->turns()->StepAside(); !status.ok())
@@ -281,7 +279,9 @@ void WorkerMember::AskAgain() {
   if (rounds_ && (!standing_.has_charter() || aside())) SendDeclaration();
   for (const auto& [rounds, done] : saves_) SendSave(rounds);
   // At once, since word that the job is over may be the next thing to come.
-  if (std::exchange(leave_sent_, false)) AdvanceLeaving();
+  if (leaving_ != Leaving::kAsked) return;
+  leaving_ = Leaving::kWanted;
+  AdvanceLeaving();
 }
 
 proto::Report WorkerMember::Report() const {
@@ -301,7 +301,7 @@ proto::Report WorkerMember::Report() const {
 absl::Status WorkerMember::OnTreeOpened(const TreePart& part) {
   if (outcome()) return absl::CancelledError("it has left the job");
   if (detachment_ && detachment_->Owns(part.key)) return absl::OkStatus();
-  if (halted_ || part.key.job != JobId{standing_.charter().job()} ||
+  if (!std::holds_alternative<Running>(phase_) || part.key.job != JobId{standing_.charter().job()} ||
       part.key.epoch < standing_.epoch()) {
     return absl::UnavailableError("the plan is an old one, or another job's");
   }
@@ -319,12 +319,13 @@ absl::Status WorkerMember::OnTreeOpened(const TreePart& part) {
 
 void WorkerMember::OnTreeClosed(const TreeKey& tree, const absl::Status& cause) {
   if (detachment_ && detachment_->Owns(tree)) return detachment_->OnClosed(tree, cause);
-  if (outcome() || !trees_.Has(tree) || cause.ok()) return;
-  if (IsJobOver(cause) && leave_sent_) return Finish(absl::OkStatus(), cause);
+  Running* const running = std::get_if<Running>(&phase_);
+  if (outcome() || running == nullptr || !trees_.Has(tree) || cause.ok()) return;
+  if (IsJobOver(cause) && leaving_ == Leaving::kAsked) return Finish(absl::OkStatus(), cause);
   if (IsPassing(cause)) return ReportBroken(tree, cause);
   if (!IsDeparture(cause)) return Fail(cause);
-  departure_ = cause;
-  lead_tree_gone_ |= tree.leads();
+  running->departure = cause;
+  running->lead_tree_gone |= tree.leads();
 }
 
 void WorkerMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
@@ -337,7 +338,7 @@ void WorkerMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
     if (absl::Status status = rounds_->OnFrame(std::move(frame)); !status.ok()) FailHere(status);
   } else if (barriers_.OnResume(BarrierMark::Of(frame.header))) {
     rounds_->RestartClock();
-    barrier_passed_ = true;
+    ++barriers_passed_;
   }
 }
 
@@ -354,14 +355,14 @@ absl::Time WorkerMember::Advance(absl::Time now) {
 
   const Switchboard::Counters& counters = switchboard().counters();
   const uint64_t progress = counters.sent_tensor_bytes + counters.received_tensor_bytes +
-                            (rounds_ ? rounds_->rounds_finished() : 0);
-  if (std::exchange(progress_, progress) != progress || std::exchange(barrier_passed_, false))
+                            barriers_passed_ + (rounds_ ? rounds_->rounds_finished() : 0);
+  if (std::exchange(progress_, progress) != progress)
     moved_at_ = now;
   AnswerHalt();
   AskForTrees();
   AdvanceLeaving();
   if (trees_.complete()) {
-    if (const std::optional<BarrierMark> mark = barriers_.TakeNews(leave_sent_ && alone())) {
+    if (const std::optional<BarrierMark> mark = barriers_.TakeNews(leaving_ == Leaving::kAsked && alone())) {
       switchboard().Submit(trees_.Key(0, 0), {mark->In(FrameType::kBarrier)});
     }
   }
@@ -383,8 +384,8 @@ absl::StatusOr<absl::Time> WorkerMember::AdvanceCalls(absl::Time now) {
 }
 
 void WorkerMember::AnswerHalt() {
-  if (!owes_position_ || (rounds_ && !rounds_->gpus_idle())) return;
-  owes_position_ = false;
+  if (!std::holds_alternative<Halting>(phase_) || (rounds_ && !rounds_->gpus_idle())) return;
+  phase_ = Halted();
   proto::ClientMessage message;
   message.mutable_position()->set_epoch(standing_.epoch());
   message.mutable_position()->set_loaded_in(standing_.charter().loaded_in());
@@ -394,30 +395,32 @@ void WorkerMember::AnswerHalt() {
 
 // A barrier needs the lead tree alone, on which its end comes ahead of any worker's departure.
 void WorkerMember::AskForTrees() {
-  if (!rounds_ || halted_ || trees_asked_for_) return;
+  Running* const running = std::get_if<Running>(&phase_);
+  if (!rounds_ || running == nullptr || running->asked_for_trees) return;
   const TreeKey key{JobId{standing_.charter().job()}, trees_.epoch()};
-  const bool deserted = job_->pace().in_round() || (lead_tree_gone_ && barriers_.waiting());
+  const bool deserted = job_->pace().in_round() || (running->lead_tree_gone && barriers_.waiting());
   if (const std::optional<Rank> root = rounds_->lost_root()) {
     ReportBroken(
         key, absl::UnavailableError(absl::StrCat("rank ", *root, " is not there to broadcast")));
-  } else if (departure_ && (deserted || rounds_->has_requests() || !rounds_->caught_up())) {
-    ReportBroken(key, *departure_, deserted);
+  } else if (running->departure && (deserted || rounds_->has_requests() || !rounds_->caught_up())) {
+    ReportBroken(key, *running->departure, deserted);
   } else {
     return;
   }
-  trees_asked_for_ = true;
+  running->asked_for_trees = true;
 }
 
 void WorkerMember::AdvanceLeaving() {
-  if (!leaving_ || has_work() || barriers_.waiting() || !saves_.empty()) return;
-  if (!std::exchange(leave_sent_, true)) {
+  if (leaving_ == Leaving::kNo || has_work() || barriers_.waiting() || !saves_.empty()) return;
+  if (std::exchange(leaving_, Leaving::kAsked) != Leaving::kAsked) {
     proto::ClientMessage message;
     message.mutable_leave()->set_rounds(rounds_ && rounds_->caught_up() ? rounds_->rounds_finished()
                                                                         : 0);
     Send(std::move(message));
   }
   // The scheduler lets one go only when all have its last round.
-  if (absence() && (departure_ || !standing_.has_charter())) Finish(absl::OkStatus(), Departure());
+  const Running* const running = std::get_if<Running>(&phase_);
+  if (absence() && ((running != nullptr && running->departure) || !standing_.has_charter())) Finish(absl::OkStatus(), Departure());
 }
 
 void WorkerMember::FailHere(const absl::Status& cause) { Fail(WithContext(cause, Label())); }

@@ -5,6 +5,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <variant>
 
 #include "absl/strings/str_cat.h"
 #include "net/member/member.h"
@@ -60,6 +61,22 @@ class WorkerMember final : public Member {
   proto::Report Report() const override;
 
  private:
+  // Where the worker stands between regroupings. A halt leads from any phase to Halting, the answer
+  // to it leads to Halted, and a charter from there to Running. A rewind ends Running too.
+  struct Halting {};
+  struct Halted {};
+  struct Running {
+    std::optional<absl::Status> departure;  // It is set once a worker that left has closed a tree.
+    bool lead_tree_gone = false;
+    bool asked_for_trees = false;
+  };
+  using Phase = std::variant<Halted, Halting, Running>;
+  enum class Leaving {
+    kNo,
+    kWanted,  // The caller has closed, and its last rounds may still be under way.
+    kAsked,   // The scheduler lets it go once all workers have those rounds.
+  };
+
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
   absl::Time Advance(absl::Time now) override;
   void OnFinished() override;
@@ -91,7 +108,7 @@ class WorkerMember final : public Member {
   absl::Status Departure() const;
   // From when it is detached until it has caught up again.
   bool aside() const { return rounds_ && rounds_->declared() && !rounds_->caught_up(); }
-  // Of the caller's.
+  // Whether any of the caller's calls has yet to complete.
   bool has_work() const {
     return job_ && (job_->pace().in_round() || rounds_->has_requests() || busy());
   }
@@ -103,13 +120,9 @@ class WorkerMember final : public Member {
   absl::Status error_;  // Why there is no `job_`.
   Completion joined_;
   proto::Standing standing_;
-  bool halted_ = true;
-  bool owes_position_ = false;
+  Phase phase_;
 
   WorkerTrees trees_;
-  std::optional<absl::Status> departure_;
-  bool lead_tree_gone_ = false;
-  bool trees_asked_for_ = false;
 
   RoundMeter meter_;
   std::unique_ptr<DeclaredJob> job_;
@@ -120,11 +133,10 @@ class WorkerMember final : public Member {
   std::vector<Completion> later_saves_;                // The caller's rounds have no numbers yet.
   CallGate<WorkerMember> gate_{*this};
 
-  bool leaving_ = false;
-  bool leave_sent_ = false;
+  Leaving leaving_ = Leaving::kNo;
 
   uint64_t progress_ = 0;
-  bool barrier_passed_ = false;
+  uint64_t barriers_passed_ = 0;
   absl::Time moved_at_ = absl::InfinitePast();
 };
 
