@@ -156,15 +156,15 @@ uint32_t Depth(const JobTree& tree) {
 }
 
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(
-    const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster,
+    const TransferId& transfer, const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster,
     const std::function<const Peer&(const TreeVertex&)>& peer_at) {
   TreePart common{
-      .key = {.job = settings.job, .epoch = settings.epoch},
+      .key = {.transfer = transfer, .epoch = settings.epoch},
       .attempt = settings.attempt,
       .paced = cluster.paced,
       .combine = Combines(settings.options),
       .lanes = settings.lanes,
-      .cast_lanes = settings.lanes - (settings.has_rows ? 1 : 0),
+      .unbooked_lanes = settings.has_rows ? 1U : 0U,
       .window_bytes = ChooseWindow(plan, settings, cluster),
       // Both end well before the workers' own waits do.
       .patience = std::min(settings.timeout / 4, absl::Seconds(5)),
@@ -179,7 +179,7 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
 
   std::vector<proto::Plan> messages(plan.trees.size(), header);
   for (uint32_t shard = 0; shard < plan.trees.size(); ++shard) {
-    common.key.shard = shard;
+    common.key.root = shard;
     common.trees = plan.trees[shard].size();
     for (uint32_t index = 0; index < common.trees; ++index) {
       const JobTree& tree = plan.trees[shard][index];

@@ -20,7 +20,6 @@
 namespace banyan {
 
 struct PlanSettings {
-  JobId job{};
   std::string name;  // The job's, or the feed's.
   uint32_t attempt = 0;
   uint64_t epoch = 0;
@@ -44,7 +43,7 @@ uint32_t Depth(const JobTree& tree);
 
 // One message for each shard. `peer_at` finds the process at a vertex.
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(
-    const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster,
+    const TransferId& transfer, const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster,
     const std::function<const Peer&(const TreeVertex&)>& peer_at);
 
 // The opening of a stream from a shard to one other process, which is a tree of one hop.

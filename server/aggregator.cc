@@ -70,6 +70,8 @@ absl::Status Aggregator::CheckChunk(uint32_t tree, const Frame& frame) const {
     return ProtocolError("a chunk came up the wrong tree");
   }
   const ChunkOp op = frame.header.op;
+  if (op > ChunkOp::kRows || frame.header.reduction != ReductionOf(op))
+    return ProtocolError("a chunk is of a kind that no round has");
   if (IsAveraged(op) && !IsComputable(replica_.model().tensors[schedule()[id].tensor].type))
     return ProtocolError("a tensor's type cannot be averaged");
   const ChunkState& state = chunks_[id];
@@ -87,7 +89,7 @@ absl::Status Aggregator::CheckChunk(uint32_t tree, const Frame& frame) const {
 }
 
 absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
-  if (frame.carries_rows()) {
+  if (frame.header.op == ChunkOp::kRows) {
     if (started() && IsForRows(frame.header.lane)) return rows_.Add(frame);
     return ProtocolError("rows came in the wrong lane");
   }
@@ -102,7 +104,8 @@ absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
   }
   if (!state.touched) state = {true, op, frame.ranks.front(), state.up_bytes};
   if (!IsAveraged(op)) {
-    frame.header.type = FrameType::kUpdate;
+    frame.header.type = FrameType::kData;
+    frame.header.position = std::exchange(frame.ranks, {}).front();
     frame.header.kind = static_cast<uint16_t>(UpdateKind::kChunk);
     frame.header.lane = 0;
     if (op != ChunkOp::kStore) return outlet_.Apply(std::move(frame));
@@ -258,7 +261,7 @@ absl::Status Aggregator::Finish(uint32_t tree, uint32_t lane, Payload full_table
       std::min<uint64_t>(lanes_[tree][lane].up_bytes / kFinishUnit, UINT32_MAX));
   outlet_.Finish(
       tree,
-      {{.type = FrameType::kFinish, .round = round_.value_or(0), .value = bytes, .lane = lane},
+      {{.type = FrameType::kFinish, .round = round_.value_or(0), .value = bytes, .lane = static_cast<uint16_t>(lane)},
        {},
        std::move(full_tables)});
   return absl::OkStatus();

@@ -1,91 +1,77 @@
 // All that a server holds of one shard, across regroupings: the replica, the results that workers
-// may still lack, and the stream that joins a shard to its standby.
+// may still lack, and its end of the replication between a shard and its standby.
 //
 // A result leaves a shard only when the standby has the update that made it. So the standby is
 // never behind any worker, and can take over in the middle of a round.
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <optional>
 #include <utility>
+#include <variant>
 
-#include "net/tree/switchboard.h"
+#include "net/engine/engine.h"
+#include "server/fetch_server.h"
 #include "server/replica.h"
+#include "server/replication.h"
 #include "server/result_log.h"
 
 namespace banyan {
 
 class Custody final : private Replica::Observer {
  public:
-  // `since` is 0 for a standby, whose state has yet to come.
-  Custody(Replica::Setup setup, uint64_t since, BufferPool& pool, Switchboard& board)
-      : board_(board),
-        pool_(pool),
+  // `since` is 0 for a standby, whose state has yet to come. `on_closed` hears when its replication
+  // ends from outside.
+  Custody(Replica::Setup setup, uint64_t since, Engine& engine, ReplicationEnd::OnClosed on_closed)
+      : engine_(engine),
+        on_closed_(std::move(on_closed)),
         since_(since),
-        replica_(std::move(setup), pool, board.encoder(), board.budget(), *this) {}
-  ~Custody() { CutStream(); }
+        replica_(std::move(setup), engine.pool(), engine.encoder(), engine.budget(), *this) {}
 
   Replica& replica() { return replica_; }
   ResultLog& results() { return results_; }
-  // As in a Seat.
+  // It is the epoch in which this server got the state.
   uint64_t since() const { return since_; }
   void Describe(proto::Position& position) const;
 
-  // A shard's side.
+  // The next five are for a shard.
   absl::Status Apply(const Frame& update);
-  // How many updates have been sent to the standby, and how many it has.
-  uint64_t updates() const { return updates_; }
-  uint64_t followed() const { return stream_ ? followed_ : UINT64_MAX; }
-  // The stream has been opened. `then` runs once the standby has the whole state.
-  absl::Status AddStandby(const TreeKey& stream, std::function<void()> then);
-  // Sends a detached worker these tensors' values.
-  void Tell(const IndexSet& tensors, const TreeKey& stream);
-  void StopTelling(const TreeKey& stream);
-  // Until they have been copied, no chunk may be applied.
-  bool telling() const { return !readouts_.empty(); }
+  // These two count the updates that have been sent to the standby, and those that it has applied.
+  uint64_t updates() const;
+  uint64_t followed() const;
+  // `then` runs once the standby has the whole state.
+  absl::Status AddStandby(const TreeKey& stream, std::string_view opening,
+                          std::function<void()> then);
+  FetchServer& fetches() { return fetches_ ? *fetches_ : fetches_.emplace(engine_, replica_); }
 
-  // A standby's side.
+  // Makes this the standby at the far end of the stream.
   void Follow(const TreeKey& stream);
 
-  // Either side.
-  const std::optional<TreeKey>& stream() const { return stream_; }
-  bool stream_broken() const { return broken_; }
-  bool copying() const { return on_copied_ != nullptr; }
-  absl::Status OnStreamFrame(const Frame& frame);
-  // Results are held from now on, until the scheduler has struck the standby out.
-  void OnStreamBroken() { broken_ = true; }
-  void CutStream();
+  // It is null where a shard has no standby, or a standby no longer follows.
+  const ReplicationEnd* replication() const;
+  void EndReplication() { replication_.emplace<std::monostate>(); }
+  bool copying() const;
 
-  bool idle() const { return replica_.idle() && !telling(); }
+  // No chunk may be applied meanwhile.
+  bool serving_fetches() const { return fetches_ && fetches_->busy(); }
+  bool idle() const { return replica_.idle() && !serving_fetches(); }
   // Returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now);
 
  private:
   void OnFreshRound() override { results_.Clear(); }
   void OnResult(Frame frame) override {
-    results_.Add({.frame = std::move(frame), .updates = updates_});
+    results_.Add({.frame = std::move(frame), .updates = updates()});
   }
-  void SendUpdate(Frame update);
-  absl::Status ApplyArrivals();
-  absl::Status ApplyArrival(const Frame& update);
 
-  Switchboard& board_;
-  BufferPool& pool_;
+  Engine& engine_;
+  const ReplicationEnd::OnClosed on_closed_;
   uint64_t since_;
   ResultLog results_;
-  std::optional<TreeKey> stream_;
-  bool follows_ = false;
-  bool broken_ = false;
-  uint64_t updates_ = 0;
-  uint64_t followed_ = 0;
-  uint64_t acknowledged_ = 0;
-  std::function<void()> on_copied_;
-  // A standby's updates that wait for a turn. A few bytes may stand for a whole chunk's step.
-  RingQueue<Frame> arrivals_;
-  uint64_t arrived_bytes_ = 0;
   Replica replica_;
-  std::deque<std::pair<TreeKey, Readout>> readouts_;
+  // These two come after the replica, since the frames that they have sent view its memory.
+  std::variant<std::monostate, ReplicationSender, ReplicationReceiver> replication_;
+  std::optional<FetchServer> fetches_;
 };
 
 }  // namespace banyan

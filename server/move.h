@@ -3,45 +3,56 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "net/tree/switchboard.h"
+#include "net/engine/engine.h"
 #include "net/wire/ring_queue.h"
 #include "server/replica.h"
 
 namespace banyan {
 
-class Move {
+class Move final : private TransferClient {
  public:
-  // The switchboard outlives it.
-  Move(JobId job, uint64_t epoch, Switchboard& board) : job_(job), epoch_(epoch), board_(board) {}
+  using OnBroken = std::function<void(std::string_view cause)>;
+
+  // The engine outlives it.
+  Move(JobId job, uint64_t epoch, Engine& engine, OnBroken on_broken)
+      : TransferClient(engine, Purpose::kMove),
+        job_(job),
+        epoch_(epoch),
+        engine_(engine),
+        on_broken_(std::move(on_broken)) {}
   ~Move();
 
   uint64_t epoch() const { return epoch_; }
-  // Names it in a report that it has failed.
-  TreeKey key() const { return {MoveOf(job_, 0), epoch_}; }
-  bool Owns(const TreeKey& stream) const;
 
   void Gather(std::unique_ptr<BlockStore> store, const IndexSet& sources);
   // The replica must have its whole state on the host, and outlive the move.
   absl::Status Scatter(const proto::Scatter& order, Replica& replica);
-  absl::Status OnFrame(const TreeKey& stream, const Frame& frame);
 
   // Copies what stays on this server, until the turn's budget is spent.
   absl::Status Advance();
-  // Once, when all has come.
+  void BreakOff(std::string_view cause) const { on_broken_(cause); }
+  // It gives the state once, when all of it has come.
   std::optional<Replica::Setup> TakeGathered();
 
  private:
+  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
+  void OnTreeClosed(const TreeKey& stream, const Closure& closure) override;
+  absl::Status OnTreeFrame(const TreeKey& stream, Frame frame) override;
+  // Notes that it takes part in the transfer to this new shard.
+  TransferId JoinTransferTo(uint32_t shard);
   absl::Status Take(uint32_t source, const Frame& update);
 
   const JobId job_;
   const uint64_t epoch_;
-  Switchboard& board_;
-  std::vector<JobId> streams_;
+  Engine& engine_;
+  const OnBroken on_broken_;
+  std::vector<TransferId> transfers_;
 
   Replica::Setup gathered_;
   absl::flat_hash_map<uint32_t, StateIntake> intakes_;  // By the sources that have not ended.

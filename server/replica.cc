@@ -28,7 +28,7 @@ void Replica::AwaitCatchUp(const Compression& compression) {
 }
 
 absl::Status Replica::Apply(const Frame& update) {
-  const uint64_t round = update.header.round;
+  const uint64_t round = update.header.position;
   const auto kind = UpdateKind{update.header.kind};
   // Only a standby whose queue of updates has overflowed meets these in the middle of a step.
   if (kind == UpdateKind::kBegin || kind == UpdateKind::kGiveUp || kind == UpdateKind::kRows) {
@@ -254,7 +254,7 @@ absl::Status Replica::Keep(const Frame& update) {
   BANYAN_ASSIGN_OR_RETURN(const EncodedChunk value, codec_->Decode(chunk, update));
   BANYAN_RETURN_IF_ERROR(store_->Assign(chunk, value.payload.data()));
   assigned_ = true;
-  if (latest_ && !IsCatchUp(wire_round_)) latest_->sole_senders.Add(update.ranks);
+  if (latest_ && !IsCatchUp(wire_round_)) latest_->sole_senders.Add(IndexSet::Of(update.header.position));
   if (gpu_) gpu_->OnAssigned(chunk);
   if (update.header.op != ChunkOp::kBroadcast) return absl::OkStatus();
   Frame down = ResultFrame(id, ChunkOp::kBroadcast, update.payload);
@@ -286,7 +286,7 @@ Frame Replica::ResultFrame(ChunkId id, ChunkOp op, Payload payload) const {
                            .element_type = tensor.type,
                            .round = wire_round_,
                            .value = id,
-                           .lane = tensor.priority};
+                           .lane = static_cast<uint16_t>(tensor.priority)};
   return {header, {}, std::move(payload)};
 }
 

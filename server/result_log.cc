@@ -3,7 +3,7 @@
 #include <ranges>
 #include <utility>
 
-#include "net/tree/flow_control.h"
+#include "net/engine/flow_control.h"
 
 namespace banyan {
 

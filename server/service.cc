@@ -9,26 +9,24 @@
 
 namespace banyan {
 
-Service::Service(const proto::Charter& charter, Custody& custody, BufferPool& pool,
-                 Switchboard& board, SendControl send)
+Service::Service(const proto::Charter& charter, Custody& custody, Engine& engine, SendControl send)
     : charter_(charter),
       ranks_(RanksOf(charter)),
       custody_(custody),
-      pool_(pool),
-      board_(board),
+      engine_(engine),
       send_(std::move(send)),
-      trees_{.job = JobId{charter.job()}, .shard = custody.replica().store().shard()},
-      aggregator_(custody.replica(), ranks_, charter.options().deterministic(), pool, *this) {}
+      trees_{.transfer = {JobId{charter.job()}, Purpose::kRound}, .root = custody.replica().store().shard()},
+      aggregator_(custody.replica(), ranks_, charter.options().deterministic(), engine.pool(), *this) {}
 
 // Without a regrouping, a plan changes only between rounds, so no chunk is under way on the old
 // trees.
 absl::Status Service::OnPlan(const proto::Plan& plan) {
   trees_.epoch = plan.epoch();
   rates_.clear();
-  for (const std::string& opening : plan.trees()) BANYAN_RETURN_IF_ERROR(board_.OpenRoot(opening));
+  for (const std::string& opening : plan.trees()) BANYAN_RETURN_IF_ERROR(engine_.OpenRoot(opening));
   aggregator_.SetTrees(rates_);
   custody_.results().SetTrees(rates_.size(), plan.depth() * plan.window_bytes());
-  if (trees_.shard == 0 && !lead_) BANYAN_RETURN_IF_ERROR(BecomeLead());
+  if (trees_.root == 0 && !lead_) BANYAN_RETURN_IF_ERROR(BecomeLead());
   if (tuner_) tuner_->OnPlan(plan);
   return absl::OkStatus();
 }
@@ -52,9 +50,10 @@ void Service::OnGrant(const proto::Grant& grant, absl::Time now) {
 
 absl::Status Service::OnFrame(uint32_t tree, Frame frame) {
   switch (frame.header.type) {
+    case FrameType::kRequest:
+      return frame.header.op == ChunkOp::kLookup ? AnswerLookup(tree, std::move(frame))
+                                                 : AnswerStateRequest(tree, std::move(frame));
     case FrameType::kUp:
-      if (frame.header.op == ChunkOp::kLookup) return AnswerLookup(tree, std::move(frame));
-      if (frame.header.op == ChunkOp::kState) return AnswerStateRequest(tree, std::move(frame));
       return aggregator_.OnUp(tree, std::move(frame));
     case FrameType::kEnd:
       return aggregator_.OnEnd(tree, frame);
@@ -71,17 +70,14 @@ absl::Status Service::AnswerLookup(uint32_t tree, Frame frame) {
   const size_t count = frame.payload.size() / sizeof(uint64_t);
   if (table >= tables.size() || count == 0 || count * tables[table].row_bytes() > kMaxChunkBytes)
     return ProtocolError("a lookup does not match its table");
-  const Payload keys = std::exchange(frame.payload, pool_.Take(count * tables[table].row_bytes()));
+  const Payload keys = std::exchange(frame.payload, engine_.pool().Take(count * tables[table].row_bytes()));
   custody_.replica().store().table(table).Read(
       {reinterpret_cast<const uint64_t*>(keys.data()), count},
       reinterpret_cast<float*>(frame.payload.data()));
-  board_.budget().SpendOnRows(count, frame.payload.size());
-  frame.header = {.type = FrameType::kDown,
-                  .op = ChunkOp::kLookup,
-                  .round = frame.header.round,
-                  .value = table,
-                  .lane = frame.header.lane};
-  board_.Submit(Key(tree), std::move(frame));
+  engine_.budget().SpendOnRows(count, frame.payload.size());
+  // The answer goes to the rank that the request names as its sender.
+  frame.header.type = FrameType::kData;
+  engine_.Submit(Key(tree), std::move(frame));
   return absl::OkStatus();
 }
 
@@ -90,15 +86,15 @@ absl::Status Service::AnswerStateRequest(uint32_t tree, Frame frame) {
   const Payload request = std::exchange(frame.payload, {});
   BANYAN_ASSIGN_OR_RETURN(StateAccess access, StateAccess::Parse(request, replica.store()));
   // A request's work is about that of a large chunk, whether it reads or writes.
-  board_.budget().Spend(kMiB);
+  engine_.budget().Spend(kMiB);
   const bool writes = access.request().writes != 0;
   if (writes) BANYAN_RETURN_IF_ERROR(custody_.Apply(UpdateOf(UpdateKind::kWrite, 0, 0, request)));
-  frame.header.type = FrameType::kDown;
+  frame.header.type = FrameType::kData;
   Answer answer{writes ? custody_.updates() : 0, Key(tree), std::move(frame)};
   return replica.AfterGathering(
       [this, &replica, writes, access = std::move(access), answer = std::move(answer)]() mutable {
         if (!writes)
-          answer.frame.payload = access.Read(replica.progress(), replica.rounds(), pool_);
+          answer.frame.payload = access.Read(replica.progress(), replica.rounds(), engine_.pool());
         answers_.push_back(std::move(answer));
         return absl::OkStatus();
       });
@@ -115,9 +111,9 @@ absl::Status Service::OnLeadFrame(const Frame& frame) {
     BANYAN_ASSIGN_OR_RETURN(const RoundReport report, RoundReport::Decode(frame.payload.view()));
     if (tuned_) tuner_->OnReport(report);
   } else if (const BarrierMark mark = BarrierMark::Of(frame.header); mark == BarrierMark::Last()) {
-    board_.CloseJob(trees_.job, JobOver());
+    engine_.Close(trees_.transfer, Closure::JobOver());
   } else if (type == FrameType::kBarrier) {
-    board_.Submit(Key(0), {mark.In(FrameType::kResume)});
+    engine_.Submit(Key(0), {mark.In(FrameType::kResume)});
   }
   return absl::OkStatus();
 }
@@ -138,8 +134,8 @@ absl::StatusOr<absl::Time> Service::Advance(absl::Time now, bool alone) {
   SendResults();
   for (; !answers_.empty() && answers_.front().updates <= custody_.followed();
        answers_.pop_front()) {
-    if (Owns(answers_.front().tree))
-      board_.Submit(answers_.front().tree, std::move(answers_.front().frame));
+    if (IsCurrent(answers_.front().tree))
+      engine_.Submit(answers_.front().tree, std::move(answers_.front().frame));
   }
   return wake;
 }
@@ -152,13 +148,13 @@ void Service::StartRound(uint64_t round, RoundTerms terms) {
   if (tuner_ && !repaired) tuner_->Tune(terms);
   if (resumed && earlier_terms_) terms.chunks = earlier_terms_->chunks;
   error_.Update(
-      Start({{.type = FrameType::kStart, .round = round}, {}, pool_.Copy(terms.Encode())}));
+      Start({{.type = FrameType::kStart, .round = round}, {}, engine_.pool().Copy(terms.Encode())}));
 }
 
 // In a repair, results may be waiting, and every tree needs the terms ahead of them.
 absl::Status Service::Start(const Frame& start) {
   BANYAN_RETURN_IF_ERROR(aggregator_.OnStart(start));
-  for (uint32_t tree = 0; tree < rates_.size(); ++tree) board_.Submit(Key(tree), start);
+  for (uint32_t tree = 0; tree < rates_.size(); ++tree) engine_.Submit(Key(tree), start);
   return absl::OkStatus();
 }
 
@@ -180,9 +176,9 @@ void Service::SendResults() {
     auto [frame, tree, updates] = results.TakeNext();
     if (frame.carries_tensor()) {
       tree = custody_.replica().schedule().TreeOf(frame.header.value);
-      results.OnSent(tree, frame, board_.SentDown(Key(tree), frame.header.lane));
+      results.OnSent(tree, frame, engine_.SentDown(Key(tree), frame.header.lane));
     }
-    board_.Submit(Key(tree), std::move(frame));
+    engine_.Submit(Key(tree), std::move(frame));
   }
 }
 

@@ -19,14 +19,13 @@ class Service final : private Aggregator::Outlet {
  public:
   using SendControl = std::function<void(proto::ClientMessage)>;
 
-  // The custody and the switchboard outlive it.
-  Service(const proto::Charter& charter, Custody& custody, BufferPool& pool, Switchboard& board,
+  // The custody and the engine outlive it.
+  Service(const proto::Charter& charter, Custody& custody, Engine& engine,
           SendControl send);
 
-  // The trees of the newest plan, but for their numbers.
-  bool Owns(const TreeKey& tree) const {
-    return tree.job == trees_.job && tree.epoch == trees_.epoch;
-  }
+  // Whether the tree is of the newest plan.
+  bool IsCurrent(const TreeKey& tree) const { return tree == Key(tree.tree); }
+
   absl::Status OnPlan(const proto::Plan& plan);
   void OnTreeOpened(const TreePart& part) { rates_.push_back(part.rate); }
   void OnGrant(const proto::Grant& grant, absl::Time now);
@@ -47,15 +46,14 @@ class Service final : private Aggregator::Outlet {
   void StartRound(uint64_t round, RoundTerms terms);
   absl::Status Start(const Frame& start);
   void SendResults();
-  TreeKey Key(uint32_t tree) const { return {trees_.job, trees_.epoch, trees_.shard, tree}; }
+  TreeKey Key(uint32_t tree) const { return {trees_.transfer, trees_.epoch, trees_.root, tree}; }
 
   const proto::Charter charter_;
   const IndexSet ranks_;
   Custody& custody_;
-  BufferPool& pool_;
-  Switchboard& board_;
+  Engine& engine_;
   const SendControl send_;
-  TreeKey trees_;
+  TreeKey trees_;  // It names the trees of the newest plan, but for their numbers.
   std::vector<Rate> rates_;
   Aggregator aggregator_;
   // A write is confirmed only once the standby has it. A worker has few under way at a time.

@@ -12,6 +12,7 @@ namespace banyan {
 
 Shard::Shard(MemberContext context, ShardOptions options)
     : Member(std::move(context)),
+      TransferClient(engine(), Purpose::kRound),
       options_(std::move(options)),
       archivist_({options_.checkpoints, options_.job, node(), options_.background, options_.log,
                   [this](proto::ClientMessage message) { Send(std::move(message)); }}) {
@@ -27,7 +28,7 @@ Shard::Shard(MemberContext context, ShardOptions options)
 }
 
 void Shard::Stop() {
-  if (!custody_) return Finish(absl::OkStatus());
+  if (!custody()) return Finish(absl::OkStatus());
   if (!std::exchange(stopping_, true)) AskToLeave();
 }
 
@@ -58,8 +59,8 @@ void Shard::AddStanding(proto::Registration& registration) const {
 }
 
 bool Shard::occupied() const {
-  return trees_whole_ ||
-         (!service_ && custody_ && custody_->stream() && !custody_->stream_broken());
+  const ReplicationEnd* const followed = custody() && !service() ? custody()->replication() : nullptr;
+  return phase_ == Phase::kRunning || (followed != nullptr && !followed->broken());
 }
 
 void Shard::OnMessage(const proto::SchedulerMessage& message, absl::Time now) {
@@ -81,42 +82,41 @@ absl::Status Shard::Handle(const proto::SchedulerMessage& message, absl::Time no
   if (message.has_claim()) OnClaim(message.claim());
   if (message.has_gather()) CheckMove(OnGather(message.gather()));
   if (message.has_scatter()) CheckMove(OnScatter(message.scatter()));
-  Replica* const replica = custody_ ? &custody_->replica() : nullptr;
+  Replica* const replica = custody() ? &custody()->replica() : nullptr;
   if (message.has_save()) return archivist_.Save(message.save(), replica);
   if (message.has_commit()) archivist_.Commit(message.commit(), model_, replica);
   if (message.has_halt()) OnHalt(message.halt());
   if (message.feed().keep()) options_.keep_feed();
-  if (!service_) return absl::OkStatus();
-  if (message.has_grant()) service_->OnGrant(message.grant(), now);
+  if (!service()) return absl::OkStatus();
+  if (message.has_grant()) service()->OnGrant(message.grant(), now);
   if (!message.has_plan()) return absl::OkStatus();
   standing_.set_epoch(message.plan().epoch());
-  trees_whole_ = true;
+  phase_ = Phase::kRunning;
   // Where the roll is called, the job goes on without those who have left.
   const proto::JobOptions& options = standing_.charter().options();
   deserted_ &= CallsRoll(options) && RanksOf(standing_.charter()).size() < options.workers();
-  return service_->OnPlan(message.plan());
+  return service()->OnPlan(message.plan());
 }
 
 void Shard::OnHalt(const proto::Halt& halt) {
   EndAlone();
   standing_.set_epoch(halt.epoch());
-  halting_ = true;
   deserted_ |= halt.deserted();
-  trees_whole_ = false;
   ++orders_;
-  switchboard().Abandon(job());
+  AbandonTrees();
   move_.reset();
   Choose(halt.since());
-  if (custody_ && (halt.orphaned() || custody_->copying())) custody_->CutStream();
-  doubting_ = halt.doubted() && custody_ && archivist_.has_folder();
-  if (doubting_) Doubt();
+  if (custody() && (halt.orphaned() || custody()->copying())) custody()->EndReplication();
+  const bool doubts = halt.doubted() && custody() && archivist_.has_folder();
+  phase_ = doubts ? Phase::kDoubting : Phase::kHalting;
+  if (doubts) Doubt();
 }
 
 proto::Position Shard::Position() const {
   proto::Position position;
   position.set_epoch(standing_.epoch());
   position.set_deserted(deserted_);
-  if (custody_) custody_->Describe(position);
+  if (custody()) custody()->Describe(position);
   return position;
 }
 
@@ -125,12 +125,19 @@ BlockStore::Options Shard::StoreOptions(
   return {model_, {shares.begin(), shares.end()}, shard, options_.memory_bytes};
 }
 
-// The GPU's work refers to the service.
+void Shard::LoseTrees() {
+  if (phase_ == Phase::kRunning) phase_ = Phase::kIdle;
+}
+
+void Shard::AbandonTrees() {
+  engine().Abandon({job(), Purpose::kRound});
+  LoseTrees();
+}
+
 void Shard::LetGo() {
   move_.reset();
   other_.reset();
-  custody_.reset();
-  service_.reset();
+  role_.Release();
 }
 
 absl::StatusOr<std::unique_ptr<Custody>> Shard::Hold(Replica::Setup setup, uint64_t since) {
@@ -138,7 +145,7 @@ absl::StatusOr<std::unique_ptr<Custody>> Shard::Hold(Replica::Setup setup, uint6
   if (options_.gpu != nullptr) {
     BANYAN_ASSIGN_OR_RETURN(setup.gpu, gpu::Lane::Create(*options_.gpu));
   }
-  return std::make_unique<Custody>(std::move(setup), since, pool(), switchboard());
+  return std::make_unique<Custody>(std::move(setup), since, engine(), std::bind_front(&Shard::OnReplicationClosed, this));
 }
 
 absl::Status Shard::OnStart(const proto::Start& start) {
@@ -165,12 +172,11 @@ absl::Status Shard::OnStart(const proto::Start& start) {
              followed < charter.standbys_size()) {
     BANYAN_RETURN_IF_ERROR(StandBy(followed));
   } else {
-    switchboard().Abandon(job());
-    trees_whole_ = false;
+    AbandonTrees();
     LetGo();
   }
-  if (custody_ && charter.has_catch_up_before())
-    custody_->replica().AwaitCatchUp(CompressionOf(charter.options()));
+  if (custody() && charter.has_catch_up_before())
+    custody()->replica().AwaitCatchUp(CompressionOf(charter.options()));
   KeepFolder(shard == 0);
   SendReady(charter.epoch());
   options_.on_charter(charter);
@@ -179,53 +185,51 @@ absl::Status Shard::OnStart(const proto::Start& start) {
 
 absl::Status Shard::Serve(uint32_t shard) {
   const proto::Charter& charter = standing_.charter();
-  if (!custody_ || custody_->since() != charter.shards(static_cast<int>(shard)).since() ||
-      service_) {
+  if (!custody() || custody()->since() != charter.shards(static_cast<int>(shard)).since() ||
+      service()) {
     return ProtocolError("the scheduler named a server that lacks the shard's state");
   }
-  if (const std::optional<TreeKey> stream = custody_->stream()) {
-    if (stream->epoch != charter.standbys(static_cast<int>(shard)).since()) {
-      custody_->CutStream();
-    } else if (custody_->stream_broken()) {
-      ReportBroken(*stream, absl::UnavailableError("the stream to a standby has broken"));
+  if (const ReplicationEnd* const replication = custody()->replication()) {
+    if (replication->stream().epoch != charter.standbys(static_cast<int>(shard)).since()) {
+      custody()->EndReplication();
+    } else if (replication->broken()) {
+      ReportBroken(replication->stream(), "the stream to a standby has broken");
     }
   }
   if (!charter.repair()) {
-    custody_->results().Clear();
-    BANYAN_RETURN_IF_ERROR(custody_->Apply(UpdateOf(UpdateKind::kGiveUp, charter.round())));
+    custody()->results().Clear();
+    BANYAN_RETURN_IF_ERROR(custody()->Apply(UpdateOf(UpdateKind::kGiveUp, charter.round())));
   }
-  service_ =
-      std::make_unique<Service>(charter, *custody_, pool(), switchboard(),
-                                [this](proto::ClientMessage message) { Send(std::move(message)); });
+  role_.Serve(std::make_unique<Service>(
+      charter, *custody(), engine(),
+      [this](proto::ClientMessage message) { Send(std::move(message)); }));
   return absl::OkStatus();
 }
 
 absl::Status Shard::StandBy(uint32_t shard) {
   const proto::Charter& charter = standing_.charter();
   const uint64_t since = charter.standbys(static_cast<int>(shard)).since();
-  if (custody_ && custody_->since() == since) return absl::OkStatus();
+  if (custody() && custody()->since() == since) return absl::OkStatus();
   LetGo();
   BANYAN_ASSIGN_OR_RETURN(
-      custody_, Hold({std::make_unique<BlockStore>(StoreOptions(shard, charter.shares()))}, 0));
-  custody_->Follow({MirrorOf(job()), since, shard});
+      std::unique_ptr<Custody> empty, Hold({std::make_unique<BlockStore>(StoreOptions(shard, charter.shares()))}, 0));
+  role_.Hold(std::move(empty));
+  custody()->Follow({{job(), Purpose::kReplication}, since, shard});
   return absl::OkStatus();
 }
 
 absl::Status Shard::OnFollow(const proto::Follow& follow) {
-  if (!service_) return ProtocolError("the scheduler gave a standby to a server that is no shard");
-  BANYAN_RETURN_IF_ERROR(switchboard().OpenRoot(follow.opening()));
-  return custody_->AddStandby(
-      {MirrorOf(job()), follow.epoch(), custody_->replica().store().shard()},
+  if (!service()) return ProtocolError("the scheduler gave a standby to a server that is no shard");
+  return custody()->AddStandby(
+      {{job(), Purpose::kReplication}, follow.epoch(), custody()->replica().store().shard()}, follow.opening(),
       [this, epoch = follow.epoch()] { SendReady(epoch); });
 }
 
 absl::Status Shard::OnFetch(const proto::Fetch& fetch) {
-  if (!service_) return absl::OkStatus();
-  BANYAN_RETURN_IF_ERROR(switchboard().OpenRoot(fetch.opening()));
-  custody_->Tell(
-      IndexSet::Decode(fetch.tensors()).value_or(IndexSet()),
-      {FetchOf(job(), fetch.rank()), fetch.ticket(), custody_->replica().store().shard()});
-  return absl::OkStatus();
+  if (!service()) return absl::OkStatus();
+  const TreeKey stream{{job(), Purpose::kFetch, fetch.rank()}, fetch.ticket(), custody()->replica().store().shard()};
+  return custody()->fetches().Serve(stream, fetch.opening(),
+                                    IndexSet::Decode(fetch.tensors()).value_or(IndexSet()));
 }
 
 void Shard::SendReady(uint64_t epoch) {
@@ -234,64 +238,51 @@ void Shard::SendReady(uint64_t epoch) {
   Send(std::move(message));
 }
 
-absl::Status Shard::OnTreeOpened(const TreePart& part) {
-  const bool own = part.parent_label.empty();
-  if (own && service_ && service_->Owns(part.key)) service_->OnTreeOpened(part);
-  if (own || (custody_ && custody_->stream() == part.key) || (move_ && move_->Owns(part.key)))
-    return absl::OkStatus();
-  return absl::UnavailableError("it no longer stands by for that shard");
+std::optional<Closure> Shard::OnTreeOpened(const TreePart& part) {
+  if (!part.is_root() || !service() || !service()->IsCurrent(part.key))
+    return Closure::Broken("the plan is an old one, or another job's");
+  service()->OnTreeOpened(part);
+  return std::nullopt;
 }
 
-void Shard::OnTreeClosed(const TreeKey& tree, const absl::Status& cause) {
-  if (move_ && move_->Owns(tree)) return CheckMove(cause);
-  if (custody_) custody_->StopTelling(tree);
-  const bool stream = custody_ && custody_->stream() == tree;
-  if (outcome() || (!stream && (!service_ || halting_ || !service_->Owns(tree) || cause.ok())))
-    return;
-  if (IsJobOver(cause)) return OnJobOver();
-  if (stream) {
-    custody_->OnStreamBroken();
-    if (service_)
-      ReportBroken(tree, cause.ok() ? absl::UnavailableError("a standby has ended") : cause);
-    return;
-  }
-  trees_whole_ = false;
-  if (IsDeparture(cause)) {
+void Shard::OnTreeClosed(const TreeKey& tree, const Closure& closure) {
+  if (outcome() || !service() || halting() || !service()->IsCurrent(tree) || closure.done()) return;
+  LoseTrees();
+  if (closure.reason == Closure::Reason::kJobOver) {
+    OnJobOver();
+  } else if (closure.reason == Closure::Reason::kDeparted) {
     deserted_ = true;
-  } else if (IsPassing(cause)) {
-    ReportBroken(tree, cause);
+  } else if (closure.reason == Closure::Reason::kBroken) {
+    ReportBroken(tree, closure.message);
   } else if (absence() && saves()) {
-    doom_ = cause;
+    doom_ = absl::AbortedError(closure.message);
   } else {
-    Fail(cause);
+    Fail(absl::AbortedError(closure.message));
   }
+}
+
+void Shard::OnReplicationClosed(const TreeKey& stream, const Closure& closure) {
+  if (outcome()) return;
+  if (closure.reason == Closure::Reason::kJobOver) return OnJobOver();
+  if (service()) ReportBroken(stream, closure.done() ? "a standby has ended" : closure.message);
 }
 
 // A shard has its last checkpoint to see to.
 void Shard::OnJobOver() {
-  trees_whole_ = false;
+  LoseTrees();
   job_over_ = true;
   AskToLeave();
-  if (!saves()) Finish(absl::OkStatus(), JobOver());
+  if (!saves()) Finish(absl::OkStatus(), Closure::JobOver());
 }
 
-void Shard::OnTreeFrame(const TreeKey& tree, Frame frame) {
-  absl::Status status;
-  if (move_ && move_->Owns(tree)) return CheckMove(move_->OnFrame(tree, frame));
-  if (failing() || !custody_) return;
-  if (custody_->stream() == tree) {
-    status = custody_->OnStreamFrame(frame);
-  } else if (service_ && service_->Owns(tree)) {
-    status = service_->OnFrame(tree.tree, std::move(frame));
-  }
-  if (!status.ok()) FailHere(status);
+absl::Status Shard::OnTreeFrame(const TreeKey& tree, Frame frame) {
+  if (!service() || !service()->IsCurrent(tree)) return absl::OkStatus();
+  return service()->OnFrame(tree.tree, std::move(frame));
 }
 
-void Shard::FailHere(const absl::Status& cause) {
-  Fail(WithContext(
-      cause, absl::StrCat(service_ ? absl::StrCat("shard ", custody_->replica().store().shard())
-                                   : "the server",
-                          " on ", node())));
+std::string Shard::Label() const {
+  return service() ? absl::StrCat("shard ", custody()->replica().store().shard(), " on ", node())
+                   : "the server on " + node();
 }
 
 absl::Time Shard::Advance(absl::Time now) {
@@ -306,19 +297,19 @@ absl::Time Shard::Advance(absl::Time now) {
 
 absl::StatusOr<absl::Time> Shard::AdvanceWork(absl::Time now) {
   absl::Time wake = absl::InfiniteFuture();
-  if (custody_) {
-    BANYAN_ASSIGN_OR_RETURN(wake, custody_->Advance(now));
+  if (custody()) {
+    BANYAN_ASSIGN_OR_RETURN(wake, custody()->Advance(now));
   }
   if (move_) CheckMove(AdvanceMove());
-  if (!halting_) {
-    if (!service_) return wake;
-    BANYAN_ASSIGN_OR_RETURN(const absl::Time service_wake, service_->Advance(now, alone()));
+  if (!halting()) {
+    if (!service()) return wake;
+    BANYAN_ASSIGN_OR_RETURN(const absl::Time service_wake, service()->Advance(now, alone()));
     return std::min(wake, service_wake);
   }
-  if (doubting_ || (custody_ && !custody_->idle())) return wake;
-  halting_ = false;
-  service_.reset();
-  if (custody_) custody_->results().Reopen();
+  if (phase_ == Phase::kDoubting || (custody() && !custody()->idle())) return wake;
+  phase_ = Phase::kIdle;
+  role_.StopServing();
+  if (custody()) custody()->results().Reopen();
   proto::ClientMessage message;
   *message.mutable_position() = Position();
   Send(std::move(message));
@@ -335,7 +326,7 @@ absl::Time Shard::AdvanceStop(absl::Time now) {
   if (!saved && now < due) return due;
   Finish(WithContext(saved.value_or(absl::DeadlineExceededError("it took too long")),
                      "stopped without a new checkpoint"),
-         absl::UnavailableError(absl::StrCat("the server on ", node(), " was stopped")));
+         Closure::Broken(absl::StrCat("the server on ", node(), " was stopped")));
   return absl::InfiniteFuture();
 }
 

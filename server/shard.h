@@ -9,9 +9,8 @@
 #include "gpu/device.h"
 #include "net/member/member.h"
 #include "server/archivist.h"
-#include "server/custody.h"
 #include "server/move.h"
-#include "server/service.h"
+#include "server/server_role.h"
 
 namespace banyan {
 
@@ -28,7 +27,7 @@ struct ShardOptions {
   std::function<void()> keep_feed = [] {};
 };
 
-class Shard final : public Member {
+class Shard final : public Member, private TransferClient {
  public:
   Shard(MemberContext context, ShardOptions options);
 
@@ -41,16 +40,27 @@ class Shard final : public Member {
   FolderLease& lease() const { return archivist_.lease(); }
 
  private:
+  // Where the server stands between regroupings. A halt leads from any phase to kDoubting or
+  // kHalting, the answer to it leads to kIdle, and a plan from there to kRunning.
+  enum class Phase {
+    kIdle,      // It has no trees, or has lost one.
+    kRunning,   // It has all the trees of the newest plan.
+    kDoubting,  // It has yet to hold its state against the newest checkpoint.
+    kHalting,   // It has yet to say where it stands.
+  };
+
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
   absl::Time Advance(absl::Time now) override;
   void OnFinished() override { archivist_.Release(); }
   bool occupied() const override;
   void AddStanding(proto::Registration& registration) const override;
   void AskAgain() override;
-  absl::Status OnTreeOpened(const TreePart& part) override;
-  void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) override;
-  void OnTreeFrame(const TreeKey& tree, Frame frame) override;
-  bool DefersChunks() const override { return !failing() && custody_ && custody_->telling(); }
+  std::string Label() const override;
+  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
+  void OnTreeClosed(const TreeKey& tree, const Closure& closure) override;
+  absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) override;
+  bool DefersChunks() const override { return custody() != nullptr && custody()->serving_fetches(); }
+  void OnReplicationClosed(const TreeKey& stream, const Closure& closure);
 
   absl::Status Handle(const proto::SchedulerMessage& message, absl::Time now);
   void OnHalt(const proto::Halt& halt);
@@ -83,6 +93,7 @@ class Shard final : public Member {
   // A move that fails leaves the job as it was.
   absl::Status OnGather(const proto::Gather& gather);
   absl::Status OnScatter(const proto::Scatter& scatter);
+  void BeginMove(JobId job, uint64_t epoch);
   absl::Status AdvanceMove();
   void CheckMove(const absl::Status& status);
   // Of two states, makes the one with this `since` the shard's.
@@ -92,25 +103,27 @@ class Shard final : public Member {
                                    const google::protobuf::RepeatedField<double>& shares) const;
   absl::StatusOr<std::unique_ptr<Custody>> Hold(Replica::Setup setup, uint64_t since);
   void LetGo();
+  void LoseTrees();
+  // Drops the trees of its rounds without a word.
+  void AbandonTrees();
   absl::StatusOr<absl::Time> AdvanceWork(absl::Time now);
   absl::Time AdvanceStop(absl::Time now);
   proto::Position Position() const;
   void SendReady(uint64_t epoch);
-  void FailHere(const absl::Status& cause);
+  bool halting() const { return phase_ == Phase::kDoubting || phase_ == Phase::kHalting; }
+  Custody* custody() const { return role_.custody(); }
+  Service* service() const { return role_.service(); }
   JobId job() const { return JobId{standing_.charter().job()}; }
 
   const ShardOptions options_;
   Archivist archivist_;
   proto::Standing standing_;
   Model model_;
-  std::unique_ptr<Custody> custody_;
-  std::unique_ptr<Service> service_;
+  ServerRole role_;
+  Phase phase_ = Phase::kIdle;
   // From a move until the next charter: the state that the scheduler has not named last.
   std::unique_ptr<Custody> other_;
   std::unique_ptr<Move> move_;
-  bool trees_whole_ = false;
-  bool halting_ = false;    // It has yet to say where it stands.
-  bool doubting_ = false;   // Before that, it has yet to see the newest checkpoint.
   uint64_t orders_ = 0;     // Counts halts, claims and loads, each of which overtakes the last.
   bool inspected_ = false;  // It has looked whether its folder is the job's.
   bool replaced_ = false;

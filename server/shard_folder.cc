@@ -56,8 +56,9 @@ absl::Status Shard::OnLoad(const proto::Load& load) {
 
 absl::Status Shard::OnLoaded(uint64_t epoch, absl::StatusOr<Archivist::Loaded> loaded) {
   if (!loaded.ok()) return loaded.status();
-  BANYAN_ASSIGN_OR_RETURN(custody_, Hold(std::move(loaded->replica), epoch));
-  if (!loaded->checkpoint.empty() && custody_->replica().store().shard() == 0)
+  BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<Custody> held, Hold(std::move(loaded->replica), epoch));
+  role_.Hold(std::move(held));
+  if (!loaded->checkpoint.empty() && custody()->replica().store().shard() == 0)
     options_.log("loaded the checkpoint " + Printable(loaded->checkpoint));
   proto::ClientMessage message;
   *message.mutable_loaded()->mutable_position() = Position();
@@ -84,8 +85,8 @@ void Shard::KeepFolder(bool lead) {
 void Shard::Doubt() {
   archivist_.FindNewest([this, order = orders_](uint64_t newest) {
     if (order != orders_) return;
-    doubting_ = false;
-    if (!custody_ || newest <= custody_->replica().rounds()) return;
+    phase_ = Phase::kHalting;
+    if (!custody() || newest <= custody()->replica().rounds()) return;
     options_.log(absl::StrCat("the job has gone on without this server, to a checkpoint of ",
                               Counted(newest, "round")));
     LetGo();
@@ -94,16 +95,15 @@ void Shard::Doubt() {
 
 bool Shard::saves() const {
   const proto::Charter& charter = standing_.charter();
-  return charter.checkpoints() && custody_ &&
+  return charter.checkpoints() && custody() &&
          std::ranges::any_of(charter.shards(), [&](const proto::Seat& seat) {
-           return seat.holder() == identity() && seat.since() == custody_->since();
+           return seat.holder() == identity() && seat.since() == custody()->since();
          });
 }
 
 void Shard::SaveAndEnd(const absl::Status& verdict) {
   Withdraw(verdict);
-  switchboard().Abandon(job());
-  trees_whole_ = false;
+  AbandonTrees();
   doom_ = verdict;
 }
 
@@ -111,7 +111,7 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
   if (doom_ && !absence()) Fail(*doom_);
   // Other shards may have saved and gone by the time that a scheduler is back.
   const bool concluding = job_over_ && stranding_ && stranding_->saving;
-  if (!concluding && (!absence() || !saves() || (trees_whole_ && !stopping_))) {
+  if (!concluding && (!absence() || !saves() || (phase_ == Phase::kRunning && !stopping_))) {
     stranding_.reset();
     return absl::InfiniteFuture();
   }
@@ -122,9 +122,9 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
   if (now < due && !doom_) return due;
 
   // A round whose gradients have all come may take several turns to end.
-  const bool settled = custody_->idle() && (halting_ || !service_ || service_->idle());
+  const bool settled = custody()->idle() && (halting() || !service() || service()->idle());
   if (settled && !std::exchange(stranding_->saving, true)) {
-    Replica& replica = custody_->replica();
+    Replica& replica = custody()->replica();
     const proto::Charter& charter = standing_.charter();
     proto::Save save;
     save.set_rounds(replica.rounds());
@@ -145,7 +145,7 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
     proto::ClientMessage message;
     message.mutable_leave()->set_saved(true);
     Send(std::move(message));
-    Finish(absl::OkStatus(), JobOver());
+    Finish(absl::OkStatus(), Closure::JobOver());
   }
   return absl::InfiniteFuture();
 }

@@ -7,9 +7,15 @@
 
 namespace banyan {
 
+void Shard::BeginMove(JobId job, uint64_t epoch) {
+  move_ = std::make_unique<Move>(job, epoch, engine(), [this, job, epoch](std::string_view cause) {
+    ReportBroken({{job, Purpose::kMove}, epoch}, absl::StrCat("the server on ", node(), ": ", cause));
+  });
+}
+
 absl::Status Shard::OnGather(const proto::Gather& gather) {
   const proto::Load& part = gather.part();
-  move_ = std::make_unique<Move>(JobId{gather.job()}, part.epoch(), switchboard());
+  BeginMove(JobId{gather.job()}, part.epoch());
   other_.reset();
   if (std::cmp_greater_equal(part.shard(), part.shares_size()))
     return ProtocolError("the scheduler named no shard");
@@ -22,11 +28,11 @@ absl::Status Shard::OnGather(const proto::Gather& gather) {
 }
 
 absl::Status Shard::OnScatter(const proto::Scatter& scatter) {
-  if (!move_) move_ = std::make_unique<Move>(JobId{scatter.job()}, scatter.epoch(), switchboard());
-  if (!custody_) return ProtocolError("the scheduler named a server that lacks the shard's state");
-  return custody_->replica().AfterGathering([this, scatter] {
+  if (!move_) BeginMove(JobId{scatter.job()}, scatter.epoch());
+  if (!custody()) return ProtocolError("the scheduler named a server that lacks the shard's state");
+  return custody()->replica().AfterGathering([this, scatter] {
     if (move_ && move_->epoch() == scatter.epoch())
-      CheckMove(move_->Scatter(scatter, custody_->replica()));
+      CheckMove(move_->Scatter(scatter, custody()->replica()));
     return absl::OkStatus();
   });
 }
@@ -45,15 +51,13 @@ absl::Status Shard::AdvanceMove() {
 }
 
 void Shard::CheckMove(const absl::Status& status) {
-  if (status.ok() || !move_) return;
-  ReportBroken(move_->key(), WithContext(status, "the server on " + node()));
+  if (!status.ok() && move_) move_->BreakOff(status.message());
 }
 
 void Shard::Choose(uint64_t since) {
   if (!other_ || since == 0 || other_->since() != since) return;
-  if (custody_) custody_->CutStream();
-  service_.reset();
-  custody_.swap(other_);
+  if (custody()) custody()->EndReplication();
+  other_ = role_.HoldInstead(std::move(other_));
 }
 
 }  // namespace banyan

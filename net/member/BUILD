@@ -8,7 +8,7 @@ banyan_library(
     hdrs = ["member.h"],
     deps = [
         "//net/control:messages",
-        "//net/tree",
+        "//net/engine",
     ],
 )
 

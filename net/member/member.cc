@@ -11,11 +11,12 @@ namespace {
 
 constexpr absl::Duration kVerdictTimeout = absl::Seconds(3);
 
-proto::ClientMessage BrokenMessage(const TreeKey& tree, const absl::Status& cause) {
+proto::ClientMessage BrokenMessage(const TreeKey& tree, std::string_view cause) {
   proto::ClientMessage message;
-  message.mutable_broken()->set_job(static_cast<uint64_t>(tree.job));
+  message.mutable_broken()->set_job(static_cast<uint64_t>(tree.transfer.job));
+  message.mutable_broken()->set_purpose(static_cast<uint32_t>(tree.transfer.purpose));
   message.mutable_broken()->set_epoch(tree.epoch);
-  message.mutable_broken()->set_cause(cause.message());
+  message.mutable_broken()->set_cause(cause);
   return message;
 }
 
@@ -60,10 +61,10 @@ proto::Forwarding Describe(const ForwardingPlane& plane) {
 
 Member::Member(MemberContext context)
     : context_(std::move(context)),
-      switchboard_(context_.transport, context_.pool, context_.key, *this, context_.casts) {
-  switchboard_.set_member(MemberId{context_.welcome.member()});
-  switchboard_.budget() = context_.budget;
-  switchboard_.set_hop_timeout(HopTimeout(absl::Milliseconds(context_.welcome.peer_timeout_ms())));
+      engine_(context_.transport, context_.pool, context_.key, *this, context_.casts) {
+  engine_.set_member(MemberId{context_.welcome.member()});
+  engine_.budget() = context_.budget;
+  engine_.set_hop_timeout(HopTimeout(absl::Milliseconds(context_.welcome.peer_timeout_ms())));
 }
 
 void Member::Register(proto::Registration registration) {
@@ -103,7 +104,7 @@ void Member::OnSchedulerLost(const absl::Status& cause) {
 void Member::OnSchedulerBack(const proto::Welcome& welcome) {
   if (outcome_) return;
   context_.welcome = welcome;
-  switchboard_.set_hop_timeout(HopTimeout(absl::Milliseconds(welcome.peer_timeout_ms())));
+  engine_.set_hop_timeout(HopTimeout(absl::Milliseconds(welcome.peer_timeout_ms())));
   absence_.reset();
   heard_at_.reset();
   idle_since_.reset();
@@ -115,28 +116,27 @@ void Member::OnSchedulerBack(const proto::Welcome& welcome) {
 }
 
 void Member::OnHopDead(const TreeKey& tree, std::string_view parent, std::string_view child,
-                       const absl::Status& cause) {
-  if (!IsPassing(cause)) return;
+                       std::string_view cause) {
   proto::ClientMessage message = BrokenMessage(tree, cause);
   message.mutable_broken()->set_parent(parent);
   message.mutable_broken()->set_child(child);
   Send(std::move(message));
 }
 
-void Member::OnCastUnusable(const TreeKey& tree, const absl::Status& cause) {
+void Member::OnCastUnusable(const TreeKey& tree, std::string_view cause) {
   proto::ClientMessage message = BrokenMessage(tree, cause);
   message.mutable_broken()->set_no_datagrams(true);
   Send(std::move(message));
 }
 
 void Member::OnHopSlow(const TreePart& part, const TreePart::Child& child) {
-  proto::ClientMessage message = BrokenMessage(part.key, absl::OkStatus());
+  proto::ClientMessage message = BrokenMessage(part.key, "");
   message.mutable_broken()->set_child(child.label);
   message.mutable_broken()->set_lagging(child.ranks.size());
   Send(std::move(message));
 }
 
-void Member::ReportBroken(const TreeKey& tree, const absl::Status& cause, bool deserted) const {
+void Member::ReportBroken(const TreeKey& tree, std::string_view cause, bool deserted) const {
   proto::ClientMessage message = BrokenMessage(tree, cause);
   message.mutable_broken()->set_deserted(deserted);
   Send(std::move(message));
@@ -145,14 +145,14 @@ void Member::ReportBroken(const TreeKey& tree, const absl::Status& cause, bool d
 absl::Time Member::Poll(absl::Time real) {
   const absl::Time now = clock_.Read(real);
   const absl::Time tick = now + absl::Milliseconds(context_.welcome.peer_timeout_ms()) / 4;
-  switchboard_.budget().BeginTurn();
+  engine_.budget().BeginTurn();
   // Each side's work can give the other more: frames reach the member, and it submits frames.
   while (true) {
-    const absl::Time tree_wake = switchboard_.Poll(now);
+    const absl::Time tree_wake = engine_.Poll(now);
     const bool was_alone = alone_;
     const absl::Time own_wake = outcome_ ? absl::InfiniteFuture() : Advance(now);
     const absl::Time wake = WatchScheduler(now);
-    if (!switchboard_.woken() && alone_ == was_alone)
+    if (!engine_.woken() && alone_ == was_alone)
       return clock_.SleepUntil(std::min({wake, own_wake, tree_wake, tick}));
   }
 }
@@ -178,17 +178,17 @@ absl::Time Member::WatchScheduler(absl::Time now) {
 }
 
 proto::Report Member::Report() const {
-  const Switchboard::Counters& counters = switchboard_.counters();
+  const Engine::Counters& counters = engine_.counters();
   proto::Report report;
   report.mutable_traffic()->set_sent_bytes(counters.sent_bytes);
   report.mutable_traffic()->set_received_bytes(counters.received_bytes);
   report.mutable_traffic()->set_sent_tensor_bytes(counters.sent_tensor_bytes);
   report.mutable_traffic()->set_received_tensor_bytes(counters.received_tensor_bytes);
-  report.set_streams(switchboard_.streams());
-  report.set_connections(switchboard_.connections().size());
+  report.set_streams(engine_.streams());
+  report.set_connections(engine_.connections().size());
   report.set_buffer_bytes(context_.pool.bytes());
   report.set_longest_turn_seconds(absl::ToDoubleSeconds(context_.transport.longest_turn()));
-  for (const ConnectionTable::Hop& hop : switchboard_.connections().Hops()) {
+  for (const ConnectionTable::Hop& hop : engine_.connections().Hops()) {
     proto::Report::Hop& added = *report.add_hops();
     added.set_to(hop.to);
     added.set_transport(hop.has_cast ? "udp" : hop.carrier.name());
@@ -224,11 +224,11 @@ void Member::AwaitVerdict(const absl::Status& cause) {
   if (!failing()) awaited_ = cause;
 }
 
-void Member::Finish(const absl::Status& outcome, const absl::Status& farewell) {
+void Member::Finish(const absl::Status& outcome, const Closure& farewell) {
   if (outcome_) return;
   outcome_ = outcome;
   SendReport();
-  switchboard_.CloseAll(farewell);
+  engine_.CloseAll(farewell);
   OnFinished();
 }
 

@@ -1,4 +1,4 @@
-// What relays, shards and workers have in common: a session with the scheduler, a switchboard, and
+// What relays, shards and workers have in common: a session with the scheduler, an engine, and
 // one outcome. Like all protocol logic it takes messages, frames and the time in and gives messages
 // and frames out, so a MemberRuntime and the simulator can both drive it, from one thread. Its own
 // logic sees only the time in which it was awake.
@@ -13,10 +13,11 @@
 #include "base/awake_clock.h"
 #include "base/ids.h"
 #include "net/transport/transport.h"
-#include "net/tree/switchboard.h"
+#include "net/engine/engine.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/cluster_key.h"
 #include "proto/control.pb.h"
+#include "base/status.h"
 
 namespace banyan {
 
@@ -37,23 +38,13 @@ struct MemberContext {
   TurnBudget budget;
 };
 
-// A worker that leaves between rounds closes its trees with kCancelled. That is no fault unless
-// another worker goes on to need them.
-inline bool IsDeparture(const absl::Status& cause) { return absl::IsCancelled(cause); }
-
-// Once all workers have left without the scheduler, the trees close with this.
-inline absl::Status JobOver() { return absl::NotFoundError("the job is over"); }
-inline bool IsJobOver(const absl::Status& cause) { return absl::IsNotFound(cause); }
-// Whether new trees may mend what has closed one.
-inline bool IsPassing(const absl::Status& cause) { return absl::IsUnavailable(cause); }
-
 // The farewell of a member that the scheduler has sent away. Whether the job ends too is for the
 // scheduler to tell the others.
-inline absl::Status Dismissal(const absl::Status& verdict) {
-  return verdict.ok() ? verdict : absl::UnavailableError(verdict.message());
+inline Closure Dismissal(const absl::Status& verdict) {
+  return verdict.ok() ? Closure::Done() : Closure::Broken(std::string(verdict.message()));
 }
 
-class Member : public TreeHome {
+class Member : private EngineObserver {
  public:
   Member(const Member&) = delete;
   Member& operator=(const Member&) = delete;
@@ -73,8 +64,8 @@ class Member : public TreeHome {
   // Set once the member has ended. After one more Poll it holds no tree.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
   // Ends the member. Its neighbours in every tree are given `farewell`.
-  void Finish(const absl::Status& outcome, const absl::Status& farewell);
-  void Finish(const absl::Status& outcome) { Finish(outcome, outcome); }
+  void Finish(const absl::Status& outcome, const Closure& farewell);
+  void Finish(const absl::Status& outcome) { Finish(outcome, Closure::For(outcome)); }
 
   virtual proto::Report Report() const;
   // Why the scheduler is away, where it is.
@@ -88,6 +79,8 @@ class Member : public TreeHome {
   // The member's own part of Poll.
   virtual absl::Time Advance(absl::Time /*now*/) { return absl::InfiniteFuture(); }
   virtual void OnFinished() {}
+  // It names this member in errors.
+  virtual std::string Label() const { return node(); }
   // Whether it has trees to work with. One that has none gives up on a scheduler that stays away.
   virtual bool occupied() const = 0;
   // For a new session: what the member knows of its job, and then what it has asked in vain.
@@ -101,32 +94,34 @@ class Member : public TreeHome {
     if (!absence_) context_.send(std::move(message));
   }
   // Asks for new trees.
-  void ReportBroken(const TreeKey& tree, const absl::Status& cause, bool deserted = false) const;
+  void ReportBroken(const TreeKey& tree, std::string_view cause, bool deserted = false) const;
 
   // Asks the scheduler to end the job. One fault sets off others as processes exit, and only the
   // scheduler knows which came first, so its verdict becomes the outcome. `cause` does if no
   // verdict comes.
   void Fail(const absl::Status& cause);
+  // The same, for a fault in this process, which the error then names.
+  void FailHere(const absl::Status& cause) { Fail(WithContext(cause, Label())); }
   // The same, where the scheduler has been told in another way.
   void AwaitVerdict(const absl::Status& cause);
   // Goes on as if the scheduler were away, and seeks no other.
   void Withdraw(const absl::Status& cause) { absence_ = cause; }
-  bool failing() const { return awaited_.has_value() || outcome_.has_value(); }
+  bool failing() const final { return awaited_.has_value() || outcome_.has_value(); }
 
-  Switchboard& switchboard() { return switchboard_; }
+  Engine& engine() { return engine_; }
   const std::string& node() const { return context_.node; }
   uint64_t identity() const { return registration_.identity(); }
   absl::Duration timeout() const { return context_.timeout; }
   // The scheduler has been away, and has not taken the job up again.
   bool alone() const { return alone_; }
   void EndAlone() { alone_ = false; }
-  BufferPool& pool() { return context_.pool; }
   AwakeClock& clock() { return clock_; }
 
  private:
+  void OnClientFailed(const absl::Status& cause) override { FailHere(cause); }
   void OnHopDead(const TreeKey& tree, std::string_view parent, std::string_view child,
-                 const absl::Status& cause) override;
-  void OnCastUnusable(const TreeKey& tree, const absl::Status& cause) override;
+                 std::string_view cause) override;
+  void OnCastUnusable(const TreeKey& tree, std::string_view cause) override;
   void OnHopSlow(const TreePart& part, const TreePart::Child& child) override;
 
   absl::Time WatchScheduler(absl::Time now);
@@ -134,7 +129,7 @@ class Member : public TreeHome {
 
   MemberContext context_;
   AwakeClock clock_;
-  Switchboard switchboard_;
+  Engine engine_;
   proto::Registration registration_;
   std::optional<absl::Time> heard_at_;
   std::optional<absl::Status> absence_;

@@ -8,7 +8,7 @@
 namespace banyan {
 
 Relay::Relay(MemberContext context, const RelayOptions& options)
-    : Member(std::move(context)), memory_bytes_(options.memory_bytes) {
+    : Member(std::move(context)), TransferClient(engine(), std::nullopt), memory_bytes_(options.memory_bytes) {
   proto::Registration registration;
   registration.set_role(proto::ROLE_RELAY);
   registration.set_throughput_cap_bps(options.throughput_cap.value_or(Rate()).bits_per_second());
@@ -16,23 +16,21 @@ Relay::Relay(MemberContext context, const RelayOptions& options)
 }
 
 void Relay::Stop() {
-  const absl::Status stopped =
-      absl::UnavailableError(absl::StrCat("relay ", node(), " was stopped"));
-  Finish(absl::OkStatus(), stopped);
+  Finish(absl::OkStatus(), Closure::Broken(absl::StrCat("relay ", node(), " was stopped")));
 }
 
 void Relay::OnMessage(const proto::SchedulerMessage& message, absl::Time /*now*/) {
   // A frozen shard or worker would never close its streams.
   if (message.has_ended()) {
-    switchboard().CloseJob(JobId{message.ended().job()}, FromProto(message.ended().error()));
+    engine().CloseJob(JobId{message.ended().job()}, Closure::For(FromProto(message.ended().error())));
   }
 }
 
-absl::Status Relay::OnTreeOpened(const TreePart& part) {
-  if (outcome()) return absl::UnavailableError("it is stopping");
-  // This tree replaces the job's older ones, which are closing.
+std::optional<Closure> Relay::OnTreeOpened(const TreePart& part) {
+  if (outcome()) return Closure::Broken("it is stopping");
+  // This tree replaces the transfer's older ones, which are closing.
   absl::erase_if(promises_, [&](const auto& promise) {
-    const bool replaced = promise.first.job == part.key.job && promise.first.epoch < part.key.epoch;
+    const bool replaced = promise.first.transfer == part.key.transfer && promise.first.epoch < part.key.epoch;
     if (replaced) promised_bytes_ -= promise.second;
     return replaced;
   });
@@ -40,16 +38,16 @@ absl::Status Relay::OnTreeOpened(const TreePart& part) {
   const uint64_t needed =
       part.window_bytes * (part.lanes * (1 + part.children.size()) + part.casts.size());
   if (promised_bytes_ + needed > memory_bytes_) {
-    return absl::ResourceExhaustedError(absl::StrCat(
+    return Closure{Closure::Reason::kFailed, absl::StrCat(
         "a tree needs ", FormatSize(needed), " of buffers, and ", FormatSize(promised_bytes_),
-        " of ", FormatSize(memory_bytes_), " are taken; raise the relay's --memory"));
+        " of ", FormatSize(memory_bytes_), " are taken; raise the relay's --memory")};
   }
   promised_bytes_ += needed;
   promises_[part.key] = needed;
-  return absl::OkStatus();
+  return std::nullopt;
 }
 
-void Relay::OnTreeClosed(const TreeKey& tree, const absl::Status& /*cause*/) {
+void Relay::OnTreeClosed(const TreeKey& tree, const Closure& /*closure*/) {
   if (auto promise = promises_.extract(tree)) promised_bytes_ -= promise.mapped();
 }
 

@@ -18,7 +18,7 @@ struct RelayOptions {
   std::optional<Rate> throughput_cap;
 };
 
-class Relay final : public Member {
+class Relay final : public Member, private TransferClient {
  public:
   Relay(MemberContext context, const RelayOptions& options);
 
@@ -27,10 +27,12 @@ class Relay final : public Member {
  private:
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
   bool occupied() const override { return !promises_.empty(); }
-  absl::Status OnTreeOpened(const TreePart& part) override;
-  void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) override;
-  // Its nodes have no port for their home, so none comes.
-  void OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) override {}
+  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
+  void OnTreeClosed(const TreeKey& tree, const Closure& closure) override;
+  // A relay is neither a root nor has a rank, so no frame comes.
+  absl::Status OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) override {
+    return absl::OkStatus();
+  }
 
   const uint64_t memory_bytes_;
   uint64_t promised_bytes_ = 0;

@@ -16,12 +16,13 @@ absl::Status Validate(const FrameHeader& header) {
                                                       kProtocolVersion));
   }
   if (header.type > FrameType::kResume || header.op > ChunkOp::kState ||
+      header.reduction > (header.type == FrameType::kUp ? Reduction::kSum : Reduction::kNone) ||
       static_cast<uint8_t>(header.element_type) >= kElementTypes ||
       static_cast<uint8_t>(header.codec) >= kCodecs) {
     return ProtocolError("a frame of an unknown kind");
   }
   if (!IsComputable(header.element_type) &&
-      (IsAveraged(header.op) || header.codec != Codec::kDense)) {
+      (header.reduction != Reduction::kNone || header.codec != Codec::kDense)) {
     return ProtocolError("a chunk's type can only be copied");
   }
   if (header.payload_bytes > kMaxPayloadBytes || header.rank_runs > kMaxWorkers / 2) {

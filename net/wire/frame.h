@@ -34,20 +34,22 @@ enum class FrameType : uint8_t {
 
   // A stream, which is one hop of one tree.
   kOpen,    // Down. Payload: an Opening.
-  kClose,   // Either way. value: an absl::StatusCode. Payload: its message.
+  kClose,   // Either way. value: a Closure::Reason. Payload: its message.
   kCredit,  // Either way. value: bytes that the peer may send again.
 
   // A round, on every tree. All but kStart belong to one lane, as does kCredit.
   kStart,   // Floods from wherever it is first known. Payload: RoundTerms.
-  kUp,      // value: the chunk. ranks: its contributors. Payload: their mean; none for zeros.
+  kUp,      // value: the chunk. ranks: its contributors. Payload: their reduction, or none for zeros.
   kEnd,     // Up. ranks: those that will send no more. Payload: an IndexSet of tensors to pull.
-  kDown,    // value: the chunk. Payload: its result.
+  kDown,    // value: the chunk. ranks: its destinations, or none for all. Payload: its result.
   kFinish,  // Down. No more chunks follow in this round. value: their upward bytes, in kFinishUnit.
             // Payload: an IndexSet of the tables that have refused rows.
 
-  // From a shard to one other process, such as its standby. net/wire/update.h has the kinds.
-  kUpdate,    // Down.
-  kFollowed,  // Up. round: how many updates the standby has applied.
+  // Traffic that belongs to no round. Its `position` and `value` are the client's.
+  kRate,     // Down. Payload: a double, the multiple of its planned rate that the tree may run at.
+  kData,     // Down. ranks: its destinations, or none for all.
+  kRequest,  // Up, and never reduced. ranks: its sender.
+  kAck,      // Up, at once and without credit.
 
   // A cast, which takes a tree's chunks down as datagrams. These go on the streams beside it.
   kRoute,    // Up, once. Payload: a CastRoute.
@@ -61,7 +63,14 @@ enum class FrameType : uint8_t {
   kResume,   // Down. round and value: the BarrierMark that all have reached.
 };
 
-// What a chunk is for.
+// What a tree's nodes do with the copies of a chunk that come up from their children.
+enum class Reduction : uint8_t {
+  kNone,  // They pass each on as it is.
+  kMean,  // They weigh each by its contributors.
+  kSum,
+};
+
+// What a chunk of a job is for. The engine only compares these.
 enum class ChunkOp : uint8_t {
   kStep,       // Up: gradients. Down: the parameters after the optimizer's step.
   kMean,       // An all-reduce. In an auxiliary round, the shard holds the mean for kStepHeld.
@@ -85,8 +94,9 @@ constexpr bool IsAveraged(ChunkOp op) {
   return op == ChunkOp::kStep || op == ChunkOp::kMean || IsAgreedStep(op);
 }
 
-// Whether it is one worker's request, or the answer, and so belongs to no round.
-constexpr bool IsRequest(ChunkOp op) { return op >= ChunkOp::kLookup; }
+constexpr Reduction ReductionOf(ChunkOp op) {
+  return IsAveraged(op) ? Reduction::kMean : Reduction::kNone;
+}
 
 struct FrameHeader {
   static constexpr uint16_t kMagic = 0x59ba;
@@ -99,9 +109,14 @@ struct FrameHeader {
   uint16_t rank_runs = 0;      // Filled in by Frame::WireHeader,
   uint32_t payload_bytes = 0;  // as is this.
   uint32_t stream = 0;         // Chosen by the parent; unique within its connection.
-  uint64_t round = 0;
+  union {
+    uint64_t round = 0;
+    uint64_t position;  // A frame that is in no round has this instead, such as a byte's offset.
+  };
   uint32_t value = 0;
-  uint32_t lane = 0;      // A higher one overtakes a lower one. Each has credits of its own.
+  uint16_t lane = 0;  // A higher one overtakes a lower one. Each has credits of its own.
+  Reduction reduction = Reduction::kNone;
+  uint8_t unused = 0;
   uint32_t sequence = 0;  // Set by the connection, whose flows may deliver out of order.
   uint8_t slot = 0;       // From 1: the payload does not follow, but lies in the sender's outbox.
   Codec codec = Codec::kDense;
@@ -132,7 +147,7 @@ struct Frame {
 
   bool carries_tensor() const {
     return header.type == FrameType::kUp || header.type == FrameType::kDown ||
-           header.type == FrameType::kUpdate;
+           header.type == FrameType::kData || header.type == FrameType::kRequest;
   }
 
   // Whether it keeps its place among the chunks of its lane.
@@ -140,9 +155,8 @@ struct Frame {
     return carries_tensor() || header.type == FrameType::kEnd || header.type == FrameType::kFinish;
   }
 
-  bool carries_rows() const { return carries_tensor() && header.op >= ChunkOp::kRows; }
-  bool is_request() const { return carries_tensor() && IsRequest(header.op); }
-
+  // Whether a frame that goes down has a destination among these ranks.
+  bool IsForAnyOf(const IndexSet& below) const { return ranks.empty() || ranks.Intersects(below); }
   size_t wire_bytes() const { return sizeof header + ranks.Encoded().size() + payload.size(); }
 
   FrameHeader WireHeader() const {

@@ -42,9 +42,11 @@ DialTarget ReadTarget(const proto::TreePart::Child& in) {
 
 std::string Serialize(const TreePart& part) {
   proto::TreePart out;
-  out.set_job(static_cast<uint64_t>(part.key.job));
+  out.set_job(static_cast<uint64_t>(part.key.transfer.job));
+  out.set_purpose(static_cast<uint32_t>(part.key.transfer.purpose));
+  out.set_group(part.key.transfer.group);
   out.set_epoch(part.key.epoch);
-  out.set_shard(part.key.shard);
+  out.set_root(part.key.root);
   out.set_tree(part.key.tree);
   out.set_attempt(part.attempt);
   out.set_trees(part.trees);
@@ -67,7 +69,7 @@ std::string Serialize(const TreePart& part) {
     added.set_parent_ip(cast.parent_ip);
     if (cast.receiver) added.set_receiver(*cast.receiver);
   }
-  out.set_cast_lanes(part.cast_lanes);
+  out.set_unbooked_lanes(part.unbooked_lanes);
   out.set_rate_bps(part.rate.bits_per_second());
   out.set_paced(part.paced);
   out.set_combine(part.combine);
@@ -88,19 +90,19 @@ bool HasSoundCasts(const TreePart& part) {
     const bool sound =
         cast.starts_here()
             ? children > 0 && !cast.receiver
-            : index == 0 && !part.parent_label.empty() && cast.receiver.value_or(0) < kMaxWorkers &&
+            : index == 0 && !part.is_root() && cast.receiver.value_or(0) < kMaxWorkers &&
                   cast.receiver.has_value() == (part.rank || children < part.children.size());
     if (!sound || cast.salt.size() != ClusterKey::kNonceBytes) return false;
   }
   const auto has_cast = [](const TreePart::Child& child) { return child.cast.has_value(); };
-  return std::cmp_equal(in_casts, std::ranges::count_if(part.children, has_cast)) &&
-         part.cast_lanes <= part.lanes;
+  return std::cmp_equal(in_casts, std::ranges::count_if(part.children, has_cast));
 }
 
 absl::StatusOr<TreePart> Parse(std::string_view bytes) {
   proto::TreePart in;
   if (!in.ParseFromString(bytes)) return ProtocolError("a plan cannot be read");
-  TreePart part{.key = {JobId{in.job()}, in.epoch(), in.shard(), in.tree()},
+  const TransferId transfer{JobId{in.job()}, static_cast<Purpose>(in.purpose()), in.group()};
+  TreePart part{.key = {transfer, in.epoch(), in.root(), in.tree()},
                 .attempt = in.attempt(),
                 .trees = in.trees(),
                 .member = MemberId{in.member()},
@@ -110,7 +112,7 @@ absl::StatusOr<TreePart> Parse(std::string_view bytes) {
                 .paced = in.paced(),
                 .combine = in.combine(),
                 .lanes = in.lanes(),
-                .cast_lanes = in.cast_lanes(),
+                .unbooked_lanes = in.unbooked_lanes(),
                 .window_bytes = in.window_bytes(),
                 .patience = absl::Milliseconds(in.patience_ms()),
                 .dial_timeout = absl::Milliseconds(in.dial_timeout_ms())};
@@ -132,10 +134,10 @@ absl::StatusOr<TreePart> Parse(std::string_view bytes) {
     part.casts.push_back({cast.salt(), cast.sender_ip(), cast.parent_ip()});
     if (cast.has_receiver()) part.casts.back().receiver = cast.receiver();
   }
-  const bool sound = !below.empty() && part.key.shard < kMaxShards && part.key.tree < part.trees &&
+  const bool sound = !below.empty() && part.key.root < kMaxShards && part.key.tree < part.trees &&
                      part.trees <= kMaxTreesPerShard && std::isfinite(in.rate_bps()) &&
                      in.rate_bps() > 0 && part.window_bytes >= kChunksPerWindow * kMinChunkBytes &&
-                     part.window_bytes <= kGiB && part.lanes > 0 && part.lanes <= kMaxLanes;
+                     part.window_bytes <= kGiB && part.lanes > 0 && part.lanes <= kMaxLanes && part.unbooked_lanes <= part.lanes;
   if (!sound || !HasSoundCasts(part)) return ProtocolError("a plan's values are out of range");
   return part;
 }

@@ -14,11 +14,11 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/ids.h"
-#include "base/random.h"
 #include "base/units.h"
 #include "net/wire/cluster_key.h"
 #include "net/wire/dial_target.h"
 #include "net/wire/index_set.h"
+#include "net/wire/transfer.h"
 
 namespace banyan {
 
@@ -26,32 +26,6 @@ inline constexpr uint32_t kMaxShards = 1024;
 inline constexpr uint32_t kMaxTreesPerShard = 256;
 // A window holds at least this many of a round's largest chunks.
 inline constexpr uint32_t kChunksPerWindow = 4;
-
-struct TreeKey {
-  JobId job{};
-  uint64_t epoch = 0;
-  uint32_t shard = 0;
-  uint32_t tree = 0;
-
-  // The tree that carries the whole job's control frames.
-  bool leads() const { return shard == 0 && tree == 0; }
-
-  bool operator==(const TreeKey&) const = default;
-  template <typename H>
-  friend H AbslHashValue(H state, const TreeKey& key) {
-    return H::combine(std::move(state), key.job, key.epoch, key.shard, key.tree);
-  }
-};
-
-// The stream from a shard to its standby outlasts the job's plans, so it passes for another job's.
-constexpr JobId MirrorOf(JobId job) { return JobId{~static_cast<uint64_t>(job)}; }
-// So do the streams that move state to a new shard, and those to a detached worker.
-constexpr JobId MoveOf(JobId job, uint32_t to_shard) {
-  return JobId{RandomBits(static_cast<uint64_t>(job), to_shard)};
-}
-constexpr JobId FetchOf(JobId job, Rank rank) {
-  return JobId{RandomBits(static_cast<uint64_t>(job), uint64_t{kMaxShards} + rank)};
-}
 
 struct TreePart {
   struct Child {
@@ -76,10 +50,10 @@ struct TreePart {
 
   TreeKey key;
   uint32_t attempt = 0;
-  uint32_t trees = 1;  // How many the shard has.
+  uint32_t trees = 1;  // This is how many the root has.
 
   MemberId member{};  // The only process that may use this part.
-  // For errors: "worker 3 on gpu07". The parent's is empty at the shard.
+  // For errors: "worker 3 on gpu07". The parent's is empty at the root.
   std::string label;
   std::string parent_label;
   std::optional<Rank> rank;  // Set where the process is a worker.
@@ -90,15 +64,20 @@ struct TreePart {
   bool paced = true;
   bool combine = true;
   uint32_t lanes = 1;
-  uint32_t cast_lanes = 0;  // Those from this number on stay on the streams.
+  // So many of the last lanes carry traffic that no grant can foresee, such as a table's rows. They
+  // are neither paced nor multicast.
+  uint32_t unbooked_lanes = 0;
   // The bytes of buffer behind each lane of each stream, in each direction.
   uint64_t window_bytes = 0;
   // How long a child that is out of credit waits for a silent sibling.
   absl::Duration patience;
   absl::Duration dial_timeout;
+
+  bool is_root() const { return parent_label.empty(); }
+  uint32_t booked_lanes() const { return lanes - unbooked_lanes; }
 };
 
-// Signs a whole tree, given depth first, and returns the shard's opening.
+// Signs a whole tree, given depth first, and returns the root's opening.
 std::string SignTree(std::span<const TreePart> parts, const ClusterKey& key);
 
 struct OpenedTree {

@@ -1,4 +1,4 @@
-// The changes to a shard's state, as frames. A shard applies them to its own Replica and sends the
+// The changes to a shard's state, as kData frames. A shard applies them to its own Replica and sends the
 // same ones to its standby's.
 #pragma once
 
@@ -9,41 +9,41 @@
 namespace banyan {
 
 enum class UpdateKind : uint16_t {
-  kBegin,  // A round. Payload: its RoundTerms.
+  kBegin,  // position: a round. Payload: its RoundTerms.
   // value: a chunk. Payload: for a step, the mean in float32, unless the shard holds it; for an
-  // all-reduce, in the tensor's type; otherwise the message of its one sender, who is in `ranks`.
+  // all-reduce, in the tensor's type; otherwise the message of its one sender, whose rank is the position.
   kChunk,
   kAsk,       // value: a chunk that nobody has pushed and somebody pulls.
   kRows,      // value: a table. Payload: Rows with their mean gradients, which wait for the next.
   kStepRows,  // All of the round's rows, at once.
   // The round. Payload, where the roll was called: the Roll, and the ranks that ended the round.
   kComplete,
-  kGiveUp,  // round: one of the caller's, which will start over.
+  kGiveUp,  // position: one of the caller's, which will start over.
   kWrite,   // Payload: a StateRequest that writes, with all that follows it.
 
   // A whole state, for a new standby or a new shard. value: a block or a table of the receiver's.
-  kSteps,       // round: how many the block has had.
-  kAhead,       // round: a step that was cut short. Payload: an ElementRun that has had it.
-  kTableSteps,  // round: how many the table has had.
-  // round: how many are complete. value: whether the initial values have come. Payload: Progress.
+  kSteps,       // position: how many the block has had.
+  kAhead,       // position: a step that was cut short. Payload: an ElementRun that has had it.
+  kTableSteps,  // position: how many the table has had.
+  // position: how many are complete. value: whether the initial values have come. Payload: Progress.
   kWhole,
 
   // For a detached worker.
-  kValue,  // value: a tensor. round: an offset in it. Payload: the bytes from there.
-  // value: the job's shards. round: that the values hold, or kInMidRound. Payload: as for the
+  kValue,  // value: a tensor. position: an offset in it. Payload: the bytes from there.
+  // value: the job's shards. position: that the values hold, or kInMidRound. Payload: as for the
   // kComplete of the last of those rounds.
   kFetched,
 
-  // More of a whole state. round: an offset in the array. Payload: the bytes from there.
+  // More of a whole state. position: an offset in the array. Payload: the bytes from there.
   kArray = 16,     // Plus a StateArray.
   kRowArray = 32,  // Plus a RowArray, of all the sender's rows.
 };
 
 inline constexpr uint64_t kInMidRound = UINT64_MAX;
 
-inline Frame UpdateOf(UpdateKind kind, uint64_t round, uint32_t value = 0, Payload payload = {}) {
-  return {{.type = FrameType::kUpdate,
-           .round = round,
+inline Frame UpdateOf(UpdateKind kind, uint64_t position, uint32_t value = 0, Payload payload = {}) {
+  return {{.type = FrameType::kData,
+           .position = position,
            .value = value,
            .kind = static_cast<uint16_t>(kind)},
           {},

@@ -11,7 +11,6 @@
 namespace banyan {
 namespace {
 
-constexpr size_t kMostHopsToBlame = 64;
 
 bool IsAbsent(const std::shared_ptr<Participant>& member) {
   return member->open_calls > 0 || !member->peer->connected;
@@ -60,13 +59,13 @@ void Delivery::OnAdmission(const Admission& admission) {
 
 void Delivery::OnBroken(Peer& from, const proto::Broken& broken, absl::Time now) {
   if (broken.no_datagrams()) cluster_.StopDatagrams(from, terms_.feed, broken.cause(), now);
-  const auto parent = by_label_.find(broken.parent());
-  const auto child = by_label_.find(broken.child());
-  if (parent != by_label_.end() && child != by_label_.end() &&
-      dead_hops_.size() < kMostHopsToBlame) {
-    dead_hops_.emplace_back(parent->second, child->second);
-    cluster_.Ping(*parent->second);
-    cluster_.Ping(*child->second);
+  const std::optional<TransferPlan::Hop> hop = plan_.FindHop(broken);
+  if (hop && dead_hops_.size() < kMostDeadHops) {
+    dead_hops_.push_back(*hop);
+    plan_.ProbeRelays(now);
+    for (const Participant* end : {MemberAt(hop->parent), MemberAt(hop->child)}) {
+      if (end != nullptr) cluster_.Ping(*end->peer);
+    }
   }
   BreakOff(broken.cause());
 }
@@ -99,25 +98,27 @@ std::optional<absl::Time> Delivery::Advance(absl::Time now) {
   }
   if (std::exchange(stage_, Stage::kJudging) == Stage::kBroken) due_ = now + patience();
   if (now < due_) return due_;
+  if (const std::optional<absl::Time> later = plan_.AwaitRelays(now)) return later;
   Judge(now);
   return std::nullopt;
 }
 
 absl::Status Delivery::Plan(absl::Time now) {
-  absl::Status status = Reserve(terms_.sinks);
-  if (!status.ok() && cluster_.suspects.PardonLinks()) status = Reserve(terms_.sinks);
+  BANYAN_ASSIGN_OR_RETURN(const JobShape shape, ShapeFor(terms_.sinks));
+  absl::Status status = plan_.Plan(shape);
   if (status.ok()) {
     stage_ = Stage::kAdmitting;
     cluster_.fabric.Request(terms_.id, {.upward = false, .averages = false}, now);
     return status;
   }
   for (const auto& sink : terms_.sinks) {
-    if (!Reserve({sink}).ok()) sink->alone_from = now + cluster_.peer_timeout / 10;
+    BANYAN_ASSIGN_OR_RETURN(const JobShape alone, ShapeFor({sink}));
+    if (!plan_.Plan(alone).ok()) sink->alone_from = now + cluster_.peer_timeout / 10;
   }
   return status;
 }
 
-absl::Status Delivery::Reserve(const Participants& sinks) {
+absl::StatusOr<JobShape> Delivery::ShapeFor(const Participants& sinks) const {
   const proto::JobOptions& options = terms_.sources.front()->peer->registration.options();
   JobShape shape{.name = terms_.feed,
                  .upward = false,
@@ -134,37 +135,25 @@ absl::Status Delivery::Reserve(const Participants& sinks) {
   }
   for (double& share : shape.shares) share /= total;
   for (const auto& sink : sinks) shape.worker_nodes.push_back(sink->peer->node());
-  cluster_.fabric.RemoveJob(terms_.id);
-  return cluster_.fabric.AddJob(terms_.id, std::move(shape));
+  return shape;
+}
+
+Participant* Delivery::MemberAt(const TreeVertex& vertex) const {
+  if (vertex.role == TreeVertex::Role::kRelay) return nullptr;
+  return (vertex.role == TreeVertex::Role::kShard ? terms_.sources : terms_.sinks)[vertex.index].get();
 }
 
 absl::Status Delivery::Launch() {
-  const JobPlan& plan = cluster_.fabric.plan(terms_.id);
-  for (const JobTree& tree : plan.trees | std::views::join) {
-    for (const TreeVertex& vertex : tree.vertices) {
-      PeerPtr& peer = by_label_[Label(vertex)];
-      if (vertex.role != TreeVertex::Role::kRelay) {
-        const bool root = vertex.role == TreeVertex::Role::kShard;
-        peer = (root ? terms_.sources : terms_.sinks)[vertex.index]->peer;
-      } else if (cluster_.relays.contains(vertex.node)) {
-        peer = cluster_.relays.at(vertex.node);
-      } else {
-        by_label_.clear();
-        return absl::UnavailableError(Label(vertex) + " has gone");
-      }
-    }
-  }
   const proto::Registration& lead = terms_.sources.front()->peer->registration;
-  const PlanSettings settings{.job = terms_.id,
-                              .name = terms_.feed,
+  const PlanSettings settings{.name = terms_.feed,
                               .epoch = 1,
                               .timeout = absl::Milliseconds(lead.timeout_ms()),
                               .longest_dial = HopTimeout(cluster_.peer_timeout),
                               .options = lead.options()};
   BANYAN_ASSIGN_OR_RETURN(
       std::vector<proto::Plan> plans,
-      SignPlan(plan, settings, cluster_, [&](const TreeVertex& vertex) -> const Peer& {
-        return *by_label_.at(Label(vertex));
+      plan_.Sign(settings, [&](const TreeVertex& vertex) -> const Peer& {
+        return *MemberAt(vertex)->peer;
       }));
   const std::vector<uint64_t> ranges = lacking_.Listed();
   for (size_t source = 0; source < plans.size(); ++source) {
@@ -194,7 +183,7 @@ void Delivery::SendShare() const {
 bool Delivery::LostSomebody() const {
   const auto gone = [](const auto& member) { return !member->peer->connected; };
   return std::ranges::any_of(terms_.sources, gone) || std::ranges::any_of(terms_.sinks, gone) ||
-         std::ranges::any_of(by_label_, [](const auto& entry) { return !entry.second->connected; });
+         std::ranges::any_of(plan_.relays(), [](const auto& entry) { return !entry.second->connected; });
 }
 
 void Delivery::BreakOff(std::string_view cause) {
@@ -204,28 +193,28 @@ void Delivery::BreakOff(std::string_view cause) {
   End();
 }
 
-// Where both ends of a dead hop answer the scheduler, the fault lies between them.
+// A member that does not answer explains its dead hops.
 void Delivery::Judge(absl::Time now) {
-  for (const auto& [parent, child] : dead_hops_) {
-    bool both_answer = true;
-    for (const PeerPtr& end : {parent, child}) {
-      both_answer &= end->connected && !end->owes_report();
-      if (end->owes_report() && end->role() == proto::ROLE_RELAY)
-        cluster_.suspects.SetAsideRelay(end->node());
-    }
-    if (!both_answer) continue;
-    cluster_.suspects.BlameLink(parent->node(), child->node(), now);
-    for (const auto& sink : terms_.sinks) {
-      if (sink->peer == child) sink->alone_from = now + cluster_.peer_timeout / 10;
-    }
+  const auto is_silent = [&](const TreeVertex& vertex) {
+    const Participant* member = MemberAt(vertex);
+    const Peer& peer = member != nullptr ? *member->peer : *plan_.relays().at(vertex.node);
+    return !peer.connected || (member != nullptr ? peer.owes_report() : cluster_.suspects.IsAside(vertex.node));
+  };
+  for (const TransferPlan::Hop& hop : dead_hops_) {
+    if (is_silent(hop.parent) || is_silent(hop.child)) continue;
+    plan_.Blame(hop, false, now);
+    if (Participant* sink = MemberAt(hop.child)) sink->alone_from = now + cluster_.peer_timeout / 10;
   }
 }
 
 void Delivery::End() {
-  cluster_.fabric.RemoveJob(terms_.id);
+  plan_.Drop();
   proto::SchedulerMessage message;
   message.mutable_ended()->set_job(static_cast<uint64_t>(terms_.id));
-  for (const auto& [label, peer] : by_label_) cluster_.outlet.Send(peer->id, message);
+  for (const auto& [node, relay] : plan_.relays()) cluster_.outlet.Send(relay->id, message);
+  for (const Participants* side : {&terms_.sources, &terms_.sinks}) {
+    for (const auto& member : *side) cluster_.outlet.Send(member->peer->id, message);
+  }
 }
 
 }  // namespace banyan

@@ -2,15 +2,13 @@
 // own. It is never repaired: after a fault, the Feed starts another for the bytes that are lacking.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "net/wire/byte_ranges.h"
-#include "scheduler/cluster.h"
+#include "scheduler/transfer_plan.h"
 
 namespace banyan {
 
@@ -69,7 +67,9 @@ class Delivery {
   // How long a member that is not frozen may take to answer.
   absl::Duration patience() const { return cluster_.peer_timeout / 100; }
   absl::Status Plan(absl::Time now);
-  absl::Status Reserve(const Participants& sinks);
+  absl::StatusOr<JobShape> ShapeFor(const Participants& sinks) const;
+  // It is null for a relay.
+  Participant* MemberAt(const TreeVertex& vertex) const;
   absl::Status Launch();
   void SendShare() const;
   bool LostSomebody() const;
@@ -78,12 +78,12 @@ class Delivery {
 
   Cluster& cluster_;
   Terms terms_;
+  TransferPlan plan_{cluster_, {terms_.id, Purpose::kDelivery}};
   Stage stage_ = Stage::kCalling;
   absl::Time due_;
   ByteRanges lacking_;
   std::optional<double> share_;
-  std::map<std::string, PeerPtr> by_label_;
-  std::vector<std::pair<PeerPtr, PeerPtr>> dead_hops_;
+  std::vector<TransferPlan::Hop> dead_hops_;
   std::string trouble_;
 };
 

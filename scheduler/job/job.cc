@@ -288,17 +288,18 @@ void Job::OnLeadMessage(const proto::ClientMessage& message, absl::Time now) {
 
 void Job::OnBroken(const proto::Broken& broken, absl::Time now) {
   const Stage stage = regrouping_.stage();
-  if (outcome_ || stage == Stage::kNotBegun) return;
-  if (JobId{broken.job()} == MirrorOf(id())) {
+  if (outcome_ || stage == Stage::kNotBegun || JobId{broken.job()} != id()) return;
+  const auto purpose = static_cast<Purpose>(broken.purpose());
+  if (purpose == Purpose::kReplication) {
     if (std::ranges::count(job_.roster.standbys, broken.epoch(), &proto::Seat::since) == 0) return;
     job_.Log(Printable(broken.cause()));
     if (stage == Stage::kCopying) regrouping_.SetAsideNewStandbys(now);
     return regrouping_.Request();
   }
-  if (JobId{broken.job()} != id()) {
-    if (broken.epoch() == job_.epoch) regrouping_.AbortMove(absl::AbortedError(broken.cause()));
-    return;
-  }
+  if (purpose == Purpose::kMove && broken.epoch() == job_.epoch)
+    regrouping_.AbortMove(absl::AbortedError(broken.cause()));
+  // A worker whose fetch has broken asks for the trees instead.
+  if (purpose != Purpose::kRound) return;
   if (broken.lagging() > 0) return stragglers_.OnLagging(broken, now);
   const bool first = stage == Stage::kRunning && broken.epoch() == job_.epoch;
   if (!first && (stage > Stage::kHalting ||
@@ -318,7 +319,7 @@ void Job::OnLost(const Peer& peer, std::string_view how) {
   if (outcome_) return;
   const Stage stage = regrouping_.stage();
   if (peer.role() == proto::ROLE_RELAY) {
-    if (stage != Stage::kRunning || !trees_.relays().contains(peer.node())) return;
+    if (stage != Stage::kRunning || !trees_.plan().relays().contains(peer.node())) return;
     troubles_.Clear();
     return regrouping_.Request();
   }
@@ -436,8 +437,10 @@ std::vector<PeerPtr> Job::TakeIdleMembers() {
 
 absl::Status Job::Verdict(const absl::Status& cause) const {
   if (failure_) return *failure_;
-  // A departure breaks hops and stalls waits, so it is the cause of whatever follows it.
-  const absl::Status root = cause.ok() || !departures_.Deserted() || Finished() ? cause : departures_.Desertion();
+  // A departure breaks hops and stalls waits, so it is the cause of those that follow it.
+  const bool may_follow = absl::IsUnavailable(cause) || absl::IsDeadlineExceeded(cause);
+  const absl::Status root =
+      may_follow && departures_.Deserted() && !Finished() ? departures_.Desertion() : cause;
   // Members would take most codes for their own bad usage, for a departure, or for a passing fault.
   const bool plain = root.ok() || absl::IsDeadlineExceeded(root);
   return WithContext(plain ? root : absl::AbortedError(root.message()),

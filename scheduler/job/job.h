@@ -116,7 +116,7 @@ class Job {
   JobRecord job_;
   JobTrees trees_{job_};
   Saves saves_{job_};
-  Troubles troubles_{job_, trees_};
+  Troubles troubles_{job_, trees_.plan()};
   Stragglers stragglers_{job_, trees_};
   Departures departures_{job_};
   Regrouping regrouping_{job_, trees_, saves_, troubles_, departures_};

@@ -42,16 +42,13 @@ absl::StatusOr<std::vector<double>> JobTrees::Plan(const IndexSet& ranks,
   }
   for (const proto::Seat& seat : shards) shape.shard_nodes.push_back(roster.Holder(seat)->node());
 
-  Fabric& fabric = job_.cluster.fabric;
   if (!unlaunched_ || unlaunched_->worker_nodes != shape.worker_nodes ||
       unlaunched_->shard_nodes != shape.shard_nodes) {
     Drop();
-    absl::Status status = fabric.AddJob(job_.id, shape);
-    if (!status.ok() && job_.cluster.suspects.PardonLinks()) status = fabric.AddJob(job_.id, shape);
-    BANYAN_RETURN_IF_ERROR(status);
+    BANYAN_RETURN_IF_ERROR(plan_.Plan(shape));
     unlaunched_ = std::move(shape);
   }
-  return fabric.plan(job_.id).shares;
+  return plan_.plan().shares;
 }
 
 absl::Status JobTrees::Launch() {
@@ -60,7 +57,7 @@ absl::Status JobTrees::Launch() {
 }
 
 void JobTrees::Drop() {
-  job_.cluster.fabric.RemoveJob(job_.id);
+  plan_.Drop();
   unlaunched_.reset();
   request_.reset();
   share_.reset();
@@ -68,36 +65,25 @@ void JobTrees::Drop() {
   waiting_reason_.clear();
 }
 
-absl::Status JobTrees::NoteRelays(const JobPlan& plan) {
-  relays_.clear();
+void JobTrees::Summarize(const JobPlan& plan) {
   trees_.clear();
-  vertices_.clear();
   for (const JobTree& tree : plan.trees | std::views::join) {
     proto::Status::Tree& summary = trees_.emplace_back();
     summary.set_shard(tree.vertices.front().index);
     summary.set_rate_bps(job_.cluster.paced ? tree.rate.bits_per_second() : 0);
     summary.set_depth(Depth(tree));
     for (const TreeVertex& vertex : tree.vertices) {
-      vertices_.try_emplace(Label(vertex), vertex);
-      if (vertex.role != TreeVertex::Role::kRelay) continue;
-      const auto relay = job_.cluster.relays.find(vertex.node);
-      if (relay == job_.cluster.relays.end())
-        return absl::UnavailableError(Label(vertex) + " has gone");
-      summary.add_relays(vertex.node);
-      relays_.insert(*relay);
+      if (vertex.role == TreeVertex::Role::kRelay) summary.add_relays(vertex.node);
     }
   }
-  return absl::OkStatus();
 }
 
 absl::Status JobTrees::Publish() {
   const Cluster& cluster = job_.cluster;
   const Roster& roster = job_.roster;
-  const JobPlan& plan = cluster.fabric.plan(job_.id);
-  published_ = plan.epoch;
-  BANYAN_RETURN_IF_ERROR(NoteRelays(plan));
+  published_ = plan_.plan().epoch;
+  Summarize(plan_.plan());
   const PlanSettings settings{
-      .job = job_.id,
       .name = job_.name,
       .attempt = roster.terms().attempt(),
       .epoch = job_.epoch,
@@ -110,12 +96,11 @@ absl::Status JobTrees::Publish() {
       .chunk_bytes = LargestFrame(job_),
       .has_rows = job_.model && job_.model->has_request_lane()};
   const auto peer_at = [&](const TreeVertex& vertex) -> const Peer& {
-    if (vertex.role == TreeVertex::Role::kRelay) return *relays_.at(vertex.node);
     return vertex.role == TreeVertex::Role::kShard ? *roster.Holder(roster.shards[vertex.index])
                                                    : *roster.workers().at(vertex.index);
   };
   BANYAN_ASSIGN_OR_RETURN(std::vector<proto::Plan> plans,
-                          SignPlan(plan, settings, cluster, peer_at));
+                          plan_.Sign(settings, peer_at));
   for (uint32_t shard = 0; shard < plans.size(); ++shard) {
     proto::SchedulerMessage message;
     *message.mutable_plan() = std::move(plans[shard]);
@@ -127,7 +112,7 @@ absl::Status JobTrees::Publish() {
 absl::StatusOr<std::string> JobTrees::SignStream(const TreeKey& stream,
                                                  const Peer& receiver) const {
   const Roster& roster = job_.roster;
-  const Peer& shard = *roster.Holder(roster.shards[stream.shard]);
+  const Peer& shard = *roster.Holder(roster.shards[stream.root]);
   return banyan::SignStream(stream, {shard.registration, roster.Label(shard)},
                             {receiver.registration, roster.Label(receiver)},
                             roster.options().transport(), 2 * HopTimeout(job_.cluster.peer_timeout),
@@ -172,7 +157,7 @@ absl::Status JobTrees::Advance(bool hold) {
   grant.set_request(request_->request());
   grant.set_share(*share_);
   grant.set_lease_ms(absl::ToInt64Milliseconds(job_.cluster.lease()));
-  if (job_.cluster.fabric.plan(job_.id).epoch != published_) {
+  if (plan_.plan().epoch != published_) {
     // Where no worker has asked for the round, some may be on their way out. And a new plan must
     // not lead to one that has left.
     if (request_->early() || RanksOf(job_.charter).Intersects(job_.roster.left()))
@@ -184,11 +169,6 @@ absl::Status JobTrees::Advance(bool hold) {
   share_.reset();
   granted_ = true;
   return absl::OkStatus();
-}
-
-const TreeVertex* JobTrees::Find(const std::string& label) const {
-  const auto found = vertices_.find(label);
-  return found == vertices_.end() ? nullptr : &found->second;
 }
 
 void JobTrees::Describe(proto::Status::Job& out) const {

@@ -1,13 +1,13 @@
 // A job's plans and grants: what it has from the fabric, signed and sent to its shards.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "net/wire/tree_part.h"
 #include "scheduler/job/job_record.h"
+#include "scheduler/transfer_plan.h"
 
 namespace banyan {
 
@@ -41,23 +41,19 @@ class JobTrees {
   // A round may be under way that cannot do without some of its workers.
   bool binding() const { return granted_ && request_ && request_->binding(); }
   const std::string& waiting_reason() const { return waiting_reason_; }
-  // Those that the plan uses, by node.
-  const absl::btree_map<std::string, PeerPtr>& relays() const { return relays_; }
-  // Null where the plan has no process of that label.
-  const TreeVertex* Find(const std::string& label) const;
+  TransferPlan& plan() { return plan_; }
+  const TransferPlan& plan() const { return plan_; }
   void Describe(proto::Status::Job& out) const;
 
  private:
   absl::Status Publish();
-  absl::Status NoteRelays(const JobPlan& plan);
+  void Summarize(const JobPlan& plan);
 
   JobRecord& job_;
+  TransferPlan plan_{job_.cluster, {job_.id, Purpose::kRound}};
   std::optional<JobShape> unlaunched_;  // What the fabric has planned for, until it is sent.
   uint64_t published_ = 0;  // The fabric's own number for the plan that the shards have.
   std::vector<proto::Status::Tree> trees_;
-  absl::btree_map<std::string, PeerPtr> relays_;
-  std::map<std::string, TreeVertex> vertices_;
-
   std::optional<proto::Reserve> request_;
   std::optional<double> share_;  // That the lead has yet to be told.
   bool granted_ = false;

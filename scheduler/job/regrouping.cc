@@ -121,7 +121,7 @@ void Regrouping::Halt(absl::Time now) {
   awaited_.clear();
   ++job_.epoch;
   trees_.Drop();
-  troubles_.ProbeRelays(now);
+  trees_.plan().ProbeRelays(now);
   HaltTheRest();
 }
 
@@ -389,7 +389,7 @@ absl::Status Regrouping::Copy() {
     proto::SchedulerMessage message;
     message.mutable_follow()->set_epoch(job_.epoch);
     absl::StatusOr<std::string> opening = trees_.SignStream(
-        {MirrorOf(job_.id), job_.epoch, shard}, *job_.roster.Holder(job_.roster.standbys[shard]));
+        {{job_.id, Purpose::kReplication}, job_.epoch, shard}, *job_.roster.Holder(job_.roster.standbys[shard]));
     if (!opening.ok()) {
       job_.Log(
           absl::StrCat("shard ", shard, " cannot reach its standby: ", opening.status().message()));

@@ -117,7 +117,7 @@ absl::StatusOr<Resharding::Orders> Resharding::Scatter() const {
       if (gatherers[to] == holder) continue;
       BANYAN_ASSIGN_OR_RETURN(
           *stream.mutable_opening(),
-          trees_.SignStream({MoveOf(job_.id, to), job_.epoch, from}, *gatherers[to]));
+          trees_.SignStream({{job_.id, Purpose::kMove, to}, job_.epoch, from}, *gatherers[to]));
     }
   }
   return orders;

@@ -17,7 +17,7 @@ constexpr int kMostFetches = 4;
 
 // Every hop above a slow one lags too, so the lowest that is reported before the next check counts.
 void Stragglers::OnLagging(const proto::Broken& report, absl::Time now) {
-  const TreeVertex* child = trees_.Find(report.child());
+  const TreeVertex* child = trees_.plan().Find(report.child());
   if (report.epoch() != job_.epoch || child == nullptr || child->role != TreeVertex::Role::kWorker)
     return;
   if (!laggard_) wake_ = now + job_.cluster.peer_timeout / 100;
@@ -118,7 +118,7 @@ void Stragglers::Serve(const Peer& worker, const std::string& tensors) {
   fetch.set_ticket(++job_.cluster.tickets | uint64_t{1} << 63);
   for (uint32_t shard = 0; shard < job_.roster.shards.size(); ++shard) {
     absl::StatusOr<std::string> opening =
-        trees_.SignStream({FetchOf(job_.id, worker.rank()), fetch.ticket(), shard}, worker);
+        trees_.SignStream({{job_.id, Purpose::kFetch, worker.rank()}, fetch.ticket(), shard}, worker);
     if (!opening.ok()) return Tell(worker, false);
     fetch.set_opening(*std::move(opening));
     job_.Send(job_.roster.shards[shard], message);

@@ -8,7 +8,6 @@ namespace {
 // A job that has never run has more likely met a firewall than a fault.
 constexpr int kTriesAtStart = 4;
 constexpr int kTriesAtOnce = 2;
-constexpr size_t kMostDeadHops = 64;
 
 }  // namespace
 
@@ -20,15 +19,13 @@ void Troubles::OnBroken(const proto::Broken& broken, bool first, absl::Time now)
       retry_at_ = now + absl::Milliseconds(25 << std::min(count_ - kTriesAtOnce, 6));
     job_.Log(Printable(broken.cause()));
   }
-  const TreeVertex* parent = trees_.Find(broken.parent());
-  const TreeVertex* child = trees_.Find(broken.child());
-  const bool named = parent != nullptr && child != nullptr;
+  const std::optional<TransferPlan::Hop> hop = plan_.FindHop(broken);
   // Where nothing has worked yet, the first hop to fail is the one that was meant to work.
-  if ((first || (named && dead_hops_.empty())) && (job_.seeded || !cause_is_hop_)) {
+  if ((first || (hop && dead_hops_.empty())) && (job_.seeded || !cause_is_hop_)) {
     cause_ = broken.cause();
-    cause_is_hop_ = named;
+    cause_is_hop_ = hop.has_value();
   }
-  if (named && dead_hops_.size() < kMostDeadHops) dead_hops_.emplace_back(*parent, *child);
+  if (hop && dead_hops_.size() < kMostDeadHops) dead_hops_.push_back(*hop);
 }
 
 void Troubles::Clear() {
@@ -40,26 +37,13 @@ void Troubles::Clear() {
   unreachable_.reset();
 }
 
-void Troubles::ProbeRelays(absl::Time now) {
-  if (probed_at_) return;
-  probed_at_ = now;
-  for (const auto& [node, relay] : trees_.relays()) job_.cluster.Ping(*relay);
-}
-
 absl::StatusOr<std::optional<absl::Time>> Troubles::Judge(absl::Time now) {
-  const absl::Duration patience = HopTimeout(job_.cluster.peer_timeout) / 4;
-  for (const auto& [node, relay] : trees_.relays()) {
-    if (!probed_at_ || !relay->owes_report()) continue;
-    if (now < *probed_at_ + patience)
-      return std::min(*probed_at_ + patience, now + absl::Milliseconds(2));
-    job_.cluster.suspects.SetAsideRelay(node);
-  }
-  probed_at_.reset();
+  if (const std::optional<absl::Time> later = plan_.AwaitRelays(now)) return later;
   const bool hopeless = job_.seeded ? count_ > kTriesAtOnce && now - since_ >= job_.roster.timeout()
                                     : count_ >= kTriesAtStart && !dead_hops_.empty();
   if (hopeless) return absl::UnavailableError(cause_);
   if (!dead_hops_.empty()) unreachable_ = FindUnreachable(now);
-  for (const auto& [parent, child] : std::exchange(dead_hops_, {})) Blame(parent, child, now);
+  for (const TransferPlan::Hop& hop : std::exchange(dead_hops_, {})) plan_.Blame(hop, count_ > 1, now);
   return std::nullopt;
 }
 
@@ -79,20 +63,6 @@ PeerPtr Troubles::FindUnreachable(absl::Time now) const {
   const bool relapse =
       !worker->second->unreachable.sentence.forgotten(job_.cluster.first_term(), now);
   return count_ > 1 || relapse ? worker->second : nullptr;
-}
-
-// Both ends answer the scheduler, so the fault lies between them. A hop over several links may work
-// on a new connection, which switches hash onto another path, so its relay gets a second chance.
-void Troubles::Blame(const TreeVertex& parent, const TreeVertex& child, absl::Time now) {
-  Cluster& cluster = job_.cluster;
-  const TreeVertex* relay = nullptr;
-  for (const TreeVertex* end : {&parent, &child}) {
-    if (end->role != TreeVertex::Role::kRelay) continue;
-    if (!cluster.relays.contains(end->node) || cluster.suspects.IsAside(end->node)) return;
-    relay = end;
-  }
-  cluster.suspects.BlameLink(parent.node, child.node, now);
-  if (relay != nullptr && count_ > 1) cluster.suspects.BlameRelay(relay->node, now);
 }
 
 }  // namespace banyan

@@ -6,13 +6,14 @@
 #include <utility>
 #include <vector>
 
-#include "scheduler/job/job_trees.h"
+#include "scheduler/job/job_record.h"
+#include "scheduler/transfer_plan.h"
 
 namespace banyan {
 
 class Troubles {
  public:
-  Troubles(JobRecord& job, const JobTrees& trees) : job_(job), trees_(trees) {}
+  Troubles(JobRecord& job, TransferPlan& plan) : job_(job), plan_(plan) {}
 
   // `first` for the report that halts the job.
   void OnBroken(const proto::Broken& broken, bool first, absl::Time now);
@@ -21,8 +22,6 @@ class Troubles {
   void OnLaunched(absl::Time now) { launched_at_ = now; }
 
   absl::Time retry_at() const { return retry_at_; }
-  // Asks the plan's relays whether they live, as the job halts.
-  void ProbeRelays(absl::Time now);
   // Sets aside whatever is to blame. Until the relays have had time to answer, returns when to call
   // again. An error means that new trees have been tried for long enough.
   absl::StatusOr<std::optional<absl::Time>> Judge(absl::Time now);
@@ -35,18 +34,16 @@ class Troubles {
 
  private:
   PeerPtr FindUnreachable(absl::Time now) const;
-  void Blame(const TreeVertex& parent, const TreeVertex& child, absl::Time now);
 
   JobRecord& job_;
-  const JobTrees& trees_;
+  TransferPlan& plan_;
   int count_ = 0;  // In a row.
   absl::Time since_;
   absl::Time launched_at_;
   absl::Time retry_at_ = absl::InfinitePast();
-  std::optional<absl::Time> probed_at_;
   std::string cause_;
   bool cause_is_hop_ = false;
-  std::vector<std::pair<TreeVertex, TreeVertex>> dead_hops_;
+  std::vector<TransferPlan::Hop> dead_hops_;
   PeerPtr unreachable_;
 };
 

@@ -74,20 +74,20 @@ absl::Status StateIntake::Take(const Frame& update, TurnBudget& budget) {
     ElementRun run;
     if (update.payload.size() == sizeof run) std::memcpy(&run, update.payload.data(), sizeof run);
     if (run.first >= run.end) return ProtocolError("an update names no elements");
-    store_->NoteStepped(block, update.header.round, run);
+    store_->NoteStepped(block, update.header.position, run);
     return absl::OkStatus();
   }
   if (kind == UpdateKind::kSteps) {
-    store_->RaiseSteps(block, update.header.round);
+    store_->RaiseSteps(block, update.header.position);
     return absl::OkStatus();
   }
   const int array = update.header.kind - static_cast<int>(UpdateKind::kArray);
   if (array < 0 || array > kHeldMean) return ProtocolError("an update is of an unknown kind");
   const size_t size = store_->ElementBytes(block, kLiveArrays[array]);
-  const uint64_t first = update.header.round / size;
+  const uint64_t first = update.header.position / size;
   const uint64_t count = update.payload.size() / size;
   const uint64_t all = store_->blocks()[block].count;
-  if (first >= all || count == 0 || count > all - first || first * size != update.header.round ||
+  if (first >= all || count == 0 || count > all - first || first * size != update.header.position ||
       count * size != update.payload.size()) {
     return ProtocolError("an update lies outside its block");
   }
@@ -103,11 +103,11 @@ absl::Status StateIntake::TakeRows(const Frame& update) {
   if (table >= store_->model().tables.size() || array > kRowSecondMoment)
     return ProtocolError("an update fits no table");
   if (array < 0) {
-    store_->table(table).RaiseSteps(update.header.round);
+    store_->table(table).RaiseSteps(update.header.position);
     return absl::OkStatus();
   }
   RowTable::Intake& intake = tables_.try_emplace(table, store_->table(table)).first->second;
-  return intake.Take(kRowArrays[array], update.header.round, update.payload.view(),
+  return intake.Take(kRowArrays[array], update.header.position, update.payload.view(),
                      store_->RoomFor(table));
 }
 

@@ -40,7 +40,8 @@ class Kubelet:
         pod = workload["spec"]["template"]["spec"]
         for spec in pod.get("initContainers", []) + pod["containers"]:
             if spec not in pod["containers"] and "restartPolicy" not in spec:
-                subprocess.run(spec["command"], check=True)
+                # The pods share this network, which one pod's firewall must not change.
+                subprocess.run(["unshare", "--net", *spec["command"]], check=True)
                 continue
             paths = {"/opt/banyan/examples": str(EXAMPLES)} | {
                 mount["mountPath"]: self._volume(pod, mount["name"], ip)

@@ -177,3 +177,6 @@ def test_the_rdma_network_does_not_reach_the_store(kubectl, spawn):
     subprocess.run(inside + firewall["command"], check=True)
     assert is_reached("eth0")
     assert not is_reached("net1")
+    own = "import socket; socket.create_connection(('127.0.0.1', 29400), 10)"
+    subprocess.run([*inside, "ip", "link", "set", "lo", "up"], check=True)
+    subprocess.run([*inside, sys.executable, "-c", own], check=True)

@@ -10,7 +10,7 @@ banyan_test(
     tags = ["no-sandbox"],
     deps = [
         "//net/forwarding",
-        "//net/tree",
+        "//net/engine",
         "//tests/support:daemons",
     ],
 )

@@ -13,7 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "net/forwarding/kernel_plane.h"
 #include "net/io/descriptor.h"
-#include "net/tree/switchboard.h"
+#include "net/engine/engine.h"
 #include "tests/forwarding/support.h"
 
 namespace banyan::testing {
@@ -239,7 +239,7 @@ TEST_CASE_METHOD(BareSwitch, "The kernel holds as much for 1,000 trees as for on
   const ClusterKey key("token");
   Unplugged relay;
   BufferPool pool;
-  Switchboard board(relay, pool, key, relay, {&relay, plane.get()});
+  Engine engine(relay, pool, key, relay, {&relay, plane.get()});
   for (uint32_t tree = 0; tree < 1000; ++tree) {
     TreePart part{.key = {JobId{tree}},
                   .label = "relay",
@@ -255,17 +255,17 @@ TEST_CASE_METHOD(BareSwitch, "The kernel holds as much for 1,000 trees as for on
     for (const uint32_t host : hosts)
       part.children.push_back({{HostIp(host) + ":1"}, "worker", IndexSet::Of(host), 1, 0});
     const std::string opening = SignTree(std::vector(1 + hosts.size(), part), key);
-    board.OnFrame(ConnectionId{1},
+    engine.OnFrame(ConnectionId{1},
                   {{.type = FrameType::kOpen, .stream = tree}, {}, pool.Copy(opening)});
-    board.Poll(absl::UnixEpoch());
+    engine.Poll(absl::UnixEpoch());
     Put({Route(hosts)});
     REQUIRE(Copies(hosts.size()).size() == hosts.size());
     REQUIRE(plane->state().admissions == 1);
     REQUIRE(plane->state().ports.size() == 1 + kHosts);
   }
-  CHECK(board.streams() > 2000);
-  board.CloseAll(absl::OkStatus());
-  board.Poll(absl::UnixEpoch());
+  CHECK(engine.streams() > 2000);
+  engine.CloseAll(absl::OkStatus());
+  engine.Poll(absl::UnixEpoch());
   CHECK(plane->state().admissions == 0);
 }
 

@@ -7,11 +7,11 @@ TARGETS = {
     "datagrams": ["//net/cast"],
     "frames": [
         "//net/transport:byte_stream",
-        "//net/tree",
+        "//net/engine",
     ],
     "imports": ["//scheduler/topology/import"],
     "plans": [
-        "//net/tree",
+        "//net/engine",
         "//proto:plan",
     ],
     "profiles": ["//scheduler/partition"],

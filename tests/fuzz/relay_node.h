@@ -1,7 +1,7 @@
 // A tree node with a parent and two children, whose output is only checked.
 #pragma once
 
-#include "net/tree/tree_node.h"
+#include "net/engine/tree_node.h"
 #include "tests/fuzz/target.h"
 
 namespace banyan::fuzz {

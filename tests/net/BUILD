@@ -26,7 +26,7 @@ banyan_test(
     deps = [
         ":transport_suite",
         "//net/transport:byte_stream",
-        "//net/tree",
+        "//net/engine",
         "//scheduler",
     ],
 )

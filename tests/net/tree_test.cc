@@ -1,4 +1,4 @@
-// A relay's switchboard, with frames fed in and read out.
+// A relay's engine, with frames fed in and read out.
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
-#include "net/tree/switchboard.h"
+#include "net/engine/engine.h"
 #include "net/wire/round_terms.h"
 
 namespace banyan {
@@ -49,10 +49,10 @@ class Harness final : Transport, TreeHome {
 
   void Feed(ConnectionId from, Frame frame) {
     if (from == kLarge) frame.header.stream = 1;
-    board.OnFrame(from, std::move(frame));
+    engine.OnFrame(from, std::move(frame));
     Wait(absl::ZeroDuration());
   }
-  void Wait(absl::Duration time) { board.Poll(now_ += time); }
+  void Wait(absl::Duration time) { engine.Poll(now_ += time); }
 
   void Chunk(ConnectionId from, ChunkId id, float value, uint32_t lane = 0) {
     const std::vector<float> values(kChunkBytes / sizeof(float), value);
@@ -112,12 +112,12 @@ class Harness final : Transport, TreeHome {
   absl::Time now_;
 
  public:
-  Harness() { board.set_member(kRelay); }
+  Harness() { engine.set_member(kRelay); }
 
   const ClusterKey key{"secret"};
   std::vector<std::string> dialed;
   std::map<ConnectionId, std::vector<Frame>> sent;
-  Switchboard board{*this, pool_, key, *this};
+  Engine engine{*this, pool_, key, *this};
 };
 
 TEST_CASE("A relay dials only what the scheduler signed, for this relay") {
@@ -125,12 +125,12 @@ TEST_CASE("A relay dials only what the scheduler signed, for this relay") {
   std::string opening = SignTree(Parts(), relay.key);
   SECTION("another key") { opening = SignTree(Parts(), ClusterKey("guess")); }
   SECTION("a changed address") { opening.replace(opening.find("a:1"), 3, "x:1"); }
-  SECTION("another process's part") { relay.board.set_member(MemberId{8}); }
+  SECTION("another process's part") { relay.engine.set_member(MemberId{8}); }
   SECTION("a truncated opening") { opening.resize(opening.size() / 2); }
   relay.Open(opening);
   CHECK(!relay.Farewell(kParent).empty());
   CHECK(relay.dialed.empty());
-  CHECK(relay.board.streams() == 0);
+  CHECK(relay.engine.streams() == 0);
 }
 
 TEST_CASE(
@@ -140,7 +140,7 @@ TEST_CASE(
   relay.Open(SignTree(Parts(3), relay.key), 1);
   relay.Open(SignTree(Parts(2), relay.key), 2);
   CHECK(relay.dialed == std::vector<std::string>{"a:1", "b:1"});
-  CHECK(relay.board.streams() == 3);
+  CHECK(relay.engine.streams() == 3);
   relay.Chunk(kParent, 0, 1);
   CHECK(relay.Chunks(kSmall).empty());
 }
@@ -264,7 +264,7 @@ TEST_CASE("A child that breaks the protocol closes the tree, and its hop is name
     CHECK_THAT(relay.Farewell(neighbour),
                ContainsSubstring("from relay to small at a:1: protocol error"));
   }
-  CHECK(relay.board.streams() == 0);
+  CHECK(relay.engine.streams() == 0);
 }
 
 }  // namespace

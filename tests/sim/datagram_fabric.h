@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/units.h"
-#include "net/tree/junction.h"
+#include "net/engine/junction.h"
 
 namespace banyan::sim {
 

@@ -7,13 +7,13 @@
 namespace banyan {
 
 FeedMember::FeedMember(MemberContext context, proto::Registration registration, proto::Role role)
-    : Member(std::move(context)), parts_(registration.options().workers()) {
+    : Member(std::move(context)), TransferClient(engine(), Purpose::kDelivery), parts_(registration.options().workers()) {
   registration.set_role(role);
   Register(std::move(registration));
 }
 
 void FeedMember::Stop() {
-  Finish(absl::OkStatus(), absl::UnavailableError(absl::StrCat("a member on ", node(), " left")));
+  Finish(absl::OkStatus(), Closure::Broken(absl::StrCat("a member on ", node(), " left")));
 }
 
 void FeedMember::OnMessage(const proto::SchedulerMessage& message, absl::Time now) {
@@ -25,7 +25,7 @@ void FeedMember::OnMessage(const proto::SchedulerMessage& message, absl::Time no
     OnAdmitted();
   } else if (message.has_ended()) {
     senders_.erase(JobId{message.ended().job()});
-    switchboard().CloseJob(JobId{message.ended().job()}, absl::OkStatus());
+    engine().CloseJob(JobId{message.ended().job()}, Closure::Done());
   } else if (order.has_call()) {
     status = OnCall(order.call());
   } else if (order.has_send()) {
@@ -43,7 +43,7 @@ void FeedMember::OnMessage(const proto::SchedulerMessage& message, absl::Time no
 void FeedMember::AskAgain() {
   admitted_ = false;
   senders_.clear();
-  switchboard().CloseAll(absl::OkStatus());
+  engine().CloseAll(Closure::Done());
 }
 
 absl::StatusOr<ByteRanges> FeedMember::Expect(JobId /*delivery*/,
@@ -68,10 +68,9 @@ void FeedMember::OnSend(const proto::FeedOrder::Send& order) {
   const JobId delivery{order.delivery()};
   ImagePtr image = Find(order.stamp());
   if (!image) return BreakOff(delivery, absl::NotFoundError("its source has a newer version"));
-  senders_.try_emplace(delivery, order, std::move(image), Find(order.base()), switchboard(),
-                       pool());
+  senders_.try_emplace(delivery, order, std::move(image), Find(order.base()), engine());
   for (const std::string& opening : order.trees()) {
-    if (const absl::Status status = switchboard().OpenRoot(opening); !status.ok())
+    if (const absl::Status status = engine().OpenRoot(opening); !status.ok())
       return BreakOff(delivery, status);
   }
 }
@@ -81,27 +80,27 @@ ImagePtr FeedMember::Find(uint64_t stamp) const {
   return found == images_.end() ? nullptr : found->second;
 }
 
-absl::Status FeedMember::OnTreeOpened(const TreePart& part) {
-  const auto sender = senders_.find(part.key.job);
-  if (outcome() || sender == senders_.end() || !part.parent_label.empty())
-    return absl::UnavailableError("it does not expect that delivery");
+std::optional<Closure> FeedMember::OnTreeOpened(const TreePart& part) {
+  const auto sender = senders_.find(part.key.transfer.job);
+  if (outcome() || sender == senders_.end() || !part.is_root())
+    return Closure::Broken("it does not expect that delivery");
   sender->second.OnTreeOpened(part.key);
-  return absl::OkStatus();
+  return std::nullopt;
 }
 
 // Also where a neighbour has closed it in good order: the scheduler may not know of that.
-void FeedMember::OnTreeClosed(const TreeKey& tree, const absl::Status& cause) {
-  senders_.erase(tree.job);
+void FeedMember::OnTreeClosed(const TreeKey& tree, const Closure& closure) {
+  senders_.erase(tree.transfer.job);
   if (outcome()) return;
-  ReportBroken(tree, cause.ok() ? absl::UnavailableError("a member has dropped its trees") : cause);
+  ReportBroken(tree, closure.done() ? "a member has dropped its trees" : closure.message);
 }
 
 void FeedMember::BreakOff(JobId delivery, const absl::Status& cause) {
   senders_.erase(delivery);
   if (std::erase_if(images_, [](const auto& entry) { return !entry.second->intact(); }) > 0)
     ReportHoldings();
-  ReportBroken({delivery}, cause);
-  switchboard().CloseJob(delivery, absl::UnavailableError(cause.message()));
+  ReportBroken({{delivery, Purpose::kDelivery}}, cause.message());
+  engine().CloseJob(delivery, Closure::Broken(std::string(cause.message())));
 }
 
 absl::Time FeedMember::Advance(absl::Time now) {

@@ -10,7 +10,7 @@
 
 namespace banyan {
 
-class FeedMember : public Member {
+class FeedMember : public Member, private TransferClient {
  public:
   void Stop() override;
 
@@ -26,8 +26,10 @@ class FeedMember : public Member {
   virtual absl::StatusOr<ByteRanges> Expect(JobId delivery, const proto::Version& version);
 
   absl::Time Advance(absl::Time now) override;
-  absl::Status OnTreeOpened(const TreePart& part) override;
-  void OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) override {}
+  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
+  absl::Status OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) override {
+    return absl::OkStatus();
+  }
 
   // By stamp. After a change, call ReportHoldings.
   std::map<uint64_t, ImagePtr>& images() { return images_; }
@@ -38,7 +40,7 @@ class FeedMember : public Member {
  private:
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) final;
   void AskAgain() final;
-  void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) final;
+  void OnTreeClosed(const TreeKey& tree, const Closure& closure) final;
 
   absl::Status OnCall(const proto::FeedOrder::Call& call);
   void OnSend(const proto::FeedOrder::Send& order);

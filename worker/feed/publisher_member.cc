@@ -105,7 +105,7 @@ absl::Time PublisherMember::Advance(absl::Time now) {
   }
   if (reached_ && Reached()) std::exchange(reached_, nullptr)(absl::OkStatus());
   if (!reached_ && !committed_) return wake;
-  const uint64_t sent = switchboard().counters().sent_tensor_bytes;
+  const uint64_t sent = engine().counters().sent_tensor_bytes;
   if (std::exchange(sent_bytes_, sent) != sent && reached_) moved_at_.reset();
   moved_at_ = moved_at_.value_or(now);
   if (now < *moved_at_ + timeout()) return std::min(wake, *moved_at_ + timeout());

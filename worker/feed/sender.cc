@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "net/wire/round_terms.h"
+#include "net/wire/bytes.h"
 
 namespace banyan {
 namespace {
@@ -30,36 +30,34 @@ ByteRanges Wanted(const proto::FeedOrder::Send& order, const Image& image) {
 }  // namespace
 
 Sender::Sender(const proto::FeedOrder::Send& order, ImagePtr image, ImagePtr base,
-               Switchboard& board, BufferPool& pool)
+               Engine& engine)
     : image_(std::move(image)),
       base_(std::move(base)),
       wanted_(Wanted(order, *image_)),
       chunk_bytes_(ChooseChunkBytes(order)),
-      board_(board),
-      pool_(pool) {}
+      engine_(engine) {}
 
 void Sender::SetShare(double share) {
-  const RoundTerms terms{.upward = false,
-                         .revision = revisions_++,
-                         .share = share,
-                         .chunks = ChunkSizes::Fixed(chunk_bytes_)};
-  const Frame start{{.type = FrameType::kStart}, {}, pool_.Copy(terms.Encode())};
-  for (const Tree& tree : trees_) board_.Submit(tree.key, start);
+  has_share_ = true;
+  std::string bytes;
+  AppendBytes(bytes, share);
+  const Frame rate{{.type = FrameType::kRate}, {}, engine_.pool().Copy(bytes)};
+  for (const Tree& tree : trees_) engine_.Submit(tree.key, rate);
 }
 
 absl::StatusOr<bool> Sender::Advance(absl::Time now) {
   if (std::exchange(turn_, now) != now) read_in_turn_ = 0;
-  for (bool sent = revisions_ > 0; std::exchange(sent, false);) {
+  for (bool sent = has_share_; std::exchange(sent, false);) {
     for (Tree& tree : trees_) {
       const std::optional<ByteRanges::Range> run = wanted_.From(next_);
       if (!run) return false;
-      if (tree.submitted - board_.SentDown(tree.key, 0) >= kChunksAhead * chunk_bytes_) continue;
+      if (tree.submitted - engine_.SentDown(tree.key, 0) >= kChunksAhead * chunk_bytes_) continue;
       if (read_in_turn_ >= kMostReadInTurn) return true;
       next_ = std::min(run->end, run->first + chunk_bytes_);
       read_in_turn_ += next_ - run->first;
       BANYAN_ASSIGN_OR_RETURN(Frame frame, ChunkOf({run->first, next_}));
       tree.submitted += CreditCost(frame);
-      board_.Submit(tree.key, std::move(frame));
+      engine_.Submit(tree.key, std::move(frame));
       sent = true;
     }
   }
@@ -67,7 +65,7 @@ absl::StatusOr<bool> Sender::Advance(absl::Time now) {
 }
 
 absl::StatusOr<Frame> Sender::ChunkOf(ByteRanges::Range range) {
-  Frame frame{{.type = FrameType::kUpdate, .round = range.first}, {}, pool_.Take(range.size())};
+  Frame frame{{.type = FrameType::kData, .position = range.first}, {}, engine_.pool().Take(range.size())};
   const std::span after(frame.payload.data(), frame.payload.size());
   BANYAN_RETURN_IF_ERROR(image_->ReadChecked(range.first, after));
   frame.header.value = ChunkChecksum(after);
@@ -76,7 +74,7 @@ absl::StatusOr<Frame> Sender::ChunkOf(ByteRanges::Range range) {
   if (!base_->Read(range.first, before_).ok()) return frame;
   if (const auto changes = finder_.Find(before_, after)) {
     frame.header.codec = Codec::kChanges;
-    frame.payload = pool_.Copy({reinterpret_cast<const char*>(changes->data()), changes->size()});
+    frame.payload = engine_.pool().Copy({reinterpret_cast<const char*>(changes->data()), changes->size()});
   }
   return frame;
 }

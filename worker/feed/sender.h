@@ -1,4 +1,4 @@
-// A source's side of one delivery. A chunk is a kUpdate frame whose `round` is its offset and whose
+// A source's side of one delivery. A chunk is a kData frame whose `position` is its offset and whose
 // `value` is its checksum. Each goes down whichever tree has room, so faster trees carry more.
 #pragma once
 
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "net/tree/switchboard.h"
+#include "net/engine/engine.h"
 #include "worker/feed/changes.h"
 #include "worker/feed/image.h"
 
@@ -14,9 +14,8 @@ namespace banyan {
 
 class Sender {
  public:
-  // `base` may be null. The board and the pool outlive it.
-  Sender(const proto::FeedOrder::Send& order, ImagePtr image, ImagePtr base, Switchboard& board,
-         BufferPool& pool);
+  // `base` may be null. The engine outlives it.
+  Sender(const proto::FeedOrder::Send& order, ImagePtr image, ImagePtr base, Engine& engine);
 
   void OnTreeOpened(const TreeKey& tree) { trees_.push_back({tree}); }
   // Nothing is sent before the first.
@@ -36,12 +35,11 @@ class Sender {
   const ImagePtr base_;
   const ByteRanges wanted_;
   const uint32_t chunk_bytes_;
-  Switchboard& board_;
-  BufferPool& pool_;
+  Engine& engine_;
   std::vector<Tree> trees_;
   std::vector<std::byte> before_;
   ChangeFinder finder_;
-  uint32_t revisions_ = 0;
+  bool has_share_ = false;
   uint64_t next_ = 0;
   absl::Time turn_;
   uint64_t read_in_turn_ = 0;

@@ -66,14 +66,15 @@ absl::StatusOr<ByteRanges> SubscriberMember::Expect(JobId delivery, const proto:
   return partial_->ranges.Complement(version.bytes());
 }
 
-absl::Status SubscriberMember::OnTreeOpened(const TreePart& part) {
-  if (part.key.job == delivery_ && !outcome()) return absl::OkStatus();
+std::optional<Closure> SubscriberMember::OnTreeOpened(const TreePart& part) {
+  if (part.key.transfer.job == delivery_ && !outcome()) return std::nullopt;
   return FeedMember::OnTreeOpened(part);
 }
 
-void SubscriberMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
-  if (frame.header.type != FrameType::kUpdate || tree.job != delivery_ || !partial_ || outcome())
-    return;
+// A wrong chunk ends only its delivery.
+absl::Status SubscriberMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
+  if (frame.header.type != FrameType::kData || tree.transfer.job != delivery_ || !partial_)
+    return absl::OkStatus();
   Partial& partial = *partial_;
   partial.received_bytes += frame.wire_bytes();
   const absl::StatusOr<Payload> bytes = Decode(frame, partial.version.bytes());
@@ -81,21 +82,22 @@ void SubscriberMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
     // Its copy of the last version is the likely cause, so the next try does without it.
     if (frame.header.codec == Codec::kChanges) images().clear();
     ReportHoldings();
-    return BreakOff(std::exchange(delivery_, {}),
+    BreakOff(std::exchange(delivery_, {}),
                     WithContext(bytes.status(), "the subscriber on " + node()));
-  }
-  if (const absl::Status status = Store(partial, frame.header.round, *bytes); !status.ok())
+  } else if (const absl::Status status = Store(partial, frame.header.position, *bytes); !status.ok()) {
     Finish(GiveUp(status), Dismissal(status));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Payload> SubscriberMember::Decode(const Frame& frame, uint64_t version_bytes) {
-  const uint64_t offset = frame.header.round;
+  const uint64_t offset = frame.header.position;
   Payload bytes = frame.payload;
   if (frame.header.codec == Codec::kChanges) {
     if (images().empty()) return ProtocolError("changes came to no version");
     const std::span changes(frame.payload.data(), frame.payload.size());
     BANYAN_ASSIGN_OR_RETURN(const uint32_t size, ChangedSize(changes));
-    bytes = pool().Take(size);
+    bytes = engine().pool().Take(size);
     BANYAN_RETURN_IF_ERROR(images().begin()->second->Read(offset, {bytes.data(), size}));
     BANYAN_RETURN_IF_ERROR(ApplyChanges(changes, {bytes.data(), size}));
   }

@@ -33,8 +33,8 @@ class SubscriberMember final : public FeedMember {
   void Complete(proto::FeedRequest::Holdings& holdings) const override;
   absl::StatusOr<ByteRanges> Expect(JobId delivery, const proto::Version& version) override;
   bool occupied() const override { return false; }
-  absl::Status OnTreeOpened(const TreePart& part) override;
-  void OnTreeFrame(const TreeKey& tree, Frame frame) override;
+  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
+  absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) override;
 
   absl::StatusOr<Payload> Decode(const Frame& frame, uint64_t version_bytes);
   absl::Status Store(Partial& partial, uint64_t offset, const Payload& bytes);

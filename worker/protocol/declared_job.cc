@@ -5,7 +5,7 @@ namespace banyan {
 DeclaredJob::DeclaredJob(const RoundQueue::Setup& setup, const proto::JobOptions& options,
                          Declaration declaration, Completion declared)
     : model_(std::move(declaration.model)),
-      copies_(model_, std::move(declaration.devices), setup.board.budget()),
+      copies_(model_, std::move(declaration.devices), setup.engine.budget()),
       anchors_(copies_, declaration.merged) {
   // A step completes its calls, which begin to keep the anchors, and only then itself.
   const auto anchored = std::make_shared<Step>();

@@ -38,25 +38,30 @@ void Detachment::Ask(const IndexSet& tensors) const {
 void Detachment::EndFetch() {
   if (fetch_) last_ticket_ = fetch_->ticket;
   fetch_.reset();
-  setup_.board.CloseJob(setup_.streams, absl::OkStatus());
+  setup_.engine.Close(setup_.fetches, Closure::Done());
   Ask({});
 }
 
-void Detachment::OnClosed(const TreeKey& stream, const absl::Status& cause) {
-  if (!cause.ok() && stream.epoch > last_ticket_) needs_trees_ = true;
+std::optional<Closure> Detachment::OnTreeOpened(const TreePart& part) {
+  if (part.key.transfer == setup_.fetches) return std::nullopt;
+  return Closure::Broken("the values are for another worker");
 }
 
-absl::Status Detachment::OnFrame(const TreeKey& stream, const Frame& frame) {
+void Detachment::OnTreeClosed(const TreeKey& stream, const Closure& closure) {
+  if (!closure.done() && stream.epoch > last_ticket_) needs_trees_ = true;
+}
+
+absl::Status Detachment::OnTreeFrame(const TreeKey& stream, Frame frame) {
   if (!fetch_ || stream.epoch <= last_ticket_) return absl::OkStatus();
   Fetch& fetch = *fetch_;
   // A stream from an earlier time away may still come.
   if (std::exchange(fetch.ticket, stream.epoch) != stream.epoch) fetch = {.ticket = stream.epoch};
   if (UpdateKind{frame.header.kind} != UpdateKind::kFetched) return Take(fetch, frame);
-  const uint64_t version = frame.header.round;
+  const uint64_t version = frame.header.position;
   const bool agrees = fetch.shards_done++ == 0 || fetch.results.version == version;
   fetch.results.version = version;
   if (agrees && version != kInMidRound) {
-    if (stream.shard == 0) fetch.attendance = ReadTurnout(frame.payload.view());
+    if (stream.root == 0) fetch.attendance = ReadTurnout(frame.payload.view());
     if (fetch.shards_done < frame.header.value) return absl::OkStatus();
     setup_.turns.OnFetched(fetch.results, fetch.attendance);
   }
@@ -66,7 +71,7 @@ absl::Status Detachment::OnFrame(const TreeKey& stream, const Frame& frame) {
 
 absl::Status Detachment::Take(Fetch& fetch, const Frame& frame) const {
   const uint32_t tensor = frame.header.value;
-  const uint64_t offset = frame.header.round;
+  const uint64_t offset = frame.header.position;
   if (!wanted_.Contains(tensor)) return absl::OkStatus();
   const uint64_t bytes = setup_.copies.model().tensors[tensor].bytes();
   if (offset > bytes || frame.payload.size() > bytes - offset)

@@ -6,34 +6,29 @@
 #include <functional>
 #include <optional>
 
-#include "net/tree/switchboard.h"
+#include "net/engine/engine.h"
 #include "net/wire/update.h"
 #include "proto/control.pb.h"
 #include "worker/protocol/turn_taker.h"
 
 namespace banyan {
 
-class Detachment {
+class Detachment final : private TransferClient {
  public:
   struct Setup {
-    JobId streams;
+    TransferId fetches;
     TurnTaker& turns;
     Copies& copies;
-    Switchboard& board;
+    Engine& engine;
     // Workers then hold other bits than the shards, so only the trees can answer a round.
     bool lossy;
     std::function<void(proto::ClientMessage)> send;
   };
 
   // All that it refers to outlives it.
-  explicit Detachment(Setup setup) : setup_(std::move(setup)) {}
-  Detachment(const Detachment&) = delete;
-  Detachment& operator=(const Detachment&) = delete;
-  ~Detachment() { setup_.board.Abandon(setup_.streams); }
-
-  bool Owns(const TreeKey& stream) const { return stream.job == setup_.streams; }
-  absl::Status OnFrame(const TreeKey& stream, const Frame& frame);
-  void OnClosed(const TreeKey& stream, const absl::Status& cause);
+  explicit Detachment(Setup setup)
+      : TransferClient(setup.engine, Purpose::kFetch), setup_(std::move(setup)) {}
+  ~Detachment() { setup_.engine.Abandon(setup_.fetches); }
 
   // Returns when to call again.
   absl::Time Advance(absl::Time now);
@@ -47,6 +42,9 @@ class Detachment {
     uint32_t shards_done = 0;
   };
 
+  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
+  void OnTreeClosed(const TreeKey& stream, const Closure& closure) override;
+  absl::Status OnTreeFrame(const TreeKey& stream, Frame frame) override;
   absl::Status Take(Fetch& fetch, const Frame& frame) const;
   void Ask(const IndexSet& tensors) const;
   void EndFetch();

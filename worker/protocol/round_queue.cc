@@ -23,8 +23,8 @@ RoundQueue::RoundQueue(const Setup& setup, const Model& model, std::vector<Call>
       model_(model),
       places_(std::move(places)),
       declared_(std::move(declared)),
-      codec_(std::make_unique<WorkerCodec>(setup.compression, model_, setup.board.encoder(),
-                                           setup.pool, std::move(gpus))) {}
+      codec_(std::make_unique<WorkerCodec>(setup.compression, model_, setup.engine.encoder(),
+                                           setup.engine.pool(), std::move(gpus))) {}
 
 void RoundQueue::Fail(const absl::Status& error) {
   *error_ = error;
@@ -167,7 +167,7 @@ Payload RoundQueue::Place(const FrameHeader& header, WorkerCodec::Direct direct)
 
 absl::Status RoundQueue::OnFrame(Frame frame) {
   if (frame.header.type == FrameType::kStart) return OnStart(std::move(frame));
-  if (frame.is_request())
+  if (frame.header.type == FrameType::kData)
     return frame.header.op == ChunkOp::kLookup ? rows_.OnAnswer(frame) : state_.OnAnswer(frame);
   Round* round = Current();
   if (round == nullptr || frame.header.round != round->calls.number())
@@ -231,7 +231,7 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
   }
   if (aside_) codec_->gpus().TakeUploaded([](const Frame& /*of a round that was dropped*/) {});
   if (!rounds_.empty())
-    BANYAN_RETURN_IF_ERROR(rounds_.front().calls.DeliverEarly(setup_.board.budget()));
+    BANYAN_RETURN_IF_ERROR(rounds_.front().calls.DeliverEarly(setup_.engine.budget()));
   while (setup_.trees.complete()) {
     PutInCatchUp();
     Round* round = Current();
@@ -286,7 +286,7 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
     passage.stage = Passage::Stage::kEnded;
     Frame end{{.type = FrameType::kEnd, .round = calls.number()},
               IndexSet::Of(setup_.rank),
-              setup_.pool.Copy(calls.pulls().Encoded())};
+              setup_.engine.pool().Copy(calls.pulls().Encoded())};
     for (; end.header.lane < lanes; ++end.header.lane) SendToAllTrees(end);
   }
   return passage.lanes_finished == setup_.trees.keys().size() * lanes &&
@@ -319,10 +319,10 @@ absl::Status RoundQueue::Upload(WorkerRound& calls, absl::Time now) {
   const auto send = [&](Frame frame) {
     const TreeKey tree = tree_of(frame.header.value);
     setup_.meter.OnSent(Measure(frame));
-    setup_.board.Submit(tree, std::move(frame));
+    setup_.engine.Submit(tree, std::move(frame));
   };
   const auto direct = [&](ChunkId id, const Payload& memory) {
-    return setup_.board.SendsDirectly(tree_of(id), memory);
+    return setup_.engine.SendsDirectly(tree_of(id), memory);
   };
   BANYAN_ASSIGN_OR_RETURN(
       more_to_upload_,
@@ -416,12 +416,12 @@ void RoundQueue::AskToBegin(Round& round, absl::Time now) {
 }
 
 void RoundQueue::SendToAllTrees(const Frame& frame) {
-  for (const TreeKey& tree : setup_.trees.keys()) setup_.board.Submit(tree, frame);
+  for (const TreeKey& tree : setup_.trees.keys()) setup_.engine.Submit(tree, frame);
 }
 
 void RoundQueue::SendToLead(FrameType type, uint64_t round, std::string_view payload) {
-  setup_.board.Submit(setup_.trees.Key(0, 0),
-                      {{.type = type, .round = round}, {}, setup_.pool.Copy(payload)});
+  setup_.engine.Submit(setup_.trees.Key(0, 0),
+                      {{.type = type, .round = round}, {}, setup_.engine.pool().Copy(payload)});
 }
 
 }  // namespace banyan

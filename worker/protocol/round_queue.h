@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "net/tree/switchboard.h"
+#include "net/engine/engine.h"
 #include "net/wire/round_terms.h"
 #include "proto/job.pb.h"
 #include "worker/protocol/round_meter.h"
@@ -39,8 +39,7 @@ class RoundQueue {
   struct Setup {
     Rank rank;
     Compression compression;
-    Switchboard& board;
-    BufferPool& pool;
+    Engine& engine;
     const WorkerTrees& trees;
     RoundMeter& meter;
     bool calls_roll = false;  // Rounds then start by offers, and its calls answer their terms.
@@ -187,8 +186,8 @@ class RoundQueue {
   const std::shared_ptr<absl::Status> error_ = std::make_shared<absl::Status>();
   Completion declared_;
   std::unique_ptr<WorkerCodec> codec_;
-  RowTraffic rows_{model_, setup_.rank, setup_.trees, setup_.board, setup_.pool};
-  StateTraffic state_{model_, setup_.rank, setup_.trees, setup_.board, setup_.pool};
+  RowTraffic rows_{model_, setup_.rank, setup_.trees, setup_.engine};
+  StateTraffic state_{model_, setup_.rank, setup_.trees, setup_.engine};
   std::vector<OptimizerSettings> optimizers_ = model_.optimizers;
   float samples_ = 0;  // 0 where the caller has not said.
   bool aside_ = false;

@@ -23,44 +23,39 @@ KeySplitter RowTraffic::Split(uint32_t table, std::span<const uint64_t> keys) co
           std::max<size_t>(bytes / Rows::Bytes(model_.tables[table]), 1)};
 }
 
-Frame RowTraffic::FrameFor(ChunkOp op, uint64_t round, uint32_t table, Payload payload) const {
-  return {{.type = FrameType::kUp,
-           .op = op,
-           .round = round,
-           .value = table,
-           .lane = trees_.lanes() - 1},
-          IndexSet::Of(rank_),
-          std::move(payload)};
-}
-
-void RowTraffic::Submit(uint32_t shard, Frame frame) {
+void RowTraffic::Submit(uint32_t shard, FrameHeader header, Payload payload) {
+  header.lane = trees_.request_lane();
   turns_.resize(trees_.rates().size());
-  board_.Submit(trees_.Key(shard, turns_[shard]++ % trees_.rates()[shard].size()),
-                std::move(frame));
+  engine_.Submit(trees_.Key(shard, turns_[shard]++ % trees_.rates()[shard].size()),
+                {header, IndexSet::Of(rank_), std::move(payload)});
 }
 
 bool RowTraffic::HasBacklog() const {
   size_t frames = 0;
-  for (const TreeKey& tree : trees_.keys()) frames += board_.Backlog(tree, trees_.lanes() - 1);
+  for (const TreeKey& tree : trees_.keys()) frames += engine_.Backlog(tree, trees_.request_lane());
   return frames >= kMostWaitingFrames * trees_.keys().size();
 }
 
 bool RowTraffic::Push(uint64_t round, uint32_t table, const RowBatch& batch, KeySplitter& unsent) {
   const TableSpec& spec = model_.tables[table];
-  while (!board_.budget().spent() && !HasBacklog()) {
+  while (!engine_.budget().spent() && !HasBacklog()) {
     const std::optional<KeySplitter::Part> part = unsent.Next();
     if (!part) return true;
-    Rows rows = Rows::Take(part->numbers.size(), spec, pool_);
+    Rows rows = Rows::Take(part->numbers.size(), spec, engine_.pool());
     for (size_t index = 0; index < rows.keys.size(); ++index) {
       const size_t number = part->numbers[index];
       rows.keys[index] = batch.keys[number];
       std::memcpy(rows.values + index * spec.width, &batch.sums[number * spec.width],
                   spec.row_bytes());
     }
-    board_.budget().Spend(rows.payload.size());
-    Frame frame = FrameFor(ChunkOp::kRows, round, table, std::move(rows.payload));
-    frame.header.kind = static_cast<uint16_t>(part->place);
-    Submit(part->shard, std::move(frame));
+    engine_.budget().Spend(rows.payload.size());
+    Submit(part->shard,
+           {.type = FrameType::kUp,
+            .op = ChunkOp::kRows,
+            .round = round,
+            .value = table,
+            .kind = static_cast<uint16_t>(part->place)},
+           std::move(rows.payload));
   }
   return false;
 }
@@ -98,11 +93,11 @@ void RowTraffic::Ask(std::list<Open>::iterator open) {
     std::optional<KeySplitter::Part> part = unasked.Next();
     if (!part) return;
     if (part->numbers.empty()) continue;
-    Payload keys = pool_.Take(part->numbers.size() * sizeof(uint64_t));
+    Payload keys = engine_.pool().Take(part->numbers.size() * sizeof(uint64_t));
     std::ranges::transform(part->numbers, reinterpret_cast<uint64_t*>(keys.data()),
                            [&](uint32_t number) { return lookup.keys.keys[number]; });
     asked_[++parts_] = {open, std::move(part->numbers)};
-    Submit(part->shard, FrameFor(ChunkOp::kLookup, parts_, lookup.table, std::move(keys)));
+    Submit(part->shard, {.type = FrameType::kRequest, .op = ChunkOp::kLookup, .position = parts_, .value = lookup.table}, std::move(keys));
   }
 }
 
@@ -112,16 +107,16 @@ bool RowTraffic::FillRepeats(Open& open) {
   const size_t bytes = model_.tables[open.lookup.table].row_bytes();
   auto* const rows = reinterpret_cast<std::byte*>(open.lookup.rows);
   for (; open.filled < keys.numbers.size(); ++open.filled) {
-    if (board_.budget().spent()) return false;
+    if (engine_.budget().spent()) return false;
     const size_t first = keys.firsts[keys.numbers[open.filled]];
     if (first != open.filled) std::memcpy(rows + open.filled * bytes, rows + first * bytes, bytes);
-    board_.budget().Spend(bytes + sizeof(uint64_t));
+    engine_.budget().Spend(bytes + sizeof(uint64_t));
   }
   return true;
 }
 
 absl::Status RowTraffic::OnAnswer(const Frame& frame) {
-  const auto entry = asked_.extract(frame.header.round);
+  const auto entry = asked_.extract(frame.header.position);
   if (!entry) return ProtocolError("rows came that were not asked for");
   const Part& part = entry.mapped();
   const Lookup& lookup = part.of->lookup;

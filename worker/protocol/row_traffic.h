@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "net/tree/switchboard.h"
+#include "net/engine/engine.h"
 #include "worker/protocol/call.h"
 #include "worker/protocol/key_splitter.h"
 #include "worker/protocol/worker_trees.h"
@@ -26,9 +26,8 @@ struct Lookup {
 class RowTraffic {
  public:
   // All outlive it.
-  RowTraffic(const Model& model, Rank rank, const WorkerTrees& trees, Switchboard& board,
-             BufferPool& pool)
-      : model_(model), rank_(rank), trees_(trees), board_(board), pool_(pool) {}
+  RowTraffic(const Model& model, Rank rank, const WorkerTrees& trees, Engine& engine)
+      : model_(model), rank_(rank), trees_(trees), engine_(engine) {}
 
   // The trees are complete for these two.
   KeySplitter Split(uint32_t table, std::span<const uint64_t> keys) const;
@@ -56,8 +55,7 @@ class RowTraffic {
     std::vector<uint32_t> numbers;
   };
 
-  Frame FrameFor(ChunkOp op, uint64_t round, uint32_t table, Payload payload) const;
-  void Submit(uint32_t shard, Frame frame);
+  void Submit(uint32_t shard, FrameHeader header, Payload payload);
   bool HasBacklog() const;
   void Ask(std::list<Open>::iterator open);
   // Gives each key that was given again the row of its first. Returns whether all have theirs.
@@ -66,8 +64,7 @@ class RowTraffic {
   const Model& model_;
   const Rank rank_;
   const WorkerTrees& trees_;
-  Switchboard& board_;
-  BufferPool& pool_;
+  Engine& engine_;
   std::vector<size_t> turns_;  // By shard: its frames so far, which take its trees in turn.
 
   std::list<Open> lookups_;

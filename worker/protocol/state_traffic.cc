@@ -89,7 +89,7 @@ Payload StateTraffic::PayloadOf(const Part& part) const {
     const size_t size = model_.tables[call.owner].row_bytes();
     append(call.data.subspan(number * size, size));
   }
-  return pool_.Copy(bytes);
+  return engine_.pool().Copy(bytes);
 }
 
 void StateTraffic::Advance(std::span<const Block> blocks) {
@@ -97,11 +97,11 @@ void StateTraffic::Advance(std::span<const Block> blocks) {
     if (!std::exchange(cut_, true)) Cut(blocks);
     for (; !unasked_.empty() && asked_.size() < kMostStateRequests; unasked_.pop_front()) {
       const Part& part = asked_[++parts_] = std::move(unasked_.front());
-      board_.Submit(trees_.Key(part.shard, parts_ % trees_.rates()[part.shard].size()),
-                    {{.type = FrameType::kUp,
+      engine_.Submit(trees_.Key(part.shard, parts_ % trees_.rates()[part.shard].size()),
+                    {{.type = FrameType::kRequest,
                       .op = ChunkOp::kState,
-                      .round = parts_,
-                      .lane = trees_.lanes() - 1},
+                      .position = parts_,
+                      .lane = trees_.request_lane()},
                      IndexSet::Of(rank_),
                      PayloadOf(part)});
     }
@@ -114,7 +114,7 @@ void StateTraffic::Advance(std::span<const Block> blocks) {
 }
 
 absl::Status StateTraffic::OnAnswer(const Frame& frame) {
-  auto entry = asked_.extract(frame.header.round);
+  auto entry = asked_.extract(frame.header.position);
   if (!entry) return ProtocolError("state came that was not asked for");
   return calls_.front().writes ? absl::OkStatus()
                                : Take(std::move(entry.mapped()), frame.payload.view());

@@ -9,7 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "model/layout.h"
-#include "net/tree/switchboard.h"
+#include "net/engine/engine.h"
 #include "net/wire/state_request.h"
 #include "worker/protocol/call.h"
 #include "worker/protocol/worker_trees.h"
@@ -30,9 +30,8 @@ struct StateCall {
 class StateTraffic {
  public:
   // All outlive it.
-  StateTraffic(const Model& model, Rank rank, const WorkerTrees& trees, Switchboard& board,
-               BufferPool& pool)
-      : model_(model), rank_(rank), trees_(trees), board_(board), pool_(pool) {}
+  StateTraffic(const Model& model, Rank rank, const WorkerTrees& trees, Engine& engine)
+      : model_(model), rank_(rank), trees_(trees), engine_(engine) {}
 
   void Add(StateCall call) { calls_.push_back(std::move(call)); }
   void OnNewTrees();
@@ -62,8 +61,7 @@ class StateTraffic {
   const Model& model_;
   const Rank rank_;
   const WorkerTrees& trees_;
-  Switchboard& board_;
-  BufferPool& pool_;
+  Engine& engine_;
 
   std::deque<StateCall> calls_;
   // The rest is about the first of them.

@@ -13,6 +13,7 @@ namespace banyan {
 WorkerMember::WorkerMember(MemberContext context, proto::Registration registration,
                            Completion joined)
     : Member(std::move(context)),
+      TransferClient(engine(), Purpose::kRound),
       rank_(registration.rank()),
       timeout_(absl::Milliseconds(registration.timeout_ms())),
       options_(registration.options()),
@@ -27,8 +28,8 @@ void WorkerMember::Declare(Declaration declaration, Completion done) {
     return done(Invalid("Declare may be called again only after the job has been rewound"));
   error_ = absl::OkStatus();
   job_ =
-      std::make_unique<DeclaredJob>(RoundQueue::Setup{rank_, CompressionOf(options_), switchboard(),
-                                                      pool(), trees_, meter_, CallsRoll(options_)},
+      std::make_unique<DeclaredJob>(RoundQueue::Setup{rank_, CompressionOf(options_), engine(),
+                                                      trees_, meter_, CallsRoll(options_)},
                                     options_, std::move(declaration), std::move(done));
   rounds_ = &job_->rounds();
   SendDeclaration();
@@ -116,11 +117,11 @@ void WorkerMember::Abort() {
   if (outcome()) return;
   // No peer, however stuck, may keep it from ending.
   DropOut(absl::AbortedError(Label() + " was interrupted"));
-  switchboard().Abandon(JobId{standing_.charter().job()});
+  engine().Abandon(rounds_transfer());
 }
 
 void WorkerMember::DropOut(const absl::Status& cause) {
-  Finish(cause, absl::UnavailableError(Label() + " has dropped out"));
+  Finish(cause, Closure::Broken(Label() + " has dropped out"));
 }
 
 void WorkerMember::CheckStall(absl::Time real) {
@@ -175,14 +176,14 @@ void WorkerMember::OnMessage(const proto::SchedulerMessage& message, absl::Time 
   }
 }
 
-absl::Status WorkerMember::Departure() const {
-  return absl::CancelledError(Label() + " has left the job");
+Closure WorkerMember::Departure() const {
+  return Closure::Departed(Label() + " has left the job");
 }
 
 void WorkerMember::DropTrees() {
   EndAlone();
   if (std::holds_alternative<Running>(phase_)) phase_ = Halted();
-  switchboard().Abandon(JobId{standing_.charter().job()});
+  engine().Abandon(rounds_transfer());
   trees_.Clear();
 }
 
@@ -232,7 +233,7 @@ void WorkerMember::OnDetached() {
   if (const absl::Status status = job_->turns()->StepAside(); !status.ok())
     return OnRewind(status.message());
   detachment_ = std::make_unique<Detachment>(
-      Detachment::Setup{FetchOf(JobId{job()}, rank_), *job_->turns(), job_->copies(), switchboard(),
+      Detachment::Setup{{JobId{job()}, Purpose::kFetch, rank_}, *job_->turns(), job_->copies(), engine(),
                         options_.compression() != "none" && options_.compression() != "lossless",
                         [this](proto::ClientMessage message) { Send(std::move(message)); }});
 }
@@ -298,52 +299,56 @@ proto::Report WorkerMember::Report() const {
   return report;
 }
 
-absl::Status WorkerMember::OnTreeOpened(const TreePart& part) {
-  if (outcome()) return absl::CancelledError("it has left the job");
-  if (detachment_ && detachment_->Owns(part.key)) return absl::OkStatus();
-  if (!std::holds_alternative<Running>(phase_) || part.key.job != JobId{standing_.charter().job()} ||
+std::optional<Closure> WorkerMember::OnTreeOpened(const TreePart& part) {
+  if (outcome()) return Closure::Departed("it has left the job");
+  if (!std::holds_alternative<Running>(phase_) || part.key.transfer != rounds_transfer() ||
       part.key.epoch < standing_.epoch()) {
-    return absl::UnavailableError("the plan is an old one, or another job's");
+    return Closure::Broken("the plan is an old one, or another job's");
   }
-  if (part.rank != rank_ || part.key.shard >= trees_.rates().size() ||
+  if (part.rank != rank_ || part.key.root >= trees_.rates().size() ||
       part.lanes != rounds_->model().lanes()) {
-    return ProtocolError("the plan is for another worker");
+    return Closure::For(ProtocolError("the plan is for another worker"));
   }
   if (trees_.Add(part)) {
     standing_.set_epoch(part.key.epoch);
     rounds_->OnNewTrees();
     barriers_.OnNewTrees();
   }
-  return absl::OkStatus();
+  return std::nullopt;
 }
 
-void WorkerMember::OnTreeClosed(const TreeKey& tree, const absl::Status& cause) {
-  if (detachment_ && detachment_->Owns(tree)) return detachment_->OnClosed(tree, cause);
+void WorkerMember::OnTreeClosed(const TreeKey& tree, const Closure& closure) {
   Running* const running = std::get_if<Running>(&phase_);
-  if (outcome() || running == nullptr || !trees_.Has(tree) || cause.ok()) return;
-  if (IsJobOver(cause) && leaving_ == Leaving::kAsked) return Finish(absl::OkStatus(), cause);
-  if (IsPassing(cause)) return ReportBroken(tree, cause);
-  if (!IsDeparture(cause)) return Fail(cause);
-  running->departure = cause;
-  running->lead_tree_gone |= tree.leads();
-}
-
-void WorkerMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
-  if (failing() || !rounds_) return;
-  if (detachment_ && detachment_->Owns(tree)) {
-    if (absl::Status status = detachment_->OnFrame(tree, frame); !status.ok()) FailHere(status);
-  } else if (tree.epoch != trees_.epoch()) {
-    return;
-  } else if (frame.header.type != FrameType::kResume) {
-    if (absl::Status status = rounds_->OnFrame(std::move(frame)); !status.ok()) FailHere(status);
-  } else if (barriers_.OnResume(BarrierMark::Of(frame.header))) {
-    rounds_->RestartClock();
-    ++barriers_passed_;
+  if (outcome() || running == nullptr || !trees_.Has(tree)) return;
+  switch (closure.reason) {
+    case Closure::Reason::kDone:
+      return;
+    case Closure::Reason::kBroken:
+      return ReportBroken(tree, closure.message);
+    case Closure::Reason::kDeparted:
+      running->departure = closure.message;
+      running->lead_tree_gone |= tree.leads();
+      return;
+    case Closure::Reason::kJobOver:
+      if (leaving_ == Leaving::kAsked) return Finish(absl::OkStatus(), closure);
+      [[fallthrough]];
+    case Closure::Reason::kFailed:
+      return Fail(absl::AbortedError(closure.message));
   }
 }
 
+absl::Status WorkerMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
+  if (!rounds_ || tree.epoch != trees_.epoch()) return absl::OkStatus();
+  if (frame.header.type != FrameType::kResume) return rounds_->OnFrame(std::move(frame));
+  if (barriers_.OnResume(BarrierMark::Of(frame.header))) {
+    rounds_->RestartClock();
+    ++barriers_passed_;
+  }
+  return absl::OkStatus();
+}
+
 Payload WorkerMember::PlaceChunk(const FrameHeader& header, Direct direct) {
-  return !rounds_ || failing() ? Payload() : rounds_->Place(header, direct);
+  return rounds_ ? rounds_->Place(header, direct) : Payload();
 }
 
 absl::Time WorkerMember::Advance(absl::Time now) {
@@ -353,7 +358,7 @@ absl::Time WorkerMember::Advance(absl::Time now) {
   if (!wake.ok()) FailHere(wake.status());
   if (failing()) return absl::InfiniteFuture();
 
-  const Switchboard::Counters& counters = switchboard().counters();
+  const Engine::Counters& counters = engine().counters();
   const uint64_t progress = counters.sent_tensor_bytes + counters.received_tensor_bytes +
                             barriers_passed_ + (rounds_ ? rounds_->rounds_finished() : 0);
   if (std::exchange(progress_, progress) != progress)
@@ -363,7 +368,7 @@ absl::Time WorkerMember::Advance(absl::Time now) {
   AdvanceLeaving();
   if (trees_.complete()) {
     if (const std::optional<BarrierMark> mark = barriers_.TakeNews(leaving_ == Leaving::kAsked && alone())) {
-      switchboard().Submit(trees_.Key(0, 0), {mark->In(FrameType::kBarrier)});
+      engine().Submit(trees_.Key(0, 0), {mark->In(FrameType::kBarrier)});
     }
   }
   return wake.value_or(absl::InfiniteFuture());
@@ -397,11 +402,11 @@ void WorkerMember::AnswerHalt() {
 void WorkerMember::AskForTrees() {
   Running* const running = std::get_if<Running>(&phase_);
   if (!rounds_ || running == nullptr || running->asked_for_trees) return;
-  const TreeKey key{JobId{standing_.charter().job()}, trees_.epoch()};
+  const TreeKey key{rounds_transfer(), trees_.epoch()};
   const bool deserted = job_->pace().in_round() || (running->lead_tree_gone && barriers_.waiting());
   if (const std::optional<Rank> root = rounds_->lost_root()) {
     ReportBroken(
-        key, absl::UnavailableError(absl::StrCat("rank ", *root, " is not there to broadcast")));
+        key, absl::StrCat("rank ", *root, " is not there to broadcast"));
   } else if (running->departure && (deserted || rounds_->has_requests() || !rounds_->caught_up())) {
     ReportBroken(key, *running->departure, deserted);
   } else {
@@ -422,7 +427,5 @@ void WorkerMember::AdvanceLeaving() {
   const Running* const running = std::get_if<Running>(&phase_);
   if (absence() && ((running != nullptr && running->departure) || !standing_.has_charter())) Finish(absl::OkStatus(), Departure());
 }
-
-void WorkerMember::FailHere(const absl::Status& cause) { Fail(WithContext(cause, Label())); }
 
 }  // namespace banyan

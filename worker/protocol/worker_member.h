@@ -16,7 +16,7 @@
 
 namespace banyan {
 
-class WorkerMember final : public Member {
+class WorkerMember final : public Member, private TransferClient {
  public:
   // `joined` runs when enough ranks and shards have registered.
   WorkerMember(MemberContext context, proto::Registration registration, Completion joined);
@@ -66,7 +66,7 @@ class WorkerMember final : public Member {
   struct Halting {};
   struct Halted {};
   struct Running {
-    std::optional<absl::Status> departure;  // It is set once a worker that left has closed a tree.
+    std::optional<std::string> departure;  // It is set once a worker that left has closed a tree.
     bool lead_tree_gone = false;
     bool asked_for_trees = false;
   };
@@ -84,12 +84,13 @@ class WorkerMember final : public Member {
   bool occupied() const override { return true; }
   void AddStanding(proto::Registration& registration) const override;
   void AskAgain() override;
-  absl::Status OnTreeOpened(const TreePart& part) override;
-  void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) override;
-  void OnTreeFrame(const TreeKey& tree, Frame frame) override;
+  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
+  void OnTreeClosed(const TreeKey& tree, const Closure& closure) override;
+  absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) override;
   Payload PlaceChunk(const FrameHeader& header, Direct direct) override;
 
-  std::string Label() const { return absl::StrCat("worker ", rank_, " on ", node()); }
+  std::string Label() const override { return absl::StrCat("worker ", rank_, " on ", node()); }
+  TransferId rounds_transfer() const { return {JobId{job()}, Purpose::kRound}; }
   void DropOut(const absl::Status& cause);
   void DropTrees();
   void DropCalls(const absl::Status& error);
@@ -105,14 +106,13 @@ class WorkerMember final : public Member {
   void AnswerHalt();
   void AskForTrees();
   void AdvanceLeaving();
-  absl::Status Departure() const;
+  Closure Departure() const;
   // From when it is detached until it has caught up again.
   bool aside() const { return rounds_ && rounds_->declared() && !rounds_->caught_up(); }
   // Whether any of the caller's calls has yet to complete.
   bool has_work() const {
     return job_ && (job_->pace().in_round() || rounds_->has_requests() || busy());
   }
-  void FailHere(const absl::Status& cause);
 
   const Rank rank_;
   const absl::Duration timeout_;

@@ -164,12 +164,14 @@ absl::StatusOr<bool> WorkerRound::Upload(const Uplink& uplink, const Use& use, C
   }
   const Chunk& chunk = (*schedule_)[id];
   const TensorSpec& tensor = model_.tensors[chunk.tensor];
+  const ChunkOp op = OpOf(use.upload.value_or(CallKind::kStore));
   Frame frame{{.type = FrameType::kUp,
-               .op = OpOf(use.upload.value_or(CallKind::kStore)),
+               .op = op,
                .element_type = tensor.type,
                .round = number_,
                .value = id,
-               .lane = tensor.priority},
+               .lane = static_cast<uint16_t>(tensor.priority),
+               .reduction = ReductionOf(op)},
               IndexSet::Of(uplink.rank),
               SliceOf(use.source, id)};
   Handover handover = Handover::kDirect;

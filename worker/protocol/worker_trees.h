@@ -28,9 +28,9 @@ class WorkerTrees {
     keys_.push_back(part.key);
     lanes_ = part.lanes;
     window_bytes_ = part.window_bytes;
-    rates_[part.key.shard].resize(part.trees);
-    rates_[part.key.shard][part.key.tree] = part.rate;
-    if (++opened_[part.key.shard] == part.trees) whole_shards_.Add(IndexSet::Of(part.key.shard));
+    rates_[part.key.root].resize(part.trees);
+    rates_[part.key.root][part.key.tree] = part.rate;
+    if (++opened_[part.key.root] == part.trees) whole_shards_.Add(IndexSet::Of(part.key.root));
     return newer;
   }
 
@@ -45,11 +45,13 @@ class WorkerTrees {
 
   // Once complete:
   uint32_t lanes() const { return lanes_; }
+  // A model with tables or with state to read has one more lane, for rows and requests.
+  uint16_t request_lane() const { return static_cast<uint16_t>(lanes_ - 1); }
   uint64_t window_bytes() const { return window_bytes_; }
   std::span<const TreeKey> keys() const { return keys_; }
   std::span<const std::vector<Rate>> rates() const { return rates_; }
   TreeKey Key(uint32_t shard, uint32_t tree) const {
-    return {keys_.front().job, epoch(), shard, tree};
+    return {keys_.front().transfer, epoch(), shard, tree};
   }
 
  private:

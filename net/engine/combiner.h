@@ -1,10 +1,10 @@
 // The upward half of a tree node: holds children's copies of a chunk until all have come, and hands
-// on one frame with their mean.
+// on one frame with their reduction.
 //
 // Copies wait in the buffers they arrived in, against their child's credit, and are added in one
 // pass when the frame leaves. So memory is at most one window a child, and a child that runs ahead
 // is slowed. Workers that push in different orders could fill every window with chunks that lack a
-// copy. Then, and only then, the oldest chunks go on incomplete, and the shard finishes their sums.
+// copy. Then, and only then, the oldest chunks go on incomplete, and the root's client finishes them.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@
 #include "compress/encoder.h"
 #include "kernels/sum.h"
 #include "model/chunk_schedule.h"
-#include "net/tree/flow_control.h"
+#include "net/engine/flow_control.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/encoded_chunk.h"
 #include "net/wire/frame.h"
@@ -43,7 +43,7 @@ class Combiner {
 
   // Whether `child` has credit for the frame. If so, the credit is taken and Add must follow.
   [[nodiscard]] bool Admit(size_t child, const Frame& frame);
-  // A kUp or kEnd frame.
+  // It takes a kUp, kRequest or kEnd frame.
   absl::Status Add(size_t child, Frame frame);
 
   // Lets incomplete chunks go where nothing else can move. Returns when to call it again.

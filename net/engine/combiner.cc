@@ -1,4 +1,4 @@
-#include "net/tree/combiner.h"
+#include "net/engine/combiner.h"
 
 #include <algorithm>
 #include <utility>
@@ -39,13 +39,13 @@ bool Combiner::Admit(size_t child, const Frame& frame) {
 
 absl::Status Combiner::Add(size_t child, Frame frame) {
   if (frame.ranks.empty() || !children_[child].ranks.Includes(frame.ranks) ||
-      (ended_.Intersects(frame.ranks) && !frame.is_request())) {
+      (ended_.Intersects(frame.ranks) && frame.header.type != FrameType::kRequest)) {
     return ProtocolError("a frame names workers that are not below its sender, or have ended");
   }
   children_[child].late = false;
   blocked_since_.reset();
-  return frame.header.type == FrameType::kUp ? AddChunk(child, std::move(frame))
-                                             : AddEnd(child, std::move(frame));
+  return frame.header.type == FrameType::kEnd ? AddEnd(child, std::move(frame))
+                                              : AddChunk(child, std::move(frame));
 }
 
 absl::Status Combiner::AddChunk(size_t child, Frame frame) {
@@ -53,8 +53,9 @@ absl::Status Combiner::AddChunk(size_t child, Frame frame) {
   BANYAN_ASSIGN_OR_RETURN(EncodedChunk mean,
                           EncodedChunk::Of(frame.header, std::move(frame.payload)));
   const Message message = mean.message;
+  const bool reduces = frame.header.reduction != Reduction::kNone;
   if (BufferPool::Footprint(message.dense_bytes()) * kChunksPerWindow > window_bytes_ ||
-      (message.codec() == Codec::kChanges && IsAveraged(frame.header.op))) {
+      (message.codec() == Codec::kChanges && reduces)) {
     return ProtocolError("a chunk cannot be summed");
   }
   Copy copy{child, roll_.WeightOf(frame.ranks), std::move(mean)};
@@ -64,11 +65,11 @@ absl::Status Combiner::AddChunk(size_t child, Frame frame) {
     return absl::OkStatus();
   };
   const bool rounds = compressed_ || frame.header.element_type != ElementType::kFloat32;
-  if (!combine_ || !IsAveraged(frame.header.op) || (rounds && !may_round_)) return pass_through();
+  if (!combine_ || !reduces || (rounds && !may_round_)) return pass_through();
 
   OpenChunk& chunk = open_.try_emplace(id, frame.header).first->second;
   if (chunk.seen.Intersects(frame.ranks)) return ProtocolError("a contribution came twice");
-  if (chunk.header.op != frame.header.op) {
+  if (chunk.header.op != frame.header.op || chunk.header.reduction != frame.header.reduction) {
     // The workers disagree. The shard gets both sides, since it can name the tensor.
     if (!chunk.copies.empty()) Forward(chunk, chunk.seen);
     return pass_through();
@@ -207,14 +208,15 @@ void Combiner::Sum(Outgoing& next) {
   frame.header.codec = Codec::kDense;
   parts_.clear();
   for (const Copy& copy : next.copies) {
-    // A lookup may have come in under another round's roll.
-    if (!IsAveraged(frame.header.op) || copy.weight == total) {
+    const bool sums = frame.header.reduction == Reduction::kSum;
+    if (frame.header.reduction == Reduction::kNone ||
+        (sums ? next.copies.size() == 1 : copy.weight == total)) {
       frame.header.codec = copy.mean.message.codec();
       frame.payload = copy.mean.payload;
       return;
     }
     if (copy.mean.payload.empty()) continue;
-    parts_.push_back({copy.mean.message, ShareOf(copy.weight, total)});
+    parts_.push_back({copy.mean.message, sums ? 1 : ShareOf(copy.weight, total)});
   }
   if (parts_.empty()) return;
   if (std::ranges::all_of(next.copies, &EncodedChunk::dense, &Copy::mean))

@@ -1,6 +1,6 @@
 // One process's place in one tree: copies chunks downward, combines them upward, and merges the
 // job's control frames. Relays, workers and shards all run this. It takes frames and the time in
-// and gives frames out; a Switchboard owns it and joins its ports to streams.
+// and gives frames out; an Engine owns it and joins its ports to streams.
 //
 // Chunks travel in the lane of their tensor's priority. Each lane keeps its own order and has its
 // own credits, and only the rate is shared, highest lane first. So an urgent tensor overtakes
@@ -13,10 +13,10 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "net/tree/combiner.h"
-#include "net/tree/flow_control.h"
-#include "net/tree/lag_watch.h"
-#include "net/tree/tally.h"
+#include "net/engine/combiner.h"
+#include "net/engine/flow_control.h"
+#include "net/engine/lag_watch.h"
+#include "net/engine/tally.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/frame.h"
 #include "net/wire/ring_queue.h"
@@ -25,8 +25,9 @@
 
 namespace banyan {
 
-// Port 0 is the parent, and port 1 + i is child i of the TreePart. In a shard, the shard itself
-// stands at port 0. In a worker, the worker itself stands at the port after the last child.
+// Port 0 is the parent, and port 1 + i is child i of the TreePart. At the root, the
+// process's own client stands at port 0. Where the process has a rank, the client stands at the port
+// after the last child.
 using Port = size_t;
 inline constexpr Port kParentPort = 0;
 
@@ -39,7 +40,7 @@ class TreeNode {
     virtual StageCost MeasuredCost() const = 0;
     // A root then keeps its chunks until the next turn. Credits do not bound the work that they
     // cause, since a frame of a few bytes may stand for a whole chunk's step.
-    virtual bool HomeIsBusy() const { return false; }
+    virtual bool ClientIsBusy() const { return false; }
     // Only in a round that could go on without the child's workers.
     virtual void OnLagging(Port /*port*/) {}
 
@@ -49,27 +50,27 @@ class TreeNode {
 
   TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Outlet& outlet);
 
-  // The port of this process's own shard or worker. A relay has none.
-  std::optional<Port> home_port() const { return home_; }
+  // The port of this process's own client. A relay has none.
+  std::optional<Port> client_port() const { return client_; }
 
   // A frame from another process. After an error the node must be dropped.
   absl::Status Receive(Port port, Frame frame);
 
-  // A frame from this process's own shard or worker. Chunks wait here, in order, for credit; they
+  // A frame from this process's own client. Chunks wait here, in order, for credit; they
   // are views of tensors that exist anyway.
   void Submit(Frame frame);
 
   // Sends all that credits and pacing allow. Returns when to call again if nothing else happens.
   absl::StatusOr<absl::Time> Pump(absl::Time now);
 
-  // Whether it has had the kStart that goes before a frame from its parent. Datagrams may overtake
+  // Whether it has had the kStart or kRate that goes before a frame from its parent. Datagrams may overtake
   // that.
   bool HasStarted(const Frame& frame) const;
   std::optional<Rate> down_rate() const { return down_rate_; }
 
   // The credit that the lane's chunks have cost, counting those that every child has been sent.
   uint64_t SentDown(uint32_t lane) const { return lanes_[lane].sent_down; }
-  // How many of the frames that the home has submitted wait for credit.
+  // How many of the frames that the client has submitted wait for credit.
   size_t Backlog(uint32_t lane) const { return lanes_[lane].submitted.size(); }
 
  private:
@@ -79,7 +80,8 @@ class TreeNode {
     bool copied = false;  // A switch copies the lane to it, and it is sent nothing from here.
   };
   struct Lane {
-    uint32_t number;
+    uint16_t number;
+    bool booked;
     Combiner combiner;
     SendWindow to_parent;
     ReceiveWindow from_parent;
@@ -100,6 +102,7 @@ class TreeNode {
   absl::Status FromParent(Frame frame);
   absl::Status FromChild(size_t child, Frame frame);
   absl::Status OnStart(Port from, const Frame& frame);
+  absl::Status OnRate(const Frame& frame);
   absl::Status OnBegin(Frame frame);
   absl::Status OnDone(size_t child, Frame frame);
   absl::Status CheckInRound(const Frame& frame) const;
@@ -113,17 +116,19 @@ class TreeNode {
 
   Outlet& outlet_;
   BufferPool& pool_;
-  const std::optional<Port> home_;
+  const std::optional<Port> client_;
   const std::optional<Rank> rank_;
   const size_t ports_;
   const std::optional<Rate> planned_rate_;
   const uint64_t window_bytes_;
   const bool combine_;
+  const bool multicasts_;
 
   // The latest kBegin or kStart: its round, and whether that includes the upward direction.
   std::optional<std::pair<uint64_t, bool>> begun_;
   // The latest kStart: its round and revision.
   std::optional<std::pair<uint64_t, uint32_t>> started_;
+  bool has_rate_ = false;  // A kStart or a kRate has come.
   std::optional<Rate> down_rate_;
   std::optional<Rate> up_rate_;
   std::optional<Rate> watched_rate_;  // Set in a round that laggards may be left out of.

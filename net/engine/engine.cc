@@ -1,47 +1,68 @@
-#include "net/tree/switchboard.h"
+#include "net/engine/engine.h"
 
 #include <algorithm>
 #include <optional>
 
 #include "base/status.h"
-#include "net/tree/switchboard_tree.h"
+#include "net/engine/engine_tree.h"
 
 namespace banyan {
 
-void Switchboard::Counters::CountSent(const Frame& frame) {
+void Engine::Counters::CountSent(const Frame& frame) {
   sent_bytes += frame.wire_bytes();
   if (frame.carries_tensor()) sent_tensor_bytes += frame.payload.size();
 }
 
-void Switchboard::Counters::CountReceived(const Frame& frame) {
+void Engine::Counters::CountReceived(const Frame& frame) {
   received_bytes += frame.wire_bytes();
   if (frame.carries_tensor()) received_tensor_bytes += frame.payload.size();
 }
 
-Switchboard::Switchboard(Transport& transport, BufferPool& pool, ClusterKey key, TreeHome& home,
+Engine::Engine(Transport& transport, BufferPool& pool, ClusterKey key, EngineObserver& observer,
                          CastMeans means)
-    : transport_(transport), pool_(pool), key_(std::move(key)), home_(home), means_(means) {
+    : transport_(transport), pool_(pool), key_(std::move(key)), observer_(observer), means_(means) {
   transport_.Observe(*this);
 }
 
-Switchboard::~Switchboard() = default;
+Engine::~Engine() = default;
 
-absl::Status Switchboard::OpenRoot(std::string_view opening) { return Open(opening, nullptr); }
+void Engine::Attach(TransferClient& client, std::optional<Purpose> purpose) {
+  clients_[purpose] = &client;
+}
 
-absl::Status Switchboard::Open(std::string_view opening, const StreamKey* parent) {
+void Engine::Detach(const TransferClient& client) {
+  absl::erase_if(clients_, [&](const auto& entry) { return entry.second == &client; });
+  for (const auto& [age, tree] : trees_) {
+    if (tree->client == &client) tree->client = nullptr;
+  }
+}
+
+std::optional<Closure> Engine::Admit(Tree& tree) {
+  auto client = clients_.find(tree.part.key.transfer.purpose);
+  if (client == clients_.end()) client = clients_.find(std::nullopt);
+  if (client == clients_.end()) return Closure::Broken("it does not expect that transfer");
+  TransferClient& chosen = *client->second;
+  std::optional<Closure> refusal = chosen.OnTreeOpened(tree.part);
+  if (!refusal) tree.client = &chosen;
+  return refusal;
+}
+
+absl::Status Engine::OpenRoot(std::string_view opening) { return Open(opening, nullptr); }
+
+absl::Status Engine::Open(std::string_view opening, const StreamKey* parent) {
   BANYAN_ASSIGN_OR_RETURN(OpenedTree opened, ReadOpening(opening, key_));
   const TreeKey key = opened.part.key;
-  if (opened.part.member != member_ || opened.part.parent_label.empty() != (parent == nullptr)) {
+  if (opened.part.member != member_ || opened.part.is_root() != (parent == nullptr)) {
     return absl::UnavailableError(
         absl::StrCat("another process answers at the address of ", opened.part.label));
   }
   if (by_key_.contains(key)) return ProtocolError("a tree was opened twice");
-  // A job's newest epoch replaces the others, whichever comes first.
+  // A transfer's newest epoch replaces the others, whichever comes first.
   for (const auto& [age, other] : trees_) {
-    if (other->part.key.job != key.job) continue;
-    if (other->part.key.epoch < key.epoch) Close(*other, absl::OkStatus());
+    if (other->part.key.transfer != key.transfer) continue;
+    if (other->part.key.epoch < key.epoch) Close(*other, Closure::Done());
     if (other->part.key.epoch > key.epoch) {
-      if (parent != nullptr) SendClose(*parent, absl::OkStatus());
+      if (parent != nullptr) SendClose(*parent, Closure::Done());
       return absl::OkStatus();
     }
   }
@@ -60,9 +81,9 @@ absl::Status Switchboard::Open(std::string_view opening, const StreamKey* parent
   } else {
     tree.streams.emplace_back();
   }
-  if (absl::Status refusal = home_.OnTreeOpened(tree.part); !refusal.ok()) {
+  if (const std::optional<Closure> refusal = Admit(tree)) {
     tree.streams.resize(1 + tree.part.children.size());
-    Close(tree, WithContext(refusal, tree.part.label));
+    Close(tree, {refusal->reason, absl::StrCat(tree.part.label, ": ", refusal->message)});
     return absl::OkStatus();
   }
   for (size_t child = 0; child < tree.part.children.size(); ++child) {
@@ -75,39 +96,45 @@ absl::Status Switchboard::Open(std::string_view opening, const StreamKey* parent
   return absl::OkStatus();
 }
 
-void Switchboard::Submit(const TreeKey& tree, Frame frame) {
+void Engine::Submit(const TreeKey& tree, Frame frame) {
   const auto found = by_key_.find(tree);
   if (found == by_key_.end()) return;
   found->second->node.Submit(std::move(frame));
   Wake(*found->second);
 }
 
-bool Switchboard::SendsDirectly(const TreeKey& tree, const Payload& memory) {
+bool Engine::SendsDirectly(const TreeKey& tree, const Payload& memory) {
   const auto found = by_key_.find(tree);
   return found != by_key_.end() && IsDirect(*found->second, memory, false);
 }
 
 // A node with children sums and forwards, for which it needs the bytes on the host.
-bool Switchboard::IsDirect(const Tree& tree, const Payload& memory, bool receiving) {
+bool Engine::IsDirect(const Tree& tree, const Payload& memory, bool receiving) {
   const std::optional<StreamKey>& parent = tree.streams[kParentPort];
   return tree.part.children.empty() && parent &&
          transport_.Reaches(parent->first, memory, receiving);
 }
 
-void Switchboard::CloseJob(JobId job, const absl::Status& cause) {
+void Engine::Close(const TransferId& transfer, const Closure& closure) {
   for (const auto& [age, tree] : trees_) {
-    if (tree->part.key.job == job) Close(*tree, cause);
+    if (tree->part.key.transfer == transfer) Close(*tree, closure);
   }
 }
 
-void Switchboard::CloseAll(const absl::Status& cause) {
-  for (const auto& [age, tree] : trees_) Close(*tree, cause);
+void Engine::CloseJob(JobId job, const Closure& closure) {
+  for (const auto& [age, tree] : trees_) {
+    if (tree->part.key.transfer.job == job) Close(*tree, closure);
+  }
 }
 
-void Switchboard::Abandon(JobId job) {
+void Engine::CloseAll(const Closure& closure) {
+  for (const auto& [age, tree] : trees_) Close(*tree, closure);
+}
+
+void Engine::Abandon(const TransferId& transfer) {
   for (const auto& [age, tree] : trees_) {
-    if (tree->part.key.job != job) continue;
-    Close(*tree, absl::OkStatus());
+    if (tree->part.key.transfer != transfer) continue;
+    Close(*tree, Closure::Done());
     for (const std::optional<StreamKey>& stream : tree->streams) {
       if (stream) connections_.Abort(stream->first);
     }
@@ -115,30 +142,29 @@ void Switchboard::Abandon(JobId job) {
   connections_.AbortIdle();
 }
 
-uint64_t Switchboard::SentDown(const TreeKey& tree, uint32_t lane) const {
+uint64_t Engine::SentDown(const TreeKey& tree, uint32_t lane) const {
   const auto found = by_key_.find(tree);
   return found == by_key_.end() ? 0 : found->second->node.SentDown(lane);
 }
 
-size_t Switchboard::Backlog(const TreeKey& tree, uint32_t lane) const {
+size_t Engine::Backlog(const TreeKey& tree, uint32_t lane) const {
   const auto found = by_key_.find(tree);
   return found == by_key_.end() ? 0 : found->second->node.Backlog(lane);
 }
 
-Payload Switchboard::Place(ConnectionId connection, const FrameHeader& header) {
-  if (header.type == FrameType::kDown && !IsRequest(header.op)) {
+Payload Engine::Place(ConnectionId connection, const FrameHeader& header) {
+  if (header.type == FrameType::kDown) {
     const auto stream = streams_.find(StreamKey{connection, header.stream});
-    if (stream != streams_.end() && !stream->second.tree->closing) {
-      const auto direct = [&](const Payload& memory) {
-        return IsDirect(*stream->second.tree, memory, true);
-      };
-      if (Payload place = home_.PlaceChunk(header, direct); !place.empty()) return place;
+    const Tree* const tree = stream != streams_.end() ? stream->second.tree : nullptr;
+    if (tree != nullptr && !tree->closing && tree->takes_frames()) {
+      const auto direct = [&](const Payload& memory) { return IsDirect(*tree, memory, true); };
+      if (Payload place = tree->client->PlaceChunk(header, direct); !place.empty()) return place;
     }
   }
   return pool_.Take(header.payload_bytes);
 }
 
-void Switchboard::OnFrame(ConnectionId connection, Frame frame) {
+void Engine::OnFrame(ConnectionId connection, Frame frame) {
   connections_.OnHeard(connection, frame);
   if (frame.header.type == FrameType::kBeat) return;
   counters_.CountReceived(frame);
@@ -149,14 +175,16 @@ void Switchboard::OnFrame(ConnectionId connection, Frame frame) {
     // Anything but an opening was under way when its stream closed.
     if (frame.header.type != FrameType::kOpen) return;
     if (absl::Status refusal = Open(frame.payload.view(), &stream); !refusal.ok()) {
-      SendClose(stream, refusal);
+      SendClose(stream, Closure::For(refusal));
     }
     return;
   }
   const auto [tree, port] = found->second;
   if (tree->closing) return;
   if (frame.header.type == FrameType::kClose) {
-    return Close(*tree, {static_cast<absl::StatusCode>(frame.header.value), frame.payload.view()});
+    const uint32_t reason =
+        std::min(frame.header.value, static_cast<uint32_t>(Closure::Reason::kFailed));
+    return Close(*tree, {static_cast<Closure::Reason>(reason), std::string(frame.payload.view())});
   }
   if (absl::Status status = tree->Receive(port, std::move(frame)); !status.ok()) {
     return Close(*tree, tree->AtHop(port, status));
@@ -164,29 +192,29 @@ void Switchboard::OnFrame(ConnectionId connection, Frame frame) {
   Wake(*tree);
 }
 
-void Switchboard::OnBroken(ConnectionId connection, const absl::Status& cause) {
+void Engine::OnBroken(ConnectionId connection, const absl::Status& cause) {
   BreakHops(connection, cause, !connections_.HasAnswered(connection));
   connections_.Forget(connection);
 }
 
-void Switchboard::BreakHops(ConnectionId connection, const absl::Status& cause, bool dead) {
+void Engine::BreakHops(ConnectionId connection, const absl::Status& cause, bool dead) {
   for (const auto& [age, tree] : trees_) {
     const TreePart& part = tree->part;
     for (Port port = 0; port < tree->streams.size() && !tree->closing; ++port) {
       const std::optional<StreamKey>& stream = tree->streams[port];
       if (!stream || stream->first != connection) continue;
-      const absl::Status named = tree->AtHop(port, cause);
-      if (dead && port == kParentPort) {
-        home_.OnHopDead(part.key, part.parent_label, part.label, named);
-      } else if (dead) {
-        home_.OnHopDead(part.key, part.label, part.children[port - 1].label, named);
+      const Closure named = tree->AtHop(port, cause);
+      if (dead && named.reason == Closure::Reason::kBroken) {
+        const bool above = port == kParentPort;
+        observer_.OnHopDead(part.key, above ? part.parent_label : part.label,
+                            above ? part.label : part.children[port - 1].label, named.message);
       }
       Close(*tree, named);
     }
   }
 }
 
-absl::Time Switchboard::Poll(absl::Time now) {
+absl::Time Engine::Poll(absl::Time now) {
   for (const ConnectionId silent : connections_.Watch(now)) {
     BreakHops(silent,
               absl::UnavailableError("silent for " +
@@ -194,7 +222,7 @@ absl::Time Switchboard::Poll(absl::Time now) {
               true);
     connections_.Abort(silent);
   }
-  // A home may answer one tree's frame on another, so go round until none has been woken.
+  // A client may answer one tree's frame on another, so go round until none has been woken.
   do {
     woken_ = false;
     for (size_t index = 0; index < busy_.size(); ++index) {  // NOLINT: `busy_` grows in the loop.
@@ -205,7 +233,7 @@ absl::Time Switchboard::Poll(absl::Time now) {
       if (wake.ok()) {
         tree.wake_at = std::min(tree.wake_at, *wake);
       } else {
-        Close(tree, WithContext(wake.status(), tree.part.label));
+        Close(tree, Closure::For(WithContext(wake.status(), tree.part.label)));
       }
     }
     std::vector<Tree*> closed;
@@ -225,43 +253,44 @@ absl::Time Switchboard::Poll(absl::Time now) {
   return wake;
 }
 
-void Switchboard::Send(const StreamKey& stream, Frame frame) {
+void Engine::Send(const StreamKey& stream, Frame frame) {
   frame.header.stream = stream.second;
   counters_.CountSent(frame);
   connections_.Send(stream.first, std::move(frame));
 }
 
-void Switchboard::SendClose(const StreamKey& stream, const absl::Status& cause) {
-  Send(stream, {{.type = FrameType::kClose, .value = static_cast<uint32_t>(cause.code())},
+void Engine::SendClose(const StreamKey& stream, const Closure& closure) {
+  Send(stream, {{.type = FrameType::kClose, .value = static_cast<uint32_t>(closure.reason)},
                 {},
-                pool_.Copy(cause.message())});
+                pool_.Copy(closure.message)});
 }
 
 // Only marks the tree, because its node may be running further up the stack.
-void Switchboard::Close(Tree& tree, absl::Status cause) {
+void Engine::Close(Tree& tree, Closure closure) {
   if (tree.closing) return;
-  tree.closing = std::move(cause);
+  tree.closing = std::move(closure);
   Wake(tree);
 }
 
-void Switchboard::Wake(Tree& tree) {
+void Engine::Wake(Tree& tree) {
   woken_ = true;
   tree.wake_at = absl::InfinitePast();
   if (!std::exchange(tree.busy, true)) busy_.push_back(&tree);
 }
 
-void Switchboard::Remove(Tree& tree) {
-  const absl::Status cause = tree.closing.value_or(absl::OkStatus());
+void Engine::Remove(Tree& tree) {
+  const Closure closure = tree.closing.value_or(Closure::Done());
   for (const std::optional<StreamKey>& stream : tree.streams) {
     if (!stream) continue;
     streams_.erase(*stream);
-    SendClose(*stream, cause);
+    SendClose(*stream, closure);
     connections_.RemoveStream(stream->first);
   }
   const TreeKey key = tree.part.key;
+  TransferClient* const client = tree.client;
   by_key_.erase(key);
   trees_.erase(uint64_t{tree.age});
-  home_.OnTreeClosed(key, cause);
+  if (client != nullptr) client->OnTreeClosed(key, closure);
 }
 
 }  // namespace banyan

@@ -24,9 +24,9 @@ class Pacer {
  public:
   absl::Time free_at() const { return free_at_; }
 
-  // With no `rate`, nothing is paced. Rows never are: no grant knows how many there will be.
+  // With no `rate`, nothing is paced.
   void Spend(const Frame& frame, std::optional<Rate> rate, absl::Time now) {
-    if (!rate || !frame.carries_tensor() || frame.carries_rows()) return;
+    if (!rate || !frame.carries_tensor()) return;
     free_at_ =
         std::max(free_at_, now - kCatchUp) + rate->TimeFor(static_cast<double>(frame.wire_bytes()));
   }

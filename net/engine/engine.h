@@ -1,6 +1,9 @@
-// A process's tree nodes, and the streams that join them to other processes. Streams share
-// connections, which outlive rounds and plans. A member owns one switchboard and calls it from one
-// thread. It owns no socket or clock.
+// Moves a process's share of all transfers. It has the process's tree nodes, the streams that join
+// them to other processes, and the buffers and the encoder that they use. Streams share connections,
+// which outlive rounds and plans.
+//
+// It knows nothing of jobs, models or feeds: those are its TransferClients. A member owns one engine
+// and calls it from one thread. It owns no socket or clock.
 #pragma once
 
 #include <cstdint>
@@ -17,42 +20,35 @@
 #include "absl/time/time.h"
 #include "base/turn_budget.h"
 #include "net/transport/transport.h"
-#include "net/tree/connection_table.h"
-#include "net/tree/junction.h"
-#include "net/tree/tree_node.h"
+#include "net/engine/connection_table.h"
+#include "net/engine/junction.h"
+#include "net/engine/tree_node.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/cluster_key.h"
 #include "net/wire/tree_part.h"
+#include "net/engine/transfer_client.h"
 
 namespace banyan {
 
-// The shard, worker or relay that a process's tree nodes live in. Its methods may call Submit,
-// CloseJob and CloseAll.
-class TreeHome {
+// The owner of an engine, which passes the faults of its hops on to the scheduler.
+class EngineObserver {
  public:
-  // A tree has reached this process. An error refuses it.
-  virtual absl::Status OnTreeOpened(const TreePart& part) = 0;
-  // OK where a newer plan replaced the tree or its job ended; otherwise names the hop at fault.
-  virtual void OnTreeClosed(const TreeKey& tree, const absl::Status& cause) = 0;
-  virtual void OnTreeFrame(const TreeKey& tree, Frame frame) = 0;
-  // Whether the chunks that come up to a root must wait for a later turn.
-  virtual bool DefersChunks() const { return false; }
+  // Whether the process is about to end. Its clients then get no more frames.
+  virtual bool failing() const { return false; }
+  // A client has found a frame to be wrong, or cannot go on.
+  virtual void OnClientFailed(const absl::Status& cause) = 0;
   // One of this process's own hops has fallen silent, or could not be opened. The tree closes next.
   virtual void OnHopDead(const TreeKey& /*tree*/, std::string_view /*parent*/,
-                         std::string_view /*child*/, const absl::Status& /*cause*/) {}
+                         std::string_view /*child*/, std::string_view /*cause*/) {}
   // Datagrams do not work at this process. The tree closes next.
-  virtual void OnCastUnusable(const TreeKey& /*tree*/, const absl::Status& /*cause*/) {}
+  virtual void OnCastUnusable(const TreeKey& /*tree*/, std::string_view /*cause*/) {}
   virtual void OnHopSlow(const TreePart& /*part*/, const TreePart::Child& /*child*/) {}
-  // The final place of a kDown frame's payload, where that is known before it is read. It may be
-  // on a GPU only where `direct` says so.
-  using Direct = absl::FunctionRef<bool(const Payload&)>;
-  virtual Payload PlaceChunk(const FrameHeader& /*header*/, Direct /*direct*/) { return {}; }
 
  protected:
-  ~TreeHome() = default;
+  ~EngineObserver() = default;
 };
 
-class Switchboard final : public Transport::Observer {
+class Engine final : public Transport::Observer {
  public:
   struct Counters {
     uint64_t sent_bytes = 0;
@@ -65,30 +61,32 @@ class Switchboard final : public Transport::Observer {
     void CountReceived(const Frame& frame);
   };
 
-  Switchboard(Transport& transport, BufferPool& pool, ClusterKey key, TreeHome& home,
+  Engine(Transport& transport, BufferPool& pool, ClusterKey key, EngineObserver& observer,
               CastMeans means = {});
-  ~Switchboard();
+  ~Engine();
 
   // Only parts of plans that are addressed to this member are accepted.
   void set_member(MemberId member) { member_ = member; }
   // A hop that is silent for this long is broken.
   void set_hop_timeout(absl::Duration timeout) { connections_.set_longest_silence(timeout); }
 
-  // Opens one of this shard's trees.
+  // Opens a tree whose root is this process.
   absl::Status OpenRoot(std::string_view opening);
 
-  // Sends a frame from the home into a tree. One that has closed ignores it.
+  // Sends a frame from a client into a tree. One that has closed ignores it.
   void Submit(const TreeKey& tree, Frame frame);
 
   // Whether a frame that is submitted may have this GPU memory for its payload.
   bool SendsDirectly(const TreeKey& tree, const Payload& memory);
 
-  // These take effect in the next Poll, and pass the cause on to every neighbour.
-  void CloseJob(JobId job, const absl::Status& cause);
-  void CloseAll(const absl::Status& cause);
-  // Ends the job's trees and their connections without a word, so that no peer, however stuck,
+  // These take effect in the next Poll, and pass the closure on to every neighbour.
+  void Close(const TransferId& transfer, const Closure& closure);
+  // It closes the job's transfers of every purpose.
+  void CloseJob(JobId job, const Closure& closure);
+  void CloseAll(const Closure& closure);
+  // Ends the transfer's trees and their connections without a word, so that no peer, however stuck,
   // keeps a hold on this process's memory. Not for a relay, whose connections serve other jobs too.
-  void Abandon(JobId job);
+  void Abandon(const TransferId& transfer);
 
   // These two are as TreeNode's, and 0 for a tree that has closed.
   uint64_t SentDown(const TreeKey& tree, uint32_t lane) const;
@@ -100,9 +98,10 @@ class Switchboard final : public Transport::Observer {
   // Whether work has come up since the last Poll.
   bool woken() const { return woken_; }
 
-  // The home may use it too.
+  // Its clients share these two with its nodes.
+  BufferPool& pool() { return pool_; }
   Encoder& encoder() { return encoder_; }
-  // The home spends it. A root gives its home no chunk while it is spent.
+  // Its clients spend it. A root gives its client no chunk while it is spent.
   TurnBudget& budget() { return budget_; }
 
   const Counters& counters() const { return counters_; }
@@ -114,17 +113,22 @@ class Switchboard final : public Transport::Observer {
   void OnBroken(ConnectionId connection, const absl::Status& cause) override;
 
  private:
+  friend class TransferClient;
   class Tree;
   using StreamKey = std::pair<ConnectionId, uint32_t>;
   struct StreamEnd {
     Tree* tree;
     Port port;
   };
+  void Attach(TransferClient& client, std::optional<Purpose> purpose);
+  void Detach(const TransferClient& client);
+  // Finds the tree a client, or returns why it has none.
+  std::optional<Closure> Admit(Tree& tree);
   absl::Status Open(std::string_view opening, const StreamKey* parent);
   void BreakHops(ConnectionId connection, const absl::Status& cause, bool dead);
   void Send(const StreamKey& stream, Frame frame);
-  void SendClose(const StreamKey& stream, const absl::Status& cause);
-  void Close(Tree& tree, absl::Status cause);
+  void SendClose(const StreamKey& stream, const Closure& closure);
+  void Close(Tree& tree, Closure closure);
   bool IsDirect(const Tree& tree, const Payload& memory, bool receiving);
   void Wake(Tree& tree);
   void Remove(Tree& tree);
@@ -134,7 +138,8 @@ class Switchboard final : public Transport::Observer {
   Encoder encoder_;
   TurnBudget budget_;
   const ClusterKey key_;
-  TreeHome& home_;
+  EngineObserver& observer_;
+  absl::flat_hash_map<std::optional<Purpose>, TransferClient*> clients_;
   const CastMeans means_;
   MemberId member_{};
 

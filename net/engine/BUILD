@@ -3,7 +3,7 @@ load("//tools:rules.bzl", "banyan_library")
 package(default_visibility = ["//:net_and_above"])
 
 banyan_library(
-    name = "tree",
+    name = "engine",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [

@@ -1,34 +1,35 @@
-#include "net/tree/tree_node.h"
+#include "net/engine/tree_node.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 #include <utility>
 
 #include "base/status.h"
 #include "net/wire/round_terms.h"
+#include "net/wire/bytes.h"
 
 namespace banyan {
 namespace {
 
 constexpr absl::Duration kRootPatience = absl::Milliseconds(20);
 
-bool IsRoot(const TreePart& part) { return part.parent_label.empty(); }
 
-std::optional<Port> HomePort(const TreePart& part) {
-  if (IsRoot(part)) return kParentPort;
+std::optional<Port> ClientPort(const TreePart& part) {
+  if (part.is_root()) return kParentPort;
   if (part.rank) return part.children.size() + 1;
   return std::nullopt;
 }
 
 Combiner::Options CombinerOptions(const TreePart& part) {
-  // A shard's own node keeps its children in step, so that their copies are added in one pass while
+  // The root's node keeps its children in step, so that their copies are added in one pass while
   // they are in the cache. An incomplete sum crosses no link from there, so it is not worth a long
   // wait.
   Combiner::Options options{
       .combine = part.combine,
-      .may_round = !IsRoot(part),
+      .may_round = !part.is_root(),
       .window_bytes = part.window_bytes,
-      .patience = IsRoot(part) ? std::min(part.patience, kRootPatience) : part.patience};
+      .patience = part.is_root() ? std::min(part.patience, kRootPatience) : part.patience};
   for (const TreePart::Child& child : part.children) options.children.push_back(child.ranks);
   if (part.rank) options.children.push_back(IndexSet::Of(*part.rank));
   return options;
@@ -39,12 +40,13 @@ Combiner::Options CombinerOptions(const TreePart& part) {
 TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Outlet& outlet)
     : outlet_(outlet),
       pool_(pool),
-      home_(HomePort(part)),
+      client_(ClientPort(part)),
       rank_(part.rank),
       ports_(1 + part.children.size() + (part.rank ? 1 : 0)),
       planned_rate_(part.paced ? std::optional(part.rate) : std::nullopt),
       window_bytes_(part.window_bytes),
       combine_(part.combine),
+      multicasts_(!part.casts.empty()),
       done_(ports_ - 1),
       barriers_(ports_ - 1),
       pacers_(ports_) {
@@ -52,7 +54,8 @@ TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Out
   lanes_.reserve(part.lanes);
   for (uint32_t number = 0; number < part.lanes; ++number) {
     lanes_.push_back(
-        {.number = number,
+        {.number = static_cast<uint16_t>(number),
+         .booked = number < part.booked_lanes(),
          .combiner = Combiner(CombinerOptions(part), pool, encoder),
          .to_parent = SendWindow(window_bytes_),
          .from_parent = ReceiveWindow(window_bytes_),
@@ -63,7 +66,7 @@ TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Out
   for (size_t child = 0; child < part.children.size(); ++child) {
     const std::optional<uint32_t>& cast = part.children[child].cast;
     if (!cast) continue;
-    for (Lane& lane : lanes_ | std::views::take(part.cast_lanes))
+    for (Lane& lane : lanes_ | std::views::take(part.booked_lanes()))
       lane.children[child].copied = has_child[*cast] || !part.casts[*cast].starts_here();
     has_child[*cast] = true;
   }
@@ -92,6 +95,8 @@ absl::Status TreeNode::FromParent(Frame frame) {
       return absl::OkStatus();
     case FrameType::kStart:
       return OnStart(kParentPort, frame);
+    case FrameType::kRate:
+      return OnRate(frame);
     case FrameType::kResume:
       for (Port port = 1; port < ports_; ++port) outlet_.Emit(port, frame);
       return absl::OkStatus();
@@ -99,8 +104,11 @@ absl::Status TreeNode::FromParent(Frame frame) {
     case FrameType::kFinish:
       BANYAN_RETURN_IF_ERROR(CheckInRound(frame));
       [[fallthrough]];
-    case FrameType::kUpdate:
-      if (rank_ && (!frame.is_request() || frame.ranks.Contains(*rank_)))
+    case FrameType::kData:
+      // A switch copies every datagram to all receivers.
+      if (multicasts_ && lane.booked && !frame.ranks.empty())
+        return ProtocolError("a chunk with destinations is in a lane that is multicast");
+      if (rank_ && (frame.ranks.empty() || frame.ranks.Contains(*rank_)))
         outlet_.Emit(ports_ - 1, frame);
       lane.downward.Push(std::move(frame));
       return absl::OkStatus();
@@ -126,12 +134,14 @@ absl::Status TreeNode::FromChild(size_t child, Frame frame) {
         outlet_.Emit(kParentPort, {least->In(FrameType::kBarrier)});
       }
       return absl::OkStatus();
-    case FrameType::kFollowed:
+    case FrameType::kAck:
       outlet_.Emit(kParentPort, std::move(frame));
       return absl::OkStatus();
     case FrameType::kUp:
     case FrameType::kEnd:
       BANYAN_RETURN_IF_ERROR(CheckInRound(frame));
+      [[fallthrough]];
+    case FrameType::kRequest:
       if (watched_rate_ && child < branches_.size())
         branches_[child].up.OnMoved(frame, *watched_rate_);
       return lane.combiner.Add(child, std::move(frame));
@@ -152,6 +162,7 @@ absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
     for (Lane& lane : lanes_) lane.combiner.StartRound(terms);
   }
   started_ = stage;
+  has_rate_ = true;
   begun_ = std::max(begun_, std::optional(std::pair(frame.header.round, terms.upward)));
   if (planned_rate_) {
     down_rate_ = *planned_rate_ * terms.share;
@@ -161,6 +172,17 @@ absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
   for (Port port = 0; port < ports_; ++port) {
     if (port != from) outlet_.Emit(port, frame);
   }
+  return absl::OkStatus();
+}
+
+absl::Status TreeNode::OnRate(const Frame& frame) {
+  std::string_view bytes = frame.payload.view();
+  double share = 0;
+  if (!TakeBytes(bytes, share) || !std::isfinite(share) || share <= 0)
+    return ProtocolError("a rate is out of range");
+  has_rate_ = true;
+  if (planned_rate_) down_rate_ = *planned_rate_ * share;
+  for (Port port = 1; port <= branches_.size(); ++port) outlet_.Emit(port, frame);
   return absl::OkStatus();
 }
 
@@ -182,7 +204,7 @@ absl::Status TreeNode::OnDone(size_t child, Frame frame) {
   const std::optional<uint64_t> least = done_.Report(child, frame.header.round);
   if (!least) return absl::OkStatus();
   RoundReport report = std::exchange(report_below_, {});
-  report.cost.AddStage(outlet_.MeasuredCost(), ports_ - (home_ ? 1 : 0));
+  report.cost.AddStage(outlet_.MeasuredCost(), ports_ - (client_ ? 1 : 0));
   frame.header.round = *least;
   frame.payload = pool_.Copy(report.Encoded());
   outlet_.Emit(kParentPort, std::move(frame));
@@ -190,25 +212,25 @@ absl::Status TreeNode::OnDone(size_t child, Frame frame) {
 }
 
 bool TreeNode::HasStarted(const Frame& frame) const {
-  return started_ &&
-         (frame.header.type == FrameType::kUpdate || frame.header.round <= started_->first);
+  if (frame.header.type == FrameType::kData) return has_rate_;
+  return started_ && frame.header.round <= started_->first;
 }
 
 absl::Status TreeNode::CheckInRound(const Frame& frame) const {
-  if ((started_ && started_->first == frame.header.round) || frame.is_request())
+  if (started_ && started_->first == frame.header.round)
     return absl::OkStatus();
   return ProtocolError(absl::StrCat("a frame of round ", frame.header.round, " is out of turn"));
 }
 
 absl::Status TreeNode::TakeSubmitted(RingQueue<Frame>& queue) {
-  const Port home = home_.value_or(kParentPort);
+  const Port client = client_.value_or(kParentPort);
   while (!queue.empty()) {
-    if (home == kParentPort) {
+    if (client == kParentPort) {
       BANYAN_RETURN_IF_ERROR(FromParent(queue.Pop()));
       continue;
     }
-    if (!lanes_[queue.front().header.lane].combiner.Admit(home - 1, queue.front())) break;
-    BANYAN_RETURN_IF_ERROR(FromChild(home - 1, queue.Pop()));
+    if (!lanes_[queue.front().header.lane].combiner.Admit(client - 1, queue.front())) break;
+    BANYAN_RETURN_IF_ERROR(FromChild(client - 1, queue.Pop()));
   }
   return absl::OkStatus();
 }
@@ -218,8 +240,8 @@ absl::StatusOr<absl::Time> TreeNode::Pump(absl::Time now) {
   BANYAN_RETURN_IF_ERROR(TakeSubmitted(submitted_control_));
   for (Lane& lane : lanes_ | std::views::reverse) {
     BANYAN_ASSIGN_OR_RETURN(const absl::Time up, PumpUp(lane, now));
-    // A shard answers the chunks that PumpUp gave it at once.
-    if (home_ == kParentPort) BANYAN_RETURN_IF_ERROR(TakeSubmitted(lane.submitted));
+    // The root's client answers the chunks that PumpUp gave it at once.
+    if (client_ == kParentPort) BANYAN_RETURN_IF_ERROR(TakeSubmitted(lane.submitted));
     wake = std::min({wake, up, PumpDown(lane, now)});
   }
   if (watched_rate_) WatchLag(now);
@@ -248,7 +270,7 @@ bool TreeNode::HoldsUpFanOut(const Lane& lane, size_t child) const {
     return index < lane.downward.size() && !each.window.Covers(CreditCost(lane.downward[index]));
   };
   if (!blocked(lane.children[child])) return false;
-  return lane.children.size() == 1 ? home_ != kParentPort
+  return lane.children.size() == 1 ? client_ != kParentPort
                                    : !std::ranges::all_of(lane.children, blocked);
 }
 
@@ -256,16 +278,16 @@ absl::StatusOr<absl::Time> TreeNode::PumpUp(Lane& lane, absl::Time now) {
   while (true) {
     BANYAN_RETURN_IF_ERROR(TakeSubmitted(lane.submitted));
     const absl::Time wake = SendUp(lane, now);
-    bool home_has_credit = false;
+    bool client_has_credit = false;
     for (Port port = 1; port < ports_; ++port) {
       const uint64_t credit = lane.combiner.TakeCredit(port - 1);
-      if (port == home_) {
-        home_has_credit = credit > 0;
+      if (port == client_) {
+        client_has_credit = credit > 0;
       } else {
         ReturnCredit(port, lane, credit);
       }
     }
-    if (!home_has_credit) return wake;
+    if (!client_has_credit) return wake;
   }
 }
 
@@ -273,8 +295,8 @@ absl::Time TreeNode::SendUp(Lane& lane, absl::Time now) {
   const absl::Time unblock_at = lane.combiner.Unblock(now);
   Pacer& pacer = pacers_[kParentPort];
   while (const std::optional<uint64_t> cost = lane.combiner.NextCost()) {
-    if (home_ == kParentPort) {
-      if (outlet_.HomeIsBusy()) return now + absl::Nanoseconds(1);
+    if (client_ == kParentPort) {
+      if (outlet_.ClientIsBusy()) return now + absl::Nanoseconds(1);
       outlet_.Emit(kParentPort, lane.combiner.TakeNext());
       continue;
     }
@@ -283,7 +305,7 @@ absl::Time TreeNode::SendUp(Lane& lane, absl::Time now) {
     }
     Frame frame = lane.combiner.TakeNext();
     lane.to_parent.Spend(frame);
-    pacer.Spend(frame, up_rate_, now);
+    pacer.Spend(frame, lane.booked ? up_rate_ : std::nullopt, now);
     outlet_.Emit(kParentPort, std::move(frame));
   }
   return unblock_at;
@@ -299,14 +321,14 @@ absl::Time TreeNode::PumpDown(Lane& lane, absl::Time now) {
     if (child.copied) child.next = end;
     for (; child.next < end; ++child.next) {
       const Frame& frame = lane.downward[child.next - lane.first_downward];
-      if (frame.is_request() && !branches_[port - 1].ranks.Intersects(frame.ranks)) continue;
+      if (!frame.IsForAnyOf(branches_[port - 1].ranks)) continue;
       const absl::Time ready = child.window.ReadyAt(CreditCost(frame), pacers_[port]);
       if (ready > now) {
         wake = std::min(wake, ready);
         break;
       }
       child.window.Spend(frame);
-      pacers_[port].Spend(frame, down_rate_, now);
+      pacers_[port].Spend(frame, lane.booked ? down_rate_ : std::nullopt, now);
       if (watched_rate_) branches_[port - 1].down.OnMoved(frame, *watched_rate_);
       outlet_.Emit(port, frame);
     }
@@ -315,7 +337,7 @@ absl::Time TreeNode::PumpDown(Lane& lane, absl::Time now) {
   for (; lane.first_downward < slowest; ++lane.first_downward) {
     const Frame sent = lane.downward.Pop();
     lane.sent_down += CreditCost(sent);
-    if (home_ != kParentPort) lane.from_parent.Free(CreditCost(sent));
+    if (client_ != kParentPort) lane.from_parent.Free(CreditCost(sent));
   }
   ReturnCredit(kParentPort, lane, lane.from_parent.TakeCredit());
   return wake;

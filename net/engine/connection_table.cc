@@ -1,4 +1,4 @@
-#include "net/tree/connection_table.h"
+#include "net/engine/connection_table.h"
 
 #include <algorithm>
 #include <utility>

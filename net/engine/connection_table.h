@@ -1,6 +1,6 @@
-// The connections that a switchboard's streams share, and the watch on them. Each end sends a beat
+// The connections that an engine's streams share, and the watch on them. Each end sends a beat
 // when it has had nothing else to send, so a connection that stays silent has a frozen peer or a
-// cut link. The switchboard owns it.
+// cut link. The engine owns it.
 #pragma once
 
 #include <cstdint>

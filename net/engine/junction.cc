@@ -1,4 +1,4 @@
-#include "net/tree/junction.h"
+#include "net/engine/junction.h"
 
 #include <algorithm>
 #include <utility>
@@ -32,9 +32,9 @@ Junction::Junction(const Setup& setup, uint32_t index)
       cast_(setup.part.casts[index]),
       ports_(PortsIn(setup.part, index)),
       sources_(ports_.size() + (cast_.receiver ? 1 : 0),
-               Source{.credit = std::vector<uint64_t>(setup.part.cast_lanes)}),
+               Source{.credit = std::vector<uint64_t>(setup.part.booked_lanes())}),
       unrouted_(sources_.size()),
-      credits_(setup.part.cast_lanes, Credit{Tally<uint64_t>(sources_.size())}),
+      credits_(setup.part.booked_lanes(), Credit{Tally<uint64_t>(sources_.size())}),
       taken_(sources_.size()),
       seen_(sources_.size()) {}
 
@@ -52,7 +52,7 @@ absl::Status Junction::Open(const CastMeans& means, const ClusterKey& key) {
     BANYAN_ASSIGN_OR_RETURN(
         auto outlet,
         means.network->Open(group, cast_.sender_ip, own_switch_ ? "" : IpAt(part, ports_.front())));
-    sender_.emplace(std::move(seal), std::move(outlet), part.window_bytes, part.cast_lanes,
+    sender_.emplace(std::move(seal), std::move(outlet), part.window_bytes, part.booked_lanes(),
                     setup_.usage);
   } else if (cast_.receiver) {
     const uint32_t number = *cast_.receiver;

@@ -2,7 +2,7 @@
 // it. The streams of the cast's hops stay, for all but the chunks that go down. On them, a junction
 // merges what comes from below, so that the sender's node sees the whole cast as a single child.
 //
-// A Switchboard owns it, and offers it the frames of its ports before their TreeNode gets them.
+// An Engine owns it, and offers it the frames of its ports before their TreeNode gets them.
 #pragma once
 
 #include <memory>
@@ -13,8 +13,8 @@
 #include "net/cast/datagrams.h"
 #include "net/cast/receiver.h"
 #include "net/cast/sender.h"
-#include "net/tree/tally.h"
-#include "net/tree/tree_node.h"
+#include "net/engine/tally.h"
+#include "net/engine/tree_node.h"
 
 namespace banyan {
 

@@ -1,0 +1,79 @@
+#include "scheduler/transfer_plan.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "net/control/messages.h"
+
+namespace banyan {
+
+absl::Status TransferPlan::Plan(const JobShape& shape) {
+  Drop();
+  absl::Status status = cluster_.fabric.AddJob(id_.job, shape);
+  if (!status.ok() && cluster_.suspects.PardonLinks()) status = cluster_.fabric.AddJob(id_.job, shape);
+  return status;
+}
+
+absl::StatusOr<std::vector<proto::Plan>> TransferPlan::Sign(const PlanSettings& settings,
+                                                            const MemberAt& member_at) {
+  relays_.clear();
+  vertices_.clear();
+  for (const JobTree& tree : plan().trees | std::views::join) {
+    for (const TreeVertex& vertex : tree.vertices) {
+      vertices_.try_emplace(Label(vertex), vertex);
+      if (vertex.role != TreeVertex::Role::kRelay) continue;
+      const auto relay = cluster_.relays.find(vertex.node);
+      if (relay == cluster_.relays.end())
+        return absl::UnavailableError(Label(vertex) + " has gone");
+      relays_.insert(*relay);
+    }
+  }
+  return SignPlan(id_, plan(), settings, cluster_, [&](const TreeVertex& vertex) -> const Peer& {
+    return vertex.role == TreeVertex::Role::kRelay ? *relays_.at(vertex.node) : member_at(vertex);
+  });
+}
+
+const TreeVertex* TransferPlan::Find(const std::string& label) const {
+  const auto found = vertices_.find(label);
+  return found == vertices_.end() ? nullptr : &found->second;
+}
+
+std::optional<TransferPlan::Hop> TransferPlan::FindHop(const proto::Broken& report) const {
+  const TreeVertex* parent = Find(report.parent());
+  const TreeVertex* child = Find(report.child());
+  if (parent == nullptr || child == nullptr) return std::nullopt;
+  return Hop{*parent, *child};
+}
+
+void TransferPlan::ProbeRelays(absl::Time now) {
+  if (probed_at_) return;
+  probed_at_ = now;
+  for (const auto& [node, relay] : relays_) cluster_.Ping(*relay);
+}
+
+std::optional<absl::Time> TransferPlan::AwaitRelays(absl::Time now) {
+  const absl::Duration patience = HopTimeout(cluster_.peer_timeout) / 4;
+  for (const auto& [node, relay] : relays_) {
+    if (!probed_at_ || !relay->owes_report()) continue;
+    if (now < *probed_at_ + patience)
+      return std::min(*probed_at_ + patience, now + absl::Milliseconds(2));
+    cluster_.suspects.SetAsideRelay(node);
+  }
+  probed_at_.reset();
+  return std::nullopt;
+}
+
+// Where both ends live, the fault lies between them. A hop over several links may work on a new
+// connection, which switches hash onto another path, so its relay gets a second chance.
+void TransferPlan::Blame(const Hop& hop, bool again, absl::Time now) {
+  const TreeVertex* relay = nullptr;
+  for (const TreeVertex* end : {&hop.parent, &hop.child}) {
+    if (end->role != TreeVertex::Role::kRelay) continue;
+    if (!cluster_.relays.contains(end->node) || cluster_.suspects.IsAside(end->node)) return;
+    relay = end;
+  }
+  cluster_.suspects.BlameLink(hop.parent.node, hop.child.node, now);
+  if (relay != nullptr && again) cluster_.suspects.BlameRelay(relay->node, now);
+}
+
+}  // namespace banyan

@@ -1,0 +1,66 @@
+// The trees of one transfer, at the scheduler: it has the fabric plan them, signs them for their
+// roots, and finds what is to blame when one of their hops dies. A job has one for its rounds, and
+// so has each delivery of a feed.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "scheduler/cluster.h"
+#include "scheduler/plan_signer.h"
+
+namespace banyan {
+
+class TransferPlan {
+ public:
+  struct Hop {
+    TreeVertex parent;
+    TreeVertex child;
+  };
+  // Finds the process at a vertex that is no relay.
+  using MemberAt = std::function<const Peer&(const TreeVertex&)>;
+
+  // The cluster outlives it.
+  TransferPlan(Cluster& cluster, TransferId id) : cluster_(cluster), id_(id) {}
+
+  // Plans anew. Where that fails for links that are only suspected, it tries those again.
+  absl::Status Plan(const JobShape& shape);
+  // Gives up the plan, and all that it has booked.
+  void Drop() { cluster_.fabric.RemoveJob(id_.job); }
+  // The fabric may change it whenever it grants.
+  const JobPlan& plan() const { return cluster_.fabric.plan(id_.job); }
+
+  // Returns a message for each root. It fails as Unavailable where a relay has gone meanwhile.
+  absl::StatusOr<std::vector<proto::Plan>> Sign(const PlanSettings& settings,
+                                                const MemberAt& member_at);
+
+  // The next three are of the plan that was last signed. Its relays are listed by node.
+  const absl::btree_map<std::string, PeerPtr>& relays() const { return relays_; }
+  // It is null where the plan has no process of that label.
+  const TreeVertex* Find(const std::string& label) const;
+  std::optional<Hop> FindHop(const proto::Broken& report) const;
+
+  // After a fault, asks the relays whether they live.
+  void ProbeRelays(absl::Time now);
+  // Sets aside the relays that have not answered. Until they have had time to, it returns when to
+  // call again.
+  std::optional<absl::Time> AwaitRelays(absl::Time now);
+  // Has later plans avoid a dead hop whose members answer the scheduler. `again` says that new
+  // trees have failed too.
+  void Blame(const Hop& hop, bool again, absl::Time now);
+
+ private:
+  Cluster& cluster_;
+  const TransferId id_;
+  absl::btree_map<std::string, PeerPtr> relays_;
+  std::map<std::string, TreeVertex> vertices_;  // They are listed by label.
+  std::optional<absl::Time> probed_at_;
+};
+
+// Reports of further dead hops add nothing to the blame for one fault.
+inline constexpr size_t kMostDeadHops = 64;
+
+}  // namespace banyan
