@@ -91,7 +91,8 @@ absl::Status UnlessStopped(const absl::Status& status) {
 }
 
 void ServeSideJobs(Sidecars& sidecars, const ShardOptions& own, const proto::Charter& charter) {
-  for (uint32_t number = 1; number <= charter.options().side_jobs(); ++number) {
+  const uint32_t side_jobs = JobOptions::Of(charter.options()).side_jobs();
+  for (uint32_t number = 1; number <= side_jobs; ++number) {
     const std::string job = absl::StrCat(own.job, "/", number);
     const auto make = [job, standby = own.standby](MemberRuntime& runtime, const auto& engage) {
       // With no checkpoints, none of its work blocks.

@@ -86,7 +86,7 @@ absl::StatusOr<LocalJob> LocalJob::Place(const RunFlags& flags, std::vector<std:
                   .shard_hosts = Deal(hosts, flags.shards, first_shard_host),
                   .summary = flags.summary,
                   .checkpoints = !shard.checkpoints.folder.empty(),
-                  .spare_workers = flags.workers - WorkersToStart(registration.options())};
+                  .spare_workers = flags.workers - JobOptions::Of(registration.options()).workers_to_start()};
 }
 
 LocalCluster::LocalCluster(const std::string& topology_file, const lab::Lab* lab) : lab_(lab) {

@@ -89,7 +89,7 @@ Json JobJson(const proto::Status::Job& job) {
                {"attempt", job.attempt()},
                {"state", job.state()},
                {"detail", Printable(job.detail())},
-               {"routing", Printable(job.options().routing())},
+               {"routing", Printable(job.routing())},
                {"epoch", job.epoch()},
                {"rounds", job.rounds()},
                {"granted_bps", job.granted_bps()},

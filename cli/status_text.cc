@@ -79,7 +79,7 @@ std::string Headline(const proto::Status::Job& job) {
   std::string text = absl::StrCat("Job ", Quoted(job.name()), ": ", job.state());
   if (job.attempt() > 0) absl::StrAppend(&text, ", attempt ", job.attempt());
   if (job.epoch() > 0) {
-    absl::StrAppend(&text, ", ", Counted(job.rounds(), "round"), ", ", job.options().routing(),
+    absl::StrAppend(&text, ", ", Counted(job.rounds(), "round"), ", ", job.routing(),
                     " routing, epoch ", job.epoch());
   }
   if (job.granted_bps() > 0) absl::StrAppend(&text, ", holding ", Bps(job.granted_bps()));

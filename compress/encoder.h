@@ -23,6 +23,12 @@ class Encoder {
   // Room for a chunk's values, until the next call of this, Merge or Decode.
   std::span<float> Scratch(size_t count);
 
+  // Returns room for a dense chunk, which only the next call of this takes back.
+  std::byte* Room(size_t bytes) {
+    if (room_.size() < bytes) room_.resize(bytes);
+    return room_.data();
+  }
+
   // Nothing where the choice would not shrink the chunk, or a value is out of the codec's range.
   std::optional<Message> Lossy(const CodecChoice& choice, ElementType type,
                                std::span<const float> values, uint32_t seed);
@@ -52,6 +58,7 @@ class Encoder {
   std::vector<float> gathered_;
   std::vector<uint32_t> indices_;
   std::vector<std::byte> bytes_;
+  std::vector<std::byte> room_;
   TopK top_k_;
 };
 

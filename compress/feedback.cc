@@ -17,17 +17,40 @@ bool MayEnterState(const Message& dense) {
 
 }  // namespace
 
-bool Debt::Touches(uint64_t round, bool exact) {
-  if (exact && cleared_ >= elements_) return false;
-  if (std::exchange(round_, round) != round || !exact) cleared_ = 0;
-  return true;
+FeedbackPolicy::Path FeedbackPolicy::Choose(Feedback feedback, const Outbound& chunk) {
+  if (feedback == Feedback::kEf21) return Path::kEstimate;
+  if (feedback == Feedback::kEf21Momentum) return Path::kSmoothedEstimate;
+  if (chunk.choice.codec == Codec::kZeroBlocks) return Path::kSkipZeros;
+  const bool exact = !chunk.choice.Shrinks(chunk.values.type());
+  if (exact && cleared_ >= elements_) return Path::kAsItIs;
+  if (std::exchange(round_, chunk.round) != chunk.round || !exact) cleared_ = 0;
+  return Path::kResidual;
 }
 
-absl::StatusOr<Message> Residual::Send(const Outbound& chunk, Encoder& encoder) {
+absl::StatusOr<Message> ErrorFeedback::Send(const Outbound& chunk, Encoder& encoder,
+                                            Feedback feedback) {
+  switch (policy_.Choose(feedback, chunk)) {
+    case FeedbackPolicy::Path::kAsItIs:
+      return chunk.values;
+    case FeedbackPolicy::Path::kSkipZeros:
+      return encoder.SkipZeros(chunk.values);
+    case FeedbackPolicy::Path::kResidual:
+      return SendWithResidual(chunk, encoder);
+    case FeedbackPolicy::Path::kEstimate:
+      return estimate_.Send(chunk, encoder);
+    case FeedbackPolicy::Path::kSmoothedEstimate:
+      break;
+  }
+  Outbound smoothed = chunk;
+  BANYAN_ASSIGN_OR_RETURN(smoothed.values,
+      momentum_.Smooth(chunk.offset, chunk.values, encoder.Room(chunk.values.dense_bytes())));
+  return estimate_.Send(smoothed, encoder);
+}
+
+absl::StatusOr<Message> ErrorFeedback::SendWithResidual(const Outbound& chunk, Encoder& encoder) {
   const Message& values = chunk.values;
-  if (chunk.choice.codec == Codec::kZeroBlocks) return encoder.SkipZeros(values);
   const bool exact = !chunk.choice.Shrinks(values.type());
-  if (!debt_.Touches(chunk.round, exact) || !MayEnterState(values)) return values;
+  if (!MayEnterState(values)) return values;
   BANYAN_ASSIGN_OR_RETURN(float* const start, residual_.At<float>(chunk.offset, elements_));
   const std::span<float> owed(start, values.count());
   values.AddTo(1, start);
@@ -44,7 +67,7 @@ absl::StatusOr<Message> Residual::Send(const Outbound& chunk, Encoder& encoder) 
     return dense;
   }
   std::ranges::fill(owed, 0);
-  if (exact) debt_.OnCleared(owed.size());
+  if (exact) policy_.OnCleared(owed.size());
   return dense;
 }
 

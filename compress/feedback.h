@@ -10,6 +10,7 @@
 #include "compress/encoder.h"
 #include "compress/error_curve.h"
 #include "model/zeroed_array.h"
+#include "compress/options.h"
 
 namespace banyan {
 
@@ -23,33 +24,29 @@ struct Outbound {
   ErrorCurve* curve = nullptr;  // Where set, gets what was compressed.
 };
 
-// Whether a layer's residual is known to be zero, in which case exact chunks can pass it by.
-class Debt {
+// Decides which of a layer's state each of its chunks goes through. ErrorFeedback follows it on the
+// host, and GpuTensors on a GPU, so both write the same messages.
+class FeedbackPolicy {
  public:
-  explicit Debt(size_t elements) : elements_(elements), cleared_(elements) {}
+  enum class Path {
+    kAsItIs,     // The chunk is exact, and the residual is known to be zero.
+    kSkipZeros,  // The codec is lossless, so nothing is ever left out.
+    kResidual,
+    kEstimate,
+    kSmoothedEstimate,
+  };
 
-  // Comes before each chunk, and says whether that must go through the residual.
-  bool Touches(uint64_t round, bool exact);
+  explicit FeedbackPolicy(size_t elements) : elements_(elements), cleared_(elements) {}
+
+  // It is called once for each chunk that is sent.
+  Path Choose(Feedback feedback, const Outbound& chunk);
   // An exact chunk has left its part of the residual zero.
   void OnCleared(size_t elements) { cleared_ += elements; }
 
  private:
   size_t elements_;
   uint64_t round_ = 0;
-  size_t cleared_;  // In this round.
-};
-
-// Adds what was left out of each chunk to the next. Over time, receivers get the sum of all values.
-class Residual {
- public:
-  explicit Residual(size_t elements) : elements_(elements), debt_(elements) {}
-
-  absl::StatusOr<Message> Send(const Outbound& chunk, Encoder& encoder);
-
- private:
-  size_t elements_;
-  Debt debt_;
-  ZeroedArray residual_;
+  size_t cleared_;  // It counts the elements that have been cleared in `round_`.
 };
 
 // A value that both ends keep, in the tensor's type, and move by the same messages: EF21's estimate
@@ -89,6 +86,29 @@ class Momentum {
  private:
   size_t elements_;
   ZeroedArray mean_;
+};
+
+// A sender's feedback for one layer that lies on the host.
+class ErrorFeedback {
+ public:
+  explicit ErrorFeedback(size_t elements)
+      : elements_(elements), policy_(elements), momentum_(elements), estimate_(elements) {}
+
+  // With a residual, what was left out of each chunk is added to the next, so that over time the
+  // receivers get the sum of all values. The message stays valid until the next call.
+  absl::StatusOr<Message> Send(const Outbound& chunk, Encoder& encoder,
+                               Feedback feedback = Feedback::kResidual);
+  // The receiver has started its estimate afresh.
+  void ResetEstimate() { estimate_ = Estimate(elements_); }
+
+ private:
+  absl::StatusOr<Message> SendWithResidual(const Outbound& chunk, Encoder& encoder);
+
+  size_t elements_;
+  FeedbackPolicy policy_;
+  ZeroedArray residual_;
+  Momentum momentum_;
+  Estimate estimate_;
 };
 
 }  // namespace banyan

@@ -100,8 +100,8 @@ void Staging::Encode(Frame frame, const Encoding& encoding) {
              if (result.sampled)
                encoding.curve->Add(std::span<const uint16_t, kBins>(histogram(room), kBins),
                                    encoding.task.count);
-             if (result.cleared && encoding.debt != nullptr)
-               encoding.debt->OnCleared(encoding.task.count);
+             if (result.cleared && encoding.policy != nullptr)
+               encoding.policy->OnCleared(encoding.task.count);
              frame.header.codec = result.codec;
              frame.payload = pool_.Copy(room.pinned.view().substr(message_at, result.bytes));
              uploaded_.Push(std::move(frame));

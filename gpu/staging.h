@@ -22,7 +22,7 @@ class Staging {
   struct Encoding {
     EncodeTask task;
     ErrorCurve* curve = nullptr;
-    Debt* debt = nullptr;
+    FeedbackPolicy* policy = nullptr;  // It hears when the residual has been cleared.
   };
 
   static absl::StatusOr<std::unique_ptr<Staging>> Create(Device& device, BufferPool& pool);

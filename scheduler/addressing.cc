@@ -82,12 +82,12 @@ absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
 }
 
 absl::StatusOr<DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
-                                     proto::TransportChoice transport) {
-  DialTarget target{.rdma_only = transport == proto::TRANSPORT_RDMA};
+                                     TransportChoice transport) {
+  DialTarget target{.rdma_only = transport == TransportChoice::kRdma};
   BANYAN_ASSIGN_OR_RETURN(const std::string host, HopHost(parent.registration, child.registration));
   const proto::DataAddress& to = child.registration.address();
   target.address = JoinHostPort(host, to.port());
-  if (transport == proto::TRANSPORT_TCP) return target;
+  if (transport == TransportChoice::kTcp) return target;
   if (!target.rdma_only && parent.registration.node() == child.registration.node()) {
     target.local_name = to.local_name();
   }

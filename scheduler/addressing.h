@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "net/wire/dial_target.h"
 #include "proto/control.pb.h"
+#include "net/control/job_options.h"
 
 namespace banyan {
 
@@ -21,6 +22,6 @@ absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
 
 // Leaves `flows` at 1.
 absl::StatusOr<DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
-                                     proto::TransportChoice transport);
+                                     TransportChoice transport);
 
 }  // namespace banyan

@@ -11,6 +11,7 @@
 #include "base/ids.h"
 #include "proto/control.pb.h"
 #include "scheduler/sentence.h"
+#include "net/control/job_options.h"
 
 namespace banyan {
 
@@ -25,6 +26,7 @@ struct Peer {
 
   // Its role is unspecified in an operator's session. Its node is the topology's name for it.
   proto::Registration registration;
+  JobOptions options;  // Servers and relays have none of their own.
   proto::Report report;
   uint64_t pings = 0;
   uint64_t reports = 0;

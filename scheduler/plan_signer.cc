@@ -26,7 +26,7 @@ constexpr uint64_t kSharedMemoryWindow = kMiB;
 
 uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster) {
   Rate fastest;
-  bool all_shared = settings.options.transport() == proto::TRANSPORT_AUTO;
+  bool all_shared = settings.options.transport() == TransportChoice::kAuto;
   uint64_t most_streams = 1;
   absl::flat_hash_map<std::string_view, uint64_t> streams;
   const auto count = [&](const TreeVertex& vertex) {
@@ -49,14 +49,14 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
   return std::max<uint64_t>(
       cluster.window_bytes != 0 ? cluster.window_bytes : std::bit_floor(chosen),
       kChunksPerWindow *
-          BufferPool::Footprint(std::max(settings.options.chunk_bytes(), settings.chunk_bytes)));
+          BufferPool::Footprint(std::max(settings.options.chunk_size(), settings.chunk_bytes)));
 }
 
 // Datagrams need a grant to keep to, and are not encrypted. And a cast goes at the pace of its
 // slowest receiver, which a job that leaves out laggards could not tell from the rest.
 bool MayCast(const PlanSettings& settings, const Cluster& cluster) {
   return cluster.paced && cluster.key.tls() == nullptr &&
-         settings.options.transport() == proto::TRANSPORT_AUTO && !CallsRoll(settings.options);
+         settings.options.transport() == TransportChoice::kAuto && !settings.options.may_skip_workers();
 }
 
 std::vector<CastVertex> CastVertices(const JobTree& tree, const std::string& job,
@@ -89,7 +89,7 @@ std::vector<CastVertex> CastVertices(const JobTree& tree, const std::string& job
 absl::StatusOr<std::vector<TreePart>> Divide(
     const JobTree& tree, const TreePart& common, const PlanSettings& settings,
     const Cluster& cluster, const std::function<const Peer&(const TreeVertex&)>& peer_at) {
-  const proto::JobOptions& options = settings.options;
+  const JobOptions& options = settings.options;
   const size_t count = tree.vertices.size();
   std::vector<TreePart> parts(count, common);
   std::vector<TreePart::Child> subtrees(count);
@@ -162,7 +162,7 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
       .key = {.transfer = transfer, .epoch = settings.epoch},
       .attempt = settings.attempt,
       .paced = cluster.paced,
-      .combine = Combines(settings.options),
+      .combine = settings.options.combines(),
       .lanes = settings.lanes,
       .unbooked_lanes = settings.has_rows ? 1U : 0U,
       .window_bytes = ChooseWindow(plan, settings, cluster),
@@ -194,7 +194,7 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
 }
 
 absl::StatusOr<std::string> SignStream(const TreeKey& stream, const HopEnd& shard,
-                                       const HopEnd& receiver, proto::TransportChoice transport,
+                                       const HopEnd& receiver, TransportChoice transport,
                                        absl::Duration dial_timeout, const ClusterKey& key) {
   BANYAN_ASSIGN_OR_RETURN(DialTarget target, ChooseHop(shard, receiver, transport));
   target.era = stream.epoch;

@@ -26,7 +26,7 @@ struct PlanSettings {
   uint64_t era = 0;        // As in DialTarget.
   absl::Duration timeout;  // The job's.
   absl::Duration longest_dial = absl::InfiniteDuration();
-  const proto::JobOptions& options;
+  const JobOptions& options;
   uint32_t lanes = 1;
   // What the windows must hold: the chunks of a round that is under way, and the widest row.
   uint32_t chunk_bytes = 0;
@@ -48,7 +48,7 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
 
 // The opening of a stream from a shard to one other process, which is a tree of one hop.
 absl::StatusOr<std::string> SignStream(const TreeKey& stream, const HopEnd& shard,
-                                       const HopEnd& receiver, proto::TransportChoice transport,
+                                       const HopEnd& receiver, TransportChoice transport,
                                        absl::Duration dial_timeout, const ClusterKey& key);
 
 }  // namespace banyan

@@ -27,7 +27,7 @@ absl::Status Scheduler::Register(const PeerPtr& peer, proto::Registration regist
     if (registration.role() != proto::ROLE_PUBLISHER &&
         registration.role() != proto::ROLE_SUBSCRIBER)
       registration.set_role(proto::ROLE_WORKER);
-    BANYAN_RETURN_IF_ERROR(ValidateWorker(registration));
+    BANYAN_ASSIGN_OR_RETURN(peer->options, ValidateWorker(registration));
   }
   BANYAN_RETURN_IF_ERROR(CheckName("--node", registration.node()));
   if (!relay) BANYAN_RETURN_IF_ERROR(CheckName("--job", registration.job()));

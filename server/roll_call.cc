@@ -7,16 +7,21 @@
 
 namespace banyan {
 
-RollCall::RollCall(const proto::Charter& charter)
+namespace {
+
+absl::Duration DeadlineOf(const JobOptions& options) {
+  const auto* const quorum = std::get_if<mode::Quorum>(&options.consistency());
+  return quorum != nullptr ? quorum->deadline : absl::InfiniteDuration();
+}
+
+}  // namespace
+
+RollCall::RollCall(const proto::Charter& charter, const JobOptions& options)
     : ranks_(RanksOf(charter)),
       all_attached_(charter.detached().empty()),
-      asynchronous_(charter.options().asynchronous()),
-      quorum_(asynchronous_                    ? 1
-              : charter.options().quorum() > 0 ? charter.options().quorum()
-                                               : ranks_.size()),
-      deadline_(charter.options().deadline_seconds() > 0
-                    ? absl::Seconds(charter.options().deadline_seconds())
-                    : absl::InfiniteDuration()),
+      asynchronous_(options.asynchronous()),
+      quorum_(asynchronous_ ? 1 : options.quorum() > 0 ? options.quorum() : ranks_.size()),
+      deadline_(DeadlineOf(options)),
       longest_grace_(absl::Milliseconds(charter.timeout_ms()) / 4) {}
 
 void RollCall::OnOffer(uint64_t round, RoundTerms offer) {

@@ -7,12 +7,13 @@
 #include "absl/time/time.h"
 #include "net/wire/round_terms.h"
 #include "proto/job.pb.h"
+#include "net/control/job_options.h"
 
 namespace banyan {
 
 class RollCall {
  public:
-  explicit RollCall(const proto::Charter& charter);
+  RollCall(const proto::Charter& charter, const JobOptions& options);
 
   void OnOffer(uint64_t round, RoundTerms offer);
 

@@ -14,10 +14,10 @@ constexpr uint64_t kDeterministicChunkBytes = 64 * kKiB;
 
 }  // namespace
 
-RoundTuner::RoundTuner(const proto::JobOptions& options, const Model& model,
+RoundTuner::RoundTuner(const JobOptions& options, const Model& model,
                        std::span<const double> shares)
-    : compression_(CompressionOf(options)),
-      fixed_chunk_bytes_(options.chunk_bytes()),
+    : compression_(options.codecs()),
+      fixed_chunk_bytes_(options.chunk_size()),
       deterministic_(options.deterministic()),
       pipeline_{.bytes = model.bytes(), .largest_share = std::ranges::max(shares)},
       budget_(compression_, model, options.workers()) {

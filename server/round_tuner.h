@@ -12,12 +12,13 @@
 #include "net/wire/round_terms.h"
 #include "proto/control.pb.h"
 #include "server/chunk_sizer.h"
+#include "net/control/job_options.h"
 
 namespace banyan {
 
 class RoundTuner {
  public:
-  RoundTuner(const proto::JobOptions& options, const Model& model, std::span<const double> shares);
+  RoundTuner(const JobOptions& options, const Model& model, std::span<const double> shares);
 
   void OnPlan(const proto::Plan& plan);
   // It takes effect in Advance, which has the time.

@@ -16,7 +16,7 @@ Service::Service(const proto::Charter& charter, Custody& custody, Engine& engine
       engine_(engine),
       send_(std::move(send)),
       trees_{.transfer = {JobId{charter.job()}, Purpose::kRound}, .root = custody.replica().store().shard()},
-      aggregator_(custody.replica(), ranks_, charter.options().deterministic(), engine.pool(), *this) {}
+      aggregator_(custody.replica(), ranks_, options_.deterministic(), engine.pool(), *this) {}
 
 // Without a regrouping, a plan changes only between rounds, so no chunk is under way on the old
 // trees.
@@ -32,7 +32,7 @@ absl::Status Service::OnPlan(const proto::Plan& plan) {
 }
 
 absl::Status Service::BecomeLead() {
-  tuner_.emplace(charter_.options(), custody_.replica().model(), charter_.shares());
+  tuner_.emplace(options_, custody_.replica().model(), charter_.shares());
   RoundLead& lead = lead_.emplace(charter_, send_, [this](uint64_t round, RoundTerms terms) {
     StartRound(round, std::move(terms));
   });
@@ -122,7 +122,7 @@ absl::StatusOr<absl::Time> Service::Advance(absl::Time now, bool alone) {
   absl::Time wake = absl::InfiniteFuture();
   if (lead_ && tuner_) {
     // With too few workers, only the round that was under way may end.
-    const bool enough = ranks_.size() >= LeastWorkers(charter_.options());
+    const bool enough = ranks_.size() >= options_.least_workers();
     if (alone)
       lead_->GoAlone(enough ? UINT64_MAX
                             : WireRound(charter_.round()) + (charter_.repair() ? 1 : 0));

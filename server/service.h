@@ -49,6 +49,7 @@ class Service final : private Aggregator::Outlet {
   TreeKey Key(uint32_t tree) const { return {trees_.transfer, trees_.epoch, trees_.root, tree}; }
 
   const proto::Charter charter_;
+  const JobOptions options_ = JobOptions::Of(charter_.options());
   const IndexSet ranks_;
   Custody& custody_;
   Engine& engine_;

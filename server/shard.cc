@@ -93,8 +93,8 @@ absl::Status Shard::Handle(const proto::SchedulerMessage& message, absl::Time no
   standing_.set_epoch(message.plan().epoch());
   phase_ = Phase::kRunning;
   // Where the roll is called, the job goes on without those who have left.
-  const proto::JobOptions& options = standing_.charter().options();
-  deserted_ &= CallsRoll(options) && RanksOf(standing_.charter()).size() < options.workers();
+  const JobOptions options = JobOptions::Of(standing_.charter().options());
+  deserted_ &= options.may_skip_workers() && RanksOf(standing_.charter()).size() < options.workers();
   return service()->OnPlan(message.plan());
 }
 
@@ -176,7 +176,7 @@ absl::Status Shard::OnStart(const proto::Start& start) {
     LetGo();
   }
   if (custody() && charter.has_catch_up_before())
-    custody()->replica().AwaitCatchUp(CompressionOf(charter.options()));
+    custody()->replica().AwaitCatchUp(JobOptions::Of(charter.options()).codecs());
   KeepFolder(shard == 0);
   SendReady(charter.epoch());
   options_.on_charter(charter);

@@ -16,7 +16,7 @@ ShardCodec::ShardCodec(const Compression& options, const Model& model,
   if (!options.enabled()) return;
   states_.reserve(blocks.size());
   for (const Block& block : blocks)
-    states_.push_back({Estimate(block.count), Residual(block.count), behind});
+    states_.push_back({Estimate(block.count), ErrorFeedback(block.count), behind});
 }
 
 absl::StatusOr<EncodedChunk> ShardCodec::Decode(const Chunk& chunk, const Frame& frame) {

@@ -36,7 +36,7 @@ class ShardCodec {
  private:
   struct State {
     Estimate common;  // The workers' copy.
-    Residual means;   // Of all-reduces.
+    ErrorFeedback means;   // Of all-reduces.
     bool behind;
     std::optional<uint64_t> exact_in;  // A round.
   };

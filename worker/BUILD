@@ -3,12 +3,6 @@ load("//tools:rules.bzl", "banyan_binary", "banyan_library")
 package(default_visibility = ["//:worker_and_above"])
 
 banyan_library(
-    name = "headers",
-    hdrs = glob(["include/banyan/*.h"]),
-    strip_include_prefix = "include",
-)
-
-banyan_library(
     name = "settings",
     srcs = [
         "join_options.cc",
@@ -64,7 +58,7 @@ banyan_library(
         "//worker/protocol",
         "@env//:json",
     ],
-    deps = [":headers"],
+    deps = ["//include"],
     alwayslink = True,
 )
 

@@ -39,11 +39,10 @@ absl::StatusOr<std::vector<gpu::Device*>> OpenPlaces(const Model& model,
 }
 
 absl::StatusOr<IndexSet> FindMerged(const Model& model, std::span<const Client::Local> locals,
-                                    const proto::JobOptions& options) {
-  const std::string_view obstacle = options.staleness() > 0  ? "--staleness"
-                                    : options.carry()        ? "--late carry"
-                                    : options.asynchronous() ? "--asynchronous"
-                                                             : "";
+                                    const JobOptions& options) {
+  const std::string_view obstacle = options.staleness() > 0 ? "--staleness"
+      : options.asynchronous() ? "--asynchronous"
+      : options.carries_late_gradients() ? "--late carry" : "";
   IndexSet merged;
   for (uint32_t index = 0; index < locals.size(); ++index) {
     if (!locals[index].merged) continue;
@@ -103,13 +102,13 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Join(const Settings& settings) {
 Client::Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration& registration,
                std::unique_ptr<TraceFile> trace)
     : rank_(registration.rank()),
-      workers_(registration.options().workers()),
+      workers_(JobOptions::Of(registration.options()).workers()),
       runtime_(std::move(runtime)),
       mailbox_(std::make_shared<Mailbox>()),
       watch_(WatchFor(mailbox_, absl::Milliseconds(registration.timeout_ms()))),
       joined_(NewPending()),
       ended_(NewPending()),
-      options_(registration.options()),
+      options_(JobOptions::Of(registration.options())),
       member_(runtime_->context(), registration, Completing(joined_)) {
   mailbox_->Open(runtime_->loop(), member_);
   if (trace) member_.meter().StartTracing();
@@ -189,7 +188,7 @@ void Client::NoteProgress() {
   const Pace* pace = member_.pace();
   if (pace == nullptr) return;
   version_ = pace->version();
-  if (CallsRoll(options_)) round_ = version_.load();
+  if (options_.may_skip_workers()) round_ = version_.load();
   const std::lock_guard lock(attendance_mutex_);
   attendance_ = pace->attendance();
 }
@@ -361,7 +360,7 @@ PendingPtr Client::Enqueue(void (WorkerMember::*call)(Completion)) {
   PendingPtr pending = unfinished_.emplace_back(NewPending());
   Completion done = [this, pending, call](const absl::Status& status) {
     // Where the roll is called, a barrier takes a round.
-    if (status.ok() && CallsRoll(options_) && call == &WorkerMember::Barrier) NoteProgress();
+    if (status.ok() && options_.may_skip_workers() && call == &WorkerMember::Barrier) NoteProgress();
     pending->Complete(status);
   };
   mailbox_->Post([call, done = std::move(done)](WorkerMember& member) mutable {

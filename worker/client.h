@@ -102,7 +102,7 @@ class Client {
   const std::shared_ptr<const Pending::Watch> watch_;
   const PendingPtr joined_;
   const PendingPtr ended_;
-  const proto::JobOptions options_;
+  const JobOptions options_;
   std::atomic<uint64_t> round_ = 0;
   std::atomic<uint64_t> version_ = 0;
   std::atomic<Origin> origin_ = Origin::kRank;

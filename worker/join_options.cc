@@ -19,23 +19,23 @@ uint32_t DefaultIoThreads() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? std::min(CPU_COUNT(&cores) / 4, 4) : 4;
 }
 
-absl::StatusOr<proto::TransportChoice> ReadTransport(const Settings& settings) {
-  return ParseTransport(settings.Text("transport", "auto"));
-}
-
 absl::StatusOr<std::shared_ptr<const TlsFiles>> ReadTls(const Settings& settings) {
   return TlsFiles::Read(settings.Text("tls-ca"), settings.Text("tls-cert"),
                         settings.Text("tls-key"));
 }
 
 absl::StatusOr<RdmaOptions> ReadRdmaOptions(const Settings& settings) {
-  BANYAN_ASSIGN_OR_RETURN(const proto::TransportChoice transport, ReadTransport(settings));
+  // Relays and servers have this one of a job's options too.
+  BANYAN_ASSIGN_OR_RETURN(const JobOptions job, JobOptions::Parse([&](std::string_view name) {
+    return name == "transport" ? settings.Text(name) : std::string(name == "workers" ? "1" : "");
+  }));
+  const TransportChoice transport = job.transport();
   RdmaOptions options;
   const std::string devices = settings.Text("rdma-devices");
-  if (transport == proto::TRANSPORT_RDMA) {
+  if (transport == TransportChoice::kRdma) {
     if (devices == "none") return Invalid("--transport rdma cannot go with --rdma-devices none");
     options.use = RdmaOptions::Use::kRequired;
-  } else if (transport == proto::TRANSPORT_TCP || devices == "none") {
+  } else if (transport == TransportChoice::kTcp || devices == "none") {
     options.use = RdmaOptions::Use::kNever;
   }
   options.devices = absl::StrSplit(devices, absl::ByAnyChar(", "), absl::SkipEmpty());
@@ -45,74 +45,6 @@ absl::StatusOr<RdmaOptions> ReadRdmaOptions(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(const uint32_t traffic_class, settings.Count("rdma-traffic-class", "0"));
   if (traffic_class > UINT8_MAX) return Invalid("--rdma-traffic-class must be at most 255");
   options.traffic_class = traffic_class;
-  return options;
-}
-
-// Otherwise 0.
-absl::StatusOr<double> PositiveIfGiven(const Settings& settings, std::string_view name) {
-  BANYAN_ASSIGN_OR_RETURN(const double number, settings.Number(name, 0));
-  if (number <= 0 && !settings.Text(name).empty()) return Invalid("--", name, " must be above 0");
-  return number;
-}
-
-absl::Status ReadConsistency(const Settings& settings, proto::JobOptions& options) {
-  BANYAN_ASSIGN_OR_RETURN(const uint32_t staleness, settings.Count("staleness", "0"));
-  BANYAN_ASSIGN_OR_RETURN(const uint32_t quorum, settings.Count("quorum", "0"));
-  BANYAN_ASSIGN_OR_RETURN(const double deadline, PositiveIfGiven(settings, "deadline"));
-  BANYAN_ASSIGN_OR_RETURN(const bool asynchronous, settings.Switch("asynchronous"));
-  if (quorum == 0 && !settings.Text("quorum").empty())
-    return Invalid("--quorum must be at least 1");
-  const std::string late = settings.Text("late");
-  if (!late.empty() && late != "drop" && late != "carry")
-    return Invalid("--late must be drop or carry, not ", Quoted(late));
-  if (!late.empty() && quorum == 0 && deadline == 0)
-    return Invalid("--late needs --quorum or --deadline; in other modes every gradient counts");
-  options.set_staleness(staleness);
-  options.set_quorum(quorum);
-  options.set_deadline_seconds(deadline);
-  options.set_carry(late == "carry");
-  options.set_asynchronous(asynchronous);
-  return absl::OkStatus();
-}
-
-absl::StatusOr<proto::JobOptions> ReadJobOptions(const Settings& settings) {
-  BANYAN_ASSIGN_OR_RETURN(const proto::TransportChoice transport, ReadTransport(settings));
-  BANYAN_ASSIGN_OR_RETURN(const double step_seconds, PositiveIfGiven(settings, "step-time"));
-  BANYAN_ASSIGN_OR_RETURN(const double cap, PositiveIfGiven(settings, "compression-cap"));
-  BANYAN_ASSIGN_OR_RETURN(const uint32_t workers, settings.Count("workers"));
-  BANYAN_ASSIGN_OR_RETURN(const uint32_t shards, settings.Count("shards", "1"));
-  BANYAN_ASSIGN_OR_RETURN(const bool deterministic, settings.Switch("deterministic"));
-  BANYAN_ASSIGN_OR_RETURN(const double weight, settings.Number("weight", 1));
-  BANYAN_ASSIGN_OR_RETURN(const uint32_t connections, settings.Count("connections", "0"));
-  proto::JobOptions options;
-  options.set_workers(workers);
-  BANYAN_RETURN_IF_ERROR(ReadConsistency(settings, options));
-  BANYAN_ASSIGN_OR_RETURN(const uint32_t min_workers, settings.Count("min-workers", "0"));
-  if (min_workers == 0 && !settings.Text("min-workers").empty())
-    return Invalid("--min-workers must be at least 1");
-  // Only the Python package sets this.
-  BANYAN_ASSIGN_OR_RETURN(const uint32_t side_jobs, settings.Count("side-jobs", "0"));
-  options.set_side_jobs(side_jobs);
-  options.set_min_workers(min_workers);
-  options.set_transport(transport);
-  options.set_connections(connections);
-  options.set_compression(settings.Text("compression", "none"));
-  options.set_feedback(settings.Text("feedback", "residual"));
-  options.set_step_seconds(step_seconds);
-  options.set_compression_cap(cap);
-  options.set_shards(shards);
-  options.set_deterministic(deterministic);
-  options.set_weight(weight);
-  options.set_routing(settings.Text("routing", "path-aware"));
-
-  const absl::StatusOr<uint64_t> chunk_bytes = ParseSize(settings.Text("chunk-size", "0"));
-  if (!chunk_bytes.ok()) return WithContext(chunk_bytes.status(), "--chunk-size");
-  options.set_chunk_bytes(std::min<uint64_t>(*chunk_bytes, UINT32_MAX));
-  if (const std::string text = settings.Text("min-rate"); !text.empty()) {
-    const absl::StatusOr<Rate> rate = ParseRate(text);
-    if (!rate.ok()) return WithContext(rate.status(), "--min-rate");
-    options.set_min_rate_bps(rate->bits_per_second());
-  }
   return options;
 }
 
@@ -169,8 +101,10 @@ absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& setti
   registration.set_named(registration.job() != "default" &&
                          registration.job() != FromLauncher("job"));
   registration.set_timeout_ms(absl::ToInt64Milliseconds(timeout));
-  BANYAN_ASSIGN_OR_RETURN(*registration.mutable_options(), ReadJobOptions(settings));
-  BANYAN_RETURN_IF_ERROR(ValidateWorker(registration));
+  BANYAN_ASSIGN_OR_RETURN(const JobOptions options,
+                          JobOptions::Parse([&](std::string_view name) { return settings.Text(name); }));
+  *registration.mutable_options() = options.ToProto();
+  BANYAN_RETURN_IF_ERROR(ValidateWorker(registration).status());
   return registration;
 }
 

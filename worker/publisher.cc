@@ -27,7 +27,7 @@ absl::StatusOr<std::unique_ptr<Publisher>> Publisher::Open(const Settings& setti
 Publisher::Publisher(std::unique_ptr<MemberRuntime> runtime,
                      const proto::Registration& registration)
     : runtime_(std::move(runtime)),
-      has_others_(registration.options().workers() > 1),
+      has_others_(JobOptions::Of(registration.options()).workers() > 1),
       member_(runtime_->context(), registration, Completing(pending_)) {
   const SignalsBlocked blocked;
   thread_ = std::jthread([this](const std::stop_token& stop) {

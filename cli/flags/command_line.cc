@@ -83,7 +83,9 @@ CLI::App& CommandLine::Group(const std::string& name, const std::string& help) {
 
 void CommandLine::AddSettings(CLI::App& command, const std::function<bool(const Setting&)>& wanted,
                               std::span<const Setting> all) {
-  for (const Setting& setting : all) {
+  std::vector<Setting> by_scope(all.begin(), all.end());
+  std::ranges::stable_sort(by_scope, {}, &Setting::scope);
+  for (const Setting& setting : by_scope) {
     if (!wanted(setting)) continue;
     const std::string flag = absl::StrCat("--", setting.name);
     const auto set = [variable = VariableFor(setting.name)](const std::string& value) {

@@ -85,7 +85,7 @@ void MeasureCodec(benchmark::State& state, const CodecChoice& choice, bool with_
     return all;
   }();
   Encoder encoder;
-  Residual residual(kCount);
+  ErrorFeedback residual(kCount);
   std::vector<std::byte> out(kCount * 2);
   uint32_t round = 0;
   const auto encode = [&] {

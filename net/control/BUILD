@@ -38,9 +38,9 @@ banyan_library(
 
 banyan_library(
     name = "registration",
-    srcs = ["registration.cc"],
-    hdrs = ["registration.h"],
-    deps = [
+    srcs = ["job_options.cc", "option_syntax.cc", "registration.cc"],
+    hdrs = ["job_options.h", "option_syntax.h", "registration.h"],
+    deps = ["//include",
         "//net/wire",
         "//proto:control",
     ],

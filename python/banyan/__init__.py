@@ -9,7 +9,7 @@ from banyan._errors import (
     TableFullError,
     TimedOutError,
 )
-from banyan._options import Options
+from banyan._keywords import Options
 from banyan._publisher import Publisher, Slice
 from banyan._subscriber import Subscriber, Version
 from banyan._worker import Attendance, Handle, Worker, join

@@ -3,54 +3,12 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypedDict
 
 from banyan import _native
 from banyan._errors import InvalidArgumentError
+from banyan._keywords import Options
 
 PROGRAM = str(Path(__file__).parent / "_installed/bin/banyan")
-
-
-class Options(TypedDict, total=False):
-    """The flags of `banyan worker bench --help`. One that is not given comes from its variable."""
-
-    scheduler: str
-    job: str
-    node: str
-    rank: int
-    workers: int
-    shards: int
-    attempt: int
-    min_workers: int
-    staleness: int
-    quorum: int
-    deadline: float
-    late: str
-    asynchronous: bool
-    routing: str
-    transport: str
-    compression: str
-    feedback: str
-    step_time: float
-    compression_cap: float
-    deterministic: bool
-    chunk_size: int | str
-    connections: int
-    min_rate: str
-    weight: float
-    timeout: float
-    trace: str
-    listen: str
-    advertise: str
-    interface: str
-    insecure: bool
-    io_threads: int
-    rdma_devices: str
-    rdma_gid: int
-    rdma_traffic_class: int
-    tls_ca: str
-    tls_cert: str
-    tls_key: str
 
 
 class Settings:

@@ -16,7 +16,8 @@ from banyan._arrays import Array, is_torch, lend
 from banyan._errors import BanyanError, InvalidArgumentError, refusal
 from banyan._exit import at_exit
 from banyan._feed import require_scheduler
-from banyan._options import Options, Settings
+from banyan._keywords import Options
+from banyan._options import Settings
 from banyan._place import launchers_place
 
 if TYPE_CHECKING:

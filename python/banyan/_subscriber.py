@@ -21,7 +21,8 @@ from banyan import _keeper
 from banyan._arrays import Array
 from banyan._errors import BanyanError, InvalidArgumentError, TimedOutError
 from banyan._feed import require_scheduler
-from banyan._options import PROGRAM, Options, Settings
+from banyan._keywords import Options
+from banyan._options import PROGRAM, Settings
 from banyan._rendezvous import digest, polls, private_folder
 
 if TYPE_CHECKING:

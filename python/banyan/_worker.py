@@ -16,7 +16,8 @@ from banyan._declaration import Optimizer, Scratch, Table, Tensor, plain, plain_
 from banyan._errors import BanyanError, InvalidArgumentError, RewoundError, refusal
 from banyan._exit import at_exit
 from banyan._launch import Cluster, find_cluster, launcher_restarts
-from banyan._options import Options, Settings
+from banyan._keywords import Options
+from banyan._options import Settings
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack

@@ -20,7 +20,7 @@ banyan_binary(
     ],
     linkshared = True,
     deps = [
-        "//worker:headers",
+        "//include",
         "@python//:nanobind",
     ],
 )

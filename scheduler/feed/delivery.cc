@@ -119,13 +119,13 @@ absl::Status Delivery::Plan(absl::Time now) {
 }
 
 absl::StatusOr<JobShape> Delivery::ShapeFor(const Participants& sinks) const {
-  const proto::JobOptions& options = terms_.sources.front()->peer->registration.options();
+  const JobOptions& options = terms_.sources.front()->peer->options;
   JobShape shape{.name = terms_.feed,
                  .upward = false,
                  .model_bytes = lacking_.bytes(),
-                 .min_rate = Rate::BitsPerSecond(options.min_rate_bps()),
+                 .min_rate = options.min_rate(),
                  .weight = options.weight()};
-  BANYAN_ASSIGN_OR_RETURN(shape.routing, ParseRouting(options.routing()));
+  shape.routing = options.routing();
   double total = 0;
   for (const auto& source : terms_.sources) {
     const proto::Holding* holding = source->Find(terms_.version.stamp());
@@ -149,7 +149,7 @@ absl::Status Delivery::Launch() {
                               .epoch = 1,
                               .timeout = absl::Milliseconds(lead.timeout_ms()),
                               .longest_dial = HopTimeout(cluster_.peer_timeout),
-                              .options = lead.options()};
+                              .options = terms_.sources.front()->peer->options};
   BANYAN_ASSIGN_OR_RETURN(
       std::vector<proto::Plan> plans,
       plan_.Sign(settings, [&](const TreeVertex& vertex) -> const Peer& {

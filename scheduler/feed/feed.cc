@@ -35,7 +35,7 @@ bool IsYetToCome(uint64_t number, const Participant& publisher) {
 }
 
 uint32_t RanksOf(const Participant& publisher) {
-  return publisher.peer->registration.options().workers();
+  return publisher.peer->options.workers();
 }
 
 // Without a launcher, the publishers that one process opens are of one run.
@@ -45,7 +45,7 @@ const std::string& LaunchOf(const Participant& publisher) {
 }
 
 bool AreRivals(const proto::Registration& first, const proto::Registration& second) {
-  return first.rank() == second.rank() || first.options().workers() != second.options().workers() ||
+  return first.rank() == second.rank() || JobOptions::Of(first.options()).workers() != JobOptions::Of(second.options()).workers() ||
          (!first.launch().empty() && !second.launch().empty() && first.launch() != second.launch());
 }
 
@@ -63,7 +63,7 @@ absl::Status Feed::Add(const PeerPtr& peer) {
     if (const PeerPtr other = RivalOf(peer->registration)) {
       return absl::AlreadyExistsError(
           absl::StrCat("feed ", Quoted(name_), " has a publisher already: rank ", other->rank(),
-                       " of ", other->registration.options().workers(), " on ", other->node()));
+                       " of ", other->options.workers(), " on ", other->node()));
     }
     told_reach_.clear();
   }
@@ -175,11 +175,10 @@ absl::Status Feed::CheckInStep(const Participants& ranks) const {
   };
   const auto veteran =
       std::ranges::find_if(ranks, [](const auto& member) { return member->turns.has_committed(); });
+  if (veteran == ranks.end()) return absl::OkStatus();
   for (const auto& member : ranks) {
     const std::optional<proto::FeedRequest::Offer>& offer = member->offer;
-    if (veteran == ranks.end() || is_veteran(member) || !offer || offer->repeated() ||
-        offer->has_number())
-      continue;
+    if (is_veteran(member) || !offer || offer->repeated() || offer->has_number()) continue;
     return absl::FailedPreconditionError(
         absl::StrCat("rank ", member->peer->rank(), " is a new process, while rank ",
                      (*veteran)->peer->rank(), " on ", (*veteran)->peer->node(),

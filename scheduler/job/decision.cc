@@ -34,7 +34,7 @@ std::optional<next::Wait> WaitForWorkers(const HaltedJob& job, absl::Time now) {
   const Roster& roster = job.roster;
   const HaltedWorkers& workers = job.workers;
   const uint32_t all = roster.options().workers();
-  const uint32_t least = LeastWorkers(roster.options());
+  const uint32_t least = roster.options().least_workers();
   const uint32_t left = roster.leavers().size();
   // Where too many have left for another round, the rest may still end the one that they are in.
   const uint32_t excused = std::max(all - left < least ? left : 0, job.excused);
@@ -53,11 +53,11 @@ std::optional<next::Wait> WaitForWorkers(const HaltedJob& job, absl::Time now) {
 }
 
 bool MayWindDown(const HaltedJob& job, const Resumption& resumption) {
-  const proto::JobOptions& options = job.roster.options();
+  const JobOptions& options = job.roster.options();
   const HaltedWorkers& workers = job.workers;
-  return job.some_have_left && !job.findings.round_wanted && !CallsRoll(options) &&
+  return job.some_have_left && !job.findings.round_wanted && !options.may_skip_workers() &&
          resumption.seeded && resumption.terms.empty() && workers.undeclared.empty() &&
-         !workers.ready.empty() && workers.ready.size() < LeastWorkers(options);
+         !workers.ready.empty() && workers.ready.size() < options.least_workers();
 }
 
 // It is empty where the veterans can end the round that is under way.
@@ -65,10 +65,10 @@ std::string WhyRoundStartsOver(const HaltedJob& job, const Resumption& resumptio
   const IndexSet& veterans = job.workers.veterans;
   if (const IndexSet lost = resumption.needed.Without(veterans); !lost.empty())
     return absl::StrCat(lost.Describe("rank"), " dropped out of a broadcast or a store");
-  const proto::JobOptions& options = job.roster.options();
+  const JobOptions& options = job.roster.options();
   const IndexSet lost = IndexSet::Range(0, options.workers()).Without(veterans);
-  if (!resumption.unsummed || lost.empty() || CallsRoll(options) ||
-      LeastWorkers(options) < options.workers())
+  if (!resumption.unsummed || lost.empty() || options.may_skip_workers() ||
+      options.least_workers() < options.workers())
     return "";
   return absl::StrCat(lost.Describe("rank"), " dropped out of round ", resumption.round,
                       ", which starts over so that its means are of all workers");

@@ -37,21 +37,21 @@ void Departures::Recall(uint64_t round) {
 bool Departures::AllRoundsDone() const {
   const Roster& roster = job_.roster;
   return recalled_ || (!roster.leavers().empty() &&
-                       (left_after_rounds_ >= job_.rounds || CallsRoll(roster.options())));
+                       (left_after_rounds_ >= job_.rounds || roster.options().may_skip_workers()));
 }
 
 IndexSet Departures::Excused() const {
   const Roster& roster = job_.roster;
-  if (!CallsRoll(roster.options())) return {};
+  if (!roster.options().may_skip_workers()) return {};
   IndexSet ranks = roster.left();
   if (recalled_) ranks.Add(roster.UnheardOf());
   return ranks;
 }
 
 bool Departures::Deserted() const {
-  const proto::JobOptions& options = job_.roster.options();
-  return !CallsRoll(options) &&
-         options.workers() - job_.roster.leavers().size() < LeastWorkers(options);
+  const JobOptions& options = job_.roster.options();
+  return !options.may_skip_workers() &&
+         options.workers() - job_.roster.leavers().size() < options.least_workers();
 }
 
 absl::Status Departures::Desertion() const {

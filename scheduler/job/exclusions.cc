@@ -38,7 +38,7 @@ bool Exclusions::HasEnoughWithout(const Peer* spared) const {
            !worker.unreachable.aside;
   };
   return std::ranges::count_if(roster.workers(), stays) >=
-         std::max(LeastWorkers(roster.options()), roster.options().quorum());
+         std::max(roster.options().least_workers(), roster.options().quorum());
 }
 
 std::string Exclusions::PassSentence(Peer& member, absl::Time now) const {

@@ -44,7 +44,7 @@ absl::Status Job::Recall(const proto::Standing& standing, absl::Time now) {
   terms.set_launch(charter.launch());
   terms.set_timeout_ms(charter.timeout_ms());
   *terms.mutable_options() = charter.options();
-  BANYAN_RETURN_IF_ERROR(ValidateWorker(terms));
+  BANYAN_RETURN_IF_ERROR(ValidateWorker(terms).status());
   if (const int shards = charter.shards_size();
       shards == 0 || charter.standbys_size() != shards || charter.shares_size() != shards) {
     return ProtocolError("a charter lacks shards");
@@ -93,7 +93,7 @@ bool Job::IsSupersededBy(const proto::Registration& worker) const {
                        (worker.attempt() == roster.terms().attempt() && roster.workers().empty() &&
                         !worker.has_standing());
   // Where an operator has changed the shards, a launcher may know either number.
-  const uint32_t shards = worker.options().shards();
+  const uint32_t shards = JobOptions::Of(worker.options()).shards();
   return follows && !roster.shards.empty() && shards != roster.shards.size() &&
          shards != roster.options().shards();
 }
@@ -203,7 +203,7 @@ void Job::CheckStanding(Peer& worker) {
   }
 }
 
-bool Job::calls_roll() const { return CallsRoll(job_.roster.options()); }
+bool Job::calls_roll() const { return job_.roster.options().may_skip_workers(); }
 
 bool Job::Has(const Peer& peer) const {
   if (peer.role() == proto::ROLE_SHARD)
@@ -250,7 +250,7 @@ absl::Status Job::OnMessage(const PeerPtr& from, const proto::ClientMessage& mes
 absl::Status Job::OnDeclaration(Peer& worker, const proto::Model& declaration, absl::Time now) {
   const auto check = [&]() -> absl::Status {
     BANYAN_ASSIGN_OR_RETURN(Model model, FromProto(declaration));
-    const uint32_t chunk_bytes = job_.roster.options().chunk_bytes();
+    const uint32_t chunk_bytes = job_.roster.options().chunk_size();
     if (chunk_bytes != 0 && model.bytes() / chunk_bytes > kMaxChunks) {
       return Invalid("--chunk-size would cut the model into more than ", kMaxChunks, " chunks");
     }
@@ -395,9 +395,9 @@ absl::Time Job::AdvanceRecall(absl::Time now) {
 
 absl::Time Job::AdvanceStart(absl::Time now) {
   const Roster& roster = job_.roster;
-  const proto::JobOptions& options = roster.options();
+  const JobOptions& options = roster.options();
   if (!assembled_) {
-    if (roster.workers().empty() || roster.workers().size() < WorkersToStart(options) ||
+    if (roster.workers().empty() || roster.workers().size() < options.workers_to_start() ||
         roster.CountStarters() < options.shards()) {
       return absl::InfiniteFuture();
     }

@@ -13,7 +13,7 @@ bool Job::WantsRegrouping(absl::Time now) const {
   const uint32_t members = ranks.Without(roster.left()).size();
   const auto is_newcomer = [&](const auto& entry) {
     return entry.second->declared && !ranks.Contains(entry.first) &&
-           (!Exclusions::IsAside(*entry.second, now) || members < LeastWorkers(roster.options()));
+           (!Exclusions::IsAside(*entry.second, now) || members < roster.options().least_workers());
   };
   if (roster.workers().size() > members && std::ranges::any_of(roster.workers(), is_newcomer))
     return true;
@@ -25,7 +25,7 @@ bool Job::WantsRegrouping(absl::Time now) const {
       return true;
   }
   const size_t excused = departures_.Excused().Without(ranks).size();
-  if (ranks.size() + excused < LeastWorkers(roster.options()) && !departures_.Deserted() &&
+  if (ranks.size() + excused < roster.options().least_workers() && !departures_.Deserted() &&
       !regrouping_.winding_down())
     return true;
   return !departures_.begun() && regrouping_.WantsStandby(now);

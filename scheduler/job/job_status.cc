@@ -52,7 +52,7 @@ bool Job::IsOutsider(const Peer& waiter, const proto::Stall& stall) const {
   if (regrouping_.stage() == Stage::kRunning && !ranks.Contains(waiter.rank())) return true;
   return stall.wait() == proto::Stall::WAIT_DECLARE && job_.seeded &&
          regrouping_.stage() != Stage::kWaiting && job_.charter.has_veterans() &&
-         ranks.Without(IndexSet::Of(waiter.rank())).size() >= LeastWorkers(job_.roster.options());
+         ranks.Without(IndexSet::Of(waiter.rank())).size() >= job_.roster.options().least_workers();
 }
 
 std::string Job::DescribeStall(const Peer& waiter, const proto::Stall& stall) const {
@@ -90,8 +90,11 @@ void Job::Describe(proto::Status::Job& out) const {
   const Stage stage = regrouping_.stage();
   out.set_name(name());
   out.set_attempt(roster.terms().attempt());
-  *out.mutable_options() = roster.options();
-  if (!roster.shards.empty()) out.mutable_options()->set_shards(roster.shards.size());
+  const JobOptions& options = roster.options();
+  out.set_workers(options.workers());
+  out.set_shards(roster.shards.empty() ? options.shards() : roster.shards.size());
+  out.set_routing(RoutingName(options.routing()));
+  out.set_compression(options.compression());
   out.set_epoch(job_.epoch);
   out.set_rounds(job_.rounds);
   out.set_regroupings(regrouping_.count() - std::min<uint64_t>(regrouping_.count(), 1));

@@ -28,15 +28,15 @@ absl::StatusOr<std::vector<double>> JobTrees::Plan(const IndexSet& ranks,
                                                    const std::vector<proto::Seat>& shards,
                                                    const std::vector<double>& shares) {
   const Roster& roster = job_.roster;
-  const proto::JobOptions& options = roster.options();
+  const JobOptions& options = roster.options();
   JobShape shape{.name = job_.name,
                  .worker_nodes = std::vector<std::string>(options.workers()),
-                 .combine = Combines(options),
+                 .combine = options.combines(),
                  .model_bytes = job_.model ? job_.model->bytes() : 0,
-                 .min_rate = Rate::BitsPerSecond(options.min_rate_bps()),
+                 .min_rate = options.min_rate(),
                  .weight = options.weight(),
                  .shares = shares};
-  BANYAN_ASSIGN_OR_RETURN(shape.routing, ParseRouting(options.routing()));
+  shape.routing = options.routing();
   for (const auto& [rank, worker] : roster.workers()) {
     if (ranks.Contains(rank)) shape.worker_nodes[rank] = worker->node();
   }

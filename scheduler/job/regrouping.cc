@@ -337,7 +337,7 @@ absl::Status Regrouping::Charter(const HaltedWorkers& workers, const Resumption&
   charter.set_author(job_.author);
   charter.set_loaded_in(job_.loaded_in);
   charter.set_checkpoint(std::exchange(checkpoint_, {}));
-  *charter.mutable_options() = roster.options();
+  *charter.mutable_options() = roster.terms().options();
   charter.set_timeout_ms(roster.terms().timeout_ms());
   charter.mutable_shares()->Assign(shares_.begin(), shares_.end());
   charter.set_ranks(ranks.Encoded());
@@ -365,7 +365,7 @@ absl::Status Regrouping::Charter(const HaltedWorkers& workers, const Resumption&
   wake_ = absl::InfiniteFuture();
   findings_ = {};
   doubted_ = false;
-  if (!CallsRoll(roster.options())) departures_.ForgetRecalled();
+  if (!roster.options().may_skip_workers()) departures_.ForgetRecalled();
   waiting_since_.reset();
   for (const PeerPtr& peer : roster.All()) {
     if (peer->role() == proto::ROLE_WORKER && !ranks.Contains(peer->rank())) continue;

@@ -1,39 +1,15 @@
 #include "scheduler/job/roster.h"
 
 #include <algorithm>
-#include <array>
 #include <tuple>
 
 #include "absl/container/btree_set.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
-#include "base/units.h"
 #include "net/control/registration.h"
 
 namespace banyan {
 namespace {
-
-std::array<std::string, 19> AsFlags(const proto::JobOptions& options) {
-  return {absl::StrCat("--workers ", options.workers()),
-          absl::StrCat("--shards ", options.shards()),
-          absl::StrCat("--staleness ", options.staleness()),
-          absl::StrCat("--quorum ", options.quorum()),
-          absl::StrCat("--deadline ", options.deadline_seconds()),
-          options.carry() ? "--late carry" : "--late drop",
-          options.asynchronous() ? "--asynchronous" : "no --asynchronous",
-          absl::StrCat("--min-workers ", LeastWorkers(options)),
-          absl::StrCat("--routing ", options.routing()),
-          options.deterministic() ? "--deterministic" : "no --deterministic",
-          absl::StrCat("--transport ", NameOf(options.transport())),
-          absl::StrCat("--compression ", options.compression()),
-          absl::StrCat("--feedback ", options.feedback()),
-          absl::StrCat("--step-time ", options.step_seconds()),
-          absl::StrCat("--compression-cap ", options.compression_cap()),
-          absl::StrCat("--connections ", options.connections()),
-          absl::StrCat("--chunk-size ", options.chunk_bytes()),
-          absl::StrCat("--min-rate ", FormatRate(Rate::BitsPerSecond(options.min_rate_bps()))),
-          absl::StrCat("--weight ", options.weight())};
-}
 
 std::string_view Have(const IndexSet& ranks) { return ranks.size() == 1 ? " has" : " have"; }
 
@@ -51,17 +27,19 @@ absl::Status Roster::AddWorker(const PeerPtr& worker) {
                                                  "; is this another job with the same --job?"));
   }
   if (!workers_.empty()) {
-    const auto theirs = AsFlags(options());
-    proto::JobOptions given = worker->registration.options();
+    const std::vector<std::string> theirs = options().AsFlags();
+    JobOptions given = worker->options;
     // An operator may have changed the shards.
-    if (given.shards() == shards.size()) given.set_shards(options().shards());
-    const auto ours = AsFlags(given);
+    if (given.shards() == shards.size()) {
+      BANYAN_ASSIGN_OR_RETURN(given, given.With("shards", absl::StrCat(options().shards())));
+    }
+    const std::vector<std::string> ours = given.AsFlags();
     if (const auto [a, b] = std::ranges::mismatch(ours, theirs); a != ours.end()) {
       return absl::FailedPreconditionError(
           absl::StrCat("rank ", rank, " has ", *a, ", but rank ", terms().rank(), " has ", *b));
     }
   }
-  if (workers_.empty()) terms_ = worker->registration;
+  if (workers_.empty()) set_terms(worker->registration);
   workers_.emplace(rank, worker);
   leavers_.erase(rank);
   std::erase_if(lost_workers_, [&](const auto& lost) { return lost.first == rank; });

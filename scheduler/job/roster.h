@@ -32,8 +32,11 @@ class Roster {
   bool empty() const { return workers_.empty() && servers_.empty(); }
   // Those of the latest worker to have come when there was none.
   const proto::Registration& terms() const { return terms_; }
-  void set_terms(proto::Registration terms) { terms_ = std::move(terms); }
-  const proto::JobOptions& options() const { return terms_.options(); }
+  void set_terms(proto::Registration terms) {
+    terms_ = std::move(terms);
+    options_ = JobOptions::Of(terms_.options());
+  }
+  const JobOptions& options() const { return options_; }
   absl::Duration timeout() const { return absl::Milliseconds(terms_.timeout_ms()); }
   const absl::btree_map<Rank, PeerPtr>& workers() const { return workers_; }
   const absl::btree_map<Rank, PeerPtr>& leavers() const { return leavers_; }
@@ -73,6 +76,7 @@ class Roster {
 
  private:
   proto::Registration terms_;
+  JobOptions options_;
   absl::btree_map<Rank, PeerPtr> workers_;
   absl::btree_map<Rank, PeerPtr> leavers_;
   std::vector<PeerPtr> servers_;

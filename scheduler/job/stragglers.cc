@@ -31,13 +31,13 @@ void Stragglers::OnFetch(const Peer& worker, const proto::Fetch& fetch) {
 }
 
 int64_t Stragglers::Slack() const {
-  const proto::JobOptions& options = job_.roster.options();
+  const JobOptions& options = job_.roster.options();
   const int64_t attached = std::ranges::count_if(job_.roster.workers(), [&](const auto& entry) {
     if (entry.second->unreachable.aside) return false;
     const auto record = records_.find(entry.second->id);
     return entry.second->declared || (record != records_.end() && record->second.recalled);
   });
-  return attached - std::max(options.quorum(), LeastWorkers(options));
+  return attached - std::max(options.quorum(), options.least_workers());
 }
 
 std::vector<PeerPtr> Stragglers::Advance(absl::Time now) {

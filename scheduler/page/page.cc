@@ -127,7 +127,7 @@ std::string CompressionRatio(const proto::Status::Job& job) {
     encoded += work.up().encoded() + work.down().encoded();
   }
   if (encoded == 0) return "";
-  return absl::StrFormat("%s, %.1f ×", Escaped(job.options().compression()),
+  return absl::StrFormat("%s, %.1f ×", Escaped(job.compression()),
                          static_cast<double>(plain) / static_cast<double>(encoded));
 }
 
@@ -179,7 +179,7 @@ class Page {
                                 : Escaped(job.name()),
                 absl::StrCat("<span class=\"", job.state(), "\">", job.state(), "</span> ",
                              Escaped(job.detail())),
-                absl::StrCat(job.options().workers()), absl::StrCat(job.options().shards()),
+                absl::StrCat(job.workers()), absl::StrCat(job.shards()),
                 absl::StrCat(job.rounds()),
                 timed ? FormatRoundTime(TotalSeconds(live->history.samples().back().seconds)) : "",
                 Slowest(job), CompressionRatio(job)});

@@ -34,7 +34,7 @@ void ForEachChunk(ElementType type, const void* values, std::mt19937& random, co
 TEST_CASE("With a residual, all that was given has arrived after one exact round") {
   std::mt19937 random(1);
   Encoder encoder;
-  Residual residual(kCount);
+  ErrorFeedback residual(kCount);
   std::vector<float> given(kCount);
   std::vector<float> arrived(kCount);
   for (uint32_t round = 0; round < 200; ++round) {
@@ -83,7 +83,7 @@ TEST_CASE(
       InType(ElementType::kFloat16, std::vector<float>(kCount, 10'000));
   const std::vector<std::byte> zeros(large.size());
   Encoder encoder;
-  Residual residual(kCount);
+  ErrorFeedback residual(kCount);
   std::vector<float> arrived(kCount);
   const std::vector<std::byte> largest =
       InType(ElementType::kFloat16, std::vector<float>(kCount, 60'000));
@@ -105,7 +105,7 @@ TEST_CASE(
 TEST_CASE("A chunk that missed an exact round for a NaN is cleared in the next") {
   std::vector<float> values = Gaussian(kCount, 1);
   Encoder encoder;
-  Residual residual(2 * kCount);
+  ErrorFeedback residual(2 * kCount);
   const auto send = [&](size_t half, uint64_t round, const CodecChoice& choice) {
     return Received(
                residual.Send({DenseOf(values), half * kCount, choice, 0, round}, encoder).value())
@@ -141,7 +141,7 @@ TEST_CASE("A chunk with a NaN or an infinity arrives as it is, and leaves no tra
   bad[17] = GENERATE(NAN, INFINITY);
   const auto run = [&](bool with_bad) {
     Encoder encoder;
-    Residual residual(kCount);
+    ErrorFeedback residual(kCount);
     Estimate estimate(kCount);
     Momentum momentum(kCount);
     std::vector<std::byte> room(kCount * sizeof(float));

@@ -273,7 +273,7 @@ TEST_CASE("The status names a slow worker, and one that freezes is detached and 
 
 TEST_CASE("Options that cannot work together are refused at join, with the reason") {
   const auto [options, reason] = GENERATE(table<Options, const char*>({
-      {{.staleness = 1, .quorum = 2}, "counts every worker in every round"},
+      {{.staleness = 1, .quorum = 2}, "--staleness cannot go with --quorum"},
       {{.staleness = 1, .asynchronous = true}, "cannot go with --asynchronous"},
       {{.deadline_seconds = 1, .asynchronous = true}, "cannot go with --deadline"},
       {{.deterministic = true, .staleness = 1}, "cannot be --deterministic"},

@@ -11,6 +11,7 @@ banyan_test(
     deps = [
         "//net/forwarding",
         "//net/engine",
+"//tests/support:bare_relay",
         "//tests/support:daemons",
     ],
 )

@@ -15,6 +15,7 @@
 #include "net/io/descriptor.h"
 #include "net/engine/engine.h"
 #include "tests/forwarding/support.h"
+#include "tests/support/bare_relay.h"
 
 namespace banyan::testing {
 namespace {
@@ -211,7 +212,7 @@ TEST_CASE_METHOD(BareSwitch, "Other traffic is routed as if the program were not
 }
 
 // A relay with no connections.
-struct Unplugged final : Transport, TreeHome, DatagramNetwork {
+struct Unplugged final : Transport, DatagramNetwork {
   void Observe(Observer& /*observer*/) override {}
   ConnectionId Dial(const DialTarget& /*target*/, absl::Duration /*timeout*/) override {
     return {};
@@ -219,11 +220,6 @@ struct Unplugged final : Transport, TreeHome, DatagramNetwork {
   void Send(ConnectionId /*connection*/, Frame /*frame*/) override {}
   void Close(ConnectionId /*connection*/) override {}
   void Abort(ConnectionId /*connection*/) override {}
-  absl::Status OnTreeOpened(const TreePart& /*part*/) override { return absl::OkStatus(); }
-  void OnTreeClosed(const TreeKey& /*tree*/, const absl::Status& cause) override {
-    CHECK(cause.ok());
-  }
-  void OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) override {}
   absl::StatusOr<std::unique_ptr<Inlet>> Join(
       uint16_t /*group*/, const std::string& /*parent_ip*/,
       std::function<void(std::string_view)> /*take*/) override {
@@ -239,14 +235,15 @@ TEST_CASE_METHOD(BareSwitch, "The kernel holds as much for 1,000 trees as for on
   const ClusterKey key("token");
   Unplugged relay;
   BufferPool pool;
-  Engine engine(relay, pool, key, relay, {&relay, plane.get()});
+  StrictObserver observer;
+  Engine engine(relay, pool, key, observer, {&relay, plane.get()});
+  BareRelay client(engine);
   for (uint32_t tree = 0; tree < 1000; ++tree) {
-    TreePart part{.key = {JobId{tree}},
+    TreePart part{.key = {{JobId{tree}}},
                   .label = "relay",
                   .parent_label = "shard",
                   .casts = {{ClusterKey::Nonce(), HostIp(1), HostIp(1)}},
                   .rate = Rate::Gbps(1),
-                  .cast_lanes = 1,
                   .window_bytes = kMiB};
     std::vector<uint32_t> hosts = {2 + tree % 9};
     for (uint32_t bit = 0; bit < 9; ++bit) {
@@ -264,7 +261,8 @@ TEST_CASE_METHOD(BareSwitch, "The kernel holds as much for 1,000 trees as for on
     REQUIRE(plane->state().ports.size() == 1 + kHosts);
   }
   CHECK(engine.streams() > 2000);
-  engine.CloseAll(absl::OkStatus());
+  CHECK(client.closures.empty());
+  engine.CloseAll(Closure::Done());
   engine.Poll(absl::UnixEpoch());
   CHECK(plane->state().admissions == 0);
 }

@@ -43,7 +43,7 @@ std::vector<std::string> Seeds() {
       Bytes({.type = kBegin, .stream = 1}, {}, terms) + Bytes({.type = kStart}, {}, terms);
   for (const uint32_t stream : {1, 2}) {
     const IndexSet ranks = RelayPart().children[stream - 1].ranks;
-    round += Bytes({.type = kUp, .stream = stream}, ranks, values) +
+    round += Bytes({.type = kUp, .stream = stream, .reduction = Reduction::kMean}, ranks, values) +
              Bytes({.type = kEnd, .stream = stream}, ranks);
   }
   round += Bytes({.type = kDown}, {}, values) + Bytes({.type = kFinish});

@@ -7,7 +7,7 @@
 namespace banyan::fuzz {
 
 inline TreePart RelayPart() {
-  return {.key = {JobId{1}, 1},
+  return {.key = {{JobId{1}}, 1},
           .label = "relay",
           .parent_label = "shard",
           .children = {{{.address = "a:1"}, "worker 0", IndexSet::Of(0)},

@@ -98,35 +98,27 @@ struct Bench {
   Encoder encoder;
 };
 
-enum class Keeps { kResidual, kEstimate, kMomentum };
-
 // One chunk's sender and receiver, on the GPU and on the processor, through a series of rounds.
 struct Twins {
   void Round(Data data, const CodecChoice& choice) {
     CAPTURE(round, data, choice.codec);
     const std::string values = Make(data, type, count, ++round + count);
     ErrorCurve expected_curve;
-    Outbound chunk{Message::Dense(type, values.data(), count),
+    const Outbound chunk{Message::Dense(type, values.data(), count),
                    0,
                    choice,
                    round * 0x51ed27U,
                    round,
                    &expected_curve};
-    std::string smoothed = values;
-    if (keeps == Keeps::kMomentum)
-      chunk.values =
-          *momentum.Smooth(0, chunk.values, reinterpret_cast<std::byte*>(smoothed.data()));
-    const Message sent = keeps == Keeps::kResidual ? *residual.Send(chunk, bench.encoder)
-                                                   : *estimate.Send(chunk, bench.encoder);
+    const Message sent = *host.Send(chunk, bench.encoder, keeps);
     const std::string expected(sent.view());
 
     const bool lossless = choice.codec == Codec::kZeroBlocks;
-    const bool owes =
-        keeps == Keeps::kResidual && !lossless && debt.Touches(round, !choice.Shrinks(type));
+    const bool owes = policy.Choose(keeps, chunk) == FeedbackPolicy::Path::kResidual;
     const auto [codec, message] =
         bench.Encode({.residual = owes ? gpu_floats.data() : nullptr,
-                      .estimate = keeps != Keeps::kResidual ? gpu_estimate.data() : nullptr,
-                      .momentum = keeps == Keeps::kMomentum ? gpu_floats.data() : nullptr,
+                      .estimate = keeps != Feedback::kResidual ? gpu_estimate.data() : nullptr,
+                      .momentum = keeps == Feedback::kEf21Momentum ? gpu_floats.data() : nullptr,
                       .histogram = bench.histogram(),
                       .count = count,
                       .kept = static_cast<uint32_t>(choice.Kept(count)),
@@ -134,7 +126,7 @@ struct Twins {
                       .type = type,
                       .codec = choice.Shrinks(type) || lossless ? choice.codec : Codec::kDense},
                      values, shift);
-    if (bench.result().cleared && !choice.Shrinks(type)) debt.OnCleared(count);
+    if (bench.result().cleared && !choice.Shrinks(type)) policy.OnCleared(count);
     REQUIRE(codec == sent.codec());
     REQUIRE((message == expected));
     REQUIRE((gpu_floats.Read().size() == gpu_floats.size() &&
@@ -159,15 +151,13 @@ struct Twins {
   }
 
   Bench& bench;
-  Keeps keeps;
+  Feedback keeps;
   ElementType type;
   uint32_t count;
   size_t shift = count % 3 * ElementSize(type);
   uint32_t round = 0;
-  Debt debt{count};
-  Residual residual{count};
-  Momentum momentum{count};
-  Estimate estimate{count};
+  FeedbackPolicy policy{count};
+  ErrorFeedback host{count};
   Estimate common{count};
   GpuBytes gpu_floats{bench.device, Zeros(ElementType::kFloat32, count), count % 3 * 4};
   GpuBytes gpu_estimate{bench.device, Zeros(type, count), shift};
@@ -182,11 +172,11 @@ TEST_CASE("Every codec, with each kind of feedback, writes and reads the process
                CodecChoice{Codec::kFloat16}, CodecChoice{Codec::kBFloat16},
                CodecChoice{Codec::kSparse, 0.01F}, CodecChoice{Codec::kSparse, 0.0002F},
                CodecChoice{Codec::kSparse, 0.6F});
-  const Keeps keeps = GENERATE(Keeps::kResidual, Keeps::kEstimate, Keeps::kMomentum);
+  const Feedback keeps = GENERATE(Feedback::kResidual, Feedback::kEf21, Feedback::kEf21Momentum);
   // A sign's scale is a sum, whose order differs between processors too. So its values stay on a
   // grid, which a running mean would leave.
   const bool signs = choice.codec == Codec::kSign;
-  if (signs && keeps == Keeps::kMomentum) return;
+  if (signs && keeps == Feedback::kEf21Momentum) return;
   for (const ElementType type : kTypes) {
     for (const uint32_t count : kSizes) {
       CAPTURE(keeps, type, count, choice.density);
@@ -207,7 +197,7 @@ TEST_CASE("Every codec, with each kind of feedback, writes and reads the process
 
 TEST_CASE("The largest chunk is encoded as the processor does it", "[kernels]") {
   Bench bench;
-  Twins twins{bench, Keeps::kResidual, ElementType::kBFloat16, 2 << 20};
+  Twins twins{bench, Feedback::kResidual, ElementType::kBFloat16, 2 << 20};
   twins.Round(Data::kNormal, {Codec::kSparse, 0.00002F});
   twins.Round(Data::kNormal, {Codec::kInt4});
 }
@@ -217,12 +207,12 @@ TEST_CASE("The exact codecs write and read the processor's bits", "[kernels]") {
   for (const ElementType type : kTypes) {
     for (const uint32_t count : kSizes) {
       CAPTURE(type, count);
-      Twins twins{bench, Keeps::kResidual, type, count};
+      Twins twins{bench, Feedback::kResidual, type, count};
       for (const Data data : {Data::kMostlyZero, Data::kMostlyZero, Data::kNotFinite,
                               Data::kMostlyZero, Data::kNormal}) {
         twins.Round(data, {Codec::kZeroBlocks});
       }
-      Twins both{bench, Keeps::kEstimate, type, count};
+      Twins both{bench, Feedback::kEf21, type, count};
       for (const Data data : {Data::kMostlyZero, Data::kMostlyZero, Data::kNotFinite,
                               Data::kMostlyZero, Data::kTies}) {
         const std::string values = Make(data, type, count, ++both.round);

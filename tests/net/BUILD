@@ -27,6 +27,7 @@ banyan_test(
         ":transport_suite",
         "//net/transport:byte_stream",
         "//net/engine",
+"//tests/support:bare_relay",
         "//scheduler",
     ],
 )

@@ -117,7 +117,7 @@ proto::Registration MemberWith(const std::string& node, const Arguments& cards) 
 }
 
 std::string Hop(const proto::Registration& parent, const proto::Registration& child,
-                proto::TransportChoice transport = proto::TRANSPORT_AUTO) {
+                TransportChoice transport = TransportChoice::kAuto) {
   const absl::StatusOr<DialTarget> target = ChooseHop({parent, "A"}, {child, "B"}, transport);
   if (!target.ok()) return std::string(target.status().message());
   std::string text = target->local_name + target->why_tcp;
@@ -141,7 +141,7 @@ TEST_CASE("A hop that cannot use RDMA says why, and fails where RDMA is required
   const proto::Registration without = MemberWith("b", {});
   CHECK(Hop(with, without) == "B has no RDMA: it has none");
   CHECK(Hop(MemberWith("a", {}), without).empty());
-  CHECK(Hop(without, with, proto::TRANSPORT_RDMA) ==
+  CHECK(Hop(without, with, TransportChoice::kRdma) ==
         "--transport rdma: A has no RDMA: it has none");
   CHECK_THAT(Hop(with, MemberWith("b", {"fd00::2"})), ContainsSubstring("do not match"));
   proto::Registration infiniband = MemberWith("b", {"1.0.0.2"});
@@ -149,8 +149,8 @@ TEST_CASE("A hop that cannot use RDMA says why, and fails where RDMA is required
   CHECK_THAT(Hop(with, infiniband), ContainsSubstring("do not match"));
 
   CHECK(Hop(with, with) == "local 1.0.0.1>1.0.0.1");
-  CHECK(Hop(with, with, proto::TRANSPORT_RDMA) == " 1.0.0.1>1.0.0.1");
-  CHECK(Hop(with, with, proto::TRANSPORT_TCP).empty());
+  CHECK(Hop(with, with, TransportChoice::kRdma) == " 1.0.0.1>1.0.0.1");
+  CHECK(Hop(with, with, TransportChoice::kTcp).empty());
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "net/engine/engine.h"
 #include "net/wire/round_terms.h"
+#include "tests/support/bare_relay.h"
 
 namespace banyan {
 namespace {
@@ -23,7 +24,7 @@ constexpr size_t kChunkBytes = 256;
 
 std::vector<TreePart> Parts(uint64_t epoch = 1) {
   const TreePart relay{
-      .key = {JobId{1}, epoch},
+      .key = {{JobId{1}}, epoch},
       .member = kRelay,
       .label = "relay",
       .parent_label = "shard",
@@ -35,7 +36,7 @@ std::vector<TreePart> Parts(uint64_t epoch = 1) {
   return {relay, {}, {}};
 }
 
-class Harness final : Transport, TreeHome {
+class Harness final : Transport {
  public:
   void Open(const std::string& opening, uint32_t stream = 0) {
     Feed(kParent, {{.type = FrameType::kOpen, .stream = stream}, {}, pool_.Copy(opening)});
@@ -54,10 +55,10 @@ class Harness final : Transport, TreeHome {
   }
   void Wait(absl::Duration time) { engine.Poll(now_ += time); }
 
-  void Chunk(ConnectionId from, ChunkId id, float value, uint32_t lane = 0) {
+  void Chunk(ConnectionId from, ChunkId id, float value, uint16_t lane = 0) {
     const std::vector<float> values(kChunkBytes / sizeof(float), value);
     Feed(from,
-         {{.type = from == kParent ? FrameType::kDown : FrameType::kUp, .value = id, .lane = lane},
+         {{.type = from == kParent ? FrameType::kDown : FrameType::kUp, .value = id, .lane = lane, .reduction = from == kParent ? Reduction::kNone : Reduction::kMean},
           from == kParent ? IndexSet() : RanksOf(from),
           pool_.Copy({reinterpret_cast<const char*>(values.data()), kChunkBytes})});
   }
@@ -102,12 +103,8 @@ class Harness final : Transport, TreeHome {
   void Close(ConnectionId /*connection*/) override {}
   void Abort(ConnectionId /*connection*/) override {}
   StageCost MeasuredCost() const override { return {.frame = {1, 0.5F}}; }
-  absl::Status OnTreeOpened(const TreePart& /*part*/) override { return absl::OkStatus(); }
-  void OnTreeClosed(const TreeKey& /*tree*/, const absl::Status& /*cause*/) override {}
-  void OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) override {
-    FAIL("a relay takes no frames");
-  }
 
+  testing::StrictObserver observer_;
   BufferPool pool_;
   absl::Time now_;
 
@@ -117,7 +114,8 @@ class Harness final : Transport, TreeHome {
   const ClusterKey key{"secret"};
   std::vector<std::string> dialed;
   std::map<ConnectionId, std::vector<Frame>> sent;
-  Engine engine{*this, pool_, key, *this};
+  Engine engine{*this, pool_, key, observer_};
+  testing::BareRelay client{engine};
 };
 
 TEST_CASE("A relay dials only what the scheduler signed, for this relay") {
@@ -157,6 +155,34 @@ TEST_CASE(
   CHECK(relay.Chunks(kSmall) == "chunk 4 is 2; ");
   CHECK(relay.Chunks(kLarge).empty());
   CHECK(relay.sent[kParent].empty());  // No credit while the chunk is held.
+}
+
+TEST_CASE("A chunk with destinations takes only the branches that hold one") {
+  Harness relay;
+  relay.OpenAndStart();
+  for (const FrameType type : {FrameType::kDown, FrameType::kData}) {
+    relay.Feed(kParent, {{.type = type, .value = 1}, IndexSet::Of(2), {}});
+    relay.Feed(kParent, {{.type = type, .value = 2}, IndexSet::Range(0, 2), {}});
+    CHECK(relay.Chunks(kSmall) == "chunk 2 of ranks 0-1 is 0; ");
+    CHECK(relay.Chunks(kLarge) == "chunk 1 of rank 2 is 0; chunk 2 of ranks 0-1 is 0; ");
+  }
+}
+
+TEST_CASE("A job's transfers of other purposes and groups neither replace nor close each other") {
+  Harness relay;
+  relay.OpenAndStart();
+  std::vector<TreePart> parts = Parts(5);
+  uint32_t stream = 1;
+  for (const uint32_t group : {0, 1}) {
+    parts[0].key.transfer = {JobId{1}, Purpose::kMove, group};
+    relay.Open(SignTree(parts, relay.key), stream++);
+  }
+  CHECK(relay.client.closures.empty());
+  relay.engine.Close({JobId{1}, Purpose::kMove, 1}, Closure::Departed("gone"));
+  relay.Wait(absl::ZeroDuration());
+  REQUIRE(relay.client.closures.size() == 1);
+  CHECK(relay.client.closures[0].reason == Closure::Reason::kDeparted);
+  CHECK(relay.engine.streams() == 6);
 }
 
 TEST_CASE("Chunks are paced to the tree's rate") {

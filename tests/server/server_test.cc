@@ -35,7 +35,7 @@ struct ShardHarness final : Replica::Observer, Aggregator::Outlet {
   absl::Status Push(ChunkId id, const IndexSet& ranks, float value, size_t count = 64) {
     const std::vector<float> values(count, value);
     return aggregator.OnUp(0,
-                           {{.type = FrameType::kUp, .value = id},
+                           {{.type = FrameType::kUp, .value = id, .reduction = Reduction::kMean},
                             ranks,
                             pool.Copy({reinterpret_cast<const char*>(values.data()), 4 * count})});
   }

@@ -90,7 +90,7 @@ TEST_CASE("A cast slows down to a link that has less than its grant") {
 
 TEST_CASE("Damaged frames are rejected and sent again") {
   CastJob job;
-  job.script.options.set_chunk_bytes(4096);
+  Set(job.script.options, "chunk-size", 4096);
   job.fabric().weather.damage = 0.001;
   job.Run();
   CHECK(job.At("w7").rejected() > 0);
@@ -111,7 +111,7 @@ TEST_CASE("Those that get no datagrams move to streams, and the rest keep theirs
 TEST_CASE("A receiver that pauses costs the others none of their datagrams") {
   CastJob job;
   // So that the sender stops within a frame.
-  job.script.options.set_chunk_bytes(128 * kKiB);
+  Set(job.script.options, "chunk-size", 128 * kKiB);
   job.fabric().socket_room = 20'000;
   ScriptedJob& running = job.scenario.Start(job.script);
   Timeline& timeline = job.scenario.cluster.timeline;
@@ -161,7 +161,7 @@ TEST_CASE("A tree that is too large for one header is split at a switch") {
 
 TEST_CASE("A job that asks for TCP gets no datagrams") {
   CastJob job;
-  job.script.options.set_transport(proto::TRANSPORT_TCP);
+  Set(job.script.options, "transport", "tcp");
   job.Run();
   CHECK(job.fabric().carried_bytes.empty());
 }

@@ -11,15 +11,15 @@ constexpr absl::Duration kControlLatency = absl::Microseconds(500);
 
 }  // namespace
 
-proto::JobOptions OptionsFor(uint32_t workers, uint32_t shards) {
-  proto::JobOptions options;
-  options.set_workers(workers);
-  options.set_shards(shards);
-  options.set_routing("path-aware");
-  options.set_weight(1);
-  options.set_compression("none");
-  options.set_feedback("residual");
+JobOptions OptionsFor(uint32_t workers, uint32_t shards) {
+  JobOptions options;
+  Set(options, "workers", workers);
+  Set(options, "shards", shards);
   return options;
+}
+
+void Set(JobOptions& options, std::string_view name, const absl::AlphaNum& value) {
+  options = options.With(name, std::string(value.Piece())).value();
 }
 
 Cluster::Cluster(uint64_t seed, std::string topology, SchedulerOptions options)
@@ -163,7 +163,7 @@ Process& Cluster::AddWorker(const WorkerSetup& setup, Completion joined) {
   registration.set_attempt(setup.attempt);
   registration.set_launch(setup.launch);
   registration.set_timeout_ms(absl::ToInt64Milliseconds(setup.timeout));
-  *registration.mutable_options() = setup.options;
+  *registration.mutable_options() = setup.options.ToProto();
   return Add(setup.node, [&](MemberContext context) {
     return std::make_unique<WorkerMember>(std::move(context), registration, std::move(joined));
   });

@@ -23,14 +23,15 @@ struct WorkerSetup {
   std::string node;
   Rank rank = 0;
   uint32_t attempt = 0;
-  proto::JobOptions options;
+  JobOptions options;
   absl::Duration timeout = absl::Seconds(60);
   std::string launch;
 };
 
 inline constexpr const char* kAnyNode = "*";
 
-proto::JobOptions OptionsFor(uint32_t workers, uint32_t shards);
+JobOptions OptionsFor(uint32_t workers, uint32_t shards);
+void Set(JobOptions& options, std::string_view name, const absl::AlphaNum& value);
 
 class Cluster final : private SchedulerOutlet {
  public:

@@ -18,8 +18,8 @@ Script Compressed(uint64_t seed, const std::string& compression,
                 .largest_tensor = seed % 4 == 1 ? 40'000U : 5000U,
                 .reorder = true,
                 .skip = seed % 3 == 0};
-  script.options.set_compression(compression);
-  script.options.set_feedback(feedback);
+  Set(script.options, "compression", compression);
+  Set(script.options, "feedback", feedback);
   return script;
 }
 
@@ -73,7 +73,7 @@ TEST_CASE("After an exact round, parameters are those of uncompressed training")
     Script script = Compressed(seed, compression);
     script.steps_only = true;
     script.skip = false;
-    script.options.set_deterministic(seed % 2 == 0);
+    Set(script.options, "deterministic", seed % 2 == 0);
     script.final_tolerance = seed % 2 == 0 ? 0 : kMerging;
     RunWhileTreesChange(seed, script);
   }
@@ -120,8 +120,8 @@ TEST_CASE("Adaptive steps keep to their time on a slow link, and are exact on a 
                 .steps_only = true,
                 .compute = absl::Milliseconds(40)};
   if (rate != "1Gbps") script.final_tolerance = 1e3;
-  script.options.set_compression("adaptive");
-  script.options.set_step_seconds(0.1);
+  Set(script.options, "compression", "adaptive");
+  Set(script.options, "step-time", 0.1);
   ScriptedJob& job = scenario.Start(script);
   Timeline& timeline = scenario.cluster.timeline;
   absl::Time last;
@@ -141,7 +141,7 @@ TEST_CASE("Deterministic compressed jobs give the same bits whatever the timing 
     Scenario scenario(seed);
     if (seed % 2 == 0) scenario.AddRelays(Switches());
     Script script = Compressed(4, "int4");
-    script.options.set_deterministic(true);
+    Set(script.options, "deterministic", true);
     script.final_tolerance = 1e3;
     ScriptedJob& job = scenario.Start(script);
     scenario.Finish(job);

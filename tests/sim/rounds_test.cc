@@ -32,12 +32,12 @@ Script RandomScript(uint64_t seed, Timeline& dice) {
   for (uint64_t count = 1 + dice.Below(3); count > 0; --count) {
     script.shard_nodes.push_back(absl::StrCat(dice.OneIn(3) ? "w" : "ps", dice.Below(3)));
   }
-  script.options.set_routing(dice.OneIn(2) ? "path-aware" : dice.OneIn(3) ? "unicast" : "random");
-  script.options.set_deterministic(dice.OneIn(5));
+  Set(script.options, "routing", dice.OneIn(2) ? "path-aware" : dice.OneIn(3) ? "unicast" : "random");
+  Set(script.options, "deterministic", dice.OneIn(5));
   // Only a large tensor spreads over the shards.
   const bool large = dice.OneIn(4);
   script.largest_tensor = large ? 60'000 : 1500;
-  script.options.set_chunk_bytes(large ? 8192 : dice.OneIn(2) ? 256 : 0);
+  Set(script.options, "chunk-size", large ? 8192 : dice.OneIn(2) ? 256 : 0);
   for (uint32_t tensor = 0; seed % 2 == 0 && tensor < script.tensors; ++tensor) {
     script.priorities.push_back(dice.Below(kPriorities));
   }
@@ -151,9 +151,9 @@ TEST_CASE("Deterministic jobs give the same bits whatever the timing, trees and 
                   .largest_tensor = 50'000,
                   .reorder = true,
                   .skip = true};
-    script.options.set_deterministic(true);
-    script.options.set_chunk_bytes(1000 + 1000 * dice.Below(20));
-    script.options.set_routing(seed % 4 == 0 ? "unicast" : seed % 4 == 1 ? "random" : "path-aware");
+    Set(script.options, "deterministic", true);
+    Set(script.options, "chunk-size", 1000 + 1000 * dice.Below(20));
+    Set(script.options, "routing", seed % 4 == 0 ? "unicast" : seed % 4 == 1 ? "random" : "path-aware");
     ScriptedJob& job = scenario.Start(script);
     SlowSomeDown(scenario, job, script);
     scenario.Finish(job);
@@ -170,7 +170,7 @@ TEST_CASE("In the same order, a shard receives and sends each byte once, however
     scenario.AddRelays(Switches());
     Script script{
         .worker_nodes = Names("w", 8), .shard_nodes = {"ps0"}, .seed = seed, .steps_only = true};
-    script.options.set_chunk_bytes(256);
+    Set(script.options, "chunk-size", 256);
     if (seed % 2 == 0) script.priorities = {0, 1, 0, 3, 2, 3};
     ScriptedJob& job = scenario.Start(script);
     SlowSomeDown(scenario, job, script);
@@ -219,7 +219,7 @@ TEST_CASE("A round takes as long as its grant says, in simulated time") {
                 .tensors = 1,
                 .largest_tensor = 1'000'000,
                 .steps_only = true};
-  script.options.set_routing(routing);
+  Set(script.options, "routing", routing);
   ScriptedJob& job = scenario.Start(script);
   scenario.Finish(job);
   const double ratio = absl::FDivDuration(

@@ -19,8 +19,8 @@ ScriptedJob::ScriptedJob(Script script)
     : script_(std::move(script)),
       players_(script_.worker_nodes.size()),
       shards_(script_.shard_nodes.size()) {
-  script_.options.set_workers(players_.size());
-  script_.options.set_shards(shards_.size());
+  Set(script_.options, "workers", players_.size());
+  Set(script_.options, "shards", shards_.size());
   for (Rank rank = 0; rank < players_.size(); ++rank) players_[rank].rank = rank;
 
   Timeline dice(script_.seed);

@@ -17,7 +17,7 @@ struct Script {
   std::string name = "job";
   std::vector<std::string> worker_nodes;
   std::vector<std::string> shard_nodes;
-  proto::JobOptions options = OptionsFor(0, 0);  // The counts come from the nodes.
+  JobOptions options = OptionsFor(1, 1);  // The counts come from the nodes.
   absl::Duration timeout = absl::Seconds(60);
 
   uint64_t seed = 0;  // Decides the values and the calls, and not the timing.

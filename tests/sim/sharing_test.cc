@@ -75,7 +75,7 @@ struct Shared : Scenario {
 TEST_CASE("Jobs run at rates in proportion to their weights, and one alone gets everything") {
   Shared shared;
   Script script = Steady("a", 40);
-  script.options.set_weight(3);
+  Set(script.options, "weight", 3);
   ScriptedJob& heavy = shared.Start(script);
   const double alone = shared.RoundsPerSecond(heavy);
   ScriptedJob& light = shared.Start(Steady("b", 25));
@@ -91,7 +91,7 @@ TEST_CASE("Jobs run at rates in proportion to their weights, and one alone gets 
 TEST_CASE("Minimums that do not fit together take turns, and the one that waits says why") {
   Shared shared;
   Script script = Steady("a", 10);
-  script.options.set_min_rate_bps(7e6);
+  Set(script.options, "min-rate", "7Mbps");
   ScriptedJob& first = shared.Start(script);
   script.name = "b";
   ScriptedJob& second = shared.Start(script);
@@ -113,7 +113,7 @@ TEST_CASE("Minimums that do not fit together take turns, and the one that waits 
 TEST_CASE("A minimum that the links can never carry fails the job, and names the link") {
   Shared shared;
   Script script = Steady("a", 1);
-  script.options.set_min_rate_bps(11e6);
+  Set(script.options, "min-rate", "11Mbps");
   ScriptedJob& job = shared.Start(script);
   shared.cluster.timeline.RunFor(absl::Seconds(1));
   CHECK_THAT(job.Problems(), ContainsSubstring("impossible") && ContainsSubstring("ps0 -> leaf0"));
@@ -137,7 +137,7 @@ TEST_CASE("A round that is long overdue gives up the part of its grant that anot
 TEST_CASE("A job that got a trickle takes the whole link in mid-round when its rival ends") {
   Shared shared;
   Script script = Steady("a", 4);
-  script.options.set_min_rate_bps(9.8e6);
+  Set(script.options, "min-rate", "9.8Mbps");
   ScriptedJob& rival = shared.Start(script);
   shared.RunRounds(rival, 1);
   ScriptedJob& job = shared.Start(Steady("b", 1));

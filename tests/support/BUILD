@@ -58,3 +58,9 @@ banyan_library(
     hdrs = ["small_training.h"],
     deps = [":daemons"],
 )
+
+banyan_library(
+    name = "bare_relay",
+    hdrs = ["bare_relay.h"],
+    deps = ["//net/engine"],
+)

@@ -93,7 +93,7 @@ class Broadcaster {
     registration.set_job("feed");
     registration.set_rank(rank);
     registration.set_timeout_ms(60'000);
-    *registration.mutable_options() = OptionsFor(ranks, 1);
+    *registration.mutable_options() = OptionsFor(ranks, 1).ToProto();
     return registration;
   }
 

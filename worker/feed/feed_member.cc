@@ -3,11 +3,12 @@
 #include <utility>
 
 #include "base/status.h"
+#include "net/control/job_options.h"
 
 namespace banyan {
 
 FeedMember::FeedMember(MemberContext context, proto::Registration registration, proto::Role role)
-    : Member(std::move(context)), TransferClient(engine(), Purpose::kDelivery), parts_(registration.options().workers()) {
+    : Member(std::move(context)), TransferClient(engine(), Purpose::kDelivery), parts_(JobOptions::Of(registration.options()).workers()) {
   registration.set_role(role);
   Register(std::move(registration));
 }

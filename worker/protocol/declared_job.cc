@@ -2,7 +2,7 @@
 
 namespace banyan {
 
-DeclaredJob::DeclaredJob(const RoundQueue::Setup& setup, const proto::JobOptions& options,
+DeclaredJob::DeclaredJob(const RoundQueue::Setup& setup, const JobOptions& options,
                          Declaration declaration, Completion declared)
     : model_(std::move(declaration.model)),
       copies_(model_, std::move(declaration.devices), setup.engine.budget()),
@@ -16,9 +16,9 @@ DeclaredJob::DeclaredJob(const RoundQueue::Setup& setup, const proto::JobOptions
   }
   rounds_ = std::make_unique<RoundQueue>(setup, model_, std::move(declaration.places),
                                          std::move(declaration.gpus), Holding(anchored));
-  if (CallsRoll(options)) {
+  if (options.may_skip_workers()) {
     auto turns = std::make_unique<TurnTaker>(*rounds_, copies_, setup.trees, setup.rank,
-                                             options.carry() || options.asynchronous());
+                                             options.carries_late_gradients());
     turns_ = turns.get();
     pace_ = std::move(turns);
   } else if (options.staleness() > 0) {

@@ -9,13 +9,14 @@
 #include "worker/protocol/anchors.h"
 #include "worker/protocol/run_ahead.h"
 #include "worker/protocol/turn_taker.h"
+#include "net/control/job_options.h"
 
 namespace banyan {
 
 class DeclaredJob {
  public:
   // `declared` runs when the places have their values.
-  DeclaredJob(const RoundQueue::Setup& setup, const proto::JobOptions& options,
+  DeclaredJob(const RoundQueue::Setup& setup, const JobOptions& options,
               Declaration declaration, Completion declared);
 
   // While it is busy, its caller's next requests must wait.

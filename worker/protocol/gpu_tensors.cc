@@ -15,7 +15,7 @@ absl::StatusOr<GpuTensors> GpuTensors::Create(const Model& model,
   for (size_t index = 0; index < places.size(); ++index) {
     const TensorSpec& spec = model.tensors[index];
     Tensor& tensor = all.tensors_.emplace_back(spec.name, spec.type, spec.elements(), nullptr,
-                                               Debt(spec.elements()));
+                                               FeedbackPolicy(spec.elements()));
     if (places[index] == nullptr) continue;
     std::unique_ptr<gpu::Staging>& staging = all.stagings_[places[index]->ordinal()];
     if (staging == nullptr) {
@@ -58,18 +58,24 @@ absl::StatusOr<GpuTensors::Encoding> GpuTensors::WithFeedback(const Chunk& chunk
                                    .codec = exact ? Codec::kDense : outbound.choice.codec},
                                   outbound.curve};
   EncodeTask& task = encoding.task;
-  if (feedback != Feedback::kResidual) {
-    BANYAN_ASSIGN_OR_RETURN(task.estimate, Locate(chunk, tensor.estimate, tensor.type));
-    if (feedback == Feedback::kEf21Momentum) {
-      BANYAN_ASSIGN_OR_RETURN(task.momentum, Locate(chunk, tensor.momentum, ElementType::kFloat32));
+  switch (tensor.policy.Choose(feedback, outbound)) {
+    case FeedbackPolicy::Path::kAsItIs:
+      return std::nullopt;
+    case FeedbackPolicy::Path::kSkipZeros:
+      task.codec = Codec::kZeroBlocks;
+      break;
+    case FeedbackPolicy::Path::kResidual: {
+      BANYAN_ASSIGN_OR_RETURN(task.residual, Locate(chunk, tensor.residual, ElementType::kFloat32));
+      if (exact) encoding.policy = &tensor.policy;
+      break;
     }
-  } else if (outbound.choice.codec == Codec::kZeroBlocks) {
-    task.codec = Codec::kZeroBlocks;
-  } else if (tensor.debt.Touches(outbound.round, exact)) {
-    BANYAN_ASSIGN_OR_RETURN(task.residual, Locate(chunk, tensor.residual, ElementType::kFloat32));
-    if (exact) encoding.debt = &tensor.debt;
-  } else {
-    return std::nullopt;
+    case FeedbackPolicy::Path::kSmoothedEstimate: {
+      BANYAN_ASSIGN_OR_RETURN(task.momentum, Locate(chunk, tensor.momentum, ElementType::kFloat32));
+      [[fallthrough]];
+    }
+    case FeedbackPolicy::Path::kEstimate: {
+      BANYAN_ASSIGN_OR_RETURN(task.estimate, Locate(chunk, tensor.estimate, tensor.type));
+    }
   }
   return encoding;
 }

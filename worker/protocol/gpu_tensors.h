@@ -30,7 +30,7 @@ class GpuTensors {
   }
   gpu::Staging& StagingOf(uint32_t tensor) const { return *tensors_[tensor].staging; }
 
-  // How the GPU does what Residual::Send, Estimate::Send and Estimate::ChangesIn do. Nothing where
+  // These two have the GPU do what ErrorFeedback::Send and Estimate::ChangesIn do. They give nothing where
   // the chunk goes as it is.
   using Encoding = std::optional<gpu::Staging::Encoding>;
   absl::StatusOr<Encoding> WithFeedback(const Chunk& chunk, const Outbound& outbound,
@@ -55,7 +55,7 @@ class GpuTensors {
     ElementType type;
     uint64_t elements;
     gpu::Staging* staging;
-    Debt debt;
+    FeedbackPolicy policy;
     gpu::Memory residual;
     gpu::Memory momentum;
     gpu::Memory estimate;

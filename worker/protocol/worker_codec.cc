@@ -23,7 +23,7 @@ WorkerCodec::WorkerCodec(const Compression& options, const Model& model, Encoder
   states_.reserve(model.tensors.size());
   for (const TensorSpec& tensor : model.tensors) {
     const uint64_t count = tensor.elements();
-    states_.push_back({Residual(count), Momentum(count), Estimate(count), Estimate(count)});
+    states_.push_back({ErrorFeedback(count), Estimate(count)});
   }
 }
 
@@ -35,7 +35,7 @@ void WorkerCodec::StartRound(const CodecChoice& up, bool exact) {
 
 void WorkerCodec::StartAfresh() {
   for (size_t tensor = 0; tensor < states_.size(); ++tensor) {
-    states_[tensor].estimate = Estimate(model_.tensors[tensor].elements());
+    states_[tensor].upward.ResetEstimate();
     states_[tensor].common = Estimate(model_.tensors[tensor].elements());
   }
   gpus_.StartAfresh();
@@ -72,20 +72,10 @@ absl::Status WorkerCodec::Encode(const Chunk& chunk, Frame& frame) {
   State& state = states_[chunk.tensor];
   // A broadcast moves the common copy when it comes back down, as at every other worker.
   BANYAN_ASSIGN_OR_RETURN(const Message message, IsAveraged(frame.header.op)
-                                                     ? WithFeedback(state, outbound)
+                                                     ? state.upward.Send(outbound, encoder_, feedback())
                                                      : state.common.ChangesIn(outbound, encoder_));
   SetMessage(frame, message, pool_);
   return absl::OkStatus();
-}
-
-absl::StatusOr<Message> WorkerCodec::WithFeedback(State& state, Outbound chunk) {
-  if (options_.feedback == Feedback::kResidual) return state.residual.Send(chunk, encoder_);
-  if (feedback() == Feedback::kEf21Momentum) {
-    if (smoothed_.size() < chunk.values.dense_bytes()) smoothed_.resize(chunk.values.dense_bytes());
-    BANYAN_ASSIGN_OR_RETURN(chunk.values,
-                            state.momentum.Smooth(chunk.offset, chunk.values, smoothed_.data()));
-  }
-  return state.estimate.Send(chunk, encoder_);
 }
 
 absl::StatusOr<EncodedChunk> WorkerCodec::Admit(const Chunk& chunk, const Frame& frame) {

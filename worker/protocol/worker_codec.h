@@ -62,9 +62,7 @@ class WorkerCodec {
 
  private:
   struct State {
-    Residual residual;
-    Momentum momentum;
-    Estimate estimate;  // EF21's.
+    ErrorFeedback upward;
     Estimate common;
   };
 
@@ -75,7 +73,6 @@ class WorkerCodec {
                                                                   : options_.feedback;
   }
   Outbound OutboundOf(const Chunk& chunk, const Frame& frame);
-  absl::StatusOr<Message> WithFeedback(State& state, Outbound chunk);
   // Checks a kDown frame, and records it.
   absl::StatusOr<EncodedChunk> Admit(const Chunk& chunk, const Frame& frame);
 
@@ -85,7 +82,6 @@ class WorkerCodec {
   BufferPool& pool_;
   LayerSplit split_;
   std::vector<State> states_;
-  std::vector<std::byte> smoothed_;
   bool exact_ = false;
   RoundRecord record_;
   GpuTensors gpus_;  // Last, since its work refers to the split.

@@ -16,7 +16,7 @@ WorkerMember::WorkerMember(MemberContext context, proto::Registration registrati
       TransferClient(engine(), Purpose::kRound),
       rank_(registration.rank()),
       timeout_(absl::Milliseconds(registration.timeout_ms())),
-      options_(registration.options()),
+      options_(JobOptions::Of(registration.options())),
       joined_(std::move(joined)) {
   registration.set_role(proto::ROLE_WORKER);
   Register(std::move(registration));
@@ -28,8 +28,8 @@ void WorkerMember::Declare(Declaration declaration, Completion done) {
     return done(Invalid("Declare may be called again only after the job has been rewound"));
   error_ = absl::OkStatus();
   job_ =
-      std::make_unique<DeclaredJob>(RoundQueue::Setup{rank_, CompressionOf(options_), engine(),
-                                                      trees_, meter_, CallsRoll(options_)},
+      std::make_unique<DeclaredJob>(RoundQueue::Setup{rank_, options_.codecs(), engine(),
+                                                      trees_, meter_, options_.may_skip_workers()},
                                     options_, std::move(declaration), std::move(done));
   rounds_ = &job_->rounds();
   SendDeclaration();

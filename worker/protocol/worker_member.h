@@ -116,7 +116,7 @@ class WorkerMember final : public Member, private TransferClient {
 
   const Rank rank_;
   const absl::Duration timeout_;
-  const proto::JobOptions options_;
+  const JobOptions options_;
   absl::Status error_;  // Why there is no `job_`.
   Completion joined_;
   proto::Standing standing_;

@@ -37,13 +37,13 @@ double SecondsSince(Clock::time_point start) {
 
 Relaxation Relaxation::OfJob() {
   const Settings settings;
-  const proto::JobOptions options =
-      ReadWorkerRegistration(settings).value_or(proto::Registration()).options();
-  const bool any = CallsRoll(options) || options.staleness() > 0;
-  return {.asked = any || options.quorum() > 0 || !settings.Text("staleness").empty(),
+  const JobOptions options =
+      JobOptions::Of(ReadWorkerRegistration(settings).value_or(proto::Registration()).options());
+  const bool any = options.may_skip_workers() || options.staleness() > 0;
+  return {.asked = any || !settings.Text("quorum").empty() || !settings.Text("staleness").empty(),
           .any = any,
-          .skips = CallsRoll(options),
-          .carries = options.carry() || options.asynchronous(),
+          .skips = options.may_skip_workers(),
+          .carries = options.carries_late_gradients(),
           .scaled = options.asynchronous(),
           .staleness = options.staleness()};
 }

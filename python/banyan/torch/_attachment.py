@@ -9,7 +9,8 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from banyan._errors import InvalidArgumentError
-from banyan._options import Options, Settings
+from banyan._keywords import Options
+from banyan._options import Settings
 from banyan._place import find_place
 from banyan.torch._ddp import DdpWatch
 from banyan.torch._hook import Hook, register

@@ -11,7 +11,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from banyan._errors import InvalidArgumentError, refusal
 from banyan._launch import find_cluster
-from banyan._options import Options, Settings
+from banyan._keywords import Options
+from banyan._options import Settings
 from banyan._place import find_place
 from banyan.torch._averager import Averager
 from banyan.torch._embedding import embeddings_of

@@ -9,7 +9,8 @@ import torch
 
 from banyan._declaration import Optimizer, Scratch, Sgd, Tensor
 from banyan._errors import InvalidArgumentError, refusal
-from banyan._options import Options, Settings
+from banyan._keywords import Options
+from banyan._options import Settings
 from banyan._state import Part
 from banyan._worker import has_failed
 from banyan.torch._buffers import saved_buffers

@@ -10,7 +10,8 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from banyan._errors import InvalidArgumentError
-from banyan._options import Options, Settings
+from banyan._keywords import Options
+from banyan._options import Settings
 from banyan._place import find_place
 from banyan._worker import has_failed
 from banyan.torch import _state_dict

@@ -20,7 +20,7 @@ constexpr std::array<std::string_view, kRoles> kNames = {"common", "stepped", "r
 Oracle::Oracle(uint64_t seed, const Shape& shape)
     : seed_(seed),
       shape_(shape),
-      rolls_(CallsRoll(shape.options)),
+      rolls_(shape.options.may_skip_workers()),
       workers_(shape.options.workers()),
       lossy_(shape.compresses() && shape.options.compression() != "lossless") {
   const uint32_t largest_tensor = shape.compresses() ? 1600 : 250;

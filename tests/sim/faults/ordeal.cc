@@ -118,7 +118,7 @@ class Ordeal : Saboteur {
       if (!server->exited()) Fail("a server did not stop");
     }
     // Late gradients may add rounds, and the last results that a worker sees may be stale.
-    const bool rolls = CallsRoll(shape_.options);
+    const bool rolls = shape_.options.may_skip_workers();
     if (training_.finished + shape_.options.staleness() < training_.last_round ||
         (!rolls && training_.finished > training_.last_round))
       Fail(absl::StrCat("it ended after ", training_.finished, " of ", training_.last_round,

@@ -323,7 +323,7 @@ class Saboteur : protected Troupe {
     return Calm() && status.jobs_size() == 1 && status.jobs(0).state() == "running" &&
            std::cmp_equal(
                std::ranges::count_if(status.jobs(0).members(), &proto::Status::Member::standby),
-               status.jobs(0).options().shards());
+               status.jobs(0).shards());
   }
 
   // Without a checkpoint, a shard may go only while it is covered.

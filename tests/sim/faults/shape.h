@@ -27,15 +27,15 @@ struct Shape {
     Timeline dice(~seed);
     const uint32_t workers = 2 + dice.Below(kWorkerNodes - 1);
     options = OptionsFor(workers, 1 + dice.Below(3));
-    options.set_min_workers(dice.OneIn(2) ? workers : 1 + dice.Below(workers - 1));
-    options.set_deterministic(dice.OneIn(5));
-    options.set_routing(std::array{"path-aware", "path-aware", "random", "unicast"}[dice.Below(4)]);
-    options.set_chunk_bytes(256 << dice.Below(3));
+    Set(options, "min-workers", dice.OneIn(2) ? workers : 1 + dice.Below(workers - 1));
+    Set(options, "deterministic", dice.OneIn(5));
+    Set(options, "routing", std::array{"path-aware", "path-aware", "random", "unicast"}[dice.Below(4)]);
+    Set(options, "chunk-size", 256 << dice.Below(3));
     if (dice.OneIn(6)) {
-      options.set_compression(
+      Set(options, "compression", 
           std::array{"lossless", "int8", "topk:0.1", "topk:0.1"}[dice.Below(4)]);
-      if (options.compression() == "topk:0.1" && dice.OneIn(2)) options.set_feedback("ef21");
-      options.set_chunk_bytes(2048);
+      if (options.compression() == "topk:0.1" && dice.OneIn(2)) Set(options, "feedback", "ef21");
+      Set(options, "chunk-size", 2048);
     }
     topology = !dice.OneIn(4);
     standbys = dice.OneIn(2) ? options.shards() : 0;
@@ -43,9 +43,8 @@ struct Shape {
     casts = seed >= kFirstCastSeed;
     topology |= casts;
     if (seed >= kFirstRelaxedSeed && (!casts || seed % 2 == 1)) Relax(dice);
-    merges = seed >= kFirstRelaxedSeed && options.staleness() == 0 && !options.carry() &&
-             !options.asynchronous() && dice.OneIn(3);
-    reads_state = !CallsRoll(options) && dice.OneIn(2);
+    merges = seed >= kFirstRelaxedSeed && options.staleness() == 0 && !options.carries_late_gradients() && dice.OneIn(3);
+    reads_state = !options.may_skip_workers() && dice.OneIn(2);
   }
 
   void Relax(Timeline& dice) {
@@ -54,22 +53,22 @@ struct Shape {
     const uint64_t mode = dice.Below(6);
     tables = mode <= 1;
     if (tables) return;
-    options.set_deterministic(false);
+    Set(options, "deterministic", false);
     tables = dice.OneIn(4);
-    if (mode == 2) return options.set_staleness(1 + dice.Below(3));
-    options.set_asynchronous(mode == 3);
-    if (mode == 4) options.set_quorum(1 + dice.Below(options.workers() - 1));
-    if (mode == 5) options.set_deadline_seconds(dice.OneIn(2) ? 0.002 : 0.5);
-    options.set_carry(mode > 3 && dice.OneIn(2));
-    options.set_min_workers(std::max(options.quorum(), 1U));
+    if (mode == 2) return Set(options, "staleness", 1 + dice.Below(3));
+    Set(options, "asynchronous", mode == 3);
+    if (mode == 4) Set(options, "quorum", 1 + dice.Below(options.workers() - 1));
+    if (mode == 5) Set(options, "deadline", dice.OneIn(2) ? 0.002 : 0.5);
+    if (mode > 3 && dice.OneIn(2)) Set(options, "late", "carry");
+    Set(options, "min-workers", std::max(options.quorum(), 1U));
     steps_only = !tables && !dice.OneIn(4);
   }
 
   bool compresses() const { return options.compression() != "none"; }
-  bool relaxed() const { return CallsRoll(options) || options.staleness() > 0; }
+  bool relaxed() const { return options.may_skip_workers() || options.staleness() > 0; }
   bool elastic() const { return options.min_workers() < options.workers(); }
 
-  proto::JobOptions options;
+  JobOptions options;
   bool topology;
   uint32_t standbys;
   bool checkpoints;

@@ -93,7 +93,7 @@ void Trainee::BeginRound() {
   if (round_ >= training_.last_round) return Linger();
   absl::Duration pause =
       RandomBits(7, round_) % 4 == 0 ? absl::ZeroDuration() : absl::Milliseconds(1500);
-  const bool rolls = CallsRoll(setup_.options);
+  const bool rolls = setup_.options.may_skip_workers();
   if ((rolls || setup_.options.staleness() > 0) && timeline_.OneIn(setup_.rank == 0 ? 2 : 8))
     pause += timeline_.UpTo(absl::Seconds(timeline_.OneIn(2) ? 0.01 : 6));
   Completion go_on =
@@ -137,7 +137,7 @@ void Trainee::MakeCalls() {
     inputs_[role] = training_.oracle.Input(TensorRole{role}, round_, setup_.rank);
     std::ranges::fill(values_[role], NAN);
   }
-  const Rank storer = CallsRoll(setup_.options) ? 0 : training_.oracle.StorerIn(round_);
+  const Rank storer = setup_.options.may_skip_workers() ? 0 : training_.oracle.StorerIn(round_);
   const auto add = [&](CallKind kind, TensorRole role, Values& buffers) {
     const auto place = calls_.begin() + static_cast<int64_t>(timeline_.Below(calls_.size() + 1));
     calls_.insert(
@@ -192,7 +192,7 @@ void Trainee::NextCall() {
 
 // By what the other programs have done, and not by what the library says.
 void Trainee::CheckLead() {
-  if (CallsRoll(setup_.options)) {
+  if (setup_.options.may_skip_workers()) {
     if (!turnout_.throughout.Contains(setup_.rank))
       ++training_.seen["a dropped gradient"];
     else if (version_ > round_ + 1 && !training_.barriers)
@@ -214,7 +214,7 @@ void Trainee::OnRoundDone() {
   finished_at_ = timeline_.now();
   training_.log(absl::StrCat("rank ", setup_.rank, " has finished round ", round_));
   CheckLead();
-  round_ = CallsRoll(setup_.options) ? version_ : round_ + 1;
+  round_ = setup_.options.may_skip_workers() ? version_ : round_ + 1;
   if (!training_.checkpoints || !timeline_.OneIn(12)) return BeginRound();
   process_->worker().Checkpoint(
       [this, go_on = Then(&Trainee::BeginRound)](const absl::Status& status) mutable {

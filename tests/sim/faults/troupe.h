@@ -10,6 +10,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "base/random.h"
 #include "server/checkpoint/format.h"
@@ -70,13 +71,10 @@ class Troupe {
   }
 
   void Start() {
-    const proto::JobOptions& options = shape_.options;
+    const JobOptions& options = shape_.options;
     training_.log(absl::StrCat(
-        options.min_workers(), " to ", options.workers(), " workers, ", options.shards(),
-        " shards, ", shape_.standbys, " standbys, ", options.routing(), ", ", options.compression(),
-        ", staleness ", options.staleness(), ", quorum ", options.quorum(), ", deadline ",
-        options.deadline_seconds(), options.carry() ? ", carry" : "",
-        options.asynchronous() ? ", asynchronous" : "", shape_.checkpoints ? ", checkpoints" : "",
+        absl::StrJoin(options.AsFlags(), ", "), ", ", shape_.standbys, " standbys",
+        shape_.checkpoints ? ", checkpoints" : "",
         training_.barriers ? ", barriers" : "", shape_.merges ? ", local steps" : ""));
     for (const char* node : {"spine0", "spine1", "leaf0", "leaf1"}) {
       if (shape_.topology && !dice_.OneIn(8)) StartRelay(node);

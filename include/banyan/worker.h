@@ -54,6 +54,7 @@
 #include <vector>
 
 #include "banyan/abi.h"
+#include "banyan/options.h"
 #include "banyan/types.h"
 
 namespace banyan {
@@ -227,43 +228,9 @@ inline Result<Worker> Worker::Join(const Options& options) {
       text.push_back(std::to_string(*value));
     }
   };
-  add("scheduler", options.scheduler);
-  add("job", options.job);
-  add("node", options.node);
-  add("rank", options.rank);
-  add("workers", options.workers);
-  add("shards", options.shards);
-  add("attempt", options.attempt);
-  add("routing", options.routing);
-  add("transport", options.transport);
-  add("compression", options.compression);
-  add("feedback", options.feedback);
-  add("step-time", options.step_time_seconds);
-  add("compression-cap", options.compression_cap);
-  add("deterministic", options.deterministic);
-  add("chunk-size", options.chunk_size);
-  add("connections", options.connections);
-  add("min-rate", options.min_rate);
-  add("weight", options.weight);
-  add("trace", options.trace);
-  add("timeout", options.timeout_seconds);
-  add("listen", options.listen);
-  add("advertise", options.advertise);
-  add("interface", options.interface);
-  add("insecure", options.insecure);
-  add("io-threads", options.io_threads);
-  add("rdma-devices", options.rdma_devices);
-  add("rdma-gid", options.rdma_gid);
-  add("rdma-traffic-class", options.rdma_traffic_class);
-  add("min-workers", options.min_workers);
-  add("staleness", options.staleness);
-  add("quorum", options.quorum);
-  add("deadline", options.deadline_seconds);
-  add("late", options.late);
-  add("asynchronous", options.asynchronous);
-  add("tls-ca", options.tls_ca);
-  add("tls-cert", options.tls_cert);
-  add("tls-key", options.tls_key);
+#define BANYAN_ADD(field, type, name, ...) add(name, options.field);
+  BANYAN_OPTIONS(BANYAN_ADD, BANYAN_ADD, BANYAN_ADD)
+#undef BANYAN_ADD
   std::vector<const char*> settings;
   settings.reserve(text.size());
   for (const std::string& item : text) settings.push_back(item.c_str());

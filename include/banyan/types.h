@@ -176,53 +176,5 @@ struct Adagrad {
 
 using Optimizer = std::variant<Sgd, Adam, AdamW, Adagrad>;
 
-// A field that is not set comes from its variable, such as BANYAN_RANK or BANYAN_CHUNK_SIZE, and
-// otherwise takes its default. `banyan worker bench --help` describes each as a flag. The token
-// comes only from BANYAN_TOKEN.
-struct Options {
-  std::optional<std::string> scheduler;  // HOST:PORT
-  std::optional<std::string> job;
-  std::optional<std::string> node;
-  // Required, unless torchrun, Slurm, mpirun or the DMLC_ variables give them.
-  std::optional<int> rank;
-  std::optional<int> workers;
-  std::optional<int> shards;
-  std::optional<int> attempt;
-
-  std::optional<std::string> routing;
-  std::optional<std::string> transport;
-  std::optional<std::string> compression;  // "topk:0.01"
-  std::optional<std::string> feedback;
-  std::optional<double> step_time_seconds;  // BANYAN_STEP_TIME
-  std::optional<double> compression_cap;
-  std::optional<bool> deterministic;
-  std::optional<std::string> chunk_size;  // "64KiB"
-  std::optional<int> connections;
-  std::optional<std::string> min_rate;  // "10Gbps"
-  std::optional<double> weight;
-  std::optional<double> timeout_seconds;  // BANYAN_TIMEOUT
-
-  std::optional<std::string> listen;
-  std::optional<std::string> advertise;
-  std::optional<std::string> interface;
-  std::optional<bool> insecure;
-  std::optional<int> io_threads;
-  std::optional<std::string> rdma_devices;  // "mlx5_0,mlx5_1"
-  std::optional<int> rdma_gid;
-  std::optional<int> rdma_traffic_class;
-
-  std::optional<int> min_workers;
-  std::optional<std::string> tls_ca;  // Paths of PEM files.
-  std::optional<std::string> tls_cert;
-  std::optional<std::string> tls_key;
-  std::optional<std::string> trace;  // A path.
-
-  std::optional<int> staleness;
-  std::optional<int> quorum;
-  std::optional<double> deadline_seconds;  // BANYAN_DEADLINE
-  std::optional<std::string> late;         // "drop" or "carry"
-  std::optional<bool> asynchronous;
-};
-
 }  // namespace v1
 }  // namespace banyan

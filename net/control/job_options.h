@@ -1,0 +1,106 @@
+// The options that all of a job's workers give alike, parsed and checked. It is a plain value.
+// include/banyan/options.h defines them.
+#pragma once
+
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/time/time.h"
+#include "banyan/options.h"
+#include "base/routing.h"
+#include "compress/options.h"
+#include "model/chunk_schedule.h"
+#include "net/control/option_syntax.h"
+#include "net/wire/frame.h"
+#include "net/wire/tree_part.h"
+#include "proto/job.pb.h"
+
+// Only the Python package sets this option. It says how many more jobs the job's servers serve, as
+// NAME/1 and so on. Those only all-reduce.
+#define BANYAN_JOB_OPTIONS(JOB, MODE)        \
+  BANYAN_OPTIONS(BANYAN_SKIP_ROW, JOB, MODE) \
+  JOB(side_jobs, int, "side-jobs", kJob, Count("N", 0, 63), "")
+#define BANYAN_SKIP_ROW(...)
+
+namespace banyan {
+
+enum class TransportChoice { kAuto, kTcp, kRdma };
+enum class Late { kDrop, kCarry };
+
+// docs/consistency.md describes these modes.
+namespace mode {
+
+struct Synchronous {};
+struct Stale {
+  uint32_t rounds = 0;
+};
+// A round closes once so many workers are ready, or at its deadline, whichever comes first.
+struct Quorum {
+  uint32_t workers = 0;  // With 0, it takes all of them.
+  absl::Duration deadline = absl::InfiniteDuration();
+  Late late = Late::kDrop;
+};
+struct Asynchronous {};
+
+}  // namespace mode
+
+using Consistency = std::variant<mode::Synchronous, mode::Stale, mode::Quorum, mode::Asynchronous>;
+
+class JobOptions {
+ public:
+  // `text_of` takes an option's name, and gives its text, which is empty where it is not given.
+  static absl::StatusOr<JobOptions> Parse(absl::FunctionRef<std::string(std::string_view)> text_of);
+  static absl::StatusOr<JobOptions> Parse(const proto::JobOptions& message);
+  // This one is for a message that has been parsed before, and so cannot fail.
+  static JobOptions Of(const proto::JobOptions& message) { return Parse(message).value_or(JobOptions()); }
+  absl::StatusOr<JobOptions> With(std::string_view name, std::string text) const;
+  proto::JobOptions ToProto() const;
+
+  // Every option as a flag, such as "--workers 4". Options that mean the same give the same flags.
+  std::vector<std::string> AsFlags() const;
+
+  // Each JOB option has an accessor with the name of its field, such as workers().
+#define BANYAN_ACCESSOR(field, type, name, scope, kind, help) \
+  const decltype(syntax::kind)::Value& field() const { return values_.field; }
+  BANYAN_JOB_OPTIONS(BANYAN_ACCESSOR, BANYAN_SKIP_ROW)
+#undef BANYAN_ACCESSOR
+
+  const Consistency& consistency() const { return consistency_; }
+  // These two are 0 in the modes that have no such number.
+  uint32_t staleness() const;
+  uint32_t quorum() const;
+  // Whether a round may close without some of the workers.
+  bool may_skip_workers() const;
+  // Whether a gradient that misses its round counts in a later one.
+  bool carries_late_gradients() const;
+  bool asynchronous() const { return std::holds_alternative<mode::Asynchronous>(consistency_); }
+
+  uint32_t workers_to_start() const { return min_workers() != 0 ? min_workers() : workers(); }
+  // A job that has started goes on with this many.
+  uint32_t least_workers() const;
+  const Compression& codecs() const { return codecs_; }
+  // Whether tree nodes may merge workers' chunks.
+  bool combines() const { return !deterministic() && codecs_.lets_nodes_merge(); }
+
+ private:
+  struct Values {
+#define BANYAN_VALUE(field, type, name, scope, kind, help) \
+  decltype(syntax::kind)::Value field = syntax::kind.fallback;
+    BANYAN_JOB_OPTIONS(BANYAN_VALUE, BANYAN_VALUE)
+#undef BANYAN_VALUE
+  };
+
+  // It refuses the options that do not go together.
+  absl::Status Combine();
+  absl::StatusOr<Consistency> ChooseConsistency() const;
+
+  std::map<std::string, std::string, std::less<>> given_;
+  Values values_;
+  Consistency consistency_;
+  Compression codecs_;
+};
+
+}  // namespace banyan

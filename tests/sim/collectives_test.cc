@@ -1,0 +1,146 @@
+// A reduce-scatter and an all-gather, by a client that the engine knows nothing of. Every rank is
+// the root of one tree, and has a rank in the trees of all others. No scheduler or shard takes part.
+
+#include <catch2/catch_test_macros.hpp>
+#include <cstring>
+#include <numeric>
+
+#include "net/wire/round_terms.h"
+#include "tests/sim/cluster.h"
+
+namespace banyan::sim {
+namespace {
+
+constexpr TransferId kCollective{JobId{1}, static_cast<Purpose>(200)};
+constexpr uint32_t kCollectiveRanks = 5;
+constexpr uint32_t kSliceChunks = 12;
+constexpr uint32_t kChunkFloats = 64;
+constexpr uint32_t kSliceFloats = kSliceChunks * kChunkFloats;
+
+// It replaces its values with the sums over all ranks. Each rank reduces one slice, and then sends
+// that to the others.
+class CollectiveRank final : public Member, TransferClient {
+ public:
+  CollectiveRank(MemberContext context, Rank rank)
+      : Member(std::move(context)), TransferClient(engine(), kCollective.purpose), rank_(rank) {
+    std::iota(values.begin(), values.end(), static_cast<float>(1000 * rank));
+  }
+
+  void Begin(const std::string& opening) {
+    REQUIRE(engine().OpenRoot(opening).ok());
+    const RoundTerms terms{.share = 1, .chunks = ChunkSizes::Fixed(kChunkFloats * sizeof(float))};
+    engine().Submit({kCollective, 0, rank_},
+                    {{.type = FrameType::kStart}, {}, engine().pool().Copy(terms.Encode())});
+  }
+  void Stop() override {}
+
+  std::vector<float> values = std::vector<float>(kCollectiveRanks * kSliceFloats);
+  uint32_t finished_chunks = 0;
+  uint32_t parts_at_root = 0;
+
+ private:
+  void OnMessage(const proto::SchedulerMessage& /*message*/, absl::Time /*now*/) override {}
+  bool occupied() const override { return true; }
+  std::optional<Closure> OnTreeOpened(const TreePart& /*part*/) override { return std::nullopt; }
+  void OnTreeClosed(const TreeKey& /*tree*/, const Closure& /*closure*/) override {}
+
+  absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) override {
+    if (frame.header.type == FrameType::kStart && tree.root != rank_) {
+      for (uint32_t chunk = 0; chunk < kSliceChunks; ++chunk) {
+        Submit(tree, {.type = FrameType::kUp, .value = chunk, .reduction = Reduction::kSum},
+               IndexSet::Of(rank_));
+      }
+    } else if (frame.header.type == FrameType::kUp) {
+      Reduce(tree, frame);
+    } else if (frame.header.type == FrameType::kDown) {
+      std::memcpy(Chunk(tree, frame.header), frame.payload.data(), frame.payload.size());
+      ++finished_chunks;
+    }
+    return absl::OkStatus();
+  }
+
+  void Reduce(const TreeKey& tree, const Frame& part) {
+    ++parts_at_root;
+    float* const own = Chunk(tree, part.header);
+    std::transform(own, own + kChunkFloats, reinterpret_cast<const float*>(part.payload.data()), own,
+                   std::plus());
+    if ((contributors_[part.header.value] += part.ranks.size()) < kCollectiveRanks - 1) return;
+    ++finished_chunks;
+    Submit(tree, {.type = FrameType::kDown, .value = part.header.value}, {});
+  }
+
+  float* Chunk(const TreeKey& tree, const FrameHeader& header) {
+    return &values.at(tree.root * kSliceFloats + header.value * kChunkFloats);
+  }
+
+  void Submit(const TreeKey& tree, const FrameHeader& header, const IndexSet& ranks) {
+    const std::string_view bytes(reinterpret_cast<const char*>(Chunk(tree, header)),
+                                 kChunkFloats * sizeof(float));
+    engine().Submit(tree, {header, ranks, engine().pool().Copy(bytes)});
+  }
+
+  const Rank rank_;
+  std::array<uint32_t, kSliceChunks> contributors_{};
+};
+
+// The root has two children, each of which forwards for one more rank. A process's address in the
+// simulator is its number.
+std::string SignCollectiveTree(Rank root, const std::vector<Process*>& processes) {
+  std::vector<TreePart> parts(kCollectiveRanks);
+  for (uint32_t place = kCollectiveRanks; place-- > 0;) {
+    const Rank rank = (root + place) % kCollectiveRanks;
+    TreePart& part = parts[place];
+    part.key = {kCollective, 0, root};
+    part.member = MemberId{processes[rank]->identity()};
+    part.label = absl::StrCat("rank ", rank);
+    part.rate = Rate::Gbps(1);
+    part.window_bytes = kChunksPerWindow * kChunkFloats * sizeof(float);
+    part.patience = part.dial_timeout = absl::Seconds(1);
+    if (place == 0) break;
+    part.rank = rank;
+    part.parent_label = "its parent";
+    TreePart::Child child{{absl::StrCat(rank, ":1")}, part.label, IndexSet::Of(rank)};
+    for (const TreePart::Child& below : part.children) {
+      child.ranks.Add(below.ranks);
+      ++child.parts;
+    }
+    std::vector<TreePart::Child>& siblings = parts[place % 2 == 0 ? place - 1 : 0].children;
+    siblings.insert(siblings.begin(), child);
+  }
+  return SignTree(parts, ClusterKey("simulated token"));
+}
+
+TEST_CASE("A new client moves a reduce-scatter and an all-gather through the engine") {
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    CAPTURE(seed);
+    Cluster cluster(seed, "");
+    std::vector<Process*> processes;
+    std::vector<CollectiveRank*> ranks;
+    for (Rank rank = 0; rank < kCollectiveRanks; ++rank) {
+      processes.push_back(&cluster.Add("host", [&](MemberContext context) {
+        auto member = std::make_unique<CollectiveRank>(std::move(context), rank);
+        ranks.push_back(member.get());
+        return member;
+      }));
+    }
+    for (Rank rank = 0; rank < kCollectiveRanks; ++rank)
+      processes[rank]->Run([&] { ranks[rank]->Begin(SignCollectiveTree(rank, processes)); });
+    const auto is_done = [](const CollectiveRank* rank) {
+      return rank->finished_chunks == kCollectiveRanks * kSliceChunks;
+    };
+    REQUIRE(cluster.timeline.RunUntil([&] { return std::ranges::all_of(ranks, is_done); },
+                                      absl::Seconds(1)));
+
+    std::vector<float> sums(kCollectiveRanks * kSliceFloats);
+    for (size_t index = 0; index < sums.size(); ++index)
+      sums[index] = static_cast<float>(kCollectiveRanks * index + 1000 * (0 + 1 + 2 + 3 + 4));
+    for (const CollectiveRank* rank : ranks) {
+      CHECK(rank->values == sums);
+      // The nodes have added all four copies of each chunk before the root's client sees any.
+      CHECK(rank->parts_at_root == kSliceChunks);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace banyan::sim
