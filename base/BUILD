@@ -20,5 +20,12 @@ banyan_library(
         "units.h",
     ],
     visibility = ["//visibility:public"],
-    deps = ["@env//:absl"],
+    deps = ["@env//:absl", "@env//:simdutf"],
+)
+
+banyan_library(
+    name = "json",
+    hdrs = ["json.h"],
+    visibility = ["//visibility:public"],
+    deps = ["@env//:absl", "@env//:json"],
 )

@@ -1,9 +1,13 @@
 #include "base/text.h"
 
+#include <simdutf.h>
+
+#include <algorithm>
 #include <cstdio>
 #include <utility>
 
 #include "absl/base/no_destructor.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
@@ -16,35 +20,32 @@ std::string& LogName() {
   return *name;
 }
 
-// The length of the printable UTF-8 character at the front of `text`, or 0.
-size_t PrintableLength(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
-  uint32_t point = lead & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<unsigned char>(text[i]);
-    if ((next & 0xc0) != 0x80) return 0;
-    point = point << 6 | (next & 0x3f);
-  }
-  const uint32_t least = length == 2 ? 0xa0 : length == 3 ? 0x800 : 0x10000;
-  const bool surrogate = point >= 0xd800 && point <= 0xdfff;
-  return point >= least && point <= 0x10ffff && !surrogate ? length : 0;
+// The length of the control character at the front of valid UTF-8, or 0.
+size_t ControlLength(std::string_view text) {
+  if (absl::ascii_iscntrl(text.front())) return 1;
+  return text.front() == '\xc2' && text[1] < '\xa0' ? 2 : 0;
 }
 
 }  // namespace
 
 std::string Printable(std::string_view text) {
   std::string result;
+  const auto escape = [&](size_t bytes) {
+    for (const unsigned char byte : text.substr(0, bytes)) absl::StrAppendFormat(&result, "\\x%02x", byte);
+    text.remove_prefix(bytes);
+  };
   while (!text.empty()) {
-    if (const size_t length = PrintableLength(text); length > 0) {
-      result.append(text.substr(0, length));
-      text.remove_prefix(length);
-    } else {
-      absl::StrAppendFormat(&result, "\\x%02x", static_cast<unsigned char>(text.front()));
-      text.remove_prefix(1);
+    const size_t invalid_tail =
+        text.size() - simdutf::validate_utf8_with_errors(text.data(), text.size()).count;
+    while (text.size() > invalid_tail) {
+      if (const size_t length = ControlLength(text); length > 0) {
+        escape(length);
+      } else {
+        result += text.front();
+        text.remove_prefix(1);
+      }
     }
+    escape(std::min<size_t>(invalid_tail, 1));
   }
   return result;
 }

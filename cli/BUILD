@@ -69,7 +69,7 @@ banyan_library(
         "//scheduler/page",
         "//server",
         "//worker:publisher",
-        "@env//:json",
+        "//base:json",
     ],
     deps = ["//worker:settings"],
 )

@@ -1,12 +1,11 @@
-#include <nlohmann/json.hpp>
 
 #include "base/text.h"
 #include "cli/status_view.h"
+#include "base/json.h"
 
 namespace banyan {
 namespace {
 
-using Json = nlohmann::ordered_json;
 
 template <typename List, typename Convert>
 Json Array(const List& list, Convert convert) {

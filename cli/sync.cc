@@ -17,6 +17,7 @@
 #include "worker/feed/subscriber_member.h"
 #include "worker/join_options.h"
 #include "worker/publisher.h"
+#include "base/json.h"
 
 namespace banyan {
 namespace {
@@ -59,8 +60,7 @@ auto Identity(const std::string& path) {
 absl::Status PublishOne(Publisher& publisher, File file, bool json) {
   const double start = UnixSeconds();
   BANYAN_ASSIGN_OR_RETURN(const proto::Version version, publisher.Publish(std::move(file)));
-  PrintLine(json ? absl::StrFormat(R"({"version": %d, "bytes": %d, "start_s": %.6f})",
-                                   version.number(), version.bytes(), start)
+  PrintLine(json ? JsonLine({{"version", version.number()}, {"bytes", version.bytes()}, {"start_s", start}})
                  : absl::StrCat("published version ", version.number(), ", ",
                                 FormatSize(version.bytes())));
   return absl::OkStatus();
@@ -102,9 +102,7 @@ absl::Status Subscribe(const SyncFlags& flags, const proto::Registration& regist
   const auto report = [&](const Image& image, uint64_t received) {
     const proto::Version& version = image.version();
     PrintLine(flags.json
-                  ? absl::StrFormat(
-                        R"({"version": %d, "bytes": %d, "received_bytes": %d, "end_s": %.6f})",
-                        version.number(), version.bytes(), received, UnixSeconds())
+                  ? JsonLine({{"version", version.number()}, {"bytes", version.bytes()}, {"received_bytes", received}, {"end_s", UnixSeconds()}})
                   : absl::StrCat("staged version ", version.number(), ", ",
                                  FormatSize(version.bytes()), ", from ", FormatSize(received),
                                  " received"));

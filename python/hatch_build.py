@@ -14,10 +14,11 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class BuildHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        if version == "editable":
-            raise RuntimeError("an editable install is not supported; run `pip install .` again")
-        self._stage = Path(tempfile.mkdtemp(prefix="banyan-wheel-"))
         root = Path(self.root)
+        editable = version == "editable"
+        self._scratch = Path(tempfile.mkdtemp(prefix="banyan-wheel-"))
+        # An editable install imports the checkout's own folder, where Git ignores the compiled parts.
+        stage = root / "python/banyan" if editable else self._scratch
         # pip's own variables would lead the build's Python astray.
         variables = {
             name: text for name, text in os.environ.items() if not name.startswith("PYTHON")
@@ -25,21 +26,22 @@ class BuildHook(BuildHookInterface[Any]):
         variables["BANYAN_PYTHON"] = os.path.realpath(sys.executable)
         built_before = (root / "bazel-out").exists()
         try:
-            subprocess.run([root / "tools/stage-python", self._stage], env=variables, check=True)
+            subprocess.run([root / "tools/stage-python", stage], env=variables, check=True)
         finally:
             # pip builds in a copy that it then removes, and Bazel would keep its outputs.
-            if not built_before:
+            if not built_before and not editable:
                 subprocess.run(
                     [root / "tools/bazel", "clean", "--expunge"], env=variables, check=False
                 )
         extension = f"banyan/_native{sysconfig.get_config_var('EXT_SUFFIX')}"
-        build_data["force_include"] |= {
-            str(self._stage / "_native.so"): extension,
-            str(self._stage / "_installed"): "banyan/_installed",
-        }
+        if not editable:
+            build_data["force_include"] |= {
+                str(stage / "_native.so"): extension,
+                str(stage / "_installed"): "banyan/_installed",
+            }
         python = f"cp{sys.version_info.major}{sys.version_info.minor}"
         build_data["tag"] = f"{python}-{python}{sys.abiflags}-manylinux_2_28_x86_64"
         build_data["pure_python"] = False
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
-        shutil.rmtree(self._stage)
+        shutil.rmtree(self._scratch)

@@ -73,8 +73,22 @@ pinned_environment() {
     step "Installing $2 in $prefix (once, $3)"
     rm -rf "$prefix"
     create_environment "$prefix" "$lock" || die "could not install $2"
+    keep_licences "$prefix"
     touch "$prefix/.complete"
   ) 9>"$BANYAN_CACHE/environment.lock"
+}
+
+# keep_licences PREFIX: copies each package's licence out of conda's cache, which may be cleaned.
+keep_licences() {
+  local record package folder
+  mkdir -p "$1/licences"
+  for record in "$1"/conda-meta/*.json; do
+    package=$(sed -nE 's/^ *"extracted_package_dir": "(.*)",?$/\1/p' "$record")
+    record=${record##*/}
+    for folder in "$package"/{info,share}/licenses; do
+      [[ ! -d $folder ]] || cp -RT "$folder" "$1/licences/${record%-*-*}"
+    done
+  done
 }
 
 ensure_environment() {

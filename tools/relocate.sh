@@ -9,9 +9,9 @@ shared_names() {
 }
 
 # make_relocatable DIR: copies the environment's libraries that DIR/bin/* and DIR/lib/*.so need
-# into DIR/lib/banyan, and has them all find each other there.
+# into DIR/lib/banyan, with their licences, and has them all find each other there.
 make_relocatable() {
-  local patchelf=$BANYAN_PREFIX/bin/patchelf files libraries library file symbols renames=()
+  local patchelf=$BANYAN_PREFIX/bin/patchelf files libraries library packages package file symbols renames=()
   mkdir -p "$1/lib/banyan"
   mapfile -d '' files < <(find "$1/bin" "$1/lib" -maxdepth 1 -type f -print0)
 
@@ -24,6 +24,15 @@ make_relocatable() {
   for library in "${libraries[@]}"; do
     install -m 755 "$BANYAN_PREFIX/lib/$library" "$1/lib/banyan/banyan-$library"
     renames+=(--replace-needed "$library" "banyan-$library")
+  done
+  # The packages that are named here have only headers, which are compiled into the programs.
+  mapfile -t packages < <(
+    printf '"lib/%s"\n' "${libraries[@]}" | grep -lFf - "$BANYAN_PREFIX"/conda-meta/*.json |
+      sed -E 's#.*/(.*)-[^-]+-[^-]+$#\1#'
+  )
+  mkdir -p "$1/share/banyan/licences"
+  for package in "${packages[@]}" asio cli11 cpp-httplib eigen nlohmann_json; do
+    cp -R "$BANYAN_PREFIX/licences/$package" "$1/share/banyan/licences"
   done
 
   # So do their symbols, since the loader prefers those of the program that loaded Banyan. The C++

@@ -62,12 +62,13 @@ banyan_library(
     alwayslink = True,
 )
 
+# The number rises only when a program that was linked before would stop working.
 banyan_binary(
-    name = "libbanyan.so",
+    name = "libbanyan.so.1",
     additional_linker_inputs = ["exports.lds"],
     linkopts = [
         "-Wl,--version-script=$(location exports.lds)",
-        "-Wl,-soname,libbanyan.so",
+        "-Wl,-soname,libbanyan.so.1",
         # The thread of an UnmapWatch runs until the process exits.
         "-Wl,-z,nodelete",
     ],

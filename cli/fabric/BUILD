@@ -16,6 +16,6 @@ banyan_library(
         "//scheduler/topology",
         "//scheduler/topology/import",
         "@env//:absl",
-        "@env//:json",
+        "//base:json",
     ],
 )

@@ -1,5 +1,4 @@
-// Pieces of the offline commands' output. Plans can hold millions of hops, so JSON is streamed and
-// not built first.
+// Pieces of the offline commands' output.
 #pragma once
 
 #include <cerrno>
@@ -7,23 +6,25 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
+#include "base/json.h"
 #include "base/text.h"
 
 namespace banyan {
 
-inline std::string JsonString(std::string_view text) {
-  return absl::StrCat("\"", absl::StrReplaceAll(Printable(text), {{"\\", "\\\\"}, {"\"", "\\\""}}),
-                      "\"");
-}
+// Rounds to 13 digits, which hides the planner's own rounding. The number must be finite.
+inline Json Rounded(double number) { return Json::parse(absl::StrFormat("%.13g", number)); }
 
-// To 13 digits, which hides the planner's rounding. The number must be finite.
-inline std::string JsonNumber(double number) { return absl::StrFormat("%.13g", number); }
+inline Json PrintableList(const std::vector<std::string>& items) {
+  Json list = Json::array();
+  for (const std::string& item : items) list.push_back(Printable(item));
+  return list;
+}
 
 inline std::string FormatSeconds(double seconds) {
   return seconds < 1 ? absl::StrFormat("%.4g ms", seconds * 1e3)

@@ -1,76 +1,75 @@
+#include <ranges>
 #include <utility>
 
+#include "absl/strings/strip.h"
 #include "cli/fabric/output.h"
 #include "cli/fabric/plan_report.h"
 
 namespace banyan {
 namespace {
 
-std::string Bps(Rate rate) {
-  return rate < kUnlimited ? JsonNumber(rate.bits_per_second()) : "null";
+Json Bps(Rate rate) { return rate < kUnlimited ? Rounded(rate.bits_per_second()) : Json(); }
+
+Json Seconds(std::optional<absl::Duration> time) {
+  if (!time || *time == absl::InfiniteDuration()) return nullptr;
+  return Rounded(absl::ToDoubleSeconds(*time));
 }
 
-std::string Seconds(std::optional<absl::Duration> time) {
-  if (!time || *time == absl::InfiniteDuration()) return "null";
-  return JsonNumber(absl::ToDoubleSeconds(*time));
-}
-
-void WriteTree(const Topology& topology, const Tree& tree, std::ostream& out) {
-  out << R"({"rate_bps": )" << Bps(tree.rate) << R"(, "hops": [)";
-  for (size_t i = 1; i < tree.vertices.size(); ++i) {
-    const Vertex& child = tree.vertices[i];
-    out << (i > 1 ? ", [" : "[") << JsonString(topology.name(tree.vertices[child.parent].node))
-        << ", " << JsonString(topology.name(child.node)) << "]";
+// Writes `head` with one more key, whose list `write_item` fills. A plan can hold millions of hops,
+// so it is never all in memory as JSON.
+template <typename Items, typename WriteItem>
+void WriteWithList(Json head, const char* key, const Items& items, WriteItem write_item, std::ostream& out) {
+  constexpr std::string_view kEnd = "]}";
+  head[key] = Json::array();
+  out << absl::StripSuffix(JsonLine(head), kEnd);
+  const char* separator = "\n";
+  for (const auto& item : items) {
+    out << std::exchange(separator, ",\n");
+    write_item(item);
   }
-  out << "]}";
+  out << kEnd;
+}
+
+Json TreeJson(const Topology& topology, const Tree& tree) {
+  Json hops = Json::array();
+  for (const Vertex& child : tree.vertices | std::views::drop(1))
+    hops.push_back(PrintableList({topology.name(tree.vertices[child.parent].node), topology.name(child.node)}));
+  return {{"rate_bps", Bps(tree.rate)}, {"hops", std::move(hops)}};
 }
 
 void WriteGrant(const Network& network, const Outcome& outcome, std::ostream& out) {
   if (!outcome.plan.ok()) {
-    out << R"({"granted_bps": 0, "trees": [], "reason": )"
-        << JsonString(outcome.plan.status().message()) << "}";
+    out << JsonLine({{"granted_bps", 0}, {"trees", Json::array()}, {"reason", Printable(outcome.plan.status().message())}});
     return;
   }
-  out << R"({"granted_bps": )" << Bps(outcome.rate) << R"(, "bound_bps": )" << Bps(outcome.bound)
-      << R"(, "bottleneck": )"
-      << (outcome.bottleneck ? JsonString(network.Describe(*outcome.bottleneck)) : "null")
-      << R"(, "payload_bytes": )" << outcome.payload_bytes << R"(, "round_s": )"
-      << Seconds(outcome.round) << R"(, "unicast_round_s": )" << Seconds(outcome.unicast_round)
-      << R"(, "ring_round_s": )" << Seconds(outcome.ring_round) << R"(, "shares": [)";
-  const char* separator = "";
-  for (const double share : outcome.plan->shares) {
-    out << std::exchange(separator, ", ") << JsonNumber(share);
-  }
-  out << R"(], "trees": [)";
-  separator = "\n    ";
-  for (const Tree& tree : outcome.plan->trees) {
-    out << std::exchange(separator, ",\n    ");
-    WriteTree(network.topology(), tree, out);
-  }
-  out << "]}";
+  Json head = {{"granted_bps", Bps(outcome.rate)},
+               {"bound_bps", Bps(outcome.bound)},
+               {"bottleneck", outcome.bottleneck ? Json(Printable(network.Describe(*outcome.bottleneck))) : Json()},
+               {"payload_bytes", outcome.payload_bytes},
+               {"round_s", Seconds(outcome.round)},
+               {"unicast_round_s", Seconds(outcome.unicast_round)},
+               {"ring_round_s", Seconds(outcome.ring_round)},
+               {"shares", Json::array()}};
+  for (const double share : outcome.plan->shares) head["shares"].push_back(Rounded(share));
+  const auto write_tree = [&](const Tree& tree) { out << JsonLine(TreeJson(network.topology(), tree)); };
+  WriteWithList(std::move(head), "trees", outcome.plan->trees, write_tree, out);
 }
 
 }  // namespace
 
 void WriteJson(const PlanReport& report, std::ostream& out) {
   const Network& network = *report.network;
-  out << R"({"grants": [)";
-  const char* separator = "\n  ";
-  for (const Outcome& outcome : report.outcomes) {
-    out << std::exchange(separator, ",\n  ");
-    WriteGrant(network, outcome, out);
-  }
-  out << "],\n \"loads\": [";
-  separator = "\n  ";
+  Json loads = Json::array();
   for (ResourceId link = 0; network.IsLink(link); ++link) {
     if (report.booked[link] <= Rate()) continue;
-    out << std::exchange(separator, ",\n  ") << R"({"from": )"
-        << JsonString(network.topology().name(network.From(link))) << R"(, "to": )"
-        << JsonString(network.topology().name(network.To(link))) << R"(, "booked_bps": )"
-        << Bps(report.booked[link]) << R"(, "capacity_bps": )" << Bps(network.capacities()[link])
-        << "}";
+    loads.push_back({{"from", Printable(network.topology().name(network.From(link)))},
+                     {"to", Printable(network.topology().name(network.To(link)))},
+                     {"booked_bps", Bps(report.booked[link])},
+                     {"capacity_bps", Bps(network.capacities()[link])}});
   }
-  out << "]}\n";
+  const auto write_grant = [&](const Outcome& outcome) { WriteGrant(network, outcome, out); };
+  WriteWithList({{"loads", std::move(loads)}}, "grants", report.outcomes, write_grant, out);
+  out << "\n";
 }
 
 }  // namespace banyan

@@ -47,26 +47,21 @@ std::vector<std::string> Warnings(const Network& network) {
   return warnings;
 }
 
-std::string JsonList(const std::vector<std::string>& items) {
-  const auto append = [](std::string* out, const std::string& item) { *out += JsonString(item); };
-  return absl::StrCat("[", absl::StrJoin(items, ", ", append), "]");
-}
-
 void WriteSummaryJson(const Network& network, std::ostream& out) {
   const Topology& topology = network.topology();
-  out << R"({"switches": )" << JsonList(topology.SwitchNames())
-      << ",\n \"hosts\": " << JsonList(topology.HostNames())
-      << ",\n \"relays\": " << JsonList(topology.RelayNames())
-      << ",\n \"warnings\": " << JsonList(Warnings(network)) << ",\n \"links\": [";
-  const char* separator = "\n  ";
+  Json links = Json::array();
   for (const Link& link : topology.links()) {
-    out << std::exchange(separator, ",\n  ") << R"({"between": )"
-        << JsonList({topology.name(link.a), topology.name(link.b)}) << R"(, "rate_bps": )"
-        << JsonNumber(link.rate.bits_per_second()) << R"(, "bookable_bps": )"
-        << JsonNumber(link.bookable.bits_per_second()) << R"(, "state": )"
-        << JsonString(LinkStateName(link.state)) << "}";
+    links.push_back({{"between", PrintableList({topology.name(link.a), topology.name(link.b)})},
+                     {"rate_bps", Rounded(link.rate.bits_per_second())},
+                     {"bookable_bps", Rounded(link.bookable.bits_per_second())},
+                     {"state", LinkStateName(link.state)}});
   }
-  out << "]}\n";
+  out << JsonLine({{"switches", PrintableList(topology.SwitchNames())},
+                   {"hosts", PrintableList(topology.HostNames())},
+                   {"relays", PrintableList(topology.RelayNames())},
+                   {"warnings", PrintableList(Warnings(network))},
+                   {"links", std::move(links)}})
+      << "\n";
 }
 
 void WriteSummaryText(const Network& network, std::ostream& out) {

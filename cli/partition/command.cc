@@ -21,8 +21,7 @@ namespace {
 
 absl::Status CheckRange(std::string_view flag, double value, double least, double most) {
   if (value >= least && value <= most) return absl::OkStatus();
-  return Invalid(flag, " must be from ", JsonNumber(least), " to ", JsonNumber(most), ", not ",
-                 JsonNumber(value));
+  return Invalid(absl::StrFormat("%s must be from %.13g to %.13g, not %.13g", flag, least, most, value));
 }
 
 absl::StatusOr<Terms> ReadTerms(const PartitionOptions& options) {

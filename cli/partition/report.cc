@@ -49,11 +49,11 @@ Row StepRow(const std::string& what, const Choice& choice, const Choice& plan) {
           absl::StrCat(choice.batching.count, " of ", choice.batching.size)};
 }
 
-std::string BaselineJson(const Choice& choice) {
-  if (choice.cuts.empty()) return "null";
-  return absl::StrCat(R"({"micro_batches": )", choice.batching.count, R"(, "step_s": )",
-                      JsonNumber(choice.step_s), R"(, "first_layers": [)",
-                      absl::StrJoin(choice.cuts.begin(), choice.cuts.end() - 1, ", "), "]}");
+Json BaselineJson(const Choice& choice) {
+  if (choice.cuts.empty()) return nullptr;
+  return {{"micro_batches", choice.batching.count},
+          {"step_s", Rounded(choice.step_s)},
+          {"first_layers", std::vector(choice.cuts.begin(), choice.cuts.end() - 1)}};
 }
 
 }  // namespace
@@ -80,24 +80,29 @@ void WriteText(const Report& report, std::ostream& out) {
 void WriteJson(const Report& report, std::ostream& out) {
   const Partition& plan = report.plan;
   const Choice& choice = plan.choice;
-  out << R"({"schedule": )" << JsonString(ScheduleName(plan.terms.schedule)) << R"(, "batch": )"
-      << plan.terms.batch << R"(, "replicas": )" << plan.terms.replicas << R"(, "micro_batches": )"
-      << choice.batching.count << R"(, "micro_batch": )" << choice.batching.size
-      << R"(, "step_s": )" << JsonNumber(choice.step_s) << R"(, "exact": )"
-      << (plan.exact ? "true" : "false") << ",\n \"stages\": [";
-  const auto quoted = [](std::string* text, const std::string& name) { *text += JsonString(name); };
+  Json stages = Json::array();
   for (size_t stage = 0; stage < plan.costs.size(); ++stage) {
     const StageCost& cost = plan.costs[stage];
-    out << (stage == 0 ? "\n" : ",\n") << R"(  {"hosts": [)"
-        << absl::StrJoin(HostNames(report, stage), ", ", quoted) << R"(], "first_layer": )"
-        << choice.cuts[stage] << R"(, "last_layer": )" << choice.cuts[stage + 1] - 1
-        << R"(, "forward_s": )" << JsonNumber(cost.forward_s) << R"(, "backward_s": )"
-        << JsonNumber(cost.backward_s) << R"(, "send_s": )" << JsonNumber(cost.send_s)
-        << R"(, "round_s": )" << JsonNumber(cost.round_s) << R"(, "memory_bytes": )"
-        << absl::StrFormat("%.0f", cost.memory_bytes) << "}";
+    stages.push_back({{"hosts", PrintableList(HostNames(report, stage))},
+                      {"first_layer", choice.cuts[stage]},
+                      {"last_layer", choice.cuts[stage + 1] - 1},
+                      {"forward_s", Rounded(cost.forward_s)},
+                      {"backward_s", Rounded(cost.backward_s)},
+                      {"send_s", Rounded(cost.send_s)},
+                      {"round_s", Rounded(cost.round_s)},
+                      {"memory_bytes", Rounded(std::round(cost.memory_bytes))}});
   }
-  out << "],\n \"even\": " << BaselineJson(plan.even)
-      << ",\n \"random\": " << BaselineJson(plan.random) << "}\n";
+  out << JsonLine({{"schedule", ScheduleName(plan.terms.schedule)},
+                   {"batch", plan.terms.batch},
+                   {"replicas", plan.terms.replicas},
+                   {"micro_batches", choice.batching.count},
+                   {"micro_batch", choice.batching.size},
+                   {"step_s", Rounded(choice.step_s)},
+                   {"exact", plan.exact},
+                   {"stages", std::move(stages)},
+                   {"even", BaselineJson(plan.even)},
+                   {"random", BaselineJson(plan.random)}})
+      << "\n";
 }
 
 }  // namespace banyan::partition

@@ -15,6 +15,7 @@ banyan_binary(
     name = "layer_split",
     srcs = ["layer_split.cc"],
     deps = [
+        "//base:json",
         "//compress",
         "//worker/workloads",
     ],

@@ -9,6 +9,7 @@
 #include "compress/encoder.h"
 #include "compress/layer_split.h"
 #include "worker/workloads/perceptron.h"
+#include "base/json.h"
 
 namespace banyan {
 namespace {
@@ -57,11 +58,7 @@ void Run(const LabelledImages& images) {
       Descend(layer.bias, layer.bias_gradient);
     }
   }
-  std::cout
-      << absl::StrFormat(
-             R"({"uniform error": %g, "uniform bytes": %d, "knapsack error": %g, "knapsack bytes": %d})",
-             trials[0].error, trials[0].bytes, trials[1].error, trials[1].bytes)
-      << "\n";
+  std::cout << JsonLine({{"uniform error", trials[0].error}, {"uniform bytes", trials[0].bytes}, {"knapsack error", trials[1].error}, {"knapsack bytes", trials[1].bytes}}) << "\n";
 }
 
 }  // namespace

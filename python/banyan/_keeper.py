@@ -20,6 +20,7 @@ from typing import Any
 
 _PERIOD_S = 0.02
 _TIME_TO_START_S = 60
+_MOST_RESTARTS = 10  # This limits how often a scheduler that is killed is started again.
 
 _stopping = Event()
 
@@ -100,21 +101,36 @@ def _keep_cluster(orders: dict[str, Any]) -> None:
     folder, program = Path(orders["folder"]), orders["program"]
     variables = os.environ | orders["variables"]
     daemons: list[subprocess.Popen[str]] = []
+
+    def start_scheduler(listen: str) -> None:
+        # These three are for data, and not for the scheduler.
+        own = variables | {f"BANYAN_{name}": "" for name in ("LISTEN", "ADVERTISE", "INTERFACE")}
+        flags = [f"--listen={listen}", f"--address-file={folder / 'address'}"]
+        _start_daemon(daemons, [program, "scheduler", *flags], own)
+
+    def ends() -> bool:
+        return not lives(orders["owner"]) or any(each.poll() is not None for each in daemons)
+
     try:
+        port = ""
         if orders["listen"]:
-            # These three are for data, and not for the scheduler.
-            own = variables | {
-                f"BANYAN_{name}": "" for name in ("LISTEN", "ADVERTISE", "INTERFACE")
-            }
-            flags = [f"--listen={orders['listen']}", f"--address-file={folder / 'address'}"]
-            _start_daemon(daemons, [program, "scheduler", *flags], own)
+            start_scheduler(orders["listen"])
             host, _, port = (folder / "address").read_text().strip().rpartition(":")
             variables["BANYAN_SCHEDULER"] = f"{orders['host'] or host}:{port}"
         # The scheduler has those ports, and exports its members' metrics too.
         own = variables | {f"BANYAN_{name}": "" for name in ("HTTP", "HEALTH", "STAY")}
         _start_daemon(daemons, [program, "server"], own)
         print(json.dumps({"scheduler": variables["BANYAN_SCHEDULER"]}), flush=True)
-        _await(lambda: not lives(orders["owner"]) or any(d.poll() is not None for d in daemons))
+        _await(ends)
+        # A scheduler's state is soft, so the job goes on under a new one on the same port.
+        for _ in range(_MOST_RESTARTS):
+            if not port or _stopping.is_set() or (daemons[0].poll() or 0) >= 0:
+                break
+            del daemons[0]
+            with suppress(ChildProcessError):
+                start_scheduler(f"{orders['listen'].rpartition(':')[0]}:{port}")
+            daemons.reverse()
+            _await(ends)
     except OSError as error:
         print(json.dumps({"error": str(error)}), flush=True)
     finally:

@@ -9,12 +9,12 @@ banyan_binary(
     ]),
     additional_linker_inputs = [
         "exports.lds",
-        "//worker:libbanyan.so",
+        "//worker:libbanyan.so.1",
     ],
     copts = ["-fvisibility=hidden"],
     linkopts = [
         "-Wl,--version-script=$(location exports.lds)",
-        "$(location //worker:libbanyan.so)",
+        "$(location //worker:libbanyan.so.1)",
         "-l:libstdc++.a",
         "-static-libgcc",
     ],

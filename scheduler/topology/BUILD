@@ -8,6 +8,7 @@ banyan_library(
     deps = [
         "//base",
         "@env//:absl",
+        "@env//:simdutf",
         "@env//:yaml_cpp",
     ],
 )

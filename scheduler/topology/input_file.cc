@@ -1,10 +1,12 @@
 #include "scheduler/topology/input_file.h"
 
+#include <simdutf.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstring>
 #include <fstream>
-#include <locale>
 #include <numeric>
 #include <system_error>
 #include <vector>
@@ -23,20 +25,12 @@ namespace {
 // Stops where the bytes are not UTF-16, and then returns false.
 bool FromUtf16(std::string_view bytes, bool big_endian, std::string& text) {
   std::u16string units(bytes.size() / 2, u'\0');
-  for (size_t index = 0; index < units.size(); ++index) {
-    const auto high = static_cast<unsigned char>(bytes[2 * index + (big_endian ? 0 : 1)]);
-    const auto low = static_cast<unsigned char>(bytes[2 * index + (big_endian ? 1 : 0)]);
-    units[index] = static_cast<char16_t>(high << 8 | low);
-  }
-  std::u8string encoded(3 * units.size(), u8'\0');
-  std::mbstate_t state{};
-  const char16_t* read = nullptr;
-  char8_t* written = nullptr;
-  std::use_facet<std::codecvt<char16_t, char8_t, std::mbstate_t>>(std::locale::classic())
-      .out(state, units.data(), units.data() + units.size(), read, encoded.data(),
-           encoded.data() + encoded.size(), written);
-  text.assign(encoded.data(), written);
-  return read == units.data() + units.size() && bytes.size() % 2 == 0;
+  std::memcpy(units.data(), bytes.data(), 2 * units.size());
+  if (big_endian) simdutf::change_endianness_utf16(units.data(), units.size(), units.data());
+  const simdutf::result result = simdutf::validate_utf16le_with_errors(units.data(), units.size());
+  text.resize(3 * result.count);
+  text.resize(simdutf::convert_valid_utf16le_to_utf8(units.data(), result.count, text.data()));
+  return result.is_ok() && bytes.size() % 2 == 0;
 }
 
 // Levenshtein's, in any letter case.

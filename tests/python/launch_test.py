@@ -44,6 +44,29 @@ def test_the_examples_run_under_plain_torchrun(spawn, example):
     assert output_of(spawn(*torchrun("--nproc-per-node=2", EXAMPLES / example))).endswith(FITTED)
 
 
+def test_a_job_goes_on_when_its_own_scheduler_is_killed(tmp_path):
+    def schedulers():
+        return [
+            pid
+            for pid in processes_with(str(tmp_path / "scratch"))
+            if b"\0scheduler\0" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        ]
+
+    def body(rank):
+        mean = numpy.full(1, rank, "f")
+        with banyan.join() as worker:
+            worker.declare({"t": banyan.Tensor(mean, initial=False)})
+            if rank == 0:
+                (first,) = schedulers()
+                os.kill(first, signal.SIGKILL)
+                eventually(lambda: set(schedulers()) - {first})
+            worker.all_reduce("t", mean)
+            worker.end_round().wait()
+        return mean[0]
+
+    assert run_ranks(body, "aa") == [0.5, 0.5]
+
+
 def start_ranks(spawn, count, variables):
     """Each under a stand-in for the launcher's process on its host, which ends when it does."""
     command = ("sh", "-c", 'env "$@"; exit $?', "sh")

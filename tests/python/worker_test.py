@@ -191,6 +191,6 @@ def test_it_works_beside_pytorch_in_either_order_and_through_a_fork(spawn, order
     "symbol", ["grpc_init", "SSL_CTX_new", "_ZN6google8protobuf23ShutdownProtobufLibraryEv"]
 )
 def test_no_other_copy_of_a_bundled_library_can_take_its_place(symbol):
-    library = ctypes.CDLL(Path(banyan.__file__).parent / "_installed/lib/libbanyan.so")
+    library = ctypes.CDLL(Path(banyan.__file__).parent / "_installed/lib/libbanyan.so.1")
     assert hasattr(library, f"banyan.{symbol}")
     assert not hasattr(library, symbol)

@@ -3,8 +3,8 @@ get_filename_component(_banyan_prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOL
 if(NOT TARGET Banyan::banyan)
   add_library(Banyan::banyan SHARED IMPORTED)
   set_target_properties(Banyan::banyan PROPERTIES
-    IMPORTED_LOCATION "${_banyan_prefix}/lib/libbanyan.so"
-    IMPORTED_SONAME libbanyan.so
+    IMPORTED_LOCATION "${_banyan_prefix}/lib/libbanyan.so.1"
+    IMPORTED_SONAME libbanyan.so.1
     INTERFACE_INCLUDE_DIRECTORIES "${_banyan_prefix}/include"
     INTERFACE_COMPILE_FEATURES cxx_std_17)
   add_executable(Banyan::cli IMPORTED)

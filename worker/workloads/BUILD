@@ -8,6 +8,7 @@ banyan_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//base",
+        "//base:json",
         "//gpu",
         "//kernels",
         "//model",

@@ -13,6 +13,7 @@
 #include "worker/settings.h"
 #include "worker/workloads/bench_plan.h"
 #include "worker/workloads/public_status.h"
+#include "base/json.h"
 
 namespace banyan {
 namespace {
@@ -89,14 +90,19 @@ std::string Speed(uint64_t bytes, absl::Duration time) {
   return absl::StrFormat("%.3f ms, %s", absl::ToDoubleMilliseconds(time), FormatRate(rate));
 }
 
-std::string Json(int rank, const BenchRound& result) {
+std::string RoundJson(int rank, const BenchRound& result) {
   const auto seconds = [](absl::Time time) {
     return absl::ToDoubleSeconds(time - absl::UnixEpoch());
   };
-  return absl::StrFormat(
-      R"({"round": %d, "start_s": %.6f, "end_s": %.6f, "verified": %v, "checksum": "%08x", "rank": %d, "exact": %v%s})",
-      result.number, seconds(result.start), seconds(result.end), result.verified, result.checksum,
-      rank, result.exact, result.extra);
+  Json json = {{"round", result.number},
+               {"start_s", seconds(result.start)},
+               {"end_s", seconds(result.end)},
+               {"verified", result.verified},
+               {"checksum", absl::StrFormat("%08x", result.checksum)},
+               {"rank", rank},
+               {"exact", result.exact}};
+  for (const auto& [name, count] : result.counts) json[name] = count;
+  return JsonLine(json);
 }
 
 }  // namespace
@@ -110,7 +116,7 @@ absl::Status RunBench(const BenchOptions& options, std::stop_token stop) {
   const bool narrates = !options.json && worker->rank() == 0;
   std::vector<absl::Duration> times;
   plan.report = [&](const BenchRound& result) {
-    if (options.json) PrintLine(Json(worker->rank(), result));
+    if (options.json) PrintLine(RoundJson(worker->rank(), result));
     if (!narrates || !result.verified) return;
     times.push_back(result.end - result.start);
     PrintLine(absl::StrCat("round ", result.number, ": ", Speed(bytes, times.back())));

@@ -27,7 +27,7 @@ struct BenchRound {
   bool exact = false;
   bool verified = false;
   uint32_t checksum = 0;
-  std::string extra;  // Further fields of its JSON, each after a comma.
+  std::vector<std::pair<std::string, uint64_t>> counts;  // These become further fields of its JSON.
 };
 
 // One tensor, as a part of the benchmark's arrays.

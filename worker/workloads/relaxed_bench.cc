@@ -61,8 +61,7 @@ class RelaxedBench final : public Workload {
     result.verified = Verify();
     result.exact = result.verified && !plan_.lossy;
     result.checksum = ChecksumOf(result_.host);
-    result.extra = absl::StrCat(R"(, "version": )", worker_.version() - untimed_,
-                                R"(, "counted": )", worker_.attendance().throughout.size());
+    result.counts = {{"version", worker_.version() - untimed_}, {"counted", worker_.attendance().throughout.size()}};
     return plan_.Report(result);
   }
 

@@ -60,8 +60,7 @@ class RowsBench final : public Workload {
     result.verified = result.exact = Verify();
     result.checksum = ChecksumOf(std::as_bytes(std::span(rows_)));
     std::ranges::sort(keys_);
-    result.extra = absl::StrCat(R"(, "keys": )", keys_.size(), R"(, "distinct_keys": )",
-                                keys_.size() - std::ranges::unique(keys_).size());
+    result.counts = {{"keys", keys_.size()}, {"distinct_keys", keys_.size() - std::ranges::unique(keys_).size()}};
     Count(round, worker_.attendance().throughout);
     return plan_.Report(result);
   }

@@ -22,6 +22,7 @@
 #include "worker/workloads/idx.h"
 #include "worker/workloads/perceptron.h"
 #include "worker/workloads/public_status.h"
+#include "base/json.h"
 
 namespace banyan {
 namespace {
@@ -196,9 +197,7 @@ class Trainer final : public Workload {
       return absl::AbortedError("the loss is no longer finite; lower --learning-rate");
     const double elapsed = absl::ToDoubleSeconds(absl::Now() - start_.value_or(absl::Now()));
     if (options_.json) {
-      PrintLine(absl::StrFormat(
-          R"({"epoch": %d, "elapsed_s": %.3f, "loss": %.6f, "test_accuracy": %.4f, "rank": %d})",
-          epoch, elapsed, loss, accuracy, worker_.rank()));
+      PrintLine(JsonLine({{"epoch", epoch}, {"elapsed_s", elapsed}, {"loss", loss}, {"test_accuracy", accuracy}, {"rank", worker_.rank()}}));
     } else if (worker_.rank() == worker_.attendance().throughout.front()) {
       PrintLine(absl::StrFormat("epoch %2d of %d   loss %.4f   test accuracy %.2f%%   %5.1f s",
                                 epoch, options_.epochs, loss, 100 * accuracy, elapsed));
