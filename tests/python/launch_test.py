@@ -1,9 +1,12 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from datetime import timedelta
+from pathlib import Path
 
+import numpy
 import pytest
 from torch import distributed
 
