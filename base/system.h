@@ -6,7 +6,7 @@
 
 namespace banyan {
 
-// To standard output in one write, so that the lines of workers that share it do not mix.
+// It writes to standard output in one write, so that the lines of workers that share it do not mix.
 inline void PrintLine(std::string line) {
   line += '\n';
   std::fwrite(line.data(), 1, line.size(), stdout);

@@ -55,7 +55,7 @@ absl::StatusOr<Rate> ParseRate(std::string_view text);
 // Bytes: "4096", "16MiB", "1GB", "1.5 GiB".
 absl::StatusOr<uint64_t> ParseSize(std::string_view text);
 
-// For people, to four digits: "12.5 Gbit/s", "16 MiB".
+// These format a quantity for people, to four digits: "12.5 Gbit/s", "16 MiB".
 std::string FormatRate(Rate rate);
 std::string FormatSize(uint64_t bytes);
 

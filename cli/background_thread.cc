@@ -30,7 +30,7 @@ struct BackgroundThread::Queue {
 
   std::mutex mutex;
   std::condition_variable changed;
-  EventLoop* loop = nullptr;  // Until the owner goes.
+  EventLoop* loop = nullptr;  // The loop is set until the owner goes.
   std::deque<Task> tasks;     // The first is running.
 };
 

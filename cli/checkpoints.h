@@ -9,7 +9,7 @@ namespace banyan {
 
 // Reads every byte, and prints a line for each checkpoint.
 absl::Status RunCheckpointCheck(const std::string& path);
-// From the newest that is not damaged.
+// It exports the newest checkpoint that is not damaged.
 absl::Status RunCheckpointExport(const std::string& path, const std::string& file);
 
 }  // namespace banyan

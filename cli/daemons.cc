@@ -126,7 +126,7 @@ absl::StatusOr<std::unique_ptr<Monitor>> StartMonitor(const MonitorFlags& flags,
   return Monitor::Start(flags, Monitor::Daemon::kMember, member.key, member.network.insecure);
 }
 
-// Null for a relay that forwards by itself.
+// It is null for a relay that forwards by itself.
 absl::StatusOr<std::unique_ptr<ForwardingPlane>> OpenPlane(const std::string& forwarding,
                                                            const MemberOptions& member) {
   if (forwarding == "user") {
@@ -144,7 +144,7 @@ absl::StatusOr<std::unique_ptr<ForwardingPlane>> OpenPlane(const std::string& fo
 
 struct Served {
   absl::Status outcome;
-  bool replaced = false;  // As a Shard says.
+  bool replaced = false;  // This is as Shard::replaced says.
 };
 
 Served ServeJob(const MemberOptions& member_options, ShardOptions options, Monitor& monitor,

@@ -36,7 +36,7 @@ constexpr absl::Duration kTimeToExplain = absl::Seconds(2);
 // PyTorch's default. A lab's nodes are new, and it lies below the ports that the kernel hands out.
 constexpr uint16_t kLabMasterPort = 29500;
 
-// For PyTorch's own rendezvous.
+// The port is for PyTorch's own rendezvous.
 absl::StatusOr<uint16_t> FreePort() {
   const int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (probe < 0) return absl::ErrnoToStatus(errno, "cannot open a socket");
@@ -119,7 +119,7 @@ absl::Status LocalCluster::Start(const std::vector<std::string>& relays) {
   for (const std::string& node : relays) {
     BANYAN_RETURN_IF_ERROR(StartDaemon("relay " + node, {"relay", "--node=" + node}, In(node)));
   }
-  // So that the first plan has all the relays.
+  // It waits for the relays, so that the first plan has them all.
   const auto registered = [&] {
     const absl::StatusOr<proto::Status> status = GetStatus();
     return status.ok() && status->missing_relays().empty();

@@ -38,7 +38,7 @@ class Baselines {
   Baseline latest_;
 };
 
-// Shared with the servers' threads. The pointers are null while there is no Watch.
+// The servers' threads share it. The pointers are null while there is no Watch.
 struct Monitor::Subject {
   template <typename T>
   using Reply = std::function<void(T)>;

@@ -24,7 +24,8 @@ inline constexpr auto kServerSettings = std::to_array<Setting>({
      "Refuse a model whose state would need more on one shard. Default: the machine's memory"},
 });
 
-// Also makes the checkpoints' folder, and tries the files, so that a mistake shows before any wait.
+// It also makes the checkpoints' folder, and tries the files, so that a mistake shows before any
+// wait.
 absl::Status ReadServerSettings(const Settings& settings, ShardOptions& options);
 
 }  // namespace banyan

@@ -35,7 +35,7 @@ void SignalWatcher::Watch(const std::stop_token& done) {
     const std::lock_guard lock(mutex_);
     if (signal == SIGHUP && on_hang_up_) {
       on_hang_up_();
-    } else if (signal != SIGHUP || !IsIgnored(SIGHUP)) {  // Under nohup it stays ignored.
+    } else if (signal != SIGHUP || !IsIgnored(SIGHUP)) {  // Under nohup, SIGHUP stays ignored.
       stop_.request_stop();
     }
   }

@@ -16,7 +16,7 @@ class SignalWatcher {
   explicit SignalWatcher(const std::vector<int>& watched = {SIGINT, SIGTERM, SIGHUP});
   ~SignalWatcher();
 
-  // Set off by any of them, but by SIGHUP only while it has no handler.
+  // Any of the signals sets it off, but SIGHUP only while it has no handler.
   std::stop_token stop() const { return stop_.get_token(); }
 
   void OnHangUp(std::function<void()> handler);

@@ -38,7 +38,7 @@ std::string Hops(const MemberList& members) {
     }
   }
   if (rows.empty()) return "";
-  // Those that fell back stay in a table that is cut short.
+  // The hops that fell back to TCP come first, so that they stay in a table that is cut short.
   std::ranges::stable_partition(rows,
                                 [](const Row& row) { return row.back().starts_with("tcp,"); });
   rows.insert(rows.begin(), {"HOP FROM", "TO", "TRANSPORT"});

@@ -93,7 +93,7 @@ Supervisor::Supervisor() {
   signal(SIGCHLD, SIG_DFL);
   sigemptyset(&watched_);
   for (const int number : {SIGCHLD, SIGINT, SIGTERM}) sigaddset(&watched_, number);
-  // Under nohup it stays ignored.
+  // Under nohup, SIGHUP stays ignored.
   if (struct sigaction hang_up{};
       sigaction(SIGHUP, nullptr, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) {
     sigaddset(&watched_, SIGHUP);

@@ -35,7 +35,7 @@ class Supervisor {
     std::string name;
     pid_t pid = 0;
     bool has_terminal = false;
-    std::optional<int> wait_status;  // Set once it has ended.
+    std::optional<int> wait_status;  // It is set once it has ended.
 
     bool failed() const { return wait_status.value_or(0) != 0; }
     // "worker 1 exited with status 3".

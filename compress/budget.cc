@@ -7,7 +7,7 @@
 namespace banyan {
 namespace {
 
-// Of the time that is left, the part to plan for. The rest absorbs noise.
+// A round is planned for this part of the time that is left. The rest absorbs noise.
 constexpr double kHeadroom = 0.9;
 // The throughput is taken to fall on as it just did, but by no more than this.
 constexpr double kSteepestTrend = 0.8;

@@ -13,9 +13,9 @@ namespace banyan {
 
 // A finished round, as its workers saw it. Every field is the largest that any of them reported.
 struct RoundRecord {
-  // From the round's start until the caller ended it: compute that ran beside the round.
+  // This compute ran beside the round, from its start until the caller ended it.
   float caller_seconds = 0;
-  // Of the tensors that lossy codecs may be used on.
+  // These are the elements of the tensors that lossy codecs may be used on.
   float elements = 0;
   float dense_bytes = 0;
   // All that crossed the busiest hop, after merging, and the part of it that had to be exact.
@@ -23,7 +23,7 @@ struct RoundRecord {
   float down_bytes = 0;
   float exact_bytes = 0;
 
-  // Of a round with every tensor, before any bytes are known.
+  // Returns the record of a round with every tensor, before any bytes are known.
   static RoundRecord Of(const Compression& options, const Model& model);
 
   void Merge(const RoundRecord& other);
@@ -46,8 +46,9 @@ class Budget {
   CodecChoice Fit(double bytes, double growth, double least_density) const;
 
   Compression options_;
-  RoundRecord last_;  // Before the first round, the whole model.
-  double growth_;     // Of a sparse message's elements, from one worker to the busiest hop.
+  RoundRecord last_;  // Before the first round, it stands for the whole model.
+  // A sparse message's elements grow by this factor from one worker to the busiest hop.
+  double growth_;
   double most_growth_;
   std::optional<double> bytes_per_second_;
   double trend_ = 1;
@@ -59,7 +60,7 @@ class Budget {
   uint32_t rounds_since_probe_ = 0;
   uint32_t failed_probes_ = 0;
   bool probing_ = false;
-  double seconds_allowed_ = 0;  // For the round in progress.
+  double seconds_allowed_ = 0;  // This holds for the round in progress.
 };
 
 }  // namespace banyan

@@ -11,13 +11,13 @@ namespace banyan {
 // What a sender is asked to do with a chunk. Where that would not shrink it, it goes dense.
 struct CodecChoice {
   Codec codec = Codec::kDense;
-  float density = 1;  // For kSparse: the part of the elements to keep.
+  float density = 1;  // kSparse keeps this part of the elements.
 
-  // Exact for all but kSparse, which takes the indices to be spread at random. Exact codecs count
-  // as dense.
+  // The figure is exact for all but kSparse, which takes the indices to be spread at random. Exact
+  // codecs count as dense.
   double BytesPerElement(double dense_bytes) const;
   bool Shrinks(ElementType type) const;
-  // Of so many elements, under kSparse.
+  // Returns how many of `count` elements kSparse keeps.
   size_t Kept(size_t count) const;
   bool valid() const {
     return static_cast<uint8_t>(codec) < kCodecs && density > 0 && density <= 1;

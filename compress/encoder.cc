@@ -136,7 +136,7 @@ Message Encoder::Merge(std::span<const Part> parts, uint32_t seed) {
     exact |= !IsLossy(message.codec());
   }
   if (exact) {
-    // Not in `bytes_`, where the result goes.
+    // These values must not lie in `bytes_`, where the result goes.
     float* narrowed = Room(gathered_, sum.size()).data();
     Narrow(sum.data(), first.type(), narrowed, sum.size());
     return SkipZeros(Message::Dense(first.type(), narrowed, sum.size()));

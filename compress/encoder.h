@@ -29,7 +29,8 @@ class Encoder {
     return room_.data();
   }
 
-  // Nothing where the choice would not shrink the chunk, or a value is out of the codec's range.
+  // It gives nothing where the choice would not shrink the chunk, or a value is out of the codec's
+  // range.
   std::optional<Message> Lossy(const CodecChoice& choice, ElementType type,
                                std::span<const float> values, uint32_t seed);
   // The values are finite, and are clamped to LargestSent.

@@ -22,7 +22,7 @@ void ErrorCurve::Add(std::span<const float> values) {
 
 void ErrorCurve::Add(std::span<const uint16_t, kBins> counts, size_t elements) {
   const double samples = std::accumulate(counts.begin(), counts.end(), 0.0);
-  // From the smallest values up, which are the first to be dropped.
+  // The curve runs from the smallest values up, which are the first to be dropped.
   const double scale = static_cast<double>(elements) / samples;
   double dropped = 0;
   double error = 0;

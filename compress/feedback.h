@@ -16,12 +16,12 @@ namespace banyan {
 
 // One chunk that is to be sent.
 struct Outbound {
-  Message values;  // Dense. It may be given back as the message.
+  Message values;  // The values are dense. They may be given back as the message.
   size_t offset = 0;
   CodecChoice choice;
   uint32_t seed = 0;
   uint64_t round = 0;
-  ErrorCurve* curve = nullptr;  // Where set, gets what was compressed.
+  ErrorCurve* curve = nullptr;  // Where it is set, it gets what was compressed.
 };
 
 // Decides which of a layer's state each of its chunks goes through. ErrorFeedback follows it on the
@@ -80,7 +80,7 @@ class Momentum {
  public:
   explicit Momentum(size_t elements) : elements_(elements) {}
 
-  // Dense, in `out`, which has room for the chunk.
+  // Returns a dense message in `out`, which has room for the chunk.
   absl::StatusOr<Message> Smooth(size_t offset, const Message& values, std::byte* out);
 
  private:

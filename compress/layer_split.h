@@ -19,13 +19,15 @@ class LayerSplit {
   void StartRound(const CodecChoice& choice);
 
   CodecChoice ChoiceFor(size_t layer) const;
-  // Where the layer's chunks of this round should be recorded. Null where nobody needs that.
+  // Returns the curve that records the layer's chunks of this round. It is null where nobody needs
+  // that.
   ErrorCurve* CurveFor(size_t layer);
 
  private:
   CodecChoice choice_;
   std::vector<ErrorCurve> curves_;
-  std::vector<float> densities_;  // As multiples of the round's; 0 where nothing is known.
+  // These are multiples of the round's density, and 0 where nothing is known.
+  std::vector<float> densities_;
 };
 
 }  // namespace banyan

@@ -25,8 +25,8 @@ struct RoundCodecs {
 struct CompressionFlags {
   std::string_view compression = "none";
   std::string_view feedback = "residual";
-  double step_seconds = 0;  // 0: not given.
-  double cap = 0;           // 0: not given.
+  double step_seconds = 0;  // It is 0 where it is not given.
+  double cap = 0;  // It is 0 where it is not given.
 };
 
 struct Compression {
@@ -46,7 +46,7 @@ struct Compression {
   // A shard keeps an estimate for each worker under EF21, so it needs each worker's own messages.
   bool lets_nodes_merge() const { return feedback == Feedback::kResidual; }
 
-  RoundCodecs fixed;  // Unless adaptive.
+  RoundCodecs fixed;  // These codecs apply unless compression is adaptive.
   bool adaptive = false;
   bool split_by_error = false;
   Feedback feedback = Feedback::kResidual;

@@ -30,7 +30,7 @@ class Event {
   Event& operator=(const Event&) = delete;
   ~Event();
 
-  // Never waits. An error is that of the work before it.
+  // It never waits. An error is that of the work before it.
   absl::StatusOr<bool> Reached() const;
   void* handle() const { return handle_; }
 
@@ -56,7 +56,8 @@ class Device final : public GpuMemory {
   // The first call loads all of them.
   absl::StatusOr<void*> Kernel(const char* name);
 
-  // As cudaMalloc, for programs: freeing it waits for the GPU. The library uses Stream::Allocate.
+  // Like cudaMalloc, it is for programs, and freeing the memory waits for the GPU. The library uses
+  // Stream::Allocate.
   absl::StatusOr<Memory> Allocate(size_t bytes) const;
   // Host memory that kernels can use too.
   absl::StatusOr<Memory> AllocatePinned(size_t bytes);

@@ -70,7 +70,7 @@ struct Driver {
 absl::Status LoadDriver();
 // Whether the program, or Banyan, has loaded it already.
 bool DriverIsInProcess();
-// After LoadDriver has succeeded.
+// LoadDriver must have succeeded.
 const Driver& driver();
 
 // "CUDA cannot `act`: " and the reason. Lack of memory is ResourceExhausted.

@@ -22,12 +22,12 @@ class Lane {
  public:
   struct Room {
     Payload pinned;      // The job's until it has finished.
-    std::byte* scratch;  // On the GPU, for the job's task alone.
+    std::byte* scratch;  // This memory is on the GPU, and for the job's task alone.
   };
 
   // What its functions hold stays alive until the GPU has stopped using it.
   struct Job {
-    size_t bytes = 0;  // Of tensor, to size batches by.
+    size_t bytes = 0;  // Batches are sized by these bytes of tensor.
     size_t pinned_bytes = 0;
     size_t scratch_bytes = 0;
     absl::AnyInvocable<void(const Room&)> start;           // Calls Add or Copy. May be empty.
@@ -82,7 +82,7 @@ class Lane {
   const std::shared_ptr<Stream> stream_;
   PinnedRing ring_;
   Memory scratch_;     // Each batch has all of it in turn.
-  Memory task_lists_;  // Pinned, with a part for each batch that may be running.
+  Memory task_lists_;  // This memory is pinned, and has a part for each batch that may be running.
   std::array<void*, std::tuple_size_v<Tasks>> kernels_{};
 
   std::deque<Job> waiting_;
@@ -91,7 +91,7 @@ class Lane {
   uint64_t batches_ = 0;
   absl::Time moved_at_;
 
-  // Of the batch that is being gathered:
+  // These belong to the batch that is being gathered.
   Tasks tasks_;
   std::vector<PlainCopy> copies_;
   size_t copied_bytes_ = 0;

@@ -18,7 +18,7 @@ class PinnedRing {
 
   static absl::StatusOr<PinnedRing> Create(Device& device);
 
-  // Empty where there is no room. It is aligned to 256 bytes.
+  // The payload is empty where there is no room. It is aligned to 256 bytes.
   Payload Take(size_t size);
   bool Holds(const Payload& payload) const;
 

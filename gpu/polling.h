@@ -1,5 +1,5 @@
-// When to ask the GPU again. A member asks from its own loop, which needs no thread of CUDA's and
-// sees every error. The longer it has waited, the less often it asks.
+// This file says when to ask the GPU again. A member asks from its own loop, which needs no thread
+// of CUDA's and sees every error. The longer it has waited, the less often it asks.
 #pragma once
 
 #include <algorithm>

@@ -27,7 +27,7 @@ class Staging {
 
   static absl::StatusOr<std::unique_ptr<Staging>> Create(Device& device, BufferPool& pool);
 
-  // Zeroed, for both directions.
+  // The memory is zeroed, and both directions may use it.
   absl::StatusOr<Memory> Allocate(size_t bytes);
 
   // Takes a frame whose payload is on the GPU, unless it returns false: then it is too soon.
@@ -35,14 +35,14 @@ class Staging {
   // The frames that have come back, in order, with their messages in host memory.
   RingQueue<Frame>& uploaded() { return uploaded_; }
 
-  // Where to receive a message so that it needs no copy on the host. May be empty.
+  // Returns where to receive a message so that it needs no copy on the host. It may be empty.
   Payload PlaceFor(size_t bytes) { return inbox_.Take(bytes); }
   // `task` lacks the message, the target and scratch memory. `target` may be empty.
   void Download(Payload message, DecodeTask task, Payload target);
-  // After the downloads so far.
+  // The copy follows the downloads so far.
   void CopyOnGpu(const std::byte* from, Payload target);
 
-  // As a Lane's.
+  // These two work as a Lane's do.
   absl::Status Finish(absl::Time now);
   absl::StatusOr<absl::Time> Start(absl::Time now);
 
@@ -61,8 +61,8 @@ class Staging {
   PinnedRing inbox_;
   RingQueue<Frame> uploaded_;
   std::optional<absl::Time> outbox_full_since_;
-  bool refused_ = false;  // Since the last Start.
-  // Last, since their ends wait for the GPU to be done with the rest.
+  bool refused_ = false;  // An upload has been refused since the last Start.
+  // The lanes come last, since their destructors wait for the GPU to be done with the rest.
   std::unique_ptr<Lane> up_;
   std::unique_ptr<Lane> down_;
 };

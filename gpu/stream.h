@@ -22,7 +22,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
 
   // None of these waits. Each takes effect after the stream's earlier work.
 
-  // Zeroed. It is also freed in the stream's order.
+  // The memory is zeroed. It is also freed in the stream's order.
   absl::StatusOr<Memory> Allocate(size_t bytes);
   absl::Status Copy(const void* from, void* to, size_t bytes) const;
   // `tasks` lies in pinned or device memory, and stays until the kernel has ended.

@@ -15,7 +15,7 @@ namespace banyan {
 enum class Codec : uint8_t {
   kDense,  // The elements, in the tensor's own type.
 
-  // Exact:
+  // These codecs are exact.
   kZeroBlocks,  // Only the blocks that are not all zeros.
   kChanges,     // Only the elements that differ from the workers' common copy.
 
@@ -55,7 +55,7 @@ constexpr float LargestEncoded(Codec codec, ElementType type) {
   return LargestSent(codec == Codec::kFloat16 ? ElementType::kFloat16 : type) / 2;
 }
 
-// Of kZeroBlocks: whole words, so that the values after it stay aligned.
+// The map of kZeroBlocks takes whole words, so that the values after it stay aligned.
 constexpr size_t BlockMapBytes(size_t count) { return (BlocksIn(count) + 31) / 32 * 4; }
 
 // The weight of the newest gradient in the running mean that EF21 may follow.

@@ -40,11 +40,11 @@ struct StepFactors {
 
   uint8_t moments = 0;
   bool nesterov = false;
-  float kept = 1;   // Of the parameter, under decoupled weight decay.
-  float decay = 0;  // Of the parameter, added to the gradient.
+  float kept = 1;  // Decoupled weight decay keeps this part of the parameter.
+  float decay = 0;  // This part of the parameter is added to the gradient.
   float rate = 0;
   float momentum = 0;  // SGD's, of the first moment, or Adam's, of the second.
-  float fresh1 = 0;    // Of the gradient, in each moment.
+  float fresh1 = 0;  // Each moment takes this part of the gradient.
   float fresh2 = 0;
   float unbias2 = 0;
   float epsilon = 0;
@@ -52,7 +52,8 @@ struct StepFactors {
 
 struct OptimizerArrays {
   float* parameters;
-  // Zero before the first step. Those past OptimizerSettings::moments() are not touched.
+  // The moments are zero before the first step. Those past OptimizerSettings::moments() are not
+  // touched.
   float* first_moment;
   float* second_moment;
   const float* gradient;
@@ -62,7 +63,7 @@ struct OptimizerArrays {
 // `step` counts this tensor's steps, from 1.
 void OptimizerStep(const OptimizerSettings& settings, uint64_t step, OptimizerArrays arrays);
 
-// The same for some rows of a table, as SGD, Adagrad and SparseAdam treat a sparse gradient. `step`
+// It steps some rows of a table, as SGD, Adagrad and SparseAdam treat a sparse gradient. `step`
 // counts the table's steps.
 void StepRows(const OptimizerSettings& settings, uint64_t step, const OptimizerArrays* rows,
               size_t count);

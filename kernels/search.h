@@ -17,7 +17,7 @@ float LargestMagnitude(ElementType type, const void* values, size_t count);
 // Each writes indices in rising order, and returns how many.
 // `threshold` is above zero.
 size_t FindAtLeast(const float* values, size_t count, float threshold, uint32_t* indices);
-// By their bits.
+// It compares elements by their bits.
 size_t FindDifferent(ElementType type, const void* a, const void* b, size_t count,
                      uint32_t* indices);
 

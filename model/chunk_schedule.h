@@ -69,7 +69,7 @@ class ChunkSchedule {
  private:
   ChunkSizes sizes_;
   std::vector<Chunk> chunks_;
-  std::vector<ChunkId> first_chunk_;  // By tensor, and one more.
+  std::vector<ChunkId> first_chunk_;  // It has an entry for each tensor, and one more.
   std::vector<uint16_t> trees_;
 };
 

@@ -18,7 +18,7 @@ class File {
   // NotFound where there is none. Anything but a regular file is refused, so that no read blocks.
   static absl::StatusOr<File> Open(const std::filesystem::path& path);
   static absl::StatusOr<File> Create(const std::filesystem::path& path);
-  // For reading and writing. One that is missing is made, for its owner alone.
+  // It opens a file for reading and writing. One that is missing is made, for its owner alone.
   static absl::StatusOr<File> Edit(const std::filesystem::path& path);
   // These two start as zeros that take no room, and can be read and written.
   static absl::StatusOr<File> CreateSized(const std::filesystem::path& path, uint64_t size);

@@ -16,7 +16,7 @@ namespace banyan {
 struct Block {
   uint32_t tensor = 0;
   uint32_t shard = 0;
-  uint64_t offset = 0;  // In elements, as is `count`.
+  uint64_t offset = 0;  // The offset and the count are in elements.
   uint64_t count = 0;
 };
 

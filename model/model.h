@@ -26,13 +26,13 @@ inline constexpr uint64_t kMaxModelBytes = 4096 * kGiB;
 struct TensorSpec {
   std::string name;
   ElementType type = ElementType::kFloat32;
-  std::vector<int64_t> shape;  // Empty for a scalar.
+  std::vector<int64_t> shape;  // It is empty for a scalar.
   uint32_t group = 0;
   // Rank 0 supplies a first value. Otherwise the tensor starts as zeros.
   bool has_initial_value = false;
   // Its chunks overtake those of lower priorities. It is the lane that they travel in.
   uint32_t priority = 0;
-  bool exact = false;  // Never compressed.
+  bool exact = false;  // An exact tensor is never compressed.
   // It can only be all-reduced or broadcast, and is no part of the job's state or of its
   // checkpoints. Scratch tensors come after all others.
   bool scratch = false;
@@ -51,7 +51,7 @@ struct TableSpec {
   // A row starts uniform within this of 0, as its key and the seed decide.
   float scale = 0;
   uint64_t seed = 0;
-  uint64_t max_bytes = 0;  // Over all shards. 0: only their own memory limits it.
+  uint64_t max_bytes = 0;  // The limit is over all shards. With 0, only their own memory limits it.
 
   size_t row_bytes() const { return width * sizeof(float); }
 
@@ -60,13 +60,13 @@ struct TableSpec {
 
 struct Model {
   std::vector<TensorSpec> tensors;
-  // By group. Empty in a job that never pushes gradients.
+  // It is indexed by group. It is empty in a job that never pushes gradients.
   std::vector<OptimizerSettings> optimizers;
   std::vector<TableSpec> tables;
   // Workers may read and write the shards' state between rounds.
   bool state_access = false;
 
-  // Of the tensors that are not scratch.
+  // It counts the tensors that are not scratch.
   uint64_t bytes() const;
   // Whether the last lane carries rows and requests, and no tensors.
   bool has_request_lane() const { return state_access || !tables.empty(); }

@@ -16,7 +16,7 @@ using Json = nlohmann::json;
 constexpr std::array<std::string_view, kElementTypes> kDtypes = {
     "F32", "F16", "BF16", "F64", "I64", "I32", "I16", "I8", "U8", "BOOL"};
 constexpr const char* kMetadata = "__metadata__";
-constexpr uint64_t kMostHeaderBytes = 100'000'000;  // As in the format's own library.
+constexpr uint64_t kMostHeaderBytes = 100'000'000;  // The format's own library has the same limit.
 
 absl::Status Malformed(std::string_view why) {
   return absl::DataLossError(absl::StrCat("it is not a safetensors file: ", why));

@@ -19,14 +19,14 @@ struct StoredTensor {
   std::string name;
   std::string dtype;  // "F32"
   std::vector<int64_t> shape;
-  // From the start of the file.
+  // The offset counts from the start of the file.
   uint64_t offset = 0;
   uint64_t bytes = 0;
 };
 
 std::string_view DtypeOf(ElementType type);
 std::optional<ElementType> ElementTypeOf(std::string_view dtype);
-// Nothing for a type that is unknown, or smaller than a byte.
+// It gives nothing for a type that is unknown, or smaller than a byte.
 std::optional<uint64_t> DtypeSize(std::string_view dtype);
 // Whether a file can hold a tensor of this name.
 absl::Status CheckStorable(const std::string& name);

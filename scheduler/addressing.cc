@@ -21,7 +21,7 @@ std::vector<Rail> PairCards(const proto::DataAddress& parent, const proto::DataA
   std::vector<Rail> rails;
   std::vector<int> parent_rails(parents);
   std::vector<int> child_rails(children);
-  // First between cards that have no rail, then to those that have one, and so on.
+  // Rails first join cards that have none, then those that have one, and so on.
   for (int taken = 0; taken < std::max(parents, children); ++taken) {
     for (int from = 0; from < parents; ++from) {
       for (int to = 0; to < children && rails.size() < kMaxFlows; ++to) {

@@ -15,8 +15,8 @@ struct HopEnd {
   std::string_view label;
 };
 
-// Never gives a loopback or container-bridge address to a dialer on another machine: another of the
-// listener's addresses stands in, or the error says which flag is needed.
+// It never gives a loopback or container-bridge address to a dialer on another machine: another of
+// the listener's addresses stands in, or the error says which flag is needed.
 absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
                                     const proto::Registration& listener);
 

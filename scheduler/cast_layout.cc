@@ -35,7 +35,8 @@ void LayOutCasts(std::span<const CastVertex> vertices, std::span<TreePart> parts
     if (vertex.reachable) leads_on[vertex.parent] = true;
   }
   std::vector<PlannedCast> casts;
-  std::vector<std::vector<size_t>> casts_at(vertices.size());  // As each part's own.
+  // Each vertex's list is in the order of its part's own.
+  std::vector<std::vector<size_t>> casts_at(vertices.size());
   for (size_t index = 1; index < vertices.size(); ++index) {
     const CastVertex& vertex = vertices[index];
     const std::optional<CastVertex::Switch>& above = vertices[vertex.parent].replicates;

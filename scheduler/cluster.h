@@ -25,12 +25,13 @@ class Suspects {
   // Does nothing unless one link joins the two.
   void BlameLink(const std::string& a, const std::string& b, absl::Time now);
   void BlameRelay(const std::string& node, absl::Time now);
-  // Until it answers again.
+  // The relay is avoided until it answers again.
   void SetAsideRelay(const std::string& node);
   bool IsAside(const std::string& node) const;
   // An operator has spoken, or the relay has gone. `b` is empty for a relay.
   void Forget(const std::string& a, const std::string& b = "");
-  // For a job that cannot be planned without them. Returns whether there were any.
+  // It lets plans use the suspected links again, for a job that cannot be planned without them.
+  // Returns whether there were any.
   bool PardonLinks();
 
   // The scheduler's own pings make it run often enough.
@@ -57,7 +58,7 @@ struct Cluster {
   uint64_t window_bytes = 0;
   std::function<void(std::string_view)> log;
   uint64_t tickets = 0;                          // The last one given to a checkpoint or a fetch.
-  absl::btree_map<std::string, PeerPtr> relays;  // By node.
+  absl::btree_map<std::string, PeerPtr> relays;  // It is keyed by node.
   Suspects suspects{fabric, relays, first_term(), log};
 
   absl::Duration first_term() const { return 3 * peer_timeout; }

@@ -22,8 +22,8 @@ struct Overview {
   absl::Time at;
   proto::Status status;
   std::optional<Topology> topology;
-  std::vector<LinkTotal> totals;    // As Fabric's.
-  std::map<std::string, Job> jobs;  // Those that have not ended, by name.
+  std::vector<LinkTotal> totals;  // These are the Fabric's totals.
+  std::map<std::string, Job> jobs;  // These are the jobs that have not ended, by name.
 };
 
 }  // namespace banyan

@@ -30,12 +30,12 @@ struct Peer {
   proto::Report report;
   uint64_t pings = 0;
   uint64_t reports = 0;
-  // By the jobs and feeds whose datagrams have lately failed here.
+  // It is keyed by the jobs and feeds whose datagrams have lately failed here.
   std::map<std::string, Suspect> datagram_faults;
 
-  // As a member of a job:
+  // The following fields are for a member of a job.
   bool declared = false;
-  std::optional<proto::Position> position;  // Its latest.
+  std::optional<proto::Position> position;  // This is the latest that it has reported.
   std::optional<absl::Time> draining_since;
   bool leaving = false;   // It has asked to, and will go once the job has its last round.
   bool detached = false;  // It then counts as not having declared.

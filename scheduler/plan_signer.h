@@ -23,14 +23,14 @@ struct PlanSettings {
   std::string name;  // The job's, or the feed's.
   uint32_t attempt = 0;
   uint64_t epoch = 0;
-  uint64_t era = 0;        // As in DialTarget.
+  uint64_t era = 0;  // It is as in DialTarget.
   absl::Duration timeout;  // The job's.
   absl::Duration longest_dial = absl::InfiniteDuration();
   const JobOptions& options;
   uint32_t lanes = 1;
   // What the windows must hold: the chunks of a round that is under way, and the widest row.
   uint32_t chunk_bytes = 0;
-  bool has_rows = false;  // In its last lane.
+  bool has_rows = false;  // The rows travel in the last lane.
 };
 
 // "shard 1 on ps0", "relay leaf0", "worker 3 on gpu07".

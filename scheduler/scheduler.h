@@ -42,7 +42,7 @@ struct SchedulerOptions {
   bool loopback_only = true;
   absl::Duration peer_timeout = absl::Seconds(10);
   uint64_t seed = 0;
-  uint64_t window_bytes = 0;  // 0: chosen for each plan.
+  uint64_t window_bytes = 0;  // With 0, a window is chosen for each plan.
   std::function<void(std::string_view)> log = [](std::string_view) {};
 };
 
@@ -66,7 +66,7 @@ class Scheduler {
   proto::Status Status() const;
   // `then` runs in a later Poll, once the members have reported afresh.
   void WithOverview(absl::Time real, std::function<void(Overview)> then);
-  // For a scheduler that is about to go. Without one, shards save only when their job ends.
+  // A scheduler that is about to go calls it. Without one, shards save only when their job ends.
   void SaveAll(absl::Time real);
   bool AnyIsSaving() const;
 
@@ -80,7 +80,7 @@ class Scheduler {
 
   absl::Status Authenticate(Peer& peer, const proto::Hello& hello);
   absl::Status Register(const PeerPtr& peer, proto::Registration registration, absl::Time now);
-  // Or leaves it in the lobby.
+  // It may leave the member in the lobby instead.
   absl::Status Admit(Arrival arrival, absl::Time now);
   void AdmitWaiting(absl::Time now);
   PeerPtr HolderOfPlace(const proto::Registration& registration) const;
@@ -124,7 +124,7 @@ class Scheduler {
   Cluster cluster_;
 
   absl::btree_map<MemberId, PeerPtr> peers_;
-  absl::btree_map<std::string, std::shared_ptr<Job>> jobs_;  // By name.
+  absl::btree_map<std::string, std::shared_ptr<Job>> jobs_;  // It is keyed by name.
   absl::flat_hash_map<JobId, std::shared_ptr<Job>> jobs_by_id_;
   absl::flat_hash_map<MemberId, JobId> memberships_;
   absl::flat_hash_map<uint64_t, MemberId> by_identity_;
@@ -132,14 +132,14 @@ class Scheduler {
   std::vector<Arrival> lobby_;  // Members whose place is not free yet.
   absl::btree_map<JobId, absl::Time> due_;
   std::deque<std::shared_ptr<Job>> ended_jobs_;
-  // For members that come back after their job has ended.
+  // These are kept for members that come back after their job has ended.
   std::deque<std::pair<JobId, absl::Status>> verdicts_;
   struct FeedEntry {
     std::unique_ptr<Feed> feed;
     absl::Time due = absl::InfinitePast();
     MemberId keeper{};  // The server that has been asked to subscribe.
   };
-  absl::btree_map<std::string, FeedEntry> feeds_;  // By name.
+  absl::btree_map<std::string, FeedEntry> feeds_;  // It is keyed by name.
   Survey survey_;
   absl::Time check_at_ = absl::InfinitePast();
 };

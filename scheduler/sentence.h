@@ -24,7 +24,7 @@ class Sentence {
   }
 
  private:
-  static constexpr int kLongest = 32;  // In first terms.
+  static constexpr int kLongest = 32;  // The longest term is so many first terms.
 
   absl::Duration term_;
   absl::Time until_ = absl::InfinitePast();

@@ -43,7 +43,7 @@ class TransferPlan {
   const TreeVertex* Find(const std::string& label) const;
   std::optional<Hop> FindHop(const proto::Broken& report) const;
 
-  // After a fault, asks the relays whether they live.
+  // After a fault, it asks the relays whether they live.
   void ProbeRelays(absl::Time now);
   // Sets aside the relays that have not answered. Until they have had time to, it returns when to
   // call again.

@@ -116,7 +116,7 @@ absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
   // Credits bound the work on dense copies, but a compressed one may be far smaller than its chunk.
   if (frame.header.codec != Codec::kDense) replica_.budget().Spend(chunk.count * sizeof(float));
   BANYAN_ASSIGN_OR_RETURN(EncodedChunk value, replica_.codec().Decode(chunk, frame));
-  frame.payload = {};  // So that the sum may take its place.
+  frame.payload = {};  // The frame lets go of it, so that the sum may take its place.
   const ChunkMean::Shape shape{replica_.model().tensors[chunk.tensor].type, chunk.count, &ranks_,
                                deterministic_, &roll_};
   const auto mean = summing_.try_emplace(id, shape, pool_).first;
@@ -176,7 +176,7 @@ absl::Status Aggregator::Do(const Chore& chore) {
 void Aggregator::Sweep(uint32_t tree, uint32_t lane) {
   LaneState& state = lanes_[tree][lane];
   state.sweep_due = false;
-  // Sorted, so that a simulated run does not depend on the hash table's order.
+  // The chunks are sorted, so that a simulated run does not depend on the hash table's order.
   std::vector<ChunkId> open;
   for (const auto& [id, mean] : summing_) {
     if (BelongsTo(id, tree, lane)) open.push_back(id);

@@ -19,9 +19,9 @@ class Aggregator {
  public:
   class Outlet {
    public:
-    // To the replica, at once.
+    // It applies the update to the replica at once.
     virtual absl::Status Apply(Frame update) = 0;
-    // After the lane's results.
+    // It sends the frame after the lane's results.
     virtual void Finish(uint32_t tree, Frame finish) = 0;
 
    protected:
@@ -49,7 +49,7 @@ class Aggregator {
     bool touched = false;
     ChunkOp op = ChunkOp::kStep;
     Rank first_rank = 0;
-    uint32_t up_bytes = 0;  // Of its largest frame, which crossed the busiest hop.
+    uint32_t up_bytes = 0;  // This is the size of its largest frame, which crossed the busiest hop.
   };
   // One lane of one tree.
   struct LaneState {
@@ -102,13 +102,14 @@ class Aggregator {
   const uint32_t lane_count_ = replica_.model().lanes();
   BufferPool& pool_;
   Outlet& outlet_;
-  std::vector<std::vector<Rate>> rates_;  // By shard; only this one's are known.
+  // Each shard has an entry, but only this one's rates are known.
+  std::vector<std::vector<Rate>> rates_;
   std::optional<ChunkSizes> striped_for_;
 
   std::optional<uint64_t> round_;
   Roll roll_;
   std::vector<ChunkState> chunks_;
-  std::vector<std::array<LaneState, kMaxLanes>> lanes_;  // By tree.
+  std::vector<std::array<LaneState, kMaxLanes>> lanes_;  // It is indexed by tree.
   size_t open_lanes_ = 0;
   size_t open_row_lanes_ = 0;
   RingQueue<Chore> chores_;

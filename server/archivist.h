@@ -17,7 +17,7 @@
 namespace banyan {
 
 struct CheckpointSettings {
-  std::filesystem::path folder;  // Empty: none are kept.
+  std::filesystem::path folder;  // If it is empty, no checkpoints are kept.
   double seconds = 600;
   uint64_t rounds = 0;
   uint32_t keep = 3;
@@ -31,12 +31,12 @@ class Archivist {
     std::string job;
     std::string node;
     Background background;
-    std::function<void(std::string_view)> log;  // For any thread.
+    std::function<void(std::string_view)> log;  // Any thread may call it.
     std::function<void(proto::ClientMessage)> send;
   };
   struct Loaded {
     Replica::Setup replica;
-    std::string checkpoint;  // Its path, or empty.
+    std::string checkpoint;  // This is the checkpoint's path, or empty.
   };
   using Then = Errand::Then;
 
@@ -48,7 +48,7 @@ class Archivist {
 
   // Takes the folder from whichever run had it, once that has ended.
   void Claim(absl::Duration patience, Then then);
-  // For a run that has had the folder. It fails where another has had it since.
+  // It takes the folder again for a run that has had it. It fails where another has had it since.
   void Reclaim(Then then);
   void Release();
   // Whether this server sees the folder that the run has claimed.
@@ -61,14 +61,15 @@ class Archivist {
   // These two answer the scheduler. `replica` may be null.
   absl::Status Save(const proto::Save& save, Replica* replica) const;
   void Commit(const proto::Commit& commit, const Model& model, const Replica* replica) const;
-  // Without a scheduler. It succeeds if all shards do the same, within `patience` of this one.
+  // It saves without a scheduler. It succeeds if all shards do the same, within `patience` of this
+  // one.
   absl::Status SaveAlone(const proto::Save& save, Replica& replica, absl::Duration patience,
                          Then then);
 
   // Returns when to call again.
   absl::Time Advance(absl::Time now);
 
-  // For the background's thread.
+  // Only the background's thread may use the lease.
   FolderLease& lease() const { return *lease_; }
 
  private:
@@ -85,7 +86,7 @@ class Archivist {
   const Setup setup_;
   const std::shared_ptr<FolderLease> lease_;
   uint64_t run_ = 0;
-  bool claimed_ = false;  // Since the last release.
+  bool claimed_ = false;  // The folder has been claimed since the last release.
   Errand claim_;
   Errand lone_commit_;
 };

@@ -20,10 +20,10 @@ class ChunkMean {
   struct Shape {
     ElementType type;
     uint32_t count;
-    const IndexSet* ranks;  // Those that take part.
+    const IndexSet* ranks;  // These ranks take part.
     // Add in rank order, holding copies that come early. Each copy is then one worker's.
     bool deterministic;
-    const Roll* roll = nullptr;  // Null counts all alike. Both outlive the mean.
+    const Roll* roll = nullptr;  // If it is null, all count alike. Both outlive the mean.
   };
 
   ChunkMean(const Shape& shape, BufferPool& pool) : shape_(shape), pool_(&pool) {}
@@ -51,7 +51,7 @@ class ChunkMean {
   BufferPool* pool_;
   IndexSet seen_;
   Payload whole_;  // The one copy, where it covers all workers.
-  Payload sum_;    // Otherwise, in float32.
+  Payload sum_;  // In any other case, the sum is kept here in float32.
   Rank next_rank_ = 0;
   absl::btree_map<Rank, EncodedChunk> early_;
 };

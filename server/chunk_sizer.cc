@@ -80,7 +80,7 @@ class RoundModel {
 void ChunkSizer::SetPipeline(const Pipeline& pipeline) {
   pipeline_ = pipeline;
   last_.reset();
-  // Until a round has been measured: typical members, with three streams each.
+  // Until a round has been measured, it assumes typical members with three streams each.
   cost_ = {};
   for (uint32_t stage = 0; stage <= pipeline.depth; ++stage) cost_.AddStage({}, 3);
 }

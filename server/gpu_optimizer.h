@@ -23,7 +23,7 @@ class GpuOptimizer {
   // The block's value on the host has been replaced, so its next step starts from there.
   void OnAssigned(const Chunk& chunk) { states_[chunk.block].assigned = true; }
 
-  // As BlockStore::Step. AfterSteps tells when the value is the new one.
+  // It does what BlockStore::Step does. AfterSteps tells when the value is the new one.
   absl::Status Step(const Chunk& chunk, uint64_t step, const OptimizerSettings& settings,
                     Payload gradient);
   // Brings the store's masters and moments up to date, for the next AfterSteps.

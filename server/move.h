@@ -55,7 +55,8 @@ class Move final : private TransferClient {
   std::vector<TransferId> transfers_;
 
   Replica::Setup gathered_;
-  absl::flat_hash_map<uint32_t, StateIntake> intakes_;  // By the sources that have not ended.
+  // Each source that has not ended has an intake.
+  absl::flat_hash_map<uint32_t, StateIntake> intakes_;
   uint32_t own_source_ = 0;
   RingQueue<Frame> staying_;
 };

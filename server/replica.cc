@@ -185,7 +185,8 @@ absl::Status Replica::Step(ChunkId id, const Payload& gradient) {
   if (latest_->terms.intent.auxiliary) return ProtocolError("an auxiliary round has a step");
   std::vector<bool>& stepped = latest_->stepped;
   stepped.resize(stages_.size());
-  if (stepped[id]) return SendValue(id, ChunkOp::kStep);  // In an earlier try at this round.
+  // An earlier try at this round has stepped it.
+  if (stepped[id]) return SendValue(id, ChunkOp::kStep);
   stepped[id] = true;
   const Chunk& chunk = (*schedule_)[id];
   const OptimizerSettings& settings = optimizers_[model().tensors[chunk.tensor].group];

@@ -27,7 +27,7 @@ class Replica {
     std::unique_ptr<BlockStore> store;
     uint64_t rounds = 0;
     bool seeded = false;
-    std::unique_ptr<gpu::Lane> gpu;  // Where the optimizer runs on one.
+    std::unique_ptr<gpu::Lane> gpu;  // It is set where the optimizer runs on a GPU.
     Progress progress;
     bool lacks_means = false;  // It comes from a checkpoint that was written in mid-step.
   };
@@ -43,7 +43,7 @@ class Replica {
 
   Replica(Setup setup, BufferPool& pool, Encoder& encoder, TurnBudget& budget, Observer& observer);
 
-  // From the next catch-up round, which it then owes.
+  // The compression applies from the next catch-up round, which the replica then owes.
   void AwaitCatchUp(const Compression& compression);
   absl::Status Apply(const Frame& update);
 
@@ -65,7 +65,7 @@ class Replica {
   // Runs `then` once the updates so far have taken effect: at once, unless there is a GPU or many
   // rows are being stepped.
   absl::Status AfterUpdates(GpuOptimizer::Then then);
-  // The same, and the store then has the whole state.
+  // It does what AfterUpdates does, and the store then has the whole state.
   absl::Status AfterGathering(GpuOptimizer::Then then);
   // Whether a worker's write still waits for the GPU.
   bool writing() const { return writing_ > 0; }
@@ -76,7 +76,7 @@ class Replica {
 
   uint64_t rounds() const { return rounds_; }
   const Progress& progress() const { return progress_; }
-  // After this many rounds, for which IsWithin holds.
+  // Returns the progress after this many rounds, for which IsWithin holds.
   const Progress& ProgressAt(uint64_t rounds) const {
     return rounds < rounds_ && latest_ ? latest_->before : progress_;
   }
@@ -89,7 +89,8 @@ class Replica {
   void Describe(proto::Position& position) const;
   // The updates that give the recipient its part of the state, between rounds. They view the store.
   void Recount(const Recipient& to, absl::FunctionRef<void(Frame)> send);
-  // Of these tensors' values, for a detached worker. No chunk may be updated until it has ended.
+  // It reads these tensors' values, for a detached worker. No chunk may be updated until it has
+  // ended.
   Readout Read(const IndexSet& tensors, Readout::Send send);
 
  private:
@@ -100,11 +101,12 @@ class Replica {
     uint64_t round = 0;
     RoundTerms terms;
     bool open = true;
-    std::vector<bool> stepped;  // By chunk, over all tries. Empty where none is.
-    bool rows_stepped = false;  // The same.
+    // It says which chunks any try has stepped. It is empty where none has been.
+    std::vector<bool> stepped;
+    bool rows_stepped = false;  // Some try has stepped the rows.
     IndexSet full_tables;
     IndexSet sole_senders;
-    Progress before;  // Set once the round is complete.
+    Progress before;  // It is set once the round is complete.
 
     bool changed() const { return !stepped.empty() || rows_stepped; }
   };
@@ -144,19 +146,19 @@ class Replica {
   std::unique_ptr<ChunkSchedule> schedule_;
   std::vector<Stage> stages_;
   std::vector<Frame> rows_;  // Updates that wait for kStepRows.
-  // From then until all have had their step. The server answers no halt meanwhile, so nobody sees
-  // half of it in a position or a checkpoint.
+  // This exists from kStepRows until all rows have had their step. The server answers no halt
+  // meanwhile, so nobody sees half of it in a position or a checkpoint.
   struct Stepping {
-    size_t next = 0;  // Of `rows_`.
-    size_t row = 0;   // Within that.
+    size_t next = 0;  // This update of `rows_` is the next to be stepped.
+    size_t row = 0;  // This row of that update is the next.
     std::vector<GpuOptimizer::Then> waiting;
   };
   std::optional<Stepping> stepping_;
   std::optional<StateIntake> intake_;
-  bool assigned_ = false;  // In a round that is not complete.
+  bool assigned_ = false;  // A value has been assigned in a round that is not complete.
   std::optional<Latest> latest_;
   std::string turnout_;  // The payload that completed the last of the caller's rounds.
-  std::unique_ptr<GpuOptimizer> gpu_;  // Last, since its work refers to the rest.
+  std::unique_ptr<GpuOptimizer> gpu_;  // It comes last, since its work refers to the rest.
 };
 
 }  // namespace banyan

@@ -20,8 +20,8 @@ class ResultLog {
  public:
   struct Entry {
     Frame frame;           // kDown or kFinish.
-    uint32_t tree = 0;     // For kFinish.
-    uint64_t updates = 0;  // That the standby must have before it may go.
+    uint32_t tree = 0;  // Only a kFinish frame names its tree.
+    uint64_t updates = 0;  // The standby must have this many before the frame may go.
   };
 
   void Add(Entry entry) { unsent_.Push(std::move(entry)); }
@@ -43,7 +43,7 @@ class ResultLog {
  private:
   struct Sent {
     Frame frame;
-    uint64_t end = 0;  // Of its bytes in its lane.
+    uint64_t end = 0;  // Its bytes end here in its lane.
   };
   struct Lane {
     RingQueue<Sent> unsure;
@@ -51,7 +51,7 @@ class ResultLog {
   };
 
   RingQueue<Entry> unsent_;
-  std::vector<std::array<Lane, kPriorities>> lanes_;  // By tree.
+  std::vector<std::array<Lane, kPriorities>> lanes_;  // It is indexed by tree.
   uint64_t unsure_bytes_ = 0;
 };
 

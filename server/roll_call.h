@@ -19,9 +19,9 @@ class RollCall {
 
   // The one that the offers are for.
   uint64_t round() const { return round_; }
-  // When it may start: never, until further offers come.
+  // Returns when the round may start, which may be never until further offers come.
   absl::Time ClosesAt(absl::Time now);
-  // For a round that may start. It counts all that have come so far.
+  // Returns the terms of a round that may start. It counts all that have come so far.
   RoundTerms Terms() const;
 
  private:
@@ -35,9 +35,9 @@ class RollCall {
   uint64_t round_ = 0;
   absl::btree_map<Rank, RoundTerms> offers_;
   uint32_t whole_ = 0;  // Offers that wait for all workers, and count in no other round.
-  // Of the rest:
+  // These describe the other offers.
   uint32_t contributing_ = 0;
-  absl::Duration grace_ = longest_grace_;  // Until the deadline begins to count.
+  absl::Duration grace_ = longest_grace_;  // The deadline begins to count after this long.
   absl::Time due_ = absl::InfiniteFuture();
 };
 

@@ -29,7 +29,7 @@ class RoundLead {
   void OnDone(uint64_t round);
   void OnGrant(const proto::Grant& grant, absl::Time now);
 
-  // Without a scheduler: rounds below this one go on at the rate of the last grant.
+  // Without a scheduler, rounds below this one go on at the rate of the last grant.
   void GoAlone(uint64_t until) { alone_until_ = until; }
 
   // Returns when to call again if nothing else happens.
@@ -60,7 +60,7 @@ class RoundLead {
   absl::Time Prepare(absl::Time now);
   void Reserve(const RoundTerms& terms, absl::Time now);
   void Release();
-  // When the next round is likely to begin, where the last few came at a steady pace.
+  // Returns when the next round is likely to begin, where the last few came at a steady pace.
   std::optional<Interval> Forecast() const;
 
   const std::function<void(proto::ClientMessage)> send_;

@@ -42,7 +42,7 @@ class RoundTuner {
 
   absl::Time now_;
   std::optional<RoundReport> report_;
-  // Of the round in progress:
+  // These belong to the round in progress.
   absl::Time started_at_;
   RoundCodecs codecs_;
   ChunkSizes chunks_;

@@ -23,7 +23,7 @@ class RowSums {
   RowSums(const Model& model, BufferPool& pool) : model_(model), pool_(pool) {}
 
   absl::Status Add(const Frame& frame);
-  // Once all rows have come. The means are over `ranks`.
+  // All rows must have come. The means are over `ranks`.
   void BeginMerge(const Roll& roll, const IndexSet& ranks);
   // Goes on until the budget is spent. It hands out each pushed table's mean as updates, at least
   // one for each, in which no key comes twice. It is empty once it has handed out all.
@@ -54,7 +54,7 @@ class RowSums {
 
   Phase phase_ = Phase::kBeginning;
   std::span<Part> table_;  // The parts of the first table.
-  size_t next_ = 0;        // Of those, or of the index's.
+  size_t next_ = 0;  // This is the next of those, or of the index's.
   size_t unsummed_ = 0;    // Keys.
   KeyIndex numbers_;       // Keys are numbered as they first appear.
   uint32_t distinct_ = 0;

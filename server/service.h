@@ -59,16 +59,17 @@ class Service final : private Aggregator::Outlet {
   Aggregator aggregator_;
   // A write is confirmed only once the standby has it. A worker has few under way at a time.
   struct Answer {
-    uint64_t updates = 0;  // That the standby must have first.
+    uint64_t updates = 0;  // The standby must have this many first.
     TreeKey tree;
     Frame frame;
   };
   std::deque<Answer> answers_;
 
-  // In the lead shard only:
+  // Only the lead shard has the following.
   std::optional<RoundLead> lead_;
   std::optional<RoundTuner> tuner_;
-  std::optional<RoundTerms> earlier_terms_;  // Of the charter's round.
+  // These are the terms that an earlier try at the charter's round had.
+  std::optional<RoundTerms> earlier_terms_;
   bool tuned_ = false;                       // The round in progress is one to learn from.
   absl::Status error_;
 };

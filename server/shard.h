@@ -17,12 +17,12 @@ namespace banyan {
 struct ShardOptions {
   std::string job;
   bool standby = false;
-  gpu::Device* gpu = nullptr;  // Where the optimizer runs on one.
+  gpu::Device* gpu = nullptr;  // It is set where the optimizer runs on a GPU.
   uint64_t memory_bytes = UINT64_MAX;
   CheckpointSettings checkpoints;
   Background background;
   std::function<void(std::string_view)> log = [](std::string_view) {};
-  // For work that the process does beside this member.
+  // These two start work that the process does beside this member.
   std::function<void(const proto::Charter&)> on_charter = [](const proto::Charter&) {};
   std::function<void()> keep_feed = [] {};
 };
@@ -40,8 +40,8 @@ class Shard final : public Member, private TransferClient {
   FolderLease& lease() const { return archivist_.lease(); }
 
  private:
-  // Where the server stands between regroupings. A halt leads from any phase to kDoubting or
-  // kHalting, the answer to it leads to kIdle, and a plan from there to kRunning.
+  // A phase says where the server stands between regroupings. A halt leads from any phase to
+  // kDoubting or kHalting, the answer to it leads to kIdle, and a plan from there to kRunning.
   enum class Phase {
     kIdle,      // It has no trees, or has lost one.
     kRunning,   // It has all the trees of the newest plan.
@@ -70,7 +70,7 @@ class Shard final : public Member, private TransferClient {
   absl::Status OnFollow(const proto::Follow& follow);
   absl::Status OnFetch(const proto::Fetch& fetch);
   void OnJobOver();
-  // Where its job is over, or it is stopping.
+  // It tells the scheduler where its job is over, or it is stopping.
   void AskToLeave();
 
   void OnClaim(const proto::Claim& claim);
@@ -96,7 +96,7 @@ class Shard final : public Member, private TransferClient {
   void BeginMove(JobId job, uint64_t epoch);
   absl::Status AdvanceMove();
   void CheckMove(const absl::Status& status);
-  // Of two states, makes the one with this `since` the shard's.
+  // Of two states, it makes the one with this `since` the shard's.
   void Choose(uint64_t since);
 
   BlockStore::Options StoreOptions(uint32_t shard,
@@ -121,7 +121,7 @@ class Shard final : public Member, private TransferClient {
   Model model_;
   ServerRole role_;
   Phase phase_ = Phase::kIdle;
-  // From a move until the next charter: the state that the scheduler has not named last.
+  // From a move until the next charter, this is the state that the scheduler has not named last.
   std::unique_ptr<Custody> other_;
   std::unique_ptr<Move> move_;
   uint64_t orders_ = 0;     // Counts halts, claims and loads, each of which overtakes the last.

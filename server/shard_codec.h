@@ -36,7 +36,7 @@ class ShardCodec {
  private:
   struct State {
     Estimate common;  // The workers' copy.
-    ErrorFeedback means;   // Of all-reduces.
+    ErrorFeedback means;  // This is the feedback for all-reduces.
     bool behind;
     std::optional<uint64_t> exact_in;  // A round.
   };

@@ -36,7 +36,7 @@ class Client {
   // What only this worker knows of a tensor.
   struct Local {
     std::optional<int> gpu;
-    std::optional<CallerBuffer> place;  // For its value, initial or not.
+    std::optional<CallerBuffer> place;  // The tensor's value goes here, initial or not.
     bool merged = false;
   };
   absl::Status Declare(const Model& model, std::span<const Local> locals);
@@ -63,11 +63,11 @@ class Client {
   // Ends the worker at once, as its death would.
   void Abort();
 
-  // Where the values of the last Declare came from.
+  // An origin says where the values of the last Declare came from.
   enum class Origin : uint8_t {
     kRank,      // The job is new.
     kShards,    // They had state, and no worker was under way.
-    kUnderWay,  // The same, and other workers were.
+    kUnderWay,  // They came from the shards, and other workers were under way.
   };
   Origin origin() const { return origin_; }
   bool keeps_checkpoints() const { return keeps_checkpoints_; }
@@ -115,7 +115,7 @@ class Client {
   std::mutex mutex_;
 
   bool closed_ = false;
-  std::optional<CallChecker> checker_;  // Set once the declaration has completed.
+  std::optional<CallChecker> checker_;  // It is set once the declaration has completed.
   absl::Status refused_in_round_;
   std::deque<PendingPtr> unfinished_;
   // A lookup sees exactly the rounds that were ended before it, so each waits for the other.

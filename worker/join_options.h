@@ -1,4 +1,4 @@
-// From named settings to what a member needs to join.
+// These turn named settings into what a member needs to join.
 #pragma once
 
 #include <string>
@@ -19,9 +19,10 @@ std::string ReadJobName(const Settings& settings);
 // The token, and the files for TLS.
 absl::StatusOr<ClusterKey> ReadClusterKey(const Settings& settings);
 
-// Checked as the scheduler will check it, so that a mistake shows before any wait.
+// The registration is checked as the scheduler will check it, so that a mistake shows before any
+// wait.
 absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& settings);
-// For a subscriber, or a publisher of files, which take no rank from a launcher.
+// It is for a subscriber, or a publisher of files, which take no rank from a launcher.
 absl::StatusOr<proto::Registration> ReadSoleRegistration(const Settings& settings);
 
 }  // namespace banyan

@@ -25,7 +25,7 @@ std::string FirstOf(std::initializer_list<const char*> variables) {
 
 // What one launcher says. Either value may be missing.
 struct Place {
-  std::string_view variables;  // For messages.
+  std::string_view variables;  // Error messages name these variables.
   std::string rank;
   std::string workers;
   bool seen = !rank.empty() || !workers.empty();

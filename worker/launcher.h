@@ -12,8 +12,8 @@ namespace banyan {
 // The launcher's value for one of kSettings, or empty.
 std::string FromLauncher(std::string_view setting);
 
-// The same at all ranks and attempts of one launch, and different for other launches as far as the
-// launcher's variables tell them apart. It is empty without a launcher.
+// The identity is the same at all ranks and attempts of one launch, and different for other
+// launches as far as the launcher's variables tell them apart. It is empty without a launcher.
 std::string LaunchIdentity();
 // Whether the identity is only the place where the ranks meet, which torchrun may choose anew.
 bool MayChangeOnRestart(std::string_view launch);

@@ -41,7 +41,7 @@ class Mailbox {
   void Deliver(Posted& posted);
 
   std::mutex mutex_;
-  EventLoop* loop_ = nullptr;  // Null once it has stopped.
+  EventLoop* loop_ = nullptr;  // It is null once it has stopped.
   WorkerMember* member_ = nullptr;
   std::vector<Posted> requests_;
 };

@@ -50,7 +50,7 @@ inline auto Completing(PendingPtr pending) {
   return [pending = std::move(pending)](const absl::Status& status) { pending->Complete(status); };
 }
 
-// As MemberRuntime::Connect, but it can be interrupted too.
+// It does what MemberRuntime::Connect does, but can be interrupted too.
 absl::StatusOr<std::unique_ptr<MemberRuntime>> ConnectRuntime(const MemberOptions& options);
 
 }  // namespace banyan

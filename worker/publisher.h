@@ -30,9 +30,9 @@ class Publisher {
   absl::StatusOr<proto::Version> Publish(std::span<const Piece> pieces,
                                          std::optional<uint64_t> number);
   absl::StatusOr<proto::Version> Publish(File whole);
-  // For a rank that cannot give its share, so that the version fails at all ranks.
+  // A rank that cannot give its share calls it, so that the version fails at all ranks.
   void Pass(std::string why);
-  // As a PublisherMember's.
+  // It does what a PublisherMember's does.
   absl::StatusOr<proto::FeedOrder::Reach> AwaitSubscribers(std::optional<uint32_t> replicas);
 
  private:
@@ -47,7 +47,7 @@ class Publisher {
   const bool has_others_;  // Other ranks.
   std::mutex mutex_;
   PendingPtr pending_ = std::make_shared<Pending>();
-  absl::Status ended_;  // Set when the thread ends.
+  absl::Status ended_;  // It is set when the thread ends.
   PublisherMember member_;
   std::jthread thread_;
 };

@@ -16,11 +16,11 @@ struct Setting {
   enum class Scope {
     kMember,  // Relays and shards have it too.
     kRank,    // Says which worker this is.
-    kJob,     // The same at all of a job's workers.
+    kJob,  // It is the same at all of a job's workers.
   };
 
   std::string_view name;
-  std::string_view value_name;  // Empty for a switch.
+  std::string_view value_name;  // It is empty for a switch.
   Scope scope;
   std::string_view help;
 };
@@ -48,7 +48,7 @@ class Settings {
   absl::StatusOr<uint32_t> Count(std::string_view name, std::string_view fallback = "") const;
   absl::StatusOr<double> Number(std::string_view name, double fallback) const;
   absl::StatusOr<bool> Switch(std::string_view name) const;
-  // Positive, and at most a year.
+  // The duration is positive, and at most a year.
   absl::StatusOr<absl::Duration> Seconds(std::string_view name, absl::Duration fallback) const;
 
  private:

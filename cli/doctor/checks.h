@@ -20,7 +20,7 @@ struct Finding {
 
   std::string check;
   Verdict verdict = Verdict::kOk;
-  std::string text;  // With the remedy, where there is one.
+  std::string text;  // The text includes the remedy, where there is one.
 };
 
 using Findings = std::vector<Finding>;

@@ -15,15 +15,16 @@ struct PlanOptions {
   std::string topology;
   // A JSON file of requests, which are served in order and all stay reserved.
   std::string requests;
-  // For one request: the host that sends, or a hostlist of shards that share the payload.
+  // This is the host that sends a single request, or a hostlist of shards that share its payload.
   std::string source;
-  // For one request: the receivers, as a hostlist.
+  // These are a single request's receivers, as a hostlist.
   std::string to;
-  // For one request: the rate to reserve, such as 10Gbps. By default, all there is.
+  // This is the rate that a single request reserves, such as 10Gbps. By default, it is all there
+  // is.
   std::string rate;
-  // For one request: the payload, such as 16MiB. A small one gets shallower trees.
+  // This is a single request's payload, such as 16MiB. A small one gets shallower trees.
   std::string size;
-  // For one request: plan a training round, which sends up the trees as well as down.
+  // It makes a single request a training round, which sends up the trees as well as down.
   bool upward = false;
   // path-aware, random or unicast.
   std::string routing = "path-aware";
@@ -31,7 +32,7 @@ struct PlanOptions {
   uint64_t seed = 0;
   // Print JSON.
   bool json = false;
-  // Also write a picture of the trees and the link loads to this SVG file.
+  // A picture of the trees and the link loads goes to this SVG file too.
   std::string svg;
 };
 
@@ -50,9 +51,9 @@ absl::Status RunTopologyCheck(const TopologyCheckOptions& options, std::ostream&
 struct TopologyImportOptions {
   // Another tool's description, or - for standard input.
   std::string file;
-  // For links whose rate the file does not give.
+  // This rate is for links whose rate the file does not give.
   std::string rate;
-  // The same between switches. By default, `rate`.
+  // This rate is for such links between switches. By default, it is `rate`.
   std::string uplink_rate;
   // The keys of Kubernetes labels, with commas, from the hosts' own switches upward.
   std::string labels;

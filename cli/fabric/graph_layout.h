@@ -8,14 +8,14 @@
 
 namespace banyan {
 
-// In pixels, with y growing downward.
+// A point is in pixels, with y growing downward.
 struct Point {
   double x = 0;
   double y = 0;
 };
 
 struct GraphLayout {
-  std::vector<Point> points;  // By node.
+  std::vector<Point> points;  // It is indexed by node.
   double width = 0;
   double height = 0;        // With room below the hosts for their names, set upright.
   double switch_width = 0;  // Enough for the longest name of a switch.

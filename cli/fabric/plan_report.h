@@ -26,7 +26,8 @@ struct Outcome {
   std::optional<ResourceId> bottleneck;
   uint64_t payload_bytes = 0;
   absl::Duration round;
-  // At the most that each could get. Empty where it could get nothing.
+  // These times are at the highest rate that each could get. It is empty where it could get
+  // nothing.
   std::optional<absl::Duration> unicast_round;
   std::optional<absl::Duration> ring_round;
 };
@@ -34,7 +35,7 @@ struct Outcome {
 struct PlanReport {
   const Network* network = nullptr;
   std::vector<Outcome> outcomes;
-  std::vector<Rate> booked;  // By resource, after all the requests.
+  std::vector<Rate> booked;  // This is what each resource has booked after all the requests.
 };
 
 // Serves the requests in order. The network must outlive the report.

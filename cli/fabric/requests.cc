@@ -23,7 +23,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-// In order, each once.
+// Returns the hosts in order, each once.
 absl::StatusOr<std::vector<NodeId>> Hosts(const Topology& topology,
                                           const std::vector<std::string>& hostlists) {
   std::vector<NodeId> hosts;

@@ -21,7 +21,8 @@ struct Cell {
 };
 using Cells = std::vector<std::optional<Cell>>;
 
-// By kind. Neighbouring micro-batches take turns with the two letters and colours.
+// Each kind of pass has a look. Neighbouring micro-batches take turns with the two letters and
+// colours.
 struct Look {
   std::string_view label;
   std::string_view letters;

@@ -73,8 +73,8 @@ struct BasicBuffer {
 
   Void* data;
   size_t bytes;
-  // For memory on a GPU: the cudaStream_t whose work so far comes before Banyan's use of it. Null
-  // is the default stream.
+  // For memory on a GPU, this is the cudaStream_t whose work so far comes before Banyan's use of
+  // it. Null is the default stream.
   void* stream = nullptr;
 };
 
@@ -100,21 +100,21 @@ enum class DataType { kFloat32 = 0, kFloat16 = 1, kBFloat16 = 2 };
 
 struct Tensor {
   std::string name;
-  std::vector<int64_t> shape;  // Empty for a scalar.
+  std::vector<int64_t> shape;  // It is empty for a scalar.
   // Without one, the tensor's value starts as zeros.
   std::optional<Buffer> initial = std::nullopt;
   DataType type = DataType::kFloat32;
   size_t group = 0;  // Which of the declaration's optimizers steps it.
-  // From 0 to 3. A tensor overtakes those of lower priority on every hop, up and down, also when
-  // they are already under way. Give more to what the next forward pass needs first.
+  // The priority runs from 0 to 3. A tensor overtakes those of lower priority on every hop, up and
+  // down, also when they are already under way. Give more to what the next forward pass needs
+  // first.
   int priority = 0;
-  // Never compress it. A tensor of fewer than 1,024 elements never is.
+  // An exact tensor is never compressed. A tensor of fewer than 1,024 elements never is.
   bool exact = false;
   // The CUDA device that has this worker's buffers for it, or none for host memory. Workers need
   // not agree on this.
   std::optional<int> gpu = std::nullopt;
-  // For a tensor with no initial value: a buffer that Declare fills only where the job is under
-  // way.
+  // For a tensor with no initial value, Declare fills this buffer only where the job is under way.
   std::optional<Buffer> resumed = std::nullopt;
   // The program steps it too, between calls of Merge. It needs an initial value, and costs two
   // copies, one of them in host memory.
@@ -166,7 +166,7 @@ struct AdamW {
   double weight_decay = 1e-2;
 };
 
-// For tables alone. On a table, Adam is torch.optim.SparseAdam.
+// Adagrad is for tables alone. On a table, Adam is torch.optim.SparseAdam.
 struct Adagrad {
   double learning_rate = 1e-2;
   double learning_rate_decay = 0;

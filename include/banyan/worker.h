@@ -96,7 +96,7 @@ class Worker {
   uint64_t round() const { return banyan_round(state_.get()); }
   // How many of the job's rounds the results of this worker's last one hold.
   uint64_t version() const { return banyan_version(state_.get()); }
-  // Of the last of those, or else of the first to come.
+  // Returns who took part in the last of those rounds, or else in the first to come.
   Attendance attendance() const;
 
   // Names the job's tensors and tables, and gives an optimizer for each parameter group. Every rank
@@ -137,8 +137,8 @@ class Worker {
     return Call(BANYAN_STORE, tensor, value);
   }
 
-  // For a local tensor: pushes its last received value less `values` as a gradient, and pulls the
-  // new value into them. With Sgd{1} that is the mean of the workers' values.
+  // It pushes a local tensor's last received value less `values` as a gradient, and pulls the new
+  // value into them. With Sgd{1} that is the mean of the workers' values.
   Handle Merge(std::string_view tensor, Buffer values) {
     return Call(BANYAN_MERGE, tensor, values);
   }
@@ -220,7 +220,7 @@ inline Result<Worker> Worker::Join(const Options& options) {
     if constexpr (std::is_same_v<decltype(*value), const std::string&>) {
       text.push_back(*value);
     } else if constexpr (std::is_same_v<decltype(*value), const double&>) {
-      // In millionths, since printf's decimal point follows the locale.
+      // The number goes in millionths, since printf's decimal point follows the locale.
       char digits[400];
       std::snprintf(digits, sizeof digits, "%.0fe-6", *value * 1e6);
       text.emplace_back(digits);

@@ -38,7 +38,7 @@ BANYAN_DEVICE float FromHalf(ElementType type, uint16_t bits) {
 #endif
 }
 
-// To the nearest, and to even in a tie.
+// It rounds to the nearest, and to even in a tie.
 BANYAN_DEVICE uint16_t ToHalf(ElementType type, float value) {
   if (type == ElementType::kBFloat16) {
     const auto bits = std::bit_cast<uint32_t>(value);
@@ -139,7 +139,7 @@ struct Octet {
   }
 };
 
-// Where an octet's two runs of four elements start.
+// A place says where an octet's two runs of four elements start.
 struct Place {
   uint32_t first;
   uint32_t second;

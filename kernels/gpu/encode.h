@@ -129,7 +129,7 @@ BANYAN_DEVICE uint32_t EncodeZeroBlocks(Team& team, const EncodeTask& task) {
   const uint32_t block_bytes = 64 * FloatSize(task.type);
   const uint32_t dense_bytes = DenseBytes(task);
   const auto left_at = [&](uint32_t offset) { return static_cast<int>(dense_bytes - offset); };
-  // For each block: whether it is kept, and then where in the message it goes, or 0.
+  // Each block's word first says whether it is kept, and then where in the message it goes, or 0.
   uint32_t* places = SpareWords(task);
   team.ForEach(blocks, [&](uint32_t block) { places[block] = 0; });
   team.ForEach((dense_bytes + 15) / 16, [&](uint32_t i) {

@@ -5,7 +5,7 @@
 
 namespace banyan {
 
-// Empty in a build without CUDA.
+// It is empty in a build without CUDA.
 std::string_view KernelImage();
 
 }  // namespace banyan

@@ -33,7 +33,7 @@ struct Cut {
   uint32_t ties;
 };
 
-// By radix, a byte at a time from the top. `rank` lies between 1 and `count`.
+// It selects by radix, a byte at a time from the top. `rank` lies between 1 and `count`.
 template <typename Team, typename KeyOf>
 BANYAN_DEVICE Cut FindCut(Team& team, uint32_t count, uint32_t rank, const KeyOf& key_of) {
   Shared& shared = team.shared();

@@ -30,30 +30,33 @@ struct EncodeTask {
 
   const std::byte* values = nullptr;
   // A lossy codec needs a residual or an estimate, and kChanges an estimate, which it only reads.
-  std::byte* residual = nullptr;  // Of float32.
-  std::byte* estimate = nullptr;  // In the tensor's type.
-  std::byte* momentum = nullptr;  // Of float32. It smooths what the estimate follows.
-  std::byte* scratch = nullptr;   // Not needed for kDense.
+  std::byte* residual = nullptr;  // The residual is of float32.
+  std::byte* estimate = nullptr;  // The estimate is in the tensor's type.
+  // The momentum is of float32. It smooths what the estimate follows.
+  std::byte* momentum = nullptr;
+  std::byte* scratch = nullptr;  // kDense needs none.
 
-  std::byte* out = nullptr;  // Pinned, with room for the dense form. Only the message is written.
+  // This memory is pinned, and has room for the dense form. Only the message is written.
+  std::byte* out = nullptr;
   EncodeResult* result = nullptr;
   uint16_t* histogram = nullptr;  // May be null.
 
   uint32_t count = 0;
-  uint32_t kept = 0;  // Under kSparse.
+  uint32_t kept = 0;  // kSparse keeps this many.
   uint32_t seed = 0;
   ElementType type = ElementType::kFloat32;
   Codec codec = Codec::kDense;
 };
 
-// With an estimate, as Estimate::Apply. Without one, as Encoder::Decode.
+// With an estimate, it does what Estimate::Apply does. Without one, it does what Encoder::Decode
+// does.
 struct DecodeTask {
   static constexpr const char* kKernel = "banyan_decode";
   static constexpr size_t ScratchBytes(size_t count, size_t message_bytes) {
     return RoundUpTo16(message_bytes) + BlockMapBytes(count);
   }
 
-  const std::byte* message = nullptr;  // Pinned. It has passed Message::Parse.
+  const std::byte* message = nullptr;  // The message is pinned. It has passed Message::Parse.
   std::byte* estimate = nullptr;
   std::byte* target = nullptr;  // Gets the values. May be null where there is an estimate.
   std::byte* scratch = nullptr;
@@ -80,7 +83,7 @@ struct SumTask {
   ElementType out_type = ElementType::kFloat32;
 };
 
-// As OptimizerStep. All arrays but `value` are of float32.
+// It does what OptimizerStep does. All arrays but `value` are of float32.
 struct StepTask {
   static constexpr const char* kKernel = "banyan_step";
 

@@ -56,7 +56,7 @@ void Sum(benchmark::State& state) { MeasureSum(state, /*in_place=*/false); }
 void SumInPlace(benchmark::State& state) { MeasureSum(state, /*in_place=*/true); }
 
 void AdamW(benchmark::State& state) {
-  // As a shard allocates them.
+  // The arrays are allocated as a shard's are.
   static std::array<ZeroedArray, 4> memory;
   const auto [parameters, first, second, gradient] = std::apply(
       [](auto&... arrays) { return std::array{*arrays.template At<float>(0, kCount)...}; }, memory);

@@ -19,8 +19,8 @@ namespace {
 
 constexpr int kNamespaces = CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWPID | CLONE_NEWIPC;
 
-// Also reaps orphans, as the first process of a namespace must. There is no deadline: the child is
-// the user's command, or waits for it.
+// It also reaps orphans, as the first process of a namespace must. There is no deadline: the child
+// is the user's command, or waits for it.
 int AwaitChild(pid_t child, const sigset_t& watched) {
   while (true) {
     siginfo_t info{};

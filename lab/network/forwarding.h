@@ -9,7 +9,7 @@
 
 namespace banyan::lab {
 
-// As on a real switch. It also keeps a route within the longest line that ip(8) reads.
+// A real switch has such a limit. It also keeps a route within the longest line that ip(8) reads.
 inline constexpr size_t kMostNextHops = 64;
 
 // For each destination, the links on which a node's equally short paths to it begin. There are none

@@ -20,13 +20,13 @@ inline constexpr std::string_view kHubAddress = "198.19.255.254";
 inline constexpr std::string_view kDataInterface = "data";
 inline constexpr std::string_view kControlInterface = "control";
 
-// On a file system that only the lab's processes see, and that ends with them.
+// The folder is on a file system that only the lab's processes see, and that ends with them.
 inline constexpr std::string_view kStateFolder = "/dev/shm/banyan-lab";
 
 std::string DataAddress(NodeId node);
 std::string ControlAddress(NodeId node);
 
-// The same at both ends.
+// The name is the same at both ends.
 std::string LinkInterface(LinkId link);
 
 // The file that keeps the node's network namespace alive.

@@ -14,14 +14,15 @@ std::string HubScript(const Topology& topology);
 // For ip in a node, after the hub's script and those of all lower nodes: its interfaces.
 std::string InterfacesScript(const Topology& topology, NodeId node);
 
-// For ip in a node: the routes in which `table` differs from `before`. An empty `before` gives all.
+// Returns commands for ip in a node, with the routes in which `table` differs from `before`. An
+// empty `before` gives all.
 std::string RoutesScript(const Topology& topology, NodeId node, const ForwardingTable& table,
                          const ForwardingTable& before = {});
 
-// For ip at one end of a link.
+// Returns commands for ip at one end of a link.
 std::string LinkStateScript(LinkId link, bool up);
 
-// For tc at one end of a link: limits what that end sends.
+// Returns commands for tc at one end of a link, which limit what that end sends.
 std::string ShapeScript(LinkId link, Rate rate);
 
 }  // namespace banyan::lab

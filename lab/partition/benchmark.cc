@@ -72,7 +72,7 @@ void Time(uint32_t layers, Samples& samples) {
   CHECK_LE(std::abs(Bottleneck(pipeline, cuts, 1) / exact - 1), 1e-8);
 }
 
-// Against a branch and bound that is left to finish.
+// It holds plans against a branch and bound that is left to finish.
 void Survey(uint32_t count, uint32_t layers, uint32_t stages, Samples& samples) {
   std::map<std::string, std::vector<double>> excess;
   for (uint64_t seed = 0; excess["all"].size() < count; ++seed) {

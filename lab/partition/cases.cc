@@ -78,7 +78,7 @@ Case RandomCase(uint64_t seed, uint32_t layers, uint32_t stages) {
 }
 
 double ExactBottleneck(const Pipeline& pipeline, double hop_weight) {
-  // By cut: the least bottleneck with which the stages so far can end there.
+  // For each cut, this is the least bottleneck with which the stages so far can end there.
   std::vector<double> least(pipeline.layers() + 1, kNever);
   least[0] = 0;
   for (uint32_t stage = 0; stage < pipeline.stages(); ++stage) {

@@ -8,8 +8,8 @@
 
 namespace banyan::partition {
 
-// At sizes from 1 to 64. Layers differ a hundredfold, and times have an overhead, a power of the
-// size, and for some a cliff where a cache would overflow.
+// The profile has sizes from 1 to 64. Layers differ a hundredfold, and times have an overhead, a
+// power of the size, and for some a cliff where a cache would overflow.
 Profile RandomProfile(uint64_t seed, uint32_t layers);
 
 struct Case {

@@ -22,7 +22,7 @@ struct Scenario {
   double spine_gbps;  // Hosts have 100.
   bool spine_relays;
   bool leaf_relays;
-  int shards;  // On spare hosts.
+  int shards;  // The shards run on spare hosts.
 };
 
 // With thin links, only all 16 spines together match one host's link.
@@ -69,7 +69,7 @@ double CpuMicroseconds() {
   return 1e6 * static_cast<double>(time.tv_sec) + 1e-3 * static_cast<double>(time.tv_nsec);
 }
 
-// From a topology in memory to a job's first plan, with no route known yet.
+// It times the way from a topology in memory to a job's first plan, with no route known yet.
 void FirstPlan(benchmark::State& state, const Scenario& scenario) {
   const Cluster cluster(scenario, state.range(0), state.range(1));
   while (state.KeepRunning()) {

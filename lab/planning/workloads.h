@@ -16,7 +16,7 @@ struct Balance {
   Rate deviation;  // The standard deviation of the load from spines to leaves.
   Rate hottest;    // The highest load between a spine and a leaf, either way.
   double refused = 0;
-  double trees = 0;  // For each granted request.
+  double trees = 0;  // This is the mean over the granted requests.
 };
 
 // 8 spines, 8 leaves, 8 hosts a leaf and links of 100 Gbit/s. For each seed, 32 requests stay

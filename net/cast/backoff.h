@@ -53,7 +53,8 @@ class Backoff {
   double share_ = 1;
   uint64_t sent_ = 0;
   uint64_t slowed_at_ = 0;
-  std::vector<uint64_t> paid_at_;  // By receiver: how much must be sent to excuse its losses.
+  // For each receiver, this says how much must be sent to excuse its losses.
+  std::vector<uint64_t> paid_at_;
 };
 
 }  // namespace banyan

@@ -58,11 +58,12 @@ class ForwardingPlane {
     uint32_t mtu = 0;
   };
   struct State {
-    std::vector<std::string> ports;  // By number.
+    std::vector<std::string> ports;  // It is indexed by number.
     uint64_t admissions = 0;
-    std::vector<std::pair<std::string_view, uint64_t>> packets;  // By outcome.
+    // The packets are counted by outcome.
+    std::vector<std::pair<std::string_view, uint64_t>> packets;
   };
-  // In force until the last copy has gone.
+  // An admission is in force until its last copy has gone.
   using Admission = std::shared_ptr<void>;
 
   virtual ~ForwardingPlane() = default;
@@ -73,9 +74,10 @@ class ForwardingPlane {
   virtual State state() const = 0;
 };
 
-// Over all of a member's casts. Bytes are those of frames, without datagrams' headers.
+// These counts are over all of a member's casts. Bytes are those of frames, without datagrams'
+// headers.
 struct CastUsage {
-  uint64_t sent_bytes = 0;  // For the first time.
+  uint64_t sent_bytes = 0;  // These bytes have gone for the first time.
   uint64_t unicast_repair_bytes = 0;
   uint64_t multicast_repair_bytes = 0;
   uint64_t slowdowns = 0;

@@ -36,7 +36,7 @@ class Reassembly {
   // Forgets all from this offset on, where a frame starts.
   void Restart(uint64_t offset);
 
-  // With all that has been popped.
+  // The ranges include all that has been popped.
   const ByteRanges& held() const { return held_; }
 
  private:
@@ -50,8 +50,8 @@ class Reassembly {
   BufferPool& pool_;
   ByteRanges held_;
   std::deque<Part> frames_;
-  uint64_t framed_ = 0;                       // Where they end.
-  absl::btree_map<uint64_t, Payload> pages_;  // By number, for the bytes beyond.
+  uint64_t framed_ = 0;  // The frames end here.
+  absl::btree_map<uint64_t, Payload> pages_;  // These pages hold the bytes beyond, by number.
 };
 
 }  // namespace banyan

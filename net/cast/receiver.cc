@@ -10,7 +10,7 @@ namespace {
 
 // How long a datagram that has been overtaken may take.
 constexpr absl::Duration kReorderTime = absl::Milliseconds(1);
-// For a repair. It doubles while the same bytes stay away.
+// A receiver waits this long for a repair. It doubles while the same bytes stay away.
 constexpr absl::Duration kRepairTime = absl::Milliseconds(15);
 constexpr int kMostDoublings = 3;
 constexpr size_t kMostGapsInReceipt = 1024;

@@ -20,7 +20,7 @@ class CastReceiver {
   CastReceiver(Seal seal, uint32_t number, uint64_t window_bytes, BufferPool& pool,
                CastUsage& usage);
 
-  // That of its socket.
+  // `room` is that of its socket.
   void set_room(uint64_t room) { room_ = room; }
 
   void OnDatagram(std::string_view datagram);
@@ -72,7 +72,7 @@ class CastReceiver {
   absl::Time counted_at_ = absl::InfinitePast();
   uint64_t counted_whole_to_ = 0;
   int vain_marks_ = 0;
-  int rejections_ = 0;  // In a row.
+  int rejections_ = 0;  // So many datagrams in a row have been rejected.
 };
 
 }  // namespace banyan

@@ -35,7 +35,7 @@ class CastSender {
   // Sends what is due at the granted rate, and returns when to call again. An error is the
   // outlet's.
   absl::StatusOr<absl::Time> Pump(Rate grant, absl::Time now);
-  // If one is due.
+  // Returns a mark, if one is due.
   std::optional<Mark> TakeMark(absl::Time now);
   absl::Time mark_due() const;
 
@@ -58,12 +58,12 @@ class CastSender {
   CastUsage& usage_;
 
   CastRoute route_;
-  std::string whole_route_;  // Empty until Start.
+  std::string whole_route_;  // It is empty until Start.
   size_t piece_bytes_ = 0;
-  size_t most_pieces_ = 0;  // In a batch.
+  size_t most_pieces_ = 0;  // A batch has at most this many pieces.
   Backoff backoff_{0};
 
-  std::vector<RingQueue<Frame>> waiting_;  // By lane.
+  std::vector<RingQueue<Frame>> waiting_;  // It is indexed by lane.
   std::deque<Sealed> held_;
   Gaps repairs_;
   // Offsets, each at or above the one before.

@@ -16,7 +16,7 @@
 namespace banyan {
 namespace {
 
-// From Linux 4.18 and 5.0 on. The C library that the build uses is older.
+// Linux has these from 4.18 and 5.0 on. The C library that the build uses is older.
 constexpr int kUdpSegment = 103;
 constexpr int kUdpGro = 104;
 
@@ -24,7 +24,7 @@ constexpr int kBufferBytes = 8 * kMiB;
 constexpr int kTimeToLive = kMostRouteEntries + 1;
 constexpr size_t kReadsAtOnce = 4;
 constexpr size_t kReadBytes = 64 * kKiB;
-// Then the turn comes, which passes frames on and answers.
+// After so many calls the turn comes, which passes frames on and answers.
 constexpr int kMostCallsInTurn = 8;
 // Repairs reach this within half a second, before receivers take the fault for their own.
 constexpr int kMostFailuresInRow = 8;

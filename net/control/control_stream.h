@@ -23,7 +23,7 @@ class ControlStream {
   // Gives what has been sent a second to arrive. No listener runs afterwards.
   ~ControlStream();
 
-  // At most once. The scheduler answers on the stream.
+  // It may be called at most once. The scheduler answers on the stream.
   void Prove(const proto::Hello& hello);
   void Send(proto::ClientMessage message);
 

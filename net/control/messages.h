@@ -24,7 +24,7 @@ inline absl::Duration HopTimeout(absl::Duration peer_timeout) { return peer_time
 // How long a server that is told to stop waits for its round to end.
 inline constexpr absl::Duration kTimeToDrain = absl::Seconds(15);
 
-// In words for the client.
+// The error is in words for the client.
 inline absl::Status CheckVersions(uint32_t scheduler, uint32_t client) {
   if (scheduler == client) return absl::OkStatus();
   return absl::FailedPreconditionError(

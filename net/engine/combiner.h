@@ -30,8 +30,9 @@ class Combiner {
  public:
   struct Options {
     std::vector<IndexSet> children;  // The workers below each.
-    bool combine = true;             // False: frames pass through in order of arrival.
-    bool may_round = true;           // False: so do those whose mean would not be dense float32.
+    bool combine = true;  // If it is false, frames pass through in order of arrival.
+    // If it is false, so do those whose reduction would not be dense float32.
+    bool may_round = true;
     uint64_t window_bytes = 0;
     absl::Duration patience;
   };
@@ -69,7 +70,7 @@ class Combiner {
   // One child's frame.
   struct Copy {
     size_t child;
-    double weight;  // Of its contributors.
+    double weight;  // This is the weight of its contributors.
     EncodedChunk mean;
 
     uint64_t cost() const { return BufferPool::Footprint(mean.payload.size()); }
@@ -102,13 +103,13 @@ class Combiner {
   const uint64_t window_bytes_;
   const bool combine_;
   const bool may_round_;
-  // Of this round:
+  // These two belong to the current round.
   bool compressed_ = false;
   Roll roll_;
   const absl::Duration longest_patience_;
   // Shrinks when it runs out, since a program that waits in mid-round will do so in every round.
   absl::Duration patience_;
-  bool patience_ran_out_ = false;  // In this round.
+  bool patience_ran_out_ = false;  // The patience has run out in this round.
   IndexSet ranks_;
   std::vector<Child> children_;
 
@@ -119,7 +120,7 @@ class Combiner {
   RingQueue<Outgoing> outgoing_;
   std::optional<absl::Time> blocked_since_;
 
-  // Kept for their memory.
+  // These three are kept only so that their memory is reused.
   std::vector<Copies> spare_lists_;
   std::vector<Term> terms_;
   std::vector<Encoder::Part> parts_;

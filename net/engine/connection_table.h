@@ -44,7 +44,7 @@ class ConnectionTable {
   bool HasAnswered(ConnectionId id) const;
   void Forget(ConnectionId id);
   void Abort(ConnectionId id);
-  // Those that a peer has dialed and that have no stream.
+  // It aborts the connections that a peer has dialed and that have no stream.
   void AbortIdle();
 
   // Sends the beats that are due, and returns the connections that have been silent for too long.
@@ -59,13 +59,13 @@ class ConnectionTable {
 
  private:
   struct Connection {
-    std::optional<DialTarget> dialed;  // Empty where the peer dialed.
+    std::optional<DialTarget> dialed;  // It is empty where the peer dialed.
     std::string child;
     size_t streams = 0;
     uint64_t sent_bytes = 0;
     uint64_t received_bytes = 0;
     bool has_cast = false;
-    // Since the last watch:
+    // These two say what has happened since the last watch.
     bool sent = false;
     bool heard = false;
     // Watches are counted, and not time, so that a pause of this process is not held against a

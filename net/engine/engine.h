@@ -143,7 +143,7 @@ class Engine final : public Transport::Observer {
   const CastMeans means_;
   MemberId member_{};
 
-  // Ordered by age, so that a simulated run does not depend on a hash table's order.
+  // The trees are ordered by age, so that a simulated run does not depend on a hash table's order.
   absl::btree_map<uint64_t, std::unique_ptr<Tree>> trees_;
   uint64_t trees_opened_ = 0;
   absl::flat_hash_map<TreeKey, Tree*> by_key_;

@@ -13,9 +13,9 @@ class Engine::Tree final : public TreeNode::Outlet, public Junction::Host {
  public:
   Tree(Engine& engine, uint64_t serial, TreePart tree_part);
 
-  // Once it has its streams.
+  // The tree must have its streams first.
   void OpenCasts();
-  // As TreeNode's.
+  // These two work as TreeNode's do.
   absl::Status Receive(Port port, Frame frame);
   absl::StatusOr<absl::Time> Pump(absl::Time now);
 
@@ -26,7 +26,7 @@ class Engine::Tree final : public TreeNode::Outlet, public Junction::Host {
   const uint64_t age;
   const TreePart part;
   TreeNode node;
-  std::vector<std::optional<StreamKey>> streams;  // By port.
+  std::vector<std::optional<StreamKey>> streams;  // It is indexed by port.
   TransferClient* client = nullptr;  // It is null once the client that accepted the tree is gone.
   std::optional<Closure> closing;
   absl::Time wake_at = absl::InfiniteFuture();
@@ -45,13 +45,13 @@ class Engine::Tree final : public TreeNode::Outlet, public Junction::Host {
   void OnDatagram() override { engine_.Wake(*this); }
   void OnUnusable(const absl::Status& cause) override;
 
-  // Null for a hop that has no cast.
+  // It is null for a hop that has no cast.
   Junction* JunctionAt(Port port);
   // Returns whether there were any.
   absl::StatusOr<bool> TakeCastFrames();
 
   Engine& engine_;
-  std::deque<Junction> junctions_;  // As `part.casts`.
+  std::deque<Junction> junctions_;  // There is one for each of `part.casts`.
 };
 
 }  // namespace banyan

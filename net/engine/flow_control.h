@@ -42,7 +42,7 @@ class SendWindow {
  public:
   explicit SendWindow(uint64_t window_bytes) : credit_(window_bytes) {}
 
-  // When a frame of this cost may go: never, until credit comes back.
+  // Returns when a frame of this cost may go, which is never until credit comes back.
   absl::Time ReadyAt(uint64_t cost, const Pacer& pacer) const {
     if (cost == 0) return absl::InfinitePast();
     return Covers(cost) ? pacer.free_at() : absl::InfiniteFuture();
@@ -60,7 +60,7 @@ class ReceiveWindow {
  public:
   explicit ReceiveWindow(uint64_t window_bytes) : window_(window_bytes) {}
 
-  // False where the sender had no credit for this.
+  // Returns false where the sender had no credit for this.
   [[nodiscard]] bool Admit(uint64_t cost) {
     if (held_ + freed_ + cost > window_) return false;
     held_ += cost;

@@ -103,7 +103,7 @@ bool Junction::Diverts(Port port, const Frame& frame) const {
 
 void Junction::Divert(Frame frame) {
   if (sender_) return sender_->Add(std::move(frame));
-  OnCredit(ports_.size(), frame.header).IgnoreError();  // Only a sender's can fail.
+  OnCredit(ports_.size(), frame.header).IgnoreError();  // Only a sender's junction can fail here.
 }
 
 bool Junction::Takes(Port port, const Frame& frame) const {

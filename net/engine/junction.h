@@ -18,7 +18,7 @@
 
 namespace banyan {
 
-// Null where the process has none.
+// Each of these is null where the process has none.
 struct CastMeans {
   DatagramNetwork* network = nullptr;
   ForwardingPlane* plane = nullptr;
@@ -46,14 +46,14 @@ class Junction {
     CastUsage& usage;
   };
 
-  // For `part.casts[index]`.
+  // The junction is that of `part.casts[index]`.
   Junction(const Setup& setup, uint32_t index);
 
   // An error means that the cast is unusable.
   absl::Status Open(const CastMeans& means, const ClusterKey& key);
 
-  // For a frame that the node sends to one of the junction's ports, and one that has come to such a
-  // port.
+  // Divert takes a frame that the node sends to one of the junction's ports, and Receive one that
+  // has come to such a port.
   bool Diverts(Port port, const Frame& frame) const;
   void Divert(Frame frame);
   bool Takes(Port port, const Frame& frame) const;
@@ -70,7 +70,7 @@ class Junction {
     bool routed = false;
     bool has_gaps = false;
     uint64_t seen = 0;
-    std::vector<uint64_t> credit;  // By lane, since the start.
+    std::vector<uint64_t> credit;  // This is each lane's credit since the start.
   };
   struct Credit {
     Tally<uint64_t> least;
@@ -86,18 +86,18 @@ class Junction {
 
   const Setup setup_;
   const TreePart::Cast& cast_;
-  std::vector<Port> ports_;  // Of the children, by source.
+  std::vector<Port> ports_;  // These are the children's ports, by source.
   std::vector<Source> sources_;
 
   std::optional<CastSender> sender_;
   std::optional<CastReceiver> receiver_;
   std::unique_ptr<DatagramNetwork::Inlet> inlet_;
   ForwardingPlane::Admission admission_;
-  std::optional<CastRoute::Switch> own_switch_;  // Its branches are by source.
+  std::optional<CastRoute::Switch> own_switch_;  // Its branches are indexed by source.
 
   CastRoute route_;
   size_t unrouted_;
-  std::vector<Credit> credits_;  // By lane.
+  std::vector<Credit> credits_;  // It is indexed by lane.
   Tally<uint64_t> taken_;
   Tally<uint64_t> seen_;
   Receipt receipt_;

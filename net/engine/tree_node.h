@@ -41,7 +41,7 @@ class TreeNode {
     // A root then keeps its chunks until the next turn. Credits do not bound the work that they
     // cause, since a frame of a few bytes may stand for a whole chunk's step.
     virtual bool ClientIsBusy() const { return false; }
-    // Only in a round that could go on without the child's workers.
+    // It is called only in a round that could go on without the child's workers.
     virtual void OnLagging(Port /*port*/) {}
 
    protected:
@@ -87,12 +87,12 @@ class TreeNode {
     ReceiveWindow from_parent;
     std::vector<Child> children;  // Other processes only.
     RingQueue<Frame> submitted;
-    RingQueue<Frame> downward;  // Until every child has been sent it.
+    RingQueue<Frame> downward;  // A frame stays here until every child has been sent it.
     uint64_t first_downward = 0;
     uint64_t sent_down = 0;
   };
 
-  // Of a child in another process.
+  // A branch leads to a child in another process.
   struct Branch {
     IndexSet ranks;
     LagWatch up;
@@ -131,14 +131,14 @@ class TreeNode {
   bool has_rate_ = false;  // A kStart or a kRate has come.
   std::optional<Rate> down_rate_;
   std::optional<Rate> up_rate_;
-  std::optional<Rate> watched_rate_;  // Set in a round that laggards may be left out of.
+  std::optional<Rate> watched_rate_;  // It is set in a round that laggards may be left out of.
   Tally<uint64_t> done_;
-  RoundReport report_below_;  // From the kDone frames since the last one was passed on.
+  RoundReport report_below_;  // It merges the kDone frames since the last one was passed on.
   Tally<BarrierMark> barriers_;
 
   RingQueue<Frame> submitted_control_;
   std::vector<Lane> lanes_;
-  std::vector<Pacer> pacers_;  // By port.
+  std::vector<Pacer> pacers_;  // It is indexed by port.
   std::vector<Branch> branches_;
 };
 

@@ -187,7 +187,7 @@ class KernelPlane final : public ForwardingPlane {
   // The scheduler keeps two that happen to have the same out of one header.
   const uint16_t id_ = static_cast<uint16_t>(std::random_device()());
   Libbpf::Object* object_ = nullptr;
-  std::vector<NetworkLink> ports_;  // By number.
+  std::vector<NetworkLink> ports_;  // It is indexed by number.
   std::map<std::pair<uint32_t, uint32_t>, std::weak_ptr<void>> admissions_;
 };
 

@@ -44,7 +44,7 @@ struct Libbpf {
   // The warnings that the library has printed on this thread since the last call.
   static std::string TakeWarnings();
 
-  // Those that return an int return a negated errno where they fail.
+  // The functions that return an int return a negated errno where they fail.
   Object* (*open)(const void* bytes, size_t size, const void* options) = nullptr;
   int (*load)(Object*) = nullptr;
   void (*close)(Object*) = nullptr;

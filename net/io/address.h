@@ -15,7 +15,8 @@ namespace banyan {
 
 struct HostPort {
   std::string host;  // A name or an ip. May be empty.
-  // 0 where none was given. A listener takes the first that is free from `port` to `last_port`.
+  // The port is 0 where none was given. A listener takes the first that is free from `port` to
+  // `last_port`.
   uint16_t port = 0;
   uint16_t last_port = 0;
 };
@@ -39,7 +40,7 @@ absl::StatusOr<std::string> SourceAddressFor(const std::string& ip);
 struct Interface {
   std::string name;
   std::string ip;
-  uint32_t prefix_bits = 0;  // Of its subnet.
+  uint32_t prefix_bits = 0;  // This is the length of its subnet's prefix.
 
   // One that a container runtime or hypervisor made, whose address other machines cannot reach.
   bool is_container_bridge() const;

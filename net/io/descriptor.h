@@ -38,7 +38,7 @@ class Descriptor {
     if (number_ >= 0) close(std::exchange(number_, -1));
   }
 
-  // In one write, as the files under /proc need it.
+  // It takes one write, as the files under /proc need it.
   bool Write(std::string_view bytes) const {
     return std::cmp_equal(write(number_, bytes.data(), bytes.size()), bytes.size());
   }

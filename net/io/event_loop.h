@@ -14,7 +14,7 @@ class io_context;  // NOLINT(readability-identifier-naming)
 
 namespace banyan {
 
-// Never steps, unlike the wall clock. Only differences mean anything.
+// This clock never steps, unlike the wall clock. Only differences mean anything.
 absl::Time MonotonicNow();
 
 class EventLoop {
@@ -31,7 +31,7 @@ class EventLoop {
   // Runs `event` on the loop's thread, and then a turn. Any thread may call it.
   void Post(absl::AnyInvocable<void()> event);
 
-  // For the loop's own thread:
+  // The rest is for the loop's own thread.
   void RequestTurn();
   void Stop();
   asio::io_context& io();

@@ -19,12 +19,12 @@ struct NetworkLink {
   std::array<uint8_t, 6> mac{};
   bool loopback = false;
   bool ethernet = false;
-  bool enslaved = false;  // To a bond or a bridge, which takes its packets.
+  bool enslaved = false;  // It belongs to a bond or a bridge, which takes its packets.
 };
 
 absl::StatusOr<in_addr> ParseIpv4(const std::string& ip);
 
-// Also those that are down or have no address.
+// It also lists the links that are down or have no address.
 absl::StatusOr<std::vector<NetworkLink>> NetworkLinks();
 // The one by which packets to an IPv4 address would leave.
 absl::StatusOr<NetworkLink> LinkToward(const std::string& ip);

@@ -1,4 +1,4 @@
-// Where a daemon listens, and where it tells others to find it.
+// These options say where a daemon listens, and where it tells others to find it.
 #pragma once
 
 #include <optional>
@@ -27,7 +27,7 @@ struct SchedulerRoute {
 struct ListenChoice {
   HostPort bind;       // The host is an ip.
   HostPort advertise;  // A port of 0 stands for the one that gets bound.
-  // As in proto::DataAddress.
+  // These fields are as in proto::DataAddress.
   bool host_only = false;
   std::string outside_host;
 };

@@ -31,7 +31,7 @@ struct MemberContext {
   std::function<void()> reconnect;
   proto::Welcome welcome;
   proto::DataAddress address;
-  std::string scheduler;  // Its address, for errors.
+  std::string scheduler;  // This is the scheduler's address, for errors.
   std::string node;
   absl::Duration timeout;
   CastMeans casts;
@@ -61,7 +61,7 @@ class Member : private EngineObserver {
   // Does all work that is due, and returns when to call again if nothing else happens.
   absl::Time Poll(absl::Time real);
 
-  // Set once the member has ended. After one more Poll it holds no tree.
+  // It is set once the member has ended. After one more Poll it holds no tree.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
   // Ends the member. Its neighbours in every tree are given `farewell`.
   void Finish(const absl::Status& outcome, const Closure& farewell);
@@ -83,7 +83,8 @@ class Member : private EngineObserver {
   virtual std::string Label() const { return node(); }
   // Whether it has trees to work with. One that has none gives up on a scheduler that stays away.
   virtual bool occupied() const = 0;
-  // For a new session: what the member knows of its job, and then what it has asked in vain.
+  // These two tell a new session what the member knows of its job, and then what it has asked in
+  // vain.
   virtual void AddStanding(proto::Registration& /*registration*/) const {}
   virtual void AskAgain() {}
 
@@ -100,9 +101,9 @@ class Member : private EngineObserver {
   // scheduler knows which came first, so its verdict becomes the outcome. `cause` does if no
   // verdict comes.
   void Fail(const absl::Status& cause);
-  // The same, for a fault in this process, which the error then names.
+  // It does what Fail does, for a fault in this process, which the error then names.
   void FailHere(const absl::Status& cause) { Fail(WithContext(cause, Label())); }
-  // The same, where the scheduler has been told in another way.
+  // It does what Fail does, where the scheduler has been told in another way.
   void AwaitVerdict(const absl::Status& cause);
   // Goes on as if the scheduler were away, and seeks no other.
   void Withdraw(const absl::Status& cause) { absence_ = cause; }
@@ -133,7 +134,7 @@ class Member : private EngineObserver {
   proto::Registration registration_;
   std::optional<absl::Time> heard_at_;
   std::optional<absl::Status> absence_;
-  std::optional<absl::Time> idle_since_;  // With neither trees nor a scheduler.
+  std::optional<absl::Time> idle_since_;  // Since then, it has had neither trees nor a scheduler.
   bool alone_ = false;
   std::optional<absl::Status> awaited_;
   std::optional<absl::Time> verdict_due_;

@@ -16,7 +16,7 @@ inline constexpr uint32_t kMaxIoThreads = 64;
 
 struct MemberOptions {
   std::string scheduler = "127.0.0.1:7400";
-  std::string node;  // Empty: the host name.
+  std::string node;  // If it is empty, the host name counts.
   ClusterKey key{""};
   ListenOptions network;
   RdmaOptions rdma;

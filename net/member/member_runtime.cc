@@ -115,7 +115,8 @@ void MemberRuntime::ListenToScheduler() {
       });
 }
 
-// On a thread of its own, since both hanging up and connecting block, and data goes on flowing.
+// It runs on a thread of its own, since both hanging up and connecting block, and data goes on
+// flowing.
 void MemberRuntime::Reconnect() {
   ++sessions_lost_;
   const SignalsBlocked blocked;

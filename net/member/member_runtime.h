@@ -23,7 +23,7 @@ class MemberRuntime {
   static absl::StatusOr<std::unique_ptr<MemberRuntime>> Connect(const MemberOptions& options,
                                                                 const std::stop_token& stop = {});
 
-  // For one Member, which is destroyed before the runtime.
+  // The context is for one Member, which is destroyed before the runtime.
   MemberContext context();
 
   // Drives the member on the calling thread until it has ended and its connections have closed.
@@ -33,7 +33,7 @@ class MemberRuntime {
   // Other threads reach the member through Post.
   EventLoop& loop() { return loop_; }
   BufferPool& pool() { return pool_; }
-  // For the log: the address, and the RDMA cards.
+  // Returns the address and the RDMA cards, for the log.
   std::string DescribeListening() const;
 
  private:
@@ -48,12 +48,12 @@ class MemberRuntime {
   BufferPool pool_;
   EventLoop loop_;
   UdpNetwork udp_{loop_};
-  std::unique_ptr<RdmaNetwork> cards_;  // Until there is a transport.
+  std::unique_ptr<RdmaNetwork> cards_;  // The cards stay here until there is a transport.
   std::unique_ptr<NetworkTransport> transport_;
   SchedulerSession session_;
   proto::DataAddress address_;
   std::string card_names_;
-  Member* member_ = nullptr;  // While it runs.
+  Member* member_ = nullptr;  // It is set while the member runs.
   uint64_t sessions_lost_ = 0;
   std::jthread reconnecting_;
 };

@@ -16,7 +16,7 @@ class HealthServer {
   static absl::StatusOr<std::unique_ptr<HealthServer>> Start(const HostPort& bind);
   ~HealthServer();
 
-  // For the services "" and "ready".
+  // It sets the states of the services "" and "ready".
   void Set(bool alive, bool ready);
   uint16_t port() const;
 

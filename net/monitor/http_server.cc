@@ -23,7 +23,7 @@ constexpr size_t kMostQueued = 256;
 constexpr time_t kSecondsOfSilence = 3;
 constexpr const char* kText = "text/plain; charset=utf-8";
 
-// As a bearer token, or as the password of any user.
+// The key may come as a bearer token, or as the password of any user.
 bool HasViewerKey(std::string_view header, const ClusterKey& key) {
   std::string given(absl::StripAsciiWhitespace(header.substr(header.find(' ') + 1)));
   if (std::string pair; absl::StartsWithIgnoreCase(header, "Basic ")) {

@@ -13,7 +13,7 @@ namespace banyan {
 // which count again for each card that they are registered with.
 inline constexpr uint64_t kLockedMemoryForCard = 512 * kMiB;
 
-// Empty where there is none, or the process is exempt.
+// It is empty where there is none, or the process is exempt.
 std::optional<uint64_t> LockedMemoryLimit();
 
 // What counts against it now, whichever library registered it.

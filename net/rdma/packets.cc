@@ -95,7 +95,8 @@ std::pair<PacketKind, Packet> Packets::OnReceived(const ibv_wc& completion) {
       (completion.wc_flags & IBV_WC_WITH_IMM) != 0 ? ntohl(completion.imm_data) : 0;
   credits_ += immediate & ((1U << kKindShift) - 1);
   const auto slot = static_cast<uint32_t>(completion.wr_id);
-  // Not by the completion's opcode, which Intel's older drivers give wrongly for a send.
+  // The kind does not go by the completion's opcode, which Intel's older drivers give wrongly for a
+  // send.
   const auto kind = static_cast<PacketKind>(immediate >> kKindShift);
   // A write's length is not that of anything in the slot.
   const size_t bytes =

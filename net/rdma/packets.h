@@ -16,7 +16,7 @@ namespace banyan {
 enum class PacketKind : uint8_t {
   kBytes,     // The next bytes of the stream. With none, it only returns credits.
   kGrants,    // Places for the peer's next payloads.
-  kWritten,   // No packet, but the end of a write into the oldest such place.
+  kWritten,  // This is no packet, but the end of a write into the oldest such place.
   kFarewell,  // Why the sender is about to disconnect.
 };
 
@@ -36,14 +36,14 @@ class Packets {
   // Posts every receive, and returns their number.
   absl::StatusOr<uint32_t> Open(QueuePair& queue_pair);
   void AddCredits(uint32_t credits) { credits_ += credits; }
-  // After the queue pair has been destroyed.
+  // The queue pair must have been destroyed first.
   void Close();
 
   // The last credit is kept for returning credits, or both sides could be left without.
   bool can_send() const { return credits_ > 1 && queue_.room() > 0; }
   bool has_spare() const { return !spare_.empty(); }
 
-  // Empty. Needs has_spare.
+  // Returns an empty packet. It needs has_spare.
   Packet TakeSpare();
   // These two need can_send.
   void Send(PacketKind kind, const Packet& packet);
@@ -68,7 +68,8 @@ class Packets {
   Card& card_;
   const uint32_t receives_;
   QueuePair* queue_pair_ = nullptr;
-  Registry::Registered slots_;  // Those to receive into, and then those to send from.
+  // The slots to receive into come first, and then those to send from.
+  Registry::Registered slots_;
   SendQueue queue_;
   std::vector<uint32_t> spare_;
   std::vector<uint32_t> recycled_;  // The peer has not been told of these,

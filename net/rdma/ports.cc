@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Empty where it cannot be read.
+// It is empty where it cannot be read.
 std::string FirstLine(const fs::path& path) {
   std::string line;
   std::getline(std::ifstream(path), line);

@@ -20,7 +20,7 @@ struct RdmaPort {
   struct Gid {
     uint32_t index = 0;
     std::string ip;
-    bool routable = false;  // On Ethernet: of RoCE v2, and not link-local.
+    bool routable = false;  // On Ethernet, a routable entry is of RoCE v2 and not link-local.
   };
 
   std::string name() const;  // "mlx5_0:1"
@@ -48,7 +48,7 @@ struct ChosenPort {
 absl::StatusOr<ChosenPort> ChooseGid(const RdmaPort& port, std::optional<uint32_t> wanted,
                                      const std::vector<Interface>& interfaces);
 
-// At least one port. Every device that the options name must work.
+// Returns at least one port. Every device that the options name must work.
 absl::StatusOr<std::vector<ChosenPort>> ChoosePorts(const std::vector<RdmaPort>& ports,
                                                     const RdmaOptions& options,
                                                     const std::vector<Interface>& interfaces);

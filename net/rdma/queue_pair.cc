@@ -21,7 +21,7 @@ constexpr int kResolveMilliseconds = 2000;
 // 3.8 s. With one more retry, Soft-RoCE tries for ever.
 constexpr uint8_t kAckTimeout = 17;
 constexpr uint8_t kRetries = 6;
-// About what it costs to sleep and be woken by an interrupt, a few times over.
+// This is about what it costs to sleep and be woken by an interrupt, a few times over.
 constexpr absl::Duration kSpin = absl::Microseconds(100);
 // What InfiniBand's rejection can carry, and its code for one that a program made.
 constexpr size_t kRejectionBytes = 148;
@@ -163,7 +163,7 @@ absl::Status QueuePair::Introduce(int (*introduce)(rdma_cm_id*, rdma_conn_param*
   return absl::OkStatus();
 }
 
-// Not sooner, since a refusal flushes the receives, and only its event says why.
+// It must not begin sooner, since a refusal flushes the receives, and only its event says why.
 void QueuePair::Begin(const RdmaTerms& peer) {
   connected_ = true;
   user_->OnConnected(peer);

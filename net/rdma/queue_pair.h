@@ -40,7 +40,7 @@ class QueuePair final : public std::enable_shared_from_this<QueuePair> {
     virtual absl::Status OnCompletion(const ibv_wc& completion) = 0;
     // Ends a batch of completions. It may close the queue pair.
     virtual void OnPolled() = 0;
-    // After the completions that came before the fault.
+    // It is called after the completions that came before the fault.
     virtual void OnFault(const absl::Status& cause) = 0;
 
    protected:
@@ -55,14 +55,15 @@ class QueuePair final : public std::enable_shared_from_this<QueuePair> {
 
   // The card touches no memory for it after this, and its user hears no more.
   void Disconnect();
-  // After Disconnect, and after the windows that were bound to it have gone.
+  // It must follow Disconnect, and the windows that were bound to the queue pair must have gone.
   void Destroy();
 
-  // For the RdmaNetwork, which finds a queue pair as its id's and its completion queue's context.
+  // These are for the RdmaNetwork, which finds a queue pair as its id's and its completion queue's
+  // context.
   void OnEvent(const ConnectionEvent& event);
   void Poll();
 
-  // From OnCreated to Destroy.
+  // The queues exist from OnCreated to Destroy.
   ibv_qp& queues() const { return *id_->qp; }
   uint32_t inline_bytes() const { return inline_bytes_; }
 

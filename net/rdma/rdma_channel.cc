@@ -112,7 +112,7 @@ class RdmaChannel final : public Channel,
     return done;
   }
 
-  // Once for all that the current handler does, so that it is posted together.
+  // It advances once for all that the current handler does, so that it is posted together.
   void AdvanceSoon() {
     if (std::exchange(advance_due_, true)) return;
     asio::post(card_.context.io, [self = shared_from_this()] {
@@ -238,7 +238,7 @@ class RdmaChannel final : public Channel,
   Landings landings_;
   RingQueue<Packet> received_;
   RingQueue<Packet> unsent_;
-  size_t backlog_ = 0;  // Of payloads that have been offered.
+  size_t backlog_ = 0;  // These are the bytes of payloads that have been offered.
   bool connected_ = false;
   bool advance_due_ = false;
   bool ending_ = false;

@@ -16,7 +16,7 @@ namespace {
 
 constexpr absl::Duration kSweepPeriod = absl::Seconds(1);
 constexpr size_t kMostRequests = 16'384;
-// Then a request is accepted without room, so that strangers cannot keep members out.
+// After this long, a request is accepted without room, so that strangers cannot keep members out.
 constexpr absl::Duration kLongestDeferred = absl::Seconds(3);
 
 // A descriptor whose card has gone fails for ever.

@@ -46,7 +46,7 @@ absl::Status CannotRegister(const AddressRange& range) {
 struct Registry::Region {
   Key key;
   Domain domain;
-  Owned<ibv_mr> registration;  // Null where the memory is staged.
+  Owned<ibv_mr> registration;  // It is null where the memory is staged.
 };
 
 class Registry::Regions final : public Storage::Attachment {
@@ -166,7 +166,7 @@ Owned<ibv_mr> Registry::Register(ibv_pd& domain, AddressRange range, int access,
 bool Registry::ForgetUnmapped() {
   if (!std::exchange(sought_watch_, true)) watch_ = UnmapWatch::OfThisProcess().value_or(nullptr);
   return watch_ != nullptr && watch_->CatchUp(watch_cursor_, [&](AddressRange lost) {
-    // Sorted by start, and none is longer than this.
+    // The regions are sorted by start, and none is longer than this.
     const uintptr_t reach = std::min<uintptr_t>(lost.begin, kPieceBytes + kMaxPayloadBytes);
     auto entry = cache_.lower_bound({{lost.begin - reach, 0}, nullptr, 0});
     while (entry != cache_.end() && std::get<AddressRange>(entry->first).begin < lost.end) {

@@ -21,12 +21,13 @@
 namespace banyan {
 
 struct GpuRegion {
-  Owned<ibv_mr> region;  // Null where the card cannot reach the memory.
-  bool dma_buf = false;  // Otherwise it went through the driver's peer-memory module.
+  Owned<ibv_mr> region;  // It is null where the card cannot reach the memory.
+  // If it is false, the registration went through the driver's peer-memory module.
+  bool dma_buf = false;
 };
 GpuRegion RegisterGpuMemory(ibv_pd& domain, const GpuMemory& gpu, AddressRange range, int access);
 
-// Between payloads of one size, either of which may be on a GPU.
+// It copies between payloads of one size, either of which may be on a GPU.
 absl::Status CopyPayload(const Payload& from, const Payload& to);
 
 class Registry {
@@ -43,12 +44,12 @@ class Registry {
 
   Registry(BufferPool& pool, RdmaUsage& usage) : pool_(pool), usage_(usage) {}
 
-  // Null where the payload is to be staged.
+  // It is null where the payload is to be staged.
   absl::StatusOr<ibv_mr*> Attached(const Domain& domain, const Payload& payload, int access);
   absl::StatusOr<Registered> Find(const Domain& domain, const Payload& payload, int access);
 
-  // For a card without windows: a registration of exactly this memory, or of a buffer to stage it
-  // in, which whoever has its key may write.
+  // For a card without windows, it registers exactly this memory, or a buffer to stage it in, which
+  // whoever has its key may write.
   absl::StatusOr<std::pair<Payload, Owned<ibv_mr>>> Expose(ibv_pd& domain, const Payload& place);
 
   // Unpins what the caller has freed, or has not lent for a while.
@@ -59,7 +60,7 @@ class Registry {
   class Regions;
   using Key = std::tuple<AddressRange, ibv_pd*, int>;
   struct Cached {
-    std::shared_ptr<Region> region;  // Null where the memory cannot be watched.
+    std::shared_ptr<Region> region;  // It is null where the memory cannot be watched.
     uint64_t gpu_allocation = 0;
     absl::Time used_at;
   };
@@ -73,7 +74,8 @@ class Registry {
 
   BufferPool& pool_;
   RdmaUsage& usage_;
-  bool sought_watch_ = false;    // Not before the first tensor, so that a relay has none.
+  // The watch is not sought before the first tensor, so that a relay has none.
+  bool sought_watch_ = false;
   UnmapWatch* watch_ = nullptr;  // Without one, a tensor is registered anew in every call.
   uint64_t watch_cursor_ = 0;
   std::map<Key, Cached> cache_;

@@ -7,7 +7,7 @@
 namespace banyan {
 namespace {
 
-// So that buffers come free, and a backlog shrinks, while a long batch is still being sent.
+// This limit lets buffers come free, and a backlog shrink, while a long batch is still being sent.
 constexpr size_t kMostUnsignalledBytes = kMiB;
 
 }  // namespace

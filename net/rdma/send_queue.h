@@ -39,7 +39,7 @@ class SendQueue {
   absl::Status Post(ibv_qp& queues, bool urgent);
 
   void OnCompleted(uint64_t id, absl::FunctionRef<void(const Hold&)> release);
-  // After the queue pair has been destroyed.
+  // The queue pair must have been destroyed first.
   void Clear() { holds_.Clear(); }
 
  private:
@@ -57,7 +57,7 @@ class SendQueue {
   RingQueue<Hold> holds_;  // One for each request, from the id `completed_` on.
   uint64_t completed_ = 0;
   uint32_t unsignalled_ = 0;
-  size_t unsignalled_bytes_ = 0;  // Of the memory that they hold.
+  size_t unsignalled_bytes_ = 0;  // This is the size of the memory that they hold.
 };
 
 }  // namespace banyan

@@ -37,7 +37,7 @@ class Departures {
   Card& card_;
   uint32_t message_bytes_ = 0;
   RingQueue<Payload> offered_;
-  RingQueue<Grant> grants_;      // For the oldest offers.
+  RingQueue<Grant> grants_;  // These grants are for the oldest offers.
   Registry::Registered source_;  // What is left to write of the oldest, once it has begun.
 };
 
@@ -55,8 +55,8 @@ class Landings {
   // How many have landed since the last call.
   size_t TakeLanded() { return std::exchange(landed_, 0); }
 
-  // For a queue pair that has been disconnected. Its windows must go before it does, and the memory
-  // behind them after.
+  // It is for a queue pair that has been disconnected. Its windows must go before it does, and the
+  // memory behind them after.
   void CloseWindows();
   void Clear();
 

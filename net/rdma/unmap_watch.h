@@ -37,8 +37,8 @@ class UnmapWatch {
   // Fails where the kernel or a seccomp profile forbids it.
   static absl::StatusOr<UnmapWatch*> OfThisProcess();
 
-  // False for all but private memory with no file. Others' pages can be taken away unreported,
-  // through the file or another mapping.
+  // Returns false for all but private memory with no file. Others' pages can be taken away
+  // unreported, through the file or another mapping.
   bool Watch(AddressRange range) const;
 
   // Reports what was lost since `cursor`, and moves it. A reader that has fallen far behind is told

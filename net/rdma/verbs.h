@@ -48,9 +48,9 @@ struct Verbs {
   BANYAN_RDMA_FUNCTIONS(BANYAN_RDMA_MEMBER)
 };
 
-// Also refuses a kernel on which a fork would break transfers. Any thread may call it.
+// It also refuses a kernel on which a fork would break transfers. Any thread may call it.
 absl::Status LoadVerbs();
-// After LoadVerbs has succeeded.
+// LoadVerbs must have succeeded.
 const Verbs& verbs();
 
 // "cannot `act`: " and errno's text. Verbs give a bare ENOMEM when locked memory is short, so that

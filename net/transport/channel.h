@@ -40,7 +40,7 @@ class Channel {
 
   // The rest is for the event loop's thread.
 
-  // For a peer that never answers.
+  // Returns advice for a peer that never answers.
   virtual std::string_view advice() const {
     return "check firewalls, and the peer's --advertise or --interface";
   }
@@ -50,14 +50,14 @@ class Channel {
     if (std::exchange(waiters_[direction], std::move(waiter)) == nullptr) Watch(direction);
   }
 
-  // Where the peer can read this process's memory: puts a payload there, and returns its slot.
+  // Where the peer can read this process's memory, it puts a payload there, and returns its slot.
   virtual std::optional<size_t> Lend(const Payload& /*payload*/) { return std::nullopt; }
   // What the peer has lent.
   virtual absl::StatusOr<Payload> Borrow(size_t /*slot*/) {
     return ProtocolError("this channel lends no chunks");
   }
 
-  // Where it can write into the peer's memory: takes a payload, which the stream must announce.
+  // Where it can write into the peer's memory, it takes a payload, which the stream must announce.
   virtual bool Offer(const Payload& /*payload*/) { return false; }
   // Whether Offer, or Expect, would have the card use this GPU memory itself.
   virtual bool Reaches(const Payload& /*memory*/, bool /*receiving*/) { return false; }

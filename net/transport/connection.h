@@ -19,7 +19,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
  public:
   struct Terms {
     ConnectionId id{};
-    std::string name;  // Random. The acceptor gathers a connection's flows by it.
+    std::string name;  // The name is random. The acceptor gathers a connection's flows by it.
     uint32_t flows = 1;
     bool dialed = false;
   };
@@ -27,7 +27,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   // One way to reach the peer.
   struct Attempt {
     Carrier carrier;
-    std::string peer;  // For warnings.
+    std::string peer;  // It names the peer in warnings.
     std::vector<std::shared_ptr<Channel>> channels;
     absl::Duration timeout;
     // The next way, for when none of the channels opens. May be empty.
@@ -46,7 +46,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   // Queues the frame. Returns true where the connection now needs a Flush and did not before.
   bool Send(Frame frame);
   void Flush();
-  // Through every flow.
+  // Every flow must reach the memory.
   bool Reaches(const Payload& memory, bool receiving) const;
 
   uint64_t Progress() const;
@@ -76,12 +76,12 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   Attempt attempt_;
   const std::function<void(const Terms&)> on_gone_;
   std::vector<Member> members_;
-  RingQueue<Frame> unsent_;  // Until a flow is open.
+  RingQueue<Frame> unsent_;  // Frames wait here until a flow is open.
   uint32_t sent_ = 0;        // These two wrap around.
   uint32_t delivered_ = 0;
   size_t ended_ = 0;
   absl::Status unopened_;  // Why a dialed flow never opened.
-  bool opened_ = false;    // Any of them has.
+  bool opened_ = false;  // Some flow has opened.
   bool flush_due_ = false;
   bool breaking_ = false;  // A flow that may have carried frames has ended.
   bool closing_ = false;

@@ -37,7 +37,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
     Warnings warnings;
   };
 
-  // Never called from within a public method of the flow.
+  // The owner is never called from within a public method of the flow.
   class Owner {
    public:
     virtual void OnAuthenticated(Flow& flow) = 0;
@@ -126,8 +126,9 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   Handshake handshake_;
   FrameReader reader_;
   FrameWriter writer_;
-  std::array<Transfer, 2> transfers_;  // By direction.
-  absl::Time header_at_;               // Of the frame being read, or of the oldest that waits.
+  std::array<Transfer, 2> transfers_;  // It is indexed by direction.
+  // The header of the frame being read came then, or that of the oldest that waits.
+  absl::Time header_at_;
   uint32_t announced_bytes_ = 0;
   uint64_t bytes_read_ = 0;
   RingQueue<Waiting> waiting_;  // The sender's credits bound it.

@@ -26,7 +26,7 @@ class FrameReader {
     ~Sink() = default;
   };
 
-  // Where the stream's next bytes go, for one vectored read. The first may be empty.
+  // Returns where the stream's next bytes go, for one vectored read. The first may be empty.
   std::array<std::span<std::byte>, 2> Space();
 
   // Accounts for bytes read into Space, and hands on every frame that is whole.
@@ -44,11 +44,11 @@ class FrameReader {
   std::vector<std::byte> staging_;
   size_t begin_ = 0;  // What lies between these two is read but not yet used.
   size_t end_ = 0;
-  size_t prefix_bytes_ = 0;  // Of the header and ranks being waited for.
+  size_t prefix_bytes_ = 0;  // This is the size of the header and ranks being waited for.
   bool small_chunks_ = false;
 
   std::optional<Frame> frame_;
-  size_t filled_ = 0;  // Of `frame_`'s payload.
+  size_t filled_ = 0;  // So much of `frame_`'s payload has come.
 };
 
 }  // namespace banyan

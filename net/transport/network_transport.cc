@@ -54,7 +54,7 @@ class NetworkTransport::State final : public Flow::Owner {
     return WrapInTls(context.loop.io(), std::move(socket), *context.key.tls(), side);
   }
 
-  // For a new channel. Older ones keep theirs.
+  // Returns the outbox for a new channel. Older ones keep theirs.
   const std::shared_ptr<Outbox>& UsableOutbox() {
     if (outboxes.empty() || outboxes.back()->has_lost_slots())
       outboxes.push_back(std::make_shared<Outbox>());
@@ -163,7 +163,7 @@ class NetworkTransport::State final : public Flow::Owner {
   }
 
   uint64_t added_ = 0;
-  absl::flat_hash_map<std::string, ConnectionId> accepted_;  // By name.
+  absl::flat_hash_map<std::string, ConnectionId> accepted_;  // It is keyed by name.
 };
 
 absl::StatusOr<std::unique_ptr<NetworkTransport>> NetworkTransport::Listen(

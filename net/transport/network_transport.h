@@ -25,11 +25,12 @@ class NetworkTransport final : public Transport {
                                                                   uint32_t io_threads);
   ~NetworkTransport() override;
 
-  // Also takes and makes connections through these cards. Call it before the loop runs.
+  // The transport then takes and makes connections through these cards too. Call it before the loop
+  // runs.
   void AddRdma(std::unique_ptr<RdmaNetwork> rdma, RdmaNetwork::Peers peers);
 
   uint16_t port() const;
-  // For DialTarget. Empty where the system allows no Unix sockets.
+  // Returns the name for a DialTarget. It is empty where the system allows no Unix sockets.
   const std::string& local_name() const;
 
   void Observe(Observer& observer) override;
@@ -49,7 +50,7 @@ class NetworkTransport final : public Transport {
 
   // Stops accepting and closes every connection. They are gone within a second.
   void CloseAll();
-  // With the flows that have yet to name theirs.
+  // The count includes the flows that have yet to name their connections.
   size_t connections() const;
 
  private:

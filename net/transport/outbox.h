@@ -62,13 +62,13 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
   Inbox(std::shared_ptr<SharedMemory> outbox, std::shared_ptr<Loans> loans)
       : outbox_(std::move(outbox)), loans_(std::move(loans)) {}
 
-  // Empty where the slot has not been lent, or has been borrowed already.
+  // It is empty where the slot has not been lent, or has been borrowed already.
   Payload Borrow(size_t slot);
 
  private:
   class Slot final : public Storage {
    public:
-    std::shared_ptr<Inbox> inbox;  // While it is borrowed.
+    std::shared_ptr<Inbox> inbox;  // It is set while the slot is borrowed.
 
    private:
     void OnUnused() override;

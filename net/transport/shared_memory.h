@@ -8,7 +8,7 @@ namespace banyan {
 
 class SharedMemory {
  public:
-  // Zeroed, and taken page by page. Both return null where they fail.
+  // The memory is zeroed, and taken page by page. Both return null where they fail.
   static std::shared_ptr<SharedMemory> Create(const char* name, size_t size);
   // Closes the descriptor. Refuses memory of another size, and memory that its maker could still
   // shrink, which would crash this process.
@@ -19,7 +19,7 @@ class SharedMemory {
   ~SharedMemory();
 
   std::byte* data() const { return data_; }
-  // Of memory that this process made, until CloseDescriptor.
+  // Memory that this process made has a descriptor until CloseDescriptor.
   int descriptor() const { return descriptor_; }
   void CloseDescriptor();
 

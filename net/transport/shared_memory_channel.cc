@@ -20,7 +20,7 @@ struct Way {
   SharedRing ring;
   Loans loans;
 };
-// From the dialer, and then to it.
+// The first way leads from the dialer, and the second to it.
 using Ways = std::array<Way, 2>;
 
 constexpr size_t kLongestName = 100;

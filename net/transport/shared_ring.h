@@ -67,7 +67,7 @@ class SharedRing {
   };
   static_assert(std::atomic<uint64_t>::is_always_lock_free);
 
-  std::array<Side, 2> ends_;  // By direction.
+  std::array<Side, 2> ends_;  // It is indexed by direction.
   std::atomic<uint32_t> ended_;
   alignas(64) std::array<std::byte, kCapacity> bytes_;
 };

@@ -60,7 +60,7 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
     if (bytes == 0) return PeerClosed();
     if (errno == EAGAIN || errno == EINTR) return 0;
     absl::Status error = absl::UnavailableError(std::system_category().message(errno));
-    // So that reading ends too, after the bytes that the peer did send.
+    // This makes reading end too, after the bytes that the peer did send.
     shutdown(socket, SHUT_RDWR);
     return error;
   }
@@ -117,7 +117,7 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
   Tcp::socket socket_;
   std::optional<ClosedAtFork> in_children_;
   Tcp::resolver resolver_;
-  std::optional<asio::error_code> outcome_;  // Of connecting.
+  std::optional<asio::error_code> outcome_;  // This is the outcome of connecting.
 };
 
 }  // namespace

@@ -14,7 +14,7 @@
 namespace banyan {
 namespace {
 
-// Of records, in each direction, so that one system call moves several.
+// Each direction buffers this much of records, so that one system call moves several.
 constexpr size_t kBufferBytes = 128 * kKiB;
 
 // OpenSSL works on a pair of buffers, and this moves their records from and to the inner channel.

@@ -13,20 +13,20 @@
 
 namespace banyan {
 
-// Never reused within a transport.
+// An id is never reused within a transport.
 enum class ConnectionId : uint64_t {};
 
 class Transport {
  public:
-  // Never called from within a method of the transport. An accepted connection is first heard of
-  // with its first frame, after the peer has proved that it holds the token.
+  // An observer is never called from within a method of the transport. An accepted connection is
+  // first heard of with its first frame, after the peer has proved that it holds the token.
   class Observer {
    public:
     // Memory of exactly `header.payload_bytes`, which is not 0, to read the payload into. Not asked
     // for a payload that arrives as a view of shared memory.
     virtual Payload Place(ConnectionId connection, const FrameHeader& header) = 0;
     virtual void OnFrame(ConnectionId connection, Frame frame) = 0;
-    // Not called for a connection that was closed from this side.
+    // It is not called for a connection that was closed from this side.
     virtual void OnBroken(ConnectionId connection, const absl::Status& cause) = 0;
 
    protected:
@@ -48,7 +48,7 @@ class Transport {
   // Delivers what is queued if the peer takes it within a second, and lets go of every payload.
   // One that a card may still be writing is held until the card has stopped.
   virtual void Close(ConnectionId connection) = 0;
-  // The same, but delivers nothing more.
+  // It does what Close does, but delivers nothing more.
   virtual void Abort(ConnectionId connection) = 0;
 
   // Changes as the next frame comes nearer, so that a slow one is not taken for silence. It is 0
@@ -66,7 +66,7 @@ class Transport {
     return false;
   }
 
-  // For a connection that was dialed from here.
+  // The connection must have been dialed from here.
   virtual Carrier CarrierOf(ConnectionId /*connection*/) const { return {}; }
   virtual RdmaUsage rdma_usage() const { return {}; }
 };

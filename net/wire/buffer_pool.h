@@ -25,14 +25,14 @@ class BufferPool {
     return std::bit_ceil(std::max<size_t>(size, 256));
   }
 
-  // Uninitialised, and aligned to a cache line.
+  // The bytes are uninitialised, and aligned to a cache line.
   Payload Take(size_t size);
   Payload Copy(std::string_view bytes);
 
   // Gives idle buffers back to the system.
   void Trim();
 
-  // In use and idle together.
+  // It counts the buffers in use and the idle ones together.
   uint64_t bytes() const { return bytes_; }
 
  private:
@@ -41,7 +41,7 @@ class BufferPool {
   void Recycle(Buffer* buffer);
   void Free(Buffer* buffer);
 
-  // By log2 of the footprint: a stack, so that the buffer still in the cache goes out first.
+  // Each log2 of a footprint has a stack, so that the buffer still in the cache goes out first.
   std::array<Buffer*, 64> idle_{};
   uint64_t bytes_ = 0;
   uint64_t idle_bytes_ = 0;

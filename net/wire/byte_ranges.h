@@ -23,7 +23,7 @@ class ByteRanges {
   explicit ByteRanges(Range range) { Add(range); }
 
   void Add(Range range);
-  // From first, end, first, end. Pairs that are no range are ignored.
+  // The list goes first, end, first, end. Pairs that are no range are ignored.
   void AddListed(std::span<const uint64_t> ends);
   std::vector<uint64_t> Listed() const;
 
@@ -31,12 +31,13 @@ class ByteRanges {
   // The first run of this set's bytes from `offset` on.
   std::optional<Range> From(uint64_t offset) const;
   ByteRanges Intersection(const ByteRanges& other) const;
-  // Of the bytes below `size`.
+  // Returns the bytes below `size` that it lacks.
   ByteRanges Complement(uint64_t size) const;
   uint64_t bytes() const;
 
  private:
-  absl::btree_map<uint64_t, uint64_t> firsts_;  // By end. No two touch.
+  // It maps each range's end to its first byte. No two touch.
+  absl::btree_map<uint64_t, uint64_t> firsts_;
 };
 
 }  // namespace banyan

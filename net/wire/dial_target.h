@@ -1,4 +1,4 @@
-// Where and how a parent reaches a child.
+// A target says where and how a parent reaches a child.
 #pragma once
 
 #include <compare>
@@ -22,14 +22,14 @@ struct Rail {
 // The first of these that answers is used: `local_name`, `rails`, `address`.
 struct DialTarget {
   std::string address;
-  // Set where both are on one node: the name under which the child takes shared memory. Nothing
-  // answers there between two containers.
+  // Where both are on one node, the child takes shared memory under this name. Nothing answers
+  // there between two containers.
   std::string local_name;
   // How many TCP connections or queue pairs to spread the frames over. Each rail gets at least one.
   uint32_t flows = 1;
   std::vector<Rail> rails;
   bool rdma_only = false;
-  // Set where there are no rails, though one of the two has a card that works.
+  // It is set where there are no rails, though one of the two has a card that works.
   std::string why_tcp;
   // Hops of different eras share no connection, so that a job gets new ones after a fault.
   uint64_t era = 0;

@@ -1,4 +1,4 @@
-// Between a chunk's frame and its Message.
+// These convert between a chunk's frame and its Message.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ struct EncodedChunk {
     return EncodedChunk{*message, std::move(payload)};
   }
 
-  // Of a message that lies in `payload`, or else in state that stays as it is for the round.
+  // The message lies in `payload`, or else in state that stays as it is for the round.
   static EncodedChunk Viewing(const Message& message, Payload payload) {
     if (message.bytes().data() == payload.data()) return {message, std::move(payload)};
     return {message,
@@ -39,7 +39,8 @@ inline void SetMessage(Frame& frame, const Message& message, BufferPool& pool) {
   if (message.bytes().data() != frame.payload.data()) frame.payload = pool.Copy(message.view());
 }
 
-// For stochastic rounding. It differs for every round, chunk and set of contributors.
+// Returns the seed for stochastic rounding. It differs for every round, chunk and set of
+// contributors.
 inline uint32_t SeedFor(const Frame& frame) {
   uint64_t seed = 0;
   for (const uint64_t part :

@@ -13,7 +13,7 @@
 
 namespace banyan {
 
-// Of both planes. Processes of different versions refuse each other by name.
+// Both planes have this version. Processes of different versions refuse each other by name.
 inline constexpr uint8_t kProtocolVersion = 2;
 
 inline constexpr uint32_t kMaxWorkers = 65'536;
@@ -117,10 +117,12 @@ struct FrameHeader {
   uint16_t lane = 0;  // A higher one overtakes a lower one. Each has credits of its own.
   Reduction reduction = Reduction::kNone;
   uint8_t unused = 0;
-  uint32_t sequence = 0;  // Set by the connection, whose flows may deliver out of order.
-  uint8_t slot = 0;       // From 1: the payload does not follow, but lies in the sender's outbox.
+  uint32_t sequence = 0;  // The connection sets it, since its flows may deliver out of order.
+  // If it is not 0, the payload does not follow, but lies in this slot of the sender's outbox.
+  uint8_t slot = 0;
   Codec codec = Codec::kDense;
-  uint16_t kind = 0;  // Of an update. For rows, the frame's number among its worker's.
+  // An update has its kind here. Rows have the frame's number among their worker's.
+  uint16_t kind = 0;
 };
 static_assert(sizeof(FrameHeader) == 40);
 
@@ -133,7 +135,7 @@ struct BarrierMark {
   uint64_t rounds = 0;
   uint32_t count = 0;
 
-  // Where a worker waits for the others' end while the scheduler is away.
+  // A worker waits at this mark for the others' end while the scheduler is away.
   static constexpr BarrierMark Last() { return {UINT64_MAX, 0}; }
   static BarrierMark Of(const FrameHeader& header) { return {header.round, header.value}; }
   FrameHeader In(FrameType type) const { return {.type = type, .round = rounds, .value = count}; }

@@ -10,11 +10,11 @@ namespace banyan {
 
 class GpuMemory {
  public:
-  // Never 0, and never the same for two allocations, even at one address.
+  // The id is never 0, and never the same for two allocations, even at one address.
   virtual absl::StatusOr<uint64_t> AllocationAt(const void* address) const = 0;
   // A descriptor for whole pages, which the caller closes.
   virtual absl::StatusOr<int> ExportDmaBuf(const void* pages, size_t bytes) const = 0;
-  // To or from host memory. It has ended when this returns.
+  // It copies to or from host memory. It has ended when this returns.
   virtual absl::Status Copy(const void* from, void* to, size_t bytes) const = 0;
 
  protected:

@@ -42,7 +42,7 @@ class IndexSet {
   // Refuses runs that are empty, out of order or touching, so that a set has one encoding.
   static std::optional<IndexSet> Decode(std::string_view bytes);
 
-  // With the noun "rank": "rank 3", "ranks 0-2, 5". Long lists are cut short.
+  // With the noun "rank", it gives "rank 3" or "ranks 0-2, 5". Long lists are cut short.
   std::string Describe(std::string_view noun) const;
 
  private:

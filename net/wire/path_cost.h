@@ -20,14 +20,14 @@ struct LinearCost {
 struct StageCost {
   // Processor time to send or receive a frame, with its share of summing and stepping.
   LinearCost frame = {5e-6F, 0.2e-9F};
-  // From the first byte of an arriving chunk to its last.
+  // This is timed from the first byte of an arriving chunk to its last.
   float wire_per_byte = 0;
   // How much longer its work takes for having to share a processor.
   float crowding = 1;
 };
 
 struct PathCost {
-  uint32_t stages = 0;  // On the deepest path.
+  uint32_t stages = 0;  // The deepest path has this many stages.
   LinearCost latency;   // The time lost while a chunk crosses that path one way.
   LinearCost busiest;   // The longest that a chunk going one way keeps one node busy.
   float slowest_wire_per_byte = 0;

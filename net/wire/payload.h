@@ -22,10 +22,11 @@ struct Extent {
   };
 
   std::byte* data = nullptr;
-  size_t size = 0;  // 0 where it is not worth registering.
+  size_t size = 0;  // It is 0 where it is not worth registering.
   Owner owner = Owner::kPool;
-  const GpuMemory* gpu = nullptr;  // Null for host memory.
-  Storage* keeper = nullptr;       // Where the payload's own Storage is just a part of it.
+  const GpuMemory* gpu = nullptr;  // It is null for host memory.
+  // It is set where the payload's own Storage is just a part of the memory.
+  Storage* keeper = nullptr;
 };
 
 // Memory that payloads refer to: a pool's buffer, a shard's array, or a caller's tensor.
@@ -81,13 +82,14 @@ class Payload {
 
   Payload Slice(size_t offset, size_t size) const { return {storage_, data_ + offset, size}; }
 
-  // True where nobody else can see these bytes, so that a result may be written in their place.
+  // It is true where nobody else can see these bytes, so that a result may be written in their
+  // place.
   bool reusable() const {
     return storage_ != nullptr && storage_->references_ == 1 && storage_->disposable();
   }
 
   Extent extent() const { return storage_ != nullptr ? storage_->extent() : Extent(); }
-  // For one whose extent is not empty.
+  // The payload's extent must not be empty.
   std::unique_ptr<Storage::Attachment>& attachment() const {
     Storage* keeper = extent().keeper;
     return (keeper != nullptr ? keeper : storage_)->attachment_;

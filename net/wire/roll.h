@@ -16,13 +16,13 @@ namespace banyan {
 // One that was never called counts all workers alike.
 class Roll {
  public:
-  // In the order of the ranks. A weight may be 0.
+  // Ranks must be added in order. A weight may be 0.
   void Add(Rank rank, float weight);
 
   bool called() const { return !entries_.empty(); }
   // Whether the rank's calls belong to the round.
   bool Has(Rank rank) const;
-  // Those of `ranks` that count in its means.
+  // Returns those of `ranks` that count in its means.
   IndexSet Among(const IndexSet& ranks) const;
   double WeightOf(const IndexSet& ranks) const { return called() ? Weigh(ranks) : ranks.size(); }
 
@@ -39,7 +39,7 @@ class Roll {
   double Weigh(const IndexSet& ranks) const;
 
   std::vector<Entry> entries_;
-  std::vector<double> totals_;  // Up to and with each entry.
+  std::vector<double> totals_;  // Each total runs up to its entry, and includes it.
 };
 
 // The part of a mean that a copy makes up.

@@ -21,7 +21,7 @@ namespace banyan {
 constexpr uint64_t WireRound(uint64_t round) { return 2 * round + 1; }
 constexpr uint64_t CatchUpBefore(uint64_t round) { return 2 * round; }
 constexpr bool IsCatchUp(uint64_t wire_round) { return wire_round % 2 == 0; }
-// Also how many of the caller's rounds come before that one.
+// The result is also how many of the caller's rounds come before that one.
 constexpr uint64_t CallersRound(uint64_t wire_round) { return wire_round / 2; }
 
 // How much a round needs the workers that it counts, where it need not count all.
@@ -38,17 +38,17 @@ struct RoundIntent {
   bool auxiliary = false;
   // Lines of text, which the library only compares.
   std::string summary;
-  // By tensor, for kStepHeld. Workers may differ in their rounding.
+  // kStepHeld has a scale for each tensor. Workers may differ in their rounding.
   std::vector<float> scales;
 };
 
 struct RoundTerms {
-  // False while no worker has anything to send. A second kStart may turn it on in mid-round.
+  // It is false while no worker has anything to send. A second kStart may turn it on in mid-round.
   bool upward = true;
   // Whether the proposer sends something that all workers send. It decides what the trees should
   // suit.
   bool averages = true;
-  // By group, as rank `proposer` set them.
+  // Each group has the settings that rank `proposer` gave it.
   std::vector<OptimizerSettings> optimizers;
   Rank proposer = 0;
   bool exact = false;         // No lossy codec may be used.
@@ -57,12 +57,13 @@ struct RoundTerms {
   RoundIntent intent;
   Roll roll;  // A proposer sets it only to leave out workers that have joined in mid-step.
 
-  // In kBegin only. An offer does not start the round, but puts its proposer on the roll.
+  // The next three fields are in kBegin only. An offer does not start the round, but puts its
+  // proposer on the roll.
   bool offer = false;
   float samples = 0;
   uint32_t lag = 0;  // The rounds since the values that its gradients were computed from.
 
-  // In kStart only:
+  // The rest of the fields are in kStart only.
   uint32_t revision = 0;  // Rises when the grant changes in mid-round.
   double share = 0;       // Every tree may run at this multiple of its planned rate.
   ChunkSizes chunks;
@@ -70,7 +71,7 @@ struct RoundTerms {
 
   std::string Encode() const;
   static absl::StatusOr<RoundTerms> Decode(std::string_view bytes);
-  // Also checks the fields of kStart.
+  // It also checks the fields of kStart.
   static absl::StatusOr<RoundTerms> DecodeStart(std::string_view bytes);
 };
 

@@ -11,10 +11,10 @@
 namespace banyan {
 
 struct Rows {
-  // Of one key with its row.
+  // Returns the size of one key with its row.
   static size_t Bytes(const TableSpec& table) { return sizeof(uint64_t) + table.row_bytes(); }
 
-  // Nothing where the payload holds no whole number of them.
+  // It gives nothing where the payload holds no whole number of them.
   static std::optional<Rows> In(const Payload& payload, const TableSpec& table) {
     const size_t count = payload.size() / Bytes(table);
     if (count * Bytes(table) != payload.size()) return std::nullopt;
@@ -22,7 +22,7 @@ struct Rows {
     return Rows{{keys, count}, reinterpret_cast<float*>(keys + count), payload};
   }
 
-  // Uninitialised.
+  // The keys and rows are uninitialised.
   static Rows Take(size_t count, const TableSpec& table, BufferPool& pool) {
     return In(count > 0 ? pool.Take(count * Bytes(table)) : Payload(), table).value_or(Rows());
   }

@@ -49,7 +49,7 @@ enum class StatePart : uint8_t {
   kValues,
   kFirstMoment,
   kSecondMoment,
-  kRowCount,  // In 64 bits. Writing it removes all of the table's rows.
+  kRowCount,  // The count has 64 bits. Writing it removes all of the table's rows.
   kKeys,      // They can only be read.
 };
 
@@ -63,7 +63,7 @@ struct StateRequest {
   uint16_t of_table = 0;
   uint32_t owner = 0;  // A block or a table.
   uint64_t first = 0;  // An element of the block, or one of the shard's keys.
-  uint64_t count = 0;  // Of elements or keys.
+  uint64_t count = 0;  // It counts elements or keys.
 };
 static_assert(sizeof(StateRequest) == 24);
 

@@ -34,7 +34,7 @@ absl::Status Refuse(std::string_view flag, const std::string& path, std::string_
                  reason != nullptr ? reason : "");
 }
 
-// As peers will, both for a client's and for a server's.
+// It checks the certificate as peers will, both for a client and for a server.
 absl::Status CheckOwnCertificate(SSL_CTX* context, const std::string& path) {
   STACK_OF(X509)* chain = nullptr;
   SSL_CTX_get0_chain_certs(context, static_cast<void*>(&chain));

@@ -20,7 +20,7 @@ struct TlsFiles {
   std::string authority;
   std::string certificate;
   std::string key;
-  std::shared_ptr<ssl_ctx_st> context;  // For both ends of TCP hops.
+  std::shared_ptr<ssl_ctx_st> context;  // Both ends of TCP hops use this context.
 };
 
 }  // namespace banyan

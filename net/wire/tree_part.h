@@ -39,10 +39,11 @@ struct TreePart {
   // One sender's datagrams, which switches replicate. A part has the one that reaches its process,
   // if any, and those that it sends.
   struct Cast {
-    std::string salt;  // Random. Its name and its key derive from this.
+    std::string salt;  // The salt is random. Its name and its key derive from this.
     std::string sender_ip;
-    std::string parent_ip;  // Empty at the sender.
-    // Its number among the cast's receivers. A switch that only passes the datagrams on has none.
+    std::string parent_ip;  // It is empty at the sender.
+    // This is the process's number among the cast's receivers. A switch that only passes the
+    // datagrams on has none.
     std::optional<uint32_t> receiver;
 
     bool starts_here() const { return parent_ip.empty(); }
@@ -53,10 +54,12 @@ struct TreePart {
   uint32_t trees = 1;  // This is how many the root has.
 
   MemberId member{};  // The only process that may use this part.
-  // For errors: "worker 3 on gpu07". The parent's is empty at the root.
+  // Errors name the process by its label, such as "worker 3 on gpu07". The parent's is empty at the
+  // root.
   std::string label;
   std::string parent_label;
-  std::optional<Rank> rank;  // Set where the process is a worker.
+  // It is set where the process takes part in the transfer, as a worker does.
+  std::optional<Rank> rank;
   std::vector<Child> children;
   std::vector<Cast> casts;
 
@@ -82,7 +85,7 @@ std::string SignTree(std::span<const TreePart> parts, const ClusterKey& key);
 
 struct OpenedTree {
   TreePart part;
-  std::vector<std::string> child_openings;  // In the order of `part.children`.
+  std::vector<std::string> child_openings;  // These are in the order of `part.children`.
 };
 
 // Checks the first part's signature and sense, and divides the rest among its children.

@@ -28,15 +28,15 @@ enum class UpdateKind : uint16_t {
   // position: how many are complete. value: whether the initial values have come. Payload: Progress.
   kWhole,
 
-  // For a detached worker.
+  // These two go to a detached worker.
   kValue,  // value: a tensor. position: an offset in it. Payload: the bytes from there.
   // value: the job's shards. position: that the values hold, or kInMidRound. Payload: as for the
   // kComplete of the last of those rounds.
   kFetched,
 
   // More of a whole state. position: an offset in the array. Payload: the bytes from there.
-  kArray = 16,     // Plus a StateArray.
-  kRowArray = 32,  // Plus a RowArray, of all the sender's rows.
+  kArray = 16,  // A StateArray is added to this.
+  kRowArray = 32,  // A RowArray is added to this, and the array is of all the sender's rows.
 };
 
 inline constexpr uint64_t kInMidRound = UINT64_MAX;

@@ -7,8 +7,8 @@
 
 namespace banyan {
 
-// From ~/.config/banyan/token, which is made on first use. A user who cannot write there gets one
-// in a private folder under /tmp.
+// It reads ~/.config/banyan/token, which is made on first use. A user who cannot write there gets
+// one in a private folder under /tmp.
 absl::StatusOr<std::string> ReadUserToken();
 
 }  // namespace banyan

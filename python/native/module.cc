@@ -53,7 +53,7 @@ class Opened {
     process_.Require();
     return state_.get();
   }
-  // For facts that need no thread.
+  // It is for facts that need no thread.
   const State* peek() const { return state_.get(); }
   bool usable() const { return process_.is_this(); }
 
@@ -169,7 +169,7 @@ class Worker {
       const Blocking blocking;
       handle = Own(call());
     }
-    // Before any exception, since the request may be under way.
+    // This comes before any exception, since the request may be under way.
     lent_.emplace_back(handle, keys);
     lent_.emplace_back(handle, data);
     if (PyErr_Occurred() != nullptr) throw nb::python_error();

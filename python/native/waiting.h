@@ -31,7 +31,7 @@ class Blocking {
 // Raises the handle's error, or that of a signal handler.
 void Wait(const Handle& handle);
 
-// For a call that may block before it gives its handle.
+// It wraps a call that may block before it gives its handle.
 template <typename Call>
 Handle Start(const Call& call) {
   Handle handle;

@@ -219,7 +219,7 @@ void Arbiter::ServeQueue(absl::Time now) {
   const std::vector<JobId> queue = InOrder(State::kWaiting);
   if (queue.empty()) return;
   const Shares entitled = Entitlements(now);
-  std::vector<Rate> unpromised;  // Empty until a job has to wait.
+  std::vector<Rate> unpromised;  // It is empty until a job has to wait.
   for (const JobId job : queue) {
     const Tenant& tenant = tenants_.at(job);
     const Usage& usage = *tenant.claim.usage;

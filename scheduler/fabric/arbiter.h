@@ -34,7 +34,8 @@ struct Decision {
   JobId job{};
   // The rate that is booked now: a new grant, or one that was cut or raised in mid-round.
   std::optional<Rate> rate;
-  // Otherwise the job waits for this resource, which `rival` holds or has asked for first.
+  // If it is not granted, the job waits for this resource, which `rival` holds or has asked for
+  // first.
   ResourceId resource = 0;
   std::optional<JobId> rival;
 };
@@ -53,7 +54,8 @@ class Arbiter {
   void Release(JobId job, absl::Time now);
   void Remove(JobId job);
 
-  // For a changed network. `translate` renumbers a usage. Grants that no longer fit are cut.
+  // It takes over a changed network. `translate` renumbers a usage. Grants that no longer fit are
+  // cut.
   void Rebase(std::vector<Rate> capacities, const std::function<Usage(const Usage&)>& translate);
 
   // Expires leases and serves the queue. It reports a wait again whenever anything has changed.
@@ -71,12 +73,13 @@ class Arbiter {
     Claim claim;
     State state = State::kAway;
     uint64_t ticket = 0;  // Orders the requests.
-    // When it was granted, or when it released.
+    // The job was granted then, or released.
     absl::Time since = absl::InfiniteFuture();
-    absl::Duration last_pause;  // From a release to the next request.
+    absl::Duration last_pause;  // This is the time from a release to the next request.
     absl::Time busy_until = absl::InfinitePast();
     absl::Time overdue_at = absl::InfiniteFuture();
-    bool may_rise = true;  // Not after the network has changed: its trees may cross a closed link.
+    // A grant may not rise after the network has changed, since its trees may cross a closed link.
+    bool may_rise = true;
   };
 
   using Shares = std::map<JobId, Rate>;
@@ -93,8 +96,8 @@ class Arbiter {
   absl::Duration lease_;
   std::map<JobId, Tenant> tenants_;
   uint64_t next_ticket_ = 0;
-  std::map<JobId, Decision> decisions_;  // Not reported yet.
-  bool changed_ = false;                 // Since the queue was last served.
+  std::map<JobId, Decision> decisions_;  // These decisions have not been reported yet.
+  bool changed_ = false;  // Something has changed since the queue was last served.
   absl::Time review_at_ = absl::InfiniteFuture();
 };
 

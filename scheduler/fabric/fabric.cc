@@ -17,7 +17,8 @@ namespace {
 constexpr double kLeastWeight = 1e-6;
 constexpr double kGreatestWeight = 1e6;
 
-// The same links and relays in another network's numbering. Those that it lacks are dropped.
+// Returns the same links and relays in another network's numbering. Those that it lacks are
+// dropped.
 Usage Translate(const Usage& usage, const Network& from, const Network& to) {
   const auto find = [&](NodeId node) { return to.topology().FindNode(from.topology().name(node)); };
   std::vector<Use> uses;

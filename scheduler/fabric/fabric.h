@@ -24,14 +24,14 @@
 namespace banyan {
 
 struct RoundRequest {
-  // False for a round in which workers only pull: just the downward direction is booked.
+  // It is false for a round in which workers only pull, which books just the downward direction.
   bool upward = true;
   // The job is in mid-round, holds a grant and needs the upward direction as well. The plan stays
   // as it is, and the answer never waits.
   bool widen = false;
-  // False where one worker at most sends, as in a broadcast. Trees for pulling suit that too.
+  // It is false where one worker at most sends, as in a broadcast. Trees for pulling suit that too.
   bool averages = true;
-  // False for a round that says nothing of those to come.
+  // It is false for a round that says nothing of those to come.
   bool typical = true;
 };
 
@@ -43,9 +43,9 @@ struct Admission {
   // waits, when another job widens, or when a link or a relay has lost capacity. It may
   // be told a higher one when its rivals have gone.
   std::optional<double> share;
-  // Otherwise the request waits, for this reason. It is reported again only if it changes.
+  // If it has no share, the request waits for this reason. It is reported again only if it changes.
   std::string reason;
-  // Or the request can never be served, and the job must end.
+  // With an error, the request can never be served, and the job must end.
   absl::Status error;
 };
 
@@ -72,7 +72,7 @@ class Fabric {
 
   // The topology's name for a worker's or shard's host, or an error that names the node.
   absl::StatusOr<std::string> ResolveHost(std::string_view node) const;
-  // The same for a relay, which may run on any node of the topology.
+  // It does the same for a relay, which may run on any node of the topology.
   absl::StatusOr<std::string> ResolveRelay(std::string_view node) const;
 
   // These four change a job's plan at its next reservation, never in mid-round.
@@ -89,7 +89,7 @@ class Fabric {
   absl::Status AddJob(JobId job, JobShape shape);
   // Forgets the job, its grant and its waiting request. An unknown job is ignored.
   void RemoveJob(JobId job);
-  // Valid until the next call that is not const.
+  // It is valid until the next call that is not const.
   const JobPlan& plan(JobId job) const;
   bool HasPlan(JobId job) const { return jobs_.contains(job); }
 
@@ -101,7 +101,8 @@ class Fabric {
 
   // Expires leases and serves waiting requests. Cheap when there is nothing to do.
   std::vector<Admission> Poll(absl::Time now);
-  // When Poll next has work: in the past if it has some now, InfiniteFuture if it has none.
+  // Returns when Poll next has work, which is in the past if it has some now, and InfiniteFuture if
+  // it has none.
   absl::Time NextDeadline() const;
 
   // The summed rate of the job's trees under its grant, where it holds one.
@@ -113,7 +114,7 @@ class Fabric {
   void NoteCarried(std::string_view from, std::string_view to, uint64_t bytes);
   // Two for each of the topology's links: from `a` to `b`, and back.
   std::vector<LinkTotal> Totals() const;
-  // Null without one. Valid until the next call that is not const.
+  // It is null without a topology. It is valid until the next call that is not const.
   const Topology* topology() const { return network_ ? &network_->topology() : nullptr; }
 
  private:
@@ -132,16 +133,16 @@ class Fabric {
   std::string Explain(const Decision& decision) const;
 
   uint64_t seed_;
-  std::unique_ptr<Network> network_;  // Null without a topology.
+  std::unique_ptr<Network> network_;  // It is null without a topology.
   std::map<std::string, std::optional<Rate>>
-      relays_;  // Those that have registered, with their caps.
+      relays_;  // These relays have registered, with their caps.
   // The links that SetLinkState closed, by their ends. They stay closed in a new topology.
   std::map<std::pair<std::string, std::string>, LinkState> closed_links_;
   std::map<JobId, Job> jobs_;
   Arbiter arbiter_;
-  std::vector<double> carried_bytes_;   // By resource.
-  std::map<JobId, Admission> answers_;  // For the next Poll.
-  bool network_changed_ = false;        // Since the last Poll.
+  std::vector<double> carried_bytes_;  // It is indexed by resource.
+  std::map<JobId, Admission> answers_;  // These answers wait for the next Poll.
+  bool network_changed_ = false;  // The network has changed since the last Poll.
 };
 
 }  // namespace banyan

@@ -18,9 +18,10 @@ struct Contender {
   double weight = 1;
 };
 
-// Each contender's rate. From their floors, all rise together, each until it meets its ceiling or a
-// full resource. They rise so that their parts of the resources in dispute follow their weights: a
-// job that sends eight copies over the bottleneck does not get eight times as much of it.
+// Returns each contender's rate. From their floors, all rise together, each until it meets its
+// ceiling or a full resource. They rise so that their parts of the resources in dispute follow
+// their weights: a job that sends eight copies over the bottleneck does not get eight times as much
+// of it.
 std::vector<Rate> FairShares(std::span<const Contender> contenders, std::span<const Rate> capacity);
 
 }  // namespace banyan

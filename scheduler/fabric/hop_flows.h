@@ -10,7 +10,7 @@
 
 namespace banyan {
 
-// By parent and child. A hop that is not listed gets one.
+// It gives each parent and child their number of flows. A hop that is not listed gets one.
 using HopFlows = absl::flat_hash_map<std::pair<NodeId, NodeId>, uint32_t>;
 
 // The ledger charges a hop evenly over its equal-cost paths, but switches hash a whole connection

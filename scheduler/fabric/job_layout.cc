@@ -60,7 +60,8 @@ JobTree ToProcesses(const Topology& topology, const JobShape& shape, const Ranks
   };
 
   out.push_back({Role::kShard, tree.source, shape.shard_nodes[tree.source]});
-  std::vector<uint32_t> sender(tree.vertices.size());  // By the tree's vertex: a position in `out`.
+  // Each of the tree's vertices has a position in `out`.
+  std::vector<uint32_t> sender(tree.vertices.size());
   if (ranks.contains(tree.vertices[0].node)) {
     // Behind a relay a shard sends each byte once, so a worker beside it has to pass the byte on.
     const bool relayed = tree.vertices.size() > 1 && tree.vertices[1].workers == 0;

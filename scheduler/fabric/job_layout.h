@@ -16,9 +16,10 @@ namespace banyan {
 struct JobLayout {
   std::vector<double> shares;
   std::vector<std::vector<JobTree>> trees;
-  Rate rate;                 // Of all the trees.
-  absl::Duration pull_time;  // Of a round that only goes down, if the job is alone.
-  // For each unit of `rate`, in a round that goes both ways and in one that only goes down.
+  Rate rate;  // This is the rate of all the trees.
+  absl::Duration pull_time;  // A round that only goes down takes this long, if the job is alone.
+  // These are the loads for each unit of `rate`, in a round that goes both ways and in one that
+  // only goes down.
   std::shared_ptr<const Usage> two_way;
   std::shared_ptr<const Usage> downward;
 
@@ -29,7 +30,7 @@ struct JobLayout {
 
 struct LayoutOptions {
   bool upward = true;          // Which kind of round the trees should suit.
-  std::vector<double> shares;  // Empty for a new job.
+  std::vector<double> shares;  // It is empty for a new job.
   uint64_t seed = 0;
   std::span<const Rate> others;  // Other jobs' planned load, by resource. May be empty.
 };
@@ -45,7 +46,7 @@ absl::StatusOr<JobLayout> LayOut(const Network& network, const JobShape& shape,
 bool SameTrees(const std::vector<std::vector<JobTree>>& a,
                const std::vector<std::vector<JobTree>>& b);
 
-// For a scheduler without a topology: the job's nodes, on equal links to one switch.
+// A scheduler without a topology plans on this: the job's nodes, on equal links to one switch.
 Topology SingleSwitch(const JobShape& shape);
 
 }  // namespace banyan

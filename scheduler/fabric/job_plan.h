@@ -13,19 +13,19 @@ namespace banyan {
 struct JobShape {
   std::string name;
   // The node of each process. Several workers and shards may share a node.
-  std::vector<std::string> worker_nodes;  // By rank; empty for one that is absent.
-  std::vector<std::string> shard_nodes;   // By shard number.
+  std::vector<std::string> worker_nodes;  // Each rank has its node, which is empty for one that is absent.
+  std::vector<std::string> shard_nodes;  // It is indexed by shard number.
   Routing routing = Routing::kPathAware;
-  // False under --deterministic and EF21: an upward hop then carries one copy for each worker below
-  // it.
+  // It is false under --deterministic and EF21, where an upward hop carries one copy for each
+  // worker below it.
   bool combine = true;
-  bool upward = true;  // False where nothing ever goes up.
+  bool upward = true;  // It is false where nothing ever goes up.
   uint64_t model_bytes = 0;
   // The least rate, summed over all trees, at which a round may run. Zero: no guarantee.
   Rate min_rate;
   // The job's claim on spare capacity, relative to other jobs.
   double weight = 1;
-  std::vector<double> shares;  // Of a job that has them already.
+  std::vector<double> shares;  // A job that has shares already keeps them.
 };
 
 // One process in a tree.
@@ -43,16 +43,16 @@ struct TreeVertex {
 struct JobTree {
   // The shard comes first. Every worker appears once, a relay at most once and never as a leaf.
   std::vector<TreeVertex> vertices;
-  // Positive. A shard stripes its chunks over its trees in proportion to their rates.
+  // The rate is positive. A shard stripes its chunks over its trees in proportion to their rates.
   Rate rate;
 };
 
 struct JobPlan {
-  // From 1. It rises whenever `trees` changes.
+  // The epoch counts from 1. It rises whenever `trees` changes.
   uint64_t epoch = 0;
   // The fraction of the model that each shard owns. Fixed for the job's life; adds up to 1.
   std::vector<double> shares;
-  // By shard number; at least one tree each, even for a share of 0.
+  // Each shard has at least one tree, even for a share of 0.
   std::vector<std::vector<JobTree>> trees;
 };
 

@@ -20,7 +20,7 @@ struct Booking {
 
 class Ledger {
  public:
-  // By resource, as are all the vectors here.
+  // All the vectors here are indexed by resource.
   explicit Ledger(std::vector<Rate> capacities, absl::Time now = absl::UnixEpoch());
 
   // Books all of it or nothing, and says which. The job must hold no booking.
@@ -34,7 +34,7 @@ class Ledger {
   std::vector<JobId> Expire(absl::Time now);
   absl::Time NextExpiry() const;
 
-  // Null if the job holds none. Valid until the next call that is not const.
+  // It is null if the job holds none. It is valid until the next call that is not const.
   const Booking* Find(JobId job) const;
   const std::vector<Rate>& capacities() const { return capacities_; }
   const std::vector<Rate>& booked() const { return booked_; }

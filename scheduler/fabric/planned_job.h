@@ -15,9 +15,9 @@
 
 namespace banyan {
 
-// Where a job is planned.
+// A job is planned in these surroundings.
 struct Surroundings {
-  const Network* network = nullptr;  // Null without a topology.
+  const Network* network = nullptr;  // It is null without a topology.
   // The load of the other jobs' plans, by resource. It is asked for only when there is planning to
   // do.
   std::function<std::vector<Rate>()> others;

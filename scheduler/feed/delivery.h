@@ -23,7 +23,8 @@ struct Participant {
   uint32_t open_calls = 1;
   bool introduced = false;
   bool receiving = false;
-  // Set for one that data has failed to reach. It is served alone, so that it holds up nobody.
+  // It is set for one that data has failed to reach. It is served alone, so that it holds up
+  // nobody.
   std::optional<absl::Time> alone_from;
 
   bool subscribes() const { return peer->role() == proto::ROLE_SUBSCRIBER; }

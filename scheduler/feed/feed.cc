@@ -20,7 +20,7 @@ constexpr size_t kMostCasualties = 1024;
 constexpr absl::Duration kCasualtiesKept = absl::Minutes(10);
 constexpr size_t kMostNamed = 8;
 
-// Apart from the ids of jobs and of other schedulers' deliveries, since sessions' ids are.
+// The id differs from those of jobs and of other schedulers' deliveries, since sessions' ids do.
 JobId DeliveryId(MemberId source, uint64_t count) {
   uint64_t id = static_cast<uint64_t>(source) + count * 0x9e3779b97f4a7c15;
   id = (id ^ id >> 30) * 0xbf58476d1ce4e5b9;
@@ -355,7 +355,7 @@ Delivery::Terms Feed::Choose(Kind kind, const proto::Version& version, absl::Tim
   if (kind == kChanges) {
     terms.base = base;
   } else if (!holders.empty()) {
-    // That spares the trainer's links.
+    // A subscriber as the source spares the trainer's links.
     terms.sources = {holders[deliveries_ % holders.size()]};
   }
   if (!std::ranges::all_of(terms.sources, answers)) terms.sources.clear();

@@ -35,7 +35,7 @@ class Feed {
   enum Kind { kChanges, kWhole, kAlone, kKinds };
   struct Slot {
     std::unique_ptr<Delivery> delivery;
-    int failures = 0;  // In a row.
+    int failures = 0;  // So many deliveries in a row have failed.
     absl::Time free_at = absl::InfinitePast();
   };
 
@@ -50,7 +50,7 @@ class Feed {
   std::vector<uint64_t> StampsInUse() const;
   // The publisher's ranks, where all hold their parts.
   Participants PartsOf(uint64_t stamp) const;
-  // Of which members hold every byte.
+  // Returns the newest version of which members hold every byte.
   std::optional<proto::Version> Newest() const;
   absl::Time AdvanceSlot(Kind kind, const std::optional<proto::Version>& newest, absl::Time now);
   // Leaves the sinks or the sources empty where there is nothing to do.

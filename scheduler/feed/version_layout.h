@@ -14,7 +14,8 @@ namespace banyan {
 struct VersionLayout {
   std::string header;
   uint64_t bytes = 0;
-  std::vector<std::vector<uint64_t>> offsets;  // By rank, as in FeedOrder::Committed.
+  // Each rank has its offsets, as in FeedOrder::Committed.
+  std::vector<std::vector<uint64_t>> offsets;
 };
 
 // `offers` is by rank. Where several have the same slice, the lowest rank sends it. Refuses, by

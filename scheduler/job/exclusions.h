@@ -10,17 +10,18 @@ class Exclusions {
  public:
   Exclusions(JobRecord& job, Troubles& troubles) : job_(job), troubles_(troubles) {}
 
-  // Once the job's troubles have been judged. Returns the worker that it has just set aside, if
-  // any. It also lets in those that have served their terms, and all where too few others are left.
+  // The job's troubles must have been judged first. Returns the worker that it has just set aside,
+  // if any. It also lets in those that have served their terms, and all where too few others are
+  // left.
   PeerPtr Review(absl::Time now);
-  // For a standby whose copy has failed.
+  // It sets aside a standby whose copy has failed.
   void SetAside(Peer& standby, absl::Time now) const;
 
   // Whether a worker that has declared is kept out of the job for now.
   static bool IsAside(const Peer& worker, absl::Time now) {
     return worker.unreachable.aside && !worker.unreachable.sentence.served(now);
   }
-  // When the first of those may try again.
+  // Returns when the first of those may try again.
   absl::Time retry_at() const { return retry_at_; }
 
  private:

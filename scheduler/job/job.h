@@ -30,12 +30,12 @@ class Job {
   void GiveWayTo(const proto::Registration& worker);
   // An error refuses this peer, and leaves the job as it was.
   absl::Status Add(const PeerPtr& peer, absl::Time now);
-  // So does one from here.
+  // An error refuses the sender, as in Add.
   absl::Status OnMessage(const PeerPtr& from, const proto::ClientMessage& message, absl::Time now);
-  // Before it replaces the peer's last one.
+  // It is called before the report replaces the peer's last one.
   void OnReport(const Peer& from, const proto::Report& report);
   void OnBroken(const proto::Broken& broken, absl::Time now);
-  // After every member has been asked for a fresh report.
+  // It is called after every member has been asked for a fresh report.
   void OnStall(const Peer& waiter, const proto::Stall& stall);
   void OnAdmission(const Admission& admission);
   // `how` completes "worker 3 on gpu07 ...". Also for relays, which the job may not be using.
@@ -44,18 +44,18 @@ class Job {
   absl::Status Reshard(MemberId asker, const proto::Reshard& wish) {
     return regrouping_.resharding().Request(asker, wish);
   }
-  // For a job that keeps checkpoints: has one written as soon as the round has ended.
+  // It has a checkpoint written as soon as the round has ended, in a job that keeps them.
   void SaveSoon(absl::Time now) { save_asked_at_ = now; }
   // Comes after any of the above. Returns when to call it again if nothing else happens.
   absl::Time Advance(absl::Time now);
 
-  // For a worker that has declared to another Job.
+  // It is for a worker that has declared to another Job.
   void AskToDeclare(Peer& worker) { regrouping_.Rewind(worker, ""); }
   // Takes out the members that this job has no need of, so that they can serve another of its name.
   std::vector<PeerPtr> TakeIdleMembers();
 
-  // For a job with no member left. They may only be cut off from the scheduler, and be running
-  // still.
+  // It gives up a job with no member left. They may only be cut off from the scheduler, and be
+  // running still.
   void Forget();
 
   JobId id() const { return job_.id; }
@@ -77,7 +77,8 @@ class Job {
 
   // Tells every member and relay, and frees all that the job holds. The first cause stands.
   void End(const absl::Status& cause);
-  // The same, where the shards may be healthy: only the workers go at once, and the shards save.
+  // It does what End does, where the shards may be healthy: only the workers go at once, and the
+  // shards save.
   void Fail(const absl::Status& cause);
   absl::Status Verdict(const absl::Status& cause) const;
 
@@ -100,10 +101,10 @@ class Job {
   absl::Time AdvanceStragglers(absl::Time now);
   absl::Time AdvanceRecall(absl::Time now);
   absl::Time AdvanceStart(absl::Time now);
-  // For a job that runs or waits. Returns when to call again.
+  // It is for a job that runs or waits. Returns when to call again.
   absl::StatusOr<absl::Time> AdvanceDuties(absl::Time now);
   absl::Time AdvanceSaves(bool quiet, absl::Time now);
-  // Until when a checkpoint that somebody needs before going may wait for the round to end.
+  // Returns until when a checkpoint that somebody needs before going may wait for the round to end.
   absl::Time DrainDeadline() const;
   // Both are for a job that runs and is between rounds.
   bool WantsRegrouping(absl::Time now) const;
@@ -122,13 +123,13 @@ class Job {
   Regrouping regrouping_{job_, trees_, saves_, troubles_, departures_};
   RoundHistory history_;
   std::optional<absl::Status> outcome_;
-  // While the shards of a job that has failed are saving:
+  // These two are set while the shards of a job that has failed are saving.
   std::optional<absl::Status> failure_;
   std::optional<absl::Time> failed_at_;
 
   bool assembled_ = false;
   absl::Time arrived_at_;
-  // While it waits for the members of a job that is under way.
+  // It is set while the job waits for the members of a run that is under way.
   std::optional<absl::Time> recalled_at_;
   absl::Time save_asked_at_ = absl::InfiniteFuture();
   Rank declarer_ = 0;

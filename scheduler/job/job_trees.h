@@ -55,7 +55,7 @@ class JobTrees {
   uint64_t published_ = 0;  // The fabric's own number for the plan that the shards have.
   std::vector<proto::Status::Tree> trees_;
   std::optional<proto::Reserve> request_;
-  std::optional<double> share_;  // That the lead has yet to be told.
+  std::optional<double> share_;  // The lead has yet to be told of this share.
   bool granted_ = false;
   std::string waiting_reason_;
 };

@@ -55,7 +55,7 @@ class Regrouping {
   void Reset();
   // Not all of a recalled charter's members have come back, so there may be a newer one.
   void Doubt() { doubted_ = true; }
-  // The same as Request, where a move is under way and cannot end.
+  // It does what Request does, where a move is under way and cannot end.
   void AbortMove(const absl::Status& cause);
   // Somebody has come or declared, whom it may be waiting for.
   void OnArrival(absl::Time now);
@@ -84,7 +84,7 @@ class Regrouping {
   Stage stage() const { return stage_; }
   // Whether it would give a shard a standby, between rounds.
   bool WantsStandby(absl::Time now) const;
-  // While it waits: whether all shards have their state.
+  // While it waits, this says whether all shards have their state.
   bool shards_whole() const { return shards_whole_; }
   // Workers have left, and too few remain for a round. They have trees only to read the state with.
   bool winding_down() const { return winding_down_; }
@@ -125,7 +125,7 @@ class Regrouping {
   Exclusions exclusions_{job_, troubles_};
 
   Stage stage_ = Stage::kNotBegun;
-  bool again_ = false;  // Once all have answered the halt.
+  bool again_ = false;  // It starts over once all have answered the halt.
   absl::btree_map<MemberId, PeerPtr> awaited_;
   absl::Time wake_;
   absl::Time arrived_at_ = absl::InfinitePast();

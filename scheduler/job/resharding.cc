@@ -54,7 +54,7 @@ absl::StatusOr<std::vector<PeerPtr>> Resharding::ChooseHolders() const {
   if (!wish_.drain().empty() && holders.size() == roster.shards.size())
     return Invalid("it has no shard on ", Quoted(wish_.drain()));
   const size_t count = wish_.shards() > 0 ? wish_.shards() : std::max<size_t>(holders.size(), 1);
-  // Those that were started as standbys are taken last.
+  // The servers that were started as standbys are taken last.
   for (const bool standby : {false, true}) {
     for (const PeerPtr& server : roster.servers()) {
       if (may_stay(server) && server->registration.standby() == standby &&

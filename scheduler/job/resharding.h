@@ -42,10 +42,10 @@ class Resharding {
   std::optional<MemberId> asker_;
   proto::Reshard wish_;
 
-  // From Gather on:
+  // These are set from Gather on.
   std::vector<proto::Seat> seats_;
   std::vector<double> shares_;
-  std::vector<IndexSet> sources_;  // By new shard.
+  std::vector<IndexSet> sources_;  // It is indexed by new shard.
   bool committed_ = false;
 };
 

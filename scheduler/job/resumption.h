@@ -28,7 +28,7 @@ struct Resumption {
   bool owes_catch_up = false;
   // A repair needs these ranks, for a value that only they have.
   IndexSet needed;
-  // Otherwise the veterans must start over from the shards' state.
+  // If it is false, the veterans must start over from the shards' state.
   bool fits_veterans = true;
 };
 

@@ -190,7 +190,7 @@ std::string Roster::DescribeStall(const proto::Stall& stall, const Peer& waiter)
   IndexSet held;
   IndexSet silent;
   IndexSet unarrived;
-  IndexSet behind;  // Of the unarrived, those that have done less than the waiter.
+  IndexSet behind;  // These ranks have not arrived, and have done less than the waiter.
   const bool barrier = stall.wait() == proto::Stall::WAIT_BARRIER;
   for (const auto& [rank, worker] : workers_) {
     const proto::Report& report = worker->report;

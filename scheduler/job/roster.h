@@ -26,11 +26,11 @@ class Roster {
   std::string Remove(const Peer& peer, std::string_view how);
   // The worker has been let go, and stays only for the status.
   void MarkLeft(Rank rank);
-  // For a new attempt. Returns the workers that had not left.
+  // It makes room for a new attempt. Returns the workers that had not left.
   std::vector<PeerPtr> ClearWorkers();
 
   bool empty() const { return workers_.empty() && servers_.empty(); }
-  // Those of the latest worker to have come when there was none.
+  // The terms are those of the latest worker to have come when there was none.
   const proto::Registration& terms() const { return terms_; }
   void set_terms(proto::Registration terms) {
     terms_ = std::move(terms);
@@ -47,10 +47,10 @@ class Roster {
   // The ranks that this scheduler has never seen.
   IndexSet UnheardOf() const;
 
-  // By shard. A seat keeps its holder's name while that is away.
+  // It is indexed by shard. A seat keeps its holder's name while that is away.
   std::vector<proto::Seat> shards;
   std::vector<proto::Seat> standbys;
-  // Null where the holder is away.
+  // It is null where the holder is away.
   PeerPtr Holder(const proto::Seat& seat) const;
   static std::optional<uint32_t> SeatOf(const Peer& server, const std::vector<proto::Seat>& seats);
   // The servers that have no seat and are not stopping, in the order in which they came.
@@ -59,7 +59,7 @@ class Roster {
   bool MayReturn(uint32_t shard) const;
   // How many of them may be shards from the start.
   uint32_t CountStarters() const;
-  // Those that are not here and have not left.
+  // Returns the ranks that are not here and have not left.
   IndexSet AbsentRanks() const;
 
   // "worker 3 on gpu07", "shard 1 on ps1".
@@ -80,7 +80,7 @@ class Roster {
   absl::btree_map<Rank, PeerPtr> workers_;
   absl::btree_map<Rank, PeerPtr> leavers_;
   std::vector<PeerPtr> servers_;
-  std::vector<std::pair<Rank, std::string>> lost_workers_;  // In the order of their loss.
+  std::vector<std::pair<Rank, std::string>> lost_workers_;  // These are in the order of their loss.
   struct Loss {
     std::string description;
     bool silent = false;

@@ -28,7 +28,8 @@ class Saves {
   enum class Urge {
     kIfAsked,  // A round may be under way.
     kIfDue,
-    kNow,  // Also of a round that has been cut short, unless it is deterministic or has tables.
+    // It also saves a round that has been cut short, unless that is deterministic or has tables.
+    kNow,
   };
   // Every shard's seat has its holder. Returns when to call again.
   absl::Time Advance(Urge urge, absl::Time now);
@@ -46,7 +47,8 @@ class Saves {
   struct Try {
     proto::Save save;
     bool urgent = false;
-    std::vector<std::optional<uint32_t>> checksums;  // By shard, once it has answered.
+    // Each shard has its checksum once it has answered.
+    std::vector<std::optional<uint32_t>> checksums;
     size_t held = 0;
     bool moved_on = false;
     bool overdue = false;
@@ -67,10 +69,10 @@ class Saves {
   std::optional<uint64_t> newest_;
   std::optional<uint64_t> refused_at_;  // Rounds at which a try has failed.
   absl::Status refusal_;
-  bool urgency_helps_ = false;  // Against that refusal.
-  std::string warning_;         // About the values in the newest.
-  absl::Status error_;          // Of the last try that came to the disk, or was urgent.
-  // Of the last try that set the state aside:
+  bool urgency_helps_ = false;  // A more urgent try would overcome that refusal.
+  std::string warning_;  // It warns of the values in the newest checkpoint.
+  absl::Status error_;  // This is the error of the last try that came to the disk, or was urgent.
+  // These describe the last try that set the state aside.
   std::optional<uint64_t> last_rounds_;
   absl::Time last_time_;
   absl::Time started_at_;

@@ -114,7 +114,7 @@ void Stragglers::Serve(const Peer& worker, const std::string& tensors) {
   proto::Fetch& fetch = *message.mutable_fetch();
   fetch.set_tensors(tensors);
   fetch.set_rank(worker.rank());
-  // Above every epoch, so that the stream gets connections of its own.
+  // The ticket is above every epoch, so that the stream gets connections of its own.
   fetch.set_ticket(++job_.cluster.tickets | uint64_t{1} << 63);
   for (uint32_t shard = 0; shard < job_.roster.shards.size(); ++shard) {
     absl::StatusOr<std::string> opening =

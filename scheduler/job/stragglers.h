@@ -21,7 +21,7 @@ class Stragglers {
   // Returns the workers that it has detached, without whom the job must regroup.
   std::vector<PeerPtr> Advance(absl::Time now);
   absl::Time wake() const { return wake_; }
-  // For a running job, between rounds: has the shards send what has been asked for.
+  // It has the shards send what has been asked for, between the rounds of a running job.
   void ServeFetches();
 
  private:

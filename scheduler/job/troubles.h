@@ -26,10 +26,10 @@ class Troubles {
   // again. An error means that new trees have been tried for long enough.
   absl::StatusOr<std::optional<absl::Time>> Judge(absl::Time now);
 
-  // After Judge: the worker that seems to have no data path, if there is one.
+  // After Judge, it gives the worker that seems to have no data path, if there is one.
   PeerPtr TakeUnreachable() { return std::exchange(unreachable_, nullptr); }
 
-  // Empty where the last trees have done their work.
+  // It is empty where the last trees have done their work.
   const std::string& cause() const { return cause_; }
 
  private:
@@ -37,7 +37,7 @@ class Troubles {
 
   JobRecord& job_;
   TransferPlan& plan_;
-  int count_ = 0;  // In a row.
+  int count_ = 0;  // So many sets of trees in a row have broken.
   absl::Time since_;
   absl::Time launched_at_;
   absl::Time retry_at_ = absl::InfinitePast();

@@ -45,7 +45,7 @@ void AddJob(Metrics& metrics, const proto::Status::Job& job) {
   }
 }
 
-// Those that have never been used are left out, since a large fabric has very many.
+// The links that have never been used are left out, since a large fabric has very many.
 void AddLinks(Metrics& metrics, const Topology& topology, const std::vector<LinkTotal>& totals) {
   for (size_t index = 0; index < totals.size(); ++index) {
     const Link& link = topology.links()[index / 2];

@@ -13,13 +13,14 @@
 
 namespace banyan {
 
-// Of one direction of a link, lately.
+// These are the recent rates of one direction of a link.
 struct LinkRates {
   Rate reserved;
   Rate used;
 };
 
-// For the part of a link that is used. Frames fill only 95% of one, and packets' headers the rest.
+// These bands colour the part of a link that is used. Frames fill only 95% of one, and packets'
+// headers the rest.
 inline constexpr std::array<Band, 4> kUseBands = {
     kBands[0], kBands[1], {0.90, kBands[2].colour, "up to 90%"}, kBands[3]};
 std::string_view LoadColour(double fraction);
@@ -38,7 +39,7 @@ class FabricPicture {
 
  private:
   struct Box {
-    double x = 0;  // Of its middle.
+    double x = 0;  // This is the position of its middle.
     double y = 0;
     double width = 0;
     double height = 0;
@@ -59,7 +60,7 @@ class FabricPicture {
 
   const Topology& topology_;
   const std::set<std::string> relays_;
-  std::vector<Box> boxes_;  // By node.
+  std::vector<Box> boxes_;  // It is indexed by node.
   double width_;
   double height_ = 0;
   bool few_hosts_ = false;

@@ -14,7 +14,7 @@ inline constexpr std::string_view kInk = "#1f2933";
 inline constexpr std::string_view kIdle = "#d5dae0";
 inline constexpr std::string_view kTreeColour = "#0b6e99";
 
-// From light to dark, so that the order survives greyscale and colour blindness.
+// Bands go from light to dark, so that the order survives greyscale and colour blindness.
 struct Band {
   double up_to;
   std::string_view colour;

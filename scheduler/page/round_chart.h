@@ -8,10 +8,10 @@
 namespace banyan {
 
 double TotalSeconds(const proto::Phases& phases);
-// To three digits: "4.21 ms".
+// It gives three digits, as in "4.21 ms".
 std::string FormatRoundTime(double seconds);
 
-// With its legend. The history is not empty.
+// The chart comes with its legend. The history is not empty.
 std::string RoundChart(const RoundHistory& history);
 
 }  // namespace banyan

@@ -16,7 +16,7 @@ inline double Bottleneck(const Pipeline& pipeline, const StageCost& cost, double
 }
 double Bottleneck(const Pipeline& pipeline, const Cuts& cuts, double hop_weight);
 
-// Exact to nine digits. Empty only if no cuts fit in memory.
+// The cuts are exact to nine digits. Empty only if no cuts fit in memory.
 std::optional<Cuts> Bisect(const Pipeline& pipeline, double hop_weight);
 
 }  // namespace banyan::partition

@@ -19,8 +19,8 @@ constexpr size_t kMostFillings = 100'000;
 struct Packed {
   uint32_t end = 0;
   double waste_bytes = 0;
-  uint64_t hash = 0;  // Of the sizes that they have used, in any order.
-  size_t parent = 0;  // In the beam of the stage before.
+  uint64_t hash = 0;  // It hashes the sizes that they have used, in any order.
+  size_t parent = 0;  // This is a position in the beam of the stage before.
   size_t size = 0;    // The last one's.
 };
 

@@ -8,9 +8,9 @@
 
 namespace banyan::partition {
 
-// Given each future stage's memory, returns their indices in the order that holds the most layers
-// with the smallest micro-batches. That is bin packing, so with many different sizes it may miss.
-// It is empty where some host found no layer to hold.
+// It takes each future stage's memory, and returns their indices in the order that holds the most
+// layers with the smallest micro-batches. That is bin packing, so with many different sizes it may
+// miss. It is empty where some host found no layer to hold.
 std::vector<size_t> PackingOrder(const Workload& workload, std::span<const double> memory_bytes);
 
 }  // namespace banyan::partition

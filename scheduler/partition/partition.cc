@@ -16,7 +16,7 @@ struct Candidate {
   std::vector<Site> sites;
 };
 
-// Of placements that give the same sites, the first.
+// Of placements that give the same sites, only the first is a candidate.
 absl::StatusOr<std::vector<Candidate>> Candidates(const Network& network, const Workload& workload,
                                                   std::span<const Seat> seats) {
   SiteSurvey survey(network, workload);
@@ -36,7 +36,7 @@ std::string MemoryText(double bytes) {
   return FormatSize(static_cast<uint64_t>(std::min(bytes, 1e19)));
 }
 
-// Where filling the stages in turn ends: `layer` finds no room in `stage`.
+// Filling the stages in turn ends here, where `layer` finds no room in `stage`.
 struct Overflow {
   uint32_t stage = 0;
   uint32_t first = 0;

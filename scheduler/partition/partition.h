@@ -23,7 +23,8 @@ struct Partition {
   std::vector<StageCost> costs;
   bool exact = false;  // No other cuts or batching are faster in this placement.
 
-  // In the same placement, and each at its best batching. They have no cuts where they do not fit.
+  // The baselines have the same placement, and each has its best batching. They have no cuts where
+  // they do not fit.
   Choice even;
   Choice random;  // The median of those that fit.
 };

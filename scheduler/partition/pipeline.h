@@ -24,12 +24,12 @@ struct Passage {
   bool operator==(const Passage&) const = default;
 };
 
-// Where a stage runs. Each figure is that of its weakest replica.
+// A site is where a stage runs. Each figure is that of its weakest replica.
 struct Site {
-  double speed = 1;  // Against the machine that was profiled.
+  double speed = 1;  // The speed is relative to the machine that was profiled.
   double memory_bytes = kNever;
-  std::optional<Passage> onward;  // To the next stage.
-  std::optional<Passage> round;   // Among its replicas.
+  std::optional<Passage> onward;  // This passage leads to the next stage.
+  std::optional<Passage> round;  // This passage is the round among its replicas.
 
   bool operator==(const Site&) const = default;
 };

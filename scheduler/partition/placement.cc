@@ -57,7 +57,7 @@ double MemoryOf(const std::vector<Seat>& stage) {
   return std::ranges::min(stage, {}, &Seat::memory_bytes).memory_bytes;
 }
 
-// Empty where all stages have the same memory, or no order was found.
+// It is empty where all stages have the same memory, or no order was found.
 Placement Repacked(const Workload& workload, const Placement& placement) {
   std::vector<double> memory_bytes(placement.size());
   std::ranges::transform(placement, memory_bytes.begin(), MemoryOf);

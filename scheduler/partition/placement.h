@@ -23,10 +23,12 @@ struct Seat {
   auto operator<=>(const Seat&) const = default;
 };
 
-// By stage, and then by replica. A replica's micro-batches pass the same place in every stage.
+// A placement is indexed by stage, and then by replica. A replica's micro-batches pass the same
+// place in every stage.
 using Placement = std::vector<std::vector<Seat>>;
 
-// Those worth trying, each once. The first takes the seats in order, a stage at a time.
+// Returns the placements that are worth trying, each once. The first takes the seats in order, a
+// stage at a time.
 std::vector<Placement> Placements(const Network& network, const Workload& workload,
                                   std::span<const Seat> seats);
 
@@ -51,7 +53,8 @@ class SiteSurvey {
 
   const Network& network_;
   const Workload& workload_;
-  std::map<std::map<NodeId, uint32_t>, Round> rounds_;  // By the ranks on each host.
+  // The rounds are keyed by the ranks on each host.
+  std::map<std::map<NodeId, uint32_t>, Round> rounds_;
 };
 
 }  // namespace banyan::partition

@@ -16,7 +16,7 @@
 namespace banyan::partition {
 namespace {
 
-// Where a value stands. The first five are the containers, from the outside in.
+// A slot says where a value stands. The first five are the containers, from the outside in.
 enum Slot : uint8_t {
   kFile,
   kLayers,
@@ -30,7 +30,7 @@ enum Slot : uint8_t {
   kBackward,
   kActivationBytes,
   kSavedBytes,
-  kSlots,  // Also the slot of a value that is skipped.
+  kSlots,  // This is also the slot of a value that is skipped.
 };
 
 constexpr std::array<std::string_view, kSlots> kSlotNames = {
@@ -103,7 +103,7 @@ class Reader final : public nlohmann::json::json_sax_t {
   }
 
  private:
-  // Of the value that comes next.
+  // Returns the slot of the value that comes next.
   Slot slot() const {
     if (skipped_depth_ > 0) return kSlots;
     return depth_ % 2 == 0 ? static_cast<Slot>(depth_) : keyed_;

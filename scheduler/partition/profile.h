@@ -30,7 +30,7 @@ struct Layer {
 };
 
 struct Profile {
-  std::vector<uint32_t> sizes;  // Ascending.
+  std::vector<uint32_t> sizes;  // The sizes ascend.
   std::vector<Layer> layers;
 };
 

@@ -1,5 +1,5 @@
-// When each stage of a pipeline computes and sends. Times are in seconds, since the search adds
-// up millions of them.
+// A schedule says when each stage of a pipeline computes and sends. Times are in seconds, since the
+// search adds up millions of them.
 //
 // A stage does one thing at a time, and so does each direction of the hop between two stages. A
 // micro-batch leaves as soon as it is computed, so transfers overlap with computing.
@@ -17,12 +17,12 @@ enum class Schedule : uint8_t {
   kOneFOneB,  // A stage that is n from the end starts n, and then alternates.
 };
 
-// For one micro-batch, but for the last two.
+// These costs are for one micro-batch, but for the last two.
 struct StageCost {
   double forward_s = 0;
   double backward_s = 0;
-  double send_s = 0;   // To the next stage, and the same back.
-  double round_s = 0;  // Among its replicas, after its last backward pass.
+  double send_s = 0;  // Sending to the next stage takes this long, and so does the way back.
+  double round_s = 0;  // The round among its replicas follows its last backward pass.
   double memory_bytes = 0;
 };
 

@@ -110,11 +110,13 @@ class CrossSearch {
 
   Found Run(Budget budget) {
     const Pipeline& any = *lines_.front().pipeline;
-    cross_budget_ = INT64_MAX;  // So that no plan is worse than the even split.
+    // The budget is lifted, so that no plan is worse than the even split.
+    cross_budget_ = INT64_MAX;
     Offer(EvenCuts(any.layers(), any.stages()));
     cross_budget_ = budget.cross;
-    // In turn: the cuts for a batching, and the batchings for those cuts. Going on with every
-    // batching that could still win, and not only with the best, keeps it out of local optima.
+    // It takes turns at the cuts for a batching, and the batchings for those cuts. Going on with
+    // every batching that could still win, and not only with the best, keeps it out of local
+    // optima.
     for (Line& line : lines_) {
       if (line.least_s >= best_.step_s || (cross_budget_ <= 0 && !best_.cuts.empty())) break;
       const Choice own = CutsFor(*line.pipeline);

@@ -26,7 +26,7 @@ struct Found {
 // `pipelines` differ only in their batching.
 Found Search(std::span<const Pipeline> pipelines, Budget budget = {});
 
-// These cuts at their best batching.
+// Returns these cuts at their best batching.
 Choice BestBatching(std::span<const Pipeline> pipelines, const Cuts& cuts);
 
 }  // namespace banyan::partition

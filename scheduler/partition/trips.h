@@ -25,10 +25,11 @@ class Trips {
     return pipeline.schedule() == Schedule::kGPipe ? 1 : 0.5;
   }
 
-  // Through the stages from this one on, if it starts at this layer. It is kNever where they do not
-  // keep within the limit and their memory. The first stage's round counts too, since it ends last.
+  // Returns the trip through the stages from this one on, if it starts at this layer. It is kNever
+  // where they do not keep within the limit and their memory. The first stage's round counts too,
+  // since it ends last.
   double From(uint32_t stage, uint32_t first) const { return ways_[stage][first].seconds; }
-  // Those of From(0, 0), which must be finite.
+  // Returns the cuts of From(0, 0), which must be finite.
   Cuts Shortest() const;
 
  private:
@@ -37,7 +38,7 @@ class Trips {
     uint32_t end = 0;
   };
 
-  std::vector<std::vector<Way>> ways_;  // By stage, and then by its first layer.
+  std::vector<std::vector<Way>> ways_;  // It is indexed by stage, and then by its first layer.
 };
 
 }  // namespace banyan::partition

@@ -14,7 +14,7 @@ namespace banyan::partition {
 inline constexpr uint32_t kMaxMicroBatches = 16'384;
 
 struct Terms {
-  uint32_t batch = 0;  // Over all replicas.
+  uint32_t batch = 0;  // The batch is over all replicas.
   uint32_t replicas = 1;
   uint32_t stages = 0;
   Schedule schedule = Schedule::kGPipe;
@@ -38,7 +38,7 @@ class Workload {
 
   const Terms& terms() const { return terms_; }
   uint32_t layers() const { return parameter_bytes_.size() - 1; }
-  // By rising count.
+  // The batchings are ordered by rising count.
   const std::vector<Batching>& batchings() const { return batchings_; }
 
   double ParameterBytes(uint32_t first, uint32_t end) const {
@@ -59,8 +59,8 @@ class Workload {
  private:
   Terms terms_;
   std::vector<Batching> batchings_;
-  std::vector<double> parameter_bytes_;    // By cut.
-  std::vector<std::vector<Sample>> sums_;  // By the profile's size, and then by cut.
+  std::vector<double> parameter_bytes_;  // It is indexed by cut.
+  std::vector<std::vector<Sample>> sums_;  // It is indexed by the profile's size, and then by cut.
 };
 
 }  // namespace banyan::partition

@@ -48,7 +48,7 @@ class Arborescence {
 
   std::vector<Entry> entries_;
   std::vector<Group> groups_;
-  std::vector<int> chosen_;  // By group.
+  std::vector<int> chosen_;  // It is indexed by group.
   std::vector<int> path_;
 };
 

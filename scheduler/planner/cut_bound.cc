@@ -94,7 +94,7 @@ class CutSearch {
   std::span<const Rate> available_;
   std::vector<bool> passes_;
   std::vector<bool> supplied_;
-  std::vector<uint32_t> seen_in_;  // By node, the last search that reached it.
+  std::vector<uint32_t> seen_in_;  // Each node has the number of the last search that reached it.
   std::vector<ResourceId> toward_;
   std::vector<Rate> flow_;
   std::vector<NodeId> reached_;

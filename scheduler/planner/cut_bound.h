@@ -13,7 +13,8 @@ namespace banyan {
 struct Cut {
   Rate rate = kUnlimited;  // Stays so if every receiver is a source too.
   NodeId receiver = 0;
-  std::vector<ResourceId> links;  // Those that are up. None: there is no path at all.
+  // These are the links that are up. With none, there is no path at all.
+  std::vector<ResourceId> links;
 };
 
 // Only switches, receivers and relays pass traffic on. `available` is indexed by resource.

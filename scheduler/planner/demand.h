@@ -24,16 +24,16 @@ struct Demand {
   std::vector<NodeId> sources;
   // The hosts that every tree must reach, each once.
   std::vector<Receiver> receivers;
-  // Each source's fraction of the total rate. Empty: the planner chooses.
+  // This is each source's fraction of the total rate. If it is empty, the planner chooses.
   std::vector<double> shares;
 
   // Whether every hop also carries the tree's rate from child to parent.
   bool upward = false;
-  // False: an upward hop carries one copy for each worker below it.
+  // If it is false, an upward hop carries one copy for each worker below it.
   bool combine = true;
 
   Routing routing = Routing::kPathAware;
-  uint64_t seed = 0;  // For Routing::kRandom.
+  uint64_t seed = 0;  // Only Routing::kRandom uses it.
 
   // The total rate. Empty: as much as there is.
   std::optional<Rate> rate;

@@ -125,7 +125,7 @@ class Growth {
     OfferHops(id);
   }
 
-  // For a receiver that has yet to join: whether it would have no room to forward, and its price.
+  // Returns whether a receiver that has yet to join would have no room to forward, and its price.
   std::pair<bool, double> Forwarding(NodeId node) {
     const End sender{.node = node, .parent = true};
     bool full = false;
@@ -198,17 +198,17 @@ class Growth {
 
   const Overlay& overlay_;
   SiteId root_;
-  std::vector<bool> missing_;  // By site.
+  std::vector<bool> missing_;  // It is indexed by site.
   Prices& prices_;
   double depth_price_;
   uint64_t& work_;
 
   std::vector<Vertex> vertices_;
   std::vector<int> depths_;
-  std::vector<Offers> senders_;                   // By site: its vertices so far.
-  std::vector<std::vector<Receiver>> postponed_;  // By site.
-  std::vector<double> delays_;                    // By site.
-  Offers hops_;                                   // From the tree to the missing sites.
+  std::vector<Offers> senders_;  // Each site has its vertices so far.
+  std::vector<std::vector<Receiver>> postponed_;  // It is indexed by site.
+  std::vector<double> delays_;  // It is indexed by site.
+  Offers hops_;  // These hops lead from the tree to the missing sites.
   std::vector<Use> charged_;
 };
 

@@ -27,7 +27,7 @@ constexpr ResourceId Reverse(ResourceId direction) { return direction ^ 1; }
 
 class Network {
  public:
-  // No relay runs yet.
+  // A new network has no relay running.
   explicit Network(Topology topology);
   Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;
@@ -52,13 +52,14 @@ class Network {
   const Arc* Uplink(NodeId node) const {
     return single_homed_[node] ? arcs_[node].data() : nullptr;
   }
-  // Where a node's routes begin to branch: the switch behind its uplink, or else the node itself.
+  // Returns where a node's routes begin to branch: the switch behind its uplink, or else the node
+  // itself.
   NodeId Anchor(NodeId node) const { return single_homed_[node] ? arcs_[node].front().to : node; }
 
   // What Banyan may book, by resource, whatever the state of the link.
   const std::vector<Rate>& capacities() const { return capacities_; }
   bool IsLink(ResourceId resource) const { return resource < first_relay_; }
-  // For two nodes with a link between them, in any state.
+  // It finds the link between two nodes, in any state.
   std::optional<ResourceId> LinkResource(NodeId from, NodeId to) const;
   ResourceId RelayResource(NodeId node) const { return first_relay_ + node; }
   // These three take a direction of a link. From also takes a relay, and gives its node.

@@ -17,12 +17,12 @@ using HopId = uint32_t;
 struct Site {
   enum class Kind {
     kSource,  // No hop enters it.
-    kRelay,   // Optional in a tree, unless it has members.
+    kRelay,  // A relay is optional in a tree, unless it has members.
     kRack,    // Receivers that forward to each other. A host with several links is a rack of one.
   };
 
   Kind kind = Kind::kRack;
-  NodeId node = 0;  // For a rack, its anchor.
+  NodeId node = 0;  // A rack has its anchor here.
   // The receivers with this anchor. A relay has them only if it is free, and then serves them all.
   std::vector<Receiver> members;
   std::vector<HopId> out;
@@ -32,10 +32,11 @@ struct Site {
 struct Hop {
   SiteId parent = 0;
   SiteId child = 0;
-  // Between the two anchors, each way that the demand sends. The ends' uplinks are not part of it.
+  // These are the loads between the two anchors, each way that the demand sends. The ends' uplinks
+  // are not part of it.
   const Usage* down = nullptr;
   const Usage* up = nullptr;
-  bool one_link = false;  // With the uplinks counted.
+  bool one_link = false;  // The hop crosses one link, with the uplinks counted.
 };
 
 // The network and the demand must outlive it.
@@ -49,11 +50,11 @@ class Overlay {
   const std::vector<Hop>& hops() const { return hops_; }
   SiteId SiteOfSource(uint32_t source) const { return source_sites_[source]; }
 
-  // True if every hop crosses one link and no worker needs to forward. No two hops of a tree then
-  // share a resource, so a tree costs exactly the sum of its hops.
+  // It is true if every hop crosses one link and no worker needs to forward. No two hops of a tree
+  // then share a resource, so a tree costs exactly the sum of its hops.
   bool fully_relayed() const { return fully_relayed_; }
 
-  // True if every switch has a relay, capped or not.
+  // It is true if every switch has a relay, capped or not.
   bool relays_serve_all() const { return relays_serve_all_; }
 
  private:
@@ -79,7 +80,7 @@ class Overlay {
   std::vector<Site> sites_;
   std::vector<Hop> hops_;
   std::vector<SiteId> source_sites_;
-  std::vector<std::vector<SiteId>> sites_at_;  // By anchor. Sources are left out.
+  std::vector<std::vector<SiteId>> sites_at_;  // It is indexed by anchor. Sources are left out.
   size_t optional_count_ = 0;
   bool fully_relayed_ = true;
   bool relays_serve_all_ = true;

@@ -19,7 +19,8 @@ constexpr int kRerouteEvery = 4;
 constexpr double kStretch = 1.1;
 // Thinning goes on while it keeps this much of the rate.
 constexpr double kHolds = 0.995;
-// For refining: the passes of each attempt, and the attempts in a row that may gain nothing.
+// Refining has this many passes in each attempt, and allows so many attempts in a row that gain
+// nothing.
 constexpr int kNegotiations = 3;
 constexpr int kPatience = 200;
 

@@ -17,7 +17,7 @@
 namespace banyan {
 namespace {
 
-// As parts of a rate: hardly less, and not worth a longer search.
+// These parts of a rate count as hardly less, and as not worth a longer search.
 constexpr double kNearly = 0.998;
 constexpr double kCloseEnough = 0.994;
 
@@ -267,7 +267,7 @@ class Search {
   const Cut& cut_;
   Balancer balancer_;
   Rate target_;
-  int most_slices_;  // For each source.
+  int most_slices_;  // Each source may have this many.
   uint64_t slicing_effort_;
   std::vector<double> shares_;
   double least_crossings_ = 0;

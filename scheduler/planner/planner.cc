@@ -17,7 +17,7 @@ namespace {
 
 // Rates that differ by less are the same rate, but for rounding.
 constexpr double kRounding = 1e-7;
-// Of the total rate, for the tree of a source that owns nothing.
+// The tree of a source that owns nothing gets this part of the total rate.
 constexpr double kTokenShare = 1e-6;
 
 absl::StatusOr<Tree> Star(const Network& network, const Demand& demand, uint32_t source) {

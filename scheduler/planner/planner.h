@@ -18,7 +18,8 @@ inline constexpr size_t kMaxTrees = 16;
 inline constexpr Rate kLocalRate = Rate::Gbps(1000);
 
 struct Plan {
-  // In order of source, with at least one each: a source whose share is 0 gets a token rate.
+  // The trees are in order of source, with at least one each: a source whose share is 0 gets a
+  // token rate.
   Packing trees;
   std::vector<double> shares;
 };
@@ -31,8 +32,8 @@ struct Plan {
 absl::StatusOr<Plan> PlanTrees(const Network& network, const Demand& demand,
                                std::span<const Rate> available, std::span<const Rate> others = {});
 
-// Of the links between two switches that some traffic uses, the fullest that it and `others`
-// together make one, as a fraction of its capacity.
+// Of the links between two switches that some traffic uses, it finds the one that this traffic and
+// `others` together fill most, and returns that fraction of its capacity.
 double Contention(const Network& network, const Usage& usage, Rate rate,
                   std::span<const Rate> others);
 

@@ -9,8 +9,9 @@
 
 namespace banyan {
 
-// Among the trees with the fewest crossings, one whose switches are drawn uniformly, from the
-// demand's seed: on two tiers, a tree through a random spine. Empty if no tree reaches everyone.
+// Among the trees with the fewest crossings, it returns one whose switches are drawn uniformly,
+// from the demand's seed: on two tiers, a tree through a random spine. It is empty if no tree
+// reaches everyone.
 std::optional<Tree> RandomTree(TreeBuilder& builder, uint32_t source);
 
 }  // namespace banyan

@@ -21,7 +21,7 @@ constexpr HighsInt kFirstSource = 1;
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 // What all the crossings of a typical tree cost, where its rate gains 1.
 constexpr double kCrossingsToll = 2e-3;
-// For a resource that has no room: dearer than any tree is worth.
+// A resource that has no room is dearer than any tree is worth.
 constexpr double kBlockedToll = 1e6;
 constexpr double kTolerance = 1e-9;
 constexpr size_t kRowsAtOnce = 64;

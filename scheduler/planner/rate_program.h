@@ -18,7 +18,7 @@ class RateProgram {
  public:
   struct Scale {
     Rate rate;             // Near the optimum, so that the solver's tolerances are relative ones.
-    double crossings = 1;  // Of a typical tree.
+    double crossings = 1;  // A typical tree has this many crossings.
   };
 
   // The network and `available` must outlive it.
@@ -71,7 +71,7 @@ class RateProgram {
   Scale scale_;
   std::unique_ptr<void, void (*)(void*)> highs_;
   std::vector<Column> pool_;
-  std::vector<int> row_of_;  // By resource; 0 for none.
+  std::vector<int> row_of_;  // Each resource has its row, or 0 for none.
   std::vector<ResourceId> resource_rows_;
   std::vector<size_t> support_;
   std::vector<double> duals_;

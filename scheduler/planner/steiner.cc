@@ -70,7 +70,7 @@ class PathSearch {
     return path;
   }
 
-  // For a site that an earlier search passed, but a later one wants.
+  // It is for a site that an earlier search passed, but a later one wants.
   void Requeue(SiteId site) {
     if (distance_[site] < kInfinity) queue_.emplace(distance_[site], site);
   }

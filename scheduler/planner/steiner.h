@@ -27,7 +27,7 @@ struct SiteCosts {
 // A tree of sites.
 struct Skeleton {
   double cost = std::numeric_limits<double>::infinity();
-  std::vector<HopId> hops;  // In no order.
+  std::vector<HopId> hops;  // The hops are in no order.
   // The hops by which racks' members after the first are served, where that is not from within.
   std::vector<HopId> feeders;
   std::vector<SiteId> relays;  // The optional ones that it uses.
@@ -43,7 +43,7 @@ class SteinerSearch {
  public:
   explicit SteinerSearch(const Overlay& overlay) : overlay_(overlay) {}
 
-  // Empty if some receiver cannot be reached.
+  // It is empty if some receiver cannot be reached.
   std::optional<Skeleton> Run(const SiteCosts& costs, Effort effort);
 
   // Steps taken so far: a measure of time that is the same on every machine.
@@ -64,13 +64,13 @@ class SteinerSearch {
   const Overlay& overlay_;
   uint64_t work_ = 0;
 
-  // For one Run.
+  // These last for one Run.
   const SiteCosts* costs_ = nullptr;
   std::vector<SiteId> required_;
   Relays optional_;
   int tries_left_ = 0;
 
-  // For one Span: the sites that the root reaches, and the hops between them.
+  // These last for one Span: the sites that the root reaches, and the hops between them.
   std::vector<SiteId> reached_;
   std::vector<int> position_;
   std::vector<Arborescence::Edge> edges_;

@@ -25,7 +25,7 @@ struct Tree {
   uint32_t source = 0;  // A position in the demand's sources.
   std::vector<Vertex> vertices;
   Usage usage;
-  int depth = 0;  // In hops.
+  int depth = 0;  // The depth is in hops.
   Rate rate;
 };
 

@@ -11,8 +11,8 @@
 namespace banyan {
 namespace {
 
-// In crossings. Of two ways over the same links, it favours the one that stops at each relay, where
-// the load is known and not only an average over equal-cost paths.
+// The price is in crossings. Of two ways over the same links, it favours the one that stops at each
+// relay, where the load is known and not only an average over equal-cost paths.
 constexpr double kLongHopPrice = 1e-4;
 
 }  // namespace

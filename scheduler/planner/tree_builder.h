@@ -27,9 +27,9 @@ class TreeBuilder {
   // tolls. Empty if no tree reaches every receiver.
   std::optional<Tree> Cheapest(uint32_t source, const Prices& prices, Effort effort);
 
-  // The same for prices that follow load, under which a tree's hops make each other dearer: that is
-  // what turns a star of workers into a chain. Each level of depth costs `depth_price`. The prices
-  // are left as they were.
+  // It does the same for prices that follow load, under which a tree's hops make each other dearer:
+  // that is what turns a star of workers into a chain. Each level of depth costs `depth_price`. The
+  // prices are left as they were.
   std::optional<Tree> LeastLoaded(uint32_t source, Prices& prices, double depth_price,
                                   Effort effort = Effort::kQuick);
 
@@ -40,7 +40,7 @@ class TreeBuilder {
   uint64_t work() const { return work_ + search_.work(); }
 
  private:
-  // By site, the member of a rack that sends most cheaply.
+  // Each site has the member of its rack that sends most cheaply.
   using Gateways = std::vector<Receiver>;
 
   void PriceHops(const Site& parent, double send, const Prices& prices, SiteCosts& costs);

@@ -25,7 +25,7 @@ struct Use {
   bool operator==(const Use&) const = default;
 };
 
-// In order of resource, with each at most once.
+// The uses are in order of resource, with each at most once.
 using Usage = std::vector<Use>;
 
 // Makes a Usage of uses in any order, by adding up those of the same resource.
@@ -36,7 +36,7 @@ Usage Sparse(std::span<const double> copies);
 
 struct Headroom {
   Rate rate = kUnlimited;
-  std::optional<ResourceId> bottleneck;  // Empty if the traffic uses nothing.
+  std::optional<ResourceId> bottleneck;  // It is empty if the traffic uses nothing.
 };
 
 // The highest rate at which traffic fits in `capacity`, which is indexed by resource.

@@ -7,11 +7,12 @@
 
 namespace banyan {
 
-using Neighbours = std::vector<std::vector<NodeId>>;  // By node.
+using Neighbours = std::vector<std::vector<NodeId>>;  // It is indexed by node.
 
 Neighbours NeighboursIn(const Topology& topology);
 
-// From the hosts up. Switches that no host has a path to get a row of their own at the top.
+// The rows go from the hosts up. Switches that no host has a path to get a row of their own at the
+// top.
 std::vector<std::vector<NodeId>> Rows(const Topology& topology, const Neighbours& neighbours);
 
 }  // namespace banyan

@@ -65,10 +65,10 @@ class Topology {
   // Finds a node by the name that a machine gives itself: exactly, or else in any letter case, with
   // "gpu0" and "gpu0.example.org" matching each other. The error names the node.
   absl::StatusOr<NodeId> Resolve(std::string_view name) const;
-  // The same, and refuses a switch.
+  // It does the same, and refuses a switch.
   absl::StatusOr<NodeId> ResolveHost(std::string_view name) const;
 
-  // In the order in which they were added.
+  // The names come in the order in which they were added.
   std::vector<std::string> SwitchNames() const { return Names(NodeKind::kSwitch); }
   std::vector<std::string> HostNames() const { return Names(NodeKind::kHost); }
   std::vector<std::string> RelayNames() const;

@@ -28,11 +28,11 @@ inline constexpr size_t kRowsFile = kStateArrays.size();
 
 struct Manifest {
   struct Tensor {
-    TensorSpec spec;        // Its name, type and shape.
+    TensorSpec spec;  // Only the name, type and shape count.
     std::string optimizer;  // "sgd", "adagrad", "adam" or "none"
   };
   struct Table {
-    TableSpec spec;  // Its name, width, scale and seed.
+    TableSpec spec;  // Only the name, width, scale and seed count.
     std::string optimizer;
   };
 
@@ -41,12 +41,12 @@ struct Manifest {
   std::string Text() const;
 
   std::string job;
-  uint64_t run = 0;  // That wrote it, or 0.
+  uint64_t run = 0;  // This run wrote it, or it is 0.
   uint64_t rounds = 0;
   std::vector<Tensor> tensors;
   std::vector<Table> tables;
-  std::vector<uint32_t> index_checksums;  // By shard.
-  std::string not_finite;                 // As in the first ShardIndex that has one.
+  std::vector<uint32_t> index_checksums;  // It is indexed by shard.
+  std::string not_finite;  // This comes from the first ShardIndex that has one.
 };
 
 // What one shard's files hold.
@@ -61,14 +61,14 @@ struct ShardIndex {
     std::vector<ElementRun> ahead;
     std::array<std::optional<Span>, kStateArrays.size()> arrays;
   };
-  // Of one table.
+  // These are the rows of one table.
   struct Rows {
     uint64_t count = 0;
     uint64_t steps = 0;
     std::array<std::optional<Span>, kRowArrays.size()> arrays;
   };
   struct FileFacts {
-    uint64_t bytes = 0;  // 0 where there is no such file.
+    uint64_t bytes = 0;  // It is 0 where there is no such file.
     uint64_t header_bytes = 0;
     uint32_t header_checksum = 0;
   };
@@ -80,7 +80,7 @@ struct ShardIndex {
 
   std::array<FileFacts, kRowsFile + 1> files;
   std::vector<Piece> pieces;
-  std::vector<Rows> tables;          // In the manifest's order.
+  std::vector<Rows> tables;  // The tables are in the manifest's order.
   std::optional<Progress> progress;  // Without it, every round has been a step.
   // The name of a tensor or table to which the optimizer has given a NaN or an infinity.
   std::string not_finite;
@@ -97,7 +97,7 @@ std::string ChecksumText(uint32_t checksum);
 
 std::string IndexName(uint32_t shard);
 std::string ArrayFileName(uint32_t shard, size_t file);
-// As a file has it: "NAME.keys".
+// Returns the array as a file has it, under a name such as "NAME.keys".
 StoredTensor StoredRows(const TableSpec& table, RowArray array, uint64_t rows);
 std::string FolderName(uint64_t rounds);
 

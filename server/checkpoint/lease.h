@@ -20,15 +20,15 @@ struct FolderOwner {
   static absl::StatusOr<FolderOwner> Read(const std::filesystem::path& folder);
 
   std::string job;
-  uint64_t run = 0;  // 0 where the file names none.
+  uint64_t run = 0;  // It is 0 where the file names none.
   std::string host;
-  std::string mount;       // Where this is the same, so are the locks.
-  int64_t renewed_ms = 0;  // Since 1970, or 0 once it has let go.
+  std::string mount;  // Holders with the same mount see the same locks.
+  int64_t renewed_ms = 0;  // The time counts from 1970, and is 0 once the holder has let go.
 };
 
 // Fails where another run has taken the folder since this one did.
 absl::Status CheckOwner(const std::filesystem::path& folder, uint64_t run);
-// Also fails where no run has, so that it cannot be the folder that this run's lead has taken.
+// It also fails where no run has, so that it cannot be the folder that this run's lead has taken.
 absl::Status CheckShared(const std::filesystem::path& folder, uint64_t run);
 
 class FolderLease {

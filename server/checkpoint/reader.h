@@ -26,7 +26,7 @@ class CheckpointReader {
   const std::filesystem::path& path() const { return path_; }
   const Manifest& manifest() const { return manifest_; }
   const Progress& progress() const { return progress_; }
-  // In the order of their elements, and without overlap. What none covers is zero.
+  // The pieces are in the order of their elements, and without overlap. What none covers is zero.
   std::span<const ShardIndex::Piece> PiecesOf(uint32_t tensor) const { return pieces_[tensor]; }
 
   uint32_t shards() const { return rows_.size(); }
@@ -52,9 +52,9 @@ class CheckpointReader {
   std::filesystem::path path_;
   Manifest manifest_;
   Progress progress_;
-  std::vector<decltype(ShardIndex::files)> facts_;      // By shard.
-  std::vector<std::vector<ShardIndex::Piece>> pieces_;  // By tensor.
-  std::vector<std::vector<ShardIndex::Rows>> rows_;     // By shard, then by table.
+  std::vector<decltype(ShardIndex::files)> facts_;  // It is indexed by shard.
+  std::vector<std::vector<ShardIndex::Piece>> pieces_;  // It is indexed by tensor.
+  std::vector<std::vector<ShardIndex::Rows>> rows_;  // It is indexed by shard, then by table.
   std::map<std::pair<uint32_t, size_t>, File> files_;
 };
 

@@ -82,7 +82,7 @@ absl::Status RestoreArray(CheckpointReader& checkpoint, const ShardIndex::Piece&
       IsWidenedInteger(checkpoint.manifest().tensors[piece.block.tensor].spec.type, tensor.type);
   const uint64_t own_size = place.size() / block.count;
   const uint64_t size = widened ? sizeof(float) : own_size;
-  // In bytes from the start of the tensor.
+  // The start is in bytes from the start of the tensor.
   const uint64_t start = block.offset * size;
   return checkpoint.Read(piece, array, [&](uint64_t offset, std::string_view run) {
     const uint64_t run_start = piece.block.offset * size + offset;

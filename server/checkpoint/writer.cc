@@ -152,7 +152,7 @@ absl::Status WriteRows(const Draft& draft, const ShardPart& part, Snapshot& snap
   return WriteFile(draft, part.shard, kRowsFile, std::move(stored), index, append);
 }
 
-// In one step, so that no half of a checkpoint keeps a checkpoint's name.
+// It renames in one step, so that no half of a checkpoint keeps a checkpoint's name.
 void Hide(const Draft& draft, uint64_t rounds) {
   std::error_code ignored;
   fs::rename(draft.folder / FolderName(rounds), draft.path().concat("-" + FolderName(rounds)),
@@ -188,7 +188,7 @@ absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Sn
   BANYAN_RETURN_IF_ERROR(MakeDraft(draft));
   ShardIndex index{.progress = part.progress};
   for (const BlockState& state : snapshot.blocks()) {
-    if (part.tensors[part.blocks[state.block].tensor].scratch) break;  // Those come last.
+    if (part.tensors[part.blocks[state.block].tensor].scratch) break;  // Scratch tensors come last.
     index.pieces.push_back({part.blocks[state.block], state.steps, state.ahead});
   }
   for (const StateArray array : kStateArrays)
@@ -250,7 +250,7 @@ std::vector<uint32_t> ElectToCommit(const Draft& draft, uint32_t shards) {
   return checksums;
 }
 
-// With the checkpoints that it has hidden.
+// The checkpoints that the draft has hidden go with it.
 void DiscardDraft(const Draft& draft) {
   const std::string own = draft.path().filename();
   RemoveHidden(draft.folder, [&](const std::string& name) { return name.starts_with(own); });

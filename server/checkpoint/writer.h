@@ -14,7 +14,7 @@ namespace banyan {
 
 // One try at one checkpoint.
 struct Draft {
-  std::filesystem::path folder;  // Of all the job's checkpoints.
+  std::filesystem::path folder;  // This folder holds all the job's checkpoints.
   uint64_t ticket = 0;
   uint64_t rounds = 0;
 
@@ -26,20 +26,20 @@ struct ShardPart {
   std::vector<TensorSpec> tensors;
   std::vector<Block> blocks;
   std::vector<TableSpec> tables;
-  std::optional<Progress> progress;  // As in a ShardIndex.
+  std::optional<Progress> progress;  // It is as in a ShardIndex.
 };
 
 // Returns the checksum of the shard's index.
 absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Snapshot& snapshot);
 
-// Also removes all but the newest `keep` of this checkpoint and those before it, back to
+// It also removes all but the newest `keep` of this checkpoint and those before it, back to
 // `first_own_round`. The newest whose values are finite stays too. Returns a warning about this
 // one's values, or nothing.
 absl::StatusOr<std::string> CommitDraft(const Draft& draft, Manifest manifest, uint32_t keep,
                                         uint64_t first_own_round = 0);
 
-// For shards that have no scheduler to tell them when all have written. Once all have, gives one
-// caller the checksums of the indexes, and that one commits. The others get none.
+// It is for shards that have no scheduler to tell them when all have written. Once all have, it
+// gives one caller the checksums of the indexes, and that one commits. The others get none.
 std::vector<uint32_t> ElectToCommit(const Draft& draft, uint32_t shards);
 
 void DiscardDraft(const Draft& draft);

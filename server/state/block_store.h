@@ -44,7 +44,7 @@ class BlockStore {
   // A view of the chunk's value, in the tensor's own type. Nothing changes it before the next
   // round.
   absl::StatusOr<Payload> Value(const Chunk& chunk);
-  // The same, for one who is about to change it.
+  // It does the same, for a caller who is about to change the value.
   absl::StatusOr<Payload> ValueToChange(const Chunk& chunk);
   // Replaces the value, and keeps the optimizer's state.
   absl::Status Assign(const Chunk& chunk, const std::byte* value);
@@ -65,7 +65,7 @@ class BlockStore {
   // Returns false where the table is full, and some new key has got no row.
   bool StepRows(uint32_t table, const Rows& gradients, const OptimizerSettings& settings);
 
-  // For a step that was cut short, and that may start over with other chunks on other shards.
+  // It notes a step that was cut short, and that may start over with other chunks on other shards.
   void NoteStepped(uint32_t block, uint64_t step, ElementRun run);
   // The parts of the chunk that have not been noted.
   absl::InlinedVector<Chunk, 1> StillToStep(const Chunk& chunk, uint64_t step) const;
@@ -97,7 +97,7 @@ class BlockStore {
   void RaiseSteps(uint32_t block, uint64_t steps) {
     states_[block].steps = std::max(states_[block].steps, steps);
   }
-  // Of this shard's blocks that have any, after this many whole steps.
+  // Returns the states of this shard's blocks that have any, after this many whole steps.
   std::vector<BlockState> States(uint64_t steps);
   // It replaces the last one, which is cancelled. So is this one when its last holder lets go.
   std::shared_ptr<Snapshot> TakeSnapshot(uint64_t steps);
@@ -112,7 +112,7 @@ class BlockStore {
     std::vector<bool> widened;  // The pieces of the master that have been made from the values.
     uint64_t steps = 0;
     uint64_t stepped_in = UINT64_MAX;
-    std::vector<ElementRun> noted;  // In that step. In order, and apart.
+    std::vector<ElementRun> noted;  // These runs have had that step. They are in order, and apart.
   };
 
   uint64_t BytesOfBlocks(bool steps_on_host) const;
@@ -123,7 +123,7 @@ class BlockStore {
 
   const Options options_;
   const std::vector<Block> blocks_;
-  std::vector<State> states_;  // By block; other shards' stay empty.
+  std::vector<State> states_;  // Each block has an entry, and other shards' stay empty.
   std::vector<RowTable> tables_;
   uint64_t bytes_for_rows_ = 0;  // What the blocks will never need.
   uint64_t taken_bytes_ = 0;

@@ -13,7 +13,7 @@
 namespace banyan {
 namespace {
 
-constexpr size_t kSlabBytes = 32 * kMiB;  // Of values, at most.
+constexpr size_t kSlabBytes = 32 * kMiB;  // A slab has at most this many bytes of values.
 constexpr size_t kCacheLine = 64;
 
 // Rows are read at random, so with small pages each costs a walk of the page tables. It is only

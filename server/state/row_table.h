@@ -65,7 +65,7 @@ class RowTable {
     absl::Status TakeKeys(std::string_view bytes, uint64_t room);
 
     RowTable* table_;
-    std::deque<uint32_t> places_;  // For each of the other's rows.
+    std::deque<uint32_t> places_;  // Each of the other table's rows has its place here.
   };
 
  private:
@@ -91,7 +91,7 @@ class RowTable {
   float* Floats(uint32_t row, RowArray array) const {
     return array < arrays_ ? reinterpret_cast<float*>(At(row, array)) : nullptr;
   }
-  // Also starts to load the first `arrays` of each row that it finds.
+  // It also starts to load the first `arrays` of each row that it finds.
   void Find(std::span<const uint64_t> keys, int arrays, uint32_t* rows) const;
   // The row starts as Initialize says. kNone where the system has no memory.
   uint32_t Make(uint64_t key);

@@ -35,9 +35,9 @@ struct ElementRun {
 
 struct BlockState {
   uint32_t block = 0;
-  uint64_t steps = 0;             // Whole ones.
+  uint64_t steps = 0;  // Only whole steps count.
   std::vector<ElementRun> ahead;  // They have had a further step, which was cut short.
-  std::array<std::span<std::byte>, kLiveArrays.size()> arrays;  // Empty where never used.
+  std::array<std::span<std::byte>, kLiveArrays.size()> arrays;  // It is empty where never used.
 };
 
 // What a shard keeps for a table's rows: 64-bit keys, and the rest in float32.
@@ -47,7 +47,7 @@ inline constexpr std::array kRowArrays = {kKeys, kRowValues, kRowFirstMoment, kR
 struct TableState {
   uint64_t steps = 0;
   uint64_t rows = 0;
-  // Each in parts that lie apart. Empty where the optimizer has no use for it.
+  // Each array is in parts that lie apart. It is empty where the optimizer has no use for it.
   std::array<std::vector<std::span<std::byte>>, kRowArrays.size()> arrays;
 };
 
@@ -76,7 +76,7 @@ class Snapshot {
 
  private:
   struct Piece {
-    std::string_view live;  // Empty once it has been read or set aside.
+    std::string_view live;  // It is empty once it has been read or set aside.
     std::string aside;
   };
 
@@ -88,7 +88,7 @@ class Snapshot {
   std::atomic<uint64_t> copied_bytes_ = 0;
   std::mutex mutex_;
   std::vector<ZeroedArray> adopted_;
-  absl::flat_hash_map<const std::byte*, std::vector<Piece>> pieces_;  // By array.
+  absl::flat_hash_map<const std::byte*, std::vector<Piece>> pieces_;  // It is keyed by array.
 };
 
 }  // namespace banyan

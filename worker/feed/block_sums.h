@@ -17,7 +17,7 @@ class BlockSums {
   static constexpr uint64_t kBlockBytes = 64 * kKiB;
 
   explicit BlockSums(uint64_t bytes) : sums_((bytes + kBlockBytes - 1) / kBlockBytes) {}
-  // Nothing where they are not those of so many bytes.
+  // It gives nothing where they are not those of so many bytes.
   static std::optional<BlockSums> Decode(std::string_view encoded, uint64_t bytes);
   std::string_view Encoded() const;
 

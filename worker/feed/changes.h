@@ -16,7 +16,7 @@ namespace banyan {
 
 class ChangeFinder {
  public:
-  // Nothing where that is no shorter than `after`. It is valid until the next call.
+  // It gives nothing where that is no shorter than `after`. It is valid until the next call.
   std::optional<std::span<const std::byte>> Find(std::span<const std::byte> before,
                                                  std::span<const std::byte> after);
 

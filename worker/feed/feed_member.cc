@@ -89,7 +89,8 @@ std::optional<Closure> FeedMember::OnTreeOpened(const TreePart& part) {
   return std::nullopt;
 }
 
-// Also where a neighbour has closed it in good order: the scheduler may not know of that.
+// It reports even a tree that a neighbour has closed in good order, since the scheduler may not
+// know of that.
 void FeedMember::OnTreeClosed(const TreeKey& tree, const Closure& closure) {
   senders_.erase(tree.transfer.job);
   if (outcome()) return;

@@ -31,7 +31,7 @@ class FeedMember : public Member, private TransferClient {
     return absl::OkStatus();
   }
 
-  // By stamp. After a change, call ReportHoldings.
+  // It is keyed by stamp. After a change, call ReportHoldings.
   std::map<uint64_t, ImagePtr>& images() { return images_; }
   void ReportHoldings();
   void Request(proto::FeedRequest request) const;

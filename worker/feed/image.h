@@ -29,11 +29,11 @@ class Image {
   const proto::Version& version() const { return version_; }
   const ByteRanges& ranges() const { return ranges_; }
   const File& file() const { return file_; }
-  // False once another program has written to the file, or a check has found damage.
+  // It is false once another program has written to the file, or a check has found damage.
   bool intact() const { return !damaged_ && file_.Revision() == revision_; }
   // An error where it is not intact.
   absl::Status Read(uint64_t offset, std::span<std::byte> out) const;
-  // The same, and it holds all blocks that `out` touches against their sums.
+  // It does what Read does, and holds all blocks that `out` touches against their sums.
   absl::Status ReadChecked(uint64_t offset, std::span<std::byte> out) const;
 
  private:

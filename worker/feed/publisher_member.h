@@ -26,7 +26,7 @@ class PublisherMember final : public FeedMember {
   bool has_published() const { return last_stamp_ > 0; }
   const proto::FeedOrder::Reach& reach() const { return reach_; }
 
-  // In place of an offer. The other ranks' offers of this turn fail.
+  // It stands in place of an offer. The other ranks' offers of this turn fail.
   void Pass(std::string_view why, std::optional<uint64_t> number = std::nullopt);
 
   void Hold(ImagePtr image);
@@ -49,7 +49,7 @@ class PublisherMember final : public FeedMember {
   std::string awaited_ranks_;
   Completion reached_;
   proto::FeedOrder::Reach reach_;
-  std::optional<uint32_t> replicas_;  // That are awaited.
+  std::optional<uint32_t> replicas_;  // So many replicas are awaited.
   uint64_t turn_ = 0;
   bool has_committed_ = false;
   std::string why_passed_;

@@ -18,7 +18,7 @@ class Sender {
   Sender(const proto::FeedOrder::Send& order, ImagePtr image, ImagePtr base, Engine& engine);
 
   void OnTreeOpened(const TreeKey& tree) { trees_.push_back({tree}); }
-  // Nothing is sent before the first.
+  // Nothing is sent before the first call.
   void SetShare(double share);
   // Returns true where it has stopped only so that the member can see to other work.
   absl::StatusOr<bool> Advance(absl::Time now);
@@ -26,7 +26,7 @@ class Sender {
  private:
   struct Tree {
     TreeKey key;
-    uint64_t submitted = 0;  // In credit.
+    uint64_t submitted = 0;  // This is counted in credit.
   };
 
   absl::StatusOr<Frame> ChunkOf(ByteRanges::Range range);

@@ -1,4 +1,4 @@
-// Where a subscriber puts versions: in a folder, or else in memory. In the folder,
+// A stage is where a subscriber puts versions: in a folder, or else in memory. In the folder,
 // `model.safetensors` is a link to the newest whole version, and is replaced in one step.
 #pragma once
 

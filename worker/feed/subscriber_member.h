@@ -12,7 +12,7 @@ namespace banyan {
 
 class SubscriberMember final : public FeedMember {
  public:
-  // With the bytes that it took to get the version.
+  // It also gets the bytes that it took to get the version.
   using OnVersion = std::function<void(const Image& image, uint64_t received_bytes)>;
 
   SubscriberMember(MemberContext context, proto::Registration registration, Stage stage,
@@ -46,7 +46,7 @@ class SubscriberMember final : public FeedMember {
   JobId delivery_{};
   // The stamp of its version, where it has found that in its folder, or that has been withdrawn.
   uint64_t unconfirmed_ = 0;
-  std::string launch_;  // Of its version. A folder does not say.
+  std::string launch_;  // This is the launch of its version. A folder does not say.
   std::optional<Partial> partial_;
 };
 

@@ -1,5 +1,5 @@
-// For local steps: the value that each merged tensor had when the caller last received it. A merge
-// pushes the way from there as a gradient, so the shards' optimizer becomes the outer one.
+// For local steps, it keeps the value that each merged tensor had when the caller last received it.
+// A merge pushes the way from there as a gradient, so the shards' optimizer becomes the outer one.
 #pragma once
 
 #include <cstdint>

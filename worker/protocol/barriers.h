@@ -40,7 +40,7 @@ class Barriers {
     return waiting_.size() < before;
   }
 
-  // Also forgets all that has been.
+  // It also forgets all earlier barriers.
   void Fail(const absl::Status& error) {
     Barriers old = std::exchange(*this, {});
     for (auto& [mark, done] : old.waiting_) done(error);

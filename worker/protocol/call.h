@@ -60,8 +60,8 @@ struct Call {
   uint32_t tensor = 0;
   void* data = nullptr;
   Completion done;
-  const GpuMemory* gpu = nullptr;  // Where `data` is on one.
-  Rank root = 0;                   // Of a broadcast.
+  const GpuMemory* gpu = nullptr;  // It is set where `data` is on a GPU.
+  Rank root = 0;  // Only a broadcast has a root.
   std::shared_ptr<const RowBatch> rows;
 };
 

@@ -35,8 +35,8 @@ class CallChecker {
               const IndexSet& merged = {});
 
   struct Admitted {
-    Call call;                          // With no completion yet.
-    std::unique_ptr<gpu::Event> ready;  // For a tensor on a GPU.
+    Call call;  // The call has no completion yet.
+    std::unique_ptr<gpu::Event> ready;  // Only a tensor on a GPU has this event.
   };
   // Records the call.
   absl::StatusOr<Admitted> Admit(CallKind kind, std::string_view tensor,

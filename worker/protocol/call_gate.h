@@ -43,7 +43,7 @@ class CallGate {
     return absl::InfiniteFuture();
   }
 
-  // For a target that has ended, and so touches no tensor.
+  // It is for a target that has ended, and so touches no tensor.
   void OpenForGood() {
     open_ = true;
     while (!empty()) RunFirst();

@@ -25,20 +25,20 @@ class Copies {
   const Model& model() const { return model_; }
   const gpu::Device* DeviceOf(uint32_t tensor) const { return devices_[tensor]; }
 
-  // Uninitialised. It may outlive this.
+  // The copy is uninitialised. It may outlive this.
   absl::StatusOr<Copy> Take(uint32_t tensor);
   // A call on such a copy, which it keeps until the call is done.
   Call CallOn(CallKind kind, uint32_t tensor, const Copy& copy) const;
   // Either side may be on the tensor's GPU. It blocks.
   absl::Status Transfer(uint32_t tensor, const void* from, void* to, size_t bytes) const;
-  // The same for a whole tensor, in the queue.
+  // It does the same for a whole tensor, in the queue.
   void Transfer(uint32_t tensor, const void* from, void* to, Completion done);
   // Completions that outlive this may hold it.
   const std::shared_ptr<CopyQueue>& queue() const { return queue_; }
   bool busy() const { return queue_->busy(); }
 
  private:
-  using Idle = std::vector<std::vector<Copy>>;  // By tensor.
+  using Idle = std::vector<std::vector<Copy>>;  // It is indexed by tensor.
 
   const Model& model_;
   std::vector<gpu::Device*> devices_;
@@ -55,7 +55,7 @@ struct Results {
 
   // Whether it has all that these calls receive.
   bool Covers(const std::vector<Call>& calls, const Model& model) const;
-  // To the step's calls. It holds the step until they have their results.
+  // It delivers the results to the step's calls. It holds the step until they have their results.
   void Deliver(const StepPtr& step, Copies& copies) const;
 
   uint64_t version = 0;  // The rounds that it holds.

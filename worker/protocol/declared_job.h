@@ -30,7 +30,7 @@ class DeclaredJob {
   const RoundQueue& rounds() const { return *rounds_; }
   Copies& copies() { return copies_; }
   Pace& pace() const { return *pace_; }
-  // Null unless the job calls the roll.
+  // It is null unless the job calls the roll.
   TurnTaker* turns() const { return turns_; }
 
  private:

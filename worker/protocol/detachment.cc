@@ -7,7 +7,7 @@
 namespace banyan {
 namespace {
 
-// Empty where the shard has served no round since it got its state.
+// It is empty where the shard has served no round since it got its state.
 Turnout ReadTurnout(std::string_view bytes) {
   const std::optional<Roll> roll = Roll::Take(bytes);
   const std::optional<IndexSet> finishers = IndexSet::Decode(bytes);

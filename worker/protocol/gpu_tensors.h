@@ -1,6 +1,6 @@
-// Those of a worker's tensors that lie on GPUs: a Staging for each GPU, and each tensor's feedback
-// state, which stays on its GPU and is taken on first use. It is made on the caller's thread, and
-// then used on the member's.
+// It serves those of a worker's tensors that lie on GPUs, with a Staging for each GPU, and each
+// tensor's feedback state, which stays on its GPU and is taken on first use. It is made on the
+// caller's thread, and then used on the member's.
 #pragma once
 
 #include <map>
@@ -42,7 +42,7 @@ class GpuTensors {
   // Drops the estimates and the common copy. No GPU is at work.
   void StartAfresh();
 
-  // As a Staging's, over all of them.
+  // These work as a Staging's do, over all of them.
   absl::Status Finish(absl::Time now);
   absl::StatusOr<absl::Time> Start(absl::Time now);
   void TakeUploaded(absl::FunctionRef<void(Frame)> send);
@@ -65,7 +65,7 @@ class GpuTensors {
   absl::StatusOr<std::byte*> Locate(const Chunk& chunk, gpu::Memory& array, ElementType type);
 
   std::vector<Tensor> tensors_;
-  // After the tensors, so that the GPUs stop using their state before it is freed.
+  // These come after the tensors, so that the GPUs stop using their state before it is freed.
   std::map<int, std::unique_ptr<gpu::Staging>> stagings_;
 };
 

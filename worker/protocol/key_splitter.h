@@ -13,21 +13,21 @@ class KeySplitter {
  public:
   struct Part {
     uint32_t shard = 0;
-    uint32_t place = 0;             // Among that shard's parts.
-    std::vector<uint32_t> numbers;  // Of its keys.
+    uint32_t place = 0;  // This is its place among that shard's parts.
+    std::vector<uint32_t> numbers;  // These are the numbers of its keys.
   };
 
   // The keys outlive it. A part has at most `most` of them.
   KeySplitter(std::span<const uint64_t> keys, uint32_t shards, size_t most);
 
-  // Nothing after the last. A shard that owns none of the keys gets one empty part.
+  // It gives nothing after the last. A shard that owns none of the keys gets one empty part.
   std::optional<Part> Next();
 
  private:
   std::span<const uint64_t> keys_;
   size_t most_;
   size_t dealt_ = 0;
-  std::vector<Part> open_;  // By shard.
+  std::vector<Part> open_;  // It is indexed by shard.
   size_t closed_ = 0;       // Shards, once all keys have been dealt.
 };
 

@@ -31,8 +31,8 @@ class Pace {
   virtual uint64_t calls_in_round() const { return rounds_.CallsInOpenRound(); }
   // Whether any of the caller's work has yet to go through the trees.
   virtual bool in_round() const { return rounds_.in_round(); }
-  // Of the last round that has been answered: how many of the job's its results hold, and who took
-  // part in the last of those.
+  // These two describe the last round that has been answered: how many of the job's rounds its
+  // results hold, and who took part in the last of those.
   virtual uint64_t version() const { return rounds_.rounds_finished(); }
   virtual const Turnout& attendance() const { return rounds_.attendance(); }
   virtual void Describe(proto::Report& /*report*/) const {}

@@ -19,8 +19,8 @@ namespace banyan {
 struct RoundTrace {
   struct Span {
     std::string tensor;
-    absl::Time from;  // Its first chunk went or came.
-    absl::Time to;    // Its last one did.
+    absl::Time from;  // Its first chunk went or came then.
+    absl::Time to;  // Its last chunk did so then.
   };
   struct Progress {
     absl::Time at;
@@ -28,18 +28,18 @@ struct RoundTrace {
   };
 
   uint64_t round = 0;
-  std::array<absl::Time, kPhases.size() + 1> bounds;  // Of the phases.
+  std::array<absl::Time, kPhases.size() + 1> bounds;  // These are the bounds of the phases.
   std::map<uint32_t, Span> tensors;                   // The first ones to move.
   std::vector<Progress> progress;
 };
 
 class RoundMeter {
  public:
-  // When each phase but the last ended, where that was seen.
+  // The marks say when each phase but the last ended, where that was seen.
   struct Marks {
     std::optional<absl::Time> asked;
     std::optional<absl::Time> started;
-    std::optional<absl::Time> ended;  // By the caller.
+    std::optional<absl::Time> ended;  // The caller ended the round then.
     std::optional<absl::Time> answered;
   };
   struct Chunk {
@@ -58,7 +58,7 @@ class RoundMeter {
   // Gives the chunks since the last call their time.
   void Stamp(const Model& model, absl::Time now);
   void Finish(uint64_t round, absl::Time began, const Marks& marks, absl::Time now);
-  // For a round that is none of the caller's.
+  // It skips a round that is none of the caller's.
   void Skip() { open_ = {}; }
 
   const proto::Work& work() const { return work_; }

@@ -24,7 +24,8 @@ struct Declaration {
   // The buffers that get the tensors' values, as pulls with no completion.
   std::vector<Call> places;
   GpuTensors gpus;
-  std::vector<gpu::Device*> devices;  // By tensor, with null for the host. Empty where all are.
+  // Each tensor has its GPU, or null for the host. It is empty where all are on the host.
+  std::vector<gpu::Device*> devices;
   IndexSet merged;                    // The tensors that take kMerge. Each has a place.
 };
 
@@ -105,7 +106,7 @@ class RoundQueue {
   // A broadcast's root that has dropped out, and so keeps the round from ending.
   std::optional<Rank> lost_root() const { return lost_root_; }
   uint64_t result_bytes() const { return result_bytes_; }
-  // In the last round to have finished.
+  // These two describe the last round to have finished.
   const Turnout& attendance() const { return attendance_; }
   const std::vector<std::pair<uint32_t, bool>>& heard() const { return heard_; }
   // Gets the refusal of rows that this worker has pushed. Its reader clears it.
@@ -123,8 +124,8 @@ class RoundQueue {
     Stage stage = Stage::kAwaitingTerms;
     std::optional<Frame> unannounced;  // This kStart has yet to go into the other shards' trees.
     size_t row_pushes_sent = 0;
-    std::optional<KeySplitter> unsent_rows;  // Of the next.
-    size_t lanes_finished = 0;  // Over all trees.
+    std::optional<KeySplitter> unsent_rows;  // These are the rows of the next push.
+    size_t lanes_finished = 0;  // The count is over all trees.
   };
   struct Round {
     enum class Kind {
@@ -189,14 +190,14 @@ class RoundQueue {
   RowTraffic rows_{model_, setup_.rank, setup_.trees, setup_.engine};
   StateTraffic state_{model_, setup_.rank, setup_.trees, setup_.engine};
   std::vector<OptimizerSettings> optimizers_ = model_.optimizers;
-  float samples_ = 0;  // 0 where the caller has not said.
+  float samples_ = 0;  // It is 0 where the caller has not said.
   bool aside_ = false;
 
   std::vector<double> shares_;
   std::vector<Block> blocks_;
   IndexSet ranks_;
-  // Set while the last round was auxiliary: the ranks that have joined since the step began. They
-  // have no part in it, and only follow its rounds.
+  // While the last round was auxiliary, these are the ranks that have joined since the step began.
+  // They have no part in it, and only follow its rounds.
   std::optional<IndexSet> followers_;
   std::optional<uint64_t> catch_up_before_;
   std::optional<Rank> seed_rank_;
@@ -205,7 +206,7 @@ class RoundQueue {
 
   uint64_t finished_ = 0;
   uint64_t ended_ = 0;
-  std::deque<Round> rounds_;         // From number `finished_`.
+  std::deque<Round> rounds_;  // The first has the number `finished_`.
   std::unique_ptr<Round> inserted_;  // Ahead of them: a replay or a catch-up round.
   std::optional<Rank> lost_root_;
   Turnout attendance_;
@@ -216,7 +217,7 @@ class RoundQueue {
   // The end of the last round or barrier, from which a step's compute time counts.
   std::optional<absl::Time> step_began_at_;
   absl::Time uploaded_at_;
-  bool more_to_upload_ = false;  // In the very next turn.
+  bool more_to_upload_ = false;  // More must be uploaded in the very next turn.
 };
 
 }  // namespace banyan

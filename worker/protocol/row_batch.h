@@ -11,12 +11,13 @@ namespace banyan {
 struct DistinctKeys {
   explicit DistinctKeys(std::span<const uint64_t> given);
 
-  std::vector<uint64_t> keys;     // In the order in which they first appear.
-  std::vector<uint32_t> firsts;   // For each of them, where that is.
-  std::vector<uint32_t> numbers;  // For each that was given, which of them it is.
+  std::vector<uint64_t> keys;  // The keys are in the order in which they first appear.
+  std::vector<uint32_t> firsts;  // Each of them first appears at this place.
+  // Each key that was given has the number of its distinct key here.
+  std::vector<uint32_t> numbers;
 };
 
-// With the sum of each key's gradients.
+// A batch has the distinct keys, with the sum of each key's gradients.
 struct RowBatch {
   RowBatch(std::span<const uint64_t> given, const float* gradients, size_t width);
 

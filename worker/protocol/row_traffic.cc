@@ -12,7 +12,7 @@ namespace {
 constexpr uint64_t kFrameBytes = 256 * kKiB;
 // A shard answers at once, so this bounds what it holds for one worker.
 constexpr size_t kMostAsked = 64;
-// For each tree. More would only be a second copy of the caller's rows.
+// Each tree may have this many. More would only be a second copy of the caller's rows.
 constexpr size_t kMostWaitingFrames = 16;
 
 }  // namespace

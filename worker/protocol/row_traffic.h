@@ -48,7 +48,8 @@ class RowTraffic {
     Lookup lookup;
     size_t lacking = 0;  // Distinct keys.
     std::optional<KeySplitter> unasked;
-    size_t filled = 0;  // Of the keys as they were given, once none is lacking.
+    // So many of the keys as they were given have their rows, once none is lacking.
+    size_t filled = 0;
   };
   struct Part {
     std::list<Open>::iterator of;
@@ -65,7 +66,8 @@ class RowTraffic {
   const Rank rank_;
   const WorkerTrees& trees_;
   Engine& engine_;
-  std::vector<size_t> turns_;  // By shard: its frames so far, which take its trees in turn.
+  // It counts each shard's frames so far, which take its trees in turn.
+  std::vector<size_t> turns_;
 
   std::list<Open> lookups_;
   absl::flat_hash_map<uint64_t, Part> asked_;

@@ -32,15 +32,15 @@ class RunAhead final : public Pace {
 
  private:
   struct Waiting {
-    StepPtr step = std::make_shared<Step>();  // With the calls that receive.
+    StepPtr step = std::make_shared<Step>();  // The step has the calls that receive.
     uint64_t round = 0;
     bool whole = false;  // It waits for its own round.
   };
 
-  // Of a round that has been ended.
+  // These results are of a round that has been ended.
   struct Coming {
     Results results;
-    std::optional<Turnout> attendance;  // Once it has finished.
+    std::optional<Turnout> attendance;  // It is set once the round has finished.
   };
 
   // Each returns whether it has done anything.
@@ -58,7 +58,7 @@ class RunAhead final : public Pace {
   Results newest_;
   Turnout newest_attendance_;
 
-  uint64_t version_ = 0;  // 0 until the first answer.
+  uint64_t version_ = 0;  // It is 0 until the first answer.
   Turnout attendance_;
   CallerClock clock_;
 };

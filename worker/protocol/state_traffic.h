@@ -21,7 +21,7 @@ struct StateCall {
   StatePart part = StatePart::kProgress;
   bool writes = false;
   std::span<std::byte> data;
-  std::span<const uint64_t> keys;  // Of the rows that it names.
+  std::span<const uint64_t> keys;  // These are the keys of the rows that it names.
   bool of_table = false;
   uint32_t owner = 0;  // The tensor or the table.
   Completion done;
@@ -68,7 +68,7 @@ class StateTraffic {
   bool cut_ = false;
   std::deque<Part> unasked_;
   absl::flat_hash_map<uint64_t, Part> asked_;
-  size_t key_bytes_ = 0;  // That have come so far.
+  size_t key_bytes_ = 0;  // So many bytes of keys have come so far.
   uint64_t parts_ = 0;
 };
 

@@ -26,7 +26,7 @@ struct Step {
 
 using StepPtr = std::shared_ptr<Step>;
 
-// For a call that stands in for some of the step's.
+// Returns the completion for a call that stands in for some of the step's.
 inline Completion Holding(StepPtr step) {
   return [step = std::move(step)](const absl::Status& status) mutable {
     std::exchange(step, nullptr)->status.Update(status);

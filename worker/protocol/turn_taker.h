@@ -40,8 +40,8 @@ class TurnTaker final : public Pace {
 
   // The worker is detached. Rewound where the round that it was in cannot be made up for.
   absl::Status StepAside();
-  // While it is: the tensors whose values would answer its next round. Empty where only the trees
-  // can, and nothing where it has no round to answer.
+  // While the worker is detached, it returns the tensors whose values would answer its next round.
+  // It is empty where only the trees can, and nothing where it has no round to answer.
   std::optional<IndexSet> Lacking() const;
   void OnFetched(const Results& fetched, const Turnout& attendance);
 
@@ -56,7 +56,7 @@ class TurnTaker final : public Pace {
   static bool Sends(const Turn& turn, CallKind kind) {
     return !turn.spent || (kind != CallKind::kPush && kind != CallKind::kPushRows);
   }
-  // Of the calls that it still sends.
+  // Returns the need of the calls that it still sends.
   static Need NeedOf(const Turn& turn);
   absl::Status Join(const RoundTerms& terms);
   void Conclude();
@@ -75,7 +75,7 @@ class TurnTaker final : public Pace {
   // The round in the trees, and whether the first turn counts in it.
   std::optional<uint64_t> joined_;
   bool counted_ = false;
-  Results newest_;  // Of the last round that it has passed, or is passing.
+  Results newest_;  // These are the results of the last round that it has passed, or is passing.
   bool fetch_helps_ = true;
 
   std::optional<uint64_t> version_;

@@ -25,11 +25,11 @@ class WorkerCodec {
 
   bool enabled() const { return options_.enabled(); }
   void StartRound(const CodecChoice& up, bool exact);
-  // For a catch-up round: all that is kept in step with a shard goes back to zeros.
+  // In a catch-up round, all that is kept in step with a shard goes back to zeros.
   void StartAfresh();
-  // For a round that is being repaired. Returns whether the messages so far must be sent again as
-  // they were. Under EF21 a shard may have applied one, or be new, so exact values replace both
-  // estimates.
+  // It is for a round that is being repaired. Returns whether the messages so far must be sent
+  // again as they were. Under EF21 a shard may have applied one, or be new, so exact values replace
+  // both estimates.
   bool ResumeRound();
   // Whether Encode changes this kUp frame, or state by it.
   bool Compresses(const Chunk& chunk, const Frame& up) const;
@@ -40,24 +40,24 @@ class WorkerCodec {
   // wanted or not, so that the common copy stays common.
   absl::StatusOr<Payload> Decode(const Chunk& chunk, const Frame& frame);
 
-  // The same for a tensor on a GPU, where both take time.
+  // The following do the same for a tensor on a GPU, where both take time.
   GpuTensors& gpus() { return gpus_; }
   enum class Handover {
     kDirect,   // The frame can be sent as it is.
     kTaken,    // It will come out of GpuTensors::TakeUploaded.
-    kEncoded,  // The same, as a message that cannot be made a second time.
+    kEncoded,  // It will come out there too, as a message that cannot be made a second time.
     kTooSoon,
   };
   using Direct = absl::FunctionRef<bool(const Payload&)>;
   absl::StatusOr<Handover> EncodeOnGpu(const Chunk& chunk, Frame& frame, Direct direct,
                                        absl::Time now);
-  // Where to receive a kDown frame whose values belong at `place`. May be empty.
+  // Returns where to receive a kDown frame whose values belong at `place`. It may be empty.
   Payload PlaceOnGpu(const Chunk& chunk, const FrameHeader& header, Payload place, Direct direct);
   // `place` is empty where the caller has not named one yet. If it does, DeliverOnGpu follows.
   absl::Status DecodeOnGpu(const Chunk& chunk, const Frame& frame, Payload place);
   absl::Status DeliverOnGpu(const Chunk& chunk, const Frame& frame, Payload place);
 
-  // Of what has come down in this round.
+  // The record is of what has come down in this round.
   const RoundRecord& record() const { return record_; }
 
  private:
@@ -84,7 +84,7 @@ class WorkerCodec {
   std::vector<State> states_;
   bool exact_ = false;
   RoundRecord record_;
-  GpuTensors gpus_;  // Last, since its work refers to the split.
+  GpuTensors gpus_;  // It comes last, since its work refers to the split.
 };
 
 }  // namespace banyan

@@ -279,7 +279,7 @@ void WorkerMember::AskAgain() {
   detachment_.reset();
   if (rounds_ && (!standing_.has_charter() || aside())) SendDeclaration();
   for (const auto& [rounds, done] : saves_) SendSave(rounds);
-  // At once, since word that the job is over may be the next thing to come.
+  // It asks again at once, since word that the job is over may be the next thing to come.
   if (leaving_ != Leaving::kAsked) return;
   leaving_ = Leaving::kWanted;
   AdvanceLeaving();

@@ -25,7 +25,7 @@ class WorkerMember final : public Member, private TransferClient {
   CallGate<WorkerMember>& gate() { return gate_; }
   bool busy() const { return job_ && job_->busy(); }
 
-  // In this order: Declare, and after it has completed the rest. Once any has completed as Rewound,
+  // Declare comes first, and the rest after it has completed. Once any has completed as Rewound,
   // all do until the next Declare.
   void Declare(Declaration declaration, Completion done);
   void Add(Call call);
@@ -61,8 +61,9 @@ class WorkerMember final : public Member, private TransferClient {
   proto::Report Report() const override;
 
  private:
-  // Where the worker stands between regroupings. A halt leads from any phase to Halting, the answer
-  // to it leads to Halted, and a charter from there to Running. A rewind ends Running too.
+  // A phase says where the worker stands between regroupings. A halt leads from any phase to
+  // Halting, the answer to it leads to Halted, and a charter from there to Running. A rewind ends
+  // Running too.
   struct Halting {};
   struct Halted {};
   struct Running {
@@ -107,7 +108,7 @@ class WorkerMember final : public Member, private TransferClient {
   void AskForTrees();
   void AdvanceLeaving();
   Closure Departure() const;
-  // From when it is detached until it has caught up again.
+  // A worker is aside from when it is detached until it has caught up again.
   bool aside() const { return rounds_ && rounds_->declared() && !rounds_->caught_up(); }
   // Whether any of the caller's calls has yet to complete.
   bool has_work() const {
@@ -126,10 +127,11 @@ class WorkerMember final : public Member, private TransferClient {
 
   RoundMeter meter_;
   std::unique_ptr<DeclaredJob> job_;
-  RoundQueue* rounds_ = nullptr;  // Its own.
+  RoundQueue* rounds_ = nullptr;  // It points into `job_`.
   std::unique_ptr<Detachment> detachment_;
   Barriers barriers_;
-  std::deque<std::pair<uint64_t, Completion>> saves_;  // With their rounds.
+  // Each has the rounds that its checkpoint must hold.
+  std::deque<std::pair<uint64_t, Completion>> saves_;
   std::vector<Completion> later_saves_;                // The caller's rounds have no numbers yet.
   CallGate<WorkerMember> gate_{*this};
 

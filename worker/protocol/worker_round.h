@@ -44,7 +44,7 @@ class WorkerRound {
 
   // The network's side. `schedule` outlives the round.
   void Start(const ChunkSchedule& schedule);
-  // For new trees: all chunks but the `settled` ones go again. No GPU is at work.
+  // On new trees, all chunks but the `settled` ones go again. No GPU is at work.
   void Repair(IndexSet settled);
   struct Uplink {
     Rank rank;
@@ -55,19 +55,20 @@ class WorkerRound {
   // a GPU wants no more, or the host's add up to `most_bytes` before compression. Returns true in
   // the second case.
   absl::StatusOr<bool> TakeUploads(const Uplink& uplink, uint64_t most_bytes, absl::Time now);
-  // Of the chunks that a GPU has been given, hands out those that have come back.
+  // It hands out the chunks that a GPU has been given and that have come back.
   void TakeEncoded(absl::FunctionRef<void(Frame)> send);
   bool has_unsent() const {
     return codec_.gpus().uploading() ||
            std::ranges::any_of(unsent_, [](const auto& queue) { return !queue.empty(); });
   }
-  // Where to receive the chunk, or nothing while its place in the caller's tensor is unknown.
+  // Returns where to receive the chunk, or nothing while its place in the caller's tensor is
+  // unknown.
   Payload Place(const FrameHeader& header, WorkerCodec::Direct direct) const;
   absl::Status OnDown(Frame frame);
   // Copies the results that came before their calls, until the budget is spent.
   absl::Status DeliverEarly(TurnBudget& budget);
   bool has_undelivered() const { return !undelivered_.empty(); }
-  // After every tree has finished: an error where a call got no answer.
+  // After every tree has finished, it gives an error where a call got no answer.
   absl::Status CheckAnswered() const;
   // The tensors whose listeners have a whole result, and whether that is a mean.
   std::vector<std::pair<uint32_t, bool>> Heard() const;
@@ -110,7 +111,7 @@ class WorkerRound {
   std::vector<uint32_t> uploaded_;   // All tensors, in the order of their calls.
   RingQueue<uint32_t> undelivered_;  // Tensors that have both a target and early results.
   IndexSet settled_;
-  std::vector<bool> received_;  // By chunk.
+  std::vector<bool> received_;  // It is indexed by chunk.
   // Compressed chunks until their results have come, since feedback must advance only once.
   absl::flat_hash_map<ChunkId, Frame> encoded_;
   IndexSet pulls_;

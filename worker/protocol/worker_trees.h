@@ -43,7 +43,7 @@ class WorkerTrees {
     return IndexSet::Range(0, rates_.size()).Without(whole_shards_);
   }
 
-  // Once complete:
+  // The following need the trees to be complete.
   uint32_t lanes() const { return lanes_; }
   // A model with tables or with state to read has one more lane, for rows and requests.
   uint16_t request_lane() const { return static_cast<uint16_t>(lanes_ - 1); }
@@ -56,8 +56,8 @@ class WorkerTrees {
 
  private:
   std::vector<TreeKey> keys_;
-  std::vector<std::vector<Rate>> rates_;  // By shard, then by tree.
-  std::vector<uint32_t> opened_;          // By shard.
+  std::vector<std::vector<Rate>> rates_;  // It is indexed by shard, then by tree.
+  std::vector<uint32_t> opened_;  // It is indexed by shard.
   IndexSet whole_shards_;
   uint32_t lanes_ = 1;
   uint64_t window_bytes_ = 0;

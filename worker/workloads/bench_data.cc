@@ -123,7 +123,7 @@ bool BenchData::Approximates(std::span<const BenchData> choices, ElementType typ
       choice.Generate(first, std::span(own).first(count));
       for (size_t index = 0; index < count; ++index) {
         const float expected = before[index] + scale * own[index];
-        // Written so that a NaN fails.
+        // The comparison is written so that a NaN fails.
         close[index] |= std::abs(got[index] - expected) <= tolerance * (1 + std::abs(expected));
       }
     }

@@ -93,7 +93,8 @@ absl::Status Driver::RunRounds(Worker& worker, Workload& workload) {
   if (worker.round() > 0 && worker.round() >= workload.rounds())
     Log("warning: no round is left to run after " + Counted(worker.round(), "round"));
   grace_seconds_ = kSecondsToSave;
-  // Of late. A round that takes several times as long is waiting for somebody.
+  // This is the longest recent round. A round that takes several times as long is waiting for
+  // somebody.
   double longest = 0;
   while (worker.round() < workload.rounds() && !stop_.stop_requested()) {
     const Clock::time_point start = Clock::now();

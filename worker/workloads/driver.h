@@ -29,7 +29,7 @@ class Workload {
 struct Relaxation {
   static Relaxation OfJob();
 
-  bool asked = false;    // Even where it changes nothing, as --staleness 0.
+  bool asked = false;  // A mode was asked for, even if it changes nothing, as --staleness 0.
   bool any = false;      // Results may be another round's.
   bool skips = false;    // Worker::round() may skip rounds.
   bool carries = false;  // A round may get a gradient that was meant for an earlier one.
@@ -37,7 +37,7 @@ struct Relaxation {
   uint32_t staleness = 0;
 };
 
-// Of --compute.
+// It checks the value of --compute.
 absl::StatusOr<absl::Duration> ReadCompute(double seconds);
 
 class Driver {
@@ -47,7 +47,7 @@ class Driver {
   // that it or a new attempt can go on.
   explicit Driver(std::stop_token stop);
 
-  // Also closes the worker.
+  // It also closes the worker.
   absl::Status Run(Worker& worker, Workload& workload);
 
  private:
@@ -55,7 +55,7 @@ class Driver {
   void Watch(const std::stop_token& done);
 
   const std::stop_token stop_;
-  std::atomic<double> grace_seconds_ = 0;  // From the signal.
+  std::atomic<double> grace_seconds_ = 0;  // The grace counts from the signal.
   std::jthread watchdog_;
 };
 

@@ -53,7 +53,7 @@ absl::StatusOr<std::vector<uint8_t>> ReadIdx(const std::string& path, bool image
     if (rows != 28 || columns != 28)
       return Invalid("its images are ", rows, "x", columns, ", not 28x28");
   }
-  // In steps, so that a header that lies costs no memory.
+  // It reads in steps, so that a header that lies costs no memory.
   const size_t total = size_t{items} * (images ? kImagePixels : 1);
   std::vector<uint8_t> bytes;
   while (bytes.size() < total) {

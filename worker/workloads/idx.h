@@ -14,7 +14,7 @@ inline constexpr int kClasses = 10;
 
 struct LabelledImages {
   std::vector<uint8_t> pixels;  // kImagePixels for each image.
-  std::vector<uint8_t> labels;  // Below kClasses. Never empty.
+  std::vector<uint8_t> labels;  // Each label is below kClasses. There is at least one.
 };
 
 struct DataSet {

@@ -33,10 +33,11 @@ class Perceptron {
 
   // A step is these, in order. The batch may be empty.
   void LoadBatch(const LabelledImages& set, std::span<const uint32_t> indices);
-  void Forward(size_t index);  // For each layer, first to last.
+  void Forward(size_t index);  // It is called for each layer, first to last.
   // The gradients that follow are those of `scale` times the summed loss.
   Score Evaluate(float scale);
-  // For each layer, last to first. Afterwards the layer's parameters are no longer needed.
+  // It is called for each layer, last to first. Afterwards the layer's parameters are no longer
+  // needed.
   void Backward(size_t index);
   // Plain SGD, for a layer that has its gradient.
   void Descend(size_t index, float rate);

@@ -68,8 +68,8 @@ class RelaxedBench final : public Workload {
  private:
   using Factors = std::array<float, 3>;
 
-  // The same at all workers, so that a fault in mid-round changes no chunk's mean. Where a round
-  // may get gradients of several, it is the same in all rounds too.
+  // The factors are the same at all workers, so that a fault in mid-round changes no chunk's mean.
+  // Where a round may get gradients of several, it is the same in all rounds too.
   Factors FactorsOf(uint64_t round) const {
     if (relaxation_.carries || plan_.op == BenchOp::kPull) return {1, 0, 1};
     const uint64_t bits = RandomBits(3, round);
@@ -95,7 +95,7 @@ class RelaxedBench final : public Workload {
     if (plan_.op == BenchOp::kStep) worker_.Push(name, {gradient.data, gradient.bytes});
   }
 
-  // Once, since a round that stores cannot do without its sender.
+  // It stores only once, since a round that stores cannot do without its sender.
   absl::Status Store() {
     BANYAN_RETURN_IF_ERROR(ToAbsl(worker_.MakeRoundExact()));
     if (worker_.rank() == worker_.attendance().throughout.front()) {

@@ -17,7 +17,7 @@ namespace {
 constexpr std::string_view kTable = "bench";
 constexpr size_t kWidth = 64;
 
-// Of a row's gradient, which is the same every time.
+// Returns the slope of a row's gradient, which is the same every time.
 float Slope(uint64_t key, size_t column) { return static_cast<float>(1 + (key + column) % 7); }
 
 class RowsBench final : public Workload {
@@ -110,7 +110,8 @@ class RowsBench final : public Workload {
   std::vector<float> rows_;
   std::vector<float> gradients_;
   const uint64_t untimed_;
-  std::vector<double> pushes_;  // By key: how often it has been pushed, in the mean over workers.
+  // It says how often each key has been pushed, in the mean over workers.
+  std::vector<double> pushes_;
 };
 
 }  // namespace

@@ -32,13 +32,13 @@ constexpr std::string_view kMetrics = "metrics";
 // The counts go along, since workers may have missed part of the epoch.
 enum Metric { kLoss, kImages, kCorrect, kTested, kUntested, kEpoch, kMetricCount };
 using Metrics = std::array<float, kMetricCount>;
-// Under --local-steps. These are DiLoCo's (Douillard et al., 2023).
+// This is the outer optimizer under --local-steps. These are DiLoCo's (Douillard et al., 2023).
 constexpr Sgd kOuter{.learning_rate = 0.7, .momentum = 0.9, .nesterov = true};
 
 std::string WeightName(size_t layer) { return absl::StrCat("fc", layer + 1, ".weight"); }
 std::string BiasName(size_t layer) { return absl::StrCat("fc", layer + 1, ".bias"); }
 
-// The same at every worker.
+// The order is the same at every worker.
 std::vector<uint32_t> Shuffled(size_t count, uint64_t seed) {
   std::vector<uint32_t> order(count);
   std::iota(order.begin(), order.end(), 0);
@@ -106,7 +106,8 @@ class Trainer final : public Workload {
   }
 
  private:
-  // Rounded to float, so that ranks whose libraries differ in cos's last bit still agree.
+  // The rate is rounded to float, so that ranks whose libraries differ in cos's last bit still
+  // agree.
   double RateAt(uint64_t step) const {
     const double progress = static_cast<double>(epoch_ * steps_per_epoch_ + step) /
                             static_cast<double>(options_.epochs * steps_per_epoch_);
@@ -273,7 +274,7 @@ class Trainer final : public Workload {
   const Relaxation relaxation_ = Relaxation::OfJob();
   const uint64_t steps_per_epoch_;
   const uint64_t steps_in_round_;
-  const uint64_t training_rounds_;  // In an epoch.
+  const uint64_t training_rounds_;  // An epoch has this many.
   const uint64_t rounds_per_epoch_;
   const bool shows_progress_;
   // Momentum on the shards as well would diverge, so they then take plain steps, five times as
@@ -285,7 +286,7 @@ class Trainer final : public Workload {
   std::optional<absl::Time> start_;
   std::optional<uint64_t> ordered_for_;  // An epoch.
   std::vector<uint32_t> order_;
-  // In this epoch, at this worker:
+  // These totals are of this epoch, at this worker.
   double loss_ = 0;
   double images_ = 0;
 };

@@ -12,7 +12,7 @@ namespace banyan {
 struct TrainOptions {
   std::string data;
   uint32_t epochs = 10;
-  // Over all workers, so that their number changes the result only by rounding.
+  // The batch is over all workers, so that their number changes the result only by rounding.
   uint32_t batch = 256;
   double learning_rate = 0.1;
   uint32_t local_steps = 0;

@@ -30,7 +30,7 @@ std::optional<Part> PartOf(std::string_view text) {
   return std::nullopt;
 }
 
-// By function, or else by ports that only switches have, or else by name.
+// It goes by function, or else by ports that only switches have, or else by name.
 std::map<std::string_view, Part> Classify(const DotGraph& graph, TopologyDraft& draft) {
   std::set<std::string_view> with_switch_ports;
   for (const DotGraph::Edge& edge : graph.edges) {

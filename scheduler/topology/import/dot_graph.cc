@@ -139,7 +139,7 @@ class Parser {
     return end;
   }
 
-  // By their keys in lower case.
+  // Returns the attributes by their keys in lower case.
   absl::StatusOr<std::map<std::string, std::string>> Attributes() {
     std::map<std::string, std::string> attributes;
     for (bool open = false; open || next_.Is("[");) {

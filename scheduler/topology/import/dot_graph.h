@@ -1,5 +1,5 @@
-// As much of Graphviz's language as cabling plans use: nodes and edges, with ports and with the
-// attributes `function` and `speed`.
+// It reads as much of Graphviz's language as cabling plans use: nodes and edges, with ports and
+// with the attributes `function` and `speed`.
 #pragma once
 
 #include <map>
@@ -25,7 +25,8 @@ struct DotGraph {
     std::string speed;
   };
 
-  std::map<std::string, std::string> functions;  // Of every node, and empty where it has none.
+  // Every node has its function, which is empty where it has none.
+  std::map<std::string, std::string> functions;
   std::vector<Edge> edges;
 };
 

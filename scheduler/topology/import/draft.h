@@ -38,7 +38,7 @@ class TopologyDraft {
 
   NodeId Add(std::string_view name, NodeKind kind);
   bool IsSwitch(NodeId node) const { return nodes_[node].kind == NodeKind::kSwitch; }
-  // Each node's distance from the nearest host.
+  // Returns each node's distance from the nearest host.
   std::vector<size_t> Levels() const;
   // For each switch, one that stands for all those that it can reach.
   std::vector<NodeId> Pieces() const;
@@ -50,7 +50,7 @@ class TopologyDraft {
 
   std::vector<Node> nodes_;
   std::vector<Cable> cables_;
-  std::array<absl::flat_hash_map<std::string, NodeId>, 2> by_name_;  // By kind.
+  std::array<absl::flat_hash_map<std::string, NodeId>, 2> by_name_;  // It is keyed by kind.
   std::vector<std::string> notes_;
 };
 

@@ -28,7 +28,7 @@ constexpr auto kLanes = std::to_array<std::pair<std::string_view, double>>({{"SD
                                                                             {"NDR", 100},
                                                                             {"XDR", 200}});
 
-// Empty where `open` is missing.
+// It is empty where `open` is missing.
 std::string_view Between(std::string_view text, char open, char close) {
   const size_t start = text.find(open);
   if (start == std::string_view::npos) return {};
@@ -130,7 +130,8 @@ class Reader {
     return absl::OkStatus();
   }
 
-  // By id. A host has one mlx5_0, so two that both say "ubuntu mlx5_0" were never given names.
+  // Returns the names by id. A host has one mlx5_0, so two that both say "ubuntu mlx5_0" were never
+  // given names.
   absl::flat_hash_map<std::string_view, std::string> HostNames() const {
     absl::flat_hash_map<std::string_view, int> uses;
     absl::flat_hash_map<std::string, std::string_view> spellings;
@@ -188,7 +189,7 @@ class Reader {
   const Source& source_;
   TopologyDraft& draft_;
   std::string_view current_;
-  std::map<std::string_view, Device> devices_;  // By id.
+  std::map<std::string_view, Device> devices_;  // It is keyed by id.
   std::map<std::pair<Port, Port>, Cable> cables_;
   std::vector<size_t> strays_;
 };

@@ -16,7 +16,8 @@ namespace banyan {
 inline constexpr uint64_t kMaxImportFileSize = 256 * kMiB;
 
 struct ImportOptions {
-  // For links whose rate the source does not give; the second for those between switches.
+  // These rates are for links whose rate the source does not give, and the second for those between
+  // switches.
   std::optional<Rate> rate;
   std::optional<Rate> uplink_rate;
   // The keys of Kubernetes labels, from the hosts' own switches upward. Empty: they are guessed.

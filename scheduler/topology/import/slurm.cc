@@ -51,7 +51,7 @@ class Tree {
   }
 
  private:
-  // Each once.
+  // Returns each member once.
   absl::StatusOr<std::vector<std::string>> Members(std::string_view hostlist) {
     absl::ConsumeSuffix(&hostlist, ",");
     if (hostlist == "ALL") return Invalid("only Slurm knows ALL; import `scontrol show topology`");
@@ -192,7 +192,8 @@ class YamlReader : private YamlFile {
   TopologyDraft& draft_;
 };
 
-// Without comments, and with lines that end in a backslash joined to the next. By line number.
+// Returns the statements without comments, and with lines that end in a backslash joined to the
+// next. Each has its line number.
 std::vector<std::pair<size_t, std::string>> Statements(const std::string& text) {
   std::vector<std::pair<size_t, std::string>> statements;
   size_t number = 0;
