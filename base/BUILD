@@ -20,12 +20,18 @@ banyan_library(
         "units.h",
     ],
     visibility = ["//visibility:public"],
-    deps = ["@env//:absl", "@env//:simdutf"],
+    deps = [
+        "@env//:absl",
+        "@env//:simdutf",
+    ],
 )
 
 banyan_library(
     name = "json",
     hdrs = ["json.h"],
     visibility = ["//visibility:public"],
-    deps = ["@env//:absl", "@env//:json"],
+    deps = [
+        "@env//:absl",
+        "@env//:json",
+    ],
 )

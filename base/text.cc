@@ -31,7 +31,8 @@ size_t ControlLength(std::string_view text) {
 std::string Printable(std::string_view text) {
   std::string result;
   const auto escape = [&](size_t bytes) {
-    for (const unsigned char byte : text.substr(0, bytes)) absl::StrAppendFormat(&result, "\\x%02x", byte);
+    for (const unsigned char byte : text.substr(0, bytes))
+      absl::StrAppendFormat(&result, "\\x%02x", byte);
     text.remove_prefix(bytes);
   };
   while (!text.empty()) {

@@ -60,6 +60,7 @@ banyan_library(
         ":background_thread",
         ":supervisor",
         ":table",
+        "//base:json",
         "//lab/network",
         "//net/forwarding",
         "//net/member:relay",
@@ -69,7 +70,6 @@ banyan_library(
         "//scheduler/page",
         "//server",
         "//worker:publisher",
-        "//base:json",
     ],
     deps = ["//worker:settings"],
 )

@@ -81,12 +81,13 @@ absl::StatusOr<LocalJob> LocalJob::Place(const RunFlags& flags, std::vector<std:
                    " processes, the limit for one machine");
   }
   const size_t first_shard_host = hosts.size() - std::min<size_t>(flags.shards, hosts.size());
-  return LocalJob{.command = std::move(command),
-                  .worker_hosts = Deal(hosts, flags.workers),
-                  .shard_hosts = Deal(hosts, flags.shards, first_shard_host),
-                  .summary = flags.summary,
-                  .checkpoints = !shard.checkpoints.folder.empty(),
-                  .spare_workers = flags.workers - JobOptions::Of(registration.options()).workers_to_start()};
+  return LocalJob{
+      .command = std::move(command),
+      .worker_hosts = Deal(hosts, flags.workers),
+      .shard_hosts = Deal(hosts, flags.shards, first_shard_host),
+      .summary = flags.summary,
+      .checkpoints = !shard.checkpoints.folder.empty(),
+      .spare_workers = flags.workers - JobOptions::Of(registration.options()).workers_to_start()};
 }
 
 LocalCluster::LocalCluster(const std::string& topology_file, const lab::Lab* lab) : lab_(lab) {

@@ -1,11 +1,10 @@
 
+#include "base/json.h"
 #include "base/text.h"
 #include "cli/status_view.h"
-#include "base/json.h"
 
 namespace banyan {
 namespace {
-
 
 template <typename List, typename Convert>
 Json Array(const List& list, Convert convert) {

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "base/json.h"
 #include "base/status.h"
 #include "base/system.h"
 #include "base/text.h"
@@ -17,7 +18,6 @@
 #include "worker/feed/subscriber_member.h"
 #include "worker/join_options.h"
 #include "worker/publisher.h"
-#include "base/json.h"
 
 namespace banyan {
 namespace {
@@ -60,9 +60,11 @@ auto Identity(const std::string& path) {
 absl::Status PublishOne(Publisher& publisher, File file, bool json) {
   const double start = UnixSeconds();
   BANYAN_ASSIGN_OR_RETURN(const proto::Version version, publisher.Publish(std::move(file)));
-  PrintLine(json ? JsonLine({{"version", version.number()}, {"bytes", version.bytes()}, {"start_s", start}})
-                 : absl::StrCat("published version ", version.number(), ", ",
-                                FormatSize(version.bytes())));
+  PrintLine(
+      json ? JsonLine(
+                 {{"version", version.number()}, {"bytes", version.bytes()}, {"start_s", start}})
+           : absl::StrCat("published version ", version.number(), ", ",
+                          FormatSize(version.bytes())));
   return absl::OkStatus();
 }
 
@@ -101,11 +103,13 @@ absl::Status Subscribe(const SyncFlags& flags, const proto::Registration& regist
   BANYAN_ASSIGN_OR_RETURN(const auto runtime, ConnectRuntime(options));
   const auto report = [&](const Image& image, uint64_t received) {
     const proto::Version& version = image.version();
-    PrintLine(flags.json
-                  ? JsonLine({{"version", version.number()}, {"bytes", version.bytes()}, {"received_bytes", received}, {"end_s", UnixSeconds()}})
-                  : absl::StrCat("staged version ", version.number(), ", ",
-                                 FormatSize(version.bytes()), ", from ", FormatSize(received),
-                                 " received"));
+    PrintLine(flags.json ? JsonLine({{"version", version.number()},
+                                     {"bytes", version.bytes()},
+                                     {"received_bytes", received},
+                                     {"end_s", UnixSeconds()}})
+                         : absl::StrCat("staged version ", version.number(), ", ",
+                                        FormatSize(version.bytes()), ", from ",
+                                        FormatSize(received), " received"));
   };
   SubscriberMember subscriber(runtime->context(), registration, *std::move(stage), report);
   return runtime->Run(subscriber, interruption);

@@ -38,6 +38,8 @@ std::byte* PutGaps(std::span<const uint32_t> indices, std::byte* out) {
 
 std::span<float> Encoder::Scratch(size_t count) { return Room(floats_, count); }
 
+std::byte* Encoder::DenseScratch(size_t bytes) { return Room(dense_, bytes).data(); }
+
 std::byte* Encoder::Begin(size_t count, size_t most) {
   return PutCount(count, Room(bytes_, sizeof(uint32_t) + most).data());
 }

@@ -24,10 +24,7 @@ class Encoder {
   std::span<float> Scratch(size_t count);
 
   // Returns room for a dense chunk, which only the next call of this takes back.
-  std::byte* Room(size_t bytes) {
-    if (room_.size() < bytes) room_.resize(bytes);
-    return room_.data();
-  }
+  std::byte* DenseScratch(size_t bytes);
 
   // It gives nothing where the choice would not shrink the chunk, or a value is out of the codec's
   // range.
@@ -59,7 +56,7 @@ class Encoder {
   std::vector<float> gathered_;
   std::vector<uint32_t> indices_;
   std::vector<std::byte> bytes_;
-  std::vector<std::byte> room_;
+  std::vector<std::byte> dense_;
   TopK top_k_;
 };
 

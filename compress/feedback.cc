@@ -43,7 +43,8 @@ absl::StatusOr<Message> ErrorFeedback::Send(const Outbound& chunk, Encoder& enco
   }
   Outbound smoothed = chunk;
   BANYAN_ASSIGN_OR_RETURN(smoothed.values,
-      momentum_.Smooth(chunk.offset, chunk.values, encoder.Room(chunk.values.dense_bytes())));
+                          momentum_.Smooth(chunk.offset, chunk.values,
+                                           encoder.DenseScratch(chunk.values.dense_bytes())));
   return estimate_.Send(smoothed, encoder);
 }
 

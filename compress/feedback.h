@@ -9,8 +9,8 @@
 #include "absl/status/statusor.h"
 #include "compress/encoder.h"
 #include "compress/error_curve.h"
-#include "model/zeroed_array.h"
 #include "compress/options.h"
+#include "model/zeroed_array.h"
 
 namespace banyan {
 

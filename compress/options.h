@@ -26,7 +26,7 @@ struct CompressionFlags {
   std::string_view compression = "none";
   std::string_view feedback = "residual";
   double step_seconds = 0;  // It is 0 where it is not given.
-  double cap = 0;  // It is 0 where it is not given.
+  double cap = 0;           // It is 0 where it is not given.
 };
 
 struct Compression {

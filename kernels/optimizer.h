@@ -40,11 +40,11 @@ struct StepFactors {
 
   uint8_t moments = 0;
   bool nesterov = false;
-  float kept = 1;  // Decoupled weight decay keeps this part of the parameter.
+  float kept = 1;   // Decoupled weight decay keeps this part of the parameter.
   float decay = 0;  // This part of the parameter is added to the gradient.
   float rate = 0;
   float momentum = 0;  // SGD's, of the first moment, or Adam's, of the second.
-  float fresh1 = 0;  // Each moment takes this part of the gradient.
+  float fresh1 = 0;    // Each moment takes this part of the gradient.
   float fresh2 = 0;
   float unbias2 = 0;
   float epsilon = 0;

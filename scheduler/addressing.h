@@ -4,9 +4,9 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "net/control/job_options.h"
 #include "net/wire/dial_target.h"
 #include "proto/control.pb.h"
-#include "net/control/job_options.h"
 
 namespace banyan {
 

@@ -18,7 +18,7 @@ struct CastVertex {
   };
 
   size_t parent = 0;       // An earlier vertex. Unused for the first.
-  size_t child = 0;  // This is its place among the parent's children.
+  size_t child = 0;        // This is its place among the parent's children.
   bool reachable = false;  // Datagrams could take the hop from the parent,
   std::string parent_ip;   // which has this address on it.
   std::optional<Switch> replicates;

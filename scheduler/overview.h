@@ -22,7 +22,7 @@ struct Overview {
   absl::Time at;
   proto::Status status;
   std::optional<Topology> topology;
-  std::vector<LinkTotal> totals;  // These are the Fabric's totals.
+  std::vector<LinkTotal> totals;    // These are the Fabric's totals.
   std::map<std::string, Job> jobs;  // These are the jobs that have not ended, by name.
 };
 

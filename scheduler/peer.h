@@ -9,9 +9,9 @@
 
 #include "absl/time/time.h"
 #include "base/ids.h"
+#include "net/control/job_options.h"
 #include "proto/control.pb.h"
 #include "scheduler/sentence.h"
-#include "net/control/job_options.h"
 
 namespace banyan {
 

@@ -56,7 +56,8 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
 // slowest receiver, which a job that leaves out laggards could not tell from the rest.
 bool MayCast(const PlanSettings& settings, const Cluster& cluster) {
   return cluster.paced && cluster.key.tls() == nullptr &&
-         settings.options.transport() == TransportChoice::kAuto && !settings.options.may_skip_workers();
+         settings.options.transport() == TransportChoice::kAuto &&
+         !settings.options.may_skip_workers();
 }
 
 std::vector<CastVertex> CastVertices(const JobTree& tree, const std::string& job,
@@ -156,8 +157,8 @@ uint32_t Depth(const JobTree& tree) {
 }
 
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(
-    const TransferId& transfer, const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster,
-    const std::function<const Peer&(const TreeVertex&)>& peer_at) {
+    const TransferId& transfer, const JobPlan& plan, const PlanSettings& settings,
+    const Cluster& cluster, const std::function<const Peer&(const TreeVertex&)>& peer_at) {
   TreePart common{
       .key = {.transfer = transfer, .epoch = settings.epoch},
       .attempt = settings.attempt,

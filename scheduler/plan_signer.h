@@ -23,7 +23,7 @@ struct PlanSettings {
   std::string name;  // The job's, or the feed's.
   uint32_t attempt = 0;
   uint64_t epoch = 0;
-  uint64_t era = 0;  // It is as in DialTarget.
+  uint64_t era = 0;        // It is as in DialTarget.
   absl::Duration timeout;  // The job's.
   absl::Duration longest_dial = absl::InfiniteDuration();
   const JobOptions& options;
@@ -43,8 +43,8 @@ uint32_t Depth(const JobTree& tree);
 
 // One message for each shard. `peer_at` finds the process at a vertex.
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(
-    const TransferId& transfer, const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster,
-    const std::function<const Peer&(const TreeVertex&)>& peer_at);
+    const TransferId& transfer, const JobPlan& plan, const PlanSettings& settings,
+    const Cluster& cluster, const std::function<const Peer&(const TreeVertex&)>& peer_at);
 
 // The opening of a stream from a shard to one other process, which is a tree of one hop.
 absl::StatusOr<std::string> SignStream(const TreeKey& stream, const HopEnd& shard,

@@ -259,11 +259,12 @@ absl::Status Aggregator::Finish(uint32_t tree, uint32_t lane, Payload full_table
   }
   const auto bytes = static_cast<uint32_t>(
       std::min<uint64_t>(lanes_[tree][lane].up_bytes / kFinishUnit, UINT32_MAX));
-  outlet_.Finish(
-      tree,
-      {{.type = FrameType::kFinish, .round = round_.value_or(0), .value = bytes, .lane = static_cast<uint16_t>(lane)},
-       {},
-       std::move(full_tables)});
+  outlet_.Finish(tree, {{.type = FrameType::kFinish,
+                         .round = round_.value_or(0),
+                         .value = bytes,
+                         .lane = static_cast<uint16_t>(lane)},
+                        {},
+                        std::move(full_tables)});
   return absl::OkStatus();
 }
 

@@ -51,7 +51,7 @@ class ChunkMean {
   BufferPool* pool_;
   IndexSet seen_;
   Payload whole_;  // The one copy, where it covers all workers.
-  Payload sum_;  // In any other case, the sum is kept here in float32.
+  Payload sum_;    // In any other case, the sum is kept here in float32.
   Rank next_rank_ = 0;
   absl::btree_map<Rank, EncodedChunk> early_;
 };

@@ -13,7 +13,7 @@ namespace banyan {
 
 // A job under one plan.
 struct Pipeline {
-  uint64_t bytes = 0;  // This is the size of the whole model.
+  uint64_t bytes = 0;        // This is the size of the whole model.
   double largest_share = 1;  // The part of them that one shard owns.
   std::optional<Rate> rate;  // This is the rate of all its trees, where they are paced.
   uint32_t depth = 1;        // Hops from a shard to its furthest worker.

@@ -255,7 +255,8 @@ absl::Status Replica::Keep(const Frame& update) {
   BANYAN_ASSIGN_OR_RETURN(const EncodedChunk value, codec_->Decode(chunk, update));
   BANYAN_RETURN_IF_ERROR(store_->Assign(chunk, value.payload.data()));
   assigned_ = true;
-  if (latest_ && !IsCatchUp(wire_round_)) latest_->sole_senders.Add(IndexSet::Of(update.header.position));
+  if (latest_ && !IsCatchUp(wire_round_))
+    latest_->sole_senders.Add(IndexSet::Of(update.header.position));
   if (gpu_) gpu_->OnAssigned(chunk);
   if (update.header.op != ChunkOp::kBroadcast) return absl::OkStatus();
   Frame down = ResultFrame(id, ChunkOp::kBroadcast, update.payload);

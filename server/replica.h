@@ -150,7 +150,7 @@ class Replica {
   // meanwhile, so nobody sees half of it in a position or a checkpoint.
   struct Stepping {
     size_t next = 0;  // This update of `rows_` is the next to be stepped.
-    size_t row = 0;  // This row of that update is the next.
+    size_t row = 0;   // This row of that update is the next.
     std::vector<GpuOptimizer::Then> waiting;
   };
   std::optional<Stepping> stepping_;

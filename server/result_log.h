@@ -20,7 +20,7 @@ class ResultLog {
  public:
   struct Entry {
     Frame frame;           // kDown or kFinish.
-    uint32_t tree = 0;  // Only a kFinish frame names its tree.
+    uint32_t tree = 0;     // Only a kFinish frame names its tree.
     uint64_t updates = 0;  // The standby must have this many before the frame may go.
   };
 

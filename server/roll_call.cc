@@ -20,7 +20,9 @@ RollCall::RollCall(const proto::Charter& charter, const JobOptions& options)
     : ranks_(RanksOf(charter)),
       all_attached_(charter.detached().empty()),
       asynchronous_(options.asynchronous()),
-      quorum_(asynchronous_ ? 1 : options.quorum() > 0 ? options.quorum() : ranks_.size()),
+      quorum_(asynchronous_          ? 1
+              : options.quorum() > 0 ? options.quorum()
+                                     : ranks_.size()),
       deadline_(DeadlineOf(options)),
       longest_grace_(absl::Milliseconds(charter.timeout_ms()) / 4) {}
 

@@ -5,9 +5,9 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/time/time.h"
+#include "net/control/job_options.h"
 #include "net/wire/round_terms.h"
 #include "proto/job.pb.h"
-#include "net/control/job_options.h"
 
 namespace banyan {
 

@@ -22,7 +22,9 @@ class RoundLead {
 
   RoundLead(const proto::Charter& charter, std::function<void(proto::ClientMessage)> send,
             StartRound start)
-      : send_(std::move(send)), start_(std::move(start)), roll_call_(charter, JobOptions::Of(charter.options())) {}
+      : send_(std::move(send)),
+        start_(std::move(start)),
+        roll_call_(charter, JobOptions::Of(charter.options())) {}
 
   void OnBegin(uint64_t round, RoundTerms terms);
   // Every worker has finished the rounds below this one.

@@ -8,11 +8,11 @@
 
 #include "absl/time/time.h"
 #include "compress/budget.h"
+#include "net/control/job_options.h"
 #include "net/wire/round_report.h"
 #include "net/wire/round_terms.h"
 #include "proto/control.pb.h"
 #include "server/chunk_sizer.h"
-#include "net/control/job_options.h"
 
 namespace banyan {
 

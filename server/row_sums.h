@@ -54,7 +54,7 @@ class RowSums {
 
   Phase phase_ = Phase::kBeginning;
   std::span<Part> table_;  // The parts of the first table.
-  size_t next_ = 0;  // This is the next of those, or of the index's.
+  size_t next_ = 0;        // This is the next of those, or of the index's.
   size_t unsummed_ = 0;    // Keys.
   KeyIndex numbers_;       // Keys are numbered as they first appear.
   uint32_t distinct_ = 0;

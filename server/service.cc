@@ -15,7 +15,8 @@ Service::Service(const proto::Charter& charter, Custody& custody, Engine& engine
       custody_(custody),
       engine_(engine),
       send_(std::move(send)),
-      trees_{.transfer = {JobId{charter.job()}, Purpose::kRound}, .root = custody.replica().store().shard()},
+      trees_{.transfer = {JobId{charter.job()}, Purpose::kRound},
+             .root = custody.replica().store().shard()},
       aggregator_(custody.replica(), ranks_, options_.deterministic(), engine.pool(), *this) {}
 
 // Without a regrouping, a plan changes only between rounds, so no chunk is under way on the old
@@ -70,7 +71,8 @@ absl::Status Service::AnswerLookup(uint32_t tree, Frame frame) {
   const size_t count = frame.payload.size() / sizeof(uint64_t);
   if (table >= tables.size() || count == 0 || count * tables[table].row_bytes() > kMaxChunkBytes)
     return ProtocolError("a lookup does not match its table");
-  const Payload keys = std::exchange(frame.payload, engine_.pool().Take(count * tables[table].row_bytes()));
+  const Payload keys =
+      std::exchange(frame.payload, engine_.pool().Take(count * tables[table].row_bytes()));
   custody_.replica().store().table(table).Read(
       {reinterpret_cast<const uint64_t*>(keys.data()), count},
       reinterpret_cast<float*>(frame.payload.data()));
@@ -147,8 +149,8 @@ void Service::StartRound(uint64_t round, RoundTerms terms) {
   tuned_ = !IsCatchUp(round) && !repaired;
   if (tuner_ && !repaired) tuner_->Tune(terms);
   if (resumed && earlier_terms_) terms.chunks = earlier_terms_->chunks;
-  error_.Update(
-      Start({{.type = FrameType::kStart, .round = round}, {}, engine_.pool().Copy(terms.Encode())}));
+  error_.Update(Start(
+      {{.type = FrameType::kStart, .round = round}, {}, engine_.pool().Copy(terms.Encode())}));
 }
 
 // In a repair, results may be waiting, and every tree needs the terms ahead of them.

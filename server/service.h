@@ -20,8 +20,7 @@ class Service final : private Aggregator::Outlet {
   using SendControl = std::function<void(proto::ClientMessage)>;
 
   // The custody and the engine outlive it.
-  Service(const proto::Charter& charter, Custody& custody, Engine& engine,
-          SendControl send);
+  Service(const proto::Charter& charter, Custody& custody, Engine& engine, SendControl send);
 
   // Whether the tree is of the newest plan.
   bool IsCurrent(const TreeKey& tree) const { return tree == Key(tree.tree); }
@@ -70,7 +69,7 @@ class Service final : private Aggregator::Outlet {
   std::optional<RoundTuner> tuner_;
   // These are the terms that an earlier try at the charter's round had.
   std::optional<RoundTerms> earlier_terms_;
-  bool tuned_ = false;                       // The round in progress is one to learn from.
+  bool tuned_ = false;  // The round in progress is one to learn from.
   absl::Status error_;
 };
 

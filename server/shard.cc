@@ -59,7 +59,8 @@ void Shard::AddStanding(proto::Registration& registration) const {
 }
 
 bool Shard::occupied() const {
-  const ReplicationEnd* const followed = custody() && !service() ? custody()->replication() : nullptr;
+  const ReplicationEnd* const followed =
+      custody() && !service() ? custody()->replication() : nullptr;
   return phase_ == Phase::kRunning || (followed != nullptr && !followed->broken());
 }
 
@@ -94,7 +95,8 @@ absl::Status Shard::Handle(const proto::SchedulerMessage& message, absl::Time no
   phase_ = Phase::kRunning;
   // Where the roll is called, the job goes on without those who have left.
   const JobOptions options = JobOptions::Of(standing_.charter().options());
-  deserted_ &= options.may_skip_workers() && RanksOf(standing_.charter()).size() < options.workers();
+  deserted_ &=
+      options.may_skip_workers() && RanksOf(standing_.charter()).size() < options.workers();
   return service()->OnPlan(message.plan());
 }
 
@@ -145,7 +147,8 @@ absl::StatusOr<std::unique_ptr<Custody>> Shard::Hold(Replica::Setup setup, uint6
   if (options_.gpu != nullptr) {
     BANYAN_ASSIGN_OR_RETURN(setup.gpu, gpu::Lane::Create(*options_.gpu));
   }
-  return std::make_unique<Custody>(std::move(setup), since, engine(), std::bind_front(&Shard::OnReplicationClosed, this));
+  return std::make_unique<Custody>(std::move(setup), since, engine(),
+                                   std::bind_front(&Shard::OnReplicationClosed, this));
 }
 
 absl::Status Shard::OnStart(const proto::Start& start) {
@@ -212,7 +215,8 @@ absl::Status Shard::StandBy(uint32_t shard) {
   if (custody() && custody()->since() == since) return absl::OkStatus();
   LetGo();
   BANYAN_ASSIGN_OR_RETURN(
-      std::unique_ptr<Custody> empty, Hold({std::make_unique<BlockStore>(StoreOptions(shard, charter.shares()))}, 0));
+      std::unique_ptr<Custody> empty,
+      Hold({std::make_unique<BlockStore>(StoreOptions(shard, charter.shares()))}, 0));
   role_.Hold(std::move(empty));
   custody()->Follow({{job(), Purpose::kReplication}, since, shard});
   return absl::OkStatus();
@@ -221,13 +225,14 @@ absl::Status Shard::StandBy(uint32_t shard) {
 absl::Status Shard::OnFollow(const proto::Follow& follow) {
   if (!service()) return ProtocolError("the scheduler gave a standby to a server that is no shard");
   return custody()->AddStandby(
-      {{job(), Purpose::kReplication}, follow.epoch(), custody()->replica().store().shard()}, follow.opening(),
-      [this, epoch = follow.epoch()] { SendReady(epoch); });
+      {{job(), Purpose::kReplication}, follow.epoch(), custody()->replica().store().shard()},
+      follow.opening(), [this, epoch = follow.epoch()] { SendReady(epoch); });
 }
 
 absl::Status Shard::OnFetch(const proto::Fetch& fetch) {
   if (!service()) return absl::OkStatus();
-  const TreeKey stream{{job(), Purpose::kFetch, fetch.rank()}, fetch.ticket(), custody()->replica().store().shard()};
+  const TreeKey stream{
+      {job(), Purpose::kFetch, fetch.rank()}, fetch.ticket(), custody()->replica().store().shard()};
   return custody()->fetches().Serve(stream, fetch.opening(),
                                     IndexSet::Decode(fetch.tensors()).value_or(IndexSet()));
 }

@@ -59,7 +59,9 @@ class Shard final : public Member, private TransferClient {
   std::optional<Closure> OnTreeOpened(const TreePart& part) override;
   void OnTreeClosed(const TreeKey& tree, const Closure& closure) override;
   absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) override;
-  bool DefersChunks() const override { return custody() != nullptr && custody()->serving_fetches(); }
+  bool DefersChunks() const override {
+    return custody() != nullptr && custody()->serving_fetches();
+  }
   void OnReplicationClosed(const TreeKey& stream, const Closure& closure);
 
   absl::Status Handle(const proto::SchedulerMessage& message, absl::Time now);

@@ -35,7 +35,7 @@ class ShardCodec {
 
  private:
   struct State {
-    Estimate common;  // The workers' copy.
+    Estimate common;      // The workers' copy.
     ErrorFeedback means;  // This is the feedback for all-reduces.
     bool behind;
     std::optional<uint64_t> exact_in;  // A round.

@@ -129,7 +129,8 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
     proto::Save save;
     save.set_rounds(replica.rounds());
     save.set_ticket(charter.job() ^ charter.author() ^ charter.epoch());
-    save.set_within_next(CanSaveMidRound(JobOptions::Of(charter.options()), !model_.tables.empty()));
+    save.set_within_next(
+        CanSaveMidRound(JobOptions::Of(charter.options()), !model_.tables.empty()));
     const absl::Duration patience = (job_over_ ? timeout() : kTimeToDrain) / 3;
     const auto note = [this, stranding = stranding_, save](const absl::Status& saved) {
       const std::string what = "checkpoint of " + Counted(save.rounds(), "round");

@@ -9,7 +9,8 @@ namespace banyan {
 
 void Shard::BeginMove(JobId job, uint64_t epoch) {
   move_ = std::make_unique<Move>(job, epoch, engine(), [this, job, epoch](std::string_view cause) {
-    ReportBroken({{job, Purpose::kMove}, epoch}, absl::StrCat("the server on ", node(), ": ", cause));
+    ReportBroken({{job, Purpose::kMove}, epoch},
+                 absl::StrCat("the server on ", node(), ": ", cause));
   });
 }
 

@@ -40,9 +40,10 @@ absl::StatusOr<std::vector<gpu::Device*>> OpenPlaces(const Model& model,
 
 absl::StatusOr<IndexSet> FindMerged(const Model& model, std::span<const Client::Local> locals,
                                     const JobOptions& options) {
-  const std::string_view obstacle = options.staleness() > 0 ? "--staleness"
-      : options.asynchronous() ? "--asynchronous"
-      : options.carries_late_gradients() ? "--late carry" : "";
+  const std::string_view obstacle = options.staleness() > 0            ? "--staleness"
+                                    : options.asynchronous()           ? "--asynchronous"
+                                    : options.carries_late_gradients() ? "--late carry"
+                                                                       : "";
   IndexSet merged;
   for (uint32_t index = 0; index < locals.size(); ++index) {
     if (!locals[index].merged) continue;
@@ -360,7 +361,8 @@ PendingPtr Client::Enqueue(void (WorkerMember::*call)(Completion)) {
   PendingPtr pending = unfinished_.emplace_back(NewPending());
   Completion done = [this, pending, call](const absl::Status& status) {
     // Where the roll is called, a barrier takes a round.
-    if (status.ok() && options_.may_skip_workers() && call == &WorkerMember::Barrier) NoteProgress();
+    if (status.ok() && options_.may_skip_workers() && call == &WorkerMember::Barrier)
+      NoteProgress();
     pending->Complete(status);
   };
   mailbox_->Post([call, done = std::move(done)](WorkerMember& member) mutable {

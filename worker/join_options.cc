@@ -27,8 +27,9 @@ absl::StatusOr<std::shared_ptr<const TlsFiles>> ReadTls(const Settings& settings
 absl::StatusOr<RdmaOptions> ReadRdmaOptions(const Settings& settings) {
   // Relays and servers have this one of a job's options too.
   BANYAN_ASSIGN_OR_RETURN(const JobOptions job, JobOptions::Parse([&](std::string_view name) {
-    return name == "transport" ? settings.Text(name) : std::string(name == "workers" ? "1" : "");
-  }));
+                            return name == "transport" ? settings.Text(name)
+                                                       : std::string(name == "workers" ? "1" : "");
+                          }));
   const TransportChoice transport = job.transport();
   RdmaOptions options;
   const std::string devices = settings.Text("rdma-devices");
@@ -101,8 +102,9 @@ absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& setti
   registration.set_named(registration.job() != "default" &&
                          registration.job() != FromLauncher("job"));
   registration.set_timeout_ms(absl::ToInt64Milliseconds(timeout));
-  BANYAN_ASSIGN_OR_RETURN(const JobOptions options,
-                          JobOptions::Parse([&](std::string_view name) { return settings.Text(name); }));
+  BANYAN_ASSIGN_OR_RETURN(const JobOptions options, JobOptions::Parse([&](std::string_view name) {
+                            return settings.Text(name);
+                          }));
   *registration.mutable_options() = options.ToProto();
   BANYAN_RETURN_IF_ERROR(ValidateWorker(registration).status());
   return registration;

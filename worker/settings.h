@@ -16,7 +16,7 @@ struct Setting {
   enum class Scope {
     kMember,  // Relays and shards have it too.
     kRank,    // Says which worker this is.
-    kJob,  // It is the same at all of a job's workers.
+    kJob,     // It is the same at all of a job's workers.
   };
 
   std::string_view name;

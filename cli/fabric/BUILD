@@ -4,18 +4,20 @@ banyan_library(
     name = "fabric",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    # It configures the JSON library to keep positions, for its errors.
+    apart = ["requests.cc"],
     visibility = [
         "//cli:__subpackages__",
         "//tests:__subpackages__",
     ],
     deps = [
         "//base",
+        "//base:json",
         "//scheduler/fabric",
         "//scheduler/page:markup",
         "//scheduler/planner",
         "//scheduler/topology",
         "//scheduler/topology/import",
         "@env//:absl",
-        "//base:json",
     ],
 )

@@ -18,7 +18,8 @@ Json Seconds(std::optional<absl::Duration> time) {
 // Writes `head` with one more key, whose list `write_item` fills. A plan can hold millions of hops,
 // so it is never all in memory as JSON.
 template <typename Items, typename WriteItem>
-void WriteWithList(Json head, const char* key, const Items& items, WriteItem write_item, std::ostream& out) {
+void WriteWithList(Json head, const char* key, const Items& items, WriteItem write_item,
+                   std::ostream& out) {
   constexpr std::string_view kEnd = "]}";
   head[key] = Json::array();
   out << absl::StripSuffix(JsonLine(head), kEnd);
@@ -33,25 +34,32 @@ void WriteWithList(Json head, const char* key, const Items& items, WriteItem wri
 Json TreeJson(const Topology& topology, const Tree& tree) {
   Json hops = Json::array();
   for (const Vertex& child : tree.vertices | std::views::drop(1))
-    hops.push_back(PrintableList({topology.name(tree.vertices[child.parent].node), topology.name(child.node)}));
+    hops.push_back(PrintableList(
+        {topology.name(tree.vertices[child.parent].node), topology.name(child.node)}));
   return {{"rate_bps", Bps(tree.rate)}, {"hops", std::move(hops)}};
 }
 
 void WriteGrant(const Network& network, const Outcome& outcome, std::ostream& out) {
   if (!outcome.plan.ok()) {
-    out << JsonLine({{"granted_bps", 0}, {"trees", Json::array()}, {"reason", Printable(outcome.plan.status().message())}});
+    out << JsonLine({{"granted_bps", 0},
+                     {"trees", Json::array()},
+                     {"reason", Printable(outcome.plan.status().message())}});
     return;
   }
-  Json head = {{"granted_bps", Bps(outcome.rate)},
-               {"bound_bps", Bps(outcome.bound)},
-               {"bottleneck", outcome.bottleneck ? Json(Printable(network.Describe(*outcome.bottleneck))) : Json()},
-               {"payload_bytes", outcome.payload_bytes},
-               {"round_s", Seconds(outcome.round)},
-               {"unicast_round_s", Seconds(outcome.unicast_round)},
-               {"ring_round_s", Seconds(outcome.ring_round)},
-               {"shares", Json::array()}};
+  Json head = {
+      {"granted_bps", Bps(outcome.rate)},
+      {"bound_bps", Bps(outcome.bound)},
+      {"bottleneck",
+       outcome.bottleneck ? Json(Printable(network.Describe(*outcome.bottleneck))) : Json()},
+      {"payload_bytes", outcome.payload_bytes},
+      {"round_s", Seconds(outcome.round)},
+      {"unicast_round_s", Seconds(outcome.unicast_round)},
+      {"ring_round_s", Seconds(outcome.ring_round)},
+      {"shares", Json::array()}};
   for (const double share : outcome.plan->shares) head["shares"].push_back(Rounded(share));
-  const auto write_tree = [&](const Tree& tree) { out << JsonLine(TreeJson(network.topology(), tree)); };
+  const auto write_tree = [&](const Tree& tree) {
+    out << JsonLine(TreeJson(network.topology(), tree));
+  };
   WriteWithList(std::move(head), "trees", outcome.plan->trees, write_tree, out);
 }
 

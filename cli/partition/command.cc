@@ -21,7 +21,8 @@ namespace {
 
 absl::Status CheckRange(std::string_view flag, double value, double least, double most) {
   if (value >= least && value <= most) return absl::OkStatus();
-  return Invalid(absl::StrFormat("%s must be from %.13g to %.13g, not %.13g", flag, least, most, value));
+  return Invalid(
+      absl::StrFormat("%s must be from %.13g to %.13g, not %.13g", flag, least, most, value));
 }
 
 absl::StatusOr<Terms> ReadTerms(const PartitionOptions& options) {

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "base/json.h"
 #include "compress/encoder.h"
 #include "compress/layer_split.h"
 #include "worker/workloads/perceptron.h"
-#include "base/json.h"
 
 namespace banyan {
 namespace {
@@ -58,7 +58,11 @@ void Run(const LabelledImages& images) {
       Descend(layer.bias, layer.bias_gradient);
     }
   }
-  std::cout << JsonLine({{"uniform error", trials[0].error}, {"uniform bytes", trials[0].bytes}, {"knapsack error", trials[1].error}, {"knapsack bytes", trials[1].bytes}}) << "\n";
+  std::cout << JsonLine({{"uniform error", trials[0].error},
+                         {"uniform bytes", trials[0].bytes},
+                         {"knapsack error", trials[1].error},
+                         {"knapsack bytes", trials[1].bytes}})
+            << "\n";
 }
 
 }  // namespace

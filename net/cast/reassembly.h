@@ -50,7 +50,7 @@ class Reassembly {
   BufferPool& pool_;
   ByteRanges held_;
   std::deque<Part> frames_;
-  uint64_t framed_ = 0;  // The frames end here.
+  uint64_t framed_ = 0;                       // The frames end here.
   absl::btree_map<uint64_t, Payload> pages_;  // These pages hold the bytes beyond, by number.
 };
 

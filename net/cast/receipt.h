@@ -39,7 +39,7 @@ struct Receipt {
 
   uint64_t taken = 0;  // All below this have been verified and passed on.
   uint64_t seen = 0;   // None below this is under way or in a socket, but for repairs.
-  Gaps gaps;  // These bytes are to be sent again.
+  Gaps gaps;           // These bytes are to be sent again.
 };
 
 // A sender stays within this of `taken`, which bounds the memory at both ends.

@@ -38,9 +38,18 @@ banyan_library(
 
 banyan_library(
     name = "registration",
-    srcs = ["job_options.cc", "option_syntax.cc", "registration.cc"],
-    hdrs = ["job_options.h", "option_syntax.h", "registration.h"],
-    deps = ["//include",
+    srcs = [
+        "job_options.cc",
+        "option_syntax.cc",
+        "registration.cc",
+    ],
+    hdrs = [
+        "job_options.h",
+        "option_syntax.h",
+        "registration.h",
+    ],
+    deps = [
+        "//include",
         "//net/wire",
         "//proto:control",
     ],

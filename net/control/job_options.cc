@@ -16,7 +16,8 @@ absl::StatusOr<JobOptions> JobOptions::Parse(
     if (parsed.ok()) value = *parsed;
     options.given_.emplace(name, std::move(text));
   };
-#define BANYAN_READ(field, type, name, scope, kind, help) read(name, syntax::kind, options.values_.field);
+#define BANYAN_READ(field, type, name, scope, kind, help) \
+  read(name, syntax::kind, options.values_.field);
   BANYAN_JOB_OPTIONS(BANYAN_READ, BANYAN_READ)
 #undef BANYAN_READ
   BANYAN_RETURN_IF_ERROR(status);
@@ -62,8 +63,8 @@ absl::Status JobOptions::Combine() {
   if (min_workers() > workers())
     return Invalid("--min-workers must be at most --workers ", workers());
   BANYAN_ASSIGN_OR_RETURN(consistency_, ChooseConsistency());
-  BANYAN_ASSIGN_OR_RETURN(
-      codecs_, Compression::Parse({compression(), feedback(), step_time_seconds(), compression_cap()}));
+  BANYAN_ASSIGN_OR_RETURN(codecs_, Compression::Parse({compression(), feedback(),
+                                                       step_time_seconds(), compression_cap()}));
   if (codecs_.adaptive && deterministic())
     return Invalid("--compression adaptive follows the clock, so it cannot be --deterministic");
   return absl::OkStatus();

@@ -55,7 +55,9 @@ class JobOptions {
   static absl::StatusOr<JobOptions> Parse(absl::FunctionRef<std::string(std::string_view)> text_of);
   static absl::StatusOr<JobOptions> Parse(const proto::JobOptions& message);
   // This one is for a message that has been parsed before, and so cannot fail.
-  static JobOptions Of(const proto::JobOptions& message) { return Parse(message).value_or(JobOptions()); }
+  static JobOptions Of(const proto::JobOptions& message) {
+    return Parse(message).value_or(JobOptions());
+  }
   absl::StatusOr<JobOptions> With(std::string_view name, std::string text) const;
   proto::JobOptions ToProto() const;
 

@@ -1,7 +1,8 @@
 // The kinds of value that a job's option may have. include/banyan/options.h names one in each row.
 //
 // Each has the Value that it gives, the value that an option has when it is not given, and a name
-// for the help. Parse takes the option's name for its errors, and Format gives the option as a flag.
+// for the help. Parse takes the option's name for its errors, and Format gives the option as a
+// flag.
 #pragma once
 
 #include <cstdint>
@@ -97,7 +98,8 @@ struct Text {
 };
 
 // These two take words with spaces between them.
-absl::StatusOr<size_t> FindWord(std::string_view name, std::string_view text, std::string_view words);
+absl::StatusOr<size_t> FindWord(std::string_view name, std::string_view text,
+                                std::string_view words);
 std::string_view WordAt(std::string_view words, size_t index);
 
 // `words` name the enumerators in their order, and the first is the default.

@@ -4,7 +4,8 @@
 // Copies wait in the buffers they arrived in, against their child's credit, and are added in one
 // pass when the frame leaves. So memory is at most one window a child, and a child that runs ahead
 // is slowed. Workers that push in different orders could fill every window with chunks that lack a
-// copy. Then, and only then, the oldest chunks go on incomplete, and the root's client finishes them.
+// copy. Then, and only then, the oldest chunks go on incomplete, and the root's client finishes
+// them.
 #pragma once
 
 #include <cstdint>
@@ -30,7 +31,7 @@ class Combiner {
  public:
   struct Options {
     std::vector<IndexSet> children;  // The workers below each.
-    bool combine = true;  // If it is false, frames pass through in order of arrival.
+    bool combine = true;             // If it is false, frames pass through in order of arrival.
     // If it is false, so do those whose reduction would not be dense float32.
     bool may_round = true;
     uint64_t window_bytes = 0;

@@ -19,7 +19,7 @@ void Engine::Counters::CountReceived(const Frame& frame) {
 }
 
 Engine::Engine(Transport& transport, BufferPool& pool, ClusterKey key, EngineObserver& observer,
-                         CastMeans means)
+               CastMeans means)
     : transport_(transport), pool_(pool), key_(std::move(key)), observer_(observer), means_(means) {
   transport_.Observe(*this);
 }

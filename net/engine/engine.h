@@ -1,9 +1,9 @@
 // Moves a process's share of all transfers. It has the process's tree nodes, the streams that join
-// them to other processes, and the buffers and the encoder that they use. Streams share connections,
-// which outlive rounds and plans.
+// them to other processes, and the buffers and the encoder that they use. Streams share
+// connections, which outlive rounds and plans.
 //
-// It knows nothing of jobs, models or feeds: those are its TransferClients. A member owns one engine
-// and calls it from one thread. It owns no socket or clock.
+// It knows nothing of jobs, models or feeds: those are its TransferClients. A member owns one
+// engine and calls it from one thread. It owns no socket or clock.
 #pragma once
 
 #include <cstdint>
@@ -19,14 +19,14 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "base/turn_budget.h"
-#include "net/transport/transport.h"
 #include "net/engine/connection_table.h"
 #include "net/engine/junction.h"
+#include "net/engine/transfer_client.h"
 #include "net/engine/tree_node.h"
+#include "net/transport/transport.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/cluster_key.h"
 #include "net/wire/tree_part.h"
-#include "net/engine/transfer_client.h"
 
 namespace banyan {
 
@@ -62,7 +62,7 @@ class Engine final : public Transport::Observer {
   };
 
   Engine(Transport& transport, BufferPool& pool, ClusterKey key, EngineObserver& observer,
-              CastMeans means = {});
+         CastMeans means = {});
   ~Engine();
 
   // Only parts of plans that are addressed to this member are accepted.

@@ -6,14 +6,13 @@
 #include <utility>
 
 #include "base/status.h"
-#include "net/wire/round_terms.h"
 #include "net/wire/bytes.h"
+#include "net/wire/round_terms.h"
 
 namespace banyan {
 namespace {
 
 constexpr absl::Duration kRootPatience = absl::Milliseconds(20);
-
 
 std::optional<Port> ClientPort(const TreePart& part) {
   if (part.is_root()) return kParentPort;
@@ -217,8 +216,7 @@ bool TreeNode::HasStarted(const Frame& frame) const {
 }
 
 absl::Status TreeNode::CheckInRound(const Frame& frame) const {
-  if (started_ && started_->first == frame.header.round)
-    return absl::OkStatus();
+  if (started_ && started_->first == frame.header.round) return absl::OkStatus();
   return ProtocolError(absl::StrCat("a frame of round ", frame.header.round, " is out of turn"));
 }
 

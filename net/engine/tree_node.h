@@ -26,8 +26,8 @@
 namespace banyan {
 
 // Port 0 is the parent, and port 1 + i is child i of the TreePart. At the root, the
-// process's own client stands at port 0. Where the process has a rank, the client stands at the port
-// after the last child.
+// process's own client stands at port 0. Where the process has a rank, the client stands at the
+// port after the last child.
 using Port = size_t;
 inline constexpr Port kParentPort = 0;
 
@@ -63,8 +63,8 @@ class TreeNode {
   // Sends all that credits and pacing allow. Returns when to call again if nothing else happens.
   absl::StatusOr<absl::Time> Pump(absl::Time now);
 
-  // Whether it has had the kStart or kRate that goes before a frame from its parent. Datagrams may overtake
-  // that.
+  // Whether it has had the kStart or kRate that goes before a frame from its parent. Datagrams may
+  // overtake that.
   bool HasStarted(const Frame& frame) const;
   std::optional<Rate> down_rate() const { return down_rate_; }
 

@@ -12,12 +12,12 @@
 #include "absl/time/time.h"
 #include "base/awake_clock.h"
 #include "base/ids.h"
-#include "net/transport/transport.h"
+#include "base/status.h"
 #include "net/engine/engine.h"
+#include "net/transport/transport.h"
 #include "net/wire/buffer_pool.h"
 #include "net/wire/cluster_key.h"
 #include "proto/control.pb.h"
-#include "base/status.h"
 
 namespace banyan {
 

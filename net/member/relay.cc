@@ -8,7 +8,9 @@
 namespace banyan {
 
 Relay::Relay(MemberContext context, const RelayOptions& options)
-    : Member(std::move(context)), TransferClient(engine(), std::nullopt), memory_bytes_(options.memory_bytes) {
+    : Member(std::move(context)),
+      TransferClient(engine(), std::nullopt),
+      memory_bytes_(options.memory_bytes) {
   proto::Registration registration;
   registration.set_role(proto::ROLE_RELAY);
   registration.set_throughput_cap_bps(options.throughput_cap.value_or(Rate()).bits_per_second());
@@ -22,7 +24,8 @@ void Relay::Stop() {
 void Relay::OnMessage(const proto::SchedulerMessage& message, absl::Time /*now*/) {
   // A frozen shard or worker would never close its streams.
   if (message.has_ended()) {
-    engine().CloseJob(JobId{message.ended().job()}, Closure::For(FromProto(message.ended().error())));
+    engine().CloseJob(JobId{message.ended().job()},
+                      Closure::For(FromProto(message.ended().error())));
   }
 }
 
@@ -30,7 +33,8 @@ std::optional<Closure> Relay::OnTreeOpened(const TreePart& part) {
   if (outcome()) return Closure::Broken("it is stopping");
   // This tree replaces the transfer's older ones, which are closing.
   absl::erase_if(promises_, [&](const auto& promise) {
-    const bool replaced = promise.first.transfer == part.key.transfer && promise.first.epoch < part.key.epoch;
+    const bool replaced =
+        promise.first.transfer == part.key.transfer && promise.first.epoch < part.key.epoch;
     if (replaced) promised_bytes_ -= promise.second;
     return replaced;
   });
@@ -38,9 +42,10 @@ std::optional<Closure> Relay::OnTreeOpened(const TreePart& part) {
   const uint64_t needed =
       part.window_bytes * (part.lanes * (1 + part.children.size()) + part.casts.size());
   if (promised_bytes_ + needed > memory_bytes_) {
-    return Closure{Closure::Reason::kFailed, absl::StrCat(
-        "a tree needs ", FormatSize(needed), " of buffers, and ", FormatSize(promised_bytes_),
-        " of ", FormatSize(memory_bytes_), " are taken; raise the relay's --memory")};
+    return Closure{Closure::Reason::kFailed,
+                   absl::StrCat("a tree needs ", FormatSize(needed), " of buffers, and ",
+                                FormatSize(promised_bytes_), " of ", FormatSize(memory_bytes_),
+                                " are taken; raise the relay's --memory")};
   }
   promised_bytes_ += needed;
   promises_[part.key] = needed;

@@ -16,7 +16,7 @@ namespace banyan {
 enum class PacketKind : uint8_t {
   kBytes,     // The next bytes of the stream. With none, it only returns credits.
   kGrants,    // Places for the peer's next payloads.
-  kWritten,  // This is no packet, but the end of a write into the oldest such place.
+  kWritten,   // This is no packet, but the end of a write into the oldest such place.
   kFarewell,  // Why the sender is about to disconnect.
 };
 

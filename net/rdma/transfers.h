@@ -37,7 +37,7 @@ class Departures {
   Card& card_;
   uint32_t message_bytes_ = 0;
   RingQueue<Payload> offered_;
-  RingQueue<Grant> grants_;  // These grants are for the oldest offers.
+  RingQueue<Grant> grants_;      // These grants are for the oldest offers.
   Registry::Registered source_;  // What is left to write of the oldest, once it has begun.
 };
 

@@ -81,7 +81,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   uint32_t delivered_ = 0;
   size_t ended_ = 0;
   absl::Status unopened_;  // Why a dialed flow never opened.
-  bool opened_ = false;  // Some flow has opened.
+  bool opened_ = false;    // Some flow has opened.
   bool flush_due_ = false;
   bool breaking_ = false;  // A flow that may have carried frames has ended.
   bool closing_ = false;

@@ -23,7 +23,7 @@ struct RdmaUsage {
   uint64_t written = 0;      // Payloads, into a peer's memory.
   uint64_t landed = 0;       // Payloads, by a peer.
   uint64_t posts = 0;        // Calls that hand the card a list of sends or of receives.
-  uint64_t requests = 0;  // This counts the requests in the lists of sends.
+  uint64_t requests = 0;     // This counts the requests in the lists of sends.
   uint64_t completions = 0;  // This counts the completions of both sends and receives.
   // This counts the payloads that were written or landed through staging buffers.
   uint64_t copies = 0;

@@ -38,10 +38,10 @@ enum class FrameType : uint8_t {
   kCredit,  // Either way. value: bytes that the peer may send again.
 
   // A round, on every tree. All but kStart belong to one lane, as does kCredit.
-  kStart,   // Floods from wherever it is first known. Payload: RoundTerms.
-  kUp,      // value: the chunk. ranks: its contributors. Payload: their reduction, or none for zeros.
-  kEnd,     // Up. ranks: those that will send no more. Payload: an IndexSet of tensors to pull.
-  kDown,    // value: the chunk. ranks: its destinations, or none for all. Payload: its result.
+  kStart,  // Floods from wherever it is first known. Payload: RoundTerms.
+  kUp,    // value: the chunk. ranks: its contributors. Payload: their reduction, or none for zeros.
+  kEnd,   // Up. ranks: those that will send no more. Payload: an IndexSet of tensors to pull.
+  kDown,  // value: the chunk. ranks: its destinations, or none for all. Payload: its result.
   kFinish,  // Down. No more chunks follow in this round. value: their upward bytes, in kFinishUnit.
             // Payload: an IndexSet of the tables that have refused rows.
 

@@ -137,7 +137,8 @@ absl::StatusOr<TreePart> Parse(std::string_view bytes) {
   const bool sound = !below.empty() && part.key.root < kMaxShards && part.key.tree < part.trees &&
                      part.trees <= kMaxTreesPerShard && std::isfinite(in.rate_bps()) &&
                      in.rate_bps() > 0 && part.window_bytes >= kChunksPerWindow * kMinChunkBytes &&
-                     part.window_bytes <= kGiB && part.lanes > 0 && part.lanes <= kMaxLanes && part.unbooked_lanes <= part.lanes;
+                     part.window_bytes <= kGiB && part.lanes > 0 && part.lanes <= kMaxLanes &&
+                     part.unbooked_lanes <= part.lanes;
   if (!sound || !HasSoundCasts(part)) return ProtocolError("a plan's values are out of range");
   return part;
 }

@@ -1,5 +1,5 @@
-// The changes to a shard's state, as kData frames. A shard applies them to its own Replica and sends the
-// same ones to its standby's.
+// The changes to a shard's state, as kData frames. A shard applies them to its own Replica and
+// sends the same ones to its standby's.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,8 @@ namespace banyan {
 enum class UpdateKind : uint16_t {
   kBegin,  // position: a round. Payload: its RoundTerms.
   // value: a chunk. Payload: for a step, the mean in float32, unless the shard holds it; for an
-  // all-reduce, in the tensor's type; otherwise the message of its one sender, whose rank is the position.
+  // all-reduce, in the tensor's type; otherwise the message of its one sender, whose rank is the
+  // position.
   kChunk,
   kAsk,       // value: a chunk that nobody has pushed and somebody pulls.
   kRows,      // value: a table. Payload: Rows with their mean gradients, which wait for the next.
@@ -25,7 +26,8 @@ enum class UpdateKind : uint16_t {
   kSteps,       // position: how many the block has had.
   kAhead,       // position: a step that was cut short. Payload: an ElementRun that has had it.
   kTableSteps,  // position: how many the table has had.
-  // position: how many are complete. value: whether the initial values have come. Payload: Progress.
+  // position: how many are complete. value: whether the initial values have come. Payload:
+  // Progress.
   kWhole,
 
   // These two go to a detached worker.
@@ -35,13 +37,14 @@ enum class UpdateKind : uint16_t {
   kFetched,
 
   // More of a whole state. position: an offset in the array. Payload: the bytes from there.
-  kArray = 16,  // A StateArray is added to this.
+  kArray = 16,     // A StateArray is added to this.
   kRowArray = 32,  // A RowArray is added to this, and the array is of all the sender's rows.
 };
 
 inline constexpr uint64_t kInMidRound = UINT64_MAX;
 
-inline Frame UpdateOf(UpdateKind kind, uint64_t position, uint32_t value = 0, Payload payload = {}) {
+inline Frame UpdateOf(UpdateKind kind, uint64_t position, uint32_t value = 0,
+                      Payload payload = {}) {
   return {{.type = FrameType::kData,
            .position = position,
            .value = value,

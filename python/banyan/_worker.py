@@ -15,8 +15,8 @@ from banyan._arrays import Array, Loan, describe, lend
 from banyan._declaration import Optimizer, Scratch, Table, Tensor, plain, plain_table
 from banyan._errors import BanyanError, InvalidArgumentError, RewoundError, refusal
 from banyan._exit import at_exit
-from banyan._launch import Cluster, find_cluster, launcher_restarts
 from banyan._keywords import Options
+from banyan._launch import Cluster, find_cluster, launcher_restarts
 from banyan._options import Settings
 
 if TYPE_CHECKING:

@@ -97,7 +97,7 @@ class Arbiter {
   std::map<JobId, Tenant> tenants_;
   uint64_t next_ticket_ = 0;
   std::map<JobId, Decision> decisions_;  // These decisions have not been reported yet.
-  bool changed_ = false;  // Something has changed since the queue was last served.
+  bool changed_ = false;                 // Something has changed since the queue was last served.
   absl::Time review_at_ = absl::InfiniteFuture();
 };
 

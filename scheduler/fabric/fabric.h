@@ -140,9 +140,9 @@ class Fabric {
   std::map<std::pair<std::string, std::string>, LinkState> closed_links_;
   std::map<JobId, Job> jobs_;
   Arbiter arbiter_;
-  std::vector<double> carried_bytes_;  // It is indexed by resource.
+  std::vector<double> carried_bytes_;   // It is indexed by resource.
   std::map<JobId, Admission> answers_;  // These answers wait for the next Poll.
-  bool network_changed_ = false;  // The network has changed since the last Poll.
+  bool network_changed_ = false;        // The network has changed since the last Poll.
 };
 
 }  // namespace banyan

@@ -16,7 +16,7 @@ namespace banyan {
 struct JobLayout {
   std::vector<double> shares;
   std::vector<std::vector<JobTree>> trees;
-  Rate rate;  // This is the rate of all the trees.
+  Rate rate;                 // This is the rate of all the trees.
   absl::Duration pull_time;  // A round that only goes down takes this long, if the job is alone.
   // These are the loads for each unit of `rate`, in a round that goes both ways and in one that
   // only goes down.

@@ -11,7 +11,6 @@
 namespace banyan {
 namespace {
 
-
 bool IsAbsent(const std::shared_ptr<Participant>& member) {
   return member->open_calls > 0 || !member->peer->connected;
 }
@@ -140,7 +139,8 @@ absl::StatusOr<JobShape> Delivery::ShapeFor(const Participants& sinks) const {
 
 Participant* Delivery::MemberAt(const TreeVertex& vertex) const {
   if (vertex.role == TreeVertex::Role::kRelay) return nullptr;
-  return (vertex.role == TreeVertex::Role::kShard ? terms_.sources : terms_.sinks)[vertex.index].get();
+  return (vertex.role == TreeVertex::Role::kShard ? terms_.sources : terms_.sinks)[vertex.index]
+      .get();
 }
 
 absl::Status Delivery::Launch() {
@@ -150,11 +150,10 @@ absl::Status Delivery::Launch() {
                               .timeout = absl::Milliseconds(lead.timeout_ms()),
                               .longest_dial = HopTimeout(cluster_.peer_timeout),
                               .options = terms_.sources.front()->peer->options};
-  BANYAN_ASSIGN_OR_RETURN(
-      std::vector<proto::Plan> plans,
-      plan_.Sign(settings, [&](const TreeVertex& vertex) -> const Peer& {
-        return *MemberAt(vertex)->peer;
-      }));
+  BANYAN_ASSIGN_OR_RETURN(std::vector<proto::Plan> plans,
+                          plan_.Sign(settings, [&](const TreeVertex& vertex) -> const Peer& {
+                            return *MemberAt(vertex)->peer;
+                          }));
   const std::vector<uint64_t> ranges = lacking_.Listed();
   for (size_t source = 0; source < plans.size(); ++source) {
     proto::SchedulerMessage message;
@@ -183,7 +182,8 @@ void Delivery::SendShare() const {
 bool Delivery::LostSomebody() const {
   const auto gone = [](const auto& member) { return !member->peer->connected; };
   return std::ranges::any_of(terms_.sources, gone) || std::ranges::any_of(terms_.sinks, gone) ||
-         std::ranges::any_of(plan_.relays(), [](const auto& entry) { return !entry.second->connected; });
+         std::ranges::any_of(plan_.relays(),
+                             [](const auto& entry) { return !entry.second->connected; });
 }
 
 void Delivery::BreakOff(std::string_view cause) {
@@ -198,12 +198,14 @@ void Delivery::Judge(absl::Time now) {
   const auto is_silent = [&](const TreeVertex& vertex) {
     const Participant* member = MemberAt(vertex);
     const Peer& peer = member != nullptr ? *member->peer : *plan_.relays().at(vertex.node);
-    return !peer.connected || (member != nullptr ? peer.owes_report() : cluster_.suspects.IsAside(vertex.node));
+    return !peer.connected ||
+           (member != nullptr ? peer.owes_report() : cluster_.suspects.IsAside(vertex.node));
   };
   for (const TransferPlan::Hop& hop : dead_hops_) {
     if (is_silent(hop.parent) || is_silent(hop.child)) continue;
     plan_.Blame(hop, false, now);
-    if (Participant* sink = MemberAt(hop.child)) sink->alone_from = now + cluster_.peer_timeout / 10;
+    if (Participant* sink = MemberAt(hop.child))
+      sink->alone_from = now + cluster_.peer_timeout / 10;
   }
 }
 

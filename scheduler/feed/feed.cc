@@ -34,9 +34,7 @@ bool IsYetToCome(uint64_t number, const Participant& publisher) {
   return !turns.why_passed().empty() && turns.has_last_number() && number > turns.last_number();
 }
 
-uint32_t RanksOf(const Participant& publisher) {
-  return publisher.peer->options.workers();
-}
+uint32_t RanksOf(const Participant& publisher) { return publisher.peer->options.workers(); }
 
 // Without a launcher, the publishers that one process opens are of one run.
 const std::string& LaunchOf(const Participant& publisher) {
@@ -45,7 +43,8 @@ const std::string& LaunchOf(const Participant& publisher) {
 }
 
 bool AreRivals(const proto::Registration& first, const proto::Registration& second) {
-  return first.rank() == second.rank() || JobOptions::Of(first.options()).workers() != JobOptions::Of(second.options()).workers() ||
+  return first.rank() == second.rank() ||
+         JobOptions::Of(first.options()).workers() != JobOptions::Of(second.options()).workers() ||
          (!first.launch().empty() && !second.launch().empty() && first.launch() != second.launch());
 }
 

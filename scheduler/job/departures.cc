@@ -55,10 +55,9 @@ bool Departures::Deserted() const {
 }
 
 absl::Status Departures::Desertion() const {
-  return absl::AbortedError(absl::StrCat(job_.roster.Describe(job_.roster.left()),
-                                         " left the job after ",
-                                         Counted(left_after_rounds_, "round"),
-                                         ", while others went on"));
+  return absl::AbortedError(
+      absl::StrCat(job_.roster.Describe(job_.roster.left()), " left the job after ",
+                   Counted(left_after_rounds_, "round"), ", while others went on"));
 }
 
 }  // namespace banyan

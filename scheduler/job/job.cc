@@ -177,7 +177,8 @@ absl::Status Job::AddWorker(const PeerPtr& worker) {
     regrouping_.Request();
   }
   BANYAN_RETURN_IF_ERROR(WithContext(roster.AddWorker(worker), "job " + Quoted(name())));
-  if (roster.workers().size() == 1 && !worker->registration.has_standing()) regrouping_.OnNewWorkers();
+  if (roster.workers().size() == 1 && !worker->registration.has_standing())
+    regrouping_.OnNewWorkers();
   // A shard may say that all have left before the last of them has found a new scheduler.
   workers_gone_ &=
       worker->registration.has_standing() && RanksOf(job_.charter).Contains(worker->rank());

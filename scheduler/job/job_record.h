@@ -22,14 +22,14 @@ struct JobRecord {
   const uint64_t author;  // The charters that are made here have this author.
   Roster roster;
   std::optional<Model> model;
-  proto::Charter charter;       // The latest. Its epoch is 0 until there is one.
-  uint64_t epoch = 0;           // Rises with every halt and with every change of plan.
-  uint64_t rounds = 0;  // All workers have completed this many.
-  bool seeded = false;          // The shards have had their initial values.
+  proto::Charter charter;  // The latest. Its epoch is 0 until there is one.
+  uint64_t epoch = 0;      // Rises with every halt and with every change of plan.
+  uint64_t rounds = 0;     // All workers have completed this many.
+  bool seeded = false;     // The shards have had their initial values.
   // This is the epoch of the charter that members have brought from another author.
   uint64_t recalled_epoch = 0;
   uint64_t loaded_in = 0;  // It is as in a charter.
-  bool replaced = false;        // Its servers are to serve another launch next.
+  bool replaced = false;   // Its servers are to serve another launch next.
 
   bool chartered() const { return charter.epoch() > 0; }
   bool has_own_charter() const { return charter.author() == author; }

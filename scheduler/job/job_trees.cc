@@ -99,8 +99,7 @@ absl::Status JobTrees::Publish() {
     return vertex.role == TreeVertex::Role::kShard ? *roster.Holder(roster.shards[vertex.index])
                                                    : *roster.workers().at(vertex.index);
   };
-  BANYAN_ASSIGN_OR_RETURN(std::vector<proto::Plan> plans,
-                          plan_.Sign(settings, peer_at));
+  BANYAN_ASSIGN_OR_RETURN(std::vector<proto::Plan> plans, plan_.Sign(settings, peer_at));
   for (uint32_t shard = 0; shard < plans.size(); ++shard) {
     proto::SchedulerMessage message;
     *message.mutable_plan() = std::move(plans[shard]);

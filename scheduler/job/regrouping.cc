@@ -352,8 +352,8 @@ absl::Status Regrouping::Charter(const HaltedWorkers& workers, const Resumption&
   charter.set_has_veterans(!workers.veterans.empty());
   if (charter.has_veterans()) charter.set_newcomers(ranks.Without(workers.veterans).Encoded());
   if (!resumption.seeded) charter.set_seed_rank(ranks.front());
-  if (ranks != workers.veterans || resumption.owes_catch_up || findings_.reloaded || findings_.taken_over ||
-      !new_standbys_.empty()) {
+  if (ranks != workers.veterans || resumption.owes_catch_up || findings_.reloaded ||
+      findings_.taken_over || !new_standbys_.empty()) {
     charter.set_catch_up_before(resumption.round + (resumption.repair ? 1 : 0));
   }
   if (charters_++ > 0 || resumption.round > 0) {
@@ -388,8 +388,9 @@ absl::Status Regrouping::Copy() {
   for (const uint32_t shard : new_standbys_) {
     proto::SchedulerMessage message;
     message.mutable_follow()->set_epoch(job_.epoch);
-    absl::StatusOr<std::string> opening = trees_.SignStream(
-        {{job_.id, Purpose::kReplication}, job_.epoch, shard}, *job_.roster.Holder(job_.roster.standbys[shard]));
+    absl::StatusOr<std::string> opening =
+        trees_.SignStream({{job_.id, Purpose::kReplication}, job_.epoch, shard},
+                          *job_.roster.Holder(job_.roster.standbys[shard]));
     if (!opening.ok()) {
       job_.Log(
           absl::StrCat("shard ", shard, " cannot reach its standby: ", opening.status().message()));

@@ -70,7 +70,7 @@ class Saves {
   std::optional<uint64_t> refused_at_;  // Rounds at which a try has failed.
   absl::Status refusal_;
   bool urgency_helps_ = false;  // A more urgent try would overcome that refusal.
-  std::string warning_;  // It warns of the values in the newest checkpoint.
+  std::string warning_;         // It warns of the values in the newest checkpoint.
   absl::Status error_;  // This is the error of the last try that came to the disk, or was urgent.
   // These describe the last try that set the state aside.
   std::optional<uint64_t> last_rounds_;

@@ -117,8 +117,8 @@ void Stragglers::Serve(const Peer& worker, const std::string& tensors) {
   // The ticket is above every epoch, so that the stream gets connections of its own.
   fetch.set_ticket(++job_.cluster.tickets | uint64_t{1} << 63);
   for (uint32_t shard = 0; shard < job_.roster.shards.size(); ++shard) {
-    absl::StatusOr<std::string> opening =
-        trees_.SignStream({{job_.id, Purpose::kFetch, worker.rank()}, fetch.ticket(), shard}, worker);
+    absl::StatusOr<std::string> opening = trees_.SignStream(
+        {{job_.id, Purpose::kFetch, worker.rank()}, fetch.ticket(), shard}, worker);
     if (!opening.ok()) return Tell(worker, false);
     fetch.set_opening(*std::move(opening));
     job_.Send(job_.roster.shards[shard], message);

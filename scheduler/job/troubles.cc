@@ -43,7 +43,8 @@ absl::StatusOr<std::optional<absl::Time>> Troubles::Judge(absl::Time now) {
                                     : count_ >= kTriesAtStart && !dead_hops_.empty();
   if (hopeless) return absl::UnavailableError(cause_);
   if (!dead_hops_.empty()) unreachable_ = FindUnreachable(now);
-  for (const TransferPlan::Hop& hop : std::exchange(dead_hops_, {})) plan_.Blame(hop, count_ > 1, now);
+  for (const TransferPlan::Hop& hop : std::exchange(dead_hops_, {}))
+    plan_.Blame(hop, count_ > 1, now);
   return std::nullopt;
 }
 

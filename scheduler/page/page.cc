@@ -179,8 +179,7 @@ class Page {
                                 : Escaped(job.name()),
                 absl::StrCat("<span class=\"", job.state(), "\">", job.state(), "</span> ",
                              Escaped(job.detail())),
-                absl::StrCat(job.workers()), absl::StrCat(job.shards()),
-                absl::StrCat(job.rounds()),
+                absl::StrCat(job.workers()), absl::StrCat(job.shards()), absl::StrCat(job.rounds()),
                 timed ? FormatRoundTime(TotalSeconds(live->history.samples().back().seconds)) : "",
                 Slowest(job), CompressionRatio(job)});
   }

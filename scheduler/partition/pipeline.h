@@ -29,7 +29,7 @@ struct Site {
   double speed = 1;  // The speed is relative to the machine that was profiled.
   double memory_bytes = kNever;
   std::optional<Passage> onward;  // This passage leads to the next stage.
-  std::optional<Passage> round;  // This passage is the round among its replicas.
+  std::optional<Passage> round;   // This passage is the round among its replicas.
 
   bool operator==(const Site&) const = default;
 };

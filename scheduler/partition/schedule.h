@@ -21,7 +21,7 @@ enum class Schedule : uint8_t {
 struct StageCost {
   double forward_s = 0;
   double backward_s = 0;
-  double send_s = 0;  // Sending to the next stage takes this long, and so does the way back.
+  double send_s = 0;   // Sending to the next stage takes this long, and so does the way back.
   double round_s = 0;  // The round among its replicas follows its last backward pass.
   double memory_bytes = 0;
 };

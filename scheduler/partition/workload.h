@@ -59,7 +59,7 @@ class Workload {
  private:
   Terms terms_;
   std::vector<Batching> batchings_;
-  std::vector<double> parameter_bytes_;  // It is indexed by cut.
+  std::vector<double> parameter_bytes_;    // It is indexed by cut.
   std::vector<std::vector<Sample>> sums_;  // It is indexed by the profile's size, and then by cut.
 };
 

@@ -205,9 +205,9 @@ class Growth {
 
   std::vector<Vertex> vertices_;
   std::vector<int> depths_;
-  std::vector<Offers> senders_;  // Each site has its vertices so far.
+  std::vector<Offers> senders_;                   // Each site has its vertices so far.
   std::vector<std::vector<Receiver>> postponed_;  // It is indexed by site.
-  std::vector<double> delays_;  // It is indexed by site.
+  std::vector<double> delays_;                    // It is indexed by site.
   Offers hops_;  // These hops lead from the tree to the missing sites.
   std::vector<Use> charged_;
 };

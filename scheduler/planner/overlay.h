@@ -17,7 +17,7 @@ using HopId = uint32_t;
 struct Site {
   enum class Kind {
     kSource,  // No hop enters it.
-    kRelay,  // A relay is optional in a tree, unless it has members.
+    kRelay,   // A relay is optional in a tree, unless it has members.
     kRack,    // Receivers that forward to each other. A host with several links is a rack of one.
   };
 

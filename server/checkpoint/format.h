@@ -28,7 +28,7 @@ inline constexpr size_t kRowsFile = kStateArrays.size();
 
 struct Manifest {
   struct Tensor {
-    TensorSpec spec;  // Only the name, type and shape count.
+    TensorSpec spec;        // Only the name, type and shape count.
     std::string optimizer;  // "sgd", "adagrad", "adam" or "none"
   };
   struct Table {
@@ -46,7 +46,7 @@ struct Manifest {
   std::vector<Tensor> tensors;
   std::vector<Table> tables;
   std::vector<uint32_t> index_checksums;  // It is indexed by shard.
-  std::string not_finite;  // This comes from the first ShardIndex that has one.
+  std::string not_finite;                 // This comes from the first ShardIndex that has one.
 };
 
 // What one shard's files hold.
@@ -80,7 +80,7 @@ struct ShardIndex {
 
   std::array<FileFacts, kRowsFile + 1> files;
   std::vector<Piece> pieces;
-  std::vector<Rows> tables;  // The tables are in the manifest's order.
+  std::vector<Rows> tables;          // The tables are in the manifest's order.
   std::optional<Progress> progress;  // Without it, every round has been a step.
   // The name of a tensor or table to which the optimizer has given a NaN or an infinity.
   std::string not_finite;

@@ -22,7 +22,7 @@ struct FolderOwner {
   std::string job;
   uint64_t run = 0;  // It is 0 where the file names none.
   std::string host;
-  std::string mount;  // Holders with the same mount see the same locks.
+  std::string mount;       // Holders with the same mount see the same locks.
   int64_t renewed_ms = 0;  // The time counts from 1970, and is 0 once the holder has let go.
 };
 

@@ -52,9 +52,9 @@ class CheckpointReader {
   std::filesystem::path path_;
   Manifest manifest_;
   Progress progress_;
-  std::vector<decltype(ShardIndex::files)> facts_;  // It is indexed by shard.
+  std::vector<decltype(ShardIndex::files)> facts_;      // It is indexed by shard.
   std::vector<std::vector<ShardIndex::Piece>> pieces_;  // It is indexed by tensor.
-  std::vector<std::vector<ShardIndex::Rows>> rows_;  // It is indexed by shard, then by table.
+  std::vector<std::vector<ShardIndex::Rows>> rows_;     // It is indexed by shard, then by table.
   std::map<std::pair<uint32_t, size_t>, File> files_;
 };
 

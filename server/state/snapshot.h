@@ -35,7 +35,7 @@ struct ElementRun {
 
 struct BlockState {
   uint32_t block = 0;
-  uint64_t steps = 0;  // Only whole steps count.
+  uint64_t steps = 0;             // Only whole steps count.
   std::vector<ElementRun> ahead;  // They have had a further step, which was cut short.
   std::array<std::span<std::byte>, kLiveArrays.size()> arrays;  // It is empty where never used.
 };

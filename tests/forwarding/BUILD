@@ -9,9 +9,9 @@ banyan_test(
     # It needs the real root, and makes namespaces of its own.
     tags = ["no-sandbox"],
     deps = [
-        "//net/forwarding",
         "//net/engine",
-"//tests/support:bare_relay",
+        "//net/forwarding",
+        "//tests/support:bare_relay",
         "//tests/support:daemons",
     ],
 )

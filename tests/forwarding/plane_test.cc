@@ -11,9 +11,9 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "net/engine/engine.h"
 #include "net/forwarding/kernel_plane.h"
 #include "net/io/descriptor.h"
-#include "net/engine/engine.h"
 #include "tests/forwarding/support.h"
 #include "tests/support/bare_relay.h"
 
@@ -253,7 +253,7 @@ TEST_CASE_METHOD(BareSwitch, "The kernel holds as much for 1,000 trees as for on
       part.children.push_back({{HostIp(host) + ":1"}, "worker", IndexSet::Of(host), 1, 0});
     const std::string opening = SignTree(std::vector(1 + hosts.size(), part), key);
     engine.OnFrame(ConnectionId{1},
-                  {{.type = FrameType::kOpen, .stream = tree}, {}, pool.Copy(opening)});
+                   {{.type = FrameType::kOpen, .stream = tree}, {}, pool.Copy(opening)});
     engine.Poll(absl::UnixEpoch());
     Put({Route(hosts)});
     REQUIRE(Copies(hosts.size()).size() == hosts.size());

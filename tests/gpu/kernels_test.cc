@@ -105,11 +105,11 @@ struct Twins {
     const std::string values = Make(data, type, count, ++round + count);
     ErrorCurve expected_curve;
     const Outbound chunk{Message::Dense(type, values.data(), count),
-                   0,
-                   choice,
-                   round * 0x51ed27U,
-                   round,
-                   &expected_curve};
+                         0,
+                         choice,
+                         round * 0x51ed27U,
+                         round,
+                         &expected_curve};
     const Message sent = *host.Send(chunk, bench.encoder, keeps);
     const std::string expected(sent.view());
 

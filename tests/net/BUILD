@@ -25,9 +25,9 @@ banyan_test(
     tags = ["tsan"],
     deps = [
         ":transport_suite",
-        "//net/transport:byte_stream",
         "//net/engine",
-"//tests/support:bare_relay",
+        "//net/transport:byte_stream",
         "//scheduler",
+        "//tests/support:bare_relay",
     ],
 )

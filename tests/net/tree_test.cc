@@ -57,10 +57,12 @@ class Harness final : Transport {
 
   void Chunk(ConnectionId from, ChunkId id, float value, uint16_t lane = 0) {
     const std::vector<float> values(kChunkBytes / sizeof(float), value);
-    Feed(from,
-         {{.type = from == kParent ? FrameType::kDown : FrameType::kUp, .value = id, .lane = lane, .reduction = from == kParent ? Reduction::kNone : Reduction::kMean},
-          from == kParent ? IndexSet() : RanksOf(from),
-          pool_.Copy({reinterpret_cast<const char*>(values.data()), kChunkBytes})});
+    Feed(from, {{.type = from == kParent ? FrameType::kDown : FrameType::kUp,
+                 .value = id,
+                 .lane = lane,
+                 .reduction = from == kParent ? Reduction::kNone : Reduction::kMean},
+                from == kParent ? IndexSet() : RanksOf(from),
+                pool_.Copy({reinterpret_cast<const char*>(values.data()), kChunkBytes})});
   }
   void End(ConnectionId from) { Feed(from, {{.type = FrameType::kEnd}, RanksOf(from), {}}); }
   void Done(ConnectionId from, const PathCost& cost) {

@@ -1,5 +1,6 @@
 // A reduce-scatter and an all-gather, by a client that the engine knows nothing of. Every rank is
-// the root of one tree, and has a rank in the trees of all others. No scheduler or shard takes part.
+// the root of one tree, and has a rank in the trees of all others. No scheduler or shard takes
+// part.
 
 #include <catch2/catch_test_macros.hpp>
 #include <cstring>
@@ -62,8 +63,8 @@ class CollectiveRank final : public Member, TransferClient {
   void Reduce(const TreeKey& tree, const Frame& part) {
     ++parts_at_root;
     float* const own = Chunk(tree, part.header);
-    std::transform(own, own + kChunkFloats, reinterpret_cast<const float*>(part.payload.data()), own,
-                   std::plus());
+    std::transform(own, own + kChunkFloats, reinterpret_cast<const float*>(part.payload.data()),
+                   own, std::plus());
     if ((contributors_[part.header.value] += part.ranks.size()) < kCollectiveRanks - 1) return;
     ++finished_chunks;
     Submit(tree, {.type = FrameType::kDown, .value = part.header.value}, {});

@@ -101,7 +101,7 @@ TEST_CASE("A plan for one job opens nothing in another") {
   const ClusterKey key("simulated token");
   const OpenedTree foreign = ReadOpening(openings.at(0), key).value();
   const OpenedTree own = ReadOpening(openings.at(1), key).value();
-  REQUIRE(foreign.part.key.job != own.part.key.job);
+  REQUIRE(foreign.part.key.transfer.job != own.part.key.transfer.job);
 
   struct Intruder final : Transport::Observer {
     Payload Place(ConnectionId /*connection*/, const FrameHeader& header) override {

@@ -32,7 +32,10 @@ Script RandomScript(uint64_t seed, Timeline& dice) {
   for (uint64_t count = 1 + dice.Below(3); count > 0; --count) {
     script.shard_nodes.push_back(absl::StrCat(dice.OneIn(3) ? "w" : "ps", dice.Below(3)));
   }
-  Set(script.options, "routing", dice.OneIn(2) ? "path-aware" : dice.OneIn(3) ? "unicast" : "random");
+  Set(script.options, "routing",
+      dice.OneIn(2)   ? "path-aware"
+      : dice.OneIn(3) ? "unicast"
+                      : "random");
   Set(script.options, "deterministic", dice.OneIn(5));
   // Only a large tensor spreads over the shards.
   const bool large = dice.OneIn(4);
@@ -153,7 +156,10 @@ TEST_CASE("Deterministic jobs give the same bits whatever the timing, trees and 
                   .skip = true};
     Set(script.options, "deterministic", true);
     Set(script.options, "chunk-size", 1000 + 1000 * dice.Below(20));
-    Set(script.options, "routing", seed % 4 == 0 ? "unicast" : seed % 4 == 1 ? "random" : "path-aware");
+    Set(script.options, "routing",
+        seed % 4 == 0   ? "unicast"
+        : seed % 4 == 1 ? "random"
+                        : "path-aware");
     ScriptedJob& job = scenario.Start(script);
     SlowSomeDown(scenario, job, script);
     scenario.Finish(job);

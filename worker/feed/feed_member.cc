@@ -8,7 +8,9 @@
 namespace banyan {
 
 FeedMember::FeedMember(MemberContext context, proto::Registration registration, proto::Role role)
-    : Member(std::move(context)), TransferClient(engine(), Purpose::kDelivery), parts_(JobOptions::Of(registration.options()).workers()) {
+    : Member(std::move(context)),
+      TransferClient(engine(), Purpose::kDelivery),
+      parts_(JobOptions::Of(registration.options()).workers()) {
   registration.set_role(role);
   Register(std::move(registration));
 }

@@ -29,8 +29,7 @@ ByteRanges Wanted(const proto::FeedOrder::Send& order, const Image& image) {
 
 }  // namespace
 
-Sender::Sender(const proto::FeedOrder::Send& order, ImagePtr image, ImagePtr base,
-               Engine& engine)
+Sender::Sender(const proto::FeedOrder::Send& order, ImagePtr image, ImagePtr base, Engine& engine)
     : image_(std::move(image)),
       base_(std::move(base)),
       wanted_(Wanted(order, *image_)),
@@ -65,7 +64,8 @@ absl::StatusOr<bool> Sender::Advance(absl::Time now) {
 }
 
 absl::StatusOr<Frame> Sender::ChunkOf(ByteRanges::Range range) {
-  Frame frame{{.type = FrameType::kData, .position = range.first}, {}, engine_.pool().Take(range.size())};
+  Frame frame{
+      {.type = FrameType::kData, .position = range.first}, {}, engine_.pool().Take(range.size())};
   const std::span after(frame.payload.data(), frame.payload.size());
   BANYAN_RETURN_IF_ERROR(image_->ReadChecked(range.first, after));
   frame.header.value = ChunkChecksum(after);
@@ -74,7 +74,8 @@ absl::StatusOr<Frame> Sender::ChunkOf(ByteRanges::Range range) {
   if (!base_->Read(range.first, before_).ok()) return frame;
   if (const auto changes = finder_.Find(before_, after)) {
     frame.header.codec = Codec::kChanges;
-    frame.payload = engine_.pool().Copy({reinterpret_cast<const char*>(changes->data()), changes->size()});
+    frame.payload =
+        engine_.pool().Copy({reinterpret_cast<const char*>(changes->data()), changes->size()});
   }
   return frame;
 }

@@ -1,5 +1,6 @@
-// A source's side of one delivery. A chunk is a kData frame whose `position` is its offset and whose
-// `value` is its checksum. Each goes down whichever tree has room, so faster trees carry more.
+// A source's side of one delivery. A chunk is a kData frame whose `position` is its offset and
+// whose `value` is its checksum. Each goes down whichever tree has room, so faster trees carry
+// more.
 #pragma once
 
 #include <cstdint>

@@ -83,8 +83,9 @@ absl::Status SubscriberMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
     if (frame.header.codec == Codec::kChanges) images().clear();
     ReportHoldings();
     BreakOff(std::exchange(delivery_, {}),
-                    WithContext(bytes.status(), "the subscriber on " + node()));
-  } else if (const absl::Status status = Store(partial, frame.header.position, *bytes); !status.ok()) {
+             WithContext(bytes.status(), "the subscriber on " + node()));
+  } else if (const absl::Status status = Store(partial, frame.header.position, *bytes);
+             !status.ok()) {
     Finish(GiveUp(status), Dismissal(status));
   }
   return absl::OkStatus();

@@ -61,7 +61,7 @@ struct Call {
   void* data = nullptr;
   Completion done;
   const GpuMemory* gpu = nullptr;  // It is set where `data` is on a GPU.
-  Rank root = 0;  // Only a broadcast has a root.
+  Rank root = 0;                   // Only a broadcast has a root.
   std::shared_ptr<const RowBatch> rows;
 };
 

@@ -35,7 +35,7 @@ class CallChecker {
               const IndexSet& merged = {});
 
   struct Admitted {
-    Call call;  // The call has no completion yet.
+    Call call;                          // The call has no completion yet.
     std::unique_ptr<gpu::Event> ready;  // Only a tensor on a GPU has this event.
   };
   // Records the call.

@@ -5,19 +5,19 @@
 #include <memory>
 #include <utility>
 
+#include "net/control/job_options.h"
 #include "net/control/registration.h"
 #include "worker/protocol/anchors.h"
 #include "worker/protocol/run_ahead.h"
 #include "worker/protocol/turn_taker.h"
-#include "net/control/job_options.h"
 
 namespace banyan {
 
 class DeclaredJob {
  public:
   // `declared` runs when the places have their values.
-  DeclaredJob(const RoundQueue::Setup& setup, const JobOptions& options,
-              Declaration declaration, Completion declared);
+  DeclaredJob(const RoundQueue::Setup& setup, const JobOptions& options, Declaration declaration,
+              Completion declared);
 
   // While it is busy, its caller's next requests must wait.
   bool busy() const { return copies_.busy(); }

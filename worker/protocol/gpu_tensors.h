@@ -30,8 +30,8 @@ class GpuTensors {
   }
   gpu::Staging& StagingOf(uint32_t tensor) const { return *tensors_[tensor].staging; }
 
-  // These two have the GPU do what ErrorFeedback::Send and Estimate::ChangesIn do. They give nothing where
-  // the chunk goes as it is.
+  // These two have the GPU do what ErrorFeedback::Send and Estimate::ChangesIn do. They give
+  // nothing where the chunk goes as it is.
   using Encoding = std::optional<gpu::Staging::Encoding>;
   absl::StatusOr<Encoding> WithFeedback(const Chunk& chunk, const Outbound& outbound,
                                         Feedback feedback);

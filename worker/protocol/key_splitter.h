@@ -13,7 +13,7 @@ class KeySplitter {
  public:
   struct Part {
     uint32_t shard = 0;
-    uint32_t place = 0;  // This is its place among that shard's parts.
+    uint32_t place = 0;             // This is its place among that shard's parts.
     std::vector<uint32_t> numbers;  // These are the numbers of its keys.
   };
 

@@ -20,7 +20,7 @@ struct RoundTrace {
   struct Span {
     std::string tensor;
     absl::Time from;  // Its first chunk went or came then.
-    absl::Time to;  // Its last chunk did so then.
+    absl::Time to;    // Its last chunk did so then.
   };
   struct Progress {
     absl::Time at;

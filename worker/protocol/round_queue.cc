@@ -199,7 +199,8 @@ absl::Status RoundQueue::OnStart(Frame frame) {
   BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::DecodeStart(frame.payload.view()));
   Round& round = inserted_ ? *inserted_ : RoundAt(finished_);
   Passage& passage = round.passage;
-  if (passage.stage != Passage::Stage::kAwaitingTerms && round.terms && round.terms->revision >= terms.revision)
+  if (passage.stage != Passage::Stage::kAwaitingTerms && round.terms &&
+      round.terms->revision >= terms.revision)
     return absl::OkStatus();
   if (!round.terms && round.kind != Round::Kind::kReplay) Begin(round, terms);
   if (std::optional<IndexSet> settled = std::exchange(round.repair, std::nullopt))
@@ -282,7 +283,8 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   const bool rows_sent = PushRows(round);
 
   const uint32_t lanes = setup_.trees.lanes();
-  if (passage.stage == Passage::Stage::kSending && calls.ended() && !calls.has_unsent() && rows_sent) {
+  if (passage.stage == Passage::Stage::kSending && calls.ended() && !calls.has_unsent() &&
+      rows_sent) {
     passage.stage = Passage::Stage::kEnded;
     Frame end{{.type = FrameType::kEnd, .round = calls.number()},
               IndexSet::Of(setup_.rank),
@@ -395,7 +397,9 @@ Roll RoundQueue::RollOfStep() const {
 // Pulls alone need no grant until the round is ended: nothing can answer them before that.
 void RoundQueue::AskToBegin(Round& round, absl::Time now) {
   const bool upward = round.calls.uploads();
-  if (round.proposal == Round::Proposal::kOpen || (!upward && !round.calls.ended()) || round.asked_upward >= upward) return;
+  if (round.proposal == Round::Proposal::kOpen || (!upward && !round.calls.ended()) ||
+      round.asked_upward >= upward)
+    return;
   round.asked_upward = upward;
   RoundTerms terms = round.own;
   terms.upward = upward;
@@ -421,7 +425,7 @@ void RoundQueue::SendToAllTrees(const Frame& frame) {
 
 void RoundQueue::SendToLead(FrameType type, uint64_t round, std::string_view payload) {
   setup_.engine.Submit(setup_.trees.Key(0, 0),
-                      {{.type = type, .round = round}, {}, setup_.engine.pool().Copy(payload)});
+                       {{.type = type, .round = round}, {}, setup_.engine.pool().Copy(payload)});
 }
 
 }  // namespace banyan

@@ -26,7 +26,7 @@ struct Declaration {
   GpuTensors gpus;
   // Each tensor has its GPU, or null for the host. It is empty where all are on the host.
   std::vector<gpu::Device*> devices;
-  IndexSet merged;                    // The tensors that take kMerge. Each has a place.
+  IndexSet merged;  // The tensors that take kMerge. Each has a place.
 };
 
 // Who has taken part in a round.
@@ -125,7 +125,7 @@ class RoundQueue {
     std::optional<Frame> unannounced;  // This kStart has yet to go into the other shards' trees.
     size_t row_pushes_sent = 0;
     std::optional<KeySplitter> unsent_rows;  // These are the rows of the next push.
-    size_t lanes_finished = 0;  // The count is over all trees.
+    size_t lanes_finished = 0;               // The count is over all trees.
   };
   struct Round {
     enum class Kind {
@@ -206,7 +206,7 @@ class RoundQueue {
 
   uint64_t finished_ = 0;
   uint64_t ended_ = 0;
-  std::deque<Round> rounds_;  // The first has the number `finished_`.
+  std::deque<Round> rounds_;         // The first has the number `finished_`.
   std::unique_ptr<Round> inserted_;  // Ahead of them: a replay or a catch-up round.
   std::optional<Rank> lost_root_;
   Turnout attendance_;

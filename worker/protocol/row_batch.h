@@ -11,7 +11,7 @@ namespace banyan {
 struct DistinctKeys {
   explicit DistinctKeys(std::span<const uint64_t> given);
 
-  std::vector<uint64_t> keys;  // The keys are in the order in which they first appear.
+  std::vector<uint64_t> keys;    // The keys are in the order in which they first appear.
   std::vector<uint32_t> firsts;  // Each of them first appears at this place.
   // Each key that was given has the number of its distinct key here.
   std::vector<uint32_t> numbers;

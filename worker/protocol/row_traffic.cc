@@ -27,7 +27,7 @@ void RowTraffic::Submit(uint32_t shard, FrameHeader header, Payload payload) {
   header.lane = trees_.request_lane();
   turns_.resize(trees_.rates().size());
   engine_.Submit(trees_.Key(shard, turns_[shard]++ % trees_.rates()[shard].size()),
-                {header, IndexSet::Of(rank_), std::move(payload)});
+                 {header, IndexSet::Of(rank_), std::move(payload)});
 }
 
 bool RowTraffic::HasBacklog() const {
@@ -97,7 +97,12 @@ void RowTraffic::Ask(std::list<Open>::iterator open) {
     std::ranges::transform(part->numbers, reinterpret_cast<uint64_t*>(keys.data()),
                            [&](uint32_t number) { return lookup.keys.keys[number]; });
     asked_[++parts_] = {open, std::move(part->numbers)};
-    Submit(part->shard, {.type = FrameType::kRequest, .op = ChunkOp::kLookup, .position = parts_, .value = lookup.table}, std::move(keys));
+    Submit(part->shard,
+           {.type = FrameType::kRequest,
+            .op = ChunkOp::kLookup,
+            .position = parts_,
+            .value = lookup.table},
+           std::move(keys));
   }
 }
 

@@ -98,12 +98,12 @@ void StateTraffic::Advance(std::span<const Block> blocks) {
     for (; !unasked_.empty() && asked_.size() < kMostStateRequests; unasked_.pop_front()) {
       const Part& part = asked_[++parts_] = std::move(unasked_.front());
       engine_.Submit(trees_.Key(part.shard, parts_ % trees_.rates()[part.shard].size()),
-                    {{.type = FrameType::kRequest,
-                      .op = ChunkOp::kState,
-                      .position = parts_,
-                      .lane = trees_.request_lane()},
-                     IndexSet::Of(rank_),
-                     PayloadOf(part)});
+                     {{.type = FrameType::kRequest,
+                       .op = ChunkOp::kState,
+                       .position = parts_,
+                       .lane = trees_.request_lane()},
+                      IndexSet::Of(rank_),
+                      PayloadOf(part)});
     }
     if (!asked_.empty()) return;
     OnNewTrees();

@@ -71,9 +71,10 @@ absl::Status WorkerCodec::Encode(const Chunk& chunk, Frame& frame) {
   const Outbound outbound = OutboundOf(chunk, frame);
   State& state = states_[chunk.tensor];
   // A broadcast moves the common copy when it comes back down, as at every other worker.
-  BANYAN_ASSIGN_OR_RETURN(const Message message, IsAveraged(frame.header.op)
-                                                     ? state.upward.Send(outbound, encoder_, feedback())
-                                                     : state.common.ChangesIn(outbound, encoder_));
+  BANYAN_ASSIGN_OR_RETURN(const Message message,
+                          IsAveraged(frame.header.op)
+                              ? state.upward.Send(outbound, encoder_, feedback())
+                              : state.common.ChangesIn(outbound, encoder_));
   SetMessage(frame, message, pool_);
   return absl::OkStatus();
 }

@@ -27,10 +27,9 @@ void WorkerMember::Declare(Declaration declaration, Completion done) {
   if (rounds_)
     return done(Invalid("Declare may be called again only after the job has been rewound"));
   error_ = absl::OkStatus();
-  job_ =
-      std::make_unique<DeclaredJob>(RoundQueue::Setup{rank_, options_.codecs(), engine(),
-                                                      trees_, meter_, options_.may_skip_workers()},
-                                    options_, std::move(declaration), std::move(done));
+  job_ = std::make_unique<DeclaredJob>(RoundQueue::Setup{rank_, options_.codecs(), engine(), trees_,
+                                                         meter_, options_.may_skip_workers()},
+                                       options_, std::move(declaration), std::move(done));
   rounds_ = &job_->rounds();
   SendDeclaration();
 }
@@ -171,14 +170,13 @@ void WorkerMember::OnMessage(const proto::SchedulerMessage& message, absl::Time 
   }
   if (message.has_ended()) {
     absl::Status error = FromProto(message.ended().error());
-    if (leaving_ != Leaving::kAsked) error.Update(absl::AbortedError("the job has finished without this worker"));
+    if (leaving_ != Leaving::kAsked)
+      error.Update(absl::AbortedError("the job has finished without this worker"));
     Finish(error, error.ok() ? Departure() : Dismissal(error));
   }
 }
 
-Closure WorkerMember::Departure() const {
-  return Closure::Departed(Label() + " has left the job");
-}
+Closure WorkerMember::Departure() const { return Closure::Departed(Label() + " has left the job"); }
 
 void WorkerMember::DropTrees() {
   EndAlone();
@@ -233,7 +231,10 @@ void WorkerMember::OnDetached() {
   if (const absl::Status status = job_->turns()->StepAside(); !status.ok())
     return OnRewind(status.message());
   detachment_ = std::make_unique<Detachment>(
-      Detachment::Setup{{JobId{job()}, Purpose::kFetch, rank_}, *job_->turns(), job_->copies(), engine(),
+      Detachment::Setup{{JobId{job()}, Purpose::kFetch, rank_},
+                        *job_->turns(),
+                        job_->copies(),
+                        engine(),
                         options_.compression() != "none" && options_.compression() != "lossless",
                         [this](proto::ClientMessage message) { Send(std::move(message)); }});
 }
@@ -361,13 +362,13 @@ absl::Time WorkerMember::Advance(absl::Time now) {
   const Engine::Counters& counters = engine().counters();
   const uint64_t progress = counters.sent_tensor_bytes + counters.received_tensor_bytes +
                             barriers_passed_ + (rounds_ ? rounds_->rounds_finished() : 0);
-  if (std::exchange(progress_, progress) != progress)
-    moved_at_ = now;
+  if (std::exchange(progress_, progress) != progress) moved_at_ = now;
   AnswerHalt();
   AskForTrees();
   AdvanceLeaving();
   if (trees_.complete()) {
-    if (const std::optional<BarrierMark> mark = barriers_.TakeNews(leaving_ == Leaving::kAsked && alone())) {
+    if (const std::optional<BarrierMark> mark =
+            barriers_.TakeNews(leaving_ == Leaving::kAsked && alone())) {
       engine().Submit(trees_.Key(0, 0), {mark->In(FrameType::kBarrier)});
     }
   }
@@ -405,8 +406,7 @@ void WorkerMember::AskForTrees() {
   const TreeKey key{rounds_transfer(), trees_.epoch()};
   const bool deserted = job_->pace().in_round() || (running->lead_tree_gone && barriers_.waiting());
   if (const std::optional<Rank> root = rounds_->lost_root()) {
-    ReportBroken(
-        key, absl::StrCat("rank ", *root, " is not there to broadcast"));
+    ReportBroken(key, absl::StrCat("rank ", *root, " is not there to broadcast"));
   } else if (running->departure && (deserted || rounds_->has_requests() || !rounds_->caught_up())) {
     ReportBroken(key, *running->departure, deserted);
   } else {
@@ -425,7 +425,8 @@ void WorkerMember::AdvanceLeaving() {
   }
   // The scheduler lets one go only when all have its last round.
   const Running* const running = std::get_if<Running>(&phase_);
-  if (absence() && ((running != nullptr && running->departure) || !standing_.has_charter())) Finish(absl::OkStatus(), Departure());
+  if (absence() && ((running != nullptr && running->departure) || !standing_.has_charter()))
+    Finish(absl::OkStatus(), Departure());
 }
 
 }  // namespace banyan

@@ -132,7 +132,7 @@ class WorkerMember final : public Member, private TransferClient {
   Barriers barriers_;
   // Each has the rounds that its checkpoint must hold.
   std::deque<std::pair<uint64_t, Completion>> saves_;
-  std::vector<Completion> later_saves_;                // The caller's rounds have no numbers yet.
+  std::vector<Completion> later_saves_;  // The caller's rounds have no numbers yet.
   CallGate<WorkerMember> gate_{*this};
 
   Leaving leaving_ = Leaving::kNo;

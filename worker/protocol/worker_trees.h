@@ -57,7 +57,7 @@ class WorkerTrees {
  private:
   std::vector<TreeKey> keys_;
   std::vector<std::vector<Rate>> rates_;  // It is indexed by shard, then by tree.
-  std::vector<uint32_t> opened_;  // It is indexed by shard.
+  std::vector<uint32_t> opened_;          // It is indexed by shard.
   IndexSet whole_shards_;
   uint32_t lanes_ = 1;
   uint64_t window_bytes_ = 0;

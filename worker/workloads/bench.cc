@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "base/json.h"
 #include "base/memory_limit.h"
 #include "base/status.h"
 #include "base/system.h"
@@ -13,7 +14,6 @@
 #include "worker/settings.h"
 #include "worker/workloads/bench_plan.h"
 #include "worker/workloads/public_status.h"
-#include "base/json.h"
 
 namespace banyan {
 namespace {

@@ -29,7 +29,7 @@ class Workload {
 struct Relaxation {
   static Relaxation OfJob();
 
-  bool asked = false;  // A mode was asked for, even if it changes nothing, as --staleness 0.
+  bool asked = false;    // A mode was asked for, even if it changes nothing, as --staleness 0.
   bool any = false;      // Results may be another round's.
   bool skips = false;    // Worker::round() may skip rounds.
   bool carries = false;  // A round may get a gradient that was meant for an earlier one.

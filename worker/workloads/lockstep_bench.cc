@@ -165,7 +165,7 @@ class LockstepBench final : public Workload {
   const uint64_t stride_;
   const std::vector<Bucket> buckets_;
   uint64_t first_round_ = 0;
-  bool had_values_ = false;  // The job had values at the declaration.
+  bool had_values_ = false;        // The job had values at the declaration.
   std::vector<BenchData> stored_;  // What the shards may hold, newest first.
   std::optional<BenchRound> timed_;
   BenchArray result_;

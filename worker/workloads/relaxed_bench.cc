@@ -61,7 +61,8 @@ class RelaxedBench final : public Workload {
     result.verified = Verify();
     result.exact = result.verified && !plan_.lossy;
     result.checksum = ChecksumOf(result_.host);
-    result.counts = {{"version", worker_.version() - untimed_}, {"counted", worker_.attendance().throughout.size()}};
+    result.counts = {{"version", worker_.version() - untimed_},
+                     {"counted", worker_.attendance().throughout.size()}};
     return plan_.Report(result);
   }
 

@@ -60,7 +60,8 @@ class RowsBench final : public Workload {
     result.verified = result.exact = Verify();
     result.checksum = ChecksumOf(std::as_bytes(std::span(rows_)));
     std::ranges::sort(keys_);
-    result.counts = {{"keys", keys_.size()}, {"distinct_keys", keys_.size() - std::ranges::unique(keys_).size()}};
+    result.counts = {{"keys", keys_.size()},
+                     {"distinct_keys", keys_.size() - std::ranges::unique(keys_).size()}};
     Count(round, worker_.attendance().throughout);
     return plan_.Report(result);
   }

@@ -14,6 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "banyan/worker.h"
+#include "base/json.h"
 #include "base/random.h"
 #include "base/status.h"
 #include "base/system.h"
@@ -22,7 +23,6 @@
 #include "worker/workloads/idx.h"
 #include "worker/workloads/perceptron.h"
 #include "worker/workloads/public_status.h"
-#include "base/json.h"
 
 namespace banyan {
 namespace {
@@ -198,7 +198,11 @@ class Trainer final : public Workload {
       return absl::AbortedError("the loss is no longer finite; lower --learning-rate");
     const double elapsed = absl::ToDoubleSeconds(absl::Now() - start_.value_or(absl::Now()));
     if (options_.json) {
-      PrintLine(JsonLine({{"epoch", epoch}, {"elapsed_s", elapsed}, {"loss", loss}, {"test_accuracy", accuracy}, {"rank", worker_.rank()}}));
+      PrintLine(JsonLine({{"epoch", epoch},
+                          {"elapsed_s", elapsed},
+                          {"loss", loss},
+                          {"test_accuracy", accuracy},
+                          {"rank", worker_.rank()}}));
     } else if (worker_.rank() == worker_.attendance().throughout.front()) {
       PrintLine(absl::StrFormat("epoch %2d of %d   loss %.4f   test accuracy %.2f%%   %5.1f s",
                                 epoch, options_.epochs, loss, 100 * accuracy, elapsed));

@@ -10,8 +10,8 @@ from torch._C._distributed_c10d import GradBucket
 from torch.nn.parallel import DistributedDataParallel
 
 from banyan._errors import InvalidArgumentError, refusal
-from banyan._launch import find_cluster
 from banyan._keywords import Options
+from banyan._launch import find_cluster
 from banyan._options import Settings
 from banyan._place import find_place
 from banyan.torch._averager import Averager

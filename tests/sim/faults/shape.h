@@ -29,10 +29,11 @@ struct Shape {
     options = OptionsFor(workers, 1 + dice.Below(3));
     Set(options, "min-workers", dice.OneIn(2) ? workers : 1 + dice.Below(workers - 1));
     Set(options, "deterministic", dice.OneIn(5));
-    Set(options, "routing", std::array{"path-aware", "path-aware", "random", "unicast"}[dice.Below(4)]);
+    Set(options, "routing",
+        std::array{"path-aware", "path-aware", "random", "unicast"}[dice.Below(4)]);
     Set(options, "chunk-size", 256 << dice.Below(3));
     if (dice.OneIn(6)) {
-      Set(options, "compression", 
+      Set(options, "compression",
           std::array{"lossless", "int8", "topk:0.1", "topk:0.1"}[dice.Below(4)]);
       if (options.compression() == "topk:0.1" && dice.OneIn(2)) Set(options, "feedback", "ef21");
       Set(options, "chunk-size", 2048);
@@ -43,7 +44,8 @@ struct Shape {
     casts = seed >= kFirstCastSeed;
     topology |= casts;
     if (seed >= kFirstRelaxedSeed && (!casts || seed % 2 == 1)) Relax(dice);
-    merges = seed >= kFirstRelaxedSeed && options.staleness() == 0 && !options.carries_late_gradients() && dice.OneIn(3);
+    merges = seed >= kFirstRelaxedSeed && options.staleness() == 0 &&
+             !options.carries_late_gradients() && dice.OneIn(3);
     reads_state = !options.may_skip_workers() && dice.OneIn(2);
   }
 

@@ -72,10 +72,10 @@ class Troupe {
 
   void Start() {
     const JobOptions& options = shape_.options;
-    training_.log(absl::StrCat(
-        absl::StrJoin(options.AsFlags(), ", "), ", ", shape_.standbys, " standbys",
-        shape_.checkpoints ? ", checkpoints" : "",
-        training_.barriers ? ", barriers" : "", shape_.merges ? ", local steps" : ""));
+    training_.log(absl::StrCat(absl::StrJoin(options.AsFlags(), ", "), ", ", shape_.standbys,
+                               " standbys", shape_.checkpoints ? ", checkpoints" : "",
+                               training_.barriers ? ", barriers" : "",
+                               shape_.merges ? ", local steps" : ""));
     for (const char* node : {"spine0", "spine1", "leaf0", "leaf1"}) {
       if (shape_.topology && !dice_.OneIn(8)) StartRelay(node);
     }
