@@ -9,7 +9,8 @@ banyan_library(
     ],
     hdrs = [
         "awake_clock.h",
-        "ids.h",
+        "completion.h",
+"ids.h",
         "memory_limit.h",
         "random.h",
         "routing.h",

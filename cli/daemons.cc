@@ -15,12 +15,12 @@
 #include "gpu/lane.h"
 #include "net/forwarding/kernel_plane.h"
 #include "net/member/member_runtime.h"
-#include "net/member/relay.h"
+#include "relay/relay.h"
 #include "scheduler/control_server.h"
 #include "scheduler/scheduler.h"
-#include "scheduler/topology/topology_file.h"
+#include "planning/topology/topology_file.h"
 #include "server/shard.h"
-#include "worker/feed/subscriber_member.h"
+#include "feed/subscriber_member.h"
 #include "worker/join_options.h"
 
 namespace banyan {
@@ -90,8 +90,8 @@ absl::Status UnlessStopped(const absl::Status& status) {
   return absl::IsCancelled(status) ? absl::OkStatus() : status;
 }
 
-void ServeSideJobs(Sidecars& sidecars, const ShardOptions& own, const proto::Charter& charter) {
-  const uint32_t side_jobs = JobOptions::Of(charter.options()).side_jobs();
+void ServeSideJobs(Sidecars& sidecars, const ShardOptions& own, const proto::Membership& membership) {
+  const uint32_t side_jobs = JobOptions::Of(membership.options()).side_jobs();
   for (uint32_t number = 1; number <= side_jobs; ++number) {
     const std::string job = absl::StrCat(own.job, "/", number);
     const auto make = [job, standby = own.standby](MemberRuntime& runtime, const auto& engage) {
@@ -105,9 +105,9 @@ void ServeSideJobs(Sidecars& sidecars, const ShardOptions& own, const proto::Cha
                                           .standby = standby,
                                           .background = at_once,
                                           .log = Log,
-                                          .on_charter = [engage](const auto&) { engage(); }});
+                                          .on_membership = [engage](const auto&) { engage(); }});
     };
-    sidecars.Start("job " + Quoted(job), !charter.has_veterans(), make);
+    sidecars.Start("job " + Quoted(job), !membership.has_veterans(), make);
   }
 }
 
@@ -156,7 +156,7 @@ Served ServeJob(const MemberOptions& member_options, ShardOptions options, Monit
   BackgroundThread disk((*runtime)->loop());
   options.background = std::bind_front(&BackgroundThread::Run, &disk);
   Sidecars sidecars(member_options);
-  options.on_charter = std::bind_front(ServeSideJobs, std::ref(sidecars), options);
+  options.on_membership = std::bind_front(ServeSideJobs, std::ref(sidecars), options);
   options.keep_feed = [&] { KeepFeed(sidecars); };
   Shard shard((*runtime)->context(), std::move(options));
   {
@@ -234,7 +234,7 @@ absl::Status RunRelay(const RelayFlags& flags) {
   if (!runtime.ok()) return UnlessStopped(runtime.status());
   if (!flags.quiet) Log("taking data at " + (*runtime)->DescribeListening());
   MemberContext context = (*runtime)->context();
-  context.casts.plane = plane.get();
+  context.multicasts.plane = plane.get();
   Relay relay(std::move(context), options);
   const Monitor::Watch watch(*monitor, (*runtime)->loop(), relay);
   return (*runtime)->Run(relay, signals.stop());

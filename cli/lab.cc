@@ -13,7 +13,7 @@
 #include "base/text.h"
 #include "cli/local_cluster.h"
 #include "lab/network/lab.h"
-#include "scheduler/topology/hostlist.h"
+#include "planning/topology/hostlist.h"
 
 namespace banyan {
 namespace {

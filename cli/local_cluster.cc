@@ -28,7 +28,7 @@
 namespace banyan {
 namespace {
 
-constexpr uint32_t kMostProcesses = 1024;
+constexpr uint32_t kMaxProcesses = 1024;
 constexpr absl::Duration kTimeToStart = absl::Seconds(60);
 constexpr absl::Duration kStartPeriod = absl::Milliseconds(5);
 // After one process fails, the others get this long to print why the job ended.
@@ -76,8 +76,8 @@ absl::StatusOr<LocalJob> LocalJob::Place(const RunFlags& flags, std::vector<std:
   ShardOptions shard;
   BANYAN_RETURN_IF_ERROR(ReadServerSettings(settings, shard));
   BANYAN_RETURN_IF_ERROR(ReadMemberOptions(settings).status());
-  if (flags.workers + flags.shards + relays > kMostProcesses) {
-    return Invalid("the workers, shards and relays add up to more than ", kMostProcesses,
+  if (flags.workers + flags.shards + relays > kMaxProcesses) {
+    return Invalid("the workers, shards and relays add up to more than ", kMaxProcesses,
                    " processes, the limit for one machine");
   }
   const size_t first_shard_host = hosts.size() - std::min<size_t>(flags.shards, hosts.size());

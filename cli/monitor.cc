@@ -52,7 +52,7 @@ struct Monitor::Subject {
     {
       const std::lock_guard lock(mutex);
       if (loop == nullptr) return absl::UnavailableError("the daemon is starting or stopping");
-      if (unanswered >= kMostUnanswered) return absl::DeadlineExceededError("the daemon is stuck");
+      if (unanswered >= kMaxUnanswered) return absl::DeadlineExceededError("the daemon is stuck");
       ++unanswered;
       loop->Post([this, promise, question = std::move(question)] {
         --unanswered;
@@ -72,7 +72,7 @@ struct Monitor::Subject {
     unanswered = 0;
   }
 
-  static constexpr int kMostUnanswered = 256;
+  static constexpr int kMaxUnanswered = 256;
 
   std::mutex mutex;
   EventLoop* loop = nullptr;

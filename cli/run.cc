@@ -3,7 +3,7 @@
 #include "base/status.h"
 #include "cli/local_cluster.h"
 #include "net/io/address.h"
-#include "scheduler/topology/topology_file.h"
+#include "planning/topology/topology_file.h"
 
 namespace banyan {
 

@@ -15,7 +15,7 @@
 #include "cli/signals.h"
 #include "cli/write_watch.h"
 #include "model/safetensors.h"
-#include "worker/feed/subscriber_member.h"
+#include "feed/subscriber_member.h"
 #include "worker/join_options.h"
 #include "worker/publisher.h"
 

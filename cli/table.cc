@@ -10,8 +10,8 @@
 namespace banyan {
 
 std::string Table(std::vector<Row> rows) {
-  constexpr size_t kMostRows = 41;
-  const size_t hidden = rows.size() - std::min(rows.size(), kMostRows);
+  constexpr size_t kMaxRows = 41;
+  const size_t hidden = rows.size() - std::min(rows.size(), kMaxRows);
   rows.resize(rows.size() - hidden);
   std::vector<size_t> widths(rows.front().size());
   for (Row& row : rows) {

@@ -10,6 +10,6 @@ banyan_library(
         "//base",
         "//kernels",
         "//model",
-        "//model:zeroed_array",
+        "//memory",
     ],
 )

@@ -12,10 +12,10 @@ constexpr double kHeadroom = 0.9;
 // The throughput is taken to fall on as it just did, but by no more than this.
 constexpr double kSteepestTrend = 0.8;
 
-constexpr uint32_t kMostIgnored = 8;
+constexpr uint32_t kMaxIgnored = 8;
 constexpr uint32_t kRoundsToProbe = 256;
 constexpr uint32_t kRoundsToProbeIfHidden = 16;
-constexpr uint32_t kMostFailedProbes = 4;
+constexpr uint32_t kMaxFailedProbes = 4;
 
 constexpr auto kFields =
     std::to_array({&RoundRecord::caller_seconds, &RoundRecord::elements, &RoundRecord::dense_bytes,
@@ -91,7 +91,7 @@ CodecChoice Budget::Fit(double bytes, double growth, double least_density) const
 void Budget::Observe(const RoundCodecs& codecs, const RoundRecord& record, absl::Duration time) {
   // A round of pulls or of a few small tensors says little about the next step.
   if (record.elements == 0 ||
-      (4 * record.elements < last_.elements && ++rounds_ignored_ < kMostIgnored))
+      (4 * record.elements < last_.elements && ++rounds_ignored_ < kMaxIgnored))
     return;
   rounds_ignored_ = 0;
   const double bytes = std::max(record.up_bytes, record.down_bytes);
@@ -110,7 +110,7 @@ void Budget::Observe(const RoundCodecs& codecs, const RoundRecord& record, absl:
 
   if (probing_)
     failed_probes_ =
-        seconds > seconds_allowed_ ? std::min(failed_probes_ + 1, kMostFailedProbes) : 0;
+        seconds > seconds_allowed_ ? std::min(failed_probes_ + 1, kMaxFailedProbes) : 0;
   const bool hidden = record.caller_seconds > 0.8 * seconds;
   probing_ = ++rounds_since_probe_ >= (hidden ? kRoundsToProbeIfHidden : kRoundsToProbe)
                                           << (2 * failed_probes_);

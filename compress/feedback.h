@@ -10,7 +10,7 @@
 #include "compress/encoder.h"
 #include "compress/error_curve.h"
 #include "compress/options.h"
-#include "model/zeroed_array.h"
+#include "memory/zeroed_array.h"
 
 namespace banyan {
 

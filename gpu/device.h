@@ -13,7 +13,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "net/wire/gpu_memory.h"
+#include "memory/gpu_memory.h"
 
 namespace banyan::gpu {
 

@@ -20,7 +20,7 @@ constexpr size_t kBatchBytes = 16 * kMiB;
 constexpr size_t kBatchCopiedBytes = kMiB;
 constexpr size_t kBatchJobs = 256;
 constexpr size_t kScratchBytes = 2 * kBatchBytes + kMiB;
-constexpr size_t kMostRunning = 32;
+constexpr size_t kMaxRunning = 32;
 constexpr size_t kTaskListBytes =
     kBatchJobs * (sizeof(SumTask) + sizeof(StepTask) + sizeof(EncodeTask) + sizeof(DecodeTask));
 constexpr absl::Duration kLongestDrain = absl::Seconds(10);
@@ -37,7 +37,7 @@ absl::StatusOr<std::unique_ptr<Lane>> Lane::Create(Device& device) {
     BANYAN_ASSIGN_OR_RETURN(lane->kernels_[index++], device.Kernel(name));
   }
   BANYAN_ASSIGN_OR_RETURN(lane->scratch_, lane->stream_->Allocate(kScratchBytes));
-  BANYAN_ASSIGN_OR_RETURN(lane->task_lists_, device.AllocatePinned(kMostRunning * kTaskListBytes));
+  BANYAN_ASSIGN_OR_RETURN(lane->task_lists_, device.AllocatePinned(kMaxRunning * kTaskListBytes));
   return lane;
 }
 
@@ -86,7 +86,7 @@ absl::Status Lane::Finish(absl::Time now) {
 
 absl::StatusOr<absl::Time> Lane::Start(absl::Time now) {
   if (running_.empty()) moved_at_ = now;
-  while (!waiting_.empty() && running_.size() < kMostRunning) {
+  while (!waiting_.empty() && running_.size() < kMaxRunning) {
     Batch batch;
     Gather(batch);
     if (batch.jobs.empty()) break;
@@ -117,7 +117,7 @@ void Lane::Gather(Batch& batch) {
 }
 
 absl::Status Lane::Submit(Batch& batch) {
-  std::byte* list = task_lists_.get() + batches_++ % kMostRunning * kTaskListBytes;
+  std::byte* list = task_lists_.get() + batches_++ % kMaxRunning * kTaskListBytes;
   absl::Status status;
   size_t kind = 0;
   const auto launch = [&]<typename Task>(std::vector<Task>& tasks) {

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "gpu/device.h"
-#include "net/wire/payload.h"
+#include "memory/payload.h"
 
 namespace banyan::gpu {
 

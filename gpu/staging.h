@@ -10,9 +10,9 @@
 #include "compress/error_curve.h"
 #include "compress/feedback.h"
 #include "gpu/lane.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/frame.h"
-#include "net/wire/ring_queue.h"
+#include "memory/ring_queue.h"
 
 namespace banyan::gpu {
 

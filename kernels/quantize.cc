@@ -29,11 +29,11 @@ constexpr uint32_t kZeroCode = ZeroCode(kWidth);
 // NOLINTEND(google-readability-casting)
 
 // In [0, 1), from a hash of each element's index.
-HWY_INLINE Floats Dice(uint32_t first, uint32_t seed) {
+HWY_INLINE Floats Noise(uint32_t first, uint32_t seed) {
   const WordTag tag;
-  Words bits = hn::Add(hn::Mul(hn::Iota(tag, 0), hn::Set(tag, kDiceStep)),
-                       hn::Set(tag, (first + seed) * kDiceStep));
-  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<15>(bits)), hn::Set(tag, kDiceMix));
+  Words bits = hn::Add(hn::Mul(hn::Iota(tag, 0), hn::Set(tag, kNoiseStep)),
+                       hn::Set(tag, (first + seed) * kNoiseStep));
+  bits = hn::Mul(hn::Xor(bits, hn::ShiftRight<15>(bits)), hn::Set(tag, kNoiseMix));
   return hn::Mul(hn::ConvertTo(FloatTag(), hn::BitCast(IntTag(), hn::ShiftRight<16>(bits))),
                  Splat(0x1p-16));
 }
@@ -66,7 +66,7 @@ HWY_INLINE uint16_t EncodeBlock(const float* values, size_t used, uint32_t first
   const Floats inverse = hn::Set(tag, scale == 0 ? 0 : 1 / FromScale(scale));
   const auto code = [&](size_t i) HWY_ATTR {
     const Floats raised = hn::MulAdd(hn::LoadU(tag, values + i), inverse,
-                                     hn::Add(Dice(first + i, seed), Splat(kZero)));
+                                     hn::Add(Noise(first + i, seed), Splat(kZero)));
     return hn::BitCast(WordTag(),
                        hn::ConvertInRangeTo(IntTag(), hn::Min(raised, Splat(2 * kZero))));
   };

@@ -35,11 +35,11 @@ constexpr uint16_t ToScale(float scale) {
   return scale < 0x1p-120F ? 0 : (std::bit_cast<uint32_t>(scale) + 0xffff) >> 16;
 }
 
-// The multipliers of the hash that rolls an element's dice.
-inline constexpr uint32_t kDiceStep = 0x9e3779b1U;
-inline constexpr uint32_t kDiceMix = 0x85ebca6bU;
+// The multipliers of the hash that draws an element's noise.
+inline constexpr uint32_t kNoiseStep = 0x9e3779b1U;
+inline constexpr uint32_t kNoiseMix = 0x85ebca6bU;
 
-// The values are finite. Four and eight bits round up or down at random, without bias; the dice
+// The values are finite. Four and eight bits round up or down at random, without bias; the rng
 // depend only on the seed and the element's index.
 void Quantize(CodeWidth width, const float* values, size_t count, uint32_t seed, std::byte* out);
 

@@ -31,12 +31,6 @@ banyan_library(
 )
 
 banyan_library(
-    name = "zeroed_array",
-    hdrs = ["zeroed_array.h"],
-    deps = ["//base"],
-)
-
-banyan_library(
     name = "safetensors",
     srcs = [
         "file.cc",

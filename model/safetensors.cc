@@ -16,7 +16,7 @@ using Json = nlohmann::json;
 constexpr std::array<std::string_view, kElementTypes> kDtypes = {
     "F32", "F16", "BF16", "F64", "I64", "I32", "I16", "I8", "U8", "BOOL"};
 constexpr const char* kMetadata = "__metadata__";
-constexpr uint64_t kMostHeaderBytes = 100'000'000;  // The format's own library has the same limit.
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own library has the same limit.
 
 absl::Status Malformed(std::string_view why) {
   return absl::DataLossError(absl::StrCat("it is not a safetensors file: ", why));
@@ -105,7 +105,7 @@ absl::StatusOr<std::vector<StoredTensor>> ReadSafetensorsHeader(const File& file
   uint64_t json_bytes = 0;
   if (file.size() < sizeof json_bytes) return Malformed("it has no header");
   BANYAN_RETURN_IF_ERROR(file.Read(0, std::as_writable_bytes(std::span(&json_bytes, 1))));
-  if (json_bytes > std::min(kMostHeaderBytes, file.size() - sizeof json_bytes)) {
+  if (json_bytes > std::min(kMaxHeaderBytes, file.size() - sizeof json_bytes)) {
     return Malformed("its first 8 bytes are not the size of a header");
   }
   BANYAN_ASSIGN_OR_RETURN(const std::string text, file.ReadText(sizeof json_bytes, json_bytes));

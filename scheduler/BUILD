@@ -25,13 +25,13 @@ banyan_library(
     deps = [
         "//model:model_proto",
         "//model:safetensors",
-        "//net/cast",
+        "//net/multicast",
         "//net/control:messages",
         "//net/control:registration",
         "//net/io",
         "//net/wire",
         "//scheduler/fabric",
-        "//scheduler/topology",
+        "//planning/topology",
     ],
 )
 

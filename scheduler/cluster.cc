@@ -18,15 +18,15 @@ void Cluster::StopDatagrams(Peer& peer, const std::string& job, std::string_view
                             absl::Time now) const {
   Suspect& fault = peer.datagram_faults[job];
   if (std::exchange(fault.aside, true)) return;
-  fault.sentence.Pass(first_term(), now);
+  fault.backoff.Begin(first_term(), now);
   log(absl::StrCat(Printable(cause), "; its hops in ", Quoted(job),
-                   " move to streams for at least ", absl::FormatDuration(fault.sentence.term())));
+                   " move to streams for at least ", absl::FormatDuration(fault.backoff.term())));
 }
 
 void Cluster::RestoreDatagrams(Peer& peer, absl::Time now) const {
-  for (auto& [job, fault] : peer.datagram_faults) fault.aside &= !fault.sentence.served(now);
+  for (auto& [job, fault] : peer.datagram_faults) fault.aside &= !fault.backoff.expired(now);
   std::erase_if(peer.datagram_faults, [&](const auto& fault) {
-    return fault.second.sentence.forgotten(first_term(), now);
+    return fault.second.backoff.forgotten(first_term(), now);
   });
 }
 
@@ -39,15 +39,15 @@ void Suspects::BlameLink(const std::string& a, const std::string& b, absl::Time 
   if (!fabric_.HasLinkUp(a, b) || !fabric_.SetLinkState(a, b, LinkState::kDrained).ok()) return;
   Suspect& suspect = suspects_[std::minmax(a, b)];
   suspect.aside = true;
-  suspect.sentence.Pass(first_term_, now);
+  suspect.backoff.Begin(first_term_, now);
   log_(absl::StrCat("the link between ", a, " and ", b, " seems cut, and is avoided for ",
-                    absl::FormatDuration(suspect.sentence.term())));
+                    absl::FormatDuration(suspect.backoff.term())));
 }
 
 void Suspects::BlameRelay(const std::string& node, absl::Time now) {
   if (!relays_.contains(node)) return;
   SetAsideRelay(node);
-  suspects_[{"", node}].sentence.Pass(first_term_, now);
+  suspects_[{"", node}].backoff.Begin(first_term_, now);
 }
 
 void Suspects::SetAsideRelay(const std::string& node) {
@@ -76,7 +76,7 @@ void Suspects::Restore(const Key& key, Suspect& suspect) {
   log_(absl::StrCat("the link between ", key.first, " and ", key.second, " is tried again"));
 }
 
-bool Suspects::PardonLinks() {
+bool Suspects::ClearLinks() {
   bool any = false;
   for (auto& [key, suspect] : suspects_) {
     if (key.first.empty() || !suspect.aside) continue;
@@ -88,7 +88,7 @@ bool Suspects::PardonLinks() {
 
 void Suspects::Poll(absl::Time now) {
   for (auto& [key, suspect] : suspects_) {
-    if (!suspect.aside || !suspect.sentence.served(now)) continue;
+    if (!suspect.aside || !suspect.backoff.expired(now)) continue;
     if (!key.first.empty() || !relays_.at(key.second)->owes_report()) Restore(key, suspect);
   }
 }

@@ -13,7 +13,7 @@
 
 namespace banyan {
 
-// Keeps plans off the links and relays that seem to have failed, each for its sentence.
+// Keeps plans off the links and relays that seem to have failed, each for its backoff.
 class Suspects {
  public:
   using Log = std::function<void(std::string_view)>;
@@ -32,7 +32,7 @@ class Suspects {
   void Forget(const std::string& a, const std::string& b = "");
   // It lets plans use the suspected links again, for a job that cannot be planned without them.
   // Returns whether there were any.
-  bool PardonLinks();
+  bool ClearLinks();
 
   // The scheduler's own pings make it run often enough.
   void Poll(absl::Time now);
@@ -64,7 +64,7 @@ struct Cluster {
   absl::Duration first_term() const { return 3 * peer_timeout; }
   absl::Duration lease() const { return peer_timeout / 2; }
   void Ping(Peer& peer) const;
-  // For a while, the plans of this job or feed give the peer no part in a cast.
+  // For a while, the plans of this job or feed give the peer no part in a multicast.
   void StopDatagrams(Peer& peer, const std::string& job, std::string_view cause,
                      absl::Time now) const;
   void RestoreDatagrams(Peer& peer, absl::Time now) const;

@@ -11,7 +11,7 @@
 #include "base/ids.h"
 #include "net/control/job_options.h"
 #include "proto/control.pb.h"
-#include "scheduler/sentence.h"
+#include "scheduler/backoff.h"
 
 namespace banyan {
 

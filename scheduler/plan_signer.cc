@@ -9,10 +9,10 @@
 #include "base/status.h"
 #include "model/chunk_schedule.h"
 #include "net/control/registration.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/tree_part.h"
 #include "scheduler/addressing.h"
-#include "scheduler/cast_layout.h"
+#include "scheduler/multicast_layout.h"
 
 namespace banyan {
 namespace {
@@ -52,21 +52,21 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
           BufferPool::Footprint(std::max(settings.options.chunk_size(), settings.chunk_bytes)));
 }
 
-// Datagrams need a grant to keep to, and are not encrypted. And a cast goes at the pace of its
+// Datagrams need a grant to keep to, and are not encrypted. And a multicast goes at the pace of its
 // slowest receiver, which a job that leaves out laggards could not tell from the rest.
-bool MayCast(const PlanSettings& settings, const Cluster& cluster) {
+bool MayMulticast(const PlanSettings& settings, const Cluster& cluster) {
   return cluster.paced && cluster.key.tls() == nullptr &&
          settings.options.transport() == TransportChoice::kAuto &&
          !settings.options.may_skip_workers();
 }
 
-std::vector<CastVertex> CastVertices(const JobTree& tree, const std::string& job,
+std::vector<MulticastVertex> MulticastVertices(const JobTree& tree, const std::string& job,
                                      const Cluster& cluster,
                                      const std::function<const Peer&(const TreeVertex&)>& peer_at) {
-  std::vector<CastVertex> vertices(tree.vertices.size());
+  std::vector<MulticastVertex> vertices(tree.vertices.size());
   std::vector<size_t> children(vertices.size());
   for (size_t index = 1; index < vertices.size(); ++index) {
-    CastVertex& vertex = vertices[index];
+    MulticastVertex& vertex = vertices[index];
     vertex.parent = tree.vertices[index].parent;
     vertex.child = children[vertex.parent]++;
     const Peer& own = peer_at(tree.vertices[index]);
@@ -126,8 +126,8 @@ absl::StatusOr<std::vector<TreePart>> Divide(
     subtree.target.era = settings.era;
     children[vertex.parent].push_back(index);
   }
-  if (MayCast(settings, cluster))
-    LayOutCasts(CastVertices(tree, settings.name, cluster, peer_at), parts);
+  if (MayMulticast(settings, cluster))
+    LayOutMulticasts(MulticastVertices(tree, settings.name, cluster, peer_at), parts);
   std::vector<TreePart> depth_first;
   for (std::vector<size_t> stack = {0}; !stack.empty();) {
     const size_t index = stack.back();

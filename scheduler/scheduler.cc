@@ -235,7 +235,7 @@ void Scheduler::Drop(MemberId id, std::string_view how) {
   } else if (std::shared_ptr<Job> job = JobOf(peer)) {
     affected.push_back(std::move(job));
   }
-  memberships_.erase(id);
+  job_ids_.erase(id);
   if (peer.of_feed() || peer.role() == proto::ROLE_RELAY) LeaveFeed(peer);
   for (const std::shared_ptr<Job>& job : affected) {
     job->OnLost(peer, how);
@@ -326,9 +326,9 @@ void Scheduler::WithFreshReports(absl::Time now, std::function<void()> then) {
 }
 
 std::shared_ptr<Job> Scheduler::JobOf(const Peer& peer) const {
-  const auto membership = memberships_.find(peer.id);
-  if (membership == memberships_.end()) return nullptr;
-  return Find(membership->second);
+  const auto job_id = job_ids_.find(peer.id);
+  if (job_id == job_ids_.end()) return nullptr;
+  return Find(job_id->second);
 }
 
 std::shared_ptr<Job> Scheduler::Find(JobId id) const {

@@ -24,7 +24,7 @@
 #include "scheduler/overview.h"
 #include "scheduler/peer.h"
 #include "scheduler/survey.h"
-#include "scheduler/topology/topology.h"
+#include "planning/topology/topology.h"
 
 namespace banyan {
 
@@ -126,7 +126,7 @@ class Scheduler {
   absl::btree_map<MemberId, PeerPtr> peers_;
   absl::btree_map<std::string, std::shared_ptr<Job>> jobs_;  // It is keyed by name.
   absl::flat_hash_map<JobId, std::shared_ptr<Job>> jobs_by_id_;
-  absl::flat_hash_map<MemberId, JobId> memberships_;
+  absl::flat_hash_map<MemberId, JobId> job_ids_;
   absl::flat_hash_map<uint64_t, MemberId> by_identity_;
   absl::btree_set<MemberId> strangers_;
   std::vector<Arrival> lobby_;  // Members whose place is not free yet.

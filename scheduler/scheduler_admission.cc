@@ -91,12 +91,12 @@ PeerPtr Scheduler::HolderOfPlace(const proto::Registration& registration) const 
 bool Scheduler::AwaitsEndOfJob(const Peer& peer) {
   const proto::Registration& registration = peer.registration;
   const auto found = jobs_.find(registration.job());
-  if (found == jobs_.end() || found->second->outcome() || registration.has_standing()) return false;
+  if (found == jobs_.end() || found->second->outcome() || registration.has_rejoin_state()) return false;
   Job& job = *found->second;
   if (!job.closing() && peer.role() == proto::ROLE_WORKER && job.IsSupersededBy(registration)) {
     for (const PeerPtr& server : job.TakeIdleMembers()) {
-      memberships_.erase(server->id);
-      server->registration.clear_standing();
+      job_ids_.erase(server->id);
+      server->registration.clear_rejoin_state();
       lobby_.push_back({server});
     }
     job.GiveWayTo(registration);
@@ -121,7 +121,7 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
   const proto::Registration& registration = peer->registration;
   const std::string& name = registration.job();
   // No session makes two jobs, so its id serves for a new one.
-  const JobId id{registration.has_standing() ? registration.standing().charter().job()
+  const JobId id{registration.has_rejoin_state() ? registration.rejoin_state().membership().job()
                                              : static_cast<uint64_t>(peer->id)};
   if (const auto verdict = std::ranges::find(verdicts_, id, &std::pair<JobId, absl::Status>::first);
       verdict != verdicts_.end()) {
@@ -135,7 +135,7 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
   if (jobs_.contains(name)) Retire(std::shared_ptr(jobs_.at(name)));
   std::shared_ptr<Job> job = jobs_.contains(name) ? jobs_.at(name) : nullptr;
   std::vector<PeerPtr> idle;
-  const bool stranger = job && registration.has_standing() && job->id() != id;
+  const bool stranger = job && registration.has_rejoin_state() && job->id() != id;
   if ((stranger && job->assembled()) || (Find(id) && Find(id) != job)) {
     absl::Status why = absl::AbortedError(
         absl::StrCat("job ", Quoted(name), " has been started anew without this process"));
@@ -159,11 +159,11 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
   }
   Touch(*job);
   const auto add = [&](const PeerPtr& member) {
-    memberships_[member->id] = job->id();
+    job_ids_[member->id] = job->id();
     return job->Add(member, now);
   };
   absl::Status status =
-      registration.has_standing() ? job->Recall(registration.standing(), now) : absl::OkStatus();
+      registration.has_rejoin_state() ? job->Recall(registration.rejoin_state(), now) : absl::OkStatus();
   if (status.ok()) status = add(peer);
   for (const PeerPtr& member : idle) {
     const bool declared = member->declared;

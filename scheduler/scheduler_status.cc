@@ -7,14 +7,14 @@
 namespace banyan {
 namespace {
 
-constexpr size_t kMostVerticesShown = 20'000;
+constexpr size_t kMaxVerticesShown = 20'000;
 
 std::vector<JobTree> FirstTrees(const JobPlan& plan) {
   std::vector<JobTree> trees;
   size_t vertices = 0;
   for (const JobTree& tree : plan.trees | std::views::join) {
     vertices += tree.vertices.size();
-    if (vertices > kMostVerticesShown) break;
+    if (vertices > kMaxVerticesShown) break;
     trees.push_back(tree);
   }
   return trees;

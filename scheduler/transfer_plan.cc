@@ -10,7 +10,7 @@ namespace banyan {
 absl::Status TransferPlan::Plan(const JobShape& shape) {
   Drop();
   absl::Status status = cluster_.fabric.AddJob(id_.job, shape);
-  if (!status.ok() && cluster_.suspects.PardonLinks())
+  if (!status.ok() && cluster_.suspects.ClearLinks())
     status = cluster_.fabric.AddJob(id_.job, shape);
   return status;
 }

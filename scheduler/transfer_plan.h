@@ -61,6 +61,6 @@ class TransferPlan {
 };
 
 // Reports of further dead hops add nothing to the blame for one fault.
-inline constexpr size_t kMostDeadHops = 64;
+inline constexpr size_t kMaxDeadHops = 64;
 
 }  // namespace banyan

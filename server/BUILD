@@ -11,7 +11,7 @@ banyan_library(
     deps = [
         "//gpu",
         "//model:model_proto",
-        "//model:zeroed_array",
+        "//memory",
         "//net/control:registration",
         "//net/member",
         "//server/checkpoint",

@@ -47,7 +47,7 @@ absl::Status Aggregator::OnStart(const Frame& start) {
   BANYAN_RETURN_IF_ERROR(
       outlet_.Apply(UpdateOf(UpdateKind::kBegin, start.header.round, 0, start.payload)));
   BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::Decode(start.payload.view()));
-  roll_ = std::move(terms.roll);
+  participants_ = std::move(terms.participants);
   round_ = start.header.round;
   if (std::exchange(striped_for_, schedule().sizes()) != schedule().sizes())
     replica_.schedule().Stripe(rates_);
@@ -118,7 +118,7 @@ absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
   BANYAN_ASSIGN_OR_RETURN(EncodedChunk value, replica_.codec().Decode(chunk, frame));
   frame.payload = {};  // The frame lets go of it, so that the sum may take its place.
   const ChunkMean::Shape shape{replica_.model().tensors[chunk.tensor].type, chunk.count, &ranks_,
-                               deterministic_, &roll_};
+                               deterministic_, &participants_};
   const auto mean = summing_.try_emplace(id, shape, pool_).first;
   BANYAN_RETURN_IF_ERROR(mean->second.Add(frame.ranks, std::move(value)));
   if (!mean->second.Settle(lane.ended)) return absl::OkStatus();
@@ -199,7 +199,7 @@ absl::Status Aggregator::Close(uint32_t tree, uint32_t lane) {
   // A worker's rows are spread over all trees.
   if (--open_row_lanes_ > 0) return absl::OkStatus();
   if (rows_.empty()) return FinishRows();
-  rows_.BeginMerge(roll_, ranks_);
+  rows_.BeginMerge(participants_, ranks_);
   merging_ = true;
   return absl::OkStatus();
 }
@@ -250,9 +250,9 @@ absl::Status Aggregator::FinishRows() {
 absl::Status Aggregator::Finish(uint32_t tree, uint32_t lane, Payload full_tables) {
   if (--open_lanes_ == 0) {
     Frame complete = UpdateOf(UpdateKind::kComplete, 0);
-    if (roll_.called()) {
+    if (participants_.listed()) {
       std::string turnout;
-      roll_.AppendTo(turnout);
+      participants_.AppendTo(turnout);
       complete.payload = pool_.Copy(turnout.append(ranks_.Encoded()));
     }
     BANYAN_RETURN_IF_ERROR(outlet_.Apply(std::move(complete)));

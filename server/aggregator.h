@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "net/wire/ring_queue.h"
+#include "memory/ring_queue.h"
 #include "server/chunk_mean.h"
 #include "server/replica.h"
 #include "server/row_sums.h"
@@ -107,7 +107,7 @@ class Aggregator {
   std::optional<ChunkSizes> striped_for_;
 
   std::optional<uint64_t> round_;
-  Roll roll_;
+  Participants participants_;
   std::vector<ChunkState> chunks_;
   std::vector<std::array<LaneState, kMaxLanes>> lanes_;  // It is indexed by tree.
   size_t open_lanes_ = 0;

@@ -8,10 +8,10 @@
 #include "absl/status/status.h"
 #include "base/ids.h"
 #include "kernels/element_type.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/encoded_chunk.h"
 #include "net/wire/index_set.h"
-#include "net/wire/roll.h"
+#include "net/wire/participants.h"
 
 namespace banyan {
 
@@ -23,7 +23,7 @@ class ChunkMean {
     const IndexSet* ranks;  // These ranks take part.
     // Add in rank order, holding copies that come early. Each copy is then one worker's.
     bool deterministic;
-    const Roll* roll = nullptr;  // If it is null, all count alike. Both outlive the mean.
+    const Participants* participants = nullptr;  // If it is null, all count alike. Both outlive the mean.
   };
 
   ChunkMean(const Shape& shape, BufferPool& pool) : shape_(shape), pool_(&pool) {}
@@ -43,7 +43,7 @@ class ChunkMean {
 
  private:
   double WeightOf(const IndexSet& ranks) const {
-    return shape_.roll != nullptr ? shape_.roll->WeightOf(ranks) : ranks.size();
+    return shape_.participants != nullptr ? shape_.participants->WeightOf(ranks) : ranks.size();
   }
   void Accumulate(const IndexSet& contributors, EncodedChunk mean);
 

@@ -50,9 +50,9 @@ absl::Status GpuOptimizer::Upload(uint32_t block, StateArray array) {
 
 absl::Status GpuOptimizer::Download(uint32_t block, StateArray array) {
   BANYAN_ASSIGN_OR_RETURN(const std::span<std::byte> host, store_.ArrayToChange(block, array));
-  constexpr size_t kMost = kElementsAtOnce * sizeof(float);
-  for (size_t offset = 0; offset < host.size(); offset += kMost) {
-    const std::span<std::byte> run = host.subspan(offset, std::min(kMost, host.size() - offset));
+  constexpr size_t kMax = kElementsAtOnce * sizeof(float);
+  for (size_t offset = 0; offset < host.size(); offset += kMax) {
+    const std::span<std::byte> run = host.subspan(offset, std::min(kMax, host.size() - offset));
     lane_->Enqueue({run.size(), run.size(), 0,
                     [this, from = OnGpu(block, array) + offset](const gpu::Lane::Room& room) {
                       lane_->Copy(from, room.pinned.data(), room.pinned.size());

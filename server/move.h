@@ -10,7 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "net/engine/engine.h"
-#include "net/wire/ring_queue.h"
+#include "memory/ring_queue.h"
 #include "server/replica.h"
 
 namespace banyan {

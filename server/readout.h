@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/turn_budget.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/frame.h"
 #include "server/state/block_store.h"
 

@@ -8,7 +8,7 @@ namespace banyan {
 namespace {
 
 // Beyond this, a standby applies its updates at once, which keeps it from reading more.
-constexpr uint64_t kMostArrivedBytes = 16 * kMiB;
+constexpr uint64_t kMaxArrivedBytes = 16 * kMiB;
 
 absl::Status NotOfReplication() {
   return ProtocolError("a frame of a round came between a shard and its standby");
@@ -46,7 +46,7 @@ absl::Status ReplicationReceiver::OnTreeFrame(const TreeKey& /*tree*/, Frame fra
 }
 
 absl::Status ReplicationReceiver::ApplyArrivals() {
-  while (!arrivals_.empty() && (arrived_bytes_ > kMostArrivedBytes ||
+  while (!arrivals_.empty() && (arrived_bytes_ > kMaxArrivedBytes ||
                                 (!engine().budget().spent() && !replica_.stepping()))) {
     const Frame update = arrivals_.Pop();
     arrived_bytes_ -= update.payload.size();

@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "net/engine/engine.h"
-#include "net/wire/ring_queue.h"
+#include "memory/ring_queue.h"
 #include "server/replica.h"
 
 namespace banyan {

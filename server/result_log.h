@@ -12,7 +12,7 @@
 
 #include "model/model.h"
 #include "net/wire/frame.h"
-#include "net/wire/ring_queue.h"
+#include "memory/ring_queue.h"
 
 namespace banyan {
 

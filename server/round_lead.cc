@@ -20,7 +20,7 @@ bool Binds(const RoundTerms& terms) { return terms.need >= Need::kSender; }
 
 void RoundLead::OnBegin(uint64_t round, RoundTerms terms) {
   if (round < done_) return;
-  if (terms.offer) return roll_call_.OnOffer(round, std::move(terms));
+  if (terms.offer) return quorum_collector_.OnOffer(round, std::move(terms));
   std::optional<Wanted>& wanted = !wanted_ || wanted_->round == round ? wanted_ : wanted_next_;
   if (wanted) {
     wanted->terms.upward |= terms.upward;
@@ -42,12 +42,12 @@ void RoundLead::OnGrant(const proto::Grant& grant, absl::Time now) {
   request_->announced = false;
 }
 
-absl::Time RoundLead::CallRoll(absl::Time now) {
-  const uint64_t round = roll_call_.round();
-  if (round < done_ || (wanted_ && !(wanted_->rolled && revisions_ == 0)))
+absl::Time RoundLead::CollectQuorum(absl::Time now) {
+  const uint64_t round = quorum_collector_.round();
+  if (round < done_ || (wanted_ && !(wanted_->collected && revisions_ == 0)))
     return absl::InfiniteFuture();
-  if (const absl::Time closes_at = roll_call_.ClosesAt(now); closes_at > now) return closes_at;
-  wanted_ = {round, roll_call_.Terms(), true};
+  if (const absl::Time closes_at = quorum_collector_.ClosesAt(now); closes_at > now) return closes_at;
+  wanted_ = {round, quorum_collector_.Terms(), true};
   return absl::InfiniteFuture();
 }
 
@@ -79,7 +79,7 @@ absl::Time RoundLead::Prepare(absl::Time now) {
 
 absl::Time RoundLead::Advance(absl::Time now) {
   if (wanted_ && done_ > wanted_->round) CloseRound(now);
-  const absl::Time closes_at = CallRoll(now);
+  const absl::Time closes_at = CollectQuorum(now);
   const absl::Time wake = std::min(closes_at, Prepare(now));
   if (!request_ || !request_->grant) return wake;
 

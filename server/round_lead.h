@@ -11,7 +11,7 @@
 #include "absl/time/time.h"
 #include "net/wire/round_terms.h"
 #include "proto/control.pb.h"
-#include "server/roll_call.h"
+#include "server/quorum_collector.h"
 
 namespace banyan {
 
@@ -20,11 +20,11 @@ class RoundLead {
   // Gets a round's terms with the grant filled in, and again whenever the grant changes.
   using StartRound = std::function<void(uint64_t round, RoundTerms terms)>;
 
-  RoundLead(const proto::Charter& charter, std::function<void(proto::ClientMessage)> send,
+  RoundLead(const proto::Membership& membership, std::function<void(proto::ClientMessage)> send,
             StartRound start)
       : send_(std::move(send)),
         start_(std::move(start)),
-        roll_call_(charter, JobOptions::Of(charter.options())) {}
+        quorum_collector_(membership, JobOptions::Of(membership.options())) {}
 
   void OnBegin(uint64_t round, RoundTerms terms);
   // Every worker has finished the rounds below this one.
@@ -49,7 +49,7 @@ class RoundLead {
   struct Wanted {
     uint64_t round;
     RoundTerms terms;
-    bool rolled = false;  // Until it starts, further offers may join it.
+    bool collected = false;  // Until it starts, further offers may join it.
   };
   struct Interval {
     absl::Time from;
@@ -58,7 +58,7 @@ class RoundLead {
 
   void CloseRound(absl::Time now);
   // Returns when to call again.
-  absl::Time CallRoll(absl::Time now);
+  absl::Time CollectQuorum(absl::Time now);
   absl::Time Prepare(absl::Time now);
   void Reserve(const RoundTerms& terms, absl::Time now);
   void Release();
@@ -67,7 +67,7 @@ class RoundLead {
 
   const std::function<void(proto::ClientMessage)> send_;
   const StartRound start_;
-  RollCall roll_call_;
+  QuorumCollector quorum_collector_;
 
   uint64_t done_ = 0;
   uint64_t alone_until_ = 0;

@@ -13,7 +13,7 @@ namespace banyan {
 namespace {
 
 // A part of the index that has grown past this gives its memory back after the merge.
-constexpr size_t kMostSlotsKept = 1 << 15;
+constexpr size_t kMaxSlotsKept = 1 << 15;
 // The index is asked so many keys ahead, to overlap their misses of the cache.
 constexpr size_t kKeysAhead = 8;
 
@@ -30,11 +30,11 @@ absl::Status RowSums::Add(const Frame& frame) {
   return absl::OkStatus();
 }
 
-void RowSums::BeginMerge(const Roll& roll, const IndexSet& ranks) {
+void RowSums::BeginMerge(const Participants& participants, const IndexSet& ranks) {
   std::ranges::stable_sort(
       parts_, {}, [](const Part& part) { return std::tuple(part.table, part.rank, part.number); });
-  const double total = roll.WeightOf(ranks);
-  for (Part& part : parts_) part.share = ShareOf(roll.WeightOf(IndexSet::Of(part.rank)), total);
+  const double total = participants.WeightOf(ranks);
+  for (Part& part : parts_) part.share = ShareOf(participants.WeightOf(IndexSet::Of(part.rank)), total);
 }
 
 absl::Status RowSums::Merge(TurnBudget& budget, absl::FunctionRef<absl::Status(Frame)> apply) {
@@ -64,7 +64,7 @@ void RowSums::Step(TurnBudget& budget) {
     return;
   }
   KeyIndex::Part& numbers = numbers_.parts()[next_];
-  if (numbers.capacity() > kMostSlotsKept) {
+  if (numbers.capacity() > kMaxSlotsKept) {
     budget.Spend(numbers.capacity() * sizeof(KeyIndex::Part::value_type));
     numbers = KeyIndex::Part();
   } else if (!numbers.empty()) {

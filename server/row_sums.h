@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "base/turn_budget.h"
 #include "net/wire/frame.h"
-#include "net/wire/roll.h"
+#include "net/wire/participants.h"
 #include "net/wire/rows.h"
 #include "server/state/key_index.h"
 
@@ -24,7 +24,7 @@ class RowSums {
 
   absl::Status Add(const Frame& frame);
   // All rows must have come. The means are over `ranks`.
-  void BeginMerge(const Roll& roll, const IndexSet& ranks);
+  void BeginMerge(const Participants& participants, const IndexSet& ranks);
   // Goes on until the budget is spent. It hands out each pushed table's mean as updates, at least
   // one for each, in which no key comes twice. It is empty once it has handed out all.
   absl::Status Merge(TurnBudget& budget, absl::FunctionRef<absl::Status(Frame)> apply);

@@ -2,57 +2,57 @@
 //
 //   Spare --Hold--> Holding --Serve--> Serving --StopServing--> Holding, and any --Release--> Spare
 //
-// A standby is Holding, and so is a shard from a halt or a load until the next charter.
+// A standby is Holding, and so is a shard from a halt or a load until the next membership.
 #pragma once
 
 #include <memory>
 #include <utility>
 #include <variant>
 
-#include "server/custody.h"
-#include "server/service.h"
+#include "server/replicated_shard.h"
+#include "server/shard_session.h"
 
 namespace banyan {
 
 class ServerRole {
  public:
-  void Hold(std::unique_ptr<Custody> custody) { state_ = Holding{std::move(custody)}; }
-  void Serve(std::unique_ptr<Service> service) {
-    state_ = Serving{std::move(service), std::move(std::get<Holding>(state_).custody)};
+  void Hold(std::unique_ptr<ReplicatedShard> replicated) { state_ = Holding{std::move(replicated)}; }
+  void Serve(std::unique_ptr<ShardSession> session) {
+    state_ = Serving{std::move(session), std::move(std::get<Holding>(state_).replicated)};
   }
   void StopServing() {
-    if (auto* const serving = std::get_if<Serving>(&state_)) Hold(std::move(serving->custody));
+    if (auto* const serving = std::get_if<Serving>(&state_)) Hold(std::move(serving->replicated));
   }
   // Returns what it held, if anything.
-  std::unique_ptr<Custody> HoldInstead(std::unique_ptr<Custody> custody) {
+  std::unique_ptr<ReplicatedShard> HoldInstead(std::unique_ptr<ReplicatedShard> replicated) {
     StopServing();
     auto* const holding = std::get_if<Holding>(&state_);
-    std::unique_ptr<Custody> old = holding != nullptr ? std::move(holding->custody) : nullptr;
-    Hold(std::move(custody));
+    std::unique_ptr<ReplicatedShard> old = holding != nullptr ? std::move(holding->replicated) : nullptr;
+    Hold(std::move(replicated));
     return old;
   }
   void Release() { state_ = Spare(); }
 
   // It is null for a spare.
-  Custody* custody() const {
-    if (const auto* const serving = std::get_if<Serving>(&state_)) return serving->custody.get();
+  ReplicatedShard* replicated() const {
+    if (const auto* const serving = std::get_if<Serving>(&state_)) return serving->replicated.get();
     const auto* const holding = std::get_if<Holding>(&state_);
-    return holding != nullptr ? holding->custody.get() : nullptr;
+    return holding != nullptr ? holding->replicated.get() : nullptr;
   }
   // It is null unless the server is Serving.
-  Service* service() const {
+  ShardSession* session() const {
     const auto* const serving = std::get_if<Serving>(&state_);
-    return serving != nullptr ? serving->service.get() : nullptr;
+    return serving != nullptr ? serving->session.get() : nullptr;
   }
 
  private:
   struct Spare {};
   struct Holding {
-    std::unique_ptr<Custody> custody;
+    std::unique_ptr<ReplicatedShard> replicated;
   };
   struct Serving {
-    std::unique_ptr<Service> service;
-    std::unique_ptr<Custody> custody;  // It goes first, since its GPU's work refers to the service.
+    std::unique_ptr<ShardSession> session;
+    std::unique_ptr<ReplicatedShard> replicated;  // It goes first, since its GPU's work refers to the session.
   };
 
   std::variant<Spare, Holding, Serving> state_;

@@ -14,7 +14,7 @@ Shard::Shard(MemberContext context, ShardOptions options)
     : Member(std::move(context)),
       TransferClient(engine(), Purpose::kRound),
       options_(std::move(options)),
-      archivist_({options_.checkpoints, options_.job, node(), options_.background, options_.log,
+      checkpointer_({options_.checkpoints, options_.job, node(), options_.background, options_.log,
                   [this](proto::ClientMessage message) { Send(std::move(message)); }}) {
   proto::Registration registration;
   registration.set_role(proto::ROLE_SHARD);
@@ -28,15 +28,15 @@ Shard::Shard(MemberContext context, ShardOptions options)
 }
 
 void Shard::Stop() {
-  if (!custody()) return Finish(absl::OkStatus());
+  if (!replicated()) return Finish(absl::OkStatus());
   if (!std::exchange(stopping_, true)) AskToLeave();
 }
 
 void Shard::AskAgain() {
-  // A job that has no charter yet may be another run under this scheduler.
-  if (!standing_.has_charter()) {
+  // A job that has no membership yet may be another run under this scheduler.
+  if (!rejoin_state_.has_membership()) {
     ++orders_;
-    archivist_.Release();
+    checkpointer_.Release();
     if (inspected_) LetGo();
   }
   AskToLeave();
@@ -54,13 +54,13 @@ void Shard::AskToLeave() {
   Send(std::move(message));
 }
 
-void Shard::AddStanding(proto::Registration& registration) const {
-  if (standing_.has_charter()) *registration.mutable_standing() = standing_;
+void Shard::AddRejoinState(proto::Registration& registration) const {
+  if (rejoin_state_.has_membership()) *registration.mutable_rejoin_state() = rejoin_state_;
 }
 
 bool Shard::occupied() const {
   const ReplicationEnd* const followed =
-      custody() && !service() ? custody()->replication() : nullptr;
+      replicated() && !session() ? replicated()->replication() : nullptr;
   return phase_ == Phase::kRunning || (followed != nullptr && !followed->broken());
 }
 
@@ -83,42 +83,42 @@ absl::Status Shard::Handle(const proto::SchedulerMessage& message, absl::Time no
   if (message.has_claim()) OnClaim(message.claim());
   if (message.has_gather()) CheckMove(OnGather(message.gather()));
   if (message.has_scatter()) CheckMove(OnScatter(message.scatter()));
-  Replica* const replica = custody() ? &custody()->replica() : nullptr;
-  if (message.has_save()) return archivist_.Save(message.save(), replica);
-  if (message.has_commit()) archivist_.Commit(message.commit(), model_, replica);
+  Replica* const replica = replicated() ? &replicated()->replica() : nullptr;
+  if (message.has_save()) return checkpointer_.Save(message.save(), replica);
+  if (message.has_commit()) checkpointer_.Commit(message.commit(), model_, replica);
   if (message.has_halt()) OnHalt(message.halt());
   if (message.feed().keep()) options_.keep_feed();
-  if (!service()) return absl::OkStatus();
-  if (message.has_grant()) service()->OnGrant(message.grant(), now);
+  if (!session()) return absl::OkStatus();
+  if (message.has_grant()) session()->OnGrant(message.grant(), now);
   if (!message.has_plan()) return absl::OkStatus();
-  standing_.set_epoch(message.plan().epoch());
+  rejoin_state_.set_epoch(message.plan().epoch());
   phase_ = Phase::kRunning;
-  // Where the roll is called, the job goes on without those who have left.
-  const JobOptions options = JobOptions::Of(standing_.charter().options());
+  // Where rounds may skip workers, the job goes on without those who have left.
+  const JobOptions options = JobOptions::Of(rejoin_state_.membership().options());
   deserted_ &=
-      options.may_skip_workers() && RanksOf(standing_.charter()).size() < options.workers();
-  return service()->OnPlan(message.plan());
+      options.may_skip_workers() && RanksOf(rejoin_state_.membership()).size() < options.workers();
+  return session()->OnPlan(message.plan());
 }
 
 void Shard::OnHalt(const proto::Halt& halt) {
   EndAlone();
-  standing_.set_epoch(halt.epoch());
+  rejoin_state_.set_epoch(halt.epoch());
   deserted_ |= halt.deserted();
   ++orders_;
   AbandonTrees();
   move_.reset();
   Choose(halt.since());
-  if (custody() && (halt.orphaned() || custody()->copying())) custody()->EndReplication();
-  const bool doubts = halt.doubted() && custody() && archivist_.has_folder();
+  if (replicated() && (halt.orphaned() || replicated()->copying())) replicated()->EndReplication();
+  const bool doubts = halt.doubted() && replicated() && checkpointer_.has_folder();
   phase_ = doubts ? Phase::kDoubting : Phase::kHalting;
   if (doubts) Doubt();
 }
 
 proto::Position Shard::Position() const {
   proto::Position position;
-  position.set_epoch(standing_.epoch());
+  position.set_epoch(rejoin_state_.epoch());
   position.set_deserted(deserted_);
-  if (custody()) custody()->Describe(position);
+  if (replicated()) replicated()->Describe(position);
   return position;
 }
 
@@ -142,98 +142,98 @@ void Shard::LetGo() {
   role_.Release();
 }
 
-absl::StatusOr<std::unique_ptr<Custody>> Shard::Hold(Replica::Setup setup, uint64_t since) {
+absl::StatusOr<std::unique_ptr<ReplicatedShard>> Shard::Hold(Replica::Setup setup, uint64_t since) {
   BANYAN_RETURN_IF_ERROR(setup.store->CheckFits(options_.gpu == nullptr));
   if (options_.gpu != nullptr) {
     BANYAN_ASSIGN_OR_RETURN(setup.gpu, gpu::Lane::Create(*options_.gpu));
   }
-  return std::make_unique<Custody>(std::move(setup), since, engine(),
+  return std::make_unique<ReplicatedShard>(std::move(setup), since, engine(),
                                    std::bind_front(&Shard::OnReplicationClosed, this));
 }
 
 absl::Status Shard::OnStart(const proto::Start& start) {
   EndAlone();
   BANYAN_ASSIGN_OR_RETURN(model_, FromProto(start.model()));
-  *standing_.mutable_charter() = start.charter();
-  *standing_.mutable_model() = start.model();
-  const proto::Charter& charter = standing_.charter();
-  if (charter.standbys_size() != charter.shards_size() ||
-      charter.shares_size() != charter.shards_size()) {
+  *rejoin_state_.mutable_membership() = start.membership();
+  *rejoin_state_.mutable_model() = start.model();
+  const proto::Membership& membership = rejoin_state_.membership();
+  if (membership.standbys_size() != membership.shards_size() ||
+      membership.shares_size() != membership.shards_size()) {
     return ProtocolError("the scheduler started the job wrongly");
   }
-  const auto place_in = [&](const auto& seats) {
-    return static_cast<int>(std::ranges::find(seats, identity(), &proto::Seat::holder) -
-                            seats.begin());
+  const auto place_in = [&](const auto& assignments) {
+    return static_cast<int>(std::ranges::find(assignments, identity(), &proto::ShardAssignment::holder) -
+                            assignments.begin());
   };
-  const int shard = place_in(charter.shards());
+  const int shard = place_in(membership.shards());
   move_.reset();
-  if (shard < charter.shards_size()) Choose(charter.shards(shard).since());
+  if (shard < membership.shards_size()) Choose(membership.shards(shard).since());
   other_.reset();
-  if (shard < charter.shards_size()) {
+  if (shard < membership.shards_size()) {
     BANYAN_RETURN_IF_ERROR(Serve(shard));
-  } else if (const int followed = place_in(charter.standbys());
-             followed < charter.standbys_size()) {
+  } else if (const int followed = place_in(membership.standbys());
+             followed < membership.standbys_size()) {
     BANYAN_RETURN_IF_ERROR(StandBy(followed));
   } else {
     AbandonTrees();
     LetGo();
   }
-  if (custody() && charter.has_catch_up_before())
-    custody()->replica().AwaitCatchUp(JobOptions::Of(charter.options()).codecs());
+  if (replicated() && membership.has_catch_up_before())
+    replicated()->replica().AwaitCatchUp(JobOptions::Of(membership.options()).codecs());
   KeepFolder(shard == 0);
-  SendReady(charter.epoch());
-  options_.on_charter(charter);
+  SendReady(membership.epoch());
+  options_.on_membership(membership);
   return absl::OkStatus();
 }
 
 absl::Status Shard::Serve(uint32_t shard) {
-  const proto::Charter& charter = standing_.charter();
-  if (!custody() || custody()->since() != charter.shards(static_cast<int>(shard)).since() ||
-      service()) {
+  const proto::Membership& membership = rejoin_state_.membership();
+  if (!replicated() || replicated()->since() != membership.shards(static_cast<int>(shard)).since() ||
+      session()) {
     return ProtocolError("the scheduler named a server that lacks the shard's state");
   }
-  if (const ReplicationEnd* const replication = custody()->replication()) {
-    if (replication->stream().epoch != charter.standbys(static_cast<int>(shard)).since()) {
-      custody()->EndReplication();
+  if (const ReplicationEnd* const replication = replicated()->replication()) {
+    if (replication->stream().epoch != membership.standbys(static_cast<int>(shard)).since()) {
+      replicated()->EndReplication();
     } else if (replication->broken()) {
       ReportBroken(replication->stream(), "the stream to a standby has broken");
     }
   }
-  if (!charter.repair()) {
-    custody()->results().Clear();
-    BANYAN_RETURN_IF_ERROR(custody()->Apply(UpdateOf(UpdateKind::kGiveUp, charter.round())));
+  if (!membership.repair()) {
+    replicated()->results().Clear();
+    BANYAN_RETURN_IF_ERROR(replicated()->Apply(UpdateOf(UpdateKind::kGiveUp, membership.round())));
   }
-  role_.Serve(std::make_unique<Service>(
-      charter, *custody(), engine(),
+  role_.Serve(std::make_unique<ShardSession>(
+      membership, *replicated(), engine(),
       [this](proto::ClientMessage message) { Send(std::move(message)); }));
   return absl::OkStatus();
 }
 
 absl::Status Shard::StandBy(uint32_t shard) {
-  const proto::Charter& charter = standing_.charter();
-  const uint64_t since = charter.standbys(static_cast<int>(shard)).since();
-  if (custody() && custody()->since() == since) return absl::OkStatus();
+  const proto::Membership& membership = rejoin_state_.membership();
+  const uint64_t since = membership.standbys(static_cast<int>(shard)).since();
+  if (replicated() && replicated()->since() == since) return absl::OkStatus();
   LetGo();
   BANYAN_ASSIGN_OR_RETURN(
-      std::unique_ptr<Custody> empty,
-      Hold({std::make_unique<BlockStore>(StoreOptions(shard, charter.shares()))}, 0));
+      std::unique_ptr<ReplicatedShard> empty,
+      Hold({std::make_unique<BlockStore>(StoreOptions(shard, membership.shares()))}, 0));
   role_.Hold(std::move(empty));
-  custody()->Follow({{job(), Purpose::kReplication}, since, shard});
+  replicated()->Follow({{job(), Purpose::kReplication}, since, shard});
   return absl::OkStatus();
 }
 
 absl::Status Shard::OnFollow(const proto::Follow& follow) {
-  if (!service()) return ProtocolError("the scheduler gave a standby to a server that is no shard");
-  return custody()->AddStandby(
-      {{job(), Purpose::kReplication}, follow.epoch(), custody()->replica().store().shard()},
+  if (!session()) return ProtocolError("the scheduler gave a standby to a server that is no shard");
+  return replicated()->AddStandby(
+      {{job(), Purpose::kReplication}, follow.epoch(), replicated()->replica().store().shard()},
       follow.opening(), [this, epoch = follow.epoch()] { SendReady(epoch); });
 }
 
 absl::Status Shard::OnFetch(const proto::Fetch& fetch) {
-  if (!service()) return absl::OkStatus();
+  if (!session()) return absl::OkStatus();
   const TreeKey stream{
-      {job(), Purpose::kFetch, fetch.rank()}, fetch.ticket(), custody()->replica().store().shard()};
-  return custody()->fetches().Serve(stream, fetch.opening(),
+      {job(), Purpose::kFetch, fetch.rank()}, fetch.ticket(), replicated()->replica().store().shard()};
+  return replicated()->fetches().Serve(stream, fetch.opening(),
                                     IndexSet::Decode(fetch.tensors()).value_or(IndexSet()));
 }
 
@@ -244,14 +244,14 @@ void Shard::SendReady(uint64_t epoch) {
 }
 
 std::optional<Closure> Shard::OnTreeOpened(const TreePart& part) {
-  if (!part.is_root() || !service() || !service()->IsCurrent(part.key))
+  if (!part.is_root() || !session() || !session()->IsCurrent(part.key))
     return Closure::Broken("the plan is an old one, or another job's");
-  service()->OnTreeOpened(part);
+  session()->OnTreeOpened(part);
   return std::nullopt;
 }
 
 void Shard::OnTreeClosed(const TreeKey& tree, const Closure& closure) {
-  if (outcome() || !service() || halting() || !service()->IsCurrent(tree) || closure.done()) return;
+  if (outcome() || !session() || halting() || !session()->IsCurrent(tree) || closure.done()) return;
   LoseTrees();
   if (closure.reason == Closure::Reason::kJobOver) {
     OnJobOver();
@@ -269,7 +269,7 @@ void Shard::OnTreeClosed(const TreeKey& tree, const Closure& closure) {
 void Shard::OnReplicationClosed(const TreeKey& stream, const Closure& closure) {
   if (outcome()) return;
   if (closure.reason == Closure::Reason::kJobOver) return OnJobOver();
-  if (service()) ReportBroken(stream, closure.done() ? "a standby has ended" : closure.message);
+  if (session()) ReportBroken(stream, closure.done() ? "a standby has ended" : closure.message);
 }
 
 // A shard has its last checkpoint to see to.
@@ -281,12 +281,12 @@ void Shard::OnJobOver() {
 }
 
 absl::Status Shard::OnTreeFrame(const TreeKey& tree, Frame frame) {
-  if (!service() || !service()->IsCurrent(tree)) return absl::OkStatus();
-  return service()->OnFrame(tree.tree, std::move(frame));
+  if (!session() || !session()->IsCurrent(tree)) return absl::OkStatus();
+  return session()->OnFrame(tree.tree, std::move(frame));
 }
 
 std::string Shard::Label() const {
-  return service() ? absl::StrCat("shard ", custody()->replica().store().shard(), " on ", node())
+  return session() ? absl::StrCat("shard ", replicated()->replica().store().shard(), " on ", node())
                    : "the server on " + node();
 }
 
@@ -297,24 +297,24 @@ absl::Time Shard::Advance(absl::Time now) {
   const absl::StatusOr<absl::Time> save_at = AdvanceStranded(now);
   if (!save_at.ok()) FailHere(save_at.status());
   return std::min({wake.value_or(absl::InfiniteFuture()), save_at.value_or(absl::InfiniteFuture()),
-                   AdvanceStop(now), archivist_.Advance(now)});
+                   AdvanceStop(now), checkpointer_.Advance(now)});
 }
 
 absl::StatusOr<absl::Time> Shard::AdvanceWork(absl::Time now) {
   absl::Time wake = absl::InfiniteFuture();
-  if (custody()) {
-    BANYAN_ASSIGN_OR_RETURN(wake, custody()->Advance(now));
+  if (replicated()) {
+    BANYAN_ASSIGN_OR_RETURN(wake, replicated()->Advance(now));
   }
   if (move_) CheckMove(AdvanceMove());
   if (!halting()) {
-    if (!service()) return wake;
-    BANYAN_ASSIGN_OR_RETURN(const absl::Time service_wake, service()->Advance(now, alone()));
-    return std::min(wake, service_wake);
+    if (!session()) return wake;
+    BANYAN_ASSIGN_OR_RETURN(const absl::Time session_wake, session()->Advance(now, alone()));
+    return std::min(wake, session_wake);
   }
-  if (phase_ == Phase::kDoubting || (custody() && !custody()->idle())) return wake;
+  if (phase_ == Phase::kDoubting || (replicated() && !replicated()->idle())) return wake;
   phase_ = Phase::kIdle;
   role_.StopServing();
-  if (custody()) custody()->results().Reopen();
+  if (replicated()) replicated()->results().Reopen();
   proto::ClientMessage message;
   *message.mutable_position() = Position();
   Send(std::move(message));

@@ -1,4 +1,4 @@
-// A `banyan server` process. It serves one job and ends with it, in the part that the job's charter
+// A `banyan server` process. It serves one job and ends with it, in the part that the job's membership
 // gives it: a shard, a shard's standby, or a spare.
 #pragma once
 
@@ -8,7 +8,7 @@
 
 #include "gpu/device.h"
 #include "net/member/member.h"
-#include "server/archivist.h"
+#include "server/checkpointer.h"
 #include "server/move.h"
 #include "server/server_role.h"
 
@@ -23,7 +23,7 @@ struct ShardOptions {
   Background background;
   std::function<void(std::string_view)> log = [](std::string_view) {};
   // These two start work that the process does beside this member.
-  std::function<void(const proto::Charter&)> on_charter = [](const proto::Charter&) {};
+  std::function<void(const proto::Membership&)> on_membership = [](const proto::Membership&) {};
   std::function<void()> keep_feed = [] {};
 };
 
@@ -37,7 +37,7 @@ class Shard final : public Member, private TransferClient {
   // Whether its job has given way to another launch, which now waits for servers.
   bool replaced() const { return replaced_; }
   // A process's death releases it, which a simulated one must do by hand.
-  FolderLease& lease() const { return archivist_.lease(); }
+  FolderLease& lease() const { return checkpointer_.lease(); }
 
  private:
   // A phase says where the server stands between regroupings. A halt leads from any phase to
@@ -51,16 +51,16 @@ class Shard final : public Member, private TransferClient {
 
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
   absl::Time Advance(absl::Time now) override;
-  void OnFinished() override { archivist_.Release(); }
+  void OnFinished() override { checkpointer_.Release(); }
   bool occupied() const override;
-  void AddStanding(proto::Registration& registration) const override;
+  void AddRejoinState(proto::Registration& registration) const override;
   void AskAgain() override;
   std::string Label() const override;
   std::optional<Closure> OnTreeOpened(const TreePart& part) override;
   void OnTreeClosed(const TreeKey& tree, const Closure& closure) override;
   absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) override;
   bool DefersChunks() const override {
-    return custody() != nullptr && custody()->serving_fetches();
+    return replicated() != nullptr && replicated()->serving_fetches();
   }
   void OnReplicationClosed(const TreeKey& stream, const Closure& closure);
 
@@ -77,16 +77,16 @@ class Shard final : public Member, private TransferClient {
 
   void OnClaim(const proto::Claim& claim);
   absl::Status OnLoad(const proto::Load& load);
-  absl::Status OnLoaded(uint64_t epoch, absl::StatusOr<Archivist::Loaded> loaded);
+  absl::Status OnLoaded(uint64_t epoch, absl::StatusOr<Checkpointer::Loaded> loaded);
   // The next step of a claim or a load, unless that has been overtaken or has failed.
-  Archivist::Then Step(bool again, std::function<void()> next);
+  Checkpointer::Then Step(bool again, std::function<void()> next);
   // Leaves a job that another server may be able to serve.
   void Resign(const absl::Status& cause);
-  // Takes the lease or gives it up, as a new charter requires.
+  // Takes the lease or gives it up, as a new membership requires.
   void KeepFolder(bool lead);
   // Gives up a state that is older than the newest checkpoint.
   void Doubt();
-  // Whether the last charter names it as a shard of a job with checkpoints.
+  // Whether the last membership names it as a shard of a job with checkpoints.
   bool saves() const;
   // Saves with the other shards and without the scheduler, and then ends with `verdict`.
   void SaveAndEnd(const absl::Status& verdict);
@@ -103,7 +103,7 @@ class Shard final : public Member, private TransferClient {
 
   BlockStore::Options StoreOptions(uint32_t shard,
                                    const google::protobuf::RepeatedField<double>& shares) const;
-  absl::StatusOr<std::unique_ptr<Custody>> Hold(Replica::Setup setup, uint64_t since);
+  absl::StatusOr<std::unique_ptr<ReplicatedShard>> Hold(Replica::Setup setup, uint64_t since);
   void LetGo();
   void LoseTrees();
   // Drops the trees of its rounds without a word.
@@ -113,18 +113,18 @@ class Shard final : public Member, private TransferClient {
   proto::Position Position() const;
   void SendReady(uint64_t epoch);
   bool halting() const { return phase_ == Phase::kDoubting || phase_ == Phase::kHalting; }
-  Custody* custody() const { return role_.custody(); }
-  Service* service() const { return role_.service(); }
-  JobId job() const { return JobId{standing_.charter().job()}; }
+  ReplicatedShard* replicated() const { return role_.replicated(); }
+  ShardSession* session() const { return role_.session(); }
+  JobId job() const { return JobId{rejoin_state_.membership().job()}; }
 
   const ShardOptions options_;
-  Archivist archivist_;
-  proto::Standing standing_;
+  Checkpointer checkpointer_;
+  proto::RejoinState rejoin_state_;
   Model model_;
   ServerRole role_;
   Phase phase_ = Phase::kIdle;
-  // From a move until the next charter, this is the state that the scheduler has not named last.
-  std::unique_ptr<Custody> other_;
+  // From a move until the next membership, this is the state that the scheduler has not named last.
+  std::unique_ptr<ReplicatedShard> other_;
   std::unique_ptr<Move> move_;
   uint64_t orders_ = 0;     // Counts halts, claims and loads, each of which overtakes the last.
   bool inspected_ = false;  // It has looked whether its folder is the job's.

@@ -11,7 +11,7 @@
 
 namespace banyan {
 
-Archivist::Then Shard::Step(bool again, std::function<void()> next) {
+Checkpointer::Then Shard::Step(bool again, std::function<void()> next) {
   return [this, again, next = std::move(next), order = orders_](const absl::Status& status) {
     if (order != orders_ || failing()) return;
     if (status.ok()) return next();
@@ -27,11 +27,11 @@ void Shard::Resign(const absl::Status& cause) {
 
 void Shard::OnClaim(const proto::Claim& claim) {
   ++orders_;
-  archivist_.set_run(claim.job());
-  const Archivist::Then answer =
+  checkpointer_.set_run(claim.job());
+  const Checkpointer::Then answer =
       Step(claim.again(), [this, epoch = claim.epoch()] { SendReady(epoch); });
-  if (!claim.again()) return archivist_.Claim(std::min(FolderLease::kTerm, timeout() / 2), answer);
-  archivist_.Inspect(Step(true, [this, answer] { archivist_.Reclaim(answer); }));
+  if (!claim.again()) return checkpointer_.Claim(std::min(FolderLease::kTerm, timeout() / 2), answer);
+  checkpointer_.Inspect(Step(true, [this, answer] { checkpointer_.Reclaim(answer); }));
 }
 
 absl::Status Shard::OnLoad(const proto::Load& load) {
@@ -40,25 +40,25 @@ absl::Status Shard::OnLoad(const proto::Load& load) {
   ++orders_;
   LetGo();
   BANYAN_ASSIGN_OR_RETURN(model_, FromProto(load.model()));
-  archivist_.set_run(load.job());
+  checkpointer_.set_run(load.job());
   const auto take = [this, epoch = load.epoch(),
-                     order = orders_](absl::StatusOr<Archivist::Loaded> loaded) {
+                     order = orders_](absl::StatusOr<Checkpointer::Loaded> loaded) {
     if (order != orders_) return;
     if (absl::Status status = OnLoaded(epoch, std::move(loaded)); !status.ok()) FailHere(status);
   };
-  archivist_.Inspect(Step(load.again(), [this, take, below = load.below(),
+  checkpointer_.Inspect(Step(load.again(), [this, take, below = load.below(),
                                          options = StoreOptions(load.shard(), load.shares())] {
     inspected_ = true;
-    archivist_.Load(options, below, take);
+    checkpointer_.Load(options, below, take);
   }));
   return absl::OkStatus();
 }
 
-absl::Status Shard::OnLoaded(uint64_t epoch, absl::StatusOr<Archivist::Loaded> loaded) {
+absl::Status Shard::OnLoaded(uint64_t epoch, absl::StatusOr<Checkpointer::Loaded> loaded) {
   if (!loaded.ok()) return loaded.status();
-  BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<Custody> held, Hold(std::move(loaded->replica), epoch));
+  BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<ReplicatedShard> held, Hold(std::move(loaded->replica), epoch));
   role_.Hold(std::move(held));
-  if (!loaded->checkpoint.empty() && custody()->replica().store().shard() == 0)
+  if (!loaded->checkpoint.empty() && replicated()->replica().store().shard() == 0)
     options_.log("loaded the checkpoint " + Printable(loaded->checkpoint));
   proto::ClientMessage message;
   *message.mutable_loaded()->mutable_position() = Position();
@@ -68,25 +68,25 @@ absl::Status Shard::OnLoaded(uint64_t epoch, absl::StatusOr<Archivist::Loaded> l
 }
 
 void Shard::KeepFolder(bool lead) {
-  if (!archivist_.has_folder()) return;
-  archivist_.set_run(standing_.charter().job());
+  if (!checkpointer_.has_folder()) return;
+  checkpointer_.set_run(rejoin_state_.membership().job());
   // One that holds a shard's state is worth more than its folder.
   if (!std::exchange(inspected_, true)) {
-    archivist_.Inspect([this](const absl::Status& status) {
+    checkpointer_.Inspect([this](const absl::Status& status) {
       if (!status.ok() && !saves()) Resign(status);
     });
   }
-  if (!lead) return archivist_.Release();
-  archivist_.Reclaim([this](const absl::Status& status) {
+  if (!lead) return checkpointer_.Release();
+  checkpointer_.Reclaim([this](const absl::Status& status) {
     if (!status.ok()) options_.log(absl::StrCat("warning: ", status.message()));
   });
 }
 
 void Shard::Doubt() {
-  archivist_.FindNewest([this, order = orders_](uint64_t newest) {
+  checkpointer_.FindNewest([this, order = orders_](uint64_t newest) {
     if (order != orders_) return;
     phase_ = Phase::kHalting;
-    if (!custody() || newest <= custody()->replica().rounds()) return;
+    if (!replicated() || newest <= replicated()->replica().rounds()) return;
     options_.log(absl::StrCat("the job has gone on without this server, to a checkpoint of ",
                               Counted(newest, "round")));
     LetGo();
@@ -94,10 +94,10 @@ void Shard::Doubt() {
 }
 
 bool Shard::saves() const {
-  const proto::Charter& charter = standing_.charter();
-  return charter.checkpoints() && custody() &&
-         std::ranges::any_of(charter.shards(), [&](const proto::Seat& seat) {
-           return seat.holder() == identity() && seat.since() == custody()->since();
+  const proto::Membership& membership = rejoin_state_.membership();
+  return membership.checkpoints() && replicated() &&
+         std::ranges::any_of(membership.shards(), [&](const proto::ShardAssignment& assignment) {
+           return assignment.holder() == identity() && assignment.since() == replicated()->since();
          });
 }
 
@@ -122,15 +122,15 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
   if (now < due && !doom_) return due;
 
   // A round whose gradients have all come may take several turns to end.
-  const bool settled = custody()->idle() && (halting() || !service() || service()->idle());
+  const bool settled = replicated()->idle() && (halting() || !session() || session()->idle());
   if (settled && !std::exchange(stranding_->saving, true)) {
-    Replica& replica = custody()->replica();
-    const proto::Charter& charter = standing_.charter();
+    Replica& replica = replicated()->replica();
+    const proto::Membership& membership = rejoin_state_.membership();
     proto::Save save;
     save.set_rounds(replica.rounds());
-    save.set_ticket(charter.job() ^ charter.author() ^ charter.epoch());
+    save.set_ticket(membership.job() ^ membership.author() ^ membership.epoch());
     save.set_within_next(
-        CanSaveMidRound(JobOptions::Of(charter.options()), !model_.tables.empty()));
+        CanSaveMidRound(JobOptions::Of(membership.options()), !model_.tables.empty()));
     const absl::Duration patience = (job_over_ ? timeout() : kTimeToDrain) / 3;
     const auto note = [this, stranding = stranding_, save](const absl::Status& saved) {
       const std::string what = "checkpoint of " + Counted(save.rounds(), "round");
@@ -138,7 +138,7 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
                               : absl::StrCat("warning: no ", what, ": ", saved.message()));
       stranding->saved = WithContext(saved, "it has no scheduler");
     };
-    BANYAN_RETURN_IF_ERROR(archivist_.SaveAlone(save, replica, patience, note));
+    BANYAN_RETURN_IF_ERROR(checkpointer_.SaveAlone(save, replica, patience, note));
   }
   const std::optional<absl::Status>& saved = stranding_->saved;
   if (saved && doom_) Finish(*doom_);

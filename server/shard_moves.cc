@@ -30,10 +30,10 @@ absl::Status Shard::OnGather(const proto::Gather& gather) {
 
 absl::Status Shard::OnScatter(const proto::Scatter& scatter) {
   if (!move_) BeginMove(JobId{scatter.job()}, scatter.epoch());
-  if (!custody()) return ProtocolError("the scheduler named a server that lacks the shard's state");
-  return custody()->replica().AfterGathering([this, scatter] {
+  if (!replicated()) return ProtocolError("the scheduler named a server that lacks the shard's state");
+  return replicated()->replica().AfterGathering([this, scatter] {
     if (move_ && move_->epoch() == scatter.epoch())
-      CheckMove(move_->Scatter(scatter, custody()->replica()));
+      CheckMove(move_->Scatter(scatter, replicated()->replica()));
     return absl::OkStatus();
   });
 }
@@ -57,7 +57,7 @@ void Shard::CheckMove(const absl::Status& status) {
 
 void Shard::Choose(uint64_t since) {
   if (!other_ || since == 0 || other_->since() != since) return;
-  if (custody()) custody()->EndReplication();
+  if (replicated()) replicated()->EndReplication();
   other_ = role_.HoldInstead(std::move(other_));
 }
 

@@ -34,7 +34,7 @@ banyan_library(
     deps = [
         ":pending",
         ":settings",
-        "//worker/feed",
+        "//feed",
     ],
 )
 

@@ -11,8 +11,8 @@
 namespace banyan {
 namespace {
 
-constexpr size_t kMostUnfinished = 16;
-constexpr size_t kMostLookups = 256;
+constexpr size_t kMaxUnfinished = 16;
+constexpr size_t kMaxLookups = 256;
 
 std::shared_ptr<const Pending::Watch> WatchFor(std::shared_ptr<Mailbox> mailbox,
                                                absl::Duration timeout) {
@@ -74,12 +74,12 @@ absl::StatusOr<std::vector<CallChecker::Admitted>> AdmitPlaces(
   return admitted;
 }
 
-void AnnounceResume(const proto::Charter& charter, Rank rank, uint64_t rounds) {
-  const bool restored = !charter.checkpoint().empty();
-  if (charter.has_veterans() || rank != RanksOf(charter).front() || (rounds == 0 && !restored))
+void AnnounceResume(const proto::Membership& membership, Rank rank, uint64_t rounds) {
+  const bool restored = !membership.checkpoint().empty();
+  if (membership.has_veterans() || rank != RanksOf(membership).front() || (rounds == 0 && !restored))
     return;
   Log(absl::StrCat("the job goes on after ", Counted(rounds, "round"), ", from ",
-                   restored ? "the checkpoint " + Printable(charter.checkpoint())
+                   restored ? "the checkpoint " + Printable(membership.checkpoint())
                             : "the state that its shards hold"));
 }
 
@@ -156,7 +156,7 @@ absl::Status Client::DeclareOnce(const Model& model, std::span<const Local> loca
       keeps_checkpoints_ = member_.keeps_checkpoints();
       NoteProgress();
       // A program that reaches into the shards' state decides for itself whether it counts.
-      if (!member_.rounds()->model().state_access) AnnounceResume(member_.charter(), rank_, round_);
+      if (!member_.rounds()->model().state_access) AnnounceResume(member_.membership(), rank_, round_);
     }
     declared->Complete(status);
   };
@@ -186,12 +186,12 @@ absl::Status Client::DeclareOnce(const Model& model, std::span<const Local> loca
 }
 
 void Client::NoteProgress() {
-  const Pace* pace = member_.pace();
-  if (pace == nullptr) return;
-  version_ = pace->version();
+  const ConsistencyPolicy* policy = member_.policy();
+  if (policy == nullptr) return;
+  version_ = policy->version();
   if (options_.may_skip_workers()) round_ = version_.load();
   const std::lock_guard lock(attendance_mutex_);
-  attendance_ = pace->attendance();
+  attendance_ = policy->attendance();
 }
 
 Turnout Client::attendance() const {
@@ -272,7 +272,7 @@ PendingPtr Client::Access(std::string_view name, StateCall call) {
 
 absl::Status Client::AwaitRoomForRequest(std::unique_lock<std::mutex>& lock) {
   BANYAN_RETURN_IF_ERROR(Drain(rounds_, 0, lock));
-  BANYAN_RETURN_IF_ERROR(Drain(lookups_, kMostLookups - 1, lock));
+  BANYAN_RETURN_IF_ERROR(Drain(lookups_, kMaxLookups - 1, lock));
   return closed_ || !checker_ ? OutOfTurn() : absl::OkStatus();
 }
 
@@ -332,7 +332,7 @@ absl::Status Client::Follow() {
 PendingPtr Client::EndRound() {
   std::unique_lock lock(mutex_);
   absl::Status room = Drain(lookups_, 0, lock);
-  room.Update(Drain(unfinished_, kMostUnfinished - 1, lock));
+  room.Update(Drain(unfinished_, kMaxUnfinished - 1, lock));
   if (!room.ok()) return std::make_shared<Pending>(room);
   if (closed_ || !checker_) return std::make_shared<Pending>(OutOfTurn());
   checker_->EndRound();
@@ -355,12 +355,12 @@ PendingPtr Client::Checkpoint() { return Enqueue(&WorkerMember::Checkpoint); }
 
 PendingPtr Client::Enqueue(void (WorkerMember::*call)(Completion)) {
   std::unique_lock lock(mutex_);
-  if (absl::Status room = Drain(unfinished_, kMostUnfinished - 1, lock); !room.ok())
+  if (absl::Status room = Drain(unfinished_, kMaxUnfinished - 1, lock); !room.ok())
     return std::make_shared<Pending>(room);
   if (closed_ || !checker_) return std::make_shared<Pending>(OutOfTurn());
   PendingPtr pending = unfinished_.emplace_back(NewPending());
   Completion done = [this, pending, call](const absl::Status& status) {
-    // Where the roll is called, a barrier takes a round.
+    // Where rounds may skip workers, a barrier takes a round.
     if (status.ok() && options_.may_skip_workers() && call == &WorkerMember::Barrier)
       NoteProgress();
     pending->Complete(status);

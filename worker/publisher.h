@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
-#include "worker/feed/publisher_member.h"
+#include "feed/publisher_member.h"
 #include "worker/pending.h"
 #include "worker/settings.h"
 

@@ -15,9 +15,9 @@ banyan_library(
         "//base:json",
         "//scheduler/fabric",
         "//scheduler/page:markup",
-        "//scheduler/planner",
-        "//scheduler/topology",
-        "//scheduler/topology/import",
+        "//planning/planner",
+        "//planning/topology",
+        "//planning/topology/import",
         "@env//:absl",
     ],
 )

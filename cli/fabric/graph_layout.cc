@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "scheduler/topology/tiers.h"
+#include "planning/topology/tiers.h"
 
 namespace banyan {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "scheduler/topology/topology.h"
+#include "planning/topology/topology.h"
 
 namespace banyan {
 

@@ -7,8 +7,8 @@
 #include "cli/fabric/output.h"
 #include "cli/fabric/plan_report.h"
 #include "cli/fabric/requests.h"
-#include "scheduler/topology/input_file.h"
-#include "scheduler/topology/topology_file.h"
+#include "planning/topology/input_file.h"
+#include "planning/topology/topology_file.h"
 
 namespace banyan {
 namespace {

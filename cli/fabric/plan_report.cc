@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "scheduler/fabric/offline.h"
-#include "scheduler/planner/cut_bound.h"
-#include "scheduler/planner/routes.h"
-#include "scheduler/topology/hostlist.h"
+#include "planning/planner/cut_bound.h"
+#include "planning/planner/routes.h"
+#include "planning/topology/hostlist.h"
 
 namespace banyan {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "scheduler/planner/network.h"
-#include "scheduler/planner/planner.h"
+#include "planning/planner/network.h"
+#include "planning/planner/planner.h"
 
 namespace banyan {
 

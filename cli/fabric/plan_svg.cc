@@ -17,7 +17,7 @@ namespace {
 
 constexpr double kMargin = 24;
 constexpr double kHeadingHeight = 30;
-constexpr size_t kMostTrees = 16;
+constexpr size_t kMaxTreesDrawn = 16;
 constexpr size_t kLongestTitle = 70;
 
 class Picture {
@@ -175,7 +175,7 @@ class Picture {
     size_t drawn = 0;
     for (size_t i = 0; i < report_.outcomes.size(); ++i) {
       const Outcome& outcome = report_.outcomes[i];
-      if (drawn >= kMostTrees) {
+      if (drawn >= kMaxTreesDrawn) {
         Text(kMargin, y + 12, 13, "",
              absl::StrCat("Not drawn: ", Counted(report_.outcomes.size() - i, "more request")));
         return y + kHeadingHeight + kMargin;
@@ -194,7 +194,7 @@ class Picture {
         continue;
       }
       const Packing& trees = outcome.plan->trees;
-      const size_t count = std::min(trees.size(), kMostTrees);
+      const size_t count = std::min(trees.size(), kMaxTreesDrawn);
       const double scale = count == 1 ? 1 : 0.5;
       for (size_t k = 0; k < count; ++k, ++drawn) {
         const double x = kMargin + static_cast<double>(k % 2) * layout_.width / 2;

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "cli/fabric/output.h"
 #include "cli/fabric/plan_report.h"
-#include "scheduler/topology/hostlist.h"
+#include "planning/topology/hostlist.h"
 
 namespace banyan {
 namespace {

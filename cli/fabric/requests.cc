@@ -15,8 +15,8 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "scheduler/topology/hostlist.h"
-#include "scheduler/topology/input_file.h"
+#include "planning/topology/hostlist.h"
+#include "planning/topology/input_file.h"
 
 namespace banyan {
 namespace {

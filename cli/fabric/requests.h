@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "scheduler/planner/demand.h"
-#include "scheduler/topology/topology.h"
+#include "planning/planner/demand.h"
+#include "planning/topology/topology.h"
 
 namespace banyan {
 

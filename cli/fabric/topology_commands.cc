@@ -13,13 +13,13 @@
 #include "base/text.h"
 #include "cli/fabric/commands.h"
 #include "cli/fabric/output.h"
-#include "scheduler/planner/network.h"
-#include "scheduler/planner/routes.h"
-#include "scheduler/topology/hostlist.h"
-#include "scheduler/topology/import/import.h"
-#include "scheduler/topology/input_file.h"
-#include "scheduler/topology/spine_leaf.h"
-#include "scheduler/topology/topology_file.h"
+#include "planning/planner/network.h"
+#include "planning/planner/routes.h"
+#include "planning/topology/hostlist.h"
+#include "planning/topology/import/import.h"
+#include "planning/topology/input_file.h"
+#include "planning/topology/spine_leaf.h"
+#include "planning/topology/topology_file.h"
 
 namespace banyan {
 namespace {

@@ -17,8 +17,8 @@
 #include "cli/server_settings.h"
 #include "cli/sync.h"
 #include "worker/settings.h"
-#include "worker/workloads/bench.h"
-#include "worker/workloads/train.h"
+#include "cli/workloads/bench.h"
+#include "cli/workloads/train.h"
 
 namespace banyan {
 

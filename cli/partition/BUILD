@@ -10,8 +10,8 @@ banyan_library(
         "//cli:table",
         "//cli/fabric",
         "//scheduler/page:markup",
-        "//scheduler/partition",
-        "//scheduler/topology",
+        "//planning/partition",
+        "//planning/topology",
         "@env//:absl",
     ],
 )

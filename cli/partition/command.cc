@@ -11,9 +11,9 @@
 #include "base/text.h"
 #include "cli/fabric/output.h"
 #include "cli/partition/report.h"
-#include "scheduler/topology/hostlist.h"
-#include "scheduler/topology/input_file.h"
-#include "scheduler/topology/topology_file.h"
+#include "planning/topology/hostlist.h"
+#include "planning/topology/input_file.h"
+#include "planning/topology/topology_file.h"
 
 namespace banyan {
 namespace partition {
@@ -27,7 +27,7 @@ absl::Status CheckRange(std::string_view flag, double value, double least, doubl
 
 absl::StatusOr<Terms> ReadTerms(const PartitionOptions& options) {
   BANYAN_RETURN_IF_ERROR(CheckRange("--batch", options.batch, 1, kMaxBatch));
-  BANYAN_RETURN_IF_ERROR(CheckRange("--replicas", options.replicas, 1, kMaxSeats));
+  BANYAN_RETURN_IF_ERROR(CheckRange("--replicas", options.replicas, 1, kMaxRankSlots));
   BANYAN_RETURN_IF_ERROR(CheckRange("--ranks-per-host", options.ranks_per_host, 1, 64));
   BANYAN_RETURN_IF_ERROR(CheckRange("--parameter-copies", options.parameter_copies, 1, 64));
   for (const Schedule schedule : {Schedule::kGPipe, Schedule::kOneFOneB}) {
@@ -62,58 +62,58 @@ absl::StatusOr<double> ParseSpeed(std::string_view text) {
 }
 
 absl::Status SetForHosts(const Topology& topology, const std::vector<std::string>& texts,
-                         absl::StatusOr<double> (*parse)(std::string_view), double Seat::* field,
-                         std::vector<Seat>& seats) {
+                         absl::StatusOr<double> (*parse)(std::string_view), double RankSlot::* field,
+                         std::vector<RankSlot>& slots) {
   std::map<NodeId, double> named;
   for (const std::string_view text : texts) {
     const size_t sign = text.rfind('=');
     BANYAN_ASSIGN_OR_RETURN(const double value, parse(text.substr(sign + 1)));
     if (sign == std::string_view::npos) {
-      for (Seat& seat : seats) seat.*field = value;
+      for (RankSlot& slot : slots) slot.*field = value;
       continue;
     }
     BANYAN_ASSIGN_OR_RETURN(const auto hosts, HostsOf(topology, text.substr(0, sign)));
     for (const NodeId host : hosts) named[host] = value;
   }
-  for (Seat& seat : seats) {
-    if (named.contains(seat.host)) seat.*field = named[seat.host];
+  for (RankSlot& slot : slots) {
+    if (named.contains(slot.host)) slot.*field = named[slot.host];
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Seat>> ReadSeats(const Topology& topology,
+absl::StatusOr<std::vector<RankSlot>> ReadRankSlots(const Topology& topology,
                                             const PartitionOptions& options) {
   const absl::StatusOr<std::vector<NodeId>> hosts = HostsOf(topology, options.hosts);
   if (!hosts.ok()) return Invalid("--hosts: ", hosts.status().message());
-  if (hosts->size() * options.ranks_per_host > kMaxSeats)
-    return Invalid("--hosts has more than the limit of ", kMaxSeats, " ranks");
-  std::vector<Seat> seats;
+  if (hosts->size() * options.ranks_per_host > kMaxRankSlots)
+    return Invalid("--hosts has more than the limit of ", kMaxRankSlots, " ranks");
+  std::vector<RankSlot> slots;
   std::set<NodeId> seen;
   for (const NodeId host : *hosts) {
     if (!seen.insert(host).second) {
       return Invalid("--hosts names ", Quoted(topology.name(host)),
                      " twice; for several GPUs on each host, give --ranks-per-host");
     }
-    seats.insert(seats.end(), options.ranks_per_host, Seat{host});
+    slots.insert(slots.end(), options.ranks_per_host, RankSlot{host});
   }
   BANYAN_RETURN_IF_ERROR(WithContext(
-      SetForHosts(topology, options.host_memory, ParseMemory, &Seat::memory_bytes, seats),
+      SetForHosts(topology, options.host_memory, ParseMemory, &RankSlot::memory_bytes, slots),
       "--host-memory"));
   BANYAN_RETURN_IF_ERROR(WithContext(
-      SetForHosts(topology, options.host_speed, ParseSpeed, &Seat::speed, seats), "--host-speed"));
-  return seats;
+      SetForHosts(topology, options.host_speed, ParseSpeed, &RankSlot::speed, slots), "--host-speed"));
+  return slots;
 }
 
 absl::Status Run(const PartitionOptions& options, std::ostream& out) {
   BANYAN_ASSIGN_OR_RETURN(const Terms terms, ReadTerms(options));
   BANYAN_ASSIGN_OR_RETURN(Topology topology, LoadTopology(options.topology));
-  BANYAN_ASSIGN_OR_RETURN(const std::vector<Seat> seats, ReadSeats(topology, options));
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<RankSlot> slots, ReadRankSlots(topology, options));
   BANYAN_ASSIGN_OR_RETURN(const std::string bytes,
                           ReadInputFile(options.profile, kMaxProfileBytes));
   BANYAN_ASSIGN_OR_RETURN(const Profile profile, ParseProfile(bytes, options.profile));
   Network network(std::move(topology));
   network.AddExpectedRelays();
-  BANYAN_ASSIGN_OR_RETURN(const Partition plan, PlanPartition(profile, network, seats, terms));
+  BANYAN_ASSIGN_OR_RETURN(const Partition plan, PlanPartition(profile, network, slots, terms));
   BANYAN_RETURN_IF_ERROR(
       WritePicture(options.svg, [&](std::ostream& picture) { WriteTimelineSvg(plan, picture); }));
   (options.json ? WriteJson : WriteText)({profile, network.topology(), plan}, out);

@@ -7,15 +7,15 @@
 #include "absl/strings/str_join.h"
 #include "cli/fabric/output.h"
 #include "cli/table.h"
-#include "scheduler/topology/hostlist.h"
+#include "planning/topology/hostlist.h"
 
 namespace banyan::partition {
 namespace {
 
 std::vector<std::string> HostNames(const Report& report, size_t stage) {
   std::vector<std::string> names;
-  for (const Seat& seat : report.plan.placement[stage])
-    names.push_back(report.topology.name(seat.host));
+  for (const RankSlot& slot : report.plan.placement[stage])
+    names.push_back(report.topology.name(slot.host));
   return names;
 }
 

@@ -4,7 +4,7 @@
 #include <ostream>
 #include <string_view>
 
-#include "scheduler/partition/partition.h"
+#include "planning/partition/partition.h"
 
 namespace banyan::partition {
 

@@ -82,9 +82,9 @@ void WriteCells(std::ostream& out, const Cells& cells, size_t left, size_t y, si
 
 void WriteTimelineText(const Partition& plan, std::ostream& out) {
   constexpr size_t kColumns = 88;
-  constexpr size_t kMostStages = 16;
+  constexpr size_t kMaxStagesShown = 16;
   const std::vector<Cells> rows = Rasterize(plan, kColumns);
-  for (size_t index = 0; index < std::min(rows.size(), kRowsOfStage * kMostStages); ++index) {
+  for (size_t index = 0; index < std::min(rows.size(), kRowsOfStage * kMaxStagesShown); ++index) {
     const bool own = index % kRowsOfStage == 0;
     std::string line;
     for (const std::optional<Cell>& cell : rows[index])
@@ -94,8 +94,8 @@ void WriteTimelineText(const Partition& plan, std::ostream& out) {
     out << absl::StreamFormat("  %-10s%s\n",
                               own ? absl::StrCat("stage ", index / kRowsOfStage) : "", line);
   }
-  if (plan.costs.size() > kMostStages)
-    out << "  and " << plan.costs.size() - kMostStages << " more; see --svg\n";
+  if (plan.costs.size() > kMaxStagesShown)
+    out << "  and " << plan.costs.size() - kMaxStagesShown << " more; see --svg\n";
   out << absl::StreamFormat("  %-10s0%*s\n  %-10s", "", kColumns - 1,
                             FormatSeconds(plan.choice.step_s), "");
   for (const Look& look : kLooks) out << look.letters[0] << " " << look.label << "   ";

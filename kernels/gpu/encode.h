@@ -16,9 +16,9 @@ BANYAN_DEVICE uint32_t* SpareWords(const EncodeTask& task) {
 }
 
 // In [0, 1), and the same as the processor's.
-BANYAN_DEVICE float Dice(uint32_t index, uint32_t seed) {
-  const uint32_t bits = (index + seed) * kDiceStep;
-  return static_cast<float>((bits ^ bits >> 15) * kDiceMix >> 16) * 0x1p-16F;
+BANYAN_DEVICE float Noise(uint32_t index, uint32_t seed) {
+  const uint32_t bits = (index + seed) * kNoiseStep;
+  return static_cast<float>((bits ^ bits >> 15) * kNoiseMix >> 16) * 0x1p-16F;
 }
 
 BANYAN_DEVICE uint64_t CodesOf(const BlockCodes& format, Place place, const Octet& values,
@@ -30,7 +30,7 @@ BANYAN_DEVICE uint64_t CodesOf(const BlockCodes& format, Place place, const Octe
   for (int i = 0; i < 8; ++i) {
     uint32_t code = values.at[i] < 0 ? 1 : 0;
     if (format.width() != CodeWidth::kSign) {
-      const float raised = fmaf(values.at[i], inverse, Dice(place.IndexOf(i), seed) + zero);
+      const float raised = fmaf(values.at[i], inverse, Noise(place.IndexOf(i), seed) + zero);
       code = static_cast<int>(fminf(raised, 2 * zero));
     }
     codes |= uint64_t{code} << format.ShiftOf(i);

@@ -6,7 +6,7 @@ banyan_binary(
     deps = [
         "//compress",
         "//kernels",
-        "//model:zeroed_array",
+        "//memory",
         "@env//:benchmark",
     ],
 )
@@ -17,7 +17,7 @@ banyan_binary(
     deps = [
         "//base:json",
         "//compress",
-        "//worker/workloads",
+        "//cli/workloads",
     ],
 )
 

@@ -11,7 +11,7 @@
 #include "compress/feedback.h"
 #include "kernels/optimizer.h"
 #include "kernels/sum.h"
-#include "model/zeroed_array.h"
+#include "memory/zeroed_array.h"
 
 namespace banyan {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/json.h"
 #include "compress/encoder.h"
 #include "compress/layer_split.h"
-#include "worker/workloads/perceptron.h"
+#include "cli/workloads/perceptron.h"
 
 namespace banyan {
 namespace {

@@ -8,7 +8,7 @@ banyan_library(
     deps = [
         "//base",
         "//net/io",
-        "//scheduler/topology",
+        "//planning/topology",
         "@env//:absl",
     ],
 )

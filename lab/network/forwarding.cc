@@ -7,9 +7,9 @@ namespace {
 
 // Each destination keeps a different run of the links, so that together they use them all.
 void Trim(std::vector<LinkId>& links, NodeId destination) {
-  if (links.size() <= kMostNextHops) return;
-  std::ranges::rotate(links, links.begin() + destination * kMostNextHops % links.size());
-  links.resize(kMostNextHops);
+  if (links.size() <= kMaxNextHops) return;
+  std::ranges::rotate(links, links.begin() + destination * kMaxNextHops % links.size());
+  links.resize(kMaxNextHops);
 }
 
 }  // namespace

@@ -5,12 +5,12 @@
 #include <cstddef>
 #include <vector>
 
-#include "scheduler/topology/topology.h"
+#include "planning/topology/topology.h"
 
 namespace banyan::lab {
 
 // A real switch has such a limit. It also keeps a route within the longest line that ip(8) reads.
-inline constexpr size_t kMostNextHops = 64;
+inline constexpr size_t kMaxNextHops = 64;
 
 // For each destination, the links on which a node's equally short paths to it begin. There are none
 // for the node itself, or where there is no path.

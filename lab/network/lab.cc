@@ -19,8 +19,8 @@
 #include "lab/network/nodes.h"
 #include "lab/network/wiring.h"
 #include "net/io/descriptor.h"
-#include "scheduler/topology/input_file.h"
-#include "scheduler/topology/topology_file.h"
+#include "planning/topology/input_file.h"
+#include "planning/topology/topology_file.h"
 
 namespace banyan::lab {
 namespace {
@@ -105,10 +105,10 @@ absl::StatusOr<LabPlan> LabPlan::Load(const std::string& path) {
   BANYAN_ASSIGN_OR_RETURN(plan.text, ReadInputFile(path));
   BANYAN_ASSIGN_OR_RETURN(plan.topology, ParseTopology(plan.text, path));
   const Topology& topology = plan.topology;
-  if (topology.nodes().size() > kMostLabNodes || topology.links().size() > kMostLabLinks) {
+  if (topology.nodes().size() > kMaxLabNodes || topology.links().size() > kMaxLabLinks) {
     return Invalid(path, " has ", Counted(topology.nodes().size(), "node"), " and ",
                    Counted(topology.links().size(), "link"), "; a lab takes at most ",
-                   kMostLabNodes, " and ", kMostLabLinks);
+                   kMaxLabNodes, " and ", kMaxLabLinks);
   }
   for (const Link& link : topology.links()) {
     BANYAN_RETURN_IF_ERROR(WithContext(Lab::CheckRate(link.rate), path));

@@ -15,13 +15,13 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "scheduler/topology/topology.h"
+#include "planning/topology/topology.h"
 
 namespace banyan::lab {
 
 // Every node has a route to every other, and every link costs the kernel two devices.
-inline constexpr size_t kMostLabNodes = 512;
-inline constexpr size_t kMostLabLinks = 4096;
+inline constexpr size_t kMaxLabNodes = 512;
+inline constexpr size_t kMaxLabLinks = 4096;
 // tc cannot express the time that a burst takes at less.
 inline constexpr Rate kSlowestLabLink = Rate::Mbps(0.01);
 

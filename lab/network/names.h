@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "scheduler/topology/topology.h"
+#include "planning/topology/topology.h"
 
 namespace banyan::lab {
 

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "absl/status/status.h"
-#include "scheduler/topology/topology.h"
+#include "planning/topology/topology.h"
 
 namespace banyan::lab {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "lab/network/forwarding.h"
-#include "scheduler/topology/topology.h"
+#include "planning/topology/topology.h"
 
 namespace banyan::lab {
 

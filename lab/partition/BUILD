@@ -5,7 +5,7 @@ banyan_library(
     srcs = ["cases.cc"],
     hdrs = ["cases.h"],
     visibility = ["//:lab_and_above"],
-    deps = ["//scheduler/partition"],
+    deps = ["//planning/partition"],
 )
 
 banyan_binary(
@@ -13,6 +13,6 @@ banyan_binary(
     srcs = ["benchmark.cc"],
     deps = [
         ":cases",
-        "//scheduler/topology",
+        "//planning/topology",
     ],
 )

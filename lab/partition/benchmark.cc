@@ -12,8 +12,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "lab/partition/cases.h"
-#include "scheduler/partition/bisection.h"
-#include "scheduler/partition/partition.h"
+#include "planning/partition/bisection.h"
+#include "planning/partition/partition.h"
 
 namespace banyan::partition {
 namespace {
@@ -31,7 +31,7 @@ auto Timed(std::vector<double>& seconds, Work work) {
 }
 
 // Racks of 8 hosts under one spine. Every fourth host is slower.
-Topology Racks(std::vector<Seat>& seats) {
+Topology Racks(std::vector<RankSlot>& slots) {
   Topology topology;
   const auto add = [&](const std::string& name, NodeKind kind, NodeId parent) {
     const NodeId node = topology.AddNode(name, kind).value();
@@ -42,7 +42,7 @@ Topology Racks(std::vector<Seat>& seats) {
   NodeId leaf = 0;
   for (uint32_t host = 0; host < kStages; ++host) {
     if (host % 8 == 0) leaf = add(absl::StrCat("leaf", host / 8), NodeKind::kSwitch, spine);
-    seats.push_back(
+    slots.push_back(
         {add(absl::StrCat("gpu", host), NodeKind::kHost, leaf), host % 4 == 3 ? 0.7 : 1});
   }
   return topology;
@@ -50,14 +50,14 @@ Topology Racks(std::vector<Seat>& seats) {
 
 void Time(uint32_t layers, Samples& samples) {
   const Profile profile = RandomProfile(1, layers);
-  std::vector<Seat> seats;
-  const Network network(Racks(seats));
+  std::vector<RankSlot> slots;
+  const Network network(Racks(slots));
   Partition plan;
   for (int repeat = 0; repeat < 5; ++repeat) {
     for (const Schedule schedule : {Schedule::kOneFOneB, Schedule::kGPipe}) {
       const char* name = schedule == Schedule::kGPipe ? " gpipe" : " 1f1b";
       plan = Timed(samples[absl::StrCat(layers, name)], [&] {
-        return PlanPartition(profile, network, seats, {.batch = 1024, .schedule = schedule})
+        return PlanPartition(profile, network, slots, {.batch = 1024, .schedule = schedule})
             .value();
       });
     }

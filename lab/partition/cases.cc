@@ -6,14 +6,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/random.h"
-#include "scheduler/partition/bisection.h"
+#include "planning/partition/bisection.h"
 
 namespace banyan::partition {
 namespace {
 
-class Dice {
+class Rng {
  public:
-  explicit Dice(uint64_t seed) : seed_(RandomBits(seed, 0)) {}
+  explicit Rng(uint64_t seed) : seed_(RandomBits(seed, 0)) {}
 
   bool OneIn(uint64_t count) { return Below(count) == 0; }
   uint64_t Below(uint64_t count) { return RandomBits(seed_, next_++) % count; }
@@ -30,17 +30,17 @@ class Dice {
 }  // namespace
 
 Profile RandomProfile(uint64_t seed, uint32_t layers) {
-  Dice dice(seed);
+  Rng rng(seed);
   Profile profile{{1, 2, 4, 8, 16, 32, 64}};
   for (uint32_t index = 0; index < layers; ++index) {
     Layer& layer =
-        profile.layers.emplace_back(absl::StrCat("block", index), dice.Between(1e4, 1e8));
-    const double each_s = dice.Between(1e-4, 1e-2);
-    const double overhead_s = dice.Between(1e-4, 1e-2);
-    const double power = dice.Between(0.6, 1.2);
-    const double cliff = dice.Between(4, 256);
-    const double backward = dice.Between(1, 3);
-    const double bytes = dice.Between(1e4, 1e7);
+        profile.layers.emplace_back(absl::StrCat("block", index), rng.Between(1e4, 1e8));
+    const double each_s = rng.Between(1e-4, 1e-2);
+    const double overhead_s = rng.Between(1e-4, 1e-2);
+    const double power = rng.Between(0.6, 1.2);
+    const double cliff = rng.Between(4, 256);
+    const double backward = rng.Between(1, 3);
+    const double bytes = rng.Between(1e4, 1e7);
     for (const uint32_t size : profile.sizes) {
       const double seconds = each_s * std::pow(size, power) * (size > cliff ? 1.5 : 1);
       layer.samples.push_back(
@@ -51,26 +51,26 @@ Profile RandomProfile(uint64_t seed, uint32_t layers) {
 }
 
 Case RandomCase(uint64_t seed, uint32_t layers, uint32_t stages) {
-  Dice dice(~seed);
+  Rng rng(~seed);
   Case made{RandomProfile(seed, layers), {.stages = stages}};
-  made.terms.batch = (dice.OneIn(2) ? 16 : 24) << dice.Below(4);
-  made.terms.schedule = dice.OneIn(2) ? Schedule::kGPipe : Schedule::kOneFOneB;
-  const bool uneven = dice.OneIn(2);
-  const bool tight = dice.OneIn(3);
-  const bool replicated = dice.OneIn(2);
+  made.terms.batch = (rng.OneIn(2) ? 16 : 24) << rng.Below(4);
+  made.terms.schedule = rng.OneIn(2) ? Schedule::kGPipe : Schedule::kOneFOneB;
+  const bool uneven = rng.OneIn(2);
+  const bool tight = rng.OneIn(3);
+  const bool replicated = rng.OneIn(2);
   const Workload workload = Workload::Make(made.profile, made.terms).value();
   const double whole_bytes =
       Pipeline(workload, std::vector<Site>(stages), workload.batchings().back())
           .Cost(0, 0, layers)
           .memory_bytes;
   const auto passage = [&] {
-    return Passage{Rate::Gbps(dice.OneIn(3) ? dice.Between(0.05, 1) : dice.Between(5, 100)),
+    return Passage{Rate::Gbps(rng.OneIn(3) ? rng.Between(0.05, 1) : rng.Between(5, 100)),
                    absl::Microseconds(100)};
   };
   for (uint32_t stage = 0; stage < stages; ++stage) {
     Site& site = made.sites.emplace_back();
-    if (uneven) site.speed = dice.Between(0.4, 2.5);
-    if (tight) site.memory_bytes = dice.Between(1, 4) * whole_bytes / stages;
+    if (uneven) site.speed = rng.Between(0.4, 2.5);
+    if (tight) site.memory_bytes = rng.Between(1, 4) * whole_bytes / stages;
     if (stage + 1 < stages) site.onward = passage();
     if (replicated) site.round = passage();
   }

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "scheduler/partition/pipeline.h"
+#include "planning/partition/pipeline.h"
 
 namespace banyan::partition {
 

@@ -8,8 +8,8 @@ banyan_library(
     deps = [
         "//base",
         "//scheduler/fabric",
-        "//scheduler/planner",
-        "//scheduler/topology",
+        "//planning/planner",
+        "//planning/topology",
     ],
 )
 

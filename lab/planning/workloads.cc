@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "scheduler/fabric/offline.h"
-#include "scheduler/topology/topology_file.h"
+#include "planning/topology/topology_file.h"
 
 namespace banyan {
 namespace {

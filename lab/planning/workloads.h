@@ -3,8 +3,8 @@
 
 #include "base/routing.h"
 #include "base/units.h"
-#include "scheduler/topology/spine_leaf.h"
-#include "scheduler/topology/topology.h"
+#include "planning/topology/spine_leaf.h"
+#include "planning/topology/topology.h"
 
 namespace banyan {
 

@@ -10,8 +10,8 @@ namespace banyan {
 // Returns the worker's options.
 absl::StatusOr<JobOptions> ValidateWorker(const proto::Registration& registration);
 
-inline IndexSet RanksOf(const proto::Charter& charter) {
-  return IndexSet::Decode(charter.ranks()).value_or(IndexSet());
+inline IndexSet RanksOf(const proto::Membership& membership) {
+  return IndexSet::Decode(membership.ranks()).value_or(IndexSet());
 }
 
 // No checkpoint can say which rows have had a further step.

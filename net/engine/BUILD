@@ -7,7 +7,7 @@ banyan_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
-        "//net/cast",
+        "//net/multicast",
         "//net/transport",
         "//net/wire",
     ],

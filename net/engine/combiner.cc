@@ -24,7 +24,7 @@ Combiner::Combiner(Options options, BufferPool& pool, Encoder& encoder)
 
 void Combiner::StartRound(const RoundTerms& terms) {
   compressed_ = terms.codecs.up.codec != Codec::kDense;
-  roll_ = terms.roll;
+  participants_ = terms.participants;
   if (!std::exchange(patience_ran_out_, false))
     patience_ = std::min(2 * patience_, longest_patience_);
   ended_.clear();
@@ -58,7 +58,7 @@ absl::Status Combiner::AddChunk(size_t child, Frame frame) {
       (message.codec() == Codec::kChanges && reduces)) {
     return ProtocolError("a chunk cannot be summed");
   }
-  Copy copy{child, roll_.WeightOf(frame.ranks), std::move(mean)};
+  Copy copy{child, participants_.WeightOf(frame.ranks), std::move(mean)};
   const auto pass_through = [&] {
     outgoing_.Push({std::move(frame), {}});
     Append(outgoing_.back().copies, std::move(copy));
@@ -204,7 +204,7 @@ void Combiner::Append(Copies& copies, Copy copy) {
 void Combiner::Sum(Outgoing& next) {
   Frame& frame = next.frame;
   if (!frame.carries_tensor() || std::exchange(next.summed, true)) return;
-  const double total = roll_.WeightOf(frame.ranks);
+  const double total = participants_.WeightOf(frame.ranks);
   frame.header.codec = Codec::kDense;
   parts_.clear();
   for (const Copy& copy : next.copies) {

@@ -19,10 +19,10 @@
 #include "kernels/sum.h"
 #include "model/chunk_schedule.h"
 #include "net/engine/flow_control.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/encoded_chunk.h"
 #include "net/wire/frame.h"
-#include "net/wire/ring_queue.h"
+#include "memory/ring_queue.h"
 #include "net/wire/round_terms.h"
 
 namespace banyan {
@@ -106,7 +106,7 @@ class Combiner {
   const bool may_round_;
   // These two belong to the current round.
   bool compressed_ = false;
-  Roll roll_;
+  Participants participants_;
   const absl::Duration longest_patience_;
   // Shrinks when it runs out, since a program that waits in mid-round will do so in every round.
   absl::Duration patience_;

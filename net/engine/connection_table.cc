@@ -33,10 +33,10 @@ void ConnectionTable::Send(ConnectionId id, Frame frame) {
   transport_.Send(id, std::move(frame));
 }
 
-void ConnectionTable::AddCast(ConnectionId id, uint64_t bytes) {
+void ConnectionTable::AddMulticast(ConnectionId id, uint64_t bytes) {
   const auto found = connections_.find(id);
   if (found == connections_.end()) return;
-  found->second.has_cast = true;
+  found->second.has_multicast = true;
   found->second.sent_bytes += bytes;
 }
 
@@ -103,7 +103,7 @@ std::vector<ConnectionTable::Hop> ConnectionTable::Hops() const {
   for (const auto& [target, id] : by_target_) {
     const Connection& each = connections_.at(id);
     hops.push_back({each.child, transport_.CarrierOf(id), id, each.sent_bytes, each.received_bytes,
-                    each.has_cast});
+                    each.has_multicast});
   }
   std::ranges::sort(hops, {}, &Hop::to);
   return hops;

@@ -23,7 +23,7 @@ class ConnectionTable {
     ConnectionId connection;
     uint64_t sent_bytes;
     uint64_t received_bytes;
-    bool has_cast;
+    bool has_multicast;
   };
 
   explicit ConnectionTable(Transport& transport) : transport_(transport) {}
@@ -37,7 +37,7 @@ class ConnectionTable {
   // One that is gone ignores these four.
   void Send(ConnectionId id, Frame frame);
   // Counts bytes that have gone the same way as datagrams.
-  void AddCast(ConnectionId id, uint64_t bytes);
+  void AddMulticast(ConnectionId id, uint64_t bytes);
   void AddStream(ConnectionId id);
   void RemoveStream(ConnectionId id);
 
@@ -64,7 +64,7 @@ class ConnectionTable {
     size_t streams = 0;
     uint64_t sent_bytes = 0;
     uint64_t received_bytes = 0;
-    bool has_cast = false;
+    bool has_multicast = false;
     // These two say what has happened since the last watch.
     bool sent = false;
     bool heard = false;

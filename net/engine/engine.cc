@@ -19,7 +19,7 @@ void Engine::Counters::CountReceived(const Frame& frame) {
 }
 
 Engine::Engine(Transport& transport, BufferPool& pool, ClusterKey key, EngineObserver& observer,
-               CastMeans means)
+               MulticastMeans means)
     : transport_(transport), pool_(pool), key_(std::move(key)), observer_(observer), means_(means) {
   transport_.Observe(*this);
 }
@@ -92,7 +92,7 @@ absl::Status Engine::Open(std::string_view opening, const StreamKey* parent) {
     attach(stream);
     Send(stream, {{.type = FrameType::kOpen}, {}, pool_.Copy(opened.child_openings[child])});
   }
-  tree.OpenCasts();
+  tree.OpenMulticasts();
   return absl::OkStatus();
 }
 

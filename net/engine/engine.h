@@ -24,7 +24,7 @@
 #include "net/engine/transfer_client.h"
 #include "net/engine/tree_node.h"
 #include "net/transport/transport.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/cluster_key.h"
 #include "net/wire/tree_part.h"
 
@@ -41,7 +41,7 @@ class EngineObserver {
   virtual void OnHopDead(const TreeKey& /*tree*/, std::string_view /*parent*/,
                          std::string_view /*child*/, std::string_view /*cause*/) {}
   // Datagrams do not work at this process. The tree closes next.
-  virtual void OnCastUnusable(const TreeKey& /*tree*/, std::string_view /*cause*/) {}
+  virtual void OnMulticastUnusable(const TreeKey& /*tree*/, std::string_view /*cause*/) {}
   virtual void OnHopSlow(const TreePart& /*part*/, const TreePart::Child& /*child*/) {}
 
  protected:
@@ -55,14 +55,14 @@ class Engine final : public Transport::Observer {
     uint64_t received_bytes = 0;
     uint64_t sent_tensor_bytes = 0;
     uint64_t received_tensor_bytes = 0;
-    CastUsage casts;
+    MulticastUsage multicasts;
 
     void CountSent(const Frame& frame);
     void CountReceived(const Frame& frame);
   };
 
   Engine(Transport& transport, BufferPool& pool, ClusterKey key, EngineObserver& observer,
-         CastMeans means = {});
+         MulticastMeans means = {});
   ~Engine();
 
   // Only parts of plans that are addressed to this member are accepted.
@@ -140,7 +140,7 @@ class Engine final : public Transport::Observer {
   const ClusterKey key_;
   EngineObserver& observer_;
   absl::flat_hash_map<std::optional<Purpose>, TransferClient*> clients_;
-  const CastMeans means_;
+  const MulticastMeans means_;
   MemberId member_{};
 
   // The trees are ordered by age, so that a simulated run does not depend on a hash table's order.

@@ -13,10 +13,10 @@ Engine::Tree::Tree(Engine& engine, uint64_t serial, TreePart tree_part)
       node(part, engine.pool_, engine.encoder_, *this),
       engine_(engine) {}
 
-void Engine::Tree::OpenCasts() {
-  for (uint32_t index = 0; index < part.casts.size() && !closing; ++index) {
+void Engine::Tree::OpenMulticasts() {
+  for (uint32_t index = 0; index < part.multicasts.size() && !closing; ++index) {
     Junction& junction = junctions_.emplace_back(
-        Junction::Setup{part, node, *this, engine_.pool_, engine_.counters_.casts}, index);
+        Junction::Setup{part, node, *this, engine_.pool_, engine_.counters_.multicasts}, index);
     if (const absl::Status status = junction.Open(engine_.means_, engine_.key_); !status.ok())
       OnUnusable(status);
   }
@@ -24,9 +24,9 @@ void Engine::Tree::OpenCasts() {
 
 Junction* Engine::Tree::JunctionAt(Port port) {
   if (junctions_.empty()) return nullptr;
-  if (port == kParentPort) return part.casts.front().starts_here() ? nullptr : &junctions_.front();
-  const std::optional<uint32_t>& cast = part.children[port - 1].cast;
-  return cast ? &junctions_[*cast] : nullptr;
+  if (port == kParentPort) return part.multicasts.front().starts_here() ? nullptr : &junctions_.front();
+  const std::optional<uint32_t>& multicast = part.children[port - 1].multicast;
+  return multicast ? &junctions_[*multicast] : nullptr;
 }
 
 void Engine::Tree::Emit(Port port, Frame frame) {
@@ -49,7 +49,7 @@ absl::Status Engine::Tree::Receive(Port port, Frame frame) {
   return node.Receive(port, std::move(frame));
 }
 
-absl::StatusOr<bool> Engine::Tree::TakeCastFrames() {
+absl::StatusOr<bool> Engine::Tree::TakeMulticastFrames() {
   bool any = false;
   for (Junction* junction = JunctionAt(kParentPort); junction != nullptr && !closing; any = true) {
     std::optional<Frame> frame = junction->TakeFrame();
@@ -64,7 +64,7 @@ absl::StatusOr<absl::Time> Engine::Tree::Pump(absl::Time now) {
   absl::Time wake;
   for (bool took = true; took && !closing;) {
     BANYAN_ASSIGN_OR_RETURN(wake, node.Pump(now));
-    BANYAN_ASSIGN_OR_RETURN(took, TakeCastFrames());
+    BANYAN_ASSIGN_OR_RETURN(took, TakeMulticastFrames());
   }
   for (Junction& junction : junctions_) wake = std::min(wake, junction.Pump(now));
   return wake;
@@ -77,14 +77,14 @@ void Engine::Tree::SendOnStream(Port port, Frame frame) {
 
 void Engine::Tree::OnCarried(Port port, uint64_t bytes) {
   if (const std::optional<StreamKey>& stream = streams[port])
-    engine_.connections_.AddCast(stream->first, bytes);
+    engine_.connections_.AddMulticast(stream->first, bytes);
 }
 
 void Engine::Tree::OnUnusable(const absl::Status& cause) {
   if (closing) return;
   const Closure named =
       Closure::Broken(absl::StrCat(part.label, " cannot use datagrams: ", cause.message()));
-  engine_.observer_.OnCastUnusable(part.key, named.message);
+  engine_.observer_.OnMulticastUnusable(part.key, named.message);
   engine_.Close(*this, named);
 }
 

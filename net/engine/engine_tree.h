@@ -14,7 +14,7 @@ class Engine::Tree final : public TreeNode::Outlet, public Junction::Host {
   Tree(Engine& engine, uint64_t serial, TreePart tree_part);
 
   // The tree must have its streams first.
-  void OpenCasts();
+  void OpenMulticasts();
   // These two work as TreeNode's do.
   absl::Status Receive(Port port, Frame frame);
   absl::StatusOr<absl::Time> Pump(absl::Time now);
@@ -45,13 +45,13 @@ class Engine::Tree final : public TreeNode::Outlet, public Junction::Host {
   void OnDatagram() override { engine_.Wake(*this); }
   void OnUnusable(const absl::Status& cause) override;
 
-  // It is null for a hop that has no cast.
+  // It is null for a hop that has no multicast.
   Junction* JunctionAt(Port port);
   // Returns whether there were any.
-  absl::StatusOr<bool> TakeCastFrames();
+  absl::StatusOr<bool> TakeMulticastFrames();
 
   Engine& engine_;
-  std::deque<Junction> junctions_;  // There is one for each of `part.casts`.
+  std::deque<Junction> junctions_;  // There is one for each of `part.multicasts`.
 };
 
 }  // namespace banyan

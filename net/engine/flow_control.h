@@ -9,7 +9,7 @@
 
 #include "absl/time/time.h"
 #include "base/units.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/frame.h"
 #include "net/wire/tree_part.h"
 

@@ -11,15 +11,15 @@ namespace {
 // How long one source's gaps wait for the same from its siblings.
 constexpr absl::Duration kMergeTime = absl::Milliseconds(2);
 
-std::vector<Port> PortsIn(const TreePart& part, uint32_t cast) {
+std::vector<Port> PortsIn(const TreePart& part, uint32_t multicast) {
   std::vector<Port> ports;
   for (size_t child = 0; child < part.children.size(); ++child) {
-    if (part.children[child].cast == cast) ports.push_back(child + 1);
+    if (part.children[child].multicast == multicast) ports.push_back(child + 1);
   }
   return ports;
 }
 
-// A cast's addresses are IPv4.
+// A multicast's addresses are IPv4.
 std::string IpAt(const TreePart& part, Port port) {
   const std::string& address = part.children[port - 1].target.address;
   return address.substr(0, address.rfind(':'));
@@ -29,40 +29,40 @@ std::string IpAt(const TreePart& part, Port port) {
 
 Junction::Junction(const Setup& setup, uint32_t index)
     : setup_(setup),
-      cast_(setup.part.casts[index]),
+      multicast_(setup.part.multicasts[index]),
       ports_(PortsIn(setup.part, index)),
-      sources_(ports_.size() + (cast_.receiver ? 1 : 0),
+      sources_(ports_.size() + (multicast_.receiver ? 1 : 0),
                Source{.credit = std::vector<uint64_t>(setup.part.booked_lanes())}),
       unrouted_(sources_.size()),
       credits_(setup.part.booked_lanes(), Credit{Tally<uint64_t>(sources_.size())}),
       taken_(sources_.size()),
       seen_(sources_.size()) {}
 
-absl::Status Junction::Open(const CastMeans& means, const ClusterKey& key) {
+absl::Status Junction::Open(const MulticastMeans& means, const ClusterKey& key) {
   const TreePart& part = setup_.part;
-  const bool replicates = ports_.size() > (cast_.starts_here() ? 1 : 0);
+  const bool replicates = ports_.size() > (multicast_.starts_here() ? 1 : 0);
   if (means.network == nullptr || (replicates && means.plane == nullptr))
     return absl::FailedPreconditionError("it has no means for datagrams");
   if (means.plane != nullptr) BANYAN_RETURN_IF_ERROR(OpenPorts(*means.plane));
   for (const Port port : ports_) setup_.host.OnCarried(port, 0);
 
-  Seal seal(key, cast_.salt);
+  Seal seal(key, multicast_.salt);
   const uint16_t group = seal.group();
-  if (cast_.starts_here()) {
+  if (multicast_.starts_here()) {
     BANYAN_ASSIGN_OR_RETURN(
         auto outlet,
-        means.network->Open(group, cast_.sender_ip, own_switch_ ? "" : IpAt(part, ports_.front())));
+        means.network->Open(group, multicast_.sender_ip, own_switch_ ? "" : IpAt(part, ports_.front())));
     sender_.emplace(std::move(seal), std::move(outlet), part.window_bytes, part.booked_lanes(),
                     setup_.usage);
-  } else if (cast_.receiver) {
-    const uint32_t number = *cast_.receiver;
-    CastReceiver& receiver =
+  } else if (multicast_.receiver) {
+    const uint32_t number = *multicast_.receiver;
+    MulticastReceiver& receiver =
         receiver_.emplace(std::move(seal), number, part.window_bytes, setup_.pool, setup_.usage);
     const auto take = [&receiver, &host = setup_.host](std::string_view datagram) {
       receiver.OnDatagram(datagram);
       host.OnDatagram();
     };
-    BANYAN_ASSIGN_OR_RETURN(inlet_, means.network->Join(group, cast_.parent_ip, take));
+    BANYAN_ASSIGN_OR_RETURN(inlet_, means.network->Join(group, multicast_.parent_ip, take));
     receiver.set_room(inlet_->room());
     OnRoute(ports_.size(),
             {.receivers = IndexSet::Of(number), .mtu = inlet_->mtu(), .room = inlet_->room()});
@@ -71,14 +71,14 @@ absl::Status Junction::Open(const CastMeans& means, const ClusterKey& key) {
 }
 
 absl::Status Junction::OpenPorts(ForwardingPlane& plane) {
-  CastRoute::Switch own{.id = plane.id(), .in_port = kOwnPort};
+  MulticastRoute::Switch own{.id = plane.id(), .in_port = kOwnPort};
   const auto port_to = [&](const std::string& ip) -> absl::StatusOr<uint32_t> {
     BANYAN_ASSIGN_OR_RETURN(const ForwardingPlane::Way way, plane.WayTo(ip));
     route_.mtu = std::min(route_.mtu, way.mtu);
     return way.port;
   };
-  if (!cast_.starts_here()) {
-    BANYAN_ASSIGN_OR_RETURN(own.in_port, port_to(cast_.parent_ip));
+  if (!multicast_.starts_here()) {
+    BANYAN_ASSIGN_OR_RETURN(own.in_port, port_to(multicast_.parent_ip));
   }
   for (const Port child : ports_) {
     BANYAN_ASSIGN_OR_RETURN(const uint32_t port, port_to(IpAt(setup_.part, child)));
@@ -89,8 +89,8 @@ absl::Status Junction::OpenPorts(ForwardingPlane& plane) {
     }
     own.branches.push_back({port});
   }
-  if (cast_.receiver) own.branches.push_back({kOwnPort});
-  BANYAN_ASSIGN_OR_RETURN(admission_, plane.Admit(own.in_port, cast_.sender_ip));
+  if (multicast_.receiver) own.branches.push_back({kOwnPort});
+  BANYAN_ASSIGN_OR_RETURN(admission_, plane.Admit(own.in_port, multicast_.sender_ip));
   own_switch_ = std::move(own);
   return absl::OkStatus();
 }
@@ -120,10 +120,10 @@ absl::Status Junction::Receive(Port port, const Frame& frame) {
   }
   const size_t source = std::ranges::lower_bound(ports_, port) - ports_.begin();
   if (sources_[source].routed == (frame.header.type == FrameType::kRoute))
-    return ProtocolError("a cast's route must come first, and once");
+    return ProtocolError("a multicast's route must come first, and once");
   if (frame.header.type == FrameType::kCredit) return OnCredit(source, frame.header);
   if (frame.header.type == FrameType::kRoute) {
-    BANYAN_ASSIGN_OR_RETURN(const CastRoute below, CastRoute::Decode(frame.payload.view()));
+    BANYAN_ASSIGN_OR_RETURN(const MulticastRoute below, MulticastRoute::Decode(frame.payload.view()));
     OnRoute(source, below);
   } else {
     BANYAN_ASSIGN_OR_RETURN(const Receipt receipt, Receipt::Decode(frame.payload.view()));
@@ -132,12 +132,12 @@ absl::Status Junction::Receive(Port port, const Frame& frame) {
   return absl::OkStatus();
 }
 
-void Junction::OnRoute(size_t source, const CastRoute& below) {
+void Junction::OnRoute(size_t source, const MulticastRoute& below) {
   sources_[source].routed = true;
   route_.Merge(below);
   if (own_switch_) own_switch_->branches[source].receivers = below.receivers;
   if (--unrouted_ > 0) return;
-  CastRoute whole = std::exchange(route_, {});
+  MulticastRoute whole = std::exchange(route_, {});
   if (own_switch_) whole.switches.insert(whole.switches.begin(), *own_switch_);
   if (!sender_) {
     setup_.host.SendOnStream(kParentPort,
@@ -215,7 +215,7 @@ absl::Time Junction::Pump(absl::Time now) {
     wake = receiver_->due();
     if (receiver_->starved()) {
       setup_.host.OnUnusable(absl::UnavailableError(absl::StrCat(
-          "nothing of use comes from ", cast_.sender_ip, " to its UDP port ", int{kCastUdpPort})));
+          "nothing of use comes from ", multicast_.sender_ip, " to its UDP port ", int{kMulticastUdpPort})));
     }
     if (receipt) OnReceipt(ports_.size(), *receipt);
   }

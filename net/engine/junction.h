@@ -1,6 +1,6 @@
-// One cast at one process: its sender, one of its receivers, or the relay of a switch that copies
-// it. The streams of the cast's hops stay, for all but the chunks that go down. On them, a junction
-// merges what comes from below, so that the sender's node sees the whole cast as a single child.
+// One multicast at one process: its sender, one of its receivers, or the relay of a switch that copies
+// it. The streams of the multicast's hops stay, for all but the chunks that go down. On them, a junction
+// merges what comes from below, so that the sender's node sees the whole multicast as a single child.
 //
 // An Engine owns it, and offers it the frames of its ports before their TreeNode gets them.
 #pragma once
@@ -10,16 +10,16 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "net/cast/datagrams.h"
-#include "net/cast/receiver.h"
-#include "net/cast/sender.h"
+#include "net/multicast/datagrams.h"
+#include "net/multicast/receiver.h"
+#include "net/multicast/sender.h"
 #include "net/engine/tally.h"
 #include "net/engine/tree_node.h"
 
 namespace banyan {
 
 // Each of these is null where the process has none.
-struct CastMeans {
+struct MulticastMeans {
   DatagramNetwork* network = nullptr;
   ForwardingPlane* plane = nullptr;
 };
@@ -32,7 +32,7 @@ class Junction {
     // So many more bytes have gone down a hop as datagrams.
     virtual void OnCarried(Port port, uint64_t bytes) = 0;
     virtual void OnDatagram() = 0;
-    // This process needs trees without casts.
+    // This process needs trees without multicasts.
     virtual void OnUnusable(const absl::Status& cause) = 0;
 
    protected:
@@ -43,14 +43,14 @@ class Junction {
     TreeNode& node;
     Host& host;
     BufferPool& pool;
-    CastUsage& usage;
+    MulticastUsage& usage;
   };
 
-  // The junction is that of `part.casts[index]`.
+  // The junction is that of `part.multicasts[index]`.
   Junction(const Setup& setup, uint32_t index);
 
-  // An error means that the cast is unusable.
-  absl::Status Open(const CastMeans& means, const ClusterKey& key);
+  // An error means that the multicast is unusable.
+  absl::Status Open(const MulticastMeans& means, const ClusterKey& key);
 
   // Divert takes a frame that the node sends to one of the junction's ports, and Receive one that
   // has come to such a port.
@@ -78,24 +78,24 @@ class Junction {
   };
 
   absl::Status OpenPorts(ForwardingPlane& plane);
-  void OnRoute(size_t source, const CastRoute& below);
+  void OnRoute(size_t source, const MulticastRoute& below);
   void OnReceipt(size_t source, const Receipt& receipt);
   absl::Status OnCredit(size_t source, const FrameHeader& header);
   absl::Time PassReceiptOn(absl::Time now);
   void SendMark(const Mark& mark);
 
   const Setup setup_;
-  const TreePart::Cast& cast_;
+  const TreePart::Multicast& multicast_;
   std::vector<Port> ports_;  // These are the children's ports, by source.
   std::vector<Source> sources_;
 
-  std::optional<CastSender> sender_;
-  std::optional<CastReceiver> receiver_;
+  std::optional<MulticastSender> sender_;
+  std::optional<MulticastReceiver> receiver_;
   std::unique_ptr<DatagramNetwork::Inlet> inlet_;
   ForwardingPlane::Admission admission_;
-  std::optional<CastRoute::Switch> own_switch_;  // Its branches are indexed by source.
+  std::optional<MulticastRoute::Switch> own_switch_;  // Its branches are indexed by source.
 
-  CastRoute route_;
+  MulticastRoute route_;
   size_t unrouted_;
   std::vector<Credit> credits_;  // It is indexed by lane.
   Tally<uint64_t> taken_;

@@ -17,18 +17,18 @@ class LagWatch {
     earned_ += 2 * rate.TimeFor(static_cast<double>(frame.wire_bytes()));
   }
 
-  // Returns true each time that it has cost another kMostLost.
+  // Returns true each time that it has cost another kMaxLost.
   bool Update(bool waited_for, absl::Time now) {
     if (std::exchange(waited_for_, waited_for)) lost_ += now - updated_at_;
     updated_at_ = now;
     lost_ = std::max(lost_ - std::exchange(earned_, {}), absl::ZeroDuration());
-    if (lost_ < kMostLost) return false;
+    if (lost_ < kMaxLost) return false;
     lost_ = {};
     return true;
   }
 
  private:
-  static constexpr absl::Duration kMostLost = absl::Milliseconds(200);
+  static constexpr absl::Duration kMaxLost = absl::Milliseconds(200);
 
   bool waited_for_ = false;
   absl::Time updated_at_;

@@ -45,7 +45,7 @@ TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Out
       planned_rate_(part.paced ? std::optional(part.rate) : std::nullopt),
       window_bytes_(part.window_bytes),
       combine_(part.combine),
-      multicasts_(!part.casts.empty()),
+      multicasts_(!part.multicasts.empty()),
       done_(ports_ - 1),
       barriers_(ports_ - 1),
       pacers_(ports_) {
@@ -60,14 +60,14 @@ TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Out
          .from_parent = ReceiveWindow(window_bytes_),
          .children = std::vector(part.children.size(), Child{SendWindow(window_bytes_)})});
   }
-  // The first child of a cast that starts here stands for all of it.
-  std::vector<bool> has_child(part.casts.size());
+  // The first child of a multicast that starts here stands for all of it.
+  std::vector<bool> has_child(part.multicasts.size());
   for (size_t child = 0; child < part.children.size(); ++child) {
-    const std::optional<uint32_t>& cast = part.children[child].cast;
-    if (!cast) continue;
+    const std::optional<uint32_t>& multicast = part.children[child].multicast;
+    if (!multicast) continue;
     for (Lane& lane : lanes_ | std::views::take(part.booked_lanes()))
-      lane.children[child].copied = has_child[*cast] || !part.casts[*cast].starts_here();
-    has_child[*cast] = true;
+      lane.children[child].copied = has_child[*multicast] || !part.multicasts[*multicast].starts_here();
+    has_child[*multicast] = true;
   }
 }
 

@@ -17,9 +17,9 @@
 #include "net/engine/flow_control.h"
 #include "net/engine/lag_watch.h"
 #include "net/engine/tally.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/frame.h"
-#include "net/wire/ring_queue.h"
+#include "memory/ring_queue.h"
 #include "net/wire/round_report.h"
 #include "net/wire/tree_part.h"
 

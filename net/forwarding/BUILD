@@ -9,7 +9,7 @@ embedded(
     srcs = [
         "maps.h",
         "replicate.bpf.c",
-        "//net/cast:format.h",
+        "//net/multicast:format.h",
     ],
     # libbpf reads the maps' definitions from the debugging information.
     command = " ".join([
@@ -35,7 +35,7 @@ banyan_library(
     apart = ["object.cc"],
     linkopts = ["-ldl"],
     deps = [
-        "//net/cast",
+        "//net/multicast",
         "//net/io",
     ],
 )

@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "absl/strings/str_replace.h"
-#include "net/cast/format.h"
+#include "net/multicast/format.h"
 #include "net/forwarding/libbpf.h"
 #include "net/forwarding/maps.h"
 #include "net/io/descriptor.h"
@@ -156,9 +156,9 @@ class KernelPlane final : public ForwardingPlane {
     };
     const auto number =
         static_cast<uint32_t>(std::ranges::find_if(ports_, deleted) - ports_.begin());
-    if (number >= kMostPorts) {
+    if (number >= kMaxPorts) {
       return absl::ResourceExhaustedError(
-          absl::StrCat("a switch may have ", kMostPorts - 1, " Ethernet interfaces at most"));
+          absl::StrCat("a switch may have ", kMaxPorts - 1, " Ethernet interfaces at most"));
     }
     BANYAN_RETURN_IF_ERROR(Attach(link));
     if (number == ports_.size()) ports_.emplace_back();

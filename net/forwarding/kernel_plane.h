@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "net/cast/datagrams.h"
+#include "net/multicast/datagrams.h"
 
 namespace banyan {
 

@@ -11,7 +11,7 @@
 namespace banyan {
 namespace {
 
-constexpr size_t kMostWarningBytes = 1000;
+constexpr size_t kMaxWarningBytes = 1000;
 
 std::string& Warnings() {
   thread_local std::string warnings;
@@ -20,8 +20,8 @@ std::string& Warnings() {
 
 int KeepWarning(int level, const char* format, va_list arguments) {
   constexpr int kWarning = 0;
-  if (level != kWarning || Warnings().size() >= kMostWarningBytes) return 0;
-  std::array<char, kMostWarningBytes> line{};
+  if (level != kWarning || Warnings().size() >= kMaxWarningBytes) return 0;
+  std::array<char, kMaxWarningBytes> line{};
   std::vsnprintf(line.data(), line.size(), format, arguments);
   Warnings() += line.data();
   return 0;

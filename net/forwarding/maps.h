@@ -27,4 +27,4 @@ enum PlaneOutcome {  // NOLINT(performance-enum-size)
   kPlaneOutcomes,
 };
 
-enum { kMostAdmissions = 65536 };  // NOLINT(performance-enum-size)
+enum { kMaxAdmissions = 65536 };  // NOLINT(performance-enum-size)

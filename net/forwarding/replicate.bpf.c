@@ -1,4 +1,4 @@
-// The forwarding plane: a tc program on the ingress of every port, which copies a cast's datagram
+// The forwarding plane: a tc program on the ingress of every port, which copies a multicast's datagram
 // to the ports that its header names. docs/forwarding.md has the rules, in the same order.
 //
 // With segmentation offload one packet here holds many datagrams, and each has the same route. So
@@ -10,7 +10,7 @@
 #include <linux/pkt_cls.h>
 #include <linux/udp.h>
 
-#include "net/cast/format.h"
+#include "net/multicast/format.h"
 #include "net/forwarding/maps.h"
 
 // libbpf reads a map's definition from the types of its members.
@@ -24,8 +24,8 @@
   } name __attribute__((section(".maps"), used))
 
 MAP(own_id, BPF_MAP_TYPE_ARRAY, __u32, __u32, 1, 0);
-MAP(ports, BPF_MAP_TYPE_ARRAY, __u32, struct PlanePort, kMostPorts, 0);
-MAP(admitted, BPF_MAP_TYPE_HASH, struct PlaneAdmission, __u32, kMostAdmissions, BPF_F_NO_PREALLOC);
+MAP(ports, BPF_MAP_TYPE_ARRAY, __u32, struct PlanePort, kMaxPorts, 0);
+MAP(admitted, BPF_MAP_TYPE_HASH, struct PlaneAdmission, __u32, kMaxAdmissions, BPF_F_NO_PREALLOC);
 MAP(packets, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, __u64, kPlaneOutcomes, 0);
 
 static void* (*const Lookup)(void* map, const void* key) = (void*)BPF_FUNC_map_lookup_elem;
@@ -57,12 +57,12 @@ INLINE int Count(__u32 outcome, int action) {
 INLINE int Drop(__u32 outcome) { return Count(outcome, TC_ACT_SHOT); }
 
 // A tagged frame comes by again, on its VLAN's own interface.
-INLINE int IsCast(struct __sk_buff* packet, struct Headers* headers) {
+INLINE int IsMulticast(struct __sk_buff* packet, struct Headers* headers) {
   return packet->protocol == BIG16(ETH_P_IP) && !packet->vlan_present &&
          Load(packet, ETH_HLEN, headers, sizeof *headers) == 0 && headers->ip.ihl == 5 &&
          headers->ip.protocol == IPPROTO_UDP && (BIG16(headers->ip.frag_off) & kFragmentOffset) == 0 &&
-         __builtin_bswap32(headers->ip.daddr) >> 16 == kCastGroupPrefix &&
-         headers->udp.dest == BIG16(kCastUdpPort);
+         __builtin_bswap32(headers->ip.daddr) >> 16 == kMulticastGroupPrefix &&
+         headers->udp.dest == BIG16(kMulticastUdpPort);
 }
 
 // These two are not inlined, so that the verifier checks each once, and not for every pass of a loop.
@@ -100,7 +100,7 @@ INLINE int Rewrite(struct __sk_buff* packet, const struct iphdr* ip) {
 
 __attribute__((section("tc"), used)) int banyan(struct __sk_buff* packet) {
   struct Headers headers;
-  if (!IsCast(packet, &headers)) return TC_ACT_UNSPEC;
+  if (!IsMulticast(packet, &headers)) return TC_ACT_UNSPEC;
 
   const struct PlaneAdmission admission = {packet->ifindex, headers.ip.saddr};
   const __u32* admitted_port = Lookup(&admitted, &admission);
@@ -112,8 +112,8 @@ __attribute__((section("tc"), used)) int banyan(struct __sk_buff* packet) {
   const __u32 entries = start[2];
   const __u32 width = start[3];
   const __u32 route_bytes = kRouteStartBytes + entries * (kRouteEntryBytes + width);
-  if (start[0] != kRouteMagic || start[1] != kRouteVersion || entries > kMostRouteEntries ||
-      width == 0 || width > kMostBitmapBytes || kRouteAt + route_bytes > packet->len ||
+  if (start[0] != kRouteMagic || start[1] != kRouteVersion || entries > kMaxRouteEntries ||
+      width == 0 || width > kMaxBitmapBytes || kRouteAt + route_bytes > packet->len ||
       sizeof headers.udp + route_bytes > BIG16(headers.udp.len)) {
     return Drop(kMalformed);
   }
@@ -121,7 +121,7 @@ __attribute__((section("tc"), used)) int banyan(struct __sk_buff* packet) {
   const __u32 zero = 0;
   const __u32* id = Lookup(&own_id, &zero);
   __u32 bitmap_at = 0;
-  for (__u32 index = 0; id && index < kMostRouteEntries && index < entries; ++index) {
+  for (__u32 index = 0; id && index < kMaxRouteEntries && index < entries; ++index) {
     const __u32 at = kRouteAt + kRouteStartBytes + index * (kRouteEntryBytes + width);
     __u8 entry[kRouteEntryBytes];
     if (Load(packet, at, entry, sizeof entry) != 0) break;
@@ -136,14 +136,14 @@ __attribute__((section("tc"), used)) int banyan(struct __sk_buff* packet) {
       bits >> in_port % 8 & 1) {
     return Drop(kOffRoute);
   }
-  for (__u32 index = 0; index < kMostBitmapBytes && index < width; ++index) {
+  for (__u32 index = 0; index < kMaxBitmapBytes && index < width; ++index) {
     if (Load(packet, bitmap_at + index, &bits, 1) != 0 || LacksPorts(8 * index, bits))
       return Drop(kAbsentPort);
   }
   if (headers.ip.ttl <= 1) return Drop(kExpired);
 
   if (!Rewrite(packet, &headers.ip)) return Drop(kMalformed);
-  for (__u32 index = 0; index < kMostBitmapBytes && index < width; ++index) {
+  for (__u32 index = 0; index < kMaxBitmapBytes && index < width; ++index) {
     if (Load(packet, bitmap_at + index, &bits, 1) == 0) CopyToPorts(packet, 8 * index, bits);
   }
   const int for_here = Load(packet, bitmap_at, &bits, 1) == 0 && bits & 1 << kOwnPort;

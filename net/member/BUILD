@@ -13,13 +13,6 @@ banyan_library(
 )
 
 banyan_library(
-    name = "relay",
-    srcs = ["relay.cc"],
-    hdrs = ["relay.h"],
-    deps = [":member"],
-)
-
-banyan_library(
     name = "runtime",
     srcs = ["member_runtime.cc"],
     hdrs = [
@@ -28,7 +21,7 @@ banyan_library(
     ],
     deps = [
         ":member",
-        "//net/cast:udp",
+        "//net/multicast:udp",
         "//net/control:client",
         "//net/io",
         "//net/transport:network",

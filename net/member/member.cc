@@ -32,7 +32,7 @@ proto::Report::Rdma Describe(const RdmaUsage& usage) {
   return out;
 }
 
-proto::Report::Datagrams Describe(const CastUsage& usage) {
+proto::Report::Datagrams Describe(const MulticastUsage& usage) {
   proto::Report::Datagrams out;
   out.set_sent_bytes(usage.sent_bytes);
   out.set_unicast_repair_bytes(usage.unicast_repair_bytes);
@@ -61,7 +61,7 @@ proto::Forwarding Describe(const ForwardingPlane& plane) {
 
 Member::Member(MemberContext context)
     : context_(std::move(context)),
-      engine_(context_.transport, context_.pool, context_.key, *this, context_.casts) {
+      engine_(context_.transport, context_.pool, context_.key, *this, context_.multicasts) {
   engine_.set_member(MemberId{context_.welcome.member()});
   engine_.budget() = context_.budget;
   engine_.set_hop_timeout(HopTimeout(absl::Milliseconds(context_.welcome.peer_timeout_ms())));
@@ -71,8 +71,8 @@ void Member::Register(proto::Registration registration) {
   registration.set_node(context_.node);
   *registration.mutable_address() = context_.address;
   registration.set_identity(context_.welcome.member());
-  if (context_.casts.plane != nullptr)
-    *registration.mutable_forwarding() = Describe(*context_.casts.plane);
+  if (context_.multicasts.plane != nullptr)
+    *registration.mutable_forwarding() = Describe(*context_.multicasts.plane);
   registration_ = std::move(registration);
   proto::ClientMessage message;
   *message.mutable_registration() = registration_;
@@ -110,7 +110,7 @@ void Member::OnSchedulerBack(const proto::Welcome& welcome) {
   idle_since_.reset();
   proto::ClientMessage message;
   *message.mutable_registration() = registration_;
-  AddStanding(*message.mutable_registration());
+  AddRejoinState(*message.mutable_registration());
   Send(std::move(message));
   AskAgain();
 }
@@ -123,7 +123,7 @@ void Member::OnHopDead(const TreeKey& tree, std::string_view parent, std::string
   Send(std::move(message));
 }
 
-void Member::OnCastUnusable(const TreeKey& tree, std::string_view cause) {
+void Member::OnMulticastUnusable(const TreeKey& tree, std::string_view cause) {
   proto::ClientMessage message = BrokenMessage(tree, cause);
   message.mutable_broken()->set_no_datagrams(true);
   Send(std::move(message));
@@ -191,7 +191,7 @@ proto::Report Member::Report() const {
   for (const ConnectionTable::Hop& hop : engine_.connections().Hops()) {
     proto::Report::Hop& added = *report.add_hops();
     added.set_to(hop.to);
-    added.set_transport(hop.has_cast ? "udp" : hop.carrier.name());
+    added.set_transport(hop.has_multicast ? "udp" : hop.carrier.name());
     added.set_why_tcp(hop.carrier.why_tcp);
     added.set_connection(static_cast<uint64_t>(hop.connection));
     added.set_sent_bytes(hop.sent_bytes);
@@ -199,10 +199,10 @@ proto::Report Member::Report() const {
   }
   if (!context_.address.cards().empty())
     *report.mutable_rdma() = Describe(context_.transport.rdma_usage());
-  if (counters.casts.sent_bytes + counters.casts.received_bytes + counters.casts.rejected > 0)
-    *report.mutable_datagrams() = Describe(counters.casts);
-  if (context_.casts.plane != nullptr)
-    *report.mutable_forwarding() = Describe(*context_.casts.plane);
+  if (counters.multicasts.sent_bytes + counters.multicasts.received_bytes + counters.multicasts.rejected > 0)
+    *report.mutable_datagrams() = Describe(counters.multicasts);
+  if (context_.multicasts.plane != nullptr)
+    *report.mutable_forwarding() = Describe(*context_.multicasts.plane);
   return report;
 }
 

@@ -15,7 +15,7 @@
 #include "base/status.h"
 #include "net/engine/engine.h"
 #include "net/transport/transport.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/cluster_key.h"
 #include "proto/control.pb.h"
 
@@ -34,7 +34,7 @@ struct MemberContext {
   std::string scheduler;  // This is the scheduler's address, for errors.
   std::string node;
   absl::Duration timeout;
-  CastMeans casts;
+  MulticastMeans multicasts;
   TurnBudget budget;
 };
 
@@ -85,7 +85,7 @@ class Member : private EngineObserver {
   virtual bool occupied() const = 0;
   // These two tell a new session what the member knows of its job, and then what it has asked in
   // vain.
-  virtual void AddStanding(proto::Registration& /*registration*/) const {}
+  virtual void AddRejoinState(proto::Registration& /*registration*/) const {}
   virtual void AskAgain() {}
 
   // Fills in the node, the address and any forwarding plane.
@@ -122,7 +122,7 @@ class Member : private EngineObserver {
   void OnClientFailed(const absl::Status& cause) override { FailHere(cause); }
   void OnHopDead(const TreeKey& tree, std::string_view parent, std::string_view child,
                  std::string_view cause) override;
-  void OnCastUnusable(const TreeKey& tree, std::string_view cause) override;
+  void OnMulticastUnusable(const TreeKey& tree, std::string_view cause) override;
   void OnHopSlow(const TreePart& part, const TreePart::Child& child) override;
 
   absl::Time WatchScheduler(absl::Time now);

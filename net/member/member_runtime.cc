@@ -100,7 +100,7 @@ MemberContext MemberRuntime::context() {
       .scheduler = options_.scheduler,
       .node = options_.node.empty() ? HostName() : options_.node,
       .timeout = options_.timeout,
-      .casts = {.network = &udp_},
+      .multicasts = {.network = &udp_},
       .budget = TurnBudget(TurnBudget::kUsualBytes, [this] { loop_.RequestTurn(); })};
 }
 

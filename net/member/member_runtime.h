@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "net/cast/udp_network.h"
+#include "net/multicast/udp_network.h"
 #include "net/control/connect.h"
 #include "net/io/event_loop.h"
 #include "net/member/member.h"

@@ -18,8 +18,8 @@
 namespace banyan {
 namespace {
 
-constexpr size_t kMostThreads = 64;
-constexpr size_t kMostQueued = 256;
+constexpr size_t kMaxThreads = 64;
+constexpr size_t kMaxQueued = 256;
 constexpr time_t kSecondsOfSilence = 3;
 constexpr const char* kText = "text/plain; charset=utf-8";
 
@@ -81,7 +81,7 @@ void Configure(httplib::Server& server) {
     const int on = 1;
     setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   });
-  server.new_task_queue = [] { return new httplib::ThreadPool(1, kMostThreads, kMostQueued); };
+  server.new_task_queue = [] { return new httplib::ThreadPool(1, kMaxThreads, kMaxQueued); };
   server.set_keep_alive_max_count(1);
   server.set_keep_alive_timeout(kSecondsOfSilence);
   server.set_read_timeout(kSecondsOfSilence);

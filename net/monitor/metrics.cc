@@ -40,7 +40,7 @@ void Metrics::AddReport(const std::string& prefix, const Labels& labels,
       labels, report.longest_turn_seconds());
   if (report.has_datagrams()) AddDatagrams(prefix, labels, report.datagrams());
   for (const proto::Forwarding::Packets& each : report.forwarding().packets()) {
-    Add(prefix + "_kernel_packets_total", "Packets of casts that the forwarding plane has had.",
+    Add(prefix + "_kernel_packets_total", "Packets of multicasts that the forwarding plane has had.",
         With(labels, "outcome", each.outcome()), each.count());
   }
   if (report.has_work()) AddWork(labels, report.work());
@@ -54,7 +54,7 @@ void Metrics::AddDatagrams(const std::string& prefix, const Labels& labels,
                                    {"received", datagrams.received_bytes()}}) {
     Add(prefix + "_datagram_bytes_total", "Frames in datagrams.", With(labels, "use", use), bytes);
   }
-  Add(prefix + "_datagram_slowdowns_total", "How often loss has cut a cast's rate.", labels,
+  Add(prefix + "_datagram_slowdowns_total", "How often loss has cut a multicast's rate.", labels,
       datagrams.slowdowns());
   Add(prefix + "_datagram_rejections_total", "Frames that were forged or damaged.", labels,
       datagrams.rejected());

@@ -11,7 +11,7 @@ namespace banyan {
 namespace {
 
 // Together they fill a buffer of 256 KiB.
-constexpr uint32_t kMostReceives = 48;
+constexpr uint32_t kMaxReceives = 48;
 constexpr uint32_t kSendSlots = 16;
 // An immediate value is a PacketKind above 24 bits of credits.
 constexpr int kKindShift = 24;
@@ -27,7 +27,7 @@ size_t Packet::Append(const void* data, size_t size) {
 
 Packets::Packets(Card& card)
     : card_(card),
-      receives_(std::min(kMostReceives, card.limits.queue_depth)),
+      receives_(std::min(kMaxReceives, card.limits.queue_depth)),
       queue_(card.limits.queue_depth, std::min(kSendSlots, card.limits.queue_depth) / 2,
              card.context.usage) {}
 
@@ -125,8 +125,8 @@ absl::Status Packets::Post(bool finish) {
 
 absl::Status Packets::PostReceives() {
   if (promised_.empty()) return absl::OkStatus();
-  std::array<ibv_sge, kMostReceives> places;
-  std::array<ibv_recv_wr, kMostReceives> requests;
+  std::array<ibv_sge, kMaxReceives> places;
+  std::array<ibv_recv_wr, kMaxReceives> requests;
   const size_t count = promised_.size();
   for (size_t index = 0; index < count; ++index) {
     places[index] = Describe({Slot(promised_[index]), RdmaTerms::kPacketBytes});

@@ -15,7 +15,7 @@ namespace banyan {
 namespace {
 
 constexpr absl::Duration kSweepPeriod = absl::Seconds(1);
-constexpr size_t kMostRequests = 16'384;
+constexpr size_t kMaxRequests = 16'384;
 // After this long, a request is accepted without room, so that strangers cannot keep members out.
 constexpr absl::Duration kLongestDeferred = absl::Seconds(3);
 
@@ -74,7 +74,7 @@ struct RdmaNetwork::State {
   void OnRequest(Request request) {
     const std::string peer = IpOf(&request.id->route.addr.dst_addr);
     std::string_view why;
-    if (requests.size() == kMostRequests) why = "too many peers are connecting to it";
+    if (requests.size() == kMaxRequests) why = "too many peers are connecting to it";
     if (!welcome.take) why = "it is stopping";
     if (peers == Peers::kOnThisHost && std::ranges::count(interfaces, peer, &Interface::ip) == 0) {
       why = "it listens for its own host only";

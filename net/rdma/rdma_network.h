@@ -14,9 +14,9 @@
 #include "net/rdma/rdma_options.h"
 #include "net/transport/channel.h"
 #include "net/transport/usage.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/dial_target.h"
-#include "net/wire/gpu_memory.h"
+#include "memory/gpu_memory.h"
 
 namespace banyan {
 

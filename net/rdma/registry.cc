@@ -21,7 +21,7 @@ namespace {
 constexpr size_t kPieceBytes = 32 * kMiB;
 // Copying less than this is cheaper than looking after a registration.
 constexpr size_t kLeastRegisteredTensor = 32 * kKiB;
-constexpr size_t kMostCached = 16'384;
+constexpr size_t kMaxCached = 16'384;
 constexpr absl::Duration kLongestUnused = absl::Minutes(1);
 
 // Pieces overlap, so that every chunk lies within one.
@@ -136,7 +136,7 @@ std::shared_ptr<Registry::Region> Registry::Recall(const Domain& domain, const K
                                            : RegisterTensor(domain, key, gpu);
   }
   cache_.erase(key);
-  if (cache_.size() >= kMostCached) return RegisterTensor(domain, key, gpu);
+  if (cache_.size() >= kMaxCached) return RegisterTensor(domain, key, gpu);
   const bool watched = gpu != nullptr || watch_->Watch(range);
   std::shared_ptr<Region> region = RegisterTensor(domain, key, gpu);
   // A GPU that a card cannot reach stays so, while locked memory may come free.

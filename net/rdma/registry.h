@@ -15,8 +15,8 @@
 #include "net/rdma/unmap_watch.h"
 #include "net/rdma/verbs.h"
 #include "net/transport/usage.h"
-#include "net/wire/buffer_pool.h"
-#include "net/wire/gpu_memory.h"
+#include "memory/buffer_pool.h"
+#include "memory/gpu_memory.h"
 
 namespace banyan {
 

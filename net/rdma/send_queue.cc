@@ -8,7 +8,7 @@ namespace banyan {
 namespace {
 
 // This limit lets buffers come free, and a backlog shrink, while a long batch is still being sent.
-constexpr size_t kMostUnsignalledBytes = kMiB;
+constexpr size_t kMaxUnsignalledBytes = kMiB;
 
 }  // namespace
 
@@ -17,7 +17,7 @@ void SendQueue::Add(const ibv_send_wr& request, const ibv_sge& source, Hold hold
   batch_.back().work.wr_id = completed_ + holds_.size();
   unsignalled_bytes_ += hold.memory.size();
   holds_.Push(std::move(hold));
-  if (++unsignalled_ >= signal_period_ || unsignalled_bytes_ >= kMostUnsignalledBytes) SignalLast();
+  if (++unsignalled_ >= signal_period_ || unsignalled_bytes_ >= kMaxUnsignalledBytes) SignalLast();
 }
 
 void SendQueue::SignalLast() {

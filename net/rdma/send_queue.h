@@ -10,8 +10,8 @@
 #include "absl/status/status.h"
 #include "net/rdma/verbs.h"
 #include "net/transport/usage.h"
-#include "net/wire/payload.h"
-#include "net/wire/ring_queue.h"
+#include "memory/payload.h"
+#include "memory/ring_queue.h"
 
 namespace banyan {
 

@@ -10,8 +10,8 @@ namespace banyan {
 namespace {
 
 // Bounds a queue pair's windows. Their grants fit in one packet.
-constexpr size_t kMostGranted = 64;
-static_assert(kMostGranted * sizeof(Grant) <= RdmaTerms::kPacketBytes);
+constexpr size_t kMaxGranted = 64;
+static_assert(kMaxGranted * sizeof(Grant) <= RdmaTerms::kPacketBytes);
 
 uintptr_t AddressOf(const Payload& payload) { return reinterpret_cast<uintptr_t>(payload.data()); }
 
@@ -82,7 +82,7 @@ absl::Status Landings::Advance(Packets& packets) {
 
   // Each needs room for its window's binding, and all of them for their packet.
   const auto can_grant = [&] {
-    return !expected_.empty() && granted_.size() < kMostGranted && queue.room() > 1;
+    return !expected_.empty() && granted_.size() < kMaxGranted && queue.room() > 1;
   };
   if (!can_grant() || !packets.can_send() || !packets.has_spare()) return absl::OkStatus();
   Packet grants = packets.TakeSpare();

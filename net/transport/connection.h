@@ -11,7 +11,7 @@
 
 #include "net/transport/flow.h"
 #include "net/transport/transport.h"
-#include "net/wire/ring_queue.h"
+#include "memory/ring_queue.h"
 
 namespace banyan {
 

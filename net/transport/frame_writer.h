@@ -7,9 +7,9 @@
 #include <cstddef>
 #include <span>
 
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/frame.h"
-#include "net/wire/ring_queue.h"
+#include "memory/ring_queue.h"
 
 namespace banyan {
 

@@ -20,10 +20,10 @@ namespace banyan {
 namespace {
 
 // Strangers may hold this many flows for this long. Past the count, the oldest is dropped.
-constexpr size_t kMostNewcomers = 256;
+constexpr size_t kMaxNewcomers = 256;
 constexpr absl::Duration kHandshakeTimeout = absl::Seconds(10);
 // A worker has one for each shard at most, and a relay a few for each job.
-constexpr size_t kMostAccepted = 16'384;
+constexpr size_t kMaxAccepted = 16'384;
 
 absl::Duration ThreadTime() {
   timespec time{};
@@ -40,7 +40,7 @@ class NetworkTransport::State final : public Flow::Owner {
       : context{loop, pool, std::move(key)}, tcp(loop.io()), local(loop.io()) {}
 
   void Welcome(std::shared_ptr<Channel> channel) {
-    if (newcomers.size() >= kMostNewcomers) {
+    if (newcomers.size() >= kMaxNewcomers) {
       newcomers.front()->Drop();
       newcomers.pop_front();
     }
@@ -143,9 +143,9 @@ class NetworkTransport::State final : public Flow::Owner {
         frame.payload.size() != ClusterKey::kNonceBytes) {
       return ProtocolError("a flow did not name its connection");
     }
-    if (accepted_.size() >= kMostAccepted && !accepted_.contains(frame.payload.view())) {
+    if (accepted_.size() >= kMaxAccepted && !accepted_.contains(frame.payload.view())) {
       context.warnings.Add(
-          absl::StrCat("refused a peer: the limit is ", kMostAccepted, " connections"));
+          absl::StrCat("refused a peer: the limit is ", kMaxAccepted, " connections"));
       return PeerClosed();
     }
     const auto [known, added] = accepted_.try_emplace(frame.payload.view());
@@ -212,7 +212,7 @@ NetworkTransport::~NetworkTransport() {
 
 void NetworkTransport::AddRdma(std::unique_ptr<RdmaNetwork> rdma, RdmaNetwork::Peers peers) {
   State& state = *state_;
-  rdma->StartAccepting(peers, {[&state] { return state.newcomers.size() < kMostNewcomers / 2; },
+  rdma->StartAccepting(peers, {[&state] { return state.newcomers.size() < kMaxNewcomers / 2; },
                                [&state](auto channel) { state.Welcome(std::move(channel)); }});
   state_->rdma = std::move(rdma);
 }

@@ -11,7 +11,7 @@
 #include "net/io/event_loop.h"
 #include "net/rdma/rdma_network.h"
 #include "net/transport/transport.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/cluster_key.h"
 
 namespace banyan {

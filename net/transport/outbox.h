@@ -13,12 +13,12 @@
 
 #include "base/units.h"
 #include "net/transport/shared_memory.h"
-#include "net/wire/payload.h"
+#include "memory/payload.h"
 
 namespace banyan {
 
-// What one peer has been lent, in memory that the two share. Zeroed memory has no loans.
-struct Loans {
+// What one peer has been lent, in memory that the two share. Zeroed memory has lent nothing.
+struct SharedSlots {
   static constexpr size_t kSlots = 64;
   static constexpr size_t kSlotBytes = kMiB;
   static constexpr size_t kOutboxBytes = kSlots * kSlotBytes;
@@ -30,12 +30,12 @@ struct Loans {
 class Outbox {
  public:
   // Returns the slot, or nothing where the payload should go through the ring.
-  std::optional<size_t> Lend(const Payload& payload, Loans& loans);
-  // For peers to map, after the first loan.
+  std::optional<size_t> Lend(const Payload& payload, SharedSlots& shared);
+  // For peers to map, once a slot has been lent.
   int descriptor() const { return memory_->descriptor(); }
 
-  // Comes before `loans` goes. The peer may still be reading, so what it holds is never used again.
-  void Forget(const Loans& loans);
+  // Comes before `shared` goes. The peer may still be reading, so what it holds is never used again.
+  void Forget(const SharedSlots& shared);
   bool has_lost_slots() const { return lost_ != 0; }
 
   // The sources of this turn's copies may change from now on.
@@ -50,7 +50,7 @@ class Outbox {
   std::optional<size_t> CopyIn(const Payload& payload);
 
   std::shared_ptr<SharedMemory> memory_;
-  std::vector<const Loans*> borrowers_;
+  std::vector<const SharedSlots*> borrowers_;
   std::vector<Copy> copies_;
   uint64_t lost_ = 0;
 };
@@ -58,9 +58,9 @@ class Outbox {
 // A peer's outbox. It lives as long as any payload that it has given out.
 class Inbox : public std::enable_shared_from_this<Inbox> {
  public:
-  // `loans` keeps its memory mapped.
-  Inbox(std::shared_ptr<SharedMemory> outbox, std::shared_ptr<Loans> loans)
-      : outbox_(std::move(outbox)), loans_(std::move(loans)) {}
+  // `shared` keeps its memory mapped.
+  Inbox(std::shared_ptr<SharedMemory> outbox, std::shared_ptr<SharedSlots> shared)
+      : outbox_(std::move(outbox)), shared_(std::move(shared)) {}
 
   // It is empty where the slot has not been lent, or has been borrowed already.
   Payload Borrow(size_t slot);
@@ -76,8 +76,8 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
   };
 
   const std::shared_ptr<SharedMemory> outbox_;
-  const std::shared_ptr<Loans> loans_;
-  std::array<Slot, Loans::kSlots> slots_;
+  const std::shared_ptr<SharedSlots> shared_;
+  std::array<Slot, SharedSlots::kSlots> slots_;
 };
 
 }  // namespace banyan

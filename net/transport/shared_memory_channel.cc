@@ -18,7 +18,7 @@ using Socket = asio::local::stream_protocol::socket;
 
 struct Way {
   SharedRing ring;
-  Loans loans;
+  SharedSlots shared;
 };
 // The first way leads from the dialer, and the second to it.
 using Ways = std::array<Way, 2>;
@@ -61,11 +61,11 @@ class SharedMemoryChannel final : public Channel,
 
   // Only a peer that has proved the token is sent frames, and so gets the outbox.
   std::optional<size_t> Lend(const Payload& payload) override {
-    Loans& loans = WayFor(kWrite).loans;
-    const std::optional<size_t> slot = outbox_->Lend(payload, loans);
+    SharedSlots& shared = WayFor(kWrite).shared;
+    const std::optional<size_t> slot = outbox_->Lend(payload, shared);
     if (slot && !outbox_passed_) outbox_passed_ = Pass(outbox_->descriptor());
     if (outbox_passed_) return slot;
-    loans.slots = 0;
+    shared.slots = 0;
     return std::nullopt;
   }
 
@@ -121,9 +121,9 @@ class SharedMemoryChannel final : public Channel,
   void Adopt(int descriptor) {
     if (ways_ == nullptr) {
       ways_ = SharedMemory::Adopt(descriptor, sizeof(Ways), true);
-    } else if (auto outbox = SharedMemory::Adopt(descriptor, Loans::kOutboxBytes, false)) {
+    } else if (auto outbox = SharedMemory::Adopt(descriptor, SharedSlots::kOutboxBytes, false)) {
       inbox_ = std::make_shared<Inbox>(std::move(outbox),
-                                       std::shared_ptr<Loans>(ways_, &WayFor(kRead).loans));
+                                       std::shared_ptr<SharedSlots>(ways_, &WayFor(kRead).shared));
     } else {
       NoteLack("it cannot be mapped, as under a limit on address space (ulimit -v)");
     }
@@ -168,7 +168,7 @@ class SharedMemoryChannel final : public Channel,
     asio::error_code ignored;
     in_children_.reset();
     socket_.close(ignored);
-    if (ways_ != nullptr) outbox_->Forget(WayFor(kWrite).loans);
+    if (ways_ != nullptr) outbox_->Forget(WayFor(kWrite).shared);
     ways_ = nullptr;
     inbox_ = nullptr;
     outbox_ = nullptr;

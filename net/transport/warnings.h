@@ -11,13 +11,13 @@ namespace banyan {
 class Warnings {
  public:
   void Add(const std::string& text) {
-    if (given_.size() == kMost || !given_.insert(text).second) return;
+    if (given_.size() == kMax || !given_.insert(text).second) return;
     Log("warning: " + text);
-    if (given_.size() == kMost) Log("no more warnings follow; `banyan status` shows every hop");
+    if (given_.size() == kMax) Log("no more warnings follow; `banyan status` shows every hop");
   }
 
  private:
-  static constexpr size_t kMost = 16;
+  static constexpr size_t kMax = 16;
 
   absl::flat_hash_set<std::string> given_;
 };

@@ -9,7 +9,8 @@ banyan_library(
     deps = [
         "//base",
         "//compress",
-        "//model",
+        "//memory",
+"//model",
         "//proto:plan",
         "@env//:openssl",
     ],

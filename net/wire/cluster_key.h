@@ -21,7 +21,7 @@ class ClusterKey {
     kDataDialer,
     kDataAcceptor,
     kViewer,
-    kCast
+    kMulticast
   };
 
   static constexpr size_t kNonceBytes = 16;

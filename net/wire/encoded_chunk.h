@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "compress/message.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/frame.h"
 
 namespace banyan {

@@ -9,7 +9,7 @@
 #include "compress/codec.h"
 #include "kernels/element_type.h"
 #include "net/wire/index_set.h"
-#include "net/wire/payload.h"
+#include "memory/payload.h"
 
 namespace banyan {
 
@@ -51,10 +51,10 @@ enum class FrameType : uint8_t {
   kRequest,  // Up, and never reduced. ranks: its sender.
   kAck,      // Up, at once and without credit.
 
-  // A cast, which takes a tree's chunks down as datagrams. These go on the streams beside it.
-  kRoute,    // Up, once. Payload: a CastRoute.
+  // A multicast, which takes a tree's chunks down as datagrams. These go on the streams beside it.
+  kRoute,    // Up, once. Payload: a MulticastRoute.
   kMark,     // Down. round: how many bytes have been sent. value: those of an unfinished frame.
-  kReceipt,  // Up. Payload: a CastReceipt.
+  kReceipt,  // Up. Payload: a MulticastReceipt.
 
   // The whole job, on the lead shard's first tree.
   kBegin,    // Up. A worker wants the round started. Payload: RoundTerms.

@@ -90,13 +90,13 @@ std::optional<IndexSet> IndexSet::Decode(std::string_view bytes) {
 }
 
 std::string IndexSet::Describe(std::string_view noun) const {
-  constexpr size_t kMostRuns = 20;
+  constexpr size_t kMaxRuns = 20;
   std::string text = absl::StrCat(noun, size() == 1 ? " " : "s ");
-  for (size_t i = 0; i < std::min(runs_.size(), kMostRuns); ++i) {
+  for (size_t i = 0; i < std::min(runs_.size(), kMaxRuns); ++i) {
     absl::StrAppend(&text, i > 0 ? ", " : "", runs_[i].begin);
     if (runs_[i].end - runs_[i].begin > 1) absl::StrAppend(&text, "-", runs_[i].end - 1);
   }
-  if (runs_.size() > kMostRuns) absl::StrAppend(&text, ", ... (", size(), " in all)");
+  if (runs_.size() > kMaxRuns) absl::StrAppend(&text, ", ... (", size(), " in all)");
   return text;
 }
 

@@ -11,7 +11,7 @@
 namespace banyan {
 namespace {
 
-// In the order of the wire, after a byte of flags and before the roll, the intent and the
+// In the order of the wire, after a byte of flags and before the participants, the intent and the
 // optimizers.
 template <typename Terms>
 auto Numbers(Terms& terms) {
@@ -67,7 +67,7 @@ std::string RoundTerms::Encode() const {
   AppendBytes(bytes, static_cast<uint8_t>((upward ? 1 : 0) | (averages ? 2 : 0) | (exact ? 4 : 0) |
                                           (offer ? 8 : 0) | (intent.auxiliary ? 16 : 0)));
   AppendAll(bytes, Numbers(*this));
-  roll.AppendTo(bytes);
+  participants.AppendTo(bytes);
   AppendList(bytes, intent.summary);
   AppendList(bytes, intent.scales);
   for (const OptimizerSettings& settings : optimizers) {
@@ -83,12 +83,12 @@ absl::StatusOr<RoundTerms> RoundTerms::Decode(std::string_view bytes) {
   const bool whole = TakeBytes(bytes, flags) && TakeAll(bytes, Numbers(terms)) &&
                      std::isfinite(terms.compute_seconds) && std::isfinite(terms.samples) &&
                      terms.samples >= 0 && terms.need <= Need::kAll;
-  std::optional<Roll> roll = whole ? Roll::Take(bytes) : std::nullopt;
-  if (!roll || !TakeList(bytes, terms.intent.summary) || !TakeList(bytes, terms.intent.scales) ||
+  std::optional<Participants> participants = whole ? Participants::Take(bytes) : std::nullopt;
+  if (!participants || !TakeList(bytes, terms.intent.summary) || !TakeList(bytes, terms.intent.scales) ||
       !TakeOptimizers(bytes, terms.optimizers)) {
     return ProtocolError("a round's terms are cut short");
   }
-  terms.roll = *std::move(roll);
+  terms.participants = *std::move(participants);
   terms.offer = (flags & 8) != 0;
   terms.upward = (flags & 1) != 0;
   terms.averages = (flags & 2) != 0;

@@ -12,7 +12,7 @@
 #include "compress/options.h"
 #include "kernels/optimizer.h"
 #include "model/chunk_schedule.h"
-#include "net/wire/roll.h"
+#include "net/wire/participants.h"
 
 namespace banyan {
 
@@ -55,10 +55,10 @@ struct RoundTerms {
   float compute_seconds = 0;  // How long the proposer's step had run when it asked.
   Need need = Need::kAll;
   RoundIntent intent;
-  Roll roll;  // A proposer sets it only to leave out workers that have joined in mid-step.
+  Participants participants;  // A proposer sets it only to leave out workers that have joined in mid-step.
 
   // The next three fields are in kBegin only. An offer does not start the round, but puts its
-  // proposer on the roll.
+  // proposer among the participants.
   bool offer = false;
   float samples = 0;
   uint32_t lag = 0;  // The rounds since the values that its gradients were computed from.

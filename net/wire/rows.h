@@ -6,7 +6,7 @@
 #include <span>
 
 #include "model/model.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 
 namespace banyan {
 

@@ -60,14 +60,14 @@ std::string Serialize(const TreePart& part) {
     added.set_label(child.label);
     added.set_ranks(child.ranks.Encoded());
     added.set_parts(child.parts);
-    if (child.cast) added.set_cast(*child.cast);
+    if (child.multicast) added.set_multicast(*child.multicast);
   }
-  for (const TreePart::Cast& cast : part.casts) {
-    proto::TreePart::Cast& added = *out.add_casts();
-    added.set_salt(cast.salt);
-    added.set_sender_ip(cast.sender_ip);
-    added.set_parent_ip(cast.parent_ip);
-    if (cast.receiver) added.set_receiver(*cast.receiver);
+  for (const TreePart::Multicast& multicast : part.multicasts) {
+    proto::TreePart::Multicast& added = *out.add_multicasts();
+    added.set_salt(multicast.salt);
+    added.set_sender_ip(multicast.sender_ip);
+    added.set_parent_ip(multicast.parent_ip);
+    if (multicast.receiver) added.set_receiver(*multicast.receiver);
   }
   out.set_unbooked_lanes(part.unbooked_lanes);
   out.set_rate_bps(part.rate.bits_per_second());
@@ -80,22 +80,22 @@ std::string Serialize(const TreePart& part) {
   return out.SerializeAsString();
 }
 
-// Every cast leads somewhere, and a process that needs the chunks itself receives them.
-bool HasSoundCasts(const TreePart& part) {
-  size_t in_casts = 0;
-  for (uint32_t index = 0; index < part.casts.size(); ++index) {
-    const TreePart::Cast& cast = part.casts[index];
-    const size_t children = std::ranges::count(part.children, index, &TreePart::Child::cast);
-    in_casts += children;
+// Every multicast leads somewhere, and a process that needs the chunks itself receives them.
+bool HasSoundMulticasts(const TreePart& part) {
+  size_t in_multicasts = 0;
+  for (uint32_t index = 0; index < part.multicasts.size(); ++index) {
+    const TreePart::Multicast& multicast = part.multicasts[index];
+    const size_t children = std::ranges::count(part.children, index, &TreePart::Child::multicast);
+    in_multicasts += children;
     const bool sound =
-        cast.starts_here()
-            ? children > 0 && !cast.receiver
-            : index == 0 && !part.is_root() && cast.receiver.value_or(0) < kMaxWorkers &&
-                  cast.receiver.has_value() == (part.rank || children < part.children.size());
-    if (!sound || cast.salt.size() != ClusterKey::kNonceBytes) return false;
+        multicast.starts_here()
+            ? children > 0 && !multicast.receiver
+            : index == 0 && !part.is_root() && multicast.receiver.value_or(0) < kMaxWorkers &&
+                  multicast.receiver.has_value() == (part.rank || children < part.children.size());
+    if (!sound || multicast.salt.size() != ClusterKey::kNonceBytes) return false;
   }
-  const auto has_cast = [](const TreePart::Child& child) { return child.cast.has_value(); };
-  return std::cmp_equal(in_casts, std::ranges::count_if(part.children, has_cast));
+  const auto has_multicast = [](const TreePart::Child& child) { return child.multicast.has_value(); };
+  return std::cmp_equal(in_multicasts, std::ranges::count_if(part.children, has_multicast));
 }
 
 absl::StatusOr<TreePart> Parse(std::string_view bytes) {
@@ -128,18 +128,18 @@ absl::StatusOr<TreePart> Parse(std::string_view bytes) {
     }
     below.Add(*ranks);
     part.children.push_back({ReadTarget(child), child.label(), *std::move(ranks), child.parts()});
-    if (child.has_cast()) part.children.back().cast = child.cast();
+    if (child.has_multicast()) part.children.back().multicast = child.multicast();
   }
-  for (const proto::TreePart::Cast& cast : in.casts()) {
-    part.casts.push_back({cast.salt(), cast.sender_ip(), cast.parent_ip()});
-    if (cast.has_receiver()) part.casts.back().receiver = cast.receiver();
+  for (const proto::TreePart::Multicast& multicast : in.multicasts()) {
+    part.multicasts.push_back({multicast.salt(), multicast.sender_ip(), multicast.parent_ip()});
+    if (multicast.has_receiver()) part.multicasts.back().receiver = multicast.receiver();
   }
   const bool sound = !below.empty() && part.key.root < kMaxShards && part.key.tree < part.trees &&
                      part.trees <= kMaxTreesPerShard && std::isfinite(in.rate_bps()) &&
                      in.rate_bps() > 0 && part.window_bytes >= kChunksPerWindow * kMinChunkBytes &&
                      part.window_bytes <= kGiB && part.lanes > 0 && part.lanes <= kMaxLanes &&
                      part.unbooked_lanes <= part.lanes;
-  if (!sound || !HasSoundCasts(part)) return ProtocolError("a plan's values are out of range");
+  if (!sound || !HasSoundMulticasts(part)) return ProtocolError("a plan's values are out of range");
   return part;
 }
 

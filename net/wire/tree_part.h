@@ -33,16 +33,16 @@ struct TreePart {
     std::string label;
     IndexSet ranks;                // The workers at and below the child.
     uint32_t parts = 1;            // The processes at and below the child.
-    std::optional<uint32_t> cast;  // Which of `casts` takes chunks to it, if not its stream.
+    std::optional<uint32_t> multicast;  // Which of `multicasts` takes chunks to it, if not its stream.
   };
 
   // One sender's datagrams, which switches replicate. A part has the one that reaches its process,
   // if any, and those that it sends.
-  struct Cast {
+  struct Multicast {
     std::string salt;  // The salt is random. Its name and its key derive from this.
     std::string sender_ip;
     std::string parent_ip;  // It is empty at the sender.
-    // This is the process's number among the cast's receivers. A switch that only passes the
+    // This is the process's number among the multicast's receivers. A switch that only passes the
     // datagrams on has none.
     std::optional<uint32_t> receiver;
 
@@ -61,7 +61,7 @@ struct TreePart {
   // It is set where the process takes part in the transfer, as a worker does.
   std::optional<Rank> rank;
   std::vector<Child> children;
-  std::vector<Cast> casts;
+  std::vector<Multicast> multicasts;
 
   Rate rate;
   bool paced = true;

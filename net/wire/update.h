@@ -17,7 +17,7 @@ enum class UpdateKind : uint16_t {
   kAsk,       // value: a chunk that nobody has pushed and somebody pulls.
   kRows,      // value: a table. Payload: Rows with their mean gradients, which wait for the next.
   kStepRows,  // All of the round's rows, at once.
-  // The round. Payload, where the roll was called: the Roll, and the ranks that ended the round.
+  // The round. Payload, where not all count alike: the Participants, and the ranks that ended the round.
   kComplete,
   kGiveUp,  // position: one of the caller's, which will start over.
   kWrite,   // Payload: a StateRequest that writes, with all that follows it.

@@ -20,7 +20,7 @@ from typing import Any
 
 _PERIOD_S = 0.02
 _TIME_TO_START_S = 60
-_MOST_RESTARTS = 10  # This limits how often a scheduler that is killed is started again.
+_MAX_RESTARTS = 10  # This limits how often a scheduler that is killed is started again.
 
 _stopping = Event()
 
@@ -123,7 +123,7 @@ def _keep_cluster(orders: dict[str, Any]) -> None:
         print(json.dumps({"scheduler": variables["BANYAN_SCHEDULER"]}), flush=True)
         _await(ends)
         # A scheduler's state is soft, so the job goes on under a new one on the same port.
-        for _ in range(_MOST_RESTARTS):
+        for _ in range(_MAX_RESTARTS):
             if not port or _stopping.is_set() or (daemons[0].poll() or 0) >= 0:
                 break
             del daemons[0]

@@ -7,8 +7,8 @@ banyan_library(
     visibility = ["//:scheduler_and_above"],
     deps = [
         "//base",
-        "//scheduler/planner",
-        "//scheduler/topology",
+        "//planning/planner",
+        "//planning/topology",
         "@env//:absl",
     ],
 )

@@ -18,7 +18,7 @@
 #include "absl/time/time.h"
 #include "base/ids.h"
 #include "scheduler/fabric/ledger.h"
-#include "scheduler/planner/usage.h"
+#include "planning/planner/usage.h"
 
 namespace banyan {
 

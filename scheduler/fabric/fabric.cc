@@ -7,9 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "scheduler/planner/cut_bound.h"
-#include "scheduler/planner/refusal.h"
-#include "scheduler/planner/routes.h"
+#include "planning/planner/cut_bound.h"
+#include "planning/planner/refusal.h"
+#include "planning/planner/routes.h"
 
 namespace banyan {
 namespace {

@@ -18,8 +18,8 @@
 #include "scheduler/fabric/arbiter.h"
 #include "scheduler/fabric/job_plan.h"
 #include "scheduler/fabric/planned_job.h"
-#include "scheduler/planner/network.h"
-#include "scheduler/topology/topology.h"
+#include "planning/planner/network.h"
+#include "planning/topology/topology.h"
 
 namespace banyan {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "scheduler/planner/usage.h"
+#include "planning/planner/usage.h"
 
 namespace banyan {
 

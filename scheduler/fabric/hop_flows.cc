@@ -5,7 +5,7 @@
 #include <ranges>
 #include <vector>
 
-#include "scheduler/planner/routes.h"
+#include "planning/planner/routes.h"
 
 namespace banyan {
 namespace {
@@ -15,7 +15,7 @@ constexpr Rate kRateOfOneFlow = Rate::Gbps(25);
 constexpr double kFlowsPerPath = 4;
 // Hops that are smaller than this part of a link even out among themselves.
 constexpr double kNegligibleLoad = 1.0 / 32;
-constexpr double kMostFlows = 16;
+constexpr double kMaxFlowsOfHop = 16;
 
 }  // namespace
 
@@ -37,7 +37,7 @@ HopFlows ChooseFlows(const Network& network, const Packing& trees) {
       if (copies > 1 - 1e-6 || rate < network.capacities()[link] * kNegligibleLoad) continue;
       wanted = std::max(wanted, std::round(kFlowsPerPath / copies));
     }
-    if (wanted > 1) flows[hop] = static_cast<uint32_t>(std::min(wanted, kMostFlows));
+    if (wanted > 1) flows[hop] = static_cast<uint32_t>(std::min(wanted, kMaxFlowsOfHop));
   }
   return flows;
 }

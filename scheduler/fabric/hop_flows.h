@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-#include "scheduler/planner/network.h"
-#include "scheduler/planner/tree.h"
+#include "planning/planner/network.h"
+#include "planning/planner/tree.h"
 
 namespace banyan {
 

@@ -9,7 +9,7 @@
 #include "base/ids.h"
 #include "base/status.h"
 #include "scheduler/fabric/hop_flows.h"
-#include "scheduler/planner/planner.h"
+#include "planning/planner/planner.h"
 
 namespace banyan {
 namespace {

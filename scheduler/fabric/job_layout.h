@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "scheduler/fabric/job_plan.h"
-#include "scheduler/planner/demand.h"
-#include "scheduler/planner/network.h"
+#include "planning/planner/demand.h"
+#include "planning/planner/network.h"
 
 namespace banyan {
 

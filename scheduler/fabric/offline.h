@@ -5,8 +5,8 @@
 
 #include "absl/status/statusor.h"
 #include "scheduler/fabric/ledger.h"
-#include "scheduler/planner/network.h"
-#include "scheduler/planner/planner.h"
+#include "planning/planner/network.h"
+#include "planning/planner/planner.h"
 
 namespace banyan {
 

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "base/status.h"
-#include "scheduler/planner/planner.h"
+#include "planning/planner/planner.h"
 
 namespace banyan {
 namespace {

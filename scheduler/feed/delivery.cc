@@ -11,13 +11,13 @@
 namespace banyan {
 namespace {
 
-bool IsAbsent(const std::shared_ptr<Participant>& member) {
+bool IsAbsent(const std::shared_ptr<FeedPeer>& member) {
   return member->open_calls > 0 || !member->peer->connected;
 }
 
 }  // namespace
 
-const proto::Holding* Participant::Find(uint64_t stamp) const {
+const proto::Holding* FeedPeer::Find(uint64_t stamp) const {
   const auto found = std::ranges::find(
       holdings, stamp, [](const proto::Holding& holding) { return holding.version().stamp(); });
   return found == holdings.end() ? nullptr : &*found;
@@ -29,7 +29,7 @@ Delivery::Delivery(Cluster& cluster, Terms terms, absl::Time now)
   proto::FeedOrder::Call& call = *message.mutable_feed()->mutable_call();
   call.set_delivery(static_cast<uint64_t>(terms_.id));
   *call.mutable_version() = terms_.version;
-  for (const Participants* side : {&terms_.sources, &terms_.sinks}) {
+  for (const FeedPeers* side : {&terms_.sources, &terms_.sinks}) {
     call.set_receives(side == &terms_.sinks);
     for (const auto& member : *side) {
       ++member->open_calls;
@@ -59,10 +59,10 @@ void Delivery::OnAdmission(const Admission& admission) {
 void Delivery::OnBroken(Peer& from, const proto::Broken& broken, absl::Time now) {
   if (broken.no_datagrams()) cluster_.StopDatagrams(from, terms_.feed, broken.cause(), now);
   const std::optional<TransferPlan::Hop> hop = plan_.FindHop(broken);
-  if (hop && dead_hops_.size() < kMostDeadHops) {
+  if (hop && dead_hops_.size() < kMaxDeadHops) {
     dead_hops_.push_back(*hop);
     plan_.ProbeRelays(now);
-    for (const Participant* end : {MemberAt(hop->parent), MemberAt(hop->child)}) {
+    for (const FeedPeer* end : {MemberAt(hop->parent), MemberAt(hop->child)}) {
       if (end != nullptr) cluster_.Ping(*end->peer);
     }
   }
@@ -117,7 +117,7 @@ absl::Status Delivery::Plan(absl::Time now) {
   return status;
 }
 
-absl::StatusOr<JobShape> Delivery::ShapeFor(const Participants& sinks) const {
+absl::StatusOr<JobShape> Delivery::ShapeFor(const FeedPeers& sinks) const {
   const JobOptions& options = terms_.sources.front()->peer->options;
   JobShape shape{.name = terms_.feed,
                  .upward = false,
@@ -137,7 +137,7 @@ absl::StatusOr<JobShape> Delivery::ShapeFor(const Participants& sinks) const {
   return shape;
 }
 
-Participant* Delivery::MemberAt(const TreeVertex& vertex) const {
+FeedPeer* Delivery::MemberAt(const TreeVertex& vertex) const {
   if (vertex.role == TreeVertex::Role::kRelay) return nullptr;
   return (vertex.role == TreeVertex::Role::kShard ? terms_.sources : terms_.sinks)[vertex.index]
       .get();
@@ -196,7 +196,7 @@ void Delivery::BreakOff(std::string_view cause) {
 // A member that does not answer explains its dead hops.
 void Delivery::Judge(absl::Time now) {
   const auto is_silent = [&](const TreeVertex& vertex) {
-    const Participant* member = MemberAt(vertex);
+    const FeedPeer* member = MemberAt(vertex);
     const Peer& peer = member != nullptr ? *member->peer : *plan_.relays().at(vertex.node);
     return !peer.connected ||
            (member != nullptr ? peer.owes_report() : cluster_.suspects.IsAside(vertex.node));
@@ -204,7 +204,7 @@ void Delivery::Judge(absl::Time now) {
   for (const TransferPlan::Hop& hop : dead_hops_) {
     if (is_silent(hop.parent) || is_silent(hop.child)) continue;
     plan_.Blame(hop, false, now);
-    if (Participant* sink = MemberAt(hop.child))
+    if (FeedPeer* sink = MemberAt(hop.child))
       sink->alone_from = now + cluster_.peer_timeout / 10;
   }
 }
@@ -214,7 +214,7 @@ void Delivery::End() {
   proto::SchedulerMessage message;
   message.mutable_ended()->set_job(static_cast<uint64_t>(terms_.id));
   for (const auto& [node, relay] : plan_.relays()) cluster_.outlet.Send(relay->id, message);
-  for (const Participants* side : {&terms_.sources, &terms_.sinks}) {
+  for (const FeedPeers* side : {&terms_.sources, &terms_.sinks}) {
     for (const auto& member : *side) cluster_.outlet.Send(member->peer->id, message);
   }
 }

@@ -13,7 +13,7 @@
 namespace banyan {
 
 // A publisher's rank or a subscriber.
-struct Participant {
+struct FeedPeer {
   PeerPtr peer;
   std::vector<proto::Holding> holdings;  // The oldest first.
   std::optional<proto::FeedRequest::Offer> offer;
@@ -33,7 +33,7 @@ struct Participant {
   bool unconfirmed() const { return !holdings.empty() && holdings.back().unconfirmed(); }
 };
 
-using Participants = std::vector<std::shared_ptr<Participant>>;
+using FeedPeers = std::vector<std::shared_ptr<FeedPeer>>;
 
 class Delivery {
  public:
@@ -42,8 +42,8 @@ class Delivery {
     std::string feed;
     proto::Version version;
     uint64_t base = 0;
-    Participants sources;
-    Participants sinks;
+    FeedPeers sources;
+    FeedPeers sinks;
   };
 
   Delivery(Cluster& cluster, Terms terms, absl::Time now);
@@ -68,9 +68,9 @@ class Delivery {
   // How long a member that is not frozen may take to answer.
   absl::Duration patience() const { return cluster_.peer_timeout / 100; }
   absl::Status Plan(absl::Time now);
-  absl::StatusOr<JobShape> ShapeFor(const Participants& sinks) const;
+  absl::StatusOr<JobShape> ShapeFor(const FeedPeers& sinks) const;
   // It is null for a relay.
-  Participant* MemberAt(const TreeVertex& vertex) const;
+  FeedPeer* MemberAt(const TreeVertex& vertex) const;
   absl::Status Launch();
   void SendShare() const;
   bool LostSomebody() const;

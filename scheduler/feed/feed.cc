@@ -15,10 +15,10 @@
 namespace banyan {
 namespace {
 
-constexpr int kMostHoldings = 16;
-constexpr size_t kMostCasualties = 1024;
+constexpr int kMaxHoldings = 16;
+constexpr size_t kMaxCasualties = 1024;
 constexpr absl::Duration kCasualtiesKept = absl::Minutes(10);
-constexpr size_t kMostNamed = 8;
+constexpr size_t kMaxNamed = 8;
 
 // The id differs from those of jobs and of other schedulers' deliveries, since sessions' ids do.
 JobId DeliveryId(MemberId source, uint64_t count) {
@@ -28,16 +28,16 @@ JobId DeliveryId(MemberId source, uint64_t count) {
 }
 
 // A program's own numbers say more than the count of its calls, such as after one has timed out.
-bool IsYetToCome(uint64_t number, const Participant& publisher) {
+bool IsYetToCome(uint64_t number, const FeedPeer& publisher) {
   if (publisher.offer) return publisher.offer->has_number() && publisher.offer->number() == number;
   const proto::FeedRequest::Holdings& turns = publisher.turns;
   return !turns.why_passed().empty() && turns.has_last_number() && number > turns.last_number();
 }
 
-uint32_t RanksOf(const Participant& publisher) { return publisher.peer->options.workers(); }
+uint32_t RanksOf(const FeedPeer& publisher) { return publisher.peer->options.workers(); }
 
 // Without a launcher, the publishers that one process opens are of one run.
-const std::string& LaunchOf(const Participant& publisher) {
+const std::string& LaunchOf(const FeedPeer& publisher) {
   const proto::Registration& registration = publisher.peer->registration;
   return registration.launch().empty() ? registration.process() : registration.launch();
 }
@@ -55,7 +55,7 @@ absl::Status Feed::Add(const PeerPtr& peer) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the limit of ", kMaxWorkers, " members in a feed is reached"));
   }
-  auto member = std::make_shared<Participant>(peer);
+  auto member = std::make_shared<FeedPeer>(peer);
   if (!member->subscribes()) {
     if (RanksOf(*member) > kMaxShards)
       return Invalid("a publisher may have at most ", kMaxShards, " ranks");
@@ -73,7 +73,7 @@ absl::Status Feed::Add(const PeerPtr& peer) {
 absl::Status Feed::OnRequest(const Peer& from, const proto::FeedRequest& request) {
   const auto found = members_.find(from.id);
   if (found == members_.end()) return absl::OkStatus();
-  Participant& member = *found->second;
+  FeedPeer& member = *found->second;
   if (request.has_holdings()) return OnHoldings(member, request.holdings());
   if (request.has_present() && member.introduced && member.open_calls > 0) {
     --member.open_calls;
@@ -83,20 +83,20 @@ absl::Status Feed::OnRequest(const Peer& from, const proto::FeedRequest& request
     OnOffer(member, request.offer());
   } else if (request.withdraw() && member.offer) {
     Reject(member, absl::DeadlineExceededError("it was withdrawn"));
-  } else if (request.has_failure() && casualties_.size() < kMostCasualties) {
+  } else if (request.has_failure() && casualties_.size() < kMaxCasualties) {
     casualties_[from.node()] = {Printable(request.failure().substr(0, 500)), from.heard_at};
   }
   return absl::OkStatus();
 }
 
-void Feed::OnOffer(Participant& member, proto::FeedRequest::Offer offer) {
+void Feed::OnOffer(FeedPeer& member, proto::FeedRequest::Offer offer) {
   member.offer = std::move(offer);
   DropStaleOffers();
   Commit();
 }
 
-absl::Status Feed::OnHoldings(Participant& member, const proto::FeedRequest::Holdings& holdings) {
-  if (holdings.all_size() > kMostHoldings) return ProtocolError("it holds too many versions");
+absl::Status Feed::OnHoldings(FeedPeer& member, const proto::FeedRequest::Holdings& holdings) {
+  if (holdings.all_size() > kMaxHoldings) return ProtocolError("it holds too many versions");
   if (!std::exchange(member.introduced, true)) --member.open_calls;
   member.turns = holdings;
   member.turns.clear_all();
@@ -109,7 +109,7 @@ absl::Status Feed::OnHoldings(Participant& member, const proto::FeedRequest::Hol
 
 // They would otherwise be joined with the other ranks' shares of the next version.
 void Feed::DropStaleOffers() {
-  const Participants ranks = Publishers();
+  const FeedPeers ranks = Publishers();
   uint64_t veterans_turn = 0;
   for (const auto& member : ranks) {
     if (member->turns.has_committed())
@@ -141,7 +141,7 @@ void Feed::DropStaleOffers() {
   }
 }
 
-void Feed::Reject(Participant& member, const absl::Status& cause) const {
+void Feed::Reject(FeedPeer& member, const absl::Status& cause) const {
   proto::FeedOrder order;
   ToProto(cause, *order.mutable_committed()->mutable_error());
   if (member.offer) order.mutable_committed()->set_turn(member.offer->turn());
@@ -149,8 +149,8 @@ void Feed::Reject(Participant& member, const absl::Status& cause) const {
   Tell(member, std::move(order));
 }
 
-Participants Feed::Publishers() const {
-  Participants publishers;
+FeedPeers Feed::Publishers() const {
+  FeedPeers publishers;
   for (const auto& [id, member] : members_) {
     if (!member->subscribes()) publishers.push_back(member);
   }
@@ -166,7 +166,7 @@ PeerPtr Feed::RivalOf(const proto::Registration& publisher) const {
 }
 
 // Only the program's own numbers can show that a new process is at the same step as the others.
-absl::Status Feed::CheckInStep(const Participants& ranks) const {
+absl::Status Feed::CheckInStep(const FeedPeers& ranks) const {
   const auto is_veteran = [&](const auto& member) {
     const Rank rank = member->peer->rank();
     return member->turns.has_committed() ||
@@ -187,7 +187,7 @@ absl::Status Feed::CheckInStep(const Participants& ranks) const {
 }
 
 void Feed::Commit() {
-  Participants ranks = Publishers();
+  FeedPeers ranks = Publishers();
   IndexSet awaited = IndexSet::Range(0, RanksOf(*ranks.front()));
   std::erase_if(ranks, [](const auto& member) { return !member->offer; });
   if (ranks.empty()) return;
@@ -253,8 +253,8 @@ std::vector<uint64_t> Feed::StampsInUse() const {
   return stamps;
 }
 
-Participants Feed::PartsOf(uint64_t stamp) const {
-  Participants ranks = Publishers();
+FeedPeers Feed::PartsOf(uint64_t stamp) const {
+  FeedPeers ranks = Publishers();
   for (const auto& member : ranks) {
     const proto::Holding* holding = member->Find(stamp);
     if (holding == nullptr || holding->parts() != ranks.size()) return {};
@@ -324,8 +324,8 @@ absl::Time Feed::AdvanceSlot(Kind kind, const std::optional<proto::Version>& new
 Delivery::Terms Feed::Choose(Kind kind, const proto::Version& version, absl::Time now) const {
   Delivery::Terms terms{.feed = name_, .version = version, .sources = PartsOf(version.stamp())};
   const auto answers = [](const auto& member) { return member->open_calls == 0; };
-  Participants waiting;
-  Participants holders;
+  FeedPeers waiting;
+  FeedPeers holders;
   for (const auto& [id, member] : members_) {
     if (!member->subscribes() || !answers(member)) continue;
     if (member->newest_stamp() == version.stamp()) {
@@ -342,7 +342,7 @@ Delivery::Terms Feed::Choose(Kind kind, const proto::Version& version, absl::Tim
     if (stamp > base && !terms.sources.empty() && !PartsOf(stamp).empty()) base = stamp;
   }
   if (kind == kAlone) {
-    waiting = {std::ranges::min(waiting, {}, &Participant::alone_from)};
+    waiting = {std::ranges::min(waiting, {}, &FeedPeer::alone_from)};
   } else if (std::ranges::all_of(terms.sources, answers) || holders.empty()) {
     std::erase_if(waiting, [&](const auto& member) {
       return (base > 0 && member->newest_stamp() == base) != (kind == kChanges);
@@ -363,7 +363,7 @@ Delivery::Terms Feed::Choose(Kind kind, const proto::Version& version, absl::Tim
 
 // A new run's hosts must not start with the last run's weights, which other hosts may still hold.
 void Feed::WithdrawSucceeded() {
-  const Participants ranks = Publishers();
+  const FeedPeers ranks = Publishers();
   if (ranks.empty() || ranks.size() < RanksOf(*ranks.front())) return;
   const std::string& launch = LaunchOf(*ranks.front());
   for (const Slot& slot : slots_) {
@@ -417,16 +417,16 @@ proto::FeedOrder::Reach Feed::Reach(const std::optional<proto::Version>& newest)
   for (const auto& [node, casualty] : casualties_)
     behind.push_back(absl::StrCat("the subscriber on ", node, " has failed: ", casualty.cause));
   reach.set_everywhere(holders > 0 && awaited == 0);
-  if (const size_t all = behind.size(); all > kMostNamed) {
-    behind.resize(kMostNamed);
-    behind.push_back(absl::StrCat(all - kMostNamed, " more are behind"));
+  if (const size_t all = behind.size(); all > kMaxNamed) {
+    behind.resize(kMaxNamed);
+    behind.push_back(absl::StrCat(all - kMaxNamed, " more are behind"));
   }
   if (awaited > 0 && casualties_.empty() && !trouble_.empty()) behind.push_back(trouble_);
   reach.set_behind(absl::StrJoin(behind, "; "));
   return reach;
 }
 
-void Feed::Tell(const Participant& member, proto::FeedOrder order) const {
+void Feed::Tell(const FeedPeer& member, proto::FeedOrder order) const {
   proto::SchedulerMessage message;
   *message.mutable_feed() = std::move(order);
   cluster_.outlet.Send(member.peer->id, std::move(message));

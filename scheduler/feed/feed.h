@@ -39,17 +39,17 @@ class Feed {
     absl::Time free_at = absl::InfinitePast();
   };
 
-  Participants Publishers() const;
-  absl::Status OnHoldings(Participant& member, const proto::FeedRequest::Holdings& holdings);
-  void OnOffer(Participant& member, proto::FeedRequest::Offer offer);
+  FeedPeers Publishers() const;
+  absl::Status OnHoldings(FeedPeer& member, const proto::FeedRequest::Holdings& holdings);
+  void OnOffer(FeedPeer& member, proto::FeedRequest::Offer offer);
   // Answers the offers whose turn some rank has passed.
   void DropStaleOffers();
-  void Reject(Participant& member, const absl::Status& cause) const;
-  absl::Status CheckInStep(const Participants& ranks) const;
+  void Reject(FeedPeer& member, const absl::Status& cause) const;
+  absl::Status CheckInStep(const FeedPeers& ranks) const;
   void Commit();
   std::vector<uint64_t> StampsInUse() const;
   // The publisher's ranks, where all hold their parts.
-  Participants PartsOf(uint64_t stamp) const;
+  FeedPeers PartsOf(uint64_t stamp) const;
   // Returns the newest version of which members hold every byte.
   std::optional<proto::Version> Newest() const;
   absl::Time AdvanceSlot(Kind kind, const std::optional<proto::Version>& newest, absl::Time now);
@@ -58,11 +58,11 @@ class Feed {
   void WithdrawSucceeded();
   void Confirm(const proto::Version& newest);
   proto::FeedOrder::Reach Reach(const std::optional<proto::Version>& newest) const;
-  void Tell(const Participant& member, proto::FeedOrder order) const;
+  void Tell(const FeedPeer& member, proto::FeedOrder order) const;
 
   Cluster& cluster_;
   const std::string name_;
-  absl::btree_map<MemberId, std::shared_ptr<Participant>> members_;
+  absl::btree_map<MemberId, std::shared_ptr<FeedPeer>> members_;
   std::array<Slot, kKinds> slots_;
   uint64_t deliveries_ = 0;
   proto::Version last_committed_;

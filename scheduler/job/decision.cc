@@ -4,12 +4,12 @@
 
 #include "net/control/registration.h"
 #include "scheduler/cluster.h"
-#include "scheduler/job/seating.h"
+#include "scheduler/job/assignment.h"
 
 namespace banyan {
 namespace {
 
-bool HasRun(const HaltedJob& job) { return job.charter.epoch() > 0; }
+bool HasRun(const HaltedJob& job) { return job.membership.epoch() > 0; }
 
 // Whether loading the shards would give up state that they have had.
 bool WouldLoseState(const HaltedJob& job, const Findings& findings) {
@@ -87,18 +87,18 @@ NextStep DecideWithAllShards(const HaltedJob& job, const Resumption& resumption,
 
 NextStep DecideWithoutSomeShard(const HaltedJob& job, absl::Time now) {
   const Roster& roster = job.roster;
-  const auto is_held = [&](const proto::Seat& seat) { return IsHeld(roster, seat); };
+  const auto is_held = [&](const proto::ShardAssignment& assignment) { return IsHeld(roster, assignment); };
   const std::string loss = roster.DescribeLostShard(
       std::ranges::find_if_not(roster.shards, is_held) - roster.shards.begin());
   const bool afresh =
-      job.findings.new_workers && job.workers.veterans.empty() && !job.charter.checkpoints();
+      job.findings.new_workers && job.workers.veterans.empty() && !job.membership.checkpoints();
   if (WouldLoseState(job, job.findings)) {
     if (MayBeSuspended(roster)) return next::Wait{loss};
     // A shard that has only lost its connection to the scheduler is back at once.
     const absl::Time given_up_at = job.findings.shard_lost_at.value_or(now) +
                                    std::min(job.peer_timeout / 10, absl::Seconds(1));
     if (now < given_up_at) return next::Wait{loss, given_up_at};
-    if (!job.charter.checkpoints() && !afresh) {
+    if (!job.membership.checkpoints() && !afresh) {
       const std::string why = loss + ", and has neither a standby nor a --checkpoint-dir";
       if (AllShardsMayReturn(roster)) return next::Wait{why};
       return next::Fail{absl::UnavailableError(why)};
@@ -126,9 +126,9 @@ HaltedWorkers HaltedWorkers::Of(const Roster& roster) {
 std::optional<Resumption> FindResumption(const Roster& roster, const HaltedWorkers& workers,
                                          bool reloaded) {
   std::vector<const proto::Position*> shards;
-  for (const proto::Seat& seat : roster.shards) {
-    if (!IsHeld(roster, seat)) return std::nullopt;
-    if (const std::optional<proto::Position>& position = roster.Holder(seat)->position)
+  for (const proto::ShardAssignment& assignment : roster.shards) {
+    if (!IsHeld(roster, assignment)) return std::nullopt;
+    if (const std::optional<proto::Position>& position = roster.Holder(assignment)->position)
       shards.push_back(&*position);
   }
   return Resumption::Find(shards, workers.positions, reloaded);
@@ -138,7 +138,7 @@ Findings Observe(const HaltedJob& job, bool seeded, absl::Time now) {
   Findings findings = job.findings;
   if (!job.resumption) {
     findings.had_state |= !job.workers.veterans.empty() || seeded ||
-                          (HasRun(job) && !job.charter.has_seed_rank()) ||
+                          (HasRun(job) && !job.membership.has_seed_rank()) ||
                           std::ranges::any_of(job.roster.servers(), [](const PeerPtr& server) {
                             return server->position && server->position->seeded();
                           });

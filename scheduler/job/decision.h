@@ -25,7 +25,7 @@ struct HaltedWorkers {
   std::vector<const proto::Position*> positions;  // Only veterans have one here.
 };
 
-// What a regrouping has learned since the last charter.
+// What a regrouping has learned since the last membership.
 struct Findings {
   bool reloaded = false;      // The shards have read a checkpoint, or have started afresh.
   bool taken_over = false;    // A standby or a move has put other servers in the shards' places.
@@ -37,7 +37,7 @@ struct Findings {
 
 struct HaltedJob {
   const Roster& roster;
-  const proto::Charter& charter;  // Its epoch is 0 where the job has never run.
+  const proto::Membership& membership;  // Its epoch is 0 where the job has never run.
   HaltedWorkers workers;
   std::optional<Resumption> resumption;  // It is empty where some shard lacks its state.
   Findings findings;

@@ -30,8 +30,8 @@ void Departures::Recall(uint64_t round) {
   recalled_ = std::ranges::any_of(roster.servers(), [](const PeerPtr& server) {
     return server->position && server->position->deserted();
   });
-  recalled_ |= job_.charter.deserted() && job_.charter.round() == round &&
-               job_.charter.attempt() == roster.terms().attempt();
+  recalled_ |= job_.membership.deserted() && job_.membership.round() == round &&
+               job_.membership.attempt() == roster.terms().attempt();
 }
 
 bool Departures::AllRoundsDone() const {

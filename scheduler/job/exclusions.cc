@@ -7,12 +7,12 @@
 namespace banyan {
 
 PeerPtr Exclusions::Review(absl::Time now) {
-  PeerPtr failed = troubles_.TakeUnreachable();
+  PeerPtr failed = hop_failures_.TakeUnreachable();
   if (failed && failed->connected && failed->declared && !failed->leaving &&
       HasEnoughWithout(failed.get())) {
     failed->unreachable.aside = true;
-    job_.Log(absl::StrCat(PassSentence(*failed, now), ": ", troubles_.cause()));
-    troubles_.Clear();
+    job_.Log(absl::StrCat(BackOff(*failed, now), ": ", hop_failures_.cause()));
+    hop_failures_.Clear();
   } else {
     failed = nullptr;
   }
@@ -21,13 +21,13 @@ PeerPtr Exclusions::Review(absl::Time now) {
   for (const auto& [rank, worker] : job_.roster.workers()) {
     Suspect& suspect = worker->unreachable;
     suspect.aside = IsAside(*worker, now) && !needed;
-    if (suspect.aside) retry_at_ = std::min(retry_at_, suspect.sentence.until());
+    if (suspect.aside) retry_at_ = std::min(retry_at_, suspect.backoff.until());
   }
   return failed;
 }
 
 void Exclusions::SetAside(Peer& standby, absl::Time now) const {
-  job_.Log(PassSentence(standby, now));
+  job_.Log(BackOff(standby, now));
 }
 
 bool Exclusions::HasEnoughWithout(const Peer* spared) const {
@@ -41,11 +41,11 @@ bool Exclusions::HasEnoughWithout(const Peer* spared) const {
          std::max(roster.options().least_workers(), roster.options().quorum());
 }
 
-std::string Exclusions::PassSentence(Peer& member, absl::Time now) const {
-  Sentence& sentence = member.unreachable.sentence;
-  sentence.Pass(job_.cluster.first_term(), now);
+std::string Exclusions::BackOff(Peer& member, absl::Time now) const {
+  Backoff& backoff = member.unreachable.backoff;
+  backoff.Begin(job_.cluster.first_term(), now);
   return absl::StrCat(job_.roster.Label(member), " is set aside for ",
-                      absl::FormatDuration(sentence.term()));
+                      absl::FormatDuration(backoff.term()));
 }
 
 }  // namespace banyan

@@ -2,15 +2,15 @@
 // them. Each is tried again after a term that doubles.
 #pragma once
 
-#include "scheduler/job/troubles.h"
+#include "scheduler/job/hop_failures.h"
 
 namespace banyan {
 
 class Exclusions {
  public:
-  Exclusions(JobRecord& job, Troubles& troubles) : job_(job), troubles_(troubles) {}
+  Exclusions(JobRecord& job, HopFailures& hop_failures) : job_(job), hop_failures_(hop_failures) {}
 
-  // The job's troubles must have been judged first. Returns the worker that it has just set aside,
+  // The job's hop failures must have been judged first. Returns the worker that it has just set aside,
   // if any. It also lets in those that have served their terms, and all where too few others are
   // left.
   PeerPtr Review(absl::Time now);
@@ -19,7 +19,7 @@ class Exclusions {
 
   // Whether a worker that has declared is kept out of the job for now.
   static bool IsAside(const Peer& worker, absl::Time now) {
-    return worker.unreachable.aside && !worker.unreachable.sentence.served(now);
+    return worker.unreachable.aside && !worker.unreachable.backoff.expired(now);
   }
   // Returns when the first of those may try again.
   absl::Time retry_at() const { return retry_at_; }
@@ -28,10 +28,10 @@ class Exclusions {
   // `spared` may be null.
   bool HasEnoughWithout(const Peer* spared) const;
   // Returns the words for the log.
-  std::string PassSentence(Peer& member, absl::Time now) const;
+  std::string BackOff(Peer& member, absl::Time now) const;
 
   JobRecord& job_;
-  Troubles& troubles_;
+  HopFailures& hop_failures_;
   absl::Time retry_at_ = absl::InfiniteFuture();
 };
 

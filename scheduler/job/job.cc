@@ -21,55 +21,55 @@ constexpr uint64_t kEpochsUnheardOf = 100;
 Job::Job(Cluster& cluster, JobId id, std::string name, MemberId founder)
     : job_{cluster, id, std::move(name), static_cast<uint64_t>(founder)} {}
 
-// Members that were frozen may have brought an old charter back, and the job may even have gone on
+// Members that were frozen may have brought an old membership back, and the job may even have gone on
 // from that. The history with more rounds then wins.
-bool Job::IsNews(const proto::Standing& standing) const {
-  const proto::Charter& charter = standing.charter();
-  return charter.author() != job_.author && charter.epoch() > job_.recalled_epoch && !failure_ &&
-         (!job_.has_own_charter() || standing.rounds() > job_.rounds);
+bool Job::IsNews(const proto::RejoinState& rejoin_state) const {
+  const proto::Membership& membership = rejoin_state.membership();
+  return membership.author() != job_.author && membership.epoch() > job_.recalled_epoch && !failure_ &&
+         (!job_.has_own_membership() || rejoin_state.rounds() > job_.rounds);
 }
 
-absl::Status Job::Recall(const proto::Standing& standing, absl::Time now) {
-  const proto::Charter& charter = standing.charter();
+absl::Status Job::Recall(const proto::RejoinState& rejoin_state, absl::Time now) {
+  const proto::Membership& membership = rejoin_state.membership();
   const bool begun = regrouping_.stage() != Stage::kNotBegun;
-  const bool news = IsNews(standing);
+  const bool news = IsNews(rejoin_state);
   if (news || !begun) {
     job_.epoch =
-        std::max(job_.epoch, std::max(standing.epoch(), charter.epoch()) + kEpochsUnheardOf);
+        std::max(job_.epoch, std::max(rejoin_state.epoch(), membership.epoch()) + kEpochsUnheardOf);
   }
   if (!news) return absl::OkStatus();
 
   proto::Registration terms;
-  terms.set_attempt(charter.attempt());
-  terms.set_launch(charter.launch());
-  terms.set_timeout_ms(charter.timeout_ms());
-  *terms.mutable_options() = charter.options();
+  terms.set_attempt(membership.attempt());
+  terms.set_launch(membership.launch());
+  terms.set_timeout_ms(membership.timeout_ms());
+  *terms.mutable_options() = membership.options();
   BANYAN_RETURN_IF_ERROR(ValidateWorker(terms).status());
-  if (const int shards = charter.shards_size();
-      shards == 0 || charter.standbys_size() != shards || charter.shares_size() != shards) {
-    return ProtocolError("a charter lacks shards");
+  if (const int shards = membership.shards_size();
+      shards == 0 || membership.standbys_size() != shards || membership.shares_size() != shards) {
+    return ProtocolError("a membership lacks shards");
   }
-  BANYAN_ASSIGN_OR_RETURN(job_.model, FromProto(standing.model()));
+  BANYAN_ASSIGN_OR_RETURN(job_.model, FromProto(rejoin_state.model()));
   Roster& roster = job_.roster;
   if (begun) {
     constexpr std::string_view kWhy = "members have come back that had gone further with the job";
     job_.Log(kWhy);
     regrouping_.Reset();
     for (const auto& [rank, worker] : roster.workers()) {
-      if (job_.has_own_charter()) regrouping_.Rewind(*worker, kWhy);
+      if (job_.has_own_membership()) regrouping_.Rewind(*worker, kWhy);
     }
   }
-  if (charter.attempt() > roster.terms().attempt()) {
+  if (membership.attempt() > roster.terms().attempt()) {
     for (const PeerPtr& old : roster.ClearWorkers())
-      job_.SendEnded(*old, Superseded(charter.attempt()));
+      job_.SendEnded(*old, Superseded(membership.attempt()));
   }
-  if (charter.attempt() >= roster.terms().attempt()) roster.set_terms(std::move(terms));
-  roster.shards.assign(charter.shards().begin(), charter.shards().end());
-  roster.standbys.assign(charter.standbys().begin(), charter.standbys().end());
-  job_.charter = charter;
-  job_.recalled_epoch = charter.epoch();
-  job_.loaded_in = charter.loaded_in();
-  job_.rounds = charter.round();
+  if (membership.attempt() >= roster.terms().attempt()) roster.set_terms(std::move(terms));
+  roster.shards.assign(membership.shards().begin(), membership.shards().end());
+  roster.standbys.assign(membership.standbys().begin(), membership.standbys().end());
+  job_.membership = membership;
+  job_.recalled_epoch = membership.epoch();
+  job_.loaded_in = membership.loaded_in();
+  job_.rounds = membership.round();
   assembled_ = true;
   recalled_at_ = recalled_at_.value_or(now);
   return absl::OkStatus();
@@ -82,7 +82,7 @@ absl::Status Job::Superseded(uint32_t attempt) const {
 
 bool Job::IsUnrelated(const proto::Registration& worker) const {
   return job_.roster.IsOfOtherLaunch(worker) && !worker.inherits() &&
-         job_.roster.workers().empty() && job_.chartered();
+         job_.roster.workers().empty() && job_.has_membership();
 }
 
 bool Job::IsSupersededBy(const proto::Registration& worker) const {
@@ -91,7 +91,7 @@ bool Job::IsSupersededBy(const proto::Registration& worker) const {
   if (IsUnrelated(worker)) return true;
   const bool follows = worker.attempt() > roster.terms().attempt() ||
                        (worker.attempt() == roster.terms().attempt() && roster.workers().empty() &&
-                        !worker.has_standing());
+                        !worker.has_rejoin_state());
   // Where an operator has changed the shards, a launcher may know either number.
   const uint32_t shards = JobOptions::Of(worker.options()).shards();
   return follows && !roster.shards.empty() && shards != roster.shards.size() &&
@@ -125,7 +125,7 @@ void Job::GiveWayTo(const proto::Registration& worker) {
 absl::Status Job::Add(const PeerPtr& peer, absl::Time now) {
   BANYAN_RETURN_IF_ERROR(peer->role() == proto::ROLE_SHARD ? AddServer(peer) : AddWorker(peer));
   // It may be large, and the job has it.
-  if (peer->registration.has_standing()) peer->registration.mutable_standing()->clear_model();
+  if (peer->registration.has_rejoin_state()) peer->registration.mutable_rejoin_state()->clear_model();
   arrived_at_ = now;
   regrouping_.OnArrival(now);
   return absl::OkStatus();
@@ -133,7 +133,7 @@ absl::Status Job::Add(const PeerPtr& peer, absl::Time now) {
 
 absl::Status Job::AddServer(const PeerPtr& server) {
   Roster& roster = job_.roster;
-  const bool others_keep = job_.chartered()
+  const bool others_keep = job_.has_membership()
                                ? keeps_checkpoints()
                                : (roster.servers().empty() ? server : roster.servers().front())
                                      ->registration.has_checkpoints();
@@ -142,12 +142,12 @@ absl::Status Job::AddServer(const PeerPtr& server) {
         absl::StrCat("its other servers have ", others_keep ? "a" : "no",
                      " --checkpoint-dir, and this one has ", others_keep ? "none" : "one"));
   }
-  if (roster.servers().size() >= kMostServers) {
+  if (roster.servers().size() >= kMaxServers) {
     return absl::ResourceExhaustedError(
-        absl::StrCat("the limit of ", kMostServers, " servers is reached"));
+        absl::StrCat("the limit of ", kMaxServers, " servers is reached"));
   }
   roster.AddServer(server);
-  if (regrouping_.stage() >= Stage::kChartering) regrouping_.SendCharter(*server);
+  if (regrouping_.stage() >= Stage::kAnnouncing) regrouping_.SendMembership(*server);
   return absl::OkStatus();
 }
 
@@ -164,26 +164,26 @@ absl::Status Job::AddWorker(const PeerPtr& worker) {
   }
   // Each launch counts its own attempts.
   const bool successor =
-      roster.IsOfOtherLaunch(worker->registration) && !worker->registration.has_standing();
+      roster.IsOfOtherLaunch(worker->registration) && !worker->registration.has_rejoin_state();
   if (attempt < current && !successor && (assembled_ || !roster.workers().empty())) {
     return absl::FailedPreconditionError(absl::StrCat(
         "attempt ", attempt, " of job ", Quoted(name()), " was superseded by attempt ", current));
   }
   if (attempt > current) {
     DismissWorkers(Superseded(attempt));
-    if (!job_.chartered()) job_.model.reset();
-  } else if (regrouping_.stage() >= Stage::kChartering &&
+    if (!job_.has_membership()) job_.model.reset();
+  } else if (regrouping_.stage() >= Stage::kAnnouncing &&
              roster.leavers().contains(worker->rank())) {
     regrouping_.Request();
   }
   BANYAN_RETURN_IF_ERROR(WithContext(roster.AddWorker(worker), "job " + Quoted(name())));
-  if (roster.workers().size() == 1 && !worker->registration.has_standing())
+  if (roster.workers().size() == 1 && !worker->registration.has_rejoin_state())
     regrouping_.OnNewWorkers();
   // A shard may say that all have left before the last of them has found a new scheduler.
   workers_gone_ &=
-      worker->registration.has_standing() && RanksOf(job_.charter).Contains(worker->rank());
-  worker->declared = worker->registration.has_standing();
-  if (worker->declared && !recalled_at_) CheckStanding(*worker);
+      worker->registration.has_rejoin_state() && RanksOf(job_.membership).Contains(worker->rank());
+  worker->declared = worker->registration.has_rejoin_state();
+  if (worker->declared && !recalled_at_) CheckRejoinState(*worker);
   if (assembled_) SendAssembled(*worker);
   return absl::OkStatus();
 }
@@ -194,17 +194,17 @@ void Job::SendAssembled(const Peer& worker) const {
   job_.Send(worker, std::move(message));
 }
 
-void Job::CheckStanding(Peer& worker) {
-  if (!worker.registration.has_standing()) return;
-  const proto::Standing& standing = worker.registration.standing();
-  const bool disowned = standing.charter().author() == job_.author && !job_.has_own_charter();
-  if (disowned || standing.epoch() < job_.charter.epoch() ||
-      !RanksOf(job_.charter).Contains(worker.rank())) {
+void Job::CheckRejoinState(Peer& worker) {
+  if (!worker.registration.has_rejoin_state()) return;
+  const proto::RejoinState& rejoin_state = worker.registration.rejoin_state();
+  const bool disowned = rejoin_state.membership().author() == job_.author && !job_.has_own_membership();
+  if (disowned || rejoin_state.epoch() < job_.membership.epoch() ||
+      !RanksOf(job_.membership).Contains(worker.rank())) {
     regrouping_.Rewind(worker, "the job has gone on without this worker");
   }
 }
 
-bool Job::calls_roll() const { return job_.roster.options().may_skip_workers(); }
+bool Job::may_skip_workers() const { return job_.roster.options().may_skip_workers(); }
 
 bool Job::Has(const Peer& peer) const {
   if (peer.role() == proto::ROLE_SHARD)
@@ -217,7 +217,7 @@ absl::Status Job::OnMessage(const PeerPtr& from, const proto::ClientMessage& mes
                             absl::Time now) {
   if (outcome_ || !Has(*from)) return absl::OkStatus();
   const bool worker = from->role() == proto::ROLE_WORKER;
-  const std::optional<uint32_t> shard = Roster::SeatOf(*from, job_.roster.shards);
+  const std::optional<uint32_t> shard = Roster::AssignedShard(*from, job_.roster.shards);
   if (message.has_failure()) {
     absl::Status failure = absl::AbortedError(message.failure().message());
     if (!worker && !shard) return failure;
@@ -257,7 +257,7 @@ absl::Status Job::OnDeclaration(Peer& worker, const proto::Model& declaration, a
     }
     if (job_.model) {
       return CompareDeclarations(
-          job_.chartered() ? "the job that is under way" : absl::StrCat("rank ", declarer_),
+          job_.has_membership() ? "the job that is under way" : absl::StrCat("rank ", declarer_),
           *job_.model, absl::StrCat("rank ", worker.rank()), model);
     }
     job_.model = std::move(model);
@@ -265,7 +265,7 @@ absl::Status Job::OnDeclaration(Peer& worker, const proto::Model& declaration, a
     return absl::OkStatus();
   };
   const absl::Status status = check();
-  if (!status.ok() && job_.chartered()) {
+  if (!status.ok() && job_.has_membership()) {
     return absl::FailedPreconditionError(
         absl::StrCat("job ", Quoted(name()), ": ", status.message(),
                      "; for another model, stop its servers or give another --job"));
@@ -282,9 +282,9 @@ void Job::OnLeadMessage(const proto::ClientMessage& message, absl::Time now) {
   if (!message.has_release()) return;
   job_.rounds = std::max(job_.rounds, message.release().rounds());
   job_.seeded = true;
-  proven_charter_ = regrouping_.count();
+  proven_membership_ = regrouping_.count();
   saves_.OnProgress();
-  troubles_.Clear();
+  hop_failures_.Clear();
 }
 
 void Job::OnBroken(const proto::Broken& broken, absl::Time now) {
@@ -292,7 +292,7 @@ void Job::OnBroken(const proto::Broken& broken, absl::Time now) {
   if (outcome_ || stage == Stage::kNotBegun || JobId{broken.job()} != id()) return;
   const auto purpose = static_cast<Purpose>(broken.purpose());
   if (purpose == Purpose::kReplication) {
-    if (std::ranges::count(job_.roster.standbys, broken.epoch(), &proto::Seat::since) == 0) return;
+    if (std::ranges::count(job_.roster.standbys, broken.epoch(), &proto::ShardAssignment::since) == 0) return;
     job_.Log(Printable(broken.cause()));
     if (stage == Stage::kCopying) regrouping_.SetAsideNewStandbys(now);
     return regrouping_.Request();
@@ -307,7 +307,7 @@ void Job::OnBroken(const proto::Broken& broken, absl::Time now) {
                  broken.epoch() + (stage == Stage::kHalting ? 1 : 0) != job_.epoch))
     return;
   if (broken.deserted() && departures_.Deserted()) return Fail(departures_.Desertion());
-  troubles_.OnBroken(broken, first, now);
+  hop_failures_.OnBroken(broken, first, now);
   if (first) regrouping_.Request();
 }
 
@@ -321,15 +321,15 @@ void Job::OnLost(const Peer& peer, std::string_view how) {
   const Stage stage = regrouping_.stage();
   if (peer.role() == proto::ROLE_RELAY) {
     if (stage != Stage::kRunning || !trees_.plan().relays().contains(peer.node())) return;
-    troubles_.Clear();
+    hop_failures_.Clear();
     return regrouping_.Request();
   }
   if (!Has(peer)) return;
   Roster& roster = job_.roster;
   const bool worker = peer.role() == proto::ROLE_WORKER;
-  const bool shard = Roster::SeatOf(peer, roster.shards).has_value();
-  const bool takes_part = worker ? peer.declared && RanksOf(job_.charter).Contains(peer.rank())
-                                 : shard || Roster::SeatOf(peer, roster.standbys);
+  const bool shard = Roster::AssignedShard(peer, roster.shards).has_value();
+  const bool takes_part = worker ? peer.declared && RanksOf(job_.membership).Contains(peer.rank())
+                                 : shard || Roster::AssignedShard(peer, roster.standbys);
   last_loss_ = roster.Remove(peer, how);
   regrouping_.Forget(peer);
   if (worker) departures_.OnLost(peer);
@@ -338,8 +338,8 @@ void Job::OnLost(const Peer& peer, std::string_view how) {
   if (stage == Stage::kNotBegun) return;
   job_.Log(last_loss_);
   regrouping_.AbortMove(absl::AbortedError(last_loss_));
-  if (takes_part) troubles_.Clear();
-  if (takes_part || stage < Stage::kChartering) regrouping_.Request();
+  if (takes_part) hop_failures_.Clear();
+  if (takes_part || stage < Stage::kAnnouncing) regrouping_.Request();
 }
 
 absl::Time Job::Advance(absl::Time now) {
@@ -376,11 +376,11 @@ absl::StatusOr<absl::Time> Job::AdvanceSteps(absl::Time now) {
 // The job goes on under its last plan meanwhile.
 absl::Time Job::AdvanceRecall(absl::Time now) {
   const Roster& roster = job_.roster;
-  const auto is_back = [&](const proto::Seat& seat) {
-    return seat.holder() == 0 || roster.Holder(seat) != nullptr;
+  const auto is_back = [&](const proto::ShardAssignment& assignment) {
+    return assignment.holder() == 0 || roster.Holder(assignment) != nullptr;
   };
   const bool workers_back =
-      workers_gone_ || roster.workers().size() >= RanksOf(job_.charter).size();
+      workers_gone_ || roster.workers().size() >= RanksOf(job_.membership).size();
   const absl::Time deadline = recalled_at_.value_or(now) + job_.cluster.peer_timeout / 2;
   if (!workers_back || !std::ranges::all_of(roster.shards, is_back) ||
       !std::ranges::all_of(roster.standbys, is_back)) {
@@ -389,7 +389,7 @@ absl::Time Job::AdvanceRecall(absl::Time now) {
   }
   recalled_at_.reset();
   job_.Log("it was under way, and is taken up again");
-  for (const auto& [rank, worker] : roster.workers()) CheckStanding(*worker);
+  for (const auto& [rank, worker] : roster.workers()) CheckRejoinState(*worker);
   regrouping_.Request();
   return absl::InfiniteFuture();
 }
@@ -426,7 +426,7 @@ bool Job::Finished() const {
 std::vector<PeerPtr> Job::TakeIdleMembers() {
   std::vector<PeerPtr> idle = assembled_ ? job_.roster.servers() : job_.roster.All();
   std::erase_if(idle, [&](const PeerPtr& member) {
-    return Roster::SeatOf(*member, job_.roster.shards).has_value();
+    return Roster::AssignedShard(*member, job_.roster.shards).has_value();
   });
   for (const PeerPtr& member : idle) {
     job_.roster.Remove(*member, "has moved on");
@@ -456,7 +456,7 @@ void Job::Fail(const absl::Status& cause) {
   failure_ = Verdict(cause);
   DismissWorkers(*failure_);
   workers_gone_ = true;
-  troubles_.Clear();
+  hop_failures_.Clear();
 }
 
 void Job::End(const absl::Status& cause) {

@@ -14,16 +14,16 @@
 
 namespace banyan {
 
-inline constexpr size_t kMostServers = size_t{4} * kMaxShards;
+inline constexpr size_t kMaxServers = size_t{4} * kMaxShards;
 
 class Job {
  public:
   // `founder` is the session that brings it about.
   Job(Cluster& cluster, JobId id, std::string name, MemberId founder);
 
-  // From a member that comes back, before it is added. A newer charter than the job has known of
+  // From a member that comes back, before it is added. A newer membership than the job has known of
   // counts whenever it comes.
-  absl::Status Recall(const proto::Standing& standing, absl::Time now);
+  absl::Status Recall(const proto::RejoinState& rejoin_state, absl::Time now);
   // Whether the worker cannot or must not go on from this job's shards, and so needs a new job.
   bool IsSupersededBy(const proto::Registration& worker) const;
   // Ends it for such a worker, after a last checkpoint.
@@ -62,7 +62,7 @@ class Job {
   const std::string& name() const { return job_.name; }
   const Roster& roster() const { return job_.roster; }
   bool assembled() const { return assembled_; }
-  bool keeps_checkpoints() const { return job_.charter.checkpoints(); }
+  bool keeps_checkpoints() const { return job_.membership.checkpoints(); }
   // Whether a checkpoint is being written, or a server waits for its last one.
   bool saving() const;
   // Whether all that is left of it is its last checkpoint.
@@ -83,9 +83,9 @@ class Job {
   absl::Status Verdict(const absl::Status& cause) const;
 
   bool IsOutsider(const Peer& waiter, const proto::Stall& stall) const;
-  bool IsNews(const proto::Standing& standing) const;
+  bool IsNews(const proto::RejoinState& rejoin_state) const;
   bool IsUnrelated(const proto::Registration& worker) const;
-  bool calls_roll() const;
+  bool may_skip_workers() const;
   bool Has(const Peer& peer) const;
   absl::Status Superseded(uint32_t attempt) const;
   void SendAssembled(const Peer& worker) const;
@@ -93,7 +93,7 @@ class Job {
   void DismissWorkers(const absl::Status& verdict);
   absl::Status AddServer(const PeerPtr& server);
   // Rewinds a worker that comes back too late to go on where it was.
-  void CheckStanding(Peer& worker);
+  void CheckRejoinState(Peer& worker);
   absl::Status OnDeclaration(Peer& worker, const proto::Model& declaration, absl::Time now);
   void OnLeadMessage(const proto::ClientMessage& message, absl::Time now);
 
@@ -117,10 +117,10 @@ class Job {
   JobRecord job_;
   JobTrees trees_{job_};
   Saves saves_{job_};
-  Troubles troubles_{job_, trees_.plan()};
+  HopFailures hop_failures_{job_, trees_.plan()};
   Stragglers stragglers_{job_, trees_};
   Departures departures_{job_};
-  Regrouping regrouping_{job_, trees_, saves_, troubles_, departures_};
+  Regrouping regrouping_{job_, trees_, saves_, hop_failures_, departures_};
   RoundHistory history_;
   std::optional<absl::Status> outcome_;
   // These two are set while the shards of a job that has failed are saving.
@@ -135,7 +135,7 @@ class Job {
   Rank declarer_ = 0;
   std::string last_loss_;
 
-  uint64_t proven_charter_ = 0;  // The last whose trees have carried a round, by its count.
+  uint64_t proven_membership_ = 0;  // The last whose trees have carried a round, by its count.
   bool workers_gone_ = false;    // A shard has seen them all leave.
 };
 

@@ -9,7 +9,7 @@ namespace banyan {
 
 bool Job::WantsRegrouping(absl::Time now) const {
   const Roster& roster = job_.roster;
-  const IndexSet ranks = RanksOf(job_.charter);
+  const IndexSet ranks = RanksOf(job_.membership);
   const uint32_t members = ranks.Without(roster.left()).size();
   const auto is_newcomer = [&](const auto& entry) {
     return entry.second->declared && !ranks.Contains(entry.first) &&
@@ -18,10 +18,10 @@ bool Job::WantsRegrouping(absl::Time now) const {
   if (roster.workers().size() > members && std::ranges::any_of(roster.workers(), is_newcomer))
     return true;
   if (regrouping_.WantsMove()) return true;
-  if (calls_roll()) {
+  if (may_skip_workers()) {
     // Rounds go on after some have left, and one that waits for all must know who remains.
     if (members < ranks.size() && trees_.round_wanted()) return true;
-    if (!roster.workers().empty() && job_.charter.detached() != roster.detached().Encoded())
+    if (!roster.workers().empty() && job_.membership.detached() != roster.detached().Encoded())
       return true;
   }
   const size_t excused = departures_.Excused().Without(ranks).size();
@@ -34,16 +34,16 @@ bool Job::WantsRegrouping(absl::Time now) const {
 // Trees that were still opening when a worker left may never reach those below it, who then have
 // nothing to report.
 bool Job::MayHaveUnreachedWorkers() const {
-  return proven_charter_ != regrouping_.count() && !job_.roster.workers().empty() &&
-         RanksOf(job_.charter).Intersects(job_.roster.left());
+  return proven_membership_ != regrouping_.count() && !job_.roster.workers().empty() &&
+         RanksOf(job_.membership).Intersects(job_.roster.left());
 }
 
 absl::Time Job::AdvanceStragglers(absl::Time now) {
-  if (!calls_roll() || !job_.seeded || regrouping_.stage() == Stage::kNotBegun)
+  if (!may_skip_workers() || !job_.seeded || regrouping_.stage() == Stage::kNotBegun)
     return absl::InfiniteFuture();
   for (const PeerPtr& worker : stragglers_.Advance(now)) {
     regrouping_.Forget(*worker);
-    troubles_.Clear();
+    hop_failures_.Clear();
     regrouping_.Request();
   }
   return stragglers_.wake();
@@ -52,17 +52,17 @@ absl::Time Job::AdvanceStragglers(absl::Time now) {
 absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
   const bool running = regrouping_.stage() == Stage::kRunning;
   const bool quiet = !running || trees_.between_rounds();
-  // Where the roll is called, one that is leaving still passes the rounds of others.
-  if (running && quiet && calls_roll()) departures_.DismissLeavers();
+  // Where rounds may skip workers, one that is leaving still passes the rounds of others.
+  if (running && quiet && may_skip_workers()) departures_.DismissLeavers();
   if (running && regrouping_.winding_down() && trees_.round_wanted() && !departures_.Deserted()) {
     regrouping_.OnRoundWanted();
     regrouping_.Request();
     return absl::InfiniteFuture();
   }
   bool regroups = running && quiet && WantsRegrouping(now);
-  if (workers_gone_ || (running && !regroups && !calls_roll())) departures_.DismissLeavers();
+  if (workers_gone_ || (running && !regroups && !may_skip_workers())) departures_.DismissLeavers();
   regroups |= running && quiet && MayHaveUnreachedWorkers();
-  if (running && quiet && !regroups && calls_roll()) stragglers_.ServeFetches();
+  if (running && quiet && !regroups && may_skip_workers()) stragglers_.ServeFetches();
   absl::Time wake = AdvanceSaves(quiet, now);
   if (const absl::Time retry = regrouping_.exclusions().retry_at(); retry > now)
     wake = std::min(wake, retry);
@@ -83,7 +83,7 @@ absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
 absl::Time Job::DrainDeadline() const {
   absl::Time since = save_asked_at_;
   for (const PeerPtr& server : job_.roster.servers()) {
-    if (server->draining_since && Roster::SeatOf(*server, job_.roster.shards))
+    if (server->draining_since && Roster::AssignedShard(*server, job_.roster.shards))
       since = std::min(since, *server->draining_since);
   }
   return since + kTimeToDrain;
@@ -116,7 +116,7 @@ absl::Time Job::AdvanceSaves(bool quiet, absl::Time now) {
 void Job::DismissDrained(const std::optional<absl::Status>& saved) {
   const Roster& roster = job_.roster;
   for (const PeerPtr& server : std::vector(roster.servers())) {
-    const std::optional<uint32_t> shard = Roster::SeatOf(*server, roster.shards);
+    const std::optional<uint32_t> shard = Roster::AssignedShard(*server, roster.shards);
     if (!server->draining_since || (shard && !saved)) continue;
     const PeerPtr standby = shard ? roster.Holder(roster.standbys[*shard]) : nullptr;
     const bool kept = !shard || !saved || (standby && !standby->draining_since);

@@ -19,20 +19,20 @@ struct JobRecord {
   Cluster& cluster;
   const JobId id;
   const std::string name;
-  const uint64_t author;  // The charters that are made here have this author.
+  const uint64_t author;  // The memberships that are made here have this author.
   Roster roster;
   std::optional<Model> model;
-  proto::Charter charter;  // The latest. Its epoch is 0 until there is one.
+  proto::Membership membership;  // The latest. Its epoch is 0 until there is one.
   uint64_t epoch = 0;      // Rises with every halt and with every change of plan.
   uint64_t rounds = 0;     // All workers have completed this many.
   bool seeded = false;     // The shards have had their initial values.
-  // This is the epoch of the charter that members have brought from another author.
+  // This is the epoch of the membership that members have brought from another author.
   uint64_t recalled_epoch = 0;
-  uint64_t loaded_in = 0;  // It is as in a charter.
+  uint64_t loaded_in = 0;  // It is as in a membership.
   bool replaced = false;   // Its servers are to serve another launch next.
 
-  bool chartered() const { return charter.epoch() > 0; }
-  bool has_own_charter() const { return charter.author() == author; }
+  bool has_membership() const { return membership.epoch() > 0; }
+  bool has_own_membership() const { return membership.author() == author; }
   void Log(std::string_view text) const {
     cluster.log(absl::StrCat("job ", Quoted(name), ": ", text));
   }
@@ -40,8 +40,8 @@ struct JobRecord {
     cluster.outlet.Send(peer.id, std::move(message));
   }
   // One whose holder is away gets nothing.
-  void Send(const proto::Seat& seat, proto::SchedulerMessage message) const {
-    if (const PeerPtr holder = roster.Holder(seat)) Send(*holder, std::move(message));
+  void Send(const proto::ShardAssignment& assignment, proto::SchedulerMessage message) const {
+    if (const PeerPtr holder = roster.Holder(assignment)) Send(*holder, std::move(message));
   }
   void SendEnded(const Peer& peer, const absl::Status& cause) const {
     proto::SchedulerMessage message;

@@ -48,10 +48,10 @@ void Job::OnStall(const Peer& waiter, const proto::Stall& stall) {
 
 // The others need not share the fate of one that has yet to be let in.
 bool Job::IsOutsider(const Peer& waiter, const proto::Stall& stall) const {
-  const IndexSet ranks = RanksOf(job_.charter);
+  const IndexSet ranks = RanksOf(job_.membership);
   if (regrouping_.stage() == Stage::kRunning && !ranks.Contains(waiter.rank())) return true;
   return stall.wait() == proto::Stall::WAIT_DECLARE && job_.seeded &&
-         regrouping_.stage() != Stage::kWaiting && job_.charter.has_veterans() &&
+         regrouping_.stage() != Stage::kWaiting && job_.membership.has_veterans() &&
          ranks.Without(IndexSet::Of(waiter.rank())).size() >= job_.roster.options().least_workers();
 }
 
@@ -66,12 +66,12 @@ std::string Job::DescribeStall(const Peer& waiter, const proto::Stall& stall) co
     return undeclared.empty() ? roster.DescribeLostWorkers()
                               : roster.Describe(undeclared) + " did not declare";
   }
-  if (waiter.unreachable.sentence.term() > absl::ZeroDuration() && IsOutsider(waiter, stall))
+  if (waiter.unreachable.backoff.term() > absl::ZeroDuration() && IsOutsider(waiter, stall))
     return "no data reaches it, so the job goes on without it";
-  if (regrouping_.is_prompt() && !troubles_.cause().empty()) return troubles_.cause();
+  if (regrouping_.is_prompt() && !hop_failures_.cause().empty()) return hop_failures_.cause();
   if (std::string wait = regrouping_.DescribeWait(); !wait.empty()) return wait;
   if (saves_.busy() && DrainDeadline() != absl::InfiniteFuture()) return saves_.DescribeWait();
-  if (!troubles_.cause().empty()) return troubles_.cause();
+  if (!hop_failures_.cause().empty()) return hop_failures_.cause();
   if (!trees_.waiting_reason().empty())
     return "it is waiting for bandwidth: " + trees_.waiting_reason();
   if (std::string cause = roster.DescribeStall(stall, waiter); !cause.empty()) return cause;
@@ -107,7 +107,7 @@ void Job::Describe(proto::Status::Job& out) const {
                                                    : trees_.waiting_reason());
   } else if (assembled_) {
     out.set_state(stage == Stage::kWaiting ? "waiting"
-                  : job_.chartered()       ? "recovering"
+                  : job_.has_membership()       ? "recovering"
                                            : "declaring");
     out.set_detail(regrouping_.DescribeWait());
   } else {
@@ -124,10 +124,10 @@ void Job::Describe(proto::Status::Job& out) const {
     member.set_index(index);
     return member;
   };
-  for (const std::vector<proto::Seat>* seats : {&roster.shards, &roster.standbys}) {
-    for (uint32_t shard = 0; shard < seats->size(); ++shard) {
-      if (const PeerPtr holder = roster.Holder((*seats)[shard]))
-        add(*holder, shard).set_standby(seats == &roster.standbys);
+  for (const std::vector<proto::ShardAssignment>* assignments : {&roster.shards, &roster.standbys}) {
+    for (uint32_t shard = 0; shard < assignments->size(); ++shard) {
+      if (const PeerPtr holder = roster.Holder((*assignments)[shard]))
+        add(*holder, shard).set_standby(assignments == &roster.standbys);
     }
   }
   uint32_t next = roster.shards.size();

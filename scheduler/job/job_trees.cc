@@ -15,7 +15,7 @@ namespace {
 
 uint32_t LargestFrame(const JobRecord& job) {
   size_t bytes =
-      RoundTerms::DecodeStart(job.charter.terms()).value_or(RoundTerms()).chunks.most_bytes;
+      RoundTerms::DecodeStart(job.membership.terms()).value_or(RoundTerms()).chunks.most_bytes;
   if (!job.model) return bytes;
   for (const TableSpec& table : job.model->tables)
     bytes = std::max(bytes, Rows::Bytes(table) + sizeof(StateRequest));
@@ -25,7 +25,7 @@ uint32_t LargestFrame(const JobRecord& job) {
 }  // namespace
 
 absl::StatusOr<std::vector<double>> JobTrees::Plan(const IndexSet& ranks,
-                                                   const std::vector<proto::Seat>& shards,
+                                                   const std::vector<proto::ShardAssignment>& shards,
                                                    const std::vector<double>& shares) {
   const Roster& roster = job_.roster;
   const JobOptions& options = roster.options();
@@ -40,7 +40,7 @@ absl::StatusOr<std::vector<double>> JobTrees::Plan(const IndexSet& ranks,
   for (const auto& [rank, worker] : roster.workers()) {
     if (ranks.Contains(rank)) shape.worker_nodes[rank] = worker->node();
   }
-  for (const proto::Seat& seat : shards) shape.shard_nodes.push_back(roster.Holder(seat)->node());
+  for (const proto::ShardAssignment& assignment : shards) shape.shard_nodes.push_back(roster.Holder(assignment)->node());
 
   if (!unlaunched_ || unlaunched_->worker_nodes != shape.worker_nodes ||
       unlaunched_->shard_nodes != shape.shard_nodes) {
@@ -87,7 +87,7 @@ absl::Status JobTrees::Publish() {
       .name = job_.name,
       .attempt = roster.terms().attempt(),
       .epoch = job_.epoch,
-      .era = job_.charter.epoch() > 1 ? job_.charter.epoch() : 0,
+      .era = job_.membership.epoch() > 1 ? job_.membership.epoch() : 0,
       .timeout = roster.timeout(),
       // A hop that cannot be opened must not hold up a job that was running.
       .longest_dial = job_.seeded ? 2 * HopTimeout(cluster.peer_timeout) : absl::InfiniteDuration(),
@@ -159,7 +159,7 @@ absl::Status JobTrees::Advance(bool hold) {
   if (plan_.plan().epoch != published_) {
     // Where no worker has asked for the round, some may be on their way out. And a new plan must
     // not lead to one that has left.
-    if (request_->early() || RanksOf(job_.charter).Intersects(job_.roster.left()))
+    if (request_->early() || RanksOf(job_.membership).Intersects(job_.roster.left()))
       return absl::OkStatus();
     ++job_.epoch;
     BANYAN_RETURN_IF_ERROR(Publish());

@@ -15,11 +15,11 @@ class JobTrees {
  public:
   explicit JobTrees(JobRecord& job) : job_(job) {}
 
-  // Plans anew for these ranks and the holders of these seats, and returns the shares.
+  // Plans anew for these ranks and the holders of these assignments, and returns the shares.
   absl::StatusOr<std::vector<double>> Plan(const IndexSet& ranks,
-                                           const std::vector<proto::Seat>& shards,
+                                           const std::vector<proto::ShardAssignment>& shards,
                                            const std::vector<double>& shares);
-  // Sends that plan out, under the charter's epoch.
+  // Sends that plan out, under the membership's epoch.
   absl::Status Launch();
   // The trees are gone, and so is all that they had booked.
   void Drop();
@@ -33,7 +33,7 @@ class JobTrees {
 
   // No round is under way, nor can one start without a grant.
   bool between_rounds() const { return !granted_ && !repairing(); }
-  bool repairing() const { return job_.charter.repair() && job_.rounds <= job_.charter.round(); }
+  bool repairing() const { return job_.membership.repair() && job_.rounds <= job_.membership.round(); }
   // A worker has asked for one of its caller's rounds, and it has not been granted.
   bool round_wanted() const {
     return request_ && !granted_ && !request_->early() && !request_->catch_up();

@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "model/model_proto.h"
 #include "net/control/registration.h"
-#include "scheduler/job/seating.h"
+#include "scheduler/job/assignment.h"
 
 namespace banyan {
 
@@ -26,7 +26,7 @@ void Regrouping::Request() {
 }
 
 void Regrouping::Reset() {
-  AbortMove(absl::AbortedError("members have come back from a newer charter"));
+  AbortMove(absl::AbortedError("members have come back from a newer membership"));
   stage_ = Stage::kNotBegun;
   awaited_.clear();
   waiting_since_.reset();
@@ -36,7 +36,7 @@ void Regrouping::Reset() {
   checkpoint_.clear();
   trees_.Drop();
   saves_.Abandon();
-  troubles_.Clear();
+  hop_failures_.Clear();
 }
 
 void Regrouping::OnArrival(absl::Time now) {
@@ -61,7 +61,7 @@ void Regrouping::OnAnswer(Peer& from, const proto::ClientMessage& message) {
     const std::string& path = message.loaded().checkpoint();
     loaded_.push_back(path.empty() ? std::nullopt : std::optional(position.rounds()));
     if (stage_ == Stage::kLoading) checkpoint_ = path;
-  } else if ((stage_ < Stage::kChartering && stage_ != Stage::kPreparing &&
+  } else if ((stage_ < Stage::kAnnouncing && stage_ != Stage::kPreparing &&
               stage_ != Stage::kClaiming) ||
              !message.has_ready() || message.ready() != job_.epoch) {
     return;
@@ -72,7 +72,7 @@ void Regrouping::OnAnswer(Peer& from, const proto::ClientMessage& message) {
 void Regrouping::Rewind(Peer& worker, std::string_view why) {
   worker.declared = false;
   worker.position.reset();
-  worker.registration.clear_standing();
+  worker.registration.clear_rejoin_state();
   proto::SchedulerMessage message;
   message.set_rewind(why);
   job_.Send(worker, std::move(message));
@@ -93,14 +93,14 @@ absl::StatusOr<absl::Time> Regrouping::Advance(absl::Time now) {
 // All have answered in the present stage.
 absl::Status Regrouping::Step(absl::Time now) {
   if (stage_ == Stage::kLoading) return OnAllLoaded(now);
-  if (stage_ == Stage::kChartering) return Copy();
+  if (stage_ == Stage::kAnnouncing) return Copy();
   if (stage_ == Stage::kClaiming) {
     Load(UINT64_MAX);
   } else if (stage_ == Stage::kPreparing || stage_ == Stage::kMoving) {
     ContinueMove(now);
   } else if (stage_ == Stage::kCopying) {
     stage_ = Stage::kRunning;
-    troubles_.OnLaunched(now);
+    hop_failures_.OnLaunched(now);
     const absl::Status status = trees_.Launch();
     resharding_.OnRunning();
     if (!absl::IsUnavailable(status)) return status;
@@ -113,7 +113,7 @@ absl::Status Regrouping::Step(absl::Time now) {
   return absl::OkStatus();
 }
 
-// A member that answers and is then left out must not pass for one of the charter's. So after every
+// A member that answers and is then left out must not pass for one of the membership's. So after every
 // loss the epoch rises again.
 void Regrouping::Halt(absl::Time now) {
   stage_ = Stage::kHalting;
@@ -134,9 +134,9 @@ bool Regrouping::HaltTheRest() {
     message.mutable_halt()->set_epoch(job_.epoch);
     message.mutable_halt()->set_deserted(!departures_.Excused().empty());
     message.mutable_halt()->set_doubted(doubted_);
-    if (const std::optional<uint32_t> shard = Roster::SeatOf(*peer, roster.shards))
+    if (const std::optional<uint32_t> shard = Roster::AssignedShard(*peer, roster.shards))
       message.mutable_halt()->set_since(roster.shards[*shard].since());
-    const std::optional<uint32_t> followed = Roster::SeatOf(*peer, roster.standbys);
+    const std::optional<uint32_t> followed = Roster::AssignedShard(*peer, roster.standbys);
     message.mutable_halt()->set_orphaned(followed &&
                                          roster.Holder(roster.shards[*followed]) == nullptr);
     Await(peer, std::move(message));
@@ -145,14 +145,14 @@ bool Regrouping::HaltTheRest() {
 }
 
 absl::Status Regrouping::OnAllHalted(absl::Time now) {
-  BANYAN_ASSIGN_OR_RETURN(const std::optional<absl::Time> later, troubles_.Judge(now));
-  if (wake_ = later.value_or(troubles_.retry_at()); wake_ > now) return absl::OkStatus();
+  BANYAN_ASSIGN_OR_RETURN(const std::optional<absl::Time> later, hop_failures_.Judge(now));
+  if (wake_ = later.value_or(hop_failures_.retry_at()); wake_ > now) return absl::OkStatus();
   wake_ = absl::InfiniteFuture();
   ReviseRoster(now);
   if (again_) return absl::OkStatus();
 
   HaltedJob halted{.roster = job_.roster,
-                   .charter = job_.charter,
+                   .membership = job_.membership,
                    .workers = HaltedWorkers::Of(job_.roster),
                    .findings = findings_,
                    .last_arrival = arrived_at_,
@@ -173,7 +173,7 @@ void Regrouping::ReviseRoster(absl::Time now) {
   findings_.taken_over |= TakeOver(job_);
   if (const PeerPtr aside = exclusions_.Review(now)) {
     Rewind(*aside, "no data reaches this worker, so the job has gone on without it");
-    // It has answered this halt, and must not pass for a member of the next charter.
+    // It has answered this halt, and must not pass for a member of the next membership.
     return Request();
   }
   for (const auto& [rank, worker] : roster.workers()) {
@@ -206,7 +206,7 @@ absl::Status Regrouping::Take(const NextStep& step, const HaltedJob& halted, abs
     if (const auto* resume = std::get_if<next::Resume>(&step)) {
       winding_down_ = resume->winding_down;
       return BeginMove(halted.workers, *resumption) ? absl::OkStatus()
-                                                    : Charter(halted.workers, *resumption, now);
+                                                    : Announce(halted.workers, *resumption, now);
     }
   }
   return Wait(std::get<next::Wait>(step), now);
@@ -241,9 +241,9 @@ void Regrouping::ContinueMove(absl::Time now) {
 
 absl::Status Regrouping::ReplaceShards(const next::LoadShards& step, const IndexSet& ranks,
                                        absl::Time now) {
-  if (!FillSeats(job_)) return Wait({step.loss + ", and no server has taken its place"}, now);
-  if (job_.chartered()) {
-    shares_.assign(job_.charter.shares().begin(), job_.charter.shares().end());
+  if (!AssignShards(job_)) return Wait({step.loss + ", and no server has taken its place"}, now);
+  if (job_.has_membership()) {
+    shares_.assign(job_.membership.shares().begin(), job_.membership.shares().end());
   } else {
     BANYAN_ASSIGN_OR_RETURN(shares_, trees_.Plan(ranks, job_.roster.shards, {}));
   }
@@ -266,7 +266,7 @@ absl::Status Regrouping::ReplaceShards(const next::LoadShards& step, const Index
   proto::SchedulerMessage message;
   message.mutable_claim()->set_epoch(job_.epoch);
   message.mutable_claim()->set_job(static_cast<uint64_t>(job_.id));
-  message.mutable_claim()->set_again(job_.chartered());
+  message.mutable_claim()->set_again(job_.has_membership());
   Await(lead, std::move(message));
   return absl::OkStatus();
 }
@@ -282,7 +282,7 @@ void Regrouping::Load(uint64_t below) {
   load.mutable_shares()->Assign(shares_.begin(), shares_.end());
   load.set_below(below);
   load.set_job(static_cast<uint64_t>(job_.id));
-  load.set_again(job_.chartered());
+  load.set_again(job_.has_membership());
   for (uint32_t shard = 0; shard < job_.roster.shards.size(); ++shard) {
     load.set_shard(shard);
     Await(job_.roster.Holder(job_.roster.shards[shard]), message);
@@ -301,7 +301,7 @@ absl::Status Regrouping::OnAllLoaded(absl::Time now) {
     return absl::OkStatus();
   }
   const std::optional<Resumption> resumption = FindResumption(job_.roster, {}, findings_.reloaded);
-  if (!resumption || (!resumption->seeded && findings_.had_state && job_.chartered())) {
+  if (!resumption || (!resumption->seeded && findings_.had_state && job_.has_membership())) {
     return absl::UnavailableError("a shard was lost before the first checkpoint was written");
   }
   if (oldest) {
@@ -313,55 +313,55 @@ absl::Status Regrouping::OnAllLoaded(absl::Time now) {
   return absl::OkStatus();
 }
 
-absl::Status Regrouping::Charter(const HaltedWorkers& workers, const Resumption& resumption,
+absl::Status Regrouping::Announce(const HaltedWorkers& workers, const Resumption& resumption,
                                  absl::Time now) {
   Roster& roster = job_.roster;
   const IndexSet& ranks = resumption.repair ? workers.veterans : workers.ready;
-  if (job_.chartered()) shares_.assign(job_.charter.shares().begin(), job_.charter.shares().end());
+  if (job_.has_membership()) shares_.assign(job_.membership.shares().begin(), job_.membership.shares().end());
   if (absl::Status planned = trees_.Plan(ranks, roster.shards, shares_).status(); !planned.ok()) {
-    if (!job_.chartered() || absl::IsInvalidArgument(planned)) return planned;
+    if (!job_.has_membership() || absl::IsInvalidArgument(planned)) return planned;
     return Wait({std::string(planned.message()), now + job_.cluster.peer_timeout / 10}, now);
   }
   const bool between_rounds = resumption.terms.empty();
   new_standbys_ =
-      between_rounds && now >= standby_after_ ? SeatStandbys(job_, now) : std::vector<uint32_t>();
+      between_rounds && now >= standby_after_ ? AssignStandbys(job_, now) : std::vector<uint32_t>();
   // One that cannot be reached must not keep the job from running.
   if (!new_standbys_.empty()) standby_after_ = now + job_.cluster.peer_timeout / 2;
 
-  proto::Charter& charter = job_.charter = {};
-  charter.set_deserted(departures_.any() && ranks.size() < roster.options().workers());
-  charter.set_job(static_cast<uint64_t>(job_.id));
-  charter.set_attempt(roster.terms().attempt());
-  charter.set_launch(roster.terms().launch());
-  charter.set_epoch(job_.epoch);
-  charter.set_author(job_.author);
-  charter.set_loaded_in(job_.loaded_in);
-  charter.set_checkpoint(std::exchange(checkpoint_, {}));
-  *charter.mutable_options() = roster.terms().options();
-  charter.set_timeout_ms(roster.terms().timeout_ms());
-  charter.mutable_shares()->Assign(shares_.begin(), shares_.end());
-  charter.set_ranks(ranks.Encoded());
-  charter.set_detached(roster.detached().Encoded());
-  charter.mutable_shards()->Assign(roster.shards.begin(), roster.shards.end());
-  charter.mutable_standbys()->Assign(roster.standbys.begin(), roster.standbys.end());
-  charter.set_checkpoints(roster.Holder(roster.shards.front())->registration.has_checkpoints());
-  charter.set_round(resumption.round);
-  charter.set_repair(resumption.repair);
-  charter.set_terms(resumption.terms);
-  charter.set_settled(resumption.settled.Encoded());
-  charter.set_has_veterans(!workers.veterans.empty());
-  if (charter.has_veterans()) charter.set_newcomers(ranks.Without(workers.veterans).Encoded());
-  if (!resumption.seeded) charter.set_seed_rank(ranks.front());
+  proto::Membership& membership = job_.membership = {};
+  membership.set_deserted(departures_.any() && ranks.size() < roster.options().workers());
+  membership.set_job(static_cast<uint64_t>(job_.id));
+  membership.set_attempt(roster.terms().attempt());
+  membership.set_launch(roster.terms().launch());
+  membership.set_epoch(job_.epoch);
+  membership.set_author(job_.author);
+  membership.set_loaded_in(job_.loaded_in);
+  membership.set_checkpoint(std::exchange(checkpoint_, {}));
+  *membership.mutable_options() = roster.terms().options();
+  membership.set_timeout_ms(roster.terms().timeout_ms());
+  membership.mutable_shares()->Assign(shares_.begin(), shares_.end());
+  membership.set_ranks(ranks.Encoded());
+  membership.set_detached(roster.detached().Encoded());
+  membership.mutable_shards()->Assign(roster.shards.begin(), roster.shards.end());
+  membership.mutable_standbys()->Assign(roster.standbys.begin(), roster.standbys.end());
+  membership.set_checkpoints(roster.Holder(roster.shards.front())->registration.has_checkpoints());
+  membership.set_round(resumption.round);
+  membership.set_repair(resumption.repair);
+  membership.set_terms(resumption.terms);
+  membership.set_settled(resumption.settled.Encoded());
+  membership.set_has_veterans(!workers.veterans.empty());
+  if (membership.has_veterans()) membership.set_newcomers(ranks.Without(workers.veterans).Encoded());
+  if (!resumption.seeded) membership.set_seed_rank(ranks.front());
   if (ranks != workers.veterans || resumption.owes_catch_up || findings_.reloaded ||
       findings_.taken_over || !new_standbys_.empty()) {
-    charter.set_catch_up_before(resumption.round + (resumption.repair ? 1 : 0));
+    membership.set_catch_up_before(resumption.round + (resumption.repair ? 1 : 0));
   }
-  if (charters_++ > 0 || resumption.round > 0) {
+  if (memberships_++ > 0 || resumption.round > 0) {
     job_.Log(absl::StrCat(resumption.repair ? "repairing" : "going on from", " round ",
                           resumption.round, " with ", ranks.Describe("rank")));
   }
 
-  stage_ = Stage::kChartering;
+  stage_ = Stage::kAnnouncing;
   wake_ = absl::InfiniteFuture();
   findings_ = {};
   doubted_ = false;
@@ -370,14 +370,14 @@ absl::Status Regrouping::Charter(const HaltedWorkers& workers, const Resumption&
   for (const PeerPtr& peer : roster.All()) {
     if (peer->role() == proto::ROLE_WORKER && !ranks.Contains(peer->rank())) continue;
     awaited_[peer->id] = peer;
-    SendCharter(*peer);
+    SendMembership(*peer);
   }
   return absl::OkStatus();
 }
 
-void Regrouping::SendCharter(const Peer& peer) const {
+void Regrouping::SendMembership(const Peer& peer) const {
   proto::SchedulerMessage message;
-  *message.mutable_start()->mutable_charter() = job_.charter;
+  *message.mutable_start()->mutable_membership() = job_.membership;
   if (peer.role() == proto::ROLE_SHARD && job_.model)
     ToProto(*job_.model, *message.mutable_start()->mutable_model());
   job_.Send(peer, std::move(message));
@@ -419,7 +419,7 @@ bool Regrouping::WantsStandby(absl::Time now) const {
 absl::Status Regrouping::Wait(const next::Wait& step, absl::Time now) {
   const std::string& reason = step.reason;
   stage_ = Stage::kWaiting;
-  if (std::exchange(reason_, reason) != reason && job_.chartered()) job_.Log("waiting: " + reason);
+  if (std::exchange(reason_, reason) != reason && job_.has_membership()) job_.Log("waiting: " + reason);
   waiting_since_ = waiting_since_.value_or(now);
   const absl::Duration timeout = job_.roster.timeout();
   // A checkpoint that is being written may be the last chance to keep the job's work.
@@ -432,7 +432,7 @@ absl::Status Regrouping::Wait(const next::Wait& step, absl::Time now) {
 }
 
 bool Regrouping::is_prompt() const {
-  return (stage_ == Stage::kHalting || stage_ == Stage::kChartering) &&
+  return (stage_ == Stage::kHalting || stage_ == Stage::kAnnouncing) &&
          std::ranges::none_of(awaited_,
                               [](const auto& each) { return each.second->owes_report(); });
 }

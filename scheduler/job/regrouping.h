@@ -5,7 +5,7 @@
 //   load     If a shard is lost and has no standby, the lead claims the checkpoint folder, and all
 //            shards take the newest checkpoint.
 //   move     If an operator wants other shards, those gather the state from the present ones.
-//   charter  Every member is told who takes part, and where to go on.
+//   membership  Every member is told who takes part, and where to go on.
 //   copy     New standbys get their shards' state.
 //   launch   The shards get new trees.
 //
@@ -24,7 +24,7 @@
 #include "scheduler/job/job_trees.h"
 #include "scheduler/job/resharding.h"
 #include "scheduler/job/saves.h"
-#include "scheduler/job/troubles.h"
+#include "scheduler/job/hop_failures.h"
 
 namespace banyan {
 
@@ -39,21 +39,21 @@ class Regrouping {
     kLoading,     // The shards read their state. This leads back to kHalting.
     kPreparing,   // The new shards of a move make room.
     kMoving,      // They gather their state. This leads back to kHalting.
-    kChartering,  // The members take the new charter.
+    kAnnouncing,  // The members take the new membership.
     kCopying,     // New standbys get their state.
     kRunning,
   };
 
   // All that it refers to outlives it.
-  Regrouping(JobRecord& job, JobTrees& trees, Saves& saves, Troubles& troubles,
+  Regrouping(JobRecord& job, JobTrees& trees, Saves& saves, HopFailures& hop_failures,
              Departures& departures)
-      : job_(job), trees_(trees), saves_(saves), troubles_(troubles), departures_(departures) {}
+      : job_(job), trees_(trees), saves_(saves), hop_failures_(hop_failures), departures_(departures) {}
 
   // Starts it, or starts it over.
   void Request();
-  // Forgets all that it has learned since the last charter, since members have brought a newer one.
+  // Forgets all that it has learned since the last membership, since members have brought a newer one.
   void Reset();
-  // Not all of a recalled charter's members have come back, so there may be a newer one.
+  // Not all of a recalled membership's members have come back, so there may be a newer one.
   void Doubt() { doubted_ = true; }
   // It does what Request does, where a move is under way and cannot end.
   void AbortMove(const absl::Status& cause);
@@ -69,7 +69,7 @@ class Regrouping {
   void SetAsideNewStandbys(absl::Time now);
   // Has a worker declare again.
   void Rewind(Peer& worker, std::string_view why);
-  void SendCharter(const Peer& peer) const;
+  void SendMembership(const Peer& peer) const;
 
   // Returns when to call again. An error ends the job.
   absl::StatusOr<absl::Time> Advance(absl::Time now);
@@ -88,14 +88,14 @@ class Regrouping {
   bool shards_whole() const { return shards_whole_; }
   // Workers have left, and too few remain for a round. They have trees only to read the state with.
   bool winding_down() const { return winding_down_; }
-  uint64_t count() const { return charters_; }
+  uint64_t count() const { return memberships_; }
   // Whom or what it waits for. May be empty.
   std::string DescribeWait() const;
 
  private:
   // The next round must keep the chunks of an earlier try.
   bool pinned() const {
-    return !job_.charter.terms().empty() && job_.rounds <= job_.charter.round();
+    return !job_.membership.terms().empty() && job_.rounds <= job_.membership.round();
   }
   absl::Status Step(absl::Time now);
   void Await(const PeerPtr& peer, proto::SchedulerMessage message);
@@ -112,17 +112,17 @@ class Regrouping {
   // Returns whether it has begun.
   bool BeginMove(const HaltedWorkers& workers, const Resumption& resumption);
   void ContinueMove(absl::Time now);
-  absl::Status Charter(const HaltedWorkers& workers, const Resumption& resumption, absl::Time now);
+  absl::Status Announce(const HaltedWorkers& workers, const Resumption& resumption, absl::Time now);
   absl::Status Copy();
   absl::Status Wait(const next::Wait& step, absl::Time now);
 
   JobRecord& job_;
   JobTrees& trees_;
   Saves& saves_;
-  Troubles& troubles_;
+  HopFailures& hop_failures_;
   Departures& departures_;
   Resharding resharding_{job_, trees_};
-  Exclusions exclusions_{job_, troubles_};
+  Exclusions exclusions_{job_, hop_failures_};
 
   Stage stage_ = Stage::kNotBegun;
   bool again_ = false;  // It starts over once all have answered the halt.
@@ -134,7 +134,7 @@ class Regrouping {
   bool shards_whole_ = false;
   bool winding_down_ = false;
 
-  // These hold what has happened since the last charter.
+  // These hold what has happened since the last membership.
   Findings findings_;
   std::vector<double> shares_;
   bool doubted_ = false;
@@ -143,7 +143,7 @@ class Regrouping {
 
   std::vector<uint32_t> new_standbys_;
   absl::Time standby_after_ = absl::InfinitePast();
-  uint64_t charters_ = 0;
+  uint64_t memberships_ = 0;
 };
 
 }  // namespace banyan

@@ -48,8 +48,8 @@ absl::StatusOr<std::vector<PeerPtr>> Resharding::ChooseHolders() const {
     return server && !server->draining_since && server->node() != wish_.drain();
   };
   std::vector<PeerPtr> holders;
-  for (const proto::Seat& seat : roster.shards) {
-    if (const PeerPtr holder = roster.Holder(seat); may_stay(holder)) holders.push_back(holder);
+  for (const proto::ShardAssignment& assignment : roster.shards) {
+    if (const PeerPtr holder = roster.Holder(assignment); may_stay(holder)) holders.push_back(holder);
   }
   if (!wish_.drain().empty() && holders.size() == roster.shards.size())
     return Invalid("it has no shard on ", Quoted(wish_.drain()));
@@ -58,7 +58,7 @@ absl::StatusOr<std::vector<PeerPtr>> Resharding::ChooseHolders() const {
   for (const bool standby : {false, true}) {
     for (const PeerPtr& server : roster.servers()) {
       if (may_stay(server) && server->registration.standby() == standby &&
-          !Roster::SeatOf(*server, roster.shards))
+          !Roster::AssignedShard(*server, roster.shards))
         holders.push_back(server);
     }
   }
@@ -75,13 +75,13 @@ absl::StatusOr<Resharding::Orders> Resharding::Gather(const IndexSet& ranks) {
   BANYAN_ASSIGN_OR_RETURN(const std::vector<PeerPtr> holders, ChooseHolders());
   if (!job_.model) return absl::FailedPreconditionError("it has no model");
   for (const PeerPtr& holder : holders) {
-    proto::Seat& seat = seats_.emplace_back();
-    seat.set_holder(holder->identity());
-    seat.set_since(job_.epoch);
+    proto::ShardAssignment& assignment = assignments_.emplace_back();
+    assignment.set_holder(holder->identity());
+    assignment.set_since(job_.epoch);
   }
   trees_.Drop();
-  BANYAN_ASSIGN_OR_RETURN(shares_, trees_.Plan(ranks, seats_, {}));
-  sources_ = FindSources(*job_.model, job_.charter.shares(), shares_);
+  BANYAN_ASSIGN_OR_RETURN(shares_, trees_.Plan(ranks, assignments_, {}));
+  sources_ = FindSources(*job_.model, job_.membership.shares(), shares_);
 
   proto::SchedulerMessage message;
   proto::Gather& gather = *message.mutable_gather();
@@ -125,8 +125,8 @@ absl::StatusOr<Resharding::Orders> Resharding::Scatter() const {
 
 std::vector<PeerPtr> Resharding::Gatherers() const {
   std::vector<PeerPtr> gatherers;
-  gatherers.reserve(seats_.size());
-  for (const proto::Seat& seat : seats_) gatherers.push_back(job_.roster.Holder(seat));
+  gatherers.reserve(assignments_.size());
+  for (const proto::ShardAssignment& assignment : assignments_) gatherers.push_back(job_.roster.Holder(assignment));
   return gatherers;
 }
 
@@ -134,14 +134,14 @@ void Resharding::Commit(absl::Time now) {
   Roster& roster = job_.roster;
   for (const PeerPtr& server : roster.servers()) {
     const bool drained = server->node() == wish_.drain();
-    if ((drained || Roster::SeatOf(*server, roster.shards)) && !Roster::SeatOf(*server, seats_))
+    if ((drained || Roster::AssignedShard(*server, roster.shards)) && !Roster::AssignedShard(*server, assignments_))
       server->draining_since = now;
   }
-  roster.shards = seats_;
-  roster.standbys.assign(seats_.size(), {});
-  job_.charter.mutable_shares()->Assign(shares_.begin(), shares_.end());
-  job_.charter.mutable_shards()->Assign(seats_.begin(), seats_.end());
-  job_.charter.mutable_standbys()->Assign(roster.standbys.begin(), roster.standbys.end());
+  roster.shards = assignments_;
+  roster.standbys.assign(assignments_.size(), {});
+  job_.membership.mutable_shares()->Assign(shares_.begin(), shares_.end());
+  job_.membership.mutable_shards()->Assign(assignments_.begin(), assignments_.end());
+  job_.membership.mutable_standbys()->Assign(roster.standbys.begin(), roster.standbys.end());
   committed_ = true;
 }
 
@@ -162,7 +162,7 @@ void Resharding::Answer(const absl::Status& outcome) {
   ToProto(WithContext(outcome, "job " + Quoted(job_.name)), *message.mutable_outcome());
   job_.cluster.outlet.Send(std::exchange(asker_, std::nullopt).value_or(MemberId()),
                            std::move(message));
-  seats_.clear();
+  assignments_.clear();
   committed_ = false;
 }
 

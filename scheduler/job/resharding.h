@@ -18,15 +18,15 @@ class Resharding {
 
   // Unless it is refused, `asker` gets its answer later.
   absl::Status Request(MemberId asker, const proto::Reshard& wish);
-  bool wanted() const { return asker_.has_value() && seats_.empty(); }
-  bool moving() const { return !seats_.empty() && !committed_; }
+  bool wanted() const { return asker_.has_value() && assignments_.empty(); }
+  bool moving() const { return !assignments_.empty() && !committed_; }
 
   // The steps of a move, for a halted job whose shards are whole. The first is for the servers that
   // will be shards, and the second for those that are.
   absl::StatusOr<Orders> Gather(const IndexSet& ranks);
   absl::StatusOr<Orders> Scatter() const;
   std::vector<PeerPtr> Gatherers() const;
-  // All have the state. It changes the roster, and the charter that the next will start from, and
+  // All have the state. It changes the roster, and the membership that the next will start from, and
   // lets the servers go that are no longer needed.
   void Commit(absl::Time now);
   void OnRunning();
@@ -43,7 +43,7 @@ class Resharding {
   proto::Reshard wish_;
 
   // These are set from Gather on.
-  std::vector<proto::Seat> seats_;
+  std::vector<proto::ShardAssignment> assignments_;
   std::vector<double> shares_;
   std::vector<IndexSet> sources_;  // It is indexed by new shard.
   bool committed_ = false;

@@ -14,10 +14,10 @@ struct Resumption {
   using Positions = std::span<const proto::Position* const>;
 
   // `veterans` may be empty. With `reloaded`, the shards have come from a checkpoint since the last
-  // charter, and know nothing of a round under way.
+  // membership, and know nothing of a round under way.
   static Resumption Find(Positions shards, Positions veterans, bool reloaded);
 
-  // These four are as in a Charter.
+  // These four are as in a Membership.
   uint64_t round = 0;
   bool repair = false;
   std::string terms;

@@ -66,7 +66,7 @@ std::string Roster::Remove(const Peer& peer, std::string_view how) {
   if (peer.role() == proto::ROLE_WORKER) {
     workers_.erase(peer.rank());
     lost_workers_.emplace_back(peer.rank(), loss);
-  } else if (const std::optional<uint32_t> shard = SeatOf(peer, shards)) {
+  } else if (const std::optional<uint32_t> shard = AssignedShard(peer, shards)) {
     lost_shards_[*shard] = {loss, peer.fell_silent};
   }
   std::erase_if(servers_, [&](const PeerPtr& server) { return server.get() == &peer; });
@@ -115,20 +115,20 @@ IndexSet Roster::AbsentRanks() const {
   return IndexSet::Range(0, options().workers()).Without(known);
 }
 
-PeerPtr Roster::Holder(const proto::Seat& seat) const {
-  const auto found = std::ranges::find(servers_, seat.holder(), &Peer::identity);
+PeerPtr Roster::Holder(const proto::ShardAssignment& assignment) const {
+  const auto found = std::ranges::find(servers_, assignment.holder(), &Peer::identity);
   return found == servers_.end() ? nullptr : *found;
 }
 
-std::optional<uint32_t> Roster::SeatOf(const Peer& server, const std::vector<proto::Seat>& seats) {
-  const auto found = std::ranges::find(seats, server.identity(), &proto::Seat::holder);
-  return found == seats.end() ? std::nullopt : std::optional<uint32_t>(found - seats.begin());
+std::optional<uint32_t> Roster::AssignedShard(const Peer& server, const std::vector<proto::ShardAssignment>& assignments) {
+  const auto found = std::ranges::find(assignments, server.identity(), &proto::ShardAssignment::holder);
+  return found == assignments.end() ? std::nullopt : std::optional<uint32_t>(found - assignments.begin());
 }
 
 std::vector<PeerPtr> Roster::Spares() const {
   std::vector<PeerPtr> spares = servers_;
   std::erase_if(spares, [&](const PeerPtr& server) {
-    return server->draining_since || SeatOf(*server, shards) || SeatOf(*server, standbys);
+    return server->draining_since || AssignedShard(*server, shards) || AssignedShard(*server, standbys);
   });
   return spares;
 }
@@ -141,9 +141,9 @@ uint32_t Roster::CountStarters() const {
 std::string Roster::Label(const Peer& peer) const {
   if (peer.role() == proto::ROLE_WORKER)
     return absl::StrCat("worker ", peer.rank(), " on ", peer.node());
-  if (const auto shard = SeatOf(peer, shards))
+  if (const auto shard = AssignedShard(peer, shards))
     return absl::StrCat("shard ", *shard, " on ", peer.node());
-  if (const auto shard = SeatOf(peer, standbys))
+  if (const auto shard = AssignedShard(peer, standbys))
     return absl::StrCat("the standby of shard ", *shard, " on ", peer.node());
   return "the server on " + peer.node();
 }
@@ -151,11 +151,11 @@ std::string Roster::Label(const Peer& peer) const {
 std::string Roster::DescribeMissing() const {
   if (workers_.empty()) return "no worker has joined";
   const IndexSet ranks = AbsentRanks();
-  const IndexSet seats = IndexSet::Range(CountStarters(), options().shards());
+  const IndexSet assignments = IndexSet::Range(CountStarters(), options().shards());
   std::vector<std::string> missing;
   if (!ranks.empty()) missing.push_back(ranks.Describe("rank"));
-  if (!seats.empty()) {
-    missing.push_back(absl::StrCat(seats.Describe("shard"), " (", CountStarters(), " of ",
+  if (!assignments.empty()) {
+    missing.push_back(absl::StrCat(assignments.Describe("shard"), " (", CountStarters(), " of ",
                                    options().shards(), " `banyan server` processes are here)"));
   }
   return "still missing " + absl::StrJoin(missing, " and ");
@@ -175,14 +175,14 @@ std::string Roster::DescribeLostShard(uint32_t shard) const {
 }
 
 std::string Roster::Describe(const IndexSet& ranks) const {
-  constexpr size_t kMostNodes = 8;
+  constexpr size_t kMaxNodesNamed = 8;
   absl::btree_set<std::string_view> nodes;
   for (const auto* group : {&workers_, &leavers_}) {
     for (const auto& [rank, worker] : *group) {
       if (ranks.Contains(rank)) nodes.insert(worker->node());
     }
   }
-  if (nodes.size() > kMostNodes) return ranks.Describe("rank");
+  if (nodes.size() > kMaxNodesNamed) return ranks.Describe("rank");
   return absl::StrCat(ranks.Describe("rank"), " (on ", absl::StrJoin(nodes, ", "), ")");
 }
 
@@ -206,7 +206,7 @@ std::string Roster::DescribeStall(const proto::Stall& stall, const Peer& waiter)
   }
   if (!silent.empty()) return absl::StrCat(Describe(silent), Have(silent), " stopped answering");
   for (const PeerPtr& server : servers_) {
-    if (server->owes_report() && SeatOf(*server, shards))
+    if (server->owes_report() && AssignedShard(*server, shards))
       return Label(*server) + " has stopped answering";
   }
   if (!held.empty()) {

@@ -47,13 +47,13 @@ class Roster {
   // The ranks that this scheduler has never seen.
   IndexSet UnheardOf() const;
 
-  // It is indexed by shard. A seat keeps its holder's name while that is away.
-  std::vector<proto::Seat> shards;
-  std::vector<proto::Seat> standbys;
+  // It is indexed by shard. An assignment keeps its holder's name while that is away.
+  std::vector<proto::ShardAssignment> shards;
+  std::vector<proto::ShardAssignment> standbys;
   // It is null where the holder is away.
-  PeerPtr Holder(const proto::Seat& seat) const;
-  static std::optional<uint32_t> SeatOf(const Peer& server, const std::vector<proto::Seat>& seats);
-  // The servers that have no seat and are not stopping, in the order in which they came.
+  PeerPtr Holder(const proto::ShardAssignment& assignment) const;
+  static std::optional<uint32_t> AssignedShard(const Peer& server, const std::vector<proto::ShardAssignment>& assignments);
+  // The servers that have no assignment and are not stopping, in the order in which they came.
   std::vector<PeerPtr> Spares() const;
   // Whether a shard that is away may still live, with its state.
   bool MayReturn(uint32_t shard) const;

@@ -9,7 +9,7 @@ namespace banyan {
 
 class RoundHistory {
  public:
-  static constexpr size_t kMostSamples = 90;
+  static constexpr size_t kMaxSamples = 90;
 
   // The mean of the rounds that ended between two reports.
   struct Sample {
@@ -19,7 +19,7 @@ class RoundHistory {
 
   void Add(const proto::Work& before, const proto::Work& after) {
     if (after.rounds() <= before.rounds()) return;
-    if (samples_.size() == kMostSamples) samples_.pop_front();
+    if (samples_.size() == kMaxSamples) samples_.pop_front();
     Sample& sample = samples_.emplace_back(after.rounds() - before.rounds());
     for (const Phase& phase : kPhases) {
       const double seconds = (after.seconds().*phase.get)() - (before.seconds().*phase.get)();

@@ -48,7 +48,7 @@ absl::Time Saves::Advance(Urge urge, absl::Time now) {
   Try& attempt = try_.emplace(Try{save, urgent});
   attempt.checksums.resize(job_.roster.shards.size());
   started_at_ = now;
-  for (const proto::Seat& seat : job_.roster.shards) job_.Send(seat, message);
+  for (const proto::ShardAssignment& assignment : job_.roster.shards) job_.Send(assignment, message);
   return WatchTry(attempt, now);
 }
 
@@ -80,13 +80,13 @@ std::string Saves::DescribeWait() const {
 
 std::optional<absl::Status> Saves::outcome() const {
   if (try_) return try_->overdue ? std::optional(error_) : std::nullopt;
-  if (!job_.charter.checkpoints() || !job_.seeded || newest_ == job_.rounds)
+  if (!job_.membership.checkpoints() || !job_.seeded || newest_ == job_.rounds)
     return absl::OkStatus();
   return refused_at_ == job_.rounds ? std::optional(refusal_) : std::nullopt;
 }
 
 void Saves::OnSaved(const Peer& server, const proto::Saved& saved) {
-  const std::optional<uint32_t> shard = Roster::SeatOf(server, job_.roster.shards);
+  const std::optional<uint32_t> shard = Roster::AssignedShard(server, job_.roster.shards);
   if (!try_ || !shard || saved.save().ticket() != try_->save.ticket()) return;
   Try& attempt = *try_;
   attempt.error.Update(WithContext(FromProto(saved.error()), job_.roster.Label(server)));

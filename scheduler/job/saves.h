@@ -31,7 +31,7 @@ class Saves {
     // It also saves a round that has been cut short, unless that is deterministic or has tables.
     kNow,
   };
-  // Every shard's seat has its holder. Returns when to call again.
+  // Every shard's assignment has its holder. Returns when to call again.
   absl::Time Advance(Urge urge, absl::Time now);
 
   bool busy() const { return try_.has_value(); }

@@ -11,7 +11,7 @@ namespace {
 constexpr int kChecksInTimeout = 40;
 constexpr int kUnansweredChecks = 2;
 // Each costs every shard a copy of its values.
-constexpr int kMostFetches = 4;
+constexpr int kMaxFetches = 4;
 
 }  // namespace
 
@@ -45,7 +45,7 @@ std::vector<PeerPtr> Stragglers::Advance(absl::Time now) {
   if (now < wake_) return detached;
   wake_ = now + job_.cluster.peer_timeout / kChecksInTimeout;
   const std::optional<Laggard> laggard = std::exchange(laggard_, std::nullopt);
-  const IndexSet ranks = RanksOf(job_.charter);
+  const IndexSet ranks = RanksOf(job_.membership);
   int64_t slack = Slack();
   absl::btree_map<MemberId, Record> old = std::exchange(records_, {});
   for (const auto& [rank, worker] : job_.roster.workers()) {
@@ -102,7 +102,7 @@ void Stragglers::ServeFetches() {
     if (!record->second.wanted.empty()) askers.push_back(worker.get());
   }
   for (const Peer* worker : askers) {
-    if (fetches++ >= kMostFetches) return;
+    if (fetches++ >= kMaxFetches) return;
     Record& record = records_[worker->id];
     record.fetching = true;
     Serve(*worker, std::exchange(record.wanted, {}));

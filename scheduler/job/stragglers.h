@@ -1,4 +1,4 @@
-// The workers of a job that calls the roll who would hold up the rest: those that stop answering,
+// The workers of a job whose rounds may skip workers, who would hold up the rest: those that stop answering,
 // and those whose hops lag. Such a worker is detached from the trees, and gets values by unicast
 // until it is tried again.
 #pragma once

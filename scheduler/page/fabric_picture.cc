@@ -18,10 +18,10 @@ constexpr double kLetter = 6.6;
 constexpr double kBoxHeight = 22;
 constexpr double kRowGap = 110;
 constexpr double kSquarePitch = 12;
-constexpr size_t kMostLetters = 24;
+constexpr size_t kMaxLetters = 24;
 
 double WidthFor(const std::string& name) {
-  return 12 + kLetter * static_cast<double>(std::min(name.size(), kMostLetters));
+  return 12 + kLetter * static_cast<double>(std::min(name.size(), kMaxLetters));
 }
 
 std::string Describe(const std::string& from, const std::string& to, const LinkRates& rates) {
@@ -144,7 +144,7 @@ std::string FabricPicture::Frame(std::string_view label, std::string_view lines,
     if (box.named) {
       absl::StrAppendFormat(
           &svg, R"(<text x="%.0f" y="%.0f">%s</text>)", box.x, box.y + 4,
-          Escaped(name.size() > kMostLetters ? absl::StrCat(name.substr(0, kMostLetters - 1), "…")
+          Escaped(name.size() > kMaxLetters ? absl::StrCat(name.substr(0, kMaxLetters - 1), "…")
                                              : name));
     }
     svg += "</g>\n";

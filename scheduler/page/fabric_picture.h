@@ -9,7 +9,7 @@
 
 #include "scheduler/fabric/job_plan.h"
 #include "scheduler/page/markup.h"
-#include "scheduler/topology/tiers.h"
+#include "planning/topology/tiers.h"
 
 namespace banyan {
 
@@ -27,8 +27,8 @@ std::string_view LoadColour(double fraction);
 
 class FabricPicture {
  public:
-  static constexpr size_t kMostNodes = 10'000;
-  static constexpr size_t kMostLinks = 40'000;
+  static constexpr size_t kMaxNodes = 10'000;
+  static constexpr size_t kMaxLinks = 40'000;
 
   // `topology` outlives it.
   FabricPicture(const Topology& topology, std::set<std::string> relays);

@@ -10,7 +10,7 @@
 #include "scheduler/page/markup.h"
 #include "scheduler/page/round_chart.h"
 #include "scheduler/plan_signer.h"
-#include "scheduler/topology/hostlist.h"
+#include "planning/topology/hostlist.h"
 
 namespace banyan {
 namespace {
@@ -143,8 +143,8 @@ class Page {
       choice_.job = overview.jobs.begin()->first;
     std::set<std::string> relays;
     for (const proto::Status::Member& relay : status_.relays()) relays.insert(relay.node());
-    if (topology_.nodes().size() <= FabricPicture::kMostNodes &&
-        topology_.links().size() <= FabricPicture::kMostLinks) {
+    if (topology_.nodes().size() <= FabricPicture::kMaxNodes &&
+        topology_.links().size() <= FabricPicture::kMaxLinks) {
       picture_.emplace(topology_, std::move(relays));
     }
   }

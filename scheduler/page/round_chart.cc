@@ -45,7 +45,7 @@ std::string RoundChart(const RoundHistory& history) {
                           R"(<text class="axis" x="%.0f" y="%.0f">%s</text>)",
                           kLeft, y, kWidth, kLeft - 8, y + 4, FormatRoundTime(part * longest));
   }
-  const double pitch = (kWidth - kLeft) / RoundHistory::kMostSamples;
+  const double pitch = (kWidth - kLeft) / RoundHistory::kMaxSamples;
   double x = kLeft;
   for (const RoundHistory::Sample& sample : history.samples()) {
     absl::StrAppend(&svg, "<g><title>", FormatRoundTime(TotalSeconds(sample.seconds)), ", over ",

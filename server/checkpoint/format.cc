@@ -20,7 +20,7 @@ using Json = nlohmann::json;
 
 constexpr std::string_view kFormat = "banyan-checkpoint";
 constexpr std::string_view kFolderPrefix = "round-";
-constexpr uint64_t kMostRounds = uint64_t{1} << 60;
+constexpr uint64_t kMaxRounds = uint64_t{1} << 60;
 constexpr std::array kArrayNames = {"values", "master", "moment1", "moment2", "rows"};
 constexpr std::array kRowArrayNames = {"keys", "values", "moment1", "moment2"};
 
@@ -126,7 +126,7 @@ absl::StatusOr<Manifest> Manifest::Parse(std::string_view text) {
           "it has format version ", version, ", and this Banyan reads up to ", kCheckpointVersion));
     }
     Manifest manifest{.job = json.at("job").get<std::string>(),
-                      .rounds = Number(json.at("rounds"), kMostRounds)};
+                      .rounds = Number(json.at("rounds"), kMaxRounds)};
     Require(absl::SimpleHexAtoi(json.value("run", "0"), &manifest.run), "its run is no number");
     manifest.not_finite = json.value("not_finite", "");
     Model model;

@@ -8,8 +8,8 @@
 namespace banyan {
 namespace {
 
-constexpr uint64_t kMostTextBytes = kGiB;
-constexpr size_t kMostOpenFiles = 64;
+constexpr uint64_t kMaxTextBytes = kGiB;
+constexpr size_t kMaxOpenFiles = 64;
 
 // A file that is missing is damage, and one that may not be read is not.
 absl::StatusOr<File> OpenPart(const std::filesystem::path& path) {
@@ -26,7 +26,7 @@ absl::Status Altered(std::string_view what) {
 
 absl::StatusOr<std::string> ReadWhole(const std::filesystem::path& path) {
   BANYAN_ASSIGN_OR_RETURN(const File file, OpenPart(path));
-  return file.ReadText(0, std::min(file.size(), kMostTextBytes));
+  return file.ReadText(0, std::min(file.size(), kMaxTextBytes));
 }
 
 absl::StatusOr<CheckpointReader> CheckpointReader::Open(const std::filesystem::path& path) {
@@ -78,7 +78,7 @@ absl::StatusOr<const File*> CheckpointReader::FileOf(uint32_t shard, size_t numb
   }
   BANYAN_ASSIGN_OR_RETURN(const std::string header, file.ReadText(0, facts.header_bytes));
   if (Checksum(header) != facts.header_checksum) return Altered("the header of " + name);
-  if (files_.size() >= kMostOpenFiles) files_.clear();
+  if (files_.size() >= kMaxOpenFiles) files_.clear();
   return &files_.emplace(std::pair(shard, number), std::move(file)).first->second;
 }
 

@@ -8,7 +8,7 @@ banyan_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//model",
-        "//model:zeroed_array",
+        "//memory",
         "//net/wire",
     ],
 )

@@ -13,7 +13,7 @@
 #include "absl/status/statusor.h"
 #include "model/layout.h"
 #include "model/model.h"
-#include "model/zeroed_array.h"
+#include "memory/zeroed_array.h"
 #include "server/state/key_index.h"
 #include "server/state/snapshot.h"
 

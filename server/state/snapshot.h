@@ -14,7 +14,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "base/units.h"
-#include "model/zeroed_array.h"
+#include "memory/zeroed_array.h"
 
 namespace banyan {
 

@@ -152,7 +152,7 @@ TEST_CASE("A move that cannot be made is refused, and the job goes on") {
   CHECK_THAT(refusal({"--to=2"}), ContainsSubstring("first start 1 more"));
   CHECK_THAT(refusal({"--drain=ps7"}), ContainsSubstring("no shard on 'ps7'"));
   CHECK_THAT(refusal({"--job=other", "--to=2"}), ContainsSubstring("there is no job 'other'"));
-  // With the standby's seat taken, the small server waits as a spare, and is the move's first
+  // With the standby's assignment taken, the small server waits as a spare, and is the move's first
   // choice.
   daemons.StartShard("ps1", {"--standby"});
   REQUIRE(Eventually([&] { return CountServers(daemons, {"standbys"}) == 1; }));

@@ -41,7 +41,7 @@ struct UdpFrame {
   std::string payload;
   std::string from = HostIp(1);
   std::string to = "239.186.0.7";
-  uint16_t port = kCastUdpPort;
+  uint16_t port = kMulticastUdpPort;
   char ttl = 9;
   std::string macs = Mac(0x01005e3a0007) + Mac(0x020000000099);
 
@@ -101,7 +101,7 @@ class BareSwitch {
 
   // With another switch's entry before its own.
   std::string Route(const std::vector<uint32_t>& ports, uint32_t in_port = 1) const {
-    CastRoute route{{{static_cast<uint16_t>(plane->id() + 1), 1, {{15, IndexSet::Of(0)}}},
+    MulticastRoute route{{{static_cast<uint16_t>(plane->id() + 1), 1, {{15, IndexSet::Of(0)}}},
                      {plane->id(), in_port}}};
     for (const uint32_t port : ports) route.switches[1].branches.push_back({port, IndexSet::Of(0)});
     return route.HeaderFor(IndexSet::Of(0));
@@ -201,7 +201,7 @@ TEST_CASE_METHOD(BareSwitch, "Other traffic is routed as if the program were not
   const auto before = plane->state().packets;
   UdpFrame frame{.payload = Route({3}), .to = HostIp(2)};
   frame.macs = Mac(0x020000000001) + Mac(0x020000000099);
-  Put({.payload = Route({3}), .port = kCastUdpPort + 1});
+  Put({.payload = Route({3}), .port = kMulticastUdpPort + 1});
   Put({.payload = Route({3}), .to = "239.187.0.7"});
   Put(frame);
   const auto copies = Copies(1);
@@ -242,7 +242,7 @@ TEST_CASE_METHOD(BareSwitch, "The kernel holds as much for 1,000 trees as for on
     TreePart part{.key = {{JobId{tree}}},
                   .label = "relay",
                   .parent_label = "shard",
-                  .casts = {{ClusterKey::Nonce(), HostIp(1), HostIp(1)}},
+                  .multicasts = {{ClusterKey::Nonce(), HostIp(1), HostIp(1)}},
                   .rate = Rate::Gbps(1),
                   .window_bytes = kMiB};
     std::vector<uint32_t> hosts = {2 + tree % 9};

@@ -4,18 +4,18 @@ package(default_testonly = True)
 
 TARGETS = {
     "checkpoints": ["//server/checkpoint"],
-    "datagrams": ["//net/cast"],
+    "datagrams": ["//net/multicast"],
     "frames": [
         "//net/transport:byte_stream",
         "//net/engine",
     ],
-    "imports": ["//scheduler/topology/import"],
+    "imports": ["//planning/topology/import"],
     "plans": [
         "//net/engine",
         "//proto:plan",
     ],
-    "profiles": ["//scheduler/partition"],
-    "topologies": ["//scheduler/topology"],
+    "profiles": ["//planning/partition"],
+    "topologies": ["//planning/topology"],
 }
 
 # tools/fuzz builds these and the entry with libFuzzer.

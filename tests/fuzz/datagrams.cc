@@ -1,7 +1,7 @@
-// A cast's datagram as anybody may send it, and the messages that set a cast up and repair it.
+// A multicast's datagram as anybody may send it, and the messages that set a multicast up and repair it.
 
-#include "net/cast/receiver.h"
-#include "net/cast/route.h"
+#include "net/multicast/receiver.h"
+#include "net/multicast/route.h"
 #include "tests/fuzz/target.h"
 
 namespace banyan::fuzz {
@@ -11,14 +11,14 @@ constexpr std::string_view kPayload = "the only payload that was ever signed";
 
 Seal MakeSeal() { return {ClusterKey("token"), "salt"}; }
 
-CastRoute SomeRoute() {
+MulticastRoute SomeRoute() {
   return {{{7, 1, {{2, IndexSet::Of(0)}, {9, IndexSet::Of(1)}}}}, IndexSet::Of(0)};
 }
 
 bool FeedDatagram(std::string_view datagram) {
   BufferPool pool;
-  CastUsage usage;
-  CastReceiver receiver(MakeSeal(), 0, kMiB, pool, usage);
+  MulticastUsage usage;
+  MulticastReceiver receiver(MakeSeal(), 0, kMiB, pool, usage);
   receiver.OnDatagram(datagram);
   const bool accepted = receiver.Peek() != nullptr;
   Require(!accepted || receiver.Take().payload.view() == kPayload);
@@ -34,7 +34,7 @@ std::vector<std::string> Seeds() {
   const Frame frame{{.type = FrameType::kDown}, {}, pool.Copy(kPayload)};
   const SealedHeader sealed = seal.Sign(0, frame.WireHeader(), kPayload);
   std::string datagram = SomeRoute().HeaderFor(IndexSet::Of(0));
-  CastPiece::AppendHeader(datagram, seal.cast(), 0);
+  MulticastPiece::AppendHeader(datagram, seal.multicast(), 0);
   datagram.append(reinterpret_cast<const char*>(&sealed), sizeof sealed).append(kPayload);
   Receipt receipt{.taken = 10, .seen = 5000};
   receipt.gaps.Add({100, 2000}, IndexSet::Of(0));
@@ -43,7 +43,7 @@ std::vector<std::string> Seeds() {
 }
 
 bool Feed(std::string_view input) {
-  const absl::StatusOr<CastRoute> route = CastRoute::Decode(input);
+  const absl::StatusOr<MulticastRoute> route = MulticastRoute::Decode(input);
   if (route.ok()) Require(route->HeaderFor(route->receivers).size() >= kRouteStartBytes);
   const absl::StatusOr<Receipt> receipt = Receipt::Decode(input);
   if (receipt.ok()) Require(Receipt::Decode(receipt->Encode()).ok());

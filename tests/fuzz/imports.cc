@@ -1,7 +1,7 @@
 // Other tools' descriptions of a network. Whatever is imported must load.
 
-#include "scheduler/topology/import/import.h"
-#include "scheduler/topology/topology_file.h"
+#include "planning/topology/import/import.h"
+#include "planning/topology/topology_file.h"
 #include "tests/fuzz/target.h"
 
 namespace banyan::fuzz {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "scheduler/partition/search.h"
+#include "planning/partition/search.h"
 #include "tests/fuzz/target.h"
 
 namespace banyan::fuzz {

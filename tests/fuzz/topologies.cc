@@ -1,6 +1,6 @@
 // A topology file.
 
-#include "scheduler/topology/topology_file.h"
+#include "planning/topology/topology_file.h"
 #include "tests/fuzz/target.h"
 
 namespace banyan::fuzz {

@@ -22,7 +22,7 @@ TEST_CASE("A shard on a GPU hands its state to a standby, and to a checkpoint") 
       if (!strike || worker.round() != 3 || training.starts.size() > 1) return Status();
       daemons.StartShard("ps1", flags);
       if (!standby) return worker.Checkpoint().Wait();
-      // It is seated when this round ends, at the latest.
+      // It becomes a standby when this round ends, at the latest.
       const auto has_come = [&] {
         const nlohmann::json job = daemons.Status()["jobs"][0];
         return job["spares"].size() + job["standbys"].size() == 1;

@@ -7,7 +7,7 @@
 #include "lab/network/lab.h"
 #include "lab/network/names.h"
 #include "lab/network/wiring.h"
-#include "scheduler/topology/topology_file.h"
+#include "planning/topology/topology_file.h"
 
 namespace banyan::lab {
 namespace {
@@ -71,7 +71,7 @@ switches: ["spine[0-99]", "leaf[0-2]"]
 hosts: [a]
 links: [{between: ["leaf[0-2]", "spine[0-99]"], rate: 1G}])");
   Names used = NextHops(topology, "leaf0", "leaf1");
-  CHECK(used.size() == kMostNextHops);
+  CHECK(used.size() == kMaxNextHops);
   used.merge(NextHops(topology, "leaf0", "leaf2"));
   CHECK(used.size() == 100);
 }
@@ -85,10 +85,10 @@ links: [{between: [gpu0, GPU0], rate: 1G}])");
         Names{"gpu0", "lab-node-1", "lab-node-2", "lab-node-3", "lab-node-4", "lab-node-5"});
 
   Names addresses = {std::string(kHubAddress)};
-  for (NodeId node = 0; node < kMostLabNodes; ++node) {
+  for (NodeId node = 0; node < kMaxLabNodes; ++node) {
     addresses.insert({DataAddress(node), ControlAddress(node)});
   }
-  CHECK(addresses.size() == 2 * kMostLabNodes + 1);
+  CHECK(addresses.size() == 2 * kMaxLabNodes + 1);
 }
 
 TEST_CASE("A link's burst and queue grow with its rate, within what tc can count") {

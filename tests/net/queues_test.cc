@@ -12,7 +12,7 @@
 #include "net/transport/cost_meter.h"
 #include "net/transport/outbox.h"
 #include "net/transport/shared_ring.h"
-#include "net/wire/ring_queue.h"
+#include "memory/ring_queue.h"
 
 namespace banyan {
 namespace {
@@ -56,14 +56,14 @@ TEST_CASE("One slot serves all of a chunk's peers, and is free when the last has
   std::string chunk(64 * kKiB, 'a');
   const Payload payload(nullptr, chunk.data(), chunk.size());
   Outbox outbox;
-  const auto first = std::make_shared<Loans>();
-  const auto second = std::make_shared<Loans>();
+  const auto first = std::make_shared<SharedSlots>();
+  const auto second = std::make_shared<SharedSlots>();
   CHECK(outbox.Lend(payload, *first) == 0);
   CHECK(outbox.Lend(payload, *second) == 0);
   outbox.EndTurn();
-  const auto borrow = [&](const std::shared_ptr<Loans>& loans, size_t slot) {
-    auto memory = SharedMemory::Adopt(dup(outbox.descriptor()), Loans::kOutboxBytes, false);
-    return std::make_shared<Inbox>(std::move(memory), loans)->Borrow(slot);
+  const auto borrow = [&](const std::shared_ptr<SharedSlots>& shared, size_t slot) {
+    auto memory = SharedMemory::Adopt(dup(outbox.descriptor()), SharedSlots::kOutboxBytes, false);
+    return std::make_shared<Inbox>(std::move(memory), shared)->Borrow(slot);
   };
   CHECK(borrow(first, 1).empty());
   CHECK(borrow(first, 64).empty());

@@ -6,7 +6,7 @@
 #include "net/transport/frame_reader.h"
 #include "net/transport/frame_writer.h"
 #include "net/transport/handshake.h"
-#include "net/wire/buffer_pool.h"
+#include "memory/buffer_pool.h"
 #include "net/wire/index_set.h"
 
 namespace banyan {

@@ -110,7 +110,7 @@ struct LeadHarness {
   std::string log;
   std::optional<proto::Grant> asked;
   RoundLead lead{
-      proto::Charter(), [this](const proto::ClientMessage& message) { OnMessage(message); },
+      proto::Membership(), [this](const proto::ClientMessage& message) { OnMessage(message); },
       [this](uint64_t round, const RoundTerms&) { absl::StrAppend(&log, "start", round, " "); }};
 };
 

@@ -12,7 +12,7 @@ banyan_library(
     hdrs = glob(["*.h"]),
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//net/member:relay",
+        "//relay",
         "//scheduler",
         "//server",
         "//worker/protocol",

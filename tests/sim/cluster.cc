@@ -2,7 +2,7 @@
 
 #include "absl/log/check.h"
 #include "net/io/address.h"
-#include "scheduler/topology/topology_file.h"
+#include "planning/topology/topology_file.h"
 
 namespace banyan::sim {
 namespace {

@@ -9,7 +9,7 @@
 #include <set>
 #include <string>
 
-#include "net/member/relay.h"
+#include "relay/relay.h"
 #include "scheduler/scheduler.h"
 #include "server/shard.h"
 #include "tests/sim/datagram_fabric.h"

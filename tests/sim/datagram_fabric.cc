@@ -103,7 +103,7 @@ class DatagramFabric::Sockets final : public DatagramNetwork {
   struct Out final : Outlet {
     uint32_t mtu() const override { return kMtu; }
     absl::StatusOr<bool> Send(std::string_view datagrams, size_t each) override {
-      CHECK(each + kPacketHeaderBytes <= kMtu && datagrams.size() <= kMostBytes);
+      CHECK(each + kPacketHeaderBytes <= kMtu && datagrams.size() <= kMaxBytes);
       for (size_t at = 0; at < datagrams.size(); at += each) send(datagrams.substr(at, each));
       return true;
     }
@@ -118,8 +118,8 @@ class DatagramFabric::Sockets final : public DatagramNetwork {
 DatagramFabric::DatagramFabric(Cluster& cluster) : cluster_(cluster) {}
 DatagramFabric::~DatagramFabric() = default;
 
-CastMeans DatagramFabric::Equip(Process& process, size_t ports) {
-  CastMeans means{sockets_.emplace_back(std::make_unique<Sockets>(*this, process)).get()};
+MulticastMeans DatagramFabric::Equip(Process& process, size_t ports) {
+  MulticastMeans means{sockets_.emplace_back(std::make_unique<Sockets>(*this, process)).get()};
   if (ports == 0) return means;
   all_planes_.push_back(std::make_unique<Plane>(*this, process.node(), all_planes_.size(), ports));
   means.plane = planes_[process.node()] = all_planes_.back().get();

@@ -17,22 +17,22 @@ TEST_CASE("A worker or shard that is lost for good at any moment ends the job wi
   for (uint64_t seed = 0; seed < 100; ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed, SpineLeaf(), {.window_bytes = 4096});
-    Timeline& dice = scenario.cluster.timeline;
-    if (dice.OneIn(2)) scenario.AddRelays(Switches());
+    Timeline& rng = scenario.cluster.timeline;
+    if (rng.OneIn(2)) scenario.AddRelays(Switches());
     ScriptedJob& job = scenario.Start({.worker_nodes = Names("w", 6),
                                        .shard_nodes = Names("ps", 2),
                                        .seed = seed,
                                        .rounds = 30,
                                        .reorder = true,
                                        .barriers = true});
-    REQUIRE(dice.RunUntil([&] { return job.rounds_finished() > 0; }, absl::Seconds(5)));
-    dice.RunFor(dice.UpTo(absl::Milliseconds(20)));
+    REQUIRE(rng.RunUntil([&] { return job.rounds_finished() > 0; }, absl::Seconds(5)));
+    rng.RunFor(rng.UpTo(absl::Milliseconds(20)));
 
-    const uint64_t index = dice.Below(2);
+    const uint64_t index = rng.Below(2);
     Process& victim = seed % 2 == 0 ? job.worker(index + 2) : job.shard(index);
     const std::string name = " on " + victim.node();
-    dice.OneIn(2) ? victim.Kill() : victim.Freeze();
-    dice.RunFor(absl::Seconds(65));
+    rng.OneIn(2) ? victim.Kill() : victim.Freeze();
+    rng.RunFor(absl::Seconds(65));
 
     for (Process* member : {&job.worker(0), &job.worker(2), &job.worker(3), &job.worker(5),
                             &job.shard(0), &job.shard(1)}) {
@@ -47,7 +47,7 @@ TEST_CASE(
   for (uint64_t seed = 0; seed < 45; ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed, SpineLeaf(), {.window_bytes = 4096});
-    Timeline& dice = scenario.cluster.timeline;
+    Timeline& rng = scenario.cluster.timeline;
     scenario.AddRelays(Switches());
     ScriptedJob& job = scenario.Start({.worker_nodes = Names("w", 8),
                                        .shard_nodes = Names("ps", 2),
@@ -55,14 +55,14 @@ TEST_CASE(
                                        .rounds = 8,
                                        .reorder = true,
                                        .skip = true});
-    REQUIRE(dice.RunUntil([&] { return job.rounds_finished() > 0; }, absl::Seconds(5)));
-    dice.RunFor(dice.UpTo(absl::Milliseconds(5)));
-    const std::string relay = Switches()[dice.Below(Switches().size())];
+    REQUIRE(rng.RunUntil([&] { return job.rounds_finished() > 0; }, absl::Seconds(5)));
+    rng.RunFor(rng.UpTo(absl::Milliseconds(5)));
+    const std::string relay = Switches()[rng.Below(Switches().size())];
     if (seed % 3 == 0) scenario.relays.at(relay)->Kill();
     if (seed % 3 == 1) scenario.relays.at(relay)->Freeze();
     if (seed % 3 == 2)
-      scenario.cluster.Cut(absl::StrCat("leaf", dice.Below(4)),
-                           absl::StrCat("spine", dice.Below(2)));
+      scenario.cluster.Cut(absl::StrCat("leaf", rng.Below(4)),
+                           absl::StrCat("spine", rng.Below(2)));
     scenario.Finish(job, absl::Seconds(3));
   }
 }

@@ -14,35 +14,35 @@ uint64_t Seeds(uint64_t usual) {
   return wanted != nullptr ? std::stoull(wanted) : usual;
 }
 
-std::vector<std::string> SomeOf(const std::vector<std::string>& names, Timeline& dice) {
-  const uint64_t odds = dice.Below(3);  // None, all, or half.
+std::vector<std::string> SomeOf(const std::vector<std::string>& names, Timeline& rng) {
+  const uint64_t odds = rng.Below(3);  // None, all, or half.
   std::vector<std::string> some;
   for (const std::string& name : names) {
-    if (odds > 0 && dice.OneIn(odds)) some.push_back(name);
+    if (odds > 0 && rng.OneIn(odds)) some.push_back(name);
   }
   return some;
 }
 
 // Any placement and routing, with windows of four chunks of 256 bytes.
-Script RandomScript(uint64_t seed, Timeline& dice) {
-  Script script{.seed = seed, .reorder = true, .skip = dice.OneIn(2), .barriers = dice.OneIn(2)};
-  for (uint64_t count = 1 + dice.Below(9); count > 0; --count) {
-    script.worker_nodes.push_back(absl::StrCat("w", dice.Below(8)));
+Script RandomScript(uint64_t seed, Timeline& rng) {
+  Script script{.seed = seed, .reorder = true, .skip = rng.OneIn(2), .barriers = rng.OneIn(2)};
+  for (uint64_t count = 1 + rng.Below(9); count > 0; --count) {
+    script.worker_nodes.push_back(absl::StrCat("w", rng.Below(8)));
   }
-  for (uint64_t count = 1 + dice.Below(3); count > 0; --count) {
-    script.shard_nodes.push_back(absl::StrCat(dice.OneIn(3) ? "w" : "ps", dice.Below(3)));
+  for (uint64_t count = 1 + rng.Below(3); count > 0; --count) {
+    script.shard_nodes.push_back(absl::StrCat(rng.OneIn(3) ? "w" : "ps", rng.Below(3)));
   }
   Set(script.options, "routing",
-      dice.OneIn(2)   ? "path-aware"
-      : dice.OneIn(3) ? "unicast"
+      rng.OneIn(2)   ? "path-aware"
+      : rng.OneIn(3) ? "unicast"
                       : "random");
-  Set(script.options, "deterministic", dice.OneIn(5));
+  Set(script.options, "deterministic", rng.OneIn(5));
   // Only a large tensor spreads over the shards.
-  const bool large = dice.OneIn(4);
+  const bool large = rng.OneIn(4);
   script.largest_tensor = large ? 60'000 : 1500;
-  Set(script.options, "chunk-size", large ? 8192 : dice.OneIn(2) ? 256 : 0);
+  Set(script.options, "chunk-size", large ? 8192 : rng.OneIn(2) ? 256 : 0);
   for (uint32_t tensor = 0; seed % 2 == 0 && tensor < script.tensors; ++tensor) {
-    script.priorities.push_back(dice.Below(kPriorities));
+    script.priorities.push_back(rng.Below(kPriorities));
   }
   return script;
 }
@@ -50,12 +50,12 @@ Script RandomScript(uint64_t seed, Timeline& dice) {
 constexpr uint64_t kTinyWindow = 1024;
 
 void SlowSomeDown(Scenario& scenario, ScriptedJob& job, const Script& script) {
-  Timeline& dice = scenario.cluster.timeline;
+  Timeline& rng = scenario.cluster.timeline;
   for (Rank rank = 0; rank < script.worker_nodes.size(); ++rank) {
-    if (dice.OneIn(4)) job.worker(rank).latency = absl::Milliseconds(5);
+    if (rng.OneIn(4)) job.worker(rank).latency = absl::Milliseconds(5);
   }
   for (const auto& [node, relay] : scenario.relays) {
-    if (dice.OneIn(6)) relay->latency = absl::Milliseconds(3);
+    if (rng.OneIn(6)) relay->latency = absl::Milliseconds(3);
   }
 }
 
@@ -63,9 +63,9 @@ TEST_CASE("Reordered calls, slow children and tiny buffers neither deadlock nor 
   for (uint64_t seed = 0; seed < Seeds(300); ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed, seed % 10 == 0 ? "" : SpineLeaf(), {.window_bytes = kTinyWindow});
-    Timeline& dice = scenario.cluster.timeline;
-    scenario.AddRelays(SomeOf(Switches(), dice));
-    const Script script = RandomScript(seed, dice);
+    Timeline& rng = scenario.cluster.timeline;
+    scenario.AddRelays(SomeOf(Switches(), rng));
+    const Script script = RandomScript(seed, rng);
     ScriptedJob& job = scenario.Start(script);
     SlowSomeDown(scenario, job, script);
     // Below a node's patience of 5 s, so the deadline cannot be what unblocked the job.
@@ -79,16 +79,16 @@ TEST_CASE("Any mix of kernels and relays is exact under loss, duplicates, reorde
   for (uint64_t seed = 0; seed < Seeds(150); ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed, SpineLeaf(), {.window_bytes = seed % 3 == 0 ? 0 : kTinyWindow});
-    Timeline& dice = scenario.cluster.timeline;
+    Timeline& rng = scenario.cluster.timeline;
     // With 250 ports, a header holds three switches.
     for (const std::string& node : Switches()) {
-      if (!dice.OneIn(8)) scenario.AddRelays({node}, dice.OneIn(5) ? 0 : dice.OneIn(4) ? 250 : 16);
+      if (!rng.OneIn(8)) scenario.AddRelays({node}, rng.OneIn(5) ? 0 : rng.OneIn(4) ? 250 : 16);
     }
     scenario.cluster.datagrams.weather = {.loss = std::array{0.0, 0.001, 0.01, 0.05}[seed % 4],
-                                          .duplication = dice.OneIn(2) ? 0.2 : 0,
-                                          .damage = dice.OneIn(3) ? 0.002 : 0,
-                                          .jitter = dice.UpTo(absl::Milliseconds(4))};
-    const Script script = RandomScript(seed, dice);
+                                          .duplication = rng.OneIn(2) ? 0.2 : 0,
+                                          .damage = rng.OneIn(3) ? 0.002 : 0,
+                                          .jitter = rng.UpTo(absl::Milliseconds(4))};
+    const Script script = RandomScript(seed, rng);
     ScriptedJob& job = scenario.Start(script);
     SlowSomeDown(scenario, job, script);
     scenario.Finish(job);
@@ -107,9 +107,9 @@ TEST_CASE("A worker may wait for one result while the others push in another ord
   for (uint64_t seed = 0; seed < Seeds(60); ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed, SpineLeaf(), {.window_bytes = kTinyWindow});
-    Timeline& dice = scenario.cluster.timeline;
-    scenario.AddRelays(SomeOf(Switches(), dice));
-    Script script = RandomScript(seed, dice);
+    Timeline& rng = scenario.cluster.timeline;
+    scenario.AddRelays(SomeOf(Switches(), rng));
+    Script script = RandomScript(seed, rng);
     script.wait_in_round = true;
     scenario.Finish(scenario.Start(script), absl::Minutes(30));
     scenario.CheckNothingIsHeld();
@@ -121,18 +121,18 @@ TEST_CASE("Plans may change between any two rounds, while two jobs share the rel
   for (uint64_t seed = 0; seed < Seeds(100); ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed, SpineLeaf(), {.window_bytes = kTinyWindow});
-    Timeline& dice = scenario.cluster.timeline;
+    Timeline& rng = scenario.cluster.timeline;
     std::vector<ScriptedJob*> jobs;
     for (const char* name : {"a", "b"}) {
-      Script script = RandomScript(seed + jobs.size(), dice);
+      Script script = RandomScript(seed + jobs.size(), rng);
       script.name = name;
       script.rounds = 8;
       script.tensors = 3;
-      script.compute = dice.OneIn(2) ? absl::Milliseconds(10) : absl::ZeroDuration();
+      script.compute = rng.OneIn(2) ? absl::Milliseconds(10) : absl::ZeroDuration();
       jobs.push_back(&scenario.Start(script));
     }
     for (const std::string& node : Switches()) {
-      dice.RunFor(dice.UpTo(absl::Milliseconds(20)));
+      rng.RunFor(rng.UpTo(absl::Milliseconds(20)));
       scenario.AddRelays({node});
     }
     for (ScriptedJob* job : jobs) scenario.Finish(*job);
@@ -147,15 +147,15 @@ TEST_CASE("Deterministic jobs give the same bits whatever the timing, trees and 
   for (uint64_t seed = 0; seed < Seeds(30); ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed);
-    Timeline& dice = scenario.cluster.timeline;
-    scenario.AddRelays(SomeOf(Switches(), dice));
+    Timeline& rng = scenario.cluster.timeline;
+    scenario.AddRelays(SomeOf(Switches(), rng));
     Script script{.worker_nodes = Names("w", 7),
                   .shard_nodes = Names("ps", 1 + seed % 3),
                   .largest_tensor = 50'000,
                   .reorder = true,
                   .skip = true};
     Set(script.options, "deterministic", true);
-    Set(script.options, "chunk-size", 1000 + 1000 * dice.Below(20));
+    Set(script.options, "chunk-size", 1000 + 1000 * rng.Below(20));
     Set(script.options, "routing",
         seed % 4 == 0   ? "unicast"
         : seed % 4 == 1 ? "random"

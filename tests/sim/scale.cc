@@ -5,8 +5,8 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/str_format.h"
-#include "scheduler/topology/spine_leaf.h"
-#include "scheduler/topology/topology_file.h"
+#include "planning/topology/spine_leaf.h"
+#include "planning/topology/topology_file.h"
 #include "tests/sim/cluster.h"
 
 namespace banyan::sim {

@@ -23,23 +23,23 @@ ScriptedJob::ScriptedJob(Script script)
   Set(script_.options, "shards", shards_.size());
   for (Rank rank = 0; rank < players_.size(); ++rank) players_[rank].rank = rank;
 
-  Timeline dice(script_.seed);
+  Timeline rng(script_.seed);
   model_.optimizers = {kPlainSgd};
   script_.priorities.resize(script_.tensors);
   std::vector<std::vector<double>> values;
   for (uint32_t tensor = 0; tensor < script_.tensors; ++tensor) {
     const uint64_t elements = tensor == 0     ? script_.largest_tensor
-                              : dice.OneIn(5) ? dice.Below(2)
-                                              : dice.Below(script_.largest_tensor);
+                              : rng.OneIn(5) ? rng.Below(2)
+                                              : rng.Below(script_.largest_tensor);
     model_.tensors.push_back({.name = absl::StrCat("t", tensor),
-                              .type = dice.OneIn(4) && script_.half_precision
+                              .type = rng.OneIn(4) && script_.half_precision
                                           ? ElementType::kFloat16
                                           : ElementType::kFloat32,
                               .shape = {static_cast<int64_t>(elements)},
                               .priority = script_.priorities[tensor]});
     values.emplace_back(elements);
   }
-  for (uint32_t round = 0; round < script_.rounds; ++round) WriteRound(round, dice, values);
+  for (uint32_t round = 0; round < script_.rounds; ++round) WriteRound(round, rng, values);
 }
 
 // In [1, 2) and exact in float16. One that is lost or doubled moves a mean by at least 1 / workers.
@@ -48,20 +48,20 @@ float ScriptedJob::Contribution(uint32_t round, uint32_t tensor, Rank rank, size
   return 1 + static_cast<float>(RandomBits(stream, index) % 1024) / 1024;
 }
 
-void ScriptedJob::WriteRound(uint32_t round, Timeline& dice,
+void ScriptedJob::WriteRound(uint32_t round, Timeline& rng,
                              std::vector<std::vector<double>>& values) {
   std::vector<std::vector<Action>> calls(players_.size());
   for (uint32_t tensor = 0; tensor < script_.tensors; ++tensor) {
-    WriteTensor(round, tensor, dice, values[tensor], calls);
+    WriteTensor(round, tensor, rng, values[tensor], calls);
   }
-  const uint64_t waiter = dice.Below(players_.size());
-  const bool barrier = script_.barriers && dice.OneIn(2);
+  const uint64_t waiter = rng.Below(players_.size());
+  const bool barrier = script_.barriers && rng.OneIn(2);
   for (Player& player : players_) {
     if (script_.final_tolerance && round + 1 == script_.rounds)
       player.actions.push_back({Action::Kind::kMakeExact});
     std::vector<Action>& own = calls[player.rank];
     for (size_t i = own.size(); script_.reorder && i > 1; --i)
-      std::swap(own[i - 1], own[dice.Below(i)]);
+      std::swap(own[i - 1], own[rng.Below(i)]);
     for (Action& action : own) {
       const bool averaged = action.call == CallKind::kAllReduce || action.call == CallKind::kPush;
       if (script_.wait_in_round && player.rank == waiter && averaged) {
@@ -74,7 +74,7 @@ void ScriptedJob::WriteRound(uint32_t round, Timeline& dice,
   }
 }
 
-void ScriptedJob::WriteTensor(uint32_t round, uint32_t tensor, Timeline& dice,
+void ScriptedJob::WriteTensor(uint32_t round, uint32_t tensor, Timeline& rng,
                               std::vector<double>& value, std::vector<std::vector<Action>>& calls) {
   constexpr std::array kKinds = {CallKind::kPush,      CallKind::kPush,
                                  CallKind::kAllReduce, CallKind::kAllReduce,
@@ -84,14 +84,14 @@ void ScriptedJob::WriteTensor(uint32_t round, uint32_t tensor, Timeline& dice,
   const CallKind kind = script_.steps_only ? CallKind::kPush
                         : RandomBits(script_.seed, round) % 5 == 0
                             ? CallKind::kPull
-                            : kKinds[dice.Below(kKinds.size())];
-  const Rank root = dice.Below(players_.size());
+                            : kKinds[rng.Below(kKinds.size())];
+  const Rank root = rng.Below(players_.size());
   std::vector<double> mean(value.size());
   for (Rank rank = 0; rank < players_.size(); ++rank) {
     const auto add = [&](CallKind call) {
       calls[rank].push_back({Action::Kind::kCall, round, call, tensor});
     };
-    const auto takes_part = [&] { return !script_.skip || !dice.OneIn(4); };
+    const auto takes_part = [&] { return !script_.skip || !rng.OneIn(4); };
     const bool averaged = kind == CallKind::kPush || kind == CallKind::kAllReduce;
     if (kind != CallKind::kPull && (averaged ? takes_part() : rank == root)) {
       add(kind);

@@ -79,8 +79,8 @@ class ScriptedJob {
     uint64_t waits = 0;  // Counts the starts and ends of waits.
   };
 
-  void WriteRound(uint32_t round, Timeline& dice, std::vector<std::vector<double>>& values);
-  void WriteTensor(uint32_t round, uint32_t tensor, Timeline& dice, std::vector<double>& value,
+  void WriteRound(uint32_t round, Timeline& rng, std::vector<std::vector<double>>& values);
+  void WriteTensor(uint32_t round, uint32_t tensor, Timeline& rng, std::vector<double>& value,
                    std::vector<std::vector<Action>>& calls);
   float Contribution(uint32_t round, uint32_t tensor, Rank rank, size_t index) const;
 

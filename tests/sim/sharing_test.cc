@@ -181,7 +181,7 @@ TEST_CASE("Results stay exact while links change state at any moment") {
   for (uint64_t seed = 0; seed < 40; ++seed) {
     CAPTURE(seed);
     Shared shared(seed);
-    Timeline& dice = shared.cluster.timeline;
+    Timeline& rng = shared.cluster.timeline;
     std::vector<ScriptedJob*> jobs;
     for (const char* name : {"a", "b"}) {
       jobs.push_back(&shared.Start({.name = name,
@@ -192,10 +192,10 @@ TEST_CASE("Results stay exact while links change state at any moment") {
                                     .barriers = true}));
     }
     for (int change = 0; change < 8; ++change) {
-      const std::string leaf = absl::StrCat("leaf", dice.Below(3));
-      const std::string spine = absl::StrCat("spine", dice.Below(2));
-      shared.SetLink(leaf, spine, dice.OneIn(2) ? "down" : "drained");
-      dice.RunFor(dice.UpTo(absl::Milliseconds(60)));
+      const std::string leaf = absl::StrCat("leaf", rng.Below(3));
+      const std::string spine = absl::StrCat("spine", rng.Below(2));
+      shared.SetLink(leaf, spine, rng.OneIn(2) ? "down" : "drained");
+      rng.RunFor(rng.UpTo(absl::Milliseconds(60)));
       shared.SetLink(leaf, spine, "up");
     }
     for (ScriptedJob* job : jobs) shared.Finish(*job);

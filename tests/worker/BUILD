@@ -1,15 +1,6 @@
 load("//tools:rules.bzl", "banyan_test")
 
 banyan_test(
-    name = "feed_test",
-    srcs = ["feed_test.cc"],
-    deps = [
-        "//tests/sim:simulator",
-        "//worker/feed",
-    ],
-)
-
-banyan_test(
     name = "client_test",
     srcs = [
         "client_test.cc",

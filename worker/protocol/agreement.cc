@@ -46,7 +46,7 @@ absl::Status CompareIntents(const RoundIntent& own, const RoundIntent& theirs, R
 absl::Status CheckAgreement(const RoundTerms& own, const RoundTerms& terms) {
   const Rank proposer = terms.proposer;
   BANYAN_RETURN_IF_ERROR(CompareIntents(own.intent, terms.intent, proposer));
-  if (own.samples > 0 ? !terms.roll.called() : terms.roll.called() && !own.roll.called())
+  if (own.samples > 0 ? !terms.participants.listed() : terms.participants.listed() && !own.participants.listed())
     return Disagreement("of it and rank ", proposer, ", only one has set its samples");
   if (own.exact != terms.exact)
     return Disagreement("of it and rank ", proposer, ", only one made this round exact");

@@ -8,13 +8,12 @@
 #include "absl/status/status.h"
 #include "absl/strings/cord.h"
 #include "base/ids.h"
-#include "net/wire/gpu_memory.h"
+#include "memory/gpu_memory.h"
 #include "worker/protocol/row_batch.h"
+#include "base/completion.h"
 
 namespace banyan {
 
-// Runs exactly once, on the worker's thread, when the library has let go of the caller's memory.
-using Completion = absl::AnyInvocable<void(const absl::Status&)>;
 
 // The job has gone on or back without this worker, which must declare again.
 inline absl::Status Rewound(std::string_view why) { return absl::OutOfRangeError(why); }
@@ -38,7 +37,7 @@ enum class CallKind : uint8_t {
   kAllReduce,
   kBroadcastFromHere,
   kBroadcastToHere,
-  kMerge,       // Anchors turns it into a push and a pull.
+  kMerge,       // LocalSgdBase turns it into a push and a pull.
   kListen,      // The library's own: it takes whatever result others' calls bring.
   kPushRows,    // Its `tensor` is a table.
   kPushShared,  // A push of a gradient that every worker has alike.

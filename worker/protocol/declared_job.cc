@@ -6,25 +6,25 @@ DeclaredJob::DeclaredJob(const RoundQueue::Setup& setup, const JobOptions& optio
                          Declaration declaration, Completion declared)
     : model_(std::move(declaration.model)),
       copies_(model_, std::move(declaration.devices), setup.engine.budget()),
-      anchors_(copies_, declaration.merged) {
-  // A step completes its calls, which begin to keep the anchors, and only then itself.
-  const auto anchored = std::make_shared<Step>();
-  anchored->done = AfterCopies(std::move(declared));
+      bases_(copies_, declaration.merged) {
+  // A step completes its calls, which begin to keep the bases, and only then itself.
+  const auto based = std::make_shared<Step>();
+  based->done = AfterCopies(std::move(declared));
   for (const Call& place : declaration.places) {
     if (declaration.merged.Contains(place.tensor))
-      anchored->calls.push_back({.done = anchors_.Keep(place, [](const absl::Status&) {})});
+      based->calls.push_back({.done = bases_.Keep(place, [](const absl::Status&) {})});
   }
   rounds_ = std::make_unique<RoundQueue>(setup, model_, std::move(declaration.places),
-                                         std::move(declaration.gpus), Holding(anchored));
+                                         std::move(declaration.gpus), Holding(based));
   if (options.may_skip_workers()) {
-    auto turns = std::make_unique<TurnTaker>(*rounds_, copies_, setup.trees, setup.rank,
+    auto quorum_policy = std::make_unique<QuorumPolicy>(*rounds_, copies_, setup.trees, setup.rank,
                                              options.carries_late_gradients());
-    turns_ = turns.get();
-    pace_ = std::move(turns);
+    quorum_policy_ = quorum_policy.get();
+    policy_ = std::move(quorum_policy);
   } else if (options.staleness() > 0) {
-    pace_ = std::make_unique<RunAhead>(*rounds_, copies_, options.staleness());
+    policy_ = std::make_unique<BoundedStaleness>(*rounds_, copies_, options.staleness());
   } else {
-    pace_ = std::make_unique<Pace>(*rounds_);
+    policy_ = std::make_unique<ConsistencyPolicy>(*rounds_);
   }
 }
 
@@ -35,7 +35,7 @@ Completion DeclaredJob::AfterCopies(Completion done) const {
 }
 
 void DeclaredJob::Add(Call call) {
-  anchors_.Expand(std::move(call), [this](Call plain) { pace_->Add(std::move(plain)); });
+  bases_.Expand(std::move(call), [this](Call plain) { policy_->Add(std::move(plain)); });
 }
 
 void DeclaredJob::EndRound(Completion done) {
@@ -43,11 +43,11 @@ void DeclaredJob::EndRound(Completion done) {
                        done = std::move(done)](const absl::Status& status) mutable {
     done(status.ok() ? std::exchange(*refusal, absl::OkStatus()) : status);
   };
-  pace_->EndRound(anchors_.empty() ? std::move(report) : AfterCopies(std::move(report)));
+  policy_->EndRound(bases_.empty() ? std::move(report) : AfterCopies(std::move(report)));
 }
 
 void DeclaredJob::Fail(const absl::Status& error) {
-  pace_->Fail(error);
+  policy_->Fail(error);
   copies_.queue()->Fail(error);
   rounds_->Fail(error);
 }

@@ -7,9 +7,9 @@
 
 #include "net/control/job_options.h"
 #include "net/control/registration.h"
-#include "worker/protocol/anchors.h"
-#include "worker/protocol/run_ahead.h"
-#include "worker/protocol/turn_taker.h"
+#include "worker/protocol/local_sgd_base.h"
+#include "worker/protocol/bounded_staleness.h"
+#include "worker/protocol/quorum_policy.h"
 
 namespace banyan {
 
@@ -29,20 +29,20 @@ class DeclaredJob {
   RoundQueue& rounds() { return *rounds_; }
   const RoundQueue& rounds() const { return *rounds_; }
   Copies& copies() { return copies_; }
-  Pace& pace() const { return *pace_; }
-  // It is null unless the job calls the roll.
-  TurnTaker* turns() const { return turns_; }
+  ConsistencyPolicy& policy() const { return *policy_; }
+  // It is null unless the job's rounds may skip workers.
+  QuorumPolicy* quorum_policy() const { return quorum_policy_; }
 
  private:
-  // Wraps `done`, so that it also waits for the anchors of the calls before it.
+  // Wraps `done`, so that it also waits for the bases of the calls before it.
   Completion AfterCopies(Completion done) const;
 
   const Model model_;
   Copies copies_;
-  const Anchors anchors_;
+  const LocalSgdBase bases_;
   std::unique_ptr<RoundQueue> rounds_;
-  std::unique_ptr<Pace> pace_;
-  TurnTaker* turns_ = nullptr;
+  std::unique_ptr<ConsistencyPolicy> policy_;
+  QuorumPolicy* quorum_policy_ = nullptr;
 };
 
 }  // namespace banyan

@@ -9,18 +9,18 @@ namespace {
 
 // It is empty where the shard has served no round since it got its state.
 Turnout ReadTurnout(std::string_view bytes) {
-  const std::optional<Roll> roll = Roll::Take(bytes);
+  const std::optional<Participants> participants = Participants::Take(bytes);
   const std::optional<IndexSet> finishers = IndexSet::Decode(bytes);
-  if (!roll || !finishers) return {};
-  return {roll->Among(*finishers),
-          roll->Among(IndexSet::Range(0, kMaxWorkers)).Without(*finishers)};
+  if (!participants || !finishers) return {};
+  return {participants->Among(*finishers),
+          participants->Among(IndexSet::Range(0, kMaxWorkers)).Without(*finishers)};
 }
 
 }  // namespace
 
 absl::Time Detachment::Advance(absl::Time now) {
-  if (fetch_ || !setup_.turns.waiting()) return absl::InfiniteFuture();
-  const std::optional<IndexSet> lacking = setup_.turns.Lacking();
+  if (fetch_ || !setup_.quorum_policy.waiting()) return absl::InfiniteFuture();
+  const std::optional<IndexSet> lacking = setup_.quorum_policy.Lacking();
   if (!lacking) return now + absl::Milliseconds(1);
   needs_trees_ |= lacking->empty() || setup_.lossy;
   if (needs_trees_) return absl::InfiniteFuture();
@@ -63,7 +63,7 @@ absl::Status Detachment::OnTreeFrame(const TreeKey& stream, Frame frame) {
   if (agrees && version != kInMidRound) {
     if (stream.root == 0) fetch.attendance = ReadTurnout(frame.payload.view());
     if (fetch.shards_done < frame.header.value) return absl::OkStatus();
-    setup_.turns.OnFetched(fetch.results, fetch.attendance);
+    setup_.quorum_policy.OnFetched(fetch.results, fetch.attendance);
   }
   EndFetch();
   return absl::OkStatus();

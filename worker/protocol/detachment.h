@@ -9,7 +9,7 @@
 #include "net/engine/engine.h"
 #include "net/wire/update.h"
 #include "proto/control.pb.h"
-#include "worker/protocol/turn_taker.h"
+#include "worker/protocol/quorum_policy.h"
 
 namespace banyan {
 
@@ -17,7 +17,7 @@ class Detachment final : private TransferClient {
  public:
   struct Setup {
     TransferId fetches;
-    TurnTaker& turns;
+    QuorumPolicy& quorum_policy;
     Copies& copies;
     Engine& engine;
     // Workers then hold other bits than the shards, so only the trees can answer a round.

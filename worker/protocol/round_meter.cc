@@ -7,8 +7,8 @@ namespace banyan {
 namespace {
 
 constexpr size_t kRoundsTraced = 8;
-constexpr size_t kMostTensorsTraced = 1024;
-constexpr size_t kMostProgressTraced = 512;
+constexpr size_t kMaxTensorsTraced = 1024;
+constexpr size_t kMaxProgressTraced = 512;
 constexpr uint64_t kRoundsInRecentMean = 8;
 
 }  // namespace
@@ -25,13 +25,13 @@ void RoundMeter::Stamp(const Model& model, absl::Time now) {
   for (const uint32_t tensor : moved_) {
     if (const auto span = open_.tensors.find(tensor); span != open_.tensors.end()) {
       span->second.to = now;
-    } else if (open_.tensors.size() < kMostTensorsTraced && tensor < model.tensors.size()) {
+    } else if (open_.tensors.size() < kMaxTensorsTraced && tensor < model.tensors.size()) {
       open_.tensors[tensor] = {model.tensors[tensor].name, now, now};
     }
   }
   moved_.clear();
   std::vector<RoundTrace::Progress>& progress = open_.progress;
-  if (progress.size() == kMostProgressTraced) {
+  if (progress.size() == kMaxProgressTraced) {
     for (size_t kept = 0; kept < progress.size() / 2; ++kept) progress[kept] = progress[2 * kept];
     progress.resize(progress.size() / 2);
   }

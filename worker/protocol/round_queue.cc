@@ -13,7 +13,7 @@ namespace banyan {
 namespace {
 
 // Compressing more than this in one turn would keep the first chunks from leaving meanwhile.
-constexpr uint64_t kMostCompressedInTurn = kMiB;
+constexpr uint64_t kMaxCompressedInTurn = kMiB;
 
 }  // namespace
 
@@ -107,32 +107,32 @@ void RoundQueue::Describe(proto::Position& position) const {
   }
 }
 
-void RoundQueue::Resume(const proto::Charter& charter) {
-  ranks_ = RanksOf(charter);
-  if (followers_) followers_->Add(IndexSet::Decode(charter.newcomers()).value_or(IndexSet()));
+void RoundQueue::Resume(const proto::Membership& membership) {
+  ranks_ = RanksOf(membership);
+  if (followers_) followers_->Add(IndexSet::Decode(membership.newcomers()).value_or(IndexSet()));
   // They change only between rounds.
-  if (!std::ranges::equal(shares_, charter.shares())) {
-    shares_.assign(charter.shares().begin(), charter.shares().end());
+  if (!std::ranges::equal(shares_, membership.shares())) {
+    shares_.assign(membership.shares().begin(), membership.shares().end());
     blocks_ = LayOutBlocks(model_, shares_);
     schedule_.reset();
   }
   if (!caught_up()) {
-    finished_ = ended_ = charter.round();
+    finished_ = ended_ = membership.round();
     attendance_ = {ranks_};
   }
   catch_up_before_ =
-      charter.has_catch_up_before() ? std::optional(charter.catch_up_before()) : std::nullopt;
-  seed_rank_ = charter.has_seed_rank() ? std::optional(charter.seed_rank()) : std::nullopt;
+      membership.has_catch_up_before() ? std::optional(membership.catch_up_before()) : std::nullopt;
+  seed_rank_ = membership.has_seed_rank() ? std::optional(membership.seed_rank()) : std::nullopt;
   lost_root_.reset();
   inserted_.reset();
-  if (!charter.repair()) return;
-  if (finished_ > charter.round()) {
-    inserted_ = std::make_unique<Round>(Round::Kind::kReplay, WireRound(charter.round()), *this);
+  if (!membership.repair()) return;
+  if (finished_ > membership.round()) {
+    inserted_ = std::make_unique<Round>(Round::Kind::kReplay, WireRound(membership.round()), *this);
     return inserted_->calls.End(nullptr);
   }
   Round& round = RoundAt(finished_);
   round.passage = {};
-  round.repair = IndexSet::Decode(charter.settled()).value_or(IndexSet());
+  round.repair = IndexSet::Decode(membership.settled()).value_or(IndexSet());
 }
 
 // Requests that were on their way up the old lead tree are lost.
@@ -246,7 +246,7 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
   }
   if (caught_up()) rows_.Advance();
   // Under staleness, the caller may be ahead of the rounds that it has ended.
-  if (caught_up() && (setup_.calls_roll || ended_ == finished_)) state_.Advance(blocks_);
+  if (caught_up() && (setup_.may_skip_workers || ended_ == finished_)) state_.Advance(blocks_);
   BANYAN_ASSIGN_OR_RETURN(const absl::Time wake, codec_->gpus().Start(now));
   return more_to_upload_ ? now + absl::Nanoseconds(1) : wake;
 }
@@ -274,9 +274,9 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
     SendToAllTrees(*start);
   if (needs_widening) return false;
   if (round.proposal == Round::Proposal::kFixed && !round.follows &&
-      round.kind == Round::Kind::kCallers && !setup_.calls_roll) {
+      round.kind == Round::Kind::kCallers && !setup_.may_skip_workers) {
     round.proposal = Round::Proposal::kAgreed;
-    round.own.roll = RollOfStep();
+    round.own.participants = ParticipantsOfStep();
     BANYAN_RETURN_IF_ERROR(CheckAgreement(round.own, *round.terms));
   }
   if (calls.has_unsent()) BANYAN_RETURN_IF_ERROR(Upload(calls, now));
@@ -329,7 +329,7 @@ absl::Status RoundQueue::Upload(WorkerRound& calls, absl::Time now) {
   BANYAN_ASSIGN_OR_RETURN(
       more_to_upload_,
       calls.TakeUploads({setup_.rank, send, direct},
-                        codec_->enabled() ? kMostCompressedInTurn : UINT64_MAX, now));
+                        codec_->enabled() ? kMaxCompressedInTurn : UINT64_MAX, now));
   return absl::OkStatus();
 }
 
@@ -366,16 +366,16 @@ absl::Status RoundQueue::Conclude(Round& round, absl::Time now) {
 
 void RoundQueue::NoteOutcome(const Round& round) {
   attendance_ = {ranks_, round.first_ranks.Without(ranks_)};
-  if (round.terms && round.terms->roll.called()) {
-    attendance_ = {round.terms->roll.Among(attendance_.throughout),
-                   round.terms->roll.Among(attendance_.partly)};
+  if (round.terms && round.terms->participants.listed()) {
+    attendance_ = {round.terms->participants.Among(attendance_.throughout),
+                   round.terms->participants.Among(attendance_.partly)};
   }
   if (!round.terms || !round.terms->intent.auxiliary) {
     followers_.reset();
   } else if (!followers_) {
     followers_.emplace();
   }
-  if (setup_.calls_roll) heard_ = round.calls.Heard();
+  if (setup_.may_skip_workers) heard_ = round.calls.Heard();
   for (const Call& push : round.calls.row_pushes()) {
     if (!round.full_tables.Contains(push.tensor)) continue;
     *refusal_ = TableFull(absl::StrCat(
@@ -384,14 +384,14 @@ void RoundQueue::NoteOutcome(const Round& round) {
   }
 }
 
-Roll RoundQueue::RollOfStep() const {
-  Roll roll;
-  if (!followers_ || followers_->empty() || setup_.calls_roll) return roll;
+Participants RoundQueue::ParticipantsOfStep() const {
+  Participants participants;
+  if (!followers_ || followers_->empty() || setup_.may_skip_workers) return participants;
   const IndexSet counted = ranks_.Without(*followers_);
   for (const IndexSet::Run& run : counted.runs()) {
-    for (Rank rank = run.begin; rank < run.end; ++rank) roll.Add(rank, 1);
+    for (Rank rank = run.begin; rank < run.end; ++rank) participants.Add(rank, 1);
   }
-  return roll;
+  return participants;
 }
 
 // Pulls alone need no grant until the round is ended: nothing can answer them before that.
@@ -408,8 +408,8 @@ void RoundQueue::AskToBegin(Round& round, absl::Time now) {
   terms.compute_seconds =
       static_cast<float>(absl::ToDoubleSeconds(now - step_began_at_.value_or(now)));
   // Weights are known only once every worker has asked.
-  terms.offer = terms.samples > 0 && !setup_.calls_roll;
-  if (round.kind == Round::Kind::kCallers) terms.roll = RollOfStep();
+  terms.offer = terms.samples > 0 && !setup_.may_skip_workers;
+  if (round.kind == Round::Kind::kCallers) terms.participants = ParticipantsOfStep();
   if (round.follows) {
     // Such an offer has no weight, and gives the round its terms only where no other rank is left.
     terms.offer = true;

@@ -43,7 +43,7 @@ class RoundQueue {
     Engine& engine;
     const WorkerTrees& trees;
     RoundMeter& meter;
-    bool calls_roll = false;  // Rounds then start by offers, and its calls answer their terms.
+    bool may_skip_workers = false;  // Rounds then start by offers, and its calls answer their terms.
   };
 
   // The model outlives it. `declared` runs when the places have their values.
@@ -77,7 +77,7 @@ class RoundQueue {
   void RestartClock() { step_began_at_.reset(); }
 
   // The network's side.
-  void Resume(const proto::Charter& charter);
+  void Resume(const proto::Membership& membership);
   void OnNewTrees();
   absl::Status OnFrame(Frame frame);
   Payload Place(const FrameHeader& header, WorkerCodec::Direct direct);
@@ -176,7 +176,7 @@ class RoundQueue {
   void Mark(Round& round, absl::Time now);
   RoundMeter::Chunk Measure(const Frame& frame) const;
   // It leaves out the ranks that have joined in mid-step.
-  Roll RollOfStep() const;
+  Participants ParticipantsOfStep() const;
   void AskToBegin(Round& round, absl::Time now);
   void SendToAllTrees(const Frame& frame);
   void SendToLead(FrameType type, uint64_t round, std::string_view payload);

@@ -11,9 +11,9 @@ namespace {
 
 constexpr uint64_t kFrameBytes = 256 * kKiB;
 // A shard answers at once, so this bounds what it holds for one worker.
-constexpr size_t kMostAsked = 64;
+constexpr size_t kMaxAsked = 64;
 // Each tree may have this many. More would only be a second copy of the caller's rows.
-constexpr size_t kMostWaitingFrames = 16;
+constexpr size_t kMaxWaitingFrames = 16;
 
 }  // namespace
 
@@ -33,7 +33,7 @@ void RowTraffic::Submit(uint32_t shard, FrameHeader header, Payload payload) {
 bool RowTraffic::HasBacklog() const {
   size_t frames = 0;
   for (const TreeKey& tree : trees_.keys()) frames += engine_.Backlog(tree, trees_.request_lane());
-  return frames >= kMostWaitingFrames * trees_.keys().size();
+  return frames >= kMaxWaitingFrames * trees_.keys().size();
 }
 
 bool RowTraffic::Push(uint64_t round, uint32_t table, const RowBatch& batch, KeySplitter& unsent) {
@@ -89,7 +89,7 @@ void RowTraffic::Ask(std::list<Open>::iterator open) {
   const Lookup& lookup = open->lookup;
   if (!open->unasked) open->unasked = Split(lookup.table, lookup.keys.keys);
   KeySplitter& unasked = *open->unasked;
-  while (asked_.size() < kMostAsked) {
+  while (asked_.size() < kMaxAsked) {
     std::optional<KeySplitter::Part> part = unasked.Next();
     if (!part) return;
     if (part->numbers.empty()) continue;

@@ -11,7 +11,7 @@ namespace {
 
 constexpr uint64_t kLargestStateFrame = 256 * kKiB;
 // A shard answers at once, so this bounds what it holds for one worker.
-constexpr size_t kMostStateRequests = 64;
+constexpr size_t kMaxStateRequests = 64;
 
 }  // namespace
 
@@ -95,7 +95,7 @@ Payload StateTraffic::PayloadOf(const Part& part) const {
 void StateTraffic::Advance(std::span<const Block> blocks) {
   while (waiting() && trees_.complete()) {
     if (!std::exchange(cut_, true)) Cut(blocks);
-    for (; !unasked_.empty() && asked_.size() < kMostStateRequests; unasked_.pop_front()) {
+    for (; !unasked_.empty() && asked_.size() < kMaxStateRequests; unasked_.pop_front()) {
       const Part& part = asked_[++parts_] = std::move(unasked_.front());
       engine_.Submit(trees_.Key(part.shard, parts_ % trees_.rates()[part.shard].size()),
                      {{.type = FrameType::kRequest,

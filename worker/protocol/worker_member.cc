@@ -52,7 +52,7 @@ void WorkerMember::SetSamples(float samples) {
 
 uint64_t WorkerMember::next_round() const {
   if (!job_) return 0;
-  return job_->turns() ? job_->pace().version() : rounds_->rounds_ended();
+  return job_->quorum_policy() ? job_->policy().version() : rounds_->rounds_ended();
 }
 
 void WorkerMember::Access(StateCall call) {
@@ -64,7 +64,7 @@ void WorkerMember::SetOptimizer(uint32_t group, const OptimizerSettings& setting
 }
 
 void WorkerMember::SetIntent(RoundIntent intent) {
-  if (rounds_) job_->pace().SetIntent(std::move(intent));
+  if (rounds_) job_->policy().SetIntent(std::move(intent));
 }
 
 void WorkerMember::Follow() {
@@ -73,7 +73,7 @@ void WorkerMember::Follow() {
 }
 
 void WorkerMember::MakeRoundExact() {
-  if (rounds_) job_->pace().MakeRoundExact();
+  if (rounds_) job_->policy().MakeRoundExact();
 }
 
 void WorkerMember::EndRound(Completion done) {
@@ -81,20 +81,20 @@ void WorkerMember::EndRound(Completion done) {
 }
 
 void WorkerMember::Barrier(Completion done) {
-  if (job_ && job_->turns()) return job_->turns()->Barrier(std::move(done));
+  if (job_ && job_->quorum_policy()) return job_->quorum_policy()->Barrier(std::move(done));
   rounds_ ? barriers_.Enter(rounds_->rounds_ended(), std::move(done)) : done(error_);
 }
 
 void WorkerMember::Checkpoint(Completion done) {
   if (!rounds_) return done(error_);
-  if (!standing_.charter().checkpoints())
+  if (!rejoin_state_.membership().checkpoints())
     return done(Invalid("the job's servers were started without --checkpoint-dir"));
   later_saves_.push_back(std::move(done));
   AskForSaves();
 }
 
 void WorkerMember::AskForSaves() {
-  if (later_saves_.empty() || (job_->turns() && job_->turns()->waiting())) return;
+  if (later_saves_.empty() || (job_->quorum_policy() && job_->quorum_policy()->waiting())) return;
   for (Completion& done : std::exchange(later_saves_, {}))
     saves_.emplace_back(next_round(), std::move(done));
   SendSave(next_round());
@@ -108,7 +108,7 @@ void WorkerMember::SendSave(uint64_t rounds) const {
 
 void WorkerMember::Stop() {
   if (leaving_ == Leaving::kNo) leaving_ = Leaving::kWanted;
-  if (outcome() || (error_.ok() && (!job_ || job_->pace().calls_in_round() == 0))) return;
+  if (outcome() || (error_.ok() && (!job_ || job_->policy().calls_in_round() == 0))) return;
   DropOut(rounds_ ? absl::AbortedError(Label() + " left in the middle of a round") : error_);
 }
 
@@ -159,13 +159,13 @@ void WorkerMember::CheckStall(absl::Time real) {
 
 void WorkerMember::OnMessage(const proto::SchedulerMessage& message, absl::Time /*now*/) {
   if (message.has_assembled() && joined_) std::exchange(joined_, nullptr)(absl::OkStatus());
-  if (message.has_start()) OnStart(message.start().charter());
+  if (message.has_start()) OnStart(message.start().membership());
   if (message.has_rewind()) OnRewind(message.rewind());
   if (message.has_detached()) message.detached() ? OnDetached() : Reattach();
   if (message.has_saved()) OnSaved(message.saved());
   if (message.has_halt()) {
     DropTrees();
-    standing_.set_epoch(message.halt().epoch());
+    rejoin_state_.set_epoch(message.halt().epoch());
     phase_ = Halting();
   }
   if (message.has_ended()) {
@@ -195,24 +195,24 @@ void WorkerMember::DropCalls(const absl::Status& error) {
   if (const std::unique_ptr<DeclaredJob> job = std::move(job_)) job->Fail(error);
 }
 
-void WorkerMember::OnStart(const proto::Charter& charter) {
+void WorkerMember::OnStart(const proto::Membership& membership) {
   if (!rounds_ || !std::holds_alternative<Halted>(phase_))
     return FailHere(ProtocolError("the scheduler started the job out of turn"));
-  *standing_.mutable_charter() = charter;
+  *rejoin_state_.mutable_membership() = membership;
   phase_ = Running();
-  trees_ = WorkerTrees(std::max(charter.shards_size(), 1));
+  trees_ = WorkerTrees(std::max(membership.shards_size(), 1));
   if (!rounds_->caught_up())
-    barriers_.ExcuseUntilAfter(charter.has_veterans() ? std::optional(charter.round())
+    barriers_.ExcuseUntilAfter(membership.has_veterans() ? std::optional(membership.round())
                                                       : std::nullopt);
-  rounds_->Resume(charter);
+  rounds_->Resume(membership);
   proto::ClientMessage message;
-  message.set_ready(charter.epoch());
+  message.set_ready(membership.epoch());
   Send(std::move(message));
 }
 
 void WorkerMember::OnRewind(std::string_view why) {
   DropTrees();
-  standing_.Clear();
+  rejoin_state_.Clear();
   if (!rounds_) return;
   if (!rounds_->declared()) return SendDeclaration();
   // One that is leaving has all that it wanted.
@@ -227,12 +227,12 @@ void WorkerMember::OnDetached() {
   DropTrees();
   phase_ = Halted();
   if (!rounds_) return;
-  if (!rounds_->declared() || !job_->turns()) return OnRewind("the job has gone on without it");
-  if (const absl::Status status = job_->turns()->StepAside(); !status.ok())
+  if (!rounds_->declared() || !job_->quorum_policy()) return OnRewind("the job has gone on without it");
+  if (const absl::Status status = job_->quorum_policy()->StepAside(); !status.ok())
     return OnRewind(status.message());
   detachment_ = std::make_unique<Detachment>(
       Detachment::Setup{{JobId{job()}, Purpose::kFetch, rank_},
-                        *job_->turns(),
+                        *job_->quorum_policy(),
                         job_->copies(),
                         engine(),
                         options_.compression() != "none" && options_.compression() != "lossless",
@@ -249,7 +249,7 @@ void WorkerMember::OnSaved(const proto::Saved& saved) {
   // A caller that has gone on itself lets that round end, and the next state will do.
   const uint64_t next = saved.save().rounds() + 1;
   if (saved.step() == proto::Saved::STEP_MOVED_ON && rounds_ &&
-      (job_->turns() ||
+      (job_->quorum_policy() ||
        rounds_->rounds_ended() + (rounds_->CallsInOpenRound() > 0 ? 1 : 0) >= next)) {
     for (auto& [rounds, done] : saves_) rounds = std::max(rounds, next);
     return SendSave(next);
@@ -269,16 +269,16 @@ void WorkerMember::OnFinished() {
   gate_.OpenForGood();
 }
 
-void WorkerMember::AddStanding(proto::Registration& registration) const {
-  if (!standing_.has_charter() || !rounds_ || aside()) return;
-  *registration.mutable_standing() = standing_;
-  registration.mutable_standing()->set_rounds(rounds_->rounds_finished());
-  ToProto(rounds_->model(), *registration.mutable_standing()->mutable_model());
+void WorkerMember::AddRejoinState(proto::Registration& registration) const {
+  if (!rejoin_state_.has_membership() || !rounds_ || aside()) return;
+  *registration.mutable_rejoin_state() = rejoin_state_;
+  registration.mutable_rejoin_state()->set_rounds(rounds_->rounds_finished());
+  ToProto(rounds_->model(), *registration.mutable_rejoin_state()->mutable_model());
 }
 
 void WorkerMember::AskAgain() {
   detachment_.reset();
-  if (rounds_ && (!standing_.has_charter() || aside())) SendDeclaration();
+  if (rounds_ && (!rejoin_state_.has_membership() || aside())) SendDeclaration();
   for (const auto& [rounds, done] : saves_) SendSave(rounds);
   // It asks again at once, since word that the job is over may be the next thing to come.
   if (leaving_ != Leaving::kAsked) return;
@@ -296,14 +296,14 @@ proto::Report WorkerMember::Report() const {
   report.set_rounds_ended(rounds_->rounds_ended());
   report.set_calls_in_round(rounds_->CallsInOpenRound());
   report.set_result_bytes(rounds_->result_bytes());
-  job_->pace().Describe(report);
+  job_->policy().Describe(report);
   return report;
 }
 
 std::optional<Closure> WorkerMember::OnTreeOpened(const TreePart& part) {
   if (outcome()) return Closure::Departed("it has left the job");
   if (!std::holds_alternative<Running>(phase_) || part.key.transfer != rounds_transfer() ||
-      part.key.epoch < standing_.epoch()) {
+      part.key.epoch < rejoin_state_.epoch()) {
     return Closure::Broken("the plan is an old one, or another job's");
   }
   if (part.rank != rank_ || part.key.root >= trees_.rates().size() ||
@@ -311,7 +311,7 @@ std::optional<Closure> WorkerMember::OnTreeOpened(const TreePart& part) {
     return Closure::For(ProtocolError("the plan is for another worker"));
   }
   if (trees_.Add(part)) {
-    standing_.set_epoch(part.key.epoch);
+    rejoin_state_.set_epoch(part.key.epoch);
     rounds_->OnNewTrees();
     barriers_.OnNewTrees();
   }
@@ -379,7 +379,7 @@ absl::StatusOr<absl::Time> WorkerMember::AdvanceCalls(absl::Time now) {
   if (job_) job_->copies().queue()->Advance();
   BANYAN_ASSIGN_OR_RETURN(const absl::Time gate_wake, gate_.Advance(now));
   if (!rounds_ || failing()) return gate_wake;
-  BANYAN_ASSIGN_OR_RETURN(absl::Time wake, job_->pace().Advance(now));
+  BANYAN_ASSIGN_OR_RETURN(absl::Time wake, job_->policy().Advance(now));
   BANYAN_RETURN_IF_ERROR(job_->copies().queue()->error());
   AskForSaves();
   if (detachment_) {
@@ -393,8 +393,8 @@ void WorkerMember::AnswerHalt() {
   if (!std::holds_alternative<Halting>(phase_) || (rounds_ && !rounds_->gpus_idle())) return;
   phase_ = Halted();
   proto::ClientMessage message;
-  message.mutable_position()->set_epoch(standing_.epoch());
-  message.mutable_position()->set_loaded_in(standing_.charter().loaded_in());
+  message.mutable_position()->set_epoch(rejoin_state_.epoch());
+  message.mutable_position()->set_loaded_in(rejoin_state_.membership().loaded_in());
   if (rounds_) rounds_->Describe(*message.mutable_position());
   Send(std::move(message));
 }
@@ -404,7 +404,7 @@ void WorkerMember::AskForTrees() {
   Running* const running = std::get_if<Running>(&phase_);
   if (!rounds_ || running == nullptr || running->asked_for_trees) return;
   const TreeKey key{rounds_transfer(), trees_.epoch()};
-  const bool deserted = job_->pace().in_round() || (running->lead_tree_gone && barriers_.waiting());
+  const bool deserted = job_->policy().in_round() || (running->lead_tree_gone && barriers_.waiting());
   if (const std::optional<Rank> root = rounds_->lost_root()) {
     ReportBroken(key, absl::StrCat("rank ", *root, " is not there to broadcast"));
   } else if (running->departure && (deserted || rounds_->has_requests() || !rounds_->caught_up())) {
@@ -425,7 +425,7 @@ void WorkerMember::AdvanceLeaving() {
   }
   // The scheduler lets one go only when all have its last round.
   const Running* const running = std::get_if<Running>(&phase_);
-  if (absence() && ((running != nullptr && running->departure) || !standing_.has_charter()))
+  if (absence() && ((running != nullptr && running->departure) || !rejoin_state_.has_membership()))
     Finish(absl::OkStatus(), Departure());
 }
 

@@ -48,21 +48,21 @@ class WorkerMember final : public Member, private TransferClient {
   // The caller has been waiting for a whole timeout. Fails the job, unless data moved meanwhile.
   void CheckStall(absl::Time real);
 
-  bool keeps_checkpoints() const { return standing_.charter().checkpoints(); }
-  const proto::Charter& charter() const { return standing_.charter(); }
-  bool joined_others() const { return standing_.charter().has_veterans(); }
+  bool keeps_checkpoints() const { return rejoin_state_.membership().checkpoints(); }
+  const proto::Membership& membership() const { return rejoin_state_.membership(); }
+  bool joined_others() const { return rejoin_state_.membership().has_veterans(); }
   // Both are null before Declare, and after an error.
   const RoundQueue* rounds() const { return rounds_; }
-  const Pace* pace() const { return job_ ? &job_->pace() : nullptr; }
+  const ConsistencyPolicy* policy() const { return job_ ? &job_->policy() : nullptr; }
   // The number of the caller's next round, if it has waited for its last.
   uint64_t next_round() const;
   RoundMeter& meter() { return meter_; }
-  uint64_t job() const { return standing_.charter().job(); }
+  uint64_t job() const { return rejoin_state_.membership().job(); }
   proto::Report Report() const override;
 
  private:
   // A phase says where the worker stands between regroupings. A halt leads from any phase to
-  // Halting, the answer to it leads to Halted, and a charter from there to Running. A rewind ends
+  // Halting, the answer to it leads to Halted, and a membership from there to Running. A rewind ends
   // Running too.
   struct Halting {};
   struct Halted {};
@@ -83,7 +83,7 @@ class WorkerMember final : public Member, private TransferClient {
   void OnFinished() override;
   // Its caller's waits have deadlines of their own.
   bool occupied() const override { return true; }
-  void AddStanding(proto::Registration& registration) const override;
+  void AddRejoinState(proto::Registration& registration) const override;
   void AskAgain() override;
   std::optional<Closure> OnTreeOpened(const TreePart& part) override;
   void OnTreeClosed(const TreeKey& tree, const Closure& closure) override;
@@ -95,7 +95,7 @@ class WorkerMember final : public Member, private TransferClient {
   void DropOut(const absl::Status& cause);
   void DropTrees();
   void DropCalls(const absl::Status& error);
-  void OnStart(const proto::Charter& charter);
+  void OnStart(const proto::Membership& membership);
   void OnRewind(std::string_view why);
   void OnDetached();
   void Reattach();
@@ -112,7 +112,7 @@ class WorkerMember final : public Member, private TransferClient {
   bool aside() const { return rounds_ && rounds_->declared() && !rounds_->caught_up(); }
   // Whether any of the caller's calls has yet to complete.
   bool has_work() const {
-    return job_ && (job_->pace().in_round() || rounds_->has_requests() || busy());
+    return job_ && (job_->policy().in_round() || rounds_->has_requests() || busy());
   }
 
   const Rank rank_;
@@ -120,7 +120,7 @@ class WorkerMember final : public Member, private TransferClient {
   const JobOptions options_;
   absl::Status error_;  // Why there is no `job_`.
   Completion joined_;
-  proto::Standing standing_;
+  proto::RejoinState rejoin_state_;
   Phase phase_;
 
   WorkerTrees trees_;

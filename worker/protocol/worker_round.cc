@@ -5,7 +5,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "kernels/copy.h"
-#include "worker/protocol/loan.h"
+#include "worker/protocol/borrowed_tensor.h"
 
 namespace banyan {
 namespace {
@@ -47,9 +47,9 @@ WorkerRound::WorkerRound(uint64_t number, const Model& model, WorkerCodec& codec
       codec_(codec),
       error_(std::move(error)),
       on_end_(std::make_shared<Completion>()),
-      loan_(Loan::Lend(
+      borrowed_(BorrowedTensor::Lend(
           nullptr, 0,
-          // It keeps the error for every loan that it encloses.
+          // It keeps the error for every tensor that it encloses.
           [on_end = on_end_, kept = error_](const absl::Status& status) {
             if (*on_end) (*on_end)(status);
           },
@@ -63,8 +63,8 @@ void WorkerRound::Add(Call call) {
     row_pushes_.push_back(std::move(call));
     return;
   }
-  const Payload tensor = Loan::Lend(call.data, model_.tensors[call.tensor].bytes(),
-                                    std::move(call.done), *error_, loan_, call.gpu);
+  const Payload tensor = BorrowedTensor::Lend(call.data, model_.tensors[call.tensor].bytes(),
+                                    std::move(call.done), *error_, borrowed_, call.gpu);
   if (tensor.empty()) return;
   Use& use = uses_[call.tensor];
   if (Uploads(call.kind)) {

@@ -17,7 +17,7 @@
 #include "model/chunk_schedule.h"
 #include "model/model.h"
 #include "net/wire/frame.h"
-#include "net/wire/ring_queue.h"
+#include "memory/ring_queue.h"
 #include "worker/protocol/call.h"
 #include "worker/protocol/worker_codec.h"
 
@@ -105,7 +105,7 @@ class WorkerRound {
   const ChunkSchedule* schedule_ = nullptr;
 
   std::shared_ptr<Completion> on_end_;
-  Payload loan_;  // Encloses the loans of all calls.
+  Payload borrowed_;  // Encloses the tensors of all calls.
   absl::flat_hash_map<uint32_t, Use> uses_;
   std::array<RingQueue<uint32_t>, kPriorities> unsent_;  // Tensors.
   std::vector<uint32_t> uploaded_;   // All tensors, in the order of their calls.

@@ -9,7 +9,7 @@ banyan_test(
     deps = [
         "//cli/fabric",
         "//cli/partition",
-        "//tests/scheduler/topology:saved",
+        "//tests/planning/topology:saved",
         "@env//:json",
     ],
 )

@@ -1,8 +1,8 @@
 #include "cli/fabric/commands.h"
 
-#include "scheduler/topology/input_file.h"
+#include "planning/topology/input_file.h"
 #include "tests/cli/fabric/support.h"
-#include "tests/scheduler/topology/saved.h"
+#include "tests/planning/topology/saved.h"
 
 namespace banyan {
 namespace {

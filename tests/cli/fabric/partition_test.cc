@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "cli/fabric/commands.h"
 #include "cli/partition/command.h"
-#include "scheduler/topology/input_file.h"
+#include "planning/topology/input_file.h"
 #include "tests/cli/fabric/support.h"
 
 namespace banyan {

@@ -8,7 +8,7 @@
 
 #include "lab/planning/workloads.h"
 #include "scheduler/fabric/fabric.h"
-#include "scheduler/topology/hostlist.h"
+#include "planning/topology/hostlist.h"
 
 namespace banyan {
 

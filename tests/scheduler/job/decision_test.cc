@@ -16,7 +16,7 @@ constexpr absl::Time kHaltedAt = absl::UnixEpoch();
 // A job of three workers and one shard, all of which have finished five rounds and are here.
 struct Halt {
   Halt() {
-    charter.set_epoch(1);
+    membership.set_epoch(1);
     server->registration.set_role(proto::ROLE_SHARD);
     server->registration.set_identity(9);
     server->position.emplace().set_since(1);
@@ -56,7 +56,7 @@ struct Halt {
 
   std::string Outcome() const {
     HaltedJob job{.roster = roster,
-                  .charter = charter,
+                  .membership = membership,
                   .workers = HaltedWorkers::Of(roster),
                   .findings = findings,
                   .some_have_left = !roster.leavers().empty(),
@@ -78,7 +78,7 @@ struct Halt {
   }
 
   Roster roster;
-  proto::Charter charter;
+  proto::Membership membership;
   Findings findings;
   const PeerPtr server = std::make_shared<Peer>();
 };
@@ -98,8 +98,8 @@ TEST_CASE("A halted job's next step follows from what its members say") {
       {"a shard has only just gone", [](Halt& h) { h.LoseShard(false); h.findings.shard_lost_at.reset(); }, "wait 1s"},
       {"a shard has died with the only copy", [](Halt& h) { h.LoseShard(false); }, "fail: shard 0"},
       {"a shard has fallen silent with the only copy", [](Halt& h) { h.LoseShard(true); }, "wait inf: shard 0"},
-      {"a shard has died, and there are checkpoints", [](Halt& h) { h.LoseShard(false); h.charter.set_checkpoints(true); }, "load"},
-      {"all have fallen silent, as in a suspension", [](Halt& h) { h.LoseShard(true); h.charter.set_checkpoints(true); h.roster.ClearWorkers(); }, "wait inf"},
+      {"a shard has died, and there are checkpoints", [](Halt& h) { h.LoseShard(false); h.membership.set_checkpoints(true); }, "load"},
+      {"all have fallen silent, as in a suspension", [](Halt& h) { h.LoseShard(true); h.membership.set_checkpoints(true); h.roster.ClearWorkers(); }, "wait inf"},
       {"a shard has died, and so has everybody who knew its state", [](Halt& h) { h.LoseShard(false); h.RestartWorkers(); }, "start afresh"},
   }));
   CAPTURE(name);

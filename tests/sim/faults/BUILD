@@ -3,11 +3,11 @@ load("//tools:rules.bzl", "banyan_binary", "banyan_library", "banyan_test")
 package(default_testonly = True)
 
 banyan_library(
-    name = "ordeal",
+    name = "fault_scenario",
     srcs = [
         "oracle.cc",
-        "ordeal.cc",
-        "trainee.cc",
+        "fault_scenario.cc",
+        "sim_worker.cc",
     ],
     hdrs = glob(["*.h"]),
     deps = ["//tests/sim:simulator"],
@@ -16,13 +16,13 @@ banyan_library(
 banyan_binary(
     name = "simulate",
     srcs = ["simulate.cc"],
-    deps = [":ordeal"],
+    deps = [":fault_scenario"],
 )
 
 banyan_test(
-    name = "ordeal_test",
-    srcs = ["ordeal_test.cc"],
-    deps = [":ordeal"],
+    name = "fault_scenario_test",
+    srcs = ["fault_scenario_test.cc"],
+    deps = [":fault_scenario"],
 )
 
 genrule(
@@ -39,5 +39,5 @@ banyan_test(
         "planted_test.cc",
     ],
     apart = ["planted_replica.cc"],
-    deps = [":ordeal"],
+    deps = [":fault_scenario"],
 )

@@ -20,12 +20,12 @@ constexpr std::array<std::string_view, kRoles> kNames = {"common", "stepped", "r
 Oracle::Oracle(uint64_t seed, const Shape& shape)
     : seed_(seed),
       shape_(shape),
-      rolls_(shape.options.may_skip_workers()),
+      skips_(shape.options.may_skip_workers()),
       workers_(shape.options.workers()),
       lossy_(shape.compresses() && shape.options.compression() != "lossless") {
   const uint32_t largest_tensor = shape.compresses() ? 1600 : 250;
   model_.optimizers = {{.learning_rate = 1},
-                       {.learning_rate = 1, .momentum = rolls_ ? 0 : kMomentum}};
+                       {.learning_rate = 1, .momentum = skips_ ? 0 : kMomentum}};
   if (shape.tables) {
     model_.optimizers.push_back(
         {.kind = OptimizerSettings::Kind::kAdagrad, .learning_rate = 1, .rate_decay = kRateDecay});
@@ -51,7 +51,7 @@ Oracle::Oracle(uint64_t seed, const Shape& shape)
 // or more.
 std::vector<float> Oracle::Input(TensorRole role, uint64_t round, Rank rank,
                                  TensorRole size_of) const {
-  if (rolls_ && role != kStored) round = 0;
+  if (skips_ && role != kStored) round = 0;
   const bool own = role == kStepped || role == kReduced;
   const uint64_t stream = RandomBits(RandomBits(RandomBits(seed_, round), role), own ? rank : 0);
   std::vector<float> values(model_.tensors[size_of].elements());
@@ -76,7 +76,7 @@ const std::vector<float>& Oracle::Common(uint64_t rounds) {
 // A job that has not asked for fewer workers gets means of all, whatever the library says of them.
 Oracle::Choices Oracle::Means(TensorRole role, uint64_t round, const Turnout& reported) const {
   const Turnout turnout =
-      shape_.elastic() || rolls_ ? reported : Turnout{IndexSet::Range(0, workers_)};
+      shape_.elastic() || skips_ ? reported : Turnout{IndexSet::Range(0, workers_)};
   Choices means;
   for (uint32_t set = 1; set < 1U << workers_; ++set) {
     IndexSet ranks;
@@ -115,7 +115,7 @@ std::string Oracle::Compare(TensorRole role, std::span<const float> got,
 
 // Where all workers were lost in mid-round, some chunks have had that round's step.
 std::string Oracle::CheckDeclared(uint64_t round, std::span<const float> common) {
-  if (rolls_) return "";
+  if (skips_) return "";
   Common(round + 1);
   return Compare(kCommon, common, {Common(round), Common(round + 1)});
 }
@@ -167,10 +167,10 @@ std::string Oracle::CheckSteady(bool stepped, uint64_t most_steps,
 std::string Oracle::CheckRelaxed(const Witness& witness, const Turnout& turnout,
                                  const Values& after) {
   const uint64_t round = witness.version - 1;
-  if (!rolls_ && witness.version + shape_.options.staleness() <= witness.round)
+  if (!skips_ && witness.version + shape_.options.staleness() <= witness.round)
     return "its results are too stale";
   std::string problem =
-      rolls_ ? CheckSteady(!turnout.throughout.empty(), witness.version, after[kCommon])
+      skips_ ? CheckSteady(!turnout.throughout.empty(), witness.version, after[kCommon])
              : Compare(kCommon, after[kCommon], {Common(round + 1)});
   if (turnout.throughout.empty()) return problem;
   const Values& first = results_.try_emplace({witness.lineage, round}, after).first->second;

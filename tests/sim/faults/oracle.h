@@ -29,7 +29,7 @@ using Values = std::array<std::vector<float>, kRoles>;
 
 class Oracle {
  public:
-  // Under lossy compression, only the copies are compared. Where the roll is called, a round may
+  // Under lossy compression, only the copies are compared. Where rounds may skip workers, a round may
   // get the inputs of another, so those are the same in all.
   Oracle(uint64_t seed, const Shape& shape);
 
@@ -79,7 +79,7 @@ class Oracle {
 
   const uint64_t seed_;
   const Shape shape_;
-  const bool rolls_;
+  const bool skips_;
   const uint32_t workers_;
   const bool lossy_;
   Model model_;

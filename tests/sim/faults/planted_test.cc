@@ -3,7 +3,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include "tests/sim/faults/ordeal.h"
+#include "tests/sim/faults/fault_scenario.h"
 
 namespace banyan::sim {
 
@@ -12,10 +12,10 @@ namespace {
 TEST_CASE("The simulator catches a gradient that counts twice, and its seed fails again") {
   uint64_t seed = 0;
   Verdict verdict;
-  while (seed < 500 && (verdict = RunOrdeal(seed)).problem.empty()) ++seed;
+  while (seed < 500 && (verdict = RunFaultScenario(seed)).problem.empty()) ++seed;
   INFO("seed " << seed << ": " << verdict.problem);
   CHECK(verdict.problem.find("wrong value") != std::string::npos);
-  CHECK(RunOrdeal(seed).problem == verdict.problem);
+  CHECK(RunFaultScenario(seed).problem == verdict.problem);
 }
 
 }  // namespace

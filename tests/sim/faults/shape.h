@@ -1,4 +1,4 @@
-// The network of an ordeal, and what kind of job its seed gives.
+// The network of a fault scenario, and what kind of job its seed gives.
 #pragma once
 
 #include <array>
@@ -6,7 +6,7 @@
 
 #include "net/control/registration.h"
 #include "tests/sim/cluster.h"
-#include "tests/sim/faults/ordeal.h"
+#include "tests/sim/faults/fault_scenario.h"
 
 namespace banyan::sim {
 
@@ -24,46 +24,46 @@ inline constexpr uint32_t kServerNodes = 4;
 
 struct Shape {
   explicit Shape(uint64_t seed) {
-    Timeline dice(~seed);
-    const uint32_t workers = 2 + dice.Below(kWorkerNodes - 1);
-    options = OptionsFor(workers, 1 + dice.Below(3));
-    Set(options, "min-workers", dice.OneIn(2) ? workers : 1 + dice.Below(workers - 1));
-    Set(options, "deterministic", dice.OneIn(5));
+    Timeline rng(~seed);
+    const uint32_t workers = 2 + rng.Below(kWorkerNodes - 1);
+    options = OptionsFor(workers, 1 + rng.Below(3));
+    Set(options, "min-workers", rng.OneIn(2) ? workers : 1 + rng.Below(workers - 1));
+    Set(options, "deterministic", rng.OneIn(5));
     Set(options, "routing",
-        std::array{"path-aware", "path-aware", "random", "unicast"}[dice.Below(4)]);
-    Set(options, "chunk-size", 256 << dice.Below(3));
-    if (dice.OneIn(6)) {
+        std::array{"path-aware", "path-aware", "random", "unicast"}[rng.Below(4)]);
+    Set(options, "chunk-size", 256 << rng.Below(3));
+    if (rng.OneIn(6)) {
       Set(options, "compression",
-          std::array{"lossless", "int8", "topk:0.1", "topk:0.1"}[dice.Below(4)]);
-      if (options.compression() == "topk:0.1" && dice.OneIn(2)) Set(options, "feedback", "ef21");
+          std::array{"lossless", "int8", "topk:0.1", "topk:0.1"}[rng.Below(4)]);
+      if (options.compression() == "topk:0.1" && rng.OneIn(2)) Set(options, "feedback", "ef21");
       Set(options, "chunk-size", 2048);
     }
-    topology = !dice.OneIn(4);
-    standbys = dice.OneIn(2) ? options.shards() : 0;
-    checkpoints = dice.OneIn(2);
-    casts = seed >= kFirstCastSeed;
-    topology |= casts;
-    if (seed >= kFirstRelaxedSeed && (!casts || seed % 2 == 1)) Relax(dice);
+    topology = !rng.OneIn(4);
+    standbys = rng.OneIn(2) ? options.shards() : 0;
+    checkpoints = rng.OneIn(2);
+    multicasts = seed >= kFirstMulticastSeed;
+    topology |= multicasts;
+    if (seed >= kFirstRelaxedSeed && (!multicasts || seed % 2 == 1)) Relax(rng);
     merges = seed >= kFirstRelaxedSeed && options.staleness() == 0 &&
-             !options.carries_late_gradients() && dice.OneIn(3);
-    reads_state = !options.may_skip_workers() && dice.OneIn(2);
+             !options.carries_late_gradients() && rng.OneIn(3);
+    reads_state = !options.may_skip_workers() && rng.OneIn(2);
   }
 
-  void Relax(Timeline& dice) {
-    reshards = dice.OneIn(2);
-    weighted = dice.OneIn(3);
-    const uint64_t mode = dice.Below(6);
+  void Relax(Timeline& rng) {
+    reshards = rng.OneIn(2);
+    weighted = rng.OneIn(3);
+    const uint64_t mode = rng.Below(6);
     tables = mode <= 1;
     if (tables) return;
     Set(options, "deterministic", false);
-    tables = dice.OneIn(4);
-    if (mode == 2) return Set(options, "staleness", 1 + dice.Below(3));
+    tables = rng.OneIn(4);
+    if (mode == 2) return Set(options, "staleness", 1 + rng.Below(3));
     Set(options, "asynchronous", mode == 3);
-    if (mode == 4) Set(options, "quorum", 1 + dice.Below(options.workers() - 1));
-    if (mode == 5) Set(options, "deadline", dice.OneIn(2) ? 0.002 : 0.5);
-    if (mode > 3 && dice.OneIn(2)) Set(options, "late", "carry");
+    if (mode == 4) Set(options, "quorum", 1 + rng.Below(options.workers() - 1));
+    if (mode == 5) Set(options, "deadline", rng.OneIn(2) ? 0.002 : 0.5);
+    if (mode > 3 && rng.OneIn(2)) Set(options, "late", "carry");
     Set(options, "min-workers", std::max(options.quorum(), 1U));
-    steps_only = !tables && !dice.OneIn(4);
+    steps_only = !tables && !rng.OneIn(4);
   }
 
   bool compresses() const { return options.compression() != "none"; }
@@ -74,7 +74,7 @@ struct Shape {
   bool topology;
   uint32_t standbys;
   bool checkpoints;
-  bool casts;
+  bool multicasts;
   bool reshards = false;
   bool weighted = false;
   bool tables = false;

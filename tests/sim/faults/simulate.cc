@@ -6,7 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "tests/sim/faults/ordeal.h"
+#include "tests/sim/faults/fault_scenario.h"
 
 namespace {
 
@@ -38,7 +38,7 @@ int main(int argc, char** argv) {
   for (uint64_t seed = first; seed < first + count; ++seed) {
     LastWords() = absl::StrFormat("seed %d crashed\n", seed);
     const banyan::sim::Verdict verdict =
-        count == 1 ? banyan::sim::RunOrdeal(seed, print) : banyan::sim::RunOrdeal(seed);
+        count == 1 ? banyan::sim::RunFaultScenario(seed, print) : banyan::sim::RunFaultScenario(seed);
     for (const auto& [fault, times] : verdict.faults) all.faults[fault] += times;
     for (const auto& [event, times] : verdict.seen) {
       all.seen[event] += times;

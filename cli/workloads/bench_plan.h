@@ -1,0 +1,70 @@
+// What the benchmark's workloads share: what to run, on which arrays, and what a round reports.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "banyan/worker.h"
+#include "kernels/element_type.h"
+#include "cli/workloads/bench_array.h"
+#include "cli/workloads/driver.h"
+
+namespace banyan {
+
+inline constexpr float kBenchLearningRate = 0.125F;
+
+enum class BenchOp { kPull, kAllReduce, kStep, kRows };
+
+struct BenchRound {
+  uint64_t number = 0;
+  absl::Time start;
+  absl::Time end;
+  bool exact = false;
+  bool verified = false;
+  uint32_t checksum = 0;
+  std::vector<std::pair<std::string, uint64_t>> counts;  // These become further fields of its JSON.
+};
+
+// One tensor, as a part of the benchmark's arrays.
+struct Bucket {
+  std::string name;
+  uint64_t offset;
+  uint64_t bytes;
+
+  Buffer In(BenchArray& all) const { return all.Part(offset, bytes); }
+};
+
+struct BenchPlan {
+  std::vector<Bucket> Buckets() const;
+  // With `resumed`, Declare gives them the values of a job that is under way.
+  std::vector<Tensor> Tensors(BenchArray* resumed) const;
+  // Passes it on. A wrong result is an error.
+  absl::Status Report(const BenchRound& round) const;
+
+  BenchOp op;
+  ElementType type;
+  uint64_t bytes;
+  uint32_t buckets;
+  gpu::Device* device;
+  uint64_t keys;
+  uint64_t rounds;  // Timed ones.
+  absl::Duration compute;
+  bool lossy;
+  bool barriers;
+  std::function<void(const BenchRound&)> report;
+};
+
+uint32_t ChecksumOf(std::span<const std::byte> bytes);
+
+// The plan and the worker outlive these.
+using MadeWorkload = absl::StatusOr<std::unique_ptr<Workload>>;
+MadeWorkload MakeLockstepBench(Worker& worker, const BenchPlan& plan);
+MadeWorkload MakeRelaxedBench(Worker& worker, const BenchPlan& plan, const Relaxation& relaxation);
+MadeWorkload MakeRowsBench(Worker& worker, const BenchPlan& plan);
+
+}  // namespace banyan

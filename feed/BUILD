@@ -1,0 +1,15 @@
+load("//tools:rules.bzl", "banyan_library")
+
+package(default_visibility = ["//:feed_and_above"])
+
+banyan_library(
+    name = "feed",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//model:safetensors",
+        "//net/io",
+        "//net/member",
+        "//net/control:registration",
+    ],
+)

@@ -1,0 +1,157 @@
+#include "feed/publisher_member.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/status.h"
+#include "net/control/messages.h"
+
+namespace banyan {
+
+PublisherMember::PublisherMember(MemberContext context, proto::Registration registration,
+                                 Completion joined)
+    : FeedMember(std::move(context), std::move(registration), proto::ROLE_PUBLISHER),
+      joined_(std::move(joined)) {}
+
+void PublisherMember::Offer(proto::FeedRequest::Offer offer, OnCommitted done) {
+  offer.set_turn(turn_);
+  *offer_.mutable_offer() = std::move(offer);
+  withdrawn_ = false;
+  committed_ = std::move(done);
+  awaited_ranks_ = "the scheduler";
+  moved_at_.reset();
+  outcome() ? OnFinished() : Request(offer_);
+}
+
+void PublisherMember::Pass(std::string_view why, std::optional<uint64_t> number) {
+  ++turn_;
+  why_passed_ = why;
+  last_given_ = number;
+  ReportHoldings();
+}
+
+void PublisherMember::Complete(proto::FeedRequest::Holdings& holdings) const {
+  holdings.set_next_turn(turn_);
+  holdings.set_has_committed(has_committed_);
+  holdings.set_why_passed(why_passed_);
+  if (last_given_) holdings.set_last_number(*last_given_);
+}
+
+void PublisherMember::AwaitSubscribers(std::optional<uint32_t> replicas, Completion done) {
+  replicas_ = replicas;
+  reached_ = std::move(done);
+  moved_at_.reset();
+  if (outcome()) OnFinished();
+}
+
+void PublisherMember::Hold(ImagePtr image) {
+  last_stamp_ = image->version().stamp();
+  images()[last_stamp_] = std::move(image);
+  ReportHoldings();
+}
+
+void PublisherMember::OnAdmitted() {
+  if (joined_) std::exchange(joined_, nullptr)(absl::OkStatus());
+  if (!committed_) return;
+  offer_.mutable_offer()->set_repeated(true);
+  withdrawn_ = false;
+  Request(offer_);
+}
+
+absl::Status PublisherMember::OnOrder(const proto::FeedOrder& order, absl::Time /*now*/) {
+  if (order.has_reach()) reach_ = order.reach();
+  if (reach_.everywhere()) delivered_ = reach_.stamp();
+  if (order.has_awaited()) awaited_ranks_ = order.awaited();
+  if (!committed_ || (!order.has_committed() && !order.lost())) return absl::OkStatus();
+  proto::FeedOrder::Committed committed = order.committed();
+  turn_ = std::max(turn_, committed.turn());
+  if (const absl::Status error = FromProto(committed.error()); !error.ok()) {
+    Answer(absl::IsDeadlineExceeded(error) ? LateOffer() : error);
+    return absl::OkStatus();
+  }
+  const proto::FeedRequest::Offer& offer = offer_.offer();
+  last_is_lost_ = order.lost();
+  if (last_is_lost_) {
+    committed.mutable_version()->set_number(offer.has_number() ? offer.number() : last_number_ + 1);
+  } else if (committed.offsets_size() == offer.slices_size()) {
+    std::erase_if(images(), [&](const auto& entry) {
+      return std::ranges::count(committed.keep(), entry.first) == 0;
+    });
+  } else {
+    return ProtocolError("the scheduler committed another offer");
+  }
+  last_number_ = committed.version().number();
+  Answer(std::move(committed));
+  return absl::OkStatus();
+}
+
+void PublisherMember::Answer(absl::StatusOr<proto::FeedOrder::Committed> answer) {
+  has_committed_ |= answer.ok();
+  const proto::FeedRequest::Offer& offer = offer_.offer();
+  Pass(answer.status().message(),
+       offer.has_number() ? std::optional(offer.number()) : std::nullopt);
+  std::exchange(committed_, nullptr)(std::move(answer));
+}
+
+absl::Time PublisherMember::Advance(absl::Time now) {
+  const absl::Time wake = FeedMember::Advance(now);
+  if (reached_ && last_is_lost_) {
+    std::exchange(reached_, nullptr)(
+        absl::UnavailableError("the last version was lost with the scheduler; publish it again"));
+  }
+  if (reached_ && last_stamp_ > 0 && !images().contains(last_stamp_)) {
+    std::exchange(reached_,
+                  nullptr)(absl::DataLossError("the file was changed while it was being sent"));
+  }
+  if (reached_ && Reached()) std::exchange(reached_, nullptr)(absl::OkStatus());
+  if (!reached_ && !committed_) return wake;
+  const uint64_t sent = engine().counters().sent_tensor_bytes;
+  if (std::exchange(sent_bytes_, sent) != sent && reached_) moved_at_.reset();
+  moved_at_ = moved_at_.value_or(now);
+  if (now < *moved_at_ + timeout()) return std::min(wake, *moved_at_ + timeout());
+  if (reached_) {
+    std::string why =
+        replicas_ ? absl::StrCat(reach_.replicas(), " of ", *replicas_, " subscribers have it")
+                  : "";
+    absl::StrAppend(&why, why.empty() || reach_.behind().empty() ? "" : "; ", reach_.behind());
+    std::exchange(reached_, nullptr)(
+        Late("has not been delivered", why.empty() ? "it has no subscriber" : why));
+  } else if (absence()) {
+    Answer(LateOffer());
+  } else if (!std::exchange(withdrawn_, true)) {
+    // The scheduler may be committing it just now, so the answer is the scheduler's.
+    proto::FeedRequest request;
+    request.set_withdraw(true);
+    Request(std::move(request));
+  }
+  return wake;
+}
+
+bool PublisherMember::Reached() const {
+  if (last_stamp_ == 0) return true;
+  // Its subscribers may have taken it and gone.
+  if (!replicas_ && delivered_ >= last_stamp_ && reach_.behind().empty()) return true;
+  return reach_.stamp() >= last_stamp_ &&
+         (replicas_ ? reach_.replicas() >= *replicas_ : reach_.everywhere());
+}
+
+absl::Status PublisherMember::LateOffer() const {
+  return Late("has not been committed", "it waits for " + awaited_ranks_);
+}
+
+absl::Status PublisherMember::Late(std::string_view what, std::string_view why) const {
+  const std::optional<absl::Status>& away = absence();
+  return absl::DeadlineExceededError(absl::StrCat("after ", absl::FormatDuration(timeout()),
+                                                  " the version ", what, ": ",
+                                                  away ? away->message() : why));
+}
+
+void PublisherMember::OnFinished() {
+  absl::Status error = outcome().value_or(absl::OkStatus());
+  error.Update(absl::CancelledError("the publisher has been closed"));
+  if (joined_) std::exchange(joined_, nullptr)(error);
+  if (committed_) std::exchange(committed_, nullptr)(error);
+  if (reached_) std::exchange(reached_, nullptr)(error);
+}
+
+}  // namespace banyan

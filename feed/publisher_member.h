@@ -1,0 +1,66 @@
+// One rank of a publisher. A version takes two steps: Offer, and once that has been committed,
+// Hold.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/functional/any_invocable.h"
+#include "feed/feed_member.h"
+#include "base/completion.h"
+
+namespace banyan {
+
+class PublisherMember final : public FeedMember {
+ public:
+  // A version with no stamp was lost with a scheduler, and there is nothing to hold.
+  using OnCommitted = absl::AnyInvocable<void(absl::StatusOr<proto::FeedOrder::Committed>)>;
+
+  PublisherMember(MemberContext context, proto::Registration registration, Completion joined);
+
+  // One of these two at a time. Each fails once nothing has moved for the member's timeout.
+  void Offer(proto::FeedRequest::Offer offer, OnCommitted done);
+  // Done when so many subscribers have the last version that it holds. With no number, there must
+  // be one, and all that answer must have it.
+  void AwaitSubscribers(std::optional<uint32_t> replicas, Completion done);
+  bool has_published() const { return last_stamp_ > 0; }
+  const proto::FeedOrder::Reach& reach() const { return reach_; }
+
+  // It stands in place of an offer. The other ranks' offers of this turn fail.
+  void Pass(std::string_view why, std::optional<uint64_t> number = std::nullopt);
+
+  void Hold(ImagePtr image);
+
+ private:
+  void OnAdmitted() override;
+  absl::Status OnOrder(const proto::FeedOrder& order, absl::Time now) override;
+  void Complete(proto::FeedRequest::Holdings& holdings) const override;
+  bool Reached() const;
+  absl::Status LateOffer() const;
+  void Answer(absl::StatusOr<proto::FeedOrder::Committed> answer);
+  absl::Time Advance(absl::Time now) override;
+  void OnFinished() override;
+  bool occupied() const override { return joined_ == nullptr; }
+  absl::Status Late(std::string_view what, std::string_view why) const;
+
+  Completion joined_;
+  proto::FeedRequest offer_;
+  OnCommitted committed_;
+  std::string awaited_ranks_;
+  Completion reached_;
+  proto::FeedOrder::Reach reach_;
+  std::optional<uint32_t> replicas_;  // So many replicas are awaited.
+  uint64_t turn_ = 0;
+  bool has_committed_ = false;
+  std::string why_passed_;
+  std::optional<uint64_t> last_given_;  // The program's number for the last turn.
+  bool withdrawn_ = false;
+  uint64_t last_number_ = 0;
+  uint64_t last_stamp_ = 0;
+  uint64_t delivered_ = 0;  // The stamp of the newest version that has been everywhere.
+  bool last_is_lost_ = false;
+  uint64_t sent_bytes_ = 0;
+  std::optional<absl::Time> moved_at_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,40 @@
+// Authenticates one multicast's frames with AES-256-GMAC. The key derives from the token and the multicast's
+// salt, and a frame's offset is its nonce, so a frame is good in one place of one multicast.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "net/wire/cluster_key.h"
+#include "net/wire/frame.h"
+
+struct evp_cipher_ctx_st;  // NOLINT(readability-identifier-naming)
+
+namespace banyan {
+
+// What comes before each frame's payload in a multicast.
+struct SealedHeader {
+  FrameHeader header;
+  std::array<unsigned char, 16> tag{};
+};
+static_assert(sizeof(SealedHeader) == 56);
+
+class Seal {
+ public:
+  Seal(const ClusterKey& key, std::string_view salt);
+
+  // The multicast's name in its datagrams, and the low half of their multicast address.
+  uint32_t multicast() const { return multicast_; }
+  uint16_t group() const { return static_cast<uint16_t>(multicast_); }
+
+  SealedHeader Sign(uint64_t offset, const FrameHeader& header, std::string_view payload);
+  bool Verify(uint64_t offset, const SealedHeader& sealed, std::string_view payload);
+
+ private:
+  std::unique_ptr<evp_cipher_ctx_st, void (*)(evp_cipher_ctx_st*)> cipher_;
+  uint32_t multicast_ = 0;
+};
+
+}  // namespace banyan

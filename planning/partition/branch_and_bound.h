@@ -1,0 +1,28 @@
+// The exact search for a pipeline's cuts, which can finish only where layers or stages are few.
+#pragma once
+
+#include <cstdint>
+
+#include "planning/partition/pipeline.h"
+
+namespace banyan::partition {
+
+// Times that differ by less than this fraction are the same, but for rounding.
+inline constexpr double kSameTime = 1e-9;
+
+struct Choice {
+  // Takes these if they are faster, and says so.
+  bool Consider(const Pipeline& pipeline, const Cuts& other);
+
+  Batching batching;
+  Cuts cuts;
+  double step_s = kNever;
+};
+
+// No cuts give a shorter step.
+double LeastStepTime(const Pipeline& pipeline);
+
+// Improves `best`, and spends from `budget`. Returns whether it has ruled out all other cuts.
+bool BranchAndBound(const Pipeline& pipeline, Choice& best, int64_t& budget);
+
+}  // namespace banyan::partition

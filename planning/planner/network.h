@@ -1,0 +1,82 @@
+// A topology as it stands now: the links that are up, the relays that run, and the numbering of
+// their resources. It caches routes, so even its const methods belong to one thread.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/units.h"
+#include "planning/planner/usage.h"
+#include "planning/topology/topology.h"
+
+namespace banyan {
+
+class Routes;
+
+// One direction of a link that is up.
+struct Arc {
+  NodeId to = 0;
+  ResourceId resource = 0;
+};
+
+// The other direction of the same link.
+constexpr ResourceId Reverse(ResourceId direction) { return direction ^ 1; }
+
+class Network {
+ public:
+  // A new network has no relay running.
+  explicit Network(Topology topology);
+  Network(const Network&) = delete;
+  Network& operator=(const Network&) = delete;
+  ~Network();
+
+  const Topology& topology() const { return topology_; }
+  const Routes& routes() const { return *routes_; }
+
+  // The relay's throughput is the lower of `cap` and the topology's.
+  void AddRelay(NodeId node, std::optional<Rate> cap = std::nullopt);
+  void AddExpectedRelays();
+  void RemoveRelay(NodeId node) { has_relay_[node] = false; }
+  bool HasRelay(NodeId node) const { return has_relay_[node]; }
+  // A switch whose relay nothing limits. Sending through it never beats sending to it.
+  bool IsFreeRelay(NodeId node) const {
+    return has_relay_[node] && topology_.IsSwitch(node) &&
+           capacities_[RelayResource(node)] == kUnlimited;
+  }
+
+  std::span<const Arc> Arcs(NodeId node) const { return arcs_[node]; }
+  // The way out of a host whose only link leads to a switch; null for any other node.
+  const Arc* Uplink(NodeId node) const {
+    return single_homed_[node] ? arcs_[node].data() : nullptr;
+  }
+  // Returns where a node's routes begin to branch: the switch behind its uplink, or else the node
+  // itself.
+  NodeId Anchor(NodeId node) const { return single_homed_[node] ? arcs_[node].front().to : node; }
+
+  // What Banyan may book, by resource, whatever the state of the link.
+  const std::vector<Rate>& capacities() const { return capacities_; }
+  bool IsLink(ResourceId resource) const { return resource < first_relay_; }
+  // It finds the link between two nodes, in any state.
+  std::optional<ResourceId> LinkResource(NodeId from, NodeId to) const;
+  ResourceId RelayResource(NodeId node) const { return first_relay_ + node; }
+  // These three take a direction of a link. From also takes a relay, and gives its node.
+  const Link& LinkOf(ResourceId resource) const { return topology_.links()[resource / 2]; }
+  NodeId From(ResourceId resource) const;
+  NodeId To(ResourceId resource) const { return From(Reverse(resource)); }
+  // "the link leaf0 -> spine1", or "the relay on leaf0".
+  std::string Describe(ResourceId resource) const;
+
+ private:
+  Topology topology_;
+  ResourceId first_relay_;
+  std::vector<std::vector<Arc>> arcs_;
+  std::vector<bool> single_homed_;
+  std::vector<bool> has_relay_;
+  std::vector<Rate> capacities_;
+  std::unique_ptr<Routes> routes_;
+};
+
+}  // namespace banyan

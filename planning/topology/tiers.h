@@ -1,0 +1,18 @@
+// A topology's nodes in the rows that a picture has.
+#pragma once
+
+#include <vector>
+
+#include "planning/topology/topology.h"
+
+namespace banyan {
+
+using Neighbours = std::vector<std::vector<NodeId>>;  // It is indexed by node.
+
+Neighbours NeighboursIn(const Topology& topology);
+
+// The rows go from the hosts up. Switches that no host has a path to get a row of their own at the
+// top.
+std::vector<std::vector<NodeId>> Rows(const Topology& topology, const Neighbours& neighbours);
+
+}  // namespace banyan

@@ -1,0 +1,19 @@
+// The topology file, as docs/topology.md describes it. Whatever the reader does not understand is
+// an error: InvalidArgument, as "file:line: cause".
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "planning/topology/topology.h"
+
+namespace banyan {
+
+absl::StatusOr<Topology> LoadTopology(const std::string& path);
+absl::StatusOr<Topology> ParseTopology(std::string_view text, std::string_view file_name);
+
+// "0.8" or "80%": above 0, and at most 1.
+absl::StatusOr<double> ParseBookable(std::string_view text);
+
+}  // namespace banyan

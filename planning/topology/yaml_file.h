@@ -1,0 +1,63 @@
+// A YAML file whose values know their lines. Errors are InvalidArgument, as "file:line: cause".
+#pragma once
+
+#include <yaml-cpp/yaml.h>
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "planning/topology/input_file.h"
+
+namespace banyan {
+
+class YamlFile {
+ public:
+  // A value, with the line to blame for it. An empty value has no position of its own.
+  struct Field {
+    YAML::Node value;
+    int line = 0;
+  };
+  using Fields = std::map<std::string_view, Field>;
+  using Keys = std::vector<std::string_view>;
+
+  explicit YamlFile(std::string_view name) : name_(name) {}
+
+  // The one document of decoded text. It has no value where there is none.
+  absl::StatusOr<Field> Parse(const std::string& text) const;
+
+  // The items of a list. A single value stands for a list of one, and no value for an empty one.
+  static std::vector<Field> Items(const Field& field);
+
+  // Has an entry for each of `keys`, with no value where the file gives none. Only those that
+  // `may_be_empty` may stand in the file without one.
+  absl::StatusOr<Fields> Mapping(const Field& field, std::string_view what, const Keys& keys,
+                                 const Keys& may_be_empty = {}) const;
+
+  // Text stays text, also where YAML would see a number or a truth value.
+  template <typename T>
+  absl::StatusOr<T> Scalar(const Field& field, std::string_view what,
+                           absl::StatusOr<T> (*parse)(std::string_view)) const {
+    if (!field.value.IsScalar()) return Error(field.line, "expected ", what);
+    absl::StatusOr<T> result = parse(field.value.Scalar());
+    if (!result.ok()) return At(field, result.status());
+    return result;
+  }
+  absl::StatusOr<std::vector<std::string>> Names(const Field& field) const;
+
+  template <typename... Parts>
+  absl::Status Error(int line, const Parts&... parts) const {
+    return ErrorAt(name_, std::max(line, 1), absl::StrCat(parts...));
+  }
+  absl::Status At(const Field& field, const absl::Status& status) const {
+    return status.ok() ? status : Error(field.line, status.message());
+  }
+
+ private:
+  std::string name_;
+};
+
+}  // namespace banyan

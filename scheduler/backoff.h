@@ -1,0 +1,39 @@
+// How long something that seems to have failed is avoided. Nothing says when it is mended, so it is
+// tried again after a term, which doubles with each relapse. A plain value.
+#pragma once
+
+#include <algorithm>
+
+#include "absl/time/time.h"
+
+namespace banyan {
+
+class Backoff {
+ public:
+  void Begin(absl::Duration first_term, absl::Time now) {
+    term_ = forgotten(first_term, now) ? first_term : std::min(2 * term_, kLongest * first_term);
+    until_ = now + term_;
+  }
+
+  absl::Duration term() const { return term_; }
+  absl::Time until() const { return until_; }
+  bool expired(absl::Time now) const { return now >= until_; }
+  // Another failure would then be no relapse.
+  bool forgotten(absl::Duration first_term, absl::Time now) const {
+    return now >= until_ + kLongest * first_term;
+  }
+
+ private:
+  static constexpr int kLongest = 32;  // The longest term is so many first terms.
+
+  absl::Duration term_;
+  absl::Time until_ = absl::InfinitePast();
+};
+
+// Plans avoid it while it is `aside`.
+struct Suspect {
+  bool aside = false;
+  Backoff backoff;
+};
+
+}  // namespace banyan

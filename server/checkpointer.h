@@ -1,0 +1,94 @@
+// A server's dealings with the disk: it holds the lease on the checkpoint folder, loads a shard's
+// state, and writes its part of checkpoints. The disk is waited for on another thread.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "proto/control.pb.h"
+#include "server/checkpoint/lease.h"
+#include "server/checkpoint/writer.h"
+#include "server/errand.h"
+#include "server/replica.h"
+
+namespace banyan {
+
+struct CheckpointSettings {
+  std::filesystem::path folder;  // If it is empty, no checkpoints are kept.
+  double seconds = 600;
+  uint64_t rounds = 0;
+  uint32_t keep = 3;
+  std::filesystem::path start_from;
+};
+
+class Checkpointer {
+ public:
+  struct Setup {
+    CheckpointSettings settings;
+    std::string job;
+    std::string node;
+    Background background;
+    std::function<void(std::string_view)> log;  // Any thread may call it.
+    std::function<void(proto::ClientMessage)> send;
+  };
+  struct Loaded {
+    Replica::Setup replica;
+    std::string checkpoint;  // This is the checkpoint's path, or empty.
+  };
+  using Then = Errand::Then;
+
+  explicit Checkpointer(Setup setup);
+
+  // The run that all further calls are for.
+  void set_run(uint64_t run) { run_ = run; }
+  bool has_folder() const { return !setup_.settings.folder.empty(); }
+
+  // Takes the folder from whichever run had it, once that has ended.
+  void Claim(absl::Duration patience, Then then);
+  // It takes the folder again for a run that has had it. It fails where another has had it since.
+  void Reclaim(Then then);
+  void Release();
+  // Whether this server sees the folder that the run has claimed.
+  void Inspect(Then then) const;
+  // The rounds of the run's newest checkpoint, or 0.
+  void FindNewest(std::function<void(uint64_t)> then) const;
+
+  void Load(BlockStore::Options options, uint64_t below,
+            std::function<void(absl::StatusOr<Loaded>)> then) const;
+  // These two answer the scheduler. `replica` may be null.
+  absl::Status Save(const proto::Save& save, Replica* replica) const;
+  void Commit(const proto::Commit& commit, const Model& model, const Replica* replica) const;
+  // It saves without a scheduler. It succeeds if all shards do the same, within `patience` of this
+  // one.
+  absl::Status SaveAlone(const proto::Save& save, Replica& replica, absl::Duration patience,
+                         Then then);
+
+  // Returns when to call again.
+  absl::Time Advance(absl::Time now);
+
+  // Only the background's thread may use the lease.
+  FolderLease& lease() const { return *lease_; }
+
+ private:
+  Draft DraftOf(const proto::Save& save) const;
+  // Takes a snapshot. The result writes it, and gives the checksum of its index.
+  std::function<absl::StatusOr<uint32_t>()> PrepareWrite(const proto::Save& save,
+                                                         Replica& replica) const;
+  // The result takes the checksums of all indexes, and gives a warning or nothing.
+  std::function<absl::StatusOr<std::string>(std::vector<uint32_t>)> PrepareCommit(
+      const proto::Save& save, const Model& model, const Replica* replica) const;
+  void Answer(proto::Saved::Step step, const proto::Save& save,
+              const absl::StatusOr<uint32_t>& checksum = 0, const std::string& warning = "") const;
+
+  const Setup setup_;
+  const std::shared_ptr<FolderLease> lease_;
+  uint64_t run_ = 0;
+  bool claimed_ = false;  // The folder has been claimed since the last release.
+  Errand claim_;
+  Errand lone_commit_;
+};
+
+}  // namespace banyan

@@ -1,0 +1,10 @@
+load("//tools:rules.bzl", "banyan_test")
+
+banyan_test(
+    name = "feed_test",
+    srcs = ["feed_test.cc"],
+    deps = [
+        "//tests/sim:simulator",
+        "//feed",
+    ],
+)

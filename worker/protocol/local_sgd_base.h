@@ -1,0 +1,37 @@
+// For local steps, it keeps the value that each merged tensor had when the caller last received it.
+// A merge pushes the way from there as a gradient, so the shards' optimizer becomes the outer one.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "absl/container/flat_hash_map.h"
+#include "net/wire/index_set.h"
+#include "worker/protocol/copies.h"
+
+namespace banyan {
+
+class LocalSgdBase {
+ public:
+  // The copies outlive it.
+  LocalSgdBase(Copies& copies, const IndexSet& merged);
+
+  bool empty() const { return bases_.empty(); }
+  // Wraps `done`, so that the call's result becomes its tensor's base.
+  Completion Keep(const Call& call, Completion done) const;
+  // Hands on the calls that this one stands for. Those of a merge wait for the copies' queue.
+  void Expand(Call call, const std::function<void(Call)>& add) const;
+
+ private:
+  using Anchor = std::shared_ptr<std::byte[]>;  // NOLINT(modernize-avoid-c-arrays)
+
+  // Writes a piece of the base less the merge's values.
+  absl::Status Subtract(const Call& merge, std::byte* difference, uint64_t offset,
+                        uint64_t bytes) const;
+
+  Copies& copies_;
+  absl::flat_hash_map<uint32_t, Anchor> bases_;
+};
+
+}  // namespace banyan
