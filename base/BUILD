@@ -10,7 +10,7 @@ banyan_library(
     hdrs = [
         "awake_clock.h",
         "completion.h",
-"ids.h",
+        "ids.h",
         "memory_limit.h",
         "random.h",
         "routing.h",

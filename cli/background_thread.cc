@@ -8,7 +8,7 @@
 
 #include "net/io/signals_blocked.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 struct BackgroundThread::Queue {
   using Task = std::pair<absl::AnyInvocable<void()>, absl::AnyInvocable<void()>>;
@@ -30,13 +30,13 @@ struct BackgroundThread::Queue {
 
   std::mutex mutex;
   std::condition_variable changed;
-  EventLoop* loop = nullptr;  // The loop is set until the owner goes.
-  std::deque<Task> tasks;     // The first is running.
+  net::EventLoop* loop = nullptr;  // The loop is set until the owner goes.
+  std::deque<Task> tasks;          // The first is running.
 };
 
-BackgroundThread::BackgroundThread(EventLoop& loop) : queue_(std::make_shared<Queue>()) {
+BackgroundThread::BackgroundThread(net::EventLoop& loop) : queue_(std::make_shared<Queue>()) {
   queue_->loop = &loop;
-  const SignalsBlocked blocked;
+  const net::SignalsBlocked blocked;
   thread_ = std::thread([queue = queue_] { queue->Serve(); });
 }
 
@@ -56,4 +56,4 @@ void BackgroundThread::Run(absl::AnyInvocable<void()> work, absl::AnyInvocable<v
   queue_->changed.notify_all();
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

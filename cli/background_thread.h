@@ -7,11 +7,11 @@
 #include "absl/functional/any_invocable.h"
 #include "net/io/event_loop.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 class BackgroundThread {
  public:
-  explicit BackgroundThread(EventLoop& loop);
+  explicit BackgroundThread(net::EventLoop& loop);
   // Lets the queued work end, but does not wait for long: a network file system may hang for good.
   ~BackgroundThread();
 
@@ -25,4 +25,4 @@ class BackgroundThread {
   std::thread thread_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -9,7 +9,7 @@
 #include "server/checkpoint/reader.h"
 #include "server/checkpoint/transfer.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 namespace {
 
@@ -17,7 +17,8 @@ namespace fs = std::filesystem;
 
 bool IsOneCheckpoint(const fs::path& path) {
   std::error_code ignored;
-  return fs::exists(path / kManifestName, ignored) || fs::exists(path / IndexName(0), ignored);
+  return fs::exists(path / server::kManifestName, ignored) ||
+         fs::exists(path / server::IndexName(0), ignored);
 }
 
 // All that is wrong with the files that were named is bad input.
@@ -27,10 +28,10 @@ absl::Status AsInputError(const absl::Status& status) {
   return input ? Invalid(status.message()) : status;
 }
 
-std::string DescribeRounds(const CheckpointReader& checkpoint) {
+std::string DescribeRounds(const server::CheckpointReader& checkpoint) {
   std::string rounds = Counted(checkpoint.manifest().rounds, "round");
   for (uint32_t tensor = 0; tensor < checkpoint.manifest().tensors.size(); ++tensor) {
-    for (const ShardIndex::Piece& piece : checkpoint.PiecesOf(tensor)) {
+    for (const server::ShardIndex::Piece& piece : checkpoint.PiecesOf(tensor)) {
       if (!piece.ahead.empty()) return rounds + " and part of the next";
     }
   }
@@ -38,12 +39,12 @@ std::string DescribeRounds(const CheckpointReader& checkpoint) {
 }
 
 absl::StatusOr<std::string> Check(const fs::path& path) {
-  BANYAN_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::Open(path));
+  BANYAN_ASSIGN_OR_RETURN(server::CheckpointReader reader, server::CheckpointReader::Open(path));
   BANYAN_ASSIGN_OR_RETURN(const std::string not_finite, reader.Verify());
-  if (!not_finite.empty()) return Invalid("diverged: ", DescribeNotFinite(not_finite));
-  const Manifest& manifest = reader.manifest();
+  if (!not_finite.empty()) return Invalid("diverged: ", server::DescribeNotFinite(not_finite));
+  const server::Manifest& manifest = reader.manifest();
   uint64_t bytes = 0;
-  for (const Manifest::Tensor& tensor : manifest.tensors) bytes += tensor.spec.bytes();
+  for (const server::Manifest::Tensor& tensor : manifest.tensors) bytes += tensor.spec.bytes();
   uint64_t rows = 0;
   for (uint32_t table = 0; table < manifest.tables.size(); ++table) rows += reader.CountRows(table);
   const std::string tables = manifest.tables.empty()
@@ -60,11 +61,12 @@ absl::StatusOr<std::string> Check(const fs::path& path) {
 absl::Status RunCheckpointCheck(const std::string& path) {
   std::vector<fs::path> all = {path};
   if (!IsOneCheckpoint(path)) {
-    const absl::StatusOr<std::vector<uint64_t>> listed = ListCheckpoints(path);
+    const absl::StatusOr<std::vector<uint64_t>> listed = server::ListCheckpoints(path);
     if (!listed.ok()) return AsInputError(listed.status());
     if (listed->empty()) return Invalid("there is no checkpoint in ", Printable(path));
     all.clear();
-    for (const uint64_t rounds : *listed) all.push_back(fs::path(path) / FolderName(rounds));
+    for (const uint64_t rounds : *listed)
+      all.push_back(fs::path(path) / server::FolderName(rounds));
   }
   size_t bad = 0;
   for (const fs::path& one : all) {
@@ -80,24 +82,24 @@ absl::Status RunCheckpointCheck(const std::string& path) {
 
 absl::Status RunCheckpointExport(const std::string& path, const std::string& file) {
   if (std::error_code ignored;
-      fs::exists(fs::path(file).parent_path() / kManifestChecksumName, ignored))
+      fs::exists(fs::path(file).parent_path() / server::kManifestChecksumName, ignored))
     return Invalid(Printable(file), " lies in a checkpoint; write it elsewhere");
-  const auto write = [&](CheckpointReader& checkpoint) -> absl::Status {
-    BANYAN_ASSIGN_OR_RETURN(const size_t tensors, ExportModel(checkpoint, file));
+  const auto write = [&](server::CheckpointReader& checkpoint) -> absl::Status {
+    BANYAN_ASSIGN_OR_RETURN(const size_t tensors, server::ExportModel(checkpoint, file));
     PrintLine(Printable(absl::StrCat("Wrote ", Counted(tensors, "tensor"), " after ",
                                      DescribeRounds(checkpoint), " to ", file, ".")));
     return absl::OkStatus();
   };
   if (!IsOneCheckpoint(path)) {
-    return AsInputError(UseNewestCheckpoint(path, UINT64_MAX, write, [](std::string_view damage) {
-      Log(absl::StrCat("warning: ", damage));
-    }));
+    return AsInputError(server::UseNewestCheckpoint(
+        path, UINT64_MAX, write,
+        [](std::string_view damage) { Log(absl::StrCat("warning: ", damage)); }));
   }
-  absl::StatusOr<CheckpointReader> checkpoint = CheckpointReader::Open(path);
+  absl::StatusOr<server::CheckpointReader> checkpoint = server::CheckpointReader::Open(path);
   const absl::Status status = checkpoint.ok() ? write(*checkpoint) : checkpoint.status();
   return AsInputError(WithContext(
       status,
       absl::StrCat("checkpoint ", Printable(path), absl::IsDataLoss(status) ? " is damaged" : "")));
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -5,11 +5,11 @@
 
 #include "absl/status/status.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 // Reads every byte, and prints a line for each checkpoint.
 absl::Status RunCheckpointCheck(const std::string& path);
 // It exports the newest checkpoint that is not damaged.
 absl::Status RunCheckpointExport(const std::string& path, const std::string& file);
 
-}  // namespace banyan
+}  // namespace banyan::cli

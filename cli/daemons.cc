@@ -12,45 +12,46 @@
 #include "cli/server_settings.h"
 #include "cli/sidecars.h"
 #include "cli/signals.h"
+#include "feed/subscriber_member.h"
 #include "gpu/lane.h"
 #include "net/forwarding/kernel_plane.h"
 #include "net/member/member_runtime.h"
+#include "planning/topology/topology_file.h"
 #include "relay/relay.h"
 #include "scheduler/control_server.h"
 #include "scheduler/scheduler.h"
-#include "planning/topology/topology_file.h"
 #include "server/shard.h"
-#include "feed/subscriber_member.h"
 #include "worker/join_options.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
-absl::StatusOr<ListenChoice> ChooseSchedulerListen(const ListenOptions& flags, bool has_token) {
-  const std::vector<Interface> interfaces = LocalInterfaces();
-  BANYAN_ASSIGN_OR_RETURN(
-      const std::optional<ListenChoice> chosen,
-      ChooseListen(flags, has_token, interfaces, SchedulerRoute{.source_ip = "127.0.0.1"}));
-  ListenChoice choice = chosen.value_or(ListenChoice());
+absl::StatusOr<net::ListenChoice> ChooseSchedulerListen(const net::ListenOptions& flags,
+                                                        bool has_token) {
+  const std::vector<net::Interface> interfaces = net::LocalInterfaces();
+  BANYAN_ASSIGN_OR_RETURN(const std::optional<net::ListenChoice> chosen,
+                          net::ChooseListen(flags, has_token, interfaces,
+                                            net::SchedulerRoute{.source_ip = "127.0.0.1"}));
+  net::ListenChoice choice = chosen.value_or(net::ListenChoice());
   if (choice.bind.last_port != choice.bind.port) {
     return Invalid("--listen: the scheduler needs one port, not a range");
   }
   // An explicit port 0 asks for a free one.
   if (choice.bind.port == 0 && !flags.listen.ends_with(":0"))
-    choice.bind.port = kDefaultSchedulerPort;
+    choice.bind.port = net::kDefaultSchedulerPort;
   return choice;
 }
 
-absl::StatusOr<SchedulerOptions> ReadSchedulerOptions(const SchedulerFlags& flags) {
+absl::StatusOr<scheduler::SchedulerOptions> ReadSchedulerOptions(const SchedulerFlags& flags) {
   if (!(flags.peer_timeout_seconds >= 0.1 && flags.peer_timeout_seconds <= 86400)) {
     return Invalid("--peer-timeout must lie between 0.1 and 86400 seconds");
   }
-  SchedulerOptions options{.pacing = !flags.no_pacing,
-                           .peer_timeout = absl::Seconds(flags.peer_timeout_seconds),
-                           .seed = std::random_device()()};
+  scheduler::SchedulerOptions options{.pacing = !flags.no_pacing,
+                                      .peer_timeout = absl::Seconds(flags.peer_timeout_seconds),
+                                      .seed = std::random_device()()};
   if (!flags.quiet) options.log = Log;
   if (!flags.topology.empty()) {
-    options.reload = [path = flags.topology] { return LoadTopology(path); };
+    options.reload = [path = flags.topology] { return planning::LoadTopology(path); };
     BANYAN_ASSIGN_OR_RETURN(options.topology, options.reload());
   }
   return options;
@@ -67,8 +68,8 @@ absl::Status WriteAddress(const std::string& path, const std::string& address) {
 // launcher stops all of a job's processes at about the same time.
 class Lingering {
  public:
-  Lingering(Scheduler& scheduler, absl::Time now)
-      : scheduler_(scheduler), limit_(now + kDefaultTimeout) {
+  Lingering(scheduler::Scheduler& scheduler, absl::Time now)
+      : scheduler_(scheduler), limit_(now + net::kDefaultTimeout) {
     scheduler.SaveAll(now);
     saving_ = scheduler.AnyIsSaving();
   }
@@ -79,7 +80,7 @@ class Lingering {
   }
 
  private:
-  const Scheduler& scheduler_;
+  const scheduler::Scheduler& scheduler_;
   const absl::Time limit_;
   bool saving_;
   absl::Time end_ = absl::InfinitePast();
@@ -90,54 +91,58 @@ absl::Status UnlessStopped(const absl::Status& status) {
   return absl::IsCancelled(status) ? absl::OkStatus() : status;
 }
 
-void ServeSideJobs(Sidecars& sidecars, const ShardOptions& own, const proto::Membership& membership) {
-  const uint32_t side_jobs = JobOptions::Of(membership.options()).side_jobs();
+void ServeSideJobs(Sidecars& sidecars, const server::ShardOptions& own,
+                   const proto::Membership& membership) {
+  const uint32_t side_jobs = net::JobOptions::Of(membership.options()).side_jobs();
   for (uint32_t number = 1; number <= side_jobs; ++number) {
     const std::string job = absl::StrCat(own.job, "/", number);
-    const auto make = [job, standby = own.standby](MemberRuntime& runtime, const auto& engage) {
+    const auto make = [job, standby = own.standby](net::MemberRuntime& runtime,
+                                                   const auto& engage) {
       // With no checkpoints, none of its work blocks.
       const auto at_once = [&loop = runtime.loop()](auto work, auto then) {
         work();
         loop.Post(std::move(then));
       };
-      return std::make_unique<Shard>(
-          runtime.context(), ShardOptions{.job = job,
-                                          .standby = standby,
-                                          .background = at_once,
-                                          .log = Log,
-                                          .on_membership = [engage](const auto&) { engage(); }});
+      return std::make_unique<server::Shard>(
+          runtime.context(),
+          server::ShardOptions{.job = job,
+                               .standby = standby,
+                               .background = at_once,
+                               .log = Log,
+                               .on_membership = [engage](const auto&) { engage(); }});
     };
     sidecars.Start("job " + Quoted(job), !membership.has_veterans(), make);
   }
 }
 
 void KeepFeed(Sidecars& sidecars) {
-  absl::StatusOr<proto::Registration> registration = ReadSoleRegistration(Settings());
+  absl::StatusOr<proto::Registration> registration =
+      worker::ReadSoleRegistration(worker::Settings());
   if (!registration.ok()) return Log(absl::StrCat("warning: ", registration.status().message()));
   registration->set_standby(true);
-  sidecars.Start("the feed", true, [own = *registration](MemberRuntime& runtime, const auto&) {
-    return std::make_unique<SubscriberMember>(runtime.context(), own, Stage(),
-                                              [](const Image&, uint64_t) {});
+  sidecars.Start("the feed", true, [own = *registration](net::MemberRuntime& runtime, const auto&) {
+    return std::make_unique<feed::SubscriberMember>(runtime.context(), own, feed::Stage(),
+                                                    [](const feed::Image&, uint64_t) {});
   });
 }
 
 absl::StatusOr<std::unique_ptr<Monitor>> StartMonitor(const MonitorFlags& flags,
-                                                      const MemberOptions& member) {
+                                                      const net::MemberOptions& member) {
   return Monitor::Start(flags, Monitor::Daemon::kMember, member.key, member.network.insecure);
 }
 
 // It is null for a relay that forwards by itself.
-absl::StatusOr<std::unique_ptr<ForwardingPlane>> OpenPlane(const std::string& forwarding,
-                                                           const MemberOptions& member) {
+absl::StatusOr<std::unique_ptr<net::ForwardingPlane>> OpenPlane(const std::string& forwarding,
+                                                                const net::MemberOptions& member) {
   if (forwarding == "user") {
-    RemoveStaleKernelPlane();
+    net::RemoveStaleKernelPlane();
     return nullptr;
   }
   if (forwarding != "kernel")
     return Invalid("--forwarding must be user or kernel, not ", Quoted(forwarding));
   if (member.key.tls() != nullptr)
     return Invalid("--forwarding kernel cannot go with TLS, since datagrams are not encrypted");
-  absl::StatusOr<std::unique_ptr<ForwardingPlane>> plane = LoadKernelPlane();
+  absl::StatusOr<std::unique_ptr<net::ForwardingPlane>> plane = net::LoadKernelPlane();
   if (!plane.ok()) return WithContext(plane.status(), "--forwarding kernel");
   return plane;
 }
@@ -147,9 +152,9 @@ struct Served {
   bool replaced = false;  // This is as Shard::replaced says.
 };
 
-Served ServeJob(const MemberOptions& member_options, ShardOptions options, Monitor& monitor,
-                bool quiet, const std::stop_token& stop) {
-  const auto runtime = MemberRuntime::Connect(member_options, stop);
+Served ServeJob(const net::MemberOptions& member_options, server::ShardOptions options,
+                Monitor& monitor, bool quiet, const std::stop_token& stop) {
+  const auto runtime = net::MemberRuntime::Connect(member_options, stop);
   if (!runtime.ok()) return {UnlessStopped(runtime.status())};
   if (!quiet)
     Log(absl::StrCat("serving job ", Quoted(options.job), " at ", (*runtime)->DescribeListening()));
@@ -158,7 +163,7 @@ Served ServeJob(const MemberOptions& member_options, ShardOptions options, Monit
   Sidecars sidecars(member_options);
   options.on_membership = std::bind_front(ServeSideJobs, std::ref(sidecars), options);
   options.keep_feed = [&] { KeepFeed(sidecars); };
-  Shard shard((*runtime)->context(), std::move(options));
+  server::Shard shard((*runtime)->context(), std::move(options));
   {
     const Monitor::Watch watch(monitor, (*runtime)->loop(), shard);
     const absl::Status outcome = (*runtime)->Run(shard, stop);
@@ -172,31 +177,31 @@ Served ServeJob(const MemberOptions& member_options, ShardOptions options, Monit
 
 absl::Status RunScheduler(const SchedulerFlags& flags) {
   SignalWatcher signals;
-  BANYAN_ASSIGN_OR_RETURN(
-      const ClusterKey key,
-      ReadClusterKey(Settings().With("insecure", flags.network.insecure ? "1" : "0")));
-  BANYAN_ASSIGN_OR_RETURN(SchedulerOptions options, ReadSchedulerOptions(flags));
-  BANYAN_ASSIGN_OR_RETURN(const ListenChoice listen,
+  BANYAN_ASSIGN_OR_RETURN(const net::ClusterKey key,
+                          worker::ReadClusterKey(worker::Settings().With(
+                              "insecure", flags.network.insecure ? "1" : "0")));
+  BANYAN_ASSIGN_OR_RETURN(scheduler::SchedulerOptions options, ReadSchedulerOptions(flags));
+  BANYAN_ASSIGN_OR_RETURN(const net::ListenChoice listen,
                           ChooseSchedulerListen(flags.network, key.strong()));
-  options.loopback_only = IsLoopback(listen.bind.host);
+  options.loopback_only = net::IsLoopback(listen.bind.host);
 
   BANYAN_ASSIGN_OR_RETURN(
       const std::unique_ptr<Monitor> monitor,
       Monitor::Start(flags.monitor, Monitor::Daemon::kScheduler, key, flags.network.insecure));
-  EventLoop loop;
-  ControlServer server(loop);
-  Scheduler scheduler(std::move(options), key, server);
+  net::EventLoop loop;
+  scheduler::ControlServer server(loop);
+  scheduler::Scheduler scheduler(std::move(options), key, server);
   BANYAN_ASSIGN_OR_RETURN(const uint16_t port,
                           server.Listen(listen.bind, scheduler, key.tls().get()));
   if (!flags.address_file.empty()) {
-    const bool unnamed = IsWildcard(listen.bind.host) && listen.host_only;
+    const bool unnamed = net::IsWildcard(listen.bind.host) && listen.host_only;
     BANYAN_RETURN_IF_ERROR(
         WriteAddress(flags.address_file,
-                     JoinHostPort(unnamed ? HostName() : listen.advertise.host,
-                                  listen.advertise.port != 0 ? listen.advertise.port : port)));
+                     net::JoinHostPort(unnamed ? net::HostName() : listen.advertise.host,
+                                       listen.advertise.port != 0 ? listen.advertise.port : port)));
   }
   if (!flags.quiet) {
-    Log(absl::StrCat("listening on ", JoinHostPort(listen.bind.host, port),
+    Log(absl::StrCat("listening on ", net::JoinHostPort(listen.bind.host, port),
                      flags.topology.empty() ? ", with no topology" : ", with " + flags.topology));
   }
 
@@ -218,8 +223,9 @@ absl::Status RunScheduler(const SchedulerFlags& flags) {
 
 absl::Status RunRelay(const RelayFlags& flags) {
   const SignalWatcher signals;
-  BANYAN_ASSIGN_OR_RETURN(const MemberOptions member_options, ReadMemberOptions(Settings()));
-  RelayOptions options;
+  BANYAN_ASSIGN_OR_RETURN(const net::MemberOptions member_options,
+                          worker::ReadMemberOptions(worker::Settings()));
+  relay::RelayOptions options;
   const absl::StatusOr<uint64_t> memory = ParseSize(flags.memory);
   if (!memory.ok()) return WithContext(memory.status(), "--memory");
   options.memory_bytes = *memory;
@@ -230,12 +236,12 @@ absl::Status RunRelay(const RelayFlags& flags) {
   }
   BANYAN_ASSIGN_OR_RETURN(const auto monitor, StartMonitor(flags.monitor, member_options));
   BANYAN_ASSIGN_OR_RETURN(const auto plane, OpenPlane(flags.forwarding, member_options));
-  const auto runtime = MemberRuntime::Connect(member_options, signals.stop());
+  const auto runtime = net::MemberRuntime::Connect(member_options, signals.stop());
   if (!runtime.ok()) return UnlessStopped(runtime.status());
   if (!flags.quiet) Log("taking data at " + (*runtime)->DescribeListening());
-  MemberContext context = (*runtime)->context();
+  net::MemberContext context = (*runtime)->context();
   context.multicasts.plane = plane.get();
-  Relay relay(std::move(context), options);
+  relay::Relay relay(std::move(context), options);
   const Monitor::Watch watch(*monitor, (*runtime)->loop(), relay);
   return (*runtime)->Run(relay, signals.stop());
 }
@@ -244,9 +250,11 @@ absl::Status RunServer(const ServerFlags& flags) {
   // A limit on the size of files then costs only the checkpoint, with an error that names it.
   std::signal(SIGXFSZ, SIG_IGN);
   const SignalWatcher signals;
-  BANYAN_ASSIGN_OR_RETURN(const MemberOptions member_options, ReadMemberOptions(Settings()));
-  ShardOptions options{.job = ReadJobName(Settings()), .standby = flags.standby, .log = Log};
-  BANYAN_RETURN_IF_ERROR(ReadServerSettings(Settings(), options));
+  BANYAN_ASSIGN_OR_RETURN(const net::MemberOptions member_options,
+                          worker::ReadMemberOptions(worker::Settings()));
+  server::ShardOptions options{
+      .job = worker::ReadJobName(worker::Settings()), .standby = flags.standby, .log = Log};
+  BANYAN_RETURN_IF_ERROR(ReadServerSettings(worker::Settings(), options));
   BANYAN_ASSIGN_OR_RETURN(options.gpu, gpu::OpenNamedDevice(flags.device, 0));
   // Kernels that cannot load show now, and not when a job has come.
   if (options.gpu != nullptr) BANYAN_RETURN_IF_ERROR(gpu::Lane::Create(*options.gpu).status());
@@ -264,4 +272,4 @@ absl::Status RunServer(const ServerFlags& flags) {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

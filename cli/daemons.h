@@ -8,11 +8,11 @@
 #include "cli/monitor.h"
 #include "net/io/listen_options.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 struct SchedulerFlags {
   std::string topology;
-  ListenOptions network;
+  net::ListenOptions network;
   double peer_timeout_seconds = 10;
   bool no_pacing = false;
   std::string address_file;
@@ -40,4 +40,4 @@ absl::Status RunScheduler(const SchedulerFlags& flags);
 absl::Status RunRelay(const RelayFlags& flags);
 absl::Status RunServer(const ServerFlags& flags);
 
-}  // namespace banyan
+}  // namespace banyan::cli

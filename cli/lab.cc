@@ -15,7 +15,7 @@
 #include "lab/network/lab.h"
 #include "planning/topology/hostlist.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 using lab::Lab;
@@ -23,13 +23,14 @@ using lab::LabPlan;
 using lab::LinkCounters;
 
 // The names as the topology has them.
-absl::StatusOr<std::vector<std::string>> ReadHosts(const Topology& topology, std::string_view flag,
+absl::StatusOr<std::vector<std::string>> ReadHosts(const planning::Topology& topology,
+                                                   std::string_view flag,
                                                    const std::string& hostlist) {
   if (hostlist.empty()) return std::vector<std::string>();
-  absl::StatusOr<std::vector<std::string>> hosts = ExpandHostlist(hostlist);
+  absl::StatusOr<std::vector<std::string>> hosts = planning::ExpandHostlist(hostlist);
   if (!hosts.ok()) return WithContext(hosts.status(), flag);
   for (std::string& host : *hosts) {
-    const absl::StatusOr<NodeId> node = topology.ResolveHost(host);
+    const absl::StatusOr<planning::NodeId> node = topology.ResolveHost(host);
     if (!node.ok()) return WithContext(node.status(), flag);
     host = topology.name(*node);
   }
@@ -37,7 +38,7 @@ absl::StatusOr<std::vector<std::string>> ReadHosts(const Topology& topology, std
 }
 
 absl::StatusOr<LocalJob> PlaceJob(const LabRunFlags& flags, const std::vector<std::string>& command,
-                                  const Topology& topology) {
+                                  const planning::Topology& topology) {
   BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> worker_hosts,
                           ReadHosts(topology, "--worker-hosts", flags.worker_hosts));
   BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> shard_hosts,
@@ -51,18 +52,19 @@ absl::StatusOr<LocalJob> PlaceJob(const LabRunFlags& flags, const std::vector<st
   return job;
 }
 
-absl::Status WithCluster(const LabPlan& plan,
+absl::Status WithCluster(const lab::LabPlan& plan,
                          const std::function<absl::Status(LocalCluster&)>& action) {
-  BANYAN_ASSIGN_OR_RETURN(const Lab lab, Lab::Create(plan));
-  LocalCluster cluster(Lab::TopologyFile(), &lab);
+  BANYAN_ASSIGN_OR_RETURN(const lab::Lab lab, lab::Lab::Create(plan));
+  LocalCluster cluster(lab::Lab::TopologyFile(), &lab);
   BANYAN_RETURN_IF_ERROR(cluster.Start(plan.topology.RelayNames()));
-  BANYAN_RETURN_IF_ERROR(Lab::Publish(cluster.variables()));
+  BANYAN_RETURN_IF_ERROR(lab::Lab::Publish(cluster.variables()));
   return action(cluster);
 }
 
-std::string CountersAsJson(const Topology& topology, const std::vector<LinkCounters>& all) {
+std::string CountersAsJson(const planning::Topology& topology,
+                           const std::vector<lab::LinkCounters>& all) {
   nlohmann::ordered_json links = nlohmann::ordered_json::array();
-  for (const LinkCounters& counters : all) {
+  for (const lab::LinkCounters& counters : all) {
     links.push_back({{"from", Printable(topology.name(counters.from))},
                      {"to", Printable(topology.name(counters.to))},
                      {"bytes", counters.bytes},
@@ -71,12 +73,14 @@ std::string CountersAsJson(const Topology& topology, const std::vector<LinkCount
   return nlohmann::ordered_json{{"links", links}}.dump();
 }
 
-std::string CountersAsText(const Topology& topology, const std::vector<LinkCounters>& all) {
+std::string CountersAsText(const planning::Topology& topology,
+                           const std::vector<lab::LinkCounters>& all) {
   int width = 4;
-  for (const Node& node : topology.nodes()) width = std::max<int>(width, node.name.size());
+  for (const planning::Node& node : topology.nodes())
+    width = std::max<int>(width, node.name.size());
   std::string text =
       absl::StrFormat("%-*s  %-*s  %14s  %10s", width, "From", width, "To", "Bytes", "Packets");
-  for (const LinkCounters& counters : all) {
+  for (const lab::LinkCounters& counters : all) {
     absl::StrAppendFormat(&text, "\n%-*s  %-*s  %14d  %10d", width,
                           Printable(topology.name(counters.from)), width,
                           Printable(topology.name(counters.to)), counters.bytes, counters.packets);
@@ -87,13 +91,13 @@ std::string CountersAsText(const Topology& topology, const std::vector<LinkCount
 }  // namespace
 
 absl::Status RunLabJob(const LabRunFlags& flags, const std::vector<std::string>& command) {
-  BANYAN_ASSIGN_OR_RETURN(const LabPlan plan, LabPlan::Load(flags.job.topology));
+  BANYAN_ASSIGN_OR_RETURN(const lab::LabPlan plan, lab::LabPlan::Load(flags.job.topology));
   BANYAN_ASSIGN_OR_RETURN(const LocalJob job, PlaceJob(flags, command, plan.topology));
   return WithCluster(plan, [&](LocalCluster& cluster) { return cluster.Run(job); });
 }
 
 absl::Status RunLabShell(const std::string& topology, std::vector<std::string> command) {
-  BANYAN_ASSIGN_OR_RETURN(const LabPlan plan, LabPlan::Load(topology));
+  BANYAN_ASSIGN_OR_RETURN(const lab::LabPlan plan, lab::LabPlan::Load(topology));
   // Inside the lab, neither this id nor this process group can be seen.
   const pid_t pid = getpid();
   const bool interactive = command.empty();
@@ -115,9 +119,9 @@ absl::Status RunLabShell(const std::string& topology, std::vector<std::string> c
 absl::Status RunLabExec(std::optional<pid_t> lab, const std::string& node,
                         std::vector<std::string> command) {
   if (command.empty()) return Invalid("give the command after --");
-  BANYAN_ASSIGN_OR_RETURN(const Lab opened, Lab::Open(lab));
-  BANYAN_ASSIGN_OR_RETURN(const NodeId id, opened.topology().Resolve(node));
-  BANYAN_ASSIGN_OR_RETURN(Lab::Variables variables, Lab::Published());
+  BANYAN_ASSIGN_OR_RETURN(const lab::Lab opened, lab::Lab::Open(lab));
+  BANYAN_ASSIGN_OR_RETURN(const planning::NodeId id, opened.topology().Resolve(node));
+  BANYAN_ASSIGN_OR_RETURN(lab::Lab::Variables variables, lab::Lab::Published());
   variables["BANYAN_NODE"] = opened.topology().name(id);
   for (const auto& [name, value] : variables) {
     value.empty() ? unsetenv(name.c_str()) : setenv(name.c_str(), value.c_str(), 1);
@@ -136,20 +140,20 @@ absl::Status RunLabLink(std::optional<pid_t> lab, const LabLinkFlags& flags) {
   }
   const absl::StatusOr<Rate> rate = flags.rate.empty() ? Rate() : ParseRate(flags.rate);
   if (!rate.ok()) return WithContext(rate.status(), "--rate");
-  BANYAN_ASSIGN_OR_RETURN(const Lab opened, Lab::Open(lab));
-  BANYAN_ASSIGN_OR_RETURN(const NodeId a, opened.topology().Resolve(flags.a));
-  BANYAN_ASSIGN_OR_RETURN(const NodeId b, opened.topology().Resolve(flags.b));
-  const std::optional<LinkId> link = opened.topology().FindLink(a, b);
+  BANYAN_ASSIGN_OR_RETURN(const lab::Lab opened, lab::Lab::Open(lab));
+  BANYAN_ASSIGN_OR_RETURN(const planning::NodeId a, opened.topology().Resolve(flags.a));
+  BANYAN_ASSIGN_OR_RETURN(const planning::NodeId b, opened.topology().Resolve(flags.b));
+  const std::optional<planning::LinkId> link = opened.topology().FindLink(a, b);
   if (!link) return Invalid("there is no link between ", Quoted(flags.a), " and ", Quoted(flags.b));
   if (!flags.rate.empty()) BANYAN_RETURN_IF_ERROR(opened.SetRate(*link, *rate));
   return flags.up || flags.down ? opened.SetUp(*link, flags.up) : absl::OkStatus();
 }
 
 absl::Status RunLabCounters(std::optional<pid_t> lab, bool json) {
-  BANYAN_ASSIGN_OR_RETURN(const Lab opened, Lab::Open(lab));
-  BANYAN_ASSIGN_OR_RETURN(const std::vector<LinkCounters> all, opened.Counters());
+  BANYAN_ASSIGN_OR_RETURN(const lab::Lab opened, lab::Lab::Open(lab));
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<lab::LinkCounters> all, opened.Counters());
   PrintLine(json ? CountersAsJson(opened.topology(), all) : CountersAsText(opened.topology(), all));
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

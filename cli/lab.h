@@ -11,7 +11,7 @@
 #include "absl/status/status.h"
 #include "cli/run.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 struct LabRunFlags {
   RunFlags job;
@@ -36,4 +36,4 @@ absl::Status RunLabExec(std::optional<pid_t> lab, const std::string& node,
 absl::Status RunLabLink(std::optional<pid_t> lab, const LabLinkFlags& flags);
 absl::Status RunLabCounters(std::optional<pid_t> lab, bool json);
 
-}  // namespace banyan
+}  // namespace banyan::cli

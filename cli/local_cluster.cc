@@ -25,7 +25,7 @@
 #include "server/shard.h"
 #include "worker/join_options.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 constexpr uint32_t kMaxProcesses = 1024;
@@ -69,33 +69,34 @@ absl::StatusOr<LocalJob> LocalJob::Place(const RunFlags& flags, std::vector<std:
   if (command.empty()) return Invalid("give the workers' command after --");
   if (hosts.empty()) return Invalid(flags.topology, " has no hosts");
   // Job options are checked here once, rather than by every worker.
-  const Settings settings({{"rank", "0"},
-                           {"workers", absl::StrCat(flags.workers)},
-                           {"shards", absl::StrCat(flags.shards)}});
-  BANYAN_ASSIGN_OR_RETURN(const proto::Registration registration, ReadWorkerRegistration(settings));
-  ShardOptions shard;
+  const worker::Settings settings({{"rank", "0"},
+                                   {"workers", absl::StrCat(flags.workers)},
+                                   {"shards", absl::StrCat(flags.shards)}});
+  BANYAN_ASSIGN_OR_RETURN(const proto::Registration registration,
+                          worker::ReadWorkerRegistration(settings));
+  server::ShardOptions shard;
   BANYAN_RETURN_IF_ERROR(ReadServerSettings(settings, shard));
-  BANYAN_RETURN_IF_ERROR(ReadMemberOptions(settings).status());
+  BANYAN_RETURN_IF_ERROR(worker::ReadMemberOptions(settings).status());
   if (flags.workers + flags.shards + relays > kMaxProcesses) {
     return Invalid("the workers, shards and relays add up to more than ", kMaxProcesses,
                    " processes, the limit for one machine");
   }
   const size_t first_shard_host = hosts.size() - std::min<size_t>(flags.shards, hosts.size());
-  return LocalJob{
-      .command = std::move(command),
-      .worker_hosts = Deal(hosts, flags.workers),
-      .shard_hosts = Deal(hosts, flags.shards, first_shard_host),
-      .summary = flags.summary,
-      .checkpoints = !shard.checkpoints.folder.empty(),
-      .spare_workers = flags.workers - JobOptions::Of(registration.options()).workers_to_start()};
+  return LocalJob{.command = std::move(command),
+                  .worker_hosts = Deal(hosts, flags.workers),
+                  .shard_hosts = Deal(hosts, flags.shards, first_shard_host),
+                  .summary = flags.summary,
+                  .checkpoints = !shard.checkpoints.folder.empty(),
+                  .spare_workers = flags.workers -
+                                   net::JobOptions::Of(registration.options()).workers_to_start()};
 }
 
 LocalCluster::LocalCluster(const std::string& topology_file, const lab::Lab* lab) : lab_(lab) {
   // Other users of this machine can reach loopback too, and a lab's members listen beyond it.
-  if (absl::StripAsciiWhitespace(Settings().Text("token")).empty()) {
-    setenv("BANYAN_TOKEN", absl::BytesToHexString(ClusterKey::Nonce()).c_str(), 1);
+  if (absl::StripAsciiWhitespace(worker::Settings().Text("token")).empty()) {
+    setenv("BANYAN_TOKEN", absl::BytesToHexString(net::ClusterKey::Nonce()).c_str(), 1);
   }
-  variables_ = {{"BANYAN_TOKEN", Settings().Text("token")},
+  variables_ = {{"BANYAN_TOKEN", worker::Settings().Text("token")},
                 {"BANYAN_TOPOLOGY", topology_file},
                 {"BANYAN_LISTEN", ""},
                 {"BANYAN_ADVERTISE", ""},
@@ -107,7 +108,8 @@ LocalCluster::LocalCluster(const std::string& topology_file, const lab::Lab* lab
   // Without a lab, the relays share this machine's kernel and have no links between them.
   variables_[lab_ != nullptr ? "BANYAN_LAB" : "BANYAN_FORWARDING"] = "";
   // The job stays on loopback, or in its lab, unless it asks for the cards.
-  if (Settings().Text("transport") != "rdma" && Settings().Text("rdma-devices").empty())
+  if (worker::Settings().Text("transport") != "rdma" &&
+      worker::Settings().Text("rdma-devices").empty())
     variables_["BANYAN_RDMA_DEVICES"] = "none";
 }
 
@@ -129,7 +131,7 @@ absl::Status LocalCluster::Start(const std::vector<std::string>& relays) {
 }
 
 absl::Status LocalCluster::Run(const LocalJob& job) {
-  variables_["BANYAN_JOB"] = ReadJobName(Settings());
+  variables_["BANYAN_JOB"] = worker::ReadJobName(worker::Settings());
   variables_["BANYAN_WORKERS"] = absl::StrCat(job.worker_hosts.size());
   variables_["BANYAN_SHARDS"] = absl::StrCat(job.shard_hosts.size());
   const size_t first_shard = supervisor_.children().size();
@@ -220,10 +222,10 @@ absl::Status LocalCluster::StartScheduler() {
       absl::StrCat("--listen=", lab_ != nullptr ? lab::kHubAddress : "127.0.0.1", ":0"),
       absl::StrCat("--address-file=/proc/self/fd/", pipe[1])};
   if (lab_ == nullptr) arguments.emplace_back("--no-pacing");
-  if (const std::string http = Settings().Text("http"); !http.empty()) {
+  if (const std::string http = worker::Settings().Text("http"); !http.empty()) {
     arguments.push_back("--http=" + http);
     Log("the page's password is " +
-        ViewerKey(ClusterKey(absl::StripAsciiWhitespace(variables_["BANYAN_TOKEN"]))));
+        net::ViewerKey(net::ClusterKey(absl::StripAsciiWhitespace(variables_["BANYAN_TOKEN"]))));
   }
   BANYAN_RETURN_IF_ERROR(
       StartDaemon("the scheduler", std::move(arguments), {.shared_descriptor = pipe[1]}));
@@ -287,13 +289,13 @@ absl::Status LocalCluster::Await(const std::function<bool()>& condition, absl::D
 }
 
 absl::StatusOr<proto::Status> LocalCluster::GetStatus() {
-  BANYAN_ASSIGN_OR_RETURN(const ClusterKey key, ReadClusterKey(Settings()));
+  BANYAN_ASSIGN_OR_RETURN(const net::ClusterKey key, worker::ReadClusterKey(worker::Settings()));
   proto::ClientMessage request;
   request.mutable_get_status();
   BANYAN_ASSIGN_OR_RETURN(
       const proto::SchedulerMessage answer,
-      AskScheduler(variables_["BANYAN_SCHEDULER"], key, absl::Seconds(5), std::move(request)));
+      net::AskScheduler(variables_["BANYAN_SCHEDULER"], key, absl::Seconds(5), std::move(request)));
   return answer.status();
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -10,12 +10,9 @@
 #include "cli/run.h"
 #include "cli/supervisor.h"
 #include "lab/network/lab.h"
+#include "proto/control.pb.h"
 
-namespace banyan {
-
-namespace proto {
-class Status;
-}
+namespace banyan::cli {
 
 struct LocalJob {
   // Checks the flags, and puts workers on the first `hosts` and shards on the last.
@@ -77,4 +74,4 @@ class LocalCluster {
   size_t spare_workers_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::cli

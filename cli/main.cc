@@ -21,12 +21,12 @@ void AllowAllDescriptors() {
 
 int main(int argc, char** argv) {
   absl::InitializeLog();
-  banyan::QuietGrpc();
+  banyan::net::QuietGrpc();
   // gRPC's threads may outlive main, so OpenSSL must not tear itself down under them.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   AllowAllDescriptors();
   try {
-    return banyan::CommandLine().Main(argc, argv);
+    return banyan::cli::CommandLine().Main(argc, argv);
   } catch (const std::exception& error) {
     std::cerr << "banyan: " << error.what() << "\n";
     return 1;

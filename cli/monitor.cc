@@ -18,13 +18,13 @@
 #include "scheduler/page/page.h"
 #include "scheduler/scheduler.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 // The page's loads are means over the second or few since an earlier request. For any thread.
 class Baselines {
  public:
   // Its own totals, where there are no recent ones.
-  Baseline For(const Overview& overview) {
+  scheduler::Baseline For(const scheduler::Overview& overview) {
     const std::lock_guard lock(mutex_);
     const absl::Duration age = overview.at - latest_.at;
     if (age >= absl::Seconds(1)) earlier_ = std::exchange(latest_, {overview.at, overview.totals});
@@ -34,8 +34,8 @@ class Baselines {
 
  private:
   std::mutex mutex_;
-  Baseline earlier_;
-  Baseline latest_;
+  scheduler::Baseline earlier_;
+  scheduler::Baseline latest_;
 };
 
 // The servers' threads share it. The pointers are null while there is no Watch.
@@ -64,7 +64,8 @@ struct Monitor::Subject {
     return answer.get();
   }
 
-  void Point(EventLoop* new_loop, Scheduler* new_scheduler, const Member* new_member) {
+  void Point(net::EventLoop* new_loop, scheduler::Scheduler* new_scheduler,
+             const net::Member* new_member) {
     const std::lock_guard lock(mutex);
     loop = new_loop;
     scheduler = new_scheduler;
@@ -75,9 +76,9 @@ struct Monitor::Subject {
   static constexpr int kMaxUnanswered = 256;
 
   std::mutex mutex;
-  EventLoop* loop = nullptr;
-  Scheduler* scheduler = nullptr;
-  const Member* member = nullptr;
+  net::EventLoop* loop = nullptr;
+  scheduler::Scheduler* scheduler = nullptr;
+  const net::Member* member = nullptr;
   std::atomic<int> unanswered = 0;
 
   Baselines baselines;
@@ -93,29 +94,29 @@ constexpr absl::Duration kCheckPeriod = absl::Milliseconds(250);
 constexpr absl::Duration kLongestSilence = absl::Seconds(60);
 constexpr const char* kMetricsType = "text/plain; version=0.0.4; charset=utf-8";
 
-absl::StatusOr<Overview> Look(Subject& subject) {
-  return subject.Ask<Overview>(
-      [](const Subject& own, Subject::Reply<Overview> reply) {
-        own.scheduler->WithOverview(MonotonicNow(), std::move(reply));
+absl::StatusOr<scheduler::Overview> Look(Subject& subject) {
+  return subject.Ask<scheduler::Overview>(
+      [](const Subject& own, Subject::Reply<scheduler::Overview> reply) {
+        own.scheduler->WithOverview(net::MonotonicNow(), std::move(reply));
       },
       kTimeToAnswer);
 }
 
-absl::StatusOr<std::string> AnswerPage(Subject& subject, HttpServer::Query query) {
-  PageChoice choice{.job = query["job"], .paused = query.contains("paused")};
+absl::StatusOr<std::string> AnswerPage(Subject& subject, net::HttpServer::Query query) {
+  scheduler::PageChoice choice{.job = query["job"], .paused = query.contains("paused")};
   if (!absl::SimpleAtoi(query["tree"], &choice.tree)) choice.tree = 0;
-  BANYAN_ASSIGN_OR_RETURN(Overview overview, Look(subject));
-  Baseline baseline = subject.baselines.For(overview);
+  BANYAN_ASSIGN_OR_RETURN(scheduler::Overview overview, Look(subject));
+  scheduler::Baseline baseline = subject.baselines.For(overview);
   if (baseline.at == overview.at) {
     absl::SleepFor(absl::Milliseconds(500));
     BANYAN_ASSIGN_OR_RETURN(overview, Look(subject));
   }
-  return DrawPage(overview, baseline, choice);
+  return scheduler::DrawPage(overview, baseline, choice);
 }
 
 absl::StatusOr<std::string> AnswerClusterMetrics(Subject& subject) {
-  BANYAN_ASSIGN_OR_RETURN(const Overview overview, Look(subject));
-  return ClusterMetrics(overview);
+  BANYAN_ASSIGN_OR_RETURN(const scheduler::Overview overview, Look(subject));
+  return scheduler::ClusterMetrics(overview);
 }
 
 absl::StatusOr<std::string> AnswerOwnMetrics(Subject& subject) {
@@ -126,29 +127,29 @@ absl::StatusOr<std::string> AnswerOwnMetrics(Subject& subject) {
       },
       kTimeToAnswer);
   if (absl::IsDeadlineExceeded(state.status())) return state.status();
-  Metrics metrics;
+  net::Metrics metrics;
   metrics.Add("daemon_connected", "1 while it has a session with the scheduler.", {},
               state.ok() && state->second ? 1 : 0);
   if (state.ok()) metrics.AddReport("daemon", {}, state->first);
   return metrics.Text();
 }
 
-std::vector<HttpServer::Route> RoutesOf(Monitor::Daemon daemon,
-                                        const std::shared_ptr<Subject>& subject) {
+std::vector<net::HttpServer::Route> RoutesOf(Monitor::Daemon daemon,
+                                             const std::shared_ptr<Subject>& subject) {
   if (daemon == Monitor::Daemon::kMember)
     return {
         {"/metrics", kMetricsType, [subject](const auto&) { return AnswerOwnMetrics(*subject); }}};
   return {
       {"/metrics", kMetricsType, [subject](const auto&) { return AnswerClusterMetrics(*subject); }},
       {"/", "text/html; charset=utf-8",
-       [subject](const HttpServer::Query& query) { return AnswerPage(*subject, query); }}};
+       [subject](const net::HttpServer::Query& query) { return AnswerPage(*subject, query); }}};
 }
 
-void CheckHealth(const std::stop_token& stop, Subject& subject, HealthServer& health) {
+void CheckHealth(const std::stop_token& stop, Subject& subject, net::HealthServer& health) {
   std::mutex mutex;
   std::condition_variable_any never;
   std::unique_lock lock(mutex);
-  absl::Time heard_at = MonotonicNow();
+  absl::Time heard_at = net::MonotonicNow();
   bool ready = false;
   while (!stop.stop_requested()) {
     const absl::StatusOr<bool> answer = subject.Ask<bool>(
@@ -157,27 +158,27 @@ void CheckHealth(const std::stop_token& stop, Subject& subject, HealthServer& he
         },
         kCheckPeriod);
     if (!absl::IsDeadlineExceeded(answer.status())) {
-      heard_at = MonotonicNow();
+      heard_at = net::MonotonicNow();
       ready = answer.value_or(false);
     }
-    const bool alive = MonotonicNow() - heard_at < kLongestSilence;
+    const bool alive = net::MonotonicNow() - heard_at < kLongestSilence;
     health.Set(alive, alive && ready);
     never.wait_for(lock, stop, absl::ToChronoMilliseconds(kCheckPeriod), [] { return false; });
   }
 }
 
 // With no host it is loopback, as the scheduler's own address is.
-absl::StatusOr<HostPort> ChooseAddress(const std::string& text, bool may_expose) {
-  BANYAN_ASSIGN_OR_RETURN(HostPort address, ParseHostPort(text));
+absl::StatusOr<net::HostPort> ChooseAddress(const std::string& text, bool may_expose) {
+  BANYAN_ASSIGN_OR_RETURN(net::HostPort address, net::ParseHostPort(text));
   if (address.last_port != address.port || (address.port == 0 && !text.ends_with(":0")))
     return Invalid("expected HOST:PORT with one port, and not ", Quoted(text));
   const absl::StatusOr<std::vector<std::string>> ips =
-      Resolve(address.host.empty() ? "127.0.0.1" : address.host);
+      net::Resolve(address.host.empty() ? "127.0.0.1" : address.host);
   if (!ips.ok()) return Invalid(ips.status().message());
   address.host = ips->front();
-  BANYAN_RETURN_IF_ERROR(
-      ChooseListen({.listen = JoinHostPort(address.host, 0)}, may_expose, {}, std::nullopt)
-          .status());
+  BANYAN_RETURN_IF_ERROR(net::ChooseListen({.listen = net::JoinHostPort(address.host, 0)},
+                                           may_expose, {}, std::nullopt)
+                             .status());
   return address;
 }
 
@@ -187,22 +188,22 @@ Monitor::Monitor() : subject_(std::make_shared<Subject>()) {}
 Monitor::~Monitor() = default;
 
 absl::StatusOr<std::unique_ptr<Monitor>> Monitor::Start(const MonitorFlags& flags, Daemon daemon,
-                                                        const ClusterKey& key, bool insecure) {
+                                                        const net::ClusterKey& key, bool insecure) {
   std::unique_ptr<Monitor> monitor(new Monitor());
   const auto start_http = [&]() -> absl::Status {
-    BANYAN_ASSIGN_OR_RETURN(const HostPort bind,
+    BANYAN_ASSIGN_OR_RETURN(const net::HostPort bind,
                             ChooseAddress(flags.http, key.strong() || insecure));
     BANYAN_ASSIGN_OR_RETURN(monitor->http_,
-                            HttpServer::Start(bind, key, RoutesOf(daemon, monitor->subject_)));
+                            net::HttpServer::Start(bind, key, RoutesOf(daemon, monitor->subject_)));
     Log(absl::StrCat(daemon == Daemon::kScheduler ? "the page and /metrics are" : "/metrics is",
                      " at ", key.tls() ? "https://" : "http://",
-                     JoinHostPort(bind.host, monitor->http_->port())));
+                     net::JoinHostPort(bind.host, monitor->http_->port())));
     return absl::OkStatus();
   };
   const auto start_health = [&]() -> absl::Status {
-    BANYAN_ASSIGN_OR_RETURN(const HostPort bind, ChooseAddress(flags.health, true));
-    BANYAN_ASSIGN_OR_RETURN(monitor->health_, HealthServer::Start(bind));
-    Log("health checks are at " + JoinHostPort(bind.host, monitor->health_->port()));
+    BANYAN_ASSIGN_OR_RETURN(const net::HostPort bind, ChooseAddress(flags.health, true));
+    BANYAN_ASSIGN_OR_RETURN(monitor->health_, net::HealthServer::Start(bind));
+    Log("health checks are at " + net::JoinHostPort(bind.host, monitor->health_->port()));
     monitor->checker_ =
         std::jthread(CheckHealth, std::ref(*monitor->subject_), std::ref(*monitor->health_));
     return absl::OkStatus();
@@ -212,12 +213,12 @@ absl::StatusOr<std::unique_ptr<Monitor>> Monitor::Start(const MonitorFlags& flag
   return monitor;
 }
 
-Monitor::Watch::Watch(Monitor& monitor, EventLoop& loop, Scheduler& scheduler)
+Monitor::Watch::Watch(Monitor& monitor, net::EventLoop& loop, scheduler::Scheduler& scheduler)
     : subject_(*monitor.subject_) {
   subject_.Point(&loop, &scheduler, nullptr);
 }
 
-Monitor::Watch::Watch(Monitor& monitor, EventLoop& loop, const Member& member)
+Monitor::Watch::Watch(Monitor& monitor, net::EventLoop& loop, const net::Member& member)
     : subject_(*monitor.subject_) {
   subject_.Point(&loop, nullptr, &member);
 }
@@ -225,10 +226,11 @@ Monitor::Watch::Watch(Monitor& monitor, EventLoop& loop, const Member& member)
 Monitor::Watch::~Watch() { subject_.Point(nullptr, nullptr, nullptr); }
 
 absl::Status RunViewerKey() {
-  BANYAN_ASSIGN_OR_RETURN(const ClusterKey key,
-                          ClusterKey::Choose(Settings().Text("token"), false, nullptr));
-  PrintLine(ViewerKey(key));
+  BANYAN_ASSIGN_OR_RETURN(
+      const net::ClusterKey key,
+      net::ClusterKey::Choose(worker::Settings().Text("token"), false, nullptr));
+  PrintLine(net::ViewerKey(key));
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -10,12 +10,17 @@
 #include "net/io/event_loop.h"
 #include "net/wire/cluster_key.h"
 
-namespace banyan {
-
+namespace banyan::net {
 class HealthServer;
 class HttpServer;
 class Member;
+}  // namespace banyan::net
+
+namespace banyan::scheduler {
 class Scheduler;
+}  // namespace banyan::scheduler
+
+namespace banyan::cli {
 
 struct MonitorFlags {
   std::string http;
@@ -31,8 +36,8 @@ class Monitor {
   // ready.
   class [[nodiscard]] Watch {
    public:
-    Watch(Monitor& monitor, EventLoop& loop, Scheduler& scheduler);
-    Watch(Monitor& monitor, EventLoop& loop, const Member& member);
+    Watch(Monitor& monitor, net::EventLoop& loop, scheduler::Scheduler& scheduler);
+    Watch(Monitor& monitor, net::EventLoop& loop, const net::Member& member);
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
     ~Watch();
@@ -43,19 +48,19 @@ class Monitor {
 
   // `insecure` lets HTTP go beyond loopback without a token.
   static absl::StatusOr<std::unique_ptr<Monitor>> Start(const MonitorFlags& flags, Daemon daemon,
-                                                        const ClusterKey& key, bool insecure);
+                                                        const net::ClusterKey& key, bool insecure);
   ~Monitor();
 
  private:
   Monitor();
 
   const std::shared_ptr<Subject> subject_;
-  std::unique_ptr<HttpServer> http_;
-  std::unique_ptr<HealthServer> health_;
+  std::unique_ptr<net::HttpServer> http_;
+  std::unique_ptr<net::HealthServer> health_;
   std::jthread checker_;
 };
 
 // `banyan viewer-key`.
 absl::Status RunViewerKey();
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -8,7 +8,7 @@
 #include "net/control/messages.h"
 #include "worker/join_options.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 // The workers' own waits end a move that is stuck long before.
@@ -20,15 +20,15 @@ absl::StatusOr<proto::SchedulerMessage> Ask(const OperatorFlags& flags,
   if (!(flags.timeout_seconds > 0 && flags.timeout_seconds <= 86400)) {
     return Invalid("--timeout must lie between 0 and 86400 seconds");
   }
-  BANYAN_ASSIGN_OR_RETURN(const ClusterKey key, ReadClusterKey(Settings()));
-  return AskScheduler(flags.scheduler, key, absl::Seconds(flags.timeout_seconds),
-                      std::move(request), time_to_act);
+  BANYAN_ASSIGN_OR_RETURN(const net::ClusterKey key, worker::ReadClusterKey(worker::Settings()));
+  return net::AskScheduler(flags.scheduler, key, absl::Seconds(flags.timeout_seconds),
+                           std::move(request), time_to_act);
 }
 
 absl::Status Order(const OperatorFlags& flags, proto::ClientMessage request,
                    const std::string& done) {
   BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage answer, Ask(flags, std::move(request)));
-  BANYAN_RETURN_IF_ERROR(FromProto(answer.outcome()));
+  BANYAN_RETURN_IF_ERROR(net::FromProto(answer.outcome()));
   PrintLine(done + "; running jobs follow from their next round.");
   return absl::OkStatus();
 }
@@ -62,7 +62,7 @@ absl::Status RunReshard(const OperatorFlags& flags, const ReshardFlags& wish) {
   request.mutable_reshard()->set_drain(wish.drain);
   BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage answer,
                           Ask(flags, std::move(request), kTimeToMove));
-  BANYAN_RETURN_IF_ERROR(FromProto(answer.outcome()));
+  BANYAN_RETURN_IF_ERROR(net::FromProto(answer.outcome()));
   PrintLine(absl::StrCat("Job ", Quoted(wish.job), " goes on",
                          wish.shards > 0 ? " with " + Counted(wish.shards, "shard") : "",
                          wish.drain.empty() ? "" : ", off " + Quoted(wish.drain), "."));
@@ -75,4 +75,4 @@ absl::Status RunReload(const OperatorFlags& flags) {
   return Order(flags, std::move(request), "The topology is reloaded");
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

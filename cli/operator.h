@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 struct OperatorFlags {
   std::string scheduler = "127.0.0.1:7400";
@@ -24,4 +24,4 @@ struct ReshardFlags {
 absl::Status RunReshard(const OperatorFlags& flags, const ReshardFlags& wish);
 absl::Status RunReload(const OperatorFlags& flags);
 
-}  // namespace banyan
+}  // namespace banyan::cli

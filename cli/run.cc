@@ -5,13 +5,14 @@
 #include "net/io/address.h"
 #include "planning/topology/topology_file.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 absl::Status RunJob(const RunFlags& flags, const std::vector<std::string>& command) {
-  std::vector<std::string> hosts = {HostName()};
+  std::vector<std::string> hosts = {net::HostName()};
   std::vector<std::string> relays;
   if (!flags.topology.empty()) {
-    BANYAN_ASSIGN_OR_RETURN(const Topology topology, LoadTopology(flags.topology));
+    BANYAN_ASSIGN_OR_RETURN(const planning::Topology topology,
+                            planning::LoadTopology(flags.topology));
     hosts = topology.HostNames();
     relays = topology.RelayNames();
   }
@@ -22,4 +23,4 @@ absl::Status RunJob(const RunFlags& flags, const std::vector<std::string>& comma
   return cluster.Run(job);
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 struct RunFlags {
   uint32_t workers = 0;
@@ -18,4 +18,4 @@ struct RunFlags {
 
 absl::Status RunJob(const RunFlags& flags, const std::vector<std::string>& command);
 
-}  // namespace banyan
+}  // namespace banyan::cli

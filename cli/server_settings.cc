@@ -10,16 +10,17 @@
 #include "server/checkpoint/folder.h"
 #include "server/shard.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 namespace {
 
 absl::Status TryModelFile(const std::filesystem::path& path) {
-  BANYAN_ASSIGN_OR_RETURN(const File file, File::Open(path));
-  return WithContext(ReadSafetensorsHeader(file).status(), Printable(path.native()));
+  BANYAN_ASSIGN_OR_RETURN(const model::File file, model::File::Open(path));
+  return WithContext(model::ReadSafetensorsHeader(file).status(), Printable(path.native()));
 }
 
-absl::Status ReadCheckpointSettings(const Settings& settings, CheckpointSettings& out) {
+absl::Status ReadCheckpointSettings(const worker::Settings& settings,
+                                    server::CheckpointSettings& out) {
   out.folder = settings.Text("checkpoint-dir");
   out.start_from = settings.Text("start-from");
   BANYAN_ASSIGN_OR_RETURN(out.seconds, settings.Number("checkpoint-seconds", out.seconds));
@@ -37,7 +38,8 @@ absl::Status ReadCheckpointSettings(const Settings& settings, CheckpointSettings
       !status.ok()) {
     return Invalid("--start-from: ", status.message());
   }
-  if (const absl::Status status = out.folder.empty() ? absl::OkStatus() : PrepareFolder(out.folder);
+  if (const absl::Status status =
+          out.folder.empty() ? absl::OkStatus() : server::PrepareFolder(out.folder);
       !status.ok()) {
     return Invalid("--checkpoint-dir: ", status.message());
   }
@@ -46,7 +48,7 @@ absl::Status ReadCheckpointSettings(const Settings& settings, CheckpointSettings
 
 }  // namespace
 
-absl::Status ReadServerSettings(const Settings& settings, ShardOptions& options) {
+absl::Status ReadServerSettings(const worker::Settings& settings, server::ShardOptions& options) {
   const absl::StatusOr<uint64_t> memory =
       ParseSize(settings.Text("shard-memory", absl::StrCat(MemoryLimitBytes())));
   if (!memory.ok()) return WithContext(memory.status(), "--shard-memory");
@@ -54,4 +56,4 @@ absl::Status ReadServerSettings(const Settings& settings, ShardOptions& options)
   return ReadCheckpointSettings(settings, options.checkpoints);
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

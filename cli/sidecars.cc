@@ -6,7 +6,7 @@
 #include "absl/time/clock.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 void Sidecars::Start(const std::string& name, bool again, MakeMember make) {
   std::unique_ptr<Sidecar>& sidecar = sidecars_[name];
@@ -14,7 +14,7 @@ void Sidecars::Start(const std::string& name, bool again, MakeMember make) {
   sidecar = std::make_unique<Sidecar>();
   sidecar->thread = std::jthread(
       [this, name, &own = *sidecar, make = std::move(make)](const std::stop_token& stop) {
-        const auto runtime = MemberRuntime::Connect(options_, stop);
+        const auto runtime = net::MemberRuntime::Connect(options_, stop);
         const absl::Status status =
             runtime.ok() ? (*runtime)->Run(*make(**runtime, [&own] { own.engaged = true; }), stop)
                          : runtime.status();
@@ -31,4 +31,4 @@ void Sidecars::Linger(const std::stop_token& stop) const {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

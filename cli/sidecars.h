@@ -10,15 +10,15 @@
 
 #include "net/member/member_runtime.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 class Sidecars {
  public:
   // A member calls `engage` once others depend on it.
-  using MakeMember =
-      std::function<std::unique_ptr<Member>(MemberRuntime&, std::function<void()> engage)>;
+  using MakeMember = std::function<std::unique_ptr<net::Member>(net::MemberRuntime&,
+                                                                std::function<void()> engage)>;
 
-  explicit Sidecars(MemberOptions options) : options_(std::move(options)) {}
+  explicit Sidecars(net::MemberOptions options) : options_(std::move(options)) {}
 
   // Does nothing where one of that name runs. One that has ended is started anew only with `again`.
   void Start(const std::string& name, bool again, MakeMember make);
@@ -32,8 +32,8 @@ class Sidecars {
     std::jthread thread;
   };
 
-  const MemberOptions options_;
+  const net::MemberOptions options_;
   std::map<std::string, std::unique_ptr<Sidecar>> sidecars_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -3,7 +3,7 @@
 #include <csignal>
 #include <utility>
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 bool IsIgnored(int signal) {
@@ -41,4 +41,4 @@ void SignalWatcher::Watch(const std::stop_token& done) {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-namespace banyan {
+namespace banyan::cli {
 
 class SignalWatcher {
  public:
@@ -31,4 +31,4 @@ class SignalWatcher {
   std::jthread thread_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::cli

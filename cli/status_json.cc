@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "cli/status_view.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 template <typename List, typename Convert>
@@ -141,4 +141,4 @@ std::string StatusAsJson(const proto::Status& status) {
   return json.dump();
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -9,7 +9,7 @@
 #include "cli/status_view.h"
 #include "cli/table.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 std::string Bps(double bps) { return FormatRate(Rate::BitsPerSecond(bps)); }
@@ -180,4 +180,4 @@ std::string TrafficSummary(const proto::Status::Job& job) {
           : "Relays copied and summed on: " + Printable(absl::StrJoin(relays, ", ")) + ".");
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

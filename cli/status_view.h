@@ -5,7 +5,7 @@
 
 #include "proto/control.pb.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 std::string StatusAsText(const proto::Status& status);
 std::string StatusAsJson(const proto::Status& status);
@@ -13,4 +13,4 @@ std::string StatusAsJson(const proto::Status& status);
 // What a job's shards sent and received, beside what a classic parameter server would have sent.
 std::string TrafficSummary(const proto::Status::Job& job);
 
-}  // namespace banyan
+}  // namespace banyan::cli

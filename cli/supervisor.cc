@@ -16,7 +16,7 @@
 #include "base/text.h"
 #include "net/io/event_loop.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 constexpr absl::Duration kTimeToStop = absl::Seconds(3);
@@ -148,11 +148,11 @@ absl::StatusOr<size_t> Supervisor::Start(std::string name, const std::vector<std
 
 bool Supervisor::WaitUntil(const std::function<bool()>& condition, absl::Duration timeout,
                            absl::Duration period) {
-  const absl::Time deadline = MonotonicNow() + timeout;
+  const absl::Time deadline = net::MonotonicNow() + timeout;
   while (interruption_ == 0) {
     NoteEndedChildren();
     if (condition()) return true;
-    const absl::Duration left = deadline - MonotonicNow();
+    const absl::Duration left = deadline - net::MonotonicNow();
     if (left <= absl::ZeroDuration()) return false;
     const timespec pause = absl::ToTimespec(std::min(left, period));
     const int number = sigtimedwait(&watched_, nullptr, &pause);
@@ -182,4 +182,4 @@ void Supervisor::NoteEndedChildren() {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

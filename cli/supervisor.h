@@ -15,7 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 class Supervisor {
  public:
@@ -75,4 +75,4 @@ class Supervisor {
   int interruption_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -14,12 +14,12 @@
 #include "base/text.h"
 #include "cli/signals.h"
 #include "cli/write_watch.h"
-#include "model/safetensors.h"
 #include "feed/subscriber_member.h"
+#include "model/safetensors.h"
 #include "worker/join_options.h"
 #include "worker/publisher.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 constexpr absl::Duration kWatchPeriod = absl::Milliseconds(100);
@@ -28,19 +28,19 @@ std::stop_token interruption;
 
 double UnixSeconds() { return absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()); }
 
-absl::StatusOr<File> OpenModel(const std::string& path) {
-  absl::StatusOr<File> file = File::Open(path);
+absl::StatusOr<model::File> OpenModel(const std::string& path) {
+  absl::StatusOr<model::File> file = model::File::Open(path);
   if (!file.ok()) return Invalid("--publish: ", file.status().message());
-  if (const auto header = ReadSafetensorsHeader(*file); !header.ok())
+  if (const auto header = model::ReadSafetensorsHeader(*file); !header.ok())
     return Invalid("--publish: ", Printable(path), ": ", header.status().message());
   return file;
 }
 
 // A watched file may be written over, and changes are found against what it was.
-absl::StatusOr<File> CopyOfModel(const std::string& path) {
-  BANYAN_ASSIGN_OR_RETURN(const File file, OpenModel(path));
+absl::StatusOr<model::File> CopyOfModel(const std::string& path) {
+  BANYAN_ASSIGN_OR_RETURN(const model::File file, OpenModel(path));
   const auto revision = file.Revision();
-  BANYAN_ASSIGN_OR_RETURN(File copy, File::InMemory(file.size()));
+  BANYAN_ASSIGN_OR_RETURN(model::File copy, model::File::InMemory(file.size()));
   std::vector<std::byte> buffer(kMiB);
   for (uint64_t offset = 0; offset < file.size(); offset += buffer.size()) {
     const auto part = std::span(buffer).first(std::min(buffer.size(), file.size() - offset));
@@ -57,7 +57,7 @@ auto Identity(const std::string& path) {
   return std::tuple(facts.st_ino, facts.st_size, facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec);
 }
 
-absl::Status PublishOne(Publisher& publisher, File file, bool json) {
+absl::Status PublishOne(worker::Publisher& publisher, model::File file, bool json) {
   const double start = UnixSeconds();
   BANYAN_ASSIGN_OR_RETURN(const proto::Version version, publisher.Publish(std::move(file)));
   PrintLine(
@@ -70,13 +70,14 @@ absl::Status PublishOne(Publisher& publisher, File file, bool json) {
 
 absl::Status Publish(const SyncFlags& flags, const proto::Registration& registration) {
   auto seen = Identity(flags.publish);
-  BANYAN_ASSIGN_OR_RETURN(File file, (flags.watch ? CopyOfModel : OpenModel)(flags.publish));
+  BANYAN_ASSIGN_OR_RETURN(model::File file, (flags.watch ? CopyOfModel : OpenModel)(flags.publish));
   std::optional<WriteWatch> writes;
   if (flags.watch) {
     BANYAN_ASSIGN_OR_RETURN(WriteWatch started, WriteWatch::Start(flags.publish));
     writes.emplace(std::move(started));
   }
-  BANYAN_ASSIGN_OR_RETURN(const auto publisher, Publisher::Open(Settings(), registration));
+  BANYAN_ASSIGN_OR_RETURN(const auto publisher,
+                          worker::Publisher::Open(worker::Settings(), registration));
   BANYAN_RETURN_IF_ERROR(PublishOne(*publisher, std::move(file), flags.json));
   if (!writes) return publisher->AwaitSubscribers(std::nullopt).status();
   for (auto published = seen; !interruption.stop_requested();) {
@@ -84,7 +85,7 @@ absl::Status Publish(const SyncFlags& flags, const proto::Registration& registra
     const auto identity = Identity(flags.publish);
     const bool settled = std::exchange(seen, identity) == identity;
     if (writes->IsBeingWritten() || !settled || identity == published) continue;
-    absl::StatusOr<File> copy = CopyOfModel(flags.publish);
+    absl::StatusOr<model::File> copy = CopyOfModel(flags.publish);
     if (Identity(flags.publish) != identity) continue;
     published = identity;
     if (copy.ok()) {
@@ -97,11 +98,12 @@ absl::Status Publish(const SyncFlags& flags, const proto::Registration& registra
 }
 
 absl::Status Subscribe(const SyncFlags& flags, const proto::Registration& registration) {
-  BANYAN_ASSIGN_OR_RETURN(const MemberOptions options, ReadMemberOptions(Settings()));
-  absl::StatusOr<Stage> stage = Stage::InFolder(flags.subscribe, registration.job());
+  BANYAN_ASSIGN_OR_RETURN(const net::MemberOptions options,
+                          worker::ReadMemberOptions(worker::Settings()));
+  absl::StatusOr<feed::Stage> stage = feed::Stage::InFolder(flags.subscribe, registration.job());
   if (!stage.ok()) return Invalid("--subscribe: ", stage.status().message());
-  BANYAN_ASSIGN_OR_RETURN(const auto runtime, ConnectRuntime(options));
-  const auto report = [&](const Image& image, uint64_t received) {
+  BANYAN_ASSIGN_OR_RETURN(const auto runtime, worker::ConnectRuntime(options));
+  const auto report = [&](const feed::Image& image, uint64_t received) {
     const proto::Version& version = image.version();
     PrintLine(flags.json ? JsonLine({{"version", version.number()},
                                      {"bytes", version.bytes()},
@@ -111,7 +113,7 @@ absl::Status Subscribe(const SyncFlags& flags, const proto::Registration& regist
                                         FormatSize(version.bytes()), ", from ",
                                         FormatSize(received), " received"));
   };
-  SubscriberMember subscriber(runtime->context(), registration, *std::move(stage), report);
+  feed::SubscriberMember subscriber(runtime->context(), registration, *std::move(stage), report);
   return runtime->Run(subscriber, interruption);
 }
 
@@ -121,15 +123,16 @@ absl::Status RunSync(const SyncFlags& flags) {
   if (flags.publish.empty() == flags.subscribe.empty())
     return Invalid("give either --publish FILE or --subscribe DIR");
   if (flags.watch && flags.publish.empty()) return Invalid("--watch goes with --publish");
-  BANYAN_ASSIGN_OR_RETURN(const proto::Registration registration, ReadSoleRegistration(Settings()));
+  BANYAN_ASSIGN_OR_RETURN(const proto::Registration registration,
+                          worker::ReadSoleRegistration(worker::Settings()));
   const SignalWatcher signals;
   interruption = signals.stop();
-  SetInterruptCheck([] { return interruption.stop_requested() ? 1 : 0; });
+  worker::SetInterruptCheck([] { return interruption.stop_requested() ? 1 : 0; });
   absl::Status status = (flags.publish.empty() ? Subscribe : Publish)(flags, registration);
-  if (!IsInterrupted(status)) return status;
+  if (!worker::IsInterrupted(status)) return status;
   return flags.watch || flags.publish.empty()
              ? absl::OkStatus()
              : absl::AbortedError("interrupted before every subscriber had the version");
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

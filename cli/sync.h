@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 struct SyncFlags {
   std::string publish;
@@ -16,4 +16,4 @@ struct SyncFlags {
 
 absl::Status RunSync(const SyncFlags& flags);
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -7,7 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 std::string Table(std::vector<Row> rows) {
   constexpr size_t kMaxRows = 41;
@@ -32,4 +32,4 @@ std::string Table(std::vector<Row> rows) {
   return text;
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -8,17 +8,17 @@
 
 #include "model/file.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 absl::StatusOr<WriteWatch> WriteWatch::Start(const std::filesystem::path& path) {
   std::error_code ignored;
   const std::filesystem::path file =
       std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
-  Descriptor events(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+  net::Descriptor events(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
   if (events.get() < 0 ||
       inotify_add_watch(events.get(), file.parent_path().c_str(),
                         IN_MODIFY | IN_CLOSE_WRITE | IN_MOVED_TO | IN_DELETE) < 0)
-    return FileError(errno, "watch", path);
+    return model::FileError(errno, "watch", path);
   return WriteWatch(std::move(events), file.filename());
 }
 
@@ -36,4 +36,4 @@ bool WriteWatch::IsBeingWritten() {
   return writing_;
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "net/io/descriptor.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 class WriteWatch {
  public:
@@ -17,12 +17,12 @@ class WriteWatch {
   bool IsBeingWritten();
 
  private:
-  WriteWatch(Descriptor events, std::string name)
+  WriteWatch(net::Descriptor events, std::string name)
       : events_(std::move(events)), name_(std::move(name)) {}
 
-  Descriptor events_;
+  net::Descriptor events_;
   std::string name_;
   bool writing_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -9,7 +9,7 @@ banyan_library(
     deps = [
         "//base",
         "//kernels",
-        "//model",
         "//memory",
+        "//model",
     ],
 )

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-namespace banyan {
+namespace banyan::compress {
 namespace {
 
 // A round is planned for this part of the time that is left. The rest absorbs noise.
@@ -25,8 +25,9 @@ constexpr auto kFields =
 double DensityFor(double bytes_per_element) {
   double density = bytes_per_element / 3;
   for (int step = 0; step < 4 && density > 1e-9 && density < 1; ++step) {
-    density *= bytes_per_element /
-               CodecChoice{Codec::kSparse, static_cast<float>(density)}.BytesPerElement(INFINITY);
+    density *=
+        bytes_per_element /
+        CodecChoice{kernels::Codec::kSparse, static_cast<float>(density)}.BytesPerElement(INFINITY);
   }
   return std::clamp(density, 0.0, 1.0);
 }
@@ -42,9 +43,9 @@ bool RoundRecord::valid() const {
       kFields, [&](auto field) { return std::isfinite(this->*field) && this->*field >= 0; });
 }
 
-RoundRecord RoundRecord::Of(const Compression& options, const Model& model) {
+RoundRecord RoundRecord::Of(const Compression& options, const model::Model& model) {
   RoundRecord record;
-  for (const TensorSpec& tensor : model.tensors) {
+  for (const model::TensorSpec& tensor : model.tensors) {
     (options.Covers(tensor) ? record.dense_bytes : record.exact_bytes) +=
         static_cast<float>(tensor.bytes());
     if (options.Covers(tensor)) record.elements += static_cast<float>(tensor.elements());
@@ -52,7 +53,7 @@ RoundRecord RoundRecord::Of(const Compression& options, const Model& model) {
   return record;
 }
 
-Budget::Budget(const Compression& options, const Model& model, uint32_t workers)
+Budget::Budget(const Compression& options, const model::Model& model, uint32_t workers)
     : options_(options),
       last_(RoundRecord::Of(options, model)),
       growth_(options.lets_nodes_merge() ? workers : 1),
@@ -76,16 +77,16 @@ CodecChoice Budget::Fit(double bytes, double growth, double least_density) const
   const double dense = last_.dense_bytes / last_.elements;
   const double allowed = bytes / last_.elements;
   if (allowed >= dense || options_.cap <= 1) return {};
-  for (const Codec codec : {Codec::kBFloat16, Codec::kInt8}) {
+  for (const kernels::Codec codec : {kernels::Codec::kBFloat16, kernels::Codec::kInt8}) {
     if (CodecChoice{codec}.BytesPerElement(dense) <= allowed) return {codec};
   }
   const double density = std::max(least_density, DensityFor(allowed) / growth);
   // Four bits for every element leave far less error than a sparse message of their size. With many
   // workers they are also shorter than the cap's merged messages.
   const bool four_bits =
-      density * growth >= DensityFor(CodecChoice{Codec::kInt4}.BytesPerElement(dense));
-  return four_bits ? CodecChoice{Codec::kInt4}
-                   : CodecChoice{Codec::kSparse, static_cast<float>(density)};
+      density * growth >= DensityFor(CodecChoice{kernels::Codec::kInt4}.BytesPerElement(dense));
+  return four_bits ? CodecChoice{kernels::Codec::kInt4}
+                   : CodecChoice{kernels::Codec::kSparse, static_cast<float>(density)};
 }
 
 void Budget::Observe(const RoundCodecs& codecs, const RoundRecord& record, absl::Duration time) {
@@ -98,7 +99,7 @@ void Budget::Observe(const RoundCodecs& codecs, const RoundRecord& record, absl:
   // A small round gets more from an idle link's burst, so only like is compared with like.
   const bool alike = std::abs(bytes - std::max(last_.up_bytes, last_.down_bytes)) < bytes / 4;
   last_ = record;
-  if (codecs.up.codec == Codec::kSparse) {
+  if (codecs.up.codec == kernels::Codec::kSparse) {
     const double merged = DensityFor((record.up_bytes - record.exact_bytes) / record.elements);
     growth_ = std::clamp(merged / codecs.up.density, 1.0, most_growth_);
   }
@@ -117,4 +118,4 @@ void Budget::Observe(const RoundCodecs& codecs, const RoundRecord& record, absl:
   if (probing_) rounds_since_probe_ = 0;
 }
 
-}  // namespace banyan
+}  // namespace banyan::compress

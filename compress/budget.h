@@ -9,7 +9,7 @@
 #include "base/units.h"
 #include "compress/options.h"
 
-namespace banyan {
+namespace banyan::compress {
 
 // A finished round, as its workers saw it. Every field is the largest that any of them reported.
 struct RoundRecord {
@@ -24,7 +24,7 @@ struct RoundRecord {
   float exact_bytes = 0;
 
   // Returns the record of a round with every tensor, before any bytes are known.
-  static RoundRecord Of(const Compression& options, const Model& model);
+  static RoundRecord Of(const Compression& options, const model::Model& model);
 
   void Merge(const RoundRecord& other);
   bool valid() const;
@@ -32,7 +32,7 @@ struct RoundRecord {
 
 class Budget {
  public:
-  Budget(const Compression& options, const Model& model, uint32_t workers);
+  Budget(const Compression& options, const model::Model& model, uint32_t workers);
 
   // `compute` is how long the step had run when its round began. `grant` is empty where nothing is
   // paced.
@@ -63,4 +63,4 @@ class Budget {
   double seconds_allowed_ = 0;  // This holds for the round in progress.
 };
 
-}  // namespace banyan
+}  // namespace banyan::compress

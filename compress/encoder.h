@@ -11,7 +11,7 @@
 #include "compress/message.h"
 #include "compress/top_k.h"
 
-namespace banyan {
+namespace banyan::compress {
 
 class Encoder {
  public:
@@ -28,10 +28,10 @@ class Encoder {
 
   // It gives nothing where the choice would not shrink the chunk, or a value is out of the codec's
   // range.
-  std::optional<Message> Lossy(const CodecChoice& choice, ElementType type,
+  std::optional<Message> Lossy(const CodecChoice& choice, kernels::ElementType type,
                                std::span<const float> values, uint32_t seed);
   // The values are finite, and are clamped to LargestSent.
-  Message Dense(ElementType type, std::span<const float> values);
+  Message Dense(kernels::ElementType type, std::span<const float> values);
 
   // Each gives `dense` back where that is no longer.
   Message SkipZeros(const Message& dense);
@@ -48,9 +48,9 @@ class Encoder {
  private:
   // Starts a message with its count, and returns where a body of up to `most` bytes goes.
   std::byte* Begin(size_t count, size_t most);
-  std::optional<Message> End(Codec codec, ElementType type, size_t count,
+  std::optional<Message> End(kernels::Codec codec, kernels::ElementType type, size_t count,
                              const std::byte* end) const;
-  std::optional<Message> Sparse(ElementType type, std::span<const float> values, size_t k);
+  std::optional<Message> Sparse(kernels::ElementType type, std::span<const float> values, size_t k);
 
   std::vector<float> floats_;
   std::vector<float> gathered_;
@@ -61,6 +61,6 @@ class Encoder {
 };
 
 // Clamps to LargestSent first, so that a codec's rounding cannot make a finite value infinite.
-void NarrowFinite(std::span<const float> values, ElementType type, std::byte* out);
+void NarrowFinite(std::span<const float> values, kernels::ElementType type, std::byte* out);
 
-}  // namespace banyan
+}  // namespace banyan::compress

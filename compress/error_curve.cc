@@ -3,24 +3,26 @@
 #include <bit>
 #include <numeric>
 
-namespace banyan {
+namespace banyan::compress {
 namespace {
 
 double SquareOfMiddle(uint32_t bin) {
-  const double middle = bin == 0 ? 0 : std::bit_cast<float>((2 * bin + 1) << (kBinShift - 1));
+  const double middle =
+      bin == 0 ? 0 : std::bit_cast<float>((2 * bin + 1) << (kernels::kBinShift - 1));
   return middle * middle;
 }
 
 }  // namespace
 
 void ErrorCurve::Add(std::span<const float> values) {
-  std::array<uint16_t, kBins> counts{};
-  const size_t stride = HistogramStride(values.size());
-  for (size_t index = 0; index < values.size(); index += stride) ++counts[BinOf(values[index])];
+  std::array<uint16_t, kernels::kBins> counts{};
+  const size_t stride = kernels::HistogramStride(values.size());
+  for (size_t index = 0; index < values.size(); index += stride)
+    ++counts[kernels::BinOf(values[index])];
   Add(counts, values.size());
 }
 
-void ErrorCurve::Add(std::span<const uint16_t, kBins> counts, size_t elements) {
+void ErrorCurve::Add(std::span<const uint16_t, kernels::kBins> counts, size_t elements) {
   const double samples = std::accumulate(counts.begin(), counts.end(), 0.0);
   // The curve runs from the smallest values up, which are the first to be dropped.
   const double scale = static_cast<double>(elements) / samples;
@@ -28,7 +30,7 @@ void ErrorCurve::Add(std::span<const uint16_t, kBins> counts, size_t elements) {
   double error = 0;
   size_t level = kLevels - 1;
   double to_drop = samples * (1 - Density(level - 1));
-  for (uint32_t bin = 0; bin < kBins && level > 0; ++bin) {
+  for (uint32_t bin = 0; bin < kernels::kBins && level > 0; ++bin) {
     if (counts[bin] == 0) continue;
     while (level > 0 && to_drop <= dropped + counts[bin]) {
       errors_[--level] += scale * (error + (to_drop - dropped) * SquareOfMiddle(bin));
@@ -40,4 +42,4 @@ void ErrorCurve::Add(std::span<const uint16_t, kBins> counts, size_t elements) {
   elements_ += elements;
 }
 
-}  // namespace banyan
+}  // namespace banyan::compress

@@ -9,7 +9,7 @@
 
 #include "kernels/codec_format.h"
 
-namespace banyan {
+namespace banyan::compress {
 
 class ErrorCurve {
  public:
@@ -22,7 +22,7 @@ class ErrorCurve {
 
   // Takes in one chunk of finite values, from a histogram of their magnitudes.
   void Add(std::span<const float> values);
-  void Add(std::span<const uint16_t, kBins> counts, size_t elements);
+  void Add(std::span<const uint16_t, kernels::kBins> counts, size_t elements);
 
   uint64_t elements() const { return elements_; }
   double ErrorAt(size_t level) const { return errors_[level]; }
@@ -32,4 +32,4 @@ class ErrorCurve {
   std::array<double, kLevels> errors_{};
 };
 
-}  // namespace banyan
+}  // namespace banyan::compress

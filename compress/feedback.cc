@@ -7,12 +7,13 @@
 #include "kernels/search.h"
 #include "kernels/sum.h"
 
-namespace banyan {
+namespace banyan::compress {
 namespace {
 
 // Values that are merely huge are kept out too, so that no sum of them overflows.
 bool MayEnterState(const Message& dense) {
-  return LargestMagnitude(dense.type(), dense.bytes().data(), dense.count()) <= kLargestLossy;
+  return kernels::LargestMagnitude(dense.type(), dense.bytes().data(), dense.count()) <=
+         kernels::kLargestLossy;
 }
 
 }  // namespace
@@ -20,7 +21,7 @@ bool MayEnterState(const Message& dense) {
 FeedbackPolicy::Path FeedbackPolicy::Choose(Feedback feedback, const Outbound& chunk) {
   if (feedback == Feedback::kEf21) return Path::kEstimate;
   if (feedback == Feedback::kEf21Momentum) return Path::kSmoothedEstimate;
-  if (chunk.choice.codec == Codec::kZeroBlocks) return Path::kSkipZeros;
+  if (chunk.choice.codec == kernels::Codec::kZeroBlocks) return Path::kSkipZeros;
   const bool exact = !chunk.choice.Shrinks(chunk.values.type());
   if (exact && cleared_ >= elements_) return Path::kAsItIs;
   if (std::exchange(round_, chunk.round) != chunk.round || !exact) cleared_ = 0;
@@ -63,7 +64,8 @@ absl::StatusOr<Message> ErrorFeedback::SendWithResidual(const Outbound& chunk, E
   }
   const Message dense = encoder.Dense(values.type(), owed);
   // What has piled up beyond the type's range stays owed.
-  if (LargestMagnitude(ElementType::kFloat32, start, owed.size()) > LargestSent(values.type())) {
+  if (kernels::LargestMagnitude(kernels::ElementType::kFloat32, start, owed.size()) >
+      kernels::LargestSent(values.type())) {
     dense.AddTo(-1, start);
     return dense;
   }
@@ -80,13 +82,13 @@ absl::StatusOr<Message> Estimate::ChangesIn(const Outbound& chunk, Encoder& enco
 
 absl::StatusOr<Message> Estimate::Send(const Outbound& chunk, Encoder& encoder) {
   Message message = chunk.values;
-  const ElementType type = message.type();
-  if (chunk.choice.codec == Codec::kChanges) {
+  const kernels::ElementType type = message.type();
+  if (chunk.choice.codec == kernels::Codec::kChanges) {
     BANYAN_ASSIGN_OR_RETURN(message, ChangesIn(chunk, encoder));
   } else if (chunk.choice.Shrinks(type) && MayEnterState(message)) {
     BANYAN_ASSIGN_OR_RETURN(const std::byte* kept, At(chunk.offset, type));
     const std::span<float> difference = encoder.Scratch(message.count());
-    Widen(type, {kept, -1}, difference.data(), difference.size());
+    kernels::Widen(type, {kept, -1}, difference.data(), difference.size());
     message.AddTo(1, difference.data());
     if (chunk.curve != nullptr) chunk.curve->Add(difference);
     message = encoder.Lossy(chunk.choice, type, difference, chunk.seed).value_or(message);
@@ -96,29 +98,31 @@ absl::StatusOr<Message> Estimate::Send(const Outbound& chunk, Encoder& encoder) 
 }
 
 absl::StatusOr<Message> Estimate::Apply(size_t offset, const Message& message, Encoder& encoder) {
-  if (message.codec() == Codec::kDense && !MayEnterState(message)) return message;
-  const ElementType type = message.type();
+  if (message.codec() == kernels::Codec::kDense && !MayEnterState(message)) return message;
+  const kernels::ElementType type = message.type();
   BANYAN_ASSIGN_OR_RETURN(std::byte* const kept, At(offset, type));
-  if (!IsLossy(message.codec())) {
+  if (!kernels::IsLossy(message.codec())) {
     message.CopyTo(kept);
-  } else if (type == ElementType::kFloat32) {
+  } else if (type == kernels::ElementType::kFloat32) {
     message.AddTo(1, reinterpret_cast<float*>(kept));
   } else {
     const std::span<float> sum = encoder.Scratch(message.count());
-    Widen(type, {kept, 1}, sum.data(), sum.size());
+    kernels::Widen(type, {kept, 1}, sum.data(), sum.size());
     message.AddTo(1, sum.data());
     NarrowFinite(sum, type, kept);
   }
-  return message.codec() == Codec::kDense ? message : Message::Dense(type, kept, message.count());
+  return message.codec() == kernels::Codec::kDense ? message
+                                                   : Message::Dense(type, kept, message.count());
 }
 
 absl::StatusOr<Message> Momentum::Smooth(size_t offset, const Message& values, std::byte* out) {
   if (!MayEnterState(values)) return values;
   BANYAN_ASSIGN_OR_RETURN(float* const mean, mean_.At<float>(offset, elements_));
-  Widen(ElementType::kFloat32, {mean, 1 - kMomentumStep}, mean, values.count());
-  values.AddTo(kMomentumStep, mean);
-  Narrow(mean, values.type(), out, values.count());
+  kernels::Widen(kernels::ElementType::kFloat32, {mean, 1 - kernels::kMomentumStep}, mean,
+                 values.count());
+  values.AddTo(kernels::kMomentumStep, mean);
+  kernels::Narrow(mean, values.type(), out, values.count());
   return Message::Dense(values.type(), out, values.count());
 }
 
-}  // namespace banyan
+}  // namespace banyan::compress

@@ -12,7 +12,7 @@
 #include "compress/options.h"
 #include "memory/zeroed_array.h"
 
-namespace banyan {
+namespace banyan::compress {
 
 // One chunk that is to be sent.
 struct Outbound {
@@ -66,12 +66,12 @@ class Estimate {
   absl::StatusOr<Message> Apply(size_t offset, const Message& message, Encoder& encoder);
 
  private:
-  absl::StatusOr<std::byte*> At(size_t offset, ElementType type) {
-    return values_.At(offset, elements_, ElementSize(type));
+  absl::StatusOr<std::byte*> At(size_t offset, kernels::ElementType type) {
+    return values_.At(offset, elements_, kernels::ElementSize(type));
   }
 
   size_t elements_;
-  ZeroedArray values_;
+  memory::ZeroedArray values_;
 };
 
 // A running mean of a layer's values, which takes the noise of minibatches out of what EF21
@@ -85,7 +85,7 @@ class Momentum {
 
  private:
   size_t elements_;
-  ZeroedArray mean_;
+  memory::ZeroedArray mean_;
 };
 
 // A sender's feedback for one layer that lies on the host.
@@ -106,9 +106,9 @@ class ErrorFeedback {
 
   size_t elements_;
   FeedbackPolicy policy_;
-  ZeroedArray residual_;
+  memory::ZeroedArray residual_;
   Momentum momentum_;
   Estimate estimate_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::compress

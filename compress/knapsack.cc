@@ -8,7 +8,7 @@
 #include <queue>
 #include <tuple>
 
-namespace banyan {
+namespace banyan::compress {
 namespace {
 
 constexpr size_t kExactLayers = 6;
@@ -103,4 +103,4 @@ std::vector<size_t> SolveKnapsack(Layers layers, double budget) {
   return chosen;
 }
 
-}  // namespace banyan
+}  // namespace banyan::compress

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-namespace banyan {
+namespace banyan::compress {
 
 struct LayerOption {
   double cost = 0;
@@ -22,4 +22,4 @@ struct LayerOption {
 // on the Pareto front.
 std::vector<size_t> SolveKnapsack(std::span<const std::vector<LayerOption>> layers, double budget);
 
-}  // namespace banyan
+}  // namespace banyan::compress

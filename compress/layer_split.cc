@@ -4,11 +4,11 @@
 
 #include "compress/knapsack.h"
 
-namespace banyan {
+namespace banyan::compress {
 
 void LayerSplit::StartRound(const CodecChoice& choice) {
   choice_ = choice;
-  if (choice.codec != Codec::kSparse) return;
+  if (choice.codec != kernels::Codec::kSparse) return;
   std::vector<size_t> known;
   std::vector<std::vector<LayerOption>> options;
   double budget = 0;
@@ -35,13 +35,13 @@ void LayerSplit::StartRound(const CodecChoice& choice) {
 }
 
 CodecChoice LayerSplit::ChoiceFor(size_t layer) const {
-  if (choice_.codec != Codec::kSparse || densities_.empty() || densities_[layer] == 0)
+  if (choice_.codec != kernels::Codec::kSparse || densities_.empty() || densities_[layer] == 0)
     return choice_;
-  return {Codec::kSparse, std::min(1.0F, choice_.density * densities_[layer])};
+  return {kernels::Codec::kSparse, std::min(1.0F, choice_.density * densities_[layer])};
 }
 
 ErrorCurve* LayerSplit::CurveFor(size_t layer) {
-  return choice_.codec == Codec::kSparse && !curves_.empty() ? &curves_[layer] : nullptr;
+  return choice_.codec == kernels::Codec::kSparse && !curves_.empty() ? &curves_[layer] : nullptr;
 }
 
-}  // namespace banyan
+}  // namespace banyan::compress

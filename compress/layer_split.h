@@ -8,7 +8,7 @@
 #include "compress/codec.h"
 #include "compress/error_curve.h"
 
-namespace banyan {
+namespace banyan::compress {
 
 class LayerSplit {
  public:
@@ -30,4 +30,4 @@ class LayerSplit {
   std::vector<float> densities_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::compress

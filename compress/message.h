@@ -11,25 +11,25 @@
 #include "absl/status/statusor.h"
 #include "compress/codec.h"
 
-namespace banyan {
+namespace banyan::compress {
 
 class Message {
  public:
   // Refuses bytes that are cut short, are too long, or point outside the chunk, and lossy ones that
   // hold a NaN or an infinity. `bytes` has the alignment of a float32.
-  static absl::StatusOr<Message> Parse(Codec codec, ElementType type,
+  static absl::StatusOr<Message> Parse(kernels::Codec codec, kernels::ElementType type,
                                        std::span<const std::byte> bytes);
-  static Message Dense(ElementType type, const void* values, size_t count) {
-    return {Codec::kDense,
+  static Message Dense(kernels::ElementType type, const void* values, size_t count) {
+    return {kernels::Codec::kDense,
             type,
             count,
-            {static_cast<const std::byte*>(values), count * ElementSize(type)}};
+            {static_cast<const std::byte*>(values), count * kernels::ElementSize(type)}};
   }
 
-  Codec codec() const { return codec_; }
-  ElementType type() const { return type_; }  // The tensor's.
+  kernels::Codec codec() const { return codec_; }
+  kernels::ElementType type() const { return type_; }  // The tensor's.
   size_t count() const { return count_; }
-  size_t dense_bytes() const { return count_ * ElementSize(type_); }
+  size_t dense_bytes() const { return count_ * kernels::ElementSize(type_); }
   std::span<const std::byte> bytes() const { return bytes_; }
   std::string_view view() const {
     return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()};
@@ -44,13 +44,14 @@ class Message {
  private:
   friend class Encoder;
 
-  Message(Codec codec, ElementType type, size_t count, std::span<const std::byte> bytes)
+  Message(kernels::Codec codec, kernels::ElementType type, size_t count,
+          std::span<const std::byte> bytes)
       : codec_(codec), type_(type), count_(count), bytes_(bytes) {}
 
   // What follows the count.
   std::span<const std::byte> body() const { return bytes_.subspan(sizeof(uint32_t)); }
-  ElementType ListedType() const {
-    return codec_ == Codec::kSparse ? ElementType::kBFloat16 : type_;
+  kernels::ElementType ListedType() const {
+    return codec_ == kernels::Codec::kSparse ? kernels::ElementType::kBFloat16 : type_;
   }
   bool IsWellFormed() const;
   // These two return false where the body is not well formed.
@@ -59,10 +60,10 @@ class Message {
   template <typename Visit>
   bool ForEachBlock(const Visit& visit) const;
 
-  Codec codec_;
-  ElementType type_;
+  kernels::Codec codec_;
+  kernels::ElementType type_;
   size_t count_;
   std::span<const std::byte> bytes_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::compress

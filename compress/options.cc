@@ -9,17 +9,17 @@
 #include "base/status.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::compress {
 namespace {
 
-constexpr auto kNames =
-    std::to_array<std::pair<std::string_view, Codec>>({{"none", Codec::kDense},
-                                                       {"lossless", Codec::kZeroBlocks},
-                                                       {"fp16", Codec::kFloat16},
-                                                       {"bf16", Codec::kBFloat16},
-                                                       {"int8", Codec::kInt8},
-                                                       {"int4", Codec::kInt4},
-                                                       {"sign", Codec::kSign}});
+constexpr auto kNames = std::to_array<std::pair<std::string_view, kernels::Codec>>(
+    {{"none", kernels::Codec::kDense},
+     {"lossless", kernels::Codec::kZeroBlocks},
+     {"fp16", kernels::Codec::kFloat16},
+     {"bf16", kernels::Codec::kBFloat16},
+     {"int8", kernels::Codec::kInt8},
+     {"int4", kernels::Codec::kInt4},
+     {"sign", kernels::Codec::kSign}});
 
 absl::StatusOr<Compression> ParseName(std::string_view name) {
   for (const auto& [known, codec] : kNames) {
@@ -36,13 +36,14 @@ absl::StatusOr<Compression> ParseName(std::string_view name) {
         "adaptive:uniform");
   }
   float density = 0;
-  if (!absl::SimpleAtof(number, &density) || !CodecChoice{Codec::kSparse, density}.valid()) {
+  if (!absl::SimpleAtof(number, &density) ||
+      !CodecChoice{kernels::Codec::kSparse, density}.valid()) {
     return Invalid("--compression ", Quoted(name),
                    " needs a density above 0 and at most 1, such as topk:0.01");
   }
   return Compression{
-      .fixed = {{Codec::kSparse, density},
-                {Codec::kSparse, std::min(1.0F, Compression::kDownwardFactor * density)}}};
+      .fixed = {{kernels::Codec::kSparse, density},
+                {kernels::Codec::kSparse, std::min(1.0F, Compression::kDownwardFactor * density)}}};
 }
 
 }  // namespace
@@ -51,7 +52,7 @@ absl::StatusOr<Compression> Compression::Parse(const CompressionFlags& flags) {
   BANYAN_ASSIGN_OR_RETURN(Compression result, ParseName(flags.compression));
   if (flags.feedback == "ef21" || flags.feedback == "ef21-momentum") {
     result.feedback = flags.feedback == "ef21" ? Feedback::kEf21 : Feedback::kEf21Momentum;
-    if (!result.adaptive && !IsLossy(result.fixed.up.codec)) {
+    if (!result.adaptive && !kernels::IsLossy(result.fixed.up.codec)) {
       return Invalid("--feedback ", flags.feedback, " needs a lossy --compression");
     }
   } else if (flags.feedback != "residual") {
@@ -75,4 +76,4 @@ absl::StatusOr<Compression> Compression::Parse(const CompressionFlags& flags) {
   return result;
 }
 
-}  // namespace banyan
+}  // namespace banyan::compress

@@ -10,7 +10,7 @@
 #include "compress/codec.h"
 #include "model/model.h"
 
-namespace banyan {
+namespace banyan::compress {
 
 enum class Feedback : uint8_t { kResidual, kEf21, kEf21Momentum };
 
@@ -40,7 +40,7 @@ struct Compression {
   static absl::StatusOr<Compression> Parse(const CompressionFlags& flags);
 
   bool enabled() const { return adaptive || fixed != RoundCodecs(); }
-  bool Covers(const TensorSpec& tensor) const {
+  bool Covers(const model::TensorSpec& tensor) const {
     return enabled() && !tensor.exact && tensor.elements() >= kFewestElements;
   }
   // A shard keeps an estimate for each worker under EF21, so it needs each worker's own messages.
@@ -54,4 +54,4 @@ struct Compression {
   double cap = kDefaultCap;  // An adaptive worker sends at least one element in this many.
 };
 
-}  // namespace banyan
+}  // namespace banyan::compress

@@ -7,7 +7,7 @@
 
 #include "kernels/search.h"
 
-namespace banyan {
+namespace banyan::compress {
 namespace {
 
 constexpr size_t kSamples = 1024;
@@ -38,11 +38,12 @@ float TopK::SampleThreshold(std::span<const float> values, size_t k) {
 
 std::span<const uint32_t> TopK::Select(std::span<const float> values, size_t k) {
   if (k == 0) return {};
-  if (indices_.size() < values.size() + kIndexSlack) indices_.resize(values.size() + kIndexSlack);
+  if (indices_.size() < values.size() + kernels::kIndexSlack)
+    indices_.resize(values.size() + kernels::kIndexSlack);
   const float threshold = SampleThreshold(values, k);
-  size_t found = FindAtLeast(values.data(), values.size(), threshold, indices_.data());
+  size_t found = kernels::FindAtLeast(values.data(), values.size(), threshold, indices_.data());
   if (found < k && threshold > kLeast) {
-    found = FindAtLeast(values.data(), values.size(), kLeast, indices_.data());
+    found = kernels::FindAtLeast(values.data(), values.size(), kLeast, indices_.data());
   }
   const std::span<uint32_t> candidates = std::span(indices_).first(found);
   if (found <= k) return candidates;
@@ -63,4 +64,4 @@ std::span<const uint32_t> TopK::Select(std::span<const float> values, size_t k) 
   return candidates.first(kept);
 }
 
-}  // namespace banyan
+}  // namespace banyan::compress

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-namespace banyan {
+namespace banyan::compress {
 
 class TopK {
  public:
@@ -22,4 +22,4 @@ class TopK {
   std::vector<float> magnitudes_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::compress

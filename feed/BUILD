@@ -8,8 +8,8 @@ banyan_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//model:safetensors",
+        "//net/control:registration",
         "//net/io",
         "//net/member",
-        "//net/control:registration",
     ],
 )

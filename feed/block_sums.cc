@@ -5,7 +5,7 @@
 
 #include "absl/crc/crc32c.h"
 
-namespace banyan {
+namespace banyan::feed {
 namespace {
 
 // A CRC that starts and ends with no inversion is linear, so a block's is the XOR of its pieces',
@@ -52,4 +52,4 @@ bool BlockSums::Match(uint64_t offset, std::span<const std::byte> bytes) const {
   return true;
 }
 
-}  // namespace banyan
+}  // namespace banyan::feed

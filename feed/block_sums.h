@@ -10,7 +10,7 @@
 
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::feed {
 
 class BlockSums {
  public:
@@ -30,4 +30,4 @@ class BlockSums {
   std::vector<uint32_t> sums_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::feed

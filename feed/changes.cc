@@ -6,7 +6,7 @@
 #include "model/chunk_schedule.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::feed {
 namespace {
 
 constexpr size_t kUnit = 2;
@@ -17,9 +17,9 @@ constexpr uint32_t kMore = 0x80;
 
 std::optional<std::span<const std::byte>> ChangeFinder::Find(std::span<const std::byte> before,
                                                              std::span<const std::byte> after) {
-  units_.resize(after.size() / kUnit + kIndexSlack);
-  const size_t count = FindDifferent(ElementType::kBFloat16, after.data(), before.data(),
-                                     after.size() / kUnit, units_.data());
+  units_.resize(after.size() / kUnit + kernels::kIndexSlack);
+  const size_t count = kernels::FindDifferent(kernels::ElementType::kBFloat16, after.data(),
+                                              before.data(), after.size() / kUnit, units_.data());
   if (count * (kUnit + 1) >= after.size()) return std::nullopt;
   const auto size = static_cast<uint32_t>(after.size());
   changes_.resize(sizeof size + 1 + count * (kUnit + kLongestSkip));
@@ -42,7 +42,8 @@ std::optional<std::span<const std::byte>> ChangeFinder::Find(std::span<const std
 absl::StatusOr<uint32_t> ChangedSize(std::span<const std::byte> changes) {
   uint32_t size = 0;
   if (changes.size() >= sizeof size) std::memcpy(&size, changes.data(), sizeof size);
-  if (size == 0 || size > kMaxChunkBytes) return ProtocolError("changes are to no chunk");
+  if (size == 0 || size > model::kMaxChunkBytes)
+    return net::ProtocolError("changes are to no chunk");
   return size;
 }
 
@@ -58,10 +59,10 @@ absl::Status ApplyChanges(std::span<const std::byte> changes, std::span<std::byt
       more = byte >= kMore;
     }
     if (more || changes.size() - at < kUnit || unit >= run.size() / kUnit)
-      return ProtocolError("changes are cut short, or lie outside their chunk");
+      return net::ProtocolError("changes are cut short, or lie outside their chunk");
     std::memcpy(&run[unit * kUnit], &changes[at], kUnit);
   }
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::feed

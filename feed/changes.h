@@ -12,7 +12,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace banyan {
+namespace banyan::feed {
 
 class ChangeFinder {
  public:
@@ -29,4 +29,4 @@ class ChangeFinder {
 absl::StatusOr<uint32_t> ChangedSize(std::span<const std::byte> changes);
 absl::Status ApplyChanges(std::span<const std::byte> changes, std::span<std::byte> run);
 
-}  // namespace banyan
+}  // namespace banyan::feed

@@ -5,18 +5,19 @@
 #include "base/status.h"
 #include "net/control/job_options.h"
 
-namespace banyan {
+namespace banyan::feed {
 
-FeedMember::FeedMember(MemberContext context, proto::Registration registration, proto::Role role)
-    : Member(std::move(context)),
-      TransferClient(engine(), Purpose::kDelivery),
-      parts_(JobOptions::Of(registration.options()).workers()) {
+FeedMember::FeedMember(net::MemberContext context, proto::Registration registration,
+                       proto::Role role)
+    : net::Member(std::move(context)),
+      net::TransferClient(engine(), net::Purpose::kDelivery),
+      parts_(net::JobOptions::Of(registration.options()).workers()) {
   registration.set_role(role);
   Register(std::move(registration));
 }
 
 void FeedMember::Stop() {
-  Finish(absl::OkStatus(), Closure::Broken(absl::StrCat("a member on ", node(), " left")));
+  Finish(absl::OkStatus(), net::Closure::Broken(absl::StrCat("a member on ", node(), " left")));
 }
 
 void FeedMember::OnMessage(const proto::SchedulerMessage& message, absl::Time now) {
@@ -28,7 +29,7 @@ void FeedMember::OnMessage(const proto::SchedulerMessage& message, absl::Time no
     OnAdmitted();
   } else if (message.has_ended()) {
     senders_.erase(JobId{message.ended().job()});
-    engine().CloseJob(JobId{message.ended().job()}, Closure::Done());
+    engine().CloseJob(JobId{message.ended().job()}, net::Closure::Done());
   } else if (order.has_call()) {
     status = OnCall(order.call());
   } else if (order.has_send()) {
@@ -39,19 +40,19 @@ void FeedMember::OnMessage(const proto::SchedulerMessage& message, absl::Time no
              sender != senders_.end()) {
     sender->second.SetShare(order.share().share());
   }
-  if (!status.ok()) Finish(status, Dismissal(status));
+  if (!status.ok()) Finish(status, net::Dismissal(status));
 }
 
 // This scheduler knows nothing of the deliveries that the last one began.
 void FeedMember::AskAgain() {
   admitted_ = false;
   senders_.clear();
-  engine().CloseAll(Closure::Done());
+  engine().CloseAll(net::Closure::Done());
 }
 
-absl::StatusOr<ByteRanges> FeedMember::Expect(JobId /*delivery*/,
-                                              const proto::Version& /*version*/) {
-  return ProtocolError("the scheduler takes a publisher for a subscriber");
+absl::StatusOr<net::ByteRanges> FeedMember::Expect(JobId /*delivery*/,
+                                                   const proto::Version& /*version*/) {
+  return net::ProtocolError("the scheduler takes a publisher for a subscriber");
 }
 
 absl::Status FeedMember::OnCall(const proto::FeedOrder::Call& call) {
@@ -59,7 +60,7 @@ absl::Status FeedMember::OnCall(const proto::FeedOrder::Call& call) {
   proto::FeedRequest::Present& present = *request.mutable_present();
   present.set_delivery(call.delivery());
   if (call.receives()) {
-    BANYAN_ASSIGN_OR_RETURN(const ByteRanges lacking,
+    BANYAN_ASSIGN_OR_RETURN(const net::ByteRanges lacking,
                             Expect(JobId{call.delivery()}, call.version()));
     for (const uint64_t end : lacking.Listed()) present.add_lacking(end);
   }
@@ -83,17 +84,17 @@ ImagePtr FeedMember::Find(uint64_t stamp) const {
   return found == images_.end() ? nullptr : found->second;
 }
 
-std::optional<Closure> FeedMember::OnTreeOpened(const TreePart& part) {
+std::optional<net::Closure> FeedMember::OnTreeOpened(const net::TreePart& part) {
   const auto sender = senders_.find(part.key.transfer.job);
   if (outcome() || sender == senders_.end() || !part.is_root())
-    return Closure::Broken("it does not expect that delivery");
+    return net::Closure::Broken("it does not expect that delivery");
   sender->second.OnTreeOpened(part.key);
   return std::nullopt;
 }
 
 // It reports even a tree that a neighbour has closed in good order, since the scheduler may not
 // know of that.
-void FeedMember::OnTreeClosed(const TreeKey& tree, const Closure& closure) {
+void FeedMember::OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) {
   senders_.erase(tree.transfer.job);
   if (outcome()) return;
   ReportBroken(tree, closure.done() ? "a member has dropped its trees" : closure.message);
@@ -103,8 +104,8 @@ void FeedMember::BreakOff(JobId delivery, const absl::Status& cause) {
   senders_.erase(delivery);
   if (std::erase_if(images_, [](const auto& entry) { return !entry.second->intact(); }) > 0)
     ReportHoldings();
-  ReportBroken({{delivery, Purpose::kDelivery}}, cause.message());
-  engine().CloseJob(delivery, Closure::Broken(std::string(cause.message())));
+  ReportBroken({{delivery, net::Purpose::kDelivery}}, cause.message());
+  engine().CloseJob(delivery, net::Closure::Broken(std::string(cause.message())));
 }
 
 absl::Time FeedMember::Advance(absl::Time now) {
@@ -137,4 +138,4 @@ void FeedMember::Request(proto::FeedRequest request) const {
   if (admitted_) Send(std::move(message));
 }
 
-}  // namespace banyan
+}  // namespace banyan::feed

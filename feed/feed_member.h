@@ -5,17 +5,17 @@
 #include <map>
 #include <optional>
 
-#include "net/member/member.h"
 #include "feed/sender.h"
+#include "net/member/member.h"
 
-namespace banyan {
+namespace banyan::feed {
 
-class FeedMember : public Member, private TransferClient {
+class FeedMember : public net::Member, private net::TransferClient {
  public:
   void Stop() override;
 
  protected:
-  FeedMember(MemberContext context, proto::Registration registration, proto::Role role);
+  FeedMember(net::MemberContext context, proto::Registration registration, proto::Role role);
 
   // The scheduler has let it in, for the first time or again.
   virtual void OnAdmitted() {}
@@ -23,11 +23,11 @@ class FeedMember : public Member, private TransferClient {
   // Adds what only one kind of member has to say.
   virtual void Complete(proto::FeedRequest::Holdings& holdings) const = 0;
   // Returns what it lacks of the version.
-  virtual absl::StatusOr<ByteRanges> Expect(JobId delivery, const proto::Version& version);
+  virtual absl::StatusOr<net::ByteRanges> Expect(JobId delivery, const proto::Version& version);
 
   absl::Time Advance(absl::Time now) override;
-  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
-  absl::Status OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) override {
+  std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
+  absl::Status OnTreeFrame(const net::TreeKey& /*tree*/, net::Frame /*frame*/) override {
     return absl::OkStatus();
   }
 
@@ -40,7 +40,7 @@ class FeedMember : public Member, private TransferClient {
  private:
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) final;
   void AskAgain() final;
-  void OnTreeClosed(const TreeKey& tree, const Closure& closure) final;
+  void OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) final;
 
   absl::Status OnCall(const proto::FeedOrder::Call& call);
   void OnSend(const proto::FeedOrder::Send& order);
@@ -52,4 +52,4 @@ class FeedMember : public Member, private TransferClient {
   std::map<JobId, Sender> senders_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::feed

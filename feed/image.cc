@@ -10,9 +10,9 @@
 #include "base/units.h"
 #include "net/io/signals_blocked.h"
 
-namespace banyan {
+namespace banyan::feed {
 
-Image::Image(const proto::Version& version, File file, ByteRanges ranges,
+Image::Image(const proto::Version& version, model::File file, net::ByteRanges ranges,
              std::optional<BlockSums> sums)
     : version_(version),
       file_(std::move(file)),
@@ -23,7 +23,7 @@ Image::Image(const proto::Version& version, File file, ByteRanges ranges,
 // Freeing gigabytes takes so long that the member would pass for frozen.
 Image::~Image() {
   if (ranges_.bytes() < 256 * kMiB) return;
-  const SignalsBlocked blocked;
+  const net::SignalsBlocked blocked;
   std::thread([closed = std::move(file_)] {}).detach();
 }
 
@@ -56,4 +56,4 @@ uint32_t ChunkChecksum(std::span<const std::byte> bytes) {
       absl::ComputeCrc32c({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
 }
 
-}  // namespace banyan
+}  // namespace banyan::feed

@@ -10,25 +10,25 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "feed/block_sums.h"
 #include "model/file.h"
 #include "net/wire/byte_ranges.h"
 #include "proto/feed.pb.h"
-#include "feed/block_sums.h"
 
-namespace banyan {
+namespace banyan::feed {
 
 class Image {
  public:
   // `ranges` are what the file holds, at their own offsets. A subscriber's has `sums`.
-  Image(const proto::Version& version, File file, ByteRanges ranges,
+  Image(const proto::Version& version, model::File file, net::ByteRanges ranges,
         std::optional<BlockSums> sums = std::nullopt);
   Image(const Image&) = delete;
   Image& operator=(const Image&) = delete;
   ~Image();
 
   const proto::Version& version() const { return version_; }
-  const ByteRanges& ranges() const { return ranges_; }
-  const File& file() const { return file_; }
+  const net::ByteRanges& ranges() const { return ranges_; }
+  const model::File& file() const { return file_; }
   // It is false once another program has written to the file, or a check has found damage.
   bool intact() const { return !damaged_ && file_.Revision() == revision_; }
   // An error where it is not intact.
@@ -38,9 +38,9 @@ class Image {
 
  private:
   const proto::Version version_;
-  File file_;
+  model::File file_;
   const std::pair<int64_t, int64_t> revision_;
-  const ByteRanges ranges_;
+  const net::ByteRanges ranges_;
   const std::optional<BlockSums> sums_;
   mutable std::atomic<bool> damaged_ = false;
 };
@@ -50,4 +50,4 @@ using ImagePtr = std::shared_ptr<const Image>;
 // What a chunk's frame carries of the bytes that it results in.
 uint32_t ChunkChecksum(std::span<const std::byte> bytes);
 
-}  // namespace banyan
+}  // namespace banyan::feed

@@ -6,9 +6,9 @@
 #include "base/status.h"
 #include "net/control/messages.h"
 
-namespace banyan {
+namespace banyan::feed {
 
-PublisherMember::PublisherMember(MemberContext context, proto::Registration registration,
+PublisherMember::PublisherMember(net::MemberContext context, proto::Registration registration,
                                  Completion joined)
     : FeedMember(std::move(context), std::move(registration), proto::ROLE_PUBLISHER),
       joined_(std::move(joined)) {}
@@ -65,7 +65,7 @@ absl::Status PublisherMember::OnOrder(const proto::FeedOrder& order, absl::Time 
   if (!committed_ || (!order.has_committed() && !order.lost())) return absl::OkStatus();
   proto::FeedOrder::Committed committed = order.committed();
   turn_ = std::max(turn_, committed.turn());
-  if (const absl::Status error = FromProto(committed.error()); !error.ok()) {
+  if (const absl::Status error = net::FromProto(committed.error()); !error.ok()) {
     Answer(absl::IsDeadlineExceeded(error) ? LateOffer() : error);
     return absl::OkStatus();
   }
@@ -78,7 +78,7 @@ absl::Status PublisherMember::OnOrder(const proto::FeedOrder& order, absl::Time 
       return std::ranges::count(committed.keep(), entry.first) == 0;
     });
   } else {
-    return ProtocolError("the scheduler committed another offer");
+    return net::ProtocolError("the scheduler committed another offer");
   }
   last_number_ = committed.version().number();
   Answer(std::move(committed));
@@ -154,4 +154,4 @@ void PublisherMember::OnFinished() {
   if (reached_) std::exchange(reached_, nullptr)(error);
 }
 
-}  // namespace banyan
+}  // namespace banyan::feed

@@ -6,17 +6,17 @@
 #include <string>
 
 #include "absl/functional/any_invocable.h"
-#include "feed/feed_member.h"
 #include "base/completion.h"
+#include "feed/feed_member.h"
 
-namespace banyan {
+namespace banyan::feed {
 
 class PublisherMember final : public FeedMember {
  public:
   // A version with no stamp was lost with a scheduler, and there is nothing to hold.
   using OnCommitted = absl::AnyInvocable<void(absl::StatusOr<proto::FeedOrder::Committed>)>;
 
-  PublisherMember(MemberContext context, proto::Registration registration, Completion joined);
+  PublisherMember(net::MemberContext context, proto::Registration registration, Completion joined);
 
   // One of these two at a time. Each fails once nothing has moved for the member's timeout.
   void Offer(proto::FeedRequest::Offer offer, OnCommitted done);
@@ -63,4 +63,4 @@ class PublisherMember final : public FeedMember {
   std::optional<absl::Time> moved_at_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::feed

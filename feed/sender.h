@@ -7,18 +7,18 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "net/engine/engine.h"
 #include "feed/changes.h"
 #include "feed/image.h"
+#include "net/engine/engine.h"
 
-namespace banyan {
+namespace banyan::feed {
 
 class Sender {
  public:
   // `base` may be null. The engine outlives it.
-  Sender(const proto::FeedOrder::Send& order, ImagePtr image, ImagePtr base, Engine& engine);
+  Sender(const proto::FeedOrder::Send& order, ImagePtr image, ImagePtr base, net::Engine& engine);
 
-  void OnTreeOpened(const TreeKey& tree) { trees_.push_back({tree}); }
+  void OnTreeOpened(const net::TreeKey& tree) { trees_.push_back({tree}); }
   // Nothing is sent before the first call.
   void SetShare(double share);
   // Returns true where it has stopped only so that the member can see to other work.
@@ -26,17 +26,17 @@ class Sender {
 
  private:
   struct Tree {
-    TreeKey key;
+    net::TreeKey key;
     uint64_t submitted = 0;  // This is counted in credit.
   };
 
-  absl::StatusOr<Frame> ChunkOf(ByteRanges::Range range);
+  absl::StatusOr<net::Frame> ChunkOf(net::ByteRanges::Range range);
 
   const ImagePtr image_;
   const ImagePtr base_;
-  const ByteRanges wanted_;
+  const net::ByteRanges wanted_;
   const uint32_t chunk_bytes_;
-  Engine& engine_;
+  net::Engine& engine_;
   std::vector<Tree> trees_;
   std::vector<std::byte> before_;
   ChangeFinder finder_;
@@ -46,4 +46,4 @@ class Sender {
   uint64_t read_in_turn_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::feed

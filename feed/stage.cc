@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::feed {
 namespace {
 
 namespace fs = std::filesystem;
@@ -28,9 +28,9 @@ std::string NameOf(const proto::Version& version) {
 
 std::string SumsOf(const std::string& name) { return name + ".crc32c"; }
 
-ImagePtr Whole(proto::Version version, File file, BlockSums sums) {
+ImagePtr Whole(proto::Version version, model::File file, BlockSums sums) {
   version.set_bytes(file.size());
-  return std::make_shared<Image>(version, std::move(file), ByteRanges({0, version.bytes()}),
+  return std::make_shared<Image>(version, std::move(file), net::ByteRanges({0, version.bytes()}),
                                  std::move(sums));
 }
 
@@ -49,23 +49,23 @@ absl::Status Verify(const Image& image) {
 absl::StatusOr<Stage> Stage::InFolder(const fs::path& folder, const std::string& feed) {
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) return FileError(error.value(), "make", folder);
+  if (error) return model::FileError(error.value(), "make", folder);
   Stage stage;
   stage.folder_ = folder;
   const bool shows = fs::exists(fs::symlink_status(folder / kLink, error));
   if (shows && !fs::read_symlink(folder / kLink, error).native().starts_with(kOwn))
     return Invalid(Printable((folder / kLink).native()), " exists, and no subscriber made it");
-  BANYAN_ASSIGN_OR_RETURN(File lock, File::CreateSized(folder / kLock, 0));
+  BANYAN_ASSIGN_OR_RETURN(model::File lock, model::File::CreateSized(folder / kLock, 0));
   if (stage.lock_.emplace(std::move(lock)).IsLockedElsewhere())
     return Invalid("another subscriber is using ", Printable(folder.native()));
   if (!shows) {
-    BANYAN_ASSIGN_OR_RETURN(File note, File::Create(folder / kFeed));
+    BANYAN_ASSIGN_OR_RETURN(model::File note, model::File::Create(folder / kFeed));
     BANYAN_RETURN_IF_ERROR(note.Append(feed));
     BANYAN_RETURN_IF_ERROR(note.Sync());
     stage.ClearAllBut("");
     return stage;
   }
-  BANYAN_ASSIGN_OR_RETURN(const File note, File::Open(folder / kFeed));
+  BANYAN_ASSIGN_OR_RETURN(const model::File note, model::File::Open(folder / kFeed));
   BANYAN_ASSIGN_OR_RETURN(const std::string owner, note.ReadText(0, note.size()));
   if (owner != feed)
     return Invalid(Printable(folder.native()), " holds a version of feed ", Quoted(owner));
@@ -82,8 +82,8 @@ ImagePtr Stage::Recover() const {
   uint64_t number = 0;
   uint64_t stamp = 0;
   if (!absl::SimpleAtoi(words[2], &number) || !absl::SimpleAtoi(words[3], &stamp)) return nullptr;
-  absl::StatusOr<File> file = File::Open(folder_ / name);
-  const absl::StatusOr<File> noted = File::Open(folder_ / SumsOf(name));
+  absl::StatusOr<model::File> file = model::File::Open(folder_ / name);
+  const absl::StatusOr<model::File> noted = model::File::Open(folder_ / SumsOf(name));
   if (!file.ok() || !noted.ok()) return nullptr;
   std::optional<BlockSums> sums =
       BlockSums::Decode(noted->ReadText(0, noted->size()).value_or(""), file->size());
@@ -109,18 +109,18 @@ void Stage::DropPartial() const {
   if (lock_) fs::remove(folder_ / kPartial, ignored);
 }
 
-absl::StatusOr<File> Stage::Begin(const proto::Version& version) const {
-  if (!lock_) return File::InMemory(version.bytes());
+absl::StatusOr<model::File> Stage::Begin(const proto::Version& version) const {
+  if (!lock_) return model::File::InMemory(version.bytes());
   DropPartial();
-  return File::CreateSized(folder_ / kPartial, version.bytes());
+  return model::File::CreateSized(folder_ / kPartial, version.bytes());
 }
 
-absl::StatusOr<ImagePtr> Stage::Show(const proto::Version& version, File file,
+absl::StatusOr<ImagePtr> Stage::Show(const proto::Version& version, model::File file,
                                      BlockSums sums) const {
   if (!lock_) return Whole(version, std::move(file), std::move(sums));
   BANYAN_RETURN_IF_ERROR(file.Sync());
   const std::string name = NameOf(version);
-  BANYAN_ASSIGN_OR_RETURN(File noted, File::Create(folder_ / SumsOf(name)));
+  BANYAN_ASSIGN_OR_RETURN(model::File noted, model::File::Create(folder_ / SumsOf(name)));
   BANYAN_RETURN_IF_ERROR(noted.Append(sums.Encoded()));
   BANYAN_RETURN_IF_ERROR(noted.Sync());
   ImagePtr image = Whole(version, std::move(file), std::move(sums));
@@ -133,7 +133,7 @@ absl::StatusOr<ImagePtr> Stage::Show(const proto::Version& version, File file,
   fs::rename(folder_ / kPartial, folder_ / name, error);
   if (!error) fs::create_symlink(name, folder_ / kNewLink, error);
   if (!error) fs::rename(folder_ / kNewLink, folder_ / kLink, error);
-  if (error) return FileError(error.value(), "write", folder_ / kLink);
+  if (error) return model::FileError(error.value(), "write", folder_ / kLink);
   ClearAllBut(name);
   return image;
 }
@@ -151,4 +151,4 @@ void Stage::ClearAllBut(const std::string& name) const {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::feed

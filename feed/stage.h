@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "feed/image.h"
 
-namespace banyan {
+namespace banyan::feed {
 
 class Stage {
  public:
@@ -27,17 +27,18 @@ class Stage {
   static void Withdraw(const Image& image);
   void DropPartial() const;
   // Drops the one that was begun before.
-  absl::StatusOr<File> Begin(const proto::Version& version) const;
+  absl::StatusOr<model::File> Begin(const proto::Version& version) const;
   // For the file from Begin, once it is whole.
-  absl::StatusOr<ImagePtr> Show(const proto::Version& version, File file, BlockSums sums) const;
+  absl::StatusOr<ImagePtr> Show(const proto::Version& version, model::File file,
+                                BlockSums sums) const;
 
  private:
   ImagePtr Recover() const;
   void ClearAllBut(const std::string& name) const;
 
   std::filesystem::path folder_;
-  std::optional<File> lock_;
+  std::optional<model::File> lock_;
   ImagePtr recovered_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::feed

@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::feed {
 namespace {
 
 constexpr uint64_t kSyncedAtOnce = kMiB;
@@ -13,7 +13,7 @@ constexpr uint64_t kMaxUnsynced = 32 * kMiB;
 
 }  // namespace
 
-SubscriberMember::SubscriberMember(MemberContext context, proto::Registration registration,
+SubscriberMember::SubscriberMember(net::MemberContext context, proto::Registration registration,
                                    Stage stage, OnVersion on_version)
     : FeedMember(std::move(context), std::move(registration), proto::ROLE_SUBSCRIBER),
       stage_(std::move(stage)),
@@ -54,48 +54,50 @@ absl::Status SubscriberMember::GiveUp(const absl::Status& cause) {
   return cause;
 }
 
-absl::StatusOr<ByteRanges> SubscriberMember::Expect(JobId delivery, const proto::Version& version) {
+absl::StatusOr<net::ByteRanges> SubscriberMember::Expect(JobId delivery,
+                                                         const proto::Version& version) {
   delivery_ = delivery;
-  if (images().contains(version.stamp())) return ByteRanges();
+  if (images().contains(version.stamp())) return net::ByteRanges();
   if (!partial_ || partial_->version.stamp() != version.stamp()) {
     partial_.reset();
-    absl::StatusOr<File> file = stage_.Begin(version);
+    absl::StatusOr<model::File> file = stage_.Begin(version);
     if (!file.ok()) return GiveUp(file.status());
     partial_.emplace(version, *std::move(file), BlockSums(version.bytes()));
   }
   return partial_->ranges.Complement(version.bytes());
 }
 
-std::optional<Closure> SubscriberMember::OnTreeOpened(const TreePart& part) {
+std::optional<net::Closure> SubscriberMember::OnTreeOpened(const net::TreePart& part) {
   if (part.key.transfer.job == delivery_ && !outcome()) return std::nullopt;
   return FeedMember::OnTreeOpened(part);
 }
 
 // A wrong chunk ends only its delivery.
-absl::Status SubscriberMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
-  if (frame.header.type != FrameType::kData || tree.transfer.job != delivery_ || !partial_)
+absl::Status SubscriberMember::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
+  if (frame.header.type != net::FrameType::kData || tree.transfer.job != delivery_ || !partial_)
     return absl::OkStatus();
   Partial& partial = *partial_;
   partial.received_bytes += frame.wire_bytes();
-  const absl::StatusOr<Payload> bytes = Decode(frame, partial.version.bytes());
+  const absl::StatusOr<memory::Payload> bytes = Decode(frame, partial.version.bytes());
   if (!bytes.ok()) {
     // Its copy of the last version is the likely cause, so the next try does without it.
-    if (frame.header.codec == Codec::kChanges) images().clear();
+    if (frame.header.codec == kernels::Codec::kChanges) images().clear();
     ReportHoldings();
     BreakOff(std::exchange(delivery_, {}),
              WithContext(bytes.status(), "the subscriber on " + node()));
   } else if (const absl::Status status = Store(partial, frame.header.position, *bytes);
              !status.ok()) {
-    Finish(GiveUp(status), Dismissal(status));
+    Finish(GiveUp(status), net::Dismissal(status));
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Payload> SubscriberMember::Decode(const Frame& frame, uint64_t version_bytes) {
+absl::StatusOr<memory::Payload> SubscriberMember::Decode(const net::Frame& frame,
+                                                         uint64_t version_bytes) {
   const uint64_t offset = frame.header.position;
-  Payload bytes = frame.payload;
-  if (frame.header.codec == Codec::kChanges) {
-    if (images().empty()) return ProtocolError("changes came to no version");
+  memory::Payload bytes = frame.payload;
+  if (frame.header.codec == kernels::Codec::kChanges) {
+    if (images().empty()) return net::ProtocolError("changes came to no version");
     const std::span changes(frame.payload.data(), frame.payload.size());
     BANYAN_ASSIGN_OR_RETURN(const uint32_t size, ChangedSize(changes));
     bytes = engine().pool().Take(size);
@@ -103,18 +105,20 @@ absl::StatusOr<Payload> SubscriberMember::Decode(const Frame& frame, uint64_t ve
     BANYAN_RETURN_IF_ERROR(ApplyChanges(changes, {bytes.data(), size}));
   }
   if (offset > version_bytes || bytes.size() > version_bytes - offset)
-    return ProtocolError("a chunk lies outside its version");
+    return net::ProtocolError("a chunk lies outside its version");
   if (ChunkChecksum({bytes.data(), bytes.size()}) != frame.header.value)
     return absl::DataLossError("a chunk has the wrong checksum");
   return bytes;
 }
 
-absl::Status SubscriberMember::Store(Partial& partial, uint64_t offset, const Payload& bytes) {
+absl::Status SubscriberMember::Store(Partial& partial, uint64_t offset,
+                                     const memory::Payload& bytes) {
   // A delivery brings what any of its subscribers lacks, so this one may have parts of the chunk.
   const uint64_t end = offset + bytes.size();
   const uint64_t written_before = partial.written_bytes;
   for (uint64_t at = offset; at < end;) {
-    const ByteRanges::Range held = partial.ranges.From(at).value_or(ByteRanges::Range{end, end});
+    const net::ByteRanges::Range held =
+        partial.ranges.From(at).value_or(net::ByteRanges::Range{end, end});
     const std::span<const std::byte> fresh(bytes.data() + (at - offset),
                                            std::min(held.first, end) - at);
     BANYAN_RETURN_IF_ERROR(partial.file.Write(at, fresh));
@@ -141,4 +145,4 @@ absl::Status SubscriberMember::Store(Partial& partial, uint64_t offset, const Pa
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::feed

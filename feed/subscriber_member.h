@@ -8,36 +8,36 @@
 #include "feed/feed_member.h"
 #include "feed/stage.h"
 
-namespace banyan {
+namespace banyan::feed {
 
 class SubscriberMember final : public FeedMember {
  public:
   // It also gets the bytes that it took to get the version.
   using OnVersion = std::function<void(const Image& image, uint64_t received_bytes)>;
 
-  SubscriberMember(MemberContext context, proto::Registration registration, Stage stage,
+  SubscriberMember(net::MemberContext context, proto::Registration registration, Stage stage,
                    OnVersion on_version);
 
  private:
   // It outlasts a delivery that breaks off, so that the next brings only the rest.
   struct Partial {
     proto::Version version;
-    File file;
+    model::File file;
     BlockSums sums;
-    ByteRanges ranges;
+    net::ByteRanges ranges;
     uint64_t received_bytes = 0;
     uint64_t written_bytes = 0;
   };
 
   absl::Status OnOrder(const proto::FeedOrder& order, absl::Time now) override;
   void Complete(proto::FeedRequest::Holdings& holdings) const override;
-  absl::StatusOr<ByteRanges> Expect(JobId delivery, const proto::Version& version) override;
+  absl::StatusOr<net::ByteRanges> Expect(JobId delivery, const proto::Version& version) override;
   bool occupied() const override { return false; }
-  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
-  absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) override;
+  std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
+  absl::Status OnTreeFrame(const net::TreeKey& tree, net::Frame frame) override;
 
-  absl::StatusOr<Payload> Decode(const Frame& frame, uint64_t version_bytes);
-  absl::Status Store(Partial& partial, uint64_t offset, const Payload& bytes);
+  absl::StatusOr<memory::Payload> Decode(const net::Frame& frame, uint64_t version_bytes);
+  absl::Status Store(Partial& partial, uint64_t offset, const memory::Payload& bytes);
   // Tells the scheduler why it is about to end.
   absl::Status GiveUp(const absl::Status& cause);
 
@@ -50,4 +50,4 @@ class SubscriberMember final : public FeedMember {
   std::optional<Partial> partial_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::feed

@@ -85,14 +85,14 @@ absl::Status Device::Call(std::string_view act, absl::FunctionRef<int()> call) c
 }
 
 absl::StatusOr<void*> Device::Kernel(const char* name) {
-  if (KernelImage().empty()) {
+  if (kernels::KernelImage().empty()) {
     return absl::FailedPreconditionError("this Banyan was built without CUDA (BANYAN_CUDA=none)");
   }
   const std::lock_guard lock(mutex_);
   void* kernel = nullptr;
   BANYAN_RETURN_IF_ERROR(Call("load kernels for compute capability 8.0 and later", [&] {
     const int result =
-        module_ != nullptr ? 0 : driver().cuModuleLoadData(&module_, KernelImage().data());
+        module_ != nullptr ? 0 : driver().cuModuleLoadData(&module_, kernels::KernelImage().data());
     return result != 0 ? result : driver().cuModuleGetFunction(&kernel, module_, name);
   }));
   return kernel;

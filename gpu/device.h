@@ -39,7 +39,7 @@ class Event {
   void* const handle_;
 };
 
-class Device final : public GpuMemory {
+class Device final : public memory::GpuMemory {
  public:
   // NotFound where there is no driver.
   static absl::StatusOr<int> Count();

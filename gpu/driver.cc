@@ -11,7 +11,7 @@ constexpr const char* kLibrary = "libcuda.so.1";
 Driver loaded;
 
 absl::Status Load() {
-  absl::StatusOr<SharedLibrary> library = SharedLibrary::Open(kLibrary);
+  absl::StatusOr<net::SharedLibrary> library = net::SharedLibrary::Open(kLibrary);
   if (!library.ok()) return WithContext(library.status(), "there is no NVIDIA driver");
 #define BANYAN_FIND_CUDA(name, ...) library->Find(#name, loaded.name);
   BANYAN_CUDA_FUNCTIONS(BANYAN_FIND_CUDA)

@@ -22,7 +22,8 @@ constexpr size_t kBatchJobs = 256;
 constexpr size_t kScratchBytes = 2 * kBatchBytes + kMiB;
 constexpr size_t kMaxRunning = 32;
 constexpr size_t kTaskListBytes =
-    kBatchJobs * (sizeof(SumTask) + sizeof(StepTask) + sizeof(EncodeTask) + sizeof(DecodeTask));
+    kBatchJobs * (sizeof(kernels::SumTask) + sizeof(kernels::StepTask) +
+                  sizeof(kernels::EncodeTask) + sizeof(kernels::DecodeTask));
 constexpr absl::Duration kLongestDrain = absl::Seconds(10);
 
 }  // namespace
@@ -32,8 +33,8 @@ absl::StatusOr<std::unique_ptr<Lane>> Lane::Create(Device& device) {
   BANYAN_ASSIGN_OR_RETURN(PinnedRing ring, PinnedRing::Create(device));
   std::unique_ptr<Lane> lane(new Lane(std::move(stream), std::move(ring)));
   size_t index = 0;
-  for (const char* name :
-       {SumTask::kKernel, StepTask::kKernel, EncodeTask::kKernel, DecodeTask::kKernel}) {
+  for (const char* name : {kernels::SumTask::kKernel, kernels::StepTask::kKernel,
+                           kernels::EncodeTask::kKernel, kernels::DecodeTask::kKernel}) {
     BANYAN_ASSIGN_OR_RETURN(lane->kernels_[index++], device.Kernel(name));
   }
   BANYAN_ASSIGN_OR_RETURN(lane->scratch_, lane->stream_->Allocate(kScratchBytes));
@@ -44,10 +45,10 @@ absl::StatusOr<std::unique_ptr<Lane>> Lane::Create(Device& device) {
 Lane::~Lane() {
   if (running_.empty()) return;
   const absl::StatusOr<std::unique_ptr<Event>> end = stream_->Record();
-  const absl::Time began = MonotonicNow();
+  const absl::Time began = net::MonotonicNow();
   // An error ends all work in the context.
   while (end.ok() && !(*end)->Reached().value_or(true)) {
-    const absl::Time now = MonotonicNow();
+    const absl::Time now = net::MonotonicNow();
     if (now - began > kLongestDrain) {
       Log("warning: the GPU does not finish Banyan's work, and may yet write the tensors that it "
           "has");
@@ -104,13 +105,13 @@ void Lane::Gather(Batch& batch) {
          copied_bytes_ < most_copied) {
     Job& job = waiting_.front();
     if (scratch_bytes + job.scratch_bytes > kScratchBytes) return;
-    Room room{job.pinned_bytes > 0 ? ring_.Take(job.pinned_bytes) : Payload(),
+    Room room{job.pinned_bytes > 0 ? ring_.Take(job.pinned_bytes) : memory::Payload(),
               scratch_.get() + scratch_bytes};
     if (room.pinned.size() != job.pinned_bytes) return;
     if (job.start) job.start(room);
     bytes += job.bytes;
     waiting_bytes_ -= job.bytes;
-    scratch_bytes += RoundUpTo16(job.scratch_bytes);
+    scratch_bytes += kernels::RoundUpTo16(job.scratch_bytes);
     batch.jobs.emplace_back(std::move(job), std::move(room));
     waiting_.pop_front();
   }

@@ -21,8 +21,8 @@ namespace banyan::gpu {
 class Lane {
  public:
   struct Room {
-    Payload pinned;      // The job's until it has finished.
-    std::byte* scratch;  // This memory is on the GPU, and for the job's task alone.
+    memory::Payload pinned;  // The job's until it has finished.
+    std::byte* scratch;      // This memory is on the GPU, and for the job's task alone.
   };
 
   // What its functions hold stays alive until the GPU has stopped using it.
@@ -70,8 +70,8 @@ class Lane {
     void* to;
     size_t bytes;
   };
-  using Tasks = std::tuple<std::vector<SumTask>, std::vector<StepTask>, std::vector<EncodeTask>,
-                           std::vector<DecodeTask>>;
+  using Tasks = std::tuple<std::vector<kernels::SumTask>, std::vector<kernels::StepTask>,
+                           std::vector<kernels::EncodeTask>, std::vector<kernels::DecodeTask>>;
 
   Lane(std::shared_ptr<Stream> stream, PinnedRing ring)
       : stream_(std::move(stream)), ring_(std::move(ring)) {}

@@ -6,7 +6,7 @@
 
 namespace banyan::gpu {
 
-class PinnedRing::Whole final : public Storage {
+class PinnedRing::Whole final : public memory::Storage {
  public:
   // Positions count on past the ring's end.
   struct Lease {
@@ -16,7 +16,9 @@ class PinnedRing::Whole final : public Storage {
 
   explicit Whole(Memory pinned) : memory(std::move(pinned)) {}
 
-  Extent extent() override { return {memory.get(), kBytes, Extent::Owner::kMember, nullptr, this}; }
+  memory::Extent extent() override {
+    return {memory.get(), kBytes, memory::Extent::Owner::kMember, nullptr, this};
+  }
 
   const Memory memory;
   std::deque<Lease> leases;
@@ -27,9 +29,9 @@ class PinnedRing::Whole final : public Storage {
   bool disposable() const override { return false; }
 };
 
-class PinnedRing::Slot final : public Storage {
+class PinnedRing::Slot final : public memory::Storage {
  public:
-  Slot(Payload ring, Whole& whole)
+  Slot(memory::Payload ring, Whole& whole)
       : ring_(std::move(ring)), whole_(whole), lease_(whole.leases.back()) {}
 
  private:
@@ -39,9 +41,9 @@ class PinnedRing::Slot final : public Storage {
     delete this;
   }
   bool disposable() const override { return true; }
-  Extent extent() override { return whole_.extent(); }
+  memory::Extent extent() override { return whole_.extent(); }
 
-  const Payload ring_;
+  const memory::Payload ring_;
   Whole& whole_;
   Whole::Lease& lease_;
 };
@@ -52,7 +54,7 @@ absl::StatusOr<PinnedRing> PinnedRing::Create(Device& device) {
   return PinnedRing({new Whole(std::move(memory)), start, kBytes});
 }
 
-Payload PinnedRing::Take(size_t size) {
+memory::Payload PinnedRing::Take(size_t size) {
   auto& whole = static_cast<Whole&>(*whole_.extent().keeper);
   // Starting over keeps a light load in the same few cache lines.
   if (whole.leases.empty()) whole.end = 0;
@@ -66,7 +68,7 @@ Payload PinnedRing::Take(size_t size) {
   return {new Slot(whole_, whole), whole_.data() + begin % kBytes, size};
 }
 
-bool PinnedRing::Holds(const Payload& payload) const {
+bool PinnedRing::Holds(const memory::Payload& payload) const {
   return payload.extent().data == whole_.data();
 }
 

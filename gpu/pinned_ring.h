@@ -19,16 +19,16 @@ class PinnedRing {
   static absl::StatusOr<PinnedRing> Create(Device& device);
 
   // The payload is empty where there is no room. It is aligned to 256 bytes.
-  Payload Take(size_t size);
-  bool Holds(const Payload& payload) const;
+  memory::Payload Take(size_t size);
+  bool Holds(const memory::Payload& payload) const;
 
  private:
   class Whole;
   class Slot;
 
-  explicit PinnedRing(Payload whole) : whole_(std::move(whole)) {}
+  explicit PinnedRing(memory::Payload whole) : whole_(std::move(whole)) {}
 
-  Payload whole_;
+  memory::Payload whole_;
 };
 
 }  // namespace banyan::gpu

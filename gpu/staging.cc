@@ -16,11 +16,11 @@ constexpr size_t kLeastCopiedAlone = 64 * kKiB;
 constexpr absl::Duration kLongestFull = absl::Milliseconds(50);
 
 // The start of an encoding's pinned memory. The histogram and then the message follow it.
-constexpr size_t kResultBytes = RoundUpTo16(sizeof(EncodeResult));
+constexpr size_t kResultBytes = kernels::RoundUpTo16(sizeof(kernels::EncodeResult));
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Staging>> Staging::Create(Device& device, BufferPool& pool) {
+absl::StatusOr<std::unique_ptr<Staging>> Staging::Create(Device& device, memory::BufferPool& pool) {
   BANYAN_ASSIGN_OR_RETURN(PinnedRing outbox, PinnedRing::Create(device));
   BANYAN_ASSIGN_OR_RETURN(PinnedRing inbox, PinnedRing::Create(device));
   std::unique_ptr<Staging> staging(new Staging(pool, std::move(outbox), std::move(inbox)));
@@ -35,25 +35,25 @@ absl::StatusOr<Memory> Staging::Allocate(size_t bytes) {
   return memory;
 }
 
-bool Staging::Upload(Frame& frame, const std::optional<Encoding>& encoding, absl::Time now) {
+bool Staging::Upload(net::Frame& frame, const std::optional<Encoding>& encoding, absl::Time now) {
   if (up_->backed_up()) return false;
   if (!encoding && frame.payload.size() >= kLeastCopiedAlone) return UploadLarge(frame, now);
-  const ElementType type = frame.header.element_type;
-  const auto count = static_cast<uint32_t>(frame.payload.size() / ElementSize(type));
+  const kernels::ElementType type = frame.header.element_type;
+  const auto count = static_cast<uint32_t>(frame.payload.size() / kernels::ElementSize(type));
   Encode(std::move(frame), encoding.value_or(Encoding{{.count = count, .type = type}}));
   return true;
 }
 
-bool Staging::UploadLarge(Frame& frame, absl::Time now) {
+bool Staging::UploadLarge(net::Frame& frame, absl::Time now) {
   const size_t bytes = frame.payload.size();
-  Payload slot = outbox_.Take(bytes);
+  memory::Payload slot = outbox_.Take(bytes);
   if (!slot.empty()) {
     outbox_full_since_.reset();
   } else if (now - outbox_full_since_.emplace(outbox_full_since_.value_or(now)) < kLongestFull) {
     refused_ = true;
     return false;
   }
-  Payload source = std::exchange(frame.payload, slot);
+  memory::Payload source = std::exchange(frame.payload, slot);
   up_->Enqueue({.bytes = bytes,
                 .pinned_bytes = slot.empty() ? bytes : 0,
                 .start =
@@ -70,58 +70,61 @@ bool Staging::UploadLarge(Frame& frame, absl::Time now) {
   return true;
 }
 
-void Staging::Encode(Frame frame, const Encoding& encoding) {
+void Staging::Encode(net::Frame frame, const Encoding& encoding) {
   const size_t message_at =
-      kResultBytes + (encoding.curve != nullptr ? kBins * sizeof(uint16_t) : 0);
+      kResultBytes + (encoding.curve != nullptr ? kernels::kBins * sizeof(uint16_t) : 0);
   const auto histogram = [](const Lane::Room& room) {
     return reinterpret_cast<uint16_t*>(room.pinned.data() + kResultBytes);
   };
-  Payload source = std::move(frame.payload);
+  memory::Payload source = std::move(frame.payload);
   const size_t bytes = source.size();
-  up_->Enqueue(
-      {.bytes = bytes,
-       .pinned_bytes = message_at + bytes,
-       .scratch_bytes =
-           encoding.task.codec == Codec::kDense ? 0 : EncodeTask::ScratchBytes(encoding.task.count),
-       .start =
-           [=, this, source = std::move(source)](const Lane::Room& room) {
-             EncodeTask task = encoding.task;
-             task.values = source.data();
-             task.scratch = room.scratch;
-             task.out = room.pinned.data() + message_at;
-             task.result = reinterpret_cast<EncodeResult*>(room.pinned.data());
-             if (encoding.curve != nullptr) task.histogram = histogram(room);
-             up_->Add(task);
-           },
-       .finish =
-           [=, this, frame = std::move(frame)](const Lane::Room& room) mutable {
-             EncodeResult result;
-             std::memcpy(&result, room.pinned.data(), sizeof result);
-             if (result.sampled)
-               encoding.curve->Add(std::span<const uint16_t, kBins>(histogram(room), kBins),
-                                   encoding.task.count);
-             if (result.cleared && encoding.policy != nullptr)
-               encoding.policy->OnCleared(encoding.task.count);
-             frame.header.codec = result.codec;
-             frame.payload = pool_.Copy(room.pinned.view().substr(message_at, result.bytes));
-             uploaded_.Push(std::move(frame));
-             return absl::OkStatus();
-           }});
+  up_->Enqueue({.bytes = bytes,
+                .pinned_bytes = message_at + bytes,
+                .scratch_bytes = encoding.task.codec == kernels::Codec::kDense
+                                     ? 0
+                                     : kernels::EncodeTask::ScratchBytes(encoding.task.count),
+                .start =
+                    [=, this, source = std::move(source)](const Lane::Room& room) {
+                      kernels::EncodeTask task = encoding.task;
+                      task.values = source.data();
+                      task.scratch = room.scratch;
+                      task.out = room.pinned.data() + message_at;
+                      task.result = reinterpret_cast<kernels::EncodeResult*>(room.pinned.data());
+                      if (encoding.curve != nullptr) task.histogram = histogram(room);
+                      up_->Add(task);
+                    },
+                .finish =
+                    [=, this, frame = std::move(frame)](const Lane::Room& room) mutable {
+                      kernels::EncodeResult result;
+                      std::memcpy(&result, room.pinned.data(), sizeof result);
+                      if (result.sampled)
+                        encoding.curve->Add(std::span<const uint16_t, kernels::kBins>(
+                                                histogram(room), kernels::kBins),
+                                            encoding.task.count);
+                      if (result.cleared && encoding.policy != nullptr)
+                        encoding.policy->OnCleared(encoding.task.count);
+                      frame.header.codec = result.codec;
+                      frame.payload =
+                          pool_.Copy(room.pinned.view().substr(message_at, result.bytes));
+                      uploaded_.Push(std::move(frame));
+                      return absl::OkStatus();
+                    }});
 }
 
-void Staging::Download(Payload message, DecodeTask task, Payload target) {
+void Staging::Download(memory::Payload message, kernels::DecodeTask task, memory::Payload target) {
   const size_t bytes = message.size();
-  const bool plain = task.codec == Codec::kDense && task.estimate == nullptr;
+  const bool plain = task.codec == kernels::Codec::kDense && task.estimate == nullptr;
   const bool pinned = inbox_.Holds(message);
   task.message_bytes = bytes;
   task.target = target.data();
-  down_->Enqueue({.bytes = task.count * ElementSize(task.type),
+  down_->Enqueue({.bytes = task.count * kernels::ElementSize(task.type),
                   .pinned_bytes = pinned ? 0 : bytes,
-                  .scratch_bytes = plain ? 0 : DecodeTask::ScratchBytes(task.count, bytes),
+                  .scratch_bytes = plain ? 0 : kernels::DecodeTask::ScratchBytes(task.count, bytes),
                   .start = [=, this, message = std::move(message),
                             target = std::move(target)](const Lane::Room& room) mutable {
                     if (!pinned) {
-                      CopyChunk(message.data(), room.pinned.data(), bytes, Reuse::kLate);
+                      kernels::CopyChunk(message.data(), room.pinned.data(), bytes,
+                                         kernels::Reuse::kLate);
                       message = room.pinned;
                     }
                     if (plain && bytes >= kLeastCopiedAlone)
@@ -132,7 +135,7 @@ void Staging::Download(Payload message, DecodeTask task, Payload target) {
                   }});
 }
 
-void Staging::CopyOnGpu(const std::byte* from, Payload target) {
+void Staging::CopyOnGpu(const std::byte* from, memory::Payload target) {
   const size_t bytes = target.size();
   down_->Enqueue({.bytes = bytes,
                   .start = [this, from, target = std::move(target)](const Lane::Room& /*room*/) {

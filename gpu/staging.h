@@ -11,8 +11,8 @@
 #include "compress/feedback.h"
 #include "gpu/lane.h"
 #include "memory/buffer_pool.h"
-#include "net/wire/frame.h"
 #include "memory/ring_queue.h"
+#include "net/wire/frame.h"
 
 namespace banyan::gpu {
 
@@ -20,27 +20,27 @@ class Staging {
  public:
   // `task` lacks the values, scratch memory and outputs. The other two may be null.
   struct Encoding {
-    EncodeTask task;
-    ErrorCurve* curve = nullptr;
-    FeedbackPolicy* policy = nullptr;  // It hears when the residual has been cleared.
+    kernels::EncodeTask task;
+    compress::ErrorCurve* curve = nullptr;
+    compress::FeedbackPolicy* policy = nullptr;  // It hears when the residual has been cleared.
   };
 
-  static absl::StatusOr<std::unique_ptr<Staging>> Create(Device& device, BufferPool& pool);
+  static absl::StatusOr<std::unique_ptr<Staging>> Create(Device& device, memory::BufferPool& pool);
 
   // The memory is zeroed, and both directions may use it.
   absl::StatusOr<Memory> Allocate(size_t bytes);
 
   // Takes a frame whose payload is on the GPU, unless it returns false: then it is too soon.
-  bool Upload(Frame& frame, const std::optional<Encoding>& encoding, absl::Time now);
+  bool Upload(net::Frame& frame, const std::optional<Encoding>& encoding, absl::Time now);
   // The frames that have come back, in order, with their messages in host memory.
-  RingQueue<Frame>& uploaded() { return uploaded_; }
+  memory::RingQueue<net::Frame>& uploaded() { return uploaded_; }
 
   // Returns where to receive a message so that it needs no copy on the host. It may be empty.
-  Payload PlaceFor(size_t bytes) { return inbox_.Take(bytes); }
+  memory::Payload PlaceFor(size_t bytes) { return inbox_.Take(bytes); }
   // `task` lacks the message, the target and scratch memory. `target` may be empty.
-  void Download(Payload message, DecodeTask task, Payload target);
+  void Download(memory::Payload message, kernels::DecodeTask task, memory::Payload target);
   // The copy follows the downloads so far.
-  void CopyOnGpu(const std::byte* from, Payload target);
+  void CopyOnGpu(const std::byte* from, memory::Payload target);
 
   // These two work as a Lane's do.
   absl::Status Finish(absl::Time now);
@@ -50,16 +50,16 @@ class Staging {
   bool downloading() const { return !down_->idle(); }
 
  private:
-  Staging(BufferPool& pool, PinnedRing outbox, PinnedRing inbox)
+  Staging(memory::BufferPool& pool, PinnedRing outbox, PinnedRing inbox)
       : pool_(pool), outbox_(std::move(outbox)), inbox_(std::move(inbox)) {}
 
-  bool UploadLarge(Frame& frame, absl::Time now);
-  void Encode(Frame frame, const Encoding& encoding);
+  bool UploadLarge(net::Frame& frame, absl::Time now);
+  void Encode(net::Frame frame, const Encoding& encoding);
 
-  BufferPool& pool_;
+  memory::BufferPool& pool_;
   PinnedRing outbox_;
   PinnedRing inbox_;
-  RingQueue<Frame> uploaded_;
+  memory::RingQueue<net::Frame> uploaded_;
   std::optional<absl::Time> outbox_full_since_;
   bool refused_ = false;  // An upload has been refused since the last Start.
   // The lanes come last, since their destructors wait for the GPU to be done with the rest.

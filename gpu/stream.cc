@@ -44,8 +44,8 @@ absl::Status Stream::Copy(const void* from, void* to, size_t bytes) const {
 absl::Status Stream::Launch(void* kernel, const void* tasks, size_t count) const {
   void* argument = static_cast<void*>(&tasks);
   return device_.Call("launch a kernel", [&] {
-    return driver().cuLaunchKernel(kernel, count, 1, 1, kTeamThreads, 1, 1, 0, handle_, &argument,
-                                   nullptr);
+    return driver().cuLaunchKernel(kernel, count, 1, 1, kernels::kTeamThreads, 1, 1, 0, handle_,
+                                   &argument, nullptr);
   });
 }
 

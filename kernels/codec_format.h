@@ -10,7 +10,7 @@
 #include "kernels/element_type.h"
 #include "kernels/quantize.h"
 
-namespace banyan {
+namespace banyan::kernels {
 
 enum class Codec : uint8_t {
   kDense,  // The elements, in the tensor's own type.
@@ -72,4 +72,4 @@ constexpr uint32_t BinOf(float value) {
 // It counts fewer than 2^15 elements. Odd, so as not to line up with rows of a power of two.
 constexpr size_t HistogramStride(size_t count) { return count / 16384 | 1; }
 
-}  // namespace banyan
+}  // namespace banyan::kernels

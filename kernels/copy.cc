@@ -10,7 +10,7 @@
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace banyan::HWY_NAMESPACE {
+namespace banyan::kernels::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
@@ -31,11 +31,11 @@ void CopyChunk(const std::byte* from, std::byte* to, size_t size, Reuse reuse) {
 }
 
 }  // namespace
-}  // namespace banyan::HWY_NAMESPACE
+}  // namespace banyan::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace banyan {
+namespace banyan::kernels {
 
 HWY_EXPORT(CopyChunk);
 
@@ -43,5 +43,5 @@ void CopyChunk(const std::byte* from, std::byte* to, size_t size, Reuse reuse) {
   HWY_DYNAMIC_DISPATCH(CopyChunk)(from, to, size, reuse);
 }
 
-}  // namespace banyan
+}  // namespace banyan::kernels
 #endif

@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-namespace banyan {
+namespace banyan::kernels {
 
 enum class Reuse {
   kSoon,  // Leave the copy in the cache.
@@ -14,4 +14,4 @@ enum class Reuse {
 
 void CopyChunk(const std::byte* from, std::byte* to, size_t size, Reuse reuse);
 
-}  // namespace banyan
+}  // namespace banyan::kernels

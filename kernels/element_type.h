@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace banyan {
+namespace banyan::kernels {
 
 // Banyan computes with the first three. Tensors of the others are only kept and copied.
 enum class ElementType : uint8_t {
@@ -42,4 +42,4 @@ constexpr std::string_view ElementTypeName(ElementType type) {
   return kNames[static_cast<size_t>(type)];
 }
 
-}  // namespace banyan
+}  // namespace banyan::kernels

@@ -9,7 +9,7 @@
 #include "kernels/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace banyan::HWY_NAMESPACE {
+namespace banyan::kernels::HWY_NAMESPACE {
 namespace {
 
 void SgdStep(const StepFactors& factors, OptimizerArrays arrays) {
@@ -73,11 +73,11 @@ void AdagradStep(const StepFactors& factors, OptimizerArrays arrays) {
 }
 
 }  // namespace
-}  // namespace banyan::HWY_NAMESPACE
+}  // namespace banyan::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace banyan {
+namespace banyan::kernels {
 
 HWY_EXPORT(SgdStep);
 HWY_EXPORT(AdamStep);
@@ -141,5 +141,5 @@ void StepRows(const OptimizerSettings& settings, uint64_t step, const OptimizerA
   for (size_t row = 0; row < count; ++row) kernel(factors, rows[row]);
 }
 
-}  // namespace banyan
+}  // namespace banyan::kernels
 #endif

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace banyan {
+namespace banyan::kernels {
 
 struct OptimizerSettings {
   enum class Kind : uint8_t { kSgd = 0, kAdam = 1, kAdamW = 2, kAdagrad = 3 };
@@ -68,4 +68,4 @@ void OptimizerStep(const OptimizerSettings& settings, uint64_t step, OptimizerAr
 void StepRows(const OptimizerSettings& settings, uint64_t step, const OptimizerArrays* rows,
               size_t count);
 
-}  // namespace banyan
+}  // namespace banyan::kernels

@@ -12,7 +12,7 @@
 #include "kernels/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace banyan::HWY_NAMESPACE {
+namespace banyan::kernels::HWY_NAMESPACE {
 namespace {
 
 using WordTag = hn::RebindToUnsigned<FloatTag>;
@@ -160,11 +160,11 @@ void AddQuantized(CodeWidth width, const std::byte* codes, size_t count, float w
 }
 
 }  // namespace
-}  // namespace banyan::HWY_NAMESPACE
+}  // namespace banyan::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace banyan {
+namespace banyan::kernels {
 
 HWY_EXPORT(Quantize);
 HWY_EXPORT(AddQuantized);
@@ -177,5 +177,5 @@ void AddQuantized(CodeWidth width, const std::byte* codes, size_t count, float w
   HWY_DYNAMIC_DISPATCH(AddQuantized)(width, codes, count, weight, sum);
 }
 
-}  // namespace banyan
+}  // namespace banyan::kernels
 #endif

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace banyan {
+namespace banyan::kernels {
 
 inline constexpr size_t kBlockElements = 64;
 
@@ -46,4 +46,4 @@ void Quantize(CodeWidth width, const float* values, size_t count, uint32_t seed,
 // sum += weight * the decoded values.
 void AddQuantized(CodeWidth width, const std::byte* codes, size_t count, float weight, float* sum);
 
-}  // namespace banyan
+}  // namespace banyan::kernels

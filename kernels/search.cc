@@ -9,7 +9,7 @@
 #include "kernels/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace banyan::HWY_NAMESPACE {
+namespace banyan::kernels::HWY_NAMESPACE {
 namespace {
 
 using IntTag = hn::RebindToSigned<FloatTag>;
@@ -74,11 +74,11 @@ bool AllBitsZero(const void* bytes, size_t size) {
 }
 
 }  // namespace
-}  // namespace banyan::HWY_NAMESPACE
+}  // namespace banyan::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace banyan {
+namespace banyan::kernels {
 
 HWY_EXPORT(LargestMagnitude);
 HWY_EXPORT(FindAtLeast);
@@ -102,5 +102,5 @@ bool AllBitsZero(const void* bytes, size_t size) {
   return HWY_DYNAMIC_DISPATCH(AllBitsZero)(bytes, size);
 }
 
-}  // namespace banyan
+}  // namespace banyan::kernels
 #endif

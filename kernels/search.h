@@ -6,7 +6,7 @@
 
 #include "kernels/element_type.h"
 
-namespace banyan {
+namespace banyan::kernels {
 
 // A list of indices needs room for this many beyond the array's count.
 inline constexpr size_t kIndexSlack = 16;
@@ -23,4 +23,4 @@ size_t FindDifferent(ElementType type, const void* a, const void* b, size_t coun
 
 bool AllBitsZero(const void* bytes, size_t size);
 
-}  // namespace banyan
+}  // namespace banyan::kernels

@@ -7,7 +7,7 @@
 #include "kernels/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace banyan::HWY_NAMESPACE {
+namespace banyan::kernels::HWY_NAMESPACE {
 namespace {
 
 void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_t count) {
@@ -49,11 +49,11 @@ void Narrow(const float* values, ElementType type, void* out, size_t count) {
 }
 
 }  // namespace
-}  // namespace banyan::HWY_NAMESPACE
+}  // namespace banyan::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace banyan {
+namespace banyan::kernels {
 
 HWY_EXPORT(WeightedSum);
 HWY_EXPORT(AddScaled);
@@ -76,5 +76,5 @@ void Narrow(const float* values, ElementType type, void* out, size_t count) {
   HWY_DYNAMIC_DISPATCH(Narrow)(values, type, out, count);
 }
 
-}  // namespace banyan
+}  // namespace banyan::kernels
 #endif

@@ -7,7 +7,7 @@
 
 #include "kernels/element_type.h"
 
-namespace banyan {
+namespace banyan::kernels {
 
 struct Term {
   const void* values;
@@ -27,4 +27,4 @@ void Widen(ElementType type, Term term, float* out, size_t count);
 
 void Narrow(const float* values, ElementType type, void* out, size_t count);
 
-}  // namespace banyan
+}  // namespace banyan::kernels

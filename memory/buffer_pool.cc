@@ -6,7 +6,7 @@
 #include "absl/log/check.h"
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::memory {
 namespace {
 
 constexpr size_t kCacheLine = 64;
@@ -78,4 +78,4 @@ void BufferPool::Free(Buffer* buffer) {
   ::operator delete(buffer, std::align_val_t{kCacheLine});
 }
 
-}  // namespace banyan
+}  // namespace banyan::memory

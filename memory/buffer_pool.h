@@ -11,7 +11,7 @@
 
 #include "memory/payload.h"
 
-namespace banyan {
+namespace banyan::memory {
 
 class BufferPool {
  public:
@@ -47,4 +47,4 @@ class BufferPool {
   uint64_t idle_bytes_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::memory

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace banyan {
+namespace banyan::memory {
 
 class GpuMemory {
  public:
@@ -21,4 +21,4 @@ class GpuMemory {
   ~GpuMemory() = default;
 };
 
-}  // namespace banyan
+}  // namespace banyan::memory

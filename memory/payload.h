@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-namespace banyan {
+namespace banyan::memory {
 
 class GpuMemory;
 class Storage;
@@ -107,4 +107,4 @@ class Payload {
   size_t size_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::memory

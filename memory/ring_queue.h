@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-namespace banyan {
+namespace banyan::memory {
 
 template <typename T>
 class RingQueue {
@@ -52,4 +52,4 @@ class RingQueue {
   size_t size_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::memory

@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::memory {
 
 class ZeroedArray {
  public:
@@ -51,4 +51,4 @@ class ZeroedArray {
   std::byte* start_ = nullptr;
 };
 
-}  // namespace banyan
+}  // namespace banyan::memory

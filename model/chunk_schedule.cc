@@ -4,7 +4,7 @@
 #include <bit>
 #include <numeric>
 
-namespace banyan {
+namespace banyan::model {
 
 uint32_t ChunkSizes::At(uint64_t before, uint64_t left) const {
   const uint64_t filling = edge_bytes + before / ramp;
@@ -23,11 +23,12 @@ ChunkSchedule::ChunkSchedule(const Model& model, std::span<const Block> blocks,
   std::vector<Progress> shards;
   for (const Block& block : blocks) {
     shards.resize(std::max<size_t>(shards.size(), block.shard + 1));
-    shards[block.shard].left += block.count * ElementSize(model.tensors[block.tensor].type);
+    shards[block.shard].left +=
+        block.count * kernels::ElementSize(model.tensors[block.tensor].type);
   }
   for (uint32_t index = 0; index < blocks.size(); ++index) {
     const Block& block = blocks[index];
-    const size_t element_size = ElementSize(model.tensors[block.tensor].type);
+    const size_t element_size = kernels::ElementSize(model.tensors[block.tensor].type);
     Progress& shard = shards[block.shard];
     for (uint64_t done = 0; done < block.count;) {
       const auto count = static_cast<uint32_t>(
@@ -68,4 +69,4 @@ void ChunkSchedule::Stripe(std::span<const std::vector<Rate>> rates) {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::model

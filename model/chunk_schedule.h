@@ -11,7 +11,7 @@
 #include "model/layout.h"
 #include "model/model.h"
 
-namespace banyan {
+namespace banyan::model {
 
 inline constexpr uint32_t kMinChunkBytes = 256;
 inline constexpr uint32_t kMaxChunkBytes = 4 * kMiB;
@@ -73,4 +73,4 @@ class ChunkSchedule {
   std::vector<uint16_t> trees_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::model

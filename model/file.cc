@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::model {
 
 absl::Status FileError(int error, std::string_view act, const std::filesystem::path& path) {
   return {error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kUnknown,
@@ -159,4 +159,4 @@ absl::Status File::Sync() const {
   return fsync(descriptor_) == 0 ? absl::OkStatus() : FileError(errno, "write", name_);
 }
 
-}  // namespace banyan
+}  // namespace banyan::model

@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace banyan {
+namespace banyan::model {
 
 class File {
  public:
@@ -66,4 +66,4 @@ class File {
 // "cannot ACT PATH: REASON", for an errno.
 absl::Status FileError(int error, std::string_view act, const std::filesystem::path& path);
 
-}  // namespace banyan
+}  // namespace banyan::model

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace banyan {
+namespace banyan::model {
 namespace {
 
 // Less than this is not worth a shard's attention on its own.
@@ -83,10 +83,10 @@ std::vector<Block> LayOutBlocks(const Model& model, std::span<const double> shar
     if (tensor.bytes() >= kSmallBytes * shares.size()) {
       assigner.Spread(index, tensor.elements());
     } else {
-      assigner.Pack(index, tensor.elements(), ElementSize(tensor.type));
+      assigner.Pack(index, tensor.elements(), kernels::ElementSize(tensor.type));
     }
   }
   return std::move(assigner).TakeBlocks();
 }
 
-}  // namespace banyan
+}  // namespace banyan::model

@@ -10,7 +10,7 @@
 #include "base/random.h"
 #include "model/model.h"
 
-namespace banyan {
+namespace banyan::model {
 
 // A run of one tensor that one shard owns.
 struct Block {
@@ -56,4 +56,4 @@ struct KeyRange {
   }
 };
 
-}  // namespace banyan
+}  // namespace banyan::model

@@ -10,13 +10,13 @@
 #include "base/status.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::model {
 namespace {
 
-using Kind = OptimizerSettings::Kind;
+using Kind = kernels::OptimizerSettings::Kind;
 
 std::string Describe(const TensorSpec& tensor) {
-  return absl::StrCat(Quoted(tensor.name), " as ", ElementTypeName(tensor.type), " [",
+  return absl::StrCat(Quoted(tensor.name), " as ", kernels::ElementTypeName(tensor.type), " [",
                       absl::StrJoin(tensor.shape, ", "), "] in group ", tensor.group,
                       tensor.exact ? ", exact," : "",
                       tensor.priority > 0 ? absl::StrCat(" at priority ", tensor.priority) : "",
@@ -29,7 +29,7 @@ std::string Describe(const TableSpec& table) {
                       table.max_bytes, " bytes");
 }
 
-std::string Describe(const OptimizerSettings& settings) {
+std::string Describe(const kernels::OptimizerSettings& settings) {
   if (settings.kind == Kind::kAdagrad) {
     return absl::StrFormat(
         "Adagrad(learning rate %.15g, decay %.15g, initial sum %.15g, epsilon %.15g)",
@@ -52,7 +52,7 @@ absl::Status CheckNotNegative(std::string_view name, double value) {
   return Invalid("the ", name, " must be finite and at least 0, not ", value);
 }
 
-absl::Status Validate(const OptimizerSettings& settings) {
+absl::Status Validate(const kernels::OptimizerSettings& settings) {
   if (settings.kind > Kind::kAdagrad) return Invalid("the optimizer is of an unknown kind");
   BANYAN_RETURN_IF_ERROR(CheckNotNegative("learning rate", settings.learning_rate));
   BANYAN_RETURN_IF_ERROR(CheckNotNegative("weight decay", settings.weight_decay));
@@ -75,7 +75,7 @@ absl::Status CheckName(std::string_view name) {
   return Invalid("a name must have 1 to ", kMaxTensorNameBytes, " bytes");
 }
 
-absl::Status CheckStepsRows(uint32_t group, const OptimizerSettings& settings) {
+absl::Status CheckStepsRows(uint32_t group, const kernels::OptimizerSettings& settings) {
   if (settings.kind != Kind::kAdamW && settings.momentum == 0 && settings.weight_decay == 0)
     return absl::OkStatus();
   return Invalid("group ", group, " has ", Describe(settings),
@@ -83,7 +83,8 @@ absl::Status CheckStepsRows(uint32_t group, const OptimizerSettings& settings) {
                  "Adagrad or Adam, with no weight decay");
 }
 
-absl::Status Validate(const TableSpec& table, const std::vector<OptimizerSettings>& optimizers) {
+absl::Status Validate(const TableSpec& table,
+                      const std::vector<kernels::OptimizerSettings>& optimizers) {
   BANYAN_RETURN_IF_ERROR(CheckName(table.name));
   if (table.width < 1 || table.width > kMaxRowWidth)
     return Invalid("its width must lie between 1 and ", kMaxRowWidth, ", not ", table.width);
@@ -112,15 +113,17 @@ absl::Status ValidateTables(const Model& model, absl::flat_hash_set<std::string_
 
 absl::Status Validate(const TensorSpec& tensor, size_t groups) {
   BANYAN_RETURN_IF_ERROR(CheckName(tensor.name));
-  if (static_cast<uint8_t>(tensor.type) >= kElementTypes) return Invalid("its type is unknown");
-  if (!IsComputable(tensor.type) && !tensor.exact)
-    return Invalid("its type is ", ElementTypeName(tensor.type), ", which only exact tensors have");
+  if (static_cast<uint8_t>(tensor.type) >= kernels::kElementTypes)
+    return Invalid("its type is unknown");
+  if (!kernels::IsComputable(tensor.type) && !tensor.exact)
+    return Invalid("its type is ", kernels::ElementTypeName(tensor.type),
+                   ", which only exact tensors have");
   if (tensor.scratch && tensor.has_initial_value)
     return Invalid("it is scratch, and so has no initial value");
   if (tensor.shape.size() > kMaxDimensions) {
     return Invalid("it has more than ", kMaxDimensions, " dimensions");
   }
-  auto bytes = static_cast<double>(ElementSize(tensor.type));
+  auto bytes = static_cast<double>(kernels::ElementSize(tensor.type));
   for (const int64_t extent : tensor.shape) {
     if (extent < 0) return Invalid("it has a negative dimension, ", extent);
     bytes *= static_cast<double>(extent);
@@ -169,7 +172,8 @@ uint32_t Model::lanes() const {
   return highest + (has_request_lane() ? 2 : 1);
 }
 
-absl::Status ValidateChange(const Model& model, size_t group, const OptimizerSettings& settings) {
+absl::Status ValidateChange(const Model& model, size_t group,
+                            const kernels::OptimizerSettings& settings) {
   if (group >= model.optimizers.size()) {
     return Invalid("there is no group ", group, ": the declaration has ",
                    Counted(model.optimizers.size(), "optimizer"));
@@ -216,4 +220,4 @@ absl::Status CompareDeclarations(std::string_view who_a, const Model& a, std::st
   return CompareLists("group", who_a, a.optimizers, who_b, b.optimizers);
 }
 
-}  // namespace banyan
+}  // namespace banyan::model

@@ -11,7 +11,7 @@
 #include "kernels/element_type.h"
 #include "kernels/optimizer.h"
 
-namespace banyan {
+namespace banyan::model {
 
 inline constexpr size_t kMaxTensors = 100'000;
 inline constexpr size_t kMaxTensorNameBytes = 512;
@@ -25,7 +25,7 @@ inline constexpr uint64_t kMaxModelBytes = 4096 * kGiB;
 
 struct TensorSpec {
   std::string name;
-  ElementType type = ElementType::kFloat32;
+  kernels::ElementType type = kernels::ElementType::kFloat32;
   std::vector<int64_t> shape;  // It is empty for a scalar.
   uint32_t group = 0;
   // Rank 0 supplies a first value. Otherwise the tensor starts as zeros.
@@ -38,7 +38,7 @@ struct TensorSpec {
   bool scratch = false;
 
   uint64_t elements() const;
-  uint64_t bytes() const { return elements() * ElementSize(type); }
+  uint64_t bytes() const { return elements() * kernels::ElementSize(type); }
 
   bool operator==(const TensorSpec&) const = default;
 };
@@ -61,7 +61,7 @@ struct TableSpec {
 struct Model {
   std::vector<TensorSpec> tensors;
   // It is indexed by group. It is empty in a job that never pushes gradients.
-  std::vector<OptimizerSettings> optimizers;
+  std::vector<kernels::OptimizerSettings> optimizers;
   std::vector<TableSpec> tables;
   // Workers may read and write the shards' state between rounds.
   bool state_access = false;
@@ -79,10 +79,11 @@ struct Model {
 absl::Status Validate(const Model& model);
 
 // Whether a group may go on under these settings, with the state that it has.
-absl::Status ValidateChange(const Model& model, size_t group, const OptimizerSettings& settings);
+absl::Status ValidateChange(const Model& model, size_t group,
+                            const kernels::OptimizerSettings& settings);
 
 // OK where two declared the same; otherwise names both and the first difference.
 absl::Status CompareDeclarations(std::string_view who_a, const Model& a, std::string_view who_b,
                                  const Model& b);
 
-}  // namespace banyan
+}  // namespace banyan::model

@@ -5,7 +5,7 @@
 #include "base/status.h"
 #include "proto/model.pb.h"
 
-namespace banyan {
+namespace banyan::model {
 namespace {
 
 // Values too large for the enum stay invalid, for Validate to refuse.
@@ -29,7 +29,7 @@ void ToProto(const Model& model, proto::Model& message) {
     out.set_scratch(tensor.scratch);
   }
   message.set_state_access(model.state_access);
-  for (const OptimizerSettings& settings : model.optimizers) {
+  for (const kernels::OptimizerSettings& settings : model.optimizers) {
     proto::Optimizer& out = *message.add_optimizers();
     out.set_kind(static_cast<uint32_t>(settings.kind));
     out.set_learning_rate(settings.learning_rate);
@@ -58,7 +58,7 @@ absl::StatusOr<Model> FromProto(const proto::Model& message) {
   Model model{.state_access = message.state_access()};
   for (const proto::Tensor& tensor : message.tensors()) {
     model.tensors.push_back({.name = tensor.name(),
-                             .type = SaturatedEnum<ElementType>(tensor.type()),
+                             .type = SaturatedEnum<kernels::ElementType>(tensor.type()),
                              .shape = {tensor.shape().begin(), tensor.shape().end()},
                              .group = tensor.group(),
                              .has_initial_value = tensor.has_initial_value(),
@@ -67,7 +67,7 @@ absl::StatusOr<Model> FromProto(const proto::Model& message) {
                              .scratch = tensor.scratch()});
   }
   for (const proto::Optimizer& in : message.optimizers()) {
-    model.optimizers.push_back({.kind = SaturatedEnum<OptimizerSettings::Kind>(in.kind()),
+    model.optimizers.push_back({.kind = SaturatedEnum<kernels::OptimizerSettings::Kind>(in.kind()),
                                 .learning_rate = in.learning_rate(),
                                 .weight_decay = in.weight_decay(),
                                 .momentum = in.momentum(),
@@ -87,4 +87,4 @@ absl::StatusOr<Model> FromProto(const proto::Model& message) {
   return model;
 }
 
-}  // namespace banyan
+}  // namespace banyan::model

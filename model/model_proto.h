@@ -3,15 +3,13 @@
 
 #include "absl/status/statusor.h"
 #include "model/model.h"
+#include "proto/model.pb.h"
 
-namespace banyan {
-namespace proto {
-class Model;
-}  // namespace proto
+namespace banyan::model {
 
 void ToProto(const Model& model, proto::Model& message);
 
 // The result has passed Validate.
 absl::StatusOr<Model> FromProto(const proto::Model& message);
 
-}  // namespace banyan
+}  // namespace banyan::model

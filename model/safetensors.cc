@@ -8,12 +8,12 @@
 #include "base/status.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::model {
 namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::array<std::string_view, kElementTypes> kDtypes = {
+constexpr std::array<std::string_view, kernels::kElementTypes> kDtypes = {
     "F32", "F16", "BF16", "F64", "I64", "I32", "I16", "I8", "U8", "BOOL"};
 constexpr const char* kMetadata = "__metadata__";
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own library has the same limit.
@@ -49,12 +49,14 @@ absl::StatusOr<StoredTensor> ReadEntry(const std::string& name, const Json& entr
 
 }  // namespace
 
-std::string_view DtypeOf(ElementType type) { return kDtypes.at(static_cast<size_t>(type)); }
+std::string_view DtypeOf(kernels::ElementType type) {
+  return kDtypes.at(static_cast<size_t>(type));
+}
 
-std::optional<ElementType> ElementTypeOf(std::string_view dtype) {
+std::optional<kernels::ElementType> ElementTypeOf(std::string_view dtype) {
   const auto* found = std::ranges::find(kDtypes, dtype);
   if (found == kDtypes.end()) return std::nullopt;
-  return static_cast<ElementType>(found - kDtypes.begin());
+  return static_cast<kernels::ElementType>(found - kDtypes.begin());
 }
 
 std::optional<uint64_t> DtypeSize(std::string_view dtype) {
@@ -120,4 +122,4 @@ absl::StatusOr<std::vector<StoredTensor>> ReadSafetensorsHeader(const File& file
   return tensors;
 }
 
-}  // namespace banyan
+}  // namespace banyan::model

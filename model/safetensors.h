@@ -13,7 +13,7 @@
 #include "kernels/element_type.h"
 #include "model/file.h"
 
-namespace banyan {
+namespace banyan::model {
 
 struct StoredTensor {
   std::string name;
@@ -24,8 +24,8 @@ struct StoredTensor {
   uint64_t bytes = 0;
 };
 
-std::string_view DtypeOf(ElementType type);
-std::optional<ElementType> ElementTypeOf(std::string_view dtype);
+std::string_view DtypeOf(kernels::ElementType type);
+std::optional<kernels::ElementType> ElementTypeOf(std::string_view dtype);
 // It gives nothing for a type that is unknown, or smaller than a byte.
 std::optional<uint64_t> DtypeSize(std::string_view dtype);
 // Whether a file can hold a tensor of this name.
@@ -39,4 +39,4 @@ std::string LayOutSafetensors(std::vector<StoredTensor>& tensors,
 // Every tensor lies within the file, and those of known types have the size of their shape.
 absl::StatusOr<std::vector<StoredTensor>> ReadSafetensorsHeader(const File& file);
 
-}  // namespace banyan
+}  // namespace banyan::model

@@ -5,11 +5,11 @@
 #include "absl/strings/str_cat.h"
 #include "net/control/messages.h"
 
-namespace banyan {
+namespace banyan::relay {
 
-Relay::Relay(MemberContext context, const RelayOptions& options)
-    : Member(std::move(context)),
-      TransferClient(engine(), std::nullopt),
+Relay::Relay(net::MemberContext context, const RelayOptions& options)
+    : net::Member(std::move(context)),
+      net::TransferClient(engine(), std::nullopt),
       memory_bytes_(options.memory_bytes) {
   proto::Registration registration;
   registration.set_role(proto::ROLE_RELAY);
@@ -18,19 +18,19 @@ Relay::Relay(MemberContext context, const RelayOptions& options)
 }
 
 void Relay::Stop() {
-  Finish(absl::OkStatus(), Closure::Broken(absl::StrCat("relay ", node(), " was stopped")));
+  Finish(absl::OkStatus(), net::Closure::Broken(absl::StrCat("relay ", node(), " was stopped")));
 }
 
 void Relay::OnMessage(const proto::SchedulerMessage& message, absl::Time /*now*/) {
   // A frozen shard or worker would never close its streams.
   if (message.has_ended()) {
     engine().CloseJob(JobId{message.ended().job()},
-                      Closure::For(FromProto(message.ended().error())));
+                      net::Closure::For(net::FromProto(message.ended().error())));
   }
 }
 
-std::optional<Closure> Relay::OnTreeOpened(const TreePart& part) {
-  if (outcome()) return Closure::Broken("it is stopping");
+std::optional<net::Closure> Relay::OnTreeOpened(const net::TreePart& part) {
+  if (outcome()) return net::Closure::Broken("it is stopping");
   // This tree replaces the transfer's older ones, which are closing.
   absl::erase_if(promises_, [&](const auto& promise) {
     const bool replaced =
@@ -42,18 +42,18 @@ std::optional<Closure> Relay::OnTreeOpened(const TreePart& part) {
   const uint64_t needed =
       part.window_bytes * (part.lanes * (1 + part.children.size()) + part.multicasts.size());
   if (promised_bytes_ + needed > memory_bytes_) {
-    return Closure{Closure::Reason::kFailed,
-                   absl::StrCat("a tree needs ", FormatSize(needed), " of buffers, and ",
-                                FormatSize(promised_bytes_), " of ", FormatSize(memory_bytes_),
-                                " are taken; raise the relay's --memory")};
+    return net::Closure{net::Closure::Reason::kFailed,
+                        absl::StrCat("a tree needs ", FormatSize(needed), " of buffers, and ",
+                                     FormatSize(promised_bytes_), " of ", FormatSize(memory_bytes_),
+                                     " are taken; raise the relay's --memory")};
   }
   promised_bytes_ += needed;
   promises_[part.key] = needed;
   return std::nullopt;
 }
 
-void Relay::OnTreeClosed(const TreeKey& tree, const Closure& /*closure*/) {
+void Relay::OnTreeClosed(const net::TreeKey& tree, const net::Closure& /*closure*/) {
   if (auto promise = promises_.extract(tree)) promised_bytes_ -= promise.mapped();
 }
 
-}  // namespace banyan
+}  // namespace banyan::relay

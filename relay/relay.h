@@ -9,7 +9,7 @@
 #include "base/units.h"
 #include "net/member/member.h"
 
-namespace banyan {
+namespace banyan::relay {
 
 struct RelayOptions {
   // The most buffer that it promises in credits. A tree that needs more is refused.
@@ -18,25 +18,25 @@ struct RelayOptions {
   std::optional<Rate> throughput_cap;
 };
 
-class Relay final : public Member, private TransferClient {
+class Relay final : public net::Member, private net::TransferClient {
  public:
-  Relay(MemberContext context, const RelayOptions& options);
+  Relay(net::MemberContext context, const RelayOptions& options);
 
   void Stop() override;
 
  private:
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
   bool occupied() const override { return !promises_.empty(); }
-  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
-  void OnTreeClosed(const TreeKey& tree, const Closure& closure) override;
+  std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
+  void OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) override;
   // A relay is neither a root nor has a rank, so no frame comes.
-  absl::Status OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) override {
+  absl::Status OnTreeFrame(const net::TreeKey& /*tree*/, net::Frame /*frame*/) override {
     return absl::OkStatus();
   }
 
   const uint64_t memory_bytes_;
   uint64_t promised_bytes_ = 0;
-  absl::flat_hash_map<TreeKey, uint64_t> promises_;
+  absl::flat_hash_map<net::TreeKey, uint64_t> promises_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::relay

@@ -25,13 +25,13 @@ banyan_library(
     deps = [
         "//model:model_proto",
         "//model:safetensors",
-        "//net/multicast",
         "//net/control:messages",
         "//net/control:registration",
         "//net/io",
+        "//net/multicast",
         "//net/wire",
-        "//scheduler/fabric",
         "//planning/topology",
+        "//scheduler/fabric",
     ],
 )
 

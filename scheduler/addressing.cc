@@ -7,24 +7,24 @@
 #include "base/status.h"
 #include "net/io/address.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 using Card = proto::DataAddress::Card;
 
 // Gives each card of either end one rail at least, to a card that `fits`, and spreads them evenly.
 template <typename Fits>
-std::vector<Rail> PairCards(const proto::DataAddress& parent, const proto::DataAddress& child,
-                            Fits fits) {
-  const int parents = std::min<int>(parent.cards_size(), kMaxFlows);
-  const int children = std::min<int>(child.cards_size(), kMaxFlows);
-  std::vector<Rail> rails;
+std::vector<net::Rail> PairCards(const proto::DataAddress& parent, const proto::DataAddress& child,
+                                 Fits fits) {
+  const int parents = std::min<int>(parent.cards_size(), net::kMaxFlows);
+  const int children = std::min<int>(child.cards_size(), net::kMaxFlows);
+  std::vector<net::Rail> rails;
   std::vector<int> parent_rails(parents);
   std::vector<int> child_rails(children);
   // Rails first join cards that have none, then those that have one, and so on.
   for (int taken = 0; taken < std::max(parents, children); ++taken) {
     for (int from = 0; from < parents; ++from) {
-      for (int to = 0; to < children && rails.size() < kMaxFlows; ++to) {
+      for (int to = 0; to < children && rails.size() < net::kMaxFlows; ++to) {
         const auto [fewer, more] = std::minmax(parent_rails[from], child_rails[to]);
         if (fewer > 0 || more > taken || !fits(parent.cards(from), child.cards(to))) continue;
         rails.push_back({parent.cards(from).ip(), child.cards(to).ip(),
@@ -39,7 +39,7 @@ std::vector<Rail> PairCards(const proto::DataAddress& parent, const proto::DataA
 
 // Where some cards share a subnet, the subnets are taken to be separate networks. Where none does,
 // they are taken to be routed, with every host's cards in the same order.
-absl::StatusOr<std::vector<Rail>> ChooseRails(const HopEnd& parent, const HopEnd& child) {
+absl::StatusOr<std::vector<net::Rail>> ChooseRails(const HopEnd& parent, const HopEnd& child) {
   for (const HopEnd* end : {&parent, &child}) {
     const proto::DataAddress& address = end->registration.address();
     if (!address.cards().empty()) continue;
@@ -49,10 +49,10 @@ absl::StatusOr<std::vector<Rail>> ChooseRails(const HopEnd& parent, const HopEnd
   const proto::DataAddress& from = parent.registration.address();
   const proto::DataAddress& to = child.registration.address();
   const auto alike = [](const Card& a, const Card& b) {
-    return a.infiniband() == b.infiniband() && InRange(a.ip(), b.ip(), 0);
+    return a.infiniband() == b.infiniband() && net::InRange(a.ip(), b.ip(), 0);
   };
-  std::vector<Rail> rails = PairCards(from, to, [&](const Card& a, const Card& b) {
-    return alike(a, b) && InRange(a.ip(), b.ip(), a.prefix_bits());
+  std::vector<net::Rail> rails = PairCards(from, to, [&](const Card& a, const Card& b) {
+    return alike(a, b) && net::InRange(a.ip(), b.ip(), a.prefix_bits());
   });
   if (rails.empty()) rails = PairCards(from, to, alike);
   if (!rails.empty()) return rails;
@@ -81,13 +81,13 @@ absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
       "--interface or --listen on the cluster's network, and with BANYAN_TOKEN or --insecure"));
 }
 
-absl::StatusOr<DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
-                                     TransportChoice transport) {
-  DialTarget target{.rdma_only = transport == TransportChoice::kRdma};
+absl::StatusOr<net::DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
+                                          net::TransportChoice transport) {
+  net::DialTarget target{.rdma_only = transport == net::TransportChoice::kRdma};
   BANYAN_ASSIGN_OR_RETURN(const std::string host, HopHost(parent.registration, child.registration));
   const proto::DataAddress& to = child.registration.address();
-  target.address = JoinHostPort(host, to.port());
-  if (transport == TransportChoice::kTcp) return target;
+  target.address = net::JoinHostPort(host, to.port());
+  if (transport == net::TransportChoice::kTcp) return target;
   if (!target.rdma_only && parent.registration.node() == child.registration.node()) {
     target.local_name = to.local_name();
   }
@@ -95,7 +95,7 @@ absl::StatusOr<DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
     target.why_tcp = "RDMA is not encrypted, so under TLS it takes --transport rdma";
     return target;
   }
-  absl::StatusOr<std::vector<Rail>> rails = ChooseRails(parent, child);
+  absl::StatusOr<std::vector<net::Rail>> rails = ChooseRails(parent, child);
   if (rails.ok()) {
     target.rails = *std::move(rails);
   } else if (target.rdma_only) {
@@ -106,4 +106,4 @@ absl::StatusOr<DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
   return target;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -8,7 +8,7 @@
 #include "net/wire/dial_target.h"
 #include "proto/control.pb.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 struct HopEnd {
   const proto::Registration& registration;
@@ -21,7 +21,7 @@ absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
                                     const proto::Registration& listener);
 
 // Leaves `flows` at 1.
-absl::StatusOr<DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
-                                     TransportChoice transport);
+absl::StatusOr<net::DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
+                                          net::TransportChoice transport);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

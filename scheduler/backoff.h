@@ -6,7 +6,7 @@
 
 #include "absl/time/time.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class Backoff {
  public:
@@ -36,4 +36,4 @@ struct Suspect {
   Backoff backoff;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

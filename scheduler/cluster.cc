@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 void Cluster::Ping(Peer& peer) const {
   proto::SchedulerMessage ping;
@@ -36,7 +36,8 @@ void OfferRelay(Fabric& fabric, const Peer& relay) {
 }
 
 void Suspects::BlameLink(const std::string& a, const std::string& b, absl::Time now) {
-  if (!fabric_.HasLinkUp(a, b) || !fabric_.SetLinkState(a, b, LinkState::kDrained).ok()) return;
+  if (!fabric_.HasLinkUp(a, b) || !fabric_.SetLinkState(a, b, planning::LinkState::kDrained).ok())
+    return;
   Suspect& suspect = suspects_[std::minmax(a, b)];
   suspect.aside = true;
   suspect.backoff.Begin(first_term_, now);
@@ -72,7 +73,7 @@ void Suspects::Restore(const Key& key, Suspect& suspect) {
     return log_(absl::StrCat("relay ", key.second, " is used again"));
   }
   // A new topology may lack the link.
-  fabric_.SetLinkState(key.first, key.second, LinkState::kUp).IgnoreError();
+  fabric_.SetLinkState(key.first, key.second, planning::LinkState::kUp).IgnoreError();
   log_(absl::StrCat("the link between ", key.first, " and ", key.second, " is tried again"));
 }
 
@@ -93,4 +94,4 @@ void Suspects::Poll(absl::Time now) {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -11,7 +11,7 @@
 #include "scheduler/fabric/fabric.h"
 #include "scheduler/peer.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 // Keeps plans off the links and relays that seem to have failed, each for its backoff.
 class Suspects {
@@ -52,7 +52,7 @@ class Suspects {
 struct Cluster {
   SchedulerOutlet& outlet;
   Fabric fabric;
-  ClusterKey key;
+  net::ClusterKey key;
   bool paced = false;
   absl::Duration peer_timeout;
   uint64_t window_bytes = 0;
@@ -76,4 +76,4 @@ inline absl::Duration GatheringTime(absl::Duration peer_timeout) { return peer_t
 // Lets plans use a relay that has registered.
 void OfferRelay(Fabric& fabric, const Peer& relay);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -19,10 +19,10 @@
 #include "net/wire/frame.h"
 #include "proto/service.grpc.pb.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
-std::shared_ptr<grpc::ServerCredentials> Credentials(const TlsFiles* tls) {
+std::shared_ptr<grpc::ServerCredentials> Credentials(const net::TlsFiles* tls) {
   if (tls == nullptr) return grpc::InsecureServerCredentials();
   grpc::SslServerCredentialsOptions options(
       GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
@@ -132,7 +132,7 @@ class ServerSession final
   proto::ClientMessage incoming_;
   // gRPC may run a reaction on the thread that starts an operation or cancels the call.
   std::recursive_mutex mutex_;
-  WriteQueue<proto::SchedulerMessage> writes_;
+  net::WriteQueue<proto::SchedulerMessage> writes_;
   bool closing_ = false;
 };
 
@@ -140,7 +140,7 @@ class ServerSession final
 
 class ControlServer::Service final : public proto::Control::CallbackService {
  public:
-  explicit Service(EventLoop& loop)
+  explicit Service(net::EventLoop& loop)
       : loop_(loop), next_id_(uint64_t{std::random_device()()} << 32) {}
 
   grpc::ServerBidiReactor<proto::ClientMessage, proto::SchedulerMessage>* Session(
@@ -151,17 +151,18 @@ class ControlServer::Service final : public proto::Control::CallbackService {
           loop_.Post([this, id, from = std::move(from), open] { Deliver(id, *from, open); });
         });
     uint32_t version = 0;
-    if (!absl::SimpleAtoi(Metadata(*context, kVersionKey), &version)) version = 1;
-    if (const absl::Status status = CheckVersions(kProtocolVersion, version); !status.ok()) {
+    if (!absl::SimpleAtoi(Metadata(*context, net::kVersionKey), &version)) version = 1;
+    if (const absl::Status status = net::CheckVersions(net::kProtocolVersion, version);
+        !status.ok()) {
       proto::SchedulerMessage message;
-      ToProto(status, *message.mutable_refusal());
+      net::ToProto(status, *message.mutable_refusal());
       session->Send(std::move(message));
       session->Close();
       return session.get();
     }
     loop_.Post([this, id, session] {
       sessions[id] = session;
-      scheduler->OnOpened(id, MonotonicNow());
+      scheduler->OnOpened(id, net::MonotonicNow());
     });
     return session.get();
   }
@@ -169,12 +170,13 @@ class ControlServer::Service final : public proto::Control::CallbackService {
   grpc::ServerBidiReactor<proto::Empty, proto::Empty>* Prove(
       grpc::CallbackServerContext* context) override {
     proto::Hello hello;
-    if (!hello.ParseFromString(Metadata(*context, kHelloKey)) || proofs_queued_ >= kMaxStrangers)
+    if (!hello.ParseFromString(Metadata(*context, net::kHelloKey)) ||
+        proofs_queued_ >= kMaxStrangers)
       return new Acknowledgement(grpc::Status::CANCELLED);
     ++proofs_queued_;
     loop_.Post([this, hello = std::move(hello)] {
       --proofs_queued_;
-      if (scheduler->OnHello(hello, MonotonicNow()))
+      if (scheduler->OnHello(hello, net::MonotonicNow()))
         sessions.at(MemberId{hello.challenge().session()})->Read();
     });
     return new Acknowledgement(grpc::Status::OK);
@@ -188,7 +190,7 @@ class ControlServer::Service final : public proto::Control::CallbackService {
  private:
   void Deliver(MemberId id, ServerSession& session, bool open) {
     if (open) {
-      scheduler->OnMessage(id, session.incoming(), MonotonicNow());
+      scheduler->OnMessage(id, session.incoming(), net::MonotonicNow());
       session.Read();
     } else {
       sessions.erase(id);
@@ -196,21 +198,21 @@ class ControlServer::Service final : public proto::Control::CallbackService {
     }
   }
 
-  EventLoop& loop_;
+  net::EventLoop& loop_;
   std::atomic<uint64_t> next_id_;
   std::atomic<size_t> proofs_queued_ = 0;
 };
 
-ControlServer::ControlServer(EventLoop& loop) : service_(std::make_unique<Service>(loop)) {}
+ControlServer::ControlServer(net::EventLoop& loop) : service_(std::make_unique<Service>(loop)) {}
 
 ControlServer::~ControlServer() {
   if (service_->server) service_->server->Shutdown(std::chrono::system_clock::now());
 }
 
-absl::StatusOr<uint16_t> ControlServer::Listen(const HostPort& bind, Scheduler& scheduler,
-                                               const TlsFiles* tls) {
+absl::StatusOr<uint16_t> ControlServer::Listen(const net::HostPort& bind, Scheduler& scheduler,
+                                               const net::TlsFiles* tls) {
   service_->scheduler = &scheduler;
-  const std::string address = JoinHostPort(bind.host, bind.port);
+  const std::string address = net::JoinHostPort(bind.host, bind.port);
   int port = 0;
   grpc::EnableDefaultHealthCheckService(false);
   grpc::ServerBuilder builder;
@@ -223,11 +225,11 @@ absl::StatusOr<uint16_t> ControlServer::Listen(const HostPort& bind, Scheduler& 
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 4);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 10'000);
-  builder.SetMaxReceiveMessageSize(kMaxControlMessageBytes);
+  builder.SetMaxReceiveMessageSize(net::kMaxControlMessageBytes);
   builder.RegisterService(service_.get());
   builder.RegisterCallbackGenericService(service_->health.get());
   service_->server = builder.BuildAndStart();
-  if (!service_->server || port == 0) return CannotListen(bind);
+  if (!service_->server || port == 0) return net::CannotListen(bind);
   return static_cast<uint16_t>(port);
 }
 
@@ -241,4 +243,4 @@ void ControlServer::Close(MemberId peer) {
   if (session != service_->sessions.end()) session->second->Close();
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -11,17 +11,18 @@
 #include "scheduler/peer.h"
 #include "scheduler/scheduler.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class ControlServer final : public SchedulerOutlet {
  public:
   // `loop` outlives the server.
-  explicit ControlServer(EventLoop& loop);
+  explicit ControlServer(net::EventLoop& loop);
   // Cancels every session. The loop has stopped.
   ~ControlServer();
 
   // `bind.host` is an ip. Calls `scheduler` on the loop's thread from now on. Returns the port.
-  absl::StatusOr<uint16_t> Listen(const HostPort& bind, Scheduler& scheduler, const TlsFiles* tls);
+  absl::StatusOr<uint16_t> Listen(const net::HostPort& bind, Scheduler& scheduler,
+                                  const net::TlsFiles* tls);
 
   void Send(MemberId peer, proto::SchedulerMessage message) override;
   void Close(MemberId peer) override;
@@ -32,4 +33,4 @@ class ControlServer final : public SchedulerOutlet {
   std::unique_ptr<Service> service_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

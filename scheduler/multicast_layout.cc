@@ -5,7 +5,7 @@
 
 #include "net/multicast/route.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 struct PlannedMulticast {
@@ -13,14 +13,15 @@ struct PlannedMulticast {
   bool Add(const std::optional<MulticastVertex::Switch>& added) {
     if (!added) return true;
     const size_t widest = std::max(ports, added->ports);
-    if (RouteBytes(ids.size() + 1, widest) > kRouteBudget || std::ranges::count(ids, added->id) > 0)
+    if (net::RouteBytes(ids.size() + 1, widest) > net::kRouteBudget ||
+        std::ranges::count(ids, added->id) > 0)
       return false;
     ids.push_back(added->id);
     ports = widest;
     return true;
   }
 
-  std::string salt = ClusterKey::Nonce();
+  std::string salt = net::ClusterKey::Nonce();
   std::string sender_ip;
   std::vector<uint16_t> ids;
   size_t ports = 0;
@@ -29,7 +30,7 @@ struct PlannedMulticast {
 
 }  // namespace
 
-void LayOutMulticasts(std::span<const MulticastVertex> vertices, std::span<TreePart> parts) {
+void LayOutMulticasts(std::span<const MulticastVertex> vertices, std::span<net::TreePart> parts) {
   std::vector<bool> leads_on(vertices.size());
   for (const MulticastVertex& vertex : vertices.subspan(1)) {
     if (vertex.reachable) leads_on[vertex.parent] = true;
@@ -58,12 +59,12 @@ void LayOutMulticasts(std::span<const MulticastVertex> vertices, std::span<TreeP
     multicasts_at[index].push_back(known[place]);
   }
   for (size_t index = 1; index < vertices.size(); ++index) {
-    TreePart& part = parts[index];
+    net::TreePart& part = parts[index];
     if (part.multicasts.empty() || part.multicasts.front().starts_here()) continue;
-    const auto is_copied = [](const TreePart::Child& child) { return child.multicast == 0U; };
+    const auto is_copied = [](const net::TreePart::Child& child) { return child.multicast == 0U; };
     if (part.rank || !std::ranges::all_of(part.children, is_copied))
       part.multicasts.front().receiver = multicasts[multicasts_at[index].front()].receivers++;
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

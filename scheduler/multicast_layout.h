@@ -1,5 +1,5 @@
-// Chooses the hops of a tree whose chunks go down as datagrams, and divides them into multicasts that
-// each fit one header.
+// Chooses the hops of a tree whose chunks go down as datagrams, and divides them into multicasts
+// that each fit one header.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 #include "net/wire/tree_part.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 struct MulticastVertex {
   struct Switch {
@@ -24,8 +24,9 @@ struct MulticastVertex {
   std::optional<Switch> replicates;
 };
 
-// Fills in `multicasts` and the children's `multicast`. A multicast runs from its sender through switches, as far
-// as it can. Where its header is full, the relay of the last switch receives it, and starts others.
-void LayOutMulticasts(std::span<const MulticastVertex> vertices, std::span<TreePart> parts);
+// Fills in `multicasts` and the children's `multicast`. A multicast runs from its sender through
+// switches, as far as it can. Where its header is full, the relay of the last switch receives it,
+// and starts others.
+void LayOutMulticasts(std::span<const MulticastVertex> vertices, std::span<net::TreePart> parts);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -11,7 +11,7 @@
 #include "scheduler/fabric/fabric.h"
 #include "scheduler/job/round_history.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 struct Overview {
   struct Job {
@@ -21,9 +21,9 @@ struct Overview {
 
   absl::Time at;
   proto::Status status;
-  std::optional<Topology> topology;
+  std::optional<planning::Topology> topology;
   std::vector<LinkTotal> totals;    // These are the Fabric's totals.
   std::map<std::string, Job> jobs;  // These are the jobs that have not ended, by name.
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -13,7 +13,7 @@
 #include "proto/control.pb.h"
 #include "scheduler/backoff.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 // Sessions and jobs share it, so that an ended job still shows its members' last reports.
 struct Peer {
@@ -26,7 +26,7 @@ struct Peer {
 
   // Its role is unspecified in an operator's session. Its node is the topology's name for it.
   proto::Registration registration;
-  JobOptions options;  // Servers and relays have none of their own.
+  net::JobOptions options;  // Servers and relays have none of their own.
   proto::Report report;
   uint64_t pings = 0;
   uint64_t reports = 0;
@@ -68,4 +68,4 @@ class SchedulerOutlet {
   ~SchedulerOutlet() = default;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -7,14 +7,14 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/status.h"
+#include "memory/buffer_pool.h"
 #include "model/chunk_schedule.h"
 #include "net/control/registration.h"
-#include "memory/buffer_pool.h"
 #include "net/wire/tree_part.h"
 #include "scheduler/addressing.h"
 #include "scheduler/multicast_layout.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 // A window should cover a millisecond at the tree's rate, unless the job's windows at one relay
@@ -26,7 +26,7 @@ constexpr uint64_t kSharedMemoryWindow = kMiB;
 
 uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster) {
   Rate fastest;
-  bool all_shared = settings.options.transport() == TransportChoice::kAuto;
+  bool all_shared = settings.options.transport() == net::TransportChoice::kAuto;
   uint64_t most_streams = 1;
   absl::flat_hash_map<std::string_view, uint64_t> streams;
   const auto count = [&](const TreeVertex& vertex) {
@@ -48,21 +48,21 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
       std::clamp(kRelayBytesPerJob / (most_streams * settings.lanes), 64 * kKiB, wanted);
   return std::max<uint64_t>(
       cluster.window_bytes != 0 ? cluster.window_bytes : std::bit_floor(chosen),
-      kChunksPerWindow *
-          BufferPool::Footprint(std::max(settings.options.chunk_size(), settings.chunk_bytes)));
+      net::kChunksPerWindow * memory::BufferPool::Footprint(
+                                  std::max(settings.options.chunk_size(), settings.chunk_bytes)));
 }
 
 // Datagrams need a grant to keep to, and are not encrypted. And a multicast goes at the pace of its
 // slowest receiver, which a job that leaves out laggards could not tell from the rest.
 bool MayMulticast(const PlanSettings& settings, const Cluster& cluster) {
   return cluster.paced && cluster.key.tls() == nullptr &&
-         settings.options.transport() == TransportChoice::kAuto &&
+         settings.options.transport() == net::TransportChoice::kAuto &&
          !settings.options.may_skip_workers();
 }
 
-std::vector<MulticastVertex> MulticastVertices(const JobTree& tree, const std::string& job,
-                                     const Cluster& cluster,
-                                     const std::function<const Peer&(const TreeVertex&)>& peer_at) {
+std::vector<MulticastVertex> MulticastVertices(
+    const JobTree& tree, const std::string& job, const Cluster& cluster,
+    const std::function<const Peer&(const TreeVertex&)>& peer_at) {
   std::vector<MulticastVertex> vertices(tree.vertices.size());
   std::vector<size_t> children(vertices.size());
   for (size_t index = 1; index < vertices.size(); ++index) {
@@ -87,24 +87,24 @@ std::vector<MulticastVertex> MulticastVertices(const JobTree& tree, const std::s
 }
 
 // Returns the tree's parts depth first. `common` has the fields that all of them share.
-absl::StatusOr<std::vector<TreePart>> Divide(
-    const JobTree& tree, const TreePart& common, const PlanSettings& settings,
+absl::StatusOr<std::vector<net::TreePart>> Divide(
+    const JobTree& tree, const net::TreePart& common, const PlanSettings& settings,
     const Cluster& cluster, const std::function<const Peer&(const TreeVertex&)>& peer_at) {
-  const JobOptions& options = settings.options;
+  const net::JobOptions& options = settings.options;
   const size_t count = tree.vertices.size();
-  std::vector<TreePart> parts(count, common);
-  std::vector<TreePart::Child> subtrees(count);
+  std::vector<net::TreePart> parts(count, common);
+  std::vector<net::TreePart::Child> subtrees(count);
   std::vector<std::vector<size_t>> children(count);
   // Parents come before their children, so going backwards finishes each subtree in time.
   for (size_t index = count; index-- > 0;) {
     const TreeVertex& vertex = tree.vertices[index];
-    TreePart& part = parts[index];
-    TreePart::Child& subtree = subtrees[index];
+    net::TreePart& part = parts[index];
+    net::TreePart::Child& subtree = subtrees[index];
     part.member = MemberId{peer_at(vertex).identity()};
     part.label = subtree.label = Label(vertex);
     if (vertex.role == TreeVertex::Role::kWorker) {
       part.rank = vertex.index;
-      subtree.ranks.Add(IndexSet::Of(vertex.index));
+      subtree.ranks.Add(net::IndexSet::Of(vertex.index));
     }
     for (const size_t child : children[index] | std::views::reverse) {
       subtree.ranks.Add(subtrees[child].ranks);
@@ -114,7 +114,7 @@ absl::StatusOr<std::vector<TreePart>> Divide(
     if (index == 0) break;
     const TreeVertex& parent = tree.vertices[vertex.parent];
     part.parent_label = Label(parent);
-    absl::StatusOr<DialTarget> target =
+    absl::StatusOr<net::DialTarget> target =
         ChooseHop({peer_at(parent).registration, part.parent_label},
                   {peer_at(vertex).registration, part.label}, options.transport());
     if (!target.ok()) {
@@ -128,7 +128,7 @@ absl::StatusOr<std::vector<TreePart>> Divide(
   }
   if (MayMulticast(settings, cluster))
     LayOutMulticasts(MulticastVertices(tree, settings.name, cluster, peer_at), parts);
-  std::vector<TreePart> depth_first;
+  std::vector<net::TreePart> depth_first;
   for (std::vector<size_t> stack = {0}; !stack.empty();) {
     const size_t index = stack.back();
     stack.pop_back();
@@ -157,9 +157,9 @@ uint32_t Depth(const JobTree& tree) {
 }
 
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(
-    const TransferId& transfer, const JobPlan& plan, const PlanSettings& settings,
+    const net::TransferId& transfer, const JobPlan& plan, const PlanSettings& settings,
     const Cluster& cluster, const std::function<const Peer&(const TreeVertex&)>& peer_at) {
-  TreePart common{
+  net::TreePart common{
       .key = {.transfer = transfer, .epoch = settings.epoch},
       .attempt = settings.attempt,
       .paced = cluster.paced,
@@ -186,33 +186,33 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
       const JobTree& tree = plan.trees[shard][index];
       common.key.tree = index;
       common.rate = tree.rate;
-      BANYAN_ASSIGN_OR_RETURN(const std::vector<TreePart> parts,
+      BANYAN_ASSIGN_OR_RETURN(const std::vector<net::TreePart> parts,
                               Divide(tree, common, settings, cluster, peer_at));
-      messages[shard].add_trees(SignTree(parts, cluster.key));
+      messages[shard].add_trees(net::SignTree(parts, cluster.key));
     }
   }
   return messages;
 }
 
-absl::StatusOr<std::string> SignStream(const TreeKey& stream, const HopEnd& shard,
-                                       const HopEnd& receiver, TransportChoice transport,
-                                       absl::Duration dial_timeout, const ClusterKey& key) {
-  BANYAN_ASSIGN_OR_RETURN(DialTarget target, ChooseHop(shard, receiver, transport));
+absl::StatusOr<std::string> SignStream(const net::TreeKey& stream, const HopEnd& shard,
+                                       const HopEnd& receiver, net::TransportChoice transport,
+                                       absl::Duration dial_timeout, const net::ClusterKey& key) {
+  BANYAN_ASSIGN_OR_RETURN(net::DialTarget target, ChooseHop(shard, receiver, transport));
   target.era = stream.epoch;
   // A half-precision chunk's gradient is twice its size.
-  TreePart root{.key = stream,
-                .member = MemberId{shard.registration.identity()},
-                .label = std::string(shard.label),
-                .rate = Rate::Gbps(1),
-                .paced = false,
-                .window_bytes = uint64_t{2} * kChunksPerWindow * kMaxChunkBytes,
-                .dial_timeout = dial_timeout};
-  TreePart leaf = root;
+  net::TreePart root{.key = stream,
+                     .member = MemberId{shard.registration.identity()},
+                     .label = std::string(shard.label),
+                     .rate = Rate::Gbps(1),
+                     .paced = false,
+                     .window_bytes = uint64_t{2} * net::kChunksPerWindow * model::kMaxChunkBytes,
+                     .dial_timeout = dial_timeout};
+  net::TreePart leaf = root;
   leaf.member = MemberId{receiver.registration.identity()};
   leaf.parent_label = std::exchange(leaf.label, receiver.label);
   leaf.rank = 0;
-  root.children.push_back({std::move(target), leaf.label, IndexSet::Of(0)});
-  return SignTree(std::array{root, leaf}, key);
+  root.children.push_back({std::move(target), leaf.label, net::IndexSet::Of(0)});
+  return net::SignTree(std::array{root, leaf}, key);
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -17,7 +17,7 @@
 #include "scheduler/fabric/job_plan.h"
 #include "scheduler/peer.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 struct PlanSettings {
   std::string name;  // The job's, or the feed's.
@@ -26,7 +26,7 @@ struct PlanSettings {
   uint64_t era = 0;        // It is as in DialTarget.
   absl::Duration timeout;  // The job's.
   absl::Duration longest_dial = absl::InfiniteDuration();
-  const JobOptions& options;
+  const net::JobOptions& options;
   uint32_t lanes = 1;
   // What the windows must hold: the chunks of a round that is under way, and the widest row.
   uint32_t chunk_bytes = 0;
@@ -43,12 +43,12 @@ uint32_t Depth(const JobTree& tree);
 
 // One message for each shard. `peer_at` finds the process at a vertex.
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(
-    const TransferId& transfer, const JobPlan& plan, const PlanSettings& settings,
+    const net::TransferId& transfer, const JobPlan& plan, const PlanSettings& settings,
     const Cluster& cluster, const std::function<const Peer&(const TreeVertex&)>& peer_at);
 
 // The opening of a stream from a shard to one other process, which is a tree of one hop.
-absl::StatusOr<std::string> SignStream(const TreeKey& stream, const HopEnd& shard,
-                                       const HopEnd& receiver, TransportChoice transport,
-                                       absl::Duration dial_timeout, const ClusterKey& key);
+absl::StatusOr<std::string> SignStream(const net::TreeKey& stream, const HopEnd& shard,
+                                       const HopEnd& receiver, net::TransportChoice transport,
+                                       absl::Duration dial_timeout, const net::ClusterKey& key);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

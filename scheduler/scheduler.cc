@@ -8,7 +8,7 @@
 #include "net/control/registration.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 constexpr size_t kEndedJobsKept = 16;
@@ -16,7 +16,7 @@ constexpr int kPingsPerTimeout = 10;
 
 }  // namespace
 
-Scheduler::Scheduler(SchedulerOptions options, ClusterKey key, SchedulerOutlet& outlet)
+Scheduler::Scheduler(SchedulerOptions options, net::ClusterKey key, SchedulerOutlet& outlet)
     : reload_(std::move(options.reload)),
       loopback_only_(options.loopback_only),
       expected_relays_(options.topology ? options.topology->RelayNames()
@@ -34,9 +34,9 @@ void Scheduler::OnOpened(MemberId id, absl::Time real) {
   if (strangers_.size() >= kMaxStrangers) Drop(*strangers_.begin(), "");
   strangers_.insert(id);
   const PeerPtr& peer = peers_[id] = std::make_shared<Peer>(
-      Peer{.id = id, .nonce = ClusterKey::Nonce(), .heard_at = clock_.Read(real)});
+      Peer{.id = id, .nonce = net::ClusterKey::Nonce(), .heard_at = clock_.Read(real)});
   proto::SchedulerMessage message;
-  message.mutable_challenge()->set_version(kProtocolVersion);
+  message.mutable_challenge()->set_version(net::kProtocolVersion);
   message.mutable_challenge()->set_nonce(peer->nonce);
   message.mutable_challenge()->set_session(static_cast<uint64_t>(id));
   cluster_.outlet.Send(id, std::move(message));
@@ -116,7 +116,7 @@ bool Scheduler::IsQuiet(const Peer& peer, absl::Time now) const {
 
 absl::Status Scheduler::Authenticate(Peer& peer, const proto::Hello& hello) {
   const std::string nonces = peer.nonce + hello.nonce();
-  if (!cluster_.key.Verify(ClusterKey::Use::kControlClient, nonces, hello.proof())) {
+  if (!cluster_.key.Verify(net::ClusterKey::Use::kControlClient, nonces, hello.proof())) {
     if (cluster_.key.open()) {
       return absl::UnauthenticatedError(
           "it lets everybody in; to join it, give --insecure and no BANYAN_TOKEN");
@@ -136,7 +136,7 @@ absl::Status Scheduler::Authenticate(Peer& peer, const proto::Hello& hello) {
   strangers_.erase(peer.id);
   proto::SchedulerMessage message;
   proto::Welcome& welcome = *message.mutable_welcome();
-  welcome.set_proof(cluster_.key.Sign(ClusterKey::Use::kControlScheduler, nonces));
+  welcome.set_proof(cluster_.key.Sign(net::ClusterKey::Use::kControlScheduler, nonces));
   welcome.set_member(static_cast<uint64_t>(peer.id));
   welcome.set_peer_timeout_ms(absl::ToInt64Milliseconds(cluster_.peer_timeout));
   welcome.set_loopback_only(loopback_only_);
@@ -153,14 +153,14 @@ void Scheduler::OnOperatorMessage(const Peer& peer, const proto::ClientMessage& 
       cluster_.outlet.Send(id, std::move(answer));
     });
   }
-  const absl::Status outcome = message.has_reload()     ? Reload()
-                               : message.has_set_link() ? SetLink(message.set_link())
-                               : message.has_reshard()
-                                   ? Reshard(peer, message.reshard())
-                                   : ProtocolError("a client that has not registered sent this");
+  const absl::Status outcome =
+      message.has_reload()     ? Reload()
+      : message.has_set_link() ? SetLink(message.set_link())
+      : message.has_reshard()  ? Reshard(peer, message.reshard())
+                               : net::ProtocolError("a client that has not registered sent this");
   if (message.has_reshard() && outcome.ok()) return;
   proto::SchedulerMessage answer;
-  ToProto(outcome, *answer.mutable_outcome());
+  net::ToProto(outcome, *answer.mutable_outcome());
   cluster_.outlet.Send(peer.id, std::move(answer));
 }
 
@@ -183,18 +183,19 @@ absl::Status Scheduler::Reshard(const Peer& asker, proto::Reshard wish) {
 }
 
 absl::Status Scheduler::SetLink(const proto::SetLink& request) {
-  BANYAN_ASSIGN_OR_RETURN(const LinkState state, ParseLinkState(request.state()));
+  BANYAN_ASSIGN_OR_RETURN(const planning::LinkState state,
+                          planning::ParseLinkState(request.state()));
   BANYAN_RETURN_IF_ERROR(cluster_.fabric.SetLinkState(request.a(), request.b(), state));
   cluster_.suspects.Forget(request.a(), request.b());
   cluster_.log(absl::StrCat("the link between ", request.a(), " and ", request.b(), " is ",
-                            LinkStateName(state)));
+                            planning::LinkStateName(state)));
   return absl::OkStatus();
 }
 
 absl::Status Scheduler::Reload() {
   const absl::Status status = [&]() -> absl::Status {
     if (!reload_) return absl::FailedPreconditionError("the scheduler has no --topology");
-    BANYAN_ASSIGN_OR_RETURN(Topology topology, reload_());
+    BANYAN_ASSIGN_OR_RETURN(planning::Topology topology, reload_());
     std::vector<std::string> relays = topology.RelayNames();
     BANYAN_RETURN_IF_ERROR(cluster_.fabric.ReplaceTopology(std::move(topology)));
     expected_relays_ = std::move(relays);
@@ -208,7 +209,7 @@ absl::Status Scheduler::Reload() {
 void Scheduler::Refuse(const PeerPtr& peer, const absl::Status& cause) {
   cluster_.log(absl::StrCat("refused a client: ", cause.message()));
   proto::SchedulerMessage message;
-  ToProto(cause, *message.mutable_refusal());
+  net::ToProto(cause, *message.mutable_refusal());
   cluster_.outlet.Send(peer->id, std::move(message));
   Drop(peer->id, absl::StrCat("was refused: ", cause.message()));
 }
@@ -367,4 +368,4 @@ bool Scheduler::AnyIsSaving() const {
   return std::ranges::any_of(jobs_, [](const auto& entry) { return entry.second->saving(); });
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -19,14 +19,14 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/awake_clock.h"
+#include "planning/topology/topology.h"
 #include "scheduler/feed/feed.h"
 #include "scheduler/job/job.h"
 #include "scheduler/overview.h"
 #include "scheduler/peer.h"
 #include "scheduler/survey.h"
-#include "planning/topology/topology.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 inline constexpr size_t kMaxJobs = 4096;
 inline constexpr size_t kMaxNameBytes = 255;
@@ -35,9 +35,9 @@ inline constexpr size_t kMaxSessions = 262'144;
 inline constexpr size_t kMaxStrangers = 4096;
 
 struct SchedulerOptions {
-  std::optional<Topology> topology;
+  std::optional<planning::Topology> topology;
   // Reads the topology file again. Null where there is none.
-  std::function<absl::StatusOr<Topology>()> reload;
+  std::function<absl::StatusOr<planning::Topology>()> reload;
   bool pacing = true;
   bool loopback_only = true;
   absl::Duration peer_timeout = absl::Seconds(10);
@@ -48,7 +48,7 @@ struct SchedulerOptions {
 
 class Scheduler {
  public:
-  Scheduler(SchedulerOptions options, ClusterKey key, SchedulerOutlet& outlet);
+  Scheduler(SchedulerOptions options, net::ClusterKey key, SchedulerOutlet& outlet);
 
   // `id` differs from that of every earlier session, also of earlier schedulers.
   void OnOpened(MemberId id, absl::Time real);
@@ -115,7 +115,7 @@ class Scheduler {
   Delivery* TouchDelivery(JobId id);
   absl::Time AdvanceFeeds(absl::Time now);
 
-  const std::function<absl::StatusOr<Topology>()> reload_;
+  const std::function<absl::StatusOr<planning::Topology>()> reload_;
 
   const bool loopback_only_;
 
@@ -144,4 +144,4 @@ class Scheduler {
   absl::Time check_at_ = absl::InfinitePast();
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -7,7 +7,7 @@
 #include "net/control/registration.h"
 #include "scheduler/scheduler.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 absl::Status CheckName(std::string_view flag, std::string_view name) {
@@ -27,7 +27,7 @@ absl::Status Scheduler::Register(const PeerPtr& peer, proto::Registration regist
     if (registration.role() != proto::ROLE_PUBLISHER &&
         registration.role() != proto::ROLE_SUBSCRIBER)
       registration.set_role(proto::ROLE_WORKER);
-    BANYAN_ASSIGN_OR_RETURN(peer->options, ValidateWorker(registration));
+    BANYAN_ASSIGN_OR_RETURN(peer->options, net::ValidateWorker(registration));
   }
   BANYAN_RETURN_IF_ERROR(CheckName("--node", registration.node()));
   if (!relay) BANYAN_RETURN_IF_ERROR(CheckName("--job", registration.job()));
@@ -91,7 +91,8 @@ PeerPtr Scheduler::HolderOfPlace(const proto::Registration& registration) const 
 bool Scheduler::AwaitsEndOfJob(const Peer& peer) {
   const proto::Registration& registration = peer.registration;
   const auto found = jobs_.find(registration.job());
-  if (found == jobs_.end() || found->second->outcome() || registration.has_rejoin_state()) return false;
+  if (found == jobs_.end() || found->second->outcome() || registration.has_rejoin_state())
+    return false;
   Job& job = *found->second;
   if (!job.closing() && peer.role() == proto::ROLE_WORKER && job.IsSupersededBy(registration)) {
     for (const PeerPtr& server : job.TakeIdleMembers()) {
@@ -122,7 +123,7 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
   const std::string& name = registration.job();
   // No session makes two jobs, so its id serves for a new one.
   const JobId id{registration.has_rejoin_state() ? registration.rejoin_state().membership().job()
-                                             : static_cast<uint64_t>(peer->id)};
+                                                 : static_cast<uint64_t>(peer->id)};
   if (const auto verdict = std::ranges::find(verdicts_, id, &std::pair<JobId, absl::Status>::first);
       verdict != verdicts_.end()) {
     if (!verdict->second.ok()) return verdict->second;
@@ -143,7 +144,7 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
     cluster_.log(absl::StrCat("dismissed the server on ", peer->node(), ": ", why.message()));
     proto::SchedulerMessage message;
     message.mutable_ended()->set_displaced(true);
-    ToProto(why, *message.mutable_ended()->mutable_error());
+    net::ToProto(why, *message.mutable_ended()->mutable_error());
     cluster_.outlet.Send(peer->id, std::move(message));
     return absl::OkStatus();
   }
@@ -162,8 +163,9 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
     job_ids_[member->id] = job->id();
     return job->Add(member, now);
   };
-  absl::Status status =
-      registration.has_rejoin_state() ? job->Recall(registration.rejoin_state(), now) : absl::OkStatus();
+  absl::Status status = registration.has_rejoin_state()
+                            ? job->Recall(registration.rejoin_state(), now)
+                            : absl::OkStatus();
   if (status.ok()) status = add(peer);
   for (const PeerPtr& member : idle) {
     const bool declared = member->declared;
@@ -176,4 +178,4 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
   return status;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

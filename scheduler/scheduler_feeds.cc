@@ -4,7 +4,7 @@
 #include "base/status.h"
 #include "scheduler/scheduler.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 absl::Status Scheduler::JoinFeed(const PeerPtr& peer) {
   const std::string& name = peer->registration.job();
@@ -67,4 +67,4 @@ absl::Time Scheduler::AdvanceFeeds(absl::Time now) {
   return wake;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

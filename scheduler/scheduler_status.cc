@@ -4,7 +4,7 @@
 #include "scheduler/plan_signer.h"
 #include "scheduler/scheduler.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 constexpr size_t kMaxVerticesShown = 20'000;
@@ -59,7 +59,7 @@ proto::Status Scheduler::Status() const {
     link.set_to(load.to);
     link.set_capacity_bps(load.capacity.bits_per_second());
     link.set_booked_bps(load.booked.bits_per_second());
-    link.set_state(LinkStateName(load.state));
+    link.set_state(planning::LinkStateName(load.state));
   }
   return status;
 }
@@ -79,4 +79,4 @@ void Scheduler::WithOverview(absl::Time real, std::function<void(Overview)> then
   });
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

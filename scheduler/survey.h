@@ -9,7 +9,7 @@
 #include "absl/time/time.h"
 #include "scheduler/peer.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class Survey {
  public:
@@ -38,4 +38,4 @@ class Survey {
   std::vector<std::function<void()>> askers_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -5,7 +5,7 @@
 
 #include "net/control/messages.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 absl::Status TransferPlan::Plan(const JobShape& shape) {
   Drop();
@@ -53,7 +53,7 @@ void TransferPlan::ProbeRelays(absl::Time now) {
 }
 
 std::optional<absl::Time> TransferPlan::AwaitRelays(absl::Time now) {
-  const absl::Duration patience = HopTimeout(cluster_.peer_timeout) / 4;
+  const absl::Duration patience = net::HopTimeout(cluster_.peer_timeout) / 4;
   for (const auto& [node, relay] : relays_) {
     if (!probed_at_ || !relay->owes_report()) continue;
     if (now < *probed_at_ + patience)
@@ -77,4 +77,4 @@ void TransferPlan::Blame(const Hop& hop, bool again, absl::Time now) {
   if (relay != nullptr && again) cluster_.suspects.BlameRelay(relay->node, now);
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

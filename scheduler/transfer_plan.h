@@ -12,7 +12,7 @@
 #include "scheduler/cluster.h"
 #include "scheduler/plan_signer.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class TransferPlan {
  public:
@@ -24,7 +24,7 @@ class TransferPlan {
   using MemberAt = std::function<const Peer&(const TreeVertex&)>;
 
   // The cluster outlives it.
-  TransferPlan(Cluster& cluster, TransferId id) : cluster_(cluster), id_(id) {}
+  TransferPlan(Cluster& cluster, net::TransferId id) : cluster_(cluster), id_(id) {}
 
   // Plans anew. Where that fails for links that are only suspected, it tries those again.
   absl::Status Plan(const JobShape& shape);
@@ -54,7 +54,7 @@ class TransferPlan {
 
  private:
   Cluster& cluster_;
-  const TransferId id_;
+  const net::TransferId id_;
   absl::btree_map<std::string, PeerPtr> relays_;
   std::map<std::string, TreeVertex> vertices_;  // They are listed by label.
   std::optional<absl::Time> probed_at_;
@@ -63,4 +63,4 @@ class TransferPlan {
 // Reports of further dead hops add nothing to the blame for one fault.
 inline constexpr size_t kMaxDeadHops = 64;
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -10,8 +10,8 @@ banyan_library(
     apart = ["replica.cc"],
     deps = [
         "//gpu",
-        "//model:model_proto",
         "//memory",
+        "//model:model_proto",
         "//net/control:registration",
         "//net/member",
         "//server/checkpoint",

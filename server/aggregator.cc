@@ -6,19 +6,19 @@
 #include "base/status.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
-std::string_view Verb(ChunkOp op) {
+std::string_view Verb(net::ChunkOp op) {
   switch (op) {
-    case ChunkOp::kStep:
-    case ChunkOp::kStepShared:
+    case net::ChunkOp::kStep:
+    case net::ChunkOp::kStepShared:
       return "pushes";
-    case ChunkOp::kStepHeld:
+    case net::ChunkOp::kStepHeld:
       return "steps";
-    case ChunkOp::kMean:
+    case net::ChunkOp::kMean:
       return "all-reduces";
-    case ChunkOp::kBroadcast:
+    case net::ChunkOp::kBroadcast:
       return "broadcasts";
     default:
       return "stores";
@@ -27,8 +27,8 @@ std::string_view Verb(ChunkOp op) {
 
 }  // namespace
 
-Aggregator::Aggregator(Replica& replica, IndexSet ranks, bool deterministic, BufferPool& pool,
-                       Outlet& outlet)
+Aggregator::Aggregator(Replica& replica, net::IndexSet ranks, bool deterministic,
+                       memory::BufferPool& pool, Outlet& outlet)
     : replica_(replica),
       shard_(replica.store().shard()),
       ranks_(std::move(ranks)),
@@ -42,11 +42,11 @@ void Aggregator::SetTrees(std::vector<Rate> rates) {
   striped_for_.reset();
 }
 
-absl::Status Aggregator::OnStart(const Frame& start) {
+absl::Status Aggregator::OnStart(const net::Frame& start) {
   if (start.header.round <= round_) return absl::OkStatus();
   BANYAN_RETURN_IF_ERROR(
-      outlet_.Apply(UpdateOf(UpdateKind::kBegin, start.header.round, 0, start.payload)));
-  BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::Decode(start.payload.view()));
+      outlet_.Apply(net::UpdateOf(net::UpdateKind::kBegin, start.header.round, 0, start.payload)));
+  BANYAN_ASSIGN_OR_RETURN(net::RoundTerms terms, net::RoundTerms::Decode(start.payload.view()));
   participants_ = std::move(terms.participants);
   round_ = start.header.round;
   if (std::exchange(striped_for_, schedule().sizes()) != schedule().sizes())
@@ -58,24 +58,25 @@ absl::Status Aggregator::OnStart(const Frame& start) {
   return absl::OkStatus();
 }
 
-bool Aggregator::BelongsTo(ChunkId id, uint32_t tree, uint32_t lane) const {
+bool Aggregator::BelongsTo(model::ChunkId id, uint32_t tree, uint32_t lane) const {
   return id < schedule().size() && schedule()[id].shard == shard_ &&
          schedule().TreeOf(id) == tree && LaneOf(id) == lane;
 }
 
-absl::Status Aggregator::CheckChunk(uint32_t tree, const Frame& frame) const {
-  const ChunkId id = frame.header.value;
+absl::Status Aggregator::CheckChunk(uint32_t tree, const net::Frame& frame) const {
+  const model::ChunkId id = frame.header.value;
   if (!started() || !BelongsTo(id, tree, frame.header.lane) || frame.ranks.empty() ||
       !ranks_.Includes(frame.ranks)) {
-    return ProtocolError("a chunk came up the wrong tree");
+    return net::ProtocolError("a chunk came up the wrong tree");
   }
-  const ChunkOp op = frame.header.op;
-  if (op > ChunkOp::kRows || frame.header.reduction != ReductionOf(op))
-    return ProtocolError("a chunk is of a kind that no round has");
-  if (IsAveraged(op) && !IsComputable(replica_.model().tensors[schedule()[id].tensor].type))
-    return ProtocolError("a tensor's type cannot be averaged");
+  const net::ChunkOp op = frame.header.op;
+  if (op > net::ChunkOp::kRows || frame.header.reduction != net::ReductionOf(op))
+    return net::ProtocolError("a chunk is of a kind that no round has");
+  if (net::IsAveraged(op) &&
+      !kernels::IsComputable(replica_.model().tensors[schedule()[id].tensor].type))
+    return net::ProtocolError("a tensor's type cannot be averaged");
   const ChunkState& state = chunks_[id];
-  if (state.touched && (state.op != op || !IsAveraged(op))) {
+  if (state.touched && (state.op != op || !net::IsAveraged(op))) {
     return absl::FailedPreconditionError(
         absl::StrCat("in one round, rank ", state.first_rank, " ", Verb(state.op), " tensor ",
                      Quoted(replica_.model().tensors[schedule()[id].tensor].name), " and rank ",
@@ -83,39 +84,40 @@ absl::Status Aggregator::CheckChunk(uint32_t tree, const Frame& frame) const {
   }
   const auto mean = summing_.find(id);
   if (replica_.Settled(id) || (mean != summing_.end() && mean->second.HasAnyOf(frame.ranks))) {
-    return ProtocolError("a contribution came twice");
+    return net::ProtocolError("a contribution came twice");
   }
   return absl::OkStatus();
 }
 
-absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
-  if (frame.header.op == ChunkOp::kRows) {
+absl::Status Aggregator::OnUp(uint32_t tree, net::Frame frame) {
+  if (frame.header.op == net::ChunkOp::kRows) {
     if (started() && IsForRows(frame.header.lane)) return rows_.Add(frame);
-    return ProtocolError("rows came in the wrong lane");
+    return net::ProtocolError("rows came in the wrong lane");
   }
   BANYAN_RETURN_IF_ERROR(CheckChunk(tree, frame));
-  const ChunkId id = frame.header.value;
-  const Chunk& chunk = schedule()[id];
-  const ChunkOp op = frame.header.op;
+  const model::ChunkId id = frame.header.value;
+  const model::Chunk& chunk = schedule()[id];
+  const net::ChunkOp op = frame.header.op;
   ChunkState& state = chunks_[id];
   LaneState& lane = lanes_[tree][frame.header.lane];
   if (frame.wire_bytes() > state.up_bytes) {
     lane.up_bytes += frame.wire_bytes() - std::exchange(state.up_bytes, frame.wire_bytes());
   }
   if (!state.touched) state = {true, op, frame.ranks.front(), state.up_bytes};
-  if (!IsAveraged(op)) {
-    frame.header.type = FrameType::kData;
+  if (!net::IsAveraged(op)) {
+    frame.header.type = net::FrameType::kData;
     frame.header.position = std::exchange(frame.ranks, {}).front();
-    frame.header.kind = static_cast<uint16_t>(UpdateKind::kChunk);
+    frame.header.kind = static_cast<uint16_t>(net::UpdateKind::kChunk);
     frame.header.lane = 0;
-    if (op != ChunkOp::kStore) return outlet_.Apply(std::move(frame));
+    if (op != net::ChunkOp::kStore) return outlet_.Apply(std::move(frame));
     lane.stores.push_back(std::move(frame));
     return absl::OkStatus();
   }
 
   // Credits bound the work on dense copies, but a compressed one may be far smaller than its chunk.
-  if (frame.header.codec != Codec::kDense) replica_.budget().Spend(chunk.count * sizeof(float));
-  BANYAN_ASSIGN_OR_RETURN(EncodedChunk value, replica_.codec().Decode(chunk, frame));
+  if (frame.header.codec != kernels::Codec::kDense)
+    replica_.budget().Spend(chunk.count * sizeof(float));
+  BANYAN_ASSIGN_OR_RETURN(net::EncodedChunk value, replica_.codec().Decode(chunk, frame));
   frame.payload = {};  // The frame lets go of it, so that the sum may take its place.
   const ChunkMean::Shape shape{replica_.model().tensors[chunk.tensor].type, chunk.count, &ranks_,
                                deterministic_, &participants_};
@@ -125,11 +127,11 @@ absl::Status Aggregator::OnUp(uint32_t tree, Frame frame) {
   return Complete(id, summing_.extract(mean).mapped());
 }
 
-absl::Status Aggregator::OnEnd(uint32_t tree, const Frame& frame) {
-  const std::optional<IndexSet> pulls = IndexSet::Decode(frame.payload.view());
+absl::Status Aggregator::OnEnd(uint32_t tree, const net::Frame& frame) {
+  const std::optional<net::IndexSet> pulls = net::IndexSet::Decode(frame.payload.view());
   if (!started() || !pulls ||
-      !IndexSet::Range(0, replica_.model().tensors.size()).Includes(*pulls)) {
-    return ProtocolError("a worker pulls a tensor that was not declared");
+      !net::IndexSet::Range(0, replica_.model().tensors.size()).Includes(*pulls)) {
+    return net::ProtocolError("a worker pulls a tensor that was not declared");
   }
   const uint32_t lane = frame.header.lane;
   LaneState& state = lanes_[tree][lane];
@@ -158,8 +160,8 @@ absl::Status Aggregator::Do(const Chore& chore) {
       return Complete(id, summing_.extract(mean).mapped());
     }
     case Chore::Kind::kKeep: {
-      std::vector<Frame>& stores = lanes_[tree][lane].stores;
-      Frame store = std::move(stores.back());
+      std::vector<net::Frame>& stores = lanes_[tree][lane].stores;
+      net::Frame store = std::move(stores.back());
       stores.pop_back();
       replica_.budget().Spend(store.payload.size());
       return outlet_.Apply(std::move(store));
@@ -167,7 +169,7 @@ absl::Status Aggregator::Do(const Chore& chore) {
     case Chore::Kind::kClose:
       return Close(tree, lane);
     case Chore::Kind::kAsk:
-      return outlet_.Apply(UpdateOf(UpdateKind::kAsk, 0, id));
+      return outlet_.Apply(net::UpdateOf(net::UpdateKind::kAsk, 0, id));
     default:
       return Finish(tree, lane, {});
   }
@@ -177,12 +179,12 @@ void Aggregator::Sweep(uint32_t tree, uint32_t lane) {
   LaneState& state = lanes_[tree][lane];
   state.sweep_due = false;
   // The chunks are sorted, so that a simulated run does not depend on the hash table's order.
-  std::vector<ChunkId> open;
+  std::vector<model::ChunkId> open;
   for (const auto& [id, mean] : summing_) {
     if (BelongsTo(id, tree, lane)) open.push_back(id);
   }
   std::ranges::sort(open);
-  for (const ChunkId id : open) chores_.Push({Chore::Kind::kSettle, tree, lane, id});
+  for (const model::ChunkId id : open) chores_.Push({Chore::Kind::kSettle, tree, lane, id});
   if (state.ended != ranks_) return;
   for (size_t left = state.stores.size(); left > 0; --left)
     chores_.Push({Chore::Kind::kKeep, tree, lane});
@@ -204,21 +206,21 @@ absl::Status Aggregator::Close(uint32_t tree, uint32_t lane) {
   return absl::OkStatus();
 }
 
-absl::Status Aggregator::Complete(ChunkId id, ChunkMean& mean) {
-  const ChunkOp op = chunks_[id].op;
-  Frame update = UpdateOf(UpdateKind::kChunk, 0, id);
-  if (op != ChunkOp::kStepHeld)
-    update.payload = op == ChunkOp::kMean ? mean.TakeInOwnType() : mean.TakeFloats();
+absl::Status Aggregator::Complete(model::ChunkId id, ChunkMean& mean) {
+  const net::ChunkOp op = chunks_[id].op;
+  net::Frame update = net::UpdateOf(net::UpdateKind::kChunk, 0, id);
+  if (op != net::ChunkOp::kStepHeld)
+    update.payload = op == net::ChunkOp::kMean ? mean.TakeInOwnType() : mean.TakeFloats();
   update.header.op = op;
   return outlet_.Apply(std::move(update));
 }
 
 // Only now is it certain that the pulled tensors which nobody pushed keep their values.
 void Aggregator::AskForPulled(uint32_t tree, uint32_t lane) {
-  for (const IndexSet::Run& run : lanes_[tree][lane].pulls.runs()) {
+  for (const net::IndexSet::Run& run : lanes_[tree][lane].pulls.runs()) {
     for (uint32_t tensor = run.begin; tensor < run.end; ++tensor) {
       if (replica_.model().tensors[tensor].priority != lane) continue;
-      for (const ChunkId id : schedule().ChunksOf(tensor)) {
+      for (const model::ChunkId id : schedule().ChunksOf(tensor)) {
         if (BelongsTo(id, tree, lane) && !replica_.Answered(id))
           chores_.Push({Chore::Kind::kAsk, tree, lane, id});
       }
@@ -229,13 +231,13 @@ void Aggregator::AskForPulled(uint32_t tree, uint32_t lane) {
 
 // In a repair, the rows may have had their step.
 absl::Status Aggregator::MergeRows() {
-  const auto apply = [&](Frame update) {
+  const auto apply = [&](net::Frame update) {
     return replica_.rows_stepped() ? absl::OkStatus() : outlet_.Apply(std::move(update));
   };
   BANYAN_RETURN_IF_ERROR(rows_.Merge(replica_.budget(), apply));
   merging_ = !rows_.empty();
   if (merging_) return absl::OkStatus();
-  BANYAN_RETURN_IF_ERROR(apply(UpdateOf(UpdateKind::kStepRows, 0)));
+  BANYAN_RETURN_IF_ERROR(apply(net::UpdateOf(net::UpdateKind::kStepRows, 0)));
   return replica_.AfterUpdates([this] { return FinishRows(); });
 }
 
@@ -247,9 +249,9 @@ absl::Status Aggregator::FinishRows() {
   return absl::OkStatus();
 }
 
-absl::Status Aggregator::Finish(uint32_t tree, uint32_t lane, Payload full_tables) {
+absl::Status Aggregator::Finish(uint32_t tree, uint32_t lane, memory::Payload full_tables) {
   if (--open_lanes_ == 0) {
-    Frame complete = UpdateOf(UpdateKind::kComplete, 0);
+    net::Frame complete = net::UpdateOf(net::UpdateKind::kComplete, 0);
     if (participants_.listed()) {
       std::string turnout;
       participants_.AppendTo(turnout);
@@ -258,8 +260,8 @@ absl::Status Aggregator::Finish(uint32_t tree, uint32_t lane, Payload full_table
     BANYAN_RETURN_IF_ERROR(outlet_.Apply(std::move(complete)));
   }
   const auto bytes = static_cast<uint32_t>(
-      std::min<uint64_t>(lanes_[tree][lane].up_bytes / kFinishUnit, UINT32_MAX));
-  outlet_.Finish(tree, {{.type = FrameType::kFinish,
+      std::min<uint64_t>(lanes_[tree][lane].up_bytes / net::kFinishUnit, UINT32_MAX));
+  outlet_.Finish(tree, {{.type = net::FrameType::kFinish,
                          .round = round_.value_or(0),
                          .value = bytes,
                          .lane = static_cast<uint16_t>(lane)},
@@ -268,4 +270,4 @@ absl::Status Aggregator::Finish(uint32_t tree, uint32_t lane, Payload full_table
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

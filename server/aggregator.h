@@ -13,22 +13,22 @@
 #include "server/replica.h"
 #include "server/row_sums.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class Aggregator {
  public:
   class Outlet {
    public:
     // It applies the update to the replica at once.
-    virtual absl::Status Apply(Frame update) = 0;
+    virtual absl::Status Apply(net::Frame update) = 0;
     // It sends the frame after the lane's results.
-    virtual void Finish(uint32_t tree, Frame finish) = 0;
+    virtual void Finish(uint32_t tree, net::Frame finish) = 0;
 
    protected:
     ~Outlet() = default;
   };
 
-  Aggregator(Replica& replica, IndexSet ranks, bool deterministic, BufferPool& pool,
+  Aggregator(Replica& replica, net::IndexSet ranks, bool deterministic, memory::BufferPool& pool,
              Outlet& outlet);
 
   // The rates of this shard's trees, between rounds.
@@ -36,9 +36,9 @@ class Aggregator {
   // Whether these trees have had a round's terms.
   bool started() const { return striped_for_.has_value(); }
   // A round that has started already is ignored.
-  absl::Status OnStart(const Frame& start);
-  absl::Status OnUp(uint32_t tree, Frame frame);
-  absl::Status OnEnd(uint32_t tree, const Frame& frame);
+  absl::Status OnStart(const net::Frame& start);
+  absl::Status OnUp(uint32_t tree, net::Frame frame);
+  absl::Status OnEnd(uint32_t tree, const net::Frame& frame);
   // Does what the workers' ends have made possible, until the turn's budget is spent.
   absl::Status Advance();
   // Whether Advance has nothing left to do.
@@ -47,16 +47,16 @@ class Aggregator {
  private:
   struct ChunkState {
     bool touched = false;
-    ChunkOp op = ChunkOp::kStep;
+    net::ChunkOp op = net::ChunkOp::kStep;
     Rank first_rank = 0;
     uint32_t up_bytes = 0;  // This is the size of its largest frame, which crossed the busiest hop.
   };
   // One lane of one tree.
   struct LaneState {
-    IndexSet ended;
-    IndexSet pulls;
+    net::IndexSet ended;
+    net::IndexSet pulls;
     // They wait until all have ended the round, so that one that never ends leaves no trace.
-    std::vector<Frame> stores;
+    std::vector<net::Frame> stores;
     uint64_t up_bytes = 0;
     bool sweep_due = false;
   };
@@ -74,48 +74,48 @@ class Aggregator {
     Kind kind = Kind::kSweep;
     uint32_t tree = 0;
     uint32_t lane = 0;
-    ChunkId chunk = 0;
+    model::ChunkId chunk = 0;
   };
 
-  const ChunkSchedule& schedule() const { return replica_.schedule(); }
-  uint32_t LaneOf(ChunkId id) const {
+  const model::ChunkSchedule& schedule() const { return replica_.schedule(); }
+  uint32_t LaneOf(model::ChunkId id) const {
     return replica_.model().tensors[schedule()[id].tensor].priority;
   }
   bool IsForRows(uint32_t lane) const {
     return replica_.model().has_request_lane() && lane + 1 == lane_count_;
   }
-  bool BelongsTo(ChunkId id, uint32_t tree, uint32_t lane) const;
-  absl::Status CheckChunk(uint32_t tree, const Frame& frame) const;
-  absl::Status Complete(ChunkId id, ChunkMean& mean);
+  bool BelongsTo(model::ChunkId id, uint32_t tree, uint32_t lane) const;
+  absl::Status CheckChunk(uint32_t tree, const net::Frame& frame) const;
+  absl::Status Complete(model::ChunkId id, ChunkMean& mean);
   absl::Status Do(const Chore& chore);
   void Sweep(uint32_t tree, uint32_t lane);
   absl::Status Close(uint32_t tree, uint32_t lane);
   void AskForPulled(uint32_t tree, uint32_t lane);
   absl::Status MergeRows();
   absl::Status FinishRows();
-  absl::Status Finish(uint32_t tree, uint32_t lane, Payload full_tables);
+  absl::Status Finish(uint32_t tree, uint32_t lane, memory::Payload full_tables);
 
   Replica& replica_;
   const uint32_t shard_;
-  const IndexSet ranks_;
+  const net::IndexSet ranks_;
   const bool deterministic_;
   const uint32_t lane_count_ = replica_.model().lanes();
-  BufferPool& pool_;
+  memory::BufferPool& pool_;
   Outlet& outlet_;
   // Each shard has an entry, but only this one's rates are known.
   std::vector<std::vector<Rate>> rates_;
-  std::optional<ChunkSizes> striped_for_;
+  std::optional<model::ChunkSizes> striped_for_;
 
   std::optional<uint64_t> round_;
-  Participants participants_;
+  net::Participants participants_;
   std::vector<ChunkState> chunks_;
-  std::vector<std::array<LaneState, kMaxLanes>> lanes_;  // It is indexed by tree.
+  std::vector<std::array<LaneState, model::kMaxLanes>> lanes_;  // It is indexed by tree.
   size_t open_lanes_ = 0;
   size_t open_row_lanes_ = 0;
-  RingQueue<Chore> chores_;
-  absl::flat_hash_map<ChunkId, ChunkMean> summing_;
+  memory::RingQueue<Chore> chores_;
+  absl::flat_hash_map<model::ChunkId, ChunkMean> summing_;
   RowSums rows_{replica_.model(), pool_};
   bool merging_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -9,19 +9,19 @@
 #include "server/checkpoint/folder.h"
 #include "server/checkpoint/transfer.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 absl::StatusOr<Checkpointer::Loaded> LoadState(const CheckpointSettings& settings,
-                                            const BlockStore::Options& options, uint64_t below,
-                                            const std::function<void(std::string_view)>& log) {
+                                               const BlockStore::Options& options, uint64_t below,
+                                               const std::function<void(std::string_view)>& log) {
   Checkpointer::Loaded loaded;
   Replica::Setup& replica = loaded.replica;
   if (!settings.folder.empty()) {
-    for (const TensorSpec& tensor : options.model.tensors)
-      BANYAN_RETURN_IF_ERROR(CheckStorable(tensor.name));
-    for (const TableSpec& table : options.model.tables)
-      BANYAN_RETURN_IF_ERROR(CheckStorable(StoredRows(table, kKeys, 0).name));
+    for (const model::TensorSpec& tensor : options.model.tensors)
+      BANYAN_RETURN_IF_ERROR(model::CheckStorable(tensor.name));
+    for (const model::TableSpec& table : options.model.tables)
+      BANYAN_RETURN_IF_ERROR(model::CheckStorable(StoredRows(table, kKeys, 0).name));
     const auto restore = [&](CheckpointReader& checkpoint) {
       replica = {std::make_unique<BlockStore>(options), checkpoint.manifest().rounds, true};
       replica.progress = checkpoint.progress();
@@ -107,7 +107,7 @@ void Checkpointer::FindNewest(std::function<void(uint64_t)> then) const {
 }
 
 void Checkpointer::Load(BlockStore::Options options, uint64_t below,
-                     std::function<void(absl::StatusOr<Loaded>)> then) const {
+                        std::function<void(absl::StatusOr<Loaded>)> then) const {
   Delegate(
       setup_.background,
       [settings = setup_.settings, options = std::move(options), below, log = setup_.log] {
@@ -137,8 +137,8 @@ absl::Status Checkpointer::Save(const proto::Save& save, Replica* replica) const
 }
 
 // With no checksums, the try has failed.
-void Checkpointer::Commit(const proto::Commit& commit, const Model& model,
-                       const Replica* replica) const {
+void Checkpointer::Commit(const proto::Commit& commit, const model::Model& model,
+                          const Replica* replica) const {
   const proto::Save& save = commit.save();
   if (commit.checksums().empty())
     return setup_.background([draft = DraftOf(save)] { DiscardDraft(draft); }, [] {});
@@ -154,7 +154,7 @@ void Checkpointer::Commit(const proto::Commit& commit, const Model& model,
 }
 
 absl::Status Checkpointer::SaveAlone(const proto::Save& save, Replica& replica,
-                                  absl::Duration patience, Then then) {
+                                     absl::Duration patience, Then then) {
   if (CanSave(save, &replica)) replica.NoteSteps(save.rounds());
   return replica.AfterGathering([this, save, &replica, patience, then = std::move(then)] {
     if (!CanSave(save, &replica)) {
@@ -196,14 +196,14 @@ Draft Checkpointer::DraftOf(const proto::Save& save) const {
 }
 
 std::function<absl::StatusOr<uint32_t>()> Checkpointer::PrepareWrite(const proto::Save& save,
-                                                                  Replica& replica) const {
+                                                                     Replica& replica) const {
   BlockStore& store = replica.store();
-  const Progress& progress = replica.ProgressAt(save.rounds());
+  const net::Progress& progress = replica.ProgressAt(save.rounds());
   ShardPart part{store.shard(),
                  store.model().tensors,
                  {store.blocks().begin(), store.blocks().end()},
                  store.model().tables};
-  if (progress != Progress{.steps = save.rounds()}) part.progress = progress;
+  if (progress != net::Progress{.steps = save.rounds()}) part.progress = progress;
   return [draft = DraftOf(save), run = run_, part = std::move(part),
           snapshot = store.TakeSnapshot(progress.steps)]() -> absl::StatusOr<uint32_t> {
     BANYAN_RETURN_IF_ERROR(CheckOwner(draft.folder, run));
@@ -212,7 +212,7 @@ std::function<absl::StatusOr<uint32_t>()> Checkpointer::PrepareWrite(const proto
 }
 
 std::function<absl::StatusOr<std::string>(std::vector<uint32_t>)> Checkpointer::PrepareCommit(
-    const proto::Save& save, const Model& model, const Replica* replica) const {
+    const proto::Save& save, const model::Model& model, const Replica* replica) const {
   Manifest manifest = Manifest::Of(model);
   manifest.job = setup_.job;
   manifest.run = run_;
@@ -232,7 +232,8 @@ std::function<absl::StatusOr<std::string>(std::vector<uint32_t>)> Checkpointer::
 }
 
 void Checkpointer::Answer(proto::Saved::Step step, const proto::Save& save,
-                       const absl::StatusOr<uint32_t>& checksum, const std::string& warning) const {
+                          const absl::StatusOr<uint32_t>& checksum,
+                          const std::string& warning) const {
   if (!checksum.ok()) {
     setup_.log(absl::StrCat("warning: no checkpoint of ", Counted(save.rounds(), "round"), ": ",
                             checksum.status().message()));
@@ -243,8 +244,8 @@ void Checkpointer::Answer(proto::Saved::Step step, const proto::Save& save,
   *saved.mutable_save() = save;
   saved.set_warning(warning);
   saved.set_checksum(checksum.value_or(0));
-  ToProto(checksum.status(), *saved.mutable_error());
+  net::ToProto(checksum.status(), *saved.mutable_error());
   setup_.send(std::move(message));
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -14,7 +14,7 @@
 #include "server/errand.h"
 #include "server/replica.h"
 
-namespace banyan {
+namespace banyan::server {
 
 struct CheckpointSettings {
   std::filesystem::path folder;  // If it is empty, no checkpoints are kept.
@@ -60,7 +60,7 @@ class Checkpointer {
             std::function<void(absl::StatusOr<Loaded>)> then) const;
   // These two answer the scheduler. `replica` may be null.
   absl::Status Save(const proto::Save& save, Replica* replica) const;
-  void Commit(const proto::Commit& commit, const Model& model, const Replica* replica) const;
+  void Commit(const proto::Commit& commit, const model::Model& model, const Replica* replica) const;
   // It saves without a scheduler. It succeeds if all shards do the same, within `patience` of this
   // one.
   absl::Status SaveAlone(const proto::Save& save, Replica& replica, absl::Duration patience,
@@ -79,7 +79,7 @@ class Checkpointer {
                                                          Replica& replica) const;
   // The result takes the checksums of all indexes, and gives a warning or nothing.
   std::function<absl::StatusOr<std::string>(std::vector<uint32_t>)> PrepareCommit(
-      const proto::Save& save, const Model& model, const Replica* replica) const;
+      const proto::Save& save, const model::Model& model, const Replica* replica) const;
   void Answer(proto::Saved::Step step, const proto::Save& save,
               const absl::StatusOr<uint32_t>& checksum = 0, const std::string& warning = "") const;
 
@@ -91,4 +91,4 @@ class Checkpointer {
   Errand lone_commit_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

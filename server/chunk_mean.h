@@ -13,47 +13,48 @@
 #include "net/wire/index_set.h"
 #include "net/wire/participants.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class ChunkMean {
  public:
   struct Shape {
-    ElementType type;
+    kernels::ElementType type;
     uint32_t count;
-    const IndexSet* ranks;  // These ranks take part.
+    const net::IndexSet* ranks;  // These ranks take part.
     // Add in rank order, holding copies that come early. Each copy is then one worker's.
     bool deterministic;
-    const Participants* participants = nullptr;  // If it is null, all count alike. Both outlive the mean.
+    const net::Participants* participants =
+        nullptr;  // If it is null, all count alike. Both outlive the mean.
   };
 
-  ChunkMean(const Shape& shape, BufferPool& pool) : shape_(shape), pool_(&pool) {}
+  ChunkMean(const Shape& shape, memory::BufferPool& pool) : shape_(shape), pool_(&pool) {}
 
   // `mean` is over `contributors`, who are all new. A compressed one is added straight from its
   // message.
-  absl::Status Add(const IndexSet& contributors, EncodedChunk mean);
+  absl::Status Add(const net::IndexSet& contributors, net::EncodedChunk mean);
 
-  bool HasAnyOf(const IndexSet& contributors) const { return seen_.Intersects(contributors); }
+  bool HasAnyOf(const net::IndexSet& contributors) const { return seen_.Intersects(contributors); }
 
   // Whether every worker has contributed or is among `ended`, whose missing copies count as zeros.
-  bool Settle(const IndexSet& ended);
+  bool Settle(const net::IndexSet& ended);
 
   // Once settled, one of these two gives the result. A copy that came whole is passed on untouched.
-  Payload TakeFloats();
-  Payload TakeInOwnType();
+  memory::Payload TakeFloats();
+  memory::Payload TakeInOwnType();
 
  private:
-  double WeightOf(const IndexSet& ranks) const {
+  double WeightOf(const net::IndexSet& ranks) const {
     return shape_.participants != nullptr ? shape_.participants->WeightOf(ranks) : ranks.size();
   }
-  void Accumulate(const IndexSet& contributors, EncodedChunk mean);
+  void Accumulate(const net::IndexSet& contributors, net::EncodedChunk mean);
 
   Shape shape_;
-  BufferPool* pool_;
-  IndexSet seen_;
-  Payload whole_;  // The one copy, where it covers all workers.
-  Payload sum_;    // In any other case, the sum is kept here in float32.
+  memory::BufferPool* pool_;
+  net::IndexSet seen_;
+  memory::Payload whole_;  // The one copy, where it covers all workers.
+  memory::Payload sum_;    // In any other case, the sum is kept here in float32.
   Rank next_rank_ = 0;
-  absl::btree_map<Rank, EncodedChunk> early_;
+  absl::btree_map<Rank, net::EncodedChunk> early_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -5,7 +5,7 @@
 
 #include "net/wire/tree_part.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 constexpr uint32_t kSmallest = 4 * kKiB;
@@ -29,7 +29,7 @@ constexpr double kWorthChanging = 1.01;
 // must cross all the others as well.
 class RoundModel {
  public:
-  RoundModel(const Pipeline& pipeline, const PathCost& cost, double share, bool upward)
+  RoundModel(const Pipeline& pipeline, const net::PathCost& cost, double share, bool upward)
       : bytes_(static_cast<double>(pipeline.bytes)), largest_share_(pipeline.largest_share) {
     const float ways = upward ? 2 : 1;
     // A chunk that has waited for its pacer crosses a link at the plan's whole rate, or faster.
@@ -47,13 +47,13 @@ class RoundModel {
     ramp_ = gain * kFlattestRamp > latency_.per_byte ? latency_.per_byte / gain : kFlattestRamp;
   }
 
-  ChunkSizes Sizes(uint32_t edge, uint32_t most) const {
-    if (edge == most) return ChunkSizes::Fixed(edge);
+  model::ChunkSizes Sizes(uint32_t edge, uint32_t most) const {
+    if (edge == most) return model::ChunkSizes::Fixed(edge);
     // Shards run side by side, each through its own bytes.
     return {edge, most, static_cast<uint32_t>(std::ceil(ramp_ * largest_share_))};
   }
 
-  double Seconds(const ChunkSizes& sizes) const {
+  double Seconds(const model::ChunkSizes& sizes) const {
     double seconds = latency_.For(std::min<double>(sizes.edge_bytes, bytes_));
     double left = bytes_;
     for (uint32_t size = sizes.edge_bytes; left > 0; size *= 2) {
@@ -69,8 +69,8 @@ class RoundModel {
  private:
   double bytes_;
   double largest_share_;
-  LinearCost latency_;
-  LinearCost processor_;
+  net::LinearCost latency_;
+  net::LinearCost processor_;
   double wire_per_byte_;
   double ramp_;
 };
@@ -85,19 +85,19 @@ void ChunkSizer::SetPipeline(const Pipeline& pipeline) {
   for (uint32_t stage = 0; stage <= pipeline.depth; ++stage) cost_.AddStage({}, 3);
 }
 
-ChunkSizes ChunkSizer::Choose(double share, bool upward, double compressed) {
+model::ChunkSizes ChunkSizer::Choose(double share, bool upward, double compressed) {
   // The model is in bytes on the wire.
   Pipeline wire = pipeline_;
   wire.bytes = static_cast<uint64_t>(std::ceil(static_cast<double>(wire.bytes) * compressed));
   const RoundModel model(wire, cost_, share, upward);
   const auto largest = static_cast<uint32_t>(
-      std::bit_floor(std::min<uint64_t>(kLargest, pipeline_.window_bytes / kChunksPerWindow)));
+      std::bit_floor(std::min<uint64_t>(kLargest, pipeline_.window_bytes / net::kChunksPerWindow)));
   const uint32_t smallest = std::min(kSmallest, largest);
-  ChunkSizes best = ChunkSizes::Fixed(smallest);
+  model::ChunkSizes best = model::ChunkSizes::Fixed(smallest);
   double best_seconds = model.Seconds(best);
   for (uint32_t most = smallest; most <= largest; most *= 2) {
     for (uint32_t edge = most; edge >= smallest; edge /= 2) {
-      const ChunkSizes sizes = model.Sizes(edge, most);
+      const model::ChunkSizes sizes = model.Sizes(edge, most);
       const double seconds = model.Seconds(sizes);
       if (seconds * kWorthGrowing >= best_seconds) continue;
       best = sizes;
@@ -115,4 +115,4 @@ ChunkSizes ChunkSizer::Choose(double share, bool upward, double compressed) {
   return {dense(last_->edge_bytes), dense(last_->most_bytes), last_->ramp};
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

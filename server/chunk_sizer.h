@@ -9,7 +9,7 @@
 #include "model/chunk_schedule.h"
 #include "net/wire/path_cost.h"
 
-namespace banyan {
+namespace banyan::server {
 
 // A job under one plan.
 struct Pipeline {
@@ -23,16 +23,16 @@ struct Pipeline {
 class ChunkSizer {
  public:
   void SetPipeline(const Pipeline& pipeline);
-  void SetCost(const PathCost& cost) { cost_ = cost; }
+  void SetCost(const net::PathCost& cost) { cost_ = cost; }
 
   // For a round under this share of the plan's rate, whose chunks shrink to `compressed` of their
   // size.
-  ChunkSizes Choose(double share, bool upward, double compressed = 1);
+  model::ChunkSizes Choose(double share, bool upward, double compressed = 1);
 
  private:
   Pipeline pipeline_;
-  PathCost cost_;
-  std::optional<ChunkSizes> last_;
+  net::PathCost cost_;
+  std::optional<model::ChunkSizes> last_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -1,6 +1,6 @@
 #include "server/errand.h"
 
-namespace banyan {
+namespace banyan::server {
 
 void Errand::Start(Attempt attempt, Then then) {
   task_ = std::make_shared<Task>(Task{std::move(attempt), std::move(then)});
@@ -22,4 +22,4 @@ absl::Time Errand::Advance(const Background& background, absl::Time now) {
   return absl::InfiniteFuture();
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -10,7 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 
-namespace banyan {
+namespace banyan::server {
 
 // Runs `work` elsewhere, after all earlier work, and then `then` on the member's thread, unless the
 // member has ended.
@@ -55,4 +55,4 @@ class Errand {
   std::shared_ptr<Task> task_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

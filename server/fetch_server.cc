@@ -2,12 +2,14 @@
 
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::server {
 
-absl::Status FetchServer::Serve(const TreeKey& stream, std::string_view opening,
-                                const IndexSet& tensors) {
+absl::Status FetchServer::Serve(const net::TreeKey& stream, std::string_view opening,
+                                const net::IndexSet& tensors) {
   BANYAN_RETURN_IF_ERROR(engine_.OpenRoot(opening));
-  const auto send = [this, stream](Frame update) { engine_.Submit(stream, std::move(update)); };
+  const auto send = [this, stream](net::Frame update) {
+    engine_.Submit(stream, std::move(update));
+  };
   readouts_.emplace_back(stream, replica_.Read(tensors, send));
   return absl::OkStatus();
 }
@@ -21,13 +23,13 @@ absl::Status FetchServer::Advance() {
   return absl::OkStatus();
 }
 
-std::optional<Closure> FetchServer::OnTreeOpened(const TreePart& part) {
+std::optional<net::Closure> FetchServer::OnTreeOpened(const net::TreePart& part) {
   if (part.is_root()) return std::nullopt;
-  return Closure::Broken("a shard fetches nothing");
+  return net::Closure::Broken("a shard fetches nothing");
 }
 
-void FetchServer::OnTreeClosed(const TreeKey& tree, const Closure& /*closure*/) {
+void FetchServer::OnTreeClosed(const net::TreeKey& tree, const net::Closure& /*closure*/) {
   std::erase_if(readouts_, [&](const auto& readout) { return readout.first == tree; });
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -7,31 +7,32 @@
 #include "net/engine/engine.h"
 #include "server/replica.h"
 
-namespace banyan {
+namespace banyan::server {
 
-class FetchServer final : private TransferClient {
+class FetchServer final : private net::TransferClient {
  public:
   // The engine and the replica outlive it.
-  FetchServer(Engine& engine, Replica& replica)
-      : TransferClient(engine, Purpose::kFetch), engine_(engine), replica_(replica) {}
+  FetchServer(net::Engine& engine, Replica& replica)
+      : net::TransferClient(engine, net::Purpose::kFetch), engine_(engine), replica_(replica) {}
 
   // Opens the stream, and sends these tensors' values down it.
-  absl::Status Serve(const TreeKey& stream, std::string_view opening, const IndexSet& tensors);
+  absl::Status Serve(const net::TreeKey& stream, std::string_view opening,
+                     const net::IndexSet& tensors);
   // Copies values until the turn's budget is spent.
   absl::Status Advance();
   // No chunk may be applied while values have yet to be copied.
   bool busy() const { return !readouts_.empty(); }
 
  private:
-  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
-  void OnTreeClosed(const TreeKey& tree, const Closure& closure) override;
-  absl::Status OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) override {
+  std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
+  void OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) override;
+  absl::Status OnTreeFrame(const net::TreeKey& /*tree*/, net::Frame /*frame*/) override {
     return absl::OkStatus();
   }
 
-  Engine& engine_;
+  net::Engine& engine_;
   Replica& replica_;
-  std::deque<std::pair<TreeKey, Readout>> readouts_;
+  std::deque<std::pair<net::TreeKey, Readout>> readouts_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "kernels/copy.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 constexpr uint64_t kElementsAtOnce = 256 * kKiB;
@@ -16,31 +16,32 @@ constexpr uint64_t kElementsAtOnce = 256 * kKiB;
 }  // namespace
 
 bool GpuOptimizer::IsHalf(uint32_t block) const {
-  return store_.model().tensors[store_.blocks()[block].tensor].type != ElementType::kFloat32;
+  return store_.model().tensors[store_.blocks()[block].tensor].type !=
+         kernels::ElementType::kFloat32;
 }
 
 std::byte* GpuOptimizer::OnGpu(uint32_t block, StateArray array) const {
   const size_t position = array == kValues ? 0 : array - kMaster;
   return states_[block].arrays.get() +
-         position * RoundUpTo16(store_.blocks()[block].count * sizeof(float));
+         position * kernels::RoundUpTo16(store_.blocks()[block].count * sizeof(float));
 }
 
 // The values go into the master.
 absl::Status GpuOptimizer::Upload(uint32_t block, StateArray array) {
   BANYAN_ASSIGN_OR_RETURN(const std::span<std::byte> host, store_.ArrayToChange(block, array));
   const uint64_t count = store_.blocks()[block].count;
-  const ElementType type = array == kValues
-                               ? store_.model().tensors[store_.blocks()[block].tensor].type
-                               : ElementType::kFloat32;
+  const kernels::ElementType type = array == kValues
+                                        ? store_.model().tensors[store_.blocks()[block].tensor].type
+                                        : kernels::ElementType::kFloat32;
   for (uint64_t first = 0; first < count; first += kElementsAtOnce) {
-    SumTask task{.out = OnGpu(block, array) + first * sizeof(float),
-                 .count = static_cast<uint32_t>(std::min(kElementsAtOnce, count - first)),
-                 .type = type};
+    kernels::SumTask task{.out = OnGpu(block, array) + first * sizeof(float),
+                          .count = static_cast<uint32_t>(std::min(kElementsAtOnce, count - first)),
+                          .type = type};
     const std::span<std::byte> run =
-        host.subspan(first * ElementSize(type), task.count * ElementSize(type));
+        host.subspan(first * kernels::ElementSize(type), task.count * kernels::ElementSize(type));
     lane_->Enqueue(
         {run.size(), run.size(), 0, [this, run, task](const gpu::Lane::Room& room) mutable {
-           CopyChunk(run.data(), room.pinned.data(), run.size(), Reuse::kLate);
+           kernels::CopyChunk(run.data(), room.pinned.data(), run.size(), kernels::Reuse::kLate);
            task.first = room.pinned.data();
            lane_->Add(task);
          }});
@@ -71,7 +72,7 @@ absl::Status GpuOptimizer::Prepare(uint32_t block, int moments) {
     return std::exchange(state.assigned, false) ? Upload(block, kValues) : absl::OkStatus();
   }
   absl::StatusOr<gpu::Memory> arrays = lane_->stream().Allocate(
-      (1 + moments) * RoundUpTo16(store_.blocks()[block].count * sizeof(float)));
+      (1 + moments) * kernels::RoundUpTo16(store_.blocks()[block].count * sizeof(float)));
   if (!arrays.ok()) {
     return {arrays.status().code(),
             absl::StrCat("stepping tensor ",
@@ -86,40 +87,42 @@ absl::Status GpuOptimizer::Prepare(uint32_t block, int moments) {
   return absl::OkStatus();
 }
 
-absl::Status GpuOptimizer::Step(const Chunk& chunk, uint64_t step,
-                                const OptimizerSettings& settings, Payload gradient) {
+absl::Status GpuOptimizer::Step(const model::Chunk& chunk, uint64_t step,
+                                const kernels::OptimizerSettings& settings,
+                                memory::Payload gradient) {
   // SGD may be given a momentum later.
   const int moments = std::max(settings.moments(), store_.model().state_access ? 1 : 0);
   BANYAN_RETURN_IF_ERROR(Prepare(chunk.block, moments));
   states_[chunk.block].copied = false;
   const size_t offset = (chunk.offset - store_.blocks()[chunk.block].offset) * sizeof(float);
-  const ElementType type = store_.model().tensors[chunk.tensor].type;
-  StepTask task{
+  const kernels::ElementType type = store_.model().tensors[chunk.tensor].type;
+  kernels::StepTask task{
       .parameters = OnGpu(chunk.block, kMaster) + offset,
       .first_moment = settings.moments() >= 1 ? OnGpu(chunk.block, kFirstMoment) + offset : nullptr,
       .second_moment =
           settings.moments() >= 2 ? OnGpu(chunk.block, kSecondMoment) + offset : nullptr,
-      .factors = StepFactors::Of(settings, store_.StepNumber(chunk.block, step)),
+      .factors = kernels::StepFactors::Of(settings, store_.StepNumber(chunk.block, step)),
       .count = chunk.count,
       .type = type};
 
   // The kernel reads the gradient from pinned memory, and writes the value there, behind it.
-  const size_t value_at = RoundUpTo16(gradient.size());
+  const size_t value_at = kernels::RoundUpTo16(gradient.size());
   auto start = [this, task, value_at,
                 gradient = std::move(gradient)](const gpu::Lane::Room& room) mutable {
-    CopyChunk(gradient.data(), room.pinned.data(), gradient.size(), Reuse::kLate);
+    kernels::CopyChunk(gradient.data(), room.pinned.data(), gradient.size(), kernels::Reuse::kLate);
     gradient = {};
     task.gradient = room.pinned.data();
     task.value = room.pinned.data() + value_at;
     lane_->Add(task);
   };
   auto finish = [this, value_at, chunk](const gpu::Lane::Room& room) -> absl::Status {
-    BANYAN_ASSIGN_OR_RETURN(const Payload value, store_.ValueToChange(chunk));
-    CopyChunk(room.pinned.data() + value_at, value.data(), value.size(), Reuse::kSoon);
+    BANYAN_ASSIGN_OR_RETURN(const memory::Payload value, store_.ValueToChange(chunk));
+    kernels::CopyChunk(room.pinned.data() + value_at, value.data(), value.size(),
+                       kernels::Reuse::kSoon);
     return absl::OkStatus();
   };
-  lane_->Enqueue({value_at, value_at + chunk.count * ElementSize(type), 0, std::move(start),
-                  std::move(finish)});
+  lane_->Enqueue({value_at, value_at + chunk.count * kernels::ElementSize(type), 0,
+                  std::move(start), std::move(finish)});
   return absl::OkStatus();
 }
 
@@ -147,4 +150,4 @@ absl::StatusOr<absl::Time> GpuOptimizer::Advance(absl::Time now) {
   return lane_->Start(now);
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

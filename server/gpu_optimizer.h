@@ -10,7 +10,7 @@
 #include "gpu/lane.h"
 #include "server/state/block_store.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class GpuOptimizer {
  public:
@@ -21,11 +21,11 @@ class GpuOptimizer {
       : store_(store), states_(store.blocks().size()), lane_(std::move(lane)) {}
 
   // The block's value on the host has been replaced, so its next step starts from there.
-  void OnAssigned(const Chunk& chunk) { states_[chunk.block].assigned = true; }
+  void OnAssigned(const model::Chunk& chunk) { states_[chunk.block].assigned = true; }
 
   // It does what BlockStore::Step does. AfterSteps tells when the value is the new one.
-  absl::Status Step(const Chunk& chunk, uint64_t step, const OptimizerSettings& settings,
-                    Payload gradient);
+  absl::Status Step(const model::Chunk& chunk, uint64_t step,
+                    const kernels::OptimizerSettings& settings, memory::Payload gradient);
   // Brings the store's masters and moments up to date, for the next AfterSteps.
   absl::Status CopyToStore();
   void AfterSteps(Then then);
@@ -56,4 +56,4 @@ class GpuOptimizer {
   const std::unique_ptr<gpu::Lane> lane_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

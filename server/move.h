@@ -9,19 +9,19 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "net/engine/engine.h"
 #include "memory/ring_queue.h"
+#include "net/engine/engine.h"
 #include "server/replica.h"
 
-namespace banyan {
+namespace banyan::server {
 
-class Move final : private TransferClient {
+class Move final : private net::TransferClient {
  public:
   using OnBroken = std::function<void(std::string_view cause)>;
 
   // The engine outlives it.
-  Move(JobId job, uint64_t epoch, Engine& engine, OnBroken on_broken)
-      : TransferClient(engine, Purpose::kMove),
+  Move(JobId job, uint64_t epoch, net::Engine& engine, OnBroken on_broken)
+      : net::TransferClient(engine, net::Purpose::kMove),
         job_(job),
         epoch_(epoch),
         engine_(engine),
@@ -30,7 +30,7 @@ class Move final : private TransferClient {
 
   uint64_t epoch() const { return epoch_; }
 
-  void Gather(std::unique_ptr<BlockStore> store, const IndexSet& sources);
+  void Gather(std::unique_ptr<BlockStore> store, const net::IndexSet& sources);
   // The replica must have its whole state on the host, and outlive the move.
   absl::Status Scatter(const proto::Scatter& order, Replica& replica);
 
@@ -41,24 +41,24 @@ class Move final : private TransferClient {
   std::optional<Replica::Setup> TakeGathered();
 
  private:
-  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
-  void OnTreeClosed(const TreeKey& stream, const Closure& closure) override;
-  absl::Status OnTreeFrame(const TreeKey& stream, Frame frame) override;
+  std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
+  void OnTreeClosed(const net::TreeKey& stream, const net::Closure& closure) override;
+  absl::Status OnTreeFrame(const net::TreeKey& stream, net::Frame frame) override;
   // Notes that it takes part in the transfer to this new shard.
-  TransferId JoinTransferTo(uint32_t shard);
-  absl::Status Take(uint32_t source, const Frame& update);
+  net::TransferId JoinTransferTo(uint32_t shard);
+  absl::Status Take(uint32_t source, const net::Frame& update);
 
   const JobId job_;
   const uint64_t epoch_;
-  Engine& engine_;
+  net::Engine& engine_;
   const OnBroken on_broken_;
-  std::vector<TransferId> transfers_;
+  std::vector<net::TransferId> transfers_;
 
   Replica::Setup gathered_;
   // Each source that has not ended has an intake.
   absl::flat_hash_map<uint32_t, StateIntake> intakes_;
   uint32_t own_source_ = 0;
-  RingQueue<Frame> staying_;
+  memory::RingQueue<net::Frame> staying_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

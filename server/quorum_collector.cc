@@ -5,19 +5,20 @@
 
 #include "net/control/registration.h"
 
-namespace banyan {
+namespace banyan::server {
 
 namespace {
 
-absl::Duration DeadlineOf(const JobOptions& options) {
-  const auto* const quorum = std::get_if<mode::Quorum>(&options.consistency());
+absl::Duration DeadlineOf(const net::JobOptions& options) {
+  const auto* const quorum = std::get_if<net::mode::Quorum>(&options.consistency());
   return quorum != nullptr ? quorum->deadline : absl::InfiniteDuration();
 }
 
 }  // namespace
 
-QuorumCollector::QuorumCollector(const proto::Membership& membership, const JobOptions& options)
-    : ranks_(RanksOf(membership)),
+QuorumCollector::QuorumCollector(const proto::Membership& membership,
+                                 const net::JobOptions& options)
+    : ranks_(net::RanksOf(membership)),
       all_attached_(membership.detached().empty()),
       asynchronous_(options.asynchronous()),
       quorum_(asynchronous_          ? 1
@@ -26,7 +27,7 @@ QuorumCollector::QuorumCollector(const proto::Membership& membership, const JobO
       deadline_(DeadlineOf(options)),
       longest_grace_(absl::Milliseconds(membership.timeout_ms()) / 4) {}
 
-void QuorumCollector::OnOffer(uint64_t round, RoundTerms offer) {
+void QuorumCollector::OnOffer(uint64_t round, net::RoundTerms offer) {
   if (round < round_ || !ranks_.Contains(offer.proposer)) return;
   if (std::exchange(round_, round) != round) {
     offers_.clear();
@@ -36,7 +37,7 @@ void QuorumCollector::OnOffer(uint64_t round, RoundTerms offer) {
   }
   // One comes again on new trees.
   if (offers_.contains(offer.proposer)) return;
-  if (offer.need == Need::kAll) {
+  if (offer.need == net::Need::kAll) {
     ++whole_;
   } else {
     if (offer.samples > 0) ++contributing_;
@@ -57,14 +58,14 @@ absl::Time QuorumCollector::ClosesAt(absl::Time now) {
   return due_ = std::min(due_, now + (most_are_here ? absl::ZeroDuration() : grace_) + deadline_);
 }
 
-RoundTerms QuorumCollector::Terms() const {
+net::RoundTerms QuorumCollector::Terms() const {
   const bool whole = offers_.size() == whole_;
-  RoundTerms terms{.upward = false, .averages = false, .need = Need::kValues};
+  net::RoundTerms terms{.upward = false, .averages = false, .need = net::Need::kValues};
   std::optional<uint32_t> least_lag;
   double samples = 0;
   double weights = 0;
   for (const auto& [rank, offer] : offers_) {
-    if ((offer.need == Need::kAll) != whole) continue;
+    if ((offer.need == net::Need::kAll) != whole) continue;
     if (!least_lag || offer.lag < *least_lag) {
       least_lag = offer.lag;
       terms.optimizers = offer.optimizers;
@@ -84,9 +85,9 @@ RoundTerms QuorumCollector::Terms() const {
     weights += weight;
   }
   // The step shrinks, and not the gradient, whose size Adam would divide away.
-  for (OptimizerSettings& settings : terms.optimizers)
+  for (kernels::OptimizerSettings& settings : terms.optimizers)
     settings.learning_rate *= samples > 0 ? weights / samples : 1;
   return terms;
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -9,23 +9,23 @@
 #include "net/wire/round_terms.h"
 #include "proto/job.pb.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class QuorumCollector {
  public:
-  QuorumCollector(const proto::Membership& membership, const JobOptions& options);
+  QuorumCollector(const proto::Membership& membership, const net::JobOptions& options);
 
-  void OnOffer(uint64_t round, RoundTerms offer);
+  void OnOffer(uint64_t round, net::RoundTerms offer);
 
   // The one that the offers are for.
   uint64_t round() const { return round_; }
   // Returns when the round may start, which may be never until further offers come.
   absl::Time ClosesAt(absl::Time now);
   // Returns the terms of a round that may start. It counts all that have come so far.
-  RoundTerms Terms() const;
+  net::RoundTerms Terms() const;
 
  private:
-  const IndexSet ranks_;
+  const net::IndexSet ranks_;
   const bool all_attached_;
   const bool asynchronous_;
   const uint32_t quorum_;
@@ -33,7 +33,7 @@ class QuorumCollector {
   const absl::Duration longest_grace_;
 
   uint64_t round_ = 0;
-  absl::btree_map<Rank, RoundTerms> offers_;
+  absl::btree_map<Rank, net::RoundTerms> offers_;
   uint32_t whole_ = 0;  // Offers that wait for all workers, and count in no other round.
   // These describe the other offers.
   uint32_t contributing_ = 0;
@@ -41,4 +41,4 @@ class QuorumCollector {
   absl::Time due_ = absl::InfiniteFuture();
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

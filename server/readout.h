@@ -10,24 +10,24 @@
 #include "net/wire/frame.h"
 #include "server/state/block_store.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class Readout {
  public:
-  using Send = std::function<void(Frame)>;
+  using Send = std::function<void(net::Frame)>;
 
   // The store outlives it. `last` follows the values.
-  Readout(BlockStore& store, const IndexSet& tensors, Frame last, Send send);
+  Readout(BlockStore& store, const net::IndexSet& tensors, net::Frame last, Send send);
 
   // Returns whether it has ended.
-  absl::StatusOr<bool> Advance(TurnBudget& budget, BufferPool& pool);
+  absl::StatusOr<bool> Advance(TurnBudget& budget, memory::BufferPool& pool);
 
  private:
   BlockStore* store_;
-  std::vector<Chunk> pieces_;
+  std::vector<model::Chunk> pieces_;
   size_t next_ = 0;
-  Frame last_;
+  net::Frame last_;
   Send send_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -5,10 +5,10 @@
 
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::server {
 
-Replica::Replica(Setup setup, BufferPool& pool, Encoder& encoder, TurnBudget& budget,
-                 Observer& observer)
+Replica::Replica(Setup setup, memory::BufferPool& pool, compress::Encoder& encoder,
+                 TurnBudget& budget, Observer& observer)
     : store_(std::move(setup.store)),
       pool_(pool),
       encoder_(encoder),
@@ -22,48 +22,50 @@ Replica::Replica(Setup setup, BufferPool& pool, Encoder& encoder, TurnBudget& bu
   if (setup.gpu) gpu_ = std::make_unique<GpuOptimizer>(*store_, std::move(setup.gpu));
 }
 
-void Replica::AwaitCatchUp(const Compression& compression) {
+void Replica::AwaitCatchUp(const compress::Compression& compression) {
   compression_ = compression;
   owes_catch_up_ = true;
 }
 
-absl::Status Replica::Apply(const Frame& update) {
+absl::Status Replica::Apply(const net::Frame& update) {
   const uint64_t round = update.header.position;
-  const auto kind = UpdateKind{update.header.kind};
+  const auto kind = net::UpdateKind{update.header.kind};
   // Only a standby whose queue of updates has overflowed meets these in the middle of a step.
-  if (kind == UpdateKind::kBegin || kind == UpdateKind::kGiveUp || kind == UpdateKind::kRows) {
+  if (kind == net::UpdateKind::kBegin || kind == net::UpdateKind::kGiveUp ||
+      kind == net::UpdateKind::kRows) {
     TurnBudget unlimited(UINT64_MAX, nullptr);
     BANYAN_RETURN_IF_ERROR(StepRows(unlimited));
   }
   switch (kind) {
-    case UpdateKind::kBegin: {
-      BANYAN_ASSIGN_OR_RETURN(const RoundTerms terms,
-                              RoundTerms::DecodeStart(update.payload.view()));
+    case net::UpdateKind::kBegin: {
+      BANYAN_ASSIGN_OR_RETURN(const net::RoundTerms terms,
+                              net::RoundTerms::DecodeStart(update.payload.view()));
       return Begin(round, terms);
     }
-    case UpdateKind::kChunk:
-    case UpdateKind::kAsk:
+    case net::UpdateKind::kChunk:
+    case net::UpdateKind::kAsk:
       return ApplyToChunk(update);
-    case UpdateKind::kRows:
+    case net::UpdateKind::kRows:
       rows_.push_back(update);
       return absl::OkStatus();
-    case UpdateKind::kStepRows:
+    case net::UpdateKind::kStepRows:
       return BeginStepping();
-    case UpdateKind::kComplete:
+    case net::UpdateKind::kComplete:
       if (in_latest()) turnout_ = update.payload.view();
       Complete();
       return absl::OkStatus();
-    case UpdateKind::kGiveUp:
+    case net::UpdateKind::kGiveUp:
       GiveUp(round);
       return absl::OkStatus();
-    case UpdateKind::kWrite:
+    case net::UpdateKind::kWrite:
       return Write(update.payload);
-    case UpdateKind::kWhole:
+    case net::UpdateKind::kWhole:
       rounds_ = round;
       seeded_ = update.header.value != 0;
       intake_.reset();
-      return progress_.Decode(update.payload.view()) ? absl::OkStatus()
-                                                     : ProtocolError("a state lacks its progress");
+      return progress_.Decode(update.payload.view())
+                 ? absl::OkStatus()
+                 : net::ProtocolError("a state lacks its progress");
     default:
       return (intake_ ? *intake_ : intake_.emplace(*store_)).Take(update, budget_);
   }
@@ -71,16 +73,16 @@ absl::Status Replica::Apply(const Frame& update) {
 
 // A repair may complete a round for a second time.
 void Replica::Complete() {
-  if (latest_ && rounds_ < CallersRound(wire_round_ + 1)) {
+  if (latest_ && rounds_ < net::CallersRound(wire_round_ + 1)) {
     latest_->before = progress_;
     progress_.mid_step = latest_->terms.intent.auxiliary;
     progress_.steps += progress_.mid_step ? 0 : 1;
     progress_.from_file &= progress_.mid_step;
   }
-  rounds_ = CallersRound(wire_round_ + 1);
+  rounds_ = net::CallersRound(wire_round_ + 1);
   assigned_ = lacks_means_ = false;
   seeded_ = true;
-  owes_catch_up_ &= !IsCatchUp(wire_round_);
+  owes_catch_up_ &= !net::IsCatchUp(wire_round_);
 }
 
 void Replica::GiveUp(uint64_t round) {
@@ -89,13 +91,13 @@ void Replica::GiveUp(uint64_t round) {
   rounds_ = std::min(rounds_, round);
 }
 
-absl::Status Replica::Write(const Payload& request) {
+absl::Status Replica::Write(const memory::Payload& request) {
   BANYAN_ASSIGN_OR_RETURN(StateAccess access, StateAccess::Parse(request, *store_));
   assigned_ = true;
   ++writing_;
   return AfterGathering([this, access = std::move(access)] {
     --writing_;
-    if (access.request().part != StatePart::kProgress) {
+    if (access.request().part != net::StatePart::kProgress) {
       if (gpu_ && access.request().of_table == 0) gpu_->Forget(access.request().owner);
     } else if (latest_) {
       latest_->stepped.clear();
@@ -105,20 +107,21 @@ absl::Status Replica::Write(const Payload& request) {
   });
 }
 
-absl::Status Replica::Begin(uint64_t round, const RoundTerms& terms) {
-  const bool again = !IsCatchUp(round) && latest_ && latest_->round == CallersRound(round);
+absl::Status Replica::Begin(uint64_t round, const net::RoundTerms& terms) {
+  const bool again =
+      !net::IsCatchUp(round) && latest_ && latest_->round == net::CallersRound(round);
   rows_.clear();  // A shard that was lost may have sent its standby only some.
   if (again && latest_->open) return absl::OkStatus();
-  if (CallersRound(round) != rounds_ || (codec_ == nullptr && !IsCatchUp(round)) ||
+  if (net::CallersRound(round) != rounds_ || (codec_ == nullptr && !net::IsCatchUp(round)) ||
       terms.optimizers.size() != optimizers_.size() ||
       (again && !latest_->stepped.empty() && latest_->terms.chunks != terms.chunks)) {
-    return ProtocolError("a round does not follow from the shard's state");
+    return net::ProtocolError("a round does not follow from the shard's state");
   }
   for (size_t group = 0; group < optimizers_.size(); ++group) {
     if (terms.optimizers[group] != optimizers_[group])
-      BANYAN_RETURN_IF_ERROR(ValidateChange(model(), group, terms.optimizers[group]));
+      BANYAN_RETURN_IF_ERROR(model::ValidateChange(model(), group, terms.optimizers[group]));
   }
-  if (IsCatchUp(round)) {
+  if (net::IsCatchUp(round)) {
     codec_ = std::make_unique<ShardCodec>(compression_, model(), store_->blocks(), encoder_, pool_,
                                           seeded_);
   } else {
@@ -136,7 +139,7 @@ absl::Status Replica::Begin(uint64_t round, const RoundTerms& terms) {
   wire_round_ = round;
   optimizers_ = terms.optimizers;
   if (!schedule_ || schedule_->sizes() != terms.chunks) {
-    schedule_ = std::make_unique<ChunkSchedule>(model(), store_->blocks(), terms.chunks);
+    schedule_ = std::make_unique<model::ChunkSchedule>(model(), store_->blocks(), terms.chunks);
   }
   codec_->StartRound(terms.codecs.down);
   stages_.assign(schedule_->size(), Stage::kOpen);
@@ -144,71 +147,73 @@ absl::Status Replica::Begin(uint64_t round, const RoundTerms& terms) {
   return absl::OkStatus();
 }
 
-absl::Status Replica::ApplyToChunk(const Frame& update) {
-  const ChunkId id = update.header.value;
-  const bool asked = UpdateKind{update.header.kind} == UpdateKind::kAsk;
+absl::Status Replica::ApplyToChunk(const net::Frame& update) {
+  const model::ChunkId id = update.header.value;
+  const bool asked = net::UpdateKind{update.header.kind} == net::UpdateKind::kAsk;
   if (id >= stages_.size() || (*schedule_)[id].shard != store_->shard() ||
       (asked ? Answered(id) : Settled(id))) {
-    return ProtocolError("an update fits no open chunk");
+    return net::ProtocolError("an update fits no open chunk");
   }
-  const Chunk& chunk = (*schedule_)[id];
+  const model::Chunk& chunk = (*schedule_)[id];
   budget_.Spend(chunk.count * sizeof(float));
-  const ChunkOp op = update.header.op;
-  stages_[id] = asked || op != ChunkOp::kStore ? Stage::kAnswered : Stage::kStored;
-  if (asked) return SendValue(id, ChunkOp::kStore);
-  if (!IsAveraged(op)) return Keep(update);
-  const TensorSpec& tensor = model().tensors[chunk.tensor];
-  if (!IsComputable(tensor.type)) return ProtocolError("a tensor's type cannot be averaged");
-  if (op == ChunkOp::kStepHeld) return StepHeld(id);
-  const ElementType type = op == ChunkOp::kMean ? tensor.type : ElementType::kFloat32;
-  if (update.payload.size() != chunk.count * ElementSize(type))
-    return ProtocolError("an update does not match its tensor");
-  if (op != ChunkOp::kMean) return Step(id, update.payload);
+  const net::ChunkOp op = update.header.op;
+  stages_[id] = asked || op != net::ChunkOp::kStore ? Stage::kAnswered : Stage::kStored;
+  if (asked) return SendValue(id, net::ChunkOp::kStore);
+  if (!net::IsAveraged(op)) return Keep(update);
+  const model::TensorSpec& tensor = model().tensors[chunk.tensor];
+  if (!kernels::IsComputable(tensor.type))
+    return net::ProtocolError("a tensor's type cannot be averaged");
+  if (op == net::ChunkOp::kStepHeld) return StepHeld(id);
+  const kernels::ElementType type =
+      op == net::ChunkOp::kMean ? tensor.type : kernels::ElementType::kFloat32;
+  if (update.payload.size() != chunk.count * kernels::ElementSize(type))
+    return net::ProtocolError("an update does not match its tensor");
+  if (op != net::ChunkOp::kMean) return Step(id, update.payload);
   if (latest_ && latest_->terms.intent.auxiliary && !tensor.scratch)
     BANYAN_RETURN_IF_ERROR(store_->Hold(chunk, update.payload.data()));
   return Compress(id, op, update.payload);
 }
 
-absl::Status Replica::StepHeld(ChunkId id) {
-  const Chunk& chunk = (*schedule_)[id];
+absl::Status Replica::StepHeld(model::ChunkId id) {
+  const model::Chunk& chunk = (*schedule_)[id];
   if (!latest_ || chunk.tensor >= latest_->terms.intent.scales.size())
-    return ProtocolError("a step has no scale for the mean that it uses");
-  const Payload gradient = pool_.Take(chunk.count * sizeof(float));
+    return net::ProtocolError("a step has no scale for the mean that it uses");
+  const memory::Payload gradient = pool_.Take(chunk.count * sizeof(float));
   BANYAN_RETURN_IF_ERROR(store_->ScaleHeld(chunk, latest_->terms.intent.scales[chunk.tensor],
                                            reinterpret_cast<float*>(gradient.data())));
   return Step(id, gradient);
 }
 
-absl::Status Replica::Step(ChunkId id, const Payload& gradient) {
-  if (optimizers_.empty() || !latest_ || IsCatchUp(wire_round_))
-    return ProtocolError("a step has no optimizer");
-  if (latest_->terms.intent.auxiliary) return ProtocolError("an auxiliary round has a step");
+absl::Status Replica::Step(model::ChunkId id, const memory::Payload& gradient) {
+  if (optimizers_.empty() || !latest_ || net::IsCatchUp(wire_round_))
+    return net::ProtocolError("a step has no optimizer");
+  if (latest_->terms.intent.auxiliary) return net::ProtocolError("an auxiliary round has a step");
   std::vector<bool>& stepped = latest_->stepped;
   stepped.resize(stages_.size());
   // An earlier try at this round has stepped it.
-  if (stepped[id]) return SendValue(id, ChunkOp::kStep);
+  if (stepped[id]) return SendValue(id, net::ChunkOp::kStep);
   stepped[id] = true;
-  const Chunk& chunk = (*schedule_)[id];
-  const OptimizerSettings& settings = optimizers_[model().tensors[chunk.tensor].group];
-  if (settings.kind == OptimizerSettings::Kind::kAdagrad)
-    return ProtocolError("a step has no optimizer");
-  for (const Chunk& part : store_->StillToStep(chunk, progress_.steps)) {
-    Payload own =
+  const model::Chunk& chunk = (*schedule_)[id];
+  const kernels::OptimizerSettings& settings = optimizers_[model().tensors[chunk.tensor].group];
+  if (settings.kind == kernels::OptimizerSettings::Kind::kAdagrad)
+    return net::ProtocolError("a step has no optimizer");
+  for (const model::Chunk& part : store_->StillToStep(chunk, progress_.steps)) {
+    memory::Payload own =
         gradient.Slice((part.offset - chunk.offset) * sizeof(float), part.count * sizeof(float));
     BANYAN_RETURN_IF_ERROR(gpu_ ? gpu_->Step(part, progress_.steps, settings, std::move(own))
                                 : store_->Step(part, progress_.steps, settings,
                                                reinterpret_cast<const float*>(own.data())));
   }
-  if (!gpu_) return SendValue(id, ChunkOp::kStep);
+  if (!gpu_) return SendValue(id, net::ChunkOp::kStep);
   // A standby's GPU may still be at a round that has been given up.
   return AfterUpdates([this, id, round = wire_round_] {
-    return round == wire_round_ ? SendValue(id, ChunkOp::kStep) : absl::OkStatus();
+    return round == wire_round_ ? SendValue(id, net::ChunkOp::kStep) : absl::OkStatus();
   });
 }
 
 absl::Status Replica::BeginStepping() {
   if (!latest_ || !in_latest() || std::exchange(latest_->rows_stepped, true))
-    return ProtocolError("rows came outside their round");
+    return net::ProtocolError("rows came outside their round");
   stepping_.emplace(Stepping());
   return StepRows(budget_);
 }
@@ -220,11 +225,11 @@ absl::Status Replica::StepRows(TurnBudget& budget) {
   while (next < rows_.size()) {
     if (budget.spent()) return absl::OkStatus();
     const uint32_t table = rows_[next].header.value;
-    std::optional<Rows> rows = table < model().tables.size()
-                                   ? Rows::In(rows_[next].payload, model().tables[table])
-                                   : std::nullopt;
-    if (!rows) return ProtocolError("an update does not match its table");
-    const TableSpec& spec = model().tables[table];
+    std::optional<net::Rows> rows = table < model().tables.size()
+                                        ? net::Rows::In(rows_[next].payload, model().tables[table])
+                                        : std::nullopt;
+    if (!rows) return net::ProtocolError("an update does not match its table");
+    const model::TableSpec& spec = model().tables[table];
     if (row == 0 && (next == 0 || rows_[next - 1].header.value != table))
       store_->table(table).BeginStep();
     // While a checkpoint is being written, each row may cost a copy of all that lies around it.
@@ -234,7 +239,7 @@ absl::Status Replica::StepRows(TurnBudget& budget) {
     rows->keys = rows->keys.subspan(row, count);
     rows->values += row * spec.width;
     if (!store_->StepRows(table, *rows, optimizers_[spec.group]))
-      latest_->full_tables.Add(IndexSet::Of(table));
+      latest_->full_tables.Add(net::IndexSet::Of(table));
     budget.SpendOnRows(count, count * spec.row_bytes());
     if (snapshot != nullptr) budget.Spend(snapshot->TakeCopiedBytes());
     row += count;
@@ -249,46 +254,46 @@ absl::Status Replica::StepRows(TurnBudget& budget) {
   return absl::OkStatus();
 }
 
-absl::Status Replica::Keep(const Frame& update) {
-  const ChunkId id = update.header.value;
-  const Chunk& chunk = (*schedule_)[id];
-  BANYAN_ASSIGN_OR_RETURN(const EncodedChunk value, codec_->Decode(chunk, update));
+absl::Status Replica::Keep(const net::Frame& update) {
+  const model::ChunkId id = update.header.value;
+  const model::Chunk& chunk = (*schedule_)[id];
+  BANYAN_ASSIGN_OR_RETURN(const net::EncodedChunk value, codec_->Decode(chunk, update));
   BANYAN_RETURN_IF_ERROR(store_->Assign(chunk, value.payload.data()));
   assigned_ = true;
-  if (latest_ && !IsCatchUp(wire_round_))
-    latest_->sole_senders.Add(IndexSet::Of(update.header.position));
+  if (latest_ && !net::IsCatchUp(wire_round_))
+    latest_->sole_senders.Add(net::IndexSet::Of(update.header.position));
   if (gpu_) gpu_->OnAssigned(chunk);
-  if (update.header.op != ChunkOp::kBroadcast) return absl::OkStatus();
-  Frame down = ResultFrame(id, ChunkOp::kBroadcast, update.payload);
+  if (update.header.op != net::ChunkOp::kBroadcast) return absl::OkStatus();
+  net::Frame down = ResultFrame(id, net::ChunkOp::kBroadcast, update.payload);
   down.header.codec = update.header.codec;
   // The kept copy costs no buffer while it waits for credit.
-  if (update.header.codec == Codec::kDense) {
+  if (update.header.codec == kernels::Codec::kDense) {
     BANYAN_ASSIGN_OR_RETURN(down.payload, store_->Value(chunk));
   }
   observer_.OnResult(std::move(down));
   return absl::OkStatus();
 }
 
-absl::Status Replica::SendValue(ChunkId id, ChunkOp op) {
-  BANYAN_ASSIGN_OR_RETURN(Payload value, store_->Value((*schedule_)[id]));
+absl::Status Replica::SendValue(model::ChunkId id, net::ChunkOp op) {
+  BANYAN_ASSIGN_OR_RETURN(memory::Payload value, store_->Value((*schedule_)[id]));
   return Compress(id, op, std::move(value));
 }
 
-absl::Status Replica::Compress(ChunkId id, ChunkOp op, Payload dense) {
-  Frame frame = ResultFrame(id, op, std::move(dense));
+absl::Status Replica::Compress(model::ChunkId id, net::ChunkOp op, memory::Payload dense) {
+  net::Frame frame = ResultFrame(id, op, std::move(dense));
   BANYAN_RETURN_IF_ERROR(codec_->Encode((*schedule_)[id], frame));
   observer_.OnResult(std::move(frame));
   return absl::OkStatus();
 }
 
-Frame Replica::ResultFrame(ChunkId id, ChunkOp op, Payload payload) const {
-  const TensorSpec& tensor = model().tensors[(*schedule_)[id].tensor];
-  const FrameHeader header{.type = FrameType::kDown,
-                           .op = op,
-                           .element_type = tensor.type,
-                           .round = wire_round_,
-                           .value = id,
-                           .lane = static_cast<uint16_t>(tensor.priority)};
+net::Frame Replica::ResultFrame(model::ChunkId id, net::ChunkOp op, memory::Payload payload) const {
+  const model::TensorSpec& tensor = model().tensors[(*schedule_)[id].tensor];
+  const net::FrameHeader header{.type = net::FrameType::kDown,
+                                .op = op,
+                                .element_type = tensor.type,
+                                .round = wire_round_,
+                                .value = id,
+                                .lane = static_cast<uint16_t>(tensor.priority)};
   return {header, {}, std::move(payload)};
 }
 
@@ -324,9 +329,9 @@ bool Replica::IsWithin(uint64_t round) const {
 
 void Replica::NoteSteps(uint64_t round) {
   if (!latest_ || latest_->round != round || latest_->stepped.empty()) return;
-  const ChunkSchedule chunks(model(), store_->blocks(), latest_->terms.chunks);
-  for (ChunkId id = 0; id < chunks.size(); ++id) {
-    const Chunk& chunk = chunks[id];
+  const model::ChunkSchedule chunks(model(), store_->blocks(), latest_->terms.chunks);
+  for (model::ChunkId id = 0; id < chunks.size(); ++id) {
+    const model::Chunk& chunk = chunks[id];
     if (latest_->stepped[id])
       store_->NoteStepped(chunk.block, ProgressAt(round).steps,
                           {chunk.offset, chunk.offset + chunk.count});
@@ -344,24 +349,25 @@ void Replica::Describe(proto::Position& position) const {
   position.set_open(latest_->open);
   position.set_stepped(latest_->changed());
   position.set_sole_senders(latest_->sole_senders.Encoded());
-  IndexSet settled;
-  for (ChunkId id = 0; id < stages_.size(); ++id) {
-    if (Settled(id)) settled.Add(IndexSet::Of(id));
+  net::IndexSet settled;
+  for (model::ChunkId id = 0; id < stages_.size(); ++id) {
+    if (Settled(id)) settled.Add(net::IndexSet::Of(id));
   }
   position.set_settled(settled.Encoded());
 }
 
-void Replica::Recount(const Recipient& to, absl::FunctionRef<void(Frame)> send) {
+void Replica::Recount(const Recipient& to, absl::FunctionRef<void(net::Frame)> send) {
   SendState(*store_, progress_.steps, to, pool_, send);
-  send(UpdateOf(UpdateKind::kWhole, rounds_, seeded_ ? 1 : 0, pool_.Copy(progress_.Encode())));
+  send(net::UpdateOf(net::UpdateKind::kWhole, rounds_, seeded_ ? 1 : 0,
+                     pool_.Copy(progress_.Encode())));
 }
 
-Readout Replica::Read(const IndexSet& tensors, Readout::Send send) {
+Readout Replica::Read(const net::IndexSet& tensors, Readout::Send send) {
   const bool whole = IsAt(rounds_) && idle();
-  return {*store_, whole ? tensors : IndexSet(),
-          UpdateOf(UpdateKind::kFetched, whole ? rounds_ : kInMidRound, store_->shards(),
-                   pool_.Copy(turnout_)),
+  return {*store_, whole ? tensors : net::IndexSet(),
+          net::UpdateOf(net::UpdateKind::kFetched, whole ? rounds_ : net::kInMidRound,
+                        store_->shards(), pool_.Copy(turnout_)),
           std::move(send)};
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

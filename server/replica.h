@@ -19,7 +19,7 @@
 #include "server/state/state_access.h"
 #include "server/state/state_copy.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class Replica {
  public:
@@ -28,38 +28,39 @@ class Replica {
     uint64_t rounds = 0;
     bool seeded = false;
     std::unique_ptr<gpu::Lane> gpu;  // It is set where the optimizer runs on a GPU.
-    Progress progress;
+    net::Progress progress;
     bool lacks_means = false;  // It comes from a checkpoint that was written in mid-step.
   };
   class Observer {
    public:
     // A round begins from its start, so the last one's results are of no more use.
     virtual void OnFreshRound() = 0;
-    virtual void OnResult(Frame frame) = 0;
+    virtual void OnResult(net::Frame frame) = 0;
 
    protected:
     ~Observer() = default;
   };
 
-  Replica(Setup setup, BufferPool& pool, Encoder& encoder, TurnBudget& budget, Observer& observer);
+  Replica(Setup setup, memory::BufferPool& pool, compress::Encoder& encoder, TurnBudget& budget,
+          Observer& observer);
 
   // The compression applies from the next catch-up round, which the replica then owes.
-  void AwaitCatchUp(const Compression& compression);
-  absl::Status Apply(const Frame& update);
+  void AwaitCatchUp(const compress::Compression& compression);
+  absl::Status Apply(const net::Frame& update);
 
   BlockStore& store() { return *store_; }
-  const Model& model() const { return store_->model(); }
+  const model::Model& model() const { return store_->model(); }
   // Updates spend it.
   TurnBudget& budget() { return budget_; }
   // These four are for a round that has begun.
-  ChunkSchedule& schedule() { return *schedule_; }
+  model::ChunkSchedule& schedule() { return *schedule_; }
   ShardCodec& codec() { return *codec_; }
-  bool Settled(ChunkId id) const { return stages_[id] != Stage::kOpen; }
-  bool Answered(ChunkId id) const { return stages_[id] == Stage::kAnswered; }
+  bool Settled(model::ChunkId id) const { return stages_[id] != Stage::kOpen; }
+  bool Answered(model::ChunkId id) const { return stages_[id] == Stage::kAnswered; }
   // These two are for the round in the trees, over all tries.
   bool rows_stepped() const { return in_latest() && latest_ && latest_->rows_stepped; }
-  IndexSet full_tables() const {
-    return in_latest() && latest_ ? latest_->full_tables : IndexSet();
+  net::IndexSet full_tables() const {
+    return in_latest() && latest_ ? latest_->full_tables : net::IndexSet();
   }
 
   // Runs `then` once the updates so far have taken effect: at once, unless there is a GPU or many
@@ -75,9 +76,9 @@ class Replica {
   absl::StatusOr<absl::Time> Advance(absl::Time now);
 
   uint64_t rounds() const { return rounds_; }
-  const Progress& progress() const { return progress_; }
+  const net::Progress& progress() const { return progress_; }
   // Returns the progress after this many rounds, for which IsWithin holds.
-  const Progress& ProgressAt(uint64_t rounds) const {
+  const net::Progress& ProgressAt(uint64_t rounds) const {
     return rounds < rounds_ && latest_ ? latest_->before : progress_;
   }
   // Whether the state is exactly what this many rounds leave.
@@ -88,10 +89,10 @@ class Replica {
   void NoteSteps(uint64_t round);
   void Describe(proto::Position& position) const;
   // The updates that give the recipient its part of the state, between rounds. They view the store.
-  void Recount(const Recipient& to, absl::FunctionRef<void(Frame)> send);
+  void Recount(const Recipient& to, absl::FunctionRef<void(net::Frame)> send);
   // It reads these tensors' values, for a detached worker. No chunk may be updated until it has
   // ended.
-  Readout Read(const IndexSet& tensors, Readout::Send send);
+  Readout Read(const net::IndexSet& tensors, Readout::Send send);
 
  private:
   enum class Stage : uint8_t { kOpen, kStored, kAnswered };
@@ -99,53 +100,53 @@ class Replica {
   // The latest of the caller's rounds to have begun.
   struct Latest {
     uint64_t round = 0;
-    RoundTerms terms;
+    net::RoundTerms terms;
     bool open = true;
     // It says which chunks any try has stepped. It is empty where none has been.
     std::vector<bool> stepped;
     bool rows_stepped = false;  // Some try has stepped the rows.
-    IndexSet full_tables;
-    IndexSet sole_senders;
-    Progress before;  // It is set once the round is complete.
+    net::IndexSet full_tables;
+    net::IndexSet sole_senders;
+    net::Progress before;  // It is set once the round is complete.
 
     bool changed() const { return !stepped.empty() || rows_stepped; }
   };
 
-  bool in_latest() const { return !IsCatchUp(wire_round_); }
-  absl::Status Begin(uint64_t round, const RoundTerms& terms);
+  bool in_latest() const { return !net::IsCatchUp(wire_round_); }
+  absl::Status Begin(uint64_t round, const net::RoundTerms& terms);
   void Complete();
   void GiveUp(uint64_t round);
-  absl::Status Write(const Payload& request);
-  absl::Status ApplyToChunk(const Frame& update);
-  absl::Status StepHeld(ChunkId id);
-  absl::Status Step(ChunkId id, const Payload& gradient);
-  absl::Status Keep(const Frame& update);
+  absl::Status Write(const memory::Payload& request);
+  absl::Status ApplyToChunk(const net::Frame& update);
+  absl::Status StepHeld(model::ChunkId id);
+  absl::Status Step(model::ChunkId id, const memory::Payload& gradient);
+  absl::Status Keep(const net::Frame& update);
   absl::Status BeginStepping();
   // Steps rows until that budget is spent, and after the last runs what has waited for them.
   absl::Status StepRows(TurnBudget& budget);
-  absl::Status SendValue(ChunkId id, ChunkOp op);
-  absl::Status Compress(ChunkId id, ChunkOp op, Payload dense);
-  Frame ResultFrame(ChunkId id, ChunkOp op, Payload payload) const;
+  absl::Status SendValue(model::ChunkId id, net::ChunkOp op);
+  absl::Status Compress(model::ChunkId id, net::ChunkOp op, memory::Payload dense);
+  net::Frame ResultFrame(model::ChunkId id, net::ChunkOp op, memory::Payload payload) const;
 
   const std::unique_ptr<BlockStore> store_;
-  BufferPool& pool_;
-  Encoder& encoder_;
+  memory::BufferPool& pool_;
+  compress::Encoder& encoder_;
   TurnBudget& budget_;
   Observer& observer_;
   uint64_t rounds_;
   bool seeded_;
-  Progress progress_;
+  net::Progress progress_;
   bool lacks_means_;
   uint32_t writing_ = 0;
-  Compression compression_;
+  compress::Compression compression_;
   bool owes_catch_up_ = false;
   std::unique_ptr<ShardCodec> codec_;
 
   uint64_t wire_round_ = 0;
-  std::vector<OptimizerSettings> optimizers_;
-  std::unique_ptr<ChunkSchedule> schedule_;
+  std::vector<kernels::OptimizerSettings> optimizers_;
+  std::unique_ptr<model::ChunkSchedule> schedule_;
   std::vector<Stage> stages_;
-  std::vector<Frame> rows_;  // Updates that wait for kStepRows.
+  std::vector<net::Frame> rows_;  // Updates that wait for kStepRows.
   // This exists from kStepRows until all rows have had their step. The server answers no halt
   // meanwhile, so nobody sees half of it in a position or a checkpoint.
   struct Stepping {
@@ -161,4 +162,4 @@ class Replica {
   std::unique_ptr<GpuOptimizer> gpu_;  // It comes last, since its work refers to the rest.
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

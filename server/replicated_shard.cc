@@ -2,7 +2,7 @@
 
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::server {
 
 void ReplicatedShard::Describe(proto::Position& position) const {
   replica_.Describe(position);
@@ -11,7 +11,7 @@ void ReplicatedShard::Describe(proto::Position& position) const {
   if (sender != nullptr && !sender->broken()) position.set_standby_since(sender->stream().epoch);
 }
 
-absl::Status ReplicatedShard::Apply(const Frame& update) {
+absl::Status ReplicatedShard::Apply(const net::Frame& update) {
   if (auto* const sender = std::get_if<ReplicationSender>(&replication_)) sender->Send(update);
   return replica_.Apply(update);
 }
@@ -36,8 +36,8 @@ const ReplicationEnd* ReplicatedShard::replication() const {
   return std::get_if<ReplicationReceiver>(&replication_);
 }
 
-absl::Status ReplicatedShard::AddStandby(const TreeKey& stream, std::string_view opening,
-                                 std::function<void()> then) {
+absl::Status ReplicatedShard::AddStandby(const net::TreeKey& stream, std::string_view opening,
+                                         std::function<void()> then) {
   replication_.emplace<ReplicationSender>(engine_, stream, on_closed_, std::move(then));
   BANYAN_RETURN_IF_ERROR(engine_.OpenRoot(opening));
   return replica_.AfterGathering([this, stream] {
@@ -45,12 +45,12 @@ absl::Status ReplicatedShard::AddStandby(const TreeKey& stream, std::string_view
     const Recipient twin{store.blocks(), {store.shard(), static_cast<uint32_t>(store.shards())}};
     auto* const sender = std::get_if<ReplicationSender>(&replication_);
     if (sender != nullptr && sender->stream() == stream)
-      replica_.Recount(twin, [sender](Frame update) { sender->Send(std::move(update)); });
+      replica_.Recount(twin, [sender](net::Frame update) { sender->Send(std::move(update)); });
     return absl::OkStatus();
   });
 }
 
-void ReplicatedShard::Follow(const TreeKey& stream) {
+void ReplicatedShard::Follow(const net::TreeKey& stream) {
   replication_.emplace<ReplicationReceiver>(engine_, stream, on_closed_, replica_,
                                             [this, epoch = stream.epoch] { since_ = epoch; });
 }
@@ -69,4 +69,4 @@ absl::StatusOr<absl::Time> ReplicatedShard::Advance(absl::Time now) {
   return wake;
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

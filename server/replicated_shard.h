@@ -16,13 +16,14 @@
 #include "server/replication.h"
 #include "server/result_log.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class ReplicatedShard final : private Replica::Observer {
  public:
   // `since` is 0 for a standby, whose state has yet to come. `on_closed` hears when its replication
   // ends from outside.
-  ReplicatedShard(Replica::Setup setup, uint64_t since, Engine& engine, ReplicationEnd::OnClosed on_closed)
+  ReplicatedShard(Replica::Setup setup, uint64_t since, net::Engine& engine,
+                  ReplicationEnd::OnClosed on_closed)
       : engine_(engine),
         on_closed_(std::move(on_closed)),
         since_(since),
@@ -35,17 +36,17 @@ class ReplicatedShard final : private Replica::Observer {
   void Describe(proto::Position& position) const;
 
   // The next five are for a shard.
-  absl::Status Apply(const Frame& update);
+  absl::Status Apply(const net::Frame& update);
   // These two count the updates that have been sent to the standby, and those that it has applied.
   uint64_t updates() const;
   uint64_t followed() const;
   // `then` runs once the standby has the whole state.
-  absl::Status AddStandby(const TreeKey& stream, std::string_view opening,
+  absl::Status AddStandby(const net::TreeKey& stream, std::string_view opening,
                           std::function<void()> then);
   FetchServer& fetches() { return fetches_ ? *fetches_ : fetches_.emplace(engine_, replica_); }
 
   // Makes this the standby at the far end of the stream.
-  void Follow(const TreeKey& stream);
+  void Follow(const net::TreeKey& stream);
 
   // It is null where a shard has no standby, or a standby no longer follows.
   const ReplicationEnd* replication() const;
@@ -60,11 +61,11 @@ class ReplicatedShard final : private Replica::Observer {
 
  private:
   void OnFreshRound() override { results_.Clear(); }
-  void OnResult(Frame frame) override {
+  void OnResult(net::Frame frame) override {
     results_.Add({.frame = std::move(frame), .updates = updates()});
   }
 
-  Engine& engine_;
+  net::Engine& engine_;
   const ReplicationEnd::OnClosed on_closed_;
   uint64_t since_;
   ResultLog results_;
@@ -74,4 +75,4 @@ class ReplicatedShard final : private Replica::Observer {
   std::optional<FetchServer> fetches_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

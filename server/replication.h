@@ -6,36 +6,36 @@
 #include <functional>
 #include <memory>
 
-#include "net/engine/engine.h"
 #include "memory/ring_queue.h"
+#include "net/engine/engine.h"
 #include "server/replica.h"
 
-namespace banyan {
+namespace banyan::server {
 
-class ReplicationEnd : private TransferClient {
+class ReplicationEnd : private net::TransferClient {
  public:
-  using OnClosed = std::function<void(const TreeKey&, const Closure&)>;
+  using OnClosed = std::function<void(const net::TreeKey&, const net::Closure&)>;
 
-  const TreeKey& stream() const { return stream_; }
+  const net::TreeKey& stream() const { return stream_; }
   // A shard holds its results back from then on, until the scheduler has struck the standby out.
   bool broken() const { return broken_; }
 
  protected:
-  ReplicationEnd(Engine& engine, const TreeKey& stream, OnClosed on_closed)
-      : TransferClient(engine, Purpose::kReplication),
+  ReplicationEnd(net::Engine& engine, const net::TreeKey& stream, OnClosed on_closed)
+      : net::TransferClient(engine, net::Purpose::kReplication),
         engine_(engine),
         stream_(stream),
         on_closed_(std::move(on_closed)) {}
   ~ReplicationEnd() { engine_.Abandon(stream_.transfer); }
 
-  Engine& engine() const { return engine_; }
+  net::Engine& engine() const { return engine_; }
 
  private:
-  std::optional<Closure> OnTreeOpened(const TreePart& part) final;
-  void OnTreeClosed(const TreeKey& tree, const Closure& closure) final;
+  std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) final;
+  void OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) final;
 
-  Engine& engine_;
-  const TreeKey stream_;
+  net::Engine& engine_;
+  const net::TreeKey stream_;
   const OnClosed on_closed_;
   bool broken_ = false;
 };
@@ -43,18 +43,18 @@ class ReplicationEnd : private TransferClient {
 class ReplicationSender final : public ReplicationEnd {
  public:
   // `on_copied` runs once the standby has first applied all that has been sent.
-  ReplicationSender(Engine& engine, const TreeKey& stream, OnClosed on_closed,
+  ReplicationSender(net::Engine& engine, const net::TreeKey& stream, OnClosed on_closed,
                     std::function<void()> on_copied)
       : ReplicationEnd(engine, stream, std::move(on_closed)), on_copied_(std::move(on_copied)) {}
 
-  void Send(Frame update);
+  void Send(net::Frame update);
 
   uint64_t sent() const { return sent_; }
   uint64_t applied() const { return applied_; }
   bool copying() const { return on_copied_ != nullptr; }
 
  private:
-  absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) override;
+  absl::Status OnTreeFrame(const net::TreeKey& tree, net::Frame frame) override;
 
   std::function<void()> on_copied_;
   uint64_t sent_ = 0;
@@ -64,8 +64,8 @@ class ReplicationSender final : public ReplicationEnd {
 class ReplicationReceiver final : public ReplicationEnd {
  public:
   // The replica outlives it. `on_whole` runs once that has the shard's whole state.
-  ReplicationReceiver(Engine& engine, const TreeKey& stream, OnClosed on_closed, Replica& replica,
-                      std::function<void()> on_whole)
+  ReplicationReceiver(net::Engine& engine, const net::TreeKey& stream, OnClosed on_closed,
+                      Replica& replica, std::function<void()> on_whole)
       : ReplicationEnd(engine, stream, std::move(on_closed)),
         replica_(replica),
         on_whole_(std::move(on_whole)) {}
@@ -77,17 +77,17 @@ class ReplicationReceiver final : public ReplicationEnd {
   void Acknowledge();
 
  private:
-  absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) override;
-  absl::Status Apply(const Frame& update);
+  absl::Status OnTreeFrame(const net::TreeKey& tree, net::Frame frame) override;
+  absl::Status Apply(const net::Frame& update);
 
   Replica& replica_;
   const std::function<void()> on_whole_;
   // Updates wait here for a turn, since a few bytes may stand for a whole chunk's step.
-  RingQueue<Frame> arrivals_;
+  memory::RingQueue<net::Frame> arrivals_;
   uint64_t arrived_bytes_ = 0;
   // A GPU may finish an update after this object is gone.
   const std::shared_ptr<uint64_t> applied_ = std::make_shared<uint64_t>();
   uint64_t acknowledged_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

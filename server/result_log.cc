@@ -5,23 +5,23 @@
 
 #include "net/engine/flow_control.h"
 
-namespace banyan {
+namespace banyan::server {
 
 void ResultLog::SetTrees(size_t trees, uint64_t unsure_bytes) {
   lanes_.assign(trees, {});
   unsure_bytes_ = unsure_bytes;
 }
 
-void ResultLog::OnSent(uint32_t tree, const Frame& frame, uint64_t left_bytes) {
+void ResultLog::OnSent(uint32_t tree, const net::Frame& frame, uint64_t left_bytes) {
   Lane& lane = lanes_[tree][frame.header.lane];
   while (!lane.unsure.empty() && lane.unsure.front().end + unsure_bytes_ <= left_bytes)
     lane.unsure.Pop();
-  lane.bytes += CreditCost(frame);
+  lane.bytes += net::CreditCost(frame);
   lane.unsure.Push({frame, lane.bytes});
 }
 
 void ResultLog::Reopen() {
-  RingQueue<Entry> later = std::exchange(unsent_, {});
+  memory::RingQueue<Entry> later = std::exchange(unsent_, {});
   for (Lane& lane : lanes_ | std::views::join) {
     while (!lane.unsure.empty()) unsent_.Push({lane.unsure.Pop().frame});
   }
@@ -35,4 +35,4 @@ void ResultLog::Clear() {
   for (Lane& lane : lanes_ | std::views::join) lane.unsure.Clear();
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

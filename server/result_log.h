@@ -10,16 +10,16 @@
 #include <cstdint>
 #include <vector>
 
+#include "memory/ring_queue.h"
 #include "model/model.h"
 #include "net/wire/frame.h"
-#include "memory/ring_queue.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class ResultLog {
  public:
   struct Entry {
-    Frame frame;           // kDown or kFinish.
+    net::Frame frame;      // kDown or kFinish.
     uint32_t tree = 0;     // Only a kFinish frame names its tree.
     uint64_t updates = 0;  // The standby must have this many before the frame may go.
   };
@@ -33,7 +33,7 @@ class ResultLog {
   // `unsure_bytes` is a window for each level.
   void SetTrees(size_t trees, uint64_t unsure_bytes);
   // `left_bytes` is all that the frame's lane has sent on this tree, as TreeNode::SentDown.
-  void OnSent(uint32_t tree, const Frame& frame, uint64_t left_bytes);
+  void OnSent(uint32_t tree, const net::Frame& frame, uint64_t left_bytes);
 
   // The trees are gone: all results that a worker may lack are to be sent again.
   void Reopen();
@@ -42,17 +42,17 @@ class ResultLog {
 
  private:
   struct Sent {
-    Frame frame;
+    net::Frame frame;
     uint64_t end = 0;  // Its bytes end here in its lane.
   };
   struct Lane {
-    RingQueue<Sent> unsure;
+    memory::RingQueue<Sent> unsure;
     uint64_t bytes = 0;
   };
 
-  RingQueue<Entry> unsent_;
-  std::vector<std::array<Lane, kPriorities>> lanes_;  // It is indexed by tree.
+  memory::RingQueue<Entry> unsent_;
+  std::vector<std::array<Lane, model::kPriorities>> lanes_;  // It is indexed by tree.
   uint64_t unsure_bytes_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 constexpr size_t kGapsKept = 3;
@@ -14,11 +14,11 @@ absl::Duration RenewalPeriod(const proto::Grant& grant) {
   return absl::Milliseconds(grant.lease_ms()) / 4;
 }
 
-bool Binds(const RoundTerms& terms) { return terms.need >= Need::kSender; }
+bool Binds(const net::RoundTerms& terms) { return terms.need >= net::Need::kSender; }
 
 }  // namespace
 
-void RoundLead::OnBegin(uint64_t round, RoundTerms terms) {
+void RoundLead::OnBegin(uint64_t round, net::RoundTerms terms) {
   if (round < done_) return;
   if (terms.offer) return quorum_collector_.OnOffer(round, std::move(terms));
   std::optional<Wanted>& wanted = !wanted_ || wanted_->round == round ? wanted_ : wanted_next_;
@@ -46,7 +46,8 @@ absl::Time RoundLead::CollectQuorum(absl::Time now) {
   const uint64_t round = quorum_collector_.round();
   if (round < done_ || (wanted_ && !(wanted_->collected && revisions_ == 0)))
     return absl::InfiniteFuture();
-  if (const absl::Time closes_at = quorum_collector_.ClosesAt(now); closes_at > now) return closes_at;
+  if (const absl::Time closes_at = quorum_collector_.ClosesAt(now); closes_at > now)
+    return closes_at;
   wanted_ = {round, quorum_collector_.Terms(), true};
   return absl::InfiniteFuture();
 }
@@ -106,7 +107,7 @@ void RoundLead::CloseRound(absl::Time now) {
   Release();
 }
 
-void RoundLead::Reserve(const RoundTerms& terms, absl::Time now) {
+void RoundLead::Reserve(const net::RoundTerms& terms, absl::Time now) {
   request_ = {.upward = terms.upward, .binding = Binds(terms), .early = !wanted_, .sent_at = now};
   proto::ClientMessage message;
   proto::Reserve& reserve = *message.mutable_reserve();
@@ -116,14 +117,14 @@ void RoundLead::Reserve(const RoundTerms& terms, absl::Time now) {
   reserve.set_averages(terms.averages);
   reserve.set_early(!wanted_);
   reserve.set_binding(Binds(terms));
-  reserve.set_catch_up(wanted_ && IsCatchUp(wanted_->round));
+  reserve.set_catch_up(wanted_ && net::IsCatchUp(wanted_->round));
   send_(std::move(message));
 }
 
 void RoundLead::Release() {
   request_.reset();
   proto::ClientMessage message;
-  message.mutable_release()->set_rounds(CallersRound(done_));
+  message.mutable_release()->set_rounds(net::CallersRound(done_));
   send_(std::move(message));
 }
 
@@ -135,4 +136,4 @@ std::optional<RoundLead::Interval> RoundLead::Forecast() const {
                   *idle_since_ + longest + 2 * round_trip_};
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

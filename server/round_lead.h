@@ -13,20 +13,20 @@
 #include "proto/control.pb.h"
 #include "server/quorum_collector.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class RoundLead {
  public:
   // Gets a round's terms with the grant filled in, and again whenever the grant changes.
-  using StartRound = std::function<void(uint64_t round, RoundTerms terms)>;
+  using StartRound = std::function<void(uint64_t round, net::RoundTerms terms)>;
 
   RoundLead(const proto::Membership& membership, std::function<void(proto::ClientMessage)> send,
             StartRound start)
       : send_(std::move(send)),
         start_(std::move(start)),
-        quorum_collector_(membership, JobOptions::Of(membership.options())) {}
+        quorum_collector_(membership, net::JobOptions::Of(membership.options())) {}
 
-  void OnBegin(uint64_t round, RoundTerms terms);
+  void OnBegin(uint64_t round, net::RoundTerms terms);
   // Every worker has finished the rounds below this one.
   void OnDone(uint64_t round);
   void OnGrant(const proto::Grant& grant, absl::Time now);
@@ -48,7 +48,7 @@ class RoundLead {
   };
   struct Wanted {
     uint64_t round;
-    RoundTerms terms;
+    net::RoundTerms terms;
     bool collected = false;  // Until it starts, further offers may join it.
   };
   struct Interval {
@@ -60,7 +60,7 @@ class RoundLead {
   // Returns when to call again.
   absl::Time CollectQuorum(absl::Time now);
   absl::Time Prepare(absl::Time now);
-  void Reserve(const RoundTerms& terms, absl::Time now);
+  void Reserve(const net::RoundTerms& terms, absl::Time now);
   void Release();
   // Returns when the next round is likely to begin, where the last few came at a steady pace.
   std::optional<Interval> Forecast() const;
@@ -82,7 +82,7 @@ class RoundLead {
   std::optional<absl::Time> idle_since_;
   std::deque<absl::Duration> gaps_;
   absl::Duration round_trip_;
-  RoundTerms last_terms_{.share = 1};
+  net::RoundTerms last_terms_{.share = 1};
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -6,7 +6,7 @@
 #include "net/control/registration.h"
 #include "net/wire/tree_part.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 // Lossy codecs work chunk by chunk, so their results must not follow measurements.
@@ -14,14 +14,14 @@ constexpr uint64_t kDeterministicChunkBytes = 64 * kKiB;
 
 }  // namespace
 
-RoundTuner::RoundTuner(const JobOptions& options, const Model& model,
+RoundTuner::RoundTuner(const net::JobOptions& options, const model::Model& model,
                        std::span<const double> shares)
     : compression_(options.codecs()),
       fixed_chunk_bytes_(options.chunk_size()),
       deterministic_(options.deterministic()),
       pipeline_{.bytes = model.bytes(), .largest_share = std::ranges::max(shares)},
       budget_(compression_, model, options.workers()) {
-  const RoundRecord whole = RoundRecord::Of(compression_, model);
+  const compress::RoundRecord whole = compress::RoundRecord::Of(compression_, model);
   if (whole.elements == 0) return;
   compressible_ = whole.dense_bytes / (whole.dense_bytes + whole.exact_bytes);
   element_bytes_ = whole.dense_bytes / whole.elements;
@@ -36,17 +36,17 @@ void RoundTuner::OnPlan(const proto::Plan& plan) {
 
 void RoundTuner::Advance(absl::Time now) {
   now_ = now;
-  if (const std::optional<RoundReport> report = std::exchange(report_, std::nullopt)) {
+  if (const std::optional<net::RoundReport> report = std::exchange(report_, std::nullopt)) {
     sizer_.SetCost(report->cost);
     budget_.Observe(codecs_, report->record, now - started_at_);
   }
 }
 
-void RoundTuner::Tune(RoundTerms& terms) {
+void RoundTuner::Tune(net::RoundTerms& terms) {
   if (terms.revision == 0) {
     started_at_ = now_;
-    codecs_ =
-        terms.exact && IsLossy(compression_.fixed.up.codec) ? RoundCodecs() : compression_.fixed;
+    codecs_ = terms.exact && kernels::IsLossy(compression_.fixed.up.codec) ? compress::RoundCodecs()
+                                                                           : compression_.fixed;
     if (compression_.adaptive && !terms.exact) {
       const std::optional<Rate> grant =
           pipeline_.rate ? std::optional(*pipeline_.rate * terms.share) : std::nullopt;
@@ -58,15 +58,15 @@ void RoundTuner::Tune(RoundTerms& terms) {
   terms.chunks = chunks_;
 }
 
-ChunkSizes RoundTuner::ChooseChunks(const RoundTerms& terms) {
-  if (fixed_chunk_bytes_ != 0) return ChunkSizes::Fixed(fixed_chunk_bytes_);
-  if (deterministic_ && IsLossy(codecs_.up.codec)) {
-    return ChunkSizes::Fixed(
-        std::min(kDeterministicChunkBytes, pipeline_.window_bytes / kChunksPerWindow));
+model::ChunkSizes RoundTuner::ChooseChunks(const net::RoundTerms& terms) {
+  if (fixed_chunk_bytes_ != 0) return model::ChunkSizes::Fixed(fixed_chunk_bytes_);
+  if (deterministic_ && kernels::IsLossy(codecs_.up.codec)) {
+    return model::ChunkSizes::Fixed(
+        std::min(kDeterministicChunkBytes, pipeline_.window_bytes / net::kChunksPerWindow));
   }
   const double shrunk =
       terms.averages ? codecs_.down.BytesPerElement(element_bytes_) / element_bytes_ : 1;
   return sizer_.Choose(terms.share, terms.upward, 1 - compressible_ * (1 - shrunk));
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

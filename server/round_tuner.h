@@ -14,38 +14,39 @@
 #include "proto/control.pb.h"
 #include "server/chunk_sizer.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class RoundTuner {
  public:
-  RoundTuner(const JobOptions& options, const Model& model, std::span<const double> shares);
+  RoundTuner(const net::JobOptions& options, const model::Model& model,
+             std::span<const double> shares);
 
   void OnPlan(const proto::Plan& plan);
   // It takes effect in Advance, which has the time.
-  void OnReport(const RoundReport& report) { report_ = report; }
+  void OnReport(const net::RoundReport& report) { report_ = report; }
   void Advance(absl::Time now);
 
   // Completes terms that have their grant. A revision keeps its round's choices.
-  void Tune(RoundTerms& terms);
+  void Tune(net::RoundTerms& terms);
 
  private:
-  ChunkSizes ChooseChunks(const RoundTerms& terms);
+  model::ChunkSizes ChooseChunks(const net::RoundTerms& terms);
 
-  const Compression compression_;
+  const compress::Compression compression_;
   const uint32_t fixed_chunk_bytes_;
   const bool deterministic_;
   double compressible_ = 0;   // The part of the model's bytes that codecs are used on,
   double element_bytes_ = 4;  // and the mean size of its elements.
   Pipeline pipeline_;
   ChunkSizer sizer_;
-  Budget budget_;
+  compress::Budget budget_;
 
   absl::Time now_;
-  std::optional<RoundReport> report_;
+  std::optional<net::RoundReport> report_;
   // These belong to the round in progress.
   absl::Time started_at_;
-  RoundCodecs codecs_;
-  ChunkSizes chunks_;
+  compress::RoundCodecs codecs_;
+  model::ChunkSizes chunks_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -9,7 +9,7 @@
 #include "kernels/sum.h"
 #include "net/wire/update.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 // A part of the index that has grown past this gives its memory back after the merge.
@@ -17,35 +17,38 @@ constexpr size_t kMaxSlotsKept = 1 << 15;
 // The index is asked so many keys ahead, to overlap their misses of the cache.
 constexpr size_t kKeysAhead = 8;
 
-size_t RowsInMean(const TableSpec& table) { return kMiB / Rows::Bytes(table); }
+size_t RowsInMean(const model::TableSpec& table) { return kMiB / net::Rows::Bytes(table); }
 
 }  // namespace
 
-absl::Status RowSums::Add(const Frame& frame) {
+absl::Status RowSums::Add(const net::Frame& frame) {
   const uint32_t table = frame.header.value;
-  std::optional<Rows> rows =
-      table < model_.tables.size() ? Rows::In(frame.payload, model_.tables[table]) : std::nullopt;
-  if (!rows || frame.ranks.size() != 1) return ProtocolError("rows do not match their table");
+  std::optional<net::Rows> rows = table < model_.tables.size()
+                                      ? net::Rows::In(frame.payload, model_.tables[table])
+                                      : std::nullopt;
+  if (!rows || frame.ranks.size() != 1) return net::ProtocolError("rows do not match their table");
   parts_.push_back({table, frame.ranks.front(), frame.header.kind, *std::move(rows)});
   return absl::OkStatus();
 }
 
-void RowSums::BeginMerge(const Participants& participants, const IndexSet& ranks) {
+void RowSums::BeginMerge(const net::Participants& participants, const net::IndexSet& ranks) {
   std::ranges::stable_sort(
       parts_, {}, [](const Part& part) { return std::tuple(part.table, part.rank, part.number); });
   const double total = participants.WeightOf(ranks);
-  for (Part& part : parts_) part.share = ShareOf(participants.WeightOf(IndexSet::Of(part.rank)), total);
+  for (Part& part : parts_)
+    part.share = net::ShareOf(participants.WeightOf(net::IndexSet::Of(part.rank)), total);
 }
 
-absl::Status RowSums::Merge(TurnBudget& budget, absl::FunctionRef<absl::Status(Frame)> apply) {
+absl::Status RowSums::Merge(TurnBudget& budget, absl::FunctionRef<absl::Status(net::Frame)> apply) {
   while (!budget.spent() && !parts_.empty()) {
     Step(budget);
     if (phase_ != Phase::kDone) continue;
     const uint32_t table = parts_.front().table;
     parts_.erase(parts_.begin(), parts_.begin() + std::ssize(table_));
     phase_ = Phase::kBeginning;
-    for (Rows& mean : std::exchange(means_, {}))
-      BANYAN_RETURN_IF_ERROR(apply(UpdateOf(UpdateKind::kRows, 0, table, std::move(mean.payload))));
+    for (net::Rows& mean : std::exchange(means_, {}))
+      BANYAN_RETURN_IF_ERROR(
+          apply(net::UpdateOf(net::UpdateKind::kRows, 0, table, std::move(mean.payload))));
   }
   return absl::OkStatus();
 }
@@ -88,10 +91,10 @@ void RowSums::BeginTable() {
 }
 
 void RowSums::Sum(const Part& part) {
-  const TableSpec& table = model_.tables[part.table];
+  const model::TableSpec& table = model_.tables[part.table];
   const size_t in_each = RowsInMean(table);
   const auto add_mean = [&] {
-    means_.push_back(Rows::Take(std::min(in_each, unsummed_), table, pool_));
+    means_.push_back(net::Rows::Take(std::min(in_each, unsummed_), table, pool_));
   };
   if (means_.empty()) add_mean();
   const std::span<const uint64_t> keys = part.rows.keys;
@@ -101,25 +104,26 @@ void RowSums::Sum(const Part& part) {
     const auto [entry, fresh] = numbers_.PartFor(keys[index]).try_emplace(keys[index], distinct_);
     const uint32_t number = entry->second;
     if (number / in_each == means_.size()) add_mean();
-    Rows& mean = means_[number / in_each];
+    net::Rows& mean = means_[number / in_each];
     float* sum = mean.values + number % in_each * table.width;
-    const Term row{part.rows.values + index * table.width, part.share};
+    const kernels::Term row{part.rows.values + index * table.width, part.share};
     if (fresh) {
       mean.keys[distinct_++ % in_each] = keys[index];
-      Widen(ElementType::kFloat32, row, sum, table.width);
+      kernels::Widen(kernels::ElementType::kFloat32, row, sum, table.width);
     } else {
-      AddScaled(ElementType::kFloat32, row, sum, table.width);
+      kernels::AddScaled(kernels::ElementType::kFloat32, row, sum, table.width);
     }
   }
 }
 
 void RowSums::TrimLastMean() {
-  const TableSpec& table = model_.tables[table_.front().table];
+  const model::TableSpec& table = model_.tables[table_.front().table];
   const size_t count = distinct_ - (means_.size() - 1) * RowsInMean(table);
-  Rows& last = means_.back();
+  net::Rows& last = means_.back();
   if (count == last.keys.size()) return;
   std::memmove(last.keys.data() + count, last.values, count * table.row_bytes());
-  last = Rows::In(last.payload.Slice(0, count * Rows::Bytes(table)), table).value_or(Rows());
+  last = net::Rows::In(last.payload.Slice(0, count * net::Rows::Bytes(table)), table)
+             .value_or(net::Rows());
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -15,19 +15,19 @@
 #include "net/wire/rows.h"
 #include "server/state/key_index.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class RowSums {
  public:
   // Both outlive it.
-  RowSums(const Model& model, BufferPool& pool) : model_(model), pool_(pool) {}
+  RowSums(const model::Model& model, memory::BufferPool& pool) : model_(model), pool_(pool) {}
 
-  absl::Status Add(const Frame& frame);
+  absl::Status Add(const net::Frame& frame);
   // All rows must have come. The means are over `ranks`.
-  void BeginMerge(const Participants& participants, const IndexSet& ranks);
+  void BeginMerge(const net::Participants& participants, const net::IndexSet& ranks);
   // Goes on until the budget is spent. It hands out each pushed table's mean as updates, at least
   // one for each, in which no key comes twice. It is empty once it has handed out all.
-  absl::Status Merge(TurnBudget& budget, absl::FunctionRef<absl::Status(Frame)> apply);
+  absl::Status Merge(TurnBudget& budget, absl::FunctionRef<absl::Status(net::Frame)> apply);
   bool empty() const { return parts_.empty(); }
 
  private:
@@ -35,7 +35,7 @@ class RowSums {
     uint32_t table;
     Rank rank;
     uint16_t number;
-    Rows rows;
+    net::Rows rows;
     float share = 1;
   };
   // What is done for each table in turn.
@@ -48,8 +48,8 @@ class RowSums {
   // The last mean has room for more keys than have turned out to be distinct.
   void TrimLastMean();
 
-  const Model& model_;
-  BufferPool& pool_;
+  const model::Model& model_;
+  memory::BufferPool& pool_;
   std::vector<Part> parts_;
 
   Phase phase_ = Phase::kBeginning;
@@ -58,7 +58,7 @@ class RowSums {
   size_t unsummed_ = 0;    // Keys.
   KeyIndex numbers_;       // Keys are numbered as they first appear.
   uint32_t distinct_ = 0;
-  std::vector<Rows> means_;
+  std::vector<net::Rows> means_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -12,11 +12,13 @@
 #include "server/replicated_shard.h"
 #include "server/shard_session.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class ServerRole {
  public:
-  void Hold(std::unique_ptr<ReplicatedShard> replicated) { state_ = Holding{std::move(replicated)}; }
+  void Hold(std::unique_ptr<ReplicatedShard> replicated) {
+    state_ = Holding{std::move(replicated)};
+  }
   void Serve(std::unique_ptr<ShardSession> session) {
     state_ = Serving{std::move(session), std::move(std::get<Holding>(state_).replicated)};
   }
@@ -27,7 +29,8 @@ class ServerRole {
   std::unique_ptr<ReplicatedShard> HoldInstead(std::unique_ptr<ReplicatedShard> replicated) {
     StopServing();
     auto* const holding = std::get_if<Holding>(&state_);
-    std::unique_ptr<ReplicatedShard> old = holding != nullptr ? std::move(holding->replicated) : nullptr;
+    std::unique_ptr<ReplicatedShard> old =
+        holding != nullptr ? std::move(holding->replicated) : nullptr;
     Hold(std::move(replicated));
     return old;
   }
@@ -52,10 +55,11 @@ class ServerRole {
   };
   struct Serving {
     std::unique_ptr<ShardSession> session;
-    std::unique_ptr<ReplicatedShard> replicated;  // It goes first, since its GPU's work refers to the session.
+    std::unique_ptr<ReplicatedShard>
+        replicated;  // It goes first, since its GPU's work refers to the session.
   };
 
   std::variant<Spare, Holding, Serving> state_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

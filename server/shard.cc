@@ -8,14 +8,14 @@
 #include "net/control/messages.h"
 #include "net/control/registration.h"
 
-namespace banyan {
+namespace banyan::server {
 
-Shard::Shard(MemberContext context, ShardOptions options)
-    : Member(std::move(context)),
-      TransferClient(engine(), Purpose::kRound),
+Shard::Shard(net::MemberContext context, ShardOptions options)
+    : net::Member(std::move(context)),
+      net::TransferClient(engine(), net::Purpose::kRound),
       options_(std::move(options)),
       checkpointer_({options_.checkpoints, options_.job, node(), options_.background, options_.log,
-                  [this](proto::ClientMessage message) { Send(std::move(message)); }}) {
+                     [this](proto::ClientMessage message) { Send(std::move(message)); }}) {
   proto::Registration registration;
   registration.set_role(proto::ROLE_SHARD);
   registration.set_job(options_.job);
@@ -66,10 +66,10 @@ bool Shard::occupied() const {
 
 void Shard::OnMessage(const proto::SchedulerMessage& message, absl::Time now) {
   if (message.has_ended()) {
-    const absl::Status verdict = FromProto(message.ended().error());
+    const absl::Status verdict = net::FromProto(message.ended().error());
     if (message.ended().displaced() && saves() && !failing()) return SaveAndEnd(verdict);
     replaced_ = message.ended().replaced();
-    return Finish(verdict, Dismissal(verdict));
+    return Finish(verdict, net::Dismissal(verdict));
   }
   if (failing()) return;
   if (absl::Status status = Handle(message, now); !status.ok()) FailHere(status);
@@ -94,9 +94,9 @@ absl::Status Shard::Handle(const proto::SchedulerMessage& message, absl::Time no
   rejoin_state_.set_epoch(message.plan().epoch());
   phase_ = Phase::kRunning;
   // Where rounds may skip workers, the job goes on without those who have left.
-  const JobOptions options = JobOptions::Of(rejoin_state_.membership().options());
-  deserted_ &=
-      options.may_skip_workers() && RanksOf(rejoin_state_.membership()).size() < options.workers();
+  const net::JobOptions options = net::JobOptions::Of(rejoin_state_.membership().options());
+  deserted_ &= options.may_skip_workers() &&
+               net::RanksOf(rejoin_state_.membership()).size() < options.workers();
   return session()->OnPlan(message.plan());
 }
 
@@ -132,7 +132,7 @@ void Shard::LoseTrees() {
 }
 
 void Shard::AbandonTrees() {
-  engine().Abandon({job(), Purpose::kRound});
+  engine().Abandon({job(), net::Purpose::kRound});
   LoseTrees();
 }
 
@@ -148,22 +148,23 @@ absl::StatusOr<std::unique_ptr<ReplicatedShard>> Shard::Hold(Replica::Setup setu
     BANYAN_ASSIGN_OR_RETURN(setup.gpu, gpu::Lane::Create(*options_.gpu));
   }
   return std::make_unique<ReplicatedShard>(std::move(setup), since, engine(),
-                                   std::bind_front(&Shard::OnReplicationClosed, this));
+                                           std::bind_front(&Shard::OnReplicationClosed, this));
 }
 
 absl::Status Shard::OnStart(const proto::Start& start) {
   EndAlone();
-  BANYAN_ASSIGN_OR_RETURN(model_, FromProto(start.model()));
+  BANYAN_ASSIGN_OR_RETURN(model_, model::FromProto(start.model()));
   *rejoin_state_.mutable_membership() = start.membership();
   *rejoin_state_.mutable_model() = start.model();
   const proto::Membership& membership = rejoin_state_.membership();
   if (membership.standbys_size() != membership.shards_size() ||
       membership.shares_size() != membership.shards_size()) {
-    return ProtocolError("the scheduler started the job wrongly");
+    return net::ProtocolError("the scheduler started the job wrongly");
   }
   const auto place_in = [&](const auto& assignments) {
-    return static_cast<int>(std::ranges::find(assignments, identity(), &proto::ShardAssignment::holder) -
-                            assignments.begin());
+    return static_cast<int>(
+        std::ranges::find(assignments, identity(), &proto::ShardAssignment::holder) -
+        assignments.begin());
   };
   const int shard = place_in(membership.shards());
   move_.reset();
@@ -179,7 +180,7 @@ absl::Status Shard::OnStart(const proto::Start& start) {
     LetGo();
   }
   if (replicated() && membership.has_catch_up_before())
-    replicated()->replica().AwaitCatchUp(JobOptions::Of(membership.options()).codecs());
+    replicated()->replica().AwaitCatchUp(net::JobOptions::Of(membership.options()).codecs());
   KeepFolder(shard == 0);
   SendReady(membership.epoch());
   options_.on_membership(membership);
@@ -188,9 +189,9 @@ absl::Status Shard::OnStart(const proto::Start& start) {
 
 absl::Status Shard::Serve(uint32_t shard) {
   const proto::Membership& membership = rejoin_state_.membership();
-  if (!replicated() || replicated()->since() != membership.shards(static_cast<int>(shard)).since() ||
-      session()) {
-    return ProtocolError("the scheduler named a server that lacks the shard's state");
+  if (!replicated() ||
+      replicated()->since() != membership.shards(static_cast<int>(shard)).since() || session()) {
+    return net::ProtocolError("the scheduler named a server that lacks the shard's state");
   }
   if (const ReplicationEnd* const replication = replicated()->replication()) {
     if (replication->stream().epoch != membership.standbys(static_cast<int>(shard)).since()) {
@@ -201,7 +202,8 @@ absl::Status Shard::Serve(uint32_t shard) {
   }
   if (!membership.repair()) {
     replicated()->results().Clear();
-    BANYAN_RETURN_IF_ERROR(replicated()->Apply(UpdateOf(UpdateKind::kGiveUp, membership.round())));
+    BANYAN_RETURN_IF_ERROR(
+        replicated()->Apply(net::UpdateOf(net::UpdateKind::kGiveUp, membership.round())));
   }
   role_.Serve(std::make_unique<ShardSession>(
       membership, *replicated(), engine(),
@@ -218,23 +220,27 @@ absl::Status Shard::StandBy(uint32_t shard) {
       std::unique_ptr<ReplicatedShard> empty,
       Hold({std::make_unique<BlockStore>(StoreOptions(shard, membership.shares()))}, 0));
   role_.Hold(std::move(empty));
-  replicated()->Follow({{job(), Purpose::kReplication}, since, shard});
+  replicated()->Follow({{job(), net::Purpose::kReplication}, since, shard});
   return absl::OkStatus();
 }
 
 absl::Status Shard::OnFollow(const proto::Follow& follow) {
-  if (!session()) return ProtocolError("the scheduler gave a standby to a server that is no shard");
-  return replicated()->AddStandby(
-      {{job(), Purpose::kReplication}, follow.epoch(), replicated()->replica().store().shard()},
-      follow.opening(), [this, epoch = follow.epoch()] { SendReady(epoch); });
+  if (!session())
+    return net::ProtocolError("the scheduler gave a standby to a server that is no shard");
+  return replicated()->AddStandby({{job(), net::Purpose::kReplication},
+                                   follow.epoch(),
+                                   replicated()->replica().store().shard()},
+                                  follow.opening(),
+                                  [this, epoch = follow.epoch()] { SendReady(epoch); });
 }
 
 absl::Status Shard::OnFetch(const proto::Fetch& fetch) {
   if (!session()) return absl::OkStatus();
-  const TreeKey stream{
-      {job(), Purpose::kFetch, fetch.rank()}, fetch.ticket(), replicated()->replica().store().shard()};
-  return replicated()->fetches().Serve(stream, fetch.opening(),
-                                    IndexSet::Decode(fetch.tensors()).value_or(IndexSet()));
+  const net::TreeKey stream{{job(), net::Purpose::kFetch, fetch.rank()},
+                            fetch.ticket(),
+                            replicated()->replica().store().shard()};
+  return replicated()->fetches().Serve(
+      stream, fetch.opening(), net::IndexSet::Decode(fetch.tensors()).value_or(net::IndexSet()));
 }
 
 void Shard::SendReady(uint64_t epoch) {
@@ -243,21 +249,21 @@ void Shard::SendReady(uint64_t epoch) {
   Send(std::move(message));
 }
 
-std::optional<Closure> Shard::OnTreeOpened(const TreePart& part) {
+std::optional<net::Closure> Shard::OnTreeOpened(const net::TreePart& part) {
   if (!part.is_root() || !session() || !session()->IsCurrent(part.key))
-    return Closure::Broken("the plan is an old one, or another job's");
+    return net::Closure::Broken("the plan is an old one, or another job's");
   session()->OnTreeOpened(part);
   return std::nullopt;
 }
 
-void Shard::OnTreeClosed(const TreeKey& tree, const Closure& closure) {
+void Shard::OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) {
   if (outcome() || !session() || halting() || !session()->IsCurrent(tree) || closure.done()) return;
   LoseTrees();
-  if (closure.reason == Closure::Reason::kJobOver) {
+  if (closure.reason == net::Closure::Reason::kJobOver) {
     OnJobOver();
-  } else if (closure.reason == Closure::Reason::kDeparted) {
+  } else if (closure.reason == net::Closure::Reason::kDeparted) {
     deserted_ = true;
-  } else if (closure.reason == Closure::Reason::kBroken) {
+  } else if (closure.reason == net::Closure::Reason::kBroken) {
     ReportBroken(tree, closure.message);
   } else if (absence() && saves()) {
     doom_ = absl::AbortedError(closure.message);
@@ -266,9 +272,9 @@ void Shard::OnTreeClosed(const TreeKey& tree, const Closure& closure) {
   }
 }
 
-void Shard::OnReplicationClosed(const TreeKey& stream, const Closure& closure) {
+void Shard::OnReplicationClosed(const net::TreeKey& stream, const net::Closure& closure) {
   if (outcome()) return;
-  if (closure.reason == Closure::Reason::kJobOver) return OnJobOver();
+  if (closure.reason == net::Closure::Reason::kJobOver) return OnJobOver();
   if (session()) ReportBroken(stream, closure.done() ? "a standby has ended" : closure.message);
 }
 
@@ -277,10 +283,10 @@ void Shard::OnJobOver() {
   LoseTrees();
   job_over_ = true;
   AskToLeave();
-  if (!saves()) Finish(absl::OkStatus(), Closure::JobOver());
+  if (!saves()) Finish(absl::OkStatus(), net::Closure::JobOver());
 }
 
-absl::Status Shard::OnTreeFrame(const TreeKey& tree, Frame frame) {
+absl::Status Shard::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
   if (!session() || !session()->IsCurrent(tree)) return absl::OkStatus();
   return session()->OnFrame(tree.tree, std::move(frame));
 }
@@ -325,14 +331,14 @@ absl::StatusOr<absl::Time> Shard::AdvanceWork(absl::Time now) {
 absl::Time Shard::AdvanceStop(absl::Time now) {
   if (!stopping_) return absl::InfiniteFuture();
   stop_seen_at_ = stop_seen_at_.value_or(now);
-  const absl::Time due = *stop_seen_at_ + kTimeToDrain + timeout();
+  const absl::Time due = *stop_seen_at_ + net::kTimeToDrain + timeout();
   std::optional<absl::Status> saved = stranding_ ? stranding_->saved : std::nullopt;
   if (!saves() && (absence() || now >= due)) saved = absl::OkStatus();
   if (!saved && now < due) return due;
   Finish(WithContext(saved.value_or(absl::DeadlineExceededError("it took too long")),
                      "stopped without a new checkpoint"),
-         Closure::Broken(absl::StrCat("the server on ", node(), " was stopped")));
+         net::Closure::Broken(absl::StrCat("the server on ", node(), " was stopped")));
   return absl::InfiniteFuture();
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -1,5 +1,5 @@
-// A `banyan server` process. It serves one job and ends with it, in the part that the job's membership
-// gives it: a shard, a shard's standby, or a spare.
+// A `banyan server` process. It serves one job and ends with it, in the part that the job's
+// membership gives it: a shard, a shard's standby, or a spare.
 #pragma once
 
 #include <memory>
@@ -12,7 +12,7 @@
 #include "server/move.h"
 #include "server/server_role.h"
 
-namespace banyan {
+namespace banyan::server {
 
 struct ShardOptions {
   std::string job;
@@ -27,9 +27,9 @@ struct ShardOptions {
   std::function<void()> keep_feed = [] {};
 };
 
-class Shard final : public Member, private TransferClient {
+class Shard final : public net::Member, private net::TransferClient {
  public:
-  Shard(MemberContext context, ShardOptions options);
+  Shard(net::MemberContext context, ShardOptions options);
 
   // Ends once the round in progress has, and its checkpoint is written.
   void Stop() override;
@@ -56,13 +56,13 @@ class Shard final : public Member, private TransferClient {
   void AddRejoinState(proto::Registration& registration) const override;
   void AskAgain() override;
   std::string Label() const override;
-  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
-  void OnTreeClosed(const TreeKey& tree, const Closure& closure) override;
-  absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) override;
+  std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
+  void OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) override;
+  absl::Status OnTreeFrame(const net::TreeKey& tree, net::Frame frame) override;
   bool DefersChunks() const override {
     return replicated() != nullptr && replicated()->serving_fetches();
   }
-  void OnReplicationClosed(const TreeKey& stream, const Closure& closure);
+  void OnReplicationClosed(const net::TreeKey& stream, const net::Closure& closure);
 
   absl::Status Handle(const proto::SchedulerMessage& message, absl::Time now);
   void OnHalt(const proto::Halt& halt);
@@ -120,7 +120,7 @@ class Shard final : public Member, private TransferClient {
   const ShardOptions options_;
   Checkpointer checkpointer_;
   proto::RejoinState rejoin_state_;
-  Model model_;
+  model::Model model_;
   ServerRole role_;
   Phase phase_ = Phase::kIdle;
   // From a move until the next membership, this is the state that the scheduler has not named last.
@@ -144,4 +144,4 @@ class Shard final : public Member, private TransferClient {
   std::optional<absl::Status> doom_;  // What has ended the job meanwhile.
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

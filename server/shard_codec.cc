@@ -2,11 +2,11 @@
 
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::server {
 
-ShardCodec::ShardCodec(const Compression& options, const Model& model,
-                       std::span<const Block> blocks, Encoder& encoder, BufferPool& pool,
-                       bool behind)
+ShardCodec::ShardCodec(const compress::Compression& options, const model::Model& model,
+                       std::span<const model::Block> blocks, compress::Encoder& encoder,
+                       memory::BufferPool& pool, bool behind)
     : options_(options),
       model_(model),
       blocks_(blocks),
@@ -15,58 +15,64 @@ ShardCodec::ShardCodec(const Compression& options, const Model& model,
       split_(blocks.size(), options.split_by_error) {
   if (!options.enabled()) return;
   states_.reserve(blocks.size());
-  for (const Block& block : blocks)
-    states_.push_back({Estimate(block.count), ErrorFeedback(block.count), behind});
+  for (const model::Block& block : blocks)
+    states_.push_back(
+        {compress::Estimate(block.count), compress::ErrorFeedback(block.count), behind});
 }
 
-absl::StatusOr<EncodedChunk> ShardCodec::Decode(const Chunk& chunk, const Frame& frame) {
-  BANYAN_ASSIGN_OR_RETURN(EncodedChunk encoded, EncodedChunk::Of(frame.header, frame.payload));
-  const TensorSpec& tensor = model_.tensors[chunk.tensor];
-  const Message message = encoded.message;
-  const ChunkOp op = frame.header.op;
-  if (encoded.payload.empty() && IsAveraged(op)) return encoded;
-  const bool covered = options_.Covers(tensor) && !IsAgreedStep(op);
-  const bool follows = covered && IsAveraged(op) && !options_.lets_nodes_merge();
-  const bool allowed = message.codec() == Codec::kChanges      ? op == ChunkOp::kBroadcast
-                       : message.codec() == Codec::kZeroBlocks ? IsAveraged(op) && !follows
-                                                               : IsAveraged(op);
+absl::StatusOr<net::EncodedChunk> ShardCodec::Decode(const model::Chunk& chunk,
+                                                     const net::Frame& frame) {
+  BANYAN_ASSIGN_OR_RETURN(net::EncodedChunk encoded,
+                          net::EncodedChunk::Of(frame.header, frame.payload));
+  const model::TensorSpec& tensor = model_.tensors[chunk.tensor];
+  const compress::Message message = encoded.message;
+  const net::ChunkOp op = frame.header.op;
+  if (encoded.payload.empty() && net::IsAveraged(op)) return encoded;
+  const bool covered = options_.Covers(tensor) && !net::IsAgreedStep(op);
+  const bool follows = covered && net::IsAveraged(op) && !options_.lets_nodes_merge();
+  const bool allowed = message.codec() == kernels::Codec::kChanges ? op == net::ChunkOp::kBroadcast
+                       : message.codec() == kernels::Codec::kZeroBlocks
+                           ? net::IsAveraged(op) && !follows
+                           : net::IsAveraged(op);
   if (message.type() != tensor.type || message.count() != chunk.count ||
       (!encoded.dense() && !(covered && allowed)) || (follows && frame.ranks.size() != 1)) {
-    return ProtocolError("a chunk does not match its tensor");
+    return net::ProtocolError("a chunk does not match its tensor");
   }
-  if (!follows && !(covered && op == ChunkOp::kBroadcast)) return encoded;
+  if (!follows && !(covered && op == net::ChunkOp::kBroadcast)) return encoded;
 
-  const Block& block = blocks_[chunk.block];
-  Estimate& estimate =
+  const model::Block& block = blocks_[chunk.block];
+  compress::Estimate& estimate =
       follows
           ? estimates_.try_emplace({chunk.block, frame.ranks.front()}, block.count).first->second
           : states_[chunk.block].common;
-  BANYAN_ASSIGN_OR_RETURN(const Message value,
+  BANYAN_ASSIGN_OR_RETURN(const compress::Message value,
                           estimate.Apply(chunk.offset - block.offset, message, encoder_));
-  return EncodedChunk::Viewing(value, std::move(encoded.payload));
+  return net::EncodedChunk::Viewing(value, std::move(encoded.payload));
 }
 
-absl::Status ShardCodec::Encode(const Chunk& chunk, Frame& frame) {
-  const TensorSpec& tensor = model_.tensors[chunk.tensor];
+absl::Status ShardCodec::Encode(const model::Chunk& chunk, net::Frame& frame) {
+  const model::TensorSpec& tensor = model_.tensors[chunk.tensor];
   if (!options_.Covers(tensor)) return absl::OkStatus();
-  Outbound outbound{.values = Message::Dense(tensor.type, frame.payload.data(), chunk.count),
-                    .offset = chunk.offset - blocks_[chunk.block].offset,
-                    .choice = split_.ChoiceFor(chunk.block),
-                    .seed = SeedFor(frame),
-                    .round = frame.header.round,
-                    .curve = split_.CurveFor(chunk.block)};
+  compress::Outbound outbound{
+      .values = compress::Message::Dense(tensor.type, frame.payload.data(), chunk.count),
+      .offset = chunk.offset - blocks_[chunk.block].offset,
+      .choice = split_.ChoiceFor(chunk.block),
+      .seed = net::SeedFor(frame),
+      .round = frame.header.round,
+      .curve = split_.CurveFor(chunk.block)};
   State& state = states_[chunk.block];
-  const bool mean = frame.header.op == ChunkOp::kMean;
+  const bool mean = frame.header.op == net::ChunkOp::kMean;
   if (!mean && std::exchange(state.behind, false)) state.exact_in = frame.header.round;
-  if (frame.header.op == ChunkOp::kStore ||
-      (!mean &&
-       (outbound.choice.codec == Codec::kZeroBlocks || state.exact_in == frame.header.round))) {
-    outbound.choice = {Codec::kChanges};
+  if (frame.header.op == net::ChunkOp::kStore ||
+      (!mean && (outbound.choice.codec == kernels::Codec::kZeroBlocks ||
+                 state.exact_in == frame.header.round))) {
+    outbound.choice = {kernels::Codec::kChanges};
   }
-  BANYAN_ASSIGN_OR_RETURN(const Message message, mean ? state.means.Send(outbound, encoder_)
-                                                      : state.common.Send(outbound, encoder_));
-  SetMessage(frame, message, pool_);
+  BANYAN_ASSIGN_OR_RETURN(
+      const compress::Message message,
+      mean ? state.means.Send(outbound, encoder_) : state.common.Send(outbound, encoder_));
+  net::SetMessage(frame, message, pool_);
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

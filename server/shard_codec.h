@@ -15,41 +15,42 @@
 #include "model/chunk_schedule.h"
 #include "net/wire/encoded_chunk.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class ShardCodec {
  public:
   // All that it refers to outlives it. With `behind`, the blocks have values that the common copy
   // lacks, so each is sent exactly the first time.
-  ShardCodec(const Compression& options, const Model& model, std::span<const Block> blocks,
-             Encoder& encoder, BufferPool& pool, bool behind);
+  ShardCodec(const compress::Compression& options, const model::Model& model,
+             std::span<const model::Block> blocks, compress::Encoder& encoder,
+             memory::BufferPool& pool, bool behind);
 
-  void StartRound(const CodecChoice& down) { split_.StartRound(down); }
+  void StartRound(const compress::CodecChoice& down) { split_.StartRound(down); }
 
   // What a kUp frame that fits its chunk stands for. It is dense unless it is to be averaged. A
   // broadcast's frame must then go down as it came.
-  absl::StatusOr<EncodedChunk> Decode(const Chunk& chunk, const Frame& frame);
+  absl::StatusOr<net::EncodedChunk> Decode(const model::Chunk& chunk, const net::Frame& frame);
 
   // Compresses any other kDown frame, which has a dense payload.
-  absl::Status Encode(const Chunk& chunk, Frame& frame);
+  absl::Status Encode(const model::Chunk& chunk, net::Frame& frame);
 
  private:
   struct State {
-    Estimate common;      // The workers' copy.
-    ErrorFeedback means;  // This is the feedback for all-reduces.
+    compress::Estimate common;      // The workers' copy.
+    compress::ErrorFeedback means;  // This is the feedback for all-reduces.
     bool behind;
     std::optional<uint64_t> exact_in;  // A round.
   };
 
-  const Compression options_;
-  const Model& model_;
-  const std::span<const Block> blocks_;
-  Encoder& encoder_;
-  BufferPool& pool_;
-  LayerSplit split_;
+  const compress::Compression options_;
+  const model::Model& model_;
+  const std::span<const model::Block> blocks_;
+  compress::Encoder& encoder_;
+  memory::BufferPool& pool_;
+  compress::LayerSplit split_;
   std::vector<State> states_;
-  absl::flat_hash_map<std::pair<uint32_t, Rank>, Estimate>
+  absl::flat_hash_map<std::pair<uint32_t, Rank>, compress::Estimate>
       estimates_;  // EF21's, by block and worker.
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -9,7 +9,7 @@
 #include "net/control/registration.h"
 #include "server/shard.h"
 
-namespace banyan {
+namespace banyan::server {
 
 Checkpointer::Then Shard::Step(bool again, std::function<void()> next) {
   return [this, again, next = std::move(next), order = orders_](const absl::Status& status) {
@@ -21,7 +21,7 @@ Checkpointer::Then Shard::Step(bool again, std::function<void()> next) {
 
 void Shard::Resign(const absl::Status& cause) {
   proto::ClientMessage message;
-  ToProto(cause, *message.mutable_unfit());
+  net::ToProto(cause, *message.mutable_unfit());
   Send(std::move(message));
 }
 
@@ -30,16 +30,17 @@ void Shard::OnClaim(const proto::Claim& claim) {
   checkpointer_.set_run(claim.job());
   const Checkpointer::Then answer =
       Step(claim.again(), [this, epoch = claim.epoch()] { SendReady(epoch); });
-  if (!claim.again()) return checkpointer_.Claim(std::min(FolderLease::kTerm, timeout() / 2), answer);
+  if (!claim.again())
+    return checkpointer_.Claim(std::min(FolderLease::kTerm, timeout() / 2), answer);
   checkpointer_.Inspect(Step(true, [this, answer] { checkpointer_.Reclaim(answer); }));
 }
 
 absl::Status Shard::OnLoad(const proto::Load& load) {
   if (load.shard() >= static_cast<uint32_t>(load.shares_size()))
-    return ProtocolError("the scheduler named no shard");
+    return net::ProtocolError("the scheduler named no shard");
   ++orders_;
   LetGo();
-  BANYAN_ASSIGN_OR_RETURN(model_, FromProto(load.model()));
+  BANYAN_ASSIGN_OR_RETURN(model_, model::FromProto(load.model()));
   checkpointer_.set_run(load.job());
   const auto take = [this, epoch = load.epoch(),
                      order = orders_](absl::StatusOr<Checkpointer::Loaded> loaded) {
@@ -47,7 +48,7 @@ absl::Status Shard::OnLoad(const proto::Load& load) {
     if (absl::Status status = OnLoaded(epoch, std::move(loaded)); !status.ok()) FailHere(status);
   };
   checkpointer_.Inspect(Step(load.again(), [this, take, below = load.below(),
-                                         options = StoreOptions(load.shard(), load.shares())] {
+                                            options = StoreOptions(load.shard(), load.shares())] {
     inspected_ = true;
     checkpointer_.Load(options, below, take);
   }));
@@ -56,7 +57,8 @@ absl::Status Shard::OnLoad(const proto::Load& load) {
 
 absl::Status Shard::OnLoaded(uint64_t epoch, absl::StatusOr<Checkpointer::Loaded> loaded) {
   if (!loaded.ok()) return loaded.status();
-  BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<ReplicatedShard> held, Hold(std::move(loaded->replica), epoch));
+  BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<ReplicatedShard> held,
+                          Hold(std::move(loaded->replica), epoch));
   role_.Hold(std::move(held));
   if (!loaded->checkpoint.empty() && replicated()->replica().store().shard() == 0)
     options_.log("loaded the checkpoint " + Printable(loaded->checkpoint));
@@ -118,7 +120,7 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
   if (!stranding_) stranding_ = std::make_shared<Stranding>(Stranding{now});
   // A scheduler that is restarted soon does it better, since it can have all shards agree on a
   // round.
-  const absl::Time due = stranding_->since + std::min(kTimeToDrain, timeout() / 2);
+  const absl::Time due = stranding_->since + std::min(net::kTimeToDrain, timeout() / 2);
   if (now < due && !doom_) return due;
 
   // A round whose gradients have all come may take several turns to end.
@@ -130,8 +132,8 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
     save.set_rounds(replica.rounds());
     save.set_ticket(membership.job() ^ membership.author() ^ membership.epoch());
     save.set_within_next(
-        CanSaveMidRound(JobOptions::Of(membership.options()), !model_.tables.empty()));
-    const absl::Duration patience = (job_over_ ? timeout() : kTimeToDrain) / 3;
+        net::CanSaveMidRound(net::JobOptions::Of(membership.options()), !model_.tables.empty()));
+    const absl::Duration patience = (job_over_ ? timeout() : net::kTimeToDrain) / 3;
     const auto note = [this, stranding = stranding_, save](const absl::Status& saved) {
       const std::string what = "checkpoint of " + Counted(save.rounds(), "round");
       options_.log(saved.ok() ? "without the scheduler, the shards have written the " + what
@@ -146,9 +148,9 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
     proto::ClientMessage message;
     message.mutable_leave()->set_saved(true);
     Send(std::move(message));
-    Finish(absl::OkStatus(), Closure::JobOver());
+    Finish(absl::OkStatus(), net::Closure::JobOver());
   }
   return absl::InfiniteFuture();
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -5,11 +5,11 @@
 #include "model/model_proto.h"
 #include "server/shard.h"
 
-namespace banyan {
+namespace banyan::server {
 
 void Shard::BeginMove(JobId job, uint64_t epoch) {
   move_ = std::make_unique<Move>(job, epoch, engine(), [this, job, epoch](std::string_view cause) {
-    ReportBroken({{job, Purpose::kMove}, epoch},
+    ReportBroken({{job, net::Purpose::kMove}, epoch},
                  absl::StrCat("the server on ", node(), ": ", cause));
   });
 }
@@ -19,18 +19,20 @@ absl::Status Shard::OnGather(const proto::Gather& gather) {
   BeginMove(JobId{gather.job()}, part.epoch());
   other_.reset();
   if (std::cmp_greater_equal(part.shard(), part.shares_size()))
-    return ProtocolError("the scheduler named no shard");
-  BANYAN_ASSIGN_OR_RETURN(model_, FromProto(part.model()));
+    return net::ProtocolError("the scheduler named no shard");
+  BANYAN_ASSIGN_OR_RETURN(model_, model::FromProto(part.model()));
   auto store = std::make_unique<BlockStore>(StoreOptions(part.shard(), part.shares()));
   BANYAN_RETURN_IF_ERROR(store->CheckFits(options_.gpu == nullptr));
-  move_->Gather(std::move(store), IndexSet::Decode(gather.sources()).value_or(IndexSet()));
+  move_->Gather(std::move(store),
+                net::IndexSet::Decode(gather.sources()).value_or(net::IndexSet()));
   SendReady(part.epoch());
   return absl::OkStatus();
 }
 
 absl::Status Shard::OnScatter(const proto::Scatter& scatter) {
   if (!move_) BeginMove(JobId{scatter.job()}, scatter.epoch());
-  if (!replicated()) return ProtocolError("the scheduler named a server that lacks the shard's state");
+  if (!replicated())
+    return net::ProtocolError("the scheduler named a server that lacks the shard's state");
   return replicated()->replica().AfterGathering([this, scatter] {
     if (move_ && move_->epoch() == scatter.epoch())
       CheckMove(move_->Scatter(scatter, replicated()->replica()));
@@ -61,4 +63,4 @@ void Shard::Choose(uint64_t since) {
   other_ = role_.HoldInstead(std::move(other_));
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

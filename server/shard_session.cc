@@ -7,15 +7,16 @@
 #include "net/control/registration.h"
 #include "net/member/member.h"
 
-namespace banyan {
+namespace banyan::server {
 
-ShardSession::ShardSession(const proto::Membership& membership, ReplicatedShard& replicated, Engine& engine, SendControl send)
+ShardSession::ShardSession(const proto::Membership& membership, ReplicatedShard& replicated,
+                           net::Engine& engine, SendControl send)
     : membership_(membership),
-      ranks_(RanksOf(membership)),
+      ranks_(net::RanksOf(membership)),
       replicated_(replicated),
       engine_(engine),
       send_(std::move(send)),
-      trees_{.transfer = {JobId{membership.job()}, Purpose::kRound},
+      trees_{.transfer = {JobId{membership.job()}, net::Purpose::kRound},
              .root = replicated.replica().store().shard()},
       aggregator_(replicated.replica(), ranks_, options_.deterministic(), engine.pool(), *this) {}
 
@@ -34,14 +35,14 @@ absl::Status ShardSession::OnPlan(const proto::Plan& plan) {
 
 absl::Status ShardSession::BecomeLead() {
   tuner_.emplace(options_, replicated_.replica().model(), membership_.shares());
-  RoundLead& lead = lead_.emplace(membership_, send_, [this](uint64_t round, RoundTerms terms) {
-    StartRound(round, std::move(terms));
-  });
+  RoundLead& lead = lead_.emplace(
+      membership_, send_,
+      [this](uint64_t round, net::RoundTerms terms) { StartRound(round, std::move(terms)); });
   if (membership_.terms().empty()) return absl::OkStatus();
-  BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::DecodeStart(membership_.terms()));
+  BANYAN_ASSIGN_OR_RETURN(net::RoundTerms terms, net::RoundTerms::DecodeStart(membership_.terms()));
   terms.upward = true;
   earlier_terms_ = terms;
-  if (membership_.repair()) lead.OnBegin(WireRound(membership_.round()), std::move(terms));
+  if (membership_.repair()) lead.OnBegin(net::WireRound(membership_.round()), std::move(terms));
   return absl::OkStatus();
 }
 
@@ -49,49 +50,52 @@ void ShardSession::OnGrant(const proto::Grant& grant, absl::Time now) {
   if (lead_) lead_->OnGrant(grant, now);
 }
 
-absl::Status ShardSession::OnFrame(uint32_t tree, Frame frame) {
+absl::Status ShardSession::OnFrame(uint32_t tree, net::Frame frame) {
   switch (frame.header.type) {
-    case FrameType::kRequest:
-      return frame.header.op == ChunkOp::kLookup ? AnswerLookup(tree, std::move(frame))
-                                                 : AnswerStateRequest(tree, std::move(frame));
-    case FrameType::kUp:
+    case net::FrameType::kRequest:
+      return frame.header.op == net::ChunkOp::kLookup ? AnswerLookup(tree, std::move(frame))
+                                                      : AnswerStateRequest(tree, std::move(frame));
+    case net::FrameType::kUp:
       return aggregator_.OnUp(tree, std::move(frame));
-    case FrameType::kEnd:
+    case net::FrameType::kEnd:
       return aggregator_.OnEnd(tree, frame);
-    case FrameType::kStart:
+    case net::FrameType::kStart:
       return Start(frame);
     default:
       return OnLeadFrame(frame);
   }
 }
 
-absl::Status ShardSession::AnswerLookup(uint32_t tree, Frame frame) {
-  const std::vector<TableSpec>& tables = replicated_.replica().model().tables;
+absl::Status ShardSession::AnswerLookup(uint32_t tree, net::Frame frame) {
+  const std::vector<model::TableSpec>& tables = replicated_.replica().model().tables;
   const uint32_t table = frame.header.value;
   const size_t count = frame.payload.size() / sizeof(uint64_t);
-  if (table >= tables.size() || count == 0 || count * tables[table].row_bytes() > kMaxChunkBytes)
-    return ProtocolError("a lookup does not match its table");
-  const Payload keys =
+  if (table >= tables.size() || count == 0 ||
+      count * tables[table].row_bytes() > model::kMaxChunkBytes)
+    return net::ProtocolError("a lookup does not match its table");
+  const memory::Payload keys =
       std::exchange(frame.payload, engine_.pool().Take(count * tables[table].row_bytes()));
   replicated_.replica().store().table(table).Read(
       {reinterpret_cast<const uint64_t*>(keys.data()), count},
       reinterpret_cast<float*>(frame.payload.data()));
   engine_.budget().SpendOnRows(count, frame.payload.size());
   // The answer goes to the rank that the request names as its sender.
-  frame.header.type = FrameType::kData;
+  frame.header.type = net::FrameType::kData;
   engine_.Submit(Key(tree), std::move(frame));
   return absl::OkStatus();
 }
 
-absl::Status ShardSession::AnswerStateRequest(uint32_t tree, Frame frame) {
+absl::Status ShardSession::AnswerStateRequest(uint32_t tree, net::Frame frame) {
   Replica& replica = replicated_.replica();
-  const Payload request = std::exchange(frame.payload, {});
+  const memory::Payload request = std::exchange(frame.payload, {});
   BANYAN_ASSIGN_OR_RETURN(StateAccess access, StateAccess::Parse(request, replica.store()));
   // A request's work is about that of a large chunk, whether it reads or writes.
   engine_.budget().Spend(kMiB);
   const bool writes = access.request().writes != 0;
-  if (writes) BANYAN_RETURN_IF_ERROR(replicated_.Apply(UpdateOf(UpdateKind::kWrite, 0, 0, request)));
-  frame.header.type = FrameType::kData;
+  if (writes)
+    BANYAN_RETURN_IF_ERROR(
+        replicated_.Apply(net::UpdateOf(net::UpdateKind::kWrite, 0, 0, request)));
+  frame.header.type = net::FrameType::kData;
   Answer answer{writes ? replicated_.updates() : 0, Key(tree), std::move(frame)};
   return replica.AfterGathering(
       [this, &replica, writes, access = std::move(access), answer = std::move(answer)]() mutable {
@@ -102,20 +106,22 @@ absl::Status ShardSession::AnswerStateRequest(uint32_t tree, Frame frame) {
       });
 }
 
-absl::Status ShardSession::OnLeadFrame(const Frame& frame) {
-  if (!lead_ || !tuner_) return ProtocolError("a frame for the lead shard came to another");
-  const FrameType type = frame.header.type;
-  if (type == FrameType::kBegin) {
-    BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::Decode(frame.payload.view()));
+absl::Status ShardSession::OnLeadFrame(const net::Frame& frame) {
+  if (!lead_ || !tuner_) return net::ProtocolError("a frame for the lead shard came to another");
+  const net::FrameType type = frame.header.type;
+  if (type == net::FrameType::kBegin) {
+    BANYAN_ASSIGN_OR_RETURN(net::RoundTerms terms, net::RoundTerms::Decode(frame.payload.view()));
     lead_->OnBegin(frame.header.round, std::move(terms));
-  } else if (type == FrameType::kDone) {
+  } else if (type == net::FrameType::kDone) {
     lead_->OnDone(frame.header.round);
-    BANYAN_ASSIGN_OR_RETURN(const RoundReport report, RoundReport::Decode(frame.payload.view()));
+    BANYAN_ASSIGN_OR_RETURN(const net::RoundReport report,
+                            net::RoundReport::Decode(frame.payload.view()));
     if (tuned_) tuner_->OnReport(report);
-  } else if (const BarrierMark mark = BarrierMark::Of(frame.header); mark == BarrierMark::Last()) {
-    engine_.Close(trees_.transfer, Closure::JobOver());
-  } else if (type == FrameType::kBarrier) {
-    engine_.Submit(Key(0), {mark.In(FrameType::kResume)});
+  } else if (const net::BarrierMark mark = net::BarrierMark::Of(frame.header);
+             mark == net::BarrierMark::Last()) {
+    engine_.Close(trees_.transfer, net::Closure::JobOver());
+  } else if (type == net::FrameType::kBarrier) {
+    engine_.Submit(Key(0), {mark.In(net::FrameType::kResume)});
   }
   return absl::OkStatus();
 }
@@ -127,7 +133,7 @@ absl::StatusOr<absl::Time> ShardSession::Advance(absl::Time now, bool alone) {
     const bool enough = ranks_.size() >= options_.least_workers();
     if (alone)
       lead_->GoAlone(enough ? UINT64_MAX
-                            : WireRound(membership_.round()) + (membership_.repair() ? 1 : 0));
+                            : net::WireRound(membership_.round()) + (membership_.repair() ? 1 : 0));
     tuner_->Advance(now);
     wake = lead_->Advance(now);
   }
@@ -143,31 +149,31 @@ absl::StatusOr<absl::Time> ShardSession::Advance(absl::Time now, bool alone) {
 }
 
 // The workers carry the terms on into the other shards' trees.
-void ShardSession::StartRound(uint64_t round, RoundTerms terms) {
-  const bool resumed = round == WireRound(membership_.round());
+void ShardSession::StartRound(uint64_t round, net::RoundTerms terms) {
+  const bool resumed = round == net::WireRound(membership_.round());
   const bool repaired = resumed && membership_.repair();
-  tuned_ = !IsCatchUp(round) && !repaired;
+  tuned_ = !net::IsCatchUp(round) && !repaired;
   if (tuner_ && !repaired) tuner_->Tune(terms);
   if (resumed && earlier_terms_) terms.chunks = earlier_terms_->chunks;
   error_.Update(Start(
-      {{.type = FrameType::kStart, .round = round}, {}, engine_.pool().Copy(terms.Encode())}));
+      {{.type = net::FrameType::kStart, .round = round}, {}, engine_.pool().Copy(terms.Encode())}));
 }
 
 // In a repair, results may be waiting, and every tree needs the terms ahead of them.
-absl::Status ShardSession::Start(const Frame& start) {
+absl::Status ShardSession::Start(const net::Frame& start) {
   BANYAN_RETURN_IF_ERROR(aggregator_.OnStart(start));
   for (uint32_t tree = 0; tree < rates_.size(); ++tree) engine_.Submit(Key(tree), start);
   return absl::OkStatus();
 }
 
-absl::Status ShardSession::Apply(Frame update) {
-  const bool begins = UpdateKind{update.header.kind} == UpdateKind::kBegin;
+absl::Status ShardSession::Apply(net::Frame update) {
+  const bool begins = net::UpdateKind{update.header.kind} == net::UpdateKind::kBegin;
   BANYAN_RETURN_IF_ERROR(replicated_.Apply(update));
   if (!begins) SendResults();
   return absl::OkStatus();
 }
 
-void ShardSession::Finish(uint32_t tree, Frame finish) {
+void ShardSession::Finish(uint32_t tree, net::Frame finish) {
   replicated_.results().Add({std::move(finish), tree, replicated_.updates()});
   SendResults();
 }
@@ -184,4 +190,4 @@ void ShardSession::SendResults() {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

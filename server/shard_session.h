@@ -1,5 +1,5 @@
-// A shard's part in its job's rounds under one membership: its trees, its sums, and in the lead shard
-// the reservations and barriers.
+// A shard's part in its job's rounds under one membership: its trees, its sums, and in the lead
+// shard the reservations and barriers.
 #pragma once
 
 #include <deque>
@@ -13,54 +13,57 @@
 #include "server/round_lead.h"
 #include "server/round_tuner.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class ShardSession final : private Aggregator::Outlet {
  public:
   using SendControl = std::function<void(proto::ClientMessage)>;
 
   // The replicated shard and the engine outlive it.
-  ShardSession(const proto::Membership& membership, ReplicatedShard& replicated, Engine& engine, SendControl send);
+  ShardSession(const proto::Membership& membership, ReplicatedShard& replicated,
+               net::Engine& engine, SendControl send);
 
   // Whether the tree is of the newest plan.
-  bool IsCurrent(const TreeKey& tree) const { return tree == Key(tree.tree); }
+  bool IsCurrent(const net::TreeKey& tree) const { return tree == Key(tree.tree); }
 
   absl::Status OnPlan(const proto::Plan& plan);
-  void OnTreeOpened(const TreePart& part) { rates_.push_back(part.rate); }
+  void OnTreeOpened(const net::TreePart& part) { rates_.push_back(part.rate); }
   void OnGrant(const proto::Grant& grant, absl::Time now);
-  absl::Status OnFrame(uint32_t tree, Frame frame);
+  absl::Status OnFrame(uint32_t tree, net::Frame frame);
 
   // Returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now, bool alone);
   bool idle() const { return aggregator_.idle(); }
 
  private:
-  absl::Status Apply(Frame update) override;
-  void Finish(uint32_t tree, Frame finish) override;
+  absl::Status Apply(net::Frame update) override;
+  void Finish(uint32_t tree, net::Frame finish) override;
 
   absl::Status BecomeLead();
-  absl::Status AnswerLookup(uint32_t tree, Frame frame);
-  absl::Status AnswerStateRequest(uint32_t tree, Frame frame);
-  absl::Status OnLeadFrame(const Frame& frame);
-  void StartRound(uint64_t round, RoundTerms terms);
-  absl::Status Start(const Frame& start);
+  absl::Status AnswerLookup(uint32_t tree, net::Frame frame);
+  absl::Status AnswerStateRequest(uint32_t tree, net::Frame frame);
+  absl::Status OnLeadFrame(const net::Frame& frame);
+  void StartRound(uint64_t round, net::RoundTerms terms);
+  absl::Status Start(const net::Frame& start);
   void SendResults();
-  TreeKey Key(uint32_t tree) const { return {trees_.transfer, trees_.epoch, trees_.root, tree}; }
+  net::TreeKey Key(uint32_t tree) const {
+    return {trees_.transfer, trees_.epoch, trees_.root, tree};
+  }
 
   const proto::Membership membership_;
-  const JobOptions options_ = JobOptions::Of(membership_.options());
-  const IndexSet ranks_;
+  const net::JobOptions options_ = net::JobOptions::Of(membership_.options());
+  const net::IndexSet ranks_;
   ReplicatedShard& replicated_;
-  Engine& engine_;
+  net::Engine& engine_;
   const SendControl send_;
-  TreeKey trees_;  // It names the trees of the newest plan, but for their numbers.
+  net::TreeKey trees_;  // It names the trees of the newest plan, but for their numbers.
   std::vector<Rate> rates_;
   Aggregator aggregator_;
   // A write is confirmed only once the standby has it. A worker has few under way at a time.
   struct Answer {
     uint64_t updates = 0;  // The standby must have this many first.
-    TreeKey tree;
-    Frame frame;
+    net::TreeKey tree;
+    net::Frame frame;
   };
   std::deque<Answer> answers_;
 
@@ -68,9 +71,9 @@ class ShardSession final : private Aggregator::Outlet {
   std::optional<RoundLead> lead_;
   std::optional<RoundTuner> tuner_;
   // These are the terms that an earlier try at the membership's round had.
-  std::optional<RoundTerms> earlier_terms_;
+  std::optional<net::RoundTerms> earlier_terms_;
   bool tuned_ = false;  // The round in progress is one to learn from.
   absl::Status error_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

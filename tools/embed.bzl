@@ -8,7 +8,7 @@ def embedded(name, srcs, command, header, function):
       srcs: What `command` reads.
       command: Writes the bytes to $@.bin.
       header: Declares `function`.
-      function: In namespace banyan. It returns the bytes as a std::string_view.
+      function: Its name within the namespace banyan. It returns the bytes as a std::string_view.
     """
     native.genrule(
         name = name,

@@ -13,20 +13,20 @@
 #include "worker/publisher.h"
 
 struct banyan_worker {
-  std::unique_ptr<banyan::Client> client;
+  std::unique_ptr<banyan::worker::Client> client;
 };
 
 struct banyan_publisher {
-  std::unique_ptr<banyan::Publisher> publisher;
+  std::unique_ptr<banyan::worker::Publisher> publisher;
 };
 
 struct banyan_handle {
-  banyan::PendingPtr pending;
+  banyan::worker::PendingPtr pending;
   std::once_flag described;
   std::string message;
 };
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
 banyan_handle* HandleFor(PendingPtr pending) { return new banyan_handle{std::move(pending)}; }
@@ -66,8 +66,8 @@ Enum Narrowed(int value) {
   return static_cast<Enum>(value < 0 || value > UINT8_MAX ? UINT8_MAX : value);
 }
 
-OptimizerSettings OptimizerOf(const banyan_optimizer& optimizer) {
-  return {.kind = Narrowed<OptimizerSettings::Kind>(optimizer.kind),
+kernels::OptimizerSettings OptimizerOf(const banyan_optimizer& optimizer) {
+  return {.kind = Narrowed<kernels::OptimizerSettings::Kind>(optimizer.kind),
           .learning_rate = optimizer.learning_rate,
           .weight_decay = optimizer.weight_decay,
           .momentum = optimizer.momentum,
@@ -80,7 +80,7 @@ OptimizerSettings OptimizerOf(const banyan_optimizer& optimizer) {
           .initial_sum = optimizer.initial_accumulator};
 }
 
-TableSpec TableOf(const banyan_table& table) {
+model::TableSpec TableOf(const banyan_table& table) {
   return {{table.name, table.name_size},
           table.width,
           static_cast<uint32_t>(std::min<size_t>(table.group, UINT32_MAX)),
@@ -109,84 +109,85 @@ CallKind CallKindOf(int kind) {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::worker
 
 banyan_handle* banyan_join(const char* const* settings, size_t count,
                            banyan_worker** worker) noexcept {
-  absl::StatusOr<std::unique_ptr<banyan::Client>> client =
-      banyan::Client::Join(banyan::SettingsOf(settings, count));
-  if (!client.ok()) return banyan::HandleFor(client.status());
+  absl::StatusOr<std::unique_ptr<banyan::worker::Client>> client =
+      banyan::worker::Client::Join(banyan::worker::SettingsOf(settings, count));
+  if (!client.ok()) return banyan::worker::HandleFor(client.status());
   *worker = std::make_unique<banyan_worker>(*std::move(client)).release();
-  return banyan::HandleFor(absl::OkStatus());
+  return banyan::worker::HandleFor(absl::OkStatus());
 }
 
 banyan_handle* banyan_declare(banyan_worker* worker, const banyan_tensor* tensors,
                               size_t tensor_count, const banyan_optimizer* optimizers,
                               size_t optimizer_count, const banyan_table* tables,
                               size_t table_count, bool state_access) noexcept {
-  banyan::Model model{.state_access = state_access};
-  std::vector<banyan::Client::Local> locals;
+  banyan::model::Model model{.state_access = state_access};
+  std::vector<banyan::worker::Client::Local> locals;
   for (const banyan_tensor& tensor : std::span(tensors, tensor_count)) {
     model.tensors.push_back(
         {.name = {tensor.name, tensor.name_size},
-         .type = banyan::Narrowed<banyan::ElementType>(tensor.type),
+         .type = banyan::worker::Narrowed<banyan::kernels::ElementType>(tensor.type),
          .shape = {tensor.shape, tensor.shape + tensor.dimensions},
          .group = static_cast<uint32_t>(std::min<size_t>(tensor.group, UINT32_MAX)),
          .has_initial_value = tensor.has_initial,
          .priority = static_cast<uint32_t>(tensor.priority),
          .exact = tensor.exact,
          .scratch = tensor.scratch});
-    banyan::Client::Local& local = locals.emplace_back();
+    banyan::worker::Client::Local& local = locals.emplace_back();
     local.merged = tensor.local;
     if (tensor.has_gpu) local.gpu = tensor.gpu;
     if (tensor.has_place) local.place = {tensor.place, tensor.place_bytes, tensor.place_stream};
   }
   for (const banyan_optimizer& optimizer : std::span(optimizers, optimizer_count))
-    model.optimizers.push_back(banyan::OptimizerOf(optimizer));
+    model.optimizers.push_back(banyan::worker::OptimizerOf(optimizer));
   for (const banyan_table& table : std::span(tables, table_count))
-    model.tables.push_back(banyan::TableOf(table));
-  return banyan::HandleFor(worker->client->Declare(model, locals));
+    model.tables.push_back(banyan::worker::TableOf(table));
+  return banyan::worker::HandleFor(worker->client->Declare(model, locals));
 }
 
 banyan_handle* banyan_call(banyan_worker* worker, int kind, const char* name, size_t name_size,
                            void* data, size_t bytes, void* stream, int root) noexcept {
   const std::string_view tensor(name, name_size);
   if (kind == BANYAN_BROADCAST) {
-    return banyan::HandleFor(worker->client->Broadcast(tensor, {data, bytes, stream}, root));
+    return banyan::worker::HandleFor(
+        worker->client->Broadcast(tensor, {data, bytes, stream}, root));
   }
-  return banyan::HandleFor(
-      worker->client->Add(banyan::CallKindOf(kind), tensor, {data, bytes, stream}));
+  return banyan::worker::HandleFor(
+      worker->client->Add(banyan::worker::CallKindOf(kind), tensor, {data, bytes, stream}));
 }
 
 banyan_handle* banyan_set_learning_rate(banyan_worker* worker, size_t group, double rate) noexcept {
-  return banyan::HandleFor(worker->client->SetLearningRate(group, rate));
+  return banyan::worker::HandleFor(worker->client->SetLearningRate(group, rate));
 }
 
 banyan_handle* banyan_rows(banyan_worker* worker, bool pushes, const char* name, size_t name_size,
                            const uint64_t* keys, size_t count, void* rows, size_t bytes) noexcept {
-  const auto call = pushes ? &banyan::Client::PushRows : &banyan::Client::LookUp;
-  return banyan::HandleFor(
+  const auto call = pushes ? &banyan::worker::Client::PushRows : &banyan::worker::Client::LookUp;
+  return banyan::worker::HandleFor(
       (*worker->client.*call)({name, name_size}, {keys, count}, {rows, bytes}));
 }
 
 banyan_handle* banyan_set_samples(banyan_worker* worker, double samples) noexcept {
-  return banyan::HandleFor(worker->client->SetSamples(samples));
+  return banyan::worker::HandleFor(worker->client->SetSamples(samples));
 }
 
 banyan_handle* banyan_make_round_exact(banyan_worker* worker) noexcept {
-  return banyan::HandleFor(worker->client->MakeRoundExact());
+  return banyan::worker::HandleFor(worker->client->MakeRoundExact());
 }
 
 banyan_handle* banyan_end_round(banyan_worker* worker) noexcept {
-  return banyan::HandleFor(worker->client->EndRound());
+  return banyan::worker::HandleFor(worker->client->EndRound());
 }
 
 banyan_handle* banyan_barrier(banyan_worker* worker) noexcept {
-  return banyan::HandleFor(worker->client->Barrier());
+  return banyan::worker::HandleFor(worker->client->Barrier());
 }
 
 banyan_handle* banyan_checkpoint(banyan_worker* worker) noexcept {
-  return banyan::HandleFor(worker->client->Checkpoint());
+  return banyan::worker::HandleFor(worker->client->Checkpoint());
 }
 
 uint64_t banyan_round(const banyan_worker* worker) noexcept { return worker->client->round(); }
@@ -194,7 +195,7 @@ uint64_t banyan_round(const banyan_worker* worker) noexcept { return worker->cli
 uint64_t banyan_version(const banyan_worker* worker) noexcept { return worker->client->version(); }
 
 void banyan_attendance(const banyan_worker* worker, int* by_rank) noexcept {
-  const banyan::Turnout attendance = worker->client->attendance();
+  const banyan::worker::Turnout attendance = worker->client->attendance();
   for (uint32_t rank = 0; rank < worker->client->workers(); ++rank) {
     by_rank[rank] = attendance.throughout.Contains(rank) ? BANYAN_THROUGHOUT
                     : attendance.partly.Contains(rank)   ? BANYAN_PARTLY
@@ -203,7 +204,7 @@ void banyan_attendance(const banyan_worker* worker, int* by_rank) noexcept {
 }
 
 banyan_handle* banyan_close(banyan_worker* worker) noexcept {
-  return banyan::HandleFor(worker->client->Close());
+  return banyan::worker::HandleFor(worker->client->Close());
 }
 
 int banyan_rank(const banyan_worker* worker) noexcept {
@@ -218,23 +219,25 @@ void banyan_destroy(banyan_worker* worker) noexcept { delete worker; }
 
 int banyan_wait(banyan_handle* handle, const char** message) noexcept {
   const absl::Status status = handle->pending->Wait();
-  if (banyan::IsInterrupted(status)) {
+  if (banyan::worker::IsInterrupted(status)) {
     *message = "interrupted";
     return BANYAN_INTERRUPTED;
   }
   std::call_once(handle->described, [&] { handle->message = status.message(); });
   *message = handle->message.c_str();
-  return static_cast<int>(banyan::PublicCode(status));
+  return static_cast<int>(banyan::worker::PublicCode(status));
 }
 
 int banyan_done(const banyan_handle* handle) noexcept { return handle->pending->done() ? 1 : 0; }
 
 void banyan_release(banyan_handle* handle) noexcept { delete handle; }
 
-void banyan_set_interrupt_check(int (*check)()) noexcept { banyan::SetInterruptCheck(check); }
+void banyan_set_interrupt_check(int (*check)()) noexcept {
+  banyan::worker::SetInterruptCheck(check);
+}
 
 banyan_handle* banyan_setting(const char* name) noexcept {
-  return banyan::HandleFor(absl::UnknownError(banyan::Settings().Text(name)));
+  return banyan::worker::HandleFor(absl::UnknownError(banyan::worker::Settings().Text(name)));
 }
 
 void banyan_abort(banyan_worker* worker) noexcept { worker->client->Abort(); }
@@ -248,65 +251,66 @@ bool banyan_keeps_checkpoints(const banyan_worker* worker) noexcept {
 }
 
 bool banyan_x25519(const char* scalar, const char* point, char* result) noexcept {
-  const std::string shared = banyan::X25519({scalar, 32}, {point, 32});
+  const std::string shared = banyan::net::X25519({scalar, 32}, {point, 32});
   std::ranges::copy(shared, result);
   return !shared.empty();
 }
 
 banyan_handle* banyan_check_launcher() noexcept {
-  return banyan::HandleFor(banyan::CheckLauncher());
+  return banyan::worker::HandleFor(banyan::worker::CheckLauncher());
 }
 
 banyan_handle* banyan_set_optimizer(banyan_worker* worker, size_t group,
                                     const banyan_optimizer* optimizer) noexcept {
-  return banyan::HandleFor(worker->client->SetOptimizer(group, banyan::OptimizerOf(*optimizer)));
+  return banyan::worker::HandleFor(
+      worker->client->SetOptimizer(group, banyan::worker::OptimizerOf(*optimizer)));
 }
 
 banyan_handle* banyan_set_intent(banyan_worker* worker, bool auxiliary, const char* summary,
                                  size_t summary_size, const float* scales, size_t count) noexcept {
-  return banyan::HandleFor(
+  return banyan::worker::HandleFor(
       worker->client->SetIntent({auxiliary, {summary, summary_size}, {scales, scales + count}}));
 }
 
 banyan_handle* banyan_follow(banyan_worker* worker) noexcept {
-  return banyan::HandleFor(worker->client->Follow());
+  return banyan::worker::HandleFor(worker->client->Follow());
 }
 
 banyan_handle* banyan_access(banyan_worker* worker, int part, bool writes, const char* name,
                              size_t name_size, const uint64_t* keys, size_t count, void* data,
                              size_t bytes) noexcept {
-  return banyan::HandleFor(
-      worker->client->Access({name, name_size}, {banyan::Narrowed<banyan::StatePart>(part),
-                                                 writes,
-                                                 {static_cast<std::byte*>(data), bytes},
-                                                 {keys, count}}));
+  return banyan::worker::HandleFor(worker->client->Access(
+      {name, name_size}, {banyan::worker::Narrowed<banyan::net::StatePart>(part),
+                          writes,
+                          {static_cast<std::byte*>(data), bytes},
+                          {keys, count}}));
 }
 
 void banyan_initial_rows(const banyan_table* table, const uint64_t* keys, size_t count,
                          float* rows) noexcept {
-  const banyan::TableSpec spec = banyan::TableOf(*table);
+  const banyan::model::TableSpec spec = banyan::worker::TableOf(*table);
   for (const uint64_t key : std::span(keys, count))
-    banyan::InitialRow(spec, key, std::exchange(rows, rows + spec.width));
+    banyan::model::InitialRow(spec, key, std::exchange(rows, rows + spec.width));
 }
 
 bool banyan_is_awaited(banyan_worker* worker) noexcept { return worker->client->IsAwaited(); }
 
 banyan_handle* banyan_open_publisher(const char* const* settings, size_t count,
                                      banyan_publisher** publisher) noexcept {
-  const banyan::Settings given = banyan::SettingsOf(settings, count);
-  const auto registration = banyan::ReadWorkerRegistration(given);
-  if (!registration.ok()) return banyan::HandleFor(registration.status());
-  auto opened = banyan::Publisher::Open(given, *registration);
-  if (!opened.ok()) return banyan::HandleFor(opened.status());
+  const banyan::worker::Settings given = banyan::worker::SettingsOf(settings, count);
+  const auto registration = banyan::worker::ReadWorkerRegistration(given);
+  if (!registration.ok()) return banyan::worker::HandleFor(registration.status());
+  auto opened = banyan::worker::Publisher::Open(given, *registration);
+  if (!opened.ok()) return banyan::worker::HandleFor(opened.status());
   *publisher = std::make_unique<banyan_publisher>(*std::move(opened)).release();
-  return banyan::HandleFor(absl::OkStatus());
+  return banyan::worker::HandleFor(absl::OkStatus());
 }
 
 banyan_handle* banyan_publish(banyan_publisher* publisher, const banyan_slice* slices, size_t count,
                               bool numbered, uint64_t* number) noexcept {
-  std::vector<banyan::Publisher::Piece> pieces;
+  std::vector<banyan::worker::Publisher::Piece> pieces;
   for (const banyan_slice& given : std::span(slices, count)) {
-    banyan::Publisher::Piece& piece = pieces.emplace_back();
+    banyan::worker::Publisher::Piece& piece = pieces.emplace_back();
     piece.slice.set_name(std::string_view(given.name, given.name_size));
     piece.slice.set_dtype(given.dtype);
     piece.slice.mutable_shape()->Assign(given.shape, given.shape + given.dimensions);
@@ -317,7 +321,7 @@ banyan_handle* banyan_publish(banyan_publisher* publisher, const banyan_slice* s
   const auto version =
       publisher->publisher->Publish(pieces, numbered ? std::optional(*number) : std::nullopt);
   if (version.ok()) *number = version->number();
-  return banyan::HandleFor(version.status());
+  return banyan::worker::HandleFor(version.status());
 }
 
 void banyan_pass_version(banyan_publisher* publisher, const char* why, size_t size) noexcept {
@@ -329,7 +333,7 @@ banyan_handle* banyan_await_subscribers(banyan_publisher* publisher, bool counte
   const auto reach =
       publisher->publisher->AwaitSubscribers(counted ? std::optional(*replicas) : std::nullopt);
   if (reach.ok()) *replicas = reach->replicas();
-  return banyan::HandleFor(reach.status());
+  return banyan::worker::HandleFor(reach.status());
 }
 
 void banyan_destroy_publisher(banyan_publisher* publisher) noexcept { delete publisher; }

@@ -8,7 +8,7 @@
 #include "net/io/signals_blocked.h"
 #include "worker/join_options.h"
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
 constexpr size_t kMaxUnfinished = 16;
@@ -17,17 +17,17 @@ constexpr size_t kMaxLookups = 256;
 std::shared_ptr<const Pending::Watch> WatchFor(std::shared_ptr<Mailbox> mailbox,
                                                absl::Duration timeout) {
   return std::make_shared<Pending::Watch>(timeout, [mailbox = std::move(mailbox)] {
-    mailbox->PostUrgently([](WorkerMember& member) { member.CheckStall(MonotonicNow()); });
+    mailbox->PostUrgently([](WorkerMember& member) { member.CheckStall(net::MonotonicNow()); });
   });
 }
 
-absl::StatusOr<std::vector<gpu::Device*>> OpenPlaces(const Model& model,
+absl::StatusOr<std::vector<gpu::Device*>> OpenPlaces(const model::Model& model,
                                                      std::span<const Client::Local> locals) {
   std::vector<gpu::Device*> places(locals.size());
   for (size_t index = 0; index < locals.size(); ++index) {
     const std::optional<int>& ordinal = locals[index].gpu;
     if (!ordinal) continue;
-    if (!IsComputable(model.tensors[index].type))
+    if (!kernels::IsComputable(model.tensors[index].type))
       return Invalid("tensor ", Quoted(model.tensors[index].name),
                      " must be in host memory, for its type");
     const absl::StatusOr<gpu::Device*> device = gpu::Device::Open(*ordinal);
@@ -38,16 +38,17 @@ absl::StatusOr<std::vector<gpu::Device*>> OpenPlaces(const Model& model,
   return places;
 }
 
-absl::StatusOr<IndexSet> FindMerged(const Model& model, std::span<const Client::Local> locals,
-                                    const JobOptions& options) {
+absl::StatusOr<net::IndexSet> FindMerged(const model::Model& model,
+                                         std::span<const Client::Local> locals,
+                                         const net::JobOptions& options) {
   const std::string_view obstacle = options.staleness() > 0            ? "--staleness"
                                     : options.asynchronous()           ? "--asynchronous"
                                     : options.carries_late_gradients() ? "--late carry"
                                                                        : "";
-  IndexSet merged;
+  net::IndexSet merged;
   for (uint32_t index = 0; index < locals.size(); ++index) {
     if (!locals[index].merged) continue;
-    if (!IsComputable(model.tensors[index].type))
+    if (!kernels::IsComputable(model.tensors[index].type))
       return Invalid("tensor ", Quoted(model.tensors[index].name),
                      " cannot be local, for its type");
     if (!model.tensors[index].has_initial_value)
@@ -57,13 +58,13 @@ absl::StatusOr<IndexSet> FindMerged(const Model& model, std::span<const Client::
       return Invalid("local steps cannot go with ", obstacle,
                      ", under which merges that start from the same values would add up");
     }
-    merged.Add(IndexSet::Of(index));
+    merged.Add(net::IndexSet::Of(index));
   }
   return merged;
 }
 
 absl::StatusOr<std::vector<CallChecker::Admitted>> AdmitPlaces(
-    const Model& model, std::span<const Client::Local> locals, CallChecker checker) {
+    const model::Model& model, std::span<const Client::Local> locals, CallChecker checker) {
   std::vector<CallChecker::Admitted> admitted;
   for (size_t index = 0; index < locals.size(); ++index) {
     const std::optional<CallerBuffer>& place = locals[index].place;
@@ -76,7 +77,8 @@ absl::StatusOr<std::vector<CallChecker::Admitted>> AdmitPlaces(
 
 void AnnounceResume(const proto::Membership& membership, Rank rank, uint64_t rounds) {
   const bool restored = !membership.checkpoint().empty();
-  if (membership.has_veterans() || rank != RanksOf(membership).front() || (rounds == 0 && !restored))
+  if (membership.has_veterans() || rank != net::RanksOf(membership).front() ||
+      (rounds == 0 && !restored))
     return;
   Log(absl::StrCat("the job goes on after ", Counted(rounds, "round"), ", from ",
                    restored ? "the checkpoint " + Printable(membership.checkpoint())
@@ -87,12 +89,12 @@ void AnnounceResume(const proto::Membership& membership, Rank rank, uint64_t rou
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Join(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(const proto::Registration registration, ReadWorkerRegistration(settings));
-  BANYAN_ASSIGN_OR_RETURN(const MemberOptions options, ReadMemberOptions(settings));
+  BANYAN_ASSIGN_OR_RETURN(const net::MemberOptions options, ReadMemberOptions(settings));
   std::unique_ptr<TraceFile> trace;
   if (const std::string path = settings.Text("trace"); !path.empty()) {
     BANYAN_ASSIGN_OR_RETURN(trace, TraceFile::Open(path));
   }
-  BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<MemberRuntime> runtime, ConnectRuntime(options));
+  BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<net::MemberRuntime> runtime, ConnectRuntime(options));
   std::unique_ptr<Client> client(new Client(std::move(runtime), registration, std::move(trace)));
   absl::Status joined = client->joined_->Wait();
   if (joined.ok()) return client;
@@ -100,20 +102,20 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Join(const Settings& settings) {
   return joined;
 }
 
-Client::Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration& registration,
+Client::Client(std::unique_ptr<net::MemberRuntime> runtime, const proto::Registration& registration,
                std::unique_ptr<TraceFile> trace)
     : rank_(registration.rank()),
-      workers_(JobOptions::Of(registration.options()).workers()),
+      workers_(net::JobOptions::Of(registration.options()).workers()),
       runtime_(std::move(runtime)),
       mailbox_(std::make_shared<Mailbox>()),
       watch_(WatchFor(mailbox_, absl::Milliseconds(registration.timeout_ms()))),
       joined_(NewPending()),
       ended_(NewPending()),
-      options_(JobOptions::Of(registration.options())),
+      options_(net::JobOptions::Of(registration.options())),
       member_(runtime_->context(), registration, Completing(joined_)) {
   mailbox_->Open(runtime_->loop(), member_);
   if (trace) member_.meter().StartTracing();
-  const SignalsBlocked blocked;
+  const net::SignalsBlocked blocked;
   thread_ = std::thread([this, trace = std::move(trace)] {
     pthread_setname_np(pthread_self(), "banyan-worker");
     const absl::Status outcome = runtime_->Run(member_);
@@ -133,17 +135,17 @@ Client::~Client() {
 }
 
 // The job may go back while the values are still being handed over, and then they are fetched anew.
-absl::Status Client::Declare(const Model& model, std::span<const Local> locals) {
+absl::Status Client::Declare(const model::Model& model, std::span<const Local> locals) {
   absl::Status status = DeclareOnce(model, locals);
   while (IsRewound(status)) status = DeclareOnce(model, locals);
   return status;
 }
 
-absl::Status Client::DeclareOnce(const Model& model, std::span<const Local> locals) {
+absl::Status Client::DeclareOnce(const model::Model& model, std::span<const Local> locals) {
   BANYAN_RETURN_IF_ERROR(Validate(model));
   BANYAN_ASSIGN_OR_RETURN(const std::vector<gpu::Device*> places, OpenPlaces(model, locals));
   BANYAN_ASSIGN_OR_RETURN(auto admitted, AdmitPlaces(model, locals, CallChecker(model, places)));
-  BANYAN_ASSIGN_OR_RETURN(const IndexSet merged, FindMerged(model, locals, options_));
+  BANYAN_ASSIGN_OR_RETURN(const net::IndexSet merged, FindMerged(model, locals, options_));
   Declaration declaration{.model = model, .devices = places, .merged = merged};
   BANYAN_ASSIGN_OR_RETURN(declaration.gpus, GpuTensors::Create(model, places, runtime_->pool()));
   const PendingPtr declared = NewPending();
@@ -156,7 +158,8 @@ absl::Status Client::DeclareOnce(const Model& model, std::span<const Local> loca
       keeps_checkpoints_ = member_.keeps_checkpoints();
       NoteProgress();
       // A program that reaches into the shards' state decides for itself whether it counts.
-      if (!member_.rounds()->model().state_access) AnnounceResume(member_.membership(), rank_, round_);
+      if (!member_.rounds()->model().state_access)
+        AnnounceResume(member_.membership(), rank_, round_);
     }
     declared->Complete(status);
   };
@@ -298,13 +301,14 @@ absl::Status Client::SetLearningRate(size_t group, double rate) {
   return closed_ || !checker_ ? OutOfTurn() : Post(group, checker_->AdmitLearningRate(group, rate));
 }
 
-absl::Status Client::SetOptimizer(size_t group, const OptimizerSettings& settings) {
+absl::Status Client::SetOptimizer(size_t group, const kernels::OptimizerSettings& settings) {
   const std::lock_guard lock(mutex_);
   return closed_ || !checker_ ? OutOfTurn()
                               : Post(group, checker_->AdmitOptimizer(group, settings));
 }
 
-absl::Status Client::Post(size_t group, const absl::StatusOr<OptimizerSettings>& admitted) {
+absl::Status Client::Post(size_t group,
+                          const absl::StatusOr<kernels::OptimizerSettings>& admitted) {
   if (!admitted.ok()) return admitted.status();
   mailbox_->Post([group, settings = *admitted](WorkerMember& member) {
     member.SetOptimizer(group, settings);
@@ -312,8 +316,9 @@ absl::Status Client::Post(size_t group, const absl::StatusOr<OptimizerSettings>&
   return absl::OkStatus();
 }
 
-absl::Status Client::SetIntent(RoundIntent intent) {
-  if (intent.summary.size() > kMaxPayloadBytes / 2) return Invalid("a round's intent is too long");
+absl::Status Client::SetIntent(net::RoundIntent intent) {
+  if (intent.summary.size() > net::kMaxPayloadBytes / 2)
+    return Invalid("a round's intent is too long");
   return Prepare("a round's intent cannot change",
                  [intent = std::move(intent)](WorkerMember& member) mutable {
                    member.SetIntent(std::move(intent));
@@ -416,4 +421,4 @@ absl::Status Client::Drain(std::deque<PendingPtr>& queue, size_t most,
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

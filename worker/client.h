@@ -20,7 +20,7 @@
 #include "worker/settings.h"
 #include "worker/trace_file.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class Client {
  public:
@@ -39,7 +39,7 @@ class Client {
     std::optional<CallerBuffer> place;  // The tensor's value goes here, initial or not.
     bool merged = false;
   };
-  absl::Status Declare(const Model& model, std::span<const Local> locals);
+  absl::Status Declare(const model::Model& model, std::span<const Local> locals);
   PendingPtr Add(CallKind kind, std::string_view tensor, const CallerBuffer& buffer, Rank root = 0);
   PendingPtr Broadcast(std::string_view tensor, const CallerBuffer& buffer, int root);
   PendingPtr PushRows(std::string_view table, std::span<const uint64_t> keys,
@@ -50,8 +50,8 @@ class Client {
   PendingPtr Access(std::string_view name, StateCall call);
   absl::Status SetSamples(double samples);
   absl::Status SetLearningRate(size_t group, double rate);
-  absl::Status SetOptimizer(size_t group, const OptimizerSettings& settings);
-  absl::Status SetIntent(RoundIntent intent);
+  absl::Status SetOptimizer(size_t group, const kernels::OptimizerSettings& settings);
+  absl::Status SetIntent(net::RoundIntent intent);
   absl::Status MakeRoundExact();
   // Has the current round go along with the others' terms, for a worker that has joined in
   // mid-step.
@@ -75,15 +75,15 @@ class Client {
   bool IsAwaited();
 
  private:
-  Client(std::unique_ptr<MemberRuntime> runtime, const proto::Registration& registration,
+  Client(std::unique_ptr<net::MemberRuntime> runtime, const proto::Registration& registration,
          std::unique_ptr<TraceFile> trace);
 
   PendingPtr NewPending() const { return std::make_shared<Pending>(watch_); }
-  absl::Status DeclareOnce(const Model& model, std::span<const Local> locals);
+  absl::Status DeclareOnce(const model::Model& model, std::span<const Local> locals);
   absl::Status OutOfTurn() const;
   // Posts a change that must come before the round's first upload. `what` names it in a refusal.
   absl::Status Prepare(std::string_view what, absl::AnyInvocable<void(WorkerMember&)> change);
-  absl::Status Post(size_t group, const absl::StatusOr<OptimizerSettings>& admitted);
+  absl::Status Post(size_t group, const absl::StatusOr<kernels::OptimizerSettings>& admitted);
   // Waits until a lookup or an access may start.
   absl::Status AwaitRoomForRequest(std::unique_lock<std::mutex>& lock);
   PendingPtr Enqueue(void (WorkerMember::*call)(Completion));
@@ -97,12 +97,12 @@ class Client {
 
   const Rank rank_;
   const uint32_t workers_;
-  const std::unique_ptr<MemberRuntime> runtime_;
+  const std::unique_ptr<net::MemberRuntime> runtime_;
   const std::shared_ptr<Mailbox> mailbox_;
   const std::shared_ptr<const Pending::Watch> watch_;
   const PendingPtr joined_;
   const PendingPtr ended_;
-  const JobOptions options_;
+  const net::JobOptions options_;
   std::atomic<uint64_t> round_ = 0;
   std::atomic<uint64_t> version_ = 0;
   std::atomic<Origin> origin_ = Origin::kRank;
@@ -123,4 +123,4 @@ class Client {
   std::deque<PendingPtr> lookups_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -11,7 +11,7 @@
 #include "net/control/registration.h"
 #include "worker/launcher.h"
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
 uint32_t DefaultIoThreads() {
@@ -19,25 +19,26 @@ uint32_t DefaultIoThreads() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? std::min(CPU_COUNT(&cores) / 4, 4) : 4;
 }
 
-absl::StatusOr<std::shared_ptr<const TlsFiles>> ReadTls(const Settings& settings) {
-  return TlsFiles::Read(settings.Text("tls-ca"), settings.Text("tls-cert"),
-                        settings.Text("tls-key"));
+absl::StatusOr<std::shared_ptr<const net::TlsFiles>> ReadTls(const Settings& settings) {
+  return net::TlsFiles::Read(settings.Text("tls-ca"), settings.Text("tls-cert"),
+                             settings.Text("tls-key"));
 }
 
-absl::StatusOr<RdmaOptions> ReadRdmaOptions(const Settings& settings) {
+absl::StatusOr<net::RdmaOptions> ReadRdmaOptions(const Settings& settings) {
   // Relays and servers have this one of a job's options too.
-  BANYAN_ASSIGN_OR_RETURN(const JobOptions job, JobOptions::Parse([&](std::string_view name) {
+  BANYAN_ASSIGN_OR_RETURN(const net::JobOptions job,
+                          net::JobOptions::Parse([&](std::string_view name) {
                             return name == "transport" ? settings.Text(name)
                                                        : std::string(name == "workers" ? "1" : "");
                           }));
-  const TransportChoice transport = job.transport();
-  RdmaOptions options;
+  const net::TransportChoice transport = job.transport();
+  net::RdmaOptions options;
   const std::string devices = settings.Text("rdma-devices");
-  if (transport == TransportChoice::kRdma) {
+  if (transport == net::TransportChoice::kRdma) {
     if (devices == "none") return Invalid("--transport rdma cannot go with --rdma-devices none");
-    options.use = RdmaOptions::Use::kRequired;
-  } else if (transport == TransportChoice::kTcp || devices == "none") {
-    options.use = RdmaOptions::Use::kNever;
+    options.use = net::RdmaOptions::Use::kRequired;
+  } else if (transport == net::TransportChoice::kTcp || devices == "none") {
+    options.use = net::RdmaOptions::Use::kNever;
   }
   options.devices = absl::StrSplit(devices, absl::ByAnyChar(", "), absl::SkipEmpty());
   if (!settings.Text("rdma-gid").empty()) {
@@ -51,8 +52,8 @@ absl::StatusOr<RdmaOptions> ReadRdmaOptions(const Settings& settings) {
 
 }  // namespace
 
-absl::StatusOr<MemberOptions> ReadMemberOptions(const Settings& settings) {
-  MemberOptions options;
+absl::StatusOr<net::MemberOptions> ReadMemberOptions(const Settings& settings) {
+  net::MemberOptions options;
   options.scheduler = settings.Text("scheduler", options.scheduler);
   options.node = settings.Text("node");
   options.network = {settings.Text("listen"), settings.Text("advertise"),
@@ -61,22 +62,22 @@ absl::StatusOr<MemberOptions> ReadMemberOptions(const Settings& settings) {
   BANYAN_ASSIGN_OR_RETURN(options.rdma, ReadRdmaOptions(settings));
   BANYAN_ASSIGN_OR_RETURN(options.key, ReadClusterKey(settings));
   // RDMA is not encrypted, so with TLS it is used only when it is asked for.
-  if (options.key.tls() && options.rdma.use != RdmaOptions::Use::kRequired &&
+  if (options.key.tls() && options.rdma.use != net::RdmaOptions::Use::kRequired &&
       options.rdma.devices.empty()) {
-    options.rdma.use = RdmaOptions::Use::kNever;
+    options.rdma.use = net::RdmaOptions::Use::kNever;
   }
-  BANYAN_ASSIGN_OR_RETURN(options.timeout, settings.Seconds("timeout", kDefaultTimeout));
+  BANYAN_ASSIGN_OR_RETURN(options.timeout, settings.Seconds("timeout", net::kDefaultTimeout));
   BANYAN_ASSIGN_OR_RETURN(options.io_threads,
                           settings.Count("io-threads", absl::StrCat(DefaultIoThreads())));
-  if (options.io_threads > kMaxIoThreads)
-    return Invalid("--io-threads must be at most ", kMaxIoThreads);
+  if (options.io_threads > net::kMaxIoThreads)
+    return Invalid("--io-threads must be at most ", net::kMaxIoThreads);
   return options;
 }
 
-absl::StatusOr<ClusterKey> ReadClusterKey(const Settings& settings) {
-  BANYAN_ASSIGN_OR_RETURN(std::shared_ptr<const TlsFiles> tls, ReadTls(settings));
+absl::StatusOr<net::ClusterKey> ReadClusterKey(const Settings& settings) {
+  BANYAN_ASSIGN_OR_RETURN(std::shared_ptr<const net::TlsFiles> tls, ReadTls(settings));
   BANYAN_ASSIGN_OR_RETURN(const bool insecure, settings.Switch("insecure"));
-  return ClusterKey::Choose(settings.Text("token"), insecure, std::move(tls));
+  return net::ClusterKey::Choose(settings.Text("token"), insecure, std::move(tls));
 }
 
 std::string ReadJobName(const Settings& settings) { return settings.Text("job", "default"); }
@@ -87,7 +88,7 @@ absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& setti
   BANYAN_ASSIGN_OR_RETURN(const uint32_t rank, settings.Count("rank"));
   BANYAN_ASSIGN_OR_RETURN(const uint32_t attempt, settings.Count("attempt", "0"));
   BANYAN_ASSIGN_OR_RETURN(const absl::Duration timeout,
-                          settings.Seconds("timeout", kDefaultTimeout));
+                          settings.Seconds("timeout", net::kDefaultTimeout));
   proto::Registration registration;
   registration.set_job(ReadJobName(settings));
   registration.set_rank(rank);
@@ -102,11 +103,11 @@ absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& setti
   registration.set_named(registration.job() != "default" &&
                          registration.job() != FromLauncher("job"));
   registration.set_timeout_ms(absl::ToInt64Milliseconds(timeout));
-  BANYAN_ASSIGN_OR_RETURN(const JobOptions options, JobOptions::Parse([&](std::string_view name) {
-                            return settings.Text(name);
-                          }));
+  BANYAN_ASSIGN_OR_RETURN(
+      const net::JobOptions options,
+      net::JobOptions::Parse([&](std::string_view name) { return settings.Text(name); }));
   *registration.mutable_options() = options.ToProto();
-  BANYAN_RETURN_IF_ERROR(ValidateWorker(registration).status());
+  BANYAN_RETURN_IF_ERROR(net::ValidateWorker(registration).status());
   return registration;
 }
 
@@ -117,4 +118,4 @@ absl::StatusOr<proto::Registration> ReadSoleRegistration(const Settings& setting
                                     .With("quorum", settings.Text("quorum").empty() ? "" : "1"));
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -9,15 +9,15 @@
 #include "proto/control.pb.h"
 #include "worker/settings.h"
 
-namespace banyan {
+namespace banyan::worker {
 
-absl::StatusOr<MemberOptions> ReadMemberOptions(const Settings& settings);
+absl::StatusOr<net::MemberOptions> ReadMemberOptions(const Settings& settings);
 
 // --job, or the job that a launcher's environment names, so that the workers and shards that one
 // launcher starts find each other.
 std::string ReadJobName(const Settings& settings);
 // The token, and the files for TLS.
-absl::StatusOr<ClusterKey> ReadClusterKey(const Settings& settings);
+absl::StatusOr<net::ClusterKey> ReadClusterKey(const Settings& settings);
 
 // The registration is checked as the scheduler will check it, so that a mistake shows before any
 // wait.
@@ -25,4 +25,4 @@ absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& setti
 // It is for a subscriber, or a publisher of files, which take no rank from a launcher.
 absl::StatusOr<proto::Registration> ReadSoleRegistration(const Settings& settings);
 
-}  // namespace banyan
+}  // namespace banyan::worker

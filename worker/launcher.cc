@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
 std::string FirstOf(std::initializer_list<const char*> variables) {
@@ -157,4 +157,4 @@ std::string FromLauncher(std::string_view setting) {
   return "";
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

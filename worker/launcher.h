@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 // The launcher's value for one of kSettings, or empty.
 std::string FromLauncher(std::string_view setting);
@@ -22,4 +22,4 @@ bool MayChangeOnRestart(std::string_view launch);
 // number of ranks. Such a process must never take itself for a job of one.
 absl::Status CheckLauncher();
 
-}  // namespace banyan
+}  // namespace banyan::worker

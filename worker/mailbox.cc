@@ -1,8 +1,8 @@
 #include "worker/mailbox.h"
 
-namespace banyan {
+namespace banyan::worker {
 
-void Mailbox::Open(EventLoop& loop, WorkerMember& member) {
+void Mailbox::Open(net::EventLoop& loop, WorkerMember& member) {
   loop_ = &loop;
   member_ = &member;
 }
@@ -39,4 +39,4 @@ void Mailbox::OnLoopStopped() {
   for (Posted& each : std::exchange(requests_, {})) Deliver(each);
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

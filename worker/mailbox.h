@@ -10,14 +10,14 @@
 #include "net/io/event_loop.h"
 #include "worker/protocol/worker_member.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class Mailbox {
  public:
   using Request = absl::AnyInvocable<void(WorkerMember&)>;
 
   // Comes before the first Post.
-  void Open(EventLoop& loop, WorkerMember& member);
+  void Open(net::EventLoop& loop, WorkerMember& member);
 
   // Requests run in order on the loop's thread. A burst of them costs one wake-up. One may
   // have to wait, with all that follow it, until the GPU has reached `after`.
@@ -41,9 +41,9 @@ class Mailbox {
   void Deliver(Posted& posted);
 
   std::mutex mutex_;
-  EventLoop* loop_ = nullptr;  // It is null once it has stopped.
+  net::EventLoop* loop_ = nullptr;  // It is null once it has stopped.
   WorkerMember* member_ = nullptr;
   std::vector<Posted> requests_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -8,7 +8,7 @@
 #include "base/status.h"
 #include "net/io/signals_blocked.h"
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
 constexpr absl::Duration kInterruptPeriod = absl::Milliseconds(50);
@@ -33,7 +33,7 @@ bool Pending::done() const {
 absl::Status Pending::Wait() {
   const auto check = interrupt_check.load();
   AwakeClock clock;
-  absl::Time now = clock.Read(MonotonicNow());
+  absl::Time now = clock.Read(net::MonotonicNow());
   absl::Time report_at = watch_ ? now + watch_->timeout : absl::InfiniteFuture();
   while (true) {
     const absl::Time due =
@@ -46,21 +46,22 @@ absl::Status Pending::Wait() {
       if (status_) return *status_;
     }
     if (check != nullptr && check() != 0) return Interrupted();
-    now = clock.Read(MonotonicNow());
+    now = clock.Read(net::MonotonicNow());
     if (now < report_at) continue;
     watch_->report();
     report_at = now + std::min(watch_->timeout / 8, absl::Seconds(1));
   }
 }
 
-absl::StatusOr<std::unique_ptr<MemberRuntime>> ConnectRuntime(const MemberOptions& options) {
-  absl::StatusOr<std::unique_ptr<MemberRuntime>> runtime;
+absl::StatusOr<std::unique_ptr<net::MemberRuntime>> ConnectRuntime(
+    const net::MemberOptions& options) {
+  absl::StatusOr<std::unique_ptr<net::MemberRuntime>> runtime;
   Pending connected;
   std::jthread connecting;
   {
-    const SignalsBlocked blocked;
+    const net::SignalsBlocked blocked;
     connecting = std::jthread([&](const std::stop_token& stop) {
-      runtime = MemberRuntime::Connect(options, stop);
+      runtime = net::MemberRuntime::Connect(options, stop);
       connected.Complete(absl::OkStatus());
     });
   }
@@ -69,4 +70,4 @@ absl::StatusOr<std::unique_ptr<MemberRuntime>> ConnectRuntime(const MemberOption
   return runtime;
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

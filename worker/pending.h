@@ -12,7 +12,7 @@
 #include "absl/time/time.h"
 #include "net/member/member_runtime.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 // Every thread that waits in the library asks `check` 20 times a second whether to give up.
 void SetInterruptCheck(int (*check)());
@@ -51,6 +51,7 @@ inline auto Completing(PendingPtr pending) {
 }
 
 // It does what MemberRuntime::Connect does, but can be interrupted too.
-absl::StatusOr<std::unique_ptr<MemberRuntime>> ConnectRuntime(const MemberOptions& options);
+absl::StatusOr<std::unique_ptr<net::MemberRuntime>> ConnectRuntime(
+    const net::MemberOptions& options);
 
-}  // namespace banyan
+}  // namespace banyan::worker

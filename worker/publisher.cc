@@ -11,25 +11,25 @@
 #include "net/io/signals_blocked.h"
 #include "worker/join_options.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 absl::StatusOr<std::unique_ptr<Publisher>> Publisher::Open(const Settings& settings,
                                                            proto::Registration registration) {
-  static const std::string kProcess = ClusterKey::Nonce();
+  static const std::string kProcess = net::ClusterKey::Nonce();
   registration.set_process(absl::StrCat(kProcess, getpid()));
-  BANYAN_ASSIGN_OR_RETURN(const MemberOptions options, ReadMemberOptions(settings));
-  BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<MemberRuntime> runtime, ConnectRuntime(options));
+  BANYAN_ASSIGN_OR_RETURN(const net::MemberOptions options, ReadMemberOptions(settings));
+  BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<net::MemberRuntime> runtime, ConnectRuntime(options));
   std::unique_ptr<Publisher> publisher(new Publisher(std::move(runtime), registration));
   BANYAN_RETURN_IF_ERROR(publisher->pending_->Wait());
   return publisher;
 }
 
-Publisher::Publisher(std::unique_ptr<MemberRuntime> runtime,
+Publisher::Publisher(std::unique_ptr<net::MemberRuntime> runtime,
                      const proto::Registration& registration)
     : runtime_(std::move(runtime)),
-      has_others_(JobOptions::Of(registration.options()).workers() > 1),
+      has_others_(net::JobOptions::Of(registration.options()).workers() > 1),
       member_(runtime_->context(), registration, Completing(pending_)) {
-  const SignalsBlocked blocked;
+  const net::SignalsBlocked blocked;
   thread_ = std::jthread([this](const std::stop_token& stop) {
     pthread_setname_np(pthread_self(), "banyan-publish");
     absl::Status outcome = runtime_->Run(member_, stop);
@@ -56,7 +56,7 @@ absl::Status Publisher::Ask(absl::AnyInvocable<void(PendingPtr)> request) {
 }
 
 absl::StatusOr<proto::FeedOrder::Committed> Publisher::Commit(proto::FeedRequest::Offer offer) {
-  if (offer.ByteSizeLong() > kMaxControlMessageBytes / 2) {
+  if (offer.ByteSizeLong() > net::kMaxControlMessageBytes / 2) {
     constexpr const char* kWhy = "the names and shapes of the tensors are too many to publish";
     Pass(kWhy);
     return Invalid(kWhy);
@@ -73,9 +73,9 @@ absl::StatusOr<proto::FeedOrder::Committed> Publisher::Commit(proto::FeedRequest
   return committed;
 }
 
-void Publisher::Hold(const proto::Version& version, File file, ByteRanges ranges) {
-  runtime_->loop().Post([this, image = std::make_shared<Image>(version, std::move(file),
-                                                               std::move(ranges))]() mutable {
+void Publisher::Hold(const proto::Version& version, model::File file, net::ByteRanges ranges) {
+  runtime_->loop().Post([this, image = std::make_shared<feed::Image>(version, std::move(file),
+                                                                     std::move(ranges))]() mutable {
     member_.Hold(std::move(image));
   });
 }
@@ -86,12 +86,12 @@ absl::StatusOr<proto::Version> Publisher::Publish(std::span<const Piece> pieces,
   if (number) offer.set_number(*number);
   for (const Piece& piece : pieces) {
     proto::Slice& slice = *offer.add_slices() = piece.slice;
-    if (has_others_) slice.set_checksum(ChunkChecksum({piece.data, slice.bytes()}));
+    if (has_others_) slice.set_checksum(feed::ChunkChecksum({piece.data, slice.bytes()}));
   }
   BANYAN_ASSIGN_OR_RETURN(const proto::FeedOrder::Committed committed, Commit(std::move(offer)));
   if (committed.version().stamp() == 0) return committed.version();
-  BANYAN_ASSIGN_OR_RETURN(File file, File::InMemory(committed.version().bytes()));
-  ByteRanges ranges({0, committed.header().size()});
+  BANYAN_ASSIGN_OR_RETURN(model::File file, model::File::InMemory(committed.version().bytes()));
+  net::ByteRanges ranges({0, committed.header().size()});
   BANYAN_RETURN_IF_ERROR(file.Write(0, std::as_bytes(std::span(committed.header()))));
   for (size_t index = 0; index < pieces.size(); ++index) {
     const uint64_t offset = committed.offsets(static_cast<int>(index));
@@ -103,11 +103,11 @@ absl::StatusOr<proto::Version> Publisher::Publish(std::span<const Piece> pieces,
   return committed.version();
 }
 
-absl::StatusOr<proto::Version> Publisher::Publish(File whole) {
+absl::StatusOr<proto::Version> Publisher::Publish(model::File whole) {
   proto::FeedRequest::Offer offer;
   offer.set_file_bytes(whole.size());
   BANYAN_ASSIGN_OR_RETURN(const proto::FeedOrder::Committed committed, Commit(std::move(offer)));
-  Hold(committed.version(), std::move(whole), ByteRanges({0, committed.version().bytes()}));
+  Hold(committed.version(), std::move(whole), net::ByteRanges({0, committed.version().bytes()}));
   return committed.version();
 }
 
@@ -129,4 +129,4 @@ absl::StatusOr<proto::FeedOrder::Reach> Publisher::AwaitSubscribers(
   return reach;
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

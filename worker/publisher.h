@@ -14,7 +14,7 @@
 #include "worker/pending.h"
 #include "worker/settings.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class Publisher {
  public:
@@ -29,27 +29,27 @@ class Publisher {
   // These return once every rank has offered its share. This one has then copied the pieces.
   absl::StatusOr<proto::Version> Publish(std::span<const Piece> pieces,
                                          std::optional<uint64_t> number);
-  absl::StatusOr<proto::Version> Publish(File whole);
+  absl::StatusOr<proto::Version> Publish(model::File whole);
   // A rank that cannot give its share calls it, so that the version fails at all ranks.
   void Pass(std::string why);
   // It does what a PublisherMember's does.
   absl::StatusOr<proto::FeedOrder::Reach> AwaitSubscribers(std::optional<uint32_t> replicas);
 
  private:
-  Publisher(std::unique_ptr<MemberRuntime> runtime, const proto::Registration& registration);
+  Publisher(std::unique_ptr<net::MemberRuntime> runtime, const proto::Registration& registration);
 
   absl::StatusOr<proto::FeedOrder::Committed> Commit(proto::FeedRequest::Offer offer);
-  void Hold(const proto::Version& version, File file, ByteRanges ranges);
+  void Hold(const proto::Version& version, model::File file, net::ByteRanges ranges);
   // Has the member's thread run the request, which completes the Pending, and waits for that.
   absl::Status Ask(absl::AnyInvocable<void(PendingPtr)> request);
 
-  const std::unique_ptr<MemberRuntime> runtime_;
+  const std::unique_ptr<net::MemberRuntime> runtime_;
   const bool has_others_;  // Other ranks.
   std::mutex mutex_;
   PendingPtr pending_ = std::make_shared<Pending>();
   absl::Status ended_;  // It is set when the thread ends.
-  PublisherMember member_;
+  feed::PublisherMember member_;
   std::jthread thread_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

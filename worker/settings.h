@@ -10,7 +10,7 @@
 #include "absl/time/time.h"
 #include "net/control/job_options.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 struct Setting {
   enum class Scope {
@@ -28,7 +28,7 @@ struct Setting {
 #define BANYAN_OWN_SETTING(field, type, name, scope, value_name, help) \
   {name, value_name, Setting::Scope::scope, help},
 #define BANYAN_JOB_SETTING(field, type, name, scope, kind, help) \
-  {name, syntax::kind.value_name, Setting::Scope::scope, help},
+  {name, net::syntax::kind.value_name, Setting::Scope::scope, help},
 inline constexpr auto kSettings = std::to_array<Setting>(
     {BANYAN_OPTIONS(BANYAN_OWN_SETTING, BANYAN_JOB_SETTING, BANYAN_JOB_SETTING)});
 #undef BANYAN_OWN_SETTING
@@ -55,4 +55,4 @@ class Settings {
   std::map<std::string, std::string, std::less<>> given_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -14,7 +14,7 @@
 #include "model/file.h"
 #include "net/io/event_loop.h"
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
 using Json = nlohmann::json;
@@ -25,7 +25,7 @@ constexpr absl::Duration kTimeToLock = absl::Seconds(30);
 
 // One rank's events, with commas between them.
 std::string Events(Rank rank, const std::string& node, const std::deque<RoundTrace>& rounds) {
-  const absl::Duration to_wall_clock = absl::Now() - MonotonicNow();
+  const absl::Duration to_wall_clock = absl::Now() - net::MonotonicNow();
   const auto micros = [&](absl::Time time) { return absl::ToUnixMicros(time + to_wall_clock); };
   const uint32_t process = rank + 1;  // Perfetto takes 0 for the kernel's.
   std::string text;
@@ -41,9 +41,9 @@ std::string Events(Rank rank, const std::string& node, const std::deque<RoundTra
   add("M", "thread_name", {{"args", {{"name", "rounds"}}}});
   for (const RoundTrace& round : rounds) {
     slice(absl::StrCat("round ", round.round), round.bounds.front(), round.bounds.back());
-    for (size_t phase = 0; phase < kPhases.size(); ++phase) {
+    for (size_t phase = 0; phase < net::kPhases.size(); ++phase) {
       if (micros(round.bounds[phase]) < micros(round.bounds[phase + 1]))
-        slice(kPhases[phase].name, round.bounds[phase], round.bounds[phase + 1]);
+        slice(net::kPhases[phase].name, round.bounds[phase], round.bounds[phase + 1]);
     }
     for (const auto& [index, span] : round.tensors) {
       const Json id = {{"local", absl::StrCat(index)}};
@@ -62,7 +62,7 @@ std::string Events(Rank rank, const std::string& node, const std::deque<RoundTra
 
 absl::StatusOr<std::unique_ptr<TraceFile>> TraceFile::Open(const std::string& path) {
   const int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);
-  if (descriptor < 0) return Invalid("--trace: ", FileError(errno, "write", path).message());
+  if (descriptor < 0) return Invalid("--trace: ", model::FileError(errno, "write", path).message());
   std::unique_ptr<TraceFile> file(new TraceFile(descriptor, path));
   struct stat facts{};
   if (fstat(descriptor, &facts) != 0 || !S_ISREG(facts.st_mode) ||
@@ -81,9 +81,10 @@ std::string TraceFile::Start(size_t bytes) const {
 }
 
 absl::Status TraceFile::Lock() const {
-  const absl::Time deadline = MonotonicNow() + kTimeToLock;
+  const absl::Time deadline = net::MonotonicNow() + kTimeToLock;
   while (flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK || MonotonicNow() > deadline) return FileError(errno, "lock", path_);
+    if (errno != EWOULDBLOCK || net::MonotonicNow() > deadline)
+      return model::FileError(errno, "lock", path_);
     absl::SleepFor(absl::Milliseconds(2));
   }
   return absl::OkStatus();
@@ -101,9 +102,9 @@ absl::Status TraceFile::Add(uint64_t job, Rank rank, const std::string& node,
   errno = ENOSPC;  // A short write sets none.
   if (pwrite(descriptor_, text.data(), text.size(), offset) != std::ssize(text) ||
       ftruncate(descriptor_, offset + std::ssize(text)) != 0) {
-    return FileError(errno, "write", path_);
+    return model::FileError(errno, "write", path_);
   }
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

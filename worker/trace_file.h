@@ -10,7 +10,7 @@
 #include "base/ids.h"
 #include "worker/protocol/round_meter.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class TraceFile {
  public:
@@ -34,4 +34,4 @@ class TraceFile {
   const std::string path_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

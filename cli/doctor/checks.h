@@ -28,12 +28,12 @@ using enum Finding::Verdict;
 
 void CheckSharedMemory(Findings& findings);
 // Returns the cards that members would use.
-std::vector<ChosenPort> CheckRdma(const RdmaOptions& options, Findings& findings);
-void CheckGpus(const RdmaOptions& options, Findings& findings);
+std::vector<net::ChosenPort> CheckRdma(const net::RdmaOptions& options, Findings& findings);
+void CheckGpus(const net::RdmaOptions& options, Findings& findings);
 // Without `scheduler_named`, it is no fault that none answers.
-void CheckCluster(const MemberOptions& options, bool scheduler_named, Findings& findings);
+void CheckCluster(const net::MemberOptions& options, bool scheduler_named, Findings& findings);
 
 // Has a transport send a chunk to itself: through shared memory, or the first card of `rdma`.
-absl::Status TryTransfer(const RdmaOptions* rdma);
+absl::Status TryTransfer(const net::RdmaOptions* rdma);
 
 }  // namespace banyan::doctor

@@ -5,7 +5,7 @@
 namespace banyan::doctor {
 namespace {
 
-Finding CheckToken(const ClusterKey& key, const absl::Status& session) {
+Finding CheckToken(const net::ClusterKey& key, const absl::Status& session) {
   if (absl::IsUnauthenticated(session)) return {"token", kFault, std::string(session.message())};
   if (absl::IsPermissionDenied(session)) {
     return {"token", kFault,
@@ -23,23 +23,25 @@ Finding CheckToken(const ClusterKey& key, const absl::Status& session) {
   return {"token", kOk, "the scheduler holds the same"};
 }
 
-absl::StatusOr<std::string> DescribeRoute(const MemberOptions& options, const ClusterKey& key,
-                                          const SchedulerSession& session) {
-  BANYAN_ASSIGN_OR_RETURN(const std::string source, SourceAddressFor(session.scheduler_ip));
-  BANYAN_ASSIGN_OR_RETURN(const std::optional<ListenChoice> choice,
-                          ChooseListen(options.network, key.strong(), LocalInterfaces(),
-                                       SchedulerRoute{source, session.welcome.loopback_only()}));
+absl::StatusOr<std::string> DescribeRoute(const net::MemberOptions& options,
+                                          const net::ClusterKey& key,
+                                          const net::SchedulerSession& session) {
+  BANYAN_ASSIGN_OR_RETURN(const std::string source, net::SourceAddressFor(session.scheduler_ip));
+  BANYAN_ASSIGN_OR_RETURN(
+      const std::optional<net::ListenChoice> choice,
+      net::ChooseListen(options.network, key.strong(), net::LocalInterfaces(),
+                        net::SchedulerRoute{source, session.welcome.loopback_only()}));
   return absl::StrCat(options.scheduler, " answers, by the route from ", source,
                       "; a member here would take TCP at ",
-                      choice.value_or(ListenChoice()).advertise.host);
+                      choice.value_or(net::ListenChoice()).advertise.host);
 }
 
 }  // namespace
 
-void CheckCluster(const MemberOptions& options, bool scheduler_named, Findings& findings) {
-  const ClusterKey& key = options.key;
-  const absl::StatusOr<SchedulerSession> session =
-      ConnectToScheduler(options.scheduler, key, options.timeout);
+void CheckCluster(const net::MemberOptions& options, bool scheduler_named, Findings& findings) {
+  const net::ClusterKey& key = options.key;
+  const absl::StatusOr<net::SchedulerSession> session =
+      net::ConnectToScheduler(options.scheduler, key, options.timeout);
   const Finding token = CheckToken(key, session.status());
   const absl::StatusOr<std::string> route =
       session.ok() ? DescribeRoute(options, key, *session) : session.status();

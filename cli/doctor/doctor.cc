@@ -11,7 +11,7 @@
 #include "cli/doctor/checks.h"
 #include "worker/join_options.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 using doctor::Finding;
@@ -21,7 +21,7 @@ std::string_view NameOf(Finding::Verdict verdict) {
   return kNames[static_cast<size_t>(verdict)];
 }
 
-std::string AsJson(const doctor::Findings& findings, const std::vector<ChosenPort>& cards) {
+std::string AsJson(const doctor::Findings& findings, const std::vector<net::ChosenPort>& cards) {
   using Json = nlohmann::ordered_json;
   Json json = {{"findings", Json::array()}, {"cards", Json::array()}};
   for (const Finding& finding : findings) {
@@ -29,7 +29,7 @@ std::string AsJson(const doctor::Findings& findings, const std::vector<ChosenPor
                                 {"verdict", NameOf(finding.verdict)},
                                 {"text", Printable(finding.text)}});
   }
-  for (const ChosenPort& card : cards) {
+  for (const net::ChosenPort& card : cards) {
     json["cards"].push_back({{"device", Printable(card.port.device)},
                              {"port", card.port.number},
                              {"gid", card.gid},
@@ -41,14 +41,16 @@ std::string AsJson(const doctor::Findings& findings, const std::vector<ChosenPor
 }  // namespace
 
 absl::Status RunDoctor(bool json) {
-  const Settings settings;
-  BANYAN_ASSIGN_OR_RETURN(MemberOptions options, ReadMemberOptions(settings));
-  BANYAN_RETURN_IF_ERROR(WithContext(ParseHostPort(options.scheduler).status(), "--scheduler"));
-  BANYAN_RETURN_IF_ERROR(ChooseListen(options.network, true, LocalInterfaces(), {}).status());
+  const worker::Settings settings;
+  BANYAN_ASSIGN_OR_RETURN(net::MemberOptions options, worker::ReadMemberOptions(settings));
+  BANYAN_RETURN_IF_ERROR(
+      WithContext(net::ParseHostPort(options.scheduler).status(), "--scheduler"));
+  BANYAN_RETURN_IF_ERROR(
+      net::ChooseListen(options.network, true, net::LocalInterfaces(), {}).status());
   options.timeout = absl::Seconds(1);
 
   doctor::Findings findings;
-  const std::vector<ChosenPort> cards = doctor::CheckRdma(options.rdma, findings);
+  const std::vector<net::ChosenPort> cards = doctor::CheckRdma(options.rdma, findings);
   doctor::CheckSharedMemory(findings);
   doctor::CheckGpus(options.rdma, findings);
   doctor::CheckCluster(options, !settings.Text("scheduler").empty(), findings);
@@ -65,4 +67,4 @@ absl::Status RunDoctor(bool json) {
                      : absl::FailedPreconditionError("found " + Counted(faults, "fault"));
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -3,9 +3,9 @@
 
 #include "absl/status/status.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 // Fails where a check does. Takes a member's settings from the environment.
 absl::Status RunDoctor(bool json);
 
-}  // namespace banyan
+}  // namespace banyan::cli

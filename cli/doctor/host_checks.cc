@@ -9,23 +9,24 @@
 namespace banyan::doctor {
 namespace {
 
-RdmaOptions Only(const ChosenPort& chosen, RdmaOptions options) {
+net::RdmaOptions Only(const net::ChosenPort& chosen, net::RdmaOptions options) {
   options.devices = {chosen.port.name()};
   return options;
 }
 
 // A port that does not work is a fault only where no other does.
-void CheckPorts(const std::vector<RdmaPort>& ports, const std::vector<ChosenPort>& used,
-                const RdmaOptions& options, Findings& findings) {
-  for (const RdmaPort& port : ports) {
-    const absl::StatusOr<ChosenPort> chosen = ChooseGid(port, options.gid, LocalInterfaces());
+void CheckPorts(const std::vector<net::RdmaPort>& ports, const std::vector<net::ChosenPort>& used,
+                const net::RdmaOptions& options, Findings& findings) {
+  for (const net::RdmaPort& port : ports) {
+    const absl::StatusOr<net::ChosenPort> chosen =
+        net::ChooseGid(port, options.gid, net::LocalInterfaces());
     if (!chosen.ok()) {
       findings.push_back(
           {"gid", used.empty() ? kFault : kNote, std::string(chosen.status().message())});
       continue;
     }
     const bool in_use = std::ranges::any_of(
-        used, [&](const ChosenPort& each) { return each.port.name() == port.name(); });
+        used, [&](const net::ChosenPort& each) { return each.port.name() == port.name(); });
     findings.push_back(
         {"gid", in_use ? kOk : kNote,
          absl::StrCat(port.name(), " has GID ", chosen->gid, ", ",
@@ -36,8 +37,8 @@ void CheckPorts(const std::vector<RdmaPort>& ports, const std::vector<ChosenPort
 }
 
 Finding CheckLimit(size_t cards) {
-  const absl::Status status = CheckLockedMemory(kLockedMemoryForCard * cards);
-  const std::optional<uint64_t> limit = LockedMemoryLimit();
+  const absl::Status status = net::CheckLockedMemory(net::kLockedMemoryForCard * cards);
+  const std::optional<uint64_t> limit = net::LockedMemoryLimit();
   if (!limit) return {"locked memory", kOk, "unlimited"};
   if (cards == 0)
     return {"locked memory", kOk, FormatSize(*limit) + ", which only RDMA needs more of"};
@@ -47,17 +48,17 @@ Finding CheckLimit(size_t cards) {
                        " are copied; set `ulimit -l unlimited`")};
 }
 
-void CheckCard(const ChosenPort& chosen, const RdmaOptions& options, Findings& findings) {
-  const RdmaOptions only = Only(chosen, options);
+void CheckCard(const net::ChosenPort& chosen, const net::RdmaOptions& options, Findings& findings) {
+  const net::RdmaOptions only = Only(chosen, options);
   const std::string name = chosen.port.name();
   if (const absl::Status status = TryTransfer(&only); !status.ok()) {
     findings.push_back({"rdma transfer", kFault, std::string(status.message())});
     return;
   }
   findings.push_back({"rdma transfer", kOk, name + " wrote a chunk to itself"});
-  BufferPool pool;
-  EventLoop loop;
-  const auto cards = RdmaNetwork::Open(loop, pool, only);
+  memory::BufferPool pool;
+  net::EventLoop loop;
+  const auto cards = net::RdmaNetwork::Open(loop, pool, only);
   if (cards.ok() && !(*cards)->listening().front().limits.windows) {
     findings.push_back({"rdma transfer", kWarning,
                         name + " has no memory windows of type 2B, so each chunk is registered as "
@@ -65,21 +66,22 @@ void CheckCard(const ChosenPort& chosen, const RdmaOptions& options, Findings& f
   }
 }
 
-absl::StatusOr<Finding> CheckGpu(int ordinal, const RdmaNetwork* cards) {
+absl::StatusOr<Finding> CheckGpu(int ordinal, const net::RdmaNetwork* cards) {
   constexpr size_t kBytes = 2 * kMiB;
   BANYAN_ASSIGN_OR_RETURN(gpu::Device * device, gpu::Device::Open(ordinal));
   BANYAN_RETURN_IF_ERROR(gpu::Lane::Create(*device).status());
   BANYAN_ASSIGN_OR_RETURN(const gpu::Memory memory, device->Allocate(kBytes));
   Finding finding{"gpus", kOk, absl::StrCat("GPU ", ordinal, " is ", device->name())};
   if (cards == nullptr) return finding;
-  const std::vector<RdmaNetwork::Listening> listening = cards->listening();
+  const std::vector<net::RdmaNetwork::Listening> listening = cards->listening();
   for (size_t card = 0; card < listening.size(); ++card) {
-    const RdmaNetwork::GpuPath path = cards->TryGpu(card, *device, memory.get(), kBytes);
-    if (path == RdmaNetwork::GpuPath::kStaging) finding.verdict = kWarning;
+    const net::RdmaNetwork::GpuPath path = cards->TryGpu(card, *device, memory.get(), kBytes);
+    if (path == net::RdmaNetwork::GpuPath::kStaging) finding.verdict = kWarning;
     absl::StrAppend(&finding.text, "; ", listening[card].chosen.port.name(),
-                    path == RdmaNetwork::GpuPath::kDmaBuf       ? " registers it as a dma-buf"
-                    : path == RdmaNetwork::GpuPath::kPeerMemory ? " registers it as peer memory"
-                                                                : " cannot register it");
+                    path == net::RdmaNetwork::GpuPath::kDmaBuf ? " registers it as a dma-buf"
+                    : path == net::RdmaNetwork::GpuPath::kPeerMemory
+                        ? " registers it as peer memory"
+                        : " cannot register it");
   }
   if (finding.verdict == kWarning) finding.text += "; load the module nvidia-peermem";
   return finding;
@@ -99,10 +101,10 @@ void CheckSharedMemory(Findings& findings) {
   }
 }
 
-std::vector<ChosenPort> CheckRdma(const RdmaOptions& options, Findings& findings) {
-  const std::vector<RdmaPort> ports = SurveyPorts(LocalInterfaces());
-  const bool wanted = options.use == RdmaOptions::Use::kRequired || !options.devices.empty();
-  if (options.use == RdmaOptions::Use::kNever) {
+std::vector<net::ChosenPort> CheckRdma(const net::RdmaOptions& options, Findings& findings) {
+  const std::vector<net::RdmaPort> ports = net::SurveyPorts(net::LocalInterfaces());
+  const bool wanted = options.use == net::RdmaOptions::Use::kRequired || !options.devices.empty();
+  if (options.use == net::RdmaOptions::Use::kNever) {
     findings.push_back({"rdma devices", kNote, "turned off, so hops between nodes use TCP"});
     return {};
   }
@@ -114,17 +116,17 @@ std::vector<ChosenPort> CheckRdma(const RdmaOptions& options, Findings& findings
     findings.push_back(CheckLimit(wanted ? 1 : 0));
     return {};
   }
-  const absl::StatusOr<std::vector<ChosenPort>> chosen =
-      ChoosePorts(ports, options, LocalInterfaces());
-  std::vector<ChosenPort> used = chosen.value_or(std::vector<ChosenPort>());
+  const absl::StatusOr<std::vector<net::ChosenPort>> chosen =
+      net::ChoosePorts(ports, options, net::LocalInterfaces());
+  std::vector<net::ChosenPort> used = chosen.value_or(std::vector<net::ChosenPort>());
   std::string text = absl::StrCat(used.size(), " of ", ports.size(), " ports would be used");
   if (absl::IsNotFound(chosen.status())) text = chosen.status().message();
   findings.push_back({"rdma devices", chosen.ok() ? kOk : kFault, text});
   CheckPorts(ports, used, options, findings);
   findings.push_back(CheckLimit(std::max<size_t>(used.size(), 1)));
   if (findings.back().verdict == kFault) return used;
-  for (const ChosenPort& port : used) CheckCard(port, options, findings);
-  if (const absl::Status watch = UnmapWatch::OfThisProcess().status(); !watch.ok()) {
+  for (const net::ChosenPort& port : used) CheckCard(port, options, findings);
+  if (const absl::Status watch = net::UnmapWatch::OfThisProcess().status(); !watch.ok()) {
     findings.push_back({"rdma cache", kWarning,
                         absl::StrCat("tensors are registered anew in every call (", watch.message(),
                                      "); allow userfaultfd in the seccomp profile")});
@@ -132,7 +134,7 @@ std::vector<ChosenPort> CheckRdma(const RdmaOptions& options, Findings& findings
   return used;
 }
 
-void CheckGpus(const RdmaOptions& options, Findings& findings) {
+void CheckGpus(const net::RdmaOptions& options, Findings& findings) {
   const absl::StatusOr<int> count = gpu::Device::Count();
   if (absl::IsNotFound(count.status())) {
     findings.push_back({"gpus", kNote,
@@ -146,11 +148,11 @@ void CheckGpus(const RdmaOptions& options, Findings& findings) {
          absl::StrCat(count.status().message(), "; check nvidia-smi and CUDA_VISIBLE_DEVICES")});
     return;
   }
-  BufferPool pool;
-  EventLoop loop;
-  std::unique_ptr<RdmaNetwork> cards;
-  if (options.use != RdmaOptions::Use::kNever) {
-    cards = RdmaNetwork::Open(loop, pool, options).value_or(nullptr);
+  memory::BufferPool pool;
+  net::EventLoop loop;
+  std::unique_ptr<net::RdmaNetwork> cards;
+  if (options.use != net::RdmaOptions::Use::kNever) {
+    cards = net::RdmaNetwork::Open(loop, pool, options).value_or(nullptr);
   }
   for (int ordinal = 0; ordinal < *count; ++ordinal) {
     const absl::StatusOr<Finding> finding = CheckGpu(ordinal, cards.get());

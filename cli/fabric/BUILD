@@ -13,11 +13,11 @@ banyan_library(
     deps = [
         "//base",
         "//base:json",
-        "//scheduler/fabric",
-        "//scheduler/page:markup",
         "//planning/planner",
         "//planning/topology",
         "//planning/topology/import",
+        "//scheduler/fabric",
+        "//scheduler/page:markup",
         "@env//:absl",
     ],
 )

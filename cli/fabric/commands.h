@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 struct PlanOptions {
   // The topology file.
@@ -82,4 +82,4 @@ struct SpineLeafOptions {
 
 absl::Status RunTopologySpineLeaf(const SpineLeafOptions& options, std::ostream& out);
 
-}  // namespace banyan
+}  // namespace banyan::cli

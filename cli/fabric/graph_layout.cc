@@ -4,7 +4,7 @@
 
 #include "planning/topology/tiers.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 constexpr double kLeastWidth = 880;
@@ -16,15 +16,15 @@ constexpr double kTop = 24;
 
 }  // namespace
 
-GraphLayout LayOutGraph(const Topology& topology) {
-  const Neighbours neighbours = NeighboursIn(topology);
+GraphLayout LayOutGraph(const planning::Topology& topology) {
+  const planning::Neighbours neighbours = planning::NeighboursIn(topology);
   size_t switch_letters = 0;
   size_t host_letters = 0;
-  for (const Node& node : topology.nodes()) {
-    size_t& longest = node.kind == NodeKind::kSwitch ? switch_letters : host_letters;
+  for (const planning::Node& node : topology.nodes()) {
+    size_t& longest = node.kind == planning::NodeKind::kSwitch ? switch_letters : host_letters;
     longest = std::max(longest, node.name.size());
   }
-  std::vector<std::vector<NodeId>> rows = Rows(topology, neighbours);
+  std::vector<std::vector<planning::NodeId>> rows = planning::Rows(topology, neighbours);
   GraphLayout layout{.points = std::vector<Point>(neighbours.size()),
                      .width = kLeastWidth,
                      .switch_width = 12 + kLetterWidth * static_cast<double>(switch_letters)};
@@ -39,19 +39,19 @@ GraphLayout LayOutGraph(const Topology& topology) {
   for (size_t row = rows.size() - 1; row > 0; --row) {
     const double step = layout.width / static_cast<double>(rows[row].size());
     double x = -step / 2;
-    for (const NodeId node : rows[row]) layout.points[node] = {x += step, y};
+    for (const planning::NodeId node : rows[row]) layout.points[node] = {x += step, y};
     y += row == 1 ? kHostRowGap : kSwitchRowGap;
   }
   if (rows.size() == 1) y += kHostRowGap;
 
   // Each host wants to be under the middle of its switches. A rack is followed by one empty place.
   std::vector<double> wish(neighbours.size());
-  for (const NodeId host : rows[0]) {
-    for (const NodeId node : neighbours[host]) {
+  for (const planning::NodeId host : rows[0]) {
+    for (const planning::NodeId node : neighbours[host]) {
       wish[host] += layout.points[node].x / static_cast<double>(neighbours[host].size());
     }
   }
-  std::ranges::stable_sort(rows[0], {}, [&](NodeId host) { return wish[host]; });
+  std::ranges::stable_sort(rows[0], {}, [&](planning::NodeId host) { return wish[host]; });
   std::vector<double> places;
   for (size_t i = 0; i < rows[0].size(); ++i) {
     const bool new_rack = i > 0 && wish[rows[0][i]] != wish[rows[0][i - 1]];
@@ -64,4 +64,4 @@ GraphLayout LayOutGraph(const Topology& topology) {
   return layout;
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

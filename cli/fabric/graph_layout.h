@@ -6,7 +6,7 @@
 
 #include "planning/topology/topology.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 // A point is in pixels, with y growing downward.
 struct Point {
@@ -21,6 +21,6 @@ struct GraphLayout {
   double switch_width = 0;  // Enough for the longest name of a switch.
 };
 
-GraphLayout LayOutGraph(const Topology& topology);
+GraphLayout LayOutGraph(const planning::Topology& topology);
 
-}  // namespace banyan
+}  // namespace banyan::cli

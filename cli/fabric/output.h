@@ -15,7 +15,7 @@
 #include "base/json.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 // Rounds to 13 digits, which hides the planner's own rounding. The number must be finite.
 inline Json Rounded(double number) { return Json::parse(absl::StrFormat("%.13g", number)); }
@@ -43,4 +43,4 @@ inline absl::Status WritePicture(const std::string& path,
       absl::StrCat("cannot write ", Quoted(path), ": ", std::generic_category().message(errno)));
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

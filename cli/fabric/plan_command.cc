@@ -10,7 +10,7 @@
 #include "planning/topology/input_file.h"
 #include "planning/topology/topology_file.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 absl::Status CheckUsage(const PlanOptions& options) {
@@ -27,15 +27,15 @@ absl::Status CheckUsage(const PlanOptions& options) {
                  "with --requests");
 }
 
-absl::StatusOr<std::vector<Demand>> ReadDemands(const Topology& topology,
-                                                const PlanOptions& options) {
+absl::StatusOr<std::vector<planning::Demand>> ReadDemands(const planning::Topology& topology,
+                                                          const PlanOptions& options) {
   if (!options.requests.empty()) {
-    BANYAN_ASSIGN_OR_RETURN(const std::string text, ReadInputFile(options.requests));
+    BANYAN_ASSIGN_OR_RETURN(const std::string text, planning::ReadInputFile(options.requests));
     return ParseRequestFile(topology, text, options.requests);
   }
   const RequestText text{
       {options.source}, {options.to}, options.rate, options.size, options.upward};
-  BANYAN_ASSIGN_OR_RETURN(Demand demand, ParseRequest(topology, text));
+  BANYAN_ASSIGN_OR_RETURN(planning::Demand demand, ParseRequest(topology, text));
   return std::vector{std::move(demand)};
 }
 
@@ -44,14 +44,14 @@ absl::StatusOr<std::vector<Demand>> ReadDemands(const Topology& topology,
 absl::Status RunPlan(const PlanOptions& options, std::ostream& out) {
   BANYAN_RETURN_IF_ERROR(CheckUsage(options));
   BANYAN_ASSIGN_OR_RETURN(const Routing routing, ParseRouting(options.routing));
-  BANYAN_ASSIGN_OR_RETURN(Topology topology, LoadTopology(options.topology));
-  BANYAN_ASSIGN_OR_RETURN(std::vector<Demand> demands, ReadDemands(topology, options));
+  BANYAN_ASSIGN_OR_RETURN(planning::Topology topology, planning::LoadTopology(options.topology));
+  BANYAN_ASSIGN_OR_RETURN(std::vector<planning::Demand> demands, ReadDemands(topology, options));
   for (size_t i = 0; i < demands.size(); ++i) {
     demands[i].routing = routing;
     // Requests draw independently, also across neighbouring seeds.
     demands[i].seed = options.seed * 0x9e3779b97f4a7c15 + i;
   }
-  Network network(std::move(topology));
+  planning::Network network(std::move(topology));
   network.AddExpectedRelays();
   const PlanReport report = MakeReport(network, std::move(demands));
   BANYAN_RETURN_IF_ERROR(
@@ -60,4 +60,4 @@ absl::Status RunPlan(const PlanOptions& options, std::ostream& out) {
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

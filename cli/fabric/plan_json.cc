@@ -5,10 +5,12 @@
 #include "cli/fabric/output.h"
 #include "cli/fabric/plan_report.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
-Json Bps(Rate rate) { return rate < kUnlimited ? Rounded(rate.bits_per_second()) : Json(); }
+Json Bps(Rate rate) {
+  return rate < planning::kUnlimited ? Rounded(rate.bits_per_second()) : Json();
+}
 
 Json Seconds(std::optional<absl::Duration> time) {
   if (!time || *time == absl::InfiniteDuration()) return nullptr;
@@ -31,15 +33,15 @@ void WriteWithList(Json head, const char* key, const Items& items, WriteItem wri
   out << kEnd;
 }
 
-Json TreeJson(const Topology& topology, const Tree& tree) {
+Json TreeJson(const planning::Topology& topology, const planning::Tree& tree) {
   Json hops = Json::array();
-  for (const Vertex& child : tree.vertices | std::views::drop(1))
+  for (const planning::Vertex& child : tree.vertices | std::views::drop(1))
     hops.push_back(PrintableList(
         {topology.name(tree.vertices[child.parent].node), topology.name(child.node)}));
   return {{"rate_bps", Bps(tree.rate)}, {"hops", std::move(hops)}};
 }
 
-void WriteGrant(const Network& network, const Outcome& outcome, std::ostream& out) {
+void WriteGrant(const planning::Network& network, const Outcome& outcome, std::ostream& out) {
   if (!outcome.plan.ok()) {
     out << JsonLine({{"granted_bps", 0},
                      {"trees", Json::array()},
@@ -57,7 +59,7 @@ void WriteGrant(const Network& network, const Outcome& outcome, std::ostream& ou
       {"ring_round_s", Seconds(outcome.ring_round)},
       {"shares", Json::array()}};
   for (const double share : outcome.plan->shares) head["shares"].push_back(Rounded(share));
-  const auto write_tree = [&](const Tree& tree) {
+  const auto write_tree = [&](const planning::Tree& tree) {
     out << JsonLine(TreeJson(network.topology(), tree));
   };
   WriteWithList(std::move(head), "trees", outcome.plan->trees, write_tree, out);
@@ -66,9 +68,9 @@ void WriteGrant(const Network& network, const Outcome& outcome, std::ostream& ou
 }  // namespace
 
 void WriteJson(const PlanReport& report, std::ostream& out) {
-  const Network& network = *report.network;
+  const planning::Network& network = *report.network;
   Json loads = Json::array();
-  for (ResourceId link = 0; network.IsLink(link); ++link) {
+  for (planning::ResourceId link = 0; network.IsLink(link); ++link) {
     if (report.booked[link] <= Rate()) continue;
     loads.push_back({{"from", Printable(network.topology().name(network.From(link)))},
                      {"to", Printable(network.topology().name(network.To(link)))},
@@ -80,4 +82,4 @@ void WriteJson(const PlanReport& report, std::ostream& out) {
   out << "\n";
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -5,68 +5,72 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "scheduler/fabric/offline.h"
 #include "planning/planner/cut_bound.h"
 #include "planning/planner/routes.h"
 #include "planning/topology/hostlist.h"
+#include "scheduler/fabric/offline.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
-std::optional<absl::Duration> UnicastRound(const Network& network, Demand demand,
+std::optional<absl::Duration> UnicastRound(const planning::Network& network,
+                                           planning::Demand demand,
                                            std::span<const Rate> available) {
   demand.routing = Routing::kUnicast;
   demand.rate.reset();
-  const absl::StatusOr<Plan> plan = PlanTrees(network, demand, available);
+  const absl::StatusOr<planning::Plan> plan = planning::PlanTrees(network, demand, available);
   if (!plan.ok()) return std::nullopt;
-  return RoundTime(demand, TotalRate(plan->trees), 1);
+  return planning::RoundTime(demand, planning::TotalRate(plan->trees), 1);
 }
 
 // A pipelined ring in rack order, as collective libraries run it, over ordinary routing. Downward
 // it is a chain from the first source. Both ways it is an all-reduce among the receivers alone.
-std::optional<absl::Duration> RingRound(const Network& network, const Demand& demand,
+std::optional<absl::Duration> RingRound(const planning::Network& network,
+                                        const planning::Demand& demand,
                                         std::span<const Rate> available) {
-  const NodeId source = demand.sources.front();
-  std::vector<NodeId> ring;
-  for (const Receiver& receiver : demand.receivers) {
+  const planning::NodeId source = demand.sources.front();
+  std::vector<planning::NodeId> ring;
+  for (const planning::Receiver& receiver : demand.receivers) {
     if (demand.upward || receiver.node != source) ring.push_back(receiver.node);
   }
-  std::ranges::sort(ring, {}, [&](NodeId node) {
+  std::ranges::sort(ring, {}, [&](planning::NodeId node) {
     return std::pair(network.Anchor(node) - network.Anchor(source), node);
   });
   ring.insert(ring.begin(), demand.upward ? ring.back() : source);
   const auto hops = static_cast<double>(ring.size() - 1);
   const double copies = demand.upward ? 2 * (hops - 1) / hops : 1;
-  std::vector<Use> uses;
+  std::vector<planning::Use> uses;
   for (size_t i = 1; i < ring.size(); ++i) {
     if (!network.routes().Distance(ring[i - 1], ring[i])) return std::nullopt;
     network.routes().Append(ring[i - 1], ring[i], copies, uses);
   }
-  const Headroom headroom = HeadroomFor(Merge(std::move(uses)), available);
+  const planning::Headroom headroom =
+      planning::HeadroomFor(planning::Merge(std::move(uses)), available);
   if (!headroom.bottleneck || headroom.rate <= Rate()) return std::nullopt;
-  return RoundTime(demand, headroom.rate, static_cast<int>(demand.upward ? hops - 1 : hops));
+  return planning::RoundTime(demand, headroom.rate,
+                             static_cast<int>(demand.upward ? hops - 1 : hops));
 }
 
-void Assess(const Network& network, std::span<const Rate> available, Outcome& outcome) {
-  const Packing& trees = outcome.plan->trees;
-  Demand demand = outcome.demand;
+void Assess(const planning::Network& network, std::span<const Rate> available, Outcome& outcome) {
+  const planning::Packing& trees = outcome.plan->trees;
+  planning::Demand demand = outcome.demand;
   if (demand.payload_bytes == 0) demand.payload_bytes = kExamplePayload;
-  outcome.rate = demand.rate.value_or(TotalRate(trees));
-  outcome.bound =
-      std::min(ThinnestCut(network, demand, available).rate, HostBound(network, demand, available));
-  outcome.bottleneck = HeadroomFor(UsageOf(trees), available).bottleneck;
+  outcome.rate = demand.rate.value_or(planning::TotalRate(trees));
+  outcome.bound = std::min(planning::ThinnestCut(network, demand, available).rate,
+                           planning::HostBound(network, demand, available));
+  outcome.bottleneck = planning::HeadroomFor(planning::UsageOf(trees), available).bottleneck;
   outcome.payload_bytes = demand.payload_bytes;
-  outcome.round = RoundTime(demand, outcome.rate, Depth(trees));
+  outcome.round = planning::RoundTime(demand, outcome.rate, planning::Depth(trees));
   outcome.unicast_round = UnicastRound(network, demand, available);
   outcome.ring_round = RingRound(network, demand, available);
 }
 
 }  // namespace
 
-PlanReport MakeReport(const Network& network, std::vector<Demand> demands) {
+PlanReport MakeReport(const planning::Network& network, std::vector<planning::Demand> demands) {
   PlanReport report{.network = &network};
-  OfflinePlanner planner(network);
-  for (Demand& demand : demands) {
+  scheduler::OfflinePlanner planner(network);
+  for (planning::Demand& demand : demands) {
     const std::vector<Rate> available = planner.ledger().available();
     Outcome& outcome = report.outcomes.emplace_back();
     outcome.plan = planner.Reserve(demand);
@@ -77,16 +81,16 @@ PlanReport MakeReport(const Network& network, std::vector<Demand> demands) {
   return report;
 }
 
-std::string Title(const Topology& topology, const Demand& demand) {
+std::string Title(const planning::Topology& topology, const planning::Demand& demand) {
   std::vector<std::string> sources;
   std::vector<std::string> receivers;
   sources.reserve(demand.sources.size());
   receivers.reserve(demand.receivers.size());
-  for (const NodeId node : demand.sources) sources.push_back(topology.name(node));
-  for (const Receiver& receiver : demand.receivers)
+  for (const planning::NodeId node : demand.sources) sources.push_back(topology.name(node));
+  for (const planning::Receiver& receiver : demand.receivers)
     receivers.push_back(topology.name(receiver.node));
-  return absl::StrCat(CompressHostlist(sources), demand.upward ? " to and from " : " to ",
-                      CompressHostlist(receivers));
+  return absl::StrCat(planning::CompressHostlist(sources), demand.upward ? " to and from " : " to ",
+                      planning::CompressHostlist(receivers));
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -11,19 +11,19 @@
 #include "planning/planner/network.h"
 #include "planning/planner/planner.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 // A request that states no size has its times predicted for this payload.
 inline constexpr uint64_t kExamplePayload = kGiB;
 
 struct Outcome {
-  Demand demand;
-  absl::StatusOr<Plan> plan;
+  planning::Demand demand;
+  absl::StatusOr<planning::Plan> plan;
 
   // The rest is for a granted request, and holds for what the earlier ones had left.
   Rate rate;
   Rate bound;  // No plan could beat it. kUnlimited if none is known.
-  std::optional<ResourceId> bottleneck;
+  std::optional<planning::ResourceId> bottleneck;
   uint64_t payload_bytes = 0;
   absl::Duration round;
   // These times are at the highest rate that each could get. It is empty where it could get
@@ -33,19 +33,19 @@ struct Outcome {
 };
 
 struct PlanReport {
-  const Network* network = nullptr;
+  const planning::Network* network = nullptr;
   std::vector<Outcome> outcomes;
   std::vector<Rate> booked;  // This is what each resource has booked after all the requests.
 };
 
 // Serves the requests in order. The network must outlive the report.
-PlanReport MakeReport(const Network& network, std::vector<Demand> demands);
+PlanReport MakeReport(const planning::Network& network, std::vector<planning::Demand> demands);
 
 // "ps0 to gpu[00-07]".
-std::string Title(const Topology& topology, const Demand& demand);
+std::string Title(const planning::Topology& topology, const planning::Demand& demand);
 
 void WriteText(const PlanReport& report, std::ostream& out);
 void WriteJson(const PlanReport& report, std::ostream& out);
 void WriteSvg(const PlanReport& report, std::ostream& out);
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -12,7 +12,7 @@
 #include "cli/fabric/plan_report.h"
 #include "scheduler/page/markup.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 constexpr double kMargin = 24;
@@ -40,7 +40,7 @@ class Picture {
     const double width = layout_.width + 2 * kMargin;
     out << absl::StrFormat(R"(<svg xmlns="http://www.w3.org/2000/svg" width="%.0f" height="%.0f" )"
                            R"(viewBox="0 0 %.0f %.0f" font-family="sans-serif" fill="%s">)",
-                           width, y, width, y, kInk)
+                           width, y, width, y, scheduler::kInk)
         << "\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n"
         << body_ << "</svg>\n";
   }
@@ -48,7 +48,7 @@ class Picture {
  private:
   void Text(double x, double y, double size, std::string_view attributes, std::string_view text) {
     absl::StrAppendFormat(&body_, "<text x=\"%.1f\" y=\"%.1f\" font-size=\"%.0f\" %s>%s</text>\n",
-                          x, y, size, attributes, Escaped(text));
+                          x, y, size, attributes, scheduler::Escaped(text));
   }
 
   // A straight line, or within a row an arc, which passes the nodes between its ends.
@@ -58,8 +58,9 @@ class Picture {
     absl::StrAppendFormat(&body_,
                           R"(<path d="M%.1f %.1f Q%.1f %.1f %.1f %.1f" fill="none" stroke="%s" )",
                           a.x, a.y, (a.x + b.x) / 2, (a.y + b.y) / 2 - bow, b.x, b.y, colour);
-    absl::StrAppendFormat(&body_, "stroke-width=\"%.1f\" %s>%s</path>\n", width, attributes,
-                          tip.empty() ? "" : absl::StrCat("<title>", Escaped(tip), "</title>"));
+    absl::StrAppendFormat(
+        &body_, "stroke-width=\"%.1f\" %s>%s</path>\n", width, attributes,
+        tip.empty() ? "" : absl::StrCat("<title>", scheduler::Escaped(tip), "</title>"));
   }
 
   void Shape(Point at, bool is_switch, double half, std::string_view fill,
@@ -83,27 +84,28 @@ class Picture {
       Line({x, y}, {x + 22, y + 0.01}, colour, 3, dash);
       label(text);
     };
-    sample(kIdle, "", "idle");
-    for (const Band& band : kBands) sample(band.colour, "", band.label);
-    sample(kInk, R"(stroke-dasharray="2 4")", "down or drained");
-    Shape({x + 11, y}, true, 11, "#dcecf5", kInk);
+    sample(scheduler::kIdle, "", "idle");
+    for (const scheduler::Band& band : scheduler::kBands) sample(band.colour, "", band.label);
+    sample(scheduler::kInk, R"(stroke-dasharray="2 4")", "down or drained");
+    Shape({x + 11, y}, true, 11, "#dcecf5", scheduler::kInk);
     label("relay");
-    Shape({x + 15, y}, false, 6, kInk, kInk);
+    Shape({x + 15, y}, false, 6, scheduler::kInk, scheduler::kInk);
     label("source");
   }
 
   // `active` and `source` are by node.
   void Nodes(const std::vector<bool>& active, const std::vector<bool>& source) {
-    for (NodeId node = 0; node < topology_.nodes().size(); ++node) {
+    for (planning::NodeId node = 0; node < topology_.nodes().size(); ++node) {
       const Point at = layout_.points[node];
       const std::string& name = topology_.name(node);
       const bool is_switch = topology_.IsSwitch(node);
-      const std::string_view fill = source[node]              ? kInk
+      const std::string_view fill = source[node]              ? scheduler::kInk
                                     : network_.HasRelay(node) ? "#dcecf5"
                                                               : "white";
-      const std::string ink = absl::StrCat("fill=\"", active[node] ? kInk : "#8a949e", "\" ");
+      const std::string ink =
+          absl::StrCat("fill=\"", active[node] ? scheduler::kInk : "#8a949e", "\" ");
       Shape(at, is_switch, is_switch ? layout_.switch_width / 2 : 6, fill,
-            active[node] ? kInk : kIdle);
+            active[node] ? scheduler::kInk : scheduler::kIdle);
       if (is_switch) {
         Text(at.x, at.y + 4, 12, ink + R"(text-anchor="middle")", name);
       } else {
@@ -115,56 +117,59 @@ class Picture {
     }
   }
 
-  double Fullness(ResourceId link) const {
+  double Fullness(planning::ResourceId link) const {
     return report_.booked[link] / network_.capacities()[link];
   }
 
   // Each link shows its fuller direction, and fuller links are drawn over emptier ones.
   void Loads() {
-    std::vector<ResourceId> links;
-    for (ResourceId link = 0; network_.IsLink(link); link += 2) {
-      links.push_back(Fullness(link) >= Fullness(Reverse(link)) ? link : Reverse(link));
+    std::vector<planning::ResourceId> links;
+    for (planning::ResourceId link = 0; network_.IsLink(link); link += 2) {
+      links.push_back(
+          Fullness(link) >= Fullness(planning::Reverse(link)) ? link : planning::Reverse(link));
     }
-    std::ranges::stable_sort(links, {}, [this](ResourceId link) { return Fullness(link); });
-    for (const ResourceId link : links) {
+    std::ranges::stable_sort(links, {},
+                             [this](planning::ResourceId link) { return Fullness(link); });
+    for (const planning::ResourceId link : links) {
       const Point a = layout_.points[network_.From(link)];
       const Point b = layout_.points[network_.To(link)];
-      const LinkState state = network_.LinkOf(link).state;
+      const planning::LinkState state = network_.LinkOf(link).state;
       const std::string tip =
           absl::StrCat(network_.Describe(link), ": ", FormatRate(report_.booked[link]), " of ",
                        FormatRate(network_.capacities()[link]), "; back ",
-                       FormatRate(report_.booked[Reverse(link)]));
-      if (state != LinkState::kUp) {
-        Line(a, b, kInk, 1, R"(stroke-dasharray="2 4")",
-             absl::StrCat(tip, "; ", LinkStateName(state)));
+                       FormatRate(report_.booked[planning::Reverse(link)]));
+      if (state != planning::LinkState::kUp) {
+        Line(a, b, scheduler::kInk, 1, R"(stroke-dasharray="2 4")",
+             absl::StrCat(tip, "; ", planning::LinkStateName(state)));
       } else if (Fullness(link) <= 0) {
-        Line(a, b, kIdle, 1, "", tip);
+        Line(a, b, scheduler::kIdle, 1, "", tip);
       } else {
-        const Band& band = *std::ranges::lower_bound(kBands, Fullness(link), {}, &Band::up_to);
+        const scheduler::Band& band = *std::ranges::lower_bound(scheduler::kBands, Fullness(link),
+                                                                {}, &scheduler::Band::up_to);
         Line(a, b, band.colour, 1.2 + 1.6 * Fullness(link), "", tip);
       }
     }
     std::vector<bool> source(topology_.nodes().size());
     for (const Outcome& outcome : report_.outcomes) {
-      for (const NodeId node : outcome.demand.sources) source[node] = true;
+      for (const planning::NodeId node : outcome.demand.sources) source[node] = true;
     }
     Nodes(std::vector<bool>(source.size(), true), source);
   }
 
-  void DrawTree(const Tree& tree) {
+  void DrawTree(const planning::Tree& tree) {
     std::vector<bool> active(topology_.nodes().size());
     std::vector<bool> source(active.size());
     source[tree.vertices[0].node] = true;
-    for (const Use& use : tree.usage) {
+    for (const planning::Use& use : tree.usage) {
       if (!network_.IsLink(use.resource)) continue;
       Line(layout_.points[network_.From(use.resource)], layout_.points[network_.To(use.resource)],
-           kIdle, 1.5, "");
+           scheduler::kIdle, 1.5, "");
     }
-    for (const Vertex& vertex : tree.vertices) {
+    for (const planning::Vertex& vertex : tree.vertices) {
       active[vertex.node] = true;
-      const NodeId parent = tree.vertices[vertex.parent].node;
+      const planning::NodeId parent = tree.vertices[vertex.parent].node;
       if (parent == vertex.node) continue;
-      Line(layout_.points[parent], layout_.points[vertex.node], kTreeColour, 2.5, "",
+      Line(layout_.points[parent], layout_.points[vertex.node], scheduler::kTreeColour, 2.5, "",
            absl::StrCat(topology_.name(parent), " -> ", topology_.name(vertex.node)));
     }
     Nodes(active, source);
@@ -193,7 +198,7 @@ class Picture {
         ++drawn;
         continue;
       }
-      const Packing& trees = outcome.plan->trees;
+      const planning::Packing& trees = outcome.plan->trees;
       const size_t count = std::min(trees.size(), kMaxTreesDrawn);
       const double scale = count == 1 ? 1 : 0.5;
       for (size_t k = 0; k < count; ++k, ++drawn) {
@@ -212,8 +217,8 @@ class Picture {
   }
 
   const PlanReport& report_;
-  const Network& network_;
-  const Topology& topology_;
+  const planning::Network& network_;
+  const planning::Topology& topology_;
   GraphLayout layout_;
   std::string body_;
 };
@@ -222,4 +227,4 @@ class Picture {
 
 void WriteSvg(const PlanReport& report, std::ostream& out) { Picture(report).Write(out); }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -9,7 +9,7 @@
 #include "cli/fabric/plan_report.h"
 #include "planning/topology/hostlist.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 constexpr size_t kLinesPerTree = 12;
@@ -24,7 +24,7 @@ std::string Beside(std::optional<absl::Duration> other, absl::Duration round) {
 }
 
 // A line for each sender, with its children. A run of only children shares one line.
-std::vector<std::string> TreeLines(const Topology& topology, const Tree& tree) {
+std::vector<std::string> TreeLines(const planning::Topology& topology, const planning::Tree& tree) {
   std::vector<std::vector<size_t>> children(tree.vertices.size());
   for (size_t i = 1; i < tree.vertices.size(); ++i) children[tree.vertices[i].parent].push_back(i);
   std::vector<std::string> lines;
@@ -39,7 +39,7 @@ std::vector<std::string> TreeLines(const Topology& topology, const Tree& tree) {
       std::vector<std::string> names;
       names.reserve(last.size());
       for (const size_t i : last) names.push_back(topology.name(tree.vertices[i].node));
-      absl::StrAppend(&line, " -> ", CompressHostlist(names));
+      absl::StrAppend(&line, " -> ", planning::CompressHostlist(names));
     }
     lines.push_back(std::move(line));
     for (const size_t i : last) {
@@ -49,7 +49,8 @@ std::vector<std::string> TreeLines(const Topology& topology, const Tree& tree) {
   return lines;
 }
 
-void WriteTrees(const Topology& topology, const Packing& trees, std::ostream& out) {
+void WriteTrees(const planning::Topology& topology, const planning::Packing& trees,
+                std::ostream& out) {
   for (size_t i = 0; i < trees.size(); ++i) {
     out << absl::StrFormat("  Tree %-7d %s, %s deep\n", i + 1, FormatRate(trees[i].rate),
                            Counted(trees[i].depth, "hop"));
@@ -63,15 +64,15 @@ void WriteTrees(const Topology& topology, const Packing& trees, std::ostream& ou
   }
 }
 
-void WriteOutcome(const Network& network, const Outcome& outcome, std::ostream& out) {
+void WriteOutcome(const planning::Network& network, const Outcome& outcome, std::ostream& out) {
   if (!outcome.plan.ok()) {
     out << "  Refused      " << outcome.plan.status().message() << "\n";
     return;
   }
-  const Plan& plan = *outcome.plan;
+  const planning::Plan& plan = *outcome.plan;
   out << "  Granted      " << FormatRate(outcome.rate) << " on "
       << Counted(plan.trees.size(), "tree");
-  if (outcome.bound < kUnlimited) {
+  if (outcome.bound < planning::kUnlimited) {
     out << absl::StrFormat(", %.1f%% of the cut bound of %s", 100 * (outcome.rate / outcome.bound),
                            FormatRate(outcome.bound));
   }
@@ -89,18 +90,21 @@ void WriteOutcome(const Network& network, const Outcome& outcome, std::ostream& 
 }
 
 void WriteFullest(const PlanReport& report, std::ostream& out) {
-  const Network& network = *report.network;
-  const auto fullness = [&](ResourceId r) { return report.booked[r] / network.capacities()[r]; };
-  std::vector<ResourceId> used;
-  for (ResourceId r = 0; r < report.booked.size(); ++r) {
-    if (report.booked[r] > Rate() && network.capacities()[r] < kUnlimited) used.push_back(r);
+  const planning::Network& network = *report.network;
+  const auto fullness = [&](planning::ResourceId r) {
+    return report.booked[r] / network.capacities()[r];
+  };
+  std::vector<planning::ResourceId> used;
+  for (planning::ResourceId r = 0; r < report.booked.size(); ++r) {
+    if (report.booked[r] > Rate() && network.capacities()[r] < planning::kUnlimited)
+      used.push_back(r);
   }
   if (used.empty()) return;
   std::ranges::stable_sort(used, std::greater(),
-                           [&](ResourceId r) { return static_cast<float>(fullness(r)); });
+                           [&](planning::ResourceId r) { return static_cast<float>(fullness(r)); });
   out << "Fullest of the " << used.size() << " in use\n";
   used.resize(std::min(used.size(), kFullestLinks));
-  for (const ResourceId r : used) {
+  for (const planning::ResourceId r : used) {
     out << absl::StrFormat("  %5.1f%%       %s: %s of %s\n", 100 * fullness(r), network.Describe(r),
                            FormatRate(report.booked[r]), FormatRate(network.capacities()[r]));
   }
@@ -119,4 +123,4 @@ void WriteText(const PlanReport& report, std::ostream& out) {
   WriteFullest(report, out);
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -18,20 +18,21 @@
 #include "planning/topology/hostlist.h"
 #include "planning/topology/input_file.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 using Json = nlohmann::json;
 
 // Returns the hosts in order, each once.
-absl::StatusOr<std::vector<NodeId>> Hosts(const Topology& topology,
-                                          const std::vector<std::string>& hostlists) {
-  std::vector<NodeId> hosts;
-  std::set<NodeId> seen;
+absl::StatusOr<std::vector<planning::NodeId>> Hosts(const planning::Topology& topology,
+                                                    const std::vector<std::string>& hostlists) {
+  std::vector<planning::NodeId> hosts;
+  std::set<planning::NodeId> seen;
   for (const std::string& hostlist : hostlists) {
-    BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> names, ExpandHostlist(hostlist));
+    BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                            planning::ExpandHostlist(hostlist));
     for (const std::string& name : names) {
-      BANYAN_ASSIGN_OR_RETURN(const NodeId host, topology.ResolveHost(name));
+      BANYAN_ASSIGN_OR_RETURN(const planning::NodeId host, topology.ResolveHost(name));
       if (seen.insert(host).second) hosts.push_back(host);
     }
   }
@@ -64,7 +65,8 @@ constexpr auto kKeys =
     std::to_array<std::string_view>({"source", "receivers", "rate", "size", "upward"});
 
 absl::Status ReadEntry(std::string_view written, const Json& value, RequestText& text) {
-  BANYAN_ASSIGN_OR_RETURN(const std::string_view key, MatchKey(written, kKeys, "a request"));
+  BANYAN_ASSIGN_OR_RETURN(const std::string_view key,
+                          planning::MatchKey(written, kKeys, "a request"));
   if (key == "source" || key == "receivers")
     return ReadHostlists(key, value, key == "source" ? text.sources : text.receivers);
   if (key != "upward") return ReadQuantity(key, value, key == "rate" ? text.rate : text.size);
@@ -74,7 +76,8 @@ absl::Status ReadEntry(std::string_view written, const Json& value, RequestText&
 }
 
 // On an error, `offset` is where the value at fault starts.
-absl::StatusOr<Demand> ReadRequest(const Topology& topology, const Json& request, size_t& offset) {
+absl::StatusOr<planning::Demand> ReadRequest(const planning::Topology& topology,
+                                             const Json& request, size_t& offset) {
   offset = request.start_pos();
   if (!request.is_object())
     return Invalid("a request is an object with the keys ", absl::StrJoin(kKeys, ", "));
@@ -93,7 +96,7 @@ absl::StatusOr<Json> ParseJson(const std::string& text, std::string_view file) {
   std::vector<std::set<std::string>> open_objects;
   absl::Status repeated;
   std::istringstream stream(text);
-  const auto line = [&] { return LineAt(text, static_cast<size_t>(stream.tellg())); };
+  const auto line = [&] { return planning::LineAt(text, static_cast<size_t>(stream.tellg())); };
   const auto watch = [&](int /*depth*/, Json::parse_event_t event, const Json& parsed) {
     if (event == Json::parse_event_t::object_start) open_objects.emplace_back();
     if (event == Json::parse_event_t::object_end) open_objects.pop_back();
@@ -104,7 +107,7 @@ absl::StatusOr<Json> ParseJson(const std::string& text, std::string_view file) {
     if (!repeated.ok()) return true;
     const auto key = parsed.get<std::string>();
     if (!open_objects.back().insert(absl::AsciiStrToLower(key)).second)
-      repeated = ErrorAt(file, line(), "a request has the key " + Quoted(key) + " twice");
+      repeated = planning::ErrorAt(file, line(), "a request has the key " + Quoted(key) + " twice");
     return true;
   };
   try {
@@ -113,25 +116,28 @@ absl::StatusOr<Json> ParseJson(const std::string& text, std::string_view file) {
     return Json::parse(text);
   } catch (const Json::parse_error& error) {
     const std::string_view what = error.what();
-    return ErrorAt(file, LineAt(text, std::max<size_t>(error.byte, 1) - 1),
-                   "this is not valid JSON:" + Printable(what.substr(what.find(':') + 1, 300)));
+    return planning::ErrorAt(
+        file, planning::LineAt(text, std::max<size_t>(error.byte, 1) - 1),
+        "this is not valid JSON:" + Printable(what.substr(what.find(':') + 1, 300)));
   } catch (const Json::out_of_range&) {
-    return ErrorAt(file, line(), "a number is too large");
+    return planning::ErrorAt(file, line(), "a number is too large");
   }
 }
 
 }  // namespace
 
-absl::StatusOr<Demand> ParseRequest(const Topology& topology, const RequestText& text) {
-  Demand demand{.upward = text.upward};
+absl::StatusOr<planning::Demand> ParseRequest(const planning::Topology& topology,
+                                              const RequestText& text) {
+  planning::Demand demand{.upward = text.upward};
   BANYAN_ASSIGN_OR_RETURN(demand.sources, Hosts(topology, text.sources));
-  BANYAN_ASSIGN_OR_RETURN(const std::vector<NodeId> receivers, Hosts(topology, text.receivers));
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<planning::NodeId> receivers,
+                          Hosts(topology, text.receivers));
   if (demand.sources.empty()) return Invalid("the request has no source");
   if (receivers.empty()) return Invalid("the request has no receivers");
   if (receivers.size() == 1 && receivers == demand.sources) {
     return Invalid("the only receiver is the source itself, so there is nothing to plan");
   }
-  for (const NodeId node : receivers) demand.receivers.push_back({.node = node});
+  for (const planning::NodeId node : receivers) demand.receivers.push_back({.node = node});
   if (!text.rate.empty()) {
     BANYAN_ASSIGN_OR_RETURN(demand.rate, ParseRate(text.rate));
   }
@@ -142,27 +148,29 @@ absl::StatusOr<Demand> ParseRequest(const Topology& topology, const RequestText&
   return demand;
 }
 
-absl::StatusOr<std::vector<Demand>> ParseRequestFile(const Topology& topology,
-                                                     std::string_view text,
-                                                     std::string_view file_name) {
-  BANYAN_ASSIGN_OR_RETURN(const std::string decoded, DecodeText(text, file_name));
+absl::StatusOr<std::vector<planning::Demand>> ParseRequestFile(const planning::Topology& topology,
+                                                               std::string_view text,
+                                                               std::string_view file_name) {
+  BANYAN_ASSIGN_OR_RETURN(const std::string decoded, planning::DecodeText(text, file_name));
   BANYAN_ASSIGN_OR_RETURN(const Json document, ParseJson(decoded, file_name));
   if (!document.is_array()) {
-    return ErrorAt(file_name, 1,
-                   "expected a list of requests, such as "
-                   R"([{"source": "ps0", "receivers": ["gpu00", "gpu05"], "rate": "10Gbps"}])");
+    return planning::ErrorAt(
+        file_name, 1,
+        "expected a list of requests, such as "
+        R"([{"source": "ps0", "receivers": ["gpu00", "gpu05"], "rate": "10Gbps"}])");
   }
-  std::vector<Demand> demands;
+  std::vector<planning::Demand> demands;
   for (const Json& request : document) {
     size_t offset = 0;
-    absl::StatusOr<Demand> demand = ReadRequest(topology, request, offset);
+    absl::StatusOr<planning::Demand> demand = ReadRequest(topology, request, offset);
     if (!demand.ok()) {
-      return ErrorAt(file_name, LineAt(decoded, offset),
-                     absl::StrCat("request ", demands.size() + 1, ": ", demand.status().message()));
+      return planning::ErrorAt(
+          file_name, planning::LineAt(decoded, offset),
+          absl::StrCat("request ", demands.size() + 1, ": ", demand.status().message()));
     }
     demands.push_back(*std::move(demand));
   }
   return demands;
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

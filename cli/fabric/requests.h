@@ -9,7 +9,7 @@
 #include "planning/planner/demand.h"
 #include "planning/topology/topology.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 // A request as the user wrote it. Empty text stands for a value that was not given.
 struct RequestText {
@@ -20,11 +20,12 @@ struct RequestText {
   bool upward = false;
 };
 
-absl::StatusOr<Demand> ParseRequest(const Topology& topology, const RequestText& text);
+absl::StatusOr<planning::Demand> ParseRequest(const planning::Topology& topology,
+                                              const RequestText& text);
 
 // A JSON list of requests. An error starts with the file's name and the line.
-absl::StatusOr<std::vector<Demand>> ParseRequestFile(const Topology& topology,
-                                                     std::string_view text,
-                                                     std::string_view file_name);
+absl::StatusOr<std::vector<planning::Demand>> ParseRequestFile(const planning::Topology& topology,
+                                                               std::string_view text,
+                                                               std::string_view file_name);
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 constexpr const char* kVersion = "0.1.0";
@@ -51,7 +51,7 @@ int CommandLine::Main(int argc, char** argv) {
                             : "banyan: " + Printable(error.what()) + "\nSee --help.\n");
     return 2;
   }
-  const Settings settings;
+  const worker::Settings settings;
   const std::string detail = settings.Text(name_ == "worker" ? "rank" : "node");
   const bool member = name_ == "worker" || name_ == "relay" || name_ == "server";
   const std::string name =
@@ -81,14 +81,15 @@ CLI::App& CommandLine::Group(const std::string& name, const std::string& help) {
   return *app_.add_subcommand(name, help)->require_subcommand(1);
 }
 
-void CommandLine::AddSettings(CLI::App& command, const std::function<bool(const Setting&)>& wanted,
-                              std::span<const Setting> all) {
-  std::vector<Setting> by_scope(all.begin(), all.end());
-  std::ranges::stable_sort(by_scope, {}, &Setting::scope);
-  for (const Setting& setting : by_scope) {
+void CommandLine::AddSettings(CLI::App& command,
+                              const std::function<bool(const worker::Setting&)>& wanted,
+                              std::span<const worker::Setting> all) {
+  std::vector<worker::Setting> by_scope(all.begin(), all.end());
+  std::ranges::stable_sort(by_scope, {}, &worker::Setting::scope);
+  for (const worker::Setting& setting : by_scope) {
     if (!wanted(setting)) continue;
     const std::string flag = absl::StrCat("--", setting.name);
-    const auto set = [variable = VariableFor(setting.name)](const std::string& value) {
+    const auto set = [variable = net::VariableFor(setting.name)](const std::string& value) {
       setenv(variable.c_str(), value.c_str(), 1);
     };
     if (setting.value_name.empty()) {
@@ -101,4 +102,4 @@ void CommandLine::AddSettings(CLI::App& command, const std::function<bool(const 
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

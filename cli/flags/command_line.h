@@ -16,11 +16,11 @@
 #include "cli/run.h"
 #include "cli/server_settings.h"
 #include "cli/sync.h"
-#include "worker/settings.h"
 #include "cli/workloads/bench.h"
 #include "cli/workloads/train.h"
+#include "worker/settings.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 class CommandLine {
  public:
@@ -45,15 +45,16 @@ class CommandLine {
       option = command.add_option(names, value, help)->type_name(value_name);
       if (value != T()) option->capture_default_str();
     }
-    return option->envname(VariableFor(name));
+    return option->envname(net::VariableFor(name));
   }
 
   // These flags only set their variables, so that the library reads and checks them in one way
   // whether it runs here, in a child of `banyan run`, or in a user's program.
-  static void AddSettings(CLI::App& command, const std::function<bool(const Setting&)>& wanted,
-                          std::span<const Setting> all = kSettings);
-  static bool Every(const Setting& /*setting*/) { return true; }
-  static bool IsForTls(const Setting& setting) { return setting.name.starts_with("tls-"); }
+  static void AddSettings(CLI::App& command,
+                          const std::function<bool(const worker::Setting&)>& wanted,
+                          std::span<const worker::Setting> all = worker::kSettings);
+  static bool Every(const worker::Setting& /*setting*/) { return true; }
+  static bool IsForTls(const worker::Setting& setting) { return setting.name.starts_with("tls-"); }
 
   // Commands that start processes.
   static void AddJobFlags(CLI::App& command, RunFlags& flags);
@@ -100,4 +101,4 @@ class CommandLine {
   LabLinkFlags lab_link_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -4,22 +4,23 @@
 #include "cli/flags/command_line.h"
 #include "cli/signals.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
-bool IsForFeeds(const Setting& setting) {
+bool IsForFeeds(const worker::Setting& setting) {
   constexpr std::array<std::string_view, 6> kAlso = {"job",         "routing",  "transport",
                                                      "connections", "min-rate", "weight"};
-  return setting.scope == Setting::Scope::kMember || std::ranges::count(kAlso, setting.name) > 0;
+  return setting.scope == worker::Setting::Scope::kMember ||
+         std::ranges::count(kAlso, setting.name) > 0;
 }
 
-constexpr auto kLabSettings = std::to_array<Setting>({
-    {"forwarding", "user|kernel", Setting::Scope::kMember,
+constexpr auto kLabSettings = std::to_array<worker::Setting>({
+    {"forwarding", "user|kernel", worker::Setting::Scope::kMember,
      "As for `banyan relay`. kernel needs root"},
 });
 
-constexpr auto kRunSettings = std::to_array<Setting>({
-    {"http", "HOST:PORT", Setting::Scope::kMember,
+constexpr auto kRunSettings = std::to_array<worker::Setting>({
+    {"http", "HOST:PORT", worker::Setting::Scope::kMember,
      "Serve the scheduler's status page and /metrics"},
 });
 
@@ -31,8 +32,8 @@ void CommandLine::AddJobFlags(CLI::App& command, RunFlags& flags) {
   Flag(command, "shards", flags.shards, "S", "How many shards to start");
   Flag(command, "summary", flags.summary, "",
        "At the end, print the shards' traffic beside unicast's");
-  AddSettings(command, [](const Setting& setting) {
-    return setting.scope == Setting::Scope::kJob || setting.name == "job" ||
+  AddSettings(command, [](const worker::Setting& setting) {
+    return setting.scope == worker::Setting::Scope::kJob || setting.name == "job" ||
            setting.name == "timeout" || setting.name == "io-threads" || setting.name == "trace" ||
            setting.name.starts_with("rdma-") || IsForTls(setting);
   });
@@ -79,8 +80,8 @@ void CommandLine::AddDaemons() {
   AddMonitorFlags(scheduler, scheduler_.monitor, "the status page, and /metrics for all members");
   Flag(scheduler, "quiet", scheduler_.quiet, "", "Log only errors");
 
-  const auto for_members = [](const Setting& setting) {
-    return setting.scope == Setting::Scope::kMember;
+  const auto for_members = [](const worker::Setting& setting) {
+    return setting.scope == worker::Setting::Scope::kMember;
   };
   CLI::App& relay = Command(app_, "relay", "Copy and sum chunks on a switch or a spare host",
                             [&] { return RunRelay(relay_); });
@@ -95,7 +96,7 @@ void CommandLine::AddDaemons() {
   CLI::App& server = Command(app_, "server", "Be one shard of a job, and exit when the job ends",
                              [&] { return RunServer(server_); });
   server.alias("ps");
-  AddSettings(server, [&](const Setting& setting) {
+  AddSettings(server, [&](const worker::Setting& setting) {
     return for_members(setting) || setting.name == "job";
   });
   Flag(server, "standby", server_.standby, "",
@@ -195,4 +196,4 @@ void CommandLine::AddLab() {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

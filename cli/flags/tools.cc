@@ -3,7 +3,7 @@
 
 #include "cli/flags/command_line.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 void CommandLine::AddOperatorFlags(CLI::App& command) {
   Flag(command, "scheduler", operator_.scheduler, "HOST:PORT", "The scheduler");
@@ -29,10 +29,10 @@ void CommandLine::AddOperatorCommands() {
 
   CLI::App& doctor = Command(app_, "doctor", "Check this host, and say how to mend what is wrong",
                              [&] { return RunDoctor(json_); });
-  AddSettings(doctor, [](const Setting& setting) {
+  AddSettings(doctor, [](const worker::Setting& setting) {
     const std::string_view name = setting.name;
-    return name == "transport" || (setting.scope == Setting::Scope::kMember && name != "node" &&
-                                   name != "timeout" && name != "io-threads");
+    return name == "transport" || (setting.scope == worker::Setting::Scope::kMember &&
+                                   name != "node" && name != "timeout" && name != "io-threads");
   });
   Flag(doctor, "json", json_, "", "Print JSON");
 
@@ -145,4 +145,4 @@ void CommandLine::AddTopology() {
                            [&] { return RunReload(operator_); }));
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -9,9 +9,9 @@ banyan_library(
         "//base",
         "//cli:table",
         "//cli/fabric",
-        "//scheduler/page:markup",
         "//planning/partition",
         "//planning/topology",
+        "//scheduler/page:markup",
         "@env//:absl",
     ],
 )

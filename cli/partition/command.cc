@@ -15,8 +15,7 @@
 #include "planning/topology/input_file.h"
 #include "planning/topology/topology_file.h"
 
-namespace banyan {
-namespace partition {
+namespace banyan::cli {
 namespace {
 
 absl::Status CheckRange(std::string_view flag, double value, double least, double most) {
@@ -25,24 +24,26 @@ absl::Status CheckRange(std::string_view flag, double value, double least, doubl
       absl::StrFormat("%s must be from %.13g to %.13g, not %.13g", flag, least, most, value));
 }
 
-absl::StatusOr<Terms> ReadTerms(const PartitionOptions& options) {
-  BANYAN_RETURN_IF_ERROR(CheckRange("--batch", options.batch, 1, kMaxBatch));
-  BANYAN_RETURN_IF_ERROR(CheckRange("--replicas", options.replicas, 1, kMaxRankSlots));
+absl::StatusOr<partition::Terms> ReadTerms(const PartitionOptions& options) {
+  BANYAN_RETURN_IF_ERROR(CheckRange("--batch", options.batch, 1, partition::kMaxBatch));
+  BANYAN_RETURN_IF_ERROR(CheckRange("--replicas", options.replicas, 1, partition::kMaxRankSlots));
   BANYAN_RETURN_IF_ERROR(CheckRange("--ranks-per-host", options.ranks_per_host, 1, 64));
   BANYAN_RETURN_IF_ERROR(CheckRange("--parameter-copies", options.parameter_copies, 1, 64));
-  for (const Schedule schedule : {Schedule::kGPipe, Schedule::kOneFOneB}) {
+  for (const partition::Schedule schedule :
+       {partition::Schedule::kGPipe, partition::Schedule::kOneFOneB}) {
     if (!absl::EqualsIgnoreCase(options.schedule, ScheduleName(schedule))) continue;
-    return Terms{.batch = static_cast<uint32_t>(options.batch),
-                 .replicas = static_cast<uint32_t>(options.replicas),
-                 .schedule = schedule,
-                 .parameter_copies = options.parameter_copies};
+    return partition::Terms{.batch = static_cast<uint32_t>(options.batch),
+                            .replicas = static_cast<uint32_t>(options.replicas),
+                            .schedule = schedule,
+                            .parameter_copies = options.parameter_copies};
   }
   return Invalid("--schedule must be gpipe or 1f1b, not ", Quoted(options.schedule));
 }
 
-absl::StatusOr<std::vector<NodeId>> HostsOf(const Topology& topology, std::string_view hostlist) {
-  BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> names, ExpandHostlist(hostlist));
-  std::vector<NodeId> hosts;
+absl::StatusOr<std::vector<planning::NodeId>> HostsOf(const planning::Topology& topology,
+                                                      std::string_view hostlist) {
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> names, planning::ExpandHostlist(hostlist));
+  std::vector<planning::NodeId> hosts;
   for (const std::string& name : names) {
     BANYAN_ASSIGN_OR_RETURN(hosts.emplace_back(), topology.ResolveHost(name));
   }
@@ -61,59 +62,64 @@ absl::StatusOr<double> ParseSpeed(std::string_view text) {
   return speed;
 }
 
-absl::Status SetForHosts(const Topology& topology, const std::vector<std::string>& texts,
-                         absl::StatusOr<double> (*parse)(std::string_view), double RankSlot::* field,
-                         std::vector<RankSlot>& slots) {
-  std::map<NodeId, double> named;
+absl::Status SetForHosts(const planning::Topology& topology, const std::vector<std::string>& texts,
+                         absl::StatusOr<double> (*parse)(std::string_view),
+                         double partition::RankSlot::* field,
+                         std::vector<partition::RankSlot>& slots) {
+  std::map<planning::NodeId, double> named;
   for (const std::string_view text : texts) {
     const size_t sign = text.rfind('=');
     BANYAN_ASSIGN_OR_RETURN(const double value, parse(text.substr(sign + 1)));
     if (sign == std::string_view::npos) {
-      for (RankSlot& slot : slots) slot.*field = value;
+      for (partition::RankSlot& slot : slots) slot.*field = value;
       continue;
     }
     BANYAN_ASSIGN_OR_RETURN(const auto hosts, HostsOf(topology, text.substr(0, sign)));
-    for (const NodeId host : hosts) named[host] = value;
+    for (const planning::NodeId host : hosts) named[host] = value;
   }
-  for (RankSlot& slot : slots) {
+  for (partition::RankSlot& slot : slots) {
     if (named.contains(slot.host)) slot.*field = named[slot.host];
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<RankSlot>> ReadRankSlots(const Topology& topology,
-                                            const PartitionOptions& options) {
-  const absl::StatusOr<std::vector<NodeId>> hosts = HostsOf(topology, options.hosts);
+absl::StatusOr<std::vector<partition::RankSlot>> ReadRankSlots(const planning::Topology& topology,
+                                                               const PartitionOptions& options) {
+  const absl::StatusOr<std::vector<planning::NodeId>> hosts = HostsOf(topology, options.hosts);
   if (!hosts.ok()) return Invalid("--hosts: ", hosts.status().message());
-  if (hosts->size() * options.ranks_per_host > kMaxRankSlots)
-    return Invalid("--hosts has more than the limit of ", kMaxRankSlots, " ranks");
-  std::vector<RankSlot> slots;
-  std::set<NodeId> seen;
-  for (const NodeId host : *hosts) {
+  if (hosts->size() * options.ranks_per_host > partition::kMaxRankSlots)
+    return Invalid("--hosts has more than the limit of ", partition::kMaxRankSlots, " ranks");
+  std::vector<partition::RankSlot> slots;
+  std::set<planning::NodeId> seen;
+  for (const planning::NodeId host : *hosts) {
     if (!seen.insert(host).second) {
       return Invalid("--hosts names ", Quoted(topology.name(host)),
                      " twice; for several GPUs on each host, give --ranks-per-host");
     }
-    slots.insert(slots.end(), options.ranks_per_host, RankSlot{host});
+    slots.insert(slots.end(), options.ranks_per_host, partition::RankSlot{host});
   }
+  BANYAN_RETURN_IF_ERROR(WithContext(SetForHosts(topology, options.host_memory, ParseMemory,
+                                                 &partition::RankSlot::memory_bytes, slots),
+                                     "--host-memory"));
   BANYAN_RETURN_IF_ERROR(WithContext(
-      SetForHosts(topology, options.host_memory, ParseMemory, &RankSlot::memory_bytes, slots),
-      "--host-memory"));
-  BANYAN_RETURN_IF_ERROR(WithContext(
-      SetForHosts(topology, options.host_speed, ParseSpeed, &RankSlot::speed, slots), "--host-speed"));
+      SetForHosts(topology, options.host_speed, ParseSpeed, &partition::RankSlot::speed, slots),
+      "--host-speed"));
   return slots;
 }
 
 absl::Status Run(const PartitionOptions& options, std::ostream& out) {
-  BANYAN_ASSIGN_OR_RETURN(const Terms terms, ReadTerms(options));
-  BANYAN_ASSIGN_OR_RETURN(Topology topology, LoadTopology(options.topology));
-  BANYAN_ASSIGN_OR_RETURN(const std::vector<RankSlot> slots, ReadRankSlots(topology, options));
+  BANYAN_ASSIGN_OR_RETURN(const partition::Terms terms, ReadTerms(options));
+  BANYAN_ASSIGN_OR_RETURN(planning::Topology topology, planning::LoadTopology(options.topology));
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<partition::RankSlot> slots,
+                          ReadRankSlots(topology, options));
   BANYAN_ASSIGN_OR_RETURN(const std::string bytes,
-                          ReadInputFile(options.profile, kMaxProfileBytes));
-  BANYAN_ASSIGN_OR_RETURN(const Profile profile, ParseProfile(bytes, options.profile));
-  Network network(std::move(topology));
+                          planning::ReadInputFile(options.profile, partition::kMaxProfileBytes));
+  BANYAN_ASSIGN_OR_RETURN(const partition::Profile profile,
+                          partition::ParseProfile(bytes, options.profile));
+  planning::Network network(std::move(topology));
   network.AddExpectedRelays();
-  BANYAN_ASSIGN_OR_RETURN(const Partition plan, PlanPartition(profile, network, slots, terms));
+  BANYAN_ASSIGN_OR_RETURN(const partition::Partition plan,
+                          partition::PlanPartition(profile, network, slots, terms));
   BANYAN_RETURN_IF_ERROR(
       WritePicture(options.svg, [&](std::ostream& picture) { WriteTimelineSvg(plan, picture); }));
   (options.json ? WriteJson : WriteText)({profile, network.topology(), plan}, out);
@@ -121,10 +127,9 @@ absl::Status Run(const PartitionOptions& options, std::ostream& out) {
 }
 
 }  // namespace
-}  // namespace partition
 
 absl::Status RunPartition(const PartitionOptions& options, std::ostream& out) {
-  return partition::Run(options, out);
+  return Run(options, out);
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 struct PartitionOptions {
   std::string profile;
@@ -28,4 +28,4 @@ struct PartitionOptions {
 
 absl::Status RunPartition(const PartitionOptions& options, std::ostream& out);
 
-}  // namespace banyan
+}  // namespace banyan::cli

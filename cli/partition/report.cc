@@ -9,30 +9,30 @@
 #include "cli/table.h"
 #include "planning/topology/hostlist.h"
 
-namespace banyan::partition {
+namespace banyan::cli {
 namespace {
 
 std::vector<std::string> HostNames(const Report& report, size_t stage) {
   std::vector<std::string> names;
-  for (const RankSlot& slot : report.plan.placement[stage])
+  for (const partition::RankSlot& slot : report.plan.placement[stage])
     names.push_back(report.topology.name(slot.host));
   return names;
 }
 
-std::string PassageText(const std::optional<Passage>& passage, double seconds) {
+std::string PassageText(const std::optional<partition::Passage>& passage, double seconds) {
   return passage ? absl::StrCat(FormatSeconds(seconds), " at ", FormatRate(passage->rate)) : "-";
 }
 
 Row StageRow(const Report& report, size_t stage) {
-  const Partition& plan = report.plan;
+  const partition::Partition& plan = report.plan;
   const uint32_t first = plan.choice.cuts[stage];
   const uint32_t last = plan.choice.cuts[stage + 1] - 1;
-  const std::vector<Layer>& layers = report.profile.layers;
-  const StageCost& cost = plan.costs[stage];
+  const std::vector<partition::Layer>& layers = report.profile.layers;
+  const partition::StageCost& cost = plan.costs[stage];
   std::vector<std::string> hosts = HostNames(report, stage);
   hosts.erase(std::ranges::unique(hosts).begin(), hosts.end());
   return {absl::StrCat(stage),
-          CompressHostlist(hosts),
+          planning::CompressHostlist(hosts),
           first == last ? absl::StrCat(first) : absl::StrCat(first, "-", last),
           Quoted(layers[last].name),
           FormatSeconds(cost.forward_s),
@@ -42,14 +42,15 @@ Row StageRow(const Report& report, size_t stage) {
           FormatSize(static_cast<uint64_t>(cost.memory_bytes))};
 }
 
-Row StepRow(const std::string& what, const Choice& choice, const Choice& plan) {
+Row StepRow(const std::string& what, const partition::Choice& choice,
+            const partition::Choice& plan) {
   if (choice.cuts.empty()) return {what, "does not fit", "", ""};
   return {what, FormatSeconds(choice.step_s),
           absl::StrFormat("%.2fx", plan.step_s > 0 ? choice.step_s / plan.step_s : 1),
           absl::StrCat(choice.batching.count, " of ", choice.batching.size)};
 }
 
-Json BaselineJson(const Choice& choice) {
+Json BaselineJson(const partition::Choice& choice) {
   if (choice.cuts.empty()) return nullptr;
   return {{"micro_batches", choice.batching.count},
           {"step_s", Rounded(choice.step_s)},
@@ -59,7 +60,7 @@ Json BaselineJson(const Choice& choice) {
 }  // namespace
 
 void WriteText(const Report& report, std::ostream& out) {
-  const Partition& plan = report.plan;
+  const partition::Partition& plan = report.plan;
   std::vector<Row> stages = {
       {"STAGE", "HOSTS", "LAYERS", "ENDS WITH", "FORWARD", "BACKWARD", "SEND", "ROUND", "MEMORY"}};
   for (size_t stage = 0; stage < plan.costs.size(); ++stage)
@@ -78,11 +79,11 @@ void WriteText(const Report& report, std::ostream& out) {
 }
 
 void WriteJson(const Report& report, std::ostream& out) {
-  const Partition& plan = report.plan;
-  const Choice& choice = plan.choice;
+  const partition::Partition& plan = report.plan;
+  const partition::Choice& choice = plan.choice;
   Json stages = Json::array();
   for (size_t stage = 0; stage < plan.costs.size(); ++stage) {
-    const StageCost& cost = plan.costs[stage];
+    const partition::StageCost& cost = plan.costs[stage];
     stages.push_back({{"hosts", PrintableList(HostNames(report, stage))},
                       {"first_layer", choice.cuts[stage]},
                       {"last_layer", choice.cuts[stage + 1] - 1},
@@ -105,4 +106,4 @@ void WriteJson(const Report& report, std::ostream& out) {
       << "\n";
 }
 
-}  // namespace banyan::partition
+}  // namespace banyan::cli

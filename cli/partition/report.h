@@ -6,22 +6,22 @@
 
 #include "planning/partition/partition.h"
 
-namespace banyan::partition {
+namespace banyan::cli {
 
 struct Report {
-  const Profile& profile;
-  const Topology& topology;
-  const Partition& plan;
+  const partition::Profile& profile;
+  const planning::Topology& topology;
+  const partition::Partition& plan;
 };
 
-inline std::string_view ScheduleName(Schedule schedule) {
-  return schedule == Schedule::kGPipe ? "gpipe" : "1f1b";
+inline std::string_view ScheduleName(partition::Schedule schedule) {
+  return schedule == partition::Schedule::kGPipe ? "gpipe" : "1f1b";
 }
 
 void WriteText(const Report& report, std::ostream& out);
 void WriteJson(const Report& report, std::ostream& out);
 
-void WriteTimelineText(const Partition& plan, std::ostream& out);
-void WriteTimelineSvg(const Partition& plan, std::ostream& out);
+void WriteTimelineText(const partition::Partition& plan, std::ostream& out);
+void WriteTimelineSvg(const partition::Partition& plan, std::ostream& out);
 
-}  // namespace banyan::partition
+}  // namespace banyan::cli

@@ -10,11 +10,11 @@
 #include "cli/partition/report.h"
 #include "scheduler/page/markup.h"
 
-namespace banyan::partition {
+namespace banyan::cli {
 namespace {
 
 struct Cell {
-  Task::Kind kind = Task::kForward;
+  partition::Task::Kind kind = partition::Task::kForward;
   uint32_t micro_batch = 0;
 
   bool operator==(const Cell&) const = default;
@@ -38,17 +38,20 @@ constexpr std::array<Look, 5> kLooks = {{{"forward", "Ff", {"#0b6e99", "#2f86ad"
 constexpr size_t kRowsOfStage = 3;
 
 // Each cell shows what goes on at its middle.
-std::vector<Cells> Rasterize(const Partition& plan, size_t columns) {
+std::vector<Cells> Rasterize(const partition::Partition& plan, size_t columns) {
   std::vector<Cells> rows(kRowsOfStage * plan.costs.size(), Cells(columns));
   if (plan.choice.step_s <= 0) return rows;
   const auto column = [&](double seconds) {
     return std::min<size_t>(std::lround(seconds / plan.choice.step_s * columns), columns);
   };
-  ForEachTask(plan.terms.schedule, plan.choice.batching.count, plan.costs, [&](const Task& task) {
-    Cells& row = rows[kRowsOfStage * task.stage + std::max(task.kind - Task::kRound, 0)];
-    std::fill(row.begin() + column(task.start_s), row.begin() + column(task.end_s),
-              Cell{task.kind, task.micro_batch});
-  });
+  partition::ForEachTask(
+      plan.terms.schedule, plan.choice.batching.count, plan.costs,
+      [&](const partition::Task& task) {
+        Cells& row =
+            rows[kRowsOfStage * task.stage + std::max(task.kind - partition::Task::kRound, 0)];
+        std::fill(row.begin() + column(task.start_s), row.begin() + column(task.end_s),
+                  Cell{task.kind, task.micro_batch});
+      });
   return rows;
 }
 
@@ -71,7 +74,7 @@ void WriteCells(std::ostream& out, const Cells& cells, size_t left, size_t y, si
     WriteBox(out, left + first, y, end - first, height,
              kLooks[cell->kind].colours[cell->micro_batch % 2]);
     const std::string number = absl::StrCat(cell->micro_batch);
-    if (cell->kind < Task::kRound && end - first > 8 * number.size() + 2) {
+    if (cell->kind < partition::Task::kRound && end - first > 8 * number.size() + 2) {
       WriteLabel(out, left + (first + end) / 2.0, y + 16, R"(fill="white" text-anchor="middle")",
                  number);
     }
@@ -80,7 +83,7 @@ void WriteCells(std::ostream& out, const Cells& cells, size_t left, size_t y, si
 
 }  // namespace
 
-void WriteTimelineText(const Partition& plan, std::ostream& out) {
+void WriteTimelineText(const partition::Partition& plan, std::ostream& out) {
   constexpr size_t kColumns = 88;
   constexpr size_t kMaxStagesShown = 16;
   const std::vector<Cells> rows = Rasterize(plan, kColumns);
@@ -102,7 +105,7 @@ void WriteTimelineText(const Partition& plan, std::ostream& out) {
   out << ". idle\n";
 }
 
-void WriteTimelineSvg(const Partition& plan, std::ostream& out) {
+void WriteTimelineSvg(const partition::Partition& plan, std::ostream& out) {
   constexpr size_t kColumns = 960;
   constexpr size_t kLeft = 90;
   constexpr size_t kTop = 70;
@@ -111,7 +114,7 @@ void WriteTimelineSvg(const Partition& plan, std::ostream& out) {
   out << absl::StreamFormat(
       R"(<svg xmlns="http://www.w3.org/2000/svg" width="%1$d" height="%2$d" viewBox="0 0 %1$d %2$d" )"
       "font-family=\"sans-serif\" font-size=\"12\" fill=\"%3$s\">\n",
-      kLeft + kColumns + 30, bottom + 16, kInk);
+      kLeft + kColumns + 30, bottom + 16, scheduler::kInk);
   WriteBox(out, 0, 0, kLeft + kColumns + 30, bottom + 16, "white");
   WriteLabel(out, kLeft, 26, R"(font-size="16" font-weight="bold")",
              absl::StrCat("A predicted step under ", ScheduleName(plan.terms.schedule),
@@ -125,7 +128,7 @@ void WriteTimelineSvg(const Partition& plan, std::ostream& out) {
   for (size_t stage = 0; stage < plan.costs.size(); ++stage) {
     const size_t y = kTop + kStageHeight * stage;
     WriteLabel(out, kLeft - 10, y + 16, R"(text-anchor="end")", absl::StrCat("stage ", stage));
-    WriteBox(out, kLeft, y, kColumns, 24, kIdle);
+    WriteBox(out, kLeft, y, kColumns, 24, scheduler::kIdle);
     WriteCells(out, rows[kRowsOfStage * stage], kLeft, y, 24);
     WriteCells(out, rows[kRowsOfStage * stage + 1], kLeft, y + 27, 6);
     WriteCells(out, rows[kRowsOfStage * stage + 2], kLeft, y + 35, 6);
@@ -137,4 +140,4 @@ void WriteTimelineSvg(const Partition& plan, std::ostream& out) {
   out << "</svg>\n";
 }
 
-}  // namespace banyan::partition
+}  // namespace banyan::cli

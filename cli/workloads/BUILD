@@ -1,6 +1,9 @@
 load("//tools:rules.bzl", "banyan_library")
 
-package(default_visibility = ["//:cli_and_above", "//lab/benchmark:__pkg__"])
+package(default_visibility = [
+    "//:cli_and_above",
+    "//lab/benchmark:__pkg__",
+])
 
 banyan_library(
     name = "workloads",

@@ -10,12 +10,12 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "model/model.h"
-#include "worker/settings.h"
 #include "cli/workloads/bench_plan.h"
 #include "cli/workloads/public_status.h"
+#include "model/model.h"
+#include "worker/settings.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 absl::StatusOr<BenchOp> ParseOp(std::string_view text) {
@@ -26,15 +26,16 @@ absl::StatusOr<BenchOp> ParseOp(std::string_view text) {
   return Invalid("--op ", Quoted(text), " is none of pull, allreduce, step and rows");
 }
 
-absl::StatusOr<ElementType> ParseType(std::string_view text) {
-  for (uint8_t type = 0; type < kFloatTypes; ++type) {
-    if (text == ElementTypeName(ElementType{type})) return ElementType{type};
+absl::StatusOr<kernels::ElementType> ParseType(std::string_view text) {
+  for (uint8_t type = 0; type < kernels::kFloatTypes; ++type) {
+    if (text == kernels::ElementTypeName(kernels::ElementType{type}))
+      return kernels::ElementType{type};
   }
   return Invalid("--dtype ", Quoted(text), " is none of float32, float16 and bfloat16");
 }
 
 absl::Status CheckRows(const BenchPlan& plan) {
-  if (plan.type != ElementType::kFloat32 || plan.device != nullptr || plan.buckets != 1)
+  if (plan.type != kernels::ElementType::kFloat32 || plan.device != nullptr || plan.buckets != 1)
     return Invalid("--op rows has one table of float32 on the host");
   if (Relaxation::OfJob().any)
     return Invalid("--op rows checks its rows only in synchronous rounds");
@@ -47,14 +48,15 @@ absl::Status CheckRows(const BenchPlan& plan) {
 
 absl::StatusOr<BenchPlan> ReadPlan(const BenchOptions& options) {
   BANYAN_ASSIGN_OR_RETURN(const BenchOp op, ParseOp(options.op));
-  BANYAN_ASSIGN_OR_RETURN(const ElementType type, ParseType(options.dtype));
+  BANYAN_ASSIGN_OR_RETURN(const kernels::ElementType type, ParseType(options.dtype));
   const absl::StatusOr<uint64_t> bytes = ParseSize(options.size);
   if (!bytes.ok()) return WithContext(bytes.status(), "--size");
-  if (*bytes == 0 || *bytes % ElementSize(type) != 0) {
-    return Invalid("--size must be a positive multiple of ", ElementSize(type), " bytes, not ",
-                   *bytes);
+  if (*bytes == 0 || *bytes % kernels::ElementSize(type) != 0) {
+    return Invalid("--size must be a positive multiple of ", kernels::ElementSize(type),
+                   " bytes, not ", *bytes);
   }
-  const uint64_t most_buckets = std::min<uint64_t>(kMaxTensors, *bytes / ElementSize(type));
+  const uint64_t most_buckets =
+      std::min<uint64_t>(model::kMaxTensors, *bytes / kernels::ElementSize(type));
   if (options.buckets == 0 || options.buckets > most_buckets) {
     return Invalid("--buckets must lie between 1 and ", most_buckets);
   }
@@ -63,11 +65,11 @@ absl::StatusOr<BenchPlan> ReadPlan(const BenchOptions& options) {
     return Invalid("--size ", options.size, " needs ", FormatSize(needed),
                    " of memory, and this process may use ", FormatSize(MemoryLimitBytes()));
   }
-  BANYAN_ASSIGN_OR_RETURN(const uint32_t rank, Settings().Count("rank", "0"));
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t rank, worker::Settings().Count("rank", "0"));
   BANYAN_ASSIGN_OR_RETURN(gpu::Device * device, gpu::OpenNamedDevice(options.device, rank));
   if (options.rounds == 0) return Invalid("--rounds must be at least 1");
   BANYAN_ASSIGN_OR_RETURN(const absl::Duration compute, ReadCompute(options.compute_seconds));
-  const std::string compression = Settings().Text("compression", "none");
+  const std::string compression = worker::Settings().Text("compression", "none");
   const bool lossy = (op == BenchOp::kAllReduce || op == BenchOp::kStep) && compression != "none" &&
                      compression != "lossless";
   BenchPlan plan{
@@ -134,4 +136,4 @@ absl::Status RunBench(const BenchOptions& options, std::stop_token stop) {
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 struct BenchOptions {
   std::string op = "allreduce";
@@ -24,4 +24,4 @@ struct BenchOptions {
 // Joins the job that the environment describes. A round with a wrong result is an error.
 absl::Status RunBench(const BenchOptions& options, std::stop_token stop);
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -10,7 +10,7 @@
 #include "base/status.h"
 #include "gpu/device.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 class BenchArray {
  public:
@@ -41,4 +41,4 @@ class BenchArray {
   gpu::Memory on_gpu_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::cli

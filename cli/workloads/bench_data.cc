@@ -9,7 +9,7 @@
 #include "base/random.h"
 #include "kernels/sum.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 using Batch = std::array<float, 2048>;
@@ -24,8 +24,10 @@ bool AllBatches(size_t elements, const Body& body) {
 }
 
 // Every node that sums rounds once more.
-float Tolerance(ElementType type) {
-  return type == ElementType::kFloat32 ? 1e-5F : type == ElementType::kFloat16 ? 3e-3F : 2.4e-2F;
+float Tolerance(kernels::ElementType type) {
+  return type == kernels::ElementType::kFloat32   ? 1e-5F
+         : type == kernels::ElementType::kFloat16 ? 3e-3F
+                                                  : 2.4e-2F;
 }
 
 }  // namespace
@@ -68,18 +70,18 @@ void BenchData::Generate(uint64_t first, std::span<float> values) const {
   }
 }
 
-void BenchData::Fill(ElementType type, std::span<std::byte> values) const {
+void BenchData::Fill(kernels::ElementType type, std::span<std::byte> values) const {
   Batch batch;
-  AllBatches(values.size() / ElementSize(type), [&](size_t first, size_t count) {
+  AllBatches(values.size() / kernels::ElementSize(type), [&](size_t first, size_t count) {
     Generate(first, std::span(batch).first(count));
-    Narrow(batch.data(), type, &values[first * ElementSize(type)], count);
+    kernels::Narrow(batch.data(), type, &values[first * kernels::ElementSize(type)], count);
     return true;
   });
 }
 
-bool BenchData::Equals(std::vector<BenchData>& choices, ElementType type,
+bool BenchData::Equals(std::vector<BenchData>& choices, kernels::ElementType type,
                        std::span<const std::byte> values) {
-  const size_t size = ElementSize(type);
+  const size_t size = kernels::ElementSize(type);
   Batch batch;
   std::array<std::byte, sizeof batch> own{};
   std::vector<bool> needed(choices.size());
@@ -87,7 +89,7 @@ bool BenchData::Equals(std::vector<BenchData>& choices, ElementType type,
     std::bitset<Batch().size()> found;
     for (size_t choice = 0; choice < choices.size() && found.count() < count; ++choice) {
       choices[choice].Generate(first, std::span(batch).first(count));
-      Narrow(batch.data(), type, own.data(), count);
+      kernels::Narrow(batch.data(), type, own.data(), count);
       if (std::memcmp(&values[first * size], own.data(), count * size) == 0) {
         needed[choice] = true;
         return true;
@@ -107,17 +109,17 @@ bool BenchData::Equals(std::vector<BenchData>& choices, ElementType type,
   return equal;
 }
 
-bool BenchData::Approximates(std::span<const BenchData> choices, ElementType type,
+bool BenchData::Approximates(std::span<const BenchData> choices, kernels::ElementType type,
                              std::span<const std::byte> values, std::span<const std::byte> base,
                              float scale, float roundings) {
-  const size_t size = ElementSize(type);
+  const size_t size = kernels::ElementSize(type);
   const float tolerance = Tolerance(type) * roundings;
   Batch own;
   Batch got;
   Batch before{};
   return AllBatches(values.size() / size, [&](size_t first, size_t count) {
-    Widen(type, {&values[first * size], 1}, got.data(), count);
-    if (!base.empty()) Widen(type, {&base[first * size], 1}, before.data(), count);
+    kernels::Widen(type, {&values[first * size], 1}, got.data(), count);
+    if (!base.empty()) kernels::Widen(type, {&base[first * size], 1}, before.data(), count);
     std::array<bool, Batch().size()> close{};
     for (const BenchData& choice : choices) {
       choice.Generate(first, std::span(own).first(count));
@@ -131,4 +133,4 @@ bool BenchData::Approximates(std::span<const BenchData> choices, ElementType typ
   });
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

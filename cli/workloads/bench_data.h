@@ -11,7 +11,7 @@
 
 #include "kernels/element_type.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 // A default one is zeros.
 class BenchData {
@@ -21,15 +21,15 @@ class BenchData {
   // a * x + b * y, with the same x and y every time.
   static BenchData Mix(float a, float b);
 
-  void Fill(ElementType type, std::span<std::byte> values) const;
+  void Fill(kernels::ElementType type, std::span<std::byte> values) const;
 
   // Whether every element of `values` is that of one of `choices`, bit for bit. Leaves those that
   // it needed.
-  static bool Equals(std::vector<BenchData>& choices, ElementType type,
+  static bool Equals(std::vector<BenchData>& choices, kernels::ElementType type,
                      std::span<const std::byte> values);
   // Whether every element of `values` is base + scale * one of `choices`, within so many
   // `roundings`. An empty `base` is zeros.
-  static bool Approximates(std::span<const BenchData> choices, ElementType type,
+  static bool Approximates(std::span<const BenchData> choices, kernels::ElementType type,
                            std::span<const std::byte> values, std::span<const std::byte> base,
                            float scale, float roundings = 1);
 
@@ -41,4 +41,4 @@ class BenchData {
   float b_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -3,13 +3,13 @@
 #include "absl/crc/crc32c.h"
 #include "absl/strings/str_cat.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 std::vector<Bucket> BenchPlan::Buckets() const {
   std::vector<Bucket> all;
-  const uint64_t elements = bytes / ElementSize(type);
+  const uint64_t elements = bytes / kernels::ElementSize(type);
   for (uint64_t index = 0, offset = 0; index < buckets; ++index) {
-    const uint64_t end = elements * (index + 1) / buckets * ElementSize(type);
+    const uint64_t end = elements * (index + 1) / buckets * kernels::ElementSize(type);
     all.push_back({absl::StrCat("bench", index), offset, end - offset});
     offset = end;
   }
@@ -21,7 +21,7 @@ std::vector<Tensor> BenchPlan::Tensors(BenchArray* resumed) const {
   for (const Bucket& bucket : Buckets()) {
     tensors.push_back(
         {.name = bucket.name,
-         .shape = {static_cast<int64_t>(bucket.bytes / ElementSize(type))},
+         .shape = {static_cast<int64_t>(bucket.bytes / kernels::ElementSize(type))},
          .type = static_cast<DataType>(type),
          .gpu = device != nullptr ? std::optional(device->ordinal()) : std::nullopt,
          .resumed = resumed != nullptr ? std::optional(bucket.In(*resumed)) : std::nullopt});
@@ -40,4 +40,4 @@ uint32_t ChecksumOf(std::span<const std::byte> bytes) {
       absl::ComputeCrc32c({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

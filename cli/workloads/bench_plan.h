@@ -10,11 +10,11 @@
 
 #include "absl/time/time.h"
 #include "banyan/worker.h"
-#include "kernels/element_type.h"
 #include "cli/workloads/bench_array.h"
 #include "cli/workloads/driver.h"
+#include "kernels/element_type.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 inline constexpr float kBenchLearningRate = 0.125F;
 
@@ -47,7 +47,7 @@ struct BenchPlan {
   absl::Status Report(const BenchRound& round) const;
 
   BenchOp op;
-  ElementType type;
+  kernels::ElementType type;
   uint64_t bytes;
   uint32_t buckets;
   gpu::Device* device;
@@ -67,4 +67,4 @@ MadeWorkload MakeLockstepBench(Worker& worker, const BenchPlan& plan);
 MadeWorkload MakeRelaxedBench(Worker& worker, const BenchPlan& plan, const Relaxation& relaxation);
 MadeWorkload MakeRowsBench(Worker& worker, const BenchPlan& plan);
 
-}  // namespace banyan
+}  // namespace banyan::cli

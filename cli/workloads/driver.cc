@@ -10,11 +10,11 @@
 #include "base/status.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "cli/workloads/public_status.h"
 #include "net/control/registration.h"
 #include "worker/join_options.h"
-#include "cli/workloads/public_status.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 namespace {
 
@@ -36,9 +36,9 @@ double SecondsSince(Clock::time_point start) {
 }  // namespace
 
 Relaxation Relaxation::OfJob() {
-  const Settings settings;
-  const JobOptions options =
-      JobOptions::Of(ReadWorkerRegistration(settings).value_or(proto::Registration()).options());
+  const worker::Settings settings;
+  const net::JobOptions options = net::JobOptions::Of(
+      worker::ReadWorkerRegistration(settings).value_or(proto::Registration()).options());
   const bool any = options.may_skip_workers() || options.staleness() > 0;
   return {.asked = any || !settings.Text("quorum").empty() || !settings.Text("staleness").empty(),
           .any = any,
@@ -105,4 +105,4 @@ absl::Status Driver::RunRounds(Worker& worker, Workload& workload) {
   return workload.Settle();
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 // All that it does in a round follows from Worker::round(), so it can start at any.
 class Workload {
@@ -59,4 +59,4 @@ class Driver {
   std::jthread watchdog_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -11,7 +11,7 @@
 #include "base/status.h"
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 constexpr uint32_t kMaxItems = 5'000'000;
@@ -110,4 +110,4 @@ absl::StatusOr<DataSet> LoadDataSet(const std::string& folder) {
   return data;
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 inline constexpr int kImagePixels = 28 * 28;
 inline constexpr int kClasses = 10;
@@ -25,4 +25,4 @@ struct DataSet {
 // A missing or damaged file is InvalidArgument, with its path and the cause.
 absl::StatusOr<DataSet> LoadDataSet(const std::string& folder);
 
-}  // namespace banyan
+}  // namespace banyan::cli

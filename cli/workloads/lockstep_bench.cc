@@ -5,12 +5,12 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
-#include "kernels/search.h"
 #include "cli/workloads/bench_data.h"
 #include "cli/workloads/bench_plan.h"
 #include "cli/workloads/public_status.h"
+#include "kernels/search.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 using Op = BenchOp;
@@ -128,12 +128,12 @@ class LockstepBench final : public Workload {
     worker_.AllReduce(kChecksum, mean);
     BANYAN_RETURN_IF_ERROR(Await(worker_.EndRound()));
     if (!timed_) return absl::OkStatus();
-    timed_->verified = std::ranges::equal(own, mean,
-                                          [&](float mine, float all) {
-                                            return std::abs(mine * mean[4] - all) < 1e-3F;
-                                          }) &&
-                       std::isfinite(LargestMagnitude(type_, result_.host.data(),
-                                                      result_.host.size() / ElementSize(type_)));
+    timed_->verified =
+        std::ranges::equal(
+            own, mean,
+            [&](float mine, float all) { return std::abs(mine * mean[4] - all) < 1e-3F; }) &&
+        std::isfinite(kernels::LargestMagnitude(type_, result_.host.data(),
+                                                result_.host.size() / kernels::ElementSize(type_)));
     return absl::OkStatus();
   }
 
@@ -161,7 +161,7 @@ class LockstepBench final : public Workload {
   Worker& worker_;
   const BenchPlan& plan_;
   const Op op_;
-  const ElementType type_;
+  const kernels::ElementType type_;
   const uint64_t stride_;
   const std::vector<Bucket> buckets_;
   uint64_t first_round_ = 0;
@@ -181,4 +181,4 @@ MadeWorkload MakeLockstepBench(Worker& worker, const BenchPlan& plan) {
   return bench;
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 using Matrix = Eigen::Map<Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>>;
@@ -94,4 +94,4 @@ void Perceptron::Descend(size_t index, float rate) {
   Rows(layer.bias, kWidths[index + 1]) -= rate * Rows(layer.bias_gradient, kWidths[index + 1]);
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -9,7 +9,7 @@
 
 #include "cli/workloads/idx.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 class Perceptron {
  public:
@@ -50,4 +50,4 @@ class Perceptron {
   std::array<std::vector<float>, kLayers + 1> slopes_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -5,7 +5,7 @@
 #include "absl/status/status.h"
 #include "banyan/worker.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 inline absl::Status ToAbsl(const Status& status) {
   if (status.ok()) return absl::OkStatus();
@@ -17,4 +17,4 @@ inline absl::Status ToAbsl(const Status& status) {
 
 inline absl::Status Await(const Handle& handle) { return ToAbsl(handle.Wait()); }
 
-}  // namespace banyan
+}  // namespace banyan::cli

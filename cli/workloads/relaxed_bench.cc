@@ -9,12 +9,12 @@
 #include "absl/time/clock.h"
 #include "base/random.h"
 #include "base/status.h"
-#include "kernels/search.h"
 #include "cli/workloads/bench_data.h"
 #include "cli/workloads/bench_plan.h"
 #include "cli/workloads/public_status.h"
+#include "kernels/search.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 constexpr std::string_view kFactors = "factors";
@@ -124,8 +124,8 @@ class RelaxedBench final : public Workload {
       return false;
     }
     if (plan_.lossy) {
-      return std::isfinite(LargestMagnitude(plan_.type, result_.host.data(),
-                                            result_.host.size() / ElementSize(plan_.type)));
+      return std::isfinite(kernels::LargestMagnitude(
+          plan_.type, result_.host.data(), result_.host.size() / kernels::ElementSize(plan_.type)));
     }
     const BenchData expected = BenchData::Mix(factors_[0], factors_[1]);
     // Each step's gradient was rounded to the tensors' type.
@@ -152,4 +152,4 @@ MadeWorkload MakeRelaxedBench(Worker& worker, const BenchPlan& plan, const Relax
   return bench;
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -11,7 +11,7 @@
 #include "cli/workloads/bench_plan.h"
 #include "cli/workloads/public_status.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 constexpr std::string_view kTable = "bench";
@@ -121,4 +121,4 @@ MadeWorkload MakeRowsBench(Worker& worker, const BenchPlan& plan) {
   return std::make_unique<RowsBench>(worker, plan);
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -18,13 +18,13 @@
 #include "base/random.h"
 #include "base/status.h"
 #include "base/system.h"
-#include "worker/settings.h"
 #include "cli/workloads/driver.h"
 #include "cli/workloads/idx.h"
 #include "cli/workloads/perceptron.h"
 #include "cli/workloads/public_status.h"
+#include "worker/settings.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 constexpr size_t kLayers = Perceptron::kLayers;
@@ -283,7 +283,7 @@ class Trainer final : public Workload {
   const bool shows_progress_;
   // Momentum on the shards as well would diverge, so they then take plain steps, five times as
   // long.
-  const bool own_momentum_ = Settings().Text("feedback") == "ef21-momentum";
+  const bool own_momentum_ = worker::Settings().Text("feedback") == "ef21-momentum";
   std::array<std::array<Handle, 2>, kLayers> pulls_;
   Handle last_round_;
   uint64_t epoch_ = 0;
@@ -312,4 +312,4 @@ absl::Status RunTrain(const TrainOptions& options, std::stop_token stop) {
   return driver.Run(*worker, trainer);
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

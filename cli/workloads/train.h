@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 struct TrainOptions {
   std::string data;
@@ -24,4 +24,4 @@ struct TrainOptions {
 // Joins the job that the environment describes.
 absl::Status RunTrain(const TrainOptions& options, std::stop_token stop);
 
-}  // namespace banyan
+}  // namespace banyan::cli

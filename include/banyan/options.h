@@ -18,16 +18,17 @@
   OWN(node, std::string, "node", kMember, "NAME",                                                  \
       "This node in the topology. Default: the host name")                                         \
   OWN(rank, int, "rank", kRank, "R", "This worker's number, from 0. Default: the launcher's")      \
-  JOB(workers, int, "workers", kRank, Count("N", 1, kMaxWorkers),                                  \
+  JOB(workers, int, "workers", kRank, Count("N", 1, net::kMaxWorkers),                             \
       "The job's number of workers. Default: the launcher's")                                      \
-  JOB(shards, int, "shards", kRank, Count("S", 1, kMaxShards, 1),                                  \
+  JOB(shards, int, "shards", kRank, Count("S", 1, net::kMaxShards, 1),                             \
       "The job's number of shards. Default: 1")                                                    \
   OWN(attempt, int, "attempt", kRank, "A",                                                         \
       "A higher attempt of a job replaces a lower one. Default: the launcher's restart count, or " \
       "0")                                                                                         \
   JOB(routing, std::string, "routing", kJob, Choice<Routing>("NAME", "path-aware random unicast"), \
       "path-aware (the default), random or unicast")                                               \
-  JOB(transport, std::string, "transport", kJob, Choice<TransportChoice>("NAME", "auto tcp rdma"), \
+  JOB(transport, std::string, "transport", kJob,                                                   \
+      Choice<net::TransportChoice>("NAME", "auto tcp rdma"),                                       \
       "auto (the default), which chooses shared memory, RDMA or TCP for each hop; or tcp or rdma " \
       "for all")                                                                                   \
   JOB(compression, std::string, "compression", kJob, Text("NAME", "none"),                         \
@@ -42,9 +43,10 @@
   JOB(deterministic, bool, "deterministic", kJob, Switch(),                                        \
       "Add in rank order, so that every run gives the same bits. A shard then receives a copy "    \
       "from every worker")                                                                         \
-  JOB(chunk_size, std::string, "chunk-size", kJob, Size("SIZE", kMinChunkBytes, kMaxChunkBytes),   \
+  JOB(chunk_size, std::string, "chunk-size", kJob,                                                 \
+      Size("SIZE", model::kMinChunkBytes, model::kMaxChunkBytes),                                  \
       "Fix the size of chunks, such as at 64KiB. Default: chosen for each round")                  \
-  JOB(connections, int, "connections", kJob, Count("N", 0, kMaxFlows),                             \
+  JOB(connections, int, "connections", kJob, Count("N", 0, net::kMaxFlows),                        \
       "TCP connections or queue pairs for each hop. Default: chosen from the topology, or 1 "      \
       "without one")                                                                               \
   JOB(min_rate, std::string, "min-rate", kJob, Speed("RATE"),                                      \
@@ -71,7 +73,7 @@
       "first")                                                                                     \
   OWN(rdma_traffic_class, int, "rdma-traffic-class", kMember, "N",                                 \
       "The type-of-service byte of RDMA packets, which is 4 times the DSCP. Default: the host's")  \
-  JOB(min_workers, int, "min-workers", kJob, Count("N", 1, kMaxWorkers),                           \
+  JOB(min_workers, int, "min-workers", kJob, Count("N", 1, net::kMaxWorkers),                      \
       "Go on without workers that die or leave, while this many remain. Default: all")             \
   OWN(tls_ca, std::string, "tls-ca", kMember, "FILE",                                              \
       "Use mutual TLS, and trust the certificates that this authority has signed")                 \
@@ -81,11 +83,11 @@
       "When the worker ends, write its last rounds here for Perfetto. Ranks may share the file")   \
   MODE(staleness, int, "staleness", kJob, Count("S", 0, 64),                                       \
        "Let a worker run this many rounds ahead of the slowest. Default: 0")                       \
-  MODE(quorum, int, "quorum", kJob, Count("K", 1, kMaxWorkers),                                    \
+  MODE(quorum, int, "quorum", kJob, Count("K", 1, net::kMaxWorkers),                               \
        "Close a round once this many workers are ready")                                           \
   MODE(deadline_seconds, double, "deadline", kJob, Positive("SECONDS"),                            \
        "Close a round this long after its first worker is ready")                                  \
-  MODE(late, std::string, "late", kJob, Choice<Late>("WHAT", "drop carry"),                        \
+  MODE(late, std::string, "late", kJob, Choice<net::Late>("WHAT", "drop carry"),                   \
        "For a gradient that misses its round: drop (the default), or carry it into the next")      \
   MODE(asynchronous, bool, "asynchronous", kJob, Switch(),                                         \
        "Step as soon as any worker is ready, by less the staler its gradient is")

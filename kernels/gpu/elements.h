@@ -29,8 +29,8 @@ BANYAN_DEVICE uint32_t CountBits(uint32_t bits) {
 #endif
 }
 
-BANYAN_DEVICE float FromHalf(ElementType type, uint16_t bits) {
-  if (type == ElementType::kBFloat16) return FromScale(bits);
+BANYAN_DEVICE float FromHalf(kernels::ElementType type, uint16_t bits) {
+  if (type == kernels::ElementType::kBFloat16) return kernels::FromScale(bits);
 #ifdef __CUDACC__
   return __half2float(__ushort_as_half(bits));
 #else
@@ -39,8 +39,8 @@ BANYAN_DEVICE float FromHalf(ElementType type, uint16_t bits) {
 }
 
 // It rounds to the nearest, and to even in a tie.
-BANYAN_DEVICE uint16_t ToHalf(ElementType type, float value) {
-  if (type == ElementType::kBFloat16) {
+BANYAN_DEVICE uint16_t ToHalf(kernels::ElementType type, float value) {
+  if (type == kernels::ElementType::kBFloat16) {
     const auto bits = std::bit_cast<uint32_t>(value);
     if (Magnitude(value) > 0x7f800000) return bits >> 16 | 0x40;
     return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
@@ -52,17 +52,17 @@ BANYAN_DEVICE uint16_t ToHalf(ElementType type, float value) {
 #endif
 }
 
-BANYAN_DEVICE float RoundTo(ElementType type, float value) {
-  return type == ElementType::kFloat32 ? value : FromHalf(type, ToHalf(type, value));
+BANYAN_DEVICE float RoundTo(kernels::ElementType type, float value) {
+  return type == kernels::ElementType::kFloat32 ? value : FromHalf(type, ToHalf(type, value));
 }
 
-BANYAN_DEVICE float ClampToSent(ElementType type, float value) {
-  return fminf(fmaxf(value, -LargestSent(type)), LargestSent(type));
+BANYAN_DEVICE float ClampToSent(kernels::ElementType type, float value) {
+  return fminf(fmaxf(value, -kernels::LargestSent(type)), kernels::LargestSent(type));
 }
 
 // A decoded value joins a sum that is kept in the tensor's type, and must not make it infinite.
-BANYAN_DEVICE float AddDecoded(ElementType type, float sum, float decoded) {
-  return type == ElementType::kFloat32 ? sum + decoded : ClampToSent(type, sum + decoded);
+BANYAN_DEVICE float AddDecoded(kernels::ElementType type, float sum, float decoded) {
+  return type == kernels::ElementType::kFloat32 ? sum + decoded : ClampToSent(type, sum + decoded);
 }
 
 template <int kCount>
@@ -159,11 +159,11 @@ BANYAN_DEVICE uint32_t OctetsIn(uint32_t count) { return (count + 7) / 8; }
 // Past its end it reads as zeros, and stores do nothing.
 class Array {
  public:
-  BANYAN_DEVICE Array(const std::byte* data, ElementType type, uint32_t count)
+  BANYAN_DEVICE Array(const std::byte* data, kernels::ElementType type, uint32_t count)
       : data_(const_cast<std::byte*>(data)), type_(type), count_(count) {}
 
   BANYAN_DEVICE Octet Load(Place place) const {
-    if (type_ == ElementType::kFloat32) {
+    if (type_ == kernels::ElementType::kFloat32) {
       const Words<4> low = Read<4>(At(place.first), Left(place.first));
       const Words<4> high = Read<4>(At(place.second), Left(place.second));
       return Octet::Of(
@@ -181,7 +181,7 @@ class Array {
   }
 
   BANYAN_DEVICE void Store(Place place, const Octet& octet) const {
-    if (type_ == ElementType::kFloat32) {
+    if (type_ == kernels::ElementType::kFloat32) {
       const auto bits = [&](int i) { return std::bit_cast<uint32_t>(octet.at[i]); };
       Write<4>({{bits(0), bits(1), bits(2), bits(3)}}, At(place.first), Left(place.first));
       Write<4>({{bits(4), bits(5), bits(6), bits(7)}}, At(place.second), Left(place.second));
@@ -198,18 +198,19 @@ class Array {
 
   // These four are for an index within the array.
   BANYAN_DEVICE uint32_t Bits(uint32_t index) const {
-    return Read<1>(At(index), static_cast<int>(FloatSize(type_))).at[0];
+    return Read<1>(At(index), static_cast<int>(kernels::FloatSize(type_))).at[0];
   }
   BANYAN_DEVICE void SetBits(uint32_t index, uint32_t bits) const {
-    Write<1>({{bits}}, At(index), static_cast<int>(FloatSize(type_)));
+    Write<1>({{bits}}, At(index), static_cast<int>(kernels::FloatSize(type_)));
   }
   BANYAN_DEVICE float Get(uint32_t index) const {
     const uint32_t bits = Bits(index);
-    return type_ == ElementType::kFloat32 ? std::bit_cast<float>(bits) : FromHalf(type_, bits);
+    return type_ == kernels::ElementType::kFloat32 ? std::bit_cast<float>(bits)
+                                                   : FromHalf(type_, bits);
   }
   BANYAN_DEVICE void Set(uint32_t index, float value) const {
-    SetBits(index,
-            type_ == ElementType::kFloat32 ? std::bit_cast<uint32_t>(value) : ToHalf(type_, value));
+    SetBits(index, type_ == kernels::ElementType::kFloat32 ? std::bit_cast<uint32_t>(value)
+                                                           : ToHalf(type_, value));
   }
 
   template <typename Team>
@@ -218,54 +219,56 @@ class Array {
   }
 
  private:
-  BANYAN_DEVICE std::byte* At(uint32_t index) const { return data_ + index * FloatSize(type_); }
+  BANYAN_DEVICE std::byte* At(uint32_t index) const {
+    return data_ + index * kernels::FloatSize(type_);
+  }
   BANYAN_DEVICE int Left(uint32_t index) const {
     return (static_cast<int>(count_) - static_cast<int>(index)) *
-           static_cast<int>(FloatSize(type_));
+           static_cast<int>(kernels::FloatSize(type_));
   }
 
   std::byte* data_;
-  ElementType type_;
+  kernels::ElementType type_;
   uint32_t count_;
 };
 
 // The scales and codes of kSign, kInt4 or kInt8, by octet: 8 of them make a block.
 class BlockCodes {
  public:
-  static BANYAN_DEVICE bool Serves(Codec codec) {
-    return codec >= Codec::kSign && codec <= Codec::kInt8;
+  static BANYAN_DEVICE bool Serves(kernels::Codec codec) {
+    return codec >= kernels::Codec::kSign && codec <= kernels::Codec::kInt8;
   }
 
-  BANYAN_DEVICE BlockCodes(const std::byte* body, Codec codec, uint32_t count)
+  BANYAN_DEVICE BlockCodes(const std::byte* body, kernels::Codec codec, uint32_t count)
       : scales_(reinterpret_cast<uint16_t*>(const_cast<std::byte*>(body))),
-        blocks_(BlocksIn(count)),
-        width_(codec == Codec::kSign   ? CodeWidth::kSign
-               : codec == Codec::kInt4 ? CodeWidth::kFour
-                                       : CodeWidth::kEight) {}
+        blocks_(kernels::BlocksIn(count)),
+        width_(codec == kernels::Codec::kSign   ? kernels::CodeWidth::kSign
+               : codec == kernels::Codec::kInt4 ? kernels::CodeWidth::kFour
+                                                : kernels::CodeWidth::kEight) {}
 
-  BANYAN_DEVICE CodeWidth width() const { return width_; }
+  BANYAN_DEVICE kernels::CodeWidth width() const { return width_; }
   BANYAN_DEVICE uint32_t octets() const { return 8 * blocks_; }
   BANYAN_DEVICE uint16_t& scale(uint32_t octet) const { return scales_[octet / 8]; }
   BANYAN_DEVICE Place PlaceOf(uint32_t octet) const {
-    return width_ == CodeWidth::kFour ? Place::Split(octet) : Place::Whole(octet);
+    return width_ == kernels::CodeWidth::kFour ? Place::Split(octet) : Place::Whole(octet);
   }
 
   // An octet's codes, packed as in the message.
   BANYAN_DEVICE int ShiftOf(int i) const {
-    if (width_ == CodeWidth::kFour) return i % 4 * 8 + i / 4 * 4;
+    if (width_ == kernels::CodeWidth::kFour) return i % 4 * 8 + i / 4 * 4;
     return i * static_cast<int>(width_);
   }
   BANYAN_DEVICE uint64_t Get(uint32_t octet) const {
-    if (width_ == CodeWidth::kSign) return static_cast<uint64_t>(*At(octet));
-    if (width_ == CodeWidth::kFour) return Read<1>(At(octet)).at[0];
+    if (width_ == kernels::CodeWidth::kSign) return static_cast<uint64_t>(*At(octet));
+    if (width_ == kernels::CodeWidth::kFour) return Read<1>(At(octet)).at[0];
     const Words<2> words = Read<2>(At(octet));
     return words.at[0] | uint64_t{words.at[1]} << 32;
   }
   BANYAN_DEVICE void Set(uint32_t octet, uint64_t codes) const {
     const auto low = static_cast<uint32_t>(codes);
-    if (width_ == CodeWidth::kSign) *At(octet) = static_cast<std::byte>(low);
-    if (width_ == CodeWidth::kFour) Write<1>({{low}}, At(octet));
-    if (width_ == CodeWidth::kEight)
+    if (width_ == kernels::CodeWidth::kSign) *At(octet) = static_cast<std::byte>(low);
+    if (width_ == kernels::CodeWidth::kFour) Write<1>({{low}}, At(octet));
+    if (width_ == kernels::CodeWidth::kEight)
       Write<2>({{low, static_cast<uint32_t>(codes >> 32)}}, At(octet));
   }
 
@@ -273,9 +276,10 @@ class BlockCodes {
     return Octet::Of([&](int i) {
       const auto code =
           static_cast<int>(codes >> ShiftOf(i) & ((1U << static_cast<int>(width_)) - 1));
-      const int units =
-          width_ == CodeWidth::kSign ? 1 - 2 * code : code - static_cast<int>(ZeroCode(width_));
-      return static_cast<float>(units) * FromScale(scale_bits);
+      const int units = width_ == kernels::CodeWidth::kSign
+                            ? 1 - 2 * code
+                            : code - static_cast<int>(kernels::ZeroCode(width_));
+      return static_cast<float>(units) * kernels::FromScale(scale_bits);
     });
   }
 
@@ -286,7 +290,7 @@ class BlockCodes {
 
   uint16_t* scales_;
   uint32_t blocks_;
-  CodeWidth width_;
+  kernels::CodeWidth width_;
 };
 
 }  // namespace banyan::gpu

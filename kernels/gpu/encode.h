@@ -6,30 +6,30 @@
 
 namespace banyan::gpu {
 
-BANYAN_DEVICE uint32_t DenseBytes(const EncodeTask& task) {
-  return task.count * FloatSize(task.type);
+BANYAN_DEVICE uint32_t DenseBytes(const kernels::EncodeTask& task) {
+  return task.count * kernels::FloatSize(task.type);
 }
 
 // The second half of the scratch memory. The first holds the message, and before that candidates.
-BANYAN_DEVICE uint32_t* SpareWords(const EncodeTask& task) {
-  return reinterpret_cast<uint32_t*>(task.scratch + RoundUpTo16(4 * task.count));
+BANYAN_DEVICE uint32_t* SpareWords(const kernels::EncodeTask& task) {
+  return reinterpret_cast<uint32_t*>(task.scratch + kernels::RoundUpTo16(4 * task.count));
 }
 
 // In [0, 1), and the same as the processor's.
 BANYAN_DEVICE float Noise(uint32_t index, uint32_t seed) {
-  const uint32_t bits = (index + seed) * kNoiseStep;
-  return static_cast<float>((bits ^ bits >> 15) * kNoiseMix >> 16) * 0x1p-16F;
+  const uint32_t bits = (index + seed) * kernels::kNoiseStep;
+  return static_cast<float>((bits ^ bits >> 15) * kernels::kNoiseMix >> 16) * 0x1p-16F;
 }
 
 BANYAN_DEVICE uint64_t CodesOf(const BlockCodes& format, Place place, const Octet& values,
                                uint16_t scale, uint32_t seed) {
-  const auto zero = static_cast<float>(ZeroCode(format.width()));
-  const float inverse = scale == 0 ? 0 : 1 / FromScale(scale);
+  const auto zero = static_cast<float>(kernels::ZeroCode(format.width()));
+  const float inverse = scale == 0 ? 0 : 1 / kernels::FromScale(scale);
   uint64_t codes = 0;
   BANYAN_UNROLL
   for (int i = 0; i < 8; ++i) {
     uint32_t code = values.at[i] < 0 ? 1 : 0;
-    if (format.width() != CodeWidth::kSign) {
+    if (format.width() != kernels::CodeWidth::kSign) {
       const float raised = fmaf(values.at[i], inverse, Noise(place.IndexOf(i), seed) + zero);
       code = static_cast<int>(fminf(raised, 2 * zero));
     }
@@ -39,11 +39,11 @@ BANYAN_DEVICE uint64_t CodesOf(const BlockCodes& format, Place place, const Octe
 }
 
 template <typename Team>
-BANYAN_DEVICE uint32_t EncodeBlocks(Team& team, const EncodeTask& task, const Owed& owed) {
+BANYAN_DEVICE uint32_t EncodeBlocks(Team& team, const kernels::EncodeTask& task, const Owed& owed) {
   const BlockCodes format(task.scratch + kCountBytes, task.codec, task.count);
-  const uint32_t bytes = kCountBytes + QuantizedBytes(format.width(), task.count);
+  const uint32_t bytes = kCountBytes + kernels::QuantizedBytes(format.width(), task.count);
   if (bytes >= DenseBytes(task)) return 0;
-  const bool signs = format.width() == CodeWidth::kSign;
+  const bool signs = format.width() == kernels::CodeWidth::kSign;
   const auto merge = [signs](float a, float b) { return signs ? a + b : fmaxf(a, b); };
   struct Eighth {
     Owed::Loaded loaded;
@@ -61,9 +61,9 @@ BANYAN_DEVICE uint32_t EncodeBlocks(Team& team, const EncodeTask& task, const Ow
       merge,
       [&](uint32_t octet, const Eighth& eighth, float merged) {
         const uint32_t left = task.count - octet / 8 * 64;
-        const uint16_t scale =
-            ToScale(signs ? merged / static_cast<float>(left < 64 ? left : 64)
-                          : merged * (1 / static_cast<float>(ZeroCode(format.width()))));
+        const uint16_t scale = kernels::ToScale(
+            signs ? merged / static_cast<float>(left < 64 ? left : 64)
+                  : merged * (1 / static_cast<float>(kernels::ZeroCode(format.width()))));
         const Place place = format.PlaceOf(octet);
         const uint64_t codes = CodesOf(format, place, eighth.loaded.owed, scale, task.seed);
         if (octet % 8 == 0) format.scale(octet) = scale;
@@ -74,10 +74,10 @@ BANYAN_DEVICE uint32_t EncodeBlocks(Team& team, const EncodeTask& task, const Ow
 }
 
 template <typename Team>
-BANYAN_DEVICE uint32_t EncodeHalves(Team& team, const EncodeTask& task, const Owed& owed) {
+BANYAN_DEVICE uint32_t EncodeHalves(Team& team, const kernels::EncodeTask& task, const Owed& owed) {
   const uint32_t bytes = kCountBytes + 2 * task.count;
   if (bytes >= DenseBytes(task)) return 0;
-  const ElementType half = HalfTypeOf(task.codec);
+  const kernels::ElementType half = kernels::HalfTypeOf(task.codec);
   const Array body(task.scratch + kCountBytes, half, task.count);
   team.ForEach(OctetsIn(task.count), [&](uint32_t octet) {
     const Place place = Place::Whole(octet);
@@ -89,23 +89,24 @@ BANYAN_DEVICE uint32_t EncodeHalves(Team& team, const EncodeTask& task, const Ow
 }
 
 template <typename Team>
-BANYAN_DEVICE uint32_t EncodeSparse(Team& team, const EncodeTask& task, Owed& owed) {
+BANYAN_DEVICE uint32_t EncodeSparse(Team& team, const kernels::EncodeTask& task, Owed& owed) {
   const uint32_t entries =
       ChooseLargest(team, owed, task.count, task.kept, reinterpret_cast<uint32_t*>(task.scratch),
                     SpareWords(task));
-  return WriteList(team, SpareWords(task), entries, ElementType::kBFloat16, DenseBytes(task),
-                   task.scratch, [&](const Array& values, uint32_t entry, uint32_t index) {
-                     const float sent = RoundTo(ElementType::kBFloat16, owed.Get(index));
+  return WriteList(team, SpareWords(task), entries, kernels::ElementType::kBFloat16,
+                   DenseBytes(task), task.scratch,
+                   [&](const Array& values, uint32_t entry, uint32_t index) {
+                     const float sent = RoundTo(kernels::ElementType::kBFloat16, owed.Get(index));
                      values.Set(entry, sent);
                      owed.Settle(index, sent);
                    });
 }
 
 template <typename Team>
-BANYAN_DEVICE uint32_t EncodeChanges(Team& team, const EncodeTask& task) {
+BANYAN_DEVICE uint32_t EncodeChanges(Team& team, const kernels::EncodeTask& task) {
   const Array now(task.values, task.type, task.count);
   const Array before(task.estimate, task.type, task.count);
-  if (now.Largest(team) > Magnitude(kLargestLossy)) return 0;
+  if (now.Largest(team) > Magnitude(kernels::kLargestLossy)) return 0;
   // Both are finite, so widening keeps different bits different.
   const uint32_t entries = Compact(team, task.count, SpareWords(task), [&](Place place) {
     const Octet a = now.Load(place);
@@ -124,9 +125,9 @@ BANYAN_DEVICE uint32_t EncodeChanges(Team& team, const EncodeTask& task) {
 }
 
 template <typename Team>
-BANYAN_DEVICE uint32_t EncodeZeroBlocks(Team& team, const EncodeTask& task) {
-  const uint32_t blocks = BlocksIn(task.count);
-  const uint32_t block_bytes = 64 * FloatSize(task.type);
+BANYAN_DEVICE uint32_t EncodeZeroBlocks(Team& team, const kernels::EncodeTask& task) {
+  const uint32_t blocks = kernels::BlocksIn(task.count);
+  const uint32_t block_bytes = 64 * kernels::FloatSize(task.type);
   const uint32_t dense_bytes = DenseBytes(task);
   const auto left_at = [&](uint32_t offset) { return static_cast<int>(dense_bytes - offset); };
   // Each block's word first says whether it is kept, and then where in the message it goes, or 0.
@@ -138,7 +139,7 @@ BANYAN_DEVICE uint32_t EncodeZeroBlocks(Team& team, const EncodeTask& task) {
     if ((words.at[0] | words.at[1] | words.at[2] | words.at[3]) != 0)
       places[16 * i / block_bytes] = 1;
   });
-  const uint32_t head = kCountBytes + BlockMapBytes(task.count);
+  const uint32_t head = kCountBytes + kernels::BlockMapBytes(task.count);
   const uint32_t bytes =
       head +
       team.Scan(
@@ -151,7 +152,7 @@ BANYAN_DEVICE uint32_t EncodeZeroBlocks(Team& team, const EncodeTask& task) {
             if (own.weight != 0) places[block] = head + before;
           });
   if (bytes >= dense_bytes) return 0;
-  team.ForEach(BlockMapBytes(task.count) / 4, [&](uint32_t word) {
+  team.ForEach(kernels::BlockMapBytes(task.count) / 4, [&](uint32_t word) {
     uint32_t bits = 0;
     for (uint32_t i = 0; i < 32 && 32 * word + i < blocks; ++i)
       bits |= (places[32 * word + i] != 0 ? 1U : 0U) << i;
@@ -167,32 +168,34 @@ BANYAN_DEVICE uint32_t EncodeZeroBlocks(Team& team, const EncodeTask& task) {
 }
 
 template <typename Team>
-BANYAN_DEVICE void Smooth(Team& team, const EncodeTask& task) {
+BANYAN_DEVICE void Smooth(Team& team, const kernels::EncodeTask& task) {
   const Array values(task.values, task.type, task.count);
-  const Array mean(task.momentum, ElementType::kFloat32, task.count);
+  const Array mean(task.momentum, kernels::ElementType::kFloat32, task.count);
   team.ForEach(OctetsIn(task.count), [&](uint32_t octet) {
     const Octet fresh = values.Load(Place::Whole(octet));
     const Octet old = mean.Load(Place::Whole(octet));
     mean.Store(Place::Whole(octet), Octet::Of([&](int i) {
-                 return fmaf(fresh.at[i], kMomentumStep, old.at[i] * (1 - kMomentumStep));
+                 return fmaf(fresh.at[i], kernels::kMomentumStep,
+                             old.at[i] * (1 - kernels::kMomentumStep));
                }));
   });
 }
 
 template <typename Team>
-BANYAN_DEVICE void WriteHistogram(Team& team, const EncodeTask& task, const Owed& owed) {
+BANYAN_DEVICE void WriteHistogram(Team& team, const kernels::EncodeTask& task, const Owed& owed) {
   uint32_t* bins = team.shared().bins;
-  const uint32_t stride = HistogramStride(task.count);
-  team.ForEach(kBins, [&](uint32_t bin) { bins[bin] = 0; });
+  const uint32_t stride = kernels::HistogramStride(task.count);
+  team.ForEach(kernels::kBins, [&](uint32_t bin) { bins[bin] = 0; });
   team.ForEach((task.count + stride - 1) / stride,
-               [&](uint32_t i) { team.Count(bins[BinOf(owed.Get(i * stride))]); });
-  team.ForEach(kBins, [&](uint32_t bin) { task.histogram[bin] = bins[bin]; });
+               [&](uint32_t i) { team.Count(bins[kernels::BinOf(owed.Get(i * stride))]); });
+  team.ForEach(kernels::kBins, [&](uint32_t bin) { task.histogram[bin] = bins[bin]; });
 }
 
 // Straight to `out`. An estimate becomes the values. A residual is sent whole, but for what lies
 // beyond the type's range.
 template <typename Team>
-BANYAN_DEVICE void SendDense(Team& team, const EncodeTask& task, const Owed& owed, bool fits) {
+BANYAN_DEVICE void SendDense(Team& team, const kernels::EncodeTask& task, const Owed& owed,
+                             bool fits) {
   const Array out(task.out, task.type, task.count);
   team.ForEach(OctetsIn(task.count), [&](uint32_t octet) {
     const Place place = Place::Whole(octet);
@@ -211,10 +214,11 @@ BANYAN_DEVICE void SendDense(Team& team, const EncodeTask& task, const Owed& owe
 
 // Gives no bytes where the values must go as they are, and no state has changed.
 template <typename Team>
-BANYAN_DEVICE EncodeResult EncodeWithFeedback(Team& team, const EncodeTask& task) {
+BANYAN_DEVICE kernels::EncodeResult EncodeWithFeedback(Team& team,
+                                                       const kernels::EncodeTask& task) {
   constexpr uint32_t kRefused = UINT32_MAX;
   if (task.momentum != nullptr) {
-    if (Array(task.values, task.type, task.count).Largest(team) > Magnitude(kLargestLossy))
+    if (Array(task.values, task.type, task.count).Largest(team) > Magnitude(kernels::kLargestLossy))
       return {};
     Smooth(team, task);
   }
@@ -222,39 +226,41 @@ BANYAN_DEVICE EncodeResult EncodeWithFeedback(Team& team, const EncodeTask& task
   // One pass checks the values, and finds the range of what is owed.
   const uint32_t largest = team.Max(OctetsIn(task.count), [&](uint32_t octet) {
     const Owed::Loaded loaded = owed.Load(Place::Whole(octet));
-    return loaded.values.Largest() > Magnitude(kLargestLossy) ? kRefused : loaded.owed.Largest();
+    return loaded.values.Largest() > Magnitude(kernels::kLargestLossy) ? kRefused
+                                                                       : loaded.owed.Largest();
   });
   if (largest == kRefused) return {};
 
-  const bool lossy = IsLossy(task.codec);
-  EncodeResult result{0, task.codec, false,
-                      task.histogram != nullptr && (lossy || task.residual != nullptr)};
+  const bool lossy = kernels::IsLossy(task.codec);
+  kernels::EncodeResult result{0, task.codec, false,
+                               task.histogram != nullptr && (lossy || task.residual != nullptr)};
   if (result.sampled) WriteHistogram(team, task, owed);
-  if (lossy && largest <= Magnitude(LargestEncoded(task.codec, task.type))) {
-    result.bytes = task.codec == Codec::kSparse     ? EncodeSparse(team, task, owed)
-                   : BlockCodes::Serves(task.codec) ? EncodeBlocks(team, task, owed)
-                                                    : EncodeHalves(team, task, owed);
+  if (lossy && largest <= Magnitude(kernels::LargestEncoded(task.codec, task.type))) {
+    result.bytes = task.codec == kernels::Codec::kSparse ? EncodeSparse(team, task, owed)
+                   : BlockCodes::Serves(task.codec)      ? EncodeBlocks(team, task, owed)
+                                                         : EncodeHalves(team, task, owed);
     if (result.bytes != 0) return result;
   }
-  const bool fits = largest <= Magnitude(LargestSent(task.type));
+  const bool fits = largest <= Magnitude(kernels::LargestSent(task.type));
   SendDense(team, task, owed, fits);
-  return {DenseBytes(task), Codec::kDense, fits && task.residual != nullptr, result.sampled};
+  return {DenseBytes(task), kernels::Codec::kDense, fits && task.residual != nullptr,
+          result.sampled};
 }
 
 template <typename Team>
-BANYAN_DEVICE void Run(Team& team, const EncodeTask& task) {
-  EncodeResult result{0, task.codec};
-  if (task.codec == Codec::kZeroBlocks) {
+BANYAN_DEVICE void Run(Team& team, const kernels::EncodeTask& task) {
+  kernels::EncodeResult result{0, task.codec};
+  if (task.codec == kernels::Codec::kZeroBlocks) {
     result.bytes = EncodeZeroBlocks(team, task);
-  } else if (task.codec == Codec::kChanges) {
+  } else if (task.codec == kernels::Codec::kChanges) {
     result.bytes = EncodeChanges(team, task);
   } else if (task.residual != nullptr || task.estimate != nullptr) {
     result = EncodeWithFeedback(team, task);
   }
   if (result.bytes == 0) {
-    result = {DenseBytes(task), Codec::kDense};
+    result = {DenseBytes(task), kernels::Codec::kDense};
     CopyBytes(team, task.values, task.out, result.bytes);
-  } else if (result.codec != Codec::kDense) {
+  } else if (result.codec != kernels::Codec::kDense) {
     team.ForEach(1, [&](uint32_t) { *reinterpret_cast<uint32_t*>(task.scratch) = task.count; });
     CopyBytes(team, task.scratch, task.out, result.bytes);
   }

@@ -26,5 +26,5 @@ def kernel_image(name, src, hdrs):
         srcs = [src] + hdrs,
         command = compile if NVCC else ": >$@.bin",
         header = "kernels/gpu/image.h",
-        function = "KernelImage",
+        function = "kernels::KernelImage",
     )

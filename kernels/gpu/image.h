@@ -3,9 +3,9 @@
 
 #include <string_view>
 
-namespace banyan {
+namespace banyan::kernels {
 
 // It is empty in a build without CUDA.
 std::string_view KernelImage();
 
-}  // namespace banyan
+}  // namespace banyan::kernels

@@ -11,8 +11,8 @@ namespace {
 
 class Block {
  public:
-  using Reduce = cub::BlockReduce<uint32_t, kTeamThreads>;
-  using Prefix = cub::BlockScan<uint64_t, kTeamThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  using Reduce = cub::BlockReduce<uint32_t, kernels::kTeamThreads>;
+  using Prefix = cub::BlockScan<uint64_t, kernels::kTeamThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 
   struct Memory {
     Shared shared;
@@ -29,7 +29,7 @@ class Block {
   template <typename Each>
   BANYAN_DEVICE void ForEach(uint32_t count, const Each& each) const {
     __syncthreads();
-    for (uint32_t i = threadIdx.x; i < count; i += kTeamThreads) each(i);
+    for (uint32_t i = threadIdx.x; i < count; i += kernels::kTeamThreads) each(i);
     __syncthreads();
   }
 
@@ -48,7 +48,7 @@ class Block {
   BANYAN_DEVICE uint64_t Scan(uint32_t count, const Weigh& weigh, const Emit& emit) const {
     uint64_t total = 0;
     __syncthreads();
-    for (uint32_t start = 0; start < count; start += kTeamThreads) {
+    for (uint32_t start = 0; start < count; start += kernels::kTeamThreads) {
       const uint32_t i = start + threadIdx.x;
       const Weighed own = i < count ? weigh(i) : Weighed{0, 0};
       uint64_t before = 0;
@@ -99,14 +99,14 @@ BANYAN_DEVICE void RunOwn(const Task* tasks) {
 
 }  // namespace
 
-#define BANYAN_KERNEL(name, Task)                                                         \
-  extern "C" __global__ void __launch_bounds__(kTeamThreads, 2) name(const Task* tasks) { \
-    RunOwn(tasks);                                                                        \
+#define BANYAN_KERNEL(name, Task)                                                                  \
+  extern "C" __global__ void __launch_bounds__(kernels::kTeamThreads, 2) name(const Task* tasks) { \
+    RunOwn(tasks);                                                                                 \
   }
 
-BANYAN_KERNEL(banyan_encode, EncodeTask)
-BANYAN_KERNEL(banyan_decode, DecodeTask)
-BANYAN_KERNEL(banyan_sum, SumTask)
-BANYAN_KERNEL(banyan_step, StepTask)
+BANYAN_KERNEL(banyan_encode, kernels::EncodeTask)
+BANYAN_KERNEL(banyan_decode, kernels::DecodeTask)
+BANYAN_KERNEL(banyan_sum, kernels::SumTask)
+BANYAN_KERNEL(banyan_step, kernels::StepTask)
 
 }  // namespace banyan::gpu

@@ -114,7 +114,7 @@ BANYAN_DEVICE uint32_t ChooseLargest(Team& team, Owed& owed, uint32_t count, uin
 // `emit` stores one entry's value. Returns the message's bytes, or 0.
 template <typename Team, typename Emit>
 BANYAN_DEVICE uint32_t WriteList(Team& team, const uint32_t* indices, uint32_t entries,
-                                 ElementType listed, uint32_t too_many, std::byte* message,
+                                 kernels::ElementType listed, uint32_t too_many, std::byte* message,
                                  const Emit& emit) {
   const auto weigh = [&](uint32_t entry) {
     const uint32_t gap = indices[entry] - (entry == 0 ? 0 : indices[entry - 1] + 1);
@@ -122,7 +122,7 @@ BANYAN_DEVICE uint32_t WriteList(Team& team, const uint32_t* indices, uint32_t e
     while (gap >> 7 * bytes != 0) ++bytes;
     return Weighed{bytes, gap};
   };
-  const uint32_t gaps_at = kListHeadBytes + entries * FloatSize(listed);
+  const uint32_t gaps_at = kListHeadBytes + entries * kernels::FloatSize(listed);
   const uint32_t bytes = gaps_at + team.Scan(entries, weigh, [](uint32_t, Weighed, uint64_t) {});
   if (bytes >= too_many) return 0;
   const Array values(message + kListHeadBytes, listed, entries);
@@ -141,10 +141,10 @@ BANYAN_DEVICE uint32_t WriteList(Team& team, const uint32_t* indices, uint32_t e
 // scan decodes all the varints at once. The high half of a weight counts the entries.
 template <typename Team, typename Visit>
 BANYAN_DEVICE void ReadList(Team& team, const std::byte* message, uint32_t bytes,
-                            ElementType listed, const Visit& visit) {
+                            kernels::ElementType listed, const Visit& visit) {
   const uint32_t entries = reinterpret_cast<const uint32_t*>(message)[1];
   const Array values(message + kListHeadBytes, listed, entries);
-  const uint32_t gaps_at = kListHeadBytes + entries * FloatSize(listed);
+  const uint32_t gaps_at = kListHeadBytes + entries * kernels::FloatSize(listed);
   const auto* gaps = reinterpret_cast<const uint8_t*>(message + gaps_at);
   team.Scan(
       bytes - gaps_at,

@@ -10,14 +10,14 @@ namespace banyan::gpu {
 class Owed {
  public:
   // The task has a residual or an estimate.
-  explicit BANYAN_DEVICE Owed(const EncodeTask& task)
+  explicit BANYAN_DEVICE Owed(const kernels::EncodeTask& task)
       : type_(task.type),
         follows_(task.estimate != nullptr),
         smoothed_(task.momentum != nullptr),
         source_(smoothed_ ? task.momentum : task.values,
-                smoothed_ ? ElementType::kFloat32 : task.type, task.count),
+                smoothed_ ? kernels::ElementType::kFloat32 : task.type, task.count),
         state_(follows_ ? task.estimate : task.residual,
-               follows_ ? task.type : ElementType::kFloat32, task.count) {}
+               follows_ ? task.type : kernels::ElementType::kFloat32, task.count) {}
 
   struct Loaded {
     Octet values;
@@ -65,7 +65,7 @@ class Owed {
     return follows_ ? AddDecoded(type_, state, sent) : owed - sent;
   }
 
-  ElementType type_;
+  kernels::ElementType type_;
   bool follows_;
   bool smoothed_;
   bool folded_ = false;

@@ -10,7 +10,7 @@
 #include "kernels/codec_format.h"
 #include "kernels/optimizer.h"
 
-namespace banyan {
+namespace banyan::kernels {
 
 inline constexpr uint32_t kTeamThreads = 512;
 
@@ -98,4 +98,4 @@ struct StepTask {
   ElementType type = ElementType::kFloat32;
 };
 
-}  // namespace banyan
+}  // namespace banyan::kernels

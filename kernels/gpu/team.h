@@ -31,7 +31,7 @@ namespace banyan::gpu {
 
 // Memory that a team has to itself. It starts as garbage.
 struct Shared {
-  uint32_t bins[kBins];
+  uint32_t bins[kernels::kBins];
   uint32_t found[2];
 };
 

@@ -7,7 +7,7 @@
 namespace banyan::gpu {
 
 template <typename Team>
-BANYAN_DEVICE void Run(Team& team, const SumTask& task) {
+BANYAN_DEVICE void Run(Team& team, const kernels::SumTask& task) {
   const Array first(task.first, task.type, task.count);
   const Array second(task.second, task.type, task.count);
   const Array out(task.out, task.out_type, task.count);
@@ -27,7 +27,7 @@ BANYAN_DEVICE void Run(Team& team, const SumTask& task) {
 }
 
 // Returns the new parameter.
-BANYAN_DEVICE float StepElement(const StepFactors& by, float parameter, float gradient,
+BANYAN_DEVICE float StepElement(const kernels::StepFactors& by, float parameter, float gradient,
                                 float& first, float& second) {
   parameter *= by.kept;
   if (by.decay != 0) gradient = fmaf(by.decay, parameter, gradient);
@@ -43,9 +43,9 @@ BANYAN_DEVICE float StepElement(const StepFactors& by, float parameter, float gr
 }
 
 template <typename Team>
-BANYAN_DEVICE void Run(Team& team, const StepTask& task) {
+BANYAN_DEVICE void Run(Team& team, const kernels::StepTask& task) {
   const auto floats = [&](const std::byte* data) {
-    return Array(data, ElementType::kFloat32, task.count);
+    return Array(data, kernels::ElementType::kFloat32, task.count);
   };
   const int moments = task.factors.moments;
   team.ForEach(OctetsIn(task.count), [&](uint32_t octet) {

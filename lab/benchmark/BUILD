@@ -16,8 +16,8 @@ banyan_binary(
     srcs = ["layer_split.cc"],
     deps = [
         "//base:json",
-        "//compress",
         "//cli/workloads",
+        "//compress",
     ],
 )
 

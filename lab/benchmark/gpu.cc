@@ -14,7 +14,7 @@
 #include "gpu/staging.h"
 #include "net/io/event_loop.h"
 
-namespace banyan {
+namespace banyan::lab {
 namespace {
 
 // The largest that a round chooses by itself.
@@ -30,10 +30,10 @@ class Benchmark {
         chunks_(values / kChunk),
         bytes_(chunks_ * kChunkBytes) {
     for (gpu::Memory& array : arrays_) array = stream_->Allocate(bytes_).value();
-    scratch_ = stream_->Allocate(chunks_ * EncodeTask::ScratchBytes(kChunk)).value();
+    scratch_ = stream_->Allocate(chunks_ * kernels::EncodeTask::ScratchBytes(kChunk)).value();
     pinned_ = device.AllocatePinned(bytes_).value();
     tasks_ = device.AllocatePinned(chunks_ * 256).value();
-    results_ = device.AllocatePinned(chunks_ * sizeof(EncodeResult)).value();
+    results_ = device.AllocatePinned(chunks_ * sizeof(kernels::EncodeResult)).value();
     std::minstd_rand random(1);
     std::normal_distribution<float> normal;
     std::ranges::generate(std::span(reinterpret_cast<float*>(pinned_.get()), chunks_ * kChunk),
@@ -59,21 +59,21 @@ class Benchmark {
     return arrays_[array].get() + chunk * kChunkBytes;
   }
   std::byte* Scratch(size_t chunk) const {
-    return scratch_.get() + chunk * EncodeTask::ScratchBytes(kChunk);
+    return scratch_.get() + chunk * kernels::EncodeTask::ScratchBytes(kChunk);
   }
-  EncodeResult* Result(size_t chunk) const {
-    return reinterpret_cast<EncodeResult*>(results_.get()) + chunk;
+  kernels::EncodeResult* Result(size_t chunk) const {
+    return reinterpret_cast<kernels::EncodeResult*>(results_.get()) + chunk;
   }
 
   // In seconds, after one run to warm up.
   double Time(const std::function<void()>& work) const {
     std::vector<double> times;
     for (int run = 0; run <= kRuns; ++run) {
-      const absl::Time start = MonotonicNow();
+      const absl::Time start = net::MonotonicNow();
       work();
       CHECK_OK(device_.Call("wait",
                             [&] { return gpu::driver().cuStreamSynchronize(stream_->handle()); }));
-      if (run > 0) times.push_back(absl::ToDoubleSeconds(MonotonicNow() - start));
+      if (run > 0) times.push_back(absl::ToDoubleSeconds(net::MonotonicNow() - start));
     }
     std::ranges::sort(times);
     return times[kRuns / 2];
@@ -106,46 +106,50 @@ class Benchmark {
       Row(what, bytes, TimeKernel(make), copy, 0.85);
     };
     row("Scale", 8, [&](size_t i) {
-      return SumTask{.first = At(0, i), .out = At(1, i), .first_weight = 0.5, .count = kChunk};
+      return kernels::SumTask{
+          .first = At(0, i), .out = At(1, i), .first_weight = 0.5, .count = kChunk};
     });
-    row("Sum", 12,
-        [&](size_t i) { return SumTask{At(0, i), At(1, i), At(2, i), nullptr, 0.5, 0.5, kChunk}; });
+    row("Sum", 12, [&](size_t i) {
+      return kernels::SumTask{At(0, i), At(1, i), At(2, i), nullptr, 0.5, 0.5, kChunk};
+    });
     row("Finiteness", 4, [&](size_t i) {
-      return SumTask{
+      return kernels::SumTask{
           .first = At(0, i), .largest = reinterpret_cast<float*>(Result(i)), .count = kChunk};
     });
-    const auto step = [&](const OptimizerSettings& settings) {
-      return [this, factors = StepFactors::Of(settings, 10)](size_t i) {
-        return StepTask{At(0, i), At(1, i), At(3, i), At(4, i), nullptr, factors, kChunk};
+    const auto step = [&](const kernels::OptimizerSettings& settings) {
+      return [this, factors = kernels::StepFactors::Of(settings, 10)](size_t i) {
+        return kernels::StepTask{At(0, i), At(1, i), At(3, i), At(4, i), nullptr, factors, kChunk};
       };
     };
     row("SGD with momentum", 20, step({.learning_rate = 0.1, .momentum = 0.9}));
     row("AdamW", 28,
-        step({OptimizerSettings::Kind::kAdamW, 1e-3, 1e-2, 0, 0, false, 0.9, 0.999, 1e-8}));
+        step(
+            {kernels::OptimizerSettings::Kind::kAdamW, 1e-3, 1e-2, 0, 0, false, 0.9, 0.999, 1e-8}));
   }
 
   // Messages stay on the GPU here, so that the bus does not hide the kernels.
   void Codecs(double copy, double torch_seconds) const {
-    for (const auto& [name, choice] : std::initializer_list<std::pair<const char*, CodecChoice>>{
-             {"bf16", {Codec::kBFloat16}},
-             {"int8", {Codec::kInt8}},
-             {"int4", {Codec::kInt4}},
-             {"sign", {Codec::kSign}},
-             {"top 1%", {Codec::kSparse, 0.01F}}}) {
+    for (const auto& [name, choice] :
+         std::initializer_list<std::pair<const char*, compress::CodecChoice>>{
+             {"bf16", {kernels::Codec::kBFloat16}},
+             {"int8", {kernels::Codec::kInt8}},
+             {"int4", {kernels::Codec::kInt4}},
+             {"sign", {kernels::Codec::kSign}},
+             {"top 1%", {kernels::Codec::kSparse, 0.01F}}}) {
       const double sent = choice.BytesPerElement(4);
       const double encode = TimeKernel([&](size_t i) {
-        return EncodeTask{.values = At(0, i),
-                          .residual = At(2, i),
-                          .scratch = Scratch(i),
-                          .out = At(3, i),
-                          .result = Result(i),
-                          .count = kChunk,
-                          .kept = static_cast<uint32_t>(choice.Kept(kChunk)),
-                          .codec = choice.codec};
+        return kernels::EncodeTask{.values = At(0, i),
+                                   .residual = At(2, i),
+                                   .scratch = Scratch(i),
+                                   .out = At(3, i),
+                                   .result = Result(i),
+                                   .count = kChunk,
+                                   .kept = static_cast<uint32_t>(choice.Kept(kChunk)),
+                                   .codec = choice.codec};
       });
       CHECK(Result(0)->codec == choice.codec);
       const std::string what = absl::StrCat("Encode ", name, " with feedback");
-      if (choice.codec != Codec::kSparse) {
+      if (choice.codec != kernels::Codec::kSparse) {
         Row(what, 12 + sent, encode, copy, 0.85);
       } else if (torch_seconds > 0) {
         Row(what, 4, encode, Row("`torch.topk` of the magnitudes", 4, torch_seconds), 3);
@@ -153,30 +157,30 @@ class Benchmark {
         Row(what + " (no PyTorch to compare with)", 4, encode);
       }
       const double decode = TimeKernel([&](size_t i) {
-        return DecodeTask{At(3, i),
-                          nullptr,
-                          At(1, i),
-                          Scratch(i),
-                          Result(i)->bytes,
-                          kChunk,
-                          ElementType::kFloat32,
-                          choice.codec};
+        return kernels::DecodeTask{At(3, i),
+                                   nullptr,
+                                   At(1, i),
+                                   Scratch(i),
+                                   Result(i)->bytes,
+                                   kChunk,
+                                   kernels::ElementType::kFloat32,
+                                   choice.codec};
       });
       Row(absl::StrCat("Decode ", name), 4 + sent, decode, copy,
-          choice.codec != Codec::kSparse ? 0.85 : 0);
+          choice.codec != kernels::Codec::kSparse ? 0.85 : 0);
     }
   }
 
   void Staging() const {
-    BufferPool pool;
+    memory::BufferPool pool;
     const std::unique_ptr<gpu::Staging> staging = gpu::Staging::Create(device_, pool).value();
     // `offer` says whether it took the chunk. A network would take and give the pinned buffers.
     const auto time = [&](const std::function<bool(size_t)>& offer) {
       return Time([&] {
         for (size_t chunk = 0; chunk < chunks_ || staging->uploading() || staging->downloading();) {
           while (chunk < chunks_ && offer(chunk)) ++chunk;
-          CHECK_OK(staging->Start(MonotonicNow()).status());
-          CHECK_OK(staging->Finish(MonotonicNow()));
+          CHECK_OK(staging->Start(net::MonotonicNow()).status());
+          CHECK_OK(staging->Finish(net::MonotonicNow()));
           staging->uploaded().Clear();
         }
       });
@@ -184,25 +188,25 @@ class Benchmark {
     const double up = Row("Pinned copy to the host", 4,
                           Time([&] { CHECK_OK(stream_->Copy(At(0, 0), pinned_.get(), bytes_)); }));
     Row("Staging to the host", 4, time([&](size_t chunk) {
-          Frame frame{.payload = {nullptr, At(0, chunk), kChunkBytes}};
-          return staging->Upload(frame, std::nullopt, MonotonicNow());
+          net::Frame frame{.payload = {nullptr, At(0, chunk), kChunkBytes}};
+          return staging->Upload(frame, std::nullopt, net::MonotonicNow());
         }),
         up, 0.9);
     // A worker launches 16 MiB at a time, which leaves most multiprocessors to the program.
-    const CodecChoice top{Codec::kSparse, 0.01F};
+    const compress::CodecChoice top{kernels::Codec::kSparse, 0.01F};
     Row("Top 1% with feedback, staged as a worker does it", 4, time([&](size_t chunk) {
-          Frame frame{.payload = {nullptr, At(0, chunk), kChunkBytes}};
-          const EncodeTask task{.residual = At(2, chunk),
-                                .count = kChunk,
-                                .kept = static_cast<uint32_t>(top.Kept(kChunk)),
-                                .codec = top.codec};
-          return staging->Upload(frame, gpu::Staging::Encoding{task}, MonotonicNow());
+          net::Frame frame{.payload = {nullptr, At(0, chunk), kChunkBytes}};
+          const kernels::EncodeTask task{.residual = At(2, chunk),
+                                         .count = kChunk,
+                                         .kept = static_cast<uint32_t>(top.Kept(kChunk)),
+                                         .codec = top.codec};
+          return staging->Upload(frame, gpu::Staging::Encoding{task}, net::MonotonicNow());
         }));
     const double down =
         Row("Pinned copy to the GPU", 4,
             Time([&] { CHECK_OK(stream_->Copy(pinned_.get(), At(1, 0), bytes_)); }));
     Row("Staging to the GPU", 4, time([&](size_t chunk) {
-          Payload place = staging->PlaceFor(kChunkBytes);
+          memory::Payload place = staging->PlaceFor(kChunkBytes);
           if (place.empty()) return false;
           staging->Download(std::move(place), {.count = kChunk},
                             {nullptr, At(1, chunk), kChunkBytes});
@@ -223,7 +227,7 @@ class Benchmark {
 };
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::lab
 
 int main(int argc, char** argv) try {
   uint32_t mi_values = 256;
@@ -233,7 +237,7 @@ int main(int argc, char** argv) try {
     std::cerr << "usage: " << argv[0] << " [MI_VALUES [TORCH_TOPK_SECONDS]]\n";
     return 2;
   }
-  banyan::Benchmark(*banyan::gpu::Device::Open(0).value(), mi_values * banyan::kMiB)
+  banyan::lab::Benchmark(*banyan::gpu::Device::Open(0).value(), mi_values * banyan::kMiB)
       .Run(torch_seconds);
   return 0;
 } catch (const std::exception& error) {

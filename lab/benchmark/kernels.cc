@@ -13,7 +13,7 @@
 #include "kernels/sum.h"
 #include "memory/zeroed_array.h"
 
-namespace banyan {
+namespace banyan::lab {
 namespace {
 
 constexpr size_t kCount = 16 << 20;
@@ -46,9 +46,10 @@ void MeasureSum(benchmark::State& state, bool in_place) {
   static std::vector<float> a = RandomValues();
   static const std::vector<float> b = RandomValues();
   static std::vector<float> third(kCount);
-  const std::array<Term, 2> terms = {{{a.data(), 0.5F}, {b.data(), 0.5F}}};
+  const std::array<kernels::Term, 2> terms = {{{a.data(), 0.5F}, {b.data(), 0.5F}}};
   float* out = in_place ? a.data() : third.data();
-  Measure(state, 3, [&] { WeightedSum(ElementType::kFloat32, terms, out, kCount); });
+  Measure(state, 3,
+          [&] { kernels::WeightedSum(kernels::ElementType::kFloat32, terms, out, kCount); });
 }
 
 void Sum(benchmark::State& state) { MeasureSum(state, /*in_place=*/false); }
@@ -57,25 +58,27 @@ void SumInPlace(benchmark::State& state) { MeasureSum(state, /*in_place=*/true);
 
 void AdamW(benchmark::State& state) {
   // The arrays are allocated as a shard's are.
-  static std::array<ZeroedArray, 4> memory;
+  static std::array<memory::ZeroedArray, 4> memory;
   const auto [parameters, first, second, gradient] = std::apply(
       [](auto&... arrays) { return std::array{*arrays.template At<float>(0, kCount)...}; }, memory);
   static const std::vector<float> values = RandomValues();
   for (float* array : {parameters, first, second, gradient}) std::ranges::copy(values, array);
   static uint64_t step = 0;
   // PyTorch's defaults.
-  constexpr OptimizerSettings kSettings{.kind = OptimizerSettings::Kind::kAdamW,
-                                        .learning_rate = 1e-3,
-                                        .weight_decay = 1e-2,
-                                        .beta1 = 0.9,
-                                        .beta2 = 0.999,
-                                        .epsilon = 1e-8};
-  Measure(state, 7,
-          [&] { OptimizerStep(kSettings, ++step, {parameters, first, second, gradient, kCount}); });
+  constexpr kernels::OptimizerSettings kSettings{.kind = kernels::OptimizerSettings::Kind::kAdamW,
+                                                 .learning_rate = 1e-3,
+                                                 .weight_decay = 1e-2,
+                                                 .beta1 = 0.9,
+                                                 .beta2 = 0.999,
+                                                 .epsilon = 1e-8};
+  Measure(state, 7, [&] {
+    kernels::OptimizerStep(kSettings, ++step, {parameters, first, second, gradient, kCount});
+  });
 }
 
 // Chunk by chunk, as a worker sends them. A residual is fed new values in every round.
-void MeasureCodec(benchmark::State& state, const CodecChoice& choice, bool with_feedback) {
+void MeasureCodec(benchmark::State& state, const compress::CodecChoice& choice,
+                  bool with_feedback) {
   constexpr size_t kChunk = 64 << 10;
   static const std::vector<float> values = [] {
     std::minstd_rand random(1);
@@ -84,8 +87,8 @@ void MeasureCodec(benchmark::State& state, const CodecChoice& choice, bool with_
     for (float& value : all) value = normal(random);
     return all;
   }();
-  Encoder encoder;
-  ErrorFeedback residual(kCount);
+  compress::Encoder encoder;
+  compress::ErrorFeedback residual(kCount);
   std::vector<std::byte> out(kCount * 2);
   uint32_t round = 0;
   const auto encode = [&] {
@@ -93,13 +96,14 @@ void MeasureCodec(benchmark::State& state, const CodecChoice& choice, bool with_
     ++round;
     for (size_t offset = 0; offset < kCount; offset += kChunk) {
       const std::span chunk = std::span(values).subspan((offset + round * kChunk) % kCount, kChunk);
-      const std::optional<Message> message =
+      const std::optional<compress::Message> message =
           with_feedback ? residual
-                              .Send({Message::Dense(ElementType::kFloat32, chunk.data(), kChunk),
+                              .Send({compress::Message::Dense(kernels::ElementType::kFloat32,
+                                                              chunk.data(), kChunk),
                                      offset, choice},
                                     encoder)
                               .value()
-                        : encoder.Lossy(choice, ElementType::kFloat32, chunk, round);
+                        : encoder.Lossy(choice, kernels::ElementType::kFloat32, chunk, round);
       if (message) end = std::ranges::copy(message->bytes(), end).out;
     }
   };
@@ -108,10 +112,10 @@ void MeasureCodec(benchmark::State& state, const CodecChoice& choice, bool with_
 }
 
 void TopKWithFeedback(benchmark::State& state) {
-  MeasureCodec(state, {Codec::kSparse, 0.01F}, true);
+  MeasureCodec(state, {kernels::Codec::kSparse, 0.01F}, true);
 }
 
-void Int8(benchmark::State& state) { MeasureCodec(state, {Codec::kInt8}, false); }
+void Int8(benchmark::State& state) { MeasureCodec(state, {kernels::Codec::kInt8}, false); }
 
 BENCHMARK(TopKWithFeedback)->Unit(benchmark::kMillisecond);
 BENCHMARK(Int8)->Unit(benchmark::kMillisecond);
@@ -121,6 +125,6 @@ BENCHMARK(SumInPlace)->Unit(benchmark::kMillisecond);
 BENCHMARK(AdamW)->Unit(benchmark::kMillisecond);
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::lab
 
 BENCHMARK_MAIN();

@@ -7,31 +7,31 @@
 
 #include "absl/strings/str_format.h"
 #include "base/json.h"
+#include "cli/workloads/perceptron.h"
 #include "compress/encoder.h"
 #include "compress/layer_split.h"
-#include "cli/workloads/perceptron.h"
 
-namespace banyan {
+namespace banyan::lab {
 namespace {
 
 constexpr size_t kBatch = 64;
 constexpr float kLearningRate = 0.1F;
 
 struct Trial {
-  explicit Trial(bool by_error) : split(Perceptron::kLayers, by_error) {}
+  explicit Trial(bool by_error) : split(cli::Perceptron::kLayers, by_error) {}
 
   void Compress(size_t layer, std::vector<float> gradient) {
-    if (ErrorCurve* curve = split.CurveFor(layer)) curve->Add(gradient);
-    const std::optional<Message> message =
-        encoder.Lossy(split.ChoiceFor(layer), ElementType::kFloat32, gradient, 0);
+    if (compress::ErrorCurve* curve = split.CurveFor(layer)) curve->Add(gradient);
+    const std::optional<compress::Message> message =
+        encoder.Lossy(split.ChoiceFor(layer), kernels::ElementType::kFloat32, gradient, 0);
     bytes += message ? message->bytes().size() : gradient.size() * sizeof(float);
     if (!message) return;
     message->AddTo(-1, gradient.data());
     error += std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0);
   }
 
-  LayerSplit split;
-  Encoder encoder;
+  compress::LayerSplit split;
+  compress::Encoder encoder;
   double error = 0;
   uint64_t bytes = 0;
 };
@@ -40,19 +40,19 @@ void Descend(std::vector<float>& values, const std::vector<float>& gradient) {
   for (size_t i = 0; i < values.size(); ++i) values[i] -= kLearningRate * gradient[i];
 }
 
-void Run(const LabelledImages& images) {
-  Perceptron model(0);
+void Run(const cli::LabelledImages& images) {
+  cli::Perceptron model(0);
   std::array trials = {Trial(false), Trial(true)};
   std::array<uint32_t, kBatch> batch{};
   for (size_t first = 0; first + kBatch <= images.labels.size(); first += kBatch) {
     std::iota(batch.begin(), batch.end(), first);
     model.LoadBatch(images, batch);
-    for (size_t index = 0; index < Perceptron::kLayers; ++index) model.Forward(index);
+    for (size_t index = 0; index < cli::Perceptron::kLayers; ++index) model.Forward(index);
     model.Evaluate(1.0F / kBatch);
-    for (Trial& trial : trials) trial.split.StartRound({Codec::kSparse, 0.02F});
-    for (size_t index = Perceptron::kLayers; index-- > 0;) {
+    for (Trial& trial : trials) trial.split.StartRound({kernels::Codec::kSparse, 0.02F});
+    for (size_t index = cli::Perceptron::kLayers; index-- > 0;) {
       model.Backward(index);
-      Perceptron::Layer& layer = model.layer(index);
+      cli::Perceptron::Layer& layer = model.layer(index);
       for (Trial& trial : trials) trial.Compress(index, layer.weight_gradient);
       Descend(layer.weight, layer.weight_gradient);
       Descend(layer.bias, layer.bias_gradient);
@@ -66,13 +66,14 @@ void Run(const LabelledImages& images) {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::lab
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
-  const absl::StatusOr<banyan::DataSet> data = banyan::LoadDataSet(argc > 1 ? argv[1] : ".");
+  const absl::StatusOr<banyan::cli::DataSet> data =
+      banyan::cli::LoadDataSet(argc > 1 ? argv[1] : ".");
   if (!data.ok()) {
     std::cerr << data.status().message() << "\n";
     return 2;
   }
-  banyan::Run(data->train);
+  banyan::lab::Run(data->train);
 }

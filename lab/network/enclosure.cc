@@ -47,13 +47,13 @@ absl::Status ContinueInChild(OnSignal on_signal) {
   sigprocmask(SIG_BLOCK, &watched, &before);
   // A parent in another process namespace has no id to look for, so a pipe shows that it lives.
   std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemError("cannot make a pipe");
-  const Descriptor reader(ends[0]);
-  Descriptor writer(ends[1]);
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return net::SystemError("cannot make a pipe");
+  const net::Descriptor reader(ends[0]);
+  net::Descriptor writer(ends[1]);
   const bool in_foreground = getpgrp() != 0 && tcgetpgrp(STDIN_FILENO) == getpgrp();
 
   const pid_t child = fork();
-  if (child < 0) return SystemError("cannot start a process in the lab");
+  if (child < 0) return net::SystemError("cannot start a process in the lab");
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     writer.Close();
@@ -78,21 +78,21 @@ absl::Status Unshare() {
   if (geteuid() == 0 && unshare(kNamespaces) == 0) return absl::OkStatus();
   const std::string user = absl::StrCat("0 ", geteuid(), " 1");
   const std::string group = absl::StrCat("0 ", getegid(), " 1");
-  if (unshare(CLONE_NEWUSER | kNamespaces) != 0) return SystemError("cannot make namespaces");
-  BANYAN_RETURN_IF_ERROR(WriteFile("/proc/self/setgroups", "deny"));
-  BANYAN_RETURN_IF_ERROR(WriteFile("/proc/self/uid_map", user));
-  return WriteFile("/proc/self/gid_map", group);
+  if (unshare(CLONE_NEWUSER | kNamespaces) != 0) return net::SystemError("cannot make namespaces");
+  BANYAN_RETURN_IF_ERROR(net::WriteFile("/proc/self/setgroups", "deny"));
+  BANYAN_RETURN_IF_ERROR(net::WriteFile("/proc/self/uid_map", user));
+  return net::WriteFile("/proc/self/gid_map", group);
 }
 
 absl::Status MountOwnFileSystems() {
   if (mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) != 0) {
-    return SystemError("cannot keep the lab's mounts to itself");
+    return net::SystemError("cannot keep the lab's mounts to itself");
   }
   if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr) != 0) {
-    return SystemError("cannot mount /proc");
+    return net::SystemError("cannot mount /proc");
   }
   if (mount("tmpfs", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, nullptr) != 0) {
-    return SystemError("cannot mount /dev/shm");
+    return net::SystemError("cannot mount /dev/shm");
   }
   return absl::OkStatus();
 }
@@ -136,17 +136,17 @@ absl::Status JoinEnclosure(pid_t lab) {
         "process ", lab, " is no lab of this user's; --lab takes the id of `banyan lab` itself"));
   }
   // All are opened first, because joining the mount namespace replaces /proc.
-  std::vector<Descriptor> namespaces;
+  std::vector<net::Descriptor> namespaces;
   for (const std::string_view kind : {"user", "pid_for_children", "ipc", "net", "mnt"}) {
     const std::string path = absl::StrCat(process, "/ns/", kind);
     if (SameFile(path, absl::StrCat("/proc/self/ns/", kind))) continue;
-    BANYAN_ASSIGN_OR_RETURN(Descriptor file, Descriptor::Open(path));
+    BANYAN_ASSIGN_OR_RETURN(net::Descriptor file, net::Descriptor::Open(path));
     namespaces.push_back(std::move(file));
   }
   std::error_code error;
   const std::filesystem::path folder = std::filesystem::current_path(error);
-  for (const Descriptor& file : namespaces) {
-    if (setns(file.get(), 0) != 0) return SystemError(absl::StrCat("cannot join lab ", lab));
+  for (const net::Descriptor& file : namespaces) {
+    if (setns(file.get(), 0) != 0) return net::SystemError(absl::StrCat("cannot join lab ", lab));
   }
   namespaces.clear();
   // A folder that the lab cannot see leaves the command in /.

@@ -14,11 +14,13 @@ inline constexpr size_t kMaxNextHops = 64;
 
 // For each destination, the links on which a node's equally short paths to it begin. There are none
 // for the node itself, or where there is no path.
-using ForwardingTable = std::vector<std::vector<LinkId>>;
+using ForwardingTable = std::vector<std::vector<planning::LinkId>>;
 
 // One table for each node.
-std::vector<ForwardingTable> ForwardingTables(const Topology& topology);
+std::vector<ForwardingTable> ForwardingTables(const planning::Topology& topology);
 
-inline NodeId OtherEnd(const Link& link, NodeId end) { return link.a == end ? link.b : link.a; }
+inline planning::NodeId OtherEnd(const planning::Link& link, planning::NodeId end) {
+  return link.a == end ? link.b : link.a;
+}
 
 }  // namespace banyan::lab

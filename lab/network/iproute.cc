@@ -33,7 +33,7 @@ absl::StatusOr<std::string> FindProgram(std::string_view name) {
 }
 
 // It gives nothing where the writer has not closed the pipe in time.
-std::optional<std::string> ReadToEnd(const Descriptor& pipe) {
+std::optional<std::string> ReadToEnd(const net::Descriptor& pipe) {
   const auto deadline = std::chrono::steady_clock::now() + kTimeToRun;
   std::string text;
   while (true) {
@@ -60,18 +60,18 @@ absl::StatusOr<Iproute> Iproute::Find() {
 
 absl::Status Iproute::Run(const std::string& program, std::string_view script) {
   if (script.empty()) return absl::OkStatus();
-  const Descriptor input(memfd_create("script", MFD_CLOEXEC));
+  const net::Descriptor input(memfd_create("script", MFD_CLOEXEC));
   std::array<int, 2> ends{};
   if (!input.Write(script) || lseek(input.get(), 0, SEEK_SET) != 0 ||
       pipe2(ends.data(), O_CLOEXEC) != 0) {
-    return SystemError("cannot prepare a script for " + program);
+    return net::SystemError("cannot prepare a script for " + program);
   }
-  const Descriptor reader(ends[0]);
-  Descriptor writer(ends[1]);
+  const net::Descriptor reader(ends[0]);
+  net::Descriptor writer(ends[1]);
   // An inherited SIG_IGN would have the kernel reap the child before its status is read.
   signal(SIGCHLD, SIG_DFL);
   const pid_t child = fork();
-  if (child < 0) return SystemError("cannot start " + program);
+  if (child < 0) return net::SystemError("cannot start " + program);
   if (child == 0) {
     dup2(input.get(), STDIN_FILENO);
     dup2(writer.get(), STDOUT_FILENO);

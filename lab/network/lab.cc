@@ -42,30 +42,30 @@ absl::Status Await(const std::function<bool()>& condition, std::string_view fail
 }
 
 // One byte a link.
-absl::Status SaveLinkStates(const Topology& topology) {
+absl::Status SaveLinkStates(const planning::Topology& topology) {
   std::string states;
-  for (const Link& link : topology.links()) states += static_cast<char>(link.state);
-  return WriteFile(StateFile("links"), states);
+  for (const planning::Link& link : topology.links()) states += static_cast<char>(link.state);
+  return net::WriteFile(StateFile("links"), states);
 }
 
-absl::Status LoadLinkStates(Topology& topology) {
-  BANYAN_ASSIGN_OR_RETURN(const std::string states, ReadInputFile(StateFile("links")));
+absl::Status LoadLinkStates(planning::Topology& topology) {
+  BANYAN_ASSIGN_OR_RETURN(const std::string states, planning::ReadInputFile(StateFile("links")));
   if (states.size() != topology.links().size()) {
     return absl::DataLossError("the lab's files have been changed; start a new lab");
   }
-  for (LinkId id = 0; id < states.size(); ++id) {
-    topology.SetLinkState(id, static_cast<LinkState>(states[id]));
+  for (planning::LinkId id = 0; id < states.size(); ++id) {
+    topology.SetLinkState(id, static_cast<planning::LinkState>(states[id]));
   }
   return absl::OkStatus();
 }
 
-absl::Status Wire(const Topology& topology, const Iproute& iproute) {
+absl::Status Wire(const planning::Topology& topology, const Iproute& iproute) {
   BANYAN_RETURN_IF_ERROR(iproute.Ip(HubScript(topology)));
   const std::vector<ForwardingTable> tables = ForwardingTables(topology);
-  for (NodeId node = 0; node < tables.size(); ++node) {
+  for (planning::NodeId node = 0; node < tables.size(); ++node) {
     std::string shapes;
-    for (LinkId id = 0; id < topology.links().size(); ++id) {
-      const Link& link = topology.links()[id];
+    for (planning::LinkId id = 0; id < topology.links().size(); ++id) {
+      const planning::Link& link = topology.links()[id];
       if (link.a == node || link.b == node) shapes += ShapeScript(id, link.rate);
     }
     const auto wire = [&] {
@@ -78,13 +78,13 @@ absl::Status Wire(const Topology& topology, const Iproute& iproute) {
   return absl::OkStatus();
 }
 
-absl::Status AtBothEnds(const Link& link, const std::function<absl::Status()>& action) {
+absl::Status AtBothEnds(const planning::Link& link, const std::function<absl::Status()>& action) {
   BANYAN_RETURN_IF_ERROR(InNode(link.a, action));
   return InNode(link.b, action);
 }
 
 // From /proc/net/dev, whose lines are "name:", eight numbers received, and eight sent.
-absl::Status ReadSent(std::string_view devices, LinkId link, LinkCounters& counters) {
+absl::Status ReadSent(std::string_view devices, planning::LinkId link, LinkCounters& counters) {
   const std::string label = LinkInterface(link) + ":";
   const size_t start = devices.find(label);
   if (start == std::string::npos) {
@@ -102,22 +102,22 @@ absl::Status ReadSent(std::string_view devices, LinkId link, LinkCounters& count
 
 absl::StatusOr<LabPlan> LabPlan::Load(const std::string& path) {
   LabPlan plan;
-  BANYAN_ASSIGN_OR_RETURN(plan.text, ReadInputFile(path));
-  BANYAN_ASSIGN_OR_RETURN(plan.topology, ParseTopology(plan.text, path));
-  const Topology& topology = plan.topology;
+  BANYAN_ASSIGN_OR_RETURN(plan.text, planning::ReadInputFile(path));
+  BANYAN_ASSIGN_OR_RETURN(plan.topology, planning::ParseTopology(plan.text, path));
+  const planning::Topology& topology = plan.topology;
   if (topology.nodes().size() > kMaxLabNodes || topology.links().size() > kMaxLabLinks) {
     return Invalid(path, " has ", Counted(topology.nodes().size(), "node"), " and ",
-                   Counted(topology.links().size(), "link"), "; a lab takes at most ",
-                   kMaxLabNodes, " and ", kMaxLabLinks);
+                   Counted(topology.links().size(), "link"), "; a lab takes at most ", kMaxLabNodes,
+                   " and ", kMaxLabLinks);
   }
-  for (const Link& link : topology.links()) {
+  for (const planning::Link& link : topology.links()) {
     BANYAN_RETURN_IF_ERROR(WithContext(Lab::CheckRate(link.rate), path));
   }
   return plan;
 }
 
-Lab::Lab(Topology topology) : topology_(std::move(topology)) {
-  for (NodeId node = 0; node < topology_.nodes().size(); ++node) {
+Lab::Lab(planning::Topology topology) : topology_(std::move(topology)) {
+  for (planning::NodeId node = 0; node < topology_.nodes().size(); ++node) {
     namespace_files_.push_back(NamespaceFile(node));
     host_names_.push_back(LabHostName(topology_, node));
   }
@@ -127,10 +127,10 @@ absl::StatusOr<Lab> Lab::Create(const LabPlan& plan) {
   BANYAN_ASSIGN_OR_RETURN(const Iproute iproute, Iproute::Find());
   BANYAN_RETURN_IF_ERROR(EnterNewEnclosure());
   if (mkdir(std::string(kStateFolder).c_str(), 0700) != 0) {
-    return SystemError(absl::StrCat("cannot make ", kStateFolder));
+    return net::SystemError(absl::StrCat("cannot make ", kStateFolder));
   }
   Lab lab(plan.topology);
-  BANYAN_RETURN_IF_ERROR(WriteFile(TopologyFile(), plan.text));
+  BANYAN_RETURN_IF_ERROR(net::WriteFile(TopologyFile(), plan.text));
   BANYAN_RETURN_IF_ERROR(SaveLinkStates(plan.topology));
   BANYAN_RETURN_IF_ERROR(WithNamespaceAdvice(CreateNodes(plan.topology)));
   BANYAN_RETURN_IF_ERROR(Wire(plan.topology, iproute));
@@ -147,7 +147,7 @@ absl::StatusOr<Lab> Lab::Open(std::optional<pid_t> process) {
   }
   BANYAN_RETURN_IF_ERROR(Await([] { return access(StateFile("variables").c_str(), F_OK) == 0; },
                                "the lab did not come up"));
-  BANYAN_ASSIGN_OR_RETURN(Topology topology, LoadTopology(TopologyFile()));
+  BANYAN_ASSIGN_OR_RETURN(planning::Topology topology, planning::LoadTopology(TopologyFile()));
   return Lab(std::move(topology));
 }
 
@@ -156,21 +156,21 @@ std::string Lab::TopologyFile() { return StateFile("topology.yaml"); }
 // Launchers and PyTorch look up their own host's name, and each other's.
 absl::Status Lab::WriteHostsFile() const {
   std::string hosts = "127.0.0.1 localhost\n";
-  for (NodeId node = 0; node < host_names_.size(); ++node) {
+  for (planning::NodeId node = 0; node < host_names_.size(); ++node) {
     absl::StrAppend(&hosts, DataAddress(node), " ", host_names_[node], "\n", ControlAddress(node),
                     " ", host_names_[node], ".control\n");
   }
-  const absl::StatusOr<std::string> machines = ReadInputFile("/etc/hosts");
+  const absl::StatusOr<std::string> machines = planning::ReadInputFile("/etc/hosts");
   if (!machines.ok()) return absl::OkStatus();  // There is no file to mount over.
-  BANYAN_RETURN_IF_ERROR(WriteFile(StateFile("hosts"), hosts + *machines));
+  BANYAN_RETURN_IF_ERROR(net::WriteFile(StateFile("hosts"), hosts + *machines));
   if (mount(StateFile("hosts").c_str(), "/etc/hosts", nullptr, MS_BIND, nullptr) != 0) {
-    return SystemError("cannot mount the lab's /etc/hosts");
+    return net::SystemError("cannot mount the lab's /etc/hosts");
   }
   return absl::OkStatus();
 }
 
-bool Lab::Enter(NodeId node) const {
-  const Descriptor file(open(namespace_files_[node].c_str(), O_RDONLY | O_CLOEXEC));
+bool Lab::Enter(planning::NodeId node) const {
+  const net::Descriptor file(open(namespace_files_[node].c_str(), O_RDONLY | O_CLOEXEC));
   return file.get() >= 0 && setns(file.get(), CLONE_NEWNET) == 0 && unshare(CLONE_NEWUTS) == 0 &&
          sethostname(host_names_[node].data(), host_names_[node].size()) == 0;
 }
@@ -181,15 +181,16 @@ absl::Status Lab::Publish(const Variables& variables) {
     absl::StrAppend(&entries, name, "=", value);
     entries += '\0';
   }
-  BANYAN_RETURN_IF_ERROR(WriteFile(StateFile("draft"), entries));
+  BANYAN_RETURN_IF_ERROR(net::WriteFile(StateFile("draft"), entries));
   if (rename(StateFile("draft").c_str(), StateFile("variables").c_str()) != 0) {
-    return SystemError("cannot save the lab's variables");
+    return net::SystemError("cannot save the lab's variables");
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<Lab::Variables> Lab::Published() {
-  BANYAN_ASSIGN_OR_RETURN(const std::string entries, ReadInputFile(StateFile("variables")));
+  BANYAN_ASSIGN_OR_RETURN(const std::string entries,
+                          planning::ReadInputFile(StateFile("variables")));
   Variables variables;
   for (const std::string_view entry : absl::StrSplit(entries, '\0', absl::SkipEmpty())) {
     const size_t equals = entry.find('=');
@@ -204,26 +205,26 @@ absl::Status Lab::CheckRate(Rate rate) {
                  FormatRate(rate));
 }
 
-absl::Status Lab::SetRate(LinkId link, Rate rate) const {
+absl::Status Lab::SetRate(planning::LinkId link, Rate rate) const {
   BANYAN_RETURN_IF_ERROR(CheckRate(rate));
   BANYAN_ASSIGN_OR_RETURN(const Iproute iproute, Iproute::Find());
   return AtBothEnds(topology_.links()[link], [&] { return iproute.Tc(ShapeScript(link, rate)); });
 }
 
-absl::Status Lab::SetUp(LinkId link, bool up) const {
+absl::Status Lab::SetUp(planning::LinkId link, bool up) const {
   BANYAN_ASSIGN_OR_RETURN(const Iproute iproute, Iproute::Find());
-  BANYAN_ASSIGN_OR_RETURN(const Descriptor lock, Descriptor::Open(StateFile("links")));
+  BANYAN_ASSIGN_OR_RETURN(const net::Descriptor lock, net::Descriptor::Open(StateFile("links")));
   BANYAN_RETURN_IF_ERROR(Await([&] { return flock(lock.get(), LOCK_EX | LOCK_NB) == 0; },
                                "another change to a link did not finish"));
-  Topology now = topology_;
+  planning::Topology now = topology_;
   BANYAN_RETURN_IF_ERROR(LoadLinkStates(now));
   const std::vector<ForwardingTable> before = ForwardingTables(now);
-  now.SetLinkState(link, up ? LinkState::kUp : LinkState::kDown);
+  now.SetLinkState(link, up ? planning::LinkState::kUp : planning::LinkState::kDown);
   const std::vector<ForwardingTable> after = ForwardingTables(now);
 
   BANYAN_RETURN_IF_ERROR(
       AtBothEnds(now.links()[link], [&] { return iproute.Ip(LinkStateScript(link, up)); }));
-  for (NodeId node = 0; node < after.size(); ++node) {
+  for (planning::NodeId node = 0; node < after.size(); ++node) {
     BANYAN_RETURN_IF_ERROR(InNode(
         node, [&] { return iproute.Ip(RoutesScript(now, node, after[node], before[node])); }));
   }
@@ -232,16 +233,16 @@ absl::Status Lab::SetUp(LinkId link, bool up) const {
 
 absl::StatusOr<std::vector<LinkCounters>> Lab::Counters() const {
   std::vector<std::string> devices(topology_.nodes().size());
-  for (NodeId node = 0; node < devices.size(); ++node) {
+  for (planning::NodeId node = 0; node < devices.size(); ++node) {
     BANYAN_RETURN_IF_ERROR(InNode(node, [&]() -> absl::Status {
-      BANYAN_ASSIGN_OR_RETURN(devices[node], ReadInputFile("/proc/self/net/dev"));
+      BANYAN_ASSIGN_OR_RETURN(devices[node], planning::ReadInputFile("/proc/self/net/dev"));
       return absl::OkStatus();
     }));
   }
   std::vector<LinkCounters> all;
-  for (LinkId id = 0; id < topology_.links().size(); ++id) {
-    const Link& link = topology_.links()[id];
-    for (const NodeId from : {link.a, link.b}) {
+  for (planning::LinkId id = 0; id < topology_.links().size(); ++id) {
+    const planning::Link& link = topology_.links()[id];
+    for (const planning::NodeId from : {link.a, link.b}) {
       LinkCounters counters{.from = from, .to = OtherEnd(link, from)};
       BANYAN_RETURN_IF_ERROR(ReadSent(devices[from], id, counters));
       all.push_back(counters);

@@ -30,13 +30,13 @@ struct LabPlan {
   static absl::StatusOr<LabPlan> Load(const std::string& path);
 
   std::string text;
-  Topology topology;
+  planning::Topology topology;
 };
 
 // What one end of a link has sent, with headers.
 struct LinkCounters {
-  NodeId from = 0;
-  NodeId to = 0;
+  planning::NodeId from = 0;
+  planning::NodeId to = 0;
   uint64_t bytes = 0;
   uint64_t packets = 0;
 };
@@ -50,32 +50,32 @@ class Lab {
   // The lab that this process is in. Or that of another process, and then in a copy of this one.
   static absl::StatusOr<Lab> Open(std::optional<pid_t> process);
 
-  const Topology& topology() const { return topology_; }
+  const planning::Topology& topology() const { return topology_; }
   // A copy, since the user's may be a pipe or may change.
   static std::string TopologyFile();
 
   // Moves this process to the node's network and host name, or sets errno. It makes only system
   // calls, so it may come between fork and exec in a process that had threads.
-  bool Enter(NodeId node) const;
+  bool Enter(planning::NodeId node) const;
 
   // What the lab's commands need to find its scheduler. Open waits for them.
   static absl::Status Publish(const Variables& variables);
   static absl::StatusOr<Variables> Published();
 
   static absl::Status CheckRate(Rate rate);
-  absl::Status SetRate(LinkId link, Rate rate) const;
+  absl::Status SetRate(planning::LinkId link, Rate rate) const;
   // Routes follow at once.
-  absl::Status SetUp(LinkId link, bool up) const;
+  absl::Status SetUp(planning::LinkId link, bool up) const;
 
   // Both directions of each link, in the topology's order.
   absl::StatusOr<std::vector<LinkCounters>> Counters() const;
 
  private:
-  explicit Lab(Topology topology);
+  explicit Lab(planning::Topology topology);
 
   absl::Status WriteHostsFile() const;
 
-  Topology topology_;
+  planning::Topology topology_;
   std::vector<std::string> namespace_files_;
   std::vector<std::string> host_names_;
 };

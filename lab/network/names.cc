@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::string_view kMadeUpStem = "lab-node-";
 
-std::string Address(std::string_view network, NodeId node) {
+std::string Address(std::string_view network, planning::NodeId node) {
   network.remove_suffix(std::string_view("0.0/16").size());
   return absl::StrCat(network, node / 250, ".", node % 250 + 1);
 }
@@ -26,15 +26,17 @@ bool IsPlainHostName(std::string_view name) {
 
 }  // namespace
 
-std::string DataAddress(NodeId node) { return Address(kDataNetwork, node); }
+std::string DataAddress(planning::NodeId node) { return Address(kDataNetwork, node); }
 
-std::string ControlAddress(NodeId node) { return Address(kControlNetwork, node); }
+std::string ControlAddress(planning::NodeId node) { return Address(kControlNetwork, node); }
 
-std::string LinkInterface(LinkId link) { return absl::StrCat("link", link); }
+std::string LinkInterface(planning::LinkId link) { return absl::StrCat("link", link); }
 
-std::string NamespaceFile(NodeId node) { return absl::StrCat(kStateFolder, "/net", node); }
+std::string NamespaceFile(planning::NodeId node) {
+  return absl::StrCat(kStateFolder, "/net", node);
+}
 
-std::string LabHostName(const Topology& topology, NodeId node) {
+std::string LabHostName(const planning::Topology& topology, planning::NodeId node) {
   const std::string& name = topology.name(node);
   return IsPlainHostName(name) ? name : absl::StrCat(kMadeUpStem, node);
 }

@@ -23,17 +23,17 @@ inline constexpr std::string_view kControlInterface = "control";
 // The folder is on a file system that only the lab's processes see, and that ends with them.
 inline constexpr std::string_view kStateFolder = "/dev/shm/banyan-lab";
 
-std::string DataAddress(NodeId node);
-std::string ControlAddress(NodeId node);
+std::string DataAddress(planning::NodeId node);
+std::string ControlAddress(planning::NodeId node);
 
 // The name is the same at both ends.
-std::string LinkInterface(LinkId link);
+std::string LinkInterface(planning::LinkId link);
 
 // The file that keeps the node's network namespace alive.
-std::string NamespaceFile(NodeId node);
+std::string NamespaceFile(planning::NodeId node);
 
 // The node's own name where every program would take it for a host name, or else a made-up one. No
 // two nodes have the same.
-std::string LabHostName(const Topology& topology, NodeId node);
+std::string LabHostName(const planning::Topology& topology, planning::NodeId node);
 
 }  // namespace banyan::lab

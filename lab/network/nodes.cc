@@ -14,7 +14,7 @@ namespace {
 constexpr const char* kOwnNamespace = "/proc/self/ns/net";
 
 absl::Status Set(std::string_view setting, uint32_t value) {
-  return WriteFile(absl::StrCat("/proc/sys/net/", setting), absl::StrCat(value));
+  return net::WriteFile(absl::StrCat("/proc/sys/net/", setting), absl::StrCat(value));
 }
 
 // A new namespace inherits some of these from the machine.
@@ -36,23 +36,23 @@ absl::Status Configure(bool forwards) {
 }
 
 absl::Status AndComeBack(const std::function<absl::Status()>& action) {
-  BANYAN_ASSIGN_OR_RETURN(const Descriptor home, Descriptor::Open(kOwnNamespace));
+  BANYAN_ASSIGN_OR_RETURN(const net::Descriptor home, net::Descriptor::Open(kOwnNamespace));
   absl::Status status = action();
-  if (setns(home.get(), CLONE_NEWNET) != 0) status.Update(SystemError("cannot leave a node"));
+  if (setns(home.get(), CLONE_NEWNET) != 0) status.Update(net::SystemError("cannot leave a node"));
   return status;
 }
 
 }  // namespace
 
-absl::Status CreateNodes(const Topology& topology) {
+absl::Status CreateNodes(const planning::Topology& topology) {
   BANYAN_RETURN_IF_ERROR(Configure(/*forwards=*/true));
-  for (NodeId node = 0; node < topology.nodes().size(); ++node) {
+  for (planning::NodeId node = 0; node < topology.nodes().size(); ++node) {
     const auto create = [&] {
       const std::string file = NamespaceFile(node);
-      BANYAN_RETURN_IF_ERROR(WriteFile(file, ""));
+      BANYAN_RETURN_IF_ERROR(net::WriteFile(file, ""));
       if (unshare(CLONE_NEWNET) != 0 ||
           mount(kOwnNamespace, file.c_str(), nullptr, MS_BIND, nullptr) != 0) {
-        return SystemError("cannot make a network namespace");
+        return net::SystemError("cannot make a network namespace");
       }
       return Configure(topology.IsSwitch(node));
     };
@@ -61,10 +61,10 @@ absl::Status CreateNodes(const Topology& topology) {
   return absl::OkStatus();
 }
 
-absl::Status InNode(NodeId node, const std::function<absl::Status()>& action) {
+absl::Status InNode(planning::NodeId node, const std::function<absl::Status()>& action) {
   return AndComeBack([&] {
-    BANYAN_ASSIGN_OR_RETURN(const Descriptor file, Descriptor::Open(NamespaceFile(node)));
-    if (setns(file.get(), CLONE_NEWNET) != 0) return SystemError("cannot enter a node");
+    BANYAN_ASSIGN_OR_RETURN(const net::Descriptor file, net::Descriptor::Open(NamespaceFile(node)));
+    if (setns(file.get(), CLONE_NEWNET) != 0) return net::SystemError("cannot enter a node");
     return action();
   });
 }

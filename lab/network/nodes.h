@@ -9,9 +9,9 @@
 namespace banyan::lab {
 
 // Makes a namespace for each node, with no interfaces yet, and prepares the hub's own.
-absl::Status CreateNodes(const Topology& topology);
+absl::Status CreateNodes(const planning::Topology& topology);
 
 // Runs `action` in the node's namespace, and comes back.
-absl::Status InNode(NodeId node, const std::function<absl::Status()>& action);
+absl::Status InNode(planning::NodeId node, const std::function<absl::Status()>& action);
 
 }  // namespace banyan::lab

@@ -18,7 +18,7 @@ constexpr Rate kFastest = Rate::Gbps(1000);
 
 // All namespaces share one ARP table, which by default holds only 1,024 entries. With one hardware
 // address everywhere, cables need no ARP, and carry no bytes but their users'.
-std::string Cable(std::string_view name, std::string_view far_name, NodeId far_node) {
+std::string Cable(std::string_view name, std::string_view far_name, planning::NodeId far_node) {
   constexpr std::string_view kSettings = "address 02:00:00:00:00:01 arp off";
   return absl::StrFormat("link add name %s %s type veth peer name %s %s netns %s\n", name,
                          kSettings, far_name, kSettings, NamespaceFile(far_node));
@@ -26,9 +26,9 @@ std::string Cable(std::string_view name, std::string_view far_name, NodeId far_n
 
 }  // namespace
 
-std::string HubScript(const Topology& topology) {
+std::string HubScript(const planning::Topology& topology) {
   std::string script = absl::StrFormat("link set lo up\naddress add %s/32 dev lo\n", kHubAddress);
-  for (NodeId node = 0; node < topology.nodes().size(); ++node) {
+  for (planning::NodeId node = 0; node < topology.nodes().size(); ++node) {
     const std::string port = absl::StrFormat("node%d", node);
     absl::StrAppendFormat(&script, "%slink set %s up\nroute add %s/32 dev %s src %s\n",
                           Cable(port, kControlInterface, node), port, ControlAddress(node), port,
@@ -37,7 +37,7 @@ std::string HubScript(const Topology& topology) {
   return script;
 }
 
-std::string InterfacesScript(const Topology& topology, NodeId node) {
+std::string InterfacesScript(const planning::Topology& topology, planning::NodeId node) {
   // Every kernel that can run a lab has veth, and not all have the dummy driver. The address has
   // the whole network's prefix because Open MPI pairs interfaces by subnet.
   std::string script = absl::StrFormat(
@@ -49,21 +49,21 @@ std::string InterfacesScript(const Topology& topology, NodeId node) {
       "link set %4$s-end up\n"
       "link set %4$s up\n",
       ControlAddress(node), kControlInterface, DataAddress(node), kDataInterface);
-  for (LinkId id = 0; id < topology.links().size(); ++id) {
-    const Link& link = topology.links()[id];
+  for (planning::LinkId id = 0; id < topology.links().size(); ++id) {
+    const planning::Link& link = topology.links()[id];
     if (link.a != node && link.b != node) continue;
-    if (const NodeId far = OtherEnd(link, node); far > node) {
+    if (const planning::NodeId far = OtherEnd(link, node); far > node) {
       script += Cable(LinkInterface(id), LinkInterface(id), far);
     }
-    script += LinkStateScript(id, link.state != LinkState::kDown);
+    script += LinkStateScript(id, link.state != planning::LinkState::kDown);
   }
   return script;
 }
 
-std::string RoutesScript(const Topology& topology, NodeId node, const ForwardingTable& table,
-                         const ForwardingTable& before) {
+std::string RoutesScript(const planning::Topology& topology, planning::NodeId node,
+                         const ForwardingTable& table, const ForwardingTable& before) {
   std::string script;
-  for (NodeId to = 0; to < table.size(); ++to) {
+  for (planning::NodeId to = 0; to < table.size(); ++to) {
     if (to == node || (!before.empty() && before[to] == table[to])) continue;
     if (table[to].empty()) {
       absl::StrAppendFormat(&script, "route replace unreachable %s/32\n", DataAddress(to));
@@ -72,7 +72,7 @@ std::string RoutesScript(const Topology& topology, NodeId node, const Forwarding
     // Results would otherwise depend on the machine's default; bbr is about 9% slower here.
     absl::StrAppendFormat(&script, "route replace %s/32 src %s congctl cubic", DataAddress(to),
                           DataAddress(node));
-    for (const LinkId id : table[to]) {
+    for (const planning::LinkId id : table[to]) {
       absl::StrAppendFormat(&script, " nexthop via %s dev %s onlink",
                             DataAddress(OtherEnd(topology.links()[id], node)), LinkInterface(id));
     }
@@ -81,11 +81,11 @@ std::string RoutesScript(const Topology& topology, NodeId node, const Forwarding
   return script;
 }
 
-std::string LinkStateScript(LinkId link, bool up) {
+std::string LinkStateScript(planning::LinkId link, bool up) {
   return absl::StrFormat("link set %s %s\n", LinkInterface(link), up ? "up" : "down");
 }
 
-std::string ShapeScript(LinkId link, Rate rate) {
+std::string ShapeScript(planning::LinkId link, Rate rate) {
   rate = std::min(rate, kFastest);
   const uint64_t burst =
       std::max(kLeastBurst, static_cast<uint64_t>(rate.bytes_per_second() * kBurstSeconds));

@@ -9,20 +9,20 @@
 namespace banyan::lab {
 
 // For ip in the hub, once all nodes have namespaces: the hub's side of the control network.
-std::string HubScript(const Topology& topology);
+std::string HubScript(const planning::Topology& topology);
 
 // For ip in a node, after the hub's script and those of all lower nodes: its interfaces.
-std::string InterfacesScript(const Topology& topology, NodeId node);
+std::string InterfacesScript(const planning::Topology& topology, planning::NodeId node);
 
 // Returns commands for ip in a node, with the routes in which `table` differs from `before`. An
 // empty `before` gives all.
-std::string RoutesScript(const Topology& topology, NodeId node, const ForwardingTable& table,
-                         const ForwardingTable& before = {});
+std::string RoutesScript(const planning::Topology& topology, planning::NodeId node,
+                         const ForwardingTable& table, const ForwardingTable& before = {});
 
 // Returns commands for ip at one end of a link.
-std::string LinkStateScript(LinkId link, bool up);
+std::string LinkStateScript(planning::LinkId link, bool up);
 
 // Returns commands for tc at one end of a link, which limit what that end sends.
-std::string ShapeScript(LinkId link, Rate rate);
+std::string ShapeScript(planning::LinkId link, Rate rate);
 
 }  // namespace banyan::lab

@@ -31,19 +31,20 @@ auto Timed(std::vector<double>& seconds, Work work) {
 }
 
 // Racks of 8 hosts under one spine. Every fourth host is slower.
-Topology Racks(std::vector<RankSlot>& slots) {
-  Topology topology;
-  const auto add = [&](const std::string& name, NodeKind kind, NodeId parent) {
-    const NodeId node = topology.AddNode(name, kind).value();
+planning::Topology Racks(std::vector<RankSlot>& slots) {
+  planning::Topology topology;
+  const auto add = [&](const std::string& name, planning::NodeKind kind, planning::NodeId parent) {
+    const planning::NodeId node = topology.AddNode(name, kind).value();
     CHECK_OK(topology.AddLink({parent, node, Rate::Gbps(25), Rate::Gbps(25)}));
     return node;
   };
-  const NodeId spine = topology.AddNode("spine", NodeKind::kSwitch).value();
-  NodeId leaf = 0;
+  const planning::NodeId spine = topology.AddNode("spine", planning::NodeKind::kSwitch).value();
+  planning::NodeId leaf = 0;
   for (uint32_t host = 0; host < kStages; ++host) {
-    if (host % 8 == 0) leaf = add(absl::StrCat("leaf", host / 8), NodeKind::kSwitch, spine);
+    if (host % 8 == 0)
+      leaf = add(absl::StrCat("leaf", host / 8), planning::NodeKind::kSwitch, spine);
     slots.push_back(
-        {add(absl::StrCat("gpu", host), NodeKind::kHost, leaf), host % 4 == 3 ? 0.7 : 1});
+        {add(absl::StrCat("gpu", host), planning::NodeKind::kHost, leaf), host % 4 == 3 ? 0.7 : 1});
   }
   return topology;
 }
@@ -51,7 +52,7 @@ Topology Racks(std::vector<RankSlot>& slots) {
 void Time(uint32_t layers, Samples& samples) {
   const Profile profile = RandomProfile(1, layers);
   std::vector<RankSlot> slots;
-  const Network network(Racks(slots));
+  const planning::Network network(Racks(slots));
   Partition plan;
   for (int repeat = 0; repeat < 5; ++repeat) {
     for (const Schedule schedule : {Schedule::kOneFOneB, Schedule::kGPipe}) {

@@ -33,8 +33,7 @@ Profile RandomProfile(uint64_t seed, uint32_t layers) {
   Rng rng(seed);
   Profile profile{{1, 2, 4, 8, 16, 32, 64}};
   for (uint32_t index = 0; index < layers; ++index) {
-    Layer& layer =
-        profile.layers.emplace_back(absl::StrCat("block", index), rng.Between(1e4, 1e8));
+    Layer& layer = profile.layers.emplace_back(absl::StrCat("block", index), rng.Between(1e4, 1e8));
     const double each_s = rng.Between(1e-4, 1e-2);
     const double overhead_s = rng.Between(1e-4, 1e-2);
     const double power = rng.Between(0.6, 1.2);

@@ -7,9 +7,9 @@ banyan_library(
     visibility = ["//:lab_and_above"],
     deps = [
         "//base",
-        "//scheduler/fabric",
         "//planning/planner",
         "//planning/topology",
+        "//scheduler/fabric",
     ],
 )
 

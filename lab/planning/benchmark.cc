@@ -14,7 +14,7 @@
 #include "lab/planning/workloads.h"
 #include "scheduler/fabric/fabric.h"
 
-namespace banyan {
+namespace banyan::lab {
 namespace {
 
 struct Scenario {
@@ -47,15 +47,15 @@ struct Cluster {
     }
   }
 
-  std::unique_ptr<Fabric> Start(int jobs) const {
-    auto fabric = std::make_unique<Fabric>(topology, absl::Seconds(10), 0);
+  std::unique_ptr<scheduler::Fabric> Start(int jobs) const {
+    auto fabric = std::make_unique<scheduler::Fabric>(topology, absl::Seconds(10), 0);
     for (const std::string& relay : topology.RelayNames()) fabric->AddRelay(relay, std::nullopt);
     for (int job = 0; job < jobs; ++job) CHECK_OK(fabric->AddJob(static_cast<JobId>(job), shape));
     return fabric;
   }
 
-  Topology topology;
-  JobShape shape{.name = "benchmark", .model_bytes = kGiB};
+  planning::Topology topology;
+  scheduler::JobShape shape{.name = "benchmark", .model_bytes = kGiB};
 };
 
 double HeapMiB() {
@@ -74,12 +74,12 @@ void FirstPlan(benchmark::State& state, const Scenario& scenario) {
   const Cluster cluster(scenario, state.range(0), state.range(1));
   while (state.KeepRunning()) {
     const double before = HeapMiB();
-    const std::unique_ptr<Fabric> fabric = cluster.Start(1);
+    const std::unique_ptr<scheduler::Fabric> fabric = cluster.Start(1);
     state.counters["held_MiB"] = HeapMiB() - before;
     double trees = 0;
     Rate rate;
-    for (const std::vector<JobTree>& of_shard : fabric->plan(JobId{}).trees) {
-      for (const JobTree& tree : of_shard) rate += tree.rate;
+    for (const std::vector<scheduler::JobTree>& of_shard : fabric->plan(JobId{}).trees) {
+      for (const scheduler::JobTree& tree : of_shard) rate += tree.rate;
       trees += static_cast<double>(of_shard.size());
     }
     state.counters["trees"] = trees;
@@ -90,7 +90,7 @@ void FirstPlan(benchmark::State& state, const Scenario& scenario) {
 // A steady job gives up its grant and gets the next, while any other jobs hold theirs.
 void Reservation(benchmark::State& state, const Scenario& scenario) {
   const int jobs = static_cast<int>(state.range(0));
-  const std::unique_ptr<Fabric> fabric = Cluster(scenario, 64, 32).Start(jobs);
+  const std::unique_ptr<scheduler::Fabric> fabric = Cluster(scenario, 64, 32).Start(jobs);
   const absl::Time now = absl::UnixEpoch();
   for (int job = 0; job < jobs; ++job) fabric->Request(static_cast<JobId>(job), {}, now);
   fabric->Poll(now);
@@ -120,11 +120,11 @@ void LoadBalance(benchmark::State& state) {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::lab
 
 int main(int argc, char** argv) {
-  for (const banyan::Scenario& scenario : banyan::kScenarios) {
-    benchmark::RegisterBenchmark(absl::StrCat("FirstPlan/", scenario.name), banyan::FirstPlan,
+  for (const banyan::lab::Scenario& scenario : banyan::lab::kScenarios) {
+    benchmark::RegisterBenchmark(absl::StrCat("FirstPlan/", scenario.name), banyan::lab::FirstPlan,
                                  scenario)
         ->ArgNames({"leaves", "hosts_per_leaf"})
         ->Args({64, 32})
@@ -132,16 +132,16 @@ int main(int argc, char** argv) {
         ->Args({640, 32})
         ->Unit(benchmark::kMillisecond);
   }
-  for (const banyan::Scenario& scenario : banyan::kScenarios) {
-    benchmark::RegisterBenchmark(absl::StrCat("Reservation/", scenario.name), banyan::Reservation,
-                                 scenario)
+  for (const banyan::lab::Scenario& scenario : banyan::lab::kScenarios) {
+    benchmark::RegisterBenchmark(absl::StrCat("Reservation/", scenario.name),
+                                 banyan::lab::Reservation, scenario)
         ->ArgName("jobs")
         ->Arg(1)
         ->Arg(4)
         ->Iterations(2000)
         ->Unit(benchmark::kMicrosecond);
   }
-  benchmark::RegisterBenchmark("LoadBalance", banyan::LoadBalance)->Unit(benchmark::kSecond);
+  benchmark::RegisterBenchmark("LoadBalance", banyan::lab::LoadBalance)->Unit(benchmark::kSecond);
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
   benchmark::RunSpecifiedBenchmarks();

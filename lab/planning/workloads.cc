@@ -6,17 +6,18 @@
 #include <utility>
 #include <vector>
 
-#include "scheduler/fabric/offline.h"
 #include "planning/topology/topology_file.h"
+#include "scheduler/fabric/offline.h"
 
-namespace banyan {
+namespace banyan::lab {
 namespace {
 
 constexpr int kRequests = 32;
 
-Demand RandomRequest(std::vector<NodeId> hosts, std::mt19937_64& random) {
+planning::Demand RandomRequest(std::vector<planning::NodeId> hosts, std::mt19937_64& random) {
   const size_t receivers = 4 + random() % 13;
-  Demand demand{.seed = random(), .rate = Rate::Gbps(2 * static_cast<double>(1 + random() % 4))};
+  planning::Demand demand{.seed = random(),
+                          .rate = Rate::Gbps(2 * static_cast<double>(1 + random() % 4))};
   for (size_t i = 0; i <= receivers; ++i) {
     std::swap(hosts[i], hosts[i + random() % (hosts.size() - i)]);
     if (i > 0) demand.receivers.push_back({hosts[i]});
@@ -25,13 +26,13 @@ Demand RandomRequest(std::vector<NodeId> hosts, std::mt19937_64& random) {
   return demand;
 }
 
-Balance Measure(const Network& network, const std::vector<Rate>& booked) {
-  const Topology& topology = network.topology();
+Balance Measure(const planning::Network& network, const std::vector<Rate>& booked) {
+  const planning::Topology& topology = network.topology();
   Balance balance;
   double count = 0;
   double sum = 0;
   double squares = 0;
-  for (ResourceId link = 0; network.IsLink(link); ++link) {
+  for (planning::ResourceId link = 0; network.IsLink(link); ++link) {
     if (!topology.IsSwitch(network.From(link)) || !topology.IsSwitch(network.To(link))) continue;
     balance.hottest = std::max(balance.hottest, booked[link]);
     if (!topology.name(network.From(link)).starts_with("spine")) continue;
@@ -45,27 +46,27 @@ Balance Measure(const Network& network, const std::vector<Rate>& booked) {
 
 }  // namespace
 
-Topology SpineLeafTopology(const SpineLeaf& shape) {
-  return ParseTopology(SpineLeafFile(shape).value(), "spine-leaf").value();
+planning::Topology SpineLeafTopology(const planning::SpineLeaf& shape) {
+  return planning::ParseTopology(planning::SpineLeafFile(shape).value(), "spine-leaf").value();
 }
 
 Balance MeasureBalance(Routing routing, int seeds) {
-  Network network(
+  planning::Network network(
       SpineLeafTopology({.spines = 8, .leaves = 8, .hosts_per_leaf = 8, .spare_hosts = 0}));
   network.AddExpectedRelays();
-  std::vector<NodeId> hosts;
-  for (NodeId node = 0; node < network.topology().nodes().size(); ++node) {
+  std::vector<planning::NodeId> hosts;
+  for (planning::NodeId node = 0; node < network.topology().nodes().size(); ++node) {
     if (!network.topology().IsSwitch(node)) hosts.push_back(node);
   }
   Balance mean;
   double granted = 0;
   for (int seed = 0; seed < seeds; ++seed) {
     std::mt19937_64 random(seed);
-    OfflinePlanner planner(network);
+    scheduler::OfflinePlanner planner(network);
     for (int request = 0; request < kRequests; ++request) {
-      Demand demand = RandomRequest(hosts, random);
+      planning::Demand demand = RandomRequest(hosts, random);
       demand.routing = routing;
-      const absl::StatusOr<Plan> plan = planner.Reserve(demand);
+      const absl::StatusOr<planning::Plan> plan = planner.Reserve(demand);
       ++(plan.ok() ? granted : mean.refused);
       if (plan.ok()) mean.trees += static_cast<double>(plan->trees.size());
     }
@@ -78,4 +79,4 @@ Balance MeasureBalance(Routing routing, int seeds) {
   return mean;
 }
 
-}  // namespace banyan
+}  // namespace banyan::lab

@@ -6,10 +6,10 @@
 #include "planning/topology/spine_leaf.h"
 #include "planning/topology/topology.h"
 
-namespace banyan {
+namespace banyan::lab {
 
 // The shape must be valid.
-Topology SpineLeafTopology(const SpineLeaf& shape);
+planning::Topology SpineLeafTopology(const planning::SpineLeaf& shape);
 
 // Means over the seeds.
 struct Balance {
@@ -23,4 +23,4 @@ struct Balance {
 // reserved, each from a random host to 4 to 16 others at 2, 4, 6 or 8 Gbit/s.
 Balance MeasureBalance(Routing routing, int seeds);
 
-}  // namespace banyan
+}  // namespace banyan::lab

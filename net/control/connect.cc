@@ -14,7 +14,7 @@
 #include "net/io/event_loop.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 absl::StatusOr<proto::SchedulerMessage> Expect(ControlStream& stream,
@@ -145,4 +145,4 @@ absl::StatusOr<proto::SchedulerMessage> AskScheduler(const std::string& address,
   return answer;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

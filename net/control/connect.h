@@ -11,7 +11,7 @@
 #include "net/wire/cluster_key.h"
 #include "proto/control.pb.h"
 
-namespace banyan {
+namespace banyan::net {
 
 inline constexpr uint16_t kDefaultSchedulerPort = 7400;
 
@@ -38,4 +38,4 @@ absl::StatusOr<proto::SchedulerMessage> AskScheduler(
     const std::string& address, const ClusterKey& key, absl::Duration timeout,
     proto::ClientMessage request, absl::Duration time_to_act = absl::ZeroDuration());
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -18,7 +18,7 @@
 #include "net/wire/frame.h"
 #include "proto/service.grpc.pb.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 std::shared_ptr<grpc::ChannelCredentials> Credentials(const TlsFiles* tls) {
@@ -214,4 +214,4 @@ absl::StatusOr<proto::SchedulerMessage> ControlStream::Receive(absl::Duration ti
 
 void ControlStream::Listen(Listener listener) { reactor_->Listen(std::move(listener)); }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -11,7 +11,7 @@
 #include "net/wire/tls_files.h"
 #include "proto/control.pb.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class ControlStream {
  public:
@@ -40,4 +40,4 @@ class ControlStream {
   std::shared_ptr<Reactor> reactor_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace banyan {
+namespace banyan::net {
 
 absl::StatusOr<JobOptions> JobOptions::Parse(
     absl::FunctionRef<std::string(std::string_view)> text_of) {
@@ -63,8 +63,9 @@ absl::Status JobOptions::Combine() {
   if (min_workers() > workers())
     return Invalid("--min-workers must be at most --workers ", workers());
   BANYAN_ASSIGN_OR_RETURN(consistency_, ChooseConsistency());
-  BANYAN_ASSIGN_OR_RETURN(codecs_, Compression::Parse({compression(), feedback(),
-                                                       step_time_seconds(), compression_cap()}));
+  BANYAN_ASSIGN_OR_RETURN(codecs_,
+                          compress::Compression::Parse(
+                              {compression(), feedback(), step_time_seconds(), compression_cap()}));
   if (codecs_.adaptive && deterministic())
     return Invalid("--compression adaptive follows the clock, so it cannot be --deterministic");
   return absl::OkStatus();
@@ -122,4 +123,4 @@ uint32_t JobOptions::least_workers() const {
   return min_workers() == 0 && may_skip_workers() ? std::max(quorum(), 1U) : workers_to_start();
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -25,7 +25,7 @@
   JOB(side_jobs, int, "side-jobs", kJob, Count("N", 0, 63), "")
 #define BANYAN_SKIP_ROW(...)
 
-namespace banyan {
+namespace banyan::net {
 
 enum class TransportChoice { kAuto, kTcp, kRdma };
 enum class Late { kDrop, kCarry };
@@ -83,7 +83,7 @@ class JobOptions {
   uint32_t workers_to_start() const { return min_workers() != 0 ? min_workers() : workers(); }
   // A job that has started goes on with this many.
   uint32_t least_workers() const;
-  const Compression& codecs() const { return codecs_; }
+  const compress::Compression& codecs() const { return codecs_; }
   // Whether tree nodes may merge workers' chunks.
   bool combines() const { return !deterministic() && codecs_.lets_nodes_merge(); }
 
@@ -102,7 +102,7 @@ class JobOptions {
   std::map<std::string, std::string, std::less<>> given_;
   Values values_;
   Consistency consistency_;
-  Compression codecs_;
+  compress::Compression codecs_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -9,7 +9,7 @@
 #include "base/units.h"
 #include "proto/control.pb.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // The largest declaration is about 70 MB: kMaxTensors with the longest names and shapes.
 inline constexpr int kMaxControlMessageBytes = 96 * kMiB;
@@ -40,4 +40,4 @@ inline absl::Status FromProto(const proto::Error& error) {
   return {static_cast<absl::StatusCode>(error.code()), error.message()};
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

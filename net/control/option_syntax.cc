@@ -11,7 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::net {
 
 std::string VariableFor(std::string_view name) {
   return "BANYAN_" + absl::AsciiStrToUpper(absl::StrReplaceAll(name, {{"-", "_"}}));
@@ -104,4 +104,4 @@ std::string_view WordAt(std::string_view words, size_t index) {
 }
 
 }  // namespace syntax
-}  // namespace banyan
+}  // namespace banyan::net

@@ -14,7 +14,7 @@
 #include "base/status.h"
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // "chunk-size" gives "BANYAN_CHUNK_SIZE".
 std::string VariableFor(std::string_view name);
@@ -120,4 +120,4 @@ struct Choice {
 };
 
 }  // namespace syntax
-}  // namespace banyan
+}  // namespace banyan::net

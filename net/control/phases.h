@@ -6,7 +6,7 @@
 
 #include "proto/control.pb.h"
 
-namespace banyan {
+namespace banyan::net {
 
 struct Phase {
   std::string_view name;
@@ -22,4 +22,4 @@ inline constexpr auto kPhases = std::to_array<Phase>({
     {"transfer", &proto::Phases::transfer, &proto::Phases::set_transfer},
 });
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -6,11 +6,11 @@
 
 #include "absl/log/globals.h"
 
-namespace banyan {
+namespace banyan::net {
 
 inline void QuietGrpc() {
   if (std::getenv("GRPC_VERBOSITY") == nullptr)
     absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

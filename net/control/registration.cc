@@ -1,6 +1,6 @@
 #include "net/control/registration.h"
 
-namespace banyan {
+namespace banyan::net {
 
 absl::StatusOr<JobOptions> ValidateWorker(const proto::Registration& registration) {
   BANYAN_ASSIGN_OR_RETURN(JobOptions options, JobOptions::Parse(registration.options()));
@@ -15,4 +15,4 @@ absl::StatusOr<JobOptions> ValidateWorker(const proto::Registration& registratio
   return options;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -5,7 +5,7 @@
 #include "net/wire/index_set.h"
 #include "proto/control.pb.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // Returns the worker's options.
 absl::StatusOr<JobOptions> ValidateWorker(const proto::Registration& registration);
@@ -19,4 +19,4 @@ inline bool CanSaveMidRound(const JobOptions& options, bool has_tables) {
   return !options.deterministic() && !has_tables;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

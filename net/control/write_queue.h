@@ -6,7 +6,7 @@
 #include <deque>
 #include <utility>
 
-namespace banyan {
+namespace banyan::net {
 
 template <typename Message>
 class WriteQueue {
@@ -29,4 +29,4 @@ class WriteQueue {
   std::deque<Message> messages_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

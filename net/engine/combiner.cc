@@ -6,9 +6,9 @@
 #include "absl/log/check.h"
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::net {
 
-Combiner::Combiner(Options options, BufferPool& pool, Encoder& encoder)
+Combiner::Combiner(Options options, memory::BufferPool& pool, compress::Encoder& encoder)
     : pool_(pool),
       encoder_(encoder),
       window_bytes_(options.window_bytes),
@@ -23,7 +23,7 @@ Combiner::Combiner(Options options, BufferPool& pool, Encoder& encoder)
 }
 
 void Combiner::StartRound(const RoundTerms& terms) {
-  compressed_ = terms.codecs.up.codec != Codec::kDense;
+  compressed_ = terms.codecs.up.codec != kernels::Codec::kDense;
   participants_ = terms.participants;
   if (!std::exchange(patience_ran_out_, false))
     patience_ = std::min(2 * patience_, longest_patience_);
@@ -49,13 +49,13 @@ absl::Status Combiner::Add(size_t child, Frame frame) {
 }
 
 absl::Status Combiner::AddChunk(size_t child, Frame frame) {
-  const ChunkId id = frame.header.value;
+  const model::ChunkId id = frame.header.value;
   BANYAN_ASSIGN_OR_RETURN(EncodedChunk mean,
                           EncodedChunk::Of(frame.header, std::move(frame.payload)));
-  const Message message = mean.message;
+  const compress::Message message = mean.message;
   const bool reduces = frame.header.reduction != Reduction::kNone;
-  if (BufferPool::Footprint(message.dense_bytes()) * kChunksPerWindow > window_bytes_ ||
-      (message.codec() == Codec::kChanges && reduces)) {
+  if (memory::BufferPool::Footprint(message.dense_bytes()) * kChunksPerWindow > window_bytes_ ||
+      (message.codec() == kernels::Codec::kChanges && reduces)) {
     return ProtocolError("a chunk cannot be summed");
   }
   Copy copy{child, participants_.WeightOf(frame.ranks), std::move(mean)};
@@ -64,7 +64,7 @@ absl::Status Combiner::AddChunk(size_t child, Frame frame) {
     Append(outgoing_.back().copies, std::move(copy));
     return absl::OkStatus();
   };
-  const bool rounds = compressed_ || frame.header.element_type != ElementType::kFloat32;
+  const bool rounds = compressed_ || frame.header.element_type != kernels::ElementType::kFloat32;
   if (!combine_ || !reduces || (rounds && !may_round_)) return pass_through();
 
   OpenChunk& chunk = open_.try_emplace(id, frame.header).first->second;
@@ -75,7 +75,7 @@ absl::Status Combiner::AddChunk(size_t child, Frame frame) {
     return pass_through();
   }
   for (const Copy& other : chunk.copies) {
-    const Message& theirs = other.mean.message;
+    const compress::Message& theirs = other.mean.message;
     if (theirs.type() != message.type() ||
         (theirs.count() != message.count() && theirs.count() > 0 && message.count() > 0)) {
       return ProtocolError("copies of a chunk differ in size");
@@ -105,12 +105,12 @@ absl::Status Combiner::AddEnd(size_t child, Frame frame) {
 
   // What an ended worker has not sent counts as zeros, which may complete a chunk. Sorting keeps
   // the order of frames independent of the hash table, so that a simulated run can be replayed.
-  std::vector<ChunkId> completed;
+  std::vector<model::ChunkId> completed;
   for (const auto& [id, chunk] : open_) {
     if (Complete(chunk)) completed.push_back(id);
   }
   std::ranges::sort(completed);
-  for (const ChunkId id : completed) Forward(open_.extract(id).mapped(), ranks_);
+  for (const model::ChunkId id : completed) Forward(open_.extract(id).mapped(), ranks_);
 
   pulls_.Add(*pulls);
   if (!may_round_) {
@@ -205,7 +205,7 @@ void Combiner::Sum(Outgoing& next) {
   Frame& frame = next.frame;
   if (!frame.carries_tensor() || std::exchange(next.summed, true)) return;
   const double total = participants_.WeightOf(frame.ranks);
-  frame.header.codec = Codec::kDense;
+  frame.header.codec = kernels::Codec::kDense;
   parts_.clear();
   for (const Copy& copy : next.copies) {
     const bool sums = frame.header.reduction == Reduction::kSum;
@@ -227,13 +227,13 @@ void Combiner::Sum(Outgoing& next) {
 void Combiner::SumDense(Frame& frame, const Copies& copies) {
   terms_.clear();
   for (const auto& [message, weight] : parts_) terms_.push_back({message.bytes().data(), weight});
-  const Message& shape = parts_.front().message;
+  const compress::Message& shape = parts_.front().message;
   for (const Copy& copy : copies) {
     // The last to arrive is the likeliest to be in the cache.
     if (copy.mean.payload.reusable()) frame.payload = copy.mean.payload;
   }
   if (frame.payload.empty()) frame.payload = pool_.Take(shape.dense_bytes());
-  WeightedSum(shape.type(), terms_, frame.payload.data(), shape.count());
+  kernels::WeightedSum(shape.type(), terms_, frame.payload.data(), shape.count());
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

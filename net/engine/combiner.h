@@ -17,15 +17,15 @@
 #include "absl/time/time.h"
 #include "compress/encoder.h"
 #include "kernels/sum.h"
+#include "memory/buffer_pool.h"
+#include "memory/ring_queue.h"
 #include "model/chunk_schedule.h"
 #include "net/engine/flow_control.h"
-#include "memory/buffer_pool.h"
 #include "net/wire/encoded_chunk.h"
 #include "net/wire/frame.h"
-#include "memory/ring_queue.h"
 #include "net/wire/round_terms.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class Combiner {
  public:
@@ -38,7 +38,7 @@ class Combiner {
     absl::Duration patience;
   };
 
-  Combiner(Options options, BufferPool& pool, Encoder& encoder);
+  Combiner(Options options, memory::BufferPool& pool, compress::Encoder& encoder);
 
   // Every child has ended the last round, and everything has been taken.
   void StartRound(const RoundTerms& terms);
@@ -74,7 +74,7 @@ class Combiner {
     double weight;  // This is the weight of its contributors.
     EncodedChunk mean;
 
-    uint64_t cost() const { return BufferPool::Footprint(mean.payload.size()); }
+    uint64_t cost() const { return memory::BufferPool::Footprint(mean.payload.size()); }
   };
   using Copies = std::vector<Copy>;
   struct OpenChunk {
@@ -99,8 +99,8 @@ class Combiner {
   void Sum(Outgoing& next);
   void SumDense(Frame& frame, const Copies& copies);
 
-  BufferPool& pool_;
-  Encoder& encoder_;
+  memory::BufferPool& pool_;
+  compress::Encoder& encoder_;
   const uint64_t window_bytes_;
   const bool combine_;
   const bool may_round_;
@@ -116,15 +116,15 @@ class Combiner {
 
   IndexSet ended_;
   IndexSet pulls_;
-  absl::flat_hash_map<ChunkId, OpenChunk> open_;
-  RingQueue<ChunkId> oldest_;  // Chunks in the order of their first waiting copy.
-  RingQueue<Outgoing> outgoing_;
+  absl::flat_hash_map<model::ChunkId, OpenChunk> open_;
+  memory::RingQueue<model::ChunkId> oldest_;  // Chunks in the order of their first waiting copy.
+  memory::RingQueue<Outgoing> outgoing_;
   std::optional<absl::Time> blocked_since_;
 
   // These three are kept only so that their memory is reused.
   std::vector<Copies> spare_lists_;
-  std::vector<Term> terms_;
-  std::vector<Encoder::Part> parts_;
+  std::vector<kernels::Term> terms_;
+  std::vector<compress::Encoder::Part> parts_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

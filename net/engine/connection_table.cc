@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr int kWatchesInSilence = 6;
@@ -109,4 +109,4 @@ std::vector<ConnectionTable::Hop> ConnectionTable::Hops() const {
   return hops;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

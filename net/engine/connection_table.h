@@ -13,7 +13,7 @@
 #include "net/transport/transport.h"
 #include "net/wire/tree_part.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class ConnectionTable {
  public:
@@ -82,4 +82,4 @@ class ConnectionTable {
   absl::btree_map<DialTarget, ConnectionId> by_target_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

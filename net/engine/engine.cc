@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "net/engine/engine_tree.h"
 
-namespace banyan {
+namespace banyan::net {
 
 void Engine::Counters::CountSent(const Frame& frame) {
   sent_bytes += frame.wire_bytes();
@@ -18,8 +18,8 @@ void Engine::Counters::CountReceived(const Frame& frame) {
   if (frame.carries_tensor()) received_tensor_bytes += frame.payload.size();
 }
 
-Engine::Engine(Transport& transport, BufferPool& pool, ClusterKey key, EngineObserver& observer,
-               MulticastMeans means)
+Engine::Engine(Transport& transport, memory::BufferPool& pool, ClusterKey key,
+               EngineObserver& observer, MulticastMeans means)
     : transport_(transport), pool_(pool), key_(std::move(key)), observer_(observer), means_(means) {
   transport_.Observe(*this);
 }
@@ -103,13 +103,13 @@ void Engine::Submit(const TreeKey& tree, Frame frame) {
   Wake(*found->second);
 }
 
-bool Engine::SendsDirectly(const TreeKey& tree, const Payload& memory) {
+bool Engine::SendsDirectly(const TreeKey& tree, const memory::Payload& memory) {
   const auto found = by_key_.find(tree);
   return found != by_key_.end() && IsDirect(*found->second, memory, false);
 }
 
 // A node with children sums and forwards, for which it needs the bytes on the host.
-bool Engine::IsDirect(const Tree& tree, const Payload& memory, bool receiving) {
+bool Engine::IsDirect(const Tree& tree, const memory::Payload& memory, bool receiving) {
   const std::optional<StreamKey>& parent = tree.streams[kParentPort];
   return tree.part.children.empty() && parent &&
          transport_.Reaches(parent->first, memory, receiving);
@@ -152,13 +152,16 @@ size_t Engine::Backlog(const TreeKey& tree, uint32_t lane) const {
   return found == by_key_.end() ? 0 : found->second->node.Backlog(lane);
 }
 
-Payload Engine::Place(ConnectionId connection, const FrameHeader& header) {
+memory::Payload Engine::Place(ConnectionId connection, const FrameHeader& header) {
   if (header.type == FrameType::kDown) {
     const auto stream = streams_.find(StreamKey{connection, header.stream});
     const Tree* const tree = stream != streams_.end() ? stream->second.tree : nullptr;
     if (tree != nullptr && !tree->closing && tree->takes_frames()) {
-      const auto direct = [&](const Payload& memory) { return IsDirect(*tree, memory, true); };
-      if (Payload place = tree->client->PlaceChunk(header, direct); !place.empty()) return place;
+      const auto direct = [&](const memory::Payload& memory) {
+        return IsDirect(*tree, memory, true);
+      };
+      if (memory::Payload place = tree->client->PlaceChunk(header, direct); !place.empty())
+        return place;
     }
   }
   return pool_.Take(header.payload_bytes);
@@ -293,4 +296,4 @@ void Engine::Remove(Tree& tree) {
   if (client != nullptr) client->OnTreeClosed(key, closure);
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

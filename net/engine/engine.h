@@ -19,16 +19,16 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "base/turn_budget.h"
+#include "memory/buffer_pool.h"
 #include "net/engine/connection_table.h"
 #include "net/engine/junction.h"
 #include "net/engine/transfer_client.h"
 #include "net/engine/tree_node.h"
 #include "net/transport/transport.h"
-#include "memory/buffer_pool.h"
 #include "net/wire/cluster_key.h"
 #include "net/wire/tree_part.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // The owner of an engine, which passes the faults of its hops on to the scheduler.
 class EngineObserver {
@@ -61,7 +61,7 @@ class Engine final : public Transport::Observer {
     void CountReceived(const Frame& frame);
   };
 
-  Engine(Transport& transport, BufferPool& pool, ClusterKey key, EngineObserver& observer,
+  Engine(Transport& transport, memory::BufferPool& pool, ClusterKey key, EngineObserver& observer,
          MulticastMeans means = {});
   ~Engine();
 
@@ -77,7 +77,7 @@ class Engine final : public Transport::Observer {
   void Submit(const TreeKey& tree, Frame frame);
 
   // Whether a frame that is submitted may have this GPU memory for its payload.
-  bool SendsDirectly(const TreeKey& tree, const Payload& memory);
+  bool SendsDirectly(const TreeKey& tree, const memory::Payload& memory);
 
   // These take effect in the next Poll, and pass the closure on to every neighbour.
   void Close(const TransferId& transfer, const Closure& closure);
@@ -99,8 +99,8 @@ class Engine final : public Transport::Observer {
   bool woken() const { return woken_; }
 
   // Its clients share these two with its nodes.
-  BufferPool& pool() { return pool_; }
-  Encoder& encoder() { return encoder_; }
+  memory::BufferPool& pool() { return pool_; }
+  compress::Encoder& encoder() { return encoder_; }
   // Its clients spend it. A root gives its client no chunk while it is spent.
   TurnBudget& budget() { return budget_; }
 
@@ -108,7 +108,7 @@ class Engine final : public Transport::Observer {
   size_t streams() const { return streams_.size(); }
   const ConnectionTable& connections() const { return connections_; }
 
-  Payload Place(ConnectionId connection, const FrameHeader& header) override;
+  memory::Payload Place(ConnectionId connection, const FrameHeader& header) override;
   void OnFrame(ConnectionId connection, Frame frame) override;
   void OnBroken(ConnectionId connection, const absl::Status& cause) override;
 
@@ -129,13 +129,13 @@ class Engine final : public Transport::Observer {
   void Send(const StreamKey& stream, Frame frame);
   void SendClose(const StreamKey& stream, const Closure& closure);
   void Close(Tree& tree, Closure closure);
-  bool IsDirect(const Tree& tree, const Payload& memory, bool receiving);
+  bool IsDirect(const Tree& tree, const memory::Payload& memory, bool receiving);
   void Wake(Tree& tree);
   void Remove(Tree& tree);
 
   Transport& transport_;
-  BufferPool& pool_;
-  Encoder encoder_;
+  memory::BufferPool& pool_;
+  compress::Encoder encoder_;
   TurnBudget budget_;
   const ClusterKey key_;
   EngineObserver& observer_;
@@ -156,4 +156,4 @@ class Engine final : public Transport::Observer {
   Counters counters_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -5,7 +5,7 @@
 
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::net {
 
 Engine::Tree::Tree(Engine& engine, uint64_t serial, TreePart tree_part)
     : age(serial),
@@ -24,7 +24,8 @@ void Engine::Tree::OpenMulticasts() {
 
 Junction* Engine::Tree::JunctionAt(Port port) {
   if (junctions_.empty()) return nullptr;
-  if (port == kParentPort) return part.multicasts.front().starts_here() ? nullptr : &junctions_.front();
+  if (port == kParentPort)
+    return part.multicasts.front().starts_here() ? nullptr : &junctions_.front();
   const std::optional<uint32_t>& multicast = part.children[port - 1].multicast;
   return multicast ? &junctions_[*multicast] : nullptr;
 }
@@ -97,4 +98,4 @@ Closure Engine::Tree::AtHop(Port port, const absl::Status& cause) const {
                                       child.label, " at ", child.target.address)));
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

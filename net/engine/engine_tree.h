@@ -7,7 +7,7 @@
 
 #include "net/engine/engine.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class Engine::Tree final : public TreeNode::Outlet, public Junction::Host {
  public:
@@ -54,4 +54,4 @@ class Engine::Tree final : public TreeNode::Outlet, public Junction::Host {
   std::deque<Junction> junctions_;  // There is one for each of `part.multicasts`.
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

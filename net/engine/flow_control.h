@@ -13,10 +13,10 @@
 #include "net/wire/frame.h"
 #include "net/wire/tree_part.h"
 
-namespace banyan {
+namespace banyan::net {
 
 inline uint64_t CreditCost(const Frame& frame) {
-  return frame.carries_tensor() ? BufferPool::Footprint(frame.payload.size()) : 0;
+  return frame.carries_tensor() ? memory::BufferPool::Footprint(frame.payload.size()) : 0;
 }
 
 // All lanes of a stream share one.
@@ -87,4 +87,4 @@ class ReceiveWindow {
   uint64_t freed_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

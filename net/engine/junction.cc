@@ -5,7 +5,7 @@
 
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // How long one source's gaps wait for the same from its siblings.
@@ -49,9 +49,9 @@ absl::Status Junction::Open(const MulticastMeans& means, const ClusterKey& key) 
   Seal seal(key, multicast_.salt);
   const uint16_t group = seal.group();
   if (multicast_.starts_here()) {
-    BANYAN_ASSIGN_OR_RETURN(
-        auto outlet,
-        means.network->Open(group, multicast_.sender_ip, own_switch_ ? "" : IpAt(part, ports_.front())));
+    BANYAN_ASSIGN_OR_RETURN(auto outlet,
+                            means.network->Open(group, multicast_.sender_ip,
+                                                own_switch_ ? "" : IpAt(part, ports_.front())));
     sender_.emplace(std::move(seal), std::move(outlet), part.window_bytes, part.booked_lanes(),
                     setup_.usage);
   } else if (multicast_.receiver) {
@@ -123,7 +123,8 @@ absl::Status Junction::Receive(Port port, const Frame& frame) {
     return ProtocolError("a multicast's route must come first, and once");
   if (frame.header.type == FrameType::kCredit) return OnCredit(source, frame.header);
   if (frame.header.type == FrameType::kRoute) {
-    BANYAN_ASSIGN_OR_RETURN(const MulticastRoute below, MulticastRoute::Decode(frame.payload.view()));
+    BANYAN_ASSIGN_OR_RETURN(const MulticastRoute below,
+                            MulticastRoute::Decode(frame.payload.view()));
     OnRoute(source, below);
   } else {
     BANYAN_ASSIGN_OR_RETURN(const Receipt receipt, Receipt::Decode(frame.payload.view()));
@@ -214,8 +215,9 @@ absl::Time Junction::Pump(absl::Time now) {
     const std::optional<Receipt> receipt = receiver_->Advance(now);
     wake = receiver_->due();
     if (receiver_->starved()) {
-      setup_.host.OnUnusable(absl::UnavailableError(absl::StrCat(
-          "nothing of use comes from ", multicast_.sender_ip, " to its UDP port ", int{kMulticastUdpPort})));
+      setup_.host.OnUnusable(
+          absl::UnavailableError(absl::StrCat("nothing of use comes from ", multicast_.sender_ip,
+                                              " to its UDP port ", int{kMulticastUdpPort})));
     }
     if (receipt) OnReceipt(ports_.size(), *receipt);
   }
@@ -233,4 +235,4 @@ absl::Time Junction::Pump(absl::Time now) {
   return wake;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

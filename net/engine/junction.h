@@ -1,6 +1,7 @@
-// One multicast at one process: its sender, one of its receivers, or the relay of a switch that copies
-// it. The streams of the multicast's hops stay, for all but the chunks that go down. On them, a junction
-// merges what comes from below, so that the sender's node sees the whole multicast as a single child.
+// One multicast at one process: its sender, one of its receivers, or the relay of a switch that
+// copies it. The streams of the multicast's hops stay, for all but the chunks that go down. On
+// them, a junction merges what comes from below, so that the sender's node sees the whole multicast
+// as a single child.
 //
 // An Engine owns it, and offers it the frames of its ports before their TreeNode gets them.
 #pragma once
@@ -10,13 +11,13 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "net/engine/tally.h"
+#include "net/engine/tree_node.h"
 #include "net/multicast/datagrams.h"
 #include "net/multicast/receiver.h"
 #include "net/multicast/sender.h"
-#include "net/engine/tally.h"
-#include "net/engine/tree_node.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // Each of these is null where the process has none.
 struct MulticastMeans {
@@ -42,7 +43,7 @@ class Junction {
     const TreePart& part;
     TreeNode& node;
     Host& host;
-    BufferPool& pool;
+    memory::BufferPool& pool;
     MulticastUsage& usage;
   };
 
@@ -106,4 +107,4 @@ class Junction {
   std::optional<absl::Time> gaps_due_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

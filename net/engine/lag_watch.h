@@ -9,7 +9,7 @@
 #include "base/units.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class LagWatch {
  public:
@@ -36,4 +36,4 @@ class LagWatch {
   absl::Duration lost_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-namespace banyan {
+namespace banyan::net {
 
 template <typename Count>
 class Tally {
@@ -29,4 +29,4 @@ class Tally {
   size_t ahead_ = 0;  // Children above `least_`.
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

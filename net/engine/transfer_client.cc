@@ -2,7 +2,7 @@
 
 #include "net/engine/engine.h"
 
-namespace banyan {
+namespace banyan::net {
 
 TransferClient::TransferClient(Engine& engine, std::optional<Purpose> purpose)
     : attached_to_(engine) {
@@ -11,4 +11,4 @@ TransferClient::TransferClient(Engine& engine, std::optional<Purpose> purpose)
 
 TransferClient::~TransferClient() { attached_to_.Detach(*this); }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -17,7 +17,7 @@
 #include "net/wire/frame.h"
 #include "net/wire/tree_part.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class Engine;
 
@@ -39,8 +39,10 @@ class TransferClient {
   virtual bool DefersChunks() const { return false; }
   // Returns the final place of a kDown frame's payload, where that is known before it is read. It
   // may be on a GPU only where `direct` says so.
-  using Direct = absl::FunctionRef<bool(const Payload&)>;
-  virtual Payload PlaceChunk(const FrameHeader& /*header*/, Direct /*direct*/) { return {}; }
+  using Direct = absl::FunctionRef<bool(const memory::Payload&)>;
+  virtual memory::Payload PlaceChunk(const FrameHeader& /*header*/, Direct /*direct*/) {
+    return {};
+  }
 
  protected:
   // It takes the new trees of this purpose. With no purpose, it takes those that no other client
@@ -53,4 +55,4 @@ class TransferClient {
   Engine& attached_to_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

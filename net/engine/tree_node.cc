@@ -9,7 +9,7 @@
 #include "net/wire/bytes.h"
 #include "net/wire/round_terms.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr absl::Duration kRootPatience = absl::Milliseconds(20);
@@ -36,7 +36,8 @@ Combiner::Options CombinerOptions(const TreePart& part) {
 
 }  // namespace
 
-TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Outlet& outlet)
+TreeNode::TreeNode(const TreePart& part, memory::BufferPool& pool, compress::Encoder& encoder,
+                   Outlet& outlet)
     : outlet_(outlet),
       pool_(pool),
       client_(ClientPort(part)),
@@ -66,7 +67,8 @@ TreeNode::TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Out
     const std::optional<uint32_t>& multicast = part.children[child].multicast;
     if (!multicast) continue;
     for (Lane& lane : lanes_ | std::views::take(part.booked_lanes()))
-      lane.children[child].copied = has_child[*multicast] || !part.multicasts[*multicast].starts_here();
+      lane.children[child].copied =
+          has_child[*multicast] || !part.multicasts[*multicast].starts_here();
     has_child[*multicast] = true;
   }
 }
@@ -81,7 +83,7 @@ absl::Status TreeNode::Receive(Port port, Frame frame) {
 }
 
 void TreeNode::Submit(Frame frame) {
-  RingQueue<Frame>& queue =
+  memory::RingQueue<Frame>& queue =
       frame.follows_chunks() ? lanes_.at(frame.header.lane).submitted : submitted_control_;
   queue.Push(std::move(frame));
 }
@@ -154,7 +156,7 @@ absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
   BANYAN_ASSIGN_OR_RETURN(const RoundTerms terms, RoundTerms::DecodeStart(frame.payload.view()));
   const std::pair stage{frame.header.round, terms.revision};
   if (stage <= started_) return absl::OkStatus();
-  if (BufferPool::Footprint(terms.chunks.most_bytes) * kChunksPerWindow > window_bytes_) {
+  if (memory::BufferPool::Footprint(terms.chunks.most_bytes) * kChunksPerWindow > window_bytes_) {
     return ProtocolError("a round's chunks are too large for its windows");
   }
   if (!started_ || started_->first != stage.first) {
@@ -220,7 +222,7 @@ absl::Status TreeNode::CheckInRound(const Frame& frame) const {
   return ProtocolError(absl::StrCat("a frame of round ", frame.header.round, " is out of turn"));
 }
 
-absl::Status TreeNode::TakeSubmitted(RingQueue<Frame>& queue) {
+absl::Status TreeNode::TakeSubmitted(memory::RingQueue<Frame>& queue) {
   const Port client = client_.value_or(kParentPort);
   while (!queue.empty()) {
     if (client == kParentPort) {
@@ -348,4 +350,4 @@ void TreeNode::ReturnCredit(Port port, const Lane& lane, uint64_t bytes) {
       {{.type = FrameType::kCredit, .value = static_cast<uint32_t>(bytes), .lane = lane.number}});
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -13,17 +13,17 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "memory/buffer_pool.h"
+#include "memory/ring_queue.h"
 #include "net/engine/combiner.h"
 #include "net/engine/flow_control.h"
 #include "net/engine/lag_watch.h"
 #include "net/engine/tally.h"
-#include "memory/buffer_pool.h"
 #include "net/wire/frame.h"
-#include "memory/ring_queue.h"
 #include "net/wire/round_report.h"
 #include "net/wire/tree_part.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // Port 0 is the parent, and port 1 + i is child i of the TreePart. At the root, the
 // process's own client stands at port 0. Where the process has a rank, the client stands at the
@@ -48,7 +48,8 @@ class TreeNode {
     ~Outlet() = default;
   };
 
-  TreeNode(const TreePart& part, BufferPool& pool, Encoder& encoder, Outlet& outlet);
+  TreeNode(const TreePart& part, memory::BufferPool& pool, compress::Encoder& encoder,
+           Outlet& outlet);
 
   // The port of this process's own client. A relay has none.
   std::optional<Port> client_port() const { return client_; }
@@ -86,8 +87,8 @@ class TreeNode {
     SendWindow to_parent;
     ReceiveWindow from_parent;
     std::vector<Child> children;  // Other processes only.
-    RingQueue<Frame> submitted;
-    RingQueue<Frame> downward;  // A frame stays here until every child has been sent it.
+    memory::RingQueue<Frame> submitted;
+    memory::RingQueue<Frame> downward;  // A frame stays here until every child has been sent it.
     uint64_t first_downward = 0;
     uint64_t sent_down = 0;
   };
@@ -106,7 +107,7 @@ class TreeNode {
   absl::Status OnBegin(Frame frame);
   absl::Status OnDone(size_t child, Frame frame);
   absl::Status CheckInRound(const Frame& frame) const;
-  absl::Status TakeSubmitted(RingQueue<Frame>& queue);
+  absl::Status TakeSubmitted(memory::RingQueue<Frame>& queue);
   absl::StatusOr<absl::Time> PumpUp(Lane& lane, absl::Time now);
   absl::Time SendUp(Lane& lane, absl::Time now);
   absl::Time PumpDown(Lane& lane, absl::Time now);
@@ -115,7 +116,7 @@ class TreeNode {
   void ReturnCredit(Port port, const Lane& lane, uint64_t bytes);
 
   Outlet& outlet_;
-  BufferPool& pool_;
+  memory::BufferPool& pool_;
   const std::optional<Port> client_;
   const std::optional<Rank> rank_;
   const size_t ports_;
@@ -136,10 +137,10 @@ class TreeNode {
   RoundReport report_below_;  // It merges the kDone frames since the last one was passed on.
   Tally<BarrierMark> barriers_;
 
-  RingQueue<Frame> submitted_control_;
+  memory::RingQueue<Frame> submitted_control_;
   std::vector<Lane> lanes_;
   std::vector<Pacer> pacers_;  // It is indexed by port.
   std::vector<Branch> branches_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -18,7 +18,7 @@ embedded(
         "-isystem %s/x86_64-conda-linux-gnu/sysroot/usr/include -I." % PREFIX,
         "-c $(location replicate.bpf.c) -o $@.bin",
     ]),
-    function = "ReplicatorObject",
+    function = "net::ReplicatorObject",
     header = "net/forwarding/libbpf.h",
 )
 
@@ -35,7 +35,7 @@ banyan_library(
     apart = ["object.cc"],
     linkopts = ["-ldl"],
     deps = [
-        "//net/multicast",
         "//net/io",
+        "//net/multicast",
     ],
 )

@@ -12,13 +12,13 @@
 #include <utility>
 
 #include "absl/strings/str_replace.h"
-#include "net/multicast/format.h"
 #include "net/forwarding/libbpf.h"
 #include "net/forwarding/maps.h"
 #include "net/io/descriptor.h"
 #include "net/io/links.h"
+#include "net/multicast/format.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // A filter outlives its process. By these the next one finds it, and leaves all others alone.
@@ -208,4 +208,4 @@ void RemoveStaleKernelPlane() {
   if (const absl::StatusOr<Descriptor> claim = ClaimNamespace(); claim.ok()) DetachEverywhere(*bpf);
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "net/multicast/datagrams.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // Replaces a program that a killed relay has left. An error says what the machine lacks.
 absl::StatusOr<std::unique_ptr<ForwardingPlane>> LoadKernelPlane();
@@ -15,4 +15,4 @@ absl::StatusOr<std::unique_ptr<ForwardingPlane>> LoadKernelPlane();
 // Removes such a program, where this process may. That of a running relay stays.
 void RemoveStaleKernelPlane();
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -8,7 +8,7 @@
 #include "base/status.h"
 #include "net/io/shared_library.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr size_t kMaxWarningBytes = 1000;
@@ -55,4 +55,4 @@ absl::StatusOr<Libbpf> Libbpf::Load() {
 
 std::string Libbpf::TakeWarnings() { return std::exchange(Warnings(), {}); }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // replicate.bpf.c, compiled.
 std::string_view ReplicatorObject();
@@ -61,4 +61,4 @@ struct Libbpf {
   int (*detach)(const TcHook*, const TcOptions*) = nullptr;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

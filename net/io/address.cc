@@ -20,7 +20,7 @@
 #include "base/status.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 using AddressList = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
@@ -185,4 +185,4 @@ std::string HostName() {
   return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "localhost";
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace banyan {
+namespace banyan::net {
 
 struct HostPort {
   std::string host;  // A name or an ip. May be empty.
@@ -55,4 +55,4 @@ absl::StatusOr<std::string> FindInterface(const std::vector<Interface>& interfac
 
 std::string HostName();
 
-}  // namespace banyan
+}  // namespace banyan::net

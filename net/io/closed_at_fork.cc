@@ -8,7 +8,7 @@
 
 #include "absl/container/flat_hash_set.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 std::mutex mutex;
@@ -40,4 +40,4 @@ ClosedAtFork::~ClosedAtFork() {
   descriptors->erase(descriptor_);
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

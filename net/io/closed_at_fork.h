@@ -2,7 +2,7 @@
 // would otherwise hide its parent's death from the parent's peers. Any thread may make one.
 #pragma once
 
-namespace banyan {
+namespace banyan::net {
 
 class ClosedAtFork {
  public:
@@ -16,4 +16,4 @@ class ClosedAtFork {
   const int descriptor_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // Unlike absl::ErrnoToStatus, never blames the user's input for the kernel's EINVAL.
 inline absl::Status SystemError(std::string_view what) {
@@ -53,4 +53,4 @@ inline absl::Status WriteFile(const std::string& path, std::string_view content)
   return file.Write(content) ? absl::OkStatus() : SystemError("cannot write " + path);
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -9,7 +9,7 @@
 #include <memory>
 #include <utility>
 
-namespace banyan {
+namespace banyan::net {
 
 class DescriptorWatch {
  public:
@@ -36,4 +36,4 @@ class DescriptorWatch {
   std::shared_ptr<std::function<bool()>> read_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -7,7 +7,7 @@
 #include <chrono>
 #include <utility>
 
-namespace banyan {
+namespace banyan::net {
 
 absl::Time MonotonicNow() {
   return absl::UnixEpoch() + absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
@@ -63,4 +63,4 @@ void EventLoop::TakeTurn() {
   });
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

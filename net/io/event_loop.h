@@ -12,7 +12,7 @@ namespace asio {
 class io_context;  // NOLINT(readability-identifier-naming)
 }  // namespace asio
 
-namespace banyan {
+namespace banyan::net {
 
 // This clock never steps, unlike the wall clock. Only differences mean anything.
 absl::Time MonotonicNow();
@@ -44,4 +44,4 @@ class EventLoop {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "net/io/descriptor.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // What `bytes` lacks of a T is zero.
@@ -114,4 +114,4 @@ absl::StatusOr<NetworkLink> LinkToward(const std::string& ip) {
   return absl::UnavailableError(absl::StrCat("no route to ", ip, ": ", answers.status().message()));
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

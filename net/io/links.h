@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace banyan {
+namespace banyan::net {
 
 struct NetworkLink {
   int index = 0;
@@ -29,4 +29,4 @@ absl::StatusOr<std::vector<NetworkLink>> NetworkLinks();
 // The one by which packets to an IPv4 address would leave.
 absl::StatusOr<NetworkLink> LinkToward(const std::string& ip);
 
-}  // namespace banyan
+}  // namespace banyan::net

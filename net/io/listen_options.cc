@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 absl::StatusOr<HostPort> ParseFlag(std::string_view flag, const std::string& text) {
@@ -91,4 +91,4 @@ absl::StatusOr<std::optional<ListenChoice>> ChooseListen(
   return choice;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "net/io/address.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // The flags of the same names. Each may be empty.
 struct ListenOptions {
@@ -38,4 +38,4 @@ absl::StatusOr<std::optional<ListenChoice>> ChooseListen(
     const ListenOptions& options, bool has_token, const std::vector<Interface>& interfaces,
     const std::optional<SchedulerRoute>& route);
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -6,7 +6,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class SharedLibrary {
  public:
@@ -35,4 +35,4 @@ class SharedLibrary {
   absl::Status status_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

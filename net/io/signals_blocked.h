@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-namespace banyan {
+namespace banyan::net {
 
 class SignalsBlocked {
  public:
@@ -21,4 +21,4 @@ class SignalsBlocked {
   sigset_t before_{};
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

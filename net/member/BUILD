@@ -21,9 +21,9 @@ banyan_library(
     ],
     deps = [
         ":member",
-        "//net/multicast:udp",
         "//net/control:client",
         "//net/io",
+        "//net/multicast:udp",
         "//net/transport:network",
     ],
 )

@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "net/control/messages.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr absl::Duration kVerdictTimeout = absl::Seconds(3);
@@ -199,7 +199,9 @@ proto::Report Member::Report() const {
   }
   if (!context_.address.cards().empty())
     *report.mutable_rdma() = Describe(context_.transport.rdma_usage());
-  if (counters.multicasts.sent_bytes + counters.multicasts.received_bytes + counters.multicasts.rejected > 0)
+  if (counters.multicasts.sent_bytes + counters.multicasts.received_bytes +
+          counters.multicasts.rejected >
+      0)
     *report.mutable_datagrams() = Describe(counters.multicasts);
   if (context_.multicasts.plane != nullptr)
     *report.mutable_forwarding() = Describe(*context_.multicasts.plane);
@@ -232,4 +234,4 @@ void Member::Finish(const absl::Status& outcome, const Closure& farewell) {
   OnFinished();
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

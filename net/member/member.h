@@ -13,18 +13,18 @@
 #include "base/awake_clock.h"
 #include "base/ids.h"
 #include "base/status.h"
+#include "memory/buffer_pool.h"
 #include "net/engine/engine.h"
 #include "net/transport/transport.h"
-#include "memory/buffer_pool.h"
 #include "net/wire/cluster_key.h"
 #include "proto/control.pb.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // A member's surroundings, all of which outlive it.
 struct MemberContext {
   Transport& transport;
-  BufferPool& pool;
+  memory::BufferPool& pool;
   ClusterKey key;
   std::function<void(proto::ClientMessage)> send;
   // Drops the session, and tries for another until there is one.
@@ -141,4 +141,4 @@ class Member : private EngineObserver {
   std::optional<absl::Status> outcome_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -9,7 +9,7 @@
 #include "net/rdma/rdma_options.h"
 #include "net/wire/cluster_key.h"
 
-namespace banyan {
+namespace banyan::net {
 
 inline constexpr absl::Duration kDefaultTimeout = absl::Minutes(5);
 inline constexpr uint32_t kMaxIoThreads = 64;
@@ -24,4 +24,4 @@ struct MemberOptions {
   uint32_t io_threads = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "net/io/signals_blocked.h"
 
-namespace banyan {
+namespace banyan::net {
 
 MemberRuntime::MemberRuntime(MemberOptions options) : options_(std::move(options)) {}
 
@@ -151,4 +151,4 @@ absl::Status MemberRuntime::Run(Member& member, const std::stop_token& stop) {
   return member.outcome().value_or(absl::OkStatus());
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

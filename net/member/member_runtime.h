@@ -8,14 +8,14 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "net/multicast/udp_network.h"
 #include "net/control/connect.h"
 #include "net/io/event_loop.h"
 #include "net/member/member.h"
 #include "net/member/member_options.h"
+#include "net/multicast/udp_network.h"
 #include "net/transport/network_transport.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class MemberRuntime {
  public:
@@ -32,7 +32,7 @@ class MemberRuntime {
 
   // Other threads reach the member through Post.
   EventLoop& loop() { return loop_; }
-  BufferPool& pool() { return pool_; }
+  memory::BufferPool& pool() { return pool_; }
   // Returns the address and the RDMA cards, for the log.
   std::string DescribeListening() const;
 
@@ -45,7 +45,7 @@ class MemberRuntime {
   void Reconnect();
 
   const MemberOptions options_;
-  BufferPool pool_;
+  memory::BufferPool pool_;
   EventLoop loop_;
   UdpNetwork udp_{loop_};
   std::unique_ptr<RdmaNetwork> cards_;  // The cards stay here until there is a transport.
@@ -58,4 +58,4 @@ class MemberRuntime {
   std::jthread reconnecting_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "net/io/address.h"
 
-namespace banyan {
+namespace banyan::net {
 
 inline absl::Status CannotListen(const HostPort& bind) {
   return absl::UnavailableError(
@@ -13,4 +13,4 @@ inline absl::Status CannotListen(const HostPort& bind) {
                    ": the port is in use, or the address is not this host's"));
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

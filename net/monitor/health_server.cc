@@ -9,7 +9,7 @@
 
 #include "net/monitor/cannot_listen.h"
 
-namespace banyan {
+namespace banyan::net {
 
 struct HealthServer::State {
   // gRPC starts no server without a service of the caller's. This one refuses every call.
@@ -52,4 +52,4 @@ void HealthServer::Set(bool alive, bool ready) {
 
 uint16_t HealthServer::port() const { return static_cast<uint16_t>(state_->port); }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "net/io/address.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class HealthServer {
  public:
@@ -28,4 +28,4 @@ class HealthServer {
   const std::unique_ptr<State> state_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

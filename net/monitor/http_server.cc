@@ -15,7 +15,7 @@
 #include "net/monitor/cannot_listen.h"
 #include "net/monitor/peer_user.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr size_t kMaxThreads = 64;
@@ -144,4 +144,4 @@ HttpServer::~HttpServer() {
 
 uint16_t HttpServer::port() const { return static_cast<uint16_t>(state_->port); }
 
-}  // namespace banyan
+}  // namespace banyan::net

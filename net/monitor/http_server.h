@@ -13,7 +13,7 @@
 #include "net/io/address.h"
 #include "net/wire/cluster_key.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // The password. It follows from the token, and opens nothing but these servers.
 std::string ViewerKey(const ClusterKey& key);
@@ -47,4 +47,4 @@ class HttpServer {
   const std::shared_ptr<State> state_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "net/control/phases.h"
 
-namespace banyan {
+namespace banyan::net {
 
 Metrics::Labels With(Metrics::Labels labels, const std::string& name, std::string_view value) {
   labels[name] = value;
@@ -40,7 +40,8 @@ void Metrics::AddReport(const std::string& prefix, const Labels& labels,
       labels, report.longest_turn_seconds());
   if (report.has_datagrams()) AddDatagrams(prefix, labels, report.datagrams());
   for (const proto::Forwarding::Packets& each : report.forwarding().packets()) {
-    Add(prefix + "_kernel_packets_total", "Packets of multicasts that the forwarding plane has had.",
+    Add(prefix + "_kernel_packets_total",
+        "Packets of multicasts that the forwarding plane has had.",
         With(labels, "outcome", each.outcome()), each.count());
   }
   if (report.has_work()) AddWork(labels, report.work());
@@ -90,4 +91,4 @@ std::string Metrics::Text() const {
   return prometheus::TextSerializer().Serialize(families);
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -7,7 +7,7 @@
 
 #include "proto/control.pb.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class Metrics {
  public:
@@ -36,4 +36,4 @@ class Metrics {
 
 Metrics::Labels With(Metrics::Labels labels, const std::string& name, std::string_view value);
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -9,7 +9,7 @@
 #include "absl/strings/match.h"
 #include "net/io/descriptor.h"
 
-namespace banyan {
+namespace banyan::net {
 
 std::optional<uid_t> UserOfPeer(const HostPort& peer, const HostPort& own) {
   struct {
@@ -45,4 +45,4 @@ std::optional<uid_t> UserOfPeer(const HostPort& peer, const HostPort& own) {
   return answer.body.idiag_uid;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

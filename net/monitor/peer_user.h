@@ -7,9 +7,9 @@
 
 #include "net/io/address.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // Both hosts are ips. Nothing where no process here holds that end, or the kernel does not say.
 std::optional<uid_t> UserOfPeer(const HostPort& peer, const HostPort& own);
 
-}  // namespace banyan
+}  // namespace banyan::net

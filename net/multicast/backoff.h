@@ -1,4 +1,5 @@
-// The share of its grant at which a multicast runs: cut sharply on loss, and regained in small steps.
+// The share of its grant at which a multicast runs: cut sharply on loss, and regained in small
+// steps.
 //
 // Each receiver's losses are counted apart. Their sum grows with the number of receivers, and would
 // stop a large multicast that no link is short for. A little loss is taken for noise, since the
@@ -12,7 +13,7 @@
 #include "base/units.h"
 #include "net/multicast/receipt.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class Backoff {
  public:
@@ -57,4 +58,4 @@ class Backoff {
   std::vector<uint64_t> paid_at_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -1,5 +1,5 @@
-// What multicasts need of their surroundings: sockets, and on a switch its forwarding plane. A member
-// calls both from its own thread, and they outlive all that they have handed out.
+// What multicasts need of their surroundings: sockets, and on a switch its forwarding plane. A
+// member calls both from its own thread, and they outlive all that they have handed out.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // IPv4's and UDP's.
 inline constexpr size_t kPacketHeaderBytes = 28;
@@ -85,4 +85,4 @@ struct MulticastUsage {
   uint64_t rejected = 0;  // Frames that were forged or damaged on their way.
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr uint64_t kPageBytes = 16 * kKiB;
@@ -60,7 +60,7 @@ bool Reassembly::WriteInPlace(uint64_t offset, std::string_view bytes) {
 
 void Reassembly::Store(uint64_t offset, std::string_view bytes) {
   while (!bytes.empty()) {
-    Payload& page = pages_[offset / kPageBytes];
+    memory::Payload& page = pages_[offset / kPageBytes];
     if (page.empty()) page = pool_.Take(kPageBytes);
     const size_t size = std::min<size_t>(bytes.size(), kPageBytes - offset % kPageBytes);
     std::memcpy(page.data() + offset % kPageBytes, bytes.data(), size);
@@ -95,4 +95,4 @@ bool Reassembly::ReadHeader() {
   return true;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -1,5 +1,6 @@
-// Puts a multicast's pieces together into frames, which are yet to be verified. Once a frame's header
-// has come, its payload is written in place. Only bytes that overtake a header are copied twice.
+// Puts a multicast's pieces together into frames, which are yet to be verified. Once a frame's
+// header has come, its payload is written in place. Only bytes that overtake a header are copied
+// twice.
 #pragma once
 
 #include <cstdint>
@@ -8,11 +9,11 @@
 #include <string_view>
 
 #include "absl/container/btree_map.h"
-#include "net/multicast/seal.h"
 #include "memory/buffer_pool.h"
+#include "net/multicast/seal.h"
 #include "net/wire/byte_ranges.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class Reassembly {
  public:
@@ -22,10 +23,10 @@ class Reassembly {
 
     uint64_t offset = 0;
     SealedHeader sealed;
-    Payload payload;
+    memory::Payload payload;
   };
 
-  Reassembly(uint64_t most_frame_bytes, BufferPool& pool)
+  Reassembly(uint64_t most_frame_bytes, memory::BufferPool& pool)
       : most_frame_bytes_(most_frame_bytes), pool_(pool) {}
 
   void Add(uint64_t offset, std::string_view bytes);
@@ -47,11 +48,12 @@ class Reassembly {
   bool ReadHeader();
 
   const uint64_t most_frame_bytes_;
-  BufferPool& pool_;
+  memory::BufferPool& pool_;
   ByteRanges held_;
   std::deque<Part> frames_;
-  uint64_t framed_ = 0;                       // The frames end here.
-  absl::btree_map<uint64_t, Payload> pages_;  // These pages hold the bytes beyond, by number.
+  uint64_t framed_ = 0;  // The frames end here.
+  absl::btree_map<uint64_t, memory::Payload>
+      pages_;  // These pages hold the bytes beyond, by number.
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

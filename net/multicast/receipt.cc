@@ -5,7 +5,7 @@
 #include "net/wire/frame.h"
 #include "proto/plan.pb.h"
 
-namespace banyan {
+namespace banyan::net {
 
 void Gaps::SplitAt(uint64_t offset) {
   const auto across = gaps_.upper_bound(offset);
@@ -63,4 +63,4 @@ absl::StatusOr<Receipt> Receipt::Decode(std::string_view bytes) {
   return receipt;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

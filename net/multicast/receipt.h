@@ -10,7 +10,7 @@
 #include "net/wire/byte_ranges.h"
 #include "net/wire/index_set.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // Bytes of a multicast that are missing, and who lacks each.
 class Gaps {
@@ -52,4 +52,4 @@ struct Mark {
   uint32_t unfinished = 0;  // The last of those bytes, which start a frame and do not end it.
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -5,7 +5,7 @@
 
 #include "net/multicast/route.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // How long a datagram that has been overtaken may take.
@@ -23,8 +23,8 @@ constexpr int kMaxRejections = 16;
 
 }  // namespace
 
-MulticastReceiver::MulticastReceiver(Seal seal, uint32_t number, uint64_t window_bytes, BufferPool& pool,
-                           MulticastUsage& usage)
+MulticastReceiver::MulticastReceiver(Seal seal, uint32_t number, uint64_t window_bytes,
+                                     memory::BufferPool& pool, MulticastUsage& usage)
     : seal_(std::move(seal)),
       self_(IndexSet::Of(number)),
       span_(MulticastSpan(window_bytes)),
@@ -139,4 +139,4 @@ bool MulticastReceiver::starved() const {
   return vain_marks_ >= kMaxVainMarks || rejections_ >= kMaxRejections;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -1,5 +1,5 @@
-// One receiving end of a multicast: puts datagrams in order, verifies each frame before anything else
-// sees it, and says what it lacks. Anybody may have written a datagram, so none is an error.
+// One receiving end of a multicast: puts datagrams in order, verifies each frame before anything
+// else sees it, and says what it lacks. Anybody may have written a datagram, so none is an error.
 #pragma once
 
 #include <cstdint>
@@ -7,18 +7,18 @@
 #include <string_view>
 
 #include "absl/time/time.h"
+#include "memory/buffer_pool.h"
 #include "net/multicast/datagrams.h"
 #include "net/multicast/reassembly.h"
 #include "net/multicast/receipt.h"
 #include "net/multicast/seal.h"
-#include "memory/buffer_pool.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class MulticastReceiver {
  public:
-  MulticastReceiver(Seal seal, uint32_t number, uint64_t window_bytes, BufferPool& pool,
-               MulticastUsage& usage);
+  MulticastReceiver(Seal seal, uint32_t number, uint64_t window_bytes, memory::BufferPool& pool,
+                    MulticastUsage& usage);
 
   // `room` is that of its socket.
   void set_room(uint64_t room) { room_ = room; }
@@ -75,4 +75,4 @@ class MulticastReceiver {
   int rejections_ = 0;  // So many datagrams in a row have been rejected.
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -6,7 +6,7 @@
 #include "net/wire/frame.h"
 #include "proto/plan.pb.h"
 
-namespace banyan {
+namespace banyan::net {
 
 void MulticastRoute::Merge(const MulticastRoute& other) {
   switches.insert(switches.end(), other.switches.begin(), other.switches.end());
@@ -89,9 +89,10 @@ std::optional<MulticastPiece> MulticastPiece::Read(std::string_view datagram) {
   const size_t entries = size_t{start[2]} * (kRouteEntryBytes + start[3]);
   datagram.remove_prefix(std::min(entries, datagram.size()));
   MulticastPiece piece;
-  if (!TakeBytes(datagram, piece.multicast) || !TakeBytes(datagram, piece.offset)) return std::nullopt;
+  if (!TakeBytes(datagram, piece.multicast) || !TakeBytes(datagram, piece.offset))
+    return std::nullopt;
   piece.bytes = datagram;
   return piece;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

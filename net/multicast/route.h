@@ -11,7 +11,7 @@
 #include "net/multicast/format.h"
 #include "net/wire/index_set.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // The scheduler splits a tree whose route would be longer. This is 9% of a packet of 1,500 bytes.
 inline constexpr size_t kRouteBudget = 128;
@@ -56,4 +56,4 @@ struct MulticastPiece {
   std::string_view bytes;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -8,7 +8,7 @@
 #include "absl/log/check.h"
 #include "net/wire/bytes.h"
 
-namespace banyan {
+namespace banyan::net {
 
 Seal::Seal(const ClusterKey& key, std::string_view salt)
     : cipher_(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free) {
@@ -42,4 +42,4 @@ bool Seal::Verify(uint64_t offset, const SealedHeader& sealed, std::string_view 
   return CRYPTO_memcmp(expected.tag.data(), sealed.tag.data(), sizeof sealed.tag) == 0;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

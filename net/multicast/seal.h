@@ -1,5 +1,6 @@
-// Authenticates one multicast's frames with AES-256-GMAC. The key derives from the token and the multicast's
-// salt, and a frame's offset is its nonce, so a frame is good in one place of one multicast.
+// Authenticates one multicast's frames with AES-256-GMAC. The key derives from the token and the
+// multicast's salt, and a frame's offset is its nonce, so a frame is good in one place of one
+// multicast.
 #pragma once
 
 #include <array>
@@ -12,7 +13,7 @@
 
 struct evp_cipher_ctx_st;  // NOLINT(readability-identifier-naming)
 
-namespace banyan {
+namespace banyan::net {
 
 // What comes before each frame's payload in a multicast.
 struct SealedHeader {
@@ -37,4 +38,4 @@ class Seal {
   uint32_t multicast_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

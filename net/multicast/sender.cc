@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr size_t kEthernetHeaderBytes = 14;
@@ -20,7 +20,7 @@ constexpr absl::Duration kMarkPeriod = absl::Milliseconds(100);
 }  // namespace
 
 MulticastSender::MulticastSender(Seal seal, std::unique_ptr<DatagramNetwork::Outlet> outlet,
-                       uint64_t window_bytes, uint32_t lanes, MulticastUsage& usage)
+                                 uint64_t window_bytes, uint32_t lanes, MulticastUsage& usage)
     : seal_(std::move(seal)),
       outlet_(std::move(outlet)),
       span_(MulticastSpan(window_bytes)),
@@ -113,7 +113,7 @@ std::optional<Mark> MulticastSender::TakeMark(absl::Time now) {
 }
 
 void MulticastSender::SealUpTo(uint64_t offset) {
-  for (RingQueue<Frame>& lane : waiting_ | std::views::reverse) {
+  for (memory::RingQueue<Frame>& lane : waiting_ | std::views::reverse) {
     while (sealed_ < offset && !lane.empty()) {
       Frame frame = lane.Pop();
       const SealedHeader header = seal_.Sign(sealed_, frame.WireHeader(), frame.payload.view());
@@ -148,4 +148,4 @@ void MulticastSender::Append(ByteRanges::Range range) {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -12,19 +12,19 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/units.h"
+#include "memory/ring_queue.h"
 #include "net/multicast/backoff.h"
 #include "net/multicast/datagrams.h"
 #include "net/multicast/receipt.h"
 #include "net/multicast/route.h"
 #include "net/multicast/seal.h"
-#include "memory/ring_queue.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class MulticastSender {
  public:
   MulticastSender(Seal seal, std::unique_ptr<DatagramNetwork::Outlet> outlet, uint64_t window_bytes,
-             uint32_t lanes, MulticastUsage& usage);
+                  uint32_t lanes, MulticastUsage& usage);
 
   // Nothing is sent before this.
   absl::Status Start(MulticastRoute route);
@@ -43,7 +43,7 @@ class MulticastSender {
   struct Sealed {
     uint64_t offset = 0;
     SealedHeader header;
-    Payload payload;
+    memory::Payload payload;
 
     uint64_t end() const { return offset + sizeof header + payload.size(); }
   };
@@ -63,7 +63,7 @@ class MulticastSender {
   size_t most_pieces_ = 0;  // A batch has at most this many pieces.
   Backoff backoff_{0};
 
-  std::vector<RingQueue<Frame>> waiting_;  // It is indexed by lane.
+  std::vector<memory::RingQueue<Frame>> waiting_;  // It is indexed by lane.
   std::deque<Sealed> held_;
   Gaps repairs_;
   // Offsets, each at or above the one before.
@@ -79,4 +79,4 @@ class MulticastSender {
   std::string batch_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -8,12 +8,12 @@
 #include <utility>
 
 #include "base/units.h"
-#include "net/multicast/format.h"
 #include "net/io/descriptor.h"
 #include "net/io/descriptor_watch.h"
 #include "net/io/links.h"
+#include "net/multicast/format.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // Linux has these from 4.18 and 5.0 on. The C library that the build uses is older.
@@ -190,4 +190,4 @@ absl::StatusOr<std::unique_ptr<DatagramNetwork::Outlet>> UdpNetwork::Open(
   return std::make_unique<UdpOutlet>(std::move(socket), group, link.mtu);
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

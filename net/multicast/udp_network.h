@@ -1,13 +1,13 @@
-// Multicasts' sockets over UDP, with segmentation offload each way. They run on an event loop, which
-// outlives them.
+// Multicasts' sockets over UDP, with segmentation offload each way. They run on an event loop,
+// which outlives them.
 #pragma once
 
 #include <vector>
 
-#include "net/multicast/datagrams.h"
 #include "net/io/event_loop.h"
+#include "net/multicast/datagrams.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class UdpNetwork final : public DatagramNetwork {
  public:
@@ -23,4 +23,4 @@ class UdpNetwork final : public DatagramNetwork {
   std::vector<char> scratch_;  // All inlets read into it.
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr uint32_t kSoftRoceVendor = 0xffffff;
@@ -91,4 +91,4 @@ absl::StatusOr<std::unique_ptr<Card>> Card::Open(RdmaContext& context, ChosenPor
   return card;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -11,11 +11,11 @@
 #include "net/rdma/registry.h"
 #include "net/rdma/verbs.h"
 
-namespace banyan {
+namespace banyan::net {
 
 struct RdmaContext {
   asio::io_context& io;
-  BufferPool& pool;
+  memory::BufferPool& pool;
   const RdmaOptions options;
   Owned<rdma_event_channel> events;
   RdmaUsage usage;
@@ -49,4 +49,4 @@ struct Card {
 // "192.0.2.1" and a port, for the connection manager.
 absl::StatusOr<sockaddr_storage> SocketAddress(const std::string& ip, uint16_t port);
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 uint64_t StatusField(std::string_view name, std::ios_base& (*base)(std::ios_base&)) {
@@ -52,4 +52,4 @@ absl::Status CheckLockedMemory(uint64_t needed_bytes) {
       "Kubernetes: the capability IPC_LOCK)"));
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

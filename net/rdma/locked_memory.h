@@ -7,7 +7,7 @@
 #include "absl/status/status.h"
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // Tensors take up to half of the limit. The other half holds a job's windows and idle buffers,
 // which count again for each card that they are registered with.
@@ -22,4 +22,4 @@ uint64_t PinnedBytes();
 // An error states the limit, the need and the remedy.
 absl::Status CheckLockedMemory(uint64_t needed_bytes);
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -7,7 +7,7 @@
 
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // Together they fill a buffer of 256 KiB.
@@ -32,7 +32,8 @@ Packets::Packets(Card& card)
              card.context.usage) {}
 
 absl::StatusOr<uint32_t> Packets::Open(QueuePair& queue_pair) {
-  const Payload slots = card_.context.pool.Take((receives_ + kSendSlots) * RdmaTerms::kPacketBytes);
+  const memory::Payload slots =
+      card_.context.pool.Take((receives_ + kSendSlots) * RdmaTerms::kPacketBytes);
   BANYAN_ASSIGN_OR_RETURN(slots_, card_.context.registry.Find(card_.domain, slots, card_.access()));
   queue_pair_ = &queue_pair;
   for (uint32_t slot = 0; slot < receives_ + kSendSlots; ++slot) {
@@ -142,4 +143,4 @@ absl::Status Packets::PostReceives() {
   return VerbsError("post to the RDMA card");
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -11,7 +11,7 @@
 #include "net/rdma/queue_pair.h"
 #include "net/rdma/send_queue.h"
 
-namespace banyan {
+namespace banyan::net {
 
 enum class PacketKind : uint8_t {
   kBytes,     // The next bytes of the stream. With none, it only returns credits.
@@ -77,4 +77,4 @@ class Packets {
   uint64_t credits_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -13,7 +13,7 @@
 #include "base/text.h"
 #include "net/wire/dial_target.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 namespace fs = std::filesystem;
@@ -184,4 +184,4 @@ absl::StatusOr<std::vector<ChosenPort>> ChoosePorts(const std::vector<RdmaPort>&
   return chosen;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

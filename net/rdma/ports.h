@@ -12,7 +12,7 @@
 #include "net/io/address.h"
 #include "net/rdma/rdma_options.h"
 
-namespace banyan {
+namespace banyan::net {
 
 struct RdmaPort {
   // An entry of the port's address table, and the ip that stands for it. The connection manager
@@ -53,4 +53,4 @@ absl::StatusOr<std::vector<ChosenPort>> ChoosePorts(const std::vector<RdmaPort>&
                                                     const RdmaOptions& options,
                                                     const std::vector<Interface>& interfaces);
 
-}  // namespace banyan
+}  // namespace banyan::net

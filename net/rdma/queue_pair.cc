@@ -13,7 +13,7 @@
 #include "net/transport/channel.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr int kResolveMilliseconds = 2000;
@@ -228,4 +228,4 @@ void QueuePair::Destroy() {
   completions_.reset();
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

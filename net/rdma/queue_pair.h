@@ -10,7 +10,7 @@
 #include "net/rdma/card.h"
 #include "net/wire/dial_target.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // What each side tells the other as they connect.
 struct RdmaTerms {
@@ -87,4 +87,4 @@ class QueuePair final : public std::enable_shared_from_this<QueuePair> {
   absl::Time busy_at_ = absl::InfinitePast();
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -9,7 +9,7 @@
 #include "net/rdma/transfers.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // Up to here, copying through packets is cheaper than a grant's round trip.
@@ -51,7 +51,7 @@ class RdmaChannel final : public Channel,
            "with --rdma-devices";
   }
 
-  bool Offer(const Payload& payload) override {
+  bool Offer(const memory::Payload& payload) override {
     if (payload.empty() ||
         (payload.size() <= kLargestInPackets && payload.extent().gpu == nullptr)) {
       return false;
@@ -61,7 +61,7 @@ class RdmaChannel final : public Channel,
     return true;
   }
 
-  bool Reaches(const Payload& memory, bool receiving) override {
+  bool Reaches(const memory::Payload& memory, bool receiving) override {
     // Without windows, each place would be registered anew, which takes a GPU milliseconds.
     if (memory.size() <= kLargestInPackets || (receiving && !card_.limits.windows)) return false;
     return card_.context.registry
@@ -69,7 +69,7 @@ class RdmaChannel final : public Channel,
                .value_or(nullptr) != nullptr;
   }
 
-  absl::Status Expect(const Payload& place) override {
+  absl::Status Expect(const memory::Payload& place) override {
     landings_.Expect(place);
     AdvanceSoon();
     return absl::OkStatus();
@@ -236,8 +236,8 @@ class RdmaChannel final : public Channel,
   Packets packets_;
   Departures departures_;
   Landings landings_;
-  RingQueue<Packet> received_;
-  RingQueue<Packet> unsent_;
+  memory::RingQueue<Packet> received_;
+  memory::RingQueue<Packet> unsent_;
   size_t backlog_ = 0;  // These are the bytes of payloads that have been offered.
   bool connected_ = false;
   bool advance_due_ = false;
@@ -263,4 +263,4 @@ absl::StatusOr<std::shared_ptr<Channel>> AcceptRdma(Card& card, Owned<rdma_cm_id
   return status;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -7,7 +7,7 @@
 #include "net/rdma/queue_pair.h"
 #include "net/transport/channel.h"
 
-namespace banyan {
+namespace banyan::net {
 
 std::shared_ptr<Channel> DialRdma(Card& card, const Rail& rail);
 
@@ -15,4 +15,4 @@ std::shared_ptr<Channel> DialRdma(Card& card, const Rail& rail);
 absl::StatusOr<std::shared_ptr<Channel>> AcceptRdma(Card& card, Owned<rdma_cm_id> id,
                                                     const ConnectionEvent& request);
 
-}  // namespace banyan
+}  // namespace banyan::net

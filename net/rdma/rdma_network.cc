@@ -11,7 +11,7 @@
 #include "net/rdma/locked_memory.h"
 #include "net/rdma/rdma_channel.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr absl::Duration kSweepPeriod = absl::Seconds(1);
@@ -41,7 +41,7 @@ struct RdmaNetwork::State {
     absl::Time came_at;
   };
 
-  State(EventLoop& loop, BufferPool& pool, const RdmaOptions& options)
+  State(EventLoop& loop, memory::BufferPool& pool, const RdmaOptions& options)
       : context{loop.io(), pool, options}, sweep(loop.io()), accepting(loop.io()) {}
 
   bool ReadConnectionEvents() {
@@ -146,7 +146,8 @@ struct RdmaNetwork::State {
   const std::shared_ptr<bool> alive = std::make_shared<bool>();
 };
 
-absl::StatusOr<std::unique_ptr<RdmaNetwork>> RdmaNetwork::Open(EventLoop& loop, BufferPool& pool,
+absl::StatusOr<std::unique_ptr<RdmaNetwork>> RdmaNetwork::Open(EventLoop& loop,
+                                                               memory::BufferPool& pool,
                                                                const RdmaOptions& options) {
   auto owned = std::make_unique<State>(loop, pool, options);
   State& state = *owned;
@@ -209,7 +210,7 @@ std::shared_ptr<Channel> RdmaNetwork::Dial(const Rail& rail) {
   return DialRdma(*from, rail);
 }
 
-RdmaNetwork::GpuPath RdmaNetwork::TryGpu(size_t card, const GpuMemory& gpu, void* memory,
+RdmaNetwork::GpuPath RdmaNetwork::TryGpu(size_t card, const memory::GpuMemory& gpu, void* memory,
                                          size_t bytes) const {
   const GpuRegion tried = RegisterGpuMemory(*state_->cards[card]->domain, gpu,
                                             AddressRange::Of(memory, bytes), Registry::kPrivate);
@@ -217,4 +218,4 @@ RdmaNetwork::GpuPath RdmaNetwork::TryGpu(size_t card, const GpuMemory& gpu, void
   return tried.dma_buf ? GpuPath::kDmaBuf : GpuPath::kPeerMemory;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -9,16 +9,16 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "memory/buffer_pool.h"
+#include "memory/gpu_memory.h"
 #include "net/io/event_loop.h"
 #include "net/rdma/ports.h"
 #include "net/rdma/rdma_options.h"
 #include "net/transport/channel.h"
 #include "net/transport/usage.h"
-#include "memory/buffer_pool.h"
 #include "net/wire/dial_target.h"
-#include "memory/gpu_memory.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class RdmaNetwork {
  public:
@@ -35,7 +35,8 @@ class RdmaNetwork {
   enum class GpuPath { kDmaBuf, kPeerMemory, kStaging };
 
   // An error says what is missing, and how to mend it. It is NotFound where there is no such card.
-  static absl::StatusOr<std::unique_ptr<RdmaNetwork>> Open(EventLoop& loop, BufferPool& pool,
+  static absl::StatusOr<std::unique_ptr<RdmaNetwork>> Open(EventLoop& loop,
+                                                           memory::BufferPool& pool,
                                                            const RdmaOptions& options);
   ~RdmaNetwork();
 
@@ -48,7 +49,7 @@ class RdmaNetwork {
   std::shared_ptr<Channel> Dial(const Rail& rail);
 
   // How a card would send this memory.
-  GpuPath TryGpu(size_t card, const GpuMemory& gpu, void* memory, size_t bytes) const;
+  GpuPath TryGpu(size_t card, const memory::GpuMemory& gpu, void* memory, size_t bytes) const;
 
  private:
   struct State;
@@ -58,4 +59,4 @@ class RdmaNetwork {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

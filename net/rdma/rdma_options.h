@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace banyan {
+namespace banyan::net {
 
 // What Banyan asks of a card at most. The card's own limits lower it.
 struct CardLimits {
@@ -26,4 +26,4 @@ struct RdmaOptions {
   CardLimits limits;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -13,7 +13,7 @@
 #include "net/rdma/locked_memory.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // A tensor is registered piece by piece as its chunks come up, so that no call to the kernel stalls
@@ -27,7 +27,8 @@ constexpr absl::Duration kLongestUnused = absl::Minutes(1);
 // Pieces overlap, so that every chunk lies within one.
 AddressRange PieceFor(const AddressRange& whole, const AddressRange& part) {
   const uintptr_t begin = part.begin - (part.begin - whole.begin) % kPieceBytes;
-  return {begin, std::max(part.end, std::min(whole.end, begin + kPieceBytes + kMaxChunkBytes))};
+  return {begin,
+          std::max(part.end, std::min(whole.end, begin + kPieceBytes + model::kMaxChunkBytes))};
 }
 
 // Bytes may land in any order, since only a completion tells of them. That speeds up many buses.
@@ -49,12 +50,13 @@ struct Registry::Region {
   Owned<ibv_mr> registration;  // It is null where the memory is staged.
 };
 
-class Registry::Regions final : public Storage::Attachment {
+class Registry::Regions final : public memory::Storage::Attachment {
  public:
   std::vector<std::shared_ptr<Region>> all;
 };
 
-GpuRegion RegisterGpuMemory(ibv_pd& domain, const GpuMemory& gpu, AddressRange range, int access) {
+GpuRegion RegisterGpuMemory(ibv_pd& domain, const memory::GpuMemory& gpu, AddressRange range,
+                            int access) {
   const AddressRange pages = range.WholePages();
   if (const absl::StatusOr<int> file = gpu.ExportDmaBuf(pages.data(), pages.size()); file.ok()) {
     Owned<ibv_mr> region(verbs().reg_dmabuf_mr(&domain, range.begin - pages.begin, range.size(),
@@ -66,26 +68,26 @@ GpuRegion RegisterGpuMemory(ibv_pd& domain, const GpuMemory& gpu, AddressRange r
   return {RegisterByAddress(domain, range, access)};
 }
 
-absl::Status CopyPayload(const Payload& from, const Payload& to) {
-  for (const GpuMemory* gpu : {from.extent().gpu, to.extent().gpu}) {
+absl::Status CopyPayload(const memory::Payload& from, const memory::Payload& to) {
+  for (const memory::GpuMemory* gpu : {from.extent().gpu, to.extent().gpu}) {
     if (gpu != nullptr) return gpu->Copy(from.data(), to.data(), to.size());
   }
   std::memcpy(to.data(), from.data(), to.size());
   return absl::OkStatus();
 }
 
-absl::StatusOr<Registry::Registered> Registry::Find(const Domain& domain, const Payload& payload,
-                                                    int access) {
+absl::StatusOr<Registry::Registered> Registry::Find(const Domain& domain,
+                                                    const memory::Payload& payload, int access) {
   BANYAN_ASSIGN_OR_RETURN(ibv_mr * region, Attached(domain, payload, access));
   if (region != nullptr) return Registered{payload, region};
-  Payload staging = pool_.Take(payload.size());
+  memory::Payload staging = pool_.Take(payload.size());
   BANYAN_ASSIGN_OR_RETURN(region, Attached(domain, staging, access));
   return Registered{std::move(staging), region};
 }
 
-absl::StatusOr<std::pair<Payload, Owned<ibv_mr>>> Registry::Expose(ibv_pd& domain,
-                                                                   const Payload& place) {
-  const auto expose = [&](const Payload& memory) {
+absl::StatusOr<std::pair<memory::Payload, Owned<ibv_mr>>> Registry::Expose(
+    ibv_pd& domain, const memory::Payload& place) {
+  const auto expose = [&](const memory::Payload& memory) {
     return std::pair(memory, Register(domain, AddressRange::Of(memory.data(), memory.size()),
                                       kPrivate | IBV_ACCESS_REMOTE_WRITE, memory.extent().gpu));
   };
@@ -94,24 +96,24 @@ absl::StatusOr<std::pair<Payload, Owned<ibv_mr>>> Registry::Expose(ibv_pd& domai
   return CannotRegister(AddressRange::Of(place.data(), place.size()));
 }
 
-absl::StatusOr<ibv_mr*> Registry::Attached(const Domain& domain, const Payload& payload,
+absl::StatusOr<ibv_mr*> Registry::Attached(const Domain& domain, const memory::Payload& payload,
                                            int access) {
-  const Extent extent = payload.extent();
-  const bool lent = extent.owner == Extent::Owner::kCaller;
+  const memory::Extent extent = payload.extent();
+  const bool lent = extent.owner == memory::Extent::Owner::kCaller;
   if (extent.size == 0 || (lent && extent.gpu == nullptr && extent.size < kLeastRegisteredTensor)) {
     return nullptr;
   }
   const AddressRange range = PieceFor(AddressRange::Of(extent.data, extent.size),
                                       AddressRange::Of(payload.data(), payload.size()));
   const Key key{range, domain.get(), access};
-  std::unique_ptr<Storage::Attachment>& attachment = payload.attachment();
+  std::unique_ptr<memory::Storage::Attachment>& attachment = payload.attachment();
   if (attachment == nullptr) attachment = std::make_unique<Regions>();
   std::vector<std::shared_ptr<Region>>& regions = static_cast<Regions&>(*attachment).all;
   for (const std::shared_ptr<Region>& region : regions | std::views::reverse) {
     if (region->key == key) return region->registration.get();
   }
 
-  if (extent.owner == Extent::Owner::kPool) {
+  if (extent.owner == memory::Extent::Owner::kPool) {
     Owned<ibv_mr> registration = Register(*domain, range, access, nullptr);
     if (registration == nullptr) return CannotRegister(range);
     regions.push_back(std::make_shared<Region>(key, domain, std::move(registration)));
@@ -123,7 +125,7 @@ absl::StatusOr<ibv_mr*> Registry::Attached(const Domain& domain, const Payload& 
 }
 
 std::shared_ptr<Registry::Region> Registry::Recall(const Domain& domain, const Key& key,
-                                                   const GpuMemory* gpu) {
+                                                   const memory::GpuMemory* gpu) {
   const AddressRange& range = std::get<AddressRange>(key);
   const uint64_t allocation = gpu != nullptr ? gpu->AllocationAt(range.data()).value_or(0) : 0;
   const bool trusted = gpu != nullptr ? allocation != 0 : ForgetUnmapped();
@@ -147,7 +149,7 @@ std::shared_ptr<Registry::Region> Registry::Recall(const Domain& domain, const K
 }
 
 std::shared_ptr<Registry::Region> Registry::RegisterTensor(const Domain& domain, const Key& key,
-                                                           const GpuMemory* gpu) {
+                                                           const memory::GpuMemory* gpu) {
   const auto& [range, unused, access] = key;
   // A tensor can be staged and a buffer cannot, so half of the limit is left to buffers.
   const std::optional<uint64_t> limit = gpu != nullptr ? std::nullopt : LockedMemoryLimit();
@@ -157,7 +159,7 @@ std::shared_ptr<Registry::Region> Registry::RegisterTensor(const Domain& domain,
 }
 
 Owned<ibv_mr> Registry::Register(ibv_pd& domain, AddressRange range, int access,
-                                 const GpuMemory* gpu) {
+                                 const memory::GpuMemory* gpu) {
   ++usage_.registrations;
   if (gpu != nullptr) return RegisterGpuMemory(domain, *gpu, range, access).region;
   return RegisterByAddress(domain, range, access);
@@ -183,4 +185,4 @@ void Registry::Sweep(absl::Time now) {
                 [&](const auto& entry) { return now - entry.second.used_at > kLongestUnused; });
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

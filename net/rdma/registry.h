@@ -12,23 +12,24 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "memory/buffer_pool.h"
+#include "memory/gpu_memory.h"
 #include "net/rdma/unmap_watch.h"
 #include "net/rdma/verbs.h"
 #include "net/transport/usage.h"
-#include "memory/buffer_pool.h"
-#include "memory/gpu_memory.h"
 
-namespace banyan {
+namespace banyan::net {
 
 struct GpuRegion {
   Owned<ibv_mr> region;  // It is null where the card cannot reach the memory.
   // If it is false, the registration went through the driver's peer-memory module.
   bool dma_buf = false;
 };
-GpuRegion RegisterGpuMemory(ibv_pd& domain, const GpuMemory& gpu, AddressRange range, int access);
+GpuRegion RegisterGpuMemory(ibv_pd& domain, const memory::GpuMemory& gpu, AddressRange range,
+                            int access);
 
 // It copies between payloads of one size, either of which may be on a GPU.
-absl::Status CopyPayload(const Payload& from, const Payload& to);
+absl::Status CopyPayload(const memory::Payload& from, const memory::Payload& to);
 
 class Registry {
  public:
@@ -38,19 +39,21 @@ class Registry {
 
   struct Registered {
     // What was asked for, or a pool's buffer of its size to stage it in. It keeps `region` alive.
-    Payload memory;
+    memory::Payload memory;
     ibv_mr* region = nullptr;
   };
 
-  Registry(BufferPool& pool, RdmaUsage& usage) : pool_(pool), usage_(usage) {}
+  Registry(memory::BufferPool& pool, RdmaUsage& usage) : pool_(pool), usage_(usage) {}
 
   // It is null where the payload is to be staged.
-  absl::StatusOr<ibv_mr*> Attached(const Domain& domain, const Payload& payload, int access);
-  absl::StatusOr<Registered> Find(const Domain& domain, const Payload& payload, int access);
+  absl::StatusOr<ibv_mr*> Attached(const Domain& domain, const memory::Payload& payload,
+                                   int access);
+  absl::StatusOr<Registered> Find(const Domain& domain, const memory::Payload& payload, int access);
 
   // For a card without windows, it registers exactly this memory, or a buffer to stage it in, which
   // whoever has its key may write.
-  absl::StatusOr<std::pair<Payload, Owned<ibv_mr>>> Expose(ibv_pd& domain, const Payload& place);
+  absl::StatusOr<std::pair<memory::Payload, Owned<ibv_mr>>> Expose(ibv_pd& domain,
+                                                                   const memory::Payload& place);
 
   // Unpins what the caller has freed, or has not lent for a while.
   void Sweep(absl::Time now);
@@ -65,14 +68,16 @@ class Registry {
     absl::Time used_at;
   };
 
-  std::shared_ptr<Region> Recall(const Domain& domain, const Key& key, const GpuMemory* gpu);
+  std::shared_ptr<Region> Recall(const Domain& domain, const Key& key,
+                                 const memory::GpuMemory* gpu);
   std::shared_ptr<Region> RegisterTensor(const Domain& domain, const Key& key,
-                                         const GpuMemory* gpu);
-  Owned<ibv_mr> Register(ibv_pd& domain, AddressRange range, int access, const GpuMemory* gpu);
+                                         const memory::GpuMemory* gpu);
+  Owned<ibv_mr> Register(ibv_pd& domain, AddressRange range, int access,
+                         const memory::GpuMemory* gpu);
   // Whether what is left in the cache of host memory can be trusted.
   bool ForgetUnmapped();
 
-  BufferPool& pool_;
+  memory::BufferPool& pool_;
   RdmaUsage& usage_;
   // The watch is not sought before the first tensor, so that a relay has none.
   bool sought_watch_ = false;
@@ -81,4 +86,4 @@ class Registry {
   std::map<Key, Cached> cache_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -4,7 +4,7 @@
 
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // This limit lets buffers come free, and a backlog shrink, while a long batch is still being sent.
@@ -49,4 +49,4 @@ void SendQueue::OnCompleted(uint64_t id, absl::FunctionRef<void(const Hold&)> re
   for (; completed_ <= id; ++completed_) release(holds_.Pop());
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -8,18 +8,18 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "net/rdma/verbs.h"
-#include "net/transport/usage.h"
 #include "memory/payload.h"
 #include "memory/ring_queue.h"
+#include "net/rdma/verbs.h"
+#include "net/transport/usage.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class SendQueue {
  public:
   // What is in use until a request has completed.
   struct Hold {
-    Payload memory;
+    memory::Payload memory;
     std::optional<uint32_t> packet;
     size_t written_bytes = 0;
   };
@@ -54,10 +54,10 @@ class SendQueue {
   const uint32_t signal_period_;
   RdmaUsage& usage_;
   std::vector<Request> batch_;
-  RingQueue<Hold> holds_;  // One for each request, from the id `completed_` on.
+  memory::RingQueue<Hold> holds_;  // One for each request, from the id `completed_` on.
   uint64_t completed_ = 0;
   uint32_t unsignalled_ = 0;
   size_t unsignalled_bytes_ = 0;  // This is the size of the memory that they hold.
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

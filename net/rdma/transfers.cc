@@ -6,14 +6,16 @@
 #include "base/status.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // Bounds a queue pair's windows. Their grants fit in one packet.
 constexpr size_t kMaxGranted = 64;
 static_assert(kMaxGranted * sizeof(Grant) <= RdmaTerms::kPacketBytes);
 
-uintptr_t AddressOf(const Payload& payload) { return reinterpret_cast<uintptr_t>(payload.data()); }
+uintptr_t AddressOf(const memory::Payload& payload) {
+  return reinterpret_cast<uintptr_t>(payload.data());
+}
 
 }  // namespace
 
@@ -29,7 +31,7 @@ absl::Status Departures::OnGrants(std::span<const std::byte> grants) {
   return absl::OkStatus();
 }
 
-absl::Status Departures::Prepare(const Payload& payload) {
+absl::Status Departures::Prepare(const memory::Payload& payload) {
   // The kernel refuses a dma-buf that windows could be bound to, and a source needs none.
   const int access = payload.extent().gpu != nullptr ? Registry::kPrivate : card_.access();
   BANYAN_ASSIGN_OR_RETURN(source_, card_.context.registry.Find(card_.domain, payload, access));
@@ -42,7 +44,7 @@ absl::Status Departures::Advance(Packets& packets) {
   while (!grants_.empty() && packets.can_send()) {
     if (source_.memory.empty()) BANYAN_RETURN_IF_ERROR(Prepare(offered_.front()));
     const Grant& grant = grants_.front();
-    Payload& rest = source_.memory;
+    memory::Payload& rest = source_.memory;
     const auto bytes = static_cast<uint32_t>(std::min<size_t>(rest.size(), message_bytes_));
     ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE};
     write.wr.rdma = {grant.address + grant.bytes - rest.size(), grant.key};
@@ -138,7 +140,7 @@ absl::Status Landings::OnWritten() {
 }
 
 void Landings::CloseWindows() {
-  for (RingQueue<Landing>* queue : {&granted_, &to_close_}) {
+  for (memory::RingQueue<Landing>* queue : {&granted_, &to_close_}) {
     for (size_t index = 0; index < queue->size(); ++index) {
       (*queue)[index].window.reset();
       (*queue)[index].region.reset();
@@ -153,4 +155,4 @@ void Landings::Clear() {
   to_close_.Clear();
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

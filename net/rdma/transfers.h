@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "net/rdma/packets.h"
 
-namespace banyan {
+namespace banyan::net {
 
 struct Grant {
   uint64_t address = 0;
@@ -23,7 +23,7 @@ class Departures {
 
   void set_message_bytes(uint32_t bytes) { message_bytes_ = bytes; }
 
-  void Offer(Payload payload) { offered_.Push(std::move(payload)); }
+  void Offer(memory::Payload payload) { offered_.Push(std::move(payload)); }
   absl::Status OnGrants(std::span<const std::byte> grants);
   // Writes what has been granted, as far as credits and the queue allow.
   absl::Status Advance(Packets& packets);
@@ -32,20 +32,20 @@ class Departures {
   void Clear();
 
  private:
-  absl::Status Prepare(const Payload& payload);
+  absl::Status Prepare(const memory::Payload& payload);
 
   Card& card_;
   uint32_t message_bytes_ = 0;
-  RingQueue<Payload> offered_;
-  RingQueue<Grant> grants_;      // These grants are for the oldest offers.
-  Registry::Registered source_;  // What is left to write of the oldest, once it has begun.
+  memory::RingQueue<memory::Payload> offered_;
+  memory::RingQueue<Grant> grants_;  // These grants are for the oldest offers.
+  Registry::Registered source_;      // What is left to write of the oldest, once it has begun.
 };
 
 class Landings {
  public:
   explicit Landings(Card& card) : card_(card) {}
 
-  void Expect(Payload place) { expected_.Push(std::move(place)); }
+  void Expect(memory::Payload place) { expected_.Push(std::move(place)); }
   // Closes the windows of what has landed, and grants places.
   absl::Status Advance(Packets& packets);
   absl::Status OnWritten();
@@ -62,8 +62,8 @@ class Landings {
 
  private:
   struct Landing {
-    Payload place;
-    Payload exposed;  // The place itself, unless it is staged.
+    memory::Payload place;
+    memory::Payload exposed;  // The place itself, unless it is staged.
     uint32_t key = 0;
     Owned<ibv_mw> window;
     Owned<ibv_mr> region;  // In its stead, on a card that has none.
@@ -72,11 +72,11 @@ class Landings {
   absl::StatusOr<Grant> Expose(Landing& landing, SendQueue& queue);
 
   Card& card_;
-  RingQueue<Payload> expected_;
-  RingQueue<Landing> granted_;
-  RingQueue<Landing> to_close_;
-  RingQueue<Owned<ibv_mw>> spare_windows_;
+  memory::RingQueue<memory::Payload> expected_;
+  memory::RingQueue<Landing> granted_;
+  memory::RingQueue<Landing> to_close_;
+  memory::RingQueue<Owned<ibv_mw>> spare_windows_;
   size_t landed_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

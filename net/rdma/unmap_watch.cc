@@ -18,7 +18,7 @@
 #include "base/status.h"
 #include "net/io/signals_blocked.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // UFFD_USER_MODE_ONLY of Linux 5.11, with which the call needs no privilege.
@@ -133,4 +133,4 @@ bool UnmapWatch::CatchUp(uint64_t& cursor, absl::FunctionRef<void(AddressRange)>
   return settled;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -14,7 +14,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
-namespace banyan {
+namespace banyan::net {
 
 struct AddressRange {
   uintptr_t begin = 0;
@@ -61,4 +61,4 @@ class UnmapWatch {
   uint64_t count_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -8,7 +8,7 @@
 #include "net/io/shared_library.h"
 #include "net/rdma/locked_memory.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 Verbs loaded;
@@ -62,4 +62,4 @@ absl::Status VerbsError(std::string_view act, size_t locked_bytes) {
       absl::StrCat("cannot ", act, ": ", std::system_category().message(error)));
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -36,7 +36,7 @@
   X(destroy_qp)                  \
   X(disconnect) X(get_cm_event) X(listen) X(reject) X(resolve_addr) X(resolve_route) X(set_option)
 
-namespace banyan {
+namespace banyan::net {
 
 // Each function goes by its name less its prefix.
 struct Verbs {
@@ -76,4 +76,4 @@ using Owned = std::unique_ptr<T, DestroyVerbsObject>;
 // A protection domain. Registrations share it, since they may outlive their card's use.
 using Domain = std::shared_ptr<ibv_pd>;
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -15,7 +15,7 @@
 #include "absl/status/statusor.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 
 enum Direction : size_t { kRead, kWrite };
 
@@ -51,18 +51,18 @@ class Channel {
   }
 
   // Where the peer can read this process's memory, it puts a payload there, and returns its slot.
-  virtual std::optional<size_t> Lend(const Payload& /*payload*/) { return std::nullopt; }
+  virtual std::optional<size_t> Lend(const memory::Payload& /*payload*/) { return std::nullopt; }
   // What the peer has lent.
-  virtual absl::StatusOr<Payload> Borrow(size_t /*slot*/) {
+  virtual absl::StatusOr<memory::Payload> Borrow(size_t /*slot*/) {
     return ProtocolError("this channel lends no chunks");
   }
 
   // Where it can write into the peer's memory, it takes a payload, which the stream must announce.
-  virtual bool Offer(const Payload& /*payload*/) { return false; }
+  virtual bool Offer(const memory::Payload& /*payload*/) { return false; }
   // Whether Offer, or Expect, would have the card use this GPU memory itself.
-  virtual bool Reaches(const Payload& /*memory*/, bool /*receiving*/) { return false; }
+  virtual bool Reaches(const memory::Payload& /*memory*/, bool /*receiving*/) { return false; }
   // Names the place for the next payload that the peer has announced.
-  virtual absl::Status Expect(const Payload& /*place*/) {
+  virtual absl::Status Expect(const memory::Payload& /*place*/) {
     return ProtocolError("a payload was announced on a socket");
   }
   // How many more of those have landed, oldest first. Reading is ready when any has.
@@ -98,4 +98,4 @@ inline absl::Status PeerClosed() {
   return absl::UnavailableError("the peer closed the connection");
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

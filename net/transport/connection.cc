@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace banyan {
+namespace banyan::net {
 
 Connection::Connection(Flow::Context& context, Transport::Observer& observer, Terms terms,
                        std::function<void(const Terms&)> on_gone)
@@ -69,7 +69,7 @@ Flow* Connection::LeastBusy() const {
   return best;
 }
 
-bool Connection::Reaches(const Payload& memory, bool receiving) const {
+bool Connection::Reaches(const memory::Payload& memory, bool receiving) const {
   return LeastBusy() != nullptr && std::ranges::all_of(members_, [&](const Member& member) {
            return !member.flow->open() || member.flow->Reaches(memory, receiving);
          });
@@ -90,7 +90,9 @@ void Connection::Flush() {
   for (const Member& member : members_) member.flow->Flush();
 }
 
-Payload Connection::Place(const FrameHeader& header) { return observer_.Place(terms_.id, header); }
+memory::Payload Connection::Place(const FrameHeader& header) {
+  return observer_.Place(terms_.id, header);
+}
 
 absl::Status Connection::Take(Flow& flow, Frame frame) {
   if (frame.header.sequence - delivered_ > INT32_MAX) return ProtocolError("a frame came twice");
@@ -170,4 +172,4 @@ void Connection::Drop() {
   on_gone_(terms_);
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
+#include "memory/ring_queue.h"
 #include "net/transport/flow.h"
 #include "net/transport/transport.h"
-#include "memory/ring_queue.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class Connection final : public Flow::Owner, public std::enable_shared_from_this<Connection> {
  public:
@@ -47,7 +47,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   bool Send(Frame frame);
   void Flush();
   // Every flow must reach the memory.
-  bool Reaches(const Payload& memory, bool receiving) const;
+  bool Reaches(const memory::Payload& memory, bool receiving) const;
 
   uint64_t Progress() const;
   void Close();
@@ -57,11 +57,11 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
  private:
   struct Member {
     std::shared_ptr<Flow> flow;
-    RingQueue<Frame> early;  // Ahead of a frame that another flow has yet to deliver.
+    memory::RingQueue<Frame> early;  // Ahead of a frame that another flow has yet to deliver.
   };
 
   void OnAuthenticated(Flow& flow) override;
-  Payload Place(const FrameHeader& header) override;
+  memory::Payload Place(const FrameHeader& header) override;
   absl::Status Take(Flow& flow, Frame frame) override;
   void OnEnded(Flow& flow, const absl::Status& cause) override;
 
@@ -76,8 +76,8 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   Attempt attempt_;
   const std::function<void(const Terms&)> on_gone_;
   std::vector<Member> members_;
-  RingQueue<Frame> unsent_;  // Frames wait here until a flow is open.
-  uint32_t sent_ = 0;        // These two wrap around.
+  memory::RingQueue<Frame> unsent_;  // Frames wait here until a flow is open.
+  uint32_t sent_ = 0;                // These two wrap around.
   uint32_t delivered_ = 0;
   size_t ended_ = 0;
   absl::Status unopened_;  // Why a dialed flow never opened.
@@ -88,4 +88,4 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   asio::steady_timer grace_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -5,7 +5,7 @@
 
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr double kFading = 1 - 1.0 / 512;
@@ -63,4 +63,4 @@ StageCost CostMeter::Estimate() const {
           .crowding = static_cast<float>(crowding)};
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

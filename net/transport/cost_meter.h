@@ -7,7 +7,7 @@
 #include "absl/time/time.h"
 #include "net/wire/path_cost.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class CostMeter {
  public:
@@ -48,4 +48,4 @@ class CostMeter {
   double recent_waiting_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -5,7 +5,7 @@
 
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // Handing a transfer to another thread and back costs about as much as copying this.
@@ -126,9 +126,9 @@ absl::Status Flow::Expect(const FrameHeader& header) {
   return handshake_.done() ? absl::OkStatus() : handshake_.Expect(header);
 }
 
-Payload Flow::Place(const FrameHeader& header) {
+memory::Payload Flow::Place(const FrameHeader& header) {
   if (waiting_.empty()) header_at_ = MonotonicNow();
-  Payload place = open() ? owner_->Place(header) : Payload();
+  memory::Payload place = open() ? owner_->Place(header) : memory::Payload();
   // Only a card can write a GPU's memory.
   const bool usable = !place.empty() && (announced_bytes_ != 0 || place.extent().gpu == nullptr);
   return usable ? place : context_.pool.Take(header.payload_bytes);
@@ -234,7 +234,7 @@ void Flow::Close() {
 
 // Closing a socket with unread bytes resets it, and the peer could lose the last frames.
 void Flow::ReadToEnd() {
-  const Payload scratch = context_.pool.Take(kDiscardBytes);
+  const memory::Payload scratch = context_.pool.Take(kDiscardBytes);
   channel_->TakeLanded();
   iovec vector{scratch.data(), scratch.size()};
   const absl::StatusOr<size_t> bytes = channel_->Move(kRead, {&vector, 1});
@@ -266,4 +266,4 @@ void Flow::Drop() {
   context_.loop.RequestTurn();
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -18,7 +18,7 @@
 #include "net/transport/handshake.h"
 #include "net/transport/warnings.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // How long a closing flow waits for its peer to take the last frames.
 inline constexpr absl::Duration kLinger = absl::Seconds(1);
@@ -30,7 +30,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   // What all of a transport's flows share.
   struct Context {
     EventLoop& loop;
-    BufferPool& pool;
+    memory::BufferPool& pool;
     ClusterKey key;
     CostMeter meter;
     std::optional<asio::thread_pool> io_threads;
@@ -41,7 +41,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   class Owner {
    public:
     virtual void OnAuthenticated(Flow& flow) = 0;
-    virtual Payload Place(const FrameHeader& header) = 0;
+    virtual memory::Payload Place(const FrameHeader& header) = 0;
     virtual absl::Status Take(Flow& flow, Frame frame) = 0;
     // The flow has broken, or has finished closing, and holds no payload.
     virtual void OnEnded(Flow& flow, const absl::Status& cause) = 0;
@@ -60,7 +60,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   // These four are for a flow that is open.
   void Send(Frame frame);
   size_t Backlog() const { return writer_.bytes() + channel_->Backlog(); }
-  bool Reaches(const Payload& memory, bool receiving) {
+  bool Reaches(const memory::Payload& memory, bool receiving) {
     return channel_->Reaches(memory, receiving);
   }
   // Writes what is queued and waits for the peer to close too, for kLinger at most.
@@ -98,7 +98,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   };
 
   absl::Status Expect(const FrameHeader& header) override;
-  Payload Place(const FrameHeader& header) override;
+  memory::Payload Place(const FrameHeader& header) override;
   absl::Status Take(Frame frame) override;
   void OnReady(Direction direction) override;
 
@@ -131,7 +131,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   absl::Time header_at_;
   uint32_t announced_bytes_ = 0;
   uint64_t bytes_read_ = 0;
-  RingQueue<Waiting> waiting_;  // The sender's credits bound it.
+  memory::RingQueue<Waiting> waiting_;  // The sender's credits bound it.
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // Whatever is read ahead of a header gets copied. Among large chunks that should be little; among
@@ -66,10 +66,11 @@ absl::StatusOr<bool> FrameReader::StartFrame(Sink& sink) {
   if (!ranks) return ProtocolError("a frame's ranks are out of order");
   begin_ += std::exchange(prefix_bytes_, 0);
 
-  frame_ = {header, *std::move(ranks), header.payload_bytes > 0 ? sink.Place(header) : Payload()};
+  frame_ = {header, *std::move(ranks),
+            header.payload_bytes > 0 ? sink.Place(header) : memory::Payload()};
   filled_ = 0;
   if (frame_->carries_tensor()) small_chunks_ = header.payload_bytes < kSmallChunk;
   return true;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -11,7 +11,7 @@
 #include "absl/status/status.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class FrameReader {
  public:
@@ -19,7 +19,7 @@ class FrameReader {
    public:
     // Sees each valid header first, perhaps more than once.
     virtual absl::Status Expect(const FrameHeader& header) = 0;
-    virtual Payload Place(const FrameHeader& header) = 0;
+    virtual memory::Payload Place(const FrameHeader& header) = 0;
     virtual absl::Status Take(Frame frame) = 0;
 
    protected:
@@ -51,4 +51,4 @@ class FrameReader {
   size_t filled_ = 0;  // So much of `frame_`'s payload has come.
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr size_t kPageBytes = 8 * kKiB;
@@ -64,4 +64,4 @@ void FrameWriter::Clear() {
   page_ = {};
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -8,14 +8,14 @@
 #include <span>
 
 #include "memory/buffer_pool.h"
-#include "net/wire/frame.h"
 #include "memory/ring_queue.h"
+#include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class FrameWriter {
  public:
-  explicit FrameWriter(BufferPool& pool) : pool_(pool) {}
+  explicit FrameWriter(memory::BufferPool& pool) : pool_(pool) {}
 
   void Append(Frame frame);
 
@@ -30,10 +30,10 @@ class FrameWriter {
  private:
   void Gather(std::string_view bytes);
 
-  BufferPool& pool_;
-  RingQueue<Payload> pieces_;
+  memory::BufferPool& pool_;
+  memory::RingQueue<memory::Payload> pieces_;
   size_t bytes_ = 0;
-  Payload page_;  // What is left of the buffer that small pieces are gathered in.
+  memory::Payload page_;  // What is left of the buffer that small pieces are gathered in.
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr size_t kProofBytes = 32;
@@ -44,4 +44,4 @@ absl::StatusOr<std::optional<Frame>> Handshake::Answer(const Frame& frame) {
   return dialer ? std::nullopt : std::optional(Proof());
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

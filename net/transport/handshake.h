@@ -11,13 +11,13 @@
 #include "net/wire/cluster_key.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class Handshake {
  public:
   enum class Side { kDialer, kAcceptor };
 
-  Handshake(Side side, const ClusterKey& key, BufferPool& pool)
+  Handshake(Side side, const ClusterKey& key, memory::BufferPool& pool)
       : side_(side), key_(key), pool_(pool), own_nonce_(ClusterKey::Nonce()) {}
 
   // Refuses a header that cannot be the next of a handshake, before any memory is spent on it.
@@ -36,10 +36,10 @@ class Handshake {
 
   Side side_;
   const ClusterKey& key_;
-  BufferPool& pool_;
+  memory::BufferPool& pool_;
   std::string own_nonce_;
   std::string nonces_;  // The dialer's and then the acceptor's, once both are known.
   bool done_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

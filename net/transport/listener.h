@@ -11,7 +11,7 @@
 
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::net {
 
 template <typename Protocol>
 class Listener {
@@ -72,4 +72,4 @@ class Listener {
   bool warned_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -16,7 +16,7 @@
 #include "net/transport/tcp_channel.h"
 #include "net/transport/tls_channel.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // Strangers may hold this many flows for this long. Past the count, the oldest is dropped.
@@ -36,7 +36,7 @@ absl::Duration ThreadTime() {
 // It owns each accepted flow until that has proved the token and named its connection.
 class NetworkTransport::State final : public Flow::Owner {
  public:
-  State(EventLoop& loop, BufferPool& pool, ClusterKey key)
+  State(EventLoop& loop, memory::BufferPool& pool, ClusterKey key)
       : context{loop, pool, std::move(key)}, tcp(loop.io()), local(loop.io()) {}
 
   void Welcome(std::shared_ptr<Channel> channel) {
@@ -133,7 +133,7 @@ class NetworkTransport::State final : public Flow::Owner {
  private:
   void OnAuthenticated(Flow& /*flow*/) override {}
 
-  Payload Place(const FrameHeader& header) override {
+  memory::Payload Place(const FrameHeader& header) override {
     return context.pool.Take(header.payload_bytes);
   }
 
@@ -166,8 +166,11 @@ class NetworkTransport::State final : public Flow::Owner {
   absl::flat_hash_map<std::string, ConnectionId> accepted_;  // It is keyed by name.
 };
 
-absl::StatusOr<std::unique_ptr<NetworkTransport>> NetworkTransport::Listen(
-    EventLoop& loop, BufferPool& pool, ClusterKey key, const HostPort& bind, uint32_t io_threads) {
+absl::StatusOr<std::unique_ptr<NetworkTransport>> NetworkTransport::Listen(EventLoop& loop,
+                                                                           memory::BufferPool& pool,
+                                                                           ClusterKey key,
+                                                                           const HostPort& bind,
+                                                                           uint32_t io_threads) {
   auto owned = std::make_unique<State>(loop, pool, std::move(key));
   State& state = *owned;
   asio::error_code error;
@@ -265,7 +268,8 @@ absl::Duration NetworkTransport::longest_turn() const {
   return state_->context.meter.longest_turn();
 }
 
-bool NetworkTransport::Reaches(ConnectionId connection, const Payload& memory, bool receiving) {
+bool NetworkTransport::Reaches(ConnectionId connection, const memory::Payload& memory,
+                               bool receiving) {
   const Connection* found = state_->Find(connection);
   return state_->rdma != nullptr && found != nullptr && found->Reaches(memory, receiving);
 }
@@ -298,4 +302,4 @@ void NetworkTransport::CloseAll() {
   state_->EndAll(&Connection::Close);
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

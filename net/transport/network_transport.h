@@ -7,19 +7,20 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "memory/buffer_pool.h"
 #include "net/io/address.h"
 #include "net/io/event_loop.h"
 #include "net/rdma/rdma_network.h"
 #include "net/transport/transport.h"
-#include "memory/buffer_pool.h"
 #include "net/wire/cluster_key.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class NetworkTransport final : public Transport {
  public:
   // `bind.host` is an ip. With no `io_threads`, the loop's own thread moves every byte.
-  static absl::StatusOr<std::unique_ptr<NetworkTransport>> Listen(EventLoop& loop, BufferPool& pool,
+  static absl::StatusOr<std::unique_ptr<NetworkTransport>> Listen(EventLoop& loop,
+                                                                  memory::BufferPool& pool,
                                                                   ClusterKey key,
                                                                   const HostPort& bind,
                                                                   uint32_t io_threads);
@@ -41,7 +42,7 @@ class NetworkTransport final : public Transport {
   uint64_t Progress(ConnectionId connection) const override;
   StageCost MeasuredCost() const override;
   absl::Duration longest_turn() const override;
-  bool Reaches(ConnectionId connection, const Payload& memory, bool receiving) override;
+  bool Reaches(ConnectionId connection, const memory::Payload& memory, bool receiving) override;
   Carrier CarrierOf(ConnectionId connection) const override;
   RdmaUsage rdma_usage() const override;
 
@@ -61,4 +62,4 @@ class NetworkTransport final : public Transport {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -6,7 +6,7 @@
 
 #include "kernels/copy.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // Smaller chunks would use up the slots, and cost little to copy twice.
@@ -16,7 +16,7 @@ constexpr uint64_t Bit(size_t slot) { return uint64_t{1} << slot; }
 
 }  // namespace
 
-std::optional<size_t> Outbox::Lend(const Payload& payload, SharedSlots& shared) {
+std::optional<size_t> Outbox::Lend(const memory::Payload& payload, SharedSlots& shared) {
   if (payload.size() < kLeastLent || payload.size() > SharedSlots::kSlotBytes) return std::nullopt;
   const auto copy = std::ranges::find_if(copies_, [&](const Copy& each) {
     return each.source.data() == payload.data() && each.source.size() == payload.size() &&
@@ -30,16 +30,17 @@ std::optional<size_t> Outbox::Lend(const Payload& payload, SharedSlots& shared) 
   return slot;
 }
 
-std::optional<size_t> Outbox::CopyIn(const Payload& payload) {
-  if (memory_ == nullptr) memory_ = SharedMemory::Create("banyan-outbox", SharedSlots::kOutboxBytes);
+std::optional<size_t> Outbox::CopyIn(const memory::Payload& payload) {
+  if (memory_ == nullptr)
+    memory_ = SharedMemory::Create("banyan-outbox", SharedSlots::kOutboxBytes);
   uint64_t taken = lost_;
   for (const SharedSlots* shared : borrowers_) taken |= shared->slots;
   for (const Copy& copy : copies_) taken |= Bit(copy.slot);
   // The lowest, so that few pages are ever touched.
   const size_t slot = std::countr_one(taken);
   if (memory_ == nullptr || slot == SharedSlots::kSlots) return std::nullopt;
-  CopyChunk(payload.data(), memory_->data() + slot * SharedSlots::kSlotBytes, payload.size(),
-            Reuse::kSoon);
+  kernels::CopyChunk(payload.data(), memory_->data() + slot * SharedSlots::kSlotBytes,
+                     payload.size(), kernels::Reuse::kSoon);
   copies_.push_back({payload, slot});
   return slot;
 }
@@ -48,8 +49,9 @@ void Outbox::Forget(const SharedSlots& shared) {
   if (std::erase(borrowers_, &shared) > 0) lost_ |= shared.slots;
 }
 
-Payload Inbox::Borrow(size_t slot) {
-  if (slot >= SharedSlots::kSlots || slots_[slot].inbox != nullptr || (shared_->slots & Bit(slot)) == 0)
+memory::Payload Inbox::Borrow(size_t slot) {
+  if (slot >= SharedSlots::kSlots || slots_[slot].inbox != nullptr ||
+      (shared_->slots & Bit(slot)) == 0)
     return {};
   slots_[slot].inbox = shared_from_this();
   return {&slots_[slot], outbox_->data() + slot * SharedSlots::kSlotBytes,
@@ -61,4 +63,4 @@ void Inbox::Slot::OnUnused() {
   owner->shared_->slots &= ~Bit(this - owner->slots_.data());
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -12,10 +12,10 @@
 #include <vector>
 
 #include "base/units.h"
-#include "net/transport/shared_memory.h"
 #include "memory/payload.h"
+#include "net/transport/shared_memory.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // What one peer has been lent, in memory that the two share. Zeroed memory has lent nothing.
 struct SharedSlots {
@@ -30,11 +30,12 @@ struct SharedSlots {
 class Outbox {
  public:
   // Returns the slot, or nothing where the payload should go through the ring.
-  std::optional<size_t> Lend(const Payload& payload, SharedSlots& shared);
+  std::optional<size_t> Lend(const memory::Payload& payload, SharedSlots& shared);
   // For peers to map, once a slot has been lent.
   int descriptor() const { return memory_->descriptor(); }
 
-  // Comes before `shared` goes. The peer may still be reading, so what it holds is never used again.
+  // Comes before `shared` goes. The peer may still be reading, so what it holds is never used
+  // again.
   void Forget(const SharedSlots& shared);
   bool has_lost_slots() const { return lost_ != 0; }
 
@@ -43,11 +44,11 @@ class Outbox {
 
  private:
   struct Copy {
-    Payload source;
+    memory::Payload source;
     size_t slot;
   };
 
-  std::optional<size_t> CopyIn(const Payload& payload);
+  std::optional<size_t> CopyIn(const memory::Payload& payload);
 
   std::shared_ptr<SharedMemory> memory_;
   std::vector<const SharedSlots*> borrowers_;
@@ -63,10 +64,10 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
       : outbox_(std::move(outbox)), shared_(std::move(shared)) {}
 
   // It is empty where the slot has not been lent, or has been borrowed already.
-  Payload Borrow(size_t slot);
+  memory::Payload Borrow(size_t slot);
 
  private:
-  class Slot final : public Storage {
+  class Slot final : public memory::Storage {
    public:
     std::shared_ptr<Inbox> inbox;  // It is set while the slot is borrowed.
 
@@ -80,4 +81,4 @@ class Inbox : public std::enable_shared_from_this<Inbox> {
   std::array<Slot, SharedSlots::kSlots> slots_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -8,7 +8,7 @@
 
 #include <utility>
 
-namespace banyan {
+namespace banyan::net {
 
 std::shared_ptr<SharedMemory> SharedMemory::Create(const char* name, size_t size) {
   // Going past this limit would raise SIGXFSZ.
@@ -49,4 +49,4 @@ bool SharedMemory::Map(bool writable) {
   return true;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <memory>
 
-namespace banyan {
+namespace banyan::net {
 
 class SharedMemory {
  public:
@@ -33,4 +33,4 @@ class SharedMemory {
   std::byte* data_ = nullptr;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

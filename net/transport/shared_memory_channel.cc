@@ -11,7 +11,7 @@
 #include "net/io/closed_at_fork.h"
 #include "net/transport/shared_ring.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 using Socket = asio::local::stream_protocol::socket;
@@ -60,7 +60,7 @@ class SharedMemoryChannel final : public Channel,
   }
 
   // Only a peer that has proved the token is sent frames, and so gets the outbox.
-  std::optional<size_t> Lend(const Payload& payload) override {
+  std::optional<size_t> Lend(const memory::Payload& payload) override {
     SharedSlots& shared = WayFor(kWrite).shared;
     const std::optional<size_t> slot = outbox_->Lend(payload, shared);
     if (slot && !outbox_passed_) outbox_passed_ = Pass(outbox_->descriptor());
@@ -69,11 +69,11 @@ class SharedMemoryChannel final : public Channel,
     return std::nullopt;
   }
 
-  absl::StatusOr<Payload> Borrow(size_t slot) override {
+  absl::StatusOr<memory::Payload> Borrow(size_t slot) override {
     // The outbox was sent ahead of the frame. A wake-up that is taken with it must not be lost.
     while (inbox_ == nullptr && TakeBells()) WakeLater(kWrite);
     BANYAN_RETURN_IF_ERROR(lack_);
-    Payload payload = inbox_ == nullptr ? Payload() : inbox_->Borrow(slot);
+    memory::Payload payload = inbox_ == nullptr ? memory::Payload() : inbox_->Borrow(slot);
     if (payload.empty()) return ProtocolError("a chunk is not in its sender's outbox");
     return payload;
   }
@@ -210,4 +210,4 @@ std::shared_ptr<Channel> AdoptSharedMemory(Socket socket, std::shared_ptr<Outbox
   return std::make_shared<SharedMemoryChannel>(std::move(socket), false, std::move(outbox));
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

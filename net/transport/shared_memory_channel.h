@@ -11,7 +11,7 @@
 #include "net/transport/channel.h"
 #include "net/transport/outbox.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // The name's place in Linux's abstract namespace of sockets.
 asio::local::stream_protocol::endpoint LocalEndpoint(const std::string& name);
@@ -22,4 +22,4 @@ std::shared_ptr<Channel> DialSharedMemory(asio::io_context& io, const std::strin
 std::shared_ptr<Channel> AdoptSharedMemory(asio::local::stream_protocol::socket socket,
                                            std::shared_ptr<Outbox> outbox);
 
-}  // namespace banyan
+}  // namespace banyan::net

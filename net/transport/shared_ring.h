@@ -16,7 +16,7 @@
 #include "base/units.h"
 #include "net/transport/channel.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // Zeroed memory is an empty ring.
 class SharedRing {
@@ -72,4 +72,4 @@ class SharedRing {
   alignas(64) std::array<std::byte, kCapacity> bytes_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

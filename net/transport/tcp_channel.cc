@@ -12,7 +12,7 @@
 #include "net/io/address.h"
 #include "net/io/closed_at_fork.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 using Tcp = asio::ip::tcp;
@@ -134,4 +134,4 @@ std::shared_ptr<Channel> AdoptTcp(Tcp::socket socket) {
   return channel;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

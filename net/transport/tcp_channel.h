@@ -7,9 +7,9 @@
 
 #include "net/transport/channel.h"
 
-namespace banyan {
+namespace banyan::net {
 
 std::shared_ptr<Channel> DialTcp(asio::io_context& io, const std::string& address);
 std::shared_ptr<Channel> AdoptTcp(asio::ip::tcp::socket socket);
 
-}  // namespace banyan
+}  // namespace banyan::net

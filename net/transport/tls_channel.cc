@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // Each direction buffers this much of records, so that one system call moves several.
@@ -158,4 +158,4 @@ std::shared_ptr<Channel> WrapInTls(asio::io_context& io, std::shared_ptr<Channel
   return std::make_shared<TlsChannel>(io, std::move(inner), tls, side == Handshake::Side::kDialer);
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

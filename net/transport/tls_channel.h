@@ -11,9 +11,9 @@ namespace asio {
 class io_context;  // NOLINT(readability-identifier-naming)
 }
 
-namespace banyan {
+namespace banyan::net {
 
 std::shared_ptr<Channel> WrapInTls(asio::io_context& io, std::shared_ptr<Channel> inner,
                                    const TlsFiles& tls, Handshake::Side side);
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -11,7 +11,7 @@
 #include "net/wire/frame.h"
 #include "net/wire/path_cost.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // An id is never reused within a transport.
 enum class ConnectionId : uint64_t {};
@@ -24,7 +24,7 @@ class Transport {
    public:
     // Memory of exactly `header.payload_bytes`, which is not 0, to read the payload into. Not asked
     // for a payload that arrives as a view of shared memory.
-    virtual Payload Place(ConnectionId connection, const FrameHeader& header) = 0;
+    virtual memory::Payload Place(ConnectionId connection, const FrameHeader& header) = 0;
     virtual void OnFrame(ConnectionId connection, Frame frame) = 0;
     // It is not called for a connection that was closed from this side.
     virtual void OnBroken(ConnectionId connection, const absl::Status& cause) = 0;
@@ -62,7 +62,8 @@ class Transport {
   virtual absl::Duration longest_turn() const { return absl::ZeroDuration(); }
 
   // Whether the connection can send this GPU memory, or receive into it, without the host's help.
-  virtual bool Reaches(ConnectionId /*connection*/, const Payload& /*memory*/, bool /*receiving*/) {
+  virtual bool Reaches(ConnectionId /*connection*/, const memory::Payload& /*memory*/,
+                       bool /*receiving*/) {
     return false;
   }
 
@@ -71,4 +72,4 @@ class Transport {
   virtual RdmaUsage rdma_usage() const { return {}; }
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

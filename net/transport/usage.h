@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace banyan {
+namespace banyan::net {
 
 // What carries one connection.
 struct Carrier {
@@ -30,4 +30,4 @@ struct RdmaUsage {
   uint64_t registrations = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

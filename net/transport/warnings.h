@@ -6,7 +6,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class Warnings {
  public:
@@ -22,4 +22,4 @@ class Warnings {
   absl::flat_hash_set<std::string> given_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -10,7 +10,7 @@ banyan_library(
         "//base",
         "//compress",
         "//memory",
-"//model",
+        "//model",
         "//proto:plan",
         "@env//:openssl",
     ],

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace banyan {
+namespace banyan::net {
 
 void ByteRanges::Add(Range range) {
   if (range.first >= range.end) return;
@@ -60,4 +60,4 @@ uint64_t ByteRanges::bytes() const {
   return total;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -8,7 +8,7 @@
 
 #include "absl/container/btree_map.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class ByteRanges {
  public:
@@ -40,4 +40,4 @@ class ByteRanges {
   absl::btree_map<uint64_t, uint64_t> firsts_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

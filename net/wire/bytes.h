@@ -6,7 +6,7 @@
 #include <string_view>
 #include <type_traits>
 
-namespace banyan {
+namespace banyan::net {
 
 static_assert(std::endian::native == std::endian::little);
 
@@ -26,4 +26,4 @@ template <typename T>
   return true;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

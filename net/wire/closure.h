@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 
-namespace banyan {
+namespace banyan::net {
 
 struct Closure {
   enum class Reason : uint8_t {
@@ -36,4 +36,4 @@ struct Closure {
   std::string message;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

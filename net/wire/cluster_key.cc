@@ -12,7 +12,7 @@
 #include "base/status.h"
 #include "net/wire/user_token.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 std::string Hmac(std::string_view key, std::string_view message) {
@@ -74,4 +74,4 @@ std::string X25519(std::string_view scalar, std::string_view point) {
   return derived ? shared : "";
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

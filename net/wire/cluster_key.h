@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "net/wire/tls_files.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class ClusterKey {
  public:
@@ -58,4 +58,4 @@ class ClusterKey {
 // The function of RFC 7748, on 32 bytes each. It gives nothing for a point of small order.
 std::string X25519(std::string_view scalar, std::string_view point);
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace banyan {
+namespace banyan::net {
 
 inline constexpr uint32_t kMaxFlows = 16;
 
@@ -37,4 +37,4 @@ struct DialTarget {
   auto operator<=>(const DialTarget&) const = default;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

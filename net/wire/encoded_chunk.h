@@ -9,32 +9,32 @@
 #include "memory/buffer_pool.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // A checked message, with the payload that keeps it alive. An empty one stands for zeros.
 struct EncodedChunk {
-  Message message;
-  Payload payload;
+  compress::Message message;
+  memory::Payload payload;
 
-  static absl::StatusOr<EncodedChunk> Of(const FrameHeader& header, Payload payload) {
-    const absl::StatusOr<Message> message =
-        Message::Parse(header.codec, header.element_type, {payload.data(), payload.size()});
+  static absl::StatusOr<EncodedChunk> Of(const FrameHeader& header, memory::Payload payload) {
+    const absl::StatusOr<compress::Message> message = compress::Message::Parse(
+        header.codec, header.element_type, {payload.data(), payload.size()});
     if (!message.ok()) return message.status();
     return EncodedChunk{*message, std::move(payload)};
   }
 
   // The message lies in `payload`, or else in state that stays as it is for the round.
-  static EncodedChunk Viewing(const Message& message, Payload payload) {
+  static EncodedChunk Viewing(const compress::Message& message, memory::Payload payload) {
     if (message.bytes().data() == payload.data()) return {message, std::move(payload)};
     return {message,
             {nullptr, const_cast<std::byte*>(message.bytes().data()), message.bytes().size()}};
   }
 
-  bool dense() const { return message.codec() == Codec::kDense; }
+  bool dense() const { return message.codec() == kernels::Codec::kDense; }
 };
 
 // Copies the message into the frame, unless it is the frame's payload already.
-inline void SetMessage(Frame& frame, const Message& message, BufferPool& pool) {
+inline void SetMessage(Frame& frame, const compress::Message& message, memory::BufferPool& pool) {
   frame.header.codec = message.codec();
   if (message.bytes().data() != frame.payload.data()) frame.payload = pool.Copy(message.view());
 }
@@ -51,4 +51,4 @@ inline uint32_t SeedFor(const Frame& frame) {
   return static_cast<uint32_t>(seed >> 32);
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

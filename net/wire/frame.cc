@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace banyan {
+namespace banyan::net {
 
 absl::Status ProtocolError(std::string_view what) {
   return absl::DataLossError(absl::StrCat("protocol error: ", what));
@@ -17,12 +17,12 @@ absl::Status Validate(const FrameHeader& header) {
   }
   if (header.type > FrameType::kResume || header.op > ChunkOp::kState ||
       header.reduction > (header.type == FrameType::kUp ? Reduction::kSum : Reduction::kNone) ||
-      static_cast<uint8_t>(header.element_type) >= kElementTypes ||
-      static_cast<uint8_t>(header.codec) >= kCodecs) {
+      static_cast<uint8_t>(header.element_type) >= kernels::kElementTypes ||
+      static_cast<uint8_t>(header.codec) >= kernels::kCodecs) {
     return ProtocolError("a frame of an unknown kind");
   }
-  if (!IsComputable(header.element_type) &&
-      (header.reduction != Reduction::kNone || header.codec != Codec::kDense)) {
+  if (!kernels::IsComputable(header.element_type) &&
+      (header.reduction != Reduction::kNone || header.codec != kernels::Codec::kDense)) {
     return ProtocolError("a chunk's type can only be copied");
   }
   if (header.payload_bytes > kMaxPayloadBytes || header.rank_runs > kMaxWorkers / 2) {
@@ -31,4 +31,4 @@ absl::Status Validate(const FrameHeader& header) {
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -8,10 +8,10 @@
 #include "base/units.h"
 #include "compress/codec.h"
 #include "kernels/element_type.h"
-#include "net/wire/index_set.h"
 #include "memory/payload.h"
+#include "net/wire/index_set.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // Both planes have this version. Processes of different versions refuse each other by name.
 inline constexpr uint8_t kProtocolVersion = 2;
@@ -105,7 +105,7 @@ struct FrameHeader {
   uint8_t version = kProtocolVersion;
   FrameType type = FrameType::kHello;
   ChunkOp op = ChunkOp::kStep;
-  ElementType element_type = ElementType::kFloat32;
+  kernels::ElementType element_type = kernels::ElementType::kFloat32;
   uint16_t rank_runs = 0;      // Filled in by Frame::WireHeader,
   uint32_t payload_bytes = 0;  // as is this.
   uint32_t stream = 0;         // Chosen by the parent; unique within its connection.
@@ -120,7 +120,7 @@ struct FrameHeader {
   uint32_t sequence = 0;  // The connection sets it, since its flows may deliver out of order.
   // If it is not 0, the payload does not follow, but lies in this slot of the sender's outbox.
   uint8_t slot = 0;
-  Codec codec = Codec::kDense;
+  kernels::Codec codec = kernels::Codec::kDense;
   // An update has its kind here. Rows have the frame's number among their worker's.
   uint16_t kind = 0;
 };
@@ -145,7 +145,7 @@ struct BarrierMark {
 struct Frame {
   FrameHeader header;
   IndexSet ranks;
-  Payload payload;
+  memory::Payload payload;
 
   bool carries_tensor() const {
     return header.type == FrameType::kUp || header.type == FrameType::kDown ||
@@ -172,4 +172,4 @@ struct Frame {
 // A peer broke the protocol.
 absl::Status ProtocolError(std::string_view what);
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "net/wire/bytes.h"
 
-namespace banyan {
+namespace banyan::net {
 
 IndexSet IndexSet::Range(uint32_t begin, uint32_t end) {
   IndexSet set;
@@ -100,4 +100,4 @@ std::string IndexSet::Describe(std::string_view noun) const {
   return text;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -10,7 +10,7 @@
 
 #include "absl/container/inlined_vector.h"
 
-namespace banyan {
+namespace banyan::net {
 
 class IndexSet {
  public:
@@ -52,4 +52,4 @@ class IndexSet {
   absl::InlinedVector<Run, 2> runs_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

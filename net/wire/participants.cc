@@ -6,7 +6,7 @@
 #include "net/wire/bytes.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 
 void Participants::Add(Rank rank, float weight) {
   totals_.push_back((listed() ? totals_.back() : 0) + weight);
@@ -48,7 +48,8 @@ std::optional<Participants> Participants::Take(std::string_view& bytes) {
   if (!TakeBytes(bytes, count)) return std::nullopt;
   for (Entry entry{}; count > 0; --count) {
     if (!TakeBytes(bytes, entry) || entry.rank >= kMaxWorkers || !std::isfinite(entry.weight) ||
-        entry.weight < 0 || (participants.listed() && entry.rank <= participants.entries_.back().rank)) {
+        entry.weight < 0 ||
+        (participants.listed() && entry.rank <= participants.entries_.back().rank)) {
       return std::nullopt;
     }
     participants.Add(entry.rank, entry.weight);
@@ -56,4 +57,4 @@ std::optional<Participants> Participants::Take(std::string_view& bytes) {
   return participants;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -11,7 +11,7 @@
 #include "base/ids.h"
 #include "net/wire/index_set.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // One that was never called counts all workers alike.
 class Participants {
@@ -47,4 +47,4 @@ inline float ShareOf(double weight, double total) {
   return total > 0 ? static_cast<float>(weight) / static_cast<float>(total) : 0;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

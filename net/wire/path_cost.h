@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstdint>
 
-namespace banyan {
+namespace banyan::net {
 
 // Seconds, as a fixed part and one that grows with the size.
 struct LinearCost {
@@ -64,4 +64,4 @@ struct PathCost {
   }
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -9,11 +9,11 @@
 #include "net/wire/frame.h"
 #include "net/wire/path_cost.h"
 
-namespace banyan {
+namespace banyan::net {
 
 struct RoundReport {
   PathCost cost;
-  RoundRecord record;
+  compress::RoundRecord record;
 
   std::string_view Encoded() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
 
@@ -24,4 +24,4 @@ struct RoundReport {
   }
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -8,7 +8,7 @@
 #include "net/wire/bytes.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 // In the order of the wire, after a byte of flags and before the participants, the intent and the
@@ -51,9 +51,9 @@ bool TakeList(std::string_view& bytes, List& list) {
   return std::ranges::all_of(list, [&](auto& item) { return TakeBytes(bytes, item); });
 }
 
-bool TakeOptimizers(std::string_view bytes, std::vector<OptimizerSettings>& optimizers) {
+bool TakeOptimizers(std::string_view bytes, std::vector<kernels::OptimizerSettings>& optimizers) {
   for (uint8_t nesterov = 0; TakeBytes(bytes, nesterov);) {
-    OptimizerSettings& settings = optimizers.emplace_back();
+    kernels::OptimizerSettings& settings = optimizers.emplace_back();
     settings.nesterov = nesterov != 0;
     if (!TakeAll(bytes, OptimizerFields(settings))) return false;
   }
@@ -70,7 +70,7 @@ std::string RoundTerms::Encode() const {
   participants.AppendTo(bytes);
   AppendList(bytes, intent.summary);
   AppendList(bytes, intent.scales);
-  for (const OptimizerSettings& settings : optimizers) {
+  for (const kernels::OptimizerSettings& settings : optimizers) {
     AppendBytes(bytes, static_cast<uint8_t>(settings.nesterov));
     AppendAll(bytes, OptimizerFields(settings));
   }
@@ -84,8 +84,8 @@ absl::StatusOr<RoundTerms> RoundTerms::Decode(std::string_view bytes) {
                      std::isfinite(terms.compute_seconds) && std::isfinite(terms.samples) &&
                      terms.samples >= 0 && terms.need <= Need::kAll;
   std::optional<Participants> participants = whole ? Participants::Take(bytes) : std::nullopt;
-  if (!participants || !TakeList(bytes, terms.intent.summary) || !TakeList(bytes, terms.intent.scales) ||
-      !TakeOptimizers(bytes, terms.optimizers)) {
+  if (!participants || !TakeList(bytes, terms.intent.summary) ||
+      !TakeList(bytes, terms.intent.scales) || !TakeOptimizers(bytes, terms.optimizers)) {
     return ProtocolError("a round's terms are cut short");
   }
   terms.participants = *std::move(participants);
@@ -106,4 +106,4 @@ absl::StatusOr<RoundTerms> RoundTerms::DecodeStart(std::string_view bytes) {
   return terms;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -14,7 +14,7 @@
 #include "model/chunk_schedule.h"
 #include "net/wire/participants.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // On the wire, each of the caller's rounds has an odd number. The even one before it is for a
 // catch-up round, in which newcomers get the parameters and compression starts afresh.
@@ -49,13 +49,14 @@ struct RoundTerms {
   // suit.
   bool averages = true;
   // Each group has the settings that rank `proposer` gave it.
-  std::vector<OptimizerSettings> optimizers;
+  std::vector<kernels::OptimizerSettings> optimizers;
   Rank proposer = 0;
   bool exact = false;         // No lossy codec may be used.
   float compute_seconds = 0;  // How long the proposer's step had run when it asked.
   Need need = Need::kAll;
   RoundIntent intent;
-  Participants participants;  // A proposer sets it only to leave out workers that have joined in mid-step.
+  Participants
+      participants;  // A proposer sets it only to leave out workers that have joined in mid-step.
 
   // The next three fields are in kBegin only. An offer does not start the round, but puts its
   // proposer among the participants.
@@ -66,8 +67,8 @@ struct RoundTerms {
   // The rest of the fields are in kStart only.
   uint32_t revision = 0;  // Rises when the grant changes in mid-round.
   double share = 0;       // Every tree may run at this multiple of its planned rate.
-  ChunkSizes chunks;
-  RoundCodecs codecs;
+  model::ChunkSizes chunks;
+  compress::RoundCodecs codecs;
 
   std::string Encode() const;
   static absl::StatusOr<RoundTerms> Decode(std::string_view bytes);
@@ -75,4 +76,4 @@ struct RoundTerms {
   static absl::StatusOr<RoundTerms> DecodeStart(std::string_view bytes);
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

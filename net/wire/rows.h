@@ -5,17 +5,19 @@
 #include <optional>
 #include <span>
 
-#include "model/model.h"
 #include "memory/buffer_pool.h"
+#include "model/model.h"
 
-namespace banyan {
+namespace banyan::net {
 
 struct Rows {
   // Returns the size of one key with its row.
-  static size_t Bytes(const TableSpec& table) { return sizeof(uint64_t) + table.row_bytes(); }
+  static size_t Bytes(const model::TableSpec& table) {
+    return sizeof(uint64_t) + table.row_bytes();
+  }
 
   // It gives nothing where the payload holds no whole number of them.
-  static std::optional<Rows> In(const Payload& payload, const TableSpec& table) {
+  static std::optional<Rows> In(const memory::Payload& payload, const model::TableSpec& table) {
     const size_t count = payload.size() / Bytes(table);
     if (count * Bytes(table) != payload.size()) return std::nullopt;
     auto* keys = reinterpret_cast<uint64_t*>(payload.data());
@@ -23,13 +25,14 @@ struct Rows {
   }
 
   // The keys and rows are uninitialised.
-  static Rows Take(size_t count, const TableSpec& table, BufferPool& pool) {
-    return In(count > 0 ? pool.Take(count * Bytes(table)) : Payload(), table).value_or(Rows());
+  static Rows Take(size_t count, const model::TableSpec& table, memory::BufferPool& pool) {
+    return In(count > 0 ? pool.Take(count * Bytes(table)) : memory::Payload(), table)
+        .value_or(Rows());
   }
 
   std::span<uint64_t> keys;
   float* values = nullptr;
-  Payload payload;
+  memory::Payload payload;
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -12,7 +12,7 @@
 
 #include "net/wire/bytes.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // How far a job's training has come. Every shard keeps a copy.
 struct Progress {
@@ -67,4 +67,4 @@ struct StateRequest {
 };
 static_assert(sizeof(StateRequest) == 24);
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 absl::StatusOr<std::string> ReadPem(std::string_view flag, const std::string& path) {
@@ -88,4 +88,4 @@ absl::StatusOr<std::shared_ptr<const TlsFiles>> TlsFiles::Read(const std::string
   return files;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

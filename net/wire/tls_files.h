@@ -9,7 +9,7 @@
 
 struct ssl_ctx_st;
 
-namespace banyan {
+namespace banyan::net {
 
 struct TlsFiles {
   // Reads the three paths, and checks that they fit together. Null where all are empty.
@@ -23,4 +23,4 @@ struct TlsFiles {
   std::shared_ptr<ssl_ctx_st> context;  // Both ends of TCP hops use this context.
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -10,7 +10,7 @@
 
 #include "base/ids.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // It says which of a process's clients a transfer is for, and means nothing to the engine.
 enum class Purpose : uint8_t {
@@ -48,4 +48,4 @@ struct TreeKey {
   }
 };
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -9,7 +9,7 @@
 #include "net/wire/frame.h"
 #include "proto/plan.pb.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 void WriteTarget(const DialTarget& target, proto::TreePart::Child& out) {
@@ -94,7 +94,9 @@ bool HasSoundMulticasts(const TreePart& part) {
                   multicast.receiver.has_value() == (part.rank || children < part.children.size());
     if (!sound || multicast.salt.size() != ClusterKey::kNonceBytes) return false;
   }
-  const auto has_multicast = [](const TreePart::Child& child) { return child.multicast.has_value(); };
+  const auto has_multicast = [](const TreePart::Child& child) {
+    return child.multicast.has_value();
+  };
   return std::cmp_equal(in_multicasts, std::ranges::count_if(part.children, has_multicast));
 }
 
@@ -134,11 +136,11 @@ absl::StatusOr<TreePart> Parse(std::string_view bytes) {
     part.multicasts.push_back({multicast.salt(), multicast.sender_ip(), multicast.parent_ip()});
     if (multicast.has_receiver()) part.multicasts.back().receiver = multicast.receiver();
   }
-  const bool sound = !below.empty() && part.key.root < kMaxShards && part.key.tree < part.trees &&
-                     part.trees <= kMaxTreesPerShard && std::isfinite(in.rate_bps()) &&
-                     in.rate_bps() > 0 && part.window_bytes >= kChunksPerWindow * kMinChunkBytes &&
-                     part.window_bytes <= kGiB && part.lanes > 0 && part.lanes <= kMaxLanes &&
-                     part.unbooked_lanes <= part.lanes;
+  const bool sound =
+      !below.empty() && part.key.root < kMaxShards && part.key.tree < part.trees &&
+      part.trees <= kMaxTreesPerShard && std::isfinite(in.rate_bps()) && in.rate_bps() > 0 &&
+      part.window_bytes >= kChunksPerWindow * model::kMinChunkBytes && part.window_bytes <= kGiB &&
+      part.lanes > 0 && part.lanes <= model::kMaxLanes && part.unbooked_lanes <= part.lanes;
   if (!sound || !HasSoundMulticasts(part)) return ProtocolError("a plan's values are out of range");
   return part;
 }
@@ -177,4 +179,4 @@ absl::StatusOr<OpenedTree> ReadOpening(std::string_view opening, const ClusterKe
   return opened;
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

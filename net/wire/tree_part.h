@@ -20,7 +20,7 @@
 #include "net/wire/index_set.h"
 #include "net/wire/transfer.h"
 
-namespace banyan {
+namespace banyan::net {
 
 inline constexpr uint32_t kMaxShards = 1024;
 inline constexpr uint32_t kMaxTreesPerShard = 256;
@@ -31,9 +31,10 @@ struct TreePart {
   struct Child {
     DialTarget target;
     std::string label;
-    IndexSet ranks;                // The workers at and below the child.
-    uint32_t parts = 1;            // The processes at and below the child.
-    std::optional<uint32_t> multicast;  // Which of `multicasts` takes chunks to it, if not its stream.
+    IndexSet ranks;      // The workers at and below the child.
+    uint32_t parts = 1;  // The processes at and below the child.
+    std::optional<uint32_t>
+        multicast;  // Which of `multicasts` takes chunks to it, if not its stream.
   };
 
   // One sender's datagrams, which switches replicate. A part has the one that reaches its process,
@@ -91,4 +92,4 @@ struct OpenedTree {
 // Checks the first part's signature and sense, and divides the rest among its children.
 absl::StatusOr<OpenedTree> ReadOpening(std::string_view opening, const ClusterKey& key);
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -6,7 +6,7 @@
 
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::net {
 
 enum class UpdateKind : uint16_t {
   kBegin,  // position: a round. Payload: its RoundTerms.
@@ -17,7 +17,8 @@ enum class UpdateKind : uint16_t {
   kAsk,       // value: a chunk that nobody has pushed and somebody pulls.
   kRows,      // value: a table. Payload: Rows with their mean gradients, which wait for the next.
   kStepRows,  // All of the round's rows, at once.
-  // The round. Payload, where not all count alike: the Participants, and the ranks that ended the round.
+  // The round. Payload, where not all count alike: the Participants, and the ranks that ended the
+  // round.
   kComplete,
   kGiveUp,  // position: one of the caller's, which will start over.
   kWrite,   // Payload: a StateRequest that writes, with all that follows it.
@@ -44,7 +45,7 @@ enum class UpdateKind : uint16_t {
 inline constexpr uint64_t kInMidRound = UINT64_MAX;
 
 inline Frame UpdateOf(UpdateKind kind, uint64_t position, uint32_t value = 0,
-                      Payload payload = {}) {
+                      memory::Payload payload = {}) {
   return {{.type = FrameType::kData,
            .position = position,
            .value = value,
@@ -53,4 +54,4 @@ inline Frame UpdateOf(UpdateKind kind, uint64_t position, uint32_t value = 0,
           std::move(payload)};
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -14,7 +14,7 @@
 #include "base/text.h"
 #include "net/wire/cluster_key.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 namespace fs = std::filesystem;
@@ -66,4 +66,4 @@ absl::StatusOr<std::string> ReadUserToken() {
   return Invalid("set BANYAN_TOKEN, since no token can be kept here: ", token.status().message());
 }
 
-}  // namespace banyan
+}  // namespace banyan::net

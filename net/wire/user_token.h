@@ -5,10 +5,10 @@
 
 #include "absl/status/statusor.h"
 
-namespace banyan {
+namespace banyan::net {
 
 // It reads ~/.config/banyan/token, which is made on first use. A user who cannot write there gets
 // one in a private folder under /tmp.
 absl::StatusOr<std::string> ReadUserToken();
 
-}  // namespace banyan
+}  // namespace banyan::net

@@ -17,7 +17,8 @@ struct Candidate {
 };
 
 // Of placements that give the same sites, only the first is a candidate.
-absl::StatusOr<std::vector<Candidate>> Candidates(const Network& network, const Workload& workload,
+absl::StatusOr<std::vector<Candidate>> Candidates(const planning::Network& network,
+                                                  const Workload& workload,
                                                   std::span<const RankSlot> slots) {
   SiteSurvey survey(network, workload);
   std::vector<Candidate> candidates;
@@ -58,8 +59,9 @@ Overflow FillInTurn(const Workload& workload, const Candidate& candidate) {
 
 // Names a layer that no host could hold, or else the one at which the best placement is full. Both
 // are with the smallest micro-batches.
-absl::Status NoRoom(const Profile& profile, const Topology& topology, const Workload& workload,
-                    std::span<const RankSlot> slots, std::span<const Candidate> candidates) {
+absl::Status NoRoom(const Profile& profile, const planning::Topology& topology,
+                    const Workload& workload, std::span<const RankSlot> slots,
+                    std::span<const Candidate> candidates) {
   const Pipeline pipeline(workload, candidates.front().sites, workload.batchings().back());
   const auto refuse = [&](const Overflow& at, const std::string& room) {
     return Invalid(
@@ -108,7 +110,7 @@ Choice MedianOfRandom(std::span<const Pipeline> pipelines) {
 
 }  // namespace
 
-absl::StatusOr<Partition> PlanPartition(const Profile& profile, const Network& network,
+absl::StatusOr<Partition> PlanPartition(const Profile& profile, const planning::Network& network,
                                         std::span<const RankSlot> slots, Terms terms) {
   if (slots.empty() || slots.size() % terms.replicas != 0) {
     return Invalid(Counted(slots.size(), "rank"), " cannot make stages of ",

@@ -31,7 +31,7 @@ struct Partition {
 
 // `terms.stages` follows from the slots. A model that does not fit is InvalidArgument, and the
 // error names a layer.
-absl::StatusOr<Partition> PlanPartition(const Profile& profile, const Network& network,
+absl::StatusOr<Partition> PlanPartition(const Profile& profile, const planning::Network& network,
                                         std::span<const RankSlot> slots, Terms terms);
 
 }  // namespace banyan::partition

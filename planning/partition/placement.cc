@@ -18,7 +18,8 @@ constexpr size_t kMaxStagesToPermute = 4;
 constexpr size_t kMaxShards = 8;
 constexpr size_t kMaxRacksToChain = 256;
 
-// RankSlots that are next to each other become replicas of one stage, or else stages of one replica.
+// RankSlots that are next to each other become replicas of one stage, or else stages of one
+// replica.
 Placement Deal(std::span<const RankSlot> slots, uint32_t replicas, bool replicas_together) {
   Placement placement(slots.size() / replicas);
   for (size_t at = 0; at < slots.size(); ++at)
@@ -28,27 +29,28 @@ Placement Deal(std::span<const RankSlot> slots, uint32_t replicas, bool replicas
 
 // Numbers the racks along a walk from the remotest to the nearest that is left, again and again.
 // Among equals, and where there are too many, they stay in the order of the slots.
-absl::flat_hash_map<NodeId, size_t> NumberRacks(const Network& network,
-                                                std::span<const RankSlot> slots) {
-  absl::flat_hash_map<NodeId, size_t> numbers;
-  std::vector<NodeId> left;  // A host of each.
+absl::flat_hash_map<planning::NodeId, size_t> NumberRacks(const planning::Network& network,
+                                                          std::span<const RankSlot> slots) {
+  absl::flat_hash_map<planning::NodeId, size_t> numbers;
+  std::vector<planning::NodeId> left;  // A host of each.
   for (const RankSlot& slot : slots) {
     if (numbers.emplace(network.Anchor(slot.host), left.size()).second) left.push_back(slot.host);
   }
   if (left.size() > kMaxRacksToChain) return numbers;
-  const auto distance = [&](NodeId from, NodeId to) -> int64_t {
+  const auto distance = [&](planning::NodeId from, planning::NodeId to) -> int64_t {
     return from == to ? 0 : network.routes().Distance(from, to).value_or(INT32_MAX);
   };
   std::vector<int64_t> remoteness(left.size());
   for (size_t at = 0; at < left.size(); ++at) {
-    for (const NodeId other : left) remoteness[at] += distance(left[at], other);
+    for (const planning::NodeId other : left) remoteness[at] += distance(left[at], other);
   }
   auto next = left.begin() + (std::ranges::max_element(remoteness) - remoteness.begin());
   while (!left.empty()) {
-    const NodeId host = *next;
+    const planning::NodeId host = *next;
     numbers[network.Anchor(host)] = numbers.size() - left.size();
     left.erase(next);
-    next = std::ranges::min_element(left, {}, [&](NodeId other) { return distance(host, other); });
+    next = std::ranges::min_element(left, {},
+                                    [&](planning::NodeId other) { return distance(host, other); });
   }
   return numbers;
 }
@@ -71,22 +73,22 @@ Placement Repacked(const Workload& workload, const Placement& placement) {
 // What everybody puts on each resource, and how far one user must then slow down.
 class Crowding {
  public:
-  void Add(ResourceId resource, Rate rate) { load_[resource] += rate; }
+  void Add(planning::ResourceId resource, Rate rate) { load_[resource] += rate; }
 
-  double Share(const Network& network, const Usage& usage) const {
+  double Share(const planning::Network& network, const planning::Usage& usage) const {
     double share = 1;
-    for (const Use& use : usage)
+    for (const planning::Use& use : usage)
       share = std::min(share, network.capacities()[use.resource] / load_.at(use.resource));
     return share;
   }
 
  private:
-  absl::flat_hash_map<ResourceId, Rate> load_;
+  absl::flat_hash_map<planning::ResourceId, Rate> load_;
 };
 
 }  // namespace
 
-std::vector<Placement> Placements(const Network& network, const Workload& workload,
+std::vector<Placement> Placements(const planning::Network& network, const Workload& workload,
                                   std::span<const RankSlot> slots) {
   const uint32_t replicas = workload.terms().replicas;
   std::vector<Placement> placements;
@@ -101,7 +103,7 @@ std::vector<Placement> Placements(const Network& network, const Workload& worklo
     add(Deal(order, replicas, false));
   };
   add_sorted([](const RankSlot& /*slot*/) { return 0; });
-  const absl::flat_hash_map<NodeId, size_t> racks = NumberRacks(network, slots);
+  const absl::flat_hash_map<planning::NodeId, size_t> racks = NumberRacks(network, slots);
   add_sorted([&](const RankSlot& slot) { return racks.at(network.Anchor(slot.host)); });
   // A stage is as weak as its weakest replica, and under 1F1B the first ones hold the most.
   add_sorted([](const RankSlot& slot) { return -slot.memory_bytes; });
@@ -134,29 +136,30 @@ absl::StatusOr<std::vector<Site>> SiteSurvey::SitesOf(const Placement& placement
 
 // Activations take ordinary routes, and all hops that cross a link share it equally.
 absl::Status SiteSurvey::AddHops(const Placement& placement, std::vector<Site>& sites) const {
-  const Topology& topology = network_.topology();
-  std::vector<Usage> usages;
+  const planning::Topology& topology = network_.topology();
+  std::vector<planning::Usage> usages;
   Crowding crowding;
   for (size_t at = 0; at + 1 < placement.size(); ++at) {
-    std::vector<Use> uses;
+    std::vector<planning::Use> uses;
     for (size_t replica = 0; replica < placement[at].size(); ++replica) {
-      const NodeId from = placement[at][replica].host;
-      const NodeId to = placement[at + 1][replica].host;
+      const planning::NodeId from = placement[at][replica].host;
+      const planning::NodeId to = placement[at + 1][replica].host;
       if (from == to) continue;
-      if (!network_.routes().Distance(from, to)) return Unreachable(network_, from, to);
+      if (!network_.routes().Distance(from, to)) return planning::Unreachable(network_, from, to);
       network_.routes().Append(from, to, 1, uses);
     }
-    for (const auto [link, copies] : usages.emplace_back(Merge(std::move(uses)))) {
-      crowding.Add(link, kLocalRate * copies);
+    for (const auto [link, copies] : usages.emplace_back(planning::Merge(std::move(uses)))) {
+      crowding.Add(link, planning::kLocalRate * copies);
       // Under 1F1B, gradients come back meanwhile.
       if (workload_.terms().schedule == Schedule::kOneFOneB &&
           topology.IsSwitch(network_.From(link)) && topology.IsSwitch(network_.To(link))) {
-        crowding.Add(Reverse(link), kLocalRate * copies);
+        crowding.Add(planning::Reverse(link), planning::kLocalRate * copies);
       }
     }
   }
   for (size_t at = 0; at < usages.size(); ++at)
-    sites[at].onward = {kLocalRate * crowding.Share(network_, usages[at]), kDefaultHopDelay};
+    sites[at].onward = {planning::kLocalRate * crowding.Share(network_, usages[at]),
+                        planning::kDefaultHopDelay};
   return absl::OkStatus();
 }
 
@@ -177,25 +180,27 @@ absl::Status SiteSurvey::AddRounds(const Placement& placement, std::vector<Site>
   return absl::OkStatus();
 }
 
-absl::StatusOr<const SiteSurvey::Round*> SiteSurvey::RoundAmong(const std::vector<RankSlot>& slots) {
-  std::map<NodeId, uint32_t> ranks;
+absl::StatusOr<const SiteSurvey::Round*> SiteSurvey::RoundAmong(
+    const std::vector<RankSlot>& slots) {
+  std::map<planning::NodeId, uint32_t> ranks;
   for (const RankSlot& slot : slots) ++ranks[slot.host];
   if (const auto known = rounds_.find(ranks); known != rounds_.end()) return &known->second;
 
   const double mean_bytes =
       workload_.ParameterBytes(0, workload_.layers()) / workload_.terms().stages;
-  Demand demand{
+  planning::Demand demand{
       .upward = true,
       .payload_bytes = static_cast<uint64_t>(std::clamp(mean_bytes, 1.0, kDefaultMemoryBytes))};
   for (const auto [host, workers] : ranks) demand.receivers.push_back({host, workers});
   const size_t shards = std::min(ranks.size(), kMaxShards);
   for (size_t shard = 0; shard < shards; ++shard)
     demand.sources.push_back(demand.receivers[shard * ranks.size() / shards].node);
-  BANYAN_ASSIGN_OR_RETURN(const Plan plan, PlanTrees(network_, demand, network_.capacities()));
-  const Rate rate = TotalRate(plan.trees);
+  BANYAN_ASSIGN_OR_RETURN(const planning::Plan plan,
+                          planning::PlanTrees(network_, demand, network_.capacities()));
+  const Rate rate = planning::TotalRate(plan.trees);
   demand.payload_bytes = 0;
-  return &(
-      rounds_[ranks] = {{rate, RoundTime(demand, rate, Depth(plan.trees))}, UsageOf(plan.trees)});
+  return &(rounds_[ranks] = {{rate, planning::RoundTime(demand, rate, planning::Depth(plan.trees))},
+                             planning::UsageOf(plan.trees)});
 }
 
 }  // namespace banyan::partition

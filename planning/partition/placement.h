@@ -16,7 +16,7 @@ inline constexpr double kDefaultMemoryBytes = 4096.0 * kGiB;
 
 // Room for one rank: a host, or one of its GPUs.
 struct RankSlot {
-  NodeId host = 0;
+  planning::NodeId host = 0;
   double speed = 1;
   double memory_bytes = kDefaultMemoryBytes;
 
@@ -29,13 +29,13 @@ using Placement = std::vector<std::vector<RankSlot>>;
 
 // Returns the placements that are worth trying, each once. The first takes the slots in order, a
 // stage at a time.
-std::vector<Placement> Placements(const Network& network, const Workload& workload,
+std::vector<Placement> Placements(const planning::Network& network, const Workload& workload,
                                   std::span<const RankSlot> slots);
 
 class SiteSurvey {
  public:
   // Both must outlive this.
-  SiteSurvey(const Network& network, const Workload& workload)
+  SiteSurvey(const planning::Network& network, const Workload& workload)
       : network_(network), workload_(workload) {}
 
   // The error names a host that another cannot reach.
@@ -44,17 +44,17 @@ class SiteSurvey {
  private:
   struct Round {
     Passage alone;
-    Usage usage;
+    planning::Usage usage;
   };
 
   absl::Status AddHops(const Placement& placement, std::vector<Site>& sites) const;
   absl::Status AddRounds(const Placement& placement, std::vector<Site>& sites);
   absl::StatusOr<const Round*> RoundAmong(const std::vector<RankSlot>& slots);
 
-  const Network& network_;
+  const planning::Network& network_;
   const Workload& workload_;
   // The rounds are keyed by the ranks on each host.
-  std::map<std::map<NodeId, uint32_t>, Round> rounds_;
+  std::map<std::map<planning::NodeId, uint32_t>, Round> rounds_;
 };
 
 }  // namespace banyan::partition

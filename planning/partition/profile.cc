@@ -60,10 +60,10 @@ class Reader final : public nlohmann::json::json_sax_t {
   absl::StatusOr<Profile> Read(std::string_view file_name) {
     nlohmann::json::sax_parse(stream_, this);
     if (fault_.empty()) return std::move(profile_);
-    return ErrorAt(file_name, LineAt(stream_.view(), fault_at_),
-                   depth_ > kLayer
-                       ? DescribeLayer(profile_.layers.size(), layer_.name) + ": " + fault_
-                       : fault_);
+    return planning::ErrorAt(
+        file_name, planning::LineAt(stream_.view(), fault_at_),
+        depth_ > kLayer ? DescribeLayer(profile_.layers.size(), layer_.name) + ": " + fault_
+                        : fault_);
   }
 
   bool null() override { return Mismatch(); }
@@ -90,7 +90,8 @@ class Reader final : public nlohmann::json::json_sax_t {
     if (keyed_ != kSlots)
       return !std::exchange(seen_[keyed_], true) || Fail(Named(keyed_), " comes twice");
     // Other keys are left to other tools, but the one that is optional must not be lost to a slip.
-    if (depth_ <= kSample || !NearestKey(key, std::span(kSlotNames).last(1), 2)) return true;
+    if (depth_ <= kSample || !planning::NearestKey(key, std::span(kSlotNames).last(1), 2))
+      return true;
     return Fail("unknown key ", Quoted(key), " (did you mean ", Named(kSavedBytes), "?)");
   }
 
@@ -224,7 +225,7 @@ class Reader final : public nlohmann::json::json_sax_t {
 }  // namespace
 
 absl::StatusOr<Profile> ParseProfile(std::string_view bytes, std::string_view file_name) {
-  BANYAN_ASSIGN_OR_RETURN(std::string text, DecodeText(bytes, file_name));
+  BANYAN_ASSIGN_OR_RETURN(std::string text, planning::DecodeText(bytes, file_name));
   return Reader(std::move(text)).Read(file_name);
 }
 

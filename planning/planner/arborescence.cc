@@ -4,7 +4,7 @@
 
 #include "absl/log/check.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 void Arborescence::Discount(int heap, double amount) {
   if (heap == kNone) return;
@@ -94,4 +94,4 @@ std::span<const int> Arborescence::Solve(uint32_t vertices, std::span<const Edge
   return std::span(chosen_).first(vertices);
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-namespace banyan {
+namespace banyan::planning {
 
 class Arborescence {
  public:
@@ -52,4 +52,4 @@ class Arborescence {
   std::vector<int> path_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

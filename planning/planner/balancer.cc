@@ -6,7 +6,7 @@
 
 #include "planning/planner/prices.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 void Balancer::Improve(Tree& tree, Prices& prices, double depth_price) {
   const auto price = [&](const Tree& t) { return prices.Of(t.usage) + depth_price * t.depth; };
@@ -81,4 +81,4 @@ void Balancer::Reroute(Packing& packing, int passes, double depth_price) {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -9,7 +9,7 @@
 #include "planning/planner/tree.h"
 #include "planning/planner/tree_builder.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 // What a level of depth costs, in crossings: enough to break ties, or enough to matter.
 inline constexpr double kSlightDepthPrice = 0.02;
@@ -50,4 +50,4 @@ class Balancer {
   const Packing& fallback_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -5,7 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // Maximum flows into one receiver after another. A node that the best cut so far cannot part from
@@ -163,4 +163,4 @@ Rate HostBound(const Network& network, const Demand& demand, std::span<const Rat
   return bound;
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -7,7 +7,7 @@
 #include "planning/planner/demand.h"
 #include "planning/planner/network.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 // The thinnest set of links that parts a receiver from all the sources.
 struct Cut {
@@ -24,4 +24,4 @@ Cut ThinnestCut(const Network& network, const Demand& demand, std::span<const Ra
 // for several sources, for two-way rounds, and where no switch has a relay.
 Rate HostBound(const Network& network, const Demand& demand, std::span<const Rate> available);
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -10,7 +10,7 @@
 #include "base/units.h"
 #include "planning/topology/topology.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 inline constexpr absl::Duration kDefaultHopDelay = absl::Microseconds(100);
 
@@ -45,4 +45,4 @@ struct Demand {
   absl::Duration hop_delay = kDefaultHopDelay;
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

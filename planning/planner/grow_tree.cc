@@ -9,7 +9,7 @@
 
 #include "planning/planner/hop_prices.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // A rack in which nobody can forward joins late, or the tree could run out of senders. In
@@ -220,4 +220,4 @@ std::vector<Vertex> GrowTree(const Overlay& overlay, uint32_t source,
   return Growth(overlay, source, spanned, prices, depth_price, work).Run();
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

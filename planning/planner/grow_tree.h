@@ -9,7 +9,7 @@
 #include "planning/planner/prices.h"
 #include "planning/planner/tree.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 // The source must reach all the sites that `spanned` marks through each other. A sender pays
 // `depth_price` for each level above it. Leaves `prices` as they were, and adds its steps to
@@ -18,4 +18,4 @@ std::vector<Vertex> GrowTree(const Overlay& overlay, uint32_t source,
                              const std::vector<bool>& spanned, Prices& prices, double depth_price,
                              uint64_t& work);
 
-}  // namespace banyan
+}  // namespace banyan::planning

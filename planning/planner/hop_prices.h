@@ -5,7 +5,7 @@
 #include "planning/planner/overlay.h"
 #include "planning/planner/prices.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 // One end of a hop.
 struct End {
@@ -39,4 +39,4 @@ inline double HopPrice(const Overlay& overlay, const Prices& prices, const Hop& 
          (child.kind == Site::Kind::kRelay ? EndPrice(overlay, prices, {child.node, true}) : 0);
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

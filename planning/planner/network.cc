@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "planning/planner/routes.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 Network::Network(Topology topology)
     : topology_(std::move(topology)),
@@ -59,4 +59,4 @@ std::string Network::Describe(ResourceId resource) const {
   return absl::StrCat("the link ", from, " -> ", topology_.name(To(resource)));
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -12,7 +12,7 @@
 #include "planning/planner/usage.h"
 #include "planning/topology/topology.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 class Routes;
 
@@ -79,4 +79,4 @@ class Network {
   std::unique_ptr<Routes> routes_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -7,7 +7,7 @@
 
 #include "planning/planner/routes.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 constexpr SiteId kNoSite = std::numeric_limits<SiteId>::max();
@@ -127,4 +127,4 @@ void Overlay::AddHops(SiteId parent, std::vector<Candidate> candidates) {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

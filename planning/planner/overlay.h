@@ -9,7 +9,7 @@
 #include "planning/planner/demand.h"
 #include "planning/planner/network.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 using SiteId = uint32_t;
 using HopId = uint32_t;
@@ -86,4 +86,4 @@ class Overlay {
   bool relays_serve_all_ = true;
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // The least that a new tree must promise, as a part of the rate: while the rate is short of the
@@ -151,4 +151,4 @@ void Packer::Thin(size_t most_trees, uint64_t effort, const std::function<void(P
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

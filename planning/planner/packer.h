@@ -12,7 +12,7 @@
 #include "planning/planner/rate_program.h"
 #include "planning/planner/tree_builder.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 // The part of a rate that is the same but for rounding.
 inline constexpr double kReached = 1 - 1e-8;
@@ -51,4 +51,4 @@ class Packer {
   bool converged_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -14,7 +14,7 @@
 #include "planning/planner/rate_program.h"
 #include "planning/planner/routes.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // These parts of a rate count as hardly less, and as not worth a longer search.
@@ -284,4 +284,4 @@ Packing PlanPathAware(TreeBuilder& builder, std::span<const Rate> available,
   return Search(builder, available, others, first_trees, cut).Run();
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

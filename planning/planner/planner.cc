@@ -12,7 +12,7 @@
 #include "planning/planner/routes.h"
 #include "planning/planner/tree_builder.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // Rates that differ by less are the same rate, but for rounding.
@@ -124,4 +124,4 @@ double Contention(const Network& network, const Usage& usage, Rate rate,
   return fullest;
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -9,7 +9,7 @@
 #include "planning/planner/network.h"
 #include "planning/planner/tree.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 // The most trees for one source. Each further source adds one.
 inline constexpr size_t kMaxTrees = 16;
@@ -37,4 +37,4 @@ absl::StatusOr<Plan> PlanTrees(const Network& network, const Demand& demand,
 double Contention(const Network& network, const Usage& usage, Rate rate,
                   std::span<const Rate> others);
 
-}  // namespace banyan
+}  // namespace banyan::planning

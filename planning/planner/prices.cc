@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // The order of preference, in crossings: fit first, then cross few links, then keep the load even.
@@ -50,4 +50,4 @@ double Prices::Overload(ResourceId resource, Rate before, Rate after) const {
                   kDearest / 100);
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -10,7 +10,7 @@
 #include "planning/planner/network.h"
 #include "planning/planner/usage.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 class Prices {
  public:
@@ -75,4 +75,4 @@ class Prices {
   Rate rate_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

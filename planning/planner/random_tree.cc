@@ -6,7 +6,7 @@
 #include "planning/planner/balancer.h"
 #include "planning/planner/prices.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 std::optional<Tree> RandomTree(TreeBuilder& builder, uint32_t source) {
   const Network& network = builder.network();
@@ -33,4 +33,4 @@ std::optional<Tree> RandomTree(TreeBuilder& builder, uint32_t source) {
   return builder.LeastLoaded(source, prices, kSlightDepthPrice);
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

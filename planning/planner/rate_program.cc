@@ -9,7 +9,7 @@
 
 #include "absl/log/check.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // Column 0 is the total rate, and the trees follow. Row 0 says that the trees add up to the total,
@@ -198,4 +198,4 @@ double RateProgram::Worth(uint32_t source) const {
   return duals_[0] + duals_[kFirstSource + source];
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

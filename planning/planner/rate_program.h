@@ -12,7 +12,7 @@
 #include "planning/planner/prices.h"
 #include "planning/planner/tree.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 class RateProgram {
  public:
@@ -78,4 +78,4 @@ class RateProgram {
   uint64_t work_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 constexpr size_t kLinksNamed = 4;
@@ -91,4 +91,4 @@ absl::Status BottleneckFull(const Network& network, const Headroom& headroom, Ra
                                                    " is full"));
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -7,7 +7,7 @@
 #include "planning/planner/cut_bound.h"
 #include "planning/planner/network.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 absl::Status Unreachable(const Network& network, NodeId source, NodeId receiver);
 
@@ -17,4 +17,4 @@ absl::Status CutTooThin(const Network& network, const Cut& cut, Rate wanted);
 // The best trees that were found stop short of `wanted`.
 absl::Status BottleneckFull(const Network& network, const Headroom& headroom, Rate wanted);
 
-}  // namespace banyan
+}  // namespace banyan::planning

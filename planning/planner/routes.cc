@@ -5,7 +5,7 @@
 
 #include "absl/log/check.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 constexpr uint32_t kFar = 1U << 30;
@@ -122,4 +122,4 @@ void Routes::Append(NodeId from, NodeId to, double copies, std::vector<Use>& use
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -12,7 +12,7 @@
 #include "planning/planner/network.h"
 #include "planning/planner/usage.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 class Routes {
  public:
@@ -49,4 +49,4 @@ class Routes {
   mutable std::unordered_map<uint64_t, Usage> usages_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -5,7 +5,7 @@
 #include <queue>
 #include <utility>
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // The sets of relays that each effort may try.
@@ -299,4 +299,4 @@ void SteinerSearch::TryOtherStarts(Skeleton& best) {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

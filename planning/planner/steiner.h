@@ -10,7 +10,7 @@
 #include "planning/planner/arborescence.h"
 #include "planning/planner/overlay.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 inline constexpr HopId kNoHop = std::numeric_limits<HopId>::max();
 
@@ -78,4 +78,4 @@ class SteinerSearch {
   Arborescence arborescence_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -5,7 +5,7 @@
 
 #include "planning/planner/routes.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 std::vector<uint32_t> WorkersBelow(std::span<const Vertex> vertices) {
@@ -123,4 +123,4 @@ absl::Duration RoundTime(const Demand& demand, Rate rate, int depth) {
          demand.hop_delay * depth * (demand.upward ? 2 : 1);
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -10,7 +10,7 @@
 #include "planning/planner/network.h"
 #include "planning/planner/usage.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 struct Vertex {
   NodeId node = 0;
@@ -58,4 +58,4 @@ void MergeEqualTrees(Packing& packing);
 // payload / rate + depth * hop delay, with the depth counted twice for a round that goes both ways.
 absl::Duration RoundTime(const Demand& demand, Rate rate, int depth);
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -8,7 +8,7 @@
 #include "planning/planner/grow_tree.h"
 #include "planning/planner/hop_prices.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // The price is in crossings. Of two ways over the same links, it favours the one that stops at each
@@ -136,4 +136,4 @@ Usage TreeBuilder::Unavoidable(uint32_t source) const {
   return Merge(std::move(uses));
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

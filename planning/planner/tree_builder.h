@@ -10,7 +10,7 @@
 #include "planning/planner/steiner.h"
 #include "planning/planner/tree.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 class TreeBuilder {
  public:
@@ -52,4 +52,4 @@ class TreeBuilder {
   uint64_t work_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace banyan {
+namespace banyan::planning {
 
 Usage Sparse(std::span<const double> copies) {
   Usage usage;
@@ -47,4 +47,4 @@ void AddLoad(const Usage& usage, Rate rate, std::span<Rate> load) {
   for (const Use& use : usage) load[use.resource] += rate * use.copies;
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

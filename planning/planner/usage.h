@@ -8,7 +8,7 @@
 
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 // Something with a capacity: one direction of a link, or a relay's throughput. Network numbers
 // them.
@@ -44,4 +44,4 @@ Headroom HeadroomFor(const Usage& usage, std::span<const Rate> capacity);
 
 void AddLoad(const Usage& usage, Rate rate, std::span<Rate> load);
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -10,7 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 inline std::string YamlList(const std::vector<std::string>& hostlists) {
   const auto quote = [](std::string* out, const std::string& text) {
@@ -26,4 +26,4 @@ inline std::string LinkLine(const std::string& left, const std::string& right, R
                          rate / (large ? Rate::Gbps(1) : Rate::Mbps(1)), large ? "Gbps" : "Mbps");
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

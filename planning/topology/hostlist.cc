@@ -15,7 +15,7 @@
 #include "base/status.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 constexpr size_t kMaxDigits = 18;
@@ -206,4 +206,4 @@ bool InHostlistOrder(std::string_view a, std::string_view b) {
   return key(a) < key(b);
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

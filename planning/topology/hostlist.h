@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 // The most nodes in a topology, and so the most names in a hostlist.
 inline constexpr size_t kMaxNodes = 250'000;
@@ -23,4 +23,4 @@ std::string CompressHostlist(const std::vector<std::string>& names);
 // The order in which names compress best: gpu9 before gpu10.
 bool InHostlistOrder(std::string_view a, std::string_view b);
 
-}  // namespace banyan
+}  // namespace banyan::planning

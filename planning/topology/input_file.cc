@@ -19,7 +19,7 @@
 #include "base/status.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // Stops where the bytes are not UTF-16, and then returns false.
@@ -118,4 +118,4 @@ absl::StatusOr<std::string_view> MatchKey(std::string_view key,
                  " has the keys ", absl::StrJoin(keys, ", "));
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

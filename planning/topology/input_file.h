@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 inline constexpr uint64_t kMaxInputFileSize = 32 * kMiB;
 
@@ -35,4 +35,4 @@ absl::StatusOr<std::string_view> MatchKey(std::string_view key,
                                           std::span<const std::string_view> keys,
                                           std::string_view what);
 
-}  // namespace banyan
+}  // namespace banyan::planning

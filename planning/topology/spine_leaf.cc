@@ -8,7 +8,7 @@
 #include "planning/topology/hostlist.h"
 #include "planning/topology/topology.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 std::string Run(std::string_view stem, int64_t first, int64_t count, int width = 1) {
@@ -58,4 +58,4 @@ absl::StatusOr<std::string> SpineLeafFile(const SpineLeaf& shape) {
   return file;
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 struct SpineLeaf {
   int64_t spines = 2;
@@ -23,4 +23,4 @@ struct SpineLeaf {
 // Refuses a fabric that would be empty, or pass the limits on nodes and links.
 absl::StatusOr<std::string> SpineLeafFile(const SpineLeaf& shape);
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace banyan {
+namespace banyan::planning {
 
 Neighbours NeighboursIn(const Topology& topology) {
   Neighbours neighbours(topology.nodes().size());
@@ -41,4 +41,4 @@ std::vector<std::vector<NodeId>> Rows(const Topology& topology, const Neighbours
   return rows;
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

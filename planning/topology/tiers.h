@@ -5,7 +5,7 @@
 
 #include "planning/topology/topology.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 using Neighbours = std::vector<std::vector<NodeId>>;  // It is indexed by node.
 
@@ -15,4 +15,4 @@ Neighbours NeighboursIn(const Topology& topology);
 // top.
 std::vector<std::vector<NodeId>> Rows(const Topology& topology, const Neighbours& neighbours);
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "planning/topology/hostlist.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // Whether `full` is `name`, or `name` with a domain.
@@ -118,4 +118,4 @@ std::vector<std::string> Topology::Names(NodeKind kind) const {
   return names;
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -13,7 +13,7 @@
 #include "absl/status/statusor.h"
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 // Positions in a topology's lists of nodes and links. They index vectors, hence no enum.
 using NodeId = uint32_t;
@@ -83,4 +83,4 @@ class Topology {
   absl::flat_hash_map<std::pair<NodeId, NodeId>, LinkId> by_ends_;  // The lower id comes first.
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

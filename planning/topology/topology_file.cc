@@ -11,7 +11,7 @@
 #include "planning/topology/hostlist.h"
 #include "planning/topology/yaml_file.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 class Reader : private YamlFile {
@@ -158,4 +158,4 @@ absl::StatusOr<double> ParseBookable(std::string_view text) {
                  " must be above 0 and at most 1, such as 0.8 or 80%");
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

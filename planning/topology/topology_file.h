@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "planning/topology/topology.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 absl::StatusOr<Topology> LoadTopology(const std::string& path);
 absl::StatusOr<Topology> ParseTopology(std::string_view text, std::string_view file_name);
@@ -16,4 +16,4 @@ absl::StatusOr<Topology> ParseTopology(std::string_view text, std::string_view f
 // "0.8" or "80%": above 0, and at most 1.
 absl::StatusOr<double> ParseBookable(std::string_view text);
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "planning/topology/hostlist.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 YamlFile::Field Locate(const YAML::Node& value, int fallback_line) {
@@ -106,4 +106,4 @@ absl::StatusOr<std::vector<std::string>> YamlFile::Names(const Field& field) con
   return Scalar(field, "a name or a hostlist, such as \"gpu[00-07]\"", ExpandHostlist);
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "planning/topology/input_file.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 class YamlFile {
  public:
@@ -60,4 +60,4 @@ class YamlFile {
   std::string name_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

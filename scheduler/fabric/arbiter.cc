@@ -5,7 +5,7 @@
 #include "absl/log/check.h"
 #include "scheduler/fabric/fair_share.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 // Every job's floor is at least this part of what it could use, so that minimums starve nobody.
@@ -23,15 +23,15 @@ Rate Floor(const Claim& claim) {
   return std::min(std::max(claim.minimum, claim.ceiling * kTrickle), claim.ceiling);
 }
 
-bool Uses(const Usage& usage, ResourceId resource) {
-  return std::ranges::binary_search(usage, resource, {}, &Use::resource);
+bool Uses(const planning::Usage& usage, planning::ResourceId resource) {
+  return std::ranges::binary_search(usage, resource, {}, &planning::Use::resource);
 }
 
 // The factor, at most 1, by which all of `load` must shrink to fit wherever `usage` goes.
-double ShrinkToFit(const Usage& usage, const std::vector<Rate>& load,
+double ShrinkToFit(const planning::Usage& usage, const std::vector<Rate>& load,
                    const std::vector<Rate>& capacity) {
   double factor = 1;
-  for (const Use& use : usage) {
+  for (const planning::Use& use : usage) {
     if (load[use.resource] > capacity[use.resource] * (1 + kRounding)) {
       factor = std::min(factor, capacity[use.resource] / load[use.resource]);
     }
@@ -60,14 +60,14 @@ void Arbiter::Widen(JobId job, Claim claim, absl::Time now) {
   ledger_.Release(job);
   tenant.claim = std::move(claim);
   tenant.state = State::kHolding;
-  const Usage& usage = *tenant.claim.usage;
+  const planning::Usage& usage = *tenant.claim.usage;
   const Shares entitled = Entitlements(now, job);
   const Rate share = entitled.at(job);
   const Rate least = std::min(share, std::max(share * kWorthTaking, tenant.claim.minimum));
-  if (HeadroomFor(usage, ledger_.available()).rate < least) {
+  if (planning::HeadroomFor(usage, ledger_.available()).rate < least) {
     ReclaimFor(usage, share, entitled, absl::InfiniteFuture());
   }
-  Grant(job, std::min(share, HeadroomFor(usage, ledger_.available()).rate), now);
+  Grant(job, std::min(share, planning::HeadroomFor(usage, ledger_.available()).rate), now);
   tenant.since = started;
   changed_ = true;
 }
@@ -97,14 +97,16 @@ void Arbiter::Remove(JobId job) {
 }
 
 void Arbiter::Rebase(std::vector<Rate> capacities,
-                     const std::function<Usage(const Usage&)>& translate) {
+                     const std::function<planning::Usage(const planning::Usage&)>& translate) {
   const Ledger old = std::exchange(ledger_, Ledger(std::move(capacities), ledger_.now()));
   std::vector<Rate> load(ledger_.capacities().size());
   for (auto& [job, tenant] : tenants_) {
     Claim& claim = tenant.claim;
-    claim.usage = std::make_shared<const Usage>(translate(*claim.usage));
-    claim.ceiling = std::min(claim.ceiling, HeadroomFor(*claim.usage, ledger_.capacities()).rate);
-    if (const Booking* booking = old.Find(job)) AddLoad(*claim.usage, booking->rate, load);
+    claim.usage = std::make_shared<const planning::Usage>(translate(*claim.usage));
+    claim.ceiling =
+        std::min(claim.ceiling, planning::HeadroomFor(*claim.usage, ledger_.capacities()).rate);
+    if (const Booking* booking = old.Find(job))
+      planning::AddLoad(*claim.usage, booking->rate, load);
     tenant.may_rise = false;
   }
   for (const auto& [job, tenant] : tenants_) {
@@ -146,20 +148,20 @@ Arbiter::Shares Arbiter::Entitlements(absl::Time now, std::optional<JobId> widen
     const Booking* booking = ledger_.Find(job);
     const Rate floor = job == widening ? Floor(claim) : std::min(Floor(claim), booking->rate);
     contenders.push_back({claim.usage.get(), floor, claim.ceiling, claim.weight});
-    AddLoad(*claim.usage, floor, floors);
+    planning::AddLoad(*claim.usage, floor, floors);
   }
   // Only a job that widens can make the holders' floors clash. They then all yield alike.
   std::vector<Rate> room = capacity;
   for (Contender& holder : contenders) {
     holder.floor = holder.floor * ShrinkToFit(*holder.usage, floors, capacity);
-    AddLoad(*holder.usage, Rate() - holder.floor, room);
+    planning::AddLoad(*holder.usage, Rate() - holder.floor, room);
   }
   for (const JobId job : queue) {
     const Claim& claim = tenants_.at(job).claim;
-    if (HeadroomFor(*claim.usage, room).rate < Floor(claim) * (1 - kRounding)) continue;
+    if (planning::HeadroomFor(*claim.usage, room).rate < Floor(claim) * (1 - kRounding)) continue;
     jobs.push_back(job);
     contenders.push_back({claim.usage.get(), Floor(claim), claim.ceiling, claim.weight});
-    AddLoad(*claim.usage, Rate() - Floor(claim), room);
+    planning::AddLoad(*claim.usage, Rate() - Floor(claim), room);
   }
   const std::vector<Rate> rates = FairShares(contenders, capacity);
   Shares shares;
@@ -178,12 +180,12 @@ void Arbiter::Grant(JobId job, Rate rate, absl::Time now) {
 }
 
 // Cuts the overdue grants that are above their fair shares and keep `usage` from running at `rate`.
-void Arbiter::ReclaimFor(const Usage& usage, Rate rate, const Shares& entitled,
+void Arbiter::ReclaimFor(const planning::Usage& usage, Rate rate, const Shares& entitled,
                          absl::Time overdue_by) {
   for (const auto& [job, share] : entitled) {
     const Booking* booking = ledger_.Find(job);
     if (booking == nullptr || booking->rate <= share * (1 + kRounding)) continue;
-    const bool in_the_way = std::ranges::any_of(usage, [&](const Use& use) {
+    const bool in_the_way = std::ranges::any_of(usage, [&](const planning::Use& use) {
       return ledger_.available()[use.resource] < rate * use.copies &&
              Uses(*booking->usage, use.resource);
     });
@@ -194,12 +196,13 @@ void Arbiter::ReclaimFor(const Usage& usage, Rate rate, const Shares& entitled,
 }
 
 // The job that holds most of a resource, or else the first that waits for it.
-std::optional<JobId> Arbiter::Rival(JobId job, ResourceId resource) const {
+std::optional<JobId> Arbiter::Rival(JobId job, planning::ResourceId resource) const {
   std::optional<JobId> rival;
   Rate most;
   for (const JobId holder : InOrder(State::kHolding)) {
     const Booking& booking = *ledger_.Find(holder);
-    const auto use = std::ranges::lower_bound(*booking.usage, resource, {}, &Use::resource);
+    const auto use =
+        std::ranges::lower_bound(*booking.usage, resource, {}, &planning::Use::resource);
     if (use == booking.usage->end() || use->resource != resource) continue;
     if (booking.rate * use->copies > most) {
       most = booking.rate * use->copies;
@@ -222,33 +225,35 @@ void Arbiter::ServeQueue(absl::Time now) {
   std::vector<Rate> unpromised;  // It is empty until a job has to wait.
   for (const JobId job : queue) {
     const Tenant& tenant = tenants_.at(job);
-    const Usage& usage = *tenant.claim.usage;
+    const planning::Usage& usage = *tenant.claim.usage;
     const auto entry = entitled.find(job);
     const Rate share = entry == entitled.end() ? Floor(tenant.claim) : entry->second;
     const Rate least = std::max(Floor(tenant.claim), share * kWorthTaking) * (1 - kRounding);
-    if (HeadroomFor(usage, ledger_.available()).rate < share * (1 - kRounding)) {
+    if (planning::HeadroomFor(usage, ledger_.available()).rate < share * (1 - kRounding)) {
       ReclaimFor(usage, share, entitled, now);
     }
-    Headroom room = HeadroomFor(usage, ledger_.available());
+    planning::Headroom room = planning::HeadroomFor(usage, ledger_.available());
     if (!unpromised.empty()) {
-      room = std::min(room, HeadroomFor(usage, unpromised),
-                      [](const Headroom& a, const Headroom& b) { return a.rate < b.rate; });
+      room = std::min(
+          room, planning::HeadroomFor(usage, unpromised),
+          [](const planning::Headroom& a, const planning::Headroom& b) { return a.rate < b.rate; });
     }
     if (room.rate >= least) {
       Grant(job, std::min(share, room.rate), now);
-      if (!unpromised.empty()) AddLoad(usage, Rate() - std::min(share, room.rate), unpromised);
+      if (!unpromised.empty())
+        planning::AddLoad(usage, Rate() - std::min(share, room.rate), unpromised);
       continue;
     }
-    const ResourceId resource = room.bottleneck.value_or(0);
+    const planning::ResourceId resource = room.bottleneck.value_or(0);
     decisions_[job] = {job, std::nullopt, resource, Rival(job, resource)};
     if (unpromised.empty()) {
       unpromised = ledger_.capacities();
       for (const auto& [other, holder] : tenants_) {
         if (holder.state != State::kHolding || holder.ticket < tenant.ticket) continue;
-        AddLoad(*holder.claim.usage, Rate() - ledger_.Find(other)->rate, unpromised);
+        planning::AddLoad(*holder.claim.usage, Rate() - ledger_.Find(other)->rate, unpromised);
       }
     }
-    AddLoad(usage, Rate() - share, unpromised);
+    planning::AddLoad(usage, Rate() - share, unpromised);
   }
   if (unpromised.empty()) return;
   for (const auto& [job, tenant] : tenants_) {
@@ -265,13 +270,14 @@ void Arbiter::RaiseGrants(absl::Time now) {
     if (!tenants_.at(job).may_rise) continue;
     Booking booking = *ledger_.Find(job);
     const Rate worthwhile = booking.rate * kWorthRaising;
-    const Rate room = booking.rate + HeadroomFor(*booking.usage, ledger_.available()).rate;
+    const Rate room =
+        booking.rate + planning::HeadroomFor(*booking.usage, ledger_.available()).rate;
     if (std::min(room, tenants_.at(job).claim.ceiling) < worthwhile) continue;
     if (!entitled) entitled = Entitlements(now);
     if (entitled->at(job) >= worthwhile) {
       ledger_.Release(job);
-      booking.rate =
-          std::min(entitled->at(job), HeadroomFor(*booking.usage, ledger_.available()).rate);
+      booking.rate = std::min(entitled->at(job),
+                              planning::HeadroomFor(*booking.usage, ledger_.available()).rate);
       decisions_[job] = {job, booking.rate};
       CHECK(ledger_.Book(job, std::move(booking)));
     }
@@ -304,4 +310,4 @@ absl::Time Arbiter::NextDeadline() const {
   return changed_ ? absl::UnixEpoch() : std::min(review_at_, ledger_.NextExpiry());
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

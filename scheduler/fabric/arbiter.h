@@ -17,13 +17,13 @@
 
 #include "absl/time/time.h"
 #include "base/ids.h"
-#include "scheduler/fabric/ledger.h"
 #include "planning/planner/usage.h"
+#include "scheduler/fabric/ledger.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 struct Claim {
-  std::shared_ptr<const Usage> usage;
+  std::shared_ptr<const planning::Usage> usage;
   Rate ceiling;  // The most that the job can use.
   Rate minimum;  // Must fit in the empty network.
   double weight = 1;
@@ -36,7 +36,7 @@ struct Decision {
   std::optional<Rate> rate;
   // If it is not granted, the job waits for this resource, which `rival` holds or has asked for
   // first.
-  ResourceId resource = 0;
+  planning::ResourceId resource = 0;
   std::optional<JobId> rival;
 };
 
@@ -56,7 +56,8 @@ class Arbiter {
 
   // It takes over a changed network. `translate` renumbers a usage. Grants that no longer fit are
   // cut.
-  void Rebase(std::vector<Rate> capacities, const std::function<Usage(const Usage&)>& translate);
+  void Rebase(std::vector<Rate> capacities,
+              const std::function<planning::Usage(const planning::Usage&)>& translate);
 
   // Expires leases and serves the queue. It reports a wait again whenever anything has changed.
   std::vector<Decision> Serve(absl::Time now);
@@ -87,8 +88,9 @@ class Arbiter {
   std::vector<JobId> InOrder(State state) const;
   Shares Entitlements(absl::Time now, std::optional<JobId> widening = std::nullopt) const;
   void Grant(JobId job, Rate rate, absl::Time now);
-  void ReclaimFor(const Usage& usage, Rate rate, const Shares& entitled, absl::Time overdue_by);
-  std::optional<JobId> Rival(JobId job, ResourceId resource) const;
+  void ReclaimFor(const planning::Usage& usage, Rate rate, const Shares& entitled,
+                  absl::Time overdue_by);
+  std::optional<JobId> Rival(JobId job, planning::ResourceId resource) const;
   void ServeQueue(absl::Time now);
   void RaiseGrants(absl::Time now);
 
@@ -101,4 +103,4 @@ class Arbiter {
   absl::Time review_at_ = absl::InfiniteFuture();
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -11,7 +11,7 @@
 #include "planning/planner/refusal.h"
 #include "planning/planner/routes.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 constexpr double kLeastWeight = 1e-6;
@@ -19,49 +19,53 @@ constexpr double kGreatestWeight = 1e6;
 
 // Returns the same links and relays in another network's numbering. Those that it lacks are
 // dropped.
-Usage Translate(const Usage& usage, const Network& from, const Network& to) {
-  const auto find = [&](NodeId node) { return to.topology().FindNode(from.topology().name(node)); };
-  std::vector<Use> uses;
+planning::Usage Translate(const planning::Usage& usage, const planning::Network& from,
+                          const planning::Network& to) {
+  const auto find = [&](planning::NodeId node) {
+    return to.topology().FindNode(from.topology().name(node));
+  };
+  std::vector<planning::Use> uses;
   for (const auto [resource, copies] : usage) {
-    const std::optional<NodeId> a = find(from.From(resource));
+    const std::optional<planning::NodeId> a = find(from.From(resource));
     if (!a) continue;
     if (!from.IsLink(resource)) {
       uses.push_back({to.RelayResource(*a), copies});
-    } else if (const std::optional<NodeId> b = find(from.To(resource))) {
+    } else if (const std::optional<planning::NodeId> b = find(from.To(resource))) {
       if (const auto link = to.LinkResource(*a, *b)) uses.push_back({*link, copies});
     }
   }
-  return Merge(std::move(uses));
+  return planning::Merge(std::move(uses));
 }
 
 // Refuses a job that could not run even with every link up and a relay on every node.
-absl::Status CheckPossible(Topology topology, const JobShape& shape) {
-  BANYAN_ASSIGN_OR_RETURN(Demand demand, DemandOf(topology, shape));
-  for (LinkId link = 0; link < topology.links().size(); ++link) {
-    topology.SetLinkState(link, LinkState::kUp);
+absl::Status CheckPossible(planning::Topology topology, const JobShape& shape) {
+  BANYAN_ASSIGN_OR_RETURN(planning::Demand demand, DemandOf(topology, shape));
+  for (planning::LinkId link = 0; link < topology.links().size(); ++link) {
+    topology.SetLinkState(link, planning::LinkState::kUp);
   }
-  Network network(std::move(topology));
-  for (NodeId node = 0; node < network.topology().nodes().size(); ++node) network.AddRelay(node);
+  planning::Network network(std::move(topology));
+  for (planning::NodeId node = 0; node < network.topology().nodes().size(); ++node)
+    network.AddRelay(node);
   // The whole rate passes from the shards to each worker, and between any two workers.
-  const Demand between_workers{.sources = {demand.receivers.front().node},
-                               .receivers = demand.receivers};
-  for (const Demand* flow : {&std::as_const(demand), &between_workers}) {
-    const Cut cut = ThinnestCut(network, *flow, network.capacities());
+  const planning::Demand between_workers{.sources = {demand.receivers.front().node},
+                                         .receivers = demand.receivers};
+  for (const planning::Demand* flow : {&std::as_const(demand), &between_workers}) {
+    const planning::Cut cut = planning::ThinnestCut(network, *flow, network.capacities());
     if (cut.rate > Rate() && cut.rate < shape.min_rate * (1 - 1e-9)) {
-      return WithContext(CutTooThin(network, cut, shape.min_rate),
+      return WithContext(planning::CutTooThin(network, cut, shape.min_rate),
                          "the minimum rate is impossible");
     }
   }
-  for (const NodeId source : demand.sources) demand.receivers.push_back({source});
+  for (const planning::NodeId source : demand.sources) demand.receivers.push_back({source});
   demand.sources.resize(1);
-  const Cut cut = ThinnestCut(network, demand, network.capacities());
+  const planning::Cut cut = planning::ThinnestCut(network, demand, network.capacities());
   return cut.rate > Rate() ? absl::OkStatus()
-                           : Unreachable(network, demand.sources.front(), cut.receiver);
+                           : planning::Unreachable(network, demand.sources.front(), cut.receiver);
 }
 
 }  // namespace
 
-Fabric::Fabric(std::optional<Topology> topology, absl::Duration lease, uint64_t seed)
+Fabric::Fabric(std::optional<planning::Topology> topology, absl::Duration lease, uint64_t seed)
     : seed_(seed), arbiter_({}, lease) {
   if (topology) Install(*std::move(topology));
 }
@@ -70,13 +74,13 @@ Fabric::~Fabric() = default;
 
 absl::StatusOr<std::string> Fabric::ResolveHost(std::string_view node) const {
   if (network_ == nullptr) return std::string(node);
-  BANYAN_ASSIGN_OR_RETURN(const NodeId id, network_->topology().ResolveHost(node));
+  BANYAN_ASSIGN_OR_RETURN(const planning::NodeId id, network_->topology().ResolveHost(node));
   return network_->topology().name(id);
 }
 
 absl::StatusOr<std::string> Fabric::ResolveRelay(std::string_view node) const {
   if (network_ == nullptr) return std::string(node);
-  BANYAN_ASSIGN_OR_RETURN(const NodeId id, network_->topology().Resolve(node));
+  BANYAN_ASSIGN_OR_RETURN(const planning::NodeId id, network_->topology().Resolve(node));
   return network_->topology().name(id);
 }
 
@@ -84,11 +88,11 @@ void Fabric::AddRelay(std::string_view node, std::optional<Rate> throughput_cap)
   if (throughput_cap && *throughput_cap <= Rate()) throughput_cap.reset();
   relays_[std::string(node)] = throughput_cap;
   if (network_ == nullptr) return;
-  if (const std::optional<NodeId> id = network_->topology().FindNode(node)) {
+  if (const std::optional<planning::NodeId> id = network_->topology().FindNode(node)) {
     network_->AddRelay(*id, throughput_cap);
-    const ResourceId resource = network_->RelayResource(*id);
+    const planning::ResourceId resource = network_->RelayResource(*id);
     if (network_->capacities()[resource] != arbiter_.ledger().capacities()[resource]) {
-      arbiter_.Rebase(network_->capacities(), [](const Usage& usage) { return usage; });
+      arbiter_.Rebase(network_->capacities(), [](const planning::Usage& usage) { return usage; });
     }
     MarkPlansStale();
   }
@@ -96,24 +100,25 @@ void Fabric::AddRelay(std::string_view node, std::optional<Rate> throughput_cap)
 
 void Fabric::RemoveRelay(std::string_view node) {
   if (relays_.erase(std::string(node)) == 0 || network_ == nullptr) return;
-  if (const std::optional<NodeId> id = network_->topology().FindNode(node)) {
+  if (const std::optional<planning::NodeId> id = network_->topology().FindNode(node)) {
     network_->RemoveRelay(*id);
     MarkPlansStale();
   }
 }
 
-absl::Status Fabric::SetLinkState(std::string_view a, std::string_view b, LinkState state) {
+absl::Status Fabric::SetLinkState(std::string_view a, std::string_view b,
+                                  planning::LinkState state) {
   if (network_ == nullptr) {
     return absl::FailedPreconditionError("the scheduler knows no links; start it with --topology");
   }
-  Topology topology = network_->topology();
-  BANYAN_ASSIGN_OR_RETURN(const NodeId from, topology.Resolve(a));
-  BANYAN_ASSIGN_OR_RETURN(const NodeId to, topology.Resolve(b));
-  const std::optional<LinkId> link = topology.FindLink(from, to);
+  planning::Topology topology = network_->topology();
+  BANYAN_ASSIGN_OR_RETURN(const planning::NodeId from, topology.Resolve(a));
+  BANYAN_ASSIGN_OR_RETURN(const planning::NodeId to, topology.Resolve(b));
+  const std::optional<planning::LinkId> link = topology.FindLink(from, to);
   if (!link) return Invalid("the topology has no link between ", Quoted(a), " and ", Quoted(b));
   const std::pair<std::string, std::string> ends =
       std::minmax(topology.name(from), topology.name(to));
-  if (state == LinkState::kUp) {
+  if (state == planning::LinkState::kUp) {
     closed_links_.erase(ends);
   } else {
     closed_links_[ends] = state;
@@ -126,14 +131,15 @@ absl::Status Fabric::SetLinkState(std::string_view a, std::string_view b, LinkSt
 
 bool Fabric::HasLinkUp(std::string_view a, std::string_view b) const {
   if (network_ == nullptr) return false;
-  const Topology& topology = network_->topology();
-  const std::optional<NodeId> from = topology.FindNode(a);
-  const std::optional<NodeId> to = topology.FindNode(b);
-  const std::optional<LinkId> link = from && to ? topology.FindLink(*from, *to) : std::nullopt;
-  return link && topology.links()[*link].state == LinkState::kUp;
+  const planning::Topology& topology = network_->topology();
+  const std::optional<planning::NodeId> from = topology.FindNode(a);
+  const std::optional<planning::NodeId> to = topology.FindNode(b);
+  const std::optional<planning::LinkId> link =
+      from && to ? topology.FindLink(*from, *to) : std::nullopt;
+  return link && topology.links()[*link].state == planning::LinkState::kUp;
 }
 
-absl::Status Fabric::ReplaceTopology(Topology topology) {
+absl::Status Fabric::ReplaceTopology(planning::Topology topology) {
   for (const auto& [id, job] : jobs_) {
     const JobShape& shape = job.planned.shape();
     BANYAN_RETURN_IF_ERROR(
@@ -141,8 +147,8 @@ absl::Status Fabric::ReplaceTopology(Topology topology) {
                     absl::StrCat("job ", Quoted(shape.name), " could not go on")));
   }
   for (const auto& [ends, state] : closed_links_) {
-    const std::optional<NodeId> a = topology.FindNode(ends.first);
-    const std::optional<NodeId> b = topology.FindNode(ends.second);
+    const std::optional<planning::NodeId> a = topology.FindNode(ends.first);
+    const std::optional<planning::NodeId> b = topology.FindNode(ends.second);
     if (!a || !b) continue;
     if (const auto link = topology.FindLink(*a, *b)) topology.SetLinkState(*link, state);
   }
@@ -150,14 +156,14 @@ absl::Status Fabric::ReplaceTopology(Topology topology) {
   return absl::OkStatus();
 }
 
-void Fabric::Install(Topology topology) {
-  const std::unique_ptr<Network> old =
-      std::exchange(network_, std::make_unique<Network>(std::move(topology)));
+void Fabric::Install(planning::Topology topology) {
+  const std::unique_ptr<planning::Network> old =
+      std::exchange(network_, std::make_unique<planning::Network>(std::move(topology)));
   for (const auto& [node, cap] : relays_) {
     if (const auto id = network_->topology().FindNode(node)) network_->AddRelay(*id, cap);
   }
-  const auto translate = [&](const Usage& usage) {
-    return old == nullptr ? Usage() : Translate(usage, *old, *network_);
+  const auto translate = [&](const planning::Usage& usage) {
+    return old == nullptr ? planning::Usage() : Translate(usage, *old, *network_);
   };
   arbiter_.Rebase(network_->capacities(), translate);
   carried_bytes_.assign(network_->capacities().size(), 0);
@@ -243,7 +249,8 @@ void Fabric::Enqueue(JobId id, RoundRequest request, absl::Time now) {
       return;
     }
     status = WithContext(
-        BottleneckFull(*network_, HeadroomFor(*claim.usage, network_->capacities()), claim.minimum),
+        planning::BottleneckFull(
+            *network_, planning::HeadroomFor(*claim.usage, network_->capacities()), claim.minimum),
         "with the links and relays that are up, the minimum rate is out of reach");
   }
   arbiter_.Release(id, now);
@@ -312,11 +319,11 @@ std::optional<Rate> Fabric::Granted(JobId job) const {
 std::vector<LinkLoad> Fabric::Loads() const {
   std::vector<LinkLoad> loads;
   if (network_ == nullptr) return loads;
-  const Topology& topology = network_->topology();
-  for (ResourceId link = 0; network_->IsLink(link); ++link) {
+  const planning::Topology& topology = network_->topology();
+  for (planning::ResourceId link = 0; network_->IsLink(link); ++link) {
     const Rate booked = arbiter_.ledger().booked()[link];
-    const LinkState state = network_->LinkOf(link).state;
-    if (booked <= Rate() && state == LinkState::kUp) continue;
+    const planning::LinkState state = network_->LinkOf(link).state;
+    if (booked <= Rate() && state == planning::LinkState::kUp) continue;
     loads.push_back({topology.name(network_->From(link)), topology.name(network_->To(link)),
                      network_->capacities()[link], booked, state});
   }
@@ -325,19 +332,19 @@ std::vector<LinkLoad> Fabric::Loads() const {
 
 void Fabric::NoteCarried(std::string_view from, std::string_view to, uint64_t bytes) {
   if (network_ == nullptr || bytes == 0 || from == to) return;
-  const std::optional<NodeId> a = network_->topology().FindNode(from);
-  const std::optional<NodeId> b = network_->topology().FindNode(to);
+  const std::optional<planning::NodeId> a = network_->topology().FindNode(from);
+  const std::optional<planning::NodeId> b = network_->topology().FindNode(to);
   if (!a || !b || !network_->routes().Distance(*a, *b)) return;
-  std::vector<Use> uses;
+  std::vector<planning::Use> uses;
   network_->routes().Append(*a, *b, static_cast<double>(bytes), uses);
   for (const auto [resource, share] : uses) carried_bytes_[resource] += share;
 }
 
 std::vector<LinkTotal> Fabric::Totals() const {
   std::vector<LinkTotal> totals;
-  for (ResourceId link = 0; network_ != nullptr && network_->IsLink(link); ++link)
+  for (planning::ResourceId link = 0; network_ != nullptr && network_->IsLink(link); ++link)
     totals.push_back({arbiter_.ledger().ReservedBits(link) / 8, carried_bytes_[link]});
   return totals;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

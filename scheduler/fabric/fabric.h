@@ -15,13 +15,13 @@
 #include "absl/time/time.h"
 #include "base/ids.h"
 #include "base/units.h"
+#include "planning/planner/network.h"
+#include "planning/topology/topology.h"
 #include "scheduler/fabric/arbiter.h"
 #include "scheduler/fabric/job_plan.h"
 #include "scheduler/fabric/planned_job.h"
-#include "planning/planner/network.h"
-#include "planning/topology/topology.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 struct RoundRequest {
   // It is false for a round in which workers only pull, which books just the downward direction.
@@ -54,7 +54,7 @@ struct LinkLoad {
   std::string to;
   Rate capacity;  // What Banyan may book.
   Rate booked;
-  LinkState state = LinkState::kUp;
+  planning::LinkState state = planning::LinkState::kUp;
 };
 
 // One direction of a link, since the topology or a link's state last changed.
@@ -67,7 +67,7 @@ class Fabric {
  public:
   // Without a topology, every node that is named hangs off one switch that has no relay, and every
   // request is granted at once: rates are then only weights.
-  Fabric(std::optional<Topology> topology, absl::Duration lease, uint64_t seed);
+  Fabric(std::optional<planning::Topology> topology, absl::Duration lease, uint64_t seed);
   ~Fabric();
 
   // The topology's name for a worker's or shard's host, or an error that names the node.
@@ -78,9 +78,9 @@ class Fabric {
   // These four change a job's plan at its next reservation, never in mid-round.
   void AddRelay(std::string_view node, std::optional<Rate> throughput_cap);
   void RemoveRelay(std::string_view node);
-  absl::Status SetLinkState(std::string_view a, std::string_view b, LinkState state);
+  absl::Status SetLinkState(std::string_view a, std::string_view b, planning::LinkState state);
   // On an error, such as a host that a job uses being gone, the old topology stays in force.
-  absl::Status ReplaceTopology(Topology topology);
+  absl::Status ReplaceTopology(planning::Topology topology);
 
   // Whether one link joins the two, and is up.
   bool HasLinkUp(std::string_view a, std::string_view b) const;
@@ -115,7 +115,7 @@ class Fabric {
   // Two for each of the topology's links: from `a` to `b`, and back.
   std::vector<LinkTotal> Totals() const;
   // It is null without a topology. It is valid until the next call that is not const.
-  const Topology* topology() const { return network_ ? &network_->topology() : nullptr; }
+  const planning::Topology* topology() const { return network_ ? &network_->topology() : nullptr; }
 
  private:
   struct Job {
@@ -126,18 +126,18 @@ class Fabric {
   };
 
   Surroundings Around(JobId job) const;
-  void Install(Topology topology);
+  void Install(planning::Topology topology);
   void MarkPlansStale();
   void Enqueue(JobId id, RoundRequest request, absl::Time now);
   void ReportWait(JobId id, std::string reason);
   std::string Explain(const Decision& decision) const;
 
   uint64_t seed_;
-  std::unique_ptr<Network> network_;  // It is null without a topology.
+  std::unique_ptr<planning::Network> network_;  // It is null without a topology.
   std::map<std::string, std::optional<Rate>>
       relays_;  // These relays have registered, with their caps.
   // The links that SetLinkState closed, by their ends. They stay closed in a new topology.
-  std::map<std::pair<std::string, std::string>, LinkState> closed_links_;
+  std::map<std::pair<std::string, std::string>, planning::LinkState> closed_links_;
   std::map<JobId, Job> jobs_;
   Arbiter arbiter_;
   std::vector<double> carried_bytes_;   // It is indexed by resource.
@@ -145,4 +145,4 @@ class Fabric {
   bool network_changed_ = false;        // The network has changed since the last Poll.
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <limits>
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 // A contender's rate is its pace times a common level, but no less than its floor.
 struct Riser {
-  Usage disputed;
+  planning::Usage disputed;
   Rate pace;
   bool done = false;
 };
@@ -17,16 +17,16 @@ std::vector<Riser> MakeRisers(std::span<const Contender> contenders,
                               std::span<const Rate> capacity) {
   std::vector<Rate> wanted(capacity.size());
   for (const Contender& contender : contenders)
-    AddLoad(*contender.usage, contender.ceiling, wanted);
+    planning::AddLoad(*contender.usage, contender.ceiling, wanted);
   std::vector<Riser> risers;
   for (const Contender& contender : contenders) {
     Riser& riser = risers.emplace_back();
-    for (const Use& use : *contender.usage) {
+    for (const planning::Use& use : *contender.usage) {
       if (wanted[use.resource] > capacity[use.resource] * (1 + kRounding)) {
         riser.disputed.push_back(use);
       }
     }
-    riser.pace = HeadroomFor(riser.disputed, capacity).rate * contender.weight;
+    riser.pace = planning::HeadroomFor(riser.disputed, capacity).rate * contender.weight;
     riser.done = riser.disputed.empty();
   }
   return risers;
@@ -41,7 +41,7 @@ std::vector<Rate> FairShares(std::span<const Contender> contenders,
   std::vector<Rate> room(capacity.begin(), capacity.end());
   for (size_t i = 0; i < risers.size(); ++i) {
     rates.push_back(risers[i].done ? contenders[i].ceiling : contenders[i].floor);
-    AddLoad(risers[i].disputed, Rate() - rates[i], room);
+    planning::AddLoad(risers[i].disputed, Rate() - rates[i], room);
   }
 
   // Each pass raises the level to the next event: a contender leaves its floor, or is done.
@@ -55,13 +55,13 @@ std::vector<Rate> FairShares(std::span<const Contender> contenders,
       next = std::min(next, start > level ? start : contenders[i].ceiling / risers[i].pace);
       if (start > level) continue;
       rising.push_back(i);
-      AddLoad(risers[i].disputed, risers[i].pace, slope);
+      planning::AddLoad(risers[i].disputed, risers[i].pace, slope);
     }
     // The level at which each would have to stop.
     std::vector<double> stops;
     for (const size_t i : rising) {
       double stop = contenders[i].ceiling / risers[i].pace;
-      for (const Use& use : risers[i].disputed) {
+      for (const planning::Use& use : risers[i].disputed) {
         stop = std::min(stop, level + std::max(room[use.resource], Rate()) / slope[use.resource]);
       }
       stops.push_back(stop);
@@ -72,8 +72,8 @@ std::vector<Rate> FairShares(std::span<const Contender> contenders,
       Riser& riser = risers[rising[k]];
       const Rate gain = riser.pace * (next - level);
       rates[rising[k]] += gain;
-      AddLoad(riser.disputed, Rate() - gain, room);
-      for (const Use& use : riser.disputed) slope[use.resource] = Rate();
+      planning::AddLoad(riser.disputed, Rate() - gain, room);
+      for (const planning::Use& use : riser.disputed) slope[use.resource] = Rate();
       riser.done = stops[k] <= next * (1 + kRounding);
     }
     level = next;
@@ -81,4 +81,4 @@ std::vector<Rate> FairShares(std::span<const Contender> contenders,
   return rates;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -6,13 +6,13 @@
 
 #include "planning/planner/usage.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 // Shares that differ by less than this part are the same.
 inline constexpr double kRounding = 1e-9;
 
 struct Contender {
-  const Usage* usage = nullptr;
+  const planning::Usage* usage = nullptr;
   Rate floor;    // All the floors must fit together.
   Rate ceiling;  // Must fit when the contender is alone.
   double weight = 1;
@@ -24,4 +24,4 @@ struct Contender {
 // of it.
 std::vector<Rate> FairShares(std::span<const Contender> contenders, std::span<const Rate> capacity);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

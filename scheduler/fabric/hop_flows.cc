@@ -7,7 +7,7 @@
 
 #include "planning/planner/routes.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 constexpr Rate kRateOfOneFlow = Rate::Gbps(25);
@@ -19,16 +19,16 @@ constexpr double kMaxFlowsOfHop = 16;
 
 }  // namespace
 
-HopFlows ChooseFlows(const Network& network, const Packing& trees) {
-  absl::flat_hash_map<std::pair<NodeId, NodeId>, Rate> rates;
-  for (const Tree& tree : trees) {
-    for (const Vertex& vertex : tree.vertices | std::views::drop(1)) {
-      const NodeId parent = tree.vertices[vertex.parent].node;
+HopFlows ChooseFlows(const planning::Network& network, const planning::Packing& trees) {
+  absl::flat_hash_map<std::pair<planning::NodeId, planning::NodeId>, Rate> rates;
+  for (const planning::Tree& tree : trees) {
+    for (const planning::Vertex& vertex : tree.vertices | std::views::drop(1)) {
+      const planning::NodeId parent = tree.vertices[vertex.parent].node;
       if (parent != vertex.node) rates[{parent, vertex.node}] += tree.rate;
     }
   }
   HopFlows flows;
-  std::vector<Use> uses;
+  std::vector<planning::Use> uses;
   for (const auto& [hop, rate] : rates) {
     double wanted = std::ceil(rate / kRateOfOneFlow - 1e-6);
     uses.clear();
@@ -42,4 +42,4 @@ HopFlows ChooseFlows(const Network& network, const Packing& trees) {
   return flows;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -8,14 +8,14 @@
 #include "planning/planner/network.h"
 #include "planning/planner/tree.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 // It gives each parent and child their number of flows. A hop that is not listed gets one.
-using HopFlows = absl::flat_hash_map<std::pair<NodeId, NodeId>, uint32_t>;
+using HopFlows = absl::flat_hash_map<std::pair<planning::NodeId, planning::NodeId>, uint32_t>;
 
 // The ledger charges a hop evenly over its equal-cost paths, but switches hash a whole connection
 // onto one of them. So such a hop gets several connections for each path, and so does one that is
 // faster than one connection.
-HopFlows ChooseFlows(const Network& network, const Packing& trees);
+HopFlows ChooseFlows(const planning::Network& network, const planning::Packing& trees);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

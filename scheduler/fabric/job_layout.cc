@@ -8,47 +8,50 @@
 #include "absl/log/check.h"
 #include "base/ids.h"
 #include "base/status.h"
-#include "scheduler/fabric/hop_flows.h"
 #include "planning/planner/planner.h"
+#include "scheduler/fabric/hop_flows.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 using Role = TreeVertex::Role;
-using RanksByNode = absl::flat_hash_map<NodeId, std::vector<Rank>>;
+using RanksByNode = absl::flat_hash_map<planning::NodeId, std::vector<Rank>>;
 
 // Without a topology, this only sets how a payload's time weighs against a tree's depth.
 constexpr Rate kAssumedLinkRate = Rate::Gbps(25);
 
-absl::StatusOr<Demand> MakeDemand(const Topology& topology, const JobShape& shape,
-                                  RanksByNode& ranks) {
-  Demand demand{.upward = true,
-                .combine = shape.combine,
-                .routing = shape.routing,
-                .payload_bytes = shape.model_bytes,
-                .least_rate = shape.min_rate};
+absl::StatusOr<planning::Demand> MakeDemand(const planning::Topology& topology,
+                                            const JobShape& shape, RanksByNode& ranks) {
+  planning::Demand demand{.upward = true,
+                          .combine = shape.combine,
+                          .routing = shape.routing,
+                          .payload_bytes = shape.model_bytes,
+                          .least_rate = shape.min_rate};
   for (const std::string& name : shape.shard_nodes) {
     BANYAN_ASSIGN_OR_RETURN(demand.sources.emplace_back(), topology.ResolveHost(name));
   }
   for (Rank rank = 0; rank < shape.worker_nodes.size(); ++rank) {
     if (shape.worker_nodes[rank].empty()) continue;
-    BANYAN_ASSIGN_OR_RETURN(const NodeId node, topology.ResolveHost(shape.worker_nodes[rank]));
+    BANYAN_ASSIGN_OR_RETURN(const planning::NodeId node,
+                            topology.ResolveHost(shape.worker_nodes[rank]));
     if (ranks[node].empty()) demand.receivers.push_back({.node = node});
     ranks[node].push_back(rank);
   }
-  for (Receiver& receiver : demand.receivers) receiver.workers = ranks[receiver.node].size();
+  for (planning::Receiver& receiver : demand.receivers)
+    receiver.workers = ranks[receiver.node].size();
   return demand;
 }
 
 // One worker of each node takes the node's copy and passes it to the others. Which one goes by
 // `turn`, so that a node's workers share that work between them.
-JobTree ToProcesses(const Topology& topology, const JobShape& shape, const RanksByNode& ranks,
-                    const HopFlows& flows, const Tree& tree, size_t turn) {
+JobTree ToProcesses(const planning::Topology& topology, const JobShape& shape,
+                    const RanksByNode& ranks, const HopFlows& flows, const planning::Tree& tree,
+                    size_t turn) {
   JobTree result{.rate = tree.rate};
   std::vector<TreeVertex>& out = result.vertices;
   out.reserve(1 + shape.worker_nodes.size() +
-              std::ranges::count(tree.vertices, 0U, &Vertex::workers));
-  const auto add_workers = [&](NodeId node, uint32_t parent, bool through_one) {
+              std::ranges::count(tree.vertices, 0U, &planning::Vertex::workers));
+  const auto add_workers = [&](planning::NodeId node, uint32_t parent, bool through_one) {
     const std::vector<Rank>& local = ranks.at(node);
     const auto first = static_cast<uint32_t>(out.size());
     for (size_t i = 0; i < local.size(); ++i) {
@@ -68,7 +71,7 @@ JobTree ToProcesses(const Topology& topology, const JobShape& shape, const Ranks
     sender[0] = add_workers(tree.vertices[0].node, 0, relayed);
   }
   for (size_t i = 1; i < tree.vertices.size(); ++i) {
-    const Vertex& vertex = tree.vertices[i];
+    const planning::Vertex& vertex = tree.vertices[i];
     const size_t first = out.size();
     if (vertex.workers > 0) {
       sender[i] =
@@ -95,37 +98,43 @@ bool SameTree(const JobTree& a, const JobTree& b) {
 
 }  // namespace
 
-absl::StatusOr<Demand> DemandOf(const Topology& topology, const JobShape& shape) {
+absl::StatusOr<planning::Demand> DemandOf(const planning::Topology& topology,
+                                          const JobShape& shape) {
   RanksByNode ranks;
   return MakeDemand(topology, shape, ranks);
 }
 
-absl::StatusOr<JobLayout> LayOut(const Network& network, const JobShape& shape,
+absl::StatusOr<JobLayout> LayOut(const planning::Network& network, const JobShape& shape,
                                  const LayoutOptions& options) {
   RanksByNode ranks;
-  BANYAN_ASSIGN_OR_RETURN(Demand demand, MakeDemand(network.topology(), shape, ranks));
+  BANYAN_ASSIGN_OR_RETURN(planning::Demand demand, MakeDemand(network.topology(), shape, ranks));
   demand.upward = options.upward;
   demand.shares = options.shares;
   demand.seed = options.seed;
-  BANYAN_ASSIGN_OR_RETURN(Plan plan,
-                          PlanTrees(network, demand, network.capacities(), options.others));
+  BANYAN_ASSIGN_OR_RETURN(
+      planning::Plan plan,
+      planning::PlanTrees(network, demand, network.capacities(), options.others));
 
-  JobLayout layout{.shares = std::move(plan.shares), .rate = TotalRate(plan.trees)};
+  JobLayout layout{.shares = std::move(plan.shares), .rate = planning::TotalRate(plan.trees)};
   layout.trees.resize(shape.shard_nodes.size());
   const HopFlows flows = ChooseFlows(network, plan.trees);
   for (size_t i = 0; i < plan.trees.size(); ++i) {
     layout.trees[plan.trees[i].source].push_back(
         ToProcesses(network.topology(), shape, ranks, flows, plan.trees[i], i));
   }
-  (demand.upward ? layout.two_way : layout.downward) = std::make_shared<Usage>(UsageOf(plan.trees));
+  (demand.upward ? layout.two_way : layout.downward) =
+      std::make_shared<planning::Usage>(planning::UsageOf(plan.trees));
   demand.upward = !demand.upward;
-  for (Tree& tree : plan.trees) tree.usage = UsageOf(network, demand, tree.vertices);
-  (demand.upward ? layout.two_way : layout.downward) = std::make_shared<Usage>(UsageOf(plan.trees));
+  for (planning::Tree& tree : plan.trees)
+    tree.usage = planning::UsageOf(network, demand, tree.vertices);
+  (demand.upward ? layout.two_way : layout.downward) =
+      std::make_shared<planning::Usage>(planning::UsageOf(plan.trees));
   // A job that did not state its model's size is judged by rate alone.
   demand.upward = false;
   if (demand.payload_bytes == 0) demand.payload_bytes = kGiB * kGiB;
-  layout.pull_time = RoundTime(demand, HeadroomFor(*layout.downward, network.capacities()).rate,
-                               Depth(plan.trees));
+  layout.pull_time = planning::RoundTime(
+      demand, planning::HeadroomFor(*layout.downward, network.capacities()).rate,
+      planning::Depth(plan.trees));
   return layout;
 }
 
@@ -135,19 +144,20 @@ bool SameTrees(const std::vector<std::vector<JobTree>>& a,
       a, b, [](const auto& x, const auto& y) { return std::ranges::equal(x, y, SameTree); });
 }
 
-Topology SingleSwitch(const JobShape& shape) {
-  Topology topology;
+planning::Topology SingleSwitch(const JobShape& shape) {
+  planning::Topology topology;
   // The space keeps its name apart from any host's.
-  const NodeId hub = topology.AddNode("the switch", NodeKind::kSwitch).value();
+  const planning::NodeId hub = topology.AddNode("the switch", planning::NodeKind::kSwitch).value();
   for (const std::vector<std::string>* names : {&shape.worker_nodes, &shape.shard_nodes}) {
     for (const std::string& name : *names) {
       if (name.empty()) continue;
       // A node that several processes share is refused the second time.
-      const absl::StatusOr<NodeId> host = topology.AddNode(name, NodeKind::kHost);
+      const absl::StatusOr<planning::NodeId> host =
+          topology.AddNode(name, planning::NodeKind::kHost);
       if (host.ok()) CHECK_OK(topology.AddLink({*host, hub, kAssumedLinkRate, kAssumedLinkRate}));
     }
   }
   return topology;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "scheduler/fabric/job_plan.h"
 #include "planning/planner/demand.h"
 #include "planning/planner/network.h"
+#include "scheduler/fabric/job_plan.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 // A job's trees, and what they take from the network.
 struct JobLayout {
@@ -20,10 +20,10 @@ struct JobLayout {
   absl::Duration pull_time;  // A round that only goes down takes this long, if the job is alone.
   // These are the loads for each unit of `rate`, in a round that goes both ways and in one that
   // only goes down.
-  std::shared_ptr<const Usage> two_way;
-  std::shared_ptr<const Usage> downward;
+  std::shared_ptr<const planning::Usage> two_way;
+  std::shared_ptr<const planning::Usage> downward;
 
-  const std::shared_ptr<const Usage>& usage(bool upward) const {
+  const std::shared_ptr<const planning::Usage>& usage(bool upward) const {
     return upward ? two_way : downward;
   }
 };
@@ -36,10 +36,11 @@ struct LayoutOptions {
 };
 
 // The job as the planner sees it, or an error that names a node that is not a host.
-absl::StatusOr<Demand> DemandOf(const Topology& topology, const JobShape& shape);
+absl::StatusOr<planning::Demand> DemandOf(const planning::Topology& topology,
+                                          const JobShape& shape);
 
 // Plans as if the job were alone.
-absl::StatusOr<JobLayout> LayOut(const Network& network, const JobShape& shape,
+absl::StatusOr<JobLayout> LayOut(const planning::Network& network, const JobShape& shape,
                                  const LayoutOptions& options);
 
 // Whether the two have the same trees, at the same rates but for rounding.
@@ -47,6 +48,6 @@ bool SameTrees(const std::vector<std::vector<JobTree>>& a,
                const std::vector<std::vector<JobTree>>& b);
 
 // A scheduler without a topology plans on this: the job's nodes, on equal links to one switch.
-Topology SingleSwitch(const JobShape& shape);
+planning::Topology SingleSwitch(const JobShape& shape);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -8,7 +8,7 @@
 #include "base/routing.h"
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 struct JobShape {
   std::string name;
@@ -57,4 +57,4 @@ struct JobPlan {
   std::vector<std::vector<JobTree>> trees;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -5,7 +5,7 @@
 
 #include "absl/log/check.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 // These are fractions of a capacity.
@@ -22,12 +22,12 @@ Ledger::Ledger(std::vector<Rate> capacities, absl::Time now)
       tabs_(capacities_.size()),
       now_(now) {}
 
-double Ledger::ReservedBits(ResourceId resource) const {
+double Ledger::ReservedBits(planning::ResourceId resource) const {
   const Tab& tab = tabs_[resource];
   return tab.bits + booked_[resource].bits_per_second() * absl::ToDoubleSeconds(now_ - tab.until);
 }
 
-void Ledger::Adjust(const Usage& usage, Rate change, int holders) {
+void Ledger::Adjust(const planning::Usage& usage, Rate change, int holders) {
   for (const auto [resource, copies] : usage) {
     tabs_[resource] = {ReservedBits(resource), now_};
     holders_[resource] += holders;
@@ -89,4 +89,4 @@ const Booking* Ledger::Find(JobId job) const {
   return entry == bookings_.end() ? nullptr : &entry->second;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -10,10 +10,10 @@
 #include "base/ids.h"
 #include "planning/planner/usage.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 struct Booking {
-  std::shared_ptr<const Usage> usage;
+  std::shared_ptr<const planning::Usage> usage;
   Rate rate;
   absl::Time expiry = absl::InfiniteFuture();
 };
@@ -45,7 +45,7 @@ class Ledger {
   void SetTime(absl::Time now) { now_ = now; }
   absl::Time now() const { return now_; }
   // What has been booked, summed over time.
-  double ReservedBits(ResourceId resource) const;
+  double ReservedBits(planning::ResourceId resource) const;
 
  private:
   struct Tab {
@@ -53,7 +53,7 @@ class Ledger {
     absl::Time until;
   };
 
-  void Adjust(const Usage& usage, Rate change, int holders);
+  void Adjust(const planning::Usage& usage, Rate change, int holders);
 
   std::vector<Rate> capacities_;
   std::vector<Rate> booked_;
@@ -64,4 +64,4 @@ class Ledger {
   absl::Time now_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

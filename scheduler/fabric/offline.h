@@ -4,27 +4,27 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
-#include "scheduler/fabric/ledger.h"
 #include "planning/planner/network.h"
 #include "planning/planner/planner.h"
+#include "scheduler/fabric/ledger.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 // The network must outlive it.
 class OfflinePlanner {
  public:
-  explicit OfflinePlanner(const Network& network)
+  explicit OfflinePlanner(const planning::Network& network)
       : network_(network), ledger_(network.capacities()) {}
 
   // Plans in what earlier demands have left, and books the plan. The errors are those of PlanTrees.
-  absl::StatusOr<Plan> Reserve(const Demand& demand);
+  absl::StatusOr<planning::Plan> Reserve(const planning::Demand& demand);
 
   const Ledger& ledger() const { return ledger_; }
 
  private:
-  const Network& network_;
+  const planning::Network& network_;
   Ledger ledger_;
   uint64_t reserved_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -6,16 +6,16 @@
 #include "base/status.h"
 #include "planning/planner/planner.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 // New trees mean new streams, so a change that nothing forces must gain this much.
 constexpr double kWorthChanging = 1.1;
 constexpr uint64_t kPatienceGrowth = 8;
 
-Rate Ceiling(const JobLayout& layout, bool upward, const Network* network) {
+Rate Ceiling(const JobLayout& layout, bool upward, const planning::Network* network) {
   if (network == nullptr || layout.usage(upward)->empty()) return layout.rate;
-  return HeadroomFor(*layout.usage(upward), network->capacities()).rate;
+  return planning::HeadroomFor(*layout.usage(upward), network->capacities()).rate;
 }
 
 }  // namespace
@@ -37,10 +37,10 @@ absl::StatusOr<JobLayout> PlannedJob::Plan(const Surroundings& surroundings, boo
     options.others = others;
     return LayOut(*surroundings.network, shape_, options);
   }
-  const Network network(SingleSwitch(shape_));
+  const planning::Network network(SingleSwitch(shape_));
   BANYAN_ASSIGN_OR_RETURN(JobLayout layout, LayOut(network, shape_, options));
   // The links are made up, so nothing is booked on them.
-  layout.two_way = layout.downward = std::make_shared<Usage>();
+  layout.two_way = layout.downward = std::make_shared<planning::Usage>();
   return layout;
 }
 
@@ -56,9 +56,9 @@ void PlannedJob::Adopt(JobLayout layout, bool upward) {
   suits_upward_ = upward;
 }
 
-void PlannedJob::Renumber(const std::function<Usage(const Usage&)>& translate) {
-  layout_.two_way = std::make_shared<Usage>(translate(*layout_.two_way));
-  layout_.downward = std::make_shared<Usage>(translate(*layout_.downward));
+void PlannedJob::Renumber(const std::function<planning::Usage(const planning::Usage&)>& translate) {
+  layout_.two_way = std::make_shared<planning::Usage>(translate(*layout_.two_way));
+  layout_.downward = std::make_shared<planning::Usage>(translate(*layout_.downward));
 }
 
 void PlannedJob::NoteRound(bool averages) { pulls_ = averages ? 0 : pulls_ + 1; }
@@ -88,7 +88,8 @@ void PlannedJob::Reconsider(const Surroundings& surroundings) {
   if (surroundings.network == nullptr || shape_.routing != Routing::kPathAware) return;
   const std::vector<Rate> others = surroundings.others();
   const auto contention = [&](const JobLayout& layout) {
-    return Contention(*surroundings.network, *layout.usage(suits_upward_), layout.rate, others);
+    return planning::Contention(*surroundings.network, *layout.usage(suits_upward_), layout.rate,
+                                others);
   };
   const double before = contention(layout_);
   if (before <= kWorthChanging) return;
@@ -98,7 +99,7 @@ void PlannedJob::Reconsider(const Surroundings& surroundings) {
   }
 }
 
-Claim PlannedJob::ClaimFor(bool upward, const Network* network) const {
+Claim PlannedJob::ClaimFor(bool upward, const planning::Network* network) const {
   return {.usage = layout_.usage(upward),
           .ceiling = Ceiling(layout_, upward, network),
           .minimum = layout_.usage(upward)->empty() ? Rate() : shape_.min_rate,
@@ -107,7 +108,7 @@ Claim PlannedJob::ClaimFor(bool upward, const Network* network) const {
 }
 
 void PlannedJob::AddPlannedLoad(std::span<Rate> load) const {
-  AddLoad(*layout_.usage(suits_upward_), layout_.rate, load);
+  planning::AddLoad(*layout_.usage(suits_upward_), layout_.rate, load);
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -13,11 +13,11 @@
 #include "scheduler/fabric/job_layout.h"
 #include "scheduler/fabric/job_plan.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 // A job is planned in these surroundings.
 struct Surroundings {
-  const Network* network = nullptr;  // It is null without a topology.
+  const planning::Network* network = nullptr;  // It is null without a topology.
   // The load of the other jobs' plans, by resource. It is asked for only when there is planning to
   // do.
   std::function<std::vector<Rate>()> others;
@@ -35,7 +35,7 @@ class PlannedJob {
   void NetworkChanged() { stale_ = true; }
   void NeighboursChanged() { new_neighbours_ = true; }
   bool stale() const { return stale_; }
-  void Renumber(const std::function<Usage(const Usage&)>& translate);
+  void Renumber(const std::function<planning::Usage(const planning::Usage&)>& translate);
 
   // Counts a round of either kind, which decides what the trees should suit.
   void NoteRound(bool averages);
@@ -44,7 +44,7 @@ class PlannedJob {
   absl::Status Refresh(const Surroundings& surroundings);
 
   // What a round under the present plan asks of the ledger.
-  Claim ClaimFor(bool upward, const Network* network) const;
+  Claim ClaimFor(bool upward, const planning::Network* network) const;
   void AddPlannedLoad(std::span<Rate> load) const;
 
  private:
@@ -69,4 +69,4 @@ class PlannedJob {
   bool pulling_tried_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -8,7 +8,7 @@
 #include "net/control/messages.h"
 #include "scheduler/plan_signer.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 bool IsAbsent(const std::shared_ptr<FeedPeer>& member) {
@@ -118,7 +118,7 @@ absl::Status Delivery::Plan(absl::Time now) {
 }
 
 absl::StatusOr<JobShape> Delivery::ShapeFor(const FeedPeers& sinks) const {
-  const JobOptions& options = terms_.sources.front()->peer->options;
+  const net::JobOptions& options = terms_.sources.front()->peer->options;
   JobShape shape{.name = terms_.feed,
                  .upward = false,
                  .model_bytes = lacking_.bytes(),
@@ -148,7 +148,7 @@ absl::Status Delivery::Launch() {
   const PlanSettings settings{.name = terms_.feed,
                               .epoch = 1,
                               .timeout = absl::Milliseconds(lead.timeout_ms()),
-                              .longest_dial = HopTimeout(cluster_.peer_timeout),
+                              .longest_dial = net::HopTimeout(cluster_.peer_timeout),
                               .options = terms_.sources.front()->peer->options};
   BANYAN_ASSIGN_OR_RETURN(std::vector<proto::Plan> plans,
                           plan_.Sign(settings, [&](const TreeVertex& vertex) -> const Peer& {
@@ -204,8 +204,7 @@ void Delivery::Judge(absl::Time now) {
   for (const TransferPlan::Hop& hop : dead_hops_) {
     if (is_silent(hop.parent) || is_silent(hop.child)) continue;
     plan_.Blame(hop, false, now);
-    if (FeedPeer* sink = MemberAt(hop.child))
-      sink->alone_from = now + cluster_.peer_timeout / 10;
+    if (FeedPeer* sink = MemberAt(hop.child)) sink->alone_from = now + cluster_.peer_timeout / 10;
   }
 }
 
@@ -219,4 +218,4 @@ void Delivery::End() {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

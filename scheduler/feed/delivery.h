@@ -10,7 +10,7 @@
 #include "net/wire/byte_ranges.h"
 #include "scheduler/transfer_plan.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 // A publisher's rank or a subscriber.
 struct FeedPeer {
@@ -79,13 +79,13 @@ class Delivery {
 
   Cluster& cluster_;
   Terms terms_;
-  TransferPlan plan_{cluster_, {terms_.id, Purpose::kDelivery}};
+  TransferPlan plan_{cluster_, {terms_.id, net::Purpose::kDelivery}};
   Stage stage_ = Stage::kCalling;
   absl::Time due_;
-  ByteRanges lacking_;
+  net::ByteRanges lacking_;
   std::optional<double> share_;
   std::vector<TransferPlan::Hop> dead_hops_;
   std::string trouble_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

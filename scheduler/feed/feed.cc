@@ -12,7 +12,7 @@
 #include "scheduler/feed/version_layout.h"
 #include "scheduler/job/job.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 constexpr int kMaxHoldings = 16;
@@ -44,21 +44,22 @@ const std::string& LaunchOf(const FeedPeer& publisher) {
 
 bool AreRivals(const proto::Registration& first, const proto::Registration& second) {
   return first.rank() == second.rank() ||
-         JobOptions::Of(first.options()).workers() != JobOptions::Of(second.options()).workers() ||
+         net::JobOptions::Of(first.options()).workers() !=
+             net::JobOptions::Of(second.options()).workers() ||
          (!first.launch().empty() && !second.launch().empty() && first.launch() != second.launch());
 }
 
 }  // namespace
 
 absl::Status Feed::Add(const PeerPtr& peer) {
-  if (members_.size() >= kMaxWorkers) {
+  if (members_.size() >= net::kMaxWorkers) {
     return absl::ResourceExhaustedError(
-        absl::StrCat("the limit of ", kMaxWorkers, " members in a feed is reached"));
+        absl::StrCat("the limit of ", net::kMaxWorkers, " members in a feed is reached"));
   }
   auto member = std::make_shared<FeedPeer>(peer);
   if (!member->subscribes()) {
-    if (RanksOf(*member) > kMaxShards)
-      return Invalid("a publisher may have at most ", kMaxShards, " ranks");
+    if (RanksOf(*member) > net::kMaxShards)
+      return Invalid("a publisher may have at most ", net::kMaxShards, " ranks");
     if (const PeerPtr other = RivalOf(peer->registration)) {
       return absl::AlreadyExistsError(
           absl::StrCat("feed ", Quoted(name_), " has a publisher already: rank ", other->rank(),
@@ -96,7 +97,7 @@ void Feed::OnOffer(FeedPeer& member, proto::FeedRequest::Offer offer) {
 }
 
 absl::Status Feed::OnHoldings(FeedPeer& member, const proto::FeedRequest::Holdings& holdings) {
-  if (holdings.all_size() > kMaxHoldings) return ProtocolError("it holds too many versions");
+  if (holdings.all_size() > kMaxHoldings) return net::ProtocolError("it holds too many versions");
   if (!std::exchange(member.introduced, true)) --member.open_calls;
   member.turns = holdings;
   member.turns.clear_all();
@@ -143,7 +144,7 @@ void Feed::DropStaleOffers() {
 
 void Feed::Reject(FeedPeer& member, const absl::Status& cause) const {
   proto::FeedOrder order;
-  ToProto(cause, *order.mutable_committed()->mutable_error());
+  net::ToProto(cause, *order.mutable_committed()->mutable_error());
   if (member.offer) order.mutable_committed()->set_turn(member.offer->turn());
   member.offer.reset();
   Tell(member, std::move(order));
@@ -188,10 +189,11 @@ absl::Status Feed::CheckInStep(const FeedPeers& ranks) const {
 
 void Feed::Commit() {
   FeedPeers ranks = Publishers();
-  IndexSet awaited = IndexSet::Range(0, RanksOf(*ranks.front()));
+  net::IndexSet awaited = net::IndexSet::Range(0, RanksOf(*ranks.front()));
   std::erase_if(ranks, [](const auto& member) { return !member->offer; });
   if (ranks.empty()) return;
-  for (const auto& member : ranks) awaited = awaited.Without(IndexSet::Of(member->peer->rank()));
+  for (const auto& member : ranks)
+    awaited = awaited.Without(net::IndexSet::Of(member->peer->rank()));
   proto::FeedOrder order;
   if (!awaited.empty()) {
     order.set_awaited(awaited.Describe("rank"));
@@ -206,7 +208,7 @@ void Feed::Commit() {
         std::exchange(member->offer, std::nullopt).value_or(proto::FeedRequest::Offer()));
   const absl::StatusOr<VersionLayout> layout = in_step.ok() ? LayOutVersion(offers) : in_step;
   proto::FeedOrder::Committed& committed = *order.mutable_committed();
-  ToProto(layout.status(), *committed.mutable_error());
+  net::ToProto(layout.status(), *committed.mutable_error());
   committed.set_turn(
       std::ranges::max_element(offers, {}, &proto::FeedRequest::Offer::turn)->turn());
   for (const auto& member : ranks) {
@@ -461,4 +463,4 @@ void Feed::Describe(proto::Status::Feed& out) const {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -11,7 +11,7 @@
 #include "absl/container/btree_map.h"
 #include "scheduler/feed/delivery.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class Feed {
  public:
@@ -77,4 +77,4 @@ class Feed {
   std::string told_reach_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

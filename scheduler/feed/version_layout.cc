@@ -10,7 +10,7 @@
 #include "model/model.h"
 #include "model/safetensors.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 struct Offered {
@@ -25,22 +25,22 @@ std::string Describe(const Offered& offered) {
 }
 
 absl::StatusOr<uint64_t> WholeBytes(const proto::Slice& slice) {
-  const std::optional<uint64_t> element_size = DtypeSize(slice.dtype());
+  const std::optional<uint64_t> element_size = model::DtypeSize(slice.dtype());
   if (!element_size) return Invalid("its type ", Quoted(slice.dtype()), " is unknown");
-  if (slice.name().empty() || slice.name().size() > kMaxTensorNameBytes ||
-      !CheckStorable(slice.name()).ok()) {
-    return Invalid("a name must be 1 to ", kMaxTensorNameBytes,
+  if (slice.name().empty() || slice.name().size() > model::kMaxTensorNameBytes ||
+      !model::CheckStorable(slice.name()).ok()) {
+    return Invalid("a name must be 1 to ", model::kMaxTensorNameBytes,
                    " bytes of UTF-8, and not __metadata__");
   }
-  if (slice.shape().size() > static_cast<int>(kMaxDimensions))
-    return Invalid("it has more than ", kMaxDimensions, " dimensions");
+  if (slice.shape().size() > static_cast<int>(model::kMaxDimensions))
+    return Invalid("it has more than ", model::kMaxDimensions, " dimensions");
   auto bytes = static_cast<double>(*element_size);
   for (const int64_t extent : slice.shape()) {
     if (extent < 0) return Invalid("it has a negative dimension, ", extent);
     bytes *= static_cast<double>(extent);
   }
-  if (bytes <= static_cast<double>(kMaxModelBytes)) return static_cast<uint64_t>(bytes);
-  return Invalid("it is larger than the limit of ", FormatSize(kMaxModelBytes));
+  if (bytes <= static_cast<double>(model::kMaxModelBytes)) return static_cast<uint64_t>(bytes);
+  return Invalid("it is larger than the limit of ", FormatSize(model::kMaxModelBytes));
 }
 
 // Leaves the slices that count, in order. Returns the tensor's size.
@@ -93,10 +93,10 @@ absl::StatusOr<VersionLayout> LayOutVersion(std::span<const proto::FeedRequest::
     for (int index = 0; index < offer.slices_size(); ++index)
       by_name[offer.slices(index).name()].push_back({&offer.slices(index), rank, index});
   }
-  if (by_name.size() > kMaxTensors)
-    return Invalid(by_name.size(), " tensors are more than the limit of ", kMaxTensors);
+  if (by_name.size() > model::kMaxTensors)
+    return Invalid(by_name.size(), " tensors are more than the limit of ", model::kMaxTensors);
 
-  std::vector<StoredTensor> tensors;
+  std::vector<model::StoredTensor> tensors;
   for (auto& [name, slices] : by_name) {
     const proto::Slice& first = *slices.front().slice;
     const absl::StatusOr<uint64_t> bytes = Tile(slices);
@@ -105,18 +105,18 @@ absl::StatusOr<VersionLayout> LayOutVersion(std::span<const proto::FeedRequest::
         {first.name(), first.dtype(), {first.shape().begin(), first.shape().end()}, 0, *bytes});
     layout.bytes += *bytes;
   }
-  if (layout.bytes > kMaxModelBytes)
-    return Invalid("the version is larger than the limit of ", FormatSize(kMaxModelBytes));
+  if (layout.bytes > model::kMaxModelBytes)
+    return Invalid("the version is larger than the limit of ", FormatSize(model::kMaxModelBytes));
   if (offers.front().file_bytes() > 0) return layout;
 
   // Loaders such as Hugging Face's insist on this entry.
-  layout.header = LayOutSafetensors(tensors, {{"format", "pt"}});
+  layout.header = model::LayOutSafetensors(tensors, {{"format", "pt"}});
   layout.bytes += layout.header.size();
-  for (const StoredTensor& tensor : tensors) {
+  for (const model::StoredTensor& tensor : tensors) {
     for (const auto& [slice, rank, index] : by_name.at(tensor.name))
       layout.offsets[rank][index] = tensor.offset + slice->first_byte();
   }
   return layout;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "proto/feed.pb.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 struct VersionLayout {
   std::string header;
@@ -22,4 +22,4 @@ struct VersionLayout {
 // name, a tensor on which ranks disagree, and one whose slices overlap or leave a gap.
 absl::StatusOr<VersionLayout> LayOutVersion(std::span<const proto::FeedRequest::Offer> offers);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

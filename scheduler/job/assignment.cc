@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 proto::ShardAssignment AssignmentFor(const Peer& server, uint64_t epoch) {
@@ -52,14 +52,17 @@ bool AssignShards(JobRecord& job) {
     return server->draining_since || Roster::AssignedShard(*server, roster.shards) ||
            (!job.has_membership() && server->registration.standby());
   });
-  const auto is_empty = [&](const proto::ShardAssignment& assignment) { return roster.Holder(assignment) == nullptr; };
+  const auto is_empty = [&](const proto::ShardAssignment& assignment) {
+    return roster.Holder(assignment) == nullptr;
+  };
   const auto wanted = static_cast<size_t>(std::ranges::count_if(roster.shards, is_empty));
   if (free.size() < wanted) return false;
   free.resize(wanted);
   std::ranges::stable_sort(free, {}, &Peer::node);
   auto next = free.begin();
   for (proto::ShardAssignment& assignment : roster.shards)
-    assignment = AssignmentFor(is_empty(assignment) ? **next++ : *roster.Holder(assignment), job.epoch);
+    assignment =
+        AssignmentFor(is_empty(assignment) ? **next++ : *roster.Holder(assignment), job.epoch);
   roster.standbys.assign(roster.shards.size(), {});
   return true;
 }
@@ -88,4 +91,4 @@ std::vector<uint32_t> AssignStandbys(JobRecord& job, absl::Time now) {
   return assigned;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

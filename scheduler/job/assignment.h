@@ -6,7 +6,7 @@
 
 #include "scheduler/job/job_record.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 // Whether the assignment's holder is here, with the state that the assignment says it has.
 bool IsHeld(const Roster& roster, const proto::ShardAssignment& assignment);
@@ -24,4 +24,4 @@ bool LacksStandby(const Roster& roster, absl::Time now);
 // Gives such shards one, on another node where there is a choice, and returns their numbers.
 std::vector<uint32_t> AssignStandbys(JobRecord& job, absl::Time now);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

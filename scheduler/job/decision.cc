@@ -6,7 +6,7 @@
 #include "scheduler/cluster.h"
 #include "scheduler/job/assignment.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 bool HasRun(const HaltedJob& job) { return job.membership.epoch() > 0; }
@@ -41,7 +41,7 @@ std::optional<next::Wait> WaitForWorkers(const HaltedJob& job, absl::Time now) {
   const bool lacking = workers.ready.empty() || workers.ready.size() + excused < least;
   if (!workers.undeclared.empty() && (lacking || workers.veterans.empty()))
     return next::Wait{"no declaration yet from " + roster.Describe(workers.undeclared)};
-  if (const IndexSet detached = roster.detached(); lacking && !detached.empty())
+  if (const net::IndexSet detached = roster.detached(); lacking && !detached.empty())
     return next::Wait{roster.Describe(detached) + " fell behind, and must come back"};
   if (lacking) return next::Wait{roster.DescribeLostWorkers()};
   // Workers that start together should take their first step together.
@@ -53,7 +53,7 @@ std::optional<next::Wait> WaitForWorkers(const HaltedJob& job, absl::Time now) {
 }
 
 bool MayWindDown(const HaltedJob& job, const Resumption& resumption) {
-  const JobOptions& options = job.roster.options();
+  const net::JobOptions& options = job.roster.options();
   const HaltedWorkers& workers = job.workers;
   return job.some_have_left && !job.findings.round_wanted && !options.may_skip_workers() &&
          resumption.seeded && resumption.terms.empty() && workers.undeclared.empty() &&
@@ -62,11 +62,11 @@ bool MayWindDown(const HaltedJob& job, const Resumption& resumption) {
 
 // It is empty where the veterans can end the round that is under way.
 std::string WhyRoundStartsOver(const HaltedJob& job, const Resumption& resumption) {
-  const IndexSet& veterans = job.workers.veterans;
-  if (const IndexSet lost = resumption.needed.Without(veterans); !lost.empty())
+  const net::IndexSet& veterans = job.workers.veterans;
+  if (const net::IndexSet lost = resumption.needed.Without(veterans); !lost.empty())
     return absl::StrCat(lost.Describe("rank"), " dropped out of a broadcast or a store");
-  const JobOptions& options = job.roster.options();
-  const IndexSet lost = IndexSet::Range(0, options.workers()).Without(veterans);
+  const net::JobOptions& options = job.roster.options();
+  const net::IndexSet lost = net::IndexSet::Range(0, options.workers()).Without(veterans);
   if (!resumption.unsummed || lost.empty() || options.may_skip_workers() ||
       options.least_workers() < options.workers())
     return "";
@@ -87,7 +87,9 @@ NextStep DecideWithAllShards(const HaltedJob& job, const Resumption& resumption,
 
 NextStep DecideWithoutSomeShard(const HaltedJob& job, absl::Time now) {
   const Roster& roster = job.roster;
-  const auto is_held = [&](const proto::ShardAssignment& assignment) { return IsHeld(roster, assignment); };
+  const auto is_held = [&](const proto::ShardAssignment& assignment) {
+    return IsHeld(roster, assignment);
+  };
   const std::string loss = roster.DescribeLostShard(
       std::ranges::find_if_not(roster.shards, is_held) - roster.shards.begin());
   const bool afresh =
@@ -115,9 +117,9 @@ HaltedWorkers HaltedWorkers::Of(const Roster& roster) {
   HaltedWorkers workers;
   for (const auto& [rank, worker] : roster.workers()) {
     if (worker->detached || worker->unreachable.aside) continue;
-    (worker->declared ? workers.ready : workers.undeclared).Add(IndexSet::Of(rank));
+    (worker->declared ? workers.ready : workers.undeclared).Add(net::IndexSet::Of(rank));
     if (!worker->declared || !worker->position || !worker->position->veteran()) continue;
-    workers.veterans.Add(IndexSet::Of(rank));
+    workers.veterans.Add(net::IndexSet::Of(rank));
     workers.positions.push_back(&*worker->position);
   }
   return workers;
@@ -156,4 +158,4 @@ NextStep Decide(const HaltedJob& job, absl::Time now) {
                         : DecideWithoutSomeShard(job, now);
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

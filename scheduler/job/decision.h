@@ -10,7 +10,7 @@
 #include "scheduler/job/resumption.h"
 #include "scheduler/job/roster.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 inline constexpr std::string_view kWentBack =
     "a shard was lost, and the job has gone back to a checkpoint";
@@ -19,9 +19,9 @@ inline constexpr std::string_view kWentBack =
 struct HaltedWorkers {
   static HaltedWorkers Of(const Roster& roster);
 
-  IndexSet veterans;  // These have the job's parameters.
-  IndexSet ready;     // These are the veterans, and the newcomers that have declared.
-  IndexSet undeclared;
+  net::IndexSet veterans;  // These have the job's parameters.
+  net::IndexSet ready;     // These are the veterans, and the newcomers that have declared.
+  net::IndexSet undeclared;
   std::vector<const proto::Position*> positions;  // Only veterans have one here.
 };
 
@@ -87,4 +87,4 @@ std::optional<Resumption> FindResumption(const Roster& roster, const HaltedWorke
 // scheduler itself knows that the shards have had their initial values.
 Findings Observe(const HaltedJob& job, bool seeded, absl::Time now);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

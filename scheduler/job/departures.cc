@@ -4,7 +4,7 @@
 
 #include "net/control/registration.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 void Departures::OnLeave(Peer& worker, uint64_t rounds) {
   leaving_[worker.rank()] = rounds;
@@ -40,16 +40,16 @@ bool Departures::AllRoundsDone() const {
                        (left_after_rounds_ >= job_.rounds || roster.options().may_skip_workers()));
 }
 
-IndexSet Departures::Excused() const {
+net::IndexSet Departures::Excused() const {
   const Roster& roster = job_.roster;
   if (!roster.options().may_skip_workers()) return {};
-  IndexSet ranks = roster.left();
+  net::IndexSet ranks = roster.left();
   if (recalled_) ranks.Add(roster.UnheardOf());
   return ranks;
 }
 
 bool Departures::Deserted() const {
-  const JobOptions& options = job_.roster.options();
+  const net::JobOptions& options = job_.roster.options();
   return !options.may_skip_workers() &&
          options.workers() - job_.roster.leavers().size() < options.least_workers();
 }
@@ -60,4 +60,4 @@ absl::Status Departures::Desertion() const {
                    Counted(left_after_rounds_, "round"), ", while others went on"));
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

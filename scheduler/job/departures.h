@@ -5,7 +5,7 @@
 #include "absl/container/btree_map.h"
 #include "scheduler/job/job_record.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class Departures {
  public:
@@ -31,7 +31,7 @@ class Departures {
   // Whether a job that has no worker left has done all its rounds.
   bool AllRoundsDone() const;
   // The ranks that have left a job whose rounds need only a quorum. It needs that many fewer.
-  IndexSet Excused() const;
+  net::IndexSet Excused() const;
   // Whether so many have left that no round can follow.
   bool Deserted() const;
   // The error of a deserted job whose other workers want to go on.
@@ -45,4 +45,4 @@ class Departures {
   bool recalled_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

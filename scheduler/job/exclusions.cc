@@ -4,7 +4,7 @@
 
 #include "net/control/registration.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 PeerPtr Exclusions::Review(absl::Time now) {
   PeerPtr failed = hop_failures_.TakeUnreachable();
@@ -26,9 +26,7 @@ PeerPtr Exclusions::Review(absl::Time now) {
   return failed;
 }
 
-void Exclusions::SetAside(Peer& standby, absl::Time now) const {
-  job_.Log(BackOff(standby, now));
-}
+void Exclusions::SetAside(Peer& standby, absl::Time now) const { job_.Log(BackOff(standby, now)); }
 
 bool Exclusions::HasEnoughWithout(const Peer* spared) const {
   const Roster& roster = job_.roster;
@@ -48,4 +46,4 @@ std::string Exclusions::BackOff(Peer& member, absl::Time now) const {
                       absl::FormatDuration(backoff.term()));
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

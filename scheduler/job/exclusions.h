@@ -4,15 +4,15 @@
 
 #include "scheduler/job/hop_failures.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class Exclusions {
  public:
   Exclusions(JobRecord& job, HopFailures& hop_failures) : job_(job), hop_failures_(hop_failures) {}
 
-  // The job's hop failures must have been judged first. Returns the worker that it has just set aside,
-  // if any. It also lets in those that have served their terms, and all where too few others are
-  // left.
+  // The job's hop failures must have been judged first. Returns the worker that it has just set
+  // aside, if any. It also lets in those that have served their terms, and all where too few others
+  // are left.
   PeerPtr Review(absl::Time now);
   // It sets aside a standby whose copy has failed.
   void SetAside(Peer& standby, absl::Time now) const;
@@ -35,4 +35,4 @@ class Exclusions {
   absl::Time retry_at_ = absl::InfiniteFuture();
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

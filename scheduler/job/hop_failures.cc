@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 // A job that has never run has more likely met a firewall than a fault.
@@ -66,4 +66,4 @@ PeerPtr HopFailures::FindUnreachable(absl::Time now) const {
   return count_ > 1 || relapse ? worker->second : nullptr;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

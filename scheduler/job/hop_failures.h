@@ -9,7 +9,7 @@
 #include "scheduler/job/job_record.h"
 #include "scheduler/transfer_plan.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class HopFailures {
  public:
@@ -47,4 +47,4 @@ class HopFailures {
   PeerPtr unreachable_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -10,7 +10,7 @@
 #include "net/wire/frame.h"
 #include "net/wire/tree_part.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 // An earlier scheduler may have halted members that have not come back, or sent them a plan.
@@ -21,12 +21,12 @@ constexpr uint64_t kEpochsUnheardOf = 100;
 Job::Job(Cluster& cluster, JobId id, std::string name, MemberId founder)
     : job_{cluster, id, std::move(name), static_cast<uint64_t>(founder)} {}
 
-// Members that were frozen may have brought an old membership back, and the job may even have gone on
-// from that. The history with more rounds then wins.
+// Members that were frozen may have brought an old membership back, and the job may even have gone
+// on from that. The history with more rounds then wins.
 bool Job::IsNews(const proto::RejoinState& rejoin_state) const {
   const proto::Membership& membership = rejoin_state.membership();
-  return membership.author() != job_.author && membership.epoch() > job_.recalled_epoch && !failure_ &&
-         (!job_.has_own_membership() || rejoin_state.rounds() > job_.rounds);
+  return membership.author() != job_.author && membership.epoch() > job_.recalled_epoch &&
+         !failure_ && (!job_.has_own_membership() || rejoin_state.rounds() > job_.rounds);
 }
 
 absl::Status Job::Recall(const proto::RejoinState& rejoin_state, absl::Time now) {
@@ -44,12 +44,12 @@ absl::Status Job::Recall(const proto::RejoinState& rejoin_state, absl::Time now)
   terms.set_launch(membership.launch());
   terms.set_timeout_ms(membership.timeout_ms());
   *terms.mutable_options() = membership.options();
-  BANYAN_RETURN_IF_ERROR(ValidateWorker(terms).status());
+  BANYAN_RETURN_IF_ERROR(net::ValidateWorker(terms).status());
   if (const int shards = membership.shards_size();
       shards == 0 || membership.standbys_size() != shards || membership.shares_size() != shards) {
-    return ProtocolError("a membership lacks shards");
+    return net::ProtocolError("a membership lacks shards");
   }
-  BANYAN_ASSIGN_OR_RETURN(job_.model, FromProto(rejoin_state.model()));
+  BANYAN_ASSIGN_OR_RETURN(job_.model, model::FromProto(rejoin_state.model()));
   Roster& roster = job_.roster;
   if (begun) {
     constexpr std::string_view kWhy = "members have come back that had gone further with the job";
@@ -93,7 +93,7 @@ bool Job::IsSupersededBy(const proto::Registration& worker) const {
                        (worker.attempt() == roster.terms().attempt() && roster.workers().empty() &&
                         !worker.has_rejoin_state());
   // Where an operator has changed the shards, a launcher may know either number.
-  const uint32_t shards = JobOptions::Of(worker.options()).shards();
+  const uint32_t shards = net::JobOptions::Of(worker.options()).shards();
   return follows && !roster.shards.empty() && shards != roster.shards.size() &&
          shards != roster.options().shards();
 }
@@ -125,7 +125,8 @@ void Job::GiveWayTo(const proto::Registration& worker) {
 absl::Status Job::Add(const PeerPtr& peer, absl::Time now) {
   BANYAN_RETURN_IF_ERROR(peer->role() == proto::ROLE_SHARD ? AddServer(peer) : AddWorker(peer));
   // It may be large, and the job has it.
-  if (peer->registration.has_rejoin_state()) peer->registration.mutable_rejoin_state()->clear_model();
+  if (peer->registration.has_rejoin_state())
+    peer->registration.mutable_rejoin_state()->clear_model();
   arrived_at_ = now;
   regrouping_.OnArrival(now);
   return absl::OkStatus();
@@ -180,8 +181,8 @@ absl::Status Job::AddWorker(const PeerPtr& worker) {
   if (roster.workers().size() == 1 && !worker->registration.has_rejoin_state())
     regrouping_.OnNewWorkers();
   // A shard may say that all have left before the last of them has found a new scheduler.
-  workers_gone_ &=
-      worker->registration.has_rejoin_state() && RanksOf(job_.membership).Contains(worker->rank());
+  workers_gone_ &= worker->registration.has_rejoin_state() &&
+                   net::RanksOf(job_.membership).Contains(worker->rank());
   worker->declared = worker->registration.has_rejoin_state();
   if (worker->declared && !recalled_at_) CheckRejoinState(*worker);
   if (assembled_) SendAssembled(*worker);
@@ -197,9 +198,10 @@ void Job::SendAssembled(const Peer& worker) const {
 void Job::CheckRejoinState(Peer& worker) {
   if (!worker.registration.has_rejoin_state()) return;
   const proto::RejoinState& rejoin_state = worker.registration.rejoin_state();
-  const bool disowned = rejoin_state.membership().author() == job_.author && !job_.has_own_membership();
+  const bool disowned =
+      rejoin_state.membership().author() == job_.author && !job_.has_own_membership();
   if (disowned || rejoin_state.epoch() < job_.membership.epoch() ||
-      !RanksOf(job_.membership).Contains(worker.rank())) {
+      !net::RanksOf(job_.membership).Contains(worker.rank())) {
     regrouping_.Rewind(worker, "the job has gone on without this worker");
   }
 }
@@ -250,13 +252,14 @@ absl::Status Job::OnMessage(const PeerPtr& from, const proto::ClientMessage& mes
 
 absl::Status Job::OnDeclaration(Peer& worker, const proto::Model& declaration, absl::Time now) {
   const auto check = [&]() -> absl::Status {
-    BANYAN_ASSIGN_OR_RETURN(Model model, FromProto(declaration));
+    BANYAN_ASSIGN_OR_RETURN(model::Model model, model::FromProto(declaration));
     const uint32_t chunk_bytes = job_.roster.options().chunk_size();
-    if (chunk_bytes != 0 && model.bytes() / chunk_bytes > kMaxChunks) {
-      return Invalid("--chunk-size would cut the model into more than ", kMaxChunks, " chunks");
+    if (chunk_bytes != 0 && model.bytes() / chunk_bytes > model::kMaxChunks) {
+      return Invalid("--chunk-size would cut the model into more than ", model::kMaxChunks,
+                     " chunks");
     }
     if (job_.model) {
-      return CompareDeclarations(
+      return model::CompareDeclarations(
           job_.has_membership() ? "the job that is under way" : absl::StrCat("rank ", declarer_),
           *job_.model, absl::StrCat("rank ", worker.rank()), model);
     }
@@ -290,17 +293,19 @@ void Job::OnLeadMessage(const proto::ClientMessage& message, absl::Time now) {
 void Job::OnBroken(const proto::Broken& broken, absl::Time now) {
   const Stage stage = regrouping_.stage();
   if (outcome_ || stage == Stage::kNotBegun || JobId{broken.job()} != id()) return;
-  const auto purpose = static_cast<Purpose>(broken.purpose());
-  if (purpose == Purpose::kReplication) {
-    if (std::ranges::count(job_.roster.standbys, broken.epoch(), &proto::ShardAssignment::since) == 0) return;
+  const auto purpose = static_cast<net::Purpose>(broken.purpose());
+  if (purpose == net::Purpose::kReplication) {
+    if (std::ranges::count(job_.roster.standbys, broken.epoch(), &proto::ShardAssignment::since) ==
+        0)
+      return;
     job_.Log(Printable(broken.cause()));
     if (stage == Stage::kCopying) regrouping_.SetAsideNewStandbys(now);
     return regrouping_.Request();
   }
-  if (purpose == Purpose::kMove && broken.epoch() == job_.epoch)
+  if (purpose == net::Purpose::kMove && broken.epoch() == job_.epoch)
     regrouping_.AbortMove(absl::AbortedError(broken.cause()));
   // A worker whose fetch has broken asks for the trees instead.
-  if (purpose != Purpose::kRound) return;
+  if (purpose != net::Purpose::kRound) return;
   if (broken.lagging() > 0) return stragglers_.OnLagging(broken, now);
   const bool first = stage == Stage::kRunning && broken.epoch() == job_.epoch;
   if (!first && (stage > Stage::kHalting ||
@@ -328,8 +333,9 @@ void Job::OnLost(const Peer& peer, std::string_view how) {
   Roster& roster = job_.roster;
   const bool worker = peer.role() == proto::ROLE_WORKER;
   const bool shard = Roster::AssignedShard(peer, roster.shards).has_value();
-  const bool takes_part = worker ? peer.declared && RanksOf(job_.membership).Contains(peer.rank())
-                                 : shard || Roster::AssignedShard(peer, roster.standbys);
+  const bool takes_part = worker
+                              ? peer.declared && net::RanksOf(job_.membership).Contains(peer.rank())
+                              : shard || Roster::AssignedShard(peer, roster.standbys);
   last_loss_ = roster.Remove(peer, how);
   regrouping_.Forget(peer);
   if (worker) departures_.OnLost(peer);
@@ -380,7 +386,7 @@ absl::Time Job::AdvanceRecall(absl::Time now) {
     return assignment.holder() == 0 || roster.Holder(assignment) != nullptr;
   };
   const bool workers_back =
-      workers_gone_ || roster.workers().size() >= RanksOf(job_.membership).size();
+      workers_gone_ || roster.workers().size() >= net::RanksOf(job_.membership).size();
   const absl::Time deadline = recalled_at_.value_or(now) + job_.cluster.peer_timeout / 2;
   if (!workers_back || !std::ranges::all_of(roster.shards, is_back) ||
       !std::ranges::all_of(roster.standbys, is_back)) {
@@ -396,7 +402,7 @@ absl::Time Job::AdvanceRecall(absl::Time now) {
 
 absl::Time Job::AdvanceStart(absl::Time now) {
   const Roster& roster = job_.roster;
-  const JobOptions& options = roster.options();
+  const net::JobOptions& options = roster.options();
   if (!assembled_) {
     if (roster.workers().empty() || roster.workers().size() < options.workers_to_start() ||
         roster.CountStarters() < options.shards()) {
@@ -481,4 +487,4 @@ void Job::Forget() {
                                                           " has no member left: ", last_loss_));
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -12,9 +12,9 @@
 #include "scheduler/job/round_history.h"
 #include "scheduler/job/stragglers.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
-inline constexpr size_t kMaxServers = size_t{4} * kMaxShards;
+inline constexpr size_t kMaxServers = size_t{4} * net::kMaxShards;
 
 class Job {
  public:
@@ -136,9 +136,9 @@ class Job {
   std::string last_loss_;
 
   uint64_t proven_membership_ = 0;  // The last whose trees have carried a round, by its count.
-  bool workers_gone_ = false;    // A shard has seen them all leave.
+  bool workers_gone_ = false;       // A shard has seen them all leave.
 };
 
 void DescribeMember(const Peer& peer, proto::Status::Member& out);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -5,11 +5,11 @@
 #include "net/control/registration.h"
 #include "scheduler/job/job.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 bool Job::WantsRegrouping(absl::Time now) const {
   const Roster& roster = job_.roster;
-  const IndexSet ranks = RanksOf(job_.membership);
+  const net::IndexSet ranks = net::RanksOf(job_.membership);
   const uint32_t members = ranks.Without(roster.left()).size();
   const auto is_newcomer = [&](const auto& entry) {
     return entry.second->declared && !ranks.Contains(entry.first) &&
@@ -35,7 +35,7 @@ bool Job::WantsRegrouping(absl::Time now) const {
 // nothing to report.
 bool Job::MayHaveUnreachedWorkers() const {
   return proven_membership_ != regrouping_.count() && !job_.roster.workers().empty() &&
-         RanksOf(job_.membership).Intersects(job_.roster.left());
+         net::RanksOf(job_.membership).Intersects(job_.roster.left());
 }
 
 absl::Time Job::AdvanceStragglers(absl::Time now) {
@@ -86,7 +86,7 @@ absl::Time Job::DrainDeadline() const {
     if (server->draining_since && Roster::AssignedShard(*server, job_.roster.shards))
       since = std::min(since, *server->draining_since);
   }
-  return since + kTimeToDrain;
+  return since + net::kTimeToDrain;
 }
 
 absl::Time Job::AdvanceSaves(bool quiet, absl::Time now) {
@@ -133,4 +133,4 @@ bool Job::saving() const {
          });
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -13,7 +13,7 @@
 #include "scheduler/cluster.h"
 #include "scheduler/job/roster.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 struct JobRecord {
   Cluster& cluster;
@@ -21,11 +21,11 @@ struct JobRecord {
   const std::string name;
   const uint64_t author;  // The memberships that are made here have this author.
   Roster roster;
-  std::optional<Model> model;
+  std::optional<model::Model> model;
   proto::Membership membership;  // The latest. Its epoch is 0 until there is one.
-  uint64_t epoch = 0;      // Rises with every halt and with every change of plan.
-  uint64_t rounds = 0;     // All workers have completed this many.
-  bool seeded = false;     // The shards have had their initial values.
+  uint64_t epoch = 0;            // Rises with every halt and with every change of plan.
+  uint64_t rounds = 0;           // All workers have completed this many.
+  bool seeded = false;           // The shards have had their initial values.
   // This is the epoch of the membership that members have brought from another author.
   uint64_t recalled_epoch = 0;
   uint64_t loaded_in = 0;  // It is as in a membership.
@@ -47,9 +47,9 @@ struct JobRecord {
     proto::SchedulerMessage message;
     message.mutable_ended()->set_job(static_cast<uint64_t>(id));
     message.mutable_ended()->set_replaced(replaced);
-    ToProto(cause, *message.mutable_ended()->mutable_error());
+    net::ToProto(cause, *message.mutable_ended()->mutable_error());
     Send(peer, std::move(message));
   }
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -5,7 +5,7 @@
 #include "net/io/address.h"
 #include "scheduler/job/job.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 // Twice the median, and enough above it to be no noise.
@@ -48,20 +48,21 @@ void Job::OnStall(const Peer& waiter, const proto::Stall& stall) {
 
 // The others need not share the fate of one that has yet to be let in.
 bool Job::IsOutsider(const Peer& waiter, const proto::Stall& stall) const {
-  const IndexSet ranks = RanksOf(job_.membership);
+  const net::IndexSet ranks = net::RanksOf(job_.membership);
   if (regrouping_.stage() == Stage::kRunning && !ranks.Contains(waiter.rank())) return true;
   return stall.wait() == proto::Stall::WAIT_DECLARE && job_.seeded &&
          regrouping_.stage() != Stage::kWaiting && job_.membership.has_veterans() &&
-         ranks.Without(IndexSet::Of(waiter.rank())).size() >= job_.roster.options().least_workers();
+         ranks.Without(net::IndexSet::Of(waiter.rank())).size() >=
+             job_.roster.options().least_workers();
 }
 
 std::string Job::DescribeStall(const Peer& waiter, const proto::Stall& stall) const {
   const Roster& roster = job_.roster;
   if (!assembled_) return roster.DescribeMissing();
   if (regrouping_.stage() == Stage::kNotBegun) {
-    IndexSet undeclared;
+    net::IndexSet undeclared;
     for (const auto& [rank, worker] : roster.workers()) {
-      if (!worker->declared) undeclared.Add(IndexSet::Of(rank));
+      if (!worker->declared) undeclared.Add(net::IndexSet::Of(rank));
     }
     return undeclared.empty() ? roster.DescribeLostWorkers()
                               : roster.Describe(undeclared) + " did not declare";
@@ -90,7 +91,7 @@ void Job::Describe(proto::Status::Job& out) const {
   const Stage stage = regrouping_.stage();
   out.set_name(name());
   out.set_attempt(roster.terms().attempt());
-  const JobOptions& options = roster.options();
+  const net::JobOptions& options = roster.options();
   out.set_workers(options.workers());
   out.set_shards(roster.shards.empty() ? options.shards() : roster.shards.size());
   out.set_routing(RoutingName(options.routing()));
@@ -107,7 +108,7 @@ void Job::Describe(proto::Status::Job& out) const {
                                                    : trees_.waiting_reason());
   } else if (assembled_) {
     out.set_state(stage == Stage::kWaiting ? "waiting"
-                  : job_.has_membership()       ? "recovering"
+                  : job_.has_membership()  ? "recovering"
                                            : "declaring");
     out.set_detail(regrouping_.DescribeWait());
   } else {
@@ -124,7 +125,8 @@ void Job::Describe(proto::Status::Job& out) const {
     member.set_index(index);
     return member;
   };
-  for (const std::vector<proto::ShardAssignment>* assignments : {&roster.shards, &roster.standbys}) {
+  for (const std::vector<proto::ShardAssignment>* assignments :
+       {&roster.shards, &roster.standbys}) {
     for (uint32_t shard = 0; shard < assignments->size(); ++shard) {
       if (const PeerPtr holder = roster.Holder((*assignments)[shard]))
         add(*holder, shard).set_standby(assignments == &roster.standbys);
@@ -152,8 +154,8 @@ void DescribeMember(const Peer& peer, proto::Status::Member& out) {
   const proto::DataAddress& address = peer.registration.address();
   out.set_role(peer.role());
   out.set_node(peer.node());
-  out.set_address(JoinHostPort(address.host(), address.port()));
+  out.set_address(net::JoinHostPort(address.host(), address.port()));
   *out.mutable_report() = peer.report;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -10,25 +10,26 @@
 #include "net/wire/state_request.h"
 #include "scheduler/plan_signer.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 uint32_t LargestFrame(const JobRecord& job) {
-  size_t bytes =
-      RoundTerms::DecodeStart(job.membership.terms()).value_or(RoundTerms()).chunks.most_bytes;
+  size_t bytes = net::RoundTerms::DecodeStart(job.membership.terms())
+                     .value_or(net::RoundTerms())
+                     .chunks.most_bytes;
   if (!job.model) return bytes;
-  for (const TableSpec& table : job.model->tables)
-    bytes = std::max(bytes, Rows::Bytes(table) + sizeof(StateRequest));
+  for (const model::TableSpec& table : job.model->tables)
+    bytes = std::max(bytes, net::Rows::Bytes(table) + sizeof(net::StateRequest));
   return bytes;
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<double>> JobTrees::Plan(const IndexSet& ranks,
-                                                   const std::vector<proto::ShardAssignment>& shards,
-                                                   const std::vector<double>& shares) {
+absl::StatusOr<std::vector<double>> JobTrees::Plan(
+    const net::IndexSet& ranks, const std::vector<proto::ShardAssignment>& shards,
+    const std::vector<double>& shares) {
   const Roster& roster = job_.roster;
-  const JobOptions& options = roster.options();
+  const net::JobOptions& options = roster.options();
   JobShape shape{.name = job_.name,
                  .worker_nodes = std::vector<std::string>(options.workers()),
                  .combine = options.combines(),
@@ -40,7 +41,8 @@ absl::StatusOr<std::vector<double>> JobTrees::Plan(const IndexSet& ranks,
   for (const auto& [rank, worker] : roster.workers()) {
     if (ranks.Contains(rank)) shape.worker_nodes[rank] = worker->node();
   }
-  for (const proto::ShardAssignment& assignment : shards) shape.shard_nodes.push_back(roster.Holder(assignment)->node());
+  for (const proto::ShardAssignment& assignment : shards)
+    shape.shard_nodes.push_back(roster.Holder(assignment)->node());
 
   if (!unlaunched_ || unlaunched_->worker_nodes != shape.worker_nodes ||
       unlaunched_->shard_nodes != shape.shard_nodes) {
@@ -90,7 +92,8 @@ absl::Status JobTrees::Publish() {
       .era = job_.membership.epoch() > 1 ? job_.membership.epoch() : 0,
       .timeout = roster.timeout(),
       // A hop that cannot be opened must not hold up a job that was running.
-      .longest_dial = job_.seeded ? 2 * HopTimeout(cluster.peer_timeout) : absl::InfiniteDuration(),
+      .longest_dial =
+          job_.seeded ? 2 * net::HopTimeout(cluster.peer_timeout) : absl::InfiniteDuration(),
       .options = roster.options(),
       .lanes = job_.model ? job_.model->lanes() : 1,
       .chunk_bytes = LargestFrame(job_),
@@ -108,14 +111,14 @@ absl::Status JobTrees::Publish() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> JobTrees::SignStream(const TreeKey& stream,
+absl::StatusOr<std::string> JobTrees::SignStream(const net::TreeKey& stream,
                                                  const Peer& receiver) const {
   const Roster& roster = job_.roster;
   const Peer& shard = *roster.Holder(roster.shards[stream.root]);
-  return banyan::SignStream(stream, {shard.registration, roster.Label(shard)},
-                            {receiver.registration, roster.Label(receiver)},
-                            roster.options().transport(), 2 * HopTimeout(job_.cluster.peer_timeout),
-                            job_.cluster.key);
+  return banyan::scheduler::SignStream(
+      stream, {shard.registration, roster.Label(shard)},
+      {receiver.registration, roster.Label(receiver)}, roster.options().transport(),
+      2 * net::HopTimeout(job_.cluster.peer_timeout), job_.cluster.key);
 }
 
 void JobTrees::OnLeadMessage(const proto::ClientMessage& message, absl::Time now) {
@@ -159,7 +162,7 @@ absl::Status JobTrees::Advance(bool hold) {
   if (plan_.plan().epoch != published_) {
     // Where no worker has asked for the round, some may be on their way out. And a new plan must
     // not lead to one that has left.
-    if (request_->early() || RanksOf(job_.membership).Intersects(job_.roster.left()))
+    if (request_->early() || net::RanksOf(job_.membership).Intersects(job_.roster.left()))
       return absl::OkStatus();
     ++job_.epoch;
     BANYAN_RETURN_IF_ERROR(Publish());
@@ -176,4 +179,4 @@ void JobTrees::Describe(proto::Status::Job& out) const {
     out.set_granted_bps(job_.cluster.fabric.Granted(job_.id).value_or(Rate()).bits_per_second());
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

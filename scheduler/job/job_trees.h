@@ -9,14 +9,14 @@
 #include "scheduler/job/job_record.h"
 #include "scheduler/transfer_plan.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class JobTrees {
  public:
   explicit JobTrees(JobRecord& job) : job_(job) {}
 
   // Plans anew for these ranks and the holders of these assignments, and returns the shares.
-  absl::StatusOr<std::vector<double>> Plan(const IndexSet& ranks,
+  absl::StatusOr<std::vector<double>> Plan(const net::IndexSet& ranks,
                                            const std::vector<proto::ShardAssignment>& shards,
                                            const std::vector<double>& shares);
   // Sends that plan out, under the membership's epoch.
@@ -24,7 +24,7 @@ class JobTrees {
   // The trees are gone, and so is all that they had booked.
   void Drop();
   // The opening of a stream from the shard that its key names.
-  absl::StatusOr<std::string> SignStream(const TreeKey& stream, const Peer& receiver) const;
+  absl::StatusOr<std::string> SignStream(const net::TreeKey& stream, const Peer& receiver) const;
 
   void OnLeadMessage(const proto::ClientMessage& message, absl::Time now);
   absl::Status OnAdmission(const Admission& admission);
@@ -33,7 +33,9 @@ class JobTrees {
 
   // No round is under way, nor can one start without a grant.
   bool between_rounds() const { return !granted_ && !repairing(); }
-  bool repairing() const { return job_.membership.repair() && job_.rounds <= job_.membership.round(); }
+  bool repairing() const {
+    return job_.membership.repair() && job_.rounds <= job_.membership.round();
+  }
   // A worker has asked for one of its caller's rounds, and it has not been granted.
   bool round_wanted() const {
     return request_ && !granted_ && !request_->early() && !request_->catch_up();
@@ -50,7 +52,7 @@ class JobTrees {
   void Summarize(const JobPlan& plan);
 
   JobRecord& job_;
-  TransferPlan plan_{job_.cluster, {job_.id, Purpose::kRound}};
+  TransferPlan plan_{job_.cluster, {job_.id, net::Purpose::kRound}};
   std::optional<JobShape> unlaunched_;  // What the fabric has planned for, until it is sent.
   uint64_t published_ = 0;  // The fabric's own number for the plan that the shards have.
   std::vector<proto::Status::Tree> trees_;
@@ -60,4 +62,4 @@ class JobTrees {
   std::string waiting_reason_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -8,7 +8,7 @@
 #include "net/control/registration.h"
 #include "scheduler/job/assignment.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 void Regrouping::AbortMove(const absl::Status& cause) {
   if (!resharding_.moving()) return;
@@ -113,8 +113,8 @@ absl::Status Regrouping::Step(absl::Time now) {
   return absl::OkStatus();
 }
 
-// A member that answers and is then left out must not pass for one of the membership's. So after every
-// loss the epoch rises again.
+// A member that answers and is then left out must not pass for one of the membership's. So after
+// every loss the epoch rises again.
 void Regrouping::Halt(absl::Time now) {
   stage_ = Stage::kHalting;
   again_ = false;
@@ -239,7 +239,7 @@ void Regrouping::ContinueMove(absl::Time now) {
   for (auto& [server, order] : *orders) job_.Send(*server, std::move(order));
 }
 
-absl::Status Regrouping::ReplaceShards(const next::LoadShards& step, const IndexSet& ranks,
+absl::Status Regrouping::ReplaceShards(const next::LoadShards& step, const net::IndexSet& ranks,
                                        absl::Time now) {
   if (!AssignShards(job_)) return Wait({step.loss + ", and no server has taken its place"}, now);
   if (job_.has_membership()) {
@@ -278,7 +278,7 @@ void Regrouping::Load(uint64_t below) {
   proto::SchedulerMessage message;
   proto::Load& load = *message.mutable_load();
   load.set_epoch(job_.epoch);
-  if (job_.model) ToProto(*job_.model, *load.mutable_model());
+  if (job_.model) model::ToProto(*job_.model, *load.mutable_model());
   load.mutable_shares()->Assign(shares_.begin(), shares_.end());
   load.set_below(below);
   load.set_job(static_cast<uint64_t>(job_.id));
@@ -314,10 +314,11 @@ absl::Status Regrouping::OnAllLoaded(absl::Time now) {
 }
 
 absl::Status Regrouping::Announce(const HaltedWorkers& workers, const Resumption& resumption,
-                                 absl::Time now) {
+                                  absl::Time now) {
   Roster& roster = job_.roster;
-  const IndexSet& ranks = resumption.repair ? workers.veterans : workers.ready;
-  if (job_.has_membership()) shares_.assign(job_.membership.shares().begin(), job_.membership.shares().end());
+  const net::IndexSet& ranks = resumption.repair ? workers.veterans : workers.ready;
+  if (job_.has_membership())
+    shares_.assign(job_.membership.shares().begin(), job_.membership.shares().end());
   if (absl::Status planned = trees_.Plan(ranks, roster.shards, shares_).status(); !planned.ok()) {
     if (!job_.has_membership() || absl::IsInvalidArgument(planned)) return planned;
     return Wait({std::string(planned.message()), now + job_.cluster.peer_timeout / 10}, now);
@@ -350,7 +351,8 @@ absl::Status Regrouping::Announce(const HaltedWorkers& workers, const Resumption
   membership.set_terms(resumption.terms);
   membership.set_settled(resumption.settled.Encoded());
   membership.set_has_veterans(!workers.veterans.empty());
-  if (membership.has_veterans()) membership.set_newcomers(ranks.Without(workers.veterans).Encoded());
+  if (membership.has_veterans())
+    membership.set_newcomers(ranks.Without(workers.veterans).Encoded());
   if (!resumption.seeded) membership.set_seed_rank(ranks.front());
   if (ranks != workers.veterans || resumption.owes_catch_up || findings_.reloaded ||
       findings_.taken_over || !new_standbys_.empty()) {
@@ -379,7 +381,7 @@ void Regrouping::SendMembership(const Peer& peer) const {
   proto::SchedulerMessage message;
   *message.mutable_start()->mutable_membership() = job_.membership;
   if (peer.role() == proto::ROLE_SHARD && job_.model)
-    ToProto(*job_.model, *message.mutable_start()->mutable_model());
+    model::ToProto(*job_.model, *message.mutable_start()->mutable_model());
   job_.Send(peer, std::move(message));
 }
 
@@ -389,7 +391,7 @@ absl::Status Regrouping::Copy() {
     proto::SchedulerMessage message;
     message.mutable_follow()->set_epoch(job_.epoch);
     absl::StatusOr<std::string> opening =
-        trees_.SignStream({{job_.id, Purpose::kReplication}, job_.epoch, shard},
+        trees_.SignStream({{job_.id, net::Purpose::kReplication}, job_.epoch, shard},
                           *job_.roster.Holder(job_.roster.standbys[shard]));
     if (!opening.ok()) {
       job_.Log(
@@ -419,7 +421,8 @@ bool Regrouping::WantsStandby(absl::Time now) const {
 absl::Status Regrouping::Wait(const next::Wait& step, absl::Time now) {
   const std::string& reason = step.reason;
   stage_ = Stage::kWaiting;
-  if (std::exchange(reason_, reason) != reason && job_.has_membership()) job_.Log("waiting: " + reason);
+  if (std::exchange(reason_, reason) != reason && job_.has_membership())
+    job_.Log("waiting: " + reason);
   waiting_since_ = waiting_since_.value_or(now);
   const absl::Duration timeout = job_.roster.timeout();
   // A checkpoint that is being written may be the last chance to keep the job's work.
@@ -448,4 +451,4 @@ std::string Regrouping::DescribeWait() const {
                                           : " has stopped answering");
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

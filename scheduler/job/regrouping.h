@@ -21,12 +21,12 @@
 #include "scheduler/job/decision.h"
 #include "scheduler/job/departures.h"
 #include "scheduler/job/exclusions.h"
+#include "scheduler/job/hop_failures.h"
 #include "scheduler/job/job_trees.h"
 #include "scheduler/job/resharding.h"
 #include "scheduler/job/saves.h"
-#include "scheduler/job/hop_failures.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class Regrouping {
  public:
@@ -47,11 +47,16 @@ class Regrouping {
   // All that it refers to outlives it.
   Regrouping(JobRecord& job, JobTrees& trees, Saves& saves, HopFailures& hop_failures,
              Departures& departures)
-      : job_(job), trees_(trees), saves_(saves), hop_failures_(hop_failures), departures_(departures) {}
+      : job_(job),
+        trees_(trees),
+        saves_(saves),
+        hop_failures_(hop_failures),
+        departures_(departures) {}
 
   // Starts it, or starts it over.
   void Request();
-  // Forgets all that it has learned since the last membership, since members have brought a newer one.
+  // Forgets all that it has learned since the last membership, since members have brought a newer
+  // one.
   void Reset();
   // Not all of a recalled membership's members have come back, so there may be a newer one.
   void Doubt() { doubted_ = true; }
@@ -106,7 +111,8 @@ class Regrouping {
   // Puts standbys in lost shards' places, and rewinds or lets go of the workers that cannot stay.
   void ReviseRoster(absl::Time now);
   absl::Status Take(const NextStep& step, const HaltedJob& halted, absl::Time now);
-  absl::Status ReplaceShards(const next::LoadShards& step, const IndexSet& ranks, absl::Time now);
+  absl::Status ReplaceShards(const next::LoadShards& step, const net::IndexSet& ranks,
+                             absl::Time now);
   void Load(uint64_t below);
   absl::Status OnAllLoaded(absl::Time now);
   // Returns whether it has begun.
@@ -146,4 +152,4 @@ class Regrouping {
   uint64_t memberships_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -6,24 +6,26 @@
 #include "model/layout.h"
 #include "model/model_proto.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 // For each shard of the new layout, the old ones that have some of its state. None has no source,
 // since the count of rounds comes with it.
-std::vector<IndexSet> FindSources(const Model& model, std::span<const double> old_shares,
-                                  std::span<const double> shares) {
-  std::vector<IndexSet> sources(shares.size());
-  const std::vector<Block> from = LayOutBlocks(model, old_shares);
-  const std::vector<Block> to = LayOutBlocks(model, shares);
-  ForEachOverlap(from, to, [&](uint32_t a, uint32_t b, uint64_t /*first*/, uint64_t /*end*/) {
-    sources[to[b].shard].Add(IndexSet::Of(from[a].shard));
-  });
+std::vector<net::IndexSet> FindSources(const model::Model& model,
+                                       std::span<const double> old_shares,
+                                       std::span<const double> shares) {
+  std::vector<net::IndexSet> sources(shares.size());
+  const std::vector<model::Block> from = model::LayOutBlocks(model, old_shares);
+  const std::vector<model::Block> to = model::LayOutBlocks(model, shares);
+  model::ForEachOverlap(from, to,
+                        [&](uint32_t a, uint32_t b, uint64_t /*first*/, uint64_t /*end*/) {
+                          sources[to[b].shard].Add(net::IndexSet::Of(from[a].shard));
+                        });
   const auto olds = static_cast<uint32_t>(old_shares.size());
-  for (KeyRange range{0, static_cast<uint32_t>(shares.size())}; range.shard < range.shards;
+  for (model::KeyRange range{0, static_cast<uint32_t>(shares.size())}; range.shard < range.shards;
        ++range.shard) {
     for (uint32_t old = 0; old < olds; ++old) {
-      if (range.Overlaps({old, olds})) sources[range.shard].Add(IndexSet::Of(old));
+      if (range.Overlaps({old, olds})) sources[range.shard].Add(net::IndexSet::Of(old));
     }
   }
   return sources;
@@ -34,7 +36,7 @@ std::vector<IndexSet> FindSources(const Model& model, std::span<const double> ol
 absl::Status Resharding::Request(MemberId asker, const proto::Reshard& wish) {
   if (asker_) return absl::FailedPreconditionError("its shards are being changed already");
   if (!job_.seeded) return absl::FailedPreconditionError("it has not started yet");
-  if (wish.shards() > kMaxShards) return Invalid("--to must be at most ", kMaxShards);
+  if (wish.shards() > net::kMaxShards) return Invalid("--to must be at most ", net::kMaxShards);
   wish_ = wish;
   BANYAN_RETURN_IF_ERROR(ChooseHolders().status());
   asker_ = asker;
@@ -49,7 +51,8 @@ absl::StatusOr<std::vector<PeerPtr>> Resharding::ChooseHolders() const {
   };
   std::vector<PeerPtr> holders;
   for (const proto::ShardAssignment& assignment : roster.shards) {
-    if (const PeerPtr holder = roster.Holder(assignment); may_stay(holder)) holders.push_back(holder);
+    if (const PeerPtr holder = roster.Holder(assignment); may_stay(holder))
+      holders.push_back(holder);
   }
   if (!wish_.drain().empty() && holders.size() == roster.shards.size())
     return Invalid("it has no shard on ", Quoted(wish_.drain()));
@@ -71,7 +74,7 @@ absl::StatusOr<std::vector<PeerPtr>> Resharding::ChooseHolders() const {
   return holders;
 }
 
-absl::StatusOr<Resharding::Orders> Resharding::Gather(const IndexSet& ranks) {
+absl::StatusOr<Resharding::Orders> Resharding::Gather(const net::IndexSet& ranks) {
   BANYAN_ASSIGN_OR_RETURN(const std::vector<PeerPtr> holders, ChooseHolders());
   if (!job_.model) return absl::FailedPreconditionError("it has no model");
   for (const PeerPtr& holder : holders) {
@@ -87,7 +90,7 @@ absl::StatusOr<Resharding::Orders> Resharding::Gather(const IndexSet& ranks) {
   proto::Gather& gather = *message.mutable_gather();
   gather.set_job(static_cast<uint64_t>(job_.id));
   gather.mutable_part()->set_epoch(job_.epoch);
-  ToProto(*job_.model, *gather.mutable_part()->mutable_model());
+  model::ToProto(*job_.model, *gather.mutable_part()->mutable_model());
   gather.mutable_part()->mutable_shares()->Assign(shares_.begin(), shares_.end());
   Orders orders;
   for (uint32_t shard = 0; shard < holders.size(); ++shard) {
@@ -117,7 +120,8 @@ absl::StatusOr<Resharding::Orders> Resharding::Scatter() const {
       if (gatherers[to] == holder) continue;
       BANYAN_ASSIGN_OR_RETURN(
           *stream.mutable_opening(),
-          trees_.SignStream({{job_.id, Purpose::kMove, to}, job_.epoch, from}, *gatherers[to]));
+          trees_.SignStream({{job_.id, net::Purpose::kMove, to}, job_.epoch, from},
+                            *gatherers[to]));
     }
   }
   return orders;
@@ -126,7 +130,8 @@ absl::StatusOr<Resharding::Orders> Resharding::Scatter() const {
 std::vector<PeerPtr> Resharding::Gatherers() const {
   std::vector<PeerPtr> gatherers;
   gatherers.reserve(assignments_.size());
-  for (const proto::ShardAssignment& assignment : assignments_) gatherers.push_back(job_.roster.Holder(assignment));
+  for (const proto::ShardAssignment& assignment : assignments_)
+    gatherers.push_back(job_.roster.Holder(assignment));
   return gatherers;
 }
 
@@ -134,7 +139,8 @@ void Resharding::Commit(absl::Time now) {
   Roster& roster = job_.roster;
   for (const PeerPtr& server : roster.servers()) {
     const bool drained = server->node() == wish_.drain();
-    if ((drained || Roster::AssignedShard(*server, roster.shards)) && !Roster::AssignedShard(*server, assignments_))
+    if ((drained || Roster::AssignedShard(*server, roster.shards)) &&
+        !Roster::AssignedShard(*server, assignments_))
       server->draining_since = now;
   }
   roster.shards = assignments_;
@@ -159,11 +165,11 @@ void Resharding::Fail(const absl::Status& cause) {
 
 void Resharding::Answer(const absl::Status& outcome) {
   proto::SchedulerMessage message;
-  ToProto(WithContext(outcome, "job " + Quoted(job_.name)), *message.mutable_outcome());
+  net::ToProto(WithContext(outcome, "job " + Quoted(job_.name)), *message.mutable_outcome());
   job_.cluster.outlet.Send(std::exchange(asker_, std::nullopt).value_or(MemberId()),
                            std::move(message));
   assignments_.clear();
   committed_ = false;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

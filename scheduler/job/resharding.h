@@ -8,7 +8,7 @@
 
 #include "scheduler/job/job_trees.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class Resharding {
  public:
@@ -23,11 +23,11 @@ class Resharding {
 
   // The steps of a move, for a halted job whose shards are whole. The first is for the servers that
   // will be shards, and the second for those that are.
-  absl::StatusOr<Orders> Gather(const IndexSet& ranks);
+  absl::StatusOr<Orders> Gather(const net::IndexSet& ranks);
   absl::StatusOr<Orders> Scatter() const;
   std::vector<PeerPtr> Gatherers() const;
-  // All have the state. It changes the roster, and the membership that the next will start from, and
-  // lets the servers go that are no longer needed.
+  // All have the state. It changes the roster, and the membership that the next will start from,
+  // and lets the servers go that are no longer needed.
   void Commit(absl::Time now);
   void OnRunning();
 
@@ -45,8 +45,8 @@ class Resharding {
   // These are set from Gather on.
   std::vector<proto::ShardAssignment> assignments_;
   std::vector<double> shares_;
-  std::vector<IndexSet> sources_;  // It is indexed by new shard.
+  std::vector<net::IndexSet> sources_;  // It is indexed by new shard.
   bool committed_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
-IndexSet Decoded(std::string_view bytes) { return IndexSet::Decode(bytes).value_or(IndexSet()); }
+net::IndexSet Decoded(std::string_view bytes) {
+  return net::IndexSet::Decode(bytes).value_or(net::IndexSet());
+}
 
 }  // namespace
 
@@ -46,4 +48,4 @@ Resumption Resumption::Find(Positions shards, Positions veterans, bool reloaded)
   return found;
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

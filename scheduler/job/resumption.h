@@ -8,7 +8,7 @@
 #include "net/wire/index_set.h"
 #include "proto/job.pb.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 struct Resumption {
   using Positions = std::span<const proto::Position* const>;
@@ -21,15 +21,15 @@ struct Resumption {
   uint64_t round = 0;
   bool repair = false;
   std::string terms;
-  IndexSet settled;
+  net::IndexSet settled;
 
   bool unsummed = false;  // Some shard has yet to complete the round that is to be repaired.
   bool seeded = true;
   bool owes_catch_up = false;
   // A repair needs these ranks, for a value that only they have.
-  IndexSet needed;
+  net::IndexSet needed;
   // If it is false, the veterans must start over from the shards' state.
   bool fits_veterans = true;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -8,10 +8,10 @@
 #include "base/status.h"
 #include "net/control/registration.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
-std::string_view Have(const IndexSet& ranks) { return ranks.size() == 1 ? " has" : " have"; }
+std::string_view Have(const net::IndexSet& ranks) { return ranks.size() == 1 ? " has" : " have"; }
 
 auto ProgressOf(const Peer& worker) {
   return std::tuple(worker.report.rounds_ended(), worker.report.calls_in_round());
@@ -28,7 +28,7 @@ absl::Status Roster::AddWorker(const PeerPtr& worker) {
   }
   if (!workers_.empty()) {
     const std::vector<std::string> theirs = options().AsFlags();
-    JobOptions given = worker->options;
+    net::JobOptions given = worker->options;
     // An operator may have changed the shards.
     if (given.shards() == shards.size()) {
       BANYAN_ASSIGN_OR_RETURN(given, given.With("shards", absl::StrCat(options().shards())));
@@ -89,30 +89,30 @@ std::vector<PeerPtr> Roster::All() const {
   return all;
 }
 
-IndexSet Roster::left() const {
-  IndexSet ranks;
-  for (const auto& [rank, worker] : leavers_) ranks.Add(IndexSet::Of(rank));
+net::IndexSet Roster::left() const {
+  net::IndexSet ranks;
+  for (const auto& [rank, worker] : leavers_) ranks.Add(net::IndexSet::Of(rank));
   return ranks;
 }
 
-IndexSet Roster::detached() const {
-  IndexSet ranks;
+net::IndexSet Roster::detached() const {
+  net::IndexSet ranks;
   for (const auto& [rank, worker] : workers_) {
-    if (worker->detached) ranks.Add(IndexSet::Of(rank));
+    if (worker->detached) ranks.Add(net::IndexSet::Of(rank));
   }
   return ranks;
 }
 
-IndexSet Roster::UnheardOf() const {
-  IndexSet lost;
-  for (const auto& [rank, how] : lost_workers_) lost.Add(IndexSet::Of(rank));
+net::IndexSet Roster::UnheardOf() const {
+  net::IndexSet lost;
+  for (const auto& [rank, how] : lost_workers_) lost.Add(net::IndexSet::Of(rank));
   return AbsentRanks().Without(lost);
 }
 
-IndexSet Roster::AbsentRanks() const {
-  IndexSet known = left();
-  for (const auto& [rank, worker] : workers_) known.Add(IndexSet::Of(rank));
-  return IndexSet::Range(0, options().workers()).Without(known);
+net::IndexSet Roster::AbsentRanks() const {
+  net::IndexSet known = left();
+  for (const auto& [rank, worker] : workers_) known.Add(net::IndexSet::Of(rank));
+  return net::IndexSet::Range(0, options().workers()).Without(known);
 }
 
 PeerPtr Roster::Holder(const proto::ShardAssignment& assignment) const {
@@ -120,15 +120,19 @@ PeerPtr Roster::Holder(const proto::ShardAssignment& assignment) const {
   return found == servers_.end() ? nullptr : *found;
 }
 
-std::optional<uint32_t> Roster::AssignedShard(const Peer& server, const std::vector<proto::ShardAssignment>& assignments) {
-  const auto found = std::ranges::find(assignments, server.identity(), &proto::ShardAssignment::holder);
-  return found == assignments.end() ? std::nullopt : std::optional<uint32_t>(found - assignments.begin());
+std::optional<uint32_t> Roster::AssignedShard(
+    const Peer& server, const std::vector<proto::ShardAssignment>& assignments) {
+  const auto found =
+      std::ranges::find(assignments, server.identity(), &proto::ShardAssignment::holder);
+  return found == assignments.end() ? std::nullopt
+                                    : std::optional<uint32_t>(found - assignments.begin());
 }
 
 std::vector<PeerPtr> Roster::Spares() const {
   std::vector<PeerPtr> spares = servers_;
   std::erase_if(spares, [&](const PeerPtr& server) {
-    return server->draining_since || AssignedShard(*server, shards) || AssignedShard(*server, standbys);
+    return server->draining_since || AssignedShard(*server, shards) ||
+           AssignedShard(*server, standbys);
   });
   return spares;
 }
@@ -150,8 +154,8 @@ std::string Roster::Label(const Peer& peer) const {
 
 std::string Roster::DescribeMissing() const {
   if (workers_.empty()) return "no worker has joined";
-  const IndexSet ranks = AbsentRanks();
-  const IndexSet assignments = IndexSet::Range(CountStarters(), options().shards());
+  const net::IndexSet ranks = AbsentRanks();
+  const net::IndexSet assignments = net::IndexSet::Range(CountStarters(), options().shards());
   std::vector<std::string> missing;
   if (!ranks.empty()) missing.push_back(ranks.Describe("rank"));
   if (!assignments.empty()) {
@@ -174,7 +178,7 @@ std::string Roster::DescribeLostShard(uint32_t shard) const {
                                     : absl::StrCat("shard ", shard, " is missing");
 }
 
-std::string Roster::Describe(const IndexSet& ranks) const {
+std::string Roster::Describe(const net::IndexSet& ranks) const {
   constexpr size_t kMaxNodesNamed = 8;
   absl::btree_set<std::string_view> nodes;
   for (const auto* group : {&workers_, &leavers_}) {
@@ -187,21 +191,21 @@ std::string Roster::Describe(const IndexSet& ranks) const {
 }
 
 std::string Roster::DescribeStall(const proto::Stall& stall, const Peer& waiter) const {
-  IndexSet held;
-  IndexSet silent;
-  IndexSet unarrived;
-  IndexSet behind;  // These ranks have not arrived, and have done less than the waiter.
+  net::IndexSet held;
+  net::IndexSet silent;
+  net::IndexSet unarrived;
+  net::IndexSet behind;  // These ranks have not arrived, and have done less than the waiter.
   const bool barrier = stall.wait() == proto::Stall::WAIT_BARRIER;
   for (const auto& [rank, worker] : workers_) {
     const proto::Report& report = worker->report;
-    if (report.waits_for_stream()) held.Add(IndexSet::Of(rank));
+    if (report.waits_for_stream()) held.Add(net::IndexSet::Of(rank));
     if (worker->owes_report()) {
-      silent.Add(IndexSet::Of(rank));
+      silent.Add(net::IndexSet::Of(rank));
     } else if (barrier ? std::pair(report.barriers_after(), report.barriers_entered()) <
                              std::pair(stall.after_rounds(), stall.number())
                        : report.rounds_ended() <= stall.number()) {
-      unarrived.Add(IndexSet::Of(rank));
-      if (ProgressOf(*worker) < ProgressOf(waiter)) behind.Add(IndexSet::Of(rank));
+      unarrived.Add(net::IndexSet::Of(rank));
+      if (ProgressOf(*worker) < ProgressOf(waiter)) behind.Add(net::IndexSet::Of(rank));
     }
   }
   if (!silent.empty()) return absl::StrCat(Describe(silent), Have(silent), " stopped answering");
@@ -221,4 +225,4 @@ std::string Roster::DescribeStall(const proto::Stall& stall, const Peer& waiter)
   return absl::StrCat(Describe(unarrived), Have(unarrived), " not called EndRound");
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

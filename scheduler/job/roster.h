@@ -11,7 +11,7 @@
 #include "net/wire/index_set.h"
 #include "scheduler/peer.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class Roster {
  public:
@@ -34,25 +34,26 @@ class Roster {
   const proto::Registration& terms() const { return terms_; }
   void set_terms(proto::Registration terms) {
     terms_ = std::move(terms);
-    options_ = JobOptions::Of(terms_.options());
+    options_ = net::JobOptions::Of(terms_.options());
   }
-  const JobOptions& options() const { return options_; }
+  const net::JobOptions& options() const { return options_; }
   absl::Duration timeout() const { return absl::Milliseconds(terms_.timeout_ms()); }
   const absl::btree_map<Rank, PeerPtr>& workers() const { return workers_; }
   const absl::btree_map<Rank, PeerPtr>& leavers() const { return leavers_; }
   const std::vector<PeerPtr>& servers() const { return servers_; }
   std::vector<PeerPtr> All() const;
-  IndexSet left() const;
-  IndexSet detached() const;
+  net::IndexSet left() const;
+  net::IndexSet detached() const;
   // The ranks that this scheduler has never seen.
-  IndexSet UnheardOf() const;
+  net::IndexSet UnheardOf() const;
 
   // It is indexed by shard. An assignment keeps its holder's name while that is away.
   std::vector<proto::ShardAssignment> shards;
   std::vector<proto::ShardAssignment> standbys;
   // It is null where the holder is away.
   PeerPtr Holder(const proto::ShardAssignment& assignment) const;
-  static std::optional<uint32_t> AssignedShard(const Peer& server, const std::vector<proto::ShardAssignment>& assignments);
+  static std::optional<uint32_t> AssignedShard(
+      const Peer& server, const std::vector<proto::ShardAssignment>& assignments);
   // The servers that have no assignment and are not stopping, in the order in which they came.
   std::vector<PeerPtr> Spares() const;
   // Whether a shard that is away may still live, with its state.
@@ -60,7 +61,7 @@ class Roster {
   // How many of them may be shards from the start.
   uint32_t CountStarters() const;
   // Returns the ranks that are not here and have not left.
-  IndexSet AbsentRanks() const;
+  net::IndexSet AbsentRanks() const;
 
   // "worker 3 on gpu07", "shard 1 on ps1".
   std::string Label(const Peer& peer) const;
@@ -70,13 +71,13 @@ class Roster {
   std::string DescribeLostWorkers() const;
   std::string DescribeLostShard(uint32_t shard) const;
   // "ranks 2-3 (on gpu02, gpu03)".
-  std::string Describe(const IndexSet& ranks) const;
+  std::string Describe(const net::IndexSet& ranks) const;
   // Why a wait for a round or barrier ran out, from the members' latest reports.
   std::string DescribeStall(const proto::Stall& stall, const Peer& waiter) const;
 
  private:
   proto::Registration terms_;
-  JobOptions options_;
+  net::JobOptions options_;
   absl::btree_map<Rank, PeerPtr> workers_;
   absl::btree_map<Rank, PeerPtr> leavers_;
   std::vector<PeerPtr> servers_;
@@ -88,4 +89,4 @@ class Roster {
   std::map<uint32_t, Loss> lost_shards_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

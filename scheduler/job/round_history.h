@@ -5,7 +5,7 @@
 
 #include "net/control/phases.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class RoundHistory {
  public:
@@ -21,7 +21,7 @@ class RoundHistory {
     if (after.rounds() <= before.rounds()) return;
     if (samples_.size() == kMaxSamples) samples_.pop_front();
     Sample& sample = samples_.emplace_back(after.rounds() - before.rounds());
-    for (const Phase& phase : kPhases) {
+    for (const net::Phase& phase : net::kPhases) {
       const double seconds = (after.seconds().*phase.get)() - (before.seconds().*phase.get)();
       (sample.seconds.*phase.set)(seconds / static_cast<double>(sample.rounds));
     }
@@ -33,4 +33,4 @@ class RoundHistory {
   std::deque<Sample> samples_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

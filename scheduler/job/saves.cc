@@ -5,7 +5,7 @@
 #include "base/status.h"
 #include "net/control/registration.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 const proto::CheckpointOptions& Saves::options() const {
   return job_.roster.Holder(job_.roster.shards.front())->registration.checkpoints();
@@ -43,12 +43,13 @@ absl::Time Saves::Advance(Urge urge, absl::Time now) {
   proto::Save& save = *message.mutable_save();
   save.set_rounds(job_.rounds);
   save.set_ticket(++job_.cluster.tickets);
-  save.set_within_next(
-      urgent && CanSaveMidRound(job_.roster.options(), job_.model && !job_.model->tables.empty()));
+  save.set_within_next(urgent && net::CanSaveMidRound(job_.roster.options(),
+                                                      job_.model && !job_.model->tables.empty()));
   Try& attempt = try_.emplace(Try{save, urgent});
   attempt.checksums.resize(job_.roster.shards.size());
   started_at_ = now;
-  for (const proto::ShardAssignment& assignment : job_.roster.shards) job_.Send(assignment, message);
+  for (const proto::ShardAssignment& assignment : job_.roster.shards)
+    job_.Send(assignment, message);
   return WatchTry(attempt, now);
 }
 
@@ -89,7 +90,7 @@ void Saves::OnSaved(const Peer& server, const proto::Saved& saved) {
   const std::optional<uint32_t> shard = Roster::AssignedShard(server, job_.roster.shards);
   if (!try_ || !shard || saved.save().ticket() != try_->save.ticket()) return;
   Try& attempt = *try_;
-  attempt.error.Update(WithContext(FromProto(saved.error()), job_.roster.Label(server)));
+  attempt.error.Update(WithContext(net::FromProto(saved.error()), job_.roster.Label(server)));
   if (saved.step() == proto::Saved::STEP_COMMITTED) {
     if (attempt.error.ok()) warning_ = saved.warning();
     if (!saved.warning().empty()) job_.Log("warning: " + Printable(saved.warning()));
@@ -159,7 +160,7 @@ void Saves::Answer(uint64_t rounds, const absl::Status& status) {
     message.mutable_saved()->mutable_save()->set_rounds(rounds);
     message.mutable_saved()->set_step(absl::IsUnavailable(status) ? proto::Saved::STEP_MOVED_ON
                                                                   : proto::Saved::STEP_COMMITTED);
-    ToProto(status, *message.mutable_saved()->mutable_error());
+    net::ToProto(status, *message.mutable_saved()->mutable_error());
     job_.Send(*asker.first, std::move(message));
     return true;
   });
@@ -170,4 +171,4 @@ void Saves::Describe(proto::Status::Job& out) const {
   out.set_checkpoint_error(error_.ok() ? warning_ : error_.message());
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -10,7 +10,7 @@
 
 #include "scheduler/job/job_record.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class Saves {
  public:
@@ -78,4 +78,4 @@ class Saves {
   absl::Time started_at_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

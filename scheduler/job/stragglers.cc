@@ -5,7 +5,7 @@
 
 #include "net/control/registration.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 constexpr int kChecksInTimeout = 40;
@@ -31,7 +31,7 @@ void Stragglers::OnFetch(const Peer& worker, const proto::Fetch& fetch) {
 }
 
 int64_t Stragglers::Slack() const {
-  const JobOptions& options = job_.roster.options();
+  const net::JobOptions& options = job_.roster.options();
   const int64_t attached = std::ranges::count_if(job_.roster.workers(), [&](const auto& entry) {
     if (entry.second->unreachable.aside) return false;
     const auto record = records_.find(entry.second->id);
@@ -45,7 +45,7 @@ std::vector<PeerPtr> Stragglers::Advance(absl::Time now) {
   if (now < wake_) return detached;
   wake_ = now + job_.cluster.peer_timeout / kChecksInTimeout;
   const std::optional<Laggard> laggard = std::exchange(laggard_, std::nullopt);
-  const IndexSet ranks = RanksOf(job_.membership);
+  const net::IndexSet ranks = net::RanksOf(job_.membership);
   int64_t slack = Slack();
   absl::btree_map<MemberId, Record> old = std::exchange(records_, {});
   for (const auto& [rank, worker] : job_.roster.workers()) {
@@ -118,11 +118,11 @@ void Stragglers::Serve(const Peer& worker, const std::string& tensors) {
   fetch.set_ticket(++job_.cluster.tickets | uint64_t{1} << 63);
   for (uint32_t shard = 0; shard < job_.roster.shards.size(); ++shard) {
     absl::StatusOr<std::string> opening = trees_.SignStream(
-        {{job_.id, Purpose::kFetch, worker.rank()}, fetch.ticket(), shard}, worker);
+        {{job_.id, net::Purpose::kFetch, worker.rank()}, fetch.ticket(), shard}, worker);
     if (!opening.ok()) return Tell(worker, false);
     fetch.set_opening(*std::move(opening));
     job_.Send(job_.roster.shards[shard], message);
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

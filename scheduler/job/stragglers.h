@@ -1,6 +1,6 @@
-// The workers of a job whose rounds may skip workers, who would hold up the rest: those that stop answering,
-// and those whose hops lag. Such a worker is detached from the trees, and gets values by unicast
-// until it is tried again.
+// The workers of a job whose rounds may skip workers, who would hold up the rest: those that stop
+// answering, and those whose hops lag. Such a worker is detached from the trees, and gets values by
+// unicast until it is tried again.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 #include "absl/container/btree_map.h"
 #include "scheduler/job/job_trees.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 class Stragglers {
  public:
@@ -51,4 +51,4 @@ class Stragglers {
   absl::Time wake_ = absl::InfinitePast();
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

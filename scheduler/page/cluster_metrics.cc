@@ -5,26 +5,26 @@
 #include "absl/strings/strip.h"
 #include "net/monitor/metrics.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 // Prometheus keeps the label "job" for itself.
 constexpr const char* kJob = "job_name";
 
-void AddMember(Metrics& metrics, const std::string& job, const proto::Status::Member& member) {
+void AddMember(net::Metrics& metrics, const std::string& job, const proto::Status::Member& member) {
   std::string role = absl::AsciiStrToLower(absl::StripPrefix(Role_Name(member.role()), "ROLE_"));
   if (member.standby() || member.spare()) role = member.standby() ? "standby" : "spare";
-  const Metrics::Labels labels = {{kJob, job},
-                                  {"role", role},
-                                  {"index", absl::StrCat(member.index())},
-                                  {"node", member.node()}};
+  const net::Metrics::Labels labels = {{kJob, job},
+                                       {"role", role},
+                                       {"index", absl::StrCat(member.index())},
+                                       {"node", member.node()}};
   metrics.AddReport("member", labels, member.report());
 }
 
-void AddJob(Metrics& metrics, const proto::Status::Job& job) {
-  const Metrics::Labels labels = {{kJob, job.name()}};
+void AddJob(net::Metrics& metrics, const proto::Status::Job& job) {
+  const net::Metrics::Labels labels = {{kJob, job.name()}};
   metrics.Add("job_state", "1 for the state that the job is in.",
-              With(labels, "state", job.state()), 1);
+              net::With(labels, "state", job.state()), 1);
   metrics.Add("job_rounds_total", "Rounds that all workers have completed.", labels, job.rounds());
   metrics.Add("job_regroupings_total", "Faults and changes of members.", labels, job.regroupings());
   metrics.Add("job_granted_bytes_per_second", "The line rate that the job holds now.", labels,
@@ -46,16 +46,17 @@ void AddJob(Metrics& metrics, const proto::Status::Job& job) {
 }
 
 // The links that have never been used are left out, since a large fabric has very many.
-void AddLinks(Metrics& metrics, const Topology& topology, const std::vector<LinkTotal>& totals) {
+void AddLinks(net::Metrics& metrics, const planning::Topology& topology,
+              const std::vector<LinkTotal>& totals) {
   for (size_t index = 0; index < totals.size(); ++index) {
-    const Link& link = topology.links()[index / 2];
+    const planning::Link& link = topology.links()[index / 2];
     const auto [reserved, carried] = totals[index];
-    if (reserved == 0 && carried == 0 && link.state == LinkState::kUp) continue;
+    if (reserved == 0 && carried == 0 && link.state == planning::LinkState::kUp) continue;
     const bool back = index % 2 == 1;
-    const Metrics::Labels labels = {{"from", topology.name(back ? link.b : link.a)},
-                                    {"to", topology.name(back ? link.a : link.b)}};
+    const net::Metrics::Labels labels = {{"from", topology.name(back ? link.b : link.a)},
+                                         {"to", topology.name(back ? link.a : link.b)}};
     metrics.Add("link_up", "0 for a link that is down or drained.", labels,
-                link.state == LinkState::kUp ? 1 : 0);
+                link.state == planning::LinkState::kUp ? 1 : 0);
     metrics.Add("link_bookable_bytes_per_second", "The line rate that Banyan may book.", labels,
                 link.bookable.bytes_per_second());
     metrics.Add("link_reserved_bytes_total", "Booked line rates, summed over time.", labels,
@@ -69,7 +70,7 @@ void AddLinks(Metrics& metrics, const Topology& topology, const std::vector<Link
 
 std::string ClusterMetrics(const Overview& overview) {
   const proto::Status& status = overview.status;
-  Metrics metrics;
+  net::Metrics metrics;
   metrics.Add("jobs", "Jobs that have not ended.", {}, status.jobs_size());
   metrics.Add("relays", "Relays that have registered.", {}, status.relays_size());
   metrics.Add("relays_missing", "Relays of the topology that have not.", {},
@@ -86,4 +87,4 @@ std::string ClusterMetrics(const Overview& overview) {
   return metrics.Text();
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -5,8 +5,8 @@
 
 #include "scheduler/overview.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 std::string ClusterMetrics(const Overview& overview);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

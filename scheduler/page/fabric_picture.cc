@@ -9,7 +9,7 @@
 #include "scheduler/page/markup.h"
 #include "scheduler/plan_signer.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 constexpr double kLeastWidth = 1120;
@@ -37,26 +37,26 @@ std::string_view LoadColour(double fraction) {
   return (band == kUseBands.end() ? kUseBands.back() : *band).colour;
 }
 
-FabricPicture::FabricPicture(const Topology& topology, std::set<std::string> relays)
+FabricPicture::FabricPicture(const planning::Topology& topology, std::set<std::string> relays)
     : topology_(topology),
       relays_(std::move(relays)),
       boxes_(topology.nodes().size()),
       width_(kLeastWidth) {
-  const Neighbours neighbours = NeighboursIn(topology);
-  const std::vector<std::vector<NodeId>> rows = Rows(topology, neighbours);
+  const planning::Neighbours neighbours = planning::NeighboursIn(topology);
+  const std::vector<std::vector<planning::NodeId>> rows = planning::Rows(topology, neighbours);
   for (size_t row = 1; row < rows.size(); ++row)
     width_ = std::max(width_, kLeastColumn * static_cast<double>(rows[row].size()));
   double y = kBoxHeight - kRowGap;
   for (size_t row = rows.size() - 1; row > 0; --row) PlaceRow(rows[row], y += kRowGap);
 
-  std::map<NodeId, size_t> columns;
-  for (const NodeId leaf : rows.size() > 1 ? rows[1] : std::vector<NodeId>())
+  std::map<planning::NodeId, size_t> columns;
+  for (const planning::NodeId leaf : rows.size() > 1 ? rows[1] : std::vector<planning::NodeId>())
     columns.emplace(leaf, columns.size());
-  std::vector<std::vector<NodeId>> racks(std::max<size_t>(columns.size(), 1));
-  for (const NodeId host : rows[0]) {
+  std::vector<std::vector<planning::NodeId>> racks(std::max<size_t>(columns.size(), 1));
+  for (const planning::NodeId host : rows[0]) {
     // A host with several switches goes where there is most room.
     std::optional<size_t> best;
-    for (const NodeId node : neighbours[host]) {
+    for (const planning::NodeId node : neighbours[host]) {
       const auto column = columns.find(node);
       if (column != columns.end() && (!best || racks[column->second].size() < racks[*best].size()))
         best = column->second;
@@ -66,23 +66,24 @@ FabricPicture::FabricPicture(const Topology& topology, std::set<std::string> rel
   PlaceRacks(racks, std::max(y, 0.0));
 }
 
-void FabricPicture::PlaceRow(const std::vector<NodeId>& row, double y) {
+void FabricPicture::PlaceRow(const std::vector<planning::NodeId>& row, double y) {
   const double pitch = width_ / static_cast<double>(row.size());
   double widest = 0;
-  for (const NodeId node : row) widest = std::max(widest, WidthFor(topology_.name(node)));
+  for (const planning::NodeId node : row) widest = std::max(widest, WidthFor(topology_.name(node)));
   const bool named = widest <= pitch - 4;
   double x = -pitch / 2;
-  for (const NodeId node : row)
+  for (const planning::NodeId node : row)
     boxes_[node] = {x += pitch, y, named ? widest : std::min(pitch - 6, 60.0), kBoxHeight, named};
 }
 
-void FabricPicture::PlaceRacks(const std::vector<std::vector<NodeId>>& racks, double y) {
+void FabricPicture::PlaceRacks(const std::vector<std::vector<planning::NodeId>>& racks, double y) {
   const double room = width_ / static_cast<double>(racks.size());
   double widest = 0;
   size_t fullest = 0;
-  for (const std::vector<NodeId>& rack : racks) {
+  for (const std::vector<planning::NodeId>& rack : racks) {
     fullest = std::max(fullest, rack.size());
-    for (const NodeId host : rack) widest = std::max(widest, WidthFor(topology_.name(host)));
+    for (const planning::NodeId host : rack)
+      widest = std::max(widest, WidthFor(topology_.name(host)));
   }
   few_hosts_ = (widest + 6) * static_cast<double>(fullest) <= room;
   const double pitch =
@@ -91,7 +92,7 @@ void FabricPicture::PlaceRacks(const std::vector<std::vector<NodeId>>& racks, do
   const size_t down = (fullest + most_across - 1) / std::max<size_t>(most_across, 1);
   const double top = y + (few_hosts_ ? 80 : 26);
   for (size_t column = 0; column < racks.size(); ++column) {
-    const std::vector<NodeId>& rack = racks[column];
+    const std::vector<planning::NodeId>& rack = racks[column];
     const size_t across = (rack.size() + down - 1) / std::max<size_t>(down, 1);
     const double left =
         room * (static_cast<double>(column) + 0.5) - pitch * (static_cast<double>(across) - 1) / 2;
@@ -106,11 +107,11 @@ void FabricPicture::PlaceRacks(const std::vector<std::vector<NodeId>>& racks, do
   height_ = top + kSquarePitch * static_cast<double>(down) + kBoxHeight / 2;
 }
 
-bool FabricPicture::HasLine(const Link& link) const {
+bool FabricPicture::HasLine(const planning::Link& link) const {
   return few_hosts_ || (topology_.IsSwitch(link.a) && topology_.IsSwitch(link.b));
 }
 
-std::string FabricPicture::Line(const Link& link, std::string_view style,
+std::string FabricPicture::Line(const planning::Link& link, std::string_view style,
                                 std::string_view tip) const {
   const Box& a = boxes_[link.a];
   const Box& b = boxes_[link.b];
@@ -126,7 +127,7 @@ std::string FabricPicture::Frame(std::string_view label, std::string_view lines,
       R"(<svg role="img" aria-label="%s" viewBox="0 0 %.0f %.0f" style="min-width:%.0fpx">)"
       R"(<g fill="none">%s</g>)",
       label, width_, height_, 0.7 * width_, lines);
-  for (NodeId node = 0; node < boxes_.size(); ++node) {
+  for (planning::NodeId node = 0; node < boxes_.size(); ++node) {
     const Box& box = boxes_[node];
     const std::string& name = topology_.name(node);
     const bool relay = relays_.contains(name);
@@ -145,7 +146,7 @@ std::string FabricPicture::Frame(std::string_view label, std::string_view lines,
       absl::StrAppendFormat(
           &svg, R"(<text x="%.0f" y="%.0f">%s</text>)", box.x, box.y + 4,
           Escaped(name.size() > kMaxLetters ? absl::StrCat(name.substr(0, kMaxLetters - 1), "…")
-                                             : name));
+                                            : name));
     }
     svg += "</g>\n";
   }
@@ -156,18 +157,18 @@ std::string FabricPicture::Loads(const std::vector<LinkRates>& rates) const {
   std::vector<Look> looks(boxes_.size());
   std::vector<double> busiest(boxes_.size(), -1);
   std::multimap<double, std::string> lines;  // The busiest are drawn last.
-  for (LinkId id = 0; id < topology_.links().size(); ++id) {
-    const Link& link = topology_.links()[id];
+  for (planning::LinkId id = 0; id < topology_.links().size(); ++id) {
+    const planning::Link& link = topology_.links()[id];
     const std::string& a = topology_.name(link.a);
     const std::string& b = topology_.name(link.b);
     const LinkRates& forth = rates[2 * id];
     const LinkRates& back = rates[2 * id + 1];
-    const bool up = link.state == LinkState::kUp;
+    const bool up = link.state == planning::LinkState::kUp;
     const double used = up ? std::max(forth.used, back.used) / link.bookable : 3;
     const std::string_view colour = up ? LoadColour(used) : kInk;
-    const std::string tip = absl::StrCat(
-        up ? FormatRate(link.bookable) + " bookable" : std::string(LinkStateName(link.state)),
-        Describe(a, b, forth), Describe(b, a, back));
+    const std::string tip = absl::StrCat(up ? FormatRate(link.bookable) + " bookable"
+                                            : std::string(planning::LinkStateName(link.state)),
+                                         Describe(a, b, forth), Describe(b, a, back));
     if (HasLine(link)) {
       const double thickness = (colour == kIdle ? 1 : 2.5) * (few_hosts_ ? 1 : 0.6);
       const std::string style = absl::StrFormat(R"(stroke="%s" stroke-width="%.1f"%s)", colour,
@@ -175,7 +176,7 @@ std::string FabricPicture::Loads(const std::vector<LinkRates>& rates) const {
       lines.emplace(used, Line(link, style, tip));
       continue;
     }
-    for (const NodeId end : {link.a, link.b}) {
+    for (const planning::NodeId end : {link.a, link.b}) {
       if (topology_.IsSwitch(end) || used <= busiest[end]) continue;
       busiest[end] = used;
       looks[end] = {colour, "\n" + tip};
@@ -189,17 +190,17 @@ std::string FabricPicture::Loads(const std::vector<LinkRates>& rates) const {
 std::string FabricPicture::Hops(const JobTree& tree) const {
   std::vector<Look> looks(boxes_.size());
   std::string lines;
-  for (const Link& link : topology_.links()) {
+  for (const planning::Link& link : topology_.links()) {
     if (HasLine(link)) lines += Line(link, R"(stroke="#eceff2")", "");
   }
-  for (NodeId node = 0; node < boxes_.size(); ++node) {
+  for (planning::NodeId node = 0; node < boxes_.size(); ++node) {
     if (!few_hosts_ && !topology_.IsSwitch(node)) looks[node].fill = kIdle;
   }
-  const std::optional<NodeId> root = topology_.FindNode(tree.vertices.front().node);
+  const std::optional<planning::NodeId> root = topology_.FindNode(tree.vertices.front().node);
   for (const TreeVertex& vertex : tree.vertices) {
     const TreeVertex& parent = tree.vertices[vertex.parent];
-    const std::optional<NodeId> from = topology_.FindNode(parent.node);
-    const std::optional<NodeId> to = topology_.FindNode(vertex.node);
+    const std::optional<planning::NodeId> from = topology_.FindNode(parent.node);
+    const std::optional<planning::NodeId> to = topology_.FindNode(vertex.node);
     if (!from || !to) continue;
     looks[*to].fill = to == root ? "#f4c07a" : boxes_[*to].named ? "#cfe8f3" : "#6db6d6";
     absl::StrAppend(&looks[*to].tip, "\n", Escaped(Label(vertex)));
@@ -212,4 +213,4 @@ std::string FabricPicture::Hops(const JobTree& tree) const {
   return Frame("The hops of one tree", lines, looks);
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "planning/topology/tiers.h"
 #include "scheduler/fabric/job_plan.h"
 #include "scheduler/page/markup.h"
-#include "planning/topology/tiers.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 // These are the recent rates of one direction of a link.
 struct LinkRates {
@@ -31,7 +31,7 @@ class FabricPicture {
   static constexpr size_t kMaxLinks = 40'000;
 
   // `topology` outlives it.
-  FabricPicture(const Topology& topology, std::set<std::string> relays);
+  FabricPicture(const planning::Topology& topology, std::set<std::string> relays);
 
   // Two for each link, as in Fabric::Totals.
   std::string Loads(const std::vector<LinkRates>& rates) const;
@@ -50,15 +50,15 @@ class FabricPicture {
     std::string tip;
   };
 
-  void PlaceRow(const std::vector<NodeId>& row, double y);
-  void PlaceRacks(const std::vector<std::vector<NodeId>>& racks, double y);
+  void PlaceRow(const std::vector<planning::NodeId>& row, double y);
+  void PlaceRacks(const std::vector<std::vector<planning::NodeId>>& racks, double y);
   // Whether a line is drawn for it.
-  bool HasLine(const Link& link) const;
-  std::string Line(const Link& link, std::string_view style, std::string_view tip) const;
+  bool HasLine(const planning::Link& link) const;
+  std::string Line(const planning::Link& link, std::string_view style, std::string_view tip) const;
   std::string Frame(std::string_view label, std::string_view lines,
                     const std::vector<Look>& looks) const;
 
-  const Topology& topology_;
+  const planning::Topology& topology_;
   const std::set<std::string> relays_;
   std::vector<Box> boxes_;  // It is indexed by node.
   double width_;
@@ -66,4 +66,4 @@ class FabricPicture {
   bool few_hosts_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -8,7 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 inline constexpr std::string_view kInk = "#1f2933";
 inline constexpr std::string_view kIdle = "#d5dae0";
@@ -36,4 +36,4 @@ inline std::string Escaped(std::string_view text) {
                                                {"\xef\xbf\xbf", "?"}});
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -6,13 +6,13 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "planning/topology/hostlist.h"
 #include "scheduler/page/fabric_picture.h"
 #include "scheduler/page/markup.h"
 #include "scheduler/page/round_chart.h"
 #include "scheduler/plan_signer.h"
-#include "planning/topology/hostlist.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 constexpr size_t kLinksListed = 6;
@@ -55,12 +55,13 @@ std::string Anchor(const PageChoice& choice, std::string_view html) {
 std::string Percent(double fraction) { return absl::StrFormat("%.0f%%", 100 * fraction); }
 
 // Without a topology, every node that has a member hangs off one switch.
-Topology StandIn(const proto::Status& status) {
-  Topology topology;
-  const NodeId hub = topology.AddNode("the network", NodeKind::kSwitch).value_or(0);
+planning::Topology StandIn(const proto::Status& status) {
+  planning::Topology topology;
+  const planning::NodeId hub =
+      topology.AddNode("the network", planning::NodeKind::kSwitch).value_or(0);
   const auto add = [&](const auto& members) {
     for (const proto::Status::Member& member : members) {
-      if (const auto host = topology.AddNode(member.node(), NodeKind::kHost); host.ok())
+      if (const auto host = topology.AddNode(member.node(), planning::NodeKind::kHost); host.ok())
         topology.AddLink({*host, hub, Rate::Gbps(1), Rate::Gbps(1)}).IgnoreError();
     }
   };
@@ -82,7 +83,7 @@ std::vector<LinkRates> RatesSince(const Baseline& baseline, const Overview& over
   return rates;
 }
 
-std::string BusiestLinks(const Topology& topology, const std::vector<LinkRates>& rates) {
+std::string BusiestLinks(const planning::Topology& topology, const std::vector<LinkRates>& rates) {
   const auto load = [&](size_t index) {
     return std::max(rates[index].used, rates[index].reserved) /
            topology.links()[index / 2].bookable;
@@ -94,7 +95,7 @@ std::string BusiestLinks(const Topology& topology, const std::vector<LinkRates>&
   std::ranges::stable_sort(order, std::greater(), load);
   std::string rows = Row({"Busiest links", "Bookable", "Reserved", "Used"}, "th");
   for (const size_t index : order | std::views::take(kLinksListed)) {
-    const Link& link = topology.links()[index / 2];
+    const planning::Link& link = topology.links()[index / 2];
     const auto [from, to] = index % 2 == 0 ? std::pair(link.a, link.b) : std::pair(link.b, link.a);
     const auto share = [&](Rate rate) {
       return absl::StrCat(FormatRate(rate), " (", Percent(rate / link.bookable), ")");
@@ -137,7 +138,7 @@ class Page {
       : overview_(overview),
         status_(overview.status),
         choice_(std::move(choice)),
-        stand_in_(overview.topology ? Topology() : StandIn(status_)),
+        stand_in_(overview.topology ? planning::Topology() : StandIn(status_)),
         topology_(overview.topology ? *overview.topology : stand_in_) {
     if (!overview.jobs.contains(choice_.job) && !overview.jobs.empty())
       choice_.job = overview.jobs.begin()->first;
@@ -167,7 +168,7 @@ class Page {
         "</span><span>", Counted(status_.relays_size(), "relay"), "</span>",
         missing.empty() ? ""
                         : "<span class=\"failed\">no relay at " +
-                              Escaped(Quoted(CompressHostlist(missing))) + "</span>",
+                              Escaped(Quoted(planning::CompressHostlist(missing))) + "</span>",
         "<span>", Counted(status_.jobs_size(), "job"), "</span>",
         Anchor({choice_.job, choice_.tree, !choice_.paused}, choice_.paused ? "Resume" : "Pause"),
         "</header>\n");
@@ -262,8 +263,8 @@ class Page {
   const Overview& overview_;
   const proto::Status& status_;
   PageChoice choice_;
-  const Topology stand_in_;
-  const Topology& topology_;
+  const planning::Topology stand_in_;
+  const planning::Topology& topology_;
   std::optional<FabricPicture> picture_;
 };
 
@@ -273,4 +274,4 @@ std::string DrawPage(const Overview& overview, const Baseline& baseline, const P
   return Page(overview, choice).Draw(baseline);
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

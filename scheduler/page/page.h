@@ -6,7 +6,7 @@
 
 #include "scheduler/overview.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 struct PageChoice {
   std::string job;  // Whose trees and rounds to draw. By default the first.
@@ -22,4 +22,4 @@ struct Baseline {
 
 std::string DrawPage(const Overview& overview, const Baseline& baseline, const PageChoice& choice);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -7,11 +7,11 @@
 #include "absl/strings/str_format.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
-constexpr std::array<std::string_view, kPhases.size()> kColours = {"#b8c0c9", "#a81e2d", "#8fd0c4",
-                                                                   "#e08a1e", "#0b6e99"};
+constexpr std::array<std::string_view, net::kPhases.size()> kColours = {
+    "#b8c0c9", "#a81e2d", "#8fd0c4", "#e08a1e", "#0b6e99"};
 constexpr double kLeft = 70;
 constexpr double kWidth = 1120;
 constexpr double kTop = 10;
@@ -21,7 +21,7 @@ constexpr double kBottom = 130;
 
 double TotalSeconds(const proto::Phases& phases) {
   double total = 0;
-  for (const Phase& phase : kPhases) total += (phases.*phase.get)();
+  for (const net::Phase& phase : net::kPhases) total += (phases.*phase.get)();
   return total;
 }
 
@@ -51,8 +51,9 @@ std::string RoundChart(const RoundHistory& history) {
     absl::StrAppend(&svg, "<g><title>", FormatRoundTime(TotalSeconds(sample.seconds)), ", over ",
                     Counted(sample.rounds, "round"), "</title>");
     double y = kBottom;
-    for (size_t index = 0; index < kPhases.size(); ++index) {
-      const double height = (sample.seconds.*kPhases[index].get)() / longest * (kBottom - kTop);
+    for (size_t index = 0; index < net::kPhases.size(); ++index) {
+      const double height =
+          (sample.seconds.*net::kPhases[index].get)() / longest * (kBottom - kTop);
       absl::StrAppendFormat(&svg,
                             R"(<rect x="%.1f" y="%.1f" width="%.1f" height="%.1f" fill="%s"/>)", x,
                             y -= height, pitch - 2, height, kColours[index]);
@@ -61,12 +62,12 @@ std::string RoundChart(const RoundHistory& history) {
     x += pitch;
   }
   svg += R"(</svg><p class="legend">Latest:)";
-  for (size_t index = 0; index < kPhases.size(); ++index) {
+  for (size_t index = 0; index < net::kPhases.size(); ++index) {
     absl::StrAppendFormat(
-        &svg, R"( <i style="background:%s"></i>%s %s)", kColours[index], kPhases[index].name,
-        FormatRoundTime((history.samples().back().seconds.*kPhases[index].get)()));
+        &svg, R"( <i style="background:%s"></i>%s %s)", kColours[index], net::kPhases[index].name,
+        FormatRoundTime((history.samples().back().seconds.*net::kPhases[index].get)()));
   }
   return svg + "</p>";
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -5,7 +5,7 @@
 
 #include "scheduler/job/round_history.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 double TotalSeconds(const proto::Phases& phases);
 // It gives three digits, as in "4.21 ms".
@@ -14,4 +14,4 @@ std::string FormatRoundTime(double seconds);
 // The chart comes with its legend. The history is not empty.
 std::string RoundChart(const RoundHistory& history);
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -12,15 +12,16 @@
 #include "model/file.h"
 #include "server/checkpoint/format.h"
 
-namespace banyan {
+namespace banyan::server {
 
 namespace fs = std::filesystem;
 
 absl::Status PrepareFolder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) return FileError(error.value(), "make", folder);
-  if (access(folder.c_str(), R_OK | W_OK | X_OK) != 0) return FileError(errno, "write in", folder);
+  if (error) return model::FileError(error.value(), "make", folder);
+  if (access(folder.c_str(), R_OK | W_OK | X_OK) != 0)
+    return model::FileError(errno, "write in", folder);
 
   // A disk that is full may have room by the time of a checkpoint, and a running job may clear the
   // probe away.
@@ -31,7 +32,7 @@ absl::Status PrepareFolder(const fs::path& folder) {
   fs::remove(refusal == 0 ? renamed : probe, error);
   if (refusal == 0 || refusal == ENOENT || refusal == ENOSPC || refusal == EDQUOT)
     return absl::OkStatus();
-  return WithContext(FileError(refusal, "rename a folder in", folder),
+  return WithContext(model::FileError(refusal, "rename a folder in", folder),
                      "checkpoints need a file system that renames folders");
 }
 
@@ -76,4 +77,4 @@ void TidyFolder(const fs::path& folder, uint64_t rounds) {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

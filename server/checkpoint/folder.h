@@ -9,7 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
-namespace banyan {
+namespace banyan::server {
 
 // Whatever has this prefix is unfinished, or on its way out.
 inline constexpr std::string_view kHiddenPrefix = ".banyan-";
@@ -29,4 +29,4 @@ void RemoveHidden(const std::filesystem::path& folder,
 // kept.
 void TidyFolder(const std::filesystem::path& folder, uint64_t rounds);
 
-}  // namespace banyan
+}  // namespace banyan::server

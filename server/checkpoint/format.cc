@@ -13,7 +13,7 @@
 #include "kernels/search.h"
 #include "model/safetensors.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 using Json = nlohmann::json;
@@ -37,7 +37,7 @@ const Json::array_t& List(const Json& json, const char* key) {
   return json.at(key).get_ref<const Json::array_t&>();
 }
 
-std::vector<ElementRun> ReadAhead(const Json& piece, const Block& block) {
+std::vector<ElementRun> ReadAhead(const Json& piece, const model::Block& block) {
   std::vector<ElementRun> runs;
   if (!piece.contains("ahead")) return runs;
   for (const Json& pair : List(piece, "ahead")) {
@@ -59,10 +59,11 @@ auto ReadJson(std::string_view text, Read read) -> decltype(read(Json())) {
 }
 
 Manifest::Tensor ReadTensor(const Json& json) {
-  const std::optional<ElementType> type = ElementTypeOf(json.at("dtype").get<std::string>());
+  const std::optional<kernels::ElementType> type =
+      model::ElementTypeOf(json.at("dtype").get<std::string>());
   Require(type.has_value(), "a dtype is unknown");
   Manifest::Tensor tensor{{.name = json.at("name").get<std::string>(),
-                           .type = type.value_or(ElementType()),
+                           .type = type.value_or(kernels::ElementType()),
                            .exact = true},
                           json.at("optimizer").get<std::string>()};
   for (const Json& extent : List(json, "shape"))
@@ -99,21 +100,21 @@ Json WithSpans(Json json, const Spans& spans, std::span<const char* const> names
   return json;
 }
 
-const char* OptimizerOf(const Model& model, uint32_t group) {
+const char* OptimizerOf(const model::Model& model, uint32_t group) {
   if (model.optimizers.empty()) return "none";
-  const OptimizerSettings::Kind kind = model.optimizers[group].kind;
-  if (kind == OptimizerSettings::Kind::kSgd) return "sgd";
-  return kind == OptimizerSettings::Kind::kAdagrad ? "adagrad" : "adam";
+  const kernels::OptimizerSettings::Kind kind = model.optimizers[group].kind;
+  if (kind == kernels::OptimizerSettings::Kind::kSgd) return "sgd";
+  return kind == kernels::OptimizerSettings::Kind::kAdagrad ? "adagrad" : "adam";
 }
 
 }  // namespace
 
-Manifest Manifest::Of(const Model& model) {
+Manifest Manifest::Of(const model::Model& model) {
   Manifest manifest;
-  for (const TensorSpec& tensor : model.tensors) {
+  for (const model::TensorSpec& tensor : model.tensors) {
     if (!tensor.scratch) manifest.tensors.push_back({tensor, OptimizerOf(model, tensor.group)});
   }
-  for (const TableSpec& table : model.tables)
+  for (const model::TableSpec& table : model.tables)
     manifest.tables.push_back({table, OptimizerOf(model, table.group)});
   return manifest;
 }
@@ -129,7 +130,7 @@ absl::StatusOr<Manifest> Manifest::Parse(std::string_view text) {
                       .rounds = Number(json.at("rounds"), kMaxRounds)};
     Require(absl::SimpleHexAtoi(json.value("run", "0"), &manifest.run), "its run is no number");
     manifest.not_finite = json.value("not_finite", "");
-    Model model;
+    model::Model model;
     for (const Json& tensor : List(json, "tensors")) {
       model.tensors.push_back(manifest.tensors.emplace_back(ReadTensor(tensor)).spec);
     }
@@ -137,7 +138,7 @@ absl::StatusOr<Manifest> Manifest::Parse(std::string_view text) {
       model.tables.push_back(manifest.tables.emplace_back(ReadTable(table)).spec);
       model.optimizers.resize(1);
     }
-    if (const absl::Status valid = Validate(model); !valid.ok())
+    if (const absl::Status valid = model::Validate(model); !valid.ok())
       return absl::DataLossError(valid.message());
     for (const Json& checksum : List(json, "shards"))
       manifest.index_checksums.push_back(Number(checksum, UINT32_MAX));
@@ -153,7 +154,7 @@ std::string Manifest::Text() const {
   if (!not_finite.empty()) json["not_finite"] = not_finite;
   for (const auto& [spec, optimizer] : tensors) {
     json["tensors"].push_back({{"name", spec.name},
-                               {"dtype", DtypeOf(spec.type)},
+                               {"dtype", model::DtypeOf(spec.type)},
                                {"shape", spec.shape},
                                {"optimizer", optimizer}});
   }
@@ -182,7 +183,7 @@ absl::StatusOr<ShardIndex> ShardIndex::Parse(std::string_view text, const Manife
       const uint64_t elements = manifest.tensors.at(tensor).spec.elements();
       const uint64_t first = Number(in.at("first"), elements);
       Piece& piece = index.pieces.emplace_back(
-          Block{tensor, shard, first, Number(in.at("count"), elements - first)},
+          model::Block{tensor, shard, first, Number(in.at("count"), elements - first)},
           Number(in.at("steps")));
       piece.ahead = ReadAhead(in, piece.block);
       piece.arrays = ReadSpans(in, kArrayNames);
@@ -236,9 +237,10 @@ std::string ShardIndex::Text() const {
   return json.dump() + "\n";
 }
 
-bool AllFinite(ElementType type, std::string_view bytes) {
-  return !IsComputable(type) ||
-         std::isfinite(LargestMagnitude(type, bytes.data(), bytes.size() / ElementSize(type)));
+bool AllFinite(kernels::ElementType type, std::string_view bytes) {
+  return !kernels::IsComputable(type) ||
+         std::isfinite(kernels::LargestMagnitude(type, bytes.data(),
+                                                 bytes.size() / kernels::ElementSize(type)));
 }
 
 std::string DescribeNotFinite(std::string_view name) {
@@ -257,11 +259,12 @@ std::string ArrayFileName(uint32_t shard, size_t file) {
   return absl::StrFormat("shard-%04d.%s.safetensors", shard, kArrayNames[file]);
 }
 
-StoredTensor StoredRows(const TableSpec& table, RowArray array, uint64_t rows) {
-  StoredTensor stored{.name = absl::StrCat(table.name, ".", kRowArrayNames[array]),
-                      .dtype = array == kKeys ? "I64" : "F32",
-                      .shape = {static_cast<int64_t>(rows)},
-                      .bytes = rows * (array == kKeys ? sizeof(uint64_t) : table.row_bytes())};
+model::StoredTensor StoredRows(const model::TableSpec& table, RowArray array, uint64_t rows) {
+  model::StoredTensor stored{
+      .name = absl::StrCat(table.name, ".", kRowArrayNames[array]),
+      .dtype = array == kKeys ? "I64" : "F32",
+      .shape = {static_cast<int64_t>(rows)},
+      .bytes = rows * (array == kKeys ? sizeof(uint64_t) : table.row_bytes())};
   if (array != kKeys) stored.shape.push_back(table.width);
   return stored;
 }
@@ -283,9 +286,9 @@ absl::StatusOr<std::vector<uint64_t>> ListCheckpoints(const std::filesystem::pat
       found.push_back(rounds);
     }
   }
-  if (error) return FileError(error.value(), "read", folder);
+  if (error) return model::FileError(error.value(), "read", folder);
   std::ranges::sort(found, std::greater());
   return found;
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -17,7 +17,7 @@
 #include "net/wire/state_request.h"
 #include "server/state/snapshot.h"
 
-namespace banyan {
+namespace banyan::server {
 
 inline constexpr uint32_t kCheckpointVersion = 1;
 inline constexpr std::string_view kManifestName = "manifest.json";
@@ -28,15 +28,15 @@ inline constexpr size_t kRowsFile = kStateArrays.size();
 
 struct Manifest {
   struct Tensor {
-    TensorSpec spec;        // Only the name, type and shape count.
-    std::string optimizer;  // "sgd", "adagrad", "adam" or "none"
+    model::TensorSpec spec;  // Only the name, type and shape count.
+    std::string optimizer;   // "sgd", "adagrad", "adam" or "none"
   };
   struct Table {
-    TableSpec spec;  // Only the name, width, scale and seed count.
+    model::TableSpec spec;  // Only the name, width, scale and seed count.
     std::string optimizer;
   };
 
-  static Manifest Of(const Model& model);
+  static Manifest Of(const model::Model& model);
   static absl::StatusOr<Manifest> Parse(std::string_view text);
   std::string Text() const;
 
@@ -56,7 +56,7 @@ struct ShardIndex {
     uint32_t checksum = 0;
   };
   struct Piece {
-    Block block;
+    model::Block block;
     uint64_t steps = 0;
     std::vector<ElementRun> ahead;
     std::array<std::optional<Span>, kStateArrays.size()> arrays;
@@ -80,14 +80,14 @@ struct ShardIndex {
 
   std::array<FileFacts, kRowsFile + 1> files;
   std::vector<Piece> pieces;
-  std::vector<Rows> tables;          // The tables are in the manifest's order.
-  std::optional<Progress> progress;  // Without it, every round has been a step.
+  std::vector<Rows> tables;               // The tables are in the manifest's order.
+  std::optional<net::Progress> progress;  // Without it, every round has been a step.
   // The name of a tensor or table to which the optimizer has given a NaN or an infinity.
   std::string not_finite;
 };
 
 // `bytes` hold whole elements.
-bool AllFinite(ElementType type, std::string_view bytes);
+bool AllFinite(kernels::ElementType type, std::string_view bytes);
 // "'NAME' has values that are not finite".
 std::string DescribeNotFinite(std::string_view name);
 
@@ -98,10 +98,10 @@ std::string ChecksumText(uint32_t checksum);
 std::string IndexName(uint32_t shard);
 std::string ArrayFileName(uint32_t shard, size_t file);
 // Returns the array as a file has it, under a name such as "NAME.keys".
-StoredTensor StoredRows(const TableSpec& table, RowArray array, uint64_t rows);
+model::StoredTensor StoredRows(const model::TableSpec& table, RowArray array, uint64_t rows);
 std::string FolderName(uint64_t rounds);
 
 // The rounds of the checkpoints in a folder, newest first. NotFound where it does not exist.
 absl::StatusOr<std::vector<uint64_t>> ListCheckpoints(const std::filesystem::path& folder);
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -16,7 +16,7 @@
 #include "base/units.h"
 #include "server/checkpoint/folder.h"
 
-namespace banyan {
+namespace banyan::server {
 
 namespace fs = std::filesystem;
 
@@ -46,7 +46,7 @@ absl::Status CompareOwner(const fs::path& folder, uint64_t run) {
 }  // namespace
 
 absl::StatusOr<FolderOwner> FolderOwner::Read(const fs::path& folder) {
-  BANYAN_ASSIGN_OR_RETURN(const File file, File::Open(folder / kOwnerName));
+  BANYAN_ASSIGN_OR_RETURN(const model::File file, model::File::Open(folder / kOwnerName));
   const std::string text = file.ReadText(0, std::min(file.size(), 4 * kKiB)).value_or("");
   const std::vector<std::string> lines = absl::StrSplit(text, '\n');
   FolderOwner owner;
@@ -92,10 +92,10 @@ absl::Status FolderLease::Acquire(uint64_t run, absl::Duration waited, absl::Dur
   fs::create_directories(folder_, ignored);
   own_.run = run;
   own_.mount = MountOf(folder_);
-  absl::StatusOr<File> opened = File::Edit(folder_ / kOwnerName);
+  absl::StatusOr<model::File> opened = model::File::Edit(folder_ / kOwnerName);
   // Another user's file keeps this run out only if it names another.
   if (!opened.ok()) return CheckOwner(folder_, run).ok() ? Replace() : opened.status();
-  File& file = file_.emplace(*std::move(opened));
+  model::File& file = file_.emplace(*std::move(opened));
   const bool locked = file.IsLockedElsewhere();
   const FolderOwner owner = FolderOwner::Read(folder_).value_or(FolderOwner());
   if (owner.run == run && locked) return Replace();
@@ -120,13 +120,13 @@ absl::Status FolderLease::Acquire(uint64_t run, absl::Duration waited, absl::Dur
 // A lead that has frozen keeps its lock, so its successor puts another file in that one's place.
 absl::Status FolderLease::Replace() {
   const fs::path next = folder_ / absl::StrCat(kHiddenPrefix, "owner");
-  BANYAN_ASSIGN_OR_RETURN(File opened, File::Edit(next));
+  BANYAN_ASSIGN_OR_RETURN(model::File opened, model::File::Edit(next));
   if (file_.emplace(std::move(opened)).IsLockedElsewhere())
     return absl::FailedPreconditionError("another server is taking " + Printable(folder_.native()));
   ShareWithWriters(folder_, next);
   Write(absl::Now()).IgnoreError();
   if (rename(next.c_str(), (folder_ / kOwnerName).c_str()) == 0) return absl::OkStatus();
-  return FileError(errno, "write", folder_ / kOwnerName);
+  return model::FileError(errno, "write", folder_ / kOwnerName);
 }
 
 bool FolderLease::IsHeld() const {
@@ -163,4 +163,4 @@ void FolderLease::Release() {
   file_.reset();
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

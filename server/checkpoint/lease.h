@@ -13,7 +13,7 @@
 #include "absl/time/time.h"
 #include "model/file.h"
 
-namespace banyan {
+namespace banyan::server {
 
 struct FolderOwner {
   // NotFound where there is no such file.
@@ -55,8 +55,8 @@ class FolderLease {
   const std::filesystem::path folder_;
   FolderOwner own_;
   int64_t first_seen_ms_ = 0;  // The other owner's time, at the first try.
-  std::optional<File> file_;
+  std::optional<model::File> file_;
   std::jthread renewer_;  // While it runs, no other thread touches the rest.
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -5,15 +5,15 @@
 #include "base/status.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 constexpr uint64_t kMaxTextBytes = kGiB;
 constexpr size_t kMaxOpenFiles = 64;
 
 // A file that is missing is damage, and one that may not be read is not.
-absl::StatusOr<File> OpenPart(const std::filesystem::path& path) {
-  absl::StatusOr<File> file = File::Open(path);
+absl::StatusOr<model::File> OpenPart(const std::filesystem::path& path) {
+  absl::StatusOr<model::File> file = model::File::Open(path);
   if (!absl::IsNotFound(file.status())) return file;
   return absl::DataLossError(path.filename().native() + " is missing");
 }
@@ -25,7 +25,7 @@ absl::Status Altered(std::string_view what) {
 }  // namespace
 
 absl::StatusOr<std::string> ReadWhole(const std::filesystem::path& path) {
-  BANYAN_ASSIGN_OR_RETURN(const File file, OpenPart(path));
+  BANYAN_ASSIGN_OR_RETURN(const model::File file, OpenPart(path));
   return file.ReadText(0, std::min(file.size(), kMaxTextBytes));
 }
 
@@ -49,7 +49,7 @@ absl::Status CheckpointReader::ReadIndexes() {
     if (Checksum(text) != manifest_.index_checksums[shard]) return Altered(IndexName(shard));
     const absl::StatusOr<ShardIndex> index = ShardIndex::Parse(text, manifest_, shard);
     if (!index.ok()) return WithContext(index.status(), IndexName(shard));
-    progress_ = index->progress.value_or(Progress{.steps = manifest_.rounds});
+    progress_ = index->progress.value_or(net::Progress{.steps = manifest_.rounds});
     facts_.push_back(index->files);
     rows_.push_back(index->tables);
     for (const ShardIndex::Piece& piece : index->pieces)
@@ -67,11 +67,11 @@ absl::Status CheckpointReader::ReadIndexes() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<const File*> CheckpointReader::FileOf(uint32_t shard, size_t number) {
+absl::StatusOr<const model::File*> CheckpointReader::FileOf(uint32_t shard, size_t number) {
   if (const auto open = files_.find({shard, number}); open != files_.end()) return &open->second;
   const std::string name = ArrayFileName(shard, number);
   const ShardIndex::FileFacts& facts = facts_[shard][number];
-  BANYAN_ASSIGN_OR_RETURN(File file, OpenPart(path_ / name));
+  BANYAN_ASSIGN_OR_RETURN(model::File file, OpenPart(path_ / name));
   if (file.size() != facts.bytes) {
     return absl::DataLossError(
         absl::StrCat(name, " has ", file.size(), " bytes and not ", facts.bytes));
@@ -85,9 +85,9 @@ absl::StatusOr<const File*> CheckpointReader::FileOf(uint32_t shard, size_t numb
 absl::Status CheckpointReader::Read(const ShardIndex::Piece& piece, StateArray array, Sink sink) {
   const std::optional<ShardIndex::Span>& span = piece.arrays[array];
   if (!span) return absl::OkStatus();
-  const TensorSpec& tensor = manifest_.tensors[piece.block.tensor].spec;
+  const model::TensorSpec& tensor = manifest_.tensors[piece.block.tensor].spec;
   const uint64_t bytes =
-      piece.block.count * (array == kValues ? ElementSize(tensor.type) : sizeof(float));
+      piece.block.count * (array == kValues ? kernels::ElementSize(tensor.type) : sizeof(float));
   return ReadSpan(piece.block.shard, array, *span, bytes, "tensor " + Quoted(tensor.name), sink);
 }
 
@@ -101,14 +101,14 @@ absl::Status CheckpointReader::ReadRows(uint32_t table, uint32_t shard, RowArray
   const ShardIndex::Rows& rows = RowsOf(table, shard);
   const std::optional<ShardIndex::Span>& span = rows.arrays[array];
   if (!span) return absl::OkStatus();
-  const TableSpec& spec = manifest_.tables[table].spec;
+  const model::TableSpec& spec = manifest_.tables[table].spec;
   return ReadSpan(shard, kRowsFile, *span, StoredRows(spec, array, rows.count).bytes,
                   "table " + Quoted(spec.name), sink);
 }
 
 absl::Status CheckpointReader::ReadSpan(uint32_t shard, size_t number, const ShardIndex::Span& span,
                                         uint64_t bytes, std::string_view what, Sink sink) {
-  BANYAN_ASSIGN_OR_RETURN(const File* file, FileOf(shard, number));
+  BANYAN_ASSIGN_OR_RETURN(const model::File* file, FileOf(shard, number));
   uint32_t checksum = 0;
   std::string run;
   for (uint64_t offset = 0; offset < bytes; offset += run.size()) {
@@ -124,7 +124,7 @@ absl::Status CheckpointReader::ReadSpan(uint32_t shard, size_t number, const Sha
 
 absl::StatusOr<std::string> CheckpointReader::Verify() {
   std::string not_finite;
-  const auto scan = [&](bool stepped, const std::string& name, ElementType type) {
+  const auto scan = [&](bool stepped, const std::string& name, kernels::ElementType type) {
     return [&not_finite, stepped, &name, type](uint64_t, std::string_view bytes) {
       if (stepped && not_finite.empty() && !AllFinite(type, bytes)) not_finite = name;
       return absl::OkStatus();
@@ -134,14 +134,14 @@ absl::StatusOr<std::string> CheckpointReader::Verify() {
     for (uint32_t table = 0; table < manifest_.tables.size(); ++table) {
       const std::string& name = manifest_.tables[table].spec.name;
       for (const RowArray array : kRowArrays) {
-        BANYAN_RETURN_IF_ERROR(
-            ReadRows(table, shard, array, scan(array == kRowValues, name, ElementType::kFloat32)));
+        BANYAN_RETURN_IF_ERROR(ReadRows(
+            table, shard, array, scan(array == kRowValues, name, kernels::ElementType::kFloat32)));
       }
     }
   }
   for (const std::vector<ShardIndex::Piece>& pieces : pieces_) {
     for (const ShardIndex::Piece& piece : pieces) {
-      const TensorSpec& tensor = manifest_.tensors[piece.block.tensor].spec;
+      const model::TensorSpec& tensor = manifest_.tensors[piece.block.tensor].spec;
       for (const StateArray array : kStateArrays) {
         BANYAN_RETURN_IF_ERROR(Read(
             piece, array, scan(array == kValues && piece.steps > 0, tensor.name, tensor.type)));
@@ -180,4 +180,4 @@ absl::Status UseNewestCheckpoint(const std::filesystem::path& folder, uint64_t b
       absl::StrCat("every checkpoint in ", where, " is damaged; move them away to start afresh"));
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -14,7 +14,7 @@
 #include "model/file.h"
 #include "server/checkpoint/format.h"
 
-namespace banyan {
+namespace banyan::server {
 
 // A checkpoint's manifest, checksum or index. One that is too long to be any of them is cut short.
 absl::StatusOr<std::string> ReadWhole(const std::filesystem::path& path);
@@ -25,7 +25,7 @@ class CheckpointReader {
 
   const std::filesystem::path& path() const { return path_; }
   const Manifest& manifest() const { return manifest_; }
-  const Progress& progress() const { return progress_; }
+  const net::Progress& progress() const { return progress_; }
   // The pieces are in the order of their elements, and without overlap. What none covers is zero.
   std::span<const ShardIndex::Piece> PiecesOf(uint32_t tensor) const { return pieces_[tensor]; }
 
@@ -44,18 +44,18 @@ class CheckpointReader {
 
  private:
   absl::Status ReadIndexes();
-  absl::StatusOr<const File*> FileOf(uint32_t shard, size_t number);
+  absl::StatusOr<const model::File*> FileOf(uint32_t shard, size_t number);
   // `what` names the bytes.
   absl::Status ReadSpan(uint32_t shard, size_t number, const ShardIndex::Span& span, uint64_t bytes,
                         std::string_view what, Sink sink);
 
   std::filesystem::path path_;
   Manifest manifest_;
-  Progress progress_;
+  net::Progress progress_;
   std::vector<decltype(ShardIndex::files)> facts_;      // It is indexed by shard.
   std::vector<std::vector<ShardIndex::Piece>> pieces_;  // It is indexed by tensor.
   std::vector<std::vector<ShardIndex::Rows>> rows_;     // It is indexed by shard, then by table.
-  std::map<std::pair<uint32_t, size_t>, File> files_;
+  std::map<std::pair<uint32_t, size_t>, model::File> files_;
 };
 
 // Calls `use` on the checkpoints in a folder that have fewer rounds than `below`, newest first,
@@ -65,4 +65,4 @@ absl::Status UseNewestCheckpoint(const std::filesystem::path& folder, uint64_t b
                                  absl::FunctionRef<absl::Status(CheckpointReader&)> use,
                                  absl::FunctionRef<void(std::string_view)> warn);
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -15,34 +15,37 @@
 #include "kernels/sum.h"
 #include "model/safetensors.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 std::string Describe(std::string_view dtype, const std::vector<int64_t>& shape) {
   return absl::StrCat(Printable(dtype), " [", absl::StrJoin(shape, ", "), "]");
 }
 
-absl::Status Differs(const TensorSpec& tensor, std::string_view stored, std::string_view declared) {
+absl::Status Differs(const model::TensorSpec& tensor, std::string_view stored,
+                     std::string_view declared) {
   return absl::FailedPreconditionError(absl::StrCat("it has tensor ", Quoted(tensor.name), " as ",
                                                     stored, ", and the job declares it as ",
                                                     declared));
 }
 
-absl::Status Lacks(const TensorSpec& tensor) {
+absl::Status Lacks(const model::TensorSpec& tensor) {
   return absl::FailedPreconditionError(absl::StrCat("it lacks tensor ", Quoted(tensor.name)));
 }
 
 // Checkpoints and exports may hold a PyTorch model's integer buffers as float32.
-bool IsWidenedInteger(ElementType stored, ElementType declared) {
-  return stored == ElementType::kFloat32 && declared >= ElementType::kInt64;
+bool IsWidenedInteger(kernels::ElementType stored, kernels::ElementType declared) {
+  return stored == kernels::ElementType::kFloat32 && declared >= kernels::ElementType::kInt64;
 }
 
 // Integers are little-endian, so the low bytes of a 64-bit one are the narrower one.
-absl::Status ToIntegers(std::span<const float> floats, const TensorSpec& tensor, std::byte* out) {
-  const size_t size = ElementSize(tensor.type);
+absl::Status ToIntegers(std::span<const float> floats, const model::TensorSpec& tensor,
+                        std::byte* out) {
+  const size_t size = kernels::ElementSize(tensor.type);
   for (const float value : floats) {
     if (!(std::abs(value) < 0x1p62F) || value != std::trunc(value))
-      return Differs(tensor, absl::StrCat("F32 with the value ", value), DtypeOf(tensor.type));
+      return Differs(tensor, absl::StrCat("F32 with the value ", value),
+                     model::DtypeOf(tensor.type));
     const auto whole = static_cast<int64_t>(value);
     std::memcpy(std::exchange(out, out + size), &whole, size);
   }
@@ -50,13 +53,13 @@ absl::Status ToIntegers(std::span<const float> floats, const TensorSpec& tensor,
 }
 
 // For each declared tensor, its number in the checkpoint.
-absl::StatusOr<std::vector<uint32_t>> Match(const Manifest& stored, const Model& model) {
+absl::StatusOr<std::vector<uint32_t>> Match(const Manifest& stored, const model::Model& model) {
   absl::btree_map<std::string_view, uint32_t> unmatched;
   for (uint32_t index = 0; index < stored.tensors.size(); ++index)
     unmatched[stored.tensors[index].spec.name] = index;
   const auto describe = [](const Manifest::Tensor& tensor) {
-    return absl::StrCat(Describe(DtypeOf(tensor.spec.type), tensor.spec.shape), " with optimizer ",
-                        Printable(tensor.optimizer));
+    return absl::StrCat(Describe(model::DtypeOf(tensor.spec.type), tensor.spec.shape),
+                        " with optimizer ", Printable(tensor.optimizer));
   };
   std::vector<uint32_t> numbers;
   for (const Manifest::Tensor& tensor : Manifest::Of(model).tensors) {
@@ -75,9 +78,9 @@ absl::StatusOr<std::vector<uint32_t>> Match(const Manifest& stored, const Model&
 
 absl::Status RestoreArray(CheckpointReader& checkpoint, const ShardIndex::Piece& piece,
                           StateArray array, BlockStore& store, uint32_t index) {
-  const Block& block = store.blocks()[index];
+  const model::Block& block = store.blocks()[index];
   BANYAN_ASSIGN_OR_RETURN(const std::span<std::byte> place, store.ArrayToChange(index, array));
-  const TensorSpec& tensor = store.model().tensors[block.tensor];
+  const model::TensorSpec& tensor = store.model().tensors[block.tensor];
   const bool widened =
       IsWidenedInteger(checkpoint.manifest().tensors[piece.block.tensor].spec.type, tensor.type);
   const uint64_t own_size = place.size() / block.count;
@@ -100,7 +103,7 @@ absl::Status RestoreArray(CheckpointReader& checkpoint, const ShardIndex::Piece&
 // `tensor` is its number in the checkpoint.
 absl::Status RestoreBlock(CheckpointReader& checkpoint, uint32_t tensor, BlockStore& store,
                           uint32_t index) {
-  const Block& block = store.blocks()[index];
+  const model::Block& block = store.blocks()[index];
   uint64_t steps = 0;
   // All the values first, since a master starts from them.
   for (const StateArray array : kStateArrays) {
@@ -132,7 +135,7 @@ std::string Describe(const Manifest::Table& table) {
 
 absl::Status RestoreTable(CheckpointReader& checkpoint, uint32_t stored, BlockStore& store,
                           uint32_t table) {
-  const KeyRange own{store.shard(), static_cast<uint32_t>(store.shards())};
+  const model::KeyRange own{store.shard(), static_cast<uint32_t>(store.shards())};
   for (uint32_t shard = 0; shard < checkpoint.shards(); ++shard) {
     if (!own.Overlaps({shard, checkpoint.shards()})) continue;
     store.table(table).RaiseSteps(checkpoint.RowsOf(stored, shard).steps);
@@ -172,12 +175,12 @@ absl::Status RestoreTables(CheckpointReader& checkpoint, BlockStore& store) {
   return absl::OkStatus();
 }
 
-absl::Status SeedTable(const File& file, const StoredTensor& keys, const StoredTensor& values,
-                       BlockStore& store, uint32_t table) {
+absl::Status SeedTable(const model::File& file, const model::StoredTensor& keys,
+                       const model::StoredTensor& values, BlockStore& store, uint32_t table) {
   RowTable::Intake intake(store.table(table));
   for (const RowArray array : {kKeys, kRowValues}) {
-    const StoredTensor& stored = array == kKeys ? keys : values;
-    const StoredTensor wanted =
+    const model::StoredTensor& stored = array == kKeys ? keys : values;
+    const model::StoredTensor wanted =
         StoredRows(store.model().tables[table], array, keys.bytes / sizeof(uint64_t));
     if (stored.dtype != wanted.dtype || stored.shape != wanted.shape) {
       return Differs({.name = wanted.name}, Describe(stored.dtype, stored.shape),
@@ -193,30 +196,31 @@ absl::Status SeedTable(const File& file, const StoredTensor& keys, const StoredT
   return absl::OkStatus();
 }
 
-absl::Status SeedBlock(const File& file, const StoredTensor& stored, BlockStore& store,
-                       uint32_t index) {
-  const Block& block = store.blocks()[index];
-  const TensorSpec& tensor = store.model().tensors[block.tensor];
-  const std::optional<ElementType> type = ElementTypeOf(stored.dtype);
-  const bool converts = type && (*type == tensor.type || IsWidenedInteger(*type, tensor.type) ||
-                                 (IsComputable(*type) && IsComputable(tensor.type)));
+absl::Status SeedBlock(const model::File& file, const model::StoredTensor& stored,
+                       BlockStore& store, uint32_t index) {
+  const model::Block& block = store.blocks()[index];
+  const model::TensorSpec& tensor = store.model().tensors[block.tensor];
+  const std::optional<kernels::ElementType> type = model::ElementTypeOf(stored.dtype);
+  const bool converts =
+      type && (*type == tensor.type || IsWidenedInteger(*type, tensor.type) ||
+               (kernels::IsComputable(*type) && kernels::IsComputable(tensor.type)));
   if (!type || !converts || stored.shape != tensor.shape) {
     return Differs(tensor, Describe(stored.dtype, stored.shape),
-                   Describe(DtypeOf(tensor.type), tensor.shape));
+                   Describe(model::DtypeOf(tensor.type), tensor.shape));
   }
   BANYAN_ASSIGN_OR_RETURN(const std::span<std::byte> values, store.ArrayToChange(index, kValues));
-  const uint64_t start = stored.offset + block.offset * ElementSize(*type);
+  const uint64_t start = stored.offset + block.offset * kernels::ElementSize(*type);
   if (*type == tensor.type) return file.Read(start, values);
   std::vector<std::byte> run;
   std::vector<float> floats;
   for (uint64_t first = 0; first < block.count; first += floats.size()) {
     floats.resize(std::min(kMiB, block.count - first));
-    run.resize(floats.size() * ElementSize(*type));
-    BANYAN_RETURN_IF_ERROR(file.Read(start + first * ElementSize(*type), run));
-    Widen(*type, {run.data(), 1}, floats.data(), floats.size());
-    std::byte* const out = &values[first * ElementSize(tensor.type)];
-    if (IsComputable(tensor.type)) {
-      Narrow(floats.data(), tensor.type, out, floats.size());
+    run.resize(floats.size() * kernels::ElementSize(*type));
+    BANYAN_RETURN_IF_ERROR(file.Read(start + first * kernels::ElementSize(*type), run));
+    kernels::Widen(*type, {run.data(), 1}, floats.data(), floats.size());
+    std::byte* const out = &values[first * kernels::ElementSize(tensor.type)];
+    if (kernels::IsComputable(tensor.type)) {
+      kernels::Narrow(floats.data(), tensor.type, out, floats.size());
     } else {
       BANYAN_RETURN_IF_ERROR(ToIntegers(floats, tensor, out));
     }
@@ -224,15 +228,15 @@ absl::Status SeedBlock(const File& file, const StoredTensor& stored, BlockStore&
   return absl::OkStatus();
 }
 
-absl::Status AppendZeros(File& file, uint64_t until) {
+absl::Status AppendZeros(model::File& file, uint64_t until) {
   while (file.size() < until)
     BANYAN_RETURN_IF_ERROR(file.Append(std::string(std::min(kMiB, until - file.size()), '\0')));
   return absl::OkStatus();
 }
 
-absl::Status AppendTensor(CheckpointReader& checkpoint, uint32_t number, const StoredTensor& tensor,
-                          File& file) {
-  const size_t size = ElementSize(checkpoint.manifest().tensors[number].spec.type);
+absl::Status AppendTensor(CheckpointReader& checkpoint, uint32_t number,
+                          const model::StoredTensor& tensor, model::File& file) {
+  const size_t size = kernels::ElementSize(checkpoint.manifest().tensors[number].spec.type);
   for (const ShardIndex::Piece& piece : checkpoint.PiecesOf(number)) {
     BANYAN_RETURN_IF_ERROR(AppendZeros(file, tensor.offset + piece.block.offset * size));
     BANYAN_RETURN_IF_ERROR(checkpoint.Read(
@@ -241,7 +245,8 @@ absl::Status AppendTensor(CheckpointReader& checkpoint, uint32_t number, const S
   return AppendZeros(file, tensor.offset + tensor.bytes);
 }
 
-absl::Status AppendRows(CheckpointReader& checkpoint, uint32_t table, RowArray array, File& file) {
+absl::Status AppendRows(CheckpointReader& checkpoint, uint32_t table, RowArray array,
+                        model::File& file) {
   for (uint32_t shard = 0; shard < checkpoint.shards(); ++shard) {
     BANYAN_RETURN_IF_ERROR(checkpoint.ReadRows(
         table, shard, array, [&](uint64_t, std::string_view run) { return file.Append(run); }));
@@ -255,7 +260,7 @@ absl::Status RestoreStore(CheckpointReader& checkpoint, BlockStore& store) {
   BANYAN_ASSIGN_OR_RETURN(const std::vector<uint32_t> numbers,
                           Match(checkpoint.manifest(), store.model()));
   for (uint32_t index = 0; index < store.blocks().size(); ++index) {
-    const Block& block = store.blocks()[index];
+    const model::Block& block = store.blocks()[index];
     if (block.shard != store.shard() || store.model().tensors[block.tensor].scratch) continue;
     BANYAN_RETURN_IF_ERROR(RestoreBlock(checkpoint, numbers[block.tensor], store, index));
   }
@@ -263,11 +268,12 @@ absl::Status RestoreStore(CheckpointReader& checkpoint, BlockStore& store) {
 }
 
 absl::Status SeedStore(const std::filesystem::path& model_file, BlockStore& store) {
-  BANYAN_ASSIGN_OR_RETURN(const File file, File::Open(model_file));
-  BANYAN_ASSIGN_OR_RETURN(const std::vector<StoredTensor> all, ReadSafetensorsHeader(file));
-  absl::flat_hash_map<std::string_view, const StoredTensor*> by_name;
-  for (const StoredTensor& stored : all) by_name[stored.name] = &stored;
-  const auto is_there = [&](const TensorSpec& tensor) {
+  BANYAN_ASSIGN_OR_RETURN(const model::File file, model::File::Open(model_file));
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<model::StoredTensor> all,
+                          model::ReadSafetensorsHeader(file));
+  absl::flat_hash_map<std::string_view, const model::StoredTensor*> by_name;
+  for (const model::StoredTensor& stored : all) by_name[stored.name] = &stored;
+  const auto is_there = [&](const model::TensorSpec& tensor) {
     return !tensor.scratch && by_name.contains(tensor.name);
   };
   bool any = std::ranges::any_of(store.model().tensors, is_there);
@@ -283,7 +289,7 @@ absl::Status SeedStore(const std::filesystem::path& model_file, BlockStore& stor
     return absl::FailedPreconditionError("it has none of the tensors that the job declares");
   }
   for (uint32_t index = 0; index < store.blocks().size(); ++index) {
-    const TensorSpec& tensor = store.model().tensors[store.blocks()[index].tensor];
+    const model::TensorSpec& tensor = store.model().tensors[store.blocks()[index].tensor];
     if (!is_there(tensor) && tensor.has_initial_value) return Lacks(tensor);
     if (!is_there(tensor) || store.blocks()[index].shard != store.shard()) continue;
     BANYAN_RETURN_IF_ERROR(SeedBlock(file, *by_name.at(tensor.name), store, index));
@@ -294,15 +300,15 @@ absl::Status SeedStore(const std::filesystem::path& model_file, BlockStore& stor
 absl::StatusOr<size_t> ExportModel(CheckpointReader& checkpoint,
                                    const std::filesystem::path& model_file) {
   const Manifest& manifest = checkpoint.manifest();
-  std::vector<StoredTensor> stored;
+  std::vector<model::StoredTensor> stored;
   absl::flat_hash_map<std::string_view, uint32_t> numbers;
   for (uint32_t index = 0; index < manifest.tensors.size(); ++index) {
-    const TensorSpec& tensor = manifest.tensors[index].spec;
+    const model::TensorSpec& tensor = manifest.tensors[index].spec;
     if (checkpoint.PiecesOf(index).empty() && tensor.elements() > 0) continue;
-    if (!CheckStorable(tensor.name).ok())
+    if (!model::CheckStorable(tensor.name).ok())
       return absl::DataLossError("a tensor's name is not allowed");
     stored.push_back({.name = tensor.name,
-                      .dtype = std::string(DtypeOf(tensor.type)),
+                      .dtype = std::string(model::DtypeOf(tensor.type)),
                       .shape = tensor.shape,
                       .bytes = tensor.bytes()});
     numbers[tensor.name] = index;
@@ -318,11 +324,11 @@ absl::StatusOr<size_t> ExportModel(CheckpointReader& checkpoint,
   const auto unfinished =
       std::filesystem::path(model_file).concat(absl::StrCat(".", getpid(), ".part"));
   const absl::Cleanup remove = [&] { unlink(unfinished.c_str()); };
-  BANYAN_ASSIGN_OR_RETURN(File file, File::Create(unfinished));
+  BANYAN_ASSIGN_OR_RETURN(model::File file, model::File::Create(unfinished));
   // Hugging Face's loaders look for this format.
-  BANYAN_RETURN_IF_ERROR(file.Append(
-      LayOutSafetensors(stored, {{"format", "pt"}, {"rounds", absl::StrCat(manifest.rounds)}})));
-  for (const StoredTensor& tensor : stored) {
+  BANYAN_RETURN_IF_ERROR(file.Append(model::LayOutSafetensors(
+      stored, {{"format", "pt"}, {"rounds", absl::StrCat(manifest.rounds)}})));
+  for (const model::StoredTensor& tensor : stored) {
     const auto table = rows.find(tensor.name);
     BANYAN_RETURN_IF_ERROR(
         table != rows.end()
@@ -332,8 +338,8 @@ absl::StatusOr<size_t> ExportModel(CheckpointReader& checkpoint,
   BANYAN_RETURN_IF_ERROR(file.Sync());
   std::error_code error;
   std::filesystem::rename(unfinished, model_file, error);
-  if (error) return FileError(error.value(), "write", model_file);
+  if (error) return model::FileError(error.value(), "write", model_file);
   return stored.size();
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -7,7 +7,7 @@
 #include "server/checkpoint/reader.h"
 #include "server/state/block_store.h"
 
-namespace banyan {
+namespace banyan::server {
 
 // Fills a new store, however many shards wrote the checkpoint.
 absl::Status RestoreStore(CheckpointReader& checkpoint, BlockStore& store);
@@ -19,4 +19,4 @@ absl::Status SeedStore(const std::filesystem::path& model_file, BlockStore& stor
 absl::StatusOr<size_t> ExportModel(CheckpointReader& checkpoint,
                                    const std::filesystem::path& model_file);
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -18,7 +18,7 @@
 #include "server/checkpoint/folder.h"
 #include "server/checkpoint/reader.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 namespace fs = std::filesystem;
@@ -38,21 +38,21 @@ absl::Status MakeDraft(const Draft& draft) {
     ShareWithWriters(draft.folder, draft.path());
     return absl::OkStatus();
   }
-  if (errno != EEXIST) return FileError(errno, "make", draft.path());
+  if (errno != EEXIST) return model::FileError(errno, "make", draft.path());
   // A server of another user has only just made it, and is about to share it.
   for (int tries = 0; tries < 100 && access(draft.path().c_str(), W_OK) != 0; ++tries)
     absl::SleepFor(absl::Milliseconds(10));
   return absl::OkStatus();
 }
 
-absl::StatusOr<File> CreateIn(const Draft& draft, std::string_view name) {
-  absl::StatusOr<File> file = File::Create(draft.path() / name);
+absl::StatusOr<model::File> CreateIn(const Draft& draft, std::string_view name) {
+  absl::StatusOr<model::File> file = model::File::Create(draft.path() / name);
   if (file.ok()) ShareWithWriters(draft.folder, draft.path() / name);
   return file;
 }
 
 absl::Status WriteText(const Draft& draft, std::string_view name, std::string_view text) {
-  BANYAN_ASSIGN_OR_RETURN(File file, CreateIn(draft, name));
+  BANYAN_ASSIGN_OR_RETURN(model::File file, CreateIn(draft, name));
   BANYAN_RETURN_IF_ERROR(file.Append(text));
   return file.Sync();
 }
@@ -60,13 +60,13 @@ absl::Status WriteText(const Draft& draft, std::string_view name, std::string_vi
 // Looks at the values that an optimizer has made. A program may store infinities on purpose.
 struct Scan {
   bool wanted = false;
-  ElementType type = ElementType::kFloat32;
+  kernels::ElementType type = kernels::ElementType::kFloat32;
   std::string_view name;
   std::string& not_finite;
 };
 
 // An array in several parts.
-absl::StatusOr<ShardIndex::Span> AppendArray(File& file, Snapshot& snapshot,
+absl::StatusOr<ShardIndex::Span> AppendArray(model::File& file, Snapshot& snapshot,
                                              std::span<const std::span<std::byte>> parts,
                                              const Scan& scan) {
   ShardIndex::Span span{.offset = file.size()};
@@ -84,14 +84,15 @@ absl::StatusOr<ShardIndex::Span> AppendArray(File& file, Snapshot& snapshot,
 }
 
 // `append` adds one tensor's bytes.
-absl::Status WriteFile(const Draft& draft, uint32_t shard, size_t number,
-                       std::vector<StoredTensor> stored, ShardIndex& index,
-                       absl::FunctionRef<absl::Status(File&, const StoredTensor&)> append) {
+absl::Status WriteFile(
+    const Draft& draft, uint32_t shard, size_t number, std::vector<model::StoredTensor> stored,
+    ShardIndex& index,
+    absl::FunctionRef<absl::Status(model::File&, const model::StoredTensor&)> append) {
   if (stored.empty()) return absl::OkStatus();
-  const std::string header = LayOutSafetensors(stored, {{"index", IndexName(shard)}});
-  BANYAN_ASSIGN_OR_RETURN(File file, CreateIn(draft, ArrayFileName(shard, number)));
+  const std::string header = model::LayOutSafetensors(stored, {{"index", IndexName(shard)}});
+  BANYAN_ASSIGN_OR_RETURN(model::File file, CreateIn(draft, ArrayFileName(shard, number)));
   BANYAN_RETURN_IF_ERROR(file.Append(header));
-  for (const StoredTensor& tensor : stored) BANYAN_RETURN_IF_ERROR(append(file, tensor));
+  for (const model::StoredTensor& tensor : stored) BANYAN_RETURN_IF_ERROR(append(file, tensor));
   index.files[number] = {file.size(), header.size(), Checksum(header)};
   return file.Sync();
 }
@@ -99,21 +100,22 @@ absl::Status WriteFile(const Draft& draft, uint32_t shard, size_t number,
 // A tensor that is whole here has its own shape. Otherwise its pieces lie end to end, flat.
 absl::Status WriteArray(const Draft& draft, const ShardPart& part, Snapshot& snapshot,
                         StateArray array, ShardIndex& index) {
-  std::vector<StoredTensor> stored;
+  std::vector<model::StoredTensor> stored;
   std::map<std::string_view, std::vector<size_t>> pieces_of;
   for (size_t piece = 0; piece < index.pieces.size(); ++piece) {
     const size_t bytes = snapshot.blocks()[piece].arrays[array].size();
     if (bytes == 0) continue;
-    const TensorSpec& tensor = part.tensors[index.pieces[piece].block.tensor];
-    const ElementType type = array == kValues ? tensor.type : ElementType::kFloat32;
+    const model::TensorSpec& tensor = part.tensors[index.pieces[piece].block.tensor];
+    const kernels::ElementType type =
+        array == kValues ? tensor.type : kernels::ElementType::kFloat32;
     if (stored.empty() || stored.back().name != tensor.name)
-      stored.push_back({tensor.name, std::string(DtypeOf(type))});
-    const uint64_t elements = (stored.back().bytes += bytes) / ElementSize(type);
+      stored.push_back({tensor.name, std::string(model::DtypeOf(type))});
+    const uint64_t elements = (stored.back().bytes += bytes) / kernels::ElementSize(type);
     stored.back().shape =
         elements == tensor.elements() ? tensor.shape : std::vector{static_cast<int64_t>(elements)};
     pieces_of[tensor.name].push_back(piece);
   }
-  const auto append = [&](File& file, const StoredTensor& tensor) -> absl::Status {
+  const auto append = [&](model::File& file, const model::StoredTensor& tensor) -> absl::Status {
     for (const size_t piece : pieces_of.at(tensor.name)) {
       ShardIndex::Piece& entry = index.pieces[piece];
       const Scan scan{array == kValues && entry.steps > 0, part.tensors[entry.block.tensor].type,
@@ -129,7 +131,7 @@ absl::Status WriteArray(const Draft& draft, const ShardPart& part, Snapshot& sna
 
 absl::Status WriteRows(const Draft& draft, const ShardPart& part, Snapshot& snapshot,
                        ShardIndex& index) {
-  std::vector<StoredTensor> stored;
+  std::vector<model::StoredTensor> stored;
   std::map<std::string, std::pair<size_t, RowArray>> sources;
   for (size_t table = 0; table < snapshot.tables().size(); ++table) {
     const TableState& state = snapshot.tables()[table];
@@ -140,9 +142,9 @@ absl::Status WriteRows(const Draft& draft, const ShardPart& part, Snapshot& snap
       sources[stored.back().name] = {table, array};
     }
   }
-  const auto append = [&](File& file, const StoredTensor& tensor) -> absl::Status {
+  const auto append = [&](model::File& file, const model::StoredTensor& tensor) -> absl::Status {
     const auto [table, array] = sources.at(tensor.name);
-    const Scan scan{array == kRowValues, ElementType::kFloat32, part.tables[table].name,
+    const Scan scan{array == kRowValues, kernels::ElementType::kFloat32, part.tables[table].name,
                     index.not_finite};
     BANYAN_ASSIGN_OR_RETURN(
         index.tables[table].arrays[array],
@@ -200,8 +202,8 @@ absl::StatusOr<uint32_t> WritePart(const Draft& draft, const ShardPart& part, Sn
   const std::string unfinished = IndexName(part.shard) + ".new";
   BANYAN_RETURN_IF_ERROR(WriteText(draft, unfinished, text));
   if (rename((draft.path() / unfinished).c_str(), name.c_str()) != 0)
-    return FileError(errno, "write", name);
-  BANYAN_RETURN_IF_ERROR(File::SyncFolder(draft.path()));
+    return model::FileError(errno, "write", name);
+  BANYAN_RETURN_IF_ERROR(model::File::SyncFolder(draft.path()));
   return Checksum(text);
 }
 
@@ -218,15 +220,15 @@ absl::StatusOr<std::string> CommitDraft(const Draft& draft, Manifest manifest, u
   const std::string text = manifest.Text();
   BANYAN_RETURN_IF_ERROR(WriteText(draft, kManifestName, text));
   BANYAN_RETURN_IF_ERROR(WriteText(draft, kManifestChecksumName, ChecksumText(Checksum(text))));
-  BANYAN_RETURN_IF_ERROR(File::SyncFolder(draft.path()));
+  BANYAN_RETURN_IF_ERROR(model::File::SyncFolder(draft.path()));
 
   // One of this name is of the same state, so it may stay where the file system cannot swap.
   const fs::path target = draft.folder / FolderName(manifest.rounds);
   if (renameat2(AT_FDCWD, draft.path().c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) != 0 &&
       rename(draft.path().c_str(), target.c_str()) != 0 && errno != ENOTEMPTY && errno != EEXIST) {
-    return FileError(errno, "make", target);
+    return model::FileError(errno, "make", target);
   }
-  BANYAN_RETURN_IF_ERROR(File::SyncFolder(draft.folder));
+  BANYAN_RETURN_IF_ERROR(model::File::SyncFolder(draft.folder));
 
   const std::optional<uint64_t> finite = Prune(draft, keep, first_own_round);
   DiscardDraft(draft);
@@ -256,4 +258,4 @@ void DiscardDraft(const Draft& draft) {
   RemoveHidden(draft.folder, [&](const std::string& name) { return name.starts_with(own); });
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -10,7 +10,7 @@
 #include "server/checkpoint/format.h"
 #include "server/state/snapshot.h"
 
-namespace banyan {
+namespace banyan::server {
 
 // One try at one checkpoint.
 struct Draft {
@@ -23,10 +23,10 @@ struct Draft {
 
 struct ShardPart {
   uint32_t shard = 0;
-  std::vector<TensorSpec> tensors;
-  std::vector<Block> blocks;
-  std::vector<TableSpec> tables;
-  std::optional<Progress> progress;  // It is as in a ShardIndex.
+  std::vector<model::TensorSpec> tensors;
+  std::vector<model::Block> blocks;
+  std::vector<model::TableSpec> tables;
+  std::optional<net::Progress> progress;  // It is as in a ShardIndex.
 };
 
 // Returns the checksum of the shard's index.
@@ -44,4 +44,4 @@ std::vector<uint32_t> ElectToCommit(const Draft& draft, uint32_t shards);
 
 void DiscardDraft(const Draft& draft);
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -7,8 +7,8 @@ banyan_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
-        "//model",
         "//memory",
+        "//model",
         "//net/wire",
     ],
 )

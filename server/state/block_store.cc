@@ -9,7 +9,7 @@
 #include "kernels/sum.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 constexpr uint64_t kWidenedAtOnce = 16'384;
@@ -18,31 +18,32 @@ constexpr std::string_view kRemedy = "; spread the model with more --shards";
 }  // namespace
 
 // An array that chunks are sent from.
-class BlockStore::SharedArray final : public Storage {
+class BlockStore::SharedArray final : public memory::Storage {
  public:
-  static Payload Share(ZeroedArray array, std::byte* start, size_t bytes) {
-    return {new SharedArray(std::move(array), {start, bytes, Extent::Owner::kMember}), start,
-            bytes};
+  static memory::Payload Share(memory::ZeroedArray array, std::byte* start, size_t bytes) {
+    return {new SharedArray(std::move(array), {start, bytes, memory::Extent::Owner::kMember}),
+            start, bytes};
   }
 
  private:
-  SharedArray(ZeroedArray array, Extent whole) : array_(std::move(array)), whole_(whole) {}
+  SharedArray(memory::ZeroedArray array, memory::Extent whole)
+      : array_(std::move(array)), whole_(whole) {}
   ~SharedArray() = default;
 
   void OnUnused() override { delete this; }
   bool disposable() const override { return false; }
-  Extent extent() override { return whole_; }
+  memory::Extent extent() override { return whole_; }
 
-  const ZeroedArray array_;
-  const Extent whole_;
+  const memory::ZeroedArray array_;
+  const memory::Extent whole_;
 };
 
 BlockStore::BlockStore(Options options)
     : options_(std::move(options)),
-      blocks_(LayOutBlocks(options_.model, options_.shares)),
+      blocks_(model::LayOutBlocks(options_.model, options_.shares)),
       states_(blocks_.size()) {
-  const KeyRange range{shard(), static_cast<uint32_t>(shards())};
-  for (const TableSpec& table : model().tables)
+  const model::KeyRange range{shard(), static_cast<uint32_t>(shards())};
+  for (const model::TableSpec& table : model().tables)
     tables_.emplace_back(table, model().optimizers[table.group], range);
   bytes_for_rows_ = options_.memory_bytes - std::min(options_.memory_bytes, BytesOfBlocks(true));
 }
@@ -53,14 +54,14 @@ BlockStore::~BlockStore() {
 
 uint64_t BlockStore::BytesOfBlocks(bool steps_on_host) const {
   uint64_t bytes = 0;
-  for (const Block& block : blocks_) {
-    const TensorSpec& tensor = model().tensors[block.tensor];
+  for (const model::Block& block : blocks_) {
+    const model::TensorSpec& tensor = model().tensors[block.tensor];
     const bool stepped = !model().optimizers.empty();
     if (block.shard != shard() || tensor.scratch || (!stepped && !tensor.has_initial_value))
       continue;
-    bytes += block.count * ElementSize(tensor.type);
-    if (!stepped || !steps_on_host || !IsComputable(tensor.type)) continue;
-    const int masters = tensor.type == ElementType::kFloat32 ? 0 : 1;
+    bytes += block.count * kernels::ElementSize(tensor.type);
+    if (!stepped || !steps_on_host || !kernels::IsComputable(tensor.type)) continue;
+    const int masters = tensor.type == kernels::ElementType::kFloat32 ? 0 : 1;
     bytes += block.count * sizeof(float) * (masters + model().optimizers[tensor.group].moments());
   }
   return bytes;
@@ -76,7 +77,7 @@ absl::Status BlockStore::CheckFits(bool steps_on_host) const {
 
 size_t BlockStore::ElementBytes(uint32_t block, StateArray array) const {
   return array == kValues || array == kHeldMean
-             ? ElementSize(model().tensors[blocks_[block].tensor].type)
+             ? kernels::ElementSize(model().tensors[blocks_[block].tensor].type)
              : sizeof(float);
 }
 
@@ -104,13 +105,13 @@ absl::Status BlockStore::Take(uint32_t block, StateArray array) {
 // Piece by piece, so that a large block's first step does not stall the shard.
 void BlockStore::MakeMaster(uint32_t block, uint64_t first, uint64_t count) {
   State& state = states_[block];
-  const ElementType type = model().tensors[blocks_[block].tensor].type;
+  const kernels::ElementType type = model().tensors[blocks_[block].tensor].type;
   for (uint64_t at = first - first % kWidenedAtOnce; at < first + count; at += kWidenedAtOnce) {
     if (state.widened[at / kWidenedAtOnce]) continue;
     state.widened[at / kWidenedAtOnce] = true;
-    Widen(type, {state.starts[kValues] + at * ElementSize(type), 1},
-          reinterpret_cast<float*>(state.starts[kMaster]) + at,
-          std::min(kWidenedAtOnce, blocks_[block].count - at));
+    kernels::Widen(type, {state.starts[kValues] + at * kernels::ElementSize(type), 1},
+                   reinterpret_cast<float*>(state.starts[kMaster]) + at,
+                   std::min(kWidenedAtOnce, blocks_[block].count - at));
   }
 }
 
@@ -125,50 +126,51 @@ absl::StatusOr<std::byte*> BlockStore::ToChange(uint32_t block, StateArray array
   return start + first * size;
 }
 
-absl::StatusOr<float*> BlockStore::FloatsToChange(const Chunk& chunk, StateArray array) {
+absl::StatusOr<float*> BlockStore::FloatsToChange(const model::Chunk& chunk, StateArray array) {
   BANYAN_ASSIGN_OR_RETURN(
       std::byte * place,
       ToChange(chunk.block, array, chunk.offset - blocks_[chunk.block].offset, chunk.count));
   return reinterpret_cast<float*>(place);
 }
 
-absl::StatusOr<Payload> BlockStore::Value(const Chunk& chunk) {
+absl::StatusOr<memory::Payload> BlockStore::Value(const model::Chunk& chunk) {
   BANYAN_RETURN_IF_ERROR(Take(chunk.block, kValues));
   const size_t size = ElementBytes(chunk.block, kValues);
   return states_[chunk.block].values.Slice((chunk.offset - blocks_[chunk.block].offset) * size,
                                            chunk.count * size);
 }
 
-absl::StatusOr<Payload> BlockStore::ValueToChange(const Chunk& chunk) {
+absl::StatusOr<memory::Payload> BlockStore::ValueToChange(const model::Chunk& chunk) {
   BANYAN_RETURN_IF_ERROR(
       ToChange(chunk.block, kValues, chunk.offset - blocks_[chunk.block].offset, chunk.count)
           .status());
   return Value(chunk);
 }
 
-absl::Status BlockStore::Assign(const Chunk& chunk, const std::byte* value) {
-  BANYAN_ASSIGN_OR_RETURN(const Payload kept, ValueToChange(chunk));
-  CopyChunk(value, kept.data(), kept.size(), Reuse::kSoon);
+absl::Status BlockStore::Assign(const model::Chunk& chunk, const std::byte* value) {
+  BANYAN_ASSIGN_OR_RETURN(const memory::Payload kept, ValueToChange(chunk));
+  kernels::CopyChunk(value, kept.data(), kept.size(), kernels::Reuse::kSoon);
   states_[chunk.block].noted.clear();  // What a step had done to the old value is gone.
   if (!Has(chunk.block, kMaster)) return absl::OkStatus();
   BANYAN_ASSIGN_OR_RETURN(float* master, FloatsToChange(chunk, kMaster));
-  Widen(model().tensors[chunk.tensor].type, {value, 1}, master, chunk.count);
+  kernels::Widen(model().tensors[chunk.tensor].type, {value, 1}, master, chunk.count);
   return absl::OkStatus();
 }
 
-absl::Status BlockStore::Hold(const Chunk& chunk, const std::byte* mean) {
+absl::Status BlockStore::Hold(const model::Chunk& chunk, const std::byte* mean) {
   BANYAN_ASSIGN_OR_RETURN(
       std::byte * place,
       ToChange(chunk.block, kHeldMean, chunk.offset - blocks_[chunk.block].offset, chunk.count));
-  CopyChunk(mean, place, chunk.count * ElementBytes(chunk.block, kHeldMean), Reuse::kLate);
+  kernels::CopyChunk(mean, place, chunk.count * ElementBytes(chunk.block, kHeldMean),
+                     kernels::Reuse::kLate);
   return absl::OkStatus();
 }
 
-absl::Status BlockStore::ScaleHeld(const Chunk& chunk, float scale, float* out) const {
+absl::Status BlockStore::ScaleHeld(const model::Chunk& chunk, float scale, float* out) const {
   const std::span<const std::byte> held =
       Read(chunk.block, kHeldMean, chunk.offset - blocks_[chunk.block].offset, chunk.count);
-  if (held.empty()) return ProtocolError("a step needs a mean that the shard does not hold");
-  Widen(model().tensors[chunk.tensor].type, {held.data(), scale}, out, chunk.count);
+  if (held.empty()) return net::ProtocolError("a step needs a mean that the shard does not hold");
+  kernels::Widen(model().tensors[chunk.tensor].type, {held.data(), scale}, out, chunk.count);
   return absl::OkStatus();
 }
 
@@ -199,10 +201,11 @@ void BlockStore::NoteStepped(uint32_t block, uint64_t step, ElementRun run) {
   runs.insert(runs.erase(from, to), run);
 }
 
-absl::InlinedVector<Chunk, 1> BlockStore::StillToStep(const Chunk& chunk, uint64_t step) const {
+absl::InlinedVector<model::Chunk, 1> BlockStore::StillToStep(const model::Chunk& chunk,
+                                                             uint64_t step) const {
   const State& state = states_[chunk.block];
   if (state.stepped_in != step) return {chunk};
-  absl::InlinedVector<Chunk, 1> parts;
+  absl::InlinedVector<model::Chunk, 1> parts;
   const uint64_t end = chunk.offset + chunk.count;
   for (uint64_t first = chunk.offset; first < end;) {
     const auto noted = std::ranges::upper_bound(state.noted, first, {}, &ElementRun::end);
@@ -216,12 +219,12 @@ absl::InlinedVector<Chunk, 1> BlockStore::StillToStep(const Chunk& chunk, uint64
   return parts;
 }
 
-absl::Status BlockStore::Step(const Chunk& chunk, uint64_t step, const OptimizerSettings& settings,
-                              const float* gradient) {
-  const ElementType type = model().tensors[chunk.tensor].type;
-  const bool half = type != ElementType::kFloat32;
-  BANYAN_ASSIGN_OR_RETURN(const Payload value, ValueToChange(chunk));
-  OptimizerArrays arrays{.gradient = gradient, .count = chunk.count};
+absl::Status BlockStore::Step(const model::Chunk& chunk, uint64_t step,
+                              const kernels::OptimizerSettings& settings, const float* gradient) {
+  const kernels::ElementType type = model().tensors[chunk.tensor].type;
+  const bool half = type != kernels::ElementType::kFloat32;
+  BANYAN_ASSIGN_OR_RETURN(const memory::Payload value, ValueToChange(chunk));
+  kernels::OptimizerArrays arrays{.gradient = gradient, .count = chunk.count};
   arrays.parameters = reinterpret_cast<float*>(value.data());
   if (half) {
     BANYAN_ASSIGN_OR_RETURN(arrays.parameters, FloatsToChange(chunk, kMaster));
@@ -232,8 +235,8 @@ absl::Status BlockStore::Step(const Chunk& chunk, uint64_t step, const Optimizer
   if (settings.moments() >= 2) {
     BANYAN_ASSIGN_OR_RETURN(arrays.second_moment, FloatsToChange(chunk, kSecondMoment));
   }
-  OptimizerStep(settings, StepNumber(chunk.block, step), arrays);
-  if (half) Narrow(arrays.parameters, type, value.data(), chunk.count);
+  kernels::OptimizerStep(settings, StepNumber(chunk.block, step), arrays);
+  if (half) kernels::Narrow(arrays.parameters, type, value.data(), chunk.count);
   return absl::OkStatus();
 }
 
@@ -243,8 +246,8 @@ uint64_t BlockStore::RoomFor(uint32_t table) const {
   return left / tables_[table].row_cost();
 }
 
-bool BlockStore::StepRows(uint32_t table, const Rows& gradients,
-                          const OptimizerSettings& settings) {
+bool BlockStore::StepRows(uint32_t table, const net::Rows& gradients,
+                          const kernels::OptimizerSettings& settings) {
   RowTable& rows = tables_[table];
   uint64_t room = RoomFor(table);
   if (rows.spec().max_bytes > 0) {
@@ -284,4 +287,4 @@ std::shared_ptr<Snapshot> BlockStore::TakeSnapshot(uint64_t steps) {
   return {snapshot_.get(), [kept = snapshot_](Snapshot* /*same*/) { kept->Cancel(); }};
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -10,21 +10,21 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
+#include "memory/payload.h"
+#include "memory/zeroed_array.h"
 #include "model/chunk_schedule.h"
 #include "model/layout.h"
 #include "model/model.h"
-#include "memory/zeroed_array.h"
-#include "memory/payload.h"
 #include "net/wire/rows.h"
 #include "server/state/row_table.h"
 #include "server/state/snapshot.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class BlockStore {
  public:
   struct Options {
-    Model model;
+    model::Model model;
     std::vector<double> shares;
     uint32_t shard = 0;
     uint64_t memory_bytes = UINT64_MAX;
@@ -33,42 +33,43 @@ class BlockStore {
   explicit BlockStore(Options options);
   ~BlockStore();
 
-  const Model& model() const { return options_.model; }
+  const model::Model& model() const { return options_.model; }
   uint32_t shard() const { return options_.shard; }
   size_t shards() const { return options_.shares.size(); }
   // Other shards' too.
-  std::span<const Block> blocks() const { return blocks_; }
+  std::span<const model::Block> blocks() const { return blocks_; }
   // Refuses a model that would pass the limit once every tensor had been stepped.
   absl::Status CheckFits(bool steps_on_host) const;
 
   // A view of the chunk's value, in the tensor's own type. Nothing changes it before the next
   // round.
-  absl::StatusOr<Payload> Value(const Chunk& chunk);
+  absl::StatusOr<memory::Payload> Value(const model::Chunk& chunk);
   // It does the same, for a caller who is about to change the value.
-  absl::StatusOr<Payload> ValueToChange(const Chunk& chunk);
+  absl::StatusOr<memory::Payload> ValueToChange(const model::Chunk& chunk);
   // Replaces the value, and keeps the optimizer's state.
-  absl::Status Assign(const Chunk& chunk, const std::byte* value);
+  absl::Status Assign(const model::Chunk& chunk, const std::byte* value);
   // Keeps the mean of an all-reduce, which is in the tensor's type.
-  absl::Status Hold(const Chunk& chunk, const std::byte* mean);
+  absl::Status Hold(const model::Chunk& chunk, const std::byte* mean);
   // Writes that mean times `scale`.
-  absl::Status ScaleHeld(const Chunk& chunk, float scale, float* out) const;
+  absl::Status ScaleHeld(const model::Chunk& chunk, float scale, float* out) const;
 
   // From here on, `step` is the job's step, as Progress counts them. This gives the block's own
   // count within it, from 1.
   uint64_t StepNumber(uint32_t block, uint64_t step);
-  absl::Status Step(const Chunk& chunk, uint64_t step, const OptimizerSettings& settings,
-                    const float* gradient);
+  absl::Status Step(const model::Chunk& chunk, uint64_t step,
+                    const kernels::OptimizerSettings& settings, const float* gradient);
 
   RowTable& table(uint32_t number) { return tables_[number]; }
   // How many more rows of the table the shard's memory has room for.
   uint64_t RoomFor(uint32_t table) const;
   // Returns false where the table is full, and some new key has got no row.
-  bool StepRows(uint32_t table, const Rows& gradients, const OptimizerSettings& settings);
+  bool StepRows(uint32_t table, const net::Rows& gradients,
+                const kernels::OptimizerSettings& settings);
 
   // It notes a step that was cut short, and that may start over with other chunks on other shards.
   void NoteStepped(uint32_t block, uint64_t step, ElementRun run);
   // The parts of the chunk that have not been noted.
-  absl::InlinedVector<Chunk, 1> StillToStep(const Chunk& chunk, uint64_t step) const;
+  absl::InlinedVector<model::Chunk, 1> StillToStep(const model::Chunk& chunk, uint64_t step) const;
   // The next step then reaches every element, whatever its number.
   void ForgetStepped();
   // How many whole steps the block has had before this one of the job's.
@@ -106,8 +107,8 @@ class BlockStore {
   class SharedArray;
 
   struct State {
-    Payload values;  // For float32 they are the master as well.
-    std::array<ZeroedArray, kLiveArrays.size()> arrays;
+    memory::Payload values;  // For float32 they are the master as well.
+    std::array<memory::ZeroedArray, kLiveArrays.size()> arrays;
     std::array<std::byte*, kLiveArrays.size()> starts{};
     std::vector<bool> widened;  // The pieces of the master that have been made from the values.
     uint64_t steps = 0;
@@ -119,10 +120,10 @@ class BlockStore {
   absl::Status Take(uint32_t block, StateArray array);
   // It counts elements from the start of the block.
   void MakeMaster(uint32_t block, uint64_t first, uint64_t count);
-  absl::StatusOr<float*> FloatsToChange(const Chunk& chunk, StateArray array);
+  absl::StatusOr<float*> FloatsToChange(const model::Chunk& chunk, StateArray array);
 
   const Options options_;
-  const std::vector<Block> blocks_;
+  const std::vector<model::Block> blocks_;
   std::vector<State> states_;  // Each block has an entry, and other shards' stay empty.
   std::vector<RowTable> tables_;
   uint64_t bytes_for_rows_ = 0;  // What the blocks will never need.
@@ -130,4 +131,4 @@ class BlockStore {
   std::shared_ptr<Snapshot> snapshot_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -9,7 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/random.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class KeyIndex {
  public:
@@ -32,4 +32,4 @@ class KeyIndex {
   std::vector<Part> parts_ = std::vector<Part>(kParts);
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

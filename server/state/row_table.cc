@@ -10,7 +10,7 @@
 
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 constexpr size_t kSlabBytes = 32 * kMiB;  // A slab has at most this many bytes of values.
@@ -25,7 +25,8 @@ void PreferHugePages(std::byte* start, size_t bytes) {
 
 }  // namespace
 
-RowTable::RowTable(TableSpec spec, const OptimizerSettings& optimizer, KeyRange range)
+RowTable::RowTable(model::TableSpec spec, const kernels::OptimizerSettings& optimizer,
+                   model::KeyRange range)
     : spec_(std::move(spec)),
       arrays_(kRowValues + 1 + optimizer.moments()),
       initial_sum_(optimizer.moments() == 1 ? static_cast<float>(optimizer.initial_sum) : 0),
@@ -47,7 +48,7 @@ void RowTable::Find(std::span<const uint64_t> keys, int arrays, uint32_t* rows) 
 }
 
 void RowTable::Initialize(uint64_t key, RowArray array, float* out) const {
-  if (array == kRowValues) return InitialRow(spec_, key, out);
+  if (array == kRowValues) return model::InitialRow(spec_, key, out);
   std::fill_n(out, spec_.width, array == kRowFirstMoment ? initial_sum_ : 0);
 }
 
@@ -88,11 +89,11 @@ uint32_t RowTable::Make(uint64_t key) {
 }
 
 bool RowTable::Step(std::span<const uint64_t> keys, const float* gradients,
-                    const OptimizerSettings& settings, uint64_t room, Snapshot* snapshot) {
+                    const kernels::OptimizerSettings& settings, uint64_t room, Snapshot* snapshot) {
   const uint64_t most_rows = rows_ + room;
   bool all = true;
   std::array<uint32_t, kBatch> rows{};
-  std::array<OptimizerArrays, kBatch> steps{};
+  std::array<kernels::OptimizerArrays, kBatch> steps{};
   for (size_t first = 0; first < keys.size(); first += kBatch) {
     const std::span batch = keys.subspan(first, std::min(kBatch, keys.size() - first));
     Find(batch, arrays_, rows.data());
@@ -110,7 +111,7 @@ bool RowTable::Step(std::span<const uint64_t> keys, const float* gradients,
                            spec_.row_bytes());
       }
     }
-    StepRows(settings, steps_, steps.data(), count);
+    kernels::StepRows(settings, steps_, steps.data(), count);
   }
   return all;
 }
@@ -191,4 +192,4 @@ absl::Status RowTable::Intake::Take(RowArray array, uint64_t offset, std::string
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -11,19 +11,20 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "memory/zeroed_array.h"
 #include "model/layout.h"
 #include "model/model.h"
-#include "memory/zeroed_array.h"
 #include "server/state/key_index.h"
 #include "server/state/snapshot.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class RowTable {
  public:
-  RowTable(TableSpec spec, const OptimizerSettings& optimizer, KeyRange range);
+  RowTable(model::TableSpec spec, const kernels::OptimizerSettings& optimizer,
+           model::KeyRange range);
 
-  const TableSpec& spec() const { return spec_; }
+  const model::TableSpec& spec() const { return spec_; }
   uint64_t rows() const { return rows_; }
   // What a row counts for against limits: its values, its state, its key and its index.
   uint64_t row_cost() const { return spec_.row_bytes() * (arrays_ - 1) + kRowOverhead; }
@@ -37,7 +38,7 @@ class RowTable {
   // `keys` are distinct. It makes no more than `room` rows, and returns false where some key had to
   // go without. `snapshot` may be null.
   bool Step(std::span<const uint64_t> keys, const float* gradients,
-            const OptimizerSettings& settings, uint64_t room, Snapshot* snapshot);
+            const kernels::OptimizerSettings& settings, uint64_t room, Snapshot* snapshot);
 
   TableState State() const;
 
@@ -75,7 +76,7 @@ class RowTable {
   static constexpr size_t kBatch = 64;
 
   struct Slab {
-    ZeroedArray memory;
+    memory::ZeroedArray memory;
     std::array<std::byte*, kRowArrays.size()> starts{};
   };
 
@@ -98,10 +99,10 @@ class RowTable {
   // Writes what the array holds for a key that has had no step.
   void Initialize(uint64_t key, RowArray array, float* out) const;
 
-  TableSpec spec_;
+  model::TableSpec spec_;
   int arrays_;
   float initial_sum_;
-  KeyRange range_;
+  model::KeyRange range_;
   int slab_bits_;
   KeyIndex index_;
   std::vector<Slab> slabs_;
@@ -109,4 +110,4 @@ class RowTable {
   uint64_t steps_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

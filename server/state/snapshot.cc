@@ -4,7 +4,7 @@
 #include <ranges>
 #include <utility>
 
-namespace banyan {
+namespace banyan::server {
 
 Snapshot::Snapshot(std::vector<BlockState> blocks, std::vector<TableState> tables)
     : blocks_(std::move(blocks)), tables_(std::move(tables)) {
@@ -35,7 +35,7 @@ void Snapshot::Preserve(const std::byte* array, size_t offset, size_t bytes) {
   }
 }
 
-void Snapshot::Adopt(ZeroedArray array) {
+void Snapshot::Adopt(memory::ZeroedArray array) {
   const std::lock_guard lock(mutex_);
   if (!cancelled_) adopted_.push_back(std::move(array));
 }
@@ -43,7 +43,7 @@ void Snapshot::Adopt(ZeroedArray array) {
 void Snapshot::Cancel() {
   // These are freed after the lock, which the shard's thread may be waiting for.
   decltype(pieces_) pieces;
-  std::vector<ZeroedArray> adopted;
+  std::vector<memory::ZeroedArray> adopted;
   const std::lock_guard lock(mutex_);
   pieces.swap(pieces_);
   adopted.swap(adopted_);
@@ -65,4 +65,4 @@ absl::Status Snapshot::Read(const std::byte* array, size_t offset, std::string& 
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::server

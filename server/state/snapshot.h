@@ -16,7 +16,7 @@
 #include "base/units.h"
 #include "memory/zeroed_array.h"
 
-namespace banyan {
+namespace banyan::server {
 
 // What a shard may keep for a block. The values and the held mean are in the tensor's type, and the
 // rest in float32.
@@ -66,7 +66,7 @@ class Snapshot {
   // How many bytes Preserve has copied since the last call.
   uint64_t TakeCopiedBytes() { return copied_bytes_.exchange(0); }
   // Keeps memory that the shard has no more use for, until it is cancelled.
-  void Adopt(ZeroedArray array);
+  void Adopt(memory::ZeroedArray array);
   // The arrays are about to go, so reading fails from now on.
   void Cancel();
   bool cancelled() const { return cancelled_; }
@@ -87,8 +87,8 @@ class Snapshot {
   std::atomic<bool> cancelled_ = false;
   std::atomic<uint64_t> copied_bytes_ = 0;
   std::mutex mutex_;
-  std::vector<ZeroedArray> adopted_;
+  std::vector<memory::ZeroedArray> adopted_;
   absl::flat_hash_map<const std::byte*, std::vector<Piece>> pieces_;  // It is keyed by array.
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

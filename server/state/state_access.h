@@ -10,22 +10,24 @@
 #include "net/wire/state_request.h"
 #include "server/state/block_store.h"
 
-namespace banyan {
+namespace banyan::server {
 
 class StateAccess {
  public:
   // Checks that the request fits the store, which outlives the result.
-  static absl::StatusOr<StateAccess> Parse(Payload payload, BlockStore& store);
+  static absl::StatusOr<StateAccess> Parse(memory::Payload payload, BlockStore& store);
 
-  const StateRequest& request() const { return request_; }
-  Payload Read(const Progress& progress, uint64_t rounds, BufferPool& pool) const;
+  const net::StateRequest& request() const { return request_; }
+  memory::Payload Read(const net::Progress& progress, uint64_t rounds,
+                       memory::BufferPool& pool) const;
   // It leaves `mid_step` alone, which only rounds change.
-  absl::Status Write(Progress& progress) const;
+  absl::Status Write(net::Progress& progress) const;
 
  private:
-  StateAccess(Payload payload, BlockStore& store) : payload_(std::move(payload)), store_(&store) {}
+  StateAccess(memory::Payload payload, BlockStore& store)
+      : payload_(std::move(payload)), store_(&store) {}
 
-  bool names_array() const { return NamesArray(request_.part); }
+  bool names_array() const { return net::NamesArray(request_.part); }
   bool names_rows() const { return request_.of_table != 0 && names_array(); }
   StateArray block_array() const;
   RowArray row_array() const;
@@ -36,12 +38,12 @@ class StateAccess {
   absl::Status WriteArray() const;
   absl::Status WriteRows() const;
 
-  Payload payload_;
+  memory::Payload payload_;
   BlockStore* store_;
-  StateRequest request_;
+  net::StateRequest request_;
   // Both lie in the payload.
   std::span<const uint64_t> keys_;
   std::span<const std::byte> data_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

@@ -12,31 +12,31 @@
 #include "net/wire/update.h"
 #include "server/state/block_store.h"
 
-namespace banyan {
+namespace banyan::server {
 
 // A shard in some layout of the same model.
 struct Recipient {
-  std::span<const Block> blocks;
-  KeyRange range;
+  std::span<const model::Block> blocks;
+  model::KeyRange range;
 };
 
 // Hands out what the recipient owns of the store after this many steps. The updates view the
 // store, so rows go whole, and the recipient picks its own.
-void SendState(BlockStore& store, uint64_t steps, const Recipient& to, BufferPool& pool,
-               absl::FunctionRef<void(Frame)> send);
+void SendState(BlockStore& store, uint64_t steps, const Recipient& to, memory::BufferPool& pool,
+               absl::FunctionRef<void(net::Frame)> send);
 
 // Puts one sender's updates into a store, which outlives it.
 class StateIntake {
  public:
   explicit StateIntake(BlockStore& store) : store_(&store) {}
 
-  absl::Status Take(const Frame& update, TurnBudget& budget);
+  absl::Status Take(const net::Frame& update, TurnBudget& budget);
 
  private:
-  absl::Status TakeRows(const Frame& update);
+  absl::Status TakeRows(const net::Frame& update);
 
   BlockStore* store_;
   absl::flat_hash_map<uint32_t, RowTable::Intake> tables_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::server

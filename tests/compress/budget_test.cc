@@ -10,7 +10,7 @@
 #include "compress/layer_split.h"
 #include "tests/compress/support.h"
 
-namespace banyan {
+namespace banyan::compress {
 namespace {
 
 using Catch::Approx;
@@ -64,7 +64,8 @@ TEST_CASE("An error curve predicts what top-k leaves") {
   curve.Add(values);
   Encoder encoder;
   for (size_t level = 0; level + 2 < ErrorCurve::kLevels; ++level) {
-    const CodecChoice choice{Codec::kSparse, static_cast<float>(ErrorCurve::Density(level))};
+    const CodecChoice choice{kernels::Codec::kSparse,
+                             static_cast<float>(ErrorCurve::Density(level))};
     const Received got(encoder.Lossy(choice, kFloat32, values, 0).value());
     REQUIRE(curve.ErrorAt(level) == Approx(SquaredDistance(got.Values(), values)).epsilon(0.08));
   }
@@ -78,7 +79,7 @@ TEST_CASE("Splitting by error leaves less of it than one ratio does, in no more 
     LayerSplit split(layers.size(), by_error);
     std::pair<double, size_t> error_and_bytes;
     for (int round = 0; round < 2; ++round) {
-      split.StartRound({Codec::kSparse, 0.02F});
+      split.StartRound({kernels::Codec::kSparse, 0.02F});
       error_and_bytes = {};
       for (size_t layer = 0; layer < layers.size(); ++layer) {
         if (ErrorCurve* curve = split.CurveFor(layer)) curve->Add(layers[layer]);
@@ -95,7 +96,7 @@ TEST_CASE("Splitting by error leaves less of it than one ratio does, in no more 
 }
 
 constexpr float kElements = 1e6;
-const Model kModel{{{.shape = {1'000'000}}}};
+const model::Model kModel{{{.shape = {1'000'000}}}};
 
 Compression Adaptive(double step_seconds, double cap = 0) {
   return Compression::Parse({.compression = "adaptive", .step_seconds = step_seconds, .cap = cap})
@@ -110,19 +111,20 @@ TEST_CASE(
   };
   // A Mbit/s carries 0.108 bytes an element in nine tenths of a second.
   CHECK(choose(38) == RoundCodecs());
-  CHECK(choose(36).up.codec == Codec::kBFloat16);
-  CHECK(choose(18).up.codec == Codec::kInt8);
-  CHECK(choose(9).down.codec == Codec::kInt4);
+  CHECK(choose(36).up.codec == kernels::Codec::kBFloat16);
+  CHECK(choose(18).up.codec == kernels::Codec::kInt8);
+  CHECK(choose(9).down.codec == kernels::Codec::kInt4);
   const RoundCodecs sparse = choose(4);
   CHECK(sparse.down.BytesPerElement(4) == Approx(4 * 0.1076).epsilon(0.01));
   CHECK(sparse.up.density == Approx(sparse.down.density / 4));
-  CHECK(choose(0.01) == RoundCodecs{{Codec::kSparse, 0.02F}, {Codec::kSparse, 0.04F}});
+  CHECK(choose(0.01) ==
+        RoundCodecs{{kernels::Codec::kSparse, 0.02F}, {kernels::Codec::kSparse, 0.04F}});
   CHECK(choose(0.01, 4, 1.1, 1000).up.density == 0.001F);
   CHECK(choose(0.01, 4, 1.1, 1) == RoundCodecs());
-  CHECK(choose(0.01, 64).up.codec == Codec::kInt4);
+  CHECK(choose(0.01, 64).up.codec == kernels::Codec::kInt4);
   // Without a step time, communication may take as long as the compute did.
   CHECK(choose(380, 4, 0) == RoundCodecs());
-  CHECK(choose(360, 4, 0).up.codec == Codec::kBFloat16);
+  CHECK(choose(360, 4, 0).up.codec == kernels::Codec::kBFloat16);
 }
 
 // Runs a round whose chunks come evenly over `overlap` seconds, and returns its length.
@@ -175,7 +177,7 @@ TEST_CASE("A small round between two steps does not change the next step's codec
                  {.elements = 2000, .dense_bytes = 8000, .up_bytes = 999, .down_bytes = 999},
                  absl::Milliseconds(1));
   CHECK(budget.Choose(absl::Milliseconds(30), Rate::Mbps(330)) == codecs);
-  CHECK(codecs.up.codec == Codec::kInt4);
+  CHECK(codecs.up.codec == kernels::Codec::kInt4);
 }
 
 TEST_CASE("Flags that make no sense are refused by name") {
@@ -195,4 +197,4 @@ TEST_CASE("Flags that make no sense are refused by name") {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::compress

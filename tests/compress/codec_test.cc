@@ -9,7 +9,7 @@
 #include "tests/compress/support.h"
 #include "tests/support/targets.h"
 
-namespace banyan {
+namespace banyan::compress {
 namespace {
 
 TEST_CASE(
@@ -18,12 +18,12 @@ TEST_CASE(
   // A sign keeps 2/pi of the energy, the top 10% keep 44%, and stochastic rounding adds a sixth of
   // a step squared, where a block's largest value is about 2.6.
   const auto [codec, bytes, error] =
-      GENERATE(table<Codec, double, double>({{Codec::kSparse, 0.3, 0.56},
-                                             {Codec::kSign, 10.0 / 64, 0.357},
-                                             {Codec::kInt4, 34.0 / 64, 0.0235},
-                                             {Codec::kInt8, 66.0 / 64, 7.2e-5},
-                                             {Codec::kFloat16, 2, 4.3e-8},
-                                             {Codec::kBFloat16, 2, 2.8e-6}}));
+      GENERATE(table<kernels::Codec, double, double>({{kernels::Codec::kSparse, 0.3, 0.56},
+                                                      {kernels::Codec::kSign, 10.0 / 64, 0.357},
+                                                      {kernels::Codec::kInt4, 34.0 / 64, 0.0235},
+                                                      {kernels::Codec::kInt8, 66.0 / 64, 7.2e-5},
+                                                      {kernels::Codec::kFloat16, 2, 4.3e-8},
+                                                      {kernels::Codec::kBFloat16, 2, 2.8e-6}}));
   const std::vector<float> values = Gaussian(20'011, 1);
   const auto count = static_cast<double>(values.size());
   Encoder encoder;
@@ -34,7 +34,7 @@ TEST_CASE(
 }
 
 TEST_CASE("Every instruction set decodes a message to the same bits") {
-  const Codec codec = GENERATE(from_range(kLossyCodecs));
+  const kernels::Codec codec = GENERATE(from_range(kLossyCodecs));
   Encoder encoder;
   const Received got(encoder.Lossy({codec, 0.3F}, kFloat32, Gaussian(1003, 1), 7).value());
   hwy::SetSupportedTargetsForTest(0);
@@ -50,7 +50,8 @@ TEST_CASE("Every instruction set decodes a message to the same bits") {
 TEST_CASE(
     "Stochastic rounding is unbiased in every element, and so is a node's sum of such messages") {
   constexpr int kTrials = 4000;
-  const Codec codec = GENERATE(Codec::kInt4, Codec::kInt8, Codec::kSign);
+  const kernels::Codec codec =
+      GENERATE(kernels::Codec::kInt4, kernels::Codec::kInt8, kernels::Codec::kSign);
   const std::vector<float> a = Gaussian(200, 1);
   const std::vector<float> b = Gaussian(200, 2);
   Encoder encoder;
@@ -70,9 +71,10 @@ TEST_CASE(
     encoder.Merge(parts, seeds()).AddTo(1.0F / kTrials, mean_sum.data());
   }
   // Five standard errors of half a step. Rounding to nearest would be ten times as far off.
-  const double bound = 5 * (4.0 / (codec == Codec::kInt8 ? 127 : 7)) / 2 / std::sqrt(kTrials);
+  const double bound =
+      5 * (4.0 / (codec == kernels::Codec::kInt8 ? 127 : 7)) / 2 / std::sqrt(kTrials);
   for (size_t i = 0; i < a.size(); ++i) {
-    if (codec != Codec::kSign) REQUIRE(std::abs(mean[i] - a[i]) < bound);
+    if (codec != kernels::Codec::kSign) REQUIRE(std::abs(mean[i] - a[i]) < bound);
     REQUIRE(std::abs(mean_sum[i] - exact_sum[i]) < bound);
   }
 }
@@ -111,8 +113,8 @@ TEST_CASE("Sparse messages merge by union, and a dense one among them makes the 
   a[99'999] = -4;
   b[500] = 8;
   Encoder encoder;
-  const Received sparse_a(encoder.Lossy({Codec::kSparse}, kFloat32, a, 0).value());
-  const Received sparse_b(encoder.Lossy({Codec::kSparse}, kFloat32, b, 0).value());
+  const Received sparse_a(encoder.Lossy({kernels::Codec::kSparse}, kFloat32, a, 0).value());
+  const Received sparse_b(encoder.Lossy({kernels::Codec::kSparse}, kFloat32, b, 0).value());
   std::vector<float> expected(a.size());
   expected[3] = 2;
   expected[500] = 4;
@@ -125,13 +127,13 @@ TEST_CASE("Sparse messages merge by union, and a dense one among them makes the 
   expected[7] = (b[7] = 1.2345678F) / 2;
   const Received mixed(encoder.Merge(
       std::to_array<Encoder::Part>({{sparse_a.message, 0.5F}, {DenseOf(b), 0.5F}}), 0));
-  CHECK(mixed.message.codec() == Codec::kZeroBlocks);
+  CHECK(mixed.message.codec() == kernels::Codec::kZeroBlocks);
   CHECK((mixed.Values() == expected));
 }
 
 TEST_CASE("The exact codecs keep every bit, and give way to dense where they would not shrink") {
   OnEveryTarget();
-  const ElementType type = GENERATE(kFloat32, ElementType::kBFloat16);
+  const kernels::ElementType type = GENERATE(kFloat32, kernels::ElementType::kBFloat16);
   constexpr size_t kCount = 5003;
   std::vector<float> few(kCount);
   few[0] = -0.0F;
@@ -141,16 +143,16 @@ TEST_CASE("The exact codecs keep every bit, and give way to dense where they wou
   const std::vector<std::byte> full = InType(type, Gaussian(kCount, 1));
   const std::vector<std::byte> zeros(sparse.size());
   Encoder encoder;
-  for (const Codec codec : {Codec::kZeroBlocks, Codec::kChanges}) {
+  for (const kernels::Codec codec : {kernels::Codec::kZeroBlocks, kernels::Codec::kChanges}) {
     const auto encode = [&](const std::vector<std::byte>& values) {
       const Message dense = Message::Dense(type, values.data(), kCount);
-      return codec == Codec::kChanges ? encoder.Changes(dense, zeros.data())
-                                      : encoder.SkipZeros(dense);
+      return codec == kernels::Codec::kChanges ? encoder.Changes(dense, zeros.data())
+                                               : encoder.SkipZeros(dense);
     };
     const Received got(encode(sparse));
     CHECK(got.message.codec() == codec);
-    CHECK(got.bytes.size() < (codec == Codec::kChanges ? 30 : 600));
-    std::vector<std::byte> out = codec == Codec::kChanges ? zeros : full;
+    CHECK(got.bytes.size() < (codec == kernels::Codec::kChanges ? 30 : 600));
+    std::vector<std::byte> out = codec == kernels::Codec::kChanges ? zeros : full;
     got.message.CopyTo(out.data());
     CHECK((out == sparse));
     CHECK(encode(full).bytes().data() == full.data());
@@ -158,14 +160,14 @@ TEST_CASE("The exact codecs keep every bit, and give way to dense where they wou
 }
 
 TEST_CASE("Values that a codec cannot hold are left to the dense form") {
-  const Codec codec = GENERATE(from_range(kLossyCodecs));
+  const kernels::Codec codec = GENERATE(from_range(kLossyCodecs));
   std::vector<float> values = Gaussian(1000, 1);
   values[999] = GENERATE(NAN, -INFINITY, 3e38F);
   Encoder encoder;
   CHECK(!encoder.Lossy({codec, 0.1F}, kFloat32, values, 0));
   values[999] = 70'000;
   CHECK(encoder.Lossy({codec, 0.1F}, kFloat32, values, 0).has_value() ==
-        (codec != Codec::kFloat16));
+        (codec != kernels::Codec::kFloat16));
 }
 
 TEST_CASE(
@@ -174,16 +176,18 @@ TEST_CASE(
   Encoder encoder;
   int refused = 0;
   for (int trial = 0; trial < 400; ++trial) {
-    const auto codec = static_cast<Codec>(1 + trial % (kCodecs - 1));
-    const ElementType type =
-        codec >= Codec::kFloat16 ? kFloat32 : static_cast<ElementType>(random() % kFloatTypes);
+    const auto codec = static_cast<kernels::Codec>(1 + trial % (kernels::kCodecs - 1));
+    const kernels::ElementType type =
+        codec >= kernels::Codec::kFloat16
+            ? kFloat32
+            : static_cast<kernels::ElementType>(random() % kernels::kFloatTypes);
     std::vector<float> values = Gaussian(100 + random() % 100, trial);
     values.resize(4 * values.size());
     const std::vector<std::byte> dense = InType(type, values);
     const std::vector<std::byte> zeros(dense.size());
     const Message whole = Message::Dense(type, dense.data(), values.size());
-    const Received got(codec == Codec::kZeroBlocks ? encoder.SkipZeros(whole)
-                       : codec == Codec::kChanges
+    const Received got(codec == kernels::Codec::kZeroBlocks ? encoder.SkipZeros(whole)
+                       : codec == kernels::Codec::kChanges
                            ? encoder.Changes(whole, zeros.data())
                            : encoder.Lossy({codec, 0.05F}, type, values, trial).value());
     REQUIRE(got.message.codec() == codec);
@@ -207,7 +211,9 @@ TEST_CASE(
 TEST_CASE("A lossy message with a NaN, or an index past its chunk, is refused") {
   const auto parse = [](uint16_t value, uint16_t gap) {
     const std::array<uint16_t, 6> words = {100, 0, 1, 0, value, gap};
-    return Message::Parse(Codec::kSparse, kFloat32, std::as_bytes(std::span(words)).first(11)).ok();
+    return Message::Parse(kernels::Codec::kSparse, kFloat32,
+                          std::as_bytes(std::span(words)).first(11))
+        .ok();
   };
   CHECK(parse(0x3f80, 99));
   CHECK(!parse(0x3f80, 100));
@@ -216,4 +222,4 @@ TEST_CASE("A lossy message with a NaN, or an index past its chunk, is refused") 
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::compress

@@ -7,7 +7,7 @@
 
 #include "tests/compress/support.h"
 
-namespace banyan {
+namespace banyan::compress {
 namespace {
 
 constexpr size_t kCount = 3000;
@@ -20,11 +20,13 @@ CodecChoice AnyChoice(std::mt19937& random) {
 
 // Cuts a layer into chunks of random sizes.
 template <typename Send>
-void ForEachChunk(ElementType type, const void* values, std::mt19937& random, const Send& send) {
+void ForEachChunk(kernels::ElementType type, const void* values, std::mt19937& random,
+                  const Send& send) {
   const CodecChoice choice = AnyChoice(random);
   for (size_t offset = 0; offset < kCount;) {
     const size_t count = std::min<size_t>(1 + random() % 1500, kCount - offset);
-    const std::byte* start = static_cast<const std::byte*>(values) + offset * ElementSize(type);
+    const std::byte* start =
+        static_cast<const std::byte*>(values) + offset * kernels::ElementSize(type);
     send(Outbound{Message::Dense(type, start, count), offset, choice,
                   static_cast<uint32_t>(random())});
     offset += count;
@@ -45,7 +47,7 @@ TEST_CASE("With a residual, all that was given has arrived after one exact round
     });
   }
   const std::vector<float> zeros(kCount);
-  Received(residual.Send({DenseOf(given), 0, {Codec::kSign}}, encoder).value())
+  Received(residual.Send({DenseOf(given), 0, {kernels::Codec::kSign}}, encoder).value())
       .message.AddTo(1, arrived.data());
   DenseOf(given).AddTo(-1, arrived.data());
   REQUIRE(SquaredDistance(given, arrived) / kCount > 1);
@@ -57,7 +59,8 @@ TEST_CASE("With a residual, all that was given has arrived after one exact round
 
 TEST_CASE(
     "Both ends of an estimate keep the same bits through changes of codec, ratio and chunks") {
-  const ElementType type = GENERATE(kFloat32, ElementType::kFloat16, ElementType::kBFloat16);
+  const kernels::ElementType type =
+      GENERATE(kFloat32, kernels::ElementType::kFloat16, kernels::ElementType::kBFloat16);
   std::mt19937 random(2);
   Encoder encoder;
   Estimate sender(kCount);
@@ -80,21 +83,22 @@ TEST_CASE(
 TEST_CASE(
     "A float16 residual that has outgrown the type arrives finite and whole, over several rounds") {
   const std::vector<std::byte> large =
-      InType(ElementType::kFloat16, std::vector<float>(kCount, 10'000));
+      InType(kernels::ElementType::kFloat16, std::vector<float>(kCount, 10'000));
   const std::vector<std::byte> zeros(large.size());
   Encoder encoder;
   ErrorFeedback residual(kCount);
   std::vector<float> arrived(kCount);
   const std::vector<std::byte> largest =
-      InType(ElementType::kFloat16, std::vector<float>(kCount, 60'000));
+      InType(kernels::ElementType::kFloat16, std::vector<float>(kCount, 60'000));
   for (uint64_t round = 0; round < 6; ++round) {
     const std::byte* values = round < 3 ? large.data() : round == 3 ? largest.data() : zeros.data();
-    const CodecChoice choice = round < 4 ? CodecChoice{Codec::kSparse, 0.01F} : CodecChoice();
-    const Received got(
-        residual
-            .Send({Message::Dense(ElementType::kFloat16, values, kCount), 0, choice, 0, round},
-                  encoder)
-            .value());
+    const CodecChoice choice =
+        round < 4 ? CodecChoice{kernels::Codec::kSparse, 0.01F} : CodecChoice();
+    const Received got(residual
+                           .Send({Message::Dense(kernels::ElementType::kFloat16, values, kCount), 0,
+                                  choice, 0, round},
+                                 encoder)
+                           .value());
     REQUIRE(std::ranges::max(got.Values()) <= 65504);
     got.message.AddTo(1, arrived.data());
   }
@@ -111,7 +115,7 @@ TEST_CASE("A chunk that missed an exact round for a NaN is cleared in the next")
                residual.Send({DenseOf(values), half * kCount, choice, 0, round}, encoder).value())
         .Values();
   };
-  for (const size_t half : {0, 1}) send(half, 0, {Codec::kSign});
+  for (const size_t half : {0, 1}) send(half, 0, {kernels::Codec::kSign});
   values.assign(kCount, NAN);
   send(0, 1, {});
   values.assign(kCount, 0);
@@ -121,7 +125,7 @@ TEST_CASE("A chunk that missed an exact round for a NaN is cleared in the next")
 }
 
 TEST_CASE("An estimate closes in on a value that stands still") {
-  const Codec codec = GENERATE(from_range(kLossyCodecs));
+  const kernels::Codec codec = GENERATE(from_range(kLossyCodecs));
   const std::vector<float> values = Gaussian(kCount, 1);
   Encoder encoder;
   Estimate sender(kCount);
@@ -134,8 +138,8 @@ TEST_CASE("An estimate closes in on a value that stands still") {
 }
 
 TEST_CASE("A chunk with a NaN or an infinity arrives as it is, and leaves no trace in any state") {
-  const CodecChoice choice =
-      GENERATE(CodecChoice{Codec::kSparse, 0.1F}, CodecChoice{Codec::kInt4}, CodecChoice());
+  const CodecChoice choice = GENERATE(CodecChoice{kernels::Codec::kSparse, 0.1F},
+                                      CodecChoice{kernels::Codec::kInt4}, CodecChoice());
   const std::vector<float> good = Gaussian(kCount, 1);
   std::vector<float> bad = Gaussian(kCount, 2);
   bad[17] = GENERATE(NAN, INFINITY);
@@ -151,16 +155,16 @@ TEST_CASE("A chunk with a NaN or an infinity arrives as it is, and leaves no tra
               Received(estimate.Send({DenseOf(values), 0, how}, encoder).value()).bytes,
               Received(momentum.Smooth(0, DenseOf(values), room.data()).value()).bytes};
     };
-    send(good, {Codec::kSign});
+    send(good, {kernels::Codec::kSign});
     if (with_bad) {
       send(bad, choice);
       CHECK(std::ranges::count(sent, InType(kFloat32, bad)) == 3);
     }
-    send(good, {Codec::kSign});
+    send(good, {kernels::Codec::kSign});
     return sent;
   };
   CHECK((run(true) == run(false)));
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::compress

@@ -9,11 +9,12 @@
 #include "compress/encoder.h"
 #include "kernels/sum.h"
 
-namespace banyan {
+namespace banyan::compress {
 
-inline constexpr std::array kLossyCodecs = {Codec::kSparse, Codec::kSign,    Codec::kInt4,
-                                            Codec::kInt8,   Codec::kFloat16, Codec::kBFloat16};
-inline constexpr ElementType kFloat32 = ElementType::kFloat32;
+inline constexpr std::array kLossyCodecs = {kernels::Codec::kSparse,  kernels::Codec::kSign,
+                                            kernels::Codec::kInt4,    kernels::Codec::kInt8,
+                                            kernels::Codec::kFloat16, kernels::Codec::kBFloat16};
+inline constexpr kernels::ElementType kFloat32 = kernels::ElementType::kFloat32;
 
 inline std::vector<float> Gaussian(size_t count, uint32_t seed, float deviation = 1) {
   std::mt19937 random(seed);
@@ -27,9 +28,9 @@ inline Message DenseOf(const std::vector<float>& values) {
   return Message::Dense(kFloat32, values.data(), values.size());
 }
 
-inline std::vector<std::byte> InType(ElementType type, const std::vector<float>& values) {
-  std::vector<std::byte> bytes(values.size() * ElementSize(type));
-  Narrow(values.data(), type, bytes.data(), values.size());
+inline std::vector<std::byte> InType(kernels::ElementType type, const std::vector<float>& values) {
+  std::vector<std::byte> bytes(values.size() * kernels::ElementSize(type));
+  kernels::Narrow(values.data(), type, bytes.data(), values.size());
   return bytes;
 }
 
@@ -57,4 +58,4 @@ inline double SquaredDistance(const std::vector<float>& a, const std::vector<flo
   return sum;
 }
 
-}  // namespace banyan
+}  // namespace banyan::compress

@@ -335,7 +335,7 @@ TEST_CASE("Small sequential keys, and those of any stride, spread evenly") {
   const uint32_t shards = GENERATE(2U, 3U, 8U);
   std::vector<int> counts(shards);
   for (uint64_t key = 0; key < 2000 * uint64_t{shards}; ++key)
-    ++counts[ShardOfKey(key * stride, shards)];
+    ++counts[model::ShardOfKey(key * stride, shards)];
   CHECK(std::ranges::min(counts) > 1850);
   CHECK(std::ranges::max(counts) < 2150);
 }

@@ -133,7 +133,7 @@ TEST_CASE("The scheduler takes only a few KiB from a client that has not proved 
   Daemons daemons({}, {{"BANYAN_TOKEN", kToken}});
   Wiretap tap(PortOf(daemons.address()));
   {
-    ControlStream stream("127.0.0.1", PortOf(tap.address()), nullptr);
+    net::ControlStream stream("127.0.0.1", PortOf(tap.address()), nullptr);
     REQUIRE(stream.Receive(kPatience).value().has_challenge());
     proto::ClientMessage message;
     message.mutable_registration()->set_job(std::string(8 << 20, 'x'));

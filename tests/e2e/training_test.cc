@@ -20,8 +20,8 @@ constexpr int kRounds = 50;
 // The first spreads over three shards. Each tensor is a group of its own.
 constexpr std::array<int64_t, 3> kSizes = {50'001, 777, 3};
 
-using Kind = OptimizerSettings::Kind;
-constexpr std::array<OptimizerSettings, 3> kSettings = {{
+using Kind = kernels::OptimizerSettings::Kind;
+constexpr std::array<kernels::OptimizerSettings, 3> kSettings = {{
     {.learning_rate = 0.05, .weight_decay = 0.01, .momentum = 0.9, .nesterov = true},
     {.kind = Kind::kAdamW,
      .learning_rate = 0.01,
@@ -62,7 +62,7 @@ Parameters TrainInOneProcess() {
     for (int64_t index = 0; index < kSizes[tensor]; ++index) {
       ReferenceParameter parameter{.value = Initial(tensor, index)};
       for (int round = 0; round < kRounds; ++round) {
-        OptimizerSettings settings = kSettings[tensor];
+        kernels::OptimizerSettings settings = kSettings[tensor];
         settings.learning_rate = LearningRate(tensor, round);
         parameter.Step(settings, Gradient(parameter.value, tensor, index, round, 0,
                                           kWorkers * kSamplesPerWorker));
@@ -163,12 +163,12 @@ TEST_CASE("With relays and 8 workers, a shard sends and receives each byte once,
 }
 
 TEST_CASE("Half-precision parameters keep a float32 master, so small steps add up") {
-  const auto [type, element_type] =
-      GENERATE(table<DataType, ElementType>({{DataType::kFloat16, ElementType::kFloat16},
-                                             {DataType::kBFloat16, ElementType::kBFloat16}}));
+  const auto [type, element_type] = GENERATE(table<DataType, kernels::ElementType>(
+      {{DataType::kFloat16, kernels::ElementType::kFloat16},
+       {DataType::kBFloat16, kernels::ElementType::kBFloat16}}));
   const auto narrow = [&](float value) {
     uint16_t bits = 0;
-    Narrow(&value, element_type, &bits, 1);
+    kernels::Narrow(&value, element_type, &bits, 1);
     return bits;
   };
   Daemons daemons;

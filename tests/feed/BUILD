@@ -4,7 +4,7 @@ banyan_test(
     name = "feed_test",
     srcs = ["feed_test.cc"],
     deps = [
-        "//tests/sim:simulator",
         "//feed",
+        "//tests/sim:simulator",
     ],
 )

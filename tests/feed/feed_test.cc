@@ -5,9 +5,9 @@
 #include <cstdlib>
 #include <random>
 
-#include "tests/sim/scenario.h"
 #include "feed/publisher_member.h"
 #include "feed/subscriber_member.h"
+#include "tests/sim/scenario.h"
 
 namespace banyan::sim {
 namespace {
@@ -35,10 +35,11 @@ class Broadcaster {
     for (Rank rank = 0; rank < ranks_; ++rank) {
       proto::Registration registration = Registration(rank, ranks_);
       registration.set_launch(launch);
-      publishers_.push_back(&cluster().Add(absl::StrCat("ps", rank), [&](MemberContext context) {
-        return std::make_unique<PublisherMember>(std::move(context), registration,
-                                                 [](const absl::Status&) {});
-      }));
+      publishers_.push_back(
+          &cluster().Add(absl::StrCat("ps", rank), [&](net::MemberContext context) {
+            return std::make_unique<feed::PublisherMember>(std::move(context), registration,
+                                                           [](const absl::Status&) {});
+          }));
     }
   }
 
@@ -51,7 +52,7 @@ class Broadcaster {
 
   Reader& Subscribe(const std::string& node) {
     Reader& reader = readers_.emplace_back();
-    const auto check = [this, &reader](const Image& image, uint64_t received) {
+    const auto check = [this, &reader](const feed::Image& image, uint64_t received) {
       std::vector<std::byte> tail(values_.size());
       REQUIRE(image.Read(image.version().bytes() - tail.size(), tail).ok());
       const bool whole = tail == versions_.at(image.version().number());
@@ -60,9 +61,9 @@ class Broadcaster {
       reader.number = image.version().number();
       reader.received_bytes = received;
     };
-    reader.process = &cluster().Add(node, [&](MemberContext context) {
-      return std::make_unique<SubscriberMember>(std::move(context), Registration(0, 1), Stage(),
-                                                check);
+    reader.process = &cluster().Add(node, [&](net::MemberContext context) {
+      return std::make_unique<feed::SubscriberMember>(std::move(context), Registration(0, 1),
+                                                      feed::Stage(), check);
     });
     return reader;
   }
@@ -109,18 +110,18 @@ class Broadcaster {
     slice.add_shape(static_cast<int64_t>(values_.size()));
     slice.set_first_byte(first);
     slice.set_bytes(own.size());
-    auto& member = dynamic_cast<PublisherMember&>(publisher(rank).member());
+    auto& member = dynamic_cast<feed::PublisherMember&>(publisher(rank).member());
     member.Offer(offer, [&, own](const absl::StatusOr<proto::FeedOrder::Committed>& committed) {
       if (!committed.ok()) return;
       ++held;
       lost_last_ |= committed->version().stamp() == 0;
       if (committed->version().stamp() == 0) return;
-      File file = File::InMemory(committed->version().bytes()).value();
+      model::File file = model::File::InMemory(committed->version().bytes()).value();
       REQUIRE(file.Write(0, std::as_bytes(std::span(committed->header()))).ok());
       REQUIRE(file.Write(committed->offsets(0), own).ok());
-      ByteRanges ranges({0, committed->header().size()});
+      net::ByteRanges ranges({0, committed->header().size()});
       ranges.Add({committed->offsets(0), committed->offsets(0) + own.size()});
-      member.Hold(std::make_shared<Image>(committed->version(), std::move(file), ranges));
+      member.Hold(std::make_shared<feed::Image>(committed->version(), std::move(file), ranges));
     });
   }
 
@@ -290,7 +291,7 @@ TEST_CASE("An offer whose answer was lost is never joined with the next version'
 
 TEST_CASE("Changes give back any bytes, and damaged ones stay within their chunk") {
   std::mt19937 random(1);
-  ChangeFinder finder;
+  feed::ChangeFinder finder;
   const size_t size = GENERATE(100'000, 100'001);
   for (const size_t stride : {1, 7, 300, 40'000, 1'000'000}) {
     std::vector<std::byte> before(size);
@@ -301,12 +302,12 @@ TEST_CASE("Changes give back any bytes, and damaged ones stay within their chunk
     const auto changes = finder.Find(before, after);
     REQUIRE(changes.has_value() == (stride > 1));
     if (!changes) continue;
-    CHECK(ChangedSize(*changes).value() == after.size());
-    REQUIRE(ApplyChanges(*changes, before).ok());
+    CHECK(feed::ChangedSize(*changes).value() == after.size());
+    REQUIRE(feed::ApplyChanges(*changes, before).ok());
     CHECK(std::ranges::equal(before, after));
     if (stride > after.size()) continue;
-    CHECK_FALSE(ApplyChanges(changes->first(changes->size() - 1), before).ok());
-    CHECK_FALSE(ApplyChanges(*changes, std::span(before).first(size - 50'000)).ok());
+    CHECK_FALSE(feed::ApplyChanges(changes->first(changes->size() - 1), before).ok());
+    CHECK_FALSE(feed::ApplyChanges(*changes, std::span(before).first(size - 50'000)).ok());
   }
 }
 
@@ -314,9 +315,9 @@ TEST_CASE("Block sums do not depend on how the bytes came, and a block with dama
   std::mt19937 random(1);
   std::vector<std::byte> bytes(200'001);
   for (std::byte& byte : bytes) byte = static_cast<std::byte>(random());
-  BlockSums whole(bytes.size());
+  feed::BlockSums whole(bytes.size());
   whole.Add(0, bytes);
-  BlockSums pieced(bytes.size());
+  feed::BlockSums pieced(bytes.size());
   for (size_t end = bytes.size(); end > 0;) {
     const size_t size = std::min<size_t>(end, 1 + random() % 30'000);
     end -= size;
@@ -325,11 +326,11 @@ TEST_CASE("Block sums do not depend on how the bytes came, and a block with dama
   CHECK(pieced.Encoded() == whole.Encoded());
 
   bytes[140'000] ^= std::byte{1};
-  File file = File::InMemory(bytes.size()).value();
+  model::File file = model::File::InMemory(bytes.size()).value();
   REQUIRE(file.Write(0, bytes).ok());
   proto::Version version;
   version.set_bytes(bytes.size());
-  const Image image(version, std::move(file), ByteRanges({0, bytes.size()}), pieced);
+  const feed::Image image(version, std::move(file), net::ByteRanges({0, bytes.size()}), pieced);
   std::vector<std::byte> out(1000);
   for (const size_t offset : {0, 65'000, 199'001}) {
     REQUIRE(image.ReadChecked(offset, out).ok());
@@ -343,7 +344,7 @@ TEST_CASE("ByteRanges behaves like a bit set") {
   using Bits = std::bitset<48>;
   std::mt19937 random(1);
   const auto draw = [&](Bits& bits) {
-    ByteRanges ranges;
+    net::ByteRanges ranges;
     for (size_t count = random() % 6; count > 0; --count) {
       const uint64_t first = random() % 40;
       const uint64_t end = first + random() % 9;
@@ -352,7 +353,7 @@ TEST_CASE("ByteRanges behaves like a bit set") {
     }
     return ranges;
   };
-  const auto bits_of = [](const ByteRanges& ranges) {
+  const auto bits_of = [](const net::ByteRanges& ranges) {
     Bits bits;
     for (uint64_t bit = 0; bit < bits.size(); ++bit) bits[bit] = ranges.Covers({bit, bit + 1});
     return bits;
@@ -360,8 +361,8 @@ TEST_CASE("ByteRanges behaves like a bit set") {
   for (int round = 0; round < 500; ++round) {
     Bits a;
     Bits b;
-    ByteRanges first = draw(a);
-    const ByteRanges second = draw(b);
+    net::ByteRanges first = draw(a);
+    const net::ByteRanges second = draw(b);
     CHECK(first.bytes() == a.count());
     CHECK(bits_of(first.Intersection(second)) == (a & b));
     CHECK(bits_of(first.Complement(a.size())) == ~a);

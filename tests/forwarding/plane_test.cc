@@ -63,10 +63,10 @@ class BareSwitch {
   BareSwitch() {
     RequireRoot();
     REQUIRE(unshare(CLONE_NEWNET) == 0);
-    const Descriptor outside = *Descriptor::Open(kOwn);
+    const net::Descriptor outside = *net::Descriptor::Open(kOwn);
     REQUIRE(unshare(CLONE_NEWNET) == 0);
-    const Descriptor inside = *Descriptor::Open(kOwn);
-    REQUIRE(WriteFile("/proc/sys/net/ipv4/conf/all/rp_filter", "0").ok());
+    const net::Descriptor inside = *net::Descriptor::Open(kOwn);
+    REQUIRE(net::WriteFile("/proc/sys/net/ipv4/conf/all/rp_filter", "0").ok());
     std::string ports = "link set lo up\n";
     std::string hosts;
     for (int host = 1; host <= kHosts; ++host) {
@@ -90,7 +90,7 @@ class BareSwitch {
     // A port sends nothing until the kernel has noticed its carrier.
     REQUIRE(Eventually(
         [] { return OutputOf({"ip", "link"}).find("NO-CARRIER") == std::string::npos; }));
-    plane = LoadKernelPlane().value();
+    plane = net::LoadKernelPlane().value();
     for (int host = 1; host <= kHosts; ++host)
       REQUIRE(std::cmp_equal(plane->WayTo(HostIp(host))->port, host));
   }
@@ -101,10 +101,12 @@ class BareSwitch {
 
   // With another switch's entry before its own.
   std::string Route(const std::vector<uint32_t>& ports, uint32_t in_port = 1) const {
-    MulticastRoute route{{{static_cast<uint16_t>(plane->id() + 1), 1, {{15, IndexSet::Of(0)}}},
-                     {plane->id(), in_port}}};
-    for (const uint32_t port : ports) route.switches[1].branches.push_back({port, IndexSet::Of(0)});
-    return route.HeaderFor(IndexSet::Of(0));
+    net::MulticastRoute route{
+        {{static_cast<uint16_t>(plane->id() + 1), 1, {{15, net::IndexSet::Of(0)}}},
+         {plane->id(), in_port}}};
+    for (const uint32_t port : ports)
+      route.switches[1].branches.push_back({port, net::IndexSet::Of(0)});
+    return route.HeaderFor(net::IndexSet::Of(0));
   }
 
   void Put(const UdpFrame& frame, int host = 1) {
@@ -134,20 +136,20 @@ class BareSwitch {
     return copies;
   }
 
-  static std::string ReadNow(const Descriptor& socket) {
+  static std::string ReadNow(const net::Descriptor& socket) {
     std::string bytes(2000, '\0');
     bytes.resize(
         std::max<ssize_t>(recv(socket.get(), bytes.data(), bytes.size(), MSG_DONTWAIT), 0));
     return bytes;
   }
 
-  std::unique_ptr<ForwardingPlane> plane;
+  std::unique_ptr<net::ForwardingPlane> plane;
 
  private:
   static constexpr const char* kOwn = "/proc/thread-self/ns/net";
 
-  const Descriptor home_ = *Descriptor::Open(kOwn);
-  std::vector<Descriptor> wires_;
+  const net::Descriptor home_ = *net::Descriptor::Open(kOwn);
+  std::vector<net::Descriptor> wires_;
 };
 
 TEST_CASE_METHOD(BareSwitch, "A datagram leaves by the ports in its bitmap, as from a router") {
@@ -195,7 +197,7 @@ TEST_CASE_METHOD(BareSwitch, "What breaks a rule is dropped whole, and counted")
 }
 
 TEST_CASE_METHOD(BareSwitch, "Other traffic is routed as if the program were not there") {
-  REQUIRE(WriteFile("/proc/sys/net/ipv4/ip_forward", "1").ok());
+  REQUIRE(net::WriteFile("/proc/sys/net/ipv4/ip_forward", "1").ok());
   OutputOf({"ip", "neighbour", "add", HostIp(2), "lladdr", "02:00:00:00:00:99", "dev", "p2"});
   const auto admission = plane->Admit(1, HostIp(1));
   const auto before = plane->state().packets;
@@ -212,14 +214,14 @@ TEST_CASE_METHOD(BareSwitch, "Other traffic is routed as if the program were not
 }
 
 // A relay with no connections.
-struct Unplugged final : Transport, DatagramNetwork {
+struct Unplugged final : net::Transport, net::DatagramNetwork {
   void Observe(Observer& /*observer*/) override {}
-  ConnectionId Dial(const DialTarget& /*target*/, absl::Duration /*timeout*/) override {
+  net::ConnectionId Dial(const net::DialTarget& /*target*/, absl::Duration /*timeout*/) override {
     return {};
   }
-  void Send(ConnectionId /*connection*/, Frame /*frame*/) override {}
-  void Close(ConnectionId /*connection*/) override {}
-  void Abort(ConnectionId /*connection*/) override {}
+  void Send(net::ConnectionId /*connection*/, net::Frame /*frame*/) override {}
+  void Close(net::ConnectionId /*connection*/) override {}
+  void Abort(net::ConnectionId /*connection*/) override {}
   absl::StatusOr<std::unique_ptr<Inlet>> Join(
       uint16_t /*group*/, const std::string& /*parent_ip*/,
       std::function<void(std::string_view)> /*take*/) override {
@@ -232,28 +234,28 @@ struct Unplugged final : Transport, DatagramNetwork {
 };
 
 TEST_CASE_METHOD(BareSwitch, "The kernel holds as much for 1,000 trees as for one") {
-  const ClusterKey key("token");
+  const net::ClusterKey key("token");
   Unplugged relay;
-  BufferPool pool;
+  memory::BufferPool pool;
   StrictObserver observer;
-  Engine engine(relay, pool, key, observer, {&relay, plane.get()});
+  net::Engine engine(relay, pool, key, observer, {&relay, plane.get()});
   BareRelay client(engine);
   for (uint32_t tree = 0; tree < 1000; ++tree) {
-    TreePart part{.key = {{JobId{tree}}},
-                  .label = "relay",
-                  .parent_label = "shard",
-                  .multicasts = {{ClusterKey::Nonce(), HostIp(1), HostIp(1)}},
-                  .rate = Rate::Gbps(1),
-                  .window_bytes = kMiB};
+    net::TreePart part{.key = {{JobId{tree}}},
+                       .label = "relay",
+                       .parent_label = "shard",
+                       .multicasts = {{net::ClusterKey::Nonce(), HostIp(1), HostIp(1)}},
+                       .rate = Rate::Gbps(1),
+                       .window_bytes = kMiB};
     std::vector<uint32_t> hosts = {2 + tree % 9};
     for (uint32_t bit = 0; bit < 9; ++bit) {
       if ((tree >> bit & 1) != 0 && 2 + bit != hosts[0]) hosts.push_back(2 + bit);
     }
     for (const uint32_t host : hosts)
-      part.children.push_back({{HostIp(host) + ":1"}, "worker", IndexSet::Of(host), 1, 0});
-    const std::string opening = SignTree(std::vector(1 + hosts.size(), part), key);
-    engine.OnFrame(ConnectionId{1},
-                   {{.type = FrameType::kOpen, .stream = tree}, {}, pool.Copy(opening)});
+      part.children.push_back({{HostIp(host) + ":1"}, "worker", net::IndexSet::Of(host), 1, 0});
+    const std::string opening = net::SignTree(std::vector(1 + hosts.size(), part), key);
+    engine.OnFrame(net::ConnectionId{1},
+                   {{.type = net::FrameType::kOpen, .stream = tree}, {}, pool.Copy(opening)});
     engine.Poll(absl::UnixEpoch());
     Put({Route(hosts)});
     REQUIRE(Copies(hosts.size()).size() == hosts.size());
@@ -262,7 +264,7 @@ TEST_CASE_METHOD(BareSwitch, "The kernel holds as much for 1,000 trees as for on
   }
   CHECK(engine.streams() > 2000);
   CHECK(client.closures.empty());
-  engine.CloseAll(Closure::Done());
+  engine.CloseAll(net::Closure::Done());
   engine.Poll(absl::UnixEpoch());
   CHECK(plane->state().admissions == 0);
 }
@@ -282,8 +284,8 @@ TEST_CASE_METHOD(BareSwitch,
   const auto filters = [] { return OutputOf({"tc", "filter", "show", "dev", "p3", "ingress"}); };
   OutputOf(
       {"tc", "filter", "add", "dev", "p3", "ingress", "pref", "7", "bpf", "bytecode", "1,6 0 0 0"});
-  CHECK(absl::IsAlreadyExists(LoadKernelPlane().status()));
-  RemoveStaleKernelPlane();
+  CHECK(absl::IsAlreadyExists(net::LoadKernelPlane().status()));
+  net::RemoveStaleKernelPlane();
   CHECK_THAT(filters(), Catch::Matchers::ContainsSubstring("banyan"));
   plane.reset();
   CHECK_THAT(filters(), !Catch::Matchers::ContainsSubstring("banyan") &&

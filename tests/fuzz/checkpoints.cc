@@ -33,33 +33,35 @@ const fs::path& Scratch() {
 }
 
 std::vector<std::string> Names() {
-  std::vector<std::string> names = {std::string(kManifestName), IndexName(0)};
-  for (const StateArray array : kStateArrays) names.push_back(ArrayFileName(0, array));
+  std::vector<std::string> names = {std::string(server::kManifestName), server::IndexName(0)};
+  for (const server::StateArray array : server::kStateArrays)
+    names.push_back(server::ArrayFileName(0, array));
   return names;
 }
 
-BlockStore::Options Options() {
-  return {
-      {{{.name = "w", .shape = {2, 3}}, {.name = "h", .type = ElementType::kFloat16, .shape = {3}}},
-       {{}}},
-      {1}};
+server::BlockStore::Options Options() {
+  return {{{{.name = "w", .shape = {2, 3}},
+            {.name = "h", .type = kernels::ElementType::kFloat16, .shape = {3}}},
+           {{}}},
+          {1}};
 }
 
 }  // namespace
 
 std::vector<std::string> Seeds() {
-  BlockStore store(Options());
+  server::BlockStore store(Options());
   for (uint32_t block = 0; block < store.blocks().size(); ++block) {
-    for (const StateArray array : {kValues, kFirstMoment})
+    for (const server::StateArray array : {server::kValues, server::kFirstMoment})
       store.ArrayToChange(block, array).value()[0] = std::byte{1};
   }
   store.NoteStepped(0, 0, {1, 3});
-  const Draft draft{Scratch(), 1};
+  const server::Draft draft{Scratch(), 1};
   const uint32_t checksum =
-      WritePart(draft, {0, store.model().tensors, {store.blocks().begin(), store.blocks().end()}},
-                *store.TakeSnapshot(0))
+      server::WritePart(draft,
+                        {0, store.model().tensors, {store.blocks().begin(), store.blocks().end()}},
+                        *store.TakeSnapshot(0))
           .value();
-  Manifest manifest = Manifest::Of(store.model());
+  server::Manifest manifest = server::Manifest::Of(store.model());
   manifest.index_checksums = {checksum};
   std::vector<std::string> files;
   for (const std::string& name : Names())
@@ -73,24 +75,27 @@ bool Feed(std::string_view input) {
   const std::vector<std::string> names = Names();
   std::vector<std::string> files = absl::StrSplit(input, kSeparator);
   files.resize(names.size());
-  absl::StrReplaceAll({{kIndexChecksum, absl::StrCat(Checksum(files[1]))}}, files.data());
+  absl::StrReplaceAll({{kIndexChecksum, absl::StrCat(server::Checksum(files[1]))}}, files.data());
   fs::create_directories(Scratch());
   for (size_t index = 0; index < names.size(); ++index)
     std::ofstream(Scratch() / names[index]) << files[index];
-  std::ofstream(Scratch() / kManifestChecksumName) << ChecksumText(Checksum(files[0]));
+  std::ofstream(Scratch() / server::kManifestChecksumName)
+      << server::ChecksumText(server::Checksum(files[0]));
 
-  BlockStore seeded(Options());
-  SeedStore(Scratch() / names[2], seeded).IgnoreError();
-  absl::StatusOr<CheckpointReader> reader = CheckpointReader::Open(Scratch());
+  server::BlockStore seeded(Options());
+  server::SeedStore(Scratch() / names[2], seeded).IgnoreError();
+  absl::StatusOr<server::CheckpointReader> reader = server::CheckpointReader::Open(Scratch());
   if (!reader.ok()) return false;
-  BlockStore restored(Options());
-  const bool restores = RestoreStore(*reader, restored).ok();
-  const auto is_large = [](const Manifest::Tensor& tensor) { return tensor.spec.bytes() > kMiB; };
+  server::BlockStore restored(Options());
+  const bool restores = server::RestoreStore(*reader, restored).ok();
+  const auto is_large = [](const server::Manifest::Tensor& tensor) {
+    return tensor.spec.bytes() > kMiB;
+  };
   const fs::path exported = Scratch() / "exported";
   if (std::ranges::any_of(reader->manifest().tensors, is_large) ||
-      !ExportModel(*reader, exported).ok())
+      !server::ExportModel(*reader, exported).ok())
     return false;
-  Require(ReadSafetensorsHeader(File::Open(exported).value()).ok());
+  Require(model::ReadSafetensorsHeader(model::File::Open(exported).value()).ok());
   return restores && reader->Verify().ok();
 }
 

@@ -11,20 +11,23 @@ namespace banyan::fuzz {
 
 namespace {
 
-struct Sink final : FrameReader::Sink {
-  absl::Status Expect(const FrameHeader& header) override {
+struct Sink final : net::FrameReader::Sink {
+  absl::Status Expect(const net::FrameHeader& header) override {
     return header.payload_bytes > 64 * kKiB ? absl::OutOfRangeError("") : absl::OkStatus();
   }
-  Payload Place(const FrameHeader& header) override { return node.pool.Take(header.payload_bytes); }
-  absl::Status Take(Frame frame) override {
-    const Port port = frame.header.stream % 3;
+  memory::Payload Place(const net::FrameHeader& header) override {
+    return node.pool.Take(header.payload_bytes);
+  }
+  absl::Status Take(net::Frame frame) override {
+    const net::Port port = frame.header.stream % 3;
     return node.Receive(port, std::move(frame));
   }
 
   RelayNode node{RelayPart()};
 };
 
-std::string Bytes(FrameHeader header, const IndexSet& ranks = {}, const std::string& payload = "") {
+std::string Bytes(net::FrameHeader header, const net::IndexSet& ranks = {},
+                  const std::string& payload = "") {
   header.rank_runs = ranks.runs().size();
   header.payload_bytes = payload.size();
   return std::string(reinterpret_cast<const char*>(&header), sizeof header) +
@@ -34,22 +37,24 @@ std::string Bytes(FrameHeader header, const IndexSet& ranks = {}, const std::str
 }  // namespace
 
 std::vector<std::string> Seeds() {
-  using enum FrameType;
+  using enum net::FrameType;
   const std::string terms =
-      RoundTerms{.optimizers = {{.learning_rate = 1}}, .share = 1, .chunks = ChunkSizes::Fixed(256)}
+      net::RoundTerms{
+          .optimizers = {{.learning_rate = 1}}, .share = 1, .chunks = model::ChunkSizes::Fixed(256)}
           .Encode();
   const std::string values(16, '\x3f');
   std::string round =
       Bytes({.type = kBegin, .stream = 1}, {}, terms) + Bytes({.type = kStart}, {}, terms);
   for (const uint32_t stream : {1, 2}) {
-    const IndexSet ranks = RelayPart().children[stream - 1].ranks;
-    round += Bytes({.type = kUp, .stream = stream, .reduction = Reduction::kMean}, ranks, values) +
-             Bytes({.type = kEnd, .stream = stream}, ranks);
+    const net::IndexSet ranks = RelayPart().children[stream - 1].ranks;
+    round +=
+        Bytes({.type = kUp, .stream = stream, .reduction = net::Reduction::kMean}, ranks, values) +
+        Bytes({.type = kEnd, .stream = stream}, ranks);
   }
   round += Bytes({.type = kDown}, {}, values) + Bytes({.type = kFinish});
   for (const uint32_t stream : {1, 2}) {
     round += Bytes({.type = kDone, .stream = stream, .round = 1}, {},
-                   std::string(RoundReport().Encoded())) +
+                   std::string(net::RoundReport().Encoded())) +
              Bytes({.type = kBarrier, .stream = stream, .value = 1});
   }
   return {round + Bytes({.type = kResume, .value = 1})};
@@ -57,7 +62,7 @@ std::vector<std::string> Seeds() {
 
 bool Feed(std::string_view input) {
   Sink sink;
-  FrameReader reader;
+  net::FrameReader reader;
   while (!input.empty()) {
     size_t read = 0;
     // In reads of several sizes.

@@ -15,13 +15,13 @@ std::vector<std::string> Seeds() {
 }
 
 bool Feed(std::string_view input) {
-  const absl::StatusOr<Imported> imported = ImportTopology(input, "file", {});
+  const absl::StatusOr<planning::Imported> imported = planning::ImportTopology(input, "file", {});
   if (!imported.ok()) {
     Require(absl::IsInvalidArgument(imported.status()) &&
             imported.status().message().starts_with("file"));
     return false;
   }
-  Require(ParseTopology(imported->file, "imported").ok());
+  Require(planning::ParseTopology(imported->file, "imported").ok());
   return true;
 }
 

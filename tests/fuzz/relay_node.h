@@ -6,35 +6,37 @@
 
 namespace banyan::fuzz {
 
-inline TreePart RelayPart() {
+inline net::TreePart RelayPart() {
   return {.key = {{JobId{1}}, 1},
           .label = "relay",
           .parent_label = "shard",
-          .children = {{{.address = "a:1"}, "worker 0", IndexSet::Of(0)},
-                       {{.address = "b:1"}, "relay b", IndexSet::Range(1, 3)}},
+          .children = {{{.address = "a:1"}, "worker 0", net::IndexSet::Of(0)},
+                       {{.address = "b:1"}, "relay b", net::IndexSet::Range(1, 3)}},
           .rate = Rate::Gbps(1),
           .lanes = 2,
           .window_bytes = 4096,
           .patience = absl::Milliseconds(3)};
 }
 
-class RelayNode final : TreeNode::Outlet {
+class RelayNode final : net::TreeNode::Outlet {
  public:
-  explicit RelayNode(const TreePart& part) : node_(part, pool, encoder_, *this) {}
+  explicit RelayNode(const net::TreePart& part) : node_(part, pool, encoder_, *this) {}
 
-  absl::Status Receive(Port port, Frame frame) {
+  absl::Status Receive(net::Port port, net::Frame frame) {
     const absl::Status status = node_.Receive(port, std::move(frame));
     return status.ok() ? node_.Pump(now_ += absl::Milliseconds(1)).status() : status;
   }
 
-  BufferPool pool;
+  memory::BufferPool pool;
 
  private:
-  void Emit(Port /*port*/, Frame frame) override { Require(Validate(frame.WireHeader()).ok()); }
-  StageCost MeasuredCost() const override { return {}; }
+  void Emit(net::Port /*port*/, net::Frame frame) override {
+    Require(Validate(frame.WireHeader()).ok());
+  }
+  net::StageCost MeasuredCost() const override { return {}; }
 
-  Encoder encoder_;
-  TreeNode node_;
+  compress::Encoder encoder_;
+  net::TreeNode node_;
   absl::Time now_;
 };
 

@@ -18,7 +18,7 @@ links:
 }
 
 bool Feed(std::string_view input) {
-  const absl::StatusOr<Topology> topology = ParseTopology(input, "file");
+  const absl::StatusOr<planning::Topology> topology = planning::ParseTopology(input, "file");
   if (!topology.ok()) {
     Require(absl::IsInvalidArgument(topology.status()) &&
             topology.status().message().starts_with("file"));

@@ -17,13 +17,13 @@ using Catch::Matchers::ContainsSubstring;
 
 constexpr int64_t kElements = 100'003;
 
-std::string Random(ElementType type, size_t count, uint32_t seed) {
+std::string Random(kernels::ElementType type, size_t count, uint32_t seed) {
   std::mt19937 random(seed);
   std::vector<float> values(count);
   for (float& value : values)
     value = random() % 3 == 0 ? 0 : std::normal_distribution<float>()(random);
-  std::string bytes(count * ElementSize(type), 0);
-  Narrow(values.data(), type, bytes.data(), count);
+  std::string bytes(count * kernels::ElementSize(type), 0);
+  kernels::Narrow(values.data(), type, bytes.data(), count);
   return bytes;
 }
 
@@ -44,7 +44,8 @@ class Array {
 };
 
 // Makes every kind of call, and gives all that the worker received.
-Status Train(Worker& worker, gpu::Device* device, ElementType type, std::string& received) {
+Status Train(Worker& worker, gpu::Device* device, kernels::ElementType type,
+             std::string& received) {
   const auto make = [&](size_t count, uint32_t seed) {
     return Array(device, Random(type, count, 100 * seed + worker.rank()));
   };
@@ -91,15 +92,16 @@ Status Train(Worker& worker, gpu::Device* device, ElementType type, std::string&
 TEST_CASE("A job gives the same bits whether its workers and shards use GPUs or not", "[job]") {
   gpu::Device& first = Gpu();
   gpu::Device* last = gpu::Device::Open(*gpu::Device::Count() - 1).value();
-  const auto [compression, feedback, type] = GENERATE(table<std::string, std::string, ElementType>(
-      {{"none", "residual", ElementType::kFloat32},
-       {"none", "residual", ElementType::kBFloat16},
-       {"lossless", "residual", ElementType::kFloat16},
-       {"bf16", "residual", ElementType::kFloat32},
-       {"int4", "residual", ElementType::kBFloat16},
-       {"int8", "ef21", ElementType::kFloat32},
-       {"topk:0.05", "residual", ElementType::kFloat32},
-       {"topk:0.05", "ef21-momentum", ElementType::kFloat16}}));
+  const auto [compression, feedback, type] =
+      GENERATE(table<std::string, std::string, kernels::ElementType>(
+          {{"none", "residual", kernels::ElementType::kFloat32},
+           {"none", "residual", kernels::ElementType::kBFloat16},
+           {"lossless", "residual", kernels::ElementType::kFloat16},
+           {"bf16", "residual", kernels::ElementType::kFloat32},
+           {"int4", "residual", kernels::ElementType::kBFloat16},
+           {"int8", "ef21", kernels::ElementType::kFloat32},
+           {"topk:0.05", "residual", kernels::ElementType::kFloat32},
+           {"topk:0.05", "ef21-momentum", kernels::ElementType::kFloat16}}));
   CAPTURE(compression, feedback, type);
   const Options options{.shards = 2,
                         .compression = compression,
@@ -157,7 +159,7 @@ class Blockage {
 
 TEST_CASE("A call waits for its stream's earlier work, and holds up neither caller nor stream") {
   gpu::Device& device = Gpu();
-  const std::string late = Random(ElementType::kFloat32, kElements, 1);
+  const std::string late = Random(kernels::ElementType::kFloat32, kElements, 1);
   const GpuBytes computed(device, late);
   const GpuBytes tensor(device, std::string(late.size(), 0));
   const std::shared_ptr<gpu::Stream> stream = gpu::Stream::Create(device).value();
@@ -252,15 +254,15 @@ TEST_CASE("One worker uses tensors on two GPUs and on the host") {
     arrays.reserve(devices.size());
     for (uint32_t index = 0; index < devices.size(); ++index) {
       gpu::Device* device = devices[(index + worker.rank()) % devices.size()];
-      arrays.emplace_back(device,
-                          Random(ElementType::kFloat32, kElements, index + 9 * worker.rank()));
+      arrays.emplace_back(
+          device, Random(kernels::ElementType::kFloat32, kElements, index + 9 * worker.rank()));
       tensors.push_back({std::to_string(index), {kElements}, arrays.back().buffer()});
       if (device != nullptr) tensors.back().gpu = device->ordinal();
     }
     RETURN_UNLESS_OK(worker.Declare(tensors));
     for (uint32_t index = 0; index < devices.size(); ++index) {
       RETURN_UNLESS_OK(
-          Expect(arrays[index].Read() == Random(ElementType::kFloat32, kElements, index),
+          Expect(arrays[index].Read() == Random(kernels::ElementType::kFloat32, kElements, index),
                  "rank 0's values have come"));
     }
     return {};
@@ -270,7 +272,7 @@ TEST_CASE("One worker uses tensors on two GPUs and on the host") {
 // One worker all-reduces with top 1%. `prepare` runs after the declaration.
 Status CompressedRound(
     const std::function<void()>& prepare, const std::function<void()>& after_call = [] {}) {
-  const GpuBytes tensor(Gpu(), Random(ElementType::kFloat32, 10 * kElements, 1));
+  const GpuBytes tensor(Gpu(), Random(kernels::ElementType::kFloat32, 10 * kElements, 1));
   Daemons daemons;
   daemons.StartShard("ps0");
   return RunRanks(daemons, 1, {.compression = "topk:0.01"}, [&](Worker& worker) -> Status {

@@ -17,11 +17,11 @@ namespace {
 enum class Data { kNormal, kTies, kMostlyZero, kPeriodic, kTiny, kHuge, kNotFinite };
 
 constexpr std::array kSizes = {1, 7, 64, 65, 1001, 4096, 20'011, 70'000};
-constexpr std::array kTypes = {ElementType::kFloat32, ElementType::kFloat16,
-                               ElementType::kBFloat16};
+constexpr std::array kTypes = {kernels::ElementType::kFloat32, kernels::ElementType::kFloat16,
+                               kernels::ElementType::kBFloat16};
 
 // All but kNormal lie on a grid, on which a block's sum is the same in any order.
-std::string Make(Data data, ElementType type, size_t count, uint32_t seed) {
+std::string Make(Data data, kernels::ElementType type, size_t count, uint32_t seed) {
   std::mt19937 random(seed);
   std::vector<float> values(count);
   for (size_t index = 0; index < count; ++index) {
@@ -31,20 +31,20 @@ std::string Make(Data data, ElementType type, size_t count, uint32_t seed) {
     if (data == Data::kMostlyZero && (index / 64 % 5 != 1 || index % 50 != 3))
       value = index % 999 == 0 ? -0.0F : 0;
     if (data == Data::kTiny) value = grid * 0x1p-128F;
-    if (data == Data::kHuge) value = grid * LargestSent(type) / 4;
+    if (data == Data::kHuge) value = grid * kernels::LargestSent(type) / 4;
   }
   // Large exactly where top-k takes its samples, so that its first threshold is too high.
   for (uint32_t sample = 1; data == Data::kPeriodic && sample <= 200; ++sample) {
     values[uint64_t{sample * 0x9e3779b9U} * count >> 32] = 64;
   }
   if (data == Data::kNotFinite) values[random() % count] = seed % 2 == 0 ? NAN : -INFINITY;
-  std::string bytes(count * ElementSize(type), 0);
-  Narrow(values.data(), type, bytes.data(), count);
+  std::string bytes(count * kernels::ElementSize(type), 0);
+  kernels::Narrow(values.data(), type, bytes.data(), count);
   return bytes;
 }
 
-std::string Zeros(ElementType type, size_t count) {
-  return std::string(count * ElementSize(type), 0);
+std::string Zeros(kernels::ElementType type, size_t count) {
+  return std::string(count * kernels::ElementSize(type), 0);
 }
 float* Floats(std::string& bytes) { return reinterpret_cast<float*>(bytes.data()); }
 
@@ -61,9 +61,10 @@ struct Bench {
   }
 
   // Returns the message, and checks that nothing beyond it was written.
-  std::pair<Codec, std::string> Encode(EncodeTask task, const std::string& values, size_t shift) {
+  std::pair<kernels::Codec, std::string> Encode(kernels::EncodeTask task, const std::string& values,
+                                                size_t shift) {
     const GpuBytes source(device, values, shift);
-    const GpuBytes scratch(device, std::string(EncodeTask::ScratchBytes(task.count), '?'));
+    const GpuBytes scratch(device, std::string(kernels::EncodeTask::ScratchBytes(task.count), '?'));
     std::memset(message(), '#', values.size() + 64);
     task.values = source.data();
     task.scratch = scratch.data();
@@ -76,56 +77,59 @@ struct Bench {
     return {result().codec, std::string(out.substr(0, result().bytes))};
   }
 
-  std::string Decode(const Message& sent, std::byte* estimate, size_t shift) {
+  std::string Decode(const compress::Message& sent, std::byte* estimate, size_t shift) {
     const GpuBytes target(device, std::string(sent.dense_bytes(), '?'), shift);
     const GpuBytes scratch(
-        device, std::string(DecodeTask::ScratchBytes(sent.count(), sent.bytes().size()), '?'));
+        device,
+        std::string(kernels::DecodeTask::ScratchBytes(sent.count(), sent.bytes().size()), '?'));
     std::ranges::copy(sent.bytes(), message());
-    Run(DecodeTask{message(), estimate, target.data(), scratch.data(),
-                   static_cast<uint32_t>(sent.bytes().size()), static_cast<uint32_t>(sent.count()),
-                   sent.type(), sent.codec()});
+    Run(kernels::DecodeTask{message(), estimate, target.data(), scratch.data(),
+                            static_cast<uint32_t>(sent.bytes().size()),
+                            static_cast<uint32_t>(sent.count()), sent.type(), sent.codec()});
     REQUIRE(scratch.Read().size() == scratch.size());
     return target.Read();
   }
 
-  EncodeResult& result() const { return *reinterpret_cast<EncodeResult*>(pinned.get() + 1024); }
+  kernels::EncodeResult& result() const {
+    return *reinterpret_cast<kernels::EncodeResult*>(pinned.get() + 1024);
+  }
   uint16_t* histogram() const { return reinterpret_cast<uint16_t*>(pinned.get() + 2048); }
   std::byte* message() const { return pinned.get() + 4096; }
 
   gpu::Device& device = Gpu();
   std::shared_ptr<gpu::Stream> stream = gpu::Stream::Create(device).value();
   gpu::Memory pinned = device.AllocatePinned(size_t{5} << 20).value();
-  Encoder encoder;
+  compress::Encoder encoder;
 };
 
 // One chunk's sender and receiver, on the GPU and on the processor, through a series of rounds.
 struct Twins {
-  void Round(Data data, const CodecChoice& choice) {
+  void Round(Data data, const compress::CodecChoice& choice) {
     CAPTURE(round, data, choice.codec);
     const std::string values = Make(data, type, count, ++round + count);
-    ErrorCurve expected_curve;
-    const Outbound chunk{Message::Dense(type, values.data(), count),
-                         0,
-                         choice,
-                         round * 0x51ed27U,
-                         round,
-                         &expected_curve};
-    const Message sent = *host.Send(chunk, bench.encoder, keeps);
+    compress::ErrorCurve expected_curve;
+    const compress::Outbound chunk{compress::Message::Dense(type, values.data(), count),
+                                   0,
+                                   choice,
+                                   round * 0x51ed27U,
+                                   round,
+                                   &expected_curve};
+    const compress::Message sent = *host.Send(chunk, bench.encoder, keeps);
     const std::string expected(sent.view());
 
-    const bool lossless = choice.codec == Codec::kZeroBlocks;
-    const bool owes = policy.Choose(keeps, chunk) == FeedbackPolicy::Path::kResidual;
-    const auto [codec, message] =
-        bench.Encode({.residual = owes ? gpu_floats.data() : nullptr,
-                      .estimate = keeps != Feedback::kResidual ? gpu_estimate.data() : nullptr,
-                      .momentum = keeps == Feedback::kEf21Momentum ? gpu_floats.data() : nullptr,
-                      .histogram = bench.histogram(),
-                      .count = count,
-                      .kept = static_cast<uint32_t>(choice.Kept(count)),
-                      .seed = chunk.seed,
-                      .type = type,
-                      .codec = choice.Shrinks(type) || lossless ? choice.codec : Codec::kDense},
-                     values, shift);
+    const bool lossless = choice.codec == kernels::Codec::kZeroBlocks;
+    const bool owes = policy.Choose(keeps, chunk) == compress::FeedbackPolicy::Path::kResidual;
+    const auto [codec, message] = bench.Encode(
+        {.residual = owes ? gpu_floats.data() : nullptr,
+         .estimate = keeps != compress::Feedback::kResidual ? gpu_estimate.data() : nullptr,
+         .momentum = keeps == compress::Feedback::kEf21Momentum ? gpu_floats.data() : nullptr,
+         .histogram = bench.histogram(),
+         .count = count,
+         .kept = static_cast<uint32_t>(choice.Kept(count)),
+         .seed = chunk.seed,
+         .type = type,
+         .codec = choice.Shrinks(type) || lossless ? choice.codec : kernels::Codec::kDense},
+        values, shift);
     if (bench.result().cleared && !choice.Shrinks(type)) policy.OnCleared(count);
     REQUIRE(codec == sent.codec());
     REQUIRE((message == expected));
@@ -133,33 +137,34 @@ struct Twins {
              gpu_estimate.Read().size() == gpu_estimate.size()));
     if (expected_curve.elements() > 0) {
       REQUIRE(bench.result().sampled);
-      ErrorCurve curve;
-      curve.Add(std::span<const uint16_t, kBins>(bench.histogram(), kBins), count);
-      for (size_t level = 0; level < ErrorCurve::kLevels; ++level)
+      compress::ErrorCurve curve;
+      curve.Add(std::span<const uint16_t, kernels::kBins>(bench.histogram(), kernels::kBins),
+                count);
+      for (size_t level = 0; level < compress::ErrorCurve::kLevels; ++level)
         REQUIRE(curve.ErrorAt(level) == expected_curve.ErrorAt(level));
     }
-    Receive(*Message::Parse(codec, type, std::as_bytes(std::span(message))));
+    Receive(*compress::Message::Parse(codec, type, std::as_bytes(std::span(message))));
   }
 
-  void Receive(const Message& message) {
+  void Receive(const compress::Message& message) {
     std::string decoded = Zeros(type, count);
     bench.encoder.Decode(message, reinterpret_cast<std::byte*>(decoded.data()));
     REQUIRE((bench.Decode(message, nullptr, shift) == decoded));
-    if (message.codec() == Codec::kZeroBlocks) return;
+    if (message.codec() == kernels::Codec::kZeroBlocks) return;
     REQUIRE((bench.Decode(message, gpu_common.data(), shift) ==
              common.Apply(0, message, bench.encoder)->view()));
   }
 
   Bench& bench;
-  Feedback keeps;
-  ElementType type;
+  compress::Feedback keeps;
+  kernels::ElementType type;
   uint32_t count;
-  size_t shift = count % 3 * ElementSize(type);
+  size_t shift = count % 3 * kernels::ElementSize(type);
   uint32_t round = 0;
-  FeedbackPolicy policy{count};
-  ErrorFeedback host{count};
-  Estimate common{count};
-  GpuBytes gpu_floats{bench.device, Zeros(ElementType::kFloat32, count), count % 3 * 4};
+  compress::FeedbackPolicy policy{count};
+  compress::ErrorFeedback host{count};
+  compress::Estimate common{count};
+  GpuBytes gpu_floats{bench.device, Zeros(kernels::ElementType::kFloat32, count), count % 3 * 4};
   GpuBytes gpu_estimate{bench.device, Zeros(type, count), shift};
   GpuBytes gpu_common{bench.device, Zeros(type, count), shift};
 };
@@ -167,17 +172,20 @@ struct Twins {
 TEST_CASE("Every codec, with each kind of feedback, writes and reads the processor's bits",
           "[kernels]") {
   Bench bench;
-  const CodecChoice choice =
-      GENERATE(CodecChoice{Codec::kInt8}, CodecChoice{Codec::kInt4}, CodecChoice{Codec::kSign},
-               CodecChoice{Codec::kFloat16}, CodecChoice{Codec::kBFloat16},
-               CodecChoice{Codec::kSparse, 0.01F}, CodecChoice{Codec::kSparse, 0.0002F},
-               CodecChoice{Codec::kSparse, 0.6F});
-  const Feedback keeps = GENERATE(Feedback::kResidual, Feedback::kEf21, Feedback::kEf21Momentum);
+  const compress::CodecChoice choice = GENERATE(
+      compress::CodecChoice{kernels::Codec::kInt8}, compress::CodecChoice{kernels::Codec::kInt4},
+      compress::CodecChoice{kernels::Codec::kSign}, compress::CodecChoice{kernels::Codec::kFloat16},
+      compress::CodecChoice{kernels::Codec::kBFloat16},
+      compress::CodecChoice{kernels::Codec::kSparse, 0.01F},
+      compress::CodecChoice{kernels::Codec::kSparse, 0.0002F},
+      compress::CodecChoice{kernels::Codec::kSparse, 0.6F});
+  const compress::Feedback keeps = GENERATE(
+      compress::Feedback::kResidual, compress::Feedback::kEf21, compress::Feedback::kEf21Momentum);
   // A sign's scale is a sum, whose order differs between processors too. So its values stay on a
   // grid, which a running mean would leave.
-  const bool signs = choice.codec == Codec::kSign;
-  if (signs && keeps == Feedback::kEf21Momentum) return;
-  for (const ElementType type : kTypes) {
+  const bool signs = choice.codec == kernels::Codec::kSign;
+  if (signs && keeps == compress::Feedback::kEf21Momentum) return;
+  for (const kernels::ElementType type : kTypes) {
     for (const uint32_t count : kSizes) {
       CAPTURE(keeps, type, count, choice.density);
       Twins twins{bench, keeps, type, count};
@@ -197,31 +205,31 @@ TEST_CASE("Every codec, with each kind of feedback, writes and reads the process
 
 TEST_CASE("The largest chunk is encoded as the processor does it", "[kernels]") {
   Bench bench;
-  Twins twins{bench, Feedback::kResidual, ElementType::kBFloat16, 2 << 20};
-  twins.Round(Data::kNormal, {Codec::kSparse, 0.00002F});
-  twins.Round(Data::kNormal, {Codec::kInt4});
+  Twins twins{bench, compress::Feedback::kResidual, kernels::ElementType::kBFloat16, 2 << 20};
+  twins.Round(Data::kNormal, {kernels::Codec::kSparse, 0.00002F});
+  twins.Round(Data::kNormal, {kernels::Codec::kInt4});
 }
 
 TEST_CASE("The exact codecs write and read the processor's bits", "[kernels]") {
   Bench bench;
-  for (const ElementType type : kTypes) {
+  for (const kernels::ElementType type : kTypes) {
     for (const uint32_t count : kSizes) {
       CAPTURE(type, count);
-      Twins twins{bench, Feedback::kResidual, type, count};
+      Twins twins{bench, compress::Feedback::kResidual, type, count};
       for (const Data data : {Data::kMostlyZero, Data::kMostlyZero, Data::kNotFinite,
                               Data::kMostlyZero, Data::kNormal}) {
-        twins.Round(data, {Codec::kZeroBlocks});
+        twins.Round(data, {kernels::Codec::kZeroBlocks});
       }
-      Twins both{bench, Feedback::kEf21, type, count};
+      Twins both{bench, compress::Feedback::kEf21, type, count};
       for (const Data data : {Data::kMostlyZero, Data::kMostlyZero, Data::kNotFinite,
                               Data::kMostlyZero, Data::kTies}) {
         const std::string values = Make(data, type, count, ++both.round);
-        const Message sent =
-            *both.common.ChangesIn({Message::Dense(type, values.data(), count)}, bench.encoder);
+        const compress::Message sent = *both.common.ChangesIn(
+            {compress::Message::Dense(type, values.data(), count)}, bench.encoder);
         const auto [codec, message] = bench.Encode({.estimate = both.gpu_common.data(),
                                                     .count = count,
                                                     .type = type,
-                                                    .codec = Codec::kChanges},
+                                                    .codec = kernels::Codec::kChanges},
                                                    values, both.shift);
         REQUIRE((codec == sent.codec() && message == sent.view()));
         REQUIRE((bench.Decode(sent, both.gpu_common.data(), both.shift) == values));
@@ -234,36 +242,39 @@ TEST_CASE("The exact codecs write and read the processor's bits", "[kernels]") {
 TEST_CASE("Sums, scaling and the check for finite values match the processor's", "[kernels]") {
   Bench bench;
   const Data data = GENERATE(Data::kNormal, Data::kTiny, Data::kHuge, Data::kNotFinite);
-  for (const ElementType type : kTypes) {
+  for (const kernels::ElementType type : kTypes) {
     for (const uint32_t count : kSizes) {
       CAPTURE(data, type, count);
-      const size_t shift = count % 4 * ElementSize(type);
+      const size_t shift = count % 4 * kernels::ElementSize(type);
       const std::string a = Make(data, type, count, 1);
       const std::string b = Make(Data::kNormal, type, count, 2);
       const GpuBytes first(bench.device, a, shift);
       const GpuBytes second(bench.device, b);
-      const GpuBytes wide(bench.device, Zeros(ElementType::kFloat32, count), count % 4 * 4);
-      std::string expected = Zeros(ElementType::kFloat32, count);
-      Widen(type, {a.data(), 0.3F}, Floats(expected), count);
-      bench.Run(SumTask{.first = first.data(),
-                        .out = wide.data(),
-                        .first_weight = 0.3F,
-                        .count = count,
-                        .type = type});
+      const GpuBytes wide(bench.device, Zeros(kernels::ElementType::kFloat32, count),
+                          count % 4 * 4);
+      std::string expected = Zeros(kernels::ElementType::kFloat32, count);
+      kernels::Widen(type, {a.data(), 0.3F}, Floats(expected), count);
+      bench.Run(kernels::SumTask{.first = first.data(),
+                                 .out = wide.data(),
+                                 .first_weight = 0.3F,
+                                 .count = count,
+                                 .type = type});
       REQUIRE((wide.Read() == expected));
 
       expected = a;
-      WeightedSum(type, std::array{Term{a.data(), 0.3F}, Term{b.data(), 0.7F}}, expected.data(),
-                  count);
-      bench.Run(SumTask{first.data(), second.data(), first.data(), nullptr, 0.3F, 0.7F, count, type,
-                        type});
+      kernels::WeightedSum(type,
+                           std::array{kernels::Term{a.data(), 0.3F}, kernels::Term{b.data(), 0.7F}},
+                           expected.data(), count);
+      bench.Run(kernels::SumTask{first.data(), second.data(), first.data(), nullptr, 0.3F, 0.7F,
+                                 count, type, type});
       REQUIRE((first.Read() == expected));
 
       const std::string checked = Make(data, type, count, count);
       first.Write(checked);
       auto* largest = reinterpret_cast<float*>(bench.message());
-      bench.Run(SumTask{.first = first.data(), .largest = largest, .count = count, .type = type});
-      const float truth = LargestMagnitude(type, checked.data(), count);
+      bench.Run(kernels::SumTask{
+          .first = first.data(), .largest = largest, .count = count, .type = type});
+      const float truth = kernels::LargestMagnitude(type, checked.data(), count);
       REQUIRE((*largest == truth || (std::isnan(*largest) && std::isnan(truth))));
       REQUIRE(std::isfinite(*largest) == (data != Data::kNotFinite));
     }
@@ -271,35 +282,38 @@ TEST_CASE("Sums, scaling and the check for finite values match the processor's",
 }
 
 TEST_CASE("SGD, Adam and AdamW match the processor's", "[kernels]") {
-  using Kind = OptimizerSettings::Kind;
+  using Kind = kernels::OptimizerSettings::Kind;
   Bench bench;
-  const OptimizerSettings settings = GENERATE(
-      OptimizerSettings{.learning_rate = 0.1}, OptimizerSettings{Kind::kSgd, 0.1, 0.01, 0.9, 0.2},
-      OptimizerSettings{Kind::kSgd, 0.1, 0, 0.9, 0, true},
-      OptimizerSettings{Kind::kAdam, 0.01, 0.1, 0, 0, false, 0.9, 0.999, 1e-8},
-      OptimizerSettings{Kind::kAdamW, 0.01, 0.1, 0, 0, false, 0.9, 0.999, 1e-8});
+  const kernels::OptimizerSettings settings =
+      GENERATE(kernels::OptimizerSettings{.learning_rate = 0.1},
+               kernels::OptimizerSettings{Kind::kSgd, 0.1, 0.01, 0.9, 0.2},
+               kernels::OptimizerSettings{Kind::kSgd, 0.1, 0, 0.9, 0, true},
+               kernels::OptimizerSettings{Kind::kAdam, 0.01, 0.1, 0, 0, false, 0.9, 0.999, 1e-8},
+               kernels::OptimizerSettings{Kind::kAdamW, 0.01, 0.1, 0, 0, false, 0.9, 0.999, 1e-8});
   for (const uint32_t count : kSizes) {
-    const ElementType type = kTypes[count % 3];
+    const kernels::ElementType type = kTypes[count % 3];
     CAPTURE(settings.kind, settings.momentum, count);
-    std::array<std::string, 3> host = {Make(Data::kNormal, ElementType::kFloat32, count, 0),
-                                       Zeros(ElementType::kFloat32, count),
-                                       Zeros(ElementType::kFloat32, count)};
+    std::array<std::string, 3> host = {
+        Make(Data::kNormal, kernels::ElementType::kFloat32, count, 0),
+        Zeros(kernels::ElementType::kFloat32, count), Zeros(kernels::ElementType::kFloat32, count)};
     const std::array<GpuBytes, 3> arrays = {{{bench.device, host[0], count % 4 * 4},
                                              {bench.device, host[1]},
                                              {bench.device, host[2], 4}}};
-    const GpuBytes value(bench.device, Zeros(type, count), ElementSize(type));
+    const GpuBytes value(bench.device, Zeros(type, count), kernels::ElementSize(type));
     for (uint32_t step = 1; step <= 3; ++step) {
-      std::string gradient =
-          Make(step == 2 ? Data::kMostlyZero : Data::kNormal, ElementType::kFloat32, count, step);
+      std::string gradient = Make(step == 2 ? Data::kMostlyZero : Data::kNormal,
+                                  kernels::ElementType::kFloat32, count, step);
       std::memcpy(bench.message(), gradient.data(), gradient.size());
-      OptimizerStep(settings, step,
-                    {Floats(host[0]), Floats(host[1]), Floats(host[2]), Floats(gradient), count});
-      bench.Run(StepTask{bench.message(), arrays[0].data(), arrays[1].data(), arrays[2].data(),
-                         value.data(), StepFactors::Of(settings, step), count, type});
+      kernels::OptimizerStep(
+          settings, step,
+          {Floats(host[0]), Floats(host[1]), Floats(host[2]), Floats(gradient), count});
+      bench.Run(kernels::StepTask{bench.message(), arrays[0].data(), arrays[1].data(),
+                                  arrays[2].data(), value.data(),
+                                  kernels::StepFactors::Of(settings, step), count, type});
       for (size_t array = 0; array < host.size(); ++array)
         REQUIRE((arrays[array].Read() == host[array]));
       std::string narrow = Zeros(type, count);
-      Narrow(Floats(host[0]), type, narrow.data(), count);
+      kernels::Narrow(Floats(host[0]), type, narrow.data(), count);
       REQUIRE((value.Read() == narrow));
     }
   }

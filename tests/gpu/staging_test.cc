@@ -21,9 +21,9 @@ struct Pipeline {
   // Offers chunks until one is refused, and lets the GPU's work move on.
   void Turn(size_t chunk, absl::Time now) {
     for (; offered < content.size(); offered += chunk) {
-      Frame frame{{.value = static_cast<uint32_t>(offered)},
-                  {},
-                  {nullptr, source->data() + offered, chunk}};
+      net::Frame frame{{.value = static_cast<uint32_t>(offered)},
+                       {},
+                       {nullptr, source->data() + offered, chunk}};
       if (!staging->Upload(frame, std::nullopt, now)) break;
     }
     Must(staging->Finish(now));
@@ -35,16 +35,16 @@ struct Pipeline {
   std::string content;
   std::optional<GpuBytes> source;
   std::optional<GpuBytes> target;
-  BufferPool pool;
+  memory::BufferPool pool;
   std::unique_ptr<gpu::Staging> staging = gpu::Staging::Create(device, pool).value();
   size_t offered = 0;
-  std::vector<Frame> held;
+  std::vector<net::Frame> held;
 };
 
 TEST_CASE("Chunks wait while the network holds the pinned buffers, and then go round them") {
   constexpr size_t kChunk = 3 * kMiB;
   Pipeline pipeline(16 * kChunk);
-  const absl::Time start = MonotonicNow();
+  const absl::Time start = net::MonotonicNow();
   const auto settles_at = [&](size_t chunks, absl::Time now) {
     return Eventually([&] {
       pipeline.Turn(kChunk, now);
@@ -61,16 +61,16 @@ TEST_CASE("Chunks wait while the network holds the pinned buffers, and then go r
   REQUIRE(settles_at(16, start + absl::Seconds(1)));
 
   size_t offset = 0;
-  for (Frame& frame : pipeline.held) {
+  for (net::Frame& frame : pipeline.held) {
     REQUIRE(frame.header.value == std::exchange(offset, offset + kChunk));
-    Payload place = pipeline.staging->PlaceFor(kChunk);
+    memory::Payload place = pipeline.staging->PlaceFor(kChunk);
     if (!place.empty())
       std::ranges::copy(frame.payload.view(), reinterpret_cast<char*>(place.data()));
     pipeline.staging->Download(place.empty() ? frame.payload : place, {.count = kChunk / 4},
                                {nullptr, pipeline.target->data() + frame.header.value, kChunk});
   }
   REQUIRE(Eventually([&] {
-    pipeline.Turn(kChunk, MonotonicNow());
+    pipeline.Turn(kChunk, net::MonotonicNow());
     return !pipeline.staging->downloading();
   }));
   CHECK((pipeline.target->Read() == pipeline.content));
@@ -81,12 +81,12 @@ TEST_CASE("Small chunks share launches") {
   Pipeline pipeline(2000 * 44);
   const uint64_t before = machine.launches;
   REQUIRE(Eventually([&] {
-    pipeline.Turn(44, MonotonicNow());
+    pipeline.Turn(44, net::MonotonicNow());
     return pipeline.held.size() == 2000;
   }));
   CHECK(machine.launches - before == 8);
   std::string joined;
-  for (const Frame& frame : pipeline.held) joined += frame.payload.view();
+  for (const net::Frame& frame : pipeline.held) joined += frame.payload.view();
   CHECK((joined == pipeline.content));
 }
 

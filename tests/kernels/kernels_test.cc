@@ -13,7 +13,7 @@
 #include "tests/support/reference_optimizer.h"
 #include "tests/support/targets.h"
 
-namespace banyan {
+namespace banyan::kernels {
 namespace {
 
 using Catch::Matchers::WithinAbs;
@@ -182,4 +182,4 @@ TEST_CASE("An element's step does not depend on where its array is cut") {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::kernels

@@ -15,18 +15,18 @@ namespace {
 using Catch::Matchers::EndsWith;
 using Names = std::set<std::string>;
 
-Topology Parse(std::string_view text) {
-  absl::StatusOr<Topology> topology = ParseTopology(text, "test");
+planning::Topology Parse(std::string_view text) {
+  absl::StatusOr<planning::Topology> topology = planning::ParseTopology(text, "test");
   INFO(topology.status());
   REQUIRE(topology.ok());
   return *std::move(topology);
 }
 
-Names NextHops(const Topology& topology, std::string_view from, std::string_view to) {
-  const NodeId node = *topology.FindNode(from);
+Names NextHops(const planning::Topology& topology, std::string_view from, std::string_view to) {
+  const planning::NodeId node = *topology.FindNode(from);
   const std::vector<ForwardingTable> tables = ForwardingTables(topology);
   Names names;
-  for (const LinkId link : tables[node][*topology.FindNode(to)]) {
+  for (const planning::LinkId link : tables[node][*topology.FindNode(to)]) {
     names.insert(topology.name(OtherEnd(topology.links()[link], node)));
   }
   return names;
@@ -42,7 +42,7 @@ links:
 )";
 
 TEST_CASE("Routes take every shortest path, and none passes through a host") {
-  const Topology topology = Parse(kTwoRacks);
+  const planning::Topology topology = Parse(kTwoRacks);
   CHECK(NextHops(topology, "a", "b") == Names{"leaf0"});
   CHECK(NextHops(topology, "leaf0", "b") == Names{"spine0", "spine1"});
   CHECK(NextHops(topology, "leaf0", "both") == Names{"both"});
@@ -53,20 +53,20 @@ TEST_CASE("Routes take every shortest path, and none passes through a host") {
 }
 
 TEST_CASE("Routes avoid links that are down or drained") {
-  Topology topology = Parse(kTwoRacks);
-  const auto set = [&](std::string_view a, std::string_view b, LinkState state) {
+  planning::Topology topology = Parse(kTwoRacks);
+  const auto set = [&](std::string_view a, std::string_view b, planning::LinkState state) {
     topology.SetLinkState(*topology.FindLink(*topology.FindNode(a), *topology.FindNode(b)), state);
   };
-  set("leaf1", "spine0", LinkState::kDrained);
+  set("leaf1", "spine0", planning::LinkState::kDrained);
   CHECK(NextHops(topology, "leaf0", "b") == Names{"spine1"});
   CHECK(NextHops(topology, "spine0", "b") == Names{"leaf0"});
-  set("leaf1", "spine1", LinkState::kDown);
+  set("leaf1", "spine1", planning::LinkState::kDown);
   CHECK(NextHops(topology, "a", "b").empty());
   CHECK(NextHops(topology, "both", "b") == Names{"leaf1"});
 }
 
 TEST_CASE("Very many equal paths are shared out among the destinations") {
-  const Topology topology = Parse(R"(
+  const planning::Topology topology = Parse(R"(
 switches: ["spine[0-99]", "leaf[0-2]"]
 hosts: [a]
 links: [{between: ["leaf[0-2]", "spine[0-99]"], rate: 1G}])");
@@ -77,15 +77,16 @@ links: [{between: ["leaf[0-2]", "spine[0-99]"], rate: 1G}])");
 }
 
 TEST_CASE("Nodes have distinct addresses and host names, whatever they are called") {
-  const Topology odd = Parse(R"(hosts: [gpu0, GPU0, "a/b", lab-node-1, localhost, "17"]
+  const planning::Topology odd = Parse(R"(hosts: [gpu0, GPU0, "a/b", lab-node-1, localhost, "17"]
 links: [{between: [gpu0, GPU0], rate: 1G}])");
   Names names;
-  for (NodeId node = 0; node < odd.nodes().size(); ++node) names.insert(LabHostName(odd, node));
+  for (planning::NodeId node = 0; node < odd.nodes().size(); ++node)
+    names.insert(LabHostName(odd, node));
   CHECK(names ==
         Names{"gpu0", "lab-node-1", "lab-node-2", "lab-node-3", "lab-node-4", "lab-node-5"});
 
   Names addresses = {std::string(kHubAddress)};
-  for (NodeId node = 0; node < kMaxLabNodes; ++node) {
+  for (planning::NodeId node = 0; node < kMaxLabNodes; ++node) {
     addresses.insert({DataAddress(node), ControlAddress(node)});
   }
   CHECK(addresses.size() == 2 * kMaxLabNodes + 1);

@@ -9,7 +9,7 @@
 #include "model/chunk_schedule.h"
 #include "model/layout.h"
 
-namespace banyan {
+namespace banyan::model {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -48,8 +48,9 @@ TEST_CASE("Declarations differ in their number of tensors and in their optimizer
 Model RandomModel(std::mt19937& random) {
   Model model;
   for (uint32_t count = random() % 60; count > 0; --count) {
-    model.tensors.push_back({.type = static_cast<ElementType>(random() % kElementTypes),
-                             .shape = {static_cast<int64_t>(random() % (1U << random() % 21))}});
+    model.tensors.push_back(
+        {.type = static_cast<kernels::ElementType>(random() % kernels::kElementTypes),
+         .shape = {static_cast<int64_t>(random() % (1U << random() % 21))}});
   }
   return model;
 }
@@ -79,7 +80,7 @@ TEST_CASE("Chunks cover every element once, and shards get their shares") {
       for (const ChunkId id : schedule.ChunksOf(tensor)) {
         const Chunk& chunk = schedule[id];
         const Block& block = blocks[chunk.block];
-        const size_t size = chunk.count * ElementSize(model.tensors[tensor].type);
+        const size_t size = chunk.count * kernels::ElementSize(model.tensors[tensor].type);
         REQUIRE((chunk.tensor == tensor && chunk.offset == covered && size > 0 &&
                  size <= schedule.sizes().most_bytes));
         covered += chunk.count;
@@ -136,4 +137,4 @@ TEST_CASE("Any stretch of chunks is striped in proportion to the trees' rates") 
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::model

@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "net/io/listen_options.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 TEST_CASE("Hosts and ports are read in every written form") {
@@ -53,4 +53,4 @@ TEST_CASE("A member listens as narrowly as its peers allow") {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::net

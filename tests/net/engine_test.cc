@@ -10,7 +10,7 @@
 #include "net/wire/round_terms.h"
 #include "tests/support/bare_relay.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -43,7 +43,7 @@ class Harness final : Transport {
   }
   void OpenAndStart(const std::vector<TreePart>& parts = Parts()) {
     Open(SignTree(parts, key));
-    const RoundTerms terms{.share = 1, .chunks = ChunkSizes::Fixed(kChunkBytes)};
+    const RoundTerms terms{.share = 1, .chunks = model::ChunkSizes::Fixed(kChunkBytes)};
     Feed(kParent, {{.type = FrameType::kStart}, {}, pool_.Copy(terms.Encode())});
     sent.clear();
   }
@@ -55,7 +55,7 @@ class Harness final : Transport {
   }
   void Wait(absl::Duration time) { engine.Poll(now_ += time); }
 
-  void Chunk(ConnectionId from, ChunkId id, float value, uint16_t lane = 0) {
+  void Chunk(ConnectionId from, model::ChunkId id, float value, uint16_t lane = 0) {
     const std::vector<float> values(kChunkBytes / sizeof(float), value);
     Feed(from, {{.type = from == kParent ? FrameType::kDown : FrameType::kUp,
                  .value = id,
@@ -107,7 +107,7 @@ class Harness final : Transport {
   StageCost MeasuredCost() const override { return {.frame = {1, 0.5F}}; }
 
   testing::StrictObserver observer_;
-  BufferPool pool_;
+  memory::BufferPool pool_;
   absl::Time now_;
 
  public:
@@ -149,7 +149,7 @@ TEST_CASE(
     "A chunk goes down to all children from one buffer, and a slow child holds up only itself") {
   Harness relay;
   relay.OpenAndStart();
-  for (ChunkId id = 0; id < 4; ++id) relay.Chunk(kParent, id, 1);
+  for (model::ChunkId id = 0; id < 4; ++id) relay.Chunk(kParent, id, 1);
   CHECK(relay.sent[kSmall][0].payload.data() == relay.sent[kLarge][0].payload.data());
   relay.sent.clear();
   relay.Feed(kSmall, {{.type = FrameType::kCredit, .value = 4 * kChunkBytes}});
@@ -193,7 +193,7 @@ TEST_CASE("Chunks are paced to the tree's rate") {
   parts[0].paced = true;
   parts[0].rate = Rate::BitsPerSecond(8 * 296 * 1514.0 / 1448);  // One frame a second.
   relay.OpenAndStart(parts);
-  for (ChunkId id = 0; id < 2; ++id) relay.Chunk(kParent, id, 1);
+  for (model::ChunkId id = 0; id < 2; ++id) relay.Chunk(kParent, id, 1);
   relay.Wait(absl::Milliseconds(990));
   CHECK(relay.Chunks(kSmall) == "chunk 0 is 1; ");
   relay.Wait(absl::Milliseconds(10));
@@ -208,7 +208,7 @@ TEST_CASE("A higher lane overtakes at the next chunk, both ways, and within the 
   parts[0].rate = Rate::BitsPerSecond(8 * 304 * 1514.0 / 1448);  // About one frame a second.
   relay.OpenAndStart(parts);
   for (const ConnectionId from : {kParent, kSmall, kLarge}) {
-    for (ChunkId id = 0; id < 2; ++id) relay.Chunk(from, id, 1);
+    for (model::ChunkId id = 0; id < 2; ++id) relay.Chunk(from, id, 1);
     relay.Chunk(from, 9, 1, 1);
   }
   for (const int id : {0, 9, 1}) {
@@ -248,11 +248,11 @@ TEST_CASE(
 TEST_CASE("An incomplete sum goes up only when nothing else can move") {
   Harness relay;
   relay.OpenAndStart();
-  for (ChunkId id = 0; id < 3; ++id) relay.Chunk(kSmall, id, 4);
+  for (model::ChunkId id = 0; id < 3; ++id) relay.Chunk(kSmall, id, 4);
   relay.Wait(absl::Milliseconds(999));
   REQUIRE(relay.Chunks(kParent).empty());
   SECTION("the other child is out of credit too") {
-    for (ChunkId id = 10; id < 13; ++id) relay.Chunk(kLarge, id, 8);
+    for (model::ChunkId id = 10; id < 13; ++id) relay.Chunk(kLarge, id, 8);
   }
   SECTION("the other child is silent past the deadline") { relay.Wait(absl::Milliseconds(1)); }
   CHECK(relay.Chunks(kParent) == "chunk 0 of rank 0 is 4; ");
@@ -263,7 +263,7 @@ TEST_CASE("An incomplete sum goes up only when nothing else can move") {
 TEST_CASE("A child that has been silent past the deadline is waited for less the next time") {
   Harness relay;
   relay.OpenAndStart();
-  for (ChunkId id = 0; id < 3; ++id) relay.Chunk(kSmall, id, 4);
+  for (model::ChunkId id = 0; id < 3; ++id) relay.Chunk(kSmall, id, 4);
   relay.Wait(absl::Seconds(1));
   relay.Chunk(kLarge, 0, 8);
   relay.Chunk(kSmall, 3, 4);
@@ -280,7 +280,7 @@ TEST_CASE("A child that breaks the protocol closes the tree, and its hop is name
   relay.Chunk(kSmall, 0, 1);
   SECTION("a contribution twice") { relay.Chunk(kSmall, 0, 1); }
   SECTION("no credit") {
-    for (ChunkId id = 1; id < 5; ++id) relay.Chunk(kSmall, id, 1);
+    for (model::ChunkId id = 1; id < 5; ++id) relay.Chunk(kSmall, id, 1);
   }
   SECTION("another's rank") { relay.Feed(kSmall, {{.type = FrameType::kUp}, IndexSet::Of(2), {}}); }
   SECTION("an unknown lane") { relay.Chunk(kSmall, 1, 1, 1); }
@@ -296,4 +296,4 @@ TEST_CASE("A child that breaks the protocol closes the tree, and its hop is name
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::net

@@ -7,7 +7,7 @@
 #include "net/multicast/receiver.h"
 #include "net/multicast/route.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 constexpr std::string_view kSalt = "0123456789abcdef";
@@ -39,7 +39,7 @@ TEST_CASE("A route's header is the one in docs/forwarding.md, and is pruned for 
 
 TEST_CASE("A frame counts only with its cluster's token, in its own multicast, at its own place") {
   const ClusterKey key("token");
-  BufferPool pool;
+  memory::BufferPool pool;
   MulticastUsage usage;
   MulticastReceiver receiver(Seal(key, kSalt), 0, 4096, pool, usage);
   const std::string genuine = Sealed(key, kSalt, 0, "values");
@@ -65,7 +65,7 @@ TEST_CASE("A frame counts only with its cluster's token, in its own multicast, a
 
 TEST_CASE("A mark tells a frame with a false length from one that is not all sent") {
   const ClusterKey key("token");
-  BufferPool pool;
+  memory::BufferPool pool;
   MulticastUsage usage;
   MulticastReceiver receiver(Seal(key, kSalt), 0, 4096, pool, usage);
   constexpr uint32_t kSent = sizeof(SealedHeader) + 6;
@@ -85,7 +85,7 @@ TEST_CASE("A mark tells a frame with a false length from one that is not all sen
 }
 
 TEST_CASE("No datagrams make a receiver hold more than its window") {
-  BufferPool pool;
+  memory::BufferPool pool;
   MulticastUsage usage;
   const Seal seal(ClusterKey("token"), kSalt);
   MulticastReceiver receiver(Seal(ClusterKey("token"), kSalt), 0, kMiB, pool, usage);
@@ -143,4 +143,4 @@ TEST_CASE("Loss at one receiver slows a multicast, and the same loss spread over
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::net

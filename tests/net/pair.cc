@@ -7,9 +7,9 @@
 namespace banyan::testing {
 namespace {
 
-class Lent final : public Storage {
+class Lent final : public memory::Storage {
  public:
-  Lent(Extent whole, std::function<void()> on_returned)
+  Lent(memory::Extent whole, std::function<void()> on_returned)
       : whole_(whole), on_returned_(std::move(on_returned)) {}
 
  private:
@@ -18,9 +18,9 @@ class Lent final : public Storage {
     delete this;
   }
   bool disposable() const override { return false; }
-  Extent extent() override { return whole_; }
+  memory::Extent extent() override { return whole_; }
 
-  Extent whole_;
+  memory::Extent whole_;
   std::function<void()> on_returned_;
 };
 
@@ -29,32 +29,34 @@ class Lent final : public Storage {
 Pair::Pair(const Kind& kind, const std::string& acceptor_token) {
   const testing::Certificates files =
       kind.tls ? testing::MakeCertificates() : testing::Certificates();
-  const auto tls = TlsFiles::Read(files.authority, files.certificate, files.key).value();
+  const auto tls = net::TlsFiles::Read(files.authority, files.certificate, files.key).value();
   // The rails that remain are the acceptor's.
   const auto listen = [&](const std::string& token, Recorder& recorder) {
-    auto transport =
-        NetworkTransport::Listen(loop, pool, ClusterKey(token, tls), {"127.0.0.1"}, kind.io_threads)
-            .value();
+    auto transport = net::NetworkTransport::Listen(loop, pool, net::ClusterKey(token, tls),
+                                                   {"127.0.0.1"}, kind.io_threads)
+                         .value();
     transport->Observe(recorder);
     if (!kind.rdma) return transport;
-    std::unique_ptr<RdmaNetwork> cards = RdmaNetwork::Open(loop, pool, *kind.rdma).value();
+    std::unique_ptr<net::RdmaNetwork> cards =
+        net::RdmaNetwork::Open(loop, pool, *kind.rdma).value();
     target.rails.clear();
-    for (const RdmaNetwork::Listening& card : cards->listening()) {
+    for (const net::RdmaNetwork::Listening& card : cards->listening()) {
       target.rails.push_back({card.chosen.interface.ip, card.chosen.interface.ip, card.port});
     }
-    transport->AddRdma(std::move(cards), RdmaNetwork::Peers::kOnThisHost);
+    transport->AddRdma(std::move(cards), net::RdmaNetwork::Peers::kOnThisHost);
     return transport;
   };
   dialer = listen("secret", at_dialer);
   acceptor = listen(acceptor_token, at_acceptor);
-  target.address = kind.shared_memory ? "127.0.0.1:0" : JoinHostPort("localhost", acceptor->port());
+  target.address =
+      kind.shared_memory ? "127.0.0.1:0" : net::JoinHostPort("localhost", acceptor->port());
   if (kind.shared_memory) target.local_name = acceptor->local_name();
   target.flows = kind.flows;
   target.rdma_only = kind.rdma.has_value();
 }
 
 bool Pair::RunUntil(const std::function<bool()>& step) {
-  const absl::Time deadline = MonotonicNow() + kPatience;
+  const absl::Time deadline = net::MonotonicNow() + kPatience;
   bool done = false;
   loop.io().restart();
   loop.Run([&](absl::Time now) {
@@ -77,8 +79,10 @@ size_t Pair::RunFor(absl::Duration time) {
   return loop.io().run_for(absl::ToChronoNanoseconds(time));
 }
 
-Payload Lend(void* data, size_t size, std::function<void()> on_returned, const GpuMemory* gpu) {
-  const Extent whole{static_cast<std::byte*>(data), size, Extent::Owner::kCaller, gpu};
+memory::Payload Lend(void* data, size_t size, std::function<void()> on_returned,
+                     const memory::GpuMemory* gpu) {
+  const memory::Extent whole{static_cast<std::byte*>(data), size, memory::Extent::Owner::kCaller,
+                             gpu};
   return {new Lent(whole, std::move(on_returned)), data, size};
 }
 

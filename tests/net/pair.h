@@ -16,53 +16,55 @@ struct Kind {
   bool shared_memory = false;
   uint32_t flows = 1;
   uint32_t io_threads = 0;
-  std::optional<RdmaOptions> rdma;
+  std::optional<net::RdmaOptions> rdma;
   bool tls = false;
 };
 
 // The kinds that the common suite runs on. Each program that links the suite defines it.
 std::vector<Kind> Kinds();
 
-struct Recorder final : Transport::Observer {
-  explicit Recorder(BufferPool& buffers) : pool(buffers) {}
+struct Recorder final : net::Transport::Observer {
+  explicit Recorder(memory::BufferPool& buffers) : pool(buffers) {}
 
-  Payload Place(ConnectionId /*connection*/, const FrameHeader& header) override {
+  memory::Payload Place(net::ConnectionId /*connection*/, const net::FrameHeader& header) override {
     return place ? place(header) : pool.Take(header.payload_bytes);
   }
-  void OnFrame(ConnectionId connection, Frame frame) override {
+  void OnFrame(net::ConnectionId connection, net::Frame frame) override {
     from = connection;
     frames.push_back(std::move(frame));
   }
-  void OnBroken(ConnectionId /*connection*/, const absl::Status& cause) override { broken = cause; }
+  void OnBroken(net::ConnectionId /*connection*/, const absl::Status& cause) override {
+    broken = cause;
+  }
 
-  BufferPool& pool;
-  std::function<Payload(const FrameHeader&)> place;
-  ConnectionId from{};
-  std::vector<Frame> frames;
+  memory::BufferPool& pool;
+  std::function<memory::Payload(const net::FrameHeader&)> place;
+  net::ConnectionId from{};
+  std::vector<net::Frame> frames;
   absl::Status broken;
 };
 
 struct Pair {
   explicit Pair(const Kind& kind, const std::string& acceptor_token = "secret");
 
-  ConnectionId Dial() const { return dialer->Dial(target, kPatience); }
+  net::ConnectionId Dial() const { return dialer->Dial(target, kPatience); }
   // Runs the loop, and `step` in each of its turns, until that returns true or patience runs out.
   bool RunUntil(const std::function<bool()>& step);
   // Runs the loop with turns that do nothing, and returns how many handlers ran.
   size_t RunFor(absl::Duration time);
 
-  BufferPool pool;
+  memory::BufferPool pool;
   Recorder at_dialer{pool};
   Recorder at_acceptor{pool};
-  EventLoop loop;
+  net::EventLoop loop;
   // It leads to the acceptor in the kind's way alone, so that a fall back to TCP fails.
-  DialTarget target;
-  std::unique_ptr<NetworkTransport> dialer;
-  std::unique_ptr<NetworkTransport> acceptor;
+  net::DialTarget target;
+  std::unique_ptr<net::NetworkTransport> dialer;
+  std::unique_ptr<net::NetworkTransport> acceptor;
 };
 
 // Lends memory as a worker's caller does. `on_returned` runs when the last payload has let go.
-Payload Lend(void* data, size_t size, std::function<void()> on_returned = {},
-             const GpuMemory* gpu = nullptr);
+memory::Payload Lend(void* data, size_t size, std::function<void()> on_returned = {},
+                     const memory::GpuMemory* gpu = nullptr);
 
 }  // namespace banyan::testing

@@ -9,18 +9,18 @@
 #include <random>
 #include <string>
 
+#include "memory/ring_queue.h"
 #include "net/transport/cost_meter.h"
 #include "net/transport/outbox.h"
 #include "net/transport/shared_ring.h"
-#include "memory/ring_queue.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 TEST_CASE("A ring queue keeps the order through wrapping and growth, and lets go of what leaves") {
   std::mt19937 random(1);
   const auto token = std::make_shared<int>();
-  RingQueue<std::pair<int, std::shared_ptr<int>>> queue;
+  memory::RingQueue<std::pair<int, std::shared_ptr<int>>> queue;
   std::deque<int> expected;
   for (int step = 0; step < 5000; ++step) {
     if (expected.empty() || random() % 100 < 52) {
@@ -54,7 +54,7 @@ TEST_CASE("A shared ring passes every byte once, whatever the sizes of reads and
 
 TEST_CASE("One slot serves all of a chunk's peers, and is free when the last has let go") {
   std::string chunk(64 * kKiB, 'a');
-  const Payload payload(nullptr, chunk.data(), chunk.size());
+  const memory::Payload payload(nullptr, chunk.data(), chunk.size());
   Outbox outbox;
   const auto first = std::make_shared<SharedSlots>();
   const auto second = std::make_shared<SharedSlots>();
@@ -68,7 +68,7 @@ TEST_CASE("One slot serves all of a chunk's peers, and is free when the last has
   CHECK(borrow(first, 1).empty());
   CHECK(borrow(first, 64).empty());
   CHECK(borrow(first, 0).view() == chunk);
-  Payload kept = borrow(second, 0);
+  memory::Payload kept = borrow(second, 0);
   chunk.front() = 'b';
   CHECK(outbox.Lend(payload, *first) == 1);
   outbox.EndTurn();
@@ -111,4 +111,4 @@ TEST_CASE("The meter tells the cost of a frame from the cost of a byte, and foll
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::net

@@ -36,10 +36,11 @@ struct Host {
     if (!type.empty()) Write(path, type);
   }
 
-  std::string Choose(const RdmaOptions& options = {}) const {
-    const auto chosen = ChoosePorts(SurveyPorts(interfaces, classes), options, interfaces);
+  std::string Choose(const net::RdmaOptions& options = {}) const {
+    const auto chosen =
+        net::ChoosePorts(net::SurveyPorts(interfaces, classes), options, interfaces);
     std::string text(chosen.status().message());
-    for (const ChosenPort& each : chosen.value_or(std::vector<ChosenPort>())) {
+    for (const net::ChosenPort& each : chosen.value_or(std::vector<net::ChosenPort>())) {
       absl::StrAppend(&text, each.port.name(), "/", each.gid, "/", each.interface.ip, " ");
     }
     return text;
@@ -47,9 +48,9 @@ struct Host {
 
   std::filesystem::path classes = ScratchPath("classes");
   std::string port;
-  std::vector<Interface> interfaces = {{"eth0", "10.0.0.5"}, {"eth1", "10.1.0.5"},
-                                       {"eth2", "10.2.0.5"}, {"eth1", "169.254.0.5"},
-                                       {"ib0", "10.3.0.5"},  {"eth1", "fd00::5"}};
+  std::vector<net::Interface> interfaces = {{"eth0", "10.0.0.5"}, {"eth1", "10.1.0.5"},
+                                            {"eth2", "10.2.0.5"}, {"eth1", "169.254.0.5"},
+                                            {"ib0", "10.3.0.5"},  {"eth1", "fd00::5"}};
 };
 
 std::string Mapped(const std::string& groups) { return "0000:0000:0000:0000:0000:ffff:" + groups; }
@@ -117,11 +118,13 @@ proto::Registration MemberWith(const std::string& node, const Arguments& cards) 
 }
 
 std::string Hop(const proto::Registration& parent, const proto::Registration& child,
-                TransportChoice transport = TransportChoice::kAuto) {
-  const absl::StatusOr<DialTarget> target = ChooseHop({parent, "A"}, {child, "B"}, transport);
+                net::TransportChoice transport = net::TransportChoice::kAuto) {
+  const absl::StatusOr<net::DialTarget> target =
+      scheduler::ChooseHop({parent, "A"}, {child, "B"}, transport);
   if (!target.ok()) return std::string(target.status().message());
   std::string text = target->local_name + target->why_tcp;
-  for (const Rail& rail : target->rails) absl::StrAppend(&text, " ", rail.from_ip, ">", rail.to_ip);
+  for (const net::Rail& rail : target->rails)
+    absl::StrAppend(&text, " ", rail.from_ip, ">", rail.to_ip);
   return text;
 }
 
@@ -141,7 +144,7 @@ TEST_CASE("A hop that cannot use RDMA says why, and fails where RDMA is required
   const proto::Registration without = MemberWith("b", {});
   CHECK(Hop(with, without) == "B has no RDMA: it has none");
   CHECK(Hop(MemberWith("a", {}), without).empty());
-  CHECK(Hop(without, with, TransportChoice::kRdma) ==
+  CHECK(Hop(without, with, net::TransportChoice::kRdma) ==
         "--transport rdma: A has no RDMA: it has none");
   CHECK_THAT(Hop(with, MemberWith("b", {"fd00::2"})), ContainsSubstring("do not match"));
   proto::Registration infiniband = MemberWith("b", {"1.0.0.2"});
@@ -149,8 +152,8 @@ TEST_CASE("A hop that cannot use RDMA says why, and fails where RDMA is required
   CHECK_THAT(Hop(with, infiniband), ContainsSubstring("do not match"));
 
   CHECK(Hop(with, with) == "local 1.0.0.1>1.0.0.1");
-  CHECK(Hop(with, with, TransportChoice::kRdma) == " 1.0.0.1>1.0.0.1");
-  CHECK(Hop(with, with, TransportChoice::kTcp).empty());
+  CHECK(Hop(with, with, net::TransportChoice::kRdma) == " 1.0.0.1>1.0.0.1");
+  CHECK(Hop(with, with, net::TransportChoice::kTcp).empty());
 }
 
 }  // namespace

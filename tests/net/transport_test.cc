@@ -27,8 +27,8 @@ TEST_CASE("Chunks that a peer keeps stay intact past the outbox's slots, and pas
   const auto content = [](size_t index) {
     return std::string(64 * kKiB, static_cast<char>(index));
   };
-  const std::vector<Frame>& frames = pair.at_acceptor.frames;
-  ConnectionId connection = pair.Dial();
+  const std::vector<net::Frame>& frames = pair.at_acceptor.frames;
+  net::ConnectionId connection = pair.Dial();
   size_t sent = 0;
   const auto step = [&] {
     if (frames.size() < sent) return false;
@@ -37,7 +37,8 @@ TEST_CASE("Chunks that a peer keeps stay intact past the outbox's slots, and pas
       if (pair.dialer->connections() > 0) return false;
       connection = pair.Dial();
     }
-    pair.dialer->Send(connection, {{.type = FrameType::kUp}, {}, pair.pool.Copy(content(sent++))});
+    pair.dialer->Send(connection,
+                      {{.type = net::FrameType::kUp}, {}, pair.pool.Copy(content(sent++))});
     return sent > 120;
   };
   REQUIRE(pair.RunUntil(step));
@@ -52,27 +53,27 @@ TEST_CASE("Chunks that a peer keeps stay intact past the outbox's slots, and pas
 
 TEST_CASE("Where nothing answers under the local name, as in another container, TCP is used") {
   Pair pair(Kind{});
-  DialTarget target = pair.target;
+  net::DialTarget target = pair.target;
   target.local_name = pair.acceptor->local_name() + "-elsewhere";
-  pair.dialer->Send(pair.dialer->Dial(target, kPatience), {{.type = FrameType::kCredit}});
+  pair.dialer->Send(pair.dialer->Dial(target, kPatience), {{.type = net::FrameType::kCredit}});
   CHECK(pair.RunUntil([&] { return !pair.at_acceptor.frames.empty(); }));
 }
 
 TEST_CASE("Under TLS, a peer that has the token but no certificate of the authority gets nowhere") {
   Pair pair({.tls = true});
   const testing::Certificates own = testing::MakeCertificates();
-  std::shared_ptr<const TlsFiles> tls;
+  std::shared_ptr<const net::TlsFiles> tls;
   SECTION("none at all") {}
   SECTION("another authority's") {
-    tls = TlsFiles::Read(own.authority, own.certificate, own.key).value();
+    tls = net::TlsFiles::Read(own.authority, own.certificate, own.key).value();
     // It trusts anybody, so the refusal is the acceptor's.
     SSL_CTX_set_verify(tls->context.get(), SSL_VERIFY_NONE, nullptr);
   }
-  pair.dialer =
-      NetworkTransport::Listen(pair.loop, pair.pool, ClusterKey("secret", tls), {"127.0.0.1"}, 0)
-          .value();
+  pair.dialer = net::NetworkTransport::Listen(pair.loop, pair.pool, net::ClusterKey("secret", tls),
+                                              {"127.0.0.1"}, 0)
+                    .value();
   pair.dialer->Observe(pair.at_dialer);
-  pair.dialer->Send(pair.Dial(), {{.type = FrameType::kCredit}});
+  pair.dialer->Send(pair.Dial(), {{.type = net::FrameType::kCredit}});
   REQUIRE(pair.RunUntil([&] { return !pair.at_dialer.broken.ok(); }));
   CHECK(pair.at_acceptor.frames.empty());
 }
@@ -82,7 +83,7 @@ TEST_CASE("A dial that is never answered breaks at its deadline") {
   const uint16_t port = silent.Reserve();
   silent.Listen();
   Pair pair(Kind{});
-  pair.dialer->Dial({.address = JoinHostPort("127.0.0.1", port), .flows = 3},
+  pair.dialer->Dial({.address = net::JoinHostPort("127.0.0.1", port), .flows = 3},
                     absl::Milliseconds(50));
   REQUIRE(pair.RunUntil([&] { return !pair.at_dialer.broken.ok(); }));
   CHECK(pair.at_dialer.broken.message().starts_with("no answer within 50ms"));
@@ -92,7 +93,7 @@ TEST_CASE("Silent strangers cannot use up a daemon's descriptors or keep members
   Pair pair(Kind{});
   std::deque<Socket> strangers(300);
   for (Socket& stranger : strangers) REQUIRE(stranger.Connect(pair.acceptor->port()));
-  pair.dialer->Send(pair.Dial(), {{.type = FrameType::kCredit}});
+  pair.dialer->Send(pair.Dial(), {{.type = net::FrameType::kCredit}});
   REQUIRE(pair.RunUntil([&] { return !pair.at_acceptor.frames.empty(); }));
   CHECK(pair.acceptor->connections() == 256);
 }

@@ -3,13 +3,13 @@
 #include <cstring>
 #include <random>
 
+#include "memory/buffer_pool.h"
 #include "net/transport/frame_reader.h"
 #include "net/transport/frame_writer.h"
 #include "net/transport/handshake.h"
-#include "memory/buffer_pool.h"
 #include "net/wire/index_set.h"
 
-namespace banyan {
+namespace banyan::net {
 namespace {
 
 using Bits = std::bitset<40>;
@@ -51,10 +51,10 @@ TEST_CASE("An IndexSet behaves like a bit set, and has one encoding") {
 }
 
 TEST_CASE("A pool reuses a buffer once its last payload has gone") {
-  BufferPool pool;
-  Payload whole = pool.Take(1000);
+  memory::BufferPool pool;
+  memory::Payload whole = pool.Take(1000);
   const std::byte* memory = whole.data();
-  Payload slice = whole.Slice(10, 20);
+  memory::Payload slice = whole.Slice(10, 20);
   CHECK(!whole.reusable());
   whole = {};
   CHECK(pool.Take(1000).data() != memory);
@@ -67,7 +67,9 @@ TEST_CASE("A pool reuses a buffer once its last payload has gone") {
 
 struct Collector final : FrameReader::Sink {
   absl::Status Expect(const FrameHeader& /*header*/) override { return absl::OkStatus(); }
-  Payload Place(const FrameHeader& header) override { return pool.Take(header.payload_bytes); }
+  memory::Payload Place(const FrameHeader& header) override {
+    return pool.Take(header.payload_bytes);
+  }
   absl::Status Take(Frame frame) override {
     frames.push_back(std::move(frame));
     return absl::OkStatus();
@@ -93,7 +95,7 @@ struct Collector final : FrameReader::Sink {
     return direct;
   }
 
-  BufferPool pool;
+  memory::BufferPool pool;
   FrameReader reader;
   std::vector<Frame> frames;
 };
@@ -116,7 +118,7 @@ std::string Drain(FrameWriter& writer, std::mt19937& random) {
 TEST_CASE("Frames survive any way of cutting their byte stream") {
   for (uint32_t seed = 0; seed < 40; ++seed) {
     std::mt19937 random(seed);
-    BufferPool pool;
+    memory::BufferPool pool;
     FrameWriter writer(pool);
     std::vector<Frame> sent;
     for (uint32_t index = 0; index < 30; ++index) {
@@ -144,7 +146,7 @@ TEST_CASE("Frames survive any way of cutting their byte stream") {
 TEST_CASE("Large payloads are written from and read into their own memory") {
   constexpr size_t kBytes = 256 * kKiB;
   std::mt19937 random(1);
-  BufferPool pool;
+  memory::BufferPool pool;
   FrameWriter writer(pool);
   const Frame frame{{.type = FrameType::kDown}, {}, pool.Copy(std::string(kBytes, 'x'))};
   for (int count = 0; count < 4; ++count) writer.Append(frame);
@@ -169,7 +171,7 @@ TEST_CASE("A header that is foreign, of another version or too large is refused"
 }
 
 TEST_CASE("A handshake needs the token, and a recorded one opens nothing") {
-  BufferPool pool;
+  memory::BufferPool pool;
   const ClusterKey key("secret");
   Handshake dialer(Handshake::Side::kDialer, key, pool);
   Handshake acceptor(Handshake::Side::kAcceptor, key, pool);
@@ -187,4 +189,4 @@ TEST_CASE("A handshake needs the token, and a recorded one opens nothing") {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::net

@@ -16,8 +16,8 @@ namespace {
 constexpr const char* kIp = "192.0.2.1";
 
 struct Member {
-  explicit Member(const RdmaOptions& options)
-      : cards(RdmaNetwork::Open(loop, pool, options).value()) {}
+  explicit Member(const net::RdmaOptions& options)
+      : cards(net::RdmaNetwork::Open(loop, pool, options).value()) {}
 
   bool RunUntil(const std::function<bool()>& condition) {
     return Eventually([&] {
@@ -27,59 +27,62 @@ struct Member {
     });
   }
 
-  BufferPool pool;
-  EventLoop loop;
-  std::unique_ptr<RdmaNetwork> cards;
+  memory::BufferPool pool;
+  net::EventLoop loop;
+  std::unique_ptr<net::RdmaNetwork> cards;
 };
 
 // The member dials it.
 class BarePeer {
  public:
-  explicit BarePeer(Member& member) : member_(member), events_(verbs().create_event_channel()) {
+  explicit BarePeer(Member& member)
+      : member_(member), events_(net::verbs().create_event_channel()) {
     fcntl(events_->fd, F_SETFL, O_NONBLOCK);
     rdma_cm_id* id = nullptr;
-    sockaddr_storage address = SocketAddress(kIp, 0).value();
-    REQUIRE(verbs().create_id(events_.get(), &id, nullptr, RDMA_PS_TCP) == 0);
+    sockaddr_storage address = net::SocketAddress(kIp, 0).value();
+    REQUIRE(net::verbs().create_id(events_.get(), &id, nullptr, RDMA_PS_TCP) == 0);
     listener_.reset(id);
-    REQUIRE(verbs().bind_addr(id, reinterpret_cast<sockaddr*>(&address)) == 0);
-    REQUIRE(verbs().listen(id, 1) == 0);
+    REQUIRE(net::verbs().bind_addr(id, reinterpret_cast<sockaddr*>(&address)) == 0);
+    REQUIRE(net::verbs().listen(id, 1) == 0);
     channel = member.cards->Dial({kIp, kIp, ntohs(id->route.addr.src_sin.sin_port)});
 
     rdma_cm_event* request = nullptr;
-    REQUIRE(member.RunUntil([&] { return verbs().get_cm_event(events_.get(), &request) == 0; }));
+    REQUIRE(
+        member.RunUntil([&] { return net::verbs().get_cm_event(events_.get(), &request) == 0; }));
     id = request->id;
     id_.reset(id);
-    verbs().ack_cm_event(request);
-    domain_.reset(verbs().alloc_pd(id->verbs));
-    completions_.reset(verbs().create_cq(id->verbs, 8, nullptr, nullptr, 0));
-    region_.reset(verbs().reg_mr_iova2(domain_.get(), buffer_.data(), buffer_.size(),
-                                       reinterpret_cast<uintptr_t>(buffer_.data()),
-                                       IBV_ACCESS_LOCAL_WRITE));
+    net::verbs().ack_cm_event(request);
+    domain_.reset(net::verbs().alloc_pd(id->verbs));
+    completions_.reset(net::verbs().create_cq(id->verbs, 8, nullptr, nullptr, 0));
+    region_.reset(net::verbs().reg_mr_iova2(domain_.get(), buffer_.data(), buffer_.size(),
+                                            reinterpret_cast<uintptr_t>(buffer_.data()),
+                                            IBV_ACCESS_LOCAL_WRITE));
     ibv_qp_init_attr wanted{.send_cq = completions_.get(),
                             .recv_cq = completions_.get(),
                             .cap = {4, 4, 1, 1},
                             .qp_type = IBV_QPT_RC};
-    REQUIRE(verbs().create_qp(id, domain_.get(), &wanted) == 0);
+    REQUIRE(net::verbs().create_qp(id, domain_.get(), &wanted) == 0);
     ibv_sge place = Buffer(buffer_.size());
     ibv_recv_wr receive{.wr_id = kReceive, .sg_list = &place, .num_sge = 1};
     ibv_recv_wr* refused = nullptr;
-    const RdmaTerms terms{.receives = 4, .message_bytes = kMiB};
+    const net::RdmaTerms terms{.receives = 4, .message_bytes = kMiB};
     for (uint32_t posted = 0; posted < terms.receives; ++posted) {
       REQUIRE(ibv_post_recv(id->qp, &receive, &refused) == 0);
     }
     rdma_conn_param parameters{.private_data = &terms, .private_data_len = sizeof terms};
-    REQUIRE(verbs().accept(id, &parameters) == 0);
+    REQUIRE(net::verbs().accept(id, &parameters) == 0);
   }
   ~BarePeer() { channel->Close(); }
 
-  Grant TakeGrant() {
+  net::Grant TakeGrant() {
     REQUIRE(Complete(kReceive) == IBV_WC_SUCCESS);
-    Grant grant;
+    net::Grant grant;
     std::memcpy(&grant, buffer_.data(), sizeof grant);
     return grant;
   }
 
-  ibv_wc_status Write(const Grant& grant, char value, ibv_wr_opcode opcode = IBV_WR_RDMA_WRITE) {
+  ibv_wc_status Write(const net::Grant& grant, char value,
+                      ibv_wr_opcode opcode = IBV_WR_RDMA_WRITE) {
     buffer_.fill(value);
     ibv_sge source = Buffer(grant.bytes);
     ibv_send_wr write{.wr_id = kWrite,
@@ -87,7 +90,7 @@ class BarePeer {
                       .num_sge = 1,
                       .opcode = opcode,
                       .send_flags = IBV_SEND_SIGNALED};
-    write.imm_data = htonl(static_cast<uint32_t>(PacketKind::kWritten) << 24);
+    write.imm_data = htonl(static_cast<uint32_t>(net::PacketKind::kWritten) << 24);
     write.wr.rdma = {grant.address, grant.key};
     ibv_send_wr* refused = nullptr;
     REQUIRE(ibv_post_send(id_->qp, &write, &refused) == 0);
@@ -96,14 +99,14 @@ class BarePeer {
 
   int traffic_class() const {
     decltype(&ibv_query_qp) query = nullptr;
-    SharedLibrary::Open("libibverbs.so.1")->Find("ibv_query_qp", query);
+    net::SharedLibrary::Open("libibverbs.so.1")->Find("ibv_query_qp", query);
     ibv_qp_attr attributes{.path_mtu = IBV_MTU_256};
     ibv_qp_init_attr initial{.qp_type = IBV_QPT_RC};
     REQUIRE(query(id_->qp, &attributes, IBV_QP_AV, &initial) == 0);
     return attributes.ah_attr.grh.traffic_class;
   }
 
-  std::shared_ptr<Channel> channel;  // The member's end.
+  std::shared_ptr<net::Channel> channel;  // The member's end.
 
  private:
   static constexpr uint64_t kReceive = 1;
@@ -123,13 +126,13 @@ class BarePeer {
   }
 
   Member& member_;
-  std::array<char, RdmaTerms::kPacketBytes> buffer_{};
-  Owned<rdma_event_channel> events_;
-  Owned<ibv_pd> domain_;
-  Owned<ibv_mr> region_;
-  Owned<ibv_cq> completions_;
-  Owned<rdma_cm_id> listener_;
-  Owned<rdma_cm_id> id_;
+  std::array<char, net::RdmaTerms::kPacketBytes> buffer_{};
+  net::Owned<rdma_event_channel> events_;
+  net::Owned<ibv_pd> domain_;
+  net::Owned<ibv_mr> region_;
+  net::Owned<ibv_cq> completions_;
+  net::Owned<rdma_cm_id> listener_;
+  net::Owned<rdma_cm_id> id_;
 };
 
 TEST_CASE("A peer can write the place that it was granted, until it has, and nothing else") {
@@ -143,9 +146,10 @@ TEST_CASE("A peer can write the place that it was granted, until it has, and not
   bool returned = false;
   BarePeer peer(member);
   const auto grant_at = [&](size_t offset) {
-    const Payload tensor = Lend(&memory[kTensorBytes], kTensorBytes, [&] { returned = true; });
+    const memory::Payload tensor =
+        Lend(&memory[kTensorBytes], kTensorBytes, [&] { returned = true; });
     REQUIRE(peer.channel->Expect(tensor.Slice(offset, kBytes)).ok());
-    const Grant grant = peer.TakeGrant();
+    const net::Grant grant = peer.TakeGrant();
     CHECK((grant.address == reinterpret_cast<uintptr_t>(tensor.data() + offset) &&
            grant.bytes == kBytes));
     return grant;
@@ -155,15 +159,15 @@ TEST_CASE("A peer can write the place that it was granted, until it has, and not
   // own. So with windows, the place lies at an end of its tensor.
   const size_t margin = windows ? 0 : 5000;
   SECTION("before it") {
-    const Grant grant = grant_at(margin);
+    const net::Grant grant = grant_at(margin);
     CHECK(peer.Write({grant.address - 1, grant.key, 1}, 'x') == IBV_WC_REM_ACCESS_ERR);
   }
   SECTION("past it") {
-    const Grant grant = grant_at(kTensorBytes - kBytes - margin);
+    const net::Grant grant = grant_at(kTensorBytes - kBytes - margin);
     CHECK(peer.Write({grant.address, grant.key, kBytes + 1}, 'x') == IBV_WC_REM_ACCESS_ERR);
   }
   SECTION("twice") {
-    const Grant grant = grant_at(0);
+    const net::Grant grant = grant_at(0);
     CHECK(peer.Write(grant, 'y', IBV_WR_RDMA_WRITE_WITH_IMM) == IBV_WC_SUCCESS);
     expected.replace(kTensorBytes, kBytes, kBytes, 'y');
     REQUIRE(member.RunUntil([&] { return returned; }));
@@ -171,7 +175,7 @@ TEST_CASE("A peer can write the place that it was granted, until it has, and not
   }
   if (windows) {
     SECTION("as another peer") {
-      const Grant grant = grant_at(0);
+      const net::Grant grant = grant_at(0);
       BarePeer other(member);
       REQUIRE(other.channel->Expect(member.pool.Take(kBytes)).ok());
       other.TakeGrant();

@@ -48,24 +48,25 @@ struct Copier : Pair {
   Copier() : Pair(Kinds().front()) {}
 
   // `midway` runs when the first chunk has landed.
-  absl::Status Copy(const Pages& from, const Pages& to, const GpuMemory* gpu = nullptr,
+  absl::Status Copy(const Pages& from, const Pages& to, const memory::GpuMemory* gpu = nullptr,
                     const std::function<void()>& midway = {}) {
     int lent = 2;
-    Payload source = Lend(from.data, from.size, [&] { --lent; }, gpu);
-    Payload target = Lend(to.data, to.size, [&] { --lent; }, gpu);
-    at_acceptor.place = [&](const FrameHeader& header) {
+    memory::Payload source = Lend(from.data, from.size, [&] { --lent; }, gpu);
+    memory::Payload target = Lend(to.data, to.size, [&] { --lent; }, gpu);
+    at_acceptor.place = [&](const net::FrameHeader& header) {
       return target.Slice(header.value, header.payload_bytes);
     };
     size_t sent = 0;
     size_t landed = 0;
     REQUIRE(RunUntil([&] {
       if (landed == 0 && !at_acceptor.frames.empty() && midway) midway();
-      for (const Frame& frame : std::exchange(at_acceptor.frames, {}))
+      for (const net::Frame& frame : std::exchange(at_acceptor.frames, {}))
         landed += frame.payload.size();
       for (; !source.empty() && sent < std::min(from.size, landed + 4 * kChunk); sent += kChunk) {
-        dialer->Send(connection, {{.type = FrameType::kDown, .value = static_cast<uint32_t>(sent)},
-                                  {},
-                                  source.Slice(sent, std::min(kChunk, from.size - sent))});
+        dialer->Send(connection,
+                     {{.type = net::FrameType::kDown, .value = static_cast<uint32_t>(sent)},
+                      {},
+                      source.Slice(sent, std::min(kChunk, from.size - sent))});
       }
       const bool broken = !at_dialer.broken.ok() && !at_acceptor.broken.ok();
       if (landed == to.size || broken) source = target = {};
@@ -74,11 +75,11 @@ struct Copier : Pair {
     return at_dialer.broken;
   }
 
-  uint64_t Both(uint64_t RdmaUsage::* counter) const {
+  uint64_t Both(uint64_t net::RdmaUsage::* counter) const {
     return dialer->rdma_usage().*counter + acceptor->rdma_usage().*counter;
   }
 
-  const ConnectionId connection = Dial();
+  const net::ConnectionId connection = Dial();
 };
 
 TEST_CASE("A tensor is registered once, and again when its address gets other pages") {
@@ -87,11 +88,11 @@ TEST_CASE("A tensor is registered once, and again when its address gets other pa
   Copier copier;
   char value = 0;
   const auto registrations_of_a_copy = [&] {
-    const uint64_t before = copier.Both(&RdmaUsage::registrations);
+    const uint64_t before = copier.Both(&net::RdmaUsage::registrations);
     from.Fill(++value);
     REQUIRE(copier.Copy(from, to).ok());
     CHECK(to.Holds(value));
-    return copier.Both(&RdmaUsage::registrations) - before;
+    return copier.Both(&net::RdmaUsage::registrations) - before;
   };
   registrations_of_a_copy();
   for (const Pages* pages : {&from, &to}) {
@@ -118,7 +119,7 @@ TEST_CASE("A tensor is registered once, and again when its address gets other pa
   for (int change = 0; change < 2000; ++change)
     madvise((change == 0 ? from : to).data, 4096, MADV_DONTNEED);
   CHECK(registrations_of_a_copy() == 2);
-  CHECK(copier.Both(&RdmaUsage::copies) == 0);
+  CHECK(copier.Both(&net::RdmaUsage::copies) == 0);
 }
 
 TEST_CASE("Shared memory is not cached, since its pages can be taken away through its file") {
@@ -156,9 +157,9 @@ TEST_CASE("A large tensor is registered in pieces, and let go of when it is free
     from.Fill(7);
     REQUIRE(copier.Copy(from, to).ok());
     CHECK(to.Holds(7));
-    CHECK(PinnedBytes() > 2 * from.size);
+    CHECK(net::PinnedBytes() > 2 * from.size);
   }
-  CHECK(copier.RunUntil([] { return PinnedBytes() < 2 * kMiB; }));
+  CHECK(copier.RunUntil([] { return net::PinnedBytes() < 2 * kMiB; }));
 }
 
 TEST_CASE("Memory that cannot be registered, or is not worth it, is copied") {
@@ -170,7 +171,7 @@ TEST_CASE("Memory that cannot be registered, or is not worth it, is copied") {
   Copier copier;
   REQUIRE(copier.Copy(from, to).ok());
   CHECK(to.Holds(3));
-  CHECK(copier.Both(&RdmaUsage::copies) == (read_only ? 1 : 2));
+  CHECK(copier.Both(&net::RdmaUsage::copies) == (read_only ? 1 : 2));
 }
 
 TEST_CASE("A data loader's fork in the middle of a transfer harms neither process") {
@@ -213,7 +214,7 @@ TEST_CASE("A data loader's fork in the middle of a transfer harms neither proces
 
 // Host memory in a GPU's place. Its dma-buf is no such thing, so the card refuses it. Hidden memory
 // cannot be registered or touched, and only Copy reaches the bytes that stand behind it.
-struct PretendGpu final : GpuMemory {
+struct PretendGpu final : memory::GpuMemory {
   absl::StatusOr<uint64_t> AllocationAt(const void* /*address*/) const override {
     return allocation;
   }
@@ -260,7 +261,7 @@ TEST_CASE("GPU memory is tried as a dma-buf, then as peer memory, and is staged 
     REQUIRE(copier.Copy(hidden ? hidden_from : from, hidden ? hidden_to : to, &gpu).ok());
     CHECK(to.Holds(round));
     CHECK(gpu.exports == (round < 3 ? 2 : 4));
-    CHECK(copier.Both(&RdmaUsage::copies) == (hidden ? 6U * round : 0U));
+    CHECK(copier.Both(&net::RdmaUsage::copies) == (hidden ? 6U * round : 0U));
   }
 }
 
@@ -281,7 +282,7 @@ TEST_CASE("Tensors that do not fit in half of the locked memory are copied") {
   const auto limit = LimitLockedMemory(16 * kMiB);
   REQUIRE(copier.Copy(from, to).ok());
   CHECK(to.Holds(5));
-  CHECK(copier.Both(&RdmaUsage::copies) == from.size / kChunk);
+  CHECK(copier.Both(&net::RdmaUsage::copies) == from.size / kChunk);
 }
 
 TEST_CASE("When locked memory runs out, both ends state the limit, the need and the remedy") {

@@ -14,12 +14,12 @@
 namespace banyan::testing {
 
 std::vector<Kind> Kinds() {
-  const CardLimits least{.message_bytes = 60'000, .queue_depth = 8, .inline_bytes = 0};
-  return {{.name = "one card", .rdma = RdmaOptions{.devices = {"rxe1"}}},
-          {.name = "two cards", .flows = 4, .io_threads = 2, .rdma = RdmaOptions()},
-          {.name = "small limits", .rdma = RdmaOptions{.devices = {"rxe0"}, .limits = least}},
+  const net::CardLimits least{.message_bytes = 60'000, .queue_depth = 8, .inline_bytes = 0};
+  return {{.name = "one card", .rdma = net::RdmaOptions{.devices = {"rxe1"}}},
+          {.name = "two cards", .flows = 4, .io_threads = 2, .rdma = net::RdmaOptions()},
+          {.name = "small limits", .rdma = net::RdmaOptions{.devices = {"rxe0"}, .limits = least}},
           {.name = "no windows",
-           .rdma = RdmaOptions{.devices = {"rxe0"}, .limits = {.windows = false}}}};
+           .rdma = net::RdmaOptions{.devices = {"rxe0"}, .limits = {.windows = false}}}};
 }
 
 namespace {
@@ -28,15 +28,15 @@ using Catch::Matchers::ContainsSubstring;
 
 Kind OneCard() { return Kinds().front(); }
 
-void SendChunks(Pair& pair, ConnectionId connection, size_t count, size_t bytes) {
-  const Payload chunk = pair.pool.Copy(std::string(bytes, 'x'));
+void SendChunks(Pair& pair, net::ConnectionId connection, size_t count, size_t bytes) {
+  const memory::Payload chunk = pair.pool.Copy(std::string(bytes, 'x'));
   for (size_t index = 0; index < count; ++index) {
-    pair.dialer->Send(connection, {{.type = FrameType::kDown}, {}, chunk});
+    pair.dialer->Send(connection, {{.type = net::FrameType::kDown}, {}, chunk});
   }
 }
 
-ConnectionId Open(Pair& pair, absl::Duration timeout = kPatience) {
-  const ConnectionId connection = pair.dialer->Dial(pair.target, timeout);
+net::ConnectionId Open(Pair& pair, absl::Duration timeout = kPatience) {
+  const net::ConnectionId connection = pair.dialer->Dial(pair.target, timeout);
   SendChunks(pair, connection, 1, 1);
   REQUIRE(pair.RunUntil([&] { return !pair.at_acceptor.frames.empty(); }));
   pair.at_acceptor.frames.clear();
@@ -55,9 +55,9 @@ TEST_CASE("Floods of every size in both directions never find a receiver unready
   };
   const uint64_t unready = BothCards("send_rnr_err");
   Pair pair(kind);
-  const ConnectionId connection = Open(pair);
+  const net::ConnectionId connection = Open(pair);
   for (uint32_t index = 0; index < kFrames; ++index) {
-    const Frame frame{{.type = FrameType::kUp}, {}, pair.pool.Copy(content(index))};
+    const net::Frame frame{{.type = net::FrameType::kUp}, {}, pair.pool.Copy(content(index))};
     pair.dialer->Send(connection, frame);
     pair.acceptor->Send(pair.at_acceptor.from, frame);
   }
@@ -76,8 +76,8 @@ TEST_CASE("Chunks share posts and completions, are not copied, and leave the loo
   Pair pair(OneCard());
   SendChunks(pair, Open(pair), kChunks, 16 * kKiB);
   REQUIRE(pair.RunUntil([&] { return pair.at_acceptor.frames.size() == kChunks; }));
-  const RdmaUsage sender = pair.dialer->rdma_usage();
-  const RdmaUsage receiver = pair.acceptor->rdma_usage();
+  const net::RdmaUsage sender = pair.dialer->rdma_usage();
+  const net::RdmaUsage receiver = pair.acceptor->rdma_usage();
   CHECK((sender.written == kChunks && receiver.landed == kChunks));
   CHECK(sender.posts < kChunks / 2);
   CHECK(sender.completions < kChunks / 2);
@@ -88,8 +88,8 @@ TEST_CASE("Chunks share posts and completions, are not copied, and leave the loo
 
 TEST_CASE("Both cards carry a connection's chunks") {
   constexpr size_t kChunks = 64;
-  Pair pair({.rdma = RdmaOptions()});
-  const ConnectionId connection = Open(pair);
+  Pair pair({.rdma = net::RdmaOptions()});
+  const net::ConnectionId connection = Open(pair);
   REQUIRE(pair.RunUntil(
       [&] { return CountHeld("qp", getpid()) == 4 && pair.acceptor->connections() == 1; }));
   const uint64_t first = CardCounter("rxe0", "rcvd_pkts");
@@ -102,14 +102,14 @@ TEST_CASE("Both cards carry a connection's chunks") {
 }
 
 TEST_CASE("A connection does without a card that does not answer") {
-  Pair pair({.rdma = RdmaOptions()});
+  Pair pair({.rdma = net::RdmaOptions()});
   pair.target.rails.front().port = 1;
   CHECK(pair.dialer->CarrierOf(Open(pair)).name() == "rdma");
 }
 
 TEST_CASE("Where RDMA does not connect, TCP takes over unless RDMA is required") {
   Pair pair(OneCard());
-  Rail& rail = pair.target.rails.front();
+  net::Rail& rail = pair.target.rails.front();
   const auto [ip, cause] = GENERATE(
       table<std::string, std::string>({{"198.51.100.1", "nobody takes RDMA connections there"},
                                        {"198.51.100.99", "no answer within"}}));
@@ -120,7 +120,7 @@ TEST_CASE("Where RDMA does not connect, TCP takes over unless RDMA is required")
   CHECK_THAT(pair.at_dialer.broken.ToString(), ContainsSubstring(cause));
 
   pair.target.rdma_only = false;
-  const Carrier carrier = pair.dialer->CarrierOf(Open(pair, absl::Seconds(6)));
+  const net::Carrier carrier = pair.dialer->CarrierOf(Open(pair, absl::Seconds(6)));
   CHECK(carrier.name() == "tcp");
   CHECK_THAT(carrier.why_tcp, ContainsSubstring(cause));
 }
@@ -129,7 +129,7 @@ TEST_CASE("A member that listens on loopback takes no RDMA from other hosts") {
   Pair pair(OneCard());
   // The acceptor does not know this address as its own.
   REQUIRE(Process({"ip", "address", "add", "198.51.100.2/24", "dev", "roce1"}).Wait() == 0);
-  Pair stranger({.rdma = RdmaOptions{.devices = {"rxe1"}, .gid = 2}});
+  Pair stranger({.rdma = net::RdmaOptions{.devices = {"rxe1"}, .gid = 2}});
   stranger.target.rails = {{"198.51.100.2", "198.51.100.1", pair.target.rails.front().port}};
   stranger.Dial();
   CHECK(stranger.RunUntil([&] {
@@ -142,12 +142,12 @@ TEST_CASE("A member that listens on loopback takes no RDMA from other hosts") {
 
 TEST_CASE("Hundreds of queue pairs that connect at once all get in") {
   constexpr size_t kConnections = 20;
-  Pair pair({.flows = kMaxFlows, .rdma = OneCard().rdma});
+  Pair pair({.flows = net::kMaxFlows, .rdma = OneCard().rdma});
   for (size_t index = 0; index < kConnections; ++index) SendChunks(pair, pair.Dial(), 1, 1);
   CHECK(pair.RunUntil([&] {
     return pair.at_acceptor.frames.size() == kConnections &&
            pair.acceptor->connections() == kConnections &&
-           CountHeld("qp", getpid()) == 2 * kConnections * kMaxFlows;
+           CountHeld("qp", getpid()) == 2 * kConnections * net::kMaxFlows;
   }));
 }
 
@@ -167,10 +167,10 @@ TEST_CASE("A card that cannot be opened is left out, unless it was named") {
 
 // The last test runs this one, with one card hidden.
 TEST_CASE("open", "[.]") {
-  BufferPool pool;
-  EventLoop loop;
-  CHECK(RdmaNetwork::Open(loop, pool, {}).value()->listening().size() == 1);
-  CHECK(!RdmaNetwork::Open(loop, pool, {.devices = {"rxe0", "rxe1"}}).ok());
+  memory::BufferPool pool;
+  net::EventLoop loop;
+  CHECK(net::RdmaNetwork::Open(loop, pool, {}).value()->listening().size() == 1);
+  CHECK(!net::RdmaNetwork::Open(loop, pool, {.devices = {"rxe0", "rxe1"}}).ok());
 }
 
 // The next test runs this one as its peer.
@@ -180,7 +180,7 @@ TEST_CASE("echo", "[.]") {
   if (fork() == 0) _exit(static_cast<int>(sleep(20)));
   std::cerr << pair.target.rails.front().port << "\n";
   CHECK(pair.RunUntil([&] {
-    for (Frame& frame : std::exchange(pair.at_acceptor.frames, {})) {
+    for (net::Frame& frame : std::exchange(pair.at_acceptor.frames, {})) {
       pair.acceptor->Send(pair.at_acceptor.from, std::move(frame));
     }
     return !pair.at_acceptor.broken.ok();
@@ -198,7 +198,7 @@ TEST_CASE("A killed peer is noticed within 5 s, idle or busy, and leaves nothing
   CHECK(CountHeld("qp", getpid()) == 1);
   CHECK(CountHeld("mr", getpid()) > 0);
 
-  const absl::Time killed_at = MonotonicNow();
+  const absl::Time killed_at = net::MonotonicNow();
   peer.Signal(SIGKILL);
   REQUIRE(pair.RunUntil([&] { return absl::IsUnavailable(pair.at_dialer.broken); }));
   CHECK(MonotonicNow() - killed_at < absl::Seconds(5));

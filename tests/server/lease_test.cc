@@ -9,7 +9,7 @@
 #include "absl/time/clock.h"
 #include "tests/support/process.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 namespace fs = std::filesystem;
@@ -82,4 +82,4 @@ TEST_CASE_METHOD(Folder, "A file that only names a job keeps nobody out") {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::server

@@ -3,7 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cstring>
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 // A shard of one tensor in two chunks, under SGD with a rate of 1.
@@ -12,49 +12,54 @@ struct ReplicaHarness final : Replica::Observer {
 
   ReplicaHarness() {
     replica.AwaitCatchUp({});
-    Begin(CatchUpBefore(0), {});
+    Begin(net::CatchUpBefore(0), {});
     Complete();
   }
 
   void OnFreshRound() override {}
-  void OnResult(Frame /*frame*/) override {}
+  void OnResult(net::Frame /*frame*/) override {}
 
-  void Begin(uint64_t wire_round, RoundIntent intent) {
-    const RoundTerms terms{.optimizers = {{.learning_rate = 1}},
-                           .intent = std::move(intent),
-                           .share = 1,
-                           .chunks = ChunkSizes::Fixed(4 * kChunk)};
+  void Begin(uint64_t wire_round, net::RoundIntent intent) {
+    const net::RoundTerms terms{.optimizers = {{.learning_rate = 1}},
+                                .intent = std::move(intent),
+                                .share = 1,
+                                .chunks = model::ChunkSizes::Fixed(4 * kChunk)};
     REQUIRE(
-        replica.Apply(UpdateOf(UpdateKind::kBegin, wire_round, 0, pool.Copy(terms.Encode()))).ok());
+        replica
+            .Apply(net::UpdateOf(net::UpdateKind::kBegin, wire_round, 0, pool.Copy(terms.Encode())))
+            .ok());
   }
-  void Complete() { REQUIRE(replica.Apply(UpdateOf(UpdateKind::kComplete, 0)).ok()); }
-  void GiveUp(uint64_t round) { REQUIRE(replica.Apply(UpdateOf(UpdateKind::kGiveUp, round)).ok()); }
+  void Complete() { REQUIRE(replica.Apply(net::UpdateOf(net::UpdateKind::kComplete, 0)).ok()); }
+  void GiveUp(uint64_t round) {
+    REQUIRE(replica.Apply(net::UpdateOf(net::UpdateKind::kGiveUp, round)).ok());
+  }
 
-  absl::Status Send(ChunkOp op, ChunkId id, float value = 0) {
+  absl::Status Send(net::ChunkOp op, model::ChunkId id, float value = 0) {
     const std::vector<float> values(kChunk, value);
-    Frame update = UpdateOf(UpdateKind::kChunk, 0, id);
+    net::Frame update = net::UpdateOf(net::UpdateKind::kChunk, 0, id);
     update.header.op = op;
-    if (op != ChunkOp::kStepHeld)
+    if (op != net::ChunkOp::kStepHeld)
       update.payload = pool.Copy({reinterpret_cast<const char*>(values.data()), 4 * kChunk});
     return replica.Apply(update);
   }
 
   void Average(uint64_t round, float mean) {
-    Begin(WireRound(round), {.auxiliary = true});
-    for (const ChunkId id : {0, 1}) REQUIRE(Send(ChunkOp::kMean, id, mean).ok());
+    Begin(net::WireRound(round), {.auxiliary = true});
+    for (const model::ChunkId id : {0, 1}) REQUIRE(Send(net::ChunkOp::kMean, id, mean).ok());
     Complete();
   }
 
-  void StepHeld(uint64_t round, float scale, std::initializer_list<ChunkId> chunks) {
-    Begin(WireRound(round), {.scales = {scale}});
-    for (const ChunkId id : chunks) REQUIRE(Send(ChunkOp::kStepHeld, id).ok());
+  void StepHeld(uint64_t round, float scale, std::initializer_list<model::ChunkId> chunks) {
+    Begin(net::WireRound(round), {.scales = {scale}});
+    for (const model::ChunkId id : chunks) REQUIRE(Send(net::ChunkOp::kStepHeld, id).ok());
     if (chunks.size() == 2) Complete();
   }
 
-  absl::Status Write(const StateRequest& request, std::string_view data) {
+  absl::Status Write(const net::StateRequest& request, std::string_view data) {
     std::string bytes;
-    AppendBytes(bytes, request);
-    return replica.Apply(UpdateOf(UpdateKind::kWrite, 0, 0, pool.Copy(bytes.append(data))));
+    net::AppendBytes(bytes, request);
+    return replica.Apply(
+        net::UpdateOf(net::UpdateKind::kWrite, 0, 0, pool.Copy(bytes.append(data))));
   }
 
   // The first element of each chunk.
@@ -65,8 +70,8 @@ struct ReplicaHarness final : Replica::Observer {
     return values;
   }
 
-  BufferPool pool;
-  Encoder encoder;
+  memory::BufferPool pool;
+  compress::Encoder encoder;
   TurnBudget budget;
   Replica replica{{std::make_unique<BlockStore>(
                       BlockStore::Options{{.tensors = {{.name = "w", .shape = {2 * kChunk}}},
@@ -83,16 +88,16 @@ TEST_CASE("A step takes the mean that the shard holds, times its scale") {
   ReplicaHarness shard;
   shard.Average(0, 100);
   shard.Average(1, 8);
-  CHECK(shard.replica.progress() == Progress{.steps = 0, .mid_step = true});
+  CHECK(shard.replica.progress() == net::Progress{.steps = 0, .mid_step = true});
   shard.StepHeld(2, 0.5, {0, 1});
   CHECK(shard.Values() == std::vector<float>{-4, -4});
-  CHECK(shard.replica.progress() == Progress{.steps = 1});
+  CHECK(shard.replica.progress() == net::Progress{.steps = 1});
 }
 
 TEST_CASE("A step with a mean that the shard does not hold is an error") {
   ReplicaHarness shard;
-  shard.Begin(WireRound(0), {.scales = {1}});
-  CHECK(!shard.Send(ChunkOp::kStepHeld, 0).ok());
+  shard.Begin(net::WireRound(0), {.scales = {1}});
+  CHECK(!shard.Send(net::ChunkOp::kStepHeld, 0).ok());
 }
 
 TEST_CASE("A step that was cut short is taken once, whatever rounds prepare it again") {
@@ -119,7 +124,8 @@ TEST_CASE("After a worker has set the count of steps, the next step reaches ever
   shard.StepHeld(1, 1, {0});
   shard.GiveUp(1);
   shard.Average(1, 1);
-  REQUIRE(shard.Write({.part = StatePart::kProgress, .writes = 1}, Progress().Encode()).ok());
+  REQUIRE(
+      shard.Write({.part = net::StatePart::kProgress, .writes = 1}, net::Progress().Encode()).ok());
   CHECK(!shard.replica.IsAt(2));  // No checkpoint may fall among a worker's writes.
   shard.Average(2, 1);
   CHECK(shard.replica.IsAt(3));
@@ -129,23 +135,23 @@ TEST_CASE("After a worker has set the count of steps, the next step reaches ever
 
 TEST_CASE("A write that does not fit the shard's state is refused") {
   ReplicaHarness shard;
-  const StateRequest fitting{
-      .part = StatePart::kFirstMoment, .writes = 1, .first = 126, .count = 2};
+  const net::StateRequest fitting{
+      .part = net::StatePart::kFirstMoment, .writes = 1, .first = 126, .count = 2};
   const std::string data(8, '\0');
   CHECK(shard.Write(fitting, data).ok());
   CHECK(!shard.Write(fitting, data + data).ok());
   const auto refuses = [&](auto member, auto value) {
-    StateRequest request = fitting;
+    net::StateRequest request = fitting;
     request.*member = value;
     return !shard.Write(request, data).ok();
   };
-  CHECK(refuses(&StateRequest::first, uint64_t{127}));
-  CHECK(refuses(&StateRequest::first, UINT64_MAX));
-  CHECK(refuses(&StateRequest::owner, 1U));
-  CHECK(refuses(&StateRequest::of_table, uint16_t{1}));
-  CHECK(refuses(&StateRequest::part, StatePart::kValues));
-  CHECK(refuses(&StateRequest::part, StatePart::kKeys));
+  CHECK(refuses(&net::StateRequest::first, uint64_t{127}));
+  CHECK(refuses(&net::StateRequest::first, UINT64_MAX));
+  CHECK(refuses(&net::StateRequest::owner, 1U));
+  CHECK(refuses(&net::StateRequest::of_table, uint16_t{1}));
+  CHECK(refuses(&net::StateRequest::part, net::StatePart::kValues));
+  CHECK(refuses(&net::StateRequest::part, net::StatePart::kKeys));
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::server

@@ -7,7 +7,7 @@
 #include "server/chunk_sizer.h"
 #include "server/round_lead.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 // One shard of three workers, with a tensor of two chunks.
@@ -15,33 +15,34 @@ struct ShardHarness final : Replica::Observer, Aggregator::Outlet {
   ShardHarness() {
     replica.AwaitCatchUp({});
     aggregator.SetTrees({Rate::Gbps(1)});
-    const RoundTerms terms{
-        .optimizers = {{.learning_rate = 1}}, .share = 1, .chunks = ChunkSizes::Fixed(256)};
-    for (const uint64_t round : {CatchUpBefore(0), WireRound(0)}) {
+    const net::RoundTerms terms{
+        .optimizers = {{.learning_rate = 1}}, .share = 1, .chunks = model::ChunkSizes::Fixed(256)};
+    for (const uint64_t round : {net::CatchUpBefore(0), net::WireRound(0)}) {
       REQUIRE(
           aggregator
-              .OnStart({{.type = FrameType::kStart, .round = round}, {}, pool.Copy(terms.Encode())})
+              .OnStart(
+                  {{.type = net::FrameType::kStart, .round = round}, {}, pool.Copy(terms.Encode())})
               .ok());
     }
   }
 
-  absl::Status Apply(Frame update) override { return replica.Apply(update); }
-  void Finish(uint32_t /*tree*/, Frame /*finish*/) override {}
+  absl::Status Apply(net::Frame update) override { return replica.Apply(update); }
+  void Finish(uint32_t /*tree*/, net::Frame /*finish*/) override {}
   void OnFreshRound() override {}
-  void OnResult(Frame frame) override {
+  void OnResult(net::Frame frame) override {
     std::memcpy(&sent.emplace_back(), frame.payload.data(), 4);
   }
 
-  absl::Status Push(ChunkId id, const IndexSet& ranks, float value, size_t count = 64) {
+  absl::Status Push(model::ChunkId id, const net::IndexSet& ranks, float value, size_t count = 64) {
     const std::vector<float> values(count, value);
-    return aggregator.OnUp(0,
-                           {{.type = FrameType::kUp, .value = id, .reduction = Reduction::kMean},
-                            ranks,
-                            pool.Copy({reinterpret_cast<const char*>(values.data()), 4 * count})});
+    return aggregator.OnUp(
+        0, {{.type = net::FrameType::kUp, .value = id, .reduction = net::Reduction::kMean},
+            ranks,
+            pool.Copy({reinterpret_cast<const char*>(values.data()), 4 * count})});
   }
 
-  BufferPool pool;
-  Encoder encoder;
+  memory::BufferPool pool;
+  compress::Encoder encoder;
   TurnBudget budget;
   std::vector<float> sent;  // The first element of each chunk.
   Replica replica{{std::make_unique<BlockStore>(
@@ -50,33 +51,34 @@ struct ShardHarness final : Replica::Observer, Aggregator::Outlet {
                   encoder,
                   budget,
                   *this};
-  Aggregator aggregator{replica, IndexSet::Range(0, 3), false, pool, *this};
+  Aggregator aggregator{replica, net::IndexSet::Range(0, 3), false, pool, *this};
 };
 
 TEST_CASE("A chunk is stepped and sent as soon as it is complete, before later ones have come") {
   ShardHarness shard;
-  REQUIRE(shard.Push(0, IndexSet::Range(0, 2), 3).ok());
+  REQUIRE(shard.Push(0, net::IndexSet::Range(0, 2), 3).ok());
   CHECK(shard.sent.empty());
-  REQUIRE(shard.Push(0, IndexSet::Of(2), 6).ok());
+  REQUIRE(shard.Push(0, net::IndexSet::Of(2), 6).ok());
   CHECK(shard.sent == std::vector<float>{-4});
 }
 
 TEST_CASE("A shard counts nobody twice, whatever the trees send it") {
   ShardHarness shard;
-  REQUIRE(shard.Push(0, IndexSet::Range(0, 2), 3).ok());
-  CHECK(!shard.Push(0, IndexSet::Range(1, 3), 100).ok());
-  CHECK(!shard.Push(0, IndexSet::Of(2), 100, 63).ok());
-  CHECK(!shard.Push(2, IndexSet::Of(2), 100).ok());
-  REQUIRE(shard.Push(0, IndexSet::Of(2), 6).ok());
-  CHECK(!shard.Push(0, IndexSet::Range(0, 3), 100).ok());
+  REQUIRE(shard.Push(0, net::IndexSet::Range(0, 2), 3).ok());
+  CHECK(!shard.Push(0, net::IndexSet::Range(1, 3), 100).ok());
+  CHECK(!shard.Push(0, net::IndexSet::Of(2), 100, 63).ok());
+  CHECK(!shard.Push(2, net::IndexSet::Of(2), 100).ok());
+  REQUIRE(shard.Push(0, net::IndexSet::Of(2), 6).ok());
+  CHECK(!shard.Push(0, net::IndexSet::Range(0, 3), 100).ok());
   CHECK(shard.sent == std::vector<float>{-4});
 }
 
 TEST_CASE("An end that completes every chunk has them stepped over several turns") {
   ShardHarness shard;
   shard.budget = TurnBudget(1, nullptr);
-  for (const ChunkId id : {0, 1}) REQUIRE(shard.Push(id, IndexSet::Range(0, 2), 3).ok());
-  REQUIRE(shard.aggregator.OnEnd(0, {{.type = FrameType::kEnd}, IndexSet::Of(2)}).ok());
+  for (const model::ChunkId id : {0, 1})
+    REQUIRE(shard.Push(id, net::IndexSet::Range(0, 2), 3).ok());
+  REQUIRE(shard.aggregator.OnEnd(0, {{.type = net::FrameType::kEnd}, net::IndexSet::Of(2)}).ok());
   for (const size_t turns : {1, 2}) {
     shard.budget.BeginTurn();
     REQUIRE(shard.aggregator.Advance().ok());
@@ -109,9 +111,11 @@ struct LeadHarness {
   absl::Time now;
   std::string log;
   std::optional<proto::Grant> asked;
-  RoundLead lead{
-      proto::Membership(), [this](const proto::ClientMessage& message) { OnMessage(message); },
-      [this](uint64_t round, const RoundTerms&) { absl::StrAppend(&log, "start", round, " "); }};
+  RoundLead lead{proto::Membership(),
+                 [this](const proto::ClientMessage& message) { OnMessage(message); },
+                 [this](uint64_t round, const net::RoundTerms&) {
+                   absl::StrAppend(&log, "start", round, " ");
+                 }};
 };
 
 TEST_CASE("A round is reserved before it starts, renewed while it runs, and released after") {
@@ -156,14 +160,15 @@ TEST_CASE("A grant that is cut in mid-round goes out again") {
 }
 
 struct Stage {
-  StageCost cost;
+  net::StageCost cost;
   uint32_t streams = 2;
 };
 
-ChunkSizes Choose(const Pipeline& pipeline, const std::vector<Stage>& stages, double share = 1) {
+model::ChunkSizes Choose(const Pipeline& pipeline, const std::vector<Stage>& stages,
+                         double share = 1) {
   ChunkSizer sizer;
   sizer.SetPipeline(pipeline);
-  PathCost path;
+  net::PathCost path;
   for (const Stage& stage : stages) path.AddStage(stage.cost, stage.streams);
   sizer.SetCost(path);
   return sizer.Choose(share, false);
@@ -171,8 +176,8 @@ ChunkSizes Choose(const Pipeline& pipeline, const std::vector<Stage>& stages, do
 
 // Store and forward over `hops` links of `rate`, behind a sender that is paced to `share` of it. As
 // in the sizer's objective, half of a node's processor time is added.
-double PipelineSeconds(const ChunkSizes& sizes, const Pipeline& pipeline, double share,
-                       LinearCost cost) {
+double PipelineSeconds(const model::ChunkSizes& sizes, const Pipeline& pipeline, double share,
+                       net::LinearCost cost) {
   std::vector<double> free_at(pipeline.depth);
   double paced_at = 0;
   double processor = 0;
@@ -198,16 +203,17 @@ TEST_CASE("In a model pipeline, chosen sizes come within 5% or 0.1 ms of the bes
         for (uint64_t bytes = 64 * kKiB; bytes <= 64 * kMiB; bytes *= 4) {
           CAPTURE(gbps, share, depth, bytes);
           const Pipeline pipeline{bytes, 1, Rate::Gbps(gbps), depth, 2 * kMiB};
-          const StageCost cost = {.frame = {5e-6F, 0.02e-9F}};
-          const auto seconds = [&](const ChunkSizes& sizes) {
+          const net::StageCost cost = {.frame = {5e-6F, 0.02e-9F}};
+          const auto seconds = [&](const model::ChunkSizes& sizes) {
             return PipelineSeconds(sizes, pipeline, share,
                                    {2 * cost.frame.each, 2 * cost.frame.per_byte});
           };
           double best = INFINITY;
           for (uint32_t size = 4 * kKiB; size <= 512 * kKiB; size *= 2) {
-            best = std::min(best, seconds(ChunkSizes::Fixed(size)));
+            best = std::min(best, seconds(model::ChunkSizes::Fixed(size)));
           }
-          const ChunkSizes chosen = Choose(pipeline, std::vector(depth + 1, Stage{cost}), share);
+          const model::ChunkSizes chosen =
+              Choose(pipeline, std::vector(depth + 1, Stage{cost}), share);
           CHECK(seconds(chosen) <= std::max(1.05 * best, best + 1e-4));
         }
       }
@@ -218,9 +224,9 @@ TEST_CASE("In a model pipeline, chosen sizes come within 5% or 0.1 ms of the bes
 TEST_CASE("On slow chains, and among many shards, chunks stay small however dear they are") {
   const Stage crowded{{.frame = {50e-6F, 0.3e-9F}, .crowding = 4}};
   const Pipeline chain{16 * kMiB, 1, Rate::Mbps(200), 8, 2 * kMiB};
-  CHECK(Choose(chain, std::vector(9, crowded)) == ChunkSizes::Fixed(16 * kKiB));
+  CHECK(Choose(chain, std::vector(9, crowded)) == model::ChunkSizes::Fixed(16 * kKiB));
   const Pipeline eight_shards{16 * kMiB, 0.125, Rate::Mbps(114), 3, 2 * kMiB};
-  CHECK(Choose(eight_shards, std::vector(4, crowded)) == ChunkSizes::Fixed(16 * kKiB));
+  CHECK(Choose(eight_shards, std::vector(4, crowded)) == model::ChunkSizes::Fixed(16 * kKiB));
 }
 
 TEST_CASE("Chunks follow the measured costs, and are unequal where one stage is the slowest") {
@@ -229,12 +235,13 @@ TEST_CASE("Chunks follow the measured costs, and are unequal where one stage is 
   const Stage dear{{.frame = {50e-6F, 0.3e-9F}}};
   CHECK(Choose(pipeline, std::vector(5, cheap)).edge_bytes * 4 <=
         Choose(pipeline, std::vector(5, dear)).edge_bytes);
-  const ChunkSizes fan_out = Choose(pipeline, {cheap, cheap, cheap, cheap, {cheap.cost, 32}});
+  const model::ChunkSizes fan_out =
+      Choose(pipeline, {cheap, cheap, cheap, cheap, {cheap.cost, 32}});
   CHECK(fan_out.edge_bytes * 4 <= fan_out.most_bytes);
   Pipeline narrow = pipeline;
   narrow.window_bytes = 1024;
-  CHECK(Choose(narrow, std::vector(5, dear)) == ChunkSizes::Fixed(256));
+  CHECK(Choose(narrow, std::vector(5, dear)) == model::ChunkSizes::Fixed(256));
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::server

@@ -10,15 +10,15 @@
 #include "server/checkpoint/writer.h"
 #include "tests/support/process.h"
 
-namespace banyan {
+namespace banyan::server {
 namespace {
 
 constexpr int64_t kElements = 500'001;
 
 BlockStore::Options Options() {
   return {{{{.name = "w", .shape = {kElements}},
-            {.name = "h", .type = ElementType::kBFloat16, .shape = {kElements}}},
-           {{.kind = OptimizerSettings::Kind::kAdam,
+            {.name = "h", .type = kernels::ElementType::kBFloat16, .shape = {kElements}}},
+           {{.kind = kernels::OptimizerSettings::Kind::kAdam,
              .learning_rate = 0.5,
              .beta1 = 0.9,
              .beta2 = 0.99,
@@ -30,10 +30,10 @@ BlockStore::Options Options() {
 void StepAll(BlockStore& store, uint64_t round) {
   const std::vector<float> gradient(30'000, static_cast<float>(round + 1));
   for (uint32_t index = store.blocks().size(); index-- > 0;) {
-    const Block& block = store.blocks()[index];
+    const model::Block& block = store.blocks()[index];
     for (uint64_t end = block.count; end > 0;) {
       const auto count = static_cast<uint32_t>(std::min<uint64_t>(end, gradient.size()));
-      const Chunk chunk{block.tensor, index, 0, count, block.offset + (end -= count)};
+      const model::Chunk chunk{block.tensor, index, 0, count, block.offset + (end -= count)};
       REQUIRE(store.Step(chunk, round, store.model().optimizers[0], gradient.data()).ok());
     }
   }
@@ -60,8 +60,8 @@ TEST_CASE("Steps go on while a checkpoint is written, and it holds none of them"
   const ShardPart part{0, store.model().tensors, {store.blocks().begin(), store.blocks().end()}};
   absl::StatusOr<uint32_t> checksum;
   std::latch stepped(1);
-  EventLoop loop;
-  BackgroundThread disk(loop);
+  net::EventLoop loop;
+  cli::BackgroundThread disk(loop);
   disk.Run(
       [&, snapshot = store.TakeSnapshot(1)] {
         if (stuck_disk) stepped.wait();
@@ -86,4 +86,4 @@ TEST_CASE("Steps go on while a checkpoint is written, and it holds none of them"
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::server

@@ -11,22 +11,22 @@ constexpr absl::Duration kControlLatency = absl::Microseconds(500);
 
 }  // namespace
 
-JobOptions OptionsFor(uint32_t workers, uint32_t shards) {
-  JobOptions options;
+net::JobOptions OptionsFor(uint32_t workers, uint32_t shards) {
+  net::JobOptions options;
   Set(options, "workers", workers);
   Set(options, "shards", shards);
   return options;
 }
 
-void Set(JobOptions& options, std::string_view name, const absl::AlphaNum& value) {
+void Set(net::JobOptions& options, std::string_view name, const absl::AlphaNum& value) {
   options = options.With(name, std::string(value.Piece())).value();
 }
 
-Cluster::Cluster(uint64_t seed, std::string topology, SchedulerOptions options)
+Cluster::Cluster(uint64_t seed, std::string topology, scheduler::SchedulerOptions options)
     : timeline(seed), topology_file(std::move(topology)), options_(std::move(options)) {
   options_.seed = seed;
   if (!topology_file.empty()) {
-    options_.reload = [this] { return ParseTopology(topology_file, "simulated.yaml"); };
+    options_.reload = [this] { return planning::ParseTopology(topology_file, "simulated.yaml"); };
     options_.topology = options_.reload().value();
   }
   StartScheduler();
@@ -43,7 +43,8 @@ Cluster::~Cluster() {
 }
 
 void Cluster::StartScheduler() {
-  scheduler_ = std::make_unique<Scheduler>(options_, key_, static_cast<SchedulerOutlet&>(*this));
+  scheduler_ = std::make_unique<scheduler::Scheduler>(
+      options_, key_, static_cast<scheduler::SchedulerOutlet&>(*this));
   ++options_.seed;
 }
 
@@ -88,7 +89,7 @@ proto::Welcome Cluster::OpenSession(MemberId id) {
   scheduler_->OnOpened(id, timeline.now());
   proto::Hello hello;
   *hello.mutable_challenge() = direct_answer_->challenge();
-  hello.set_proof(key_.Sign(ClusterKey::Use::kControlClient, hello.challenge().nonce()));
+  hello.set_proof(key_.Sign(net::ClusterKey::Use::kControlClient, hello.challenge().nonce()));
   CHECK(scheduler_->OnHello(hello, timeline.now()));
   return std::exchange(direct_answer_, std::nullopt)->welcome();
 }
@@ -141,18 +142,19 @@ Process& Cluster::Add(const std::string& node, const MakeMember& make, size_t po
   return process;
 }
 
-Process& Cluster::AddRelay(const std::string& node, const RelayOptions& options, size_t ports) {
+Process& Cluster::AddRelay(const std::string& node, const relay::RelayOptions& options,
+                           size_t ports) {
   datagrams.RemovePlane(node);
-  const auto make = [&](MemberContext context) {
-    return std::make_unique<Relay>(std::move(context), options);
+  const auto make = [&](net::MemberContext context) {
+    return std::make_unique<relay::Relay>(std::move(context), options);
   };
   return Add(node, make, ports);
 }
 
-Process& Cluster::AddShard(const std::string& node, ShardOptions options) {
-  return Add(node, [&](MemberContext context) {
+Process& Cluster::AddShard(const std::string& node, server::ShardOptions options) {
+  return Add(node, [&](net::MemberContext context) {
     options.background = std::bind_front(&Process::OnDisk, processes_.back().get());
-    return std::make_unique<Shard>(std::move(context), std::move(options));
+    return std::make_unique<server::Shard>(std::move(context), std::move(options));
   });
 }
 
@@ -164,8 +166,9 @@ Process& Cluster::AddWorker(const WorkerSetup& setup, Completion joined) {
   registration.set_launch(setup.launch);
   registration.set_timeout_ms(absl::ToInt64Milliseconds(setup.timeout));
   *registration.mutable_options() = setup.options.ToProto();
-  return Add(setup.node, [&](MemberContext context) {
-    return std::make_unique<WorkerMember>(std::move(context), registration, std::move(joined));
+  return Add(setup.node, [&](net::MemberContext context) {
+    return std::make_unique<worker::WorkerMember>(std::move(context), registration,
+                                                  std::move(joined));
   });
 }
 
@@ -200,18 +203,19 @@ void Cluster::Send(MemberId peer, proto::SchedulerMessage message) {
     return;
   }
   if (on_message) on_message(*found->second, message);
-  ToProcess(peer, [this, message = std::move(message)](Member& member) {
+  ToProcess(peer, [this, message = std::move(message)](net::Member& member) {
     member.OnControl(message, timeline.now());
   });
 }
 
 void Cluster::Close(MemberId peer) {
-  ToProcess(peer,
-            [](Member& member) { member.OnSchedulerLost(absl::UnavailableError("it hung up")); });
+  ToProcess(peer, [](net::Member& member) {
+    member.OnSchedulerLost(absl::UnavailableError("it hung up"));
+  });
   sessions_.erase(peer);
 }
 
-void Cluster::ToProcess(MemberId session, std::function<void(Member&)> event) {
+void Cluster::ToProcess(MemberId session, std::function<void(net::Member&)> event) {
   const auto found = sessions_.find(session);
   if (found == sessions_.end()) return;
   Process& process = *found->second;

@@ -23,27 +23,28 @@ struct WorkerSetup {
   std::string node;
   Rank rank = 0;
   uint32_t attempt = 0;
-  JobOptions options;
+  net::JobOptions options;
   absl::Duration timeout = absl::Seconds(60);
   std::string launch;
 };
 
 inline constexpr const char* kAnyNode = "*";
 
-JobOptions OptionsFor(uint32_t workers, uint32_t shards);
-void Set(JobOptions& options, std::string_view name, const absl::AlphaNum& value);
+net::JobOptions OptionsFor(uint32_t workers, uint32_t shards);
+void Set(net::JobOptions& options, std::string_view name, const absl::AlphaNum& value);
 
-class Cluster final : private SchedulerOutlet {
+class Cluster final : private scheduler::SchedulerOutlet {
  public:
   // An empty `topology` stands for none.
-  Cluster(uint64_t seed, std::string topology, SchedulerOptions options = {});
+  Cluster(uint64_t seed, std::string topology, scheduler::SchedulerOptions options = {});
   ~Cluster();
 
-  using MakeMember = std::function<std::unique_ptr<Member>(MemberContext)>;
+  using MakeMember = std::function<std::unique_ptr<net::Member>(net::MemberContext)>;
   Process& Add(const std::string& node, const MakeMember& make, size_t ports = 0);
   // With `ports`, its kernel forwards.
-  Process& AddRelay(const std::string& node, const RelayOptions& options = {}, size_t ports = 0);
-  Process& AddShard(const std::string& node, ShardOptions options = {.job = "job"});
+  Process& AddRelay(const std::string& node, const relay::RelayOptions& options = {},
+                    size_t ports = 0);
+  Process& AddShard(const std::string& node, server::ShardOptions options = {.job = "job"});
   Process& AddWorker(const WorkerSetup& setup, Completion joined);
 
   // An operator's request, and its answer.
@@ -100,20 +101,20 @@ class Cluster final : private SchedulerOutlet {
   void Reconnect(Process& process);
   // Unless the session has ended by then.
   void ToScheduler(Process& from, std::function<void(MemberId)> event);
-  void ToProcess(MemberId session, std::function<void(Member&)> event);
+  void ToProcess(MemberId session, std::function<void(net::Member&)> event);
   // Runs it now, or once the process's path to the scheduler is mended.
   static void OverControl(Process& process, std::function<void()> arrival);
   void AtScheduler(std::function<void()> event);
   void SchedulerTurn();
 
-  const ClusterKey key_{"simulated token"};
-  SchedulerOptions options_;
-  std::unique_ptr<Scheduler> scheduler_;
+  const net::ClusterKey key_{"simulated token"};
+  scheduler::SchedulerOptions options_;
+  std::unique_ptr<scheduler::Scheduler> scheduler_;
   absl::Time scheduler_wake_at_ = absl::InfiniteFuture();
   bool scheduler_frozen_ = false;
   std::vector<std::function<void()>> held_;  // For a frozen scheduler.
   uint64_t ids_ = 0;
-  BufferPool pool_;
+  memory::BufferPool pool_;
   std::multiset<std::pair<std::string, std::string>> cuts_;
   std::vector<std::unique_ptr<Process>> processes_;  // By address.
   std::map<MemberId, Process*> sessions_;

@@ -12,7 +12,7 @@
 namespace banyan::sim {
 namespace {
 
-constexpr TransferId kCollective{JobId{1}, static_cast<Purpose>(200)};
+constexpr net::TransferId kCollective{JobId{1}, static_cast<net::Purpose>(200)};
 constexpr uint32_t kCollectiveRanks = 5;
 constexpr uint32_t kSliceChunks = 12;
 constexpr uint32_t kChunkFloats = 64;
@@ -20,18 +20,21 @@ constexpr uint32_t kSliceFloats = kSliceChunks * kChunkFloats;
 
 // It replaces its values with the sums over all ranks. Each rank reduces one slice, and then sends
 // that to the others.
-class CollectiveRank final : public Member, TransferClient {
+class CollectiveRank final : public net::Member, net::TransferClient {
  public:
-  CollectiveRank(MemberContext context, Rank rank)
-      : Member(std::move(context)), TransferClient(engine(), kCollective.purpose), rank_(rank) {
+  CollectiveRank(net::MemberContext context, Rank rank)
+      : net::Member(std::move(context)),
+        net::TransferClient(engine(), kCollective.purpose),
+        rank_(rank) {
     std::iota(values.begin(), values.end(), static_cast<float>(1000 * rank));
   }
 
   void Begin(const std::string& opening) {
     REQUIRE(engine().OpenRoot(opening).ok());
-    const RoundTerms terms{.share = 1, .chunks = ChunkSizes::Fixed(kChunkFloats * sizeof(float))};
+    const net::RoundTerms terms{.share = 1,
+                                .chunks = model::ChunkSizes::Fixed(kChunkFloats * sizeof(float))};
     engine().Submit({kCollective, 0, rank_},
-                    {{.type = FrameType::kStart}, {}, engine().pool().Copy(terms.Encode())});
+                    {{.type = net::FrameType::kStart}, {}, engine().pool().Copy(terms.Encode())});
   }
   void Stop() override {}
 
@@ -42,39 +45,43 @@ class CollectiveRank final : public Member, TransferClient {
  private:
   void OnMessage(const proto::SchedulerMessage& /*message*/, absl::Time /*now*/) override {}
   bool occupied() const override { return true; }
-  std::optional<Closure> OnTreeOpened(const TreePart& /*part*/) override { return std::nullopt; }
-  void OnTreeClosed(const TreeKey& /*tree*/, const Closure& /*closure*/) override {}
+  std::optional<net::Closure> OnTreeOpened(const net::TreePart& /*part*/) override {
+    return std::nullopt;
+  }
+  void OnTreeClosed(const net::TreeKey& /*tree*/, const net::Closure& /*closure*/) override {}
 
-  absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) override {
-    if (frame.header.type == FrameType::kStart && tree.root != rank_) {
+  absl::Status OnTreeFrame(const net::TreeKey& tree, net::Frame frame) override {
+    if (frame.header.type == net::FrameType::kStart && tree.root != rank_) {
       for (uint32_t chunk = 0; chunk < kSliceChunks; ++chunk) {
-        Submit(tree, {.type = FrameType::kUp, .value = chunk, .reduction = Reduction::kSum},
-               IndexSet::Of(rank_));
+        Submit(tree,
+               {.type = net::FrameType::kUp, .value = chunk, .reduction = net::Reduction::kSum},
+               net::IndexSet::Of(rank_));
       }
-    } else if (frame.header.type == FrameType::kUp) {
+    } else if (frame.header.type == net::FrameType::kUp) {
       Reduce(tree, frame);
-    } else if (frame.header.type == FrameType::kDown) {
+    } else if (frame.header.type == net::FrameType::kDown) {
       std::memcpy(Chunk(tree, frame.header), frame.payload.data(), frame.payload.size());
       ++finished_chunks;
     }
     return absl::OkStatus();
   }
 
-  void Reduce(const TreeKey& tree, const Frame& part) {
+  void Reduce(const net::TreeKey& tree, const net::Frame& part) {
     ++parts_at_root;
     float* const own = Chunk(tree, part.header);
     std::transform(own, own + kChunkFloats, reinterpret_cast<const float*>(part.payload.data()),
                    own, std::plus());
     if ((contributors_[part.header.value] += part.ranks.size()) < kCollectiveRanks - 1) return;
     ++finished_chunks;
-    Submit(tree, {.type = FrameType::kDown, .value = part.header.value}, {});
+    Submit(tree, {.type = net::FrameType::kDown, .value = part.header.value}, {});
   }
 
-  float* Chunk(const TreeKey& tree, const FrameHeader& header) {
+  float* Chunk(const net::TreeKey& tree, const net::FrameHeader& header) {
     return &values.at(tree.root * kSliceFloats + header.value * kChunkFloats);
   }
 
-  void Submit(const TreeKey& tree, const FrameHeader& header, const IndexSet& ranks) {
+  void Submit(const net::TreeKey& tree, const net::FrameHeader& header,
+              const net::IndexSet& ranks) {
     const std::string_view bytes(reinterpret_cast<const char*>(Chunk(tree, header)),
                                  kChunkFloats * sizeof(float));
     engine().Submit(tree, {header, ranks, engine().pool().Copy(bytes)});
@@ -87,28 +94,28 @@ class CollectiveRank final : public Member, TransferClient {
 // The root has two children, each of which forwards for one more rank. A process's address in the
 // simulator is its number.
 std::string SignCollectiveTree(Rank root, const std::vector<Process*>& processes) {
-  std::vector<TreePart> parts(kCollectiveRanks);
+  std::vector<net::TreePart> parts(kCollectiveRanks);
   for (uint32_t place = kCollectiveRanks; place-- > 0;) {
     const Rank rank = (root + place) % kCollectiveRanks;
-    TreePart& part = parts[place];
+    net::TreePart& part = parts[place];
     part.key = {kCollective, 0, root};
     part.member = MemberId{processes[rank]->identity()};
     part.label = absl::StrCat("rank ", rank);
     part.rate = Rate::Gbps(1);
-    part.window_bytes = kChunksPerWindow * kChunkFloats * sizeof(float);
+    part.window_bytes = net::kChunksPerWindow * kChunkFloats * sizeof(float);
     part.patience = part.dial_timeout = absl::Seconds(1);
     if (place == 0) break;
     part.rank = rank;
     part.parent_label = "its parent";
-    TreePart::Child child{{absl::StrCat(rank, ":1")}, part.label, IndexSet::Of(rank)};
-    for (const TreePart::Child& below : part.children) {
+    net::TreePart::Child child{{absl::StrCat(rank, ":1")}, part.label, net::IndexSet::Of(rank)};
+    for (const net::TreePart::Child& below : part.children) {
       child.ranks.Add(below.ranks);
       ++child.parts;
     }
-    std::vector<TreePart::Child>& siblings = parts[place % 2 == 0 ? place - 1 : 0].children;
+    std::vector<net::TreePart::Child>& siblings = parts[place % 2 == 0 ? place - 1 : 0].children;
     siblings.insert(siblings.begin(), child);
   }
-  return SignTree(parts, ClusterKey("simulated token"));
+  return net::SignTree(parts, net::ClusterKey("simulated token"));
 }
 
 TEST_CASE("A new client moves a reduce-scatter and an all-gather through the engine") {
@@ -118,7 +125,7 @@ TEST_CASE("A new client moves a reduce-scatter and an all-gather through the eng
     std::vector<Process*> processes;
     std::vector<CollectiveRank*> ranks;
     for (Rank rank = 0; rank < kCollectiveRanks; ++rank) {
-      processes.push_back(&cluster.Add("host", [&](MemberContext context) {
+      processes.push_back(&cluster.Add("host", [&](net::MemberContext context) {
         auto member = std::make_unique<CollectiveRank>(std::move(context), rank);
         ranks.push_back(member.get());
         return member;

@@ -13,7 +13,7 @@ constexpr uint32_t kMtu = 1500;
 
 }  // namespace
 
-class DatagramFabric::Plane final : public ForwardingPlane {
+class DatagramFabric::Plane final : public net::ForwardingPlane {
  public:
   Plane(DatagramFabric& fabric, std::string node, uint16_t id, size_t ports)
       : fabric_(fabric), node_(node), id_(id), ports_(ports), neighbours_{std::move(node)} {}
@@ -39,7 +39,7 @@ class DatagramFabric::Plane final : public ForwardingPlane {
     if (!admitted_.contains({in_port, packet.sender_ip})) return false;
     const std::vector<uint8_t> bytes(packet.bytes.begin(), packet.bytes.end());
     const size_t width = bytes[3];
-    CHECK_LE(4 + bytes[2] * (3 + width), kRouteBudget);
+    CHECK_LE(4 + bytes[2] * (3 + width), net::kRouteBudget);
     for (size_t index = 0; index < bytes[2]; ++index) {
       const uint8_t* entry = &bytes[4 + index * (3 + width)];
       if ((entry[0] << 8 | entry[1]) != id_) continue;
@@ -66,7 +66,7 @@ class DatagramFabric::Plane final : public ForwardingPlane {
   std::multiset<std::pair<uint32_t, std::string>> admitted_;
 };
 
-class DatagramFabric::Sockets final : public DatagramNetwork {
+class DatagramFabric::Sockets final : public net::DatagramNetwork {
  public:
   Sockets(DatagramFabric& fabric, Process& process) : fabric_(fabric), process_(process) {}
 
@@ -103,7 +103,7 @@ class DatagramFabric::Sockets final : public DatagramNetwork {
   struct Out final : Outlet {
     uint32_t mtu() const override { return kMtu; }
     absl::StatusOr<bool> Send(std::string_view datagrams, size_t each) override {
-      CHECK(each + kPacketHeaderBytes <= kMtu && datagrams.size() <= kMaxBytes);
+      CHECK(each + net::kPacketHeaderBytes <= kMtu && datagrams.size() <= kMaxBytes);
       for (size_t at = 0; at < datagrams.size(); at += each) send(datagrams.substr(at, each));
       return true;
     }
@@ -118,8 +118,8 @@ class DatagramFabric::Sockets final : public DatagramNetwork {
 DatagramFabric::DatagramFabric(Cluster& cluster) : cluster_(cluster) {}
 DatagramFabric::~DatagramFabric() = default;
 
-MulticastMeans DatagramFabric::Equip(Process& process, size_t ports) {
-  MulticastMeans means{sockets_.emplace_back(std::make_unique<Sockets>(*this, process)).get()};
+net::MulticastMeans DatagramFabric::Equip(Process& process, size_t ports) {
+  net::MulticastMeans means{sockets_.emplace_back(std::make_unique<Sockets>(*this, process)).get()};
   if (ports == 0) return means;
   all_planes_.push_back(std::make_unique<Plane>(*this, process.node(), all_planes_.size(), ports));
   means.plane = planes_[process.node()] = all_planes_.back().get();

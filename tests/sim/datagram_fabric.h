@@ -30,7 +30,7 @@ class DatagramFabric {
   ~DatagramFabric();
 
   // With `ports`, the process's node gets a forwarding plane that has so many.
-  MulticastMeans Equip(Process& process, size_t ports);
+  net::MulticastMeans Equip(Process& process, size_t ports);
   // A relay without one has started there.
   void RemovePlane(const std::string& node) { planes_.erase(node); }
 

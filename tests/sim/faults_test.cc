@@ -61,8 +61,7 @@ TEST_CASE(
     if (seed % 3 == 0) scenario.relays.at(relay)->Kill();
     if (seed % 3 == 1) scenario.relays.at(relay)->Freeze();
     if (seed % 3 == 2)
-      scenario.cluster.Cut(absl::StrCat("leaf", rng.Below(4)),
-                           absl::StrCat("spine", rng.Below(2)));
+      scenario.cluster.Cut(absl::StrCat("leaf", rng.Below(4)), absl::StrCat("spine", rng.Below(2)));
     scenario.Finish(job, absl::Seconds(3));
   }
 }
@@ -98,27 +97,28 @@ TEST_CASE("A plan for one job opens nothing in another") {
       scenario.Start({.name = "b", .worker_nodes = {"w0"}, .shard_nodes = {"ps0"}, .rounds = 100});
   REQUIRE(scenario.cluster.timeline.RunUntil([&] { return job.rounds_finished() == 2; },
                                              absl::Seconds(1)));
-  const ClusterKey key("simulated token");
-  const OpenedTree foreign = ReadOpening(openings.at(0), key).value();
-  const OpenedTree own = ReadOpening(openings.at(1), key).value();
+  const net::ClusterKey key("simulated token");
+  const net::OpenedTree foreign = net::ReadOpening(openings.at(0), key).value();
+  const net::OpenedTree own = net::ReadOpening(openings.at(1), key).value();
   REQUIRE(foreign.part.key.transfer.job != own.part.key.transfer.job);
 
-  struct Intruder final : Transport::Observer {
-    Payload Place(ConnectionId /*connection*/, const FrameHeader& header) override {
+  struct Intruder final : net::Transport::Observer {
+    memory::Payload Place(net::ConnectionId /*connection*/,
+                          const net::FrameHeader& header) override {
       return pool.Take(header.payload_bytes);
     }
-    void OnFrame(ConnectionId /*connection*/, Frame frame) override {
+    void OnFrame(net::ConnectionId /*connection*/, net::Frame frame) override {
       heard += frame.payload.view();
     }
-    void OnBroken(ConnectionId /*connection*/, const absl::Status& /*cause*/) override {}
-    BufferPool pool;
+    void OnBroken(net::ConnectionId /*connection*/, const absl::Status& /*cause*/) override {}
+    memory::BufferPool pool;
     std::string heard;
   };
   static Intruder intruder;  // It outlives the cluster.
   Process& host = scenario.cluster.AddRelay("w1");
   host.Observe(intruder);
   host.Send(host.Dial(own.part.children[0].target, absl::Seconds(1)),
-            {{.type = FrameType::kOpen}, {}, intruder.pool.Copy(foreign.child_openings[0])});
+            {{.type = net::FrameType::kOpen}, {}, intruder.pool.Copy(foreign.child_openings[0])});
   scenario.Finish(job);
   scenario.Finish(other);
   CHECK_THAT(intruder.heard, ContainsSubstring("another process answers"));
@@ -126,7 +126,7 @@ TEST_CASE("A plan for one job opens nothing in another") {
 
 TEST_CASE("A job past the scheduler's limit is refused at once") {
   Scenario scenario(1, "");
-  for (size_t job = 0; job < kMaxJobs; ++job)
+  for (size_t job = 0; job < scheduler::kMaxJobs; ++job)
     scenario.cluster.AddShard("ps0", {.job = absl::StrCat(job)});
   scenario.cluster.timeline.RunFor(absl::Milliseconds(10));
   const Process& last = scenario.cluster.AddShard("ps0");
@@ -186,7 +186,7 @@ TEST_CASE("An attempt with another number of shards gets the servers that were s
     Scenario scenario(seed);
     Cluster& cluster = scenario.cluster;
     const bool keeps = seed % 2 == 1;
-    ShardOptions options{.job = "job"};
+    server::ShardOptions options{.job = "job"};
     if (keeps) options.checkpoints.folder = testing::ScratchPath("checkpoints");
     int declared = 0;
     const auto start = [&](uint32_t attempt) -> Process& {

@@ -10,9 +10,9 @@
 
 namespace banyan::sim {
 
-ConnectionId Process::Dial(const DialTarget& target, absl::Duration timeout) {
-  const ConnectionId id{++cluster_.ids_};
-  Process& peer = cluster_.At(ParseHostPort(target.address)->host);
+net::ConnectionId Process::Dial(const net::DialTarget& target, absl::Duration timeout) {
+  const net::ConnectionId id{++cluster_.ids_};
+  Process& peer = cluster_.At(net::ParseHostPort(target.address)->host);
   const auto out = std::make_shared<Wire>(id, *this, peer);
   const auto in = std::make_shared<Wire>(id, peer, *this);
   connections_[id] = {out, in};
@@ -25,17 +25,17 @@ ConnectionId Process::Dial(const DialTarget& target, absl::Duration timeout) {
   return id;
 }
 
-uint64_t Process::Progress(ConnectionId connection) const {
+uint64_t Process::Progress(net::ConnectionId connection) const {
   const auto found = connections_.find(connection);
   return found != connections_.end() && found->second.out->answered ? 1 : 0;
 }
 
-void Process::Send(ConnectionId connection, Frame frame) {
+void Process::Send(net::ConnectionId connection, net::Frame frame) {
   if (const auto found = connections_.find(connection); found != connections_.end())
     Queue(found->second.out, std::move(frame));
 }
 
-void Process::Queue(const WirePtr& wire, std::optional<Frame> frame) {
+void Process::Queue(const WirePtr& wire, std::optional<net::Frame> frame) {
   wire->frames.push_back(std::move(frame));
   wire->pipe.Send(wire->from.cluster_.timeline, std::max(wire->from.latency, wire->to.latency),
                   [wire] {
@@ -49,7 +49,7 @@ void Process::Pump(const WirePtr& wire) {
   if (to.frozen_ || to.cluster_.IsCut(wire->from.node_, to.node_)) return;
   wire->answered |= !to.exited_;
   for (; wire->arrived > 0 && !wire->frames.empty(); --wire->arrived) {
-    std::optional<Frame> frame = std::move(wire->frames.front());
+    std::optional<net::Frame> frame = std::move(wire->frames.front());
     wire->frames.pop_front();
     to.Run([&] {
       frame ? to.Deliver(wire->id, *frame) : to.Break(wire->id, "the peer closed the connection");
@@ -63,9 +63,9 @@ void Process::PumpAll() {
   for (const auto& [id, connection] : std::map(connections_)) Pump(connection.in);
 }
 
-void Process::Deliver(ConnectionId connection, const Frame& frame) {
+void Process::Deliver(net::ConnectionId connection, const net::Frame& frame) {
   if (!connections_.contains(connection)) return;
-  Frame copy{frame.WireHeader(), frame.ranks, {}};
+  net::Frame copy{frame.WireHeader(), frame.ranks, {}};
   if (!frame.payload.empty()) {
     copy.payload = observer_->Place(connection, copy.header);
     std::memcpy(copy.payload.data(), frame.payload.data(), frame.payload.size());
@@ -76,16 +76,16 @@ void Process::Deliver(ConnectionId connection, const Frame& frame) {
 }
 
 // Whatever the kernel had taken still arrives.
-void Process::HangUp(ConnectionId connection, bool orderly) {
+void Process::HangUp(net::ConnectionId connection, bool orderly) {
   const auto closed = connections_.extract(connection);
   if (!closed) return;
   const WirePtr& wire = closed.mapped().out;
   auto unsent = std::exchange(wire->frames, {});
   const size_t taken = orderly ? unsent.size() : cluster_.timeline.Below(unsent.size() + 1);
-  for (const std::optional<Frame>& frame : unsent | std::views::take(taken)) {
+  for (const std::optional<net::Frame>& frame : unsent | std::views::take(taken)) {
     if (frame)
       wire->frames.emplace_back(
-          Frame{frame->header, frame->ranks, cluster_.pool_.Copy(frame->payload.view())});
+          net::Frame{frame->header, frame->ranks, cluster_.pool_.Copy(frame->payload.view())});
   }
   Queue(wire, std::nullopt);
   cluster_.timeline.After(absl::ZeroDuration(), [this, unsent = std::move(unsent)]() mutable {
@@ -93,7 +93,7 @@ void Process::HangUp(ConnectionId connection, bool orderly) {
   });
 }
 
-void Process::Break(ConnectionId connection, std::string_view why) {
+void Process::Break(net::ConnectionId connection, std::string_view why) {
   if (!connections_.contains(connection)) return;
   Abort(connection);
   observer_->OnBroken(connection, absl::UnavailableError(why));
@@ -101,7 +101,7 @@ void Process::Break(ConnectionId connection, std::string_view why) {
 
 void Process::ResetSomeConnection() {
   if (connections_.empty()) return;
-  const ConnectionId id =
+  const net::ConnectionId id =
       std::next(connections_.begin(),
                 static_cast<int64_t>(cluster_.timeline.Below(connections_.size())))
           ->first;
@@ -144,7 +144,7 @@ void Process::Exit(bool orderly) {
   if (std::exchange(exited_, true)) return;
   frozen_ = false;
   held_.clear();
-  if (auto* shard = dynamic_cast<Shard*>(member_.get())) shard->lease().Release();
+  if (auto* shard = dynamic_cast<server::Shard*>(member_.get())) shard->lease().Release();
   while (!connections_.empty()) {
     // Nobody waits for a connection that is still being made.
     const auto& [id, wires] = *connections_.begin();

@@ -32,17 +32,14 @@ Script RandomScript(uint64_t seed, Timeline& rng) {
   for (uint64_t count = 1 + rng.Below(3); count > 0; --count) {
     script.shard_nodes.push_back(absl::StrCat(rng.OneIn(3) ? "w" : "ps", rng.Below(3)));
   }
-  Set(script.options, "routing",
-      rng.OneIn(2)   ? "path-aware"
-      : rng.OneIn(3) ? "unicast"
-                      : "random");
+  Set(script.options, "routing", rng.OneIn(2) ? "path-aware" : rng.OneIn(3) ? "unicast" : "random");
   Set(script.options, "deterministic", rng.OneIn(5));
   // Only a large tensor spreads over the shards.
   const bool large = rng.OneIn(4);
   script.largest_tensor = large ? 60'000 : 1500;
   Set(script.options, "chunk-size", large ? 8192 : rng.OneIn(2) ? 256 : 0);
   for (uint32_t tensor = 0; seed % 2 == 0 && tensor < script.tensors; ++tensor) {
-    script.priorities.push_back(rng.Below(kPriorities));
+    script.priorities.push_back(rng.Below(model::kPriorities));
   }
   return script;
 }

@@ -21,9 +21,10 @@ void Run() {
   std::vector<float> gradient(kElements, 1);
   std::vector<float> parameters(kElements);
   const std::string file =
-      SpineLeafFile({.leaves = 32, .hosts_per_leaf = 32, .host_rate = kRate, .spine_rate = kRate})
+      planning::SpineLeafFile(
+          {.leaves = 32, .hosts_per_leaf = 32, .host_rate = kRate, .spine_rate = kRate})
           .value();
-  const Topology topology = ParseTopology(file, "simulated.yaml").value();
+  const planning::Topology topology = planning::ParseTopology(file, "simulated.yaml").value();
   Cluster cluster(1, file);
   for (const std::string& node : topology.RelayNames()) cluster.AddRelay(node);
   cluster.AddShard("ps0");
@@ -43,15 +44,17 @@ void Run() {
     workers.push_back(&cluster.AddWorker(setup, count));
   }
   await_all();
-  const Model model{{{.name = "w", .shape = {kElements}}}, {{.learning_rate = 1}}};
+  const model::Model model{{{.name = "w", .shape = {kElements}}}, {{.learning_rate = 1}}};
   for (Process* process : workers) process->Run([&] { process->worker().Declare({model}, count); });
   await_all();
 
   const absl::Time start = cluster.timeline.now();
   for (Process* process : workers) {
     process->Run([&] {
-      process->worker().Add({CallKind::kPull, 0, parameters.data(), [](const absl::Status&) {}});
-      process->worker().Add({CallKind::kPush, 0, gradient.data(), [](const absl::Status&) {}});
+      process->worker().Add(
+          {worker::CallKind::kPull, 0, parameters.data(), [](const absl::Status&) {}});
+      process->worker().Add(
+          {worker::CallKind::kPush, 0, gradient.data(), [](const absl::Status&) {}});
       process->worker().EndRound(count);
     });
   }

@@ -44,7 +44,7 @@ inline std::vector<std::string> Names(const std::string& prefix, size_t count) {
 class Scenario {
  public:
   explicit Scenario(uint64_t seed, const std::string& topology = SpineLeaf(),
-                    SchedulerOptions options = {})
+                    scheduler::SchedulerOptions options = {})
       : cluster(seed, topology, std::move(options)) {}
 
   // With `ports`, their kernels forward.

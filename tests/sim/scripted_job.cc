@@ -11,7 +11,7 @@ namespace banyan::sim {
 namespace {
 
 // With a rate of 1, a step subtracts the mean.
-constexpr OptimizerSettings kPlainSgd{.learning_rate = 1};
+constexpr kernels::OptimizerSettings kPlainSgd{.learning_rate = 1};
 
 }  // namespace
 
@@ -28,13 +28,13 @@ ScriptedJob::ScriptedJob(Script script)
   script_.priorities.resize(script_.tensors);
   std::vector<std::vector<double>> values;
   for (uint32_t tensor = 0; tensor < script_.tensors; ++tensor) {
-    const uint64_t elements = tensor == 0     ? script_.largest_tensor
+    const uint64_t elements = tensor == 0    ? script_.largest_tensor
                               : rng.OneIn(5) ? rng.Below(2)
-                                              : rng.Below(script_.largest_tensor);
+                                             : rng.Below(script_.largest_tensor);
     model_.tensors.push_back({.name = absl::StrCat("t", tensor),
                               .type = rng.OneIn(4) && script_.half_precision
-                                          ? ElementType::kFloat16
-                                          : ElementType::kFloat32,
+                                          ? kernels::ElementType::kFloat16
+                                          : kernels::ElementType::kFloat32,
                               .shape = {static_cast<int64_t>(elements)},
                               .priority = script_.priorities[tensor]});
     values.emplace_back(elements);
@@ -63,7 +63,8 @@ void ScriptedJob::WriteRound(uint32_t round, Timeline& rng,
     for (size_t i = own.size(); script_.reorder && i > 1; --i)
       std::swap(own[i - 1], own[rng.Below(i)]);
     for (Action& action : own) {
-      const bool averaged = action.call == CallKind::kAllReduce || action.call == CallKind::kPush;
+      const bool averaged =
+          action.call == worker::CallKind::kAllReduce || action.call == worker::CallKind::kPush;
       if (script_.wait_in_round && player.rank == waiter && averaged) {
         action.kind = Action::Kind::kWaitForCall;
       }
@@ -76,38 +77,38 @@ void ScriptedJob::WriteRound(uint32_t round, Timeline& rng,
 
 void ScriptedJob::WriteTensor(uint32_t round, uint32_t tensor, Timeline& rng,
                               std::vector<double>& value, std::vector<std::vector<Action>>& calls) {
-  constexpr std::array kKinds = {CallKind::kPush,      CallKind::kPush,
-                                 CallKind::kAllReduce, CallKind::kAllReduce,
-                                 CallKind::kStore,     CallKind::kBroadcastFromHere,
-                                 CallKind::kPull};
+  constexpr std::array kKinds = {worker::CallKind::kPush,      worker::CallKind::kPush,
+                                 worker::CallKind::kAllReduce, worker::CallKind::kAllReduce,
+                                 worker::CallKind::kStore,     worker::CallKind::kBroadcastFromHere,
+                                 worker::CallKind::kPull};
   // Some rounds only pull, and so get a grant for one direction.
-  const CallKind kind = script_.steps_only ? CallKind::kPush
-                        : RandomBits(script_.seed, round) % 5 == 0
-                            ? CallKind::kPull
-                            : kKinds[rng.Below(kKinds.size())];
+  const worker::CallKind kind = script_.steps_only ? worker::CallKind::kPush
+                                : RandomBits(script_.seed, round) % 5 == 0
+                                    ? worker::CallKind::kPull
+                                    : kKinds[rng.Below(kKinds.size())];
   const Rank root = rng.Below(players_.size());
   std::vector<double> mean(value.size());
   for (Rank rank = 0; rank < players_.size(); ++rank) {
-    const auto add = [&](CallKind call) {
+    const auto add = [&](worker::CallKind call) {
       calls[rank].push_back({Action::Kind::kCall, round, call, tensor});
     };
     const auto takes_part = [&] { return !script_.skip || !rng.OneIn(4); };
-    const bool averaged = kind == CallKind::kPush || kind == CallKind::kAllReduce;
-    if (kind != CallKind::kPull && (averaged ? takes_part() : rank == root)) {
+    const bool averaged = kind == worker::CallKind::kPush || kind == worker::CallKind::kAllReduce;
+    if (kind != worker::CallKind::kPull && (averaged ? takes_part() : rank == root)) {
       add(kind);
       for (size_t i = 0; i < value.size(); ++i) {
         const double own = Contribution(round, tensor, rank, i);
         averaged ? mean[i] += own / static_cast<double>(players_.size()) : value[i] = own;
       }
     }
-    if (kind == CallKind::kBroadcastFromHere) {
-      if (rank != root && takes_part()) add(CallKind::kBroadcastToHere);
-    } else if (kind != CallKind::kAllReduce && takes_part()) {
-      add(CallKind::kPull);
+    if (kind == worker::CallKind::kBroadcastFromHere) {
+      if (rank != root && takes_part()) add(worker::CallKind::kBroadcastToHere);
+    } else if (kind != worker::CallKind::kAllReduce && takes_part()) {
+      add(worker::CallKind::kPull);
     }
   }
-  for (size_t i = 0; kind == CallKind::kPush && i < value.size(); ++i) value[i] -= mean[i];
-  expected_[{round, tensor}] = kind == CallKind::kAllReduce ? mean : value;
+  for (size_t i = 0; kind == worker::CallKind::kPush && i < value.size(); ++i) value[i] -= mean[i];
+  expected_[{round, tensor}] = kind == worker::CallKind::kAllReduce ? mean : value;
 }
 
 void ScriptedJob::Start(Cluster& cluster) {
@@ -166,7 +167,7 @@ void ScriptedJob::WatchWait(Player& player, uint64_t wait, absl::Duration delay)
 }
 
 void ScriptedJob::Next(Player& player) {
-  WorkerMember& worker = player.process->worker();
+  worker::WorkerMember& worker = player.process->worker();
   if (player.actions.empty()) return worker.Stop();
   const Action action = player.actions.front();
   player.actions.pop_front();
@@ -205,14 +206,14 @@ void ScriptedJob::Next(Player& player) {
 }
 
 void ScriptedJob::MakeCall(Player& player, const Action& action, Completion then) {
-  const TensorSpec& tensor = model_.tensors[action.tensor];
+  const model::TensorSpec& tensor = model_.tensors[action.tensor];
   std::vector<float> floats(tensor.elements(), NAN);
-  for (size_t i = 0; Uploads(action.call) && i < floats.size(); ++i) {
+  for (size_t i = 0; worker::Uploads(action.call) && i < floats.size(); ++i) {
     floats[i] = Contribution(action.round, action.tensor, player.rank, i);
   }
   // Freed on completion, so that a sanitizer sees any later use.
   auto buffer = std::make_unique<std::string>(tensor.bytes(), '\0');
-  Narrow(floats.data(), tensor.type, buffer->data(), floats.size());
+  kernels::Narrow(floats.data(), tensor.type, buffer->data(), floats.size());
   void* data = buffer->data();
   ++calls_open_;
   player.process->worker().Add({action.call, action.tensor, data,
@@ -220,7 +221,7 @@ void ScriptedJob::MakeCall(Player& player, const Action& action, Completion then
                                  then = std::move(then)](const absl::Status& status) mutable {
                                   --calls_open_;
                                   const bool alive = status.ok() && !player.process->exited();
-                                  if (alive && Downloads(action.call))
+                                  if (alive && worker::Downloads(action.call))
                                     CheckResult(action, player.rank, *buffer);
                                   if (then) then(status);
                                 }});
@@ -235,13 +236,13 @@ void ScriptedJob::CheckResult(const Action& action, Rank rank, const std::string
     absl::StrAppend(&problems_, where, "other bits than another rank's. ");
   }
   if (script_.final_tolerance && action.round + 1 < script_.rounds) return;
-  const ElementType type = model_.tensors[action.tensor].type;
+  const kernels::ElementType type = model_.tensors[action.tensor].type;
   const std::vector<double>& expected = expected_.at(key);
   std::vector<float> got(expected.size());
-  Widen(type, {bytes.data(), 1}, got.data(), got.size());
+  kernels::Widen(type, {bytes.data(), 1}, got.data(), got.size());
   for (size_t i = 0; i < got.size(); ++i) {
     const double tolerance =
-        (type == ElementType::kFloat32 ? 1e-5 : 4e-3) * (2 + std::abs(expected[i]));
+        (type == kernels::ElementType::kFloat32 ? 1e-5 : 4e-3) * (2 + std::abs(expected[i]));
     if (std::abs(got[i] - expected[i]) <= tolerance + script_.final_tolerance.value_or(0)) continue;
     return absl::StrAppend(&problems_, where, got[i], " for ", expected[i], " at ", i, ". ");
   }

@@ -17,7 +17,7 @@ struct Script {
   std::string name = "job";
   std::vector<std::string> worker_nodes;
   std::vector<std::string> shard_nodes;
-  JobOptions options = OptionsFor(1, 1);  // The counts come from the nodes.
+  net::JobOptions options = OptionsFor(1, 1);  // The counts come from the nodes.
   absl::Duration timeout = absl::Seconds(60);
 
   uint64_t seed = 0;  // Decides the values and the calls, and not the timing.
@@ -55,7 +55,7 @@ class ScriptedJob {
   Process& shard(size_t index) { return *shards_[index]; }
   bool started() const { return started_ == players_.size() + shards_.size(); }
   uint32_t rounds_finished(Rank rank = 0) const { return players_[rank].rounds_finished; }
-  const Model& model() const { return model_; }
+  const model::Model& model() const { return model_; }
   // When a worker last received the tensor.
   absl::Time received_at(uint32_t tensor) const { return received_at_.at(tensor); }
   // The bytes of every result, by round and tensor.
@@ -67,7 +67,7 @@ class ScriptedJob {
 
     Kind kind = Kind::kCall;
     uint32_t round = 0;
-    CallKind call = CallKind::kPull;
+    worker::CallKind call = worker::CallKind::kPull;
     uint32_t tensor = 0;
   };
   struct Player {
@@ -93,7 +93,7 @@ class ScriptedJob {
   void CheckResult(const Action& action, Rank rank, const std::string& bytes);
 
   Script script_;
-  Model model_;
+  model::Model model_;
   Cluster* cluster_ = nullptr;
   std::vector<Player> players_;
   std::vector<Process*> shards_;

@@ -24,7 +24,7 @@ Script Steady(const std::string& name, uint32_t rounds) {
 }
 
 struct Shared : Scenario {
-  explicit Shared(uint64_t seed = 1, const RelayOptions& options = {})
+  explicit Shared(uint64_t seed = 1, const relay::RelayOptions& options = {})
       : Scenario(seed, SpineLeaf("10Mbps", "10Mbps")) {
     for (const std::string& node : Switches()) cluster.AddRelay(node, options);
     cluster.timeline.RunFor(absl::Milliseconds(1));

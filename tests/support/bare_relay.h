@@ -8,22 +8,24 @@
 
 namespace banyan::testing {
 
-struct StrictObserver final : EngineObserver {
+struct StrictObserver final : net::EngineObserver {
   void OnClientFailed(const absl::Status& cause) override { FAIL(cause); }
 };
 
-class BareRelay final : TransferClient {
+class BareRelay final : net::TransferClient {
  public:
-  explicit BareRelay(Engine& engine) : TransferClient(engine, std::nullopt) {}
+  explicit BareRelay(net::Engine& engine) : net::TransferClient(engine, std::nullopt) {}
 
-  std::vector<Closure> closures;
+  std::vector<net::Closure> closures;
 
  private:
-  std::optional<Closure> OnTreeOpened(const TreePart& /*part*/) override { return std::nullopt; }
-  void OnTreeClosed(const TreeKey& /*tree*/, const Closure& closure) override {
+  std::optional<net::Closure> OnTreeOpened(const net::TreePart& /*part*/) override {
+    return std::nullopt;
+  }
+  void OnTreeClosed(const net::TreeKey& /*tree*/, const net::Closure& closure) override {
     closures.push_back(closure);
   }
-  absl::Status OnTreeFrame(const TreeKey& /*tree*/, Frame /*frame*/) override {
+  absl::Status OnTreeFrame(const net::TreeKey& /*tree*/, net::Frame /*frame*/) override {
     return absl::InternalError("a relay takes no frames");
   }
 };

@@ -13,14 +13,14 @@ struct ReferenceParameter {
   double second = 0;
   int steps = 0;
 
-  void Step(const OptimizerSettings& settings, double gradient) {
+  void Step(const kernels::OptimizerSettings& settings, double gradient) {
     ++steps;
-    if (settings.kind == OptimizerSettings::Kind::kAdamW) {
+    if (settings.kind == kernels::OptimizerSettings::Kind::kAdamW) {
       value -= settings.learning_rate * settings.weight_decay * value;
     } else {
       gradient += settings.weight_decay * value;
     }
-    if (settings.kind != OptimizerSettings::Kind::kSgd) {
+    if (settings.kind != kernels::OptimizerSettings::Kind::kSgd) {
       first = settings.beta1 * first + (1 - settings.beta1) * gradient;
       second = settings.beta2 * second + (1 - settings.beta2) * gradient * gradient;
       gradient = first / (1 - std::pow(settings.beta1, steps)) /

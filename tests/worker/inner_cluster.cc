@@ -32,10 +32,10 @@ struct SessionInbox {
   std::mutex mutex;
   std::condition_variable_any changed;
   std::deque<absl::StatusOr<proto::SchedulerMessage>> messages;
-  ControlStream::Listener listener;
+  net::ControlStream::Listener listener;
 };
 
-class testing::InnerCluster::Hub final : public SchedulerOutlet {
+class testing::InnerCluster::Hub final : public scheduler::SchedulerOutlet {
  public:
   Hub() { current_hub = this; }
   ~Hub() {
@@ -44,13 +44,13 @@ class testing::InnerCluster::Hub final : public SchedulerOutlet {
 
   MemberId Open(std::shared_ptr<SessionInbox> inbox) {
     const MemberId id{++sessions_};
-    Post([this, id, inbox = std::move(inbox)](Scheduler& scheduler) {
+    Post([this, id, inbox = std::move(inbox)](scheduler::Scheduler& scheduler) {
       inboxes_[id] = inbox;
-      scheduler.OnOpened(id, MonotonicNow());
+      scheduler.OnOpened(id, net::MonotonicNow());
     });
     return id;
   }
-  void Post(absl::AnyInvocable<void(Scheduler&)> event) {
+  void Post(absl::AnyInvocable<void(scheduler::Scheduler&)> event) {
     loop_.Post([this, event = std::move(event)]() mutable { event(scheduler_); });
   }
 
@@ -66,8 +66,8 @@ class testing::InnerCluster::Hub final : public SchedulerOutlet {
 
   std::atomic<uint64_t> sessions_ = 0;
   std::map<MemberId, std::shared_ptr<SessionInbox>> inboxes_;
-  EventLoop loop_;
-  Scheduler scheduler_{{}, ClusterKey(kToken), *this};
+  net::EventLoop loop_;
+  scheduler::Scheduler scheduler_{{}, net::ClusterKey(kToken), *this};
   std::jthread thread_{
       [this] { loop_.Run([this](absl::Time now) { return scheduler_.Poll(now); }); }};
 };
@@ -86,30 +86,32 @@ InnerSession& SessionIn(const std::shared_ptr<void>& reactor) {
 
 }  // namespace
 
-ControlStream::ControlStream(const std::string& /*ip*/, uint16_t /*port*/, const TlsFiles* /*tls*/)
+net::ControlStream::ControlStream(const std::string& /*ip*/, uint16_t /*port*/,
+                                  const net::TlsFiles* /*tls*/)
     : reactor_(std::reinterpret_pointer_cast<Reactor>(std::make_shared<InnerSession>())) {}
 
-ControlStream::~ControlStream() {
+net::ControlStream::~ControlStream() {
   current_hub->Post(
-      [id = SessionIn(reactor_).id](Scheduler& scheduler) { scheduler.OnClosed(id); });
+      [id = SessionIn(reactor_).id](scheduler::Scheduler& scheduler) { scheduler.OnClosed(id); });
   const std::lock_guard lock(SessionIn(reactor_).inbox->mutex);
   SessionIn(reactor_).inbox->listener = nullptr;
 }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): the real one needs its object.
-void ControlStream::Prove(const proto::Hello& hello) {
-  current_hub->Post([hello](Scheduler& scheduler) { scheduler.OnHello(hello, MonotonicNow()); });
+void net::ControlStream::Prove(const proto::Hello& hello) {
+  current_hub->Post(
+      [hello](scheduler::Scheduler& scheduler) { scheduler.OnHello(hello, net::MonotonicNow()); });
 }
 
-void ControlStream::Send(proto::ClientMessage message) {
+void net::ControlStream::Send(proto::ClientMessage message) {
   current_hub->Post(
-      [id = SessionIn(reactor_).id, message = std::move(message)](Scheduler& scheduler) {
-        scheduler.OnMessage(id, message, MonotonicNow());
+      [id = SessionIn(reactor_).id, message = std::move(message)](scheduler::Scheduler& scheduler) {
+        scheduler.OnMessage(id, message, net::MonotonicNow());
       });
 }
 
-absl::StatusOr<proto::SchedulerMessage> ControlStream::Receive(absl::Duration timeout,
-                                                               const std::stop_token& stop) {
+absl::StatusOr<proto::SchedulerMessage> net::ControlStream::Receive(absl::Duration timeout,
+                                                                    const std::stop_token& stop) {
   SessionInbox& inbox = *SessionIn(reactor_).inbox;
   std::unique_lock lock(inbox.mutex);
   if (!inbox.changed.wait_for(lock, stop, absl::ToChronoNanoseconds(timeout),
@@ -120,7 +122,7 @@ absl::StatusOr<proto::SchedulerMessage> ControlStream::Receive(absl::Duration ti
   return message;
 }
 
-void ControlStream::Listen(Listener listener) {
+void net::ControlStream::Listen(Listener listener) {
   SessionInbox& inbox = *SessionIn(reactor_).inbox;
   const std::lock_guard lock(inbox.mutex);
   inbox.listener = std::move(listener);
@@ -133,13 +135,15 @@ InnerCluster::InnerCluster() : hub_(std::make_unique<Hub>()) {
   setenv("BANYAN_TOKEN", kToken, 1);
   setenv("BANYAN_TRANSPORT", "tcp", 1);
   shard_ = std::jthread([](const std::stop_token& stop) {
-    MemberOptions options{.node = "ps", .key = ClusterKey(kToken), .timeout = absl::Seconds(60)};
-    options.rdma.use = RdmaOptions::Use::kNever;
-    const auto runtime = MemberRuntime::Connect(options, stop);
+    net::MemberOptions options{
+        .node = "ps", .key = net::ClusterKey(kToken), .timeout = absl::Seconds(60)};
+    options.rdma.use = net::RdmaOptions::Use::kNever;
+    const auto runtime = net::MemberRuntime::Connect(options, stop);
     if (!runtime.ok()) return;
-    BackgroundThread disk((*runtime)->loop());
-    Shard shard((*runtime)->context(),
-                {.job = "default", .background = std::bind_front(&BackgroundThread::Run, &disk)});
+    cli::BackgroundThread disk((*runtime)->loop());
+    server::Shard shard(
+        (*runtime)->context(),
+        {.job = "default", .background = std::bind_front(&cli::BackgroundThread::Run, &disk)});
     (*runtime)->Run(shard, stop).IgnoreError();
   });
 }

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "net/wire/frame.h"
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
 // Processors of different kinds round a gradient's norm differently.
@@ -20,7 +20,8 @@ absl::Status Disagreement(const Parts&... parts) {
   return absl::FailedPreconditionError(absl::StrCat(parts...));
 }
 
-absl::Status CompareIntents(const RoundIntent& own, const RoundIntent& theirs, Rank proposer) {
+absl::Status CompareIntents(const net::RoundIntent& own, const net::RoundIntent& theirs,
+                            Rank proposer) {
   if (own.summary != theirs.summary) {
     const std::vector<std::string_view> mine = absl::StrSplit(own.summary, '\n');
     const std::vector<std::string_view> others = absl::StrSplit(theirs.summary, '\n');
@@ -43,14 +44,15 @@ absl::Status CompareIntents(const RoundIntent& own, const RoundIntent& theirs, R
 
 }  // namespace
 
-absl::Status CheckAgreement(const RoundTerms& own, const RoundTerms& terms) {
+absl::Status CheckAgreement(const net::RoundTerms& own, const net::RoundTerms& terms) {
   const Rank proposer = terms.proposer;
   BANYAN_RETURN_IF_ERROR(CompareIntents(own.intent, terms.intent, proposer));
-  if (own.samples > 0 ? !terms.participants.listed() : terms.participants.listed() && !own.participants.listed())
+  if (own.samples > 0 ? !terms.participants.listed()
+                      : terms.participants.listed() && !own.participants.listed())
     return Disagreement("of it and rank ", proposer, ", only one has set its samples");
   if (own.exact != terms.exact)
     return Disagreement("of it and rank ", proposer, ", only one made this round exact");
-  if (own.optimizers.size() != terms.optimizers.size()) return ProtocolError("groups differ");
+  if (own.optimizers.size() != terms.optimizers.size()) return net::ProtocolError("groups differ");
   const auto [mine, theirs] = std::ranges::mismatch(own.optimizers, terms.optimizers);
   if (mine == own.optimizers.end()) return absl::OkStatus();
   const auto group = mine - own.optimizers.begin();
@@ -61,4 +63,4 @@ absl::Status CheckAgreement(const RoundTerms& own, const RoundTerms& terms) {
       mine->learning_rate, proposer, theirs->learning_rate));
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

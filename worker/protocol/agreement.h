@@ -4,10 +4,10 @@
 #include "absl/status/status.h"
 #include "net/wire/round_terms.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 // `own` holds what this worker would have proposed. The error names the first difference, and the
 // rank that the terms came from.
-absl::Status CheckAgreement(const RoundTerms& own, const RoundTerms& terms);
+absl::Status CheckAgreement(const net::RoundTerms& own, const net::RoundTerms& terms);
 
-}  // namespace banyan
+}  // namespace banyan::worker

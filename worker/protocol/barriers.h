@@ -9,7 +9,7 @@
 #include "net/wire/frame.h"
 #include "worker/protocol/call.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class Barriers {
  public:
@@ -21,19 +21,19 @@ class Barriers {
 
   // A worker that joins others has no part in the barriers before the end of its first round.
   void ExcuseUntilAfter(std::optional<uint64_t> round) {
-    excused_ = round ? BarrierMark{*round, UINT32_MAX} : BarrierMark();
+    excused_ = round ? net::BarrierMark{*round, UINT32_MAX} : net::BarrierMark();
   }
 
   // What to send up the lead's tree, if it has not been sent yet.
-  std::optional<BarrierMark> TakeNews(bool at_last) {
-    const BarrierMark mark = at_last ? BarrierMark::Last() : reached();
+  std::optional<net::BarrierMark> TakeNews(bool at_last) {
+    const net::BarrierMark mark = at_last ? net::BarrierMark::Last() : reached();
     if (mark <= sent_) return std::nullopt;
     return sent_ = mark;
   }
   void OnNewTrees() { sent_ = {}; }
 
   // Returns whether any barrier has been passed.
-  bool OnResume(BarrierMark mark) {
+  bool OnResume(net::BarrierMark mark) {
     const size_t before = waiting_.size();
     for (; !waiting_.empty() && waiting_.front().first <= mark; waiting_.pop_front())
       waiting_.front().second(absl::OkStatus());
@@ -47,14 +47,14 @@ class Barriers {
   }
 
   bool waiting() const { return !waiting_.empty(); }
-  BarrierMark oldest() const { return waiting_.front().first; }
-  BarrierMark reached() const { return std::max(entered_, excused_); }
+  net::BarrierMark oldest() const { return waiting_.front().first; }
+  net::BarrierMark reached() const { return std::max(entered_, excused_); }
 
  private:
-  BarrierMark entered_;
-  BarrierMark excused_;
-  BarrierMark sent_;
-  std::deque<std::pair<BarrierMark, Completion>> waiting_;
+  net::BarrierMark entered_;
+  net::BarrierMark excused_;
+  net::BarrierMark sent_;
+  std::deque<std::pair<net::BarrierMark, Completion>> waiting_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -10,20 +10,23 @@
 #include "memory/payload.h"
 #include "worker/protocol/call.h"
 
-namespace banyan {
+namespace banyan::worker {
 
-class BorrowedTensor final : public Storage {
+class BorrowedTensor final : public memory::Storage {
  public:
   // `done` gets the value that `error` has by then. `enclosing` is held until after that.
-  static Payload Lend(void* data, size_t bytes, Completion done, const absl::Status& error,
-                      Payload enclosing = {}, const GpuMemory* gpu = nullptr) {
-    return {new BorrowedTensor({static_cast<std::byte*>(data), bytes, Extent::Owner::kCaller, gpu},
-                     std::move(done), error, std::move(enclosing)),
+  static memory::Payload Lend(void* data, size_t bytes, Completion done, const absl::Status& error,
+                              memory::Payload enclosing = {},
+                              const memory::GpuMemory* gpu = nullptr) {
+    return {new BorrowedTensor(
+                {static_cast<std::byte*>(data), bytes, memory::Extent::Owner::kCaller, gpu},
+                std::move(done), error, std::move(enclosing)),
             data, bytes};
   }
 
  private:
-  BorrowedTensor(Extent tensor, Completion done, const absl::Status& error, Payload enclosing)
+  BorrowedTensor(memory::Extent tensor, Completion done, const absl::Status& error,
+                 memory::Payload enclosing)
       : tensor_(tensor), done_(std::move(done)), error_(error), enclosing_(std::move(enclosing)) {}
   ~BorrowedTensor() = default;
 
@@ -32,12 +35,12 @@ class BorrowedTensor final : public Storage {
     delete this;
   }
   bool disposable() const override { return false; }
-  Extent extent() override { return tensor_; }
+  memory::Extent extent() override { return tensor_; }
 
-  const Extent tensor_;
+  const memory::Extent tensor_;
   Completion done_;
   const absl::Status& error_;
-  Payload enclosing_;
+  memory::Payload enclosing_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 void BoundedStaleness::Add(Call call) {
   const CallKind kind = call.kind;
@@ -106,4 +106,4 @@ void BoundedStaleness::Describe(proto::Report& report) const {
   report.mutable_work()->set_recent_compute_seconds(clock_.seconds());
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

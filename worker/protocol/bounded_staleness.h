@@ -7,11 +7,11 @@
 #include <deque>
 #include <optional>
 
-#include "worker/protocol/copies.h"
 #include "worker/protocol/consistency_policy.h"
+#include "worker/protocol/copies.h"
 #include "worker/protocol/step.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class BoundedStaleness final : public ConsistencyPolicy {
  public:
@@ -24,7 +24,9 @@ class BoundedStaleness final : public ConsistencyPolicy {
   absl::StatusOr<absl::Time> Advance(absl::Time now) override;
   void Fail(const absl::Status& error) override;
 
-  uint64_t version() const override { return version_ > 0 ? version_ : ConsistencyPolicy::version(); }
+  uint64_t version() const override {
+    return version_ > 0 ? version_ : ConsistencyPolicy::version();
+  }
   const Turnout& attendance() const override {
     return version_ > 0 ? attendance_ : ConsistencyPolicy::attendance();
   }
@@ -63,4 +65,4 @@ class BoundedStaleness final : public ConsistencyPolicy {
   CallerClock clock_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

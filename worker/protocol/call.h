@@ -7,13 +7,12 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/strings/cord.h"
+#include "base/completion.h"
 #include "base/ids.h"
 #include "memory/gpu_memory.h"
 #include "worker/protocol/row_batch.h"
-#include "base/completion.h"
 
-namespace banyan {
-
+namespace banyan::worker {
 
 // The job has gone on or back without this worker, which must declare again.
 inline absl::Status Rewound(std::string_view why) { return absl::OutOfRangeError(why); }
@@ -59,9 +58,9 @@ struct Call {
   uint32_t tensor = 0;
   void* data = nullptr;
   Completion done;
-  const GpuMemory* gpu = nullptr;  // It is set where `data` is on a GPU.
-  Rank root = 0;                   // Only a broadcast has a root.
+  const memory::GpuMemory* gpu = nullptr;  // It is set where `data` is on a GPU.
+  Rank root = 0;                           // Only a broadcast has a root.
   std::shared_ptr<const RowBatch> rows;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -6,15 +6,16 @@
 #include "base/text.h"
 #include "gpu/driver.h"
 
-namespace banyan {
+namespace banyan::worker {
 
-CallChecker::CallChecker(const Model& model, std::span<gpu::Device* const> places,
-                         const IndexSet& merged)
+CallChecker::CallChecker(const model::Model& model, std::span<gpu::Device* const> places,
+                         const net::IndexSet& merged)
     : model_(model), asks_driver_(gpu::DriverIsInProcess() && gpu::LoadDriver().ok()) {
   for (uint32_t index = 0; index < model.tensors.size(); ++index) {
-    const TensorSpec& tensor = model.tensors[index];
-    const bool adagrad = !model.optimizers.empty() &&
-                         model.optimizers[tensor.group].kind == OptimizerSettings::Kind::kAdagrad;
+    const model::TensorSpec& tensor = model.tensors[index];
+    const bool adagrad =
+        !model.optimizers.empty() &&
+        model.optimizers[tensor.group].kind == kernels::OptimizerSettings::Kind::kAdagrad;
     tensors_[tensor.name] = {
         index,   tensor.type,   tensor.bytes(), places[index], merged.Contains(index),
         adagrad, tensor.scratch};
@@ -32,8 +33,8 @@ absl::Status CallChecker::CheckKind(CallKind kind, const Tensor& tensor) const {
   }
   const bool steps = kind == CallKind::kPush || kind == CallKind::kMerge ||
                      kind == CallKind::kPushShared || kind == CallKind::kStepHeld;
-  if (!IsComputable(tensor.type) && (steps || kind == CallKind::kAllReduce))
-    return Invalid("is of ", ElementTypeName(tensor.type), ", which cannot be averaged");
+  if (!kernels::IsComputable(tensor.type) && (steps || kind == CallKind::kAllReduce))
+    return Invalid("is of ", kernels::ElementTypeName(tensor.type), ", which cannot be averaged");
   if (steps && model_.optimizers.empty())
     return Invalid("cannot be pushed: no optimizer was declared");
   if (steps && tensor.adagrad) return Invalid("cannot be pushed: Adagrad steps only tables");
@@ -119,11 +120,11 @@ absl::StatusOr<CallChecker::Admitted> CallChecker::Admit(CallKind kind, std::str
   }
   Tensor& known = found->second;
   if (bytes != known.bytes) {
-    return refuse("has ", known.bytes, " bytes of ", ElementTypeName(known.type),
+    return refuse("has ", known.bytes, " bytes of ", kernels::ElementTypeName(known.type),
                   ", but the buffer has ", bytes);
   }
-  if (bytes > 0 &&
-      (data == nullptr || reinterpret_cast<uintptr_t>(data) % ElementSize(known.type) != 0)) {
+  if (bytes > 0 && (data == nullptr ||
+                    reinterpret_cast<uintptr_t>(data) % kernels::ElementSize(known.type) != 0)) {
     return refuse("was given a null or misaligned buffer");
   }
   if (const absl::Status fits = CheckKind(kind, known); !fits.ok()) return refuse(fits.message());
@@ -141,16 +142,17 @@ absl::StatusOr<CallChecker::Admitted> CallChecker::Admit(CallKind kind, std::str
   return admitted;
 }
 
-absl::StatusOr<OptimizerSettings> CallChecker::AdmitOptimizer(size_t group,
-                                                              const OptimizerSettings& settings) {
-  BANYAN_RETURN_IF_ERROR(ValidateChange(model_, group, settings));
+absl::StatusOr<kernels::OptimizerSettings> CallChecker::AdmitOptimizer(
+    size_t group, const kernels::OptimizerSettings& settings) {
+  BANYAN_RETURN_IF_ERROR(model::ValidateChange(model_, group, settings));
   BANYAN_RETURN_IF_ERROR(CheckNothingSent("the learning rate cannot change"));
   return model_.optimizers[group] = settings;
 }
 
-absl::StatusOr<OptimizerSettings> CallChecker::AdmitLearningRate(size_t group, double rate) {
-  OptimizerSettings settings =
-      group < model_.optimizers.size() ? model_.optimizers[group] : OptimizerSettings();
+absl::StatusOr<kernels::OptimizerSettings> CallChecker::AdmitLearningRate(size_t group,
+                                                                          double rate) {
+  kernels::OptimizerSettings settings =
+      group < model_.optimizers.size() ? model_.optimizers[group] : kernels::OptimizerSettings();
   settings.learning_rate = rate;
   return AdmitOptimizer(group, settings);
 }
@@ -158,25 +160,25 @@ absl::StatusOr<OptimizerSettings> CallChecker::AdmitLearningRate(size_t group, d
 absl::Status CallChecker::AdmitState(std::string_view name, StateCall& call) const {
   if (!model_.state_access) return Invalid("the declaration gave no access to the shards' state");
   BANYAN_RETURN_IF_ERROR(CheckNothingSent("the shards' state cannot be read or written"));
-  const bool array = NamesArray(call.part);
-  bool fits = call.part == StatePart::kSteps && call.data.size() == sizeof(uint64_t);
-  if (call.part == StatePart::kProgress) {
-    fits = call.data.size() == sizeof(Progress::Words);
+  const bool array = net::NamesArray(call.part);
+  bool fits = call.part == net::StatePart::kSteps && call.data.size() == sizeof(uint64_t);
+  if (call.part == net::StatePart::kProgress) {
+    fits = call.data.size() == sizeof(net::Progress::Words);
   } else if (const auto table = tables_.find(name); table != tables_.end()) {
     call.of_table = true;
     call.owner = table->second.index;
-    const TableSpec& spec = model_.tables[call.owner];
-    const int moment = static_cast<int>(call.part) - static_cast<int>(StatePart::kValues);
+    const model::TableSpec& spec = model_.tables[call.owner];
+    const int moment = static_cast<int>(call.part) - static_cast<int>(net::StatePart::kValues);
     fits |= array && moment <= model_.optimizers[spec.group].moments() &&
             call.data.size() == call.keys.size() * spec.row_bytes();
-    fits |= call.part == StatePart::kRowCount && call.data.size() == sizeof(uint64_t);
-    fits |=
-        call.part == StatePart::kKeys && !call.writes && call.data.size() % sizeof(uint64_t) == 0;
+    fits |= call.part == net::StatePart::kRowCount && call.data.size() == sizeof(uint64_t);
+    fits |= call.part == net::StatePart::kKeys && !call.writes &&
+            call.data.size() % sizeof(uint64_t) == 0;
   } else if (const auto tensor = tensors_.find(name);
              tensor != tensors_.end() && !tensor->second.scratch) {
     call.owner = tensor->second.index;
-    const TensorSpec& spec = model_.tensors[call.owner];
-    fits |= call.part == StatePart::kValues
+    const model::TensorSpec& spec = model_.tensors[call.owner];
+    fits |= call.part == net::StatePart::kValues
                 ? !call.writes && call.data.size() == spec.bytes()
                 : array && (call.data.size() == spec.elements() * sizeof(float) ||
                             (call.writes && call.data.empty()));
@@ -196,4 +198,4 @@ void CallChecker::EndRound() {
   uploaded_ = false;
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

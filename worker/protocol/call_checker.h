@@ -17,7 +17,7 @@
 #include "worker/protocol/call.h"
 #include "worker/protocol/state_traffic.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 // A shard takes a round's rows in one turn.
 inline constexpr uint64_t kMaxRowBytesInCall = 256 * kMiB;
@@ -31,8 +31,8 @@ struct CallerBuffer {
 class CallChecker {
  public:
   // `places` has an entry for each tensor, which is null for the host.
-  CallChecker(const Model& model, std::span<gpu::Device* const> places,
-              const IndexSet& merged = {});
+  CallChecker(const model::Model& model, std::span<gpu::Device* const> places,
+              const net::IndexSet& merged = {});
 
   struct Admitted {
     Call call;                          // The call has no completion yet.
@@ -50,8 +50,9 @@ class CallChecker {
   absl::StatusOr<Table> AdmitRows(bool pushes, std::string_view table,
                                   std::span<const uint64_t> keys, const CallerBuffer& rows);
   // These two record the change, and give the group's new settings.
-  absl::StatusOr<OptimizerSettings> AdmitOptimizer(size_t group, const OptimizerSettings& settings);
-  absl::StatusOr<OptimizerSettings> AdmitLearningRate(size_t group, double rate);
+  absl::StatusOr<kernels::OptimizerSettings> AdmitOptimizer(
+      size_t group, const kernels::OptimizerSettings& settings);
+  absl::StatusOr<kernels::OptimizerSettings> AdmitLearningRate(size_t group, double rate);
   // Finds the call's tensor or table, and checks the call's sizes against it.
   absl::Status AdmitState(std::string_view name, StateCall& call) const;
   // `what` completes the error "... in mid-round".
@@ -61,7 +62,7 @@ class CallChecker {
  private:
   struct Tensor {
     uint32_t index = 0;
-    ElementType type = ElementType::kFloat32;
+    kernels::ElementType type = kernels::ElementType::kFloat32;
     uint64_t bytes = 0;
     gpu::Device* gpu = nullptr;
     bool merged = false;
@@ -77,11 +78,11 @@ class CallChecker {
 
   absl::flat_hash_map<std::string, Tensor> tensors_;
   absl::flat_hash_map<std::string, Table> tables_;
-  Model model_;
+  model::Model model_;
   // A program that has not loaded CUDA by now has no device pointers to mistake for the host's.
   const bool asks_driver_;
   uint64_t round_ = 1;
   bool uploaded_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -13,7 +13,7 @@
 #include "gpu/device.h"
 #include "gpu/polling.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 template <typename Target>
 class CallGate {
@@ -63,4 +63,4 @@ class CallGate {
   bool open_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -9,7 +9,7 @@
 
 #include "worker/protocol/round_queue.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class ConsistencyPolicy {
  public:
@@ -21,7 +21,7 @@ class ConsistencyPolicy {
 
   virtual void Add(Call call) { rounds_.Add(std::move(call)); }
   virtual void MakeRoundExact() { rounds_.MakeRoundExact(); }
-  virtual void SetIntent(RoundIntent intent) { rounds_.SetIntent(std::move(intent)); }
+  virtual void SetIntent(net::RoundIntent intent) { rounds_.SetIntent(std::move(intent)); }
   virtual void EndRound(Completion done) { rounds_.EndRound(std::move(done)); }
   // Advances the queue too. Returns when to call again.
   virtual absl::StatusOr<absl::Time> Advance(absl::Time now) { return rounds_.Advance(now); }
@@ -71,4 +71,4 @@ class CallerClock {
   int rounds_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -8,10 +8,10 @@
 #include "base/status.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
-bool Receives(const Call& call, const Model& model) {
+bool Receives(const Call& call, const model::Model& model) {
   return Downloads(call.kind) && model.tensors[call.tensor].bytes() > 0;
 }
 
@@ -24,7 +24,7 @@ absl::StatusOr<Copy> Allocate(const gpu::Device* device, size_t bytes) {
 
 }  // namespace
 
-Copies::Copies(const Model& model, std::vector<gpu::Device*> devices, TurnBudget& budget)
+Copies::Copies(const model::Model& model, std::vector<gpu::Device*> devices, TurnBudget& budget)
     : model_(model),
       devices_(std::move(devices)),
       idle_(std::make_shared<Idle>(model.tensors.size())),
@@ -35,7 +35,7 @@ Copies::Copies(const Model& model, std::vector<gpu::Device*> devices, TurnBudget
 absl::StatusOr<Copy> Copies::Take(uint32_t tensor) {
   std::vector<Copy>& idle = (*idle_)[tensor];
   if (idle.empty()) {
-    const TensorSpec& spec = model_.tensors[tensor];
+    const model::TensorSpec& spec = model_.tensors[tensor];
     absl::StatusOr<Copy> fresh = Allocate(devices_[tensor], std::max<size_t>(spec.bytes(), 1));
     if (!fresh.ok()) return WithContext(fresh.status(), "a copy of tensor " + Quoted(spec.name));
     idle.push_back(*std::move(fresh));
@@ -66,7 +66,7 @@ void Copies::Transfer(uint32_t tensor, const void* from, void* to, Completion do
   queue_->Add(model_.tensors[tensor].bytes(), piece, std::move(done));
 }
 
-bool Results::Covers(const std::vector<Call>& calls, const Model& model) const {
+bool Results::Covers(const std::vector<Call>& calls, const model::Model& model) const {
   return std::ranges::all_of(calls, [&](const Call& call) {
     if (!Receives(call, model)) return true;
     const auto result = tensors.find(call.tensor);
@@ -84,4 +84,4 @@ void Results::Deliver(const StepPtr& step, Copies& copies) const {
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -13,16 +13,16 @@
 #include "worker/protocol/copy_queue.h"
 #include "worker/protocol/step.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 using Copy = std::shared_ptr<std::byte>;
 
 class Copies {
  public:
   // `devices` is as in a Declaration.
-  Copies(const Model& model, std::vector<gpu::Device*> devices, TurnBudget& budget);
+  Copies(const model::Model& model, std::vector<gpu::Device*> devices, TurnBudget& budget);
 
-  const Model& model() const { return model_; }
+  const model::Model& model() const { return model_; }
   const gpu::Device* DeviceOf(uint32_t tensor) const { return devices_[tensor]; }
 
   // The copy is uninitialised. It may outlive this.
@@ -40,7 +40,7 @@ class Copies {
  private:
   using Idle = std::vector<std::vector<Copy>>;  // It is indexed by tensor.
 
-  const Model& model_;
+  const model::Model& model_;
   std::vector<gpu::Device*> devices_;
   const std::shared_ptr<Idle> idle_;
   const std::shared_ptr<CopyQueue> queue_;
@@ -54,7 +54,7 @@ struct Results {
   };
 
   // Whether it has all that these calls receive.
-  bool Covers(const std::vector<Call>& calls, const Model& model) const;
+  bool Covers(const std::vector<Call>& calls, const model::Model& model) const;
   // It delivers the results to the step's calls. It holds the step until they have their results.
   void Deliver(const StepPtr& step, Copies& copies) const;
 
@@ -62,4 +62,4 @@ struct Results {
   absl::flat_hash_map<uint32_t, Result> tensors;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

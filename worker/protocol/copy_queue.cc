@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
 constexpr uint64_t kSmallestPiece = 256;
@@ -39,4 +39,4 @@ void CopyQueue::Advance() {
   advancing_ = false;
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

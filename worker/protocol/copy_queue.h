@@ -10,7 +10,7 @@
 #include "base/turn_budget.h"
 #include "worker/protocol/call.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class CopyQueue {
  public:
@@ -45,4 +45,4 @@ class CopyQueue {
   bool advancing_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -1,8 +1,8 @@
 #include "worker/protocol/declared_job.h"
 
-namespace banyan {
+namespace banyan::worker {
 
-DeclaredJob::DeclaredJob(const RoundQueue::Setup& setup, const JobOptions& options,
+DeclaredJob::DeclaredJob(const RoundQueue::Setup& setup, const net::JobOptions& options,
                          Declaration declaration, Completion declared)
     : model_(std::move(declaration.model)),
       copies_(model_, std::move(declaration.devices), setup.engine.budget()),
@@ -18,7 +18,7 @@ DeclaredJob::DeclaredJob(const RoundQueue::Setup& setup, const JobOptions& optio
                                          std::move(declaration.gpus), Holding(based));
   if (options.may_skip_workers()) {
     auto quorum_policy = std::make_unique<QuorumPolicy>(*rounds_, copies_, setup.trees, setup.rank,
-                                             options.carries_late_gradients());
+                                                        options.carries_late_gradients());
     quorum_policy_ = quorum_policy.get();
     policy_ = std::move(quorum_policy);
   } else if (options.staleness() > 0) {
@@ -52,4 +52,4 @@ void DeclaredJob::Fail(const absl::Status& error) {
   rounds_->Fail(error);
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -7,17 +7,17 @@
 
 #include "net/control/job_options.h"
 #include "net/control/registration.h"
-#include "worker/protocol/local_sgd_base.h"
 #include "worker/protocol/bounded_staleness.h"
+#include "worker/protocol/local_sgd_base.h"
 #include "worker/protocol/quorum_policy.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class DeclaredJob {
  public:
   // `declared` runs when the places have their values.
-  DeclaredJob(const RoundQueue::Setup& setup, const JobOptions& options, Declaration declaration,
-              Completion declared);
+  DeclaredJob(const RoundQueue::Setup& setup, const net::JobOptions& options,
+              Declaration declaration, Completion declared);
 
   // While it is busy, its caller's next requests must wait.
   bool busy() const { return copies_.busy(); }
@@ -37,7 +37,7 @@ class DeclaredJob {
   // Wraps `done`, so that it also waits for the bases of the calls before it.
   Completion AfterCopies(Completion done) const;
 
-  const Model model_;
+  const model::Model model_;
   Copies copies_;
   const LocalSgdBase bases_;
   std::unique_ptr<RoundQueue> rounds_;
@@ -45,4 +45,4 @@ class DeclaredJob {
   QuorumPolicy* quorum_policy_ = nullptr;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

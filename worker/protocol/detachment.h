@@ -11,15 +11,15 @@
 #include "proto/control.pb.h"
 #include "worker/protocol/quorum_policy.h"
 
-namespace banyan {
+namespace banyan::worker {
 
-class Detachment final : private TransferClient {
+class Detachment final : private net::TransferClient {
  public:
   struct Setup {
-    TransferId fetches;
+    net::TransferId fetches;
     QuorumPolicy& quorum_policy;
     Copies& copies;
-    Engine& engine;
+    net::Engine& engine;
     // Workers then hold other bits than the shards, so only the trees can answer a round.
     bool lossy;
     std::function<void(proto::ClientMessage)> send;
@@ -27,7 +27,7 @@ class Detachment final : private TransferClient {
 
   // All that it refers to outlives it.
   explicit Detachment(Setup setup)
-      : TransferClient(setup.engine, Purpose::kFetch), setup_(std::move(setup)) {}
+      : net::TransferClient(setup.engine, net::Purpose::kFetch), setup_(std::move(setup)) {}
   ~Detachment() { setup_.engine.Abandon(setup_.fetches); }
 
   // Returns when to call again.
@@ -36,24 +36,24 @@ class Detachment final : private TransferClient {
 
  private:
   struct Fetch {
-    Results results{.version = kInMidRound};
+    Results results{.version = net::kInMidRound};
     Turnout attendance;
     uint64_t ticket = 0;
     uint32_t shards_done = 0;
   };
 
-  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
-  void OnTreeClosed(const TreeKey& stream, const Closure& closure) override;
-  absl::Status OnTreeFrame(const TreeKey& stream, Frame frame) override;
-  absl::Status Take(Fetch& fetch, const Frame& frame) const;
-  void Ask(const IndexSet& tensors) const;
+  std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
+  void OnTreeClosed(const net::TreeKey& stream, const net::Closure& closure) override;
+  absl::Status OnTreeFrame(const net::TreeKey& stream, net::Frame frame) override;
+  absl::Status Take(Fetch& fetch, const net::Frame& frame) const;
+  void Ask(const net::IndexSet& tensors) const;
   void EndFetch();
 
   const Setup setup_;
   std::optional<Fetch> fetch_;
-  IndexSet wanted_;
+  net::IndexSet wanted_;
   uint64_t last_ticket_ = 0;  // Streams up to this one are of fetches that have ended.
   bool needs_trees_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

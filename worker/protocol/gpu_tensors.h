@@ -15,15 +15,16 @@
 #include "model/chunk_schedule.h"
 #include "net/wire/encoded_chunk.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class GpuTensors {
  public:
   // All tensors are on the host.
   GpuTensors() = default;
   // `places` has an entry for each tensor, which is null for the host.
-  static absl::StatusOr<GpuTensors> Create(const Model& model, std::span<gpu::Device* const> places,
-                                           BufferPool& pool);
+  static absl::StatusOr<GpuTensors> Create(const model::Model& model,
+                                           std::span<gpu::Device* const> places,
+                                           memory::BufferPool& pool);
 
   bool Has(uint32_t tensor) const {
     return tensor < tensors_.size() && tensors_[tensor].staging != nullptr;
@@ -33,11 +34,12 @@ class GpuTensors {
   // These two have the GPU do what ErrorFeedback::Send and Estimate::ChangesIn do. They give
   // nothing where the chunk goes as it is.
   using Encoding = std::optional<gpu::Staging::Encoding>;
-  absl::StatusOr<Encoding> WithFeedback(const Chunk& chunk, const Outbound& outbound,
-                                        Feedback feedback);
-  absl::StatusOr<Encoding> AsChanges(const Chunk& chunk);
+  absl::StatusOr<Encoding> WithFeedback(const model::Chunk& chunk,
+                                        const compress::Outbound& outbound,
+                                        compress::Feedback feedback);
+  absl::StatusOr<Encoding> AsChanges(const model::Chunk& chunk);
   // The chunk's place in the workers' common copy.
-  absl::StatusOr<std::byte*> Common(const Chunk& chunk);
+  absl::StatusOr<std::byte*> Common(const model::Chunk& chunk);
 
   // Drops the estimates and the common copy. No GPU is at work.
   void StartAfresh();
@@ -45,28 +47,29 @@ class GpuTensors {
   // These work as a Staging's do, over all of them.
   absl::Status Finish(absl::Time now);
   absl::StatusOr<absl::Time> Start(absl::Time now);
-  void TakeUploaded(absl::FunctionRef<void(Frame)> send);
+  void TakeUploaded(absl::FunctionRef<void(net::Frame)> send);
   bool uploading() const;
   bool downloading() const;
 
  private:
   struct Tensor {
     std::string name;
-    ElementType type;
+    kernels::ElementType type;
     uint64_t elements;
     gpu::Staging* staging;
-    FeedbackPolicy policy;
+    compress::FeedbackPolicy policy;
     gpu::Memory residual;
     gpu::Memory momentum;
     gpu::Memory estimate;
     gpu::Memory common;
   };
 
-  absl::StatusOr<std::byte*> Locate(const Chunk& chunk, gpu::Memory& array, ElementType type);
+  absl::StatusOr<std::byte*> Locate(const model::Chunk& chunk, gpu::Memory& array,
+                                    kernels::ElementType type);
 
   std::vector<Tensor> tensors_;
   // These come after the tensors, so that the GPUs stop using their state before it is freed.
   std::map<int, std::unique_ptr<gpu::Staging>> stagings_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

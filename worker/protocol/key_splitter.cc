@@ -4,7 +4,7 @@
 
 #include "model/layout.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 KeySplitter::KeySplitter(std::span<const uint64_t> keys, uint32_t shards, size_t most)
     : keys_(keys), most_(most), open_(shards) {
@@ -13,7 +13,7 @@ KeySplitter::KeySplitter(std::span<const uint64_t> keys, uint32_t shards, size_t
 
 std::optional<KeySplitter::Part> KeySplitter::Next() {
   while (dealt_ < keys_.size()) {
-    Part& part = open_[ShardOfKey(keys_[dealt_], open_.size())];
+    Part& part = open_[model::ShardOfKey(keys_[dealt_], open_.size())];
     part.numbers.push_back(dealt_++);
     if (part.numbers.size() == most_) return std::exchange(part, {part.shard, part.place + 1});
   }
@@ -24,4 +24,4 @@ std::optional<KeySplitter::Part> KeySplitter::Next() {
   return std::nullopt;
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-namespace banyan {
+namespace banyan::worker {
 
 class KeySplitter {
  public:
@@ -31,4 +31,4 @@ class KeySplitter {
   size_t closed_ = 0;       // Shards, once all keys have been dealt.
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

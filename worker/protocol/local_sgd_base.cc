@@ -8,10 +8,10 @@
 #include "kernels/sum.h"
 #include "worker/protocol/step.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 // The declaration gives each its first value.
-LocalSgdBase::LocalSgdBase(Copies& copies, const IndexSet& merged) : copies_(copies) {
+LocalSgdBase::LocalSgdBase(Copies& copies, const net::IndexSet& merged) : copies_(copies) {
   for (uint32_t tensor = 0; tensor < copies.model().tensors.size(); ++tensor) {
     const uint64_t bytes = copies.model().tensors[tensor].bytes();
     if (merged.Contains(tensor) && bytes > 0) bases_[tensor] = Anchor(new std::byte[bytes]);
@@ -54,16 +54,16 @@ void LocalSgdBase::Expand(Call call, const std::function<void(Call)>& add) const
 }
 
 absl::Status LocalSgdBase::Subtract(const Call& merge, std::byte* difference, uint64_t offset,
-                               uint64_t bytes) const {
-  const ElementType type = copies_.model().tensors[merge.tensor].type;
+                                    uint64_t bytes) const {
+  const kernels::ElementType type = copies_.model().tensors[merge.tensor].type;
   const std::byte* values = static_cast<const std::byte*>(merge.data) + offset;
   std::vector<std::byte> staged(merge.gpu != nullptr ? bytes : 0);
   BANYAN_RETURN_IF_ERROR(copies_.Transfer(merge.tensor, values, staged.data(), staged.size()));
-  const std::array<Term, 2> terms = {{{bases_.at(merge.tensor).get() + offset, 1},
-                                      {staged.empty() ? values : staged.data(), -1}}};
-  WeightedSum(type, terms, staged.empty() ? difference + offset : staged.data(),
-              bytes / ElementSize(type));
+  const std::array<kernels::Term, 2> terms = {
+      {{bases_.at(merge.tensor).get() + offset, 1}, {staged.empty() ? values : staged.data(), -1}}};
+  kernels::WeightedSum(type, terms, staged.empty() ? difference + offset : staged.data(),
+                       bytes / kernels::ElementSize(type));
   return copies_.Transfer(merge.tensor, staged.data(), difference + offset, staged.size());
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

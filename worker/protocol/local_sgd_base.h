@@ -10,12 +10,12 @@
 #include "net/wire/index_set.h"
 #include "worker/protocol/copies.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class LocalSgdBase {
  public:
   // The copies outlive it.
-  LocalSgdBase(Copies& copies, const IndexSet& merged);
+  LocalSgdBase(Copies& copies, const net::IndexSet& merged);
 
   bool empty() const { return bases_.empty(); }
   // Wraps `done`, so that the call's result becomes its tensor's base.
@@ -34,4 +34,4 @@ class LocalSgdBase {
   absl::flat_hash_map<uint32_t, Anchor> bases_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

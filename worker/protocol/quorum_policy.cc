@@ -4,16 +4,16 @@
 
 #include "base/status.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 void QuorumPolicy::EndRound(Completion done) {
   open_.step->done = std::move(done);
   const bool exact = open_.offer.exact;
-  RoundIntent intent = std::move(open_.offer.intent);
+  net::RoundIntent intent = std::move(open_.offer.intent);
   open_.offer = rounds().Proposal();
   open_.offer.exact = exact;
   open_.offer.intent = std::move(intent);
-  open_.offer.need = exact ? Need::kAll : Need::kValues;
+  open_.offer.need = exact ? net::Need::kAll : net::Need::kValues;
   turns_.push_back(std::exchange(open_, {}));
 }
 
@@ -21,25 +21,26 @@ void QuorumPolicy::Barrier(Completion done) {
   Turn& turn = turns_.emplace_back();
   turn.step->done = std::move(done);
   turn.offer = rounds().Proposal();
-  turn.offer.need = Need::kAll;
+  turn.offer.need = net::Need::kAll;
 }
 
-Need QuorumPolicy::NeedOf(const Turn& turn) {
-  Need need = turn.offer.need;
+net::Need QuorumPolicy::NeedOf(const Turn& turn) {
+  net::Need need = turn.offer.need;
   for (const Call& call : turn.step->calls) {
     const CallKind kind = call.kind;
     if (!Sends(turn, kind) || kind == CallKind::kPush || kind == CallKind::kPull) continue;
     const bool mean = kind == CallKind::kAllReduce || kind == CallKind::kPushRows;
-    need = std::max(need, mean                       ? Need::kMeans
-                          : kind == CallKind::kStore ? Need::kSender
-                                                     : Need::kAll);
+    need = std::max(need, mean                       ? net::Need::kMeans
+                          : kind == CallKind::kStore ? net::Need::kSender
+                                                     : net::Need::kAll);
   }
   return need;
 }
 
 absl::StatusOr<absl::Time> QuorumPolicy::Advance(absl::Time now) {
   clock_.Note(!turns_.empty(), now);
-  if (const RoundTerms* terms = rounds().begun_by_others()) BANYAN_RETURN_IF_ERROR(Join(*terms));
+  if (const net::RoundTerms* terms = rounds().begun_by_others())
+    BANYAN_RETURN_IF_ERROR(Join(*terms));
   BANYAN_ASSIGN_OR_RETURN(const absl::Time wake, ConsistencyPolicy::Advance(now));
   if (!rounds().caught_up()) return wake;
   if (!version_) {
@@ -52,7 +53,7 @@ absl::StatusOr<absl::Time> QuorumPolicy::Advance(absl::Time now) {
   return wake;
 }
 
-absl::Status QuorumPolicy::Join(const RoundTerms& terms) {
+absl::Status QuorumPolicy::Join(const net::RoundTerms& terms) {
   joined_ = rounds().rounds_finished();
   counted_ = !turns_.empty() && terms.participants.Has(rank_);
   newest_ = {};
@@ -92,17 +93,17 @@ void QuorumPolicy::Answered(uint64_t version, const Turnout& attendance) {
 
 absl::Status QuorumPolicy::ServeTurns() {
   const uint64_t finished = rounds().rounds_finished();
-  if (finished < version()) return ProtocolError("the job has gone back, and nobody said so");
+  if (finished < version()) return net::ProtocolError("the job has gone back, and nobody said so");
   // A turn's completion reads `version_`, so the next is answered only after it.
   while (!turns_.empty() && !copies_.busy()) {
     Turn& turn = turns_.front();
     const uint64_t lag = finished - version();
-    turn.late |= lag > 0 && NeedOf(turn) != Need::kAll;
+    turn.late |= lag > 0 && NeedOf(turn) != net::Need::kAll;
     const std::vector<Call>& calls = turn.step->calls;
     const bool gives = carries_ && !turn.spent && std::ranges::any_of(calls, Uploads, &Call::kind);
     const bool lacks = std::ranges::any_of(calls, Downloads, &Call::kind) &&
                        (newest_.version != finished || !newest_.Covers(calls, copies_.model()));
-    if (!turn.late || gives || lacks || NeedOf(turn) >= Need::kSender) {
+    if (!turn.late || gives || lacks || NeedOf(turn) >= net::Need::kSender) {
       // One that all-reduces counts in the round's divisor, and so must push as well. So must one
       // that stores, or its round would lack a contributor and wait for a straggler.
       const auto must_count = [](CallKind kind) {
@@ -121,7 +122,7 @@ absl::Status QuorumPolicy::ServeTurns() {
 void QuorumPolicy::Offer(const Turn& turn, uint64_t lag) {
   const std::pair place(trees_.epoch(), rounds().rounds_finished());
   if (!rounds().may_offer() || std::exchange(offered_, place) == place) return;
-  RoundTerms offer = turn.offer;
+  net::RoundTerms offer = turn.offer;
   offer.need = NeedOf(turn);
   offer.lag = static_cast<uint32_t>(std::min<uint64_t>(lag, UINT32_MAX));
   offer.compute_seconds = static_cast<float>(clock_.seconds());
@@ -145,19 +146,19 @@ absl::Status QuorumPolicy::StepAside() {
   if (!counted) return absl::OkStatus();
   Turn& turn = turns_.front();
   turn.spent = true;
-  return NeedOf(turn) == Need::kValues
+  return NeedOf(turn) == net::Need::kValues
              ? absl::OkStatus()
              : Rewound("this worker stopped answering, and the job has gone on without it");
 }
 
-std::optional<IndexSet> QuorumPolicy::Lacking() const {
+std::optional<net::IndexSet> QuorumPolicy::Lacking() const {
   // A connection that is being torn down may still have the caller's memory.
   if (turns_.empty() || turns_.front().step.use_count() > 1 || copies_.busy()) return std::nullopt;
-  IndexSet tensors;
+  net::IndexSet tensors;
   const Turn dropped{turns_.front().step, turns_.front().offer, true, true};
-  if (!fetch_helps_ || NeedOf(dropped) != Need::kValues) return tensors;
+  if (!fetch_helps_ || NeedOf(dropped) != net::Need::kValues) return tensors;
   for (const Call& call : dropped.step->calls) {
-    if (call.kind == CallKind::kPull) tensors.Add(IndexSet::Of(call.tensor));
+    if (call.kind == CallKind::kPull) tensors.Add(net::IndexSet::Of(call.tensor));
   }
   return tensors;
 }
@@ -184,4 +185,4 @@ void QuorumPolicy::Describe(proto::Report& report) const {
   report.mutable_work()->set_late(late_);
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -9,21 +9,22 @@
 #include <optional>
 #include <utility>
 
-#include "worker/protocol/copies.h"
 #include "worker/protocol/consistency_policy.h"
+#include "worker/protocol/copies.h"
 #include "worker/protocol/step.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class QuorumPolicy final : public ConsistencyPolicy {
  public:
   // With `carries`, late gradients go into the next round.
-  QuorumPolicy(RoundQueue& rounds, Copies& copies, const WorkerTrees& trees, Rank rank, bool carries)
+  QuorumPolicy(RoundQueue& rounds, Copies& copies, const WorkerTrees& trees, Rank rank,
+               bool carries)
       : ConsistencyPolicy(rounds), copies_(copies), trees_(trees), rank_(rank), carries_(carries) {}
 
   void Add(Call call) override { open_.step->calls.push_back(std::move(call)); }
   void MakeRoundExact() override { open_.offer.exact = true; }
-  void SetIntent(RoundIntent intent) override { open_.offer.intent = std::move(intent); }
+  void SetIntent(net::RoundIntent intent) override { open_.offer.intent = std::move(intent); }
   void EndRound(Completion done) override;
   // An empty round that waits for all.
   void Barrier(Completion done);
@@ -33,7 +34,9 @@ class QuorumPolicy final : public ConsistencyPolicy {
   uint64_t calls_in_round() const override { return open_.step->calls.size(); }
   bool in_round() const override { return !turns_.empty() || calls_in_round() > 0; }
   uint64_t version() const override { return version_.value_or(ConsistencyPolicy::version()); }
-  const Turnout& attendance() const override { return version_ ? attendance_ : ConsistencyPolicy::attendance(); }
+  const Turnout& attendance() const override {
+    return version_ ? attendance_ : ConsistencyPolicy::attendance();
+  }
   // Whether a round that the caller has ended has no answer yet.
   bool waiting() const { return !turns_.empty(); }
   void Describe(proto::Report& report) const override;
@@ -42,13 +45,13 @@ class QuorumPolicy final : public ConsistencyPolicy {
   absl::Status StepAside();
   // While the worker is detached, it returns the tensors whose values would answer its next round.
   // It is empty where only the trees can, and nothing where it has no round to answer.
-  std::optional<IndexSet> Lacking() const;
+  std::optional<net::IndexSet> Lacking() const;
   void OnFetched(const Results& fetched, const Turnout& attendance);
 
  private:
   struct Turn {
     StepPtr step = std::make_shared<Step>();
-    RoundTerms offer;
+    net::RoundTerms offer;
     bool late = false;
     bool spent = false;  // Its gradients have been sent, or dropped.
   };
@@ -57,8 +60,8 @@ class QuorumPolicy final : public ConsistencyPolicy {
     return !turn.spent || (kind != CallKind::kPush && kind != CallKind::kPushRows);
   }
   // Returns the need of the calls that it still sends.
-  static Need NeedOf(const Turn& turn);
-  absl::Status Join(const RoundTerms& terms);
+  static net::Need NeedOf(const Turn& turn);
+  absl::Status Join(const net::RoundTerms& terms);
   void Conclude();
   void Answered(uint64_t version, const Turnout& attendance);
   absl::Status ServeTurns();
@@ -84,4 +87,4 @@ class QuorumPolicy final : public ConsistencyPolicy {
   CallerClock clock_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

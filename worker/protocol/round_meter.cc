@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
 constexpr size_t kRoundsTraced = 8;
@@ -19,7 +19,7 @@ void RoundMeter::Count(const Chunk& chunk, proto::Work::Bytes& bytes) {
   if (tracing_) moved_.push_back(chunk.tensor);
 }
 
-void RoundMeter::Stamp(const Model& model, absl::Time now) {
+void RoundMeter::Stamp(const model::Model& model, absl::Time now) {
   if (moved_.empty()) return;
   now += time_lost_;
   for (const uint32_t tensor : moved_) {
@@ -49,8 +49,8 @@ void RoundMeter::Finish(uint64_t round, absl::Time began, const Marks& marks, ab
             now};
   proto::Phases own;
   proto::Phases& totals = *work_.mutable_seconds();
-  for (size_t index = 0; index < kPhases.size(); ++index) {
-    const Phase& phase = kPhases[index];
+  for (size_t index = 0; index < net::kPhases.size(); ++index) {
+    const net::Phase& phase = net::kPhases[index];
     bounds[index + 1] = std::max(bounds[index + 1], bounds[index]);
     (own.*phase.set)(absl::ToDoubleSeconds(bounds[index + 1] - bounds[index]));
     (totals.*phase.set)((totals.*phase.get)() + (own.*phase.get)());
@@ -66,4 +66,4 @@ void RoundMeter::Finish(uint64_t round, absl::Time began, const Marks& marks, ab
   traces_.push_back(std::exchange(open_, {}));
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -14,7 +14,7 @@
 #include "model/model.h"
 #include "net/control/phases.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 struct RoundTrace {
   struct Span {
@@ -28,8 +28,8 @@ struct RoundTrace {
   };
 
   uint64_t round = 0;
-  std::array<absl::Time, kPhases.size() + 1> bounds;  // These are the bounds of the phases.
-  std::map<uint32_t, Span> tensors;                   // The first ones to move.
+  std::array<absl::Time, net::kPhases.size() + 1> bounds;  // These are the bounds of the phases.
+  std::map<uint32_t, Span> tensors;                        // The first ones to move.
   std::vector<Progress> progress;
 };
 
@@ -56,7 +56,7 @@ class RoundMeter {
   void OnSent(const Chunk& chunk) { Count(chunk, *work_.mutable_up()); }
   void OnReceived(const Chunk& chunk) { Count(chunk, *work_.mutable_down()); }
   // Gives the chunks since the last call their time.
-  void Stamp(const Model& model, absl::Time now);
+  void Stamp(const model::Model& model, absl::Time now);
   void Finish(uint64_t round, absl::Time began, const Marks& marks, absl::Time now);
   // It skips a round that is none of the caller's.
   void Skip() { open_ = {}; }
@@ -75,4 +75,4 @@ class RoundMeter {
   std::deque<RoundTrace> traces_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -9,7 +9,7 @@
 #include "net/wire/round_report.h"
 #include "worker/protocol/agreement.h"
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
 // Compressing more than this in one turn would keep the first chunks from leaving meanwhile.
@@ -17,7 +17,7 @@ constexpr uint64_t kMaxCompressedInTurn = kMiB;
 
 }  // namespace
 
-RoundQueue::RoundQueue(const Setup& setup, const Model& model, std::vector<Call> places,
+RoundQueue::RoundQueue(const Setup& setup, const model::Model& model, std::vector<Call> places,
                        GpuTensors gpus, Completion declared)
     : setup_(setup),
       model_(model),
@@ -57,7 +57,7 @@ void RoundQueue::FixSettings(Round& round) const {
   round.own.samples = samples_;
 }
 
-RoundTerms RoundQueue::Proposal() const {
+net::RoundTerms RoundQueue::Proposal() const {
   return {.optimizers = optimizers_,
           .proposer = setup_.rank,
           .offer = true,
@@ -72,15 +72,15 @@ void RoundQueue::StepAside() {
   ended_ = finished_;
 }
 
-const RoundTerms* RoundQueue::begun_by_others() const {
+const net::RoundTerms* RoundQueue::begun_by_others() const {
   if (in_round() || rounds_.empty()) return nullptr;
-  const std::optional<RoundTerms>& terms = rounds_.front().terms;
+  const std::optional<net::RoundTerms>& terms = rounds_.front().terms;
   return terms ? &*terms : nullptr;
 }
 
 RoundQueue::Round& RoundQueue::RoundAt(uint64_t number) {
   while (finished_ + rounds_.size() <= number)
-    rounds_.emplace_back(Round::Kind::kCallers, WireRound(finished_ + rounds_.size()), *this);
+    rounds_.emplace_back(Round::Kind::kCallers, net::WireRound(finished_ + rounds_.size()), *this);
   return rounds_[number - finished_];
 }
 
@@ -100,7 +100,7 @@ void RoundQueue::Describe(proto::Position& position) const {
   position.set_owes_catch_up(catch_up_before_.has_value());
   if (rounds_.empty()) return;
   position.set_sole_senders(rounds_.front().calls.AwaitedRoots().Encoded());
-  if (const std::optional<RoundTerms>& terms = rounds_.front().terms) {
+  if (const std::optional<net::RoundTerms>& terms = rounds_.front().terms) {
     position.set_open(true);
     position.set_terms_round(finished_);
     position.set_terms(terms->Encode());
@@ -108,12 +108,13 @@ void RoundQueue::Describe(proto::Position& position) const {
 }
 
 void RoundQueue::Resume(const proto::Membership& membership) {
-  ranks_ = RanksOf(membership);
-  if (followers_) followers_->Add(IndexSet::Decode(membership.newcomers()).value_or(IndexSet()));
+  ranks_ = net::RanksOf(membership);
+  if (followers_)
+    followers_->Add(net::IndexSet::Decode(membership.newcomers()).value_or(net::IndexSet()));
   // They change only between rounds.
   if (!std::ranges::equal(shares_, membership.shares())) {
     shares_.assign(membership.shares().begin(), membership.shares().end());
-    blocks_ = LayOutBlocks(model_, shares_);
+    blocks_ = model::LayOutBlocks(model_, shares_);
     schedule_.reset();
   }
   if (!caught_up()) {
@@ -127,12 +128,13 @@ void RoundQueue::Resume(const proto::Membership& membership) {
   inserted_.reset();
   if (!membership.repair()) return;
   if (finished_ > membership.round()) {
-    inserted_ = std::make_unique<Round>(Round::Kind::kReplay, WireRound(membership.round()), *this);
+    inserted_ =
+        std::make_unique<Round>(Round::Kind::kReplay, net::WireRound(membership.round()), *this);
     return inserted_->calls.End(nullptr);
   }
   Round& round = RoundAt(finished_);
   round.passage = {};
-  round.repair = IndexSet::Decode(membership.settled()).value_or(IndexSet());
+  round.repair = net::IndexSet::Decode(membership.settled()).value_or(net::IndexSet());
 }
 
 // Requests that were on their way up the old lead tree are lost.
@@ -146,7 +148,7 @@ void RoundQueue::OnNewTrees() {
 
 void RoundQueue::PutInCatchUp() {
   if (inserted_ || catch_up_before_ != finished_) return;
-  inserted_ = std::make_unique<Round>(Round::Kind::kCatchUp, CatchUpBefore(finished_), *this);
+  inserted_ = std::make_unique<Round>(Round::Kind::kCatchUp, net::CatchUpBefore(finished_), *this);
   inserted_->own = {.optimizers = optimizers_, .exact = true};
   inserted_->proposal = Round::Proposal::kFixed;
   const CallKind kind = !seed_rank_                 ? CallKind::kPull
@@ -160,22 +162,23 @@ void RoundQueue::PutInCatchUp() {
   inserted_->calls.End(nullptr);
 }
 
-Payload RoundQueue::Place(const FrameHeader& header, WorkerCodec::Direct direct) {
+memory::Payload RoundQueue::Place(const net::FrameHeader& header, WorkerCodec::Direct direct) {
   const Round* round = Current();
-  return round == nullptr ? Payload() : round->calls.Place(header, direct);
+  return round == nullptr ? memory::Payload() : round->calls.Place(header, direct);
 }
 
-absl::Status RoundQueue::OnFrame(Frame frame) {
-  if (frame.header.type == FrameType::kStart) return OnStart(std::move(frame));
-  if (frame.header.type == FrameType::kData)
-    return frame.header.op == ChunkOp::kLookup ? rows_.OnAnswer(frame) : state_.OnAnswer(frame);
+absl::Status RoundQueue::OnFrame(net::Frame frame) {
+  if (frame.header.type == net::FrameType::kStart) return OnStart(std::move(frame));
+  if (frame.header.type == net::FrameType::kData)
+    return frame.header.op == net::ChunkOp::kLookup ? rows_.OnAnswer(frame)
+                                                    : state_.OnAnswer(frame);
   Round* round = Current();
   if (round == nullptr || frame.header.round != round->calls.number())
-    return ProtocolError("a result came outside its round");
-  if (frame.header.type == FrameType::kFinish) {
+    return net::ProtocolError("a result came outside its round");
+  if (frame.header.type == net::FrameType::kFinish) {
     ++round->passage.lanes_finished;
-    round->up_bytes += uint64_t{frame.header.value} * kFinishUnit;
-    round->full_tables.Add(IndexSet::Decode(frame.payload.view()).value_or(IndexSet()));
+    round->up_bytes += uint64_t{frame.header.value} * net::kFinishUnit;
+    round->full_tables.Add(net::IndexSet::Decode(frame.payload.view()).value_or(net::IndexSet()));
     return absl::OkStatus();
   }
   if (round->kind == Round::Kind::kReplay) return absl::OkStatus();
@@ -185,25 +188,26 @@ absl::Status RoundQueue::OnFrame(Frame frame) {
   return round->calls.OnDown(std::move(frame));
 }
 
-RoundMeter::Chunk RoundQueue::Measure(const Frame& frame) const {
-  const Chunk& chunk = (*schedule_)[frame.header.value];
-  return {chunk.tensor, chunk.count * ElementSize(model_.tensors[chunk.tensor].type),
+RoundMeter::Chunk RoundQueue::Measure(const net::Frame& frame) const {
+  const model::Chunk& chunk = (*schedule_)[frame.header.value];
+  return {chunk.tensor, chunk.count * kernels::ElementSize(model_.tensors[chunk.tensor].type),
           frame.payload.size()};
 }
 
-absl::Status RoundQueue::OnStart(Frame frame) {
+absl::Status RoundQueue::OnStart(net::Frame frame) {
   PutInCatchUp();
-  const uint64_t due = inserted_ ? inserted_->calls.number() : WireRound(finished_);
+  const uint64_t due = inserted_ ? inserted_->calls.number() : net::WireRound(finished_);
   if (frame.header.round < due) return absl::OkStatus();
-  if (frame.header.round > due) return ProtocolError("a round started out of turn");
-  BANYAN_ASSIGN_OR_RETURN(RoundTerms terms, RoundTerms::DecodeStart(frame.payload.view()));
+  if (frame.header.round > due) return net::ProtocolError("a round started out of turn");
+  BANYAN_ASSIGN_OR_RETURN(net::RoundTerms terms,
+                          net::RoundTerms::DecodeStart(frame.payload.view()));
   Round& round = inserted_ ? *inserted_ : RoundAt(finished_);
   Passage& passage = round.passage;
   if (passage.stage != Passage::Stage::kAwaitingTerms && round.terms &&
       round.terms->revision >= terms.revision)
     return absl::OkStatus();
   if (!round.terms && round.kind != Round::Kind::kReplay) Begin(round, terms);
-  if (std::optional<IndexSet> settled = std::exchange(round.repair, std::nullopt))
+  if (std::optional<net::IndexSet> settled = std::exchange(round.repair, std::nullopt))
     round.calls.Repair(*std::move(settled));
   round.terms = std::move(terms);
   if (round.proposal == Round::Proposal::kAgreed) round.proposal = Round::Proposal::kFixed;
@@ -212,12 +216,12 @@ absl::Status RoundQueue::OnStart(Frame frame) {
   return absl::OkStatus();
 }
 
-void RoundQueue::Begin(Round& round, const RoundTerms& terms) {
+void RoundQueue::Begin(Round& round, const net::RoundTerms& terms) {
   if (!schedule_ || schedule_->sizes() != terms.chunks) {
-    schedule_ = std::make_unique<ChunkSchedule>(model_, blocks_, terms.chunks);
+    schedule_ = std::make_unique<model::ChunkSchedule>(model_, blocks_, terms.chunks);
     striped_ = false;
   }
-  if (IsCatchUp(round.calls.number())) codec_->StartAfresh();
+  if (net::IsCatchUp(round.calls.number())) codec_->StartAfresh();
   codec_->StartRound(terms.codecs.up, terms.exact);
   round.calls.Start(*schedule_);
   round.first_ranks = ranks_;
@@ -228,9 +232,9 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
   more_to_upload_ = false;
   BANYAN_RETURN_IF_ERROR(codec_->gpus().Finish(now));
   if (Round* round = Current(); round != nullptr && !setup_.trees.complete()) {
-    round->calls.TakeEncoded([](const Frame& /*for a repair to send*/) {});
+    round->calls.TakeEncoded([](const net::Frame& /*for a repair to send*/) {});
   }
-  if (aside_) codec_->gpus().TakeUploaded([](const Frame& /*of a round that was dropped*/) {});
+  if (aside_) codec_->gpus().TakeUploaded([](const net::Frame& /*of a round that was dropped*/) {});
   if (!rounds_.empty())
     BANYAN_RETURN_IF_ERROR(rounds_.front().calls.DeliverEarly(setup_.engine.budget()));
   while (setup_.trees.complete()) {
@@ -270,7 +274,7 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   // A round that was started for pulls alone needs a wider grant before anything goes up.
   const bool needs_widening = calls.uploads() && !round.terms->upward;
   if (needs_widening) AskToBegin(round, now);
-  if (const std::optional<Frame> start = std::exchange(passage.unannounced, std::nullopt))
+  if (const std::optional<net::Frame> start = std::exchange(passage.unannounced, std::nullopt))
     SendToAllTrees(*start);
   if (needs_widening) return false;
   if (round.proposal == Round::Proposal::kFixed && !round.follows &&
@@ -286,9 +290,9 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   if (passage.stage == Passage::Stage::kSending && calls.ended() && !calls.has_unsent() &&
       rows_sent) {
     passage.stage = Passage::Stage::kEnded;
-    Frame end{{.type = FrameType::kEnd, .round = calls.number()},
-              IndexSet::Of(setup_.rank),
-              setup_.engine.pool().Copy(calls.pulls().Encoded())};
+    net::Frame end{{.type = net::FrameType::kEnd, .round = calls.number()},
+                   net::IndexSet::Of(setup_.rank),
+                   setup_.engine.pool().Copy(calls.pulls().Encoded())};
     for (; end.header.lane < lanes; ++end.header.lane) SendToAllTrees(end);
   }
   return passage.lanes_finished == setup_.trees.keys().size() * lanes &&
@@ -313,17 +317,17 @@ absl::Status RoundQueue::Upload(WorkerRound& calls, absl::Time now) {
     more_to_upload_ = true;
     return absl::OkStatus();
   }
-  ChunkSchedule& schedule = *schedule_;
+  model::ChunkSchedule& schedule = *schedule_;
   if (!std::exchange(striped_, true)) schedule.Stripe(setup_.trees.rates());
-  const auto tree_of = [&](ChunkId id) {
+  const auto tree_of = [&](model::ChunkId id) {
     return setup_.trees.Key(schedule[id].shard, schedule.TreeOf(id));
   };
-  const auto send = [&](Frame frame) {
-    const TreeKey tree = tree_of(frame.header.value);
+  const auto send = [&](net::Frame frame) {
+    const net::TreeKey tree = tree_of(frame.header.value);
     setup_.meter.OnSent(Measure(frame));
     setup_.engine.Submit(tree, std::move(frame));
   };
-  const auto direct = [&](ChunkId id, const Payload& memory) {
+  const auto direct = [&](model::ChunkId id, const memory::Payload& memory) {
     return setup_.engine.SendsDirectly(tree_of(id), memory);
   };
   BANYAN_ASSIGN_OR_RETURN(
@@ -335,19 +339,19 @@ absl::Status RoundQueue::Upload(WorkerRound& calls, absl::Time now) {
 
 absl::Status RoundQueue::Conclude(Round& round, absl::Time now) {
   if (absl::Status answered = round.calls.CheckAnswered(); !answered.ok()) {
-    const IndexSet lost = round.calls.AwaitedRoots().Without(ranks_);
+    const net::IndexSet lost = round.calls.AwaitedRoots().Without(ranks_);
     if (lost.empty()) return answered;
     lost_root_ = lost.front();
     return absl::OkStatus();
   }
-  RoundReport report{.record = codec_->record()};
+  net::RoundReport report{.record = codec_->record()};
   report.record.up_bytes = static_cast<float>(round.up_bytes);
   const RoundMeter::Marks& marks = round.marks;
   if (marks.started && marks.ended && *marks.ended > *marks.started) {
     report.record.caller_seconds =
         static_cast<float>(absl::ToDoubleSeconds(*marks.ended - *marks.started));
   }
-  SendToLead(FrameType::kDone, round.calls.number() + 1, report.Encoded());
+  SendToLead(net::FrameType::kDone, round.calls.number() + 1, report.Encoded());
   if (round.kind == Round::Kind::kCallers) {
     NoteOutcome(round);
     setup_.meter.Finish(finished_++, step_began_at_.value_or(now), marks, now);
@@ -384,11 +388,11 @@ void RoundQueue::NoteOutcome(const Round& round) {
   }
 }
 
-Participants RoundQueue::ParticipantsOfStep() const {
-  Participants participants;
+net::Participants RoundQueue::ParticipantsOfStep() const {
+  net::Participants participants;
   if (!followers_ || followers_->empty() || setup_.may_skip_workers) return participants;
-  const IndexSet counted = ranks_.Without(*followers_);
-  for (const IndexSet::Run& run : counted.runs()) {
+  const net::IndexSet counted = ranks_.Without(*followers_);
+  for (const net::IndexSet::Run& run : counted.runs()) {
     for (Rank rank = run.begin; rank < run.end; ++rank) participants.Add(rank, 1);
   }
   return participants;
@@ -401,7 +405,7 @@ void RoundQueue::AskToBegin(Round& round, absl::Time now) {
       round.asked_upward >= upward)
     return;
   round.asked_upward = upward;
-  RoundTerms terms = round.own;
+  net::RoundTerms terms = round.own;
   terms.upward = upward;
   terms.averages = round.calls.averages();
   terms.proposer = setup_.rank;
@@ -416,16 +420,16 @@ void RoundQueue::AskToBegin(Round& round, absl::Time now) {
     terms.samples = 0;
     terms.lag = UINT32_MAX;
   }
-  SendToLead(FrameType::kBegin, round.calls.number(), terms.Encode());
+  SendToLead(net::FrameType::kBegin, round.calls.number(), terms.Encode());
 }
 
-void RoundQueue::SendToAllTrees(const Frame& frame) {
-  for (const TreeKey& tree : setup_.trees.keys()) setup_.engine.Submit(tree, frame);
+void RoundQueue::SendToAllTrees(const net::Frame& frame) {
+  for (const net::TreeKey& tree : setup_.trees.keys()) setup_.engine.Submit(tree, frame);
 }
 
-void RoundQueue::SendToLead(FrameType type, uint64_t round, std::string_view payload) {
+void RoundQueue::SendToLead(net::FrameType type, uint64_t round, std::string_view payload) {
   setup_.engine.Submit(setup_.trees.Key(0, 0),
                        {{.type = type, .round = round}, {}, setup_.engine.pool().Copy(payload)});
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

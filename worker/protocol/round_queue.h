@@ -17,58 +17,59 @@
 #include "worker/protocol/worker_round.h"
 #include "worker/protocol/worker_trees.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 struct Declaration {
-  Model model;
+  model::Model model;
   // The buffers that get the tensors' values, as pulls with no completion.
   std::vector<Call> places;
   GpuTensors gpus;
   // Each tensor has its GPU, or null for the host. It is empty where all are on the host.
   std::vector<gpu::Device*> devices;
-  IndexSet merged;  // The tensors that take kMerge. Each has a place.
+  net::IndexSet merged;  // The tensors that take kMerge. Each has a place.
 };
 
 // Who has taken part in a round.
 struct Turnout {
-  IndexSet throughout;
-  IndexSet partly;
+  net::IndexSet throughout;
+  net::IndexSet partly;
 };
 
 class RoundQueue {
  public:
   struct Setup {
     Rank rank;
-    Compression compression;
-    Engine& engine;
+    compress::Compression compression;
+    net::Engine& engine;
     const WorkerTrees& trees;
     RoundMeter& meter;
-    bool may_skip_workers = false;  // Rounds then start by offers, and its calls answer their terms.
+    bool may_skip_workers =
+        false;  // Rounds then start by offers, and its calls answer their terms.
   };
 
   // The model outlives it. `declared` runs when the places have their values.
-  RoundQueue(const Setup& setup, const Model& model, std::vector<Call> places, GpuTensors gpus,
-             Completion declared);
+  RoundQueue(const Setup& setup, const model::Model& model, std::vector<Call> places,
+             GpuTensors gpus, Completion declared);
   // Completes all that is open with `error`. Only destruction may follow.
   void Fail(const absl::Status& error);
 
   // The caller's side, once it has caught up.
   void Add(Call call);
-  void SetOptimizer(uint32_t group, const OptimizerSettings& settings) {
+  void SetOptimizer(uint32_t group, const kernels::OptimizerSettings& settings) {
     optimizers_[group] = settings;
   }
   void SetSamples(float samples) { samples_ = samples; }
   void MakeRoundExact() { RoundAt(ended_).own.exact = true; }
-  void SetIntent(RoundIntent intent) { RoundAt(ended_).own.intent = std::move(intent); }
+  void SetIntent(net::RoundIntent intent) { RoundAt(ended_).own.intent = std::move(intent); }
   // The caller's round proposes nothing, and goes along with whatever terms the others have.
   void Follow() { RoundAt(ended_).follows = true; }
   void EndRound(Completion done);
   void Add(Lookup lookup) { rows_.Add(std::move(lookup)); }
   void Add(StateCall call) { state_.Add(std::move(call)); }
   // What this worker would ask for now.
-  RoundTerms Proposal() const;
-  void Offer(const RoundTerms& offer) {
-    SendToLead(FrameType::kBegin, WireRound(finished_), offer.Encode());
+  net::RoundTerms Proposal() const;
+  void Offer(const net::RoundTerms& offer) {
+    SendToLead(net::FrameType::kBegin, net::WireRound(finished_), offer.Encode());
   }
   // The job goes on without it. It drops its rounds, and will come back as a newcomer that needs no
   // values.
@@ -79,14 +80,14 @@ class RoundQueue {
   // The network's side.
   void Resume(const proto::Membership& membership);
   void OnNewTrees();
-  absl::Status OnFrame(Frame frame);
-  Payload Place(const FrameHeader& header, WorkerCodec::Direct direct);
+  absl::Status OnFrame(net::Frame frame);
+  memory::Payload Place(const net::FrameHeader& header, WorkerCodec::Direct direct);
   // Returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now);
   bool gpus_idle() const { return !codec_->gpus().uploading() && !codec_->gpus().downloading(); }
   void Describe(proto::Position& position) const;
 
-  const Model& model() const { return model_; }
+  const model::Model& model() const { return model_; }
   // Whether the places have their values.
   bool declared() const { return declared_ == nullptr; }
   bool caught_up() const { return declared() && !aside_; }
@@ -102,7 +103,7 @@ class RoundQueue {
   uint64_t CallsInOpenRound() const;
   bool in_round() const { return ended_ > finished_ || CallsInOpenRound() > 0; }
   // The terms of a round that others have begun and the caller has not. Otherwise null.
-  const RoundTerms* begun_by_others() const;
+  const net::RoundTerms* begun_by_others() const;
   // A broadcast's root that has dropped out, and so keeps the round from ending.
   std::optional<Rank> lost_root() const { return lost_root_; }
   uint64_t result_bytes() const { return result_bytes_; }
@@ -122,7 +123,8 @@ class RoundQueue {
     };
 
     Stage stage = Stage::kAwaitingTerms;
-    std::optional<Frame> unannounced;  // This kStart has yet to go into the other shards' trees.
+    std::optional<net::Frame>
+        unannounced;  // This kStart has yet to go into the other shards' trees.
     size_t row_pushes_sent = 0;
     std::optional<KeySplitter> unsent_rows;  // These are the rows of the next push.
     size_t lanes_finished = 0;               // The count is over all trees.
@@ -145,16 +147,16 @@ class RoundQueue {
 
     const Kind kind;
     WorkerRound calls;
-    RoundTerms own;
+    net::RoundTerms own;
     Proposal proposal = Proposal::kOpen;
     bool follows = false;
     std::optional<bool> asked_upward;
-    std::optional<RoundTerms> terms;
-    std::optional<IndexSet> repair;  // The settled chunks, until the round starts again.
-    IndexSet first_ranks;
+    std::optional<net::RoundTerms> terms;
+    std::optional<net::IndexSet> repair;  // The settled chunks, until the round starts again.
+    net::IndexSet first_ranks;
     Passage passage;
     uint64_t up_bytes = 0;
-    IndexSet full_tables;
+    net::IndexSet full_tables;
     bool answered = false;  // A result has come.
     RoundMeter::Marks marks;
   };
@@ -164,8 +166,8 @@ class RoundQueue {
   // The round that is in the trees or comes next. Null where the caller has not opened it.
   Round* Current();
   void PutInCatchUp();
-  absl::Status OnStart(Frame frame);
-  void Begin(Round& round, const RoundTerms& terms);
+  absl::Status OnStart(net::Frame frame);
+  void Begin(Round& round, const net::RoundTerms& terms);
   // Returns true where the round has finished.
   absl::StatusOr<bool> AdvanceRound(Round& round, absl::Time now);
   absl::Status Upload(WorkerRound& calls, absl::Time now);
@@ -174,34 +176,34 @@ class RoundQueue {
   absl::Status Conclude(Round& round, absl::Time now);
   void NoteOutcome(const Round& round);
   void Mark(Round& round, absl::Time now);
-  RoundMeter::Chunk Measure(const Frame& frame) const;
+  RoundMeter::Chunk Measure(const net::Frame& frame) const;
   // It leaves out the ranks that have joined in mid-step.
-  Participants ParticipantsOfStep() const;
+  net::Participants ParticipantsOfStep() const;
   void AskToBegin(Round& round, absl::Time now);
-  void SendToAllTrees(const Frame& frame);
-  void SendToLead(FrameType type, uint64_t round, std::string_view payload);
+  void SendToAllTrees(const net::Frame& frame);
+  void SendToLead(net::FrameType type, uint64_t round, std::string_view payload);
 
   const Setup setup_;
-  const Model& model_;
+  const model::Model& model_;
   std::vector<Call> places_;
   const std::shared_ptr<absl::Status> error_ = std::make_shared<absl::Status>();
   Completion declared_;
   std::unique_ptr<WorkerCodec> codec_;
   RowTraffic rows_{model_, setup_.rank, setup_.trees, setup_.engine};
   StateTraffic state_{model_, setup_.rank, setup_.trees, setup_.engine};
-  std::vector<OptimizerSettings> optimizers_ = model_.optimizers;
+  std::vector<kernels::OptimizerSettings> optimizers_ = model_.optimizers;
   float samples_ = 0;  // It is 0 where the caller has not said.
   bool aside_ = false;
 
   std::vector<double> shares_;
-  std::vector<Block> blocks_;
-  IndexSet ranks_;
+  std::vector<model::Block> blocks_;
+  net::IndexSet ranks_;
   // While the last round was auxiliary, these are the ranks that have joined since the step began.
   // They have no part in it, and only follow its rounds.
-  std::optional<IndexSet> followers_;
+  std::optional<net::IndexSet> followers_;
   std::optional<uint64_t> catch_up_before_;
   std::optional<Rank> seed_rank_;
-  std::unique_ptr<ChunkSchedule> schedule_;
+  std::unique_ptr<model::ChunkSchedule> schedule_;
   bool striped_ = false;
 
   uint64_t finished_ = 0;
@@ -220,4 +222,4 @@ class RoundQueue {
   bool more_to_upload_ = false;  // More must be uploaded in the very next turn.
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

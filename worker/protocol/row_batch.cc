@@ -6,7 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "kernels/sum.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 DistinctKeys::DistinctKeys(std::span<const uint64_t> given) {
   absl::flat_hash_map<uint64_t, uint32_t> seen(given.size());
@@ -32,9 +32,9 @@ RowBatch::RowBatch(std::span<const uint64_t> given, const float* gradients, size
     if (distinct.firsts[number] == index) {
       std::memcpy(sum, gradients, width * sizeof(float));
     } else {
-      AddScaled(ElementType::kFloat32, {gradients, 1}, sum, width);
+      kernels::AddScaled(kernels::ElementType::kFloat32, {gradients, 1}, sum, width);
     }
   }
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-namespace banyan {
+namespace banyan::worker {
 
 struct DistinctKeys {
   explicit DistinctKeys(std::span<const uint64_t> given);
@@ -25,4 +25,4 @@ struct RowBatch {
   std::unique_ptr<float[]> sums;  // NOLINT(modernize-avoid-c-arrays): it need not be zeroed.
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

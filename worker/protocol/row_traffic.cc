@@ -6,7 +6,7 @@
 
 #include "net/wire/rows.h"
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
 constexpr uint64_t kFrameBytes = 256 * kKiB;
@@ -18,30 +18,31 @@ constexpr size_t kMaxWaitingFrames = 16;
 }  // namespace
 
 KeySplitter RowTraffic::Split(uint32_t table, std::span<const uint64_t> keys) const {
-  const uint64_t bytes = std::min(kFrameBytes, trees_.window_bytes() / kChunksPerWindow);
+  const uint64_t bytes = std::min(kFrameBytes, trees_.window_bytes() / net::kChunksPerWindow);
   return {keys, static_cast<uint32_t>(trees_.rates().size()),
-          std::max<size_t>(bytes / Rows::Bytes(model_.tables[table]), 1)};
+          std::max<size_t>(bytes / net::Rows::Bytes(model_.tables[table]), 1)};
 }
 
-void RowTraffic::Submit(uint32_t shard, FrameHeader header, Payload payload) {
+void RowTraffic::Submit(uint32_t shard, net::FrameHeader header, memory::Payload payload) {
   header.lane = trees_.request_lane();
   turns_.resize(trees_.rates().size());
   engine_.Submit(trees_.Key(shard, turns_[shard]++ % trees_.rates()[shard].size()),
-                 {header, IndexSet::Of(rank_), std::move(payload)});
+                 {header, net::IndexSet::Of(rank_), std::move(payload)});
 }
 
 bool RowTraffic::HasBacklog() const {
   size_t frames = 0;
-  for (const TreeKey& tree : trees_.keys()) frames += engine_.Backlog(tree, trees_.request_lane());
+  for (const net::TreeKey& tree : trees_.keys())
+    frames += engine_.Backlog(tree, trees_.request_lane());
   return frames >= kMaxWaitingFrames * trees_.keys().size();
 }
 
 bool RowTraffic::Push(uint64_t round, uint32_t table, const RowBatch& batch, KeySplitter& unsent) {
-  const TableSpec& spec = model_.tables[table];
+  const model::TableSpec& spec = model_.tables[table];
   while (!engine_.budget().spent() && !HasBacklog()) {
     const std::optional<KeySplitter::Part> part = unsent.Next();
     if (!part) return true;
-    Rows rows = Rows::Take(part->numbers.size(), spec, engine_.pool());
+    net::Rows rows = net::Rows::Take(part->numbers.size(), spec, engine_.pool());
     for (size_t index = 0; index < rows.keys.size(); ++index) {
       const size_t number = part->numbers[index];
       rows.keys[index] = batch.keys[number];
@@ -50,8 +51,8 @@ bool RowTraffic::Push(uint64_t round, uint32_t table, const RowBatch& batch, Key
     }
     engine_.budget().Spend(rows.payload.size());
     Submit(part->shard,
-           {.type = FrameType::kUp,
-            .op = ChunkOp::kRows,
+           {.type = net::FrameType::kUp,
+            .op = net::ChunkOp::kRows,
             .round = round,
             .value = table,
             .kind = static_cast<uint16_t>(part->place)},
@@ -93,13 +94,13 @@ void RowTraffic::Ask(std::list<Open>::iterator open) {
     std::optional<KeySplitter::Part> part = unasked.Next();
     if (!part) return;
     if (part->numbers.empty()) continue;
-    Payload keys = engine_.pool().Take(part->numbers.size() * sizeof(uint64_t));
+    memory::Payload keys = engine_.pool().Take(part->numbers.size() * sizeof(uint64_t));
     std::ranges::transform(part->numbers, reinterpret_cast<uint64_t*>(keys.data()),
                            [&](uint32_t number) { return lookup.keys.keys[number]; });
     asked_[++parts_] = {open, std::move(part->numbers)};
     Submit(part->shard,
-           {.type = FrameType::kRequest,
-            .op = ChunkOp::kLookup,
+           {.type = net::FrameType::kRequest,
+            .op = net::ChunkOp::kLookup,
             .position = parts_,
             .value = lookup.table},
            std::move(keys));
@@ -120,14 +121,14 @@ bool RowTraffic::FillRepeats(Open& open) {
   return true;
 }
 
-absl::Status RowTraffic::OnAnswer(const Frame& frame) {
+absl::Status RowTraffic::OnAnswer(const net::Frame& frame) {
   const auto entry = asked_.extract(frame.header.position);
-  if (!entry) return ProtocolError("rows came that were not asked for");
+  if (!entry) return net::ProtocolError("rows came that were not asked for");
   const Part& part = entry.mapped();
   const Lookup& lookup = part.of->lookup;
   const size_t bytes = model_.tables[lookup.table].row_bytes();
   if (frame.payload.size() != part.numbers.size() * bytes)
-    return ProtocolError("rows do not match their keys");
+    return net::ProtocolError("rows do not match their keys");
   auto* const rows = reinterpret_cast<std::byte*>(lookup.rows);
   const DistinctKeys& keys = lookup.keys;
   for (size_t index = 0; index < part.numbers.size(); ++index) {
@@ -143,4 +144,4 @@ void RowTraffic::Fail(const absl::Status& error) {
   for (Open& open : std::exchange(lookups_, {})) open.lookup.done(error);
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

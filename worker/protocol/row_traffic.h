@@ -14,7 +14,7 @@
 #include "worker/protocol/key_splitter.h"
 #include "worker/protocol/worker_trees.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 struct Lookup {
   uint32_t table = 0;
@@ -26,7 +26,7 @@ struct Lookup {
 class RowTraffic {
  public:
   // All outlive it.
-  RowTraffic(const Model& model, Rank rank, const WorkerTrees& trees, Engine& engine)
+  RowTraffic(const model::Model& model, Rank rank, const WorkerTrees& trees, net::Engine& engine)
       : model_(model), rank_(rank), trees_(trees), engine_(engine) {}
 
   // The trees are complete for these two.
@@ -37,7 +37,7 @@ class RowTraffic {
 
   void Add(Lookup lookup);
   void OnNewTrees();
-  absl::Status OnAnswer(const Frame& frame);
+  absl::Status OnAnswer(const net::Frame& frame);
   // Asks for as much as may be under way, and completes the lookups that have all their answers.
   void Advance();
   void Fail(const absl::Status& error);
@@ -56,16 +56,16 @@ class RowTraffic {
     std::vector<uint32_t> numbers;
   };
 
-  void Submit(uint32_t shard, FrameHeader header, Payload payload);
+  void Submit(uint32_t shard, net::FrameHeader header, memory::Payload payload);
   bool HasBacklog() const;
   void Ask(std::list<Open>::iterator open);
   // Gives each key that was given again the row of its first. Returns whether all have theirs.
   bool FillRepeats(Open& open);
 
-  const Model& model_;
+  const model::Model& model_;
   const Rank rank_;
   const WorkerTrees& trees_;
-  Engine& engine_;
+  net::Engine& engine_;
   // It counts each shard's frames so far, which take its trees in turn.
   std::vector<size_t> turns_;
 
@@ -74,4 +74,4 @@ class RowTraffic {
   uint64_t parts_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -6,7 +6,7 @@
 
 #include "net/wire/rows.h"
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
 constexpr uint64_t kLargestStateFrame = 256 * kKiB;
@@ -16,35 +16,37 @@ constexpr size_t kMaxStateRequests = 64;
 }  // namespace
 
 size_t StateTraffic::FrameBytes() const {
-  return std::min(kLargestStateFrame, trees_.window_bytes() / kChunksPerWindow) -
-         sizeof(StateRequest);
+  return std::min(kLargestStateFrame, trees_.window_bytes() / net::kChunksPerWindow) -
+         sizeof(net::StateRequest);
 }
 
 StateTraffic::Part& StateTraffic::AddPart(uint32_t shard, uint32_t owner,
                                           std::span<std::byte> data) {
   const StateCall& call = calls_.front();
-  return unasked_.emplace_back(shard, StateRequest{call.part, call.writes, call.of_table, owner},
-                               data);
+  return unasked_.emplace_back(
+      shard, net::StateRequest{call.part, call.writes, call.of_table, owner}, data);
 }
 
-void StateTraffic::Cut(std::span<const Block> blocks) {
+void StateTraffic::Cut(std::span<const model::Block> blocks) {
   const StateCall& call = calls_.front();
-  if (!call.writes && !NamesArray(call.part)) std::ranges::fill(call.data, std::byte{0});
-  if (call.part != StatePart::kProgress && !call.of_table) return CutTensor(blocks);
-  if (NamesArray(call.part)) return CutRows();
+  if (!call.writes && !net::NamesArray(call.part)) std::ranges::fill(call.data, std::byte{0});
+  if (call.part != net::StatePart::kProgress && !call.of_table) return CutTensor(blocks);
+  if (net::NamesArray(call.part)) return CutRows();
   // Every shard has the same progress and the same count of a table's steps.
-  const bool all = call.writes || call.part >= StatePart::kRowCount;
+  const bool all = call.writes || call.part >= net::StatePart::kRowCount;
   for (uint32_t shard = 0; shard < (all ? trees_.rates().size() : 1); ++shard)
     AddPart(shard, call.owner, call.data).request.count = FrameBytes() / sizeof(uint64_t);
 }
 
-void StateTraffic::CutTensor(std::span<const Block> blocks) {
+void StateTraffic::CutTensor(std::span<const model::Block> blocks) {
   const StateCall& call = calls_.front();
-  const size_t size = call.part == StatePart::kValues ? ElementSize(model_.tensors[call.owner].type)
-                                                      : sizeof(float);
-  for (const Block& block : std::ranges::equal_range(blocks, call.owner, {}, &Block::tensor)) {
+  const size_t size = call.part == net::StatePart::kValues
+                          ? kernels::ElementSize(model_.tensors[call.owner].type)
+                          : sizeof(float);
+  for (const model::Block& block :
+       std::ranges::equal_range(blocks, call.owner, {}, &model::Block::tensor)) {
     const auto number = static_cast<uint32_t>(&block - blocks.data());
-    if (call.part == StatePart::kSteps) {
+    if (call.part == net::StatePart::kSteps) {
       AddPart(block.shard, number, call.data);
       if (!call.writes) return;
       continue;
@@ -63,11 +65,12 @@ void StateTraffic::CutTensor(std::span<const Block> blocks) {
 
 void StateTraffic::CutRows() {
   const StateCall& call = calls_.front();
-  const size_t most = std::max<size_t>(FrameBytes() / Rows::Bytes(model_.tables[call.owner]), 1);
+  const size_t most =
+      std::max<size_t>(FrameBytes() / net::Rows::Bytes(model_.tables[call.owner]), 1);
   // A deque's elements stay where they are.
   std::vector<Part*> open(trees_.rates().size());
   for (size_t number = 0; number < call.keys.size(); ++number) {
-    const uint32_t shard = ShardOfKey(call.keys[number], open.size());
+    const uint32_t shard = model::ShardOfKey(call.keys[number], open.size());
     Part*& part = open[shard];
     if (part == nullptr || part->rows.size() == most) part = &AddPart(shard, call.owner, {});
     part->rows.push_back(number);
@@ -75,15 +78,15 @@ void StateTraffic::CutRows() {
   }
 }
 
-Payload StateTraffic::PayloadOf(const Part& part) const {
+memory::Payload StateTraffic::PayloadOf(const Part& part) const {
   const StateCall& call = calls_.front();
   std::string bytes;
   const auto append = [&](std::span<const std::byte> data) {
     if (call.writes && !data.empty())
       bytes.append(reinterpret_cast<const char*>(data.data()), data.size());
   };
-  AppendBytes(bytes, part.request);
-  for (const size_t number : part.rows) AppendBytes(bytes, call.keys[number]);
+  net::AppendBytes(bytes, part.request);
+  for (const size_t number : part.rows) net::AppendBytes(bytes, call.keys[number]);
   append(part.data);
   for (const size_t number : part.rows) {
     const size_t size = model_.tables[call.owner].row_bytes();
@@ -92,17 +95,17 @@ Payload StateTraffic::PayloadOf(const Part& part) const {
   return engine_.pool().Copy(bytes);
 }
 
-void StateTraffic::Advance(std::span<const Block> blocks) {
+void StateTraffic::Advance(std::span<const model::Block> blocks) {
   while (waiting() && trees_.complete()) {
     if (!std::exchange(cut_, true)) Cut(blocks);
     for (; !unasked_.empty() && asked_.size() < kMaxStateRequests; unasked_.pop_front()) {
       const Part& part = asked_[++parts_] = std::move(unasked_.front());
       engine_.Submit(trees_.Key(part.shard, parts_ % trees_.rates()[part.shard].size()),
-                     {{.type = FrameType::kRequest,
-                       .op = ChunkOp::kState,
+                     {{.type = net::FrameType::kRequest,
+                       .op = net::ChunkOp::kState,
                        .position = parts_,
                        .lane = trees_.request_lane()},
-                      IndexSet::Of(rank_),
+                      net::IndexSet::Of(rank_),
                       PayloadOf(part)});
     }
     if (!asked_.empty()) return;
@@ -113,16 +116,16 @@ void StateTraffic::Advance(std::span<const Block> blocks) {
   }
 }
 
-absl::Status StateTraffic::OnAnswer(const Frame& frame) {
+absl::Status StateTraffic::OnAnswer(const net::Frame& frame) {
   auto entry = asked_.extract(frame.header.position);
-  if (!entry) return ProtocolError("state came that was not asked for");
+  if (!entry) return net::ProtocolError("state came that was not asked for");
   return calls_.front().writes ? absl::OkStatus()
                                : Take(std::move(entry.mapped()), frame.payload.view());
 }
 
 absl::Status StateTraffic::Take(Part part, std::string_view answer) {
   const StateCall& call = calls_.front();
-  if (call.part == StatePart::kKeys) {
+  if (call.part == net::StatePart::kKeys) {
     // In relaxed rounds, a table may have grown since the caller counted its rows.
     const size_t taken = std::min(answer.size(), call.data.size() - key_bytes_);
     if (taken > 0) std::memcpy(&call.data[key_bytes_], answer.data(), taken);
@@ -133,8 +136,8 @@ absl::Status StateTraffic::Take(Part part, std::string_view answer) {
   }
   const size_t size = part.rows.empty() ? part.data.size() : model_.tables[call.owner].row_bytes();
   if (answer.size() != size * std::max<size_t>(part.rows.size(), 1))
-    return ProtocolError("state does not match its request");
-  if (call.part == StatePart::kRowCount) {
+    return net::ProtocolError("state does not match its request");
+  if (call.part == net::StatePart::kRowCount) {
     uint64_t count = 0;
     uint64_t sum = 0;
     std::memcpy(&count, answer.data(), size);
@@ -161,4 +164,4 @@ void StateTraffic::Fail(const absl::Status& error) {
   for (StateCall& call : std::exchange(calls_, {})) call.done(error);
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -14,11 +14,11 @@
 #include "worker/protocol/call.h"
 #include "worker/protocol/worker_trees.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 // It has passed a CallChecker. Its memory is the caller's, on the host.
 struct StateCall {
-  StatePart part = StatePart::kProgress;
+  net::StatePart part = net::StatePart::kProgress;
   bool writes = false;
   std::span<std::byte> data;
   std::span<const uint64_t> keys;  // These are the keys of the rows that it names.
@@ -30,14 +30,14 @@ struct StateCall {
 class StateTraffic {
  public:
   // All outlive it.
-  StateTraffic(const Model& model, Rank rank, const WorkerTrees& trees, Engine& engine)
+  StateTraffic(const model::Model& model, Rank rank, const WorkerTrees& trees, net::Engine& engine)
       : model_(model), rank_(rank), trees_(trees), engine_(engine) {}
 
   void Add(StateCall call) { calls_.push_back(std::move(call)); }
   void OnNewTrees();
-  absl::Status OnAnswer(const Frame& frame);
+  absl::Status OnAnswer(const net::Frame& frame);
   // Asks for as much as may be under way. `blocks` is the present layout.
-  void Advance(std::span<const Block> blocks);
+  void Advance(std::span<const model::Block> blocks);
   void Fail(const absl::Status& error);
   bool waiting() const { return !calls_.empty(); }
 
@@ -45,23 +45,23 @@ class StateTraffic {
   // One request to one shard.
   struct Part {
     uint32_t shard = 0;
-    StateRequest request;
+    net::StateRequest request;
     std::span<std::byte> data;  // Its share of the call's, unless it names rows.
     std::vector<size_t> rows;   // The numbers of those among the call's keys.
   };
 
   Part& AddPart(uint32_t shard, uint32_t owner, std::span<std::byte> data);
-  void Cut(std::span<const Block> blocks);
-  void CutTensor(std::span<const Block> blocks);
+  void Cut(std::span<const model::Block> blocks);
+  void CutTensor(std::span<const model::Block> blocks);
   void CutRows();
-  Payload PayloadOf(const Part& part) const;
+  memory::Payload PayloadOf(const Part& part) const;
   absl::Status Take(Part part, std::string_view answer);
   size_t FrameBytes() const;
 
-  const Model& model_;
+  const model::Model& model_;
   const Rank rank_;
   const WorkerTrees& trees_;
-  Engine& engine_;
+  net::Engine& engine_;
 
   std::deque<StateCall> calls_;
   // The rest is about the first of them.
@@ -72,4 +72,4 @@ class StateTraffic {
   uint64_t parts_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -8,7 +8,7 @@
 
 #include "worker/protocol/call.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 struct Step {
   Step() = default;
@@ -33,4 +33,4 @@ inline Completion Holding(StepPtr step) {
   };
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -15,16 +15,16 @@
 #include "net/wire/encoded_chunk.h"
 #include "worker/protocol/gpu_tensors.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class WorkerCodec {
  public:
   // All that it refers to outlives it.
-  WorkerCodec(const Compression& options, const Model& model, Encoder& encoder, BufferPool& pool,
-              GpuTensors gpus);
+  WorkerCodec(const compress::Compression& options, const model::Model& model,
+              compress::Encoder& encoder, memory::BufferPool& pool, GpuTensors gpus);
 
   bool enabled() const { return options_.enabled(); }
-  void StartRound(const CodecChoice& up, bool exact);
+  void StartRound(const compress::CodecChoice& up, bool exact);
   // In a catch-up round, all that is kept in step with a shard goes back to zeros.
   void StartAfresh();
   // It is for a round that is being repaired. Returns whether the messages so far must be sent
@@ -32,13 +32,13 @@ class WorkerCodec {
   // both estimates.
   bool ResumeRound();
   // Whether Encode changes this kUp frame, or state by it.
-  bool Compresses(const Chunk& chunk, const Frame& up) const;
+  bool Compresses(const model::Chunk& chunk, const net::Frame& up) const;
 
   // Compresses a kUp frame, which has a dense payload.
-  absl::Status Encode(const Chunk& chunk, Frame& frame);
+  absl::Status Encode(const model::Chunk& chunk, net::Frame& frame);
   // A kDown frame's values, dense, for the rest of the round. Every such frame comes through here,
   // wanted or not, so that the common copy stays common.
-  absl::StatusOr<Payload> Decode(const Chunk& chunk, const Frame& frame);
+  absl::StatusOr<memory::Payload> Decode(const model::Chunk& chunk, const net::Frame& frame);
 
   // The following do the same for a tensor on a GPU, where both take time.
   GpuTensors& gpus() { return gpus_; }
@@ -48,43 +48,47 @@ class WorkerCodec {
     kEncoded,  // It will come out there too, as a message that cannot be made a second time.
     kTooSoon,
   };
-  using Direct = absl::FunctionRef<bool(const Payload&)>;
-  absl::StatusOr<Handover> EncodeOnGpu(const Chunk& chunk, Frame& frame, Direct direct,
+  using Direct = absl::FunctionRef<bool(const memory::Payload&)>;
+  absl::StatusOr<Handover> EncodeOnGpu(const model::Chunk& chunk, net::Frame& frame, Direct direct,
                                        absl::Time now);
   // Returns where to receive a kDown frame whose values belong at `place`. It may be empty.
-  Payload PlaceOnGpu(const Chunk& chunk, const FrameHeader& header, Payload place, Direct direct);
+  memory::Payload PlaceOnGpu(const model::Chunk& chunk, const net::FrameHeader& header,
+                             memory::Payload place, Direct direct);
   // `place` is empty where the caller has not named one yet. If it does, DeliverOnGpu follows.
-  absl::Status DecodeOnGpu(const Chunk& chunk, const Frame& frame, Payload place);
-  absl::Status DeliverOnGpu(const Chunk& chunk, const Frame& frame, Payload place);
+  absl::Status DecodeOnGpu(const model::Chunk& chunk, const net::Frame& frame,
+                           memory::Payload place);
+  absl::Status DeliverOnGpu(const model::Chunk& chunk, const net::Frame& frame,
+                            memory::Payload place);
 
   // The record is of what has come down in this round.
-  const RoundRecord& record() const { return record_; }
+  const compress::RoundRecord& record() const { return record_; }
 
  private:
   struct State {
-    ErrorFeedback upward;
-    Estimate common;
+    compress::ErrorFeedback upward;
+    compress::Estimate common;
   };
 
-  bool MovesCommonCopy(const Chunk& chunk, const FrameHeader& down) const;
+  bool MovesCommonCopy(const model::Chunk& chunk, const net::FrameHeader& down) const;
   // An exact round is not smoothed.
-  Feedback feedback() const {
-    return exact_ && options_.feedback == Feedback::kEf21Momentum ? Feedback::kEf21
-                                                                  : options_.feedback;
+  compress::Feedback feedback() const {
+    return exact_ && options_.feedback == compress::Feedback::kEf21Momentum
+               ? compress::Feedback::kEf21
+               : options_.feedback;
   }
-  Outbound OutboundOf(const Chunk& chunk, const Frame& frame);
+  compress::Outbound OutboundOf(const model::Chunk& chunk, const net::Frame& frame);
   // Checks a kDown frame, and records it.
-  absl::StatusOr<EncodedChunk> Admit(const Chunk& chunk, const Frame& frame);
+  absl::StatusOr<net::EncodedChunk> Admit(const model::Chunk& chunk, const net::Frame& frame);
 
-  const Compression options_;
-  const Model& model_;
-  Encoder& encoder_;
-  BufferPool& pool_;
-  LayerSplit split_;
+  const compress::Compression options_;
+  const model::Model& model_;
+  compress::Encoder& encoder_;
+  memory::BufferPool& pool_;
+  compress::LayerSplit split_;
   std::vector<State> states_;
   bool exact_ = false;
-  RoundRecord record_;
+  compress::RoundRecord record_;
   GpuTensors gpus_;  // It comes last, since its work refers to the split.
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

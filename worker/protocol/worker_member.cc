@@ -8,15 +8,15 @@
 #include "net/control/messages.h"
 #include "net/control/registration.h"
 
-namespace banyan {
+namespace banyan::worker {
 
-WorkerMember::WorkerMember(MemberContext context, proto::Registration registration,
+WorkerMember::WorkerMember(net::MemberContext context, proto::Registration registration,
                            Completion joined)
-    : Member(std::move(context)),
-      TransferClient(engine(), Purpose::kRound),
+    : net::Member(std::move(context)),
+      net::TransferClient(engine(), net::Purpose::kRound),
       rank_(registration.rank()),
       timeout_(absl::Milliseconds(registration.timeout_ms())),
-      options_(JobOptions::Of(registration.options())),
+      options_(net::JobOptions::Of(registration.options())),
       joined_(std::move(joined)) {
   registration.set_role(proto::ROLE_WORKER);
   Register(std::move(registration));
@@ -36,7 +36,7 @@ void WorkerMember::Declare(Declaration declaration, Completion done) {
 
 void WorkerMember::SendDeclaration() const {
   proto::ClientMessage message;
-  ToProto(rounds_->model(), *message.mutable_declaration());
+  model::ToProto(rounds_->model(), *message.mutable_declaration());
   Send(std::move(message));
 }
 
@@ -59,11 +59,11 @@ void WorkerMember::Access(StateCall call) {
   rounds_ ? rounds_->Add(std::move(call)) : call.done(error_);
 }
 
-void WorkerMember::SetOptimizer(uint32_t group, const OptimizerSettings& settings) {
+void WorkerMember::SetOptimizer(uint32_t group, const kernels::OptimizerSettings& settings) {
   if (rounds_) rounds_->SetOptimizer(group, settings);
 }
 
-void WorkerMember::SetIntent(RoundIntent intent) {
+void WorkerMember::SetIntent(net::RoundIntent intent) {
   if (rounds_) job_->policy().SetIntent(std::move(intent));
 }
 
@@ -120,7 +120,7 @@ void WorkerMember::Abort() {
 }
 
 void WorkerMember::DropOut(const absl::Status& cause) {
-  Finish(cause, Closure::Broken(Label() + " has dropped out"));
+  Finish(cause, net::Closure::Broken(Label() + " has dropped out"));
 }
 
 void WorkerMember::CheckStall(absl::Time real) {
@@ -169,14 +169,16 @@ void WorkerMember::OnMessage(const proto::SchedulerMessage& message, absl::Time 
     phase_ = Halting();
   }
   if (message.has_ended()) {
-    absl::Status error = FromProto(message.ended().error());
+    absl::Status error = net::FromProto(message.ended().error());
     if (leaving_ != Leaving::kAsked)
       error.Update(absl::AbortedError("the job has finished without this worker"));
-    Finish(error, error.ok() ? Departure() : Dismissal(error));
+    Finish(error, error.ok() ? Departure() : net::Dismissal(error));
   }
 }
 
-Closure WorkerMember::Departure() const { return Closure::Departed(Label() + " has left the job"); }
+net::Closure WorkerMember::Departure() const {
+  return net::Closure::Departed(Label() + " has left the job");
+}
 
 void WorkerMember::DropTrees() {
   EndAlone();
@@ -197,13 +199,13 @@ void WorkerMember::DropCalls(const absl::Status& error) {
 
 void WorkerMember::OnStart(const proto::Membership& membership) {
   if (!rounds_ || !std::holds_alternative<Halted>(phase_))
-    return FailHere(ProtocolError("the scheduler started the job out of turn"));
+    return FailHere(net::ProtocolError("the scheduler started the job out of turn"));
   *rejoin_state_.mutable_membership() = membership;
   phase_ = Running();
   trees_ = WorkerTrees(std::max(membership.shards_size(), 1));
   if (!rounds_->caught_up())
     barriers_.ExcuseUntilAfter(membership.has_veterans() ? std::optional(membership.round())
-                                                      : std::nullopt);
+                                                         : std::nullopt);
   rounds_->Resume(membership);
   proto::ClientMessage message;
   message.set_ready(membership.epoch());
@@ -227,11 +229,12 @@ void WorkerMember::OnDetached() {
   DropTrees();
   phase_ = Halted();
   if (!rounds_) return;
-  if (!rounds_->declared() || !job_->quorum_policy()) return OnRewind("the job has gone on without it");
+  if (!rounds_->declared() || !job_->quorum_policy())
+    return OnRewind("the job has gone on without it");
   if (const absl::Status status = job_->quorum_policy()->StepAside(); !status.ok())
     return OnRewind(status.message());
   detachment_ = std::make_unique<Detachment>(
-      Detachment::Setup{{JobId{job()}, Purpose::kFetch, rank_},
+      Detachment::Setup{{JobId{job()}, net::Purpose::kFetch, rank_},
                         *job_->quorum_policy(),
                         job_->copies(),
                         engine(),
@@ -255,7 +258,7 @@ void WorkerMember::OnSaved(const proto::Saved& saved) {
     return SendSave(next);
   }
   for (; !saves_.empty() && saves_.front().first <= saved.save().rounds(); saves_.pop_front()) {
-    saves_.front().second(FromProto(saved.error()));
+    saves_.front().second(net::FromProto(saved.error()));
   }
 }
 
@@ -273,7 +276,7 @@ void WorkerMember::AddRejoinState(proto::Registration& registration) const {
   if (!rejoin_state_.has_membership() || !rounds_ || aside()) return;
   *registration.mutable_rejoin_state() = rejoin_state_;
   registration.mutable_rejoin_state()->set_rounds(rounds_->rounds_finished());
-  ToProto(rounds_->model(), *registration.mutable_rejoin_state()->mutable_model());
+  model::ToProto(rounds_->model(), *registration.mutable_rejoin_state()->mutable_model());
 }
 
 void WorkerMember::AskAgain() {
@@ -287,7 +290,7 @@ void WorkerMember::AskAgain() {
 }
 
 proto::Report WorkerMember::Report() const {
-  proto::Report report = Member::Report();
+  proto::Report report = net::Member::Report();
   report.set_barriers_after(barriers_.reached().rounds);
   report.set_barriers_entered(barriers_.reached().count);
   report.set_waits_for_stream(gate_.waits_for_gpu());
@@ -300,15 +303,15 @@ proto::Report WorkerMember::Report() const {
   return report;
 }
 
-std::optional<Closure> WorkerMember::OnTreeOpened(const TreePart& part) {
-  if (outcome()) return Closure::Departed("it has left the job");
+std::optional<net::Closure> WorkerMember::OnTreeOpened(const net::TreePart& part) {
+  if (outcome()) return net::Closure::Departed("it has left the job");
   if (!std::holds_alternative<Running>(phase_) || part.key.transfer != rounds_transfer() ||
       part.key.epoch < rejoin_state_.epoch()) {
-    return Closure::Broken("the plan is an old one, or another job's");
+    return net::Closure::Broken("the plan is an old one, or another job's");
   }
   if (part.rank != rank_ || part.key.root >= trees_.rates().size() ||
       part.lanes != rounds_->model().lanes()) {
-    return Closure::For(ProtocolError("the plan is for another worker"));
+    return net::Closure::For(net::ProtocolError("the plan is for another worker"));
   }
   if (trees_.Add(part)) {
     rejoin_state_.set_epoch(part.key.epoch);
@@ -318,38 +321,38 @@ std::optional<Closure> WorkerMember::OnTreeOpened(const TreePart& part) {
   return std::nullopt;
 }
 
-void WorkerMember::OnTreeClosed(const TreeKey& tree, const Closure& closure) {
+void WorkerMember::OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) {
   Running* const running = std::get_if<Running>(&phase_);
   if (outcome() || running == nullptr || !trees_.Has(tree)) return;
   switch (closure.reason) {
-    case Closure::Reason::kDone:
+    case net::Closure::Reason::kDone:
       return;
-    case Closure::Reason::kBroken:
+    case net::Closure::Reason::kBroken:
       return ReportBroken(tree, closure.message);
-    case Closure::Reason::kDeparted:
+    case net::Closure::Reason::kDeparted:
       running->departure = closure.message;
       running->lead_tree_gone |= tree.leads();
       return;
-    case Closure::Reason::kJobOver:
+    case net::Closure::Reason::kJobOver:
       if (leaving_ == Leaving::kAsked) return Finish(absl::OkStatus(), closure);
       [[fallthrough]];
-    case Closure::Reason::kFailed:
+    case net::Closure::Reason::kFailed:
       return Fail(absl::AbortedError(closure.message));
   }
 }
 
-absl::Status WorkerMember::OnTreeFrame(const TreeKey& tree, Frame frame) {
+absl::Status WorkerMember::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
   if (!rounds_ || tree.epoch != trees_.epoch()) return absl::OkStatus();
-  if (frame.header.type != FrameType::kResume) return rounds_->OnFrame(std::move(frame));
-  if (barriers_.OnResume(BarrierMark::Of(frame.header))) {
+  if (frame.header.type != net::FrameType::kResume) return rounds_->OnFrame(std::move(frame));
+  if (barriers_.OnResume(net::BarrierMark::Of(frame.header))) {
     rounds_->RestartClock();
     ++barriers_passed_;
   }
   return absl::OkStatus();
 }
 
-Payload WorkerMember::PlaceChunk(const FrameHeader& header, Direct direct) {
-  return rounds_ ? rounds_->Place(header, direct) : Payload();
+memory::Payload WorkerMember::PlaceChunk(const net::FrameHeader& header, Direct direct) {
+  return rounds_ ? rounds_->Place(header, direct) : memory::Payload();
 }
 
 absl::Time WorkerMember::Advance(absl::Time now) {
@@ -359,7 +362,7 @@ absl::Time WorkerMember::Advance(absl::Time now) {
   if (!wake.ok()) FailHere(wake.status());
   if (failing()) return absl::InfiniteFuture();
 
-  const Engine::Counters& counters = engine().counters();
+  const net::Engine::Counters& counters = engine().counters();
   const uint64_t progress = counters.sent_tensor_bytes + counters.received_tensor_bytes +
                             barriers_passed_ + (rounds_ ? rounds_->rounds_finished() : 0);
   if (std::exchange(progress_, progress) != progress) moved_at_ = now;
@@ -367,9 +370,9 @@ absl::Time WorkerMember::Advance(absl::Time now) {
   AskForTrees();
   AdvanceLeaving();
   if (trees_.complete()) {
-    if (const std::optional<BarrierMark> mark =
+    if (const std::optional<net::BarrierMark> mark =
             barriers_.TakeNews(leaving_ == Leaving::kAsked && alone())) {
-      engine().Submit(trees_.Key(0, 0), {mark->In(FrameType::kBarrier)});
+      engine().Submit(trees_.Key(0, 0), {mark->In(net::FrameType::kBarrier)});
     }
   }
   return wake.value_or(absl::InfiniteFuture());
@@ -403,8 +406,9 @@ void WorkerMember::AnswerHalt() {
 void WorkerMember::AskForTrees() {
   Running* const running = std::get_if<Running>(&phase_);
   if (!rounds_ || running == nullptr || running->asked_for_trees) return;
-  const TreeKey key{rounds_transfer(), trees_.epoch()};
-  const bool deserted = job_->policy().in_round() || (running->lead_tree_gone && barriers_.waiting());
+  const net::TreeKey key{rounds_transfer(), trees_.epoch()};
+  const bool deserted =
+      job_->policy().in_round() || (running->lead_tree_gone && barriers_.waiting());
   if (const std::optional<Rank> root = rounds_->lost_root()) {
     ReportBroken(key, absl::StrCat("rank ", *root, " is not there to broadcast"));
   } else if (running->departure && (deserted || rounds_->has_requests() || !rounds_->caught_up())) {
@@ -429,4 +433,4 @@ void WorkerMember::AdvanceLeaving() {
     Finish(absl::OkStatus(), Departure());
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

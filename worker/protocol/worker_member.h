@@ -14,12 +14,12 @@
 #include "worker/protocol/declared_job.h"
 #include "worker/protocol/detachment.h"
 
-namespace banyan {
+namespace banyan::worker {
 
-class WorkerMember final : public Member, private TransferClient {
+class WorkerMember final : public net::Member, private net::TransferClient {
  public:
   // `joined` runs when enough ranks and shards have registered.
-  WorkerMember(MemberContext context, proto::Registration registration, Completion joined);
+  WorkerMember(net::MemberContext context, proto::Registration registration, Completion joined);
 
   // The caller's requests go through it, since one may have to wait for a stream or for copies.
   CallGate<WorkerMember>& gate() { return gate_; }
@@ -32,8 +32,8 @@ class WorkerMember final : public Member, private TransferClient {
   // It reads the rows as they are, so the caller must first wait for its rounds.
   void LookUp(Lookup lookup);
   void Access(StateCall call);
-  void SetOptimizer(uint32_t group, const OptimizerSettings& settings);
-  void SetIntent(RoundIntent intent);
+  void SetOptimizer(uint32_t group, const kernels::OptimizerSettings& settings);
+  void SetIntent(net::RoundIntent intent);
   void Follow();
   void SetSamples(float samples);
   void MakeRoundExact();
@@ -62,8 +62,8 @@ class WorkerMember final : public Member, private TransferClient {
 
  private:
   // A phase says where the worker stands between regroupings. A halt leads from any phase to
-  // Halting, the answer to it leads to Halted, and a membership from there to Running. A rewind ends
-  // Running too.
+  // Halting, the answer to it leads to Halted, and a membership from there to Running. A rewind
+  // ends Running too.
   struct Halting {};
   struct Halted {};
   struct Running {
@@ -85,13 +85,13 @@ class WorkerMember final : public Member, private TransferClient {
   bool occupied() const override { return true; }
   void AddRejoinState(proto::Registration& registration) const override;
   void AskAgain() override;
-  std::optional<Closure> OnTreeOpened(const TreePart& part) override;
-  void OnTreeClosed(const TreeKey& tree, const Closure& closure) override;
-  absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) override;
-  Payload PlaceChunk(const FrameHeader& header, Direct direct) override;
+  std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
+  void OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) override;
+  absl::Status OnTreeFrame(const net::TreeKey& tree, net::Frame frame) override;
+  memory::Payload PlaceChunk(const net::FrameHeader& header, Direct direct) override;
 
   std::string Label() const override { return absl::StrCat("worker ", rank_, " on ", node()); }
-  TransferId rounds_transfer() const { return {JobId{job()}, Purpose::kRound}; }
+  net::TransferId rounds_transfer() const { return {JobId{job()}, net::Purpose::kRound}; }
   void DropOut(const absl::Status& cause);
   void DropTrees();
   void DropCalls(const absl::Status& error);
@@ -107,7 +107,7 @@ class WorkerMember final : public Member, private TransferClient {
   void AnswerHalt();
   void AskForTrees();
   void AdvanceLeaving();
-  Closure Departure() const;
+  net::Closure Departure() const;
   // A worker is aside from when it is detached until it has caught up again.
   bool aside() const { return rounds_ && rounds_->declared() && !rounds_->caught_up(); }
   // Whether any of the caller's calls has yet to complete.
@@ -117,7 +117,7 @@ class WorkerMember final : public Member, private TransferClient {
 
   const Rank rank_;
   const absl::Duration timeout_;
-  const JobOptions options_;
+  const net::JobOptions options_;
   absl::Status error_;  // Why there is no `job_`.
   Completion joined_;
   proto::RejoinState rejoin_state_;
@@ -142,4 +142,4 @@ class WorkerMember final : public Member, private TransferClient {
   absl::Time moved_at_ = absl::InfinitePast();
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -7,40 +7,40 @@
 #include "kernels/copy.h"
 #include "worker/protocol/borrowed_tensor.h"
 
-namespace banyan {
+namespace banyan::worker {
 namespace {
 
 // A larger tensor will have left the cache by the time that its caller reads it.
 constexpr size_t kLargestCached = 4 * kMiB;
 
-ChunkOp OpOf(CallKind kind) {
+net::ChunkOp OpOf(CallKind kind) {
   switch (kind) {
     case CallKind::kPush:
-      return ChunkOp::kStep;
+      return net::ChunkOp::kStep;
     case CallKind::kPushShared:
-      return ChunkOp::kStepShared;
+      return net::ChunkOp::kStepShared;
     case CallKind::kStepHeld:
-      return ChunkOp::kStepHeld;
+      return net::ChunkOp::kStepHeld;
     case CallKind::kAllReduce:
-      return ChunkOp::kMean;
+      return net::ChunkOp::kMean;
     case CallKind::kBroadcastFromHere:
     case CallKind::kBroadcastToHere:
-      return ChunkOp::kBroadcast;
+      return net::ChunkOp::kBroadcast;
     default:
-      return ChunkOp::kStore;
+      return net::ChunkOp::kStore;
   }
 }
 
 // A pull takes the tensor's value however it came about. Other calls take only their own kind.
-bool Answers(ChunkOp op, CallKind kind) {
+bool Answers(net::ChunkOp op, CallKind kind) {
   if (kind == CallKind::kListen) return true;
-  if (kind == CallKind::kStepHeld) return op == ChunkOp::kStep;
-  return kind == CallKind::kPull ? op != ChunkOp::kMean : op == OpOf(kind);
+  if (kind == CallKind::kStepHeld) return op == net::ChunkOp::kStep;
+  return kind == CallKind::kPull ? op != net::ChunkOp::kMean : op == OpOf(kind);
 }
 
 }  // namespace
 
-WorkerRound::WorkerRound(uint64_t number, const Model& model, WorkerCodec& codec,
+WorkerRound::WorkerRound(uint64_t number, const model::Model& model, WorkerCodec& codec,
                          std::shared_ptr<const absl::Status> error)
     : number_(number),
       model_(model),
@@ -63,8 +63,9 @@ void WorkerRound::Add(Call call) {
     row_pushes_.push_back(std::move(call));
     return;
   }
-  const Payload tensor = BorrowedTensor::Lend(call.data, model_.tensors[call.tensor].bytes(),
-                                    std::move(call.done), *error_, borrowed_, call.gpu);
+  const memory::Payload tensor =
+      BorrowedTensor::Lend(call.data, model_.tensors[call.tensor].bytes(), std::move(call.done),
+                           *error_, borrowed_, call.gpu);
   if (tensor.empty()) return;
   Use& use = uses_[call.tensor];
   if (Uploads(call.kind)) {
@@ -73,13 +74,13 @@ void WorkerRound::Add(Call call) {
     unsent_[model_.tensors[call.tensor].priority].Push(call.tensor);
     uploaded_.push_back(call.tensor);
     uploads_ = true;
-    averages_ |= IsAveraged(OpOf(call.kind));
+    averages_ |= net::IsAveraged(OpOf(call.kind));
   }
   if (Downloads(call.kind)) {
     use.target = tensor;
     use.download = call.kind;
     use.root = call.root;
-    if (call.kind == CallKind::kPull) pulls_.Add(IndexSet::Of(call.tensor));
+    if (call.kind == CallKind::kPull) pulls_.Add(net::IndexSet::Of(call.tensor));
     if (!use.early.empty()) undelivered_.Push(call.tensor);
   }
 }
@@ -106,23 +107,23 @@ void WorkerRound::End(Completion done) {
   }
 }
 
-void WorkerRound::Start(const ChunkSchedule& schedule) {
+void WorkerRound::Start(const model::ChunkSchedule& schedule) {
   schedule_ = &schedule;
   received_.resize(schedule.size());
 }
 
-void WorkerRound::Repair(IndexSet settled) {
+void WorkerRound::Repair(net::IndexSet settled) {
   settled_ = std::move(settled);
   if (!codec_.ResumeRound()) encoded_.clear();
-  for (RingQueue<uint32_t>& queue : unsent_) queue.Clear();
+  for (memory::RingQueue<uint32_t>& queue : unsent_) queue.Clear();
   for (const uint32_t tensor : uploaded_) {
     uses_.at(tensor).chunks_sent = 0;
     unsent_[model_.tensors[tensor].priority].Push(tensor);
   }
 }
 
-void WorkerRound::TakeEncoded(absl::FunctionRef<void(Frame)> send) {
-  codec_.gpus().TakeUploaded([&](Frame frame) {
+void WorkerRound::TakeEncoded(absl::FunctionRef<void(net::Frame)> send) {
+  codec_.gpus().TakeUploaded([&](net::Frame frame) {
     if (const auto kept = encoded_.find(frame.header.value); kept != encoded_.end())
       kept->second = frame;
     send(std::move(frame));
@@ -133,19 +134,19 @@ absl::StatusOr<bool> WorkerRound::TakeUploads(const Uplink& uplink, uint64_t mos
                                               absl::Time now) {
   TakeEncoded(uplink.send);
   uint64_t bytes = 0;
-  for (RingQueue<uint32_t>& queue : unsent_ | std::views::reverse) {
+  for (memory::RingQueue<uint32_t>& queue : unsent_ | std::views::reverse) {
     while (!queue.empty()) {
       if (bytes >= most_bytes) return true;
       const uint32_t tensor = queue.front();
       Use& use = uses_.at(tensor);
       const auto chunks = schedule_->ChunksOf(tensor);
       // A source is gone only when all its results have come.
-      if (const ChunkId id = chunks[use.chunks_sent];
+      if (const model::ChunkId id = chunks[use.chunks_sent];
           !settled_.Contains(id) && !use.source.empty()) {
         BANYAN_ASSIGN_OR_RETURN(const bool taken, Upload(uplink, use, id, now));
         if (!taken) return false;
         if (!codec_.gpus().Has(tensor))
-          bytes += (*schedule_)[id].count * ElementSize(model_.tensors[tensor].type);
+          bytes += (*schedule_)[id].count * kernels::ElementSize(model_.tensors[tensor].type);
       }
       if (++use.chunks_sent < chunks.size()) continue;
       queue.Pop();
@@ -155,30 +156,30 @@ absl::StatusOr<bool> WorkerRound::TakeUploads(const Uplink& uplink, uint64_t mos
   return false;
 }
 
-absl::StatusOr<bool> WorkerRound::Upload(const Uplink& uplink, const Use& use, ChunkId id,
+absl::StatusOr<bool> WorkerRound::Upload(const Uplink& uplink, const Use& use, model::ChunkId id,
                                          absl::Time now) {
   using Handover = WorkerCodec::Handover;
   if (const auto kept = encoded_.find(id); kept != encoded_.end()) {
     uplink.send(kept->second);
     return true;
   }
-  const Chunk& chunk = (*schedule_)[id];
-  const TensorSpec& tensor = model_.tensors[chunk.tensor];
-  const ChunkOp op = OpOf(use.upload.value_or(CallKind::kStore));
-  Frame frame{{.type = FrameType::kUp,
-               .op = op,
-               .element_type = tensor.type,
-               .round = number_,
-               .value = id,
-               .lane = static_cast<uint16_t>(tensor.priority),
-               .reduction = ReductionOf(op)},
-              IndexSet::Of(uplink.rank),
-              SliceOf(use.source, id)};
+  const model::Chunk& chunk = (*schedule_)[id];
+  const model::TensorSpec& tensor = model_.tensors[chunk.tensor];
+  const net::ChunkOp op = OpOf(use.upload.value_or(CallKind::kStore));
+  net::Frame frame{{.type = net::FrameType::kUp,
+                    .op = op,
+                    .element_type = tensor.type,
+                    .round = number_,
+                    .value = id,
+                    .lane = static_cast<uint16_t>(tensor.priority),
+                    .reduction = net::ReductionOf(op)},
+                   net::IndexSet::Of(uplink.rank),
+                   SliceOf(use.source, id)};
   Handover handover = Handover::kDirect;
-  if (frame.header.op == ChunkOp::kStepHeld) {
+  if (frame.header.op == net::ChunkOp::kStepHeld) {
     frame.payload = {};
   } else if (codec_.gpus().Has(chunk.tensor)) {
-    const auto direct = [&](const Payload& memory) { return uplink.direct(id, memory); };
+    const auto direct = [&](const memory::Payload& memory) { return uplink.direct(id, memory); };
     BANYAN_ASSIGN_OR_RETURN(handover, codec_.EncodeOnGpu(chunk, frame, direct, now));
     if (handover == Handover::kEncoded) encoded_[id] = {};
   } else if (codec_.Compresses(chunk, frame)) {
@@ -189,31 +190,33 @@ absl::StatusOr<bool> WorkerRound::Upload(const Uplink& uplink, const Use& use, C
   return handover != Handover::kTooSoon;
 }
 
-bool WorkerRound::IsOfThisRound(const FrameHeader& header) const {
+bool WorkerRound::IsOfThisRound(const net::FrameHeader& header) const {
   return schedule_ != nullptr && header.round == number_ && header.value < schedule_->size();
 }
 
-Payload WorkerRound::SliceOf(const Payload& tensor, ChunkId id) const {
-  const Chunk& chunk = (*schedule_)[id];
-  const size_t element_size = ElementSize(model_.tensors[chunk.tensor].type);
+memory::Payload WorkerRound::SliceOf(const memory::Payload& tensor, model::ChunkId id) const {
+  const model::Chunk& chunk = (*schedule_)[id];
+  const size_t element_size = kernels::ElementSize(model_.tensors[chunk.tensor].type);
   return tensor.Slice(chunk.offset * element_size, chunk.count * element_size);
 }
 
-Payload WorkerRound::Place(const FrameHeader& header, WorkerCodec::Direct direct) const {
+memory::Payload WorkerRound::Place(const net::FrameHeader& header,
+                                   WorkerCodec::Direct direct) const {
   if (!IsOfThisRound(header) || received_[header.value]) return {};
-  const Chunk& chunk = (*schedule_)[header.value];
+  const model::Chunk& chunk = (*schedule_)[header.value];
   const auto use = uses_.find(chunk.tensor);
   if (use == uses_.end() || use->second.target.empty()) return {};
-  Payload place = SliceOf(use->second.target, header.value);
+  memory::Payload place = SliceOf(use->second.target, header.value);
   if (codec_.gpus().Has(chunk.tensor))
     return codec_.PlaceOnGpu(chunk, header, std::move(place), direct);
-  return header.codec == Codec::kDense && place.size() == header.payload_bytes ? std::move(place)
-                                                                               : Payload();
+  return header.codec == kernels::Codec::kDense && place.size() == header.payload_bytes
+             ? std::move(place)
+             : memory::Payload();
 }
 
-absl::Status WorkerRound::OnDown(Frame frame) {
-  if (!IsOfThisRound(frame.header)) return ProtocolError("a result fits no chunk");
-  const ChunkId id = frame.header.value;
+absl::Status WorkerRound::OnDown(net::Frame frame) {
+  if (!IsOfThisRound(frame.header)) return net::ProtocolError("a result fits no chunk");
+  const model::ChunkId id = frame.header.value;
   // A repair sends again all that any worker may lack.
   if (received_[id]) return absl::OkStatus();
   received_[id] = true;
@@ -221,35 +224,37 @@ absl::Status WorkerRound::OnDown(Frame frame) {
   const uint32_t tensor = (*schedule_)[id].tensor;
   Use& use = uses_[tensor];
   ++use.chunks_received;
-  use.mean = frame.header.op == ChunkOp::kMean;
+  use.mean = frame.header.op == net::ChunkOp::kMean;
   if (!codec_.gpus().Has(tensor)) {
     BANYAN_ASSIGN_OR_RETURN(frame.payload, codec_.Decode((*schedule_)[id], frame));
     if (use.download) BANYAN_RETURN_IF_ERROR(Deliver(tensor, use, frame));
   } else {
     if (use.download) BANYAN_RETURN_IF_ERROR(CheckAnswers(tensor, use, frame));
-    BANYAN_RETURN_IF_ERROR(codec_.DecodeOnGpu((*schedule_)[id], frame,
-                                              use.download ? SliceOf(use.target, id) : Payload()));
+    BANYAN_RETURN_IF_ERROR(codec_.DecodeOnGpu(
+        (*schedule_)[id], frame, use.download ? SliceOf(use.target, id) : memory::Payload()));
   }
   if (!use.download && !ended_) use.early.push_back(std::move(frame));
   ReleaseIfAnswered(tensor, use);
   return absl::OkStatus();
 }
 
-absl::Status WorkerRound::CheckAnswers(uint32_t tensor, const Use& use, const Frame& frame) const {
+absl::Status WorkerRound::CheckAnswers(uint32_t tensor, const Use& use,
+                                       const net::Frame& frame) const {
   if (Answers(frame.header.op, use.download.value_or(CallKind::kPull))) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat("another rank makes a different call on tensor ",
                    Quoted(model_.tensors[tensor].name), " in the same round"));
 }
 
-absl::Status WorkerRound::Deliver(uint32_t tensor, Use& use, const Frame& frame) const {
+absl::Status WorkerRound::Deliver(uint32_t tensor, Use& use, const net::Frame& frame) const {
   BANYAN_RETURN_IF_ERROR(CheckAnswers(tensor, use, frame));
-  const Payload place = SliceOf(use.target, frame.header.value);
+  const memory::Payload place = SliceOf(use.target, frame.header.value);
   if (codec_.gpus().Has(tensor))
     return codec_.DeliverOnGpu((*schedule_)[frame.header.value], frame, place);
   if (place.data() != frame.payload.data()) {
-    CopyChunk(frame.payload.data(), place.data(), place.size(),
-              use.target.size() > kLargestCached ? Reuse::kLate : Reuse::kSoon);
+    kernels::CopyChunk(
+        frame.payload.data(), place.data(), place.size(),
+        use.target.size() > kLargestCached ? kernels::Reuse::kLate : kernels::Reuse::kSoon);
   }
   return absl::OkStatus();
 }
@@ -271,11 +276,11 @@ std::vector<std::pair<uint32_t, bool>> WorkerRound::Heard() const {
   return heard;
 }
 
-IndexSet WorkerRound::AwaitedRoots() const {
-  IndexSet roots;
+net::IndexSet WorkerRound::AwaitedRoots() const {
+  net::IndexSet roots;
   for (const auto& [tensor, use] : uses_) {
     if (!use.target.empty() && use.download == CallKind::kBroadcastToHere)
-      roots.Add(IndexSet::Of(use.root));
+      roots.Add(net::IndexSet::Of(use.root));
   }
   return roots;
 }
@@ -290,4 +295,4 @@ absl::Status WorkerRound::CheckAnswered() const {
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -14,19 +14,19 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "base/turn_budget.h"
+#include "memory/ring_queue.h"
 #include "model/chunk_schedule.h"
 #include "model/model.h"
 #include "net/wire/frame.h"
-#include "memory/ring_queue.h"
 #include "worker/protocol/call.h"
 #include "worker/protocol/worker_codec.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class WorkerRound {
  public:
   // `number` is the wire's. Calls complete with the value that `error` has by then.
-  WorkerRound(uint64_t number, const Model& model, WorkerCodec& codec,
+  WorkerRound(uint64_t number, const model::Model& model, WorkerCodec& codec,
               std::shared_ptr<const absl::Status> error);
 
   // The caller's side.
@@ -39,32 +39,33 @@ class WorkerRound {
   bool ended() const { return ended_; }
   bool uploads() const { return uploads_; }
   bool averages() const { return averages_; }
-  const IndexSet& pulls() const { return pulls_; }
+  const net::IndexSet& pulls() const { return pulls_; }
   const std::vector<Call>& row_pushes() const { return row_pushes_; }
 
   // The network's side. `schedule` outlives the round.
-  void Start(const ChunkSchedule& schedule);
+  void Start(const model::ChunkSchedule& schedule);
   // On new trees, all chunks but the `settled` ones go again. No GPU is at work.
-  void Repair(IndexSet settled);
+  void Repair(net::IndexSet settled);
   struct Uplink {
     Rank rank;
-    absl::FunctionRef<void(Frame)> send;
-    absl::FunctionRef<bool(ChunkId, const Payload&)> direct;  // Whether it can send GPU memory.
+    absl::FunctionRef<void(net::Frame)> send;
+    absl::FunctionRef<bool(model::ChunkId, const memory::Payload&)>
+        direct;  // Whether it can send GPU memory.
   };
   // Hands out chunks that have not gone yet, by priority and then in the order of the calls, until
   // a GPU wants no more, or the host's add up to `most_bytes` before compression. Returns true in
   // the second case.
   absl::StatusOr<bool> TakeUploads(const Uplink& uplink, uint64_t most_bytes, absl::Time now);
   // It hands out the chunks that a GPU has been given and that have come back.
-  void TakeEncoded(absl::FunctionRef<void(Frame)> send);
+  void TakeEncoded(absl::FunctionRef<void(net::Frame)> send);
   bool has_unsent() const {
     return codec_.gpus().uploading() ||
            std::ranges::any_of(unsent_, [](const auto& queue) { return !queue.empty(); });
   }
   // Returns where to receive the chunk, or nothing while its place in the caller's tensor is
   // unknown.
-  Payload Place(const FrameHeader& header, WorkerCodec::Direct direct) const;
-  absl::Status OnDown(Frame frame);
+  memory::Payload Place(const net::FrameHeader& header, WorkerCodec::Direct direct) const;
+  absl::Status OnDown(net::Frame frame);
   // Copies the results that came before their calls, until the budget is spent.
   absl::Status DeliverEarly(TurnBudget& budget);
   bool has_undelivered() const { return !undelivered_.empty(); }
@@ -73,13 +74,13 @@ class WorkerRound {
   // The tensors whose listeners have a whole result, and whether that is a mean.
   std::vector<std::pair<uint32_t, bool>> Heard() const;
   // The ranks whose broadcasts it waits for.
-  IndexSet AwaitedRoots() const;
+  net::IndexSet AwaitedRoots() const;
 
  private:
   struct Use {
     // Both are dropped when the whole result has come.
-    Payload source;
-    Payload target;
+    memory::Payload source;
+    memory::Payload target;
     std::optional<CallKind> upload;
     std::optional<CallKind> download;
     Rank root = 0;
@@ -87,34 +88,35 @@ class WorkerRound {
     size_t chunks_sent = 0;
     size_t chunks_received = 0;
     // Results that came before the caller said where they go: at most the tensor's size.
-    std::vector<Frame> early;
+    std::vector<net::Frame> early;
   };
 
   // Returns false where it is too soon.
-  absl::StatusOr<bool> Upload(const Uplink& uplink, const Use& use, ChunkId id, absl::Time now);
-  bool IsOfThisRound(const FrameHeader& header) const;
-  Payload SliceOf(const Payload& tensor, ChunkId id) const;
-  absl::Status CheckAnswers(uint32_t tensor, const Use& use, const Frame& frame) const;
-  absl::Status Deliver(uint32_t tensor, Use& use, const Frame& frame) const;
+  absl::StatusOr<bool> Upload(const Uplink& uplink, const Use& use, model::ChunkId id,
+                              absl::Time now);
+  bool IsOfThisRound(const net::FrameHeader& header) const;
+  memory::Payload SliceOf(const memory::Payload& tensor, model::ChunkId id) const;
+  absl::Status CheckAnswers(uint32_t tensor, const Use& use, const net::Frame& frame) const;
+  absl::Status Deliver(uint32_t tensor, Use& use, const net::Frame& frame) const;
   void ReleaseIfAnswered(uint32_t tensor, Use& use) const;
 
   const uint64_t number_;
-  const Model& model_;
+  const model::Model& model_;
   WorkerCodec& codec_;
   const std::shared_ptr<const absl::Status> error_;
-  const ChunkSchedule* schedule_ = nullptr;
+  const model::ChunkSchedule* schedule_ = nullptr;
 
   std::shared_ptr<Completion> on_end_;
-  Payload borrowed_;  // Encloses the tensors of all calls.
+  memory::Payload borrowed_;  // Encloses the tensors of all calls.
   absl::flat_hash_map<uint32_t, Use> uses_;
-  std::array<RingQueue<uint32_t>, kPriorities> unsent_;  // Tensors.
-  std::vector<uint32_t> uploaded_;   // All tensors, in the order of their calls.
-  RingQueue<uint32_t> undelivered_;  // Tensors that have both a target and early results.
-  IndexSet settled_;
+  std::array<memory::RingQueue<uint32_t>, model::kPriorities> unsent_;  // Tensors.
+  std::vector<uint32_t> uploaded_;           // All tensors, in the order of their calls.
+  memory::RingQueue<uint32_t> undelivered_;  // Tensors that have both a target and early results.
+  net::IndexSet settled_;
   std::vector<bool> received_;  // It is indexed by chunk.
   // Compressed chunks until their results have come, since feedback must advance only once.
-  absl::flat_hash_map<ChunkId, Frame> encoded_;
-  IndexSet pulls_;
+  absl::flat_hash_map<model::ChunkId, net::Frame> encoded_;
+  net::IndexSet pulls_;
   std::vector<Call> row_pushes_;
   uint64_t calls_ = 0;
   bool uploads_ = false;
@@ -122,4 +124,4 @@ class WorkerRound {
   bool ended_ = false;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

@@ -10,14 +10,14 @@
 #include "net/wire/index_set.h"
 #include "net/wire/tree_part.h"
 
-namespace banyan {
+namespace banyan::worker {
 
 class WorkerTrees {
  public:
   explicit WorkerTrees(uint32_t shards = 1) : rates_(shards) {}
 
   // Returns true where the tree starts a new epoch. Its shard is below the job's count.
-  bool Add(const TreePart& part) {
+  bool Add(const net::TreePart& part) {
     const bool newer = keys_.empty() || part.key.epoch > epoch();
     if (newer) {
       keys_.clear();
@@ -30,17 +30,17 @@ class WorkerTrees {
     window_bytes_ = part.window_bytes;
     rates_[part.key.root].resize(part.trees);
     rates_[part.key.root][part.key.tree] = part.rate;
-    if (++opened_[part.key.root] == part.trees) whole_shards_.Add(IndexSet::Of(part.key.root));
+    if (++opened_[part.key.root] == part.trees) whole_shards_.Add(net::IndexSet::Of(part.key.root));
     return newer;
   }
 
   void Clear() { *this = WorkerTrees(rates_.size()); }
 
-  bool Has(const TreeKey& tree) const { return std::ranges::find(keys_, tree) != keys_.end(); }
+  bool Has(const net::TreeKey& tree) const { return std::ranges::find(keys_, tree) != keys_.end(); }
   uint64_t epoch() const { return keys_.empty() ? 0 : keys_.front().epoch; }
   bool complete() const { return whole_shards_.size() == rates_.size(); }
-  IndexSet missing_shards() const {
-    return IndexSet::Range(0, rates_.size()).Without(whole_shards_);
+  net::IndexSet missing_shards() const {
+    return net::IndexSet::Range(0, rates_.size()).Without(whole_shards_);
   }
 
   // The following need the trees to be complete.
@@ -48,19 +48,19 @@ class WorkerTrees {
   // A model with tables or with state to read has one more lane, for rows and requests.
   uint16_t request_lane() const { return static_cast<uint16_t>(lanes_ - 1); }
   uint64_t window_bytes() const { return window_bytes_; }
-  std::span<const TreeKey> keys() const { return keys_; }
+  std::span<const net::TreeKey> keys() const { return keys_; }
   std::span<const std::vector<Rate>> rates() const { return rates_; }
-  TreeKey Key(uint32_t shard, uint32_t tree) const {
+  net::TreeKey Key(uint32_t shard, uint32_t tree) const {
     return {keys_.front().transfer, epoch(), shard, tree};
   }
 
  private:
-  std::vector<TreeKey> keys_;
+  std::vector<net::TreeKey> keys_;
   std::vector<std::vector<Rate>> rates_;  // It is indexed by shard, then by tree.
   std::vector<uint32_t> opened_;          // It is indexed by shard.
-  IndexSet whole_shards_;
+  net::IndexSet whole_shards_;
   uint32_t lanes_ = 1;
   uint64_t window_bytes_ = 0;
 };
 
-}  // namespace banyan
+}  // namespace banyan::worker

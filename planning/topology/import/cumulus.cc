@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "planning/topology/import/dot_graph.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 enum class Part { kHost, kSwitch, kManagement, kFake };
@@ -101,4 +101,4 @@ absl::Status ReadDot(const Source& source, TopologyDraft& draft) {
   return absl::OkStatus();
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

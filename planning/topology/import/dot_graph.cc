@@ -10,7 +10,7 @@
 #include "base/status.h"
 #include "base/text.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 constexpr size_t kLongestValue = 64;
@@ -196,4 +196,4 @@ class Parser {
 
 absl::StatusOr<DotGraph> ParseDot(const Source& source) { return Parser(source).Parse(); }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "planning/topology/import/formats.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 struct DotGraph {
   struct End {
@@ -32,4 +32,4 @@ struct DotGraph {
 
 absl::StatusOr<DotGraph> ParseDot(const Source& source);
 
-}  // namespace banyan
+}  // namespace banyan::planning

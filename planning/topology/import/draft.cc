@@ -13,7 +13,7 @@
 #include "planning/topology/file_lines.h"
 #include "planning/topology/hostlist.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 constexpr Rate kDefaultRate = Rate::Gbps(100);
@@ -233,4 +233,4 @@ absl::StatusOr<Imported> TopologyDraft::Finish(const ImportOptions& options) && 
       std::move(notes_)};
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -13,7 +13,7 @@
 #include "planning/topology/import/import.h"
 #include "planning/topology/topology.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 class TopologyDraft {
  public:
@@ -54,4 +54,4 @@ class TopologyDraft {
   std::vector<std::string> notes_;
 };
 
-}  // namespace banyan
+}  // namespace banyan::planning

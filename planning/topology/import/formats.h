@@ -10,7 +10,7 @@
 #include "planning/topology/import/draft.h"
 #include "planning/topology/input_file.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 struct Source {
   const std::string& text;
@@ -30,4 +30,4 @@ absl::Status ReadDot(const Source& source, TopologyDraft& draft);
 absl::Status ReadKubernetesNodes(const Source& source, std::vector<std::string> labels,
                                  TopologyDraft& draft);
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -14,7 +14,7 @@
 #include "base/text.h"
 #include "planning/topology/import/formats.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // What one lane carries after line coding, in Gbit/s.
@@ -200,4 +200,4 @@ absl::Status ReadIbnetdiscover(const Source& source, TopologyDraft& draft) {
   return Reader(source, draft).Read();
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "planning/topology/import/formats.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 enum class Format { kUnknown, kOwn, kSlurmConf, kSlurmYaml, kIbnetdiscover, kDot, kKubernetes };
@@ -87,4 +87,4 @@ absl::StatusOr<Imported> ImportTopology(std::string_view bytes, std::string_view
   return imported;
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

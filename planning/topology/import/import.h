@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "base/units.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 // Kubernetes says much about each node.
 inline constexpr uint64_t kMaxImportFileSize = 256 * kMiB;
@@ -32,4 +32,4 @@ struct Imported {
 absl::StatusOr<Imported> ImportTopology(std::string_view bytes, std::string_view file_name,
                                         const ImportOptions& options);
 
-}  // namespace banyan
+}  // namespace banyan::planning

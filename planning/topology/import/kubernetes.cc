@@ -16,7 +16,7 @@
 #include "base/text.h"
 #include "planning/topology/import/formats.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 struct Machine {
@@ -232,4 +232,4 @@ absl::Status ReadKubernetesNodes(const Source& source, std::vector<std::string> 
   return WithContext(Build(collector.machines, std::move(labels), draft), Printable(source.name));
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -15,7 +15,7 @@
 #include "planning/topology/import/formats.h"
 #include "planning/topology/yaml_file.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // A switch or a block, with its members as hostlists.
@@ -241,4 +241,4 @@ absl::Status ReadSlurmYaml(const Source& source, TopologyDraft& draft) {
   return YamlReader(source, draft).Read();
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

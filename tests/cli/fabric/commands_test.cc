@@ -4,7 +4,7 @@
 #include "tests/cli/fabric/support.h"
 #include "tests/planning/topology/saved.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 std::string SmallFabric() {
@@ -101,9 +101,9 @@ links: [{between: ['<b>&', 'ps0,q"\'], rate: 1G}])");
   const Json plan = Json::parse(Output(
       RunPlan, {.topology = topology, .source = "ps0", .to = R"(q"\)", .json = true, .svg = svg}));
   CHECK(plan["grants"][0]["trees"][0]["hops"][1] == Json{"<b>&", R"(q"\)"});
-  CHECK_THAT(*ReadInputFile(svg), ContainsSubstring(">&lt;b&gt;&amp;</text>") &&
-                                      !ContainsSubstring("<b>") &&
-                                      ContainsSubstring("Tree 1 of 1"));
+  CHECK_THAT(*planning::ReadInputFile(svg), ContainsSubstring(">&lt;b&gt;&amp;</text>") &&
+                                                !ContainsSubstring("<b>") &&
+                                                ContainsSubstring("Tree 1 of 1"));
   std::ostringstream out;
   CHECK(absl::IsUnavailable(
       RunPlan({.topology = topology, .source = "ps0", .to = R"(q"\)", .svg = svg + "/x"}, out)));
@@ -124,4 +124,4 @@ links: [{between: [h0, s0], rate: 1G}, {between: [h1, s1], rate: 1G}])");
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::cli

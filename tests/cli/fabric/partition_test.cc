@@ -8,7 +8,7 @@
 #include "planning/topology/input_file.h"
 #include "tests/cli/fabric/support.h"
 
-namespace banyan {
+namespace banyan::cli {
 namespace {
 
 using Catch::Matchers::WithinRel;
@@ -198,7 +198,7 @@ TEST_CASE("The text and the picture show the timeline") {
       Output(RunPartition, options),
       ContainsSubstring("stage 0   " + cells("Ff.....BBbb")) && ContainsSubstring(cells(" >>")) &&
           ContainsSubstring("stage 1   " + cells("..FfBBbb...")) && ContainsSubstring("11 s"));
-  CHECK_THAT(ReadInputFile(options.svg).value(), ContainsSubstring("stage 1</text>"));
+  CHECK_THAT(planning::ReadInputFile(options.svg).value(), ContainsSubstring("stage 1</text>"));
 }
 
 TEST_CASE("What cannot be planned is refused with its cause") {
@@ -225,4 +225,4 @@ TEST_CASE("What cannot be planned is refused with its cause") {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::cli

@@ -10,7 +10,7 @@
 
 #include "absl/status/status.h"
 
-namespace banyan {
+namespace banyan::cli {
 
 using Catch::Matchers::ContainsSubstring;
 using Json = nlohmann::json;
@@ -31,4 +31,4 @@ std::string Output(absl::Status (*run)(const Options&, std::ostream&), const Opt
   return out.str();
 }
 
-}  // namespace banyan
+}  // namespace banyan::cli

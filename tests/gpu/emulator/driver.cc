@@ -239,7 +239,7 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned threads,
                         unsigned, unsigned, unsigned, CUstream stream, void** arguments,
                         void** extra) {
-  if (blocks == 0 || threads != banyan::kTeamThreads) return CUDA_ERROR_INVALID_VALUE;
+  if (blocks == 0 || threads != banyan::kernels::kTeamThreads) return CUDA_ERROR_INVALID_VALUE;
   ++Machine::Get().launches;
   return Add(stream, [=, gpu = Gpu(), tasks = *static_cast<const void**>(arguments[0])] {
     reinterpret_cast<banyan::emulator::Kernel>(function)(gpu, tasks, blocks);

@@ -40,8 +40,8 @@ class Loop {
   uint64_t Scan(uint32_t count, const Weigh& weigh, const Emit& emit) {
     uint64_t total = 0;
     std::vector<std::pair<gpu::Weighed, uint64_t>> tile;
-    for (uint32_t start = 0; start < count; start += kTeamThreads) {
-      tile.resize(std::min(kTeamThreads, count - start));
+    for (uint32_t start = 0; start < count; start += kernels::kTeamThreads) {
+      tile.resize(std::min(kernels::kTeamThreads, count - start));
       ForEach(tile.size(), [&](uint32_t i) { tile[i].first = weigh(start + i); });
       for (auto& [own, before] : tile) total = (before = total) + own.weight;
       ForEach(tile.size(), [&](uint32_t i) { emit(start + i, tile[i].first, tile[i].second); });
@@ -72,38 +72,39 @@ struct Resolver {
     address = reinterpret_cast<T*>(Machine::Get().Reach(gpu, address, bytes));
   }
 
-  void Resolve(EncodeTask& task) const {
-    const size_t dense = task.count * ElementSize(task.type);
+  void Resolve(kernels::EncodeTask& task) const {
+    const size_t dense = task.count * kernels::ElementSize(task.type);
     (*this)(task.values, dense);
     for (std::byte** array : {&task.estimate, &task.out}) (*this)(*array, dense);
     for (std::byte** array : {&task.residual, &task.momentum}) (*this)(*array, 4 * task.count);
-    if (task.codec != Codec::kDense) (*this)(task.scratch, EncodeTask::ScratchBytes(task.count));
-    (*this)(task.result, sizeof(EncodeResult));
-    (*this)(task.histogram, kBins * sizeof(uint16_t));
+    if (task.codec != kernels::Codec::kDense)
+      (*this)(task.scratch, kernels::EncodeTask::ScratchBytes(task.count));
+    (*this)(task.result, sizeof(kernels::EncodeResult));
+    (*this)(task.histogram, kernels::kBins * sizeof(uint16_t));
   }
 
-  void Resolve(DecodeTask& task) const {
+  void Resolve(kernels::DecodeTask& task) const {
     (*this)(task.message, task.message_bytes);
     for (std::byte** array : {&task.estimate, &task.target})
-      (*this)(*array, task.count* ElementSize(task.type));
-    if (task.codec != Codec::kDense || task.estimate != nullptr) {
-      (*this)(task.scratch, DecodeTask::ScratchBytes(task.count, task.message_bytes));
+      (*this)(*array, task.count* kernels::ElementSize(task.type));
+    if (task.codec != kernels::Codec::kDense || task.estimate != nullptr) {
+      (*this)(task.scratch, kernels::DecodeTask::ScratchBytes(task.count, task.message_bytes));
     }
     Machine::Get().bus_bytes += task.message_bytes;
   }
 
-  void Resolve(SumTask& task) const {
+  void Resolve(kernels::SumTask& task) const {
     for (const std::byte** array : {&task.first, &task.second})
-      (*this)(*array, task.count* ElementSize(task.type));
-    (*this)(task.out, task.count* ElementSize(task.out_type));
+      (*this)(*array, task.count* kernels::ElementSize(task.type));
+    (*this)(task.out, task.count* kernels::ElementSize(task.out_type));
     (*this)(task.largest, sizeof(float));
   }
 
-  void Resolve(StepTask& task) const {
+  void Resolve(kernels::StepTask& task) const {
     (*this)(task.gradient, 4 * task.count);
     for (std::byte** array : {&task.parameters, &task.first_moment, &task.second_moment})
       (*this)(*array, 4 * task.count);
-    (*this)(task.value, task.count* ElementSize(task.type));
+    (*this)(task.value, task.count* kernels::ElementSize(task.type));
   }
 
   int gpu;
@@ -119,17 +120,18 @@ void RunAll(int gpu, const void* tasks, size_t count) {
     Resolver{gpu}.Resolve(task);
     Loop team((count + task.count) % 2 == 0);
     gpu::Run(team, task);
-    if constexpr (std::is_same_v<Task, EncodeTask>) Machine::Get().bus_bytes += task.result->bytes;
+    if constexpr (std::is_same_v<Task, kernels::EncodeTask>)
+      Machine::Get().bus_bytes += task.result->bytes;
   }
 }
 
 }  // namespace
 
 Kernel FindKernel(std::string_view name) {
-  if (name == EncodeTask::kKernel) return RunAll<EncodeTask>;
-  if (name == DecodeTask::kKernel) return RunAll<DecodeTask>;
-  if (name == SumTask::kKernel) return RunAll<SumTask>;
-  return name == StepTask::kKernel ? RunAll<StepTask> : nullptr;
+  if (name == kernels::EncodeTask::kKernel) return RunAll<kernels::EncodeTask>;
+  if (name == kernels::DecodeTask::kKernel) return RunAll<kernels::DecodeTask>;
+  if (name == kernels::SumTask::kKernel) return RunAll<kernels::SumTask>;
+  return name == kernels::StepTask::kKernel ? RunAll<kernels::StepTask> : nullptr;
 }
 
 }  // namespace banyan::emulator

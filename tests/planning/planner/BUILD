@@ -25,7 +25,7 @@ banyan_test(
     deps = [
         ":support",
         "//lab/planning:workloads",
-        "//scheduler/fabric",
         "//planning/planner",
+        "//scheduler/fabric",
     ],
 )

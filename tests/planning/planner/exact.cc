@@ -13,7 +13,7 @@
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -280,4 +280,4 @@ std::string Fault(const Topology& topology, const std::vector<Demand>& demands,
   return "";
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

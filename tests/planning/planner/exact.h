@@ -9,7 +9,7 @@
 #include "planning/planner/tree.h"
 #include "planning/topology/topology.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 // The highest total rate of any packing of any number of trees. A linear program over all trees is
 // solved by column generation, and Dreyfus and Wagner's dynamic program finds the cheapest tree
@@ -21,4 +21,4 @@ Rate ExactOptimum(const Topology& topology, const Demand& demand);
 std::string Fault(const Topology& topology, const std::vector<Demand>& demands,
                   const std::vector<Packing>& plans);
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -12,7 +12,7 @@
 #include "planning/planner/routes.h"
 #include "planning/topology/hostlist.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 class Generator {
@@ -154,4 +154,4 @@ Demand DemandBetween(const Topology& topology, std::string_view sources,
   return demand;
 }
 
-}  // namespace banyan
+}  // namespace banyan::planning

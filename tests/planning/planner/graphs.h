@@ -8,7 +8,7 @@
 #include "planning/planner/demand.h"
 #include "planning/topology/topology.h"
 
-namespace banyan {
+namespace banyan::planning {
 
 enum class GraphKind {
   kMixedSpeeds,
@@ -43,4 +43,4 @@ Demand ToAllWorkers(const Topology& topology);
 Demand DemandBetween(const Topology& topology, std::string_view sources,
                      std::string_view receivers);
 
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -8,13 +8,13 @@
 #include <string>
 #include <vector>
 
-#include "scheduler/fabric/offline.h"
 #include "planning/planner/cut_bound.h"
 #include "planning/planner/planner.h"
+#include "scheduler/fabric/offline.h"
 #include "tests/planning/planner/exact.h"
 #include "tests/planning/planner/graphs.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 enum class Traffic { kBroadcast, kTwoWay, kFreeShares, kFixedShares };
@@ -106,7 +106,7 @@ TEST_CASE("Demands of every sort, served in a row until links are full, overbook
       CAPTURE(kGraphKindNames[kind], seed);
       Network network(RandomGraph(static_cast<GraphKind>(kind), {3, 4, 3}, seed));
       network.AddExpectedRelays();
-      OfflinePlanner planner(network);
+      scheduler::OfflinePlanner planner(network);
       std::mt19937 random(seed);
       std::vector<Demand> demands;
       std::vector<Packing> plans;
@@ -150,4 +150,4 @@ TEST_CASE("Survey", "[.]") {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::planning

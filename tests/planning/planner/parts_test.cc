@@ -13,7 +13,7 @@
 #include "planning/topology/topology_file.h"
 #include "tests/planning/planner/graphs.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 // From s, two of the three shortest paths to t start alike. The host m would be a short cut.
@@ -105,4 +105,4 @@ TEST_CASE("The cheapest arborescence equals the best of all choices") {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::planning

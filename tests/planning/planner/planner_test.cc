@@ -12,7 +12,7 @@
 #include "tests/planning/planner/exact.h"
 #include "tests/planning/planner/graphs.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 using Catch::Approx;
@@ -34,7 +34,7 @@ double Gbps(const Plan& plan) { return TotalRate(plan.trees) / Rate::Gbps(1); }
 
 Topology WithoutRelays(SpineLeaf shape) {
   shape.spine_relays = shape.leaf_relays = false;
-  return SpineLeafTopology(shape);
+  return lab::SpineLeafTopology(shape);
 }
 
 void SetState(Topology& topology, const std::string& a, const std::string& b, LinkState state) {
@@ -45,7 +45,7 @@ void SetState(Topology& topology, const std::string& a, const std::string& b, Li
 TEST_CASE("Thin spines add up, on no more trees than that takes") {
   for (const auto& [spine_gbps, trees] : {std::pair(100, 1U), {50, 2U}, {20, 5U}}) {
     const Topology topology =
-        SpineLeafTopology({.spines = 6, .spine_rate = Rate::Gbps(spine_gbps)});
+        lab::SpineLeafTopology({.spines = 6, .spine_rate = Rate::Gbps(spine_gbps)});
     const Plan plan = CheckedPlan(topology, DemandBetween(topology, "ps0", "gpu[0-7]"));
     CHECK(Gbps(plan) == Approx(100));
     CHECK(plan.trees.size() == trees);
@@ -54,7 +54,8 @@ TEST_CASE("Thin spines add up, on no more trees than that takes") {
 }
 
 TEST_CASE("Where no spine reaches every leaf, trees turn around at a leaf") {
-  Topology topology = SpineLeafTopology({.spines = 5, .leaves = 5, .spine_rate = Rate::Gbps(10)});
+  Topology topology =
+      lab::SpineLeafTopology({.spines = 5, .leaves = 5, .spine_rate = Rate::Gbps(10)});
   for (const std::string i : {"0", "1", "2", "3", "4"}) {
     SetState(topology, "leaf" + i, "spine" + i, LinkState::kDown);
   }
@@ -88,7 +89,8 @@ TEST_CASE("A shard on a spare host takes more than one beside a worker") {
   CHECK(plan.shares[0] + plan.shares[1] > 2 * (plan.shares[2] + plan.shares[3]));
 
   // With relays the workers' links set the rate, so nothing is gained by uneven shares.
-  const Topology relayed = SpineLeafTopology({.leaves = 1, .hosts_per_leaf = 4, .spare_hosts = 2});
+  const Topology relayed =
+      lab::SpineLeafTopology({.leaves = 1, .hosts_per_leaf = 4, .spare_hosts = 2});
   for (const double share : CheckedPlan(relayed, demand).shares) CHECK(share == Approx(1.0 / 6));
 }
 
@@ -120,7 +122,7 @@ links:
 }
 
 TEST_CASE("Without combining, the shard's link carries a copy for each worker") {
-  for (const Topology& topology : {SpineLeafTopology({}), WithoutRelays({})}) {
+  for (const Topology& topology : {lab::SpineLeafTopology({}), WithoutRelays({})}) {
     Demand demand = DemandBetween(topology, "ps0", "gpu[0-7]");
     demand.upward = true;
     demand.combine = false;
@@ -140,7 +142,7 @@ links: [{between: [ps0, w0], rate: 10G}, {between: [w0, w1], rate: 5G}])",
 }
 
 TEST_CASE("A refusal names the link or the host at fault") {
-  Topology topology = SpineLeafTopology({.spine_rate = Rate::Gbps(10)});
+  Topology topology = lab::SpineLeafTopology({.spine_rate = Rate::Gbps(10)});
   Demand demand = DemandBetween(topology, "ps0", "gpu1");
   demand.rate = Rate::Gbps(101);
   CHECK_THAT(TryPlan(topology, demand).status().ToString(), ContainsSubstring("link ps0 -> leaf0"));
@@ -158,7 +160,7 @@ TEST_CASE("A refusal names the link or the host at fault") {
 }
 
 TEST_CASE("Random routing is one tree through a uniformly chosen spine") {
-  const Topology topology = SpineLeafTopology({.spines = 4});
+  const Topology topology = lab::SpineLeafTopology({.spines = 4});
   Demand demand = DemandBetween(topology, "ps0", "gpu[0-7]");
   demand.routing = Routing::kRandom;
   std::map<std::string, int> chosen;
@@ -174,8 +176,8 @@ TEST_CASE("Random routing is one tree through a uniformly chosen spine") {
 }
 
 TEST_CASE("Planned load is far more even than a random spine's") {
-  const Balance random = MeasureBalance(Routing::kRandom, 12);
-  const Balance planned = MeasureBalance(Routing::kPathAware, 12);
+  const lab::Balance random = lab::MeasureBalance(Routing::kRandom, 12);
+  const lab::Balance planned = lab::MeasureBalance(Routing::kPathAware, 12);
   CHECK(planned.deviation / random.deviation <= 0.30);
   CHECK(planned.hottest / random.hottest <= 0.55);
   CHECK(planned.refused == 0);
@@ -184,7 +186,7 @@ TEST_CASE("Planned load is far more even than a random spine's") {
 TEST_CASE("2,048 workers get the full rate, with relays or without") {
   const SpineLeaf shape{
       .spines = 16, .leaves = 64, .hosts_per_leaf = 32, .spine_rate = Rate::Gbps(6.25)};
-  for (const Topology& topology : {SpineLeafTopology(shape), WithoutRelays(shape)}) {
+  for (const Topology& topology : {lab::SpineLeafTopology(shape), WithoutRelays(shape)}) {
     const Plan plan = TryPlan(topology, DemandBetween(topology, "ps0", "gpu[0000-2047]")).value();
     CHECK(Gbps(plan) == Approx(100));
     CHECK(plan.trees.size() <= kMaxTrees);
@@ -192,4 +194,4 @@ TEST_CASE("2,048 workers get the full rate, with relays or without") {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -11,7 +11,7 @@
 #include "planning/topology/topology_file.h"
 #include "tests/planning/topology/saved.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -273,4 +273,4 @@ TEST_CASE("Any cabling comes out as it went in") {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::planning

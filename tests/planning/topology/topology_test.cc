@@ -12,7 +12,7 @@
 #include "planning/topology/topology_file.h"
 #include "tests/planning/topology/saved.h"
 
-namespace banyan {
+namespace banyan::planning {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -223,4 +223,4 @@ TEST_CASE("A generated spine-leaf file loads") {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::planning

@@ -10,7 +10,7 @@
 #include "scheduler/fabric/ledger.h"
 #include "tests/scheduler/fabric/support.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 using Catch::Approx;
@@ -73,10 +73,10 @@ std::vector<Tenant> Simulate(std::vector<Tenant> tenants) {
 
 TEST_CASE("Links total what was reserved over time, and a hop's bytes over its routes") {
   const std::unique_ptr<Fabric> fabric = StartJobs({{}});
-  const Topology& topology = *fabric->topology();
+  const planning::Topology& topology = *fabric->topology();
   const auto total = [&](const char* from, const char* to) {
-    const NodeId start = *topology.Resolve(from);
-    const LinkId link = topology.FindLink(start, *topology.Resolve(to)).value_or(~0U);
+    const planning::NodeId start = *topology.Resolve(from);
+    const planning::LinkId link = topology.FindLink(start, *topology.Resolve(to)).value_or(~0U);
     return fabric->Totals().at(2 * link + (topology.links().at(link).a == start ? 0 : 1));
   };
   Ask(*fabric, kA, {.upward = false});
@@ -177,7 +177,7 @@ TEST_CASE("Opposite pulls do not compete, and widening one never waits") {
 
 TEST_CASE("The ledger books all or nothing") {
   Ledger ledger({Rate::Gbps(10), Rate::Gbps(10)});
-  const auto both = std::make_shared<Usage>(Usage{{0, 1}, {1, 2}});
+  const auto both = std::make_shared<planning::Usage>(planning::Usage{{0, 1}, {1, 2}});
   CHECK(ledger.Book(kA, {both, Rate::Gbps(3), kStart}));
   CHECK(!ledger.Book(kB, {both, Rate::Gbps(3)}));
   CHECK(ledger.booked() == std::vector{Rate::Gbps(3), Rate::Gbps(6)});
@@ -219,8 +219,8 @@ class Chaos {
 
   // With the network whole and no lease renewed, every request is served and then nothing is left.
   void Finish() {
-    REQUIRE(fabric_->ReplaceTopology(SpineLeafTopology(kShape)).ok());
-    for (int i = 0; i < 12; ++i) REQUIRE(SetLink(i, LinkState::kUp).ok());
+    REQUIRE(fabric_->ReplaceTopology(lab::SpineLeafTopology(kShape)).ok());
+    for (int i = 0; i < 12; ++i) REQUIRE(SetLink(i, planning::LinkState::kUp).ok());
     for (int i = 0; i < 7; ++i, now_ += kLease) PollAndCheck();
     CHECK(waiting_.empty());
     CHECK(fabric_->Loads().empty());
@@ -228,13 +228,13 @@ class Chaos {
   }
 
  private:
-  static constexpr SpineLeaf kShape{.spines = 3, .spine_rate = Rate::Gbps(30)};
+  static constexpr planning::SpineLeaf kShape{.spines = 3, .spine_rate = Rate::Gbps(30)};
 
   std::string Any(const char* stem, uint32_t count) {
     return stem + std::to_string(random_() % count);
   }
 
-  absl::Status SetLink(uint32_t i, LinkState state) {
+  absl::Status SetLink(uint32_t i, planning::LinkState state) {
     return fabric_->SetLinkState("leaf" + std::to_string(i / 3), "spine" + std::to_string(i % 3),
                                  state);
   }
@@ -257,14 +257,17 @@ class Chaos {
     const std::string relay = random_() % 2 == 0 ? Any("leaf", 4) : Any("spine", 3);
     const uint32_t event = random_() % 10;
     if (event < 6) {
-      REQUIRE(SetLink(random_() % 12, event < 2 ? LinkState::kDown : LinkState::kUp).ok());
+      REQUIRE(
+          SetLink(random_() % 12, event < 2 ? planning::LinkState::kDown : planning::LinkState::kUp)
+              .ok());
     } else if (event < 8) {
       fabric_->AddRelay(relay, event == 6 ? std::nullopt : std::optional(Rate::Gbps(60)));
     } else if (event == 8) {
       fabric_->RemoveRelay(relay);
     } else {
       const Rate rate = Rate::Gbps(static_cast<double>(10 + random_() % 40));
-      REQUIRE(fabric_->ReplaceTopology(SpineLeafTopology({.spines = 3, .spine_rate = rate})).ok());
+      REQUIRE(
+          fabric_->ReplaceTopology(lab::SpineLeafTopology({.spines = 3, .spine_rate = rate})).ok());
     }
   }
 
@@ -273,7 +276,7 @@ class Chaos {
     double booked = 0;
     for (const LinkLoad& load : fabric_->Loads()) {
       REQUIRE(load.booked <= load.capacity * (1 + 1e-9));
-      if (load.state != LinkState::kUp) booked += load.booked / Rate::Gbps(1);
+      if (load.state != planning::LinkState::kUp) booked += load.booked / Rate::Gbps(1);
     }
     return booked;
   }
@@ -313,4 +316,4 @@ TEST_CASE("Under any order of events, no link is overbooked and nothing leaks") 
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::scheduler

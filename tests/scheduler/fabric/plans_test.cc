@@ -8,14 +8,14 @@
 
 #include "tests/scheduler/fabric/support.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 using Catch::Approx;
 using Catch::Matchers::ContainsSubstring;
 using Role = TreeVertex::Role;
 
-constexpr SpineLeaf kNoRelays{.spine_relays = false, .leaf_relays = false};
+constexpr planning::SpineLeaf kNoRelays{.spine_relays = false, .leaf_relays = false};
 
 size_t Children(const JobTree& tree, uint32_t parent) {
   return std::ranges::count(tree.vertices.begin() + 1, tree.vertices.end(), parent,
@@ -96,7 +96,7 @@ TEST_CASE("Plans are sound for every routing and placement") {
 
 TEST_CASE("Behind relays, a shard has one child and every link carries one copy") {
   for (const std::optional<Rate> cap : {std::optional<Rate>(), std::optional(Rate::Gbps(1000))}) {
-    const Topology topology = SpineLeafTopology({});
+    const planning::Topology topology = lab::SpineLeafTopology({});
     Fabric fabric(topology, kLease, 1);
     for (const std::string& relay : topology.RelayNames()) fabric.AddRelay(relay, cap);
     JobShape shape = Shape("ps0,gpu7", "gpu[0-7],gpu[0-7]");
@@ -160,38 +160,40 @@ TEST_CASE("A job follows links that go down and come back, and waits while it is
   const std::unique_ptr<Fabric> fabric = StartFabric({.spine_rate = Rate::Gbps(50)});
   REQUIRE(fabric->AddJob(kA, Shape("ps0", "gpu[0-7]")).ok());
   Ask(*fabric, kA);
-  REQUIRE(fabric->SetLinkState("leaf3", "spine0", LinkState::kDrained).ok());
+  REQUIRE(fabric->SetLinkState("leaf3", "spine0", planning::LinkState::kDrained).ok());
   CHECK(fabric->Poll(kStart).empty());
   CHECK(GrantedGbps(*fabric, kA) == Approx(100));
   Ask(*fabric, kA);
   CHECK(GrantedGbps(*fabric, kA) == Approx(50));
 
-  REQUIRE(fabric->SetLinkState("spine1", "leaf3", LinkState::kDown).ok());
+  REQUIRE(fabric->SetLinkState("spine1", "leaf3", planning::LinkState::kDown).ok());
   CHECK_THAT(Ask(*fabric, kA).reason, ContainsSubstring("gpu6 cannot be reached") &&
                                           ContainsSubstring("leaf3 - spine1 is down"));
   CHECK(!fabric->Granted(kA));
-  REQUIRE(fabric->SetLinkState("spine0", "leaf3", LinkState::kUp).ok());
+  REQUIRE(fabric->SetLinkState("spine0", "leaf3", planning::LinkState::kUp).ok());
   CHECK(fabric->NextDeadline() <= kStart);
   CHECK(fabric->Poll(kStart).at(0).share == 1);
-  CHECK(absl::IsInvalidArgument(fabric->SetLinkState("leaf0", "leaf1", LinkState::kDown)));
+  CHECK(
+      absl::IsInvalidArgument(fabric->SetLinkState("leaf0", "leaf1", planning::LinkState::kDown)));
 }
 
 TEST_CASE("A new topology takes effect between rounds, unless a job could not go on") {
   const std::unique_ptr<Fabric> fabric = StartFabric({});
   REQUIRE(fabric->AddJob(kA, Shape("ps0", "gpu[0-7]")).ok());
-  REQUIRE(fabric->SetLinkState("leaf1", "spine1", LinkState::kDrained).ok());
+  REQUIRE(fabric->SetLinkState("leaf1", "spine1", planning::LinkState::kDrained).ok());
   Ask(*fabric, kA);
-  CHECK_THAT(fabric->ReplaceTopology(SpineLeafTopology({.leaves = 3})).ToString(),
+  CHECK_THAT(fabric->ReplaceTopology(lab::SpineLeafTopology({.leaves = 3})).ToString(),
              ContainsSubstring("'gpu6'"));
   CHECK(fabric->ResolveHost("gpu6.example.org").value() == "gpu6");
 
   REQUIRE(
-      fabric->ReplaceTopology(SpineLeafTopology({.spines = 3, .spine_rate = Rate::Gbps(10)})).ok());
+      fabric->ReplaceTopology(lab::SpineLeafTopology({.spines = 3, .spine_rate = Rate::Gbps(10)}))
+          .ok());
   CHECK(fabric->Poll(kStart).at(0).share.value_or(0) == Approx(0.1));
   Ask(*fabric, kA);
   // The drained link stays drained, and the new spine helps although it has no relay.
   CHECK(GrantedGbps(*fabric, kA) > 10.1);
-  CHECK(std::ranges::count(fabric->Loads(), LinkState::kDrained, &LinkLoad::state) == 2);
+  CHECK(std::ranges::count(fabric->Loads(), planning::LinkState::kDrained, &LinkLoad::state) == 2);
 }
 
 TEST_CASE("Jobs on different hosts take different spines") {
@@ -216,7 +218,7 @@ TEST_CASE("A job that cannot run is refused by name") {
 }
 
 TEST_CASE("A hop gets several connections where it is fast, or crosses equal-cost paths") {
-  const auto flows = [](const SpineLeaf& shape) {
+  const auto flows = [](const planning::SpineLeaf& shape) {
     const std::unique_ptr<Fabric> fabric = StartFabric(shape);
     REQUIRE(fabric->AddJob(kA, Shape("ps0", "gpu2")).ok());
     std::set<uint32_t> counts;
@@ -262,4 +264,4 @@ TEST_CASE("Rounds in which one worker sends keep the trees for pulling") {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::scheduler

@@ -7,10 +7,10 @@
 #include <string_view>
 
 #include "lab/planning/workloads.h"
-#include "scheduler/fabric/fabric.h"
 #include "planning/topology/hostlist.h"
+#include "scheduler/fabric/fabric.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 
 inline constexpr absl::Duration kLease = absl::Seconds(5);
 inline constexpr absl::Time kStart = absl::FromUnixSeconds(1000);
@@ -19,8 +19,8 @@ inline constexpr JobId kB{2};
 inline constexpr JobId kC{3};
 
 // With every expected relay registered.
-inline std::unique_ptr<Fabric> StartFabric(const SpineLeaf& shape) {
-  const Topology topology = SpineLeafTopology(shape);
+inline std::unique_ptr<Fabric> StartFabric(const planning::SpineLeaf& shape) {
+  const planning::Topology topology = lab::SpineLeafTopology(shape);
   auto fabric = std::make_unique<Fabric>(topology, kLease, 1);
   for (const std::string& relay : topology.RelayNames()) fabric->AddRelay(relay, std::nullopt);
   return fabric;
@@ -28,8 +28,8 @@ inline std::unique_ptr<Fabric> StartFabric(const SpineLeaf& shape) {
 
 inline JobShape Shape(std::string_view shards, std::string_view workers) {
   return {.name = "job",
-          .worker_nodes = *ExpandHostlist(workers),
-          .shard_nodes = *ExpandHostlist(shards)};
+          .worker_nodes = *planning::ExpandHostlist(workers),
+          .shard_nodes = *planning::ExpandHostlist(shards)};
 }
 
 // Asks for a round, and returns what the job is told at once.
@@ -46,4 +46,4 @@ inline double GrantedGbps(const Fabric& fabric, JobId job) {
   return fabric.Granted(job).value_or(Rate()) / Rate::Gbps(1);
 }
 
-}  // namespace banyan
+}  // namespace banyan::scheduler

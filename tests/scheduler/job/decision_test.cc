@@ -8,7 +8,7 @@
 
 #include "absl/functional/overload.h"
 
-namespace banyan {
+namespace banyan::scheduler {
 namespace {
 
 constexpr absl::Time kHaltedAt = absl::UnixEpoch();
@@ -27,7 +27,7 @@ struct Halt {
     roster.shards.back().set_since(1);
     for (Rank rank = 0; rank < 3; ++rank) {
       const auto worker = std::make_shared<Peer>();
-      worker->options = JobOptions().With("workers", "3").value();
+      worker->options = net::JobOptions().With("workers", "3").value();
       *worker->registration.mutable_options() = worker->options.ToProto();
       worker->registration.set_role(proto::ROLE_WORKER);
       worker->registration.set_rank(rank);
@@ -109,4 +109,4 @@ TEST_CASE("A halted job's next step follows from what its members say") {
 }
 
 }  // namespace
-}  // namespace banyan
+}  // namespace banyan::scheduler

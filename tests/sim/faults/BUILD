@@ -5,8 +5,8 @@ package(default_testonly = True)
 banyan_library(
     name = "fault_scenario",
     srcs = [
-        "oracle.cc",
         "fault_scenario.cc",
+        "oracle.cc",
         "sim_worker.cc",
     ],
     hdrs = glob(["*.h"]),

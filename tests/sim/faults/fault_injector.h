@@ -1,5 +1,5 @@
-// The faults of a fault scenario. Each is undone later, and is struck only where the job should survive
-// it.
+// The faults of a fault scenario. Each is undone later, and is struck only where the job should
+// survive it.
 #pragma once
 
 #include "tests/sim/faults/sim_job.h"
@@ -171,7 +171,7 @@ class FaultInjector : protected SimJob {
     // One that woke alone would give up after its timeout.
     if (!scheduler_too)
       rng_.After(length - rng_.UpTo(std::min(length, absl::Seconds(20))),
-                  [this] { WakeSleepers(); });
+                 [this] { WakeSleepers(); });
     rng_.After(length, [=, this] {
       training_.log("the suspension ends");
       for (Process* member : members)
@@ -289,7 +289,7 @@ class FaultInjector : protected SimJob {
     const bool for_good = rank >= shape_.options.min_workers() && rng_.OneIn(3);
     if (!for_good)
       rng_.After(absl::Milliseconds(2),
-                  [this, rank] { Later(absl::Seconds(5), [this, rank] { StartWorker(rank); }); });
+                 [this, rank] { Later(absl::Seconds(5), [this, rank] { StartWorker(rank); }); });
     return absl::StrCat(for_good ? "a worker dies for good" : "a worker dies and returns",
                         ": rank ", rank);
   }
@@ -331,7 +331,7 @@ class FaultInjector : protected SimJob {
     Process* server = Any(servers_);
     const bool covered = Covered();
     if (server == nullptr || server->frozen() || server->exited() ||
-        (!covered && ListCheckpoints(folder_).value_or(std::vector<uint64_t>()).empty()))
+        (!covered && server::ListCheckpoints(folder_).value_or(std::vector<uint64_t>()).empty()))
       return "";
     may_go_back_ |= !covered;
     const std::string what = covered ? "a server with a standby" : "a server with a checkpoint";

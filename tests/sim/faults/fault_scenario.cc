@@ -39,7 +39,7 @@ class FaultScenario : FaultInjector {
     faults_left_ = 0;
     if (locked_out_) {
       ++training_.seen["a server that hangs keeps a new run from the folder"];
-      if (ListCheckpoints(folder_).value_or(std::vector<uint64_t>()).empty())
+      if (server::ListCheckpoints(folder_).value_or(std::vector<uint64_t>()).empty())
         Fail("the run that was refused has removed the checkpoints");
     } else if (training_.problem.empty()) {
       CheckEnd();
@@ -76,9 +76,10 @@ class FaultScenario : FaultInjector {
     if (!message.has_start()) return;
     const proto::Membership& membership = message.start().membership();
     last_runs_[&to] = membership.job();
-    if (RanksOf(membership).size() == 1 && !membership.detached().empty())
+    if (net::RanksOf(membership).size() == 1 && !membership.detached().empty())
       ++training_.seen["all workers but one are detached"];
-    if (const std::pair id(membership.job(), membership.epoch()); std::exchange(membership_id_, id) != id) {
+    if (const std::pair id(membership.job(), membership.epoch());
+        std::exchange(membership_id_, id) != id) {
       if (const std::pair load(membership.job(), membership.loaded_in());
           std::exchange(load_, load) != load) {
         if (training_.finished > 0 && !may_go_back_)
@@ -109,7 +110,7 @@ class FaultScenario : FaultInjector {
                                absl::StrContains(outcome.message(), "started anew");
       if (left_behind) ++training_.seen["a server of an earlier run comes back"];
       // One that had rounds under way as it closed is told that they are lost.
-      const bool missed_end = set_aside_.contains(member) && IsRewound(outcome);
+      const bool missed_end = set_aside_.contains(member) && worker::IsRewound(outcome);
       if (missed_end) ++training_.seen["the job ends while a worker is set aside"];
       if (!outcome.ok() && !left_behind && !missed_end)
         Fail("a member ended badly" + DescribeJob());
@@ -138,12 +139,12 @@ class FaultScenario : FaultInjector {
 
   std::string CheckLastCheckpoint() {
     std::vector<float> common(training_.oracle.model().tensors[kCommon].elements());
-    absl::StatusOr<CheckpointReader> reader =
-        CheckpointReader::Open(folder_ / FolderName(training_.last_round));
+    absl::StatusOr<server::CheckpointReader> reader =
+        server::CheckpointReader::Open(folder_ / server::FolderName(training_.last_round));
     if (!reader.ok()) return absl::StrCat("the last checkpoint: ", reader.status().message());
-    for (const ShardIndex::Piece& piece : reader->PiecesOf(kCommon)) {
+    for (const server::ShardIndex::Piece& piece : reader->PiecesOf(kCommon)) {
       const absl::Status status =
-          reader->Read(piece, kValues, [&](uint64_t offset, std::string_view bytes) {
+          reader->Read(piece, server::kValues, [&](uint64_t offset, std::string_view bytes) {
             std::memcpy(&common[piece.block.offset + offset / sizeof(float)], bytes.data(),
                         bytes.size());
             return absl::OkStatus();

@@ -74,7 +74,8 @@ TEST_CASE("Rare schedules") {
 TEST_CASE("A seed replays") {
   for (uint64_t seed = 0; seed < 20; ++seed)
     CHECK(RunFaultScenario(seed).fingerprint == RunFaultScenario(seed).fingerprint);
-  CHECK(RunFaultScenario(kFirstMulticastSeed).fingerprint == RunFaultScenario(kFirstMulticastSeed).fingerprint);
+  CHECK(RunFaultScenario(kFirstMulticastSeed).fingerprint ==
+        RunFaultScenario(kFirstMulticastSeed).fingerprint);
   CHECK(RunFaultScenario(1).fingerprint != RunFaultScenario(2).fingerprint);
 }
 

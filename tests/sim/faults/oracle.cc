@@ -27,8 +27,9 @@ Oracle::Oracle(uint64_t seed, const Shape& shape)
   model_.optimizers = {{.learning_rate = 1},
                        {.learning_rate = 1, .momentum = skips_ ? 0 : kMomentum}};
   if (shape.tables) {
-    model_.optimizers.push_back(
-        {.kind = OptimizerSettings::Kind::kAdagrad, .learning_rate = 1, .rate_decay = kRateDecay});
+    model_.optimizers.push_back({.kind = kernels::OptimizerSettings::Kind::kAdagrad,
+                                 .learning_rate = 1,
+                                 .rate_decay = kRateDecay});
     model_.tables = {{.name = "rows", .width = kWidth, .group = 2},
                      {.name = "untouched", .width = kWidth, .group = 2, .scale = 1}};
   }
@@ -74,14 +75,15 @@ const std::vector<float>& Oracle::Common(uint64_t rounds) {
 }
 
 // A job that has not asked for fewer workers gets means of all, whatever the library says of them.
-Oracle::Choices Oracle::Means(TensorRole role, uint64_t round, const Turnout& reported) const {
-  const Turnout turnout =
-      shape_.elastic() || skips_ ? reported : Turnout{IndexSet::Range(0, workers_)};
+Oracle::Choices Oracle::Means(TensorRole role, uint64_t round,
+                              const worker::Turnout& reported) const {
+  const worker::Turnout turnout =
+      shape_.elastic() || skips_ ? reported : worker::Turnout{net::IndexSet::Range(0, workers_)};
   Choices means;
   for (uint32_t set = 1; set < 1U << workers_; ++set) {
-    IndexSet ranks;
+    net::IndexSet ranks;
     for (Rank rank = 0; rank < workers_; ++rank) {
-      if ((set >> rank & 1) != 0) ranks.Add(IndexSet::Of(rank));
+      if ((set >> rank & 1) != 0) ranks.Add(net::IndexSet::Of(rank));
     }
     if (!ranks.Includes(turnout.throughout) ||
         !turnout.partly.Includes(ranks.Without(turnout.throughout)))
@@ -124,8 +126,8 @@ std::string Oracle::CheckSaved(uint64_t rounds, std::span<const float> common) {
   return Compare(kCommon, common, {Common(rounds)});
 }
 
-std::string Oracle::CheckRound(const Witness& witness, const Turnout& turnout, const Values& before,
-                               const Values& after) {
+std::string Oracle::CheckRound(const Witness& witness, const worker::Turnout& turnout,
+                               const Values& before, const Values& after) {
   const uint64_t round = witness.round;
   if (shape_.relaxed()) return CheckRelaxed(witness, turnout, after);
   if (witness.version != round + 1) return "it has another round's results";
@@ -164,7 +166,7 @@ std::string Oracle::CheckSteady(bool stepped, uint64_t most_steps,
 }
 
 // The results are those of the round before `version`.
-std::string Oracle::CheckRelaxed(const Witness& witness, const Turnout& turnout,
+std::string Oracle::CheckRelaxed(const Witness& witness, const worker::Turnout& turnout,
                                  const Values& after) {
   const uint64_t round = witness.version - 1;
   if (!skips_ && witness.version + shape_.options.staleness() <= witness.round)

@@ -29,8 +29,8 @@ using Values = std::array<std::vector<float>, kRoles>;
 
 class Oracle {
  public:
-  // Under lossy compression, only the copies are compared. Where rounds may skip workers, a round may
-  // get the inputs of another, so those are the same in all.
+  // Under lossy compression, only the copies are compared. Where rounds may skip workers, a round
+  // may get the inputs of another, so those are the same in all.
   Oracle(uint64_t seed, const Shape& shape);
 
   const Shape& shape() const { return shape_; }
@@ -43,7 +43,7 @@ class Oracle {
   // For the keys of this round, before it.
   std::string CheckRows(uint64_t round, bool first, std::span<const float> rows);
 
-  const Model& model() const { return model_; }
+  const model::Model& model() const { return model_; }
   Rank StorerIn(uint64_t round) const { return round % workers_; }
   std::vector<float> Initial() const { return Input(kStored, UINT64_MAX, 0, kCommon); }
   std::vector<float> Input(TensorRole role, uint64_t round, Rank rank) const {
@@ -61,8 +61,8 @@ class Oracle {
 
   // These return what is wrong, or nothing.
   std::string CheckDeclared(uint64_t round, std::span<const float> common);
-  std::string CheckRound(const Witness& witness, const Turnout& turnout, const Values& before,
-                         const Values& after);
+  std::string CheckRound(const Witness& witness, const worker::Turnout& turnout,
+                         const Values& before, const Values& after);
   std::string CheckSaved(uint64_t rounds, std::span<const float> common);
 
  private:
@@ -70,11 +70,12 @@ class Oracle {
 
   std::vector<float> Input(TensorRole role, uint64_t round, Rank rank, TensorRole size_of) const;
   const std::vector<float>& Common(uint64_t rounds);
-  Choices Means(TensorRole role, uint64_t round, const Turnout& reported) const;
+  Choices Means(TensorRole role, uint64_t round, const worker::Turnout& reported) const;
   std::string Compare(TensorRole role, std::span<const float> got, const Choices& choices) const;
 
   std::string CheckSteady(bool stepped, uint64_t most_steps, std::span<const float> common) const;
-  std::string CheckRelaxed(const Witness& witness, const Turnout& turnout, const Values& after);
+  std::string CheckRelaxed(const Witness& witness, const worker::Turnout& turnout,
+                           const Values& after);
   std::vector<float> Rows(uint64_t rounds, uint64_t key) const;
 
   const uint64_t seed_;
@@ -82,7 +83,7 @@ class Oracle {
   const bool skips_;
   const uint32_t workers_;
   const bool lossy_;
-  Model model_;
+  model::Model model_;
   std::map<uint64_t, std::vector<float>> first_seen_;  // Rows, by key.
   Choices common_;                                     // By rounds.
   std::vector<float> momentum_;

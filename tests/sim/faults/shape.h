@@ -70,7 +70,7 @@ struct Shape {
   bool relaxed() const { return options.may_skip_workers() || options.staleness() > 0; }
   bool elastic() const { return options.min_workers() < options.workers(); }
 
-  JobOptions options;
+  net::JobOptions options;
   bool topology;
   uint32_t standbys;
   bool checkpoints;

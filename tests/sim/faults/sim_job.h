@@ -71,7 +71,7 @@ class SimJob {
   }
 
   void Start() {
-    const JobOptions& options = shape_.options;
+    const net::JobOptions& options = shape_.options;
     training_.log(absl::StrCat(absl::StrJoin(options.AsFlags(), ", "), ", ", shape_.standbys,
                                " standbys", shape_.checkpoints ? ", checkpoints" : "",
                                training_.barriers ? ", barriers" : "",
@@ -105,7 +105,7 @@ class SimJob {
   }
 
   void StartServer() {
-    ShardOptions options{.job = "job", .log = Logger()};
+    server::ShardOptions options{.job = "job", .log = Logger()};
     DrawTurns();
     if (shape_.checkpoints) options.checkpoints = {.folder = folder_, .rounds = 4, .keep = 2};
     servers_.push_back(&cluster_.AddShard(absl::StrCat("ps", servers_started_++ % kServerNodes),
@@ -136,14 +136,13 @@ class SimJob {
   // Undoes a fault within `longest`, and often much sooner. New processes wait for the scheduler.
   void Later(absl::Duration longest, std::function<void()> repair, bool needs_scheduler = true) {
     ++repairs_;
-    rng_.After(rng_.UpTo(rng_.OneIn(3) ? longest / 1000 : longest),
-                [=, this, repair = std::move(repair)] {
-                  --repairs_;
-                  disturbed_at_ = rng_.now();
-                  needs_scheduler && !cluster_.has_scheduler()
-                      ? Later(absl::Milliseconds(200), repair)
-                      : repair();
-                });
+    rng_.After(
+        rng_.UpTo(rng_.OneIn(3) ? longest / 1000 : longest), [=, this, repair = std::move(repair)] {
+          --repairs_;
+          disturbed_at_ = rng_.now();
+          needs_scheduler && !cluster_.has_scheduler() ? Later(absl::Milliseconds(200), repair)
+                                                       : repair();
+        });
   }
 
   // Nothing is amiss, and every worker has finished a round since anything was.
@@ -161,7 +160,7 @@ class SimJob {
   const std::filesystem::path folder_ =
       (access("/dev/shm", W_OK) == 0 ? std::filesystem::path("/dev/shm")
                                      : std::filesystem::temp_directory_path()) /
-      absl::StrCat("banyan-faults-", absl::BytesToHexString(ClusterKey::Nonce()));
+      absl::StrCat("banyan-faults-", absl::BytesToHexString(net::ClusterKey::Nonce()));
   Verdict verdict_;
   Training training_;
   std::deque<SimWorker> sim_workers_;

@@ -16,10 +16,10 @@ Completion SimWorker::Then(void (SimWorker::*next)(), absl::Duration pause) {
   WatchWait(++waits_, setup_.timeout);
   return [this, next, pause](const absl::Status& status) {
     ++waits_;
-    if (process_->exited() || (!status.ok() && !IsRewound(status))) return;
+    if (process_->exited() || (!status.ok() && !worker::IsRewound(status))) return;
     if (!status.ok())
       training_.log(absl::StrCat("rank ", setup_.rank, " is rewound: ", status.message()));
-    if (const ConsistencyPolicy* policy = process_->worker().policy()) {
+    if (const worker::ConsistencyPolicy* policy = process_->worker().policy()) {
       if (next == &SimWorker::OnDeclared || (next == &SimWorker::OnRoundDone && status.ok())) {
         const uint64_t loaded_in = process_->worker().membership().loaded_in();
         if (std::exchange(loaded_in_, loaded_in) != loaded_in && next == &SimWorker::OnRoundDone &&
@@ -53,7 +53,7 @@ void SimWorker::WatchWait(uint64_t wait, absl::Duration delay) {
   });
 }
 
-void SimWorker::Request(CallGate<WorkerMember>::Request request) {
+void SimWorker::Request(worker::CallGate<worker::WorkerMember>::Request request) {
   if (process_->worker().busy()) ++training_.seen["a call that waits for copies"];
   process_->worker().gate().Submit(std::move(request), nullptr);
 }
@@ -64,17 +64,18 @@ void SimWorker::Report(std::string_view problem) {
 }
 
 void SimWorker::Declare() {
-  Declaration declaration{.model = training_.oracle.model()};
+  worker::Declaration declaration{.model = training_.oracle.model()};
   for (uint32_t role = 0; role < kRoles; ++role) {
     values_[role] = role == kCommon
                         ? training_.oracle.Initial()
                         : std::vector<float>(declaration.model.tensors[role].elements());
     if (role != kReduced)
-      declaration.places.push_back({CallKind::kPull, role, values_[role].data()});
+      declaration.places.push_back({worker::CallKind::kPull, role, values_[role].data()});
   }
-  if (training_.oracle.shape().merges) declaration.merged = IndexSet::Range(kCommon, kStepped + 1);
+  if (training_.oracle.shape().merges)
+    declaration.merged = net::IndexSet::Range(kCommon, kStepped + 1);
   Request([declaration = std::move(declaration),
-           done = Then(&SimWorker::OnDeclared)](WorkerMember& worker) mutable {
+           done = Then(&SimWorker::OnDeclared)](worker::WorkerMember& worker) mutable {
     worker.Declare(std::move(declaration), std::move(done));
   });
 }
@@ -109,7 +110,7 @@ void SimWorker::Linger() {
   if (timeline_.OneIn(3))
     return Then(&SimWorker::Leave, timeline_.UpTo(absl::Milliseconds(2)))(absl::OkStatus());
   std::ranges::fill(values_[kCommon], NAN);
-  process_->worker().Access({.part = StatePart::kValues,
+  process_->worker().Access({.part = net::StatePart::kValues,
                              .data = std::as_writable_bytes(std::span(values_[kCommon])),
                              .owner = kCommon,
                              .done = Then(&SimWorker::OnStateRead)});
@@ -126,8 +127,8 @@ void SimWorker::OnStateRead() {
 void SimWorker::LookUp() {
   const std::vector<uint64_t> keys = training_.oracle.Keys(round_);
   rows_.assign(training_.oracle.RowGradients(round_).size(), NAN);
-  process_->worker().LookUp({training_.oracle.TableToRead(), DistinctKeys(keys), rows_.data(),
-                             Then(&SimWorker::MakeCalls)});
+  process_->worker().LookUp({training_.oracle.TableToRead(), worker::DistinctKeys(keys),
+                             rows_.data(), Then(&SimWorker::MakeCalls)});
 }
 
 void SimWorker::MakeCalls() {
@@ -138,41 +139,42 @@ void SimWorker::MakeCalls() {
     std::ranges::fill(values_[role], NAN);
   }
   const Rank storer = setup_.options.may_skip_workers() ? 0 : training_.oracle.StorerIn(round_);
-  const auto add = [&](CallKind kind, TensorRole role, Values& buffers) {
+  const auto add = [&](worker::CallKind kind, TensorRole role, Values& buffers) {
     const auto place = calls_.begin() + static_cast<int64_t>(timeline_.Below(calls_.size() + 1));
-    calls_.insert(
-        place, Call{kind, role, buffers[role].data(), [](const absl::Status&) {}, nullptr, storer});
+    calls_.insert(place, worker::Call{kind, role, buffers[role].data(), [](const absl::Status&) {},
+                                      nullptr, storer});
   };
   Oracle& oracle = training_.oracle;
   for (const TensorRole role : {kCommon, kStepped}) {
     if (oracle.shape().merges) {
       // The local steps go the way that the gradient would, so a merge must give the same result.
       std::ranges::transform(before_[role], inputs_[role], values_[role].begin(), std::minus());
-      add(CallKind::kMerge, role, values_);
+      add(worker::CallKind::kMerge, role, values_);
       ++training_.seen["a merge"];
     } else {
-      add(CallKind::kPush, role, inputs_);
-      add(CallKind::kPull, role, values_);
+      add(worker::CallKind::kPush, role, inputs_);
+      add(worker::CallKind::kPull, role, values_);
     }
   }
   if (oracle.shape().tables) {
     Report(oracle.CheckRows(round_, first_, rows_));
-    calls_.push_back(
-        {.kind = CallKind::kPushRows,
-         .done = [](const absl::Status&) {},
-         .rows = std::make_shared<RowBatch>(oracle.Keys(round_), oracle.RowGradients(round_).data(),
-                                            oracle.model().tables[0].width)});
+    calls_.push_back({.kind = worker::CallKind::kPushRows,
+                      .done = [](const absl::Status&) {},
+                      .rows = std::make_shared<worker::RowBatch>(oracle.Keys(round_),
+                                                                 oracle.RowGradients(round_).data(),
+                                                                 oracle.model().tables[0].width)});
   }
   if (oracle.shape().steps_only) return NextCall();
   values_[kReduced] = inputs_[kReduced];
-  add(CallKind::kAllReduce, kReduced, values_);
+  add(worker::CallKind::kAllReduce, kReduced, values_);
   if (training_.broadcasts) {
     if (storer == setup_.rank) values_[kStored] = inputs_[kStored];
-    add(storer == setup_.rank ? CallKind::kBroadcastFromHere : CallKind::kBroadcastToHere, kStored,
-        values_);
+    add(storer == setup_.rank ? worker::CallKind::kBroadcastFromHere
+                              : worker::CallKind::kBroadcastToHere,
+        kStored, values_);
   } else {
-    if (storer == setup_.rank) add(CallKind::kStore, kStored, inputs_);
-    add(CallKind::kPull, kStored, values_);
+    if (storer == setup_.rank) add(worker::CallKind::kStore, kStored, inputs_);
+    add(worker::CallKind::kPull, kStored, values_);
   }
   NextCall();
 }
@@ -180,12 +182,12 @@ void SimWorker::MakeCalls() {
 void SimWorker::NextCall() {
   for (; !calls_.empty(); calls_.pop_back()) {
     if (timeline_.OneIn(4)) return Then(&SimWorker::NextCall)(absl::OkStatus());
-    Request([call = std::move(calls_.back())](WorkerMember& worker) mutable {
+    Request([call = std::move(calls_.back())](worker::WorkerMember& worker) mutable {
       worker.Add(std::move(call));
     });
   }
   training_.ended[setup_.rank] = std::max(training_.ended[setup_.rank], round_ + 1);
-  Request([done = Then(&SimWorker::OnRoundDone)](WorkerMember& worker) mutable {
+  Request([done = Then(&SimWorker::OnRoundDone)](worker::WorkerMember& worker) mutable {
     worker.EndRound(std::move(done));
   });
 }
@@ -219,7 +221,7 @@ void SimWorker::OnRoundDone() {
   process_->worker().Checkpoint(
       [this, go_on = Then(&SimWorker::BeginRound)](const absl::Status& status) mutable {
         if (status.ok()) training_.saved = std::max(training_.saved, round_);
-        go_on(IsRewound(status) ? status : absl::OkStatus());
+        go_on(worker::IsRewound(status) ? status : absl::OkStatus());
       });
 }
 

@@ -47,7 +47,7 @@ class SimWorker {
   Completion Then(void (SimWorker::*next)(), absl::Duration pause = absl::ZeroDuration());
   void WatchWait(uint64_t wait, absl::Duration delay);
   // As the client does. Its other requests follow a wait, after which the gate is open.
-  void Request(CallGate<WorkerMember>::Request request);
+  void Request(worker::CallGate<worker::WorkerMember>::Request request);
   void Report(std::string_view problem);
   void Declare();
   void OnDeclared();
@@ -74,11 +74,11 @@ class SimWorker {
   Values values_;
   Values inputs_;
   std::vector<float> rows_;
-  Turnout turnout_;
+  worker::Turnout turnout_;
   uint64_t seen_lineage_ = 0;
-  uint64_t had_ = 0;         // The version of its last results.
-  uint64_t loaded_in_ = 0;   // As in the membership under which it got them.
-  std::vector<Call> calls_;  // Yet to be made, last first.
+  uint64_t had_ = 0;                 // The version of its last results.
+  uint64_t loaded_in_ = 0;           // As in the membership under which it got them.
+  std::vector<worker::Call> calls_;  // Yet to be made, last first.
 };
 
 }  // namespace banyan::sim

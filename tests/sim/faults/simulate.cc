@@ -37,8 +37,8 @@ int main(int argc, char** argv) {
   uint64_t failures = 0;
   for (uint64_t seed = first; seed < first + count; ++seed) {
     LastWords() = absl::StrFormat("seed %d crashed\n", seed);
-    const banyan::sim::Verdict verdict =
-        count == 1 ? banyan::sim::RunFaultScenario(seed, print) : banyan::sim::RunFaultScenario(seed);
+    const banyan::sim::Verdict verdict = count == 1 ? banyan::sim::RunFaultScenario(seed, print)
+                                                    : banyan::sim::RunFaultScenario(seed);
     for (const auto& [fault, times] : verdict.faults) all.faults[fault] += times;
     for (const auto& [event, times] : verdict.seen) {
       all.seen[event] += times;
