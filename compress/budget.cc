@@ -57,7 +57,7 @@ Budget::Budget(const Compression& options, const model::Model& model, uint32_t w
     : options_(options),
       last_(RoundRecord::Of(options, model)),
       growth_(options.lets_nodes_merge() ? workers : 1),
-      most_growth_(growth_) {}
+      max_growth_(growth_) {}
 
 RoundCodecs Budget::Choose(absl::Duration compute, std::optional<Rate> grant) {
   const double all_compute = absl::ToDoubleSeconds(compute) + last_.caller_seconds;
@@ -101,7 +101,7 @@ void Budget::Observe(const RoundCodecs& codecs, const RoundRecord& record, absl:
   last_ = record;
   if (codecs.up.codec == kernels::Codec::kSparse) {
     const double merged = DensityFor((record.up_bytes - record.exact_bytes) / record.elements);
-    growth_ = std::clamp(merged / codecs.up.density, 1.0, most_growth_);
+    growth_ = std::clamp(merged / codecs.up.density, 1.0, max_growth_);
   }
   const double seconds = std::max(absl::ToDoubleSeconds(time), 1e-6);
   const double measured = std::max(bytes / seconds, 1.0);

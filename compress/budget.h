@@ -49,7 +49,7 @@ class Budget {
   RoundRecord last_;  // Before the first round, it stands for the whole model.
   // A sparse message's elements grow by this factor from one worker to the busiest hop.
   double growth_;
-  double most_growth_;
+  double max_growth_;
   std::optional<double> bytes_per_second_;
   double trend_ = 1;
   uint32_t rounds_ignored_ = 0;

@@ -11,7 +11,7 @@ namespace banyan::compress {
 namespace {
 
 constexpr size_t kSamples = 1024;
-constexpr float kLeast = std::numeric_limits<float>::min();
+constexpr float kMin = std::numeric_limits<float>::min();
 
 // Reorders the magnitudes. The largest has rank 0.
 float AtRank(std::span<float> magnitudes, size_t rank) {
@@ -26,14 +26,14 @@ float TopK::SampleThreshold(std::span<const float> values, size_t k) {
   const double expected = static_cast<double>(kSamples * k) / static_cast<double>(values.size());
   // Three standard deviations, so that a second scan is rare.
   const auto rank = static_cast<size_t>(expected + 3 * std::sqrt(expected) + 1);
-  if (values.size() < 2 * kSamples || rank >= kSamples) return kLeast;
+  if (values.size() < 2 * kSamples || rank >= kSamples) return kMin;
   magnitudes_.resize(kSamples);
   // Steps of the golden ratio line up with no row length.
   uint32_t place = 0;
   for (float& magnitude : magnitudes_) {
     magnitude = std::abs(values[(place += 0x9e3779b9U) * values.size() >> 32]);
   }
-  return std::max(kLeast, AtRank(magnitudes_, rank));
+  return std::max(kMin, AtRank(magnitudes_, rank));
 }
 
 std::span<const uint32_t> TopK::Select(std::span<const float> values, size_t k) {
@@ -42,8 +42,8 @@ std::span<const uint32_t> TopK::Select(std::span<const float> values, size_t k) 
     indices_.resize(values.size() + kernels::kIndexSlack);
   const float threshold = SampleThreshold(values, k);
   size_t found = kernels::FindAtLeast(values.data(), values.size(), threshold, indices_.data());
-  if (found < k && threshold > kLeast) {
-    found = kernels::FindAtLeast(values.data(), values.size(), kLeast, indices_.data());
+  if (found < k && threshold > kMin) {
+    found = kernels::FindAtLeast(values.data(), values.size(), kMin, indices_.data());
   }
   const std::span<uint32_t> candidates = std::span(indices_).first(found);
   if (found <= k) return candidates;

@@ -76,8 +76,8 @@ class Device final : public memory::GpuMemory {
   const int ordinal_;
   void* const context_;
   const std::string name_;
-  void* copies_ =
-      nullptr;  // A stream for Copy, which the program's default stream does not hold up.
+  // A stream for Copy, which the program's default stream does not hold up.
+  void* copies_ = nullptr;
 
   std::mutex mutex_;
   void* module_ = nullptr;

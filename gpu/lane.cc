@@ -100,9 +100,9 @@ void Lane::Gather(Batch& batch) {
   size_t bytes = 0;
   size_t scratch_bytes = 0;
   copied_bytes_ = 0;
-  const size_t most_copied = kBatchCopiedBytes * std::min<size_t>(1 + running_.size(), 4);
+  const size_t max_copied = kBatchCopiedBytes * std::min<size_t>(1 + running_.size(), 4);
   while (!waiting_.empty() && batch.jobs.size() < kBatchJobs && bytes < kBatchBytes &&
-         copied_bytes_ < most_copied) {
+         copied_bytes_ < max_copied) {
     Job& job = waiting_.front();
     if (scratch_bytes + job.scratch_bytes > kScratchBytes) return;
     Room room{job.pinned_bytes > 0 ? ring_.Take(job.pinned_bytes) : memory::Payload(),

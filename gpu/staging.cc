@@ -10,7 +10,7 @@ namespace banyan::gpu {
 namespace {
 
 // Below this, sharing a launch is cheaper than a copy of one's own.
-constexpr size_t kLeastCopiedAlone = 64 * kKiB;
+constexpr size_t kMinCopiedAlone = 64 * kKiB;
 // The chunks that fill the outbox may be waiting, at a relay, for one that is behind them here.
 // After this long, further chunks go round it, into the pool.
 constexpr absl::Duration kLongestFull = absl::Milliseconds(50);
@@ -37,7 +37,7 @@ absl::StatusOr<Memory> Staging::Allocate(size_t bytes) {
 
 bool Staging::Upload(net::Frame& frame, const std::optional<Encoding>& encoding, absl::Time now) {
   if (up_->backed_up()) return false;
-  if (!encoding && frame.payload.size() >= kLeastCopiedAlone) return UploadLarge(frame, now);
+  if (!encoding && frame.payload.size() >= kMinCopiedAlone) return UploadLarge(frame, now);
   const kernels::ElementType type = frame.header.element_type;
   const auto count = static_cast<uint32_t>(frame.payload.size() / kernels::ElementSize(type));
   Encode(std::move(frame), encoding.value_or(Encoding{{.count = count, .type = type}}));
@@ -127,7 +127,7 @@ void Staging::Download(memory::Payload message, kernels::DecodeTask task, memory
                                          kernels::Reuse::kLate);
                       message = room.pinned;
                     }
-                    if (plain && bytes >= kLeastCopiedAlone)
+                    if (plain && bytes >= kMinCopiedAlone)
                       return down_->Copy(message.data(), target.data(), bytes);
                     task.message = message.data();
                     task.scratch = room.scratch;

@@ -10,7 +10,7 @@ uint32_t ChunkSizes::At(uint64_t before, uint64_t left) const {
   const uint64_t filling = edge_bytes + before / ramp;
   const uint64_t draining = (uint64_t{edge_bytes} * ramp + left) / (uint64_t{ramp} + 1);
   // Buffers come in powers of two.
-  return std::clamp<uint64_t>(std::bit_floor(std::min(filling, draining)), edge_bytes, most_bytes);
+  return std::clamp<uint64_t>(std::bit_floor(std::min(filling, draining)), edge_bytes, max_bytes);
 }
 
 ChunkSchedule::ChunkSchedule(const Model& model, std::span<const Block> blocks,

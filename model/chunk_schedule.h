@@ -33,15 +33,15 @@ struct Chunk {
 // toward the middle. The rule is symmetric, so it suits a forward and a backward order of tensors.
 struct ChunkSizes {
   uint32_t edge_bytes = 0;
-  uint32_t most_bytes = 0;
+  uint32_t max_bytes = 0;
   // A chunk may be one byte larger for every so many bytes between it and the nearer end.
   uint32_t ramp = 1;
 
   static constexpr ChunkSizes Fixed(uint32_t bytes) { return {bytes, bytes}; }
 
   bool valid() const {
-    return kMinChunkBytes <= edge_bytes && edge_bytes <= most_bytes &&
-           most_bytes <= kMaxChunkBytes && ramp > 0;
+    return kMinChunkBytes <= edge_bytes && edge_bytes <= max_bytes && max_bytes <= kMaxChunkBytes &&
+           ramp > 0;
   }
   // The most for a chunk that follows `before` bytes, with `left` to go including its own.
   uint32_t At(uint64_t before, uint64_t left) const;

@@ -13,7 +13,7 @@
 
 namespace banyan::scheduler {
 
-// Keeps plans off the links and relays that seem to have failed, each for its backoff.
+// Keeps plans off the links and relays that seem to have failed, each until its backoff expires.
 class Suspects {
  public:
   using Log = std::function<void(std::string_view)>;

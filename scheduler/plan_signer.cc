@@ -27,11 +27,11 @@ constexpr uint64_t kSharedMemoryWindow = kMiB;
 uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster) {
   Rate fastest;
   bool all_shared = settings.options.transport() == net::TransportChoice::kAuto;
-  uint64_t most_streams = 1;
+  uint64_t max_streams = 1;
   absl::flat_hash_map<std::string_view, uint64_t> streams;
   const auto count = [&](const TreeVertex& vertex) {
     if (vertex.role != TreeVertex::Role::kRelay) return;
-    most_streams = std::max(most_streams, ++streams[vertex.node]);
+    max_streams = std::max(max_streams, ++streams[vertex.node]);
   };
   for (const JobTree& tree : plan.trees | std::views::join) {
     if (cluster.paced) fastest = std::max(fastest, tree.rate);
@@ -45,7 +45,7 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
                                  : static_cast<uint64_t>(std::clamp<double>(
                                        fastest.bytes_per_second() / 1000, 4 * kMiB, 16 * kMiB));
   const uint64_t chosen =
-      std::clamp(kRelayBytesPerJob / (most_streams * settings.lanes), 64 * kKiB, wanted);
+      std::clamp(kRelayBytesPerJob / (max_streams * settings.lanes), 64 * kKiB, wanted);
   return std::max<uint64_t>(
       cluster.window_bytes != 0 ? cluster.window_bytes : std::bit_floor(chosen),
       net::kChunksPerWindow * memory::BufferPool::Footprint(

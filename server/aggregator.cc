@@ -253,9 +253,9 @@ absl::Status Aggregator::Finish(uint32_t tree, uint32_t lane, memory::Payload fu
   if (--open_lanes_ == 0) {
     net::Frame complete = net::UpdateOf(net::UpdateKind::kComplete, 0);
     if (participants_.listed()) {
-      std::string turnout;
-      participants_.AppendTo(turnout);
-      complete.payload = pool_.Copy(turnout.append(ranks_.Encoded()));
+      std::string attendance;
+      participants_.AppendTo(attendance);
+      complete.payload = pool_.Copy(attendance.append(ranks_.Encoded()));
     }
     BANYAN_RETURN_IF_ERROR(outlet_.Apply(std::move(complete)));
   }

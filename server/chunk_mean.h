@@ -23,8 +23,8 @@ class ChunkMean {
     const net::IndexSet* ranks;  // These ranks take part.
     // Add in rank order, holding copies that come early. Each copy is then one worker's.
     bool deterministic;
-    const net::Participants* participants =
-        nullptr;  // If it is null, all count alike. Both outlive the mean.
+    // If it is null, all count alike. It and `ranks` outlive the mean.
+    const net::Participants* participants = nullptr;
   };
 
   ChunkMean(const Shape& shape, memory::BufferPool& pool) : shape_(shape), pool_(&pool) {}

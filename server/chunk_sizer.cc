@@ -16,7 +16,7 @@ constexpr uint32_t kLargest = kMiB;
 // link.
 constexpr double kDepthWithRelays = 4;
 constexpr absl::Duration kLongestInChain = absl::Microseconds(500);
-constexpr uint32_t kLeastLimitInChain = 16 * kKiB;
+constexpr uint32_t kMinLimitInChain = 16 * kKiB;
 constexpr double kFlattestRamp = 1 << 20;
 // Processor time counts for this much beside the round's length, since training wants it too.
 constexpr double kProcessorWeight = 0.5;
@@ -57,7 +57,7 @@ class RoundModel {
     double seconds = latency_.For(std::min<double>(sizes.edge_bytes, bytes_));
     double left = bytes_;
     for (uint32_t size = sizes.edge_bytes; left > 0; size *= 2) {
-      const double run = size >= sizes.most_bytes ? left : std::min(left, 2 * ramp_ * size);
+      const double run = size >= sizes.max_bytes ? left : std::min(left, 2 * ramp_ * size);
       const double processor = processor_.For(size);
       seconds +=
           run / size * (std::max(processor, wire_per_byte_ * size) + kProcessorWeight * processor);
@@ -104,7 +104,7 @@ model::ChunkSizes ChunkSizer::Choose(double share, bool upward, double compresse
       best_seconds = seconds;
     }
     if (wire.depth / wire.largest_share > kDepthWithRelays && wire.rate &&
-        most >= kLeastLimitInChain && wire.rate->TimeFor(most) >= kLongestInChain) {
+        most >= kMinLimitInChain && wire.rate->TimeFor(most) >= kLongestInChain) {
       break;
     }
   }
@@ -112,7 +112,7 @@ model::ChunkSizes ChunkSizer::Choose(double share, bool upward, double compresse
   const auto dense = [&](uint32_t bytes) {
     return std::bit_floor(static_cast<uint32_t>(std::min<double>(bytes / compressed, largest)));
   };
-  return {dense(last_->edge_bytes), dense(last_->most_bytes), last_->ramp};
+  return {dense(last_->edge_bytes), dense(last_->max_bytes), last_->ramp};
 }
 
 }  // namespace banyan::server

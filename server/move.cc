@@ -29,12 +29,12 @@ absl::Status Move::Scatter(const proto::Scatter& order, Replica& replica) {
   for (const proto::Scatter::Stream& stream : order.streams()) {
     const Recipient to{blocks, {stream.shard(), static_cast<uint32_t>(order.shares_size())}};
     if (stream.opening().empty()) {
-      replica.Recount(to, [&](net::Frame update) { staying_.Push(std::move(update)); });
+      replica.SendStateTo(to, [&](net::Frame update) { staying_.Push(std::move(update)); });
       continue;
     }
     const net::TreeKey key{JoinTransferTo(stream.shard()), epoch_, own_source_};
     BANYAN_RETURN_IF_ERROR(engine_.OpenRoot(stream.opening()));
-    replica.Recount(to, [&](net::Frame update) { engine_.Submit(key, std::move(update)); });
+    replica.SendStateTo(to, [&](net::Frame update) { engine_.Submit(key, std::move(update)); });
   }
   return absl::OkStatus();
 }

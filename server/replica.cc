@@ -51,7 +51,7 @@ absl::Status Replica::Apply(const net::Frame& update) {
     case net::UpdateKind::kStepRows:
       return BeginStepping();
     case net::UpdateKind::kComplete:
-      if (in_latest()) turnout_ = update.payload.view();
+      if (in_latest()) attendance_ = update.payload.view();
       Complete();
       return absl::OkStatus();
     case net::UpdateKind::kGiveUp:
@@ -159,7 +159,7 @@ absl::Status Replica::ApplyToChunk(const net::Frame& update) {
   const net::ChunkOp op = update.header.op;
   stages_[id] = asked || op != net::ChunkOp::kStore ? Stage::kAnswered : Stage::kStored;
   if (asked) return SendValue(id, net::ChunkOp::kStore);
-  if (!net::IsAveraged(op)) return Keep(update);
+  if (!net::IsAveraged(op)) return Assign(update);
   const model::TensorSpec& tensor = model().tensors[chunk.tensor];
   if (!kernels::IsComputable(tensor.type))
     return net::ProtocolError("a tensor's type cannot be averaged");
@@ -171,7 +171,7 @@ absl::Status Replica::ApplyToChunk(const net::Frame& update) {
   if (op != net::ChunkOp::kMean) return Step(id, update.payload);
   if (latest_ && latest_->terms.intent.auxiliary && !tensor.scratch)
     BANYAN_RETURN_IF_ERROR(store_->Hold(chunk, update.payload.data()));
-  return Compress(id, op, update.payload);
+  return EmitResult(id, op, update.payload);
 }
 
 absl::Status Replica::StepHeld(model::ChunkId id) {
@@ -254,7 +254,7 @@ absl::Status Replica::StepRows(TurnBudget& budget) {
   return absl::OkStatus();
 }
 
-absl::Status Replica::Keep(const net::Frame& update) {
+absl::Status Replica::Assign(const net::Frame& update) {
   const model::ChunkId id = update.header.value;
   const model::Chunk& chunk = (*schedule_)[id];
   BANYAN_ASSIGN_OR_RETURN(const net::EncodedChunk value, codec_->Decode(chunk, update));
@@ -276,10 +276,10 @@ absl::Status Replica::Keep(const net::Frame& update) {
 
 absl::Status Replica::SendValue(model::ChunkId id, net::ChunkOp op) {
   BANYAN_ASSIGN_OR_RETURN(memory::Payload value, store_->Value((*schedule_)[id]));
-  return Compress(id, op, std::move(value));
+  return EmitResult(id, op, std::move(value));
 }
 
-absl::Status Replica::Compress(model::ChunkId id, net::ChunkOp op, memory::Payload dense) {
+absl::Status Replica::EmitResult(model::ChunkId id, net::ChunkOp op, memory::Payload dense) {
   net::Frame frame = ResultFrame(id, op, std::move(dense));
   BANYAN_RETURN_IF_ERROR(codec_->Encode((*schedule_)[id], frame));
   observer_.OnResult(std::move(frame));
@@ -356,7 +356,7 @@ void Replica::Describe(proto::Position& position) const {
   position.set_settled(settled.Encoded());
 }
 
-void Replica::Recount(const Recipient& to, absl::FunctionRef<void(net::Frame)> send) {
+void Replica::SendStateTo(const Recipient& to, absl::FunctionRef<void(net::Frame)> send) {
   SendState(*store_, progress_.steps, to, pool_, send);
   send(net::UpdateOf(net::UpdateKind::kWhole, rounds_, seeded_ ? 1 : 0,
                      pool_.Copy(progress_.Encode())));
@@ -366,7 +366,7 @@ Readout Replica::Read(const net::IndexSet& tensors, Readout::Send send) {
   const bool whole = IsAt(rounds_) && idle();
   return {*store_, whole ? tensors : net::IndexSet(),
           net::UpdateOf(net::UpdateKind::kFetched, whole ? rounds_ : net::kInMidRound,
-                        store_->shards(), pool_.Copy(turnout_)),
+                        store_->shards(), pool_.Copy(attendance_)),
           std::move(send)};
 }
 

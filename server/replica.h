@@ -89,7 +89,7 @@ class Replica {
   void NoteSteps(uint64_t round);
   void Describe(proto::Position& position) const;
   // The updates that give the recipient its part of the state, between rounds. They view the store.
-  void Recount(const Recipient& to, absl::FunctionRef<void(net::Frame)> send);
+  void SendStateTo(const Recipient& to, absl::FunctionRef<void(net::Frame)> send);
   // It reads these tensors' values, for a detached worker. No chunk may be updated until it has
   // ended.
   Readout Read(const net::IndexSet& tensors, Readout::Send send);
@@ -120,12 +120,12 @@ class Replica {
   absl::Status ApplyToChunk(const net::Frame& update);
   absl::Status StepHeld(model::ChunkId id);
   absl::Status Step(model::ChunkId id, const memory::Payload& gradient);
-  absl::Status Keep(const net::Frame& update);
+  absl::Status Assign(const net::Frame& update);
   absl::Status BeginStepping();
   // Steps rows until that budget is spent, and after the last runs what has waited for them.
   absl::Status StepRows(TurnBudget& budget);
   absl::Status SendValue(model::ChunkId id, net::ChunkOp op);
-  absl::Status Compress(model::ChunkId id, net::ChunkOp op, memory::Payload dense);
+  absl::Status EmitResult(model::ChunkId id, net::ChunkOp op, memory::Payload dense);
   net::Frame ResultFrame(model::ChunkId id, net::ChunkOp op, memory::Payload payload) const;
 
   const std::unique_ptr<BlockStore> store_;
@@ -158,7 +158,7 @@ class Replica {
   std::optional<StateIntake> intake_;
   bool assigned_ = false;  // A value has been assigned in a round that is not complete.
   std::optional<Latest> latest_;
-  std::string turnout_;  // The payload that completed the last of the caller's rounds.
+  std::string attendance_;  // The payload that completed the last of the caller's rounds.
   std::unique_ptr<GpuOptimizer> gpu_;  // It comes last, since its work refers to the rest.
 };
 

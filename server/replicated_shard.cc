@@ -45,7 +45,7 @@ absl::Status ReplicatedShard::AddStandby(const net::TreeKey& stream, std::string
     const Recipient twin{store.blocks(), {store.shard(), static_cast<uint32_t>(store.shards())}};
     auto* const sender = std::get_if<ReplicationSender>(&replication_);
     if (sender != nullptr && sender->stream() == stream)
-      replica_.Recount(twin, [sender](net::Frame update) { sender->Send(std::move(update)); });
+      replica_.SendStateTo(twin, [sender](net::Frame update) { sender->Send(std::move(update)); });
     return absl::OkStatus();
   });
 }

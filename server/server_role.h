@@ -55,8 +55,8 @@ class ServerRole {
   };
   struct Serving {
     std::unique_ptr<ShardSession> session;
-    std::unique_ptr<ReplicatedShard>
-        replicated;  // It goes first, since its GPU's work refers to the session.
+    // It goes first, since its GPU's work refers to the session.
+    std::unique_ptr<ReplicatedShard> replicated;
   };
 
   std::variant<Spare, Holding, Serving> state_;

@@ -33,7 +33,7 @@ void Shard::Stop() {
 }
 
 void Shard::AskAgain() {
-  // A job that has no membership yet may be another run under this scheduler.
+  // Before its first membership, the job may be another run under the new scheduler.
   if (!rejoin_state_.has_membership()) {
     ++orders_;
     checkpointer_.Release();

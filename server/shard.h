@@ -45,7 +45,7 @@ class Shard final : public net::Member, private net::TransferClient {
   enum class Phase {
     kIdle,      // It has no trees, or has lost one.
     kRunning,   // It has all the trees of the newest plan.
-    kDoubting,  // It has yet to hold its state against the newest checkpoint.
+    kDoubting,  // It has yet to compare its state with the newest checkpoint.
     kHalting,   // It has yet to say where it stands.
   };
 
@@ -72,7 +72,7 @@ class Shard final : public net::Member, private net::TransferClient {
   absl::Status OnFollow(const proto::Follow& follow);
   absl::Status OnFetch(const proto::Fetch& fetch);
   void OnJobOver();
-  // It tells the scheduler where its job is over, or it is stopping.
+  // It tells the scheduler if its job is over, or if it is stopping.
   void AskToLeave();
 
   void OnClaim(const proto::Claim& claim);
@@ -106,7 +106,7 @@ class Shard final : public net::Member, private net::TransferClient {
   absl::StatusOr<std::unique_ptr<ReplicatedShard>> Hold(Replica::Setup setup, uint64_t since);
   void LetGo();
   void LoseTrees();
-  // Drops the trees of its rounds without a word.
+  // Drops the trees of its rounds, without reporting them as broken.
   void AbandonTrees();
   absl::StatusOr<absl::Time> AdvanceWork(absl::Time now);
   absl::Time AdvanceStop(absl::Time now);

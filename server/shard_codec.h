@@ -49,8 +49,8 @@ class ShardCodec {
   memory::BufferPool& pool_;
   compress::LayerSplit split_;
   std::vector<State> states_;
-  absl::flat_hash_map<std::pair<uint32_t, Rank>, compress::Estimate>
-      estimates_;  // EF21's, by block and worker.
+  // EF21's, by block and worker.
+  absl::flat_hash_map<std::pair<uint32_t, Rank>, compress::Estimate> estimates_;
 };
 
 }  // namespace banyan::server

@@ -70,7 +70,7 @@ class ShardSession final : private Aggregator::Outlet {
   // Only the lead shard has the following.
   std::optional<RoundLead> lead_;
   std::optional<RoundTuner> tuner_;
-  // These are the terms that an earlier try at the membership's round had.
+  // These are the terms of an earlier try at the round that this membership resumes.
   std::optional<net::RoundTerms> earlier_terms_;
   bool tuned_ = false;  // The round in progress is one to learn from.
   absl::Status error_;

@@ -195,7 +195,7 @@ uint64_t banyan_round(const banyan_worker* worker) noexcept { return worker->cli
 uint64_t banyan_version(const banyan_worker* worker) noexcept { return worker->client->version(); }
 
 void banyan_attendance(const banyan_worker* worker, int* by_rank) noexcept {
-  const banyan::worker::Turnout attendance = worker->client->attendance();
+  const banyan::worker::RoundAttendance attendance = worker->client->attendance();
   for (uint32_t rank = 0; rank < worker->client->workers(); ++rank) {
     by_rank[rank] = attendance.throughout.Contains(rank) ? BANYAN_THROUGHOUT
                     : attendance.partly.Contains(rank)   ? BANYAN_PARTLY

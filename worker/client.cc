@@ -197,7 +197,7 @@ void Client::NoteProgress() {
   attendance_ = policy->attendance();
 }
 
-Turnout Client::attendance() const {
+RoundAttendance Client::attendance() const {
   const std::lock_guard lock(attendance_mutex_);
   return attendance_;
 }

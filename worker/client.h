@@ -31,7 +31,7 @@ class Client {
   uint32_t workers() const { return workers_; }
   uint64_t round() const { return round_; }
   uint64_t version() const { return version_; }
-  Turnout attendance() const;
+  RoundAttendance attendance() const;
 
   // What only this worker knows of a tensor.
   struct Local {
@@ -108,7 +108,7 @@ class Client {
   std::atomic<Origin> origin_ = Origin::kRank;
   std::atomic<bool> keeps_checkpoints_ = false;
   mutable std::mutex attendance_mutex_;
-  Turnout attendance_;
+  RoundAttendance attendance_;
   WorkerMember member_;
   std::thread thread_;
 

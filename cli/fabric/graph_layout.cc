@@ -7,7 +7,7 @@
 namespace banyan::cli {
 namespace {
 
-constexpr double kLeastWidth = 880;
+constexpr double kMinWidth = 880;
 constexpr double kHostPitch = 17;
 constexpr double kLetterWidth = 7.2;
 constexpr double kHostRowGap = 80;
@@ -26,7 +26,7 @@ GraphLayout LayOutGraph(const planning::Topology& topology) {
   }
   std::vector<std::vector<planning::NodeId>> rows = planning::Rows(topology, neighbours);
   GraphLayout layout{.points = std::vector<Point>(neighbours.size()),
-                     .width = kLeastWidth,
+                     .width = kMinWidth,
                      .switch_width = 12 + kLetterWidth * static_cast<double>(switch_letters)};
   const auto pitch = [&](size_t row) { return row == 0 ? kHostPitch : layout.switch_width + 8; };
   for (size_t row = 0; row < rows.size(); ++row) {

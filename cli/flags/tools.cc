@@ -116,7 +116,8 @@ void CommandLine::AddTopology() {
   Flag(check, "json", check_.json, "", "Print JSON, with hostlists expanded");
 
   CLI::App& convert = Command(topology, "import",
-                              "Turn the network description of Slurm, InfiniBand, Cumulus or Kubernetes into a topology file",
+                              "Turn the network description of Slurm, InfiniBand, Cumulus or "
+                              "Kubernetes into a topology file",
                               [&] { return RunTopologyImport(import_, std::cout, std::cerr); });
   convert
       .add_option("FILE", import_.file,

@@ -55,10 +55,10 @@ absl::StatusOr<BenchPlan> ReadPlan(const BenchOptions& options) {
     return Invalid("--size must be a positive multiple of ", kernels::ElementSize(type),
                    " bytes, not ", *bytes);
   }
-  const uint64_t most_buckets =
+  const uint64_t max_buckets =
       std::min<uint64_t>(model::kMaxTensors, *bytes / kernels::ElementSize(type));
-  if (options.buckets == 0 || options.buckets > most_buckets) {
-    return Invalid("--buckets must lie between 1 and ", most_buckets);
+  if (options.buckets == 0 || options.buckets > max_buckets) {
+    return Invalid("--buckets must lie between 1 and ", max_buckets);
   }
   const uint64_t needed = *bytes * (op == BenchOp::kStep ? 3 : 1);
   if (needed > MemoryLimitBytes()) {

@@ -58,7 +58,7 @@ BANYAN_DEVICE Cut FindCut(Team& team, uint32_t count, uint32_t rank, const KeyOf
 }
 
 // Zeros and subnormal values are never chosen.
-inline constexpr uint32_t kLeastChosen = 0x00800000;
+inline constexpr uint32_t kMinChosen = 0x00800000;
 
 // A magnitude that a few more than `k` elements reach, three standard deviations' worth.
 template <typename Team>
@@ -66,12 +66,12 @@ BANYAN_DEVICE uint32_t SampleThreshold(Team& team, const Owed& owed, uint32_t co
   constexpr uint32_t kSamples = 1024;
   const float expected = static_cast<float>(k) / static_cast<float>(count) * kSamples;
   const auto rank = static_cast<uint32_t>(expected + 3 * sqrtf(expected) + 2);
-  if (count < 2 * kSamples || rank > kSamples) return kLeastChosen;
+  if (count < 2 * kSamples || rank > kSamples) return kMinChosen;
   // Steps of the golden ratio line up with no row length.
   const Cut cut = FindCut(team, kSamples, rank, [&](uint32_t i) {
     return Magnitude(owed.Get(uint64_t{(i + 1) * 0x9e3779b9U} * count >> 32));
   });
-  return Larger(cut.key, kLeastChosen);
+  return Larger(cut.key, kMinChosen);
 }
 
 // Chooses as TopK does, folds the values into a residual, and returns how many it chose. One pass
@@ -80,7 +80,7 @@ template <typename Team>
 BANYAN_DEVICE uint32_t ChooseLargest(Team& team, Owed& owed, uint32_t count, uint32_t k,
                                      uint32_t* candidates, uint32_t* chosen) {
   uint32_t found = 0;
-  for (uint32_t threshold = SampleThreshold(team, owed, count, k);; threshold = kLeastChosen) {
+  for (uint32_t threshold = SampleThreshold(team, owed, count, k);; threshold = kMinChosen) {
     found = Compact(team, count, candidates, [&](Place place) {
       const Owed::Loaded loaded = owed.Load(place);
       owed.Fold(place, loaded);
@@ -91,7 +91,7 @@ BANYAN_DEVICE uint32_t ChooseLargest(Team& team, Owed& owed, uint32_t count, uin
       return mask;
     });
     owed.OnAllFolded();
-    if (found >= k || threshold == kLeastChosen) break;
+    if (found >= k || threshold == kMinChosen) break;
   }
   const auto key_of = [&](uint32_t i) { return Magnitude(owed.Get(candidates[i])); };
   const Cut cut = found > k ? FindCut(team, found, k, key_of) : Cut{0, 0};

@@ -9,7 +9,7 @@ namespace banyan::lab {
 namespace {
 
 // A smaller burst splits the kernel's 64 KiB segments, which doubles the cost in CPU.
-constexpr uint64_t kLeastBurst = 128 * kKiB;
+constexpr uint64_t kMinBurst = 128 * kKiB;
 // A fast link must be able to catch up after a timer that fires this late.
 constexpr double kBurstSeconds = 0.001;
 constexpr uint64_t kBurstsInQueue = 8;
@@ -88,7 +88,7 @@ std::string LinkStateScript(planning::LinkId link, bool up) {
 std::string ShapeScript(planning::LinkId link, Rate rate) {
   rate = std::min(rate, kFastest);
   const uint64_t burst =
-      std::max(kLeastBurst, static_cast<uint64_t>(rate.bytes_per_second() * kBurstSeconds));
+      std::max(kMinBurst, static_cast<uint64_t>(rate.bytes_per_second() * kBurstSeconds));
   return absl::StrFormat("qdisc replace dev %s root tbf rate %.0fbit burst %d limit %d\n",
                          LinkInterface(link), rate.bits_per_second(), burst,
                          kBurstsInQueue * burst);

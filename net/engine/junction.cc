@@ -42,7 +42,7 @@ absl::Status Junction::Open(const MulticastMeans& means, const ClusterKey& key) 
   const TreePart& part = setup_.part;
   const bool replicates = ports_.size() > (multicast_.starts_here() ? 1 : 0);
   if (means.network == nullptr || (replicates && means.plane == nullptr))
-    return absl::FailedPreconditionError("it has no means for datagrams");
+    return absl::FailedPreconditionError("it has no datagram socket or forwarding plane");
   if (means.plane != nullptr) BANYAN_RETURN_IF_ERROR(OpenPorts(*means.plane));
   for (const Port port : ports_) setup_.host.OnCarried(port, 0);
 

@@ -61,7 +61,7 @@ TreeNode::TreeNode(const TreePart& part, memory::BufferPool& pool, compress::Enc
          .from_parent = ReceiveWindow(window_bytes_),
          .children = std::vector(part.children.size(), Child{SendWindow(window_bytes_)})});
   }
-  // The first child of a multicast that starts here stands for all of it.
+  // Where a multicast starts here, its first child stands for all its receivers.
   std::vector<bool> has_child(part.multicasts.size());
   for (size_t child = 0; child < part.children.size(); ++child) {
     const std::optional<uint32_t>& multicast = part.children[child].multicast;
@@ -156,7 +156,7 @@ absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
   BANYAN_ASSIGN_OR_RETURN(const RoundTerms terms, RoundTerms::DecodeStart(frame.payload.view()));
   const std::pair stage{frame.header.round, terms.revision};
   if (stage <= started_) return absl::OkStatus();
-  if (memory::BufferPool::Footprint(terms.chunks.most_bytes) * kChunksPerWindow > window_bytes_) {
+  if (memory::BufferPool::Footprint(terms.chunks.max_bytes) * kChunksPerWindow > window_bytes_) {
     return ProtocolError("a round's chunks are too large for its windows");
   }
   if (!started_ || started_->first != stage.first) {

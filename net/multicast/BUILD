@@ -15,7 +15,7 @@ banyan_library(
         "sender.cc",
     ],
     hdrs = [
-        "backoff.h",
+        "congestion_control.h",
         "datagrams.h",
         "format.h",
         "reassembly.h",

@@ -82,7 +82,7 @@ bool Reassembly::ReadHeader() {
   Part frame{framed_};
   Load({frame.offset, frame.payload_at()}, &frame.sealed);
   const uint64_t size = frame.sealed.header.payload_bytes;
-  if (!Validate(frame.sealed.header).ok() || sizeof frame.sealed + size > most_frame_bytes_)
+  if (!Validate(frame.sealed.header).ok() || sizeof frame.sealed + size > max_frame_bytes_)
     return false;
   if (size > 0) frame.payload = pool_.Take(size);
   framed_ = frame.end();

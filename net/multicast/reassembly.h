@@ -26,8 +26,8 @@ class Reassembly {
     memory::Payload payload;
   };
 
-  Reassembly(uint64_t most_frame_bytes, memory::BufferPool& pool)
-      : most_frame_bytes_(most_frame_bytes), pool_(pool) {}
+  Reassembly(uint64_t max_frame_bytes, memory::BufferPool& pool)
+      : max_frame_bytes_(max_frame_bytes), pool_(pool) {}
 
   void Add(uint64_t offset, std::string_view bytes);
   // The next frame, once it is whole. Nothing writes to it afterwards.
@@ -47,13 +47,13 @@ class Reassembly {
   void Load(ByteRanges::Range range, void* to) const;
   bool ReadHeader();
 
-  const uint64_t most_frame_bytes_;
+  const uint64_t max_frame_bytes_;
   memory::BufferPool& pool_;
   ByteRanges held_;
   std::deque<Part> frames_;
   uint64_t framed_ = 0;  // The frames end here.
-  absl::btree_map<uint64_t, memory::Payload>
-      pages_;  // These pages hold the bytes beyond, by number.
+  // These pages hold the bytes beyond, by number.
+  absl::btree_map<uint64_t, memory::Payload> pages_;
 };
 
 }  // namespace banyan::net

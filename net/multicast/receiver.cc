@@ -18,7 +18,7 @@ constexpr size_t kMaxGapsInReceipt = 1024;
 // Marks are counted, and not time, so that a frozen process is not taken for a lack of datagrams.
 // They come every 100 ms, and those that have piled up count once.
 constexpr int kMaxVainMarks = 10;
-constexpr absl::Duration kLeastMarkSpacing = absl::Milliseconds(75);
+constexpr absl::Duration kMinMarkSpacing = absl::Milliseconds(75);
 constexpr int kMaxRejections = 16;
 
 }  // namespace
@@ -33,7 +33,7 @@ MulticastReceiver::MulticastReceiver(Seal seal, uint32_t number, uint64_t window
 
 void MulticastReceiver::OnDatagram(std::string_view datagram) {
   const std::optional<MulticastPiece> piece = MulticastPiece::Read(datagram);
-  if (!piece || piece->multicast != seal_.multicast() || piece->offset > taken_ + span_) return;
+  if (!piece || piece->multicast != seal_.id() || piece->offset > taken_ + span_) return;
   const uint64_t end = std::min(piece->offset + piece->bytes.size(), taken_ + span_);
   if (end <= std::max(piece->offset, taken_)) return;
   pieces_.Add(piece->offset, piece->bytes.substr(0, end - piece->offset));
@@ -119,7 +119,7 @@ std::optional<Receipt> MulticastReceiver::Advance(absl::Time now) {
     retry_at_ = now + kRepairTime * (1 << retries_);
   }
 
-  if (std::exchange(mark_came_, false) && now >= counted_at_ + kLeastMarkSpacing) {
+  if (std::exchange(mark_came_, false) && now >= counted_at_ + kMinMarkSpacing) {
     counted_at_ = now;
     const bool stuck = std::exchange(counted_whole_to_, whole) == whole;
     // A sender that waits for another receiver may have stopped within a frame.

@@ -15,7 +15,7 @@ Seal::Seal(const ClusterKey& key, std::string_view salt)
   const std::string secret = key.Sign(ClusterKey::Use::kMulticast, salt);
   CHECK(EVP_EncryptInit_ex(cipher_.get(), EVP_aes_256_gcm(), nullptr,
                            reinterpret_cast<const unsigned char*>(secret.data()), nullptr) == 1);
-  CHECK(TakeBytes(salt, multicast_));
+  CHECK(TakeBytes(salt, id_));
 }
 
 SealedHeader Seal::Sign(uint64_t offset, const FrameHeader& header, std::string_view payload) {

@@ -26,16 +26,16 @@ class Seal {
  public:
   Seal(const ClusterKey& key, std::string_view salt);
 
-  // The multicast's name in its datagrams, and the low half of their multicast address.
-  uint32_t multicast() const { return multicast_; }
-  uint16_t group() const { return static_cast<uint16_t>(multicast_); }
+  // This names the multicast in its datagrams. Its low 16 bits are those of the group's address.
+  uint32_t id() const { return id_; }
+  uint16_t group() const { return static_cast<uint16_t>(id_); }
 
   SealedHeader Sign(uint64_t offset, const FrameHeader& header, std::string_view payload);
   bool Verify(uint64_t offset, const SealedHeader& sealed, std::string_view payload);
 
  private:
   std::unique_ptr<evp_cipher_ctx_st, void (*)(evp_cipher_ctx_st*)> cipher_;
-  uint32_t multicast_ = 0;
+  uint32_t id_ = 0;
 };
 
 }  // namespace banyan::net

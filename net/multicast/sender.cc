@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kEthernetHeaderBytes = 14;
 // A sender that was woken late may make up this much lost time in a burst.
 constexpr absl::Duration kBurst = absl::Milliseconds(8);
-constexpr size_t kLeastPieces = 8;
+constexpr size_t kMinPieces = 8;
 constexpr absl::Duration kMarkAfterPause = absl::Milliseconds(10);
 constexpr absl::Duration kMarkPeriod = absl::Milliseconds(100);
 
@@ -39,9 +39,9 @@ absl::Status MulticastSender::Start(MulticastRoute route) {
   }
   whole_route_ = std::move(header);
   piece_bytes_ = mtu - overhead;
-  most_pieces_ = std::min(DatagramNetwork::kMaxBytes / (mtu - kPacketHeaderBytes),
-                          DatagramNetwork::kMaxDatagrams);
-  backoff_ = Backoff(route_.receivers.runs().back().end);
+  max_pieces_ = std::min(DatagramNetwork::kMaxBytes / (mtu - kPacketHeaderBytes),
+                         DatagramNetwork::kMaxDatagrams);
+  congestion_ = CongestionControl(route_.receivers.runs().back().end);
   return absl::OkStatus();
 }
 
@@ -54,17 +54,17 @@ void MulticastSender::OnReceipt(const Receipt& receipt) {
     const ByteRanges::Range range{std::max(gap.range.first, taken_), std::min(end, sent_)};
     if (range.first >= range.end) continue;
     repairs_.Add(range, gap.receivers);
-    usage_.slowdowns += backoff_.OnLost({range, gap.receivers}) ? 1 : 0;
+    usage_.slowdowns += congestion_.OnLost({range, gap.receivers}) ? 1 : 0;
   }
 }
 
 absl::StatusOr<absl::Time> MulticastSender::Pump(Rate grant, absl::Time now) {
   while (!whole_route_.empty()) {
-    const double bytes_per_second = grant.bytes_per_second() * backoff_.share();
+    const double bytes_per_second = grant.bytes_per_second() * congestion_.share();
     const double burst_pieces = bytes_per_second * absl::ToDoubleSeconds(kBurst) / piece_bytes_;
     const size_t most =
         piece_bytes_ * static_cast<size_t>(std::min<double>(
-                           std::max<double>(burst_pieces, kLeastPieces), most_pieces_));
+                           std::max<double>(burst_pieces, kMinPieces), max_pieces_));
     const bool repair = !repairs_.empty();
     if (!repair) SealUpTo(sent_ + most);
     ByteRanges::Range range =
@@ -93,7 +93,7 @@ absl::StatusOr<absl::Time> MulticastSender::Pump(Rate grant, absl::Time now) {
     sent_ = range.end;
     sent_at_ = now;
     usage_.sent_bytes += range.size();
-    backoff_.OnSent(range.size());
+    congestion_.OnSent(range.size());
   }
   return absl::InfiniteFuture();
 }
@@ -127,7 +127,7 @@ absl::StatusOr<bool> MulticastSender::Send(ByteRanges::Range range, std::string_
   batch_.clear();
   for (uint64_t at = range.first; at < range.end; at += piece_bytes_) {
     batch_ += route;
-    MulticastPiece::AppendHeader(batch_, seal_.multicast(), at);
+    MulticastPiece::AppendHeader(batch_, seal_.id(), at);
     Append({at, std::min(range.end, at + piece_bytes_)});
   }
   return outlet_->Send(batch_, route.size() + MulticastPiece::kHeaderBytes + piece_bytes_);

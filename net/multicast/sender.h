@@ -13,7 +13,7 @@
 #include "absl/time/time.h"
 #include "base/units.h"
 #include "memory/ring_queue.h"
-#include "net/multicast/backoff.h"
+#include "net/multicast/congestion_control.h"
 #include "net/multicast/datagrams.h"
 #include "net/multicast/receipt.h"
 #include "net/multicast/route.h"
@@ -60,8 +60,8 @@ class MulticastSender {
   MulticastRoute route_;
   std::string whole_route_;  // It is empty until Start.
   size_t piece_bytes_ = 0;
-  size_t most_pieces_ = 0;  // A batch has at most this many pieces.
-  Backoff backoff_{0};
+  size_t max_pieces_ = 0;  // A batch has at most this many pieces.
+  CongestionControl congestion_{0};
 
   std::vector<memory::RingQueue<Frame>> waiting_;  // It is indexed by lane.
   std::deque<Sealed> held_;

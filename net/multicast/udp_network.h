@@ -1,4 +1,4 @@
-// Multicasts' sockets over UDP, with segmentation offload each way. They run on an event loop,
+// UDP sockets for multicasts, with segmentation offload each way. They run on an event loop,
 // which outlives them.
 #pragma once
 

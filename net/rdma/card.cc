@@ -12,7 +12,7 @@ namespace {
 
 constexpr uint32_t kSoftRoceVendor = 0xffffff;
 constexpr int kBacklog = 1024;
-constexpr uint32_t kLeastQueueDepth = 8;
+constexpr uint32_t kMinQueueDepth = 8;
 
 // Every request has one scatter entry, which every card allows.
 absl::StatusOr<CardLimits> QueryLimits(const rdma_cm_id& id, ibv_pd& domain, CardLimits limits) {
@@ -27,7 +27,7 @@ absl::StatusOr<CardLimits> QueryLimits(const rdma_cm_id& id, ibv_pd& domain, Car
   // One completion queue takes a queue pair's sends and its receives.
   limits.queue_depth = std::min({limits.queue_depth, static_cast<uint32_t>(device.max_qp_wr),
                                  static_cast<uint32_t>(device.max_cqe / 2)});
-  if (limits.queue_depth < kLeastQueueDepth || device.max_sge < 1) {
+  if (limits.queue_depth < kMinQueueDepth || device.max_sge < 1) {
     return absl::FailedPreconditionError("the card's queues are too small");
   }
   // Type 2B is bound to one queue pair. Some drivers claim it, and their libraries lack it.

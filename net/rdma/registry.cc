@@ -20,7 +20,7 @@ namespace {
 // the member, and the first chunk leaves early.
 constexpr size_t kPieceBytes = 32 * kMiB;
 // Copying less than this is cheaper than looking after a registration.
-constexpr size_t kLeastRegisteredTensor = 32 * kKiB;
+constexpr size_t kMinRegisteredTensor = 32 * kKiB;
 constexpr size_t kMaxCached = 16'384;
 constexpr absl::Duration kLongestUnused = absl::Minutes(1);
 
@@ -100,7 +100,7 @@ absl::StatusOr<ibv_mr*> Registry::Attached(const Domain& domain, const memory::P
                                            int access) {
   const memory::Extent extent = payload.extent();
   const bool lent = extent.owner == memory::Extent::Owner::kCaller;
-  if (extent.size == 0 || (lent && extent.gpu == nullptr && extent.size < kLeastRegisteredTensor)) {
+  if (extent.size == 0 || (lent && extent.gpu == nullptr && extent.size < kMinRegisteredTensor)) {
     return nullptr;
   }
   const AddressRange range = PieceFor(AddressRange::Of(extent.data, extent.size),

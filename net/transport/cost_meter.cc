@@ -14,7 +14,7 @@ constexpr double kFading = 1 - 1.0 / 512;
 constexpr double kPriorFrames = 4;
 constexpr double kPriorBytes = 128 * kKiB;
 // Neither part of the fit falls below this much of its typical value.
-constexpr double kLeast = 0.05;
+constexpr double kMin = 0.05;
 
 }  // namespace
 
@@ -56,8 +56,8 @@ StageCost CostMeter::Estimate() const {
   const double determinant = ff * bb - fb_ * fb_;
   const double each = (ft * bb - bt * fb_) / determinant;
   const double per_byte = (bt * ff - ft * fb_) / determinant;
-  return {.frame = {static_cast<float>(std::max(kLeast * typical.each, each)),
-                    static_cast<float>(std::max(kLeast * typical.per_byte, per_byte))},
+  return {.frame = {static_cast<float>(std::max(kMin * typical.each, each)),
+                    static_cast<float>(std::max(kMin * typical.per_byte, per_byte))},
           .wire_per_byte =
               static_cast<float>(arrival_seconds_ / crowding / (arrived_bytes_ + kPriorBytes)),
           .crowding = static_cast<float>(crowding)};

@@ -9,7 +9,7 @@ namespace banyan::net {
 namespace {
 
 // Handing a transfer to another thread and back costs about as much as copying this.
-constexpr size_t kLeastHandedOver = 96 * kKiB;
+constexpr size_t kMinHandedOver = 96 * kKiB;
 constexpr size_t kDiscardBytes = 256 * kKiB;
 
 }  // namespace
@@ -61,7 +61,7 @@ absl::StatusOr<size_t> Flow::Move(Direction direction) {
 }
 
 bool Flow::HandOver(Direction direction) {
-  if (!context_.io_threads || transfers_[direction].bytes < kLeastHandedOver ||
+  if (!context_.io_threads || transfers_[direction].bytes < kMinHandedOver ||
       !channel_->moves_on_any_thread()) {
     return false;
   }

@@ -10,14 +10,14 @@ namespace banyan::net {
 namespace {
 
 // Smaller chunks would use up the slots, and cost little to copy twice.
-constexpr size_t kLeastLent = 16 * kKiB;
+constexpr size_t kMinLent = 16 * kKiB;
 
 constexpr uint64_t Bit(size_t slot) { return uint64_t{1} << slot; }
 
 }  // namespace
 
 std::optional<size_t> Outbox::Lend(const memory::Payload& payload, SharedSlots& shared) {
-  if (payload.size() < kLeastLent || payload.size() > SharedSlots::kSlotBytes) return std::nullopt;
+  if (payload.size() < kMinLent || payload.size() > SharedSlots::kSlotBytes) return std::nullopt;
   const auto copy = std::ranges::find_if(copies_, [&](const Copy& each) {
     return each.source.data() == payload.data() && each.source.size() == payload.size() &&
            (shared.slots & Bit(each.slot)) == 0;

@@ -25,7 +25,7 @@ class ClusterKey {
   };
 
   static constexpr size_t kNonceBytes = 16;
-  static constexpr size_t kLeastTokenBytes = 16;
+  static constexpr size_t kMinTokenBytes = 16;
 
   // With an empty token the protocol runs the same way, and keeps nobody out.
   explicit ClusterKey(std::string_view token, std::shared_ptr<const TlsFiles> tls = nullptr)
@@ -38,7 +38,7 @@ class ClusterKey {
   bool open() const { return token_.empty(); }
   bool given() const { return !token_.empty() && !users_own_; }
   // Whether it may face the network.
-  bool strong() const { return given() && token_.size() >= kLeastTokenBytes; }
+  bool strong() const { return given() && token_.size() >= kMinTokenBytes; }
   // Where set, the proofs and all else travel inside mutual TLS.
   const std::shared_ptr<const TlsFiles>& tls() const { return tls_; }
 

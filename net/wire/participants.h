@@ -13,7 +13,7 @@
 
 namespace banyan::net {
 
-// One that was never called counts all workers alike.
+// With no entries, all workers count alike.
 class Participants {
  public:
   // Ranks must be added in order. A weight may be 0.
@@ -27,7 +27,7 @@ class Participants {
   double WeightOf(const IndexSet& ranks) const { return listed() ? Weigh(ranks) : ranks.size(); }
 
   void AppendTo(std::string& bytes) const;
-  // Takes one off the front of `bytes`.
+  // Parses the participants from the front of `bytes`, and consumes them.
   static std::optional<Participants> Take(std::string_view& bytes);
 
  private:

@@ -55,8 +55,8 @@ struct RoundTerms {
   float compute_seconds = 0;  // How long the proposer's step had run when it asked.
   Need need = Need::kAll;
   RoundIntent intent;
-  Participants
-      participants;  // A proposer sets it only to leave out workers that have joined in mid-step.
+  // A proposer sets it only to leave out workers that have joined in mid-step.
+  Participants participants;
 
   // The next three fields are in kBegin only. An offer does not start the round, but puts its
   // proposer among the participants.

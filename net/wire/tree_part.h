@@ -33,8 +33,8 @@ struct TreePart {
     std::string label;
     IndexSet ranks;      // The workers at and below the child.
     uint32_t parts = 1;  // The processes at and below the child.
-    std::optional<uint32_t>
-        multicast;  // Which of `multicasts` takes chunks to it, if not its stream.
+    // Which of `multicasts` takes chunks to it, if not its stream.
+    std::optional<uint32_t> multicast;
   };
 
   // One sender's datagrams, which switches replicate. A part has the one that reaches its process,

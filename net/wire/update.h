@@ -20,7 +20,7 @@ enum class UpdateKind : uint16_t {
   // The round. Payload, where not all count alike: the Participants, and the ranks that ended the
   // round.
   kComplete,
-  kGiveUp,  // position: one of the caller's, which will start over.
+  kGiveUp,  // position: the caller's round that will start over.
   kWrite,   // Payload: a StateRequest that writes, with all that follows it.
 
   // A whole state, for a new standby or a new shard. value: a block or a table of the receiver's.

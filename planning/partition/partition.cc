@@ -74,11 +74,11 @@ absl::Status NoRoom(const Profile& profile, const planning::Topology& topology,
         ". That is with ", workload.terms().parameter_copies, " copies of the parameters, and ",
         pipeline.InFlight(at.stage), " micro-batches of ", pipeline.batching().size, " in flight");
   };
-  const double most_bytes = std::ranges::max(slots, {}, &RankSlot::memory_bytes).memory_bytes;
+  const double max_bytes = std::ranges::max(slots, {}, &RankSlot::memory_bytes).memory_bytes;
   for (uint32_t layer = 0; layer < pipeline.layers(); ++layer) {
     const uint32_t latest = std::min(layer, pipeline.stages() - 1);
-    if (pipeline.Cost(latest, layer, layer + 1).memory_bytes > most_bytes)
-      return refuse({latest, layer, layer}, "no host has more than " + MemoryText(most_bytes));
+    if (pipeline.Cost(latest, layer, layer + 1).memory_bytes > max_bytes)
+      return refuse({latest, layer, layer}, "no host has more than " + MemoryText(max_bytes));
   }
   Overflow furthest = FillInTurn(workload, candidates.front());
   for (const Candidate& candidate : candidates.subspan(1)) {

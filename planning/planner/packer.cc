@@ -9,8 +9,8 @@ namespace {
 
 // The least that a new tree must promise, as a part of the rate: while the rate is short of the
 // target, and afterward, when only crossings are left to save.
-constexpr double kLeastGain = 2e-4;
-constexpr double kLeastSaving = 1e-5;
+constexpr double kMinGain = 2e-4;
+constexpr double kMinSaving = 1e-5;
 constexpr int kSavingRounds = 12;
 constexpr size_t kSourcesAtOnce = 8;
 // Tolls alone lead to lopsided trees, of which a solution needs many. Every so often the present
@@ -58,9 +58,9 @@ Rate Packer::Generate(uint64_t effort) {
   for (int round = 0, saving = 0; work() < deadline; ++round) {
     const bool reached = rate >= target_ * kReached;
     if (reached && ++saving > kSavingRounds) break;
-    const bool added = reached ? AddCheapest(Effort::kQuick, kLeastSaving)
-                               : AddCheapest(Effort::kQuick, kLeastGain) ||
-                                     AddCheapest(Effort::kThorough, kLeastSaving);
+    const bool added = reached ? AddCheapest(Effort::kQuick, kMinSaving)
+                               : AddCheapest(Effort::kQuick, kMinGain) ||
+                                     AddCheapest(Effort::kThorough, kMinSaving);
     converged_ = !added;
     if (converged_) break;
     if (!reached && round % kRerouteEvery == 0) {
@@ -107,7 +107,7 @@ Rate Packer::Repair(Rate rate, Rate wanted, int attempts, uint64_t deadline) {
   return rate;
 }
 
-void Packer::Refine(Packing start, size_t most_trees, Rate wanted, uint64_t effort,
+void Packer::Refine(Packing start, size_t max_trees, Rate wanted, uint64_t effort,
                     const std::function<void(Packing)>& offer) {
   const uint64_t deadline = work() + effort;
   Packing packing = std::move(start);
@@ -116,7 +116,7 @@ void Packer::Refine(Packing start, size_t most_trees, Rate wanted, uint64_t effo
   for (int round = 0, stale = 0; !packing.empty() && work() < deadline && stale < kPatience;
        ++round) {
     // Halving the fastest trees puts every allowed tree to work.
-    while (packing.size() < most_trees && round > 0) {
+    while (packing.size() < max_trees && round > 0) {
       Tree& fastest = *std::ranges::max_element(packing, {}, &Tree::rate);
       fastest.rate = fastest.rate / 2;
       packing.push_back(Tree(fastest));
@@ -133,21 +133,21 @@ void Packer::Refine(Packing start, size_t most_trees, Rate wanted, uint64_t effo
   }
 }
 
-void Packer::Thin(size_t most_trees, uint64_t effort, const std::function<void(Packing)>& offer) {
+void Packer::Thin(size_t max_trees, uint64_t effort, const std::function<void(Packing)>& offer) {
   const uint64_t deadline = work() + effort;
   const Rate full = program_.Solve();
   for (Rate rate = full; !program_.support().empty();) {
     const size_t count = program_.support().size();
-    if (count <= most_trees) {
+    if (count <= max_trees) {
       offer(program_.Solution());
       if (rate < full * kHolds || work() >= deadline) return;
     }
-    const size_t excess = count - std::min(count, most_trees);
+    const size_t excess = count - std::min(count, max_trees);
     const std::vector<size_t> kept =
         WithoutSmallest(std::max<size_t>(work() < deadline ? excess / 4 : excess, 1));
     if (kept.size() == count) return;
     program_.AllowOnly(kept);
-    rate = Repair(program_.Solve(), full, kept.size() <= most_trees ? 4 : 1, deadline);
+    rate = Repair(program_.Solve(), full, kept.size() <= max_trees ? 4 : 1, deadline);
   }
 }
 

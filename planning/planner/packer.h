@@ -28,12 +28,12 @@ class Packer {
   bool converged() const { return converged_; }
 
   // The program's solution may have very many trees. This offers ever smaller packings, down to
-  // `most_trees` whatever the loss and then for as long as the rate holds.
-  void Thin(size_t most_trees, uint64_t effort, const std::function<void(Packing)>& offer);
+  // `max_trees` whatever the loss and then for as long as the rate holds.
+  void Thin(size_t max_trees, uint64_t effort, const std::function<void(Packing)>& offer);
 
-  // For when `most_trees` carry less than `wanted`, the rate of any number: searches on from
+  // For when `max_trees` carry less than `wanted`, the rate of any number: searches on from
   // `start` without ever having more trees, and offers what it finds.
-  void Refine(Packing start, size_t most_trees, Rate wanted, uint64_t effort,
+  void Refine(Packing start, size_t max_trees, Rate wanted, uint64_t effort,
               const std::function<void(Packing)>& offer);
 
  private:

@@ -64,7 +64,7 @@ class Search {
         cut_(cut),
         balancer_(builder, available, others, first_trees),
         target_(Target(demand_, std::min(cut.rate, HostBound(network_, demand_, available)))),
-        most_slices_(static_cast<int>(1 + (kMaxTrees - 1) / demand_.sources.size())),
+        max_slices_(static_cast<int>(1 + (kMaxTrees - 1) / demand_.sources.size())),
         slicing_effort_(std::max(kEffort, kEffortPerReceiver * demand_.receivers.size())),
         shares_(demand_.shares) {
     shares_.resize(first_trees.size(), 1 / static_cast<double>(first_trees.size()));
@@ -116,9 +116,9 @@ class Search {
       Offer(std::move(sliced));
       const bool enough = RateOf(best_) >= target_ * (demand_.rate ? kReached : kCloseEnough);
       if (enough) return RelativeCrossings(best_) < 1.001;
-      if (count == most_slices_ || builder_.work() > deadline) return false;
+      if (count == max_slices_ || builder_.work() > deadline) return false;
       const double needed = count * (target_ / std::max(rate, target_ / kMaxTrees)) * kReached;
-      count = std::min(count == 1 ? static_cast<int>(std::ceil(needed)) : 2 * count, most_slices_);
+      count = std::min(count == 1 ? static_cast<int>(std::ceil(needed)) : 2 * count, max_slices_);
       count = std::max(count, 2);
     }
   }
@@ -140,15 +140,15 @@ class Search {
     }
     const Rate full = packer.converged() ? program.Solve() : target_;
     const uint64_t effort = kEffort * (network_.topology().links().size() <= kSmallNetwork ? 4 : 1);
-    const size_t most_trees = kMaxTrees + shares_.size() - 1;
+    const size_t max_trees = kMaxTrees + shares_.size() - 1;
     const auto offer = [this](Packing packing) { Offer(std::move(packing)); };
     const auto falls_short = [&] {
       return RateOf(best_) < full * (demand_.rate ? kReached : kCloseEnough);
     };
-    packer.Thin(most_trees, kEffort, offer);
+    packer.Thin(max_trees, kEffort, offer);
     if (falls_short() && shares_.size() == 1)
-      packer.Refine(AlongTheCut(), most_trees, full, effort, offer);
-    if (falls_short()) packer.Refine(best_, most_trees, full, effort, offer);
+      packer.Refine(AlongTheCut(), max_trees, full, effort, offer);
+    if (falls_short()) packer.Refine(best_, max_trees, full, effort, offer);
   }
 
   // To fill a cut of many uneven links with few trees, each tree must match one of the links.
@@ -216,7 +216,7 @@ class Search {
     for (const Arc& arc : network_.routes().SwitchArcs(source)) {
       ways += network_.routes().SwitchArcs(arc.to).size();
     }
-    const int count = std::min(static_cast<int>(ways), most_slices_);
+    const int count = std::min(static_cast<int>(ways), max_slices_);
     if (count < 2) return;
     Packing spread = balancer_.Slice(rate, shares_, count);
     const double gain = before / contention(spread);
@@ -249,7 +249,7 @@ class Search {
              builder_.work() < deadline;
     };
     for (Rate aim = full; promising(aim); aim = aim / 2) {
-      const int most = std::min(most_slices_, aim == full ? 4 : 2);
+      const int most = std::min(max_slices_, aim == full ? 4 : 2);
       for (int count = 1; count <= most && promising(aim); count *= 2) {
         consider(balancer_.Slice(aim, shares_, count, kSteepDepthPrice));
       }
@@ -267,7 +267,7 @@ class Search {
   const Cut& cut_;
   Balancer balancer_;
   Rate target_;
-  int most_slices_;  // Each source may have this many.
+  int max_slices_;  // Each source may have this many.
   uint64_t slicing_effort_;
   std::vector<double> shares_;
   double least_crossings_ = 0;

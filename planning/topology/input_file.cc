@@ -50,16 +50,16 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-absl::StatusOr<std::string> ReadInputFile(const std::string& path, uint64_t most_bytes) {
+absl::StatusOr<std::string> ReadInputFile(const std::string& path, uint64_t max_bytes) {
   std::ifstream file(path, std::ios::binary);
   std::string text;
   std::array<char, 16 * kKiB> buffer{};
   while (file) {
     file.read(buffer.data(), buffer.size());
     text.append(buffer.data(), file.gcount());
-    if (text.size() > most_bytes) {
+    if (text.size() > max_bytes) {
       return Invalid(Printable(path), ": the file is larger than the limit of ",
-                     FormatSize(most_bytes));
+                     FormatSize(max_bytes));
     }
   }
   if (!file.eof()) {
@@ -98,12 +98,12 @@ size_t LineAt(std::string_view text, size_t offset) {
 
 std::optional<std::string_view> NearestKey(std::string_view key,
                                            std::span<const std::string_view> keys,
-                                           size_t most_edits) {
+                                           size_t max_edits) {
   const auto distance = [&](std::string_view known) {
     return EditDistance(key.substr(0, 64), known);
   };
   const std::string_view nearest = std::ranges::min(keys, {}, distance);
-  return distance(nearest) <= most_edits ? std::optional(nearest) : std::nullopt;
+  return distance(nearest) <= max_edits ? std::optional(nearest) : std::nullopt;
 }
 
 absl::StatusOr<std::string_view> MatchKey(std::string_view key,

@@ -15,7 +15,7 @@ inline constexpr uint64_t kMaxInputFileSize = 32 * kMiB;
 
 // The whole file, which may be a pipe. An error starts with the path.
 absl::StatusOr<std::string> ReadInputFile(const std::string& path,
-                                          uint64_t most_bytes = kMaxInputFileSize);
+                                          uint64_t max_bytes = kMaxInputFileSize);
 
 // UTF-8 or UTF-16 as UTF-8, with no byte-order mark and with "\n" for every kind of line end.
 absl::StatusOr<std::string> DecodeText(std::string_view bytes, std::string_view file_name);
@@ -24,10 +24,10 @@ absl::StatusOr<std::string> DecodeText(std::string_view bytes, std::string_view 
 absl::Status ErrorAt(std::string_view file_name, size_t line, std::string_view cause);
 size_t LineAt(std::string_view text, size_t offset);
 
-// The one of `keys` that the fewest letters part from `key`, if `most_edits` or fewer do.
+// The one of `keys` that the fewest letters part from `key`, if `max_edits` or fewer do.
 std::optional<std::string_view> NearestKey(std::string_view key,
                                            std::span<const std::string_view> keys,
-                                           size_t most_edits);
+                                           size_t max_edits);
 
 // The one of `keys` that `key` is, in any letter case. An error suggests the nearest, and says that
 // `what`, such as "a link", has these keys.

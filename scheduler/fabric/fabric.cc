@@ -14,7 +14,7 @@
 namespace banyan::scheduler {
 namespace {
 
-constexpr double kLeastWeight = 1e-6;
+constexpr double kMinWeight = 1e-6;
 constexpr double kGreatestWeight = 1e6;
 
 // Returns the same links and relays in another network's numbering. Those that it lacks are
@@ -191,8 +191,8 @@ absl::Status Fabric::AddJob(JobId job, JobShape shape) {
   if (shape.worker_nodes.empty() || shape.shard_nodes.empty()) {
     return Invalid("a job needs at least one worker and one shard");
   }
-  if (std::isnan(shape.weight) || shape.weight < kLeastWeight || shape.weight > kGreatestWeight) {
-    return Invalid("a job's weight must lie between ", kLeastWeight, " and ", kGreatestWeight,
+  if (std::isnan(shape.weight) || shape.weight < kMinWeight || shape.weight > kGreatestWeight) {
+    return Invalid("a job's weight must lie between ", kMinWeight, " and ", kGreatestWeight,
                    ", and is ", shape.weight);
   }
   if (!std::isfinite(shape.min_rate.bits_per_second()) || shape.min_rate < Rate()) {

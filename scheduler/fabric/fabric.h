@@ -134,8 +134,8 @@ class Fabric {
 
   uint64_t seed_;
   std::unique_ptr<planning::Network> network_;  // It is null without a topology.
-  std::map<std::string, std::optional<Rate>>
-      relays_;  // These relays have registered, with their caps.
+  // These relays have registered, with their caps.
+  std::map<std::string, std::optional<Rate>> relays_;
   // The links that SetLinkState closed, by their ends. They stay closed in a new topology.
   std::map<std::pair<std::string, std::string>, planning::LinkState> closed_links_;
   std::map<JobId, Job> jobs_;

@@ -13,8 +13,8 @@ namespace banyan::scheduler {
 struct JobShape {
   std::string name;
   // The node of each process. Several workers and shards may share a node.
-  std::vector<std::string>
-      worker_nodes;  // Each rank has its node, which is empty for one that is absent.
+  // Each rank has its node, which is empty for one that is absent.
+  std::vector<std::string> worker_nodes;
   std::vector<std::string> shard_nodes;  // It is indexed by shard number.
   Routing routing = Routing::kPathAware;
   // It is false under --deterministic and EF21, where an upward hop carries one copy for each

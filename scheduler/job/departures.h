@@ -39,8 +39,8 @@ class Departures {
 
  private:
   JobRecord& job_;
-  absl::btree_map<Rank, uint64_t>
-      leaving_;  // It maps each rank to the rounds that it has finished.
+  // It maps each rank to the rounds that it has finished.
+  absl::btree_map<Rank, uint64_t> leaving_;
   uint64_t left_after_rounds_ = 0;
   bool recalled_ = false;
 };

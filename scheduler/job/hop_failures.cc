@@ -48,8 +48,9 @@ absl::StatusOr<std::optional<absl::Time>> HopFailures::Judge(absl::Time now) {
   return std::nullopt;
 }
 
-// A worker's hops fail together, so it is the one that ends most of them, and of two the lower one.
-// New trees may avoid a single fault, so it takes a second, unless that worker has failed before.
+// A worker's hops fail together, so the one that is an end of the most dead hops is blamed, and a
+// hop's child counts for more than its parent. New trees may avoid a single fault, so it takes a
+// second, unless that worker has failed before.
 PeerPtr HopFailures::FindUnreachable(absl::Time now) const {
   absl::btree_map<Rank, int> blame;
   for (const auto& [parent, child] : dead_hops_) {

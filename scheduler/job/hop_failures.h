@@ -15,7 +15,7 @@ class HopFailures {
  public:
   HopFailures(JobRecord& job, TransferPlan& plan) : job_(job), plan_(plan) {}
 
-  // `first` for the report that halts the job.
+  // `first` is true for the report that halts the job.
   void OnBroken(const proto::Broken& broken, bool first, absl::Time now);
   // A round has ended, or a death explains what broke.
   void Clear();

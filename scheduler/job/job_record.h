@@ -28,7 +28,7 @@ struct JobRecord {
   bool seeded = false;           // The shards have had their initial values.
   // This is the epoch of the membership that members have brought from another author.
   uint64_t recalled_epoch = 0;
-  uint64_t loaded_in = 0;  // It is as in a membership.
+  uint64_t loaded_in = 0;  // See Membership.loaded_in.
   bool replaced = false;   // Its servers are to serve another launch next.
 
   bool has_membership() const { return membership.epoch() > 0; }

@@ -16,7 +16,7 @@ namespace {
 uint32_t LargestFrame(const JobRecord& job) {
   size_t bytes = net::RoundTerms::DecodeStart(job.membership.terms())
                      .value_or(net::RoundTerms())
-                     .chunks.most_bytes;
+                     .chunks.max_bytes;
   if (!job.model) return bytes;
   for (const model::TableSpec& table : job.model->tables)
     bytes = std::max(bytes, net::Rows::Bytes(table) + sizeof(net::StateRequest));

@@ -113,8 +113,8 @@ absl::Status Regrouping::Step(absl::Time now) {
   return absl::OkStatus();
 }
 
-// A member that answers and is then left out must not pass for one of the membership's. So after
-// every loss the epoch rises again.
+// A member that answers and is then left out must not be mistaken for one of the new membership. So
+// after every loss the epoch rises again.
 void Regrouping::Halt(absl::Time now) {
   stage_ = Stage::kHalting;
   again_ = false;

@@ -1,13 +1,13 @@
 // The one procedure by which a job starts, and goes on after any change of its members or any
 // fault:
 //
-//   halt     Every member drops its trees and says how far it has come.
-//   load     If a shard is lost and has no standby, the lead claims the checkpoint folder, and all
-//            shards take the newest checkpoint.
-//   move     If an operator wants other shards, those gather the state from the present ones.
-//   membership  Every member is told who takes part, and where to go on.
-//   copy     New standbys get their shards' state.
-//   launch   The shards get new trees.
+//   halt      Every member drops its trees and says how far it has come.
+//   load      If a shard is lost and has no standby, the lead claims the checkpoint folder, and all
+//             shards take the newest checkpoint.
+//   move      If an operator wants other shards, those gather the state from the present ones.
+//   announce  Every member is told who takes part, and where to go on.
+//   copy      New standbys get their shards' state.
+//   launch    The shards get new trees.
 //
 // A further fault starts it over. The scheduler may die at any step, so every decision rests on
 // what the members say, and on nothing that only it remembers.
@@ -33,7 +33,7 @@ class Regrouping {
   enum class Stage {
     kNotBegun,    // The job's first members have not all come.
     kDue,         // The next Advance halts the members.
-    kHalting,     // It awaits their positions, and then decides.
+    kHalting,     // It awaits any positions that it lacks, and then decides.
     kWaiting,     // Somebody is missing. An arrival leads back to kHalting.
     kClaiming,    // The lead shard takes the checkpoint folder.
     kLoading,     // The shards read their state. This leads back to kHalting.
@@ -58,7 +58,7 @@ class Regrouping {
   // Forgets all that it has learned since the last membership, since members have brought a newer
   // one.
   void Reset();
-  // Not all of a recalled membership's members have come back, so there may be a newer one.
+  // Some members of the recalled membership have not come back, so a newer one may exist.
   void Doubt() { doubted_ = true; }
   // It does what Request does, where a move is under way and cannot end.
   void AbortMove(const absl::Status& cause);

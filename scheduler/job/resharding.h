@@ -26,7 +26,7 @@ class Resharding {
   absl::StatusOr<Orders> Gather(const net::IndexSet& ranks);
   absl::StatusOr<Orders> Scatter() const;
   std::vector<PeerPtr> Gatherers() const;
-  // All have the state. It changes the roster, and the membership that the next will start from,
+  // All new shards must have their state. It changes the roster and the current membership,
   // and lets the servers go that are no longer needed.
   void Commit(absl::Time now);
   void OnRunning();

@@ -12,8 +12,8 @@
 namespace banyan::scheduler {
 namespace {
 
-constexpr double kLeastWidth = 1120;
-constexpr double kLeastColumn = 24;
+constexpr double kMinWidth = 1120;
+constexpr double kMinColumn = 24;
 constexpr double kLetter = 6.6;
 constexpr double kBoxHeight = 22;
 constexpr double kRowGap = 110;
@@ -41,11 +41,11 @@ FabricPicture::FabricPicture(const planning::Topology& topology, std::set<std::s
     : topology_(topology),
       relays_(std::move(relays)),
       boxes_(topology.nodes().size()),
-      width_(kLeastWidth) {
+      width_(kMinWidth) {
   const planning::Neighbours neighbours = planning::NeighboursIn(topology);
   const std::vector<std::vector<planning::NodeId>> rows = planning::Rows(topology, neighbours);
   for (size_t row = 1; row < rows.size(); ++row)
-    width_ = std::max(width_, kLeastColumn * static_cast<double>(rows[row].size()));
+    width_ = std::max(width_, kMinColumn * static_cast<double>(rows[row].size()));
   double y = kBoxHeight - kRowGap;
   for (size_t row = rows.size() - 1; row > 0; --row) PlaceRow(rows[row], y += kRowGap);
 
@@ -88,8 +88,8 @@ void FabricPicture::PlaceRacks(const std::vector<std::vector<planning::NodeId>>&
   few_hosts_ = (widest + 6) * static_cast<double>(fullest) <= room;
   const double pitch =
       few_hosts_ ? std::min(widest + 24, room / static_cast<double>(fullest)) : kSquarePitch;
-  const size_t most_across = few_hosts_ ? fullest : static_cast<size_t>((room - 4) / pitch);
-  const size_t down = (fullest + most_across - 1) / std::max<size_t>(most_across, 1);
+  const size_t max_across = few_hosts_ ? fullest : static_cast<size_t>((room - 4) / pitch);
+  const size_t down = (fullest + max_across - 1) / std::max<size_t>(max_across, 1);
   const double top = y + (few_hosts_ ? 80 : 26);
   for (size_t column = 0; column < racks.size(); ++column) {
     const std::vector<planning::NodeId>& rack = racks[column];

@@ -90,7 +90,7 @@ uint32_t RowTable::Make(uint64_t key) {
 
 bool RowTable::Step(std::span<const uint64_t> keys, const float* gradients,
                     const kernels::OptimizerSettings& settings, uint64_t room, Snapshot* snapshot) {
-  const uint64_t most_rows = rows_ + room;
+  const uint64_t max_rows = rows_ + room;
   bool all = true;
   std::array<uint32_t, kBatch> rows{};
   std::array<kernels::OptimizerArrays, kBatch> steps{};
@@ -100,7 +100,7 @@ bool RowTable::Step(std::span<const uint64_t> keys, const float* gradients,
     size_t count = 0;
     for (size_t index = 0; index < batch.size(); ++index) {
       const bool fresh = rows[index] == kNone;
-      const uint32_t row = fresh && rows_ < most_rows ? Make(batch[index]) : rows[index];
+      const uint32_t row = fresh && rows_ < max_rows ? Make(batch[index]) : rows[index];
       all &= row != kNone;
       if (row == kNone) continue;
       steps[count++] = {Floats(row, kRowValues), Floats(row, kRowFirstMoment),
@@ -161,11 +161,11 @@ void RowTable::Clear(Snapshot* snapshot) {
 }
 
 absl::Status RowTable::Intake::TakeKeys(std::string_view bytes, uint64_t room) {
-  const uint64_t most_rows = table_->rows_ + room;
+  const uint64_t max_rows = table_->rows_ + room;
   for (uint64_t key = 0; bytes.size() >= sizeof key; bytes.remove_prefix(sizeof key)) {
     std::memcpy(&key, bytes.data(), sizeof key);
     const bool own = table_->range_.Has(key);
-    places_.push_back(own && table_->rows_ < most_rows ? table_->Make(key) : kNone);
+    places_.push_back(own && table_->rows_ < max_rows ? table_->Make(key) : kNone);
     if (own && places_.back() == kNone) {
       return absl::ResourceExhaustedError(
           absl::StrCat("its --shard-memory has no room for the rows of table ",

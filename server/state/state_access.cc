@@ -125,10 +125,10 @@ absl::Status StateAccess::WriteArray() const {
 }
 
 absl::Status StateAccess::WriteRows() const {
-  const uint64_t most_rows = table().rows() + store_->RoomFor(request_.owner);
+  const uint64_t max_rows = table().rows() + store_->RoomFor(request_.owner);
   const auto* row = reinterpret_cast<const float*>(data_.data());
   for (const uint64_t key : keys_) {
-    if (!table().WriteRow(key, row_array(), row, table().rows() < most_rows, store_->snapshot())) {
+    if (!table().WriteRow(key, row_array(), row, table().rows() < max_rows, store_->snapshot())) {
       return absl::ResourceExhaustedError(
           absl::StrCat("its --shard-memory has no room for the rows of table ",
                        Quoted(table().spec().name), "; spread them over more shards"));

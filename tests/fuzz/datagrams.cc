@@ -35,7 +35,7 @@ std::vector<std::string> Seeds() {
   const net::Frame frame{{.type = net::FrameType::kDown}, {}, pool.Copy(kPayload)};
   const net::SealedHeader sealed = seal.Sign(0, frame.WireHeader(), kPayload);
   std::string datagram = SomeRoute().HeaderFor(net::IndexSet::Of(0));
-  net::MulticastPiece::AppendHeader(datagram, seal.multicast(), 0);
+  net::MulticastPiece::AppendHeader(datagram, seal.id(), 0);
   datagram.append(reinterpret_cast<const char*>(&sealed), sizeof sealed).append(kPayload);
   net::Receipt receipt{.taken = 10, .seen = 5000};
   receipt.gaps.Add({100, 2000}, net::IndexSet::Of(0));

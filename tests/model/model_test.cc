@@ -82,7 +82,7 @@ TEST_CASE("Chunks cover every element once, and shards get their shares") {
         const Block& block = blocks[chunk.block];
         const size_t size = chunk.count * kernels::ElementSize(model.tensors[tensor].type);
         REQUIRE((chunk.tensor == tensor && chunk.offset == covered && size > 0 &&
-                 size <= schedule.sizes().most_bytes));
+                 size <= schedule.sizes().max_bytes));
         covered += chunk.count;
         REQUIRE((chunk.shard == block.shard && chunk.offset >= block.offset &&
                  covered <= block.offset + block.count));
@@ -115,7 +115,7 @@ TEST_CASE("One huge tensor spreads evenly, and tiny neighbours stay together") {
 TEST_CASE("Chunks double from both ends of each shard's bytes toward the middle") {
   const Model model{{{.shape = {2 * 16 * 1024}}}};
   const ChunkSchedule schedule(model, LayOutBlocks(model, std::vector{0.5, 0.5}),
-                               {.edge_bytes = 1024, .most_bytes = 8192, .ramp = 2});
+                               {.edge_bytes = 1024, .max_bytes = 8192, .ramp = 2});
   for (uint32_t shard = 0; shard < 2; ++shard) {
     std::vector<uint32_t> kibibytes;
     for (const ChunkId id : schedule.ChunksOf(0)) {

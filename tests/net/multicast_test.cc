@@ -20,7 +20,7 @@ std::string Sealed(const ClusterKey& key, std::string_view salt, uint64_t sealed
       sealed_at, {.type = FrameType::kDown, .payload_bytes = static_cast<uint32_t>(payload.size())},
       payload);
   std::string datagram = MulticastRoute().HeaderFor({});
-  MulticastPiece::AppendHeader(datagram, seal.multicast(), 0);
+  MulticastPiece::AppendHeader(datagram, seal.id(), 0);
   return datagram + std::string(reinterpret_cast<const char*>(&header), sizeof header) + payload;
 }
 
@@ -92,7 +92,7 @@ TEST_CASE("No datagrams make a receiver hold more than its window") {
   std::mt19937_64 random(1);
   for (int turn = 0; turn < 20'000; ++turn) {
     std::string datagram = MulticastRoute().HeaderFor({});
-    MulticastPiece::AppendHeader(datagram, seal.multicast(), random() >> random() % 64);
+    MulticastPiece::AppendHeader(datagram, seal.id(), random() >> random() % 64);
     datagram.resize(random() % 200, static_cast<char>(random()));
     receiver.OnDatagram(datagram);
     REQUIRE(receiver.Peek() == nullptr);

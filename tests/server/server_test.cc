@@ -237,7 +237,7 @@ TEST_CASE("Chunks follow the measured costs, and are unequal where one stage is 
         Choose(pipeline, std::vector(5, dear)).edge_bytes);
   const model::ChunkSizes fan_out =
       Choose(pipeline, {cheap, cheap, cheap, cheap, {cheap.cost, 32}});
-  CHECK(fan_out.edge_bytes * 4 <= fan_out.most_bytes);
+  CHECK(fan_out.edge_bytes * 4 <= fan_out.max_bytes);
   Pipeline narrow = pipeline;
   narrow.window_bytes = 1024;
   CHECK(Choose(narrow, std::vector(5, dear)) == model::ChunkSizes::Fixed(256));

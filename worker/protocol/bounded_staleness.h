@@ -27,7 +27,7 @@ class BoundedStaleness final : public ConsistencyPolicy {
   uint64_t version() const override {
     return version_ > 0 ? version_ : ConsistencyPolicy::version();
   }
-  const Turnout& attendance() const override {
+  const RoundAttendance& attendance() const override {
     return version_ > 0 ? attendance_ : ConsistencyPolicy::attendance();
   }
   void Describe(proto::Report& report) const override;
@@ -42,7 +42,7 @@ class BoundedStaleness final : public ConsistencyPolicy {
   // These results are of a round that has been ended.
   struct Coming {
     Results results;
-    std::optional<Turnout> attendance;  // It is set once the round has finished.
+    std::optional<RoundAttendance> attendance;  // It is set once the round has finished.
   };
 
   // Each returns whether it has done anything.
@@ -58,10 +58,10 @@ class BoundedStaleness final : public ConsistencyPolicy {
   std::deque<Waiting> waiting_;
   std::deque<Coming> coming_;
   Results newest_;
-  Turnout newest_attendance_;
+  RoundAttendance newest_attendance_;
 
   uint64_t version_ = 0;  // It is 0 until the first answer.
-  Turnout attendance_;
+  RoundAttendance attendance_;
   CallerClock clock_;
 };
 

@@ -36,7 +36,7 @@ enum class CallKind : uint8_t {
   kAllReduce,
   kBroadcastFromHere,
   kBroadcastToHere,
-  kMerge,       // LocalSgdBase turns it into a push and a pull.
+  kMerge,       // LocalSgdBaselines turns it into a push and a pull.
   kListen,      // The library's own: it takes whatever result others' calls bring.
   kPushRows,    // Its `tensor` is a table.
   kPushShared,  // A push of a gradient that every worker has alike.

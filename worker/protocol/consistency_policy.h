@@ -34,7 +34,7 @@ class ConsistencyPolicy {
   // These two describe the last round that has been answered: how many of the job's rounds its
   // results hold, and who took part in the last of those.
   virtual uint64_t version() const { return rounds_.rounds_finished(); }
-  virtual const Turnout& attendance() const { return rounds_.attendance(); }
+  virtual const RoundAttendance& attendance() const { return rounds_.attendance(); }
   virtual void Describe(proto::Report& /*report*/) const {}
 
  protected:

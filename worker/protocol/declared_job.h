@@ -8,7 +8,7 @@
 #include "net/control/job_options.h"
 #include "net/control/registration.h"
 #include "worker/protocol/bounded_staleness.h"
-#include "worker/protocol/local_sgd_base.h"
+#include "worker/protocol/local_sgd_baselines.h"
 #include "worker/protocol/quorum_policy.h"
 
 namespace banyan::worker {
@@ -39,7 +39,7 @@ class DeclaredJob {
 
   const model::Model model_;
   Copies copies_;
-  const LocalSgdBase bases_;
+  const LocalSgdBaselines bases_;
   std::unique_ptr<RoundQueue> rounds_;
   std::unique_ptr<ConsistencyPolicy> policy_;
   QuorumPolicy* quorum_policy_ = nullptr;

@@ -8,7 +8,7 @@ namespace banyan::worker {
 namespace {
 
 // It is empty where the shard has served no round since it got its state.
-Turnout ReadTurnout(std::string_view bytes) {
+RoundAttendance ReadAttendance(std::string_view bytes) {
   const std::optional<net::Participants> participants = net::Participants::Take(bytes);
   const std::optional<net::IndexSet> finishers = net::IndexSet::Decode(bytes);
   if (!participants || !finishers) return {};
@@ -61,7 +61,7 @@ absl::Status Detachment::OnTreeFrame(const net::TreeKey& stream, net::Frame fram
   const bool agrees = fetch.shards_done++ == 0 || fetch.results.version == version;
   fetch.results.version = version;
   if (agrees && version != net::kInMidRound) {
-    if (stream.root == 0) fetch.attendance = ReadTurnout(frame.payload.view());
+    if (stream.root == 0) fetch.attendance = ReadAttendance(frame.payload.view());
     if (fetch.shards_done < frame.header.value) return absl::OkStatus();
     setup_.quorum_policy.OnFetched(fetch.results, fetch.attendance);
   }

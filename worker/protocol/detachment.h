@@ -37,7 +37,7 @@ class Detachment final : private net::TransferClient {
  private:
   struct Fetch {
     Results results{.version = net::kInMidRound};
-    Turnout attendance;
+    RoundAttendance attendance;
     uint64_t ticket = 0;
     uint32_t shards_done = 0;
   };

@@ -83,7 +83,7 @@ void QuorumPolicy::Conclude() {
     newest_.tensors[tensor] = {std::move(listened.tensors[tensor].copy), mean};
 }
 
-void QuorumPolicy::Answered(uint64_t version, const Turnout& attendance) {
+void QuorumPolicy::Answered(uint64_t version, const RoundAttendance& attendance) {
   version_ = version;
   attendance_ = attendance;
   if (turns_.front().late) ++late_;
@@ -163,7 +163,7 @@ std::optional<net::IndexSet> QuorumPolicy::Lacking() const {
   return tensors;
 }
 
-void QuorumPolicy::OnFetched(const Results& fetched, const Turnout& attendance) {
+void QuorumPolicy::OnFetched(const Results& fetched, const RoundAttendance& attendance) {
   if (turns_.empty() || !fetched.Covers(turns_.front().step->calls, copies_.model())) return;
   // Where no round has ended since its last, the job may be waiting for it.
   fetch_helps_ = fetched.version > version() && !attendance.throughout.empty();

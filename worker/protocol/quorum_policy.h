@@ -34,7 +34,7 @@ class QuorumPolicy final : public ConsistencyPolicy {
   uint64_t calls_in_round() const override { return open_.step->calls.size(); }
   bool in_round() const override { return !turns_.empty() || calls_in_round() > 0; }
   uint64_t version() const override { return version_.value_or(ConsistencyPolicy::version()); }
-  const Turnout& attendance() const override {
+  const RoundAttendance& attendance() const override {
     return version_ ? attendance_ : ConsistencyPolicy::attendance();
   }
   // Whether a round that the caller has ended has no answer yet.
@@ -46,7 +46,7 @@ class QuorumPolicy final : public ConsistencyPolicy {
   // While the worker is detached, it returns the tensors whose values would answer its next round.
   // It is empty where only the trees can, and nothing where it has no round to answer.
   std::optional<net::IndexSet> Lacking() const;
-  void OnFetched(const Results& fetched, const Turnout& attendance);
+  void OnFetched(const Results& fetched, const RoundAttendance& attendance);
 
  private:
   struct Turn {
@@ -63,7 +63,7 @@ class QuorumPolicy final : public ConsistencyPolicy {
   static net::Need NeedOf(const Turn& turn);
   absl::Status Join(const net::RoundTerms& terms);
   void Conclude();
-  void Answered(uint64_t version, const Turnout& attendance);
+  void Answered(uint64_t version, const RoundAttendance& attendance);
   absl::Status ServeTurns();
   void Offer(const Turn& turn, uint64_t lag);
 
@@ -82,7 +82,7 @@ class QuorumPolicy final : public ConsistencyPolicy {
   bool fetch_helps_ = true;
 
   std::optional<uint64_t> version_;
-  Turnout attendance_;
+  RoundAttendance attendance_;
   uint64_t late_ = 0;
   CallerClock clock_;
 };

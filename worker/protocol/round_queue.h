@@ -30,7 +30,7 @@ struct Declaration {
 };
 
 // Who has taken part in a round.
-struct Turnout {
+struct RoundAttendance {
   net::IndexSet throughout;
   net::IndexSet partly;
 };
@@ -43,8 +43,8 @@ class RoundQueue {
     net::Engine& engine;
     const WorkerTrees& trees;
     RoundMeter& meter;
-    bool may_skip_workers =
-        false;  // Rounds then start by offers, and its calls answer their terms.
+    // Rounds then start by offers, and its calls answer their terms.
+    bool may_skip_workers = false;
   };
 
   // The model outlives it. `declared` runs when the places have their values.
@@ -108,7 +108,7 @@ class RoundQueue {
   std::optional<Rank> lost_root() const { return lost_root_; }
   uint64_t result_bytes() const { return result_bytes_; }
   // These two describe the last round to have finished.
-  const Turnout& attendance() const { return attendance_; }
+  const RoundAttendance& attendance() const { return attendance_; }
   const std::vector<std::pair<uint32_t, bool>>& heard() const { return heard_; }
   // Gets the refusal of rows that this worker has pushed. Its reader clears it.
   const std::shared_ptr<absl::Status>& refusal() const { return refusal_; }
@@ -123,8 +123,8 @@ class RoundQueue {
     };
 
     Stage stage = Stage::kAwaitingTerms;
-    std::optional<net::Frame>
-        unannounced;  // This kStart has yet to go into the other shards' trees.
+    // This kStart has yet to go into the other shards' trees.
+    std::optional<net::Frame> unannounced;
     size_t row_pushes_sent = 0;
     std::optional<KeySplitter> unsent_rows;  // These are the rows of the next push.
     size_t lanes_finished = 0;               // The count is over all trees.
@@ -211,7 +211,7 @@ class RoundQueue {
   std::deque<Round> rounds_;         // The first has the number `finished_`.
   std::unique_ptr<Round> inserted_;  // Ahead of them: a replay or a catch-up round.
   std::optional<Rank> lost_root_;
-  Turnout attendance_;
+  RoundAttendance attendance_;
   std::vector<std::pair<uint32_t, bool>> heard_;
   const std::shared_ptr<absl::Status> refusal_ = std::make_shared<absl::Status>();
   uint64_t result_bytes_ = 0;

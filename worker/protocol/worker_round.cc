@@ -130,13 +130,13 @@ void WorkerRound::TakeEncoded(absl::FunctionRef<void(net::Frame)> send) {
   });
 }
 
-absl::StatusOr<bool> WorkerRound::TakeUploads(const Uplink& uplink, uint64_t most_bytes,
+absl::StatusOr<bool> WorkerRound::TakeUploads(const Uplink& uplink, uint64_t max_bytes,
                                               absl::Time now) {
   TakeEncoded(uplink.send);
   uint64_t bytes = 0;
   for (memory::RingQueue<uint32_t>& queue : unsent_ | std::views::reverse) {
     while (!queue.empty()) {
-      if (bytes >= most_bytes) return true;
+      if (bytes >= max_bytes) return true;
       const uint32_t tensor = queue.front();
       Use& use = uses_.at(tensor);
       const auto chunks = schedule_->ChunksOf(tensor);

@@ -44,18 +44,18 @@ class WorkerRound {
 
   // The network's side. `schedule` outlives the round.
   void Start(const model::ChunkSchedule& schedule);
-  // On new trees, all chunks but the `settled` ones go again. No GPU is at work.
+  // On new trees, all chunks but the `settled` ones go again. No work may be pending on a GPU.
   void Repair(net::IndexSet settled);
   struct Uplink {
     Rank rank;
     absl::FunctionRef<void(net::Frame)> send;
-    absl::FunctionRef<bool(model::ChunkId, const memory::Payload&)>
-        direct;  // Whether it can send GPU memory.
+    // Whether it can send GPU memory.
+    absl::FunctionRef<bool(model::ChunkId, const memory::Payload&)> direct;
   };
   // Hands out chunks that have not gone yet, by priority and then in the order of the calls, until
-  // a GPU wants no more, or the host's add up to `most_bytes` before compression. Returns true in
+  // a GPU wants no more, or the host's add up to `max_bytes` before compression. Returns true in
   // the second case.
-  absl::StatusOr<bool> TakeUploads(const Uplink& uplink, uint64_t most_bytes, absl::Time now);
+  absl::StatusOr<bool> TakeUploads(const Uplink& uplink, uint64_t max_bytes, absl::Time now);
   // It hands out the chunks that a GPU has been given and that have come back.
   void TakeEncoded(absl::FunctionRef<void(net::Frame)> send);
   bool has_unsent() const {
@@ -91,7 +91,7 @@ class WorkerRound {
     std::vector<net::Frame> early;
   };
 
-  // Returns false where it is too soon.
+  // Returns false if the GPU cannot take the chunk yet.
   absl::StatusOr<bool> Upload(const Uplink& uplink, const Use& use, model::ChunkId id,
                               absl::Time now);
   bool IsOfThisRound(const net::FrameHeader& header) const;

@@ -10,8 +10,8 @@
 namespace banyan::sim {
 
 struct Verdict {
-  std::string
-      problem;  // Empty where all results were right, all members ended well and nothing is held.
+  // Empty where all results were right, all members ended well and nothing is held.
+  std::string problem;
   std::map<std::string, int> faults;
   std::map<std::string, int> seen;  // What else came about, such as a late worker.
   uint64_t rounds = 0;

@@ -76,17 +76,18 @@ const std::vector<float>& Oracle::Common(uint64_t rounds) {
 
 // A job that has not asked for fewer workers gets means of all, whatever the library says of them.
 Oracle::Choices Oracle::Means(TensorRole role, uint64_t round,
-                              const worker::Turnout& reported) const {
-  const worker::Turnout turnout =
-      shape_.elastic() || skips_ ? reported : worker::Turnout{net::IndexSet::Range(0, workers_)};
+                              const worker::RoundAttendance& reported) const {
+  const worker::RoundAttendance attendance =
+      shape_.elastic() || skips_ ? reported
+                                 : worker::RoundAttendance{net::IndexSet::Range(0, workers_)};
   Choices means;
   for (uint32_t set = 1; set < 1U << workers_; ++set) {
     net::IndexSet ranks;
     for (Rank rank = 0; rank < workers_; ++rank) {
       if ((set >> rank & 1) != 0) ranks.Add(net::IndexSet::Of(rank));
     }
-    if (!ranks.Includes(turnout.throughout) ||
-        !turnout.partly.Includes(ranks.Without(turnout.throughout)))
+    if (!ranks.Includes(attendance.throughout) ||
+        !attendance.partly.Includes(ranks.Without(attendance.throughout)))
       continue;
     std::vector<float>& mean = means.emplace_back(model_.tensors[role].elements());
     float total = 0;
@@ -126,29 +127,29 @@ std::string Oracle::CheckSaved(uint64_t rounds, std::span<const float> common) {
   return Compare(kCommon, common, {Common(rounds)});
 }
 
-std::string Oracle::CheckRound(const Witness& witness, const worker::Turnout& turnout,
+std::string Oracle::CheckRound(const Witness& witness, const worker::RoundAttendance& attendance,
                                const Values& before, const Values& after) {
   const uint64_t round = witness.round;
-  if (shape_.relaxed()) return CheckRelaxed(witness, turnout, after);
+  if (shape_.relaxed()) return CheckRelaxed(witness, attendance, after);
   if (witness.version != round + 1) return "it has another round's results";
-  if (!turnout.throughout.Contains(witness.rank)) return "it was not counted";
+  if (!attendance.throughout.Contains(witness.rank)) return "it was not counted";
   if (results_.try_emplace({witness.lineage, round}, after).first->second != after)
     return "it has other bits than another rank";
-  Choices stepped = Means(kStepped, round, turnout);
+  Choices stepped = Means(kStepped, round, attendance);
   for (std::vector<float>& mean : stepped)
     std::ranges::transform(before[kStepped], mean, mean.begin(), std::minus());
   if (witness.first) stepped.push_back(before[kStepped]);
   Choices stored = {Input(kStored, round, 0)};
-  if (!turnout.throughout.Contains(StorerIn(round))) stored.push_back(before[kStored]);
+  if (!attendance.throughout.Contains(StorerIn(round))) stored.push_back(before[kStored]);
   return Compare(kCommon, after[kCommon], {Common(round + 1)}) +
          Compare(kStepped, after[kStepped], stepped) +
-         Compare(kReduced, after[kReduced], Means(kReduced, round, turnout)) +
+         Compare(kReduced, after[kReduced], Means(kReduced, round, attendance)) +
          Compare(kStored, after[kStored], stored);
 }
 
 // Every step moves kCommon by its one gradient. Under asynchrony that is scaled. A round makes none
 // where all that it counts are lost.
-std::string Oracle::CheckSteady(bool stepped, uint64_t most_steps,
+std::string Oracle::CheckSteady(bool stepped, uint64_t max_steps,
                                 std::span<const float> common) const {
   const std::vector<float> gradient = Input(kCommon, 0, 0);
   const bool scaled = shape_.options.asynchronous();
@@ -156,7 +157,7 @@ std::string Oracle::CheckSteady(bool stepped, uint64_t most_steps,
     const float steps = (common_[0][index] - common[index]) / gradient[index];
     if (lossy_ ? std::isfinite(steps)
                : (steps > 0 || (steps == 0 && !stepped)) &&
-                     steps < static_cast<float>(most_steps) + 1.01F &&
+                     steps < static_cast<float>(max_steps) + 1.01F &&
                      (scaled || std::abs(steps - std::round(steps)) < 0.01F)) {
       continue;
     }
@@ -166,24 +167,24 @@ std::string Oracle::CheckSteady(bool stepped, uint64_t most_steps,
 }
 
 // The results are those of the round before `version`.
-std::string Oracle::CheckRelaxed(const Witness& witness, const worker::Turnout& turnout,
+std::string Oracle::CheckRelaxed(const Witness& witness, const worker::RoundAttendance& attendance,
                                  const Values& after) {
   const uint64_t round = witness.version - 1;
   if (!skips_ && witness.version + shape_.options.staleness() <= witness.round)
     return "its results are too stale";
   std::string problem =
-      skips_ ? CheckSteady(!turnout.throughout.empty(), witness.version, after[kCommon])
+      skips_ ? CheckSteady(!attendance.throughout.empty(), witness.version, after[kCommon])
              : Compare(kCommon, after[kCommon], {Common(round + 1)});
-  if (turnout.throughout.empty()) return problem;
+  if (attendance.throughout.empty()) return problem;
   const Values& first = results_.try_emplace({witness.lineage, round}, after).first->second;
   if (first[kCommon] != after[kCommon] || first[kStepped] != after[kStepped])
     return "it has other bits than another rank";
   if (shape_.options.asynchronous()) return problem;
   if (!shape_.steps_only)
-    problem += Compare(kReduced, after[kReduced], Means(kReduced, round, turnout));
+    problem += Compare(kReduced, after[kReduced], Means(kReduced, round, attendance));
   const auto before = results_.find({witness.lineage, round - 1});
   if (before == results_.end()) return problem;
-  Choices stepped = Means(kStepped, round, turnout);
+  Choices stepped = Means(kStepped, round, attendance);
   for (std::vector<float>& mean : stepped)
     std::ranges::transform(before->second[kStepped], mean, mean.begin(), std::minus());
   return problem + Compare(kStepped, after[kStepped], stepped);

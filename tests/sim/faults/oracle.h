@@ -61,7 +61,7 @@ class Oracle {
 
   // These return what is wrong, or nothing.
   std::string CheckDeclared(uint64_t round, std::span<const float> common);
-  std::string CheckRound(const Witness& witness, const worker::Turnout& turnout,
+  std::string CheckRound(const Witness& witness, const worker::RoundAttendance& attendance,
                          const Values& before, const Values& after);
   std::string CheckSaved(uint64_t rounds, std::span<const float> common);
 
@@ -70,11 +70,11 @@ class Oracle {
 
   std::vector<float> Input(TensorRole role, uint64_t round, Rank rank, TensorRole size_of) const;
   const std::vector<float>& Common(uint64_t rounds);
-  Choices Means(TensorRole role, uint64_t round, const worker::Turnout& reported) const;
+  Choices Means(TensorRole role, uint64_t round, const worker::RoundAttendance& reported) const;
   std::string Compare(TensorRole role, std::span<const float> got, const Choices& choices) const;
 
-  std::string CheckSteady(bool stepped, uint64_t most_steps, std::span<const float> common) const;
-  std::string CheckRelaxed(const Witness& witness, const worker::Turnout& turnout,
+  std::string CheckSteady(bool stepped, uint64_t max_steps, std::span<const float> common) const;
+  std::string CheckRelaxed(const Witness& witness, const worker::RoundAttendance& attendance,
                            const Values& after);
   std::vector<float> Rows(uint64_t rounds, uint64_t key) const;
 

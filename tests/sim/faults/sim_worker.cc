@@ -27,11 +27,12 @@ Completion SimWorker::Then(void (SimWorker::*next)(), absl::Duration pause) {
           Report("the job has lost rounds that it had, and it was not told");
         had_ = policy->version();
       }
-      turnout_ = policy->attendance();
+      attendance_ = policy->attendance();
       version_ = policy->version();
       seen_lineage_ = lineage;
       if (next == &SimWorker::OnDeclared) round_ = process_->worker().next_round();
-      if (next == &SimWorker::OnRoundDone && status.ok() && fetching && turnout_.throughout.empty())
+      if (next == &SimWorker::OnRoundDone && status.ok() && fetching &&
+          attendance_.throughout.empty())
         Report("it is detached, and its attendance is empty");
       if (next == &SimWorker::OnRoundDone && lineage == training_.lineage)
         training_.finished = std::max(training_.finished, version_);
@@ -195,7 +196,7 @@ void SimWorker::NextCall() {
 // By what the other programs have done, and not by what the library says.
 void SimWorker::CheckLead() {
   if (setup_.options.may_skip_workers()) {
-    if (!turnout_.throughout.Contains(setup_.rank))
+    if (!attendance_.throughout.Contains(setup_.rank))
       ++training_.seen["a dropped gradient"];
     else if (version_ > round_ + 1 && !training_.barriers)
       ++training_.seen["a carried gradient"];
@@ -203,7 +204,7 @@ void SimWorker::CheckLead() {
   }
   const uint32_t staleness = setup_.options.staleness();
   for (const auto& [rank, ended] : training_.ended) {
-    if (!turnout_.throughout.Contains(rank)) continue;
+    if (!attendance_.throughout.Contains(rank)) continue;
     if (ended + staleness <= round_) Report(absl::StrCat("it is too far ahead of rank ", rank));
     if (staleness > 0 && ended + staleness == round_ + 1) ++training_.seen["the greatest lead"];
   }
@@ -211,7 +212,7 @@ void SimWorker::CheckLead() {
 
 void SimWorker::OnRoundDone() {
   Report(training_.oracle.CheckRound(
-      {setup_.rank, round_, version_, seen_lineage_, std::exchange(first_, false)}, turnout_,
+      {setup_.rank, round_, version_, seen_lineage_, std::exchange(first_, false)}, attendance_,
       before_, values_));
   finished_at_ = timeline_.now();
   training_.log(absl::StrCat("rank ", setup_.rank, " has finished round ", round_));

@@ -74,7 +74,7 @@ class SimWorker {
   Values values_;
   Values inputs_;
   std::vector<float> rows_;
-  worker::Turnout turnout_;
+  worker::RoundAttendance attendance_;
   uint64_t seen_lineage_ = 0;
   uint64_t had_ = 0;                 // The version of its last results.
   uint64_t loaded_in_ = 0;           // As in the membership under which it got them.

@@ -2,8 +2,8 @@
 // steps.
 //
 // Each receiver's losses are counted apart. Their sum grows with the number of receivers, and would
-// stop a large multicast that no link is short for. A little loss is taken for noise, since the
-// bandwidth is reserved.
+// stall a large multicast even when no link is congested. A little loss is taken for noise, since
+// the bandwidth is reserved.
 #pragma once
 
 #include <algorithm>
@@ -15,9 +15,9 @@
 
 namespace banyan::net {
 
-class Backoff {
+class CongestionControl {
  public:
-  explicit Backoff(size_t receivers) : paid_at_(receivers) {}
+  explicit CongestionControl(size_t receivers) : paid_at_(receivers) {}
 
   double share() const { return share_; }
 
@@ -37,7 +37,7 @@ class Backoff {
       }
     }
     if (worst <= sent_ + kMaxExcess * kSentForEachLost) return false;
-    share_ = std::max(share_ * kCut, kLeastShare);
+    share_ = std::max(share_ * kCut, kMinShare);
     slowed_at_ = sent_;
     std::ranges::fill(paid_at_, 0);
     return true;
@@ -48,7 +48,7 @@ class Backoff {
   // With segmentation offload, up to 64 KiB are lost at a time.
   static constexpr uint64_t kMaxExcess = 256 * kKiB;
   static constexpr double kCut = 0.7;
-  static constexpr double kLeastShare = 1.0 / 64;
+  static constexpr double kMinShare = 1.0 / 64;
   static constexpr double kRisePerByte = 1.0 / (32 * kMiB);
 
   double share_ = 1;

@@ -1,4 +1,4 @@
-#include "worker/protocol/local_sgd_base.h"
+#include "worker/protocol/local_sgd_baselines.h"
 
 #include <array>
 #include <utility>
@@ -11,14 +11,15 @@
 namespace banyan::worker {
 
 // The declaration gives each its first value.
-LocalSgdBase::LocalSgdBase(Copies& copies, const net::IndexSet& merged) : copies_(copies) {
+LocalSgdBaselines::LocalSgdBaselines(Copies& copies, const net::IndexSet& merged)
+    : copies_(copies) {
   for (uint32_t tensor = 0; tensor < copies.model().tensors.size(); ++tensor) {
     const uint64_t bytes = copies.model().tensors[tensor].bytes();
     if (merged.Contains(tensor) && bytes > 0) bases_[tensor] = Anchor(new std::byte[bytes]);
   }
 }
 
-Completion LocalSgdBase::Keep(const Call& call, Completion done) const {
+Completion LocalSgdBaselines::Keep(const Call& call, Completion done) const {
   const auto found = bases_.find(call.tensor);
   if (found == bases_.end()) return done;
   // Once the copies are gone, every call ends with an error.
@@ -28,7 +29,7 @@ Completion LocalSgdBase::Keep(const Call& call, Completion done) const {
   };
 }
 
-void LocalSgdBase::Expand(Call call, const std::function<void(Call)>& add) const {
+void LocalSgdBaselines::Expand(Call call, const std::function<void(Call)>& add) const {
   const bool values = call.kind != CallKind::kAllReduce && Downloads(call.kind);
   if (values) call.done = Keep(call, std::move(call.done));
   if (call.kind != CallKind::kMerge) return add(std::move(call));
@@ -53,8 +54,8 @@ void LocalSgdBase::Expand(Call call, const std::function<void(Call)>& add) const
       });
 }
 
-absl::Status LocalSgdBase::Subtract(const Call& merge, std::byte* difference, uint64_t offset,
-                                    uint64_t bytes) const {
+absl::Status LocalSgdBaselines::Subtract(const Call& merge, std::byte* difference, uint64_t offset,
+                                         uint64_t bytes) const {
   const kernels::ElementType type = copies_.model().tensors[merge.tensor].type;
   const std::byte* values = static_cast<const std::byte*>(merge.data) + offset;
   std::vector<std::byte> staged(merge.gpu != nullptr ? bytes : 0);

@@ -12,10 +12,10 @@
 
 namespace banyan::worker {
 
-class LocalSgdBase {
+class LocalSgdBaselines {
  public:
   // The copies outlive it.
-  LocalSgdBase(Copies& copies, const net::IndexSet& merged);
+  LocalSgdBaselines(Copies& copies, const net::IndexSet& merged);
 
   bool empty() const { return bases_.empty(); }
   // Wraps `done`, so that the call's result becomes its tensor's base.
