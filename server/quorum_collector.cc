@@ -11,7 +11,7 @@ namespace {
 
 absl::Duration DeadlineOf(const net::JobOptions& options) {
   const auto* const quorum = std::get_if<net::mode::Quorum>(&options.consistency());
-  return quorum != nullptr ? quorum->deadline : absl::InfiniteDuration();
+  return quorum != nullptr && quorum->deadline ? *quorum->deadline : absl::InfiniteDuration();
 }
 
 }  // namespace

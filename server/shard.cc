@@ -266,9 +266,9 @@ void Shard::OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) 
   } else if (closure.reason == net::Closure::Reason::kBroken) {
     ReportBroken(tree, closure.message);
   } else if (absence() && saves()) {
-    doom_ = absl::AbortedError(closure.message);
+    doom_ = closure.error();
   } else {
-    Fail(absl::AbortedError(closure.message));
+    Fail(closure.error());
   }
 }
 

@@ -27,7 +27,7 @@ make_relocatable() {
   done
   # The packages that are named here have only headers, which are compiled into the programs.
   mapfile -t packages < <(
-    printf '"lib/%s"\n' "${libraries[@]}" | grep -lFf - "$BANYAN_PREFIX"/conda-meta/*.json |
+    grep -lF "$(printf '"lib/%s"\n' "${libraries[@]}")" "$BANYAN_PREFIX"/conda-meta/*.json |
       sed -E 's#.*/(.*)-[^-]+-[^-]+$#\1#'
   )
   mkdir -p "$1/share/banyan/licences"

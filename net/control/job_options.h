@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -40,7 +41,7 @@ struct Stale {
 // A round closes once so many workers are ready, or at its deadline, whichever comes first.
 struct Quorum {
   uint32_t workers = 0;  // With 0, it takes all of them.
-  absl::Duration deadline = absl::InfiniteDuration();
+  std::optional<absl::Duration> deadline = std::nullopt;
   Late late = Late::kDrop;
 };
 struct Asynchronous {};

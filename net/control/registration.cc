@@ -8,8 +8,8 @@ absl::StatusOr<JobOptions> ValidateWorker(const proto::Registration& registratio
     return Invalid("--rank ", registration.rank(), " must be below --workers ", options.workers());
   if (registration.timeout_ms() <= 0) return Invalid("--timeout must be above 0");
   const auto* const quorum = std::get_if<mode::Quorum>(&options.consistency());
-  if (quorum != nullptr && quorum->deadline != absl::InfiniteDuration() &&
-      quorum->deadline >= absl::Milliseconds(registration.timeout_ms())) {
+  if (quorum != nullptr && quorum->deadline &&
+      *quorum->deadline >= absl::Milliseconds(registration.timeout_ms())) {
     return Invalid("--deadline must lie between 0 and --timeout, or the job would fail first");
   }
   return options;

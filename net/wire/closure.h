@@ -15,8 +15,9 @@ struct Closure {
     kBroken,  // A hop or a member is lost, which new trees may mend.
     // A worker has left between rounds. That is no fault, unless another goes on to need the tree.
     kDeparted,
-    kJobOver,  // All workers have left while the scheduler is away.
-    kFailed,   // New trees would not help.
+    kJobOver,   // All workers have left while the scheduler is away.
+    kTimedOut,  // A member has waited for as long as it may.
+    kFailed,    // New trees would not help.
   };
 
   static Closure Done() { return {}; }
@@ -26,11 +27,18 @@ struct Closure {
   // Of all errors, only Unavailable says that another try may work.
   static Closure For(const absl::Status& status) {
     if (status.ok()) return Done();
-    return {absl::IsUnavailable(status) ? Reason::kBroken : Reason::kFailed,
+    return {absl::IsUnavailable(status)        ? Reason::kBroken
+            : absl::IsDeadlineExceeded(status) ? Reason::kTimedOut
+                                               : Reason::kFailed,
             std::string(status.message())};
   }
 
   bool done() const { return reason == Reason::kDone; }
+  // The error of a member that cannot go on without the tree.
+  absl::Status error() const {
+    return reason == Reason::kTimedOut ? absl::DeadlineExceededError(message)
+                                       : absl::AbortedError(message);
+  }
 
   Reason reason = Reason::kDone;
   std::string message;

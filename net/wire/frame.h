@@ -14,7 +14,7 @@
 namespace banyan::net {
 
 // Both planes have this version. Processes of different versions refuse each other by name.
-inline constexpr uint8_t kProtocolVersion = 2;
+inline constexpr uint8_t kProtocolVersion = 3;
 
 inline constexpr uint32_t kMaxWorkers = 65'536;
 inline constexpr uint32_t kFinishUnit = 16;

@@ -66,6 +66,10 @@ def _stop(daemon: "subprocess.Popen[Any]", patience: float) -> None:
         daemon.wait()
 
 
+def _warn(text: str) -> None:
+    print(f"banyan: {text}", file=sys.stderr, flush=True)
+
+
 def _start_daemon(
     daemons: "list[subprocess.Popen[str]]", command: list[str], variables: dict[str, str]
 ) -> None:
@@ -126,9 +130,12 @@ def _keep_cluster(orders: dict[str, Any]) -> None:
         for _ in range(_MAX_RESTARTS):
             if not port or _stopping.is_set() or (daemons[0].poll() or 0) >= 0:
                 break
-            del daemons[0]
-            with suppress(ChildProcessError):
+            cause = signal.strsignal(-daemons.pop(0).returncode)
+            _warn(f"the job's scheduler has died ({cause}), and is started again")
+            try:
                 start_scheduler(f"{orders['listen'].rpartition(':')[0]}:{port}")
+            except ChildProcessError as error:
+                _warn(f"the job's scheduler cannot be started again: {error}")
             daemons.reverse()
             _await(ends)
     except OSError as error:

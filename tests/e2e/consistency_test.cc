@@ -282,6 +282,7 @@ TEST_CASE("Options that cannot work together are refused at join, with the reaso
       {{.quorum = 0}, "--quorum must be at least 1"},
       {{.staleness = 65}, "at most 64"},
       {{.timeout_seconds = 5, .deadline_seconds = 5}, "the job would fail first"},
+      {{.timeout_seconds = 5, .deadline_seconds = 1e300}, "the job would fail first"},
       {{.late = "carry"}, "--late needs --quorum or --deadline"},
       {{.quorum = 2, .late = "keep"}, "must be drop or carry"},
   }));

@@ -187,6 +187,12 @@ TEST_CASE("A job's transfers of other purposes and groups neither replace nor cl
   CHECK(relay.engine.streams() == 6);
 }
 
+TEST_CASE("A timeout that closes a tree is a timeout to the other members too") {
+  CHECK(Closure::For(absl::DeadlineExceededError("late")).error() ==
+        absl::DeadlineExceededError("late"));
+  CHECK(Closure::For(absl::InvalidArgumentError("wrong")).error() == absl::AbortedError("wrong"));
+}
+
 TEST_CASE("Chunks are paced to the tree's rate") {
   Harness relay;
   std::vector<TreePart> parts = Parts();

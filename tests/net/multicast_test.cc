@@ -3,7 +3,7 @@
 #include <random>
 
 #include "absl/strings/escaping.h"
-#include "net/multicast/backoff.h"
+#include "net/multicast/congestion_control.h"
 #include "net/multicast/receiver.h"
 #include "net/multicast/route.h"
 
@@ -126,16 +126,16 @@ TEST_CASE("Gaps merge as sets of receivers for each byte would") {
 
 TEST_CASE("Loss at one receiver slows a multicast, and the same loss spread over many does not") {
   const auto share_after = [](uint32_t losers) {
-    Backoff backoff(100);
+    CongestionControl control(100);
     for (uint32_t batch = 0; batch < 1000; ++batch) {
       const uint64_t at = batch * 64 * kKiB;
-      backoff.OnSent(64 * kKiB);
+      control.OnSent(64 * kKiB);
       if (batch % 10 == 0)
-        backoff.OnLost({{at, at + 64 * kKiB}, IndexSet::Of(batch / 10 % losers)});
+        control.OnLost({{at, at + 64 * kKiB}, IndexSet::Of(batch / 10 % losers)});
     }
-    const double share = backoff.share();
-    backoff.OnSent(32 * kMiB);
-    CHECK(backoff.share() == 1);
+    const double share = control.share();
+    control.OnSent(32 * kMiB);
+    CHECK(control.share() == 1);
     return share;
   };
   CHECK(share_after(1) < 0.5);

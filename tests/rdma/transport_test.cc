@@ -201,7 +201,7 @@ TEST_CASE("A killed peer is noticed within 5 s, idle or busy, and leaves nothing
   const absl::Time killed_at = net::MonotonicNow();
   peer.Signal(SIGKILL);
   REQUIRE(pair.RunUntil([&] { return absl::IsUnavailable(pair.at_dialer.broken); }));
-  CHECK(MonotonicNow() - killed_at < absl::Seconds(5));
+  CHECK(net::MonotonicNow() - killed_at < absl::Seconds(5));
   CHECK((chunks == 1 || pair.at_dialer.frames.size() < chunks));
   pair.at_dialer.frames.clear();
   pair.pool.Trim();

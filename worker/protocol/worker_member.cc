@@ -336,8 +336,9 @@ void WorkerMember::OnTreeClosed(const net::TreeKey& tree, const net::Closure& cl
     case net::Closure::Reason::kJobOver:
       if (leaving_ == Leaving::kAsked) return Finish(absl::OkStatus(), closure);
       [[fallthrough]];
+    case net::Closure::Reason::kTimedOut:
     case net::Closure::Reason::kFailed:
-      return Fail(absl::AbortedError(closure.message));
+      return Fail(closure.error());
   }
 }
 
