@@ -17,7 +17,7 @@ class BuildHook(BuildHookInterface[Any]):
         root = Path(self.root)
         editable = version == "editable"
         self._scratch = Path(tempfile.mkdtemp(prefix="banyan-wheel-"))
-        # An editable install imports the checkout's own folder, where Git ignores the compiled parts.
+        # An editable install imports from the checkout, where Git ignores the compiled parts.
         stage = root / "python/banyan" if editable else self._scratch
         # pip's own variables would lead the build's Python astray.
         variables = {
