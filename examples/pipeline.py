@@ -128,7 +128,7 @@ class OverlappedStage(pipelining.PipelineStage):
 
 
 def ranks_of(plan: Any) -> list[list[int]]:
-    """By stage and replica. Ranks take their hosts' places, or on other hosts come in order."""
+    """Lists ranks by stage and replica: in their hosts' places, or on other hosts in order."""
     planned = [host for stage in plan["stages"] for host in stage["hosts"]]
     hosts: list[Any] = [None] * distributed.get_world_size()
     if len(hosts) != len(planned):
@@ -145,7 +145,7 @@ def ranks_of(plan: Any) -> list[list[int]]:
 
 
 def shapes_after(layers: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-    """Their outputs, with no values. PyTorch's own way of finding them upsets DDP."""
+    """Returns the layers' outputs, with no values. PyTorch's own way to find them upsets DDP."""
     state = {name: each.to("meta") for name, each in layers.state_dict(keep_vars=True).items()}
     state |= {name: each.to("meta") for name, each in layers.named_buffers()}
     outputs = torch.func.functional_call(layers, state, inputs, tie_weights=False)
@@ -210,7 +210,7 @@ def train_alone(model: Layers, make: Batches, size: int) -> Iterator[float]:
 
 
 def keep_freed_memory() -> None:
-    """As PyTorch does on a GPU. Otherwise glibc has large tensors paged in again and again."""
+    """Keeps memory as PyTorch does on a GPU, or large tensors are paged in again and again."""
     trim_threshold, most_mappings = -1, -4
     ctypes.CDLL(None).mallopt(trim_threshold, -1)
     ctypes.CDLL(None).mallopt(most_mappings, 0)

@@ -90,7 +90,7 @@ def publish(output: Path) -> None:
 
 def main() -> int:
     arguments = parse_arguments()
-    # So that labs and scratch files are cleared away, as on Ctrl-C.
+    # This signal then clears labs and scratch files away, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A user's own settings would change what is measured.
     for name in [name for name in os.environ if name.startswith("BANYAN_")]:

@@ -6,7 +6,7 @@ KIB = 1 << 10
 MIB = 1 << 20
 PAYLOAD = 16 * MIB
 
-# Of a full Ethernet frame, the part that is TCP's payload.
+# This share of a full Ethernet frame is TCP's payload.
 PAYLOAD_FRACTION = 1448 / 1514
 
 
@@ -29,7 +29,7 @@ class Fabric:
         return 8 * size / self.host_bps
 
     def unshaped(self) -> "Fabric":
-        """With links faster than the CPUs can fill."""
+        """Returns this fabric with links faster than the CPUs can fill."""
         return replace(self, host_bps=400e9, spine_bps=400e9)
 
     def in_rack_order(self) -> list[str]:
@@ -43,7 +43,7 @@ class Fabric:
         return [host for slot in range(step) for host in hosts[slot::step]]
 
     def flags(self) -> list[str]:
-        """For `banyan topology spine-leaf`."""
+        """Describes this fabric to `banyan topology spine-leaf`."""
         return [
             f"--spines={self.spines}",
             f"--leaves={self.leaves}",

@@ -10,7 +10,7 @@ from lab.benchmark.cases import swinging
 from lab.benchmark.fabric import MIB, REFERENCE
 from lab.benchmark.results import Figures, Samples
 
-# For each panel: a bar's label, its case, and its figure there.
+# Each panel lists its bars, each with a label, a case, and the name of its figure in that case.
 PANELS = {
     "Broadcast": [
         ("Banyan, relays", "reference", "pull"),

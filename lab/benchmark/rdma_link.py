@@ -60,7 +60,7 @@ def free_port(ip: str) -> int:
 
 
 def perftest_bps(link: Link, op: str, chunk: int, size: int) -> float:
-    """In each direction that the operation uses."""
+    """Measures the rate in each direction that the operation uses."""
     directions = 1 if op == "pull" else 2
     flags = [
         *["--rdma_cm", "--CPU-freq", "--report_gbits", "--noPeak", f"--port={free_port(link.ip)}"],

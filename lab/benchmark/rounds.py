@@ -9,7 +9,7 @@ from lab.benchmark.processes import BenchmarkError
 
 @dataclass(frozen=True)
 class Round:
-    """From the first start to the last finish over all ranks, in Unix time."""
+    """A round runs from the first start to the last finish over all ranks, in Unix time."""
 
     start_s: float
     end_s: float

@@ -23,10 +23,10 @@ def describe(name: str, array: Array) -> _native.Array:
 
 
 @dataclass(frozen=True)
-class Loan:
+class BorrowedArray:
     view: _native.Array
     stream: int
-    # Where the caller's cannot be used as it lies: that array, and the copy that stands in for it.
+    # An array that cannot be used as it lies is kept here, with the copy that stands in for it.
     staged: tuple[Array, Array] | None
 
     def write_back(self) -> None:
@@ -35,7 +35,7 @@ class Loan:
             original[...] = copy
 
 
-def lend(name: str, array: Array, *, receives: bool) -> Loan:
+def lend(name: str, array: Array, *, receives: bool) -> BorrowedArray:
     view = describe(name, array)
     if receives and not view.writable:
         raise refusal(name, "the array is read-only")
@@ -56,4 +56,4 @@ def lend(name: str, array: Array, *, receives: bool) -> Loan:
     stream = 0
     if torch_like and view.gpu is not None:
         stream = sys.modules["torch"].cuda.current_stream(view.gpu).cuda_stream
-    return Loan(view, stream, staged)
+    return BorrowedArray(view, stream, staged)

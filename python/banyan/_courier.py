@@ -15,7 +15,7 @@ _BASE_POINT = (9).to_bytes(32, "little")
 
 
 class Courier:
-    """For one meeting. Ranks that share a temporary folder use a private file in it.
+    """A courier serves one meeting. Ranks that share a temporary folder use a private file in it.
 
     For the others, rank 0 masks the token with a secret that it shares with each by X25519.
     """

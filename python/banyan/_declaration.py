@@ -9,7 +9,7 @@ from banyan._errors import InvalidArgumentError
 
 @dataclass(frozen=True)
 class Tensor:
-    """For a tensor that needs more than its array."""
+    """Declares a tensor that needs more than its array."""
 
     array: Array
     # Otherwise the array gives only the shape, type and device, and the tensor starts as zeros.
@@ -68,7 +68,7 @@ class AdamW:
 
 @dataclass(frozen=True)
 class Adagrad:
-    """For tables alone. On a table, Adam is torch.optim.SparseAdam."""
+    """Adagrad is for tables alone. On a table, Adam is torch.optim.SparseAdam."""
 
     learning_rate: float = 1e-2
     learning_rate_decay: float = 0

@@ -36,8 +36,8 @@ _folders_in_use: set[Path | None] = set()
 @dataclass(frozen=True)
 class Cluster:
     settings: Settings  # They name the scheduler.
-    keeper: list[int] | None = None  # Of this host's daemons, where this rank sees to them.
-    folder: Path | None = None  # Of the checkpoints, where the job has started its own daemons.
+    keeper: list[int] | None = None  # It is set where this rank sees to its host's daemons.
+    folder: Path | None = None  # Checkpoints go here, if the job has started its own daemons.
 
     def release(self) -> None:
         _folders_in_use.discard(self.folder)
@@ -166,7 +166,7 @@ class _Launch:
         }
 
     def _start(self, cluster: dict[str, Any], listen: str = "") -> dict[str, Any]:
-        """With `listen`, a scheduler too. Returns the cluster with its address."""
+        """Starts a shard, and with `listen` a scheduler. Returns the cluster with its address."""
         if self._record is not None:
             _stop(self._record["keeper"], self._settings)
         orders = {

@@ -31,7 +31,7 @@ class Settings:
         return Settings({**self.given, **changes})
 
     def text(self, name: str) -> str:
-        """As given, or from its variable, or from the launcher's. Otherwise empty."""
+        """Returns the option as given, or else its variable, the launcher's, or no text."""
         return self.given.get(name) or os.fsdecode(_native.setting(name.replace("_", "-")))
 
     def number(self, name: str, default: float) -> float:

@@ -39,7 +39,7 @@ def is_placed_by_hand(settings: Settings) -> bool:
 
 
 def find_place(settings: Settings, group: ProcessGroup | None = None) -> Place:
-    """From the first that says: `group`, the options, the default process group, the launcher."""
+    """Asks `group`, the options, the default process group and the launcher, in that order."""
     if group is not None:
         return Place(group.rank(), group.size(), group)
     distributed = _distributed()

@@ -22,7 +22,7 @@ class Origin(IntEnum):
 
 
 class Part(IntEnum):
-    """As in net/wire/state_request.h, which also describes Progress."""
+    """These mirror net/wire/state_request.h, which also describes Progress."""
 
     PROGRESS = 0
     STEPS = 1

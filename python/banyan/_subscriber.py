@@ -60,7 +60,7 @@ class Version:
 
     @property
     def path(self) -> Path:
-        """Of its safetensors file, for as long as this object lives or is the newest."""
+        """The version's safetensors file is here for as long as this object lives or is newest."""
         return self._path
 
     def tensors(

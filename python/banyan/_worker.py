@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from banyan import _native
-from banyan._arrays import Array, Loan, describe, lend
+from banyan._arrays import Array, BorrowedArray, describe, lend
 from banyan._declaration import Optimizer, Scratch, Table, Tensor, plain, plain_table
 from banyan._errors import BanyanError, InvalidArgumentError, RewoundError, refusal
 from banyan._exit import at_exit
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 _FLOATS = ("float32", "float16", "bfloat16")
-# In the library's order. Those after the floats can only be stored, broadcast and pulled.
+# These follow the library's order. Those after the floats can only be stored, broadcast and pulled.
 TYPES = (*_FLOATS, "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
 _PUSH, _PULL, _ALL_REDUCE, _BROADCAST, _STORE, _MERGE, PUSH_SHARED, STEP_HELD = range(8)
 # How long a process that exits without closing its worker looks out for others that go on.
@@ -83,7 +83,7 @@ class Worker:
         self._cluster = cluster
         self._declared: dict[str, tuple[str, list[int]]] = {}
         self._widths: dict[str, int] = {}
-        self._staged: list[tuple[_native.Outcome, Loan]] = []
+        self._staged: list[tuple[_native.Outcome, BorrowedArray]] = []
         self._staged_lock = threading.Lock()
         self._refused = False
         _open.append(self)
@@ -108,7 +108,7 @@ class Worker:
 
     @property
     def attendance(self) -> Attendance:
-        """Of the last of those."""
+        """Says who took part in the last round that has finished."""
         by_rank = list(enumerate(self._native.attendance()))
         return Attendance(*([rank for rank, how in by_rank if how == kind] for kind in (2, 1)))
 
@@ -119,7 +119,7 @@ class Worker:
     ) -> None:
         """Blocks until every rank has declared the same, and the arrays have the job's values."""
         declared = {}
-        loans = []
+        borrowed_arrays = []
         entries = []
         tables = {name: each for name, each in tensors.items() if isinstance(each, Table)}
         for name, given in tensors.items():
@@ -127,17 +127,17 @@ class Worker:
                 continue
             tensor = given if isinstance(given, Tensor) else Tensor(given)
             if tensor.initial:
-                loan = lend(name, tensor.array, receives=True)
+                borrowed = lend(name, tensor.array, receives=True)
             else:
-                loan = Loan(describe(name, tensor.array), 0, None)
-            view = loan.view
+                borrowed = BorrowedArray(describe(name, tensor.array), 0, None)
+            view = borrowed.view
             if view.dtype not in (TYPES if tensor.exact else _FLOATS):
                 raise refusal(name, f"it is {view.dtype}, and Banyan carries {', '.join(_FLOATS)}")
             if tensor.group < 0:
                 raise refusal(name, "its group cannot be negative")
             declared[name] = (view.dtype, view.shape)
-            loans.append(loan)
-            place = (name, view, loan.stream, TYPES.index(view.dtype))
+            borrowed_arrays.append(borrowed)
+            place = (name, view, borrowed.stream, TYPES.index(view.dtype))
             kind = (tensor.exact, tensor.local, isinstance(tensor, Scratch))
             entries.append((*place, tensor.initial, tensor.group, tensor.priority, *kind))
         groups = optimizers if isinstance(optimizers, Sequence) else [optimizers]
@@ -151,8 +151,8 @@ class Worker:
         self._declared = declared
         self._in_round = False
         self._staged.clear()
-        for loan in loans:
-            loan.write_back()
+        for borrowed in borrowed_arrays:
+            borrowed.write_back()
 
     def push(self, name: str, gradient: Array) -> Handle:
         """The shards step the tensor with the mean over all workers."""
@@ -184,7 +184,7 @@ class Worker:
         return self._rows(name, keys, rows, pushes=False)
 
     def push_rows(self, name: str, keys: Array, gradients: Array) -> Handle:
-        """Once in a round. Gradients of the same key add up."""
+        """Pushes a table's rows, once in a round. Gradients of the same key add up."""
         return self._rows(name, keys, gradients, pushes=True)
 
     def set_samples(self, samples: float) -> None:
@@ -192,7 +192,7 @@ class Worker:
         self._native.set_samples(samples)
 
     def set_learning_rate(self, rate: float, group: int = 0) -> None:
-        """From this round on. Every rank calls it, before sending anything in the round."""
+        """Holds from this round on. Every rank calls it, before sending anything in the round."""
         self._native.set_learning_rate(group, rate)
 
     def make_round_exact(self) -> None:
@@ -200,7 +200,7 @@ class Worker:
         self._native.make_round_exact().wait()
 
     def end_round(self) -> Handle:
-        """Its handle is done when all the round's calls are."""
+        """Ends the round. The handle is done when all the round's calls are."""
         outcome = self._native.end_round()
         refused, self._refused, self._in_round = self._refused, False, False
         self._native.release_arrays()
@@ -235,53 +235,60 @@ class Worker:
             raise InvalidArgumentError(f"{name!r} is a table, which takes lookup and push_rows")
         if name not in self._declared:
             raise refusal(name, "it was not declared")
-        loan = lend(name, array, receives=kind not in (_PUSH, _STORE, PUSH_SHARED))
+        borrowed = lend(name, array, receives=kind not in (_PUSH, _STORE, PUSH_SHARED))
         dtype, shape = self._declared[name]
-        if (loan.view.dtype, loan.view.shape) != (dtype, shape):
-            given = f"{loan.view.dtype} {loan.view.shape}{self._remedy_for_a_change}"
+        if (borrowed.view.dtype, borrowed.view.shape) != (dtype, shape):
+            given = f"{borrowed.view.dtype} {borrowed.view.shape}{self._remedy_for_a_change}"
             raise refusal(name, f"it was declared as {dtype} {shape}, and the array is {given}")
-        handle = self._handle(self._native.call(kind, name, loan.view, loan.stream, root), loan)
+        handle = self._handle(
+            self._native.call(kind, name, borrowed.view, borrowed.stream, root), borrowed
+        )
         self._in_round = True
         return handle
 
     def _rows(self, name: str, keys: Array, rows: Array, *, pushes: bool) -> Handle:
         if name not in self._widths:
             raise InvalidArgumentError(f"table {name!r}: it was not declared")
-        given, loan = lend(name, keys, receives=False).view, lend(name, rows, receives=not pushes)
+        given, borrowed = (
+            lend(name, keys, receives=False).view,
+            lend(name, rows, receives=not pushes),
+        )
         if given.dtype not in ("int64", "uint64"):
             raise InvalidArgumentError(
                 f"table {name!r}: keys are int64 or uint64, not {given.dtype}"
             )
         shape = [*given.shape, self._widths[name]]
-        if (loan.view.dtype, loan.view.shape) != ("float32", shape):
-            why = f"these keys need float32 {shape}, not {loan.view.dtype} {loan.view.shape}"
+        if (borrowed.view.dtype, borrowed.view.shape) != ("float32", shape):
+            why = (
+                f"these keys need float32 {shape}, not {borrowed.view.dtype} {borrowed.view.shape}"
+            )
             raise InvalidArgumentError(f"table {name!r}: {why}")
-        handle = self._handle(self._native.rows(pushes, name, given, loan.view), loan)
+        handle = self._handle(self._native.rows(pushes, name, given, borrowed.view), borrowed)
         self._in_round |= pushes
         return handle
 
-    def _handle(self, outcome: _native.Outcome, loan: Loan) -> Handle:
+    def _handle(self, outcome: _native.Outcome, borrowed: BorrowedArray) -> Handle:
         if outcome.done():
             try:
                 outcome.wait()
             except InvalidArgumentError:
                 self._refused = True
                 raise
-        if loan.staged is not None:
+        if borrowed.staged is not None:
             with self._staged_lock:
-                self._staged.append((outcome, loan))
+                self._staged.append((outcome, borrowed))
         return Handle(self, outcome)
 
     def _write_back(self) -> None:
         with self._staged_lock:
             staged, self._staged = self._staged, []
-            for outcome, loan in staged:
+            for outcome, borrowed in staged:
                 if not outcome.done():
-                    self._staged.append((outcome, loan))
+                    self._staged.append((outcome, borrowed))
                     continue
                 with suppress(BanyanError):  # It is for that call's own handle to raise.
                     outcome.wait()
-                    loan.write_back()
+                    borrowed.write_back()
 
     def _leave(self) -> bool:
         if self not in _open:

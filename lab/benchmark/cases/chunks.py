@@ -49,7 +49,7 @@ def measure(bench: Bench) -> Samples:
 
 
 def best_single_size(times: Figures) -> int:
-    """By the geometric mean over the points at which every size was tried."""
+    """Judges by the geometric mean over the points at which every size was tried."""
     complete = [point for point in POINTS if point.fixed == FIXED]
     return min(FIXED, key=lambda chunk: geometric_mean(times[p.name(chunk)] for p in complete))
 

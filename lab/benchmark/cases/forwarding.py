@@ -19,7 +19,7 @@ LINKS = {"At 200 Mbit/s": (REFERENCE, PAYLOAD), "Unshaped": (REFERENCE.unshaped(
 
 
 def lose(lab: RunningLab, one_in: int, offload: bool) -> None:
-    """At each worker, apart from the others."""
+    """Drops packets at each worker, independently of the others."""
     if not offload:
         script = "for link in $(ip -br link | grep -o '^link[0-9]*'); do "
         run(lab.on("ps0", ["sh", "-c", script + "ip link set $link gso_max_segs 1; done"]))
@@ -32,7 +32,7 @@ def lose(lab: RunningLab, one_in: int, offload: bool) -> None:
 
 
 def reading(clock: list[tuple[float, float]], at: float) -> float:
-    """On the line between the two nearest samples, which are pairs of a time and a value."""
+    """Interpolates between the two nearest samples, which are pairs of a time and a value."""
     after = bisect_left(clock, at, 1, len(clock) - 1, key=lambda sample: sample[0])
     (start, low), (end, high) = clock[after - 1], clock[after]
     return low + (high - low) * (at - start) / (end - start)

@@ -41,7 +41,7 @@ def total_s(profile: Path) -> float:
 
 
 def take_profile(bench: Bench, model: str, folder: Path) -> None:
-    """On both cores at once, as the stages will run. The slower one sets a pipeline's pace."""
+    """Profiles on both cores at once, as the stages will run. The slower one sets the pace."""
     sizes = [str(size) for size in MODELS[model][1]]
     files = (folder / "one", folder / "other")
     one, other = (example(model, "--profile", file, "--sizes", *sizes) for file in files)

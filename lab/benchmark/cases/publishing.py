@@ -27,9 +27,9 @@ def write_model(file: Path, weights: bytearray) -> None:
 def time_versions(
     bench: Bench, fabric: Fabric, changed: list[float], on_disk: bool = False
 ) -> list[float]:
-    """After a first version, one for each share of elements that changes."""
-    dice = random.Random(1)
-    weights = bytearray(dice.randbytes(PAYLOAD))
+    """Times a first version, and then one for each share of elements that changes."""
+    rng = random.Random(1)
+    weights = bytearray(rng.randbytes(PAYLOAD))
     hosts = fabric.in_rack_order()
     sync = [str(bench.banyan), "worker", "sync", "--json"]
     times = []
@@ -60,9 +60,9 @@ def time_versions(
             for host in hosts:
                 run(lab.on(host, ["cmp", file, f"{staging}/{host}/model.safetensors"]))
             if share == 1:
-                weights[:] = dice.randbytes(PAYLOAD)
+                weights[:] = rng.randbytes(PAYLOAD)
             else:
-                for element in dice.sample(range(ELEMENTS), int(share * ELEMENTS)):
+                for element in rng.sample(range(ELEMENTS), int(share * ELEMENTS)):
                     weights[2 * element] ^= 1
             write_model(file, weights)
     return times[1:]

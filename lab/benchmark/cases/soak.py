@@ -36,7 +36,7 @@ WATCHED = {"scheduler": "Scheduler", "leaf0": "Relay", "server 0": "Shard", "wor
 class Cluster:
     def __init__(self, bench: Bench, scratch: Path, stack: ExitStack) -> None:
         self.bench, self.scratch = bench, scratch
-        self.dice = random.Random(1)
+        self.rng = random.Random(1)
         self.running: dict[str, Process] = {}
         self.rounds: set[int] = set()
         self.attempt = 0
@@ -96,13 +96,13 @@ class Cluster:
     def restart(self, *names: str) -> None:
         for name in names:
             self.end(name)
-        time.sleep(self.dice.uniform(0, 1))
+        time.sleep(self.rng.uniform(0, 1))
         for name in names:
             self.start(name)
 
     def freeze(self, name: str) -> None:
         os.kill(self.running[name].pid, signal.SIGSTOP)
-        time.sleep(self.dice.uniform(0.2, 4))
+        time.sleep(self.rng.uniform(0.2, 4))
         os.kill(self.running[name].pid, signal.SIGCONT)
 
     def new_attempt(self) -> None:
@@ -112,15 +112,15 @@ class Cluster:
     def strike(self, early: bool) -> None:
         mortal = [name for name in self.running if name not in WATCHED]
         faults: list[Callable[[], None]] = [
-            lambda: self.restart(self.dice.choice(mortal)),
-            lambda: self.restart(self.dice.choice(mortal)),
-            lambda: self.freeze(self.dice.choice([*mortal, "scheduler"])),
+            lambda: self.restart(self.rng.choice(mortal)),
+            lambda: self.restart(self.rng.choice(mortal)),
+            lambda: self.freeze(self.rng.choice([*mortal, "scheduler"])),
             # One of these is a shard with its standby, so the job goes back to a checkpoint.
             lambda: self.restart(*SERVERS[1:]),
         ]
         if early:
             faults += [self.new_attempt, lambda: self.restart("scheduler")]
-        self.dice.choice(faults)()
+        self.rng.choice(faults)()
 
     def await_rounds(self) -> None:
         """Raises where any process has ended."""

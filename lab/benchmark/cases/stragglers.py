@@ -24,7 +24,7 @@ def computing(command: Command, seconds: float, slower: int) -> Command:
 
 
 def round_rate(bench: Bench, command: Command) -> float:
-    """At rank 0, over all its rounds but the first."""
+    """Measures at rank 0, over all its rounds but the first."""
     output = run(bench.job(REFERENCE, REFERENCE.in_rack_order(), command))
     reports = [json.loads(line) for line in output.splitlines()]
     if not all(each["verified"] for each in reports):
@@ -88,7 +88,7 @@ CASE = Case(
 )
 
 STEP_S = 0.01
-# With their epochs. Stale gradients need more, to reach the goal at all.
+# Each mode has its number of epochs. Stale gradients need more, to reach the goal at all.
 MODES = {
     "": 4,
     "--staleness 2": 8,

@@ -9,7 +9,7 @@ from lab.benchmark.report import Case, milliseconds, table, verdict
 from lab.benchmark.results import Figures, Samples
 
 LONGEST_S = 0.1
-GIB = str(2**28)  # Of float32.
+GIB = str(2**28)  # So many elements of float32 make a GiB.
 # The workers, what each does, and the job's variables.
 LOADS: dict[str, tuple[int, list[str], dict[str, str]]] = {
     "A table grows to 50 million rows": (2, ["rows", "1000000", "50"], {}),

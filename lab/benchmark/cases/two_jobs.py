@@ -53,7 +53,7 @@ class Job:
 
 
 def use_of_grant(job: str, rounds: Sequence[Round], history: Sequence[Grants]) -> list[float]:
-    """For each round, its line rate as a part of the job's mean grant during it."""
+    """Returns each round's line rate as a part of the job's mean grant during it."""
     parts = []
     for each in rounds:
         during = [grants for grants in history if each.start_s <= grants.time_s <= each.end_s]

@@ -19,8 +19,8 @@ class Group:
     rank: int
     ranks: int
     barrier: Callable[[], object]
-    broadcast: Callable[[np.ndarray], object]  # From rank 0, in place.
-    allreduce: Callable[[np.ndarray], object]  # In place.
+    broadcast: Callable[[np.ndarray], object]  # It copies rank 0's array, in place.
+    allreduce: Callable[[np.ndarray], object]  # It works in place.
 
 
 def run_round(group: Group, op: str, number: int, values: np.ndarray) -> None:
@@ -37,7 +37,7 @@ def run_round(group: Group, op: str, number: int, values: np.ndarray) -> None:
     else:
         verified = np.allclose(values, group.ranks * common + sum(range(group.ranks)), rtol=1e-5)
     report = {"op": op, "round": number, "rank": group.rank, "verified": bool(verified)}
-    # In one write, because all ranks share standard output.
+    # The line goes in one write, because all ranks share standard output.
     os.write(1, (json.dumps(report | {"start_s": start_s, "end_s": end_s}) + "\n").encode())
 
 

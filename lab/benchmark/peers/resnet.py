@@ -121,7 +121,7 @@ def train(way: str, device: torch.device, steps: int, batch: int) -> None:
             value = loss.item()  # On a GPU, this waits for the step.
             report = {"op": way, "round": step - WARM_UP + 1, "rank": rank, "loss": value}
             times = {"start_s": start_s, "end_s": time.time(), "verified": bool(np.isfinite(value))}
-            # In one write, because all ranks share standard output.
+            # The line goes in one write, because all ranks share standard output.
             os.write(1, (json.dumps(report | times) + "\n").encode())
 
 

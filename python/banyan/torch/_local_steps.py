@@ -88,8 +88,8 @@ class LocalSteps:
             self._worker._abort()
             raise
         self._base = fingerprints(self._weights)
-        self._stepped = dict(self._base)  # As the last step or merge has left them.
-        self._written: dict[str, torch.Tensor] = {}  # As the last write has left them.
+        self._stepped = dict(self._base)  # The last step or merge has left these.
+        self._written: dict[str, torch.Tensor] = {}  # The last write has left these.
         self._written_first: set[str] = set()
         self._has_stepped = False
         self._loaded: dict[str, Any] | None = None

@@ -128,7 +128,7 @@ def _pass(
     device: torch.device,
     counting: bool,
 ) -> list[dict[int, _Run]]:
-    """By layer and size. Counting what autograd keeps spoils the times."""
+    """Returns runs by layer and size. Counting what autograd keeps spoils the times."""
     inputs = dict(inputs)
     runs: list[dict[int, _Run]] = [{} for _ in named]
     for index, (name, layer) in enumerate(named):

@@ -42,7 +42,7 @@ def mean_rows(job: Job, own: Sequence[Rows | None], widths: Sequence[int]) -> li
 
 
 def _all_keys(job: Job, own: Sequence[Rows | None]) -> list[torch.Tensor | None] | None:
-    """For each table, the keys of all ranks. None where a rank has dropped out meanwhile."""
+    """Gathers all ranks' keys for each table, or None where a rank has dropped out meanwhile."""
     rank, tables = job.worker.rank, len(own)
     # A count is one more than the number of keys, and 0 where there is no gradient.
     counts = torch.tensor([0 if each is None else len(each.keys) + 1 for each in own], device="cpu")

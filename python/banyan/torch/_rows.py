@@ -20,7 +20,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def summed(cls, parts: list[tuple[torch.Tensor, torch.Tensor]]) -> "Rows":
-        """From keys in any order. The rows of a key that comes twice add up."""
+        """Takes keys in any order. The rows of a key that comes twice add up."""
         keys, places = torch.cat([keys.cpu() for keys, _ in parts]).unique(return_inverse=True)
         values = torch.cat([host_floats(values) for _, values in parts])
         return cls(keys, host_zeros(len(keys), values.shape[1]).index_add_(0, places, values))

@@ -98,11 +98,11 @@ class ShardModel:
         return self.job.steps if self.loaded_steps is None else self.loaded_steps
 
     def settings_for(self, parameter: torch.Tensor) -> Optimizer:
-        """As of the last step."""
+        """Returns the parameter's settings as of the last step."""
         return self._groups[self._group_of[parameter]]
 
     def groups(self) -> list[Optimizer]:
-        """As the program has them now: the parameters', and then one for each table."""
+        """Returns the program's current groups: the parameters', and then one for each table."""
         given = self.optimizer.param_groups
         tables = [
             each.settings(given[self._group_of[each.module.stand_in]])

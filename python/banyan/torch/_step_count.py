@@ -17,7 +17,7 @@ class _Skips:
     """
 
     def __init__(self) -> None:
-        self.discards = 0  # Since the last step.
+        self.discards = 0  # They are counted since the last step.
         self._first: int | None = None
         self._usual: int | None = None
         self._later_steps = self._later_discards = self._counted = 0
