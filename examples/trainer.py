@@ -50,4 +50,6 @@ elif given.banyan == "optimizer":
 trainer = Trainer(model, arguments, train_dataset=data, optimizers=(optimizer, None))
 trainer.train(resume_from_checkpoint=any(given.folder.glob("checkpoint-*")))
 trainer.save_model()
+# PyTorch can abort if the interpreter exits while a thread of Gloo still holds the last tensors.
+trainer.accelerator.wait_for_everyone()
 trainer.accelerator.end_training()
