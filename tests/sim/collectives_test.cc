@@ -71,7 +71,8 @@ class CollectiveRank final : public net::Member, net::TransferClient {
     float* const own = Chunk(tree, part.header);
     std::transform(own, own + kChunkFloats, reinterpret_cast<const float*>(part.payload.data()),
                    own, std::plus());
-    if ((contributors_[part.header.value] += part.ranks.size()) < kCollectiveRanks - 1) return;
+    contributors_[part.header.value] += part.ranks.size();
+    if (contributors_[part.header.value] < kCollectiveRanks - 1) return;
     ++finished_chunks;
     Submit(tree, {.type = net::FrameType::kDown, .value = part.header.value}, {});
   }
@@ -123,6 +124,7 @@ TEST_CASE("A new client moves a reduce-scatter and an all-gather through the eng
     CAPTURE(seed);
     Cluster cluster(seed, "");
     std::vector<Process*> processes;
+    processes.reserve(kCollectiveRanks);
     std::vector<CollectiveRank*> ranks;
     for (Rank rank = 0; rank < kCollectiveRanks; ++rank) {
       processes.push_back(&cluster.Add("host", [&](net::MemberContext context) {

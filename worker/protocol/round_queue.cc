@@ -293,7 +293,10 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
     net::Frame end{{.type = net::FrameType::kEnd, .round = calls.number()},
                    net::IndexSet::Of(setup_.rank),
                    setup_.engine.pool().Copy(calls.pulls().Encoded())};
-    for (; end.header.lane < lanes; ++end.header.lane) SendToAllTrees(end);
+    for (uint32_t lane = 0; lane < lanes; ++lane) {
+      end.header.lane = static_cast<uint16_t>(lane);
+      SendToAllTrees(end);
+    }
   }
   return passage.lanes_finished == setup_.trees.keys().size() * lanes &&
          !codec_->gpus().downloading() && !calls.has_undelivered();
