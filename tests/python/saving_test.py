@@ -276,7 +276,8 @@ model = torch.nn.Linear(1, 1)
 model.register_buffer("passes", torch.zeros(()))
 sgd = torch.optim.SGD(model.parameters())
 optimizer = banyan.torch.DistributedOptimizer(sgd, model, resume=True)
-print("resumes", optimizer.steps, int(model.passes), flush=True)
+# The line goes in one write, because the ranks share standard output.
+print(f"resumes {optimizer.steps} {int(model.passes)}" + os.linesep, end="", flush=True)
 while optimizer.steps < 4:
     model.passes += 1
     model(torch.ones(1)).backward()
