@@ -65,7 +65,7 @@ struct Monitor::Subject {
   }
 
   void Point(net::EventLoop* new_loop, scheduler::Scheduler* new_scheduler,
-             const net::Member* new_member) {
+             net::Member* new_member) {
     const std::lock_guard lock(mutex);
     loop = new_loop;
     scheduler = new_scheduler;
@@ -78,7 +78,7 @@ struct Monitor::Subject {
   std::mutex mutex;
   net::EventLoop* loop = nullptr;
   scheduler::Scheduler* scheduler = nullptr;
-  const net::Member* member = nullptr;
+  net::Member* member = nullptr;
   std::atomic<int> unanswered = 0;
 
   Baselines baselines;
@@ -218,7 +218,7 @@ Monitor::Watch::Watch(Monitor& monitor, net::EventLoop& loop, scheduler::Schedul
   subject_.Point(&loop, &scheduler, nullptr);
 }
 
-Monitor::Watch::Watch(Monitor& monitor, net::EventLoop& loop, const net::Member& member)
+Monitor::Watch::Watch(Monitor& monitor, net::EventLoop& loop, net::Member& member)
     : subject_(*monitor.subject_) {
   subject_.Point(&loop, nullptr, &member);
 }

@@ -37,7 +37,7 @@ class Monitor {
   class [[nodiscard]] Watch {
    public:
     Watch(Monitor& monitor, net::EventLoop& loop, scheduler::Scheduler& scheduler);
-    Watch(Monitor& monitor, net::EventLoop& loop, const net::Member& member);
+    Watch(Monitor& monitor, net::EventLoop& loop, net::Member& member);
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
     ~Watch();

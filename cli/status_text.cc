@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <vector>
 
+#include <set>
 #include "absl/container/btree_set.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -38,6 +39,9 @@ std::string Hops(const MemberList& members) {
     }
   }
   if (rows.empty()) return "";
+  // A hop has a connection for each pair of engines.
+  std::set<Row> seen;
+  std::erase_if(rows, [&](const Row& row) { return !seen.insert(row).second; });
   // The hops that fell back to TCP come first, so that they stay in a table that is cut short.
   std::ranges::stable_partition(rows,
                                 [](const Row& row) { return row.back().starts_with("tcp,"); });

@@ -102,7 +102,7 @@ absl::Status Subscribe(const SyncFlags& flags, const proto::Registration& regist
                           worker::ReadMemberOptions(worker::Settings()));
   absl::StatusOr<feed::Stage> stage = feed::Stage::InFolder(flags.subscribe, registration.job());
   if (!stage.ok()) return Invalid("--subscribe: ", stage.status().message());
-  BANYAN_ASSIGN_OR_RETURN(const auto runtime, worker::ConnectRuntime(options));
+  BANYAN_ASSIGN_OR_RETURN(const auto runtime, worker::ConnectRuntime(options.ForFeed()));
   const auto report = [&](const feed::Image& image, uint64_t received) {
     const proto::Version& version = image.version();
     PrintLine(flags.json ? JsonLine({{"version", version.number()},

@@ -1,5 +1,5 @@
 // Writes messages, in buffers that it reuses. A message stays valid until the next one is asked
-// for. A member has one encoder, on its own thread. No message is ever longer than its dense form.
+// for. Each engine has one encoder. No message is ever longer than its dense form.
 #pragma once
 
 #include <cstddef>

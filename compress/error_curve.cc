@@ -1,5 +1,6 @@
 #include "compress/error_curve.h"
 
+#include <atomic>
 #include <bit>
 #include <numeric>
 
@@ -33,13 +34,14 @@ void ErrorCurve::Add(std::span<const uint16_t, kernels::kBins> counts, size_t el
   for (uint32_t bin = 0; bin < kernels::kBins && level > 0; ++bin) {
     if (counts[bin] == 0) continue;
     while (level > 0 && to_drop <= dropped + counts[bin]) {
-      errors_[--level] += scale * (error + (to_drop - dropped) * SquareOfMiddle(bin));
+      std::atomic_ref(errors_[--level]) +=
+          scale * (error + (to_drop - dropped) * SquareOfMiddle(bin));
       if (level > 0) to_drop = samples * (1 - Density(level - 1));
     }
     dropped += counts[bin];
     error += counts[bin] * SquareOfMiddle(bin);
   }
-  elements_ += elements;
+  std::atomic_ref(elements_) += elements;
 }
 
 }  // namespace banyan::compress

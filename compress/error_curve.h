@@ -20,7 +20,8 @@ class ErrorCurve {
     return std::exp2(-0.5 * static_cast<double>(kLevels - 1 - level));
   }
 
-  // Takes in one chunk of finite values, from a histogram of their magnitudes.
+  // Takes in one chunk of finite values, from a histogram of their magnitudes. Several engines may
+  // add chunks at once.
   void Add(std::span<const float> values);
   void Add(std::span<const uint16_t, kernels::kBins> counts, size_t elements);
 

@@ -23,9 +23,15 @@ FeedbackPolicy::Path FeedbackPolicy::Choose(Feedback feedback, const Outbound& c
   if (feedback == Feedback::kEf21Momentum) return Path::kSmoothedEstimate;
   if (chunk.choice.codec == kernels::Codec::kZeroBlocks) return Path::kSkipZeros;
   const bool exact = !chunk.choice.Shrinks(chunk.values.type());
+  const std::lock_guard lock(*mutex_);
   if (exact && cleared_ >= elements_) return Path::kAsItIs;
   if (std::exchange(round_, chunk.round) != chunk.round || !exact) cleared_ = 0;
   return Path::kResidual;
+}
+
+void FeedbackPolicy::OnCleared(size_t elements) {
+  const std::lock_guard lock(*mutex_);
+  cleared_ += elements;
 }
 
 absl::StatusOr<Message> ErrorFeedback::Send(const Outbound& chunk, Encoder& encoder,

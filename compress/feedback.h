@@ -1,11 +1,14 @@
 // What a sender and its receivers remember about one layer, so that what a lossy codec leaves out
 // is sent later. State is kept by element, so chunks may be cut differently in every round. A chunk
-// with a NaN or an infinity travels dense and changes nothing here.
+// with a NaN or an infinity travels dense and changes nothing here. Several engines may send
+// and apply different chunks of a layer at once.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
+#include <memory>
+#include <mutex>
 #include "absl/status/statusor.h"
 #include "compress/encoder.h"
 #include "compress/error_curve.h"
@@ -41,10 +44,11 @@ class FeedbackPolicy {
   // It is called once for each chunk that is sent.
   Path Choose(Feedback feedback, const Outbound& chunk);
   // An exact chunk has left its part of the residual zero.
-  void OnCleared(size_t elements) { cleared_ += elements; }
+  void OnCleared(size_t elements);
 
  private:
   size_t elements_;
+  std::unique_ptr<std::mutex> mutex_ = std::make_unique<std::mutex>();
   uint64_t round_ = 0;
   size_t cleared_;  // It counts the elements that have been cleared in `round_`.
 };

@@ -35,6 +35,11 @@ absl::StatusOr<Memory> Staging::Allocate(size_t bytes) {
   return memory;
 }
 
+absl::Status Staging::WaitFor(const Staging& other) const {
+  BANYAN_RETURN_IF_ERROR(up_->stream().WaitFor(other.up_->stream()));
+  return down_->stream().WaitFor(other.up_->stream());
+}
+
 bool Staging::Upload(net::Frame& frame, const std::optional<Encoding>& encoding, absl::Time now) {
   if (up_->backed_up()) return false;
   if (!encoding && frame.payload.size() >= kMinCopiedAlone) return UploadLarge(frame, now);

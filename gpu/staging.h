@@ -1,7 +1,7 @@
 // Moves a worker's chunks between one GPU and the network, on a stream for each direction, so that
 // some chunks cross the bus while others are being sent. Messages are made and read on the GPU, and
 // only they cross. Large dense chunks go through pinned buffers that the network uses directly.
-// It runs on the member's thread.
+// It runs on one engine's thread.
 #pragma once
 
 #include <memory>
@@ -29,6 +29,9 @@ class Staging {
 
   // The memory is zeroed, and both directions may use it.
   absl::StatusOr<Memory> Allocate(size_t bytes);
+
+  // Both directions may then use what the other has allocated so far, on any thread.
+  absl::Status WaitFor(const Staging& other) const;
 
   // Takes a frame whose payload is on the GPU, unless it returns false: then it is too soon.
   bool Upload(net::Frame& frame, const std::optional<Encoding>& encoding, absl::Time now);

@@ -1,4 +1,4 @@
-// Recycles chunk buffers, so that a steady round allocates none. Each member owns one pool, which
+// Recycles chunk buffers, so that a steady round allocates none. Each engine has one pool, which
 // outlives its payloads and is used from one thread.
 #pragma once
 

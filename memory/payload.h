@@ -1,5 +1,5 @@
 // A frame's bytes: a view that keeps its memory alive. Copies share the memory, so a chunk for
-// eight children is held once. Payloads stay on the thread of the member that made them.
+// eight children is held once. Payloads stay with the engine that made them.
 #pragma once
 
 #include <cstddef>

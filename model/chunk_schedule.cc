@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
 
 namespace banyan::model {
 
@@ -45,10 +46,24 @@ ChunkSchedule::ChunkSchedule(const Model& model, std::span<const Block> blocks,
     }
   }
   std::partial_sum(first_chunk_.begin(), first_chunk_.end(), first_chunk_.begin());
+  stripes_.resize(chunks_.size());
   trees_.resize(chunks_.size());
 }
 
-void ChunkSchedule::Stripe(std::span<const std::vector<Rate>> rates) {
+void ChunkSchedule::DealToStripes(uint32_t stripes) {
+  if (std::exchange(stripe_count_, stripes) == stripes) return;
+  std::vector<std::vector<uint64_t>> loads;
+  for (ChunkId id = 0; id < chunks_.size(); ++id) {
+    const Chunk& chunk = chunks_[id];
+    if (chunk.shard >= loads.size()) loads.resize(chunk.shard + 1, std::vector<uint64_t>(stripes));
+    std::vector<uint64_t>& load = loads[chunk.shard];
+    const auto least = std::ranges::min_element(load);
+    *least += chunk.count;
+    stripes_[id] = static_cast<uint8_t>(least - load.begin());
+  }
+}
+
+void ChunkSchedule::DealToTrees(std::span<const std::vector<Rate>> rates) {
   std::vector<std::vector<uint64_t>> loads(rates.size());
   for (size_t shard = 0; shard < rates.size(); ++shard) loads[shard].resize(rates[shard].size());
   for (ChunkId id = 0; id < chunks_.size(); ++id) {
@@ -60,8 +75,8 @@ void ChunkSchedule::Stripe(std::span<const std::vector<Rate>> rates) {
       return static_cast<double>(load[tree] + chunk.count) /
              rates[chunk.shard][tree].bits_per_second();
     };
-    size_t best = 0;
-    for (size_t tree = 1; tree < load.size(); ++tree) {
+    size_t best = stripes_[id];
+    for (size_t tree = best + stripe_count_; tree < load.size(); tree += stripe_count_) {
       if (finish(tree) < finish(best)) best = tree;
     }
     load[best] += chunk.count;

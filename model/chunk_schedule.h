@@ -61,15 +61,21 @@ class ChunkSchedule {
     return std::views::iota(first_chunk_[tensor], first_chunk_[tensor + 1]);
   }
 
-  // Deals each shard's chunks to its trees, so that any stretch of them is split in proportion to
-  // the trees' rates. `rates` is by shard, then by tree; a shard with no rates is left out.
-  void Stripe(std::span<const std::vector<Rate>> rates);
+  // Deals each shard's chunks to the job's stripes, so that any stretch of them is split evenly.
+  // The trees have no say in this, so a chunk stays with its engine when its round is repaired.
+  void DealToStripes(uint32_t stripes);
+  uint32_t StripeOf(ChunkId id) const { return stripes_[id]; }
+  // Deals each stripe's chunks to its trees likewise, in proportion to their rates. `rates` is by
+  // shard, and then by tree as net::Stripes numbers them; a shard with no rates is left out.
+  void DealToTrees(std::span<const std::vector<Rate>> rates);
   uint32_t TreeOf(ChunkId id) const { return trees_[id]; }
 
  private:
   ChunkSizes sizes_;
   std::vector<Chunk> chunks_;
   std::vector<ChunkId> first_chunk_;  // It has an entry for each tensor, and one more.
+  uint32_t stripe_count_ = 1;
+  std::vector<uint8_t> stripes_;
   std::vector<uint16_t> trees_;
 };
 

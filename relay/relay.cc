@@ -24,8 +24,9 @@ void Relay::Stop() {
 void Relay::OnMessage(const proto::SchedulerMessage& message, absl::Time /*now*/) {
   // A frozen shard or worker would never close its streams.
   if (message.has_ended()) {
-    engine().CloseJob(JobId{message.ended().job()},
-                      net::Closure::For(net::FromProto(message.ended().error())));
+    const net::Closure closure = net::Closure::For(net::FromProto(message.ended().error()));
+    engines().ForEach(
+        [&](net::Engine& each) { each.CloseJob(JobId{message.ended().job()}, closure); });
   }
 }
 

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <vector>
 
+#include <utility>
 #include "base/status.h"
 #include "net/io/address.h"
 
@@ -15,7 +16,7 @@ using Card = proto::DataAddress::Card;
 // Gives each card of either end one rail at least, to a card that `fits`, and spreads them evenly.
 template <typename Fits>
 std::vector<net::Rail> PairCards(const proto::DataAddress& parent, const proto::DataAddress& child,
-                                 Fits fits) {
+                                 uint32_t engine, Fits fits) {
   const int parents = std::min<int>(parent.cards_size(), net::kMaxFlows);
   const int children = std::min<int>(child.cards_size(), net::kMaxFlows);
   std::vector<net::Rail> rails;
@@ -26,9 +27,12 @@ std::vector<net::Rail> PairCards(const proto::DataAddress& parent, const proto::
     for (int from = 0; from < parents; ++from) {
       for (int to = 0; to < children && rails.size() < net::kMaxFlows; ++to) {
         const auto [fewer, more] = std::minmax(parent_rails[from], child_rails[to]);
-        if (fewer > 0 || more > taken || !fits(parent.cards(from), child.cards(to))) continue;
-        rails.push_back({parent.cards(from).ip(), child.cards(to).ip(),
-                         static_cast<uint16_t>(child.cards(to).port())});
+        const Card& card = child.cards(to);
+        if (fewer > 0 || more > taken || !fits(parent.cards(from), card) ||
+            std::cmp_greater_equal(engine, card.ports_size()))
+          continue;
+        rails.push_back({parent.cards(from).ip(), card.ip(),
+                         static_cast<uint16_t>(card.ports(static_cast<int>(engine)))});
         ++parent_rails[from];
         ++child_rails[to];
       }
@@ -39,7 +43,8 @@ std::vector<net::Rail> PairCards(const proto::DataAddress& parent, const proto::
 
 // Where some cards share a subnet, the subnets are taken to be separate networks. Where none does,
 // they are taken to be routed, with every host's cards in the same order.
-absl::StatusOr<std::vector<net::Rail>> ChooseRails(const HopEnd& parent, const HopEnd& child) {
+absl::StatusOr<std::vector<net::Rail>> ChooseRails(const HopEnd& parent, const HopEnd& child,
+                                                   uint32_t engine) {
   for (const HopEnd* end : {&parent, &child}) {
     const proto::DataAddress& address = end->registration.address();
     if (!address.cards().empty()) continue;
@@ -51,10 +56,10 @@ absl::StatusOr<std::vector<net::Rail>> ChooseRails(const HopEnd& parent, const H
   const auto alike = [](const Card& a, const Card& b) {
     return a.infiniband() == b.infiniband() && net::InRange(a.ip(), b.ip(), 0);
   };
-  std::vector<net::Rail> rails = PairCards(from, to, [&](const Card& a, const Card& b) {
+  std::vector<net::Rail> rails = PairCards(from, to, engine, [&](const Card& a, const Card& b) {
     return alike(a, b) && net::InRange(a.ip(), b.ip(), a.prefix_bits());
   });
-  if (rails.empty()) rails = PairCards(from, to, alike);
+  if (rails.empty()) rails = PairCards(from, to, engine, alike);
   if (!rails.empty()) return rails;
   return absl::FailedPreconditionError(absl::StrCat(
       "the RDMA cards of ", parent.label, " and ", child.label,
@@ -62,6 +67,10 @@ absl::StatusOr<std::vector<net::Rail>> ChooseRails(const HopEnd& parent, const H
 }
 
 }  // namespace
+
+uint32_t EnginesOf(const proto::Registration& member) {
+  return std::clamp<uint32_t>(member.address().local_names_size(), 1, net::kMaxEngines);
+}
 
 absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
                                     const proto::Registration& listener) {
@@ -82,20 +91,22 @@ absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
 }
 
 absl::StatusOr<net::DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
-                                          net::TransportChoice transport) {
-  net::DialTarget target{.rdma_only = transport == net::TransportChoice::kRdma};
+                                          net::TransportChoice transport, uint32_t stripe) {
+  net::DialTarget target{.rdma_only = transport == net::TransportChoice::kRdma,
+                         .engine = stripe % EnginesOf(child.registration)};
   BANYAN_ASSIGN_OR_RETURN(const std::string host, HopHost(parent.registration, child.registration));
   const proto::DataAddress& to = child.registration.address();
   target.address = net::JoinHostPort(host, to.port());
   if (transport == net::TransportChoice::kTcp) return target;
-  if (!target.rdma_only && parent.registration.node() == child.registration.node()) {
-    target.local_name = to.local_name();
+  if (!target.rdma_only && parent.registration.node() == child.registration.node() &&
+      !to.local_names().empty()) {
+    target.local_name = to.local_names(static_cast<int>(target.engine));
   }
   if (to.has_tls() && !target.rdma_only) {
     target.why_tcp = "RDMA is not encrypted, so under TLS it takes --transport rdma";
     return target;
   }
-  absl::StatusOr<std::vector<net::Rail>> rails = ChooseRails(parent, child);
+  absl::StatusOr<std::vector<net::Rail>> rails = ChooseRails(parent, child, target.engine);
   if (rails.ok()) {
     target.rails = *std::move(rails);
   } else if (target.rdma_only) {

@@ -15,6 +15,8 @@ struct HopEnd {
   std::string_view label;
 };
 
+uint32_t EnginesOf(const proto::Registration& member);
+
 // It never gives a loopback or container-bridge address to a dialer on another machine: another of
 // the listener's addresses stands in, or the error says which flag is needed.
 absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
@@ -22,6 +24,6 @@ absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
 
 // Leaves `flows` at 1.
 absl::StatusOr<net::DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
-                                          net::TransportChoice transport);
+                                          net::TransportChoice transport, uint32_t stripe = 0);
 
 }  // namespace banyan::scheduler

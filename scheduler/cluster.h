@@ -56,6 +56,7 @@ struct Cluster {
   bool paced = false;
   absl::Duration peer_timeout;
   uint64_t window_bytes = 0;
+  uint64_t stripe_bytes = 0;
   std::function<void(std::string_view)> log;
   uint64_t tickets = 0;                          // The last one given to a checkpoint or a fetch.
   absl::btree_map<std::string, PeerPtr> relays;  // It is keyed by node.

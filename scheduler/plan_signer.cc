@@ -45,7 +45,8 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
                                  : static_cast<uint64_t>(std::clamp<double>(
                                        fastest.bytes_per_second() / 1000, 4 * kMiB, 16 * kMiB));
   const uint64_t chosen =
-      std::clamp(kRelayBytesPerJob / (max_streams * settings.lanes), 64 * kKiB, wanted);
+      std::clamp(kRelayBytesPerJob / (max_streams * settings.lanes * settings.stripes.count),
+                 64 * kKiB, wanted);
   return std::max<uint64_t>(
       cluster.window_bytes != 0 ? cluster.window_bytes : std::bit_floor(chosen),
       net::kChunksPerWindow * memory::BufferPool::Footprint(
@@ -116,7 +117,8 @@ absl::StatusOr<std::vector<net::TreePart>> Divide(
     part.parent_label = Label(parent);
     absl::StatusOr<net::DialTarget> target =
         ChooseHop({peer_at(parent).registration, part.parent_label},
-                  {peer_at(vertex).registration, part.label}, options.transport());
+                  {peer_at(vertex).registration, part.label}, options.transport(),
+                  settings.stripes.StripeOf(common.key.tree));
     if (!target.ok()) {
       return WithContext(target.status(), absl::StrCat("no data can flow on the hop from ",
                                                        part.parent_label, " to ", part.label));
@@ -178,14 +180,15 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
     if (cluster.paced) header.set_rate_bps(header.rate_bps() + tree.rate.bits_per_second());
   }
 
+  const uint32_t stripes = settings.stripes.count;
   std::vector<proto::Plan> messages(plan.trees.size(), header);
   for (uint32_t shard = 0; shard < plan.trees.size(); ++shard) {
     common.key.root = shard;
-    common.trees = plan.trees[shard].size();
+    common.trees = plan.trees[shard].size() * stripes;
     for (uint32_t index = 0; index < common.trees; ++index) {
-      const JobTree& tree = plan.trees[shard][index];
+      const JobTree& tree = plan.trees[shard][index / stripes];
       common.key.tree = index;
-      common.rate = tree.rate;
+      common.rate = tree.rate / stripes;
       BANYAN_ASSIGN_OR_RETURN(const std::vector<net::TreePart> parts,
                               Divide(tree, common, settings, cluster, peer_at));
       messages[shard].add_trees(net::SignTree(parts, cluster.key));

@@ -10,6 +10,7 @@
 #include "absl/time/time.h"
 #include "base/ids.h"
 #include "net/wire/cluster_key.h"
+#include "net/wire/stripes.h"
 #include "net/wire/tree_part.h"
 #include "proto/control.pb.h"
 #include "scheduler/addressing.h"
@@ -31,6 +32,7 @@ struct PlanSettings {
   // What the windows must hold: the chunks of a round that is under way, and the widest row.
   uint32_t chunk_bytes = 0;
   bool has_rows = false;  // The rows travel in the last lane.
+  net::Stripes stripes;
 };
 
 // "shard 1 on ps0", "relay leaf0", "worker 3 on gpu07".

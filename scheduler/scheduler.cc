@@ -27,6 +27,7 @@ Scheduler::Scheduler(SchedulerOptions options, net::ClusterKey key, SchedulerOut
                .paced = options.pacing && options.topology.has_value(),
                .peer_timeout = options.peer_timeout,
                .window_bytes = options.window_bytes,
+               .stripe_bytes = options.stripe_bytes,
                .log = std::move(options.log),
                .tickets = options.seed << 32} {}
 

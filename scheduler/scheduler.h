@@ -43,6 +43,9 @@ struct SchedulerOptions {
   absl::Duration peer_timeout = absl::Seconds(10);
   uint64_t seed = 0;
   uint64_t window_bytes = 0;  // With 0, a window is chosen for each plan.
+  // A job has at most one stripe for this much of its model. Less takes an engine no longer than
+  // waking it does.
+  uint64_t stripe_bytes = kMiB;
   std::function<void(std::string_view)> log = [](std::string_view) {};
 };
 

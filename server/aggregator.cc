@@ -28,34 +28,26 @@ std::string_view Verb(net::ChunkOp op) {
 }  // namespace
 
 Aggregator::Aggregator(Replica& replica, net::IndexSet ranks, bool deterministic,
-                       memory::BufferPool& pool, Outlet& outlet)
+                       const Workspace& work, Outlet& outlet)
     : replica_(replica),
       shard_(replica.store().shard()),
       ranks_(std::move(ranks)),
       deterministic_(deterministic),
-      pool_(pool),
-      outlet_(outlet),
-      rates_(replica.store().shards()) {}
+      work_(work),
+      outlet_(outlet) {}
 
-void Aggregator::SetTrees(std::vector<Rate> rates) {
-  rates_[shard_] = std::move(rates);
-  striped_for_.reset();
+void Aggregator::SetTrees(std::vector<uint32_t> trees) {
+  trees_ = std::move(trees);
+  started_ = false;
 }
 
-absl::Status Aggregator::OnStart(const net::Frame& start) {
-  if (start.header.round <= round_) return absl::OkStatus();
-  BANYAN_RETURN_IF_ERROR(
-      outlet_.Apply(net::UpdateOf(net::UpdateKind::kBegin, start.header.round, 0, start.payload)));
-  BANYAN_ASSIGN_OR_RETURN(net::RoundTerms terms, net::RoundTerms::Decode(start.payload.view()));
-  participants_ = std::move(terms.participants);
-  round_ = start.header.round;
-  if (std::exchange(striped_for_, schedule().sizes()) != schedule().sizes())
-    replica_.schedule().Stripe(rates_);
+void Aggregator::Start(uint64_t round, net::Participants participants) {
+  participants_ = std::move(participants);
+  round_ = round;
+  started_ = true;
   chunks_.assign(schedule().size(), {});
-  lanes_.assign(rates_[shard_].size(), {});
-  open_lanes_ = lanes_.size() * lane_count_;
-  open_row_lanes_ = lanes_.size();
-  return absl::OkStatus();
+  lanes_.assign(trees_.back() + 1, {});
+  open_row_lanes_ = trees_.size();
 }
 
 bool Aggregator::BelongsTo(model::ChunkId id, uint32_t tree, uint32_t lane) const {
@@ -65,7 +57,7 @@ bool Aggregator::BelongsTo(model::ChunkId id, uint32_t tree, uint32_t lane) cons
 
 absl::Status Aggregator::CheckChunk(uint32_t tree, const net::Frame& frame) const {
   const model::ChunkId id = frame.header.value;
-  if (!started() || !BelongsTo(id, tree, frame.header.lane) || frame.ranks.empty() ||
+  if (!started_ || !BelongsTo(id, tree, frame.header.lane) || frame.ranks.empty() ||
       !ranks_.Includes(frame.ranks)) {
     return net::ProtocolError("a chunk came up the wrong tree");
   }
@@ -91,7 +83,7 @@ absl::Status Aggregator::CheckChunk(uint32_t tree, const net::Frame& frame) cons
 
 absl::Status Aggregator::OnUp(uint32_t tree, net::Frame frame) {
   if (frame.header.op == net::ChunkOp::kRows) {
-    if (started() && IsForRows(frame.header.lane)) return rows_.Add(frame);
+    if (started_ && work_.engine == 0 && IsForRows(frame.header.lane)) return rows_.Add(frame);
     return net::ProtocolError("rows came in the wrong lane");
   }
   BANYAN_RETURN_IF_ERROR(CheckChunk(tree, frame));
@@ -115,13 +107,12 @@ absl::Status Aggregator::OnUp(uint32_t tree, net::Frame frame) {
   }
 
   // Credits bound the work on dense copies, but a compressed one may be far smaller than its chunk.
-  if (frame.header.codec != kernels::Codec::kDense)
-    replica_.budget().Spend(chunk.count * sizeof(float));
-  BANYAN_ASSIGN_OR_RETURN(net::EncodedChunk value, replica_.codec().Decode(chunk, frame));
+  if (frame.header.codec != kernels::Codec::kDense) work_.budget.Spend(chunk.count * sizeof(float));
+  BANYAN_ASSIGN_OR_RETURN(net::EncodedChunk value, replica_.codec().Decode(chunk, frame, work_));
   frame.payload = {};  // The frame lets go of it, so that the sum may take its place.
   const ChunkMean::Shape shape{replica_.model().tensors[chunk.tensor].type, chunk.count, &ranks_,
                                deterministic_, &participants_};
-  const auto mean = summing_.try_emplace(id, shape, pool_).first;
+  const auto mean = summing_.try_emplace(id, shape, work_.pool).first;
   BANYAN_RETURN_IF_ERROR(mean->second.Add(frame.ranks, std::move(value)));
   if (!mean->second.Settle(lane.ended)) return absl::OkStatus();
   return Complete(id, summing_.extract(mean).mapped());
@@ -129,7 +120,7 @@ absl::Status Aggregator::OnUp(uint32_t tree, net::Frame frame) {
 
 absl::Status Aggregator::OnEnd(uint32_t tree, const net::Frame& frame) {
   const std::optional<net::IndexSet> pulls = net::IndexSet::Decode(frame.payload.view());
-  if (!started() || !pulls ||
+  if (!started_ || !pulls ||
       !net::IndexSet::Range(0, replica_.model().tensors.size()).Includes(*pulls)) {
     return net::ProtocolError("a worker pulls a tensor that was not declared");
   }
@@ -142,7 +133,7 @@ absl::Status Aggregator::OnEnd(uint32_t tree, const net::Frame& frame) {
 }
 
 absl::Status Aggregator::Advance() {
-  while (!replica_.budget().spent() && (merging_ || !chores_.empty()))
+  while (!work_.budget.spent() && (merging_ || !chores_.empty()))
     BANYAN_RETURN_IF_ERROR(chores_.empty() ? MergeRows() : Do(chores_.Pop()));
   return absl::OkStatus();
 }
@@ -163,7 +154,7 @@ absl::Status Aggregator::Do(const Chore& chore) {
       std::vector<net::Frame>& stores = lanes_[tree][lane].stores;
       net::Frame store = std::move(stores.back());
       stores.pop_back();
-      replica_.budget().Spend(store.payload.size());
+      work_.budget.Spend(store.payload.size());
       return outlet_.Apply(std::move(store));
     }
     case Chore::Kind::kClose:
@@ -193,12 +184,12 @@ void Aggregator::Sweep(uint32_t tree, uint32_t lane) {
 
 absl::Status Aggregator::Close(uint32_t tree, uint32_t lane) {
   if (!IsForRows(lane)) {
-    return replica_.AfterUpdates([this, tree, lane] {
+    return outlet_.AfterUpdates([this, tree, lane] {
       AskForPulled(tree, lane);
       return absl::OkStatus();
     });
   }
-  // A worker's rows are spread over all trees.
+  // A worker's rows are spread over the home engine's trees.
   if (--open_row_lanes_ > 0) return absl::OkStatus();
   if (rows_.empty()) return FinishRows();
   rows_.BeginMerge(participants_, ranks_);
@@ -234,40 +225,29 @@ absl::Status Aggregator::MergeRows() {
   const auto apply = [&](net::Frame update) {
     return replica_.rows_stepped() ? absl::OkStatus() : outlet_.Apply(std::move(update));
   };
-  BANYAN_RETURN_IF_ERROR(rows_.Merge(replica_.budget(), apply));
+  BANYAN_RETURN_IF_ERROR(rows_.Merge(work_.budget, apply));
   merging_ = !rows_.empty();
   if (merging_) return absl::OkStatus();
   BANYAN_RETURN_IF_ERROR(apply(net::UpdateOf(net::UpdateKind::kStepRows, 0)));
-  return replica_.AfterUpdates([this] { return FinishRows(); });
+  return outlet_.AfterUpdates([this] { return FinishRows(); });
 }
 
 absl::Status Aggregator::FinishRows() {
-  for (uint32_t tree = 0; tree < lanes_.size(); ++tree) {
-    BANYAN_RETURN_IF_ERROR(
-        Finish(tree, lane_count_ - 1, pool_.Copy(replica_.full_tables().Encoded())));
-  }
+  const net::IndexSet full = work_.engine == 0 ? replica_.full_tables() : net::IndexSet();
+  for (const uint32_t tree : trees_)
+    BANYAN_RETURN_IF_ERROR(Finish(tree, lane_count_ - 1, work_.pool.Copy(full.Encoded())));
   return absl::OkStatus();
 }
 
 absl::Status Aggregator::Finish(uint32_t tree, uint32_t lane, memory::Payload full_tables) {
-  if (--open_lanes_ == 0) {
-    net::Frame complete = net::UpdateOf(net::UpdateKind::kComplete, 0);
-    if (participants_.listed()) {
-      std::string attendance;
-      participants_.AppendTo(attendance);
-      complete.payload = pool_.Copy(attendance.append(ranks_.Encoded()));
-    }
-    BANYAN_RETURN_IF_ERROR(outlet_.Apply(std::move(complete)));
-  }
   const auto bytes = static_cast<uint32_t>(
       std::min<uint64_t>(lanes_[tree][lane].up_bytes / net::kFinishUnit, UINT32_MAX));
-  outlet_.Finish(tree, {{.type = net::FrameType::kFinish,
-                         .round = round_.value_or(0),
-                         .value = bytes,
-                         .lane = static_cast<uint16_t>(lane)},
-                        {},
-                        std::move(full_tables)});
-  return absl::OkStatus();
+  return outlet_.Finish(tree, {{.type = net::FrameType::kFinish,
+                                .round = round_.value_or(0),
+                                .value = bytes,
+                                .lane = static_cast<uint16_t>(lane)},
+                               {},
+                               std::move(full_tables)});
 }
 
 }  // namespace banyan::server

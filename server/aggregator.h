@@ -1,4 +1,4 @@
-// A shard's side of a round. As soon as a chunk has every worker's contribution it
+// A shard's side of a round, on one engine. As soon as a chunk has every worker's contribution it
 // becomes an update, while later chunks are still arriving. An aggregator lasts from one regrouping
 // to the next, so sums that are incomplete at a fault are dropped whole.
 #pragma once
@@ -19,24 +19,27 @@ class Aggregator {
  public:
   class Outlet {
    public:
-    // It applies the update to the replica at once.
     virtual absl::Status Apply(net::Frame update) = 0;
+    // It runs `then` once the updates so far have taken effect.
+    virtual absl::Status AfterUpdates(GpuOptimizer::Then then) = 0;
     // It sends the frame after the lane's results.
-    virtual void Finish(uint32_t tree, net::Frame finish) = 0;
+    virtual absl::Status Finish(uint32_t tree, net::Frame finish) = 0;
 
    protected:
     ~Outlet() = default;
   };
 
-  Aggregator(Replica& replica, net::IndexSet ranks, bool deterministic, memory::BufferPool& pool,
+  Aggregator(Replica& replica, net::IndexSet ranks, bool deterministic, const Workspace& work,
              Outlet& outlet);
 
-  // The rates of this shard's trees, between rounds.
-  void SetTrees(std::vector<Rate> rates);
-  // Whether these trees have had a round's terms.
-  bool started() const { return striped_for_.has_value(); }
-  // A round that has started already is ignored.
-  absl::Status OnStart(const net::Frame& start);
+  // It gets this engine's trees, in order, between rounds.
+  void SetTrees(std::vector<uint32_t> trees);
+  const std::vector<uint32_t>& trees() const { return trees_; }
+  // Whether the round has yet to start here.
+  bool Awaits(uint64_t round) const { return round > round_; }
+  // The replica has begun the round, and its chunks have been dealt to the trees.
+  void Start(uint64_t round, net::Participants participants);
+
   absl::Status OnUp(uint32_t tree, net::Frame frame);
   absl::Status OnEnd(uint32_t tree, const net::Frame& frame);
   // Does what the workers' ends have made possible, until the turn's budget is spent.
@@ -100,21 +103,18 @@ class Aggregator {
   const net::IndexSet ranks_;
   const bool deterministic_;
   const uint32_t lane_count_ = replica_.model().lanes();
-  memory::BufferPool& pool_;
+  const Workspace& work_;
   Outlet& outlet_;
-  // Each shard has an entry, but only this one's rates are known.
-  std::vector<std::vector<Rate>> rates_;
-  std::optional<model::ChunkSizes> striped_for_;
-
+  std::vector<uint32_t> trees_;
+  bool started_ = false;  // These trees have had a round's terms.
   std::optional<uint64_t> round_;
   net::Participants participants_;
   std::vector<ChunkState> chunks_;
   std::vector<std::array<LaneState, model::kMaxLanes>> lanes_;  // It is indexed by tree.
-  size_t open_lanes_ = 0;
   size_t open_row_lanes_ = 0;
   memory::RingQueue<Chore> chores_;
   absl::flat_hash_map<model::ChunkId, ChunkMean> summing_;
-  RowSums rows_{replica_.model(), pool_};
+  RowSums rows_{replica_.model(), work_.pool};
   bool merging_ = false;
 };
 

@@ -7,12 +7,9 @@
 
 namespace banyan::server {
 
-Replica::Replica(Setup setup, memory::BufferPool& pool, compress::Encoder& encoder,
-                 TurnBudget& budget, Observer& observer)
+Replica::Replica(Setup setup, Workspace home, Observer& observer)
     : store_(std::move(setup.store)),
-      pool_(pool),
-      encoder_(encoder),
-      budget_(budget),
+      home_(std::move(home)),
       observer_(observer),
       rounds_(setup.rounds),
       seeded_(setup.seeded),
@@ -44,7 +41,7 @@ absl::Status Replica::Apply(const net::Frame& update) {
     }
     case net::UpdateKind::kChunk:
     case net::UpdateKind::kAsk:
-      return ApplyToChunk(update);
+      return ApplyToChunk(update, home_);
     case net::UpdateKind::kRows:
       rows_.push_back(update);
       return absl::OkStatus();
@@ -67,7 +64,7 @@ absl::Status Replica::Apply(const net::Frame& update) {
                  ? absl::OkStatus()
                  : net::ProtocolError("a state lacks its progress");
     default:
-      return (intake_ ? *intake_ : intake_.emplace(*store_)).Take(update, budget_);
+      return (intake_ ? *intake_ : intake_.emplace(*store_)).Take(update, home_.budget);
   }
 }
 
@@ -122,8 +119,7 @@ absl::Status Replica::Begin(uint64_t round, const net::RoundTerms& terms) {
       BANYAN_RETURN_IF_ERROR(model::ValidateChange(model(), group, terms.optimizers[group]));
   }
   if (net::IsCatchUp(round)) {
-    codec_ = std::make_unique<ShardCodec>(compression_, model(), store_->blocks(), encoder_, pool_,
-                                          seeded_);
+    codec_ = std::make_unique<ShardCodec>(compression_, model(), store_->blocks(), seeded_);
   } else {
     // A step that was cut short starts over only after the auxiliary rounds that prepare it.
     if (again && terms.intent.auxiliary) NoteSteps(rounds_);
@@ -147,7 +143,7 @@ absl::Status Replica::Begin(uint64_t round, const net::RoundTerms& terms) {
   return absl::OkStatus();
 }
 
-absl::Status Replica::ApplyToChunk(const net::Frame& update) {
+absl::Status Replica::ApplyToChunk(const net::Frame& update, const Workspace& work) {
   const model::ChunkId id = update.header.value;
   const bool asked = net::UpdateKind{update.header.kind} == net::UpdateKind::kAsk;
   if (id >= stages_.size() || (*schedule_)[id].shard != store_->shard() ||
@@ -155,44 +151,41 @@ absl::Status Replica::ApplyToChunk(const net::Frame& update) {
     return net::ProtocolError("an update fits no open chunk");
   }
   const model::Chunk& chunk = (*schedule_)[id];
-  budget_.Spend(chunk.count * sizeof(float));
+  work.budget.Spend(chunk.count * sizeof(float));
   const net::ChunkOp op = update.header.op;
   stages_[id] = asked || op != net::ChunkOp::kStore ? Stage::kAnswered : Stage::kStored;
-  if (asked) return SendValue(id, net::ChunkOp::kStore);
-  if (!net::IsAveraged(op)) return Assign(update);
+  if (asked) return SendValue(id, net::ChunkOp::kStore, work);
+  if (!net::IsAveraged(op)) return Assign(update, work);
   const model::TensorSpec& tensor = model().tensors[chunk.tensor];
   if (!kernels::IsComputable(tensor.type))
     return net::ProtocolError("a tensor's type cannot be averaged");
-  if (op == net::ChunkOp::kStepHeld) return StepHeld(id);
+  if (op == net::ChunkOp::kStepHeld) return StepHeld(id, work);
   const kernels::ElementType type =
       op == net::ChunkOp::kMean ? tensor.type : kernels::ElementType::kFloat32;
   if (update.payload.size() != chunk.count * kernels::ElementSize(type))
     return net::ProtocolError("an update does not match its tensor");
-  if (op != net::ChunkOp::kMean) return Step(id, update.payload);
+  if (op != net::ChunkOp::kMean) return Step(id, update.payload, work);
   if (latest_ && latest_->terms.intent.auxiliary && !tensor.scratch)
     BANYAN_RETURN_IF_ERROR(store_->Hold(chunk, update.payload.data()));
-  return EmitResult(id, op, update.payload);
+  return EmitResult(id, op, update.payload, work);
 }
 
-absl::Status Replica::StepHeld(model::ChunkId id) {
+absl::Status Replica::StepHeld(model::ChunkId id, const Workspace& work) {
   const model::Chunk& chunk = (*schedule_)[id];
   if (!latest_ || chunk.tensor >= latest_->terms.intent.scales.size())
     return net::ProtocolError("a step has no scale for the mean that it uses");
-  const memory::Payload gradient = pool_.Take(chunk.count * sizeof(float));
+  const memory::Payload gradient = work.pool.Take(chunk.count * sizeof(float));
   BANYAN_RETURN_IF_ERROR(store_->ScaleHeld(chunk, latest_->terms.intent.scales[chunk.tensor],
                                            reinterpret_cast<float*>(gradient.data())));
-  return Step(id, gradient);
+  return Step(id, gradient, work);
 }
 
-absl::Status Replica::Step(model::ChunkId id, const memory::Payload& gradient) {
+absl::Status Replica::Step(model::ChunkId id, const memory::Payload& gradient,
+                           const Workspace& work) {
   if (optimizers_.empty() || !latest_ || net::IsCatchUp(wire_round_))
     return net::ProtocolError("a step has no optimizer");
   if (latest_->terms.intent.auxiliary) return net::ProtocolError("an auxiliary round has a step");
-  std::vector<bool>& stepped = latest_->stepped;
-  stepped.resize(stages_.size());
-  // An earlier try at this round has stepped it.
-  if (stepped[id]) return SendValue(id, net::ChunkOp::kStep);
-  stepped[id] = true;
+  if (!MarkStepped(latest_->stepped, id)) return SendValue(id, net::ChunkOp::kStep, work);
   const model::Chunk& chunk = (*schedule_)[id];
   const kernels::OptimizerSettings& settings = optimizers_[model().tensors[chunk.tensor].group];
   if (settings.kind == kernels::OptimizerSettings::Kind::kAdagrad)
@@ -204,18 +197,26 @@ absl::Status Replica::Step(model::ChunkId id, const memory::Payload& gradient) {
                                 : store_->Step(part, progress_.steps, settings,
                                                reinterpret_cast<const float*>(own.data())));
   }
-  if (!gpu_) return SendValue(id, net::ChunkOp::kStep);
+  if (!gpu_) return SendValue(id, net::ChunkOp::kStep, work);
   // A standby's GPU may still be at a round that has been given up.
   return AfterUpdates([this, id, round = wire_round_] {
-    return round == wire_round_ ? SendValue(id, net::ChunkOp::kStep) : absl::OkStatus();
+    return round == wire_round_ ? SendValue(id, net::ChunkOp::kStep, home_) : absl::OkStatus();
   });
+}
+
+bool Replica::MarkStepped(std::vector<bool>& stepped, model::ChunkId id) {
+  const std::lock_guard lock(mutex_);
+  stepped.resize(stages_.size());
+  if (stepped[id]) return false;
+  stepped[id] = true;
+  return true;
 }
 
 absl::Status Replica::BeginStepping() {
   if (!latest_ || !in_latest() || std::exchange(latest_->rows_stepped, true))
     return net::ProtocolError("rows came outside their round");
   stepping_.emplace(Stepping());
-  return StepRows(budget_);
+  return StepRows(home_.budget);
 }
 
 absl::Status Replica::StepRows(TurnBudget& budget) {
@@ -254,35 +255,39 @@ absl::Status Replica::StepRows(TurnBudget& budget) {
   return absl::OkStatus();
 }
 
-absl::Status Replica::Assign(const net::Frame& update) {
+absl::Status Replica::Assign(const net::Frame& update, const Workspace& work) {
   const model::ChunkId id = update.header.value;
   const model::Chunk& chunk = (*schedule_)[id];
-  BANYAN_ASSIGN_OR_RETURN(const net::EncodedChunk value, codec_->Decode(chunk, update));
+  BANYAN_ASSIGN_OR_RETURN(const net::EncodedChunk value, codec_->Decode(chunk, update, work));
   BANYAN_RETURN_IF_ERROR(store_->Assign(chunk, value.payload.data()));
-  assigned_ = true;
-  if (latest_ && !net::IsCatchUp(wire_round_))
-    latest_->sole_senders.Add(net::IndexSet::Of(update.header.position));
+  {
+    const std::lock_guard lock(mutex_);
+    assigned_ = true;
+    if (latest_ && !net::IsCatchUp(wire_round_))
+      latest_->sole_senders.Add(net::IndexSet::Of(update.header.position));
+  }
   if (gpu_) gpu_->OnAssigned(chunk);
   if (update.header.op != net::ChunkOp::kBroadcast) return absl::OkStatus();
   net::Frame down = ResultFrame(id, net::ChunkOp::kBroadcast, update.payload);
   down.header.codec = update.header.codec;
   // The kept copy costs no buffer while it waits for credit.
   if (update.header.codec == kernels::Codec::kDense) {
-    BANYAN_ASSIGN_OR_RETURN(down.payload, store_->Value(chunk));
+    BANYAN_ASSIGN_OR_RETURN(down.payload, store_->Value(chunk, work.engine));
   }
-  observer_.OnResult(std::move(down));
+  work.on_result(std::move(down));
   return absl::OkStatus();
 }
 
-absl::Status Replica::SendValue(model::ChunkId id, net::ChunkOp op) {
-  BANYAN_ASSIGN_OR_RETURN(memory::Payload value, store_->Value((*schedule_)[id]));
-  return EmitResult(id, op, std::move(value));
+absl::Status Replica::SendValue(model::ChunkId id, net::ChunkOp op, const Workspace& work) {
+  BANYAN_ASSIGN_OR_RETURN(memory::Payload value, store_->Value((*schedule_)[id], work.engine));
+  return EmitResult(id, op, std::move(value), work);
 }
 
-absl::Status Replica::EmitResult(model::ChunkId id, net::ChunkOp op, memory::Payload dense) {
+absl::Status Replica::EmitResult(model::ChunkId id, net::ChunkOp op, memory::Payload dense,
+                                 const Workspace& work) {
   net::Frame frame = ResultFrame(id, op, std::move(dense));
-  BANYAN_RETURN_IF_ERROR(codec_->Encode((*schedule_)[id], frame));
-  observer_.OnResult(std::move(frame));
+  BANYAN_RETURN_IF_ERROR(codec_->Encode((*schedule_)[id], frame, work));
+  work.on_result(std::move(frame));
   return absl::OkStatus();
 }
 
@@ -309,11 +314,12 @@ absl::Status Replica::AfterUpdates(GpuOptimizer::Then then) {
 
 absl::Status Replica::AfterGathering(GpuOptimizer::Then then) {
   if (gpu_) BANYAN_RETURN_IF_ERROR(gpu_->CopyToStore());
-  return AfterUpdates(std::move(then));
+  return AfterUpdates(
+      [this, then = std::move(then)]() mutable { return observer_.Alone(std::move(then)); });
 }
 
 absl::StatusOr<absl::Time> Replica::Advance(absl::Time now) {
-  BANYAN_RETURN_IF_ERROR(StepRows(budget_));
+  BANYAN_RETURN_IF_ERROR(StepRows(home_.budget));
   return gpu_ ? gpu_->Advance(now) : absl::InfiniteFuture();
 }
 
@@ -357,16 +363,16 @@ void Replica::Describe(proto::Position& position) const {
 }
 
 void Replica::SendStateTo(const Recipient& to, absl::FunctionRef<void(net::Frame)> send) {
-  SendState(*store_, progress_.steps, to, pool_, send);
+  SendState(*store_, progress_.steps, to, home_.pool, send);
   send(net::UpdateOf(net::UpdateKind::kWhole, rounds_, seeded_ ? 1 : 0,
-                     pool_.Copy(progress_.Encode())));
+                     home_.pool.Copy(progress_.Encode())));
 }
 
 Readout Replica::Read(const net::IndexSet& tensors, Readout::Send send) {
   const bool whole = IsAt(rounds_) && idle();
   return {*store_, whole ? tensors : net::IndexSet(),
           net::UpdateOf(net::UpdateKind::kFetched, whole ? rounds_ : net::kInMidRound,
-                        store_->shards(), pool_.Copy(attendance_)),
+                        store_->shards(), home_.pool.Copy(attendance_)),
           std::move(send)};
 }
 

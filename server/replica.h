@@ -1,6 +1,9 @@
 // One copy of a shard's state, which changes only by updates. A shard and its standby each have
 // one. It remembers how far the latest round has come, so that the round can be repaired or started
 // over with no chunk stepped twice.
+//
+// It belongs to the home engine. Between a round's kBegin and its kComplete, other engines may
+// apply the updates of their own chunks, unless the optimizer runs on a GPU.
 #pragma once
 
 #include <functional>
@@ -8,6 +11,7 @@
 #include <optional>
 #include <vector>
 
+#include <mutex>
 #include "base/turn_budget.h"
 #include "net/wire/round_terms.h"
 #include "net/wire/update.h"
@@ -18,6 +22,7 @@
 #include "server/state/block_store.h"
 #include "server/state/state_access.h"
 #include "server/state/state_copy.h"
+#include "server/workspace.h"
 
 namespace banyan::server {
 
@@ -35,23 +40,24 @@ class Replica {
    public:
     // A round begins from its start, so the last one's results are of no more use.
     virtual void OnFreshRound() = 0;
-    virtual void OnResult(net::Frame frame) = 0;
+    // Runs `then` while no other engine works on a chunk.
+    virtual absl::Status Alone(GpuOptimizer::Then then) { return then(); }
 
    protected:
     ~Observer() = default;
   };
 
-  Replica(Setup setup, memory::BufferPool& pool, compress::Encoder& encoder, TurnBudget& budget,
-          Observer& observer);
+  Replica(Setup setup, Workspace home, Observer& observer);
 
   // The compression applies from the next catch-up round, which the replica then owes.
   void AwaitCatchUp(const compress::Compression& compression);
   absl::Status Apply(const net::Frame& update);
+  // It does what Apply does for a kChunk or a kAsk, on any engine.
+  absl::Status ApplyToChunk(const net::Frame& update, const Workspace& work);
+  bool has_gpu() const { return gpu_ != nullptr; }
 
   BlockStore& store() { return *store_; }
   const model::Model& model() const { return store_->model(); }
-  // Updates spend it.
-  TurnBudget& budget() { return budget_; }
   // These four are for a round that has begun.
   model::ChunkSchedule& schedule() { return *schedule_; }
   ShardCodec& codec() { return *codec_; }
@@ -66,7 +72,8 @@ class Replica {
   // Runs `then` once the updates so far have taken effect: at once, unless there is a GPU or many
   // rows are being stepped.
   absl::Status AfterUpdates(GpuOptimizer::Then then);
-  // It does what AfterUpdates does, and the store then has the whole state.
+  // It does what AfterUpdates does, and the store then has the whole state, which no engine
+  // is changing.
   absl::Status AfterGathering(GpuOptimizer::Then then);
   // Whether a worker's write still waits for the GPU.
   bool writing() const { return writing_ > 0; }
@@ -117,21 +124,21 @@ class Replica {
   void Complete();
   void GiveUp(uint64_t round);
   absl::Status Write(const memory::Payload& request);
-  absl::Status ApplyToChunk(const net::Frame& update);
-  absl::Status StepHeld(model::ChunkId id);
-  absl::Status Step(model::ChunkId id, const memory::Payload& gradient);
-  absl::Status Assign(const net::Frame& update);
+  absl::Status StepHeld(model::ChunkId id, const Workspace& work);
+  absl::Status Step(model::ChunkId id, const memory::Payload& gradient, const Workspace& work);
+  // Returns false where an earlier try at the round has stepped the chunk.
+  bool MarkStepped(std::vector<bool>& stepped, model::ChunkId id);
+  absl::Status Assign(const net::Frame& update, const Workspace& work);
   absl::Status BeginStepping();
   // Steps rows until that budget is spent, and after the last runs what has waited for them.
   absl::Status StepRows(TurnBudget& budget);
-  absl::Status SendValue(model::ChunkId id, net::ChunkOp op);
-  absl::Status EmitResult(model::ChunkId id, net::ChunkOp op, memory::Payload dense);
+  absl::Status SendValue(model::ChunkId id, net::ChunkOp op, const Workspace& work);
+  absl::Status EmitResult(model::ChunkId id, net::ChunkOp op, memory::Payload dense,
+                          const Workspace& work);
   net::Frame ResultFrame(model::ChunkId id, net::ChunkOp op, memory::Payload payload) const;
 
   const std::unique_ptr<BlockStore> store_;
-  memory::BufferPool& pool_;
-  compress::Encoder& encoder_;
-  TurnBudget& budget_;
+  const Workspace home_;
   Observer& observer_;
   uint64_t rounds_;
   bool seeded_;
@@ -156,6 +163,9 @@ class Replica {
   };
   std::optional<Stepping> stepping_;
   std::optional<StateIntake> intake_;
+  // It guards what several engines note of their chunks: `assigned_`, and the latest round's
+  // `stepped` and `sole_senders`.
+  std::mutex mutex_;
   bool assigned_ = false;  // A value has been assigned in a round that is not complete.
   std::optional<Latest> latest_;
   std::string attendance_;  // The payload that completed the last of the caller's rounds.

@@ -1,6 +1,7 @@
 #include "server/replicated_shard.h"
 
 #include "base/status.h"
+#include "net/engine/engine_group.h"
 
 namespace banyan::server {
 
@@ -12,8 +13,17 @@ void ReplicatedShard::Describe(proto::Position& position) const {
 }
 
 absl::Status ReplicatedShard::Apply(const net::Frame& update) {
-  if (auto* const sender = std::get_if<ReplicationSender>(&replication_)) sender->Send(update);
+  Replicate(update);
   return replica_.Apply(update);
+}
+
+void ReplicatedShard::Replicate(const net::Frame& update) {
+  if (auto* const sender = std::get_if<ReplicationSender>(&replication_)) sender->Send(update);
+}
+
+absl::Status ReplicatedShard::Alone(GpuOptimizer::Then then) {
+  const net::EngineGroup::Pause pause(engine_.group());
+  return then();
 }
 
 uint64_t ReplicatedShard::updates() const {

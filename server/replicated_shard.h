@@ -27,7 +27,10 @@ class ReplicatedShard final : private Replica::Observer {
       : engine_(engine),
         on_closed_(std::move(on_closed)),
         since_(since),
-        replica_(std::move(setup), engine.pool(), engine.encoder(), engine.budget(), *this) {}
+        replica_(std::move(setup),
+                 {engine.pool(), engine.encoder(), engine.budget(),
+                  std::bind_front(&ReplicatedShard::AddResult, this)},
+                 *this) {}
 
   Replica& replica() { return replica_; }
   ResultLog& results() { return results_; }
@@ -35,8 +38,14 @@ class ReplicatedShard final : private Replica::Observer {
   uint64_t since() const { return since_; }
   void Describe(proto::Position& position) const;
 
-  // The next five are for a shard.
+  // The next eight are for a shard.
   absl::Status Apply(const net::Frame& update);
+  // These two do the rest of Apply for an update that another engine has applied.
+  void Replicate(const net::Frame& update);
+  void AddResult(net::Frame frame) {
+    results_.Add({.frame = std::move(frame), .updates = updates()});
+  }
+  bool has_standby() const { return std::holds_alternative<ReplicationSender>(replication_); }
   // These two count the updates that have been sent to the standby, and those that it has applied.
   uint64_t updates() const;
   uint64_t followed() const;
@@ -61,9 +70,7 @@ class ReplicatedShard final : private Replica::Observer {
 
  private:
   void OnFreshRound() override { results_.Clear(); }
-  void OnResult(net::Frame frame) override {
-    results_.Add({.frame = std::move(frame), .updates = updates()});
-  }
+  absl::Status Alone(GpuOptimizer::Then then) override;
 
   net::Engine& engine_;
   const ReplicationEnd::OnClosed on_closed_;

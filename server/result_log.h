@@ -4,14 +4,18 @@
 // No worker acknowledges a chunk. Credits tell enough: a node takes in at most a window more than
 // it has sent to all its children. So a chunk has reached every worker once a window for each level
 // of the tree has left the shard behind it.
+//
+// It belongs to the home engine, but each tree's engine keeps the results that it has sent there.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <vector>
 
+#include <span>
 #include "memory/ring_queue.h"
 #include "model/model.h"
+#include "net/engine/engine.h"
 #include "net/wire/frame.h"
 
 namespace banyan::server {
@@ -30,15 +34,19 @@ class ResultLog {
   }
   Entry TakeNext() { return unsent_.Pop(); }
 
-  // `unsure_bytes` is a window for each level.
-  void SetTrees(size_t trees, uint64_t unsure_bytes);
-  // `left_bytes` is all that the frame's lane has sent on this tree, as TreeNode::SentDown.
+  // The engines are paused. `engines` has each tree's, and `unsure_bytes` is a window for each
+  // level.
+  void SetTrees(std::span<const net::Engine* const> engines, uint64_t unsure_bytes);
+  // The tree's engine calls these two. `left_bytes` is all that the frame's lane has sent on this
+  // tree, as TreeNode::SentDown.
   void OnSent(uint32_t tree, const net::Frame& frame, uint64_t left_bytes);
+  void ForgetSent(uint32_t tree);
 
-  // The trees are gone: all results that a worker may lack are to be sent again.
+  // The trees are gone: all results that a worker may lack are to be sent again. The engines are
+  // paused.
   void Reopen();
-  // Every worker has them, or no longer wants them.
-  void Clear();
+  // Every worker has the results that wait here, or no longer wants them.
+  void Clear() { unsent_.Clear(); }
 
  private:
   struct Sent {
@@ -50,8 +58,13 @@ class ResultLog {
     uint64_t bytes = 0;
   };
 
+  struct Tree {
+    const net::Engine* engine;
+    std::array<Lane, model::kPriorities> lanes;
+  };
+
   memory::RingQueue<Entry> unsent_;
-  std::vector<std::array<Lane, model::kPriorities>> lanes_;  // It is indexed by tree.
+  std::vector<Tree> trees_;
   uint64_t unsure_bytes_ = 0;
 };
 

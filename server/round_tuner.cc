@@ -15,11 +15,12 @@ constexpr uint64_t kDeterministicChunkBytes = 64 * kKiB;
 }  // namespace
 
 RoundTuner::RoundTuner(const net::JobOptions& options, const model::Model& model,
-                       std::span<const double> shares)
+                       std::span<const double> shares, net::Stripes stripes)
     : compression_(options.codecs()),
       fixed_chunk_bytes_(options.chunk_size()),
       deterministic_(options.deterministic()),
-      pipeline_{.bytes = model.bytes(), .largest_share = std::ranges::max(shares)},
+      stripes_(stripes),
+      pipeline_{.bytes = model.bytes() / stripes.count, .largest_share = std::ranges::max(shares)},
       budget_(compression_, model, options.workers()) {
   const compress::RoundRecord whole = compress::RoundRecord::Of(compression_, model);
   if (whole.elements == 0) return;
@@ -28,7 +29,7 @@ RoundTuner::RoundTuner(const net::JobOptions& options, const model::Model& model
 }
 
 void RoundTuner::OnPlan(const proto::Plan& plan) {
-  if (plan.rate_bps() > 0) pipeline_.rate = Rate::BitsPerSecond(plan.rate_bps());
+  if (plan.rate_bps() > 0) pipeline_.rate = Rate::BitsPerSecond(plan.rate_bps()) / stripes_.count;
   pipeline_.depth = plan.depth();
   pipeline_.window_bytes = plan.window_bytes();
   sizer_.SetPipeline(pipeline_);
@@ -49,7 +50,8 @@ void RoundTuner::Tune(net::RoundTerms& terms) {
                                                                            : compression_.fixed;
     if (compression_.adaptive && !terms.exact) {
       const std::optional<Rate> grant =
-          pipeline_.rate ? std::optional(*pipeline_.rate * terms.share) : std::nullopt;
+          pipeline_.rate ? std::optional(*pipeline_.rate * (terms.share * stripes_.count))
+                         : std::nullopt;
       codecs_ = budget_.Choose(absl::Seconds(terms.compute_seconds), grant);
     }
     chunks_ = ChooseChunks(terms);

@@ -11,6 +11,7 @@
 #include "net/control/job_options.h"
 #include "net/wire/round_report.h"
 #include "net/wire/round_terms.h"
+#include "net/wire/stripes.h"
 #include "proto/control.pb.h"
 #include "server/chunk_sizer.h"
 
@@ -19,7 +20,7 @@ namespace banyan::server {
 class RoundTuner {
  public:
   RoundTuner(const net::JobOptions& options, const model::Model& model,
-             std::span<const double> shares);
+             std::span<const double> shares, net::Stripes stripes);
 
   void OnPlan(const proto::Plan& plan);
   // It takes effect in Advance, which has the time.
@@ -37,7 +38,8 @@ class RoundTuner {
   const bool deterministic_;
   double compressible_ = 0;   // The part of the model's bytes that codecs are used on,
   double element_bytes_ = 4;  // and the mean size of its elements.
-  Pipeline pipeline_;
+  const net::Stripes stripes_;
+  Pipeline pipeline_;  // This is one stripe's.
   ChunkSizer sizer_;
   compress::Budget budget_;
 

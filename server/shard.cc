@@ -106,6 +106,7 @@ void Shard::OnHalt(const proto::Halt& halt) {
   deserted_ |= halt.deserted();
   ++orders_;
   AbandonTrees();
+  if (session()) session()->Halt();
   move_.reset();
   Choose(halt.since());
   if (replicated() && (halt.orphaned() || replicated()->copying())) replicated()->EndReplication();
@@ -132,11 +133,12 @@ void Shard::LoseTrees() {
 }
 
 void Shard::AbandonTrees() {
-  engine().Abandon({job(), net::Purpose::kRound});
+  engines().ForEach([&](net::Engine& each) { each.Abandon({job(), net::Purpose::kRound}); });
   LoseTrees();
 }
 
 void Shard::LetGo() {
+  const net::EngineGroup::Pause pause(engines());
   move_.reset();
   other_.reset();
   role_.Release();
@@ -239,8 +241,10 @@ absl::Status Shard::OnFetch(const proto::Fetch& fetch) {
   const net::TreeKey stream{{job(), net::Purpose::kFetch, fetch.rank()},
                             fetch.ticket(),
                             replicated()->replica().store().shard()};
-  return replicated()->fetches().Serve(
-      stream, fetch.opening(), net::IndexSet::Decode(fetch.tensors()).value_or(net::IndexSet()));
+  BANYAN_RETURN_IF_ERROR(replicated()->fetches().Serve(
+      stream, fetch.opening(), net::IndexSet::Decode(fetch.tensors()).value_or(net::IndexSet())));
+  session()->FollowFetches();
+  return absl::OkStatus();
 }
 
 void Shard::SendReady(uint64_t epoch) {
@@ -287,8 +291,7 @@ void Shard::OnJobOver() {
 }
 
 absl::Status Shard::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
-  if (!session() || !session()->IsCurrent(tree)) return absl::OkStatus();
-  return session()->OnFrame(tree.tree, std::move(frame));
+  return session() ? session()->OnFrame(tree, std::move(frame)) : absl::OkStatus();
 }
 
 std::string Shard::Label() const {
@@ -318,6 +321,7 @@ absl::StatusOr<absl::Time> Shard::AdvanceWork(absl::Time now) {
     return std::min(wake, session_wake);
   }
   if (phase_ == Phase::kDoubting || (replicated() && !replicated()->idle())) return wake;
+  const net::EngineGroup::Pause pause(engines());
   phase_ = Phase::kIdle;
   role_.StopServing();
   if (replicated()) replicated()->results().Reopen();

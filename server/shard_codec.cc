@@ -5,13 +5,10 @@
 namespace banyan::server {
 
 ShardCodec::ShardCodec(const compress::Compression& options, const model::Model& model,
-                       std::span<const model::Block> blocks, compress::Encoder& encoder,
-                       memory::BufferPool& pool, bool behind)
+                       std::span<const model::Block> blocks, bool behind)
     : options_(options),
       model_(model),
       blocks_(blocks),
-      encoder_(encoder),
-      pool_(pool),
       split_(blocks.size(), options.split_by_error) {
   if (!options.enabled()) return;
   states_.reserve(blocks.size());
@@ -21,7 +18,8 @@ ShardCodec::ShardCodec(const compress::Compression& options, const model::Model&
 }
 
 absl::StatusOr<net::EncodedChunk> ShardCodec::Decode(const model::Chunk& chunk,
-                                                     const net::Frame& frame) {
+                                                     const net::Frame& frame,
+                                                     const Workspace& work) {
   BANYAN_ASSIGN_OR_RETURN(net::EncodedChunk encoded,
                           net::EncodedChunk::Of(frame.header, frame.payload));
   const model::TensorSpec& tensor = model_.tensors[chunk.tensor];
@@ -42,15 +40,25 @@ absl::StatusOr<net::EncodedChunk> ShardCodec::Decode(const model::Chunk& chunk,
 
   const model::Block& block = blocks_[chunk.block];
   compress::Estimate& estimate =
-      follows
-          ? estimates_.try_emplace({chunk.block, frame.ranks.front()}, block.count).first->second
-          : states_[chunk.block].common;
+      follows ? EstimateOf(chunk.block, frame.ranks.front()) : states_[chunk.block].common;
   BANYAN_ASSIGN_OR_RETURN(const compress::Message value,
-                          estimate.Apply(chunk.offset - block.offset, message, encoder_));
+                          estimate.Apply(chunk.offset - block.offset, message, work.encoder));
   return net::EncodedChunk::Viewing(value, std::move(encoded.payload));
 }
 
-absl::Status ShardCodec::Encode(const model::Chunk& chunk, net::Frame& frame) {
+compress::Estimate& ShardCodec::EstimateOf(uint32_t block, Rank rank) {
+  const std::lock_guard lock(mutex_);
+  return estimates_.try_emplace({block, rank}, blocks_[block].count).first->second;
+}
+
+bool ShardCodec::CatchesUp(State& state, uint64_t round) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(state.behind, false)) state.exact_in = round;
+  return state.exact_in == round;
+}
+
+absl::Status ShardCodec::Encode(const model::Chunk& chunk, net::Frame& frame,
+                                const Workspace& work) {
   const model::TensorSpec& tensor = model_.tensors[chunk.tensor];
   if (!options_.Covers(tensor)) return absl::OkStatus();
   compress::Outbound outbound{
@@ -62,16 +70,15 @@ absl::Status ShardCodec::Encode(const model::Chunk& chunk, net::Frame& frame) {
       .curve = split_.CurveFor(chunk.block)};
   State& state = states_[chunk.block];
   const bool mean = frame.header.op == net::ChunkOp::kMean;
-  if (!mean && std::exchange(state.behind, false)) state.exact_in = frame.header.round;
-  if (frame.header.op == net::ChunkOp::kStore ||
-      (!mean && (outbound.choice.codec == kernels::Codec::kZeroBlocks ||
-                 state.exact_in == frame.header.round))) {
+  const bool catches_up = !mean && CatchesUp(state, frame.header.round);
+  if (frame.header.op == net::ChunkOp::kStore || catches_up ||
+      (!mean && outbound.choice.codec == kernels::Codec::kZeroBlocks)) {
     outbound.choice = {kernels::Codec::kChanges};
   }
   BANYAN_ASSIGN_OR_RETURN(
       const compress::Message message,
-      mean ? state.means.Send(outbound, encoder_) : state.common.Send(outbound, encoder_));
-  net::SetMessage(frame, message, pool_);
+      mean ? state.means.Send(outbound, work.encoder) : state.common.Send(outbound, work.encoder));
+  net::SetMessage(frame, message, work.pool);
   return absl::OkStatus();
 }
 

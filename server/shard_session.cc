@@ -10,31 +10,57 @@
 namespace banyan::server {
 
 ShardSession::ShardSession(const proto::Membership& membership, ReplicatedShard& replicated,
-                           net::Engine& engine, SendControl send)
+                           net::Engine& home, SendControl send)
     : membership_(membership),
       ranks_(net::RanksOf(membership)),
       replicated_(replicated),
-      engine_(engine),
+      engine_(home),
       send_(std::move(send)),
       trees_{.transfer = {JobId{membership.job()}, net::Purpose::kRound},
              .root = replicated.replica().store().shard()},
-      aggregator_(replicated.replica(), ranks_, options_.deterministic(), engine.pool(), *this) {}
+      rates_(replicated.replica().store().shards()) {
+  for (size_t index = 0; index < std::min<size_t>(home.group().size(), stripes_.count); ++index)
+    engines_.emplace_back(*this, home.group()[index]);
+}
+
+void ShardSession::Halt() {
+  for (ShardEngine& each : engines_) each.Halt();
+}
+
+bool ShardSession::idle() const { return std::ranges::all_of(engines_, &ShardEngine::idle); }
+
+void ShardSession::FollowFetches() {
+  if (std::exchange(fetching_, replicated_.serving_fetches()) == replicated_.serving_fetches())
+    return;
+  for (ShardEngine& each : engines_)
+    courier_.Tell(each.engine(), [&each, fetching = fetching_] { each.SetFetching(fetching); });
+}
 
 // Without a regrouping, a plan changes only between rounds, so no chunk is under way on the old
 // trees.
 absl::Status ShardSession::OnPlan(const proto::Plan& plan) {
   trees_.epoch = plan.epoch();
-  rates_.clear();
-  for (const std::string& opening : plan.trees()) BANYAN_RETURN_IF_ERROR(engine_.OpenRoot(opening));
-  aggregator_.SetTrees(rates_);
-  replicated_.results().SetTrees(rates_.size(), plan.depth() * plan.window_bytes());
+  rates_[trees_.root].clear();
+  dealt_for_.reset();
+  std::vector<std::vector<uint32_t>> trees(engines_.size());
+  std::vector<const net::Engine*> owners;
+  for (const std::string& opening : plan.trees()) {
+    net::Engine& owner = EngineOf(owners.size()).engine();
+    trees[owner.index()].push_back(owners.size());
+    owners.push_back(&owner);
+    BANYAN_RETURN_IF_ERROR(owner.OpenRoot(opening));
+  }
+  if (owners.empty() || owners.size() % stripes_.count != 0)
+    return net::ProtocolError("a plan lacks trees for some of the job's stripes");
+  for (ShardEngine& each : engines_) each.SetTrees(std::move(trees[each.engine().index()]));
+  replicated_.results().SetTrees(owners, plan.depth() * plan.window_bytes());
   if (trees_.root == 0 && !lead_) BANYAN_RETURN_IF_ERROR(BecomeLead());
   if (tuner_) tuner_->OnPlan(plan);
   return absl::OkStatus();
 }
 
 absl::Status ShardSession::BecomeLead() {
-  tuner_.emplace(options_, replicated_.replica().model(), membership_.shares());
+  tuner_.emplace(options_, replicated_.replica().model(), membership_.shares(), stripes_);
   RoundLead& lead = lead_.emplace(
       membership_, send_,
       [this](uint64_t round, net::RoundTerms terms) { StartRound(round, std::move(terms)); });
@@ -50,20 +76,10 @@ void ShardSession::OnGrant(const proto::Grant& grant, absl::Time now) {
   if (lead_) lead_->OnGrant(grant, now);
 }
 
-absl::Status ShardSession::OnFrame(uint32_t tree, net::Frame frame) {
-  switch (frame.header.type) {
-    case net::FrameType::kRequest:
-      return frame.header.op == net::ChunkOp::kLookup ? AnswerLookup(tree, std::move(frame))
-                                                      : AnswerStateRequest(tree, std::move(frame));
-    case net::FrameType::kUp:
-      return aggregator_.OnUp(tree, std::move(frame));
-    case net::FrameType::kEnd:
-      return aggregator_.OnEnd(tree, frame);
-    case net::FrameType::kStart:
-      return Start(frame);
-    default:
-      return OnLeadFrame(frame);
-  }
+absl::Status ShardSession::OnControlFrame(uint32_t tree, net::Frame frame) {
+  if (frame.header.type != net::FrameType::kRequest) return OnLeadFrame(frame);
+  return frame.header.op == net::ChunkOp::kLookup ? AnswerLookup(tree, std::move(frame))
+                                                  : AnswerStateRequest(tree, std::move(frame));
 }
 
 absl::Status ShardSession::AnswerLookup(uint32_t tree, net::Frame frame) {
@@ -86,6 +102,9 @@ absl::Status ShardSession::AnswerLookup(uint32_t tree, net::Frame frame) {
 }
 
 absl::Status ShardSession::AnswerStateRequest(uint32_t tree, net::Frame frame) {
+  // The standby must get a write after the updates that other engines have applied before it.
+  const net::EngineGroup::Pause pause(engine_.group());
+  pause.Settle();
   Replica& replica = replicated_.replica();
   const memory::Payload request = std::exchange(frame.payload, {});
   BANYAN_ASSIGN_OR_RETURN(StateAccess access, StateAccess::Parse(request, replica.store()));
@@ -119,7 +138,8 @@ absl::Status ShardSession::OnLeadFrame(const net::Frame& frame) {
     if (tuned_) tuner_->OnReport(report);
   } else if (const net::BarrierMark mark = net::BarrierMark::Of(frame.header);
              mark == net::BarrierMark::Last()) {
-    engine_.Close(trees_.transfer, net::Closure::JobOver());
+    engine_.group().ForEach(
+        [&](net::Engine& each) { each.Close(trees_.transfer, net::Closure::JobOver()); });
   } else if (type == net::FrameType::kBarrier) {
     engine_.Submit(Key(0), {mark.In(net::FrameType::kResume)});
   }
@@ -138,7 +158,8 @@ absl::StatusOr<absl::Time> ShardSession::Advance(absl::Time now, bool alone) {
     wake = lead_->Advance(now);
   }
   BANYAN_RETURN_IF_ERROR(error_);
-  BANYAN_RETURN_IF_ERROR(aggregator_.Advance());
+  FollowFetches();
+  BANYAN_RETURN_IF_ERROR(engines_.front().Advance(now).status());
   SendResults();
   for (; !answers_.empty() && answers_.front().updates <= replicated_.followed();
        answers_.pop_front()) {
@@ -159,34 +180,69 @@ void ShardSession::StartRound(uint64_t round, net::RoundTerms terms) {
       {{.type = net::FrameType::kStart, .round = round}, {}, engine_.pool().Copy(terms.Encode())}));
 }
 
-// In a repair, results may be waiting, and every tree needs the terms ahead of them.
 absl::Status ShardSession::Start(const net::Frame& start) {
-  BANYAN_RETURN_IF_ERROR(aggregator_.OnStart(start));
-  for (uint32_t tree = 0; tree < rates_.size(); ++tree) engine_.Submit(Key(tree), start);
+  if (start.header.round > round_) BANYAN_RETURN_IF_ERROR(Begin(start));
+  for (ShardEngine& each : engines_) {
+    courier_.Tell(each.engine(),
+                  [&each, start = engine_.LendTo(each.engine(), start),
+                   participants = participants_] { each.Start(start, participants); });
+  }
   return absl::OkStatus();
 }
 
-absl::Status ShardSession::Apply(net::Frame update) {
-  const bool begins = net::UpdateKind{update.header.kind} == net::UpdateKind::kBegin;
+// All engines have finished the last round, so none of them uses the replica.
+absl::Status ShardSession::Begin(const net::Frame& start) {
+  BANYAN_RETURN_IF_ERROR(replicated_.Apply(
+      net::UpdateOf(net::UpdateKind::kBegin, start.header.round, 0, start.payload)));
+  BANYAN_ASSIGN_OR_RETURN(net::RoundTerms terms, net::RoundTerms::Decode(start.payload.view()));
+  participants_ = std::move(terms.participants);
+  round_ = start.header.round;
+  model::ChunkSchedule& schedule = replicated_.replica().schedule();
+  if (std::exchange(dealt_for_, schedule.sizes()) != schedule.sizes()) {
+    schedule.DealToStripes(stripes_.count);
+    schedule.DealToTrees(rates_);
+  }
+  open_lanes_ = rates_[trees_.root].size() * replicated_.replica().model().lanes();
+  return absl::OkStatus();
+}
+
+absl::Status ShardSession::Apply(const net::Frame& update) {
   BANYAN_RETURN_IF_ERROR(replicated_.Apply(update));
-  if (!begins) SendResults();
+  SendResults();
   return absl::OkStatus();
 }
 
-void ShardSession::Finish(uint32_t tree, net::Frame finish) {
+void ShardSession::Replicate(const net::Frame& update, std::optional<net::Frame> result) {
+  replicated_.Replicate(update);
+  if (result) replicated_.AddResult(*std::move(result));
+}
+
+absl::Status ShardSession::Finish(uint32_t tree, net::Frame finish) {
+  if (--open_lanes_ == 0) {
+    net::Frame complete = net::UpdateOf(net::UpdateKind::kComplete, 0);
+    if (participants_.listed()) {
+      std::string attendance;
+      participants_.AppendTo(attendance);
+      complete.payload = engine_.pool().Copy(attendance.append(ranks_.Encoded()));
+    }
+    BANYAN_RETURN_IF_ERROR(Apply(complete));
+  }
   replicated_.results().Add({std::move(finish), tree, replicated_.updates()});
   SendResults();
+  return absl::OkStatus();
 }
 
 void ShardSession::SendResults() {
   ResultLog& results = replicated_.results();
-  while (aggregator_.started() && results.CanSend(replicated_.followed())) {
+  while (dealt_for_ && results.CanSend(replicated_.followed())) {
     auto [frame, tree, updates] = results.TakeNext();
-    if (frame.carries_tensor()) {
-      tree = replicated_.replica().schedule().TreeOf(frame.header.value);
-      results.OnSent(tree, frame, engine_.SentDown(Key(tree), frame.header.lane));
-    }
-    engine_.Submit(Key(tree), std::move(frame));
+    if (frame.carries_tensor()) tree = replicated_.replica().schedule().TreeOf(frame.header.value);
+    ShardEngine& sender = EngineOf(tree);
+    courier_.Tell(
+        sender.engine(),
+        [&sender, tree, lent = engine_.LendTo(sender.engine(), std::move(frame))]() mutable {
+          sender.Send(tree, std::move(lent));
+        });
   }
 }
 

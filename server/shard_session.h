@@ -1,5 +1,6 @@
-// A shard's part in its job's rounds under one membership: its trees, its sums, and in the lead
-// shard the reservations and barriers.
+// A shard's part in its job's rounds under one membership: it opens the trees, begins and ends
+// each round for its ShardEngines, and answers requests. The lead shard's also has the reservations
+// and barriers. It is made and destroyed while the engines are paused.
 #pragma once
 
 #include <deque>
@@ -7,44 +8,59 @@
 #include <optional>
 #include <vector>
 
+#include "net/control/registration.h"
 #include "proto/control.pb.h"
-#include "server/aggregator.h"
 #include "server/replicated_shard.h"
 #include "server/round_lead.h"
 #include "server/round_tuner.h"
+#include "server/shard_engine.h"
 
 namespace banyan::server {
 
-class ShardSession final : private Aggregator::Outlet {
+class ShardSession {
  public:
   using SendControl = std::function<void(proto::ClientMessage)>;
 
   // The replicated shard and the engine outlive it.
-  ShardSession(const proto::Membership& membership, ReplicatedShard& replicated,
-               net::Engine& engine, SendControl send);
+  ShardSession(const proto::Membership& membership, ReplicatedShard& replicated, net::Engine& home,
+               SendControl send);
 
   // Whether the tree is of the newest plan.
   bool IsCurrent(const net::TreeKey& tree) const { return tree == Key(tree.tree); }
 
+  // The engines are paused for these five.
   absl::Status OnPlan(const proto::Plan& plan);
-  void OnTreeOpened(const net::TreePart& part) { rates_.push_back(part.rate); }
-  void OnGrant(const proto::Grant& grant, absl::Time now);
-  absl::Status OnFrame(uint32_t tree, net::Frame frame);
+  void OnTreeOpened(const net::TreePart& part) { rates_[trees_.root].push_back(part.rate); }
+  // It tells the engines when a fetch has begun or ended.
+  void FollowFetches();
+  void Halt();
+  bool idle() const;
 
+  void OnGrant(const proto::Grant& grant, absl::Time now);
+  absl::Status OnFrame(const net::TreeKey& tree, net::Frame frame) {
+    return engines_.front().OnTreeFrame(tree, std::move(frame));
+  }
   // Returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now, bool alone);
-  bool idle() const { return aggregator_.idle(); }
 
  private:
-  absl::Status Apply(net::Frame update) override;
-  void Finish(uint32_t tree, net::Frame finish) override;
+  // It posts the next five to the home engine.
+  friend class ShardEngine;
+  absl::Status OnControlFrame(uint32_t tree, net::Frame frame);
+  absl::Status Start(const net::Frame& start);
+  absl::Status Apply(const net::Frame& update);
+  void Replicate(const net::Frame& update, std::optional<net::Frame> result);
+  absl::Status Finish(uint32_t tree, net::Frame finish);
 
+  absl::Status Begin(const net::Frame& start);
+  ShardEngine& EngineOf(uint32_t tree) {
+    return engines_[stripes_.EngineOf(tree, engines_.size())];
+  }
   absl::Status BecomeLead();
   absl::Status AnswerLookup(uint32_t tree, net::Frame frame);
   absl::Status AnswerStateRequest(uint32_t tree, net::Frame frame);
   absl::Status OnLeadFrame(const net::Frame& frame);
   void StartRound(uint64_t round, net::RoundTerms terms);
-  absl::Status Start(const net::Frame& start);
   void SendResults();
   net::TreeKey Key(uint32_t tree) const {
     return {trees_.transfer, trees_.epoch, trees_.root, tree};
@@ -57,8 +73,17 @@ class ShardSession final : private Aggregator::Outlet {
   net::Engine& engine_;
   const SendControl send_;
   net::TreeKey trees_;  // It names the trees of the newest plan, but for their numbers.
-  std::vector<Rate> rates_;
-  Aggregator aggregator_;
+  const net::Stripes stripes_ = net::StripesOf(membership_);
+  // Each shard has an entry, but only this one's rates are known.
+  std::vector<std::vector<Rate>> rates_;
+  std::optional<model::ChunkSizes>
+      dealt_for_;  // It is set once these trees have had a round's terms.
+  std::optional<uint64_t> round_;
+  net::Participants participants_;
+  size_t open_lanes_ = 0;  // The count is over all trees.
+  bool fetching_ = false;
+  const net::Courier courier_{engine_.group()};
+  std::deque<ShardEngine> engines_;
   // A write is confirmed only once the standby has it. A worker has few under way at a time.
   struct Answer {
     uint64_t updates = 0;  // The standby must have this many first.

@@ -147,7 +147,7 @@ absl::Status Client::DeclareOnce(const model::Model& model, std::span<const Loca
   BANYAN_ASSIGN_OR_RETURN(auto admitted, AdmitPlaces(model, locals, CallChecker(model, places)));
   BANYAN_ASSIGN_OR_RETURN(const net::IndexSet merged, FindMerged(model, locals, options_));
   Declaration declaration{.model = model, .devices = places, .merged = merged};
-  BANYAN_ASSIGN_OR_RETURN(declaration.gpus, GpuTensors::Create(model, places, runtime_->pool()));
+  BANYAN_ASSIGN_OR_RETURN(declaration.gpus, GpuTensors::Create(model, places, runtime_->pools()));
   const PendingPtr declared = NewPending();
   Completion done = [this, declared](const absl::Status& status) {
     if (status.ok() && member_.rounds() != nullptr) {

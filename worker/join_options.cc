@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "net/control/registration.h"
+#include "net/wire/dial_target.h"
 #include "worker/launcher.h"
 
 namespace banyan::worker {
@@ -67,10 +68,10 @@ absl::StatusOr<net::MemberOptions> ReadMemberOptions(const Settings& settings) {
     options.rdma.use = net::RdmaOptions::Use::kNever;
   }
   BANYAN_ASSIGN_OR_RETURN(options.timeout, settings.Seconds("timeout", net::kDefaultTimeout));
-  BANYAN_ASSIGN_OR_RETURN(options.io_threads,
+  BANYAN_ASSIGN_OR_RETURN(const uint32_t threads,
                           settings.Count("io-threads", absl::StrCat(DefaultIoThreads())));
-  if (options.io_threads > net::kMaxIoThreads)
-    return Invalid("--io-threads must be at most ", net::kMaxIoThreads);
+  if (threads > net::kMaxEngines) return Invalid("--io-threads must be at most ", net::kMaxEngines);
+  options.engines = std::max(threads, 1U);
   return options;
 }
 

@@ -34,30 +34,28 @@ absl::Status TryTransfer(const net::RdmaOptions* rdma) {
   memory::BufferPool pool;
   Receiver receiver(pool);
   net::EventLoop loop;
-  BANYAN_ASSIGN_OR_RETURN(
-      const std::unique_ptr<net::NetworkTransport> transport,
-      net::NetworkTransport::Listen(loop, pool, net::ClusterKey(net::ClusterKey::Nonce()),
-                                    {"127.0.0.1"}, 0));
-  transport->Observe(receiver);
-  net::DialTarget target{.address = net::JoinHostPort("127.0.0.1", transport->port()),
+  net::NetworkTransport transport(loop, pool, net::ClusterKey(net::ClusterKey::Nonce()));
+  BANYAN_RETURN_IF_ERROR(transport.Listen({"127.0.0.1"}));
+  transport.Observe(receiver);
+  net::DialTarget target{.address = net::JoinHostPort("127.0.0.1", transport.port()),
                          .rdma_only = true};
   if (rdma != nullptr) {
     BANYAN_ASSIGN_OR_RETURN(auto cards, net::RdmaNetwork::Open(loop, pool, *rdma));
     const net::RdmaNetwork::Listening card = cards->listening().front();
     target.rails = {{card.chosen.interface.ip, card.chosen.interface.ip, card.port}};
-    transport->AddRdma(std::move(cards), net::RdmaNetwork::Peers::kOnThisHost);
+    transport.AddRdma(std::move(cards), net::RdmaNetwork::Peers::kOnThisHost);
   } else {
-    target.local_name = transport->local_name();
+    target.local_name = transport.local_name();
   }
-  const net::ConnectionId connection = transport->Dial(target, kPatience);
-  if (transport->CarrierOf(connection).kind == net::Carrier::Kind::kTcp) {
+  const net::ConnectionId connection = transport.Dial(target, kPatience);
+  if (transport.CarrierOf(connection).kind == net::Carrier::Kind::kTcp) {
     return absl::UnavailableError("no connection could be made");
   }
   while (receiver.expected.size() < 256 * kKiB) receiver.expected += net::ClusterKey::Nonce();
-  transport->Send(connection, {{.type = net::FrameType::kDown}, {}, pool.Copy(receiver.expected)});
+  transport.Send(connection, {{.type = net::FrameType::kDown}, {}, pool.Copy(receiver.expected)});
   const absl::Time deadline = net::MonotonicNow() + kPatience;
   loop.Run([&](absl::Time now) {
-    transport->Flush();
+    transport.Flush();
     if (receiver.outcome || now >= deadline) loop.Stop();
     return deadline;
   });

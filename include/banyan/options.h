@@ -64,8 +64,8 @@
   OWN(insecure, bool, "insecure", kMember, "",                                                     \
       "Without BANYAN_TOKEN, let anybody in, also from beyond loopback")                           \
   OWN(io_threads, int, "io-threads", kMember, "N",                                                 \
-      "Threads that move large chunks beside the one that runs the protocol. Default: a quarter "  \
-      "of the cores, and at most 4")                                                               \
+      "Threads that move, sum, compress and step the chunks of rounds. Default: a quarter of the " \
+      "cores, from 1 to 4")                                                                        \
   OWN(rdma_devices, std::string, "rdma-devices", kMember, "LIST",                                  \
       "RDMA cards or ports, such as mlx5_0,mlx5_1:1, or none. Default: the fastest that work")     \
   OWN(rdma_gid, int, "rdma-gid", kMember, "INDEX",                                                 \

@@ -4,9 +4,37 @@
 #include <optional>
 
 #include "base/status.h"
+#include "net/engine/engine_group.h"
 #include "net/engine/engine_tree.h"
 
 namespace banyan::net {
+namespace {
+
+// Stands for a payload on another engine's thread, and has a count of its own there.
+class BorrowedPayload final : public memory::Storage {
+ public:
+  BorrowedPayload(memory::Payload lent, std::shared_ptr<TaskQueue> lender)
+      : extent_(lent.extent()), lent_(std::move(lent)), lender_(std::move(lender)) {
+    // A card keeps the registration of a caller's tensor by its address. It would register any
+    // other memory for each loan, which costs more than a copy.
+    if (extent_.owner != memory::Extent::Owner::kCaller) extent_ = {};
+  }
+
+ private:
+  ~BorrowedPayload() = default;
+  void OnUnused() override {
+    lender_->Push([returned = std::move(lent_)] {});
+    delete this;
+  }
+  bool disposable() const override { return false; }
+  memory::Extent extent() override { return extent_; }
+
+  memory::Extent extent_;
+  memory::Payload lent_;
+  const std::shared_ptr<TaskQueue> lender_;
+};
+
+}  // namespace
 
 void Engine::Counters::CountSent(const Frame& frame) {
   sent_bytes += frame.wire_bytes();
@@ -18,33 +46,35 @@ void Engine::Counters::CountReceived(const Frame& frame) {
   if (frame.carries_tensor()) received_tensor_bytes += frame.payload.size();
 }
 
-Engine::Engine(Transport& transport, memory::BufferPool& pool, ClusterKey key,
-               EngineObserver& observer, MulticastMeans means)
-    : transport_(transport), pool_(pool), key_(std::move(key)), observer_(observer), means_(means) {
+Engine::Engine(EngineGroup& group, size_t index, EngineMeans means, ClusterKey key)
+    : group_(group), index_(index), means_(std::move(means)), key_(std::move(key)) {
   transport_.Observe(*this);
 }
 
 Engine::~Engine() = default;
 
-void Engine::Attach(TransferClient& client, std::optional<Purpose> purpose) {
-  clients_[purpose] = &client;
+memory::Payload Engine::Lend(memory::Payload payload) const {
+  if (payload.empty()) return {};
+  const std::span bytes(payload.data(), payload.size());
+  return {new BorrowedPayload(std::move(payload), tasks_), bytes.data(), bytes.size()};
 }
 
-void Engine::Detach(const TransferClient& client) {
-  absl::erase_if(clients_, [&](const auto& entry) { return entry.second == &client; });
+Frame Engine::LendTo(const Engine& borrower, Frame frame) const {
+  if (&borrower != this) frame.payload = Lend(std::move(frame.payload));
+  return frame;
+}
+
+bool Engine::RunTasks() { return group_.size() > 1 && tasks_->Run(); }
+
+void Engine::Report(absl::AnyInvocable<void(EngineObserver&)> report) const {
+  group_.PostHome(*this,
+                  [this, report = std::move(report)]() mutable { report(group_.observer_); });
+}
+
+void Engine::Forget(const TransferClient& client) {
   for (const auto& [age, tree] : trees_) {
     if (tree->client == &client) tree->client = nullptr;
   }
-}
-
-std::optional<Closure> Engine::Admit(Tree& tree) {
-  auto client = clients_.find(tree.part.key.transfer.purpose);
-  if (client == clients_.end()) client = clients_.find(std::nullopt);
-  if (client == clients_.end()) return Closure::Broken("it does not expect that transfer");
-  TransferClient& chosen = *client->second;
-  std::optional<Closure> refusal = chosen.OnTreeOpened(tree.part);
-  if (!refusal) tree.client = &chosen;
-  return refusal;
 }
 
 absl::Status Engine::OpenRoot(std::string_view opening) { return Open(opening, nullptr); }
@@ -71,29 +101,47 @@ absl::Status Engine::Open(std::string_view opening, const StreamKey* parent) {
   Tree& tree = *owned;
   trees_.emplace(tree.age, std::move(owned));
   by_key_.emplace(key, &tree);
-  const auto attach = [&](const StreamKey& stream) {
-    streams_[stream] = {&tree, tree.streams.size()};
-    connections_.AddStream(stream.first);
-    tree.streams.emplace_back(stream);
-  };
   if (parent != nullptr) {
-    attach(*parent);
+    AddStream(tree, *parent);
   } else {
     tree.streams.emplace_back();
   }
-  if (const std::optional<Closure> refusal = Admit(tree)) {
+  // A root is opened by its client, which is on the home engine's thread already.
+  group_.PostHome(parent == nullptr ? group_.home() : *this,
+                  [this, age = tree.age, openings = std::move(opened.child_openings)] {
+                    Admit(age, openings);
+                  });
+  return absl::OkStatus();
+}
+
+void Engine::AddStream(Tree& tree, const StreamKey& stream) {
+  streams_[stream] = {&tree, tree.streams.size()};
+  connections_.AddStream(stream.first);
+  tree.streams.emplace_back(stream);
+}
+
+void Engine::Admit(uint64_t age, const std::vector<std::string>& child_openings) {
+  const EngineGroup::Pause pause(group_);
+  Tree& tree = *trees_.at(age);
+  tree.admitted = true;
+  if (tree.closing) Wake(tree);
+  TransferClient* const client = group_.ClientFor(tree.part.key.transfer.purpose);
+  const std::optional<Closure> refusal = client != nullptr
+                                             ? client->OnTreeOpened(tree.part)
+                                             : Closure::Broken("it does not expect that transfer");
+  if (refusal) {
     tree.streams.resize(1 + tree.part.children.size());
-    Close(tree, {refusal->reason, absl::StrCat(tree.part.label, ": ", refusal->message)});
-    return absl::OkStatus();
+    return Close(tree, {refusal->reason, absl::StrCat(tree.part.label, ": ", refusal->message)});
   }
+  tree.client = client;
   for (size_t child = 0; child < tree.part.children.size(); ++child) {
     const StreamKey stream{connections_.To(tree.part.children[child], tree.part.dial_timeout),
                            streams_opened_++};
-    attach(stream);
-    Send(stream, {{.type = FrameType::kOpen}, {}, pool_.Copy(opened.child_openings[child])});
+    AddStream(tree, stream);
+    Send(stream, {{.type = FrameType::kOpen}, {}, pool_.Copy(child_openings[child])});
   }
   tree.OpenMulticasts();
-  return absl::OkStatus();
+  for (Frame& frame : std::exchange(tree.early, {})) Receive(tree, kParentPort, std::move(frame));
 }
 
 void Engine::Submit(const TreeKey& tree, Frame frame) {
@@ -156,12 +204,11 @@ memory::Payload Engine::Place(ConnectionId connection, const FrameHeader& header
   if (header.type == FrameType::kDown) {
     const auto stream = streams_.find(StreamKey{connection, header.stream});
     const Tree* const tree = stream != streams_.end() ? stream->second.tree : nullptr;
-    if (tree != nullptr && !tree->closing && tree->takes_frames()) {
+    if (FrameSink* const sink = tree != nullptr && !tree->closing ? tree->sink() : nullptr) {
       const auto direct = [&](const memory::Payload& memory) {
         return IsDirect(*tree, memory, true);
       };
-      if (memory::Payload place = tree->client->PlaceChunk(header, direct); !place.empty())
-        return place;
+      if (memory::Payload place = sink->PlaceChunk(header, direct); !place.empty()) return place;
     }
   }
   return pool_.Take(header.payload_bytes);
@@ -182,17 +229,21 @@ void Engine::OnFrame(ConnectionId connection, Frame frame) {
     }
     return;
   }
-  const auto [tree, port] = found->second;
-  if (tree->closing) return;
+  Receive(*found->second.tree, found->second.port, std::move(frame));
+}
+
+void Engine::Receive(Tree& tree, Port port, Frame frame) {
+  if (tree.closing) return;
   if (frame.header.type == FrameType::kClose) {
     const uint32_t reason =
         std::min(frame.header.value, static_cast<uint32_t>(Closure::Reason::kFailed));
-    return Close(*tree, {static_cast<Closure::Reason>(reason), std::string(frame.payload.view())});
+    return Close(tree, {static_cast<Closure::Reason>(reason), std::string(frame.payload.view())});
   }
-  if (absl::Status status = tree->Receive(port, std::move(frame)); !status.ok()) {
-    return Close(*tree, tree->AtHop(port, status));
+  if (!tree.admitted) return tree.early.push_back(std::move(frame));
+  if (absl::Status status = tree.Receive(port, std::move(frame)); !status.ok()) {
+    return Close(tree, tree.AtHop(port, status));
   }
-  Wake(*tree);
+  Wake(tree);
 }
 
 void Engine::OnBroken(ConnectionId connection, const absl::Status& cause) {
@@ -209,8 +260,9 @@ void Engine::BreakHops(ConnectionId connection, const absl::Status& cause, bool 
       const Closure named = tree->AtHop(port, cause);
       if (dead && named.reason == Closure::Reason::kBroken) {
         const bool above = port == kParentPort;
-        observer_.OnHopDead(part.key, above ? part.parent_label : part.label,
-                            above ? part.label : part.children[port - 1].label, named.message);
+        Report([key = part.key, parent = above ? part.parent_label : part.label,
+                child = above ? part.label : part.children[port - 1].label, why = named.message](
+                   EngineObserver& observer) { observer.OnHopDead(key, parent, child, why); });
       }
       Close(*tree, named);
     }
@@ -218,6 +270,10 @@ void Engine::BreakHops(ConnectionId connection, const absl::Status& cause, bool 
 }
 
 absl::Time Engine::Poll(absl::Time now) {
+  RunTasks();
+  if (std::exchange(defers_, false)) {
+    for (const auto& [age, tree] : trees_) Wake(*tree);
+  }
   for (const ConnectionId silent : connections_.Watch(now)) {
     BreakHops(silent,
               absl::UnavailableError("silent for " +
@@ -225,12 +281,27 @@ absl::Time Engine::Poll(absl::Time now) {
               true);
     connections_.Abort(silent);
   }
+  absl::Time wake = PumpTrees(now);
+  while (stripe_client_ != nullptr && !group_.muted()) {
+    const absl::StatusOr<absl::Time> own_wake = stripe_client_->Advance(now);
+    if (!own_wake.ok()) group_.Fail(*this, own_wake.status());
+    if (!woken_) {
+      wake = std::min(wake, own_wake.value_or(wake));
+      break;
+    }
+    wake = PumpTrees(now);
+  }
+  moved_tensor_bytes_.store(counters_.tensor_bytes(), std::memory_order_relaxed);
+  return wake;
+}
+
+absl::Time Engine::PumpTrees(absl::Time now) {
   // A client may answer one tree's frame on another, so go round until none has been woken.
   do {
     woken_ = false;
     for (size_t index = 0; index < busy_.size(); ++index) {  // NOLINT: `busy_` grows in the loop.
       Tree& tree = *busy_[index];
-      if (tree.closing || tree.wake_at > now) continue;
+      if (tree.closing || !tree.admitted || tree.wake_at > now) continue;
       tree.wake_at = absl::InfiniteFuture();
       const absl::StatusOr<absl::Time> wake = tree.Pump(now);
       if (wake.ok()) {
@@ -241,6 +312,10 @@ absl::Time Engine::Poll(absl::Time now) {
     }
     std::vector<Tree*> closed;
     std::erase_if(busy_, [&](Tree* tree) {
+      if (!tree->admitted) {
+        tree->busy = false;
+        return true;
+      }
       if (tree->closing) closed.push_back(tree);
       tree->busy = tree->closing || tree->wake_at != absl::InfiniteFuture();
       return tree->closing || !tree->busy;
@@ -293,7 +368,10 @@ void Engine::Remove(Tree& tree) {
   TransferClient* const client = tree.client;
   by_key_.erase(key);
   trees_.erase(uint64_t{tree.age});
-  if (client != nullptr) client->OnTreeClosed(key, closure);
+  if (client == nullptr) return;
+  group_.PostHome(*this, [&group = group_, client, key, closure] {
+    if (group.Has(client)) client->OnTreeClosed(key, closure);
+  });
 }
 
 }  // namespace banyan::net

@@ -1,9 +1,9 @@
-// Moves a process's share of all transfers. It has the process's tree nodes, the streams that join
-// them to other processes, and the buffers and the encoder that they use. Streams share
-// connections, which outlive rounds and plans.
+// Moves one thread's share of a process's transfers. It has tree nodes, the streams that join them
+// to other processes, and the buffers and the encoder that they use. Streams share connections,
+// which outlive rounds and plans.
 //
-// It knows nothing of jobs, models or feeds: those are its TransferClients. A member owns one
-// engine and calls it from one thread. It owns no socket or clock.
+// It knows nothing of jobs, models or feeds: those are its clients. An EngineGroup owns it, and
+// says which thread may call it. It owns no socket, and is told the time.
 #pragma once
 
 #include <cstdint>
@@ -13,15 +13,19 @@
 #include <utility>
 #include <vector>
 
+#include <atomic>
+#include <functional>
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "base/awake_clock.h"
 #include "base/turn_budget.h"
 #include "memory/buffer_pool.h"
 #include "net/engine/connection_table.h"
 #include "net/engine/junction.h"
+#include "net/engine/task_queue.h"
 #include "net/engine/transfer_client.h"
 #include "net/engine/tree_node.h"
 #include "net/transport/transport.h"
@@ -30,22 +34,16 @@
 
 namespace banyan::net {
 
-// The owner of an engine, which passes the faults of its hops on to the scheduler.
-class EngineObserver {
- public:
-  // Whether the process is about to end. Its clients then get no more frames.
-  virtual bool failing() const { return false; }
-  // A client has found a frame to be wrong, or cannot go on.
-  virtual void OnClientFailed(const absl::Status& cause) = 0;
-  // One of this process's own hops has fallen silent, or could not be opened. The tree closes next.
-  virtual void OnHopDead(const TreeKey& /*tree*/, std::string_view /*parent*/,
-                         std::string_view /*child*/, std::string_view /*cause*/) {}
-  // Datagrams do not work at this process. The tree closes next.
-  virtual void OnMulticastUnusable(const TreeKey& /*tree*/, std::string_view /*cause*/) {}
-  virtual void OnHopSlow(const TreePart& /*part*/, const TreePart::Child& /*child*/) {}
+class EngineGroup;
+class EngineObserver;
 
- protected:
-  ~EngineObserver() = default;
+// One engine's surroundings, all of which outlive it.
+struct EngineMeans {
+  Transport& transport;
+  memory::BufferPool& pool;
+  MulticastMeans multicasts;
+  TurnBudget budget;
+  std::function<void()> wake;  // It gives the engine a turn. Any thread may call it.
 };
 
 class Engine final : public Transport::Observer {
@@ -57,13 +55,17 @@ class Engine final : public Transport::Observer {
     uint64_t received_tensor_bytes = 0;
     MulticastUsage multicasts;
 
+    uint64_t tensor_bytes() const { return sent_tensor_bytes + received_tensor_bytes; }
     void CountSent(const Frame& frame);
     void CountReceived(const Frame& frame);
   };
 
-  Engine(Transport& transport, memory::BufferPool& pool, ClusterKey key, EngineObserver& observer,
-         MulticastMeans means = {});
+  Engine(EngineGroup& group, size_t index, EngineMeans means, ClusterKey key);
   ~Engine();
+
+  EngineGroup& group() const { return group_; }
+  size_t index() const { return index_; }
+  bool is_home() const { return index_ == 0; }
 
   // Only parts of plans that are addressed to this member are accepted.
   void set_member(MemberId member) { member_ = member; }
@@ -92,6 +94,12 @@ class Engine final : public Transport::Observer {
   uint64_t SentDown(const TreeKey& tree, uint32_t lane) const;
   size_t Backlog(const TreeKey& tree, uint32_t lane) const;
 
+  // Returns a view of one of this engine's payloads that may be moved to another engine's thread,
+  // and used there like any other. The payload is let go of here, once the view has gone.
+  memory::Payload Lend(memory::Payload payload) const;
+  // Lends a frame's payload, unless the frame stays with this engine.
+  Frame LendTo(const Engine& borrower, Frame frame) const;
+
   // Does all work that is due, and returns when to call again if nothing else happens.
   absl::Time Poll(absl::Time now);
 
@@ -102,8 +110,10 @@ class Engine final : public Transport::Observer {
   memory::BufferPool& pool() { return pool_; }
   compress::Encoder& encoder() { return encoder_; }
   // Its clients spend it. A root gives its client no chunk while it is spent.
-  TurnBudget& budget() { return budget_; }
+  TurnBudget& budget() { return means_.budget; }
 
+  AwakeClock& clock() { return clock_; }
+  const Transport& transport() const { return transport_; }
   const Counters& counters() const { return counters_; }
   size_t streams() const { return streams_.size(); }
   const ConnectionTable& connections() const { return connections_; }
@@ -113,17 +123,25 @@ class Engine final : public Transport::Observer {
   void OnBroken(ConnectionId connection, const absl::Status& cause) override;
 
  private:
-  friend class TransferClient;
+  friend class EngineGroup;
+  friend class StripeClient;
   class Tree;
   using StreamKey = std::pair<ConnectionId, uint32_t>;
   struct StreamEnd {
     Tree* tree;
     Port port;
   };
-  void Attach(TransferClient& client, std::optional<Purpose> purpose);
-  void Detach(const TransferClient& client);
-  // Finds the tree a client, or returns why it has none.
-  std::optional<Closure> Admit(Tree& tree);
+  // Returns whether there were any.
+  bool RunTasks();
+  void Forget(const TransferClient& client);
+  // Offers a new tree to its client, and then opens the streams to its children. It runs on the
+  // home engine's thread.
+  void Admit(uint64_t age, const std::vector<std::string>& child_openings);
+  void AddStream(Tree& tree, const StreamKey& stream);
+  void Receive(Tree& tree, Port port, Frame frame);
+  absl::Time PumpTrees(absl::Time now);
+  // Calls the group's observer, on the home engine's thread.
+  void Report(absl::AnyInvocable<void(EngineObserver&)> report) const;
   absl::Status Open(std::string_view opening, const StreamKey* parent);
   void BreakHops(ConnectionId connection, const absl::Status& cause, bool dead);
   void Send(const StreamKey& stream, Frame frame);
@@ -133,14 +151,17 @@ class Engine final : public Transport::Observer {
   void Wake(Tree& tree);
   void Remove(Tree& tree);
 
-  Transport& transport_;
-  memory::BufferPool& pool_;
+  EngineGroup& group_;
+  const size_t index_;
+  EngineMeans means_;
+  Transport& transport_ = means_.transport;
+  memory::BufferPool& pool_ = means_.pool;
+  // Borrowed payloads share it, since one may outlive the engine.
+  const std::shared_ptr<TaskQueue> tasks_ = std::make_shared<TaskQueue>(means_.wake);
   compress::Encoder encoder_;
-  TurnBudget budget_;
+  AwakeClock clock_;
   const ClusterKey key_;
-  EngineObserver& observer_;
-  absl::flat_hash_map<std::optional<Purpose>, TransferClient*> clients_;
-  const MulticastMeans means_;
+  StripeClient* stripe_client_ = nullptr;
   MemberId member_{};
 
   // The trees are ordered by age, so that a simulated run does not depend on a hash table's order.
@@ -153,7 +174,9 @@ class Engine final : public Transport::Observer {
 
   std::vector<Tree*> busy_;  // Trees with work to do, now or at their `wake_at`.
   bool woken_ = false;
+  bool defers_ = false;  // A root waits for a task that lets its client go on.
   Counters counters_;
+  std::atomic<uint64_t> moved_tensor_bytes_ = 0;
 };
 
 }  // namespace banyan::net

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "net/engine/engine_group.h"
 
 namespace banyan::net {
 
@@ -17,7 +18,8 @@ void Engine::Tree::OpenMulticasts() {
   for (uint32_t index = 0; index < part.multicasts.size() && !closing; ++index) {
     Junction& junction = junctions_.emplace_back(
         Junction::Setup{part, node, *this, engine_.pool_, engine_.counters_.multicasts}, index);
-    if (const absl::Status status = junction.Open(engine_.means_, engine_.key_); !status.ok())
+    if (const absl::Status status = junction.Open(engine_.means_.multicasts, engine_.key_);
+        !status.ok())
       OnUnusable(status);
   }
 }
@@ -30,11 +32,33 @@ Junction* Engine::Tree::JunctionAt(Port port) {
   return multicast ? &junctions_[*multicast] : nullptr;
 }
 
+FrameSink* Engine::Tree::sink() const {
+  if (client == nullptr || engine_.group_.muted()) return nullptr;
+  return engine_.is_home() ? static_cast<FrameSink*>(client) : engine_.stripe_client_;
+}
+
+// The home engine's clients defer chunks for work of their own, and the others for a task.
+absl::Time Engine::Tree::ClientReadyAt(absl::Time now) {
+  const bool defers = sink() != nullptr && sink()->DefersChunks();
+  if (defers && !engine_.is_home()) {
+    engine_.defers_ = true;
+    return absl::InfiniteFuture();
+  }
+  return defers || engine_.budget().spent() ? now + absl::Nanoseconds(1) : now;
+}
+
+void Engine::Tree::OnLagging(Port port) {
+  engine_.Report([key = part.key, child = part.children[port - 1]](EngineObserver& observer) {
+    observer.OnHopSlow(key, child);
+  });
+}
+
 void Engine::Tree::Emit(Port port, Frame frame) {
   if (port == node.client_port()) {
-    if (!takes_frames()) return;
-    const absl::Status status = client->OnTreeFrame(part.key, std::move(frame));
-    if (!status.ok()) engine_.observer_.OnClientFailed(status);
+    FrameSink* const taker = sink();
+    if (taker == nullptr) return;
+    absl::Status status = taker->OnTreeFrame(part.key, std::move(frame));
+    if (!status.ok()) engine_.group_.Fail(engine_, std::move(status));
     return;
   }
   Junction* junction = JunctionAt(port);
@@ -85,7 +109,9 @@ void Engine::Tree::OnUnusable(const absl::Status& cause) {
   if (closing) return;
   const Closure named =
       Closure::Broken(absl::StrCat(part.label, " cannot use datagrams: ", cause.message()));
-  engine_.observer_.OnMulticastUnusable(part.key, named.message);
+  engine_.Report([key = part.key, why = named.message](EngineObserver& observer) {
+    observer.OnMulticastUnusable(key, why);
+  });
   engine_.Close(*this, named);
 }
 

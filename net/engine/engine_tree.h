@@ -21,13 +21,18 @@ class Engine::Tree final : public TreeNode::Outlet, public Junction::Host {
 
   // Says which hop a fault lies on.
   Closure AtHop(Port port, const absl::Status& cause) const;
-  bool takes_frames() const { return client != nullptr && !engine_.observer_.failing(); }
+  // It is null where the frames that end here are dropped.
+  FrameSink* sink() const;
 
   const uint64_t age;
   const TreePart part;
   TreeNode node;
   std::vector<std::optional<StreamKey>> streams;  // It is indexed by port.
   TransferClient* client = nullptr;  // It is null once the client that accepted the tree is gone.
+  // Until its client has been asked, a tree has no children and is not removed. Its parent's first
+  // frames, for which that has credit, wait meanwhile.
+  bool admitted = false;
+  std::vector<Frame> early;
   std::optional<Closure> closing;
   absl::Time wake_at = absl::InfiniteFuture();
   bool busy = false;
@@ -35,11 +40,8 @@ class Engine::Tree final : public TreeNode::Outlet, public Junction::Host {
  private:
   void Emit(Port port, Frame frame) override;
   StageCost MeasuredCost() const override { return engine_.transport_.MeasuredCost(); }
-  bool ClientIsBusy() const override {
-    return engine_.budget_.spent() || (takes_frames() && client->DefersChunks());
-  }
-  void OnLagging(Port port) override { engine_.observer_.OnHopSlow(part, part.children[port - 1]); }
-
+  absl::Time ClientReadyAt(absl::Time now) override;
+  void OnLagging(Port port) override;
   void SendOnStream(Port port, Frame frame) override;
   void OnCarried(Port port, uint64_t bytes) override;
   void OnDatagram() override { engine_.Wake(*this); }

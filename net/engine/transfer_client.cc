@@ -1,14 +1,21 @@
 #include "net/engine/transfer_client.h"
 
-#include "net/engine/engine.h"
+#include "net/engine/engine_group.h"
 
 namespace banyan::net {
 
-TransferClient::TransferClient(Engine& engine, std::optional<Purpose> purpose)
-    : attached_to_(engine) {
-  engine.Attach(*this, purpose);
+TransferClient::TransferClient(Engine& home, std::optional<Purpose> purpose) : attached_to_(home) {
+  home.group().Attach(*this, purpose);
 }
 
-TransferClient::~TransferClient() { attached_to_.Detach(*this); }
+TransferClient::~TransferClient() { attached_to_.group().Detach(*this); }
+
+StripeClient::StripeClient(Engine& engine) : attached_to_(engine) {
+  if (!engine.is_home()) engine.stripe_client_ = this;
+}
+
+StripeClient::~StripeClient() {
+  if (attached_to_.stripe_client_ == this) attached_to_.stripe_client_ = nullptr;
+}
 
 }  // namespace banyan::net

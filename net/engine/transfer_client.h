@@ -1,6 +1,6 @@
 // The part of a process that one kind of transfer begins or ends at, such as a worker's rounds or a
-// shard's replication. It is attached to an engine for as long as it exists, and is called on that
-// engine's thread.
+// shard's replication. It is attached to a process's engines for as long as it exists, and is
+// called on the home engine's thread.
 //
 // A client of the tree's root submits kDown and kData frames, and gets those that come up. A chunk
 // may reach it in several parts, each of which names its contributors, so the client finishes the
@@ -13,6 +13,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "net/wire/closure.h"
 #include "net/wire/frame.h"
 #include "net/wire/tree_part.h"
@@ -21,20 +23,14 @@ namespace banyan::net {
 
 class Engine;
 
-class TransferClient {
+// Takes the frames that end at one engine.
+class FrameSink {
  public:
-  TransferClient(const TransferClient&) = delete;
-  TransferClient& operator=(const TransferClient&) = delete;
+  FrameSink(const FrameSink&) = delete;
+  FrameSink& operator=(const FrameSink&) = delete;
 
-  // These three may call the engine's Submit, Close and CloseAll.
-
-  // A tree has reached this process. It returns nothing to accept the tree, which then stays this
-  // client's, or else the reason for refusing it.
-  virtual std::optional<Closure> OnTreeOpened(const TreePart& part) = 0;
-  virtual void OnTreeClosed(const TreeKey& tree, const Closure& closure) = 0;
-  // An error goes to the engine's observer.
+  // It may call the engine's Submit, Close and CloseAll. An error goes to the group's observer.
   virtual absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) = 0;
-
   // Whether the chunks that come up to a root must wait for a later turn.
   virtual bool DefersChunks() const { return false; }
   // Returns the final place of a kDown frame's payload, where that is known before it is read. It
@@ -45,11 +41,41 @@ class TransferClient {
   }
 
  protected:
+  FrameSink() = default;
+  ~FrameSink() = default;
+};
+
+// It hears of its trees on every engine, and gets the frames of those on the home engine.
+class TransferClient : public FrameSink {
+ public:
+  // These two may call an engine as OnTreeFrame may.
+
+  // A tree has reached this process, whose engines are paused. It returns nothing to accept the
+  // tree, which then stays this client's, or else the reason for refusing it.
+  virtual std::optional<Closure> OnTreeOpened(const TreePart& part) = 0;
+  virtual void OnTreeClosed(const TreeKey& tree, const Closure& closure) = 0;
+
+ protected:
   // It takes the new trees of this purpose. With no purpose, it takes those that no other client
   // does. The engine outlives it.
-  TransferClient(Engine& engine, std::optional<Purpose> purpose);
+  TransferClient(Engine& home, std::optional<Purpose> purpose);
   // Its trees stay open, and the frames that they bring are dropped.
   ~TransferClient();
+
+ private:
+  Engine& attached_to_;
+};
+
+// Stands in for a TransferClient on one engine, and is called on that engine's thread. It is made
+// and destroyed during a pause. The home engine never calls it, and leaves that to the client.
+class StripeClient : public FrameSink {
+ public:
+  // Does its own work, in each of the engine's turns. Returns when to call again.
+  virtual absl::StatusOr<absl::Time> Advance(absl::Time now) = 0;
+
+ protected:
+  explicit StripeClient(Engine& engine);
+  ~StripeClient();
 
  private:
   Engine& attached_to_;

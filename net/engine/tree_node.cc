@@ -296,7 +296,7 @@ absl::Time TreeNode::SendUp(Lane& lane, absl::Time now) {
   Pacer& pacer = pacers_[kParentPort];
   while (const std::optional<uint64_t> cost = lane.combiner.NextCost()) {
     if (client_ == kParentPort) {
-      if (outlet_.ClientIsBusy()) return now + absl::Nanoseconds(1);
+      if (const absl::Time ready = outlet_.ClientReadyAt(now); ready > now) return ready;
       outlet_.Emit(kParentPort, lane.combiner.TakeNext());
       continue;
     }

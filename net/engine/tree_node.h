@@ -38,9 +38,9 @@ class TreeNode {
     // May call Submit, but nothing else of the node.
     virtual void Emit(Port port, Frame frame) = 0;
     virtual StageCost MeasuredCost() const = 0;
-    // A root then keeps its chunks until the next turn. Credits do not bound the work that they
-    // cause, since a frame of a few bytes may stand for a whole chunk's step.
-    virtual bool ClientIsBusy() const { return false; }
+    // A root keeps its chunks until then. Credits do not bound the work that they cause, since a
+    // frame of a few bytes may stand for a whole chunk's step.
+    virtual absl::Time ClientReadyAt(absl::Time now) { return now; }
     // It is called only in a round that could go on without the child's workers.
     virtual void OnLagging(Port /*port*/) {}
 

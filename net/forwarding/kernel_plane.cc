@@ -11,6 +11,7 @@
 #include <random>
 #include <utility>
 
+#include <mutex>
 #include "absl/strings/str_replace.h"
 #include "net/forwarding/libbpf.h"
 #include "net/forwarding/maps.h"
@@ -102,6 +103,7 @@ class KernelPlane final : public ForwardingPlane {
     if (known != admissions_.end()) return known->second.lock();
     BANYAN_RETURN_IF_ERROR(Put("admitted", key, port));
     Admission admission(this, [this, key](void* /*plane*/) {
+      const std::lock_guard lock(releasing_);
       bpf_.erase(Map("admitted"), &key);
       admissions_.erase({key.interface, key.sender});
     });
@@ -189,6 +191,8 @@ class KernelPlane final : public ForwardingPlane {
   Libbpf::Object* object_ = nullptr;
   std::vector<NetworkLink> ports_;  // It is indexed by number.
   std::map<std::pair<uint32_t, uint32_t>, std::weak_ptr<void>> admissions_;
+  // Several engines may close trees at once. They open them during a pause.
+  std::mutex releasing_;
 };
 
 }  // namespace

@@ -33,6 +33,7 @@ class Descriptor {
   }
 
   int get() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
 
   void Close() {
     if (number_ >= 0) close(std::exchange(number_, -1));

@@ -14,8 +14,12 @@ banyan_library(
 
 banyan_library(
     name = "runtime",
-    srcs = ["member_runtime.cc"],
+    srcs = [
+        "engine_threads.cc",
+        "member_runtime.cc",
+    ],
     hdrs = [
+        "engine_threads.h",
         "member_options.h",
         "member_runtime.h",
     ],

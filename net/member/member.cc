@@ -20,27 +20,51 @@ proto::ClientMessage BrokenMessage(const TreeKey& tree, std::string_view cause) 
   return message;
 }
 
-proto::Report::Rdma Describe(const RdmaUsage& usage) {
-  proto::Report::Rdma out;
-  out.set_written(usage.written);
-  out.set_landed(usage.landed);
-  out.set_posts(usage.posts);
-  out.set_requests(usage.requests);
-  out.set_completions(usage.completions);
-  out.set_copies(usage.copies);
-  out.set_registrations(usage.registrations);
-  return out;
+void AddUsage(const RdmaUsage& usage, proto::Report::Rdma& out) {
+  out.set_written(out.written() + usage.written);
+  out.set_landed(out.landed() + usage.landed);
+  out.set_posts(out.posts() + usage.posts);
+  out.set_requests(out.requests() + usage.requests);
+  out.set_completions(out.completions() + usage.completions);
+  out.set_copies(out.copies() + usage.copies);
+  out.set_registrations(out.registrations() + usage.registrations);
 }
 
-proto::Report::Datagrams Describe(const MulticastUsage& usage) {
-  proto::Report::Datagrams out;
-  out.set_sent_bytes(usage.sent_bytes);
-  out.set_unicast_repair_bytes(usage.unicast_repair_bytes);
-  out.set_multicast_repair_bytes(usage.multicast_repair_bytes);
-  out.set_slowdowns(usage.slowdowns);
-  out.set_received_bytes(usage.received_bytes);
-  out.set_rejected(usage.rejected);
-  return out;
+void AddUsage(const MulticastUsage& usage, proto::Report::Datagrams& out) {
+  out.set_sent_bytes(out.sent_bytes() + usage.sent_bytes);
+  out.set_unicast_repair_bytes(out.unicast_repair_bytes() + usage.unicast_repair_bytes);
+  out.set_multicast_repair_bytes(out.multicast_repair_bytes() + usage.multicast_repair_bytes);
+  out.set_slowdowns(out.slowdowns() + usage.slowdowns);
+  out.set_received_bytes(out.received_bytes() + usage.received_bytes);
+  out.set_rejected(out.rejected() + usage.rejected);
+}
+
+void AddEngine(Engine& engine, proto::Report& report) {
+  const Engine::Counters& counters = engine.counters();
+  auto& traffic = *report.mutable_traffic();
+  traffic.set_sent_bytes(traffic.sent_bytes() + counters.sent_bytes);
+  traffic.set_received_bytes(traffic.received_bytes() + counters.received_bytes);
+  traffic.set_sent_tensor_bytes(traffic.sent_tensor_bytes() + counters.sent_tensor_bytes);
+  traffic.set_received_tensor_bytes(traffic.received_tensor_bytes() +
+                                    counters.received_tensor_bytes);
+  report.set_streams(report.streams() + engine.streams());
+  report.set_connections(report.connections() + engine.connections().size());
+  report.set_buffer_bytes(report.buffer_bytes() + engine.pool().bytes());
+  report.set_longest_turn_seconds(std::max<double>(
+      report.longest_turn_seconds(), absl::ToDoubleSeconds(engine.transport().longest_turn())));
+  for (const ConnectionTable::Hop& hop : engine.connections().Hops()) {
+    proto::Report::Hop& added = *report.add_hops();
+    added.set_to(hop.to);
+    added.set_transport(hop.has_multicast ? "udp" : hop.carrier.name());
+    added.set_why_tcp(hop.carrier.why_tcp);
+    added.set_connection(static_cast<uint64_t>(hop.connection) * kMaxEngines + engine.index());
+    added.set_sent_bytes(hop.sent_bytes);
+    added.set_received_bytes(hop.received_bytes);
+  }
+  if (report.has_rdma()) AddUsage(engine.transport().rdma_usage(), *report.mutable_rdma());
+  const MulticastUsage& datagrams = counters.multicasts;
+  if (datagrams.sent_bytes + datagrams.received_bytes + datagrams.rejected > 0)
+    AddUsage(datagrams, *report.mutable_datagrams());
 }
 
 proto::Forwarding Describe(const ForwardingPlane& plane) {
@@ -60,19 +84,22 @@ proto::Forwarding Describe(const ForwardingPlane& plane) {
 }  // namespace
 
 Member::Member(MemberContext context)
-    : context_(std::move(context)),
-      engine_(context_.transport, context_.pool, context_.key, *this, context_.multicasts) {
-  engine_.set_member(MemberId{context_.welcome.member()});
-  engine_.budget() = context_.budget;
-  engine_.set_hop_timeout(HopTimeout(absl::Milliseconds(context_.welcome.peer_timeout_ms())));
+    : context_(std::move(context)), engines_(context_.engines, context_.park, context_.key, *this) {
+  engines_.ForEach([&](Engine& each) { each.set_member(MemberId{context_.welcome.member()}); });
+  SetHopTimeout();
+}
+
+void Member::SetHopTimeout() {
+  const absl::Duration timeout = HopTimeout(absl::Milliseconds(context_.welcome.peer_timeout_ms()));
+  engines_.ForEach([&](Engine& each) { each.set_hop_timeout(timeout); });
 }
 
 void Member::Register(proto::Registration registration) {
   registration.set_node(context_.node);
   *registration.mutable_address() = context_.address;
   registration.set_identity(context_.welcome.member());
-  if (context_.multicasts.plane != nullptr)
-    *registration.mutable_forwarding() = Describe(*context_.multicasts.plane);
+  if (const ForwardingPlane* const plane = context_.engines.front().multicasts.plane)
+    *registration.mutable_forwarding() = Describe(*plane);
   registration_ = std::move(registration);
   proto::ClientMessage message;
   *message.mutable_registration() = registration_;
@@ -80,12 +107,16 @@ void Member::Register(proto::Registration registration) {
 }
 
 void Member::OnControl(const proto::SchedulerMessage& message, absl::Time real) {
-  const absl::Time now = clock_.Read(real);
+  const absl::Time now = clock().Read(real);
   heard_at_ = now;
   if (outcome_) return;
-  if (message.has_ping()) {
-    SendReport();
-  } else if (message.has_refusal()) {
+  if (message.has_ping()) return SendReport();
+  // A grant comes in every round, and concerns no engine.
+  if (message.has_grant()) return OnMessage(message, now);
+  const EngineGroup::Pause pause(engines_);
+  pause.Settle();
+  if (outcome_) return;
+  if (message.has_refusal()) {
     const absl::Status refusal = FromProto(message.refusal());
     Finish(refusal, Dismissal(refusal));
   } else {
@@ -103,8 +134,9 @@ void Member::OnSchedulerLost(const absl::Status& cause) {
 
 void Member::OnSchedulerBack(const proto::Welcome& welcome) {
   if (outcome_) return;
+  const EngineGroup::Pause pause(engines_);
   context_.welcome = welcome;
-  engine_.set_hop_timeout(HopTimeout(absl::Milliseconds(welcome.peer_timeout_ms())));
+  SetHopTimeout();
   absence_.reset();
   heard_at_.reset();
   idle_since_.reset();
@@ -129,8 +161,8 @@ void Member::OnMulticastUnusable(const TreeKey& tree, std::string_view cause) {
   Send(std::move(message));
 }
 
-void Member::OnHopSlow(const TreePart& part, const TreePart::Child& child) {
-  proto::ClientMessage message = BrokenMessage(part.key, "");
+void Member::OnHopSlow(const TreeKey& tree, const TreePart::Child& child) {
+  proto::ClientMessage message = BrokenMessage(tree, "");
   message.mutable_broken()->set_child(child.label);
   message.mutable_broken()->set_lagging(child.ranks.size());
   Send(std::move(message));
@@ -143,18 +175,30 @@ void Member::ReportBroken(const TreeKey& tree, std::string_view cause, bool dese
 }
 
 absl::Time Member::Poll(absl::Time real) {
-  const absl::Time now = clock_.Read(real);
-  const absl::Time tick = now + absl::Milliseconds(context_.welcome.peer_timeout_ms()) / 4;
-  engine_.budget().BeginTurn();
+  const absl::Time now = clock().Read(real);
+  engine().budget().BeginTurn();
   // Each side's work can give the other more: frames reach the member, and it submits frames.
   while (true) {
-    const absl::Time tree_wake = engine_.Poll(now);
+    const absl::Time tree_wake = engine().Poll(now);
     const bool was_alone = alone_;
     const absl::Time own_wake = outcome_ ? absl::InfiniteFuture() : Advance(now);
     const absl::Time wake = WatchScheduler(now);
-    if (!engine_.woken() && alone_ == was_alone)
-      return clock_.SleepUntil(std::min({wake, own_wake, tree_wake, tick}));
+    if (!engine().woken() && alone_ == was_alone)
+      return clock().SleepUntil(std::min({wake, own_wake, tree_wake, NextTick(now)}));
   }
+}
+
+absl::Time Member::PollEngine(size_t index, absl::Time real) {
+  Engine& own = engines_[index];
+  const absl::Time now = own.clock().Read(real);
+  own.budget().BeginTurn();
+  const absl::Time wake = own.Poll(now);
+  return own.clock().SleepUntil(std::min(wake, NextTick(now)));
+}
+
+// An AwakeClock must not sleep for long.
+absl::Time Member::NextTick(absl::Time now) const {
+  return now + absl::Milliseconds(context_.welcome.peer_timeout_ms()) / 4;
 }
 
 absl::Time Member::WatchScheduler(absl::Time now) {
@@ -177,38 +221,18 @@ absl::Time Member::WatchScheduler(absl::Time now) {
   return outcome_ ? absl::InfiniteFuture() : due;
 }
 
-proto::Report Member::Report() const {
-  const Engine::Counters& counters = engine_.counters();
+proto::Report Member::Report() {
+  const EngineGroup::Pause pause(engines_);
   proto::Report report;
-  report.mutable_traffic()->set_sent_bytes(counters.sent_bytes);
-  report.mutable_traffic()->set_received_bytes(counters.received_bytes);
-  report.mutable_traffic()->set_sent_tensor_bytes(counters.sent_tensor_bytes);
-  report.mutable_traffic()->set_received_tensor_bytes(counters.received_tensor_bytes);
-  report.set_streams(engine_.streams());
-  report.set_connections(engine_.connections().size());
-  report.set_buffer_bytes(context_.pool.bytes());
-  report.set_longest_turn_seconds(absl::ToDoubleSeconds(context_.transport.longest_turn()));
-  for (const ConnectionTable::Hop& hop : engine_.connections().Hops()) {
-    proto::Report::Hop& added = *report.add_hops();
-    added.set_to(hop.to);
-    added.set_transport(hop.has_multicast ? "udp" : hop.carrier.name());
-    added.set_why_tcp(hop.carrier.why_tcp);
-    added.set_connection(static_cast<uint64_t>(hop.connection));
-    added.set_sent_bytes(hop.sent_bytes);
-    added.set_received_bytes(hop.received_bytes);
-  }
-  if (!context_.address.cards().empty())
-    *report.mutable_rdma() = Describe(context_.transport.rdma_usage());
-  if (counters.multicasts.sent_bytes + counters.multicasts.received_bytes +
-          counters.multicasts.rejected >
-      0)
-    *report.mutable_datagrams() = Describe(counters.multicasts);
-  if (context_.multicasts.plane != nullptr)
-    *report.mutable_forwarding() = Describe(*context_.multicasts.plane);
+  if (!context_.address.cards().empty()) report.mutable_rdma();
+  engines_.ForEach([&](Engine& each) { AddEngine(each, report); });
+  if (const ForwardingPlane* const plane = context_.engines.front().multicasts.plane)
+    *report.mutable_forwarding() = Describe(*plane);
+  AddToReport(report);
   return report;
 }
 
-void Member::SendReport() const {
+void Member::SendReport() {
   proto::ClientMessage message;
   *message.mutable_report() = Report();
   Send(std::move(message));
@@ -224,13 +248,16 @@ void Member::Fail(const absl::Status& cause) {
 
 void Member::AwaitVerdict(const absl::Status& cause) {
   if (!failing()) awaited_ = cause;
+  engines_.Mute();
 }
 
 void Member::Finish(const absl::Status& outcome, const Closure& farewell) {
   if (outcome_) return;
+  const EngineGroup::Pause pause(engines_);
   outcome_ = outcome;
+  engines_.Mute();
   SendReport();
-  engine_.CloseAll(farewell);
+  engines_.ForEach([&](Engine& each) { each.CloseAll(farewell); });
   OnFinished();
 }
 

@@ -1,6 +1,7 @@
-// What relays, shards and workers have in common: a session with the scheduler, an engine, and
+// What relays, shards and workers have in common: a session with the scheduler, engines, and
 // one outcome. Like all protocol logic it takes messages, frames and the time in and gives messages
-// and frames out, so a MemberRuntime and the simulator can both drive it, from one thread. Its own
+// and frames out, so a MemberRuntime and the simulator can both drive it, from the home engine's
+// thread. Its own
 // logic sees only the time in which it was awake.
 #pragma once
 
@@ -14,7 +15,7 @@
 #include "base/ids.h"
 #include "base/status.h"
 #include "memory/buffer_pool.h"
-#include "net/engine/engine.h"
+#include "net/engine/engine_group.h"
 #include "net/transport/transport.h"
 #include "net/wire/cluster_key.h"
 #include "proto/control.pb.h"
@@ -23,8 +24,8 @@ namespace banyan::net {
 
 // A member's surroundings, all of which outlive it.
 struct MemberContext {
-  Transport& transport;
-  memory::BufferPool& pool;
+  std::vector<EngineMeans> engines;
+  EngineGroup::Park park;
   ClusterKey key;
   std::function<void(proto::ClientMessage)> send;
   // Drops the session, and tries for another until there is one.
@@ -34,8 +35,6 @@ struct MemberContext {
   std::string scheduler;  // This is the scheduler's address, for errors.
   std::string node;
   absl::Duration timeout;
-  MulticastMeans multicasts;
-  TurnBudget budget;
 };
 
 // The farewell of a member that the scheduler has sent away. Whether the job ends too is for the
@@ -61,24 +60,32 @@ class Member : private EngineObserver {
   // Does all work that is due, and returns when to call again if nothing else happens.
   absl::Time Poll(absl::Time real);
 
-  // It is set once the member has ended. After one more Poll it holds no tree.
+  // It does the same for one of the other engines, on that engine's thread.
+  absl::Time PollEngine(size_t index, absl::Time real);
+  // The other engines will have no more turns.
+  void Shut() { engines_.Shut(); }
+
+  // It is set once the member has ended. After one more turn, an engine holds no tree.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
   // Ends the member. Its neighbours in every tree are given `farewell`.
   void Finish(const absl::Status& outcome, const Closure& farewell);
   void Finish(const absl::Status& outcome) { Finish(outcome, Closure::For(outcome)); }
 
-  virtual proto::Report Report() const;
+  proto::Report Report();
   // Why the scheduler is away, where it is.
   const std::optional<absl::Status>& absence() const { return absence_; }
 
  protected:
   explicit Member(MemberContext context);
 
-  // Every message but pings and refusals, until the member has ended.
+  // Every message but pings and refusals, until the member has ended. The engines are paused and
+  // settled for all but grants.
   virtual void OnMessage(const proto::SchedulerMessage& message, absl::Time now) = 0;
   // The member's own part of Poll.
   virtual absl::Time Advance(absl::Time /*now*/) { return absl::InfiniteFuture(); }
+  // The engines are paused for these two.
   virtual void OnFinished() {}
+  virtual void AddToReport(proto::Report& /*report*/) const {}
   // It names this member in errors.
   virtual std::string Label() const { return node(); }
   // Whether it has trees to work with. One that has none gives up on a scheduler that stays away.
@@ -107,30 +114,32 @@ class Member : private EngineObserver {
   void AwaitVerdict(const absl::Status& cause);
   // Goes on as if the scheduler were away, and seeks no other.
   void Withdraw(const absl::Status& cause) { absence_ = cause; }
-  bool failing() const final { return awaited_.has_value() || outcome_.has_value(); }
+  bool failing() const { return awaited_.has_value() || outcome_.has_value(); }
 
-  Engine& engine() { return engine_; }
+  EngineGroup& engines() { return engines_; }
+  Engine& engine() { return engines_.home(); }
   const std::string& node() const { return context_.node; }
   uint64_t identity() const { return registration_.identity(); }
   absl::Duration timeout() const { return context_.timeout; }
   // The scheduler has been away, and has not taken the job up again.
   bool alone() const { return alone_; }
   void EndAlone() { alone_ = false; }
-  AwakeClock& clock() { return clock_; }
+  AwakeClock& clock() { return engine().clock(); }
 
  private:
   void OnClientFailed(const absl::Status& cause) override { FailHere(cause); }
   void OnHopDead(const TreeKey& tree, std::string_view parent, std::string_view child,
                  std::string_view cause) override;
   void OnMulticastUnusable(const TreeKey& tree, std::string_view cause) override;
-  void OnHopSlow(const TreePart& part, const TreePart::Child& child) override;
+  void OnHopSlow(const TreeKey& tree, const TreePart::Child& child) override;
 
   absl::Time WatchScheduler(absl::Time now);
-  void SendReport() const;
+  absl::Time NextTick(absl::Time now) const;
+  void SetHopTimeout();
+  void SendReport();
 
   MemberContext context_;
-  AwakeClock clock_;
-  Engine engine_;
+  EngineGroup engines_;
   proto::Registration registration_;
   std::optional<absl::Time> heard_at_;
   std::optional<absl::Status> absence_;

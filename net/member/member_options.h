@@ -12,7 +12,6 @@
 namespace banyan::net {
 
 inline constexpr absl::Duration kDefaultTimeout = absl::Minutes(5);
-inline constexpr uint32_t kMaxIoThreads = 64;
 
 struct MemberOptions {
   std::string scheduler = "127.0.0.1:7400";
@@ -21,7 +20,14 @@ struct MemberOptions {
   ListenOptions network;
   RdmaOptions rdma;
   absl::Duration timeout = kDefaultTimeout;
-  uint32_t io_threads = 0;
+  uint32_t engines = 1;
+
+  // Deliveries have one stripe, so more engines would only idle.
+  MemberOptions ForFeed() const {
+    MemberOptions own = *this;
+    own.engines = 1;
+    return own;
+  }
 };
 
 }  // namespace banyan::net

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include <vector>
 #include "absl/strings/ascii.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -21,7 +22,7 @@ absl::StatusOr<std::unique_ptr<MemberRuntime>> MemberRuntime::Connect(const Memb
       runtime->session_, ConnectToScheduler(options.scheduler, options.key, options.timeout, stop));
   const std::string& scheduler_ip = runtime->session_.scheduler_ip;
   BANYAN_ASSIGN_OR_RETURN(const std::string source_ip, SourceAddressFor(scheduler_ip));
-  if (runtime->transport_ == nullptr) {
+  if (!runtime->listening_) {
     BANYAN_RETURN_IF_ERROR(
         runtime->Listen(SchedulerRoute{source_ip, runtime->session_.welcome.loopback_only()}));
   }
@@ -38,24 +39,36 @@ absl::Status MemberRuntime::OpenCards() {
                                   : "it was started with --rdma-devices none or --transport tcp");
     return absl::OkStatus();
   }
-  absl::StatusOr<std::unique_ptr<RdmaNetwork>> opened = RdmaNetwork::Open(loop_, pool_, options);
-  if (!opened.ok()) {
-    if (options.use == RdmaOptions::Use::kRequired)
-      return WithContext(opened.status(), "--transport rdma");
-    address_.set_why_no_cards(opened.status().message());
-    if (!absl::IsNotFound(opened.status()) || !options.devices.empty()) {
-      Log(absl::StrCat("warning: using TCP and not RDMA: ", opened.status().message()));
-    }
+  if (const absl::Status opened = OpenCardsOfEachEngine(); !opened.ok()) {
+    for (EngineThreads::Resources& each : engines_.resources()) each.cards.reset();
+    address_.clear_cards();
+    card_names_.clear();
+    if (options.use == RdmaOptions::Use::kRequired) return WithContext(opened, "--transport rdma");
+    address_.set_why_no_cards(opened.message());
+    if (!absl::IsNotFound(opened) || !options.devices.empty())
+      Log(absl::StrCat("warning: using TCP and not RDMA: ", opened.message()));
     return absl::OkStatus();
   }
-  cards_ = *std::move(opened);
   address_.set_has_tls(options_.key.tls() != nullptr);
-  for (const auto& [chosen, port, limits] : cards_->listening()) {
+  return absl::OkStatus();
+}
+
+absl::Status MemberRuntime::OpenCardsOfEachEngine() {
+  for (EngineThreads::Resources& each : engines_.resources()) {
+    BANYAN_ASSIGN_OR_RETURN(each.cards, RdmaNetwork::Open(each.loop, each.pool, options_.rdma));
+  }
+  for (const auto& [chosen, port, limits] : engines_.resources().front().cards->listening()) {
     proto::DataAddress::Card& card = *address_.add_cards();
     card.set_ip(chosen.interface.ip);
     card.set_prefix_bits(chosen.interface.prefix_bits);
-    card.set_port(port);
     card.set_infiniband(chosen.port.infiniband);
+    for (const EngineThreads::Resources& each : engines_.resources()) {
+      for (const RdmaNetwork::Listening& own : each.cards->listening()) {
+        if (own.chosen.port.name() == chosen.port.name()) card.add_ports(own.port);
+      }
+    }
+    if (std::cmp_not_equal(card.ports_size(), engines_.resources().size()))
+      return absl::UnavailableError(chosen.port.name() + " did not open for each of --io-threads");
     absl::StrAppend(&card_names_, card_names_.empty() ? " and over RDMA on " : ", ",
                     chosen.port.name());
   }
@@ -67,17 +80,21 @@ absl::Status MemberRuntime::Listen(const std::optional<SchedulerRoute>& route) {
       const std::optional<ListenChoice> choice,
       ChooseListen(options_.network, options_.key.strong(), LocalInterfaces(), route));
   if (!choice) return absl::OkStatus();
-  BANYAN_ASSIGN_OR_RETURN(transport_, NetworkTransport::Listen(loop_, pool_, options_.key,
-                                                               choice->bind, options_.io_threads));
-  if (cards_ != nullptr) {
+  NetworkTransport& home = engines_.resources().front().transport;
+  std::vector<NetworkTransport*> siblings;
+  for (EngineThreads::Resources& each : engines_.resources()) {
+    if (&each.transport != &home) siblings.push_back(&each.transport);
+    address_.add_local_names(each.transport.local_name());
+    if (each.cards == nullptr) continue;
     // A card has no loopback address, so it turns away those whom loopback would keep out.
-    transport_->AddRdma(std::move(cards_), IsLoopback(choice->bind.host)
-                                               ? RdmaNetwork::Peers::kOnThisHost
-                                               : RdmaNetwork::Peers::kAnywhere);
+    each.transport.AddRdma(std::move(each.cards), IsLoopback(choice->bind.host)
+                                                      ? RdmaNetwork::Peers::kOnThisHost
+                                                      : RdmaNetwork::Peers::kAnywhere);
   }
-  address_.set_local_name(transport_->local_name());
+  BANYAN_RETURN_IF_ERROR(home.Listen(choice->bind, std::move(siblings)));
+  listening_ = true;
   address_.set_host(choice->advertise.host);
-  address_.set_port(choice->advertise.port != 0 ? choice->advertise.port : transport_->port());
+  address_.set_port(choice->advertise.port != 0 ? choice->advertise.port : home.port());
   address_.set_host_only(choice->host_only);
   address_.set_any_interface(IsWildcard(choice->bind.host));
   address_.set_outside_host(choice->outside_host);
@@ -88,10 +105,16 @@ std::string MemberRuntime::DescribeListening() const {
   return JoinHostPort(address_.host(), address_.port()) + card_names_;
 }
 
+std::vector<memory::BufferPool*> MemberRuntime::pools() {
+  std::vector<memory::BufferPool*> pools;
+  for (EngineThreads::Resources& each : engines_.resources()) pools.push_back(&each.pool);
+  return pools;
+}
+
 MemberContext MemberRuntime::context() {
   return {
-      .transport = *transport_,
-      .pool = pool_,
+      .engines = engines_.Means(),
+      .park = [this] { return engines_.Park(); },
       .key = options_.key,
       .send = [this](proto::ClientMessage message) { session_.stream->Send(std::move(message)); },
       .reconnect = [this] { Reconnect(); },
@@ -99,15 +122,13 @@ MemberContext MemberRuntime::context() {
       .address = address_,
       .scheduler = options_.scheduler,
       .node = options_.node.empty() ? HostName() : options_.node,
-      .timeout = options_.timeout,
-      .multicasts = {.network = &udp_},
-      .budget = TurnBudget(TurnBudget::kUsualBytes, [this] { loop_.RequestTurn(); })};
+      .timeout = options_.timeout};
 }
 
 void MemberRuntime::ListenToScheduler() {
   session_.stream->Listen(
       [this, session = sessions_lost_](absl::StatusOr<proto::SchedulerMessage> received) {
-        loop_.Post([this, session, message = std::move(received)] {
+        loop().Post([this, session, message = std::move(received)] {
           if (session != sessions_lost_) return;
           message.ok() ? member_->OnControl(*message, MonotonicNow())
                        : member_->OnSchedulerLost(message.status());
@@ -126,7 +147,7 @@ void MemberRuntime::Reconnect() {
         absl::StatusOr<SchedulerSession> session =
             ReconnectToScheduler(options_.scheduler, options_.key, stop);
         if (!session.ok()) return;
-        loop_.Post([this, session = *std::move(session)]() mutable {
+        loop().Post([this, session = *std::move(session)]() mutable {
           session_ = std::move(session);
           member_->OnSchedulerBack(session_.welcome);
           ListenToScheduler();
@@ -137,15 +158,8 @@ void MemberRuntime::Reconnect() {
 absl::Status MemberRuntime::Run(Member& member, const std::stop_token& stop) {
   member_ = &member;
   ListenToScheduler();
-  const std::stop_callback on_stop(stop, [&] { loop_.Post([&] { member.Stop(); }); });
-  loop_.Run([&](absl::Time now) {
-    const absl::Time wake = member.Poll(now);
-    transport_->Flush();
-    if (!member.outcome()) return wake;
-    transport_->CloseAll();
-    if (transport_->connections() == 0) loop_.Stop();
-    return absl::InfiniteFuture();
-  });
+  const std::stop_callback on_stop(stop, [&] { loop().Post([&] { member.Stop(); }); });
+  engines_.Run(member);
   reconnecting_ = {};
   session_.stream.reset();
   return member.outcome().value_or(absl::OkStatus());

@@ -1,4 +1,4 @@
-// Gives a Member a real world: an event loop, a transport and a gRPC session.
+// Gives a Member a real world: its engines' threads, their addresses, and a gRPC session.
 #pragma once
 
 #include <memory>
@@ -10,10 +10,9 @@
 #include "absl/time/time.h"
 #include "net/control/connect.h"
 #include "net/io/event_loop.h"
+#include "net/member/engine_threads.h"
 #include "net/member/member.h"
 #include "net/member/member_options.h"
-#include "net/multicast/udp_network.h"
-#include "net/transport/network_transport.h"
 
 namespace banyan::net {
 
@@ -31,8 +30,8 @@ class MemberRuntime {
   absl::Status Run(Member& member, const std::stop_token& stop = {});
 
   // Other threads reach the member through Post.
-  EventLoop& loop() { return loop_; }
-  memory::BufferPool& pool() { return pool_; }
+  EventLoop& loop() { return engines_.resources().front().loop; }
+  std::vector<memory::BufferPool*> pools();
   // Returns the address and the RDMA cards, for the log.
   std::string DescribeListening() const;
 
@@ -41,15 +40,13 @@ class MemberRuntime {
 
   absl::Status Listen(const std::optional<SchedulerRoute>& route);
   absl::Status OpenCards();
+  absl::Status OpenCardsOfEachEngine();
   void ListenToScheduler();
   void Reconnect();
 
   const MemberOptions options_;
-  memory::BufferPool pool_;
-  EventLoop loop_;
-  UdpNetwork udp_{loop_};
-  std::unique_ptr<RdmaNetwork> cards_;  // The cards stay here until there is a transport.
-  std::unique_ptr<NetworkTransport> transport_;
+  EngineThreads engines_{options_.engines, options_.key};
+  bool listening_ = false;
   SchedulerSession session_;
   proto::DataAddress address_;
   std::string card_names_;

@@ -44,8 +44,6 @@ class RdmaChannel final : public Channel,
     return moved;
   }
 
-  bool moves_on_any_thread() const override { return false; }
-
   std::string_view advice() const override {
     return "check that the RDMA cards share a network that passes UDP port 4791, or choose them "
            "with --rdma-devices";

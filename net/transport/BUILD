@@ -39,6 +39,8 @@ banyan_library(
     srcs = [
         "connection.cc",
         "connection.h",
+        "engine_router.cc",
+        "engine_router.h",
         "flow.cc",
         "flow.h",
         "listener.h",

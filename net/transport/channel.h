@@ -35,10 +35,6 @@ class Channel {
   // Reads into the vectors or writes from them, and returns the bytes moved. Fewer than asked for
   // means that the rest would block.
   virtual absl::StatusOr<size_t> Move(Direction direction, std::span<iovec> vectors) = 0;
-  // Whether any thread may call Move, one at a time for each direction.
-  virtual bool moves_on_any_thread() const { return true; }
-
-  // The rest is for the event loop's thread.
 
   // Returns advice for a peer that never answers.
   virtual std::string_view advice() const {

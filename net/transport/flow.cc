@@ -3,27 +3,16 @@
 #include <asio/post.hpp>
 #include <utility>
 
+#include <array>
 #include "base/status.h"
 
 namespace banyan::net {
 namespace {
 
-// Handing a transfer to another thread and back costs about as much as copying this.
-constexpr size_t kMinHandedOver = 96 * kKiB;
+constexpr size_t kVectorsInWrite = 64;
 constexpr size_t kDiscardBytes = 256 * kKiB;
 
 }  // namespace
-
-void Flow::Transfer::Describe(size_t vector_count) {
-  count = vector_count;
-  bytes = 0;
-  for (const iovec& vector : std::span(vectors).first(count)) bytes += vector.iov_len;
-}
-
-void Flow::Transfer::Cancel() {
-  const std::lock_guard lock(mutex);
-  cancelled = true;
-}
 
 Flow::Flow(Context& context, Owner& owner, std::shared_ptr<Channel> channel, Handshake::Side side)
     : context_(context),
@@ -44,61 +33,27 @@ void Flow::Start(absl::Duration timeout) {
 }
 
 void Flow::OnReady(Direction direction) {
-  transfers_[direction].pending = false;
+  if (direction == kWrite) awaits_room_ = false;
   if (state_ == State::kGone) return;
   if (direction == kWrite) return Flush();
   state_ == State::kClosing ? ReadToEnd() : Read();
 }
 
 void Flow::Await(Direction direction) {
-  transfers_[direction].pending = true;
+  if (direction == kWrite) awaits_room_ = true;
   channel_->Await(direction, shared_from_this());
 }
 
-absl::StatusOr<size_t> Flow::Move(Direction direction) {
-  Transfer& transfer = transfers_[direction];
-  return channel_->Move(direction, std::span(transfer.vectors).first(transfer.count));
-}
-
-bool Flow::HandOver(Direction direction) {
-  if (!context_.io_threads || transfers_[direction].bytes < kMinHandedOver ||
-      !channel_->moves_on_any_thread()) {
-    return false;
-  }
-  transfers_[direction].pending = true;
-  asio::post(*context_.io_threads,
-             [self = shared_from_this(), direction, &io = context_.loop.io()]() mutable {
-               Transfer& transfer = self->transfers_[direction];
-               std::unique_lock lock(transfer.mutex);
-               absl::StatusOr<size_t> bytes = transfer.cancelled ? 0 : self->Move(direction);
-               lock.unlock();
-               // The last reference must go on the loop's thread.
-               asio::post(io, [self = std::move(self), direction, bytes = std::move(bytes)] {
-                 if (self->transfers_[direction].cancelled) return;
-                 self->transfers_[direction].pending = false;
-                 if (direction == kWrite) {
-                   self->OnWritten(bytes);
-                   self->Flush();
-                 } else if (self->OnRead(bytes)) {
-                   self->Read();
-                 }
-               });
-             });
-  return true;
-}
-
 void Flow::Read() {
-  Transfer& transfer = transfers_[kRead];
-  do {
+  for (bool more = true; more;) {
     const auto [payload, staging] = reader_.Space();
-    transfer.vectors[0] = {payload.data(), payload.size()};
-    transfer.vectors[1] = {staging.data(), staging.size()};
-    transfer.Describe(2);
-  } while (!HandOver(kRead) && OnRead(Move(kRead)));
+    std::array<iovec, 2> vectors{
+        {{payload.data(), payload.size()}, {staging.data(), staging.size()}}};
+    more = OnRead(channel_->Move(kRead, vectors), payload.size() + staging.size());
+  }
 }
 
-bool Flow::OnRead(const absl::StatusOr<size_t>& bytes) {
-  const Transfer& transfer = transfers_[kRead];
+bool Flow::OnRead(const absl::StatusOr<size_t>& bytes, size_t wanted) {
   const bool began_frame = !reader_.in_payload();
   absl::Status status = PassOnLanded();
   status.Update(bytes.status());
@@ -110,7 +65,7 @@ bool Flow::OnRead(const absl::StatusOr<size_t>& bytes) {
   }
   if (!status.ok()) End(status);
   if (state_ == State::kGone || state_ == State::kClosing) return false;
-  if (*bytes < transfer.bytes) {
+  if (*bytes < wanted) {
     Await(kRead);
     return false;
   }
@@ -205,26 +160,27 @@ void Flow::Send(Frame frame) {
 }
 
 void Flow::Flush() {
-  Transfer& transfer = transfers_[kWrite];
-  while (!transfer.pending && !writer_.empty()) {
-    transfer.Describe(writer_.Peek(transfer.vectors));
-    if (!HandOver(kWrite)) OnWritten(Move(kWrite));
+  while (!awaits_room_ && !writer_.empty()) {
+    std::array<iovec, kVectorsInWrite> all;  // NOLINT: Peek fills those that are used.
+    const std::span vectors = std::span(all).first(writer_.Peek(all));
+    size_t offered = 0;
+    for (const iovec& vector : vectors) offered += vector.iov_len;
+    const absl::StatusOr<size_t> bytes = channel_->Move(kWrite, vectors);
+    if (!bytes.ok()) {
+      // The reading side reports the break, after the frames that the peer did send.
+      writer_.Clear();
+      break;
+    }
+    context_.meter.CountBytes(*bytes);
+    writer_.Consume(*bytes);
+    if (*bytes < offered) Await(kWrite);
   }
   if (state_ == State::kClosing && writer_.empty()) channel_->EndWrites();
-}
-
-void Flow::OnWritten(const absl::StatusOr<size_t>& bytes) {
-  // The reading side reports the break, after the frames that the peer did send.
-  if (!bytes.ok()) return writer_.Clear();
-  context_.meter.CountBytes(*bytes);
-  writer_.Consume(*bytes);
-  if (*bytes < transfers_[kWrite].bytes) Await(kWrite);
 }
 
 void Flow::Close() {
   state_ = State::kClosing;
   // The pending read may point into a caller's tensor.
-  transfers_[kRead].Cancel();
   reader_.Abandon();
   waiting_.Clear();
   EndAfter(kLinger, PeerClosed());
@@ -257,7 +213,6 @@ void Flow::End(const absl::Status& cause) {
 
 void Flow::Drop() {
   if (std::exchange(state_, State::kGone) == State::kGone) return;
-  for (Transfer& transfer : transfers_) transfer.Cancel();
   channel_->Close();
   deadline_.cancel();
   reader_.Abandon();

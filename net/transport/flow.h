@@ -1,13 +1,9 @@
 // Authenticated frames over one channel, from its handshake to its close. Its owner and the pending
-// handlers share it. It lives on the event loop's thread, and hands large reads and writes to the
-// I/O threads, which see only addresses: payloads and their counts never leave the loop.
+// handlers share it. It lives on the event loop's thread.
 #pragma once
 
-#include <array>
 #include <asio/steady_timer.hpp>
-#include <asio/thread_pool.hpp>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "net/io/event_loop.h"
@@ -33,7 +29,6 @@ class Flow final : public std::enable_shared_from_this<Flow>,
     memory::BufferPool& pool;
     ClusterKey key;
     CostMeter meter;
-    std::optional<asio::thread_pool> io_threads;
     Warnings warnings;
   };
 
@@ -78,19 +73,6 @@ class Flow final : public std::enable_shared_from_this<Flow>,
  private:
   enum class State { kGreeting, kOpen, kClosing, kGone };
 
-  // A read or write. An I/O thread holds the mutex while it runs one.
-  struct Transfer {
-    std::array<iovec, 64> vectors{};
-    size_t count = 0;
-    size_t bytes = 0;
-    bool pending = false;  // It waits for the channel or for an I/O thread.
-    std::mutex mutex;
-    bool cancelled = false;
-
-    void Describe(size_t vector_count);
-    void Cancel();
-  };
-
   // A frame whose payload is being written apart from the stream, or one that came behind such.
   struct Waiting {
     Frame frame;
@@ -106,11 +88,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   absl::Status PassOnLanded();
   void Read();
   // Returns whether to read on at once.
-  bool OnRead(const absl::StatusOr<size_t>& bytes);
-  void OnWritten(const absl::StatusOr<size_t>& bytes);
-  // Returns false where the transfer is the loop's own to do.
-  bool HandOver(Direction direction);
-  absl::StatusOr<size_t> Move(Direction direction);
+  bool OnRead(const absl::StatusOr<size_t>& bytes, size_t wanted);
   void Await(Direction direction);
   void ReadToEnd();
   void EndAfter(absl::Duration timeout, absl::Status cause);
@@ -126,7 +104,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   Handshake handshake_;
   FrameReader reader_;
   FrameWriter writer_;
-  std::array<Transfer, 2> transfers_;  // It is indexed by direction.
+  bool awaits_room_ = false;  // The channel has taken less than it was offered.
   // The header of the frame being read came then, or that of the oldest that waits.
   absl::Time header_at_;
   uint32_t announced_bytes_ = 0;

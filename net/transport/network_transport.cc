@@ -9,8 +9,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/escaping.h"
 #include "base/status.h"
-#include "net/io/signals_blocked.h"
+#include "net/io/descriptor.h"
 #include "net/transport/connection.h"
+#include "net/transport/engine_router.h"
 #include "net/transport/listener.h"
 #include "net/transport/shared_memory_channel.h"
 #include "net/transport/tcp_channel.h"
@@ -19,9 +20,6 @@
 namespace banyan::net {
 namespace {
 
-// Strangers may hold this many flows for this long. Past the count, the oldest is dropped.
-constexpr size_t kMaxNewcomers = 256;
-constexpr absl::Duration kHandshakeTimeout = absl::Seconds(10);
 // A worker has one for each shard at most, and a relay a few for each job.
 constexpr size_t kMaxAccepted = 16'384;
 
@@ -47,6 +45,21 @@ class NetworkTransport::State final : public Flow::Owner {
     newcomers.push_back(
         std::make_shared<Flow>(context, *this, std::move(channel), Handshake::Side::kAcceptor));
     newcomers.back()->Start(kHandshakeTimeout);
+  }
+
+  void WelcomeTcp(asio::ip::tcp::socket socket) {
+    Welcome(Guard(AdoptTcp(std::move(socket)), Handshake::Side::kAcceptor));
+  }
+
+  void Route(uint32_t engine, asio::ip::tcp::socket socket) {
+    if (engine == 0) return WelcomeTcp(std::move(socket));
+    if (engine > siblings.size()) return;
+    State& sibling = *siblings[engine - 1]->state_;
+    sibling.context.loop.Post(
+        [&sibling, protocol = tcp_protocol, descriptor = Descriptor(socket.release())]() mutable {
+          if (!sibling.closed)
+            sibling.WelcomeTcp({sibling.context.loop.io(), protocol, descriptor.release()});
+        });
   }
 
   std::shared_ptr<Channel> Guard(std::shared_ptr<Channel> socket, Handshake::Side side) {
@@ -87,8 +100,8 @@ class NetworkTransport::State final : public Flow::Owner {
     }
     Connection::Attempt attempt{{Carrier::Kind::kTcp, why}, target.address, {}, timeout};
     for (uint32_t flow = 0; flow < target.flows; ++flow) {
-      attempt.channels.push_back(
-          Guard(DialTcp(context.loop.io(), target.address), Handshake::Side::kDialer));
+      attempt.channels.push_back(Guard(DialTcp(context.loop.io(), target.address, target.engine),
+                                       Handshake::Side::kDialer));
     }
     return attempt;
   }
@@ -112,6 +125,8 @@ class NetworkTransport::State final : public Flow::Owner {
 
   // Drops the newcomers, and calls `end` on every connection, which may remove it.
   void EndAll(void (Connection::*end)()) {
+    closed = true;
+    router.DropAll();
     for (const std::shared_ptr<Flow>& flow : std::exchange(newcomers, {})) flow->Drop();
     for (const auto& [id, connection] : Connections(connections)) (*connection.*end)();
   }
@@ -123,6 +138,10 @@ class NetworkTransport::State final : public Flow::Owner {
   Listener<asio::ip::tcp> tcp;
   Listener<asio::local::stream_protocol> local;
   uint16_t port = 0;
+  asio::ip::tcp tcp_protocol = asio::ip::tcp::v4();
+  std::vector<NetworkTransport*> siblings;
+  EngineRouter router{std::bind_front(&State::Route, this)};
+  bool closed = false;
   std::string local_name;
   std::unique_ptr<RdmaNetwork> rdma;
   std::deque<std::shared_ptr<Flow>> newcomers;
@@ -166,13 +185,20 @@ class NetworkTransport::State final : public Flow::Owner {
   absl::flat_hash_map<std::string, ConnectionId> accepted_;  // It is keyed by name.
 };
 
-absl::StatusOr<std::unique_ptr<NetworkTransport>> NetworkTransport::Listen(EventLoop& loop,
-                                                                           memory::BufferPool& pool,
-                                                                           ClusterKey key,
-                                                                           const HostPort& bind,
-                                                                           uint32_t io_threads) {
-  auto owned = std::make_unique<State>(loop, pool, std::move(key));
-  State& state = *owned;
+NetworkTransport::NetworkTransport(EventLoop& loop, memory::BufferPool& pool, ClusterKey key)
+    : state_(std::make_unique<State>(loop, pool, std::move(key))) {
+  State& state = *state_;
+  const std::string name = "banyan-" + absl::BytesToHexString(ClusterKey::Nonce());
+  if (state.local.Bind(LocalEndpoint(name))) return;
+  state.local_name = name;
+  state.local.Start([&state](auto socket) {
+    state.Welcome(AdoptSharedMemory(std::move(socket), state.UsableOutbox()));
+  });
+}
+
+absl::Status NetworkTransport::Listen(const HostPort& bind,
+                                      std::vector<NetworkTransport*> siblings) {
+  State& state = *state_;
   asio::error_code error;
   const asio::ip::address ip = asio::ip::make_address(bind.host, error);
   for (uint32_t port = bind.port; port <= bind.last_port; ++port) {
@@ -187,31 +213,17 @@ absl::StatusOr<std::unique_ptr<NetworkTransport>> NetworkTransport::Listen(Event
                      error.message()));
   }
   state.port = state.tcp.endpoint().port();
+  state.tcp_protocol = state.tcp.endpoint().protocol();
+  state.siblings = std::move(siblings);
   state.tcp.Start([&state](auto socket) {
-    state.Welcome(state.Guard(AdoptTcp(std::move(socket)), Handshake::Side::kAcceptor));
+    state.siblings.empty() ? state.WelcomeTcp(std::move(socket))
+                           : state.router.Route(std::move(socket));
   });
-
-  const std::string name = "banyan-" + absl::BytesToHexString(ClusterKey::Nonce());
-  if (!state.local.Bind(LocalEndpoint(name))) {
-    state.local_name = name;
-    state.local.Start([&state](auto socket) {
-      state.Welcome(AdoptSharedMemory(std::move(socket), state.UsableOutbox()));
-    });
-  }
-  if (io_threads > 0) {
-    const SignalsBlocked blocked;
-    state.context.io_threads.emplace(io_threads);
-  }
-  return std::unique_ptr<NetworkTransport>(new NetworkTransport(std::move(owned)));
+  return absl::OkStatus();
 }
-
-NetworkTransport::NetworkTransport(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 // NOLINTNEXTLINE(bugprone-exception-escape): cancelling one of Asio's timers never fails.
-NetworkTransport::~NetworkTransport() {
-  state_->EndAll(&Connection::Drop);
-  if (std::optional<asio::thread_pool>& threads = state_->context.io_threads) threads->join();
-}
+NetworkTransport::~NetworkTransport() { state_->EndAll(&Connection::Drop); }
 
 void NetworkTransport::AddRdma(std::unique_ptr<RdmaNetwork> rdma, RdmaNetwork::Peers peers) {
   State& state = *state_;

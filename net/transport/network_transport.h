@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include <vector>
 #include "absl/status/statusor.h"
 #include "memory/buffer_pool.h"
 #include "net/io/address.h"
@@ -18,14 +19,13 @@ namespace banyan::net {
 
 class NetworkTransport final : public Transport {
  public:
-  // `bind.host` is an ip. With no `io_threads`, the loop's own thread moves every byte.
-  static absl::StatusOr<std::unique_ptr<NetworkTransport>> Listen(EventLoop& loop,
-                                                                  memory::BufferPool& pool,
-                                                                  ClusterKey key,
-                                                                  const HostPort& bind,
-                                                                  uint32_t io_threads);
+  // It takes connections over shared memory at once, and over TCP after Listen.
+  NetworkTransport(EventLoop& loop, memory::BufferPool& pool, ClusterKey key);
   ~NetworkTransport() override;
 
+  // `bind.host` is an ip. `siblings` are the transports of the process's engines from 1 on, which
+  // share the port. They outlive this one's loop.
+  absl::Status Listen(const HostPort& bind, std::vector<NetworkTransport*> siblings = {});
   // The transport then takes and makes connections through these cards too. Call it before the loop
   // runs.
   void AddRdma(std::unique_ptr<RdmaNetwork> rdma, RdmaNetwork::Peers peers);
@@ -56,8 +56,6 @@ class NetworkTransport final : public Transport {
 
  private:
   class State;
-
-  explicit NetworkTransport(std::unique_ptr<State> state);
 
   std::unique_ptr<State> state_;
 };

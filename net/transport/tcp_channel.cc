@@ -11,6 +11,7 @@
 
 #include "net/io/address.h"
 #include "net/io/closed_at_fork.h"
+#include "net/transport/engine_router.h"
 
 namespace banyan::net {
 namespace {
@@ -22,7 +23,8 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
   explicit TcpChannel(Tcp::socket socket)
       : socket_(std::move(socket)), resolver_(socket_.get_executor()) {}
 
-  void Dial(const std::string& address) {
+  void Dial(const std::string& address, uint32_t engine) {
+    engine_ = engine;
     const HostPort target = ParseHostPort(address).value_or(HostPort());
     asio::error_code not_numeric;
     const asio::ip::address ip = asio::ip::make_address(target.host, not_numeric);
@@ -42,6 +44,9 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
     if (outcome_) return;
     outcome_ = error;
     if (!error) Tune();
+    // A new socket has room for one byte. If it has broken, the next read says so.
+    if (const uint8_t mark = kEngineMark + engine_; !error && engine_ != 0)
+      send(socket_.native_handle(), &mark, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
     Wake(kRead);
     Wake(kWrite);
   }
@@ -115,6 +120,7 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
   }
 
   Tcp::socket socket_;
+  uint32_t engine_ = 0;  // This is the peer's engine that a dialer wants.
   std::optional<ClosedAtFork> in_children_;
   Tcp::resolver resolver_;
   std::optional<asio::error_code> outcome_;  // This is the outcome of connecting.
@@ -122,9 +128,10 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
 
 }  // namespace
 
-std::shared_ptr<Channel> DialTcp(asio::io_context& io, const std::string& address) {
+std::shared_ptr<Channel> DialTcp(asio::io_context& io, const std::string& address,
+                                 uint32_t engine) {
   auto channel = std::make_shared<TcpChannel>(Tcp::socket(io));
-  channel->Dial(address);
+  channel->Dial(address, engine);
   return channel;
 }
 

@@ -9,7 +9,7 @@
 
 namespace banyan::net {
 
-std::shared_ptr<Channel> DialTcp(asio::io_context& io, const std::string& address);
+std::shared_ptr<Channel> DialTcp(asio::io_context& io, const std::string& address, uint32_t engine);
 std::shared_ptr<Channel> AdoptTcp(asio::ip::tcp::socket socket);
 
 }  // namespace banyan::net

@@ -47,7 +47,6 @@ class TlsChannel final : public Channel,
     return 0;
   }
 
-  bool moves_on_any_thread() const override { return false; }
   size_t Backlog() override { return BIO_ctrl_pending(records_.get()) + inner_->Backlog(); }
   void EndWrites() override {
     writes_ended_ = true;

@@ -1,5 +1,5 @@
-// Authenticated, ordered, reliable connections that carry frames. A member owns one transport and
-// calls it from its own thread.
+// Authenticated, ordered, reliable connections that carry frames. Each engine has one transport,
+// which is used as the engine is.
 #pragma once
 
 #include <cstdint>

@@ -9,6 +9,7 @@
 namespace banyan::net {
 
 inline constexpr uint32_t kMaxFlows = 16;
+inline constexpr uint32_t kMaxEngines = 64;
 
 // A way from one of the parent's RDMA cards to one of the child's.
 struct Rail {
@@ -33,6 +34,9 @@ struct DialTarget {
   std::string why_tcp;
   // Hops of different eras share no connection, so that a job gets new ones after a fault.
   uint64_t era = 0;
+  // The child's engine that takes the connection. Each has a local name and rails of its own, and
+  // all share the address.
+  uint32_t engine = 0;
 
   auto operator<=>(const DialTarget&) const = default;
 };

@@ -35,7 +35,7 @@ struct TreeKey {
   TransferId transfer;
   uint64_t epoch = 0;  // A transfer's trees of a higher epoch replace those of a lower one.
   uint32_t root = 0;   // In a round, this is the shard's number.
-  uint32_t tree = 0;   // A root may stripe its chunks over several trees.
+  uint32_t tree = 0;   // A root may spread its chunks over several trees.
 
   // Whether it is the tree that carries a whole job's control frames.
   bool leads() const { return root == 0 && tree == 0; }

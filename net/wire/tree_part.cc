@@ -25,6 +25,7 @@ void WriteTarget(const DialTarget& target, proto::TreePart::Child& out) {
   out.set_rdma_only(target.rdma_only);
   out.set_why_tcp(target.why_tcp);
   out.set_era(target.era);
+  out.set_engine(target.engine);
 }
 
 DialTarget ReadTarget(const proto::TreePart::Child& in) {
@@ -33,7 +34,8 @@ DialTarget ReadTarget(const proto::TreePart::Child& in) {
                     .flows = std::clamp(in.flows(), 1U, kMaxFlows),
                     .rdma_only = in.rdma_only(),
                     .why_tcp = in.why_tcp(),
-                    .era = in.era()};
+                    .era = in.era(),
+                    .engine = in.engine()};
   for (const proto::TreePart::Rail& rail : in.rails() | std::views::take(kMaxFlows)) {
     target.rails.push_back({rail.from_ip(), rail.to_ip(), static_cast<uint16_t>(rail.port())});
   }
@@ -136,11 +138,12 @@ absl::StatusOr<TreePart> Parse(std::string_view bytes) {
     part.multicasts.push_back({multicast.salt(), multicast.sender_ip(), multicast.parent_ip()});
     if (multicast.has_receiver()) part.multicasts.back().receiver = multicast.receiver();
   }
-  const bool sound =
-      !below.empty() && part.key.root < kMaxShards && part.key.tree < part.trees &&
-      part.trees <= kMaxTreesPerShard && std::isfinite(in.rate_bps()) && in.rate_bps() > 0 &&
-      part.window_bytes >= kChunksPerWindow * model::kMinChunkBytes && part.window_bytes <= kGiB &&
-      part.lanes > 0 && part.lanes <= model::kMaxLanes && part.unbooked_lanes <= part.lanes;
+  const bool sound = !below.empty() && part.key.root < kMaxShards && part.key.tree < part.trees &&
+                     part.trees <= kMaxTreesPerShard * kMaxEngines &&
+                     std::isfinite(in.rate_bps()) && in.rate_bps() > 0 &&
+                     part.window_bytes >= kChunksPerWindow * model::kMinChunkBytes &&
+                     part.window_bytes <= kGiB && part.lanes > 0 &&
+                     part.lanes <= model::kMaxLanes && part.unbooked_lanes <= part.lanes;
   if (!sound || !HasSoundMulticasts(part)) return ProtocolError("a plan's values are out of range");
   return part;
 }

@@ -8,6 +8,7 @@
 #include "net/wire/round_terms.h"
 #include "net/wire/rows.h"
 #include "net/wire/state_request.h"
+#include "scheduler/addressing.h"
 #include "scheduler/plan_signer.h"
 
 namespace banyan::scheduler {
@@ -51,6 +52,17 @@ absl::StatusOr<std::vector<double>> JobTrees::Plan(
     unlaunched_ = std::move(shape);
   }
   return plan_.plan().shares;
+}
+
+// Every relay counts, since a later plan may use any of them.
+uint32_t JobTrees::ChooseStripes() const {
+  uint32_t engines = 1;
+  for (const PeerPtr& peer : job_.roster.All())
+    engines = std::max(engines, EnginesOf(peer->registration));
+  for (const auto& [node, relay] : job_.cluster.relays)
+    engines = std::max(engines, EnginesOf(relay->registration));
+  const uint64_t bytes = job_.model ? job_.model->bytes() : 0;
+  return std::clamp<uint64_t>(bytes / job_.cluster.stripe_bytes, 1, engines);
 }
 
 absl::Status JobTrees::Launch() {
@@ -97,7 +109,8 @@ absl::Status JobTrees::Publish() {
       .options = roster.options(),
       .lanes = job_.model ? job_.model->lanes() : 1,
       .chunk_bytes = LargestFrame(job_),
-      .has_rows = job_.model && job_.model->has_request_lane()};
+      .has_rows = job_.model && job_.model->has_request_lane(),
+      .stripes = net::StripesOf(job_.membership)};
   const auto peer_at = [&](const TreeVertex& vertex) -> const Peer& {
     return vertex.role == TreeVertex::Role::kShard ? *roster.Holder(roster.shards[vertex.index])
                                                    : *roster.workers().at(vertex.index);

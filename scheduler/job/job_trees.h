@@ -19,6 +19,8 @@ class JobTrees {
   absl::StatusOr<std::vector<double>> Plan(const net::IndexSet& ranks,
                                            const std::vector<proto::ShardAssignment>& shards,
                                            const std::vector<double>& shares);
+  // Returns as many as any of the job's processes has engines, where the model is large enough.
+  uint32_t ChooseStripes() const;
   // Sends that plan out, under the membership's epoch.
   absl::Status Launch();
   // The trees are gone, and so is all that they had booked.

@@ -329,7 +329,10 @@ absl::Status Regrouping::Announce(const HaltedWorkers& workers, const Resumption
   // One that cannot be reached must not keep the job from running.
   if (!new_standbys_.empty()) standby_after_ = now + job_.cluster.peer_timeout / 2;
 
+  const uint32_t stripes =
+      workers.veterans.empty() ? trees_.ChooseStripes() : net::StripesOf(job_.membership).count;
   proto::Membership& membership = job_.membership = {};
+  membership.set_stripes(stripes);
   membership.set_deserted(departures_.any() && ranks.size() < roster.options().workers());
   membership.set_job(static_cast<uint64_t>(job_.id));
   membership.set_attempt(roster.terms().attempt());

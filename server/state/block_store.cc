@@ -17,16 +17,17 @@ constexpr std::string_view kRemedy = "; spread the model with more --shards";
 
 }  // namespace
 
-// An array that chunks are sent from.
+// An array that one engine sends chunks from.
 class BlockStore::SharedArray final : public memory::Storage {
  public:
-  static memory::Payload Share(memory::ZeroedArray array, std::byte* start, size_t bytes) {
+  static memory::Payload Share(std::shared_ptr<memory::ZeroedArray> array, std::byte* start,
+                               size_t bytes) {
     return {new SharedArray(std::move(array), {start, bytes, memory::Extent::Owner::kMember}),
             start, bytes};
   }
 
  private:
-  SharedArray(memory::ZeroedArray array, memory::Extent whole)
+  SharedArray(std::shared_ptr<memory::ZeroedArray> array, memory::Extent whole)
       : array_(std::move(array)), whole_(whole) {}
   ~SharedArray() = default;
 
@@ -34,7 +35,7 @@ class BlockStore::SharedArray final : public memory::Storage {
   bool disposable() const override { return false; }
   memory::Extent extent() override { return whole_; }
 
-  const memory::ZeroedArray array_;
+  const std::shared_ptr<memory::ZeroedArray> array_;
   const memory::Extent whole_;
 };
 
@@ -97,7 +98,7 @@ absl::Status BlockStore::Take(uint32_t block, StateArray array) {
   taken_bytes_ += bytes;
   state.starts[array] = *start;
   if (array == kValues)
-    state.values = SharedArray::Share(std::move(state.arrays[array]), *start, bytes);
+    state.values = std::make_shared<memory::ZeroedArray>(std::move(state.arrays[array]));
   if (array == kMaster) state.widened.resize((blocks_[block].count - 1) / kWidenedAtOnce + 1);
   return absl::OkStatus();
 }
@@ -126,41 +127,50 @@ absl::StatusOr<std::byte*> BlockStore::ToChange(uint32_t block, StateArray array
   return start + first * size;
 }
 
+absl::StatusOr<std::byte*> BlockStore::ChunkToChange(const model::Chunk& chunk, StateArray array) {
+  const std::lock_guard lock(mutex_);
+  return ToChange(chunk.block, array, chunk.offset - blocks_[chunk.block].offset, chunk.count);
+}
+
 absl::StatusOr<float*> BlockStore::FloatsToChange(const model::Chunk& chunk, StateArray array) {
-  BANYAN_ASSIGN_OR_RETURN(
-      std::byte * place,
-      ToChange(chunk.block, array, chunk.offset - blocks_[chunk.block].offset, chunk.count));
+  BANYAN_ASSIGN_OR_RETURN(std::byte * place, ChunkToChange(chunk, array));
   return reinterpret_cast<float*>(place);
 }
 
-absl::StatusOr<memory::Payload> BlockStore::Value(const model::Chunk& chunk) {
+absl::StatusOr<memory::Payload> BlockStore::Value(const model::Chunk& chunk, size_t engine) {
+  const std::lock_guard lock(mutex_);
   BANYAN_RETURN_IF_ERROR(Take(chunk.block, kValues));
+  State& state = states_[chunk.block];
+  const model::Block& block = blocks_[chunk.block];
   const size_t size = ElementBytes(chunk.block, kValues);
-  return states_[chunk.block].values.Slice((chunk.offset - blocks_[chunk.block].offset) * size,
-                                           chunk.count * size);
+  if (engine >= state.views.size()) state.views.resize(engine + 1);
+  memory::Payload& view = state.views[engine];
+  if (view.empty())
+    view = SharedArray::Share(state.values, state.starts[kValues], block.count * size);
+  return view.Slice((chunk.offset - block.offset) * size, chunk.count * size);
 }
 
 absl::StatusOr<memory::Payload> BlockStore::ValueToChange(const model::Chunk& chunk) {
-  BANYAN_RETURN_IF_ERROR(
-      ToChange(chunk.block, kValues, chunk.offset - blocks_[chunk.block].offset, chunk.count)
-          .status());
+  BANYAN_RETURN_IF_ERROR(ChunkToChange(chunk, kValues).status());
   return Value(chunk);
 }
 
 absl::Status BlockStore::Assign(const model::Chunk& chunk, const std::byte* value) {
-  BANYAN_ASSIGN_OR_RETURN(const memory::Payload kept, ValueToChange(chunk));
-  kernels::CopyChunk(value, kept.data(), kept.size(), kernels::Reuse::kSoon);
+  // The master comes first, since making it reads the values around the chunk.
+  if (Has(chunk.block, kMaster)) {
+    BANYAN_ASSIGN_OR_RETURN(float* master, FloatsToChange(chunk, kMaster));
+    kernels::Widen(model().tensors[chunk.tensor].type, {value, 1}, master, chunk.count);
+  }
+  BANYAN_ASSIGN_OR_RETURN(std::byte * kept, ChunkToChange(chunk, kValues));
+  kernels::CopyChunk(value, kept, chunk.count * ElementBytes(chunk.block, kValues),
+                     kernels::Reuse::kSoon);
+  const std::lock_guard lock(mutex_);
   states_[chunk.block].noted.clear();  // What a step had done to the old value is gone.
-  if (!Has(chunk.block, kMaster)) return absl::OkStatus();
-  BANYAN_ASSIGN_OR_RETURN(float* master, FloatsToChange(chunk, kMaster));
-  kernels::Widen(model().tensors[chunk.tensor].type, {value, 1}, master, chunk.count);
   return absl::OkStatus();
 }
 
 absl::Status BlockStore::Hold(const model::Chunk& chunk, const std::byte* mean) {
-  BANYAN_ASSIGN_OR_RETURN(
-      std::byte * place,
-      ToChange(chunk.block, kHeldMean, chunk.offset - blocks_[chunk.block].offset, chunk.count));
+  BANYAN_ASSIGN_OR_RETURN(std::byte * place, ChunkToChange(chunk, kHeldMean));
   kernels::CopyChunk(mean, place, chunk.count * ElementBytes(chunk.block, kHeldMean),
                      kernels::Reuse::kLate);
   return absl::OkStatus();
@@ -186,6 +196,7 @@ void BlockStore::ForgetStepped() {
 }
 
 uint64_t BlockStore::StepNumber(uint32_t block, uint64_t step) {
+  const std::lock_guard lock(mutex_);
   State& state = states_[block];
   if (std::exchange(state.stepped_in, step) == step) return state.steps;
   state.noted.clear();
@@ -203,6 +214,7 @@ void BlockStore::NoteStepped(uint32_t block, uint64_t step, ElementRun run) {
 
 absl::InlinedVector<model::Chunk, 1> BlockStore::StillToStep(const model::Chunk& chunk,
                                                              uint64_t step) const {
+  const std::lock_guard lock(mutex_);
   const State& state = states_[chunk.block];
   if (state.stepped_in != step) return {chunk};
   absl::InlinedVector<model::Chunk, 1> parts;
@@ -223,9 +235,9 @@ absl::Status BlockStore::Step(const model::Chunk& chunk, uint64_t step,
                               const kernels::OptimizerSettings& settings, const float* gradient) {
   const kernels::ElementType type = model().tensors[chunk.tensor].type;
   const bool half = type != kernels::ElementType::kFloat32;
-  BANYAN_ASSIGN_OR_RETURN(const memory::Payload value, ValueToChange(chunk));
+  BANYAN_ASSIGN_OR_RETURN(std::byte* const value, ChunkToChange(chunk, kValues));
   kernels::OptimizerArrays arrays{.gradient = gradient, .count = chunk.count};
-  arrays.parameters = reinterpret_cast<float*>(value.data());
+  arrays.parameters = reinterpret_cast<float*>(value);
   if (half) {
     BANYAN_ASSIGN_OR_RETURN(arrays.parameters, FloatsToChange(chunk, kMaster));
   }
@@ -236,7 +248,7 @@ absl::Status BlockStore::Step(const model::Chunk& chunk, uint64_t step,
     BANYAN_ASSIGN_OR_RETURN(arrays.second_moment, FloatsToChange(chunk, kSecondMoment));
   }
   kernels::OptimizerStep(settings, StepNumber(chunk.block, step), arrays);
-  if (half) kernels::Narrow(arrays.parameters, type, value.data(), chunk.count);
+  if (half) kernels::Narrow(arrays.parameters, type, value, chunk.count);
   return absl::OkStatus();
 }
 

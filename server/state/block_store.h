@@ -1,6 +1,7 @@
 // One shard's parameters, rows and optimizer state. Memory is taken when a block first needs it, so
 // a tensor that is only all-reduced costs none, and one that is never stepped has no float32
-// master. One thread at a time may call it.
+// master. Several engines may call the methods that take a chunk at once, for different chunks. The
+// rest are for the home engine, and those for the whole state need a pause.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include <mutex>
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "memory/payload.h"
@@ -42,9 +44,9 @@ class BlockStore {
   absl::Status CheckFits(bool steps_on_host) const;
 
   // A view of the chunk's value, in the tensor's own type. Nothing changes it before the next
-  // round.
-  absl::StatusOr<memory::Payload> Value(const model::Chunk& chunk);
-  // It does the same, for a caller who is about to change the value.
+  // round. The payload belongs to that engine.
+  absl::StatusOr<memory::Payload> Value(const model::Chunk& chunk, size_t engine = 0);
+  // It does the same for the home engine, which is about to change the value.
   absl::StatusOr<memory::Payload> ValueToChange(const model::Chunk& chunk);
   // Replaces the value, and keeps the optimizer's state.
   absl::Status Assign(const model::Chunk& chunk, const std::byte* value);
@@ -107,7 +109,8 @@ class BlockStore {
   class SharedArray;
 
   struct State {
-    memory::Payload values;  // For float32 they are the master as well.
+    std::shared_ptr<memory::ZeroedArray> values;  // For float32 they are the master as well.
+    std::vector<memory::Payload> views;           // Each engine has one of the values.
     std::array<memory::ZeroedArray, kLiveArrays.size()> arrays;
     std::array<std::byte*, kLiveArrays.size()> starts{};
     std::vector<bool> widened;  // The pieces of the master that have been made from the values.
@@ -120,10 +123,13 @@ class BlockStore {
   absl::Status Take(uint32_t block, StateArray array);
   // It counts elements from the start of the block.
   void MakeMaster(uint32_t block, uint64_t first, uint64_t count);
+  absl::StatusOr<std::byte*> ChunkToChange(const model::Chunk& chunk, StateArray array);
   absl::StatusOr<float*> FloatsToChange(const model::Chunk& chunk, StateArray array);
 
   const Options options_;
   const std::vector<model::Block> blocks_;
+  // It guards the bookkeeping of the methods that take a chunk, and is not held for their work.
+  mutable std::mutex mutex_;
   std::vector<State> states_;  // Each block has an entry, and other shards' stay empty.
   std::vector<RowTable> tables_;
   uint64_t bytes_for_rows_ = 0;  // What the blocks will never need.

@@ -57,7 +57,7 @@ TEST_CASE("Shared memory joins processes on one node, and none under --transport
   CHECK(!MapsRings(shard));
 }
 
-TEST_CASE("Every element is right over several connections and threads, in every type") {
+TEST_CASE("Every element is right over several connections and engines, in every type") {
   const Arguments job = GENERATE(Arguments{"--transport=tcp", "--connections=5"}, Arguments{});
   const Arguments bench =
       GENERATE(Arguments{"--op=step", "--dtype=bfloat16", "--buckets=7"},

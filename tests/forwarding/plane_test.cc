@@ -238,7 +238,8 @@ TEST_CASE_METHOD(BareSwitch, "The kernel holds as much for 1,000 trees as for on
   Unplugged relay;
   memory::BufferPool pool;
   StrictObserver observer;
-  net::Engine engine(relay, pool, key, observer, {&relay, plane.get()});
+  const net::EngineGroup engines({{relay, pool, {&relay, plane.get()}}}, nullptr, key, observer);
+  net::Engine& engine = engines.home();
   BareRelay client(engine);
   for (uint32_t tree = 0; tree < 1000; ++tree) {
     net::TreePart part{.key = {{JobId{tree}}},

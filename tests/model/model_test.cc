@@ -128,7 +128,8 @@ TEST_CASE("Chunks double from both ends of each shard's bytes toward the middle"
 TEST_CASE("Any stretch of chunks is striped in proportion to the trees' rates") {
   const Model model{{{.shape = {1024 * 600}}}};
   ChunkSchedule schedule(model, LayOutBlocks(model, std::vector{1.0}), ChunkSizes::Fixed(4096));
-  schedule.Stripe(std::vector<std::vector<Rate>>{{Rate::Gbps(10), Rate::Gbps(20), Rate::Gbps(30)}});
+  schedule.DealToTrees(
+      std::vector<std::vector<Rate>>{{Rate::Gbps(10), Rate::Gbps(20), Rate::Gbps(30)}});
   for (ChunkId first = 0; first < schedule.size(); first += 6) {
     std::array<int, 3> counts{};
     for (ChunkId id = first; id < first + 6; ++id) ++counts[schedule.TreeOf(id)];

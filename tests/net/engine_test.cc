@@ -116,7 +116,8 @@ class Harness final : Transport {
   const ClusterKey key{"secret"};
   std::vector<std::string> dialed;
   std::map<ConnectionId, std::vector<Frame>> sent;
-  Engine engine{*this, pool_, key, observer_};
+  EngineGroup engines{{{*this, pool_}}, nullptr, key, observer_};
+  Engine& engine = engines.home();
   testing::BareRelay client{engine};
 };
 

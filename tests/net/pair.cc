@@ -2,6 +2,7 @@
 
 #include <asio/io_context.hpp>
 
+#include "absl/log/check.h"
 #include "tests/support/certificates.h"
 
 namespace banyan::testing {
@@ -32,9 +33,9 @@ Pair::Pair(const Kind& kind, const std::string& acceptor_token) {
   const auto tls = net::TlsFiles::Read(files.authority, files.certificate, files.key).value();
   // The rails that remain are the acceptor's.
   const auto listen = [&](const std::string& token, Recorder& recorder) {
-    auto transport = net::NetworkTransport::Listen(loop, pool, net::ClusterKey(token, tls),
-                                                   {"127.0.0.1"}, kind.io_threads)
-                         .value();
+    auto transport =
+        std::make_unique<net::NetworkTransport>(loop, pool, net::ClusterKey(token, tls));
+    CHECK_OK(transport->Listen({"127.0.0.1"}));
     transport->Observe(recorder);
     if (!kind.rdma) return transport;
     std::unique_ptr<net::RdmaNetwork> cards =

@@ -15,7 +15,6 @@ struct Kind {
   std::string name;
   bool shared_memory = false;
   uint32_t flows = 1;
-  uint32_t io_threads = 0;
   std::optional<net::RdmaOptions> rdma;
   bool tls = false;
 };

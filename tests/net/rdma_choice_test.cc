@@ -107,12 +107,13 @@ proto::Registration MemberWith(const std::string& node, const Arguments& cards) 
   member.set_node(node);
   proto::DataAddress& address = *member.mutable_address();
   address.set_host(node);
-  address.set_local_name("local");
+  address.add_local_names("local");
   address.set_why_no_cards("it has none");
   for (const std::string& ip : cards) {
     proto::DataAddress::Card& card = *address.add_cards();
     card.set_ip(ip);
     card.set_prefix_bits(24);
+    card.add_ports(0);
   }
   return member;
 }

@@ -13,11 +13,9 @@ namespace banyan::testing {
 std::vector<Kind> Kinds() {
   return {{.name = "TCP"},
           {.name = "4 flows", .flows = 4},
-          {.name = "4 flows and threads", .flows = 4, .io_threads = 2},
           {.name = "TLS", .tls = true},
-          {.name = "TLS, 4 flows and threads", .flows = 4, .io_threads = 2, .tls = true},
-          {.name = "shared memory", .shared_memory = true},
-          {.name = "shared memory and threads", .shared_memory = true, .io_threads = 2}};
+          {.name = "TLS and 4 flows", .flows = 4, .tls = true},
+          {.name = "shared memory", .shared_memory = true}};
 }
 
 namespace {
@@ -69,9 +67,8 @@ TEST_CASE("Under TLS, a peer that has the token but no certificate of the author
     // It trusts anybody, so the refusal is the acceptor's.
     SSL_CTX_set_verify(tls->context.get(), SSL_VERIFY_NONE, nullptr);
   }
-  pair.dialer = net::NetworkTransport::Listen(pair.loop, pair.pool, net::ClusterKey("secret", tls),
-                                              {"127.0.0.1"}, 0)
-                    .value();
+  pair.dialer =
+      std::make_unique<net::NetworkTransport>(pair.loop, pair.pool, net::ClusterKey("secret", tls));
   pair.dialer->Observe(pair.at_dialer);
   pair.dialer->Send(pair.Dial(), {{.type = net::FrameType::kCredit}});
   REQUIRE(pair.RunUntil([&] { return !pair.at_dialer.broken.ok(); }));

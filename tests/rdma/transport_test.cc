@@ -16,7 +16,7 @@ namespace banyan::testing {
 std::vector<Kind> Kinds() {
   const net::CardLimits least{.message_bytes = 60'000, .queue_depth = 8, .inline_bytes = 0};
   return {{.name = "one card", .rdma = net::RdmaOptions{.devices = {"rxe1"}}},
-          {.name = "two cards", .flows = 4, .io_threads = 2, .rdma = net::RdmaOptions()},
+          {.name = "two cards", .flows = 4, .rdma = net::RdmaOptions()},
           {.name = "small limits", .rdma = net::RdmaOptions{.devices = {"rxe0"}, .limits = least}},
           {.name = "no windows",
            .rdma = net::RdmaOptions{.devices = {"rxe0"}, .limits = {.windows = false}}}};

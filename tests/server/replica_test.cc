@@ -17,7 +17,6 @@ struct ReplicaHarness final : Replica::Observer {
   }
 
   void OnFreshRound() override {}
-  void OnResult(net::Frame /*frame*/) override {}
 
   void Begin(uint64_t wire_round, net::RoundIntent intent) {
     const net::RoundTerms terms{.optimizers = {{.learning_rate = 1}},
@@ -78,9 +77,7 @@ struct ReplicaHarness final : Replica::Observer {
                                            .optimizers = {{}},
                                            .state_access = true},
                                           {1}})},
-                  pool,
-                  encoder,
-                  budget,
+                  {pool, encoder, budget, [](const net::Frame& /*result*/) {}},
                   *this};
 };
 

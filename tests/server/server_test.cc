@@ -14,24 +14,22 @@ namespace {
 struct ShardHarness final : Replica::Observer, Aggregator::Outlet {
   ShardHarness() {
     replica.AwaitCatchUp({});
-    aggregator.SetTrees({Rate::Gbps(1)});
+    aggregator.SetTrees({0});
     const net::RoundTerms terms{
         .optimizers = {{.learning_rate = 1}}, .share = 1, .chunks = model::ChunkSizes::Fixed(256)};
     for (const uint64_t round : {net::CatchUpBefore(0), net::WireRound(0)}) {
       REQUIRE(
-          aggregator
-              .OnStart(
-                  {{.type = net::FrameType::kStart, .round = round}, {}, pool.Copy(terms.Encode())})
-              .ok());
+          Apply(net::UpdateOf(net::UpdateKind::kBegin, round, 0, pool.Copy(terms.Encode()))).ok());
+      aggregator.Start(round, {});
     }
   }
 
   absl::Status Apply(net::Frame update) override { return replica.Apply(update); }
-  void Finish(uint32_t /*tree*/, net::Frame /*finish*/) override {}
-  void OnFreshRound() override {}
-  void OnResult(net::Frame frame) override {
-    std::memcpy(&sent.emplace_back(), frame.payload.data(), 4);
+  absl::Status AfterUpdates(GpuOptimizer::Then then) override { return then(); }
+  absl::Status Finish(uint32_t /*tree*/, net::Frame /*finish*/) override {
+    return absl::OkStatus();
   }
+  void OnFreshRound() override {}
 
   absl::Status Push(model::ChunkId id, const net::IndexSet& ranks, float value, size_t count = 64) {
     const std::vector<float> values(count, value);
@@ -45,13 +43,14 @@ struct ShardHarness final : Replica::Observer, Aggregator::Outlet {
   compress::Encoder encoder;
   TurnBudget budget;
   std::vector<float> sent;  // The first element of each chunk.
+  Workspace work{pool, encoder, budget, [this](const net::Frame& result) {
+                   std::memcpy(&sent.emplace_back(), result.payload.data(), 4);
+                 }};
   Replica replica{{std::make_unique<BlockStore>(
                       BlockStore::Options{{{{.name = "w", .shape = {128}}}, {{}}}, {1}})},
-                  pool,
-                  encoder,
-                  budget,
+                  work,
                   *this};
-  Aggregator aggregator{replica, net::IndexSet::Range(0, 3), false, pool, *this};
+  Aggregator aggregator{replica, net::IndexSet::Range(0, 3), false, work, *this};
 };
 
 TEST_CASE("A chunk is stepped and sent as soon as it is complete, before later ones have come") {

@@ -25,6 +25,7 @@ void Set(net::JobOptions& options, std::string_view name, const absl::AlphaNum& 
 Cluster::Cluster(uint64_t seed, std::string topology, scheduler::SchedulerOptions options)
     : timeline(seed), topology_file(std::move(topology)), options_(std::move(options)) {
   options_.seed = seed;
+  options_.stripe_bytes = 1;
   if (!topology_file.empty()) {
     options_.reload = [this] { return planning::ParseTopology(topology_file, "simulated.yaml"); };
     options_.topology = options_.reload().value();
@@ -38,6 +39,8 @@ Cluster::~Cluster() {
   for (const auto& process : processes_) {
     process->member_->Finish(absl::UnavailableError("the simulation is over"));
     process->member_->Poll(timeline.now());
+    for (size_t engine = 1; engine < process->endpoints_.size(); ++engine)
+      process->member_->PollEngine(engine, timeline.now());
   }
   timeline.Clear();
 }
@@ -119,7 +122,7 @@ void Cluster::Reconnect(Process& process) {
 Process& Cluster::Add(const std::string& node, const MakeMember& make, size_t ports) {
   proto::DataAddress address;
   address.set_host(std::to_string(processes_.size()));
-  Process& process = *processes_.emplace_back(std::make_unique<Process>(*this, node));
+  Process& process = *processes_.emplace_back(std::make_unique<Process>(*this, node, engines));
   const proto::Welcome welcome = OpenSession(process);
   process.identity_ = welcome.member();
   const auto send = [this, &process](proto::ClientMessage message) {
@@ -131,13 +134,23 @@ Process& Cluster::Add(const std::string& node, const MakeMember& make, size_t po
     EndSession(process);
     Reconnect(process);
   };
-  const TurnBudget budget(turn_bytes, [this, &process, longest = turn_time] {
-    timeline.After(absl::Nanoseconds(1) + timeline.UpTo(longest),
-                   [&process] { process.Run([] {}); });
-  });
-  process.member_ =
-      make({process, process.pool_, key_, send, reconnect, welcome, address, "sim:7400", node,
-            absl::Minutes(5), datagrams.Equip(process, ports), budget});
+  net::ForwardingPlane* const plane = datagrams.AddPlane(process, ports);
+  std::vector<net::EngineMeans> means;
+  for (Process::Endpoint& endpoint : process.endpoints_) {
+    const size_t engine = endpoint.index;
+    const TurnBudget budget(turn_bytes, [this, &process, engine, longest = turn_time] {
+      timeline.After(absl::Nanoseconds(1) + timeline.UpTo(longest),
+                     [&process, engine] { process.Run([] {}, engine); });
+    });
+    means.push_back({endpoint,
+                     endpoint.pool,
+                     {datagrams.AddSockets(process, engine), plane},
+                     budget,
+                     [&process, engine] { process.Wake(engine); }});
+    address.add_local_names("");
+  }
+  process.member_ = make({std::move(means), nullptr, key_, send, reconnect, welcome, address,
+                          "sim:7400", node, absl::Minutes(5)});
   process.Run([] {});
   return process;
 }

@@ -78,6 +78,8 @@ class Cluster final : private scheduler::SchedulerOutlet {
   // which spends one.
   uint64_t turn_bytes = TurnBudget::kUsualBytes;
   absl::Duration turn_time = absl::Microseconds(20);
+  // The processes that are added from now on have so many.
+  size_t engines = 1;
   // Sees what the scheduler sends to members.
   std::function<void(const Process&, const proto::SchedulerMessage&)> on_message;
 

@@ -26,6 +26,7 @@ Script Compressed(uint64_t seed, const std::string& compression,
 // Relays arrive one by one, so that the trees change in mid-job.
 void RunWhileTreesChange(uint64_t seed, const Script& script) {
   Scenario scenario(seed, SpineLeaf("20Mbps", "20Mbps"), {.window_bytes = 16 * kKiB});
+  scenario.cluster.engines = EnginesFor(seed);
   ScriptedJob& job = scenario.Start(script);
   for (const std::string& node : Switches()) {
     scenario.cluster.timeline.RunFor(scenario.cluster.timeline.UpTo(absl::Milliseconds(8)));
@@ -135,10 +136,12 @@ TEST_CASE("Adaptive steps keep to their time on a slow link, and are exact on a 
   scenario.Finish(job);
 }
 
-TEST_CASE("Deterministic compressed jobs give the same bits whatever the timing and the trees") {
+TEST_CASE(
+    "Deterministic compressed jobs give the same bits whatever the timing, trees and engines") {
   std::map<std::pair<uint32_t, uint32_t>, std::string> first;
   for (uint64_t seed = 0; seed < 6; ++seed) {
     Scenario scenario(seed);
+    scenario.cluster.engines = EnginesFor(seed);
     if (seed % 2 == 0) scenario.AddRelays(Switches());
     Script script = Compressed(4, "int4");
     Set(script.options, "deterministic", true);

@@ -68,14 +68,15 @@ class DatagramFabric::Plane final : public net::ForwardingPlane {
 
 class DatagramFabric::Sockets final : public net::DatagramNetwork {
  public:
-  Sockets(DatagramFabric& fabric, Process& process) : fabric_(fabric), process_(process) {}
+  Sockets(DatagramFabric& fabric, Process& process, size_t engine)
+      : fabric_(fabric), process_(process), engine_(engine) {}
 
   absl::StatusOr<std::unique_ptr<Inlet>> Join(uint16_t group, const std::string& parent_ip,
                                               std::function<void(std::string_view)> take) override {
     auto inlet = std::make_unique<In>();
     inlet->socket_room = fabric_.socket_room;
     inlet->listener = std::make_shared<Listener>(
-        &process_, group, fabric_.cluster_.At(parent_ip).node(), std::move(take));
+        &process_, engine_, group, fabric_.cluster_.At(parent_ip).node(), std::move(take));
     fabric_.listeners_[process_.node()].push_back(inlet->listener);
     return inlet;
   }
@@ -113,17 +114,20 @@ class DatagramFabric::Sockets final : public net::DatagramNetwork {
 
   DatagramFabric& fabric_;
   Process& process_;
+  const size_t engine_;
 };
 
 DatagramFabric::DatagramFabric(Cluster& cluster) : cluster_(cluster) {}
 DatagramFabric::~DatagramFabric() = default;
 
-net::MulticastMeans DatagramFabric::Equip(Process& process, size_t ports) {
-  net::MulticastMeans means{sockets_.emplace_back(std::make_unique<Sockets>(*this, process)).get()};
-  if (ports == 0) return means;
+net::DatagramNetwork* DatagramFabric::AddSockets(Process& process, size_t engine) {
+  return sockets_.emplace_back(std::make_unique<Sockets>(*this, process, engine)).get();
+}
+
+net::ForwardingPlane* DatagramFabric::AddPlane(Process& process, size_t ports) {
+  if (ports == 0) return nullptr;
   all_planes_.push_back(std::make_unique<Plane>(*this, process.node(), all_planes_.size(), ports));
-  means.plane = planes_[process.node()] = all_planes_.back().get();
-  return means;
+  return planes_[process.node()] = all_planes_.back().get();
 }
 
 bool DatagramFabric::Chance(double chance) {
@@ -160,9 +164,11 @@ void DatagramFabric::Arrive(const std::string& from, const std::string& at, cons
   for (const std::weak_ptr<Listener>& weak : listeners_[at]) {
     const std::shared_ptr<Listener> listener = weak.lock();
     if (listener->group != packet.group || listener->from != from) continue;
-    listener->process->Run([weak, bytes = packet.bytes] {
-      if (const auto open = weak.lock()) open->take(bytes);
-    });
+    listener->process->Run(
+        [weak, bytes = packet.bytes] {
+          if (const auto open = weak.lock()) open->take(bytes);
+        },
+        listener->engine);
   }
 }
 

@@ -30,7 +30,8 @@ class DatagramFabric {
   ~DatagramFabric();
 
   // With `ports`, the process's node gets a forwarding plane that has so many.
-  net::MulticastMeans Equip(Process& process, size_t ports);
+  net::ForwardingPlane* AddPlane(Process& process, size_t ports);
+  net::DatagramNetwork* AddSockets(Process& process, size_t engine);
   // A relay without one has started there.
   void RemovePlane(const std::string& node) { planes_.erase(node); }
 
@@ -53,6 +54,7 @@ class DatagramFabric {
   };
   struct Listener {
     Process* process = nullptr;
+    size_t engine = 0;
     uint16_t group = 0;
     std::string from;
     std::function<void(std::string_view)> take;

@@ -115,7 +115,7 @@ TEST_CASE("A plan for one job opens nothing in another") {
     std::string heard;
   };
   static Intruder intruder;  // It outlives the cluster.
-  Process& host = scenario.cluster.AddRelay("w1");
+  net::Transport& host = scenario.cluster.AddRelay("w1").transport();
   host.Observe(intruder);
   host.Send(host.Dial(own.part.children[0].target, absl::Seconds(1)),
             {{.type = net::FrameType::kOpen}, {}, intruder.pool.Copy(foreign.child_openings[0])});

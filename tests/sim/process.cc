@@ -10,17 +10,23 @@
 
 namespace banyan::sim {
 
-net::ConnectionId Process::Dial(const net::DialTarget& target, absl::Duration timeout) {
+Process::Process(Cluster& cluster, std::string node, size_t engines)
+    : cluster_(cluster), node_(std::move(node)) {
+  for (size_t index = 0; index < engines; ++index) endpoints_.emplace_back(*this, index);
+}
+
+net::ConnectionId Process::Dial(size_t engine, const net::DialTarget& target,
+                                absl::Duration timeout) {
   const net::ConnectionId id{++cluster_.ids_};
   Process& peer = cluster_.At(net::ParseHostPort(target.address)->host);
-  const auto out = std::make_shared<Wire>(id, *this, peer);
-  const auto in = std::make_shared<Wire>(id, peer, *this);
+  const auto out = std::make_shared<Wire>(id, *this, engine, peer, target.engine);
+  const auto in = std::make_shared<Wire>(id, peer, target.engine, *this, engine);
   connections_[id] = {out, in};
   peer.connections_[id] = {in, out};
-  if (peer.exited_) peer.Abort(id);
+  if (peer.exited_) peer.HangUp(id, false);
   cluster_.timeline.After(cluster_.timeline.UpTo(latency), [out] { Pump(out); });
   cluster_.timeline.After(timeout, [this, out] {
-    if (!out->answered) Run([this, out] { Break(out->id, "no answer"); });
+    if (!out->answered) Run([this, out] { Break(out->id, "no answer"); }, out->from_engine);
   });
   return id;
 }
@@ -51,11 +57,15 @@ void Process::Pump(const WirePtr& wire) {
   for (; wire->arrived > 0 && !wire->frames.empty(); --wire->arrived) {
     std::optional<net::Frame> frame = std::move(wire->frames.front());
     wire->frames.pop_front();
-    to.Run([&] {
-      frame ? to.Deliver(wire->id, *frame) : to.Break(wire->id, "the peer closed the connection");
-    });
+    to.Run(
+        [&] {
+          frame ? to.Deliver(wire->id, *frame)
+                : to.Break(wire->id, "the peer closed the connection");
+        },
+        wire->to_engine);
     if (frame && !frame->payload.empty())
-      wire->from.Run([payload = std::move(frame->payload)]() mutable { payload = {}; });
+      wire->from.Run([payload = std::move(frame->payload)]() mutable { payload = {}; },
+                     wire->from_engine);
   }
 }
 
@@ -65,14 +75,16 @@ void Process::PumpAll() {
 
 void Process::Deliver(net::ConnectionId connection, const net::Frame& frame) {
   if (!connections_.contains(connection)) return;
+  net::Transport::Observer* const observer =
+      endpoints_[connections_[connection].out->from_engine].observer;
   net::Frame copy{frame.WireHeader(), frame.ranks, {}};
   if (!frame.payload.empty()) {
-    copy.payload = observer_->Place(connection, copy.header);
+    copy.payload = observer->Place(connection, copy.header);
     std::memcpy(copy.payload.data(), frame.payload.data(), frame.payload.size());
   }
   if (copy.carries_tensor())
     cluster_.timeline.Trace(static_cast<uint32_t>(absl::ComputeCrc32c(copy.payload.view())));
-  observer_->OnFrame(connection, std::move(copy));
+  observer->OnFrame(connection, std::move(copy));
 }
 
 // Whatever the kernel had taken still arrives.
@@ -88,15 +100,17 @@ void Process::HangUp(net::ConnectionId connection, bool orderly) {
           net::Frame{frame->header, frame->ranks, cluster_.pool_.Copy(frame->payload.view())});
   }
   Queue(wire, std::nullopt);
-  cluster_.timeline.After(absl::ZeroDuration(), [this, unsent = std::move(unsent)]() mutable {
-    Run([unsent = std::move(unsent)]() mutable { unsent.clear(); });
-  });
+  cluster_.timeline.After(absl::ZeroDuration(),
+                          [this, engine = wire->from_engine, unsent = std::move(unsent)]() mutable {
+                            Run([unsent = std::move(unsent)]() mutable { unsent.clear(); }, engine);
+                          });
 }
 
 void Process::Break(net::ConnectionId connection, std::string_view why) {
   if (!connections_.contains(connection)) return;
-  Abort(connection);
-  observer_->OnBroken(connection, absl::UnavailableError(why));
+  const Endpoint& endpoint = endpoints_[connections_[connection].out->from_engine];
+  HangUp(connection, false);
+  endpoint.observer->OnBroken(connection, absl::UnavailableError(why));
 }
 
 void Process::ResetSomeConnection() {
@@ -105,45 +119,61 @@ void Process::ResetSomeConnection() {
       std::next(connections_.begin(),
                 static_cast<int64_t>(cluster_.timeline.Below(connections_.size())))
           ->first;
-  Run([this, id] { Break(id, "connection reset"); });
+  Run([this, id] { Break(id, "connection reset"); }, connections_[id].out->from_engine);
 }
 
-void Process::Run(absl::AnyInvocable<void()> event) {
+void Process::Run(absl::AnyInvocable<void()> event, size_t engine) {
   if (exited_) return;
-  if (frozen_) return held_.push_back(std::move(event));
+  if (frozen_) return held_.push_back({std::move(event), engine});
   event();
   // Sometimes the turn comes late, so that it sees several events at once.
   Timeline& timeline = cluster_.timeline;
   const absl::Time at =
       timeline.now() + (timeline.OneIn(4) ? timeline.UpTo(latency) : absl::ZeroDuration());
-  if (at >= wake_at_) return;
-  wake_at_ = at;
-  timeline.At(at, [this] { Turn(); });
+  if (at >= endpoints_[engine].wake_at) return;
+  endpoints_[engine].wake_at = at;
+  timeline.At(at, [this, engine] { Turn(engine); });
+}
+
+// One wake in eight is slower than a frame, so that an engine falls behind the network.
+void Process::Wake(size_t engine) {
+  Timeline& timeline = cluster_.timeline;
+  timeline.After(timeline.UpTo(timeline.OneIn(8) ? 5 * latency : latency / 10),
+                 [this, engine] { Run([] {}, engine); });
 }
 
 void Process::Thaw() {
   frozen_ = false;
-  wake_at_ = cluster_.timeline.now();
-  // It may look at the clock before it looks at its sockets.
-  if (cluster_.timeline.OneIn(2)) Turn();
-  for (auto& event : std::exchange(held_, {})) Run(std::move(event));
+  for (Endpoint& endpoint : endpoints_) {
+    endpoint.wake_at = cluster_.timeline.now();
+    // It may look at the clock before it looks at its sockets.
+    if (cluster_.timeline.OneIn(2)) Turn(endpoint.index);
+  }
+  for (auto& [event, engine] : std::exchange(held_, {})) Run(std::move(event), engine);
   PumpAll();
-  cluster_.timeline.At(wake_at_, [this] { Turn(); });
+  for (const Endpoint& endpoint : endpoints_)
+    cluster_.timeline.At(endpoint.wake_at, [this, engine = endpoint.index] { Turn(engine); });
 }
 
-void Process::Turn() {
+void Process::Turn(size_t engine) {
   const absl::Time now = cluster_.timeline.now();
-  if (frozen_ || exited_ || now < wake_at_) return;
-  wake_at_ = member_->Poll(now);
-  if (member_->outcome()) return Exit(true);
-  CHECK(wake_at_ > now) << "a member would spin";
-  if (wake_at_ != absl::InfiniteFuture()) cluster_.timeline.At(wake_at_, [this] { Turn(); });
+  absl::Time& wake_at = endpoints_[engine].wake_at;
+  if (frozen_ || exited_ || now < wake_at) return;
+  wake_at = engine == 0 ? member_->Poll(now) : member_->PollEngine(engine, now);
+  if (engine == 0 && member_->outcome()) {
+    for (size_t other = 1; other < endpoints_.size(); ++other) member_->PollEngine(other, now);
+    return Exit(true);
+  }
+  CHECK(wake_at > now) << "a member would spin";
+  if (wake_at != absl::InfiniteFuture())
+    cluster_.timeline.At(wake_at, [this, engine] { Turn(engine); });
 }
 
 void Process::Exit(bool orderly) {
   if (std::exchange(exited_, true)) return;
   frozen_ = false;
   held_.clear();
+  member_->Shut();
   if (auto* shard = dynamic_cast<server::Shard*>(member_.get())) shard->lease().Release();
   while (!connections_.empty()) {
     // Nobody waits for a connection that is still being made.

@@ -1,4 +1,4 @@
-// One simulated process: a real member, with its transport, its session and its disk.
+// One simulated process: a real member, with its engines' transports, its session and its disk.
 #pragma once
 
 #include <deque>
@@ -17,19 +17,13 @@ namespace banyan::sim {
 class Cluster;
 
 // A frame holds its payload until it arrives, as a slow socket would.
-class Process final : public net::Transport {
+class Process final {
  public:
-  Process(Cluster& cluster, std::string node) : cluster_(cluster), node_(std::move(node)) {}
+  Process(Cluster& cluster, std::string node, size_t engines);
 
-  void Observe(Observer& observer) override { observer_ = &observer; }
-  net::ConnectionId Dial(const net::DialTarget& target, absl::Duration timeout) override;
-  void Send(net::ConnectionId connection, net::Frame frame) override;
-  void Close(net::ConnectionId connection) override { HangUp(connection, true); }
-  void Abort(net::ConnectionId connection) override { HangUp(connection, false); }
-  uint64_t Progress(net::ConnectionId connection) const override;
+  // Runs an event on one engine once the process is not frozen, and then gives that engine a turn.
+  void Run(absl::AnyInvocable<void()> event, size_t engine = 0);
 
-  // Runs an event in this process once it is not frozen, and then gives the member a turn.
-  void Run(absl::AnyInvocable<void()> event);
   void Kill() { Exit(false); }
   void Freeze() { frozen_ = true; }
   void Thaw();
@@ -41,6 +35,7 @@ class Process final : public net::Transport {
   const std::string& node() const { return node_; }
   uint64_t identity() const { return identity_; }
   const std::optional<absl::Status>& outcome() const { return member_->outcome(); }
+  net::Transport& transport() { return endpoints_.front(); }
   net::Member& member() { return *member_; }
   worker::WorkerMember& worker() { return dynamic_cast<worker::WorkerMember&>(*member_); }
 
@@ -50,11 +45,37 @@ class Process final : public net::Transport {
  private:
   friend class Cluster;
 
+  // One engine's transport, buffers and timer.
+  struct Endpoint final : net::Transport {
+    Endpoint(Process& in_process, size_t number) : process(in_process), index(number) {}
+
+    void Observe(Observer& engine) override { observer = &engine; }
+    net::ConnectionId Dial(const net::DialTarget& target, absl::Duration timeout) override {
+      return process.Dial(index, target, timeout);
+    }
+    void Send(net::ConnectionId connection, net::Frame frame) override {
+      process.Send(connection, std::move(frame));
+    }
+    void Close(net::ConnectionId connection) override { process.HangUp(connection, true); }
+    void Abort(net::ConnectionId connection) override { process.HangUp(connection, false); }
+    uint64_t Progress(net::ConnectionId connection) const override {
+      return process.Progress(connection);
+    }
+
+    Process& process;
+    const size_t index;
+    Observer* observer = nullptr;
+    memory::BufferPool pool;
+    absl::Time wake_at = absl::InfiniteFuture();
+  };
+
   // One direction of a connection.
   struct Wire {
     net::ConnectionId id;
     Process& from;
+    size_t from_engine;
     Process& to;
+    size_t to_engine;
     Pipe pipe;
     std::deque<std::optional<net::Frame>> frames;  // An empty one is the end.
     size_t arrived = 0;                            // Of those, but for a freeze or a cut.
@@ -62,13 +83,18 @@ class Process final : public net::Transport {
   };
   using WirePtr = std::shared_ptr<Wire>;
 
+  net::ConnectionId Dial(size_t engine, const net::DialTarget& target, absl::Duration timeout);
+  void Send(net::ConnectionId connection, net::Frame frame);
+  uint64_t Progress(net::ConnectionId connection) const;
   static void Queue(const WirePtr& wire, std::optional<net::Frame> frame);
   static void Pump(const WirePtr& wire);
   void PumpAll();
   void Deliver(net::ConnectionId connection, const net::Frame& frame);
   void HangUp(net::ConnectionId connection, bool orderly);
   void Break(net::ConnectionId connection, std::string_view why);
-  void Turn();
+  // Another engine has left it a task, which it may take a while to see.
+  void Wake(size_t engine);
+  void Turn(size_t engine);
   void Exit(bool orderly);
   void OnDisk(absl::AnyInvocable<void()> work, absl::AnyInvocable<void()> then);
 
@@ -80,8 +106,7 @@ class Process final : public net::Transport {
   Cluster& cluster_;
   const std::string node_;
   uint64_t identity_ = 0;
-  memory::BufferPool pool_;
-  Observer* observer_ = nullptr;
+  std::deque<Endpoint> endpoints_;
   std::map<net::ConnectionId, Connection> connections_;
   MemberId session_{};  // 0 while it has none.
   Pipe to_scheduler_;
@@ -90,8 +115,7 @@ class Process final : public net::Transport {
   std::vector<std::function<void()>> in_cut_;  // What has yet to cross that, either way.
   Pipe disk_;
   std::unique_ptr<net::Member> member_;
-  std::deque<absl::AnyInvocable<void()>> held_;
-  absl::Time wake_at_ = absl::InfiniteFuture();
+  std::deque<std::pair<absl::AnyInvocable<void()>, size_t>> held_;
   bool frozen_ = false;
   bool exited_ = false;
 };

@@ -60,6 +60,7 @@ TEST_CASE("Reordered calls, slow children and tiny buffers neither deadlock nor 
   for (uint64_t seed = 0; seed < Seeds(300); ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed, seed % 10 == 0 ? "" : SpineLeaf(), {.window_bytes = kTinyWindow});
+    scenario.cluster.engines = EnginesFor(seed);
     Timeline& rng = scenario.cluster.timeline;
     scenario.AddRelays(SomeOf(Switches(), rng));
     const Script script = RandomScript(seed, rng);
@@ -76,6 +77,7 @@ TEST_CASE("Any mix of kernels and relays is exact under loss, duplicates, reorde
   for (uint64_t seed = 0; seed < Seeds(150); ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed, SpineLeaf(), {.window_bytes = seed % 3 == 0 ? 0 : kTinyWindow});
+    scenario.cluster.engines = EnginesFor(seed);
     Timeline& rng = scenario.cluster.timeline;
     // With 250 ports, a header holds three switches.
     for (const std::string& node : Switches()) {
@@ -104,6 +106,7 @@ TEST_CASE("A worker may wait for one result while the others push in another ord
   for (uint64_t seed = 0; seed < Seeds(60); ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed, SpineLeaf(), {.window_bytes = kTinyWindow});
+    scenario.cluster.engines = EnginesFor(seed);
     Timeline& rng = scenario.cluster.timeline;
     scenario.AddRelays(SomeOf(Switches(), rng));
     Script script = RandomScript(seed, rng);
@@ -118,6 +121,7 @@ TEST_CASE("Plans may change between any two rounds, while two jobs share the rel
   for (uint64_t seed = 0; seed < Seeds(100); ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed, SpineLeaf(), {.window_bytes = kTinyWindow});
+    scenario.cluster.engines = EnginesFor(seed);
     Timeline& rng = scenario.cluster.timeline;
     std::vector<ScriptedJob*> jobs;
     for (const char* name : {"a", "b"}) {
@@ -139,11 +143,12 @@ TEST_CASE("Plans may change between any two rounds, while two jobs share the rel
   CHECK(replanned > Seeds(100) / 4);
 }
 
-TEST_CASE("Deterministic jobs give the same bits whatever the timing, trees and shards") {
+TEST_CASE("Deterministic jobs give the same bits whatever the timing, trees, shards and engines") {
   std::map<std::pair<uint32_t, uint32_t>, std::string> first;
   for (uint64_t seed = 0; seed < Seeds(30); ++seed) {
     CAPTURE(seed);
     Scenario scenario(seed);
+    scenario.cluster.engines = EnginesFor(seed);
     Timeline& rng = scenario.cluster.timeline;
     scenario.AddRelays(SomeOf(Switches(), rng));
     Script script{.worker_nodes = Names("w", 7),
@@ -163,6 +168,33 @@ TEST_CASE("Deterministic jobs give the same bits whatever the timing, trees and 
     if (seed == 0) first = job.results();
     REQUIRE(!first.empty());
     REQUIRE((job.results() == first));
+  }
+}
+
+TEST_CASE("A job has a stripe for each engine of its widest process, and uses them all alike") {
+  Scenario scenario(1);
+  scenario.cluster.engines = 4;
+  scenario.AddRelays({"leaf0"});
+  scenario.cluster.engines = 2;
+  Script script{.worker_nodes = {"w0", "w1"},
+                .shard_nodes = {"ps0"},
+                .rounds = 1000,
+                .tensors = 1,
+                .largest_tensor = 65'536,
+                .steps_only = true};
+  Set(script.options, "chunk-size", 4096);
+  ScriptedJob& job = scenario.Start(script);
+  REQUIRE(scenario.cluster.timeline.RunUntil([&] { return job.rounds_finished() == 3; },
+                                             absl::Seconds(1)));
+  CHECK(job.worker(0).worker().membership().stripes() == 4);
+  // The shard's two engines reach the relay's four, and each of those reaches both workers.
+  for (const auto& [process, connections] :
+       {std::pair(&job.shard(0), 4), std::pair(scenario.relays.at("leaf0"), 8)}) {
+    const proto::Report report = process->member().Report();
+    REQUIRE(report.hops_size() == connections);
+    const auto [least, most] =
+        std::ranges::minmax(report.hops(), {}, &proto::Report::Hop::sent_bytes);
+    CHECK(least.sent_bytes() > 0.9 * most.sent_bytes());
   }
 }
 

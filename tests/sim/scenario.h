@@ -41,6 +41,9 @@ inline std::vector<std::string> Names(const std::string& prefix, size_t count) {
   return names;
 }
 
+// Seeds take turns at one, two and four engines for each process.
+inline size_t EnginesFor(uint64_t seed) { return size_t{1} << seed / 2 % 3; }
+
 class Scenario {
  public:
   explicit Scenario(uint64_t seed, const std::string& topology = SpineLeaf(),

@@ -1,4 +1,4 @@
-// Many threads on one worker. ThreadSanitizer runs this too.
+// Many threads on one worker, and many engines in each process. ThreadSanitizer runs this too.
 #include <atomic>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include <algorithm>
 #include "tests/worker/inner_cluster.h"
 
 namespace banyan::testing {
@@ -83,6 +84,58 @@ TEST_CASE("Threads make a round's calls side by side, while another asks how far
     wrong += !worker.Close().ok();
   });
   CHECK(wrong == 0);
+}
+
+// Three workers step a large tensor and a small one, and all-reduce a third. Returns the bytes that
+// each ends with, or an error.
+std::vector<std::string> Train(int engines, const std::string& compression, bool standby) {
+  constexpr int64_t kLarge = 1'100'000;
+  constexpr int kRounds = 4;
+  InnerCluster cluster(engines, standby);
+  std::vector<std::string> results(3);
+  OnThreads(3, [&](int rank) {
+    Options options = InnerCluster::OptionsFor(rank, 3);
+    options.io_threads = engines;
+    options.compression = compression;
+    options.deterministic = true;
+    Result<Worker> worker = Worker::Join(options);
+    std::vector<float> large(kLarge, 1);
+    std::vector<float> small(7, 1);
+    std::vector<float> mean(kSize);
+    Status status =
+        worker.ok()
+            ? worker->Declare(
+                  {{"large", {kLarge}, large}, {"small", {7}, small}, {"mean", {kSize}}}, {AdamW{}})
+            : worker.status();
+    std::vector<float> gradient(kLarge);
+    for (int round = 0; round < kRounds && status.ok(); ++round) {
+      for (size_t index = 0; index < gradient.size(); ++index)
+        gradient[index] = static_cast<float>((index * (rank + 2) + round) % 101) - 50;
+      std::copy_n(gradient.begin(), kSize, mean.begin());
+      const std::vector<float> short_gradient(gradient.begin(), gradient.begin() + 7);
+      worker->Push("large", gradient);
+      worker->Push("small", short_gradient);
+      worker->AllReduce("mean", mean);
+      worker->Pull("large", large);
+      worker->Pull("small", small);
+      if (standby && rank == 0 && round == 2) cluster.StopShard();
+      status = worker->EndRound().Wait();
+    }
+    if (status.ok()) status = worker->Close();
+    results[rank] = status.message();
+    for (const std::vector<float>* values : {&large, &small, &mean})
+      results[rank].append(reinterpret_cast<const char*>(values->data()), 4 * values->size());
+  });
+  return results;
+}
+
+TEST_CASE("Four engines in each process give the same bits as one") {
+  const auto [compression, standby] = GENERATE(table<std::string, bool>(
+      {{"none", false}, {"topk:0.1", false}, {"int8", false}, {"none", true}}));
+  CAPTURE(compression, standby);
+  const std::vector<std::string> expected = Train(1, compression, false);
+  REQUIRE(expected[0].size() == 4 * (1'100'000 + 7 + kSize));
+  CHECK((Train(4, compression, standby) == std::vector(3, expected[0])));
 }
 
 TEST_CASE("Calls that race with the worker's end all complete") {

@@ -131,21 +131,26 @@ void net::ControlStream::Listen(Listener listener) {
 
 namespace testing {
 
-InnerCluster::InnerCluster() : hub_(std::make_unique<Hub>()) {
+InnerCluster::InnerCluster(uint32_t engines, bool standby) : hub_(std::make_unique<Hub>()) {
   setenv("BANYAN_TOKEN", kToken, 1);
   setenv("BANYAN_TRANSPORT", "tcp", 1);
-  shard_ = std::jthread([](const std::stop_token& stop) {
-    net::MemberOptions options{
-        .node = "ps", .key = net::ClusterKey(kToken), .timeout = absl::Seconds(60)};
+  const auto serve = [engines](const std::stop_token& stop, bool stands_by) {
+    net::MemberOptions options{.node = "ps",
+                               .key = net::ClusterKey(kToken),
+                               .timeout = absl::Seconds(60),
+                               .engines = engines};
     options.rdma.use = net::RdmaOptions::Use::kNever;
     const auto runtime = net::MemberRuntime::Connect(options, stop);
     if (!runtime.ok()) return;
     cli::BackgroundThread disk((*runtime)->loop());
-    server::Shard shard(
-        (*runtime)->context(),
-        {.job = "default", .background = std::bind_front(&cli::BackgroundThread::Run, &disk)});
+    server::Shard shard((*runtime)->context(),
+                        {.job = "default",
+                         .standby = stands_by,
+                         .background = std::bind_front(&cli::BackgroundThread::Run, &disk)});
     (*runtime)->Run(shard, stop).IgnoreError();
-  });
+  };
+  shard_ = std::jthread(serve, false);
+  if (standby) standby_ = std::jthread(serve, true);
 }
 
 InnerCluster::~InnerCluster() = default;

@@ -7,49 +7,62 @@
 
 namespace banyan::worker {
 
-absl::StatusOr<GpuTensors> GpuTensors::Create(const model::Model& model,
-                                              std::span<gpu::Device* const> places,
-                                              memory::BufferPool& pool) {
-  GpuTensors all;
+absl::StatusOr<std::vector<GpuTensors>> GpuTensors::Create(
+    const model::Model& model, std::span<gpu::Device* const> places,
+    std::span<memory::BufferPool* const> pools) {
+  std::vector<GpuTensors> all(pools.size());
   if (std::ranges::none_of(places, std::identity())) return all;
-  for (size_t index = 0; index < places.size(); ++index) {
-    const model::TensorSpec& spec = model.tensors[index];
-    Tensor& tensor = all.tensors_.emplace_back(spec.name, spec.type, spec.elements(), nullptr,
-                                               compress::FeedbackPolicy(spec.elements()));
-    if (places[index] == nullptr) continue;
-    std::unique_ptr<gpu::Staging>& staging = all.stagings_[places[index]->ordinal()];
-    if (staging == nullptr) {
-      auto created = gpu::Staging::Create(*places[index], pool);
-      if (!created.ok()) return WithContext(created.status(), "tensor " + Quoted(spec.name));
-      staging = *std::move(created);
+  const auto shared = std::make_shared<Shared>();
+  for (const model::TensorSpec& spec : model.tensors) {
+    shared->tensors.emplace_back(spec.name, spec.type, spec.elements(),
+                                 compress::FeedbackPolicy(spec.elements()));
+  }
+  for (size_t engine = 0; engine < pools.size(); ++engine) {
+    GpuTensors& own = all[engine];
+    own.shared_ = shared;
+    own.staging_of_.resize(places.size());
+    for (size_t index = 0; index < places.size(); ++index) {
+      if (places[index] == nullptr) continue;
+      std::unique_ptr<gpu::Staging>& staging = own.stagings_[places[index]->ordinal()];
+      if (staging == nullptr) {
+        auto created = gpu::Staging::Create(*places[index], *pools[engine]);
+        if (!created.ok())
+          return WithContext(created.status(), "tensor " + Quoted(model.tensors[index].name));
+        staging = *std::move(created);
+      }
+      own.staging_of_[index] = staging.get();
     }
-    tensor.staging = staging.get();
   }
   return all;
 }
 
-absl::StatusOr<std::byte*> GpuTensors::Locate(const model::Chunk& chunk, gpu::Memory& array,
+absl::StatusOr<std::byte*> GpuTensors::Locate(const model::Chunk& chunk, Array& array,
                                               kernels::ElementType type) {
-  const Tensor& tensor = tensors_[chunk.tensor];
-  if (array == nullptr) {
+  const Tensor& tensor = shared_->tensors[chunk.tensor];
+  gpu::Staging& staging = StagingOf(chunk.tensor);
+  const std::lock_guard lock(shared_->mutex);
+  if (array.memory == nullptr) {
     absl::StatusOr<gpu::Memory> taken =
-        tensor.staging->Allocate(tensor.elements * kernels::ElementSize(type));
+        staging.Allocate(tensor.elements * kernels::ElementSize(type));
     if (!taken.ok())
       return WithContext(taken.status(), "compressing tensor " + Quoted(tensor.name));
-    array = *std::move(taken);
+    array = {*std::move(taken), {&staging}};
+  } else if (std::ranges::count(array.users, &staging) == 0) {
+    BANYAN_RETURN_IF_ERROR(staging.WaitFor(*array.users.front()));
+    array.users.push_back(&staging);
   }
-  return array.get() + chunk.offset * kernels::ElementSize(type);
+  return array.memory.get() + chunk.offset * kernels::ElementSize(type);
 }
 
 absl::StatusOr<std::byte*> GpuTensors::Common(const model::Chunk& chunk) {
-  Tensor& tensor = tensors_[chunk.tensor];
+  Tensor& tensor = shared_->tensors[chunk.tensor];
   return Locate(chunk, tensor.common, tensor.type);
 }
 
 absl::StatusOr<GpuTensors::Encoding> GpuTensors::WithFeedback(const model::Chunk& chunk,
                                                               const compress::Outbound& outbound,
                                                               compress::Feedback feedback) {
-  Tensor& tensor = tensors_[chunk.tensor];
+  Tensor& tensor = shared_->tensors[chunk.tensor];
   const bool exact = !outbound.choice.Shrinks(tensor.type);
   gpu::Staging::Encoding encoding{{.count = chunk.count,
                                    .kept = static_cast<uint32_t>(outbound.choice.Kept(chunk.count)),
@@ -86,12 +99,13 @@ absl::StatusOr<GpuTensors::Encoding> GpuTensors::AsChanges(const model::Chunk& c
   BANYAN_ASSIGN_OR_RETURN(std::byte * common, Common(chunk));
   return gpu::Staging::Encoding{{.estimate = common,
                                  .count = chunk.count,
-                                 .type = tensors_[chunk.tensor].type,
+                                 .type = shared_->tensors[chunk.tensor].type,
                                  .codec = kernels::Codec::kChanges}};
 }
 
 void GpuTensors::StartAfresh() {
-  for (Tensor& tensor : tensors_) tensor.estimate = tensor.common = nullptr;
+  if (shared_ == nullptr) return;
+  for (Tensor& tensor : shared_->tensors) tensor.estimate = tensor.common = {};
 }
 
 absl::Status GpuTensors::Finish(absl::Time now) {

@@ -1,6 +1,6 @@
-// It serves those of a worker's tensors that lie on GPUs, with a Staging for each GPU, and each
-// tensor's feedback state, which stays on its GPU and is taken on first use. It is made on the
-// caller's thread, and then used on the member's.
+// It serves those of a worker's tensors that lie on GPUs, for one engine, with a Staging for each
+// GPU. All engines share each tensor's feedback state, which stays on its GPU and is taken on first
+// use. It is made on the caller's thread, and then used on its engine's.
 #pragma once
 
 #include <map>
@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include <mutex>
 #include "absl/status/statusor.h"
 #include "compress/options.h"
 #include "gpu/staging.h"
@@ -21,15 +22,16 @@ class GpuTensors {
  public:
   // All tensors are on the host.
   GpuTensors() = default;
-  // `places` has an entry for each tensor, which is null for the host.
-  static absl::StatusOr<GpuTensors> Create(const model::Model& model,
-                                           std::span<gpu::Device* const> places,
-                                           memory::BufferPool& pool);
+  // Returns one for each engine's pool. `places` has an entry for each tensor, which is null for
+  // the host.
+  static absl::StatusOr<std::vector<GpuTensors>> Create(const model::Model& model,
+                                                        std::span<gpu::Device* const> places,
+                                                        std::span<memory::BufferPool* const> pools);
 
   bool Has(uint32_t tensor) const {
-    return tensor < tensors_.size() && tensors_[tensor].staging != nullptr;
+    return tensor < staging_of_.size() && staging_of_[tensor] != nullptr;
   }
-  gpu::Staging& StagingOf(uint32_t tensor) const { return *tensors_[tensor].staging; }
+  gpu::Staging& StagingOf(uint32_t tensor) const { return *staging_of_[tensor]; }
 
   // These two have the GPU do what ErrorFeedback::Send and Estimate::ChangesIn do. They give
   // nothing where the chunk goes as it is.
@@ -52,22 +54,31 @@ class GpuTensors {
   bool downloading() const;
 
  private:
+  struct Array {
+    gpu::Memory memory;
+    // Their streams are ordered after the zeroing of the memory, which the first has done.
+    std::vector<const gpu::Staging*> users;
+  };
   struct Tensor {
     std::string name;
     kernels::ElementType type;
     uint64_t elements;
-    gpu::Staging* staging;
     compress::FeedbackPolicy policy;
-    gpu::Memory residual;
-    gpu::Memory momentum;
-    gpu::Memory estimate;
-    gpu::Memory common;
+    Array residual;
+    Array momentum;
+    Array estimate;
+    Array common;
+  };
+  struct Shared {
+    std::mutex mutex;  // It guards the arrays.
+    std::vector<Tensor> tensors;
   };
 
-  absl::StatusOr<std::byte*> Locate(const model::Chunk& chunk, gpu::Memory& array,
+  absl::StatusOr<std::byte*> Locate(const model::Chunk& chunk, Array& array,
                                     kernels::ElementType type);
 
-  std::vector<Tensor> tensors_;
+  std::shared_ptr<Shared> shared_;
+  std::vector<gpu::Staging*> staging_of_;  // It is indexed by tensor.
   // These come after the tensors, so that the GPUs stop using their state before it is freed.
   std::map<int, std::unique_ptr<gpu::Staging>> stagings_;
 };

@@ -79,8 +79,11 @@ void QuorumPolicy::Conclude() {
   const uint64_t finished = rounds().rounds_finished();
   if (std::exchange(counted_, false)) return Answered(finished, ConsistencyPolicy::attendance());
   Results listened = std::exchange(newest_, {finished});
-  for (const auto& [tensor, mean] : rounds().heard())
-    newest_.tensors[tensor] = {std::move(listened.tensors[tensor].copy), mean};
+  const Hearing& hearing = rounds().hearing();
+  for (auto& [tensor, result] : listened.tensors) {
+    if (hearing.listened.Contains(tensor) && !hearing.incomplete.Contains(tensor))
+      newest_.tensors[tensor] = {std::move(result.copy), hearing.means.Contains(tensor)};
+  }
 }
 
 void QuorumPolicy::Answered(uint64_t version, const RoundAttendance& attendance) {

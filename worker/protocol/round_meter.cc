@@ -1,6 +1,7 @@
 #include "worker/protocol/round_meter.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 namespace banyan::worker {
@@ -31,11 +32,50 @@ void RoundMeter::Stamp(const model::Model& model, absl::Time now) {
   }
   moved_.clear();
   std::vector<RoundTrace::Progress>& progress = open_.progress;
-  if (progress.size() == kMaxProgressTraced) {
+  if (progress.size() >= kMaxProgressTraced) {
     for (size_t kept = 0; kept < progress.size() / 2; ++kept) progress[kept] = progress[2 * kept];
     progress.resize(progress.size() / 2);
   }
   progress.push_back({now, work_.down().encoded()});
+}
+
+RoundMeter RoundMeter::Blank() const {
+  RoundMeter blank;
+  blank.tracing_ = tracing_;
+  return blank;
+}
+
+void RoundMeter::Add(const RoundMeter& other) {
+  for (const auto& [tensor, span] : other.open_.tensors) {
+    RoundTrace::Span& both = open_.tensors.try_emplace(tensor, span).first->second;
+    both.from = std::min(both.from, span.from);
+    both.to = std::max(both.to, span.to);
+  }
+  // Each curve is a running total, so the two are merged by their increments.
+  std::vector<RoundTrace::Progress>& progress = open_.progress;
+  const auto to_increments = [](uint64_t before, std::span<RoundTrace::Progress> curve) {
+    for (RoundTrace::Progress& point : curve)
+      point.received_bytes -= std::exchange(before, point.received_bytes);
+  };
+  const size_t own = progress.size();
+  progress.insert(progress.end(), other.open_.progress.begin(), other.open_.progress.end());
+  to_increments(received_before_, std::span(progress).first(own));
+  to_increments(0, std::span(progress).subspan(own));
+  std::ranges::stable_sort(progress, {}, &RoundTrace::Progress::at);
+  uint64_t total = received_before_;
+  for (RoundTrace::Progress& point : progress) point.received_bytes = total += point.received_bytes;
+
+  const auto add = [](const proto::Work::Bytes& from, proto::Work::Bytes& to) {
+    to.set_plain(to.plain() + from.plain());
+    to.set_encoded(to.encoded() + from.encoded());
+  };
+  add(other.work_.up(), *work_.mutable_up());
+  add(other.work_.down(), *work_.mutable_down());
+}
+
+void RoundMeter::Skip() {
+  open_ = {};
+  received_before_ = work_.down().encoded();
 }
 
 void RoundMeter::Finish(uint64_t round, absl::Time began, const Marks& marks, absl::Time now) {
@@ -63,7 +103,8 @@ void RoundMeter::Finish(uint64_t round, absl::Time began, const Marks& marks, ab
   open_.round = round;
   for (absl::Time& bound : bounds) bound += time_lost_;
   if (traces_.size() == kRoundsTraced) traces_.pop_front();
-  traces_.push_back(std::exchange(open_, {}));
+  traces_.push_back(std::move(open_));
+  Skip();
 }
 
 }  // namespace banyan::worker

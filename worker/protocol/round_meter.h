@@ -57,9 +57,13 @@ class RoundMeter {
   void OnReceived(const Chunk& chunk) { Count(chunk, *work_.mutable_down()); }
   // Gives the chunks since the last call their time.
   void Stamp(const model::Model& model, absl::Time now);
+  // Another engine measures its chunks of one round with a meter like this one, which is added here
+  // before that round finishes.
+  RoundMeter Blank() const;
+  void Add(const RoundMeter& other);
   void Finish(uint64_t round, absl::Time began, const Marks& marks, absl::Time now);
   // It skips a round that is none of the caller's.
-  void Skip() { open_ = {}; }
+  void Skip();
 
   const proto::Work& work() const { return work_; }
   const std::deque<RoundTrace>& traces() const { return traces_; }
@@ -70,7 +74,8 @@ class RoundMeter {
   proto::Work work_;
   bool tracing_ = false;
   absl::Duration time_lost_;
-  std::vector<uint32_t> moved_;  // Tensors.
+  std::vector<uint32_t> moved_;   // Tensors.
+  uint64_t received_before_ = 0;  // So many bytes had come down when the open round began.
   RoundTrace open_;
   std::deque<RoundTrace> traces_;
 };

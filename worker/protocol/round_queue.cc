@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <functional>
 #include "base/status.h"
 #include "base/text.h"
 #include "net/control/registration.h"
@@ -10,21 +11,48 @@
 #include "worker/protocol/agreement.h"
 
 namespace banyan::worker {
-namespace {
 
-// Compressing more than this in one turn would keep the first chunks from leaving meanwhile.
-constexpr uint64_t kMaxCompressedInTurn = kMiB;
+using Stage = WorkerEngine::Stage;
 
-}  // namespace
+template <typename Task>
+void RoundQueue::TellEngines(const Task& task) {
+  for (WorkerEngine& each : ActiveEngines())
+    courier_.Tell(each.engine(), [&each, task] { task(each); });
+}
+
+RoundQueue::Round::~Round() {
+  queue.TellEngines([number = calls.number()](WorkerEngine& each) { each.Drop(number); });
+}
+
+void RoundQueue::Round::Add(Call call) {
+  const std::optional<TensorCall> whole = calls.Add(std::move(call));
+  if (!whole) return;
+  for (WorkerEngine& each : queue.ActiveEngines()) {
+    TensorCall own = *whole;
+    if (!each.engine().is_home()) own.memory = queue.setup_.engine.Lend(std::move(own.memory));
+    queue.courier_.Tell(each.engine(),
+                        [&each, number = calls.number(), own = std::move(own)]() mutable {
+                          each.RoundAt(number).Add(std::move(own));
+                        });
+  }
+}
+
+void RoundQueue::Round::End(Completion done) {
+  calls.End(std::move(done));
+  queue.TellEngines([number = calls.number()](WorkerEngine& each) { each.RoundAt(number).End(); });
+}
 
 RoundQueue::RoundQueue(const Setup& setup, const model::Model& model, std::vector<Call> places,
-                       GpuTensors gpus, Completion declared)
-    : setup_(setup),
-      model_(model),
-      places_(std::move(places)),
-      declared_(std::move(declared)),
-      codec_(std::make_unique<WorkerCodec>(setup.compression, model_, setup.engine.encoder(),
-                                           setup.engine.pool(), std::move(gpus))) {}
+                       std::vector<GpuTensors> gpus, Completion declared)
+    : setup_(setup), model_(model), places_(std::move(places)), declared_(std::move(declared)) {
+  const net::EngineGroup& group = setup.engine.group();
+  gpus.resize(group.size());
+  const WorkerEngine::Setup shared{setup.rank, model, setup.trees, setup.meter, courier_, *this};
+  for (size_t index = 0; index < group.size(); ++index) {
+    engines_.emplace_back(shared, group[index], setup.compression, std::move(gpus[index]),
+                          index == 0 ? nullptr : &engines_.front());
+  }
+}
 
 void RoundQueue::Fail(const absl::Status& error) {
   *error_ = error;
@@ -34,20 +62,20 @@ void RoundQueue::Fail(const absl::Status& error) {
   rows_.Fail(error);
   state_.Fail(error);
   // Waits until the GPUs have stopped using the caller's tensors.
-  codec_.reset();
+  engines_.clear();
   if (declared_) std::exchange(declared_, nullptr)(error);
 }
 
 void RoundQueue::Add(Call call) {
   Round& round = RoundAt(ended_);
   if (Uploads(call.kind)) FixSettings(round);
-  round.calls.Add(std::move(call));
+  round.Add(std::move(call));
 }
 
 void RoundQueue::EndRound(Completion done) {
   Round& round = RoundAt(ended_++);
   FixSettings(round);
-  round.calls.End(std::move(done));
+  round.End(std::move(done));
 }
 
 void RoundQueue::FixSettings(Round& round) const {
@@ -90,16 +118,25 @@ RoundQueue::Round* RoundQueue::Current() {
 }
 
 uint64_t RoundQueue::CallsInOpenRound() const {
-  return rounds_.empty() || rounds_.back().calls.ended() ? 0 : rounds_.back().calls.calls();
+  return rounds_.empty() || rounds_.back().calls.ended() ? 0 : rounds_.back().calls.count();
 }
 
-void RoundQueue::Describe(proto::Position& position) const {
+uint64_t RoundQueue::result_bytes() const {
+  uint64_t bytes = 0;
+  for (const WorkerEngine& each : engines_) bytes += each.result_bytes();
+  return bytes;
+}
+
+void RoundQueue::Describe(proto::Position& position) {
   position.set_declared(true);
   position.set_veteran(caught_up());
   position.set_rounds(finished_);
   position.set_owes_catch_up(catch_up_before_.has_value());
   if (rounds_.empty()) return;
-  position.set_sole_senders(rounds_.front().calls.AwaitedRoots().Encoded());
+  net::IndexSet roots;
+  for (WorkerEngine& each : ActiveEngines())
+    roots.Add(each.RoundAt(rounds_.front().calls.number()).AwaitedRoots());
+  position.set_sole_senders(roots.Encoded());
   if (const std::optional<net::RoundTerms>& terms = rounds_.front().terms) {
     position.set_open(true);
     position.set_terms_round(finished_);
@@ -127,19 +164,23 @@ void RoundQueue::Resume(const proto::Membership& membership) {
   lost_root_.reset();
   inserted_.reset();
   if (!membership.repair()) return;
+  TellEngines(std::mem_fn(&WorkerEngine::AwaitTerms));
   if (finished_ > membership.round()) {
     inserted_ =
         std::make_unique<Round>(Round::Kind::kReplay, net::WireRound(membership.round()), *this);
-    return inserted_->calls.End(nullptr);
+    return inserted_->End(nullptr);
   }
   Round& round = RoundAt(finished_);
   round.passage = {};
+  round.outcome.answered = {};
+  round.outcome.awaited_roots = {};
+  round.outcome.hearing = {};
   round.repair = net::IndexSet::Decode(membership.settled()).value_or(net::IndexSet());
 }
 
 // Requests that were on their way up the old lead tree are lost.
 void RoundQueue::OnNewTrees() {
-  striped_ = false;
+  dealt_ = false;
   rows_.OnNewTrees();
   state_.OnNewTrees();
   if (inserted_) inserted_->asked_upward.reset();
@@ -156,42 +197,16 @@ void RoundQueue::PutInCatchUp() {
                                                     : CallKind::kBroadcastToHere;
   for (const Call& place : caught_up() ? std::span<const Call>() : places_) {
     if (seed_rank_ && !model_.tensors[place.tensor].has_initial_value) continue;
-    inserted_->calls.Add({kind, place.tensor, place.data, [](const absl::Status&) {}, place.gpu,
-                          seed_rank_.value_or(0)});
+    inserted_->Add({kind, place.tensor, place.data, [](const absl::Status&) {}, place.gpu,
+                    seed_rank_.value_or(0)});
   }
-  inserted_->calls.End(nullptr);
+  inserted_->End(nullptr);
 }
 
-memory::Payload RoundQueue::Place(const net::FrameHeader& header, WorkerCodec::Direct direct) {
-  const Round* round = Current();
-  return round == nullptr ? memory::Payload() : round->calls.Place(header, direct);
-}
-
-absl::Status RoundQueue::OnFrame(net::Frame frame) {
-  if (frame.header.type == net::FrameType::kStart) return OnStart(std::move(frame));
-  if (frame.header.type == net::FrameType::kData)
-    return frame.header.op == net::ChunkOp::kLookup ? rows_.OnAnswer(frame)
-                                                    : state_.OnAnswer(frame);
-  Round* round = Current();
-  if (round == nullptr || frame.header.round != round->calls.number())
-    return net::ProtocolError("a result came outside its round");
-  if (frame.header.type == net::FrameType::kFinish) {
-    ++round->passage.lanes_finished;
-    round->up_bytes += uint64_t{frame.header.value} * net::kFinishUnit;
-    round->full_tables.Add(net::IndexSet::Decode(frame.payload.view()).value_or(net::IndexSet()));
-    return absl::OkStatus();
-  }
-  if (round->kind == Round::Kind::kReplay) return absl::OkStatus();
-  result_bytes_ += frame.payload.size();
-  round->answered = true;
-  if (schedule_ && frame.header.value < schedule_->size()) setup_.meter.OnReceived(Measure(frame));
-  return round->calls.OnDown(std::move(frame));
-}
-
-RoundMeter::Chunk RoundQueue::Measure(const net::Frame& frame) const {
-  const model::Chunk& chunk = (*schedule_)[frame.header.value];
-  return {chunk.tensor, chunk.count * kernels::ElementSize(model_.tensors[chunk.tensor].type),
-          frame.payload.size()};
+absl::Status RoundQueue::OnFrame(const net::TreeKey& tree, net::Frame frame) {
+  if (frame.header.type != net::FrameType::kData)
+    return engines_.front().OnTreeFrame(tree, std::move(frame));
+  return frame.header.op == net::ChunkOp::kLookup ? rows_.OnAnswer(frame) : state_.OnAnswer(frame);
 }
 
 absl::Status RoundQueue::OnStart(net::Frame frame) {
@@ -203,40 +218,46 @@ absl::Status RoundQueue::OnStart(net::Frame frame) {
                           net::RoundTerms::DecodeStart(frame.payload.view()));
   Round& round = inserted_ ? *inserted_ : RoundAt(finished_);
   Passage& passage = round.passage;
-  if (passage.stage != Passage::Stage::kAwaitingTerms && round.terms &&
+  if (passage.stage != Stage::kAwaitingTerms && round.terms &&
       round.terms->revision >= terms.revision)
     return absl::OkStatus();
   if (!round.terms && round.kind != Round::Kind::kReplay) Begin(round, terms);
-  if (std::optional<net::IndexSet> settled = std::exchange(round.repair, std::nullopt))
-    round.calls.Repair(*std::move(settled));
+  if (std::optional<net::IndexSet> settled = std::exchange(round.repair, std::nullopt)) {
+    const bool as_they_were = engines_.front().codec().ResumeRound();
+    TellEngines([due, settled = *std::move(settled), as_they_were](WorkerEngine& each) {
+      each.RoundAt(due).Repair(settled, as_they_were);
+    });
+  }
   round.terms = std::move(terms);
   if (round.proposal == Round::Proposal::kAgreed) round.proposal = Round::Proposal::kFixed;
-  if (passage.stage == Passage::Stage::kAwaitingTerms) passage.stage = Passage::Stage::kSending;
   passage.unannounced = std::move(frame);
+  if (passage.stage != Stage::kAwaitingTerms) return absl::OkStatus();
+  passage.stage = Stage::kReceiving;
+  const model::ChunkSchedule* const schedule =
+      round.kind == Round::Kind::kReplay ? nullptr : schedule_.get();
+  for (WorkerEngine& each : ActiveEngines()) {
+    BANYAN_RETURN_IF_ERROR(
+        courier_.To(each.engine(), [&each, due, schedule] { return each.Start(due, schedule); }));
+  }
   return absl::OkStatus();
 }
 
+// All engines have finished the last round, so none of them uses the schedule or the codecs.
 void RoundQueue::Begin(Round& round, const net::RoundTerms& terms) {
   if (!schedule_ || schedule_->sizes() != terms.chunks) {
     schedule_ = std::make_unique<model::ChunkSchedule>(model_, blocks_, terms.chunks);
-    striped_ = false;
+    dealt_ = false;
   }
-  if (net::IsCatchUp(round.calls.number())) codec_->StartAfresh();
-  codec_->StartRound(terms.codecs.up, terms.exact);
-  round.calls.Start(*schedule_);
+  schedule_->DealToStripes(setup_.trees.stripes().count);
+  WorkerCodec& codec = engines_.front().codec();
+  if (net::IsCatchUp(round.calls.number())) codec.StartAfresh();
+  codec.StartRound(terms.codecs.up, terms.exact);
   round.first_ranks = ranks_;
 }
 
 absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
   if (!step_began_at_) step_began_at_ = now;
-  more_to_upload_ = false;
-  BANYAN_RETURN_IF_ERROR(codec_->gpus().Finish(now));
-  if (Round* round = Current(); round != nullptr && !setup_.trees.complete()) {
-    round->calls.TakeEncoded([](const net::Frame& /*for a repair to send*/) {});
-  }
-  if (aside_) codec_->gpus().TakeUploaded([](const net::Frame& /*of a round that was dropped*/) {});
-  if (!rounds_.empty())
-    BANYAN_RETURN_IF_ERROR(rounds_.front().calls.DeliverEarly(setup_.engine.budget()));
+  BANYAN_RETURN_IF_ERROR(engines_.front().Collect(now));
   while (setup_.trees.complete()) {
     PutInCatchUp();
     Round* round = Current();
@@ -251,31 +272,35 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
   if (caught_up()) rows_.Advance();
   // Under staleness, the caller may be ahead of the rounds that it has ended.
   if (caught_up() && (setup_.may_skip_workers || ended_ == finished_)) state_.Advance(blocks_);
-  BANYAN_ASSIGN_OR_RETURN(const absl::Time wake, codec_->gpus().Start(now));
-  return more_to_upload_ ? now + absl::Nanoseconds(1) : wake;
+  return engines_.front().StartGpus(now);
 }
 
 void RoundQueue::Mark(Round& round, absl::Time now) {
   RoundMeter::Marks& marks = round.marks;
   if (!marks.asked && round.proposal != Round::Proposal::kOpen) marks.asked = now;
-  if (!marks.started && round.passage.stage != Passage::Stage::kAwaitingTerms) marks.started = now;
+  if (!marks.started && round.passage.stage != Stage::kAwaitingTerms) marks.started = now;
   if (!marks.ended && round.calls.ended()) marks.ended = now;
-  if (!marks.answered && round.answered) marks.answered = now;
+  if (!marks.answered && engines_.front().answered()) marks.answered = now;
 }
 
 absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
-  WorkerRound& calls = round.calls;
+  const RoundCalls& calls = round.calls;
   Passage& passage = round.passage;
   Mark(round, now);
-  if (passage.stage == Passage::Stage::kAwaitingTerms || !round.terms) {
+  if (passage.stage == Stage::kAwaitingTerms || !round.terms) {
     AskToBegin(round, now);
     return false;
   }
   // A round that was started for pulls alone needs a wider grant before anything goes up.
   const bool needs_widening = calls.uploads() && !round.terms->upward;
   if (needs_widening) AskToBegin(round, now);
-  if (const std::optional<net::Frame> start = std::exchange(passage.unannounced, std::nullopt))
-    SendToAllTrees(*start);
+  if (const std::optional<net::Frame> start = std::exchange(passage.unannounced, std::nullopt)) {
+    for (WorkerEngine& each : ActiveEngines()) {
+      courier_.Tell(each.engine(), [&each, own = setup_.engine.LendTo(each.engine(), *start)] {
+        each.Announce(own);
+      });
+    }
+  }
   if (needs_widening) return false;
   if (round.proposal == Round::Proposal::kFixed && !round.follows &&
       round.kind == Round::Kind::kCallers && !setup_.may_skip_workers) {
@@ -283,23 +308,26 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
     round.own.participants = ParticipantsOfStep();
     BANYAN_RETURN_IF_ERROR(CheckAgreement(round.own, *round.terms));
   }
-  if (calls.has_unsent()) BANYAN_RETURN_IF_ERROR(Upload(calls, now));
-  const bool rows_sent = PushRows(round);
-
-  const uint32_t lanes = setup_.trees.lanes();
-  if (passage.stage == Passage::Stage::kSending && calls.ended() && !calls.has_unsent() &&
-      rows_sent) {
-    passage.stage = Passage::Stage::kEnded;
-    net::Frame end{{.type = net::FrameType::kEnd, .round = calls.number()},
-                   net::IndexSet::Of(setup_.rank),
-                   setup_.engine.pool().Copy(calls.pulls().Encoded())};
-    for (uint32_t lane = 0; lane < lanes; ++lane) {
-      end.header.lane = static_cast<uint16_t>(lane);
-      SendToAllTrees(end);
-    }
+  if (calls.uploads()) {
+    if (!std::exchange(dealt_, true)) schedule_->DealToTrees(setup_.trees.rates());
+    Allow(passage, Stage::kSending);
   }
-  return passage.lanes_finished == setup_.trees.keys().size() * lanes &&
-         !codec_->gpus().downloading() && !calls.has_undelivered();
+  BANYAN_RETURN_IF_ERROR(engines_.front().Upload(now));
+  if (PushRows(round) && calls.ended()) Allow(passage, Stage::kEnding);
+  engines_.front().Conclude();
+  return passage.engines_finished == ActiveEngines().size();
+}
+
+void RoundQueue::Allow(Passage& passage, Stage stage) {
+  if (passage.stage >= stage) return;
+  passage.stage = stage;
+  TellEngines([stage](WorkerEngine& each) { each.Allow(stage); });
+}
+
+void RoundQueue::OnEngineFinished(const RoundOutcome& outcome) {
+  Round& round = *Current();
+  round.outcome.Add(outcome);
+  ++round.passage.engines_finished;
 }
 
 bool RoundQueue::PushRows(Round& round) {
@@ -314,41 +342,16 @@ bool RoundQueue::PushRows(Round& round) {
   return true;
 }
 
-absl::Status RoundQueue::Upload(WorkerRound& calls, absl::Time now) {
-  // Once in a turn, though a turn may come round several times.
-  if (std::exchange(uploaded_at_, now) == now) {
-    more_to_upload_ = true;
-    return absl::OkStatus();
-  }
-  model::ChunkSchedule& schedule = *schedule_;
-  if (!std::exchange(striped_, true)) schedule.Stripe(setup_.trees.rates());
-  const auto tree_of = [&](model::ChunkId id) {
-    return setup_.trees.Key(schedule[id].shard, schedule.TreeOf(id));
-  };
-  const auto send = [&](net::Frame frame) {
-    const net::TreeKey tree = tree_of(frame.header.value);
-    setup_.meter.OnSent(Measure(frame));
-    setup_.engine.Submit(tree, std::move(frame));
-  };
-  const auto direct = [&](model::ChunkId id, const memory::Payload& memory) {
-    return setup_.engine.SendsDirectly(tree_of(id), memory);
-  };
-  BANYAN_ASSIGN_OR_RETURN(
-      more_to_upload_,
-      calls.TakeUploads({setup_.rank, send, direct},
-                        codec_->enabled() ? kMaxCompressedInTurn : UINT64_MAX, now));
-  return absl::OkStatus();
-}
-
 absl::Status RoundQueue::Conclude(Round& round, absl::Time now) {
-  if (absl::Status answered = round.calls.CheckAnswered(); !answered.ok()) {
-    const net::IndexSet lost = round.calls.AwaitedRoots().Without(ranks_);
-    if (lost.empty()) return answered;
+  const RoundOutcome& outcome = round.outcome;
+  if (!outcome.answered.ok()) {
+    const net::IndexSet lost = outcome.awaited_roots.Without(ranks_);
+    if (lost.empty()) return outcome.answered;
     lost_root_ = lost.front();
     return absl::OkStatus();
   }
-  net::RoundReport report{.record = codec_->record()};
-  report.record.up_bytes = static_cast<float>(round.up_bytes);
+  net::RoundReport report{.record = outcome.record};
+  report.record.up_bytes = static_cast<float>(outcome.up_bytes);
   const RoundMeter::Marks& marks = round.marks;
   if (marks.started && marks.ended && *marks.ended > *marks.started) {
     report.record.caller_seconds =
@@ -382,9 +385,9 @@ void RoundQueue::NoteOutcome(const Round& round) {
   } else if (!followers_) {
     followers_.emplace();
   }
-  if (setup_.may_skip_workers) heard_ = round.calls.Heard();
+  hearing_ = round.outcome.hearing;
   for (const Call& push : round.calls.row_pushes()) {
-    if (!round.full_tables.Contains(push.tensor)) continue;
+    if (!round.outcome.full_tables.Contains(push.tensor)) continue;
     *refusal_ = TableFull(absl::StrCat(
         "table ", Quoted(model_.tables[push.tensor].name), " is full: in round ", finished_,
         " its rows were stepped, but some new keys got none; raise its limit or --shard-memory"));
@@ -424,10 +427,6 @@ void RoundQueue::AskToBegin(Round& round, absl::Time now) {
     terms.lag = UINT32_MAX;
   }
   SendToLead(net::FrameType::kBegin, round.calls.number(), terms.Encode());
-}
-
-void RoundQueue::SendToAllTrees(const net::Frame& frame) {
-  for (const net::TreeKey& tree : setup_.trees.keys()) setup_.engine.Submit(tree, frame);
 }
 
 void RoundQueue::SendToLead(net::FrameType type, uint64_t round, std::string_view payload) {

@@ -1,6 +1,7 @@
 // A worker's rounds from one declaration on. It takes them through the trees one at a time, and
 // calls for later ones wait their turn. Between the caller's rounds it puts those that a regrouping
-// asks for.
+// asks for. It runs on the home engine, and leaves the chunks to a WorkerEngine on each. It is made
+// and destroyed while the engines are paused.
 #pragma once
 
 #include <deque>
@@ -8,13 +9,14 @@
 #include <optional>
 #include <vector>
 
-#include "net/engine/engine.h"
+#include <algorithm>
+#include <ranges>
 #include "net/wire/round_terms.h"
 #include "proto/job.pb.h"
 #include "worker/protocol/round_meter.h"
 #include "worker/protocol/row_traffic.h"
 #include "worker/protocol/state_traffic.h"
-#include "worker/protocol/worker_round.h"
+#include "worker/protocol/worker_engine.h"
 #include "worker/protocol/worker_trees.h"
 
 namespace banyan::worker {
@@ -23,7 +25,7 @@ struct Declaration {
   model::Model model;
   // The buffers that get the tensors' values, as pulls with no completion.
   std::vector<Call> places;
-  GpuTensors gpus;
+  std::vector<GpuTensors> gpus;  // Each engine has one. It may be empty.
   // Each tensor has its GPU, or null for the host. It is empty where all are on the host.
   std::vector<gpu::Device*> devices;
   net::IndexSet merged;  // The tensors that take kMerge. Each has a place.
@@ -35,7 +37,7 @@ struct RoundAttendance {
   net::IndexSet partly;
 };
 
-class RoundQueue {
+class RoundQueue final : private WorkerEngine::Home {
  public:
   struct Setup {
     Rank rank;
@@ -49,7 +51,7 @@ class RoundQueue {
 
   // The model outlives it. `declared` runs when the places have their values.
   RoundQueue(const Setup& setup, const model::Model& model, std::vector<Call> places,
-             GpuTensors gpus, Completion declared);
+             std::vector<GpuTensors> gpus, Completion declared);
   // Completes all that is open with `error`. Only destruction may follow.
   void Fail(const absl::Status& error);
 
@@ -78,14 +80,19 @@ class RoundQueue {
   void RestartClock() { step_began_at_.reset(); }
 
   // The network's side.
-  void Resume(const proto::Membership& membership);
-  void OnNewTrees();
-  absl::Status OnFrame(net::Frame frame);
-  memory::Payload Place(const net::FrameHeader& header, WorkerCodec::Direct direct);
+  absl::Status OnFrame(const net::TreeKey& tree, net::Frame frame);
+  memory::Payload Place(const net::FrameHeader& header, WorkerCodec::Direct direct) {
+    return engines_.front().PlaceChunk(header, direct);
+  }
   // Returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now);
-  bool gpus_idle() const { return !codec_->gpus().uploading() && !codec_->gpus().downloading(); }
-  void Describe(proto::Position& position) const;
+
+  // The engines are paused for these five.
+  void Resume(const proto::Membership& membership);
+  void OnNewTrees();
+  bool gpus_idle() { return std::ranges::all_of(engines_, &WorkerEngine::gpus_idle); }
+  void Describe(proto::Position& position);
+  uint64_t result_bytes() const;
 
   const model::Model& model() const { return model_; }
   // Whether the places have their values.
@@ -106,28 +113,22 @@ class RoundQueue {
   const net::RoundTerms* begun_by_others() const;
   // A broadcast's root that has dropped out, and so keeps the round from ending.
   std::optional<Rank> lost_root() const { return lost_root_; }
-  uint64_t result_bytes() const { return result_bytes_; }
   // These two describe the last round to have finished.
   const RoundAttendance& attendance() const { return attendance_; }
-  const std::vector<std::pair<uint32_t, bool>>& heard() const { return heard_; }
+  const Hearing& hearing() const { return hearing_; }
   // Gets the refusal of rows that this worker has pushed. Its reader clears it.
   const std::shared_ptr<absl::Status>& refusal() const { return refusal_; }
 
  private:
   // A round's way through one set of trees. A repair starts another.
   struct Passage {
-    enum class Stage {
-      kAwaitingTerms,  // The lead shard has not started the round.
-      kSending,        // Chunks and rows go up as the caller gives them.
-      kEnded,          // Every tree has been told that no more will follow.
-    };
-
-    Stage stage = Stage::kAwaitingTerms;
+    // The engines have been allowed to go this far.
+    WorkerEngine::Stage stage = WorkerEngine::Stage::kAwaitingTerms;
     // This kStart has yet to go into the other shards' trees.
     std::optional<net::Frame> unannounced;
     size_t row_pushes_sent = 0;
     std::optional<KeySplitter> unsent_rows;  // These are the rows of the next push.
-    size_t lanes_finished = 0;               // The count is over all trees.
+    size_t engines_finished = 0;
   };
   struct Round {
     enum class Kind {
@@ -142,11 +143,17 @@ class RoundQueue {
       kAgreed,  // It has been compared with the round's latest terms.
     };
 
-    Round(Kind of_kind, uint64_t number, RoundQueue& queue)
-        : kind(of_kind), calls(number, queue.model_, *queue.codec_, queue.error_) {}
+    Round(Kind of_kind, uint64_t number, RoundQueue& in_queue)
+        : queue(in_queue), kind(of_kind), calls(number, queue.model_, queue.error_) {}
+    Round(const Round&) = delete;
+    ~Round();
 
+    void Add(Call call);
+    void End(Completion done);
+
+    RoundQueue& queue;
     const Kind kind;
-    WorkerRound calls;
+    RoundCalls calls;
     net::RoundTerms own;
     Proposal proposal = Proposal::kOpen;
     bool follows = false;
@@ -155,9 +162,7 @@ class RoundQueue {
     std::optional<net::IndexSet> repair;  // The settled chunks, until the round starts again.
     net::IndexSet first_ranks;
     Passage passage;
-    uint64_t up_bytes = 0;
-    net::IndexSet full_tables;
-    bool answered = false;  // A result has come.
+    RoundOutcome outcome;
     RoundMeter::Marks marks;
   };
 
@@ -166,21 +171,24 @@ class RoundQueue {
   // The round that is in the trees or comes next. Null where the caller has not opened it.
   Round* Current();
   void PutInCatchUp();
-  absl::Status OnStart(net::Frame frame);
+  // Posts a copy of `task` to each engine that has a stripe, and calls it with its WorkerEngine.
+  template <typename Task>
+  void TellEngines(const Task& task);
+  auto ActiveEngines() { return engines_ | std::views::take(setup_.trees.stripes().count); }
+  absl::Status OnStart(net::Frame frame) override;
+  void OnEngineFinished(const RoundOutcome& outcome) override;
+  void Allow(Passage& passage, WorkerEngine::Stage stage);
   void Begin(Round& round, const net::RoundTerms& terms);
   // Returns true where the round has finished.
   absl::StatusOr<bool> AdvanceRound(Round& round, absl::Time now);
-  absl::Status Upload(WorkerRound& calls, absl::Time now);
   // Returns whether all have gone.
   bool PushRows(Round& round);
   absl::Status Conclude(Round& round, absl::Time now);
   void NoteOutcome(const Round& round);
   void Mark(Round& round, absl::Time now);
-  RoundMeter::Chunk Measure(const net::Frame& frame) const;
   // It leaves out the ranks that have joined in mid-step.
   net::Participants ParticipantsOfStep() const;
   void AskToBegin(Round& round, absl::Time now);
-  void SendToAllTrees(const net::Frame& frame);
   void SendToLead(net::FrameType type, uint64_t round, std::string_view payload);
 
   const Setup setup_;
@@ -188,7 +196,8 @@ class RoundQueue {
   std::vector<Call> places_;
   const std::shared_ptr<absl::Status> error_ = std::make_shared<absl::Status>();
   Completion declared_;
-  std::unique_ptr<WorkerCodec> codec_;
+  const net::Courier courier_{setup_.engine.group()};
+  std::deque<WorkerEngine> engines_;
   RowTraffic rows_{model_, setup_.rank, setup_.trees, setup_.engine};
   StateTraffic state_{model_, setup_.rank, setup_.trees, setup_.engine};
   std::vector<kernels::OptimizerSettings> optimizers_ = model_.optimizers;
@@ -204,7 +213,7 @@ class RoundQueue {
   std::optional<uint64_t> catch_up_before_;
   std::optional<Rank> seed_rank_;
   std::unique_ptr<model::ChunkSchedule> schedule_;
-  bool striped_ = false;
+  bool dealt_ = false;  // The schedule's chunks have been dealt to the newest trees.
 
   uint64_t finished_ = 0;
   uint64_t ended_ = 0;
@@ -212,14 +221,11 @@ class RoundQueue {
   std::unique_ptr<Round> inserted_;  // Ahead of them: a replay or a catch-up round.
   std::optional<Rank> lost_root_;
   RoundAttendance attendance_;
-  std::vector<std::pair<uint32_t, bool>> heard_;
+  Hearing hearing_;
   const std::shared_ptr<absl::Status> refusal_ = std::make_shared<absl::Status>();
-  uint64_t result_bytes_ = 0;
 
   // The end of the last round or barrier, from which a step's compute time counts.
   std::optional<absl::Time> step_began_at_;
-  absl::Time uploaded_at_;
-  bool more_to_upload_ = false;  // More must be uploaded in the very next turn.
 };
 
 }  // namespace banyan::worker

@@ -26,7 +26,7 @@ KeySplitter RowTraffic::Split(uint32_t table, std::span<const uint64_t> keys) co
 void RowTraffic::Submit(uint32_t shard, net::FrameHeader header, memory::Payload payload) {
   header.lane = trees_.request_lane();
   turns_.resize(trees_.rates().size());
-  engine_.Submit(trees_.Key(shard, turns_[shard]++ % trees_.rates()[shard].size()),
+  engine_.Submit(trees_.RequestKey(shard, turns_[shard]++),
                  {header, net::IndexSet::Of(rank_), std::move(payload)});
 }
 
@@ -34,7 +34,7 @@ bool RowTraffic::HasBacklog() const {
   size_t frames = 0;
   for (const net::TreeKey& tree : trees_.keys())
     frames += engine_.Backlog(tree, trees_.request_lane());
-  return frames >= kMaxWaitingFrames * trees_.keys().size();
+  return frames >= kMaxWaitingFrames * trees_.keys().size() / trees_.stripes().count;
 }
 
 bool RowTraffic::Push(uint64_t round, uint32_t table, const RowBatch& batch, KeySplitter& unsent) {

@@ -100,13 +100,12 @@ void StateTraffic::Advance(std::span<const model::Block> blocks) {
     if (!std::exchange(cut_, true)) Cut(blocks);
     for (; !unasked_.empty() && asked_.size() < kMaxStateRequests; unasked_.pop_front()) {
       const Part& part = asked_[++parts_] = std::move(unasked_.front());
-      engine_.Submit(trees_.Key(part.shard, parts_ % trees_.rates()[part.shard].size()),
-                     {{.type = net::FrameType::kRequest,
-                       .op = net::ChunkOp::kState,
-                       .position = parts_,
-                       .lane = trees_.request_lane()},
-                      net::IndexSet::Of(rank_),
-                      PayloadOf(part)});
+      engine_.Submit(trees_.RequestKey(part.shard, parts_), {{.type = net::FrameType::kRequest,
+                                                              .op = net::ChunkOp::kState,
+                                                              .position = parts_,
+                                                              .lane = trees_.request_lane()},
+                                                             net::IndexSet::Of(rank_),
+                                                             PayloadOf(part)});
     }
     if (!asked_.empty()) return;
     OnNewTrees();

@@ -12,39 +12,41 @@ kernels::DecodeTask TaskFor(const model::Chunk& chunk, const net::Frame& frame) 
 }  // namespace
 
 WorkerCodec::WorkerCodec(const compress::Compression& options, const model::Model& model,
-                         compress::Encoder& encoder, memory::BufferPool& pool, GpuTensors gpus)
+                         compress::Encoder& encoder, memory::BufferPool& pool, GpuTensors gpus,
+                         const WorkerCodec* sibling)
     : options_(options),
       model_(model),
       encoder_(encoder),
       pool_(pool),
-      split_(model.tensors.size(), options.split_by_error),
+      shared_(sibling != nullptr ? sibling->shared_
+                                 : std::make_shared<Shared>(compress::LayerSplit(
+                                       model.tensors.size(), options.split_by_error))),
       gpus_(std::move(gpus)) {
-  if (!options.enabled()) return;
-  states_.reserve(model.tensors.size());
+  if (!options.enabled() || sibling != nullptr) return;
+  shared_->states.reserve(model.tensors.size());
   for (const model::TensorSpec& tensor : model.tensors) {
     const uint64_t count = tensor.elements();
-    states_.push_back({compress::ErrorFeedback(count), compress::Estimate(count)});
+    shared_->states.push_back({compress::ErrorFeedback(count), compress::Estimate(count)});
   }
 }
 
 void WorkerCodec::StartRound(const compress::CodecChoice& up, bool exact) {
-  exact_ = exact;
-  split_.StartRound(up);
-  record_ = {};
+  shared_->exact = exact;
+  shared_->split.StartRound(up);
 }
 
 void WorkerCodec::StartAfresh() {
-  for (size_t tensor = 0; tensor < states_.size(); ++tensor) {
-    states_[tensor].upward.ResetEstimate();
-    states_[tensor].common = compress::Estimate(model_.tensors[tensor].elements());
+  for (size_t tensor = 0; tensor < shared_->states.size(); ++tensor) {
+    shared_->states[tensor].upward.ResetEstimate();
+    shared_->states[tensor].common = compress::Estimate(model_.tensors[tensor].elements());
   }
   gpus_.StartAfresh();
 }
 
 bool WorkerCodec::ResumeRound() {
   if (options_.feedback == compress::Feedback::kResidual) return true;
-  exact_ = true;
-  split_.StartRound({});
+  shared_->exact = true;
+  shared_->split.StartRound({});
   return false;
 }
 
@@ -61,16 +63,16 @@ compress::Outbound WorkerCodec::OutboundOf(const model::Chunk& chunk, const net:
   return {.values = compress::Message::Dense(frame.header.element_type, frame.payload.data(),
                                              chunk.count),
           .offset = chunk.offset,
-          .choice = split_.ChoiceFor(chunk.tensor),
+          .choice = shared_->split.ChoiceFor(chunk.tensor),
           .seed = net::SeedFor(frame),
           .round = frame.header.round,
-          .curve = split_.CurveFor(chunk.tensor)};
+          .curve = shared_->split.CurveFor(chunk.tensor)};
 }
 
 absl::Status WorkerCodec::Encode(const model::Chunk& chunk, net::Frame& frame) {
   if (!Compresses(chunk, frame)) return absl::OkStatus();
   const compress::Outbound outbound = OutboundOf(chunk, frame);
-  State& state = states_[chunk.tensor];
+  State& state = shared_->states[chunk.tensor];
   // A broadcast moves the common copy when it comes back down, as at every other worker.
   BANYAN_ASSIGN_OR_RETURN(const compress::Message message,
                           net::IsAveraged(frame.header.op)
@@ -108,8 +110,9 @@ absl::StatusOr<memory::Payload> WorkerCodec::Decode(const model::Chunk& chunk,
   BANYAN_ASSIGN_OR_RETURN(net::EncodedChunk encoded, Admit(chunk, frame));
   const compress::Message message = encoded.message;
   if (MovesCommonCopy(chunk, frame.header)) {
-    BANYAN_ASSIGN_OR_RETURN(const compress::Message value,
-                            states_[chunk.tensor].common.Apply(chunk.offset, message, encoder_));
+    BANYAN_ASSIGN_OR_RETURN(
+        const compress::Message value,
+        shared_->states[chunk.tensor].common.Apply(chunk.offset, message, encoder_));
     return net::EncodedChunk::Viewing(value, std::move(encoded.payload)).payload;
   }
   if (encoded.dense()) return std::move(encoded.payload);

@@ -1,11 +1,13 @@
 // A worker's side of compression: what it has yet to send, and its share of the workers' common
-// copy. State is by tensor, and is taken on first use.
+// copy. State is by tensor, and is taken on first use. Each engine has a WorkerCodec, and all
+// share that state.
 #pragma once
 
 #include <cstddef>
 #include <utility>
 #include <vector>
 
+#include <memory>
 #include "absl/status/statusor.h"
 #include "compress/budget.h"
 #include "compress/feedback.h"
@@ -19,11 +21,13 @@ namespace banyan::worker {
 
 class WorkerCodec {
  public:
-  // All that it refers to outlives it.
+  // All that it refers to outlives it. The state is that of `sibling`, unless that is null.
   WorkerCodec(const compress::Compression& options, const model::Model& model,
-              compress::Encoder& encoder, memory::BufferPool& pool, GpuTensors gpus);
+              compress::Encoder& encoder, memory::BufferPool& pool, GpuTensors gpus,
+              const WorkerCodec* sibling);
 
   bool enabled() const { return options_.enabled(); }
+  // One engine calls these three for all, while none has work.
   void StartRound(const compress::CodecChoice& up, bool exact);
   // In a catch-up round, all that is kept in step with a shard goes back to zeros.
   void StartAfresh();
@@ -60,8 +64,8 @@ class WorkerCodec {
   absl::Status DeliverOnGpu(const model::Chunk& chunk, const net::Frame& frame,
                             memory::Payload place);
 
-  // The record is of what has come down in this round.
-  const compress::RoundRecord& record() const { return record_; }
+  // Returns the record of what has come down since the last call.
+  compress::RoundRecord TakeRecord() { return std::exchange(record_, {}); }
 
  private:
   struct State {
@@ -69,10 +73,16 @@ class WorkerCodec {
     compress::Estimate common;
   };
 
+  struct Shared {
+    compress::LayerSplit split;
+    std::vector<State> states;
+    bool exact = false;
+  };
+
   bool MovesCommonCopy(const model::Chunk& chunk, const net::FrameHeader& down) const;
   // An exact round is not smoothed.
   compress::Feedback feedback() const {
-    return exact_ && options_.feedback == compress::Feedback::kEf21Momentum
+    return shared_->exact && options_.feedback == compress::Feedback::kEf21Momentum
                ? compress::Feedback::kEf21
                : options_.feedback;
   }
@@ -84,9 +94,7 @@ class WorkerCodec {
   const model::Model& model_;
   compress::Encoder& encoder_;
   memory::BufferPool& pool_;
-  compress::LayerSplit split_;
-  std::vector<State> states_;
-  bool exact_ = false;
+  const std::shared_ptr<Shared> shared_;
   compress::RoundRecord record_;
   GpuTensors gpus_;  // It comes last, since its work refers to the split.
 };

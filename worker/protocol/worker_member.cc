@@ -27,6 +27,7 @@ void WorkerMember::Declare(Declaration declaration, Completion done) {
   if (rounds_)
     return done(Invalid("Declare may be called again only after the job has been rewound"));
   error_ = absl::OkStatus();
+  const net::EngineGroup::Pause pause(engines());
   job_ = std::make_unique<DeclaredJob>(RoundQueue::Setup{rank_, options_.codecs(), engine(), trees_,
                                                          meter_, options_.may_skip_workers()},
                                        options_, std::move(declaration), std::move(done));
@@ -116,7 +117,11 @@ void WorkerMember::Abort() {
   if (outcome()) return;
   // No peer, however stuck, may keep it from ending.
   DropOut(absl::AbortedError(Label() + " was interrupted"));
-  engine().Abandon(rounds_transfer());
+  AbandonTrees();
+}
+
+void WorkerMember::AbandonTrees() {
+  engines().ForEach([&](net::Engine& each) { each.Abandon(rounds_transfer()); });
 }
 
 void WorkerMember::DropOut(const absl::Status& cause) {
@@ -125,6 +130,7 @@ void WorkerMember::DropOut(const absl::Status& cause) {
 
 void WorkerMember::CheckStall(absl::Time real) {
   const absl::Time now = clock().Read(real);
+  NoteProgress(now);
   if (failing() || now - moved_at_ < timeout_) return;
   if (!saves_.empty() && !barriers_.waiting() && !has_work()) {
     const absl::Status late = absl::DeadlineExceededError("no checkpoint was written within " +
@@ -183,7 +189,7 @@ net::Closure WorkerMember::Departure() const {
 void WorkerMember::DropTrees() {
   EndAlone();
   if (std::holds_alternative<Running>(phase_)) phase_ = Halted();
-  engine().Abandon(rounds_transfer());
+  AbandonTrees();
   trees_.Clear();
 }
 
@@ -202,7 +208,7 @@ void WorkerMember::OnStart(const proto::Membership& membership) {
     return FailHere(net::ProtocolError("the scheduler started the job out of turn"));
   *rejoin_state_.mutable_membership() = membership;
   phase_ = Running();
-  trees_ = WorkerTrees(std::max(membership.shards_size(), 1));
+  trees_ = WorkerTrees(std::max(membership.shards_size(), 1), net::StripesOf(membership));
   if (!rounds_->caught_up())
     barriers_.ExcuseUntilAfter(membership.has_veterans() ? std::optional(membership.round())
                                                          : std::nullopt);
@@ -289,18 +295,16 @@ void WorkerMember::AskAgain() {
   AdvanceLeaving();
 }
 
-proto::Report WorkerMember::Report() const {
-  proto::Report report = net::Member::Report();
+void WorkerMember::AddToReport(proto::Report& report) const {
   report.set_barriers_after(barriers_.reached().rounds);
   report.set_barriers_entered(barriers_.reached().count);
   report.set_waits_for_stream(gate_.waits_for_gpu());
   *report.mutable_work() = meter_.work();
-  if (!rounds_) return report;
+  if (!rounds_) return;
   report.set_rounds_ended(rounds_->rounds_ended());
   report.set_calls_in_round(rounds_->CallsInOpenRound());
   report.set_result_bytes(rounds_->result_bytes());
   job_->policy().Describe(report);
-  return report;
 }
 
 std::optional<net::Closure> WorkerMember::OnTreeOpened(const net::TreePart& part) {
@@ -344,7 +348,7 @@ void WorkerMember::OnTreeClosed(const net::TreeKey& tree, const net::Closure& cl
 
 absl::Status WorkerMember::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
   if (!rounds_ || tree.epoch != trees_.epoch()) return absl::OkStatus();
-  if (frame.header.type != net::FrameType::kResume) return rounds_->OnFrame(std::move(frame));
+  if (frame.header.type != net::FrameType::kResume) return rounds_->OnFrame(tree, std::move(frame));
   if (barriers_.OnResume(net::BarrierMark::Of(frame.header))) {
     rounds_->RestartClock();
     ++barriers_passed_;
@@ -363,11 +367,8 @@ absl::Time WorkerMember::Advance(absl::Time now) {
   if (!wake.ok()) FailHere(wake.status());
   if (failing()) return absl::InfiniteFuture();
 
-  const net::Engine::Counters& counters = engine().counters();
-  const uint64_t progress = counters.sent_tensor_bytes + counters.received_tensor_bytes +
-                            barriers_passed_ + (rounds_ ? rounds_->rounds_finished() : 0);
-  if (std::exchange(progress_, progress) != progress) moved_at_ = now;
-  AnswerHalt();
+  NoteProgress(now);
+  const absl::Time answer_at = AnswerHalt(now);
   AskForTrees();
   AdvanceLeaving();
   if (trees_.complete()) {
@@ -376,7 +377,13 @@ absl::Time WorkerMember::Advance(absl::Time now) {
       engine().Submit(trees_.Key(0, 0), {mark->In(net::FrameType::kBarrier)});
     }
   }
-  return wake.value_or(absl::InfiniteFuture());
+  return std::min(answer_at, wake.value_or(absl::InfiniteFuture()));
+}
+
+void WorkerMember::NoteProgress(absl::Time now) {
+  const uint64_t progress = engines().moved_tensor_bytes() + barriers_passed_ +
+                            (rounds_ ? rounds_->rounds_finished() : 0);
+  if (std::exchange(progress_, progress) != progress) moved_at_ = now;
 }
 
 absl::StatusOr<absl::Time> WorkerMember::AdvanceCalls(absl::Time now) {
@@ -393,14 +400,17 @@ absl::StatusOr<absl::Time> WorkerMember::AdvanceCalls(absl::Time now) {
   return std::min(gate_wake, wake);
 }
 
-void WorkerMember::AnswerHalt() {
-  if (!std::holds_alternative<Halting>(phase_) || (rounds_ && !rounds_->gpus_idle())) return;
+absl::Time WorkerMember::AnswerHalt(absl::Time now) {
+  if (!std::holds_alternative<Halting>(phase_)) return absl::InfiniteFuture();
+  const net::EngineGroup::Pause pause(engines());
+  if (rounds_ && !rounds_->gpus_idle()) return now + absl::Milliseconds(1);
   phase_ = Halted();
   proto::ClientMessage message;
   message.mutable_position()->set_epoch(rejoin_state_.epoch());
   message.mutable_position()->set_loaded_in(rejoin_state_.membership().loaded_in());
   if (rounds_) rounds_->Describe(*message.mutable_position());
   Send(std::move(message));
+  return absl::InfiniteFuture();
 }
 
 // A barrier needs the lead tree alone, on which its end comes ahead of any worker's departure.

@@ -58,7 +58,6 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   uint64_t next_round() const;
   RoundMeter& meter() { return meter_; }
   uint64_t job() const { return rejoin_state_.membership().job(); }
-  proto::Report Report() const override;
 
  private:
   // A phase says where the worker stands between regroupings. A halt leads from any phase to
@@ -81,6 +80,7 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
   absl::Time Advance(absl::Time now) override;
   void OnFinished() override;
+  void AddToReport(proto::Report& report) const override;
   // Its caller's waits have deadlines of their own.
   bool occupied() const override { return true; }
   void AddRejoinState(proto::Registration& registration) const override;
@@ -104,7 +104,10 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   void SendSave(uint64_t rounds) const;
   void AskForSaves();
   absl::StatusOr<absl::Time> AdvanceCalls(absl::Time now);
-  void AnswerHalt();
+  // Returns when to call again.
+  absl::Time AnswerHalt(absl::Time now);
+  void NoteProgress(absl::Time now);
+  void AbandonTrees();
   void AskForTrees();
   void AdvanceLeaving();
   net::Closure Departure() const;

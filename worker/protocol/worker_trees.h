@@ -1,4 +1,5 @@
-// The trees that reach a worker under its job's newest plan. They open one by one, from all shards.
+// The trees that reach a worker under its job's newest plan. They open one by one, from all shards,
+// while the engines are paused.
 #pragma once
 
 #include <algorithm>
@@ -8,13 +9,15 @@
 
 #include "base/units.h"
 #include "net/wire/index_set.h"
+#include "net/wire/stripes.h"
 #include "net/wire/tree_part.h"
 
 namespace banyan::worker {
 
 class WorkerTrees {
  public:
-  explicit WorkerTrees(uint32_t shards = 1) : rates_(shards) {}
+  explicit WorkerTrees(uint32_t shards = 1, net::Stripes stripes = {})
+      : stripes_(stripes), rates_(shards) {}
 
   // Returns true where the tree starts a new epoch. Its shard is below the job's count.
   bool Add(const net::TreePart& part) {
@@ -34,7 +37,9 @@ class WorkerTrees {
     return newer;
   }
 
-  void Clear() { *this = WorkerTrees(rates_.size()); }
+  void Clear() { *this = WorkerTrees(rates_.size(), stripes_); }
+
+  net::Stripes stripes() const { return stripes_; }
 
   bool Has(const net::TreeKey& tree) const { return std::ranges::find(keys_, tree) != keys_.end(); }
   uint64_t epoch() const { return keys_.empty() ? 0 : keys_.front().epoch; }
@@ -53,8 +58,13 @@ class WorkerTrees {
   net::TreeKey Key(uint32_t shard, uint32_t tree) const {
     return {keys_.front().transfer, epoch(), shard, tree};
   }
+  // Rows and requests take turns on a shard's trees of stripe 0.
+  net::TreeKey RequestKey(uint32_t shard, uint64_t turn) const {
+    return Key(shard, stripes_.Tree(turn % (rates_[shard].size() / stripes_.count), 0));
+  }
 
  private:
+  net::Stripes stripes_;
   std::vector<net::TreeKey> keys_;
   std::vector<std::vector<Rate>> rates_;  // It is indexed by shard, then by tree.
   std::vector<uint32_t> opened_;          // It is indexed by shard.

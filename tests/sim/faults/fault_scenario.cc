@@ -34,13 +34,19 @@ class FaultScenario : FaultInjector {
     training_.last_round = training_.finished + 2 + shape_.options.staleness();
     ending_ = true;
     faults_left_ = rng_.Below(2);
-    await([&] { return repairs_ == 0 && std::ranges::all_of(Members(), &Process::exited); },
-          "the job did not end");
+    await(
+        [&] {
+          return repairs_ == 0 &&
+                 (std::ranges::all_of(Members(), &Process::exited) || AllWereRewound());
+        },
+        "the job did not end");
     faults_left_ = 0;
     if (locked_out_) {
       ++training_.seen["a server that hangs keeps a new run from the folder"];
       if (server::ListCheckpoints(folder_).value_or(std::vector<uint64_t>()).empty())
         Fail("the run that was refused has removed the checkpoints");
+    } else if (AllWereRewound()) {
+      ++training_.seen["all workers are rewound as they close"];
     } else if (training_.problem.empty()) {
       CheckEnd();
     }
@@ -98,6 +104,17 @@ class FaultScenario : FaultInjector {
     for (SimWorker& sim_worker : sim_workers_) {
       if (&sim_worker.process() == &to) sim_worker.lineage = training_.lineage;
     }
+  }
+
+  // Under staleness, a caller may close while it still owes a broadcast. If no data reaches it
+  // then, every worker is told that those rounds are lost, and the servers wait for a restart.
+  bool AllWereRewound() const {
+    const auto was_rewound = [](const SimWorker* each) {
+      return each != nullptr && each->process().exited() &&
+             worker::IsRewound(each->process().outcome().value_or(absl::OkStatus()));
+    };
+    return shape_.options.staleness() > 0 && !set_aside_.empty() &&
+           std::ranges::all_of(workers_, was_rewound);
   }
 
   void CheckEnd() {

@@ -28,6 +28,10 @@ inline constexpr uint64_t kFirstRelaxedSeed = 1'000'000;
 // Every other job is as above.
 inline constexpr uint64_t kFirstMulticastSeed = 2'000'000;
 
+// Each such range of seeds has all of those kinds of job. Its processes have one engine each in the
+// first, two in the second, and four in the third. In the fourth, each has from one to four.
+inline constexpr uint64_t kSeedsForEngines = 10'000'000;
+
 // The same seed gives the same run.
 Verdict RunFaultScenario(uint64_t seed, const std::function<void(std::string_view)>& log = nullptr);
 

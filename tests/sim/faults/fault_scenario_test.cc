@@ -44,6 +44,17 @@ TEST_CASE("Under 100 more, switches replicate datagrams") {
   }
 }
 
+TEST_CASE("So do jobs of every kind on two engines, on four, and on a mix") {
+  const uint64_t engines = GENERATE(1, 2, 3) * kSeedsForEngines;
+  const auto [kind, count] = GENERATE(
+      table<uint64_t, uint64_t>({{0, 100}, {kFirstRelaxedSeed, 150}, {kFirstMulticastSeed, 20}}));
+  for (uint64_t seed = engines + kind; seed < engines + kind + count; ++seed) {
+    const Verdict verdict = RunFaultScenario(seed);
+    INFO("tools/simulate --replay " << seed << ": " << verdict.problem);
+    REQUIRE(verdict.problem.empty());
+  }
+}
+
 // When the protocol changes, tools/simulate names a new seed for each event.
 TEST_CASE("Rare schedules") {
   const auto [seed, event] = GENERATE(table<uint64_t, std::string>({
@@ -64,6 +75,7 @@ TEST_CASE("Rare schedules") {
       {1'000'100, "a round starts over"},
       {1'000'028, "all workers but one are detached"},
       {1'020'246, "the job ends while a worker is set aside"},
+      {21'000'225, "all workers are rewound as they close"},
   }));
   const Verdict verdict = RunFaultScenario(seed);
   CAPTURE(seed, event, verdict.problem);
@@ -74,8 +86,8 @@ TEST_CASE("Rare schedules") {
 TEST_CASE("A seed replays") {
   for (uint64_t seed = 0; seed < 20; ++seed)
     CHECK(RunFaultScenario(seed).fingerprint == RunFaultScenario(seed).fingerprint);
-  CHECK(RunFaultScenario(kFirstMulticastSeed).fingerprint ==
-        RunFaultScenario(kFirstMulticastSeed).fingerprint);
+  for (const uint64_t seed : {kFirstMulticastSeed, 2 * kSeedsForEngines, 3 * kSeedsForEngines})
+    CHECK(RunFaultScenario(seed).fingerprint == RunFaultScenario(seed).fingerprint);
   CHECK(RunFaultScenario(1).fingerprint != RunFaultScenario(2).fingerprint);
 }
 

@@ -25,6 +25,8 @@ inline constexpr uint32_t kServerNodes = 4;
 struct Shape {
   explicit Shape(uint64_t seed) {
     Timeline rng(~seed);
+    engines = std::array{1, 2, 4, 0}[seed / kSeedsForEngines % 4];
+    seed %= kSeedsForEngines;
     const uint32_t workers = 2 + rng.Below(kWorkerNodes - 1);
     options = OptionsFor(workers, 1 + rng.Below(3));
     Set(options, "min-workers", rng.OneIn(2) ? workers : 1 + rng.Below(workers - 1));
@@ -71,6 +73,7 @@ struct Shape {
   bool elastic() const { return options.min_workers() < options.workers(); }
 
   net::JobOptions options;
+  size_t engines;  // It is 0 where each process draws its own number.
   bool topology;
   uint32_t standbys;
   bool checkpoints;

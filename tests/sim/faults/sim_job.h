@@ -94,12 +94,18 @@ class SimJob {
     }
   }
 
+  void DrawEngines() {
+    cluster_.engines = shape_.engines != 0 ? shape_.engines : 1 + rng_.Below(4);
+  }
+
   void StartRelay(const std::string& node) {
+    DrawEngines();
     relays_.push_back(&cluster_.AddRelay(node, {}, shape_.multicasts && !rng_.OneIn(5) ? 16 : 0));
   }
 
   // Half of all processes do the least possible in a turn, so that faults strike in mid-work.
   void DrawTurns() {
+    DrawEngines();
     cluster_.turn_bytes = rng_.OneIn(2) ? 1 : TurnBudget::kUsualBytes;
     cluster_.turn_time = absl::Microseconds(rng_.OneIn(4) ? 500 : 20);
   }

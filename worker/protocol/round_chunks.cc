@@ -1,35 +1,16 @@
-#include "worker/protocol/worker_round.h"
+#include "worker/protocol/round_chunks.h"
 
 #include <ranges>
 
 #include "base/status.h"
 #include "base/text.h"
 #include "kernels/copy.h"
-#include "worker/protocol/borrowed_tensor.h"
 
 namespace banyan::worker {
 namespace {
 
 // A larger tensor will have left the cache by the time that its caller reads it.
 constexpr size_t kLargestCached = 4 * kMiB;
-
-net::ChunkOp OpOf(CallKind kind) {
-  switch (kind) {
-    case CallKind::kPush:
-      return net::ChunkOp::kStep;
-    case CallKind::kPushShared:
-      return net::ChunkOp::kStepShared;
-    case CallKind::kStepHeld:
-      return net::ChunkOp::kStepHeld;
-    case CallKind::kAllReduce:
-      return net::ChunkOp::kMean;
-    case CallKind::kBroadcastFromHere:
-    case CallKind::kBroadcastToHere:
-      return net::ChunkOp::kBroadcast;
-    default:
-      return net::ChunkOp::kStore;
-  }
-}
 
 // A pull takes the tensor's value however it came about. Other calls take only their own kind.
 bool Answers(net::ChunkOp op, CallKind kind) {
@@ -40,52 +21,25 @@ bool Answers(net::ChunkOp op, CallKind kind) {
 
 }  // namespace
 
-WorkerRound::WorkerRound(uint64_t number, const model::Model& model, WorkerCodec& codec,
-                         std::shared_ptr<const absl::Status> error)
-    : number_(number),
-      model_(model),
-      codec_(codec),
-      error_(std::move(error)),
-      on_end_(std::make_shared<Completion>()),
-      borrowed_(BorrowedTensor::Lend(
-          nullptr, 0,
-          // It keeps the error for every tensor that it encloses.
-          [on_end = on_end_, kept = error_](const absl::Status& status) {
-            if (*on_end) (*on_end)(status);
-          },
-          *error_)) {}
-
-void WorkerRound::Add(Call call) {
-  ++calls_;
-  if (call.kind == CallKind::kPushRows) {
-    uploads_ = averages_ = true;
-    std::exchange(call.done, nullptr)(absl::OkStatus());
-    row_pushes_.push_back(std::move(call));
-    return;
-  }
-  const memory::Payload tensor =
-      BorrowedTensor::Lend(call.data, model_.tensors[call.tensor].bytes(), std::move(call.done),
-                           *error_, borrowed_, call.gpu);
-  if (tensor.empty()) return;
+void RoundChunks::Add(TensorCall call) {
   Use& use = uses_[call.tensor];
   if (Uploads(call.kind)) {
-    use.source = tensor;
+    use.source = call.memory;
     use.upload = call.kind;
     unsent_[model_.tensors[call.tensor].priority].Push(call.tensor);
     uploaded_.push_back(call.tensor);
-    uploads_ = true;
-    averages_ |= net::IsAveraged(OpOf(call.kind));
   }
   if (Downloads(call.kind)) {
-    use.target = tensor;
+    use.target = call.memory;
     use.download = call.kind;
     use.root = call.root;
     if (call.kind == CallKind::kPull) pulls_.Add(net::IndexSet::Of(call.tensor));
     if (!use.early.empty()) undelivered_.Push(call.tensor);
   }
+  if (schedule_ != nullptr) ReleaseIfAnswered(call.tensor, use);
 }
 
-absl::Status WorkerRound::DeliverEarly(TurnBudget& budget) {
+absl::Status RoundChunks::DeliverEarly(TurnBudget& budget) {
   for (; has_undelivered(); undelivered_.Pop()) {
     const uint32_t tensor = undelivered_.front();
     Use& use = uses_.at(tensor);
@@ -99,22 +53,24 @@ absl::Status WorkerRound::DeliverEarly(TurnBudget& budget) {
   return absl::OkStatus();
 }
 
-void WorkerRound::End(Completion done) {
+void RoundChunks::End() {
   ended_ = true;
-  *on_end_ = std::move(done);
   for (auto& [tensor, use] : uses_) {
     if (!use.download) use.early.clear();
   }
 }
 
-void WorkerRound::Start(const model::ChunkSchedule& schedule) {
+void RoundChunks::Start(const model::ChunkSchedule& schedule, uint64_t stripes) {
   schedule_ = &schedule;
+  stripes_ = stripes;
   received_.resize(schedule.size());
+  // This engine may have no chunk of a small tensor.
+  for (auto& [tensor, use] : uses_) ReleaseIfAnswered(tensor, use);
 }
 
-void WorkerRound::Repair(net::IndexSet settled) {
+void RoundChunks::Repair(net::IndexSet settled, bool as_they_were) {
   settled_ = std::move(settled);
-  if (!codec_.ResumeRound()) encoded_.clear();
+  if (!as_they_were) encoded_.clear();
   for (memory::RingQueue<uint32_t>& queue : unsent_) queue.Clear();
   for (const uint32_t tensor : uploaded_) {
     uses_.at(tensor).chunks_sent = 0;
@@ -122,7 +78,7 @@ void WorkerRound::Repair(net::IndexSet settled) {
   }
 }
 
-void WorkerRound::TakeEncoded(absl::FunctionRef<void(net::Frame)> send) {
+void RoundChunks::TakeEncoded(absl::FunctionRef<void(net::Frame)> send) {
   codec_.gpus().TakeUploaded([&](net::Frame frame) {
     if (const auto kept = encoded_.find(frame.header.value); kept != encoded_.end())
       kept->second = frame;
@@ -130,7 +86,7 @@ void WorkerRound::TakeEncoded(absl::FunctionRef<void(net::Frame)> send) {
   });
 }
 
-absl::StatusOr<bool> WorkerRound::TakeUploads(const Uplink& uplink, uint64_t max_bytes,
+absl::StatusOr<bool> RoundChunks::TakeUploads(const Uplink& uplink, uint64_t max_bytes,
                                               absl::Time now) {
   TakeEncoded(uplink.send);
   uint64_t bytes = 0;
@@ -142,7 +98,7 @@ absl::StatusOr<bool> WorkerRound::TakeUploads(const Uplink& uplink, uint64_t max
       const auto chunks = schedule_->ChunksOf(tensor);
       // A source is gone only when all its results have come.
       if (const model::ChunkId id = chunks[use.chunks_sent];
-          !settled_.Contains(id) && !use.source.empty()) {
+          Owns(id) && !settled_.Contains(id) && !use.source.empty()) {
         BANYAN_ASSIGN_OR_RETURN(const bool taken, Upload(uplink, use, id, now));
         if (!taken) return false;
         if (!codec_.gpus().Has(tensor))
@@ -156,7 +112,7 @@ absl::StatusOr<bool> WorkerRound::TakeUploads(const Uplink& uplink, uint64_t max
   return false;
 }
 
-absl::StatusOr<bool> WorkerRound::Upload(const Uplink& uplink, const Use& use, model::ChunkId id,
+absl::StatusOr<bool> RoundChunks::Upload(const Uplink& uplink, const Use& use, model::ChunkId id,
                                          absl::Time now) {
   using Handover = WorkerCodec::Handover;
   if (const auto kept = encoded_.find(id); kept != encoded_.end()) {
@@ -190,17 +146,18 @@ absl::StatusOr<bool> WorkerRound::Upload(const Uplink& uplink, const Use& use, m
   return handover != Handover::kTooSoon;
 }
 
-bool WorkerRound::IsOfThisRound(const net::FrameHeader& header) const {
-  return schedule_ != nullptr && header.round == number_ && header.value < schedule_->size();
+bool RoundChunks::IsOfThisRound(const net::FrameHeader& header) const {
+  return schedule_ != nullptr && header.round == number_ && header.value < schedule_->size() &&
+         Owns(header.value);
 }
 
-memory::Payload WorkerRound::SliceOf(const memory::Payload& tensor, model::ChunkId id) const {
+memory::Payload RoundChunks::SliceOf(const memory::Payload& tensor, model::ChunkId id) const {
   const model::Chunk& chunk = (*schedule_)[id];
   const size_t element_size = kernels::ElementSize(model_.tensors[chunk.tensor].type);
   return tensor.Slice(chunk.offset * element_size, chunk.count * element_size);
 }
 
-memory::Payload WorkerRound::Place(const net::FrameHeader& header,
+memory::Payload RoundChunks::Place(const net::FrameHeader& header,
                                    WorkerCodec::Direct direct) const {
   if (!IsOfThisRound(header) || received_[header.value]) return {};
   const model::Chunk& chunk = (*schedule_)[header.value];
@@ -214,7 +171,7 @@ memory::Payload WorkerRound::Place(const net::FrameHeader& header,
              : memory::Payload();
 }
 
-absl::Status WorkerRound::OnDown(net::Frame frame) {
+absl::Status RoundChunks::OnDown(net::Frame frame) {
   if (!IsOfThisRound(frame.header)) return net::ProtocolError("a result fits no chunk");
   const model::ChunkId id = frame.header.value;
   // A repair sends again all that any worker may lack.
@@ -223,7 +180,7 @@ absl::Status WorkerRound::OnDown(net::Frame frame) {
   if (!encoded_.empty()) encoded_.erase(id);
   const uint32_t tensor = (*schedule_)[id].tensor;
   Use& use = uses_[tensor];
-  ++use.chunks_received;
+  --Awaited(tensor, use);
   use.mean = frame.header.op == net::ChunkOp::kMean;
   if (!codec_.gpus().Has(tensor)) {
     BANYAN_ASSIGN_OR_RETURN(frame.payload, codec_.Decode((*schedule_)[id], frame));
@@ -238,7 +195,7 @@ absl::Status WorkerRound::OnDown(net::Frame frame) {
   return absl::OkStatus();
 }
 
-absl::Status WorkerRound::CheckAnswers(uint32_t tensor, const Use& use,
+absl::Status RoundChunks::CheckAnswers(uint32_t tensor, const Use& use,
                                        const net::Frame& frame) const {
   if (Answers(frame.header.op, use.download.value_or(CallKind::kPull))) return absl::OkStatus();
   return absl::FailedPreconditionError(
@@ -246,7 +203,7 @@ absl::Status WorkerRound::CheckAnswers(uint32_t tensor, const Use& use,
                    Quoted(model_.tensors[tensor].name), " in the same round"));
 }
 
-absl::Status WorkerRound::Deliver(uint32_t tensor, Use& use, const net::Frame& frame) const {
+absl::Status RoundChunks::Deliver(uint32_t tensor, Use& use, const net::Frame& frame) const {
   BANYAN_RETURN_IF_ERROR(CheckAnswers(tensor, use, frame));
   const memory::Payload place = SliceOf(use.target, frame.header.value);
   if (codec_.gpus().Has(tensor))
@@ -261,22 +218,28 @@ absl::Status WorkerRound::Deliver(uint32_t tensor, Use& use, const net::Frame& f
 
 // The source stays until the result has come, and so can be sent again for as long as a shard may
 // lack it. A store has no result, and is released with the round.
-void WorkerRound::ReleaseIfAnswered(uint32_t tensor, Use& use) const {
-  if (use.chunks_received < schedule_->ChunksOf(tensor).size()) return;
+void RoundChunks::ReleaseIfAnswered(uint32_t tensor, Use& use) const {
+  if (Awaited(tensor, use) > 0) return;
   if (!use.download || use.early.empty()) use.target = {};
-  if (use.chunks_sent == use.chunks_received) use.source = {};
+  if (use.chunks_sent == schedule_->ChunksOf(tensor).size()) use.source = {};
 }
 
-std::vector<std::pair<uint32_t, bool>> WorkerRound::Heard() const {
-  std::vector<std::pair<uint32_t, bool>> heard;
+size_t& RoundChunks::Awaited(uint32_t tensor, Use& use) const {
+  if (use.chunks_awaited) return *use.chunks_awaited;
+  return use.chunks_awaited.emplace(std::ranges::count_if(
+      schedule_->ChunksOf(tensor), [this](model::ChunkId id) { return Owns(id); }));
+}
+
+void RoundChunks::NoteHeard(Hearing& hearing) const {
   for (const auto& [tensor, use] : uses_) {
-    if (use.download == CallKind::kListen && use.target.empty())
-      heard.emplace_back(tensor, use.mean);
+    if (use.download != CallKind::kListen) continue;
+    hearing.listened.Add(net::IndexSet::Of(tensor));
+    if (!use.target.empty()) hearing.incomplete.Add(net::IndexSet::Of(tensor));
+    if (use.mean) hearing.means.Add(net::IndexSet::Of(tensor));
   }
-  return heard;
 }
 
-net::IndexSet WorkerRound::AwaitedRoots() const {
+net::IndexSet RoundChunks::AwaitedRoots() const {
   net::IndexSet roots;
   for (const auto& [tensor, use] : uses_) {
     if (!use.target.empty() && use.download == CallKind::kBroadcastToHere)
@@ -285,7 +248,7 @@ net::IndexSet WorkerRound::AwaitedRoots() const {
   return roots;
 }
 
-absl::Status WorkerRound::CheckAnswered() const {
+absl::Status RoundChunks::CheckAnswered() const {
   for (const auto& [tensor, use] : uses_) {
     if (use.target.empty() || use.download == CallKind::kListen) continue;
     return absl::FailedPreconditionError(

@@ -1,13 +1,11 @@
-// One round at one worker: the caller's tensors, which of them have gone up, and what has come
-// down.
+// One engine's chunks of one round at a worker: which of them have gone up from the caller's
+// tensors, and what has come down.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <memory>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -18,34 +16,36 @@
 #include "model/chunk_schedule.h"
 #include "model/model.h"
 #include "net/wire/frame.h"
-#include "worker/protocol/call.h"
+#include "worker/protocol/round_calls.h"
 #include "worker/protocol/worker_codec.h"
 
 namespace banyan::worker {
 
-class WorkerRound {
- public:
-  // `number` is the wire's. Calls complete with the value that `error` has by then.
-  WorkerRound(uint64_t number, const model::Model& model, WorkerCodec& codec,
-              std::shared_ptr<const absl::Status> error);
+// The tensors that the library has listened to in a round.
+struct Hearing {
+  net::IndexSet listened;
+  net::IndexSet incomplete;  // Some of their chunks have not come.
+  net::IndexSet means;
+};
 
-  // The caller's side.
-  void Add(Call call);
-  // `done` runs after the round has been destroyed and all its calls have completed.
-  void End(Completion done);
+class RoundChunks {
+ public:
+  // `number` is the wire's.
+  RoundChunks(uint64_t number, const model::Model& model, WorkerCodec& codec)
+      : number_(number), model_(model), codec_(codec) {}
+
+  void Add(TensorCall call);
+  // The caller has ended the round.
+  void End();
 
   uint64_t number() const { return number_; }
-  uint64_t calls() const { return calls_; }
-  bool ended() const { return ended_; }
-  bool uploads() const { return uploads_; }
-  bool averages() const { return averages_; }
   const net::IndexSet& pulls() const { return pulls_; }
-  const std::vector<Call>& row_pushes() const { return row_pushes_; }
 
-  // The network's side. `schedule` outlives the round.
-  void Start(const model::ChunkSchedule& schedule);
+  // `schedule` outlives the round's work. Its chunks are those of the stripes whose bits are set.
+  void Start(const model::ChunkSchedule& schedule, uint64_t stripes);
   // On new trees, all chunks but the `settled` ones go again. No work may be pending on a GPU.
-  void Repair(net::IndexSet settled);
+  // Unless they are to go `as_they_were`, they are encoded anew.
+  void Repair(net::IndexSet settled, bool as_they_were);
   struct Uplink {
     Rank rank;
     absl::FunctionRef<void(net::Frame)> send;
@@ -71,8 +71,8 @@ class WorkerRound {
   bool has_undelivered() const { return !undelivered_.empty(); }
   // After every tree has finished, it gives an error where a call got no answer.
   absl::Status CheckAnswered() const;
-  // The tensors whose listeners have a whole result, and whether that is a mean.
-  std::vector<std::pair<uint32_t, bool>> Heard() const;
+  // It adds what its listeners have heard.
+  void NoteHeard(Hearing& hearing) const;
   // The ranks whose broadcasts it waits for.
   net::IndexSet AwaitedRoots() const;
 
@@ -84,9 +84,9 @@ class WorkerRound {
     std::optional<CallKind> upload;
     std::optional<CallKind> download;
     Rank root = 0;
-    bool mean = false;  // What has come.
-    size_t chunks_sent = 0;
-    size_t chunks_received = 0;
+    bool mean = false;       // What has come.
+    size_t chunks_sent = 0;  // This one counts other engines' chunks too.
+    std::optional<size_t> chunks_awaited;
     // Results that came before the caller said where they go: at most the tensor's size.
     std::vector<net::Frame> early;
   };
@@ -94,6 +94,8 @@ class WorkerRound {
   // Returns false if the GPU cannot take the chunk yet.
   absl::StatusOr<bool> Upload(const Uplink& uplink, const Use& use, model::ChunkId id,
                               absl::Time now);
+  bool Owns(model::ChunkId id) const { return (stripes_ >> schedule_->StripeOf(id) & 1) != 0; }
+  size_t& Awaited(uint32_t tensor, Use& use) const;
   bool IsOfThisRound(const net::FrameHeader& header) const;
   memory::Payload SliceOf(const memory::Payload& tensor, model::ChunkId id) const;
   absl::Status CheckAnswers(uint32_t tensor, const Use& use, const net::Frame& frame) const;
@@ -103,11 +105,8 @@ class WorkerRound {
   const uint64_t number_;
   const model::Model& model_;
   WorkerCodec& codec_;
-  const std::shared_ptr<const absl::Status> error_;
   const model::ChunkSchedule* schedule_ = nullptr;
-
-  std::shared_ptr<Completion> on_end_;
-  memory::Payload borrowed_;  // Encloses the tensors of all calls.
+  uint64_t stripes_ = 0;
   absl::flat_hash_map<uint32_t, Use> uses_;
   std::array<memory::RingQueue<uint32_t>, model::kPriorities> unsent_;  // Tensors.
   std::vector<uint32_t> uploaded_;           // All tensors, in the order of their calls.
@@ -117,10 +116,6 @@ class WorkerRound {
   // Compressed chunks until their results have come, since feedback must advance only once.
   absl::flat_hash_map<model::ChunkId, net::Frame> encoded_;
   net::IndexSet pulls_;
-  std::vector<Call> row_pushes_;
-  uint64_t calls_ = 0;
-  bool uploads_ = false;
-  bool averages_ = false;
   bool ended_ = false;
 };
 

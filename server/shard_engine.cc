@@ -1,0 +1,97 @@
+#include "server/shard_engine.h"
+
+#include <utility>
+
+#include "server/shard_session.h"
+
+namespace banyan::server {
+
+ShardEngine::ShardEngine(ShardSession& session, net::Engine& engine)
+    : net::StripeClient(engine),
+      session_(session),
+      replicated_(session.replicated_),
+      courier_(session.courier_),
+      engine_(engine),
+      work_{engine.pool(), engine.encoder(), engine.budget(),
+            [this](net::Frame result) { result_ = std::move(result); }, engine.index()},
+      aggregator_(replicated_.replica(), session.ranks_, session.options_.deterministic(), work_,
+                  *this) {}
+
+net::Frame ShardEngine::LendHome(net::Frame frame) const {
+  return engine_.LendTo(engine_.group().home(), std::move(frame));
+}
+
+absl::Status ShardEngine::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
+  if (!session_.IsCurrent(tree)) return absl::OkStatus();
+  switch (frame.header.type) {
+    case net::FrameType::kUp:
+      return aggregator_.OnUp(tree.tree, std::move(frame));
+    case net::FrameType::kEnd:
+      return aggregator_.OnEnd(tree.tree, frame);
+    case net::FrameType::kStart:
+      starting_ |= aggregator_.Awaits(frame.header.round);
+      return courier_.ToHome(
+          engine_, [this, start = LendHome(std::move(frame))] { return session_.Start(start); });
+    default:
+      return engine_.is_home() ? session_.OnControlFrame(tree.tree, std::move(frame))
+                               : net::ProtocolError("a request came in the wrong stripe");
+  }
+}
+
+// In a repair, results may be waiting, and every tree needs the terms ahead of them.
+void ShardEngine::Start(const net::Frame& start, net::Participants participants) {
+  if (aggregator_.Awaits(start.header.round)) {
+    starting_ = false;
+    aggregator_.Start(start.header.round, std::move(participants));
+    for (const uint32_t tree : aggregator_.trees()) replicated_.results().ForgetSent(tree);
+  }
+  for (const uint32_t tree : aggregator_.trees()) engine_.Submit(session_.Key(tree), start);
+}
+
+absl::StatusOr<absl::Time> ShardEngine::Advance(absl::Time /*now*/) {
+  if (!halted_ && (engine_.is_home() || !fetching_)) BANYAN_RETURN_IF_ERROR(aggregator_.Advance());
+  return absl::InfiniteFuture();
+}
+
+absl::Status ShardEngine::Apply(net::Frame update) {
+  if (forwards()) {
+    return courier_.ToHome(
+        engine_, [this, update = LendHome(std::move(update))] { return session_.Apply(update); });
+  }
+  BANYAN_RETURN_IF_ERROR(replicated_.replica().ApplyToChunk(update, work_));
+  std::optional<net::Frame> result = std::exchange(result_, std::nullopt);
+  if (!replicated_.has_standby()) {
+    if (result)
+      Send(replicated_.replica().schedule().TreeOf(update.header.value), *std::move(result));
+    return absl::OkStatus();
+  }
+  if (result) result = LendHome(*std::move(result));
+  courier_.TellHome(
+      engine_, [this, update = LendHome(std::move(update)), result = std::move(result)]() mutable {
+        session_.Replicate(update, std::move(result));
+      });
+  return absl::OkStatus();
+}
+
+absl::Status ShardEngine::AfterUpdates(GpuOptimizer::Then then) {
+  if (!forwards()) return then();
+  return courier_.ToHome(engine_, [this, then = std::move(then)]() mutable {
+    return replicated_.replica().AfterUpdates(
+        [this, then = std::move(then)]() mutable { return courier_.To(engine_, std::move(then)); });
+  });
+}
+
+absl::Status ShardEngine::Finish(uint32_t tree, net::Frame finish) {
+  return courier_.ToHome(engine_, [this, tree, finish = LendHome(std::move(finish))]() mutable {
+    return session_.Finish(tree, std::move(finish));
+  });
+}
+
+void ShardEngine::Send(uint32_t tree, net::Frame frame) {
+  const net::TreeKey key = session_.Key(tree);
+  if (frame.carries_tensor())
+    replicated_.results().OnSent(tree, frame, engine_.SentDown(key, frame.header.lane));
+  engine_.Submit(key, std::move(frame));
+}
+
+}  // namespace banyan::server

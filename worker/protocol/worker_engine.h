@@ -1,0 +1,124 @@
+// What one engine does in a worker's rounds: it compresses its stripes' chunks and sends them up,
+// and puts their results into the caller's tensors. The RoundQueue, on the home engine, says when a
+// round may go how far, and hears when this engine has finished it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "net/engine/engine_group.h"
+#include "worker/protocol/round_chunks.h"
+#include "worker/protocol/round_meter.h"
+#include "worker/protocol/worker_trees.h"
+
+namespace banyan::worker {
+
+// What a round has come to, on one engine or on all.
+struct RoundOutcome {
+  absl::Status answered;  // It is an error where a call got no answer.
+  net::IndexSet awaited_roots;
+  Hearing hearing;
+  net::IndexSet full_tables;
+  compress::RoundRecord record;
+  uint64_t up_bytes = 0;
+
+  void Add(const RoundOutcome& other);
+};
+
+class WorkerEngine final : public net::StripeClient {
+ public:
+  // It is called on the home engine's thread.
+  class Home {
+   public:
+    virtual absl::Status OnStart(net::Frame start) = 0;
+    virtual void OnEngineFinished(const RoundOutcome& outcome) = 0;
+
+   protected:
+    ~Home() = default;
+  };
+
+  // All of these outlive it.
+  struct Setup {
+    Rank rank;
+    const model::Model& model;
+    const WorkerTrees& trees;
+    RoundMeter& meter;  // The home engine's.
+    const net::Courier& courier;
+    Home& home;
+  };
+
+  // A round's stage says how far it may go on this engine.
+  enum class Stage {
+    kAwaitingTerms,
+    kReceiving,  // Results may come, but nothing may go up yet.
+    kSending,    // Chunks go up as the caller gives them.
+    kEnding,     // The trees are to be told, after the last chunk, that no more will follow.
+    kEnded,
+    kFinished,
+  };
+
+  // `sibling` is the home engine's, where this is another's.
+  WorkerEngine(const Setup& setup, net::Engine& engine, const compress::Compression& compression,
+               GpuTensors gpus, const WorkerEngine* sibling);
+
+  net::Engine& engine() const { return engine_; }
+  WorkerCodec& codec() { return codec_; }
+
+  // Rounds have the wire's numbers. One exists from when it is first named until it is dropped.
+  RoundChunks& RoundAt(uint64_t number);
+  void Drop(uint64_t number);
+  // The round's terms have come. A round that is only replayed for others' sake has no schedule.
+  absl::Status Start(uint64_t number, const model::ChunkSchedule* schedule);
+  // It passes a kStart frame into all its trees.
+  void Announce(const net::Frame& start) { SendToAllTrees(start); }
+  void Allow(Stage stage) { stage_ = std::max(stage_, stage); }
+  // The trees are gone, and the round will start again on new ones.
+  void AwaitTerms();
+
+  absl::Status OnTreeFrame(const net::TreeKey& tree, net::Frame frame) override;
+  memory::Payload PlaceChunk(const net::FrameHeader& header, Direct direct) override;
+
+  // Advance does these four in order. The home engine calls them among its own steps.
+  absl::StatusOr<absl::Time> Advance(absl::Time now) override;
+  absl::Status Collect(absl::Time now);
+  absl::Status Upload(absl::Time now);
+  void Conclude();
+  absl::StatusOr<absl::Time> StartGpus(absl::Time now);
+
+  // Whether a result has come in the round that is in the trees.
+  bool answered() const { return answered_; }
+  bool gpus_idle() { return !codec_.gpus().uploading() && !codec_.gpus().downloading(); }
+  uint64_t result_bytes() const { return result_bytes_; }
+
+ private:
+  bool IsOwn(const net::TreeKey& tree) const;
+  RoundMeter& meter() { return engine_.is_home() ? setup_.meter : own_meter_; }
+  RoundMeter::Chunk Measure(const net::Frame& frame) const;
+  absl::Status OnResult(net::Frame frame);
+  void SendToAllTrees(const net::Frame& frame);
+
+  const Setup setup_;
+  net::Engine& engine_;
+  WorkerCodec codec_;
+  RoundMeter own_meter_ = setup_.meter.Blank();
+  std::map<uint64_t, RoundChunks> rounds_;
+
+  // These belong to the round that is in the trees.
+  RoundChunks* current_ = nullptr;
+  const model::ChunkSchedule* schedule_ = nullptr;
+  Stage stage_ = Stage::kAwaitingTerms;
+  size_t lanes_open_ = 0;  // The count is over all its trees.
+  size_t lanes_finished_ = 0;
+  bool answered_ = false;
+  RoundOutcome outcome_;
+
+  // These results have come while the home engine was still to hear of their round's terms.
+  std::vector<net::Frame> early_;
+  uint64_t result_bytes_ = 0;
+  absl::Time uploaded_at_;
+  bool more_to_upload_ = false;  // More must be uploaded in the very next turn.
+};
+
+}  // namespace banyan::worker
