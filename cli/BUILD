@@ -28,6 +28,8 @@ banyan_library(
     srcs = [
         "checkpoints.cc",
         "daemons.cc",
+        "feed_keeper.cc",
+        "feed_keeper.h",
         "lab.cc",
         "local_cluster.cc",
         "local_cluster.h",
@@ -35,8 +37,6 @@ banyan_library(
         "operator.cc",
         "run.cc",
         "server_settings.cc",
-        "sidecars.cc",
-        "sidecars.h",
         "signals.cc",
         "status_json.cc",
         "status_text.cc",

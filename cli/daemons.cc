@@ -9,10 +9,9 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "cli/background_thread.h"
+#include "cli/feed_keeper.h"
 #include "cli/server_settings.h"
-#include "cli/sidecars.h"
 #include "cli/signals.h"
-#include "feed/subscriber_member.h"
 #include "gpu/lane.h"
 #include "net/forwarding/kernel_plane.h"
 #include "net/member/member_runtime.h"
@@ -91,41 +90,6 @@ absl::Status UnlessStopped(const absl::Status& status) {
   return absl::IsCancelled(status) ? absl::OkStatus() : status;
 }
 
-void ServeSideJobs(Sidecars& sidecars, const server::ShardOptions& own,
-                   const proto::Membership& membership) {
-  const uint32_t side_jobs = net::JobOptions::Of(membership.options()).side_jobs();
-  for (uint32_t number = 1; number <= side_jobs; ++number) {
-    const std::string job = absl::StrCat(own.job, "/", number);
-    const auto make = [job, standby = own.standby](net::MemberRuntime& runtime,
-                                                   const auto& engage) {
-      // With no checkpoints, none of its work blocks.
-      const auto at_once = [&loop = runtime.loop()](auto work, auto then) {
-        work();
-        loop.Post(std::move(then));
-      };
-      return std::make_unique<server::Shard>(
-          runtime.context(),
-          server::ShardOptions{.job = job,
-                               .standby = standby,
-                               .background = at_once,
-                               .log = Log,
-                               .on_membership = [engage](const auto&) { engage(); }});
-    };
-    sidecars.Start("job " + Quoted(job), !membership.has_veterans(), make);
-  }
-}
-
-void KeepFeed(Sidecars& sidecars) {
-  absl::StatusOr<proto::Registration> registration =
-      worker::ReadSoleRegistration(worker::Settings());
-  if (!registration.ok()) return Log(absl::StrCat("warning: ", registration.status().message()));
-  registration->set_standby(true);
-  sidecars.Start("the feed", true, [own = *registration](net::MemberRuntime& runtime, const auto&) {
-    return std::make_unique<feed::SubscriberMember>(runtime.context(), own, feed::Stage(),
-                                                    [](const feed::Image&, uint64_t) {});
-  });
-}
-
 absl::StatusOr<std::unique_ptr<Monitor>> StartMonitor(const MonitorFlags& flags,
                                                       const net::MemberOptions& member) {
   return Monitor::Start(flags, Monitor::Daemon::kMember, member.key, member.network.insecure);
@@ -160,17 +124,12 @@ Served ServeJob(const net::MemberOptions& member_options, server::ShardOptions o
     Log(absl::StrCat("serving job ", Quoted(options.job), " at ", (*runtime)->DescribeListening()));
   BackgroundThread disk((*runtime)->loop());
   options.background = std::bind_front(&BackgroundThread::Run, &disk);
-  Sidecars sidecars(member_options);
-  options.on_membership = std::bind_front(ServeSideJobs, std::ref(sidecars), options);
-  options.keep_feed = [&] { KeepFeed(sidecars); };
+  FeedKeeper keeper(member_options);
+  options.keep_feed = [&] { keeper.Start(); };
   server::Shard shard((*runtime)->context(), std::move(options));
-  {
-    const Monitor::Watch watch(monitor, (*runtime)->loop(), shard);
-    const absl::Status outcome = (*runtime)->Run(shard, stop);
-    if (!outcome.ok() || shard.replaced()) return {outcome, shard.replaced()};
-  }
-  sidecars.Linger(stop);
-  return {};
+  const Monitor::Watch watch(monitor, (*runtime)->loop(), shard);
+  const absl::Status outcome = (*runtime)->Run(shard, stop);
+  return {outcome, shard.replaced()};
 }
 
 }  // namespace

@@ -24,6 +24,22 @@ void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_
   });
 }
 
+void Fold(Folding folding, ElementType type, std::span<const Term> terms, void* out, size_t count) {
+  WithType(type, [&]<typename T>(T*) HWY_ATTR {
+    ForEachVector(count, [=](auto at) HWY_ATTR {
+      Floats result = at.Load(static_cast<const T*>(terms.front().values));
+      for (const Term& term : terms.subspan(1)) {
+        const Floats next = at.Load(static_cast<const T*>(term.values));
+        const auto better = folding == Folding::kMin ? hn::Lt(next, result) : hn::Gt(next, result);
+        result = folding == Folding::kProduct
+                     ? hn::Mul(result, next)
+                     : hn::IfThenElse(hn::Or(better, hn::IsNaN(next)), next, result);
+      }
+      at.Store(result, static_cast<T*>(out));
+    });
+  });
+}
+
 void AddScaled(ElementType type, Term term, float* sum, size_t count) {
   WithType(type, [&]<typename T>(T*) HWY_ATTR {
     ForEachVector(count, [=](auto at) HWY_ATTR {
@@ -56,12 +72,17 @@ HWY_AFTER_NAMESPACE();
 namespace banyan::kernels {
 
 HWY_EXPORT(WeightedSum);
+HWY_EXPORT(Fold);
 HWY_EXPORT(AddScaled);
 HWY_EXPORT(Widen);
 HWY_EXPORT(Narrow);
 
 void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_t count) {
   HWY_DYNAMIC_DISPATCH(WeightedSum)(type, terms, out, count);
+}
+
+void Fold(Folding folding, ElementType type, std::span<const Term> terms, void* out, size_t count) {
+  HWY_DYNAMIC_DISPATCH(Fold)(folding, type, terms, out, count);
 }
 
 void AddScaled(ElementType type, Term term, float* sum, size_t count) {

@@ -19,6 +19,11 @@ struct Term {
 // weights that add up to at most 1 cannot overflow half precision.
 void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_t count);
 
+// out = the least, the greatest or the product of the terms' values, whose weights do not count. It
+// is NaN where any of them is. There is at least one term, and `out` may be one of them.
+enum class Folding { kMin, kMax, kProduct };
+void Fold(Folding folding, ElementType type, std::span<const Term> terms, void* out, size_t count);
+
 // sum += weight * values.
 void AddScaled(ElementType type, Term term, float* sum, size_t count);
 

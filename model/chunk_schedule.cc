@@ -15,8 +15,8 @@ uint32_t ChunkSizes::At(uint64_t before, uint64_t left) const {
 }
 
 ChunkSchedule::ChunkSchedule(const Model& model, std::span<const Block> blocks,
-                             const ChunkSizes& sizes)
-    : sizes_(sizes), first_chunk_(model.tensors.size() + 1) {
+                             const ChunkSizes& sizes, uint32_t groups)
+    : sizes_(sizes), groups_(groups), first_chunk_(model.tensors.size() + 1) {
   struct Progress {
     uint64_t before = 0;
     uint64_t left = 0;
@@ -48,12 +48,15 @@ ChunkSchedule::ChunkSchedule(const Model& model, std::span<const Block> blocks,
   std::partial_sum(first_chunk_.begin(), first_chunk_.end(), first_chunk_.begin());
   stripes_.resize(chunks_.size());
   trees_.resize(chunks_.size());
+  chunks_.reserve(chunks_.size() * groups);
+  for (size_t id = 0; id < trees_.size() * (groups - 1); ++id)
+    ++chunks_.emplace_back(chunks_[id]).group;
 }
 
 void ChunkSchedule::DealToStripes(uint32_t stripes) {
   if (std::exchange(stripe_count_, stripes) == stripes) return;
   std::vector<std::vector<uint64_t>> loads;
-  for (ChunkId id = 0; id < chunks_.size(); ++id) {
+  for (ChunkId id = 0; id < trees_.size(); ++id) {
     const Chunk& chunk = chunks_[id];
     if (chunk.shard >= loads.size()) loads.resize(chunk.shard + 1, std::vector<uint64_t>(stripes));
     std::vector<uint64_t>& load = loads[chunk.shard];
@@ -66,7 +69,7 @@ void ChunkSchedule::DealToStripes(uint32_t stripes) {
 void ChunkSchedule::DealToTrees(std::span<const std::vector<Rate>> rates) {
   std::vector<std::vector<uint64_t>> loads(rates.size());
   for (size_t shard = 0; shard < rates.size(); ++shard) loads[shard].resize(rates[shard].size());
-  for (ChunkId id = 0; id < chunks_.size(); ++id) {
+  for (ChunkId id = 0; id < trees_.size(); ++id) {
     const Chunk& chunk = chunks_[id];
     std::vector<uint64_t>& load = loads[chunk.shard];
     if (load.empty()) continue;

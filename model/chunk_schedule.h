@@ -27,6 +27,7 @@ struct Chunk {
   uint32_t shard = 0;
   uint32_t count = 0;   // Elements.
   uint64_t offset = 0;  // Elements from the start of the tensor.
+  uint32_t group = 0;   // Each of a job's groups of ranks has its own copy of every chunk.
 };
 
 // Chunks are small at both ends of a shard's bytes, where the pipeline fills and drains, and double
@@ -52,29 +53,35 @@ struct ChunkSizes {
 class ChunkSchedule {
  public:
   // `sizes` is valid.
-  ChunkSchedule(const Model& model, std::span<const Block> blocks, const ChunkSizes& sizes);
+  ChunkSchedule(const Model& model, std::span<const Block> blocks, const ChunkSizes& sizes,
+                uint32_t groups = 1);
 
   const ChunkSizes& sizes() const { return sizes_; }
+  uint32_t groups() const { return groups_; }
   size_t size() const { return chunks_.size(); }
   const Chunk& operator[](ChunkId id) const { return chunks_[id]; }
-  auto ChunksOf(uint32_t tensor) const {
-    return std::views::iota(first_chunk_[tensor], first_chunk_[tensor + 1]);
+  auto ChunksOf(uint32_t tensor, uint32_t group = 0) const {
+    const ChunkId before = group * first_chunk_.back();
+    return std::views::iota(before + first_chunk_[tensor], before + first_chunk_[tensor + 1]);
   }
 
   // Deals each shard's chunks to the job's stripes, so that any stretch of them is split evenly.
   // The trees have no say in this, so a chunk stays with its engine when its round is repaired.
   void DealToStripes(uint32_t stripes);
-  uint32_t StripeOf(ChunkId id) const { return stripes_[id]; }
+  uint32_t StripeOf(ChunkId id) const { return stripes_[id % stripes_.size()]; }
   // Deals each stripe's chunks to its trees likewise, in proportion to their rates. `rates` is by
   // shard, and then by tree as net::Stripes numbers them; a shard with no rates is left out.
   void DealToTrees(std::span<const std::vector<Rate>> rates);
-  uint32_t TreeOf(ChunkId id) const { return trees_[id]; }
+  // It is one of the trees of the chunk's group.
+  uint32_t TreeOf(ChunkId id) const { return trees_[id % trees_.size()]; }
 
  private:
   ChunkSizes sizes_;
+  uint32_t groups_;
   std::vector<Chunk> chunks_;
   std::vector<ChunkId> first_chunk_;  // It has an entry for each tensor, and one more.
   uint32_t stripe_count_ = 1;
+  // These two have the first group's chunks, since all groups are dealt alike.
   std::vector<uint8_t> stripes_;
   std::vector<uint16_t> trees_;
 };

@@ -44,9 +44,10 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
   const auto wanted = all_shared ? kSharedMemoryWindow
                                  : static_cast<uint64_t>(std::clamp<double>(
                                        fastest.bytes_per_second() / 1000, 4 * kMiB, 16 * kMiB));
-  const uint64_t chosen =
-      std::clamp(kRelayBytesPerJob / (max_streams * settings.lanes * settings.stripes.count),
-                 64 * kKiB, wanted);
+  const uint64_t chosen = std::clamp(
+      kRelayBytesPerJob /
+          (max_streams * settings.lanes * settings.stripes.count * settings.options.group_count()),
+      64 * kKiB, wanted);
   return std::max<uint64_t>(
       cluster.window_bytes != 0 ? cluster.window_bytes : std::bit_floor(chosen),
       net::kChunksPerWindow * memory::BufferPool::Footprint(
@@ -85,6 +86,32 @@ std::vector<MulticastVertex> MulticastVertices(
     vertex.parent_ip = parent_ip.value_or("");
   }
   return vertices;
+}
+
+// The plan's workers are the members of any one group. This gives them their ranks in that group.
+// A member that has left it is cut out, with the relays that led only to such members.
+JobTree ForGroup(JobTree tree, const PlanSettings& settings, uint32_t group) {
+  const net::Groups groups = settings.options.groups();
+  if (groups.count == 1) return tree;
+  std::vector<bool> stays(tree.vertices.size());
+  std::vector<bool> leads_on(tree.vertices.size());
+  for (size_t index = tree.vertices.size(); index-- > 0;) {
+    TreeVertex& vertex = tree.vertices[index];
+    const bool worker = vertex.role == TreeVertex::Role::kWorker;
+    if (worker) vertex.index = groups.RankOf(group, vertex.index);
+    stays[index] = worker ? settings.ranks.Contains(vertex.index) : leads_on[index];
+    if (stays[index] || leads_on[index]) leads_on[vertex.parent] = true;
+  }
+  JobTree own{.rate = tree.rate / groups.count};
+  std::vector<uint32_t> servers(tree.vertices.size());  // Each serves a vertex's children.
+  for (size_t index = 0; index < tree.vertices.size(); ++index) {
+    TreeVertex& vertex = tree.vertices[index];
+    servers[index] = vertex.parent = servers[vertex.parent];
+    if (!stays[index]) continue;
+    servers[index] = own.vertices.size();
+    own.vertices.push_back(std::move(vertex));
+  }
+  return own;
 }
 
 // Returns the tree's parts depth first. `common` has the fields that all of them share.
@@ -181,17 +208,23 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
   }
 
   const uint32_t stripes = settings.stripes.count;
+  const uint32_t groups = settings.options.group_count();
+  header.set_rate_bps(header.rate_bps() / groups);
   std::vector<proto::Plan> messages(plan.trees.size(), header);
   for (uint32_t shard = 0; shard < plan.trees.size(); ++shard) {
     common.key.root = shard;
     common.trees = plan.trees[shard].size() * stripes;
-    for (uint32_t index = 0; index < common.trees; ++index) {
-      const JobTree& tree = plan.trees[shard][index / stripes];
-      common.key.tree = index;
+    for (uint32_t number = 0; number < common.trees * groups; ++number) {
+      const uint32_t group = number / common.trees;
+      common.key.transfer.group = transfer.group + group;
+      common.key.tree = number % common.trees;
+      const JobTree tree = ForGroup(plan.trees[shard][common.key.tree / stripes], settings, group);
+      std::string& opening = *messages[shard].add_trees();
+      if (tree.vertices.empty()) continue;
       common.rate = tree.rate / stripes;
       BANYAN_ASSIGN_OR_RETURN(const std::vector<net::TreePart> parts,
                               Divide(tree, common, settings, cluster, peer_at));
-      messages[shard].add_trees(net::SignTree(parts, cluster.key));
+      opening = net::SignTree(parts, cluster.key);
     }
   }
   return messages;

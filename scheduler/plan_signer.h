@@ -33,6 +33,7 @@ struct PlanSettings {
   uint32_t chunk_bytes = 0;
   bool has_rows = false;  // The rows travel in the last lane.
   net::Stripes stripes;
+  net::IndexSet ranks;  // Only a job with several groups needs them.
 };
 
 // "shard 1 on ps0", "relay leaf0", "worker 3 on gpu07".
@@ -43,7 +44,8 @@ std::string_view NodeOfLabel(std::string_view label);
 // The most hops from the shard to a worker.
 uint32_t Depth(const JobTree& tree);
 
-// One message for each shard. `peer_at` finds the process at a vertex.
+// One message for each shard, with the trees of one group after another. Those of a group that has
+// no rank left are empty. `peer_at` finds the process at a vertex.
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(
     const net::TransferId& transfer, const JobPlan& plan, const PlanSettings& settings,
     const Cluster& cluster, const std::function<const Peer&(const TreeVertex&)>& peer_at);

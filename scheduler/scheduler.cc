@@ -168,14 +168,6 @@ void Scheduler::OnOperatorMessage(const Peer& peer, const proto::ClientMessage& 
 absl::Status Scheduler::Reshard(const Peer& asker, proto::Reshard wish) {
   const auto job = jobs_.find(wish.job());
   if (job == jobs_.end()) return Invalid("there is no job ", Quoted(wish.job()));
-  if (job->second->roster().options().side_jobs() > 0) {
-    const auto side = jobs_.find(wish.job() + "/1");
-    if (side != jobs_.end() && !side->second->roster().workers().empty()) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          "the servers of job ", Quoted(wish.job()), " also serve ", Quoted(side->first),
-          ", for local_reduce or average_first, and that cannot move with it"));
-    }
-  }
   if (!wish.drain().empty()) {
     BANYAN_ASSIGN_OR_RETURN(*wish.mutable_drain(), cluster_.fabric.ResolveHost(wish.drain()));
   }

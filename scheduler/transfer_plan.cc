@@ -21,7 +21,6 @@ absl::StatusOr<std::vector<proto::Plan>> TransferPlan::Sign(const PlanSettings& 
   vertices_.clear();
   for (const JobTree& tree : plan().trees | std::views::join) {
     for (const TreeVertex& vertex : tree.vertices) {
-      vertices_.try_emplace(Label(vertex), vertex);
       if (vertex.role != TreeVertex::Role::kRelay) continue;
       const auto relay = cluster_.relays.find(vertex.node);
       if (relay == cluster_.relays.end())
@@ -30,6 +29,7 @@ absl::StatusOr<std::vector<proto::Plan>> TransferPlan::Sign(const PlanSettings& 
     }
   }
   return SignPlan(id_, plan(), settings, cluster_, [&](const TreeVertex& vertex) -> const Peer& {
+    vertices_.try_emplace(Label(vertex), vertex);
     return vertex.role == TreeVertex::Role::kRelay ? *relays_.at(vertex.node) : member_at(vertex);
   });
 }

@@ -25,13 +25,17 @@ std::string_view Verb(net::ChunkOp op) {
   }
 }
 
+// A shard has one copy of the parameters, which no group may change or read for itself.
+absl::Status OnlyAllReduces() {
+  return absl::FailedPreconditionError("a job with several groups can only all-reduce");
+}
+
 }  // namespace
 
-Aggregator::Aggregator(Replica& replica, net::IndexSet ranks, bool deterministic,
+Aggregator::Aggregator(Replica& replica, const ShardTrees& all_trees, bool deterministic,
                        const Workspace& work, Outlet& outlet)
     : replica_(replica),
-      shard_(replica.store().shard()),
-      ranks_(std::move(ranks)),
+      all_trees_(all_trees),
       deterministic_(deterministic),
       work_(work),
       outlet_(outlet) {}
@@ -51,19 +55,20 @@ void Aggregator::Start(uint64_t round, net::Participants participants) {
 }
 
 bool Aggregator::BelongsTo(model::ChunkId id, uint32_t tree, uint32_t lane) const {
-  return id < schedule().size() && schedule()[id].shard == shard_ &&
-         schedule().TreeOf(id) == tree && LaneOf(id) == lane;
+  return id < schedule().size() && schedule()[id].shard == all_trees_.shard() &&
+         all_trees_.TreeOf(schedule(), id) == tree && LaneOf(id) == lane;
 }
 
 absl::Status Aggregator::CheckChunk(uint32_t tree, const net::Frame& frame) const {
   const model::ChunkId id = frame.header.value;
   if (!started_ || !BelongsTo(id, tree, frame.header.lane) || frame.ranks.empty() ||
-      !ranks_.Includes(frame.ranks)) {
+      !all_trees_.RanksOf(tree).Includes(frame.ranks)) {
     return net::ProtocolError("a chunk came up the wrong tree");
   }
   const net::ChunkOp op = frame.header.op;
   if (op > net::ChunkOp::kRows || frame.header.reduction != net::ReductionOf(op))
     return net::ProtocolError("a chunk is of a kind that no round has");
+  if (all_trees_.groups() > 1 && op != net::ChunkOp::kMean) return OnlyAllReduces();
   if (net::IsAveraged(op) &&
       !kernels::IsComputable(replica_.model().tensors[schedule()[id].tensor].type))
     return net::ProtocolError("a tensor's type cannot be averaged");
@@ -83,7 +88,8 @@ absl::Status Aggregator::CheckChunk(uint32_t tree, const net::Frame& frame) cons
 
 absl::Status Aggregator::OnUp(uint32_t tree, net::Frame frame) {
   if (frame.header.op == net::ChunkOp::kRows) {
-    if (started_ && work_.engine == 0 && IsForRows(frame.header.lane)) return rows_.Add(frame);
+    if (started_ && work_.engine == 0 && all_trees_.groups() == 1 && IsForRows(frame.header.lane))
+      return rows_.Add(frame);
     return net::ProtocolError("rows came in the wrong lane");
   }
   BANYAN_RETURN_IF_ERROR(CheckChunk(tree, frame));
@@ -110,8 +116,8 @@ absl::Status Aggregator::OnUp(uint32_t tree, net::Frame frame) {
   if (frame.header.codec != kernels::Codec::kDense) work_.budget.Spend(chunk.count * sizeof(float));
   BANYAN_ASSIGN_OR_RETURN(net::EncodedChunk value, replica_.codec().Decode(chunk, frame, work_));
   frame.payload = {};  // The frame lets go of it, so that the sum may take its place.
-  const ChunkMean::Shape shape{replica_.model().tensors[chunk.tensor].type, chunk.count, &ranks_,
-                               deterministic_, &participants_};
+  const ChunkMean::Shape shape{replica_.model().tensors[chunk.tensor].type, chunk.count,
+                               &all_trees_.RanksOf(tree), deterministic_, &participants_};
   const auto mean = summing_.try_emplace(id, shape, work_.pool).first;
   BANYAN_RETURN_IF_ERROR(mean->second.Add(frame.ranks, std::move(value)));
   if (!mean->second.Settle(lane.ended)) return absl::OkStatus();
@@ -124,6 +130,7 @@ absl::Status Aggregator::OnEnd(uint32_t tree, const net::Frame& frame) {
       !net::IndexSet::Range(0, replica_.model().tensors.size()).Includes(*pulls)) {
     return net::ProtocolError("a worker pulls a tensor that was not declared");
   }
+  if (all_trees_.groups() > 1 && !pulls->empty()) return OnlyAllReduces();
   const uint32_t lane = frame.header.lane;
   LaneState& state = lanes_[tree][lane];
   state.ended.Add(frame.ranks);
@@ -176,7 +183,7 @@ void Aggregator::Sweep(uint32_t tree, uint32_t lane) {
   }
   std::ranges::sort(open);
   for (const model::ChunkId id : open) chores_.Push({Chore::Kind::kSettle, tree, lane, id});
-  if (state.ended != ranks_) return;
+  if (state.ended != all_trees_.RanksOf(tree)) return;
   for (size_t left = state.stores.size(); left > 0; --left)
     chores_.Push({Chore::Kind::kKeep, tree, lane});
   chores_.Push({Chore::Kind::kClose, tree, lane});
@@ -192,7 +199,7 @@ absl::Status Aggregator::Close(uint32_t tree, uint32_t lane) {
   // A worker's rows are spread over the home engine's trees.
   if (--open_row_lanes_ > 0) return absl::OkStatus();
   if (rows_.empty()) return FinishRows();
-  rows_.BeginMerge(participants_, ranks_);
+  rows_.BeginMerge(participants_, all_trees_.RanksOf(tree));
   merging_ = true;
   return absl::OkStatus();
 }

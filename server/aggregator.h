@@ -12,6 +12,7 @@
 #include "server/chunk_mean.h"
 #include "server/replica.h"
 #include "server/row_sums.h"
+#include "server/shard_trees.h"
 
 namespace banyan::server {
 
@@ -29,8 +30,8 @@ class Aggregator {
     ~Outlet() = default;
   };
 
-  Aggregator(Replica& replica, net::IndexSet ranks, bool deterministic, const Workspace& work,
-             Outlet& outlet);
+  Aggregator(Replica& replica, const ShardTrees& all_trees, bool deterministic,
+             const Workspace& work, Outlet& outlet);
 
   // It gets this engine's trees, in order, between rounds.
   void SetTrees(std::vector<uint32_t> trees);
@@ -99,8 +100,7 @@ class Aggregator {
   absl::Status Finish(uint32_t tree, uint32_t lane, memory::Payload full_tables);
 
   Replica& replica_;
-  const uint32_t shard_;
-  const net::IndexSet ranks_;
+  const ShardTrees& all_trees_;
   const bool deterministic_;
   const uint32_t lane_count_ = replica_.model().lanes();
   const Workspace& work_;

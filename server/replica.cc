@@ -19,7 +19,8 @@ Replica::Replica(Setup setup, Workspace home, Observer& observer)
   if (setup.gpu) gpu_ = std::make_unique<GpuOptimizer>(*store_, std::move(setup.gpu));
 }
 
-void Replica::AwaitCatchUp(const compress::Compression& compression) {
+void Replica::AwaitCatchUp(const compress::Compression& compression, uint32_t groups) {
+  groups_ = groups;
   compression_ = compression;
   owes_catch_up_ = true;
 }
@@ -110,7 +111,7 @@ absl::Status Replica::Begin(uint64_t round, const net::RoundTerms& terms) {
   rows_.clear();  // A shard that was lost may have sent its standby only some.
   if (again && latest_->open) return absl::OkStatus();
   if (net::CallersRound(round) != rounds_ || (codec_ == nullptr && !net::IsCatchUp(round)) ||
-      terms.optimizers.size() != optimizers_.size() ||
+      terms.optimizers.size() != optimizers_.size() || (groups_ > 1 && terms.intent.auxiliary) ||
       (again && !latest_->stepped.empty() && latest_->terms.chunks != terms.chunks)) {
     return net::ProtocolError("a round does not follow from the shard's state");
   }
@@ -119,7 +120,9 @@ absl::Status Replica::Begin(uint64_t round, const net::RoundTerms& terms) {
       BANYAN_RETURN_IF_ERROR(model::ValidateChange(model(), group, terms.optimizers[group]));
   }
   if (net::IsCatchUp(round)) {
-    codec_ = std::make_unique<ShardCodec>(compression_, model(), store_->blocks(), seeded_);
+    codec_ =
+        std::make_unique<ShardCodec>(compression_, model(), store_->blocks(), groups_, seeded_);
+    if (schedule_ && schedule_->groups() != groups_) schedule_.reset();
   } else {
     // A step that was cut short starts over only after the auxiliary rounds that prepare it.
     if (again && terms.intent.auxiliary) NoteSteps(rounds_);
@@ -135,7 +138,8 @@ absl::Status Replica::Begin(uint64_t round, const net::RoundTerms& terms) {
   wire_round_ = round;
   optimizers_ = terms.optimizers;
   if (!schedule_ || schedule_->sizes() != terms.chunks) {
-    schedule_ = std::make_unique<model::ChunkSchedule>(model(), store_->blocks(), terms.chunks);
+    schedule_ =
+        std::make_unique<model::ChunkSchedule>(model(), store_->blocks(), terms.chunks, groups_);
   }
   codec_->StartRound(terms.codecs.down);
   stages_.assign(schedule_->size(), Stage::kOpen);

@@ -49,8 +49,8 @@ class Replica {
 
   Replica(Setup setup, Workspace home, Observer& observer);
 
-  // The compression applies from the next catch-up round, which the replica then owes.
-  void AwaitCatchUp(const compress::Compression& compression);
+  // The compression and the groups apply from the next catch-up round, which the replica then owes.
+  void AwaitCatchUp(const compress::Compression& compression, uint32_t groups = 1);
   absl::Status Apply(const net::Frame& update);
   // It does what Apply does for a kChunk or a kAsk, on any engine.
   absl::Status ApplyToChunk(const net::Frame& update, const Workspace& work);
@@ -146,6 +146,7 @@ class Replica {
   bool lacks_means_;
   uint32_t writing_ = 0;
   compress::Compression compression_;
+  uint32_t groups_ = 1;
   bool owes_catch_up_ = false;
   std::unique_ptr<ShardCodec> codec_;
 

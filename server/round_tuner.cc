@@ -21,7 +21,7 @@ RoundTuner::RoundTuner(const net::JobOptions& options, const model::Model& model
       deterministic_(options.deterministic()),
       stripes_(stripes),
       pipeline_{.bytes = model.bytes() / stripes.count, .largest_share = std::ranges::max(shares)},
-      budget_(compression_, model, options.workers()) {
+      budget_(compression_, model, options.groups().size) {
   const compress::RoundRecord whole = compress::RoundRecord::Of(compression_, model);
   if (whole.elements == 0) return;
   compressible_ = whole.dense_bytes / (whole.dense_bytes + whole.exact_bytes);

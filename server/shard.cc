@@ -133,7 +133,7 @@ void Shard::LoseTrees() {
 }
 
 void Shard::AbandonTrees() {
-  engines().ForEach([&](net::Engine& each) { each.Abandon({job(), net::Purpose::kRound}); });
+  engines().ForEach([&](net::Engine& each) { each.AbandonAll(job(), net::Purpose::kRound); });
   LoseTrees();
 }
 
@@ -181,11 +181,12 @@ absl::Status Shard::OnStart(const proto::Start& start) {
     AbandonTrees();
     LetGo();
   }
-  if (replicated() && membership.has_catch_up_before())
-    replicated()->replica().AwaitCatchUp(net::JobOptions::Of(membership.options()).codecs());
+  if (replicated() && membership.has_catch_up_before()) {
+    const net::JobOptions options = net::JobOptions::Of(membership.options());
+    replicated()->replica().AwaitCatchUp(options.codecs(), options.group_count());
+  }
   KeepFolder(shard == 0);
   SendReady(membership.epoch());
-  options_.on_membership(membership);
   return absl::OkStatus();
 }
 
@@ -267,6 +268,8 @@ void Shard::OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) 
     OnJobOver();
   } else if (closure.reason == net::Closure::Reason::kDeparted) {
     deserted_ = true;
+    // The other groups have no tree in common with the worker that has left.
+    if (session()->grouped()) session()->CloseTrees(closure);
   } else if (closure.reason == net::Closure::Reason::kBroken) {
     ReportBroken(tree, closure.message);
   } else if (absence() && saves()) {

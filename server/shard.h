@@ -22,8 +22,7 @@ struct ShardOptions {
   CheckpointSettings checkpoints;
   Background background;
   std::function<void(std::string_view)> log = [](std::string_view) {};
-  // These two start work that the process does beside this member.
-  std::function<void(const proto::Membership&)> on_membership = [](const proto::Membership&) {};
+  // It starts a subscriber that holds the versions of the job's feed.
   std::function<void()> keep_feed = [] {};
 };
 

@@ -5,16 +5,17 @@
 namespace banyan::server {
 
 ShardCodec::ShardCodec(const compress::Compression& options, const model::Model& model,
-                       std::span<const model::Block> blocks, bool behind)
+                       std::span<const model::Block> blocks, uint32_t groups, bool behind)
     : options_(options),
       model_(model),
       blocks_(blocks),
-      split_(blocks.size(), options.split_by_error) {
+      split_(groups * blocks.size(), options.split_by_error) {
   if (!options.enabled()) return;
-  states_.reserve(blocks.size());
-  for (const model::Block& block : blocks)
-    states_.push_back(
-        {compress::Estimate(block.count), compress::ErrorFeedback(block.count), behind});
+  states_.reserve(groups * blocks.size());
+  for (size_t layer = 0; layer < groups * blocks.size(); ++layer) {
+    const uint64_t count = blocks[layer % blocks.size()].count;
+    states_.push_back({compress::Estimate(count), compress::ErrorFeedback(count), behind});
+  }
 }
 
 absl::StatusOr<net::EncodedChunk> ShardCodec::Decode(const model::Chunk& chunk,
@@ -40,7 +41,7 @@ absl::StatusOr<net::EncodedChunk> ShardCodec::Decode(const model::Chunk& chunk,
 
   const model::Block& block = blocks_[chunk.block];
   compress::Estimate& estimate =
-      follows ? EstimateOf(chunk.block, frame.ranks.front()) : states_[chunk.block].common;
+      follows ? EstimateOf(chunk.block, frame.ranks.front()) : states_[LayerOf(chunk)].common;
   BANYAN_ASSIGN_OR_RETURN(const compress::Message value,
                           estimate.Apply(chunk.offset - block.offset, message, work.encoder));
   return net::EncodedChunk::Viewing(value, std::move(encoded.payload));
@@ -64,11 +65,11 @@ absl::Status ShardCodec::Encode(const model::Chunk& chunk, net::Frame& frame,
   compress::Outbound outbound{
       .values = compress::Message::Dense(tensor.type, frame.payload.data(), chunk.count),
       .offset = chunk.offset - blocks_[chunk.block].offset,
-      .choice = split_.ChoiceFor(chunk.block),
+      .choice = split_.ChoiceFor(LayerOf(chunk)),
       .seed = net::SeedFor(frame),
       .round = frame.header.round,
-      .curve = split_.CurveFor(chunk.block)};
-  State& state = states_[chunk.block];
+      .curve = split_.CurveFor(LayerOf(chunk))};
+  State& state = states_[LayerOf(chunk)];
   const bool mean = frame.header.op == net::ChunkOp::kMean;
   const bool catches_up = !mean && CatchesUp(state, frame.header.round);
   if (frame.header.op == net::ChunkOp::kStore || catches_up ||

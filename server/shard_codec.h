@@ -1,6 +1,6 @@
 // A shard's side of compression: the estimates that it keeps with its workers, and what it has yet
-// to send. State is by block, and is taken on first use. Several engines may decode and encode
-// different chunks at once.
+// to send. State is by group and block, and is taken on first use. Several engines may decode and
+// encode different chunks at once.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +25,7 @@ class ShardCodec {
   // All that it refers to outlives it. With `behind`, the blocks have values that the common copy
   // lacks, so each is sent exactly the first time.
   ShardCodec(const compress::Compression& options, const model::Model& model,
-             std::span<const model::Block> blocks, bool behind);
+             std::span<const model::Block> blocks, uint32_t groups, bool behind);
 
   void StartRound(const compress::CodecChoice& down) { split_.StartRound(down); }
 
@@ -45,6 +45,9 @@ class ShardCodec {
     std::optional<uint64_t> exact_in;  // A round.
   };
 
+  size_t LayerOf(const model::Chunk& chunk) const {
+    return chunk.group * blocks_.size() + chunk.block;
+  }
   compress::Estimate& EstimateOf(uint32_t block, Rank rank);
   // Whether the block's values go exactly in this round, since the common copy lacks them.
   bool CatchesUp(State& state, uint64_t round);

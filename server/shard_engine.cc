@@ -14,26 +14,27 @@ ShardEngine::ShardEngine(ShardSession& session, net::Engine& engine)
       engine_(engine),
       work_{engine.pool(), engine.encoder(), engine.budget(),
             [this](net::Frame result) { result_ = std::move(result); }, engine.index()},
-      aggregator_(replicated_.replica(), session.ranks_, session.options_.deterministic(), work_,
+      aggregator_(replicated_.replica(), session.trees_, session.options_.deterministic(), work_,
                   *this) {}
 
 net::Frame ShardEngine::LendHome(net::Frame frame) const {
   return engine_.LendTo(engine_.group().home(), std::move(frame));
 }
 
-absl::Status ShardEngine::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
-  if (!session_.IsCurrent(tree)) return absl::OkStatus();
+absl::Status ShardEngine::OnTreeFrame(const net::TreeKey& key, net::Frame frame) {
+  if (!session_.IsCurrent(key)) return absl::OkStatus();
+  const uint32_t tree = session_.trees_.Number(key);
   switch (frame.header.type) {
     case net::FrameType::kUp:
-      return aggregator_.OnUp(tree.tree, std::move(frame));
+      return aggregator_.OnUp(tree, std::move(frame));
     case net::FrameType::kEnd:
-      return aggregator_.OnEnd(tree.tree, frame);
+      return aggregator_.OnEnd(tree, frame);
     case net::FrameType::kStart:
       starting_ |= aggregator_.Awaits(frame.header.round);
       return courier_.ToHome(
           engine_, [this, start = LendHome(std::move(frame))] { return session_.Start(start); });
     default:
-      return engine_.is_home() ? session_.OnControlFrame(tree.tree, std::move(frame))
+      return engine_.is_home() ? session_.OnControlFrame(tree, std::move(frame))
                                : net::ProtocolError("a request came in the wrong stripe");
   }
 }
@@ -45,7 +46,7 @@ void ShardEngine::Start(const net::Frame& start, net::Participants participants)
     aggregator_.Start(start.header.round, std::move(participants));
     for (const uint32_t tree : aggregator_.trees()) replicated_.results().ForgetSent(tree);
   }
-  for (const uint32_t tree : aggregator_.trees()) engine_.Submit(session_.Key(tree), start);
+  for (const uint32_t tree : aggregator_.trees()) engine_.Submit(session_.trees_.Key(tree), start);
 }
 
 absl::StatusOr<absl::Time> ShardEngine::Advance(absl::Time /*now*/) {
@@ -62,7 +63,8 @@ absl::Status ShardEngine::Apply(net::Frame update) {
   std::optional<net::Frame> result = std::exchange(result_, std::nullopt);
   if (!replicated_.has_standby()) {
     if (result)
-      Send(replicated_.replica().schedule().TreeOf(update.header.value), *std::move(result));
+      Send(session_.trees_.TreeOf(replicated_.replica().schedule(), update.header.value),
+           *std::move(result));
     return absl::OkStatus();
   }
   if (result) result = LendHome(*std::move(result));
@@ -88,7 +90,7 @@ absl::Status ShardEngine::Finish(uint32_t tree, net::Frame finish) {
 }
 
 void ShardEngine::Send(uint32_t tree, net::Frame frame) {
-  const net::TreeKey key = session_.Key(tree);
+  const net::TreeKey key = session_.trees_.Key(tree);
   if (frame.carries_tensor())
     replicated_.results().OnSent(tree, frame, engine_.SentDown(key, frame.header.lane));
   engine_.Submit(key, std::move(frame));

@@ -36,7 +36,7 @@ class ShardEngine final : public net::StripeClient, private Aggregator::Outlet {
   // While values are being read for a detached worker, no chunk may be applied.
   void SetFetching(bool fetching) { fetching_ = fetching; }
 
-  absl::Status OnTreeFrame(const net::TreeKey& tree, net::Frame frame) override;
+  absl::Status OnTreeFrame(const net::TreeKey& key, net::Frame frame) override;
   bool DefersChunks() const override { return starting_ || fetching_; }
   absl::StatusOr<absl::Time> Advance(absl::Time now) override;
 

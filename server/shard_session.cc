@@ -16,8 +16,8 @@ ShardSession::ShardSession(const proto::Membership& membership, ReplicatedShard&
       replicated_(replicated),
       engine_(home),
       send_(std::move(send)),
-      trees_{.transfer = {JobId{membership.job()}, net::Purpose::kRound},
-             .root = replicated.replica().store().shard()},
+      trees_(JobId{membership.job()}, replicated.replica().store().shard(), options_.groups(),
+             ranks_),
       rates_(replicated.replica().store().shards()) {
   for (size_t index = 0; index < std::min<size_t>(home.group().size(), stripes_.count); ++index)
     engines_.emplace_back(*this, home.group()[index]);
@@ -39,22 +39,34 @@ void ShardSession::FollowFetches() {
 // Without a regrouping, a plan changes only between rounds, so no chunk is under way on the old
 // trees.
 absl::Status ShardSession::OnPlan(const proto::Plan& plan) {
-  trees_.epoch = plan.epoch();
-  rates_[trees_.root].clear();
+  if (plan.trees().empty() || plan.trees().size() % (stripes_.count * trees_.groups()) != 0)
+    return net::ProtocolError("a plan lacks trees for some of the job's stripes or groups");
+  trees_.OnPlan(plan.epoch(), plan.trees().size());
+  rates_[trees_.shard()].resize(trees_.in_group());
   dealt_for_.reset();
+  done_ = net::Tally<uint64_t>(trees_.groups());
+  barriers_ = net::Tally<net::BarrierMark>(trees_.groups());
+  for (uint32_t group = 0; group < trees_.groups(); ++group) {
+    if (!trees_.RanksOfGroup(group).empty()) continue;
+    done_.Report(group, UINT64_MAX);
+    barriers_.Report(group, net::BarrierMark::Last());
+  }
   std::vector<std::vector<uint32_t>> trees(engines_.size());
   std::vector<const net::Engine*> owners;
   for (const std::string& opening : plan.trees()) {
-    net::Engine& owner = EngineOf(owners.size()).engine();
-    trees[owner.index()].push_back(owners.size());
+    const uint32_t tree = owners.size();
+    net::Engine& owner = EngineOf(tree).engine();
     owners.push_back(&owner);
+    if (trees_.RanksOf(tree).empty()) continue;
+    trees[owner.index()].push_back(tree);
     BANYAN_RETURN_IF_ERROR(owner.OpenRoot(opening));
   }
-  if (owners.empty() || owners.size() % stripes_.count != 0)
-    return net::ProtocolError("a plan lacks trees for some of the job's stripes");
+  lanes_ = 0;
+  for (const std::vector<uint32_t>& own : trees)
+    lanes_ += own.size() * replicated_.replica().model().lanes();
   for (ShardEngine& each : engines_) each.SetTrees(std::move(trees[each.engine().index()]));
   replicated_.results().SetTrees(owners, plan.depth() * plan.window_bytes());
-  if (trees_.root == 0 && !lead_) BANYAN_RETURN_IF_ERROR(BecomeLead());
+  if (trees_.shard() == 0 && !lead_) BANYAN_RETURN_IF_ERROR(BecomeLead());
   if (tuner_) tuner_->OnPlan(plan);
   return absl::OkStatus();
 }
@@ -77,7 +89,8 @@ void ShardSession::OnGrant(const proto::Grant& grant, absl::Time now) {
 }
 
 absl::Status ShardSession::OnControlFrame(uint32_t tree, net::Frame frame) {
-  if (frame.header.type != net::FrameType::kRequest) return OnLeadFrame(frame);
+  if (frame.header.type != net::FrameType::kRequest)
+    return OnLeadFrame(trees_.Key(tree).transfer.group, frame);
   return frame.header.op == net::ChunkOp::kLookup ? AnswerLookup(tree, std::move(frame))
                                                   : AnswerStateRequest(tree, std::move(frame));
 }
@@ -97,7 +110,7 @@ absl::Status ShardSession::AnswerLookup(uint32_t tree, net::Frame frame) {
   engine_.budget().SpendOnRows(count, frame.payload.size());
   // The answer goes to the rank that the request names as its sender.
   frame.header.type = net::FrameType::kData;
-  engine_.Submit(Key(tree), std::move(frame));
+  engine_.Submit(trees_.Key(tree), std::move(frame));
   return absl::OkStatus();
 }
 
@@ -115,7 +128,7 @@ absl::Status ShardSession::AnswerStateRequest(uint32_t tree, net::Frame frame) {
     BANYAN_RETURN_IF_ERROR(
         replicated_.Apply(net::UpdateOf(net::UpdateKind::kWrite, 0, 0, request)));
   frame.header.type = net::FrameType::kData;
-  Answer answer{writes ? replicated_.updates() : 0, Key(tree), std::move(frame)};
+  Answer answer{writes ? replicated_.updates() : 0, trees_.Key(tree), std::move(frame)};
   return replica.AfterGathering(
       [this, &replica, writes, access = std::move(access), answer = std::move(answer)]() mutable {
         if (!writes)
@@ -125,25 +138,38 @@ absl::Status ShardSession::AnswerStateRequest(uint32_t tree, net::Frame frame) {
       });
 }
 
-absl::Status ShardSession::OnLeadFrame(const net::Frame& frame) {
+absl::Status ShardSession::OnLeadFrame(uint32_t group, const net::Frame& frame) {
   if (!lead_ || !tuner_) return net::ProtocolError("a frame for the lead shard came to another");
   const net::FrameType type = frame.header.type;
   if (type == net::FrameType::kBegin) {
     BANYAN_ASSIGN_OR_RETURN(net::RoundTerms terms, net::RoundTerms::Decode(frame.payload.view()));
     lead_->OnBegin(frame.header.round, std::move(terms));
   } else if (type == net::FrameType::kDone) {
-    lead_->OnDone(frame.header.round);
     BANYAN_ASSIGN_OR_RETURN(const net::RoundReport report,
                             net::RoundReport::Decode(frame.payload.view()));
-    if (tuned_) tuner_->OnReport(report);
-  } else if (const net::BarrierMark mark = net::BarrierMark::Of(frame.header);
-             mark == net::BarrierMark::Last()) {
-    engine_.group().ForEach(
-        [&](net::Engine& each) { each.Close(trees_.transfer, net::Closure::JobOver()); });
+    report_.Merge(report);
+    const std::optional<uint64_t> round = done_.Report(group, frame.header.round);
+    if (!round) return absl::OkStatus();
+    lead_->OnDone(*round);
+    if (tuned_) tuner_->OnReport(report_);
+    report_ = {};
   } else if (type == net::FrameType::kBarrier) {
-    engine_.Submit(Key(0), {mark.In(net::FrameType::kResume)});
+    const auto mark = barriers_.Report(group, net::BarrierMark::Of(frame.header));
+    if (mark == net::BarrierMark::Last()) {
+      CloseTrees(net::Closure::JobOver());
+    } else if (mark) {
+      for (uint32_t each = 0; each < trees_.groups(); ++each)
+        engine_.Submit(trees_.Key(trees_.Number(each, 0)), {mark->In(net::FrameType::kResume)});
+    }
   }
   return absl::OkStatus();
+}
+
+void ShardSession::CloseTrees(const net::Closure& closure) {
+  engine_.group().ForEach([&](net::Engine& each) {
+    for (uint32_t group = 0; group < trees_.groups(); ++group)
+      each.Close(trees_.Key(trees_.Number(group, 0)).transfer, closure);
+  });
 }
 
 absl::StatusOr<absl::Time> ShardSession::Advance(absl::Time now, bool alone) {
@@ -202,7 +228,7 @@ absl::Status ShardSession::Begin(const net::Frame& start) {
     schedule.DealToStripes(stripes_.count);
     schedule.DealToTrees(rates_);
   }
-  open_lanes_ = rates_[trees_.root].size() * replicated_.replica().model().lanes();
+  open_lanes_ = lanes_;
   return absl::OkStatus();
 }
 
@@ -227,7 +253,14 @@ absl::Status ShardSession::Finish(uint32_t tree, net::Frame finish) {
     }
     BANYAN_RETURN_IF_ERROR(Apply(complete));
   }
-  replicated_.results().Add({std::move(finish), tree, replicated_.updates()});
+  // No worker may finish a round before its shards have. With groups, none has all the lanes.
+  finishes_.push_back({std::move(finish), tree});
+  if (grouped() && open_lanes_ > 0) return absl::OkStatus();
+  for (ResultLog::Entry& entry : finishes_) {
+    entry.updates = replicated_.updates();
+    replicated_.results().Add(std::move(entry));
+  }
+  finishes_.clear();
   SendResults();
   return absl::OkStatus();
 }
@@ -236,7 +269,8 @@ void ShardSession::SendResults() {
   ResultLog& results = replicated_.results();
   while (dealt_for_ && results.CanSend(replicated_.followed())) {
     auto [frame, tree, updates] = results.TakeNext();
-    if (frame.carries_tensor()) tree = replicated_.replica().schedule().TreeOf(frame.header.value);
+    if (frame.carries_tensor())
+      tree = trees_.TreeOf(replicated_.replica().schedule(), frame.header.value);
     ShardEngine& sender = EngineOf(tree);
     courier_.Tell(
         sender.engine(),

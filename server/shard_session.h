@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "net/control/registration.h"
+#include "net/engine/tally.h"
+#include "net/wire/round_report.h"
 #include "proto/control.pb.h"
 #include "server/replicated_shard.h"
 #include "server/round_lead.h"
@@ -26,11 +28,15 @@ class ShardSession {
                SendControl send);
 
   // Whether the tree is of the newest plan.
-  bool IsCurrent(const net::TreeKey& tree) const { return tree == Key(tree.tree); }
+  bool IsCurrent(const net::TreeKey& tree) const { return trees_.Has(tree); }
+  bool grouped() const { return trees_.groups() > 1; }
+  void CloseTrees(const net::Closure& closure);
 
   // The engines are paused for these five.
   absl::Status OnPlan(const proto::Plan& plan);
-  void OnTreeOpened(const net::TreePart& part) { rates_[trees_.root].push_back(part.rate); }
+  void OnTreeOpened(const net::TreePart& part) {
+    rates_[trees_.shard()][part.key.tree] = part.rate;
+  }
   // It tells the engines when a fetch has begun or ended.
   void FollowFetches();
   void Halt();
@@ -59,12 +65,9 @@ class ShardSession {
   absl::Status BecomeLead();
   absl::Status AnswerLookup(uint32_t tree, net::Frame frame);
   absl::Status AnswerStateRequest(uint32_t tree, net::Frame frame);
-  absl::Status OnLeadFrame(const net::Frame& frame);
+  absl::Status OnLeadFrame(uint32_t group, const net::Frame& frame);
   void StartRound(uint64_t round, net::RoundTerms terms);
   void SendResults();
-  net::TreeKey Key(uint32_t tree) const {
-    return {trees_.transfer, trees_.epoch, trees_.root, tree};
-  }
 
   const proto::Membership membership_;
   const net::JobOptions options_ = net::JobOptions::Of(membership_.options());
@@ -72,7 +75,7 @@ class ShardSession {
   ReplicatedShard& replicated_;
   net::Engine& engine_;
   const SendControl send_;
-  net::TreeKey trees_;  // It names the trees of the newest plan, but for their numbers.
+  ShardTrees trees_;
   const net::Stripes stripes_ = net::StripesOf(membership_);
   // Each shard has an entry, but only this one's rates are known.
   std::vector<std::vector<Rate>> rates_;
@@ -80,7 +83,9 @@ class ShardSession {
       dealt_for_;  // It is set once these trees have had a round's terms.
   std::optional<uint64_t> round_;
   net::Participants participants_;
-  size_t open_lanes_ = 0;  // The count is over all trees.
+  size_t lanes_ = 0;  // This count and the next are over all trees.
+  size_t open_lanes_ = 0;
+  std::vector<ResultLog::Entry> finishes_;  // They wait for the round's last lane.
   bool fetching_ = false;
   const net::Courier courier_{engine_.group()};
   std::deque<ShardEngine> engines_;
@@ -95,6 +100,10 @@ class ShardSession {
   // Only the lead shard has the following.
   std::optional<RoundLead> lead_;
   std::optional<RoundTuner> tuner_;
+  // These three merge what the groups say, as a tree's nodes do within one.
+  net::Tally<uint64_t> done_{trees_.groups()};
+  net::RoundReport report_;
+  net::Tally<net::BarrierMark> barriers_{trees_.groups()};
   // These are the terms of an earlier try at the round that this membership resumes.
   std::optional<net::RoundTerms> earlier_terms_;
   bool tuned_ = false;  // The round in progress is one to learn from.

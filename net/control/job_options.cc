@@ -63,6 +63,9 @@ absl::Status JobOptions::Combine() {
   if (min_workers() > workers())
     return Invalid("--min-workers must be at most --workers ", workers());
   BANYAN_ASSIGN_OR_RETURN(consistency_, ChooseConsistency());
+  if (workers() % group_count() != 0 ||
+      (group_count() > 1 && (may_skip_workers() || least_workers() < workers())))
+    return Invalid("--groups must divide --workers, and all of those must be in every round");
   BANYAN_ASSIGN_OR_RETURN(codecs_,
                           compress::Compression::Parse(
                               {compression(), feedback(), step_time_seconds(), compression_cap()}));

@@ -16,14 +16,14 @@
 #include "model/chunk_schedule.h"
 #include "net/control/option_syntax.h"
 #include "net/wire/frame.h"
+#include "net/wire/groups.h"
 #include "net/wire/tree_part.h"
 #include "proto/job.pb.h"
 
-// Only the Python package sets this option. It says how many more jobs the job's servers serve, as
-// NAME/1 and so on. Those only all-reduce.
+// Only the Python package sets this option, which net/wire/groups.h explains.
 #define BANYAN_JOB_OPTIONS(JOB, MODE)        \
   BANYAN_OPTIONS(BANYAN_SKIP_ROW, JOB, MODE) \
-  JOB(side_jobs, int, "side-jobs", kJob, Count("N", 0, 63), "")
+  JOB(group_count, int, "groups", kJob, Count("N", 1, 64, 1), "")
 #define BANYAN_SKIP_ROW(...)
 
 namespace banyan::net {
@@ -77,6 +77,7 @@ class JobOptions {
   uint32_t quorum() const;
   // Whether a round may close without some of the workers.
   bool may_skip_workers() const;
+  Groups groups() const { return {group_count(), workers() / group_count()}; }
   // Whether a gradient that misses its round counts in a later one.
   bool carries_late_gradients() const;
   bool asynchronous() const { return std::holds_alternative<mode::Asynchronous>(consistency_); }

@@ -7,6 +7,16 @@
 #include "base/status.h"
 
 namespace banyan::net {
+namespace {
+
+std::optional<kernels::Folding> FoldingOf(Reduction reduction) {
+  if (reduction == Reduction::kMin) return kernels::Folding::kMin;
+  if (reduction == Reduction::kMax) return kernels::Folding::kMax;
+  if (reduction == Reduction::kProduct) return kernels::Folding::kProduct;
+  return std::nullopt;
+}
+
+}  // namespace
 
 Combiner::Combiner(Options options, memory::BufferPool& pool, compress::Encoder& encoder)
     : pool_(pool),
@@ -55,7 +65,8 @@ absl::Status Combiner::AddChunk(size_t child, Frame frame) {
   const compress::Message message = mean.message;
   const bool reduces = frame.header.reduction != Reduction::kNone;
   if (memory::BufferPool::Footprint(message.dense_bytes()) * kChunksPerWindow > window_bytes_ ||
-      (message.codec() == kernels::Codec::kChanges && reduces)) {
+      (message.codec() == kernels::Codec::kChanges && reduces) ||
+      (!mean.dense() && FoldingOf(frame.header.reduction))) {
     return ProtocolError("a chunk cannot be summed");
   }
   Copy copy{child, participants_.WeightOf(frame.ranks), std::move(mean)};
@@ -208,15 +219,15 @@ void Combiner::Sum(Outgoing& next) {
   frame.header.codec = kernels::Codec::kDense;
   parts_.clear();
   for (const Copy& copy : next.copies) {
-    const bool sums = frame.header.reduction == Reduction::kSum;
+    const bool weighs = frame.header.reduction == Reduction::kMean;
     if (frame.header.reduction == Reduction::kNone ||
-        (sums ? next.copies.size() == 1 : copy.weight == total)) {
+        (weighs ? copy.weight == total : next.copies.size() == 1)) {
       frame.header.codec = copy.mean.message.codec();
       frame.payload = copy.mean.payload;
       return;
     }
     if (copy.mean.payload.empty()) continue;
-    parts_.push_back({copy.mean.message, sums ? 1 : ShareOf(copy.weight, total)});
+    parts_.push_back({copy.mean.message, weighs ? ShareOf(copy.weight, total) : 1});
   }
   if (parts_.empty()) return;
   if (std::ranges::all_of(next.copies, &EncodedChunk::dense, &Copy::mean))
@@ -233,6 +244,8 @@ void Combiner::SumDense(Frame& frame, const Copies& copies) {
     if (copy.mean.payload.reusable()) frame.payload = copy.mean.payload;
   }
   if (frame.payload.empty()) frame.payload = pool_.Take(shape.dense_bytes());
+  if (const std::optional<kernels::Folding> folding = FoldingOf(frame.header.reduction))
+    return kernels::Fold(*folding, shape.type(), terms_, frame.payload.data(), shape.count());
   kernels::WeightedSum(shape.type(), terms_, frame.payload.data(), shape.count());
 }
 

@@ -180,8 +180,16 @@ void Engine::CloseAll(const Closure& closure) {
 }
 
 void Engine::Abandon(const TransferId& transfer) {
+  AbandonIf([&](const TransferId& each) { return each == transfer; });
+}
+
+void Engine::AbandonAll(JobId job, Purpose purpose) {
+  AbandonIf([&](const TransferId& each) { return each.job == job && each.purpose == purpose; });
+}
+
+void Engine::AbandonIf(absl::FunctionRef<bool(const TransferId&)> chosen) {
   for (const auto& [age, tree] : trees_) {
-    if (tree->part.key.transfer != transfer) continue;
+    if (!chosen(tree->part.key.transfer)) continue;
     Close(*tree, Closure::Done());
     for (const std::optional<StreamKey>& stream : tree->streams) {
       if (stream) connections_.Abort(stream->first);

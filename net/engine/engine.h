@@ -89,6 +89,8 @@ class Engine final : public Transport::Observer {
   // Ends the transfer's trees and their connections without a word, so that no peer, however stuck,
   // keeps a hold on this process's memory. Not for a relay, whose connections serve other jobs too.
   void Abandon(const TransferId& transfer);
+  // It does that for all groups.
+  void AbandonAll(JobId job, Purpose purpose);
 
   // These two are as TreeNode's, and 0 for a tree that has closed.
   uint64_t SentDown(const TreeKey& tree, uint32_t lane) const;
@@ -148,6 +150,7 @@ class Engine final : public Transport::Observer {
   void SendClose(const StreamKey& stream, const Closure& closure);
   void Close(Tree& tree, Closure closure);
   bool IsDirect(const Tree& tree, const memory::Payload& memory, bool receiving);
+  void AbandonIf(absl::FunctionRef<bool(const TransferId&)> chosen);
   void Wake(Tree& tree);
   void Remove(Tree& tree);
 

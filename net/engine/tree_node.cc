@@ -200,8 +200,7 @@ absl::Status TreeNode::OnBegin(Frame frame) {
 
 absl::Status TreeNode::OnDone(size_t child, Frame frame) {
   BANYAN_ASSIGN_OR_RETURN(const RoundReport below, RoundReport::Decode(frame.payload.view()));
-  report_below_.cost.Merge(below.cost);
-  report_below_.record.Merge(below.record);
+  report_below_.Merge(below);
   const std::optional<uint64_t> least = done_.Report(child, frame.header.round);
   if (!least) return absl::OkStatus();
   RoundReport report = std::exchange(report_below_, {});

@@ -16,7 +16,7 @@ absl::Status Validate(const FrameHeader& header) {
                                                       kProtocolVersion));
   }
   if (header.type > FrameType::kResume || header.op > ChunkOp::kState ||
-      header.reduction > (header.type == FrameType::kUp ? Reduction::kSum : Reduction::kNone) ||
+      header.reduction > (header.type == FrameType::kUp ? Reduction::kProduct : Reduction::kNone) ||
       static_cast<uint8_t>(header.element_type) >= kernels::kElementTypes ||
       static_cast<uint8_t>(header.codec) >= kernels::kCodecs) {
     return ProtocolError("a frame of an unknown kind");

@@ -68,6 +68,10 @@ enum class Reduction : uint8_t {
   kNone,  // They pass each on as it is.
   kMean,  // They weigh each by its contributors.
   kSum,
+  // These three take dense copies only, and leave out the ranks that have ended without one.
+  kMin,
+  kMax,
+  kProduct,
 };
 
 // What a chunk of a job is for. The engine only compares these.

@@ -15,6 +15,11 @@ struct RoundReport {
   PathCost cost;
   compress::RoundRecord record;
 
+  void Merge(const RoundReport& other) {
+    cost.Merge(other.cost);
+    record.Merge(other.record);
+  }
+
   std::string_view Encoded() const { return {reinterpret_cast<const char*>(this), sizeof *this}; }
 
   static absl::StatusOr<RoundReport> Decode(std::string_view bytes) {

@@ -24,8 +24,8 @@ enum class Purpose : uint8_t {
 struct TransferId {
   JobId job{};  // A delivery has an id of its own here.
   Purpose purpose = Purpose::kRound;
-  // It tells apart the job's transfers of one purpose, which have different members. A move has
-  // the number of its new shard here, and a fetch the rank of its worker.
+  // It tells apart the job's transfers of one purpose, which have different members. A round has
+  // the number of its group here, a move that of its new shard, and a fetch the rank of its worker.
   uint32_t group = 0;
 
   bool operator==(const TransferId&) const = default;

@@ -31,16 +31,23 @@ absl::StatusOr<std::vector<double>> JobTrees::Plan(
     const std::vector<double>& shares) {
   const Roster& roster = job_.roster;
   const net::JobOptions& options = roster.options();
+  const net::Groups groups = options.groups();
   JobShape shape{.name = job_.name,
-                 .worker_nodes = std::vector<std::string>(options.workers()),
+                 .worker_nodes = std::vector<std::string>(groups.size),
                  .combine = options.combines(),
-                 .model_bytes = job_.model ? job_.model->bytes() : 0,
+                 .model_bytes = job_.model ? job_.model->bytes() * groups.count : 0,
                  .min_rate = options.min_rate(),
                  .weight = options.weight(),
                  .shares = shares};
   shape.routing = options.routing();
   for (const auto& [rank, worker] : roster.workers()) {
-    if (ranks.Contains(rank)) shape.worker_nodes[rank] = worker->node();
+    if (!ranks.Contains(rank)) continue;
+    std::string& node = shape.worker_nodes[groups.MemberOf(rank)];
+    if (!node.empty() && node != worker->node()) {
+      return Invalid("rank ", rank, " is on ", worker->node(),
+                     ", and the same member of another group is on ", node);
+    }
+    node = worker->node();
   }
   for (const proto::ShardAssignment& assignment : shards)
     shape.shard_nodes.push_back(roster.Holder(assignment)->node());
@@ -110,7 +117,8 @@ absl::Status JobTrees::Publish() {
       .lanes = job_.model ? job_.model->lanes() : 1,
       .chunk_bytes = LargestFrame(job_),
       .has_rows = job_.model && job_.model->has_request_lane(),
-      .stripes = net::StripesOf(job_.membership)};
+      .stripes = net::StripesOf(job_.membership),
+      .ranks = net::RanksOf(job_.membership)};
   const auto peer_at = [&](const TreeVertex& vertex) -> const Peer& {
     return vertex.role == TreeVertex::Role::kShard ? *roster.Holder(roster.shards[vertex.index])
                                                    : *roster.workers().at(vertex.index);

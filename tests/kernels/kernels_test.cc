@@ -7,11 +7,13 @@
 #include <random>
 #include <vector>
 
+#include <array>
 #include "kernels/copy.h"
 #include "kernels/optimizer.h"
 #include "kernels/sum.h"
 #include "tests/support/reference_optimizer.h"
 #include "tests/support/targets.h"
+#include <algorithm>
 
 namespace banyan::kernels {
 namespace {
@@ -36,6 +38,21 @@ double Decode(ElementType type, uint16_t bits) {
                            : fraction == 0  ? INFINITY
                                             : NAN;
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+TEST_CASE("Minima, maxima and products are NaN where any term is, whichever comes first") {
+  const std::vector<float> first = {1, -3, NAN, 2, INFINITY};
+  const std::vector<float> second = {2, -4, 5, NAN, -1};
+  const auto fold = [&](Folding folding) {
+    std::vector<float> out(first.size());
+    Fold(folding, ElementType::kFloat32, std::to_array<Term>({{first.data()}, {second.data()}}),
+         out.data(), out.size());
+    CHECK((std::isnan(out[2]) && std::isnan(out[3])));
+    return std::vector{out[0], out[1], out[4]};
+  };
+  CHECK(fold(Folding::kMin) == std::vector<float>{1, -4, -1});
+  CHECK(fold(Folding::kMax) == std::vector<float>{2, -3, INFINITY});
+  CHECK(fold(Folding::kProduct) == std::vector<float>{2, 12, -INFINITY});
 }
 
 TEST_CASE("A copy of any size and alignment writes its bytes and no others") {

@@ -38,7 +38,7 @@ def compare(kind, make_optimizer, hosts, *, scaled=False, wrapping=None, options
         worker = hook._averager.worker
         assert worker.round == 20, "a step's buckets share one round"
         hook.close()
-        return bits(models[0].parameters()), worker.workers, ours
+        return bits(models[0].parameters()), worker.workers // hook._averager._slices, ours
 
     results = run_ranks(body, hosts)
     assert all(each == results[0] for each in results)
@@ -60,7 +60,7 @@ def test_servers_that_were_started_for_the_job_serve_all_its_slices(daemons):
     compare(ConvNet, sgd, "aabb", wrapping={"gradient_as_bucket_view": True, "static_graph": True})
     assert server.wait(60) == 0
     ended = {job["name"]: (job["state"], job["rounds"]) for job in daemons.status()["ended_jobs"]}
-    assert ended == {"default": ("finished", 20), "default/1": ("finished", 20)}
+    assert ended == {"default": ("finished", 20)}
 
 
 @pytest.mark.parametrize("hosts", ["abcd", "aabb"])

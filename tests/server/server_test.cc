@@ -14,6 +14,7 @@ namespace {
 struct ShardHarness final : Replica::Observer, Aggregator::Outlet {
   ShardHarness() {
     replica.AwaitCatchUp({});
+    trees.OnPlan(1, 1);
     aggregator.SetTrees({0});
     const net::RoundTerms terms{
         .optimizers = {{.learning_rate = 1}}, .share = 1, .chunks = model::ChunkSizes::Fixed(256)};
@@ -50,7 +51,8 @@ struct ShardHarness final : Replica::Observer, Aggregator::Outlet {
                       BlockStore::Options{{{{.name = "w", .shape = {128}}}, {{}}}, {1}})},
                   work,
                   *this};
-  Aggregator aggregator{replica, net::IndexSet::Range(0, 3), false, work, *this};
+  ShardTrees trees{JobId{1}, 0, {.size = 3}, net::IndexSet::Range(0, 3)};
+  Aggregator aggregator{replica, trees, false, work, *this};
 };
 
 TEST_CASE("A chunk is stepped and sent as soon as it is complete, before later ones have come") {

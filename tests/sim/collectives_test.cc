@@ -4,8 +4,9 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <cstring>
-#include <numeric>
 
+#include <catch2/generators/catch_generators.hpp>
+#include "base/random.h"
 #include "net/wire/round_terms.h"
 #include "tests/sim/cluster.h"
 
@@ -18,15 +19,27 @@ constexpr uint32_t kSliceChunks = 12;
 constexpr uint32_t kChunkFloats = 64;
 constexpr uint32_t kSliceFloats = kSliceChunks * kChunkFloats;
 
-// It replaces its values with the sums over all ranks. Each rank reduces one slice, and then sends
-// that to the others.
+float Reduced(net::Reduction reduction, float a, float b) {
+  if (reduction == net::Reduction::kSum) return a + b;
+  if (reduction == net::Reduction::kProduct) return a * b;
+  return reduction == net::Reduction::kMin ? std::min(a, b) : std::max(a, b);
+}
+
+// They are small, so that every order of reducing them gives the same bits.
+float ValueOf(Rank rank, size_t index) {
+  return static_cast<float>(RandomBits(rank, index) % 19) - 9;
+}
+
+// It replaces its values with their reduction over all ranks. Each rank reduces one slice, and then
+// sends that to the others.
 class CollectiveRank final : public net::Member, net::TransferClient {
  public:
-  CollectiveRank(net::MemberContext context, Rank rank)
+  CollectiveRank(net::MemberContext context, Rank rank, net::Reduction reduction)
       : net::Member(std::move(context)),
         net::TransferClient(engine(), kCollective.purpose),
-        rank_(rank) {
-    std::iota(values.begin(), values.end(), static_cast<float>(1000 * rank));
+        rank_(rank),
+        reduction_(reduction) {
+    for (size_t index = 0; index < values.size(); ++index) values[index] = ValueOf(rank, index);
   }
 
   void Begin(const std::string& opening) {
@@ -53,8 +66,7 @@ class CollectiveRank final : public net::Member, net::TransferClient {
   absl::Status OnTreeFrame(const net::TreeKey& tree, net::Frame frame) override {
     if (frame.header.type == net::FrameType::kStart && tree.root != rank_) {
       for (uint32_t chunk = 0; chunk < kSliceChunks; ++chunk) {
-        Submit(tree,
-               {.type = net::FrameType::kUp, .value = chunk, .reduction = net::Reduction::kSum},
+        Submit(tree, {.type = net::FrameType::kUp, .value = chunk, .reduction = reduction_},
                net::IndexSet::Of(rank_));
       }
     } else if (frame.header.type == net::FrameType::kUp) {
@@ -70,7 +82,7 @@ class CollectiveRank final : public net::Member, net::TransferClient {
     ++parts_at_root;
     float* const own = Chunk(tree, part.header);
     std::transform(own, own + kChunkFloats, reinterpret_cast<const float*>(part.payload.data()),
-                   own, std::plus());
+                   own, std::bind_front(Reduced, reduction_));
     contributors_[part.header.value] += part.ranks.size();
     if (contributors_[part.header.value] < kCollectiveRanks - 1) return;
     ++finished_chunks;
@@ -89,6 +101,7 @@ class CollectiveRank final : public net::Member, net::TransferClient {
   }
 
   const Rank rank_;
+  const net::Reduction reduction_;
   std::array<uint32_t, kSliceChunks> contributors_{};
 };
 
@@ -120,15 +133,17 @@ std::string SignCollectiveTree(Rank root, const std::vector<Process*>& processes
 }
 
 TEST_CASE("A new client moves a reduce-scatter and an all-gather through the engine") {
+  using enum net::Reduction;
+  const net::Reduction reduction = GENERATE(kSum, kMin, kMax, kProduct);
   for (uint64_t seed = 0; seed < 20; ++seed) {
-    CAPTURE(seed);
+    CAPTURE(seed, reduction);
     Cluster cluster(seed, "");
     std::vector<Process*> processes;
     processes.reserve(kCollectiveRanks);
     std::vector<CollectiveRank*> ranks;
     for (Rank rank = 0; rank < kCollectiveRanks; ++rank) {
       processes.push_back(&cluster.Add("host", [&](net::MemberContext context) {
-        auto member = std::make_unique<CollectiveRank>(std::move(context), rank);
+        auto member = std::make_unique<CollectiveRank>(std::move(context), rank, reduction);
         ranks.push_back(member.get());
         return member;
       }));
@@ -141,12 +156,15 @@ TEST_CASE("A new client moves a reduce-scatter and an all-gather through the eng
     REQUIRE(cluster.timeline.RunUntil([&] { return std::ranges::all_of(ranks, is_done); },
                                       absl::Seconds(1)));
 
-    std::vector<float> sums(kCollectiveRanks * kSliceFloats);
-    for (size_t index = 0; index < sums.size(); ++index)
-      sums[index] = static_cast<float>(kCollectiveRanks * index + 1000 * (0 + 1 + 2 + 3 + 4));
+    std::vector<float> due(kCollectiveRanks * kSliceFloats);
+    for (size_t index = 0; index < due.size(); ++index) {
+      due[index] = ValueOf(0, index);
+      for (Rank rank = 1; rank < kCollectiveRanks; ++rank)
+        due[index] = Reduced(reduction, due[index], ValueOf(rank, index));
+    }
     for (const CollectiveRank* rank : ranks) {
-      CHECK(rank->values == sums);
-      // The nodes have added all four copies of each chunk before the root's client sees any.
+      CHECK(rank->values == due);
+      // The nodes have reduced all four copies of each chunk before the root's client sees any.
       CHECK(rank->parts_at_root == kSliceChunks);
     }
   }

@@ -21,6 +21,7 @@ ScriptedJob::ScriptedJob(Script script)
       shards_(script_.shard_nodes.size()) {
   Set(script_.options, "workers", players_.size());
   Set(script_.options, "shards", shards_.size());
+  Set(script_.options, "groups", script_.groups);
   for (Rank rank = 0; rank < players_.size(); ++rank) players_[rank].rank = rank;
 
   Timeline rng(script_.seed);
@@ -81,14 +82,17 @@ void ScriptedJob::WriteTensor(uint32_t round, uint32_t tensor, Timeline& rng,
                                  worker::CallKind::kAllReduce, worker::CallKind::kAllReduce,
                                  worker::CallKind::kStore,     worker::CallKind::kBroadcastFromHere,
                                  worker::CallKind::kPull};
+  const net::Groups groups = script_.options.groups();
   // Some rounds only pull, and so get a grant for one direction.
-  const worker::CallKind kind = script_.steps_only ? worker::CallKind::kPush
+  const worker::CallKind kind = groups.count > 1     ? worker::CallKind::kAllReduce
+                                : script_.steps_only ? worker::CallKind::kPush
                                 : RandomBits(script_.seed, round) % 5 == 0
                                     ? worker::CallKind::kPull
                                     : kKinds[rng.Below(kKinds.size())];
   const Rank root = rng.Below(players_.size());
-  std::vector<double> mean(value.size());
+  std::vector means(groups.count, std::vector<double>(value.size()));
   for (Rank rank = 0; rank < players_.size(); ++rank) {
+    std::vector<double>& mean = means[groups.Of(rank)];
     const auto add = [&](worker::CallKind call) {
       calls[rank].push_back({Action::Kind::kCall, round, call, tensor});
     };
@@ -98,7 +102,7 @@ void ScriptedJob::WriteTensor(uint32_t round, uint32_t tensor, Timeline& rng,
       add(kind);
       for (size_t i = 0; i < value.size(); ++i) {
         const double own = Contribution(round, tensor, rank, i);
-        averaged ? mean[i] += own / static_cast<double>(players_.size()) : value[i] = own;
+        averaged ? mean[i] += own / groups.size : value[i] = own;
       }
     }
     if (kind == worker::CallKind::kBroadcastFromHere) {
@@ -107,8 +111,11 @@ void ScriptedJob::WriteTensor(uint32_t round, uint32_t tensor, Timeline& rng,
       add(worker::CallKind::kPull);
     }
   }
-  for (size_t i = 0; kind == worker::CallKind::kPush && i < value.size(); ++i) value[i] -= mean[i];
-  expected_[{round, tensor}] = kind == worker::CallKind::kAllReduce ? mean : value;
+  for (size_t i = 0; kind == worker::CallKind::kPush && i < value.size(); ++i)
+    value[i] -= means[0][i];
+  for (uint32_t group = 0; group < groups.count; ++group)
+    expected_[{round, group * script_.tensors + tensor}] =
+        kind == worker::CallKind::kAllReduce ? means[group] : value;
 }
 
 void ScriptedJob::Start(Cluster& cluster) {
@@ -229,7 +236,8 @@ void ScriptedJob::MakeCall(Player& player, const Action& action, Completion then
 
 void ScriptedJob::CheckResult(const Action& action, Rank rank, const std::string& bytes) {
   received_at_[action.tensor] = cluster_->timeline.now();
-  const std::pair key(action.round, action.tensor);
+  const std::pair key(action.round,
+                      script_.options.groups().Of(rank) * script_.tensors + action.tensor);
   const std::string where =
       absl::StrCat("rank ", rank, ", round ", action.round, ", tensor ", action.tensor, ": ");
   if (results_.try_emplace(key, bytes).first->second != bytes) {

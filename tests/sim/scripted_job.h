@@ -20,7 +20,8 @@ struct Script {
   net::JobOptions options = OptionsFor(1, 1);  // The counts come from the nodes.
   absl::Duration timeout = absl::Seconds(60);
 
-  uint64_t seed = 0;  // Decides the values and the calls, and not the timing.
+  uint64_t seed = 0;    // Decides the values and the calls, and not the timing.
+  uint32_t groups = 1;  // With more, the workers only all-reduce.
   uint32_t rounds = 4;
   uint32_t tensors = 6;
   uint32_t largest_tensor = 3000;    // Elements.
@@ -58,7 +59,7 @@ class ScriptedJob {
   const model::Model& model() const { return model_; }
   // When a worker last received the tensor.
   absl::Time received_at(uint32_t tensor) const { return received_at_.at(tensor); }
-  // The bytes of every result, by round and tensor.
+  // The bytes of every result, by round, and then by group and tensor.
   const std::map<std::pair<uint32_t, uint32_t>, std::string>& results() const { return results_; }
 
  private:

@@ -60,7 +60,8 @@ void RoundChunks::End() {
   }
 }
 
-void RoundChunks::Start(const model::ChunkSchedule& schedule, uint64_t stripes) {
+void RoundChunks::Start(const model::ChunkSchedule& schedule, uint32_t group, uint64_t stripes) {
+  group_ = group;
   schedule_ = &schedule;
   stripes_ = stripes;
   received_.resize(schedule.size());
@@ -95,7 +96,7 @@ absl::StatusOr<bool> RoundChunks::TakeUploads(const Uplink& uplink, uint64_t max
       if (bytes >= max_bytes) return true;
       const uint32_t tensor = queue.front();
       Use& use = uses_.at(tensor);
-      const auto chunks = schedule_->ChunksOf(tensor);
+      const auto chunks = schedule_->ChunksOf(tensor, group_);
       // A source is gone only when all its results have come.
       if (const model::ChunkId id = chunks[use.chunks_sent];
           Owns(id) && !settled_.Contains(id) && !use.source.empty()) {
@@ -221,13 +222,13 @@ absl::Status RoundChunks::Deliver(uint32_t tensor, Use& use, const net::Frame& f
 void RoundChunks::ReleaseIfAnswered(uint32_t tensor, Use& use) const {
   if (Awaited(tensor, use) > 0) return;
   if (!use.download || use.early.empty()) use.target = {};
-  if (use.chunks_sent == schedule_->ChunksOf(tensor).size()) use.source = {};
+  if (use.chunks_sent == schedule_->ChunksOf(tensor, group_).size()) use.source = {};
 }
 
 size_t& RoundChunks::Awaited(uint32_t tensor, Use& use) const {
   if (use.chunks_awaited) return *use.chunks_awaited;
   return use.chunks_awaited.emplace(std::ranges::count_if(
-      schedule_->ChunksOf(tensor), [this](model::ChunkId id) { return Owns(id); }));
+      schedule_->ChunksOf(tensor, group_), [this](model::ChunkId id) { return Owns(id); }));
 }
 
 void RoundChunks::NoteHeard(Hearing& hearing) const {

@@ -41,8 +41,9 @@ class RoundChunks {
   uint64_t number() const { return number_; }
   const net::IndexSet& pulls() const { return pulls_; }
 
-  // `schedule` outlives the round's work. Its chunks are those of the stripes whose bits are set.
-  void Start(const model::ChunkSchedule& schedule, uint64_t stripes);
+  // `schedule` outlives the round's work. Its chunks are the group's, in the stripes whose bits are
+  // set.
+  void Start(const model::ChunkSchedule& schedule, uint32_t group, uint64_t stripes);
   // On new trees, all chunks but the `settled` ones go again. No work may be pending on a GPU.
   // Unless they are to go `as_they_were`, they are encoded anew.
   void Repair(net::IndexSet settled, bool as_they_were);
@@ -94,7 +95,9 @@ class RoundChunks {
   // Returns false if the GPU cannot take the chunk yet.
   absl::StatusOr<bool> Upload(const Uplink& uplink, const Use& use, model::ChunkId id,
                               absl::Time now);
-  bool Owns(model::ChunkId id) const { return (stripes_ >> schedule_->StripeOf(id) & 1) != 0; }
+  bool Owns(model::ChunkId id) const {
+    return (*schedule_)[id].group == group_ && (stripes_ >> schedule_->StripeOf(id) & 1) != 0;
+  }
   size_t& Awaited(uint32_t tensor, Use& use) const;
   bool IsOfThisRound(const net::FrameHeader& header) const;
   memory::Payload SliceOf(const memory::Payload& tensor, model::ChunkId id) const;
@@ -106,6 +109,7 @@ class RoundChunks {
   const model::Model& model_;
   WorkerCodec& codec_;
   const model::ChunkSchedule* schedule_ = nullptr;
+  uint32_t group_ = 0;
   uint64_t stripes_ = 0;
   absl::flat_hash_map<uint32_t, Use> uses_;
   std::array<memory::RingQueue<uint32_t>, model::kPriorities> unsent_;  // Tensors.

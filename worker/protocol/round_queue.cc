@@ -47,7 +47,8 @@ RoundQueue::RoundQueue(const Setup& setup, const model::Model& model, std::vecto
     : setup_(setup), model_(model), places_(std::move(places)), declared_(std::move(declared)) {
   const net::EngineGroup& group = setup.engine.group();
   gpus.resize(group.size());
-  const WorkerEngine::Setup shared{setup.rank, model, setup.trees, setup.meter, courier_, *this};
+  const WorkerEngine::Setup shared{
+      setup.rank, setup.groups.Of(setup.rank), model, setup.trees, setup.meter, courier_, *this};
   for (size_t index = 0; index < group.size(); ++index) {
     engines_.emplace_back(shared, group[index], setup.compression, std::move(gpus[index]),
                           index == 0 ? nullptr : &engines_.front());
@@ -245,7 +246,8 @@ absl::Status RoundQueue::OnStart(net::Frame frame) {
 // All engines have finished the last round, so none of them uses the schedule or the codecs.
 void RoundQueue::Begin(Round& round, const net::RoundTerms& terms) {
   if (!schedule_ || schedule_->sizes() != terms.chunks) {
-    schedule_ = std::make_unique<model::ChunkSchedule>(model_, blocks_, terms.chunks);
+    schedule_ =
+        std::make_unique<model::ChunkSchedule>(model_, blocks_, terms.chunks, setup_.groups.count);
     dealt_ = false;
   }
   schedule_->DealToStripes(setup_.trees.stripes().count);

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include "net/wire/groups.h"
 #include "net/wire/round_terms.h"
 #include "proto/job.pb.h"
 #include "worker/protocol/round_meter.h"
@@ -47,6 +48,7 @@ class RoundQueue final : private WorkerEngine::Home {
     RoundMeter& meter;
     // Rounds then start by offers, and its calls answer their terms.
     bool may_skip_workers = false;
+    net::Groups groups;
   };
 
   // The model outlives it. `declared` runs when the places have their values.

@@ -70,7 +70,7 @@ absl::Status WorkerEngine::Start(uint64_t number, const model::ChunkSchedule* sc
     for (size_t stripe = engine_.index(); stripe < net::kMaxEngines;
          stripe += engine_.group().size())
       stripes |= uint64_t{1} << stripe;
-    current_->Start(*schedule, stripes);
+    current_->Start(*schedule, setup_.group, stripes);
   }
   for (net::Frame& frame : std::exchange(early_, {}))
     BANYAN_RETURN_IF_ERROR(OnResult(std::move(frame)));

@@ -42,6 +42,7 @@ class WorkerEngine final : public net::StripeClient {
   // All of these outlive it.
   struct Setup {
     Rank rank;
+    uint32_t group;
     const model::Model& model;
     const WorkerTrees& trees;
     RoundMeter& meter;  // The home engine's.

@@ -28,9 +28,10 @@ void WorkerMember::Declare(Declaration declaration, Completion done) {
     return done(Invalid("Declare may be called again only after the job has been rewound"));
   error_ = absl::OkStatus();
   const net::EngineGroup::Pause pause(engines());
-  job_ = std::make_unique<DeclaredJob>(RoundQueue::Setup{rank_, options_.codecs(), engine(), trees_,
-                                                         meter_, options_.may_skip_workers()},
-                                       options_, std::move(declaration), std::move(done));
+  job_ = std::make_unique<DeclaredJob>(
+      RoundQueue::Setup{rank_, options_.codecs(), engine(), trees_, meter_,
+                        options_.may_skip_workers(), options_.groups()},
+      options_, std::move(declaration), std::move(done));
   rounds_ = &job_->rounds();
   SendDeclaration();
 }

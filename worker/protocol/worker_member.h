@@ -91,7 +91,9 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   memory::Payload PlaceChunk(const net::FrameHeader& header, Direct direct) override;
 
   std::string Label() const override { return absl::StrCat("worker ", rank_, " on ", node()); }
-  net::TransferId rounds_transfer() const { return {JobId{job()}, net::Purpose::kRound}; }
+  net::TransferId rounds_transfer() const {
+    return {JobId{job()}, net::Purpose::kRound, options_.groups().Of(rank_)};
+  }
   void DropOut(const absl::Status& cause);
   void DropTrees();
   void DropCalls(const absl::Status& error);

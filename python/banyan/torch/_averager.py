@@ -18,7 +18,7 @@ Batch = Sequence[tuple[str, torch.Tensor]]
 
 
 class Averager:
-    """With a `local` group, each of a host's ranks carries its own slice, in a job of its own."""
+    """With a `local` group, each of a host's ranks carries its own slice to its peers."""
 
     def __init__(
         self,

@@ -52,9 +52,13 @@ class Hook:
             local = distributed.new_subgroups_by_enumeration(hosts)[0]
             host = next(index for index, each in enumerate(hosts) if rank in each)
             place = hosts[host].index(rank)
-            settings |= {"rank": host, "workers": len(hosts), "min_workers": len(hosts)}
-            side = {"job": f"{settings.job}/{place}"} if place else {"side_jobs": local.size() - 1}
-            settings |= side
+            workers = group.size()
+            settings |= {
+                "rank": place * len(hosts) + host,
+                "workers": workers,
+                "min_workers": workers,
+                "groups": local.size(),
+            }
         self._averager = Averager(settings, cluster, {**parameters, _ACTIVE: self._active}, local)
 
     def close(self) -> None:
