@@ -1,6 +1,5 @@
 #include "compress/error_curve.h"
 
-#include <atomic>
 #include <bit>
 #include <numeric>
 
@@ -27,6 +26,7 @@ void ErrorCurve::Add(std::span<const uint16_t, kernels::kBins> counts, size_t el
   const double samples = std::accumulate(counts.begin(), counts.end(), 0.0);
   // The curve runs from the smallest values up, which are the first to be dropped.
   const double scale = static_cast<double>(elements) / samples;
+  std::array<double, kLevels> errors{};
   double dropped = 0;
   double error = 0;
   size_t level = kLevels - 1;
@@ -34,14 +34,22 @@ void ErrorCurve::Add(std::span<const uint16_t, kernels::kBins> counts, size_t el
   for (uint32_t bin = 0; bin < kernels::kBins && level > 0; ++bin) {
     if (counts[bin] == 0) continue;
     while (level > 0 && to_drop <= dropped + counts[bin]) {
-      std::atomic_ref(errors_[--level]) +=
+      errors[--level] =
           scale * (error + (to_drop - dropped) * SquareOfMiddle(bin));
       if (level > 0) to_drop = samples * (1 - Density(level - 1));
     }
     dropped += counts[bin];
     error += counts[bin] * SquareOfMiddle(bin);
   }
-  std::atomic_ref(elements_) += elements;
+  const std::lock_guard lock(*mutex_);
+  elements_ += elements;
+  errors_.insert(errors);
+}
+
+double ErrorCurve::ErrorAt(size_t level) const {
+  double error = 0;
+  for (const std::array<double, kLevels>& chunk : errors_) error += chunk[level];
+  return error;
 }
 
 }  // namespace banyan::compress

@@ -7,6 +7,9 @@
 #include <cstdint>
 #include <span>
 
+#include <memory>
+#include <mutex>
+#include <set>
 #include "kernels/codec_format.h"
 
 namespace banyan::compress {
@@ -26,11 +29,13 @@ class ErrorCurve {
   void Add(std::span<const uint16_t, kernels::kBins> counts, size_t elements);
 
   uint64_t elements() const { return elements_; }
-  double ErrorAt(size_t level) const { return errors_[level]; }
+  // It does not depend on the order in which the chunks came, so a standby has the same bits.
+  double ErrorAt(size_t level) const;
 
  private:
+  std::unique_ptr<std::mutex> mutex_ = std::make_unique<std::mutex>();
   uint64_t elements_ = 0;
-  std::array<double, kLevels> errors_{};
+  std::multiset<std::array<double, kLevels>> errors_;  // Each chunk has an entry.
 };
 
 }  // namespace banyan::compress

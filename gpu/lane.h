@@ -1,5 +1,5 @@
 // Runs jobs on one stream, in order, and never waits for it. Jobs that come together form a batch,
-// which has one launch for each kind of task and one event. A member owns it, on its own thread.
+// which has one launch for each kind of task and one event. An engine owns it.
 #pragma once
 
 #include <array>

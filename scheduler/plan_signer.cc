@@ -88,8 +88,8 @@ std::vector<MulticastVertex> MulticastVertices(
   return vertices;
 }
 
-// The plan's workers are the members of any one group. This gives them their ranks in that group.
-// A member that has left it is cut out, with the relays that led only to such members.
+// The plan's workers are the places in a group. This gives them their ranks in one group. A rank
+// that has left is cut out, with the relays that led only to such ranks.
 JobTree ForGroup(JobTree tree, const PlanSettings& settings, uint32_t group) {
   const net::Groups groups = settings.options.groups();
   if (groups.count == 1) return tree;

@@ -1,7 +1,7 @@
 #include "server/replicated_shard.h"
 
 #include "base/status.h"
-#include "net/engine/engine_group.h"
+#include "net/engine/engines.h"
 
 namespace banyan::server {
 
@@ -22,7 +22,7 @@ void ReplicatedShard::Replicate(const net::Frame& update) {
 }
 
 absl::Status ReplicatedShard::Alone(GpuOptimizer::Then then) {
-  const net::EngineGroup::Pause pause(engine_.group());
+  const net::Engines::Pause pause(engine_.all());
   return then();
 }
 

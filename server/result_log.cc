@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "net/engine/engine_group.h"
+#include "net/engine/engines.h"
 #include "net/engine/flow_control.h"
 
 namespace banyan::server {
@@ -24,7 +24,7 @@ void ResultLog::OnSent(uint32_t tree, const net::Frame& frame, uint64_t left_byt
 void ResultLog::Reopen() {
   memory::RingQueue<Entry> later = std::exchange(unsent_, {});
   for (Tree& tree : trees_) {
-    const net::Engine& home = tree.engine->group().home();
+    const net::Engine& home = tree.engine->all().home();
     for (Lane& lane : tree.lanes) {
       while (!lane.unsure.empty())
         unsent_.Push({tree.engine->LendTo(home, lane.unsure.Pop().frame)});

@@ -138,7 +138,7 @@ void Shard::AbandonTrees() {
 }
 
 void Shard::LetGo() {
-  const net::EngineGroup::Pause pause(engines());
+  const net::Engines::Pause pause(engines());
   move_.reset();
   other_.reset();
   role_.Release();
@@ -324,7 +324,7 @@ absl::StatusOr<absl::Time> Shard::AdvanceWork(absl::Time now) {
     return std::min(wake, session_wake);
   }
   if (phase_ == Phase::kDoubting || (replicated() && !replicated()->idle())) return wake;
-  const net::EngineGroup::Pause pause(engines());
+  const net::Engines::Pause pause(engines());
   phase_ = Phase::kIdle;
   role_.StopServing();
   if (replicated()) replicated()->results().Reopen();

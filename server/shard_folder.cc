@@ -59,7 +59,7 @@ absl::Status Shard::OnLoaded(uint64_t epoch, absl::StatusOr<Checkpointer::Loaded
   if (!loaded.ok()) return loaded.status();
   BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<ReplicatedShard> held,
                           Hold(std::move(loaded->replica), epoch));
-  const net::EngineGroup::Pause pause(engines());
+  const net::Engines::Pause pause(engines());
   role_.Hold(std::move(held));
   if (!loaded->checkpoint.empty() && replicated()->replica().store().shard() == 0)
     options_.log("loaded the checkpoint " + Printable(loaded->checkpoint));
@@ -124,7 +124,7 @@ absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
   const absl::Time due = stranding_->since + std::min(net::kTimeToDrain, timeout() / 2);
   if (now < due && !doom_) return due;
 
-  const net::EngineGroup::Pause pause(engines());
+  const net::Engines::Pause pause(engines());
   pause.Settle();
   // A round whose gradients have all come may take several turns to end.
   const bool settled = replicated()->idle() && (halting() || !session() || session()->idle());

@@ -14,25 +14,25 @@ ShardSession::ShardSession(const proto::Membership& membership, ReplicatedShard&
     : membership_(membership),
       ranks_(net::RanksOf(membership)),
       replicated_(replicated),
-      engine_(home),
+      home_(home),
       send_(std::move(send)),
       trees_(JobId{membership.job()}, replicated.replica().store().shard(), options_.groups(),
              ranks_),
       rates_(replicated.replica().store().shards()) {
-  for (size_t index = 0; index < std::min<size_t>(home.group().size(), stripes_.count); ++index)
-    engines_.emplace_back(*this, home.group()[index]);
+  for (size_t index = 0; index < std::min<size_t>(home.all().size(), stripes_.count); ++index)
+    by_engine_.emplace_back(*this, home.all()[index]);
 }
 
 void ShardSession::Halt() {
-  for (ShardEngine& each : engines_) each.Halt();
+  for (ShardStripes& each : by_engine_) each.Halt();
 }
 
-bool ShardSession::idle() const { return std::ranges::all_of(engines_, &ShardEngine::idle); }
+bool ShardSession::idle() const { return std::ranges::all_of(by_engine_, &ShardStripes::idle); }
 
 void ShardSession::FollowFetches() {
   if (std::exchange(fetching_, replicated_.serving_fetches()) == replicated_.serving_fetches())
     return;
-  for (ShardEngine& each : engines_)
+  for (ShardStripes& each : by_engine_)
     courier_.Tell(each.engine(), [&each, fetching = fetching_] { each.SetFetching(fetching); });
 }
 
@@ -51,7 +51,7 @@ absl::Status ShardSession::OnPlan(const proto::Plan& plan) {
     done_.Report(group, UINT64_MAX);
     barriers_.Report(group, net::BarrierMark::Last());
   }
-  std::vector<std::vector<uint32_t>> trees(engines_.size());
+  std::vector<std::vector<uint32_t>> trees(by_engine_.size());
   std::vector<const net::Engine*> owners;
   for (const std::string& opening : plan.trees()) {
     const uint32_t tree = owners.size();
@@ -64,7 +64,7 @@ absl::Status ShardSession::OnPlan(const proto::Plan& plan) {
   lanes_ = 0;
   for (const std::vector<uint32_t>& own : trees)
     lanes_ += own.size() * replicated_.replica().model().lanes();
-  for (ShardEngine& each : engines_) each.SetTrees(std::move(trees[each.engine().index()]));
+  for (ShardStripes& each : by_engine_) each.SetTrees(std::move(trees[each.engine().index()]));
   replicated_.results().SetTrees(owners, plan.depth() * plan.window_bytes());
   if (trees_.shard() == 0 && !lead_) BANYAN_RETURN_IF_ERROR(BecomeLead());
   if (tuner_) tuner_->OnPlan(plan);
@@ -103,26 +103,26 @@ absl::Status ShardSession::AnswerLookup(uint32_t tree, net::Frame frame) {
       count * tables[table].row_bytes() > model::kMaxChunkBytes)
     return net::ProtocolError("a lookup does not match its table");
   const memory::Payload keys =
-      std::exchange(frame.payload, engine_.pool().Take(count * tables[table].row_bytes()));
+      std::exchange(frame.payload, home_.pool().Take(count * tables[table].row_bytes()));
   replicated_.replica().store().table(table).Read(
       {reinterpret_cast<const uint64_t*>(keys.data()), count},
       reinterpret_cast<float*>(frame.payload.data()));
-  engine_.budget().SpendOnRows(count, frame.payload.size());
+  home_.budget().SpendOnRows(count, frame.payload.size());
   // The answer goes to the rank that the request names as its sender.
   frame.header.type = net::FrameType::kData;
-  engine_.Submit(trees_.Key(tree), std::move(frame));
+  home_.Submit(trees_.Key(tree), std::move(frame));
   return absl::OkStatus();
 }
 
 absl::Status ShardSession::AnswerStateRequest(uint32_t tree, net::Frame frame) {
   // The standby must get a write after the updates that other engines have applied before it.
-  const net::EngineGroup::Pause pause(engine_.group());
+  const net::Engines::Pause pause(home_.all());
   pause.Settle();
   Replica& replica = replicated_.replica();
   const memory::Payload request = std::exchange(frame.payload, {});
   BANYAN_ASSIGN_OR_RETURN(StateAccess access, StateAccess::Parse(request, replica.store()));
   // A request's work is about that of a large chunk, whether it reads or writes.
-  engine_.budget().Spend(kMiB);
+  home_.budget().Spend(kMiB);
   const bool writes = access.request().writes != 0;
   if (writes)
     BANYAN_RETURN_IF_ERROR(
@@ -132,7 +132,7 @@ absl::Status ShardSession::AnswerStateRequest(uint32_t tree, net::Frame frame) {
   return replica.AfterGathering(
       [this, &replica, writes, access = std::move(access), answer = std::move(answer)]() mutable {
         if (!writes)
-          answer.frame.payload = access.Read(replica.progress(), replica.rounds(), engine_.pool());
+          answer.frame.payload = access.Read(replica.progress(), replica.rounds(), home_.pool());
         answers_.push_back(std::move(answer));
         return absl::OkStatus();
       });
@@ -159,14 +159,14 @@ absl::Status ShardSession::OnLeadFrame(uint32_t group, const net::Frame& frame) 
       CloseTrees(net::Closure::JobOver());
     } else if (mark) {
       for (uint32_t each = 0; each < trees_.groups(); ++each)
-        engine_.Submit(trees_.Key(trees_.Number(each, 0)), {mark->In(net::FrameType::kResume)});
+        home_.Submit(trees_.Key(trees_.Number(each, 0)), {mark->In(net::FrameType::kResume)});
     }
   }
   return absl::OkStatus();
 }
 
 void ShardSession::CloseTrees(const net::Closure& closure) {
-  engine_.group().ForEach([&](net::Engine& each) {
+  home_.all().ForEach([&](net::Engine& each) {
     for (uint32_t group = 0; group < trees_.groups(); ++group)
       each.Close(trees_.Key(trees_.Number(group, 0)).transfer, closure);
   });
@@ -185,12 +185,12 @@ absl::StatusOr<absl::Time> ShardSession::Advance(absl::Time now, bool alone) {
   }
   BANYAN_RETURN_IF_ERROR(error_);
   FollowFetches();
-  BANYAN_RETURN_IF_ERROR(engines_.front().Advance(now).status());
+  BANYAN_RETURN_IF_ERROR(by_engine_.front().Advance(now).status());
   SendResults();
   for (; !answers_.empty() && answers_.front().updates <= replicated_.followed();
        answers_.pop_front()) {
     if (IsCurrent(answers_.front().tree))
-      engine_.Submit(answers_.front().tree, std::move(answers_.front().frame));
+      home_.Submit(answers_.front().tree, std::move(answers_.front().frame));
   }
   return wake;
 }
@@ -203,14 +203,14 @@ void ShardSession::StartRound(uint64_t round, net::RoundTerms terms) {
   if (tuner_ && !repaired) tuner_->Tune(terms);
   if (resumed && earlier_terms_) terms.chunks = earlier_terms_->chunks;
   error_.Update(Start(
-      {{.type = net::FrameType::kStart, .round = round}, {}, engine_.pool().Copy(terms.Encode())}));
+      {{.type = net::FrameType::kStart, .round = round}, {}, home_.pool().Copy(terms.Encode())}));
 }
 
 absl::Status ShardSession::Start(const net::Frame& start) {
   if (start.header.round > round_) BANYAN_RETURN_IF_ERROR(Begin(start));
-  for (ShardEngine& each : engines_) {
+  for (ShardStripes& each : by_engine_) {
     courier_.Tell(each.engine(),
-                  [&each, start = engine_.LendTo(each.engine(), start),
+                  [&each, start = home_.LendTo(each.engine(), start),
                    participants = participants_] { each.Start(start, participants); });
   }
   return absl::OkStatus();
@@ -249,7 +249,7 @@ absl::Status ShardSession::Finish(uint32_t tree, net::Frame finish) {
     if (participants_.listed()) {
       std::string attendance;
       participants_.AppendTo(attendance);
-      complete.payload = engine_.pool().Copy(attendance.append(ranks_.Encoded()));
+      complete.payload = home_.pool().Copy(attendance.append(ranks_.Encoded()));
     }
     BANYAN_RETURN_IF_ERROR(Apply(complete));
   }
@@ -271,10 +271,10 @@ void ShardSession::SendResults() {
     auto [frame, tree, updates] = results.TakeNext();
     if (frame.carries_tensor())
       tree = trees_.TreeOf(replicated_.replica().schedule(), frame.header.value);
-    ShardEngine& sender = EngineOf(tree);
+    ShardStripes& sender = EngineOf(tree);
     courier_.Tell(
         sender.engine(),
-        [&sender, tree, lent = engine_.LendTo(sender.engine(), std::move(frame))]() mutable {
+        [&sender, tree, lent = home_.LendTo(sender.engine(), std::move(frame))]() mutable {
           sender.Send(tree, std::move(lent));
         });
   }

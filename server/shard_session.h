@@ -1,5 +1,5 @@
 // A shard's part in its job's rounds under one membership: it opens the trees, begins and ends
-// each round for its ShardEngines, and answers requests. The lead shard's also has the reservations
+// each round for its ShardStripes, and answers requests. The lead shard's also has the reservations
 // and barriers. It is made and destroyed while the engines are paused.
 #pragma once
 
@@ -15,7 +15,7 @@
 #include "server/replicated_shard.h"
 #include "server/round_lead.h"
 #include "server/round_tuner.h"
-#include "server/shard_engine.h"
+#include "server/shard_stripes.h"
 
 namespace banyan::server {
 
@@ -44,14 +44,14 @@ class ShardSession {
 
   void OnGrant(const proto::Grant& grant, absl::Time now);
   absl::Status OnFrame(const net::TreeKey& tree, net::Frame frame) {
-    return engines_.front().OnTreeFrame(tree, std::move(frame));
+    return by_engine_.front().OnTreeFrame(tree, std::move(frame));
   }
   // Returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now, bool alone);
 
  private:
-  // It posts the next five to the home engine.
-  friend class ShardEngine;
+  // It calls the next five on the home engine's thread.
+  friend class ShardStripes;
   absl::Status OnControlFrame(uint32_t tree, net::Frame frame);
   absl::Status Start(const net::Frame& start);
   absl::Status Apply(const net::Frame& update);
@@ -59,8 +59,8 @@ class ShardSession {
   absl::Status Finish(uint32_t tree, net::Frame finish);
 
   absl::Status Begin(const net::Frame& start);
-  ShardEngine& EngineOf(uint32_t tree) {
-    return engines_[stripes_.EngineOf(tree, engines_.size())];
+  ShardStripes& EngineOf(uint32_t tree) {
+    return by_engine_[stripes_.EngineOf(tree, by_engine_.size())];
   }
   absl::Status BecomeLead();
   absl::Status AnswerLookup(uint32_t tree, net::Frame frame);
@@ -73,7 +73,7 @@ class ShardSession {
   const net::JobOptions options_ = net::JobOptions::Of(membership_.options());
   const net::IndexSet ranks_;
   ReplicatedShard& replicated_;
-  net::Engine& engine_;
+  net::Engine& home_;
   const SendControl send_;
   ShardTrees trees_;
   const net::Stripes stripes_ = net::StripesOf(membership_);
@@ -87,8 +87,8 @@ class ShardSession {
   size_t open_lanes_ = 0;
   std::vector<ResultLog::Entry> finishes_;  // They wait for the round's last lane.
   bool fetching_ = false;
-  const net::Courier courier_{engine_.group()};
-  std::deque<ShardEngine> engines_;
+  const net::Courier courier_{home_.all()};
+  std::deque<ShardStripes> by_engine_;
   // A write is confirmed only once the standby has it. A worker has few under way at a time.
   struct Answer {
     uint64_t updates = 0;  // The standby must have this many first.

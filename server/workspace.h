@@ -1,4 +1,4 @@
-// What one engine gives to a shard's work on chunks. All that it refers to outlives it.
+// It has what one engine gives to a shard's work on chunks. All that it refers to outlives it.
 #pragma once
 
 #include <functional>

@@ -125,6 +125,14 @@ def cpu_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
+def cpu_seconds_by_thread(pid: int) -> dict[int, float]:
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    return {
+        int(thread.name): int((thread / "schedstat").read_text().split()[0]) / 1e9
+        for thread in threads
+    }
+
+
 def idle_seconds() -> float:
     """Summed over the machine's processors, with the time that a hypervisor has taken from them."""
     fields = Path("/proc/stat").read_text().split(maxsplit=9)

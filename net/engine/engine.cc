@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "base/status.h"
-#include "net/engine/engine_group.h"
 #include "net/engine/engine_tree.h"
+#include "net/engine/engines.h"
 
 namespace banyan::net {
 namespace {
@@ -46,8 +46,8 @@ void Engine::Counters::CountReceived(const Frame& frame) {
   if (frame.carries_tensor()) received_tensor_bytes += frame.payload.size();
 }
 
-Engine::Engine(EngineGroup& group, size_t index, EngineMeans means, ClusterKey key)
-    : group_(group), index_(index), means_(std::move(means)), key_(std::move(key)) {
+Engine::Engine(Engines& all, size_t index, EngineMeans means, ClusterKey key)
+    : all_(all), index_(index), means_(std::move(means)), key_(std::move(key)) {
   transport_.Observe(*this);
 }
 
@@ -64,11 +64,12 @@ Frame Engine::LendTo(const Engine& borrower, Frame frame) const {
   return frame;
 }
 
-bool Engine::RunTasks() { return group_.size() > 1 && tasks_->Run(); }
+bool Engine::RunTasks() {
+  return all_.size() > 1 && tasks_->Run([] { return true; });
+}
 
 void Engine::Report(absl::AnyInvocable<void(EngineObserver&)> report) const {
-  group_.PostHome(*this,
-                  [this, report = std::move(report)]() mutable { report(group_.observer_); });
+  all_.PostHome(*this, [this, report = std::move(report)]() mutable { report(all_.observer_); });
 }
 
 void Engine::Forget(const TransferClient& client) {
@@ -107,10 +108,10 @@ absl::Status Engine::Open(std::string_view opening, const StreamKey* parent) {
     tree.streams.emplace_back();
   }
   // A root is opened by its client, which is on the home engine's thread already.
-  group_.PostHome(parent == nullptr ? group_.home() : *this,
-                  [this, age = tree.age, openings = std::move(opened.child_openings)] {
-                    Admit(age, openings);
-                  });
+  all_.PostHome(parent == nullptr ? all_.home() : *this,
+                [this, age = tree.age, openings = std::move(opened.child_openings)] {
+                  Admit(age, openings);
+                });
   return absl::OkStatus();
 }
 
@@ -121,11 +122,11 @@ void Engine::AddStream(Tree& tree, const StreamKey& stream) {
 }
 
 void Engine::Admit(uint64_t age, const std::vector<std::string>& child_openings) {
-  const EngineGroup::Pause pause(group_);
+  const Engines::Pause pause(all_);
   Tree& tree = *trees_.at(age);
   tree.admitted = true;
   if (tree.closing) Wake(tree);
-  TransferClient* const client = group_.ClientFor(tree.part.key.transfer.purpose);
+  TransferClient* const client = all_.ClientFor(tree.part.key.transfer.purpose);
   const std::optional<Closure> refusal = client != nullptr
                                              ? client->OnTreeOpened(tree.part)
                                              : Closure::Broken("it does not expect that transfer");
@@ -278,7 +279,8 @@ void Engine::BreakHops(ConnectionId connection, const absl::Status& cause, bool 
 }
 
 absl::Time Engine::Poll(absl::Time now) {
-  RunTasks();
+  // A task may stand for a chunk's work. A budget that runs out asks for the next turn.
+  if (all_.size() > 1) tasks_->Run([this] { return !budget().spent(); });
   if (std::exchange(defers_, false)) {
     for (const auto& [age, tree] : trees_) Wake(*tree);
   }
@@ -290,9 +292,9 @@ absl::Time Engine::Poll(absl::Time now) {
     connections_.Abort(silent);
   }
   absl::Time wake = PumpTrees(now);
-  while (stripe_client_ != nullptr && !group_.muted()) {
+  while (stripe_client_ != nullptr && !all_.muted()) {
     const absl::StatusOr<absl::Time> own_wake = stripe_client_->Advance(now);
-    if (!own_wake.ok()) group_.Fail(*this, own_wake.status());
+    if (!own_wake.ok()) all_.Fail(*this, own_wake.status());
     if (!woken_) {
       wake = std::min(wake, own_wake.value_or(wake));
       break;
@@ -377,8 +379,8 @@ void Engine::Remove(Tree& tree) {
   by_key_.erase(key);
   trees_.erase(uint64_t{tree.age});
   if (client == nullptr) return;
-  group_.PostHome(*this, [&group = group_, client, key, closure] {
-    if (group.Has(client)) client->OnTreeClosed(key, closure);
+  all_.PostHome(*this, [&all = all_, client, key, closure] {
+    if (all.Has(client)) client->OnTreeClosed(key, closure);
   });
 }
 

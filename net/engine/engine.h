@@ -2,7 +2,7 @@
 // to other processes, and the buffers and the encoder that they use. Streams share connections,
 // which outlive rounds and plans.
 //
-// It knows nothing of jobs, models or feeds: those are its clients. An EngineGroup owns it, and
+// It knows nothing of jobs, models or feeds: those are its clients. An Engines owns it, and
 // says which thread may call it. It owns no socket, and is told the time.
 #pragma once
 
@@ -34,7 +34,7 @@
 
 namespace banyan::net {
 
-class EngineGroup;
+class Engines;
 class EngineObserver;
 
 // One engine's surroundings, all of which outlive it.
@@ -60,10 +60,10 @@ class Engine final : public Transport::Observer {
     void CountReceived(const Frame& frame);
   };
 
-  Engine(EngineGroup& group, size_t index, EngineMeans means, ClusterKey key);
+  Engine(Engines& all, size_t index, EngineMeans means, ClusterKey key);
   ~Engine();
 
-  EngineGroup& group() const { return group_; }
+  Engines& all() const { return all_; }
   size_t index() const { return index_; }
   bool is_home() const { return index_ == 0; }
 
@@ -125,7 +125,7 @@ class Engine final : public Transport::Observer {
   void OnBroken(ConnectionId connection, const absl::Status& cause) override;
 
  private:
-  friend class EngineGroup;
+  friend class Engines;
   friend class StripeClient;
   class Tree;
   using StreamKey = std::pair<ConnectionId, uint32_t>;
@@ -133,7 +133,7 @@ class Engine final : public Transport::Observer {
     Tree* tree;
     Port port;
   };
-  // Returns whether there were any.
+  // It runs all that are there, and returns whether there were any.
   bool RunTasks();
   void Forget(const TransferClient& client);
   // Offers a new tree to its client, and then opens the streams to its children. It runs on the
@@ -142,7 +142,7 @@ class Engine final : public Transport::Observer {
   void AddStream(Tree& tree, const StreamKey& stream);
   void Receive(Tree& tree, Port port, Frame frame);
   absl::Time PumpTrees(absl::Time now);
-  // Calls the group's observer, on the home engine's thread.
+  // Calls the engines' observer, on the home engine's thread.
   void Report(absl::AnyInvocable<void(EngineObserver&)> report) const;
   absl::Status Open(std::string_view opening, const StreamKey* parent);
   void BreakHops(ConnectionId connection, const absl::Status& cause, bool dead);
@@ -154,7 +154,7 @@ class Engine final : public Transport::Observer {
   void Wake(Tree& tree);
   void Remove(Tree& tree);
 
-  EngineGroup& group_;
+  Engines& all_;
   const size_t index_;
   EngineMeans means_;
   Transport& transport_ = means_.transport;

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "net/engine/engine_group.h"
+#include "net/engine/engines.h"
 
 namespace banyan::net {
 
@@ -33,7 +33,7 @@ Junction* Engine::Tree::JunctionAt(Port port) {
 }
 
 FrameSink* Engine::Tree::sink() const {
-  if (client == nullptr || engine_.group_.muted()) return nullptr;
+  if (client == nullptr || engine_.all_.muted()) return nullptr;
   return engine_.is_home() ? static_cast<FrameSink*>(client) : engine_.stripe_client_;
 }
 
@@ -58,7 +58,7 @@ void Engine::Tree::Emit(Port port, Frame frame) {
     FrameSink* const taker = sink();
     if (taker == nullptr) return;
     absl::Status status = taker->OnTreeFrame(part.key, std::move(frame));
-    if (!status.ok()) engine_.group_.Fail(engine_, std::move(status));
+    if (!status.ok()) engine_.all_.Fail(engine_, std::move(status));
     return;
   }
   Junction* junction = JunctionAt(port);

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
+#include "memory/ring_queue.h"
 
 namespace banyan::net {
 
@@ -25,24 +27,31 @@ class TaskQueue {
     if (tasks_.size() == 1) wake_();
   }
 
-  // Runs the tasks that are there, in order, and returns whether there were any.
-  bool Run() {
-    std::vector<Task> tasks = Take(false);
-    for (Task& task : tasks) std::exchange(task, nullptr)();
-    return !tasks.empty();
+  // Its engine calls these two. The first runs the tasks that are there, in order, for as long as
+  // `may_go_on` holds, and returns whether it ran any.
+  bool Run(absl::FunctionRef<bool()> may_go_on) {
+    TakeArrivals(false);
+    const bool any = !taken_.empty() && may_go_on();
+    while (!taken_.empty() && may_go_on()) taken_.Pop()();
+    return any;
   }
 
   // Drops all tasks, now and from now on.
-  void Close() { Take(true); }
+  void Close() {
+    TakeArrivals(true);
+    taken_.Clear();
+  }
 
  private:
-  std::vector<Task> Take(bool close) {
+  void TakeArrivals(bool close) {
     const std::lock_guard lock(mutex_);
     closed_ |= close;
-    return std::exchange(tasks_, {});
+    for (Task& task : tasks_) taken_.Push(std::move(task));
+    tasks_.clear();
   }
 
   const std::function<void()> wake_;
+  memory::RingQueue<Task> taken_;
   std::mutex mutex_;
   std::vector<Task> tasks_;
   bool closed_ = false;

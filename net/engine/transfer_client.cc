@@ -1,14 +1,14 @@
 #include "net/engine/transfer_client.h"
 
-#include "net/engine/engine_group.h"
+#include "net/engine/engines.h"
 
 namespace banyan::net {
 
 TransferClient::TransferClient(Engine& home, std::optional<Purpose> purpose) : attached_to_(home) {
-  home.group().Attach(*this, purpose);
+  home.all().Attach(*this, purpose);
 }
 
-TransferClient::~TransferClient() { attached_to_.group().Detach(*this); }
+TransferClient::~TransferClient() { attached_to_.all().Detach(*this); }
 
 StripeClient::StripeClient(Engine& engine) : attached_to_(engine) {
   if (!engine.is_home()) engine.stripe_client_ = this;

@@ -29,7 +29,7 @@ class FrameSink {
   FrameSink(const FrameSink&) = delete;
   FrameSink& operator=(const FrameSink&) = delete;
 
-  // It may call the engine's Submit, Close and CloseAll. An error goes to the group's observer.
+  // It may call the engine's Submit, Close and CloseAll. An error goes to the engines' observer.
   virtual absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) = 0;
   // Whether the chunks that come up to a root must wait for a later turn.
   virtual bool DefersChunks() const { return false; }

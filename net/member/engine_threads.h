@@ -32,7 +32,7 @@ class EngineThreads {
 
   std::deque<Resources>& resources() { return resources_; }
   std::vector<EngineMeans> Means();
-  // It does what EngineGroup::Park describes.
+  // It does what Engines::Park describes.
   std::shared_ptr<void> Park();
 
   // Drives the member until it has ended and every engine's connections have closed. The calling

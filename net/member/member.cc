@@ -113,7 +113,7 @@ void Member::OnControl(const proto::SchedulerMessage& message, absl::Time real) 
   if (message.has_ping()) return SendReport();
   // A grant comes in every round, and concerns no engine.
   if (message.has_grant()) return OnMessage(message, now);
-  const EngineGroup::Pause pause(engines_);
+  const Engines::Pause pause(engines_);
   pause.Settle();
   if (outcome_) return;
   if (message.has_refusal()) {
@@ -134,7 +134,7 @@ void Member::OnSchedulerLost(const absl::Status& cause) {
 
 void Member::OnSchedulerBack(const proto::Welcome& welcome) {
   if (outcome_) return;
-  const EngineGroup::Pause pause(engines_);
+  const Engines::Pause pause(engines_);
   context_.welcome = welcome;
   SetHopTimeout();
   absence_.reset();
@@ -222,7 +222,7 @@ absl::Time Member::WatchScheduler(absl::Time now) {
 }
 
 proto::Report Member::Report() {
-  const EngineGroup::Pause pause(engines_);
+  const Engines::Pause pause(engines_);
   proto::Report report;
   if (!context_.address.cards().empty()) report.mutable_rdma();
   engines_.ForEach([&](Engine& each) { AddEngine(each, report); });
@@ -253,7 +253,7 @@ void Member::AwaitVerdict(const absl::Status& cause) {
 
 void Member::Finish(const absl::Status& outcome, const Closure& farewell) {
   if (outcome_) return;
-  const EngineGroup::Pause pause(engines_);
+  const Engines::Pause pause(engines_);
   outcome_ = outcome;
   engines_.Mute();
   SendReport();

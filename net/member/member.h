@@ -1,8 +1,7 @@
 // What relays, shards and workers have in common: a session with the scheduler, engines, and
 // one outcome. Like all protocol logic it takes messages, frames and the time in and gives messages
 // and frames out, so a MemberRuntime and the simulator can both drive it, from the home engine's
-// thread. Its own
-// logic sees only the time in which it was awake.
+// thread. Its own logic sees only the time in which it was awake.
 #pragma once
 
 #include <functional>
@@ -15,7 +14,7 @@
 #include "base/ids.h"
 #include "base/status.h"
 #include "memory/buffer_pool.h"
-#include "net/engine/engine_group.h"
+#include "net/engine/engines.h"
 #include "net/transport/transport.h"
 #include "net/wire/cluster_key.h"
 #include "proto/control.pb.h"
@@ -25,7 +24,7 @@ namespace banyan::net {
 // A member's surroundings, all of which outlive it.
 struct MemberContext {
   std::vector<EngineMeans> engines;
-  EngineGroup::Park park;
+  Engines::Park park;
   ClusterKey key;
   std::function<void(proto::ClientMessage)> send;
   // Drops the session, and tries for another until there is one.
@@ -116,7 +115,7 @@ class Member : private EngineObserver {
   void Withdraw(const absl::Status& cause) { absence_ = cause; }
   bool failing() const { return awaited_.has_value() || outcome_.has_value(); }
 
-  EngineGroup& engines() { return engines_; }
+  Engines& engines() { return engines_; }
   Engine& engine() { return engines_.home(); }
   const std::string& node() const { return context_.node; }
   uint64_t identity() const { return registration_.identity(); }
@@ -139,7 +138,7 @@ class Member : private EngineObserver {
   void SendReport();
 
   MemberContext context_;
-  EngineGroup engines_;
+  Engines engines_;
   proto::Registration registration_;
   std::optional<absl::Time> heard_at_;
   std::optional<absl::Status> absence_;

@@ -1,4 +1,4 @@
-// Registers memory with cards, and remembers it. A member has one, on its event loop's thread.
+// Registers memory with cards, and remembers it. An engine has one, on its event loop's thread.
 //
 // A registration stays with its Storage, so Banyan's own memory is registered once. A caller's
 // tensor has a new Storage in every call, so its registrations are also cached by address, until

@@ -1,7 +1,7 @@
 // A job's ranks may form groups of equal size, in order, each of which all-reduces apart from the
-// others. Member i of every group is on the same node, as the GPUs of one host are. So the job has
-// one plan, one grant and one sequence of rounds, and each group has its own copy of the trees, as
-// a transfer of its own.
+// others. The ranks with the same place in their groups are on the same node, as the GPUs of one
+// host are. So the job has one plan, one grant and one sequence of rounds, and each group has its
+// own copy of the trees, as a transfer of its own.
 #pragma once
 
 #include <cstdint>
@@ -16,8 +16,8 @@ struct Groups {
   uint32_t size = 1;
 
   uint32_t Of(Rank rank) const { return rank / size; }
-  uint32_t MemberOf(Rank rank) const { return rank % size; }
-  Rank RankOf(uint32_t group, uint32_t member) const { return group * size + member; }
+  uint32_t PlaceOf(Rank rank) const { return rank % size; }
+  Rank RankOf(uint32_t group, uint32_t place) const { return group * size + place; }
   // Returns those of `ranks` that are in the group.
   IndexSet Among(uint32_t group, const IndexSet& ranks) const {
     return ranks.Without(ranks.Without(IndexSet::Range(RankOf(group, 0), RankOf(group + 1, 0))));

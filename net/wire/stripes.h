@@ -14,7 +14,7 @@ namespace banyan::net {
 struct Stripes {
   uint32_t count = 1;
 
-  // The number of a planned tree's copy for one stripe.
+  // Returns the number of a planned tree's copy for one stripe.
   uint32_t Tree(uint32_t planned, uint32_t stripe) const { return planned * count + stripe; }
   uint32_t StripeOf(uint32_t tree) const { return tree % count; }
   size_t EngineOf(uint32_t tree, size_t engines) const { return StripeOf(tree) % engines; }

@@ -42,10 +42,10 @@ absl::StatusOr<std::vector<double>> JobTrees::Plan(
   shape.routing = options.routing();
   for (const auto& [rank, worker] : roster.workers()) {
     if (!ranks.Contains(rank)) continue;
-    std::string& node = shape.worker_nodes[groups.MemberOf(rank)];
+    std::string& node = shape.worker_nodes[groups.PlaceOf(rank)];
     if (!node.empty() && node != worker->node()) {
       return Invalid("rank ", rank, " is on ", worker->node(),
-                     ", and the same member of another group is on ", node);
+                     ", and its place in another group is on ", node);
     }
     node = worker->node();
   }

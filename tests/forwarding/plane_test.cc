@@ -238,7 +238,7 @@ TEST_CASE_METHOD(BareSwitch, "The kernel holds as much for 1,000 trees as for on
   Unplugged relay;
   memory::BufferPool pool;
   StrictObserver observer;
-  const net::EngineGroup engines({{relay, pool, {&relay, plane.get()}}}, nullptr, key, observer);
+  const net::Engines engines({{relay, pool, {&relay, plane.get()}}}, nullptr, key, observer);
   net::Engine& engine = engines.home();
   BareRelay client(engine);
   for (uint32_t tree = 0; tree < 1000; ++tree) {

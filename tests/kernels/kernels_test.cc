@@ -7,13 +7,13 @@
 #include <random>
 #include <vector>
 
+#include <algorithm>
 #include <array>
 #include "kernels/copy.h"
 #include "kernels/optimizer.h"
 #include "kernels/sum.h"
 #include "tests/support/reference_optimizer.h"
 #include "tests/support/targets.h"
-#include <algorithm>
 
 namespace banyan::kernels {
 namespace {

@@ -116,7 +116,7 @@ class Harness final : Transport {
   const ClusterKey key{"secret"};
   std::vector<std::string> dialed;
   std::map<ConnectionId, std::vector<Frame>> sent;
-  EngineGroup engines{{{*this, pool_}}, nullptr, key, observer_};
+  Engines engines{{{*this, pool_}}, nullptr, key, observer_};
   Engine& engine = engines.home();
   testing::BareRelay client{engine};
 };

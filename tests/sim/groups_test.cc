@@ -76,13 +76,13 @@ TEST_CASE("A group's error feedback is its own") {
   CHECK((first_group(2) == first_group(3)));
 }
 
-TEST_CASE("Groups whose members are on different nodes are refused by name") {
+TEST_CASE("Groups whose places are on different nodes are refused by name") {
   Scenario scenario(1);
   ScriptedJob& job = scenario.Start(
       {.worker_nodes = {"w0", "w1", "w0", "w2"}, .shard_nodes = {"ps0"}, .groups = 2});
   scenario.cluster.timeline.RunFor(absl::Seconds(1));
   CHECK_THAT(job.Problems(), Catch::Matchers::ContainsSubstring(
-                                 "rank 3 is on w2, and the same member of another group is on w1"));
+                                 "rank 3 is on w2, and its place in another group is on w1"));
 }
 
 }  // namespace

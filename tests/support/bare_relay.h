@@ -4,7 +4,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <vector>
 
-#include "net/engine/engine_group.h"
+#include "net/engine/engines.h"
 
 namespace banyan::testing {
 

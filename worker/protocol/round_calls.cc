@@ -24,11 +24,9 @@ net::ChunkOp OpOf(CallKind kind) {
   }
 }
 
-RoundCalls::RoundCalls(uint64_t number, const model::Model& model,
-                       std::shared_ptr<const absl::Status> error)
+RoundCalls::RoundCalls(uint64_t number, const model::Model& model)
     : number_(number),
       model_(model),
-      error_(std::move(error)),
       on_end_(std::make_shared<Completion>()),
       borrowed_(BorrowedTensor::Lend(
           nullptr, 0,

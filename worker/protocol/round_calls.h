@@ -27,13 +27,16 @@ net::ChunkOp OpOf(CallKind kind);
 
 class RoundCalls {
  public:
-  // `number` is the wire's. Calls complete with the value that `error` has by then.
-  RoundCalls(uint64_t number, const model::Model& model, std::shared_ptr<const absl::Status> error);
+  // `number` is the wire's.
+  RoundCalls(uint64_t number, const model::Model& model);
 
   // Returns nothing for a call that has no chunks.
   std::optional<TensorCall> Add(Call call);
   // `done` runs after the round has been destroyed and all its calls have completed.
   void End(Completion done);
+
+  // The calls that have yet to complete will do so with this error.
+  void Fail(const absl::Status& error) { *error_ = error; }
 
   uint64_t number() const { return number_; }
   uint64_t count() const { return count_; }
@@ -45,7 +48,7 @@ class RoundCalls {
  private:
   const uint64_t number_;
   const model::Model& model_;
-  const std::shared_ptr<const absl::Status> error_;
+  const std::shared_ptr<absl::Status> error_ = std::make_shared<absl::Status>();
   std::shared_ptr<Completion> on_end_;
   memory::Payload borrowed_;  // It encloses the tensors of all calls.
   std::vector<Call> row_pushes_;

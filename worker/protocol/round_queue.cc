@@ -12,22 +12,22 @@
 
 namespace banyan::worker {
 
-using Stage = WorkerEngine::Stage;
+using Stage = WorkerStripes::Stage;
 
 template <typename Task>
 void RoundQueue::TellEngines(const Task& task) {
-  for (WorkerEngine& each : ActiveEngines())
+  for (WorkerStripes& each : ActiveEngines())
     courier_.Tell(each.engine(), [&each, task] { task(each); });
 }
 
 RoundQueue::Round::~Round() {
-  queue.TellEngines([number = calls.number()](WorkerEngine& each) { each.Drop(number); });
+  queue.TellEngines([number = calls.number()](WorkerStripes& each) { each.Drop(number); });
 }
 
 void RoundQueue::Round::Add(Call call) {
   const std::optional<TensorCall> whole = calls.Add(std::move(call));
   if (!whole) return;
-  for (WorkerEngine& each : queue.ActiveEngines()) {
+  for (WorkerStripes& each : queue.ActiveEngines()) {
     TensorCall own = *whole;
     if (!each.engine().is_home()) own.memory = queue.setup_.engine.Lend(std::move(own.memory));
     queue.courier_.Tell(each.engine(),
@@ -39,31 +39,32 @@ void RoundQueue::Round::Add(Call call) {
 
 void RoundQueue::Round::End(Completion done) {
   calls.End(std::move(done));
-  queue.TellEngines([number = calls.number()](WorkerEngine& each) { each.RoundAt(number).End(); });
+  queue.TellEngines([number = calls.number()](WorkerStripes& each) { each.RoundAt(number).End(); });
 }
 
 RoundQueue::RoundQueue(const Setup& setup, const model::Model& model, std::vector<Call> places,
                        std::vector<GpuTensors> gpus, Completion declared)
     : setup_(setup), model_(model), places_(std::move(places)), declared_(std::move(declared)) {
-  const net::EngineGroup& group = setup.engine.group();
-  gpus.resize(group.size());
-  const WorkerEngine::Setup shared{
+  const net::Engines& engines = setup.engine.all();
+  gpus.resize(engines.size());
+  const WorkerStripes::Setup shared{
       setup.rank, setup.groups.Of(setup.rank), model, setup.trees, setup.meter, courier_, *this};
-  for (size_t index = 0; index < group.size(); ++index) {
-    engines_.emplace_back(shared, group[index], setup.compression, std::move(gpus[index]),
-                          index == 0 ? nullptr : &engines_.front());
+  for (size_t index = 0; index < engines.size(); ++index) {
+    by_engine_.emplace_back(shared, engines[index], setup.compression, std::move(gpus[index]),
+                            index == 0 ? nullptr : &by_engine_.front());
   }
 }
 
 void RoundQueue::Fail(const absl::Status& error) {
-  *error_ = error;
+  if (inserted_) inserted_->calls.Fail(error);
+  for (Round& round : rounds_) round.calls.Fail(error);
   if (inserted_ && declared_) inserted_->calls.End(std::exchange(declared_, nullptr));
   inserted_.reset();
   rounds_.clear();
   rows_.Fail(error);
   state_.Fail(error);
   // Waits until the GPUs have stopped using the caller's tensors.
-  engines_.clear();
+  by_engine_.clear();
   if (declared_) std::exchange(declared_, nullptr)(error);
 }
 
@@ -124,7 +125,7 @@ uint64_t RoundQueue::CallsInOpenRound() const {
 
 uint64_t RoundQueue::result_bytes() const {
   uint64_t bytes = 0;
-  for (const WorkerEngine& each : engines_) bytes += each.result_bytes();
+  for (const WorkerStripes& each : by_engine_) bytes += each.result_bytes();
   return bytes;
 }
 
@@ -135,7 +136,7 @@ void RoundQueue::Describe(proto::Position& position) {
   position.set_owes_catch_up(catch_up_before_.has_value());
   if (rounds_.empty()) return;
   net::IndexSet roots;
-  for (WorkerEngine& each : ActiveEngines())
+  for (WorkerStripes& each : ActiveEngines())
     roots.Add(each.RoundAt(rounds_.front().calls.number()).AwaitedRoots());
   position.set_sole_senders(roots.Encoded());
   if (const std::optional<net::RoundTerms>& terms = rounds_.front().terms) {
@@ -165,7 +166,7 @@ void RoundQueue::Resume(const proto::Membership& membership) {
   lost_root_.reset();
   inserted_.reset();
   if (!membership.repair()) return;
-  TellEngines(std::mem_fn(&WorkerEngine::AwaitTerms));
+  TellEngines(std::mem_fn(&WorkerStripes::AwaitTerms));
   if (finished_ > membership.round()) {
     inserted_ =
         std::make_unique<Round>(Round::Kind::kReplay, net::WireRound(membership.round()), *this);
@@ -206,7 +207,7 @@ void RoundQueue::PutInCatchUp() {
 
 absl::Status RoundQueue::OnFrame(const net::TreeKey& tree, net::Frame frame) {
   if (frame.header.type != net::FrameType::kData)
-    return engines_.front().OnTreeFrame(tree, std::move(frame));
+    return by_engine_.front().OnTreeFrame(tree, std::move(frame));
   return frame.header.op == net::ChunkOp::kLookup ? rows_.OnAnswer(frame) : state_.OnAnswer(frame);
 }
 
@@ -224,8 +225,8 @@ absl::Status RoundQueue::OnStart(net::Frame frame) {
     return absl::OkStatus();
   if (!round.terms && round.kind != Round::Kind::kReplay) Begin(round, terms);
   if (std::optional<net::IndexSet> settled = std::exchange(round.repair, std::nullopt)) {
-    const bool as_they_were = engines_.front().codec().ResumeRound();
-    TellEngines([due, settled = *std::move(settled), as_they_were](WorkerEngine& each) {
+    const bool as_they_were = by_engine_.front().codec().ResumeRound();
+    TellEngines([due, settled = *std::move(settled), as_they_were](WorkerStripes& each) {
       each.RoundAt(due).Repair(settled, as_they_were);
     });
   }
@@ -236,7 +237,7 @@ absl::Status RoundQueue::OnStart(net::Frame frame) {
   passage.stage = Stage::kReceiving;
   const model::ChunkSchedule* const schedule =
       round.kind == Round::Kind::kReplay ? nullptr : schedule_.get();
-  for (WorkerEngine& each : ActiveEngines()) {
+  for (WorkerStripes& each : ActiveEngines()) {
     BANYAN_RETURN_IF_ERROR(
         courier_.To(each.engine(), [&each, due, schedule] { return each.Start(due, schedule); }));
   }
@@ -251,7 +252,7 @@ void RoundQueue::Begin(Round& round, const net::RoundTerms& terms) {
     dealt_ = false;
   }
   schedule_->DealToStripes(setup_.trees.stripes().count);
-  WorkerCodec& codec = engines_.front().codec();
+  WorkerCodec& codec = by_engine_.front().codec();
   if (net::IsCatchUp(round.calls.number())) codec.StartAfresh();
   codec.StartRound(terms.codecs.up, terms.exact);
   round.first_ranks = ranks_;
@@ -259,7 +260,7 @@ void RoundQueue::Begin(Round& round, const net::RoundTerms& terms) {
 
 absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
   if (!step_began_at_) step_began_at_ = now;
-  BANYAN_RETURN_IF_ERROR(engines_.front().Collect(now));
+  BANYAN_RETURN_IF_ERROR(by_engine_.front().Collect(now));
   while (setup_.trees.complete()) {
     PutInCatchUp();
     Round* round = Current();
@@ -274,7 +275,7 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
   if (caught_up()) rows_.Advance();
   // Under staleness, the caller may be ahead of the rounds that it has ended.
   if (caught_up() && (setup_.may_skip_workers || ended_ == finished_)) state_.Advance(blocks_);
-  return engines_.front().StartGpus(now);
+  return by_engine_.front().StartGpus(now);
 }
 
 void RoundQueue::Mark(Round& round, absl::Time now) {
@@ -282,7 +283,7 @@ void RoundQueue::Mark(Round& round, absl::Time now) {
   if (!marks.asked && round.proposal != Round::Proposal::kOpen) marks.asked = now;
   if (!marks.started && round.passage.stage != Stage::kAwaitingTerms) marks.started = now;
   if (!marks.ended && round.calls.ended()) marks.ended = now;
-  if (!marks.answered && engines_.front().answered()) marks.answered = now;
+  if (!marks.answered && by_engine_.front().answered()) marks.answered = now;
 }
 
 absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
@@ -297,7 +298,7 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   const bool needs_widening = calls.uploads() && !round.terms->upward;
   if (needs_widening) AskToBegin(round, now);
   if (const std::optional<net::Frame> start = std::exchange(passage.unannounced, std::nullopt)) {
-    for (WorkerEngine& each : ActiveEngines()) {
+    for (WorkerStripes& each : ActiveEngines()) {
       courier_.Tell(each.engine(), [&each, own = setup_.engine.LendTo(each.engine(), *start)] {
         each.Announce(own);
       });
@@ -314,16 +315,16 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
     if (!std::exchange(dealt_, true)) schedule_->DealToTrees(setup_.trees.rates());
     Allow(passage, Stage::kSending);
   }
-  BANYAN_RETURN_IF_ERROR(engines_.front().Upload(now));
+  BANYAN_RETURN_IF_ERROR(by_engine_.front().Upload(now));
   if (PushRows(round) && calls.ended()) Allow(passage, Stage::kEnding);
-  engines_.front().Conclude();
+  by_engine_.front().Conclude();
   return passage.engines_finished == ActiveEngines().size();
 }
 
 void RoundQueue::Allow(Passage& passage, Stage stage) {
   if (passage.stage >= stage) return;
   passage.stage = stage;
-  TellEngines([stage](WorkerEngine& each) { each.Allow(stage); });
+  TellEngines([stage](WorkerStripes& each) { each.Allow(stage); });
 }
 
 void RoundQueue::OnEngineFinished(const RoundOutcome& outcome) {

@@ -1,7 +1,7 @@
 // A worker's rounds from one declaration on. It takes them through the trees one at a time, and
 // calls for later ones wait their turn. Between the caller's rounds it puts those that a regrouping
-// asks for. It runs on the home engine, and leaves the chunks to a WorkerEngine on each. It is made
-// and destroyed while the engines are paused.
+// asks for. It runs on the home engine, and leaves the chunks to a WorkerStripes on each. It is
+// made and destroyed while the engines are paused.
 #pragma once
 
 #include <deque>
@@ -17,7 +17,7 @@
 #include "worker/protocol/round_meter.h"
 #include "worker/protocol/row_traffic.h"
 #include "worker/protocol/state_traffic.h"
-#include "worker/protocol/worker_engine.h"
+#include "worker/protocol/worker_stripes.h"
 #include "worker/protocol/worker_trees.h"
 
 namespace banyan::worker {
@@ -38,7 +38,7 @@ struct RoundAttendance {
   net::IndexSet partly;
 };
 
-class RoundQueue final : private WorkerEngine::Home {
+class RoundQueue final : private WorkerStripes::Home {
  public:
   struct Setup {
     Rank rank;
@@ -84,7 +84,7 @@ class RoundQueue final : private WorkerEngine::Home {
   // The network's side.
   absl::Status OnFrame(const net::TreeKey& tree, net::Frame frame);
   memory::Payload Place(const net::FrameHeader& header, WorkerCodec::Direct direct) {
-    return engines_.front().PlaceChunk(header, direct);
+    return by_engine_.front().PlaceChunk(header, direct);
   }
   // Returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now);
@@ -92,7 +92,7 @@ class RoundQueue final : private WorkerEngine::Home {
   // The engines are paused for these five.
   void Resume(const proto::Membership& membership);
   void OnNewTrees();
-  bool gpus_idle() { return std::ranges::all_of(engines_, &WorkerEngine::gpus_idle); }
+  bool gpus_idle() { return std::ranges::all_of(by_engine_, &WorkerStripes::gpus_idle); }
   void Describe(proto::Position& position);
   uint64_t result_bytes() const;
 
@@ -125,7 +125,7 @@ class RoundQueue final : private WorkerEngine::Home {
   // A round's way through one set of trees. A repair starts another.
   struct Passage {
     // The engines have been allowed to go this far.
-    WorkerEngine::Stage stage = WorkerEngine::Stage::kAwaitingTerms;
+    WorkerStripes::Stage stage = WorkerStripes::Stage::kAwaitingTerms;
     // This kStart has yet to go into the other shards' trees.
     std::optional<net::Frame> unannounced;
     size_t row_pushes_sent = 0;
@@ -146,7 +146,7 @@ class RoundQueue final : private WorkerEngine::Home {
     };
 
     Round(Kind of_kind, uint64_t number, RoundQueue& in_queue)
-        : queue(in_queue), kind(of_kind), calls(number, queue.model_, queue.error_) {}
+        : queue(in_queue), kind(of_kind), calls(number, queue.model_) {}
     Round(const Round&) = delete;
     ~Round();
 
@@ -173,13 +173,13 @@ class RoundQueue final : private WorkerEngine::Home {
   // The round that is in the trees or comes next. Null where the caller has not opened it.
   Round* Current();
   void PutInCatchUp();
-  // Posts a copy of `task` to each engine that has a stripe, and calls it with its WorkerEngine.
+  // Posts a copy of `task` to each engine that has a stripe, and calls it with its WorkerStripes.
   template <typename Task>
   void TellEngines(const Task& task);
-  auto ActiveEngines() { return engines_ | std::views::take(setup_.trees.stripes().count); }
+  auto ActiveEngines() { return by_engine_ | std::views::take(setup_.trees.stripes().count); }
   absl::Status OnStart(net::Frame frame) override;
   void OnEngineFinished(const RoundOutcome& outcome) override;
-  void Allow(Passage& passage, WorkerEngine::Stage stage);
+  void Allow(Passage& passage, WorkerStripes::Stage stage);
   void Begin(Round& round, const net::RoundTerms& terms);
   // Returns true where the round has finished.
   absl::StatusOr<bool> AdvanceRound(Round& round, absl::Time now);
@@ -196,10 +196,9 @@ class RoundQueue final : private WorkerEngine::Home {
   const Setup setup_;
   const model::Model& model_;
   std::vector<Call> places_;
-  const std::shared_ptr<absl::Status> error_ = std::make_shared<absl::Status>();
   Completion declared_;
-  const net::Courier courier_{setup_.engine.group()};
-  std::deque<WorkerEngine> engines_;
+  const net::Courier courier_{setup_.engine.all()};
+  std::deque<WorkerStripes> by_engine_;
   RowTraffic rows_{model_, setup_.rank, setup_.trees, setup_.engine};
   StateTraffic state_{model_, setup_.rank, setup_.trees, setup_.engine};
   std::vector<kernels::OptimizerSettings> optimizers_ = model_.optimizers;

@@ -27,7 +27,7 @@ void WorkerMember::Declare(Declaration declaration, Completion done) {
   if (rounds_)
     return done(Invalid("Declare may be called again only after the job has been rewound"));
   error_ = absl::OkStatus();
-  const net::EngineGroup::Pause pause(engines());
+  const net::Engines::Pause pause(engines());
   job_ = std::make_unique<DeclaredJob>(
       RoundQueue::Setup{rank_, options_.codecs(), engine(), trees_, meter_,
                         options_.may_skip_workers(), options_.groups()},
@@ -403,7 +403,7 @@ absl::StatusOr<absl::Time> WorkerMember::AdvanceCalls(absl::Time now) {
 
 absl::Time WorkerMember::AnswerHalt(absl::Time now) {
   if (!std::holds_alternative<Halting>(phase_)) return absl::InfiniteFuture();
-  const net::EngineGroup::Pause pause(engines());
+  const net::Engines::Pause pause(engines());
   if (rounds_ && !rounds_->gpus_idle()) return now + absl::Milliseconds(1);
   phase_ = Halted();
   proto::ClientMessage message;

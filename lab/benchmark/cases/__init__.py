@@ -2,6 +2,7 @@
 
 from lab.benchmark.cases import (
     chunks,
+    engines,
     forwarding,
     importing,
     kernels,
@@ -45,6 +46,7 @@ CASES = {
     "modes": stragglers.MODES_CASE,
     "table": tables.CASE,
     "turns": turns.CASE,
+    "engines": engines.CASE,
     "relay": resources.RELAY_CASE,
     "scale": resources.SCALE_CASE,
     "swinging": swinging.CASE,

@@ -1,13 +1,13 @@
-// What one engine does in a shard's rounds: it sums the chunks that come up its trees, steps them,
-// and sends their results down. Everything else goes to its ShardSession, on the home engine. So do
-// a chunk's update and result where the shard has a standby, and the update itself where the
+// It does one engine's part of a shard's rounds: it sums the chunks that come up its trees, steps
+// them, and sends their results down. Everything else goes to its ShardSession, on the home engine.
+// So do a chunk's update and result where the shard has a standby, and the update itself where the
 // optimizer runs on a GPU.
 #pragma once
 
 #include <optional>
 #include <vector>
 
-#include "net/engine/engine_group.h"
+#include "net/engine/engines.h"
 #include "server/aggregator.h"
 #include "server/replicated_shard.h"
 
@@ -15,10 +15,10 @@ namespace banyan::server {
 
 class ShardSession;
 
-class ShardEngine final : public net::StripeClient, private Aggregator::Outlet {
+class ShardStripes final : public net::StripeClient, private Aggregator::Outlet {
  public:
   // All that it refers to outlives it.
-  ShardEngine(ShardSession& session, net::Engine& engine);
+  ShardStripes(ShardSession& session, net::Engine& engine);
 
   net::Engine& engine() const { return engine_; }
 
@@ -45,8 +45,8 @@ class ShardEngine final : public net::StripeClient, private Aggregator::Outlet {
   absl::Status AfterUpdates(GpuOptimizer::Then then) override;
   absl::Status Finish(uint32_t tree, net::Frame finish) override;
 
-  // Whether the home engine applies this engine's updates.
-  bool forwards() const { return engine_.is_home() || replicated_.replica().has_gpu(); }
+  // Whether the session applies this engine's updates, on the home engine.
+  bool applies_at_home() const { return engine_.is_home() || replicated_.replica().has_gpu(); }
   net::Frame LendHome(net::Frame frame) const;
 
   ShardSession& session_;

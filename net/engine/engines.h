@@ -23,8 +23,8 @@
 
 namespace banyan::net {
 
-// The owner of the engines, which passes the faults of their hops on to the scheduler. It is called
-// on the home engine's thread.
+// The engines' owner implements it, and passes the faults of their hops on to the scheduler. It is
+// called on the home engine's thread.
 class EngineObserver {
  public:
   // A client has found a frame to be wrong, or cannot go on.
@@ -40,7 +40,7 @@ class EngineObserver {
   ~EngineObserver() = default;
 };
 
-class EngineGroup {
+class Engines {
  public:
   // Stops the other engines' threads between two events, until the result is destroyed.
   using Park = std::function<std::shared_ptr<void>()>;
@@ -49,7 +49,7 @@ class EngineGroup {
   // run at once. All that it had posted before have run. Pauses may nest.
   class Pause {
    public:
-    explicit Pause(EngineGroup& group);
+    explicit Pause(Engines& all);
     Pause(const Pause&) = delete;
     Pause& operator=(const Pause&) = delete;
     ~Pause();
@@ -59,14 +59,14 @@ class EngineGroup {
     void Settle() const;
 
    private:
-    EngineGroup& group_;
+    Engines& all_;
     std::shared_ptr<void> parked_;
   };
 
   // `park` may be null where the engines have no threads of their own.
-  EngineGroup(const std::vector<EngineMeans>& means, Park park, const ClusterKey& key,
-              EngineObserver& observer);
-  ~EngineGroup();
+  Engines(const std::vector<EngineMeans>& means, Park park, const ClusterKey& key,
+          EngineObserver& observer);
+  ~Engines();
 
   size_t size() const { return engines_.size(); }
   Engine& operator[](size_t index) const { return *engines_[index]; }
@@ -85,7 +85,7 @@ class EngineGroup {
   // Tells the observer of a client's error, and mutes the clients.
   void Fail(const Engine& from, absl::Status cause);
 
-  // The bytes of tensor that all engines had sent and received by their last turns.
+  // Returns the bytes of tensor that all engines had sent and received by their last turns.
   uint64_t moved_tensor_bytes() const;
 
   // The engines' threads have ended. Tasks are dropped from now on, which returns every loan.
@@ -113,20 +113,20 @@ class EngineGroup {
 // destroyed during a pause.
 class Courier {
  public:
-  explicit Courier(EngineGroup& group) : group_(group) {}
+  explicit Courier(Engines& all) : all_(all) {}
 
   // A task returns a status. An error is returned where the task is for the caller's own engine,
-  // and otherwise goes to the observer. The first is for the home engine's thread.
+  // and otherwise goes to the observer. Only the home engine's thread may call To.
   template <typename Task>
   absl::Status To(Engine& engine, Task task) const {
     if (engine.is_home()) return task();
-    group_.Post(engine.index(), Guard(engine, std::move(task)));
+    all_.Post(engine.index(), Guard(engine, std::move(task)));
     return absl::OkStatus();
   }
   template <typename Task>
   absl::Status ToHome(const Engine& from, Task task) const {
     if (from.is_home()) return task();
-    group_.PostHome(from, Guard(group_.home(), std::move(task)));
+    all_.PostHome(from, Guard(all_.home(), std::move(task)));
     return absl::OkStatus();
   }
 
@@ -147,7 +147,7 @@ class Courier {
   }
   TaskQueue::Task Guard(Engine& at, absl::AnyInvocable<absl::Status()> task) const;
 
-  EngineGroup& group_;
+  Engines& all_;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 

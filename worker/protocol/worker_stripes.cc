@@ -1,4 +1,4 @@
-#include "worker/protocol/worker_engine.h"
+#include "worker/protocol/worker_stripes.h"
 
 #include <algorithm>
 #include <utility>
@@ -27,24 +27,24 @@ void RoundOutcome::Add(const RoundOutcome& other) {
   up_bytes += other.up_bytes;
 }
 
-WorkerEngine::WorkerEngine(const Setup& setup, net::Engine& engine,
-                           const compress::Compression& compression, GpuTensors gpus,
-                           const WorkerEngine* sibling)
+WorkerStripes::WorkerStripes(const Setup& setup, net::Engine& engine,
+                             const compress::Compression& compression, GpuTensors gpus,
+                             const WorkerStripes* sibling)
     : net::StripeClient(engine),
       setup_(setup),
       engine_(engine),
       codec_(compression, setup.model, engine.encoder(), engine.pool(), std::move(gpus),
              sibling != nullptr ? &sibling->codec_ : nullptr) {}
 
-bool WorkerEngine::IsOwn(const net::TreeKey& tree) const {
-  return setup_.trees.stripes().EngineOf(tree.tree, engine_.group().size()) == engine_.index();
+bool WorkerStripes::IsOwn(const net::TreeKey& tree) const {
+  return setup_.trees.stripes().EngineOf(tree.tree, engine_.all().size()) == engine_.index();
 }
 
-RoundChunks& WorkerEngine::RoundAt(uint64_t number) {
+RoundChunks& WorkerStripes::RoundAt(uint64_t number) {
   return rounds_.try_emplace(number, number, setup_.model, codec_).first->second;
 }
 
-void WorkerEngine::Drop(uint64_t number) {
+void WorkerStripes::Drop(uint64_t number) {
   if (current_ != nullptr && current_->number() == number) {
     current_ = nullptr;
     answered_ = false;
@@ -55,20 +55,19 @@ void WorkerEngine::Drop(uint64_t number) {
   rounds_.extract(number);
 }
 
-void WorkerEngine::AwaitTerms() {
+void WorkerStripes::AwaitTerms() {
   stage_ = Stage::kAwaitingTerms;
   early_.clear();
 }
 
-absl::Status WorkerEngine::Start(uint64_t number, const model::ChunkSchedule* schedule) {
+absl::Status WorkerStripes::Start(uint64_t number, const model::ChunkSchedule* schedule) {
   current_ = &RoundAt(number);
   schedule_ = schedule;
   stage_ = Stage::kReceiving;
   lanes_finished_ = 0;
   if (schedule != nullptr) {
     uint64_t stripes = 0;
-    for (size_t stripe = engine_.index(); stripe < net::kMaxEngines;
-         stripe += engine_.group().size())
+    for (size_t stripe = engine_.index(); stripe < net::kMaxEngines; stripe += engine_.all().size())
       stripes |= uint64_t{1} << stripe;
     current_->Start(*schedule, setup_.group, stripes);
   }
@@ -77,17 +76,17 @@ absl::Status WorkerEngine::Start(uint64_t number, const model::ChunkSchedule* sc
   return absl::OkStatus();
 }
 
-memory::Payload WorkerEngine::PlaceChunk(const net::FrameHeader& header, Direct direct) {
+memory::Payload WorkerStripes::PlaceChunk(const net::FrameHeader& header, Direct direct) {
   return current_ == nullptr || stage_ == Stage::kFinished ? memory::Payload()
                                                            : current_->Place(header, direct);
 }
 
-absl::Status WorkerEngine::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
+absl::Status WorkerStripes::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
   if (tree.epoch != setup_.trees.epoch()) return absl::OkStatus();
   if (frame.header.type == net::FrameType::kStart) {
     return setup_.courier.ToHome(
         engine_, [&home = setup_.home,
-                  start = engine_.LendTo(engine_.group().home(), std::move(frame))]() mutable {
+                  start = engine_.LendTo(engine_.all().home(), std::move(frame))]() mutable {
           return home.OnStart(std::move(start));
         });
   }
@@ -97,7 +96,7 @@ absl::Status WorkerEngine::OnTreeFrame(const net::TreeKey& tree, net::Frame fram
   return absl::OkStatus();
 }
 
-absl::Status WorkerEngine::OnResult(net::Frame frame) {
+absl::Status WorkerStripes::OnResult(net::Frame frame) {
   if (current_ == nullptr || frame.header.round != current_->number())
     return net::ProtocolError("a result came outside its round");
   if (frame.header.type == net::FrameType::kFinish) {
@@ -113,13 +112,13 @@ absl::Status WorkerEngine::OnResult(net::Frame frame) {
   return current_->OnDown(std::move(frame));
 }
 
-RoundMeter::Chunk WorkerEngine::Measure(const net::Frame& frame) const {
+RoundMeter::Chunk WorkerStripes::Measure(const net::Frame& frame) const {
   const model::Chunk& chunk = (*schedule_)[frame.header.value];
   return {chunk.tensor, chunk.count * kernels::ElementSize(setup_.model.tensors[chunk.tensor].type),
           frame.payload.size()};
 }
 
-absl::StatusOr<absl::Time> WorkerEngine::Advance(absl::Time now) {
+absl::StatusOr<absl::Time> WorkerStripes::Advance(absl::Time now) {
   BANYAN_RETURN_IF_ERROR(Collect(now));
   if (setup_.trees.complete()) {
     BANYAN_RETURN_IF_ERROR(Upload(now));
@@ -130,7 +129,7 @@ absl::StatusOr<absl::Time> WorkerEngine::Advance(absl::Time now) {
   return StartGpus(now);
 }
 
-absl::Status WorkerEngine::Collect(absl::Time now) {
+absl::Status WorkerStripes::Collect(absl::Time now) {
   more_to_upload_ = false;
   BANYAN_RETURN_IF_ERROR(codec_.gpus().Finish(now));
   if (current_ == nullptr) {
@@ -142,7 +141,7 @@ absl::Status WorkerEngine::Collect(absl::Time now) {
   return current_->DeliverEarly(engine_.budget());
 }
 
-absl::Status WorkerEngine::Upload(absl::Time now) {
+absl::Status WorkerStripes::Upload(absl::Time now) {
   if (stage_ < Stage::kSending || !current_->has_unsent()) return absl::OkStatus();
   // It uploads once in a turn, though a turn may come round several times.
   if (std::exchange(uploaded_at_, now) == now) {
@@ -167,7 +166,7 @@ absl::Status WorkerEngine::Upload(absl::Time now) {
   return absl::OkStatus();
 }
 
-void WorkerEngine::Conclude() {
+void WorkerStripes::Conclude() {
   if (stage_ == Stage::kEnding && !current_->has_unsent()) {
     stage_ = Stage::kEnded;
     net::Frame end{{.type = net::FrameType::kEnd, .round = current_->number()},
@@ -175,7 +174,7 @@ void WorkerEngine::Conclude() {
                    engine_.pool().Copy(current_->pulls().Encoded())};
     const uint32_t lanes = setup_.trees.lanes();
     lanes_open_ = lanes * std::ranges::count_if(setup_.trees.keys(),
-                                                std::bind_front(&WorkerEngine::IsOwn, this));
+                                                std::bind_front(&WorkerStripes::IsOwn, this));
     for (uint32_t lane = 0; lane < lanes; ++lane) {
       end.header.lane = static_cast<uint16_t>(lane);
       SendToAllTrees(end);
@@ -199,12 +198,12 @@ void WorkerEngine::Conclude() {
                           });
 }
 
-absl::StatusOr<absl::Time> WorkerEngine::StartGpus(absl::Time now) {
+absl::StatusOr<absl::Time> WorkerStripes::StartGpus(absl::Time now) {
   BANYAN_ASSIGN_OR_RETURN(const absl::Time wake, codec_.gpus().Start(now));
   return more_to_upload_ ? now + absl::Nanoseconds(1) : wake;
 }
 
-void WorkerEngine::SendToAllTrees(const net::Frame& frame) {
+void WorkerStripes::SendToAllTrees(const net::Frame& frame) {
   for (const net::TreeKey& tree : setup_.trees.keys()) {
     if (IsOwn(tree)) engine_.Submit(tree, frame);
   }

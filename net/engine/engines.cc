@@ -1,4 +1,4 @@
-#include "net/engine/engine_group.h"
+#include "net/engine/engines.h"
 
 #include <algorithm>
 #include <ranges>
@@ -6,84 +6,84 @@
 
 namespace banyan::net {
 
-EngineGroup::Pause::Pause(EngineGroup& group) : group_(group) {
-  if (group.pauses_++ > 0 || group.size() == 1) return;
-  if (group.park_) parked_ = group.park_();
-  for (const auto& engine : group.engines_ | std::views::drop(1)) engine->RunTasks();
+Engines::Pause::Pause(Engines& all) : all_(all) {
+  if (all.pauses_++ > 0 || all.size() == 1) return;
+  if (all.park_) parked_ = all.park_();
+  for (const auto& engine : all.engines_ | std::views::drop(1)) engine->RunTasks();
 }
 
-EngineGroup::Pause::~Pause() {
-  if (--group_.pauses_ > 0) return;
-  for (const auto& engine : group_.engines_ | std::views::drop(1)) engine->means_.wake();
+Engines::Pause::~Pause() {
+  if (--all_.pauses_ > 0) return;
+  for (const auto& engine : all_.engines_ | std::views::drop(1)) engine->means_.wake();
 }
 
-void EngineGroup::Pause::Settle() const {
-  for (bool ran = group_.size() > 1; std::exchange(ran, false);) {
-    for (const auto& engine : group_.engines_) ran |= engine->RunTasks();
+void Engines::Pause::Settle() const {
+  for (bool ran = all_.size() > 1; std::exchange(ran, false);) {
+    for (const auto& engine : all_.engines_) ran |= engine->RunTasks();
   }
 }
 
-EngineGroup::EngineGroup(const std::vector<EngineMeans>& means, Park park, const ClusterKey& key,
-                         EngineObserver& observer)
+Engines::Engines(const std::vector<EngineMeans>& means, Park park, const ClusterKey& key,
+                 EngineObserver& observer)
     : park_(std::move(park)), observer_(observer) {
   for (const EngineMeans& own : means)
     engines_.push_back(std::make_unique<Engine>(*this, engines_.size(), own, key));
 }
 
-EngineGroup::~EngineGroup() { Shut(); }
+Engines::~Engines() { Shut(); }
 
-void EngineGroup::Shut() {
+void Engines::Shut() {
   for (const auto& engine : engines_) engine->tasks_->Close();
 }
 
-void EngineGroup::Post(size_t engine, TaskQueue::Task task) {
+void Engines::Post(size_t engine, TaskQueue::Task task) {
   engine == 0 || pauses_ > 0 ? task() : engines_[engine]->tasks_->Push(std::move(task));
 }
 
-void EngineGroup::PostHome(const Engine& from, TaskQueue::Task task) {
+void Engines::PostHome(const Engine& from, TaskQueue::Task task) {
   from.is_home() ? task() : home().tasks_->Push(std::move(task));
 }
 
-void EngineGroup::ForEach(absl::FunctionRef<void(Engine&)> visit) {
+void Engines::ForEach(absl::FunctionRef<void(Engine&)> visit) {
   const Pause pause(*this);
   for (const auto& engine : engines_) visit(*engine);
 }
 
-void EngineGroup::Fail(const Engine& from, absl::Status cause) {
+void Engines::Fail(const Engine& from, absl::Status cause) {
   Mute();
   PostHome(from, [this, cause = std::move(cause)] { observer_.OnClientFailed(cause); });
 }
 
-uint64_t EngineGroup::moved_tensor_bytes() const {
+uint64_t Engines::moved_tensor_bytes() const {
   uint64_t bytes = home().counters().tensor_bytes();
   for (const auto& engine : engines_ | std::views::drop(1))
     bytes += engine->moved_tensor_bytes_.load(std::memory_order_relaxed);
   return bytes;
 }
 
-void EngineGroup::Attach(TransferClient& client, std::optional<Purpose> purpose) {
+void Engines::Attach(TransferClient& client, std::optional<Purpose> purpose) {
   clients_[purpose] = &client;
 }
 
-void EngineGroup::Detach(const TransferClient& client) {
+void Engines::Detach(const TransferClient& client) {
   absl::erase_if(clients_, [&](const auto& entry) { return entry.second == &client; });
   ForEach([&](Engine& engine) { engine.Forget(client); });
 }
 
-TransferClient* EngineGroup::ClientFor(Purpose purpose) const {
+TransferClient* Engines::ClientFor(Purpose purpose) const {
   auto client = clients_.find(purpose);
   if (client == clients_.end()) client = clients_.find(std::nullopt);
   return client == clients_.end() ? nullptr : client->second;
 }
 
-bool EngineGroup::Has(const TransferClient* client) const {
+bool Engines::Has(const TransferClient* client) const {
   return std::ranges::count(clients_ | std::views::values, client) > 0;
 }
 
 TaskQueue::Task Courier::Guard(Engine& at, absl::AnyInvocable<absl::Status()> task) const {
   return [&at, alive = std::weak_ptr(alive_), task = std::move(task)]() mutable {
     if (alive.expired()) return;
-    if (absl::Status status = task(); !status.ok()) at.group().Fail(at, std::move(status));
+    if (absl::Status status = task(); !status.ok()) at.all().Fail(at, std::move(status));
   };
 }
 

@@ -1,6 +1,6 @@
-// What one engine does in a worker's rounds: it compresses its stripes' chunks and sends them up,
-// and puts their results into the caller's tensors. The RoundQueue, on the home engine, says when a
-// round may go how far, and hears when this engine has finished it.
+// It does one engine's part of a worker's rounds: it compresses its stripes' chunks and sends them
+// up, and puts their results into the caller's tensors. The RoundQueue, on the home engine, says
+// when a round may go how far, and hears when this engine has finished it.
 #pragma once
 
 #include <cstdint>
@@ -8,14 +8,14 @@
 #include <optional>
 #include <vector>
 
-#include "net/engine/engine_group.h"
+#include "net/engine/engines.h"
 #include "worker/protocol/round_chunks.h"
 #include "worker/protocol/round_meter.h"
 #include "worker/protocol/worker_trees.h"
 
 namespace banyan::worker {
 
-// What a round has come to, on one engine or on all.
+// It says what a round has come to, on one engine or on all.
 struct RoundOutcome {
   absl::Status answered;  // It is an error where a call got no answer.
   net::IndexSet awaited_roots;
@@ -27,7 +27,7 @@ struct RoundOutcome {
   void Add(const RoundOutcome& other);
 };
 
-class WorkerEngine final : public net::StripeClient {
+class WorkerStripes final : public net::StripeClient {
  public:
   // It is called on the home engine's thread.
   class Home {
@@ -45,7 +45,7 @@ class WorkerEngine final : public net::StripeClient {
     uint32_t group;
     const model::Model& model;
     const WorkerTrees& trees;
-    RoundMeter& meter;  // The home engine's.
+    RoundMeter& meter;  // This is the home engine's.
     const net::Courier& courier;
     Home& home;
   };
@@ -61,8 +61,8 @@ class WorkerEngine final : public net::StripeClient {
   };
 
   // `sibling` is the home engine's, where this is another's.
-  WorkerEngine(const Setup& setup, net::Engine& engine, const compress::Compression& compression,
-               GpuTensors gpus, const WorkerEngine* sibling);
+  WorkerStripes(const Setup& setup, net::Engine& engine, const compress::Compression& compression,
+                GpuTensors gpus, const WorkerStripes* sibling);
 
   net::Engine& engine() const { return engine_; }
   WorkerCodec& codec() { return codec_; }

@@ -1,4 +1,4 @@
-#include "server/shard_engine.h"
+#include "server/shard_stripes.h"
 
 #include <utility>
 
@@ -6,7 +6,7 @@
 
 namespace banyan::server {
 
-ShardEngine::ShardEngine(ShardSession& session, net::Engine& engine)
+ShardStripes::ShardStripes(ShardSession& session, net::Engine& engine)
     : net::StripeClient(engine),
       session_(session),
       replicated_(session.replicated_),
@@ -17,11 +17,11 @@ ShardEngine::ShardEngine(ShardSession& session, net::Engine& engine)
       aggregator_(replicated_.replica(), session.trees_, session.options_.deterministic(), work_,
                   *this) {}
 
-net::Frame ShardEngine::LendHome(net::Frame frame) const {
-  return engine_.LendTo(engine_.group().home(), std::move(frame));
+net::Frame ShardStripes::LendHome(net::Frame frame) const {
+  return engine_.LendTo(engine_.all().home(), std::move(frame));
 }
 
-absl::Status ShardEngine::OnTreeFrame(const net::TreeKey& key, net::Frame frame) {
+absl::Status ShardStripes::OnTreeFrame(const net::TreeKey& key, net::Frame frame) {
   if (!session_.IsCurrent(key)) return absl::OkStatus();
   const uint32_t tree = session_.trees_.Number(key);
   switch (frame.header.type) {
@@ -40,7 +40,7 @@ absl::Status ShardEngine::OnTreeFrame(const net::TreeKey& key, net::Frame frame)
 }
 
 // In a repair, results may be waiting, and every tree needs the terms ahead of them.
-void ShardEngine::Start(const net::Frame& start, net::Participants participants) {
+void ShardStripes::Start(const net::Frame& start, net::Participants participants) {
   if (aggregator_.Awaits(start.header.round)) {
     starting_ = false;
     aggregator_.Start(start.header.round, std::move(participants));
@@ -49,13 +49,13 @@ void ShardEngine::Start(const net::Frame& start, net::Participants participants)
   for (const uint32_t tree : aggregator_.trees()) engine_.Submit(session_.trees_.Key(tree), start);
 }
 
-absl::StatusOr<absl::Time> ShardEngine::Advance(absl::Time /*now*/) {
+absl::StatusOr<absl::Time> ShardStripes::Advance(absl::Time /*now*/) {
   if (!halted_ && (engine_.is_home() || !fetching_)) BANYAN_RETURN_IF_ERROR(aggregator_.Advance());
   return absl::InfiniteFuture();
 }
 
-absl::Status ShardEngine::Apply(net::Frame update) {
-  if (forwards()) {
+absl::Status ShardStripes::Apply(net::Frame update) {
+  if (applies_at_home()) {
     return courier_.ToHome(
         engine_, [this, update = LendHome(std::move(update))] { return session_.Apply(update); });
   }
@@ -75,21 +75,21 @@ absl::Status ShardEngine::Apply(net::Frame update) {
   return absl::OkStatus();
 }
 
-absl::Status ShardEngine::AfterUpdates(GpuOptimizer::Then then) {
-  if (!forwards()) return then();
+absl::Status ShardStripes::AfterUpdates(GpuOptimizer::Then then) {
+  if (!applies_at_home()) return then();
   return courier_.ToHome(engine_, [this, then = std::move(then)]() mutable {
     return replicated_.replica().AfterUpdates(
         [this, then = std::move(then)]() mutable { return courier_.To(engine_, std::move(then)); });
   });
 }
 
-absl::Status ShardEngine::Finish(uint32_t tree, net::Frame finish) {
+absl::Status ShardStripes::Finish(uint32_t tree, net::Frame finish) {
   return courier_.ToHome(engine_, [this, tree, finish = LendHome(std::move(finish))]() mutable {
     return session_.Finish(tree, std::move(finish));
   });
 }
 
-void ShardEngine::Send(uint32_t tree, net::Frame frame) {
+void ShardStripes::Send(uint32_t tree, net::Frame frame) {
   const net::TreeKey key = session_.trees_.Key(tree);
   if (frame.carries_tensor())
     replicated_.results().OnSent(tree, frame, engine_.SentDown(key, frame.header.lane));
