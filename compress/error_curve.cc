@@ -34,8 +34,7 @@ void ErrorCurve::Add(std::span<const uint16_t, kernels::kBins> counts, size_t el
   for (uint32_t bin = 0; bin < kernels::kBins && level > 0; ++bin) {
     if (counts[bin] == 0) continue;
     while (level > 0 && to_drop <= dropped + counts[bin]) {
-      errors[--level] =
-          scale * (error + (to_drop - dropped) * SquareOfMiddle(bin));
+      errors[--level] = scale * (error + (to_drop - dropped) * SquareOfMiddle(bin));
       if (level > 0) to_drop = samples * (1 - Density(level - 1));
     }
     dropped += counts[bin];

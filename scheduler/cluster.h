@@ -57,8 +57,10 @@ struct Cluster {
   absl::Duration peer_timeout;
   uint64_t window_bytes = 0;
   uint64_t stripe_bytes = 0;
+  absl::Duration longest_stand;
   std::function<void(std::string_view)> log;
-  uint64_t tickets = 0;                          // The last one given to a checkpoint or a fetch.
+  uint64_t tickets = 0;   // The last one given to a checkpoint or a fetch.
+  uint64_t far_hops = 0;  // It counts the members' reports of long round trips.
   absl::btree_map<std::string, PeerPtr> relays;  // It is keyed by node.
   Suspects suspects{fabric, relays, first_term(), log};
 

@@ -10,6 +10,7 @@
 #include "absl/time/time.h"
 #include "base/ids.h"
 #include "net/control/job_options.h"
+#include "net/wire/tree_part.h"
 #include "proto/control.pb.h"
 #include "scheduler/backoff.h"
 
@@ -30,6 +31,7 @@ struct Peer {
   proto::Report report;
   uint64_t pings = 0;
   uint64_t reports = 0;
+  absl::Duration round_trip = net::kUsualRoundTrip;  // This is the longest to any of its children.
   // It is keyed by the jobs and feeds whose datagrams have lately failed here.
   std::map<std::string, Suspect> datagram_faults;
 

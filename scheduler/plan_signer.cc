@@ -17,9 +17,16 @@
 namespace banyan::scheduler {
 namespace {
 
-// A window should cover a millisecond at the tree's rate, unless the job's windows at one relay
-// would then add up to more than this.
+// A window should cover the round trip at the tree's rate, unless the job's windows at one relay
+// would then add up to more than the first of these, or, for a far hop, those at a host to more
+// than the second.
 constexpr uint64_t kRelayBytesPerJob = 96 * kMiB;
+constexpr uint64_t kMemberBytes = kGiB;
+// A window is only a limit, so where no rate is known, it allows for a fast link.
+constexpr Rate kAssumedRate = Rate::Gbps(25);
+constexpr uint64_t kLeastWanted = 4 * kMiB;
+constexpr uint64_t kMaxWantedNearby = 16 * kMiB;
+constexpr uint64_t kMaxWantedFar = 256 * kMiB;
 // Shared memory has no delay to cover, and is fastest while all that is under way fits in the
 // cache.
 constexpr uint64_t kSharedMemoryWindow = kMiB;
@@ -27,11 +34,13 @@ constexpr uint64_t kSharedMemoryWindow = kMiB;
 uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const Cluster& cluster) {
   Rate fastest;
   bool all_shared = settings.options.transport() == net::TransportChoice::kAuto;
-  uint64_t max_streams = 1;
-  absl::flat_hash_map<std::string_view, uint64_t> streams;
+  // These are the most streams at any relay, and at any other node.
+  std::array<uint64_t, 2> max_streams = {1, 1};
+  absl::flat_hash_map<std::pair<bool, std::string_view>, uint64_t> streams;
   const auto count = [&](const TreeVertex& vertex) {
-    if (vertex.role != TreeVertex::Role::kRelay) return;
-    max_streams = std::max(max_streams, ++streams[vertex.node]);
+    const bool relay = vertex.role == TreeVertex::Role::kRelay;
+    uint64_t& most = max_streams[relay ? 0 : 1];
+    most = std::max(most, ++streams[{relay, vertex.node}]);
   };
   for (const JobTree& tree : plan.trees | std::views::join) {
     if (cluster.paced) fastest = std::max(fastest, tree.rate);
@@ -41,13 +50,25 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
       count(tree.vertices[vertex.parent]);
     }
   }
-  const auto wanted = all_shared ? kSharedMemoryWindow
-                                 : static_cast<uint64_t>(std::clamp<double>(
-                                       fastest.bytes_per_second() / 1000, 4 * kMiB, 16 * kMiB));
-  const uint64_t chosen = std::clamp(
-      kRelayBytesPerJob /
-          (max_streams * settings.lanes * settings.stripes.count * settings.options.group_count()),
-      64 * kKiB, wanted);
+  const uint64_t copies = settings.lanes * settings.stripes.count * settings.options.group_count();
+  const auto covering = [](Rate rate, absl::Duration time, uint64_t most) {
+    return static_cast<uint64_t>(std::clamp<double>(
+        rate.bytes_per_second() * absl::ToDoubleSeconds(time), kLeastWanted, most));
+  };
+  const uint64_t nearby =
+      all_shared ? kSharedMemoryWindow : covering(fastest, net::kUsualRoundTrip, kMaxWantedNearby);
+  uint64_t wanted = nearby;
+  if (settings.round_trip > net::kUsualRoundTrip && !all_shared) {
+    // Credit comes back in quarters of a window, and the size is rounded down to a power of two.
+    const Rate rate = (cluster.paced ? fastest : kAssumedRate) / settings.stripes.count;
+    wanted = std::max(wanted, covering(rate, 3 * settings.round_trip, kMaxWantedFar));
+  }
+  const bool has_relays = max_streams[0] > 1;
+  // However many streams a host has, it gets the windows that it would have nearby.
+  const uint64_t affordable = has_relays ? kRelayBytesPerJob / (max_streams[0] * copies)
+                                         : std::max(std::min(nearby, kRelayBytesPerJob / copies),
+                                                    kMemberBytes / (max_streams[1] * copies));
+  const uint64_t chosen = std::clamp(affordable, 64 * kKiB, wanted);
   return std::max<uint64_t>(
       cluster.window_bytes != 0 ? cluster.window_bytes : std::bit_floor(chosen),
       net::kChunksPerWindow * memory::BufferPool::Footprint(

@@ -31,7 +31,8 @@ struct PlanSettings {
   uint32_t lanes = 1;
   // What the windows must hold: the chunks of a round that is under way, and the widest row.
   uint32_t chunk_bytes = 0;
-  bool has_rows = false;  // The rows travel in the last lane.
+  bool has_rows = false;                             // The rows travel in the last lane.
+  absl::Duration round_trip = net::kUsualRoundTrip;  // The windows must cover it.
   net::Stripes stripes;
   net::IndexSet ranks;  // Only a job with several groups needs them.
 };

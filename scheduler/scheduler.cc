@@ -28,6 +28,7 @@ Scheduler::Scheduler(SchedulerOptions options, net::ClusterKey key, SchedulerOut
                .peer_timeout = options.peer_timeout,
                .window_bytes = options.window_bytes,
                .stripe_bytes = options.stripe_bytes,
+               .longest_stand = options.longest_stand,
                .log = std::move(options.log),
                .tickets = options.seed << 32} {}
 
@@ -80,6 +81,11 @@ absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::Client
                                         absl::Time now) {
   if (message.has_report()) {
     OnReport(*peer, message.report());
+    return absl::OkStatus();
+  }
+  if (message.has_round_trip_us()) {
+    peer->round_trip = std::max(peer->round_trip, absl::Microseconds(message.round_trip_us()));
+    ++cluster_.far_hops;
     return absl::OkStatus();
   }
   if (message.has_feed()) return OnFeedRequest(*peer, message.feed());

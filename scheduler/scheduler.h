@@ -46,6 +46,9 @@ struct SchedulerOptions {
   // A job has at most one stripe for this much of its model. Less takes an engine no longer than
   // waking it does.
   uint64_t stripe_bytes = kMiB;
+  // One grant may serve all the rounds that start within this time. Other jobs, checkpoints and new
+  // workers wait that much longer.
+  absl::Duration longest_stand = absl::Milliseconds(20);
   std::function<void(std::string_view)> log = [](std::string_view) {};
 };
 

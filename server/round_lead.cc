@@ -10,6 +10,9 @@ constexpr size_t kGapsKept = 3;
 // A longer wait for a grant was a queue, not the network.
 constexpr absl::Duration kLongestRoundTrip = absl::Milliseconds(2);
 
+// A grant that could stand is given back once the job has paused for this long.
+constexpr absl::Duration kLongestPause = absl::Milliseconds(2);
+
 absl::Duration RenewalPeriod(const proto::Grant& grant) {
   return absl::Milliseconds(grant.lease_ms()) / 4;
 }
@@ -37,6 +40,7 @@ void RoundLead::OnGrant(const proto::Grant& grant, absl::Time now) {
   if (!request_->grant) {
     round_trip_ = std::min(now - request_->sent_at, kLongestRoundTrip);
     renew_at_ = now + RenewalPeriod(grant);
+    request_->stands_until = now + absl::Microseconds(grant.longest_stand_us());
   }
   request_->grant = grant;
   request_->announced = false;
@@ -60,6 +64,16 @@ absl::Time RoundLead::Prepare(absl::Time now) {
     if (gaps_.size() > kGapsKept) gaps_.pop_front();
   }
 
+  if (request_ && request_->used && revisions_ == 0) {
+    const bool fits = !wanted_ || (request_->upward == wanted_->terms.upward &&
+                                   request_->binding == Binds(wanted_->terms));
+    const absl::Time pause_ends = idle_since_.value_or(now) + kLongestPause;
+    if (!fits || !MayStand(now) || now >= pause_ends) {
+      Release();
+    } else if (!wanted_) {
+      return pause_ends;
+    }
+  }
   if (wanted_) {
     const bool serves = request_ && request_->upward == wanted_->terms.upward &&
                         request_->binding == Binds(wanted_->terms) &&
@@ -81,7 +95,7 @@ absl::Time RoundLead::Prepare(absl::Time now) {
 absl::Time RoundLead::Advance(absl::Time now) {
   if (wanted_ && done_ > wanted_->round) CloseRound(now);
   const absl::Time closes_at = CollectQuorum(now);
-  const absl::Time wake = std::min(closes_at, Prepare(now));
+  absl::Time wake = std::min(closes_at, Prepare(now));
   if (!request_ || !request_->grant) return wake;
 
   const proto::Grant& grant = *request_->grant;
@@ -90,6 +104,13 @@ absl::Time RoundLead::Advance(absl::Time now) {
     last_terms_.revision = revisions_++;
     last_terms_.share = grant.share();
     start_(wanted_->round, last_terms_);
+  }
+  // A worker that has left is let go only once the scheduler knows of its last round.
+  const bool owes_rounds = reported_ < done_ && wanted_;
+  if (owes_rounds && now >= request_->stands_until) {
+    Release(true);
+  } else if (owes_rounds) {
+    wake = std::min(wake, request_->stands_until);
   }
   if (now >= renew_at_) {
     proto::ClientMessage message;
@@ -104,7 +125,15 @@ void RoundLead::CloseRound(absl::Time now) {
   wanted_ = std::exchange(wanted_next_, std::nullopt);
   revisions_ = 0;
   idle_since_ = now;
-  Release();
+  const bool close = wanted_ || (!gaps_.empty() && gaps_.back() < kLongestPause);
+  if (!close || !MayStand(now)) return Release();
+  request_->used = true;
+  request_->announced = false;
+}
+
+bool RoundLead::MayStand(absl::Time now) const {
+  return request_ && request_->grant && now < request_->stands_until &&
+         net::CallersRound(done_) < request_->grant->stands_until();
 }
 
 void RoundLead::Reserve(const net::RoundTerms& terms, absl::Time now) {
@@ -121,9 +150,11 @@ void RoundLead::Reserve(const net::RoundTerms& terms, absl::Time now) {
   send_(std::move(message));
 }
 
-void RoundLead::Release() {
-  request_.reset();
+void RoundLead::Release(bool stands) {
+  if (!stands) request_.reset();
+  reported_ = done_;
   proto::ClientMessage message;
+  message.mutable_release()->set_stands(stands);
   message.mutable_release()->set_rounds(net::CallersRound(done_));
   send_(std::move(message));
 }

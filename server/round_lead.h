@@ -1,6 +1,7 @@
 // The lead shard's duty to its whole job: reserve bandwidth before each round, renew it during the
 // round, and release it after. Between rounds the job holds nothing, except that a job with a
-// steady rhythm asks one round trip before its next round is due.
+// steady rhythm asks one round trip before its next round is due, and that short rounds which
+// follow each other closely share a grant, as long as the scheduler allows.
 #pragma once
 
 #include <cstdint>
@@ -45,6 +46,8 @@ class RoundLead {
     absl::Time sent_at;
     std::optional<proto::Grant> grant;
     bool announced = false;
+    absl::Time stands_until;  // No further round may start under the grant from then on.
+    bool used = false;        // A round has finished under it.
   };
   struct Wanted {
     uint64_t round;
@@ -61,7 +64,9 @@ class RoundLead {
   absl::Time CollectQuorum(absl::Time now);
   absl::Time Prepare(absl::Time now);
   void Reserve(const net::RoundTerms& terms, absl::Time now);
-  void Release();
+  // With `stands`, it only tells the scheduler of the rounds.
+  void Release(bool stands = false);
+  bool MayStand(absl::Time now) const;
   // Returns when the next round is likely to begin, where the last few came at a steady pace.
   std::optional<Interval> Forecast() const;
 
@@ -70,6 +75,7 @@ class RoundLead {
   QuorumCollector quorum_collector_;
 
   uint64_t done_ = 0;
+  uint64_t reported_ = 0;  // The scheduler has been told that the rounds below this are done.
   uint64_t alone_until_ = 0;
   std::optional<Wanted> wanted_;
   std::optional<Wanted> wanted_next_;  // A fast worker asks before a slow one is done.

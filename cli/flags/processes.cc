@@ -117,6 +117,9 @@ void CommandLine::AddWorkers() {
               [&] { return RunBench(bench_, SignalWatcher(std::vector{SIGTERM}).stop()); });
   Flag(bench, "op", bench_.op, "OP", "pull, allreduce, step, or rows of a table");
   Flag(bench, "size", bench_.size, "SIZE", "Of all the round's tensors together");
+  Flag(
+      bench, "min-size", bench_.min_size, "SIZE",
+      "Sweep all-reduces from this size, doubling up to --size, and print them as nccl-tests does");
   Flag(bench, "dtype", bench_.dtype, "TYPE", "float32, float16 or bfloat16");
   Flag(bench, "device", bench_.device, "DEVICE",
        "Where the tensors lie: cpu, cuda:N, or cuda for the GPUs in turn by rank");

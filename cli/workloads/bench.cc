@@ -46,6 +46,19 @@ absl::Status CheckRows(const BenchPlan& plan) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<uint64_t> ReadMinSize(const std::string& text, const BenchPlan& plan) {
+  const absl::StatusOr<uint64_t> bytes = ParseSize(text);
+  if (!bytes.ok()) return WithContext(bytes.status(), "--min-size");
+  if (*bytes == 0 || *bytes > plan.bytes || *bytes % kernels::ElementSize(plan.type) != 0) {
+    return Invalid("--min-size must be a positive multiple of ", kernels::ElementSize(plan.type),
+                   " bytes, and at most --size");
+  }
+  if (plan.op != BenchOp::kAllReduce || plan.buckets != 1 || plan.compute != absl::ZeroDuration() ||
+      Relaxation::OfJob().any)
+    return Invalid("--min-size sweeps synchronous all-reduces, with no --buckets or --compute");
+  return bytes;
+}
+
 absl::StatusOr<BenchPlan> ReadPlan(const BenchOptions& options) {
   BANYAN_ASSIGN_OR_RETURN(const BenchOp op, ParseOp(options.op));
   BANYAN_ASSIGN_OR_RETURN(const kernels::ElementType type, ParseType(options.dtype));
@@ -76,10 +89,15 @@ absl::StatusOr<BenchPlan> ReadPlan(const BenchOptions& options) {
       op,           type,           *bytes,  options.buckets, device,
       options.keys, options.rounds, compute, lossy,           !Relaxation::OfJob().asked};
   if (op == BenchOp::kRows) BANYAN_RETURN_IF_ERROR(CheckRows(plan));
+  if (!options.min_size.empty()) {
+    BANYAN_ASSIGN_OR_RETURN(plan.min_bytes, ReadMinSize(options.min_size, plan));
+  }
+  plan.json = options.json;
   return plan;
 }
 
 MadeWorkload MakeWorkload(Worker& worker, const BenchPlan& plan) {
+  if (plan.min_bytes > 0) return MakeSweepBench(worker, plan);
   if (plan.op == BenchOp::kRows) return MakeRowsBench(worker, plan);
   const Relaxation relaxation = Relaxation::OfJob();
   return relaxation.any ? MakeRelaxedBench(worker, plan, relaxation)

@@ -12,6 +12,7 @@ namespace banyan::cli {
 struct BenchOptions {
   std::string op = "allreduce";
   std::string size = "16MiB";
+  std::string min_size;
   std::string dtype = "float32";
   std::string device = "cpu";
   uint32_t buckets = 1;

@@ -12,13 +12,26 @@
 namespace banyan::cli {
 namespace {
 
-using Batch = std::array<float, 2048>;
+constexpr size_t kBatchSize = BenchData::kBatchSize;
+
+// Each batch takes its x and y from two random places in these values. That costs far less than a
+// generator's call for each element, which would take more processor time than the round itself.
+constexpr size_t kPlaces = 8192;
+const std::array<float, kPlaces + kBatchSize>& RandomValues() {
+  static const auto kValues = [] {
+    std::array<float, kPlaces + kBatchSize> values{};
+    for (size_t index = 0; index < values.size(); ++index)
+      values[index] = SignedUnit(RandomBits(3, index));
+    return values;
+  }();
+  return kValues;
+}
 
 // Calls `body(first, count)` on runs of elements that fit a Batch, until it returns false.
 template <typename Body>
 bool AllBatches(size_t elements, const Body& body) {
-  for (size_t first = 0; first < elements; first += Batch().size()) {
-    if (!body(first, std::min(Batch().size(), elements - first))) return false;
+  for (size_t first = 0; first < elements; first += kBatchSize) {
+    if (!body(first, std::min(kBatchSize, elements - first))) return false;
   }
   return true;
 }
@@ -62,18 +75,20 @@ BenchData BenchData::Mix(float a, float b) {
   return data;
 }
 
-void BenchData::Generate(uint64_t first, std::span<float> values) const {
-  if (a_ == 0 && b_ == 0) return static_cast<void>(std::ranges::fill(values, 0));
-  for (float& value : values) {
-    const uint64_t bits = RandomBits(seed_, first++);
-    value = a_ * SignedUnit(bits) + b_ * SignedUnit(bits >> 32);
-  }
+void BenchData::Generate(uint64_t first, Batch& values) const {
+  if (a_ == 0 && b_ == 0) return values.fill(0);
+  const uint64_t bits = RandomBits(seed_, first);
+  const float* const x = &RandomValues()[bits % kPlaces];
+  const float* const y = &RandomValues()[(bits >> 32) % kPlaces];
+  Batch mixed;  // The compiler knows that this overlaps nothing, and so uses vectors.
+  for (size_t index = 0; index < kBatchSize; ++index) mixed[index] = a_ * x[index] + b_ * y[index];
+  values = mixed;
 }
 
 void BenchData::Fill(kernels::ElementType type, std::span<std::byte> values) const {
   Batch batch;
   AllBatches(values.size() / kernels::ElementSize(type), [&](size_t first, size_t count) {
-    Generate(first, std::span(batch).first(count));
+    Generate(first, batch);
     kernels::Narrow(batch.data(), type, &values[first * kernels::ElementSize(type)], count);
     return true;
   });
@@ -86,9 +101,9 @@ bool BenchData::Equals(std::vector<BenchData>& choices, kernels::ElementType typ
   std::array<std::byte, sizeof batch> own{};
   std::vector<bool> needed(choices.size());
   const bool equal = AllBatches(values.size() / size, [&](size_t first, size_t count) {
-    std::bitset<Batch().size()> found;
+    std::bitset<kBatchSize> found;
     for (size_t choice = 0; choice < choices.size() && found.count() < count; ++choice) {
-      choices[choice].Generate(first, std::span(batch).first(count));
+      choices[choice].Generate(first, batch);
       kernels::Narrow(batch.data(), type, own.data(), count);
       if (std::memcmp(&values[first * size], own.data(), count * size) == 0) {
         needed[choice] = true;
@@ -115,15 +130,15 @@ bool BenchData::Approximates(std::span<const BenchData> choices, kernels::Elemen
   const size_t size = kernels::ElementSize(type);
   const float tolerance = Tolerance(type) * roundings;
   Batch own;
-  Batch got;
+  Batch got{};
   Batch before{};
   return AllBatches(values.size() / size, [&](size_t first, size_t count) {
     kernels::Widen(type, {&values[first * size], 1}, got.data(), count);
     if (!base.empty()) kernels::Widen(type, {&base[first * size], 1}, before.data(), count);
-    std::array<bool, Batch().size()> close{};
+    std::array<uint8_t, kBatchSize> close{};
     for (const BenchData& choice : choices) {
-      choice.Generate(first, std::span(own).first(count));
-      for (size_t index = 0; index < count; ++index) {
+      choice.Generate(first, own);
+      for (size_t index = 0; index < kBatchSize; ++index) {
         const float expected = before[index] + scale * own[index];
         // The comparison is written so that a NaN fails.
         close[index] |= std::abs(got[index] - expected) <= tolerance * (1 + std::abs(expected));

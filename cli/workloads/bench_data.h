@@ -1,7 +1,7 @@
-// The benchmark's tensors. Rank r's is a_r * x + b_r * y, where x and y are random in every element
-// and round, and a_r and b_r in every rank and round. So no two tensors are alike, a lost or
-// doubled contribution shows in the mean, and checking the mean does not cost more with more
-// workers.
+// The benchmark's tensors. Rank r's is a_r * x + b_r * y, where x and y are runs of random values
+// that differ in every round, and a_r and b_r in every rank and round. So no two tensors are alike,
+// a lost or doubled contribution shows in the mean, and checking the mean does not cost more with
+// more workers.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include <array>
 #include "kernels/element_type.h"
 
 namespace banyan::cli {
@@ -16,6 +17,8 @@ namespace banyan::cli {
 // A default one is zeros.
 class BenchData {
  public:
+  static constexpr size_t kBatchSize = 2048;
+
   static BenchData OfRank(uint64_t round, int rank);
   static BenchData MeanOfRanks(uint64_t round, std::span<const int> ranks);
   // a * x + b * y, with the same x and y every time.
@@ -34,7 +37,10 @@ class BenchData {
                            float scale, float roundings = 1);
 
  private:
-  void Generate(uint64_t first, std::span<float> values) const;
+  using Batch = std::array<float, kBatchSize>;
+
+  // `first` is a multiple of a batch's size.
+  void Generate(uint64_t first, Batch& values) const;
 
   uint64_t seed_ = 0;
   float a_ = 0;

@@ -56,6 +56,8 @@ struct BenchPlan {
   absl::Duration compute;
   bool lossy;
   bool barriers;
+  uint64_t min_bytes = 0;  // It is set for a sweep of sizes.
+  bool json = false;
   std::function<void(const BenchRound&)> report;
 };
 
@@ -65,6 +67,7 @@ uint32_t ChecksumOf(std::span<const std::byte> bytes);
 using MadeWorkload = absl::StatusOr<std::unique_ptr<Workload>>;
 MadeWorkload MakeLockstepBench(Worker& worker, const BenchPlan& plan);
 MadeWorkload MakeRelaxedBench(Worker& worker, const BenchPlan& plan, const Relaxation& relaxation);
+MadeWorkload MakeSweepBench(Worker& worker, const BenchPlan& plan);
 MadeWorkload MakeRowsBench(Worker& worker, const BenchPlan& plan);
 
 }  // namespace banyan::cli

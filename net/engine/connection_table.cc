@@ -19,10 +19,13 @@ ConnectionId ConnectionTable::To(const TreePart::Child& child, absl::Duration ti
   return known->second;
 }
 
-void ConnectionTable::OnHeard(ConnectionId id, const Frame& frame) {
+bool ConnectionTable::OnHeard(ConnectionId id, const Frame& frame) {
   Connection& connection = connections_[id];
   connection.heard = true;
-  if (frame.header.type != FrameType::kBeat) connection.received_bytes += frame.wire_bytes();
+  if (frame.header.type == FrameType::kBeat) return false;
+  const bool first = connection.dialed && connection.received_bytes == 0;
+  connection.received_bytes += frame.wire_bytes();
+  return first;
 }
 
 void ConnectionTable::Send(ConnectionId id, Frame frame) {

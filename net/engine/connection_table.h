@@ -33,7 +33,8 @@ class ConnectionTable {
 
   // Dials the child, unless there is a connection to it.
   ConnectionId To(const TreePart::Child& child, absl::Duration timeout);
-  void OnHeard(ConnectionId id, const Frame& frame);
+  // Returns true for the first frame on a connection that was dialed from here.
+  bool OnHeard(ConnectionId id, const Frame& frame);
   // One that is gone ignores these four.
   void Send(ConnectionId id, Frame frame);
   // Counts bytes that have gone the same way as datagrams.

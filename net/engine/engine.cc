@@ -224,7 +224,9 @@ memory::Payload Engine::Place(ConnectionId connection, const FrameHeader& header
 }
 
 void Engine::OnFrame(ConnectionId connection, Frame frame) {
-  connections_.OnHeard(connection, frame);
+  if (connections_.OnHeard(connection, frame) &&
+      transport_.CarrierOf(connection).round_trip > 2 * kUsualRoundTrip)
+    Report(&EngineObserver::OnHopFar);
   if (frame.header.type == FrameType::kBeat) return;
   counters_.CountReceived(frame);
 

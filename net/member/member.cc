@@ -180,6 +180,7 @@ absl::Time Member::Poll(absl::Time real) {
   // Each side's work can give the other more: frames reach the member, and it submits frames.
   while (true) {
     const absl::Time tree_wake = engine().Poll(now);
+    if (std::exchange(has_far_hop_, false) && !outcome_) SendFarHops();
     const bool was_alone = alone_;
     const absl::Time own_wake = outcome_ ? absl::InfiniteFuture() : Advance(now);
     const absl::Time wake = WatchScheduler(now);
@@ -230,6 +231,17 @@ proto::Report Member::Report() {
     *report.mutable_forwarding() = Describe(*plane);
   AddToReport(report);
   return report;
+}
+
+void Member::SendFarHops() {
+  absl::Duration longest;
+  engines_.ForEach([&](const Engine& each) {
+    for (const ConnectionTable::Hop& hop : each.connections().Hops())
+      longest = std::max(longest, hop.carrier.round_trip);
+  });
+  proto::ClientMessage message;
+  message.set_round_trip_us(absl::ToInt64Microseconds(longest));
+  Send(std::move(message));
 }
 
 void Member::SendReport() {

@@ -130,12 +130,14 @@ class Member : private EngineObserver {
   void OnHopDead(const TreeKey& tree, std::string_view parent, std::string_view child,
                  std::string_view cause) override;
   void OnMulticastUnusable(const TreeKey& tree, std::string_view cause) override;
+  void OnHopFar() override { has_far_hop_ = true; }
   void OnHopSlow(const TreeKey& tree, const TreePart::Child& child) override;
 
   absl::Time WatchScheduler(absl::Time now);
   absl::Time NextTick(absl::Time now) const;
   void SetHopTimeout();
   void SendReport();
+  void SendFarHops();
 
   MemberContext context_;
   Engines engines_;
@@ -144,6 +146,7 @@ class Member : private EngineObserver {
   std::optional<absl::Status> absence_;
   std::optional<absl::Time> idle_since_;  // Since then, it has had neither trees nor a scheduler.
   bool alone_ = false;
+  bool has_far_hop_ = false;  // The scheduler has yet to hear of one.
   std::optional<absl::Status> awaited_;
   std::optional<absl::Time> verdict_due_;
   std::optional<absl::Status> outcome_;

@@ -43,6 +43,8 @@ banyan_library(
         "engine_router.h",
         "flow.cc",
         "flow.h",
+        "lent_pages.cc",
+        "lent_pages.h",
         "listener.h",
         "network_transport.cc",
         "shared_memory_channel.cc",

@@ -12,7 +12,9 @@
 #include <span>
 #include <utility>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "net/wire/frame.h"
 
 namespace banyan::net {
@@ -35,6 +37,25 @@ class Channel {
   // Reads into the vectors or writes from them, and returns the bytes moved. Fewer than asked for
   // means that the rest would block.
   virtual absl::StatusOr<size_t> Move(Direction direction, std::span<iovec> vectors) = 0;
+
+  // Whether Splice sends pages without a copy.
+  virtual bool lends_pages() const { return false; }
+  // It writes `copied` and then `lent`, as Move does. The peer may read the pages of `lent` at any
+  // later time.
+  virtual absl::StatusOr<size_t> Splice(std::span<iovec> /*copied*/, std::span<iovec> /*lent*/) {
+    return ProtocolError("this channel lends no pages");
+  }
+  // It closes a channel that has lent pages, and drops all that it has yet to send. `done` runs
+  // once no card of this machine can read them any more.
+  virtual void Recall(absl::AnyInvocable<void()> /*done*/) {}
+  // Whether the peer has recalled its pages, as far as word of that has come.
+  virtual bool WasReset() { return false; }
+  // Reading need not be ready before so many bytes have come.
+  virtual void ExpectAtLeast(size_t /*bytes*/) {}
+  // Returns how many of those have come.
+  virtual size_t Unread() { return 0; }
+  // It is 0 where it is unknown.
+  virtual absl::Duration round_trip() const { return absl::ZeroDuration(); }
 
   // Returns advice for a peer that never answers.
   virtual std::string_view advice() const {
@@ -89,6 +110,12 @@ class Channel {
  private:
   std::array<std::shared_ptr<Waiter>, 2> waiters_;
 };
+
+inline size_t BytesIn(std::span<const iovec> vectors) {
+  size_t bytes = 0;
+  for (const iovec& vector : vectors) bytes += vector.iov_len;
+  return bytes;
+}
 
 inline absl::Status PeerClosed() {
   return absl::UnavailableError("the peer closed the connection");

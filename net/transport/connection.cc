@@ -38,6 +38,7 @@ absl::Status Connection::Join(Flow& flow) {
 
 void Connection::OnAuthenticated(Flow& flow) {
   opened_ = true;
+  attempt_.carrier.round_trip = flow.round_trip();
   WarnOfIdleRails();
   flow.Send(
       {{.type = FrameType::kJoin, .value = terms_.flows}, {}, context_.pool.Copy(terms_.name)});
@@ -80,7 +81,7 @@ uint64_t Connection::Progress() const {
   if (terms_.dialed && !opened_) return 0;
   uint64_t progress = delivered_;
   for (const Member& member : members_) {
-    if (member.early.empty()) progress += member.flow->bytes_read();
+    if (member.early.empty()) progress += member.flow->bytes_arrived();
   }
   return progress;
 }
@@ -112,7 +113,12 @@ void Connection::DeliverInOrder() {
   for (auto next = std::ranges::find_if(members_, is_next); next != members_.end();
        next = std::ranges::find_if(members_, is_next)) {
     ++delivered_;
-    observer_.OnFrame(terms_.id, next->early.Pop());
+    Frame frame = next->early.Pop();
+    // The peer's caller may be waiting for its tensors.
+    if (frame.header.type == FrameType::kFinish) {
+      for (const Member& member : members_) member.flow->Acknowledge();
+    }
+    observer_.OnFrame(terms_.id, std::move(frame));
   }
 }
 

@@ -10,6 +10,9 @@ namespace banyan::net {
 namespace {
 
 constexpr size_t kVectorsInWrite = 64;
+// Word of sealed frames mostly leaves with other frames, within this time.
+constexpr std::chrono::milliseconds kLongestUnacknowledged(10);
+constexpr absl::Duration kLongPause = absl::Milliseconds(20);
 constexpr size_t kDiscardBytes = 256 * kKiB;
 
 }  // namespace
@@ -21,7 +24,8 @@ Flow::Flow(Context& context, Owner& owner, std::shared_ptr<Channel> channel, Han
       dialed_(side == Handshake::Side::kDialer),
       deadline_(context.loop.io()),
       handshake_(side, context.key, context.pool),
-      writer_(context.pool) {}
+      writer_(context.pool),
+      taken_timer_(context.loop.io()) {}
 
 void Flow::Start(absl::Duration timeout) {
   EndAfter(timeout,
@@ -41,6 +45,7 @@ void Flow::OnReady(Direction direction) {
 
 void Flow::Await(Direction direction) {
   if (direction == kWrite) awaits_room_ = true;
+  if (direction == kRead) channel_->ExpectAtLeast(reader_.lacking());
   channel_->Await(direction, shared_from_this());
 }
 
@@ -96,6 +101,11 @@ absl::Status Flow::TakeWhenOpen(Frame frame) {
     return announced_bytes_ <= kMaxPayloadBytes ? absl::OkStatus()
                                                 : ProtocolError("a frame above the size limit");
   }
+  if (frame.header.type == FrameType::kTaken) {
+    return lent_.OnTaken(frame.header.value) ? absl::OkStatus()
+                                             : ProtocolError("more frames were read than lent");
+  }
+  if (std::exchange(frame.header.sealed, 0) != 0) BANYAN_RETURN_IF_ERROR(NoteSealed());
   context_.meter.CountFrame();
   const bool landing = announced_bytes_ != 0;
   if (landing) {
@@ -112,6 +122,23 @@ absl::Status Flow::TakeWhenOpen(Frame frame) {
   }
   if (!landing && waiting_.empty()) return owner_->Take(*this, std::move(frame));
   waiting_.Push({std::move(frame), landing});
+  return absl::OkStatus();
+}
+
+// Where a socket has long gone unread, the kernel may have copied a seal and not its payload, to
+// save memory. So after a pause, a reset counts as a broken seal too.
+absl::Status Flow::NoteSealed() {
+  const absl::Time now = MonotonicNow();
+  if (now - std::exchange(sealed_at_, now) > kLongPause && channel_->WasReset())
+    return SealBroken();
+  ++taken_;
+  if (!std::exchange(taken_timer_set_, true)) {
+    taken_timer_.expires_after(kLongestUnacknowledged);
+    taken_timer_.async_wait([self = shared_from_this()](const asio::error_code& /*cancelled*/) {
+      self->taken_timer_set_ = false;
+      self->Acknowledge();
+    });
+  }
   return absl::OkStatus();
 }
 
@@ -156,16 +183,28 @@ void Flow::Send(Frame frame) {
     context_.meter.CountBytes(bytes);
     writer_.Append({{.type = FrameType::kAnnounce, .value = bytes}});
   }
-  writer_.Append(std::move(frame));
+  memory::Payload seal = channel_->lends_pages() ? lent_.Lend(frame.payload) : memory::Payload();
+  AppendTaken();
+  writer_.Append(std::move(frame), std::move(seal));
+}
+
+void Flow::AppendTaken() {
+  if (taken_ > 0) writer_.Append({{.type = FrameType::kTaken, .value = std::exchange(taken_, 0)}});
+}
+
+void Flow::Acknowledge() {
+  if (taken_ == 0 || !open()) return;
+  AppendTaken();
+  Flush();
 }
 
 void Flow::Flush() {
   while (!awaits_room_ && !writer_.empty()) {
     std::array<iovec, kVectorsInWrite> all;  // NOLINT: Peek fills those that are used.
-    const std::span vectors = std::span(all).first(writer_.Peek(all));
-    size_t offered = 0;
-    for (const iovec& vector : vectors) offered += vector.iov_len;
-    const absl::StatusOr<size_t> bytes = channel_->Move(kWrite, vectors);
+    const auto [copied, lent] = writer_.Peek(all);
+    const size_t offered = BytesIn(copied) + BytesIn(lent);
+    const absl::StatusOr<size_t> bytes =
+        lent.empty() ? channel_->Move(kWrite, copied) : channel_->Splice(copied, lent);
     if (!bytes.ok()) {
       // The reading side reports the break, after the frames that the peer did send.
       writer_.Clear();
@@ -180,6 +219,9 @@ void Flow::Flush() {
 
 void Flow::Close() {
   state_ = State::kClosing;
+  // A closing flow is out of its engine's sight, so no halt would recall a shard's parameters
+  // before their next step.
+  if (lent_.Has(memory::Extent::Owner::kMember)) lent_.BreakSeal();
   // The pending read may point into a caller's tensor.
   reader_.Abandon();
   waiting_.Clear();
@@ -213,8 +255,18 @@ void Flow::End(const absl::Status& cause) {
 
 void Flow::Drop() {
   if (std::exchange(state_, State::kGone) == State::kGone) return;
+  if (memory::RingQueue<memory::Payload> unread = lent_.Revoke(); !unread.empty()) {
+    ++*context_.recalls;
+    channel_->Recall(
+        [unread = std::move(unread), recalls = context_.recalls, &loop = context_.loop]() mutable {
+          unread.Clear();
+          --*recalls;
+          loop.RequestTurn();
+        });
+  }
   channel_->Close();
   deadline_.cancel();
+  taken_timer_.cancel();
   reader_.Abandon();
   waiting_.Clear();
   writer_.Clear();

@@ -12,6 +12,7 @@
 #include "net/transport/frame_reader.h"
 #include "net/transport/frame_writer.h"
 #include "net/transport/handshake.h"
+#include "net/transport/lent_pages.h"
 #include "net/transport/warnings.h"
 
 namespace banyan::net {
@@ -30,6 +31,8 @@ class Flow final : public std::enable_shared_from_this<Flow>,
     ClusterKey key;
     CostMeter meter;
     Warnings warnings;
+    // It counts the flows that are gone and still hold lent payloads.
+    const std::shared_ptr<size_t> recalls = std::make_shared<size_t>();
   };
 
   // The owner is never called from within a public method of the flow.
@@ -62,10 +65,14 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   void Close();
 
   void Flush();
+  // Tells the peer now which of its sealed frames have been read. Otherwise that waits for the next
+  // write, or a few milliseconds.
+  void Acknowledge();
   // Closes at once, lets go of every payload, and tells nobody.
   void Drop();
 
-  uint64_t bytes_read() const { return bytes_read_; }
+  absl::Duration round_trip() const { return channel_->round_trip(); }
+  uint64_t bytes_arrived() const { return bytes_read_ + channel_->Unread(); }
   bool authenticated() const { return handshake_.done(); }
   bool open() const { return state_ == State::kOpen; }
   bool gone() const { return state_ == State::kGone; }
@@ -90,6 +97,8 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   // Returns whether to read on at once.
   bool OnRead(const absl::StatusOr<size_t>& bytes, size_t wanted);
   void Await(Direction direction);
+  absl::Status NoteSealed();
+  void AppendTaken();
   void ReadToEnd();
   void EndAfter(absl::Duration timeout, absl::Status cause);
   void End(const absl::Status& cause);
@@ -104,6 +113,11 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   Handshake handshake_;
   FrameReader reader_;
   FrameWriter writer_;
+  LentPages lent_;
+  uint32_t taken_ = 0;  // So many sealed frames have been read, and the peer has not been told.
+  asio::steady_timer taken_timer_;
+  absl::Time sealed_at_;  // The last sealed frame was read then.
+  bool taken_timer_set_ = false;
   bool awaits_room_ = false;  // The channel has taken less than it was offered.
   // The header of the frame being read came then, or that of the oldest that waits.
   absl::Time header_at_;

@@ -44,6 +44,10 @@ absl::Status FrameReader::Commit(size_t bytes, Sink& sink) {
     begin_ += staged;
     filled_ += staged;
     if (filled_ < frame_->payload.size()) return absl::OkStatus();
+    if (frame_->header.sealed != 0) {
+      if (begin_ == end_) return absl::OkStatus();
+      if (staging_[begin_++] != kIntactSeal) return SealBroken();
+    }
     Frame whole = *std::move(frame_);
     frame_.reset();
     BANYAN_RETURN_IF_ERROR(sink.Take(std::move(whole)));

@@ -13,6 +13,10 @@
 
 namespace banyan::net {
 
+inline absl::Status SealBroken() {
+  return absl::UnavailableError("the peer gave up the connection before a chunk was read");
+}
+
 class FrameReader {
  public:
   class Sink {
@@ -32,6 +36,10 @@ class FrameReader {
   // Accounts for bytes read into Space, and hands on every frame that is whole.
   absl::Status Commit(size_t bytes, Sink& sink);
 
+  // So many more bytes of the frame that is being read must come.
+  size_t lacking() const {
+    return frame_ ? frame_->payload.size() - filled_ + frame_->header.sealed : 0;
+  }
   bool in_payload() const { return frame_.has_value(); }
 
   // Lets go of a frame that has been read in part.

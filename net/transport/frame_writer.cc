@@ -12,16 +12,15 @@ constexpr size_t kLargestGathered = kKiB;
 
 }  // namespace
 
-void FrameWriter::Append(Frame frame) {
-  bytes_ += frame.wire_bytes();
-  const FrameHeader header = frame.WireHeader();
+void FrameWriter::Append(Frame frame, memory::Payload seal) {
+  bytes_ += frame.wire_bytes() + seal.size();
+  FrameHeader header = frame.WireHeader();
+  header.sealed = seal.empty() ? 0 : 1;
   Gather({reinterpret_cast<const char*>(&header), sizeof header});
   Gather(frame.ranks.Encoded());
-  if (frame.payload.size() <= kLargestGathered) {
-    Gather(frame.payload.view());
-  } else {
-    pieces_.Push(std::move(frame.payload));
-  }
+  if (frame.payload.size() <= kLargestGathered && seal.empty()) return Gather(frame.payload.view());
+  pieces_.Push({std::move(frame.payload), !seal.empty()});
+  if (!seal.empty()) pieces_.Push({std::move(seal), true});
 }
 
 void FrameWriter::Gather(std::string_view bytes) {
@@ -30,30 +29,36 @@ void FrameWriter::Gather(std::string_view bytes) {
     if (fresh) page_ = pool_.Take(kPageBytes);
     const size_t count = std::min(bytes.size(), page_.size());
     std::memcpy(page_.data(), bytes.data(), count);
-    if (!fresh && !pieces_.empty() &&
-        pieces_.back().data() + pieces_.back().size() == page_.data()) {
-      pieces_.back() = pieces_.back().Slice(0, pieces_.back().size() + count);
+    memory::Payload* const last = fresh || pieces_.empty() ? nullptr : &pieces_.back().bytes;
+    if (last != nullptr && last->data() + last->size() == page_.data()) {
+      *last = last->Slice(0, last->size() + count);
     } else {
-      pieces_.Push(page_.Slice(0, count));
+      pieces_.Push({page_.Slice(0, count)});
     }
     page_ = page_.Slice(count, page_.size() - count);
     bytes.remove_prefix(count);
   }
 }
 
-size_t FrameWriter::Peek(std::span<iovec> vectors) const {
-  const size_t count = std::min(vectors.size(), pieces_.size());
-  for (size_t i = 0; i < count; ++i) vectors[i] = {pieces_[i].data(), pieces_[i].size()};
-  return count;
+FrameWriter::Front FrameWriter::Peek(std::span<iovec> vectors) const {
+  const size_t most = std::min(vectors.size(), pieces_.size());
+  size_t count = 0;
+  const auto describe = [&](bool lent) {
+    const size_t first = count;
+    for (; count < most && pieces_[count].lent == lent; ++count)
+      vectors[count] = {pieces_[count].bytes.data(), pieces_[count].bytes.size()};
+    return vectors.subspan(first, count - first);
+  };
+  return {describe(false), describe(true)};
 }
 
 void FrameWriter::Consume(size_t bytes) {
   bytes_ -= bytes;
-  while (bytes > 0 && bytes >= pieces_.front().size()) {
-    bytes -= pieces_.front().size();
-    pieces_.Pop();
+  while (bytes > 0 && bytes >= pieces_.front().bytes.size()) bytes -= pieces_.Pop().bytes.size();
+  if (bytes > 0) {
+    memory::Payload& first = pieces_.front().bytes;
+    first = first.Slice(bytes, first.size() - bytes);
   }
-  if (bytes > 0) pieces_.front() = pieces_.front().Slice(bytes, pieces_.front().size() - bytes);
   // An idle connection holds no buffer.
   if (pieces_.empty()) page_ = {};
 }

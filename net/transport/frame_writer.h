@@ -17,21 +17,31 @@ class FrameWriter {
  public:
   explicit FrameWriter(memory::BufferPool& pool) : pool_(pool) {}
 
-  void Append(Frame frame);
+  // With a `seal`, the payload is lent, and the seal follows it.
+  void Append(Frame frame, memory::Payload seal = {});
 
   bool empty() const { return pieces_.empty(); }
   size_t bytes() const { return bytes_; }
 
-  // Describes the front of the queue, and returns how many vectors it filled.
-  size_t Peek(std::span<iovec> vectors) const;
+  // Describes the front of the queue in `vectors`: bytes to copy, and then those of one lent frame.
+  struct Front {
+    std::span<iovec> copied;
+    std::span<iovec> lent;
+  };
+  Front Peek(std::span<iovec> vectors) const;
   void Consume(size_t bytes);
   void Clear();
 
  private:
+  struct Piece {
+    memory::Payload bytes;
+    bool lent = false;
+  };
+
   void Gather(std::string_view bytes);
 
   memory::BufferPool& pool_;
-  memory::RingQueue<memory::Payload> pieces_;
+  memory::RingQueue<Piece> pieces_;
   size_t bytes_ = 0;
   memory::Payload page_;  // What is left of the buffer that small pieces are gathered in.
 };

@@ -37,6 +37,8 @@ class Listener {
 
   typename Protocol::endpoint endpoint() const { return acceptor_.local_endpoint(); }
 
+  int descriptor() { return acceptor_.native_handle(); }
+
   void Start(std::function<void(Socket)> on_accepted) {
     on_accepted_ = std::move(on_accepted);
     Accept();

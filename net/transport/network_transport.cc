@@ -23,6 +23,8 @@ namespace {
 // A worker has one for each shard at most, and a relay a few for each job.
 constexpr size_t kMaxAccepted = 16'384;
 
+constexpr absl::Duration kShortestMeasured = absl::Milliseconds(1);
+
 absl::Duration ThreadTime() {
   timespec time{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
@@ -48,7 +50,7 @@ class NetworkTransport::State final : public Flow::Owner {
   }
 
   void WelcomeTcp(asio::ip::tcp::socket socket) {
-    Welcome(Guard(AdoptTcp(std::move(socket)), Handshake::Side::kAcceptor));
+    Welcome(Guard(AdoptTcp(std::move(socket), pipe), Handshake::Side::kAcceptor));
   }
 
   void Route(uint32_t engine, asio::ip::tcp::socket socket) {
@@ -100,8 +102,9 @@ class NetworkTransport::State final : public Flow::Owner {
     }
     Connection::Attempt attempt{{Carrier::Kind::kTcp, why}, target.address, {}, timeout};
     for (uint32_t flow = 0; flow < target.flows; ++flow) {
-      attempt.channels.push_back(Guard(DialTcp(context.loop.io(), target.address, target.engine),
-                                       Handshake::Side::kDialer));
+      attempt.channels.push_back(
+          Guard(DialTcp(context.loop.io(), pipe, target.address, target.engine),
+                Handshake::Side::kDialer));
     }
     return attempt;
   }
@@ -133,6 +136,7 @@ class NetworkTransport::State final : public Flow::Owner {
 
   using Connections = absl::flat_hash_map<ConnectionId, std::shared_ptr<Connection>>;
 
+  PagePipe pipe;
   Flow::Context context;
   Observer* observer = nullptr;
   Listener<asio::ip::tcp> tcp;
@@ -142,6 +146,8 @@ class NetworkTransport::State final : public Flow::Owner {
   std::vector<NetworkTransport*> siblings;
   EngineRouter router{std::bind_front(&State::Route, this)};
   bool closed = false;
+  absl::Time measure_at;
+  absl::Time sample_at;
   std::string local_name;
   std::unique_ptr<RdmaNetwork> rdma;
   std::deque<std::shared_ptr<Flow>> newcomers;
@@ -212,6 +218,7 @@ absl::Status NetworkTransport::Listen(const HostPort& bind,
                      bind.last_port > bind.port ? absl::StrCat("-", bind.last_port) : "", ": ",
                      error.message()));
   }
+  AvoidBbr(state.tcp.descriptor());
   state.port = state.tcp.endpoint().port();
   state.tcp_protocol = state.tcp.endpoint().protocol();
   state.siblings = std::move(siblings);
@@ -237,7 +244,7 @@ uint16_t NetworkTransport::port() const { return state_->port; }
 const std::string& NetworkTransport::local_name() const { return state_->local_name; }
 
 size_t NetworkTransport::connections() const {
-  return state_->connections.size() + state_->newcomers.size();
+  return state_->connections.size() + state_->newcomers.size() + *state_->context.recalls;
 }
 
 void NetworkTransport::Observe(Observer& observer) { state_->observer = &observer; }
@@ -269,7 +276,11 @@ uint64_t NetworkTransport::Progress(ConnectionId connection) const {
 StageCost NetworkTransport::MeasuredCost() const {
   uint64_t running_ns = 0;
   uint64_t runnable_ns = 0;
-  if (std::ifstream("/proc/thread-self/schedstat") >> running_ns >> runnable_ns) {
+  // Reading the file costs a tenth of a small round.
+  const absl::Time now = MonotonicNow();
+  if (now >= state_->sample_at &&
+      std::ifstream("/proc/thread-self/schedstat") >> running_ns >> runnable_ns) {
+    state_->sample_at = now + 10 * kShortestMeasured;
     state_->context.meter.SampleWaiting(absl::Nanoseconds(running_ns),
                                         absl::Nanoseconds(runnable_ns));
   }
@@ -304,7 +315,11 @@ void NetworkTransport::Flush() {
     outbox->EndTurn();
     return outbox.use_count() == 1;
   });
-  state_->context.meter.EndTurn(ThreadTime());
+  // Reading the thread's clock is a system call, so short turns are measured together.
+  if (const absl::Time now = MonotonicNow(); now >= state_->measure_at) {
+    state_->measure_at = now + kShortestMeasured;
+    state_->context.meter.EndTurn(ThreadTime());
+  }
 }
 
 void NetworkTransport::CloseAll() {

@@ -51,7 +51,8 @@ class NetworkTransport final : public Transport {
 
   // Stops accepting and closes every connection. They are gone within a second.
   void CloseAll();
-  // The count includes the flows that have yet to name their connections.
+  // The count includes the flows that have yet to name their connections, and those that have
+  // yet to get their lent pages back.
   size_t connections() const;
 
  private:

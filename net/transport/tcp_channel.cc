@@ -9,6 +9,15 @@
 #include <optional>
 #include <system_error>
 
+#include <fcntl.h>
+#include <algorithm>
+#include <array>
+#include <asio/steady_timer.hpp>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include "base/status.h"
 #include "net/io/address.h"
 #include "net/io/closed_at_fork.h"
 #include "net/transport/engine_router.h"
@@ -18,10 +27,54 @@ namespace {
 
 using Tcp = asio::ip::tcp;
 
+constexpr size_t kMinAwaited = 16 * kKiB;
+constexpr absl::Duration kLongestNearby = absl::Milliseconds(2);
+
+std::string CongestionControlOf(int socket) {
+  std::array<char, 16> name{};
+  socklen_t size = name.size() - 1;
+  getsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, name.data(), &size);
+  return name.data();
+}
+
+bool SetCongestionControl(int socket, std::string_view name) {
+  return setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, name.data(), name.size()) == 0;
+}
+
+// It returns the system's default where that is a version of BBR, and otherwise nothing.
+const std::string& DefaultBbr() {
+  static const std::string kName =
+      CongestionControlOf(Descriptor(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)).get());
+  static const std::string kNone;
+  return kName.starts_with("bbr") ? kName : kNone;
+}
+
+// A socket that has been reset, whose last packets may not have left the machine.
+struct Leftover {
+  Tcp::socket socket;
+  absl::AnyInvocable<void()> done;
+  asio::steady_timer timer{socket.get_executor()};
+  int looks_left = 1000;
+};
+
+void AwaitCard(std::unique_ptr<Leftover> leftover) {
+  // Linux has SO_MEMINFO from 4.12 on. Its third number is the bytes that are queued for the card.
+  constexpr int kMemoryInfo = 55;
+  std::array<uint32_t, 3> memory{};
+  socklen_t size = sizeof memory;
+  getsockopt(leftover->socket.native_handle(), SOL_SOCKET, kMemoryInfo, memory.data(), &size);
+  if (memory[2] == 0 || --leftover->looks_left == 0) return leftover->done();
+  asio::steady_timer& timer = leftover->timer;
+  timer.expires_after(std::chrono::milliseconds(1));
+  timer.async_wait([leftover = std::move(leftover)](const asio::error_code&) mutable {
+    AwaitCard(std::move(leftover));
+  });
+}
+
 class TcpChannel final : public Channel, public std::enable_shared_from_this<TcpChannel> {
  public:
-  explicit TcpChannel(Tcp::socket socket)
-      : socket_(std::move(socket)), resolver_(socket_.get_executor()) {}
+  TcpChannel(Tcp::socket socket, PagePipe& pipe)
+      : pipe_(pipe), socket_(std::move(socket)), resolver_(socket_.get_executor()) {}
 
   void Dial(const std::string& address, uint32_t engine) {
     engine_ = engine;
@@ -30,12 +83,12 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
     const asio::ip::address ip = asio::ip::make_address(target.host, not_numeric);
     // Asio starts a thread for its resolver, which an ip does not need.
     if (!not_numeric)
-      return Connect(Tcp::resolver::results_type::create({ip, target.port}, "", ""));
+      return Connect(Tcp::resolver::results_type::create({ip, target.port}, "", "").begin());
     resolver_.async_resolve(
         target.host, std::to_string(target.port),
         [self = shared_from_this()](const asio::error_code& error,
                                     const Tcp::resolver::results_type& endpoints) {
-          if (!self->outcome_) error ? self->Settle(error) : self->Connect(endpoints);
+          if (!self->outcome_) error ? self->Settle(error) : self->Connect(endpoints.begin());
         });
   }
 
@@ -56,19 +109,71 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
     if (*outcome_ == asio::error::no_descriptors)
       return absl::UnavailableError("too many open files; raise `ulimit -n`");
     if (*outcome_) return absl::UnavailableError(outcome_->message());
-    const int socket = socket_.native_handle();
+    if (direction == kWrite) return Outcome(Send(vectors, 0));
     msghdr message{.msg_iov = vectors.data(), .msg_iovlen = vectors.size()};
-    const ssize_t bytes = direction == kRead
-                              ? recvmsg(socket, &message, MSG_DONTWAIT)
-                              : sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (bytes > 0) return bytes;
-    if (bytes == 0) return PeerClosed();
-    if (errno == EAGAIN || errno == EINTR) return 0;
-    absl::Status error = absl::UnavailableError(std::system_category().message(errno));
-    // This makes reading end too, after the bytes that the peer did send.
-    shutdown(socket, SHUT_RDWR);
-    return error;
+    return Outcome(recvmsg(socket_.native_handle(), &message, MSG_DONTWAIT));
   }
+
+  bool lends_pages() const override { return true; }
+
+  absl::StatusOr<size_t> Splice(std::span<iovec> copied, std::span<iovec> lent) override {
+    size_t moved = 0;
+    if (!copied.empty()) {
+      BANYAN_ASSIGN_OR_RETURN(moved, Outcome(Send(copied, MSG_MORE)));
+      if (moved < BytesIn(copied)) return moved;
+    }
+    // The pipe may take less than all, though the socket has room.
+    while (!lent.empty()) {
+      const std::optional<ssize_t> spliced = pipe_.Send(socket_.native_handle(), lent);
+      // A copied seal could not take back the part of its payload that has been lent.
+      if (!spliced && awaits_seal_) {
+        errno = ENOBUFS;
+        return Outcome(-1);
+      }
+      BANYAN_ASSIGN_OR_RETURN(size_t bytes, Outcome(spliced ? *spliced : Send(lent, 0)));
+      if (bytes == 0) break;
+      moved += bytes;
+      awaits_seal_ = spliced && (bytes < BytesIn(lent) || lent.back().iov_len > 1);
+      for (; !lent.empty() && bytes >= lent.front().iov_len; lent = lent.subspan(1))
+        bytes -= lent.front().iov_len;
+      if (lent.empty()) break;
+      lent.front() = {static_cast<char*>(lent.front().iov_base) + bytes,
+                      lent.front().iov_len - bytes};
+    }
+    return moved;
+  }
+
+  // A segment that is being sent again may wait for the card, though the seal behind it has left.
+  void Recall(absl::AnyInvocable<void()> done) override {
+    const sockaddr nowhere{.sa_family = AF_UNSPEC};
+    std::ignore = connect(socket_.native_handle(), &nowhere, sizeof nowhere);
+    in_children_.reset();
+    AwaitCard(std::make_unique<Leftover>(std::move(socket_), std::move(done)));
+  }
+
+  // The process then wakes once for a chunk, and not for each of its packets.
+  void ExpectAtLeast(size_t bytes) override {
+    const int socket = socket_.native_handle();
+    // Before Linux 4.18, a socket would wait for more than its buffer can hold.
+    if (bytes >= kMinAwaited && std::cmp_greater(bytes, buffer_bytes_ / 4)) {
+      socklen_t size = sizeof buffer_bytes_;
+      getsockopt(socket, SOL_SOCKET, SO_RCVBUF, &buffer_bytes_, &size);
+    }
+    const int wanted =
+        bytes < kMinAwaited ? 1 : std::min(static_cast<int>(bytes), buffer_bytes_ / 4);
+    if (std::exchange(low_water_, wanted) != wanted)
+      setsockopt(socket, SOL_SOCKET, SO_RCVLOWAT, &wanted, sizeof wanted);
+  }
+
+  size_t Unread() override {
+    int bytes = 0;
+    if (low_water_ > 1) ioctl(socket_.native_handle(), SIOCINQ, &bytes);
+    return bytes;
+  }
+
+  bool WasReset() override { return Info().tcpi_state == TCP_CLOSE; }
+
+  absl::Duration round_trip() const override { return round_trip_; }
 
   size_t Backlog() override {
     int bytes = 0;
@@ -79,15 +184,41 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
   void EndWrites() override { shutdown(socket_.native_handle(), SHUT_WR); }
 
  private:
-  void Connect(const Tcp::resolver::results_type& endpoints) {
-    // Asio would report a socket that it cannot open as an aborted operation.
+  tcp_info Info() {
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    getsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_INFO, &info, &size);
+    return info;
+  }
+
+  ssize_t Send(std::span<iovec> vectors, int flags) {
+    const msghdr message{.msg_iov = vectors.data(), .msg_iovlen = vectors.size()};
+    return sendmsg(socket_.native_handle(), &message, flags | MSG_DONTWAIT | MSG_NOSIGNAL);
+  }
+
+  absl::StatusOr<size_t> Outcome(ssize_t bytes) {
+    if (bytes > 0) return bytes;
+    if (bytes == 0) return PeerClosed();
+    if (errno == EAGAIN || errno == EINTR) return 0;
+    absl::Status error = absl::UnavailableError(std::system_category().message(errno));
+    // This makes reading end too, after the bytes that the peer did send.
+    shutdown(socket_.native_handle(), SHUT_RDWR);
+    return error;
+  }
+
+  // It tries the endpoints in turn.
+  void Connect(Tcp::resolver::results_type::const_iterator endpoint) {
     asio::error_code refusal;
-    socket_.open(endpoints.begin()->endpoint().protocol(), refusal);
+    socket_.close(refusal);
+    socket_.open(endpoint->endpoint().protocol(), refusal);
+    // Asio would report a socket that it cannot open as an aborted operation.
     if (refusal == asio::error::no_descriptors) return Settle(refusal);
-    asio::async_connect(socket_, endpoints,
-                        [self = shared_from_this()](const asio::error_code& error, const auto&) {
-                          self->Settle(error);
-                        });
+    AvoidBbr(socket_.native_handle());
+    socket_.async_connect(*endpoint, [self = shared_from_this(),
+                                      next = std::next(endpoint)](const asio::error_code& error) {
+      const bool last = next == Tcp::resolver::results_type::const_iterator();
+      error && !last && !self->outcome_ ? self->Connect(next) : self->Settle(error);
+    });
   }
 
   void Tune() {
@@ -96,6 +227,12 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
       setsockopt(socket, level, option, &value, sizeof value);
     };
     in_children_.emplace(socket);
+    // Splicing has no flag that keeps a socket from blocking.
+    fcntl(socket, F_SETFL, fcntl(socket, F_GETFL) | O_NONBLOCK);
+    // The kernel has timed the handshake, so the load on neither process counts.
+    round_trip_ = absl::Microseconds(Info().tcpi_rtt);
+    if (round_trip_ > kLongestNearby && !DefaultBbr().empty())
+      SetCongestionControl(socket, DefaultBbr());
     set(IPPROTO_TCP, TCP_NODELAY, 1);
     // A connection is always read, so this much silence means a cut link or a vanished host.
     set(IPPROTO_TCP, TCP_USER_TIMEOUT, 30'000);
@@ -119,8 +256,13 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
     resolver_.cancel();
   }
 
+  PagePipe& pipe_;
   Tcp::socket socket_;
-  uint32_t engine_ = 0;  // This is the peer's engine that a dialer wants.
+  absl::Duration round_trip_;
+  bool awaits_seal_ = false;  // Pages have been lent, and their seal has not.
+  int low_water_ = 1;
+  int buffer_bytes_ = 0;  // This is the size of the receive buffer, which grows with use.
+  uint32_t engine_ = 0;   // This is the peer's engine that a dialer wants.
   std::optional<ClosedAtFork> in_children_;
   Tcp::resolver resolver_;
   std::optional<asio::error_code> outcome_;  // This is the outcome of connecting.
@@ -128,15 +270,21 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
 
 }  // namespace
 
-std::shared_ptr<Channel> DialTcp(asio::io_context& io, const std::string& address,
+// Without privileges, a process may have only Reno to choose.
+void AvoidBbr(int socket) {
+  if (!DefaultBbr().empty() && !SetCongestionControl(socket, "cubic"))
+    SetCongestionControl(socket, "reno");
+}
+
+std::shared_ptr<Channel> DialTcp(asio::io_context& io, PagePipe& pipe, const std::string& address,
                                  uint32_t engine) {
-  auto channel = std::make_shared<TcpChannel>(Tcp::socket(io));
+  auto channel = std::make_shared<TcpChannel>(Tcp::socket(io), pipe);
   channel->Dial(address, engine);
   return channel;
 }
 
-std::shared_ptr<Channel> AdoptTcp(Tcp::socket socket) {
-  auto channel = std::make_shared<TcpChannel>(std::move(socket));
+std::shared_ptr<Channel> AdoptTcp(Tcp::socket socket, PagePipe& pipe) {
+  auto channel = std::make_shared<TcpChannel>(std::move(socket), pipe);
   channel->Settle({});
   return channel;
 }

@@ -47,6 +47,7 @@ class TlsChannel final : public Channel,
     return 0;
   }
 
+  absl::Duration round_trip() const override { return inner_->round_trip(); }
   size_t Backlog() override { return BIO_ctrl_pending(records_.get()) + inner_->Backlog(); }
   void EndWrites() override {
     writes_ended_ = true;

@@ -41,7 +41,8 @@ class Transport {
   // breaks.
   virtual ConnectionId Dial(const DialTarget& target, absl::Duration timeout) = 0;
 
-  // Queues a frame, which holds its payload until it has been written. The sender's credits bound
+  // Queues a frame, which holds its payload until it has been written, or for a large one
+  // until the peer has read it. The sender's credits bound
   // the queue. A connection that is gone ignores it.
   virtual void Send(ConnectionId connection, Frame frame) = 0;
 
@@ -58,7 +59,8 @@ class Transport {
   // What frames have cost this member lately. A transport that cannot tell gives typical values.
   virtual StageCost MeasuredCost() const { return {}; }
 
-  // The most processor time that the member's thread has spent from one turn to the next.
+  // The most processor time that the member's thread has spent from one turn to the next, to
+  // within a millisecond.
   virtual absl::Duration longest_turn() const { return absl::ZeroDuration(); }
 
   // Whether the connection can send this GPU memory, or receive into it, without the host's help.

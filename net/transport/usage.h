@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include "absl/time/time.h"
 
 namespace banyan::net {
 
@@ -16,7 +17,8 @@ struct Carrier {
   }
 
   Kind kind = Kind::kTcp;
-  std::string why_tcp;  // It is set where one of the hop's ends could have used RDMA.
+  std::string why_tcp;        // It is set where one of the hop's ends could have used RDMA.
+  absl::Duration round_trip;  // It is 0 where it is unknown.
 };
 
 struct RdmaUsage {

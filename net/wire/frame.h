@@ -14,9 +14,10 @@
 namespace banyan::net {
 
 // Both planes have this version. Processes of different versions refuse each other by name.
-inline constexpr uint8_t kProtocolVersion = 3;
+inline constexpr uint8_t kProtocolVersion = 4;
 
 inline constexpr uint32_t kMaxWorkers = 65'536;
+inline constexpr std::byte kIntactSeal{0x5e};
 inline constexpr uint32_t kFinishUnit = 16;
 inline constexpr uint32_t kMaxPayloadBytes = 32 * kMiB;
 
@@ -29,6 +30,8 @@ enum class FrameType : uint8_t {
   // Within a flow over RDMA. value: the size of the next frame's payload, which is written apart.
   kAnnounce,
 
+  // Within a flow over TCP. value: how many more sealed frames have been read.
+  kTaken,
   // On a connection that has had nothing else to carry for a while.
   kBeat,
 
@@ -120,7 +123,9 @@ struct FrameHeader {
   uint32_t value = 0;
   uint16_t lane = 0;  // A higher one overtakes a lower one. Each has credits of its own.
   Reduction reduction = Reduction::kNone;
-  uint8_t unused = 0;
+  // If it is not 0, the payload lies in pages that its sender has lent, and a seal follows it. See
+  // net/transport/lent_pages.h.
+  uint8_t sealed = 0;
   uint32_t sequence = 0;  // The connection sets it, since its flows may deliver out of order.
   // If it is not 0, the payload does not follow, but lies in this slot of the sender's outbox.
   uint8_t slot = 0;

@@ -27,6 +27,9 @@ inline constexpr uint32_t kMaxTreesPerShard = 256;
 // A window holds at least this many of a round's largest chunks.
 inline constexpr uint32_t kChunksPerWindow = 4;
 
+// Windows cover this much delay, until members have measured more.
+inline constexpr absl::Duration kUsualRoundTrip = absl::Milliseconds(1);
+
 struct TreePart {
   struct Child {
     DialTarget target;

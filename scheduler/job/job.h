@@ -105,6 +105,7 @@ class Job {
   absl::StatusOr<absl::Time> AdvanceDuties(absl::Time now);
   absl::Time AdvanceSaves(bool quiet, absl::Time now);
   // Returns until when a checkpoint that somebody needs before going may wait for the round to end.
+  bool GrantMayStand() const;
   absl::Time DrainDeadline() const;
   // Both are for a job that runs and is between rounds.
   bool WantsRegrouping(absl::Time now) const;

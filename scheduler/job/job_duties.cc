@@ -72,12 +72,18 @@ absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
                     (regrouping_.WantsMove() && saves_.busy());
   if (!regroups || held) {
     if (trees_.round_wanted() && quiet && departures_.Deserted()) return departures_.Desertion();
-    absl::Status status = trees_.Advance(held);
+    absl::Status status = trees_.Advance(held, GrantMayStand() ? saves_.NextDueRounds() : 0);
     if (status.ok()) return wake;
     if (!absl::IsUnavailable(status)) return status;
   }
   regrouping_.Request();
   return wake;
+}
+
+// A job with too few workers may end the round that it is in, and no other.
+bool Job::GrantMayStand() const {
+  return !may_skip_workers() &&
+         net::RanksOf(job_.membership).size() >= job_.roster.options().least_workers();
 }
 
 absl::Time Job::DrainDeadline() const {

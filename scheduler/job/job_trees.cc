@@ -99,10 +99,21 @@ void JobTrees::Summarize(const JobPlan& plan) {
   }
 }
 
+absl::Duration JobTrees::LongestRoundTrip() {
+  if (std::exchange(far_hops_, job_.cluster.far_hops) == job_.cluster.far_hops)
+    return longest_round_trip_;
+  for (const PeerPtr& peer : job_.roster.All())
+    longest_round_trip_ = std::max(longest_round_trip_, peer->round_trip);
+  for (const auto& [node, relay] : plan_.relays())
+    longest_round_trip_ = std::max(longest_round_trip_, relay->round_trip);
+  return longest_round_trip_;
+}
+
 absl::Status JobTrees::Publish() {
   const Cluster& cluster = job_.cluster;
   const Roster& roster = job_.roster;
   published_ = plan_.plan().epoch;
+  round_trip_ = LongestRoundTrip();
   Summarize(plan_.plan());
   const PlanSettings settings{
       .name = job_.name,
@@ -117,6 +128,7 @@ absl::Status JobTrees::Publish() {
       .lanes = job_.model ? job_.model->lanes() : 1,
       .chunk_bytes = LargestFrame(job_),
       .has_rows = job_.model && job_.model->has_request_lane(),
+      .round_trip = round_trip_,
       .stripes = net::StripesOf(job_.membership),
       .ranks = net::RanksOf(job_.membership)};
   const auto peer_at = [&](const TreeVertex& vertex) -> const Peer& {
@@ -156,7 +168,7 @@ void JobTrees::OnLeadMessage(const proto::ClientMessage& message, absl::Time now
                    now);
   } else if (message.has_renew()) {
     fabric.Renew(job_.id, now);
-  } else if (message.has_release()) {
+  } else if (message.has_release() && !message.release().stands()) {
     fabric.Release(job_.id, now);
     request_.reset();
     share_.reset();
@@ -173,18 +185,22 @@ absl::Status JobTrees::OnAdmission(const Admission& admission) {
   return absl::OkStatus();
 }
 
-absl::Status JobTrees::Advance(bool hold) {
+absl::Status JobTrees::Advance(bool hold, uint64_t stands_until) {
   if (!share_ || !request_ || (hold && between_rounds())) return absl::OkStatus();
   proto::SchedulerMessage message;
   proto::Grant& grant = *message.mutable_grant();
   grant.set_request(request_->request());
   grant.set_share(*share_);
   grant.set_lease_ms(absl::ToInt64Milliseconds(job_.cluster.lease()));
-  if (plan_.plan().epoch != published_) {
+  grant.set_stands_until(request_->catch_up() ? 0 : stands_until);
+  grant.set_longest_stand_us(absl::ToInt64Microseconds(job_.cluster.longest_stand));
+  const bool leaving = net::RanksOf(job_.membership).Intersects(job_.roster.left());
+  const bool outgrown =
+      between_rounds() && !leaving && !request_->early() && LongestRoundTrip() > 2 * round_trip_;
+  if (plan_.plan().epoch != published_ || outgrown) {
     // Where no worker has asked for the round, some may be on their way out. And a new plan must
     // not lead to one that has left.
-    if (request_->early() || net::RanksOf(job_.membership).Intersects(job_.roster.left()))
-      return absl::OkStatus();
+    if (request_->early() || leaving) return absl::OkStatus();
     ++job_.epoch;
     BANYAN_RETURN_IF_ERROR(Publish());
   }

@@ -31,7 +31,8 @@ class JobTrees {
   void OnLeadMessage(const proto::ClientMessage& message, absl::Time now);
   absl::Status OnAdmission(const Admission& admission);
   // Passes a grant on to the lead shard. With `hold`, one that would start a round waits.
-  absl::Status Advance(bool hold);
+  // `stands_until` is as in the Grant.
+  absl::Status Advance(bool hold, uint64_t stands_until);
 
   // No round is under way, nor can one start without a grant.
   bool between_rounds() const { return !granted_ && !repairing(); }
@@ -50,13 +51,18 @@ class JobTrees {
   void Describe(proto::Status::Job& out) const;
 
  private:
+  // Returns the longest that the job's processes have measured.
+  absl::Duration LongestRoundTrip();
   absl::Status Publish();
   void Summarize(const JobPlan& plan);
 
   JobRecord& job_;
   TransferPlan plan_{job_.cluster, {job_.id, net::Purpose::kRound}};
   std::optional<JobShape> unlaunched_;  // What the fabric has planned for, until it is sent.
-  uint64_t published_ = 0;  // The fabric's own number for the plan that the shards have.
+  uint64_t published_ = 0;     // The fabric's own number for the plan that the shards have.
+  absl::Duration round_trip_;  // The windows of that plan cover it.
+  absl::Duration longest_round_trip_ = net::kUsualRoundTrip;
+  uint64_t far_hops_ = 0;  // This is the cluster's count when that was last looked for.
   std::vector<proto::Status::Tree> trees_;
   std::optional<proto::Reserve> request_;
   std::optional<double> share_;  // The lead has yet to be told of this share.

@@ -25,6 +25,11 @@ absl::Time Saves::DueAt() const {
                                  : absl::InfiniteFuture();
 }
 
+uint64_t Saves::NextDueRounds() const {
+  const uint64_t every = job_.membership.checkpoints() ? options().rounds() : 0;
+  return every > 0 ? (job_.rounds / every + 1) * every : UINT64_MAX;
+}
+
 bool Saves::IsWanted(Urge urge, absl::Time now) const {
   const bool asked =
       std::ranges::any_of(askers_, [&](const auto& asker) { return asker.second <= job_.rounds; });

@@ -24,6 +24,8 @@ class Saves {
   void OnLoaded(std::optional<uint64_t> rounds, absl::Time now);
   // A shard has gone, so the try under way cannot end.
   void Abandon();
+  // Returns the next count of rounds at which --checkpoint-rounds wants a checkpoint.
+  uint64_t NextDueRounds() const;
 
   enum class Urge {
     kIfAsked,  // A round may be under way.

@@ -7,6 +7,9 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include <cmath>
+#include <sstream>
+#include <utility>
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "tests/support/ranks.h"
@@ -69,6 +72,34 @@ TEST_CASE("Every element is right over several connections and engines, in every
   INFO(run.err());
   CHECK(status == 0);
   CHECK(absl::StrContains(run.out(), "every element verified"));
+}
+
+TEST_CASE("A sweep checks and prints each size, as nccl-tests does") {
+  const Arguments bench = {"worker", "bench", "--size=3MiB", "--rounds=2"};
+  Process run(Banyan({"run", "-n", "3", "--"}) + Banyan(bench + Arguments{"--min-size=8"}));
+  REQUIRE(run.Wait() == 0);
+  std::istringstream lines(run.out());
+  uint64_t due = 8;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with('#')) continue;
+    uint64_t bytes = 0;
+    uint64_t count = 0;
+    double microseconds = 0;
+    double algorithm = 0;
+    double bus = 0;
+    std::string type;
+    std::string check;
+    std::istringstream(line) >> bytes >> count >> type >> microseconds >> algorithm >> bus >> check;
+    CAPTURE(line);
+    CHECK((bytes == std::exchange(due, 2 * due) && count == bytes / 4 && check == "right"));
+    CHECK(std::abs(algorithm - static_cast<double>(bytes) / microseconds / 1e3) < 0.01);
+    CHECK(std::abs(bus - algorithm * 4 / 3) < 0.01);
+  }
+  CHECK(due == 4 << 20);
+
+  Process refused(Banyan(bench + Arguments{"--min-size=4MiB"}));
+  CHECK(refused.Wait() == 2);
+  CHECK(absl::StrContains(refused.err(), "at most --size"));
 }
 
 TEST_CASE("Workers that sum and forward for each other allocate nothing for each chunk") {

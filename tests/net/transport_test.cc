@@ -4,6 +4,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <deque>
 
+#include <algorithm>
+#include "absl/strings/match.h"
 #include "tests/net/pair.h"
 #include "tests/support/certificates.h"
 #include "tests/support/sockets.h"
@@ -47,6 +49,34 @@ TEST_CASE("Chunks that a peer keeps stay intact past the outbox's slots, and pas
     // One that was copied out of the ring is the pool's.
     REQUIRE(frames[index].payload.reusable() == (index >= 64 && index < 100));
   }
+}
+
+TEST_CASE("What an owner writes into a buffer that it has got back never reaches the peer") {
+  Pair pair({});
+  const net::ConnectionId connection = pair.Dial();
+  std::string first(64 * kKiB, 'a');
+  std::string second(48 * kKiB, 'b');
+  bool first_returned = false;
+  bool second_returned = false;
+  const auto send = [&](std::string& bytes, bool& returned) {
+    pair.dialer->Send(connection,
+                      {{.type = net::FrameType::kDown}, {}, Lend(bytes.data(), bytes.size(), [&] {
+                         returned = true;
+                         std::ranges::fill(bytes, '!');
+                       })});
+    pair.dialer->Flush();
+  };
+  send(first, first_returned);
+  REQUIRE(pair.RunUntil([&] { return first_returned; }));
+
+  // The socket takes all of the second, which the peer has no turn to read.
+  send(second, second_returned);
+  CHECK(!second_returned);
+  pair.dialer->Abort(connection);
+  REQUIRE(pair.RunUntil([&] { return second_returned && !pair.at_acceptor.broken.ok(); }));
+  REQUIRE(pair.at_acceptor.frames.size() == 1);
+  CHECK((pair.at_acceptor.frames[0].payload.view() == std::string(64 * kKiB, 'a')));
+  CHECK(absl::StrContains(pair.at_acceptor.broken.message(), "before a chunk was read"));
 }
 
 TEST_CASE("Where nothing answers under the local name, as in another container, TCP is used") {

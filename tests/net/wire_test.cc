@@ -105,7 +105,8 @@ std::string Drain(FrameWriter& writer, std::mt19937& random) {
   while (!writer.empty()) {
     std::array<iovec, 3> vectors{};
     std::string written;
-    for (const iovec& vector : std::span(vectors).first(writer.Peek(vectors))) {
+    const auto [copied, lent] = writer.Peek(vectors);
+    for (const iovec& vector : std::span(vectors).first(copied.size() + lent.size())) {
       written.append(static_cast<const char*>(vector.iov_base), vector.iov_len);
     }
     written.resize(1 + random() % written.size());
@@ -155,6 +156,16 @@ TEST_CASE("Large payloads are written from and read into their own memory") {
   CHECK(vectors[1].iov_base == frame.payload.data());
   CHECK(Collector().Feed(Drain(writer, random), [] { return SIZE_MAX; }).value() >=
         4 * (kBytes - 2 * kKiB));
+}
+
+TEST_CASE("A frame in lent pages counts only if its seal is intact when it is read") {
+  std::mt19937 random(1);
+  memory::BufferPool pool;
+  for (std::byte seal : {kIntactSeal, std::byte{0}}) {
+    FrameWriter writer(pool);
+    writer.Append({{.type = FrameType::kDown}, {}, pool.Copy("values")}, {nullptr, &seal, 1});
+    CHECK(Collector().Feed(Drain(writer, random), [] { return 1; }).ok() == (seal == kIntactSeal));
+  }
 }
 
 TEST_CASE("A header that is foreign, of another version or too large is refused") {

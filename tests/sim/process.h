@@ -41,6 +41,7 @@ class Process final {
 
   // The longest that a frame to or from this process takes.
   absl::Duration latency = absl::Microseconds(200);
+  absl::Duration measured_round_trip;  // Its transports say this of every connection.
 
  private:
   friend class Cluster;
@@ -60,6 +61,10 @@ class Process final {
     void Abort(net::ConnectionId connection) override { process.HangUp(connection, false); }
     uint64_t Progress(net::ConnectionId connection) const override {
       return process.Progress(connection);
+    }
+
+    net::Carrier CarrierOf(net::ConnectionId /*connection*/) const override {
+      return {.round_trip = process.measured_round_trip};
     }
 
     Process& process;

@@ -294,6 +294,46 @@ TEST_CASE("An urgent tensor that is pushed last arrives first, without lengtheni
   }
 }
 
+TEST_CASE("Windows grow with the measured round trip, before the first of the caller's rounds") {
+  for (const auto& [milliseconds, window] : {std::pair(0, 4 * kMiB), std::pair(8, 64 * kMiB)}) {
+    Scenario scenario(1, "");
+    uint64_t planned = 0;
+    scenario.cluster.on_message = [&](const Process& /*to*/,
+                                      const proto::SchedulerMessage& message) {
+      if (message.has_plan()) planned = message.plan().window_bytes();
+    };
+    ScriptedJob& job = scenario.Start({.worker_nodes = {"w0", "w1"}, .shard_nodes = {"ps0"}});
+    job.shard(0).measured_round_trip = absl::Milliseconds(milliseconds);
+    REQUIRE(scenario.cluster.timeline.RunUntil([&] { return job.rounds_finished() == 1; },
+                                               absl::Seconds(1)));
+    CHECK(planned == window);
+    scenario.Finish(job);
+  }
+}
+
+TEST_CASE("Rounds that follow each other closely share a grant, and others do not") {
+  const auto grants_for = [](absl::Duration compute) {
+    Scenario scenario(1);
+    int grants = 0;
+    scenario.cluster.on_message = [&](const Process& /*to*/,
+                                      const proto::SchedulerMessage& message) {
+      grants += message.has_grant() ? 1 : 0;
+    };
+    ScriptedJob& job = scenario.Start({.worker_nodes = {"w0", "w1"},
+                                       .shard_nodes = {"ps0"},
+                                       .rounds = 200,
+                                       .tensors = 1,
+                                       .largest_tensor = 1,
+                                       .steps_only = true,
+                                       .compute = compute});
+    scenario.Finish(job);
+    scenario.CheckNothingIsHeld();
+    return grants;
+  };
+  CHECK(grants_for(absl::ZeroDuration()) < 40);
+  CHECK(grants_for(absl::Milliseconds(5)) >= 200);
+}
+
 TEST_CASE("A job holds bandwidth in its rounds, and none while it computes") {
   Scenario scenario(1);
   scenario.AddRelays(Switches());

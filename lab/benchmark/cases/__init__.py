@@ -3,6 +3,7 @@
 from lab.benchmark.cases import (
     chunks,
     engines,
+    fast_links,
     forwarding,
     importing,
     kernels,
@@ -30,6 +31,9 @@ CASES = {
     "wide": speed.WIDE_CASE,
     "thin-spines": speed.THIN_SPINES_CASE,
     "no-relays": speed.NO_RELAYS_CASE,
+    "spare-hosts": speed.SPARE_HOSTS_CASE,
+    "fast-links": fast_links.CASE,
+    "sizes": fast_links.SIZES_CASE,
     "forwarding": forwarding.CASE,
     "tensors": speed.TENSORS_CASE,
     "pytorch": pytorch.CASE,

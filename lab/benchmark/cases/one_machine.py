@@ -13,8 +13,8 @@ ROUNDS = 7
 
 
 def measure(bench: Bench) -> Samples:
-    def launch(command: Command) -> str:
-        job: Command = [bench.banyan, "run", f"-n{WORKERS}", "--", *command]
+    def launch(command: Command, shards: int = 1) -> str:
+        job: Command = [bench.banyan, "run", f"-n{WORKERS}", f"--shards={shards}", "--", *command]
         return run(job, {"GLOO_SOCKET_IFNAME": "lo"})
 
     rounds = {"allreduce": ROUNDS}
@@ -22,6 +22,8 @@ def measure(bench: Bench) -> Samples:
     for transport in ("auto", "tcp"):
         output = launch(bench.worker("allreduce", SIZE, ROUNDS, f"--transport={transport}"))
         samples[transport] = round_times(output, WORKERS, ROUNDS)
+    output = launch(bench.worker("allreduce", SIZE, ROUNDS, "--transport=tcp"), WORKERS)
+    samples["shards"] = round_times(output, WORKERS, ROUNDS)
     return samples
 
 
@@ -31,9 +33,13 @@ def tables(times: Figures) -> str:
         [
             duration("Banyan `allreduce`", times["auto"]),
             duration("Banyan `allreduce`, `--transport tcp`", times["tcp"]),
+            duration("The same with a shard for each worker", times["shards"]),
             duration("Gloo on loopback", gloo),
             figure("Banyan's speed against Gloo's", gloo / times["auto"], " ×", at_least=1.5),
             figure("Its time over TCP against Gloo's", times["tcp"] / gloo, " ×", at_most=1.35),
+            figure(
+                "Its speed with a shard for each worker", gloo / times["shards"], " ×", at_least=1.3
+            ),
         ]
     )
 

@@ -183,3 +183,38 @@ TENSORS_CASE = Case(
     measure_tensors,
     tensors_table,
 )
+
+
+PLAIN_SWITCHES = replace(REFERENCE, spine_bps=4 * REFERENCE.host_bps, relays="none")
+# The number of spare hosts, and the most that an all-reduce may take in T0.
+SPARE_HOSTS = {8: 1.08, 4: 1.38}
+
+
+def measure_spare_hosts(bench: Bench) -> Samples:
+    samples: Samples = {}
+    for spare in SPARE_HOSTS:
+        fabric = replace(PLAIN_SWITCHES, spare_hosts=spare)
+        hosts = [f"ps{index}" for index in range(spare)]
+        if spare < fabric.workers:
+            hosts += fabric.in_rack_order()
+        samples[f"{spare} spare"] = bench.time_banyan(fabric, "allreduce", shard_hosts=hosts)
+    return samples | bench.time_gloo("gloo", PLAIN_SWITCHES, {"allreduce": ROUNDS})
+
+
+def spare_hosts_table(times: Figures) -> str:
+    t0 = PLAIN_SWITCHES.t0()
+    rows = [
+        timing(f"Banyan with {spare} spare hosts", times[f"{spare} spare"], t0, at_most=most)
+        for spare, most in SPARE_HOSTS.items()
+    ]
+    return table([*rows, timing("Gloo, ranks in rack order", times["gloo allreduce"], t0)])
+
+
+SPARE_HOSTS_CASE = Case(
+    "Spare hosts",
+    "An all-reduce of 16 MiB among 8 workers, on switches that only route. Hosts' links have "
+    "200 Mbit/s, and the spines have room to spare. Each spare host has a shard, and where there "
+    "are 4, so has each worker's host.",
+    measure_spare_hosts,
+    spare_hosts_table,
+)

@@ -29,7 +29,8 @@ inline constexpr uint64_t kFirstRelaxedSeed = 1'000'000;
 inline constexpr uint64_t kFirstMulticastSeed = 2'000'000;
 
 // Each such range of seeds has all of those kinds of job. Its processes have one engine each in the
-// first, two in the second, and four in the third. In the fourth, each has from one to four.
+// first, two in the second, and four in the third. In the fourth, each has from one to four, and
+// in the fifth one again. From the second on, most jobs let a grant stand over close rounds.
 inline constexpr uint64_t kSeedsForEngines = 10'000'000;
 
 // The same seed gives the same run.

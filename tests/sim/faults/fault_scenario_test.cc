@@ -44,8 +44,9 @@ TEST_CASE("Under 100 more, switches replicate datagrams") {
   }
 }
 
-TEST_CASE("So do jobs of every kind on two engines, on four, and on a mix") {
-  const uint64_t engines = GENERATE(1, 2, 3) * kSeedsForEngines;
+TEST_CASE(
+    "So do jobs of every kind on two engines, on four, on a mix, and with grants that stand") {
+  const uint64_t engines = GENERATE(1, 2, 3, 4) * kSeedsForEngines;
   const auto [kind, count] = GENERATE(
       table<uint64_t, uint64_t>({{0, 100}, {kFirstRelaxedSeed, 150}, {kFirstMulticastSeed, 20}}));
   for (uint64_t seed = engines + kind; seed < engines + kind + count; ++seed) {

@@ -25,7 +25,8 @@ inline constexpr uint32_t kServerNodes = 4;
 struct Shape {
   explicit Shape(uint64_t seed) {
     Timeline rng(~seed);
-    engines = std::array{1, 2, 4, 0}[seed / kSeedsForEngines % 4];
+    engines = std::array{1, 2, 4, 0, 1}[seed / kSeedsForEngines % 5];
+    grants_stand = seed >= kSeedsForEngines && seed % 4 != 1;
     seed %= kSeedsForEngines;
     const uint32_t workers = 2 + rng.Below(kWorkerNodes - 1);
     options = OptionsFor(workers, 1 + rng.Below(3));
@@ -74,6 +75,7 @@ struct Shape {
 
   net::JobOptions options;
   size_t engines;  // It is 0 where each process draws its own number.
+  bool grants_stand;
   bool topology;
   uint32_t standbys;
   bool checkpoints;

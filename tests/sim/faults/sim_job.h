@@ -37,7 +37,9 @@ class SimJob {
                   .checkpoints = shape_.checkpoints,
                   .log = Logger()},
         cluster_(seed, shape_.topology ? std::string(kTopology) : "",
-                 {.window_bytes = 1024, .log = Logger()}) {
+                 {.window_bytes = 1024,
+                  .longest_stand = absl::Milliseconds(shape_.grants_stand ? 50 : 0),
+                  .log = Logger()}) {
     cluster_.disk_latency = absl::Milliseconds(rng_.OneIn(4) ? 2000 : 2);
   }
   ~SimJob() { std::filesystem::remove_all(folder_); }
