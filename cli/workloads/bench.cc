@@ -53,9 +53,13 @@ absl::StatusOr<uint64_t> ReadMinSize(const std::string& text, const BenchPlan& p
     return Invalid("--min-size must be a positive multiple of ", kernels::ElementSize(plan.type),
                    " bytes, and at most --size");
   }
-  if (plan.op != BenchOp::kAllReduce || plan.buckets != 1 || plan.compute != absl::ZeroDuration() ||
-      Relaxation::OfJob().any)
-    return Invalid("--min-size sweeps synchronous all-reduces, with no --buckets or --compute");
+  const auto refuse = [](std::string_view cause) {
+    return Invalid("--min-size sweeps synchronous all-reduces, so it takes no ", cause);
+  };
+  if (plan.op != BenchOp::kAllReduce) return refuse("other --op");
+  if (plan.buckets != 1) return refuse("--buckets");
+  if (plan.compute != absl::ZeroDuration()) return refuse("--compute");
+  if (Relaxation::OfJob().any) return refuse("--staleness, --quorum, --deadline or --asynchronous");
   return bytes;
 }
 

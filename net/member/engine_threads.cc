@@ -2,12 +2,11 @@
 
 #include <pthread.h>
 
+#include <latch>
 #include <ranges>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/synchronization/blocking_counter.h"
-#include "absl/synchronization/notification.h"
 #include "net/io/signals_blocked.h"
 
 namespace banyan::net {
@@ -33,19 +32,19 @@ std::vector<EngineMeans> EngineThreads::Means() {
 std::shared_ptr<void> EngineThreads::Park() {
   if (threads_.empty()) return nullptr;
   struct Gate {
-    explicit Gate(size_t threads) : arrivals(static_cast<int>(threads)) {}
-    absl::BlockingCounter arrivals;
-    absl::Notification open;
+    explicit Gate(size_t threads) : arrivals(static_cast<std::ptrdiff_t>(threads)) {}
+    std::latch arrivals;
+    std::latch open{1};
   };
   const auto gate = std::make_shared<Gate>(threads_.size());
   for (Resources& each : resources_ | std::views::drop(1)) {
     each.loop.Post([gate] {
-      gate->arrivals.DecrementCount();
-      gate->open.WaitForNotification();
+      gate->arrivals.count_down();
+      gate->open.wait();
     });
   }
-  gate->arrivals.Wait();
-  return {gate.get(), [gate](Gate* /*same*/) { gate->open.Notify(); }};
+  gate->arrivals.wait();
+  return {gate.get(), [gate](Gate* /*same*/) { gate->open.count_down(); }};
 }
 
 void EngineThreads::Run(Member& member) {

@@ -12,6 +12,13 @@
 #include "scheduler/scheduler.h"
 #include "server/shard.h"
 
+// OpenSSL is prebuilt, so ThreadSanitizer sees the copies in its table of names but not the atomics
+// that order them.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
+  return "race:ossl_ht_get\n";
+}
+
 namespace banyan {
 namespace {
 

@@ -309,7 +309,8 @@ void WorkerMember::AddToReport(proto::Report& report) const {
 }
 
 std::optional<net::Closure> WorkerMember::OnTreeOpened(const net::TreePart& part) {
-  if (outcome()) return net::Closure::Departed("it has left the job");
+  // One that was dismissed has not left, and the job must not take its rounds for done.
+  if (outcome()) return outcome()->ok() ? Departure() : net::Dismissal(*outcome());
   if (!std::holds_alternative<Running>(phase_) || part.key.transfer != rounds_transfer() ||
       part.key.epoch < rejoin_state_.epoch()) {
     return net::Closure::Broken("the plan is an old one, or another job's");

@@ -69,6 +69,8 @@ class FaultScenario : FaultInjector {
     locked_out_ |= absl::StrContains(message.ended().error().message(), "is in use by a running") &&
                    std::ranges::any_of(sleepers_, is_of_other_run);
     if (absl::StrContains(message.rewind(), "no data reaches this worker")) set_aside_.insert(&to);
+    if (absl::StrContains(message.ended().error().message(), "superseded by attempt"))
+      ++training_.seen["a worker is superseded"];
     if (message.has_halt() && rng_.OneIn(12)) Arm(absl::Milliseconds(3));
     loading_ = message.has_load() || (loading_ && !message.has_start());
     if (message.has_scatter())
