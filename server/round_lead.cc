@@ -126,7 +126,7 @@ void RoundLead::CloseRound(absl::Time now) {
   revisions_ = 0;
   idle_since_ = now;
   const bool close = wanted_ || (!gaps_.empty() && gaps_.back() < kLongestPause);
-  if (!close || !MayStand(now)) return Release();
+  if (!close || !MayStand(now) || !request_) return Release();
   request_->used = true;
   request_->announced = false;
 }

@@ -47,7 +47,7 @@ absl::Status CheckRows(const BenchPlan& plan) {
 }
 
 absl::StatusOr<uint64_t> ReadMinSize(const std::string& text, const BenchPlan& plan) {
-  const absl::StatusOr<uint64_t> bytes = ParseSize(text);
+  absl::StatusOr<uint64_t> bytes = ParseSize(text);
   if (!bytes.ok()) return WithContext(bytes.status(), "--min-size");
   if (*bytes == 0 || *bytes > plan.bytes || *bytes % kernels::ElementSize(plan.type) != 0) {
     return Invalid("--min-size must be a positive multiple of ", kernels::ElementSize(plan.type),

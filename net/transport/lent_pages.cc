@@ -93,7 +93,7 @@ bool PagePipe::Open() {
 }
 
 std::optional<ssize_t> PagePipe::Send(int socket, std::span<const iovec> vectors) {
-  if (forbidden_ || (!in_ && !Open())) return std::nullopt;
+  if (forbidden_ || (!in_ && !Open()) || !in_ || !out_ || !discard_) return std::nullopt;
   const ssize_t lent = vmsplice(in_->get(), vectors.data(), vectors.size(), SPLICE_F_NONBLOCK);
   if (lent <= 0) {
     forbidden_ = errno != EFAULT;

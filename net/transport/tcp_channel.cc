@@ -207,7 +207,7 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
   }
 
   // It tries the endpoints in turn.
-  void Connect(Tcp::resolver::results_type::const_iterator endpoint) {
+  void Connect(const Tcp::resolver::results_type::const_iterator& endpoint) {
     asio::error_code refusal;
     socket_.close(refusal);
     socket_.open(endpoint->endpoint().protocol(), refusal);

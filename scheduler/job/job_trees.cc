@@ -194,13 +194,14 @@ absl::Status JobTrees::Advance(bool hold, uint64_t stands_until) {
   grant.set_lease_ms(absl::ToInt64Milliseconds(job_.cluster.lease()));
   grant.set_stands_until(request_->catch_up() ? 0 : stands_until);
   grant.set_longest_stand_us(absl::ToInt64Microseconds(job_.cluster.longest_stand));
+  const bool early = request_->early();
   const bool leaving = net::RanksOf(job_.membership).Intersects(job_.roster.left());
   const bool outgrown =
-      between_rounds() && !leaving && !request_->early() && LongestRoundTrip() > 2 * round_trip_;
+      between_rounds() && !leaving && !early && LongestRoundTrip() > 2 * round_trip_;
   if (plan_.plan().epoch != published_ || outgrown) {
     // Where no worker has asked for the round, some may be on their way out. And a new plan must
     // not lead to one that has left.
-    if (request_->early() || leaving) return absl::OkStatus();
+    if (early || leaving) return absl::OkStatus();
     ++job_.epoch;
     BANYAN_RETURN_IF_ERROR(Publish());
   }

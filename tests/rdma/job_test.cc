@@ -20,14 +20,14 @@ const absl::Duration kEmulatedPatience = 3 * kPatience;
 
 // One relay, and 2 shards. An emulated machine can stall for a long time.
 struct Cluster : Daemons {
-  Cluster()
+  explicit Cluster(int engines = 1)
       : Daemons({"--peer-timeout=60", "--no-pacing", "--topology", WriteScratchFile("rack.yaml", R"(
 switches: [leaf]
 hosts: ["w[0-3]", "ps[0-1]"]
 relays: [leaf]
 links: [{between: ["w[0-3],ps[0-1]", leaf], rate: 100Gbps}]
 )")},
-                {{"BANYAN_SHARDS", "2"}}) {
+                {{"BANYAN_SHARDS", "2"}, {"BANYAN_IO_THREADS", absl::StrCat(engines)}}) {
     StartRelays({"leaf"});
     relay = &last();
   }
@@ -57,8 +57,10 @@ Arguments WithLittleLockedMemory(const Arguments& arguments) {
 TEST_CASE("A relay, 2 shards and 3 workers move every element over verbs, with no copy") {
   constexpr uint64_t kRounds = 3;
   constexpr uint64_t kSize = 4 * kMiB;
-  const std::string op = GENERATE("step", "allreduce");
-  Cluster cluster;
+  const auto [op, engines] =
+      GENERATE(table<std::string, int>({{"step", 1}, {"allreduce", 1}, {"step", 2}}));
+  CAPTURE(op, engines);
+  Cluster cluster(engines);
   const uint64_t first = CardCounter("rxe0", "rcvd_pkts");
   const uint64_t second = CardCounter("rxe1", "rcvd_pkts");
   const uint64_t loopback = LoopbackBytes();

@@ -24,7 +24,9 @@ class FaultScenario : FaultInjector {
     Start();
     faults_left_ = 1 + rng_.Below(6);
     const auto await = [&](const std::function<bool()>& condition, std::string_view what) {
-      const auto over = [&] { return !training_.problem.empty() || locked_out_ || condition(); };
+      const auto over = [&] {
+        return !training_.problem.empty() || locked_out_ || replaced_too_soon_ || condition();
+      };
       for (absl::Duration left = absl::Seconds(280); !rng_.RunUntil(over, left);) {
         left = std::exchange(overtime_, absl::ZeroDuration());
         if (left == absl::ZeroDuration()) Fail(absl::StrCat("no progress: ", what, DescribeJob()));
@@ -45,6 +47,11 @@ class FaultScenario : FaultInjector {
       ++training_.seen["a server that hangs keeps a new run from the folder"];
       if (server::ListCheckpoints(folder_).value_or(std::vector<uint64_t>()).empty())
         Fail("the run that was refused has removed the checkpoints");
+    } else if (replaced_too_soon_) {
+      ++training_.seen["a shard is replaced before the first checkpoint"];
+      if (!may_go_back_ ||
+          !server::ListCheckpoints(folder_).value_or(std::vector<uint64_t>()).empty())
+        Fail("it failed for want of a checkpoint that it had, or did not need");
     } else if (AllWereRewound()) {
       ++training_.seen["all workers are rewound as they close"];
     } else if (training_.problem.empty()) {
@@ -68,6 +75,8 @@ class FaultScenario : FaultInjector {
     };
     locked_out_ |= absl::StrContains(message.ended().error().message(), "is in use by a running") &&
                    std::ranges::any_of(sleepers_, is_of_other_run);
+    replaced_too_soon_ |=
+        absl::StrContains(message.ended().error().message(), "before the first checkpoint");
     if (absl::StrContains(message.rewind(), "no data reaches this worker")) set_aside_.insert(&to);
     if (absl::StrContains(message.ended().error().message(), "superseded by attempt"))
       ++training_.seen["a worker is superseded"];
@@ -178,6 +187,7 @@ class FaultScenario : FaultInjector {
   std::set<const Process*> set_aside_;
   uint64_t claiming_run_ = 0;
   bool locked_out_ = false;
+  bool replaced_too_soon_ = false;
   bool loading_ = false;
   std::pair<uint64_t, uint64_t> load_;  // The run, and the epoch.
   uint64_t lineage_ = 0;

@@ -78,6 +78,7 @@ TEST_CASE("Rare schedules") {
       {1'020'246, "the job ends while a worker is set aside"},
       {21'000'225, "all workers are rewound as they close"},
       {21'004'239, "a worker is superseded"},
+      {31'003'572, "a shard is replaced before the first checkpoint"},
   }));
   const Verdict verdict = RunFaultScenario(seed);
   CAPTURE(seed, event, verdict.problem);
