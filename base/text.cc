@@ -52,9 +52,9 @@ std::string Printable(std::string_view text) {
 }
 
 std::string Quoted(std::string_view text) {
-  constexpr size_t kLongest = 200;
-  return absl::StrCat("'", Printable(text.substr(0, kLongest)), text.size() > kLongest ? "..." : "",
-                      "'");
+  constexpr size_t kMaxQuoted = 200;
+  return absl::StrCat("'", Printable(text.substr(0, kMaxQuoted)),
+                      text.size() > kMaxQuoted ? "..." : "", "'");
 }
 
 std::string Counted(uint64_t count, std::string_view noun) {

@@ -19,7 +19,7 @@
 #include "relay/relay.h"
 #include "scheduler/control_server.h"
 #include "scheduler/scheduler.h"
-#include "server/shard.h"
+#include "server/server.h"
 #include "worker/join_options.h"
 
 namespace banyan::cli {
@@ -116,7 +116,7 @@ struct Served {
   bool replaced = false;  // This is as Shard::replaced says.
 };
 
-Served ServeJob(const net::MemberOptions& member_options, server::ShardOptions options,
+Served ServeJob(const net::MemberOptions& member_options, server::ServerOptions options,
                 Monitor& monitor, bool quiet, const std::stop_token& stop) {
   const auto runtime = net::MemberRuntime::Connect(member_options, stop);
   if (!runtime.ok()) return {UnlessStopped(runtime.status())};
@@ -126,10 +126,10 @@ Served ServeJob(const net::MemberOptions& member_options, server::ShardOptions o
   options.background = std::bind_front(&BackgroundThread::Run, &disk);
   FeedKeeper keeper(member_options);
   options.keep_feed = [&] { keeper.Start(); };
-  server::Shard shard((*runtime)->context(), std::move(options));
-  const Monitor::Watch watch(monitor, (*runtime)->loop(), shard);
-  const absl::Status outcome = (*runtime)->Run(shard, stop);
-  return {outcome, shard.replaced()};
+  server::Server server((*runtime)->context(), std::move(options));
+  const Monitor::Watch watch(monitor, (*runtime)->loop(), server);
+  const absl::Status outcome = (*runtime)->Run(server, stop);
+  return {outcome, server.replaced()};
 }
 
 }  // namespace
@@ -211,7 +211,7 @@ absl::Status RunServer(const ServerFlags& flags) {
   const SignalWatcher signals;
   BANYAN_ASSIGN_OR_RETURN(const net::MemberOptions member_options,
                           worker::ReadMemberOptions(worker::Settings()));
-  server::ShardOptions options{
+  server::ServerOptions options{
       .job = worker::ReadJobName(worker::Settings()), .standby = flags.standby, .log = Log};
   BANYAN_RETURN_IF_ERROR(ReadServerSettings(worker::Settings(), options));
   BANYAN_ASSIGN_OR_RETURN(options.gpu, gpu::OpenNamedDevice(flags.device, 0));

@@ -135,8 +135,14 @@ absl::Status RunLabExec(std::optional<pid_t> lab, const std::string& node,
 }
 
 absl::Status RunLabLink(std::optional<pid_t> lab, const LabLinkFlags& flags) {
-  if (flags.down ? flags.up : !flags.up && flags.rate.empty()) {
-    return Invalid("give --rate RATE, or one of --down and --up");
+  if (flags.down ? flags.up : !flags.up && flags.rate.empty() && flags.delay.empty()) {
+    return Invalid("give --rate RATE, --delay TIME, or one of --down and --up");
+  }
+  absl::Duration delay;
+  if (!flags.delay.empty() && (!absl::ParseDuration(flags.delay, &delay) ||
+                               delay < absl::ZeroDuration() || delay > lab::kMaxLabDelay)) {
+    return Invalid("--delay takes a time with its unit, such as 25ms, from 0 to ",
+                   absl::FormatDuration(lab::kMaxLabDelay), ", not ", Quoted(flags.delay));
   }
   const absl::StatusOr<Rate> rate = flags.rate.empty() ? Rate() : ParseRate(flags.rate);
   if (!rate.ok()) return WithContext(rate.status(), "--rate");
@@ -146,6 +152,7 @@ absl::Status RunLabLink(std::optional<pid_t> lab, const LabLinkFlags& flags) {
   const std::optional<planning::LinkId> link = opened.topology().FindLink(a, b);
   if (!link) return Invalid("there is no link between ", Quoted(flags.a), " and ", Quoted(flags.b));
   if (!flags.rate.empty()) BANYAN_RETURN_IF_ERROR(opened.SetRate(*link, *rate));
+  if (!flags.delay.empty()) BANYAN_RETURN_IF_ERROR(opened.SetDelay(*link, delay));
   return flags.up || flags.down ? opened.SetUp(*link, flags.up) : absl::OkStatus();
 }
 

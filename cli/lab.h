@@ -24,6 +24,7 @@ struct LabLinkFlags {
   std::string a;
   std::string b;
   std::string rate;
+  std::string delay;
   bool down = false;
   bool up = false;
 };

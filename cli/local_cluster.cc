@@ -22,7 +22,7 @@
 #include "net/control/registration.h"
 #include "net/io/address.h"
 #include "net/monitor/http_server.h"
-#include "server/shard.h"
+#include "server/server.h"
 #include "worker/join_options.h"
 
 namespace banyan::cli {
@@ -74,7 +74,7 @@ absl::StatusOr<LocalJob> LocalJob::Place(const RunFlags& flags, std::vector<std:
                                    {"shards", absl::StrCat(flags.shards)}});
   BANYAN_ASSIGN_OR_RETURN(const proto::Registration registration,
                           worker::ReadWorkerRegistration(settings));
-  server::ShardOptions shard;
+  server::ServerOptions shard;
   BANYAN_RETURN_IF_ERROR(ReadServerSettings(settings, shard));
   BANYAN_RETURN_IF_ERROR(worker::ReadMemberOptions(settings).status());
   if (flags.workers + flags.shards + relays > kMaxProcesses) {

@@ -91,7 +91,7 @@ using Subject = Monitor::Subject;
 constexpr absl::Duration kTimeToAnswer = absl::Seconds(5);
 constexpr absl::Duration kCheckPeriod = absl::Milliseconds(250);
 // Planning for thousands of hosts keeps a scheduler's loop for seconds.
-constexpr absl::Duration kLongestSilence = absl::Seconds(60);
+constexpr absl::Duration kMaxSilence = absl::Seconds(60);
 constexpr const char* kMetricsType = "text/plain; version=0.0.4; charset=utf-8";
 
 absl::StatusOr<scheduler::Overview> Look(Subject& subject) {
@@ -161,7 +161,7 @@ void CheckHealth(const std::stop_token& stop, Subject& subject, net::HealthServe
       heard_at = net::MonotonicNow();
       ready = answer.value_or(false);
     }
-    const bool alive = net::MonotonicNow() - heard_at < kLongestSilence;
+    const bool alive = net::MonotonicNow() - heard_at < kMaxSilence;
     health.Set(alive, alive && ready);
     never.wait_for(lock, stop, absl::ToChronoMilliseconds(kCheckPeriod), [] { return false; });
   }

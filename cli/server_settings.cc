@@ -8,7 +8,7 @@
 #include "base/units.h"
 #include "model/safetensors.h"
 #include "server/checkpoint/folder.h"
-#include "server/shard.h"
+#include "server/server.h"
 
 namespace banyan::cli {
 
@@ -48,7 +48,7 @@ absl::Status ReadCheckpointSettings(const worker::Settings& settings,
 
 }  // namespace
 
-absl::Status ReadServerSettings(const worker::Settings& settings, server::ShardOptions& options) {
+absl::Status ReadServerSettings(const worker::Settings& settings, server::ServerOptions& options) {
   const absl::StatusOr<uint64_t> memory =
       ParseSize(settings.Text("shard-memory", absl::StrCat(MemoryLimitBytes())));
   if (!memory.ok()) return WithContext(memory.status(), "--shard-memory");

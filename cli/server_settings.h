@@ -7,7 +7,7 @@
 #include "worker/settings.h"
 
 namespace banyan::server {
-struct ShardOptions;
+struct ServerOptions;
 }  // namespace banyan::server
 
 namespace banyan::cli {
@@ -29,6 +29,6 @@ inline constexpr auto kServerSettings = std::to_array<worker::Setting>({
 
 // It also makes the checkpoints' folder, and tries the files, so that a mistake shows before any
 // wait.
-absl::Status ReadServerSettings(const worker::Settings& settings, server::ShardOptions& options);
+absl::Status ReadServerSettings(const worker::Settings& settings, server::ServerOptions& options);
 
 }  // namespace banyan::cli

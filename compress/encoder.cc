@@ -9,7 +9,7 @@
 namespace banyan::compress {
 namespace {
 
-constexpr size_t kLongestGap = 4;
+constexpr size_t kMaxGap = 4;
 
 template <typename T>
 std::span<T> Room(std::vector<T>& buffer, size_t count) {
@@ -76,7 +76,7 @@ std::optional<Message> Encoder::Sparse(kernels::ElementType type, std::span<cons
   const std::span<float> kept = Room(gathered_, indices.size());
   std::ranges::transform(indices, kept.begin(), [&](uint32_t index) { return values[index]; });
   std::byte* out =
-      Begin(values.size(), sizeof(uint32_t) + kept.size() * (sizeof(uint16_t) + kLongestGap));
+      Begin(values.size(), sizeof(uint32_t) + kept.size() * (sizeof(uint16_t) + kMaxGap));
   out = PutCount(kept.size(), out);
   kernels::Narrow(kept.data(), kernels::ElementType::kBFloat16, out, kept.size());
   return End(kernels::Codec::kSparse, type, values.size(),
@@ -122,7 +122,7 @@ Message Encoder::Changes(const Message& dense, const std::byte* before) {
   indices = indices.first(
       kernels::FindDifferent(dense.type(), values, before, dense.count(), indices.data()));
   if (indices.size() * (size + 1) >= dense.dense_bytes()) return dense;
-  std::byte* out = Begin(dense.count(), sizeof(uint32_t) + indices.size() * (size + kLongestGap));
+  std::byte* out = Begin(dense.count(), sizeof(uint32_t) + indices.size() * (size + kMaxGap));
   out = PutCount(indices.size(), out);
   for (const uint32_t index : indices) out = std::copy_n(values + index * size, size, out);
   return End(kernels::Codec::kChanges, dense.type(), dense.count(), PutGaps(indices, out))

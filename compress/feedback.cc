@@ -13,7 +13,7 @@ namespace {
 // Values that are merely huge are kept out too, so that no sum of them overflows.
 bool MayEnterState(const Message& dense) {
   return kernels::LargestMagnitude(dense.type(), dense.bytes().data(), dense.count()) <=
-         kernels::kLargestLossy;
+         kernels::kMaxLossy;
 }
 
 }  // namespace

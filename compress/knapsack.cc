@@ -12,7 +12,7 @@ namespace banyan::compress {
 namespace {
 
 constexpr size_t kExactLayers = 6;
-constexpr size_t kLongestFront = 256;
+constexpr size_t kMaxFront = 256;
 
 using Layers = std::span<const std::vector<LayerOption>>;
 
@@ -59,10 +59,9 @@ std::vector<Sum> ParetoFront(std::vector<Sum> sums) {
   for (const Sum& sum : sums) {
     if (front.empty() || sum.error < front.back().error) front.push_back(sum);
   }
-  if (front.size() <= kLongestFront) return front;
-  for (size_t i = 0; i < kLongestFront; ++i)
-    front[i] = front[i * (front.size() - 1) / (kLongestFront - 1)];
-  front.resize(kLongestFront);
+  if (front.size() <= kMaxFront) return front;
+  for (size_t i = 0; i < kMaxFront; ++i) front[i] = front[i * (front.size() - 1) / (kMaxFront - 1)];
+  front.resize(kMaxFront);
   return front;
 }
 

@@ -19,7 +19,7 @@ Number Load(const std::byte* bytes) {
 }
 
 bool InRange(kernels::ElementType type, const std::byte* values, size_t count) {
-  return kernels::LargestMagnitude(type, values, count) <= kernels::kLargestLossy;
+  return kernels::LargestMagnitude(type, values, count) <= kernels::kMaxLossy;
 }
 
 }  // namespace

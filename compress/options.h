@@ -32,7 +32,7 @@ struct CompressionFlags {
 struct Compression {
   static constexpr double kDefaultCap = 50;
   // Biases and metrics: too small to be worth any error.
-  static constexpr uint64_t kFewestElements = 1024;
+  static constexpr uint64_t kMinElements = 1024;
   // The parameters' difference is the sum of many workers' sparse steps, so it gets more elements.
   static constexpr float kDownwardFactor = 2;
 
@@ -41,7 +41,7 @@ struct Compression {
 
   bool enabled() const { return adaptive || fixed != RoundCodecs(); }
   bool Covers(const model::TensorSpec& tensor) const {
-    return enabled() && !tensor.exact && tensor.elements() >= kFewestElements;
+    return enabled() && !tensor.exact && tensor.elements() >= kMinElements;
   }
   // A shard keeps an estimate for each worker under EF21, so it needs each worker's own messages.
   bool lets_nodes_merge() const { return feedback == Feedback::kResidual; }

@@ -10,7 +10,7 @@ namespace banyan::feed {
 namespace {
 
 constexpr size_t kUnit = 2;
-constexpr size_t kLongestSkip = 4;
+constexpr size_t kMaxSkip = 4;
 constexpr uint32_t kMore = 0x80;
 
 }  // namespace
@@ -22,7 +22,7 @@ std::optional<std::span<const std::byte>> ChangeFinder::Find(std::span<const std
                                               before.data(), after.size() / kUnit, units_.data());
   if (count * (kUnit + 1) >= after.size()) return std::nullopt;
   const auto size = static_cast<uint32_t>(after.size());
-  changes_.resize(sizeof size + 1 + count * (kUnit + kLongestSkip));
+  changes_.resize(sizeof size + 1 + count * (kUnit + kMaxSkip));
   std::memcpy(changes_.data(), &size, sizeof size);
   size_t at = sizeof size;
   if (size % kUnit != 0) changes_[at++] = after.back();
@@ -53,7 +53,7 @@ absl::Status ApplyChanges(std::span<const std::byte> changes, std::span<std::byt
   if (run.size() % kUnit != 0 && at < changes.size()) run.back() = changes[at++];
   for (; at < changes.size(); at += kUnit, ++unit) {
     bool more = true;
-    for (size_t digit = 0; more && digit < kLongestSkip && at < changes.size(); ++digit) {
+    for (size_t digit = 0; more && digit < kMaxSkip && at < changes.size(); ++digit) {
       const auto byte = static_cast<uint64_t>(changes[at++]);
       unit += byte % kMore << 7 * digit;
       more = byte >= kMore;

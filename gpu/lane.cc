@@ -24,7 +24,7 @@ constexpr size_t kMaxRunning = 32;
 constexpr size_t kTaskListBytes =
     kBatchJobs * (sizeof(kernels::SumTask) + sizeof(kernels::StepTask) +
                   sizeof(kernels::EncodeTask) + sizeof(kernels::DecodeTask));
-constexpr absl::Duration kLongestDrain = absl::Seconds(10);
+constexpr absl::Duration kMaxDrain = absl::Seconds(10);
 
 }  // namespace
 
@@ -49,7 +49,7 @@ Lane::~Lane() {
   // An error ends all work in the context.
   while (end.ok() && !(*end)->Reached().value_or(true)) {
     const absl::Time now = net::MonotonicNow();
-    if (now - began > kLongestDrain) {
+    if (now - began > kMaxDrain) {
       Log("warning: the GPU does not finish Banyan's work, and may yet write the tensors that it "
           "has");
       // It may write the pinned memory too, which therefore is never used again.

@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kMinCopiedAlone = 64 * kKiB;
 // The chunks that fill the outbox may be waiting, at a relay, for one that is behind them here.
 // After this long, further chunks go round it, into the pool.
-constexpr absl::Duration kLongestFull = absl::Milliseconds(50);
+constexpr absl::Duration kMaxFull = absl::Milliseconds(50);
 
 // The start of an encoding's pinned memory. The histogram and then the message follow it.
 constexpr size_t kResultBytes = kernels::RoundUpTo16(sizeof(kernels::EncodeResult));
@@ -54,7 +54,7 @@ bool Staging::UploadLarge(net::Frame& frame, absl::Time now) {
   memory::Payload slot = outbox_.Take(bytes);
   if (!slot.empty()) {
     outbox_full_since_.reset();
-  } else if (now - outbox_full_since_.emplace(outbox_full_since_.value_or(now)) < kLongestFull) {
+  } else if (now - outbox_full_since_.emplace(outbox_full_since_.value_or(now)) < kMaxFull) {
     refused_ = true;
     return false;
   }

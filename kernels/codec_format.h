@@ -44,10 +44,10 @@ constexpr ElementType HalfTypeOf(Codec codec) {
 }
 
 // No value or scale in a lossy message is larger. That leaves float32 room for their sums.
-inline constexpr float kLargestLossy = 0x1p110F;
+inline constexpr float kMaxLossy = 0x1p110F;
 
 constexpr float LargestSent(ElementType type) {
-  return type == ElementType::kFloat16 ? 65504 : kLargestLossy;
+  return type == ElementType::kFloat16 ? 65504 : kMaxLossy;
 }
 
 // Half of the range, so that neither rounding nor a mean of rounded values leaves it.

@@ -11,7 +11,7 @@ namespace banyan::scheduler {
 class Backoff {
  public:
   void Begin(absl::Duration first_term, absl::Time now) {
-    term_ = forgotten(first_term, now) ? first_term : std::min(2 * term_, kLongest * first_term);
+    term_ = forgotten(first_term, now) ? first_term : std::min(2 * term_, kMaxTerms * first_term);
     until_ = now + term_;
   }
 
@@ -20,11 +20,11 @@ class Backoff {
   bool expired(absl::Time now) const { return now >= until_; }
   // Another failure would then be no relapse.
   bool forgotten(absl::Duration first_term, absl::Time now) const {
-    return now >= until_ + kLongest * first_term;
+    return now >= until_ + kMaxTerms * first_term;
   }
 
  private:
-  static constexpr int kLongest = 32;  // The longest term is so many first terms.
+  static constexpr int kMaxTerms = 32;  // The longest term is so many first terms.
 
   absl::Duration term_;
   absl::Time until_ = absl::InfinitePast();

@@ -24,7 +24,7 @@ constexpr uint64_t kRelayBytesPerJob = 96 * kMiB;
 constexpr uint64_t kMemberBytes = kGiB;
 // A window is only a limit, so where no rate is known, it allows for a fast link.
 constexpr Rate kAssumedRate = Rate::Gbps(25);
-constexpr uint64_t kLeastWanted = 4 * kMiB;
+constexpr uint64_t kMinWanted = 4 * kMiB;
 constexpr uint64_t kMaxWantedNearby = 16 * kMiB;
 constexpr uint64_t kMaxWantedFar = 256 * kMiB;
 // Shared memory has no delay to cover, and is fastest while all that is under way fits in the
@@ -53,7 +53,7 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
   const uint64_t copies = settings.lanes * settings.stripes.count * settings.options.group_count();
   const auto covering = [](Rate rate, absl::Duration time, uint64_t most) {
     return static_cast<uint64_t>(std::clamp<double>(
-        rate.bytes_per_second() * absl::ToDoubleSeconds(time), kLeastWanted, most));
+        rate.bytes_per_second() * absl::ToDoubleSeconds(time), kMinWanted, most));
   };
   const uint64_t nearby =
       all_shared ? kSharedMemoryWindow : covering(fastest, net::kUsualRoundTrip, kMaxWantedNearby);

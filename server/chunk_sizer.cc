@@ -8,14 +8,14 @@
 namespace banyan::server {
 namespace {
 
-constexpr uint32_t kSmallest = 4 * kKiB;
+constexpr uint32_t kMinChunk = 4 * kKiB;
 // Larger chunks leave the processor's cache, and do not fit a slot of shared memory.
-constexpr uint32_t kLargest = kMiB;
+constexpr uint32_t kMaxChunk = kMiB;
 // A chunk also queues behind other shards' chunks and on slow paths, which the model leaves out. So
 // where hops times shards exceed one shard's depth over relays, it stops growing at this time on a
 // link.
 constexpr double kDepthWithRelays = 4;
-constexpr absl::Duration kLongestInChain = absl::Microseconds(500);
+constexpr absl::Duration kMaxInChain = absl::Microseconds(500);
 constexpr uint32_t kMinLimitInChain = 16 * kKiB;
 constexpr double kFlattestRamp = 1 << 20;
 // Processor time counts for this much beside the round's length, since training wants it too.
@@ -90,9 +90,9 @@ model::ChunkSizes ChunkSizer::Choose(double share, bool upward, double compresse
   Pipeline wire = pipeline_;
   wire.bytes = static_cast<uint64_t>(std::ceil(static_cast<double>(wire.bytes) * compressed));
   const RoundModel model(wire, cost_, share, upward);
-  const auto largest = static_cast<uint32_t>(
-      std::bit_floor(std::min<uint64_t>(kLargest, pipeline_.window_bytes / net::kChunksPerWindow)));
-  const uint32_t smallest = std::min(kSmallest, largest);
+  const auto largest = static_cast<uint32_t>(std::bit_floor(
+      std::min<uint64_t>(kMaxChunk, pipeline_.window_bytes / net::kChunksPerWindow)));
+  const uint32_t smallest = std::min(kMinChunk, largest);
   model::ChunkSizes best = model::ChunkSizes::Fixed(smallest);
   double best_seconds = model.Seconds(best);
   for (uint32_t most = smallest; most <= largest; most *= 2) {
@@ -104,7 +104,7 @@ model::ChunkSizes ChunkSizer::Choose(double share, bool upward, double compresse
       best_seconds = seconds;
     }
     if (wire.depth / wire.largest_share > kDepthWithRelays && wire.rate &&
-        most >= kMinLimitInChain && wire.rate->TimeFor(most) >= kLongestInChain) {
+        most >= kMinLimitInChain && wire.rate->TimeFor(most) >= kMaxInChain) {
       break;
     }
   }

@@ -8,10 +8,10 @@ namespace {
 
 constexpr size_t kGapsKept = 3;
 // A longer wait for a grant was a queue, not the network.
-constexpr absl::Duration kLongestRoundTrip = absl::Milliseconds(2);
+constexpr absl::Duration kMaxRoundTrip = absl::Milliseconds(2);
 
 // A grant that could stand is given back once the job has paused for this long.
-constexpr absl::Duration kLongestPause = absl::Milliseconds(2);
+constexpr absl::Duration kMaxPause = absl::Milliseconds(2);
 
 absl::Duration RenewalPeriod(const proto::Grant& grant) {
   return absl::Milliseconds(grant.lease_ms()) / 4;
@@ -38,7 +38,7 @@ void RoundLead::OnDone(uint64_t round) { done_ = std::max(done_, round); }
 void RoundLead::OnGrant(const proto::Grant& grant, absl::Time now) {
   if (!request_ || grant.request() != requests_) return;
   if (!request_->grant) {
-    round_trip_ = std::min(now - request_->sent_at, kLongestRoundTrip);
+    round_trip_ = std::min(now - request_->sent_at, kMaxRoundTrip);
     renew_at_ = now + RenewalPeriod(grant);
     request_->stands_until = now + absl::Microseconds(grant.longest_stand_us());
   }
@@ -67,7 +67,7 @@ absl::Time RoundLead::Prepare(absl::Time now) {
   if (request_ && request_->used && revisions_ == 0) {
     const bool fits = !wanted_ || (request_->upward == wanted_->terms.upward &&
                                    request_->binding == Binds(wanted_->terms));
-    const absl::Time pause_ends = idle_since_.value_or(now) + kLongestPause;
+    const absl::Time pause_ends = idle_since_.value_or(now) + kMaxPause;
     if (!fits || !MayStand(now) || now >= pause_ends) {
       Release();
     } else if (!wanted_) {
@@ -125,7 +125,7 @@ void RoundLead::CloseRound(absl::Time now) {
   wanted_ = std::exchange(wanted_next_, std::nullopt);
   revisions_ = 0;
   idle_since_ = now;
-  const bool close = wanted_ || (!gaps_.empty() && gaps_.back() < kLongestPause);
+  const bool close = wanted_ || (!gaps_.empty() && gaps_.back() < kMaxPause);
   if (!close || !MayStand(now) || !request_) return Release();
   request_->used = true;
   request_->announced = false;
@@ -162,7 +162,7 @@ void RoundLead::Release(bool stands) {
 std::optional<RoundLead::Interval> RoundLead::Forecast() const {
   if (!idle_since_ || gaps_.size() < kGapsKept) return std::nullopt;
   const auto [shortest, longest] = std::ranges::minmax(gaps_);
-  if (longest - shortest > std::max(shortest / 10, kLongestRoundTrip)) return std::nullopt;
+  if (longest - shortest > std::max(shortest / 10, kMaxRoundTrip)) return std::nullopt;
   return Interval{*idle_since_ + shortest - 2 * round_trip_,
                   *idle_since_ + longest + 2 * round_trip_};
 }

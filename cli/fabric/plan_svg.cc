@@ -18,7 +18,7 @@ namespace {
 constexpr double kMargin = 24;
 constexpr double kHeadingHeight = 30;
 constexpr size_t kMaxTreesDrawn = 16;
-constexpr size_t kLongestTitle = 70;
+constexpr size_t kMaxTitle = 70;
 
 class Picture {
  public:
@@ -186,8 +186,7 @@ class Picture {
         return y + kHeadingHeight + kMargin;
       }
       std::string title = Title(topology_, outcome.demand);
-      if (title.size() > kLongestTitle)
-        title = Counted(outcome.demand.receivers.size(), "receiver");
+      if (title.size() > kMaxTitle) title = Counted(outcome.demand.receivers.size(), "receiver");
       Text(kMargin, y + 12, 16, R"(font-weight="bold")",
            absl::StrCat("Request ", i + 1, ": ", title, ", ",
                         outcome.plan.ok() ? FormatRate(outcome.rate) : "refused"));

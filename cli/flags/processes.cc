@@ -182,11 +182,12 @@ void CommandLine::AddLab() {
   exec.add_option("NODE,--node", lab_node_, "A host or a switch")->required();
   exec.usage("banyan lab exec [OPTIONS] NODE -- COMMAND [ARGUMENT...]");
 
-  CLI::App& link = Command(lab, "link", "Slow, cut or restore a link, and tell no scheduler",
+  CLI::App& link = Command(lab, "link", "Slow, delay, cut or restore a link, and tell no scheduler",
                            [&] { return RunLabLink(lab_, lab_link_); });
   link.add_option("A", lab_link_.a, "The node at one end")->required();
   link.add_option("B", lab_link_.b, "The node at the other")->required();
   Flag(link, "rate", lab_link_.rate, "RATE", "The new rate of each direction");
+  Flag(link, "delay", lab_link_.delay, "TIME", "The delay of each direction, such as 25ms");
   Flag(link, "down", lab_link_.down, "", "Cut the link, and route around it");
   Flag(link, "up", lab_link_.up, "", "Restore the link");
 

@@ -80,8 +80,7 @@ BANYAN_DEVICE void Run(Team& team, const kernels::DecodeTask& task) {
   if (task.codec == kernels::Codec::kSparse || task.codec == kernels::Codec::kChanges)
     return DecodeList(team, task);
   if (task.codec != kernels::Codec::kDense) return DecodeAll(team, task);
-  if (Array(task.scratch, task.type, task.count).Largest(team) <=
-      Magnitude(kernels::kLargestLossy)) {
+  if (Array(task.scratch, task.type, task.count).Largest(team) <= Magnitude(kernels::kMaxLossy)) {
     CopyBytes(team, task.scratch, task.estimate, bytes);
   }
   if (task.target != nullptr) CopyBytes(team, task.scratch, task.target, bytes);

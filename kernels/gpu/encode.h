@@ -106,7 +106,7 @@ template <typename Team>
 BANYAN_DEVICE uint32_t EncodeChanges(Team& team, const kernels::EncodeTask& task) {
   const Array now(task.values, task.type, task.count);
   const Array before(task.estimate, task.type, task.count);
-  if (now.Largest(team) > Magnitude(kernels::kLargestLossy)) return 0;
+  if (now.Largest(team) > Magnitude(kernels::kMaxLossy)) return 0;
   // Both are finite, so widening keeps different bits different.
   const uint32_t entries = Compact(team, task.count, SpareWords(task), [&](Place place) {
     const Octet a = now.Load(place);
@@ -218,7 +218,7 @@ BANYAN_DEVICE kernels::EncodeResult EncodeWithFeedback(Team& team,
                                                        const kernels::EncodeTask& task) {
   constexpr uint32_t kRefused = UINT32_MAX;
   if (task.momentum != nullptr) {
-    if (Array(task.values, task.type, task.count).Largest(team) > Magnitude(kernels::kLargestLossy))
+    if (Array(task.values, task.type, task.count).Largest(team) > Magnitude(kernels::kMaxLossy))
       return {};
     Smooth(team, task);
   }
@@ -226,8 +226,8 @@ BANYAN_DEVICE kernels::EncodeResult EncodeWithFeedback(Team& team,
   // One pass checks the values, and finds the range of what is owed.
   const uint32_t largest = team.Max(OctetsIn(task.count), [&](uint32_t octet) {
     const Owed::Loaded loaded = owed.Load(Place::Whole(octet));
-    return loaded.values.Largest() > Magnitude(kernels::kLargestLossy) ? kRefused
-                                                                       : loaded.owed.Largest();
+    return loaded.values.Largest() > Magnitude(kernels::kMaxLossy) ? kRefused
+                                                                   : loaded.owed.Largest();
   });
   if (largest == kRefused) return {};
 

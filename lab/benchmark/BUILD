@@ -26,3 +26,13 @@ banyan_binary(
     srcs = ["gpu.cc"],
     deps = ["//gpu"],
 )
+
+banyan_binary(
+    name = "probe",
+    srcs = ["probe.cc"],
+    deps = [
+        "//base",
+        "//base:json",
+        "//kernels",
+    ],
+)

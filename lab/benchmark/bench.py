@@ -46,15 +46,17 @@ class RunningLab:
     banyan: Path
     pid: int
 
+    def command(self, verb: str, *arguments: str | Path) -> Command:
+        return [self.banyan, "lab", verb, f"--lab={self.pid}", *arguments]
+
     def on(self, node: str, command: Command) -> Command:
-        return [self.banyan, "lab", "exec", f"--lab={self.pid}", node, "--", *command]
+        return self.command("exec", node, "--", *command)
 
     def status(self) -> Any:
         return json.loads(run(self.on("ps0", [self.banyan, "status", "--json"])))
 
     def counters(self) -> Any:
-        command: Command = [self.banyan, "lab", "counters", f"--lab={self.pid}", "--json"]
-        return json.loads(run(command))["links"]
+        return json.loads(run(self.command("counters", "--json")))["links"]
 
 
 def peer(name: str, *arguments: str) -> Command:
@@ -73,7 +75,7 @@ class Bench:
     def __init__(self, scratch: Path, programs: Sequence[str]) -> None:
         """Builds `banyan` and the programs, which are Bazel's labels."""
         self._scratch = scratch
-        labels = [BANYAN, *programs]
+        labels = list(dict.fromkeys([BANYAN, *programs]))
         log("==> Building (the first build takes about 9 minutes on 2 cores)")
         if subprocess.call([ROOT / "tools/bazel", "build", "--show_result=0", *labels]) != 0:
             raise BenchmarkError("the build failed")

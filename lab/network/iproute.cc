@@ -93,7 +93,8 @@ absl::Status Iproute::Run(const std::string& program, std::string_view script) {
   return absl::FailedPreconditionError(absl::StrCat(
       program, " failed (",
       absl::StrReplaceAll(absl::StripAsciiWhitespace(*output), {{"\n", "; "}}),
-      "); a lab needs the kernel's veth, sch_tbf and tcp_cubic modules, which modprobe loads"));
+      "); a lab needs the kernel's veth, sch_tbf and tcp_cubic modules, and for a delay "
+      "sch_ingress, cls_u32 and act_mirred, which modprobe loads"));
 }
 
 }  // namespace banyan::lab

@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "base/text.h"
+#include "lab/network/delay_line.h"
 #include "lab/network/enclosure.h"
 #include "lab/network/forwarding.h"
 #include "lab/network/iproute.h"
@@ -200,8 +201,8 @@ absl::StatusOr<Lab::Variables> Lab::Published() {
 }
 
 absl::Status Lab::CheckRate(Rate rate) {
-  if (rate >= kSlowestLabLink) return absl::OkStatus();
-  return Invalid("a lab's links run at ", FormatRate(kSlowestLabLink), " or more, not ",
+  if (rate >= kMinLabRate) return absl::OkStatus();
+  return Invalid("a lab's links run at ", FormatRate(kMinLabRate), " or more, not ",
                  FormatRate(rate));
 }
 
@@ -209,6 +210,11 @@ absl::Status Lab::SetRate(planning::LinkId link, Rate rate) const {
   BANYAN_RETURN_IF_ERROR(CheckRate(rate));
   BANYAN_ASSIGN_OR_RETURN(const Iproute iproute, Iproute::Find());
   return AtBothEnds(topology_.links()[link], [&] { return iproute.Tc(ShapeScript(link, rate)); });
+}
+
+absl::Status Lab::SetDelay(planning::LinkId link, absl::Duration delay) const {
+  BANYAN_ASSIGN_OR_RETURN(const Iproute iproute, Iproute::Find());
+  return AtBothEnds(topology_.links()[link], [&] { return DelayArrivals(link, delay, iproute); });
 }
 
 absl::Status Lab::SetUp(planning::LinkId link, bool up) const {

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "planning/topology/topology.h"
 
 namespace banyan::lab {
@@ -23,7 +24,8 @@ namespace banyan::lab {
 inline constexpr size_t kMaxLabNodes = 512;
 inline constexpr size_t kMaxLabLinks = 4096;
 // tc cannot express the time that a burst takes at less.
-inline constexpr Rate kSlowestLabLink = Rate::Mbps(0.01);
+inline constexpr Rate kMinLabRate = Rate::Mbps(0.01);
+inline constexpr absl::Duration kMaxLabDelay = absl::Seconds(10);
 
 // A topology file that is known to fit in a lab.
 struct LabPlan {
@@ -64,6 +66,8 @@ class Lab {
 
   static absl::Status CheckRate(Rate rate);
   absl::Status SetRate(planning::LinkId link, Rate rate) const;
+  // Each direction then takes so much longer.
+  absl::Status SetDelay(planning::LinkId link, absl::Duration delay) const;
   // Routes follow at once.
   absl::Status SetUp(planning::LinkId link, bool up) const;
 

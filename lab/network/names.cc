@@ -32,6 +32,8 @@ std::string ControlAddress(planning::NodeId node) { return Address(kControlNetwo
 
 std::string LinkInterface(planning::LinkId link) { return absl::StrCat("link", link); }
 
+std::string DelayInterface(planning::LinkId link) { return absl::StrCat("delay", link); }
+
 std::string NamespaceFile(planning::NodeId node) {
   return absl::StrCat(kStateFolder, "/net", node);
 }

@@ -29,6 +29,9 @@ std::string ControlAddress(planning::NodeId node);
 // The name is the same at both ends.
 std::string LinkInterface(planning::LinkId link);
 
+// The device that holds a link's arrivals back, where it has a delay.
+std::string DelayInterface(planning::LinkId link);
+
 // The file that keeps the node's network namespace alive.
 std::string NamespaceFile(planning::NodeId node);
 

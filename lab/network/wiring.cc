@@ -14,12 +14,15 @@ constexpr uint64_t kMinBurst = 128 * kKiB;
 constexpr double kBurstSeconds = 0.001;
 constexpr uint64_t kBurstsInQueue = 8;
 // No machine reaches it, and tc counts a queue's bytes in 32 bits.
-constexpr Rate kFastest = Rate::Gbps(1000);
+constexpr Rate kMaxRate = Rate::Gbps(1000);
 
 // All namespaces share one ARP table, which by default holds only 1,024 entries. With one hardware
 // address everywhere, cables need no ARP, and carry no bytes but their users'.
+constexpr std::string_view kSettings = "address 02:00:00:00:00:01 arp off";
+// The filter comes after a relay's BPF program, which knows only the links' own interfaces.
+constexpr int kDivertPriority = 1000;
+
 std::string Cable(std::string_view name, std::string_view far_name, planning::NodeId far_node) {
-  constexpr std::string_view kSettings = "address 02:00:00:00:00:01 arp off";
   return absl::StrFormat("link add name %s %s type veth peer name %s %s netns %s\n", name,
                          kSettings, far_name, kSettings, NamespaceFile(far_node));
 }
@@ -86,12 +89,29 @@ std::string LinkStateScript(planning::LinkId link, bool up) {
 }
 
 std::string ShapeScript(planning::LinkId link, Rate rate) {
-  rate = std::min(rate, kFastest);
+  rate = std::min(rate, kMaxRate);
   const uint64_t burst =
       std::max(kMinBurst, static_cast<uint64_t>(rate.bytes_per_second() * kBurstSeconds));
   return absl::StrFormat("qdisc replace dev %s root tbf rate %.0fbit burst %d limit %d\n",
                          LinkInterface(link), rate.bits_per_second(), burst,
                          kBurstsInQueue * burst);
+}
+
+std::string TapScript(planning::LinkId link) {
+  return absl::StrFormat("link set %s %s txqueuelen 10000 up\n", DelayInterface(link), kSettings);
+}
+
+std::string DivertScript(planning::LinkId link) {
+  return absl::StrFormat(
+      "qdisc replace dev %1$s clsact\n"
+      "filter add dev %1$s ingress priority %2$d protocol ip u32 match u32 0 0 "
+      "action mirred egress redirect dev %3$s\n",
+      LinkInterface(link), kDivertPriority, DelayInterface(link));
+}
+
+std::string UndivertScript(planning::LinkId link) {
+  return absl::StrFormat("filter delete dev %s ingress priority %d\n", LinkInterface(link),
+                         kDivertPriority);
 }
 
 }  // namespace banyan::lab

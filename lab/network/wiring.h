@@ -25,4 +25,11 @@ std::string LinkStateScript(planning::LinkId link, bool up);
 // Returns commands for tc at one end of a link, which limit what that end sends.
 std::string ShapeScript(planning::LinkId link, Rate rate);
 
+// Returns commands for ip at one end of a link, which bring up its delay line's device.
+std::string TapScript(planning::LinkId link);
+
+// These return commands for tc there, which send the link's arrivals to that device, and no longer.
+std::string DivertScript(planning::LinkId link);
+std::string UndivertScript(planning::LinkId link);
+
 }  // namespace banyan::lab

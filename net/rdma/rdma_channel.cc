@@ -13,7 +13,7 @@ namespace banyan::net {
 namespace {
 
 // Up to here, copying through packets is cheaper than a grant's round trip.
-constexpr size_t kLargestInPackets = 8 * kKiB;
+constexpr size_t kMaxInPackets = 8 * kKiB;
 
 class RdmaChannel final : public Channel,
                           public std::enable_shared_from_this<RdmaChannel>,
@@ -50,8 +50,7 @@ class RdmaChannel final : public Channel,
   }
 
   bool Offer(const memory::Payload& payload) override {
-    if (payload.empty() ||
-        (payload.size() <= kLargestInPackets && payload.extent().gpu == nullptr)) {
+    if (payload.empty() || (payload.size() <= kMaxInPackets && payload.extent().gpu == nullptr)) {
       return false;
     }
     backlog_ += payload.size();
@@ -61,7 +60,7 @@ class RdmaChannel final : public Channel,
 
   bool Reaches(const memory::Payload& memory, bool receiving) override {
     // Without windows, each place would be registered anew, which takes a GPU milliseconds.
-    if (memory.size() <= kLargestInPackets || (receiving && !card_.limits.windows)) return false;
+    if (memory.size() <= kMaxInPackets || (receiving && !card_.limits.windows)) return false;
     return card_.context.registry
                .Attached(card_.domain, memory, receiving ? Registry::kBindable : Registry::kPrivate)
                .value_or(nullptr) != nullptr;

@@ -17,7 +17,7 @@ namespace {
 constexpr absl::Duration kSweepPeriod = absl::Seconds(1);
 constexpr size_t kMaxRequests = 16'384;
 // After this long, a request is accepted without room, so that strangers cannot keep members out.
-constexpr absl::Duration kLongestDeferred = absl::Seconds(3);
+constexpr absl::Duration kMaxDeferred = absl::Seconds(3);
 
 // A descriptor whose card has gone fails for ever.
 bool ReadCompletionEvents(Card& card) {
@@ -90,7 +90,7 @@ struct RdmaNetwork::State {
   // One at a time, since each is slow, and the handshakes of those before must go on meanwhile.
   void AcceptNext() {
     if (requests.empty()) return;
-    if (!welcome.has_room() && MonotonicNow() - requests.front().came_at < kLongestDeferred) {
+    if (!welcome.has_room() && MonotonicNow() - requests.front().came_at < kMaxDeferred) {
       return After(accepting, absl::Milliseconds(1), &State::AcceptNext);
     }
     Request request = std::move(requests.front());

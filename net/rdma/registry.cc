@@ -22,7 +22,7 @@ constexpr size_t kPieceBytes = 32 * kMiB;
 // Copying less than this is cheaper than looking after a registration.
 constexpr size_t kMinRegisteredTensor = 32 * kKiB;
 constexpr size_t kMaxCached = 16'384;
-constexpr absl::Duration kLongestUnused = absl::Minutes(1);
+constexpr absl::Duration kMaxUnused = absl::Minutes(1);
 
 // Pieces overlap, so that every chunk lies within one.
 AddressRange PieceFor(const AddressRange& whole, const AddressRange& part) {
@@ -181,8 +181,7 @@ bool Registry::ForgetUnmapped() {
 void Registry::Sweep(absl::Time now) {
   if (cache_.empty()) return;
   ForgetUnmapped();
-  std::erase_if(cache_,
-                [&](const auto& entry) { return now - entry.second.used_at > kLongestUnused; });
+  std::erase_if(cache_, [&](const auto& entry) { return now - entry.second.used_at > kMaxUnused; });
 }
 
 }  // namespace banyan::net

@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kVectorsInWrite = 64;
 // Word of sealed frames mostly leaves with other frames, within this time.
-constexpr std::chrono::milliseconds kLongestUnacknowledged(10);
+constexpr std::chrono::milliseconds kMaxUnacknowledged(10);
 constexpr absl::Duration kLongPause = absl::Milliseconds(20);
 constexpr size_t kDiscardBytes = 256 * kKiB;
 
@@ -133,7 +133,7 @@ absl::Status Flow::NoteSealed() {
     return SealBroken();
   ++taken_;
   if (!std::exchange(taken_timer_set_, true)) {
-    taken_timer_.expires_after(kLongestUnacknowledged);
+    taken_timer_.expires_after(kMaxUnacknowledged);
     taken_timer_.async_wait([self = shared_from_this()](const asio::error_code& /*cancelled*/) {
       self->taken_timer_set_ = false;
       self->Acknowledge();

@@ -8,7 +8,7 @@ namespace banyan::net {
 namespace {
 
 constexpr size_t kPageBytes = 8 * kKiB;
-constexpr size_t kLargestGathered = kKiB;
+constexpr size_t kMaxGathered = kKiB;
 
 }  // namespace
 
@@ -18,7 +18,7 @@ void FrameWriter::Append(Frame frame, memory::Payload seal) {
   header.sealed = seal.empty() ? 0 : 1;
   Gather({reinterpret_cast<const char*>(&header), sizeof header});
   Gather(frame.ranks.Encoded());
-  if (frame.payload.size() <= kLargestGathered && seal.empty()) return Gather(frame.payload.view());
+  if (frame.payload.size() <= kMaxGathered && seal.empty()) return Gather(frame.payload.view());
   pieces_.Push({std::move(frame.payload), !seal.empty()});
   if (!seal.empty()) pieces_.Push({std::move(seal), true});
 }

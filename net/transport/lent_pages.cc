@@ -81,30 +81,29 @@ memory::RingQueue<memory::Payload> LentPages::Revoke() {
   return std::exchange(unread_, {});
 }
 
-bool PagePipe::Open() {
+void PagePipe::Open() {
   std::array<int, 2> ends{};
   absl::StatusOr<Descriptor> discard = Descriptor::Open("/dev/null", O_WRONLY);
-  if (!discard.ok() || pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return false;
-  out_.emplace(ends[0]);
-  in_.emplace(ends[1]);
-  discard_.emplace(*std::move(discard));
+  if (!discard.ok() || pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return;
+  ends_.emplace(Descriptor(ends[0]), Descriptor(ends[1]), *std::move(discard));
   fcntl(ends[1], F_SETPIPE_SZ, kPipeBytes);
-  return true;
 }
 
 std::optional<ssize_t> PagePipe::Send(int socket, std::span<const iovec> vectors) {
-  if (forbidden_ || (!in_ && !Open()) || !in_ || !out_ || !discard_) return std::nullopt;
-  const ssize_t lent = vmsplice(in_->get(), vectors.data(), vectors.size(), SPLICE_F_NONBLOCK);
+  if (!ends_) Open();
+  if (forbidden_ || !ends_) return std::nullopt;
+  const auto& [out, in, discard] = *ends_;
+  const ssize_t lent = vmsplice(in.get(), vectors.data(), vectors.size(), SPLICE_F_NONBLOCK);
   if (lent <= 0) {
     forbidden_ = errno != EFAULT;
     return std::nullopt;
   }
-  const ssize_t sent = SpliceQuietly(out_->get(), socket, lent);
+  const ssize_t sent = SpliceQuietly(out.get(), socket, lent);
   if (sent == lent) return sent;
   const int error = errno;
   const ssize_t left = lent - std::max<ssize_t>(sent, 0);
   // Pages that stayed in the pipe would go to the next socket.
-  forbidden_ = splice(out_->get(), nullptr, discard_->get(), nullptr, left, 0) != left;
+  forbidden_ = splice(out.get(), nullptr, discard.get(), nullptr, left, 0) != left;
   errno = error;
   return sent;
 }

@@ -55,11 +55,15 @@ class PagePipe {
   std::optional<ssize_t> Send(int socket, std::span<const iovec> vectors);
 
  private:
-  bool Open();
+  struct Ends {
+    Descriptor out;
+    Descriptor in;
+    Descriptor discard;
+  };
 
-  std::optional<Descriptor> out_;
-  std::optional<Descriptor> in_;
-  std::optional<Descriptor> discard_;
+  void Open();
+
+  std::optional<Ends> ends_;
   bool forbidden_ = false;
 };
 

@@ -23,7 +23,7 @@ namespace {
 // A worker has one for each shard at most, and a relay a few for each job.
 constexpr size_t kMaxAccepted = 16'384;
 
-constexpr absl::Duration kShortestMeasured = absl::Milliseconds(1);
+constexpr absl::Duration kMinMeasured = absl::Milliseconds(1);
 
 absl::Duration ThreadTime() {
   timespec time{};
@@ -280,7 +280,7 @@ StageCost NetworkTransport::MeasuredCost() const {
   const absl::Time now = MonotonicNow();
   if (now >= state_->sample_at &&
       std::ifstream("/proc/thread-self/schedstat") >> running_ns >> runnable_ns) {
-    state_->sample_at = now + 10 * kShortestMeasured;
+    state_->sample_at = now + 10 * kMinMeasured;
     state_->context.meter.SampleWaiting(absl::Nanoseconds(running_ns),
                                         absl::Nanoseconds(runnable_ns));
   }
@@ -317,7 +317,7 @@ void NetworkTransport::Flush() {
   });
   // Reading the thread's clock is a system call, so short turns are measured together.
   if (const absl::Time now = MonotonicNow(); now >= state_->measure_at) {
-    state_->measure_at = now + kShortestMeasured;
+    state_->measure_at = now + kMinMeasured;
     state_->context.meter.EndTurn(ThreadTime());
   }
 }

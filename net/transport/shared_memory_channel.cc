@@ -23,7 +23,7 @@ struct Way {
 // The first way leads from the dialer, and the second to it.
 using Ways = std::array<Way, 2>;
 
-constexpr size_t kLongestName = 100;
+constexpr size_t kMaxName = 100;
 
 // Wake-ups, with room for one descriptor.
 struct Bells {
@@ -189,7 +189,7 @@ class SharedMemoryChannel final : public Channel,
 }  // namespace
 
 asio::local::stream_protocol::endpoint LocalEndpoint(const std::string& name) {
-  return {'\0' + name.substr(0, kLongestName)};
+  return {'\0' + name.substr(0, kMaxName)};
 }
 
 std::shared_ptr<Channel> DialSharedMemory(asio::io_context& io, const std::string& name,

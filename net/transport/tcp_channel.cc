@@ -28,7 +28,7 @@ namespace {
 using Tcp = asio::ip::tcp;
 
 constexpr size_t kMinAwaited = 16 * kKiB;
-constexpr absl::Duration kLongestNearby = absl::Milliseconds(2);
+constexpr absl::Duration kMaxNearby = absl::Milliseconds(2);
 
 std::string CongestionControlOf(int socket) {
   std::array<char, 16> name{};
@@ -231,7 +231,7 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
     fcntl(socket, F_SETFL, fcntl(socket, F_GETFL) | O_NONBLOCK);
     // The kernel has timed the handshake, so the load on neither process counts.
     round_trip_ = absl::Microseconds(Info().tcpi_rtt);
-    if (round_trip_ > kLongestNearby && !DefaultBbr().empty())
+    if (round_trip_ > kMaxNearby && !DefaultBbr().empty())
       SetCongestionControl(socket, DefaultBbr());
     set(IPPROTO_TCP, TCP_NODELAY, 1);
     // A connection is always read, so this much silence means a cut link or a vanished host.

@@ -41,9 +41,8 @@ class Transport {
   // breaks.
   virtual ConnectionId Dial(const DialTarget& target, absl::Duration timeout) = 0;
 
-  // Queues a frame, which holds its payload until it has been written, or for a large one
-  // until the peer has read it. The sender's credits bound
-  // the queue. A connection that is gone ignores it.
+  // Queues a frame, which holds its payload until it has been written, or for a large one until the
+  // peer has read it. The sender's credits bound the queue. A connection that is gone ignores it.
   virtual void Send(ConnectionId connection, Frame frame) = 0;
 
   // Delivers what is queued if the peer takes it within a second, and lets go of every payload.

@@ -127,16 +127,18 @@ def _keep_cluster(orders: dict[str, Any]) -> None:
         print(json.dumps({"scheduler": variables["BANYAN_SCHEDULER"]}), flush=True)
         _await(ends)
         # A scheduler's state is soft, so the job goes on under a new one on the same port.
-        for _ in range(_MAX_RESTARTS):
-            if not port or _stopping.is_set() or (daemons[0].poll() or 0) >= 0:
+        for _ in range(_MAX_RESTARTS if port else 0):
+            scheduler = daemons[0]
+            if _stopping.is_set() or (scheduler.poll() or 0) >= 0:
                 break
-            cause = signal.strsignal(-daemons.pop(0).returncode)
+            daemons.remove(scheduler)
+            cause = signal.strsignal(-scheduler.returncode)
             _warn(f"the job's scheduler has died ({cause}), and is started again")
             try:
                 start_scheduler(f"{orders['listen'].rpartition(':')[0]}:{port}")
             except ChildProcessError as error:
                 _warn(f"the job's scheduler cannot be started again: {error}")
-            daemons.reverse()
+            daemons.reverse()  # The scheduler comes first, so that it is the last to be stopped.
             _await(ends)
     except OSError as error:
         print(json.dumps({"error": str(error)}), flush=True)

@@ -1,4 +1,4 @@
-// Shared by the tests of compression.
+// The tests of compression share these.
 #pragma once
 
 #include <array>

@@ -13,7 +13,7 @@ namespace {
 using Catch::Matchers::ContainsSubstring;
 using Catch::Matchers::StartsWith;
 
-// Each check's verdict and text.
+// It returns each check's verdict and text.
 std::map<std::string, std::string> Examine(const std::string& scheduler, const std::string& token,
                                            int status) {
   Process doctor(Banyan({"doctor", "--json", "--rdma-devices=none", "--scheduler", scheduler}),

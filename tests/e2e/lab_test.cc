@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 #include "tests/support/daemons.h"
 
 namespace banyan::testing {
@@ -23,7 +24,7 @@ using Catch::Matchers::ContainsSubstring;
 using Json = nlohmann::json;
 
 constexpr int kPayload = 4 << 20;
-// Where ip(8) and tc(8) are for the tests' own use.
+// The tests find ip(8) and tc(8) here for their own use.
 constexpr const char* kPath = "/usr/sbin:/usr/bin:/sbin:/bin";
 
 void RequireNamespaces() {
@@ -298,6 +299,30 @@ TEST_CASE("Both ends of a link take a new rate") {
   CHECK_THAT(shaping("gpu0"), ContainsSubstring("rate 3Mbit"));
   CHECK_THAT(shaping("leaf0"), ContainsSubstring("rate 3Mbit"));
   CHECK_THAT(shaping("gpu1"), ContainsSubstring("rate 400Mbit"));
+}
+
+TEST_CASE("A link takes a delay, carries a job under it, and gives it up") {
+  const RunningLab lab(Fabric("none"));
+  const int without = lab.Processes();
+  // A port that nobody listens on answers after one round trip.
+  const auto round_trip = [&] {
+    const absl::Time began = absl::Now();
+    CheckRefused(lab.Command("exec", {"ps0", "--", "bash", "-c", ": >/dev/tcp/gpu0/1"}), 1,
+                 "Connection refused");
+    return absl::Now() - began;
+  };
+  Output(lab.Command("link", {"gpu0", "leaf0", "--delay=10ms"}));
+  CHECK_THAT(lab.Exchange("ps0", "gpu0")("gpu0", "leaf0"), About(1));
+  Output(lab.Command("link", {"gpu0", "leaf0", "--delay=0.3s"}));
+  CHECK(round_trip() >= absl::Milliseconds(600));
+
+  Output(lab.Command("link", {"gpu0", "leaf0", "--delay=0"}));
+  round_trip();
+  CHECK(Eventually([&] { return lab.Processes() == without; }));
+  for (const std::string wrong : {"25", "-1ms", "11s"}) {
+    CheckRefused(lab.Command("link", {"gpu0", "leaf0", "--delay=" + wrong}), 2,
+                 "--delay takes a time with its unit");
+  }
 }
 
 TEST_CASE("Nothing outlives a lab") {

@@ -150,7 +150,7 @@ TEST_CASE("Daemons listen only on the given address and ports") {
   Host a;
   Host b;
   a.Wire(b, "eth0", "10.1.0");
-  // Without a token, so this also shows that --insecure lets them.
+  // There is no token, so this also shows that --insecure lets them.
   const Variables insecure = {{"BANYAN_INSECURE", "1"},
                               {"BANYAN_SCHEDULER", "10.1.0.1:7000"},
                               {"BANYAN_LISTEN", "10.1.0.1:7100-7103"}};

@@ -43,7 +43,8 @@ double LearningRate(size_t group, int round) {
 
 float Initial(size_t tensor, size_t index) { return SignedUnit(RandomBits(tensor, index)); }
 
-// Of the loss (a * w - b)^2 / 2, averaged over a range of a round's samples (a, b).
+// It is the gradient of the loss (a * w - b)^2 / 2, averaged over a range of a round's samples (a,
+// b).
 double Gradient(double weight, size_t tensor, size_t index, int round, int first, int count) {
   double sum = 0;
   for (int sample = first; sample < first + count; ++sample) {

@@ -20,7 +20,7 @@
 namespace banyan::testing {
 namespace {
 
-constexpr int kHosts = 10;  // So that a bitmap has two bytes.
+constexpr int kHosts = 10;  // With so many, a bitmap has two bytes.
 constexpr size_t kIpAt = ETH_HLEN;
 constexpr size_t kUdpAt = kIpAt + 20;
 
@@ -99,7 +99,7 @@ class BareSwitch {
     setns(home_.get(), CLONE_NEWNET);
   }
 
-  // With another switch's entry before its own.
+  // The route has another switch's entry before its own.
   std::string Route(const std::vector<uint32_t>& ports, uint32_t in_port = 1) const {
     net::MulticastRoute route{
         {{static_cast<uint16_t>(plane->id() + 1), 1, {{15, net::IndexSet::Of(0)}}},

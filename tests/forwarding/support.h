@@ -10,7 +10,7 @@
 
 namespace banyan::testing {
 
-// Where ip(8), tc(8) and nft(8) are.
+// The path leads to ip(8), tc(8) and nft(8).
 inline Variables WithSystemTools() { return {{"PATH", "/usr/sbin:/usr/bin:/sbin:/bin"}}; }
 
 inline void RequireRoot() {

@@ -65,7 +65,7 @@ bool Feed(std::string_view input) {
   net::FrameReader reader;
   while (!input.empty()) {
     size_t read = 0;
-    // In reads of several sizes.
+    // The input comes in reads of several sizes.
     std::string_view some = input.substr(0, 1 + input.size() % 97);
     for (const std::span<std::byte> space : reader.Space()) {
       const size_t bytes =

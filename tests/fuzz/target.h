@@ -9,7 +9,7 @@
 
 namespace banyan::fuzz {
 
-// Valid inputs, to start from.
+// It returns valid inputs, to start from.
 std::vector<std::string> Seeds();
 // Returns whether the input was accepted whole. Aborts where that breaks a promise.
 bool Feed(std::string_view input);

@@ -1,4 +1,4 @@
-// Whole jobs on GPU tensors, through the public API and the command line.
+// These tests run whole jobs on GPU tensors, through the public API and the command line.
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <future>
@@ -154,7 +154,7 @@ class Blockage {
   }
 
  private:
-  std::promise<void> lifted_;  // By its end.
+  std::promise<void> lifted_;  // Its end lifts it.
 };
 
 TEST_CASE("A call waits for its stream's earlier work, and holds up neither caller nor stream") {

@@ -14,7 +14,7 @@
 
 namespace banyan::testing {
 
-// For any thread, unlike Catch2's assertions.
+// Any thread may call it, unlike Catch2's assertions.
 inline void Must(const absl::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.ToString());
 }
@@ -33,7 +33,7 @@ Function* FromDriver(const char* name) {
   return reinterpret_cast<Function*>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), name));
 }
 
-// For what only it can show. Skips the test on a real GPU.
+// It is for what only the emulator can show, and skips the test on a real GPU.
 inline emulator::Machine& Emulator() {
   Gpu();
   auto* get = FromDriver<emulator::Machine*()>("EmulatedMachine");

@@ -28,7 +28,7 @@ std::vector<float> RandomFloats(size_t count, uint32_t seed) {
   return values;
 }
 
-// From the formats' definitions.
+// It follows the formats' definitions.
 double Decode(ElementType type, uint16_t bits) {
   if (type == ElementType::kBFloat16) return std::bit_cast<float>(uint32_t{bits} << 16);
   const int exponent = bits >> 10 & 31;

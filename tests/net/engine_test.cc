@@ -17,7 +17,8 @@ using Catch::Matchers::ContainsSubstring;
 
 constexpr MemberId kRelay{7};
 constexpr ConnectionId kParent{100};
-// In the order in which the relay dials them. The first has rank 0 below it, the second ranks 1-3.
+// They are in the order in which the relay dials them. The first has rank 0 below it, the second
+// ranks 1-3.
 constexpr ConnectionId kSmall{1};
 constexpr ConnectionId kLarge{2};
 constexpr size_t kChunkBytes = 256;
@@ -212,7 +213,8 @@ TEST_CASE("A higher lane overtakes at the next chunk, both ways, and within the 
   std::vector<TreePart> parts = Parts();
   parts[0].paced = true;
   parts[0].lanes = 2;
-  parts[0].rate = Rate::BitsPerSecond(8 * 304 * 1514.0 / 1448);  // About one frame a second.
+  // That is about one frame a second.
+  parts[0].rate = Rate::BitsPerSecond(8 * 304 * 1514.0 / 1448);
   relay.OpenAndStart(parts);
   for (const ConnectionId from : {kParent, kSmall, kLarge}) {
     for (model::ChunkId id = 0; id < 2; ++id) relay.Chunk(from, id, 1);

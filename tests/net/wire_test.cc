@@ -189,7 +189,7 @@ TEST_CASE("A handshake needs the token, and a recorded one opens nothing") {
   CHECK(!acceptor.Expect({.type = FrameType::kOpen, .payload_bytes = 16}).ok());
   const Frame hello = dialer.Hello();
   const Frame proof = *dialer.Answer(*acceptor.Answer(hello).value()).value();
-  CHECK(!dialer.Answer(proof).ok());  // Its own proof, reflected.
+  CHECK(!dialer.Answer(proof).ok());  // This is its own proof, reflected.
   CHECK(dialer.Answer(*acceptor.Answer(proof).value()).ok());
   CHECK((dialer.done() && acceptor.done()));
 

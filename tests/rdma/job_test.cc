@@ -1,4 +1,4 @@
-// Whole jobs of real processes over RDMA.
+// These tests run whole jobs of real processes over RDMA.
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <csignal>

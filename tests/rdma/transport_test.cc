@@ -176,7 +176,7 @@ TEST_CASE("open", "[.]") {
 // The next test runs this one as its peer.
 TEST_CASE("echo", "[.]") {
   Pair pair(OneCard());
-  // As a data loader's, it outlives its parent for a while.
+  // The child outlives its parent for a while, as a data loader's does.
   if (fork() == 0) _exit(static_cast<int>(sleep(20)));
   std::cerr << pair.target.rails.front().port << "\n";
   CHECK(pair.RunUntil([&] {

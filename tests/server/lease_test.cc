@@ -20,7 +20,7 @@ constexpr absl::Duration kPatience = absl::Seconds(3);
 struct Folder {
   Folder() { fs::create_directories(path); }
 
-  // As a host would whose locks cannot be seen here.
+  // It renews as a host would whose locks cannot be seen here.
   void RenewElsewhere(absl::Time time) const {
     std::ofstream(path / ".owner")
         << absl::StrFormat("far\n9\nhost9\nanother mount\n%d\n", absl::ToUnixMillis(time));

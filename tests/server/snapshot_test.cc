@@ -26,7 +26,7 @@ BlockStore::Options Options() {
           {1}};
 }
 
-// From the last element to the first, so that it meets the writer on its way.
+// It goes from the last element to the first, so that it meets the writer on its way.
 void StepAll(BlockStore& store, uint64_t round) {
   const std::vector<float> gradient(30'000, static_cast<float>(round + 1));
   for (uint32_t index = store.blocks().size(); index-- > 0;) {

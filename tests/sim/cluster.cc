@@ -164,10 +164,10 @@ Process& Cluster::AddRelay(const std::string& node, const relay::RelayOptions& o
   return Add(node, make, ports);
 }
 
-Process& Cluster::AddShard(const std::string& node, server::ShardOptions options) {
+Process& Cluster::AddShard(const std::string& node, server::ServerOptions options) {
   return Add(node, [&](net::MemberContext context) {
     options.background = std::bind_front(&Process::OnDisk, processes_.back().get());
-    return std::make_unique<server::Shard>(std::move(context), std::move(options));
+    return std::make_unique<server::Server>(std::move(context), std::move(options));
   });
 }
 

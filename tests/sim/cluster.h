@@ -11,7 +11,7 @@
 
 #include "relay/relay.h"
 #include "scheduler/scheduler.h"
-#include "server/shard.h"
+#include "server/server.h"
 #include "tests/sim/datagram_fabric.h"
 #include "tests/sim/process.h"
 #include "tests/sim/timeline.h"
@@ -44,15 +44,15 @@ class Cluster final : private scheduler::SchedulerOutlet {
   // With `ports`, its kernel forwards.
   Process& AddRelay(const std::string& node, const relay::RelayOptions& options = {},
                     size_t ports = 0);
-  Process& AddShard(const std::string& node, server::ShardOptions options = {.job = "job"});
+  Process& AddShard(const std::string& node, server::ServerOptions options = {.job = "job"});
   Process& AddWorker(const WorkerSetup& setup, Completion joined);
 
   // An operator's request, and its answer.
   proto::SchedulerMessage Ask(const proto::ClientMessage& request);
-  // The same, with nobody waiting for the answer.
+  // It does the same, with nobody waiting for the answer.
   void Tell(const proto::ClientMessage& request);
   proto::Status Status();
-  // Without asking the members for fresh reports, and taking no time.
+  // It asks the members for no fresh reports, and takes no time.
   proto::Status Peek() const { return scheduler_ ? scheduler_->Status() : proto::Status(); }
 
   void KillScheduler();
@@ -74,8 +74,8 @@ class Cluster final : private scheduler::SchedulerOutlet {
   DatagramFabric datagrams{*this};
   std::string topology_file;  // What a reload reads.
   absl::Duration disk_latency = absl::Milliseconds(5);
-  // For the processes that are added from now on: their budgets, and the longest that a turn takes
-  // which spends one.
+  // Processes that are added from now on get these: their budgets, and the longest that a turn
+  // takes which spends one.
   uint64_t turn_bytes = TurnBudget::kUsualBytes;
   absl::Duration turn_time = absl::Microseconds(20);
   // The processes that are added from now on have so many.
@@ -101,7 +101,7 @@ class Cluster final : private scheduler::SchedulerOutlet {
   proto::Welcome OpenSession(Process& process);
   void EndSession(Process& process);
   void Reconnect(Process& process);
-  // Unless the session has ended by then.
+  // The event is dropped if the session has ended by then.
   void ToScheduler(Process& from, std::function<void(MemberId)> event);
   void ToProcess(MemberId session, std::function<void(net::Member&)> event);
   // Runs it now, or once the process's path to the scheduler is mended.
@@ -114,11 +114,11 @@ class Cluster final : private scheduler::SchedulerOutlet {
   std::unique_ptr<scheduler::Scheduler> scheduler_;
   absl::Time scheduler_wake_at_ = absl::InfiniteFuture();
   bool scheduler_frozen_ = false;
-  std::vector<std::function<void()>> held_;  // For a frozen scheduler.
+  std::vector<std::function<void()>> held_;  // These wait for a frozen scheduler.
   uint64_t ids_ = 0;
   memory::BufferPool pool_;
   std::multiset<std::pair<std::string, std::string>> cuts_;
-  std::vector<std::unique_ptr<Process>> processes_;  // By address.
+  std::vector<std::unique_ptr<Process>> processes_;  // They are indexed by address.
   std::map<MemberId, Process*> sessions_;
   // The last message to a session that has no process.
   std::optional<proto::SchedulerMessage> direct_answer_;

@@ -64,9 +64,9 @@ TEST_CASE("Lossless compression changes no result") {
 }
 
 TEST_CASE("After an exact round, parameters are those of uncompressed training") {
-  // But for the rounding of merged messages, which no residual sees: three merges of sums up to 12,
-  // each to within one part in 256. A lost contribution would be at least 1 / 6. Deterministic jobs
-  // merge nothing.
+  // It is exact but for the rounding of merged messages, which no residual sees: three merges of
+  // sums up to 12, each to within one part in 256. A lost contribution would be at least 1 / 6.
+  // Deterministic jobs merge nothing.
   constexpr double kMerging = 3 * 12.0 / 256;
   const std::string compression = GENERATE("topk:0.05", "bf16", "int8");
   for (uint64_t seed = 0; seed < 8; ++seed) {

@@ -62,7 +62,7 @@ class DatagramFabric::Plane final : public net::ForwardingPlane {
   const std::string node_;
   const uint16_t id_;
   const size_t ports_;
-  std::vector<std::string> neighbours_;  // By port.
+  std::vector<std::string> neighbours_;  // They are indexed by port.
   std::multiset<std::pair<uint32_t, std::string>> admitted_;
 };
 

@@ -37,10 +37,10 @@ class DatagramFabric {
 
   Weather weather;
   uint64_t socket_room = 2 * kMiB;
-  // By the node that they lead to:
+  // These links are named by the node that they lead to.
   std::set<std::string> firewalled;
   std::map<std::string, double> lossy;
-  std::map<std::string, Rate> narrow;  // With a queue of 128 KiB.
+  std::map<std::string, Rate> narrow;  // Each has a queue of 128 KiB.
   std::map<std::string, uint64_t> carried_bytes;
   std::map<std::string, uint64_t> dropped_bytes;
 
@@ -67,7 +67,7 @@ class DatagramFabric {
   Cluster& cluster_;
   std::vector<std::unique_ptr<Sockets>> sockets_;
   std::vector<std::unique_ptr<Plane>> all_planes_;
-  std::map<std::string, Plane*> planes_;  // By node. One outlives its relay.
+  std::map<std::string, Plane*> planes_;  // They are keyed by node. One outlives its relay.
   std::map<std::string, std::vector<std::weak_ptr<Listener>>> listeners_;
   std::map<std::string, absl::Time> busy_until_;
 };

@@ -186,7 +186,7 @@ TEST_CASE("An attempt with another number of shards gets the servers that were s
     Scenario scenario(seed);
     Cluster& cluster = scenario.cluster;
     const bool keeps = seed % 2 == 1;
-    server::ShardOptions options{.job = "job"};
+    server::ServerOptions options{.job = "job"};
     if (keeps) options.checkpoints.folder = testing::ScratchPath("checkpoints");
     int declared = 0;
     const auto start = [&](uint32_t attempt) -> Process& {

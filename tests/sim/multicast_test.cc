@@ -110,7 +110,7 @@ TEST_CASE("Those that get no datagrams move to streams, and the rest keep theirs
 
 TEST_CASE("A receiver that pauses costs the others none of their datagrams") {
   MulticastJob job;
-  // So that the sender stops within a frame.
+  // The sender then stops within a frame.
   Set(job.script.options, "chunk-size", 128 * kKiB);
   job.fabric().socket_room = 20'000;
   ScriptedJob& running = job.scenario.Start(job.script);

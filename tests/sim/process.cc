@@ -174,7 +174,7 @@ void Process::Exit(bool orderly) {
   frozen_ = false;
   held_.clear();
   member_->Shut();
-  if (auto* shard = dynamic_cast<server::Shard*>(member_.get())) shard->lease().Release();
+  if (auto* server = dynamic_cast<server::Server*>(member_.get())) server->lease().Release();
   while (!connections_.empty()) {
     // Nobody waits for a connection that is still being made.
     const auto& [id, wires] = *connections_.begin();

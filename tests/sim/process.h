@@ -83,7 +83,7 @@ class Process final {
     size_t to_engine;
     Pipe pipe;
     std::deque<std::optional<net::Frame>> frames;  // An empty one is the end.
-    size_t arrived = 0;                            // Of those, but for a freeze or a cut.
+    size_t arrived = 0;  // So many of those have arrived, or would have but for a freeze or a cut.
     bool answered = false;
   };
   using WirePtr = std::shared_ptr<Wire>;
@@ -113,7 +113,7 @@ class Process final {
   uint64_t identity_ = 0;
   std::deque<Endpoint> endpoints_;
   std::map<net::ConnectionId, Connection> connections_;
-  MemberId session_{};  // 0 while it has none.
+  MemberId session_{};  // It is 0 while there is none.
   Pipe to_scheduler_;
   Pipe from_scheduler_;
   bool control_cut_ = false;

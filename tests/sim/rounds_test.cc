@@ -1,5 +1,5 @@
-// Random jobs through the real protocol code. A failure prints its seed; BANYAN_SIM_SEEDS=N tries
-// N seeds in place of the usual number.
+// These tests run random jobs through the real protocol code. A failure prints its seed;
+// BANYAN_SIM_SEEDS=N tries N seeds in place of the usual number.
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <cstdlib>
@@ -15,7 +15,7 @@ uint64_t Seeds(uint64_t usual) {
 }
 
 std::vector<std::string> SomeOf(const std::vector<std::string>& names, Timeline& rng) {
-  const uint64_t odds = rng.Below(3);  // None, all, or half.
+  const uint64_t odds = rng.Below(3);  // It chooses none, all, or half.
   std::vector<std::string> some;
   for (const std::string& name : names) {
     if (odds > 0 && rng.OneIn(odds)) some.push_back(name);
@@ -66,7 +66,7 @@ TEST_CASE("Reordered calls, slow children and tiny buffers neither deadlock nor 
     const Script script = RandomScript(seed, rng);
     ScriptedJob& job = scenario.Start(script);
     SlowSomeDown(scenario, job, script);
-    // Below a node's patience of 5 s, so the deadline cannot be what unblocked the job.
+    // That is below a node's patience of 5 s, so the deadline cannot be what unblocked the job.
     scenario.Finish(job, absl::Milliseconds(4900));
     scenario.CheckNothingIsHeld();
   }

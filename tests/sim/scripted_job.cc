@@ -43,7 +43,8 @@ ScriptedJob::ScriptedJob(Script script)
   for (uint32_t round = 0; round < script_.rounds; ++round) WriteRound(round, rng, values);
 }
 
-// In [1, 2) and exact in float16. One that is lost or doubled moves a mean by at least 1 / workers.
+// It lies in [1, 2) and is exact in float16. One that is lost or doubled moves a mean by at least 1
+// / workers.
 float ScriptedJob::Contribution(uint32_t round, uint32_t tensor, Rank rank, size_t index) const {
   const uint64_t stream = RandomBits(RandomBits(RandomBits(script_.seed, round), tensor), rank);
   return 1 + static_cast<float>(RandomBits(stream, index) % 1024) / 1024;

@@ -25,7 +25,7 @@ struct Script {
   uint32_t rounds = 4;
   uint32_t tensors = 6;
   uint32_t largest_tensor = 3000;    // Elements.
-  std::vector<uint32_t> priorities;  // By tensor; 0 for the rest.
+  std::vector<uint32_t> priorities;  // They are indexed by tensor, and the rest have 0.
 
   bool half_precision = true;  // Some tensors are float16.
   bool steps_only = false;     // Otherwise each tensor gets a random kind of call in each round.
@@ -33,11 +33,11 @@ struct Script {
   bool skip = false;           // Workers leave calls out.
   bool wait_in_round = false;  // One worker waits for a result before it goes on with the round.
   bool barriers = false;
-  // For lossy compression. The last round is made exact, and only its values are checked, to within
-  // this.
+  // It is for lossy compression. The last round is made exact, and only its values are checked, to
+  // within this.
   std::optional<double> final_tolerance;
   absl::Duration think = absl::Microseconds(300);  // The most between two calls.
-  absl::Duration compute;                          // Between rounds.
+  absl::Duration compute;                          // It passes between rounds.
 };
 
 // It must outlive the cluster, whose members hold its buffers.
@@ -49,7 +49,7 @@ class ScriptedJob {
   void Start(Cluster& cluster);
 
   bool ended() const;
-  // Empty where every member ended well and every result was right.
+  // It is empty where every member ended well and every result was right.
   std::string Problems() const;
 
   Process& worker(Rank rank) { return *players_[rank].process; }
@@ -57,7 +57,7 @@ class ScriptedJob {
   bool started() const { return started_ == players_.size() + shards_.size(); }
   uint32_t rounds_finished(Rank rank = 0) const { return players_[rank].rounds_finished; }
   const model::Model& model() const { return model_; }
-  // When a worker last received the tensor.
+  // A worker last received the tensor then.
   absl::Time received_at(uint32_t tensor) const { return received_at_.at(tensor); }
   // The bytes of every result, by round, and then by group and tensor.
   const std::map<std::pair<uint32_t, uint32_t>, std::string>& results() const { return results_; }

@@ -44,7 +44,7 @@ inline Status Expect(bool condition, const std::string& what) {
   return condition ? Status() : Status(Status::Code::kFailed, "expected that " + what + ". ");
 }
 
-// Empty where all are OK.
+// It is empty where all are OK.
 inline std::string Errors(const std::vector<Status>& statuses) {
   std::string errors;
   for (const Status& status : statuses) errors += status.message();

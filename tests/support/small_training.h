@@ -15,7 +15,7 @@ struct SmallTraining {
   struct Weights {
     // Large enough that one, two and three shards each cut it otherwise.
     std::vector<float> matrix = std::vector<float>(size_t{200} * 170, 0.5F);
-    std::vector<uint16_t> bias = std::vector<uint16_t>(7, 0x3f80);  // In bfloat16.
+    std::vector<uint16_t> bias = std::vector<uint16_t>(7, 0x3f80);  // It is in bfloat16.
     std::array<float, 1> scale = {2};
 
     bool operator==(const Weights&) const = default;

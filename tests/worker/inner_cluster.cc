@@ -10,7 +10,7 @@
 #include "cli/background_thread.h"
 #include "net/member/member_runtime.h"
 #include "scheduler/scheduler.h"
-#include "server/shard.h"
+#include "server/server.h"
 
 // OpenSSL is prebuilt, so ThreadSanitizer sees the copies in its table of names but not the atomics
 // that order them.
@@ -150,11 +150,11 @@ InnerCluster::InnerCluster(uint32_t engines, bool standby) : hub_(std::make_uniq
     const auto runtime = net::MemberRuntime::Connect(options, stop);
     if (!runtime.ok()) return;
     cli::BackgroundThread disk((*runtime)->loop());
-    server::Shard shard((*runtime)->context(),
-                        {.job = "default",
-                         .standby = stands_by,
-                         .background = std::bind_front(&cli::BackgroundThread::Run, &disk)});
-    (*runtime)->Run(shard, stop).IgnoreError();
+    server::Server server((*runtime)->context(),
+                          {.job = "default",
+                           .standby = stands_by,
+                           .background = std::bind_front(&cli::BackgroundThread::Run, &disk)});
+    (*runtime)->Run(server, stop).IgnoreError();
   };
   shard_ = std::jthread(serve, false);
   if (standby) standby_ = std::jthread(serve, true);

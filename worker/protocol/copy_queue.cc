@@ -6,7 +6,7 @@
 namespace banyan::worker {
 namespace {
 
-constexpr uint64_t kSmallestPiece = 256;
+constexpr uint64_t kMinPiece = 256;
 
 }  // namespace
 
@@ -31,7 +31,7 @@ void CopyQueue::Advance() {
       continue;
     }
     if (budget_.spent()) break;
-    const uint64_t most = std::max<uint64_t>(budget_.left() / kSmallestPiece, 1) * kSmallestPiece;
+    const uint64_t most = std::max<uint64_t>(budget_.left() / kMinPiece, 1) * kMinPiece;
     const uint64_t bytes = std::min(most, task.bytes - task.offset);
     error_ = task.work(std::exchange(task.offset, task.offset + bytes), bytes);
     budget_.Spend(bytes);

@@ -10,7 +10,7 @@ namespace banyan::worker {
 namespace {
 
 // A larger tensor will have left the cache by the time that its caller reads it.
-constexpr size_t kLargestCached = 4 * kMiB;
+constexpr size_t kMaxCachedResult = 4 * kMiB;
 
 // A pull takes the tensor's value however it came about. Other calls take only their own kind.
 bool Answers(net::ChunkOp op, CallKind kind) {
@@ -212,7 +212,7 @@ absl::Status RoundChunks::Deliver(uint32_t tensor, Use& use, const net::Frame& f
   if (place.data() != frame.payload.data()) {
     kernels::CopyChunk(
         frame.payload.data(), place.data(), place.size(),
-        use.target.size() > kLargestCached ? kernels::Reuse::kLate : kernels::Reuse::kSoon);
+        use.target.size() > kMaxCachedResult ? kernels::Reuse::kLate : kernels::Reuse::kSoon);
   }
   return absl::OkStatus();
 }

@@ -9,14 +9,14 @@
 namespace banyan::worker {
 namespace {
 
-constexpr uint64_t kLargestStateFrame = 256 * kKiB;
+constexpr uint64_t kMaxStateFrame = 256 * kKiB;
 // A shard answers at once, so this bounds what it holds for one worker.
 constexpr size_t kMaxStateRequests = 64;
 
 }  // namespace
 
 size_t StateTraffic::FrameBytes() const {
-  return std::min(kLargestStateFrame, trees_.window_bytes() / net::kChunksPerWindow) -
+  return std::min(kMaxStateFrame, trees_.window_bytes() / net::kChunksPerWindow) -
          sizeof(net::StateRequest);
 }
 

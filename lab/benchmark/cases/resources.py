@@ -1,9 +1,11 @@
 """The CPU time and memory of Banyan's processes."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 from lab.benchmark.bench import SLOW_ROUNDS, Bench
 from lab.benchmark.fabric import MIB, PAYLOAD, REFERENCE, Fabric
+from lab.benchmark.probe import PROBE, run_probe, tree_over
 from lab.benchmark.processes import (
     BenchmarkError,
     Process,
@@ -11,12 +13,18 @@ from lab.benchmark.processes import (
     cpu_seconds,
     peak_memory,
 )
-from lab.benchmark.report import Case, Row, figure, size_text, table, timing
+from lab.benchmark.report import Case, Row, figure, size_text, table, timing, verdict
 from lab.benchmark.results import Figures, Samples
 from lab.benchmark.rounds import round_times
 
 RACK = Fabric(spines=1, leaves=1, hosts_per_leaf=3, relays="leaves")
 RELAY_MEMORY_MIB = 128
+RELAY_ROUNDS = 7
+RELAY_LOADS = {
+    "200 Mbit/s": (RACK, PAYLOAD),
+    "1 Gbit/s": (replace(RACK, host_bps=1e9), 4 * PAYLOAD),
+    "Unshaped": (RACK.unshaped(), 4 * PAYLOAD),
+}
 
 
 def relay_costs(bench: Bench, name: str, fabric: Fabric, size: int, rounds: int) -> Samples:
@@ -42,10 +50,13 @@ def relay_costs(bench: Bench, name: str, fabric: Fabric, size: int, rounds: int)
 
 
 def measure_relay(bench: Bench) -> Samples:
-    return {
-        **relay_costs(bench, "shaped", RACK, PAYLOAD, rounds=11),
-        **relay_costs(bench, "unshaped", RACK.unshaped(), 4 * PAYLOAD, rounds=11),
-    }
+    samples: Samples = {}
+    for name, (fabric, size) in RELAY_LOADS.items():
+        samples |= relay_costs(bench, name, fabric, size, RELAY_ROUNDS)
+        with bench.lab(replace(fabric, relays="none")) as lab:
+            probed = run_probe(bench, lab, tree_over(fabric), "pull", size, RELAY_ROUNDS)
+        samples[f"{name} probe"] = [probed.cpu_s["leaf0"] / (size * (RELAY_ROUNDS + 1) / 1e9)]
+    return samples
 
 
 def memory_row(what: str, size: float, at_most: float | None) -> Row:
@@ -53,24 +64,26 @@ def memory_row(what: str, size: float, at_most: float | None) -> Row:
 
 
 def relay_table(figures: Figures) -> str:
-    shaped, unshaped = figures["shaped s/GB"], figures["unshaped s/GB"]
-    memory = max(figures["shaped memory"], figures["unshaped memory"])
-    return table(
-        [
-            figure("CPU time for a GB received, at 200 Mbit/s", shaped, " s", at_most=2.5),
-            figure("The same on unshaped links", unshaped, " s", at_most=2.5),
-            figure("What one core receives and forwards, unshaped", 8 / unshaped, " Gbit/s"),
-            memory_row("Peak resident memory", memory, RELAY_MEMORY_MIB),
-        ]
-    )
+    costs = []
+    for name in RELAY_LOADS:
+        ours, probe = figures[f"{name} s/GB"], figures[f"{name} probe"]
+        ratio = ours / probe
+        costs.append(
+            (name, f"{ours:.2f} s", f"{probe:.2f} s", f"{ratio:.2f}", verdict(ratio <= 1.25))
+        )
+    header = ("Links", "CPU time for a GB received", "The probe's", "Ratio", "At most 1.25")
+    memory = max(figures[f"{name} memory"] for name in RELAY_LOADS)
+    peak = memory_row("Peak resident memory", memory, RELAY_MEMORY_MIB)
+    return table(costs, header) + "\n\n" + table([peak])
 
 
 RELAY_CASE = Case(
     "A relay's cost",
-    "One relay copies pulls to three children over TCP: 16 MiB on shaped links and 64 MiB on "
-    "unshaped ones. Its CPU time includes the kernel's work in its system calls.",
+    "One relay copies pulls to three children over TCP: 16 MiB at 200 Mbit/s, and 64 MiB on faster "
+    "links. Its CPU time includes the kernel's work in its system calls.",
     measure_relay,
     relay_table,
+    [PROBE],
 )
 
 SIZES = (PAYLOAD, 10 * PAYLOAD)

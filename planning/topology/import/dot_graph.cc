@@ -13,7 +13,7 @@
 namespace banyan::planning {
 namespace {
 
-constexpr size_t kLongestValue = 64;
+constexpr size_t kMaxValue = 64;
 constexpr size_t kDeepest = 64;
 
 // What `node [...]` and `edge [...]` have set in a graph or subgraph.
@@ -154,7 +154,7 @@ class Parser {
         return source_.Error(next_.line, spelt.message());
       BANYAN_RETURN_IF_ERROR(Advance());
       BANYAN_ASSIGN_OR_RETURN(const std::string value, Name("a value"));
-      attributes[absl::AsciiStrToLower(key)] = value.substr(0, kLongestValue);
+      attributes[absl::AsciiStrToLower(key)] = value.substr(0, kMaxValue);
     }
     return attributes;
   }

@@ -18,7 +18,7 @@ namespace {
 
 constexpr Rate kDefaultRate = Rate::Gbps(100);
 constexpr size_t kUnreached = SIZE_MAX;
-constexpr size_t kLongestStem = kMaxNameLength - 20;
+constexpr size_t kMaxStem = kMaxNameLength - 20;
 
 std::string SortedHostlist(std::vector<std::string> names) {
   std::ranges::sort(names, InHostlistOrder);
@@ -172,7 +172,7 @@ void TopologyDraft::MendNames() {
       const std::string wish = FitForHostlist(node.name);
       std::string name = wish;
       while (!taken.insert(name).second)
-        name = absl::StrCat(wish.size() > kLongestStem ? "node" : wish, "_", ++clashes);
+        name = absl::StrCat(wish.size() > kMaxStem ? "node" : wish, "_", ++clashes);
       if (std::exchange(node.name, name) != name) changed.push_back(name);
     }
   }

@@ -76,7 +76,7 @@ CUresult Add(CUstream stream, std::function<void()> work) {
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 extern "C" {
 
-// For the tests.
+// The tests reach the machine through this.
 Machine* EmulatedMachine() { return &Machine::Get(); }
 
 CUresult cuInit(unsigned flags) { return CUDA_SUCCESS; }

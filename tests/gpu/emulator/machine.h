@@ -37,7 +37,7 @@ class Stream {
 };
 
 struct Allocation {
-  int gpu;  // Or kPinned.
+  int gpu;  // It may also be kPinned.
   size_t bytes;
   std::byte* real;
   uint64_t id;
@@ -52,12 +52,12 @@ class Machine {
   void Free(const void* address);
   std::optional<Allocation> Find(const void* address, size_t* offset = nullptr);
 
-  // Where the bytes at an address are, for work on `gpu`. Those that a GPU could not reach end the
-  // process, as does running past their end.
+  // It returns where the bytes at an address are, for work on `gpu`. Those that a GPU could not
+  // reach end the process, as does running past their end.
   std::byte* Reach(int gpu, const void* address, size_t bytes, bool pageable = false);
 
-  std::atomic<size_t> capacity = size_t{4} << 30;  // Of each GPU.
-  std::atomic<uint64_t> bus_bytes = 0;             // Of tensors and messages, either way.
+  std::atomic<size_t> capacity = size_t{4} << 30;  // Each GPU has so many bytes.
+  std::atomic<uint64_t> bus_bytes = 0;             // It counts tensors and messages, either way.
   std::atomic<uint64_t> launches = 0;
   std::atomic<bool> faulted = false;
   std::atomic<void*> captured = nullptr;  // A stream that some thread is capturing into a graph.

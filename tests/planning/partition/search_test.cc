@@ -35,7 +35,7 @@ double Simulate(Schedule schedule, uint32_t count, const std::vector<StageCost>&
     uint32_t forwards = 0;
     uint32_t backwards = 0;
     double now = 0;
-    std::vector<double> activations;  // When each has arrived.
+    std::vector<double> activations;  // These are the times at which each has arrived.
     std::vector<double> gradients;
   };
   std::vector<Stage> stages(costs.size());
@@ -120,7 +120,7 @@ TEST_CASE("The search equals an exhaustive one on 1,000 small cases") {
     REQUIRE_THAT(found.choice.step_s, WithinRel(best, 1e-7));
     REQUIRE_THAT(TrueStep(each, found.choice.batching.count, found.choice.cuts),
                  WithinRel(best, 1e-7));
-    // With nothing to start from, so that a bound which is too high cannot hide.
+    // It has nothing to start from, so that a bound which is too high cannot hide.
     Choice alone;
     int64_t budget = INT64_MAX;
     for (const Pipeline& pipeline : pipelines) REQUIRE(BranchAndBound(pipeline, alone, budget));

@@ -170,7 +170,7 @@ class TreeOracle {
   size_t receivers_ = 0;  // They come first, then the source, then the relays.
   size_t size_ = 0;
   std::vector<Hop> hops_;
-  std::vector<std::vector<Choice>> best_;  // By set of receivers, then by vertex.
+  std::vector<std::vector<Choice>> best_;  // It is indexed by set of receivers, then by vertex.
 };
 
 std::string ShapeFault(const Topology& topology, const Demand& demand, const Tree& tree) {

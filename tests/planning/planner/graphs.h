@@ -36,10 +36,10 @@ struct GraphSize {
 // ones for relays.
 Topology RandomGraph(GraphKind kind, GraphSize size, uint64_t seed);
 
-// From ps0 to every w host.
+// The demand is from ps0 to every w host.
 Demand ToAllWorkers(const Topology& topology);
 
-// From and to the hosts that two hostlists name.
+// The demand is from and to the hosts that two hostlists name.
 Demand DemandBetween(const Topology& topology, std::string_view sources,
                      std::string_view receivers);
 

@@ -26,7 +26,7 @@ struct Result {
   std::string notes;
 };
 
-// Also checks that the way in which the source was saved makes no difference.
+// It also checks that the way in which the source was saved makes no difference.
 Result Import(const std::string& text, const ImportOptions& options = {}) {
   const absl::StatusOr<Imported> imported = ImportTopology(text, "source", options);
   REQUIRE(imported.status() == absl::OkStatus());

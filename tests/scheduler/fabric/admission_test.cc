@@ -19,11 +19,11 @@ using Catch::Matchers::ContainsSubstring;
 struct Tenant {
   double weight = 1;
   double min_gbps = 0;
-  double gigabits = 1;  // In each round.
+  double gigabits = 1;  // Each round moves so many.
   absl::Duration pause = absl::Microseconds(300);
   Routing routing = Routing::kPathAware;
 
-  absl::Time next = kStart;  // When it next asks or releases.
+  absl::Time next = kStart;  // It next asks or releases then.
   int rounds = 0;
   double least_gbps = 1e9;
   double gbps = 0;  // The mean over the whole run.
@@ -185,7 +185,7 @@ TEST_CASE("The ledger books all or nothing") {
   CHECK(ledger.available() == ledger.capacities());
 }
 
-// Random events, with a record of what the jobs have been told.
+// It makes random events, and records what the jobs have been told.
 class Chaos {
  public:
   explicit Chaos(int seed) : random_(seed), fabric_(StartFabric(kShape)) {}

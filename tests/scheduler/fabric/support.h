@@ -1,4 +1,4 @@
-// Shared by the tests of Fabric.
+// The tests of Fabric share these.
 #pragma once
 
 #include <memory>
@@ -18,7 +18,7 @@ inline constexpr JobId kA{1};
 inline constexpr JobId kB{2};
 inline constexpr JobId kC{3};
 
-// With every expected relay registered.
+// Every expected relay is registered with it.
 inline std::unique_ptr<Fabric> StartFabric(const planning::SpineLeaf& shape) {
   const planning::Topology topology = lab::SpineLeafTopology(shape);
   auto fabric = std::make_unique<Fabric>(topology, kLease, 1);

@@ -157,7 +157,7 @@ class FaultInjector : protected SimJob {
     }
   }
 
-  // As by Slurm, and often for longer than the job's timeout.
+  // It suspends as Slurm does, and often for longer than the job's timeout.
   std::string Suspend() {
     if (!Calm()) return "";
     const bool scheduler_too = rng_.OneIn(3);
@@ -365,7 +365,7 @@ class FaultInjector : protected SimJob {
   uint64_t faults_left_ = 0;
   bool armed_ = false;
   bool truce_ = false;       // The present fault is to be met alone.
-  absl::Duration overtime_;  // That suspensions add to the time allowed.
+  absl::Duration overtime_;  // Suspensions add so much to the time allowed.
   bool ending_ = false;
   bool may_go_back_ = false;
 };

@@ -183,7 +183,8 @@ class FaultScenario : FaultInjector {
   }
 
   std::pair<uint64_t, uint64_t> membership_id_;
-  std::map<const Process*, uint64_t> last_runs_;  // Of the members' last memberships.
+  // These are the runs of the members' last memberships.
+  std::map<const Process*, uint64_t> last_runs_;
   std::set<const Process*> set_aside_;
   uint64_t claiming_run_ = 0;
   bool locked_out_ = false;

@@ -10,7 +10,7 @@
 namespace banyan::sim {
 
 struct Verdict {
-  // Empty where all results were right, all members ended well and nothing is held.
+  // It is empty where all results were right, all members ended well and nothing is held.
   std::string problem;
   std::map<std::string, int> faults;
   std::map<std::string, int> seen;  // What else came about, such as a late worker.

@@ -48,8 +48,8 @@ Oracle::Oracle(uint64_t seed, const Shape& shape)
   momentum_.resize(common_[0].size());
 }
 
-// Of size 1 to 2, with one sign in a round. One that is lost or doubled moves a mean by 1 / workers
-// or more.
+// Inputs have a size of 1 to 2, and one sign in a round. One that is lost or doubled moves a mean
+// by 1 / workers or more.
 std::vector<float> Oracle::Input(TensorRole role, uint64_t round, Rank rank,
                                  TensorRole size_of) const {
   if (skips_ && role != kStored) round = 0;

@@ -53,10 +53,10 @@ class Oracle {
   struct Witness {
     Rank rank;
     uint64_t round;    // The caller's.
-    uint64_t version;  // Of the results.
+    uint64_t version;  // This is the version of the results.
     // Differs between tries at a round that no worker has seen both of.
     uint64_t lineage;
-    bool first;  // Since it declared.
+    bool first;  // It is the first since the worker declared.
   };
 
   // These return what is wrong, or nothing.
@@ -85,9 +85,9 @@ class Oracle {
   const bool lossy_;
   model::Model model_;
   std::map<uint64_t, std::vector<float>> first_seen_;  // Rows, by key.
-  Choices common_;                                     // By rounds.
+  Choices common_;                                     // It is keyed by rounds.
   std::vector<float> momentum_;
-  std::map<std::pair<uint64_t, uint64_t>, Values> results_;  // By lineage and round.
+  std::map<std::pair<uint64_t, uint64_t>, Values> results_;  // It is keyed by lineage and round.
 };
 
 }  // namespace banyan::sim

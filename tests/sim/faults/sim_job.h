@@ -113,7 +113,7 @@ class SimJob {
   }
 
   void StartServer() {
-    server::ShardOptions options{.job = "job", .log = Logger()};
+    server::ServerOptions options{.job = "job", .log = Logger()};
     DrawTurns();
     if (shape_.checkpoints) options.checkpoints = {.folder = folder_, .rounds = 4, .keep = 2};
     servers_.push_back(&cluster_.AddShard(absl::StrCat("ps", servers_started_++ % kServerNodes),
@@ -132,7 +132,7 @@ class SimJob {
     workers_[rank] = &sim_workers_.emplace_back(cluster_, training_, setup);
   }
 
-  // Those that must end well.
+  // It returns those that must end well.
   std::vector<Process*> Members() const {
     std::vector<Process*> members = servers_;
     for (const SimWorker* worker : workers_) {
@@ -164,7 +164,7 @@ class SimJob {
 
   const Shape shape_;
   const std::function<void(std::string_view)> log_;
-  // In memory where possible, since every checkpoint syncs.
+  // It is in memory where possible, since every checkpoint syncs.
   const std::filesystem::path folder_ =
       (access("/dev/shm", W_OK) == 0 ? std::filesystem::path("/dev/shm")
                                      : std::filesystem::temp_directory_path()) /
@@ -176,10 +176,10 @@ class SimJob {
   Timeline& rng_ = cluster_.timeline;
   std::vector<Process*> relays_;
   std::vector<Process*> servers_;
-  std::vector<SimWorker*> workers_;  // By rank.
+  std::vector<SimWorker*> workers_;  // They are indexed by rank.
   uint32_t servers_started_ = 0;
   uint32_t attempt_ = 0;
-  int repairs_ = 0;  // That have yet to be made.
+  int repairs_ = 0;  // So many have yet to be made.
   absl::Time disturbed_at_;
 };
 

@@ -193,7 +193,7 @@ void SimWorker::NextCall() {
   });
 }
 
-// By what the other programs have done, and not by what the library says.
+// It judges by what the other programs have done, and not by what the library says.
 void SimWorker::CheckLead() {
   if (setup_.options.may_skip_workers()) {
     if (!attendance_.throughout.Contains(setup_.rank))

@@ -35,7 +35,7 @@ class SimWorker {
 
   Process& process() const { return *process_; }
   const WorkerSetup& setup() const { return setup_; }
-  // When it last finished a round.
+  // It last finished a round then.
   absl::Time finished_at() const { return finished_at_; }
 
   uint64_t lineage = 0;
@@ -46,7 +46,8 @@ class SimWorker {
   // caller would.
   Completion Then(void (SimWorker::*next)(), absl::Duration pause = absl::ZeroDuration());
   void WatchWait(uint64_t wait, absl::Duration delay);
-  // As the client does. Its other requests follow a wait, after which the gate is open.
+  // It passes the gate as the client does. Its other requests follow a wait, after which the gate
+  // is open.
   void Request(worker::CallGate<worker::WorkerMember>::Request request);
   void Report(std::string_view problem);
   void Declare();
@@ -77,7 +78,7 @@ class SimWorker {
   worker::RoundAttendance attendance_;
   uint64_t seen_lineage_ = 0;
   uint64_t had_ = 0;                 // The version of its last results.
-  uint64_t loaded_in_ = 0;           // As in the membership under which it got them.
+  uint64_t loaded_in_ = 0;           // It is as in the membership under which it got them.
   std::vector<worker::Call> calls_;  // Yet to be made, last first.
 };
 

@@ -1,4 +1,4 @@
-#include "server/shard.h"
+#include "server/server.h"
 
 #include <algorithm>
 #include <utility>
@@ -10,7 +10,7 @@
 
 namespace banyan::server {
 
-Shard::Shard(net::MemberContext context, ShardOptions options)
+Server::Server(net::MemberContext context, ServerOptions options)
     : net::Member(std::move(context)),
       net::TransferClient(engine(), net::Purpose::kRound),
       options_(std::move(options)),
@@ -27,12 +27,12 @@ Shard::Shard(net::MemberContext context, ShardOptions options)
   Register(std::move(registration));
 }
 
-void Shard::Stop() {
+void Server::Stop() {
   if (!replicated()) return Finish(absl::OkStatus());
   if (!std::exchange(stopping_, true)) AskToLeave();
 }
 
-void Shard::AskAgain() {
+void Server::AskAgain() {
   // Before its first membership, the job may be another run under the new scheduler.
   if (!rejoin_state_.has_membership()) {
     ++orders_;
@@ -42,7 +42,7 @@ void Shard::AskAgain() {
   AskToLeave();
 }
 
-void Shard::AskToLeave() {
+void Server::AskToLeave() {
   proto::ClientMessage message;
   if (job_over_) {
     message.mutable_leave();
@@ -54,17 +54,17 @@ void Shard::AskToLeave() {
   Send(std::move(message));
 }
 
-void Shard::AddRejoinState(proto::Registration& registration) const {
+void Server::AddRejoinState(proto::Registration& registration) const {
   if (rejoin_state_.has_membership()) *registration.mutable_rejoin_state() = rejoin_state_;
 }
 
-bool Shard::occupied() const {
+bool Server::occupied() const {
   const ReplicationEnd* const followed =
       replicated() && !session() ? replicated()->replication() : nullptr;
   return phase_ == Phase::kRunning || (followed != nullptr && !followed->broken());
 }
 
-void Shard::OnMessage(const proto::SchedulerMessage& message, absl::Time now) {
+void Server::OnMessage(const proto::SchedulerMessage& message, absl::Time now) {
   if (message.has_ended()) {
     const absl::Status verdict = net::FromProto(message.ended().error());
     if (message.ended().displaced() && saves() && !failing()) return SaveAndEnd(verdict);
@@ -75,7 +75,7 @@ void Shard::OnMessage(const proto::SchedulerMessage& message, absl::Time now) {
   if (absl::Status status = Handle(message, now); !status.ok()) FailHere(status);
 }
 
-absl::Status Shard::Handle(const proto::SchedulerMessage& message, absl::Time now) {
+absl::Status Server::Handle(const proto::SchedulerMessage& message, absl::Time now) {
   if (message.has_load()) return OnLoad(message.load());
   if (message.has_start()) return OnStart(message.start());
   if (message.has_follow()) return OnFollow(message.follow());
@@ -100,7 +100,7 @@ absl::Status Shard::Handle(const proto::SchedulerMessage& message, absl::Time no
   return session()->OnPlan(message.plan());
 }
 
-void Shard::OnHalt(const proto::Halt& halt) {
+void Server::OnHalt(const proto::Halt& halt) {
   EndAlone();
   rejoin_state_.set_epoch(halt.epoch());
   deserted_ |= halt.deserted();
@@ -115,7 +115,7 @@ void Shard::OnHalt(const proto::Halt& halt) {
   if (doubts) Doubt();
 }
 
-proto::Position Shard::Position() const {
+proto::Position Server::Position() const {
   proto::Position position;
   position.set_epoch(rejoin_state_.epoch());
   position.set_deserted(deserted_);
@@ -123,37 +123,38 @@ proto::Position Shard::Position() const {
   return position;
 }
 
-BlockStore::Options Shard::StoreOptions(
+BlockStore::Options Server::StoreOptions(
     uint32_t shard, const google::protobuf::RepeatedField<double>& shares) const {
   return {model_, {shares.begin(), shares.end()}, shard, options_.memory_bytes};
 }
 
-void Shard::LoseTrees() {
+void Server::LoseTrees() {
   if (phase_ == Phase::kRunning) phase_ = Phase::kIdle;
 }
 
-void Shard::AbandonTrees() {
+void Server::AbandonTrees() {
   engines().ForEach([&](net::Engine& each) { each.AbandonAll(job(), net::Purpose::kRound); });
   LoseTrees();
 }
 
-void Shard::LetGo() {
+void Server::LetGo() {
   const net::Engines::Pause pause(engines());
   move_.reset();
   other_.reset();
   role_.Release();
 }
 
-absl::StatusOr<std::unique_ptr<ReplicatedShard>> Shard::Hold(Replica::Setup setup, uint64_t since) {
+absl::StatusOr<std::unique_ptr<ReplicatedShard>> Server::Hold(Replica::Setup setup,
+                                                              uint64_t since) {
   BANYAN_RETURN_IF_ERROR(setup.store->CheckFits(options_.gpu == nullptr));
   if (options_.gpu != nullptr) {
     BANYAN_ASSIGN_OR_RETURN(setup.gpu, gpu::Lane::Create(*options_.gpu));
   }
   return std::make_unique<ReplicatedShard>(std::move(setup), since, engine(),
-                                           std::bind_front(&Shard::OnReplicationClosed, this));
+                                           std::bind_front(&Server::OnReplicationClosed, this));
 }
 
-absl::Status Shard::OnStart(const proto::Start& start) {
+absl::Status Server::OnStart(const proto::Start& start) {
   EndAlone();
   BANYAN_ASSIGN_OR_RETURN(model_, model::FromProto(start.model()));
   *rejoin_state_.mutable_membership() = start.membership();
@@ -190,7 +191,7 @@ absl::Status Shard::OnStart(const proto::Start& start) {
   return absl::OkStatus();
 }
 
-absl::Status Shard::Serve(uint32_t shard) {
+absl::Status Server::Serve(uint32_t shard) {
   const proto::Membership& membership = rejoin_state_.membership();
   if (!replicated() ||
       replicated()->since() != membership.shards(static_cast<int>(shard)).since() || session()) {
@@ -214,7 +215,7 @@ absl::Status Shard::Serve(uint32_t shard) {
   return absl::OkStatus();
 }
 
-absl::Status Shard::StandBy(uint32_t shard) {
+absl::Status Server::StandBy(uint32_t shard) {
   const proto::Membership& membership = rejoin_state_.membership();
   const uint64_t since = membership.standbys(static_cast<int>(shard)).since();
   if (replicated() && replicated()->since() == since) return absl::OkStatus();
@@ -227,7 +228,7 @@ absl::Status Shard::StandBy(uint32_t shard) {
   return absl::OkStatus();
 }
 
-absl::Status Shard::OnFollow(const proto::Follow& follow) {
+absl::Status Server::OnFollow(const proto::Follow& follow) {
   if (!session())
     return net::ProtocolError("the scheduler gave a standby to a server that is no shard");
   return replicated()->AddStandby({{job(), net::Purpose::kReplication},
@@ -237,7 +238,7 @@ absl::Status Shard::OnFollow(const proto::Follow& follow) {
                                   [this, epoch = follow.epoch()] { SendReady(epoch); });
 }
 
-absl::Status Shard::OnFetch(const proto::Fetch& fetch) {
+absl::Status Server::OnFetch(const proto::Fetch& fetch) {
   if (!session()) return absl::OkStatus();
   const net::TreeKey stream{{job(), net::Purpose::kFetch, fetch.rank()},
                             fetch.ticket(),
@@ -248,20 +249,20 @@ absl::Status Shard::OnFetch(const proto::Fetch& fetch) {
   return absl::OkStatus();
 }
 
-void Shard::SendReady(uint64_t epoch) {
+void Server::SendReady(uint64_t epoch) {
   proto::ClientMessage message;
   message.set_ready(epoch);
   Send(std::move(message));
 }
 
-std::optional<net::Closure> Shard::OnTreeOpened(const net::TreePart& part) {
+std::optional<net::Closure> Server::OnTreeOpened(const net::TreePart& part) {
   if (!part.is_root() || !session() || !session()->IsCurrent(part.key))
     return net::Closure::Broken("the plan is an old one, or another job's");
   session()->OnTreeOpened(part);
   return std::nullopt;
 }
 
-void Shard::OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) {
+void Server::OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) {
   if (outcome() || !session() || halting() || !session()->IsCurrent(tree) || closure.done()) return;
   LoseTrees();
   if (closure.reason == net::Closure::Reason::kJobOver) {
@@ -279,30 +280,30 @@ void Shard::OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) 
   }
 }
 
-void Shard::OnReplicationClosed(const net::TreeKey& stream, const net::Closure& closure) {
+void Server::OnReplicationClosed(const net::TreeKey& stream, const net::Closure& closure) {
   if (outcome()) return;
   if (closure.reason == net::Closure::Reason::kJobOver) return OnJobOver();
   if (session()) ReportBroken(stream, closure.done() ? "a standby has ended" : closure.message);
 }
 
 // A shard has its last checkpoint to see to.
-void Shard::OnJobOver() {
+void Server::OnJobOver() {
   LoseTrees();
   job_over_ = true;
   AskToLeave();
   if (!saves()) Finish(absl::OkStatus(), net::Closure::JobOver());
 }
 
-absl::Status Shard::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
+absl::Status Server::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
   return session() ? session()->OnFrame(tree, std::move(frame)) : absl::OkStatus();
 }
 
-std::string Shard::Label() const {
+std::string Server::Label() const {
   return session() ? absl::StrCat("shard ", replicated()->replica().store().shard(), " on ", node())
                    : "the server on " + node();
 }
 
-absl::Time Shard::Advance(absl::Time now) {
+absl::Time Server::Advance(absl::Time now) {
   if (failing()) return absl::InfiniteFuture();
   const absl::StatusOr<absl::Time> wake = AdvanceWork(now);
   if (!wake.ok()) FailHere(wake.status());
@@ -312,7 +313,7 @@ absl::Time Shard::Advance(absl::Time now) {
                    AdvanceStop(now), checkpointer_.Advance(now)});
 }
 
-absl::StatusOr<absl::Time> Shard::AdvanceWork(absl::Time now) {
+absl::StatusOr<absl::Time> Server::AdvanceWork(absl::Time now) {
   absl::Time wake = absl::InfiniteFuture();
   if (replicated()) {
     BANYAN_ASSIGN_OR_RETURN(wake, replicated()->Advance(now));
@@ -335,7 +336,7 @@ absl::StatusOr<absl::Time> Shard::AdvanceWork(absl::Time now) {
 }
 
 // The scheduler sees to a server that is stopping, unless it is away.
-absl::Time Shard::AdvanceStop(absl::Time now) {
+absl::Time Server::AdvanceStop(absl::Time now) {
   if (!stopping_) return absl::InfiniteFuture();
   stop_seen_at_ = stop_seen_at_.value_or(now);
   const absl::Time due = *stop_seen_at_ + net::kTimeToDrain + timeout();

@@ -1,5 +1,5 @@
-// The part of Shard that deals with the checkpoint folder: claiming it, loading from it, and saving
-// to it when the scheduler is away.
+// The part of Server that deals with the checkpoint folder: claiming it, loading from it, and
+// saving to it when the scheduler is away.
 #include <utility>
 
 #include "base/status.h"
@@ -7,11 +7,11 @@
 #include "model/model_proto.h"
 #include "net/control/messages.h"
 #include "net/control/registration.h"
-#include "server/shard.h"
+#include "server/server.h"
 
 namespace banyan::server {
 
-Checkpointer::Then Shard::Step(bool again, std::function<void()> next) {
+Checkpointer::Then Server::Step(bool again, std::function<void()> next) {
   return [this, again, next = std::move(next), order = orders_](const absl::Status& status) {
     if (order != orders_ || failing()) return;
     if (status.ok()) return next();
@@ -19,13 +19,13 @@ Checkpointer::Then Shard::Step(bool again, std::function<void()> next) {
   };
 }
 
-void Shard::Resign(const absl::Status& cause) {
+void Server::Resign(const absl::Status& cause) {
   proto::ClientMessage message;
   net::ToProto(cause, *message.mutable_unfit());
   Send(std::move(message));
 }
 
-void Shard::OnClaim(const proto::Claim& claim) {
+void Server::OnClaim(const proto::Claim& claim) {
   ++orders_;
   checkpointer_.set_run(claim.job());
   const Checkpointer::Then answer =
@@ -35,7 +35,7 @@ void Shard::OnClaim(const proto::Claim& claim) {
   checkpointer_.Inspect(Step(true, [this, answer] { checkpointer_.Reclaim(answer); }));
 }
 
-absl::Status Shard::OnLoad(const proto::Load& load) {
+absl::Status Server::OnLoad(const proto::Load& load) {
   if (load.shard() >= static_cast<uint32_t>(load.shares_size()))
     return net::ProtocolError("the scheduler named no shard");
   ++orders_;
@@ -55,7 +55,7 @@ absl::Status Shard::OnLoad(const proto::Load& load) {
   return absl::OkStatus();
 }
 
-absl::Status Shard::OnLoaded(uint64_t epoch, absl::StatusOr<Checkpointer::Loaded> loaded) {
+absl::Status Server::OnLoaded(uint64_t epoch, absl::StatusOr<Checkpointer::Loaded> loaded) {
   if (!loaded.ok()) return loaded.status();
   BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<ReplicatedShard> held,
                           Hold(std::move(loaded->replica), epoch));
@@ -70,7 +70,7 @@ absl::Status Shard::OnLoaded(uint64_t epoch, absl::StatusOr<Checkpointer::Loaded
   return absl::OkStatus();
 }
 
-void Shard::KeepFolder(bool lead) {
+void Server::KeepFolder(bool lead) {
   if (!checkpointer_.has_folder()) return;
   checkpointer_.set_run(rejoin_state_.membership().job());
   // One that holds a shard's state is worth more than its folder.
@@ -85,7 +85,7 @@ void Shard::KeepFolder(bool lead) {
   });
 }
 
-void Shard::Doubt() {
+void Server::Doubt() {
   checkpointer_.FindNewest([this, order = orders_](uint64_t newest) {
     if (order != orders_) return;
     phase_ = Phase::kHalting;
@@ -96,7 +96,7 @@ void Shard::Doubt() {
   });
 }
 
-bool Shard::saves() const {
+bool Server::saves() const {
   const proto::Membership& membership = rejoin_state_.membership();
   return membership.checkpoints() && replicated() &&
          std::ranges::any_of(membership.shards(), [&](const proto::ShardAssignment& assignment) {
@@ -104,13 +104,13 @@ bool Shard::saves() const {
          });
 }
 
-void Shard::SaveAndEnd(const absl::Status& verdict) {
+void Server::SaveAndEnd(const absl::Status& verdict) {
   Withdraw(verdict);
   AbandonTrees();
   doom_ = verdict;
 }
 
-absl::StatusOr<absl::Time> Shard::AdvanceStranded(absl::Time now) {
+absl::StatusOr<absl::Time> Server::AdvanceStranded(absl::Time now) {
   if (doom_ && !absence()) Fail(*doom_);
   // Other shards may have saved and gone by the time that a scheduler is back.
   const bool concluding = job_over_ && stranding_ && stranding_->saving;

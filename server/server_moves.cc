@@ -1,20 +1,20 @@
-// The part of Shard that moves its state to other shards, and takes theirs.
+// The part of Server that moves its state to other shards, and takes theirs.
 #include <utility>
 
 #include "base/status.h"
 #include "model/model_proto.h"
-#include "server/shard.h"
+#include "server/server.h"
 
 namespace banyan::server {
 
-void Shard::BeginMove(JobId job, uint64_t epoch) {
+void Server::BeginMove(JobId job, uint64_t epoch) {
   move_ = std::make_unique<Move>(job, epoch, engine(), [this, job, epoch](std::string_view cause) {
     ReportBroken({{job, net::Purpose::kMove}, epoch},
                  absl::StrCat("the server on ", node(), ": ", cause));
   });
 }
 
-absl::Status Shard::OnGather(const proto::Gather& gather) {
+absl::Status Server::OnGather(const proto::Gather& gather) {
   const proto::Load& part = gather.part();
   BeginMove(JobId{gather.job()}, part.epoch());
   other_.reset();
@@ -29,7 +29,7 @@ absl::Status Shard::OnGather(const proto::Gather& gather) {
   return absl::OkStatus();
 }
 
-absl::Status Shard::OnScatter(const proto::Scatter& scatter) {
+absl::Status Server::OnScatter(const proto::Scatter& scatter) {
   if (!move_) BeginMove(JobId{scatter.job()}, scatter.epoch());
   if (!replicated())
     return net::ProtocolError("the scheduler named a server that lacks the shard's state");
@@ -40,7 +40,7 @@ absl::Status Shard::OnScatter(const proto::Scatter& scatter) {
   });
 }
 
-absl::Status Shard::AdvanceMove() {
+absl::Status Server::AdvanceMove() {
   BANYAN_RETURN_IF_ERROR(move_->Advance());
   std::optional<Replica::Setup> gathered = move_->TakeGathered();
   if (!gathered) return absl::OkStatus();
@@ -53,11 +53,11 @@ absl::Status Shard::AdvanceMove() {
   return absl::OkStatus();
 }
 
-void Shard::CheckMove(const absl::Status& status) {
+void Server::CheckMove(const absl::Status& status) {
   if (!status.ok() && move_) move_->BreakOff(status.message());
 }
 
-void Shard::Choose(uint64_t since) {
+void Server::Choose(uint64_t since) {
   if (!other_ || since == 0 || other_->since() != since) return;
   if (replicated()) replicated()->EndReplication();
   other_ = role_.HoldInstead(std::move(other_));

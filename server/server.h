@@ -14,7 +14,7 @@
 
 namespace banyan::server {
 
-struct ShardOptions {
+struct ServerOptions {
   std::string job;
   bool standby = false;
   gpu::Device* gpu = nullptr;  // It is set where the optimizer runs on a GPU.
@@ -26,9 +26,9 @@ struct ShardOptions {
   std::function<void()> keep_feed = [] {};
 };
 
-class Shard final : public net::Member, private net::TransferClient {
+class Server final : public net::Member, private net::TransferClient {
  public:
-  Shard(net::MemberContext context, ShardOptions options);
+  Server(net::MemberContext context, ServerOptions options);
 
   // Ends once the round in progress has, and its checkpoint is written.
   void Stop() override;
@@ -116,7 +116,7 @@ class Shard final : public net::Member, private net::TransferClient {
   ShardSession* session() const { return role_.session(); }
   JobId job() const { return JobId{rejoin_state_.membership().job()}; }
 
-  const ShardOptions options_;
+  const ServerOptions options_;
   Checkpointer checkpointer_;
   proto::RejoinState rejoin_state_;
   model::Model model_;
