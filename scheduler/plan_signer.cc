@@ -12,6 +12,7 @@
 #include "net/control/registration.h"
 #include "net/wire/tree_part.h"
 #include "scheduler/addressing.h"
+#include "scheduler/fabric/plan_shape.h"
 #include "scheduler/multicast_layout.h"
 
 namespace banyan::scheduler {
@@ -198,14 +199,6 @@ std::string Label(const TreeVertex& vertex) {
 
 std::string_view NodeOfLabel(std::string_view label) { return label.substr(label.rfind(' ') + 1); }
 
-uint32_t Depth(const JobTree& tree) {
-  std::vector<uint32_t> depths(tree.vertices.size());
-  for (size_t index = 1; index < depths.size(); ++index) {
-    depths[index] = depths[tree.vertices[index].parent] + 1;
-  }
-  return std::ranges::max(depths);
-}
-
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(
     const net::TransferId& transfer, const JobPlan& plan, const PlanSettings& settings,
     const Cluster& cluster, const std::function<const Peer&(const TreeVertex&)>& peer_at) {
@@ -227,6 +220,9 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
     header.set_depth(std::max(header.depth(), Depth(tree)));
     if (cluster.paced) header.set_rate_bps(header.rate_bps() + tree.rate.bits_per_second());
   }
+
+  header.set_turns(TurnsOnPath(plan));
+  header.set_duty(DutyOfBusiest(plan));
 
   const uint32_t stripes = settings.stripes.count;
   const uint32_t groups = settings.options.group_count();

@@ -42,9 +42,6 @@ std::string Label(const TreeVertex& vertex);
 // For a node of a topology, whose name has no spaces.
 std::string_view NodeOfLabel(std::string_view label);
 
-// The most hops from the shard to a worker.
-uint32_t Depth(const JobTree& tree);
-
 // One message for each shard, with the trees of one group after another. Those of a group that has
 // no rank left are empty. `peer_at` finds the process at a vertex.
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(

@@ -252,7 +252,7 @@ absl::Status Aggregator::Finish(uint32_t tree, uint32_t lane, memory::Payload fu
   return outlet_.Finish(tree, {{.type = net::FrameType::kFinish,
                                 .round = round_.value_or(0),
                                 .value = bytes,
-                                .lane = static_cast<uint16_t>(lane)},
+                                .lane = static_cast<uint8_t>(lane)},
                                {},
                                std::move(full_tables)});
 }

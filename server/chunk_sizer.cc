@@ -11,12 +11,6 @@ namespace {
 constexpr uint32_t kMinChunk = 4 * kKiB;
 // Larger chunks leave the processor's cache, and do not fit a slot of shared memory.
 constexpr uint32_t kMaxChunk = kMiB;
-// A chunk also queues behind other shards' chunks and on slow paths, which the model leaves out. So
-// where hops times shards exceed one shard's depth over relays, it stops growing at this time on a
-// link.
-constexpr double kDepthWithRelays = 4;
-constexpr absl::Duration kMaxInChain = absl::Microseconds(500);
-constexpr uint32_t kMinLimitInChain = 16 * kKiB;
 constexpr double kFlattestRamp = 1 << 20;
 // Processor time counts for this much beside the round's length, since training wants it too.
 constexpr double kProcessorWeight = 0.5;
@@ -24,6 +18,12 @@ constexpr double kProcessorWeight = 0.5;
 constexpr double kWorthGrowing = 1.002;
 // New sizes cost every member a new schedule.
 constexpr double kWorthChanging = 1.01;
+
+// Linux passes TCP's data along in packets of just under 64 KiB, and of at most 17 pieces. With its
+// header and seal, a chunk of 64 KiB would take two of those, and one of 56 KiB takes one.
+uint32_t FitToPackets(uint32_t bytes) {
+  return bytes >= 64 * kKiB && bytes <= 256 * kKiB ? bytes / 8 * 7 : bytes;
+}
 
 // A round as a flow shop: every chunk takes its turn at the slowest stage, and the first and last
 // must cross all the others as well.
@@ -36,14 +36,17 @@ class RoundModel {
     const double link =
         pipeline.rate ? absl::ToDoubleSeconds(pipeline.rate->TimeFor(kGiB)) / kGiB : 0;
     const auto crossing =
-        static_cast<float>(std::max<double>(cost.latency.per_byte, pipeline.depth * link));
+        static_cast<float>(std::max<double>(cost.latency.per_byte, pipeline.turns * link));
     latency_ = {ways * cost.latency.each, ways * crossing};
-    processor_ = {ways * cost.busiest.each, ways * cost.busiest.per_byte};
+    const float duty = ways * static_cast<float>(pipeline.duty);
+    processor_ = {duty * cost.busiest.each, duty * cost.busiest.per_byte};
     wire_per_byte_ = pipeline.rate ? link / share : cost.slowest_wire_per_byte;
 
     // Chunks may grow only as fast as the other stages gain on the slowest, or it would run dry.
     const double slowest = std::max<double>(wire_per_byte_, processor_.per_byte);
-    const double gain = slowest - static_cast<double>(crossing) / pipeline.depth;
+    const double gain =
+        slowest -
+        std::max<double>(cost.latency.per_byte / static_cast<double>(pipeline.depth), link);
     ramp_ = gain * kFlattestRamp > latency_.per_byte ? latency_.per_byte / gain : kFlattestRamp;
   }
 
@@ -103,12 +106,10 @@ model::ChunkSizes ChunkSizer::Choose(double share, bool upward, double compresse
       best = sizes;
       best_seconds = seconds;
     }
-    if (wire.depth / wire.largest_share > kDepthWithRelays && wire.rate &&
-        most >= kMinLimitInChain && wire.rate->TimeFor(most) >= kMaxInChain) {
-      break;
-    }
   }
   if (!last_ || model.Seconds(*last_) > best_seconds * kWorthChanging) last_ = best;
+  if (compressed == 1 && last_->edge_bytes == last_->max_bytes && last_->max_bytes < wire.bytes / 4)
+    return model::ChunkSizes::Fixed(FitToPackets(last_->max_bytes));
   const auto dense = [&](uint32_t bytes) {
     return std::bit_floor(static_cast<uint32_t>(std::min<double>(bytes / compressed, largest)));
   };

@@ -18,6 +18,9 @@ struct Pipeline {
   std::optional<Rate> rate;  // This is the rate of all its trees, where they are paced.
   uint32_t depth = 1;        // Hops from a shard to its furthest worker.
   uint64_t window_bytes = 0;
+  // scheduler/fabric/plan_shape.h describes these two.
+  double turns = depth;
+  double duty = 1;
 };
 
 class ChunkSizer {

@@ -302,7 +302,7 @@ net::Frame Replica::ResultFrame(model::ChunkId id, net::ChunkOp op, memory::Payl
                                 .element_type = tensor.type,
                                 .round = wire_round_,
                                 .value = id,
-                                .lane = static_cast<uint16_t>(tensor.priority)};
+                                .lane = static_cast<uint8_t>(tensor.priority)};
   return {header, {}, std::move(payload)};
 }
 

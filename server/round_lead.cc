@@ -68,7 +68,7 @@ absl::Time RoundLead::Prepare(absl::Time now) {
     const bool fits = !wanted_ || (request_->upward == wanted_->terms.upward &&
                                    request_->binding == Binds(wanted_->terms));
     const absl::Time pause_ends = idle_since_.value_or(now) + kMaxPause;
-    if (!fits || !MayStand(now) || now >= pause_ends) {
+    if (!fits || !MayStand(*request_, now) || now >= pause_ends) {
       Release();
     } else if (!wanted_) {
       return pause_ends;
@@ -103,6 +103,7 @@ absl::Time RoundLead::Advance(absl::Time now) {
     last_terms_ = wanted_->terms;
     last_terms_.revision = revisions_++;
     last_terms_.share = grant.share();
+    last_terms_.invites_ahead = grant.uncontested();
     start_(wanted_->round, last_terms_);
   }
   // A worker that has left is let go only once the scheduler knows of its last round.
@@ -126,14 +127,14 @@ void RoundLead::CloseRound(absl::Time now) {
   revisions_ = 0;
   idle_since_ = now;
   const bool close = wanted_ || (!gaps_.empty() && gaps_.back() < kMaxPause);
-  if (!close || !MayStand(now) || !request_) return Release();
+  if (!request_ || !close || !MayStand(*request_, now)) return Release();
   request_->used = true;
   request_->announced = false;
 }
 
-bool RoundLead::MayStand(absl::Time now) const {
-  return request_ && request_->grant && now < request_->stands_until &&
-         net::CallersRound(done_) < request_->grant->stands_until();
+bool RoundLead::MayStand(const Request& request, absl::Time now) const {
+  return request.grant && now < request.stands_until &&
+         net::CallersRound(done_) < request.grant->stands_until();
 }
 
 void RoundLead::Reserve(const net::RoundTerms& terms, absl::Time now) {

@@ -66,7 +66,7 @@ class RoundLead {
   void Reserve(const net::RoundTerms& terms, absl::Time now);
   // With `stands`, it only tells the scheduler of the rounds.
   void Release(bool stands = false);
-  bool MayStand(absl::Time now) const;
+  bool MayStand(const Request& request, absl::Time now) const;
   // Returns when the next round is likely to begin, where the last few came at a steady pace.
   std::optional<Interval> Forecast() const;
 

@@ -31,6 +31,8 @@ RoundTuner::RoundTuner(const net::JobOptions& options, const model::Model& model
 void RoundTuner::OnPlan(const proto::Plan& plan) {
   if (plan.rate_bps() > 0) pipeline_.rate = Rate::BitsPerSecond(plan.rate_bps()) / stripes_.count;
   pipeline_.depth = plan.depth();
+  pipeline_.turns = plan.turns();
+  pipeline_.duty = plan.duty();
   pipeline_.window_bytes = plan.window_bytes();
   sizer_.SetPipeline(pipeline_);
 }

@@ -36,14 +36,15 @@ void ShardSession::FollowFetches() {
     courier_.Tell(each.engine(), [&each, fetching = fetching_] { each.SetFetching(fetching); });
 }
 
-// Without a regrouping, a plan changes only between rounds, so no chunk is under way on the old
-// trees.
+// Without a regrouping, a plan changes only between rounds, so the old trees have no chunks but
+// those that were sent ahead, which workers send again.
 absl::Status ShardSession::OnPlan(const proto::Plan& plan) {
   if (plan.trees().empty() || plan.trees().size() % (stripes_.count * trees_.groups()) != 0)
     return net::ProtocolError("a plan lacks trees for some of the job's stripes or groups");
   trees_.OnPlan(plan.epoch(), plan.trees().size());
   rates_[trees_.shard()].resize(trees_.in_group());
   dealt_for_.reset();
+  started_.reset();
   done_ = net::Tally<uint64_t>(trees_.groups());
   barriers_ = net::Tally<net::BarrierMark>(trees_.groups());
   for (uint32_t group = 0; group < trees_.groups(); ++group) {
@@ -202,8 +203,18 @@ void ShardSession::StartRound(uint64_t round, net::RoundTerms terms) {
   tuned_ = !net::IsCatchUp(round) && !repaired;
   if (tuner_ && !repaired) tuner_->Tune(terms);
   if (resumed && earlier_terms_) terms.chunks = earlier_terms_->chunks;
+  terms.repeats = Repeats(round, terms);
+  started_ = {round, terms};
   error_.Update(Start(
       {{.type = net::FrameType::kStart, .round = round}, {}, home_.pool().Copy(terms.Encode())}));
+}
+
+// Nodes may first see different revisions of a round's terms, so all of them say the same.
+bool ShardSession::Repeats(uint64_t round, const net::RoundTerms& terms) const {
+  if (!started_) return false;
+  const auto& [last_round, last] = *started_;
+  if (last_round == round) return last.repeats;
+  return last_round + 2 == round && terms.AsksTheSameAs(last) && terms.chunks == last.chunks;
 }
 
 absl::Status ShardSession::Start(const net::Frame& start) {

@@ -67,6 +67,7 @@ class ShardSession {
   absl::Status AnswerStateRequest(uint32_t tree, net::Frame frame);
   absl::Status OnLeadFrame(uint32_t group, const net::Frame& frame);
   void StartRound(uint64_t round, net::RoundTerms terms);
+  bool Repeats(uint64_t round, const net::RoundTerms& terms) const;
   void SendResults();
 
   const proto::Membership membership_;
@@ -106,6 +107,8 @@ class ShardSession {
   net::Tally<net::BarrierMark> barriers_{trees_.groups()};
   // These are the terms of an earlier try at the round that this membership resumes.
   std::optional<net::RoundTerms> earlier_terms_;
+  // These are the last round to have started on the newest trees, and its terms.
+  std::optional<std::pair<uint64_t, net::RoundTerms>> started_;
   bool tuned_ = false;  // The round in progress is one to learn from.
   absl::Status error_;
 };

@@ -20,8 +20,11 @@ std::atomic<int (*)()> interrupt_check = nullptr;
 void SetInterruptCheck(int (*check)()) { interrupt_check = check; }
 
 void Pending::Complete(absl::Status status) {
-  const std::lock_guard lock(mutex_);
-  status_ = std::move(status);
+  {
+    const std::lock_guard lock(mutex_);
+    status_ = std::move(status);
+  }
+  // A waiter that woke under the lock would only go to sleep again.
   completed_.notify_all();
 }
 

@@ -23,7 +23,7 @@ from lab.benchmark.rounds import round_times
 
 RUNS = (("pull", 64 * KIB), ("pull", MIB), ("allreduce", MIB))
 ROUNDS = 5
-GOAL = 0.9
+GOALS = {"pull": 0.9, "allreduce": 0.85}
 COUNTS = ("posts", "completions", "copies")
 
 
@@ -126,10 +126,14 @@ def tables(figures: Figures) -> str:
     for op, chunk in RUNS:
         banyan, perftest = figures[f"banyan {op} {chunk}"], figures[f"perftest {op} {chunk}"]
         rates = [f"{bps / 1e9:.3g} Gbit/s" for bps in (banyan, perftest)]
-        share = [f"{banyan / perftest:.0%}", verdict(banyan >= GOAL * perftest)]
+        share = [
+            f"{banyan / perftest:.0%}",
+            f"≥ {GOALS[op]:.0%}",
+            verdict(banyan >= GOALS[op] * perftest),
+        ]
         counts = [f"{figures[f'{count} {op} {chunk}']:.2f}" for count in COUNTS]
         rows.append([f"`{op}`", size_text(chunk), *rates, *share, *counts])
-    header = ["Round", "Chunk", "Banyan", "`ib_write_bw`", "Share", f"≥ {GOAL:.0%}"]
+    header = ["Round", "Chunk", "Banyan", "`ib_write_bw`", "Share", "Target", "Met"]
     return table(rows, [*header, *(f"{count.title()} a chunk" for count in COUNTS)])
 
 

@@ -69,7 +69,8 @@ void HoldPackets(const net::Descriptor& tap, Clock::duration delay) {
 absl::Status DelayArrivals(planning::LinkId link, absl::Duration delay, const Iproute& iproute) {
   const std::string name = DelayInterface(link);
   if (if_nametoindex(name.c_str()) != 0) {
-    BANYAN_RETURN_IF_ERROR(iproute.Tc(UndivertScript(link)));
+    // There is no filter where the last try failed to add it.
+    iproute.Tc(UndivertScript(link)).IgnoreError();
     BANYAN_RETURN_IF_ERROR(iproute.Ip(absl::StrCat("link delete ", name, "\n")));
   }
   if (delay == absl::ZeroDuration()) return absl::OkStatus();

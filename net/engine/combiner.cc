@@ -41,6 +41,13 @@ void Combiner::StartRound(const RoundTerms& terms) {
   pulls_.clear();
   oldest_.Clear();
   for (Child& child : children_) child.ended = child.late = false;
+  for (size_t left = outgoing_.size(); left > 0; --left) {
+    if (outgoing_.front().frame.header.ahead != 0) {
+      TakeNext();
+    } else {
+      outgoing_.Push(outgoing_.Pop());
+    }
+  }
 }
 
 bool Combiner::Admit(size_t child, const Frame& frame) {

@@ -40,13 +40,18 @@ class Combiner {
 
   Combiner(Options options, memory::BufferPool& pool, compress::Encoder& encoder);
 
-  // Every child has ended the last round, and everything has been taken.
+  // Every child has ended the last round, and everything of it has been taken. It drops the frames
+  // that were to go ahead of these terms.
   void StartRound(const RoundTerms& terms);
 
-  // Whether `child` has credit for the frame. If so, the credit is taken and Add must follow.
+  // Whether `child` has credit for the frame. If so, the credit is taken, and Add or Discard
+  // must follow.
   [[nodiscard]] bool Admit(size_t child, const Frame& frame);
   // It takes a kUp, kRequest or kEnd frame.
   absl::Status Add(size_t child, Frame frame);
+  void Discard(size_t child, const Frame& frame) {
+    children_[child].window.Free(CreditCost(frame));
+  }
 
   // Lets incomplete chunks go where nothing else can move. Returns when to call it again.
   absl::Time Unblock(absl::Time now);

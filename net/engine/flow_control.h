@@ -25,17 +25,11 @@ class Pacer {
   absl::Time free_at() const { return free_at_; }
 
   // With no `rate`, nothing is paced.
-  void Spend(const Frame& frame, std::optional<Rate> rate, absl::Time now) {
-    if (!rate || !frame.carries_tensor()) return;
-    free_at_ =
-        std::max(free_at_, now - kCatchUp) + rate->TimeFor(static_cast<double>(frame.wire_bytes()));
-  }
+  void Spend(const Frame& frame, std::optional<Rate> rate, absl::Time now);
 
  private:
-  // A sender that was woken late may make up this much lost time in a burst.
-  static constexpr absl::Duration kCatchUp = absl::Milliseconds(8);
-
   absl::Time free_at_ = absl::InfinitePast();
+  uint64_t round_ = 0;  // The last chunk was of this round.
 };
 
 class SendWindow {

@@ -54,7 +54,7 @@ TreeNode::TreeNode(const TreePart& part, memory::BufferPool& pool, compress::Enc
   lanes_.reserve(part.lanes);
   for (uint32_t number = 0; number < part.lanes; ++number) {
     lanes_.push_back(
-        {.number = static_cast<uint16_t>(number),
+        {.number = static_cast<uint8_t>(number),
          .booked = number < part.booked_lanes(),
          .combiner = Combiner(CombinerOptions(part), pool, encoder),
          .to_parent = SendWindow(window_bytes_),
@@ -140,6 +140,7 @@ absl::Status TreeNode::FromChild(size_t child, Frame frame) {
       return absl::OkStatus();
     case FrameType::kUp:
     case FrameType::kEnd:
+      if (frame.header.ahead != 0) return OnAhead(child, std::move(frame));
       BANYAN_RETURN_IF_ERROR(CheckInRound(frame));
       [[fallthrough]];
     case FrameType::kRequest:
@@ -151,6 +152,28 @@ absl::Status TreeNode::FromChild(size_t child, Frame frame) {
   }
 }
 
+// Such a frame crosses one hop at most before the terms have come, since the nodes above may still
+// be in the last round.
+absl::Status TreeNode::OnAhead(size_t child, Frame frame) {
+  Lane& lane = lanes_[frame.header.lane];
+  const uint64_t round = frame.header.round;
+  if (started_ && started_->first >= round) {
+    frame.header.ahead = 0;
+    if (repeats_) return FromChild(child, std::move(frame));
+    lane.combiner.Discard(child, frame);
+  } else if (branches_.empty() && client_ != kParentPort) {
+    if (std::exchange(passed_ahead_, round) != round) StartSums({});
+    return lane.combiner.Add(child, std::move(frame));
+  } else {
+    lane.ahead.Push({child, std::move(frame)});
+  }
+  return absl::OkStatus();
+}
+
+void TreeNode::StartSums(const RoundTerms& terms) {
+  for (Lane& lane : lanes_) lane.combiner.StartRound(terms);
+}
+
 // Flooding puts a round's terms ahead of its first chunk on every hop, in both directions.
 absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
   BANYAN_ASSIGN_OR_RETURN(const RoundTerms terms, RoundTerms::DecodeStart(frame.payload.view()));
@@ -159,10 +182,11 @@ absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
   if (memory::BufferPool::Footprint(terms.chunks.max_bytes) * kChunksPerWindow > window_bytes_) {
     return ProtocolError("a round's chunks are too large for its windows");
   }
-  if (!started_ || started_->first != stage.first) {
-    for (Lane& lane : lanes_) lane.combiner.StartRound(terms);
-  }
+  const bool under_way = (started_ && started_->first == stage.first) ||
+                         (terms.repeats && passed_ahead_ == stage.first);
+  if (!under_way) StartSums(terms);
   started_ = stage;
+  repeats_ = terms.repeats;
   has_rate_ = true;
   begun_ = std::max(begun_, std::optional(std::pair(frame.header.round, terms.upward)));
   if (planned_rate_) {
@@ -172,6 +196,12 @@ absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
   watched_rate_ = terms.need == Need::kValues ? down_rate_ : std::nullopt;
   for (Port port = 0; port < ports_; ++port) {
     if (port != from) outlet_.Emit(port, frame);
+  }
+  for (Lane& lane : lanes_) {
+    for (size_t left = lane.ahead.size(); left > 0; --left) {
+      auto [child, held] = lane.ahead.Pop();
+      BANYAN_RETURN_IF_ERROR(OnAhead(child, std::move(held)));
+    }
   }
   return absl::OkStatus();
 }

@@ -81,13 +81,15 @@ class TreeNode {
     bool copied = false;  // A switch copies the lane to it, and it is sent nothing from here.
   };
   struct Lane {
-    uint16_t number;
+    uint8_t number;
     bool booked;
     Combiner combiner;
     SendWindow to_parent;
     ReceiveWindow from_parent;
     std::vector<Child> children;  // Other processes only.
     memory::RingQueue<Frame> submitted;
+    // These children's frames wait for their round's terms, against their credit.
+    memory::RingQueue<std::pair<size_t, Frame>> ahead;
     memory::RingQueue<Frame> downward;  // A frame stays here until every child has been sent it.
     uint64_t first_downward = 0;
     uint64_t sent_down = 0;
@@ -102,6 +104,8 @@ class TreeNode {
 
   absl::Status FromParent(Frame frame);
   absl::Status FromChild(size_t child, Frame frame);
+  absl::Status OnAhead(size_t child, Frame frame);
+  void StartSums(const RoundTerms& terms);
   absl::Status OnStart(Port from, const Frame& frame);
   absl::Status OnRate(const Frame& frame);
   absl::Status OnBegin(Frame frame);
@@ -129,7 +133,9 @@ class TreeNode {
   std::optional<std::pair<uint64_t, bool>> begun_;
   // The latest kStart: its round and revision.
   std::optional<std::pair<uint64_t, uint32_t>> started_;
-  bool has_rate_ = false;  // A kStart or a kRate has come.
+  bool repeats_ = false;                  // That kStart lets the frames that were sent ahead count.
+  std::optional<uint64_t> passed_ahead_;  // A leaf has passed frames of this round on ahead.
+  bool has_rate_ = false;                 // A kStart or a kRate has come.
   std::optional<Rate> down_rate_;
   std::optional<Rate> up_rate_;
   std::optional<Rate> watched_rate_;  // It is set in a round that laggards may be left out of.

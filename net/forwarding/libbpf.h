@@ -1,5 +1,6 @@
 // The few calls of the host's libbpf that a relay needs. It is loaded at run time, so that Banyan
-// starts on hosts that lack it. These declarations follow the library's stable ABI, version 1.
+// starts on hosts that lack it. The build's environment has no libbpf either, so these
+// declarations follow its stable ABI, and CI checks them against its headers.
 #pragma once
 
 #include <cstdarg>

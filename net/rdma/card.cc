@@ -83,9 +83,8 @@ absl::StatusOr<std::unique_ptr<Card>> Card::Open(RdmaContext& context, ChosenPor
   card->domain = std::move(domain);
   BANYAN_ASSIGN_OR_RETURN(card->limits, QueryLimits(id, *card->domain, context.options.limits));
   ibv_device_attr device{};
-  card->repeats_local_requests = card->limits.windows &&
-                                 verbs().query_device(id.verbs, &device) == 0 &&
-                                 device.vendor_id == kSoftRoceVendor;
+  card->is_software =
+      verbs().query_device(id.verbs, &device) == 0 && device.vendor_id == kSoftRoceVendor;
   card->completions.reset(verbs().create_comp_channel(id.verbs));
   if (card->completions == nullptr) return VerbsError("create a completion channel");
   return card;

@@ -36,9 +36,7 @@ struct Card {
   RdmaContext& context;
   const ChosenPort chosen;
   CardLimits limits;
-  // When Soft-RoCE sends a packet again, it also repeats the bindings and invalidations that were
-  // queued behind it, which then fail. So there they are posted only to an empty queue.
-  bool repeats_local_requests = false;
+  bool is_software = false;  // It is Soft-RoCE.
   uint16_t port = 0;
   Domain domain;
   Owned<ibv_comp_channel> completions;

@@ -80,6 +80,10 @@ class RdmaChannel final : public Channel,
   }
 
  private:
+  // When Soft-RoCE sends a packet again, it also repeats the bindings and invalidations that were
+  // queued behind it, which then fail. So there they are posted only to an empty queue.
+  bool repeats_local_requests() const { return card_.is_software && card_.limits.windows; }
+
   size_t Read(std::span<std::byte> into) {
     size_t done = 0;
     while (done < into.size() && !received_.empty()) {
@@ -126,7 +130,7 @@ class RdmaChannel final : public Channel,
     }
     const bool finished = !farewell_.ok() || (ending_ && unsent_.empty() && departures_.empty());
     absl::Status status =
-        packets_.Post(finished || (card_.repeats_local_requests && landings_.has_requests()));
+        packets_.Post(finished || (repeats_local_requests() && landings_.has_requests()));
     if (status.ok() && finished && packets_.queue().empty()) status = PeerClosed();
     if (!status.ok()) OnFault(status);
   }
@@ -134,12 +138,14 @@ class RdmaChannel final : public Channel,
   // Grants go first, since the peer can send nothing large without them.
   absl::Status Gather() {
     if (!ending_ && landings_.has_requests()) {
-      if (card_.repeats_local_requests && !packets_.queue().empty()) return absl::OkStatus();
+      if (repeats_local_requests() && !packets_.queue().empty()) return absl::OkStatus();
       BANYAN_RETURN_IF_ERROR(landings_.Advance(packets_));
     }
     while (!unsent_.empty() && packets_.can_send())
       packets_.Send(PacketKind::kBytes, unsent_.Pop());
-    return departures_.Advance(packets_);
+    BANYAN_ASSIGN_OR_RETURN(const bool more, departures_.Advance(packets_));
+    if (more) AdvanceSoon();
+    return absl::OkStatus();
   }
 
   // Both ends report the break, and either may be heard first, so both must know its cause.

@@ -13,6 +13,10 @@ namespace {
 constexpr size_t kMaxGranted = 64;
 static_assert(kMaxGranted * sizeof(Grant) <= RdmaTerms::kPacketBytes);
 
+// Soft-RoCE does a write's work within the call that posts it. Meanwhile this thread grants
+// nothing, and the other direction stands still.
+constexpr size_t kSoftwarePostBytes = 128 * kKiB;
+
 uintptr_t AddressOf(const memory::Payload& payload) {
   return reinterpret_cast<uintptr_t>(payload.data());
 }
@@ -40,12 +44,16 @@ absl::Status Departures::Prepare(const memory::Payload& payload) {
   return CopyPayload(payload, source_.memory);
 }
 
-absl::Status Departures::Advance(Packets& packets) {
+absl::StatusOr<bool> Departures::Advance(Packets& packets) {
+  size_t budget = card_.is_software ? kSoftwarePostBytes : SIZE_MAX;
   while (!grants_.empty() && packets.can_send()) {
+    if (budget == 0) return true;
     if (source_.memory.empty()) BANYAN_RETURN_IF_ERROR(Prepare(offered_.front()));
     const Grant& grant = grants_.front();
     memory::Payload& rest = source_.memory;
-    const auto bytes = static_cast<uint32_t>(std::min<size_t>(rest.size(), message_bytes_));
+    const auto bytes =
+        static_cast<uint32_t>(std::min({rest.size(), size_t{message_bytes_}, budget}));
+    budget -= bytes;
     ibv_send_wr write{.opcode = IBV_WR_RDMA_WRITE};
     write.wr.rdma = {grant.address + grant.bytes - rest.size(), grant.key};
     const ibv_sge source{AddressOf(rest), bytes, source_.region->lkey};
@@ -61,7 +69,7 @@ absl::Status Departures::Advance(Packets& packets) {
     offered_.Pop();
     grants_.Pop();
   }
-  return absl::OkStatus();
+  return false;
 }
 
 void Departures::Clear() {

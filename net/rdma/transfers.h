@@ -25,8 +25,9 @@ class Departures {
 
   void Offer(memory::Payload payload) { offered_.Push(std::move(payload)); }
   absl::Status OnGrants(std::span<const std::byte> grants);
-  // Writes what has been granted, as far as credits and the queue allow.
-  absl::Status Advance(Packets& packets);
+  // Writes what has been granted, as far as credits and the queue allow. It returns true where it
+  // has stopped early, so that other work may come in between.
+  absl::StatusOr<bool> Advance(Packets& packets);
 
   bool empty() const { return offered_.empty(); }
   void Clear();

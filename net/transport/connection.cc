@@ -23,16 +23,17 @@ void Connection::Dial(Attempt attempt) {
   unopened_ = absl::OkStatus();
   for (std::shared_ptr<Channel>& channel : std::exchange(attempt_.channels, {})) {
     members_.push_back(
-        {std::make_shared<Flow>(context_, *this, std::move(channel), Handshake::Side::kDialer)});
+        {std::make_shared<Flow>(context_, *this, std::move(channel), Handshake::Side::kDialer),
+         is_rdma() && members_.size() % 2 == 1});
     members_.back().flow->Start(attempt_.timeout);
   }
 }
 
-absl::Status Connection::Join(Flow& flow) {
+absl::Status Connection::Join(Flow& flow, bool for_dialer) {
   if (closing_) return PeerClosed();
   if (members_.size() == terms_.flows) return ProtocolError("a connection has too many flows");
   flow.set_owner(*this);
-  members_.push_back({flow.shared_from_this()});
+  members_.push_back({flow.shared_from_this(), for_dialer});
   return absl::OkStatus();
 }
 
@@ -40,8 +41,10 @@ void Connection::OnAuthenticated(Flow& flow) {
   opened_ = true;
   attempt_.carrier.round_trip = flow.round_trip();
   WarnOfIdleRails();
-  flow.Send(
-      {{.type = FrameType::kJoin, .value = terms_.flows}, {}, context_.pool.Copy(terms_.name)});
+  const uint16_t for_dialer = is_rdma() && !MemberOf(flow).for_peer ? 1 : 0;
+  flow.Send({{.type = FrameType::kJoin, .value = terms_.flows, .kind = for_dialer},
+             {},
+             context_.pool.Copy(terms_.name)});
   while (!unsent_.empty()) flow.Send(unsent_.Pop());
 }
 
@@ -57,12 +60,18 @@ bool Connection::Send(Frame frame) {
   return !std::exchange(flush_due_, true);
 }
 
+Connection::Member& Connection::MemberOf(const Flow& flow) {
+  return *std::ranges::find(members_, &flow, [](const Member& each) { return each.flow.get(); });
+}
+
 Flow* Connection::LeastBusy() const {
   Flow* best = nullptr;
   size_t least = SIZE_MAX;
   for (const Member& member : members_) {
     if (!member.flow->open()) continue;
-    const size_t backlog = members_.size() == 1 ? 0 : member.flow->Backlog();
+    const size_t backlog = member.for_peer        ? SIZE_MAX - 1
+                           : members_.size() == 1 ? 0
+                                                  : member.flow->Backlog();
     if (backlog < least) best = member.flow.get();
     least = std::min(least, backlog);
     if (least == 0) break;
@@ -97,9 +106,7 @@ memory::Payload Connection::Place(const FrameHeader& header) {
 
 absl::Status Connection::Take(Flow& flow, Frame frame) {
   if (frame.header.sequence - delivered_ > INT32_MAX) return ProtocolError("a frame came twice");
-  const auto member =
-      std::ranges::find_if(members_, [&](const Member& each) { return each.flow.get() == &flow; });
-  member->early.Push(std::move(frame));
+  MemberOf(flow).early.Push(std::move(frame));
   DeliverInOrder();
   return absl::OkStatus();
 }
@@ -142,7 +149,7 @@ void Connection::OnEnded(Flow& flow, const absl::Status& cause) {
 }
 
 void Connection::WarnOfIdleRails() {
-  if (!opened_ || unopened_.ok() || carrier().kind != Carrier::Kind::kRdma) return;
+  if (!opened_ || unopened_.ok() || !is_rdma()) return;
   context_.warnings.Add(absl::StrCat("the hop to ", attempt_.peer,
                                      " does without some of its cards: ", unopened_.message()));
 }

@@ -28,6 +28,9 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   struct Attempt {
     Carrier carrier;
     std::string peer;  // It names the peer in warnings.
+    // Queue pairs come in twos, the first for the dialer's frames and the second for the
+    // acceptor's. A card sends in order, so on a single one, the grants and bindings that one
+    // direction needs would wait behind the other's writes, and the two would take turns.
     std::vector<std::shared_ptr<Channel>> channels;
     absl::Duration timeout;
     // The next way, for when none of the channels opens. May be empty.
@@ -41,7 +44,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   void Dial(Attempt attempt);
   const Carrier& carrier() const { return attempt_.carrier; }
   // Takes over an accepted flow that has named this connection.
-  absl::Status Join(Flow& flow);
+  absl::Status Join(Flow& flow, bool for_dialer);
 
   // Queues the frame. Returns true where the connection now needs a Flush and did not before.
   bool Send(Frame frame);
@@ -57,6 +60,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
  private:
   struct Member {
     std::shared_ptr<Flow> flow;
+    bool for_peer = false;           // This side sends on it only for lack of another.
     memory::RingQueue<Frame> early;  // Ahead of a frame that another flow has yet to deliver.
   };
 
@@ -65,6 +69,8 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   absl::Status Take(Flow& flow, Frame frame) override;
   void OnEnded(Flow& flow, const absl::Status& cause) override;
 
+  bool is_rdma() const { return carrier().kind == Carrier::Kind::kRdma; }
+  Member& MemberOf(const Flow& flow);
   void WarnOfIdleRails();
   Flow* LeastBusy() const;
   void DeliverInOrder();

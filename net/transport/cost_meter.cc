@@ -15,6 +15,10 @@ constexpr double kPriorFrames = 4;
 constexpr double kPriorBytes = 128 * kKiB;
 // Neither part of the fit falls below this much of its typical value.
 constexpr double kMin = 0.05;
+// Where chunks have one small size, the fit charges most of their cost to their bytes, which would
+// keep them small. So a frame costs as much as this many bytes, as far as that is plausible.
+constexpr double kBytesWorthFrame = 16 * kKiB;
+constexpr double kMaxPlausibleSeconds = 20e-6;
 
 }  // namespace
 
@@ -54,8 +58,9 @@ StageCost CostMeter::Estimate() const {
   const double ft = ft_ + kPriorFrames * kPriorFrames * typical.each;
   const double bt = bt_ + kPriorBytes * kPriorBytes * typical.per_byte;
   const double determinant = ff * bb - fb_ * fb_;
-  const double each = (ft * bb - bt * fb_) / determinant;
   const double per_byte = (bt * ff - ft * fb_) / determinant;
+  const double each = std::max((ft * bb - bt * fb_) / determinant,
+                               std::min(kBytesWorthFrame * per_byte, kMaxPlausibleSeconds));
   return {.frame = {static_cast<float>(std::max(kMin * typical.each, each)),
                     static_cast<float>(std::max(kMin * typical.per_byte, per_byte))},
           .wire_per_byte =

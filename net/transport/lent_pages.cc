@@ -4,13 +4,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <utility>
 
-#include <algorithm>
 #include "base/units.h"
 #include "net/wire/frame.h"
 
@@ -21,22 +21,6 @@ namespace {
 constexpr size_t kMinLent = 32 * kKiB;
 // It is the most that Linux allows a pipe by default. A smaller pipe only takes more calls.
 constexpr int kPipeBytes = kMiB;
-
-// Unlike sendmsg, splice cannot be told not to raise SIGPIPE.
-ssize_t SpliceQuietly(int pipe, int socket, size_t bytes) {
-  sigset_t broken_pipe;
-  sigset_t before;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-  const ssize_t sent = splice(pipe, nullptr, socket, nullptr, bytes, SPLICE_F_NONBLOCK);
-  const int error = errno;
-  constexpr timespec kAtOnce{};
-  if (std::cmp_less(sent, bytes)) sigtimedwait(&broken_pipe, nullptr, &kAtOnce);
-  if (sigismember(&before, SIGPIPE) == 0) pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  errno = error;
-  return sent;
-}
 
 }  // namespace
 
@@ -87,6 +71,11 @@ void PagePipe::Open() {
   if (!discard.ok() || pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return;
   ends_.emplace(Descriptor(ends[0]), Descriptor(ends[1]), *std::move(discard));
   fcntl(ends[1], F_SETPIPE_SZ, kPipeBytes);
+  // Unlike sendmsg, splice cannot be told not to raise this. It goes to the engine's thread alone.
+  sigset_t broken_pipe;
+  sigemptyset(&broken_pipe);
+  sigaddset(&broken_pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
 }
 
 std::optional<ssize_t> PagePipe::Send(int socket, std::span<const iovec> vectors) {
@@ -98,7 +87,7 @@ std::optional<ssize_t> PagePipe::Send(int socket, std::span<const iovec> vectors
     forbidden_ = errno != EFAULT;
     return std::nullopt;
   }
-  const ssize_t sent = SpliceQuietly(out.get(), socket, lent);
+  const ssize_t sent = splice(out.get(), nullptr, socket, nullptr, lent, SPLICE_F_NONBLOCK);
   if (sent == lent) return sent;
   const int error = errno;
   const ssize_t left = lent - std::max<ssize_t>(sent, 0);

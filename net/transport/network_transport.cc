@@ -84,8 +84,9 @@ class NetworkTransport::State final : public Flow::Owner {
     }
     if (target.rails.empty() || rdma == nullptr) return OverTcp(target, target.why_tcp, timeout);
     Connection::Attempt attempt{{Carrier::Kind::kRdma}, target.address, {}, timeout};
-    for (size_t flow = 0; flow < std::max<size_t>(target.flows, target.rails.size()); ++flow) {
-      attempt.channels.push_back(rdma->Dial(target.rails[flow % target.rails.size()]));
+    const size_t twos = std::max<size_t>((target.flows + 1) / 2, target.rails.size());
+    for (size_t flow = 0; flow < 2 * twos; ++flow) {
+      attempt.channels.push_back(rdma->Dial(target.rails[flow / 2 % target.rails.size()]));
     }
     if (target.rdma_only) return attempt;
     attempt.timeout /= 2;
@@ -164,7 +165,7 @@ class NetworkTransport::State final : public Flow::Owner {
 
   absl::Status Take(Flow& flow, Frame frame) override {
     const uint32_t flows = frame.header.value;
-    if (frame.header.type != FrameType::kJoin || flows == 0 || flows > kMaxFlows ||
+    if (frame.header.type != FrameType::kJoin || flows == 0 || flows > 2 * kMaxFlows ||
         frame.payload.size() != ClusterKey::kNonceBytes) {
       return ProtocolError("a flow did not name its connection");
     }
@@ -175,7 +176,7 @@ class NetworkTransport::State final : public Flow::Owner {
     }
     const auto [known, added] = accepted_.try_emplace(frame.payload.view());
     if (added) known->second = Add({.name = known->first, .flows = flows}).first;
-    BANYAN_RETURN_IF_ERROR(Find(known->second)->Join(flow));
+    BANYAN_RETURN_IF_ERROR(Find(known->second)->Join(flow, frame.header.kind != 0));
     Forget(flow);
     return absl::OkStatus();
   }

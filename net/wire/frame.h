@@ -14,7 +14,7 @@
 namespace banyan::net {
 
 // Both planes have this version. Processes of different versions refuse each other by name.
-inline constexpr uint8_t kProtocolVersion = 4;
+inline constexpr uint8_t kProtocolVersion = 5;
 
 inline constexpr uint32_t kMaxWorkers = 65'536;
 inline constexpr std::byte kIntactSeal{0x5e};
@@ -26,6 +26,7 @@ enum class FrameType : uint8_t {
   kHello,  // Payload: a nonce.
   kProof,  // Payload: an HMAC of both nonces.
   kJoin,   // From the dialer. Payload: the connection's name. value: how many flows it has.
+  // kind: 1 where the acceptor should send on another.
 
   // Within a flow over RDMA. value: the size of the next frame's payload, which is written apart.
   kAnnounce,
@@ -121,7 +122,10 @@ struct FrameHeader {
     uint64_t position;  // A frame that is in no round has this instead, such as a byte's offset.
   };
   uint32_t value = 0;
-  uint16_t lane = 0;  // A higher one overtakes a lower one. Each has credits of its own.
+  uint8_t lane = 0;  // A higher one overtakes a lower one. Each has credits of its own.
+  // If it is not 0, a worker has sent this kUp or kEnd ahead of its round's terms. It counts only
+  // if those repeat the last round's.
+  uint8_t ahead = 0;
   Reduction reduction = Reduction::kNone;
   // If it is not 0, the payload lies in pages that its sender has lent, and a seal follows it. See
   // net/transport/lent_pages.h.

@@ -62,10 +62,16 @@ bool TakeOptimizers(std::string_view bytes, std::vector<kernels::OptimizerSettin
 
 }  // namespace
 
+bool RoundTerms::AsksTheSameAs(const RoundTerms& other) const {
+  return upward && other.upward && optimizers == other.optimizers && exact == other.exact &&
+         intent == other.intent && !participants.listed() && !other.participants.listed();
+}
+
 std::string RoundTerms::Encode() const {
   std::string bytes;
   AppendBytes(bytes, static_cast<uint8_t>((upward ? 1 : 0) | (averages ? 2 : 0) | (exact ? 4 : 0) |
-                                          (offer ? 8 : 0) | (intent.auxiliary ? 16 : 0)));
+                                          (offer ? 8 : 0) | (intent.auxiliary ? 16 : 0) |
+                                          (invites_ahead ? 32 : 0) | (repeats ? 64 : 0)));
   AppendAll(bytes, Numbers(*this));
   participants.AppendTo(bytes);
   AppendList(bytes, intent.summary);
@@ -94,6 +100,8 @@ absl::StatusOr<RoundTerms> RoundTerms::Decode(std::string_view bytes) {
   terms.averages = (flags & 2) != 0;
   terms.exact = (flags & 4) != 0;
   terms.intent.auxiliary = (flags & 16) != 0;
+  terms.invites_ahead = (flags & 32) != 0;
+  terms.repeats = (flags & 64) != 0;
   return terms;
 }
 

@@ -40,6 +40,8 @@ struct RoundIntent {
   std::string summary;
   // kStepHeld has a scale for each tensor. Workers may differ in their rounding.
   std::vector<float> scales;
+
+  bool operator==(const RoundIntent&) const = default;
 };
 
 struct RoundTerms {
@@ -69,6 +71,13 @@ struct RoundTerms {
   double share = 0;       // Every tree may run at this multiple of its planned rate.
   model::ChunkSizes chunks;
   compress::RoundCodecs codecs;
+  // No other job could want the job's links, so workers may send the next round's chunks ahead of
+  // its grant, as if it had these terms.
+  bool invites_ahead = false;
+  bool repeats = false;  // The chunks that were sent ahead for this round count.
+
+  // Whether a worker that asks for one of the two would agree with the other, and all count alike.
+  bool AsksTheSameAs(const RoundTerms& other) const;
 
   std::string Encode() const;
   static absl::StatusOr<RoundTerms> Decode(std::string_view bytes);

@@ -93,6 +93,9 @@ class Fabric {
   const JobPlan& plan(JobId job) const;
   bool HasPlan(JobId job) const { return jobs_.contains(job); }
 
+  // Whether one grant may come at the cost of another.
+  bool contested() const { return network_ != nullptr && jobs_.size() > 1; }
+
   // Asks for a round's bandwidth, giving up any grant that the job holds. Poll has the answer.
   void Request(JobId job, RoundRequest request, absl::Time now);
   void Renew(JobId job, absl::Time now);

@@ -13,7 +13,7 @@ namespace {
 constexpr Rate kRateOfOneFlow = Rate::Gbps(25);
 // With two paths, all of a hop's flows then hash onto the same one once in 128 times.
 constexpr double kFlowsPerPath = 4;
-// Hops that are smaller than this part of a link even out among themselves.
+// Flows that are smaller than this part of a link even out among themselves.
 constexpr double kNegligibleLoad = 1.0 / 32;
 constexpr double kMaxFlowsOfHop = 16;
 
@@ -34,8 +34,9 @@ HopFlows ChooseFlows(const planning::Network& network, const planning::Packing& 
     uses.clear();
     network.routes().Append(hop.first, hop.second, 1, uses);
     for (const auto [link, copies] : uses) {
-      if (copies > 1 - 1e-6 || rate < network.capacities()[link] * kNegligibleLoad) continue;
-      wanted = std::max(wanted, std::round(kFlowsPerPath / copies));
+      if (copies > 1 - 1e-6) continue;
+      const double enough = std::ceil(rate / (network.capacities()[link] * kNegligibleLoad) - 1e-6);
+      wanted = std::max(wanted, std::min(enough, std::round(kFlowsPerPath / copies)));
     }
     if (wanted > 1) flows[hop] = static_cast<uint32_t>(std::min(wanted, kMaxFlowsOfHop));
   }

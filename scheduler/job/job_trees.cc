@@ -9,6 +9,7 @@
 #include "net/wire/rows.h"
 #include "net/wire/state_request.h"
 #include "scheduler/addressing.h"
+#include "scheduler/fabric/plan_shape.h"
 #include "scheduler/plan_signer.h"
 
 namespace banyan::scheduler {
@@ -194,6 +195,7 @@ absl::Status JobTrees::Advance(bool hold, uint64_t stands_until) {
   grant.set_lease_ms(absl::ToInt64Milliseconds(job_.cluster.lease()));
   grant.set_stands_until(request_->catch_up() ? 0 : stands_until);
   grant.set_longest_stand_us(absl::ToInt64Microseconds(job_.cluster.longest_stand));
+  grant.set_uncontested(!job_.cluster.fabric.contested());
   const bool early = request_->early();
   const bool leaving = net::RanksOf(job_.membership).Intersects(job_.roster.left());
   const bool outgrown =

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "planning/topology/hostlist.h"
+#include "scheduler/fabric/plan_shape.h"
 #include "scheduler/page/fabric_picture.h"
 #include "scheduler/page/markup.h"
 #include "scheduler/page/round_chart.h"

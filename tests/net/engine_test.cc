@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 
+#include <catch2/generators/catch_generators.hpp>
 #include "absl/strings/str_cat.h"
 #include "net/engine/engine.h"
 #include "net/wire/round_terms.h"
@@ -44,9 +45,13 @@ class Harness final : Transport {
   }
   void OpenAndStart(const std::vector<TreePart>& parts = Parts()) {
     Open(SignTree(parts, key));
-    const RoundTerms terms{.share = 1, .chunks = model::ChunkSizes::Fixed(kChunkBytes)};
-    Feed(kParent, {{.type = FrameType::kStart}, {}, pool_.Copy(terms.Encode())});
+    Start(false);
     sent.clear();
+  }
+  void Start(bool repeats) {
+    const RoundTerms terms{
+        .share = 1, .chunks = model::ChunkSizes::Fixed(kChunkBytes), .repeats = repeats};
+    Feed(kParent, {{.type = FrameType::kStart, .round = round}, {}, pool_.Copy(terms.Encode())});
   }
 
   void Feed(ConnectionId from, Frame frame) {
@@ -56,11 +61,13 @@ class Harness final : Transport {
   }
   void Wait(absl::Duration time) { engine.Poll(now_ += time); }
 
-  void Chunk(ConnectionId from, model::ChunkId id, float value, uint16_t lane = 0) {
+  void Chunk(ConnectionId from, model::ChunkId id, float value, uint8_t lane = 0) {
     const std::vector<float> values(kChunkBytes / sizeof(float), value);
     Feed(from, {{.type = from == kParent ? FrameType::kDown : FrameType::kUp,
+                 .round = round,
                  .value = id,
                  .lane = lane,
+                 .ahead = ahead,
                  .reduction = from == kParent ? Reduction::kNone : Reduction::kMean},
                 from == kParent ? IndexSet() : RanksOf(from),
                 pool_.Copy({reinterpret_cast<const char*>(values.data()), kChunkBytes})});
@@ -115,12 +122,39 @@ class Harness final : Transport {
   Harness() { engine.set_member(kRelay); }
 
   const ClusterKey key{"secret"};
+  uint64_t round = 0;  // Its chunks have these two.
+  uint8_t ahead = 0;
   std::vector<std::string> dialed;
   std::map<ConnectionId, std::vector<Frame>> sent;
   Engines engines{{{*this, pool_}}, nullptr, key, observer_};
   Engine& engine = engines.home();
   testing::BareRelay client{engine};
 };
+
+TEST_CASE("Chunks that are sent ahead wait for the terms, and count only if those repeat") {
+  const bool repeats = GENERATE(true, false);
+  Harness relay;
+  relay.OpenAndStart();
+  relay.End(kSmall);
+  relay.End(kLarge);
+  relay.round = 2;
+  relay.ahead = 1;
+  for (model::ChunkId id = 0; id < 4; ++id) relay.Chunk(kSmall, id, 4);
+  relay.Chunk(kLarge, 0, 8);
+  CHECK(relay.Chunks(kParent).empty());
+
+  relay.Start(repeats);
+  relay.Chunk(kLarge, 1, 0);
+  if (repeats) {
+    CHECK(relay.Chunks(kParent) == "chunk 0 of ranks 0-3 is 7; chunk 1 of ranks 0-3 is 1; ");
+    return;
+  }
+  // The small child had used up its credit, and has it back.
+  relay.ahead = 0;
+  relay.Chunk(kSmall, 0, 1);
+  relay.Chunk(kLarge, 0, 1);
+  CHECK(relay.Chunks(kParent) == "chunk 0 of ranks 0-3 is 1; ");
+}
 
 TEST_CASE("A relay dials only what the scheduler signed, for this relay") {
   Harness relay;

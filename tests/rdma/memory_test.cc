@@ -289,7 +289,8 @@ TEST_CASE("When locked memory runs out, both ends state the limit, the need and 
   const Pages from(kMiB);
   const Pages to(from.size);
   Copier copier;
-  const auto limit = LimitLockedMemory(GENERATE(700, 800) * kKiB);
+  // The two ends' queue pairs take 1 MiB, which leaves room for no chunk, or for one.
+  const auto limit = LimitLockedMemory(GENERATE(1200, 1300) * kKiB);
   CHECK(!copier.Copy(from, to).ok());
   for (const absl::Status& cause : {copier.at_dialer.broken, copier.at_acceptor.broken}) {
     CHECK_THAT(cause.ToString(), ContainsSubstring("locked memory is limited to ") &&

@@ -91,7 +91,7 @@ TEST_CASE("Both cards carry a connection's chunks") {
   Pair pair({.rdma = net::RdmaOptions()});
   const net::ConnectionId connection = Open(pair);
   REQUIRE(pair.RunUntil(
-      [&] { return CountHeld("qp", getpid()) == 4 && pair.acceptor->connections() == 1; }));
+      [&] { return CountHeld("qp", getpid()) == 8 && pair.acceptor->connections() == 1; }));
   const uint64_t first = CardCounter("rxe0", "rcvd_pkts");
   const uint64_t second = CardCounter("rxe1", "rcvd_pkts");
   SendChunks(pair, connection, kChunks, 64 * kKiB);
@@ -195,7 +195,7 @@ TEST_CASE("A killed peer is noticed within 5 s, idle or busy, and leaves nothing
   pair.target.rails.front().port = std::stoi(peer.err());
   SendChunks(pair, pair.Dial(), chunks, 256 * kKiB);
   REQUIRE(pair.RunUntil([&] { return !pair.at_dialer.frames.empty(); }));
-  CHECK(CountHeld("qp", getpid()) == 1);
+  CHECK(CountHeld("qp", getpid()) == 2);
   CHECK(CountHeld("mr", getpid()) > 0);
 
   const absl::Time killed_at = net::MonotonicNow();

@@ -222,12 +222,16 @@ TEST_CASE("In a model pipeline, chosen sizes come within 5% or 0.1 ms of the bes
   }
 }
 
-TEST_CASE("On slow chains, and among many shards, chunks stay small however dear they are") {
+TEST_CASE("Chunks shrink where they wait behind other trees', or their cost is shared by shards") {
   const Stage crowded{{.frame = {50e-6F, 0.3e-9F}, .crowding = 4}};
-  const Pipeline chain{16 * kMiB, 1, Rate::Mbps(200), 8, 2 * kMiB};
-  CHECK(Choose(chain, std::vector(9, crowded)) == model::ChunkSizes::Fixed(16 * kKiB));
-  const Pipeline eight_shards{16 * kMiB, 0.125, Rate::Mbps(114), 3, 2 * kMiB};
-  CHECK(Choose(eight_shards, std::vector(4, crowded)) == model::ChunkSizes::Fixed(16 * kKiB));
+  const auto largest = [&](double turns, double duty) {
+    const Pipeline pipeline{16 * kMiB, 0.125, Rate::Mbps(200), 1, 2 * kMiB, turns, duty};
+    return Choose(pipeline, {crowded, {crowded.cost, 8}}).max_bytes;
+  };
+  CHECK(largest(64, 0.125) < largest(8, 0.125));
+  CHECK(largest(8, 0.125) < largest(8, 1));
+  // It is 64 KiB, cut to fit one of the kernel's packets.
+  CHECK(largest(8, 0.125) == 56 * kKiB);
 }
 
 TEST_CASE("Chunks follow the measured costs, and are unequal where one stage is the slowest") {

@@ -334,6 +334,29 @@ TEST_CASE("Rounds that follow each other closely share a grant, and others do no
   CHECK(grants_for(absl::Milliseconds(5)) >= 200);
 }
 
+TEST_CASE("A job that has its links to itself sends ahead, and saves a round trip in each round") {
+  constexpr uint32_t kRounds = 100;
+  const auto time_for = [](bool with_rival) {
+    Scenario scenario(1);
+    Script script{.worker_nodes = {"w0"},
+                  .shard_nodes = {"ps0"},
+                  .rounds = kRounds,
+                  .tensors = 1,
+                  .largest_tensor = 1,
+                  .steps_only = true};
+    ScriptedJob& job = scenario.Start(script);
+    job.worker(0).latency = absl::Milliseconds(20);
+    script.name = "rival";
+    script.worker_nodes = {"w7"};
+    script.shard_nodes = {"ps2"};
+    script.compute = absl::Minutes(1);
+    if (with_rival) scenario.Start(script);
+    scenario.Finish(job);
+    return scenario.cluster.timeline.elapsed();
+  };
+  CHECK(time_for(false) < 0.7 * time_for(true));
+}
+
 TEST_CASE("A job holds bandwidth in its rounds, and none while it computes") {
   Scenario scenario(1);
   scenario.AddRelays(Switches());

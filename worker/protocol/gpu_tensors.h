@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include <algorithm>
 #include <mutex>
 #include "absl/status/statusor.h"
 #include "compress/options.h"
@@ -28,6 +29,7 @@ class GpuTensors {
                                                         std::span<gpu::Device* const> places,
                                                         std::span<memory::BufferPool* const> pools);
 
+  bool empty() const { return std::ranges::count(staging_of_, nullptr) == std::ssize(staging_of_); }
   bool Has(uint32_t tensor) const {
     return tensor < staging_of_.size() && staging_of_[tensor] != nullptr;
   }

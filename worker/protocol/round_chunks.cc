@@ -60,13 +60,20 @@ void RoundChunks::End() {
   }
 }
 
-void RoundChunks::Start(const model::ChunkSchedule& schedule, uint32_t group, uint64_t stripes) {
+void RoundChunks::Start(const model::ChunkSchedule& schedule, uint32_t group, uint64_t stripes,
+                        bool tentative) {
+  tentative_ = tentative;
   group_ = group;
   schedule_ = &schedule;
   stripes_ = stripes;
   received_.resize(schedule.size());
   // This engine may have no chunk of a small tensor.
   for (auto& [tensor, use] : uses_) ReleaseIfAnswered(tensor, use);
+}
+
+void RoundChunks::TakeBack() {
+  schedule_ = nullptr;
+  Repair({}, false);
 }
 
 void RoundChunks::Repair(net::IndexSet settled, bool as_they_were) {
@@ -128,7 +135,7 @@ absl::StatusOr<bool> RoundChunks::Upload(const Uplink& uplink, const Use& use, m
                     .element_type = tensor.type,
                     .round = number_,
                     .value = id,
-                    .lane = static_cast<uint16_t>(tensor.priority),
+                    .lane = static_cast<uint8_t>(tensor.priority),
                     .reduction = net::ReductionOf(op)},
                    net::IndexSet::Of(uplink.rank),
                    SliceOf(use.source, id)};
@@ -220,7 +227,7 @@ absl::Status RoundChunks::Deliver(uint32_t tensor, Use& use, const net::Frame& f
 // The source stays until the result has come, and so can be sent again for as long as a shard may
 // lack it. A store has no result, and is released with the round.
 void RoundChunks::ReleaseIfAnswered(uint32_t tensor, Use& use) const {
-  if (Awaited(tensor, use) > 0) return;
+  if (tentative_ || Awaited(tensor, use) > 0) return;
   if (!use.download || use.early.empty()) use.target = {};
   if (use.chunks_sent == schedule_->ChunksOf(tensor, group_).size()) use.source = {};
 }

@@ -42,8 +42,11 @@ class RoundChunks {
   const net::IndexSet& pulls() const { return pulls_; }
 
   // `schedule` outlives the round's work. Its chunks are the group's, in the stripes whose bits are
-  // set.
-  void Start(const model::ChunkSchedule& schedule, uint32_t group, uint64_t stripes);
+  // set. A schedule that is `tentative` lasts until TakeBack, or until it is given again for good.
+  void Start(const model::ChunkSchedule& schedule, uint32_t group, uint64_t stripes,
+             bool tentative);
+  // Nothing that has gone under the tentative schedule counts.
+  void TakeBack();
   // On new trees, all chunks but the `settled` ones go again. No work may be pending on a GPU.
   // Unless they are to go `as_they_were`, they are encoded anew.
   void Repair(net::IndexSet settled, bool as_they_were);
@@ -109,6 +112,7 @@ class RoundChunks {
   const model::Model& model_;
   WorkerCodec& codec_;
   const model::ChunkSchedule* schedule_ = nullptr;
+  bool tentative_ = false;
   uint32_t group_ = 0;
   uint64_t stripes_ = 0;
   absl::flat_hash_map<uint32_t, Use> uses_;

@@ -14,6 +14,10 @@ namespace banyan::worker {
 
 using Stage = WorkerStripes::Stage;
 
+// Where steps are shorter than this, word that a round is done waits as long for the next round's
+// frames. That spares the lead shard a wake-up, which is much of such a round's time.
+constexpr absl::Duration kQuickStep = absl::Milliseconds(1);
+
 template <typename Task>
 void RoundQueue::TellEngines(const Task& task) {
   for (WorkerStripes& each : ActiveEngines())
@@ -47,6 +51,7 @@ RoundQueue::RoundQueue(const Setup& setup, const model::Model& model, std::vecto
     : setup_(setup), model_(model), places_(std::move(places)), declared_(std::move(declared)) {
   const net::Engines& engines = setup.engine.all();
   gpus.resize(engines.size());
+  can_take_back_ = !setup.compression.enabled() && gpus.front().empty();
   const WorkerStripes::Setup shared{
       setup.rank, setup.groups.Of(setup.rank), model, setup.trees, setup.meter, courier_, *this};
   for (size_t index = 0; index < engines.size(); ++index) {
@@ -147,6 +152,10 @@ void RoundQueue::Describe(proto::Position& position) {
 }
 
 void RoundQueue::Resume(const proto::Membership& membership) {
+  TakeBack();
+  const bool may_have_counted = membership.repair() && membership.round() == finished_;
+  if (!may_have_counted && !rounds_.empty() && !rounds_.front().terms)
+    rounds_.front().first_ranks.clear();
   ranks_ = net::RanksOf(membership);
   if (followers_)
     followers_->Add(net::IndexSet::Decode(membership.newcomers()).value_or(net::IndexSet()));
@@ -182,6 +191,7 @@ void RoundQueue::Resume(const proto::Membership& membership) {
 
 // Requests that were on their way up the old lead tree are lost.
 void RoundQueue::OnNewTrees() {
+  TakeBack();
   dealt_ = false;
   rows_.OnNewTrees();
   state_.OnNewTrees();
@@ -220,9 +230,9 @@ absl::Status RoundQueue::OnStart(net::Frame frame) {
                           net::RoundTerms::DecodeStart(frame.payload.view()));
   Round& round = inserted_ ? *inserted_ : RoundAt(finished_);
   Passage& passage = round.passage;
-  if (passage.stage != Stage::kAwaitingTerms && round.terms &&
-      round.terms->revision >= terms.revision)
+  if (passage.has_terms() && round.terms && round.terms->revision >= terms.revision)
     return absl::OkStatus();
+  if (!terms.repeats) TakeBack();
   if (!round.terms && round.kind != Round::Kind::kReplay) Begin(round, terms);
   if (std::optional<net::IndexSet> settled = std::exchange(round.repair, std::nullopt)) {
     const bool as_they_were = by_engine_.front().codec().ResumeRound();
@@ -233,8 +243,10 @@ absl::Status RoundQueue::OnStart(net::Frame frame) {
   round.terms = std::move(terms);
   if (round.proposal == Round::Proposal::kAgreed) round.proposal = Round::Proposal::kFixed;
   passage.unannounced = std::move(frame);
-  if (passage.stage != Stage::kAwaitingTerms) return absl::OkStatus();
-  passage.stage = Stage::kReceiving;
+  if (passage.has_terms()) return absl::OkStatus();
+  passage.stage = std::max(passage.stage, Stage::kReceiving);
+  // Engines that are sending already must have passed the terms on before they go by them.
+  if (std::exchange(passage.ahead, false)) Announce(passage);
   const model::ChunkSchedule* const schedule =
       round.kind == Round::Kind::kReplay ? nullptr : schedule_.get();
   for (WorkerStripes& each : ActiveEngines()) {
@@ -244,18 +256,49 @@ absl::Status RoundQueue::OnStart(net::Frame frame) {
   return absl::OkStatus();
 }
 
-// All engines have finished the last round, so none of them uses the schedule or the codecs.
+// It saves the round trip to the lead shard, in a round that is like the last.
+void RoundQueue::SendAhead(Round& round) {
+  const RoundCalls& calls = round.calls;
+  // A lookup, or a write of state, must not be overtaken by the round that follows it.
+  if (has_requests()) return;
+  if (precedent_ && calls.uploads() && round.kind == Round::Kind::kCallers && !round.follows &&
+      round.own.samples == 0 && round.own.AsksTheSameAs(*precedent_)) {
+    precedent_.reset();
+    round.passage.ahead = true;
+    round.passage.stage = Stage::kSending;
+    round.first_ranks = ranks_;
+    if (!std::exchange(dealt_, true)) schedule_->DealToTrees(setup_.trees.rates());
+    TellEngines([number = calls.number(), schedule = schedule_](WorkerStripes& each) {
+      each.SendAhead(number, schedule);
+    });
+  }
+  if (round.passage.ahead && calls.ended() && calls.row_pushes().empty())
+    Allow(round.passage, Stage::kEnding);
+}
+
+// It drops the schedule, which other engines may be reading until they hear of this.
+void RoundQueue::TakeBack() {
+  precedent_.reset();
+  done_.reset();
+  if (rounds_.empty() || !rounds_.front().passage.ahead) return;
+  rounds_.front().passage = {};
+  schedule_.reset();
+  TellEngines(std::mem_fn(&WorkerStripes::TakeBack));
+}
+
+// No engine uses the codecs, and none uses the schedule unless it stays as it is.
 void RoundQueue::Begin(Round& round, const net::RoundTerms& terms) {
   if (!schedule_ || schedule_->sizes() != terms.chunks) {
     schedule_ =
-        std::make_unique<model::ChunkSchedule>(model_, blocks_, terms.chunks, setup_.groups.count);
+        std::make_shared<model::ChunkSchedule>(model_, blocks_, terms.chunks, setup_.groups.count);
     dealt_ = false;
   }
   schedule_->DealToStripes(setup_.trees.stripes().count);
   WorkerCodec& codec = by_engine_.front().codec();
   if (net::IsCatchUp(round.calls.number())) codec.StartAfresh();
   codec.StartRound(terms.codecs.up, terms.exact);
-  round.first_ranks = ranks_;
+  precedent_.reset();
+  if (round.first_ranks.empty()) round.first_ranks = ranks_;
 }
 
 absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
@@ -272,16 +315,19 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
     if (lost_root_) break;
     step_began_at_ = now;
   }
+  if (!setup_.trees.complete()) done_.reset();
+  if (done_ && done_->due <= now) SendDone();
   if (caught_up()) rows_.Advance();
   // Under staleness, the caller may be ahead of the rounds that it has ended.
   if (caught_up() && (setup_.may_skip_workers || ended_ == finished_)) state_.Advance(blocks_);
-  return by_engine_.front().StartGpus(now);
+  BANYAN_ASSIGN_OR_RETURN(const absl::Time wake, by_engine_.front().StartGpus(now));
+  return done_ ? std::min(wake, done_->due) : wake;
 }
 
 void RoundQueue::Mark(Round& round, absl::Time now) {
   RoundMeter::Marks& marks = round.marks;
   if (!marks.asked && round.proposal != Round::Proposal::kOpen) marks.asked = now;
-  if (!marks.started && round.passage.stage != Stage::kAwaitingTerms) marks.started = now;
+  if (!marks.started && round.passage.has_terms()) marks.started = now;
   if (!marks.ended && round.calls.ended()) marks.ended = now;
   if (!marks.answered && by_engine_.front().answered()) marks.answered = now;
 }
@@ -290,20 +336,17 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   const RoundCalls& calls = round.calls;
   Passage& passage = round.passage;
   Mark(round, now);
-  if (passage.stage == Stage::kAwaitingTerms || !round.terms) {
+  if (!passage.has_terms() || !round.terms) {
     AskToBegin(round, now);
+    SendAhead(round);
+    BANYAN_RETURN_IF_ERROR(by_engine_.front().Upload(now));
+    by_engine_.front().Conclude();
     return false;
   }
   // A round that was started for pulls alone needs a wider grant before anything goes up.
   const bool needs_widening = calls.uploads() && !round.terms->upward;
   if (needs_widening) AskToBegin(round, now);
-  if (const std::optional<net::Frame> start = std::exchange(passage.unannounced, std::nullopt)) {
-    for (WorkerStripes& each : ActiveEngines()) {
-      courier_.Tell(each.engine(), [&each, own = setup_.engine.LendTo(each.engine(), *start)] {
-        each.Announce(own);
-      });
-    }
-  }
+  Announce(passage);
   if (needs_widening) return false;
   if (round.proposal == Round::Proposal::kFixed && !round.follows &&
       round.kind == Round::Kind::kCallers && !setup_.may_skip_workers) {
@@ -319,6 +362,16 @@ absl::StatusOr<bool> RoundQueue::AdvanceRound(Round& round, absl::Time now) {
   if (PushRows(round) && calls.ended()) Allow(passage, Stage::kEnding);
   by_engine_.front().Conclude();
   return passage.engines_finished == ActiveEngines().size();
+}
+
+void RoundQueue::Announce(Passage& passage) {
+  const std::optional<net::Frame> start = std::exchange(passage.unannounced, std::nullopt);
+  if (!start) return;
+  for (WorkerStripes& each : ActiveEngines()) {
+    courier_.Tell(each.engine(), [&each, own = setup_.engine.LendTo(each.engine(), *start)] {
+      each.Announce(own);
+    });
+  }
 }
 
 void RoundQueue::Allow(Passage& passage, Stage stage) {
@@ -360,9 +413,12 @@ absl::Status RoundQueue::Conclude(Round& round, absl::Time now) {
     report.record.caller_seconds =
         static_cast<float>(absl::ToDoubleSeconds(*marks.ended - *marks.started));
   }
-  SendToLead(net::FrameType::kDone, round.calls.number() + 1, report.Encoded());
+  done_ = {round.calls.number() + 1, report, now};
   if (round.kind == Round::Kind::kCallers) {
     NoteOutcome(round);
+    if (can_take_back_ && !setup_.may_skip_workers && round.terms && round.terms->invites_ahead)
+      precedent_ = std::move(round.terms);
+    if (precedent_ && step_began_at_ > now - kQuickStep) done_->due += kQuickStep;
     setup_.meter.Finish(finished_++, step_began_at_.value_or(now), marks, now);
     rounds_.pop_front();
     return absl::OkStatus();
@@ -432,7 +488,13 @@ void RoundQueue::AskToBegin(Round& round, absl::Time now) {
   SendToLead(net::FrameType::kBegin, round.calls.number(), terms.Encode());
 }
 
+void RoundQueue::SendDone() {
+  if (const std::optional<Done> done = std::exchange(done_, std::nullopt))
+    SendToLead(net::FrameType::kDone, done->next_round, done->report.Encoded());
+}
+
 void RoundQueue::SendToLead(net::FrameType type, uint64_t round, std::string_view payload) {
+  SendDone();
   setup_.engine.Submit(setup_.trees.Key(0, 0),
                        {{.type = type, .round = round}, {}, setup_.engine.pool().Copy(payload)});
 }

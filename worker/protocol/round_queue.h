@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <ranges>
 #include "net/wire/groups.h"
+#include "net/wire/round_report.h"
 #include "net/wire/round_terms.h"
 #include "proto/job.pb.h"
 #include "worker/protocol/round_meter.h"
@@ -126,11 +127,14 @@ class RoundQueue final : private WorkerStripes::Home {
   struct Passage {
     // The engines have been allowed to go this far.
     WorkerStripes::Stage stage = WorkerStripes::Stage::kAwaitingTerms;
+    bool ahead = false;  // They have gone that far without the round's terms.
     // This kStart has yet to go into the other shards' trees.
     std::optional<net::Frame> unannounced;
     size_t row_pushes_sent = 0;
     std::optional<KeySplitter> unsent_rows;  // These are the rows of the next push.
     size_t engines_finished = 0;
+
+    bool has_terms() const { return stage != WorkerStripes::Stage::kAwaitingTerms && !ahead; }
   };
   struct Round {
     enum class Kind {
@@ -162,7 +166,7 @@ class RoundQueue final : private WorkerStripes::Home {
     std::optional<bool> asked_upward;
     std::optional<net::RoundTerms> terms;
     std::optional<net::IndexSet> repair;  // The settled chunks, until the round starts again.
-    net::IndexSet first_ranks;
+    net::IndexSet first_ranks;  // These were in the job when its chunks could first have counted.
     Passage passage;
     RoundOutcome outcome;
     RoundMeter::Marks marks;
@@ -179,7 +183,10 @@ class RoundQueue final : private WorkerStripes::Home {
   auto ActiveEngines() { return by_engine_ | std::views::take(setup_.trees.stripes().count); }
   absl::Status OnStart(net::Frame frame) override;
   void OnEngineFinished(const RoundOutcome& outcome) override;
+  void Announce(Passage& passage);
   void Allow(Passage& passage, WorkerStripes::Stage stage);
+  void SendAhead(Round& round);
+  void TakeBack();
   void Begin(Round& round, const net::RoundTerms& terms);
   // Returns true where the round has finished.
   absl::StatusOr<bool> AdvanceRound(Round& round, absl::Time now);
@@ -191,6 +198,7 @@ class RoundQueue final : private WorkerStripes::Home {
   // It leaves out the ranks that have joined in mid-step.
   net::Participants ParticipantsOfStep() const;
   void AskToBegin(Round& round, absl::Time now);
+  void SendDone();
   void SendToLead(net::FrameType type, uint64_t round, std::string_view payload);
 
   const Setup setup_;
@@ -213,9 +221,20 @@ class RoundQueue final : private WorkerStripes::Home {
   std::optional<net::IndexSet> followers_;
   std::optional<uint64_t> catch_up_before_;
   std::optional<Rank> seed_rank_;
-  std::unique_ptr<model::ChunkSchedule> schedule_;
+  std::shared_ptr<model::ChunkSchedule> schedule_;
   bool dealt_ = false;  // The schedule's chunks have been dealt to the newest trees.
 
+  // These are the last round's terms, where they invite the next round's chunks ahead.
+  std::optional<net::RoundTerms> precedent_;
+  // Compressed chunks, and those on a GPU, cannot simply be taken back.
+  bool can_take_back_ = false;
+  // The lead has yet to hear that the last round is done.
+  struct Done {
+    uint64_t next_round = 0;
+    net::RoundReport report;
+    absl::Time due;
+  };
+  std::optional<Done> done_;
   uint64_t finished_ = 0;
   uint64_t ended_ = 0;
   std::deque<Round> rounds_;         // The first has the number `finished_`.

@@ -47,6 +47,7 @@ RoundChunks& WorkerStripes::RoundAt(uint64_t number) {
 void WorkerStripes::Drop(uint64_t number) {
   if (current_ != nullptr && current_->number() == number) {
     current_ = nullptr;
+    ahead_.reset();
     answered_ = false;
     outcome_ = {};
     stage_ = Stage::kAwaitingTerms;
@@ -60,25 +61,42 @@ void WorkerStripes::AwaitTerms() {
   early_.clear();
 }
 
-absl::Status WorkerStripes::Start(uint64_t number, const model::ChunkSchedule* schedule) {
+void WorkerStripes::Open(uint64_t number, const model::ChunkSchedule* schedule) {
   current_ = &RoundAt(number);
   schedule_ = schedule;
-  stage_ = Stage::kReceiving;
   lanes_finished_ = 0;
-  if (schedule != nullptr) {
-    uint64_t stripes = 0;
-    for (size_t stripe = engine_.index(); stripe < net::kMaxEngines; stripe += engine_.all().size())
-      stripes |= uint64_t{1} << stripe;
-    current_->Start(*schedule, setup_.group, stripes);
-  }
+  if (schedule == nullptr) return;
+  uint64_t stripes = 0;
+  for (size_t stripe = engine_.index(); stripe < net::kMaxEngines; stripe += engine_.all().size())
+    stripes |= uint64_t{1} << stripe;
+  current_->Start(*schedule, setup_.group, stripes, ahead_ != nullptr);
+}
+
+void WorkerStripes::SendAhead(uint64_t number,
+                              std::shared_ptr<const model::ChunkSchedule> schedule) {
+  ahead_ = std::move(schedule);
+  stage_ = Stage::kSending;
+  Open(number, ahead_.get());
+}
+
+void WorkerStripes::TakeBack() {
+  std::exchange(current_, nullptr)->TakeBack();
+  ahead_.reset();
+  stage_ = Stage::kAwaitingTerms;
+}
+
+absl::Status WorkerStripes::Start(uint64_t number, const model::ChunkSchedule* schedule) {
+  if (std::exchange(ahead_, nullptr) == nullptr) stage_ = Stage::kReceiving;
+  Open(number, schedule);
   for (net::Frame& frame : std::exchange(early_, {}))
     BANYAN_RETURN_IF_ERROR(OnResult(std::move(frame)));
   return absl::OkStatus();
 }
 
 memory::Payload WorkerStripes::PlaceChunk(const net::FrameHeader& header, Direct direct) {
-  return current_ == nullptr || stage_ == Stage::kFinished ? memory::Payload()
-                                                           : current_->Place(header, direct);
+  return current_ == nullptr || ahead_ != nullptr || stage_ == Stage::kFinished
+             ? memory::Payload()
+             : current_->Place(header, direct);
 }
 
 absl::Status WorkerStripes::OnTreeFrame(const net::TreeKey& tree, net::Frame frame) {
@@ -90,8 +108,9 @@ absl::Status WorkerStripes::OnTreeFrame(const net::TreeKey& tree, net::Frame fra
           return home.OnStart(std::move(start));
         });
   }
-  if (engine_.is_home() || (stage_ != Stage::kAwaitingTerms && stage_ != Stage::kFinished))
-    return OnResult(std::move(frame));
+  const bool has_terms =
+      stage_ != Stage::kAwaitingTerms && stage_ != Stage::kFinished && ahead_ == nullptr;
+  if (engine_.is_home() || has_terms) return OnResult(std::move(frame));
   early_.push_back(std::move(frame));
   return absl::OkStatus();
 }
@@ -154,6 +173,7 @@ absl::Status WorkerStripes::Upload(absl::Time now) {
   const auto send = [&](net::Frame frame) {
     const net::TreeKey tree = tree_of(frame.header.value);
     meter().OnSent(Measure(frame));
+    frame.header.ahead = ahead_ != nullptr ? 1 : 0;
     engine_.Submit(tree, std::move(frame));
   };
   const auto direct = [&](model::ChunkId id, const memory::Payload& memory) {
@@ -172,11 +192,12 @@ void WorkerStripes::Conclude() {
     net::Frame end{{.type = net::FrameType::kEnd, .round = current_->number()},
                    net::IndexSet::Of(setup_.rank),
                    engine_.pool().Copy(current_->pulls().Encoded())};
+    end.header.ahead = ahead_ != nullptr ? 1 : 0;
     const uint32_t lanes = setup_.trees.lanes();
     lanes_open_ = lanes * std::ranges::count_if(setup_.trees.keys(),
                                                 std::bind_front(&WorkerStripes::IsOwn, this));
     for (uint32_t lane = 0; lane < lanes; ++lane) {
-      end.header.lane = static_cast<uint16_t>(lane);
+      end.header.lane = static_cast<uint8_t>(lane);
       SendToAllTrees(end);
     }
   }

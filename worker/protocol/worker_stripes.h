@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include <memory>
 #include "net/engine/engines.h"
 #include "worker/protocol/round_chunks.h"
 #include "worker/protocol/round_meter.h"
@@ -70,6 +71,10 @@ class WorkerStripes final : public net::StripeClient {
   // Rounds have the wire's numbers. One exists from when it is first named until it is dropped.
   RoundChunks& RoundAt(uint64_t number);
   void Drop(uint64_t number);
+  // Its chunks go ahead of the round's terms, as the last round's did. Start says that they count.
+  void SendAhead(uint64_t number, std::shared_ptr<const model::ChunkSchedule> schedule);
+  // They do not count, and the round awaits its terms again.
+  void TakeBack();
   // The round's terms have come. A round that is only replayed for others' sake has no schedule.
   absl::Status Start(uint64_t number, const model::ChunkSchedule* schedule);
   // It passes a kStart frame into all its trees.
@@ -94,6 +99,7 @@ class WorkerStripes final : public net::StripeClient {
   uint64_t result_bytes() const { return result_bytes_; }
 
  private:
+  void Open(uint64_t number, const model::ChunkSchedule* schedule);
   bool IsOwn(const net::TreeKey& tree) const;
   RoundMeter& meter() { return engine_.is_home() ? setup_.meter : own_meter_; }
   RoundMeter::Chunk Measure(const net::Frame& frame) const;
@@ -109,6 +115,8 @@ class WorkerStripes final : public net::StripeClient {
   // These belong to the round that is in the trees.
   RoundChunks* current_ = nullptr;
   const model::ChunkSchedule* schedule_ = nullptr;
+  // While it sends ahead, this keeps `schedule_` alive, since the home engine may drop that.
+  std::shared_ptr<const model::ChunkSchedule> ahead_;
   Stage stage_ = Stage::kAwaitingTerms;
   size_t lanes_open_ = 0;  // The count is over all its trees.
   size_t lanes_finished_ = 0;

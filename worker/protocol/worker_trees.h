@@ -51,7 +51,7 @@ class WorkerTrees {
   // The following need the trees to be complete.
   uint32_t lanes() const { return lanes_; }
   // A model with tables or with state to read has one more lane, for rows and requests.
-  uint16_t request_lane() const { return static_cast<uint16_t>(lanes_ - 1); }
+  uint8_t request_lane() const { return static_cast<uint8_t>(lanes_ - 1); }
   uint64_t window_bytes() const { return window_bytes_; }
   std::span<const net::TreeKey> keys() const { return keys_; }
   std::span<const std::vector<Rate>> rates() const { return rates_; }

@@ -1,6 +1,6 @@
 """Adaptive chunks against fixed sizes, from small payloads to large."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
 from lab.benchmark.bench import Bench
@@ -9,7 +9,11 @@ from lab.benchmark.report import Case, Row, figure, milliseconds, size_text, tab
 from lab.benchmark.results import Figures, Samples
 
 FIXED = (4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB)
-FABRICS = {"shaped": REFERENCE, "unshaped": REFERENCE.unshaped()}
+FABRICS = {
+    "200 Mbit/s": REFERENCE,
+    "1 Gbit/s": replace(REFERENCE, host_bps=1e9, spine_bps=1e9),
+    "Unshaped": REFERENCE.unshaped(),
+}
 
 
 @dataclass(frozen=True)
@@ -25,14 +29,16 @@ class Point:
 
 
 POINTS = (
-    Point("shaped", 64 * KIB, 40),
-    Point("shaped", MIB, 12),
-    Point("shaped", 16 * MIB, 2),
-    Point("shaped", 64 * MIB, 1, FIXED[1:4]),
-    Point("unshaped", 64 * KIB, 40),
-    Point("unshaped", MIB, 20),
-    Point("unshaped", 16 * MIB, 5),
-    Point("unshaped", 64 * MIB, 2, FIXED[1:]),
+    Point("200 Mbit/s", 64 * KIB, 40),
+    Point("200 Mbit/s", MIB, 12),
+    Point("200 Mbit/s", 16 * MIB, 2),
+    Point("200 Mbit/s", 64 * MIB, 1, FIXED[1:4]),
+    Point("1 Gbit/s", MIB, 30, FIXED[1:4]),
+    Point("1 Gbit/s", 16 * MIB, 9, FIXED[1:]),
+    Point("Unshaped", 64 * KIB, 40),
+    Point("Unshaped", MIB, 30),
+    Point("Unshaped", 16 * MIB, 7),
+    Point("Unshaped", 64 * MIB, 4, FIXED[2:]),
 )
 
 

@@ -6,6 +6,7 @@
 #include <ranges>
 #include <set>
 
+#include "scheduler/fabric/plan_shape.h"
 #include "tests/scheduler/fabric/support.h"
 
 namespace banyan::scheduler {
@@ -229,10 +230,31 @@ TEST_CASE("A hop gets several connections where it is fast, or crosses equal-cos
   };
   CHECK(flows({.host_rate = Rate::Gbps(25)}) == std::set{1U});
   CHECK(flows({.host_rate = Rate::Gbps(100)}) == std::set{4U});
-  CHECK(flows({.host_rate = Rate::Gbps(10), .spine_relays = false, .leaf_relays = false}) ==
+  CHECK(flows({.host_rate = Rate::Gbps(25), .spine_relays = false, .leaf_relays = false}) ==
         std::set{8U});
+  CHECK(flows({.host_rate = Rate::Gbps(10), .spine_relays = false, .leaf_relays = false}) ==
+        std::set{4U});
   CHECK(flows({.host_rate = Rate::Gbps(1), .spine_relays = false, .leaf_relays = false}) ==
         std::set{1U});
+}
+
+TEST_CASE("Many small hops need few connections, and each chunk waits its turn among them") {
+  const std::unique_ptr<Fabric> plain = StartFabric({.spare_hosts = 8,
+                                                     .host_rate = Rate::Gbps(10),
+                                                     .spine_rate = Rate::Gbps(20),
+                                                     .spine_relays = false,
+                                                     .leaf_relays = false});
+  REQUIRE(plain->AddJob(kA, Shape("ps[0-7]", "gpu[0-7]")).ok());
+  const JobPlan& stars = plain->plan(kA);
+  CHECK(std::ranges::max(stars.trees[0][0].vertices, {}, &TreeVertex::flows).flows == 2);
+  CHECK(TurnsOnPath(stars) == Approx(8).epsilon(0.02));
+  CHECK(DutyOfBusiest(stars) == Approx(0.125).epsilon(0.02));
+
+  const std::unique_ptr<Fabric> relayed =
+      StartFabric({.host_rate = Rate::Gbps(10), .spine_rate = Rate::Gbps(10)});
+  REQUIRE(relayed->AddJob(kA, Shape("ps0", "gpu[0-7]")).ok());
+  CHECK(TurnsOnPath(relayed->plan(kA)) == Approx(4));
+  CHECK(DutyOfBusiest(relayed->plan(kA)) == Approx(1));
 }
 
 TEST_CASE("A job does not change to trees for pulling on which its minimum could not go upward") {

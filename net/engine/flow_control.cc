@@ -1,0 +1,24 @@
+#include "net/engine/flow_control.h"
+
+#include <algorithm>
+
+namespace banyan::net {
+namespace {
+
+// A sender that was woken late may make up this much lost time in a burst.
+constexpr absl::Duration kCatchUp = absl::Milliseconds(8);
+// At a round's start it has lost none, and all of a host's trees burst at once. A short queue on
+// the link is enough to cover small delays.
+constexpr absl::Duration kHeadStart = absl::Milliseconds(4);
+
+}  // namespace
+
+void Pacer::Spend(const Frame& frame, std::optional<Rate> rate, absl::Time now) {
+  if (!rate || !frame.carries_tensor()) return;
+  const bool begins = frame.header.type != FrameType::kData &&
+                      std::exchange(round_, frame.header.round) != frame.header.round;
+  free_at_ = std::max(free_at_, now - (begins ? kHeadStart : kCatchUp)) +
+             rate->TimeFor(static_cast<double>(frame.wire_bytes()));
+}
+
+}  // namespace banyan::net
