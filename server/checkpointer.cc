@@ -63,8 +63,9 @@ Checkpointer::Checkpointer(Setup setup)
 void Checkpointer::Claim(absl::Duration patience, Then then) {
   claimed_ = true;
   claim_.Start(
-      [lease = lease_, run = run_, patience, log = setup_.log](absl::Duration waited) {
-        absl::Status status = lease->Take(run, waited, patience);
+      [lease = lease_, run = run_, epoch = epoch_, patience,
+       log = setup_.log](absl::Duration waited) {
+        absl::Status status = lease->Take(run, waited, patience, epoch);
         if (absl::IsUnavailable(status) && waited == absl::ZeroDuration())
           log(absl::StrCat("waiting, since ", status.message()));
         return status;
@@ -75,9 +76,10 @@ void Checkpointer::Claim(absl::Duration patience, Then then) {
 void Checkpointer::Reclaim(Then then) {
   claimed_ = true;
   claim_.Start(
-      [lease = lease_, run = run_, folder = setup_.settings.folder](absl::Duration waited) {
+      [lease = lease_, run = run_, epoch = epoch_,
+       folder = setup_.settings.folder](absl::Duration waited) {
         BANYAN_RETURN_IF_ERROR(CheckOwner(folder, run));
-        return lease->Take(run, waited, FolderLease::kTerm);
+        return lease->Take(run, waited, FolderLease::kTerm, epoch);
       },
       std::move(then));
 }

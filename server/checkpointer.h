@@ -43,7 +43,10 @@ class Checkpointer {
   explicit Checkpointer(Setup setup);
 
   // The run that all further calls are for.
-  void set_run(uint64_t run) { run_ = run; }
+  void SetRun(uint64_t run, uint64_t epoch) {
+    run_ = run;
+    epoch_ = epoch;
+  }
   bool has_folder() const { return !setup_.settings.folder.empty(); }
 
   // Takes the folder from whichever run had it, once that has ended.
@@ -86,6 +89,7 @@ class Checkpointer {
   const Setup setup_;
   const std::shared_ptr<FolderLease> lease_;
   uint64_t run_ = 0;
+  uint64_t epoch_ = 0;
   bool claimed_ = false;  // The folder has been claimed since the last release.
   Errand claim_;
   Errand lone_commit_;

@@ -27,7 +27,7 @@ void Server::Resign(const absl::Status& cause) {
 
 void Server::OnClaim(const proto::Claim& claim) {
   ++orders_;
-  checkpointer_.set_run(claim.job());
+  checkpointer_.SetRun(claim.job(), claim.epoch());
   const Checkpointer::Then answer =
       Step(claim.again(), [this, epoch = claim.epoch()] { SendReady(epoch); });
   if (!claim.again())
@@ -41,7 +41,7 @@ absl::Status Server::OnLoad(const proto::Load& load) {
   ++orders_;
   LetGo();
   BANYAN_ASSIGN_OR_RETURN(model_, model::FromProto(load.model()));
-  checkpointer_.set_run(load.job());
+  checkpointer_.SetRun(load.job(), load.epoch());
   const auto take = [this, epoch = load.epoch(),
                      order = orders_](absl::StatusOr<Checkpointer::Loaded> loaded) {
     if (order != orders_) return;
@@ -72,7 +72,7 @@ absl::Status Server::OnLoaded(uint64_t epoch, absl::StatusOr<Checkpointer::Loade
 
 void Server::KeepFolder(bool lead) {
   if (!checkpointer_.has_folder()) return;
-  checkpointer_.set_run(rejoin_state_.membership().job());
+  checkpointer_.SetRun(rejoin_state_.membership().job(), rejoin_state_.membership().epoch());
   // One that holds a shard's state is worth more than its folder.
   if (!std::exchange(inspected_, true)) {
     checkpointer_.Inspect([this](const absl::Status& status) {

@@ -12,8 +12,6 @@
 
 namespace banyan::planning {
 
-inline constexpr HopId kNoHop = std::numeric_limits<HopId>::max();
-
 // One tree's view of the overlay.
 struct SiteCosts {
   SiteId root = 0;

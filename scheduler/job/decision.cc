@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "net/control/registration.h"
 #include "scheduler/cluster.h"
 #include "scheduler/job/assignment.h"
@@ -16,12 +17,14 @@ bool WouldLoseState(const HaltedJob& job, const Findings& findings) {
   return HasRun(job) && findings.had_state && !findings.reloaded;
 }
 
-bool AllShardsMayReturn(const Roster& roster) {
-  for (uint32_t shard = 0; shard < roster.shards.size(); ++shard) {
-    if (!IsHeld(roster, roster.shards[shard]) && !roster.MayReturn(shard)) return false;
-  }
-  return true;
+size_t ClosedShards(const Roster& roster) {
+  size_t closed = 0;
+  for (uint32_t shard = 0; shard < roster.shards.size(); ++shard)
+    closed += IsHeld(roster, roster.shards[shard]) || roster.MayReturn(shard) ? 0 : 1;
+  return closed;
 }
+
+bool AllShardsMayReturn(const Roster& roster) { return ClosedShards(roster) == 0; }
 
 // Where the workers are as silent as the shards, the job may be suspended, and nobody is kept
 // waiting.
@@ -145,6 +148,9 @@ Findings Observe(const HaltedJob& job, bool seeded, absl::Time now) {
                             return server->position && server->position->seeded();
                           });
   }
+  // Each shard whose connection breaks gets its own time to come back.
+  const size_t closed = ClosedShards(job.roster);
+  if (std::exchange(findings.closed_shards, closed) < closed) findings.shard_lost_at.reset();
   if (job.resumption || MayBeSuspended(job.roster)) {
     findings.shard_lost_at.reset();
   } else if (WouldLoseState(job, findings)) {

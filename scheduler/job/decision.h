@@ -33,6 +33,7 @@ struct Findings {
   bool new_workers = false;   // All workers are new ones, as after a launcher's restart.
   bool round_wanted = false;  // Too few workers have asked for a round.
   std::optional<absl::Time> shard_lost_at;
+  size_t closed_shards = 0;  // So many have lost their connections, and not merely fallen silent.
 };
 
 struct HaltedJob {

@@ -195,7 +195,7 @@ absl::Status JobTrees::Advance(bool hold, uint64_t stands_until) {
   grant.set_lease_ms(absl::ToInt64Milliseconds(job_.cluster.lease()));
   grant.set_stands_until(request_->catch_up() ? 0 : stands_until);
   grant.set_longest_stand_us(absl::ToInt64Microseconds(job_.cluster.longest_stand));
-  grant.set_uncontested(!job_.cluster.fabric.contested());
+  grant.set_uncontested(grant.longest_stand_us() > 0 && !job_.cluster.fabric.contested());
   const bool early = request_->early();
   const bool leaving = net::RanksOf(job_.membership).Intersects(job_.roster.left());
   const bool outgrown =

@@ -53,6 +53,7 @@ absl::StatusOr<FolderOwner> FolderOwner::Read(const fs::path& folder) {
   if (lines.size() < 5 || !absl::SimpleHexAtoi(lines[1], &owner.run) ||
       !absl::SimpleAtoi(lines[4], &owner.renewed_ms))
     return FolderOwner();
+  if (lines.size() > 5 && !absl::SimpleAtoi(lines[5], &owner.epoch)) owner.epoch = 0;
   owner.job = lines[0];
   owner.host = lines[2];
   owner.mount = lines[3];
@@ -74,8 +75,10 @@ absl::Status CheckShared(const fs::path& folder, uint64_t run) {
 FolderLease::FolderLease(fs::path folder, std::string job, std::string host)
     : folder_(std::move(folder)), own_{.job = std::move(job), .host = std::move(host)} {}
 
-absl::Status FolderLease::Take(uint64_t run, absl::Duration waited, absl::Duration patience) {
+absl::Status FolderLease::Take(uint64_t run, absl::Duration waited, absl::Duration patience,
+                               uint64_t epoch) {
   renewer_ = {};
+  own_.epoch = epoch;
   if (own_.run != run || !IsHeld()) {
     Release();
     if (absl::Status status = Acquire(run, waited, patience); !status.ok()) {
@@ -98,7 +101,12 @@ absl::Status FolderLease::Acquire(uint64_t run, absl::Duration waited, absl::Dur
   model::File& file = file_.emplace(*std::move(opened));
   const bool locked = file.IsLockedElsewhere();
   const FolderOwner owner = FolderOwner::Read(folder_).value_or(FolderOwner());
-  if (owner.run == run && locked) return Replace();
+  if (owner.run == run && locked) {
+    if (owner.epoch <= own_.epoch) return Replace();
+    // This server has woken to an old order. It would soon let go, and leave the folder unguarded.
+    file_.reset();
+    return absl::OkStatus();
+  }
 
   if (waited == absl::ZeroDuration()) first_seen_ms_ = owner.renewed_ms;
   const bool may_live = owner.run != run && owner.mount != own_.mount &&
@@ -136,8 +144,9 @@ bool FolderLease::IsHeld() const {
 // The length never changes, so a reader always finds a whole record.
 absl::Status FolderLease::Write(absl::Time renewed) {
   if (!file_) return absl::OkStatus();
-  const std::string text = absl::StrFormat("%s\n%016x\n%s\n%s\n%016d\n", own_.job, own_.run,
-                                           own_.host, own_.mount, absl::ToUnixMillis(renewed));
+  const std::string text =
+      absl::StrFormat("%s\n%016x\n%s\n%s\n%016d\n%020d\n", own_.job, own_.run, own_.host,
+                      own_.mount, absl::ToUnixMillis(renewed), own_.epoch);
   BANYAN_RETURN_IF_ERROR(file_->Write(0, std::as_bytes(std::span(text))));
   return file_->size() == text.size() ? absl::OkStatus() : file_->Resize(text.size());
 }
@@ -148,8 +157,11 @@ void FolderLease::Renew(const std::stop_token& stop) {
   std::condition_variable_any never;
   while (!never.wait_for(lock, stop, absl::ToChronoSeconds(kRenewalPeriod),
                          [&] { return stop.stop_requested(); })) {
-    if (absl::IsNotFound(FolderOwner::Read(folder_).status())) {
-      // Somebody has removed the folder, which the next checkpoint would make again.
+    // Somebody may have removed the folder, which the next checkpoint would make again. Or another
+    // of the run's servers may have had it, and let go.
+    const absl::StatusOr<FolderOwner> owner = FolderOwner::Read(folder_);
+    if (absl::IsNotFound(owner.status()) ||
+        (owner.ok() && owner->run == own_.run && owner->renewed_ms == 0)) {
       if (!Acquire(own_.run, kTerm, absl::ZeroDuration()).ok()) file_.reset();
     } else if (IsHeld() && Write(absl::Now()).ok() && file_) {
       file_->Sync().IgnoreError();

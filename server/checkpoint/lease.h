@@ -24,6 +24,7 @@ struct FolderOwner {
   std::string host;
   std::string mount;       // Holders with the same mount see the same locks.
   int64_t renewed_ms = 0;  // The time counts from 1970, and is 0 once the holder has let go.
+  uint64_t epoch = 0;      // The holder was its run's lead in this epoch.
 };
 
 // Fails where another run has taken the folder since this one did.
@@ -41,8 +42,10 @@ class FolderLease {
   ~FolderLease() { Release(); }
 
   // One try, the first of which has `waited` zero. Unavailable asks for another. An owner that
-  // lives is given `patience` to end. A run takes over from itself at once.
-  absl::Status Take(uint64_t run, absl::Duration waited, absl::Duration patience);
+  // lives is given `patience` to end. A run takes over from itself at once, but leaves the folder
+  // with a lead of a later `epoch`.
+  absl::Status Take(uint64_t run, absl::Duration waited, absl::Duration patience,
+                    uint64_t epoch = 0);
   void Release();
 
  private:

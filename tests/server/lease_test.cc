@@ -49,6 +49,22 @@ TEST_CASE_METHOD(Folder, "A run takes over from its own frozen lead, whose end f
   CHECK(absl::IsUnavailable(lease.Take(2, kAtFirst, kPatience)));
 }
 
+TEST_CASE_METHOD(Folder, "A lead that wakes to an old order leaves the folder with its heir") {
+  FolderLease heir(path, "job", "host2");
+  REQUIRE(heir.Take(1, kAtFirst, kPatience, 5).ok());
+  REQUIRE(lease.Take(1, kAtFirst, kPatience, 4).ok());
+  FolderLease rival(path, "other", "host3");
+  SECTION("and frees nothing") {
+    lease.Release();
+    CHECK(absl::IsUnavailable(rival.Take(2, kAtFirst, kPatience)));
+  }
+  SECTION("and takes it once the heir has let go") {
+    heir.Release();
+    CHECK(testing::Eventually(
+        [&] { return FolderOwner::Read(path).value_or(FolderOwner()).epoch == 4; }));
+  }
+}
+
 TEST_CASE_METHOD(Folder, "An owner without a visible lock lives for as long as it renews") {
   RenewElsewhere(absl::Now() - absl::Seconds(1));
   CHECK(absl::IsUnavailable(lease.Take(1, kAtFirst, kPatience)));

@@ -23,7 +23,6 @@ class Copies {
   Copies(const model::Model& model, std::vector<gpu::Device*> devices, TurnBudget& budget);
 
   const model::Model& model() const { return model_; }
-  const gpu::Device* DeviceOf(uint32_t tensor) const { return devices_[tensor]; }
 
   // The copy is uninitialised. It may outlive this.
   absl::StatusOr<Copy> Take(uint32_t tensor);

@@ -48,6 +48,7 @@ struct Halt {
     server->fell_silent = silently;
     roster.Remove(*server, "is lost");
     findings.shard_lost_at = kHaltedAt - absl::Seconds(2);
+    findings.closed_shards = silently ? 0 : 1;
   }
   void RestartWorkers() {
     for (const auto& [rank, worker] : roster.workers()) worker->position->Clear();
@@ -96,6 +97,7 @@ TEST_CASE("A halted job's next step follows from what its members say") {
       {"the same, and a round is wanted", [](Halt& h) { h.roster.MarkLeft(0); h.LoseWorker(1); h.findings.round_wanted = true; }, "wait inf"},
       {"the shards have gone back", [](Halt& h) { h.server->position->set_rounds(2); h.findings.reloaded = true; }, "rewind: a shard was lost"},
       {"a shard has only just gone", [](Halt& h) { h.LoseShard(false); h.findings.shard_lost_at.reset(); }, "wait 1s"},
+      {"one has only just gone, long after another fell silent", [](Halt& h) { h.LoseShard(false); h.findings.closed_shards = 0; }, "wait 1s"},
       {"a shard has died with the only copy", [](Halt& h) { h.LoseShard(false); }, "fail: shard 0"},
       {"a shard has fallen silent with the only copy", [](Halt& h) { h.LoseShard(true); }, "wait inf: shard 0"},
       {"a shard has died, and there are checkpoints", [](Halt& h) { h.LoseShard(false); h.membership.set_checkpoints(true); }, "load"},

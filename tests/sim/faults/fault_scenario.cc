@@ -39,7 +39,7 @@ class FaultScenario : FaultInjector {
     await(
         [&] {
           return repairs_ == 0 &&
-                 (std::ranges::all_of(Members(), &Process::exited) || AllWereRewound());
+                 (std::ranges::all_of(Members(), &Process::exited) || TooManyWereRewound());
         },
         "the job did not end");
     faults_left_ = 0;
@@ -52,8 +52,8 @@ class FaultScenario : FaultInjector {
       if (!may_go_back_ ||
           !server::ListCheckpoints(folder_).value_or(std::vector<uint64_t>()).empty())
         Fail("it failed for want of a checkpoint that it had, or did not need");
-    } else if (AllWereRewound()) {
-      ++training_.seen["all workers are rewound as they close"];
+    } else if (TooManyWereRewound()) {
+      ++training_.seen["too many workers are rewound as they close"];
     } else if (training_.problem.empty()) {
       CheckEnd();
     }
@@ -101,6 +101,12 @@ class FaultScenario : FaultInjector {
           std::exchange(load_, load) != load) {
         if (training_.finished > 0 && !may_go_back_)
           Fail("it went back to a checkpoint though no state was lost");
+        // A worker that sent a round ahead and saw nothing of it stands at the checkpoint, though
+        // others finished that round. Those must be told, which SimWorker checks.
+        if (membership.has_veterans() && membership.round() < training_.finished) {
+          ++training_.seen["only the workers that had finished a round are rewound"];
+          ++lineage_;
+        }
         training_.finished = training_.saved;
         training_.restarts[membership.loaded_in()] = membership.round();
       }
@@ -119,13 +125,14 @@ class FaultScenario : FaultInjector {
 
   // Under staleness, a caller may close while it still owes a broadcast. If no data reaches it
   // then, every worker is told that those rounds are lost, and the servers wait for a restart.
-  bool AllWereRewound() const {
+  bool TooManyWereRewound() const {
     const auto was_rewound = [](const SimWorker* each) {
       return each != nullptr && each->process().exited() &&
              worker::IsRewound(each->process().outcome().value_or(absl::OkStatus()));
     };
     return shape_.options.staleness() > 0 && !set_aside_.empty() &&
-           std::ranges::all_of(workers_, was_rewound);
+           workers_.size() - std::ranges::count_if(workers_, was_rewound) <
+               shape_.options.least_workers();
   }
 
   void CheckEnd() {

@@ -76,7 +76,9 @@ TEST_CASE("Rare schedules") {
       {1'000'100, "a round starts over"},
       {1'000'028, "all workers but one are detached"},
       {1'020'246, "the job ends while a worker is set aside"},
-      {21'000'225, "all workers are rewound as they close"},
+      {10'007'758, "only the workers that had finished a round are rewound"},
+      {21'000'225, "too many workers are rewound as they close"},
+      {41'007'118, "too many workers are rewound as they close"},
       {21'004'239, "a worker is superseded"},
       {31'003'572, "a shard is replaced before the first checkpoint"},
   }));

@@ -17,7 +17,7 @@ struct Training {
   bool broadcasts = false;
   bool checkpoints = false;
   uint64_t last_round = UINT64_MAX;  // They leave before this one.
-  uint64_t lineage = 0;              // The epoch of the latest membership that had no veterans.
+  uint64_t lineage = 0;              // It rises when a finished round may be tried again.
   uint64_t finished = 0;             // The most rounds that any has, since the job last went back.
   uint64_t saved = 0;                // The most that any has been told are in a checkpoint.
   std::map<Rank, uint64_t> ended;    // The most rounds that each has.
