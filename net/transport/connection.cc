@@ -56,7 +56,10 @@ bool Connection::Send(Frame frame) {
     unsent_.Push(std::move(frame));
     return false;
   }
+  const bool finishes = frame.header.type == FrameType::kFinish;
   flow->Send(std::move(frame));
+  // The flow that brought the peer's chunks may have nothing else to carry back.
+  if (finishes) Acknowledge(flow);
   return !std::exchange(flush_due_, true);
 }
 
@@ -121,11 +124,14 @@ void Connection::DeliverInOrder() {
        next = std::ranges::find_if(members_, is_next)) {
     ++delivered_;
     Frame frame = next->early.Pop();
-    // The peer's caller may be waiting for its tensors.
-    if (frame.header.type == FrameType::kFinish) {
-      for (const Member& member : members_) member.flow->Acknowledge();
-    }
+    if (frame.header.type == FrameType::kFinish) Acknowledge(nullptr);
     observer_.OnFrame(terms_.id, std::move(frame));
+  }
+}
+
+void Connection::Acknowledge(const Flow* except) {
+  for (const Member& member : members_) {
+    if (member.flow.get() != except) member.flow->Acknowledge();
   }
 }
 

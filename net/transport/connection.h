@@ -74,6 +74,8 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   void WarnOfIdleRails();
   Flow* LeastBusy() const;
   void DeliverInOrder();
+  // A round ends, and the peer's caller may be waiting for the pages that it has lent.
+  void Acknowledge(const Flow* except);
   void Break(const absl::Status& cause);
 
   Flow::Context& context_;

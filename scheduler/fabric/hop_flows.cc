@@ -11,6 +11,8 @@ namespace banyan::scheduler {
 namespace {
 
 constexpr Rate kRateOfOneFlow = Rate::Gbps(25);
+// Each engine has flows of its own. One thread cannot fill more than these, and pays for each.
+constexpr double kMaxFlowsForRate = 4;
 // With two paths, all of a hop's flows then hash onto the same one once in 128 times.
 constexpr double kFlowsPerPath = 4;
 // Flows that are smaller than this part of a link even out among themselves.
@@ -30,7 +32,7 @@ HopFlows ChooseFlows(const planning::Network& network, const planning::Packing& 
   HopFlows flows;
   std::vector<planning::Use> uses;
   for (const auto& [hop, rate] : rates) {
-    double wanted = std::ceil(rate / kRateOfOneFlow - 1e-6);
+    double wanted = std::min(std::ceil(rate / kRateOfOneFlow - 1e-6), kMaxFlowsForRate);
     uses.clear();
     network.routes().Append(hop.first, hop.second, 1, uses);
     for (const auto [link, copies] : uses) {

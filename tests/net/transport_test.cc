@@ -1,10 +1,10 @@
 // TCP and shared memory, beyond what the common suite asks of every transport.
 #include <openssl/ssl.h>
 
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <deque>
 
-#include <algorithm>
 #include "absl/strings/match.h"
 #include "tests/net/pair.h"
 #include "tests/support/certificates.h"
@@ -114,6 +114,26 @@ TEST_CASE("A dial that is never answered breaks at its deadline") {
                     absl::Milliseconds(50));
   REQUIRE(pair.RunUntil([&] { return !pair.at_dialer.broken.ok(); }));
   CHECK(pair.at_dialer.broken.message().starts_with("no answer within 50ms"));
+}
+
+TEST_CASE("Lent pages are back by the end of a round, whichever flows they took") {
+  constexpr size_t kChunks = 8;
+  constexpr size_t kBytes = 32 * kKiB;
+  std::string tensor(kChunks * kBytes, 'x');
+  bool returned = false;
+  Pair pair({.flows = 4});
+  const net::ConnectionId connection = pair.Dial();
+  pair.RunFor(absl::Milliseconds(50));
+  memory::Payload source = Lend(tensor.data(), tensor.size(), [&] { returned = true; });
+  for (size_t index = 0; index < kChunks; ++index) {
+    pair.dialer->Send(connection,
+                      {{.type = net::FrameType::kUp}, {}, source.Slice(index * kBytes, kBytes)});
+  }
+  source = {};
+  REQUIRE(pair.RunUntil([&] { return pair.at_acceptor.frames.size() == kChunks; }));
+  pair.acceptor->Send(pair.at_acceptor.from, {{.type = net::FrameType::kFinish}});
+  REQUIRE(pair.RunUntil([&] { return !pair.at_dialer.frames.empty(); }));
+  CHECK(returned);
 }
 
 TEST_CASE("Silent strangers cannot use up a daemon's descriptors or keep members out") {

@@ -230,6 +230,7 @@ TEST_CASE("A hop gets several connections where it is fast, or crosses equal-cos
   };
   CHECK(flows({.host_rate = Rate::Gbps(25)}) == std::set{1U});
   CHECK(flows({.host_rate = Rate::Gbps(100)}) == std::set{4U});
+  CHECK(flows({.host_rate = Rate::Gbps(400), .spine_rate = Rate::Gbps(400)}) == std::set{4U});
   CHECK(flows({.host_rate = Rate::Gbps(25), .spine_relays = false, .leaf_relays = false}) ==
         std::set{8U});
   CHECK(flows({.host_rate = Rate::Gbps(10), .spine_relays = false, .leaf_relays = false}) ==

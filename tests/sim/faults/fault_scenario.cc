@@ -124,7 +124,7 @@ class FaultScenario : FaultInjector {
   }
 
   // Under staleness, a caller may close while it still owes a broadcast. If no data reaches it
-  // then, every worker is told that those rounds are lost, and the servers wait for a restart.
+  // then, the workers are told that those rounds are lost, and the servers wait for a restart.
   bool TooManyWereRewound() const {
     const auto was_rewound = [](const SimWorker* each) {
       return each != nullptr && each->process().exited() &&
