@@ -49,7 +49,7 @@ void Connection::OnAuthenticated(Flow& flow) {
 }
 
 bool Connection::Send(Frame frame) {
-  if (closing_ || breaking_) return false;
+  if (closing_ || !breaking_.ok()) return false;
   frame.header.sequence = sent_++;
   Flow* flow = LeastBusy();
   if (flow == nullptr) {
@@ -137,7 +137,7 @@ void Connection::Acknowledge(const Flow* except) {
 
 void Connection::OnEnded(Flow& flow, const absl::Status& cause) {
   if (++ended_ == (closing_ ? members_.size() : terms_.flows)) {
-    return opened_ || closing_ || !attempt_.fall_back ? Break(cause)
+    return opened_ || closing_ || !attempt_.fall_back ? Break(breaking_.ok() ? cause : breaking_)
                                                       : Dial(attempt_.fall_back(cause));
   }
   if (closing_) return;
@@ -146,7 +146,8 @@ void Connection::OnEnded(Flow& flow, const absl::Status& cause) {
     unopened_ = cause;
     return WarnOfIdleRails();
   }
-  if (std::exchange(breaking_, true)) return;
+  if (!breaking_.ok()) return;
+  breaking_ = cause;
   // The other flows may still bring frames that the peer sent before it closed.
   grace_.expires_after(absl::ToChronoNanoseconds(kLinger));
   grace_.async_wait([self = shared_from_this(), cause](const asio::error_code& cancelled) {

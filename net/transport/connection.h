@@ -91,7 +91,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   absl::Status unopened_;  // Why a dialed flow never opened.
   bool opened_ = false;    // Some flow has opened.
   bool flush_due_ = false;
-  bool breaking_ = false;  // A flow that may have carried frames has ended.
+  absl::Status breaking_;  // Why the first flow ended that may have carried frames.
   bool closing_ = false;
   asio::steady_timer grace_;
 };
