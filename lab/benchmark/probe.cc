@@ -149,6 +149,7 @@ class Node {
 
   void Reduce() {
     std::vector<kernels::Term> terms;
+    terms.reserve(copies_.size());
     for (const std::vector<float>& copy : copies_)
       terms.push_back({copy.data(), 1.0F / static_cast<float>(copies_.size())});
     std::vector<float>& mean = copies_.front();

@@ -413,12 +413,12 @@ absl::Status RoundQueue::Conclude(Round& round, absl::Time now) {
     report.record.caller_seconds =
         static_cast<float>(absl::ToDoubleSeconds(*marks.ended - *marks.started));
   }
-  done_ = {round.calls.number() + 1, report, now};
+  Done& done = done_.emplace(Done{round.calls.number() + 1, report, now});
   if (round.kind == Round::Kind::kCallers) {
     NoteOutcome(round);
     if (can_take_back_ && !setup_.may_skip_workers && round.terms && round.terms->invites_ahead)
       precedent_ = std::move(round.terms);
-    if (precedent_ && step_began_at_ > now - kQuickStep) done_->due += kQuickStep;
+    if (precedent_ && step_began_at_ > now - kQuickStep) done.due += kQuickStep;
     setup_.meter.Finish(finished_++, step_began_at_.value_or(now), marks, now);
     rounds_.pop_front();
     return absl::OkStatus();
