@@ -74,7 +74,9 @@ def relay_table(figures: Figures) -> str:
     header = ("Links", "CPU time for a GB received", "The probe's", "Ratio", "At most 1.25")
     memory = max(figures[f"{name} memory"] for name in RELAY_LOADS)
     peak = memory_row("Peak resident memory", memory, RELAY_MEMORY_MIB)
-    return table(costs, header) + "\n\n" + table([peak])
+    dearest = max(figures[f"{name} s/GB"] for name in RELAY_LOADS)
+    bound = figure("CPU time for a GB received, at its highest", dearest, " s", at_most=2.5)
+    return table(costs, header) + "\n\n" + table([bound, peak])
 
 
 RELAY_CASE = Case(
