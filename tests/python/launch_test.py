@@ -16,14 +16,15 @@ from support import EXAMPLES, eventually, free_port, output_of, processes_with, 
 NUMPY_EXAMPLE = (sys.executable, EXAMPLES / "linear_regression.py")
 FITTED = "y = 3.00 x -1.00\n"
 
+# Ranks may share their output, so the line goes in one write. An unbuffered print makes several.
 MEAN_OF_RANKS = """
-import numpy, banyan
+import os, numpy, banyan
 with banyan.join() as worker:
     mean = numpy.full(1, worker.rank, "f")
     worker.declare({"t": banyan.Tensor(mean, initial=False)})
     worker.all_reduce("t", mean)
     worker.end_round().wait()
-print(worker.rank, worker.workers, mean[0])
+os.write(1, f"{worker.rank} {worker.workers} {mean[0]}{os.linesep}".encode())
 """
 
 
