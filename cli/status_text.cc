@@ -1,7 +1,7 @@
 #include <algorithm>
+#include <set>
 #include <vector>
 
-#include <set>
 #include "absl/container/btree_set.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"

@@ -5,11 +5,11 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <span>
-
 #include <memory>
 #include <mutex>
 #include <set>
+#include <span>
+
 #include "kernels/codec_format.h"
 
 namespace banyan::compress {

@@ -6,9 +6,9 @@
 
 #include <cstddef>
 #include <cstdint>
-
 #include <memory>
 #include <mutex>
+
 #include "absl/status/statusor.h"
 #include "compress/encoder.h"
 #include "compress/error_curve.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 #include <vector>
 
-#include <utility>
 #include "base/status.h"
 #include "net/io/address.h"
 

@@ -8,10 +8,10 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <vector>
 
-#include <mutex>
 #include "base/turn_budget.h"
 #include "net/wire/round_terms.h"
 #include "net/wire/update.h"

@@ -10,9 +10,9 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
-#include <span>
 #include "memory/ring_queue.h"
 #include "model/model.h"
 #include "net/engine/engine.h"

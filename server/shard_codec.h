@@ -4,11 +4,11 @@
 #pragma once
 
 #include <cstdint>
+#include <mutex>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include <mutex>
 #include "absl/container/node_hash_map.h"
 #include "absl/status/statusor.h"
 #include "compress/feedback.h"

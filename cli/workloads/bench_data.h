@@ -4,12 +4,12 @@
 // more workers.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
 
-#include <array>
 #include "kernels/element_type.h"
 
 namespace banyan::cli {

@@ -1,9 +1,9 @@
 // All-reduces of doubling sizes, timed and printed as nccl-tests does, so that the two can be
 // compared line by line.
+#include <algorithm>
 #include <numeric>
 #include <vector>
 
-#include <algorithm>
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"

@@ -56,4 +56,5 @@ class Fabric:
 
 
 REFERENCE = Fabric()
+GIGABIT = replace(REFERENCE, host_bps=1e9, spine_bps=1e9)
 THIN_SPINES = replace(REFERENCE, spine_bps=REFERENCE.host_bps / 2)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+
 #include "net/control/job_options.h"
 #include "net/wire/dial_target.h"
 #include "net/wire/index_set.h"

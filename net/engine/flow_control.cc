@@ -15,9 +15,7 @@ constexpr absl::Duration kHeadStart = absl::Milliseconds(4);
 
 void Pacer::Spend(const Frame& frame, std::optional<Rate> rate, absl::Time now) {
   if (!rate || !frame.carries_tensor()) return;
-  const bool begins = frame.header.type != FrameType::kData &&
-                      std::exchange(round_, frame.header.round) != frame.header.round;
-  free_at_ = std::max(free_at_, now - (begins ? kHeadStart : kCatchUp)) +
+  free_at_ = std::max(free_at_, now - (std::exchange(starts_round_, false) ? kHeadStart : kCatchUp)) +
              rate->TimeFor(static_cast<double>(frame.wire_bytes()));
 }
 

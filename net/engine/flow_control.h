@@ -24,12 +24,13 @@ class Pacer {
  public:
   absl::Time free_at() const { return free_at_; }
 
+  void StartRound() { starts_round_ = true; }
   // With no `rate`, nothing is paced.
   void Spend(const Frame& frame, std::optional<Rate> rate, absl::Time now);
 
  private:
   absl::Time free_at_ = absl::InfinitePast();
-  uint64_t round_ = 0;  // The last chunk was of this round.
+  bool starts_round_ = false;
 };
 
 class SendWindow {

@@ -172,6 +172,7 @@ absl::Status TreeNode::OnAhead(size_t child, Frame frame) {
 
 void TreeNode::StartSums(const RoundTerms& terms) {
   for (Lane& lane : lanes_) lane.combiner.StartRound(terms);
+  for (Pacer& pacer : pacers_) pacer.StartRound();
 }
 
 // Flooding puts a round's terms ahead of its first chunk on every hop, in both directions.

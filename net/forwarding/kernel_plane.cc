@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <mutex>
 #include <numeric>
 #include <random>
 #include <utility>
 
-#include <mutex>
 #include "absl/strings/str_replace.h"
 #include "net/forwarding/libbpf.h"
 #include "net/forwarding/maps.h"

@@ -1,8 +1,8 @@
 #include "net/member/member_runtime.h"
 
 #include <utility>
-
 #include <vector>
+
 #include "absl/strings/ascii.h"
 #include "base/status.h"
 #include "base/text.h"

@@ -1,9 +1,9 @@
 #include "net/transport/flow.h"
 
+#include <array>
 #include <asio/post.hpp>
 #include <utility>
 
-#include <array>
 #include "base/status.h"
 
 namespace banyan::net {

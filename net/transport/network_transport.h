@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-
 #include <vector>
+
 #include "absl/status/statusor.h"
 #include "memory/buffer_pool.h"
 #include "net/io/address.h"

@@ -5,18 +5,18 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include <asio/connect.hpp>
-#include <optional>
-#include <system_error>
-
-#include <fcntl.h>
 #include <algorithm>
 #include <array>
-#include <asio/steady_timer.hpp>
+#include <asio/connect.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <tuple>
 #include <utility>
+
+#include <fcntl.h>
+#include <asio/steady_timer.hpp>
 #include "base/status.h"
 #include "net/io/address.h"
 #include "net/io/closed_at_fork.h"

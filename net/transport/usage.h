@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+
 #include "absl/time/time.h"
 
 namespace banyan::net {

@@ -1,8 +1,8 @@
 #include "scheduler/job/decision.h"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "net/control/registration.h"
 #include "scheduler/cluster.h"
 #include "scheduler/job/assignment.h"

@@ -45,7 +45,7 @@ class FolderLease {
   // lives is given `patience` to end. A run takes over from itself at once, but leaves the folder
   // with a lead of a later `epoch`.
   absl::Status Take(uint64_t run, absl::Duration waited, absl::Duration patience,
-                    uint64_t epoch = 0);
+                    uint64_t epoch);
   void Release();
 
  private:

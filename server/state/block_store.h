@@ -6,10 +6,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
-#include <mutex>
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "memory/payload.h"

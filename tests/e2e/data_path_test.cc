@@ -4,12 +4,12 @@
 #include <atomic>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <cmath>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
-
-#include <cmath>
 #include <sstream>
 #include <utility>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "tests/support/ranks.h"

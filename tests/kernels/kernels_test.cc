@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
@@ -7,8 +9,6 @@
 #include <random>
 #include <vector>
 
-#include <algorithm>
-#include <array>
 #include "kernels/copy.h"
 #include "kernels/optimizer.h"
 #include "kernels/sum.h"

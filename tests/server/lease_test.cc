@@ -31,22 +31,22 @@ struct Folder {
 };
 
 TEST_CASE_METHOD(Folder, "Another run waits for the owner, and is then refused") {
-  REQUIRE(lease.Take(1, kAtFirst, kPatience).ok());
+  REQUIRE(lease.Take(1, kAtFirst, kPatience, 1).ok());
   FolderLease rival(path, "rival", "host");
-  CHECK(absl::IsUnavailable(rival.Take(2, kAtFirst, kPatience)));
-  CHECK(absl::IsFailedPrecondition(rival.Take(2, kPatience, kPatience)));
+  CHECK(absl::IsUnavailable(rival.Take(2, kAtFirst, kPatience, 1)));
+  CHECK(absl::IsFailedPrecondition(rival.Take(2, kPatience, kPatience, 1)));
   CHECK(CheckOwner(path, 1).ok());
   lease.Release();
-  CHECK(rival.Take(2, kAtFirst, kPatience).ok());
+  CHECK(rival.Take(2, kAtFirst, kPatience, 1).ok());
   CHECK(!CheckOwner(path, 1).ok());
 }
 
 TEST_CASE_METHOD(Folder, "A run takes over from its own frozen lead, whose end frees nothing") {
-  REQUIRE(lease.Take(1, kAtFirst, kPatience).ok());
+  REQUIRE(lease.Take(1, kAtFirst, kPatience, 1).ok());
   FolderLease heir(path, "job", "host2");
-  REQUIRE(heir.Take(1, kAtFirst, kPatience).ok());
+  REQUIRE(heir.Take(1, kAtFirst, kPatience, 1).ok());
   lease.Release();
-  CHECK(absl::IsUnavailable(lease.Take(2, kAtFirst, kPatience)));
+  CHECK(absl::IsUnavailable(lease.Take(2, kAtFirst, kPatience, 1)));
 }
 
 TEST_CASE_METHOD(Folder, "A lead that wakes to an old order leaves the folder with its heir") {
@@ -56,7 +56,7 @@ TEST_CASE_METHOD(Folder, "A lead that wakes to an old order leaves the folder wi
   FolderLease rival(path, "other", "host3");
   SECTION("and frees nothing") {
     lease.Release();
-    CHECK(absl::IsUnavailable(rival.Take(2, kAtFirst, kPatience)));
+    CHECK(absl::IsUnavailable(rival.Take(2, kAtFirst, kPatience, 1)));
   }
   SECTION("and takes it once the heir has let go") {
     heir.Release();
@@ -67,21 +67,21 @@ TEST_CASE_METHOD(Folder, "A lead that wakes to an old order leaves the folder wi
 
 TEST_CASE_METHOD(Folder, "An owner without a visible lock lives for as long as it renews") {
   RenewElsewhere(absl::Now() - absl::Seconds(1));
-  CHECK(absl::IsUnavailable(lease.Take(1, kAtFirst, kPatience)));
-  CHECK(absl::IsUnavailable(lease.Take(1, kPatience, kPatience)));
+  CHECK(absl::IsUnavailable(lease.Take(1, kAtFirst, kPatience, 1)));
+  CHECK(absl::IsUnavailable(lease.Take(1, kPatience, kPatience, 1)));
   SECTION("It renews") {
     RenewElsewhere(absl::Now());
-    CHECK(absl::IsFailedPrecondition(lease.Take(1, FolderLease::kTerm, kPatience)));
+    CHECK(absl::IsFailedPrecondition(lease.Take(1, FolderLease::kTerm, kPatience, 1)));
   }
-  SECTION("It has crashed") { CHECK(lease.Take(1, FolderLease::kTerm, kPatience).ok()); }
+  SECTION("It has crashed") { CHECK(lease.Take(1, FolderLease::kTerm, kPatience, 1).ok()); }
   SECTION("It crashed long ago") {
     RenewElsewhere(absl::Now() - absl::Hours(1));
-    CHECK(lease.Take(1, kAtFirst, kPatience).ok());
+    CHECK(lease.Take(1, kAtFirst, kPatience, 1).ok());
   }
 }
 
 TEST_CASE_METHOD(Folder, "The owner renews its lease, and restores it if the folder is removed") {
-  REQUIRE(lease.Take(1, kAtFirst, kPatience).ok());
+  REQUIRE(lease.Take(1, kAtFirst, kPatience, 1).ok());
   const auto renewed = [&] { return FolderOwner::Read(path).value_or(FolderOwner()).renewed_ms; };
   const int64_t first = renewed();
   CHECK(testing::Eventually([&] { return renewed() > first; }));
@@ -93,7 +93,7 @@ TEST_CASE_METHOD(Folder, "The owner renews its lease, and restores it if the fol
 TEST_CASE_METHOD(Folder, "A file that only names a job keeps nobody out") {
   std::ofstream(path / ".owner") << "a job with a long name";
   CHECK(CheckOwner(path, 1).ok());
-  CHECK(lease.Take(1, kAtFirst, kPatience).ok());
+  CHECK(lease.Take(1, kAtFirst, kPatience, 1).ok());
   CHECK(!CheckOwner(path, 2).ok());
 }
 

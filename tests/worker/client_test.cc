@@ -1,4 +1,5 @@
 // Many threads on one worker, and many engines in each process. ThreadSanitizer runs this too.
+#include <algorithm>
 #include <atomic>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
@@ -7,7 +8,6 @@
 #include <numeric>
 #include <utility>
 
-#include <algorithm>
 #include "tests/worker/inner_cluster.h"
 
 namespace banyan::testing {

@@ -3,14 +3,14 @@
 // use. It is made on the caller's thread, and then used on its engine's.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include <algorithm>
-#include <mutex>
 #include "absl/status/statusor.h"
 #include "compress/options.h"
 #include "gpu/staging.h"

@@ -1,9 +1,9 @@
 #include "worker/protocol/round_queue.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
-#include <functional>
 #include "base/status.h"
 #include "base/text.h"
 #include "net/control/registration.h"
@@ -15,7 +15,7 @@ namespace banyan::worker {
 using Stage = WorkerStripes::Stage;
 
 // Where steps are shorter than this, word that a round is done waits as long for the next round's
-// frames. That spares the lead shard a wake-up, which is much of such a round's time.
+// frames. The lead shard's wake-up is much of such a round's time.
 constexpr absl::Duration kQuickStep = absl::Milliseconds(1);
 
 template <typename Task>
@@ -279,7 +279,6 @@ void RoundQueue::SendAhead(Round& round) {
 // It drops the schedule, which other engines may be reading until they hear of this.
 void RoundQueue::TakeBack() {
   precedent_.reset();
-  done_.reset();
   if (rounds_.empty() || !rounds_.front().passage.ahead) return;
   rounds_.front().passage = {};
   schedule_.reset();
@@ -315,13 +314,12 @@ absl::StatusOr<absl::Time> RoundQueue::Advance(absl::Time now) {
     if (lost_root_) break;
     step_began_at_ = now;
   }
-  if (!setup_.trees.complete()) done_.reset();
-  if (done_ && done_->due <= now) SendDone();
+  const absl::Time done_due = lead_.Advance(now);
   if (caught_up()) rows_.Advance();
   // Under staleness, the caller may be ahead of the rounds that it has ended.
   if (caught_up() && (setup_.may_skip_workers || ended_ == finished_)) state_.Advance(blocks_);
   BANYAN_ASSIGN_OR_RETURN(const absl::Time wake, by_engine_.front().StartGpus(now));
-  return done_ ? std::min(wake, done_->due) : wake;
+  return std::min(wake, done_due);
 }
 
 void RoundQueue::Mark(Round& round, absl::Time now) {
@@ -413,16 +411,17 @@ absl::Status RoundQueue::Conclude(Round& round, absl::Time now) {
     report.record.caller_seconds =
         static_cast<float>(absl::ToDoubleSeconds(*marks.ended - *marks.started));
   }
-  Done& done = done_.emplace(Done{round.calls.number() + 1, report, now});
   if (round.kind == Round::Kind::kCallers) {
     NoteOutcome(round);
     if (can_take_back_ && !setup_.may_skip_workers && round.terms && round.terms->invites_ahead)
       precedent_ = std::move(round.terms);
-    if (precedent_ && step_began_at_ > now - kQuickStep) done.due += kQuickStep;
+    const bool quick = precedent_ && step_began_at_ > now - kQuickStep;
+    lead_.Done(round.calls.number(), report, quick ? now + kQuickStep : now);
     setup_.meter.Finish(finished_++, step_began_at_.value_or(now), marks, now);
     rounds_.pop_front();
     return absl::OkStatus();
   }
+  lead_.Done(round.calls.number(), report, now);
   setup_.meter.Skip();
   if (round.kind == Round::Kind::kCatchUp) {
     catch_up_before_.reset();
@@ -485,18 +484,7 @@ void RoundQueue::AskToBegin(Round& round, absl::Time now) {
     terms.samples = 0;
     terms.lag = UINT32_MAX;
   }
-  SendToLead(net::FrameType::kBegin, round.calls.number(), terms.Encode());
-}
-
-void RoundQueue::SendDone() {
-  if (const std::optional<Done> done = std::exchange(done_, std::nullopt))
-    SendToLead(net::FrameType::kDone, done->next_round, done->report.Encoded());
-}
-
-void RoundQueue::SendToLead(net::FrameType type, uint64_t round, std::string_view payload) {
-  SendDone();
-  setup_.engine.Submit(setup_.trees.Key(0, 0),
-                       {{.type = type, .round = round}, {}, setup_.engine.pool().Copy(payload)});
+  lead_.Begin(round.calls.number(), terms);
 }
 
 }  // namespace banyan::worker

@@ -4,17 +4,17 @@
 // made and destroyed while the engines are paused.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <vector>
 
-#include <algorithm>
-#include <ranges>
 #include "net/wire/groups.h"
-#include "net/wire/round_report.h"
 #include "net/wire/round_terms.h"
 #include "proto/job.pb.h"
+#include "worker/protocol/lead_messenger.h"
 #include "worker/protocol/round_meter.h"
 #include "worker/protocol/row_traffic.h"
 #include "worker/protocol/state_traffic.h"
@@ -73,9 +73,7 @@ class RoundQueue final : private WorkerStripes::Home {
   void Add(StateCall call) { state_.Add(std::move(call)); }
   // What this worker would ask for now.
   net::RoundTerms Proposal() const;
-  void Offer(const net::RoundTerms& offer) {
-    SendToLead(net::FrameType::kBegin, net::WireRound(finished_), offer.Encode());
-  }
+  void Offer(const net::RoundTerms& offer) { lead_.Begin(net::WireRound(finished_), offer); }
   // The job goes on without it. It drops its rounds, and will come back as a newcomer that needs no
   // values.
   void StepAside();
@@ -198,8 +196,6 @@ class RoundQueue final : private WorkerStripes::Home {
   // It leaves out the ranks that have joined in mid-step.
   net::Participants ParticipantsOfStep() const;
   void AskToBegin(Round& round, absl::Time now);
-  void SendDone();
-  void SendToLead(net::FrameType type, uint64_t round, std::string_view payload);
 
   const Setup setup_;
   const model::Model& model_;
@@ -207,6 +203,7 @@ class RoundQueue final : private WorkerStripes::Home {
   Completion declared_;
   const net::Courier courier_{setup_.engine.all()};
   std::deque<WorkerStripes> by_engine_;
+  LeadMessenger lead_{setup_.engine, setup_.trees};
   RowTraffic rows_{model_, setup_.rank, setup_.trees, setup_.engine};
   StateTraffic state_{model_, setup_.rank, setup_.trees, setup_.engine};
   std::vector<kernels::OptimizerSettings> optimizers_ = model_.optimizers;
@@ -228,13 +225,6 @@ class RoundQueue final : private WorkerStripes::Home {
   std::optional<net::RoundTerms> precedent_;
   // Compressed chunks, and those on a GPU, cannot simply be taken back.
   bool can_take_back_ = false;
-  // The lead has yet to hear that the last round is done.
-  struct Done {
-    uint64_t next_round = 0;
-    net::RoundReport report;
-    absl::Time due;
-  };
-  std::optional<Done> done_;
   uint64_t finished_ = 0;
   uint64_t ended_ = 0;
   std::deque<Round> rounds_;         // The first has the number `finished_`.

@@ -4,10 +4,10 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <utility>
 #include <vector>
 
-#include <memory>
 #include "absl/status/statusor.h"
 #include "compress/budget.h"
 #include "compress/feedback.h"

@@ -5,10 +5,10 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <vector>
 
-#include <memory>
 #include "net/engine/engines.h"
 #include "worker/protocol/round_chunks.h"
 #include "worker/protocol/round_meter.h"

@@ -1,17 +1,17 @@
 """Adaptive chunks against fixed sizes, from small payloads to large."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import geometric_mean
 
 from lab.benchmark.bench import Bench
-from lab.benchmark.fabric import KIB, MIB, REFERENCE
+from lab.benchmark.fabric import GIGABIT, KIB, MIB, REFERENCE
 from lab.benchmark.report import Case, Row, figure, milliseconds, size_text, table, verdict
 from lab.benchmark.results import Figures, Samples
 
 FIXED = (4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB)
 FABRICS = {
     "200 Mbit/s": REFERENCE,
-    "1 Gbit/s": replace(REFERENCE, host_bps=1e9, spine_bps=1e9),
+    "1 Gbit/s": GIGABIT,
     "Unshaped": REFERENCE.unshaped(),
 }
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from lab.benchmark.bench import Bench, RunningLab, peer
-from lab.benchmark.fabric import KIB, MIB, PAYLOAD, REFERENCE, Fabric
+from lab.benchmark.fabric import GIGABIT, KIB, MIB, PAYLOAD, REFERENCE, Fabric
 from lab.benchmark.probe import PROBE, run_probe, tree_over
 from lab.benchmark.processes import Command, Process, run
 from lab.benchmark.report import (
@@ -23,7 +23,7 @@ from lab.benchmark.rounds import round_times
 
 FABRICS = {
     "500 Mbit/s": replace(REFERENCE, host_bps=5e8, spine_bps=5e8),
-    "1 Gbit/s": replace(REFERENCE, host_bps=1e9, spine_bps=1e9),
+    "1 Gbit/s": GIGABIT,
     "2 Gbit/s": replace(REFERENCE, host_bps=2e9, spine_bps=2e9),
     "Unshaped": REFERENCE.unshaped(),
 }
