@@ -23,6 +23,11 @@ class Rate {
   static constexpr Rate Mbps(double mbps) { return Rate(mbps * 1e6); }
   static constexpr Rate Gbps(double gbps) { return Rate(gbps * 1e9); }
 
+  // The rate at which `payload_bytes` take that time. It is the inverse of TimeFor.
+  static Rate OfPayload(double payload_bytes, absl::Duration time) {
+    return Rate(8 * payload_bytes / kPayloadFraction / absl::ToDoubleSeconds(time));
+  }
+
   constexpr double bits_per_second() const { return bps_; }
   constexpr double bytes_per_second() const { return bps_ / 8; }
 

@@ -15,6 +15,8 @@ struct SchedulerFlags {
   net::ListenOptions network;
   double peer_timeout_seconds = 10;
   bool no_pacing = false;
+  bool no_discovery = false;
+  bool no_steering = false;
   std::string address_file;
   MonitorFlags monitor;
   bool quiet = false;

@@ -14,6 +14,7 @@
 #include "cli/local_cluster.h"
 #include "lab/network/lab.h"
 #include "planning/topology/hostlist.h"
+#include "lab/network/traffic.h"
 
 namespace banyan::cli {
 namespace {
@@ -52,11 +53,12 @@ absl::StatusOr<LocalJob> PlaceJob(const LabRunFlags& flags, const std::vector<st
   return job;
 }
 
-absl::Status WithCluster(const lab::LabPlan& plan,
+absl::Status WithCluster(const lab::LabPlan& plan, bool hide_topology,
                          const std::function<absl::Status(LocalCluster&)>& action) {
   BANYAN_ASSIGN_OR_RETURN(const lab::Lab lab, lab::Lab::Create(plan));
-  LocalCluster cluster(lab::Lab::TopologyFile(), &lab);
-  BANYAN_RETURN_IF_ERROR(cluster.Start(plan.topology.RelayNames()));
+  LocalCluster cluster(hide_topology ? "" : lab::Lab::TopologyFile(), &lab);
+  BANYAN_RETURN_IF_ERROR(
+      cluster.Start(hide_topology ? std::vector<std::string>() : plan.topology.RelayNames()));
   BANYAN_RETURN_IF_ERROR(lab::Lab::Publish(cluster.variables()));
   return action(cluster);
 }
@@ -91,13 +93,13 @@ std::string CountersAsText(const planning::Topology& topology,
 }  // namespace
 
 absl::Status RunLabJob(const LabRunFlags& flags, const std::vector<std::string>& command) {
-  BANYAN_ASSIGN_OR_RETURN(const lab::LabPlan plan, lab::LabPlan::Load(flags.job.topology));
+  BANYAN_ASSIGN_OR_RETURN(const lab::LabPlan plan, lab::LabPlan::Load(flags.job.topology, flags.bridged));
   BANYAN_ASSIGN_OR_RETURN(const LocalJob job, PlaceJob(flags, command, plan.topology));
-  return WithCluster(plan, [&](LocalCluster& cluster) { return cluster.Run(job); });
+  return WithCluster(plan, flags.hide_topology, [&](LocalCluster& cluster) { return cluster.Run(job); });
 }
 
-absl::Status RunLabShell(const std::string& topology, std::vector<std::string> command) {
-  BANYAN_ASSIGN_OR_RETURN(const lab::LabPlan plan, lab::LabPlan::Load(topology));
+absl::Status RunLabShell(const LabRunFlags& flags, std::vector<std::string> command) {
+  BANYAN_ASSIGN_OR_RETURN(const lab::LabPlan plan, lab::LabPlan::Load(flags.job.topology, flags.bridged));
   // Inside the lab, neither this id nor this process group can be seen.
   const pid_t pid = getpid();
   const bool interactive = command.empty();
@@ -108,7 +110,7 @@ absl::Status RunLabShell(const std::string& topology, std::vector<std::string> c
     const char* shell = std::getenv("SHELL");
     command = {shell != nullptr && *shell != '\0' ? shell : "/bin/sh"};
   }
-  return WithCluster(plan, [&](LocalCluster& cluster) {
+  return WithCluster(plan, flags.hide_topology, [&](LocalCluster& cluster) {
     if (interactive) {
       Log(absl::StrCat("up until this shell exits; from another terminal, give --lab ", pid));
     }
@@ -123,6 +125,7 @@ absl::Status RunLabExec(std::optional<pid_t> lab, const std::string& node,
   BANYAN_ASSIGN_OR_RETURN(const planning::NodeId id, opened.topology().Resolve(node));
   BANYAN_ASSIGN_OR_RETURN(lab::Lab::Variables variables, lab::Lab::Published());
   variables["BANYAN_NODE"] = opened.topology().name(id);
+  variables["BANYAN_INTERFACE"] = opened.InterfacesOf(id);
   for (const auto& [name, value] : variables) {
     value.empty() ? unsetenv(name.c_str()) : setenv(name.c_str(), value.c_str(), 1);
   }
@@ -154,6 +157,18 @@ absl::Status RunLabLink(std::optional<pid_t> lab, const LabLinkFlags& flags) {
   if (!flags.rate.empty()) BANYAN_RETURN_IF_ERROR(opened.SetRate(*link, *rate));
   if (!flags.delay.empty()) BANYAN_RETURN_IF_ERROR(opened.SetDelay(*link, delay));
   return flags.up || flags.down ? opened.SetUp(*link, flags.up) : absl::OkStatus();
+}
+
+absl::Status RunLabTraffic(std::optional<pid_t> lab, const LabTrafficFlags& flags) {
+  const absl::StatusOr<Rate> rate = ParseRate(flags.rate);
+  if (!rate.ok()) return WithContext(rate.status(), "--rate");
+  if (!(flags.seconds >= 0)) return Invalid("--seconds must not be negative");
+  BANYAN_ASSIGN_OR_RETURN(const lab::Lab opened, lab::Lab::Open(lab));
+  BANYAN_ASSIGN_OR_RETURN(const planning::NodeId from, opened.topology().Resolve(flags.from));
+  BANYAN_ASSIGN_OR_RETURN(const planning::NodeId to, opened.topology().Resolve(flags.to));
+  if (from == to) return Invalid("give two different nodes");
+  return lab::SendTraffic(
+      from, to, *rate, flags.seconds > 0 ? absl::Seconds(flags.seconds) : absl::InfiniteDuration());
 }
 
 absl::Status RunLabCounters(std::optional<pid_t> lab, bool json) {

@@ -50,6 +50,13 @@ absl::StatusOr<uint16_t> FreePort() {
   return ntohs(address.sin_port);
 }
 
+std::vector<std::string> DaemonCommand(std::vector<std::string> arguments) {
+  std::error_code error;
+  arguments.insert(arguments.begin(), std::filesystem::read_symlink("/proc/self/exe", error));
+  arguments.emplace_back("--quiet");
+  return arguments;
+}
+
 absl::Status FailureOf(const Supervisor::Child& child) {
   if (child.wait_status == W_EXITCODE(2, 0)) return Invalid(child.DescribeEnd());
   return absl::AbortedError(child.DescribeEnd());
@@ -115,12 +122,9 @@ LocalCluster::LocalCluster(const std::string& topology_file, const lab::Lab* lab
 
 absl::Status LocalCluster::Start(const std::vector<std::string>& relays) {
   BANYAN_RETURN_IF_ERROR(StartScheduler());
-  if (lab_ != nullptr) {
-    variables_["BANYAN_INTERFACE"] = lab::kDataNetwork;
-    variables_["GLOO_SOCKET_IFNAME"] = lab::kDataInterface;
-  }
+  if (lab_ != nullptr) variables_["GLOO_SOCKET_IFNAME"] = lab::kDataInterface;
   for (const std::string& node : relays) {
-    BANYAN_RETURN_IF_ERROR(StartDaemon("relay " + node, {"relay", "--node=" + node}, In(node)));
+    BANYAN_RETURN_IF_ERROR(StartIn(node, "relay " + node, DaemonCommand({"relay", "--node=" + node}), variables_));
   }
   // It waits for the relays, so that the first plan has them all.
   const auto registered = [&] {
@@ -137,7 +141,7 @@ absl::Status LocalCluster::Run(const LocalJob& job) {
   const size_t first_shard = supervisor_.children().size();
   for (const std::string& node : job.shard_hosts) {
     BANYAN_RETURN_IF_ERROR(
-        StartDaemon("the shard on " + node, {"server", "--node=" + node}, In(node)));
+        StartIn(node, "the shard on " + node, DaemonCommand({"server", "--node=" + node}), variables_));
   }
   spare_workers_ = job.spare_workers;
   BANYAN_RETURN_IF_ERROR(StartWorkers(job));
@@ -198,17 +202,16 @@ absl::Status LocalCluster::RunBeside(const std::vector<std::string>& command, bo
   return child.failed() ? FailureOf(child) : absl::OkStatus();
 }
 
-Supervisor::StartOptions LocalCluster::In(const std::string& node) const {
-  if (lab_ == nullptr) return {};
-  return {.prepare = [lab = lab_, id = *lab_->topology().Resolve(node)] { return lab->Enter(id); }};
-}
-
-absl::Status LocalCluster::StartDaemon(std::string name, std::vector<std::string> arguments,
-                                       const Supervisor::StartOptions& options) {
-  std::error_code error;
-  arguments.insert(arguments.begin(), std::filesystem::read_symlink("/proc/self/exe", error));
-  arguments.emplace_back("--quiet");
-  return supervisor_.Start(std::move(name), arguments, variables_, options).status();
+absl::Status LocalCluster::StartIn(const std::string& node, std::string name,
+                                   const std::vector<std::string>& command,
+                                   Supervisor::Environment environment) {
+  Supervisor::StartOptions options;
+  if (lab_ != nullptr) {
+    const planning::NodeId id = *lab_->topology().Resolve(node);
+    environment["BANYAN_INTERFACE"] = lab_->InterfacesOf(id);
+    options.prepare = [lab = lab_, id] { return lab->Enter(id); };
+  }
+  return supervisor_.Start(std::move(name), command, environment, options).status();
 }
 
 absl::Status LocalCluster::StartScheduler() {
@@ -228,7 +231,7 @@ absl::Status LocalCluster::StartScheduler() {
         net::ViewerKey(net::ClusterKey(absl::StripAsciiWhitespace(variables_["BANYAN_TOKEN"]))));
   }
   BANYAN_RETURN_IF_ERROR(
-      StartDaemon("the scheduler", std::move(arguments), {.shared_descriptor = pipe[1]}));
+      supervisor_.Start("the scheduler", DaemonCommand(std::move(arguments)), variables_, {.shared_descriptor = pipe[1]}).status());
   std::array<char, 64> line{};
   ssize_t size = 0;
   BANYAN_RETURN_IF_ERROR(Await([&] { return (size = read(pipe[0], line.data(), line.size())) > 0; },
@@ -259,7 +262,7 @@ absl::Status LocalCluster::StartWorkers(const LocalJob& job) {
     environment["LOCAL_WORLD_SIZE"] = absl::StrCat(std::ranges::count_if(hosts, local));
     environment["BANYAN_NODE"] = *host;
     BANYAN_RETURN_IF_ERROR(
-        supervisor_.Start("worker " + rank, job.command, environment, In(*host)).status());
+        StartIn(*host, "worker " + rank, job.command, environment));
   }
   return absl::OkStatus();
 }

@@ -49,9 +49,8 @@ class LocalCluster {
   absl::Status RunBeside(const std::vector<std::string>& command, bool with_terminal);
 
  private:
-  Supervisor::StartOptions In(const std::string& node) const;
-  absl::Status StartDaemon(std::string name, std::vector<std::string> arguments,
-                           const Supervisor::StartOptions& options);
+  absl::Status StartIn(const std::string& node, std::string name,
+                       const std::vector<std::string>& command, Supervisor::Environment environment);
   absl::Status StartScheduler();
   absl::Status StartWorkers(const LocalJob& job);
 

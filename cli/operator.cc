@@ -7,12 +7,15 @@
 #include "net/control/connect.h"
 #include "net/control/messages.h"
 #include "worker/join_options.h"
+#include "absl/strings/strip.h"
 
 namespace banyan::cli {
 namespace {
 
 // The workers' own waits end a move that is stuck long before.
 constexpr absl::Duration kTimeToMove = absl::Hours(1);
+// Bursts wait for pauses between rounds.
+constexpr absl::Duration kTimeToProbe = absl::Minutes(5);
 
 absl::StatusOr<proto::SchedulerMessage> Ask(const OperatorFlags& flags,
                                             proto::ClientMessage request,
@@ -66,6 +69,16 @@ absl::Status RunReshard(const OperatorFlags& flags, const ReshardFlags& wish) {
   PrintLine(absl::StrCat("Job ", Quoted(wish.job), " goes on",
                          wish.shards > 0 ? " with " + Counted(wish.shards, "shard") : "",
                          wish.drain.empty() ? "" : ", off " + Quoted(wish.drain), "."));
+  return absl::OkStatus();
+}
+
+absl::Status RunDiscover(const OperatorFlags& flags) {
+  proto::ClientMessage request;
+  request.mutable_discover();
+  BANYAN_ASSIGN_OR_RETURN(const proto::SchedulerMessage answer,
+                          Ask(flags, std::move(request), kTimeToProbe));
+  BANYAN_RETURN_IF_ERROR(net::FromProto(answer.outcome()));
+  PrintLine(std::string(absl::StripSuffix(answer.topology(), "\n")));
   return absl::OkStatus();
 }
 

@@ -22,6 +22,8 @@ struct ReshardFlags {
 };
 
 absl::Status RunReshard(const OperatorFlags& flags, const ReshardFlags& wish);
+// It prints what the scheduler knows of the network, as a topology file.
+absl::Status RunDiscover(const OperatorFlags& flags);
 absl::Status RunReload(const OperatorFlags& flags);
 
 }  // namespace banyan::cli

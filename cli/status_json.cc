@@ -16,7 +16,14 @@ Json Array(const List& list, Convert convert) {
 Json Hop(const proto::Report::Hop& hop) {
   return {{"to", Printable(hop.to())},
           {"transport", Printable(hop.transport())},
-          {"why_tcp", Printable(hop.why_tcp())}};
+          {"why_tcp", Printable(hop.why_tcp())},
+          {"avoided_flows", hop.avoided_flows()}};
+}
+
+Json Card(const proto::Status::Card& card) {
+  return {{"name", Printable(card.name())},
+          {"ip", Printable(card.ip())},
+          {"leads_to", Printable(card.leads_to())}};
 }
 
 Json Rdma(const proto::Report::Rdma& rdma) {
@@ -60,6 +67,7 @@ Json MemberJson(const proto::Status::Member& member) {
                {"sent_tensor_bytes", report.traffic().sent_tensor_bytes()},
                {"received_tensor_bytes", report.traffic().received_tensor_bytes()},
                {"hops", Array(report.hops(), Hop)}};
+  if (!member.cards().empty()) json["cards"] = Array(member.cards(), Card);
   if (report.has_rdma()) json["rdma"] = Rdma(report.rdma());
   if (report.has_datagrams()) json["datagrams"] = Datagrams(report.datagrams());
   if (report.has_forwarding()) json["forwarding"] = Forwarding(report.forwarding());
@@ -126,7 +134,8 @@ Json LinkJson(const proto::Status::Link& link) {
           {"to", Printable(link.to())},
           {"state", link.state()},
           {"booked_bps", link.booked_bps()},
-          {"capacity_bps", link.capacity_bps()}};
+          {"capacity_bps", link.capacity_bps()},
+{"derated_from_bps", link.has_derated_from_bps() ? Json(link.derated_from_bps()) : Json()}};
 }
 
 }  // namespace
@@ -137,7 +146,8 @@ std::string StatusAsJson(const proto::Status& status) {
                      {"jobs", Array(status.jobs(), JobJson)},
                      {"ended_jobs", Array(status.ended_jobs(), JobJson)},
                      {"feeds", Array(status.feeds(), FeedJson)},
-                     {"links", Array(status.links(), LinkJson)}};
+                     {"links", Array(status.links(), LinkJson)},
+{"network_notes", Array(status.network_notes(), Printable)}};
   return json.dump();
 }
 

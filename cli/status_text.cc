@@ -35,17 +35,33 @@ std::string Hops(const MemberList& members) {
           {absl::StrCat(Name(member), member.role() == proto::ROLE_RELAY ? " " : " on ",
                         member.node()),
            hop.to(),
-           absl::StrCat(hop.transport(), hop.why_tcp().empty() ? "" : ", since ", hop.why_tcp())});
+           absl::StrCat(hop.transport(), hop.why_tcp().empty() ? "" : ", since ", hop.why_tcp(),
+                        hop.avoided_flows() == 0
+                            ? ""
+                            : absl::StrCat(", with ", hop.avoided_flows(), " of ", hop.flows(),
+                                           " flows on slow paths"))});
     }
   }
   if (rows.empty()) return "";
   // A hop has a connection for each pair of engines.
   std::set<Row> seen;
   std::erase_if(rows, [&](const Row& row) { return !seen.insert(row).second; });
-  // The hops that fell back to TCP come first, so that they stay in a table that is cut short.
+  // The hops that have something to report come first, so that they stay in a table that is cut short.
   std::ranges::stable_partition(rows,
                                 [](const Row& row) { return row.back().starts_with("tcp,"); });
   rows.insert(rows.begin(), {"HOP FROM", "TO", "TRANSPORT"});
+  return "\n" + Table(std::move(rows));
+}
+
+std::string Cards(const MemberList& members) {
+  std::set<Row> distinct;
+  for (const proto::Status::Member& member : members) {
+    for (const proto::Status::Card& card : member.cards())
+      distinct.insert({member.node(), card.name(), card.ip(), card.leads_to()});
+  }
+  if (distinct.empty()) return "";
+  std::vector<Row> rows = {{"NODE", "CARD", "ADDRESS", "LEADS TO"}};
+  rows.insert(rows.end(), distinct.begin(), distinct.end());
   return "\n" + Table(std::move(rows));
 }
 
@@ -58,7 +74,7 @@ std::string Members(const MemberList& members) {
                     FormatSize(report.buffer_bytes()), FormatSize(report.traffic().sent_bytes()),
                     FormatSize(report.traffic().received_bytes())});
   }
-  return Table(std::move(rows)) + Hops(members);
+  return Table(std::move(rows)) + Cards(members) + Hops(members);
 }
 
 std::string Planes(const MemberList& relays) {
@@ -149,10 +165,13 @@ std::string StatusAsText(const proto::Status& status) {
     std::vector<Row> rows = {{"FROM", "TO", "STATE", "BOOKED", "OF"}};
     for (const proto::Status::Link& link : status.links()) {
       rows.push_back(
-          {link.from(), link.to(), link.state(), Bps(link.booked_bps()), Bps(link.capacity_bps())});
+          {link.from(), link.to(), link.has_derated_from_bps() ? "derated" : link.state(), Bps(link.booked_bps()), Bps(link.capacity_bps())});
     }
-    absl::StrAppend(&text, "Links that are booked or not up:\n", Table(std::move(rows)));
+    absl::StrAppend(&text, "Links that are booked, derated or not up:\n", Table(std::move(rows)));
   }
+  if (!status.network_notes().empty()) text += "\nThe network:\n";
+  for (const std::string& note : status.network_notes())
+    absl::StrAppend(&text, "  ", Printable(note), "\n");
   if (!status.ended_jobs().empty()) text += "\nEnded lately:\n";
   for (const proto::Status::Job& job : status.ended_jobs()) text += Headline(job);
   text.pop_back();

@@ -1,6 +1,7 @@
 #include "scheduler/addressing.h"
 
 #include <algorithm>
+#include <functional>
 #include <ranges>
 #include <utility>
 #include <vector>
@@ -13,12 +14,18 @@ namespace {
 
 using Card = proto::DataAddress::Card;
 
+using Cards = std::vector<WiredCard>;
+using Fits = std::function<bool(const WiredCard&, const WiredCard&)>;
+
+bool InOneSubnet(const WiredCard& a, const WiredCard& b) {
+  return net::InRange(a.card.ip(), b.card.ip(), std::max(a.card.prefix_bits(), b.card.prefix_bits()));
+}
+
 // Gives each card of either end one rail at least, to a card that `fits`, and spreads them evenly.
-template <typename Fits>
-std::vector<net::Rail> PairCards(const proto::DataAddress& parent, const proto::DataAddress& child,
-                                 uint32_t engine, Fits fits) {
-  const int parents = std::min<int>(parent.cards_size(), net::kMaxFlows);
-  const int children = std::min<int>(child.cards_size(), net::kMaxFlows);
+std::vector<net::Rail> PairCards(const Cards& parent, const Cards& child, uint32_t engine,
+                                 const Fits& fits) {
+  const int parents = std::min<int>(std::ssize(parent), net::kMaxFlows);
+  const int children = std::min<int>(std::ssize(child), net::kMaxFlows);
   std::vector<net::Rail> rails;
   std::vector<int> parent_rails(parents);
   std::vector<int> child_rails(children);
@@ -27,11 +34,11 @@ std::vector<net::Rail> PairCards(const proto::DataAddress& parent, const proto::
     for (int from = 0; from < parents; ++from) {
       for (int to = 0; to < children && rails.size() < net::kMaxFlows; ++to) {
         const auto [fewer, more] = std::minmax(parent_rails[from], child_rails[to]);
-        const Card& card = child.cards(to);
-        if (fewer > 0 || more > taken || !fits(parent.cards(from), card) ||
+        const Card& card = child[to].card;
+        if (fewer > 0 || more > taken || !fits(parent[from], child[to]) ||
             std::cmp_greater_equal(engine, card.ports_size()))
           continue;
-        rails.push_back({parent.cards(from).ip(), card.ip(),
+        rails.push_back({parent[from].card.ip(), card.ip(),
                          static_cast<uint16_t>(card.ports(static_cast<int>(engine)))});
         ++parent_rails[from];
         ++child_rails[to];
@@ -51,19 +58,67 @@ absl::StatusOr<std::vector<net::Rail>> ChooseRails(const HopEnd& parent, const H
     return absl::FailedPreconditionError(
         absl::StrCat(end->label, " has no RDMA: ", address.why_no_cards()));
   }
-  const proto::DataAddress& from = parent.registration.address();
-  const proto::DataAddress& to = child.registration.address();
-  const auto alike = [](const Card& a, const Card& b) {
-    return a.infiniband() == b.infiniband() && net::InRange(a.ip(), b.ip(), 0);
+  const auto cards_of = [](const HopEnd& end) {
+    Cards cards;
+    for (const Card& card : end.registration.address().cards()) cards.push_back({card});
+    return cards;
   };
-  std::vector<net::Rail> rails = PairCards(from, to, engine, [&](const Card& a, const Card& b) {
-    return alike(a, b) && net::InRange(a.ip(), b.ip(), a.prefix_bits());
-  });
+  const Cards from = cards_of(parent);
+  const Cards to = cards_of(child);
+  const auto alike = [](const WiredCard& a, const WiredCard& b) {
+    return a.card.infiniband() == b.card.infiniband() && net::InRange(a.card.ip(), b.card.ip(), 0);
+  };
+  std::vector<net::Rail> rails = PairCards(
+      from, to, engine, [&](const auto& a, const auto& b) { return alike(a, b) && InOneSubnet(a, b); });
   if (rails.empty()) rails = PairCards(from, to, engine, alike);
   if (!rails.empty()) return rails;
   return absl::FailedPreconditionError(absl::StrCat(
       "the RDMA cards of ", parent.label, " and ", child.label,
       " do not match: one has InfiniBand and the other RoCE, or one IPv4 and the other IPv6"));
+}
+
+// An end with one address has one card, of which only that address may be known.
+Cards TcpCardsToward(const Fabric& fabric, const HopEnd& end, const HopEnd& other,
+                     const std::string& host) {
+  const proto::DataAddress& address = end.registration.address();
+  if (end.cards.empty()) {
+    const auto own = std::ranges::find(address.tcp_cards(), host, &Card::ip);
+    WiredCard only{own != address.tcp_cards().end() ? *own : Card()};
+    only.card.set_ip(host);
+    only.card.clear_ports();
+    only.card.add_ports(address.port());
+    return {only};
+  }
+  const std::set<std::string> first_hops =
+      fabric.FirstHops(end.registration.node(), other.registration.node());
+  Cards cards(end.cards.begin(), end.cards.end());
+  std::erase_if(cards, [&](const WiredCard& each) {
+    return !each.leads_to.empty() && !first_hops.contains(each.leads_to);
+  });
+  return cards;
+}
+
+// Cards pair by their subnets, or else by their switches, or else in order.
+std::vector<net::Rail> ChooseTcpRails(const Fabric& fabric, const HopEnd& parent,
+                                      const HopEnd& child, const std::string& host) {
+  if ((parent.cards.empty() && child.cards.empty()) ||
+      parent.registration.node() == child.registration.node())
+    return {};
+  const Cards from = TcpCardsToward(fabric, parent, child, parent.registration.address().host());
+  const Cards to = TcpCardsToward(fabric, child, parent, host);
+  const auto by_subnet = [](const WiredCard& a, const WiredCard& b) {
+    return a.card.prefix_bits() + b.card.prefix_bits() > 0 && InOneSubnet(a, b);
+  };
+  const auto by_switch = [](const WiredCard& a, const WiredCard& b) {
+    return !a.leads_to.empty() && a.leads_to == b.leads_to;
+  };
+  std::vector<net::Rail> rails = PairCards(from, to, 0, by_subnet);
+  if (rails.empty()) rails = PairCards(from, to, 0, by_switch);
+  if (rails.empty()) rails = PairCards(from, to, 0, [](const auto&, const auto&) { return true; });
+  for (net::Rail& rail : rails) {
+    if (parent.cards.empty()) rail.from_ip.clear();
+  }
+  return rails;
 }
 
 }  // namespace
@@ -90,13 +145,18 @@ absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
       "--interface or --listen on the cluster's network, and with BANYAN_TOKEN or --insecure"));
 }
 
-absl::StatusOr<net::DialTarget> ChooseHop(const HopEnd& parent, const HopEnd& child,
+absl::StatusOr<net::DialTarget> ChooseHop(const Fabric& fabric, const HopEnd& parent, const HopEnd& child,
                                           net::TransportChoice transport, uint32_t stripe) {
   net::DialTarget target{.rdma_only = transport == net::TransportChoice::kRdma,
                          .engine = stripe % EnginesOf(child.registration)};
   BANYAN_ASSIGN_OR_RETURN(const std::string host, HopHost(parent.registration, child.registration));
   const proto::DataAddress& to = child.registration.address();
   target.address = net::JoinHostPort(host, to.port());
+  target.tcp_rails = ChooseTcpRails(fabric, parent, child, host);
+  // A neighbour's datagrams must take the link that joins the two.
+  if (const auto direct = std::ranges::find(child.cards, parent.registration.node(), &WiredCard::leads_to);
+      direct != child.cards.end() && !direct->card.ports().empty())
+    target.address = net::JoinHostPort(direct->card.ip(), direct->card.ports(0));
   if (transport == net::TransportChoice::kTcp) return target;
   if (!target.rdma_only && parent.registration.node() == child.registration.node() &&
       !to.local_names().empty()) {

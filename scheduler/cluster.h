@@ -10,6 +10,8 @@
 #include "net/wire/cluster_key.h"
 #include "scheduler/fabric/fabric.h"
 #include "scheduler/peer.h"
+#include "scheduler/network/explorer.h"
+#include "scheduler/network/steering.h"
 
 namespace banyan::scheduler {
 
@@ -53,7 +55,9 @@ struct Cluster {
   SchedulerOutlet& outlet;
   Fabric fabric;
   net::ClusterKey key;
-  bool paced = false;
+  bool pacing = false;
+  bool discovers = false;
+  bool steers = false;
   absl::Duration peer_timeout;
   uint64_t window_bytes = 0;
   uint64_t stripe_bytes = 0;
@@ -62,8 +66,13 @@ struct Cluster {
   uint64_t tickets = 0;   // The last one given to a checkpoint or a fetch.
   uint64_t far_hops = 0;  // It counts the members' reports of long round trips.
   absl::btree_map<std::string, PeerPtr> relays;  // It is keyed by node.
+  MembersByNode members;
   Suspects suspects{fabric, relays, first_term(), log};
+  Probers probers{outlet, fabric, members};
+  Explorer explorer{{fabric, probers, members, discovers, tickets, log}};
+  Steering steering{{fabric, probers, members, steers && pacing, log}};
 
+  bool Paces(const JobPlan& plan) const { return pacing && plan.booked; }
   absl::Duration first_term() const { return 3 * peer_timeout; }
   absl::Duration lease() const { return peer_timeout / 2; }
   void Ping(Peer& peer) const;

@@ -17,12 +17,14 @@ struct Overview {
   struct Job {
     RoundHistory history;
     std::vector<JobTree> trees;  // The first ones, where they are very many.
+    bool booked = false;         // It is as in JobPlan.
   };
 
   absl::Time at;
   proto::Status status;
-  std::optional<planning::Topology> topology;
-  std::vector<LinkTotal> totals;    // These are the Fabric's totals.
+  // It has every member's node. A link of which nothing is known has a rate of 0.
+  planning::Topology topology;
+  std::vector<LinkTotal> totals;    // These are as in Fabric::Totals.
   std::map<std::string, Job> jobs;  // These are the jobs that have not ended, by name.
 };
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "base/ids.h"
@@ -15,6 +16,12 @@
 #include "scheduler/backoff.h"
 
 namespace banyan::scheduler {
+
+// One of a member's cards for TCP, and the node of the topology file that it leads to, if known.
+struct WiredCard {
+  proto::DataAddress::Card card;
+  std::string leads_to;
+};
 
 // Sessions and jobs share it, so that an ended job still shows its members' last reports.
 struct Peer {
@@ -29,6 +36,7 @@ struct Peer {
   proto::Registration registration;
   net::JobOptions options;  // Servers and relays have none of their own.
   proto::Report report;
+  std::vector<WiredCard> cards;  // It is empty where TCP takes only its one address.
   uint64_t pings = 0;
   uint64_t reports = 0;
   absl::Duration round_trip = net::kUsualRoundTrip;  // This is the longest to any of its children.
@@ -58,6 +66,8 @@ struct Peer {
 };
 
 using PeerPtr = std::shared_ptr<Peer>;
+// It has the registered members of each node that has any, the oldest first.
+using MembersByNode = std::map<std::string, std::vector<PeerPtr>, std::less<>>;
 
 class SchedulerOutlet {
  public:

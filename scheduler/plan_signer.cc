@@ -44,7 +44,7 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
     most = std::max(most, ++streams[{relay, vertex.node}]);
   };
   for (const JobTree& tree : plan.trees | std::views::join) {
-    if (cluster.paced) fastest = std::max(fastest, tree.rate);
+    if (cluster.Paces(plan)) fastest = std::max(fastest, tree.rate);
     for (const TreeVertex& vertex : tree.vertices | std::views::drop(1)) {
       all_shared &= vertex.node == tree.vertices[0].node;
       count(vertex);
@@ -61,7 +61,7 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
   uint64_t wanted = nearby;
   if (settings.round_trip > net::kUsualRoundTrip && !all_shared) {
     // Credit comes back in quarters of a window, and the size is rounded down to a power of two.
-    const Rate rate = (cluster.paced ? fastest : kAssumedRate) / settings.stripes.count;
+    const Rate rate = (cluster.Paces(plan) ? fastest : kAssumedRate) / settings.stripes.count;
     wanted = std::max(wanted, covering(rate, 3 * settings.round_trip, kMaxWantedFar));
   }
   const bool has_relays = max_streams[0] > 1;
@@ -78,8 +78,8 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
 
 // Datagrams need a grant to keep to, and are not encrypted. And a multicast goes at the pace of its
 // slowest receiver, which a job that leaves out laggards could not tell from the rest.
-bool MayMulticast(const PlanSettings& settings, const Cluster& cluster) {
-  return cluster.paced && cluster.key.tls() == nullptr &&
+bool MayMulticast(bool paced, const PlanSettings& settings, const Cluster& cluster) {
+  return paced && cluster.key.tls() == nullptr &&
          settings.options.transport() == net::TransportChoice::kAuto &&
          !settings.options.may_skip_workers();
 }
@@ -105,7 +105,8 @@ std::vector<MulticastVertex> MulticastVertices(
     const absl::StatusOr<std::string> parent_ip = HopHost(own.registration, parent.registration);
     vertex.reachable = parent_ip.ok() && own.takes_datagrams(job) && parent.takes_datagrams(job) &&
                        cluster.fabric.HasLinkUp(parent.node(), own.node());
-    vertex.parent_ip = parent_ip.value_or("");
+    const auto direct = std::ranges::find(parent.cards, own.node(), &WiredCard::leads_to);
+    vertex.parent_ip = direct != parent.cards.end() ? direct->card.ip() : parent_ip.value_or("");
   }
   return vertices;
 }
@@ -165,8 +166,8 @@ absl::StatusOr<std::vector<net::TreePart>> Divide(
     const TreeVertex& parent = tree.vertices[vertex.parent];
     part.parent_label = Label(parent);
     absl::StatusOr<net::DialTarget> target =
-        ChooseHop({peer_at(parent).registration, part.parent_label},
-                  {peer_at(vertex).registration, part.label}, options.transport(),
+        ChooseHop(cluster.fabric, EndAt(peer_at(parent), part.parent_label),
+                  EndAt(peer_at(vertex), part.label), options.transport(),
                   settings.stripes.StripeOf(common.key.tree));
     if (!target.ok()) {
       return WithContext(target.status(), absl::StrCat("no data can flow on the hop from ",
@@ -177,7 +178,7 @@ absl::StatusOr<std::vector<net::TreePart>> Divide(
     subtree.target.era = settings.era;
     children[vertex.parent].push_back(index);
   }
-  if (MayMulticast(settings, cluster))
+  if (MayMulticast(common.paced, settings, cluster))
     LayOutMulticasts(MulticastVertices(tree, settings.name, cluster, peer_at), parts);
   std::vector<net::TreePart> depth_first;
   for (std::vector<size_t> stack = {0}; !stack.empty();) {
@@ -197,15 +198,13 @@ std::string Label(const TreeVertex& vertex) {
                       " on ", vertex.node);
 }
 
-std::string_view NodeOfLabel(std::string_view label) { return label.substr(label.rfind(' ') + 1); }
-
 absl::StatusOr<std::vector<proto::Plan>> SignPlan(
     const net::TransferId& transfer, const JobPlan& plan, const PlanSettings& settings,
     const Cluster& cluster, const std::function<const Peer&(const TreeVertex&)>& peer_at) {
   net::TreePart common{
       .key = {.transfer = transfer, .epoch = settings.epoch},
       .attempt = settings.attempt,
-      .paced = cluster.paced,
+      .paced = cluster.Paces(plan),
       .combine = settings.options.combines(),
       .lanes = settings.lanes,
       .unbooked_lanes = settings.has_rows ? 1U : 0U,
@@ -218,7 +217,7 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
   header.set_window_bytes(common.window_bytes);
   for (const JobTree& tree : plan.trees | std::views::join) {
     header.set_depth(std::max(header.depth(), Depth(tree)));
-    if (cluster.paced) header.set_rate_bps(header.rate_bps() + tree.rate.bits_per_second());
+    if (common.paced) header.set_rate_bps(header.rate_bps() + tree.rate.bits_per_second());
   }
 
   header.set_turns(TurnsOnPath(plan));
@@ -249,8 +248,8 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
 
 absl::StatusOr<std::string> SignStream(const net::TreeKey& stream, const HopEnd& shard,
                                        const HopEnd& receiver, net::TransportChoice transport,
-                                       absl::Duration dial_timeout, const net::ClusterKey& key) {
-  BANYAN_ASSIGN_OR_RETURN(net::DialTarget target, ChooseHop(shard, receiver, transport));
+                                       absl::Duration dial_timeout, const Cluster& cluster) {
+  BANYAN_ASSIGN_OR_RETURN(net::DialTarget target, ChooseHop(cluster.fabric, shard, receiver, transport));
   target.era = stream.epoch;
   // A half-precision chunk's gradient is twice its size.
   net::TreePart root{.key = stream,
@@ -265,7 +264,7 @@ absl::StatusOr<std::string> SignStream(const net::TreeKey& stream, const HopEnd&
   leaf.parent_label = std::exchange(leaf.label, receiver.label);
   leaf.rank = 0;
   root.children.push_back({std::move(target), leaf.label, net::IndexSet::Of(0)});
-  return net::SignTree(std::array{root, leaf}, key);
+  return net::SignTree(std::array{root, leaf}, cluster.key);
 }
 
 }  // namespace banyan::scheduler

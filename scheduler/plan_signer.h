@@ -39,8 +39,6 @@ struct PlanSettings {
 
 // "shard 1 on ps0", "relay leaf0", "worker 3 on gpu07".
 std::string Label(const TreeVertex& vertex);
-// For a node of a topology, whose name has no spaces.
-std::string_view NodeOfLabel(std::string_view label);
 
 // One message for each shard, with the trees of one group after another. Those of a group that has
 // no rank left are empty. `peer_at` finds the process at a vertex.
@@ -51,6 +49,6 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
 // The opening of a stream from a shard to one other process, which is a tree of one hop.
 absl::StatusOr<std::string> SignStream(const net::TreeKey& stream, const HopEnd& shard,
                                        const HopEnd& receiver, net::TransportChoice transport,
-                                       absl::Duration dial_timeout, const net::ClusterKey& key);
+                                       absl::Duration dial_timeout, const Cluster& cluster);
 
 }  // namespace banyan::scheduler

@@ -7,12 +7,22 @@
 #include "net/control/messages.h"
 #include "net/control/registration.h"
 #include "net/wire/frame.h"
+#include "scheduler/network/wiring.h"
+#include "planning/topology/tiers.h"
 
 namespace banyan::scheduler {
 namespace {
 
 constexpr size_t kEndedJobsKept = 16;
 constexpr int kPingsPerTimeout = 10;
+
+bool HasRails(const planning::Topology& topology) {
+  const planning::Neighbours neighbours = planning::NeighboursIn(topology);
+  for (planning::NodeId node = 0; node < neighbours.size(); ++node) {
+    if (!topology.IsSwitch(node) && neighbours[node].size() > 1) return true;
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -21,10 +31,13 @@ Scheduler::Scheduler(SchedulerOptions options, net::ClusterKey key, SchedulerOut
       loopback_only_(options.loopback_only),
       expected_relays_(options.topology ? options.topology->RelayNames()
                                         : std::vector<std::string>()),
+      has_rails_(options.topology && HasRails(*options.topology)),
       cluster_{.outlet = outlet,
                .fabric = Fabric(options.topology, options.peer_timeout / 2, options.seed),
                .key = std::move(key),
-               .paced = options.pacing && options.topology.has_value(),
+               .pacing = options.pacing,
+.discovers = options.discovery,
+.steers = options.steering,
                .peer_timeout = options.peer_timeout,
                .window_bytes = options.window_bytes,
                .stripe_bytes = options.stripe_bytes,
@@ -80,7 +93,11 @@ void Scheduler::OnMessage(MemberId id, const proto::ClientMessage& message, absl
 absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::ClientMessage& message,
                                         absl::Time now) {
   if (message.has_report()) {
-    OnReport(*peer, message.report());
+    OnReport(*peer, message.report(), now);
+    return absl::OkStatus();
+  }
+  if (message.has_probed()) {
+    cluster_.probers.OnAnswer(*peer, message.probed());
     return absl::OkStatus();
   }
   if (message.has_round_trip_us()) {
@@ -147,6 +164,7 @@ absl::Status Scheduler::Authenticate(Peer& peer, const proto::Hello& hello) {
   welcome.set_member(static_cast<uint64_t>(peer.id));
   welcome.set_peer_timeout_ms(absl::ToInt64Milliseconds(cluster_.peer_timeout));
   welcome.set_loopback_only(loopback_only_);
+  welcome.set_has_rails(has_rails_);
   cluster_.outlet.Send(peer.id, std::move(message));
   return absl::OkStatus();
 }
@@ -159,6 +177,18 @@ void Scheduler::OnOperatorMessage(const Peer& peer, const proto::ClientMessage& 
       *answer.mutable_status() = Status();
       cluster_.outlet.Send(id, std::move(answer));
     });
+  }
+  if (message.has_discover()) {
+    const auto answer = [this, id = peer.id] {
+      proto::SchedulerMessage reply;
+      if (absl::StatusOr<std::string> text = DescribeNetwork(); text.ok()) {
+        reply.set_topology(*std::move(text));
+      } else {
+        net::ToProto(text.status(), *reply.mutable_outcome());
+      }
+      cluster_.outlet.Send(id, std::move(reply));
+    };
+    return cluster_.explorer.ExploreAll(answer, now);
   }
   const absl::Status outcome =
       message.has_reload()     ? Reload()
@@ -197,6 +227,8 @@ absl::Status Scheduler::Reload() {
     BANYAN_ASSIGN_OR_RETURN(planning::Topology topology, reload_());
     std::vector<std::string> relays = topology.RelayNames();
     BANYAN_RETURN_IF_ERROR(cluster_.fabric.ReplaceTopology(std::move(topology)));
+    has_rails_ = HasRails(*cluster_.fabric.topology());
+    rewire_ = true;
     expected_relays_ = std::move(relays);
     return absl::OkStatus();
   }();
@@ -224,6 +256,10 @@ void Scheduler::Drop(MemberId id, std::string_view how) {
   if (const auto known = by_identity_.find(peer.identity());
       known != by_identity_.end() && known->second == id)
     by_identity_.erase(known);
+  if (const auto others = cluster_.members.find(peer.node()); others != cluster_.members.end()) {
+    std::erase(others->second, entry.mapped());
+    if (others->second.empty()) cluster_.members.erase(others);
+  }
   std::vector<std::shared_ptr<Job>> affected;
   if (const auto relay = cluster_.relays.find(peer.node());
       relay != cluster_.relays.end() && relay->second->id == id) {
@@ -245,6 +281,10 @@ void Scheduler::Drop(MemberId id, std::string_view how) {
 
 absl::Time Scheduler::Poll(absl::Time real) {
   const absl::Time now = clock_.Read(real);
+  if (std::exchange(rewire_, false)) {
+    const Fabric& fabric = cluster_.fabric;
+    wiring_notes_ = WireCards(fabric.has_file() ? fabric.topology() : nullptr, cluster_.members);
+  }
   if (now >= check_at_) CheckPeers(now);
   const absl::Time survey_due = survey_.Poll(now);
   cluster_.suspects.Poll(now);
@@ -258,7 +298,10 @@ absl::Time Scheduler::Poll(absl::Time real) {
     AdmitWaiting(now);
     job_due = advance();
   }
-  for (bool again = true; std::exchange(again, false);) {
+  // It comes between one round's release and the next one's grant, where its probes may find a pause.
+  const absl::Time network_due = WatchNetwork(now);
+  const bool held = cluster_.probers.holds_rounds();
+  for (bool again = !held; std::exchange(again, false);) {
     for (const Admission& admission : cluster_.fabric.Poll(now)) {
       if (const std::shared_ptr<Job> job = Find(admission.job)) {
         job->OnAdmission(admission);
@@ -272,7 +315,19 @@ absl::Time Scheduler::Poll(absl::Time real) {
   }
   const absl::Time check_due = peers_.empty() ? absl::InfiniteFuture() : check_at_;
   return clock_.SleepUntil(
-      std::min({check_due, survey_due, job_due, cluster_.fabric.NextDeadline()}));
+      std::min({check_due, survey_due, job_due, network_due,
+                held ? absl::InfiniteFuture() : cluster_.fabric.NextDeadline()}));
+}
+
+absl::Time Scheduler::WatchNetwork(absl::Time now) {
+  absl::Time due;
+  // A step that nobody could take part in is over at once.
+  do {
+    cluster_.probers.Poll(now);
+    const absl::Time explorer_due = cluster_.explorer.Poll(now);
+    due = std::min(explorer_due, cluster_.steering.Poll(now));
+  } while (cluster_.probers.due(now));
+  return std::min(due, cluster_.probers.deadline());
 }
 
 absl::Time Scheduler::AdvanceJobs(absl::Time now) {

@@ -39,6 +39,8 @@ struct SchedulerOptions {
   // Reads the topology file again. Null where there is none.
   std::function<absl::StatusOr<planning::Topology>()> reload;
   bool pacing = true;
+  bool discovery = true;
+  bool steering = true;
   bool loopback_only = true;
   absl::Duration peer_timeout = absl::Seconds(10);
   uint64_t seed = 0;
@@ -96,8 +98,10 @@ class Scheduler {
   absl::Status JoinJob(const PeerPtr& peer, absl::Time now);
   absl::Status OnMemberMessage(const PeerPtr& peer, const proto::ClientMessage& message,
                                absl::Time now);
-  void OnReport(Peer& peer, const proto::Report& report);
+  void OnReport(Peer& peer, const proto::Report& report, absl::Time now);
   void OnOperatorMessage(const Peer& peer, const proto::ClientMessage& message, absl::Time now);
+  absl::StatusOr<std::string> DescribeNetwork() const;
+  std::vector<std::string> NetworkNotes() const;
   absl::Status SetLink(const proto::SetLink& request);
   absl::Status Reshard(const Peer& asker, proto::Reshard wish);
   void Refuse(const PeerPtr& peer, const absl::Status& cause);
@@ -111,6 +115,8 @@ class Scheduler {
   std::shared_ptr<Job> Find(JobId id) const;
   // Has the next Poll advance the job.
   void Touch(const Job& job) { due_[job.id()] = absl::InfinitePast(); }
+  // It runs the probes, and judges links.
+  absl::Time WatchNetwork(absl::Time now);
   absl::Time AdvanceJobs(absl::Time now);
   void Retire(const std::shared_ptr<Job>& job);
 
@@ -126,6 +132,9 @@ class Scheduler {
   const bool loopback_only_;
 
   std::vector<std::string> expected_relays_;
+  bool has_rails_;       // The topology file gives some host several links.
+  bool rewire_ = false;  // Members' cards must be matched with those links again.
+  std::vector<std::string> wiring_notes_;
   AwakeClock clock_;
   Cluster cluster_;
 

@@ -3,6 +3,8 @@
 
 #include "scheduler/plan_signer.h"
 #include "scheduler/scheduler.h"
+#include "planning/topology/file_lines.h"
+#include "base/text.h"
 
 namespace banyan::scheduler {
 namespace {
@@ -20,28 +22,88 @@ std::vector<JobTree> FirstTrees(const JobPlan& plan) {
   return trees;
 }
 
-void NoteTraffic(const Peer& peer, const proto::Report& report, Fabric& fabric) {
-  absl::flat_hash_map<uint64_t, const proto::Report::Hop*> earlier;
-  for (const proto::Report::Hop& hop : peer.report.hops()) earlier[hop.connection()] = &hop;
-  for (const proto::Report::Hop& hop : report.hops()) {
-    const auto known = earlier.find(hop.connection());
-    const proto::Report::Hop& before =
-        known == earlier.end() ? proto::Report::Hop::default_instance() : *known->second;
-    const std::string_view child = NodeOfLabel(hop.to());
-    fabric.NoteCarried(peer.node(), child, hop.sent_bytes() - before.sent_bytes());
-    fabric.NoteCarried(child, peer.node(), hop.received_bytes() - before.received_bytes());
+// It gives what has left the peer's node since its last report.
+std::vector<proto::Report::Outflow> NewOutflows(const Peer& peer, const proto::Report& report) {
+  absl::flat_hash_map<uint64_t, const proto::Report::Outflow*> earlier;
+  for (const proto::Report::Outflow& each : peer.report.outflows())
+    earlier[each.connection()] = &each;
+  std::vector<proto::Report::Outflow> outflows;
+  for (proto::Report::Outflow each : report.outflows()) {
+    if (const auto known = earlier.find(each.connection()); known != earlier.end()) {
+      const proto::Report::Outflow& before = *known->second;
+      each.set_delivered_bytes(each.delivered_bytes() -
+                               std::min(each.delivered_bytes(), before.delivered_bytes()));
+      each.set_stalled_seconds(each.stalled_seconds() - before.stalled_seconds());
+    }
+    if (each.to() != peer.node() && (each.delivered_bytes() > 0 || each.stalled_seconds() > 0))
+      outflows.push_back(std::move(each));
+  }
+  return outflows;
+}
+
+// Hosts that are neither in a file nor probed hang off a switch of their own, so that the page can
+// show their traffic.
+void AddUnknownHosts(const MembersByNode& members, Overview& overview) {
+  planning::Topology& topology = overview.topology;
+  std::map<std::string_view, std::array<LinkTotal, 2>> totals;
+  for (const auto& [node, peers] : members) {
+    if (!topology.FindNode(node)) totals[node];
+  }
+  if (totals.empty()) return;
+  for (const auto& [node, peers] : members) {
+    for (const PeerPtr& peer : peers) {
+      for (const proto::Report::Outflow& each : peer->report.outflows()) {
+        if (each.to() == node) continue;
+        const auto bytes = static_cast<double>(each.delivered_bytes());
+        if (totals.contains(node)) totals[node][0].carried_bytes += bytes;
+        if (totals.contains(each.to())) totals[each.to()][1].carried_bytes += bytes;
+      }
+    }
+  }
+  const absl::StatusOr<planning::NodeId> hub =
+      topology.AddNode("the network", planning::NodeKind::kSwitch);
+  for (const auto& [node, both] : totals) {
+    const absl::StatusOr<planning::NodeId> host =
+        topology.AddNode(std::string(node), planning::NodeKind::kHost);
+    if (hub.ok() && host.ok() && topology.AddLink({*host, *hub}).ok())
+      overview.totals.insert(overview.totals.end(), both.begin(), both.end());
   }
 }
 
 }  // namespace
 
-void Scheduler::OnReport(Peer& peer, const proto::Report& report) {
+void Scheduler::OnReport(Peer& peer, const proto::Report& report, absl::Time now) {
   // The first report of a member that has come back counts what it did in earlier sessions too.
   if (peer.reports++ > 0 || MemberId{peer.identity()} == peer.id) {
-    NoteTraffic(peer, report, cluster_.fabric);
+    const std::vector<proto::Report::Outflow> outflows = NewOutflows(peer, report);
+    for (const proto::Report::Outflow& each : outflows)
+      cluster_.fabric.NoteCarried(peer.node(), each.to(), each.delivered_bytes());
+    cluster_.steering.OnReport(peer, report, outflows, now);
     if (const std::shared_ptr<Job> job = JobOf(peer)) job->OnReport(peer, report);
   }
   peer.report = report;
+}
+
+std::vector<std::string> Scheduler::NetworkNotes() const {
+  std::vector<std::string> notes = cluster_.steering.Notes();
+  notes.insert(notes.end(), wiring_notes_.begin(), wiring_notes_.end());
+  std::ranges::move(cluster_.explorer.Notes(), std::back_inserter(notes));
+  return notes;
+}
+
+absl::StatusOr<std::string> Scheduler::DescribeNetwork() const {
+  const planning::Topology* const topology = cluster_.fabric.topology();
+  const std::vector<std::string> notes = NetworkNotes();
+  if (topology == nullptr || topology->nodes().empty()) {
+    return absl::FailedPreconditionError(
+        !cluster_.discovers ? "the scheduler was started with --no-discovery"
+        : !notes.empty()    ? Printable(notes.back())
+                            : "the scheduler has learned nothing. It needs members on two machines or "
+                              "more that use TCP: start a job, or `banyan relay` on each host");
+  }
+  std::string text = cluster_.fabric.has_file() ? "# This is the scheduler's own file.\n" : "";
+  for (const std::string& note : notes) absl::StrAppend(&text, "# ", Printable(note), "\n");
+  return text + planning::TopologyText(*topology);
 }
 
 proto::Status Scheduler::Status() const {
@@ -60,7 +122,9 @@ proto::Status Scheduler::Status() const {
     link.set_capacity_bps(load.capacity.bits_per_second());
     link.set_booked_bps(load.booked.bits_per_second());
     link.set_state(planning::LinkStateName(load.state));
+    if (load.derated_from) link.set_derated_from_bps(load.derated_from->bits_per_second());
   }
+  for (std::string& note : NetworkNotes()) status.add_network_notes(std::move(note));
   return status;
 }
 
@@ -70,10 +134,13 @@ void Scheduler::WithOverview(absl::Time real, std::function<void(Overview)> then
     const Fabric& fabric = cluster_.fabric;
     Overview overview{.at = now, .status = Status(), .totals = fabric.Totals()};
     if (fabric.topology() != nullptr) overview.topology = *fabric.topology();
+    AddUnknownHosts(cluster_.members, overview);
     for (const auto& [name, job] : jobs_) {
       Overview::Job& shown = overview.jobs[name];
       shown.history = job->history();
-      if (fabric.HasPlan(job->id())) shown.trees = FirstTrees(fabric.plan(job->id()));
+      if (!fabric.HasPlan(job->id())) continue;
+      shown.trees = FirstTrees(fabric.plan(job->id()));
+      shown.booked = fabric.plan(job->id()).booked;
     }
     then(std::move(overview));
   });

@@ -99,6 +99,7 @@ class CommandLine {
   std::optional<pid_t> lab_;
   std::string lab_node_;
   LabLinkFlags lab_link_;
+  LabTrafficFlags lab_traffic_;
 };
 
 }  // namespace banyan::cli

@@ -62,7 +62,7 @@ void CommandLine::AddDaemons() {
   CLI::App& scheduler = Command(app_, "scheduler", "Plan trees and reserve bandwidth for all jobs",
                                 [&] { return RunScheduler(scheduler_); });
   Flag(scheduler, "topology", scheduler_.topology, "FILE",
-       "The network. Without it, all hosts hang off one switch and nothing is paced");
+       "The network. Without it, the scheduler finds racks and rates by probes");
   Flag(scheduler, "listen", scheduler_.network.listen, "HOST:PORT",
        "Default: 127.0.0.1:7400. Port 0 takes a free one");
   Flag(scheduler, "interface", scheduler_.network.interface, "NAME|CIDR", "Listen on this network");
@@ -77,6 +77,10 @@ void CommandLine::AddDaemons() {
        "Take a member for dead after this long a silence");
   Flag(scheduler, "no-pacing", scheduler_.no_pacing, "",
        "Plan and reserve, but do not hold jobs to their rates");
+  Flag(scheduler, "no-discovery", scheduler_.no_discovery, "",
+       "Send no probes to new hosts. Without --topology, all then hang off one switch");
+  Flag(scheduler, "no-steering", scheduler_.no_steering, "",
+       "Do not derate the links that deliver less than they are booked for");
   AddMonitorFlags(scheduler, scheduler_.monitor, "the status page, and /metrics for all members");
   Flag(scheduler, "quiet", scheduler_.quiet, "", "Log only errors");
 
@@ -158,7 +162,7 @@ void CommandLine::AddWorkers() {
 
 void CommandLine::AddLab() {
   CLI::App& lab =
-      Group("lab", "Emulate a network on this machine: run, shell, exec, link or counters");
+      Group("lab", "Emulate a network on this machine: run, shell, exec, link, traffic or counters");
   CLI::App& run = Command(lab, "run", "Run a whole job on an emulated network", [&] {
     lab_run_.shards_given = lab.get_subcommand("run")->count("--shards") > 0;
     return RunLabJob(lab_run_, command_);
@@ -172,9 +176,15 @@ void CommandLine::AddLab() {
   run.usage("banyan lab run [OPTIONS] -- COMMAND [ARGUMENT...]");
 
   CLI::App& shell = Command(lab, "shell", "Start only the network, its scheduler and its relays",
-                            [&] { return RunLabShell(lab_run_.job.topology, command_); });
+                            [&] { return RunLabShell(lab_run_, command_); });
   Flag(shell, "topology", lab_run_.job.topology, "FILE", "The network to emulate")->required();
-  for (CLI::App* command : {&run, &shell}) AddSettings(*command, Every, kLabSettings);
+  for (CLI::App* command : {&run, &shell}) {
+    Flag(*command, "hide-topology", lab_run_.hide_topology, "",
+         "Give the scheduler no file and start no relay, so that it must find the network itself");
+    Flag(*command, "bridged", lab_run_.bridged, "",
+         "Make the switches bridges, which show no hops and keep to a spanning tree");
+    AddSettings(*command, Every, kLabSettings);
+  }
   shell.usage("banyan lab shell [OPTIONS] [-- COMMAND [ARGUMENT...]]");
 
   CLI::App& exec = Command(lab, "exec", "Run a command in a node, and exit with its status",
@@ -191,11 +201,18 @@ void CommandLine::AddLab() {
   Flag(link, "down", lab_link_.down, "", "Cut the link, and route around it");
   Flag(link, "up", lab_link_.up, "", "Restore the link");
 
+  CLI::App& traffic = Command(lab, "traffic", "Send other people's traffic from one node to another",
+                              [&] { return RunLabTraffic(lab_, lab_traffic_); });
+  traffic.add_option("FROM", lab_traffic_.from, "A host or a switch")->required();
+  traffic.add_option("TO", lab_traffic_.to, "Another")->required();
+  Flag(traffic, "rate", lab_traffic_.rate, "RATE", "The line rate of its datagrams")->required();
+  Flag(traffic, "seconds", lab_traffic_.seconds, "SECONDS", "Default: until it is stopped");
+
   CLI::App& counters = Command(lab, "counters", "Print the bytes that each link has carried",
                                [&] { return RunLabCounters(lab_, json_); });
   Flag(counters, "json", json_, "", "Print JSON");
 
-  for (CLI::App* command : {&exec, &link, &counters}) {
+  for (CLI::App* command : {&exec, &link, &traffic, &counters}) {
     Flag(*command, "lab", lab_, "PID", "From outside a lab: the process id of `banyan lab`");
   }
 }

@@ -109,7 +109,7 @@ void CommandLine::AddPartition() {
 
 void CommandLine::AddTopology() {
   CLI::App& topology =
-      Group("topology", "Work with topology files: import, check, spine-leaf or reload");
+      Group("topology", "Work with topology files: discover, import, check, spine-leaf or reload");
   CLI::App& check = Command(topology, "check", "Check a file and describe it",
                             [&] { return RunTopologyCheck(check_, std::cout); });
   check.add_option("FILE", check_.file, "The topology file")->required();
@@ -142,6 +142,9 @@ void CommandLine::AddTopology() {
        "From a leaf to a spine. Default: --host-rate");
   Flag(make, "relays", spine_leaf_.relays, "WHERE", "all, spines, leaves or none");
 
+  AddOperatorFlags(Command(topology, "discover",
+                           "Print what the scheduler has learned of the network, as a topology file",
+                           [&] { return RunDiscover(operator_); }));
   AddOperatorFlags(Command(topology, "reload", "Have the scheduler read its file again",
                            [&] { return RunReload(operator_); }));
 }

@@ -60,7 +60,7 @@
       "port on the address that routes to the scheduler")                                          \
   OWN(advertise, std::string, "advertise", kMember, "HOST[:PORT]",                                 \
       "The address that peers dial, where it differs from the one listened on")                    \
-  OWN(interface, std::string, "interface", kMember, "NAME|CIDR", "Carry TCP on this network")      \
+  OWN(interface, std::string, "interface", kMember, "NAME|CIDR,...", "Carry TCP on these cards")   \
   OWN(insecure, bool, "insecure", kMember, "",                                                     \
       "Without BANYAN_TOKEN, let anybody in, also from beyond loopback")                           \
   OWN(io_threads, int, "io-threads", kMember, "N",                                                 \

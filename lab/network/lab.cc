@@ -22,6 +22,10 @@
 #include "net/io/descriptor.h"
 #include "planning/topology/input_file.h"
 #include "planning/topology/topology_file.h"
+#include "lab/network/bridging.h"
+#include "planning/topology/file_lines.h"
+#include "absl/strings/str_join.h"
+#include "net/io/listen_options.h"
 
 namespace banyan::lab {
 namespace {
@@ -60,7 +64,8 @@ absl::Status LoadLinkStates(planning::Topology& topology) {
   return absl::OkStatus();
 }
 
-absl::Status Wire(const planning::Topology& topology, const Iproute& iproute) {
+absl::Status Wire(const LabPlan& plan, const Iproute& iproute) {
+  const planning::Topology& topology = plan.topology;
   BANYAN_RETURN_IF_ERROR(iproute.Ip(HubScript(topology)));
   const std::vector<ForwardingTable> tables = ForwardingTables(topology);
   for (planning::NodeId node = 0; node < tables.size(); ++node) {
@@ -70,8 +75,11 @@ absl::Status Wire(const planning::Topology& topology, const Iproute& iproute) {
       if (link.a == node || link.b == node) shapes += ShapeScript(id, link.rate);
     }
     const auto wire = [&] {
-      BANYAN_RETURN_IF_ERROR(iproute.Ip(InterfacesScript(topology, node) +
-                                        RoutesScript(topology, node, tables[node])));
+      BANYAN_RETURN_IF_ERROR(iproute.Ip(
+          LinksScript(topology, node) +
+          (plan.bridged ? BridgeScript(topology, node)
+                        : AddressesScript(topology, node) +
+                              absl::StrJoin(RouteCommands(topology, node, tables[node]), ""))));
       return iproute.Tc(shapes);
     };
     BANYAN_RETURN_IF_ERROR(InNode(node, wire));
@@ -101,8 +109,8 @@ absl::Status ReadSent(std::string_view devices, planning::LinkId link, LinkCount
 
 }  // namespace
 
-absl::StatusOr<LabPlan> LabPlan::Load(const std::string& path) {
-  LabPlan plan;
+absl::StatusOr<LabPlan> LabPlan::Load(const std::string& path, bool bridged) {
+  LabPlan plan{.bridged = bridged};
   BANYAN_ASSIGN_OR_RETURN(plan.text, planning::ReadInputFile(path));
   BANYAN_ASSIGN_OR_RETURN(plan.topology, planning::ParseTopology(plan.text, path));
   const planning::Topology& topology = plan.topology;
@@ -114,10 +122,17 @@ absl::StatusOr<LabPlan> LabPlan::Load(const std::string& path) {
   for (const planning::Link& link : topology.links()) {
     BANYAN_RETURN_IF_ERROR(WithContext(Lab::CheckRate(link.rate), path));
   }
+  const size_t blocked = bridged ? BlockLoops(plan.topology).size() : 0;
+  if (blocked > 0) {
+    Log(absl::StrCat("bridges must form no loop, so the lab does without ", Counted(blocked, "link")));
+    plan.text = planning::TopologyText(plan.topology);
+    // Other processes number the links as they read them.
+    BANYAN_ASSIGN_OR_RETURN(plan.topology, planning::ParseTopology(plan.text, path));
+  }
   return plan;
 }
 
-Lab::Lab(planning::Topology topology) : topology_(std::move(topology)) {
+Lab::Lab(planning::Topology topology, bool bridged) : topology_(std::move(topology)), bridged_(bridged) {
   for (planning::NodeId node = 0; node < topology_.nodes().size(); ++node) {
     namespace_files_.push_back(NamespaceFile(node));
     host_names_.push_back(LabHostName(topology_, node));
@@ -130,11 +145,12 @@ absl::StatusOr<Lab> Lab::Create(const LabPlan& plan) {
   if (mkdir(std::string(kStateFolder).c_str(), 0700) != 0) {
     return net::SystemError(absl::StrCat("cannot make ", kStateFolder));
   }
-  Lab lab(plan.topology);
+  Lab lab(plan.topology, plan.bridged);
+  if (plan.bridged) BANYAN_RETURN_IF_ERROR(net::WriteFile(StateFile("bridged"), ""));
   BANYAN_RETURN_IF_ERROR(net::WriteFile(TopologyFile(), plan.text));
   BANYAN_RETURN_IF_ERROR(SaveLinkStates(plan.topology));
   BANYAN_RETURN_IF_ERROR(WithNamespaceAdvice(CreateNodes(plan.topology)));
-  BANYAN_RETURN_IF_ERROR(Wire(plan.topology, iproute));
+  BANYAN_RETURN_IF_ERROR(Wire(plan, iproute));
   BANYAN_RETURN_IF_ERROR(lab.WriteHostsFile());
   return lab;
 }
@@ -149,7 +165,7 @@ absl::StatusOr<Lab> Lab::Open(std::optional<pid_t> process) {
   BANYAN_RETURN_IF_ERROR(Await([] { return access(StateFile("variables").c_str(), F_OK) == 0; },
                                "the lab did not come up"));
   BANYAN_ASSIGN_OR_RETURN(planning::Topology topology, planning::LoadTopology(TopologyFile()));
-  return Lab(std::move(topology));
+  return Lab(std::move(topology), access(StateFile("bridged").c_str(), F_OK) == 0);
 }
 
 std::string Lab::TopologyFile() { return StateFile("topology.yaml"); }
@@ -168,6 +184,15 @@ absl::Status Lab::WriteHostsFile() const {
     return net::SystemError("cannot mount the lab's /etc/hosts");
   }
   return absl::OkStatus();
+}
+
+std::string Lab::InterfacesOf(planning::NodeId node) const {
+  std::vector<std::string> names;
+  for (const Card& card : bridged_ ? std::vector<Card>() : CardsIn(topology_)) {
+    if (card.host == node) names.push_back(card.address + "/32");
+  }
+  if (names.empty() || names.size() > net::kMaxTcpCards) return DataAddress(node) + "/32";
+  return absl::StrJoin(names, ",");
 }
 
 bool Lab::Enter(planning::NodeId node) const {
@@ -213,26 +238,34 @@ absl::Status Lab::SetRate(planning::LinkId link, Rate rate) const {
 }
 
 absl::Status Lab::SetDelay(planning::LinkId link, absl::Duration delay) const {
+  if (bridged_) return Invalid("only a routed lab has delays; start it without --bridged");
   BANYAN_ASSIGN_OR_RETURN(const Iproute iproute, Iproute::Find());
   return AtBothEnds(topology_.links()[link], [&] { return DelayArrivals(link, delay, iproute); });
 }
 
 absl::Status Lab::SetUp(planning::LinkId link, bool up) const {
+  if (bridged_ && topology_.links()[link].state != planning::LinkState::kUp)
+    return Invalid("that link is no part of the bridges' spanning tree");
   BANYAN_ASSIGN_OR_RETURN(const Iproute iproute, Iproute::Find());
   BANYAN_ASSIGN_OR_RETURN(const net::Descriptor lock, net::Descriptor::Open(StateFile("links")));
   BANYAN_RETURN_IF_ERROR(Await([&] { return flock(lock.get(), LOCK_EX | LOCK_NB) == 0; },
                                "another change to a link did not finish"));
   planning::Topology now = topology_;
   BANYAN_RETURN_IF_ERROR(LoadLinkStates(now));
-  const std::vector<ForwardingTable> before = ForwardingTables(now);
+  const planning::Topology old = now;
+  const std::vector<ForwardingTable> before = ForwardingTables(old);
   now.SetLinkState(link, up ? planning::LinkState::kUp : planning::LinkState::kDown);
   const std::vector<ForwardingTable> after = ForwardingTables(now);
-
   BANYAN_RETURN_IF_ERROR(
       AtBothEnds(now.links()[link], [&] { return iproute.Ip(LinkStateScript(link, up)); }));
-  for (planning::NodeId node = 0; node < after.size(); ++node) {
-    BANYAN_RETURN_IF_ERROR(InNode(
-        node, [&] { return iproute.Ip(RoutesScript(now, node, after[node], before[node])); }));
+  for (planning::NodeId node = 0; !bridged_ && node < after.size(); ++node) {
+    const std::vector<std::string> had = RouteCommands(old, node, before[node]);
+    const std::vector<std::string> wanted = RouteCommands(now, node, after[node]);
+    std::string script;
+    for (size_t index = 0; index < wanted.size(); ++index) {
+      if (wanted[index] != had[index]) script += wanted[index];
+    }
+    BANYAN_RETURN_IF_ERROR(InNode(node, [&] { return iproute.Ip(script); }));
   }
   return SaveLinkStates(now);
 }

@@ -1,5 +1,5 @@
 // A topology as a real network on this machine: a namespace for each node, a shaped cable for each
-// link, and equal-cost routes. Beside it an unshaped control network joins every node to a hub.
+// link, and equal-cost routes or bridges. Beside it an unshaped control network joins every node to a hub.
 //
 // A lab's state lies in files that all its processes see, so any of them can open it and change a
 // link. It needs no tearing down. Methods are for a process that has one thread, unless they say
@@ -29,10 +29,12 @@ inline constexpr absl::Duration kMaxLabDelay = absl::Seconds(10);
 
 // A topology file that is known to fit in a lab.
 struct LabPlan {
-  static absl::StatusOr<LabPlan> Load(const std::string& path);
+  // A bridged lab's topology has the links marked as down that would form loops.
+  static absl::StatusOr<LabPlan> Load(const std::string& path, bool bridged);
 
   std::string text;
   planning::Topology topology;
+  bool bridged = false;
 };
 
 // What one end of a link has sent, with headers.
@@ -56,6 +58,8 @@ class Lab {
   // A copy, since the user's may be a pipe or may change.
   static std::string TopologyFile();
 
+  // Returns the value of --interface for a process on the node.
+  std::string InterfacesOf(planning::NodeId node) const;
   // Moves this process to the node's network and host name, or sets errno. It makes only system
   // calls, so it may come between fork and exec in a process that had threads.
   bool Enter(planning::NodeId node) const;
@@ -75,11 +79,12 @@ class Lab {
   absl::StatusOr<std::vector<LinkCounters>> Counters() const;
 
  private:
-  explicit Lab(planning::Topology topology);
+  Lab(planning::Topology topology, bool bridged);
 
   absl::Status WriteHostsFile() const;
 
   planning::Topology topology_;
+  bool bridged_;
   std::vector<std::string> namespace_files_;
   std::vector<std::string> host_names_;
 };

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 
 namespace banyan::lab {
 namespace {
@@ -29,6 +30,16 @@ bool IsPlainHostName(std::string_view name) {
 std::string DataAddress(planning::NodeId node) { return Address(kDataNetwork, node); }
 
 std::string ControlAddress(planning::NodeId node) { return Address(kControlNetwork, node); }
+
+// They follow the nodes' addresses.
+std::string CardAddress(planning::LinkId link, bool at_first_end) {
+  constexpr planning::NodeId kFirst = 4000;
+  return Address(kDataNetwork, kFirst + 2 * link + (at_first_end ? 0 : 1));
+}
+
+std::string HardwareAddress(planning::NodeId node) {
+  return absl::StrFormat("02:00:00:01:%02x:%02x", node / 256, node % 256);
+}
 
 std::string LinkInterface(planning::LinkId link) { return absl::StrCat("link", link); }
 

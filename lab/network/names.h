@@ -29,6 +29,10 @@ std::string ControlAddress(planning::NodeId node);
 // The name is the same at both ends.
 std::string LinkInterface(planning::LinkId link);
 
+// A host with several links has an address on each, as a host with several cards does.
+std::string CardAddress(planning::LinkId link, bool at_first_end);
+// Only a bridged lab tells nodes apart by it.
+std::string HardwareAddress(planning::NodeId node);
 // The device that holds a link's arrivals back, where it has a delay.
 std::string DelayInterface(planning::LinkId link);
 

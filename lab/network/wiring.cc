@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "lab/network/names.h"
+#include "planning/topology/tiers.h"
 
 namespace banyan::lab {
 namespace {
@@ -27,6 +28,19 @@ std::string Cable(std::string_view name, std::string_view far_name, planning::No
                          kSettings, far_name, kSettings, NamespaceFile(far_node));
 }
 
+std::string Route(const planning::Topology& topology, planning::NodeId node,
+                  const std::string& address, const std::vector<planning::LinkId>& links) {
+  if (links.empty()) return absl::StrFormat("route replace unreachable %s/32\n", address);
+  // Results would otherwise depend on the machine's default; bbr is about 9% slower here.
+  std::string command =
+      absl::StrFormat("route replace %s/32 src %s congctl cubic", address, DataAddress(node));
+  for (const planning::LinkId id : links) {
+    absl::StrAppendFormat(&command, " nexthop via %s dev %s onlink",
+                          DataAddress(OtherEnd(topology.links()[id], node)), LinkInterface(id));
+  }
+  return command + "\n";
+}
+
 }  // namespace
 
 std::string HubScript(const planning::Topology& topology) {
@@ -40,18 +54,40 @@ std::string HubScript(const planning::Topology& topology) {
   return script;
 }
 
-std::string InterfacesScript(const planning::Topology& topology, planning::NodeId node) {
+std::vector<Card> CardsIn(const planning::Topology& topology) {
+  const planning::Neighbours neighbours = planning::NeighboursIn(topology);
+  std::vector<Card> cards;
+  for (planning::LinkId id = 0; id < topology.links().size(); ++id) {
+    const planning::Link& link = topology.links()[id];
+    for (const planning::NodeId end : {link.a, link.b}) {
+      if (!topology.IsSwitch(end) && neighbours[end].size() > 1)
+        cards.push_back({id, end, CardAddress(id, end == link.a)});
+    }
+  }
+  return cards;
+}
+
+std::string AddressesScript(const planning::Topology& topology, planning::NodeId node) {
   // Every kernel that can run a lab has veth, and not all have the dummy driver. The address has
   // the whole network's prefix because Open MPI pairs interfaces by subnet.
   std::string script = absl::StrFormat(
-      "link set lo up\n"
-      "address add %1$s/16 dev %2$s\n"
-      "link set %2$s up\n"
-      "link add name %4$s type veth peer name %4$s-end\n"
-      "address add %3$s/16 dev %4$s noprefixroute\n"
-      "link set %4$s-end up\n"
-      "link set %4$s up\n",
-      ControlAddress(node), kControlInterface, DataAddress(node), kDataInterface);
+      "link add name %2$s type veth peer name %2$s-end\n"
+      "address add %1$s/16 dev %2$s noprefixroute\n"
+      "link set %2$s-end up\n"
+      "link set %2$s up\n",
+      DataAddress(node), kDataInterface);
+  for (const Card& card : CardsIn(topology)) {
+    if (card.host != node) continue;
+    absl::StrAppendFormat(&script, "address add %s/32 dev %s\n", card.address,
+                          LinkInterface(card.link));
+  }
+  return script;
+}
+
+std::string LinksScript(const planning::Topology& topology, planning::NodeId node) {
+  std::string script =
+      absl::StrFormat("link set lo up\naddress add %1$s/16 dev %2$s\nlink set %2$s up\n",
+                      ControlAddress(node), kControlInterface);
   for (planning::LinkId id = 0; id < topology.links().size(); ++id) {
     const planning::Link& link = topology.links()[id];
     if (link.a != node && link.b != node) continue;
@@ -63,25 +99,24 @@ std::string InterfacesScript(const planning::Topology& topology, planning::NodeI
   return script;
 }
 
-std::string RoutesScript(const planning::Topology& topology, planning::NodeId node,
-                         const ForwardingTable& table, const ForwardingTable& before) {
-  std::string script;
+// A card is reached through its own link, and where that is cut off, through any of its host's.
+std::vector<std::string> RouteCommands(const planning::Topology& topology, planning::NodeId node,
+                                       const ForwardingTable& table) {
+  std::vector<std::string> commands;
   for (planning::NodeId to = 0; to < table.size(); ++to) {
-    if (to == node || (!before.empty() && before[to] == table[to])) continue;
-    if (table[to].empty()) {
-      absl::StrAppendFormat(&script, "route replace unreachable %s/32\n", DataAddress(to));
-      continue;
-    }
-    // Results would otherwise depend on the machine's default; bbr is about 9% slower here.
-    absl::StrAppendFormat(&script, "route replace %s/32 src %s congctl cubic", DataAddress(to),
-                          DataAddress(node));
-    for (const planning::LinkId id : table[to]) {
-      absl::StrAppendFormat(&script, " nexthop via %s dev %s onlink",
-                            DataAddress(OtherEnd(topology.links()[id], node)), LinkInterface(id));
-    }
-    script += '\n';
+    if (to != node) commands.push_back(Route(topology, node, DataAddress(to), table[to]));
   }
-  return script;
+  for (const Card& card : CardsIn(topology)) {
+    if (card.host == node) continue;
+    const planning::Link& link = topology.links()[card.link];
+    const planning::NodeId before = OtherEnd(link, card.host);
+    std::vector<planning::LinkId> links = before == node              ? std::vector{card.link}
+                                          : topology.IsSwitch(before) ? table[before]
+                                                                      : table[card.host];
+    if (links.empty() || link.state != planning::LinkState::kUp) links = table[card.host];
+    commands.push_back(Route(topology, node, card.address, links));
+  }
+  return commands;
 }
 
 std::string LinkStateScript(planning::LinkId link, bool up) {

@@ -2,22 +2,34 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "lab/network/forwarding.h"
 #include "planning/topology/topology.h"
 
 namespace banyan::lab {
 
+// One end of a link of a host that has several.
+struct Card {
+  planning::LinkId link = 0;
+  planning::NodeId host = 0;
+  std::string address;
+};
+// They come in the order of the links.
+std::vector<Card> CardsIn(const planning::Topology& topology);
+
 // For ip in the hub, once all nodes have namespaces: the hub's side of the control network.
 std::string HubScript(const planning::Topology& topology);
 
-// For ip in a node, after the hub's script and those of all lower nodes: its interfaces.
-std::string InterfacesScript(const planning::Topology& topology, planning::NodeId node);
+// For ip in a node, after the hub's script and those of all lower nodes: its control
+// interface and its links.
+std::string LinksScript(const planning::Topology& topology, planning::NodeId node);
+// For ip in a node of a routed lab, after that: its data address, and those of its cards.
+std::string AddressesScript(const planning::Topology& topology, planning::NodeId node);
 
-// Returns commands for ip in a node, with the routes in which `table` differs from `before`. An
-// empty `before` gives all.
-std::string RoutesScript(const planning::Topology& topology, planning::NodeId node,
-                         const ForwardingTable& table, const ForwardingTable& before = {});
+// It has one of ip's commands for each address that a node can send to, always in the same order.
+std::vector<std::string> RouteCommands(const planning::Topology& topology, planning::NodeId node,
+                                       const ForwardingTable& table);
 
 // Returns commands for ip at one end of a link.
 std::string LinkStateScript(planning::LinkId link, bool up);

@@ -22,3 +22,21 @@ banyan_binary(
         "@env//:benchmark",
     ],
 )
+
+banyan_library(
+    name = "probed_fabric",
+    srcs = ["probed_fabric.cc"],
+    hdrs = ["probed_fabric.h"],
+    visibility = ["//:lab_and_above"],
+    deps = [
+        "//net/probe:limits",
+        "//planning/discovery",
+        "//planning/planner",
+    ],
+)
+
+banyan_binary(
+    name = "discovery",
+    srcs = ["discovery.cc"],
+    deps = [":probed_fabric"],
+)

@@ -43,9 +43,11 @@ void ConnectionTable::AddMulticast(ConnectionId id, uint64_t bytes) {
   found->second.sent_bytes += bytes;
 }
 
-void ConnectionTable::AddStream(ConnectionId id) {
-  if (const auto found = connections_.find(id); found != connections_.end())
-    ++found->second.streams;
+void ConnectionTable::AddStream(ConnectionId id, const std::string& peer) {
+  const auto found = connections_.find(id);
+  if (found == connections_.end()) return;
+  ++found->second.streams;
+  if (found->second.peer.empty()) found->second.peer = peer;
 }
 
 // The dialer alone closes a connection, since only it knows that no opening is under way.
@@ -105,11 +107,19 @@ std::vector<ConnectionTable::Hop> ConnectionTable::Hops() const {
   hops.reserve(by_target_.size());
   for (const auto& [target, id] : by_target_) {
     const Connection& each = connections_.at(id);
-    hops.push_back({each.child, transport_.CarrierOf(id), id, each.sent_bytes, each.received_bytes,
+    hops.push_back({each.peer, transport_.CarrierOf(id), id, each.sent_bytes, each.received_bytes,
                     each.has_multicast});
   }
   std::ranges::sort(hops, {}, &Hop::to);
   return hops;
+}
+
+std::vector<ConnectionTable::Sent> ConnectionTable::AllSent() const {
+  std::vector<Sent> all;
+  for (const auto& [id, each] : connections_) {
+    if (!each.peer.empty()) all.push_back({each.peer, id, each.sent_bytes});
+  }
+  return all;
 }
 
 }  // namespace banyan::net

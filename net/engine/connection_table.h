@@ -26,6 +26,12 @@ class ConnectionTable {
     bool has_multicast;
   };
 
+  struct Sent {
+    std::string_view to;  // A label.
+    ConnectionId connection;
+    uint64_t bytes;
+  };
+
   explicit ConnectionTable(Transport& transport) : transport_(transport) {}
 
   absl::Duration longest_silence() const { return longest_silence_; }
@@ -39,7 +45,7 @@ class ConnectionTable {
   void Send(ConnectionId id, Frame frame);
   // Counts bytes that have gone the same way as datagrams.
   void AddMulticast(ConnectionId id, uint64_t bytes);
-  void AddStream(ConnectionId id);
+  void AddStream(ConnectionId id, const std::string& peer);
   void RemoveStream(ConnectionId id);
 
   bool HasAnswered(ConnectionId id) const;
@@ -57,11 +63,13 @@ class ConnectionTable {
   size_t size() const { return connections_.size(); }
   // One for each connection to a child.
   std::vector<Hop> Hops() const;
+  // One for each connection that has had a stream, whichever end dialed it.
+  std::vector<Sent> AllSent() const;
 
  private:
   struct Connection {
     std::optional<DialTarget> dialed;  // It is empty where the peer dialed.
-    std::string child;
+    std::string peer;  // A label.
     size_t streams = 0;
     uint64_t sent_bytes = 0;
     uint64_t received_bytes = 0;

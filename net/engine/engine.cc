@@ -116,8 +116,10 @@ absl::Status Engine::Open(std::string_view opening, const StreamKey* parent) {
 }
 
 void Engine::AddStream(Tree& tree, const StreamKey& stream) {
-  streams_[stream] = {&tree, tree.streams.size()};
-  connections_.AddStream(stream.first);
+  const Port port = tree.streams.size();
+  streams_[stream] = {&tree, port};
+  connections_.AddStream(stream.first, port == kParentPort ? tree.part.parent_label
+                                                           : tree.part.children[port - 1].label);
   tree.streams.emplace_back(stream);
 }
 
@@ -224,6 +226,10 @@ memory::Payload Engine::Place(ConnectionId connection, const FrameHeader& header
 }
 
 void Engine::OnFrame(ConnectionId connection, Frame frame) {
+  if (frame.header.type == FrameType::kBurst || frame.header.type == FrameType::kBurstAck) {
+    if (is_home()) all_.observer_.OnBurstFrame(connection, frame);
+    return;
+  }
   if (connections_.OnHeard(connection, frame) &&
       transport_.CarrierOf(connection).round_trip > 2 * kUsualRoundTrip)
     Report(&EngineObserver::OnHopFar);

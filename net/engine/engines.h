@@ -34,6 +34,8 @@ class EngineObserver {
                          std::string_view /*child*/, std::string_view /*cause*/) {}
   // Datagrams do not work at this process. The tree closes next.
   virtual void OnMulticastUnusable(const TreeKey& /*tree*/, std::string_view /*cause*/) {}
+  // It gets the frames of probes, which belong to no stream.
+  virtual void OnBurstFrame(ConnectionId /*connection*/, const Frame& /*frame*/) {}
   // A connection has opened whose round trip is longer than windows are made for.
   virtual void OnHopFar() {}
   virtual void OnHopSlow(const TreeKey& /*tree*/, const TreePart::Child& /*child*/) {}

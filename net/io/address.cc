@@ -11,6 +11,7 @@
 #include <array>
 #include <bit>
 #include <climits>
+#include <fstream>
 #include <memory>
 
 #include "absl/cleanup/cleanup.h"
@@ -37,17 +38,10 @@ absl::StatusOr<AddressList> Lookup(const std::string& host, const char* port) {
 
 bool IsV4(const std::string& ip) { return !absl::StrContains(ip, ':'); }
 
-// 4 or 16 bytes, or none where `ip` is not one.
-std::vector<uint8_t> BytesOf(const std::string& ip) {
-  std::vector<uint8_t> bytes(IsV4(ip) ? 4 : 16);
-  if (inet_pton(IsV4(ip) ? AF_INET : AF_INET6, ip.c_str(), bytes.data()) != 1) bytes.clear();
-  return bytes;
-}
-
 uint32_t PrefixBits(const sockaddr* mask) {
   uint32_t bits = 0;
   if (mask == nullptr) return bits;
-  for (const uint8_t byte : BytesOf(IpOf(mask))) bits += std::popcount(byte);
+  for (const uint8_t byte : BytesOfIp(IpOf(mask))) bits += std::popcount(byte);
   return bits;
 }
 
@@ -104,9 +98,15 @@ std::string IpOf(const sockaddr* address) {
   return text.data();
 }
 
+std::vector<uint8_t> BytesOfIp(const std::string& ip) {
+  std::vector<uint8_t> bytes(IsV4(ip) ? 4 : 16);
+  if (inet_pton(IsV4(ip) ? AF_INET : AF_INET6, ip.c_str(), bytes.data()) != 1) bytes.clear();
+  return bytes;
+}
+
 bool InRange(const std::string& ip, const std::string& network, size_t bits) {
-  const std::vector<uint8_t> a = BytesOf(ip);
-  const std::vector<uint8_t> b = BytesOf(network);
+  const std::vector<uint8_t> a = BytesOfIp(ip);
+  const std::vector<uint8_t> b = BytesOfIp(network);
   if (a.size() != b.size() || bits > 8 * a.size()) return false;
   for (size_t bit = 0; bit < bits; ++bit) {
     if (((a[bit / 8] ^ b[bit / 8]) & (0x80 >> bit % 8)) != 0) return false;
@@ -162,7 +162,13 @@ std::vector<Interface> LocalInterfaces() {
   return interfaces;
 }
 
-absl::StatusOr<std::string> FindInterface(const std::vector<Interface>& interfaces,
+Rate SpeedOf(const Interface& interface) {
+  int mbps = 0;
+  std::ifstream(absl::StrCat("/sys/class/net/", interface.name, "/speed")) >> mbps;
+  return Rate::Mbps(std::max(mbps, 0));
+}
+
+absl::StatusOr<Interface> FindInterface(const std::vector<Interface>& interfaces,
                                           std::string_view name_or_cidr) {
   const size_t slash = name_or_cidr.find('/');
   const std::string network(name_or_cidr.substr(0, slash));
@@ -171,7 +177,7 @@ absl::StatusOr<std::string> FindInterface(const std::vector<Interface>& interfac
       slash != std::string_view::npos && absl::SimpleAtoi(name_or_cidr.substr(slash + 1), &bits);
   for (const Interface& interface : interfaces) {
     if (is_range ? InRange(interface.ip, network, bits) : interface.name == name_or_cidr) {
-      return interface.ip;
+      return interface;
     }
   }
   return Invalid("no interface matches ", Quoted(name_or_cidr), "; this host has ",

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/units.h"
 
 namespace banyan::net {
 
@@ -29,6 +30,8 @@ std::string JoinHostPort(std::string_view host, uint32_t port);
 absl::StatusOr<std::vector<std::string>> Resolve(const std::string& host);
 
 std::string IpOf(const sockaddr* address);
+// It gives 4 or 16 bytes, or none where `ip` is not one.
+std::vector<uint8_t> BytesOfIp(const std::string& ip);
 // Whether both are of one family, and agree in their first `bits`.
 bool InRange(const std::string& ip, const std::string& network, size_t bits);
 bool IsLoopback(const std::string& ip);
@@ -49,8 +52,11 @@ struct Interface {
 // One entry for each address of each interface that is up, IPv4 first. None is link-local.
 std::vector<Interface> LocalInterfaces();
 
-// The ip of the interface with this name, or of the first within this CIDR range.
-absl::StatusOr<std::string> FindInterface(const std::vector<Interface>& interfaces,
+// It is 0 where the driver does not say.
+Rate SpeedOf(const Interface& interface);
+
+// The interface with this name, or the first within this CIDR range.
+absl::StatusOr<Interface> FindInterface(const std::vector<Interface>& interfaces,
                                           std::string_view name_or_cidr);
 
 std::string HostName();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "absl/strings/str_split.h"
 
 namespace banyan::net {
 namespace {
@@ -27,6 +28,29 @@ bool IsHostOnly(const std::vector<Interface>& interfaces, const std::string& ip)
   return IsLoopback(ip) || (interface != interfaces.end() && interface->is_container_bridge());
 }
 
+absl::StatusOr<std::vector<Interface>> NamedCards(const std::vector<Interface>& interfaces,
+                                                  std::string_view list) {
+  std::vector<Interface> cards;
+  for (const std::string_view name : absl::StrSplit(list, absl::ByAnyChar(", "), absl::SkipEmpty())) {
+    BANYAN_ASSIGN_OR_RETURN(Interface card, FindInterface(interfaces, name));
+    if (std::ranges::count(cards, card.ip, &Interface::ip) == 0) cards.push_back(std::move(card));
+  }
+  if (cards.size() > kMaxTcpCards) return Invalid("it takes at most ", kMaxTcpCards, " cards");
+  return cards;
+}
+
+// It gives one address of each card, in the family of `own`, and in the order of their networks.
+std::vector<Interface> AllCards(const std::vector<Interface>& interfaces, const Interface& own) {
+  std::vector<Interface> cards = {own};
+  for (const Interface& each : interfaces) {
+    if (cards.size() < kMaxTcpCards && !IsHostOnly(interfaces, each.ip) &&
+        InRange(each.ip, own.ip, 0) && std::ranges::count(cards, each.name, &Interface::name) == 0)
+      cards.push_back(each);
+  }
+  std::ranges::sort(cards, {}, [](const Interface& card) { return BytesOfIp(card.ip); });
+  return cards;
+}
+
 // Fills in as much of the two hosts as the flags give.
 absl::StatusOr<ListenChoice> FromFlags(const ListenOptions& options,
                                        const std::vector<Interface>& interfaces) {
@@ -42,11 +66,19 @@ absl::StatusOr<ListenChoice> FromFlags(const ListenOptions& options,
     bind = ips->front();
   }
   std::string own = IsWildcard(bind) ? "" : bind;
-  if (!options.interface.empty()) {
-    const absl::StatusOr<std::string> ip = FindInterface(interfaces, options.interface);
-    if (!ip.ok()) return WithContext(ip.status(), "--interface");
-    if (own.empty()) own = *ip;
+  absl::StatusOr<std::vector<Interface>> cards = NamedCards(interfaces, options.interface);
+  if (!cards.ok()) return WithContext(cards.status(), "--interface");
+  if (cards->size() > 1) {
+    if (!own.empty() || !advertise.empty() || choice.advertise.port != 0) {
+      return Invalid(
+          "--interface names several cards, and --listen or --advertise one address; give --listen "
+          "only a port, as in :7500, and no --advertise");
+    }
+    if (std::ranges::any_of(*cards, IsLoopback, &Interface::ip))
+      return Invalid("--interface names loopback beside other cards");
+    choice.cards = *cards;
   }
+  if (own.empty() && !cards->empty()) own = cards->front().ip;
   if (bind.empty()) bind = own;
   if (bind.empty() && !advertise.empty()) {
     // A name or a translated address may lead to any interface.
@@ -69,6 +101,12 @@ void CompleteFromRoute(const SchedulerRoute& route, bool may_expose,
   const auto outside = std::ranges::find_if(
       interfaces, [&](const Interface& each) { return !IsHostOnly(interfaces, each.ip); });
   if (choice.host_only && outside != interfaces.end()) choice.outside_host = outside->ip;
+  const auto own = std::ranges::find(interfaces, route.source_ip, &Interface::ip);
+  if (route.has_rails && !choice.host_only && own != interfaces.end() &&
+      choice.advertise.port == 0) {
+    choice.cards = AllCards(interfaces, *own);
+    choice.cards_offered = true;
+  }
 }
 
 }  // namespace
@@ -88,6 +126,10 @@ absl::StatusOr<std::optional<ListenChoice>> ChooseListen(
                    "--insecure to let in anyone who can reach this address");
   }
   if (choice.advertise.host.empty()) return std::nullopt;
+  const auto own = std::ranges::find(interfaces, choice.advertise.host, &Interface::ip);
+  if (choice.cards.empty() && !choice.host_only && choice.advertise.port == 0 &&
+      own != interfaces.end() && (IsWildcard(choice.bind.host) || choice.bind.host == own->ip))
+    choice.cards = {*own};
   return choice;
 }
 

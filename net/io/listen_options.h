@@ -10,6 +10,8 @@
 
 namespace banyan::net {
 
+inline constexpr size_t kMaxTcpCards = 16;
+
 // The flags of the same names. Each may be empty.
 struct ListenOptions {
   std::string listen;
@@ -22,6 +24,7 @@ struct ListenOptions {
 struct SchedulerRoute {
   std::string source_ip;
   bool scheduler_is_loopback_only = true;
+  bool has_rails = false;  // This is as in proto::Welcome.
 };
 
 struct ListenChoice {
@@ -30,6 +33,9 @@ struct ListenChoice {
   // These fields are as in proto::DataAddress.
   bool host_only = false;
   std::string outside_host;
+  // TCP may take any of these. The advertised address is among them, unless there are none.
+  std::vector<Interface> cards;
+  bool cards_offered = false;
 };
 
 // Without a `route`, checks the options and returns a choice only where they decide it alone.

@@ -9,6 +9,7 @@ banyan_library(
     deps = [
         "//net/control:messages",
         "//net/engine",
+        "//net/probe:burst",
     ],
 )
 
@@ -28,6 +29,7 @@ banyan_library(
         "//net/control:client",
         "//net/io",
         "//net/multicast:udp",
+        "//net/probe:trace",
         "//net/transport:network",
     ],
 )

@@ -39,6 +39,20 @@ void AddUsage(const MulticastUsage& usage, proto::Report::Datagrams& out) {
   out.set_rejected(out.rejected() + usage.rejected);
 }
 
+void AddOutflows(const Engine& engine, proto::Report& report) {
+  for (const ConnectionTable::Sent& sent : engine.connections().AllSent()) {
+    const Outflow outflow = engine.transport().OutflowOf(sent.connection);
+    proto::Report::Outflow& added = *report.add_outflows();
+    added.set_to(NodeOfLabel(sent.to));
+    added.set_connection(static_cast<uint64_t>(sent.connection) * kMaxEngines + engine.index());
+    added.set_delivered_bytes(sent.bytes - std::min(sent.bytes, outflow.backlog_bytes));
+    added.set_stalled_seconds(absl::ToDoubleSeconds(outflow.stalled));
+  }
+  const ThreadLoad load = engine.transport().load();
+  report.set_busy_seconds(std::max(report.busy_seconds(), absl::ToDoubleSeconds(load.busy)));
+  report.set_late_seconds(std::max(report.late_seconds(), absl::ToDoubleSeconds(load.late)));
+}
+
 void AddEngine(Engine& engine, proto::Report& report) {
   const Engine::Counters& counters = engine.counters();
   auto& traffic = *report.mutable_traffic();
@@ -57,10 +71,13 @@ void AddEngine(Engine& engine, proto::Report& report) {
     added.set_to(hop.to);
     added.set_transport(hop.has_multicast ? "udp" : hop.carrier.name());
     added.set_why_tcp(hop.carrier.why_tcp);
-    added.set_connection(static_cast<uint64_t>(hop.connection) * kMaxEngines + engine.index());
     added.set_sent_bytes(hop.sent_bytes);
     added.set_received_bytes(hop.received_bytes);
+    const Outflow outflow = engine.transport().OutflowOf(hop.connection);
+    added.set_flows(outflow.flows);
+    added.set_avoided_flows(outflow.avoided_flows);
   }
+  AddOutflows(engine, report);
   if (report.has_rdma()) AddUsage(engine.transport().rdma_usage(), *report.mutable_rdma());
   const MulticastUsage& datagrams = counters.multicasts;
   if (datagrams.sent_bytes + datagrams.received_bytes + datagrams.rejected > 0)
@@ -111,6 +128,7 @@ void Member::OnControl(const proto::SchedulerMessage& message, absl::Time real) 
   heard_at_ = now;
   if (outcome_) return;
   if (message.has_ping()) return SendReport();
+  if (message.has_probe()) return OnProbe(message.probe(), now);
   // A grant comes in every round, and concerns no engine.
   if (message.has_grant()) return OnMessage(message, now);
   const Engines::Pause pause(engines_);
@@ -177,6 +195,7 @@ void Member::ReportBroken(const TreeKey& tree, std::string_view cause, bool dese
 absl::Time Member::Poll(absl::Time real) {
   const absl::Time now = clock().Read(real);
   engine().budget().BeginTurn();
+  const absl::Time burst_wake = AdvanceBursts(now);
   // Each side's work can give the other more: frames reach the member, and it submits frames.
   while (true) {
     const absl::Time tree_wake = engine().Poll(now);
@@ -185,8 +204,37 @@ absl::Time Member::Poll(absl::Time real) {
     const absl::Time own_wake = outcome_ ? absl::InfiniteFuture() : Advance(now);
     const absl::Time wake = WatchScheduler(now);
     if (!engine().woken() && alone_ == was_alone)
-      return clock().SleepUntil(std::min({wake, own_wake, tree_wake, NextTick(now)}));
+      return clock().SleepUntil(std::min({wake, own_wake, tree_wake, burst_wake, NextTick(now)}));
   }
+}
+
+void Member::OnProbe(const proto::Probe& order, absl::Time now) {
+  if (order.go()) {
+    if (burst_) burst_->Go(order.ticket(), now);
+    return;
+  }
+  const auto answer = [this](proto::Probed probed) {
+    proto::ClientMessage message;
+    *message.mutable_probed() = std::move(probed);
+    Send(std::move(message));
+  };
+  burst_.emplace(context_.engines.front().transport, engine().pool(), order, answer, now);
+}
+
+void Member::OnBurstFrame(ConnectionId connection, const Frame& frame) {
+  if (frame.header.type == FrameType::kBurst) {
+    burst_receiver_.OnFrame(connection);
+  } else if (burst_) {
+    burst_->OnAck(connection, frame);
+  }
+}
+
+absl::Time Member::AdvanceBursts(absl::Time now) {
+  burst_receiver_.Advance(now);
+  if (!burst_) return absl::InfiniteFuture();
+  const std::optional<absl::Time> wake = burst_->Advance(now);
+  if (!wake) burst_.reset();
+  return wake.value_or(absl::InfiniteFuture());
 }
 
 absl::Time Member::PollEngine(size_t index, absl::Time real) {
@@ -267,6 +315,7 @@ void Member::Finish(const absl::Status& outcome, const Closure& farewell) {
   if (outcome_) return;
   const Engines::Pause pause(engines_);
   outcome_ = outcome;
+  burst_.reset();
   engines_.Mute();
   SendReport();
   engines_.ForEach([&](Engine& each) { each.CloseAll(farewell); });

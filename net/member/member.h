@@ -18,6 +18,7 @@
 #include "net/transport/transport.h"
 #include "net/wire/cluster_key.h"
 #include "proto/control.pb.h"
+#include "net/probe/burst.h"
 
 namespace banyan::net {
 
@@ -130,9 +131,12 @@ class Member : private EngineObserver {
   void OnHopDead(const TreeKey& tree, std::string_view parent, std::string_view child,
                  std::string_view cause) override;
   void OnMulticastUnusable(const TreeKey& tree, std::string_view cause) override;
+  void OnBurstFrame(ConnectionId connection, const Frame& frame) override;
   void OnHopFar() override { has_far_hop_ = true; }
   void OnHopSlow(const TreeKey& tree, const TreePart::Child& child) override;
 
+  void OnProbe(const proto::Probe& order, absl::Time now);
+  absl::Time AdvanceBursts(absl::Time now);
   absl::Time WatchScheduler(absl::Time now);
   absl::Time NextTick(absl::Time now) const;
   void SetHopTimeout();
@@ -141,6 +145,8 @@ class Member : private EngineObserver {
 
   MemberContext context_;
   Engines engines_;
+  std::optional<BurstSender> burst_;
+  BurstReceiver burst_receiver_{context_.engines.front().transport, context_.engines.front().pool};
   proto::Registration registration_;
   std::optional<absl::Time> heard_at_;
   std::optional<absl::Status> absence_;

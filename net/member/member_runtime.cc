@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "net/io/signals_blocked.h"
+#include "net/probe/trace.h"
 
 namespace banyan::net {
 
@@ -23,8 +24,9 @@ absl::StatusOr<std::unique_ptr<MemberRuntime>> MemberRuntime::Connect(const Memb
   const std::string& scheduler_ip = runtime->session_.scheduler_ip;
   BANYAN_ASSIGN_OR_RETURN(const std::string source_ip, SourceAddressFor(scheduler_ip));
   if (!runtime->listening_) {
+    const proto::Welcome& welcome = runtime->session_.welcome;
     BANYAN_RETURN_IF_ERROR(
-        runtime->Listen(SchedulerRoute{source_ip, runtime->session_.welcome.loopback_only()}));
+        runtime->Listen(SchedulerRoute{source_ip, welcome.loopback_only(), welcome.has_rails()}));
   }
   runtime->address_.set_scheduler_host(scheduler_ip);
   runtime->address_.set_beside_scheduler(IsLoopback(scheduler_ip) || source_ip == scheduler_ip);
@@ -91,18 +93,44 @@ absl::Status MemberRuntime::Listen(const std::optional<SchedulerRoute>& route) {
                                                       ? RdmaNetwork::Peers::kOnThisHost
                                                       : RdmaNetwork::Peers::kAnywhere);
   }
-  BANYAN_RETURN_IF_ERROR(home.Listen(choice->bind, std::move(siblings)));
+  home.SharePorts(std::move(siblings));
+  BANYAN_ASSIGN_OR_RETURN(const uint16_t port, home.Listen(choice->bind));
+  BANYAN_RETURN_IF_ERROR(ListenOnCards(*choice, port));
   listening_ = true;
   address_.set_host(choice->advertise.host);
-  address_.set_port(choice->advertise.port != 0 ? choice->advertise.port : home.port());
+  address_.set_port(choice->advertise.port != 0 ? choice->advertise.port : port);
   address_.set_host_only(choice->host_only);
   address_.set_any_interface(IsWildcard(choice->bind.host));
   address_.set_outside_host(choice->outside_host);
   return absl::OkStatus();
 }
 
+absl::Status MemberRuntime::ListenOnCards(const ListenChoice& choice, uint16_t first_port) {
+  address_.set_tcp_cards_offered(choice.cards_offered);
+  for (const Interface& each : choice.cards) {
+    absl::StatusOr<uint16_t> port = first_port;
+    if (!IsWildcard(choice.bind.host) && each.ip != choice.bind.host) {
+      port = engines_.resources().front().transport.Listen(
+          {each.ip, choice.bind.port, choice.bind.last_port});
+    }
+    if (!port.ok() && choice.cards_offered) continue;
+    BANYAN_RETURN_IF_ERROR(port.status());
+    proto::DataAddress::Card& card = *address_.add_tcp_cards();
+    card.set_name(each.name);
+    card.set_ip(each.ip);
+    card.set_prefix_bits(each.prefix_bits);
+    card.add_ports(*port);
+    card.set_speed_bps(SpeedOf(each).bits_per_second());
+  }
+  return absl::OkStatus();
+}
+
 std::string MemberRuntime::DescribeListening() const {
-  return JoinHostPort(address_.host(), address_.port()) + card_names_;
+  std::string text = JoinHostPort(address_.host(), address_.port());
+  for (const proto::DataAddress::Card& card : address_.tcp_cards()) {
+    if (card.ip() != address_.host()) text += ", " + JoinHostPort(card.ip(), card.ports(0));
+  }
+  return text + card_names_;
 }
 
 std::vector<memory::BufferPool*> MemberRuntime::pools() {
@@ -130,8 +158,14 @@ void MemberRuntime::ListenToScheduler() {
       [this, session = sessions_lost_](absl::StatusOr<proto::SchedulerMessage> received) {
         loop().Post([this, session, message = std::move(received)] {
           if (session != sessions_lost_) return;
-          message.ok() ? member_->OnControl(*message, MonotonicNow())
-                       : member_->OnSchedulerLost(message.status());
+          if (!message.ok()) return member_->OnSchedulerLost(message.status());
+          if (message->probe().traces().empty())
+            return member_->OnControl(*message, MonotonicNow());
+          Trace(loop(), message->probe(), [this, session](proto::Probed result) {
+            proto::ClientMessage answer;
+            *answer.mutable_probed() = std::move(result);
+            if (session == sessions_lost_) session_.stream->Send(std::move(answer));
+          });
         });
       });
 }

@@ -39,6 +39,7 @@ class MemberRuntime {
   explicit MemberRuntime(MemberOptions options);
 
   absl::Status Listen(const std::optional<SchedulerRoute>& route);
+  absl::Status ListenOnCards(const ListenChoice& choice, uint16_t first_port);
   absl::Status OpenCards();
   absl::Status OpenCardsOfEachEngine();
   void ListenToScheduler();

@@ -19,6 +19,7 @@ banyan_library(
         "frame_writer.cc",
         "handshake.cc",
         "outbox.cc",
+        "outflow_meter.cc",
         "shared_memory.cc",
     ],
     hdrs = [
@@ -28,10 +29,11 @@ banyan_library(
         "frame_writer.h",
         "handshake.h",
         "outbox.h",
+        "outflow_meter.h",
         "shared_memory.h",
         "shared_ring.h",
     ],
-    deps = ["//net/wire"],
+    deps = [":transport"],
 )
 
 banyan_library(
@@ -46,6 +48,8 @@ banyan_library(
         "lent_pages.cc",
         "lent_pages.h",
         "listener.h",
+        "load_meter.cc",
+        "load_meter.h",
         "network_transport.cc",
         "shared_memory_channel.cc",
         "shared_memory_channel.h",

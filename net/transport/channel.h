@@ -87,6 +87,9 @@ class Channel {
 
   // Bytes written that have not reached the peer yet.
   virtual size_t Backlog() = 0;
+  virtual bool over_tcp() const { return false; }
+  // The total time in which the peer has had no room for more, if the channel can tell.
+  virtual std::optional<absl::Duration> HeldByPeer() { return std::nullopt; }
   // The peer reads what has been written, and then an error.
   virtual void EndWrites() = 0;
 

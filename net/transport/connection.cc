@@ -6,6 +6,12 @@
 #include "absl/strings/str_cat.h"
 
 namespace banyan::net {
+namespace {
+
+// On a fast link, a whole window drains between two of the transport's ticks.
+constexpr uint64_t kBytesInSample = 2 * kMiB;
+
+}  // namespace
 
 Connection::Connection(Flow::Context& context, Transport::Observer& observer, Terms terms,
                        std::function<void(const Terms&)> on_gone)
@@ -56,6 +62,7 @@ bool Connection::Send(Frame frame) {
     unsent_.Push(std::move(frame));
     return false;
   }
+  unsampled_bytes_ += frame.payload.size();
   const bool finishes = frame.header.type == FrameType::kFinish;
   flow->Send(std::move(frame));
   // The flow that brought the peer's chunks may have nothing else to carry back.
@@ -70,11 +77,12 @@ Connection::Member& Connection::MemberOf(const Flow& flow) {
 Flow* Connection::LeastBusy() const {
   Flow* best = nullptr;
   size_t least = SIZE_MAX;
-  for (const Member& member : members_) {
+  for (size_t index = 0; index < members_.size(); ++index) {
+    const Member& member = members_[index];
     if (!member.flow->open()) continue;
-    const size_t backlog = member.for_peer        ? SIZE_MAX - 1
-                           : members_.size() == 1 ? 0
-                                                  : member.flow->Backlog();
+    const size_t backlog = member.for_peer || meter_.Avoids(index) ? SIZE_MAX - 1
+                           : members_.size() == 1                  ? 0
+                                                                   : member.flow->Backlog();
     if (backlog < least) best = member.flow.get();
     least = std::min(least, backlog);
     if (least == 0) break;
@@ -98,8 +106,29 @@ uint64_t Connection::Progress() const {
   return progress;
 }
 
+bool Connection::Sample(absl::Time now) {
+  unsampled_bytes_ = 0;
+  std::array<std::optional<OutflowMeter::Reading>, 2 * kMaxFlows> readings;
+  absl::Duration round_trip = absl::InfiniteDuration();
+  for (size_t index = 0; index < members_.size(); ++index) {
+    Flow& flow = *members_[index].flow;
+    if (!flow.open() || !flow.over_tcp()) continue;
+    readings[index] = flow.ReadOutflow();
+    round_trip = std::min(round_trip, flow.round_trip());
+  }
+  meter_.Sample(std::span(readings).first(members_.size()), round_trip, now);
+  return meter_.waiting();
+}
+
+Outflow Connection::outflow() const {
+  Outflow outflow = meter_.outflow();
+  for (const Member& member : members_) outflow.backlog_bytes += member.flow->bytes_queued();
+  return outflow;
+}
+
 void Connection::Flush() {
   flush_due_ = false;
+  if (unsampled_bytes_ >= kBytesInSample) Sample(MonotonicNow());
   for (const Member& member : members_) member.flow->Flush();
 }
 
@@ -156,7 +185,7 @@ void Connection::OnEnded(Flow& flow, const absl::Status& cause) {
 }
 
 void Connection::WarnOfIdleRails() {
-  if (!opened_ || unopened_.ok() || !is_rdma()) return;
+  if (!opened_ || unopened_.ok() || !attempt_.has_rails) return;
   context_.warnings.Add(absl::StrCat("the hop to ", attempt_.peer,
                                      " does without some of its cards: ", unopened_.message()));
 }

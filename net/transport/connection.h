@@ -1,5 +1,6 @@
 // One connection of a NetworkTransport: frames in order, over one flow or several. Each frame takes
-// the flow with the least backlog, so traffic shifts toward the network paths that drain faster.
+// the flow with the least backlog, so traffic shifts toward the network paths that drain faster, and
+// a flow that has lagged far behind the others is avoided for a while.
 // The transport owns it, on the event loop's thread.
 #pragma once
 
@@ -35,6 +36,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
     absl::Duration timeout;
     // The next way, for when none of the channels opens. May be empty.
     std::function<Attempt(const absl::Status&)> fall_back;
+    bool has_rails = false;  // The channels may take different cards.
   };
 
   // `on_gone` may destroy it, unless a call is under way.
@@ -53,6 +55,11 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   bool Reaches(const memory::Payload& memory, bool receiving) const;
 
   uint64_t Progress() const;
+  // Looks at what its flows have delivered. Returns whether it should be called again, even if
+  // nothing more is sent.
+  bool Sample(absl::Time now);
+  bool has_unsampled_chunks() const { return unsampled_bytes_ > OutflowMeter::kSlackBytes; }
+  Outflow outflow() const;
   void Close();
   // Closes at once, lets go of every payload, and tells only `on_gone`.
   void Drop();
@@ -85,6 +92,8 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   const std::function<void(const Terms&)> on_gone_;
   std::vector<Member> members_;
   memory::RingQueue<Frame> unsent_;  // Frames wait here until a flow is open.
+  OutflowMeter meter_;
+  uint64_t unsampled_bytes_ = 0;
   uint32_t sent_ = 0;                // These two wrap around.
   uint32_t delivered_ = 0;
   size_t ended_ = 0;

@@ -12,7 +12,11 @@ namespace banyan::net {
 class CostMeter {
  public:
   void CountFrame() { ++frames_; }
-  void CountBytes(size_t bytes) { bytes_ += static_cast<double>(bytes); }
+  void CountBytes(size_t bytes) {
+    bytes_ += static_cast<double>(bytes);
+    total_bytes_ += bytes;
+  }
+  uint64_t total_bytes() const { return total_bytes_; }
   void CountArrival(size_t bytes, absl::Duration time);
 
   // Charges the processor time since the last sample to what has been counted since, if anything.
@@ -27,6 +31,7 @@ class CostMeter {
  private:
   double frames_ = 0;
   double bytes_ = 0;
+  uint64_t total_bytes_ = 0;
   // The thread's time at the last sample, and at the end of the last turn.
   absl::Duration thread_time_ = absl::InfiniteDuration();
   absl::Duration turn_ended_ = absl::InfiniteDuration();

@@ -188,6 +188,16 @@ void Flow::Send(Frame frame) {
   writer_.Append(std::move(frame), std::move(seal));
 }
 
+OutflowMeter::Reading Flow::ReadOutflow() {
+  const uint64_t written = bytes_written_;
+  // Under TLS, the backlog counts the records' own bytes too.
+  const uint64_t backlog =
+      written == bytes_delivered_ ? 0 : std::min<uint64_t>(channel_->Backlog(), written);
+  bytes_delivered_ = written - backlog;
+  return {written, backlog,
+          backlog > OutflowMeter::kSlackBytes ? channel_->HeldByPeer() : std::nullopt};
+}
+
 void Flow::AppendTaken() {
   if (taken_ > 0) writer_.Append({{.type = FrameType::kTaken, .value = std::exchange(taken_, 0)}});
 }
@@ -211,6 +221,7 @@ void Flow::Flush() {
       break;
     }
     context_.meter.CountBytes(*bytes);
+    bytes_written_ += *bytes;
     writer_.Consume(*bytes);
     if (*bytes < offered) Await(kWrite);
   }

@@ -14,6 +14,7 @@
 #include "net/transport/handshake.h"
 #include "net/transport/lent_pages.h"
 #include "net/transport/warnings.h"
+#include "net/transport/outflow_meter.h"
 
 namespace banyan::net {
 
@@ -55,9 +56,10 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   void Start(absl::Duration timeout);
   void set_owner(Owner& owner) { owner_ = &owner; }
 
-  // These four are for a flow that is open.
+  // These five are for a flow that is open.
   void Send(Frame frame);
   size_t Backlog() const { return writer_.bytes() + channel_->Backlog(); }
+  OutflowMeter::Reading ReadOutflow();
   bool Reaches(const memory::Payload& memory, bool receiving) {
     return channel_->Reaches(memory, receiving);
   }
@@ -72,7 +74,9 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   void Drop();
 
   absl::Duration round_trip() const { return channel_->round_trip(); }
+  size_t bytes_queued() const { return writer_.bytes(); }
   uint64_t bytes_arrived() const { return bytes_read_ + channel_->Unread(); }
+  bool over_tcp() const { return channel_->over_tcp(); }
   bool authenticated() const { return handshake_.done(); }
   bool open() const { return state_ == State::kOpen; }
   bool gone() const { return state_ == State::kGone; }
@@ -123,6 +127,8 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   absl::Time header_at_;
   uint32_t announced_bytes_ = 0;
   uint64_t bytes_read_ = 0;
+  uint64_t bytes_written_ = 0;
+  uint64_t bytes_delivered_ = 0;   // The peer had at least so many at the last reading.
   memory::RingQueue<Waiting> waiting_;  // The sender's credits bound it.
 };
 

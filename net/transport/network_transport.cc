@@ -2,7 +2,6 @@
 
 #include <ctime>
 #include <deque>
-#include <fstream>
 #include <utility>
 #include <vector>
 
@@ -16,6 +15,8 @@
 #include "net/transport/shared_memory_channel.h"
 #include "net/transport/tcp_channel.h"
 #include "net/transport/tls_channel.h"
+#include "net/transport/load_meter.h"
+#include "absl/container/flat_hash_set.h"
 
 namespace banyan::net {
 namespace {
@@ -25,11 +26,8 @@ constexpr size_t kMaxAccepted = 16'384;
 
 constexpr absl::Duration kMinMeasured = absl::Milliseconds(1);
 
-absl::Duration ThreadTime() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return absl::DurationFromTimespec(time);
-}
+// The load meter's timer starts for this much data, and goes on while as much moves in each tick.
+constexpr uint64_t kBytesWorthWatching = 32 * kKiB;
 
 }  // namespace
 
@@ -37,7 +35,7 @@ absl::Duration ThreadTime() {
 class NetworkTransport::State final : public Flow::Owner {
  public:
   State(EventLoop& loop, memory::BufferPool& pool, ClusterKey key)
-      : context{loop, pool, std::move(key)}, tcp(loop.io()), local(loop.io()) {}
+      : context{loop, pool, std::move(key)}, local(loop.io()) {}
 
   void Welcome(std::shared_ptr<Channel> channel) {
     if (newcomers.size() >= kMaxNewcomers) {
@@ -57,8 +55,10 @@ class NetworkTransport::State final : public Flow::Owner {
     if (engine == 0) return WelcomeTcp(std::move(socket));
     if (engine > siblings.size()) return;
     State& sibling = *siblings[engine - 1]->state_;
+    asio::error_code gone;
+    const asio::ip::tcp protocol = socket.local_endpoint(gone).protocol();
     sibling.context.loop.Post(
-        [&sibling, protocol = tcp_protocol, descriptor = Descriptor(socket.release())]() mutable {
+        [&sibling, protocol, descriptor = Descriptor(socket.release())]() mutable {
           if (!sibling.closed)
             sibling.WelcomeTcp({sibling.context.loop.io(), protocol, descriptor.release()});
         });
@@ -88,6 +88,7 @@ class NetworkTransport::State final : public Flow::Owner {
     for (size_t flow = 0; flow < 2 * twos; ++flow) {
       attempt.channels.push_back(rdma->Dial(target.rails[flow / 2 % target.rails.size()]));
     }
+    attempt.has_rails = true;
     if (target.rdma_only) return attempt;
     attempt.timeout /= 2;
     attempt.fall_back = [this, target, rest = attempt.timeout](const absl::Status& cause) {
@@ -102,12 +103,41 @@ class NetworkTransport::State final : public Flow::Owner {
       context.warnings.Add(absl::StrCat("the hop to ", target.address, " uses TCP: ", why));
     }
     Connection::Attempt attempt{{Carrier::Kind::kTcp, why}, target.address, {}, timeout};
-    for (uint32_t flow = 0; flow < target.flows; ++flow) {
+    const std::vector<Rail>& rails = target.tcp_rails;
+    for (size_t flow = 0; flow < std::max<size_t>(target.flows, rails.size()); ++flow) {
+      const Rail* const rail = rails.empty() ? nullptr : &rails[flow % rails.size()];
       attempt.channels.push_back(
-          Guard(DialTcp(context.loop.io(), pipe, target.address, target.engine),
+          Guard(rail == nullptr ? DialTcp(context.loop.io(), pipe, target.address, target.engine)
+                                : DialTcp(context.loop.io(), pipe,
+                                          JoinHostPort(rail->to_ip, rail->port), target.engine,
+                                          rail->from_ip),
                 Handshake::Side::kDialer));
     }
+    if (rails.empty()) return attempt;
+    attempt.has_rails = true;
+    attempt.timeout /= 2;
+    attempt.fall_back = [this, plain = target, why,
+                         rest = attempt.timeout](const absl::Status& cause) mutable {
+      context.warnings.Add(absl::StrCat("the hop to ", plain.address,
+                                        " takes one card, since no pair of cards connected: ",
+                                        cause.message()));
+      plain.tcp_rails.clear();
+      return OverTcp(plain, why, rest);
+    };
     return attempt;
+  }
+
+  bool OnTick(absl::Time now) {
+    absl::erase_if(sampled, [&](ConnectionId id) {
+      Connection* const connection = Find(id);
+      return connection == nullptr || !connection->Sample(now);
+    });
+    const bool moving = has_moved_data();
+    watched_bytes = context.meter.total_bytes();
+    return !closed && (moving || !sampled.empty());
+  }
+  bool has_moved_data() const {
+    return context.meter.total_bytes() - watched_bytes >= kBytesWorthWatching;
   }
 
   std::pair<ConnectionId, std::shared_ptr<Connection>> Add(Connection::Terms terms) {
@@ -140,10 +170,8 @@ class NetworkTransport::State final : public Flow::Owner {
   PagePipe pipe;
   Flow::Context context;
   Observer* observer = nullptr;
-  Listener<asio::ip::tcp> tcp;
+  std::deque<Listener<asio::ip::tcp>> tcp;  // There is one for each card.
   Listener<asio::local::stream_protocol> local;
-  uint16_t port = 0;
-  asio::ip::tcp tcp_protocol = asio::ip::tcp::v4();
   std::vector<NetworkTransport*> siblings;
   EngineRouter router{std::bind_front(&State::Route, this)};
   bool closed = false;
@@ -155,6 +183,9 @@ class NetworkTransport::State final : public Flow::Owner {
   Connections connections;
   std::vector<ConnectionId> unflushed;
   std::vector<std::shared_ptr<Outbox>> outboxes;
+  absl::flat_hash_set<ConnectionId> sampled;  // The next tick looks at these.
+  uint64_t watched_bytes = 0;                 // This was the meter's total at the last tick.
+  LoadMeter load_meter{context.loop, std::bind_front(&State::OnTick, this)};
 
  private:
   void OnAuthenticated(Flow& /*flow*/) override {}
@@ -203,14 +234,18 @@ NetworkTransport::NetworkTransport(EventLoop& loop, memory::BufferPool& pool, Cl
   });
 }
 
-absl::Status NetworkTransport::Listen(const HostPort& bind,
-                                      std::vector<NetworkTransport*> siblings) {
+void NetworkTransport::SharePorts(std::vector<NetworkTransport*> siblings) {
+  state_->siblings = std::move(siblings);
+}
+
+absl::StatusOr<uint16_t> NetworkTransport::Listen(const HostPort& bind) {
   State& state = *state_;
+  Listener<asio::ip::tcp>& tcp = state.tcp.emplace_back(state.context.loop.io());
   asio::error_code error;
   const asio::ip::address ip = asio::ip::make_address(bind.host, error);
   for (uint32_t port = bind.port; port <= bind.last_port; ++port) {
     if (error && error != asio::error::address_in_use) break;
-    error = state.tcp.Bind({ip, static_cast<uint16_t>(port)});
+    error = tcp.Bind({ip, static_cast<uint16_t>(port)});
     if (!error) break;
   }
   if (error) {
@@ -219,15 +254,12 @@ absl::Status NetworkTransport::Listen(const HostPort& bind,
                      bind.last_port > bind.port ? absl::StrCat("-", bind.last_port) : "", ": ",
                      error.message()));
   }
-  AvoidBbr(state.tcp.descriptor());
-  state.port = state.tcp.endpoint().port();
-  state.tcp_protocol = state.tcp.endpoint().protocol();
-  state.siblings = std::move(siblings);
-  state.tcp.Start([&state](auto socket) {
+  AvoidBbr(tcp.descriptor());
+  tcp.Start([&state](auto socket) {
     state.siblings.empty() ? state.WelcomeTcp(std::move(socket))
                            : state.router.Route(std::move(socket));
   });
-  return absl::OkStatus();
+  return tcp.endpoint().port();
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): cancelling one of Asio's timers never fails.
@@ -240,7 +272,6 @@ void NetworkTransport::AddRdma(std::unique_ptr<RdmaNetwork> rdma, RdmaNetwork::P
   state_->rdma = std::move(rdma);
 }
 
-uint16_t NetworkTransport::port() const { return state_->port; }
 
 const std::string& NetworkTransport::local_name() const { return state_->local_name; }
 
@@ -275,15 +306,10 @@ uint64_t NetworkTransport::Progress(ConnectionId connection) const {
 }
 
 StageCost NetworkTransport::MeasuredCost() const {
-  uint64_t running_ns = 0;
-  uint64_t runnable_ns = 0;
-  // Reading the file costs a tenth of a small round.
-  const absl::Time now = MonotonicNow();
-  if (now >= state_->sample_at &&
-      std::ifstream("/proc/thread-self/schedstat") >> running_ns >> runnable_ns) {
+  // Reading the kernel's count costs a tenth of a small round.
+  if (const absl::Time now = MonotonicNow(); now >= state_->sample_at) {
     state_->sample_at = now + 10 * kMinMeasured;
-    state_->context.meter.SampleWaiting(absl::Nanoseconds(running_ns),
-                                        absl::Nanoseconds(runnable_ns));
+    state_->context.meter.SampleWaiting(TimeOnProcessor(), TimeWaitingForProcessor());
   }
   return state_->context.meter.Estimate();
 }
@@ -303,14 +329,25 @@ Carrier NetworkTransport::CarrierOf(ConnectionId connection) const {
   return found != nullptr ? found->carrier() : Carrier();
 }
 
+Outflow NetworkTransport::OutflowOf(ConnectionId connection) const {
+  const Connection* found = state_->Find(connection);
+  return found != nullptr ? found->outflow() : Outflow();
+}
+
+ThreadLoad NetworkTransport::load() const { return state_->load_meter.load(); }
+
 RdmaUsage NetworkTransport::rdma_usage() const {
   return state_->rdma != nullptr ? state_->rdma->usage() : RdmaUsage();
 }
 
 void NetworkTransport::Flush() {
   for (const ConnectionId id : state_->unflushed) {
-    if (Connection* connection = state_->Find(id)) connection->Flush();
+    Connection* const connection = state_->Find(id);
+    if (connection == nullptr) continue;
+    if (connection->has_unsampled_chunks()) state_->sampled.insert(id);
+    connection->Flush();
   }
+  if (state_->has_moved_data()) state_->load_meter.Start();
   state_->unflushed.clear();
   std::erase_if(state_->outboxes, [](const std::shared_ptr<Outbox>& outbox) {
     outbox->EndTurn();
@@ -319,12 +356,12 @@ void NetworkTransport::Flush() {
   // Reading the thread's clock is a system call, so short turns are measured together.
   if (const absl::Time now = MonotonicNow(); now >= state_->measure_at) {
     state_->measure_at = now + kMinMeasured;
-    state_->context.meter.EndTurn(ThreadTime());
+    state_->context.meter.EndTurn(TimeOnProcessor());
   }
 }
 
 void NetworkTransport::CloseAll() {
-  state_->tcp.Stop();
+  for (Listener<asio::ip::tcp>& each : state_->tcp) each.Stop();
   state_->local.Stop();
   if (state_->rdma != nullptr) state_->rdma->StopAccepting();
   state_->EndAll(&Connection::Close);

@@ -23,14 +23,15 @@ class NetworkTransport final : public Transport {
   NetworkTransport(EventLoop& loop, memory::BufferPool& pool, ClusterKey key);
   ~NetworkTransport() override;
 
-  // `bind.host` is an ip. `siblings` are the transports of the process's engines from 1 on, which
-  // share the port. They outlive this one's loop.
-  absl::Status Listen(const HostPort& bind, std::vector<NetworkTransport*> siblings = {});
+  // `siblings` are the transports of the process's engines from 1 on, which take connections
+  // through this one's ports. They outlive its loop.
+  void SharePorts(std::vector<NetworkTransport*> siblings);
+  // `bind.host` is an ip. It returns the port, and may be called for several addresses.
+  absl::StatusOr<uint16_t> Listen(const HostPort& bind);
   // The transport then takes and makes connections through these cards too. Call it before the loop
   // runs.
   void AddRdma(std::unique_ptr<RdmaNetwork> rdma, RdmaNetwork::Peers peers);
 
-  uint16_t port() const;
   // Returns the name for a DialTarget. It is empty where the system allows no Unix sockets.
   const std::string& local_name() const;
 
@@ -44,6 +45,8 @@ class NetworkTransport final : public Transport {
   absl::Duration longest_turn() const override;
   bool Reaches(ConnectionId connection, const memory::Payload& memory, bool receiving) override;
   Carrier CarrierOf(ConnectionId connection) const override;
+  Outflow OutflowOf(ConnectionId connection) const override;
+  ThreadLoad load() const override;
   RdmaUsage rdma_usage() const override;
 
   // Ends a turn: writes what it has sent, with one system call for each flow where that fits.

@@ -76,7 +76,8 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
   TcpChannel(Tcp::socket socket, PagePipe& pipe)
       : pipe_(pipe), socket_(std::move(socket)), resolver_(socket_.get_executor()) {}
 
-  void Dial(const std::string& address, uint32_t engine) {
+  void Dial(const std::string& address, uint32_t engine, std::string from_ip) {
+    from_ip_ = std::move(from_ip);
     engine_ = engine;
     const HostPort target = ParseHostPort(address).value_or(HostPort());
     asio::error_code not_numeric;
@@ -181,6 +182,23 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
     return bytes;
   }
 
+  bool over_tcp() const override { return true; }
+
+  std::optional<absl::Duration> HeldByPeer() override {
+    // Linux has these from 4.10 on. The C library that the build uses is older.
+    struct {
+      tcp_info known;
+      std::array<uint64_t, 9> others;
+      uint64_t rwnd_limited_us;
+    } info{};
+    static_assert(offsetof(decltype(info), rwnd_limited_us) == 176);
+    socklen_t size = sizeof info;
+    if (getsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0 ||
+        size < sizeof info)
+      return std::nullopt;
+    return absl::Microseconds(info.rwnd_limited_us);
+  }
+
   void EndWrites() override { shutdown(socket_.native_handle(), SHUT_WR); }
 
  private:
@@ -214,6 +232,13 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
     // Asio would report a socket that it cannot open as an aborted operation.
     if (refusal == asio::error::no_descriptors) return Settle(refusal);
     AvoidBbr(socket_.native_handle());
+    if (!from_ip_.empty()) {
+      // The port is then chosen on connecting, so it need only be free toward this peer.
+      const int on = 1;
+      setsockopt(socket_.native_handle(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof on);
+      socket_.bind({asio::ip::make_address(from_ip_, refusal), 0}, refusal);
+      if (refusal) return Settle(refusal);
+    }
     socket_.async_connect(*endpoint, [self = shared_from_this(),
                                       next = std::next(endpoint)](const asio::error_code& error) {
       const bool last = next == Tcp::resolver::results_type::const_iterator();
@@ -263,6 +288,7 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
   int low_water_ = 1;
   int buffer_bytes_ = 0;  // This is the size of the receive buffer, which grows with use.
   uint32_t engine_ = 0;   // This is the peer's engine that a dialer wants.
+  std::string from_ip_;
   std::optional<ClosedAtFork> in_children_;
   Tcp::resolver resolver_;
   std::optional<asio::error_code> outcome_;  // This is the outcome of connecting.
@@ -277,9 +303,9 @@ void AvoidBbr(int socket) {
 }
 
 std::shared_ptr<Channel> DialTcp(asio::io_context& io, PagePipe& pipe, const std::string& address,
-                                 uint32_t engine) {
+                                 uint32_t engine, std::string from_ip) {
   auto channel = std::make_shared<TcpChannel>(Tcp::socket(io), pipe);
-  channel->Dial(address, engine);
+  channel->Dial(address, engine, std::move(from_ip));
   return channel;
 }
 

@@ -16,9 +16,9 @@ namespace banyan::net {
 // is taken to be the site's choice. This is for a socket that listens or has yet to connect.
 void AvoidBbr(int socket);
 
-// The pipe outlives the channels' use.
+// The pipe outlives the channels' use. Without `from_ip`, the kernel chooses the source address.
 std::shared_ptr<Channel> DialTcp(asio::io_context& io, PagePipe& pipe, const std::string& address,
-                                 uint32_t engine);
+                                 uint32_t engine, std::string from_ip = "");
 std::shared_ptr<Channel> AdoptTcp(asio::ip::tcp::socket socket, PagePipe& pipe);
 
 }  // namespace banyan::net

@@ -48,6 +48,8 @@ class TlsChannel final : public Channel,
   }
 
   absl::Duration round_trip() const override { return inner_->round_trip(); }
+  bool over_tcp() const override { return inner_->over_tcp(); }
+  std::optional<absl::Duration> HeldByPeer() override { return inner_->HeldByPeer(); }
   size_t Backlog() override { return BIO_ctrl_pending(records_.get()) + inner_->Backlog(); }
   void EndWrites() override {
     writes_ended_ = true;

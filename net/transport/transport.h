@@ -70,6 +70,8 @@ class Transport {
 
   // The connection must have been dialed from here.
   virtual Carrier CarrierOf(ConnectionId /*connection*/) const { return {}; }
+  virtual Outflow OutflowOf(ConnectionId /*connection*/) const { return {}; }
+  virtual ThreadLoad load() const { return {}; }
   virtual RdmaUsage rdma_usage() const { return {}; }
 };
 

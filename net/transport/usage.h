@@ -22,6 +22,21 @@ struct Carrier {
   absl::Duration round_trip;  // It is 0 where it is unknown.
 };
 
+// How the network has taken what one end of a connection sends. Only TCP can tell.
+struct Outflow {
+  uint64_t backlog_bytes = 0;  // These have been handed over, and have yet to arrive.
+  // For so long, bytes have waited for the network, and not for either process.
+  absl::Duration stalled;
+  uint32_t flows = 0;
+  uint32_t avoided_flows = 0;  // Their paths are much slower than the other flows'.
+};
+
+// These totals cover the time in which a transport has been moving data.
+struct ThreadLoad {
+  absl::Duration busy;  // Its thread ran, or waited for a processor.
+  absl::Duration late;  // Its thread missed a timer, for whatever cause.
+};
+
 struct RdmaUsage {
   uint64_t written = 0;      // Payloads, into a peer's memory.
   uint64_t landed = 0;       // Payloads, by a peer.

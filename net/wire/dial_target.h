@@ -11,16 +11,16 @@ namespace banyan::net {
 inline constexpr uint32_t kMaxFlows = 16;
 inline constexpr uint32_t kMaxEngines = 64;
 
-// A way from one of the parent's RDMA cards to one of the child's.
+// A way from one of the parent's cards to one of the child's.
 struct Rail {
-  std::string from_ip;
+  std::string from_ip;  // For TCP it may be empty, which leaves the choice to the kernel.
   std::string to_ip;
   uint16_t port = 0;
 
   auto operator<=>(const Rail&) const = default;
 };
 
-// The first of these that answers is used: `local_name`, `rails`, `address`.
+// The first of these that answers is used: `local_name`, `rails`, `tcp_rails`, `address`.
 struct DialTarget {
   std::string address;
   // Where both are on one node, the child takes shared memory under this name. Nothing answers
@@ -28,7 +28,8 @@ struct DialTarget {
   std::string local_name;
   // How many TCP connections or queue pairs to spread the frames over. Each rail gets at least one.
   uint32_t flows = 1;
-  std::vector<Rail> rails;
+  std::vector<Rail> rails;  // These are for RDMA.
+  std::vector<Rail> tcp_rails;
   bool rdma_only = false;
   // It is set where there are no rails, though one of the two has a card that works.
   std::string why_tcp;

@@ -14,7 +14,7 @@
 namespace banyan::net {
 
 // Both planes have this version. Processes of different versions refuse each other by name.
-inline constexpr uint8_t kProtocolVersion = 5;
+inline constexpr uint8_t kProtocolVersion = 6;
 
 inline constexpr uint32_t kMaxWorkers = 65'536;
 inline constexpr std::byte kIntactSeal{0x5e};
@@ -35,6 +35,9 @@ enum class FrameType : uint8_t {
   kTaken,
   // On a connection that has had nothing else to carry for a while.
   kBeat,
+  // On a connection of its own, which measures a path. net/probe/burst.h describes them.
+  kBurst,
+  kBurstAck,
 
   // A stream, which is one hop of one tree.
   kOpen,    // Down. Payload: an Opening.

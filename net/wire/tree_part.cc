@@ -12,16 +12,30 @@
 namespace banyan::net {
 namespace {
 
-void WriteTarget(const DialTarget& target, proto::TreePart::Child& out) {
-  out.set_address(target.address);
-  out.set_local_name(target.local_name);
-  out.set_flows(target.flows);
-  for (const Rail& rail : target.rails) {
-    proto::TreePart::Rail& added = *out.add_rails();
+using RailList = google::protobuf::RepeatedPtrField<proto::TreePart::Rail>;
+
+void WriteRails(const std::vector<Rail>& rails, RailList& out) {
+  for (const Rail& rail : rails) {
+    proto::TreePart::Rail& added = *out.Add();
     added.set_from_ip(rail.from_ip);
     added.set_to_ip(rail.to_ip);
     added.set_port(rail.port);
   }
+}
+
+std::vector<Rail> ReadRails(const RailList& in) {
+  std::vector<Rail> rails;
+  for (const proto::TreePart::Rail& rail : in | std::views::take(kMaxFlows))
+    rails.push_back({rail.from_ip(), rail.to_ip(), static_cast<uint16_t>(rail.port())});
+  return rails;
+}
+
+void WriteTarget(const DialTarget& target, proto::TreePart::Child& out) {
+  out.set_address(target.address);
+  out.set_local_name(target.local_name);
+  out.set_flows(target.flows);
+  WriteRails(target.rails, *out.mutable_rails());
+  WriteRails(target.tcp_rails, *out.mutable_tcp_rails());
   out.set_rdma_only(target.rdma_only);
   out.set_why_tcp(target.why_tcp);
   out.set_era(target.era);
@@ -29,17 +43,15 @@ void WriteTarget(const DialTarget& target, proto::TreePart::Child& out) {
 }
 
 DialTarget ReadTarget(const proto::TreePart::Child& in) {
-  DialTarget target{.address = in.address(),
-                    .local_name = in.local_name(),
-                    .flows = std::clamp(in.flows(), 1U, kMaxFlows),
-                    .rdma_only = in.rdma_only(),
-                    .why_tcp = in.why_tcp(),
-                    .era = in.era(),
-                    .engine = in.engine()};
-  for (const proto::TreePart::Rail& rail : in.rails() | std::views::take(kMaxFlows)) {
-    target.rails.push_back({rail.from_ip(), rail.to_ip(), static_cast<uint16_t>(rail.port())});
-  }
-  return target;
+  return {.address = in.address(),
+          .local_name = in.local_name(),
+          .flows = std::clamp(in.flows(), 1U, kMaxFlows),
+          .rails = ReadRails(in.rails()),
+          .tcp_rails = ReadRails(in.tcp_rails()),
+          .rdma_only = in.rdma_only(),
+          .why_tcp = in.why_tcp(),
+          .era = in.era(),
+          .engine = in.engine()};
 }
 
 std::string Serialize(const TreePart& part) {
@@ -149,6 +161,25 @@ absl::StatusOr<TreePart> Parse(std::string_view bytes) {
 }
 
 }  // namespace
+
+std::string EncodeTarget(const DialTarget& target) {
+  proto::TreePart::Child out;
+  WriteTarget(target, out);
+  return out.SerializeAsString();
+}
+
+std::optional<DialTarget> DecodeTarget(std::string_view bytes) {
+  proto::TreePart::Child in;
+  return in.ParseFromString(bytes) ? std::optional(ReadTarget(in)) : std::nullopt;
+}
+
+std::string_view NodeOfLabel(std::string_view label) {
+  constexpr std::string_view kRelay = "relay ";
+  constexpr std::string_view kOn = " on ";
+  if (label.starts_with(kRelay)) return label.substr(kRelay.size());
+  const size_t on = label.find(kOn);
+  return on == std::string_view::npos ? label : label.substr(on + kOn.size());
+}
 
 std::string SignTree(std::span<const TreePart> parts, const ClusterKey& key) {
   proto::Opening opening;

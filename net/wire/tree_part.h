@@ -84,6 +84,13 @@ struct TreePart {
   uint32_t booked_lanes() const { return lanes - unbooked_lanes; }
 };
 
+// These are for a target that travels outside a plan.
+std::string EncodeTarget(const DialTarget& target);
+std::optional<DialTarget> DecodeTarget(std::string_view bytes);
+
+// Takes a label such as "worker 3 on gpu07" or "relay leaf0".
+std::string_view NodeOfLabel(std::string_view label);
+
 // Signs a whole tree, given depth first, and returns the root's opening.
 std::string SignTree(std::span<const TreePart> parts, const ClusterKey& key);
 

@@ -48,6 +48,20 @@ std::optional<ResourceId> Network::LinkResource(NodeId from, NodeId to) const {
   return 2 * *link + (topology_.links()[*link].a == from ? 0 : 1);
 }
 
+std::optional<ResourceId> Network::LinkResource(std::string_view from, std::string_view to) const {
+  const std::optional<NodeId> a = topology_.FindNode(from);
+  const std::optional<NodeId> b = topology_.FindNode(to);
+  return a && b ? LinkResource(*a, *b) : std::nullopt;
+}
+
+Usage Network::PathBetween(std::string_view from, std::string_view to) const {
+  const std::optional<NodeId> a = topology_.FindNode(from);
+  const std::optional<NodeId> b = topology_.FindNode(to);
+  std::vector<Use> uses;
+  if (a && b && routes_->Distance(*a, *b)) routes_->Append(*a, *b, 1, uses);
+  return Merge(std::move(uses));
+}
+
 NodeId Network::From(ResourceId resource) const {
   if (!IsLink(resource)) return resource - first_relay_;
   return resource % 2 == 0 ? LinkOf(resource).a : LinkOf(resource).b;

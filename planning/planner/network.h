@@ -56,12 +56,20 @@ class Network {
   // itself.
   NodeId Anchor(NodeId node) const { return single_homed_[node] ? arcs_[node].front().to : node; }
 
+  // Has one direction of a link take less than the topology gives it. kUnlimited ends that.
+  void Derate(ResourceId link, Rate limit) {
+    capacities_[link] = std::min(limit, LinkOf(link).bookable);
+  }
+  bool IsDerated(ResourceId link) const { return capacities_[link] < LinkOf(link).bookable; }
   // What Banyan may book, by resource, whatever the state of the link.
   const std::vector<Rate>& capacities() const { return capacities_; }
   bool IsLink(ResourceId resource) const { return resource < first_relay_; }
   // It finds the link between two nodes, in any state.
   std::optional<ResourceId> LinkResource(NodeId from, NodeId to) const;
+  std::optional<ResourceId> LinkResource(std::string_view from, std::string_view to) const;
   ResourceId RelayResource(NodeId node) const { return first_relay_ + node; }
+  // What one copy uses between two nodes. It is empty where either is unknown, or there is no path.
+  Usage PathBetween(std::string_view from, std::string_view to) const;
   // These three take a direction of a link. From also takes a relay, and gives its node.
   const Link& LinkOf(ResourceId resource) const { return topology_.links()[resource / 2]; }
   NodeId From(ResourceId resource) const;

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "base/units.h"
+#include "planning/topology/topology.h"
 
 namespace banyan::planning {
 
@@ -20,10 +21,22 @@ inline std::string YamlList(const std::vector<std::string>& hostlists) {
 }
 
 // Unlike FormatRate, it loses no digits.
-inline std::string LinkLine(const std::string& left, const std::string& right, Rate rate) {
+inline std::string RateText(Rate rate) {
   const bool large = rate >= Rate::Gbps(1);
-  return absl::StrFormat("  - {between: %s, rate: %.15g%s}\n", YamlList({left, right}),
-                         rate / (large ? Rate::Gbps(1) : Rate::Mbps(1)), large ? "Gbps" : "Mbps");
+  return absl::StrFormat("%.15g%s", rate / (large ? Rate::Gbps(1) : Rate::Mbps(1)),
+                         large ? "Gbps" : "Mbps");
 }
+
+// `more` is further keys, each after a comma.
+inline std::string LinkLine(const std::string& left, const std::string& right, Rate rate,
+                            std::string_view more = "") {
+  return absl::StrFormat("  - {between: %s, rate: %s%s}\n", YamlList({left, right}), RateText(rate),
+                         more);
+}
+
+// It gives one line for all the nodes that have like links to the same nodes above them.
+std::string LinkLines(const Topology& topology);
+// It gives a whole file, which reads back as the same topology. All names must fit in a hostlist.
+std::string TopologyText(const Topology& topology);
 
 }  // namespace banyan::planning

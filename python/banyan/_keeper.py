@@ -85,7 +85,7 @@ def _start_daemon(
         assert daemon.stderr is not None
         for line in daemon.stderr:
             if started.is_set():
-                if command[1] == "server":
+                if command[1] == "server" or "warning: " in line:
                     print(line, end="", file=sys.stderr, flush=True)
             elif "listening on " in line or "serving job " in line:
                 started.set()

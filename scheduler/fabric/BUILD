@@ -7,6 +7,7 @@ banyan_library(
     visibility = ["//:scheduler_and_above"],
     deps = [
         "//base",
+        "//planning/discovery",
         "//planning/planner",
         "//planning/topology",
         "@env//:absl",

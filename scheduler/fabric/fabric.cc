@@ -37,6 +37,18 @@ planning::Usage Translate(const planning::Usage& usage, const planning::Network&
   return planning::Merge(std::move(uses));
 }
 
+bool UsesAny(const planning::Usage& links, std::span<const Rate> load) {
+  return std::ranges::any_of(links,
+                             [&](const planning::Use& use) { return load[use.resource] > Rate(); });
+}
+
+std::set<std::string> HostsOf(const JobShape& shape) {
+  std::set<std::string> hosts(shape.shard_nodes.begin(), shape.shard_nodes.end());
+  hosts.insert(shape.worker_nodes.begin(), shape.worker_nodes.end());
+  hosts.erase("");
+  return hosts;
+}
+
 // Refuses a job that could not run even with every link up and a relay on every node.
 absl::Status CheckPossible(planning::Topology topology, const JobShape& shape) {
   BANYAN_ASSIGN_OR_RETURN(planning::Demand demand, DemandOf(topology, shape));
@@ -66,40 +78,38 @@ absl::Status CheckPossible(planning::Topology topology, const JobShape& shape) {
 }  // namespace
 
 Fabric::Fabric(std::optional<planning::Topology> topology, absl::Duration lease, uint64_t seed)
-    : seed_(seed), arbiter_({}, lease) {
+    : seed_(seed), has_file_(topology.has_value()), arbiter_({}, lease) {
   if (topology) Install(*std::move(topology));
 }
 
 Fabric::~Fabric() = default;
 
 absl::StatusOr<std::string> Fabric::ResolveHost(std::string_view node) const {
-  if (network_ == nullptr) return std::string(node);
+  if (!has_file_) return std::string(node);
   BANYAN_ASSIGN_OR_RETURN(const planning::NodeId id, network_->topology().ResolveHost(node));
   return network_->topology().name(id);
 }
 
 absl::StatusOr<std::string> Fabric::ResolveRelay(std::string_view node) const {
-  if (network_ == nullptr) return std::string(node);
+  if (!has_file_) return std::string(node);
   BANYAN_ASSIGN_OR_RETURN(const planning::NodeId id, network_->topology().Resolve(node));
   return network_->topology().name(id);
 }
 
 void Fabric::AddRelay(std::string_view node, std::optional<Rate> throughput_cap) {
   if (throughput_cap && *throughput_cap <= Rate()) throughput_cap.reset();
+  if (!has_file_) return;
   relays_[std::string(node)] = throughput_cap;
-  if (network_ == nullptr) return;
   if (const std::optional<planning::NodeId> id = network_->topology().FindNode(node)) {
     network_->AddRelay(*id, throughput_cap);
     const planning::ResourceId resource = network_->RelayResource(*id);
-    if (network_->capacities()[resource] != arbiter_.ledger().capacities()[resource]) {
-      arbiter_.Rebase(network_->capacities(), [](const planning::Usage& usage) { return usage; });
-    }
+    if (network_->capacities()[resource] != arbiter_.ledger().capacities()[resource]) Rebook();
     MarkPlansStale();
   }
 }
 
 void Fabric::RemoveRelay(std::string_view node) {
-  if (relays_.erase(std::string(node)) == 0 || network_ == nullptr) return;
+  if (relays_.erase(std::string(node)) == 0) return;
   if (const std::optional<planning::NodeId> id = network_->topology().FindNode(node)) {
     network_->RemoveRelay(*id);
     MarkPlansStale();
@@ -108,7 +118,7 @@ void Fabric::RemoveRelay(std::string_view node) {
 
 absl::Status Fabric::SetLinkState(std::string_view a, std::string_view b,
                                   planning::LinkState state) {
-  if (network_ == nullptr) {
+  if (!has_file_) {
     return absl::FailedPreconditionError("the scheduler knows no links; start it with --topology");
   }
   planning::Topology topology = network_->topology();
@@ -130,13 +140,25 @@ absl::Status Fabric::SetLinkState(std::string_view a, std::string_view b,
 }
 
 bool Fabric::HasLinkUp(std::string_view a, std::string_view b) const {
-  if (network_ == nullptr) return false;
+  const std::optional<planning::ResourceId> link =
+      network_ != nullptr ? network_->LinkResource(a, b) : std::nullopt;
+  return link && network_->LinkOf(*link).state == planning::LinkState::kUp;
+}
+
+bool Fabric::KnowsRatesAt(std::string_view node) const {
+  const auto learned = learned_hosts_.find(node);
+  return has_file_ || (learned != learned_hosts_.end() && learned->second.exact);
+}
+
+std::set<std::string> Fabric::FirstHops(std::string_view from, std::string_view to) const {
+  std::set<std::string> nodes;
+  if (network_ == nullptr) return nodes;
   const planning::Topology& topology = network_->topology();
-  const std::optional<planning::NodeId> from = topology.FindNode(a);
-  const std::optional<planning::NodeId> to = topology.FindNode(b);
-  const std::optional<planning::LinkId> link =
-      from && to ? topology.FindLink(*from, *to) : std::nullopt;
-  return link && topology.links()[*link].state == planning::LinkState::kUp;
+  for (const planning::Use& use : network_->PathBetween(from, to)) {
+    if (topology.name(network_->From(use.resource)) == from)
+      nodes.insert(topology.name(network_->To(use.resource)));
+  }
+  return nodes;
 }
 
 absl::Status Fabric::ReplaceTopology(planning::Topology topology) {
@@ -156,12 +178,43 @@ absl::Status Fabric::ReplaceTopology(planning::Topology topology) {
   return absl::OkStatus();
 }
 
+void Fabric::Learn(planning::LearnedTopology learned) {
+  learned_hosts_ = std::move(learned.hosts);
+  limits_.clear();
+  Install(std::move(learned.topology));
+  for (auto& [id, job] : jobs_) job.planned.RatesChanged();
+}
+
+void Fabric::Derate(planning::ResourceId link, Rate limit) {
+  network_->Derate(link, limit);
+  const planning::Topology& topology = network_->topology();
+  const std::pair ends(topology.name(network_->From(link)), topology.name(network_->To(link)));
+  if (network_->IsDerated(link)) {
+    limits_[ends] = limit;
+  } else {
+    limits_.erase(ends);
+  }
+  Rebook();
+  for (auto& [id, job] : jobs_) job.planned.RatesChanged();
+  network_changed_ = true;
+}
+
+void Fabric::Rebook() {
+  arbiter_.Rebase(network_->capacities(), [](const planning::Usage& usage) { return usage; });
+}
+
 void Fabric::Install(planning::Topology topology) {
   const std::unique_ptr<planning::Network> old =
       std::exchange(network_, std::make_unique<planning::Network>(std::move(topology)));
   for (const auto& [node, cap] : relays_) {
     if (const auto id = network_->topology().FindNode(node)) network_->AddRelay(*id, cap);
   }
+  std::erase_if(limits_, [&](const auto& entry) {
+    const std::optional<planning::ResourceId> link =
+        network_->LinkResource(entry.first.first, entry.first.second);
+    if (link) network_->Derate(*link, entry.second);
+    return !link || !network_->IsDerated(*link);
+  });
   const auto translate = [&](const planning::Usage& usage) {
     return old == nullptr ? planning::Usage() : Translate(usage, *old, *network_);
   };
@@ -176,8 +229,24 @@ void Fabric::MarkPlansStale() {
   network_changed_ = true;
 }
 
-Surroundings Fabric::Around(JobId job) const {
-  return {network_.get(), [this, job] {
+Surroundings Fabric::Around(JobId job, const JobShape& shape) const {
+  bool booked = true;
+  if (!has_file_) {
+    const auto first = learned_hosts_.find(shape.shard_nodes.front());
+    const auto is_known = [&](const std::string& node) {
+      const auto host = learned_hosts_.find(node);
+      return host != learned_hosts_.end() && host->second.region == first->second.region;
+    };
+    if (!shape.fits_probes || first == learned_hosts_.end() ||
+        !std::ranges::all_of(HostsOf(shape), is_known))
+      return {};
+    booked = first->second.exact;
+  }
+  return {.network = network_.get(),
+          .booked = booked,
+          .learned = !has_file_,
+          .derated = !limits_.empty(),
+          .others = [this, job] {
             std::vector<Rate> load(network_->capacities().size());
             for (const auto& [id, other] : jobs_) {
               if (id != job) other.planned.AddPlannedLoad(load);
@@ -198,12 +267,15 @@ absl::Status Fabric::AddJob(JobId job, JobShape shape) {
   if (!std::isfinite(shape.min_rate.bits_per_second()) || shape.min_rate < Rate()) {
     return Invalid("a job's minimum rate must be finite and not negative");
   }
-  if (network_ != nullptr && shape.min_rate > Rate()) {
+  // Probes are too rough to refuse a job by.
+  if (!has_file_) shape.min_rate = Rate();
+  if (shape.min_rate > Rate()) {
     BANYAN_RETURN_IF_ERROR(CheckPossible(network_->topology(), shape));
   }
   const uint64_t seed = seed_ + 0x9e3779b97f4a7c15 * static_cast<uint64_t>(job);
+  const Surroundings surroundings = Around(job, shape);
   BANYAN_ASSIGN_OR_RETURN(PlannedJob planned,
-                          PlannedJob::Create(std::move(shape), seed, Around(job)));
+                          PlannedJob::Create(std::move(shape), seed, surroundings));
   for (auto& [id, other] : jobs_) other.planned.NeighboursChanged();
   jobs_.emplace(job, Job{.planned = std::move(planned)});
   return absl::OkStatus();
@@ -217,6 +289,41 @@ void Fabric::RemoveJob(JobId job) {
 }
 
 const JobPlan& Fabric::plan(JobId job) const { return jobs_.at(job).planned.plan(); }
+
+bool Fabric::contested() const {
+  return std::ranges::count_if(
+             jobs_, [](const auto& entry) { return entry.second.planned.plan().booked; }) > 1;
+}
+
+std::optional<absl::Duration> Fabric::RoundWithPoorShares(JobId job) const {
+  const auto entry = jobs_.find(job);
+  return entry == jobs_.end() ? std::nullopt : entry->second.planned.round_with_poor_shares();
+}
+
+std::set<std::string> Fabric::WithHostsOfTheirJobs(const std::set<std::string>& hosts) const {
+  std::set<std::string> all = hosts;
+  for (const auto& [id, job] : jobs_) {
+    std::set<std::string> own = HostsOf(job.planned.shape());
+    if (job.planned.shape().fits_probes &&
+        std::ranges::any_of(own, [&](const std::string& host) { return hosts.contains(host); }))
+      all.merge(own);
+  }
+  return all;
+}
+
+bool Fabric::idle() const {
+  return std::ranges::none_of(jobs_, [&](const auto& entry) { return Granted(entry.first).has_value(); });
+}
+
+bool Fabric::IsBooked(const planning::Usage& links) const {
+  return UsesAny(links, arbiter_.ledger().booked());
+}
+
+bool Fabric::IsPlanned(const planning::Usage& links) const {
+  std::vector<Rate> load(network_->capacities().size());
+  for (const auto& [id, job] : jobs_) job.planned.AddPlannedLoad(load);
+  return UsesAny(links, load);
+}
 
 void Fabric::Request(JobId job, RoundRequest request, absl::Time now) {
   arbiter_.SetTime(now);
@@ -241,9 +348,11 @@ void Fabric::Request(JobId job, RoundRequest request, absl::Time now) {
 // A job that has no usable plan waits outside the queue, for a link or a relay to come back.
 void Fabric::Enqueue(JobId id, RoundRequest request, absl::Time now) {
   PlannedJob& planned = jobs_.at(id).planned;
-  absl::Status status = planned.Refresh(Around(id));
+  absl::Status status = planned.Refresh(Around(id, planned.shape()));
   if (status.ok()) {
     Claim claim = planned.ClaimFor(request.upward, network_.get());
+    // A job runs slowly on a derated link, as it would if nobody had noticed, and does not wait.
+    if (!limits_.empty()) claim.minimum = std::min(claim.minimum, claim.ceiling);
     if (claim.ceiling >= claim.minimum * (1 - 1e-6)) {
       arbiter_.Request(id, std::move(claim), now);
       return;
@@ -323,27 +432,27 @@ std::vector<LinkLoad> Fabric::Loads() const {
   for (planning::ResourceId link = 0; network_->IsLink(link); ++link) {
     const Rate booked = arbiter_.ledger().booked()[link];
     const planning::LinkState state = network_->LinkOf(link).state;
-    if (booked <= Rate() && state == planning::LinkState::kUp) continue;
+    const bool derated = network_->IsDerated(link);
+    if (booked <= Rate() && state == planning::LinkState::kUp && !derated) continue;
     loads.push_back({topology.name(network_->From(link)), topology.name(network_->To(link)),
-                     network_->capacities()[link], booked, state});
+                     network_->capacities()[link], booked, state,
+ derated ? std::optional(network_->LinkOf(link).bookable) : std::nullopt});
   }
   return loads;
 }
 
 void Fabric::NoteCarried(std::string_view from, std::string_view to, uint64_t bytes) {
   if (network_ == nullptr || bytes == 0 || from == to) return;
-  const std::optional<planning::NodeId> a = network_->topology().FindNode(from);
-  const std::optional<planning::NodeId> b = network_->topology().FindNode(to);
-  if (!a || !b || !network_->routes().Distance(*a, *b)) return;
-  std::vector<planning::Use> uses;
-  network_->routes().Append(*a, *b, static_cast<double>(bytes), uses);
-  for (const auto [resource, share] : uses) carried_bytes_[resource] += share;
+  for (const auto [resource, copies] : network_->PathBetween(from, to))
+    carried_bytes_[resource] += copies * static_cast<double>(bytes);
 }
 
 std::vector<LinkTotal> Fabric::Totals() const {
   std::vector<LinkTotal> totals;
-  for (planning::ResourceId link = 0; network_ != nullptr && network_->IsLink(link); ++link)
+  for (planning::ResourceId link = 0; network_ != nullptr && network_->IsLink(link); ++link) {
     totals.push_back({arbiter_.ledger().ReservedBits(link) / 8, carried_bytes_[link]});
+    if (network_->IsDerated(link)) totals.back().derated_to = network_->capacities()[link];
+  }
   return totals;
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,6 +21,7 @@
 #include "scheduler/fabric/arbiter.h"
 #include "scheduler/fabric/job_plan.h"
 #include "scheduler/fabric/planned_job.h"
+#include "planning/discovery/network_map.h"
 
 namespace banyan::scheduler {
 
@@ -55,18 +57,20 @@ struct LinkLoad {
   Rate capacity;  // What Banyan may book.
   Rate booked;
   planning::LinkState state = planning::LinkState::kUp;
+  std::optional<Rate> derated_from;
 };
 
 // One direction of a link, since the topology or a link's state last changed.
 struct LinkTotal {
   double reserved_bytes = 0;
   double carried_bytes = 0;
+  std::optional<Rate> derated_to;
 };
 
 class Fabric {
  public:
-  // Without a topology, every node that is named hangs off one switch that has no relay, and every
-  // request is granted at once: rates are then only weights.
+  // Without a topology, and until its hosts have been learned, every node of a job hangs off one
+  // switch that has no relay, and every request is granted at once: rates are then only weights.
   Fabric(std::optional<planning::Topology> topology, absl::Duration lease, uint64_t seed);
   ~Fabric();
 
@@ -82,6 +86,16 @@ class Fabric {
   // On an error, such as a host that a job uses being gone, the old topology stays in force.
   absl::Status ReplaceTopology(planning::Topology topology);
 
+  // These two do the same. The first is only for a fabric that was given no topology.
+  void Learn(planning::LearnedTopology learned);
+  // It lowers what may be booked on one direction of a link. kUnlimited restores the link.
+  void Derate(planning::ResourceId link, Rate limit);
+
+  bool has_file() const { return has_file_; }
+  // Whether the node's links have real rates.
+  bool KnowsRatesAt(std::string_view node) const;
+  // Returns the nodes to which the routes between the two lead first.
+  std::set<std::string> FirstHops(std::string_view from, std::string_view to) const;
   // Whether one link joins the two, and is up.
   bool HasLinkUp(std::string_view a, std::string_view b) const;
 
@@ -94,7 +108,16 @@ class Fabric {
   bool HasPlan(JobId job) const { return jobs_.contains(job); }
 
   // Whether one grant may come at the cost of another.
-  bool contested() const { return network_ != nullptr && jobs_.size() > 1; }
+  bool contested() const;
+  // It is as in PlannedJob, and is empty for an unknown job.
+  std::optional<absl::Duration> RoundWithPoorShares(JobId job) const;
+  // Returns these hosts, and all of every job that has one of them.
+  std::set<std::string> WithHostsOfTheirJobs(const std::set<std::string>& hosts) const;
+  // Whether no job holds a grant.
+  bool idle() const;
+  // Whether any job's grant uses one of these links, and whether any job's plan does.
+  bool IsBooked(const planning::Usage& links) const;
+  bool IsPlanned(const planning::Usage& links) const;
 
   // Asks for a round's bandwidth, giving up any grant that the job holds. Poll has the answer.
   void Request(JobId job, RoundRequest request, absl::Time now);
@@ -110,14 +133,15 @@ class Fabric {
 
   // The summed rate of the job's trees under its grant, where it holds one.
   std::optional<Rate> Granted(JobId job) const;
-  // Every direction of a link that has a booking or is not up.
+  // Every direction of a link that is booked, derated or not up.
   std::vector<LinkLoad> Loads() const;
 
   // Counts a hop's bytes against the links that routing is assumed to take.
   void NoteCarried(std::string_view from, std::string_view to, uint64_t bytes);
   // Two for each of the topology's links: from `a` to `b`, and back.
   std::vector<LinkTotal> Totals() const;
-  // It is null without a topology. It is valid until the next call that is not const.
+  // These are null where nothing is known. They are valid until the topology changes.
+  const planning::Network* network() const { return network_.get(); }
   const planning::Topology* topology() const { return network_ ? &network_->topology() : nullptr; }
 
  private:
@@ -128,7 +152,8 @@ class Fabric {
     std::string reason;
   };
 
-  Surroundings Around(JobId job) const;
+  Surroundings Around(JobId job, const JobShape& shape) const;
+  void Rebook();
   void Install(planning::Topology topology);
   void MarkPlansStale();
   void Enqueue(JobId id, RoundRequest request, absl::Time now);
@@ -136,7 +161,11 @@ class Fabric {
   std::string Explain(const Decision& decision) const;
 
   uint64_t seed_;
-  std::unique_ptr<planning::Network> network_;  // It is null without a topology.
+  bool has_file_;
+  std::unique_ptr<planning::Network> network_;
+  std::map<std::string, planning::LearnedTopology::Host, std::less<>> learned_hosts_;
+  // The derated links are listed by their ends, in the direction of the traffic.
+  std::map<std::pair<std::string, std::string>, Rate> limits_;
   // These relays have registered, with their caps.
   std::map<std::string, std::optional<Rate>> relays_;
   // The links that SetLinkState closed, by their ends. They stay closed in a new topology.

@@ -21,7 +21,7 @@ constexpr double kMaxFlowsOfHop = 16;
 
 }  // namespace
 
-HopFlows ChooseFlows(const planning::Network& network, const planning::Packing& trees) {
+HopFlows ChooseFlows(const planning::Network& network, const planning::Packing& trees, bool hidden_paths) {
   absl::flat_hash_map<std::pair<planning::NodeId, planning::NodeId>, Rate> rates;
   for (const planning::Tree& tree : trees) {
     for (const planning::Vertex& vertex : tree.vertices | std::views::drop(1)) {
@@ -35,7 +35,11 @@ HopFlows ChooseFlows(const planning::Network& network, const planning::Packing& 
     double wanted = std::min(std::ceil(rate / kRateOfOneFlow - 1e-6), kMaxFlowsForRate);
     uses.clear();
     network.routes().Append(hop.first, hop.second, 1, uses);
-    for (const auto [link, copies] : uses) {
+    for (auto [link, copies] : uses) {
+      const planning::Topology& topology = network.topology();
+      if (hidden_paths && topology.IsSwitch(network.From(link)) &&
+          topology.IsSwitch(network.To(link)))
+        copies = std::min(copies, 0.5);
       if (copies > 1 - 1e-6) continue;
       const double enough = std::ceil(rate / (network.capacities()[link] * kNegligibleLoad) - 1e-6);
       wanted = std::max(wanted, std::min(enough, std::round(kFlowsPerPath / copies)));

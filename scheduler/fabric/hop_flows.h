@@ -15,7 +15,8 @@ using HopFlows = absl::flat_hash_map<std::pair<planning::NodeId, planning::NodeI
 
 // The ledger charges a hop evenly over its equal-cost paths, but switches hash a whole connection
 // onto one of them. So such a hop gets several connections for each path, and so does one that is
-// faster than one connection.
-HopFlows ChooseFlows(const planning::Network& network, const planning::Packing& trees);
+// faster than one connection. With `hidden_paths`, a link between switches may stand for several.
+HopFlows ChooseFlows(const planning::Network& network, const planning::Packing& trees,
+                     bool hidden_paths);
 
 }  // namespace banyan::scheduler

@@ -117,7 +117,7 @@ absl::StatusOr<JobLayout> LayOut(const planning::Network& network, const JobShap
 
   JobLayout layout{.shares = std::move(plan.shares), .rate = planning::TotalRate(plan.trees)};
   layout.trees.resize(shape.shard_nodes.size());
-  const HopFlows flows = ChooseFlows(network, plan.trees);
+  const HopFlows flows = ChooseFlows(network, plan.trees, options.hidden_paths);
   for (size_t i = 0; i < plan.trees.size(); ++i) {
     layout.trees[plan.trees[i].source].push_back(
         ToProcesses(network.topology(), shape, ranks, flows, plan.trees[i], i));

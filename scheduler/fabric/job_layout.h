@@ -33,6 +33,7 @@ struct LayoutOptions {
   std::vector<double> shares;  // It is empty for a new job.
   uint64_t seed = 0;
   std::span<const Rate> others;  // Other jobs' planned load, by resource. May be empty.
+  bool hidden_paths = false;     // It is as in ChooseFlows.
 };
 
 // The job as the planner sees it, or an error that names a node that is not a host.

@@ -26,6 +26,8 @@ struct JobShape {
   Rate min_rate;
   // The job's claim on spare capacity, relative to other jobs.
   double weight = 1;
+  // Whether what probes have found of its hosts holds for this job's traffic.
+  bool fits_probes = false;
   std::vector<double> shares;  // A job that has shares already keeps them.
 };
 
@@ -51,7 +53,9 @@ struct JobTree {
 struct JobPlan {
   // The epoch counts from 1. It rises whenever `trees` changes.
   uint64_t epoch = 0;
-  // The fraction of the model that each shard owns. Fixed for the job's life; adds up to 1.
+  // The trees' rates are real ones, and are booked. Otherwise they are only weights.
+  bool booked = false;
+  // The fraction of the model that each shard owns. It adds up to 1, and only a move changes it.
   std::vector<double> shares;
   // Each shard has at least one tree, even for a share of 0.
   std::vector<std::vector<JobTree>> trees;

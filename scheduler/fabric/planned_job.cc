@@ -11,6 +11,7 @@ namespace {
 
 // New trees mean new streams, so a change that nothing forces must gain this much.
 constexpr double kWorthChanging = 1.1;
+constexpr double kNoLoss = 0.98;
 constexpr uint64_t kPatienceGrowth = 8;
 
 Rate Ceiling(const JobLayout& layout, bool upward, const planning::Network* network) {
@@ -26,26 +27,35 @@ absl::StatusOr<PlannedJob> PlannedJob::Create(JobShape shape, uint64_t seed,
   job.plan_.shares = job.shape_.shares;
   BANYAN_ASSIGN_OR_RETURN(JobLayout layout, job.Plan(surroundings, job.shape_.upward));
   if (job.plan_.shares.empty()) job.plan_.shares = layout.shares;
-  job.Adopt(std::move(layout), job.shape_.upward);
+  job.Adopt(std::move(layout), job.shape_.upward, surroundings);
+  job.new_rates_ = surroundings.derated && !job.shape_.shares.empty();
   return job;
 }
 
-absl::StatusOr<JobLayout> PlannedJob::Plan(const Surroundings& surroundings, bool upward) const {
-  LayoutOptions options{.upward = upward, .shares = plan_.shares, .seed = seed_};
-  if (surroundings.network != nullptr) {
+absl::StatusOr<JobLayout> PlannedJob::Plan(const Surroundings& surroundings, bool upward,
+                                           std::vector<double> shares) const {
+  LayoutOptions options{.upward = upward,
+                        .shares = std::move(shares),
+                        .seed = seed_,
+                        .hidden_paths = surroundings.learned};
+  if (surroundings.booked) {
     const std::vector<Rate> others = surroundings.others();
     options.others = others;
     return LayOut(*surroundings.network, shape_, options);
   }
-  const planning::Network network(SingleSwitch(shape_));
-  BANYAN_ASSIGN_OR_RETURN(JobLayout layout, LayOut(network, shape_, options));
-  // The links are made up, so nothing is booked on them.
+  BANYAN_ASSIGN_OR_RETURN(JobLayout layout,
+                          surroundings.network != nullptr
+                              ? LayOut(*surroundings.network, shape_, options)
+                              : LayOut(planning::Network(SingleSwitch(shape_)), shape_, options));
+  // The rates are made up, so nothing is booked.
   layout.two_way = layout.downward = std::make_shared<planning::Usage>();
   return layout;
 }
 
-void PlannedJob::Adopt(JobLayout layout, bool upward) {
-  if (SameTrees(plan_.trees, layout.trees)) {
+void PlannedJob::Adopt(JobLayout layout, bool upward, const Surroundings& surroundings) {
+  detour_ = surroundings.derated;
+  if (std::exchange(plan_.booked, surroundings.booked) == surroundings.booked &&
+      SameTrees(plan_.trees, layout.trees)) {
     layout.rate = layout_.rate;
   } else {
     plan_.trees = std::move(layout.trees);
@@ -67,7 +77,7 @@ absl::Status PlannedJob::Refresh(const Surroundings& surroundings) {
   const bool back_to_two_way = shape_.upward && !suits_upward_ && pulls_ < patience_;
   if (stale_ || back_to_two_way) {
     BANYAN_ASSIGN_OR_RETURN(JobLayout layout, Plan(surroundings, shape_.upward));
-    Adopt(std::move(layout), shape_.upward);
+    Adopt(std::move(layout), shape_.upward, surroundings);
     if (back_to_two_way) patience_ *= kPatienceGrowth;
     stale_ = new_neighbours_ = pulling_tried_ = false;
   }
@@ -76,11 +86,31 @@ absl::Status PlannedJob::Refresh(const Surroundings& surroundings) {
     // A round on these trees may still send upward.
     if (layout.ok() && layout->pull_time * kWorthChanging < layout_.pull_time &&
         Ceiling(*layout, true, surroundings.network) >= shape_.min_rate) {
-      Adopt(*std::move(layout), false);
+      Adopt(*std::move(layout), false, surroundings);
     }
   }
+  if (std::exchange(new_rates_, false)) FollowRates(surroundings);
   if (std::exchange(new_neighbours_, false)) Reconsider(surroundings);
   return absl::OkStatus();
+}
+
+// A job leaves a slow link only for a clear gain. It goes back once that costs nothing, since its
+// detour may be in the way of others.
+void PlannedJob::FollowRates(const Surroundings& surroundings) {
+  round_with_poor_shares_.reset();
+  if (!surroundings.booked || shape_.routing != Routing::kPathAware) return;
+  const auto rate_of = [&](const JobLayout& layout) {
+    return Ceiling(layout, suits_upward_, surroundings.network);
+  };
+  absl::StatusOr<JobLayout> layout = Plan(surroundings, suits_upward_);
+  if (!layout.ok()) return;
+  const bool restored = detour_ && !surroundings.derated;
+  if (rate_of(*layout) > rate_of(layout_) * (restored ? kNoLoss : kWorthChanging))
+    Adopt(*std::move(layout), suits_upward_, surroundings);
+  if (plan_.shares.size() == 1 || !suits_upward_) return;
+  const absl::StatusOr<JobLayout> free = Plan(surroundings, true, {});
+  if (free.ok() && rate_of(*free) > rate_of(layout_) * kWorthChanging)
+    round_with_poor_shares_ = rate_of(layout_).TimeFor(static_cast<double>(shape_.model_bytes));
 }
 
 // Moves out of other jobs' way, where the links between switches cannot carry everyone's plan.
@@ -95,7 +125,7 @@ void PlannedJob::Reconsider(const Surroundings& surroundings) {
   if (before <= kWorthChanging) return;
   absl::StatusOr<JobLayout> layout = Plan(surroundings, suits_upward_);
   if (layout.ok() && contention(*layout) * kWorthChanging < before) {
-    Adopt(*std::move(layout), suits_upward_);
+    Adopt(*std::move(layout), suits_upward_, surroundings);
   }
 }
 

@@ -17,7 +17,10 @@ namespace banyan::scheduler {
 
 // A job is planned in these surroundings.
 struct Surroundings {
-  const planning::Network* network = nullptr;  // It is null without a topology.
+  const planning::Network* network = nullptr;  // It is null where the job's hosts are unknown.
+  bool booked = false;                         // The network's rates are real ones.
+  bool learned = false;
+  bool derated = false;  // Some of its links are.
   // The load of the other jobs' plans, by resource. It is asked for only when there is planning to
   // do.
   std::function<std::vector<Rate>()> others;
@@ -34,7 +37,11 @@ class PlannedJob {
 
   void NetworkChanged() { stale_ = true; }
   void NeighboursChanged() { new_neighbours_ = true; }
-  bool stale() const { return stale_; }
+  // Links have been derated or restored, or their rates have been learned.
+  void RatesChanged() { new_rates_ = true; }
+  bool stale() const { return stale_ || new_rates_; }
+  // It is set while other shares would make its rounds clearly faster than this.
+  std::optional<absl::Duration> round_with_poor_shares() const { return round_with_poor_shares_; }
   void Renumber(const std::function<planning::Usage(const planning::Usage&)>& translate);
 
   // Counts a round of either kind, which decides what the trees should suit.
@@ -50,9 +57,14 @@ class PlannedJob {
  private:
   PlannedJob(JobShape shape, uint64_t seed) : shape_(std::move(shape)), seed_(seed) {}
 
-  absl::StatusOr<JobLayout> Plan(const Surroundings& surroundings, bool upward) const;
-  void Adopt(JobLayout layout, bool upward);
+  absl::StatusOr<JobLayout> Plan(const Surroundings& surroundings, bool upward) const {
+    return Plan(surroundings, upward, plan_.shares);
+  }
+  absl::StatusOr<JobLayout> Plan(const Surroundings& surroundings, bool upward,
+                                 std::vector<double> shares) const;
+  void Adopt(JobLayout layout, bool upward, const Surroundings& surroundings);
   void Reconsider(const Surroundings& surroundings);
+  void FollowRates(const Surroundings& surroundings);
 
   JobShape shape_;
   uint64_t seed_;
@@ -61,6 +73,9 @@ class PlannedJob {
   bool suits_upward_ = true;
   bool stale_ = false;
   bool new_neighbours_ = false;
+  bool new_rates_ = false;
+  bool detour_ = false;  // The trees were planned while some link was derated.
+  std::optional<absl::Duration> round_with_poor_shares_;
 
   // Trees for a two-way round can be poor for a pull. A job changes to trees for pulling after
   // `patience_` pulls in a row, and grows more patient each time that it has to change back.

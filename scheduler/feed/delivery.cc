@@ -78,6 +78,7 @@ std::optional<absl::Time> Delivery::Advance(absl::Time now) {
       return !sink->receiving;
     });
     if (sources_absent || terms_.sinks.empty()) return std::nullopt;
+    if (const absl::Time ready = AwaitProbes(now); ready > now) return ready;
     if (const absl::Status status = Plan(now); !status.ok()) BreakOff(status.message());
   }
   if (stage_ == Stage::kRunning && std::ranges::all_of(terms_.sinks, [&](const auto& sink) {
@@ -102,6 +103,20 @@ std::optional<absl::Time> Delivery::Advance(absl::Time now) {
   return std::nullopt;
 }
 
+std::vector<PeerPtr> Delivery::Members() const {
+  std::vector<PeerPtr> members;
+  for (const FeedPeers* side : {&terms_.sources, &terms_.sinks}) {
+    for (const auto& member : *side) members.push_back(member->peer);
+  }
+  return members;
+}
+
+absl::Time Delivery::AwaitProbes(absl::Time now) {
+  if (!cluster_.explorer.Explore(Members(), now)) return now;
+  return probe_wait_.Until(
+      absl::Milliseconds(terms_.sources.front()->peer->registration.timeout_ms()), now);
+}
+
 absl::Status Delivery::Plan(absl::Time now) {
   BANYAN_ASSIGN_OR_RETURN(const JobShape shape, ShapeFor(terms_.sinks));
   absl::Status status = plan_.Plan(shape);
@@ -123,7 +138,8 @@ absl::StatusOr<JobShape> Delivery::ShapeFor(const FeedPeers& sinks) const {
                  .upward = false,
                  .model_bytes = lacking_.bytes(),
                  .min_rate = options.min_rate(),
-                 .weight = options.weight()};
+                 .weight = options.weight(),
+ .fits_probes = cluster_.explorer.CanProbe(Members())};
   shape.routing = options.routing();
   double total = 0;
   for (const auto& source : terms_.sources) {

@@ -67,6 +67,9 @@ class Delivery {
 
   // How long a member that is not frozen may take to answer.
   absl::Duration patience() const { return cluster_.peer_timeout / 100; }
+  std::vector<PeerPtr> Members() const;
+  // Returns until when its plan should wait for its hosts to be probed.
+  absl::Time AwaitProbes(absl::Time now);
   absl::Status Plan(absl::Time now);
   absl::StatusOr<JobShape> ShapeFor(const FeedPeers& sinks) const;
   // It is null for a relay.
@@ -82,6 +85,7 @@ class Delivery {
   TransferPlan plan_{cluster_, {terms_.id, net::Purpose::kDelivery}};
   Stage stage_ = Stage::kCalling;
   absl::Time due_;
+  ProbeWait probe_wait_;
   net::ByteRanges lacking_;
   std::optional<double> share_;
   std::vector<TransferPlan::Hop> dead_hops_;

@@ -59,6 +59,7 @@ absl::StatusOr<absl::Time> Job::AdvanceDuties(absl::Time now) {
     regrouping_.Request();
     return absl::InfiniteFuture();
   }
+  if (running && !departures_.begun()) regrouping_.resharding().FollowNetwork(now);
   bool regroups = running && quiet && WantsRegrouping(now);
   if (workers_gone_ || (running && !regroups && !may_skip_workers())) departures_.DismissLeavers();
   regroups |= running && quiet && MayHaveUnreachedWorkers();

@@ -156,6 +156,13 @@ void DescribeMember(const Peer& peer, proto::Status::Member& out) {
   out.set_node(peer.node());
   out.set_address(net::JoinHostPort(address.host(), address.port()));
   *out.mutable_report() = peer.report;
+  out.mutable_report()->clear_outflows();
+  for (const auto& [card, leads_to] : peer.cards) {
+    proto::Status::Card& added = *out.add_cards();
+    added.set_name(card.name());
+    added.set_ip(card.ip());
+    added.set_leads_to(leads_to);
+  }
 }
 
 }  // namespace banyan::scheduler

@@ -39,6 +39,7 @@ absl::StatusOr<std::vector<double>> JobTrees::Plan(
                  .model_bytes = job_.model ? job_.model->bytes() * groups.count : 0,
                  .min_rate = options.min_rate(),
                  .weight = options.weight(),
+                 .fits_probes = FitsProbes(),
                  .shares = shares};
   shape.routing = options.routing();
   for (const auto& [rank, worker] : roster.workers()) {
@@ -60,6 +61,20 @@ absl::StatusOr<std::vector<double>> JobTrees::Plan(
     unlaunched_ = std::move(shape);
   }
   return plan_.plan().shares;
+}
+
+// Measured rates differ from run to run. So would the shares, and with them a lossy codec's bits.
+bool JobTrees::FitsProbes() const {
+  const net::JobOptions& options = job_.roster.options();
+  return !(options.deterministic() && options.codecs().enabled()) &&
+         job_.cluster.explorer.CanProbe(job_.roster.All());
+}
+
+absl::Time JobTrees::AwaitProbes(absl::Time now) {
+  if (!FitsProbes() || !job_.cluster.explorer.Explore(job_.roster.All(), now) ||
+      job_.has_membership())
+    return now;
+  return probe_wait_.Until(job_.roster.timeout(), now);
 }
 
 // Every relay counts, since a later plan may use any of them.
@@ -92,7 +107,7 @@ void JobTrees::Summarize(const JobPlan& plan) {
   for (const JobTree& tree : plan.trees | std::views::join) {
     proto::Status::Tree& summary = trees_.emplace_back();
     summary.set_shard(tree.vertices.front().index);
-    summary.set_rate_bps(job_.cluster.paced ? tree.rate.bits_per_second() : 0);
+    summary.set_rate_bps(job_.cluster.Paces(plan) ? tree.rate.bits_per_second() : 0);
     summary.set_depth(Depth(tree));
     for (const TreeVertex& vertex : tree.vertices) {
       if (vertex.role == TreeVertex::Role::kRelay) summary.add_relays(vertex.node);
@@ -150,9 +165,9 @@ absl::StatusOr<std::string> JobTrees::SignStream(const net::TreeKey& stream,
   const Roster& roster = job_.roster;
   const Peer& shard = *roster.Holder(roster.shards[stream.root]);
   return banyan::scheduler::SignStream(
-      stream, {shard.registration, roster.Label(shard)},
-      {receiver.registration, roster.Label(receiver)}, roster.options().transport(),
-      2 * net::HopTimeout(job_.cluster.peer_timeout), job_.cluster.key);
+      stream, EndAt(shard, roster.Label(shard)),
+      EndAt(receiver, roster.Label(receiver)), roster.options().transport(),
+      2 * net::HopTimeout(job_.cluster.peer_timeout), job_.cluster);
 }
 
 void JobTrees::OnLeadMessage(const proto::ClientMessage& message, absl::Time now) {
@@ -215,7 +230,7 @@ absl::Status JobTrees::Advance(bool hold, uint64_t stands_until) {
 
 void JobTrees::Describe(proto::Status::Job& out) const {
   out.mutable_trees()->Assign(trees_.begin(), trees_.end());
-  if (job_.cluster.paced)
+  if (job_.cluster.fabric.HasPlan(job_.id) && job_.cluster.Paces(plan_.plan()))
     out.set_granted_bps(job_.cluster.fabric.Granted(job_.id).value_or(Rate()).bits_per_second());
 }
 

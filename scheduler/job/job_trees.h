@@ -15,6 +15,9 @@ class JobTrees {
  public:
   explicit JobTrees(JobRecord& job) : job_(job) {}
 
+  // It has the job's hosts probed, unless they are known. A job's first plan should wait for that
+  // until the time that it returns, and then ask again.
+  absl::Time AwaitProbes(absl::Time now);
   // Plans anew for these ranks and the holders of these assignments, and returns the shares.
   absl::StatusOr<std::vector<double>> Plan(const net::IndexSet& ranks,
                                            const std::vector<proto::ShardAssignment>& shards,
@@ -53,11 +56,13 @@ class JobTrees {
  private:
   // Returns the longest that the job's processes have measured.
   absl::Duration LongestRoundTrip();
+  bool FitsProbes() const;
   absl::Status Publish();
   void Summarize(const JobPlan& plan);
 
   JobRecord& job_;
   TransferPlan plan_{job_.cluster, {job_.id, net::Purpose::kRound}};
+  ProbeWait probe_wait_;
   std::optional<JobShape> unlaunched_;  // What the fabric has planned for, until it is sent.
   uint64_t published_ = 0;     // The fabric's own number for the plan that the shards have.
   absl::Duration round_trip_;  // The windows of that plan cover it.

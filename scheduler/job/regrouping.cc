@@ -147,6 +147,7 @@ bool Regrouping::HaltTheRest() {
 absl::Status Regrouping::OnAllHalted(absl::Time now) {
   BANYAN_ASSIGN_OR_RETURN(const std::optional<absl::Time> later, hop_failures_.Judge(now));
   if (wake_ = later.value_or(hop_failures_.retry_at()); wake_ > now) return absl::OkStatus();
+  if (wake_ = trees_.AwaitProbes(now); wake_ > now) return absl::OkStatus();
   wake_ = absl::InfiniteFuture();
   ReviseRoster(now);
   if (again_) return absl::OkStatus();

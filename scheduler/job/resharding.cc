@@ -9,6 +9,12 @@
 namespace banyan::scheduler {
 namespace {
 
+// A move costs about as much as some rounds, so the shares must have been poor for this long.
+constexpr absl::Duration kWorthShifting = absl::Seconds(4);
+constexpr absl::Duration kFirstShiftBackoff = absl::Seconds(10);
+// The workers wait for the move, so their timeout must cover this many rounds.
+constexpr int kRoundsInTimeout = 32;
+
 // For each shard of the new layout, the old ones that have some of its state. None has no source,
 // since the count of rounds comes with it.
 std::vector<net::IndexSet> FindSources(const model::Model& model,
@@ -42,6 +48,22 @@ absl::Status Resharding::Request(MemberId asker, const proto::Reshard& wish) {
   asker_ = asker;
   job_.Log("its shards will change before the next round");
   return absl::OkStatus();
+}
+
+// With lossy compression, other shares give other bits.
+void Resharding::FollowNetwork(absl::Time now) {
+  const net::JobOptions& options = job_.roster.options();
+  const std::optional<absl::Duration> round = job_.cluster.fabric.RoundWithPoorShares(job_.id);
+  if (!round || *round * kRoundsInTimeout > job_.roster.timeout() || asker_ || !job_.seeded ||
+      (options.deterministic() && options.codecs().enabled()))
+    return poor_since_.reset();
+  poor_since_ = poor_since_.value_or(now);
+  if (now - *poor_since_ < kWorthShifting || !shifts_.expired(now)) return;
+  shifts_.Begin(kFirstShiftBackoff, now);
+  wish_ = {};
+  wish_.set_shards(job_.roster.shards.size());
+  asker_ = MemberId();
+  job_.Log("its shards will get new shares, to suit the network");
 }
 
 absl::StatusOr<std::vector<PeerPtr>> Resharding::ChooseHolders() const {
@@ -166,8 +188,9 @@ void Resharding::Fail(const absl::Status& cause) {
 void Resharding::Answer(const absl::Status& outcome) {
   proto::SchedulerMessage message;
   net::ToProto(WithContext(outcome, "job " + Quoted(job_.name)), *message.mutable_outcome());
-  job_.cluster.outlet.Send(std::exchange(asker_, std::nullopt).value_or(MemberId()),
-                           std::move(message));
+  if (const MemberId asker = std::exchange(asker_, std::nullopt).value_or(MemberId());
+      asker != MemberId())
+    job_.cluster.outlet.Send(asker, std::move(message));
   assignments_.clear();
   committed_ = false;
 }

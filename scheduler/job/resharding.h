@@ -1,4 +1,4 @@
-// An operator's wish for other shards, from the request until the answer: who will hold them, and
+// A wish for other shards or other shares, from the request until the answer: who will hold them, and
 // the orders that move the state there. A Regrouping carries it out between two rounds.
 #pragma once
 
@@ -18,6 +18,9 @@ class Resharding {
 
   // Unless it is refused, `asker` gets its answer later.
   absl::Status Request(MemberId asker, const proto::Reshard& wish);
+  // It wishes for new shares on the same shards, once the network has long made the present ones
+  // poor. It is for a job that runs.
+  void FollowNetwork(absl::Time now);
   bool wanted() const { return asker_.has_value() && assignments_.empty(); }
   bool moving() const { return !assignments_.empty() && !committed_; }
 
@@ -39,7 +42,9 @@ class Resharding {
 
   JobRecord& job_;
   JobTrees& trees_;
-  std::optional<MemberId> asker_;
+  std::optional<MemberId> asker_;  // It is 0 for the scheduler's own wish.
+  std::optional<absl::Time> poor_since_;
+  Backoff shifts_;
   proto::Reshard wish_;
 
   // These are set from Gather on.

@@ -45,20 +45,24 @@ void AddJob(net::Metrics& metrics, const proto::Status::Job& job) {
   }
 }
 
-// The links that have never been used are left out, since a large fabric has very many.
+// The links that have never been used are left out, since a large fabric has very many. So are
+// those of which nothing is known.
 void AddLinks(net::Metrics& metrics, const planning::Topology& topology,
               const std::vector<LinkTotal>& totals) {
   for (size_t index = 0; index < totals.size(); ++index) {
     const planning::Link& link = topology.links()[index / 2];
-    const auto [reserved, carried] = totals[index];
-    if (reserved == 0 && carried == 0 && link.state == planning::LinkState::kUp) continue;
+    const auto [reserved, carried, derated_to] = totals[index];
+    const bool plain = link.state == planning::LinkState::kUp && !derated_to;
+    if ((reserved == 0 && carried == 0 && plain) || link.bookable <= Rate()) continue;
     const bool back = index % 2 == 1;
     const net::Metrics::Labels labels = {{"from", topology.name(back ? link.b : link.a)},
                                          {"to", topology.name(back ? link.a : link.b)}};
     metrics.Add("link_up", "0 for a link that is down or drained.", labels,
                 link.state == planning::LinkState::kUp ? 1 : 0);
     metrics.Add("link_bookable_bytes_per_second", "The line rate that Banyan may book.", labels,
-                link.bookable.bytes_per_second());
+                derated_to.value_or(link.bookable).bytes_per_second());
+    metrics.Add("link_derated", "1 for a link that has been found to deliver less than its rate.",
+                labels, derated_to ? 1 : 0);
     metrics.Add("link_reserved_bytes_total", "Booked line rates, summed over time.", labels,
                 reserved);
     metrics.Add("link_used_bytes_total", "Frames of hops, spread evenly over their routes.", labels,
@@ -83,7 +87,7 @@ std::string ClusterMetrics(const Overview& overview) {
     for (const proto::Status::Member& member : feed.members())
       AddMember(metrics, feed.name(), member);
   }
-  if (overview.topology) AddLinks(metrics, *overview.topology, overview.totals);
+  AddLinks(metrics, overview.topology, overview.totals);
   return metrics.Text();
 }
 

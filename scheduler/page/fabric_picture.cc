@@ -19,6 +19,8 @@ constexpr double kBoxHeight = 22;
 constexpr double kRowGap = 110;
 constexpr double kSquarePitch = 12;
 constexpr size_t kMaxLetters = 24;
+// Where hosts have more links than this beyond one each, their lines would hide each other.
+constexpr size_t kMaxFurtherLines = 24;
 
 double WidthFor(const std::string& name) {
   return 12 + kLetter * static_cast<double>(std::min(name.size(), kMaxLetters));
@@ -26,10 +28,17 @@ double WidthFor(const std::string& name) {
 
 std::string Describe(const std::string& from, const std::string& to, const LinkRates& rates) {
   return absl::StrCat("\n", Escaped(from), " → ", Escaped(to), ": ", FormatRate(rates.used),
-                      " used, ", FormatRate(rates.reserved), " reserved");
+                      " used, ", FormatRate(rates.reserved), " reserved",
+                      rates.derated_to ? ", derated to " + FormatRate(*rates.derated_to) : "");
 }
 
 }  // namespace
+
+Rate BusiestRate(const std::vector<LinkRates>& rates) {
+  Rate busiest = Rate::Mbps(1);
+  for (const LinkRates& each : rates) busiest = std::max(busiest, each.used);
+  return busiest;
+}
 
 std::string_view LoadColour(double fraction) {
   if (fraction < 0.001) return kIdle;
@@ -49,21 +58,26 @@ FabricPicture::FabricPicture(const planning::Topology& topology, std::set<std::s
   double y = kBoxHeight - kRowGap;
   for (size_t row = rows.size() - 1; row > 0; --row) PlaceRow(rows[row], y += kRowGap);
 
+  const std::vector<planning::NodeId> leaves =
+      rows.size() > 1 ? rows[1] : std::vector<planning::NodeId>();
   std::map<planning::NodeId, size_t> columns;
-  for (const planning::NodeId leaf : rows.size() > 1 ? rows[1] : std::vector<planning::NodeId>())
-    columns.emplace(leaf, columns.size());
-  std::vector<std::vector<planning::NodeId>> racks(std::max<size_t>(columns.size(), 1));
+  for (const planning::NodeId leaf : leaves) columns.emplace(leaf, columns.size());
+  // Each host is in one of the first, where there is most room, and in all its racks of the second.
+  Racks homes(std::max<size_t>(columns.size(), 1));
+  Racks racks(homes.size());
   for (const planning::NodeId host : rows[0]) {
-    // A host with several switches goes where there is most room.
     std::optional<size_t> best;
     for (const planning::NodeId node : neighbours[host]) {
       const auto column = columns.find(node);
-      if (column != columns.end() && (!best || racks[column->second].size() < racks[*best].size()))
-        best = column->second;
+      if (column == columns.end()) continue;
+      racks[column->second].push_back(host);
+      if (!best || homes[column->second].size() < homes[*best].size()) best = column->second;
     }
-    racks[best.value_or(0)].push_back(host);
+    if (!best) racks.front().push_back(host);
+    homes[best.value_or(0)].push_back(host);
   }
-  PlaceRacks(racks, std::max(y, 0.0));
+  PlaceNamedHosts(homes, std::max(y, 0.0));
+  if (!few_hosts_) PlaceSquares(racks, leaves, std::max(y, 0.0));
 }
 
 void FabricPicture::PlaceRow(const std::vector<planning::NodeId>& row, double y) {
@@ -73,35 +87,61 @@ void FabricPicture::PlaceRow(const std::vector<planning::NodeId>& row, double y)
   const bool named = widest <= pitch - 4;
   double x = -pitch / 2;
   for (const planning::NodeId node : row)
-    boxes_[node] = {x += pitch, y, named ? widest : std::min(pitch - 6, 60.0), kBoxHeight, named};
+    boxes_[node] = {x += pitch, y, named ? widest : std::min(pitch - 6, 60.0), kBoxHeight, named, node};
 }
 
-void FabricPicture::PlaceRacks(const std::vector<std::vector<planning::NodeId>>& racks, double y) {
+void FabricPicture::PlaceNamedHosts(const Racks& racks, double y) {
   const double room = width_ / static_cast<double>(racks.size());
   double widest = 0;
-  size_t fullest = 0;
+  double fullest = 1;
+  size_t hosts = 0;
   for (const std::vector<planning::NodeId>& rack : racks) {
-    fullest = std::max(fullest, rack.size());
+    fullest = std::max(fullest, static_cast<double>(rack.size()));
+    hosts += rack.size();
     for (const planning::NodeId host : rack)
       widest = std::max(widest, WidthFor(topology_.name(host)));
   }
-  few_hosts_ = (widest + 6) * static_cast<double>(fullest) <= room;
-  const double pitch =
-      few_hosts_ ? std::min(widest + 24, room / static_cast<double>(fullest)) : kSquarePitch;
-  const size_t max_across = few_hosts_ ? fullest : static_cast<size_t>((room - 4) / pitch);
-  const size_t down = (fullest + max_across - 1) / std::max<size_t>(max_across, 1);
-  const double top = y + (few_hosts_ ? 80 : 26);
+  const size_t lines = std::ranges::count_if(topology_.links(), [&](const planning::Link& link) {
+    return !topology_.IsSwitch(link.a) || !topology_.IsSwitch(link.b);
+  });
+  few_hosts_ = (widest + 6) * fullest <= room && lines <= hosts + kMaxFurtherLines;
+  if (!few_hosts_) return;
+  const double pitch = std::min(widest + 24, room / fullest);
+  for (size_t column = 0; column < racks.size(); ++column) {
+    double x = room * (static_cast<double>(column) + 0.5) -
+               pitch * (static_cast<double>(racks[column].size()) + 1) / 2;
+    for (const planning::NodeId host : racks[column])
+      boxes_[host] = {x += pitch, y + 80, widest, kBoxHeight, true, host};
+  }
+  height_ = y + 80 + kSquarePitch + kBoxHeight / 2;
+}
+
+void FabricPicture::PlaceSquares(const Racks& racks, const std::vector<planning::NodeId>& leaves,
+                                 double y) {
+  const double room = width_ / static_cast<double>(racks.size());
+  const size_t fullest = std::ranges::max_element(racks, {}, &Racks::value_type::size)->size();
+  const auto max_across = static_cast<size_t>((room - 4) / kSquarePitch);
+  const size_t down = std::max<size_t>((fullest + max_across - 1) / max_across, 1);
+  const double top = y + 26;
   for (size_t column = 0; column < racks.size(); ++column) {
     const std::vector<planning::NodeId>& rack = racks[column];
-    const size_t across = (rack.size() + down - 1) / std::max<size_t>(down, 1);
-    const double left =
-        room * (static_cast<double>(column) + 0.5) - pitch * (static_cast<double>(across) - 1) / 2;
+    const size_t across = (rack.size() + down - 1) / down;
+    const double left = room * (static_cast<double>(column) + 0.5) -
+                        kSquarePitch * (static_cast<double>(across) - 1) / 2;
     for (size_t index = 0; index < rack.size(); ++index) {
+      const planning::NodeId host = rack[index];
       const size_t line = index / across;
-      boxes_[rack[index]] = {left + pitch * static_cast<double>(index % across),
-                             top + kSquarePitch * static_cast<double>(line),
-                             few_hosts_ ? widest : kSquarePitch - 2,
-                             few_hosts_ ? kBoxHeight : kSquarePitch - 2, few_hosts_};
+      const size_t box = boxes_[host].width == 0 ? host : boxes_.size();
+      boxes_.resize(std::max(boxes_.size(), box + 1));
+      boxes_[box] = {left + kSquarePitch * static_cast<double>(index % across),
+                     top + kSquarePitch * static_cast<double>(line),
+                     kSquarePitch - 2,
+                     kSquarePitch - 2,
+                     false,
+                     host};
+      if (leaves.empty()) continue;
+      if (const std::optional<planning::LinkId> link = topology_.FindLink(host, leaves[column]))
+        squares_[*link] = box;
     }
   }
   height_ = top + kSquarePitch * static_cast<double>(down) + kBoxHeight / 2;
@@ -127,8 +167,9 @@ std::string FabricPicture::Frame(std::string_view label, std::string_view lines,
       R"(<svg role="img" aria-label="%s" viewBox="0 0 %.0f %.0f" style="min-width:%.0fpx">)"
       R"(<g fill="none">%s</g>)",
       label, width_, height_, 0.7 * width_, lines);
-  for (planning::NodeId node = 0; node < boxes_.size(); ++node) {
-    const Box& box = boxes_[node];
+  for (size_t index = 0; index < boxes_.size(); ++index) {
+    const Box& box = boxes_[index];
+    const planning::NodeId node = box.node;
     const std::string& name = topology_.name(node);
     const bool relay = relays_.contains(name);
     absl::StrAppendFormat(
@@ -139,9 +180,9 @@ std::string FabricPicture::Frame(std::string_view label, std::string_view lines,
         : topology_.IsSwitch(node) ? "switch"
         : box.named                ? "host"
                                    : "square",
-        Escaped(name), relay ? ", with a relay" : "", looks[node].tip, box.x - box.width / 2,
+        Escaped(name), relay ? ", with a relay" : "", looks[index].tip, box.x - box.width / 2,
         box.y - box.height / 2, box.width, box.height, topology_.IsSwitch(node) ? 5 : 1,
-        looks[node].fill);
+        looks[index].fill);
     if (box.named) {
       absl::StrAppendFormat(
           &svg, R"(<text x="%.0f" y="%.0f">%s</text>)", box.x, box.y + 4,
@@ -155,7 +196,8 @@ std::string FabricPicture::Frame(std::string_view label, std::string_view lines,
 
 std::string FabricPicture::Loads(const std::vector<LinkRates>& rates) const {
   std::vector<Look> looks(boxes_.size());
-  std::vector<double> busiest(boxes_.size(), -1);
+  std::vector<double> fullest(boxes_.size(), -1);
+  const Rate busiest = BusiestRate(rates);
   std::multimap<double, std::string> lines;  // The busiest are drawn last.
   for (planning::LinkId id = 0; id < topology_.links().size(); ++id) {
     const planning::Link& link = topology_.links()[id];
@@ -164,22 +206,32 @@ std::string FabricPicture::Loads(const std::vector<LinkRates>& rates) const {
     const LinkRates& forth = rates[2 * id];
     const LinkRates& back = rates[2 * id + 1];
     const bool up = link.state == planning::LinkState::kUp;
-    const double used = up ? std::max(forth.used, back.used) / link.bookable : 3;
-    const std::string_view colour = up ? LoadColour(used) : kInk;
-    const std::string tip = absl::StrCat(up ? FormatRate(link.bookable) + " bookable"
-                                            : std::string(planning::LinkStateName(link.state)),
-                                         Describe(a, b, forth), Describe(b, a, back));
+    const bool derated = forth.derated_to || back.derated_to;
+    const double used = !up ? 3
+                            : std::max(forth.used / forth.Scale(link, busiest),
+                                       back.used / back.Scale(link, busiest));
+    const std::string_view colour = !up ? kInk : derated ? kUseBands.back().colour : LoadColour(used);
+    const std::string tip =
+        absl::StrCat(!up                      ? std::string(planning::LinkStateName(link.state))
+                     : link.bookable > Rate() ? FormatRate(link.bookable) + " bookable"
+                                              : "Its rate is unknown",
+                     Describe(a, b, forth), Describe(b, a, back));
     if (HasLine(link)) {
       const double thickness = (colour == kIdle ? 1 : 2.5) * (few_hosts_ ? 1 : 0.6);
       const std::string style = absl::StrFormat(R"(stroke="%s" stroke-width="%.1f"%s)", colour,
-                                                thickness, up ? "" : R"( stroke-dasharray="5 5")");
-      lines.emplace(used, Line(link, style, tip));
+                                                thickness,
+                                                !up       ? R"( stroke-dasharray="5 5")"
+                                                : derated ? R"( stroke-dasharray="2 3")"
+                                                          : "");
+      lines.emplace(derated ? 2 : used, Line(link, style, tip));
       continue;
     }
+    const auto square = squares_.find(id);
     for (const planning::NodeId end : {link.a, link.b}) {
-      if (topology_.IsSwitch(end) || used <= busiest[end]) continue;
-      busiest[end] = used;
-      looks[end] = {colour, "\n" + tip};
+      const size_t box = square != squares_.end() ? square->second : end;
+      if (topology_.IsSwitch(end) || used <= fullest[box]) continue;
+      fullest[box] = used;
+      looks[box] = {colour, "\n" + tip};
     }
   }
   std::string all;
@@ -193,8 +245,8 @@ std::string FabricPicture::Hops(const JobTree& tree) const {
   for (const planning::Link& link : topology_.links()) {
     if (HasLine(link)) lines += Line(link, R"(stroke="#eceff2")", "");
   }
-  for (planning::NodeId node = 0; node < boxes_.size(); ++node) {
-    if (!few_hosts_ && !topology_.IsSwitch(node)) looks[node].fill = kIdle;
+  for (size_t box = 0; box < boxes_.size(); ++box) {
+    if (!few_hosts_ && !topology_.IsSwitch(boxes_[box].node)) looks[box].fill = kIdle;
   }
   const std::optional<planning::NodeId> root = topology_.FindNode(tree.vertices.front().node);
   for (const TreeVertex& vertex : tree.vertices) {
@@ -210,6 +262,8 @@ std::string FabricPicture::Hops(const JobTree& tree) const {
         absl::StrFormat(R"(stroke="%s" stroke-width="%.1f")", kTreeColour, few_hosts_ ? 2.5 : 1.2),
         Escaped(absl::StrCat(Label(parent), " → ", Label(vertex))));
   }
+  for (size_t box = topology_.nodes().size(); box < boxes_.size(); ++box)
+    looks[box] = looks[boxes_[box].node];
   return Frame("The hops of one tree", lines, looks);
 }
 

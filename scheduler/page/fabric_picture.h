@@ -1,8 +1,11 @@
 // Draws a fabric as SVG: switches in rows, and under the lowest a rack of hosts for each. A few
-// hosts get names and lines, and many get a small square each, in the colour of their link.
+// hosts get names and lines, and many get a small square under each of their switches, in the colour
+// of that link. So a host on several rails shows on each.
 #pragma once
 
 #include <array>
+#include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -17,7 +20,16 @@ namespace banyan::scheduler {
 struct LinkRates {
   Rate reserved;
   Rate used;
+  std::optional<Rate> derated_to;
+
+  // Returns what they are held against. `busiest` stands in where the link's rate is unknown.
+  Rate Scale(const planning::Link& link, Rate busiest) const {
+    return link.bookable > Rate() ? derated_to.value_or(link.bookable) : busiest;
+  }
 };
+
+// It is above 0.
+Rate BusiestRate(const std::vector<LinkRates>& rates);
 
 // These bands colour the part of a link that is used. Frames fill only 95% of one, and packets'
 // headers the rest.
@@ -44,6 +56,7 @@ class FabricPicture {
     double width = 0;
     double height = 0;
     bool named = false;
+    planning::NodeId node = 0;
   };
   struct Look {
     std::string_view fill = "#fff";
@@ -51,7 +64,12 @@ class FabricPicture {
   };
 
   void PlaceRow(const std::vector<planning::NodeId>& row, double y);
-  void PlaceRacks(const std::vector<std::vector<planning::NodeId>>& racks, double y);
+  using Racks = std::vector<std::vector<planning::NodeId>>;
+
+  // It places nothing, and leaves `few_hosts_` false, where the names have no room.
+  void PlaceNamedHosts(const Racks& racks, double y);
+  // `leaves` has each rack's switch. It is empty where there is no switch.
+  void PlaceSquares(const Racks& racks, const std::vector<planning::NodeId>& leaves, double y);
   // Whether a line is drawn for it.
   bool HasLine(const planning::Link& link) const;
   std::string Line(const planning::Link& link, std::string_view style, std::string_view tip) const;
@@ -60,7 +78,9 @@ class FabricPicture {
 
   const planning::Topology& topology_;
   const std::set<std::string> relays_;
-  std::vector<Box> boxes_;  // It is indexed by node.
+  // The nodes' own boxes come first, by node. Hosts' squares under further switches follow.
+  std::vector<Box> boxes_;
+  std::map<planning::LinkId, size_t> squares_;  // It gives the box that stands for a host's link.
   double width_;
   double height_ = 0;
   bool few_hosts_ = false;

@@ -17,6 +17,7 @@ namespace banyan::scheduler {
 namespace {
 
 constexpr size_t kLinksListed = 6;
+constexpr size_t kNotesListed = 16;
 constexpr size_t kTreesListed = 64;
 
 constexpr std::string_view kStyle = R"(
@@ -55,39 +56,28 @@ std::string Anchor(const PageChoice& choice, std::string_view html) {
 
 std::string Percent(double fraction) { return absl::StrFormat("%.0f%%", 100 * fraction); }
 
-// Without a topology, every node that has a member hangs off one switch.
-planning::Topology StandIn(const proto::Status& status) {
-  planning::Topology topology;
-  const planning::NodeId hub =
-      topology.AddNode("the network", planning::NodeKind::kSwitch).value_or(0);
-  const auto add = [&](const auto& members) {
-    for (const proto::Status::Member& member : members) {
-      if (const auto host = topology.AddNode(member.node(), planning::NodeKind::kHost); host.ok())
-        topology.AddLink({*host, hub, Rate::Gbps(1), Rate::Gbps(1)}).IgnoreError();
-    }
-  };
-  add(status.relays());
-  for (const proto::Status::Job& job : status.jobs()) add(job.members());
-  return topology;
-}
-
 std::vector<LinkRates> RatesSince(const Baseline& baseline, const Overview& overview) {
   std::vector<LinkRates> rates(overview.totals.size());
   const double seconds = absl::ToDoubleSeconds(overview.at - baseline.at);
+  for (size_t link = 0; link < rates.size(); ++link)
+    rates[link].derated_to = overview.totals[link].derated_to;
   if (baseline.totals.size() != rates.size() || seconds <= 0) return rates;
   const auto rate = [&](size_t link, double LinkTotal::* total) {
     const double bytes = overview.totals[link].*total - baseline.totals[link].*total;
     return Rate::BitsPerSecond(8 * std::max(bytes, 0.0) / seconds);
   };
-  for (size_t link = 0; link < rates.size(); ++link)
-    rates[link] = {rate(link, &LinkTotal::reserved_bytes), rate(link, &LinkTotal::carried_bytes)};
+  for (size_t link = 0; link < rates.size(); ++link) {
+    rates[link].reserved = rate(link, &LinkTotal::reserved_bytes);
+    rates[link].used = rate(link, &LinkTotal::carried_bytes);
+  }
   return rates;
 }
 
 std::string BusiestLinks(const planning::Topology& topology, const std::vector<LinkRates>& rates) {
+  const Rate busiest = BusiestRate(rates);
   const auto load = [&](size_t index) {
     return std::max(rates[index].used, rates[index].reserved) /
-           topology.links()[index / 2].bookable;
+           rates[index].Scale(topology.links()[index / 2], busiest);
   };
   std::vector<size_t> order(rates.size());
   std::iota(order.begin(), order.end(), 0);
@@ -98,11 +88,13 @@ std::string BusiestLinks(const planning::Topology& topology, const std::vector<L
   for (const size_t index : order | std::views::take(kLinksListed)) {
     const planning::Link& link = topology.links()[index / 2];
     const auto [from, to] = index % 2 == 0 ? std::pair(link.a, link.b) : std::pair(link.b, link.a);
+    const Rate bookable = rates[index].derated_to.value_or(link.bookable);
     const auto share = [&](Rate rate) {
-      return absl::StrCat(FormatRate(rate), " (", Percent(rate / link.bookable), ")");
+      return bookable > Rate() ? absl::StrCat(FormatRate(rate), " (", Percent(rate / bookable), ")")
+                               : FormatRate(rate);
     };
     rows +=
-        Row({Escaped(topology.name(from) + " → " + topology.name(to)), FormatRate(link.bookable),
+        Row({Escaped(topology.name(from) + " → " + topology.name(to)), bookable > Rate() ? FormatRate(bookable) : "unknown",
              share(rates[index].reserved), share(rates[index].used)});
   }
   return "<table>" + rows + "</table>";
@@ -139,13 +131,12 @@ class Page {
       : overview_(overview),
         status_(overview.status),
         choice_(std::move(choice)),
-        stand_in_(overview.topology ? planning::Topology() : StandIn(status_)),
-        topology_(overview.topology ? *overview.topology : stand_in_) {
+        topology_(overview.topology) {
     if (!overview.jobs.contains(choice_.job) && !overview.jobs.empty())
       choice_.job = overview.jobs.begin()->first;
     std::set<std::string> relays;
     for (const proto::Status::Member& relay : status_.relays()) relays.insert(relay.node());
-    if (topology_.nodes().size() <= FabricPicture::kMaxNodes &&
+    if (!topology_.nodes().empty() && topology_.nodes().size() <= FabricPicture::kMaxNodes &&
         topology_.links().size() <= FabricPicture::kMaxLinks) {
       picture_.emplace(topology_, std::move(relays));
     }
@@ -202,8 +193,8 @@ class Page {
 
   std::string Network(const Baseline& baseline) const {
     std::string html = "<section><h2>Fabric</h2>";
-    if (!overview_.topology)
-      return html + "<p>The scheduler has no topology, so it knows no links.</p></section>\n";
+    if (topology_.nodes().empty())
+      return html + "<p>The scheduler has no topology, and no member has come.</p></section>\n";
     const std::vector<LinkRates> rates = RatesSince(baseline, overview_);
     if (picture_) {
       absl::StrAppend(&html, picture_->Loads(rates),
@@ -213,14 +204,17 @@ class Page {
         absl::StrAppend(&html, R"( <i style="background:)", band.colour, "\"></i>", band.label);
       absl::StrAppend(
           &html, R"( <i style="background:)", kInk,
-          "\"></i>down or drained. A bold outline is a relay. Point at anything for more.</p>");
+          "\"></i>down or drained. A dotted link is derated, and a bold outline is a relay. A link "
+          "of unknown rate is held against the busiest. Point at anything for more.</p>");
     } else {
       html += "<p>It is too large to draw.</p>";
     }
+    for (const std::string& note : status_.network_notes() | std::views::take(kNotesListed))
+      absl::StrAppend(&html, R"(<p class="legend">)", Escaped(note), "</p>");
     return html + BusiestLinks(topology_, rates) + "</section>\n";
   }
 
-  std::string Trees(const std::vector<JobTree>& trees) const {
+  std::string Trees(const std::vector<JobTree>& trees, bool booked) const {
     const size_t shown = std::min(choice_.tree, trees.size() - 1);
     const JobTree& tree = trees[shown];
     std::string html = "<h3>Tree";
@@ -232,18 +226,18 @@ class Page {
     }
     absl::StrAppend(&html, "</h3><p>From ", Escaped(Label(tree.vertices.front())), ", ",
                     Counted(Depth(tree), "hop"), " deep",
-                    overview_.topology ? ", at up to " + FormatRate(tree.rate) : "", ".</p>");
+                    booked ? ", at up to " + FormatRate(tree.rate) : "", ".</p>");
     return picture_ ? html + picture_->Hops(tree) : html;
   }
 
   std::string Job() const {
     const auto found = overview_.jobs.find(choice_.job);
     if (found == overview_.jobs.end()) return "";
-    const auto& [history, trees] = found->second;
+    const auto& [history, trees, booked] = found->second;
     return absl::StrCat("<section><h2>Job ", Escaped(choice_.job), "</h2>",
                         history.samples().empty() ? "<p>No round has ended yet.</p>"
                                                   : "<h3>Round times</h3>" + RoundChart(history),
-                        trees.empty() ? "" : Trees(trees), "</section>\n");
+                        trees.empty() ? "" : Trees(trees, booked), "</section>\n");
   }
 
   std::string Feeds() const {
@@ -264,7 +258,6 @@ class Page {
   const Overview& overview_;
   const proto::Status& status_;
   PageChoice choice_;
-  const planning::Topology stand_in_;
   const planning::Topology& topology_;
   std::optional<FabricPicture> picture_;
 };

@@ -35,7 +35,7 @@ Pair::Pair(const Kind& kind, const std::string& acceptor_token) {
   const auto listen = [&](const std::string& token, Recorder& recorder) {
     auto transport =
         std::make_unique<net::NetworkTransport>(loop, pool, net::ClusterKey(token, tls));
-    CHECK_OK(transport->Listen({"127.0.0.1"}));
+    port = transport->Listen({"127.0.0.1"}).value();
     transport->Observe(recorder);
     if (!kind.rdma) return transport;
     std::unique_ptr<net::RdmaNetwork> cards =
@@ -50,7 +50,7 @@ Pair::Pair(const Kind& kind, const std::string& acceptor_token) {
   dialer = listen("secret", at_dialer);
   acceptor = listen(acceptor_token, at_acceptor);
   target.address =
-      kind.shared_memory ? "127.0.0.1:0" : net::JoinHostPort("localhost", acceptor->port());
+      kind.shared_memory ? "127.0.0.1:0" : net::JoinHostPort("localhost", port);
   if (kind.shared_memory) target.local_name = acceptor->local_name();
   target.flows = kind.flows;
   target.rdma_only = kind.rdma.has_value();

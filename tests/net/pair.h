@@ -58,6 +58,7 @@ struct Pair {
   net::EventLoop loop;
   // It leads to the acceptor in the kind's way alone, so that a fall back to TCP fails.
   net::DialTarget target;
+  uint16_t port = 0;  // This is the acceptor's.
   std::unique_ptr<net::NetworkTransport> dialer;
   std::unique_ptr<net::NetworkTransport> acceptor;
 };

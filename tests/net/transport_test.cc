@@ -139,7 +139,7 @@ TEST_CASE("Lent pages are back by the end of a round, whichever flows they took"
 TEST_CASE("Silent strangers cannot use up a daemon's descriptors or keep members out") {
   Pair pair(Kind{});
   std::deque<Socket> strangers(300);
-  for (Socket& stranger : strangers) REQUIRE(stranger.Connect(pair.acceptor->port()));
+  for (Socket& stranger : strangers) REQUIRE(stranger.Connect(pair.port));
   pair.dialer->Send(pair.Dial(), {{.type = net::FrameType::kCredit}});
   REQUIRE(pair.RunUntil([&] { return !pair.at_acceptor.frames.empty(); }));
   CHECK(pair.acceptor->connections() == 256);

@@ -26,6 +26,7 @@ Cluster::Cluster(uint64_t seed, std::string topology, scheduler::SchedulerOption
     : timeline(seed), topology_file(std::move(topology)), options_(std::move(options)) {
   options_.seed = seed;
   options_.stripe_bytes = 1;
+  options_.discovery = false;  // Its connections have neither routers nor rates.
   if (!topology_file.empty()) {
     options_.reload = [this] { return planning::ParseTopology(topology_file, "simulated.yaml"); };
     options_.topology = options_.reload().value();

@@ -187,24 +187,16 @@ std::string TopologyDraft::Hostlist(const std::vector<NodeId>& nodes) const {
   return SortedHostlist(std::move(names));
 }
 
-// One line for all the nodes that have the same rate to the same nodes above them.
-std::string TopologyDraft::Links() const {
+absl::StatusOr<std::string> TopologyDraft::Links() const {
   const std::vector<size_t> levels = Levels();
-  std::map<std::pair<NodeId, NodeId>, Rate> bundles;
+  Topology topology;
+  for (const Node& node : nodes_)
+    BANYAN_RETURN_IF_ERROR(topology.AddNode(node.name, node.kind).status());
   for (const auto& [a, b, rate] : cables_) {
     if (levels[a] == kUnreached) continue;
-    const bool rising = std::pair(levels[a], a) < std::pair(levels[b], b);
-    bundles[rising ? std::pair(a, b) : std::pair(b, a)] += rate.value_or(Rate());
+    BANYAN_RETURN_IF_ERROR(topology.AddLink({a, b, rate.value_or(Rate()), rate.value_or(Rate())}));
   }
-  std::map<std::pair<NodeId, Rate>, std::vector<NodeId>> above;
-  for (const auto& [ends, rate] : bundles) above[{ends.first, rate}].push_back(ends.second);
-  std::map<std::tuple<size_t, std::vector<NodeId>, Rate>, std::vector<NodeId>> below;
-  for (auto& [key, uppers] : above)
-    below[{levels[key.first], std::move(uppers), key.second}].push_back(key.first);
-  std::string text;
-  for (const auto& [key, lowers] : below)
-    text += LinkLine(Hostlist(lowers), Hostlist(std::get<1>(key)), std::get<2>(key));
-  return text;
+  return LinkLines(topology);
 }
 
 absl::StatusOr<Imported> TopologyDraft::Finish(const ImportOptions& options) && {
@@ -227,9 +219,10 @@ absl::StatusOr<Imported> TopologyDraft::Finish(const ImportOptions& options) && 
   Note(absl::StrCat("the result has ", switches.size(),
                     switches.size() == 1 ? " switch" : " switches", " and ",
                     Counted(hosts.size(), "host"), ", and no relays"));
+  BANYAN_ASSIGN_OR_RETURN(const std::string links, Links());
   return Imported{
       absl::StrCat("switches: ", switches.empty() ? "[]" : YamlList({Hostlist(switches)}),
-                   "\nhosts: ", YamlList({Hostlist(hosts)}), "\nrelays: []\nlinks:\n", Links()),
+                   "\nhosts: ", YamlList({Hostlist(hosts)}), "\nrelays: []\nlinks:\n", links),
       std::move(notes_)};
 }
 

@@ -45,7 +45,7 @@ class TopologyDraft {
   void JoinPieces();
   void FillInRates(const ImportOptions& options);
   void MendNames();
-  std::string Links() const;
+  absl::StatusOr<std::string> Links() const;
   std::string Hostlist(const std::vector<NodeId>& nodes) const;
 
   std::vector<Node> nodes_;

@@ -1,0 +1,101 @@
+#include "net/transport/outflow_meter.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace banyan::net {
+namespace {
+
+// On a longer path, TCP's own start and buffers set the rate as often as a link does.
+constexpr absl::Duration kMaxRoundTrip = absl::Milliseconds(5);
+// Each frame takes the flow with the least backlog, so a limit that all paths share soon fills
+// nearly all flows, where one slow path fills only its own.
+constexpr double kMostFlows = 0.75;
+
+// A flow lags where another has delivered bytes that are younger by this much, and many times as
+// fast. It is above the 40 ms for which Linux delays an acknowledgement.
+constexpr absl::Duration kMinLag = absl::Milliseconds(50);
+constexpr int kTimesSlower = 4;
+constexpr absl::Duration kFirstTerm = absl::Seconds(4);
+constexpr absl::Duration kMaxTerm = absl::Seconds(24);
+
+}  // namespace
+
+void OutflowMeter::Sample(std::span<const std::optional<Reading>> readings,
+                          absl::Duration round_trip, absl::Time now) {
+  flows_.resize(readings.size());
+  outflow_ = {.stalled = outflow_.stalled};
+  waiting_ = false;
+  double in_use = 0;
+  double stuck = 0;
+  bool excused = round_trip > kMaxRoundTrip;
+  for (size_t index = 0; index < readings.size(); ++index) {
+    FlowState& flow = flows_[index];
+    const std::optional<Reading>& reading = readings[index];
+    flow.open = reading.has_value();
+    if (!reading) continue;
+    const bool held = Update(flow, *reading, now);
+    ++outflow_.flows;
+    outflow_.backlog_bytes += reading->backlog;
+    waiting_ |= !flow.unacknowledged.empty();
+    if (flow.avoided) continue;
+    ++in_use;
+    if (flow.wait <= 2 * round_trip) continue;
+    ++stuck;
+    excused |= held;
+  }
+  if (stuck > 0 && stuck >= kMostFlows * in_use && !excused) outflow_.stalled += now - sampled_at_;
+  SetBackLaggards(now);
+  sampled_at_ = now;
+}
+
+bool OutflowMeter::Update(FlowState& flow, const Reading& reading, absl::Time now) {
+  const uint64_t acknowledged = reading.written + kSlackBytes - reading.backlog;
+  const uint64_t fresh = reading.written - std::exchange(flow.written, reading.written);
+  while (!flow.unacknowledged.empty() && flow.unacknowledged.front().written <= acknowledged)
+    NoteDelivery(flow.unacknowledged.Pop().at, now);
+  flow.wait =
+      flow.unacknowledged.empty() ? absl::ZeroDuration() : now - flow.unacknowledged.front().at;
+  if (reading.backlog <= kSlackBytes) {
+    if (fresh > kSlackBytes) NoteDelivery(now, now);
+  } else if (fresh > 0) {
+    flow.unacknowledged.Push({now, reading.written});
+  }
+  return std::exchange(flow.held_by_peer, reading.held_by_peer) != reading.held_by_peer ||
+         !reading.held_by_peer;
+}
+
+void OutflowMeter::NoteDelivery(absl::Time written_at, absl::Time now) {
+  if (written_at <= freshest_) return;
+  freshest_ = written_at;
+  freshest_took_ = now - written_at;
+}
+
+void OutflowMeter::SetBackLaggards(absl::Time now) {
+  const auto is_set_back = [&](const FlowState& flow) { return now < flow.set_back_until; };
+  auto count = static_cast<double>(std::ranges::count_if(flows_, is_set_back));
+  absl::Duration shortest_wait = absl::InfiniteDuration();
+  for (FlowState& flow : flows_) {
+    if (!flow.open) continue;
+    const bool lags = flow.wait > absl::ZeroDuration() && freshest_ - (now - flow.wait) >= kMinLag &&
+                      flow.wait > kTimesSlower * freshest_took_;
+    if (lags && !is_set_back(flow) && count + 1 <= kMostFlows * outflow_.flows) {
+      const bool relapse = now < flow.set_back_until + kMaxTerm;
+      flow.term = relapse ? std::min(4 * flow.term, kMaxTerm) : kFirstTerm;
+      flow.set_back_until = now + flow.term;
+      flow.lag = absl::ZeroDuration();
+      ++count;
+    }
+    if (is_set_back(flow)) {
+      flow.lag = std::max(flow.lag, flow.wait);
+    } else {
+      shortest_wait = std::min(shortest_wait, flow.wait);
+    }
+  }
+  for (FlowState& flow : flows_) {
+    flow.avoided = flow.open && is_set_back(flow) && shortest_wait < flow.lag;
+    outflow_.avoided_flows += flow.avoided ? 1 : 0;
+  }
+}
+
+}  // namespace banyan::net

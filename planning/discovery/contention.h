@@ -1,0 +1,47 @@
+// Finds racks where hops cannot be seen, as on a bridged fabric or an overlay. All hosts send at
+// once, mostly to what seem to be other racks. A burst that still gets a host's whole rate has
+// probably stayed in its rack, and one that is slowed has not. A fabric whose uplinks slow nobody
+// shows no racks, and a plan has no need of them there.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "planning/discovery/clustering.h"
+#include "planning/discovery/pairing.h"
+#include "planning/discovery/probes.h"
+
+namespace banyan::planning {
+
+class ContentionPhase final : public ProbePhase {
+ public:
+  ContentionPhase(size_t hosts, uint64_t seed) : hosts_(hosts), order_(seed) {}
+
+  std::optional<ProbeStep> Next() override;
+  void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes) override;
+
+  FabricShape Shape() const;
+  // Nearly the best rate of any burst.
+  Rate top_rate() const;
+
+ private:
+  struct Sample {
+    Probe probe;
+    Rate rate;
+  };
+
+  // Those of the first step, which has one burst, say nothing of racks.
+  std::vector<Vote> Votes() const;
+  // It adds the bursts that may well stay within a rack.
+  void AddNearPairs(const Clustering& racks, Pairing& pairing);
+  static bool IsOpen(const Clustering& racks, uint32_t rack, uint32_t other);
+
+  size_t hosts_;
+  SeededOrder order_;
+  Rate alone_;
+  std::vector<Sample> samples_;
+  int steps_ = 0;
+  bool hopeless_ = false;  // The processors are the limit, or the bursts fail.
+};
+
+}  // namespace banyan::planning

@@ -1,0 +1,91 @@
+// What a discovery asks of its hosts, and what it concludes. Hosts are numbered in the order of
+// their names, since neighbours in that order often share a rack.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "base/units.h"
+
+namespace banyan::planning {
+
+struct Probe {
+  uint32_t from = 0;
+  uint32_t to = 0;
+};
+
+// A host starts at most this many traces in one step, and is the target of as many.
+inline constexpr uint32_t kTracesInStep = 8;
+
+// Probes that run at the same time. A host sends one burst at most, and receives one.
+struct ProbeStep {
+  enum class Kind { kTrace, kBurst };
+
+  Kind kind = Kind::kTrace;
+  std::vector<Probe> probes;
+  // Only bursts have the rest.
+  uint32_t flows = 1;
+  absl::Duration duration;
+  // Bursts that are all sized for one rate share a link evenly. With 0, each finds its own.
+  Rate expected;
+};
+
+// A probe that has failed has neither routers nor a rate.
+struct ProbeOutcome {
+  std::optional<uint32_t> routers;
+  std::string second_router;
+  Rate rate;
+  bool busy = false;  // The hosts' processors may have been the limit.
+};
+
+// One part of a discovery, as a series of steps.
+class ProbePhase {
+ public:
+  virtual ~ProbePhase() = default;
+  // It gives nothing once the phase is over.
+  virtual std::optional<ProbeStep> Next() = 0;
+  // There is one outcome for each probe of the step that Next gave last.
+  virtual void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes) = 0;
+};
+
+// Hosts stand in racks, and racks in pods. Both are numbered in the order of their first hosts.
+struct FabricShape {
+  enum class Evidence {
+    kNone,        // Nothing has told any hosts apart, so all count as one rack.
+    kHopCounts,   // Routers lie between the racks.
+    kContention,  // Hosts slow each other when they send to other racks.
+  };
+
+  static FabricShape Flat(size_t hosts) { return {.rack_of = std::vector<uint32_t>(hosts)}; }
+
+  Evidence evidence = Evidence::kNone;
+  std::vector<uint32_t> rack_of;       // It is indexed by host.
+  std::vector<uint32_t> pod_of = {0};  // It is indexed by rack.
+  uint32_t paths = 0;  // So many routers have answered from above one rack. It may be 0.
+};
+
+struct FoundRate {
+  Rate rate;
+  // If it is false, no burst has filled the link, and its rate is assumed: a card's own speed, or
+  // for an uplink the sum of all below it.
+  bool measured = false;
+};
+
+struct FoundRates {
+  std::vector<FoundRate> hosts;
+  // These two are the sums of a rack's or a pod's uplinks.
+  std::vector<FoundRate> racks;
+  std::vector<FoundRate> pods;
+};
+
+struct Findings {
+  FabricShape shape;
+  FoundRates rates;
+  bool exact = false;  // The rates are good enough to pace jobs by.
+};
+
+}  // namespace banyan::planning

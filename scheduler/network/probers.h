@@ -1,0 +1,61 @@
+// Has members carry out probes, one step at a time, and gathers their answers. Probes go only from
+// members to members.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "planning/discovery/probes.h"
+#include "scheduler/fabric/fabric.h"
+#include "scheduler/peer.h"
+
+namespace banyan::scheduler {
+
+class Probers {
+ public:
+  using Done = std::function<void(std::vector<planning::ProbeOutcome>, absl::Time now)>;
+
+  // All that it refers to outlives it.
+  Probers(SchedulerOutlet& outlet, const Fabric& fabric, const MembersByNode& members)
+      : outlet_(outlet), fabric_(fabric), members_(members) {}
+
+  bool busy() const { return done_ != nullptr; }
+  // No round may start meanwhile, since the two would slow each other.
+  bool holds_rounds() const { return busy() && holds_rounds_; }
+  // It is null where the node has no member.
+  PeerPtr At(std::string_view node) const;
+
+  // It must not be busy. The step's hosts are positions in `nodes`. `done` runs in a later Poll,
+  // once all have answered or have had time to.
+  void Start(const planning::ProbeStep& step, std::span<const std::string> nodes, bool holds_rounds,
+             Done done, absl::Time now);
+  void OnAnswer(const Peer& from, const proto::Probed& answer);
+  // Whether Poll would start the bursts, or end the step.
+  bool due(absl::Time now) const;
+  absl::Time deadline() const { return busy() ? deadline_ : absl::InfiniteFuture(); }
+  void Poll(absl::Time now);
+
+ private:
+  struct Awaited {
+    PeerPtr peer;
+    std::vector<size_t> probes;  // These are positions in the step.
+    bool ready = false;
+  };
+
+  SchedulerOutlet& outlet_;
+  const Fabric& fabric_;
+  const MembersByNode& members_;
+  uint64_t ticket_ = 0;
+  bool holds_rounds_ = false;
+  Done done_;
+  absl::Time deadline_;
+  std::optional<absl::Duration> unstarted_;  // This is the length of bursts that wait to go.
+  std::map<MemberId, Awaited> awaited_;
+  std::vector<planning::ProbeOutcome> outcomes_;
+};
+
+}  // namespace banyan::scheduler

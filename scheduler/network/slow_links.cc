@@ -1,0 +1,85 @@
+#include "scheduler/network/slow_links.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace banyan::scheduler {
+namespace {
+
+// A link counts as full above this part of its capacity. One that is derated has been measured, so
+// less must be missing.
+constexpr double kFull = 0.8;
+constexpr double kFullWhenDerated = 0.9;
+// A hop has crossed a link freely if it put at least the first part of the stalled hop's bytes on
+// it, and stalled for less than the second part of its time.
+constexpr double kComparable = 0.5;
+constexpr double kHardlyStalled = 0.25;
+
+struct Crossing {
+  size_t hop;
+  double bytes;
+};
+using Crossings = std::map<planning::ResourceId, std::vector<Crossing>>;
+
+Rate RateOver(const std::vector<Crossing>& crossings, absl::Duration time) {
+  double bytes = 0;
+  for (const Crossing& each : crossings) bytes += each.bytes;
+  return Rate::OfPayload(bytes, time);
+}
+
+// It gives none where the hop's stall needs no explaining.
+std::vector<planning::ResourceId> SuspectsOf(const planning::Network& network,
+                                             std::span<const HopTraffic> hops, const HopTraffic& hop,
+                                             const Crossings& crossings) {
+  std::vector<planning::ResourceId> suspects;
+  for (const auto [link, copies] : network.PathBetween(hop.from, hop.to)) {
+    const std::vector<Crossing>& others = crossings.at(link);
+    const double full = network.IsDerated(link) ? kFullWhenDerated : kFull;
+    if (RateOver(others, hop.stalled) >= network.capacities()[link] * full) return {};
+    const auto is_free = [&](const Crossing& other) {
+      return other.bytes >= hop.bytes * copies * kComparable &&
+             hops[other.hop].stalled < hop.stalled * kHardlyStalled;
+    };
+    if (std::ranges::none_of(others, is_free)) suspects.push_back(link);
+  }
+  return suspects;
+}
+
+}  // namespace
+
+std::vector<SlowLink> FindSlowLinks(const planning::Network& network,
+                                    std::span<const HopTraffic> hops) {
+  Crossings crossings;
+  for (size_t index = 0; index < hops.size(); ++index) {
+    for (const auto [link, copies] : network.PathBetween(hops[index].from, hops[index].to))
+      crossings[link].push_back({index, hops[index].bytes * copies});
+  }
+  std::map<planning::ResourceId, std::set<size_t>> explains;
+  for (size_t index = 0; index < hops.size(); ++index) {
+    // A hop that delivers nothing at all is broken, and its job regroups.
+    if (hops[index].stalled < kMinStall || hops[index].bytes <= 0) continue;
+    for (const planning::ResourceId link : SuspectsOf(network, hops, hops[index], crossings))
+      explains[link].insert(index);
+  }
+  std::vector<SlowLink> slow;
+  while (!explains.empty()) {
+    const std::set<size_t> explained =
+        std::ranges::max_element(explains, {}, [](const auto& each) {
+          return each.second.size();
+        })->second;
+    const size_t longest =
+        std::ranges::max(explained, {}, [&](size_t index) { return hops[index].stalled; });
+    const size_t suspects = std::ranges::count(
+        explains, explained, &std::pair<const planning::ResourceId, std::set<size_t>>::second);
+    for (auto& [link, stalled] : explains) {
+      if (stalled == explained)
+        slow.push_back({link, RateOver(crossings.at(link), hops[longest].stalled), longest, suspects});
+      std::erase_if(stalled, [&](size_t index) { return explained.contains(index); });
+    }
+    std::erase_if(explains, [](const auto& each) { return each.second.empty(); });
+  }
+  return slow;
+}
+
+}  // namespace banyan::scheduler

@@ -1,0 +1,39 @@
+// Finds the links that deliver less than may be booked on them, from how long hops have waited for
+// the network. It is a pure function.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "planning/planner/network.h"
+
+namespace banyan::scheduler {
+
+// All that one node has sent to another in some stretch of time.
+struct HopTraffic {
+  std::string from;
+  std::string to;
+  double bytes = 0;
+  absl::Duration stalled;  // For so long it waited for the network, and not for a process.
+};
+
+// A shorter stall may be one lost packet, for which TCP waits 200 ms.
+inline constexpr absl::Duration kMinStall = absl::Milliseconds(300);
+
+struct SlowLink {
+  planning::ResourceId link = 0;
+  Rate delivered;
+  size_t hop = 0;  // This hop has stalled on it. It is a position in the list.
+  // So many links, this one included, would explain the same hops equally well.
+  size_t suspects = 1;
+};
+
+// A hop that stalls is in order if some link on its way was full. Otherwise the blame falls on the
+// links that most such hops share, and that no other hop has crossed freely. A link's rate is all
+// that it carried, over the time of the stall, so any error is in the link's favour.
+std::vector<SlowLink> FindSlowLinks(const planning::Network& network,
+                                    std::span<const HopTraffic> hops);
+
+}  // namespace banyan::scheduler

@@ -1,0 +1,221 @@
+#include "scheduler/network/steering.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+
+namespace banyan::scheduler {
+namespace {
+
+// Members answer one ping at about the same time.
+constexpr absl::Duration kTimeForReports = absl::Milliseconds(100);
+// Stalls that have not added up to enough within this time are forgotten.
+constexpr absl::Duration kMaxWindow = absl::Seconds(10);
+// Two findings within this time derate a link.
+constexpr absl::Duration kWarningLasts = absl::Seconds(30);
+constexpr double kLeastPart = 0.001;
+
+constexpr absl::Duration kProbeTime = absl::Milliseconds(60);
+constexpr uint32_t kFlowsOverSeveralPaths = 8;
+constexpr absl::Duration kProbePeriod = absl::Seconds(4);  // This is for one link,
+constexpr absl::Duration kProbeGap = absl::Seconds(2);     // and this for all together.
+// A probe waits this long for the rounds on its path to pause, and then goes beside them.
+constexpr absl::Duration kProbePatience = absl::Seconds(15);
+// A link has recovered where a burst gets this part of what its path should give.
+constexpr double kRecovered = 0.85;
+constexpr double kWorthRaising = 1.3;
+constexpr double kLeastTrust = 0.5;
+// A link that relapses stays derated for a term that doubles, up to the second of these.
+constexpr absl::Duration kFirstBackoff = absl::Seconds(6);
+constexpr absl::Duration kMaxBackoff = absl::Seconds(20);
+// Where no burst can tell, a link is simply tried again after this time.
+constexpr absl::Duration kMaxUnconfirmed = absl::Seconds(60);
+constexpr absl::Duration kMemory = absl::Minutes(2);
+
+}  // namespace
+
+void Steering::OnReport(const Peer& peer, const proto::Report& report,
+                        const std::vector<proto::Report::Outflow>& outflows, absl::Time now) {
+  if (!setup_.enabled || setup_.fabric.network() == nullptr) return;
+  if (now - window_began_at_ > kMaxWindow && judge_at_ == absl::InfiniteFuture()) {
+    window_ = {};
+    window_began_at_ = now;
+  }
+  window_began_at_ = std::min(window_began_at_, now);
+  window_.Add(peer, report, outflows);
+  if (window_.longest_stall() >= kMinStall) judge_at_ = std::min(judge_at_, now + kTimeForReports);
+}
+
+absl::Time Steering::Poll(absl::Time now) {
+  if (now >= judge_at_) Judge(now);
+  for (auto known = cases_.begin(); known != cases_.end();) {
+    const std::optional<planning::ResourceId> link = DeratedLink(known->first);
+    const absl::Duration age = now - known->second.slow_at;
+    if (link && age > kMaxUnconfirmed) Restore(known->first, *link, "is tried again");
+    known = !link && age > kMemory ? cases_.erase(known) : std::next(known);
+  }
+  if (now >= next_probe_at_ && !setup_.probers.busy()) ProbeNext(now);
+  return judge_at_;
+}
+
+std::optional<planning::ResourceId> Steering::DeratedLink(const Ends& ends) const {
+  const planning::Network& network = *setup_.fabric.network();
+  const std::optional<planning::ResourceId> link = network.LinkResource(ends.first, ends.second);
+  return link && network.IsDerated(*link) ? link : std::nullopt;
+}
+
+void Steering::Judge(absl::Time now) {
+  std::vector<HopTraffic> hops = std::exchange(window_, {}).Hops(setup_.members);
+  window_began_at_ = judge_at_ = absl::InfiniteFuture();
+  std::erase_if(hops, [&](const HopTraffic& hop) { return !setup_.fabric.KnowsRatesAt(hop.from); });
+  std::erase_if(warned_, [&](const auto& each) { return now - each.second > kWarningLasts; });
+  const planning::Network& network = *setup_.fabric.network();
+  const planning::Topology& topology = network.topology();
+  for (const SlowLink& slow : FindSlowLinks(network, hops)) {
+    const Ends ends(topology.name(network.From(slow.link)), topology.name(network.To(slow.link)));
+    if (warned_.erase(ends) > 0) {
+      Derate(ends, slow, hops[slow.hop], now);
+    } else {
+      warned_[ends] = now;
+    }
+  }
+}
+
+void Steering::Derate(const Ends& ends, const SlowLink& slow, const HopTraffic& hop,
+                      absl::Time now) {
+  const planning::Network& network = *setup_.fabric.network();
+  const Rate nominal = network.LinkOf(slow.link).bookable;
+  const Rate limit = std::max(slow.delivered, nominal * kLeastPart);
+  const bool fresh = !network.IsDerated(slow.link);
+  const auto [entry, added] = cases_.try_emplace(ends);
+  Case& known = entry->second;
+  if (!added && fresh) known.backoff = std::clamp(2 * known.backoff, kFirstBackoff, kMaxBackoff);
+  if (known.believed && now - known.believed->first < kWarningLasts)
+    known.trust = std::clamp(limit / known.believed->second, kLeastTrust, 1.0);
+  known.believed.reset();
+  known.hop = {hop.from, hop.to};
+  known.suspects = slow.suspects;
+  known.slow_at = now;
+  known.probe_at = now + (slow.suspects > 1 ? absl::ZeroDuration() : kProbePeriod);
+  known.restore_after = now + known.backoff;
+  setup_.fabric.Derate(slow.link, limit);
+  if (fresh) {
+    setup_.log(absl::StrCat("warning: ", Printable(network.Describe(slow.link)), " delivers ",
+                            FormatRate(limit), " of its ", FormatRate(nominal), ", and is derated"));
+  }
+}
+
+void Steering::Restore(const Ends& ends, planning::ResourceId link, std::string_view why) {
+  warned_.erase(ends);
+  setup_.fabric.Derate(link, planning::kUnlimited);
+  setup_.log(absl::StrCat(Printable(setup_.fabric.network()->Describe(link)), " ", why));
+}
+
+std::optional<Steering::Ends> Steering::ProbeEnds(planning::ResourceId link,
+                                                  const Case& known) const {
+  const planning::Network& network = *setup_.fabric.network();
+  const planning::Topology& topology = network.topology();
+  // These are the end itself, the hosts that hang off it, and then the hop's own end.
+  const auto near = [&](planning::NodeId end, const std::string& of_hop) {
+    std::vector<std::string> nodes = {topology.name(end)};
+    for (const planning::Arc& arc : network.Arcs(end)) {
+      if (nodes.size() < 3 && !topology.IsSwitch(arc.to) &&
+          setup_.members.contains(topology.name(arc.to)))
+        nodes.push_back(topology.name(arc.to));
+    }
+    nodes.push_back(of_hop);
+    std::erase_if(nodes, [&](const std::string& node) { return !setup_.members.contains(node); });
+    return nodes;
+  };
+  for (const std::string& from : near(network.From(link), known.hop.first)) {
+    for (const std::string& to : near(network.To(link), known.hop.second)) {
+      if (std::ranges::count(network.PathBetween(from, to), link, &planning::Use::resource) > 0)
+        return Ends(from, to);
+    }
+  }
+  return std::nullopt;
+}
+
+void Steering::ProbeNext(absl::Time now) {
+  Case* due = nullptr;
+  planning::ResourceId due_link = 0;
+  for (auto& [ends, known] : cases_) {
+    if (known.probe_at > now || (due != nullptr && due->probe_at <= known.probe_at)) continue;
+    if (const std::optional<planning::ResourceId> link = DeratedLink(ends)) {
+      due = &known;
+      due_link = *link;
+    }
+  }
+  if (due == nullptr) return;
+  const std::optional<Ends> ends = ProbeEnds(due_link, *due);
+  if (!ends) {
+    due->probe_at = now + kProbePeriod;
+    return;
+  }
+  const planning::Usage path = setup_.fabric.network()->PathBetween(ends->first, ends->second);
+  const bool quiet = !setup_.fabric.IsBooked(path);
+  if (!quiet && now < std::max(due->probe_at, next_probe_at_) + kProbePatience) return;
+  due->probe_at = now + kProbePeriod;
+  next_probe_at_ = now + kProbeGap;
+  const bool splits = std::ranges::min(path, {}, &planning::Use::copies).copies < 1;
+  setup_.probers.Start(
+      {.kind = planning::ProbeStep::Kind::kBurst,
+       .probes = {{0, 1}},
+       .flows = splits ? kFlowsOverSeveralPaths : 1,
+       .duration = kProbeTime},
+      std::array{ends->first, ends->second}, quiet && setup_.fabric.IsPlanned(path),
+      [this, ends = *ends, quiet](std::vector<planning::ProbeOutcome> outcomes, absl::Time then) {
+        outcomes.front().busy |= !quiet;
+        OnProbed(ends, outcomes.front(), then);
+      },
+      now);
+}
+
+// A burst shows that every link on its path can carry at least its share of it.
+void Steering::OnProbed(const Ends& path, const planning::ProbeOutcome& outcome, absl::Time now) {
+  const planning::Network& network = *setup_.fabric.network();
+  const planning::Topology& topology = network.topology();
+  const planning::Usage links = network.PathBetween(path.first, path.second);
+  Rate healthy = planning::kUnlimited;
+  for (const auto [link, copies] : links)
+    healthy = std::min(healthy, network.LinkOf(link).bookable / copies);
+  for (const auto [link, copies] : links) {
+    const Ends ends(topology.name(network.From(link)), topology.name(network.To(link)));
+    const auto entry = cases_.find(ends);
+    const Rate limit = network.capacities()[link];
+    // A path that is no faster than the link's new rate says nothing of the link.
+    if (entry == cases_.end() || !network.IsDerated(link) || healthy * copies <= limit) continue;
+    Case& known = entry->second;
+    const Rate carried = outcome.rate * copies;
+    if (outcome.rate >= healthy * kRecovered) {
+      if (now < known.restore_after) continue;
+      known.believed = {now, carried};
+      Restore(ends, link, "has recovered");
+      continue;
+    }
+    if (!outcome.busy) known.slow_at = now;
+    if (carried * known.trust < limit * kWorthRaising) continue;
+    known.believed = {now, carried};
+    setup_.fabric.Derate(link, carried * known.trust);
+  }
+}
+
+std::vector<std::string> Steering::Notes() const {
+  std::vector<std::string> notes;
+  for (const auto& [ends, known] : cases_) {
+    const std::optional<planning::ResourceId> link = DeratedLink(ends);
+    if (!link) continue;
+    const planning::Network& network = *setup_.fabric.network();
+    notes.push_back(absl::StrCat(
+        network.Describe(*link), " is derated from ", FormatRate(network.LinkOf(*link).bookable),
+        " to ", FormatRate(network.capacities()[*link]),
+        known.suspects > 1
+            ? absl::StrCat(", as one of ", known.suspects, " links that the same slow hops cross")
+            : ""));
+  }
+  return notes;
+}
+
+}  // namespace banyan::scheduler

@@ -1,0 +1,75 @@
+// Derates the links that deliver less than they are booked for, and takes them back when they
+// recover. The rounds' own stalls show the first. Plans then leave the link, or stay within its new
+// rate, so only a probe can show the second: a derated link gets a short burst every few seconds.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "scheduler/network/probers.h"
+#include "scheduler/network/stall_window.h"
+
+namespace banyan::scheduler {
+
+class Steering {
+ public:
+  struct Setup {
+    // These three outlive it.
+    Fabric& fabric;
+    Probers& probers;
+    const MembersByNode& members;
+    bool enabled = true;
+    std::function<void(std::string_view)> log;
+  };
+
+  explicit Steering(Setup setup) : setup_(std::move(setup)) {}
+
+  // The arguments are as in StallWindow::Add.
+  void OnReport(const Peer& peer, const proto::Report& report,
+                const std::vector<proto::Report::Outflow>& outflows, absl::Time now);
+  // Returns when to call again. The scheduler's own pings make it run often enough for its probes.
+  absl::Time Poll(absl::Time now);
+
+  // There is one sentence for each derated link.
+  std::vector<std::string> Notes() const;
+
+ private:
+  // A direction of a link is kept by its ends' names, which outlast a new topology.
+  using Ends = std::pair<std::string, std::string>;
+  // It is kept for a while after the link has been restored, so that a relapse is known for one.
+  struct Case {
+    Ends hop;  // This hop has stalled on the link.
+    size_t suspects = 1;
+    absl::Time slow_at;  // It was last shown to be slow then.
+    absl::Time probe_at;
+    absl::Time restore_after;
+    absl::Duration backoff;
+    // Beside others' steady traffic, a short burst gets more than a round does. This is how much.
+    double trust = 1;
+    std::optional<std::pair<absl::Time, Rate>> believed;  // The last burst that has raised it.
+  };
+
+  std::optional<planning::ResourceId> DeratedLink(const Ends& ends) const;
+  void Judge(absl::Time now);
+  void Derate(const Ends& ends, const SlowLink& slow, const HopTraffic& hop, absl::Time now);
+  void Restore(const Ends& ends, planning::ResourceId link, std::string_view why);
+  // Returns the two members' nodes between which a burst crosses the link, and little else.
+  std::optional<Ends> ProbeEnds(planning::ResourceId link, const Case& known) const;
+  void ProbeNext(absl::Time now);
+  void OnProbed(const Ends& path, const planning::ProbeOutcome& outcome, absl::Time now);
+
+  const Setup setup_;
+  StallWindow window_;
+  absl::Time window_began_at_ = absl::InfiniteFuture();
+  absl::Time judge_at_ = absl::InfiniteFuture();
+  // These links were found slow in one window, at these times. A second finding derates them.
+  std::map<Ends, absl::Time> warned_;
+  std::map<Ends, Case> cases_;
+  absl::Time next_probe_at_ = absl::InfinitePast();
+};
+
+}  // namespace banyan::scheduler

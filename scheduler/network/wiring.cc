@@ -1,0 +1,87 @@
+#include "scheduler/network/wiring.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "net/io/address.h"
+#include "planning/topology/hostlist.h"
+#include "planning/topology/tiers.h"
+
+namespace banyan::scheduler {
+namespace {
+
+bool SharesSubnet(const proto::DataAddress::Card& card, const std::string& node,
+                  const MembersByNode& members) {
+  const auto found = members.find(node);
+  if (found == members.end() || card.prefix_bits() == 0) return false;
+  const proto::DataAddress& address = found->second.front()->registration.address();
+  return std::ranges::any_of(address.tcp_cards(), [&](const proto::DataAddress::Card& other) {
+    return net::InRange(card.ip(), other.ip(), card.prefix_bits());
+  });
+}
+
+// Among equals, the card that reaches the scheduler goes first, as the likeliest to be for
+// management alone.
+void KeepFastest(std::vector<WiredCard>& cards, size_t count, const std::string& own_ip) {
+  const auto worth = [&](const WiredCard& each) {
+    return std::tuple(!each.leads_to.empty(), each.card.speed_bps(), each.card.ip() != own_ip);
+  };
+  while (cards.size() > count) cards.erase(std::ranges::min_element(cards, {}, worth));
+}
+
+std::vector<WiredCard> Wire(const proto::DataAddress& address, std::vector<std::string> neighbours,
+                            const MembersByNode& members) {
+  const size_t links = neighbours.size();
+  if (address.tcp_cards_size() < 2 || (address.tcp_cards_offered() && links < 2)) return {};
+  std::vector<WiredCard> cards;
+  for (const proto::DataAddress::Card& card : address.tcp_cards()) cards.push_back({card});
+  if (links < 2) return cards;
+  for (WiredCard& each : cards) {
+    const auto is_near = [&](const std::string& node) {
+      return SharesSubnet(each.card, node, members);
+    };
+    if (std::ranges::count_if(neighbours, is_near) != 1) continue;
+    const auto near = std::ranges::find_if(neighbours, is_near);
+    each.leads_to = *near;
+    neighbours.erase(near);
+  }
+  if (address.tcp_cards_offered()) KeepFastest(cards, links, address.host());
+  if (cards.size() != links) return cards;
+  auto next = neighbours.begin();
+  for (WiredCard& each : cards) {
+    if (each.leads_to.empty()) each.leads_to = *next++;
+  }
+  return cards;
+}
+
+}  // namespace
+
+std::vector<std::string> WireCards(const planning::Topology* file, const MembersByNode& members) {
+  const planning::Neighbours neighbours =
+      file != nullptr ? planning::NeighboursIn(*file) : planning::Neighbours();
+  std::vector<std::string> short_of_cards;
+  for (const auto& [node, peers] : members) {
+    std::vector<std::string> names;
+    const std::optional<planning::NodeId> id = file != nullptr ? file->FindNode(node) : std::nullopt;
+    if (id && !file->IsSwitch(*id)) {
+      for (const planning::NodeId other : neighbours[*id]) names.push_back(file->name(other));
+    }
+    bool lacking = false;
+    for (const PeerPtr& peer : peers) {
+      const proto::DataAddress& address = peer->registration.address();
+      peer->cards = Wire(address, names, members);
+      lacking |= !address.host_only() && address.cards().empty() &&
+                 std::max<size_t>(peer->cards.size(), 1) < names.size();
+    }
+    if (lacking) short_of_cards.push_back(node);
+  }
+  if (short_of_cards.empty()) return {};
+  std::ranges::sort(short_of_cards, planning::InHostlistOrder);
+  return {absl::StrCat("TCP has fewer cards on ",
+                       Quoted(planning::CompressHostlist(short_of_cards)),
+                       " than the topology file has links; --interface A,B,... names them all")};
+}
+
+}  // namespace banyan::scheduler
