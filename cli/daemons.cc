@@ -46,8 +46,8 @@ absl::StatusOr<scheduler::SchedulerOptions> ReadSchedulerOptions(const Scheduler
     return Invalid("--peer-timeout must lie between 0.1 and 86400 seconds");
   }
   scheduler::SchedulerOptions options{.pacing = !flags.no_pacing,
-.discovery = !flags.no_discovery,
-.steering = !flags.no_steering,
+                                      .discovery = !flags.no_discovery,
+                                      .steering = !flags.no_steering,
                                       .peer_timeout = absl::Seconds(flags.peer_timeout_seconds),
                                       .seed = std::random_device()()};
   if (!flags.quiet) options.log = Log;

@@ -13,8 +13,8 @@
 #include "base/text.h"
 #include "cli/local_cluster.h"
 #include "lab/network/lab.h"
-#include "planning/topology/hostlist.h"
 #include "lab/network/traffic.h"
+#include "planning/topology/hostlist.h"
 
 namespace banyan::cli {
 namespace {
@@ -93,13 +93,16 @@ std::string CountersAsText(const planning::Topology& topology,
 }  // namespace
 
 absl::Status RunLabJob(const LabRunFlags& flags, const std::vector<std::string>& command) {
-  BANYAN_ASSIGN_OR_RETURN(const lab::LabPlan plan, lab::LabPlan::Load(flags.job.topology, flags.bridged));
+  BANYAN_ASSIGN_OR_RETURN(const lab::LabPlan plan,
+                          lab::LabPlan::Load(flags.job.topology, flags.bridged));
   BANYAN_ASSIGN_OR_RETURN(const LocalJob job, PlaceJob(flags, command, plan.topology));
-  return WithCluster(plan, flags.hide_topology, [&](LocalCluster& cluster) { return cluster.Run(job); });
+  return WithCluster(plan, flags.hide_topology,
+                     [&](LocalCluster& cluster) { return cluster.Run(job); });
 }
 
 absl::Status RunLabShell(const LabRunFlags& flags, std::vector<std::string> command) {
-  BANYAN_ASSIGN_OR_RETURN(const lab::LabPlan plan, lab::LabPlan::Load(flags.job.topology, flags.bridged));
+  BANYAN_ASSIGN_OR_RETURN(const lab::LabPlan plan,
+                          lab::LabPlan::Load(flags.job.topology, flags.bridged));
   // Inside the lab, neither this id nor this process group can be seen.
   const pid_t pid = getpid();
   const bool interactive = command.empty();

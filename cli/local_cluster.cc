@@ -124,7 +124,8 @@ absl::Status LocalCluster::Start(const std::vector<std::string>& relays) {
   BANYAN_RETURN_IF_ERROR(StartScheduler());
   if (lab_ != nullptr) variables_["GLOO_SOCKET_IFNAME"] = lab::kDataInterface;
   for (const std::string& node : relays) {
-    BANYAN_RETURN_IF_ERROR(StartIn(node, "relay " + node, DaemonCommand({"relay", "--node=" + node}), variables_));
+    BANYAN_RETURN_IF_ERROR(
+        StartIn(node, "relay " + node, DaemonCommand({"relay", "--node=" + node}), variables_));
   }
   // It waits for the relays, so that the first plan has them all.
   const auto registered = [&] {
@@ -140,8 +141,8 @@ absl::Status LocalCluster::Run(const LocalJob& job) {
   variables_["BANYAN_SHARDS"] = absl::StrCat(job.shard_hosts.size());
   const size_t first_shard = supervisor_.children().size();
   for (const std::string& node : job.shard_hosts) {
-    BANYAN_RETURN_IF_ERROR(
-        StartIn(node, "the shard on " + node, DaemonCommand({"server", "--node=" + node}), variables_));
+    BANYAN_RETURN_IF_ERROR(StartIn(node, "the shard on " + node,
+                                   DaemonCommand({"server", "--node=" + node}), variables_));
   }
   spare_workers_ = job.spare_workers;
   BANYAN_RETURN_IF_ERROR(StartWorkers(job));
@@ -230,8 +231,10 @@ absl::Status LocalCluster::StartScheduler() {
     Log("the page's password is " +
         net::ViewerKey(net::ClusterKey(absl::StripAsciiWhitespace(variables_["BANYAN_TOKEN"]))));
   }
-  BANYAN_RETURN_IF_ERROR(
-      supervisor_.Start("the scheduler", DaemonCommand(std::move(arguments)), variables_, {.shared_descriptor = pipe[1]}).status());
+  BANYAN_RETURN_IF_ERROR(supervisor_
+                             .Start("the scheduler", DaemonCommand(std::move(arguments)),
+                                    variables_, {.shared_descriptor = pipe[1]})
+                             .status());
   std::array<char, 64> line{};
   ssize_t size = 0;
   BANYAN_RETURN_IF_ERROR(Await([&] { return (size = read(pipe[0], line.data(), line.size())) > 0; },
@@ -261,8 +264,7 @@ absl::Status LocalCluster::StartWorkers(const LocalJob& job) {
     environment["LOCAL_RANK"] = absl::StrCat(std::count_if(hosts.begin(), host, local));
     environment["LOCAL_WORLD_SIZE"] = absl::StrCat(std::ranges::count_if(hosts, local));
     environment["BANYAN_NODE"] = *host;
-    BANYAN_RETURN_IF_ERROR(
-        StartIn(*host, "worker " + rank, job.command, environment));
+    BANYAN_RETURN_IF_ERROR(StartIn(*host, "worker " + rank, job.command, environment));
   }
   return absl::OkStatus();
 }

@@ -50,7 +50,8 @@ class LocalCluster {
 
  private:
   absl::Status StartIn(const std::string& node, std::string name,
-                       const std::vector<std::string>& command, Supervisor::Environment environment);
+                       const std::vector<std::string>& command,
+                       Supervisor::Environment environment);
   absl::Status StartScheduler();
   absl::Status StartWorkers(const LocalJob& job);
 

@@ -1,5 +1,6 @@
 #include "cli/operator.h"
 
+#include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/system.h"
 #include "base/text.h"
@@ -7,7 +8,6 @@
 #include "net/control/connect.h"
 #include "net/control/messages.h"
 #include "worker/join_options.h"
-#include "absl/strings/strip.h"
 
 namespace banyan::cli {
 namespace {

@@ -130,12 +130,13 @@ Json FeedJson(const proto::Status::Feed& feed) {
 }
 
 Json LinkJson(const proto::Status::Link& link) {
-  return {{"from", Printable(link.from())},
-          {"to", Printable(link.to())},
-          {"state", link.state()},
-          {"booked_bps", link.booked_bps()},
-          {"capacity_bps", link.capacity_bps()},
-{"derated_from_bps", link.has_derated_from_bps() ? Json(link.derated_from_bps()) : Json()}};
+  return {
+      {"from", Printable(link.from())},
+      {"to", Printable(link.to())},
+      {"state", link.state()},
+      {"booked_bps", link.booked_bps()},
+      {"capacity_bps", link.capacity_bps()},
+      {"derated_from_bps", link.has_derated_from_bps() ? Json(link.derated_from_bps()) : Json()}};
 }
 
 }  // namespace
@@ -147,7 +148,7 @@ std::string StatusAsJson(const proto::Status& status) {
                      {"ended_jobs", Array(status.ended_jobs(), JobJson)},
                      {"feeds", Array(status.feeds(), FeedJson)},
                      {"links", Array(status.links(), LinkJson)},
-{"network_notes", Array(status.network_notes(), Printable)}};
+                     {"network_notes", Array(status.network_notes(), Printable)}};
   return json.dump();
 }
 

@@ -46,7 +46,8 @@ std::string Hops(const MemberList& members) {
   // A hop has a connection for each pair of engines.
   std::set<Row> seen;
   std::erase_if(rows, [&](const Row& row) { return !seen.insert(row).second; });
-  // The hops that have something to report come first, so that they stay in a table that is cut short.
+  // The hops that have something to report come first, so that they stay in a table that is cut
+  // short.
   std::ranges::stable_partition(rows,
                                 [](const Row& row) { return row.back().starts_with("tcp,"); });
   rows.insert(rows.begin(), {"HOP FROM", "TO", "TRANSPORT"});
@@ -164,8 +165,9 @@ std::string StatusAsText(const proto::Status& status) {
   } else {
     std::vector<Row> rows = {{"FROM", "TO", "STATE", "BOOKED", "OF"}};
     for (const proto::Status::Link& link : status.links()) {
-      rows.push_back(
-          {link.from(), link.to(), link.has_derated_from_bps() ? "derated" : link.state(), Bps(link.booked_bps()), Bps(link.capacity_bps())});
+      rows.push_back({link.from(), link.to(),
+                      link.has_derated_from_bps() ? "derated" : link.state(),
+                      Bps(link.booked_bps()), Bps(link.capacity_bps())});
     }
     absl::StrAppend(&text, "Links that are booked, derated or not up:\n", Table(std::move(rows)));
   }

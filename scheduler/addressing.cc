@@ -18,7 +18,8 @@ using Cards = std::vector<WiredCard>;
 using Fits = std::function<bool(const WiredCard&, const WiredCard&)>;
 
 bool InOneSubnet(const WiredCard& a, const WiredCard& b) {
-  return net::InRange(a.card.ip(), b.card.ip(), std::max(a.card.prefix_bits(), b.card.prefix_bits()));
+  return net::InRange(a.card.ip(), b.card.ip(),
+                      std::max(a.card.prefix_bits(), b.card.prefix_bits()));
 }
 
 // Gives each card of either end one rail at least, to a card that `fits`, and spreads them evenly.
@@ -68,8 +69,9 @@ absl::StatusOr<std::vector<net::Rail>> ChooseRails(const HopEnd& parent, const H
   const auto alike = [](const WiredCard& a, const WiredCard& b) {
     return a.card.infiniband() == b.card.infiniband() && net::InRange(a.card.ip(), b.card.ip(), 0);
   };
-  std::vector<net::Rail> rails = PairCards(
-      from, to, engine, [&](const auto& a, const auto& b) { return alike(a, b) && InOneSubnet(a, b); });
+  std::vector<net::Rail> rails = PairCards(from, to, engine, [&](const auto& a, const auto& b) {
+    return alike(a, b) && InOneSubnet(a, b);
+  });
   if (rails.empty()) rails = PairCards(from, to, engine, alike);
   if (!rails.empty()) return rails;
   return absl::FailedPreconditionError(absl::StrCat(
@@ -115,6 +117,10 @@ std::vector<net::Rail> ChooseTcpRails(const Fabric& fabric, const HopEnd& parent
   std::vector<net::Rail> rails = PairCards(from, to, 0, by_subnet);
   if (rails.empty()) rails = PairCards(from, to, 0, by_switch);
   if (rails.empty()) rails = PairCards(from, to, 0, [](const auto&, const auto&) { return true; });
+  // Every host may have the same address on some interface of its own.
+  std::erase_if(rails, [&](const net::Rail& rail) {
+    return std::ranges::count(parent.registration.address().tcp_cards(), rail.to_ip, &Card::ip) > 0;
+  });
   for (net::Rail& rail : rails) {
     if (parent.cards.empty()) rail.from_ip.clear();
   }
@@ -145,8 +151,9 @@ absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
       "--interface or --listen on the cluster's network, and with BANYAN_TOKEN or --insecure"));
 }
 
-absl::StatusOr<net::DialTarget> ChooseHop(const Fabric& fabric, const HopEnd& parent, const HopEnd& child,
-                                          net::TransportChoice transport, uint32_t stripe) {
+absl::StatusOr<net::DialTarget> ChooseHop(const Fabric& fabric, const HopEnd& parent,
+                                          const HopEnd& child, net::TransportChoice transport,
+                                          uint32_t stripe) {
   net::DialTarget target{.rdma_only = transport == net::TransportChoice::kRdma,
                          .engine = stripe % EnginesOf(child.registration)};
   BANYAN_ASSIGN_OR_RETURN(const std::string host, HopHost(parent.registration, child.registration));
@@ -154,7 +161,8 @@ absl::StatusOr<net::DialTarget> ChooseHop(const Fabric& fabric, const HopEnd& pa
   target.address = net::JoinHostPort(host, to.port());
   target.tcp_rails = ChooseTcpRails(fabric, parent, child, host);
   // A neighbour's datagrams must take the link that joins the two.
-  if (const auto direct = std::ranges::find(child.cards, parent.registration.node(), &WiredCard::leads_to);
+  if (const auto direct =
+          std::ranges::find(child.cards, parent.registration.node(), &WiredCard::leads_to);
       direct != child.cards.end() && !direct->card.ports().empty())
     target.address = net::JoinHostPort(direct->card.ip(), direct->card.ports(0));
   if (transport == net::TransportChoice::kTcp) return target;

@@ -31,7 +31,8 @@ absl::StatusOr<std::string> HopHost(const proto::Registration& dialer,
                                     const proto::Registration& listener);
 
 // Leaves `flows` at 1. TCP takes the cards on the routes that `fabric` has between the two.
-absl::StatusOr<net::DialTarget> ChooseHop(const Fabric& fabric, const HopEnd& parent, const HopEnd& child,
-                                          net::TransportChoice transport, uint32_t stripe = 0);
+absl::StatusOr<net::DialTarget> ChooseHop(const Fabric& fabric, const HopEnd& parent,
+                                          const HopEnd& child, net::TransportChoice transport,
+                                          uint32_t stripe = 0);
 
 }  // namespace banyan::scheduler

@@ -9,9 +9,9 @@
 #include "absl/container/btree_map.h"
 #include "net/wire/cluster_key.h"
 #include "scheduler/fabric/fabric.h"
-#include "scheduler/peer.h"
 #include "scheduler/network/explorer.h"
 #include "scheduler/network/steering.h"
+#include "scheduler/peer.h"
 
 namespace banyan::scheduler {
 

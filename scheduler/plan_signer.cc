@@ -174,7 +174,10 @@ absl::StatusOr<std::vector<net::TreePart>> Divide(
                                                        part.parent_label, " to ", part.label));
     }
     subtree.target = *std::move(target);
-    subtree.target.flows = options.connections() != 0 ? options.connections() : vertex.flows;
+    const auto cards = static_cast<uint32_t>(subtree.target.tcp_rails.size());
+    const uint32_t flows = cards == 0 ? vertex.flows.hashed : cards * vertex.flows.each_card;
+    subtree.target.flows =
+        options.connections() != 0 ? options.connections() : std::min(flows, net::kMaxFlows);
     subtree.target.era = settings.era;
     children[vertex.parent].push_back(index);
   }
@@ -249,7 +252,8 @@ absl::StatusOr<std::vector<proto::Plan>> SignPlan(
 absl::StatusOr<std::string> SignStream(const net::TreeKey& stream, const HopEnd& shard,
                                        const HopEnd& receiver, net::TransportChoice transport,
                                        absl::Duration dial_timeout, const Cluster& cluster) {
-  BANYAN_ASSIGN_OR_RETURN(net::DialTarget target, ChooseHop(cluster.fabric, shard, receiver, transport));
+  BANYAN_ASSIGN_OR_RETURN(net::DialTarget target,
+                          ChooseHop(cluster.fabric, shard, receiver, transport));
   target.era = stream.epoch;
   // A half-precision chunk's gradient is twice its size.
   net::TreePart root{.key = stream,

@@ -7,22 +7,12 @@
 #include "net/control/messages.h"
 #include "net/control/registration.h"
 #include "net/wire/frame.h"
-#include "scheduler/network/wiring.h"
-#include "planning/topology/tiers.h"
 
 namespace banyan::scheduler {
 namespace {
 
 constexpr size_t kEndedJobsKept = 16;
 constexpr int kPingsPerTimeout = 10;
-
-bool HasRails(const planning::Topology& topology) {
-  const planning::Neighbours neighbours = planning::NeighboursIn(topology);
-  for (planning::NodeId node = 0; node < neighbours.size(); ++node) {
-    if (!topology.IsSwitch(node) && neighbours[node].size() > 1) return true;
-  }
-  return false;
-}
 
 }  // namespace
 
@@ -31,19 +21,20 @@ Scheduler::Scheduler(SchedulerOptions options, net::ClusterKey key, SchedulerOut
       loopback_only_(options.loopback_only),
       expected_relays_(options.topology ? options.topology->RelayNames()
                                         : std::vector<std::string>()),
-      has_rails_(options.topology && HasRails(*options.topology)),
       cluster_{.outlet = outlet,
                .fabric = Fabric(options.topology, options.peer_timeout / 2, options.seed),
                .key = std::move(key),
                .pacing = options.pacing,
-.discovers = options.discovery,
-.steers = options.steering,
+               .discovers = options.discovery,
+               .steers = options.steering,
                .peer_timeout = options.peer_timeout,
                .window_bytes = options.window_bytes,
                .stripe_bytes = options.stripe_bytes,
                .longest_stand = options.longest_stand,
                .log = std::move(options.log),
-               .tickets = options.seed << 32} {}
+               .tickets = options.seed << 32} {
+  if (options.topology) wiring_.SetFile(*options.topology);
+}
 
 void Scheduler::OnOpened(MemberId id, absl::Time real) {
   if (strangers_.size() >= kMaxStrangers) Drop(*strangers_.begin(), "");
@@ -164,7 +155,7 @@ absl::Status Scheduler::Authenticate(Peer& peer, const proto::Hello& hello) {
   welcome.set_member(static_cast<uint64_t>(peer.id));
   welcome.set_peer_timeout_ms(absl::ToInt64Milliseconds(cluster_.peer_timeout));
   welcome.set_loopback_only(loopback_only_);
-  welcome.set_has_rails(has_rails_);
+  welcome.set_has_rails(wiring_.has_rails());
   cluster_.outlet.Send(peer.id, std::move(message));
   return absl::OkStatus();
 }
@@ -227,8 +218,7 @@ absl::Status Scheduler::Reload() {
     BANYAN_ASSIGN_OR_RETURN(planning::Topology topology, reload_());
     std::vector<std::string> relays = topology.RelayNames();
     BANYAN_RETURN_IF_ERROR(cluster_.fabric.ReplaceTopology(std::move(topology)));
-    has_rails_ = HasRails(*cluster_.fabric.topology());
-    rewire_ = true;
+    wiring_.SetFile(*cluster_.fabric.topology());
     expected_relays_ = std::move(relays);
     return absl::OkStatus();
   }();
@@ -281,10 +271,6 @@ void Scheduler::Drop(MemberId id, std::string_view how) {
 
 absl::Time Scheduler::Poll(absl::Time real) {
   const absl::Time now = clock_.Read(real);
-  if (std::exchange(rewire_, false)) {
-    const Fabric& fabric = cluster_.fabric;
-    wiring_notes_ = WireCards(fabric.has_file() ? fabric.topology() : nullptr, cluster_.members);
-  }
   if (now >= check_at_) CheckPeers(now);
   const absl::Time survey_due = survey_.Poll(now);
   cluster_.suspects.Poll(now);
@@ -298,10 +284,10 @@ absl::Time Scheduler::Poll(absl::Time real) {
     AdmitWaiting(now);
     job_due = advance();
   }
-  // It comes between one round's release and the next one's grant, where its probes may find a pause.
+  // It comes between one round's release and the next one's grant, where its probes may find a
+  // pause.
   const absl::Time network_due = WatchNetwork(now);
-  const bool held = cluster_.probers.holds_rounds();
-  for (bool again = !held; std::exchange(again, false);) {
+  for (bool again = true; std::exchange(again, false);) {
     for (const Admission& admission : cluster_.fabric.Poll(now)) {
       if (const std::shared_ptr<Job> job = Find(admission.job)) {
         job->OnAdmission(admission);
@@ -315,8 +301,7 @@ absl::Time Scheduler::Poll(absl::Time real) {
   }
   const absl::Time check_due = peers_.empty() ? absl::InfiniteFuture() : check_at_;
   return clock_.SleepUntil(
-      std::min({check_due, survey_due, job_due, network_due,
-                held ? absl::InfiniteFuture() : cluster_.fabric.NextDeadline()}));
+      std::min({check_due, survey_due, job_due, network_due, cluster_.fabric.NextDeadline()}));
 }
 
 absl::Time Scheduler::WatchNetwork(absl::Time now) {
@@ -327,6 +312,7 @@ absl::Time Scheduler::WatchNetwork(absl::Time now) {
     const absl::Time explorer_due = cluster_.explorer.Poll(now);
     due = std::min(explorer_due, cluster_.steering.Poll(now));
   } while (cluster_.probers.due(now));
+  cluster_.fabric.Hold(cluster_.probers.held(), now);
   return std::min(due, cluster_.probers.deadline());
 }
 

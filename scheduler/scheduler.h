@@ -22,6 +22,7 @@
 #include "planning/topology/topology.h"
 #include "scheduler/feed/feed.h"
 #include "scheduler/job/job.h"
+#include "scheduler/network/wiring.h"
 #include "scheduler/overview.h"
 #include "scheduler/peer.h"
 #include "scheduler/survey.h"
@@ -132,11 +133,9 @@ class Scheduler {
   const bool loopback_only_;
 
   std::vector<std::string> expected_relays_;
-  bool has_rails_;       // The topology file gives some host several links.
-  bool rewire_ = false;  // Members' cards must be matched with those links again.
-  std::vector<std::string> wiring_notes_;
   AwakeClock clock_;
   Cluster cluster_;
+  Wiring wiring_{cluster_.members};
 
   absl::btree_map<MemberId, PeerPtr> peers_;
   absl::btree_map<std::string, std::shared_ptr<Job>> jobs_;  // It is keyed by name.

@@ -42,7 +42,7 @@ absl::Status Scheduler::Register(const PeerPtr& peer, proto::Registration regist
   peer->registration = std::move(registration);
   by_identity_[peer->identity()] = peer->id;
   cluster_.members[peer->node()].push_back(peer);
-  rewire_ |= has_rails_ || peer->registration.address().tcp_cards_size() > 1;
+  wiring_.Add(*peer);
   return Admit({peer}, now);
 }
 

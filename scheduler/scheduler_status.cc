@@ -1,10 +1,10 @@
 // The part of Scheduler that takes members' reports, and says how the cluster stands.
 #include <ranges>
 
+#include "base/text.h"
+#include "planning/topology/file_lines.h"
 #include "scheduler/plan_signer.h"
 #include "scheduler/scheduler.h"
-#include "planning/topology/file_lines.h"
-#include "base/text.h"
 
 namespace banyan::scheduler {
 namespace {
@@ -86,7 +86,7 @@ void Scheduler::OnReport(Peer& peer, const proto::Report& report, absl::Time now
 
 std::vector<std::string> Scheduler::NetworkNotes() const {
   std::vector<std::string> notes = cluster_.steering.Notes();
-  notes.insert(notes.end(), wiring_notes_.begin(), wiring_notes_.end());
+  if (std::optional<std::string> note = wiring_.Note()) notes.push_back(*std::move(note));
   std::ranges::move(cluster_.explorer.Notes(), std::back_inserter(notes));
   return notes;
 }
@@ -97,9 +97,9 @@ absl::StatusOr<std::string> Scheduler::DescribeNetwork() const {
   if (topology == nullptr || topology->nodes().empty()) {
     return absl::FailedPreconditionError(
         !cluster_.discovers ? "the scheduler was started with --no-discovery"
-        : !notes.empty()    ? Printable(notes.back())
-                            : "the scheduler has learned nothing. It needs members on two machines or "
-                              "more that use TCP: start a job, or `banyan relay` on each host");
+        : !notes.empty() ? Printable(notes.back())
+                         : "the scheduler has learned nothing. It needs members on two machines or "
+                           "more that use TCP: start a job, or `banyan relay` on each host");
   }
   std::string text = cluster_.fabric.has_file() ? "# This is the scheduler's own file.\n" : "";
   for (const std::string& note : notes) absl::StrAppend(&text, "# ", Printable(note), "\n");

@@ -37,8 +37,7 @@ absl::Status TryTransfer(const net::RdmaOptions* rdma) {
   net::NetworkTransport transport(loop, pool, net::ClusterKey(net::ClusterKey::Nonce()));
   BANYAN_ASSIGN_OR_RETURN(const uint16_t port, transport.Listen({"127.0.0.1"}));
   transport.Observe(receiver);
-  net::DialTarget target{.address = net::JoinHostPort("127.0.0.1", port),
-                         .rdma_only = true};
+  net::DialTarget target{.address = net::JoinHostPort("127.0.0.1", port), .rdma_only = true};
   if (rdma != nullptr) {
     BANYAN_ASSIGN_OR_RETURN(auto cards, net::RdmaNetwork::Open(loop, pool, *rdma));
     const net::RdmaNetwork::Listening card = cards->listening().front();

@@ -161,8 +161,8 @@ void CommandLine::AddWorkers() {
 }
 
 void CommandLine::AddLab() {
-  CLI::App& lab =
-      Group("lab", "Emulate a network on this machine: run, shell, exec, link, traffic or counters");
+  CLI::App& lab = Group(
+      "lab", "Emulate a network on this machine: run, shell, exec, link, traffic or counters");
   CLI::App& run = Command(lab, "run", "Run a whole job on an emulated network", [&] {
     lab_run_.shards_given = lab.get_subcommand("run")->count("--shards") > 0;
     return RunLabJob(lab_run_, command_);
@@ -201,8 +201,9 @@ void CommandLine::AddLab() {
   Flag(link, "down", lab_link_.down, "", "Cut the link, and route around it");
   Flag(link, "up", lab_link_.up, "", "Restore the link");
 
-  CLI::App& traffic = Command(lab, "traffic", "Send other people's traffic from one node to another",
-                              [&] { return RunLabTraffic(lab_, lab_traffic_); });
+  CLI::App& traffic =
+      Command(lab, "traffic", "Send other people's traffic from one node to another",
+              [&] { return RunLabTraffic(lab_, lab_traffic_); });
   traffic.add_option("FROM", lab_traffic_.from, "A host or a switch")->required();
   traffic.add_option("TO", lab_traffic_.to, "Another")->required();
   Flag(traffic, "rate", lab_traffic_.rate, "RATE", "The line rate of its datagrams")->required();

@@ -142,9 +142,10 @@ void CommandLine::AddTopology() {
        "From a leaf to a spine. Default: --host-rate");
   Flag(make, "relays", spine_leaf_.relays, "WHERE", "all, spines, leaves or none");
 
-  AddOperatorFlags(Command(topology, "discover",
-                           "Print what the scheduler has learned of the network, as a topology file",
-                           [&] { return RunDiscover(operator_); }));
+  AddOperatorFlags(
+      Command(topology, "discover",
+              "Print what the scheduler has learned of the network, as a topology file",
+              [&] { return RunDiscover(operator_); }));
   AddOperatorFlags(Command(topology, "reload", "Have the scheduler read its file again",
                            [&] { return RunReload(operator_); }));
 }

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lab.benchmark.fabric import PAYLOAD, Fabric
+from lab.benchmark.fabric import PAYLOAD, Fabric, Network
 from lab.benchmark.processes import BenchmarkError, Command, Process, log, run
 from lab.benchmark.results import Samples
 from lab.benchmark.rounds import round_times
@@ -99,7 +99,7 @@ class Bench:
         options = [f"--op={op}", f"--size={size}", f"--rounds={rounds + 1}", *flags]
         return [self.banyan, "worker", "bench", "--json", *options]
 
-    def job(self, fabric: Fabric, hosts: Sequence[str], command: Command, *flags: str) -> Command:
+    def job(self, fabric: Network, hosts: Sequence[str], command: Command, *flags: str) -> Command:
         places = [self.topology(fabric), f"-n{len(hosts)}", "--worker-hosts=" + ",".join(hosts)]
         return [self.banyan, "lab", "run", *places, *flags, "--", *command]
 
@@ -153,9 +153,11 @@ class Bench:
             output = run(lab.on(hosts[0], mpirun), variables)
         return peer_times(name, output, len(hosts), rounds)
 
-    def topology(self, fabric: Fabric) -> str:
+    def topology(self, fabric: Network) -> str:
         """The flag that names its file."""
         file = self._scratch / f"fabric{hash(fabric)}.yaml"
-        if not file.exists():
+        if not isinstance(fabric, Fabric):
+            file.write_text(fabric.text())
+        elif not file.exists():
             file.write_text(run([self.banyan, "topology", "spine-leaf", *fabric.flags()]))
         return f"--topology={file}"

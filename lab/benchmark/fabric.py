@@ -1,6 +1,8 @@
-"""The spine-leaf networks that cases run on."""
+"""The networks that cases run on."""
 
+import json
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -54,6 +56,50 @@ class Fabric:
             f"--relays={self.relays}",
         ]
 
+
+@dataclass(frozen=True)
+class ThreeTiers:
+    """The reference fabric's hosts and racks in two pods. Every switch has two uplinks of half rate."""
+
+    host_bps: float
+
+    def text(self) -> str:
+        hosts = {
+            "gpu[0-1],ps0": "leaf0",
+            "gpu[2-3]": "leaf1",
+            "gpu[4-5]": "leaf2",
+            "gpu[6-7]": "leaf3",
+        }
+        uplinks = {
+            "leaf[0-1]": "spine[0-1]",
+            "leaf[2-3]": "spine[2-3]",
+            "spine[0,2]": "core0",
+            "spine[1,3]": "core1",
+        }
+        links = _links(hosts, self.host_bps) + _links(uplinks, self.host_bps / 2)
+        nodes = {"switches": ["core[0-1],spine[0-3],leaf[0-3]"], "hosts": ["gpu[0-7],ps0"]}
+        return json.dumps(nodes | {"links": links})
+
+
+@dataclass(frozen=True)
+class Rails:
+    """Hosts that each have a link to every one of several separate switches."""
+
+    HOSTS: ClassVar[int] = 4
+    cards: int
+    card_bps: float
+
+    def text(self) -> str:
+        hosts, switches = f"gpu[0-{self.HOSTS - 1}]", f"rail[0-{self.cards - 1}]"
+        links = _links({hosts: switches}, self.card_bps)
+        return json.dumps({"switches": [switches], "hosts": [hosts], "links": links})
+
+
+def _links(ends: dict[str, str], bps: float) -> list[object]:
+    return [{"between": pair, "rate": f"{bps / 1e6:g}Mbps"} for pair in ends.items()]
+
+
+Network = Fabric | ThreeTiers | Rails
 
 REFERENCE = Fabric()
 GIGABIT = replace(REFERENCE, host_bps=1e9, spine_bps=1e9)

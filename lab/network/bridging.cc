@@ -1,6 +1,5 @@
 #include "lab/network/bridging.h"
 
-
 #include "absl/strings/str_format.h"
 #include "lab/network/forwarding.h"
 #include "lab/network/names.h"

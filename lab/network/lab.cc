@@ -9,9 +9,11 @@
 #include <functional>
 #include <sstream>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "base/text.h"
+#include "lab/network/bridging.h"
 #include "lab/network/delay_line.h"
 #include "lab/network/enclosure.h"
 #include "lab/network/forwarding.h"
@@ -20,12 +22,10 @@
 #include "lab/network/nodes.h"
 #include "lab/network/wiring.h"
 #include "net/io/descriptor.h"
+#include "net/io/listen_options.h"
+#include "planning/topology/file_lines.h"
 #include "planning/topology/input_file.h"
 #include "planning/topology/topology_file.h"
-#include "lab/network/bridging.h"
-#include "planning/topology/file_lines.h"
-#include "absl/strings/str_join.h"
-#include "net/io/listen_options.h"
 
 namespace banyan::lab {
 namespace {
@@ -124,7 +124,8 @@ absl::StatusOr<LabPlan> LabPlan::Load(const std::string& path, bool bridged) {
   }
   const size_t blocked = bridged ? BlockLoops(plan.topology).size() : 0;
   if (blocked > 0) {
-    Log(absl::StrCat("bridges must form no loop, so the lab does without ", Counted(blocked, "link")));
+    Log(absl::StrCat("bridges must form no loop, so the lab does without ",
+                     Counted(blocked, "link")));
     plan.text = planning::TopologyText(plan.topology);
     // Other processes number the links as they read them.
     BANYAN_ASSIGN_OR_RETURN(plan.topology, planning::ParseTopology(plan.text, path));
@@ -132,7 +133,8 @@ absl::StatusOr<LabPlan> LabPlan::Load(const std::string& path, bool bridged) {
   return plan;
 }
 
-Lab::Lab(planning::Topology topology, bool bridged) : topology_(std::move(topology)), bridged_(bridged) {
+Lab::Lab(planning::Topology topology, bool bridged)
+    : topology_(std::move(topology)), bridged_(bridged) {
   for (planning::NodeId node = 0; node < topology_.nodes().size(); ++node) {
     namespace_files_.push_back(NamespaceFile(node));
     host_names_.push_back(LabHostName(topology_, node));

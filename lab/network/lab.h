@@ -1,5 +1,6 @@
 // A topology as a real network on this machine: a namespace for each node, a shaped cable for each
-// link, and equal-cost routes or bridges. Beside it an unshaped control network joins every node to a hub.
+// link, and equal-cost routes or bridges. Beside it an unshaped control network joins every node to
+// a hub.
 //
 // A lab's state lies in files that all its processes see, so any of them can open it and change a
 // link. It needs no tearing down. Methods are for a process that has one thread, unless they say

@@ -9,6 +9,7 @@ namespace banyan::lab {
 
 // It sends at this line rate until the time is up, which may be never. It is for a process in the
 // lab that has one thread.
-absl::Status SendTraffic(planning::NodeId from, planning::NodeId to, Rate rate, absl::Duration time);
+absl::Status SendTraffic(planning::NodeId from, planning::NodeId to, Rate rate,
+                         absl::Duration time);
 
 }  // namespace banyan::lab

@@ -34,8 +34,9 @@ void PrintRow(ProbedFabric fabric) {
                    "| %s | %s%d × %d | %s | %d of %d | %.0f%%; %.0f%% | %.0f%% | %.1f | %.0f MiB | "
                    "%.1f s |",
                    fabric.bridged ? "Bridged" : "Routed",
-                   fabric.pods > 1 ? absl::StrFormat("%d × ", fabric.pods) : "", fabric.racks_in_pod,
-                   fabric.hosts_in_rack, fabric.names_by_rack ? "By rack" : "Random", exact, seeds,
+                   fabric.pods > 1 ? absl::StrFormat("%d × ", fabric.pods) : "",
+                   fabric.racks_in_pod, fabric.hosts_in_rack,
+                   fabric.names_by_rack ? "By rack" : "Random", exact, seeds,
                    100 * planned[planned.size() / 2], 100 * planned.front(), 100 * blind, traces,
                    bytes / kMiB, absl::ToDoubleSeconds(time))
             << "\n"

@@ -93,10 +93,12 @@ class Prober {
   std::vector<planning::ProbeOutcome> Trace(const planning::ProbeStep& step, ProbedResult& cost) {
     std::vector<planning::ProbeOutcome> outcomes(step.probes.size());
     for (size_t index = 0; index < outcomes.size() && !fabric_.traces_blocked; ++index) {
-      const int links = network_.routes().Distance(step.probes[index].from, step.probes[index].to).value_or(0);
+      const int links =
+          network_.routes().Distance(step.probes[index].from, step.probes[index].to).value_or(0);
       outcomes[index].routers = fabric_.bridged ? 0 : links - 1;
       if (!fabric_.bridged && links > 2)
-        outcomes[index].second_router = absl::StrCat(static_cast<int>(Unit() * fabric_.spines_in_pod));
+        outcomes[index].second_router =
+            absl::StrCat(static_cast<int>(Unit() * fabric_.spines_in_pod));
     }
     cost.traces += outcomes.size();
     cost.time += fabric_.traces_blocked ? net::kMaxTraceTime : kTraceStep;
@@ -137,8 +139,9 @@ double PartOfBound(const planning::Network& truth, planning::Topology believed, 
       planning::PlanTrees(network, demand, network.capacities()).value().trees;
   for (planning::Tree& tree : trees) tree.usage = planning::UsageOf(truth, demand, tree.vertices);
   // A job that is paced runs no faster than its plan.
-  const Rate rate = std::min(planning::TotalRate(trees),
-                             planning::HeadroomFor(planning::UsageOf(trees), truth.capacities()).rate);
+  const Rate rate =
+      std::min(planning::TotalRate(trees),
+               planning::HeadroomFor(planning::UsageOf(trees), truth.capacities()).rate);
   return rate / planning::ThinnestCut(truth, demand, truth.capacities()).rate;
 }
 

@@ -1,5 +1,5 @@
-// Simulates a discovery on a known fabric. Bursts share links by max-min fairness and are then given
-// noise, so this tests the inference and not TCP.
+// Simulates a discovery on a known fabric. Bursts share links by max-min fairness and are then
+// given noise, so this tests the inference and not TCP.
 #pragma once
 
 #include <cstdint>

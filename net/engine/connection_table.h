@@ -69,7 +69,7 @@ class ConnectionTable {
  private:
   struct Connection {
     std::optional<DialTarget> dialed;  // It is empty where the peer dialed.
-    std::string peer;  // A label.
+    std::string peer;                  // A label.
     size_t streams = 0;
     uint64_t sent_bytes = 0;
     uint64_t received_bytes = 0;

@@ -15,8 +15,9 @@ constexpr absl::Duration kHeadStart = absl::Milliseconds(4);
 
 void Pacer::Spend(const Frame& frame, std::optional<Rate> rate, absl::Time now) {
   if (!rate || !frame.carries_tensor()) return;
-  free_at_ = std::max(free_at_, now - (std::exchange(starts_round_, false) ? kHeadStart : kCatchUp)) +
-             rate->TimeFor(static_cast<double>(frame.wire_bytes()));
+  free_at_ =
+      std::max(free_at_, now - (std::exchange(starts_round_, false) ? kHeadStart : kCatchUp)) +
+      rate->TimeFor(static_cast<double>(frame.wire_bytes()));
 }
 
 }  // namespace banyan::net

@@ -169,7 +169,7 @@ Rate SpeedOf(const Interface& interface) {
 }
 
 absl::StatusOr<Interface> FindInterface(const std::vector<Interface>& interfaces,
-                                          std::string_view name_or_cidr) {
+                                        std::string_view name_or_cidr) {
   const size_t slash = name_or_cidr.find('/');
   const std::string network(name_or_cidr.substr(0, slash));
   size_t bits = 0;

@@ -57,7 +57,7 @@ Rate SpeedOf(const Interface& interface);
 
 // The interface with this name, or the first within this CIDR range.
 absl::StatusOr<Interface> FindInterface(const std::vector<Interface>& interfaces,
-                                          std::string_view name_or_cidr);
+                                        std::string_view name_or_cidr);
 
 std::string HostName();
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/status.h"
 #include "absl/strings/str_split.h"
+#include "base/status.h"
 
 namespace banyan::net {
 namespace {
@@ -31,7 +31,8 @@ bool IsHostOnly(const std::vector<Interface>& interfaces, const std::string& ip)
 absl::StatusOr<std::vector<Interface>> NamedCards(const std::vector<Interface>& interfaces,
                                                   std::string_view list) {
   std::vector<Interface> cards;
-  for (const std::string_view name : absl::StrSplit(list, absl::ByAnyChar(", "), absl::SkipEmpty())) {
+  for (const std::string_view name :
+       absl::StrSplit(list, absl::ByAnyChar(", "), absl::SkipEmpty())) {
     BANYAN_ASSIGN_OR_RETURN(Interface card, FindInterface(interfaces, name));
     if (std::ranges::count(cards, card.ip, &Interface::ip) == 0) cards.push_back(std::move(card));
   }
@@ -89,7 +90,7 @@ absl::StatusOr<ListenChoice> FromFlags(const ListenOptions& options,
   return choice;
 }
 
-void CompleteFromRoute(const SchedulerRoute& route, bool may_expose,
+void CompleteFromRoute(const SchedulerRoute& route, bool has_token, bool may_expose,
                        const std::vector<Interface>& interfaces, ListenChoice& choice) {
   choice.advertise.host = route.source_ip;
   choice.host_only = IsHostOnly(interfaces, route.source_ip);
@@ -102,7 +103,7 @@ void CompleteFromRoute(const SchedulerRoute& route, bool may_expose,
       interfaces, [&](const Interface& each) { return !IsHostOnly(interfaces, each.ip); });
   if (choice.host_only && outside != interfaces.end()) choice.outside_host = outside->ip;
   const auto own = std::ranges::find(interfaces, route.source_ip, &Interface::ip);
-  if (route.has_rails && !choice.host_only && own != interfaces.end() &&
+  if (route.has_rails && has_token && !choice.host_only && own != interfaces.end() &&
       choice.advertise.port == 0) {
     choice.cards = AllCards(interfaces, *own);
     choice.cards_offered = true;
@@ -117,7 +118,7 @@ absl::StatusOr<std::optional<ListenChoice>> ChooseListen(
   const bool may_expose = has_token || options.insecure;
   BANYAN_ASSIGN_OR_RETURN(ListenChoice choice, FromFlags(options, interfaces));
   if (choice.advertise.host.empty() && route) {
-    CompleteFromRoute(*route, may_expose, interfaces, choice);
+    CompleteFromRoute(*route, has_token, may_expose, interfaces, choice);
   }
   if (!choice.bind.host.empty() && !IsLoopback(choice.bind.host) && !may_expose) {
     return Invalid("refusing to listen on ", choice.bind.host,

@@ -15,10 +15,10 @@
 #include "base/status.h"
 #include "memory/buffer_pool.h"
 #include "net/engine/engines.h"
+#include "net/probe/burst.h"
 #include "net/transport/transport.h"
 #include "net/wire/cluster_key.h"
 #include "proto/control.pb.h"
-#include "net/probe/burst.h"
 
 namespace banyan::net {
 

@@ -1,12 +1,13 @@
 #include "net/probe/burst.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <utility>
 
+#include "net/probe/limits.h"
 #include "net/wire/bytes.h"
 #include "net/wire/tree_part.h"
-#include "net/probe/limits.h"
 
 namespace banyan::net {
 namespace {
@@ -22,7 +23,11 @@ constexpr absl::Duration kQueueTime = absl::Milliseconds(5);
 
 // Shapers, TCP's start and other senders' starts distort this first part of a burst.
 constexpr double kSkipped = 0.25;
+constexpr auto kSkippedBytes = static_cast<uint64_t>(kMaxBurstBytes * kSkipped);
 constexpr size_t kMinArrivals = 5;
+constexpr double kAgreement = 0.12;
+// On a longer path, a burst ends before TCP has got up to speed.
+constexpr absl::Duration kMaxRoundTrip = absl::Milliseconds(3);
 // The two threads may have been the limit if together they were busy for this part of the time, or
 // late for the second.
 constexpr double kTooBusy = 0.8;
@@ -36,18 +41,15 @@ struct AckBody {
 
 // It fits a line to the bytes that had come by each time, so that no single late turn decides.
 Rate Slope(const std::map<absl::Duration, uint64_t>& arrivals) {
-  if (arrivals.empty()) return {};
-  const absl::Duration first = arrivals.begin()->first;
-  const absl::Duration from = first + (arrivals.rbegin()->first - first) * kSkipped;
   double count = 0;
   double bytes = 0;
   double sum_t = 0;
   double sum_b = 0;
   double sum_tt = 0;
   double sum_tb = 0;
-  for (auto each = arrivals.lower_bound(from); each != arrivals.end(); ++each) {
-    const double seconds = absl::ToDoubleSeconds(each->first - from);
-    bytes += static_cast<double>(each->second);
+  for (const auto& [at, arrived] : arrivals) {
+    const double seconds = absl::ToDoubleSeconds(at - arrivals.begin()->first);
+    bytes += static_cast<double>(arrived);
     ++count;
     sum_t += seconds;
     sum_b += bytes;
@@ -98,7 +100,7 @@ void BurstSender::OnAck(ConnectionId connection, const Frame& ack) {
     arrived += path->under_way.Pop().bytes;
   acknowledged_bytes_ += arrived;
   if (stage_ != Stage::kSending) return;
-  arrivals_[absl::Nanoseconds(body.now_ns)] += arrived;
+  if (counts_since_) arrivals_[absl::Nanoseconds(body.now_ns)] += arrived;
   peer_after_ = {absl::Nanoseconds(body.busy_ns), absl::Nanoseconds(body.late_ns)};
   if (!peer_before_) peer_before_ = peer_after_;
 }
@@ -113,7 +115,8 @@ void BurstSender::Go(uint64_t ticket, absl::Time now) {
 
 std::optional<absl::Time> BurstSender::Advance(absl::Time now) {
   if (stage_ == Stage::kDialing) {
-    if (now < stage_ends_at_ && !std::ranges::all_of(paths_, &Path::answered)) return stage_ends_at_;
+    if (now < stage_ends_at_ && !std::ranges::all_of(paths_, &Path::answered))
+      return stage_ends_at_;
     proto::Probed answer;
     answer.set_ticket(ticket_);
     answer.set_ready(std::ranges::any_of(paths_, &Path::answered));
@@ -125,12 +128,17 @@ std::optional<absl::Time> BurstSender::Advance(absl::Time now) {
   if (stage_ == Stage::kReady)
     return now < stage_ends_at_ ? std::optional(stage_ends_at_) : std::nullopt;
   if (stage_ == Stage::kSending) {
+    const absl::Time began_at = stage_ends_at_ - duration_;
+    const absl::Time counts_at = began_at + duration_ * kSkipped;
+    if (!counts_since_ && (now >= counts_at || acknowledged_bytes_ >= kSkippedBytes))
+      counts_since_ = now;
     if (now < stage_ends_at_ && sent_bytes_ < kMaxBurstBytes) {
       GrowWindow(now);
       Fill(now);
-      return stage_ends_at_;
+      return counts_since_ ? stage_ends_at_ : counts_at;
     }
-    elapsed_ = now - (stage_ends_at_ - duration_);
+    elapsed_ = now - began_at;
+    counted_for_ = now - counts_since_.value_or(now);
     own_after_ = transport_.load();
     stage_ = Stage::kDraining;
     stage_ends_at_ = now + kMaxBurstDrain;
@@ -171,10 +179,18 @@ proto::Probed BurstSender::Result() const {
   };
   proto::Probed result;
   result.set_ticket(ticket_);
-  // Arrivals that stop early, as after a loss, would have the slope of their start alone.
-  const Rate most = Rate::OfPayload(static_cast<double>(sent_bytes_), elapsed_);
-  result.set_rate_bps(std::min(Slope(arrivals_), most).bits_per_second());
-  result.set_busy(both(&ThreadLoad::busy) > elapsed_ * kTooBusy ||
+  // Bursts that share a queue take turns in it. Only their means then add up to the link's rate.
+  uint64_t counted = 0;
+  for (const auto& [at, arrived] : arrivals_) counted += arrived;
+  if (counted > 0 && counted_for_ > absl::ZeroDuration()) {
+    const Rate mean = Rate::OfPayload(static_cast<double>(counted), counted_for_);
+    const Rate slope = Slope(arrivals_);
+    result.set_rate_bps((std::abs(slope / mean - 1) < kAgreement ? slope : mean).bits_per_second());
+  }
+  const bool far = std::ranges::all_of(paths_, [&](const Path& path) {
+    return !path.answered || transport_.CarrierOf(path.connection).round_trip > kMaxRoundTrip;
+  });
+  result.set_busy(far || both(&ThreadLoad::busy) > elapsed_ * kTooBusy ||
                   both(&ThreadLoad::late) > elapsed_ * kTooLate);
   return result;
 }

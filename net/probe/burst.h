@@ -12,10 +12,10 @@
 #include <optional>
 #include <vector>
 
+#include "memory/buffer_pool.h"
 #include "memory/ring_queue.h"
 #include "net/transport/transport.h"
 #include "proto/control.pb.h"
-#include "memory/buffer_pool.h"
 
 namespace banyan::net {
 
@@ -66,7 +66,11 @@ class BurstSender {
   absl::Time grow_at_;
   uint64_t sent_bytes_ = 0;
   uint64_t acknowledged_bytes_ = 0;
-  std::map<absl::Duration, uint64_t> arrivals_;  // These are the bytes that came at each time.
+  // The burst's start does not count. These are the bytes that came later, at each of the
+  // receiver's times.
+  std::optional<absl::Time> counts_since_;
+  absl::Duration counted_for_;
+  std::map<absl::Duration, uint64_t> arrivals_;
   // These span the time of sending, at the sender and at the receiver.
   absl::Duration elapsed_;
   ThreadLoad own_before_;

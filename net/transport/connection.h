@@ -1,7 +1,7 @@
 // One connection of a NetworkTransport: frames in order, over one flow or several. Each frame takes
-// the flow with the least backlog, so traffic shifts toward the network paths that drain faster, and
-// a flow that has lagged far behind the others is avoided for a while.
-// The transport owns it, on the event loop's thread.
+// the flow with the least backlog, so traffic shifts toward the network paths that drain faster,
+// and a flow that has lagged far behind the others is avoided for a while. The transport owns it,
+// on the event loop's thread.
 #pragma once
 
 #include <asio/steady_timer.hpp>
@@ -94,7 +94,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   memory::RingQueue<Frame> unsent_;  // Frames wait here until a flow is open.
   OutflowMeter meter_;
   uint64_t unsampled_bytes_ = 0;
-  uint32_t sent_ = 0;                // These two wrap around.
+  uint32_t sent_ = 0;  // These two wrap around.
   uint32_t delivered_ = 0;
   size_t ended_ = 0;
   absl::Status unopened_;  // Why a dialed flow never opened.

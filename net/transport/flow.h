@@ -13,8 +13,8 @@
 #include "net/transport/frame_writer.h"
 #include "net/transport/handshake.h"
 #include "net/transport/lent_pages.h"
-#include "net/transport/warnings.h"
 #include "net/transport/outflow_meter.h"
+#include "net/transport/warnings.h"
 
 namespace banyan::net {
 
@@ -128,7 +128,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   uint32_t announced_bytes_ = 0;
   uint64_t bytes_read_ = 0;
   uint64_t bytes_written_ = 0;
-  uint64_t bytes_delivered_ = 0;   // The peer had at least so many at the last reading.
+  uint64_t bytes_delivered_ = 0;        // The peer had at least so many at the last reading.
   memory::RingQueue<Waiting> waiting_;  // The sender's credits bound it.
 };
 

@@ -6,17 +6,17 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "net/io/descriptor.h"
 #include "net/transport/connection.h"
 #include "net/transport/engine_router.h"
 #include "net/transport/listener.h"
+#include "net/transport/load_meter.h"
 #include "net/transport/shared_memory_channel.h"
 #include "net/transport/tcp_channel.h"
 #include "net/transport/tls_channel.h"
-#include "net/transport/load_meter.h"
-#include "absl/container/flat_hash_set.h"
 
 namespace banyan::net {
 namespace {
@@ -106,21 +106,20 @@ class NetworkTransport::State final : public Flow::Owner {
     const std::vector<Rail>& rails = target.tcp_rails;
     for (size_t flow = 0; flow < std::max<size_t>(target.flows, rails.size()); ++flow) {
       const Rail* const rail = rails.empty() ? nullptr : &rails[flow % rails.size()];
-      attempt.channels.push_back(
-          Guard(rail == nullptr ? DialTcp(context.loop.io(), pipe, target.address, target.engine)
-                                : DialTcp(context.loop.io(), pipe,
-                                          JoinHostPort(rail->to_ip, rail->port), target.engine,
-                                          rail->from_ip),
-                Handshake::Side::kDialer));
+      attempt.channels.push_back(Guard(
+          rail == nullptr ? DialTcp(context.loop.io(), pipe, target.address, target.engine)
+                          : DialTcp(context.loop.io(), pipe, JoinHostPort(rail->to_ip, rail->port),
+                                    target.engine, rail->from_ip),
+          Handshake::Side::kDialer));
     }
     if (rails.empty()) return attempt;
     attempt.has_rails = true;
     attempt.timeout /= 2;
     attempt.fall_back = [this, plain = target, why,
                          rest = attempt.timeout](const absl::Status& cause) mutable {
-      context.warnings.Add(absl::StrCat("the hop to ", plain.address,
-                                        " takes one card, since no pair of cards connected: ",
-                                        cause.message()));
+      context.warnings.Add(
+          absl::StrCat("the hop to ", plain.address,
+                       " takes one card, since no pair of cards connected: ", cause.message()));
       plain.tcp_rails.clear();
       return OverTcp(plain, why, rest);
     };
@@ -271,7 +270,6 @@ void NetworkTransport::AddRdma(std::unique_ptr<RdmaNetwork> rdma, RdmaNetwork::P
                                [&state](auto channel) { state.Welcome(std::move(channel)); }});
   state_->rdma = std::move(rdma);
 }
-
 
 const std::string& NetworkTransport::local_name() const { return state_->local_name; }
 

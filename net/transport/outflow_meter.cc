@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/random.h"
+
 namespace banyan::net {
 namespace {
 
@@ -12,12 +14,14 @@ constexpr absl::Duration kMaxRoundTrip = absl::Milliseconds(5);
 // nearly all flows, where one slow path fills only its own.
 constexpr double kMostFlows = 0.75;
 
-// A flow lags where another has delivered bytes that are younger by this much, and many times as
-// fast. It is above the 40 ms for which Linux delays an acknowledgement.
+// A flow lags where its bytes have waited this long, and another has delivered bytes that were no
+// older many times as fast. It is above the 40 ms for which Linux delays an acknowledgement.
 constexpr absl::Duration kMinLag = absl::Milliseconds(50);
 constexpr int kTimesSlower = 4;
-constexpr absl::Duration kFirstTerm = absl::Seconds(4);
-constexpr absl::Duration kMaxTerm = absl::Seconds(24);
+constexpr absl::Duration kFirstTerm = absl::Seconds(7);
+constexpr absl::Duration kMaxTerm = absl::Seconds(28);
+// Trying a flow again may hold the connection up, so they come back one at a time.
+constexpr absl::Duration kReturnPeriod = absl::Seconds(2);
 
 }  // namespace
 
@@ -72,28 +76,33 @@ void OutflowMeter::NoteDelivery(absl::Time written_at, absl::Time now) {
 }
 
 void OutflowMeter::SetBackLaggards(absl::Time now) {
-  const auto is_set_back = [&](const FlowState& flow) { return now < flow.set_back_until; };
-  auto count = static_cast<double>(std::ranges::count_if(flows_, is_set_back));
+  auto count = static_cast<double>(std::ranges::count(flows_, true, &FlowState::set_back));
   absl::Duration shortest_wait = absl::InfiniteDuration();
   for (FlowState& flow : flows_) {
     if (!flow.open) continue;
-    const bool lags = flow.wait > absl::ZeroDuration() && freshest_ - (now - flow.wait) >= kMinLag &&
+    const bool lags = flow.wait >= kMinLag && freshest_ >= now - flow.wait &&
                       flow.wait > kTimesSlower * freshest_took_;
-    if (lags && !is_set_back(flow) && count + 1 <= kMostFlows * outflow_.flows) {
-      const bool relapse = now < flow.set_back_until + kMaxTerm;
+    if (flow.set_back && now >= std::max(flow.term_ends_at, next_return_at_)) {
+      flow.set_back = false;
+      flow.term_ends_at = now;
+      next_return_at_ = now + kReturnPeriod;
+    } else if (lags && !flow.set_back && count + 1 <= kMostFlows * outflow_.flows) {
+      const bool relapse = now < flow.term_ends_at + kMaxTerm;
       flow.term = relapse ? std::min(4 * flow.term, kMaxTerm) : kFirstTerm;
-      flow.set_back_until = now + flow.term;
+      // Many connections' flows that came back together would flood their path together.
+      flow.term_ends_at = now + flow.term * (0.75 + SignedUnit(RandomBits(flow.written, 0)) / 4);
+      flow.set_back = true;
       flow.lag = absl::ZeroDuration();
       ++count;
     }
-    if (is_set_back(flow)) {
+    if (flow.set_back) {
       flow.lag = std::max(flow.lag, flow.wait);
     } else {
       shortest_wait = std::min(shortest_wait, flow.wait);
     }
   }
   for (FlowState& flow : flows_) {
-    flow.avoided = flow.open && is_set_back(flow) && shortest_wait < flow.lag;
+    flow.avoided = flow.open && flow.set_back && shortest_wait < flow.lag;
     outflow_.avoided_flows += flow.avoided ? 1 : 0;
   }
 }

@@ -51,10 +51,11 @@ class OutflowMeter {
     std::optional<absl::Duration> held_by_peer;
     absl::Duration wait;  // Its oldest byte has waited at least this long.
 
-    // A flow that has lagged is set back for a term, which doubles with each relapse.
+    // A flow that has lagged is set back for a term, which grows with each relapse.
+    bool set_back = false;
     absl::Duration lag;
     absl::Duration term;
-    absl::Time set_back_until = absl::InfinitePast();
+    absl::Time term_ends_at = absl::InfinitePast();
     bool avoided = false;
   };
 
@@ -68,6 +69,7 @@ class OutflowMeter {
   // The youngest bytes that any flow has delivered were written then, and took at most so long.
   absl::Time freshest_ = absl::InfinitePast();
   absl::Duration freshest_took_;
+  absl::Time next_return_at_ = absl::InfinitePast();
   bool waiting_ = false;
   Outflow outflow_;
 };

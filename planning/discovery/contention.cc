@@ -18,6 +18,8 @@ constexpr uint32_t kVoteFlows = 4;
 constexpr double kFast = 0.82;
 constexpr double kSlow = 0.72;
 constexpr int kEnoughSupport = 3;
+// Within racks, noise may slow one burst for so many that are fast.
+constexpr int kFastForEachSlow = 5;
 // The other bursts must keep the uplinks full.
 constexpr size_t kHostsForEachNearPair = 4;
 
@@ -64,7 +66,8 @@ void ContentionPhase::AddNearPairs(const Clustering& racks, Pairing& pairing) {
     if (racks.Support(host) >= kEnoughSupport) continue;
     std::vector<uint32_t> mates = racks.groups()[racks.group_of()[host]];
     order_.Shuffle(mates);
-    std::ignore = std::ranges::any_of(mates, [&](uint32_t mate) { return pairing.Add(host, mate); });
+    std::ignore =
+        std::ranges::any_of(mates, [&](uint32_t mate) { return pairing.Add(host, mate); });
   }
 }
 
@@ -104,11 +107,18 @@ void ContentionPhase::Take(const ProbeStep& step, std::span<const ProbeOutcome> 
               2 * samples_.size() < hosts_ * (steps_ - 1);
 }
 
-FabricShape ContentionPhase::Shape() const {
-  const Clustering racks(hosts_, Votes());
+std::optional<FabricShape> ContentionPhase::Shape() const {
+  if (hopeless_) return FabricShape::Flat(hosts_);
+  const std::vector<Vote> votes = Votes();
+  const Clustering racks(hosts_, votes);
   const size_t count = racks.groups().size();
-  if (hopeless_ || count == 1 || count == hosts_) return FabricShape::Flat(hosts_);
-  return {FabricShape::Evidence::kContention, racks.group_of(), std::vector<uint32_t>(count)};
+  VoteCount inside;
+  for (uint32_t rack = 0; rack < count; ++rack) inside.Add(racks.Between(rack, rack));
+  if (!votes.empty() && (count == hosts_ || inside.apart * kFastForEachSlow > inside.together))
+    return std::nullopt;
+  if (count == 1 || count == hosts_) return FabricShape::Flat(hosts_);
+  return FabricShape{FabricShape::Evidence::kContention, racks.group_of(),
+                     std::vector<uint32_t>(count)};
 }
 
 }  // namespace banyan::planning

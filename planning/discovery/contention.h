@@ -20,9 +20,8 @@ class ContentionPhase final : public ProbePhase {
   std::optional<ProbeStep> Next() override;
   void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes) override;
 
-  FabricShape Shape() const;
-  // Nearly the best rate of any burst.
-  Rate top_rate() const;
+  // It gives nothing where bursts slow each other in a way that no racks explain.
+  std::optional<FabricShape> Shape() const;
 
  private:
   struct Sample {
@@ -30,6 +29,8 @@ class ContentionPhase final : public ProbePhase {
     Rate rate;
   };
 
+  // Nearly the best rate of any burst.
+  Rate top_rate() const;
   // Those of the first step, which has one burst, say nothing of racks.
   std::vector<Vote> Votes() const;
   // It adds the bursts that may well stay within a rack.

@@ -31,7 +31,7 @@ class Discovery final : public ProbePhase {
   const std::vector<Rate> cards_;
   const bool bursts_;
   const uint64_t seed_;
-  FabricShape shape_;
+  std::optional<FabricShape> shape_;
   // Each of these begins when the one before it has ended, unless it is not needed.
   HopCountPhase hop_counts_;
   std::optional<ContentionPhase> contention_;

@@ -121,6 +121,18 @@ const NetworkMap::Region* NetworkMap::RegionOf(std::span<const std::string> host
   return region;
 }
 
+std::set<std::string> NetworkMap::WithTheirRegions(std::set<std::string> hosts) const {
+  std::set<const Region*> regions;
+  for (const std::string& host : hosts) {
+    if (const auto place = places_.find(host); place != places_.end())
+      regions.insert(place->second.region.get());
+  }
+  for (const auto& [host, place] : places_) {
+    if (regions.contains(place.region.get())) hosts.insert(host);
+  }
+  return hosts;
+}
+
 bool NetworkMap::IsImprovedBy(const Region& region) const {
   const Region* const known = RegionOf(region.hosts);
   if (!region.findings.ok()) return false;
@@ -128,12 +140,18 @@ bool NetworkMap::IsImprovedBy(const Region& region) const {
   const Findings& now = *region.findings;
   const Findings& before = *known->findings;
   if (!before.exact) return now.exact;
+  const auto rises = [](const FoundRate& from, const FoundRate& to) {
+    return from.measured && to.rate > from.rate * kWorthRaising;
+  };
   for (uint32_t host = 0; host < region.hosts.size(); ++host) {
     const uint32_t old = places_.at(region.hosts[host]).index;
-    const FoundRate& uplink = before.rates.racks[before.shape.rack_of[old]];
-    if (now.rates.hosts[host].rate > before.rates.hosts[old].rate * kWorthRaising) return true;
-    if (now.exact && uplink.measured && now.shape.pod_of.size() == before.shape.pod_of.size() &&
-        now.rates.racks[now.shape.rack_of[host]].rate > uplink.rate * kWorthRaising)
+    if (now.rates.hosts[host].seen > before.rates.hosts[old].rate * kWorthRaising) return true;
+    if (!now.exact) continue;
+    const uint32_t rack = now.shape.rack_of[host];
+    const uint32_t old_rack = before.shape.rack_of[old];
+    if (rises(before.rates.racks[old_rack], now.rates.racks[rack]) ||
+        rises(before.rates.pods[before.shape.pod_of[old_rack]],
+              now.rates.pods[now.shape.pod_of[rack]]))
       return true;
   }
   return false;
@@ -185,9 +203,9 @@ std::vector<std::string> NetworkMap::Notes() const {
       continue;
     }
     const auto& [shape, rates, exact] = *region->findings;
-    all.push_back(absl::StrCat("probed ", Listed(names), ", whose jobs are ",
-                               exact ? "paced to the rates found"
-                                     : "not paced, since processors or other jobs held the bursts back"));
+    all.push_back(absl::StrCat(
+        "probed ", Listed(names), ", whose jobs are ",
+        exact ? "paced to the rates found" : "not paced, since the bursts gave only rough rates"));
     all.push_back(ShapeNote(shape));
     AddRateNotes(rates.hosts, "links", "host", "have at least their cards' speed", all);
     constexpr std::string_view kUnfilled = "are no limit, since no burst filled them";
@@ -213,8 +231,8 @@ std::vector<std::string> Disagreements(const Topology& file, const NetworkMap::R
   }
   std::vector<std::string> sentences;
   for (const auto& [node, racks] : by_switch) {
-    const auto largest = std::ranges::max_element(
-        racks, {}, [](const auto& rack) { return rack.second.size(); });
+    const auto largest =
+        std::ranges::max_element(racks, {}, [](const auto& rack) { return rack.second.size(); });
     for (const auto& [rack, hosts] : racks) {
       if (rack == largest->first || sentences.size() == kMaxDisagreements) continue;
       sentences.push_back(absl::StrCat("the topology file has ", Listed(hosts), " and ",

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -39,6 +40,8 @@ class NetworkMap {
 
   // It is null unless one discovery has all these hosts, whether or not it has found anything.
   const Region* RegionOf(std::span<const std::string> hosts) const;
+  // It adds all hosts that are known in relation to any of these.
+  std::set<std::string> WithTheirRegions(std::set<std::string> hosts) const;
   // Whether these findings show more room than those that it has of the same hosts.
   bool IsImprovedBy(const Region& region) const;
 

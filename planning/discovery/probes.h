@@ -39,7 +39,7 @@ struct ProbeOutcome {
   std::optional<uint32_t> routers;
   std::string second_router;
   Rate rate;
-  bool busy = false;  // The hosts' processors may have been the limit.
+  bool busy = false;  // The hosts' processors or their distance may have been the limit.
 };
 
 // One part of a discovery, as a series of steps.
@@ -73,6 +73,7 @@ struct FoundRate {
   // If it is false, no burst has filled the link, and its rate is assumed: a card's own speed, or
   // for an uplink the sum of all below it.
   bool measured = false;
+  Rate seen;  // A host has carried at least this much.
 };
 
 struct FoundRates {

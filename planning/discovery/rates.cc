@@ -10,9 +10,8 @@ namespace {
 
 constexpr size_t kStepsInTier = 2;
 constexpr absl::Duration kRateTime = absl::Milliseconds(100);
-// Switches hash a flow onto one path, and a burst must find them all.
-constexpr uint32_t kFlowsInRack = 2;
-constexpr uint32_t kFlowsAcross = 8;
+// Switches and bonds hash a flow onto one path, and clouds cap a single flow.
+constexpr uint32_t kRateFlows = 8;
 // Rates within this factor of the usual one are taken to be the same, but for noise.
 constexpr double kSameClass = 1.25;
 // An uplink is the limit where its bursts get less than this part of what the tiers below allow.
@@ -40,7 +39,8 @@ Rate Rounded(Rate rate, uint32_t links) {
 }
 
 // Each link gets the best of its samples, since any of them may have been held back elsewhere. Like
-// links then get the median of all their samples, which has far less noise. One that has none gets 0.
+// links then get the median of all their samples, which has far less noise. One that has none gets
+// 0.
 std::vector<Rate> InClasses(const std::vector<std::vector<Rate>>& samples, uint32_t paths = 1) {
   std::vector<Rate> best;
   std::vector<uint32_t> left;
@@ -57,7 +57,8 @@ std::vector<Rate> InClasses(const std::vector<std::vector<Rate>>& samples, uint3
     };
     std::vector<Rate> alike;
     for (const uint32_t link : left) {
-      if (is_like(best[link])) std::ranges::copy_if(samples[link], std::back_inserter(alike), is_like);
+      if (is_like(best[link]))
+        std::ranges::copy_if(samples[link], std::back_inserter(alike), is_like);
     }
     const Rate rate = Rounded(MedianRate(std::move(alike)), paths);
     std::erase_if(left, [&](uint32_t link) {
@@ -70,7 +71,8 @@ std::vector<Rate> InClasses(const std::vector<std::vector<Rate>>& samples, uint3
 
 }  // namespace
 
-RatePhase::RatePhase(const FabricShape& shape, uint64_t seed) : paths_(std::max(shape.paths, 1U)), order_(seed) {
+RatePhase::RatePhase(const FabricShape& shape, uint64_t seed)
+    : paths_(std::max(shape.paths, 1U)), order_(seed) {
   for (uint32_t host = 0; host < shape.rack_of.size(); ++host) {
     group_of_[0].push_back(host);
     group_of_[1].push_back(shape.rack_of[host]);
@@ -114,7 +116,7 @@ std::optional<ProbeStep> RatePhase::Next() {
     rounds_.push_back({tier});
     return ProbeStep{.kind = ProbeStep::Kind::kBurst,
                      .probes = std::move(probes),
-                     .flows = CountOf(1) > 1 && tier == 0 ? kFlowsInRack : kFlowsAcross,
+                     .flows = kRateFlows,
                      .duration = kRateTime,
                      .expected = tier == 0 ? Rate() : MedianRate(std::move(known))};
   }
@@ -154,7 +156,7 @@ std::vector<FoundRate> RatePhase::HostRates() const {
     if (best[host] > std::ranges::max(samples[host]) * kSameClass) samples[host] = {best[host]};
   }
   std::vector<FoundRate> rates;
-  for (const Rate rate : InClasses(samples)) rates.push_back({rate, calm[rates.size()]});
+  for (const Rate rate : InClasses(samples)) rates.push_back({rate, calm[rates.size()], rate});
   return rates;
 }
 

@@ -43,7 +43,8 @@ class RatePhase final : public ProbePhase {
   std::vector<Probe> Across(size_t tier, bool backward);
   std::vector<FoundRate> HostRates() const;
   // `below` has the rates of the lower tiers. The first gives what they allow each of the bursts.
-  std::vector<Rate> Allowed(const Round& round, std::span<const std::vector<FoundRate>> below) const;
+  std::vector<Rate> Allowed(const Round& round,
+                            std::span<const std::vector<FoundRate>> below) const;
   // A group's way out has twice its number for an index, and its way in one more.
   std::array<uint32_t, 2> WaysOf(size_t tier, const Probe& probe) const {
     return {2 * GroupOf(tier, probe.from), 2 * GroupOf(tier, probe.to) + 1};

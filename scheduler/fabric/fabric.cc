@@ -37,11 +37,6 @@ planning::Usage Translate(const planning::Usage& usage, const planning::Network&
   return planning::Merge(std::move(uses));
 }
 
-bool UsesAny(const planning::Usage& links, std::span<const Rate> load) {
-  return std::ranges::any_of(links,
-                             [&](const planning::Use& use) { return load[use.resource] > Rate(); });
-}
-
 std::set<std::string> HostsOf(const JobShape& shape) {
   std::set<std::string> hosts(shape.shard_nodes.begin(), shape.shard_nodes.end());
   hosts.insert(shape.worker_nodes.begin(), shape.worker_nodes.end());
@@ -181,6 +176,7 @@ absl::Status Fabric::ReplaceTopology(planning::Topology topology) {
 void Fabric::Learn(planning::LearnedTopology learned) {
   learned_hosts_ = std::move(learned.hosts);
   limits_.clear();
+  rates_have_changed_ = true;
   Install(std::move(learned.topology));
   for (auto& [id, job] : jobs_) job.planned.RatesChanged();
 }
@@ -194,12 +190,13 @@ void Fabric::Derate(planning::ResourceId link, Rate limit) {
   } else {
     limits_.erase(ends);
   }
-  Rebook();
+  ledger_is_stale_ = rates_have_changed_ = true;
   for (auto& [id, job] : jobs_) job.planned.RatesChanged();
   network_changed_ = true;
 }
 
 void Fabric::Rebook() {
+  ledger_is_stale_ = false;
   arbiter_.Rebase(network_->capacities(), [](const planning::Usage& usage) { return usage; });
 }
 
@@ -276,6 +273,9 @@ absl::Status Fabric::AddJob(JobId job, JobShape shape) {
   const Surroundings surroundings = Around(job, shape);
   BANYAN_ASSIGN_OR_RETURN(PlannedJob planned,
                           PlannedJob::Create(std::move(shape), seed, surroundings));
+  // A job that regroups brings shares that may have been chosen for other rates.
+  if (rates_have_changed_ && planned.shape().upward && !planned.shape().shares.empty())
+    planned.RatesChanged();
   for (auto& [id, other] : jobs_) other.planned.NeighboursChanged();
   jobs_.emplace(job, Job{.planned = std::move(planned)});
   return absl::OkStatus();
@@ -300,29 +300,35 @@ std::optional<absl::Duration> Fabric::RoundWithPoorShares(JobId job) const {
   return entry == jobs_.end() ? std::nullopt : entry->second.planned.round_with_poor_shares();
 }
 
-std::set<std::string> Fabric::WithHostsOfTheirJobs(const std::set<std::string>& hosts) const {
-  std::set<std::string> all = hosts;
+std::set<JobId> Fabric::JobsOn(const std::set<std::string>& hosts) const {
+  const auto is_among = [&](const std::string& host) { return hosts.contains(host); };
+  std::set<JobId> found;
   for (const auto& [id, job] : jobs_) {
-    std::set<std::string> own = HostsOf(job.planned.shape());
-    if (job.planned.shape().fits_probes &&
-        std::ranges::any_of(own, [&](const std::string& host) { return hosts.contains(host); }))
-      all.merge(own);
+    const std::set<std::string> own = HostsOf(job.planned.shape());
+    if (own.size() > 1 && std::ranges::any_of(own, is_among)) found.insert(id);
   }
-  return all;
+  return found;
 }
 
-bool Fabric::idle() const {
-  return std::ranges::none_of(jobs_, [&](const auto& entry) { return Granted(entry.first).has_value(); });
+std::set<JobId> Fabric::JobsOver(const planning::Usage& links) const {
+  std::set<JobId> found;
+  for (const auto& [id, job] : jobs_) {
+    if (job.planned.UsesAny(links)) found.insert(id);
+  }
+  return found;
 }
 
-bool Fabric::IsBooked(const planning::Usage& links) const {
-  return UsesAny(links, arbiter_.ledger().booked());
+bool Fabric::AnyIsGranted(const std::set<JobId>& jobs) const {
+  return std::ranges::any_of(jobs, [&](JobId job) { return Granted(job).has_value(); });
 }
 
-bool Fabric::IsPlanned(const planning::Usage& links) const {
-  std::vector<Rate> load(network_->capacities().size());
-  for (const auto& [id, job] : jobs_) job.planned.AddPlannedLoad(load);
-  return UsesAny(links, load);
+void Fabric::Hold(std::set<JobId> jobs, absl::Time now) {
+  if (jobs == held_) return;
+  const std::set<JobId> before = std::exchange(held_, std::move(jobs));
+  arbiter_.SetTime(now);
+  for (const auto& [id, job] : jobs_) {
+    if (job.waiting && held_.contains(id) != before.contains(id)) Enqueue(id, *job.waiting, now);
+  }
 }
 
 void Fabric::Request(JobId job, RoundRequest request, absl::Time now) {
@@ -337,6 +343,7 @@ void Fabric::Request(JobId job, RoundRequest request, absl::Time now) {
   answers_.erase(job);
   entry->second.reason.clear();
   if (request.widen) {
+    if (ledger_is_stale_) Rebook();
     entry->second.waiting.reset();
     arbiter_.Widen(job, planned.ClaimFor(true, network_.get()), now);
   } else {
@@ -347,6 +354,8 @@ void Fabric::Request(JobId job, RoundRequest request, absl::Time now) {
 
 // A job that has no usable plan waits outside the queue, for a link or a relay to come back.
 void Fabric::Enqueue(JobId id, RoundRequest request, absl::Time now) {
+  if (held_.contains(id)) return arbiter_.Release(id, now);
+  if (ledger_is_stale_) Rebook();
   PlannedJob& planned = jobs_.at(id).planned;
   absl::Status status = planned.Refresh(Around(id, planned.shape()));
   if (status.ok()) {
@@ -436,7 +445,7 @@ std::vector<LinkLoad> Fabric::Loads() const {
     if (booked <= Rate() && state == planning::LinkState::kUp && !derated) continue;
     loads.push_back({topology.name(network_->From(link)), topology.name(network_->To(link)),
                      network_->capacities()[link], booked, state,
- derated ? std::optional(network_->LinkOf(link).bookable) : std::nullopt});
+                     derated ? std::optional(network_->LinkOf(link).bookable) : std::nullopt});
   }
   return loads;
 }

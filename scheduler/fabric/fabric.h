@@ -16,12 +16,12 @@
 #include "absl/time/time.h"
 #include "base/ids.h"
 #include "base/units.h"
+#include "planning/discovery/network_map.h"
 #include "planning/planner/network.h"
 #include "planning/topology/topology.h"
 #include "scheduler/fabric/arbiter.h"
 #include "scheduler/fabric/job_plan.h"
 #include "scheduler/fabric/planned_job.h"
-#include "planning/discovery/network_map.h"
 
 namespace banyan::scheduler {
 
@@ -111,13 +111,13 @@ class Fabric {
   bool contested() const;
   // It is as in PlannedJob, and is empty for an unknown job.
   std::optional<absl::Duration> RoundWithPoorShares(JobId job) const;
-  // Returns these hosts, and all of every job that has one of them.
-  std::set<std::string> WithHostsOfTheirJobs(const std::set<std::string>& hosts) const;
-  // Whether no job holds a grant.
-  bool idle() const;
-  // Whether any job's grant uses one of these links, and whether any job's plan does.
-  bool IsBooked(const planning::Usage& links) const;
-  bool IsPlanned(const planning::Usage& links) const;
+  // These give the jobs that have a process on one of these hosts, and those whose plans use one of
+  // these links.
+  std::set<JobId> JobsOn(const std::set<std::string>& hosts) const;
+  std::set<JobId> JobsOver(const planning::Usage& links) const;
+  bool AnyIsGranted(const std::set<JobId>& jobs) const;
+  // These jobs' requests wait, until it is called without them.
+  void Hold(std::set<JobId> jobs, absl::Time now);
 
   // Asks for a round's bandwidth, giving up any grant that the job holds. Poll has the answer.
   void Request(JobId job, RoundRequest request, absl::Time now);
@@ -171,10 +171,15 @@ class Fabric {
   // The links that SetLinkState closed, by their ends. They stay closed in a new topology.
   std::map<std::pair<std::string, std::string>, planning::LinkState> closed_links_;
   std::map<JobId, Job> jobs_;
+  std::set<JobId> held_;
+  bool rates_have_changed_ = false;  // Some link has been derated or learned, at any time.
   Arbiter arbiter_;
   std::vector<double> carried_bytes_;   // It is indexed by resource.
   std::map<JobId, Admission> answers_;  // These answers wait for the next Poll.
-  bool network_changed_ = false;        // The network has changed since the last Poll.
+  // A link has been derated, and the ledger follows at the next request. Cutting the round that is
+  // under way could only make it slower.
+  bool ledger_is_stale_ = false;
+  bool network_changed_ = false;  // The network has changed since the last Poll.
 };
 
 }  // namespace banyan::scheduler

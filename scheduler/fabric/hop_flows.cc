@@ -19,9 +19,23 @@ constexpr double kFlowsPerPath = 4;
 constexpr double kNegligibleLoad = 1.0 / 32;
 constexpr double kMaxFlowsOfHop = 16;
 
+// It counts the flows for `part` of a hop, which splits no further on the links that have as much.
+uint32_t FlowsFor(const planning::Network& network, std::span<const planning::Use> uses, Rate rate,
+                  double part) {
+  double wanted = std::min(std::ceil(rate * part / kRateOfOneFlow - 1e-6), kMaxFlowsForRate);
+  for (const auto [link, copies] : uses) {
+    if (copies > part - 1e-6) continue;
+    const double enough =
+        std::ceil(rate * part / (network.capacities()[link] * kNegligibleLoad) - 1e-6);
+    wanted = std::max(wanted, std::min(enough, std::round(kFlowsPerPath * part / copies)));
+  }
+  return static_cast<uint32_t>(std::clamp(wanted, 1.0, kMaxFlowsOfHop));
+}
+
 }  // namespace
 
-HopFlows ChooseFlows(const planning::Network& network, const planning::Packing& trees, bool hidden_paths) {
+HopFlows ChooseFlows(const planning::Network& network, const planning::Packing& trees,
+                     bool hidden_paths) {
   absl::flat_hash_map<std::pair<planning::NodeId, planning::NodeId>, Rate> rates;
   for (const planning::Tree& tree : trees) {
     for (const planning::Vertex& vertex : tree.vertices | std::views::drop(1)) {
@@ -32,19 +46,16 @@ HopFlows ChooseFlows(const planning::Network& network, const planning::Packing& 
   HopFlows flows;
   std::vector<planning::Use> uses;
   for (const auto& [hop, rate] : rates) {
-    double wanted = std::min(std::ceil(rate / kRateOfOneFlow - 1e-6), kMaxFlowsForRate);
     uses.clear();
     network.routes().Append(hop.first, hop.second, 1, uses);
-    for (auto [link, copies] : uses) {
-      const planning::Topology& topology = network.topology();
-      if (hidden_paths && topology.IsSwitch(network.From(link)) &&
-          topology.IsSwitch(network.To(link)))
-        copies = std::min(copies, 0.5);
-      if (copies > 1 - 1e-6) continue;
-      const double enough = std::ceil(rate / (network.capacities()[link] * kNegligibleLoad) - 1e-6);
-      wanted = std::max(wanted, std::min(enough, std::round(kFlowsPerPath / copies)));
+    double on_card = 1;
+    for (auto& [link, copies] : uses) {
+      const bool between_switches = network.topology().IsSwitch(network.From(link)) &&
+                                    network.topology().IsSwitch(network.To(link));
+      if (!between_switches) on_card = std::min(on_card, copies);
+      if (between_switches && hidden_paths) copies = std::min(copies, 0.5);
     }
-    if (wanted > 1) flows[hop] = static_cast<uint32_t>(std::min(wanted, kMaxFlowsOfHop));
+    flows[hop] = {FlowsFor(network, uses, rate, 1), FlowsFor(network, uses, rate, on_card)};
   }
   return flows;
 }

@@ -7,11 +7,12 @@
 #include "absl/container/flat_hash_map.h"
 #include "planning/planner/network.h"
 #include "planning/planner/tree.h"
+#include "scheduler/fabric/job_plan.h"
 
 namespace banyan::scheduler {
 
-// It gives each parent and child their number of flows. A hop that is not listed gets one.
-using HopFlows = absl::flat_hash_map<std::pair<planning::NodeId, planning::NodeId>, uint32_t>;
+// It gives each parent and child their number of flows.
+using HopFlows = absl::flat_hash_map<std::pair<planning::NodeId, planning::NodeId>, FlowCount>;
 
 // The ledger charges a hop evenly over its equal-cost paths, but switches hash a whole connection
 // onto one of them. So such a hop gets several connections for each path, and so does one that is

@@ -31,6 +31,12 @@ struct JobShape {
   std::vector<double> shares;  // A job that has shares already keeps them.
 };
 
+// How many TCP connections a hop should have.
+struct FlowCount {
+  uint32_t hashed = 1;     // So many are needed where a hash chooses all of their ways.
+  uint32_t each_card = 1;  // So many are needed on each card, where the hop names its cards.
+};
+
 // One process in a tree.
 struct TreeVertex {
   enum class Role { kShard, kRelay, kWorker };
@@ -39,7 +45,7 @@ struct TreeVertex {
   uint32_t index = 0;   // The shard's number or the worker's rank. Unused for a relay.
   std::string node;     // Names the relay.
   uint32_t parent = 0;  // An earlier position in the tree's list. Unused for the first vertex.
-  uint32_t flows = 1;   // How many TCP connections the hop from the parent should have.
+  FlowCount flows;      // This is for the hop from the parent.
 };
 
 // Hops from one shard to all the job's workers.

@@ -28,7 +28,6 @@ absl::StatusOr<PlannedJob> PlannedJob::Create(JobShape shape, uint64_t seed,
   BANYAN_ASSIGN_OR_RETURN(JobLayout layout, job.Plan(surroundings, job.shape_.upward));
   if (job.plan_.shares.empty()) job.plan_.shares = layout.shares;
   job.Adopt(std::move(layout), job.shape_.upward, surroundings);
-  job.new_rates_ = surroundings.derated && !job.shape_.shares.empty();
   return job;
 }
 
@@ -135,6 +134,13 @@ Claim PlannedJob::ClaimFor(bool upward, const planning::Network* network) const 
           .minimum = layout_.usage(upward)->empty() ? Rate() : shape_.min_rate,
           .weight = shape_.weight,
           .payload_bytes = shape_.model_bytes};
+}
+
+bool PlannedJob::UsesAny(const planning::Usage& links) const {
+  return std::ranges::any_of(links, [&](const planning::Use& link) {
+    return std::ranges::binary_search(*layout_.two_way, link.resource, {},
+                                      &planning::Use::resource);
+  });
 }
 
 void PlannedJob::AddPlannedLoad(std::span<Rate> load) const {

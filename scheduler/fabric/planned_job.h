@@ -52,6 +52,7 @@ class PlannedJob {
 
   // What a round under the present plan asks of the ledger.
   Claim ClaimFor(bool upward, const planning::Network* network) const;
+  bool UsesAny(const planning::Usage& links) const;
   void AddPlannedLoad(std::span<Rate> load) const;
 
  private:

@@ -139,7 +139,7 @@ absl::StatusOr<JobShape> Delivery::ShapeFor(const FeedPeers& sinks) const {
                  .model_bytes = lacking_.bytes(),
                  .min_rate = options.min_rate(),
                  .weight = options.weight(),
- .fits_probes = cluster_.explorer.CanProbe(Members())};
+                 .fits_probes = cluster_.explorer.CanProbe(Members())};
   shape.routing = options.routing();
   double total = 0;
   for (const auto& source : terms_.sources) {

@@ -165,9 +165,8 @@ absl::StatusOr<std::string> JobTrees::SignStream(const net::TreeKey& stream,
   const Roster& roster = job_.roster;
   const Peer& shard = *roster.Holder(roster.shards[stream.root]);
   return banyan::scheduler::SignStream(
-      stream, EndAt(shard, roster.Label(shard)),
-      EndAt(receiver, roster.Label(receiver)), roster.options().transport(),
-      2 * net::HopTimeout(job_.cluster.peer_timeout), job_.cluster);
+      stream, EndAt(shard, roster.Label(shard)), EndAt(receiver, roster.Label(receiver)),
+      roster.options().transport(), 2 * net::HopTimeout(job_.cluster.peer_timeout), job_.cluster);
 }
 
 void JobTrees::OnLeadMessage(const proto::ClientMessage& message, absl::Time now) {

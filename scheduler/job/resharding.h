@@ -1,5 +1,5 @@
-// A wish for other shards or other shares, from the request until the answer: who will hold them, and
-// the orders that move the state there. A Regrouping carries it out between two rounds.
+// A wish for other shards or other shares, from the request until the answer: who will hold them,
+// and the orders that move the state there. A Regrouping carries it out between two rounds.
 #pragma once
 
 #include <optional>

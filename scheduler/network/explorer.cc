@@ -13,7 +13,9 @@ namespace {
 // With two hosts there is only one way to go.
 constexpr size_t kMinHostsOfJob = 3;
 constexpr size_t kMaxWishes = 64;
-constexpr size_t kMaxKept = 256;  // This bounds the reviews, and the runs that a file is held against.
+constexpr size_t kMaxHostsKept = 16'384;  // Beyond it, those that have no member are forgotten.
+constexpr size_t kMaxKept =
+    256;  // This bounds the reviews, and the runs that a file is held against.
 
 // A job that waits cannot wait long for others' rounds to pause.
 constexpr absl::Duration kFirstPatience = absl::Milliseconds(200);
@@ -73,7 +75,8 @@ bool Explorer::Explore(std::span<const PeerPtr> members, absl::Time now) {
 }
 
 void Explorer::ExploreAll(std::function<void()> then, absl::Time now) {
-  const planning::Topology* const file = setup_.fabric.has_file() ? setup_.fabric.topology() : nullptr;
+  const planning::Topology* const file =
+      setup_.fabric.has_file() ? setup_.fabric.topology() : nullptr;
   std::vector<PeerPtr> members;
   Hosts hosts;
   for (const auto& [node, peers] : setup_.members) {
@@ -106,6 +109,16 @@ void Explorer::ForgetMoved(const Hosts& hosts) {
   if (any && !setup_.fabric.has_file()) setup_.fabric.Learn(map_.ToTopology());
 }
 
+// Pods come and go under ever new names.
+void Explorer::ForgetAbsent() {
+  if (addresses_.size() <= kMaxHostsKept) return;
+  std::erase_if(addresses_, [&](const auto& known) {
+    if (setup_.members.contains(known.first)) return false;
+    map_.Forget(known.first);
+    return true;
+  });
+}
+
 bool Explorer::Want(const Hosts& hosts, absl::Time now) {
   if (IsKnown(hosts)) return false;
   const auto covers = [&](const Wish& wish) {
@@ -134,12 +147,19 @@ absl::Time Explorer::Poll(absl::Time now) {
   return absl::InfiniteFuture();
 }
 
-// A job whose hosts came to lie in two regions would lose what is known of them.
+// A job whose hosts came to lie in two regions would lose what is known of them. So a region that
+// shares a host is probed again with the new ones.
 void Explorer::Begin(Wish wish) {
   if (!wish.again && IsKnown(wish.hosts)) return;
   const bool learns = !setup_.fabric.has_file();
-  if (learns) wish.hosts = setup_.fabric.WithHostsOfTheirJobs(wish.hosts);
-  std::erase_if(wish.hosts, [&](const std::string& host) { return !setup_.members.contains(host); });
+  const auto is_gone = [&](const std::string& host) {
+    const PeerPtr member = setup_.probers.At(host);
+    const auto known = addresses_.find(host);
+    return member == nullptr ||
+           (known != addresses_.end() && known->second != AddressesOf(*member));
+  };
+  if (learns) wish.hosts = map_.WithTheirRegions(std::move(wish.hosts));
+  std::erase_if(wish.hosts, is_gone);
   if (wish.hosts.size() < 2) return;
   std::vector<std::string> hosts(wish.hosts.begin(), wish.hosts.end());
   std::ranges::sort(hosts, planning::InHostlistOrder);
@@ -159,7 +179,8 @@ absl::Time Explorer::Step(absl::Time now) {
     return now;
   }
   const bool bursts = run.step->kind == planning::ProbeStep::Kind::kBurst;
-  const bool idle = setup_.fabric.idle();
+  const std::set<JobId> jobs = setup_.fabric.JobsOn(run.wish.hosts);
+  const bool idle = !setup_.fabric.AnyIsGranted(jobs);
   if (bursts && now - holding_since_.value_or(now) > kMaxHold) {
     holding_since_.reset();
     rests_until_ = now + kRest;
@@ -177,7 +198,7 @@ absl::Time Explorer::Step(absl::Time now) {
   }
   if (bursts && idle && !holding_since_) holding_since_ = now;
   setup_.probers.Start(
-      *run.step, run.hosts, bursts && idle,
+      *run.step, run.hosts, bursts && idle ? jobs : std::set<JobId>(),
       [&run](const std::vector<planning::ProbeOutcome>& outcomes, absl::Time /*now*/) {
         run.discovery.Take(*run.step, outcomes);
         run.step.reset();
@@ -189,15 +210,19 @@ absl::Time Explorer::Step(absl::Time now) {
 void Explorer::Finish(absl::Time now) {
   const std::unique_ptr<Run> run = std::move(run_);
   // The probes of a host that has gone have failed through no fault of the network.
-  if (!std::ranges::all_of(run->hosts,
-                           [&](const std::string& host) { return setup_.members.contains(host); }))
+  Hosts present = run->wish.hosts;
+  if (std::erase_if(present, [&](const auto& host) { return !setup_.members.contains(host); }) >
+      0) {
+    if (!run->wish.again && present.size() >= kMinHostsOfJob) Want(present, now);
     return;
+  }
   planning::NetworkMap::Region region{run->hosts, run->discovery.Result()};
   if (region.findings.ok() && run->disturbed) region.findings->exact = false;
   if (run->wish.again && !map_.IsImprovedBy(region)) return;
   for (const std::string& host : run->hosts)
     addresses_[host] = AddressesOf(*setup_.probers.At(host));
   map_.Add(region);
+  ForgetAbsent();
   if (setup_.fabric.has_file()) {
     for (const std::string& sentence : planning::Disagreements(*setup_.fabric.topology(), region))
       setup_.log("warning: " + sentence);
@@ -210,9 +235,13 @@ void Explorer::Finish(absl::Time now) {
   setup_.log(region.findings.ok()
                  ? absl::StrCat("probed ", hosts, ", and found ",
                                 Counted(region.findings->shape.pod_of.size(), "rack"))
-                 : absl::StrCat("warning: jobs on ", hosts, " are planned as if on one switch, since ",
+                 : absl::StrCat("warning: jobs on ", hosts,
+                                " are planned as if on one switch, since ",
                                 region.findings.status().message()));
   if (run->wish.again) return;
+  std::erase_if(reviews_, [&](const Review& old) {
+    return std::ranges::any_of(old.hosts, [&](const auto& host) { return present.contains(host); });
+  });
   if (reviews_.size() == kMaxKept) reviews_.erase(reviews_.begin());
   reviews_.push_back({run->wish.hosts, now + kFirstReview, kFirstReview});
 }

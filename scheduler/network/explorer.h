@@ -66,7 +66,7 @@ class Explorer {
   struct Wish {
     Hosts hosts;
     absl::Time patient_until;  // Until then, its bursts wait for all rounds to pause.
-    bool again = false;        // Its hosts are known, and its findings count only if they are better.
+    bool again = false;  // Its hosts are known, and its findings count only if they are better.
   };
   struct Run {
     Wish wish;
@@ -84,6 +84,7 @@ class Explorer {
   bool Want(const Hosts& hosts, absl::Time now);
   bool IsKnown(const Hosts& hosts) const;
   void ForgetMoved(const Hosts& hosts);
+  void ForgetAbsent();
   void Begin(Wish wish);
   // Returns when to call again.
   absl::Time Step(absl::Time now);

@@ -14,7 +14,7 @@ namespace {
 static_assert(planning::kTracesInStep <= net::kMaxTraces);
 
 // A burst's window holds this much of its expected rate.
-constexpr absl::Duration kWindowTime = absl::Milliseconds(8);
+constexpr absl::Duration kWindowTime = absl::Milliseconds(6);
 constexpr absl::Duration kTimeToAnswer = absl::Milliseconds(100);
 
 }  // namespace
@@ -29,13 +29,12 @@ PeerPtr Probers::At(std::string_view node) const {
 }
 
 void Probers::Start(const planning::ProbeStep& step, std::span<const std::string> nodes,
-                    bool holds_rounds, Done done, absl::Time now) {
+                    std::set<JobId> held, Done done, absl::Time now) {
   const bool traces = step.kind == planning::ProbeStep::Kind::kTrace;
   ++ticket_;
-  holds_rounds_ = holds_rounds;
+  held_ = std::move(held);
   done_ = std::move(done);
-  deadline_ =
-      now + kTimeToAnswer + (traces ? net::kMaxTraceTime : net::kMaxBurstDial);
+  deadline_ = now + kTimeToAnswer + (traces ? net::kMaxTraceTime : net::kMaxBurstDial);
   unstarted_ = traces ? std::nullopt : std::optional(step.duration);
   outcomes_.assign(step.probes.size(), {});
   std::map<MemberId, proto::SchedulerMessage> orders;
@@ -102,6 +101,7 @@ void Probers::Poll(absl::Time now) {
     return;
   }
   awaited_.clear();
+  held_.clear();
   std::exchange(done_, nullptr)(std::move(outcomes_), now);
 }
 

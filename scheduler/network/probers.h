@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -24,15 +25,15 @@ class Probers {
       : outlet_(outlet), fabric_(fabric), members_(members) {}
 
   bool busy() const { return done_ != nullptr; }
-  // No round may start meanwhile, since the two would slow each other.
-  bool holds_rounds() const { return busy() && holds_rounds_; }
+  // These jobs may start no round meanwhile, since the two would slow each other.
+  const std::set<JobId>& held() const { return held_; }
   // It is null where the node has no member.
   PeerPtr At(std::string_view node) const;
 
   // It must not be busy. The step's hosts are positions in `nodes`. `done` runs in a later Poll,
   // once all have answered or have had time to.
-  void Start(const planning::ProbeStep& step, std::span<const std::string> nodes, bool holds_rounds,
-             Done done, absl::Time now);
+  void Start(const planning::ProbeStep& step, std::span<const std::string> nodes,
+             std::set<JobId> held, Done done, absl::Time now);
   void OnAnswer(const Peer& from, const proto::Probed& answer);
   // Whether Poll would start the bursts, or end the step.
   bool due(absl::Time now) const;
@@ -50,7 +51,7 @@ class Probers {
   const Fabric& fabric_;
   const MembersByNode& members_;
   uint64_t ticket_ = 0;
-  bool holds_rounds_ = false;
+  std::set<JobId> held_;
   Done done_;
   absl::Time deadline_;
   std::optional<absl::Duration> unstarted_;  // This is the length of bursts that wait to go.

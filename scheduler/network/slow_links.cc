@@ -20,28 +20,28 @@ struct Crossing {
   size_t hop;
   double bytes;
 };
-using Crossings = std::map<planning::ResourceId, std::vector<Crossing>>;
-
-Rate RateOver(const std::vector<Crossing>& crossings, absl::Duration time) {
+struct LinkTraffic {
+  std::vector<Crossing> crossings;
   double bytes = 0;
-  for (const Crossing& each : crossings) bytes += each.bytes;
-  return Rate::OfPayload(bytes, time);
-}
+
+  Rate Over(absl::Duration time) const { return Rate::OfPayload(bytes, time); }
+};
+using Crossings = std::map<planning::ResourceId, LinkTraffic>;
 
 // It gives none where the hop's stall needs no explaining.
 std::vector<planning::ResourceId> SuspectsOf(const planning::Network& network,
-                                             std::span<const HopTraffic> hops, const HopTraffic& hop,
-                                             const Crossings& crossings) {
+                                             std::span<const HopTraffic> hops,
+                                             const HopTraffic& hop, const Crossings& crossings) {
   std::vector<planning::ResourceId> suspects;
   for (const auto [link, copies] : network.PathBetween(hop.from, hop.to)) {
-    const std::vector<Crossing>& others = crossings.at(link);
+    const LinkTraffic& others = crossings.at(link);
     const double full = network.IsDerated(link) ? kFullWhenDerated : kFull;
-    if (RateOver(others, hop.stalled) >= network.capacities()[link] * full) return {};
+    if (others.Over(hop.stalled) >= network.capacities()[link] * full) return {};
     const auto is_free = [&](const Crossing& other) {
       return other.bytes >= hop.bytes * copies * kComparable &&
              hops[other.hop].stalled < hop.stalled * kHardlyStalled;
     };
-    if (std::ranges::none_of(others, is_free)) suspects.push_back(link);
+    if (std::ranges::none_of(others.crossings, is_free)) suspects.push_back(link);
   }
   return suspects;
 }
@@ -52,8 +52,10 @@ std::vector<SlowLink> FindSlowLinks(const planning::Network& network,
                                     std::span<const HopTraffic> hops) {
   Crossings crossings;
   for (size_t index = 0; index < hops.size(); ++index) {
-    for (const auto [link, copies] : network.PathBetween(hops[index].from, hops[index].to))
-      crossings[link].push_back({index, hops[index].bytes * copies});
+    for (const auto [link, copies] : network.PathBetween(hops[index].from, hops[index].to)) {
+      crossings[link].crossings.push_back({index, hops[index].bytes * copies});
+      crossings[link].bytes += hops[index].bytes * copies;
+    }
   }
   std::map<planning::ResourceId, std::set<size_t>> explains;
   for (size_t index = 0; index < hops.size(); ++index) {
@@ -64,17 +66,16 @@ std::vector<SlowLink> FindSlowLinks(const planning::Network& network,
   }
   std::vector<SlowLink> slow;
   while (!explains.empty()) {
-    const std::set<size_t> explained =
-        std::ranges::max_element(explains, {}, [](const auto& each) {
-          return each.second.size();
-        })->second;
+    const std::set<size_t> explained = std::ranges::max_element(explains, {}, [](const auto& each) {
+                                         return each.second.size();
+                                       })->second;
     const size_t longest =
         std::ranges::max(explained, {}, [&](size_t index) { return hops[index].stalled; });
     const size_t suspects = std::ranges::count(
         explains, explained, &std::pair<const planning::ResourceId, std::set<size_t>>::second);
     for (auto& [link, stalled] : explains) {
       if (stalled == explained)
-        slow.push_back({link, RateOver(crossings.at(link), hops[longest].stalled), longest, suspects});
+        slow.push_back({link, crossings.at(link).Over(hops[longest].stalled), longest, suspects});
       std::erase_if(stalled, [&](size_t index) { return explained.contains(index); });
     }
     std::erase_if(explains, [](const auto& each) { return each.second.empty(); });

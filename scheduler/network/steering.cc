@@ -98,12 +98,14 @@ void Steering::Derate(const Ends& ends, const SlowLink& slow, const HopTraffic& 
   known.hop = {hop.from, hop.to};
   known.suspects = slow.suspects;
   known.slow_at = now;
-  known.probe_at = now + (slow.suspects > 1 ? absl::ZeroDuration() : kProbePeriod);
+  // A queue in one direction slows the other too, so a burst at the next pause may correct this.
+  known.probe_at = now;
   known.restore_after = now + known.backoff;
   setup_.fabric.Derate(slow.link, limit);
   if (fresh) {
     setup_.log(absl::StrCat("warning: ", Printable(network.Describe(slow.link)), " delivers ",
-                            FormatRate(limit), " of its ", FormatRate(nominal), ", and is derated"));
+                            FormatRate(limit), " of its ", FormatRate(nominal),
+                            ", and is derated"));
   }
 }
 
@@ -155,7 +157,8 @@ void Steering::ProbeNext(absl::Time now) {
     return;
   }
   const planning::Usage path = setup_.fabric.network()->PathBetween(ends->first, ends->second);
-  const bool quiet = !setup_.fabric.IsBooked(path);
+  const std::set<JobId> jobs = setup_.fabric.JobsOver(path);
+  const bool quiet = !setup_.fabric.AnyIsGranted(jobs);
   if (!quiet && now < std::max(due->probe_at, next_probe_at_) + kProbePatience) return;
   due->probe_at = now + kProbePeriod;
   next_probe_at_ = now + kProbeGap;
@@ -165,7 +168,7 @@ void Steering::ProbeNext(absl::Time now) {
        .probes = {{0, 1}},
        .flows = splits ? kFlowsOverSeveralPaths : 1,
        .duration = kProbeTime},
-      std::array{ends->first, ends->second}, quiet && setup_.fabric.IsPlanned(path),
+      std::array{ends->first, ends->second}, quiet ? jobs : std::set<JobId>(),
       [this, ends = *ends, quiet](std::vector<planning::ProbeOutcome> outcomes, absl::Time then) {
         outcomes.front().busy |= !quiet;
         OnProbed(ends, outcomes.front(), then);
@@ -195,7 +198,7 @@ void Steering::OnProbed(const Ends& path, const planning::ProbeOutcome& outcome,
       Restore(ends, link, "has recovered");
       continue;
     }
-    if (!outcome.busy) known.slow_at = now;
+    if (!outcome.busy && outcome.rate > Rate()) known.slow_at = now;
     if (carried * known.trust < limit * kWorthRaising) continue;
     known.believed = {now, carried};
     setup_.fabric.Derate(link, carried * known.trust);

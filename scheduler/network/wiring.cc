@@ -31,10 +31,13 @@ void KeepFastest(std::vector<WiredCard>& cards, size_t count, const std::string&
   while (cards.size() > count) cards.erase(std::ranges::min_element(cards, {}, worth));
 }
 
-std::vector<WiredCard> Wire(const proto::DataAddress& address, std::vector<std::string> neighbours,
-                            const MembersByNode& members) {
+std::vector<WiredCard> CardsOf(const proto::DataAddress& address,
+                               std::vector<std::string> neighbours, const MembersByNode& members) {
   const size_t links = neighbours.size();
-  if (address.tcp_cards_size() < 2 || (address.tcp_cards_offered() && links < 2)) return {};
+  if (address.tcp_cards_size() < 2 ||
+      (address.tcp_cards_offered() &&
+       (links < 2 || std::cmp_less(address.tcp_cards_size(), links))))
+    return {};
   std::vector<WiredCard> cards;
   for (const proto::DataAddress::Card& card : address.tcp_cards()) cards.push_back({card});
   if (links < 2) return cards;
@@ -58,30 +61,50 @@ std::vector<WiredCard> Wire(const proto::DataAddress& address, std::vector<std::
 
 }  // namespace
 
-std::vector<std::string> WireCards(const planning::Topology* file, const MembersByNode& members) {
-  const planning::Neighbours neighbours =
-      file != nullptr ? planning::NeighboursIn(*file) : planning::Neighbours();
-  std::vector<std::string> short_of_cards;
-  for (const auto& [node, peers] : members) {
-    std::vector<std::string> names;
-    const std::optional<planning::NodeId> id = file != nullptr ? file->FindNode(node) : std::nullopt;
-    if (id && !file->IsSwitch(*id)) {
-      for (const planning::NodeId other : neighbours[*id]) names.push_back(file->name(other));
-    }
-    bool lacking = false;
-    for (const PeerPtr& peer : peers) {
-      const proto::DataAddress& address = peer->registration.address();
-      peer->cards = Wire(address, names, members);
-      lacking |= !address.host_only() && address.cards().empty() &&
-                 std::max<size_t>(peer->cards.size(), 1) < names.size();
-    }
-    if (lacking) short_of_cards.push_back(node);
+void Wiring::SetFile(const planning::Topology& file) {
+  neighbours_.clear();
+  const planning::Neighbours neighbours = planning::NeighboursIn(file);
+  for (planning::NodeId node = 0; node < neighbours.size(); ++node) {
+    if (file.IsSwitch(node) || neighbours[node].size() < 2) continue;
+    for (const planning::NodeId other : neighbours[node])
+      neighbours_[file.name(node)].push_back(file.name(other));
   }
-  if (short_of_cards.empty()) return {};
+  for (const PeerPtr& member : members_ | std::views::values | std::views::join) Wire(*member);
+}
+
+void Wiring::Add(Peer& member) const {
+  Wire(member);
+  if (member.role() != proto::ROLE_RELAY) return;
+  for (const auto& [node, neighbours] : neighbours_) {
+    const auto others = members_.find(node);
+    if (others == members_.end() || std::ranges::count(neighbours, member.node()) == 0) continue;
+    for (const PeerPtr& other : others->second) Wire(*other);
+  }
+}
+
+void Wiring::Wire(Peer& member) const {
+  const auto found = neighbours_.find(member.node());
+  member.cards =
+      CardsOf(member.registration.address(),
+              found != neighbours_.end() ? found->second : std::vector<std::string>(), members_);
+}
+
+std::optional<std::string> Wiring::Note() const {
+  std::vector<std::string> short_of_cards;
+  for (const auto& [node, neighbours] : neighbours_) {
+    const auto found = members_.find(node);
+    const auto lacks = [&](const PeerPtr& member) {
+      const proto::DataAddress& address = member->registration.address();
+      return !address.host_only() && address.cards().empty() &&
+             member->cards.size() < neighbours.size();
+    };
+    if (found != members_.end() && std::ranges::any_of(found->second, lacks))
+      short_of_cards.push_back(node);
+  }
+  if (short_of_cards.empty()) return std::nullopt;
   std::ranges::sort(short_of_cards, planning::InHostlistOrder);
-  return {absl::StrCat("TCP has fewer cards on ",
-                       Quoted(planning::CompressHostlist(short_of_cards)),
-                       " than the topology file has links; --interface A,B,... names them all")};
+  return absl::StrCat("TCP has fewer cards on ", Quoted(planning::CompressHostlist(short_of_cards)),
+                      " than the topology file has links; --interface A,B,... names them all");
 }
 
 }  // namespace banyan::scheduler

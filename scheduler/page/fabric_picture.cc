@@ -87,7 +87,8 @@ void FabricPicture::PlaceRow(const std::vector<planning::NodeId>& row, double y)
   const bool named = widest <= pitch - 4;
   double x = -pitch / 2;
   for (const planning::NodeId node : row)
-    boxes_[node] = {x += pitch, y, named ? widest : std::min(pitch - 6, 60.0), kBoxHeight, named, node};
+    boxes_[node] = {x += pitch, y,     named ? widest : std::min(pitch - 6, 60.0),
+                    kBoxHeight, named, node};
 }
 
 void FabricPicture::PlaceNamedHosts(const Racks& racks, double y) {
@@ -210,7 +211,9 @@ std::string FabricPicture::Loads(const std::vector<LinkRates>& rates) const {
     const double used = !up ? 3
                             : std::max(forth.used / forth.Scale(link, busiest),
                                        back.used / back.Scale(link, busiest));
-    const std::string_view colour = !up ? kInk : derated ? kUseBands.back().colour : LoadColour(used);
+    const std::string_view colour = !up       ? kInk
+                                    : derated ? kUseBands.back().colour
+                                              : LoadColour(used);
     const std::string tip =
         absl::StrCat(!up                      ? std::string(planning::LinkStateName(link.state))
                      : link.bookable > Rate() ? FormatRate(link.bookable) + " bookable"
@@ -218,11 +221,11 @@ std::string FabricPicture::Loads(const std::vector<LinkRates>& rates) const {
                      Describe(a, b, forth), Describe(b, a, back));
     if (HasLine(link)) {
       const double thickness = (colour == kIdle ? 1 : 2.5) * (few_hosts_ ? 1 : 0.6);
-      const std::string style = absl::StrFormat(R"(stroke="%s" stroke-width="%.1f"%s)", colour,
-                                                thickness,
-                                                !up       ? R"( stroke-dasharray="5 5")"
-                                                : derated ? R"( stroke-dasharray="2 3")"
-                                                          : "");
+      const std::string style =
+          absl::StrFormat(R"(stroke="%s" stroke-width="%.1f"%s)", colour, thickness,
+                          !up       ? R"( stroke-dasharray="5 5")"
+                          : derated ? R"( stroke-dasharray="2 3")"
+                                    : "");
       lines.emplace(derated ? 2 : used, Line(link, style, tip));
       continue;
     }

@@ -1,6 +1,6 @@
 // Draws a fabric as SVG: switches in rows, and under the lowest a rack of hosts for each. A few
-// hosts get names and lines, and many get a small square under each of their switches, in the colour
-// of that link. So a host on several rails shows on each.
+// hosts get names and lines, and many get a small square under each of their switches, in the
+// colour of that link. So a host on several rails shows on each.
 #pragma once
 
 #include <array>

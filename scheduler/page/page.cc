@@ -93,9 +93,9 @@ std::string BusiestLinks(const planning::Topology& topology, const std::vector<L
       return bookable > Rate() ? absl::StrCat(FormatRate(rate), " (", Percent(rate / bookable), ")")
                                : FormatRate(rate);
     };
-    rows +=
-        Row({Escaped(topology.name(from) + " → " + topology.name(to)), bookable > Rate() ? FormatRate(bookable) : "unknown",
-             share(rates[index].reserved), share(rates[index].used)});
+    rows += Row({Escaped(topology.name(from) + " → " + topology.name(to)),
+                 bookable > Rate() ? FormatRate(bookable) : "unknown", share(rates[index].reserved),
+                 share(rates[index].used)});
   }
   return "<table>" + rows + "</table>";
 }

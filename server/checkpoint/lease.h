@@ -44,8 +44,7 @@ class FolderLease {
   // One try, the first of which has `waited` zero. Unavailable asks for another. An owner that
   // lives is given `patience` to end. A run takes over from itself at once, but leaves the folder
   // with a lead of a later `epoch`.
-  absl::Status Take(uint64_t run, absl::Duration waited, absl::Duration patience,
-                    uint64_t epoch);
+  absl::Status Take(uint64_t run, absl::Duration waited, absl::Duration patience, uint64_t epoch);
   void Release();
 
  private:

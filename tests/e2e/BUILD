@@ -54,7 +54,11 @@ banyan_test(
 
 banyan_test(
     name = "lab_test",
-    srcs = ["lab_test.cc"],
+    srcs = [
+        "lab_test.cc",
+        "labs.h",
+        "learning_test.cc",
+    ],
     # It makes namespaces of its own.
     tags = ["no-sandbox"],
     deps = DEPS,

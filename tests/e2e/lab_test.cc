@@ -10,84 +10,17 @@
 #include <set>
 
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
-#include "tests/support/daemons.h"
+#include "tests/e2e/labs.h"
 
 namespace banyan::testing {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
 using Json = nlohmann::json;
-
-constexpr int kPayload = 4 << 20;
-// The tests find ip(8) and tc(8) here for their own use.
-constexpr const char* kPath = "/usr/sbin:/usr/bin:/sbin:/bin";
-
-void RequireNamespaces() {
-  static const bool allowed = Process({"unshare", "--map-root-user", "--net", "--pid", "--fork",
-                                       "--mount-proc", "tc", "qdisc"},
-                                      {{"PATH", kPath}})
-                                  .Wait() == 0;
-  const char* ci = std::getenv("CI");
-  if (!allowed && (ci == nullptr || *ci == '\0')) SKIP("this needs user namespaces and iproute2");
-  REQUIRE(allowed);
-}
-
-// `banyan lab ARGUMENTS` with no privileges, even where the test is root.
-Arguments Lab(const Arguments& arguments) {
-  RequireNamespaces();
-  const Arguments drop = {"unshare", "--map-user=1000", "--map-group=1000"};
-  return (geteuid() == 0 ? drop : Arguments()) + Banyan(Arguments{"lab"} + arguments);
-}
-
-std::string Output(const Arguments& command) {
-  Process process(command, {{"PATH", kPath}});
-  const int status = process.Wait();
-  INFO(process.err());
-  REQUIRE(status == 0);
-  return process.out();
-}
-
-void CheckRefused(const Arguments& command, int status, const std::string& message) {
-  Process process(command);
-  CHECK(process.Wait() == status);
-  CHECK_THAT(process.err(), ContainsSubstring(message));
-}
-
-// Two spines over two leaves, with gpu0, gpu1 and ps0 on the first and gpu2 and gpu3 on the second.
-std::string Fabric(const std::string& relays = "all", const std::string& spine_rate = "400Mbps") {
-  return "--topology=" +
-         WriteScratchFile("fabric.yaml",
-                          Output(Banyan({"topology", "spine-leaf", "--leaves=2", "--relays", relays,
-                                         "--host-rate=400Mbps", "--spine-rate", spine_rate})));
-}
-
-// What each direction of each link has carried, in payloads.
-class Copies {
- public:
-  explicit Copies(const std::string& json) : links_(Json::parse(json)["links"]) {}
-
-  double operator()(const std::string& from, const std::string& to) const {
-    for (const Json& link : links_) {
-      if (link["from"] == from && link["to"] == to) return link["bytes"].get<double>() / kPayload;
-    }
-    FAIL("no link from " << from << " to " << to);
-    return 0;
-  }
-
- private:
-  Json links_;
-};
-
-// Headers, acknowledgements and the odd retransmission come on top.
-auto About(double copies) {
-  const double extra = 0.05 + 0.1 * copies;
-  return Catch::Matchers::WithinAbs(copies + extra / 2, extra / 2);
-}
 
 // One round. A worker ends only when all have their results, so rank 0 can then read the counters.
 Copies AfterRound(const std::string& op, const Arguments& flags) {
@@ -101,52 +34,6 @@ Copies AfterRound(const std::string& op, const Arguments& flags) {
 
 const std::map<std::string, std::string> kLeafOf = {
     {"gpu0", "leaf0"}, {"gpu1", "leaf0"}, {"gpu2", "leaf1"}, {"gpu3", "leaf1"}};
-
-// A lab that stays up, for commands from outside.
-class RunningLab {
- public:
-  explicit RunningLab(const std::string& topology)
-      : process_(Lab({"shell", topology, "--", "sh", "-c",
-                      "setsid sleep 1000 & readlink /proc/self/ns/pid; exec sleep 1000"})) {
-    Eventually([&] { return !process_.out().empty() || !IsRunning(process_.pid()); });
-    INFO(process_.err());
-    REQUIRE(!process_.out().empty());
-  }
-
-  Arguments Command(const std::string& verb, const Arguments& arguments) const {
-    return Banyan(Arguments{"lab", verb, absl::StrCat("--lab=", process_.pid())} + arguments);
-  }
-
-  // Adds one payload each way between the two nodes, and returns all counts so far.
-  Copies Exchange(const std::string& shard, const std::string& worker) const {
-    const std::string job = absl::StrCat("--job=", ++jobs_);
-    const Process server(
-        Command("exec", Arguments{"--node=" + shard, "--"} + Banyan({"server", job})));
-    Output(Command("exec", Arguments{"--node=" + worker, "--"} +
-                               Banyan({"worker", "bench", job, "--rank=0", "--workers=1",
-                                       "--rounds=1", absl::StrCat("--size=", kPayload)})));
-    return Copies(Output(Command("counters", {"--json"})));
-  }
-
-  // The machine's living processes that are inside it.
-  int Processes() const {
-    int count = 0;
-    for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
-      std::error_code gone;
-      pid_t pid = 0;
-      count += absl::SimpleAtoi(entry.path().filename().string(), &pid) &&
-               read_symlink(entry.path() / "ns/pid", gone).string() + "\n" == process_.out() &&
-               IsRunning(pid);
-    }
-    return count;
-  }
-
-  Process& process() { return process_; }
-
- private:
-  Process process_;
-  mutable int jobs_ = 0;
-};
 
 TEST_CASE("With relays, every host's link carries one copy each way") {
   const Copies copies = AfterRound("allreduce", {Fabric(), "-n4"});

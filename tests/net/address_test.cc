@@ -52,5 +52,29 @@ TEST_CASE("A member listens as narrowly as its peers allow") {
   CHECK(choose({.advertise = "0.0.0.0"}, {"10.0.0.5", false}) == "refused");
 }
 
+TEST_CASE("A member takes several cards where it is told to, or where the topology has rails") {
+  const std::vector<Interface> interfaces = {{"lo", "127.0.0.1"},   {"docker0", "172.17.0.1"},
+                                             {"eth2", "10.10.0.5"}, {"eth1", "10.9.0.5"},
+                                             {"eth1", "10.9.0.6"},  {"eth3", "fd00::5"}};
+  const auto cards = [&](const ListenOptions& options, bool rails, bool token = true) {
+    const auto choice =
+        ChooseListen(options, token, interfaces, SchedulerRoute{"10.10.0.5", false, rails});
+    if (!choice.ok()) return std::string(choice.status().message());
+    std::string text;
+    for (const Interface& card : (*choice)->cards) absl::StrAppend(&text, card.ip, " ");
+    return text;
+  };
+  CHECK(cards({}, false) == "10.10.0.5 ");
+  CHECK(cards({}, true) == "10.9.0.5 10.10.0.5 ");
+  CHECK(cards({.insecure = true}, true, false) == "10.10.0.5 ");
+  CHECK(cards({.interface = "eth1"}, true) == "10.9.0.5 ");
+  CHECK(cards({.interface = " eth2, 10.9.0.0/16,eth2,"}, false) == "10.10.0.5 10.9.0.5 ");
+  CHECK(cards({.interface = "eth1,eth9"}, false)
+            .starts_with("--interface: no interface matches 'eth9'"));
+  CHECK(cards({.interface = "eth1,lo"}, false) == "--interface names loopback beside other cards");
+  CHECK(cards({.advertise = "pod", .interface = "eth1,eth2"}, false)
+            .starts_with("--interface names several"));
+}
+
 }  // namespace
 }  // namespace banyan::net

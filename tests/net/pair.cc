@@ -49,8 +49,7 @@ Pair::Pair(const Kind& kind, const std::string& acceptor_token) {
   };
   dialer = listen("secret", at_dialer);
   acceptor = listen(acceptor_token, at_acceptor);
-  target.address =
-      kind.shared_memory ? "127.0.0.1:0" : net::JoinHostPort("localhost", port);
+  target.address = kind.shared_memory ? "127.0.0.1:0" : net::JoinHostPort("localhost", port);
   if (kind.shared_memory) target.local_name = acceptor->local_name();
   target.flows = kind.flows;
   target.rdma_only = kind.rdma.has_value();

@@ -120,8 +120,8 @@ proto::Registration MemberWith(const std::string& node, const Arguments& cards) 
 
 std::string Hop(const proto::Registration& parent, const proto::Registration& child,
                 net::TransportChoice transport = net::TransportChoice::kAuto) {
-  const absl::StatusOr<net::DialTarget> target =
-      scheduler::ChooseHop(scheduler::Fabric(std::nullopt, absl::Seconds(1), 0), {parent, "A"}, {child, "B"}, transport);
+  const absl::StatusOr<net::DialTarget> target = scheduler::ChooseHop(
+      scheduler::Fabric(std::nullopt, absl::Seconds(1), 0), {parent, "A"}, {child, "B"}, transport);
   if (!target.ok()) return std::string(target.status().message());
   std::string text = target->local_name + target->why_tcp;
   for (const net::Rail& rail : target->rails)

@@ -2,6 +2,7 @@
 
 from lab.benchmark.cases import (
     chunks,
+    discovery,
     engines,
     fast_links,
     forwarding,
@@ -18,6 +19,7 @@ from lab.benchmark.cases import (
     soak,
     soft_roce,
     speed,
+    steering,
     stragglers,
     swinging,
     tables,
@@ -32,6 +34,9 @@ CASES = {
     "thin-spines": speed.THIN_SPINES_CASE,
     "no-relays": speed.NO_RELAYS_CASE,
     "spare-hosts": speed.SPARE_HOSTS_CASE,
+    "discovery": discovery.CASE,
+    "steering": steering.CASE,
+    "rails": discovery.RAILS_CASE,
     "fast-links": fast_links.CASE,
     "far": fast_links.FAR_CASE,
     "sizes": fast_links.SIZES_CASE,

@@ -224,7 +224,7 @@ TEST_CASE("A hop gets several connections where it is fast, or crosses equal-cos
     REQUIRE(fabric->AddJob(kA, Shape("ps0", "gpu2")).ok());
     std::set<uint32_t> counts;
     for (const TreeVertex& vertex : fabric->plan(kA).trees[0][0].vertices | std::views::drop(1)) {
-      counts.insert(vertex.flows);
+      counts.insert(vertex.flows.hashed);
     }
     return counts;
   };
@@ -247,7 +247,8 @@ TEST_CASE("Many small hops need few connections, and each chunk waits its turn a
                                                      .leaf_relays = false});
   REQUIRE(plain->AddJob(kA, Shape("ps[0-7]", "gpu[0-7]")).ok());
   const JobPlan& stars = plain->plan(kA);
-  CHECK(std::ranges::max(stars.trees[0][0].vertices, {}, &TreeVertex::flows).flows == 2);
+  const auto flows = [](const TreeVertex& vertex) { return vertex.flows.hashed; };
+  CHECK(flows(std::ranges::max(stars.trees[0][0].vertices, {}, flows)) == 2);
   CHECK(TurnsOnPath(stars) == Approx(8).epsilon(0.02));
   CHECK(DutyOfBusiest(stars) == Approx(0.125).epsilon(0.02));
 

@@ -1,0 +1,161 @@
+// Which links get the blame for stalls, and how they are derated and taken back.
+#include "scheduler/network/steering.h"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_floating_point.hpp>
+
+#include "lab/planning/workloads.h"
+#include "tests/scheduler/network/bench.h"
+
+namespace banyan::scheduler {
+namespace {
+
+using Catch::Matchers::WithinRel;
+using Names = std::set<std::string>;
+
+// Any two of its three spines carry a host's rate.
+planning::Topology ThreeSpines() {
+  return lab::SpineLeafTopology(
+      {.spines = 3, .host_rate = Rate::Gbps(20), .spine_rate = Rate::Gbps(10)});
+}
+
+// It gives what a hop carries in a second.
+double BytesAt(double gbps) {
+  return gbps * 1e9 / Rate::OfPayload(1, absl::Seconds(1)).bits_per_second();
+}
+
+Names Blamed(const std::vector<HopTraffic>& hops) {
+  const planning::Network network(ThreeSpines());
+  Names names;
+  for (const SlowLink& slow : FindSlowLinks(network, hops))
+    names.insert(network.Describe(slow.link));
+  return names;
+}
+
+TEST_CASE("A stall is blamed on the links that slow hops share, unless some link was full") {
+  constexpr absl::Duration kAll = absl::Seconds(1);
+  CHECK(Blamed({{"spine0", "leaf1", BytesAt(1), kAll}}) == Names{"the link spine0 -> leaf1"});
+  CHECK(Blamed({{"spine0", "leaf1", BytesAt(9), kAll}}).empty());
+  CHECK(Blamed({{"spine0", "leaf1", BytesAt(0.1), absl::Milliseconds(200)}}).empty());
+  CHECK(Blamed({{"gpu0", "gpu2", BytesAt(10), kAll}, {"gpu4", "gpu2", BytesAt(10), kAll}}).empty());
+  CHECK(Blamed({{"gpu0", "gpu2", BytesAt(1), kAll}, {"gpu3", "gpu2", BytesAt(1), kAll}}) ==
+        Names{"the link leaf1 -> gpu2"});
+  CHECK(Blamed({{"gpu0", "gpu1", BytesAt(1), kAll}}).size() == 2);
+  CHECK(Blamed({{"gpu0", "gpu1", BytesAt(1), kAll}, {"ps0", "gpu1", BytesAt(1)}}) ==
+        Names{"the link gpu0 -> leaf0"});
+}
+
+struct SteeringBench : NetworkBench {
+  SteeringBench() : NetworkBench(ThreeSpines()) {
+    AddAll("gpu[0-7],ps0");
+    for (const std::string& relay : fabric.topology()->RelayNames()) {
+      Add(relay);
+      fabric.AddRelay(relay, std::nullopt);
+    }
+    REQUIRE(fabric
+                .AddJob(kJob, {.worker_nodes = planning::ExpandHostlist("gpu[0-7]").value(),
+                               .shard_nodes = {"ps0"}})
+                .ok());
+  }
+
+  // For one second, the hop from spine0 to leaf1 stalls and delivers 1 Gbit/s.
+  void Stall(double receiver_busy = 0, double receiver_late = 0) {
+    proto::Report::Outflow outflow;
+    outflow.set_to("leaf1");
+    outflow.set_delivered_bytes(static_cast<uint64_t>(BytesAt(1)));
+    outflow.set_stalled_seconds(1);
+    steering.OnReport(*probers.At("spine0"), {}, {outflow}, now);
+    proto::Report load;
+    load.set_busy_seconds(receiver_busy);
+    load.set_late_seconds(receiver_late);
+    steering.OnReport(*probers.At("leaf1"), load, {}, now);
+    Run(absl::Seconds(1));
+  }
+  void Run(absl::Duration time) {
+    RunFor(time, [&] { steering.Poll(now); });
+  }
+  double Gbps() const {
+    const planning::Network& network = *fabric.network();
+    return network.capacities()[*network.LinkResource("spine0", "leaf1")] / Rate::Gbps(1);
+  }
+  bool NextRoundUsesLink() {
+    REQUIRE(IsGranted());
+    CHECK_THAT(*fabric.Granted(kJob) / Rate::Gbps(20), WithinRel(1, 0.01));
+    fabric.Release(kJob, now);
+    return !fabric.JobsOver(fabric.network()->PathBetween("spine0", "leaf1")).empty();
+  }
+
+  Steering steering{{fabric, probers, members, true, [](std::string_view) {}}};
+};
+
+TEST_CASE("A slow link is derated, left, watched, and taken back") {
+  SteeringBench bench;
+  bench.rate = [](const auto&, const auto&) { return Rate::Gbps(1); };
+  REQUIRE(bench.NextRoundUsesLink());
+  REQUIRE(bench.IsGranted());
+  bench.Stall();
+  CHECK(bench.Gbps() == 10);
+  bench.Stall();
+  CHECK_THAT(bench.Gbps(), WithinRel(1, 0.01));
+  CHECK(bench.steering.Notes() ==
+        std::vector<std::string>{"the link spine0 -> leaf1 is derated from 10 Gbit/s to 1 Gbit/s"});
+  // The round that is under way keeps its grant, and no burst gets in its way.
+  CHECK_THAT(*bench.fabric.Granted(kJob) / Rate::Gbps(20), WithinRel(1, 0.01));
+  CHECK(bench.bursts == 0);
+  CHECK(!bench.NextRoundUsesLink());
+
+  bench.Run(absl::Minutes(5));
+  CHECK(bench.bursts > 50);
+  CHECK(bench.bursts < 100);
+  CHECK(!bench.NextRoundUsesLink());
+
+  bench.rate = [](const auto&, const auto&) { return Rate::Gbps(9.5); };
+  bench.Run(absl::Seconds(5));
+  CHECK(bench.steering.Notes().empty());
+  CHECK(bench.NextRoundUsesLink());
+}
+
+TEST_CASE("A link whose probes cannot run is tried again") {
+  SteeringBench bench;
+  bench.rate = [](const auto&, const auto&) { return Rate(); };
+  bench.Stall();
+  bench.Stall();
+  bench.Run(absl::Seconds(30));
+  CHECK(bench.Gbps() < 2);
+  bench.Run(absl::Seconds(40));
+  CHECK(bench.Gbps() == 10);
+}
+
+TEST_CASE("A busy, late or silent receiver gets no link blamed") {
+  SteeringBench bench;
+  for (int second = 0; second < 5; ++second) bench.Stall(0.9, 0);
+  for (int second = 0; second < 5; ++second) bench.Stall(0, 0.9);
+  ++bench.probers.At("leaf1")->pings;
+  for (int second = 0; second < 5; ++second) bench.Stall();
+  CHECK(bench.Gbps() == 10);
+  CHECK(bench.bursts == 0);
+}
+
+TEST_CASE(
+    "A shard behind a derated link should have a smaller share, and no minimum stops its job") {
+  NetworkBench bench(lab::SpineLeafTopology({.spare_hosts = 8,
+                                             .spine_rate = Rate::Gbps(400),
+                                             .spine_relays = false,
+                                             .leaf_relays = false}));
+  REQUIRE(bench.fabric
+              .AddJob(kJob, {.worker_nodes = planning::ExpandHostlist("gpu[0-7]").value(),
+                             .shard_nodes = planning::ExpandHostlist("ps[0-7]").value(),
+                             .model_bytes = kGiB,
+                             .min_rate = Rate::Gbps(90)})
+              .ok());
+  const planning::ResourceId link = *bench.fabric.network()->LinkResource("ps1", "leaf1");
+  bench.fabric.Derate(link, Rate::Gbps(2));
+  CHECK(bench.IsGranted());
+  CHECK(bench.fabric.RoundWithPoorShares(kJob).has_value());
+  bench.fabric.Derate(link, planning::kUnlimited);
+  CHECK(bench.IsGranted());
+  CHECK(!bench.fabric.RoundWithPoorShares(kJob).has_value());
+}
+
+}  // namespace
+}  // namespace banyan::scheduler
