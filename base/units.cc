@@ -39,7 +39,8 @@ int TakePrefix(std::string_view& unit) {
 
 std::string FormatScaled(double value, double base, const std::array<const char*, 5>& units) {
   size_t power = 0;
-  for (; value >= base && power + 1 < units.size(); ++power) value /= base;
+  // What would round up to the base is shown in the next unit.
+  for (; value >= base - 0.05 && power + 1 < units.size(); ++power) value /= base;
   return absl::StrFormat("%.4g %s", value, units[power]);
 }
 

@@ -40,6 +40,7 @@ TEST_CASE("Sizes are bytes, with decimal or binary prefixes") {
 
 TEST_CASE("Quantities are printed with the largest unit that fits") {
   CHECK(FormatRate(Rate::Mbps(12500)) == "12.5 Gbit/s");
+  CHECK(FormatRate(Rate::Mbps(999.99)) == "1 Gbit/s");
   CHECK(FormatSize(16 * kMiB) == "16 MiB");
   CHECK(FormatSize(0) == "0 B");
 }

@@ -114,7 +114,7 @@ relays: []
 links:
   - {between: ["a,b", "rack0_"], rate: 10Gbps}
   - {between: ["core,rack0", "rack1"], rate: 10Gbps}
-  - {between: ["rack0_,rack1", "spine[0-1]"], rate: 5Gbps}
+  - {between: ["rack1,rack0_", "spine[0-1]"], rate: 5Gbps}
 )");
   CHECK_THAT(absl::StrJoin(map.Notes(), "\n"),
              ContainsSubstring("measured: 2 racks, by hop counts, with 2 paths"));
