@@ -32,8 +32,14 @@ using Crossings = std::map<planning::ResourceId, LinkTraffic>;
 std::vector<planning::ResourceId> SuspectsOf(const planning::Network& network,
                                              std::span<const HopTraffic> hops,
                                              const HopTraffic& hop, const Crossings& crossings) {
+  // Acknowledgements wait in the queue of a slow link too, so its other direction counts as well.
+  const auto is_known_slow = [&](planning::ResourceId link) {
+    return network.IsDerated(link) || network.IsDerated(planning::Reverse(link));
+  };
+  const planning::Usage path = network.PathBetween(hop.from, hop.to);
+  const bool explained = std::ranges::any_of(path, is_known_slow, &planning::Use::resource);
   std::vector<planning::ResourceId> suspects;
-  for (const auto [link, copies] : network.PathBetween(hop.from, hop.to)) {
+  for (const auto [link, copies] : path) {
     const LinkTraffic& others = crossings.at(link);
     const double full = network.IsDerated(link) ? kFullWhenDerated : kFull;
     if (others.Over(hop.stalled) >= network.capacities()[link] * full) return {};
@@ -41,7 +47,8 @@ std::vector<planning::ResourceId> SuspectsOf(const planning::Network& network,
       return other.bytes >= hop.bytes * copies * kComparable &&
              hops[other.hop].stalled < hop.stalled * kHardlyStalled;
     };
-    if (std::ranges::none_of(others.crossings, is_free)) suspects.push_back(link);
+    if ((!explained || is_known_slow(link)) && std::ranges::none_of(others.crossings, is_free))
+      suspects.push_back(link);
   }
   return suspects;
 }

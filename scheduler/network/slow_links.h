@@ -31,8 +31,9 @@ struct SlowLink {
 };
 
 // A hop that stalls is in order if some link on its way was full. Otherwise the blame falls on the
-// links that most such hops share, and that no other hop has crossed freely. A link's rate is all
-// that it carried, over the time of the stall, so any error is in the link's favour.
+// links that most such hops share, and that no other hop has crossed freely. A hop that crosses a
+// derated link blames no other. A link's rate is all that it carried, over the time of the stall,
+// so any error is in the link's favour.
 std::vector<SlowLink> FindSlowLinks(const planning::Network& network,
                                     std::span<const HopTraffic> hops);
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include <tuple>
 
 namespace banyan::scheduler {
 namespace {
@@ -25,6 +26,9 @@ constexpr absl::Duration kProbeGap = absl::Seconds(2);     // and this for all t
 constexpr absl::Duration kProbePatience = absl::Seconds(15);
 // A link has recovered where a burst gets this part of what its path should give.
 constexpr double kRecovered = 0.85;
+// A disturbed burst cannot get that much, but clears a link where it gets this many times the rate
+// that the link was blamed for.
+constexpr double kAcquitting = 10;
 constexpr double kWorthRaising = 1.3;
 constexpr double kLeastTrust = 0.5;
 // A link that relapses stays derated for a term that doubles, up to the second of these.
@@ -56,7 +60,7 @@ absl::Time Steering::Poll(absl::Time now) {
     if (link && age > kMaxUnconfirmed) Restore(known->first, *link, "is tried again");
     known = !link && age > kMemory ? cases_.erase(known) : std::next(known);
   }
-  if (now >= next_probe_at_ && !setup_.probers.busy()) ProbeNext(now);
+  if (!setup_.probers.busy()) ProbeNext(now);
   return judge_at_;
 }
 
@@ -87,20 +91,25 @@ void Steering::Derate(const Ends& ends, const SlowLink& slow, const HopTraffic& 
                       absl::Time now) {
   const planning::Network& network = *setup_.fabric.network();
   const Rate nominal = network.LinkOf(slow.link).bookable;
-  const Rate limit = std::max(slow.delivered, nominal * kLeastPart);
   const bool fresh = !network.IsDerated(slow.link);
   const auto [entry, added] = cases_.try_emplace(ends);
   Case& known = entry->second;
+  if (fresh) known.proven = slow.delivered;
+  // A hop that is paced delivers no more than its pace, so stalls alone could lower it without end.
+  const Rate limit =
+      std::min(std::max({slow.delivered, known.proven * kLeastTrust, nominal * kLeastPart}),
+               network.capacities()[slow.link]);
   if (!added && fresh) known.backoff = std::clamp(2 * known.backoff, kFirstBackoff, kMaxBackoff);
   if (known.believed && now - known.believed->first < kWarningLasts)
     known.trust = std::clamp(limit / known.believed->second, kLeastTrust, 1.0);
   known.believed.reset();
   known.hop = {hop.from, hop.to};
   known.suspects = slow.suspects;
+  known.unchecked |= fresh;
   known.slow_at = now;
   // A queue in one direction slows the other too, so a burst at the next pause may correct this.
   known.probe_at = now;
-  known.restore_after = now + known.backoff;
+  known.restore_after = fresh && slow.suspects > 1 ? now : now + known.backoff;
   setup_.fabric.Derate(slow.link, limit);
   if (fresh) {
     setup_.log(absl::StrCat("warning: ", Printable(network.Describe(slow.link)), " delivers ",
@@ -143,23 +152,29 @@ std::optional<Steering::Ends> Steering::ProbeEnds(planning::ResourceId link,
 void Steering::ProbeNext(absl::Time now) {
   Case* due = nullptr;
   planning::ResourceId due_link = 0;
+  const auto is_doubted = [](const Case& known) { return known.unchecked && known.suspects > 1; };
+  const auto turn = [&](const Case& known) {
+    return std::tuple(!is_doubted(known), !known.unchecked, known.probe_at);
+  };
   for (auto& [ends, known] : cases_) {
-    if (known.probe_at > now || (due != nullptr && due->probe_at <= known.probe_at)) continue;
+    if (known.probe_at > now || (due != nullptr && turn(*due) <= turn(known))) continue;
     if (const std::optional<planning::ResourceId> link = DeratedLink(ends)) {
       due = &known;
       due_link = *link;
     }
   }
-  if (due == nullptr) return;
+  if (due == nullptr || (now < next_probe_at_ && !due->unchecked)) return;
   const std::optional<Ends> ends = ProbeEnds(due_link, *due);
   if (!ends) {
     due->probe_at = now + kProbePeriod;
+    due->unchecked = false;
     return;
   }
   const planning::Usage path = setup_.fabric.network()->PathBetween(ends->first, ends->second);
   const std::set<JobId> jobs = setup_.fabric.JobsOver(path);
   const bool quiet = !setup_.fabric.AnyIsGranted(jobs);
-  if (!quiet && now < std::max(due->probe_at, next_probe_at_) + kProbePatience) return;
+  const bool patient = now < std::max(due->probe_at, next_probe_at_) + kProbePatience;
+  if (!quiet && patient && !is_doubted(*due)) return;
   due->probe_at = now + kProbePeriod;
   next_probe_at_ = now + kProbeGap;
   const bool splits = std::ranges::min(path, {}, &planning::Use::copies).copies < 1;
@@ -188,16 +203,23 @@ void Steering::OnProbed(const Ends& path, const planning::ProbeOutcome& outcome,
     const Ends ends(topology.name(network.From(link)), topology.name(network.To(link)));
     const auto entry = cases_.find(ends);
     const Rate limit = network.capacities()[link];
-    // A path that is no faster than the link's new rate says nothing of the link.
-    if (entry == cases_.end() || !network.IsDerated(link) || healthy * copies <= limit) continue;
+    if (entry == cases_.end() || !network.IsDerated(link)) continue;
     Case& known = entry->second;
+    const bool first = std::exchange(known.unchecked, false);
+    // A path that is no faster than the link's new rate says nothing of the link.
+    if (healthy * copies <= limit) continue;
     const Rate carried = outcome.rate * copies;
+    if (first && outcome.busy && carried > limit * kAcquitting) {
+      Restore(ends, link, "is not the slow one");
+      continue;
+    }
     if (outcome.rate >= healthy * kRecovered) {
       if (now < known.restore_after) continue;
       known.believed = {now, carried};
       Restore(ends, link, "has recovered");
       continue;
     }
+    if (outcome.rate > Rate()) known.proven = carried;
     if (!outcome.busy && outcome.rate > Rate()) known.slow_at = now;
     if (carried * known.trust < limit * kWorthRaising) continue;
     known.believed = {now, carried};

@@ -44,6 +44,11 @@ class Steering {
   struct Case {
     Ends hop;  // This hop has stalled on the link.
     size_t suspects = 1;
+    // No burst has crossed it since it was derated. Its rate may be far too low, so that burst goes
+    // before the next round, and at once where the link is one of several suspects.
+    bool unchecked = false;
+    // This is what its last burst got, or else what it delivered when it was derated.
+    Rate proven;
     absl::Time slow_at;  // It was last shown to be slow then.
     absl::Time probe_at;
     absl::Time restore_after;

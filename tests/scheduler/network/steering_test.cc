@@ -45,6 +45,17 @@ TEST_CASE("A stall is blamed on the links that slow hops share, unless some link
         Names{"the link gpu0 -> leaf0"});
 }
 
+TEST_CASE("A hop that crosses a derated link, either way, blames no other") {
+  for (const auto& [from, to] : {std::pair("leaf0", "gpu1"), std::pair("gpu1", "leaf0")}) {
+    planning::Network network(ThreeSpines());
+    network.Derate(*network.LinkResource(from, to), Rate::Gbps(2));
+    const std::vector<HopTraffic> hops = {{"gpu0", "gpu1", BytesAt(1), absl::Seconds(1)}};
+    const std::vector<SlowLink> slow = FindSlowLinks(network, hops);
+    REQUIRE(slow.size() == 1);
+    CHECK(network.Describe(slow.front().link) == "the link leaf0 -> gpu1");
+  }
+}
+
 struct SteeringBench : NetworkBench {
   SteeringBench() : NetworkBench(ThreeSpines()) {
     AddAll("gpu[0-7],ps0");
@@ -58,17 +69,17 @@ struct SteeringBench : NetworkBench {
                 .ok());
   }
 
-  // For one second, the hop from spine0 to leaf1 stalls and delivers 1 Gbit/s.
+  // For one second, the hop stalls and delivers `delivered_gbps`.
   void Stall(double receiver_busy = 0, double receiver_late = 0) {
     proto::Report::Outflow outflow;
-    outflow.set_to("leaf1");
-    outflow.set_delivered_bytes(static_cast<uint64_t>(BytesAt(1)));
+    outflow.set_to(to);
+    outflow.set_delivered_bytes(static_cast<uint64_t>(BytesAt(delivered_gbps)));
     outflow.set_stalled_seconds(1);
-    steering.OnReport(*probers.At("spine0"), {}, {outflow}, now);
+    steering.OnReport(*probers.At(from), {}, {outflow}, now);
     proto::Report load;
     load.set_busy_seconds(receiver_busy);
     load.set_late_seconds(receiver_late);
-    steering.OnReport(*probers.At("leaf1"), load, {}, now);
+    steering.OnReport(*probers.At(to), load, {}, now);
     Run(absl::Seconds(1));
   }
   void Run(absl::Duration time) {
@@ -85,6 +96,9 @@ struct SteeringBench : NetworkBench {
     return !fabric.JobsOver(fabric.network()->PathBetween("spine0", "leaf1")).empty();
   }
 
+  double delivered_gbps = 1;
+  std::string from = "spine0";
+  std::string to = "leaf1";
   Steering steering{{fabric, probers, members, true, [](std::string_view) {}}};
 };
 
@@ -113,6 +127,29 @@ TEST_CASE("A slow link is derated, left, watched, and taken back") {
   bench.Run(absl::Seconds(5));
   CHECK(bench.steering.Notes().empty());
   CHECK(bench.NextRoundUsesLink());
+}
+
+TEST_CASE("Of two links that one hop blames, the innocent one is cleared before the round ends") {
+  SteeringBench bench;
+  bench.from = "gpu0";
+  bench.to = "gpu1";
+  bench.rate = [](const auto&, const auto& host) { return Rate::Gbps(host == "gpu1" ? 1 : 12); };
+  REQUIRE(bench.IsGranted());
+  bench.Stall();
+  bench.Stall();
+  REQUIRE(bench.steering.Notes().size() == 1);
+  CHECK(bench.steering.Notes().front().starts_with("the link leaf0 -> gpu1 is derated"));
+}
+
+TEST_CASE("Stalls lower a link to half of what it has proved, and no further") {
+  SteeringBench bench;
+  bench.rate = [](const auto&, const auto&) { return Rate::Gbps(1); };
+  REQUIRE(bench.IsGranted());
+  bench.Stall();
+  bench.Stall();
+  bench.delivered_gbps = 0.01;
+  for (int second = 0; second < 8; ++second) bench.Stall();
+  CHECK_THAT(bench.Gbps(), WithinRel(0.5, 0.01));
 }
 
 TEST_CASE("A link whose probes cannot run is tried again") {
