@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include <tuple>
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
-#include <tuple>
 
 namespace banyan::scheduler {
 namespace {

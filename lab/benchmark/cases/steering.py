@@ -59,25 +59,28 @@ class Job:
         self._workers[0].wait_until(lambda: len(since()) >= count, period_s=0.1)
         return [each.seconds for each in since()[:count]]
 
+    def carried_to_leaf1(self) -> dict[str, int]:
+        return {
+            each["from"]: each["bytes"]
+            for each in self.lab.counters()
+            if each["to"] == "leaf1" and each["from"].startswith("spine")
+        }
+
     def busy_spine(self) -> str:
-        (tree, *_) = self.lab.status()["jobs"][0]["trees"]
-        return next((name for name in tree["relays"] if name.startswith("spine")), "spine0")
+        """Flows may all have hashed past any one spine, and slowing that would show nothing."""
+        carried = self.carried_to_leaf1()
+        return max(carried, key=carried.__getitem__)
 
     def set_rate(self, spine: str, bps: float) -> None:
         run(self.lab.command("link", "leaf1", spine, f"--rate={bps / 1e6:g}Mbps"))
 
     def seconds_until_used(self, spine: str) -> float:
         """A probe's burst is far less than a quarter of a payload."""
-
-        def carried() -> int:
-            links = {(each["from"], each["to"]): each["bytes"] for each in self.lab.counters()}
-            return int(links[spine, "leaf1"])
-
         began = time.monotonic()
         while time.monotonic() < began + 60:
-            before = carried()
+            before = self.carried_to_leaf1()[spine]
             self.next_rounds(1)
-            if carried() - before > 2 * MIB:
+            if self.carried_to_leaf1()[spine] - before > 2 * MIB:
                 break
         return time.monotonic() - began
 
@@ -189,10 +192,10 @@ def tables(figures: Figures) -> str:
 CASE = Case(
     "A slow link",
     "8 scattered workers move 16 MiB under three spines of half a host's rate, so any two can carry "
-    "a whole round. One busy link from a leaf to a spine falls to a tenth. Times are the mean of the "
-    f"{SETTLED_ROUNDS} rounds after the first {ROUNDS_TO_SETTLE}. The healthy fabric is the reference "
-    f"one, with {CALM_ROUNDS:,} rounds of 512 KiB while other programs take half of the processors "
-    "in bursts, and its times are medians.",
+    "a whole round. The busiest link from a spine to one leaf falls to a tenth. Times are the mean "
+    f"of the {SETTLED_ROUNDS} rounds after the first {ROUNDS_TO_SETTLE}. The healthy fabric is the "
+    f"reference one, with {CALM_ROUNDS:,} rounds of 512 KiB while other programs take half of the "
+    "processors in bursts, and its times are medians.",
     measure,
     tables,
 )
