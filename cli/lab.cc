@@ -165,7 +165,7 @@ absl::Status RunLabLink(std::optional<pid_t> lab, const LabLinkFlags& flags) {
 absl::Status RunLabTraffic(std::optional<pid_t> lab, const LabTrafficFlags& flags) {
   const absl::StatusOr<Rate> rate = ParseRate(flags.rate);
   if (!rate.ok()) return WithContext(rate.status(), "--rate");
-  if (!(flags.seconds >= 0)) return Invalid("--seconds must not be negative");
+  if (!(flags.seconds >= 0)) return Invalid("--seconds must be a number, from 0 up");
   BANYAN_ASSIGN_OR_RETURN(const lab::Lab opened, lab::Lab::Open(lab));
   BANYAN_ASSIGN_OR_RETURN(const planning::NodeId from, opened.topology().Resolve(flags.from));
   BANYAN_ASSIGN_OR_RETURN(const planning::NodeId to, opened.topology().Resolve(flags.to));

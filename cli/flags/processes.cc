@@ -207,7 +207,7 @@ void CommandLine::AddLab() {
   traffic.add_option("FROM", lab_traffic_.from, "A host or a switch")->required();
   traffic.add_option("TO", lab_traffic_.to, "Another")->required();
   Flag(traffic, "rate", lab_traffic_.rate, "RATE", "The line rate of its datagrams")->required();
-  Flag(traffic, "seconds", lab_traffic_.seconds, "SECONDS", "Default: until it is stopped");
+  Flag(traffic, "seconds", lab_traffic_.seconds, "SECONDS", "With 0 or none, until it is stopped");
 
   CLI::App& counters = Command(lab, "counters", "Print the bytes that each link has carried",
                                [&] { return RunLabCounters(lab_, json_); });

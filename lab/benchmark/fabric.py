@@ -59,7 +59,7 @@ class Fabric:
 
 @dataclass(frozen=True)
 class ThreeTiers:
-    """The reference fabric's hosts and racks in two pods. Every switch has two uplinks of half rate."""
+    """The reference fabric's racks in two pods. Every switch has two uplinks of half rate."""
 
     host_bps: float
 

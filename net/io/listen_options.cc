@@ -36,6 +36,7 @@ absl::StatusOr<std::vector<Interface>> NamedCards(const std::vector<Interface>& 
     BANYAN_ASSIGN_OR_RETURN(Interface card, FindInterface(interfaces, name));
     if (std::ranges::count(cards, card.ip, &Interface::ip) == 0) cards.push_back(std::move(card));
   }
+  if (cards.empty() && !list.empty()) return Invalid("it names no card");
   if (cards.size() > kMaxTcpCards) return Invalid("it takes at most ", kMaxTcpCards, " cards");
   return cards;
 }

@@ -176,46 +176,45 @@ std::vector<Rate> RatePhase::Allowed(const Round& round,
   return allowed;
 }
 
+std::vector<RatePhase::WaySum> RatePhase::SumsOf(const Round& round) const {
+  std::vector<WaySum> sums(2 * CountOf(round.tier));
+  for (const auto& [probe, outcome] : round.bursts) {
+    for (const uint32_t way : WaysOf(round.tier, probe)) {
+      sums[way].got += outcome.rate;
+      ++sums[way].bursts;
+    }
+  }
+  return sums;
+}
+
 // A burst crosses two uplinks, and either may be what slows it. It is not held against a small
 // group if it got its fair part of a larger group's uplinks, and those were full.
 std::vector<FoundRate> RatePhase::UplinkRates(size_t tier,
                                               std::span<const std::vector<FoundRate>> below) const {
-  struct Sum {
-    Rate got;
-    Rate allowed;
-    double bursts = 0;
-  };
   const size_t groups = CountOf(tier);
   std::vector<std::vector<Rate>> samples(groups);
-  std::vector<std::vector<Sum>> sums(rounds_.size(), std::vector<Sum>(2 * groups));
-  for (size_t number = 0; number < rounds_.size(); ++number) {
-    const Round& round = rounds_[number];
+  for (const Round& round : rounds_) {
     if (round.tier != tier) continue;
-    for (const auto& [probe, outcome] : round.bursts) {
-      for (const uint32_t way : WaysOf(tier, probe)) {
-        sums[number][way].got += outcome.rate;
-        ++sums[number][way].bursts;
-      }
-    }
-    for (size_t way = 0; way < 2 * groups; ++way) {
-      if (sums[number][way].bursts > 0) samples[way / 2].push_back(sums[number][way].got);
+    const std::vector<WaySum> sums = SumsOf(round);
+    for (size_t way = 0; way < sums.size(); ++way) {
+      if (sums[way].bursts > 0) samples[way / 2].push_back(sums[way].got);
     }
   }
   const std::vector<Rate> classes = InClasses(samples, tier == 1 ? paths_ : 1);
   std::vector<Rate> most_allowed(groups);
-  for (size_t number = 0; number < rounds_.size(); ++number) {
-    const Round& round = rounds_[number];
+  for (const Round& round : rounds_) {
     if (round.tier != tier) continue;
+    std::vector<WaySum> sums = SumsOf(round);
     const std::vector<Rate> allowed = Allowed(round, below);
     for (size_t index = 0; index < allowed.size(); ++index) {
       const auto& [probe, outcome] = round.bursts[index];
       const auto [out, in] = WaysOf(tier, probe);
       for (const auto& [near, far] : {std::pair(out, in), std::pair(in, out)}) {
-        const Sum& other = sums[number][far];
+        const WaySum& other = sums[far];
         const bool held_there = classes[far / 2] > classes[near / 2] &&
                                 other.got * kSameClass >= classes[far / 2] &&
                                 outcome.rate * kFair >= other.got / other.bursts;
-        Rate& sum = sums[number][near].allowed;
+        Rate& sum = sums[near].allowed;
         sum += held_there || outcome.busy ? outcome.rate : allowed[index];
         most_allowed[near / 2] = std::max(most_allowed[near / 2], sum);
       }

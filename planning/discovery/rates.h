@@ -34,6 +34,12 @@ class RatePhase final : public ProbePhase {
     size_t tier;
     std::vector<Burst> bursts;
   };
+  // All of one round's bursts that leave a group, or all that enter it.
+  struct WaySum {
+    Rate got;
+    Rate allowed;
+    double bursts = 0;
+  };
 
   uint32_t GroupOf(size_t tier, uint32_t host) const {
     return tier == kTiers ? 0 : group_of_[tier][host];
@@ -49,6 +55,7 @@ class RatePhase final : public ProbePhase {
   std::array<uint32_t, 2> WaysOf(size_t tier, const Probe& probe) const {
     return {2 * GroupOf(tier, probe.from), 2 * GroupOf(tier, probe.to) + 1};
   }
+  std::vector<WaySum> SumsOf(const Round& round) const;
   std::vector<FoundRate> UplinkRates(size_t tier,
                                      std::span<const std::vector<FoundRate>> below) const;
 

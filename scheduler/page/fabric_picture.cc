@@ -32,6 +32,28 @@ std::string Describe(const std::string& from, const std::string& to, const LinkR
                       rates.derated_to ? ", derated to " + FormatRate(*rates.derated_to) : "");
 }
 
+struct LinkLoad {
+  double used = 0;  // A link that is derated or not up counts as more than full, to be seen.
+  std::string_view colour;
+  std::string_view dashes;
+  std::string caption;
+};
+
+LinkLoad LoadOf(const planning::Link& link, const LinkRates& forth, const LinkRates& back,
+                Rate busiest) {
+  if (link.state != planning::LinkState::kUp) {
+    return {3, kInk, R"( stroke-dasharray="5 5")",
+            std::string(planning::LinkStateName(link.state))};
+  }
+  const std::string caption =
+      link.bookable > Rate() ? FormatRate(link.bookable) + " bookable" : "Its rate is unknown";
+  if (forth.derated_to || back.derated_to)
+    return {2, kUseBands.back().colour, R"( stroke-dasharray="2 3")", caption};
+  const double used =
+      std::max(forth.used / forth.Scale(link, busiest), back.used / back.Scale(link, busiest));
+  return {used, LoadColour(used), "", caption};
+}
+
 }  // namespace
 
 Rate BusiestRate(const std::vector<LinkRates>& rates) {
@@ -206,27 +228,13 @@ std::string FabricPicture::Loads(const std::vector<LinkRates>& rates) const {
     const std::string& b = topology_.name(link.b);
     const LinkRates& forth = rates[2 * id];
     const LinkRates& back = rates[2 * id + 1];
-    const bool up = link.state == planning::LinkState::kUp;
-    const bool derated = forth.derated_to || back.derated_to;
-    const double used = !up ? 3
-                            : std::max(forth.used / forth.Scale(link, busiest),
-                                       back.used / back.Scale(link, busiest));
-    const std::string_view colour = !up       ? kInk
-                                    : derated ? kUseBands.back().colour
-                                              : LoadColour(used);
-    const std::string tip =
-        absl::StrCat(!up                      ? std::string(planning::LinkStateName(link.state))
-                     : link.bookable > Rate() ? FormatRate(link.bookable) + " bookable"
-                                              : "Its rate is unknown",
-                     Describe(a, b, forth), Describe(b, a, back));
+    const auto [used, colour, dashes, caption] = LoadOf(link, forth, back, busiest);
+    const std::string tip = absl::StrCat(caption, Describe(a, b, forth), Describe(b, a, back));
     if (HasLine(link)) {
       const double thickness = (colour == kIdle ? 1 : 2.5) * (few_hosts_ ? 1 : 0.6);
       const std::string style =
-          absl::StrFormat(R"(stroke="%s" stroke-width="%.1f"%s)", colour, thickness,
-                          !up       ? R"( stroke-dasharray="5 5")"
-                          : derated ? R"( stroke-dasharray="2 3")"
-                                    : "");
-      lines.emplace(derated ? 2 : used, Line(link, style, tip));
+          absl::StrFormat(R"(stroke="%s" stroke-width="%.1f"%s)", colour, thickness, dashes);
+      lines.emplace(used, Line(link, style, tip));
       continue;
     }
     const auto square = squares_.find(id);

@@ -71,6 +71,7 @@ TEST_CASE("A member takes several cards where it is told to, or where the topolo
   CHECK(cards({.interface = " eth2, 10.9.0.0/16,eth2,"}, false) == "10.10.0.5 10.9.0.5 ");
   CHECK(cards({.interface = "eth1,eth9"}, false)
             .starts_with("--interface: no interface matches 'eth9'"));
+  CHECK(cards({.interface = ","}, false) == "--interface: it names no card");
   CHECK(cards({.interface = "eth1,lo"}, false) == "--interface names loopback beside other cards");
   CHECK(cards({.advertise = "pod", .interface = "eth1,eth2"}, false)
             .starts_with("--interface names several"));

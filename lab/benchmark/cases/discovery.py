@@ -77,9 +77,10 @@ def tables(times: Figures) -> str:
 
 CASE = Case(
     "No topology file",
-    "8 workers, scattered over 4 racks of plain switches, move 16 MiB. Hosts' links have 200 Mbit/s, "
-    "and so have a rack's and a pod's uplinks together. A pull has one shard on a spare host, and an "
-    f"all-reduce one beside each worker. Times with no file are the median of rounds 2 to {ROUNDS + 1}.",
+    "8 workers, scattered over 4 racks of plain switches, move 16 MiB. Hosts' links have "
+    "200 Mbit/s, and so have a rack's and a pod's uplinks together. A pull has one shard on a "
+    "spare host, and an all-reduce one beside each worker. Times with no file are the median of "
+    f"rounds 2 to {ROUNDS + 1}.",
     measure,
     tables,
 )

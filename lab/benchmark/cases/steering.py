@@ -191,11 +191,11 @@ def tables(figures: Figures) -> str:
 
 CASE = Case(
     "A slow link",
-    "8 scattered workers move 16 MiB under three spines of half a host's rate, so any two can carry "
-    "a whole round. The busiest link from a spine to one leaf falls to a tenth. Times are the mean "
-    f"of the {SETTLED_ROUNDS} rounds after the first {ROUNDS_TO_SETTLE}. The healthy fabric is the "
-    f"reference one, with {CALM_ROUNDS:,} rounds of 512 KiB while other programs take half of the "
-    "processors in bursts, and its times are medians.",
+    "8 scattered workers move 16 MiB under three spines of half a host's rate, so any two can "
+    "carry a whole round. The busiest link from a spine to one leaf falls to a tenth. Times are "
+    f"the mean of the {SETTLED_ROUNDS} rounds after the first {ROUNDS_TO_SETTLE}. The healthy "
+    f"fabric is the reference one, with {CALM_ROUNDS:,} rounds of 512 KiB while other programs "
+    "take half of the processors in bursts, and its times are medians.",
     measure,
     tables,
 )

@@ -59,7 +59,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
         **options: Unpack[Options],
     ) -> None:
         if isinstance(model, DistributedDataParallel):
-            raise InvalidArgumentError("give the model itself; with DDP, use banyan.torch.register")
+            raise InvalidArgumentError("give the model itself, which DDP has as its `module`")
         settings = Settings.of(options)
         relaxation = (settings | {"workers": find_place(settings).workers}).relaxation
         if average_first and relaxation:
