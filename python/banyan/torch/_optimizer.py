@@ -59,7 +59,9 @@ class DistributedOptimizer(torch.optim.Optimizer):
         **options: Unpack[Options],
     ) -> None:
         if isinstance(model, DistributedDataParallel):
-            raise InvalidArgumentError("give the model itself, which DDP has as its `module`")
+            raise InvalidArgumentError(
+                "give the model itself, which is DDP's `module`, or use banyan.torch.register"
+            )
         settings = Settings.of(options)
         relaxation = (settings | {"workers": find_place(settings).workers}).relaxation
         if average_first and relaxation:
