@@ -72,7 +72,9 @@ std::vector<Rate> InClasses(const std::vector<std::vector<Rate>>& samples, uint3
 }  // namespace
 
 RatePhase::RatePhase(const FabricShape& shape, uint64_t seed)
-    : paths_(std::max(shape.paths, 1U)), order_(seed) {
+    : paths_(std::max(shape.paths, 1U)),
+      racks_are_inferred_(shape.evidence == FabricShape::Evidence::kContention),
+      order_(seed) {
   for (uint32_t host = 0; host < shape.rack_of.size(); ++host) {
     group_of_[0].push_back(host);
     group_of_[1].push_back(shape.rack_of[host]);
@@ -228,6 +230,22 @@ std::vector<FoundRate> RatePhase::UplinkRates(size_t tier,
   return rates;
 }
 
+// Contention may find one rack as several groups. Each then gets only its part of the rack's
+// uplinks, and a job that was paced to that would be slower than with no probes at all. So a small
+// group counts as having a large one's uplinks, until its rounds show otherwise. The very largest
+// may be two racks.
+void RatePhase::RaiseFragments(std::vector<FoundRate>& racks) const {
+  std::vector<size_t> sizes(racks.size());
+  for (const uint32_t rack : group_of_[1]) ++sizes[rack];
+  std::vector<uint32_t> by_host = group_of_[1];
+  const auto large = by_host.begin() + std::ssize(by_host) * 7 / 8;
+  std::ranges::nth_element(by_host, large, {}, [&](uint32_t rack) { return sizes[rack]; });
+  for (size_t rack = 0; rack < racks.size(); ++rack) {
+    if (sizes[rack] < sizes[*large] && racks[rack].rate < racks[*large].rate)
+      racks[rack] = racks[*large];
+  }
+}
+
 std::optional<FoundRates> RatePhase::Rates(std::span<const Rate> cards) const {
   std::vector<std::vector<FoundRate>> tiers = {HostRates()};
   std::vector<Rate> known;
@@ -238,8 +256,11 @@ std::optional<FoundRates> RatePhase::Rates(std::span<const Rate> cards) const {
   const Rate usual = MedianRate(std::move(known));
   for (FoundRate& host : tiers[0]) {
     if (host.rate <= Rate()) host = {usual, false};
+    // Contention may take two racks for one, and a host's bursts have then crossed the uplinks.
+    if (racks_are_inferred_) host.rate = std::max(host.rate, usual);
   }
   for (size_t tier = 1; tier < kTiers; ++tier) tiers.push_back(UplinkRates(tier, tiers));
+  if (racks_are_inferred_) RaiseFragments(tiers[1]);
   for (size_t host = 0; host < cards.size(); ++host) {
     FoundRate& found = tiers[0][host];
     if (!found.measured) found.rate = std::max({found.rate, usual, cards[host]});

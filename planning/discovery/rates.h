@@ -58,8 +58,10 @@ class RatePhase final : public ProbePhase {
   std::vector<WaySum> SumsOf(const Round& round) const;
   std::vector<FoundRate> UplinkRates(size_t tier,
                                      std::span<const std::vector<FoundRate>> below) const;
+  void RaiseFragments(std::vector<FoundRate>& racks) const;
 
   uint32_t paths_;
+  bool racks_are_inferred_;
   std::array<std::vector<uint32_t>, kTiers> group_of_;  // Each is indexed by host.
   SeededOrder order_;
   size_t steps_ = 0;

@@ -176,9 +176,8 @@ absl::Status Fabric::ReplaceTopology(planning::Topology topology) {
 void Fabric::Learn(planning::LearnedTopology learned) {
   learned_hosts_ = std::move(learned.hosts);
   limits_.clear();
-  rates_have_changed_ = true;
   Install(std::move(learned.topology));
-  for (auto& [id, job] : jobs_) job.planned.RatesChanged();
+  MarkRatesChanged();
 }
 
 void Fabric::Derate(planning::ResourceId link, Rate limit) {
@@ -190,9 +189,13 @@ void Fabric::Derate(planning::ResourceId link, Rate limit) {
   } else {
     limits_.erase(ends);
   }
-  ledger_is_stale_ = rates_have_changed_ = true;
+  ledger_is_stale_ = true;
+  MarkRatesChanged();
+}
+
+void Fabric::MarkRatesChanged() {
   for (auto& [id, job] : jobs_) job.planned.RatesChanged();
-  network_changed_ = true;
+  rates_have_changed_ = network_changed_ = true;
 }
 
 void Fabric::Rebook() {

@@ -156,6 +156,7 @@ class Fabric {
   void Rebook();
   void Install(planning::Topology topology);
   void MarkPlansStale();
+  void MarkRatesChanged();
   void Enqueue(JobId id, RoundRequest request, absl::Time now);
   void ReportWait(JobId id, std::string reason);
   std::string Explain(const Decision& decision) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <array>
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "planning/topology/hostlist.h"
@@ -20,12 +21,12 @@ constexpr size_t kMaxKept =
 // A job that waits cannot wait long for others' rounds to pause.
 constexpr absl::Duration kFirstPatience = absl::Milliseconds(200);
 constexpr absl::Duration kLaterPatience = absl::Seconds(30);
-// Bursts hold rounds back for the first of these at a stretch, and then rest for the second.
-constexpr absl::Duration kMaxHold = ProbeWait::kLongest;
+// Bursts rest this long after they have held rounds back for as long as they may.
 constexpr absl::Duration kRest = absl::Seconds(5);
 // Other people's traffic may have spoilt a measurement, and jobs would stay paced to it. So hosts
 // are measured again, ever more rarely.
 constexpr absl::Duration kFirstReview = absl::Minutes(1);
+constexpr absl::Duration kFirstReviewOfUneven = absl::Seconds(5);
 constexpr absl::Duration kMaxReview = absl::Hours(1);
 constexpr int kReviewGrowth = 8;
 
@@ -43,6 +44,15 @@ Rate CardSpeedOf(const Peer& peer) {
   for (const proto::DataAddress::Card& card : peer.registration.address().tcp_cards())
     bps += std::clamp(card.speed_bps(), 0.0, 1e13);
   return Rate::BitsPerSecond(bps > 0 ? bps : 0);
+}
+
+// Links of one tier are mostly alike, so one that seems slower may just have been in use.
+bool IsUneven(const planning::FoundRates& found) {
+  return std::ranges::any_of(std::array{&found.hosts, &found.racks, &found.pods}, [](auto* tier) {
+    const Rate best = std::ranges::max(*tier, {}, &planning::FoundRate::rate).rate;
+    return std::ranges::any_of(
+        *tier, [&](const planning::FoundRate& each) { return each.measured && each.rate < best; });
+  });
 }
 
 bool FitsHostlist(const std::string& name) {
@@ -169,6 +179,12 @@ void Explorer::Begin(Wish wish) {
   run_ = std::make_unique<Run>(std::move(wish), std::move(hosts),
                                planning::Discovery(std::move(cards), learns, setup_.seed + runs_));
   runs_ += 3;
+  for (const std::string& host : run_->hosts) {
+    for (const PeerPtr& member : setup_.members.at(host)) {
+      if (const uint64_t timeout_ms = member->registration.timeout_ms(); timeout_ms > 0)
+        run_->longest_hold = std::min(run_->longest_hold, absl::Milliseconds(timeout_ms) / 4);
+    }
+  }
 }
 
 absl::Time Explorer::Step(absl::Time now) {
@@ -181,7 +197,7 @@ absl::Time Explorer::Step(absl::Time now) {
   const bool bursts = run.step->kind == planning::ProbeStep::Kind::kBurst;
   const std::set<JobId> jobs = setup_.fabric.JobsOn(run.wish.hosts);
   const bool idle = !setup_.fabric.AnyIsGranted(jobs);
-  if (bursts && now - holding_since_.value_or(now) > kMaxHold) {
+  if (bursts && now - holding_since_.value_or(now) > run.longest_hold) {
     holding_since_.reset();
     rests_until_ = now + kRest;
     run.wish.patient_until = rests_until_ + kLaterPatience;
@@ -243,7 +259,10 @@ void Explorer::Finish(absl::Time now) {
     return std::ranges::any_of(old.hosts, [&](const auto& host) { return present.contains(host); });
   });
   if (reviews_.size() == kMaxKept) reviews_.erase(reviews_.begin());
-  reviews_.push_back({run->wish.hosts, now + kFirstReview, kFirstReview});
+  const absl::Duration period = region.findings.ok() && IsUneven(region.findings->rates)
+                                    ? kFirstReviewOfUneven
+                                    : kFirstReview;
+  reviews_.push_back({run->wish.hosts, now + period, period});
 }
 
 // The scheduler's own pings make it run often enough.

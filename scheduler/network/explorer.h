@@ -73,6 +73,7 @@ class Explorer {
     std::vector<std::string> hosts;
     planning::Discovery discovery;
     std::optional<planning::ProbeStep> step;
+    absl::Duration longest_hold = ProbeWait::kLongest;  // It is well within all members' timeouts.
     bool disturbed = false;  // Its bursts have run beside some job's round.
   };
   struct Review {

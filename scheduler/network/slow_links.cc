@@ -90,4 +90,20 @@ std::vector<SlowLink> FindSlowLinks(const planning::Network& network,
   return slow;
 }
 
+std::vector<planning::ResourceId> SharedHashedLinks(const planning::Network& network,
+                                                    std::span<const HopTraffic> hops) {
+  std::map<planning::ResourceId, size_t> crossings;
+  size_t most = 0;
+  for (const HopTraffic& hop : hops) {
+    for (const auto [link, copies] : network.PathBetween(hop.from, hop.to)) {
+      if (copies < 1) most = std::max(most, ++crossings[link]);
+    }
+  }
+  std::vector<planning::ResourceId> links;
+  for (const auto [link, count] : crossings) {
+    if (count == most) links.push_back(link);
+  }
+  return links;
+}
+
 }  // namespace banyan::scheduler

@@ -37,4 +37,9 @@ struct SlowLink {
 std::vector<SlowLink> FindSlowLinks(const planning::Network& network,
                                     std::span<const HopTraffic> hops);
 
+// Switches hash a hop's flows onto its equal-cost paths, and nobody sees which. It returns the
+// links of such paths that most of these hops could have taken, one of which is likely to be slow.
+std::vector<planning::ResourceId> SharedHashedLinks(const planning::Network& network,
+                                                    std::span<const HopTraffic> hops);
+
 }  // namespace banyan::scheduler

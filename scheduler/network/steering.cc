@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <array>
-
 #include <tuple>
+
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/text.h"
 
 namespace banyan::scheduler {
@@ -37,6 +38,7 @@ constexpr absl::Duration kMaxBackoff = absl::Seconds(20);
 // Where no burst can tell, a link is simply tried again after this time.
 constexpr absl::Duration kMaxUnconfirmed = absl::Seconds(60);
 constexpr absl::Duration kMemory = absl::Minutes(2);
+constexpr size_t kMaxLinksNamed = 16;
 
 }  // namespace
 
@@ -240,7 +242,34 @@ std::vector<std::string> Steering::Notes() const {
             ? absl::StrCat(", as one of ", known.suspects, " links that the same slow hops cross")
             : ""));
   }
+  if (std::optional<std::string> note = NoteOnSlowFlows()) notes.push_back(*std::move(note));
   return notes;
+}
+
+std::optional<std::string> Steering::NoteOnSlowFlows() const {
+  const planning::Network* const network = setup_.fabric.network();
+  if (network == nullptr) return std::nullopt;
+  std::vector<HopTraffic> hops;
+  for (const auto& [node, peers] : setup_.members) {
+    for (const PeerPtr& peer : peers) {
+      for (const proto::Report::Hop& hop : peer->report.hops()) {
+        if (hop.avoided_flows() > 0)
+          hops.push_back({node, std::string(net::NodeOfLabel(hop.to()))});
+      }
+    }
+  }
+  std::vector<std::string> names;
+  for (const planning::ResourceId link : SharedHashedLinks(*network, hops)) {
+    names.push_back(absl::StrCat(network->topology().name(network->From(link)), " -> ",
+                                 network->topology().name(network->To(link))));
+  }
+  if (names.empty()) return std::nullopt;
+  if (const size_t all = names.size(); all > kMaxLinksNamed) {
+    names.resize(kMaxLinksNamed);
+    names.push_back(absl::StrCat(all - kMaxLinksNamed, " more"));
+  }
+  return absl::StrCat("the flows of ", Counted(hops.size(), "hop"),
+                      " avoid a slow link, which is one of ", absl::StrJoin(names, ", "));
 }
 
 }  // namespace banyan::scheduler

@@ -34,7 +34,7 @@ class Steering {
   // Returns when to call again. The scheduler's own pings make it run often enough for its probes.
   absl::Time Poll(absl::Time now);
 
-  // There is one sentence for each derated link.
+  // There is one sentence for each derated link, and one for those that only flows can avoid.
   std::vector<std::string> Notes() const;
 
  private:
@@ -59,6 +59,7 @@ class Steering {
   };
 
   std::optional<planning::ResourceId> DeratedLink(const Ends& ends) const;
+  std::optional<std::string> NoteOnSlowFlows() const;
   void Judge(absl::Time now);
   void Derate(const Ends& ends, const SlowLink& slow, const HopTraffic& hop, absl::Time now);
   void Restore(const Ends& ends, planning::ResourceId link, std::string_view why);

@@ -53,6 +53,22 @@ TEST_CASE("Contention finds the racks that hop counts cannot") {
   CHECK(exact >= 38);
 }
 
+TEST_CASE("Racks that contention gets wrong give no worse a plan than no probes do") {
+  int wrong = 0;
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    CAPTURE(seed);
+    const ProbedResult result = SimulateDiscovery({.racks_in_pod = 24,
+                                                   .hosts_in_rack = 16,
+                                                   .rack_oversubscription = 4,
+                                                   .bridged = true,
+                                                   .names_by_rack = seed < 6},
+                                                  seed);
+    wrong += result.racks_exact ? 0 : 1;
+    CHECK(result.planned_part > 0.95 * result.blind_part);
+  }
+  CHECK(wrong > 0);
+}
+
 TEST_CASE("A host that is alone in its rack is not taken for one behind a thin uplink") {
   for (uint64_t seed = 0; seed < 20; ++seed) {
     CAPTURE(seed);

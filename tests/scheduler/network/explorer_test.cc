@@ -105,6 +105,31 @@ TEST_CASE("A rate that was measured too low is put right later") {
   CHECK(bench.Pull() > Rate::Gbps(9.9));
 }
 
+TEST_CASE("Hosts that seem slower than their like are measured again within seconds") {
+  ExplorerBench bench;
+  const auto quiet = bench.rate;
+  bench.rate = [&](const auto& a, const auto& b) {
+    return std::min(quiet(a, b), Rate::Gbps(InOneRack(a, "gpu6") || InOneRack(b, "gpu6") ? 4 : 10));
+  };
+  bench.explorer.Explore(bench.peers, bench.now);
+  bench.Run();
+  bench.AddJob();
+  CHECK(bench.Pull() < Rate::Gbps(4.1));
+  bench.rate = quiet;
+  bench.Run(absl::Seconds(7));
+  CHECK(bench.Pull() > Rate::Gbps(9.9));
+}
+
+TEST_CASE("Bursts hold a job for only a part of its timeout") {
+  ExplorerBench bench;
+  bench.AddJob();
+  for (const PeerPtr& peer : bench.peers) peer->registration.set_timeout_ms(400);
+  bench.explorer.Explore(bench.peers, bench.now);
+  while (bench.bursts == 0) bench.Run(absl::Milliseconds(1));
+  bench.Run(absl::Milliseconds(200));
+  CHECK(bench.IsGranted());
+}
+
 TEST_CASE("Where bursts are blocked, jobs run unpaced and the scheduler says so once") {
   ExplorerBench bench;
   bench.host_rate = Rate();

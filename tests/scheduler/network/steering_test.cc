@@ -129,6 +129,18 @@ TEST_CASE("A slow link is derated, left, watched, and taken back") {
   CHECK(bench.NextRoundUsesLink());
 }
 
+TEST_CASE("Hops whose flows avoid a path narrow down the links that it may be") {
+  SteeringBench bench;
+  for (const char* from : {"gpu0", "gpu4"}) {
+    proto::Report::Hop& hop = *bench.probers.At(from)->report.add_hops();
+    hop.set_to("worker 2 on gpu2");
+    hop.set_avoided_flows(1);
+  }
+  CHECK(bench.steering.Notes() ==
+        std::vector<std::string>{"the flows of 2 hops avoid a slow link, which is one of spine0 -> "
+                                 "leaf1, spine1 -> leaf1, spine2 -> leaf1"});
+}
+
 TEST_CASE("Of two links that one hop blames, the innocent one is cleared before the round ends") {
   SteeringBench bench;
   bench.from = "gpu0";
