@@ -24,7 +24,7 @@ absl::Status FeedKeeper::Keep(const std::stop_token& stop) const {
   registration.set_standby(true);
   BANYAN_ASSIGN_OR_RETURN(const auto runtime, net::MemberRuntime::Connect(options_, stop));
   feed::SubscriberMember subscriber(runtime->context(), registration, feed::Stage(),
-                                    [](const feed::Image& /*image*/, uint64_t /*received*/) {});
+                                    [](const feed::Copy& /*copy*/, uint64_t /*received*/) {});
   return runtime->Run(subscriber, stop);
 }
 

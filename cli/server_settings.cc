@@ -6,18 +6,13 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "model/safetensors.h"
+#include "model/model_folder.h"
 #include "server/checkpoint/folder.h"
 #include "server/server.h"
 
 namespace banyan::cli {
 
 namespace {
-
-absl::Status TryModelFile(const std::filesystem::path& path) {
-  BANYAN_ASSIGN_OR_RETURN(const model::File file, model::File::Open(path));
-  return WithContext(model::ReadSafetensorsHeader(file).status(), Printable(path.native()));
-}
 
 absl::Status ReadCheckpointSettings(const worker::Settings& settings,
                                     server::CheckpointSettings& out) {
@@ -34,7 +29,7 @@ absl::Status ReadCheckpointSettings(const worker::Settings& settings,
       return Invalid("--", name, " needs --checkpoint-dir");
   }
   if (const absl::Status status =
-          out.start_from.empty() ? absl::OkStatus() : TryModelFile(out.start_from);
+          out.start_from.empty() ? absl::OkStatus() : model::OpenModel(out.start_from).status();
       !status.ok()) {
     return Invalid("--start-from: ", status.message());
   }

@@ -21,8 +21,8 @@ inline constexpr auto kServerSettings = std::to_array<worker::Setting>({
     {"checkpoint-rounds", "N", worker::Setting::Scope::kMember,
      "Also write one after every N rounds"},
     {"checkpoint-keep", "N", worker::Setting::Scope::kMember, "How many to keep. Default: 3"},
-    {"start-from", "FILE", worker::Setting::Scope::kMember,
-     "Where there is no checkpoint, take the initial values from this safetensors file"},
+    {"start-from", "PATH", worker::Setting::Scope::kMember,
+     "Where there is no checkpoint, take the initial values from this safetensors file or folder"},
     {"shard-memory", "SIZE", worker::Setting::Scope::kMember,
      "Refuse a model whose state would need more on one shard. Default: the machine's memory"},
 });

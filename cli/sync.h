@@ -1,4 +1,5 @@
-// `banyan worker sync`: publishes a safetensors file, or keeps a feed's newest version in a folder.
+// `banyan worker sync`: publishes a safetensors file or a model's folder, or keeps a feed's newest
+// version in a folder.
 #pragma once
 
 #include <string>
@@ -10,6 +11,7 @@ namespace banyan::cli {
 struct SyncFlags {
   std::string publish;
   std::string subscribe;
+  std::string select_by;
   bool watch = false;
   bool json = false;
 };

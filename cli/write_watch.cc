@@ -14,12 +14,13 @@ absl::StatusOr<WriteWatch> WriteWatch::Start(const std::filesystem::path& path) 
   std::error_code ignored;
   const std::filesystem::path file =
       std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+  const bool folder = std::filesystem::is_directory(file, ignored);
   net::Descriptor events(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
   if (events.get() < 0 ||
-      inotify_add_watch(events.get(), file.parent_path().c_str(),
-                        IN_MODIFY | IN_CLOSE_WRITE | IN_MOVED_TO | IN_DELETE) < 0)
+      inotify_add_watch(events.get(), (folder ? file : file.parent_path()).c_str(),
+                        IN_MODIFY | IN_CLOSE_WRITE | IN_MOVE | IN_DELETE) < 0)
     return model::FileError(errno, "watch", path);
-  return WriteWatch(std::move(events), file.filename());
+  return WriteWatch(std::move(events), folder ? "" : file.filename());
 }
 
 bool WriteWatch::IsBeingWritten() {
@@ -28,12 +29,15 @@ bool WriteWatch::IsBeingWritten() {
     for (const char* at = buffer.data(); at < buffer.data() + bytes;) {
       const auto* event = reinterpret_cast<const inotify_event*>(at);
       // After an overflow, the closing may be among the events that were lost.
-      if ((event->mask & IN_Q_OVERFLOW) != 0 || (event->len > 0 && name_ == event->name))
-        writing_ = (event->mask & IN_MODIFY) != 0;
+      if ((event->mask & IN_Q_OVERFLOW) != 0) writing_.clear();
+      if (event->len > 0 && (name_.empty() || name_ == event->name)) {
+        writing_.erase(event->name);
+        if ((event->mask & IN_MODIFY) != 0) writing_.insert(event->name);
+      }
       at += sizeof(inotify_event) + event->len;
     }
   }
-  return writing_;
+  return !writing_.empty();
 }
 
 }  // namespace banyan::cli

@@ -1,9 +1,11 @@
-// Tells whether a program on this host has written to a file, and has yet to close it.
+// Tells whether a program on this host has written to a file, or to any in a folder, and has yet to
+// close it.
 #pragma once
 
 #include <filesystem>
 #include <string>
 
+#include <set>
 #include "absl/status/statusor.h"
 #include "net/io/descriptor.h"
 
@@ -21,8 +23,8 @@ class WriteWatch {
       : events_(std::move(events)), name_(std::move(name)) {}
 
   net::Descriptor events_;
-  std::string name_;
-  bool writing_ = false;
+  std::string name_;  // It is empty for a folder.
+  std::set<std::string> writing_;
 };
 
 }  // namespace banyan::cli

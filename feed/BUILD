@@ -7,7 +7,9 @@ banyan_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     deps = [
-        "//model:safetensors",
+        "//base:json",
+        "//model:manifest",
+        "//net/control:documents",
         "//net/control:registration",
         "//net/io",
         "//net/member",

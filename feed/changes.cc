@@ -1,68 +1,85 @@
 #include "feed/changes.h"
 
+#include <google/protobuf/io/coded_stream.h>
+
+#include <algorithm>
 #include <cstring>
 
 #include "kernels/search.h"
-#include "model/chunk_schedule.h"
-#include "net/wire/frame.h"
 
 namespace banyan::feed {
 namespace {
 
 constexpr size_t kUnit = 2;
-constexpr size_t kMaxSkip = 4;
-constexpr uint32_t kMore = 0x80;
+// Beyond one unit in so many, listing and applying the changes is slower than a fast link.
+constexpr size_t kUnitsForEachChange = 4;
+// A band counts as all new where most of so many units at both its ends are.
+constexpr size_t kSampleUnits = 256;
 
 }  // namespace
 
-std::optional<std::span<const std::byte>> ChangeFinder::Find(std::span<const std::byte> before,
-                                                             std::span<const std::byte> after) {
-  units_.resize(after.size() / kUnit + kernels::kIndexSlack);
-  const size_t count = kernels::FindDifferent(kernels::ElementType::kBFloat16, after.data(),
-                                              before.data(), after.size() / kUnit, units_.data());
-  if (count * (kUnit + 1) >= after.size()) return std::nullopt;
-  const auto size = static_cast<uint32_t>(after.size());
-  changes_.resize(sizeof size + 1 + count * (kUnit + kMaxSkip));
-  std::memcpy(changes_.data(), &size, sizeof size);
-  size_t at = sizeof size;
-  if (size % kUnit != 0) changes_[at++] = after.back();
+bool FindChanges(const std::byte* before, std::span<const std::byte> after,
+                 std::vector<uint32_t>& scratch, Units& units) {
+  const size_t whole = after.size() / kUnit;
+  scratch.resize(std::max(scratch.size(), whole + kernels::kIndexSlack));
+  const auto find = [&](size_t first, size_t count) {
+    return kernels::FindDifferent(kernels::ElementType::kBFloat16, after.data() + first * kUnit,
+                                  before + first * kUnit, count, scratch.data());
+  };
+  if (whole > 4 * kSampleUnits && 3 * find(0, kSampleUnits) > kSampleUnits &&
+      3 * find(whole - kSampleUnits, kSampleUnits) > kSampleUnits)
+    return false;
+  size_t count = find(0, whole);
+  if (after.size() % kUnit != 0 && after.back() != before[after.size() - 1])
+    scratch[count++] = whole;
+  if (count * kUnitsForEachChange > whole) return false;
+  units.assign(scratch.data(), scratch.data() + count);
+  return true;
+}
+
+void ChangesWithin(const Units& of_band, const model::Box& band, const model::Box& block,
+                   Units& of_block) {
+  of_block.clear();
+  auto next = of_band.begin();
+  uint64_t packed = 0;
+  model::ForEachRun(band, block, [&](model::Interval run) {
+    next = std::lower_bound(next, of_band.end(), run.first / kUnit);
+    for (auto unit = next; unit != of_band.end() && *unit * kUnit < run.end; ++unit) {
+      // A run may begin or end in the middle of a unit, of the band or of the block.
+      for (const uint64_t byte : {*unit * kUnit, *unit * kUnit + 1}) {
+        if (byte < run.first || byte >= run.end) continue;
+        const auto own = static_cast<uint16_t>((packed + byte - run.first) / kUnit);
+        if (of_block.empty() || of_block.back() != own) of_block.push_back(own);
+      }
+    }
+    packed += run.size();
+  });
+}
+
+uint8_t* WriteChanges(const Units& units, std::span<const std::byte> after, uint8_t* out) {
   uint32_t next = 0;
-  for (const uint32_t unit : std::span(units_).first(count)) {
-    uint32_t skip = unit - next;
-    for (; skip >= kMore; skip /= kMore) changes_[at++] = static_cast<std::byte>(skip | kMore);
-    changes_[at++] = static_cast<std::byte>(skip);
-    std::memcpy(&changes_[at], &after[unit * kUnit], kUnit);
-    at += kUnit;
+  for (const uint32_t unit : units) {
+    out = google::protobuf::io::CodedOutputStream::WriteVarint32ToArray(unit - next, out);
+    *out++ = static_cast<uint8_t>(after[unit * kUnit]);
+    if (unit * kUnit + 1 < after.size()) *out++ = static_cast<uint8_t>(after[unit * kUnit + 1]);
     next = unit + 1;
   }
-  if (at >= after.size()) return std::nullopt;
-  return std::span(changes_).first(at);
+  return out;
 }
 
-absl::StatusOr<uint32_t> ChangedSize(std::span<const std::byte> changes) {
-  uint32_t size = 0;
-  if (changes.size() >= sizeof size) std::memcpy(&size, changes.data(), sizeof size);
-  if (size == 0 || size > model::kMaxChunkBytes)
-    return net::ProtocolError("changes are to no chunk");
-  return size;
-}
-
-absl::Status ApplyChanges(std::span<const std::byte> changes, std::span<std::byte> run) {
-  uint64_t unit = 0;
-  size_t at = sizeof(uint32_t);
-  if (run.size() % kUnit != 0 && at < changes.size()) run.back() = changes[at++];
-  for (; at < changes.size(); at += kUnit, ++unit) {
-    bool more = true;
-    for (size_t digit = 0; more && digit < kMaxSkip && at < changes.size(); ++digit) {
-      const auto byte = static_cast<uint64_t>(changes[at++]);
-      unit += byte % kMore << 7 * digit;
-      more = byte >= kMore;
-    }
-    if (more || changes.size() - at < kUnit || unit >= run.size() / kUnit)
-      return net::ProtocolError("changes are cut short, or lie outside their chunk");
-    std::memcpy(&run[unit * kUnit], &changes[at], kUnit);
+bool ApplyChanges(std::span<const std::byte> changes, std::span<std::byte> run) {
+  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(changes.data()),
+                                            static_cast<int>(changes.size()));
+  for (uint64_t at = 0; in.CurrentPosition() < std::ssize(changes); at += kUnit) {
+    uint32_t skipped = 0;
+    if (!in.ReadVarint32(&skipped) || (at += skipped * kUnit) >= run.size()) return false;
+    const int first = in.CurrentPosition();
+    const bool pair = at + 1 < run.size();
+    if (!in.Skip(pair ? 2 : 1)) return false;
+    run[at] = changes[first];
+    if (pair) run[at + 1] = changes[first + 1];
   }
-  return absl::OkStatus();
+  return true;
 }
 
 }  // namespace banyan::feed

@@ -1,32 +1,33 @@
-// The difference between two runs of bytes, in units of two, whatever they stand for. It is the
-// run's size in 32 bits, its last byte if that is odd, and then for each unit that differs, how
-// many were skipped before it as a varint, and its new value. A tensor's kChanges would refuse
-// bytes that spell a NaN.
+// The difference between two runs of bytes, in units of two, whatever they stand for. The last unit
+// of a run of odd size has one. For each unit that differs, it has how many were skipped before it
+// as a varint, and then its new value. A tensor's kChanges would refuse bytes that spell a NaN.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "model/box.h"
 
 namespace banyan::feed {
 
-class ChangeFinder {
- public:
-  // It gives nothing where that is no shorter than `after`. It is valid until the next call.
-  std::optional<std::span<const std::byte>> Find(std::span<const std::byte> before,
-                                                 std::span<const std::byte> after);
+// These are the positions of units within a band, in rising order.
+using Units = std::vector<uint16_t>;
 
- private:
-  std::vector<uint32_t> units_;
-  std::vector<std::byte> changes_;
-};
+// Lists the units that differ in two bands of one size. It returns false where they are so many
+// that sending the band as it is would be faster. `scratch` is kept from call to call.
+[[nodiscard]] bool FindChanges(const std::byte* before, std::span<const std::byte> after,
+                               std::vector<uint32_t>& scratch, Units& units);
+// Takes units of `band`, and gives those of the packed bytes of `block`, which lies within it.
+void ChangesWithin(const Units& of_band, const model::Box& band, const model::Box& block,
+                   Units& of_block);
 
-// The size of the run, which is at most a chunk's.
-absl::StatusOr<uint32_t> ChangedSize(std::span<const std::byte> changes);
-absl::Status ApplyChanges(std::span<const std::byte> changes, std::span<std::byte> run);
+// It needs at most this much room for each unit.
+inline constexpr size_t kMaxChangeBytes = 5;
+// Returns the end of what it has written.
+uint8_t* WriteChanges(const Units& units, std::span<const std::byte> after, uint8_t* out);
+// It returns false where they are cut short, or lie outside the run.
+[[nodiscard]] bool ApplyChanges(std::span<const std::byte> changes, std::span<std::byte> run);
 
 }  // namespace banyan::feed

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include <algorithm>
 #include "base/status.h"
 #include "net/control/job_options.h"
 
@@ -33,10 +34,12 @@ void FeedMember::OnMessage(const proto::SchedulerMessage& message, absl::Time no
   } else if (order.has_call()) {
     status = OnCall(order.call());
   } else if (order.has_send()) {
-    OnSend(order.send());
+    status = OnSend(order.send());
+  } else if (order.has_describe()) {
+    Describe(order.describe());
   } else if (!order.has_share()) {
     status = OnOrder(order, now);
-  } else if (const auto sender = senders_.find(JobId{order.share().delivery()});
+  } else if (const auto sender = senders_.find(JobId{order.share().leg()});
              sender != senders_.end()) {
     sender->second.SetShare(order.share().share());
   }
@@ -46,36 +49,58 @@ void FeedMember::OnMessage(const proto::SchedulerMessage& message, absl::Time no
 // This scheduler knows nothing of the deliveries that the last one began.
 void FeedMember::AskAgain() {
   admitted_ = false;
+  sent_ = net::RecentDocuments::ToScheduler();
+  received_ = net::RecentDocuments::FromScheduler();
   senders_.clear();
   engine().CloseAll(net::Closure::Done());
 }
 
-absl::StatusOr<net::ByteRanges> FeedMember::Expect(JobId /*delivery*/,
-                                                   const proto::Version& /*version*/) {
+absl::Status FeedMember::Expect(JobId /*delivery*/, const proto::Version& /*version*/,
+                                net::Document /*manifest*/) {
   return net::ProtocolError("the scheduler takes a publisher for a subscriber");
 }
 
 absl::Status FeedMember::OnCall(const proto::FeedOrder::Call& call) {
+  if (call.has_manifest()) {
+    BANYAN_ASSIGN_OR_RETURN(net::Document manifest, Unpack(call.manifest()));
+    return Expect(JobId{call.delivery()}, call.version(), std::move(manifest));
+  }
   proto::FeedRequest request;
-  proto::FeedRequest::Present& present = *request.mutable_present();
-  present.set_delivery(call.delivery());
-  if (call.receives()) {
-    BANYAN_ASSIGN_OR_RETURN(const net::ByteRanges lacking,
-                            Expect(JobId{call.delivery()}, call.version()));
-    for (const uint64_t end : lacking.Listed()) present.add_lacking(end);
+  request.mutable_present()->set_delivery(call.delivery());
+  const ImagePtr image = Find(call.version().stamp());
+  for (const proto::Document& each : call.wanted()) {
+    BANYAN_ASSIGN_OR_RETURN(const net::Document list, Unpack(each));
+    BANYAN_ASSIGN_OR_RETURN(const model::Regions wanted, model::DecodeRegions(list.body()));
+    if (image) request.mutable_present()->add_bytes(image->BytesOf(wanted));
   }
   Request(std::move(request));
   return absl::OkStatus();
 }
 
-void FeedMember::OnSend(const proto::FeedOrder::Send& order) {
-  const JobId delivery{order.delivery()};
+absl::Status FeedMember::OnSend(const proto::FeedOrder::Send& order) {
+  BANYAN_ASSIGN_OR_RETURN(const net::Document list, Unpack(order.wanted()));
+  BANYAN_ASSIGN_OR_RETURN(model::Regions wanted, model::DecodeRegions(list.body()));
+  const JobId leg{order.leg()};
   ImagePtr image = Find(order.stamp());
-  if (!image) return BreakOff(delivery, absl::NotFoundError("its source has a newer version"));
-  senders_.try_emplace(delivery, order, std::move(image), Find(order.base()), engine());
+  absl::Status status =
+      image ? absl::OkStatus() : absl::NotFoundError("its source has a newer version");
+  if (image) {
+    senders_.try_emplace(leg, order, std::move(image), std::move(wanted),
+                         TrailBetween(order.base(), order.stamp()), engine());
+  }
   for (const std::string& opening : order.trees()) {
-    if (const absl::Status status = engine().OpenRoot(opening); !status.ok())
-      return BreakOff(delivery, status);
+    if (status.ok()) status = engine().OpenRoot(opening);
+  }
+  if (!status.ok()) BreakOff(leg, status);
+  return absl::OkStatus();
+}
+
+void FeedMember::Describe(uint64_t digest) {
+  for (const auto& [stamp, image] : images_) {
+    if (image->manifest().digest() != digest) continue;
+    proto::FeedRequest request;
+    Pack(image->manifest(), *request.mutable_manifest());
+    return Request(std::move(request));
   }
 }
 
@@ -100,21 +125,32 @@ void FeedMember::OnTreeClosed(const net::TreeKey& tree, const net::Closure& clos
   ReportBroken(tree, closure.done() ? "a member has dropped its trees" : closure.message);
 }
 
-void FeedMember::BreakOff(JobId delivery, const absl::Status& cause) {
-  senders_.erase(delivery);
+void FeedMember::BreakOff(JobId leg, const absl::Status& cause) {
+  senders_.erase(leg);
   if (std::erase_if(images_, [](const auto& entry) { return !entry.second->intact(); }) > 0)
     ReportHoldings();
-  ReportBroken({{delivery, net::Purpose::kDelivery}}, cause.message());
-  engine().CloseJob(delivery, net::Closure::Broken(std::string(cause.message())));
+  ReportBroken({{leg, net::Purpose::kDelivery}}, cause.message());
+  engine().CloseJob(leg, net::Closure::Broken(std::string(cause.message())));
+}
+
+bool FeedMember::is_sending() const {
+  return std::ranges::any_of(senders_, [](const auto& each) { return !each.second.exhausted(); });
 }
 
 absl::Time FeedMember::Advance(absl::Time now) {
   absl::Time wake = absl::InfiniteFuture();
   for (auto entry = senders_.begin(); entry != senders_.end();) {
-    auto& [delivery, sender] = *entry++;
-    const absl::StatusOr<bool> more = sender.Advance(now);
-    if (!more.ok()) BreakOff(delivery, more.status());
-    if (more.value_or(false)) wake = now + absl::Nanoseconds(1);
+    auto& [leg, sender] = *entry++;
+    const absl::StatusOr<Sender::Progress> progress = sender.Advance(now);
+    if (!progress.ok()) {
+      BreakOff(leg, progress.status());
+    } else if (*progress == Sender::Progress::kYielded) {
+      wake = now + absl::Nanoseconds(1);
+    } else if (*progress == Sender::Progress::kSent) {
+      proto::FeedRequest request;
+      request.set_sent(static_cast<uint64_t>(leg));
+      Request(std::move(request));
+    }
   }
   return wake;
 }
@@ -126,7 +162,6 @@ void FeedMember::ReportHoldings() {
     proto::Holding& holding = *holdings.add_all();
     *holding.mutable_version() = image->version();
     holding.set_parts(parts_);
-    holding.set_bytes(image->ranges().bytes());
   }
   Complete(holdings);
   Request(std::move(request));
@@ -136,6 +171,10 @@ void FeedMember::Request(proto::FeedRequest request) const {
   proto::ClientMessage message;
   *message.mutable_feed() = std::move(request);
   if (admitted_) Send(std::move(message));
+}
+
+void FeedMember::Pack(const net::Document& document, proto::Document& out) {
+  if (admitted_) sent_.Pack(document, out);
 }
 
 }  // namespace banyan::feed

@@ -22,8 +22,13 @@ class FeedMember : public net::Member, private net::TransferClient {
   virtual absl::Status OnOrder(const proto::FeedOrder& order, absl::Time now) = 0;
   // Adds what only one kind of member has to say.
   virtual void Complete(proto::FeedRequest::Holdings& holdings) const = 0;
-  // Returns what it lacks of the version.
-  virtual absl::StatusOr<net::ByteRanges> Expect(JobId delivery, const proto::Version& version);
+  // It is called to receive the version, and answers with what it lacks.
+  virtual absl::Status Expect(JobId delivery, const proto::Version& version,
+                              net::Document manifest);
+  // Returns what it knows of the changes between the two versions.
+  virtual std::optional<Trail> TrailBetween(uint64_t /*base*/, uint64_t /*stamp*/) const {
+    return std::nullopt;
+  }
 
   absl::Time Advance(absl::Time now) override;
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
@@ -35,7 +40,13 @@ class FeedMember : public net::Member, private net::TransferClient {
   std::map<uint64_t, ImagePtr>& images() { return images_; }
   void ReportHoldings();
   void Request(proto::FeedRequest request) const;
-  void BreakOff(JobId delivery, const absl::Status& cause);
+  // Whatever is packed must be requested at once, and all that comes must be unpacked in order.
+  void Pack(const net::Document& document, proto::Document& out);
+  absl::StatusOr<net::Document> Unpack(const proto::Document& document) {
+    return received_.Unpack(document);
+  }
+  void BreakOff(JobId leg, const absl::Status& cause);
+  bool is_sending() const;
 
  private:
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) final;
@@ -43,13 +54,16 @@ class FeedMember : public net::Member, private net::TransferClient {
   void OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure) final;
 
   absl::Status OnCall(const proto::FeedOrder::Call& call);
-  void OnSend(const proto::FeedOrder::Send& order);
+  absl::Status OnSend(const proto::FeedOrder::Send& order);
+  void Describe(uint64_t digest);
   ImagePtr Find(uint64_t stamp) const;
 
   const uint32_t parts_;
   bool admitted_ = false;
   std::map<uint64_t, ImagePtr> images_;
-  std::map<JobId, Sender> senders_;
+  std::map<JobId, Sender> senders_;  // It is keyed by leg.
+  net::RecentDocuments sent_ = net::RecentDocuments::ToScheduler();
+  net::RecentDocuments received_ = net::RecentDocuments::FromScheduler();
 };
 
 }  // namespace banyan::feed

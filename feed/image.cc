@@ -1,59 +1,33 @@
 #include "feed/image.h"
 
 #include <algorithm>
-#include <thread>
-#include <vector>
-
-#include "absl/crc/crc32c.h"
-#include "base/status.h"
-#include "base/text.h"
-#include "base/units.h"
-#include "net/io/signals_blocked.h"
 
 namespace banyan::feed {
 
-Image::Image(const proto::Version& version, model::File file, net::ByteRanges ranges,
-             std::optional<BlockSums> sums)
-    : version_(version),
-      file_(std::move(file)),
-      revision_(file_.Revision()),
-      ranges_(std::move(ranges)),
-      sums_(std::move(sums)) {}
-
-// Freeing gigabytes takes so long that the member would pass for frozen.
-Image::~Image() {
-  if (ranges_.bytes() < 256 * kMiB) return;
-  const net::SignalsBlocked blocked;
-  std::thread([closed = std::move(file_)] {}).detach();
+model::Interval PartsOfEntry(const Parts& parts, uint32_t entry) {
+  const auto found = std::ranges::equal_range(parts, entry, {}, &Part::entry);
+  return {static_cast<uint64_t>(found.begin() - parts.begin()),
+          static_cast<uint64_t>(found.end() - parts.begin())};
 }
 
-absl::Status Image::Read(uint64_t offset, std::span<std::byte> out) const {
-  absl::Status status = file_.Read(offset, out);
-  if (intact()) return status;
-  return absl::DataLossError(Printable(file_.name()) + " was changed while it was in use");
-}
-
-absl::Status Image::ReadChecked(uint64_t offset, std::span<std::byte> out) const {
-  if (!sums_) return Read(offset, out);
-  constexpr uint64_t kBlock = BlockSums::kBlockBytes;
-  const uint64_t first = offset / kBlock * kBlock;
-  const uint64_t end =
-      std::min((offset + out.size() + kBlock - 1) / kBlock * kBlock, version_.bytes());
-  std::vector<std::byte> wider(end - first == out.size() ? 0 : end - first);
-  const std::span<std::byte> blocks = wider.empty() ? out : wider;
-  BANYAN_RETURN_IF_ERROR(Read(first, blocks));
-  if (!sums_->Match(first, blocks)) {
-    damaged_ = true;
-    return absl::DataLossError(absl::StrCat("its copy of version ", version_.number(),
-                                            " does not match the publisher's checksums"));
+// A subscriber has an entry's bytes again for each tensor that is tied to it.
+model::Interval Image::PartsFor(const model::Region& region) const {
+  const model::Interval all = PartsOfEntry(parts(), region.entry);
+  for (uint64_t part = all.first; part < all.end; ++part) {
+    if (model::Contains(parts()[part].box, region.box)) return {part, part + 1};
   }
-  if (!wider.empty()) std::ranges::copy(blocks.subspan(offset - first, out.size()), out.begin());
-  return absl::OkStatus();
+  return all;
 }
 
-uint32_t ChunkChecksum(std::span<const std::byte> bytes) {
-  return static_cast<uint32_t>(
-      absl::ComputeCrc32c({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+uint64_t Image::BytesOf(const model::Regions& regions) const {
+  uint64_t bytes = 0;
+  for (const model::Region& region : regions) {
+    for (auto [part, end] = PartsFor(region); part < end; ++part) {
+      if (const auto both = model::Intersection(parts()[part].box, region.box))
+        bytes += model::Volume(*both);
+    }
+  }
+  return bytes;
 }
 
 }  // namespace banyan::feed

@@ -1,53 +1,69 @@
-// The bytes that a member holds of one version. Once whole it never changes, and any thread may
-// read it.
+// The bytes that a member holds of one version, as a Sender reads them. They never change.
 #pragma once
 
-#include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
-#include "absl/status/status.h"
-#include "feed/block_sums.h"
-#include "model/file.h"
-#include "net/wire/byte_ranges.h"
+#include "absl/status/statusor.h"
+#include "base/units.h"
+#include "model/region.h"
+#include "net/control/documents.h"
 #include "proto/feed.pb.h"
 
 namespace banyan::feed {
 
+// Parts are compared and sent in bands of at most this size.
+inline constexpr uint64_t kBandBytes = 64 * kKiB;
+
+// A box of one entry, whose bytes lie together.
+struct Part {
+  uint32_t entry = 0;
+  model::Box box;
+  uint64_t identity = 0;  // It is that of its tensor, as in model::Entry.
+};
+// They are in the order of their entries.
+using Parts = std::vector<Part>;
+
+// Returns the positions of the entry's parts, as an interval.
+model::Interval PartsOfEntry(const Parts& parts, uint32_t entry);
+
 class Image {
  public:
-  // `ranges` are what the file holds, at their own offsets. A subscriber's has `sums`.
-  Image(const proto::Version& version, model::File file, net::ByteRanges ranges,
-        std::optional<BlockSums> sums = std::nullopt);
   Image(const Image&) = delete;
   Image& operator=(const Image&) = delete;
-  ~Image();
+  virtual ~Image() = default;
 
   const proto::Version& version() const { return version_; }
-  const net::ByteRanges& ranges() const { return ranges_; }
-  const model::File& file() const { return file_; }
-  // It is false once another program has written to the file, or a check has found damage.
-  bool intact() const { return !damaged_ && file_.Revision() == revision_; }
-  // An error where it is not intact.
-  absl::Status Read(uint64_t offset, std::span<std::byte> out) const;
-  // It does what Read does, and holds all blocks that `out` touches against their sums.
-  absl::Status ReadChecked(uint64_t offset, std::span<std::byte> out) const;
+  // At a publisher's later ranks, it is empty.
+  const net::Document& manifest() const { return manifest_; }
+  virtual const Parts& parts() const = 0;
+  // It is false once another program has written to its files, or a check has found damage.
+  virtual bool intact() const { return true; }
+
+  // Returns the start of these bytes of the part, which may be in `scratch`.
+  virtual absl::StatusOr<const std::byte*> Read(size_t part, model::Interval bytes,
+                                                std::vector<std::byte>& scratch) const = 0;
+  // Holds one more of the part's blocks against its publisher's checksum, before the part is sent.
+  // Returns the block's size, or 0 once `checked` of them are all.
+  virtual absl::StatusOr<uint64_t> Check(size_t /*part*/, size_t /*checked*/) const { return 0; }
+
+  // Returns those of its parts from which the region is sent.
+  model::Interval PartsFor(const model::Region& region) const;
+  uint64_t BytesOf(const model::Regions& regions) const;
+
+ protected:
+  Image(proto::Version version, net::Document manifest)
+      : version_(std::move(version)), manifest_(std::move(manifest)) {}
 
  private:
   const proto::Version version_;
-  model::File file_;
-  const std::pair<int64_t, int64_t> revision_;
-  const net::ByteRanges ranges_;
-  const std::optional<BlockSums> sums_;
-  mutable std::atomic<bool> damaged_ = false;
+  const net::Document manifest_;
 };
 
 using ImagePtr = std::shared_ptr<const Image>;
-
-// What a chunk's frame carries of the bytes that it results in.
-uint32_t ChunkChecksum(std::span<const std::byte> bytes);
 
 }  // namespace banyan::feed

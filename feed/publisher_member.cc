@@ -7,20 +7,34 @@
 #include "net/control/messages.h"
 
 namespace banyan::feed {
+namespace {
+
+constexpr size_t kMaxVersionsHeld = 8;
+
+}  // namespace
 
 PublisherMember::PublisherMember(net::MemberContext context, proto::Registration registration,
                                  Completion joined)
     : FeedMember(std::move(context), std::move(registration), proto::ROLE_PUBLISHER),
       joined_(std::move(joined)) {}
 
-void PublisherMember::Offer(proto::FeedRequest::Offer offer, OnCommitted done) {
-  offer.set_turn(turn_);
-  *offer_.mutable_offer() = std::move(offer);
-  withdrawn_ = false;
+void PublisherMember::Offer(proto::FeedRequest::Offer offer, net::Document share,
+                            OnCommitted done) {
+  offer_ = std::move(offer);
+  offer_.set_turn(turn_);
+  share_ = std::move(share);
   committed_ = std::move(done);
   awaited_ranks_ = "the scheduler";
   moved_at_.reset();
-  outcome() ? OnFinished() : Request(offer_);
+  outcome() ? OnFinished() : SendOffer();
+}
+
+void PublisherMember::SendOffer() {
+  withdrawn_ = false;
+  proto::FeedRequest request;
+  *request.mutable_offer() = offer_;
+  Pack(share_, *request.mutable_offer()->mutable_share());
+  Request(std::move(request));
 }
 
 void PublisherMember::Pass(std::string_view why, std::optional<uint64_t> number) {
@@ -46,55 +60,69 @@ void PublisherMember::AwaitSubscribers(std::optional<uint32_t> replicas, Complet
 
 void PublisherMember::Hold(ImagePtr image) {
   last_stamp_ = image->version().stamp();
+  history_.Add(image);
   images()[last_stamp_] = std::move(image);
+  // While the scheduler is away or another rank fails to hold its parts, nothing else drops any.
+  if (images().size() > kMaxVersionsHeld) images().erase(images().begin());
   ReportHoldings();
 }
 
 void PublisherMember::OnAdmitted() {
   if (joined_) std::exchange(joined_, nullptr)(absl::OkStatus());
   if (!committed_) return;
-  offer_.mutable_offer()->set_repeated(true);
-  withdrawn_ = false;
-  Request(offer_);
+  offer_.set_repeated(true);
+  SendOffer();
+}
+
+void PublisherMember::OnReach(const proto::FeedOrder::Reach& reach) {
+  reach_ = reach;
+  if (reach.everywhere()) delivered_ = reach.stamp();
+  const auto is_spent = [&](const auto& image) {
+    return image.first < std::min(reach.stamp(), last_stamp_) &&
+           std::ranges::count(reach.keep(), image.first) == 0;
+  };
+  if (std::erase_if(images(), is_spent) > 0) ReportHoldings();
 }
 
 absl::Status PublisherMember::OnOrder(const proto::FeedOrder& order, absl::Time /*now*/) {
-  if (order.has_reach()) reach_ = order.reach();
-  if (reach_.everywhere()) delivered_ = reach_.stamp();
+  if (order.has_reach()) OnReach(order.reach());
   if (order.has_awaited()) awaited_ranks_ = order.awaited();
+  const proto::FeedOrder::Committed& committed = order.committed();
+  Commitment commitment{committed.version()};
+  if (committed.has_manifest()) {
+    BANYAN_ASSIGN_OR_RETURN(commitment.manifest, Unpack(committed.manifest()));
+  }
+  if (committed.has_duty()) {
+    BANYAN_ASSIGN_OR_RETURN(commitment.duty, Unpack(committed.duty()));
+  }
   if (!committed_ || (!order.has_committed() && !order.lost())) return absl::OkStatus();
-  proto::FeedOrder::Committed committed = order.committed();
   turn_ = std::max(turn_, committed.turn());
   if (const absl::Status error = net::FromProto(committed.error()); !error.ok()) {
     Answer(absl::IsDeadlineExceeded(error) ? LateOffer() : error);
     return absl::OkStatus();
   }
-  const proto::FeedRequest::Offer& offer = offer_.offer();
   last_is_lost_ = order.lost();
-  if (last_is_lost_) {
-    committed.mutable_version()->set_number(offer.has_number() ? offer.number() : last_number_ + 1);
-  } else if (committed.offsets_size() == offer.slices_size()) {
-    std::erase_if(images(), [&](const auto& entry) {
-      return std::ranges::count(committed.keep(), entry.first) == 0;
-    });
-  } else {
-    return net::ProtocolError("the scheduler committed another offer");
-  }
-  last_number_ = committed.version().number();
-  Answer(std::move(committed));
+  if (last_is_lost_)
+    commitment.version.set_number(offer_.has_number() ? offer_.number() : last_number_ + 1);
+  last_number_ = commitment.version.number();
+  Answer(std::move(commitment));
   return absl::OkStatus();
 }
 
-void PublisherMember::Answer(absl::StatusOr<proto::FeedOrder::Committed> answer) {
+void PublisherMember::Answer(absl::StatusOr<Commitment> answer) {
   has_committed_ |= answer.ok();
-  const proto::FeedRequest::Offer& offer = offer_.offer();
   Pass(answer.status().message(),
-       offer.has_number() ? std::optional(offer.number()) : std::nullopt);
+       offer_.has_number() ? std::optional(offer_.number()) : std::nullopt);
   std::exchange(committed_, nullptr)(std::move(answer));
 }
 
 absl::Time PublisherMember::Advance(absl::Time now) {
-  const absl::Time wake = FeedMember::Advance(now);
+  absl::Time wake = FeedMember::Advance(now);
+  // Senders compare the bands that they come to, and this does the rest in the time between.
+  if (!is_sending() && !history_.finished()) {
+    if (std::exchange(compared_at_, now) != now) history_.Advance();
+    wake = now + absl::Nanoseconds(1);
+  }
   if (reached_ && last_is_lost_) {
     std::exchange(reached_, nullptr)(
         absl::UnavailableError("the last version was lost with the scheduler; publish it again"));

@@ -13,13 +13,12 @@ namespace banyan::feed {
 
 class PublisherMember final : public FeedMember {
  public:
-  // A version with no stamp was lost with a scheduler, and there is nothing to hold.
-  using OnCommitted = absl::AnyInvocable<void(absl::StatusOr<proto::FeedOrder::Committed>)>;
+  using OnCommitted = absl::AnyInvocable<void(absl::StatusOr<Commitment>)>;
 
   PublisherMember(net::MemberContext context, proto::Registration registration, Completion joined);
 
   // One of these two at a time. Each fails once nothing has moved for the member's timeout.
-  void Offer(proto::FeedRequest::Offer offer, OnCommitted done);
+  void Offer(proto::FeedRequest::Offer offer, net::Document share, OnCommitted done);
   // Done when so many subscribers have the last version that it holds. With no number, there must
   // be one, and all that answer must have it.
   void AwaitSubscribers(std::optional<uint32_t> replicas, Completion done);
@@ -35,16 +34,24 @@ class PublisherMember final : public FeedMember {
   void OnAdmitted() override;
   absl::Status OnOrder(const proto::FeedOrder& order, absl::Time now) override;
   void Complete(proto::FeedRequest::Holdings& holdings) const override;
+  std::optional<Trail> TrailBetween(uint64_t base, uint64_t stamp) const override {
+    return history_.Between(base, stamp);
+  }
+  void SendOffer();
+  void OnReach(const proto::FeedOrder::Reach& reach);
   bool Reached() const;
   absl::Status LateOffer() const;
-  void Answer(absl::StatusOr<proto::FeedOrder::Committed> answer);
+  void Answer(absl::StatusOr<Commitment> answer);
   absl::Time Advance(absl::Time now) override;
   void OnFinished() override;
   bool occupied() const override { return joined_ == nullptr; }
   absl::Status Late(std::string_view what, std::string_view why) const;
 
   Completion joined_;
-  proto::FeedRequest offer_;
+  proto::FeedRequest::Offer offer_;
+  net::Document share_;
+  History history_;
+  absl::Time compared_at_;
   OnCommitted committed_;
   std::string awaited_ranks_;
   Completion reached_;

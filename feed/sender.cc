@@ -2,39 +2,42 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <utility>
 
 #include "base/status.h"
+#include "feed/block.h"
+#include "model/checksum.h"
 #include "net/wire/bytes.h"
 
 namespace banyan::feed {
 namespace {
 
-constexpr uint64_t kMaxReadInTurn = 4 * kMiB;
+constexpr uint64_t kMaxReadInTurn = 2 * kMiB;
+// However small a block is, it takes about as long as so many bytes.
+constexpr uint64_t kLeastBlockCost = kKiB;
 constexpr uint64_t kChunksAhead = 2;
+constexpr uint64_t kLeastChunkBytes = kKiB;
+// A frame stands for at most so many times the credit that it costs. That bounds the work which a
+// window of small changes can give a subscriber at once.
+constexpr uint64_t kWorkForCredit = 16;
 
 // Half a millisecond on a link, which is what each hop adds to the delivery.
 uint32_t ChooseChunkBytes(const proto::FeedOrder::Send& order) {
   const double wanted = order.rate_bps() > 0 ? order.rate_bps() / 8 / 2000 : kMiB;
-  const uint64_t most =
-      std::max<uint64_t>(order.window_bytes() / net::kChunksPerWindow, model::kMinChunkBytes);
+  const uint64_t most = std::max(order.window_bytes() / net::kChunksPerWindow, kLeastChunkBytes);
   return std::bit_floor(
-      std::min(static_cast<uint64_t>(std::clamp<double>(wanted, 16 * kKiB, 256 * kKiB)), most));
-}
-
-net::ByteRanges Wanted(const proto::FeedOrder::Send& order, const Image& image) {
-  net::ByteRanges ranges;
-  ranges.AddListed(order.ranges());
-  return ranges.Intersection(image.ranges());
+      std::min(static_cast<uint64_t>(std::clamp<double>(wanted, 32 * kKiB, 512 * kKiB)), most));
 }
 
 }  // namespace
 
-Sender::Sender(const proto::FeedOrder::Send& order, ImagePtr image, ImagePtr base,
-               net::Engine& engine)
+Sender::Sender(const proto::FeedOrder::Send& order, ImagePtr image, model::Regions wanted,
+               std::optional<Trail> trail, net::Engine& engine)
     : image_(std::move(image)),
-      base_(std::move(base)),
-      wanted_(Wanted(order, *image_)),
+      wanted_(std::move(wanted)),
+      has_base_(order.base() != 0),
+      trail_(std::move(trail)),
       chunk_bytes_(ChooseChunkBytes(order)),
       engine_(engine) {}
 
@@ -46,41 +49,113 @@ void Sender::SetShare(double share) {
   for (const Tree& tree : trees_) engine_.Submit(tree.key, rate);
 }
 
-absl::StatusOr<bool> Sender::Advance(absl::Time now) {
+absl::StatusOr<Sender::Progress> Sender::Advance(absl::Time now) {
   if (std::exchange(turn_, now) != now) read_in_turn_ = 0;
-  for (bool sent = has_share_; std::exchange(sent, false);) {
-    for (Tree& tree : trees_) {
-      const std::optional<net::ByteRanges::Range> run = wanted_.From(next_);
-      if (!run) return false;
-      if (tree.submitted - engine_.SentDown(tree.key, 0) >= kChunksAhead * chunk_bytes_) continue;
-      if (read_in_turn_ >= kMaxReadInTurn) return true;
-      next_ = std::min(run->end, run->first + chunk_bytes_);
-      read_in_turn_ += next_ - run->first;
-      BANYAN_ASSIGN_OR_RETURN(net::Frame frame, ChunkOf({run->first, next_}));
-      tree.submitted += net::CreditCost(frame);
-      engine_.Submit(tree.key, std::move(frame));
-      sent = true;
+  if (!has_share_ || trees_.empty() || has_reported_) return Progress::kWaiting;
+  while (!exhausted() || filled_ > 0 || !ready_.empty()) {
+    Tree& tree =
+        *std::ranges::min_element(trees_, {}, [&](const Tree& each) { return Unsent(each); });
+    if (Unsent(tree) >= kChunksAhead * chunk_bytes_) return Progress::kWaiting;
+    while (ready_.empty() && !exhausted()) {
+      if (read_in_turn_ >= kMaxReadInTurn) return Progress::kYielded;
+      BANYAN_RETURN_IF_ERROR(Produce());
     }
+    if (ready_.empty()) EndFrame();
+    if (ready_.empty()) break;
+    tree.submitted += net::CreditCost(ready_.front());
+    engine_.Submit(tree.key, std::move(ready_.front()));
+    ready_.pop_front();
   }
-  return false;
+  has_reported_ = std::ranges::all_of(trees_, [&](const Tree& tree) { return Unsent(tree) == 0; });
+  return has_reported_ ? Progress::kSent : Progress::kWaiting;
 }
 
-absl::StatusOr<net::Frame> Sender::ChunkOf(net::ByteRanges::Range range) {
-  net::Frame frame{{.type = net::FrameType::kData, .position = range.first},
-                   {},
-                   engine_.pool().Take(range.size())};
-  const std::span after(frame.payload.data(), frame.payload.size());
-  BANYAN_RETURN_IF_ERROR(image_->ReadChecked(range.first, after));
-  frame.header.value = ChunkChecksum(after);
-  if (!base_ || !base_->ranges().Covers(range)) return frame;
-  before_.resize(range.size());
-  if (!base_->Read(range.first, before_).ok()) return frame;
-  if (const auto changes = finder_.Find(before_, after)) {
-    frame.header.codec = kernels::Codec::kChanges;
-    frame.payload =
-        engine_.pool().Copy({reinterpret_cast<const char*>(changes->data()), changes->size()});
+absl::Status Sender::Produce() {
+  read_in_turn_ += kLeastBlockCost;
+  if (!cut_) {
+    if (parts_.size() == 0) parts_ = image_->PartsFor(wanted_[next_region_++]);
+    if (parts_.size() > 0) BeginPart();
+    return absl::OkStatus();
   }
-  return frame;
+  if (std::exchange(checked_part_, cut_->part) != cut_->part) checked_blocks_ = 0;
+  if (checked_blocks_) {
+    BANYAN_ASSIGN_OR_RETURN(const uint64_t bytes, image_->Check(cut_->part, (*checked_blocks_)++));
+    read_in_turn_ += bytes;
+    if (bytes > 0) return absl::OkStatus();
+    checked_blocks_.reset();
+  }
+  BANYAN_RETURN_IF_ERROR(AddBand(*cut_, cut_->bands.first++));
+  if (cut_->bands.size() == 0) cut_.reset();
+  return absl::OkStatus();
+}
+
+void Sender::BeginPart() {
+  const size_t part = parts_.first++;
+  const model::Box& held = image_->parts()[part].box;
+  std::optional<model::Box> box = model::Intersection(held, wanted_[next_region_ - 1].box);
+  if (!box) return;
+  const model::Bands bands(held, kBandBytes);
+  const model::Interval bytes = model::ExtentIn(held, *box);
+  cut_ = {part, *std::move(box), {bands.Holding(bytes.first), bands.Holding(bytes.end - 1) + 1}};
+}
+
+absl::Status Sender::AddBand(const Cut& cut, uint64_t band) {
+  const model::Box& held = image_->parts()[cut.part].box;
+  const model::Box all = model::Bands(held, kBandBytes)[band];
+  const std::optional<model::Box> box = model::Intersection(all, cut.box);
+  if (!box) return absl::OkStatus();
+  const Units* changed = trail_ ? trail_->ChangesOf(cut.part, band) : nullptr;
+  BANYAN_ASSIGN_OR_RETURN(const std::byte* const start,
+                          image_->Read(cut.part, model::ExtentIn(held, all), read_));
+  const std::span<const std::byte> bytes = model::Gather(start, all, *box, gathered_);
+  read_in_turn_ += bytes.size();
+  const uint64_t room = chunk_bytes_ - kMaxBlockHeaderBytes;
+  if (has_base_ && !trail_) {
+    AddBlock(*box, bytes, {});
+    return absl::OkStatus();
+  }
+  // A block that does not fit in a frame goes as several.
+  const bool fits = bytes.size() <= room || (changed && changed->size() * kMaxChangeBytes <= room);
+  const model::Bands blocks(*box, fits ? kBandBytes : room / 2);
+  for (uint64_t index = 0; index < blocks.size(); ++index) {
+    const model::Box block = blocks[index];
+    const model::Interval extent = model::ExtentIn(*box, block);
+    const std::span<const std::byte> own = bytes.subspan(extent.first, extent.size());
+    std::span<const std::byte> body = own;
+    if (changed != nullptr) {
+      if (block != all) ChangesWithin(*changed, all, block, units_);
+      const Units& units = block != all ? units_ : *changed;
+      changes_.resize(std::max(changes_.size(), units.size() * kMaxChangeBytes));
+      const size_t size = WriteChanges(units, own, changes_.data()) - changes_.data();
+      if (size < own.size()) body = std::as_bytes(std::span(changes_).first(size));
+    }
+    AddBlock(block, own, body);
+  }
+  return absl::OkStatus();
+}
+
+void Sender::AddBlock(const model::Box& box, std::span<const std::byte> bytes,
+                      std::span<const std::byte> body) {
+  if (filled_ + kMaxBlockHeaderBytes + body.size() > chunk_bytes_) EndFrame();
+  if (open_.empty()) open_ = engine_.pool().Take(chunk_bytes_);
+  auto* const start = reinterpret_cast<uint8_t*>(open_.data());
+  uint8_t* const out = WriteBlockHeader(wanted_[next_region_ - 1].entry, box,
+                                        model::Checksum(bytes), body.size(), start + filled_);
+  std::ranges::copy(body, reinterpret_cast<std::byte*>(out));
+  filled_ = out + body.size() - start;
+  stands_for_ += std::max<uint64_t>(bytes.size(), kLeastBlockCost);
+  if (stands_for_ >= kWorkForCredit * chunk_bytes_) EndFrame();
+}
+
+void Sender::EndFrame() {
+  if (filled_ == 0) return;
+  const uint64_t cost = std::min<uint64_t>(stands_for_ / kWorkForCredit, chunk_bytes_);
+  ready_.push_back({{.type = net::FrameType::kData,
+                     .position = image_->version().stamp(),
+                     .least_cost_log2 = static_cast<uint8_t>(std::bit_width(cost) - 1)},
+                    {},
+                    std::exchange(open_, {}).Slice(0, filled_)});
+  filled_ = stands_for_ = 0;
 }
 
 }  // namespace banyan::feed

@@ -1,13 +1,14 @@
-// A source's side of one delivery. A chunk is a kData frame whose `position` is its offset and
-// whose `value` is its checksum. Each goes down whichever tree has room, so faster trees carry
-// more.
+// A source's side of one leg of a delivery. It cuts what it has of the wanted regions into blocks.
+// Each frame of them goes down whichever tree has room, so faster trees carry more.
 #pragma once
 
 #include <cstdint>
+#include <deque>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "feed/changes.h"
+#include "feed/history.h"
 #include "feed/image.h"
 #include "net/engine/engine.h"
 
@@ -15,35 +16,73 @@ namespace banyan::feed {
 
 class Sender {
  public:
-  // `base` may be null. The engine outlives it.
-  Sender(const proto::FeedOrder::Send& order, ImagePtr image, ImagePtr base, net::Engine& engine);
+  enum class Progress {
+    kWaiting,  // It needs its share, or room in a tree.
+    kYielded,  // It has stopped only so that the member can see to other work.
+    kSent,     // It says so once.
+  };
+
+  // Where the order has a base and there is no trail from that, it sends only checksums. The engine
+  // outlives it.
+  Sender(const proto::FeedOrder::Send& order, ImagePtr image, model::Regions wanted,
+         std::optional<Trail> trail, net::Engine& engine);
 
   void OnTreeOpened(const net::TreeKey& tree) { trees_.push_back({tree}); }
   // Nothing is sent before the first call.
   void SetShare(double share);
-  // Returns true where it has stopped only so that the member can see to other work.
-  absl::StatusOr<bool> Advance(absl::Time now);
+  absl::StatusOr<Progress> Advance(absl::Time now);
+  // Whether it has made all its frames.
+  bool exhausted() const { return next_region_ == wanted_.size() && !cut_ && parts_.size() == 0; }
 
  private:
   struct Tree {
     net::TreeKey key;
     uint64_t submitted = 0;  // This is counted in credit.
   };
+  // What is left of one part's bands that a region touches.
+  struct Cut {
+    size_t part;
+    model::Box box;
+    model::Interval bands;
+  };
 
-  absl::StatusOr<net::Frame> ChunkOf(net::ByteRanges::Range range);
+  // Does a little work toward the next frame.
+  absl::Status Produce();
+  void BeginPart();
+  absl::Status AddBand(const Cut& cut, uint64_t band);
+  void AddBlock(const model::Box& box, std::span<const std::byte> bytes,
+                std::span<const std::byte> body);
+  void EndFrame();
+  uint64_t Unsent(const Tree& tree) const { return tree.submitted - engine_.SentDown(tree.key, 0); }
 
   const ImagePtr image_;
-  const ImagePtr base_;
-  const net::ByteRanges wanted_;
+  const model::Regions wanted_;
+  const bool has_base_;
+  std::optional<Trail> trail_;
   const uint32_t chunk_bytes_;
   net::Engine& engine_;
   std::vector<Tree> trees_;
-  std::vector<std::byte> before_;
-  ChangeFinder finder_;
   bool has_share_ = false;
-  uint64_t next_ = 0;
+  bool has_reported_ = false;
+
+  size_t next_region_ = 0;
+  model::Interval parts_;  // These are left for the region before that.
+  std::optional<Cut> cut_;
+  // The image has checked so many blocks of this part, or all where there is no count.
+  size_t checked_part_ = SIZE_MAX;
+  std::optional<size_t> checked_blocks_;
+
+  memory::Payload open_;  // So many bytes of it are filled, with blocks of so many.
+  size_t filled_ = 0;
+  uint64_t stands_for_ = 0;
+  std::deque<net::Frame> ready_;
+
   absl::Time turn_;
   uint64_t read_in_turn_ = 0;
+  std::vector<std::byte> read_;
+  std::vector<std::byte> gathered_;
+  Units units_;
+  std::vector<uint8_t> changes_;
 };
 
 }  // namespace banyan::feed

@@ -1,44 +1,45 @@
-// A stage is where a subscriber puts versions: in a folder, or else in memory. In the folder,
-// `model.safetensors` is a link to the newest whole version, and is replaced in one step.
+// A stage is where a subscriber puts versions: in a folder, or else in memory. It writes each over
+// the files of the one before the last, unless somebody still reads those. That spares it new
+// pages, and the blocks that have stayed the same.
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 
 #include "absl/status/statusor.h"
-#include "feed/image.h"
+#include "feed/draft.h"
+#include "feed/stage_folder.h"
 
 namespace banyan::feed {
 
 class Stage {
  public:
   Stage() = default;
-  // Refuses a folder that another subscriber uses, that holds another feed's version, or whose
-  // model.safetensors is somebody else's.
+  // It shows the version that the last subscriber in the folder left, if that is undamaged.
   static absl::StatusOr<Stage> InFolder(const std::filesystem::path& folder,
                                         const std::string& feed);
 
-  // The version that the last subscriber in this folder left, or null. Every byte has been checked.
-  ImagePtr TakeRecovered() { return std::exchange(recovered_, nullptr); }
-  // Tells this host's readers that the feed has vouched for it.
-  static void Confirm(const Image& image);
-  static void Withdraw(const Image& image);
-  void DropPartial() const;
-  // Drops the one that was begun before.
-  absl::StatusOr<model::File> Begin(const proto::Version& version) const;
-  // For the file from Begin, once it is whole.
-  absl::StatusOr<ImagePtr> Show(const proto::Version& version, model::File file,
-                                BlockSums sums) const;
+  // Each of these two may be null.
+  CopyPtr shown() const { return shown_; }
+  Draft* draft() const { return draft_.get(); }
+
+  // It takes the place of any other draft.
+  absl::Status Begin(const proto::Version& version, const ArrangementPtr& arrangement);
+  // The draft must be whole.
+  absl::Status Show();
+  void DropDraft();
+  // It is as in StageFolder.
+  void Confirm(bool confirmed) const;
 
  private:
-  ImagePtr Recover() const;
-  void ClearAllBut(const std::string& name) const;
+  absl::StatusOr<MappedFile> NewFile(const Arrangement::File& file) const;
 
-  std::filesystem::path folder_;
-  std::optional<model::File> lock_;
-  ImagePtr recovered_;
+  std::unique_ptr<StageFolder> folder_;
+  std::shared_ptr<Copy> shown_;
+  std::shared_ptr<Copy> previous_;
+  std::unique_ptr<Draft> draft_;
 };
 
 }  // namespace banyan::feed

@@ -10,44 +10,58 @@
 
 namespace banyan::feed {
 
+// Says what a subscriber takes of the versions that have one manifest.
+class Selector {
+ public:
+  virtual ~Selector() = default;
+  // It replaces any question that is still open.
+  virtual absl::Status Ask(model::Manifest manifest) = 0;
+  // It gives nothing until it knows.
+  virtual absl::StatusOr<std::optional<Selection>> Answer() = 0;
+};
+
 class SubscriberMember final : public FeedMember {
  public:
   // It also gets the bytes that it took to get the version.
-  using OnVersion = std::function<void(const Image& image, uint64_t received_bytes)>;
+  using OnVersion = std::function<void(const Copy& copy, uint64_t received_bytes)>;
 
+  // Without a selector, it takes everything.
   SubscriberMember(net::MemberContext context, proto::Registration registration, Stage stage,
-                   OnVersion on_version);
+                   OnVersion on_version, std::unique_ptr<Selector> selector = nullptr);
 
  private:
-  // It outlasts a delivery that breaks off, so that the next brings only the rest.
-  struct Partial {
+  // A call that waits for the selector.
+  struct OpenCall {
+    JobId delivery{};
     proto::Version version;
-    model::File file;
-    BlockSums sums;
-    net::ByteRanges ranges;
-    uint64_t received_bytes = 0;
-    uint64_t written_bytes = 0;
+    net::Document manifest;
   };
 
   absl::Status OnOrder(const proto::FeedOrder& order, absl::Time now) override;
   void Complete(proto::FeedRequest::Holdings& holdings) const override;
-  absl::StatusOr<net::ByteRanges> Expect(JobId delivery, const proto::Version& version) override;
+  absl::Status Expect(JobId delivery, const proto::Version& version,
+                      net::Document manifest) override;
+  void OnAdmitted() override { open_call_.reset(); }
+  absl::Time Advance(absl::Time now) override;
   bool occupied() const override { return false; }
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
   absl::Status OnTreeFrame(const net::TreeKey& tree, net::Frame frame) override;
 
-  absl::StatusOr<memory::Payload> Decode(const net::Frame& frame, uint64_t version_bytes);
-  absl::Status Store(Partial& partial, uint64_t offset, const memory::Payload& bytes);
-  // Tells the scheduler why it is about to end.
-  absl::Status GiveUp(const absl::Status& cause);
+  absl::Status AnswerIfSelected();
+  absl::Status AnswerCall(JobId delivery, const proto::Version& version);
+  absl::Status TakeBlocks(std::string_view payload);
+  absl::Status Show();
+  // Tells the scheduler why it is about to end, unless the cause is OK.
+  absl::Status GiveUpOn(const absl::Status& cause);
 
   Stage stage_;
   const OnVersion on_version_;
-  JobId delivery_{};
+  const std::unique_ptr<Selector> selector_;
+  ArrangementPtr arrangement_;  // It is for the last manifest.
+  std::optional<OpenCall> open_call_;
   // The stamp of its version, where it has found that in its folder, or that has been withdrawn.
   uint64_t unconfirmed_ = 0;
-  std::string launch_;  // This is the launch of its version. A folder does not say.
-  std::optional<Partial> partial_;
+  uint64_t received_bytes_ = 0;  // They have come for the draft.
 };
 
 }  // namespace banyan::feed

@@ -44,5 +44,31 @@ banyan_library(
         "//base",
         "//kernels",
         "@env//:json",
+        "@env//:simdutf",
+    ],
+)
+
+# It describes the versions of feeds, and reads them from folders.
+banyan_library(
+    name = "manifest",
+    srcs = [
+        "box.cc",
+        "checksum.cc",
+        "manifest.cc",
+        "model_folder.cc",
+        "region.cc",
+    ],
+    hdrs = [
+        "box.h",
+        "checksum.h",
+        "manifest.h",
+        "model_folder.h",
+        "region.h",
+    ],
+    deps = [
+        ":model",
+        ":safetensors",
+        "//proto:manifest",
+        "@env//:openssl",
     ],
 )

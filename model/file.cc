@@ -10,6 +10,7 @@
 #include <system_error>
 #include <utility>
 
+#include <csignal>
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 
@@ -153,6 +154,16 @@ std::pair<int64_t, int64_t> File::Revision() const {
   struct stat facts{};
   fstat(descriptor_, &facts);
   return {facts.st_mtim.tv_sec * 1'000'000'000 + facts.st_mtim.tv_nsec, facts.st_size};
+}
+
+// The kernel grants a write lease only on a file that is open nowhere else. Whoever opens it
+// meanwhile causes a signal, so that is one which is ignored by default.
+bool File::IsUnshared() const {
+  struct stat facts{};
+  if (fstat(descriptor_, &facts) != 0 || facts.st_nlink > 1) return false;
+  return fcntl(descriptor_, F_SETSIG, SIGURG) == 0 &&
+         fcntl(descriptor_, F_SETLEASE, F_WRLCK) == 0 &&
+         fcntl(descriptor_, F_SETLEASE, F_UNLCK) == 0;
 }
 
 absl::Status File::Sync() const {

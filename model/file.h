@@ -51,7 +51,10 @@ class File {
   bool IsAt(const std::filesystem::path& path) const;
   // Differs once anybody has written to the file.
   std::pair<int64_t, int64_t> Revision() const;
+  // Whether nobody else has it open or mapped, or knows it by another name.
+  bool IsUnshared() const;
   const std::string& name() const { return name_; }
+  int descriptor() const { return descriptor_; }
 
  private:
   File(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include <simdutf.h>
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
 
@@ -16,7 +18,6 @@ using Json = nlohmann::json;
 constexpr std::array<std::string_view, kernels::kElementTypes> kDtypes = {
     "F32", "F16", "BF16", "F64", "I64", "I32", "I16", "I8", "U8", "BOOL"};
 constexpr const char* kMetadata = "__metadata__";
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own library has the same limit.
 
 absl::Status Malformed(std::string_view why) {
   return absl::DataLossError(absl::StrCat("it is not a safetensors file: ", why));
@@ -39,9 +40,9 @@ absl::StatusOr<StoredTensor> ReadEntry(const std::string& name, const Json& entr
     return absl::DataLossError(absl::StrCat("it is cut short, in tensor ", Quoted(name)));
   }
   StoredTensor tensor{name, entry["dtype"], entry["shape"], start + begin, end - begin};
-  const std::optional<uint64_t> element_size = DtypeSize(tensor.dtype);
-  if (!element_size) return tensor;
-  auto bytes = static_cast<double>(*element_size);
+  const std::optional<uint64_t> bits = DtypeBits(tensor.dtype);
+  if (!bits) return tensor;
+  double bytes = static_cast<double>(*bits) / 8;
   for (const int64_t extent : tensor.shape) bytes *= static_cast<double>(extent);
   if (bytes == static_cast<double>(tensor.bytes)) return tensor;
   return Malformed(absl::StrCat("the size of tensor ", Quoted(name), " does not fit its shape"));
@@ -59,25 +60,23 @@ std::optional<kernels::ElementType> ElementTypeOf(std::string_view dtype) {
   return static_cast<kernels::ElementType>(found - kDtypes.begin());
 }
 
-std::optional<uint64_t> DtypeSize(std::string_view dtype) {
+std::optional<uint64_t> DtypeBits(std::string_view dtype) {
   const auto among = [&](std::initializer_list<std::string_view> names) {
     return std::ranges::count(names, dtype) > 0;
   };
-  if (among({"BOOL", "U8", "I8", "F8_E5M2", "F8_E4M3", "F8_E8M0"})) return 1;
-  if (among({"I16", "U16", "F16", "BF16"})) return 2;
-  if (among({"I32", "U32", "F32"})) return 4;
-  if (among({"I64", "U64", "F64", "C64"})) return 8;
+  if (among({"BF16", "F16", "I16", "U16"})) return 16;
+  if (among({"F32", "I32", "U32"})) return 32;
+  if (among({"U8", "I8", "BOOL", "F8_E4M3", "F8_E5M2", "F8_E8M0", "F8_E4M3FNUZ", "F8_E5M2FNUZ"}))
+    return 8;
+  if (among({"I64", "U64", "F64", "C64"})) return 64;
+  if (among({"F6_E2M3", "F6_E3M2"})) return 6;
+  if (dtype == "F4") return 4;
   return std::nullopt;
 }
 
 absl::Status CheckStorable(const std::string& name) {
-  const auto text = [&](Json::error_handler_t handler) {
-    return Json(name).dump(-1, ' ', false, handler);
-  };
-  if (name != kMetadata &&
-      text(Json::error_handler_t::ignore) == text(Json::error_handler_t::replace)) {
+  if (name != kMetadata && simdutf::validate_utf8(name.data(), name.size()))
     return absl::OkStatus();
-  }
   return absl::FailedPreconditionError(
       absl::StrCat("tensor ", Quoted(name),
                    " cannot go in a safetensors file, whose names are UTF-8 and not ", kMetadata));
@@ -86,16 +85,19 @@ absl::Status CheckStorable(const std::string& name) {
 std::string LayOutSafetensors(std::vector<StoredTensor>& tensors,
                               const std::map<std::string, std::string>& metadata) {
   std::ranges::stable_sort(tensors, std::greater(),
-                           [](const StoredTensor& tensor) { return DtypeSize(tensor.dtype); });
-  Json json = {{kMetadata, metadata}};
+                           [](const StoredTensor& tensor) { return DtypeBits(tensor.dtype); });
+  // A million tensors would take gigabytes as one JSON value.
+  std::string header = absl::StrCat(std::string(sizeof(uint64_t), ' '), "{\"", kMetadata,
+                                    "\":", Json(metadata).dump());
   uint64_t end = 0;
   for (StoredTensor& tensor : tensors) {
     tensor.offset = end;
     end += tensor.bytes;
-    json[tensor.name] = {
-        {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {tensor.offset, end}}};
+    absl::StrAppend(&header, ",", Json(tensor.name).dump(), R"(:{"dtype":")", tensor.dtype,
+                    R"(","shape":[)", absl::StrJoin(tensor.shape, ","), R"(],"data_offsets":[)",
+                    tensor.offset, ",", end, "]}");
   }
-  std::string header = std::string(sizeof(uint64_t), ' ') + json.dump();
+  header += "}";
   header.resize((header.size() + 7) / 8 * 8, ' ');
   const uint64_t json_bytes = header.size() - sizeof(uint64_t);
   std::memcpy(header.data(), &json_bytes, sizeof json_bytes);

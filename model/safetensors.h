@@ -15,6 +15,9 @@
 
 namespace banyan::model {
 
+// The format's own library has the same limit.
+inline constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+
 struct StoredTensor {
   std::string name;
   std::string dtype;  // "F32"
@@ -26,8 +29,8 @@ struct StoredTensor {
 
 std::string_view DtypeOf(kernels::ElementType type);
 std::optional<kernels::ElementType> ElementTypeOf(std::string_view dtype);
-// It gives nothing for a type that is unknown, or smaller than a byte.
-std::optional<uint64_t> DtypeSize(std::string_view dtype);
+// It gives nothing for a type that is unknown.
+std::optional<uint64_t> DtypeBits(std::string_view dtype);
 // Whether a file can hold a tensor of this name.
 absl::Status CheckStorable(const std::string& name);
 

@@ -13,6 +13,11 @@ banyan_proto_library(
 )
 
 banyan_proto_library(
+    name = "manifest",
+    src = "manifest.proto",
+)
+
+banyan_proto_library(
     name = "job",
     src = "job.proto",
     imports = [":model"],

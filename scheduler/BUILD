@@ -25,8 +25,9 @@ banyan_library(
         exclude = SERVER,
     ),
     deps = [
+        "//model:manifest",
         "//model:model_proto",
-        "//model:safetensors",
+        "//net/control:documents",
         "//net/control:messages",
         "//net/control:registration",
         "//net/io",

@@ -96,7 +96,7 @@ absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::Client
     ++cluster_.far_hops;
     return absl::OkStatus();
   }
-  if (message.has_feed()) return OnFeedRequest(*peer, message.feed());
+  if (message.has_feed()) return OnFeedRequest(*peer, message.feed(), now);
   if (Delivery* delivery =
           message.has_broken() ? TouchDelivery(JobId{message.broken().job()}) : nullptr) {
     delivery->OnBroken(*peer, message.broken(), now);

@@ -122,7 +122,7 @@ class Scheduler {
   void Retire(const std::shared_ptr<Job>& job);
 
   absl::Status JoinFeed(const PeerPtr& peer);
-  absl::Status OnFeedRequest(const Peer& peer, const proto::FeedRequest& request);
+  absl::Status OnFeedRequest(const Peer& peer, const proto::FeedRequest& request, absl::Time now);
   void LeaveFeed(const Peer& peer);
   // Has the next Poll advance its feed.
   Delivery* TouchDelivery(JobId id);

@@ -22,11 +22,12 @@ absl::Status Scheduler::JoinFeed(const PeerPtr& peer) {
   return absl::OkStatus();
 }
 
-absl::Status Scheduler::OnFeedRequest(const Peer& peer, const proto::FeedRequest& request) {
+absl::Status Scheduler::OnFeedRequest(const Peer& peer, const proto::FeedRequest& request,
+                                      absl::Time now) {
   const auto entry = feeds_.find(peer.registration.job());
   if (entry == feeds_.end()) return absl::OkStatus();
   entry->second.due = absl::InfinitePast();
-  return entry->second.feed->OnRequest(peer, request);
+  return entry->second.feed->OnRequest(peer, request, now);
 }
 
 void Scheduler::LeaveFeed(const Peer& peer) {

@@ -47,6 +47,8 @@ banyan_library(
         "client.h",
         "mailbox.cc",
         "mailbox.h",
+        "published_entries.cc",
+        "published_entries.h",
         "trace_file.cc",
         "trace_file.h",
     ],

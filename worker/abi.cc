@@ -10,7 +10,7 @@
 #include "worker/client.h"
 #include "worker/join_options.h"
 #include "worker/launcher.h"
-#include "worker/publisher.h"
+#include "worker/published_entries.h"
 
 struct banyan_worker {
   std::unique_ptr<banyan::worker::Client> client;
@@ -18,6 +18,7 @@ struct banyan_worker {
 
 struct banyan_publisher {
   std::unique_ptr<banyan::worker::Publisher> publisher;
+  banyan::worker::Publisher::Committed committed;  // It has yet to be held.
 };
 
 struct banyan_handle {
@@ -306,22 +307,17 @@ banyan_handle* banyan_open_publisher(const char* const* settings, size_t count,
   return banyan::worker::HandleFor(absl::OkStatus());
 }
 
-banyan_handle* banyan_publish(banyan_publisher* publisher, const banyan_slice* slices, size_t count,
-                              bool numbered, uint64_t* number) noexcept {
-  std::vector<banyan::worker::Publisher::Piece> pieces;
-  for (const banyan_slice& given : std::span(slices, count)) {
-    banyan::worker::Publisher::Piece& piece = pieces.emplace_back();
-    piece.slice.set_name(std::string_view(given.name, given.name_size));
-    piece.slice.set_dtype(given.dtype);
-    piece.slice.mutable_shape()->Assign(given.shape, given.shape + given.dimensions);
-    piece.slice.set_first_byte(given.first_byte);
-    piece.slice.set_bytes(given.bytes);
-    piece.data = static_cast<const std::byte*>(given.data);
-  }
-  const auto version =
-      publisher->publisher->Publish(pieces, numbered ? std::optional(*number) : std::nullopt);
-  if (version.ok()) *number = version->number();
-  return banyan::worker::HandleFor(version.status());
+banyan_handle* banyan_offer(banyan_publisher* publisher, banyan_entry* entries, size_t count,
+                            banyan_version_terms* terms) noexcept {
+  auto committed = banyan::worker::OfferEntries(*publisher->publisher, {entries, count}, *terms);
+  publisher->committed = committed.value_or(banyan::worker::Publisher::Committed());
+  return banyan::worker::HandleFor(committed.status());
+}
+
+void banyan_hold(banyan_publisher* publisher, const void* const* kept, void (*release)(void*),
+                 void* context) noexcept {
+  banyan::worker::HoldEntries(*publisher->publisher, std::exchange(publisher->committed, {}), kept,
+                              {context, release});
 }
 
 void banyan_pass_version(banyan_publisher* publisher, const char* why, size_t size) noexcept {

@@ -7,7 +7,6 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "net/control/messages.h"
 #include "net/io/signals_blocked.h"
 #include "worker/join_options.h"
 
@@ -28,7 +27,6 @@ absl::StatusOr<std::unique_ptr<Publisher>> Publisher::Open(const Settings& setti
 Publisher::Publisher(std::unique_ptr<net::MemberRuntime> runtime,
                      const proto::Registration& registration)
     : runtime_(std::move(runtime)),
-      has_others_(net::JobOptions::Of(registration.options()).workers() > 1),
       member_(runtime_->context(), registration, Completing(pending_)) {
   const net::SignalsBlocked blocked;
   thread_ = std::jthread([this](const std::stop_token& stop) {
@@ -56,60 +54,42 @@ absl::Status Publisher::Ask(absl::AnyInvocable<void(PendingPtr)> request) {
   return status;
 }
 
-absl::StatusOr<proto::FeedOrder::Committed> Publisher::Commit(proto::FeedRequest::Offer offer) {
-  if (offer.ByteSizeLong() > net::kMaxControlMessageBytes / 2) {
-    constexpr const char* kWhy = "the names and shapes of the tensors are too many to publish";
-    Pass(kWhy);
-    return Invalid(kWhy);
+absl::StatusOr<Publisher::Committed> Publisher::Offer(const model::Manifest& share, Terms terms) {
+  const net::Document listed(share.Encode());
+  absl::Status status = share.Check();
+  if (listed.body().size() > model::kMaxManifestBytes)
+    status.Update(Invalid("the names and shapes of the tensors are too many to publish"));
+  if (terms.metadata.size() > net::kMaxMetadataBytes)
+    status.Update(
+        Invalid("the metadata is larger than the limit of ", FormatSize(net::kMaxMetadataBytes)));
+  if (!status.ok()) {
+    Pass(std::string(status.message()));
+    return status;
   }
+  proto::FeedRequest::Offer offer;
+  if (terms.number) offer.set_number(*terms.number);
+  offer.set_metadata(std::move(terms.metadata));
+  offer.mutable_checksums()->Assign(terms.checksums.begin(), terms.checksums.end());
   offer.set_clock_us(absl::ToUnixMicros(absl::Now()));
-  proto::FeedOrder::Committed committed;
+  feed::Commitment commitment;
   BANYAN_RETURN_IF_ERROR(Ask([&](const PendingPtr& pending) {
-    member_.Offer(std::move(offer),
-                  [&committed, pending](absl::StatusOr<proto::FeedOrder::Committed> answer) {
-                    if (answer.ok()) committed.Swap(&*answer);
+    member_.Offer(std::move(offer), listed,
+                  [&commitment, pending](const absl::StatusOr<feed::Commitment>& answer) {
+                    if (answer.ok()) commitment = *answer;
                     pending->Complete(answer.status());
                   });
   }));
-  return committed;
-}
-
-void Publisher::Hold(const proto::Version& version, model::File file, net::ByteRanges ranges) {
-  runtime_->loop().Post([this, image = std::make_shared<feed::Image>(version, std::move(file),
-                                                                     std::move(ranges))]() mutable {
-    member_.Hold(std::move(image));
-  });
-}
-
-absl::StatusOr<proto::Version> Publisher::Publish(std::span<const Piece> pieces,
-                                                  std::optional<uint64_t> number) {
-  proto::FeedRequest::Offer offer;
-  if (number) offer.set_number(*number);
-  for (const Piece& piece : pieces) {
-    proto::Slice& slice = *offer.add_slices() = piece.slice;
-    if (has_others_) slice.set_checksum(feed::ChunkChecksum({piece.data, slice.bytes()}));
+  if (commitment.version.stamp() == 0) return Committed{commitment};
+  if (const std::pair key(listed.digest(), commitment.duty.digest()); !duty_ || key != duty_of_) {
+    BANYAN_ASSIGN_OR_RETURN(duty_, feed::Duty::Read(share, commitment.duty));
+    duty_of_ = key;
   }
-  BANYAN_ASSIGN_OR_RETURN(const proto::FeedOrder::Committed committed, Commit(std::move(offer)));
-  if (committed.version().stamp() == 0) return committed.version();
-  BANYAN_ASSIGN_OR_RETURN(model::File file, model::File::InMemory(committed.version().bytes()));
-  net::ByteRanges ranges({0, committed.header().size()});
-  BANYAN_RETURN_IF_ERROR(file.Write(0, std::as_bytes(std::span(committed.header()))));
-  for (size_t index = 0; index < pieces.size(); ++index) {
-    const uint64_t offset = committed.offsets(static_cast<int>(index));
-    if (offset == 0) continue;
-    BANYAN_RETURN_IF_ERROR(file.Write(offset, {pieces[index].data, pieces[index].slice.bytes()}));
-    ranges.Add({offset, offset + pieces[index].slice.bytes()});
-  }
-  Hold(committed.version(), std::move(file), std::move(ranges));
-  return committed.version();
+  return Committed{commitment, duty_};
 }
 
-absl::StatusOr<proto::Version> Publisher::Publish(model::File whole) {
-  proto::FeedRequest::Offer offer;
-  offer.set_file_bytes(whole.size());
-  BANYAN_ASSIGN_OR_RETURN(const proto::FeedOrder::Committed committed, Commit(std::move(offer)));
-  Hold(committed.version(), std::move(whole), net::ByteRanges({0, committed.version().bytes()}));
-  return committed.version();
+void Publisher::Hold(feed::ImagePtr image) {
+  runtime_->loop().Post(
+      [this, image = std::move(image)]() mutable { member_.Hold(std::move(image)); });
 }
 
 void Publisher::Pass(std::string why) {

@@ -6,9 +6,11 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <span>
 #include <thread>
 
+#include <string>
+#include <utility>
+#include <vector>
 #include "absl/status/statusor.h"
 #include "feed/publisher_member.h"
 #include "worker/pending.h"
@@ -22,14 +24,19 @@ class Publisher {
                                                          proto::Registration registration);
   ~Publisher();
 
-  struct Piece {
-    proto::Slice slice;
-    const std::byte* data;
+  struct Terms {
+    std::optional<uint64_t> number;
+    std::string metadata;
+    std::vector<uint64_t> checksums;  // They are as in an Offer.
   };
-  // These return once every rank has offered its share. This one has then copied the pieces.
-  absl::StatusOr<proto::Version> Publish(std::span<const Piece> pieces,
-                                         std::optional<uint64_t> number);
-  absl::StatusOr<proto::Version> Publish(model::File whole);
+  struct Committed {
+    feed::Commitment commitment;
+    std::shared_ptr<const feed::Duty> duty;  // It is null for a version that is lost.
+  };
+  // A version takes two steps. The first returns once every rank has offered its share. The second
+  // takes an image of the duty's parts.
+  absl::StatusOr<Committed> Offer(const model::Manifest& share, Terms terms);
+  void Hold(feed::ImagePtr image);
   // A rank that cannot give its share calls it, so that the version fails at all ranks.
   void Pass(std::string why);
   // It does what a PublisherMember's does.
@@ -38,13 +45,13 @@ class Publisher {
  private:
   Publisher(std::unique_ptr<net::MemberRuntime> runtime, const proto::Registration& registration);
 
-  absl::StatusOr<proto::FeedOrder::Committed> Commit(proto::FeedRequest::Offer offer);
-  void Hold(const proto::Version& version, model::File file, net::ByteRanges ranges);
   // Has the member's thread run the request, which completes the Pending, and waits for that.
   absl::Status Ask(absl::AnyInvocable<void(PendingPtr)> request);
 
   const std::unique_ptr<net::MemberRuntime> runtime_;
-  const bool has_others_;  // Other ranks.
+  // The same share and the same answer give this duty again.
+  std::pair<uint64_t, uint64_t> duty_of_;
+  std::shared_ptr<const feed::Duty> duty_;
   std::mutex mutex_;
   PendingPtr pending_ = std::make_shared<Pending>();
   absl::Status ended_;  // It is set when the thread ends.

@@ -148,14 +148,17 @@ void CommandLine::AddWorkers() {
   Flag(train, "json", train_.json, "", "Print a line of JSON for each epoch");
   AddSettings(train, Every);
 
-  CLI::App& sync = Command(worker, "sync", "Send a safetensors file to many hosts, in versions",
+  CLI::App& sync = Command(worker, "sync", "Send a model to many hosts, in versions",
                            [&] { return RunSync(sync_); });
-  Flag(sync, "publish", sync_.publish, "FILE",
-       "Make this the feed's next version, and exit once all subscribers have it");
+  Flag(sync, "publish", sync_.publish, "PATH",
+       "Make this safetensors file or model's folder the feed's next version, and exit once all "
+       "subscribers have it");
   Flag(sync, "watch", sync_.watch, "",
-       "Stay, and publish FILE again whenever it changes. Only the changes are sent");
+       "Stay, and publish PATH again whenever it changes. Only the changes are sent");
   Flag(sync, "subscribe", sync_.subscribe, "DIR",
-       "Keep the newest version at DIR/model.safetensors, until stopped");
+       "Keep the newest version's files in DIR/current, until stopped");
+  // Python's Subscriber alone gives this one, so the help leaves it out.
+  sync.add_option("--select-by", sync_.select_by)->group("");
   Flag(sync, "json", sync_.json, "", "Print a line of JSON for each version");
   AddSettings(sync, IsForFeeds);
 }

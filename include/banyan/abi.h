@@ -131,22 +131,38 @@ banyan_handle* banyan_access(banyan_worker* worker, int part, bool writes, const
 void banyan_initial_rows(const banyan_table* table, const uint64_t* keys, size_t count,
                          float* rows) noexcept;
 
-struct banyan_slice {
+// An entry of one rank's share of a version.
+struct banyan_entry {
+  bool is_file;
   const char* name;
   size_t name_size;
   const char* dtype;
   const int64_t* shape;
   size_t dimensions;
+  const uint64_t* part;  // It has a first index and an end for each dimension, or is null for all.
+  int64_t same_as;       // It is tied to this earlier entry, or else -1.
+  uint64_t checksum;
+  // The offer sets these to the bytes of the part that this rank must keep.
   uint64_t first_byte;
-  const void* data;
-  size_t bytes;
+  uint64_t end_byte;
+};
+
+struct banyan_version_terms {
+  bool numbered;
+  uint64_t number;       // The offer sets it.
+  const char* metadata;  // It is a JSON object.
+  uint64_t max_shard_bytes;
 };
 
 banyan_handle* banyan_open_publisher(const char* const* settings, size_t count,
                                      banyan_publisher** publisher) noexcept;
-banyan_handle* banyan_publish(banyan_publisher* publisher, const banyan_slice* slices, size_t count,
-                              bool numbered, uint64_t* number) noexcept;
-// In place of banyan_publish, at a rank that cannot give its share.
+banyan_handle* banyan_offer(banyan_publisher* publisher, banyan_entry* entries, size_t count,
+                            banyan_version_terms* terms) noexcept;
+// It follows an offer that has succeeded. `kept` has the address of each entry's kept bytes, which
+// must stay as they are until some thread has called `release`.
+void banyan_hold(banyan_publisher* publisher, const void* const* kept, void (*release)(void*),
+                 void* context) noexcept;
+// In place of banyan_offer, at a rank that cannot give its share.
 void banyan_pass_version(banyan_publisher* publisher, const char* why, size_t size) noexcept;
 // `replicas` gives how many must have the last version, if `counted`, and is set to how many do.
 banyan_handle* banyan_await_subscribers(banyan_publisher* publisher, bool counted,

@@ -16,6 +16,17 @@ banyan_library(
 )
 
 banyan_library(
+    name = "documents",
+    srcs = ["documents.cc"],
+    hdrs = ["documents.h"],
+    deps = [
+        "//model:manifest",
+        "//net/wire",
+        "//proto:feed",
+    ],
+)
+
+banyan_library(
     name = "client",
     srcs = [
         "connect.cc",

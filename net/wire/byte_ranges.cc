@@ -13,16 +13,6 @@ void ByteRanges::Add(Range range) {
   firsts_[range.end] = range.first;
 }
 
-void ByteRanges::AddListed(std::span<const uint64_t> ends) {
-  for (size_t index = 0; index + 1 < ends.size(); index += 2) Add({ends[index], ends[index + 1]});
-}
-
-std::vector<uint64_t> ByteRanges::Listed() const {
-  std::vector<uint64_t> ends;
-  for (const auto& [end, first] : firsts_) ends.insert(ends.end(), {first, end});
-  return ends;
-}
-
 bool ByteRanges::Covers(Range range) const {
   const std::optional<Range> run = From(range.first);
   return range.size() == 0 || (run && run->first == range.first && run->end >= range.end);
@@ -32,32 +22,6 @@ std::optional<ByteRanges::Range> ByteRanges::From(uint64_t offset) const {
   const auto run = firsts_.upper_bound(offset);
   if (run == firsts_.end()) return std::nullopt;
   return Range{std::max(offset, run->second), run->first};
-}
-
-ByteRanges ByteRanges::Intersection(const ByteRanges& other) const {
-  ByteRanges both;
-  for (const auto& [end, first] : firsts_) {
-    for (auto run = other.From(first); run && run->first < end; run = other.From(run->end))
-      both.Add({run->first, std::min(run->end, end)});
-  }
-  return both;
-}
-
-ByteRanges ByteRanges::Complement(uint64_t size) const {
-  ByteRanges rest;
-  uint64_t offset = 0;
-  for (const auto& [end, first] : firsts_) {
-    rest.Add({offset, std::min(first, size)});
-    offset = end;
-  }
-  rest.Add({offset, size});
-  return rest;
-}
-
-uint64_t ByteRanges::bytes() const {
-  uint64_t total = 0;
-  for (const auto& [end, first] : firsts_) total += end - first;
-  return total;
 }
 
 }  // namespace banyan::net

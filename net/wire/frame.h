@@ -14,7 +14,7 @@
 namespace banyan::net {
 
 // Both planes have this version. Processes of different versions refuse each other by name.
-inline constexpr uint8_t kProtocolVersion = 6;
+inline constexpr uint8_t kProtocolVersion = 7;
 
 inline constexpr uint32_t kMaxWorkers = 65'536;
 inline constexpr std::byte kIntactSeal{0x5e};
@@ -126,9 +126,14 @@ struct FrameHeader {
   };
   uint32_t value = 0;
   uint8_t lane = 0;  // A higher one overtakes a lower one. Each has credits of its own.
-  // If it is not 0, a worker has sent this kUp or kEnd ahead of its round's terms. It counts only
-  // if those repeat the last round's.
-  uint8_t ahead = 0;
+  union {
+    // If it is not 0, a worker has sent this kUp or kEnd ahead of its round's terms. It counts only
+    // if those repeat the last round's.
+    uint8_t ahead = 0;
+    // A kData frame costs at least 2 to this power in credit, since a few bytes may cause much
+    // work.
+    uint8_t least_cost_log2;
+  };
   Reduction reduction = Reduction::kNone;
   // If it is not 0, the payload lies in pages that its sender has lent, and a seal follows it. See
   // net/transport/lent_pages.h.

@@ -10,8 +10,11 @@ from banyan._errors import (
     TimedOutError,
 )
 from banyan._keywords import Options
-from banyan._publisher import Publisher, Slice
-from banyan._subscriber import Subscriber, Version
+from banyan._pieces import Part, Slice
+from banyan._publisher import Publisher
+from banyan._scheduler import Scheduler
+from banyan._subscriber import Subscriber
+from banyan._version import Version
 from banyan._worker import Attendance, Handle, Worker, join
 
 __all__ = [
@@ -23,9 +26,11 @@ __all__ = [
     "Handle",
     "InvalidArgumentError",
     "Options",
+    "Part",
     "PermissionDeniedError",
     "Publisher",
     "RewoundError",
+    "Scheduler",
     "Sgd",
     "Slice",
     "Subscriber",

@@ -15,5 +15,5 @@ def require_scheduler(settings: Settings) -> None:
     except OSError:
         raise InvalidArgumentError(
             "a feed needs a scheduler, and none is named or runs here: start `banyan scheduler`, "
-            "and set BANYAN_SCHEDULER to its address"
+            "and set BANYAN_SCHEDULER to its address, or give the options of a `banyan.Scheduler()`"
         ) from None

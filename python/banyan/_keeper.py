@@ -38,6 +38,15 @@ def start(orders: dict[str, Any], **arguments: Any) -> "subprocess.Popen[str]":
     return keeper
 
 
+def start_daemons(orders: dict[str, Any]) -> tuple[list[int] | None, dict[str, str]]:
+    """Returns their keeper, and its answer, which has a `scheduler` or an `error`."""
+    keeper = start(orders, stdout=subprocess.PIPE)
+    assert keeper.stdout is not None
+    with keeper.stdout:
+        answer = json.loads(keeper.stdout.readline() or '{"error": "their keeper died"}')
+    return identify(keeper.pid), answer
+
+
 def identify(pid: int) -> list[int] | None:
     """The id, the parent's and the start time of a process that has not ended."""
     try:
@@ -101,7 +110,7 @@ def _start_daemon(
 
 
 def _keep_cluster(orders: dict[str, Any]) -> None:
-    """A host's shard, and perhaps the scheduler. Prints the scheduler's address, or an error."""
+    """A host's shard, a scheduler, or both. Prints the scheduler's address, or an error."""
     folder, program = Path(orders["folder"]), orders["program"]
     variables = os.environ | orders["variables"]
     daemons: list[subprocess.Popen[str]] = []
@@ -123,7 +132,8 @@ def _keep_cluster(orders: dict[str, Any]) -> None:
             variables["BANYAN_SCHEDULER"] = f"{orders['host'] or host}:{port}"
         # The scheduler has those ports, and exports its members' metrics too.
         own = variables | {f"BANYAN_{name}": "" for name in ("HTTP", "HEALTH", "STAY")}
-        _start_daemon(daemons, [program, "server"], own)
+        if orders["keeps"] == "cluster":
+            _start_daemon(daemons, [program, "server"], own)
         print(json.dumps({"scheduler": variables["BANYAN_SCHEDULER"]}), flush=True)
         _await(ends)
         # A scheduler's state is soft, so the job goes on under a new one on the same port.
@@ -160,6 +170,7 @@ def _keep_stage(orders: dict[str, Any]) -> None:
     """A host's subscriber, for as long as some process has a shared lock on `readers`."""
     folder = Path(orders["folder"])
     command = [orders["program"], "worker", "sync", f"--subscribe={folder / 'stage'}"]
+    command += [f"--select-by={folder}"] if orders["selects"] else []
     with (folder / "readers").open() as readers, (folder / "log").open("w") as log:
 
         def unread() -> bool:
@@ -183,4 +194,4 @@ def _keep_stage(orders: dict[str, Any]) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: _stopping.set())
     _orders = json.load(sys.stdin)
-    (_keep_cluster if _orders["keeps"] == "cluster" else _keep_stage)(_orders)
+    (_keep_stage if _orders["keeps"] == "stage" else _keep_cluster)(_orders)

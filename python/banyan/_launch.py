@@ -5,7 +5,6 @@ import os
 import secrets
 import signal
 import socket
-import subprocess
 import tempfile
 from collections import Counter
 from contextlib import suppress
@@ -53,7 +52,7 @@ class Cluster:
     def give_up(self) -> None:
         self.release()
         if self.keeper and not launcher_restarts():
-            _stop(self.keeper, self.settings)
+            stop_daemons(self.keeper, self.settings)
 
 
 def launcher_restarts() -> bool:
@@ -168,7 +167,7 @@ class _Launch:
     def _start(self, cluster: dict[str, Any], listen: str = "") -> dict[str, Any]:
         """Starts a shard, and with `listen` a scheduler. Returns the cluster with its address."""
         if self._record is not None:
-            _stop(self._record["keeper"], self._settings)
+            stop_daemons(self._record["keeper"], self._settings)
         orders = {
             "keeps": "cluster",
             "program": PROGRAM,
@@ -181,14 +180,11 @@ class _Launch:
         }
         if self._token:
             (self._folder / "token").write_text(self._token)
-        keeper = _keeper.start(orders, stdout=subprocess.PIPE)
-        assert keeper.stdout is not None
-        with keeper.stdout:
-            answer = json.loads(keeper.stdout.readline() or '{"error": "their keeper died"}')
+        keeper, answer = _keeper.start_daemons(orders)
         if "error" in answer:
             raise BanyanError(f"the daemons on {self._settings.node} failed: {answer['error']}")
         started: dict[str, Any] = cluster | answer
-        self._record = {"cluster": started, "keeper": _keeper.identify(keeper.pid)}
+        self._record = {"cluster": started, "keeper": keeper}
         with suppress(FileNotFoundError):  # The shard was refused, as this rank will be.
             (self._folder / "record").write_text(json.dumps(self._record))
         return started
@@ -198,7 +194,7 @@ def _time_to_stop(settings: Settings) -> float:
     return settings.timeout + 20 if settings.text("checkpoint_dir") else 1
 
 
-def _stop(keeper: list[int], settings: Settings) -> None:
+def stop_daemons(keeper: list[int], settings: Settings) -> None:
     if _keeper.lives(keeper):
         with suppress(ProcessLookupError):
             os.kill(keeper[0], signal.SIGTERM)

@@ -1,7 +1,7 @@
 """The extension module. Settings are names and values in turn, and streams are cudaStream_t."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 _Table: TypeAlias = tuple[str, int, int, float, int, int]
 
@@ -13,6 +13,8 @@ def fingerprint(array: Array, columns: Array, rows: Array, /) -> int: ...
 
 class Array:
     def __init__(self, array: object, /) -> None: ...
+    @property
+    def address(self) -> int: ...
     @property
     def shape(self) -> list[int]: ...
     @property
@@ -72,8 +74,15 @@ class Worker:
 
 class Publisher:
     def __init__(self, settings: Sequence[str], /) -> None: ...
-    def publish(
-        self, slices: Sequence[tuple[str, str, Sequence[int], int, Array]], number: int | None, /
-    ) -> int: ...
+    def offer(
+        self,
+        entries: Sequence[tuple[bool, str, str, Sequence[int], Sequence[int] | None, int, int]],
+        number: int | None,
+        metadata: str,
+        max_shard_bytes: int,
+        /,
+    ) -> tuple[int, list[tuple[int, int, int]]]: ...
+    def hold(self, addresses: Sequence[int], memory: object, /) -> None: ...
+    def reclaim(self) -> list[Any]: ...
     def pass_version(self, why: bytes, /) -> None: ...
     def await_subscribers(self, replicas: int | None, /) -> int: ...

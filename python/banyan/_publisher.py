@@ -2,90 +2,117 @@
 
 from __future__ import annotations
 
-import math
+import json
 import operator
 import os
-import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
 
 from banyan import _native
-from banyan._arrays import Array, is_torch, lend
 from banyan._errors import BanyanError, InvalidArgumentError, refusal
 from banyan._exit import at_exit
 from banyan._feed import require_scheduler
 from banyan._keywords import Options
+from banyan._memory import Memory
 from banyan._options import Settings
+from banyan._pieces import Files, Value, cast_of, pieces_of, pieces_of_files
 from banyan._place import launchers_place
+from banyan._share import Share
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-# Each type's name in a safetensors file, and its bytes.
-_TYPES = {
-    "bool": ("BOOL", 1),
-    "bfloat16": ("BF16", 2),
-    "complex64": ("C64", 8),
-    "float8_e4m3fn": ("F8_E4M3", 1),
-    "float8_e5m2": ("F8_E5M2", 1),
-    "float8_e8m0fnu": ("F8_E8M0", 1),
-    **{f"float{8 * size}": (f"F{8 * size}", size) for size in (2, 4, 8)},
-    **{f"int{8 * size}": (f"I{8 * size}", size) for size in (1, 2, 4, 8)},
-    **{f"uint{8 * size}": (f"U{8 * size}", size) for size in (1, 2, 4, 8)},
-}
+
+class _Member:
+    """The library's publisher, with the copies that are on their way to it from a GPU."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.feed = settings.job
+        self._native = _native.Publisher(settings.for_library())
+        self._holder: ThreadPoolExecutor | None = None
+        self._holding: Future[None] | None = None
+
+    def settled(self) -> _native.Publisher:
+        holding, self._holding = self._holding, None
+        if holding is not None:
+            holding.result()
+        return self._native
+
+    def spare_memory(self) -> Memory:
+        memory: Memory = (self._native.reclaim() or [Memory()])[-1]
+        memory.rewind()
+        return memory
+
+    def hold(self, addresses: list[int], memory: Memory | None, ends: list[Any]) -> None:
+        native = self._native
+
+        def hand_over() -> None:
+            for event in ends:
+                event.synchronize()
+            native.hold(addresses, memory or Memory())
+
+        if not ends:
+            return hand_over()
+        self._holder = self._holder or ThreadPoolExecutor(1, "banyan-hold")
+        self._holding = self._holder.submit(hand_over)
 
 
-@dataclass(frozen=True)
-class Slice:
-    """Some rows of a tensor, whose other rows other ranks publish."""
-
-    rows: Array
-    shape: Sequence[int]  # The whole tensor's.
-    first_row: int
-
-
-# Publishers whose last version may have reached nobody, with their feeds. Exit waits for them.
-_unflushed: dict[_native.Publisher, str] = {}
-_dropped: set[_native.Publisher] = set()
+# The last version of these publishers may have reached nobody. Exit waits for them.
+_unflushed: set[_Member] = set()
+_dropped: set[_Member] = set()
 
 
 class Publisher:
     """One rank of a feed's publisher. For one thread at a time."""
 
-    _member: _native.Publisher | None = None
+    _member: _Member | None = None
 
-    def __init__(self, feed: str, **options: Unpack[Options]) -> None:
+    def __init__(self, feed: str, *, token: str | None = None, **options: Unpack[Options]) -> None:
         """All the launcher's ranks publish together, unless `rank` and `workers` say otherwise."""
-        settings = Settings.of(options)
+        settings = Settings.of(options) | {"token": token}
         place = launchers_place(settings)
         settings |= {"job": feed, "min_workers": 1, "rank": place.rank, "workers": place.workers}
         require_scheduler(settings)
-        _forget_dropped(feed)
-        self._feed = feed
-        self._member = _native.Publisher(settings.for_library())
+        _forget_dropped(settings.job)
+        self._has_others = place.workers > 1
+        self._member = _Member(settings)
 
-    def publish(self, tensors: Mapping[str, Array | Slice], number: int | None = None) -> int:
+    def publish(
+        self,
+        tensors: Mapping[str, Value] | Iterable[tuple[str, Value]],
+        number: int | None = None,
+        *,
+        files: Files | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        dtype: object = None,
+        max_shard_bytes: int | None = None,
+    ) -> int:
         """Makes a version of all ranks' tensors, and returns its number.
 
         It returns when every rank has called it and this one has copied its share. The version
         travels afterwards. If one rank's tensors are refused, or it times out, it raises at all.
         """
-        native = self._open()
+        member = self._open()
+        native = member.settled()
         try:
-            # These may take collectives, which all ranks must make, and in one order.
-            given = {name: _own_rows(tensors[name]) for name in sorted(tensors, key=str)}
-            number = None if number is None else operator.index(number)
-            _check_range("a version's number", number, 2**64)
-            slices = [
-                _plain(name, each) for name, value in given.items() for each in _own(value, name)
-            ]
+            pairs = tensors.items() if isinstance(tensors, Mapping) else tensors
+            stay = isinstance(pairs, Collection)
+            share = Share(member.spare_memory, stay=stay, has_others=self._has_others)
+            _add_tensors(share, pairs, dtype)
+            for piece in pieces_of_files({} if files is None else files):
+                share.add(piece)
+            entries = share.entries()
+            number = _whole("a version's number", number, 2**64)
+            max_shard_bytes = _whole("max_shard_bytes", max_shard_bytes, 2**64)
+            facts = json.dumps(dict(metadata or {}))
         except BaseException as error:
             native.pass_version(f"{type(error).__name__}: {error}".encode(errors="replace"))
             raise
-        number = native.publish(slices, number)
-        _unflushed[native] = self._feed
+        number, kept = native.offer(entries, number, facts, max_shard_bytes or 0)
+        member.hold(*share.keep(kept), share.ends())
+        _unflushed.add(member)
         return number
 
     def flush(self, replicas: int | None = None) -> int:
@@ -93,11 +120,11 @@ class Publisher:
 
         By default it waits until there is a subscriber, and all that answer have the version.
         """
-        _check_range("the number of replicas", replicas, 2**32)
-        native = self._open()
-        count = native.await_subscribers(replicas)
+        replicas = _whole("the number of replicas", replicas, 2**32)
+        member = self._open()
+        count = member.settled().await_subscribers(replicas)
         if replicas != 0:
-            _unflushed.pop(native, None)
+            _unflushed.discard(member)
         return count
 
     def close(self, *, flush: bool = True) -> None:
@@ -107,7 +134,7 @@ class Publisher:
             if flush:
                 self.flush()
         finally:
-            _unflushed.pop(self._member, None)
+            _unflushed.discard(self._member)
             self._member = None
 
     def __del__(self) -> None:
@@ -122,34 +149,49 @@ class Publisher:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self.close(flush=error is None or (isinstance(error, SystemExit) and not error.code))
 
-    def _open(self) -> _native.Publisher:
+    def _open(self) -> _Member:
         if self._member is None:
             raise InvalidArgumentError("the publisher has been closed")
         return self._member
 
 
-def _check_range(what: str, number: int | None, end: int) -> None:
-    if number is not None and not 0 <= number < end:
+def _add_tensors(share: Share, pairs: Iterable[Any], dtype: object) -> None:
+    cast = cast_of(dtype)
+    names: set[str] = set()
+    for pair in pairs:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InvalidArgumentError("tensors must be a mapping, or pairs of a name and a tensor")
+        for piece in pieces_of(pair[0], pair[1], cast):
+            share.add(piece)
+        if pair[0] in names:
+            raise refusal(pair[0], "it is given twice")
+        names.add(pair[0])
+        del pair  # A generator may need its memory for the next one.
+
+
+def _whole(what: str, number: int | None, end: int) -> int | None:
+    if number is not None and not 0 <= operator.index(number) < end:
         raise InvalidArgumentError(f"{what} must be from 0, not {number}")
+    return None if number is None else operator.index(number)
 
 
 def _forget_dropped(feed: str) -> None:
-    for native in [each for each in _dropped if _unflushed[each] == feed]:
-        _dropped.remove(native)
-        del _unflushed[native]
+    stale = {each for each in _dropped if each.feed == feed}
+    _dropped.difference_update(stale)
+    _unflushed.difference_update(stale)
 
 
-def _flush_at_exit(native: _native.Publisher, feed: str) -> bool:
+def _flush_at_exit(member: _Member) -> bool:
     try:
-        native.await_subscribers(None)
+        member.settled().await_subscribers(None)
     except BanyanError as error:
-        warnings.warn(f"the last version of feed {feed!r} is lost: {error}", stacklevel=1)
+        warnings.warn(f"the last version of feed {member.feed!r} is lost: {error}", stacklevel=1)
         return False
     return True
 
 
 def _flush_all(failed: bool) -> bool:
-    safe = [failed or _flush_at_exit(*each) for each in _unflushed.copy().items()]
+    safe = [failed or _flush_at_exit(each) for each in _unflushed.copy()]
     _forget_all()
     return all(safe)
 
@@ -161,50 +203,3 @@ def _forget_all() -> None:
 
 at_exit(_flush_all)
 os.register_at_fork(after_in_child=_forget_all)
-
-
-def _own_rows(value: Array | Slice) -> Array | Slice:
-    sharding = sys.modules.get("torch.distributed.tensor")
-    if sharding is None or not isinstance(value, sharding.DTensor):
-        return value
-    from banyan.torch._sharded import own_rows
-
-    return own_rows(value)
-
-
-def _own(value: Array, name: str) -> Iterator[Array | Slice]:
-    """This rank's parts of a tensor, which may be a ShardedTensor."""
-    if is_torch(value) and hasattr(value, "local_shards"):
-        for shard in value.local_shards():
-            if any(shard.metadata.shard_offsets[1:]):
-                raise refusal(name, "it is a ShardedTensor that is not split by rows")
-            yield Slice(shard.tensor, value.size(), shard.metadata.shard_offsets[0])
-    else:
-        yield value
-
-
-def _plain(name: str, given: Array | Slice) -> tuple[str, str, list[int], int, _native.Array]:
-    if not isinstance(name, str):
-        raise InvalidArgumentError(f"a tensor's name must be text, not {name!r}")
-    name.encode()  # It raises for a lone surrogate.
-    array = given.rows if isinstance(given, Slice) else given
-    dtype = str(array.dtype).removeprefix("torch.") if is_torch(array) else None
-    if dtype is not None:
-        if array.is_meta:
-            raise refusal(name, "it is on the meta device, and has no values")
-        array = array.detach().resolve_conj().resolve_neg().cpu()
-        if dtype.startswith("float8"):  # Older versions of DLPack lack these.
-            array = array.view(sys.modules["torch"].uint8)
-    view = lend(name, array, receives=False).view
-    dtype = dtype or view.dtype
-    if dtype not in _TYPES:
-        raise refusal(name, f"a safetensors file cannot hold {dtype}")
-    if view.gpu is not None:
-        raise refusal(name, "of arrays on a GPU, only PyTorch's can be published")
-    stored, size = _TYPES[dtype]
-    if not isinstance(given, Slice):
-        return name, stored, view.shape, 0, view
-    shape, first_row = [*map(operator.index, given.shape)], operator.index(given.first_row)
-    if first_row < 0 or (0 not in view.shape and view.shape[1:] != shape[1:]):
-        raise refusal(name, f"{view.shape} from row {first_row} are no rows of {shape}")
-    return name, stored, shape, first_row * math.prod(shape[1:]) * size, view

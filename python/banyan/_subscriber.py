@@ -5,25 +5,24 @@ from __future__ import annotations
 import fcntl
 import math
 import os
-import shutil
+import secrets
 import struct
 import subprocess
-import tempfile
 import time
 import warnings
 import weakref
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Literal
+from typing import IO, TYPE_CHECKING
 
 from banyan import _keeper
-from banyan._arrays import Array
 from banyan._errors import BanyanError, InvalidArgumentError, TimedOutError
 from banyan._feed import require_scheduler
 from banyan._keywords import Options
 from banyan._options import PROGRAM, Settings
 from banyan._rendezvous import digest, polls, private_folder
+from banyan._selector import Select, Selector
+from banyan._version import Version
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -37,76 +36,49 @@ def _is_confirmed(file: Path) -> bool:
     return bool(struct.unpack_from("h", answer)[0] != fcntl.F_UNLCK)
 
 
-def _let_go(folder: Path, owner: int, files: ExitStack) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)
-    files.close()
-
-
-class Version:
-    """One whole version. It stays as it is while this object, or any tensor from it, lives."""
-
-    def __init__(self, number: int, staged: Path, beside: Path) -> None:
-        self.number = number
-        folder = Path(tempfile.mkdtemp(prefix=f"{beside.name}-open-", dir=beside.parent))
-        files = ExitStack()
-        weakref.finalize(self, _let_go, folder, os.getpid(), files)
-        # The lock has its name only once it is held, so that no sweep takes a live reader's folder.
-        fcntl.flock(files.enter_context((folder / "new").open("w")), fcntl.LOCK_SH)
-        (folder / "new").rename(folder / "reader")
-        self._path = folder / "model.safetensors"
-        self._path.hardlink_to(staged)
-        self._file = files.enter_context(self._path.open("rb"))
-
-    @property
-    def path(self) -> Path:
-        """The version's safetensors file is here for as long as this object lives or is newest."""
-        return self._path
-
-    def tensors(
-        self, framework: Literal["torch", "numpy"] = "torch"
-    ) -> Iterator[tuple[str, Array]]:
-        """One at a time, on the host, as an inference engine's `load_weights` takes them."""
-        import safetensors
-
-        with safetensors.safe_open(f"/proc/self/fd/{self._file.fileno()}", framework) as file:
-            for name in file.offset_keys():
-                try:
-                    tensor = file.get_tensor(name)
-                except (TypeError, AttributeError) as error:
-                    kind = file.get_slice(name).get_dtype()
-                    raise InvalidArgumentError(
-                        f"tensor {name!r} is {kind}, which {framework} does not have"
-                    ) from error
-                yield name, tensor
-
-
 class Subscriber:
     """A reader of a feed. For one thread at a time."""
 
     def __init__(
-        self, feed: str, *, staging: str | os.PathLike[str] = "/dev/shm", **options: Unpack[Options]
+        self,
+        feed: str,
+        *,
+        select: Select | None = None,
+        staging: str | os.PathLike[str] = "/dev/shm",
+        token: str | None = None,
+        **options: Unpack[Options],
     ) -> None:
-        """`staging` needs room for two versions. The host's first reader's options count."""
-        self._settings = Settings.of(options) | {"job": feed}
+        """`staging` needs room for two versions. The host's first reader's options count.
+
+        A reader that gives `select` has a daemon of its own, and another thread calls that.
+        """
+        if select is not None and not callable(select):
+            raise InvalidArgumentError(f"select must be a function, not {select!r}")
+        self._settings = Settings.of(options) | {"job": feed, "token": token}
         require_scheduler(self._settings)
-        name = digest(self._settings.text("scheduler"), self._settings.node, feed)
+        own = [secrets.token_hex(8)] if select else []
+        name = digest(self._settings.text("scheduler"), self._settings.node, feed, *own)
         self._folder = Path(staging).absolute() / f"banyan-{os.getuid()}-{name}"
         self._seen = ""
         self._look_for_trouble_at = 0.0  # It warns only once.
         self._last: Version | None = None  # Keeps `receive().path` valid.
         self._lock: IO[str] | None = self._enter()
+        self._selector = Selector(select, self._folder) if select else None
+        if self._selector:
+            weakref.finalize(self, self._selector.stop)
         self._see_to_daemon()
 
     def poll(self) -> Version | None:
         """The newest version, unless it has been returned before. Older ones are skipped."""
         if self._lock is None:
             raise InvalidArgumentError("the subscriber has been closed")
-        link = self._folder / "stage/model.safetensors"
+        if self._selector and self._selector.error:
+            raise self._selector.error
+        stage = self._folder / "stage"
         with suppress(FileNotFoundError):  # There is none yet, or it is being replaced.
-            name = link.readlink().name
-            if name != self._seen and _is_confirmed(link.with_name(name)):
-                version = Version(int(name.split("-")[2]), link.with_name(name), self._folder)
+            name = (stage / "current").readlink().parts[0]
+            if name != self._seen and _is_confirmed(stage / name / "version.json"):
+                version = Version(stage / name, self._folder, self._last)
                 self._seen, self._last = name, version
                 _keeper.sweep_versions(self._folder)
                 return version
@@ -132,6 +104,8 @@ class Subscriber:
         """The host's last reader takes the daemon and its files with it."""
         if self._lock is not None:
             self._lock.close()
+        if self._selector:
+            self._selector.stop()
         self._lock = self._last = None
 
     def __enter__(self) -> Self:
@@ -177,6 +151,7 @@ class Subscriber:
                 "keeps": "stage",
                 "program": PROGRAM,
                 "folder": str(self._folder),
+                "selects": self._selector is not None,
                 "variables": self._settings.as_variables(),
             }
             # The keeper inherits the lock, and holds on to none of this process's output.

@@ -11,7 +11,10 @@ banyan_binary(
         "exports.lds",
         "//worker:libbanyan.so.1",
     ],
-    copts = ["-fvisibility=hidden"],
+    copts = [
+        "-O3",
+        "-fvisibility=hidden",
+    ],
     linkopts = [
         "-Wl,--version-script=$(location exports.lds)",
         "$(location //worker:libbanyan.so.1)",

@@ -6,7 +6,9 @@
 namespace banyan::python {
 namespace {
 
-uint64_t SumOfProducts(const char* words, const int32_t* factors, size_t count) {
+// With wide vectors, it keeps up with the memory.
+__attribute__((target_clones("arch=x86-64-v4", "avx2", "default"))) uint64_t
+SumOfProducts(const char* words, const int32_t* factors, size_t count) {
   uint64_t sum = 0;
   for (size_t index = 0; index < count; ++index) {
     int32_t word = 0;

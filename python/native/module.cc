@@ -9,6 +9,8 @@
 #include <array>
 #include <utility>
 
+#include <atomic>
+#include <list>
 #include "python/native/array.h"
 #include "python/native/fingerprint.h"
 #include "python/native/waiting.h"
@@ -191,24 +193,57 @@ Outcome Started(const Worker& worker) {
 
 class Publisher {
  public:
-  // Name, type, the whole tensor's shape, first byte, array.
-  using Slice = std::tuple<std::string, std::string, std::vector<int64_t>, uint64_t, Array>;
+  // Whether it is a file, its name, type, shape, part, the entry that it is tied to, and checksum.
+  using Entry = std::tuple<bool, std::string, std::string, std::vector<int64_t>,
+                           std::optional<std::vector<uint64_t>>, int64_t, uint64_t>;
+  // The entry, its first byte, and its end.
+  using Kept = std::tuple<size_t, uint64_t, uint64_t>;
 
   explicit Publisher(const Settings& settings)
       : state_(banyan_open_publisher, banyan_destroy_publisher, settings) {}
+  Publisher(const Publisher&) = delete;
+  Publisher& operator=(const Publisher&) = delete;
 
-  uint64_t Publish(const std::vector<Slice>& slices, std::optional<uint64_t> number) const {
-    std::vector<banyan_slice> plain;
-    plain.reserve(slices.size());
-    for (const auto& [name, dtype, shape, first_byte, array] : slices) {
-      plain.push_back({name.data(), name.size(), dtype.c_str(), shape.data(), shape.size(),
-                       first_byte, array.data(), array.bytes()});
+  std::tuple<uint64_t, std::vector<Kept>> Offer(const std::vector<Entry>& entries,
+                                                std::optional<uint64_t> number,
+                                                const std::string& metadata,
+                                                uint64_t max_shard_bytes) const {
+    std::vector<banyan_entry> plain;
+    plain.reserve(entries.size());
+    for (const auto& [is_file, name, dtype, shape, part, same_as, checksum] : entries) {
+      if (part && part->size() != 2 * shape.size()) throw nb::value_error("a part is malformed");
+      plain.push_back({is_file, name.data(), name.size(), dtype.c_str(), shape.data(), shape.size(),
+                       part ? part->data() : nullptr, same_as, checksum});
     }
-    uint64_t given = number.value_or(0);
-    Wait(Start([&] {
-      return banyan_publish(state_.get(), plain.data(), plain.size(), number.has_value(), &given);
-    }));
-    return given;
+    banyan_version_terms terms{number.has_value(), number.value_or(0), metadata.c_str(),
+                               max_shard_bytes};
+    Wait(Start([&] { return banyan_offer(state_.get(), plain.data(), plain.size(), &terms); }));
+    std::vector<Kept> kept;
+    for (size_t index = 0; index < plain.size(); ++index) {
+      if (plain[index].end_byte > 0)
+        kept.emplace_back(index, plain[index].first_byte, plain[index].end_byte);
+    }
+    return {terms.number, std::move(kept)};
+  }
+
+  // `memory` keeps the bytes at those addresses alive.
+  void Hold(const std::vector<uintptr_t>& addresses, nb::object memory) {
+    banyan_publisher* const state = state_.get();
+    Loan& loan = loans_.emplace_back(std::move(memory));
+    banyan_hold(
+        state, reinterpret_cast<const void* const*>(addresses.data()),
+        [](void* returned) { *static_cast<std::atomic<bool>*>(returned) = true; }, &loan.returned);
+  }
+
+  // Returns the memories that the library has let go of.
+  nb::list Reclaim() {
+    nb::list memories;
+    loans_.remove_if([&](const Loan& loan) {
+      const bool returned = loan.returned;
+      if (returned) memories.append(loan.memory);
+      return returned;
+    });
+    return memories;
   }
 
   void Pass(const nb::bytes& why) const {
@@ -223,6 +258,12 @@ class Publisher {
   }
 
  private:
+  struct Loan {
+    nb::object memory;
+    std::atomic<bool> returned = false;
+  };
+
+  std::list<Loan> loans_;  // It outlives the publisher that uses them.
   Opened<banyan_publisher> state_;
 };
 
@@ -302,6 +343,8 @@ NB_MODULE(_native, module) {  // NOLINT
   module.def("fingerprint", Fingerprint, nb::call_guard<nb::gil_scoped_release>());
   nb::class_<Array>(module, "Array")
       .def(nb::init<nb::handle>(), nb::arg().none())
+      .def_prop_ro("address",
+                   [](const Array& array) { return reinterpret_cast<uintptr_t>(array.data()); })
       .def_prop_ro("shape", &Array::shape)
       .def_prop_ro("dtype", &Array::dtype)
       .def_prop_ro("gpu", &Array::gpu)
@@ -320,7 +363,9 @@ NB_MODULE(_native, module) {  // NOLINT
   BindWorker(module);
   nb::class_<Publisher>(module, "Publisher")
       .def(nb::init<const Settings&>())
-      .def("publish", &Publisher::Publish, nb::arg(), nb::arg().none())
+      .def("offer", &Publisher::Offer, nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("hold", &Publisher::Hold)
+      .def("reclaim", &Publisher::Reclaim)
       .def("pass_version", &Publisher::Pass)
       .def("await_subscribers", &Publisher::AwaitSubscribers, nb::arg().none());
 }

@@ -9,7 +9,6 @@
 #include "net/control/messages.h"
 #include "net/wire/frame.h"
 #include "net/wire/tree_part.h"
-#include "scheduler/feed/version_layout.h"
 #include "scheduler/job/job.h"
 
 namespace banyan::scheduler {
@@ -21,25 +20,10 @@ constexpr absl::Duration kCasualtiesKept = absl::Minutes(10);
 constexpr size_t kMaxNamed = 8;
 
 // The id differs from those of jobs and of other schedulers' deliveries, since sessions' ids do.
-JobId DeliveryId(MemberId source, uint64_t count) {
-  uint64_t id = static_cast<uint64_t>(source) + count * 0x9e3779b97f4a7c15;
+JobId DeliveryId(MemberId member, uint64_t count) {
+  uint64_t id = static_cast<uint64_t>(member) + count * 0x9e3779b97f4a7c15;
   id = (id ^ id >> 30) * 0xbf58476d1ce4e5b9;
   return JobId{id ^ id >> 27};
-}
-
-// A program's own numbers say more than the count of its calls, such as after one has timed out.
-bool IsYetToCome(uint64_t number, const FeedPeer& publisher) {
-  if (publisher.offer) return publisher.offer->has_number() && publisher.offer->number() == number;
-  const proto::FeedRequest::Holdings& turns = publisher.turns;
-  return !turns.why_passed().empty() && turns.has_last_number() && number > turns.last_number();
-}
-
-uint32_t RanksOf(const FeedPeer& publisher) { return publisher.peer->options.workers(); }
-
-// Without a launcher, the publishers that one process opens are of one run.
-const std::string& LaunchOf(const FeedPeer& publisher) {
-  const proto::Registration& registration = publisher.peer->registration;
-  return registration.launch().empty() ? registration.process() : registration.launch();
 }
 
 bool AreRivals(const proto::Registration& first, const proto::Registration& second) {
@@ -71,83 +55,65 @@ absl::Status Feed::Add(const PeerPtr& peer) {
   return absl::OkStatus();
 }
 
-absl::Status Feed::OnRequest(const Peer& from, const proto::FeedRequest& request) {
+absl::Status Feed::OnRequest(const Peer& from, const proto::FeedRequest& request, absl::Time now) {
   const auto found = members_.find(from.id);
   if (found == members_.end()) return absl::OkStatus();
   FeedPeer& member = *found->second;
   if (request.has_holdings()) return OnHoldings(member, request.holdings());
-  if (request.has_present() && member.introduced && member.open_calls > 0) {
-    --member.open_calls;
-    if (Delivery* delivery = FindDelivery(JobId{request.present().delivery()}))
-      delivery->OnPresent(request.present());
-  } else if (request.has_offer() && !member.subscribes()) {
-    OnOffer(member, request.offer());
+  if (request.has_present()) return OnPresent(member, request.present());
+  if (request.has_offer() && !member.subscribes()) return OnOffer(member, request.offer());
+  if (request.has_manifest()) {
+    BANYAN_ASSIGN_OR_RETURN(manifest_, member.received.Unpack(request.manifest()));
+  } else if (request.needs_whole()) {
+    member.useless_base = member.newest_stamp();
+  } else if (Delivery* delivery =
+                 request.has_sent() ? FindDelivery(JobId{request.sent()}) : nullptr) {
+    delivery->OnSent(JobId{request.sent()}, now);
   } else if (request.withdraw() && member.offer) {
-    Reject(member, absl::DeadlineExceededError("it was withdrawn"));
+    committer_.Reject(member, absl::DeadlineExceededError("it was withdrawn"));
   } else if (request.has_failure() && casualties_.size() < kMaxCasualties) {
     casualties_[from.node()] = {Printable(request.failure().substr(0, 500)), from.heard_at};
   }
   return absl::OkStatus();
 }
 
-void Feed::OnOffer(FeedPeer& member, proto::FeedRequest::Offer offer) {
-  member.offer = std::move(offer);
-  DropStaleOffers();
-  Commit();
+absl::Status Feed::OnOffer(FeedPeer& member, const proto::FeedRequest::Offer& offer) {
+  if (offer.metadata().size() > net::kMaxMetadataBytes)
+    return net::ProtocolError("a version has too much metadata");
+  BANYAN_ASSIGN_OR_RETURN(member.share, member.received.Unpack(offer.share()));
+  member.offer.emplace(offer).clear_share();
+  proto::Version latest;
+  for (const auto& [id, each] : members_) {
+    if (each->newest_stamp() > latest.stamp()) latest = each->holdings.back().version();
+  }
+  committer_.DropStaleOffers(Publishers());
+  committer_.Commit(Publishers(), latest);
+  return absl::OkStatus();
+}
+
+absl::Status Feed::OnPresent(FeedPeer& member, const proto::FeedRequest::Present& present) {
+  net::Document lacking;
+  if (present.has_lacking()) {
+    BANYAN_ASSIGN_OR_RETURN(lacking, member.received.Unpack(present.lacking()));
+    member.selected = {member.called_for, present.selection()};
+  }
+  if (!member.introduced || member.answers()) return absl::OkStatus();
+  --member.open_calls;
+  if (Delivery* delivery = FindDelivery(JobId{present.delivery()}))
+    delivery->OnPresent(member, present, lacking);
+  return absl::OkStatus();
 }
 
 absl::Status Feed::OnHoldings(FeedPeer& member, const proto::FeedRequest::Holdings& holdings) {
   if (holdings.all_size() > kMaxHoldings) return net::ProtocolError("it holds too many versions");
   if (!std::exchange(member.introduced, true)) --member.open_calls;
-  member.turns = holdings;
-  member.turns.clear_all();
-  member.turns.set_why_passed(holdings.why_passed().substr(0, 500));
+  member.said = holdings;
+  member.said.clear_all();
+  member.said.set_why_passed(holdings.why_passed().substr(0, 500));
   member.holdings.assign(holdings.all().begin(), holdings.all().end());
   std::ranges::sort(member.holdings, {}, [](const auto& each) { return each.version().stamp(); });
-  if (!member.subscribes()) DropStaleOffers();
+  if (!member.subscribes()) committer_.DropStaleOffers(Publishers());
   return absl::OkStatus();
-}
-
-// They would otherwise be joined with the other ranks' shares of the next version.
-void Feed::DropStaleOffers() {
-  const FeedPeers ranks = Publishers();
-  uint64_t veterans_turn = 0;
-  for (const auto& member : ranks) {
-    if (member->turns.has_committed())
-      veterans_turn = std::max(veterans_turn, member->turns.next_turn());
-  }
-  const auto turn_of = [&](const auto& member) {
-    if (!member->offer) return member->turns.next_turn();
-    // A new process in an old one's rank begins to count where the others are.
-    const bool novice = !member->turns.has_committed() && !member->offer->repeated();
-    return std::max(member->offer->turn(), novice ? veterans_turn : 0);
-  };
-  const auto ahead = std::ranges::max(ranks, {}, turn_of);
-  for (const auto& member : ranks) {
-    const std::optional<proto::FeedRequest::Offer>& offer = member->offer;
-    if (!offer || turn_of(member) >= turn_of(ahead) ||
-        (offer->has_number() && IsYetToCome(offer->number(), *ahead)))
-      continue;
-    if (offer->repeated() && ahead->turns.why_passed().empty()) {
-      member->offer.reset();
-      proto::FeedOrder order;
-      order.set_lost(true);
-      Tell(*member, std::move(order));
-      continue;
-    }
-    Reject(*member, absl::AbortedError(absl::StrCat("rank ", ahead->peer->rank(),
-                                                    " has given this version up",
-                                                    ahead->turns.why_passed().empty() ? "" : ": ",
-                                                    Printable(ahead->turns.why_passed()))));
-  }
-}
-
-void Feed::Reject(FeedPeer& member, const absl::Status& cause) const {
-  proto::FeedOrder order;
-  net::ToProto(cause, *order.mutable_committed()->mutable_error());
-  if (member.offer) order.mutable_committed()->set_turn(member.offer->turn());
-  member.offer.reset();
-  Tell(member, std::move(order));
 }
 
 FeedPeers Feed::Publishers() const {
@@ -164,95 +130,6 @@ PeerPtr Feed::RivalOf(const proto::Registration& publisher) const {
     if (AreRivals(member->peer->registration, publisher)) return member->peer;
   }
   return nullptr;
-}
-
-// Only the program's own numbers can show that a new process is at the same step as the others.
-absl::Status Feed::CheckInStep(const FeedPeers& ranks) const {
-  const auto is_veteran = [&](const auto& member) {
-    const Rank rank = member->peer->rank();
-    return member->turns.has_committed() ||
-           (rank < committers_.size() && committers_[rank] == member->peer->registration.process());
-  };
-  const auto veteran =
-      std::ranges::find_if(ranks, [](const auto& member) { return member->turns.has_committed(); });
-  if (veteran == ranks.end()) return absl::OkStatus();
-  for (const auto& member : ranks) {
-    const std::optional<proto::FeedRequest::Offer>& offer = member->offer;
-    if (is_veteran(member) || !offer || offer->repeated() || offer->has_number()) continue;
-    return absl::FailedPreconditionError(
-        absl::StrCat("rank ", member->peer->rank(), " is a new process, while rank ",
-                     (*veteran)->peer->rank(), " on ", (*veteran)->peer->node(),
-                     " has published before; restart all ranks, or give each version a number"));
-  }
-  return absl::OkStatus();
-}
-
-void Feed::Commit() {
-  FeedPeers ranks = Publishers();
-  net::IndexSet awaited = net::IndexSet::Range(0, RanksOf(*ranks.front()));
-  std::erase_if(ranks, [](const auto& member) { return !member->offer; });
-  if (ranks.empty()) return;
-  for (const auto& member : ranks)
-    awaited = awaited.Without(net::IndexSet::Of(member->peer->rank()));
-  proto::FeedOrder order;
-  if (!awaited.empty()) {
-    order.set_awaited(awaited.Describe("rank"));
-    for (const auto& member : ranks) Tell(*member, order);
-    return;
-  }
-
-  const absl::Status in_step = CheckInStep(ranks);
-  std::vector<proto::FeedRequest::Offer> offers;
-  for (const auto& member : ranks)
-    offers.push_back(
-        std::exchange(member->offer, std::nullopt).value_or(proto::FeedRequest::Offer()));
-  const absl::StatusOr<VersionLayout> layout = in_step.ok() ? LayOutVersion(offers) : in_step;
-  proto::FeedOrder::Committed& committed = *order.mutable_committed();
-  net::ToProto(layout.status(), *committed.mutable_error());
-  committed.set_turn(
-      std::ranges::max_element(offers, {}, &proto::FeedRequest::Offer::turn)->turn());
-  for (const auto& member : ranks) {
-    member->turns.set_next_turn(committed.turn() + 1);
-    if (layout.ok()) member->turns.set_has_committed(true);
-  }
-  if (layout.ok()) {
-    committers_.clear();
-    for (const auto& member : ranks) committers_.push_back(member->peer->registration.process());
-    proto::Version& version = last_committed_;
-    for (const auto& [id, member] : members_) {
-      if (member->newest_stamp() > version.stamp()) version = member->holdings.back().version();
-    }
-    // The clock keeps it above versions that only an absent subscriber knows of.
-    version.set_stamp(std::max(offers.front().clock_us(), version.stamp() + 1));
-    version.set_number(offers.front().has_number() ? offers.front().number()
-                                                   : version.number() + 1);
-    version.set_bytes(layout->bytes);
-    version.set_launch(LaunchOf(*ranks.front()));
-    *committed.mutable_version() = version;
-    for (const uint64_t stamp : StampsInUse()) committed.add_keep(stamp);
-  }
-  for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    if (layout.ok()) {
-      committed.set_header(rank == 0 ? layout->header : "");
-      committed.mutable_offsets()->Assign(layout->offsets[rank].begin(),
-                                          layout->offsets[rank].end());
-    }
-    Tell(*ranks[rank], order);
-  }
-}
-
-// Those being sent, and the one that the next changes will be sent against.
-std::vector<uint64_t> Feed::StampsInUse() const {
-  std::vector<uint64_t> stamps = {0};
-  for (const auto& [id, member] : members_) {
-    if (member->subscribes()) stamps[0] = std::max(stamps[0], member->newest_stamp());
-  }
-  for (const Slot& slot : slots_) {
-    if (!slot.delivery) continue;
-    stamps.push_back(slot.delivery->terms().version.stamp());
-    stamps.push_back(slot.delivery->terms().base);
-  }
-  return stamps;
 }
 
 FeedPeers Feed::PartsOf(uint64_t stamp) const {
@@ -284,10 +161,11 @@ absl::Time Feed::Advance(absl::Time now) {
   if (newest) Confirm(*newest);
   absl::erase_if(casualties_,
                  [&](const auto& each) { return now - each.second.at > kCasualtiesKept; });
-  absl::Time wake = absl::InfiniteFuture();
-  // Twice, since one that ends may leave its subscribers to another kind.
-  for (const Kind kind : {kChanges, kWhole, kAlone, kChanges, kWhole})
-    wake = std::min(wake, AdvanceSlot(kind, newest, now));
+  absl::Time wake = newest ? FindManifest(*newest, now) : absl::InfiniteFuture();
+  const bool described = newest && manifest_.digest() == newest->manifest();
+  // It goes round twice, since one that ends may leave its subscribers to another kind.
+  for (const Kind kind : {kChanges, kOtherChanges, kWhole, kAlone, kChanges, kOtherChanges, kWhole})
+    wake = std::min(wake, AdvanceSlot(kind, described ? newest : std::nullopt, now));
   for (const auto& [id, member] : members_) {
     if (member->alone_from > now) wake = std::min(wake, member->alone_from.value_or(wake));
   }
@@ -295,9 +173,27 @@ absl::Time Feed::Advance(absl::Time now) {
   *order.mutable_reach() = Reach(newest);
   if (std::string told = order.SerializeAsString(); told != told_reach_) {
     told_reach_ = std::move(told);
-    for (const auto& publisher : Publishers()) Tell(*publisher, order);
+    for (const auto& publisher : Publishers()) publisher->Tell(cluster_.outlet, order);
   }
   return wake;
+}
+
+// A restarted scheduler asks one holder after another, until one answers.
+absl::Time Feed::FindManifest(const proto::Version& newest, absl::Time now) {
+  const net::Document* const committed = committer_.manifest();
+  if (committed != nullptr && committed->digest() == newest.manifest()) manifest_ = *committed;
+  if (manifest_.digest() == newest.manifest()) return absl::InfiniteFuture();
+  if (now < ask_again_at_) return ask_again_at_;
+  FeedPeers holders;
+  for (const auto& [id, member] : members_) {
+    if (member->Find(newest.stamp()) != nullptr &&
+        (member->subscribes() || member->peer->rank() == 0))
+      holders.push_back(member);
+  }
+  proto::FeedOrder order;
+  order.set_describe(newest.manifest());
+  holders[asked_++ % holders.size()]->Tell(cluster_.outlet, std::move(order));
+  return ask_again_at_ = now + cluster_.peer_timeout / 10;
 }
 
 absl::Time Feed::AdvanceSlot(Kind kind, const std::optional<proto::Version>& newest,
@@ -317,49 +213,48 @@ absl::Time Feed::AdvanceSlot(Kind kind, const std::optional<proto::Version>& new
   if (!newest) return absl::InfiniteFuture();
   if (now < slot.free_at) return slot.free_at;
   Delivery::Terms terms = Choose(kind, *newest, now);
-  if (terms.sinks.empty() || terms.sources.empty()) return absl::InfiniteFuture();
-  terms.id = DeliveryId(terms.sources.front()->peer->id, ++deliveries_);
-  slot.delivery = std::make_unique<Delivery>(cluster_, std::move(terms), now);
+  if (terms.sinks.empty()) return absl::InfiniteFuture();
+  terms.id = DeliveryId(terms.sinks.front()->peer->id, ++deliveries_);
+  slot.delivery = std::make_unique<Delivery>(cluster_, slot.finder, std::move(terms), now);
   return slot.delivery->Advance(now).value_or(now + absl::Milliseconds(1));
 }
 
 Delivery::Terms Feed::Choose(Kind kind, const proto::Version& version, absl::Time now) const {
-  Delivery::Terms terms{.feed = name_, .version = version, .sources = PartsOf(version.stamp())};
-  const auto answers = [](const auto& member) { return member->open_calls == 0; };
+  Delivery::Terms terms{
+      .feed = name_, .version = version, .manifest = manifest_, .ranks = PartsOf(version.stamp())};
+  // Another delivery may be calling them just now. They count as absent only if they fail it.
+  if (!std::ranges::all_of(terms.ranks, &FeedPeer::answers)) {
+    if (std::ranges::any_of(slots_, [](const Slot& slot) {
+          return slot.delivery && slot.delivery->calls_sources();
+        }))
+      return terms;
+    terms.ranks.clear();
+  }
   FeedPeers waiting;
-  FeedPeers holders;
   for (const auto& [id, member] : members_) {
-    if (!member->subscribes() || !answers(member)) continue;
+    if (!member->subscribes() || !member->answers()) continue;
     if (member->newest_stamp() == version.stamp()) {
-      if (!member->alone_from) holders.push_back(member);
+      if (!member->alone_from) terms.holders.push_back(member);
     } else if (!member->receiving && member->alone_from.has_value() == (kind == kAlone) &&
                member->alone_from <= now) {
       waiting.push_back(member);
     }
   }
+  std::erase_if(waiting, [&](const FeedPeerPtr& member) {
+    const auto may_serve = [&](const FeedPeerPtr& holder) {
+      return member->selected.manifest != version.manifest() ||
+             holder->Serves(member->selected.selection);
+    };
+    return terms.ranks.empty() && std::ranges::none_of(terms.holders, may_serve);
+  });
   if (waiting.empty()) return terms;
-  uint64_t base = 0;
-  for (const auto& member : waiting) {
-    const uint64_t stamp = member->newest_stamp();
-    if (stamp > base && !terms.sources.empty() && !PartsOf(stamp).empty()) base = stamp;
-  }
-  if (kind == kAlone) {
-    waiting = {std::ranges::min(waiting, {}, &FeedPeer::alone_from)};
-  } else if (std::ranges::all_of(terms.sources, answers) || holders.empty()) {
-    std::erase_if(waiting, [&](const auto& member) {
-      return (base > 0 && member->newest_stamp() == base) != (kind == kChanges);
-    });
-  } else if (kind == kChanges) {
-    return terms;
-  }
+  if (kind == kAlone) waiting = {std::ranges::min(waiting, {}, &FeedPeer::alone_from)};
+  if (kind != kWhole) terms.base = std::ranges::max(waiting, {}, &FeedPeer::base)->base();
+  if (terms.base == 0 && kind != kWhole && kind != kAlone) return terms;
+  std::erase_if(waiting, [&](const FeedPeerPtr& member) { return member->base() != terms.base; });
   terms.sinks = std::move(waiting);
-  if (kind == kChanges) {
-    terms.base = base;
-  } else if (!holders.empty()) {
-    // A subscriber as the source spares the trainer's links.
-    terms.sources = {holders[deliveries_ % holders.size()]};
-  }
-  if (!std::ranges::all_of(terms.sources, answers)) terms.sources.clear();
+  if (!terms.holders.empty())
+    std::ranges::rotate(terms.holders, terms.holders.begin() + deliveries_ % terms.holders.size());
   return terms;
 }
 
@@ -379,7 +274,7 @@ void Feed::WithdrawSucceeded() {
     holding.set_unconfirmed(true);
     proto::FeedOrder order;
     order.set_withdrawn(holding.version().stamp());
-    Tell(*member, std::move(order));
+    member->Tell(cluster_.outlet, std::move(order));
   }
 }
 
@@ -389,16 +284,19 @@ void Feed::Confirm(const proto::Version& newest) {
     casualties_.erase(member->peer->node());
     if (!member->unconfirmed()) continue;
     member->holdings.back().set_unconfirmed(false);
-    *member->holdings.back().mutable_version() = newest;
     proto::FeedOrder order;
-    *order.mutable_confirmed() = newest;
-    Tell(*member, std::move(order));
+    order.set_confirmed(newest.stamp());
+    member->Tell(cluster_.outlet, std::move(order));
   }
 }
 
 proto::FeedOrder::Reach Feed::Reach(const std::optional<proto::Version>& newest) const {
   proto::FeedOrder::Reach reach;
   if (newest) reach.set_stamp(newest->stamp());
+  for (const Slot& slot : slots_) {
+    const uint64_t stamp = slot.delivery ? slot.delivery->terms().version.stamp() : reach.stamp();
+    if (stamp != reach.stamp()) reach.add_keep(stamp);
+  }
   size_t holders = 0;
   size_t awaited = 0;
   std::vector<std::string> behind;
@@ -409,7 +307,7 @@ proto::FeedOrder::Reach Feed::Reach(const std::optional<proto::Version>& newest)
       if (!member->peer->registration.standby()) reach.set_replicas(reach.replicas() + 1);
       continue;
     }
-    const bool answers = member->open_calls == 0 || member->receiving;
+    const bool answers = member->answers() || member->receiving;
     // One that has only just come has yet to say what it holds.
     if (answers || !member->introduced) ++awaited;
     if (casualties_.contains(member->peer->node())) continue;
@@ -428,15 +326,9 @@ proto::FeedOrder::Reach Feed::Reach(const std::optional<proto::Version>& newest)
   return reach;
 }
 
-void Feed::Tell(const FeedPeer& member, proto::FeedOrder order) const {
-  proto::SchedulerMessage message;
-  *message.mutable_feed() = std::move(order);
-  cluster_.outlet.Send(member.peer->id, std::move(message));
-}
-
 Delivery* Feed::FindDelivery(JobId id) const {
   for (const Slot& slot : slots_) {
-    if (slot.delivery && slot.delivery->terms().id == id) return slot.delivery.get();
+    if (slot.delivery && slot.delivery->Has(id)) return slot.delivery.get();
   }
   return nullptr;
 }

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "absl/container/btree_map.h"
+#include "scheduler/feed/committer.h"
 #include "scheduler/feed/delivery.h"
 
 namespace banyan::scheduler {
@@ -20,7 +21,7 @@ class Feed {
   // An error refuses this peer.
   absl::Status Add(const PeerPtr& peer);
   void Remove(const Peer& peer) { members_.erase(peer.id); }
-  absl::Status OnRequest(const Peer& from, const proto::FeedRequest& request);
+  absl::Status OnRequest(const Peer& from, const proto::FeedRequest& request, absl::Time now);
   // Comes after any change. Returns when to call it again if nothing else happens.
   absl::Time Advance(absl::Time now);
 
@@ -31,9 +32,11 @@ class Feed {
   void Describe(proto::Status::Feed& out) const;
 
  private:
-  // One delivery of each kind may be under way.
-  enum Kind { kChanges, kWhole, kAlone, kKinds };
+  // One delivery of each kind may be under way. Two are for changes, so that those for subscribers
+  // which have fallen behind need not hold up the others'.
+  enum Kind { kChanges, kOtherChanges, kWhole, kAlone, kKinds };
   struct Slot {
+    AudienceFinder finder;
     std::unique_ptr<Delivery> delivery;
     int failures = 0;  // So many deliveries in a row have failed.
     absl::Time free_at = absl::InfinitePast();
@@ -41,32 +44,30 @@ class Feed {
 
   FeedPeers Publishers() const;
   absl::Status OnHoldings(FeedPeer& member, const proto::FeedRequest::Holdings& holdings);
-  void OnOffer(FeedPeer& member, proto::FeedRequest::Offer offer);
-  // Answers the offers whose turn some rank has passed.
-  void DropStaleOffers();
-  void Reject(FeedPeer& member, const absl::Status& cause) const;
-  absl::Status CheckInStep(const FeedPeers& ranks) const;
-  void Commit();
-  std::vector<uint64_t> StampsInUse() const;
+  absl::Status OnOffer(FeedPeer& member, const proto::FeedRequest::Offer& offer);
+  absl::Status OnPresent(FeedPeer& member, const proto::FeedRequest::Present& present);
   // The publisher's ranks, where all hold their parts.
   FeedPeers PartsOf(uint64_t stamp) const;
   // Returns the newest version of which members hold every byte.
   std::optional<proto::Version> Newest() const;
+  // It sees that `manifest_` comes to be the version's, and returns when to call again.
+  absl::Time FindManifest(const proto::Version& newest, absl::Time now);
   absl::Time AdvanceSlot(Kind kind, const std::optional<proto::Version>& newest, absl::Time now);
-  // Leaves the sinks or the sources empty where there is nothing to do.
+  // Leaves the sinks empty where there is nothing to do.
   Delivery::Terms Choose(Kind kind, const proto::Version& version, absl::Time now) const;
   void WithdrawSucceeded();
   void Confirm(const proto::Version& newest);
   proto::FeedOrder::Reach Reach(const std::optional<proto::Version>& newest) const;
-  void Tell(const FeedPeer& member, proto::FeedOrder order) const;
 
   Cluster& cluster_;
   const std::string name_;
   absl::btree_map<MemberId, std::shared_ptr<FeedPeer>> members_;
   std::array<Slot, kKinds> slots_;
   uint64_t deliveries_ = 0;
-  proto::Version last_committed_;
-  std::vector<std::string> committers_;  // The process in each of its ranks.
+  Committer committer_{cluster_.outlet};
+  net::Document manifest_;
+  uint64_t asked_ = 0;  // It has asked so often for a manifest.
+  absl::Time ask_again_at_ = absl::InfinitePast();
   std::string trouble_;
   // Subscribers that have ended with an error, by node. They count as behind for a while.
   struct Casualty {

@@ -3,120 +3,210 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "model/model.h"
-#include "model/safetensors.h"
+#include "model/checksum.h"
+#include "model/manifest.h"
+#include "model/region.h"
 
 namespace banyan::scheduler {
 namespace {
 
-struct Offered {
-  const proto::Slice* slice;
-  size_t rank;
-  int index;
-};
+// Ranks that all have a part divide it where each would get at least this much.
+constexpr uint64_t kLeastDivision = 64 * kKiB;
+// Cuts within the last dimension are at multiples of this, which is one of every element's size.
+constexpr uint64_t kCutAlignment = 24;
 
-std::string Describe(const Offered& offered) {
-  return absl::StrCat("rank ", offered.rank, " has it as ", Printable(offered.slice->dtype()), " [",
-                      absl::StrJoin(offered.slice->shape(), ", "), "]");
+std::string DescribeType(uint32_t rank, const model::Entry& entry) {
+  return absl::StrCat("rank ", rank, " has it as ", Printable(entry.dtype), " [",
+                      absl::StrJoin(entry.shape, ", "), "]");
 }
 
-absl::StatusOr<uint64_t> WholeBytes(const proto::Slice& slice) {
-  const std::optional<uint64_t> element_size = model::DtypeSize(slice.dtype());
-  if (!element_size) return Invalid("its type ", Quoted(slice.dtype()), " is unknown");
-  if (slice.name().empty() || slice.name().size() > model::kMaxTensorNameBytes ||
-      !model::CheckStorable(slice.name()).ok()) {
-    return Invalid("a name must be 1 to ", model::kMaxTensorNameBytes,
-                   " bytes of UTF-8, and not __metadata__");
-  }
-  if (slice.shape().size() > static_cast<int>(model::kMaxDimensions))
-    return Invalid("it has more than ", model::kMaxDimensions, " dimensions");
-  auto bytes = static_cast<double>(*element_size);
-  for (const int64_t extent : slice.shape()) {
-    if (extent < 0) return Invalid("it has a negative dimension, ", extent);
-    bytes *= static_cast<double>(extent);
-  }
-  if (bytes <= static_cast<double>(model::kMaxModelBytes)) return static_cast<uint64_t>(bytes);
-  return Invalid("it is larger than the limit of ", FormatSize(model::kMaxModelBytes));
-}
-
-// Leaves the slices that count, in order. Returns the tensor's size.
-absl::StatusOr<uint64_t> Tile(std::vector<Offered>& slices) {
-  const Offered model = slices.front();
-  BANYAN_ASSIGN_OR_RETURN(const uint64_t bytes, WholeBytes(*model.slice));
-  for (const Offered& other : slices) {
-    if (other.slice->dtype() != model.slice->dtype() ||
-        !std::ranges::equal(other.slice->shape(), model.slice->shape())) {
-      return Invalid(Describe(model), ", but ", Describe(other));
-    }
-  }
-  const auto place = [](const Offered& each) {
-    return std::pair(each.slice->first_byte(), each.slice->bytes());
+// It gives one of so many stretches of the box's bytes, which may be empty.
+model::Box Division(model::Box box, uint64_t index, uint64_t count) {
+  const auto cut = std::ranges::find_if(box, [](const auto& each) { return each.size() > 1; });
+  const uint64_t step = cut + 1 == box.end() ? kCutAlignment : 1;
+  const model::Interval all = *cut;
+  const auto at = [&](uint64_t number) {
+    return number == count ? all.end : all.first + all.size() * number / count / step * step;
   };
-  std::erase_if(slices, [](const Offered& each) { return each.slice->bytes() == 0; });
-  std::ranges::stable_sort(slices, {}, place);
-  const auto rival = std::ranges::adjacent_find(slices, [&](const Offered& a, const Offered& b) {
-    return place(a) == place(b) && a.slice->checksum() != b.slice->checksum();
-  });
-  if (rival != slices.end()) {
-    return Invalid("ranks ", rival[0].rank, " and ", rival[1].rank,
-                   " give it different values; give parts as a Slice or under names of their own, "
-                   "or give it at one rank");
-  }
-  slices.erase(std::ranges::unique(slices, {}, place).begin(), slices.end());
-  uint64_t covered = 0;
-  for (const Offered& each : slices) {
-    if (each.slice->first_byte() > covered) break;
-    if (each.slice->first_byte() < covered || each.slice->bytes() > bytes - covered)
-      return Invalid("rank ", each.rank, "'s slice overlaps another, or the tensor's end");
-    covered += each.slice->bytes();
-  }
-  if (covered < bytes) return Invalid("no rank has its byte ", covered, " of ", bytes);
-  return bytes;
+  *cut = {at(index), at(index + 1)};
+  return box;
 }
 
 }  // namespace
 
-absl::StatusOr<VersionLayout> LayOutVersion(std::span<const proto::FeedRequest::Offer> offers) {
-  VersionLayout layout{.bytes = offers.front().file_bytes()};
-  absl::btree_map<std::string_view, std::vector<Offered>> by_name;
-  for (size_t rank = 0; rank < offers.size(); ++rank) {
-    const proto::FeedRequest::Offer& offer = offers[rank];
-    if (offer.has_number() != offers.front().has_number() ||
-        offer.number() != offers.front().number()) {
-      return Invalid("ranks 0 and ", rank, " give the version different numbers");
+class VersionLayout::Builder {
+ public:
+  explicit Builder(std::vector<model::Manifest> shares)
+      : shares_(std::move(shares)), duties_(shares_.size()) {}
+
+  absl::StatusOr<VersionLayout> Build() &&;
+
+ private:
+  struct Offered {
+    Source source;
+    model::Box box;
+  };
+
+  const model::Entry& EntryAt(Source source) const {
+    return shares_[source.rank].entries[source.entry];
+  }
+  absl::Status Gather();
+  // Leaves the parts that are not empty, in order.
+  absl::Status Tile(uint32_t entry);
+  std::optional<uint32_t> OriginOf(uint32_t entry) const;
+  void Divide(uint32_t entry, std::span<const Offered> alike);
+
+  const std::vector<model::Manifest> shares_;
+  std::vector<std::vector<uint32_t>> entries_;  // It maps each share's entries to the manifest's.
+  model::Manifest manifest_;
+  std::vector<std::vector<Offered>> offered_;  // Each entry of the manifest has these.
+  std::vector<proto::Duty> duties_;
+  VersionLayout layout_;
+};
+
+// Entries are in the order in which the ranks first give them.
+absl::Status VersionLayout::Builder::Gather() {
+  absl::flat_hash_map<std::pair<model::Entry::Kind, std::string_view>, uint32_t> by_name;
+  for (uint32_t rank = 0; rank < shares_.size(); ++rank) {
+    std::vector<uint32_t>& numbers = entries_.emplace_back();
+    manifest_.max_shard_bytes = std::max(manifest_.max_shard_bytes, shares_[rank].max_shard_bytes);
+    for (const model::Entry& entry : shares_[rank].entries) {
+      const auto [known, added] = by_name.try_emplace({entry.kind, entry.name}, offered_.size());
+      if (added) {
+        manifest_.entries.push_back(
+            {entry.kind, entry.name, entry.dtype, entry.shape, {}, entry.file});
+        offered_.emplace_back();
+      }
+      std::vector<Offered>& all = offered_[known->second];
+      all.push_back({{rank, static_cast<uint32_t>(numbers.size())}, entry.PartOrGrid()});
+      numbers.push_back(known->second);
+      const model::Entry& first = EntryAt(all.front().source);
+      if (entry.dtype != first.dtype || entry.shape != first.shape) {
+        return Invalid(entry.Label(), ": ", DescribeType(all.front().source.rank, first), ", but ",
+                       DescribeType(rank, entry));
+      }
     }
-    layout.offsets.emplace_back(offer.slices_size());
-    for (int index = 0; index < offer.slices_size(); ++index)
-      by_name[offer.slices(index).name()].push_back({&offer.slices(index), rank, index});
   }
-  if (by_name.size() > model::kMaxTensors)
-    return Invalid(by_name.size(), " tensors are more than the limit of ", model::kMaxTensors);
+  manifest_.is_folder = shares_.front().is_folder;
+  manifest_.files = shares_.front().files;
+  return absl::OkStatus();
+}
 
-  std::vector<model::StoredTensor> tensors;
-  for (auto& [name, slices] : by_name) {
-    const proto::Slice& first = *slices.front().slice;
-    const absl::StatusOr<uint64_t> bytes = Tile(slices);
-    if (!bytes.ok()) return WithContext(bytes.status(), "tensor " + Quoted(name));
-    tensors.push_back(
-        {first.name(), first.dtype(), {first.shape().begin(), first.shape().end()}, 0, *bytes});
-    layout.bytes += *bytes;
+absl::Status VersionLayout::Builder::Tile(uint32_t entry) {
+  std::vector<Offered>& parts = offered_[entry];
+  std::erase_if(parts, [](const Offered& each) { return model::Volume(each.box) == 0; });
+  std::ranges::stable_sort(parts, std::less(), &Offered::box);
+  const model::Box grid = manifest_.entries[entry].Grid();
+  model::BoxSet gaps(grid);
+  for (size_t index = 0; index < parts.size(); ++index) {
+    const model::Box& box = parts[index].box;
+    if ((index == 0 || box != parts[index - 1].box) && gaps.Remove(box) < model::Volume(box))
+      return Invalid("rank ", parts[index].source.rank, "'s slice overlaps another");
   }
-  if (layout.bytes > model::kMaxModelBytes)
+  if (gaps.empty()) return absl::OkStatus();
+  uint64_t first = UINT64_MAX;
+  for (const model::Box& gap : gaps.boxes())
+    first = std::min(first, model::ExtentIn(grid, gap).first);
+  return Invalid("no rank has its byte ", first, " of ", model::Volume(grid));
+}
+
+// A tensor is tied to another only if it is at every rank that has some of it.
+std::optional<uint32_t> VersionLayout::Builder::OriginOf(uint32_t entry) const {
+  std::optional<uint32_t> origin;
+  for (const auto& [source, box] : offered_[entry]) {
+    const std::optional<uint32_t> own = EntryAt(source).same_as;
+    if (!own || origin.value_or(entries_[source.rank][*own]) != entries_[source.rank][*own])
+      return std::nullopt;
+    origin = entries_[source.rank][*own];
+  }
+  const auto is_tied = [&](const Offered& each) {
+    return EntryAt(each.source).same_as.has_value();
+  };
+  return origin && std::ranges::none_of(offered_[*origin], is_tied) ? origin : std::nullopt;
+}
+
+// A small part's rank follows from its name, so that it stays when other tensors are added.
+void VersionLayout::Builder::Divide(uint32_t entry, std::span<const Offered> alike) {
+  const model::Box& box = alike.front().box;
+  const uint64_t count = std::clamp<uint64_t>(model::Volume(box) / kLeastDivision, 1, alike.size());
+  const std::string& name = manifest_.entries[entry].name;
+  const uint64_t first =
+      count == alike.size() ? 0 : model::Checksum(std::as_bytes(std::span(name))) % alike.size();
+  for (uint64_t index = 0; index < count; ++index) {
+    const model::Box own = count == 1 ? box : Division(box, index, count);
+    if (model::Volume(own) == 0) continue;
+    const Source source = alike[(first + index) % alike.size()].source;
+    model::AppendRegion(entry, own, *duties_[source.rank].mutable_regions());
+    duties_[source.rank].add_entries_of_share(source.entry);
+  }
+}
+
+absl::StatusOr<VersionLayout> VersionLayout::Builder::Build() && {
+  BANYAN_RETURN_IF_ERROR(Gather());
+  for (uint32_t entry = 0; entry < offered_.size(); ++entry) {
+    if (const absl::Status status = Tile(entry); !status.ok())
+      return WithContext(status, manifest_.entries[entry].Label());
+    layout_.bytes_ += model::Volume(manifest_.entries[entry].Grid());
+  }
+  if (layout_.bytes_ > model::kMaxModelBytes)
     return Invalid("the version is larger than the limit of ", FormatSize(model::kMaxModelBytes));
-  if (offers.front().file_bytes() > 0) return layout;
-
-  // Loaders such as Hugging Face's insist on this entry.
-  layout.header = model::LayOutSafetensors(tensors, {{"format", "pt"}});
-  layout.bytes += layout.header.size();
-  for (const model::StoredTensor& tensor : tensors) {
-    for (const auto& [slice, rank, index] : by_name.at(tensor.name))
-      layout.offsets[rank][index] = tensor.offset + slice->first_byte();
+  for (uint32_t entry = 0; entry < offered_.size(); ++entry) {
+    manifest_.entries[entry].same_as = OriginOf(entry);
+    if (manifest_.entries[entry].same_as) continue;
+    for (std::span<const Offered> rest = offered_[entry]; !rest.empty();) {
+      const auto end =
+          std::ranges::find_if(rest, [&](const auto& each) { return each.box != rest[0].box; });
+      const std::span<const Offered> alike(rest.begin(), end);
+      for (const Offered& twin : alike.subspan(1))
+        layout_.twins_.push_back({alike.front().source, twin.source, entry});
+      Divide(entry, alike);
+      rest = rest.subspan(alike.size());
+    }
   }
+  BANYAN_RETURN_IF_ERROR(manifest_.Check());
+  layout_.manifest_ = net::Document(manifest_.Encode());
+  if (layout_.manifest_.body().size() > model::kMaxManifestBytes)
+    return Invalid("the names and shapes of the tensors are too many to publish");
+  for (const proto::Duty& duty : duties_) layout_.duties_.emplace_back(duty.SerializeAsString());
+  return std::move(layout_);
+}
+
+absl::StatusOr<VersionLayout> VersionLayout::Of(std::span<const net::Document> shares) {
+  std::vector<model::Manifest> decoded;
+  for (const net::Document& share : shares) {
+    BANYAN_ASSIGN_OR_RETURN(decoded.emplace_back(), model::Manifest::Decode(share.body()));
+  }
+  BANYAN_ASSIGN_OR_RETURN(VersionLayout layout, Builder(std::move(decoded)).Build());
+  for (const net::Document& share : shares) layout.shares_.push_back(share.digest());
   return layout;
+}
+
+bool VersionLayout::IsOf(std::span<const net::Document> shares) const {
+  return std::ranges::equal(shares, shares_, {}, &net::Document::digest);
+}
+
+absl::Status VersionLayout::CheckAgreement(
+    std::span<const proto::FeedRequest::Offer> offers) const {
+  const auto checksum_of = [&](Source source) {
+    const auto& all = offers[source.rank].checksums();
+    return source.entry < static_cast<uint32_t>(all.size()) ? all[static_cast<int>(source.entry)]
+                                                            : 0;
+  };
+  for (const auto& [first, second, entry] : twins_) {
+    const uint64_t one = checksum_of(first);
+    const uint64_t other = checksum_of(second);
+    if (one == other || one == 0 || other == 0) continue;
+    BANYAN_ASSIGN_OR_RETURN(const model::Manifest decoded,
+                            model::Manifest::Decode(manifest_.body()));
+    return Invalid(decoded.entries[entry].Label(), ": ranks ", first.rank, " and ", second.rank,
+                   " give it different values; give parts as a Slice or under names of their own, "
+                   "or give it at one rank");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace banyan::scheduler

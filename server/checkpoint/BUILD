@@ -8,7 +8,7 @@ banyan_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//kernels",
-        "//model:safetensors",
+        "//model:manifest",
         "//server/state",
         "@env//:json",
     ],

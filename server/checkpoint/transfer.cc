@@ -13,6 +13,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "kernels/sum.h"
+#include "model/model_folder.h"
 #include "model/safetensors.h"
 
 namespace banyan::server {
@@ -175,13 +176,18 @@ absl::Status RestoreTables(CheckpointReader& checkpoint, BlockStore& store) {
   return absl::OkStatus();
 }
 
-absl::Status SeedTable(const model::File& file, const model::StoredTensor& keys,
-                       const model::StoredTensor& values, BlockStore& store, uint32_t table) {
+// A tensor of the model that a job starts from.
+struct Seed {
+  const model::File& file;
+  const model::StoredTensor& stored;
+};
+
+absl::Status SeedTable(const Seed& keys, const Seed& values, BlockStore& store, uint32_t table) {
   RowTable::Intake intake(store.table(table));
   for (const RowArray array : {kKeys, kRowValues}) {
-    const model::StoredTensor& stored = array == kKeys ? keys : values;
+    const auto& [file, stored] = array == kKeys ? keys : values;
     const model::StoredTensor wanted =
-        StoredRows(store.model().tables[table], array, keys.bytes / sizeof(uint64_t));
+        StoredRows(store.model().tables[table], array, keys.stored.bytes / sizeof(uint64_t));
     if (stored.dtype != wanted.dtype || stored.shape != wanted.shape) {
       return Differs({.name = wanted.name}, Describe(stored.dtype, stored.shape),
                      Describe(wanted.dtype, wanted.shape));
@@ -196,8 +202,8 @@ absl::Status SeedTable(const model::File& file, const model::StoredTensor& keys,
   return absl::OkStatus();
 }
 
-absl::Status SeedBlock(const model::File& file, const model::StoredTensor& stored,
-                       BlockStore& store, uint32_t index) {
+absl::Status SeedBlock(const Seed& seed, BlockStore& store, uint32_t index) {
+  const auto& [file, stored] = seed;
   const model::Block& block = store.blocks()[index];
   const model::TensorSpec& tensor = store.model().tensors[block.tensor];
   const std::optional<kernels::ElementType> type = model::ElementTypeOf(stored.dtype);
@@ -267,12 +273,14 @@ absl::Status RestoreStore(CheckpointReader& checkpoint, BlockStore& store) {
   return RestoreTables(checkpoint, store);
 }
 
-absl::Status SeedStore(const std::filesystem::path& model_file, BlockStore& store) {
-  BANYAN_ASSIGN_OR_RETURN(const model::File file, model::File::Open(model_file));
-  BANYAN_ASSIGN_OR_RETURN(const std::vector<model::StoredTensor> all,
-                          model::ReadSafetensorsHeader(file));
-  absl::flat_hash_map<std::string_view, const model::StoredTensor*> by_name;
-  for (const model::StoredTensor& stored : all) by_name[stored.name] = &stored;
+absl::Status SeedStore(const std::filesystem::path& model_path, BlockStore& store) {
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<model::FolderFile> files, model::OpenModel(model_path));
+  absl::flat_hash_map<std::string_view, Seed> by_name;
+  for (const model::FolderFile& each : files) {
+    if (!each.of_weights) continue;
+    for (const model::StoredTensor& stored : each.tensors)
+      by_name.try_emplace(stored.name, Seed{each.file, stored});
+  }
   const auto is_there = [&](const model::TensorSpec& tensor) {
     return !tensor.scratch && by_name.contains(tensor.name);
   };
@@ -282,7 +290,7 @@ absl::Status SeedStore(const std::filesystem::path& model_file, BlockStore& stor
     const std::string values = StoredRows(store.model().tables[table], kRowValues, 0).name;
     if (keys == by_name.end()) continue;
     if (!by_name.contains(values)) return Lacks({.name = values});
-    BANYAN_RETURN_IF_ERROR(SeedTable(file, *keys->second, *by_name.at(values), store, table));
+    BANYAN_RETURN_IF_ERROR(SeedTable(keys->second, by_name.at(values), store, table));
     any = true;
   }
   if (!any) {
@@ -292,7 +300,7 @@ absl::Status SeedStore(const std::filesystem::path& model_file, BlockStore& stor
     const model::TensorSpec& tensor = store.model().tensors[store.blocks()[index].tensor];
     if (!is_there(tensor) && tensor.has_initial_value) return Lacks(tensor);
     if (!is_there(tensor) || store.blocks()[index].shard != store.shard()) continue;
-    BANYAN_RETURN_IF_ERROR(SeedBlock(file, *by_name.at(tensor.name), store, index));
+    BANYAN_RETURN_IF_ERROR(SeedBlock(by_name.at(tensor.name), store, index));
   }
   return absl::OkStatus();
 }

@@ -12,8 +12,9 @@ namespace banyan::server {
 // Fills a new store, however many shards wrote the checkpoint.
 absl::Status RestoreStore(CheckpointReader& checkpoint, BlockStore& store);
 
-// Gives a new store the values in a safetensors file, converted to the declared types.
-absl::Status SeedStore(const std::filesystem::path& model_file, BlockStore& store);
+// Gives a new store the values in a safetensors file or a model's folder, converted to the declared
+// types.
+absl::Status SeedStore(const std::filesystem::path& model_path, BlockStore& store);
 
 // Writes every tensor that has a value, whole, as one safetensors file, and returns their number.
 absl::StatusOr<size_t> ExportModel(CheckpointReader& checkpoint,

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include <map>
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "tests/support/daemons.h"
@@ -201,6 +202,94 @@ TEST_CASE("A watched file is not sent while its writer has it open") {
   writer.close();
   CHECK(subscriber.Report(1)["version"] == 2);
   CHECK(subscriber.Has(model));
+}
+
+using Files = std::map<std::string, std::string>;
+
+Files ShardedModel(uint32_t seed) {
+  std::string second = ModelFile(seed + 1);
+  second[second.find("\"t\"") + 1] = 'u';
+  return {{"config.json", "{}"},
+          {"empty", ""},
+          {"more/tokenizer.json", absl::StrCat(seed)},
+          {"model-00001-of-00002.safetensors", ModelFile(seed)},
+          {"model-00002-of-00002.safetensors", second},
+          {"model.safetensors.index.json",
+           R"({"weight_map": {"t": "model-00001-of-00002.safetensors",
+                              "u": "model-00002-of-00002.safetensors"}})"}};
+}
+
+std::string Saved(const Files& files, const std::string& folder = ScratchPath("model")) {
+  for (const auto& [name, bytes] : files) {
+    fs::create_directories((fs::path(folder) / name).parent_path());
+    std::ofstream(fs::path(folder) / name) << bytes;
+  }
+  return folder;
+}
+
+Files Shown(const Subscriber& subscriber) {
+  Files files;
+  const fs::path folder = fs::canonical(subscriber.folder + "/current");
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (!entry.is_directory())
+      files[entry.path().lexically_relative(folder)] = ReadFile(entry.path());
+  }
+  return files;
+}
+
+TEST_CASE(
+    "A folder arrives byte for byte, and a later publisher sends only the blocks that differ") {
+  Daemons daemons;
+  const Subscriber subscriber(daemons, "w0");
+  REQUIRE(Publish(daemons, WriteScratchFile("model", ModelFile(1))).Wait() == 0);
+  Files files = ShardedModel(1);
+  REQUIRE(Publish(daemons, Saved(files)).Wait() == 0);
+  CHECK((Shown(subscriber) == files));
+  CHECK(!fs::exists(fs::symlink_status(subscriber.folder + "/model.safetensors")));
+  CHECK(subscriber.Report(1)["received_bytes"] < kBytes * 1.01);
+
+  files.erase("empty");
+  ++files["model-00002-of-00002.safetensors"].back();
+  REQUIRE(Publish(daemons, Saved(files)).Wait() == 0);
+  CHECK((Shown(subscriber) == files));
+  CHECK(subscriber.Report(2)["received_bytes"] < 70'000);
+  const Subscriber late(daemons, "w1");
+  late.Report(0);
+  CHECK((Shown(late) == files));
+}
+
+TEST_CASE("A folder that is incomplete is refused by name") {
+  Daemons daemons;
+  const auto refuses = [&](const Files& files, const std::string& why) {
+    Process& publisher = Publish(daemons, Saved(files));
+    CHECK(publisher.Wait() == 2);
+    CHECK_THAT(publisher.err(), ContainsSubstring(why));
+  };
+  const std::string second = "model-00002-of-00002.safetensors";
+  Files files = ShardedModel(1);
+  files[second].resize(1000);
+  refuses(files, second + ": it is cut short, in tensor 'u'");
+  files[second] = ModelFile(2);
+  refuses(files, "'" + second + "' lacks tensor 'u'");
+  files.erase(second);
+  refuses(files, second);
+  files.erase("model.safetensors.index.json");
+  refuses(files, "it lacks '" + second + "'");
+  refuses({{"config.json", "{}"}}, "no safetensors file");
+}
+
+TEST_CASE("A watched folder is sent only once all its shards have been saved anew") {
+  Daemons daemons;
+  const std::string folder = Saved(ShardedModel(1));
+  Process& publisher = Publish(daemons, folder, {"--watch"});
+  const Subscriber subscriber(daemons, "w0");
+  subscriber.Report(0);
+  const Files next = ShardedModel(5);
+  Saved({*next.find("model-00001-of-00002.safetensors")}, folder);
+  REQUIRE(Eventually([&] { return publisher.err().find("has not") != std::string::npos; }));
+  Saved(next, folder);
+  CHECK(subscriber.Report(1)["version"] == 2);
+  CHECK((Shown(subscriber) == next));
 }
 
 TEST_CASE("A server of the feed's name keeps a version until subscribers come") {

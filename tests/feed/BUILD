@@ -2,9 +2,10 @@ load("//tools:rules.bzl", "banyan_test")
 
 banyan_test(
     name = "feed_test",
-    srcs = ["feed_test.cc"],
+    srcs = glob(["*_test.cc"]) + ["broadcaster.h"],
     deps = [
         "//feed",
         "//tests/sim:simulator",
+        "//tests/support:process",
     ],
 )

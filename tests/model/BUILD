@@ -2,6 +2,9 @@ load("//tools:rules.bzl", "banyan_test")
 
 banyan_test(
     name = "model_test",
-    srcs = ["model_test.cc"],
-    deps = ["//model"],
+    srcs = glob(["*_test.cc"]),
+    deps = [
+        "//model",
+        "//model:manifest",
+    ],
 )

@@ -2,6 +2,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <random>
 
+#include <bitset>
 #include "absl/strings/escaping.h"
 #include "net/multicast/congestion_control.h"
 #include "net/multicast/receiver.h"
@@ -140,6 +141,24 @@ TEST_CASE("Loss at one receiver slows a multicast, and the same loss spread over
   };
   CHECK(share_after(1) < 0.5);
   CHECK(share_after(10) == 1);
+}
+
+TEST_CASE("ByteRanges behaves like a bit set") {
+  std::mt19937 random(1);
+  for (int round = 0; round < 500; ++round) {
+    std::bitset<48> added;
+    ByteRanges ranges;
+    for (size_t count = random() % 6; count > 0; --count) {
+      const uint64_t first = random() % 40;
+      const uint64_t end = first + random() % 9;
+      ranges.Add({first, end});
+      for (uint64_t bit = first; bit < end; ++bit) added.set(bit);
+    }
+    std::bitset<48> covered;
+    for (uint64_t bit = 0; bit < covered.size(); ++bit)
+      covered[bit] = ranges.Covers({bit, bit + 1});
+    CHECK(covered == added);
+  }
 }
 
 }  // namespace

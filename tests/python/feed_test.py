@@ -14,15 +14,8 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 
 import banyan
-from models import Transformer, new_model
+from models import Transformer, new_model, raw
 from support import EXAMPLES, eventually, free_port, output_of, processes_with, run_ranks
-
-
-def raw(tensors):
-    return {
-        name: (each.dtype, each.shape, each.contiguous().view(-1).view(torch.uint8).tolist())
-        for name, each in tensors
-    }
 
 
 def test_the_example_runs(daemons, spawn):
@@ -81,18 +74,20 @@ def test_the_ranks_of_an_fsdp_trainer_publish_one_version(daemons, tmp_path, mes
         by_columns = distribute_tensor(columns, mesh["rows"], [Shard(1)])
         with banyan.Subscriber("f", staging=tmp_path) as reader, banyan.Publisher("f") as publisher:
             publisher.publish(model.state_dict() | {"columns": by_columns})
-            assert raw(reader.receive().tensors()) == expected
+            version = reader.receive()
+            assert raw(version.tensors()) == expected
+            staged_bytes = version.path.stat().st_size
             distributed.barrier()
             (feed,) = daemons.status()["feeds"]
             distributed.barrier()
-        return sorted(each["node"] for each in feed["subscribers"]), [
-            each["sent_tensor_bytes"] > 0
-            for each in sorted(feed["publishers"], key=lambda each: each["rank"])
-        ]
+        sent = [each["sent_tensor_bytes"] for each in feed["publishers"]]
+        received = {each["node"]: each["received_tensor_bytes"] for each in feed["subscribers"]}
+        assert max(received.values()) < staged_bytes, "no byte is sent by two ranks"
+        return sorted(each["node"] for each in feed["subscribers"]), sent
 
-    hosts, senders = run_ranks(body, "aabb")[0]
+    hosts, sent = run_ranks(body, "aabb")[0]
     assert hosts == ["a", "b"], "a version is staged once for each host"
-    assert senders == [True] * mesh_shape[-1] + [False] * (4 - mesh_shape[-1])
+    assert min(sent) > 0
 
 
 def test_slices_that_make_no_tensor_are_refused_by_name(daemons):
@@ -101,6 +96,9 @@ def test_slices_that_make_no_tensor_are_refused_by_name(daemons):
         rows = np.zeros((2, 3), np.float32)
         for tensor, why in (
             (banyan.Slice(rows, (5, 3), 3 * rank), "no rank has its byte 24 of 60"),
+            (banyan.Part(rows, (2, 7), (0, 4 * rank)), "no rank has its byte 12 of 56"),
+            (banyan.Part(rows, (2, 5), (0, 2 * rank)), "rank 1's slice overlaps"),
+            (banyan.Part(rows, (2, 3), (1, 0)), "1:3 lies outside its dimension 0"),
             (banyan.Slice(rows, (3, 3), rank), "rank 1's slice overlaps"),
             (rows[rank:], r"rank 0 has it as F32 \[2, 3\], but rank 1 has it as F32 \[1, 3\]"),
             (banyan.Slice(rows, (4, 2), 0), "no rows of"),
@@ -196,7 +194,7 @@ def test_a_version_fails_at_all_ranks_and_the_next_is_of_one_step(daemons, tmp_p
     assert run_ranks(body, "ab") == [[3, 3]] * 2
 
 
-def test_ranks_may_list_tensors_that_take_collectives_in_any_order(daemons, tmp_path):
+def test_ranks_may_list_their_tensors_in_any_order(daemons, tmp_path):
     def body(rank):
         distributed.init_process_group("gloo")
         mesh = init_device_mesh("cpu", (2,))

@@ -51,6 +51,13 @@ def keyed_batch(step, rank):
     return keys, torch.randn(8, 1, generator=generator)
 
 
+def raw(tensors):
+    return {
+        name: (each.dtype, each.shape, each.contiguous().view(-1).view(torch.uint8).tolist())
+        for name, each in tensors
+    }
+
+
 def new_model(kind, rank):
     """Every rank starts differently."""
     torch.manual_seed(rank)

@@ -1,26 +1,19 @@
 """Tells whether tensors have changed, with no copy of them.
 
 PyTorch's version counters miss writes through `.data`, NumPy and DLPack, so this reads the bytes.
-It lays their 32-bit words out in a matrix, and adds up each word times a factor for its column and
-one for its row, modulo 2^64. The factors are pseudorandom, so a change that was not made to that
-end goes unseen about once in 2^31 times at worst. Every device gives the same number.
+Every device gives the same number.
 """
 
-import hashlib
 from collections.abc import Mapping
 from functools import cache
 from typing import TypeVar
 
-import numpy as np
 import torch
 
 from banyan import _native
+from banyan._fingerprint import COLUMNS, ROWS, on_host
 
 _Key = TypeVar("_Key")
-
-_COLUMNS = np.frombuffer(hashlib.shake_128(b"columns").digest(4 * 4096), np.int32) | 1
-_ROWS = np.frombuffer(hashlib.shake_128(b"rows").digest(8 * 1024), np.int64) | 1
-_NATIVE_FACTORS = (_native.Array(_COLUMNS), _native.Array(_ROWS))
 
 
 def fingerprints(tensors: Mapping[_Key, torch.Tensor]) -> dict[_Key, int]:
@@ -30,7 +23,7 @@ def fingerprints(tensors: Mapping[_Key, torch.Tensor]) -> dict[_Key, int]:
     for key, tensor in tensors.items():
         plain = tensor.detach().contiguous()
         if plain.is_cpu:
-            found[key] = _native.fingerprint(_native.Array(plain), *_NATIVE_FACTORS)
+            found[key] = on_host(_native.Array(plain))
         else:
             queued.setdefault(plain.device, {})[key] = on_own_device(plain)
     for sums in queued.values():
@@ -64,4 +57,4 @@ def on_own_device(tensor: torch.Tensor) -> torch.Tensor:
 
 @cache
 def _factors(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    return torch.from_numpy(_COLUMNS).to(device, torch.int64), torch.from_numpy(_ROWS).to(device)
+    return torch.from_numpy(COLUMNS).to(device, torch.int64), torch.from_numpy(ROWS).to(device)

@@ -1,0 +1,37 @@
+#include "feed/block.h"
+
+#include <cstring>
+
+#include "feed/image.h"
+#include "net/wire/frame.h"
+
+namespace banyan::feed {
+namespace {
+
+constexpr size_t kSizeBytes = 3;
+
+}  // namespace
+
+uint8_t* WriteBlockHeader(uint32_t entry, const model::Box& box, uint64_t checksum,
+                          size_t body_bytes, uint8_t* out) {
+  out = model::WriteRegion(entry, box, out);
+  std::memcpy(out, &checksum, sizeof checksum);
+  std::memcpy(out + sizeof checksum, &body_bytes, kSizeBytes);
+  return out + sizeof checksum + kSizeBytes;
+}
+
+absl::StatusOr<Block> TakeBlock(std::string_view& payload) {
+  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(payload.data()),
+                                            static_cast<int>(payload.size()));
+  Block block;
+  size_t body_bytes = 0;
+  if (!model::ReadRegion(in, block.region) || !in.ReadLittleEndian64(&block.checksum) ||
+      !in.ReadRaw(&body_bytes, kSizeBytes) || model::Volume(block.region.box) > kBandBytes ||
+      body_bytes > payload.size() - in.CurrentPosition())
+    return net::ProtocolError("a block is malformed");
+  block.body = std::as_bytes(std::span(payload.substr(in.CurrentPosition(), body_bytes)));
+  payload.remove_prefix(in.CurrentPosition() + body_bytes);
+  return block;
+}
+
+}  // namespace banyan::feed

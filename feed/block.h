@@ -1,0 +1,34 @@
+// A block is a region of at most a band's size, on its way to subscribers. A delivery's kData frame
+// has its version's stamp for a position, and any number of blocks for a payload. Each is written
+// as its region, its checksum in 64 bits, the size of its body in 24, and its body.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "model/region.h"
+
+namespace banyan::feed {
+
+struct Block {
+  // The body is the region's bytes where it has their size. A shorter one has the changes from the
+  // version that the subscriber holds, and an empty one asks it to see whether it has the bytes.
+  bool is_whole() const { return body.size() == model::Volume(region.box); }
+
+  model::Region region;
+  uint64_t checksum = 0;  // It is of the region's bytes.
+  std::span<const std::byte> body;
+};
+
+inline constexpr size_t kMaxBlockHeaderBytes = model::kMaxRegionBytes + 11;
+
+// It writes the header, and returns where the body goes.
+uint8_t* WriteBlockHeader(uint32_t entry, const model::Box& box, uint64_t checksum,
+                          size_t body_bytes, uint8_t* out);
+// Takes a block off the front of a payload.
+absl::StatusOr<Block> TakeBlock(std::string_view& payload);
+
+}  // namespace banyan::feed

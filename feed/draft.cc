@@ -1,0 +1,121 @@
+#include "feed/draft.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/status.h"
+#include "feed/changes.h"
+#include "model/checksum.h"
+
+namespace banyan::feed {
+
+Draft::Draft(proto::Version version, Contents contents, Contents left, std::vector<bool> reused,
+             CopyPtr base)
+    : version_(std::move(version)),
+      contents_(std::move(contents)),
+      left_(std::move(left)),
+      reused_(std::move(reused)),
+      base_(std::move(base)),
+      progress_(arrangement().parts.size()) {
+  const bool alike = base_ && &base_->arrangement() == &arrangement();
+  absl::flat_hash_map<uint64_t, uint32_t> in_base;
+  for (uint32_t part = 0; base_ && !alike && part < base_->parts().size(); ++part)
+    in_base[base_->parts()[part].identity] = part;
+  for (uint32_t part = 0; part < progress_.size(); ++part) {
+    const Part& own = arrangement().parts[part];
+    Progress& progress = progress_[part];
+    progress.lacking = model::BoxSet(own.box);
+    if (!progress.lacking.empty()) ++lacking_parts_;
+    if (const auto found = in_base.find(own.identity); alike || found != in_base.end()) {
+      progress.in_base = alike ? part : found->second;
+      progress.changed = base_->parts()[*progress.in_base].box != own.box;
+    }
+  }
+  if (base_) contents_.checksums.reserve(base_->contents().checksums.size());
+}
+
+net::Document Draft::Expect() {
+  awaited_parts_ = lacking_parts_;
+  for (Progress& progress : progress_) progress.awaited = progress.lacking;
+  if (contents_.blocks.empty()) return arrangement().wanted;
+  model::Regions lacking;
+  for (size_t part = 0; part < progress_.size(); ++part) {
+    for (const model::Box& box : progress_[part].lacking.boxes())
+      lacking.push_back({arrangement().parts[part].entry, box});
+  }
+  return ListOnce(std::move(lacking));
+}
+
+// A delivery brings what any of its subscribers lacks, so this one may have some of the block.
+absl::Status Draft::Take(const Block& block) {
+  const model::Box& box = block.region.box;
+  for (auto [part, end] = PartsOfEntry(arrangement().parts, block.region.entry); part < end;
+       ++part) {
+    Progress& progress = progress_[part];
+    if (!model::Contains(arrangement().parts[part].box, box) || !progress.lacking.Overlaps(box))
+      continue;
+    BANYAN_ASSIGN_OR_RETURN(const bool placed, Place(part, block));
+    if (progress.awaited.Remove(box) > 0 && progress.awaited.empty()) --awaited_parts_;
+    if (!placed) continue;
+    progress.lacking.Remove(box);
+    if (progress.lacking.empty()) --lacking_parts_;
+    progress.changed = progress.changed || Differs(part, block);
+    contents_.Add({static_cast<uint32_t>(part), box, block.checksum});
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Draft::Place(uint32_t part, const Block& block) {
+  const model::Box& box = block.region.box;
+  const Arrangement::Place& place = arrangement().places[part];
+  if (reused_[place.file] && left_.ChecksumOf(part, box) == block.checksum) return true;
+  const std::optional<std::span<const std::byte>> bytes =
+      block.is_whole() ? block.body : Rebuild(part, block);
+  if (!bytes || model::Checksum(*bytes) != block.checksum) {
+    if (block.is_whole()) return absl::DataLossError("a block has the wrong checksum");
+    return false;
+  }
+  const model::Box& held = arrangement().parts[part].box;
+  const model::Interval extent = model::ExtentIn(held, box);
+  BANYAN_RETURN_IF_ERROR(contents_.files[place.file].Prepare(
+      {place.offset + extent.first, place.offset + extent.end}));
+  model::Scatter(bytes->data(), held, box, contents_.DataOf(part));
+  return true;
+}
+
+std::optional<std::span<const std::byte>> Draft::InBase(uint32_t part, const model::Box& box) {
+  const std::optional<uint32_t> own = progress_[part].in_base;
+  if (!own || !model::Contains(base_->parts()[*own].box, box) ||
+      !base_->contents().FileOf(*own).intact())
+    return std::nullopt;
+  return base_->contents().Gather(*own, box, gathered_);
+}
+
+std::optional<std::span<const std::byte>> Draft::Rebuild(uint32_t part, const Block& block) {
+  const std::optional<std::span<const std::byte>> before = InBase(part, block.region.box);
+  if (!before || block.body.empty()) return before;
+  rebuilt_.assign(before->begin(), before->end());
+  if (!ApplyChanges(block.body, rebuilt_)) return std::nullopt;
+  return rebuilt_;
+}
+
+bool Draft::Differs(uint32_t part, const Block& block) {
+  const model::Box& box = block.region.box;
+  if (const auto known = base_->contents().ChecksumOf(progress_[part].in_base.value_or(0), box))
+    return *known != block.checksum;
+  const std::optional<std::span<const std::byte>> before = InBase(part, box);
+  return !before || model::Checksum(*before) != block.checksum;
+}
+
+absl::StatusOr<std::shared_ptr<Copy>> Draft::Seal() && {
+  for (MappedFile& file : contents_.files) BANYAN_RETURN_IF_ERROR(file.Seal());
+  std::vector<uint64_t> changed_at;
+  changed_at.reserve(progress_.size());
+  for (const Progress& each : progress_)
+    changed_at.push_back(each.changed ? version_.stamp()
+                                      : base_->changed_at()[each.in_base.value_or(0)]);
+  return std::make_shared<Copy>(version_, std::move(contents_), std::move(changed_at));
+}
+
+}  // namespace banyan::feed

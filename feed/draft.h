@@ -1,0 +1,63 @@
+// A version that a subscriber is putting together, beside the last. It outlasts a delivery that
+// breaks off, so that the next brings only the rest.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "feed/block.h"
+#include "feed/copy.h"
+
+namespace banyan::feed {
+
+class Draft {
+ public:
+  // Its files may have held an earlier version. `left` then knows that one's blocks, which count
+  // for the files that `reused` marks. `base` is the subscriber's version, or null.
+  Draft(proto::Version version, Contents contents, Contents left, std::vector<bool> reused,
+        CopyPtr base);
+
+  const proto::Version& version() const { return version_; }
+  const Arrangement& arrangement() const { return *contents_.arrangement; }
+
+  // Lists the regions that it lacks, all of which it then awaits.
+  net::Document Expect();
+  // It fails with DataLoss for a block that was damaged on its way. Changes that do not give the
+  // block's checksum leave it lacking.
+  absl::Status Take(const Block& block);
+  bool awaits() const { return awaited_parts_ > 0; }
+  bool whole() const { return lacking_parts_ == 0; }
+
+  // It must be whole.
+  absl::StatusOr<std::shared_ptr<Copy>> Seal() &&;
+  Contents Dismantle() && { return std::move(contents_); }
+
+ private:
+  struct Progress {
+    model::BoxSet lacking;
+    model::BoxSet awaited;
+    std::optional<uint32_t> in_base;  // This is the same tensor's part there.
+    bool changed = true;
+  };
+
+  // These return whether the block is now in place, and the block's bytes in the base.
+  absl::StatusOr<bool> Place(uint32_t part, const Block& block);
+  std::optional<std::span<const std::byte>> InBase(uint32_t part, const model::Box& box);
+  std::optional<std::span<const std::byte>> Rebuild(uint32_t part, const Block& block);
+  bool Differs(uint32_t part, const Block& block);
+
+  proto::Version version_;
+  Contents contents_;
+  Contents left_;
+  std::vector<bool> reused_;
+  CopyPtr base_;
+  std::vector<Progress> progress_;  // Each part has one.
+  size_t lacking_parts_ = 0;
+  size_t awaited_parts_ = 0;
+  std::vector<std::byte> gathered_;
+  std::vector<std::byte> rebuilt_;
+};
+
+}  // namespace banyan::feed

@@ -1,0 +1,65 @@
+// One rank's part of a version, in memory.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "feed/image.h"
+#include "model/manifest.h"
+
+namespace banyan::feed {
+
+// What the scheduler has told one rank to keep of its share. Where several ranks have the same
+// bytes, each keeps some.
+struct Duty {
+  // The bytes of a part lie together among those of an entry of the share.
+  struct Source {
+    uint32_t entry = 0;
+    model::Interval bytes;
+  };
+
+  static absl::StatusOr<std::shared_ptr<const Duty>> Read(const model::Manifest& share,
+                                                          const net::Document& duty);
+
+  Parts parts;
+  std::vector<Source> sources;  // Each part has one.
+};
+
+// The scheduler's answer to all ranks' offers. A version with no stamp was lost with a scheduler,
+// and there is nothing to hold.
+struct Commitment {
+  proto::Version version;
+  net::Document manifest;
+  net::Document duty;
+};
+
+class Snapshot final : public Image {
+ public:
+  // `data` has the bytes of each of the duty's parts, which last as long as `memory` does.
+  Snapshot(const Commitment& commitment, std::shared_ptr<const Duty> duty,
+           std::vector<const std::byte*> data, std::shared_ptr<const void> memory)
+      : Image(commitment.version, commitment.manifest),
+        duty_(std::move(duty)),
+        data_(std::move(data)),
+        memory_(std::move(memory)) {}
+
+  const std::shared_ptr<const Duty>& duty() const { return duty_; }
+  const std::byte* data(size_t part) const { return data_[part]; }
+
+  const Parts& parts() const override { return duty_->parts; }
+  absl::StatusOr<const std::byte*> Read(size_t part, model::Interval bytes,
+                                        std::vector<std::byte>& /*scratch*/) const override {
+    return data_[part] + bytes.first;
+  }
+
+ private:
+  const std::shared_ptr<const Duty> duty_;
+  const std::vector<const std::byte*> data_;
+  const std::shared_ptr<const void> memory_;
+};
+
+using SnapshotPtr = std::shared_ptr<const Snapshot>;
+
+}  // namespace banyan::feed

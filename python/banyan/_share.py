@@ -1,0 +1,118 @@
+"""One rank's share of one version, from the program's tensors to a copy in memory."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Callable, Hashable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from banyan._arrays import is_torch
+from banyan._fingerprint import on_host
+from banyan._memory import Memory, Room
+from banyan._pieces import Piece
+
+if TYPE_CHECKING:
+    from banyan.torch._copies import Copies
+
+
+class Share:
+    """Where the tensors stay put, it copies only what the scheduler asks of this rank.
+
+    Otherwise it copies each piece at once, and keeps no reference to it.
+    """
+
+    def __init__(self, spare: Callable[[], Memory], *, stay: bool, has_others: bool) -> None:
+        self.pieces: list[Piece] = []
+        self._spare = spare
+        self._memory: Memory | None = None
+        self._stay = stay
+        self._has_others = has_others
+        self._rooms: dict[int, Room] = {}
+        # Each location has the first piece that was there, and a way to tell that it still is.
+        self._first_at: dict[Hashable, tuple[int, Callable[[], Any] | None]] = {}
+        self._copies: Copies | None = None
+
+    def add(self, piece: Piece) -> None:
+        index = len(self.pieces)
+        self.pieces.append(piece)
+        if not self._stay:
+            self._compare([index])
+            if piece.nbytes > 0:
+                self._rooms[index] = self._copy(piece, 0, piece.nbytes)
+        if piece.nbytes > 0 and not piece.is_file:
+            self._tie(index)
+        if not self._stay:
+            piece.values = None
+
+    def entries(self) -> list[tuple[bool, str, str, list[int], list[int] | None, int, int]]:
+        if self._stay:
+            self._compare(range(len(self.pieces)))
+        return [piece.entry() for piece in self.pieces]
+
+    def keep(self, kept: list[tuple[int, int, int]]) -> tuple[list[int], Memory | None]:
+        """Returns the address of each piece's kept bytes, which are there after `ends`."""
+        addresses = [0] * len(self.pieces)
+        for index, first, end in kept:
+            addresses[index] = (
+                self._copy(self.pieces[index], first, end).address
+                if self._stay
+                else self._rooms[index].address + first
+            )
+        return addresses, self._memory
+
+    def ends(self) -> list[Any]:
+        """These are CUDA events, and are none where all copies are done."""
+        return self._copies.ends() if self._copies else []
+
+    def _tie(self, index: int) -> None:
+        piece = self.pieces[index]
+        if not self._stay and not is_torch(piece.values):
+            return
+        location = piece.location()
+        first, storage = self._first_at.get(location, (None, None))
+        if first is None or (storage is not None and not self._is_unchanged(storage, first, index)):
+            owner = None if self._stay else weakref.ref(piece.values.untyped_storage())
+            self._first_at[location] = (index, owner)
+        else:
+            piece.same_as = first
+
+    def _is_unchanged(self, storage: Callable[[], Any], first: int, index: int) -> bool:
+        """A generator may have freed the memory, or written the next tensor into it."""
+        if storage() is None:
+            return False
+        for event in self.ends():
+            event.synchronize()
+        return np.array_equal(self._rooms[first].array, self._rooms[index].array)
+
+    def _compare(self, indices: Iterable[int]) -> None:
+        """A checksum of 0 is not compared."""
+        if not self._has_others:
+            return
+        tensors = {}
+        for index in indices:
+            piece = self.pieces[index]
+            if piece.compared and is_torch(piece.values):
+                tensors[index] = piece.values
+            elif piece.compared:
+                piece.checksum = on_host(piece.values) or 1
+        if tensors:
+            from banyan.torch._copies import fingerprints_of
+
+            for index, checksum in fingerprints_of(tensors).items():
+                self.pieces[index].checksum = checksum or 1
+
+    def _copy(self, piece: Piece, first: int, end: int) -> Room:
+        self._memory = self._memory or self._spare()
+        room = self._memory.take(end - first)
+        if not is_torch(piece.values):
+            ctypes.memmove(room.address, piece.values.address + first, end - first)
+            return room
+        if self._copies is None:
+            from banyan.torch._copies import Copies
+
+            self._copies = Copies(stages=self._stay)
+        self._copies.add(piece.values, piece.dtype, first, room)
+        return room
