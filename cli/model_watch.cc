@@ -59,7 +59,9 @@ absl::Status ModelWatch::CheckAllShardsAreNew(const feed::PublishedFiles& files)
   const std::string* fresh = nullptr;
   for (const std::string& name : files.share().files) {
     if (name.ends_with(model::kIndexEnding) || !seen_.contains(name)) continue;
-    (loaded_.contains(name) && loaded_.at(name) == seen_.at(name) ? old : fresh) = &name;
+    const bool same = loaded_.contains(name) && loaded_.at(name) == seen_.at(name);
+    const bool of_earlier_save = !writes_->saved().empty() && !writes_->saved().contains(name);
+    (same || of_earlier_save ? old : fresh) = &name;
   }
   if (old == nullptr || fresh == nullptr) return absl::OkStatus();
   return Invalid(Quoted(*fresh), " has been saved anew, but ", Quoted(*old), " has not");
@@ -72,6 +74,7 @@ absl::StatusOr<std::shared_ptr<feed::PublishedFiles>> ModelWatch::Load() {
   BANYAN_RETURN_IF_ERROR(files->Load());
   if (Look() != seen_) return Invalid(Printable(path_.native()), " is still being written");
   loaded_ = seen_;
+  writes_->ForgetSaved();
   return files;
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 
+#include <utility>
 #include "model/file.h"
 
 namespace banyan::cli {
@@ -23,6 +24,14 @@ absl::StatusOr<WriteWatch> WriteWatch::Start(const std::filesystem::path& path) 
   return WriteWatch(std::move(events), folder ? "" : file.filename());
 }
 
+void WriteWatch::OnEvent(uint32_t mask, const std::string& name) {
+  writing_.erase(name);
+  if ((mask & IN_MODIFY) != 0) writing_.insert(name);
+  if ((mask & (IN_CLOSE_WRITE | IN_MOVED_TO)) == 0 || !name.ends_with(".safetensors")) return;
+  if (std::exchange(last_saved_, name) != name && saved_.contains(name)) saved_.clear();
+  saved_.insert(name);
+}
+
 bool WriteWatch::IsBeingWritten() {
   alignas(inotify_event) std::array<char, 4096> buffer{};
   for (ssize_t bytes = 0; (bytes = read(events_.get(), buffer.data(), buffer.size())) > 0;) {
@@ -30,10 +39,8 @@ bool WriteWatch::IsBeingWritten() {
       const auto* event = reinterpret_cast<const inotify_event*>(at);
       // After an overflow, the closing may be among the events that were lost.
       if ((event->mask & IN_Q_OVERFLOW) != 0) writing_.clear();
-      if (event->len > 0 && (name_.empty() || name_ == event->name)) {
-        writing_.erase(event->name);
-        if ((event->mask & IN_MODIFY) != 0) writing_.insert(event->name);
-      }
+      if (event->len > 0 && (name_.empty() || name_ == event->name))
+        OnEvent(event->mask, event->name);
       at += sizeof(inotify_event) + event->len;
     }
   }

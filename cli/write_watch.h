@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <string>
 
+#include <cstdint>
 #include <set>
 #include "absl/status/statusor.h"
 #include "net/io/descriptor.h"
@@ -17,14 +18,22 @@ class WriteWatch {
   static absl::StatusOr<WriteWatch> Start(const std::filesystem::path& path);
 
   bool IsBeingWritten();
+  // These safetensors files belong to the latest save, as of the last call. A save ends where one
+  // of its files is finished again, after another has been.
+  const std::set<std::string>& saved() const { return saved_; }
+  void ForgetSaved() { saved_.clear(); }
 
  private:
   WriteWatch(net::Descriptor events, std::string name)
       : events_(std::move(events)), name_(std::move(name)) {}
 
+  void OnEvent(uint32_t mask, const std::string& name);
+
   net::Descriptor events_;
   std::string name_;  // It is empty for a folder.
   std::set<std::string> writing_;
+  std::set<std::string> saved_;
+  std::string last_saved_;
 };
 
 }  // namespace banyan::cli

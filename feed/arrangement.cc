@@ -4,9 +4,11 @@
 #include <numeric>
 #include <utility>
 
+#include <array>
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "base/json.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -27,6 +29,20 @@ struct Taken {
   Arrangement::Place place;
 };
 
+// A folder may have its weights again in other forms, which nobody who selects can want whole.
+bool IsOtherWeights(std::string_view name) {
+  constexpr std::array<std::string_view, 9> kEndings = {
+      ".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx"};
+  name = absl::StripSuffix(name, model::kIndexEnding);
+  return std::ranges::any_of(kEndings, [&](std::string_view each) { return name.ends_with(each); });
+}
+
+bool HasTensorBytes(const std::vector<Taken>& taken) {
+  return std::ranges::any_of(taken, [](const Taken& each) {
+    return each.entry->kind == Kind::kTensor && model::Volume(each.box) > 0;
+  });
+}
+
 absl::StatusOr<std::vector<Taken>> Take(const model::Manifest& manifest,
                                         const std::optional<net::Document>& selection) {
   proto::Selection chosen;
@@ -37,6 +53,7 @@ absl::StatusOr<std::vector<Taken>> Take(const model::Manifest& manifest,
   for (uint32_t index = 0; index < manifest.entries.size(); ++index) {
     const model::Entry& entry = manifest.entries[index];
     model::Box box = entry.Grid();
+    if (selection && entry.kind == Kind::kFile && IsOtherWeights(entry.name)) continue;
     if (selection && entry.kind != Kind::kFile) {
       const auto& ends = chosen.tensors(static_cast<int>(index)).box();
       if (ends.empty() || entry.kind == Kind::kFraming) continue;
@@ -159,6 +176,9 @@ absl::StatusOr<ArrangementPtr> Arrangement::Of(net::Document manifest,
   BANYAN_ASSIGN_OR_RETURN(const model::Manifest decoded, model::Manifest::Decode(manifest.body()));
   BANYAN_ASSIGN_OR_RETURN(std::vector<Taken> taken, Take(decoded, selection));
   auto made = std::make_shared<Arrangement>(std::move(manifest), std::move(selection));
+  made->only_looks = made->selection && !HasTensorBytes(taken);
+  if (made->only_looks)
+    std::erase_if(taken, [](const Taken& each) { return each.entry->kind == Kind::kFile; });
   std::vector<File>& files = made->files;
   const bool lays_out = made->selection || !decoded.is_folder;
   if (lays_out) LayOutWeights(taken, decoded.max_shard_bytes, files);

@@ -39,6 +39,8 @@ struct Arrangement {
 
   net::Document manifest;
   std::optional<net::Document> selection;
+  // It selects no byte of any tensor, and so takes no other file either.
+  bool only_looks = false;
   std::vector<File> files;
   // A tensor that is tied to another has a part of its own, of the other's entry.
   Parts parts;

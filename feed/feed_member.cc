@@ -63,16 +63,14 @@ absl::Status FeedMember::Expect(JobId /*delivery*/, const proto::Version& /*vers
 absl::Status FeedMember::OnCall(const proto::FeedOrder::Call& call) {
   if (call.has_manifest()) {
     BANYAN_ASSIGN_OR_RETURN(net::Document manifest, Unpack(call.manifest()));
-    return Expect(JobId{call.delivery()}, call.version(), std::move(manifest));
+    return Expect(JobId{call.id()}, call.version(), std::move(manifest));
   }
+  BANYAN_ASSIGN_OR_RETURN(const net::Document list, Unpack(call.wanted()));
+  BANYAN_ASSIGN_OR_RETURN(const model::Regions wanted, model::DecodeRegions(list.body()));
   proto::FeedRequest request;
-  request.mutable_present()->set_delivery(call.delivery());
-  const ImagePtr image = Find(call.version().stamp());
-  for (const proto::Document& each : call.wanted()) {
-    BANYAN_ASSIGN_OR_RETURN(const net::Document list, Unpack(each));
-    BANYAN_ASSIGN_OR_RETURN(const model::Regions wanted, model::DecodeRegions(list.body()));
-    if (image) request.mutable_present()->add_bytes(image->BytesOf(wanted));
-  }
+  request.mutable_present()->set_id(call.id());
+  if (const ImagePtr image = Find(call.version().stamp()))
+    request.mutable_present()->set_bytes(image->BytesOf(wanted));
   Request(std::move(request));
   return absl::OkStatus();
 }

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "absl/log/check.h"
 #include "base/status.h"
 #include "feed/block.h"
 #include "model/checksum.h"
@@ -114,8 +115,10 @@ absl::Status Sender::AddBand(const Cut& cut, uint64_t band) {
     AddBlock(*box, bytes, {});
     return absl::OkStatus();
   }
-  // A block that does not fit in a frame goes as several.
-  const bool fits = bytes.size() <= room || (changed && changed->size() * kMaxChangeBytes <= room);
+  // A block that does not fit in a frame goes as several. One of the band's units may be in two of
+  // a block's.
+  const bool fits =
+      bytes.size() <= room || (changed && 2 * changed->size() * kMaxChangeBytes <= room);
   const model::Bands blocks(*box, fits ? kBandBytes : room / 2);
   for (uint64_t index = 0; index < blocks.size(); ++index) {
     const model::Box block = blocks[index];
@@ -137,6 +140,7 @@ absl::Status Sender::AddBand(const Cut& cut, uint64_t band) {
 void Sender::AddBlock(const model::Box& box, std::span<const std::byte> bytes,
                       std::span<const std::byte> body) {
   if (filled_ + kMaxBlockHeaderBytes + body.size() > chunk_bytes_) EndFrame();
+  CHECK(kMaxBlockHeaderBytes + body.size() <= chunk_bytes_);
   if (open_.empty()) open_ = engine_.pool().Take(chunk_bytes_);
   auto* const start = reinterpret_cast<uint8_t*>(open_.data());
   uint8_t* const out = WriteBlockHeader(wanted_[next_region_ - 1].entry, box,

@@ -41,6 +41,7 @@ void SubscriberMember::Complete(proto::FeedRequest::Holdings& holdings) const {
   holdings.set_selects(selector_ != nullptr);
   for (proto::Holding& holding : *holdings.mutable_all()) {
     holding.set_unconfirmed(holding.version().stamp() == unconfirmed_);
+    holding.set_only_looks(stage_.shown()->arrangement().only_looks);
     holding.set_selection(stage_.shown()->arrangement().selection_digest());
   }
 }
@@ -101,7 +102,7 @@ absl::Status SubscriberMember::AnswerCall(JobId delivery, const proto::Version& 
     if (stage_.draft()->whole()) BANYAN_RETURN_IF_ERROR(Show());
   }
   proto::FeedRequest request;
-  request.mutable_present()->set_delivery(static_cast<uint64_t>(delivery));
+  request.mutable_present()->set_id(static_cast<uint64_t>(delivery));
   request.mutable_present()->set_selection(arrangement_->selection_digest());
   Pack(lacking, *request.mutable_present()->mutable_lacking());
   Request(std::move(request));

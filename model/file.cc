@@ -10,6 +10,9 @@
 #include <system_error>
 #include <utility>
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#include <array>
 #include <csignal>
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
@@ -157,8 +160,14 @@ std::pair<int64_t, int64_t> File::Revision() const {
 }
 
 // The kernel grants a write lease only on a file that is open nowhere else. Whoever opens it
-// meanwhile causes a signal, so that is one which is ignored by default.
+// meanwhile causes a signal, so that is one which is ignored by default. A lease cannot be trusted
+// on other file systems than these: it misses mappings on an overlay, and other hosts on a shared
+// one.
 bool File::IsUnshared() const {
+  constexpr std::array<int64_t, 3> kLocal = {TMPFS_MAGIC, EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC};
+  struct statfs system{};
+  if (fstatfs(descriptor_, &system) != 0 || std::ranges::count(kLocal, system.f_type) == 0)
+    return false;
   struct stat facts{};
   if (fstat(descriptor_, &facts) != 0 || facts.st_nlink > 1) return false;
   return fcntl(descriptor_, F_SETSIG, SIGURG) == 0 &&

@@ -51,7 +51,8 @@ class File {
   bool IsAt(const std::filesystem::path& path) const;
   // Differs once anybody has written to the file.
   std::pair<int64_t, int64_t> Revision() const;
-  // Whether nobody else has it open or mapped, or knows it by another name.
+  // It is true only where it is sure that nobody else has it open or mapped, or knows it by another
+  // name.
   bool IsUnshared() const;
   const std::string& name() const { return name_; }
   int descriptor() const { return descriptor_; }

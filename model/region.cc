@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <tuple>
 
 namespace banyan::model {
 namespace {
@@ -15,7 +14,6 @@ struct Cell {
   std::vector<uint32_t> parties;
 };
 
-// Parties come in rising order.
 void AddToCells(const Box& box, uint32_t party, std::vector<Cell>& cells) {
   BoxSet fresh(box);
   for (size_t index = cells.size(); index-- > 0 && !fresh.empty();) {
@@ -25,7 +23,9 @@ void AddToCells(const Box& box, uint32_t party, std::vector<Cell>& cells) {
     BoxSet outside(std::exchange(cells[index].box, *both));
     outside.Remove(*both);
     for (const Box& rest : outside.boxes()) cells.push_back({rest, cells[index].parties});
-    if (cells[index].parties.back() != party) cells[index].parties.push_back(party);
+    std::vector<uint32_t>& parties = cells[index].parties;
+    if (!std::ranges::binary_search(parties, party))
+      parties.insert(std::ranges::lower_bound(parties, party), party);
   }
   for (const Box& rest : fresh.boxes()) cells.push_back({rest, {party}});
 }
@@ -88,16 +88,22 @@ std::map<std::vector<uint32_t>, Regions> Overlay(std::span<const Want> wants) {
   for (const Want& want : wants) {
     for (const Region& region : want.regions) all.emplace_back(&region, want.party);
   }
-  std::ranges::stable_sort(
-      all, {}, [](const auto& each) { return std::pair(each.first->entry, each.second); });
+  std::ranges::stable_sort(all, {}, [](const auto& each) {
+    return std::pair(each.first->entry, each.first->box.front().first);
+  });
   std::map<std::vector<uint32_t>, Regions> overlay;
+  // It sweeps along the first dimension, and keeps only the cells that later regions may touch.
   std::vector<Cell> cells;
   for (size_t index = 0; index < all.size(); ++index) {
     const auto [region, party] = all[index];
     AddToCells(region->box, party, cells);
-    if (index + 1 < all.size() && all[index + 1].first->entry == region->entry) continue;
-    for (Cell& cell : cells) overlay[cell.parties].push_back({region->entry, std::move(cell.box)});
-    cells.clear();
+    const bool goes_on = index + 1 < all.size() && all[index + 1].first->entry == region->entry;
+    const uint64_t next = goes_on ? all[index + 1].first->box.front().first : UINT64_MAX;
+    std::erase_if(cells, [&](const Cell& cell) {
+      const bool passed = cell.box.front().end <= next;
+      if (passed) overlay[cell.parties].push_back({region->entry, cell.box});
+      return passed;
+    });
   }
   return overlay;
 }

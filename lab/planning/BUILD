@@ -40,3 +40,12 @@ banyan_binary(
     srcs = ["discovery.cc"],
     deps = [":probed_fabric"],
 )
+
+banyan_binary(
+    name = "weights",
+    srcs = ["weights.cc"],
+    deps = [
+        ":workloads",
+        "//scheduler",
+    ],
+)

@@ -45,13 +45,13 @@ def private_folder(path: Path) -> Path:
     return path
 
 
-def polls(seconds: float) -> Iterator[None]:
+def polls(seconds: float, sleep: Callable[[float], None] = time.sleep) -> Iterator[None]:
     """Yields at once, and then ever more slowly until the time is over."""
     pause = 0.001
     yield
     while seconds > 0:
         began = time.monotonic()
-        time.sleep(pause)
+        sleep(pause)
         pause = min(1.2 * pause, 0.02)
         yield
         # A longer turn means that the process was suspended, which is nobody else's fault.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -69,7 +70,9 @@ class Share:
 
     def _tie(self, index: int) -> None:
         piece = self.pieces[index]
-        if not self._stay and not is_torch(piece.values):
+        # A subclass that wraps other tensors has no address of its own.
+        plain = is_torch(piece.values) and type(piece.values) is sys.modules["torch"].Tensor
+        if not plain and (is_torch(piece.values) or not self._stay):
             return
         location = piece.location()
         first, storage = self._first_at.get(location, (None, None))

@@ -20,6 +20,7 @@ from banyan._errors import BanyanError, InvalidArgumentError, TimedOutError
 from banyan._feed import require_scheduler
 from banyan._keywords import Options
 from banyan._options import PROGRAM, Settings
+from banyan._renames import Renames
 from banyan._rendezvous import digest, polls, private_folder
 from banyan._selector import Select, Selector
 from banyan._version import Version
@@ -59,6 +60,7 @@ class Subscriber:
         own = [secrets.token_hex(8)] if select else []
         name = digest(self._settings.text("scheduler"), self._settings.node, feed, *own)
         self._folder = Path(staging).absolute() / f"banyan-{os.getuid()}-{name}"
+        self._renames = Renames(self._folder / "stage")
         self._seen = ""
         self._look_for_trouble_at = 0.0  # It warns only once.
         self._last: Version | None = None  # Keeps `receive().path` valid.
@@ -88,7 +90,7 @@ class Subscriber:
     def receive(self, timeout: float | None = None) -> Version:
         """Waits for such a version, by default for the option `timeout`."""
         seconds = self._settings.timeout if timeout is None else timeout
-        for _ in polls(seconds):
+        for _ in polls(seconds, self._renames.wait):
             if (version := self.poll()) is not None:
                 return version
             if time.monotonic() < self._look_for_trouble_at:

@@ -21,7 +21,7 @@ bool IsAbsent(const FeedPeerPtr& member) { return !member->answers() || !member-
 }  // namespace
 
 Delivery::Delivery(Cluster& cluster, AudienceFinder& finder, Terms terms, absl::Time now)
-    : cluster_(cluster), finder_(finder), terms_(std::move(terms)), due_(now + patience()) {
+    : cluster_(cluster), finder_(finder), terms_(std::move(terms)), due_(now) {
   const uint64_t manifest = terms_.manifest.digest();
   for (const FeedPeerPtr& sink : terms_.sinks) {
     if (std::exchange(sink->called_for, manifest) != manifest) {
@@ -30,11 +30,10 @@ Delivery::Delivery(Cluster& cluster, AudienceFinder& finder, Terms terms, absl::
           due_, now + (sink->said.selects() ? kPatienceWithSelector * patience()
                                             : patience() + kPatienceWithNewManifest * reading));
     }
-    proto::FeedOrder order = NewCall();
+    proto::FeedOrder order;
     sink->sent.Pack(terms_.manifest, *order.mutable_call()->mutable_manifest());
-    ++sink->open_calls;
     sink->receiving = true;
-    sink->Tell(cluster_.outlet, std::move(order));
+    Call(*sink, terms_.id, std::move(order), now);
   }
 }
 
@@ -46,21 +45,24 @@ absl::Duration Delivery::patience() const {
   return cluster_.peer_timeout / 100 + kTimeForManifestByte * terms_.manifest.body().size();
 }
 
-proto::FeedOrder Delivery::NewCall() const {
-  proto::FeedOrder order;
-  order.mutable_call()->set_delivery(static_cast<uint64_t>(terms_.id));
+void Delivery::Call(FeedPeer& member, JobId id, proto::FeedOrder order, absl::Time now) {
+  order.mutable_call()->set_id(static_cast<uint64_t>(id));
   *order.mutable_call()->mutable_version() = terms_.version;
-  return order;
+  ++member.open_calls;
+  member.Tell(cluster_.outlet, std::move(order));
+  due_ = std::max(due_, now + patience() * member.slowness);
 }
 
-void Delivery::OnPresent(const FeedPeer& member, const proto::FeedRequest::Present& present,
+bool Delivery::OnPresent(const FeedPeer& member, const proto::FeedRequest::Present& present,
                          const net::Document& lacking) {
-  if (stage_ == Stage::kCallingSinks && present.has_lacking())
+  Leg* const leg = FindLeg(JobId{present.id()});
+  if (stage_ != (leg != nullptr ? Stage::kCallingSources : Stage::kCallingSinks)) return false;
+  if (leg != nullptr) {
+    leg->OnHeld(member, present.bytes());
+  } else {
     lacks_.push_back({present.selection(), lacking});
-  if (stage_ != Stage::kCallingSources) return;
-  const std::vector<Leg*>& legs = legs_of_[member.peer->id];
-  for (int index = 0; index < present.bytes_size() && index < std::ssize(legs); ++index)
-    legs[index]->OnHeld(member, present.bytes(index));
+  }
+  return true;
 }
 
 void Delivery::OnAdmission(const Admission& admission) {
@@ -161,20 +163,15 @@ FeedPeers Delivery::SourcesFor(const Audience& audience) const {
 
 void Delivery::CallSources(absl::Time now) {
   stage_ = Stage::kCallingSources;
-  due_ = now + patience();
-  for (Leg& leg : legs_) {
+  due_ = now;
+  std::set<MemberId> called;
+  for (const Leg& leg : legs_) {
     for (const FeedPeerPtr& source : leg.sources()) {
-      std::vector<Leg*>& own = legs_of_[source->peer->id];
-      if (own.empty()) sources_.push_back(source);
-      own.push_back(&leg);
+      if (called.insert(source->peer->id).second) sources_.push_back(source);
+      proto::FeedOrder order;
+      source->sent.Pack(leg.audience().regions, *order.mutable_call()->mutable_wanted());
+      Call(*source, leg.id(), std::move(order), now);
     }
-  }
-  for (const FeedPeerPtr& source : sources_) {
-    proto::FeedOrder order = NewCall();
-    for (const Leg* leg : legs_of_[source->peer->id])
-      source->sent.Pack(leg->audience().regions, *order.mutable_call()->add_wanted());
-    ++source->open_calls;
-    source->Tell(cluster_.outlet, std::move(order));
   }
 }
 

@@ -4,7 +4,6 @@
 #pragma once
 
 #include <deque>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,8 +34,8 @@ class Delivery {
 
   // Whether the id is its own, or one of its legs'.
   bool Has(JobId id) const { return Number(id) <= legs_.size(); }
-  // A subscriber's answer comes with what it lacks.
-  void OnPresent(const FeedPeer& member, const proto::FeedRequest::Present& present,
+  // A subscriber's answer comes with what it lacks. It returns false for one that is too late.
+  bool OnPresent(const FeedPeer& member, const proto::FeedRequest::Present& present,
                  const net::Document& lacking);
   void OnAdmission(const Admission& admission);
   void OnSent(JobId leg, absl::Time now);
@@ -59,7 +58,8 @@ class Delivery {
   Leg* FindLeg(JobId id) { return Has(id) && Number(id) > 0 ? &legs_[Number(id) - 1] : nullptr; }
   // How long a member that is not frozen may take to answer.
   absl::Duration patience() const;
-  proto::FeedOrder NewCall() const;
+  // Sends the order, which has the rest of the call.
+  void Call(FeedPeer& member, JobId id, proto::FeedOrder order, absl::Time now);
   absl::Status MakeLegs();
   FeedPeers SourcesFor(const Audience& audience) const;
   void CallSources(absl::Time now);
@@ -79,7 +79,6 @@ class Delivery {
   std::vector<Lack> lacks_;
   std::deque<Leg> legs_;
   FeedPeers sources_;  // These are of all legs.
-  std::map<MemberId, std::vector<Leg*>> legs_of_;
   std::string trouble_;
 };
 

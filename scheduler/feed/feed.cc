@@ -18,6 +18,8 @@ constexpr int kMaxHoldings = 16;
 constexpr size_t kMaxCasualties = 1024;
 constexpr absl::Duration kCasualtiesKept = absl::Minutes(10);
 constexpr size_t kMaxNamed = 8;
+constexpr double kMaxSlowness = 64;
+constexpr double kSlownessFades = 0.95;
 
 // The id differs from those of jobs and of other schedulers' deliveries, since sessions' ids do.
 JobId DeliveryId(MemberId member, uint64_t count) {
@@ -99,8 +101,10 @@ absl::Status Feed::OnPresent(FeedPeer& member, const proto::FeedRequest::Present
   }
   if (!member.introduced || member.answers()) return absl::OkStatus();
   --member.open_calls;
-  if (Delivery* delivery = FindDelivery(JobId{present.delivery()}))
-    delivery->OnPresent(member, present, lacking);
+  Delivery* const delivery = FindDelivery(JobId{present.id()});
+  const bool in_time = delivery != nullptr && delivery->OnPresent(member, present, lacking);
+  member.slowness = in_time ? member.slowness * kSlownessFades : 2 * member.slowness;
+  member.slowness = std::clamp(member.slowness, 1.0, kMaxSlowness);
   return absl::OkStatus();
 }
 
@@ -149,6 +153,7 @@ std::optional<proto::Version> Feed::Newest() const {
   for (const auto& [id, member] : members_) {
     if (member->subscribes() ? member->unconfirmed() : member->peer->rank() != 0) continue;
     for (const proto::Holding& holding : member->holdings) {
+      if (holding.only_looks()) continue;
       if (member->subscribes() || !PartsOf(holding.version().stamp()).empty()) consider(holding);
     }
   }
@@ -164,7 +169,8 @@ absl::Time Feed::Advance(absl::Time now) {
   absl::Time wake = newest ? FindManifest(*newest, now) : absl::InfiniteFuture();
   const bool described = newest && manifest_.digest() == newest->manifest();
   // It goes round twice, since one that ends may leave its subscribers to another kind.
-  for (const Kind kind : {kChanges, kOtherChanges, kWhole, kAlone, kChanges, kOtherChanges, kWhole})
+  for (const Kind kind :
+       {kChanges, kOldestChanges, kWhole, kAlone, kChanges, kOldestChanges, kWhole})
     wake = std::min(wake, AdvanceSlot(kind, described ? newest : std::nullopt, now));
   for (const auto& [id, member] : members_) {
     if (member->alone_from > now) wake = std::min(wake, member->alone_from.value_or(wake));
@@ -250,6 +256,10 @@ Delivery::Terms Feed::Choose(Kind kind, const proto::Version& version, absl::Tim
   if (waiting.empty()) return terms;
   if (kind == kAlone) waiting = {std::ranges::min(waiting, {}, &FeedPeer::alone_from)};
   if (kind != kWhole) terms.base = std::ranges::max(waiting, {}, &FeedPeer::base)->base();
+  for (const FeedPeerPtr& member : waiting) {
+    if (kind == kOldestChanges && member->base() != 0)
+      terms.base = std::min(terms.base, member->base());
+  }
   if (terms.base == 0 && kind != kWhole && kind != kAlone) return terms;
   std::erase_if(waiting, [&](const FeedPeerPtr& member) { return member->base() != terms.base; });
   terms.sinks = std::move(waiting);
@@ -303,6 +313,7 @@ proto::FeedOrder::Reach Feed::Reach(const std::optional<proto::Version>& newest)
   for (const auto& [id, member] : members_) {
     if (!member->subscribes()) continue;
     if (newest && member->newest_stamp() == newest->stamp()) {
+      if (member->holdings.back().only_looks()) continue;
       ++holders;
       if (!member->peer->registration.standby()) reach.set_replicas(reach.replicas() + 1);
       continue;

@@ -32,9 +32,9 @@ class Feed {
   void Describe(proto::Status::Feed& out) const;
 
  private:
-  // One delivery of each kind may be under way. Two are for changes, so that those for subscribers
-  // which have fallen behind need not hold up the others'.
-  enum Kind { kChanges, kOtherChanges, kWhole, kAlone, kKinds };
+  // One delivery of each kind may be under way. Changes have one for the subscribers that are least
+  // behind and one for those that are most, so that neither keeps the other waiting.
+  enum Kind { kChanges, kOldestChanges, kWhole, kAlone, kKinds };
   struct Slot {
     AudienceFinder finder;
     std::unique_ptr<Delivery> delivery;

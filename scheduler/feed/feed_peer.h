@@ -50,6 +50,9 @@ struct FeedPeer {
   // One that leaves a call unanswered may be frozen, and is left out of everything meanwhile.
   // Its first holdings count as an answer.
   uint32_t open_calls = 1;
+  // Calls wait so many times longer for it, since it has been late. Otherwise one that is always a
+  // little too slow would never take part.
+  double slowness = 1;
   bool introduced = false;
 
   // These two are a publisher's.

@@ -154,6 +154,11 @@ absl::StatusOr<VersionLayout> VersionLayout::Builder::Build() && {
   }
   if (layout_.bytes_ > model::kMaxModelBytes)
     return Invalid("the version is larger than the limit of ", FormatSize(model::kMaxModelBytes));
+  // Any two shards in a row are larger than the size together.
+  if (const uint64_t size = manifest_.max_shard_bytes;
+      size > 0 && std::min(offered_.size(), 2 * layout_.bytes_ / size) > model::kMaxFiles)
+    return Invalid("a max_shard_bytes of ", size, " may give more than ", model::kMaxFiles,
+                   " files");
   for (uint32_t entry = 0; entry < offered_.size(); ++entry) {
     manifest_.entries[entry].same_as = OriginOf(entry);
     if (manifest_.entries[entry].same_as) continue;

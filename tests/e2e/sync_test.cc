@@ -284,8 +284,12 @@ TEST_CASE("A watched folder is sent only once all its shards have been saved ane
   Process& publisher = Publish(daemons, folder, {"--watch"});
   const Subscriber subscriber(daemons, "w0");
   subscriber.Report(0);
+  // One whole save is followed at once by the start of another.
+  publisher.Signal(SIGSTOP);
+  Saved(ShardedModel(3), folder);
   const Files next = ShardedModel(5);
   Saved({*next.find("model-00001-of-00002.safetensors")}, folder);
+  publisher.Signal(SIGCONT);
   REQUIRE(Eventually([&] { return publisher.err().find("has not") != std::string::npos; }));
   Saved(next, folder);
   CHECK(subscriber.Report(1)["version"] == 2);

@@ -183,6 +183,38 @@ TEST_CASE("With the publisher gone, a rank is served by one that has its slice, 
   CHECK(feed.cluster().Status().feeds(0).detail() == "the subscriber on w7 lacks it");
 }
 
+TEST_CASE("Dense changes to a slice that begins at an odd byte arrive") {
+  Broadcaster feed(11, false, 1, 64, 4097);
+  feed.Subscribe("w0", Stripe{1, 1, 3});
+  feed.Subscribe("w1", Stripe{0, 0, 2});
+  for (const size_t stride : {1, 9, 10, 11, 12, 20}) {
+    feed.Publish(stride);
+    REQUIRE(feed.Delivers());
+  }
+}
+
+TEST_CASE("Nobody starves while versions come faster than their changes travel") {
+  Broadcaster feed(12, false, 1, kRows);
+  for (const std::string& node : Names("w", 3)) feed.Subscribe(node);
+  feed.Publish(1);
+  REQUIRE(feed.Delivers());
+  for (const auto& reader : feed.readers()) {
+    reader.process->Freeze();
+    feed.Publish(1);
+    REQUIRE(feed.Delivers());
+  }
+  for (size_t index = 3; index-- > 0;) {
+    feed.readers()[index].process->Thaw();
+    feed.Publish(1);
+    feed.timeline().RunFor(kT0 / 4);
+  }
+  for (int version = 0; version < 40; ++version) {
+    feed.Publish(1);
+    feed.timeline().RunFor(kT0 / 2);
+  }
+  for (const auto& reader : feed.readers()) CHECK(reader.number > 30);
+}
+
 // Half of the subscribers take slices, and one in eight has a folder.
 void SubscribeAny(Broadcaster& feed, const std::string& node) {
   static int folders = 0;

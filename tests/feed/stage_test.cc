@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include <random>
+#include "absl/strings/str_cat.h"
 #include "feed/stage.h"
 #include "model/checksum.h"
 #include "tests/support/process.h"
@@ -18,6 +20,11 @@ struct StageBench {
     const model::Manifest manifest{
         .entries = {model::Entry::OfBytes(model::Entry::Kind::kFile, "file", 8)}};
     arrangement = Arrangement::Of(net::Document(manifest.Encode()), std::nullopt).value();
+  }
+
+  ~StageBench() {
+    std::error_code ignored;
+    fs::remove_all(folder, ignored);
   }
 
   void Begin() {
@@ -40,7 +47,8 @@ struct StageBench {
   }
   const std::byte* Pages() const { return stage.shown()->contents().DataOf(0); }
 
-  const fs::path folder = testing::ScratchPath("stage");
+  // Files are reused only on some file systems.
+  const fs::path folder = absl::StrCat("/dev/shm/banyan-stage-test-", std::random_device()());
   const fs::path file = folder / "current/file";
   Stage stage = Stage::InFolder(folder, "feed").value();
   ArrangementPtr arrangement;

@@ -9,6 +9,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 import banyan
 from models import raw
@@ -108,6 +109,8 @@ def test_names_that_leave_the_folder_and_other_mistakes_are_refused(daemons):
     ):
         with pytest.raises(banyan.InvalidArgumentError, match=why):
             publisher.publish({}, **arguments)
+    with pytest.raises(banyan.InvalidArgumentError, match="more than 4096 files"):
+        publisher.publish({str(index): np.ones(1) for index in range(5000)}, max_shard_bytes=1)
     with pytest.raises(banyan.InvalidArgumentError, match="'w': it is given twice"):
         publisher.publish([("w", np.ones(1))] * 2)
     with pytest.raises(banyan.InvalidArgumentError, match="pairs of a name and a tensor"):
@@ -152,6 +155,14 @@ def test_a_generator_may_drop_or_overwrite_each_tensor_that_it_has_given(daemons
         publisher.publish(pairs())
         found = [(name, each.unique().item()) for name, each in reader.receive().tensors()]
     assert found == [pair for i in range(5) for pair in ((f"z{9 - i}", i // 2), (f"a{i}", i))]
+
+
+def test_tensors_that_wrap_others_are_not_taken_for_tied(daemons, tmp_path):
+    wrapped = {name: AsyncCollectiveTensor(torch.full((3,), ord(name))) for name in "ab"}
+    with banyan.Subscriber("f", staging=tmp_path) as reader, banyan.Publisher("f") as publisher:
+        publisher.publish(wrapped)
+        found = {name: each.tolist() for name, each in reader.receive().tensors()}
+    assert found == {"a": [97] * 3, "b": [98] * 3}
 
 
 def test_a_version_says_what_has_changed_since_the_readers_last(daemons, tmp_path):

@@ -76,6 +76,16 @@ def test_a_selection_outside_a_tensor_is_named_at_both_ends(daemons, tmp_path, s
             publisher.close()
 
 
+def test_a_reader_that_selects_no_byte_is_no_replica(daemons, tmp_path):
+    publisher = banyan.Publisher("f", timeout=1)
+    with banyan.Subscriber("f", staging=tmp_path, select=lambda *_: (slice(0, 0),)) as reader:
+        publisher.publish({"w": np.ones((4, 2), "f2")}, files={"config.json": b"{}"})
+        ((name, empty),) = reader.receive().tensors()
+        assert (name, empty.shape, empty.dtype) == ("w", (0, 2), torch.float16)
+        with pytest.raises(banyan.TimedOutError, match="no subscriber"):
+            publisher.close()
+
+
 def test_fsdp_over_tensor_parallelism_publishes_with_no_collective(daemons, tmp_path):
     def body(rank):
         distributed.init_process_group("gloo")

@@ -26,6 +26,7 @@ from lab.benchmark.cases import (
     training,
     turns,
     two_jobs,
+    weights,
 )
 
 CASES = {
@@ -44,6 +45,7 @@ CASES = {
     "tensors": speed.TENSORS_CASE,
     "pytorch": pytorch.CASE,
     "publishing": publishing.CASE,
+    "weights": weights.CASE,
     "pipeline": pipeline.CASE,
     "partitioning": partitioning.CASE,
     "two-jobs": two_jobs.CASE,

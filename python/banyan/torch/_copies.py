@@ -67,7 +67,9 @@ class Copies:
 
 
 def _movable(tensor: torch.Tensor) -> torch.Tensor:
-    """Not every operation takes the 4- and 8-bit floating types."""
+    """Not every operation takes a subclass, or the 4- and 8-bit floating types."""
+    if type(tensor) is not torch.Tensor:
+        tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
     return tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor
 
 
