@@ -1,5 +1,6 @@
 """The types of safetensors, and their names in PyTorch and NumPy."""
 
+from functools import cache
 from typing import NamedTuple
 
 
@@ -31,6 +32,7 @@ BY_STORED = {each.stored: each for each in _ALL}
 CASTABLE = frozenset(BY_NAME[name] for name in ("bfloat16", "float16", "float32", "float64"))
 
 
+@cache
 def name_of(dtype: object) -> str:
     """Takes a type of PyTorch or NumPy, or its name."""
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")

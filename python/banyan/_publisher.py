@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import operator
 import os
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from banyan import _native
@@ -96,22 +98,24 @@ class Publisher:
         """
         member = self._open()
         native = member.settled()
-        try:
-            pairs = tensors.items() if isinstance(tensors, Mapping) else tensors
-            stay = isinstance(pairs, Collection)
-            share = Share(member.spare_memory, stay=stay, has_others=self._has_others)
-            _add_tensors(share, pairs, dtype)
-            for piece in pieces_of_files({} if files is None else files):
-                share.add(piece)
-            entries = share.entries()
-            number = _whole("a version's number", number, 2**64)
-            max_shard_bytes = _whole("max_shard_bytes", max_shard_bytes, 2**64)
-            facts = json.dumps(dict(metadata or {}))
-        except BaseException as error:
-            native.pass_version(f"{type(error).__name__}: {error}".encode(errors="replace"))
-            raise
-        number, kept = native.offer(entries, number, facts, max_shard_bytes or 0)
-        member.hold(*share.keep(kept), share.ends())
+        pairs = tensors.items() if isinstance(tensors, Mapping) else tensors
+        stay = isinstance(pairs, Collection)
+        share = Share(member.spare_memory, stay=stay, has_others=self._has_others)
+        with _without_collection() if stay else nullcontext():
+            try:
+                _add_tensors(share, pairs, dtype)
+                for piece in pieces_of_files({} if files is None else files):
+                    share.add(piece)
+                entries = share.entries()
+                number = _whole("a version's number", number, 2**64)
+                max_shard_bytes = _whole("max_shard_bytes", max_shard_bytes, 2**64)
+                facts = json.dumps(dict(metadata or {}))
+            except BaseException as error:
+                native.pass_version(f"{type(error).__name__}: {error}".encode(errors="replace"))
+                raise
+            number, kept = native.offer(entries, number, facts, max_shard_bytes or 0)
+            member.hold(*share.keep(kept), share.ends())
+            del share, entries, kept
         _unflushed.add(member)
         return number
 
@@ -153,6 +157,18 @@ class Publisher:
         if self._member is None:
             raise InvalidArgumentError("the publisher has been closed")
         return self._member
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The objects of many tensors would have Python search the program's whole heap for garbage."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _add_tensors(share: Share, pairs: Iterable[Any], dtype: object) -> None:
