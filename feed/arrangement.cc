@@ -33,8 +33,12 @@ struct Taken {
 bool IsOtherWeights(std::string_view name) {
   constexpr std::array<std::string_view, 9> kEndings = {
       ".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx"};
+  constexpr std::array<std::string_view, 7> kStarts = {
+      "model", "pytorch_model", "tf_model", "flax_model", "consolidated", "original/", "onnx/"};
   name = absl::StripSuffix(name, model::kIndexEnding);
-  return std::ranges::any_of(kEndings, [&](std::string_view each) { return name.ends_with(each); });
+  return std::ranges::any_of(kStarts,
+                             [&](std::string_view each) { return name.starts_with(each); }) &&
+         std::ranges::any_of(kEndings, [&](std::string_view each) { return name.ends_with(each); });
 }
 
 bool HasTensorBytes(const std::vector<Taken>& taken) {

@@ -72,7 +72,9 @@ bool ApplyChanges(std::span<const std::byte> changes, std::span<std::byte> run) 
                                             static_cast<int>(changes.size()));
   for (uint64_t at = 0; in.CurrentPosition() < std::ssize(changes); at += kUnit) {
     uint32_t skipped = 0;
-    if (!in.ReadVarint32(&skipped) || (at += skipped * kUnit) >= run.size()) return false;
+    if (!in.ReadVarint32(&skipped)) return false;
+    at += skipped * kUnit;
+    if (at >= run.size()) return false;
     const int first = in.CurrentPosition();
     const bool pair = at + 1 < run.size();
     if (!in.Skip(pair ? 2 : 1)) return false;

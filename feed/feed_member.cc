@@ -56,14 +56,14 @@ void FeedMember::AskAgain() {
 }
 
 absl::Status FeedMember::Expect(JobId /*delivery*/, const proto::Version& /*version*/,
-                                net::Document /*manifest*/) {
+                                const net::Document& /*manifest*/) {
   return net::ProtocolError("the scheduler takes a publisher for a subscriber");
 }
 
 absl::Status FeedMember::OnCall(const proto::FeedOrder::Call& call) {
   if (call.has_manifest()) {
-    BANYAN_ASSIGN_OR_RETURN(net::Document manifest, Unpack(call.manifest()));
-    return Expect(JobId{call.id()}, call.version(), std::move(manifest));
+    BANYAN_ASSIGN_OR_RETURN(const net::Document manifest, Unpack(call.manifest()));
+    return Expect(JobId{call.id()}, call.version(), manifest);
   }
   BANYAN_ASSIGN_OR_RETURN(const net::Document list, Unpack(call.wanted()));
   BANYAN_ASSIGN_OR_RETURN(const model::Regions wanted, model::DecodeRegions(list.body()));

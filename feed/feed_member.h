@@ -24,7 +24,7 @@ class FeedMember : public net::Member, private net::TransferClient {
   virtual void Complete(proto::FeedRequest::Holdings& holdings) const = 0;
   // It is called to receive the version, and answers with what it lacks.
   virtual absl::Status Expect(JobId delivery, const proto::Version& version,
-                              net::Document manifest);
+                              const net::Document& manifest);
   // Returns what it knows of the changes between the two versions.
   virtual std::optional<Trail> TrailBetween(uint64_t /*base*/, uint64_t /*stamp*/) const {
     return std::nullopt;

@@ -78,15 +78,16 @@ absl::Status Sender::Produce() {
     if (parts_.size() > 0) BeginPart();
     return absl::OkStatus();
   }
-  if (std::exchange(checked_part_, cut_->part) != cut_->part) checked_blocks_ = 0;
+  Cut& cut = *cut_;
+  if (std::exchange(checked_part_, cut.part) != cut.part) checked_blocks_ = 0;
   if (checked_blocks_) {
-    BANYAN_ASSIGN_OR_RETURN(const uint64_t bytes, image_->Check(cut_->part, (*checked_blocks_)++));
+    BANYAN_ASSIGN_OR_RETURN(const uint64_t bytes, image_->Check(cut.part, (*checked_blocks_)++));
     read_in_turn_ += bytes;
     if (bytes > 0) return absl::OkStatus();
     checked_blocks_.reset();
   }
-  BANYAN_RETURN_IF_ERROR(AddBand(*cut_, cut_->bands.first++));
-  if (cut_->bands.size() == 0) cut_.reset();
+  BANYAN_RETURN_IF_ERROR(AddBand(cut, cut.bands.first++));
+  if (cut.bands.size() == 0) cut_.reset();
   return absl::OkStatus();
 }
 

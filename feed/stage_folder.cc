@@ -119,11 +119,11 @@ std::shared_ptr<Copy> StageFolder::Recover() {
 }
 
 absl::StatusOr<std::shared_ptr<Copy>> StageFolder::Load(const fs::path& version) const {
-  const absl::Status damaged = absl::DataLossError("its record is damaged");
+  const auto damaged = [] { return absl::DataLossError("its record is damaged"); };
   BANYAN_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(version / kRecord));
   proto::StagedVersion record;
   if (!record.ParseFromString(bytes) || NameOf(record.version()) != version.filename())
-    return damaged;
+    return damaged();
   Contents contents;
   BANYAN_ASSIGN_OR_RETURN(
       contents.arrangement,
@@ -133,7 +133,7 @@ absl::StatusOr<std::shared_ptr<Copy>> StageFolder::Load(const fs::path& version)
   const Arrangement& arrangement = *contents.arrangement;
   for (const Arrangement::File& each : arrangement.files) {
     BANYAN_ASSIGN_OR_RETURN(model::File file, model::File::Open(version / kFiles / each.name));
-    if (file.size() != each.bytes) return damaged;
+    if (file.size() != each.bytes) return damaged();
     BANYAN_ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Map(std::move(file), false));
     contents.files.push_back(std::move(mapped));
   }
@@ -142,10 +142,10 @@ absl::StatusOr<std::shared_ptr<Copy>> StageFolder::Load(const fs::path& version)
       std::ssize(blocks) != record.checksums_size() ||
       std::ssize(arrangement.parts) != record.changed_at_size() ||
       ReadFile(version / kListing).value_or("") != arrangement.listing)
-    return damaged;
+    return damaged();
   for (auto& [part, box] : blocks) {
     if (part >= arrangement.parts.size() || !model::Contains(arrangement.parts[part].box, box))
-      return damaged;
+      return damaged();
     contents.Add(
         {part, std::move(box), record.checksums(static_cast<int>(contents.blocks.size()))});
   }

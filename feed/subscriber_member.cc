@@ -57,15 +57,15 @@ absl::Status SubscriberMember::GiveUpOn(const absl::Status& cause) {
 }
 
 absl::Status SubscriberMember::Expect(JobId delivery, const proto::Version& version,
-                                      net::Document manifest) {
+                                      const net::Document& manifest) {
   return GiveUpOn([&]() -> absl::Status {
     if (!arrangement_ || arrangement_->manifest.digest() != manifest.digest()) {
       if (selector_) {
         BANYAN_ASSIGN_OR_RETURN(model::Manifest decoded, model::Manifest::Decode(manifest.body()));
-        open_call_ = {delivery, version, std::move(manifest)};
+        open_call_ = {delivery, version, manifest};
         return selector_->Ask(std::move(decoded));
       }
-      BANYAN_ASSIGN_OR_RETURN(arrangement_, Arrangement::Of(std::move(manifest), std::nullopt));
+      BANYAN_ASSIGN_OR_RETURN(arrangement_, Arrangement::Of(manifest, std::nullopt));
     }
     return AnswerCall(delivery, version);
   }());

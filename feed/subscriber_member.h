@@ -40,7 +40,7 @@ class SubscriberMember final : public FeedMember {
   absl::Status OnOrder(const proto::FeedOrder& order, absl::Time now) override;
   void Complete(proto::FeedRequest::Holdings& holdings) const override;
   absl::Status Expect(JobId delivery, const proto::Version& version,
-                      net::Document manifest) override;
+                      const net::Document& manifest) override;
   void OnAdmitted() override { open_call_.reset(); }
   absl::Time Advance(absl::Time now) override;
   bool occupied() const override { return false; }

@@ -93,30 +93,56 @@ absl::Status CheckSiblings(std::string_view name, const FilesByName& files) {
   return absl::OkStatus();
 }
 
-// Loaders take model.safetensors before the index, and so does this.
-absl::Status FindWeights(std::vector<FolderFile>& all) {
-  FilesByName files;
-  for (FolderFile& each : all) files[each.name] = &each;
-  std::vector<FolderFile*> weights;
+// On other file systems than its own, macOS keeps a file's attributes in one that starts with "._".
+bool HoldsTensors(const FolderFile& each) {
+  return each.name.ends_with(kEnding) && !fs::path(each.name).filename().native().starts_with("._");
+}
+
+// Saving a model whole leaves an earlier save's index behind, and saving it in shards leaves its
+// one file. Loaders take that file either way.
+absl::StatusOr<std::vector<FolderFile*>> ChooseWeights(const FilesByName& files) {
+  const auto find = [&](std::string_view name) {
+    return files.contains(name) ? files.at(name) : nullptr;
+  };
+  FolderFile* const whole = find(kWeightsFile);
+  FolderFile* const index = find(absl::StrCat(kWeightsFile, kIndexEnding));
+  if (index != nullptr) {
+    absl::StatusOr<std::vector<FolderFile*>> shards = ReadIndex(*index, files);
+    if (whole == nullptr && shards.ok()) shards->push_back(index);
+    if (whole == nullptr) return shards;
+    if (shards.ok() && std::ranges::count(*shards, whole) == 0) {
+      return absl::DataLossError(absl::StrCat(
+          "the folder has weights both in ", Quoted(whole->name), " and in the shards of ",
+          Quoted(index->name), "; remove those of the earlier save"));
+    }
+  }
+  if (FolderFile* const one = whole != nullptr ? whole : find("adapter_model.safetensors"))
+    return std::vector{one};
   std::vector<FolderFile*> at_top;
-  for (FolderFile& each : all) {
-    if (!each.name.ends_with(kEnding)) continue;
-    BANYAN_RETURN_IF_ERROR(ReadTensors(each));
-    if (each.name == kWeightsFile) weights = {&each};
-    if (each.name.find('/') == std::string::npos) at_top.push_back(&each);
+  for (const auto& [name, each] : files) {
+    if (HoldsTensors(*each) && name.find('/') == std::string::npos) at_top.push_back(each);
   }
-  for (FolderFile& each : all) {
-    if (each.name.ends_with(kEnding)) BANYAN_RETURN_IF_ERROR(CheckSiblings(each.name, files));
-    if (!each.name.ends_with(absl::StrCat(kEnding, kIndexEnding))) continue;
-    BANYAN_ASSIGN_OR_RETURN(std::vector<FolderFile*> shards, ReadIndex(each, files));
-    if (!weights.empty() || each.name != absl::StrCat(kWeightsFile, kIndexEnding)) continue;
-    weights = std::move(shards);
-    weights.push_back(&each);
-  }
-  if (std::ranges::none_of(all, [](const auto& each) { return each.name.ends_with(kEnding); }))
+  return at_top;
+}
+
+absl::Status FindWeights(std::vector<FolderFile>& all) {
+  if (std::ranges::none_of(all, HoldsTensors))
     return absl::DataLossError("the folder has no safetensors file");
+  FilesByName files;
+  for (FolderFile& each : all) {
+    files[each.name] = &each;
+    if (HoldsTensors(each)) BANYAN_RETURN_IF_ERROR(ReadTensors(each));
+  }
+  for (const FolderFile& each : all) {
+    if (HoldsTensors(each)) BANYAN_RETURN_IF_ERROR(CheckSiblings(each.name, files));
+    const std::string_view stem = absl::StripSuffix(each.name, kIndexEnding);
+    if (stem != each.name && stem.ends_with(kEnding) && !files.contains(stem) &&
+        !stem.starts_with("._"))
+      BANYAN_RETURN_IF_ERROR(ReadIndex(each, files).status());
+  }
+  BANYAN_ASSIGN_OR_RETURN(const std::vector<FolderFile*> weights, ChooseWeights(files));
   absl::flat_hash_map<std::string_view, const FolderFile*> homes;
-  for (FolderFile* each : weights.empty() ? at_top : weights) {
+  for (FolderFile* each : weights) {
     each->of_weights = true;
     for (const StoredTensor& tensor : each->tensors) {
       if (const auto [home, added] = homes.try_emplace(tensor.name, each); !added) {

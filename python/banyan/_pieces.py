@@ -41,7 +41,8 @@ Files: TypeAlias = "Mapping[str, bytes | os.PathLike[str]] | str | os.PathLike[s
 
 # A folder's own weights are left out, since the tensors take their place.
 _WEIGHTS_ENDINGS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack")
-_WEIGHTS_STEMS = ("model", "adapter_model")
+_OWN_STEMS = ("model", "adapter_model")
+_WEIGHTS_STEMS = (*_OWN_STEMS, "pytorch_model", "tf_model", "flax_model", "consolidated")
 
 
 @dataclass(slots=True)
@@ -93,7 +94,7 @@ def pieces_of(name: str, value: Value, cast: Dtype | None) -> Iterator[Piece]:
             piece.compared = False
             yield piece
     elif is_torch(value) and hasattr(value, "local_shards"):
-        for shard in value.local_shards():  # type: ignore[union-attr]
+        for shard in value.local_shards():
             whole = value.size()  # type: ignore[union-attr]
             yield _piece(name, Part(shard.tensor, whole, shard.metadata.shard_offsets), cast)
     elif isinstance(value, list) and all(isinstance(each, Part) for each in value):
@@ -110,7 +111,7 @@ def pieces_of_files(files: Files) -> Iterator[Piece]:
             raise InvalidArgumentError(
                 f"file {name!r} must be named by text, and be bytes or a Path"
             )
-        if name.startswith(_WEIGHTS_STEMS) and ".safetensors" in name:
+        if name.startswith(_OWN_STEMS) and ".safetensors" in name:
             raise InvalidArgumentError(f"file {name!r} has a name that the tensors may need")
         data = given if isinstance(given, bytes) else Path(given).read_bytes()
         view = lend(name, np.frombuffer(data, np.uint8), receives=False).view
@@ -118,12 +119,12 @@ def pieces_of_files(files: Files) -> Iterator[Piece]:
 
 
 def _files_beside_weights(folder: Path) -> dict[str, Path]:
-    return {
-        path.name: path
-        for path in sorted(folder.iterdir())
-        if not path.is_dir()
-        and not path.name.removesuffix(".index.json").endswith(_WEIGHTS_ENDINGS)
-    }
+    def is_weights(name: str) -> bool:
+        ends = name.removesuffix(".index.json").endswith(_WEIGHTS_ENDINGS)
+        return ends and name.startswith(_WEIGHTS_STEMS)
+
+    paths = sorted(folder.iterdir())
+    return {path.name: path for path in paths if not path.is_dir() and not is_weights(path.name)}
 
 
 def _piece(name: str, given: Array | Slice | Part, cast: Dtype | None) -> Piece:

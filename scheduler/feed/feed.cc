@@ -176,7 +176,11 @@ absl::Time Feed::Advance(absl::Time now) {
     if (member->alone_from > now) wake = std::min(wake, member->alone_from.value_or(wake));
   }
   proto::FeedOrder order;
-  *order.mutable_reach() = Reach(newest);
+  proto::FeedOrder::Reach& reach = *order.mutable_reach() = Reach(newest);
+  for (const Slot& slot : slots_) {
+    const uint64_t stamp = slot.delivery ? slot.delivery->terms().version.stamp() : reach.stamp();
+    if (stamp != reach.stamp()) reach.add_keep(stamp);
+  }
   if (std::string told = order.SerializeAsString(); told != told_reach_) {
     told_reach_ = std::move(told);
     for (const auto& publisher : Publishers()) publisher->Tell(cluster_.outlet, order);
@@ -303,10 +307,6 @@ void Feed::Confirm(const proto::Version& newest) {
 proto::FeedOrder::Reach Feed::Reach(const std::optional<proto::Version>& newest) const {
   proto::FeedOrder::Reach reach;
   if (newest) reach.set_stamp(newest->stamp());
-  for (const Slot& slot : slots_) {
-    const uint64_t stamp = slot.delivery ? slot.delivery->terms().version.stamp() : reach.stamp();
-    if (stamp != reach.stamp()) reach.add_keep(stamp);
-  }
   size_t holders = 0;
   size_t awaited = 0;
   std::vector<std::string> behind;

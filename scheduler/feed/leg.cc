@@ -118,7 +118,8 @@ void Leg::SendShare() const {
 }
 
 void Leg::OnSent(absl::Time now) {
-  if (sending_ && *sending_ > 0 && --*sending_ == 0) cluster_.fabric.Release(id_, now);
+  if (!sending_ || *sending_ == 0) return;
+  if (--*sending_ == 0) cluster_.fabric.Release(id_, now);
 }
 
 FeedPeer* Leg::MemberAt(const TreeVertex& vertex) const {

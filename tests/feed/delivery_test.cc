@@ -112,8 +112,8 @@ TEST_CASE("Each host gets and passes on only its slice, and the publisher sends 
   CHECK(feed.Delivers(kT0 * 1.25 * 1.25));
   CHECK(SentBy(feed.publisher(0)) < (kBytes + kCommon) * 1.02);
   for (const auto& reader : feed.readers()) {
-    CHECK(ReceivedBy(*reader.process) < (kBytes / 4 + kCommon) * 1.02);
-    CHECK(SentBy(*reader.process) < (kBytes / 4 + kCommon) * 1.02);
+    CHECK(ReceivedBy(*reader.process) < (kBytes / 4.0 + kCommon) * 1.02);
+    CHECK(SentBy(*reader.process) < (kBytes / 4.0 + kCommon) * 1.02);
   }
   feed.Publish(200);
   REQUIRE(feed.Delivers());
@@ -126,7 +126,7 @@ TEST_CASE("Ranks that all have a tensor each send a part of it, and a tied one t
   const Broadcaster::Reader& reader = feed.Subscribe("w0");
   feed.Publish(1);
   REQUIRE(feed.Delivers());
-  for (Rank rank = 0; rank < 3; ++rank) CHECK(SentBy(feed.publisher(rank)) < kBytes / 3 * 1.02);
+  for (Rank rank = 0; rank < 3; ++rank) CHECK(SentBy(feed.publisher(rank)) < 1.02 * kBytes / 3);
 
   Broadcaster tied(8, false, 2, kRows);
   tied.AddTied();
@@ -176,7 +176,7 @@ TEST_CASE("With the publisher gone, a rank is served by one that has its slice, 
   for (const uint64_t rank : {0, 1})
     feed.Subscribe(absl::StrCat("w", 4 + rank), Stripe{1, rank, 2});
   REQUIRE(feed.Delivers());
-  for (const auto& reader : feed.readers()) CHECK(SentBy(*reader.process) < kBytes / 2 * 1.02);
+  for (const auto& reader : feed.readers()) CHECK(SentBy(*reader.process) < 1.02 * kBytes / 2);
   const Broadcaster::Reader& whole = feed.Subscribe("w7");
   feed.timeline().RunFor(kT0 * 3);
   CHECK(whole.number == 0);

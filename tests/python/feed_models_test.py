@@ -35,6 +35,8 @@ def logits_of(model):
 def test_a_sharded_folder_goes_from_the_command_to_a_reader(daemons, spawn, tmp_path):
     model = small_model(0)
     model.save_pretrained(tmp_path / "saved", max_shard_size="30KB")
+    for name in ("pytorch_model.bin", "training_args.bin", "._model.safetensors"):
+        (tmp_path / "saved" / name).write_text(name)
     whole = banyan.Subscriber("f", staging=tmp_path)
     rows = banyan.Subscriber("f", staging=tmp_path, select=lambda name, shape: (slice(0, 2),))
     with whole, rows:
@@ -46,7 +48,22 @@ def test_a_sharded_folder_goes_from_the_command_to_a_reader(daemons, spawn, tmp_
     expected = dict(model.named_parameters())
     assert raw(version.tensors()) == raw(expected.items())
     assert raw(sliced.tensors()) == raw((name, each[:2]) for name, each in expected.items())
-    assert (sliced.folder / "config.json").read_bytes() == saved["config.json"]
+    assert (sliced.folder / "training_args.bin").read_bytes() == saved["training_args.bin"]
+    assert not (sliced.folder / "pytorch_model.bin").exists()
+
+
+def test_a_folder_that_was_saved_twice_never_gives_the_earlier_weights(daemons, spawn, tmp_path):
+    def publish(folder, *sizes):
+        for seed, size in enumerate(sizes):
+            small_model(seed).save_pretrained(tmp_path / folder, max_shard_size=size)
+        return spawn("banyan", "worker", "sync", "--job=f", f"--publish={tmp_path / folder}")
+
+    refused = publish("sharded last", "1GB", "30KB")
+    assert refused.wait(60) == 2
+    assert "remove those of the earlier save" in refused.stderr.read()
+    with banyan.Subscriber("f", staging=tmp_path) as reader:
+        output_of(publish("whole last", "30KB", "1GB"))
+        assert raw(reader.receive().tensors()) == raw(small_model(1).named_parameters())
 
 
 @pytest.mark.parametrize("max_shard_bytes", [None, 30_000])

@@ -15,9 +15,12 @@ from vllm.distributed.weight_transfer import (
     WeightTransferTrainerFactory,
 )
 from vllm.distributed.weight_transfer.base import ModuleSource, WeightSource
+from vllm.distributed.weight_transfer.clients import HTTPVLLMWeightSyncClient
 from vllm.model_executor.model_loader import get_model_loader
 from vllm.model_executor.model_loader.reload import record_metadata_for_reloading
 from vllm.plugins import load_general_plugins
+
+from support import free_port
 
 
 class Rank(torch.nn.Module):
@@ -92,6 +95,23 @@ def test_vllm_finds_the_engines_and_a_rank_takes_only_its_slice(daemons, source)
     )
     assert received < 0.52 * trained.weight.nbytes
     client.engine.shutdown()
+    engine.shutdown()
+
+
+def test_a_replica_that_does_not_answer_is_passed_over_and_one_that_fails_is_not():
+    from banyan.vllm import TrainerInitInfo
+
+    absent = HTTPVLLMWeightSyncClient(f"http://127.0.0.1:{free_port()}")
+    clients = [absent]
+    engine = WeightTransferTrainerFactory.trainer_init(
+        TrainerInitInfo(rank=0), client=clients, source=ModuleSource(torch.nn.Linear(2, 2))
+    )
+    with pytest.warns(RuntimeWarning, match="lacks version 1"):
+        engine.send_weights()
+    assert engine.unreached == [absent]
+    clients[0] = SimpleNamespace(init_weight_transfer_engine=lambda info: info["missing"])
+    with pytest.raises(KeyError):
+        engine.send_weights()
     engine.shutdown()
 
 

@@ -139,7 +139,7 @@ def test_a_replica_takes_each_version_and_catches_up_after_it_was_killed(start, 
 
 
 def test_ranks_start_from_the_feed_and_take_only_their_slices(start, daemons, spawn, tmp_path):
-    # Two ranks cannot share the model's three heads for keys, so this has two of them, in four layers.
+    # Two ranks cannot share the model's three heads for keys, so this has two, in four layers.
     widths = {"q_proj": (0, 384), "k_proj": (0, 128), "v_proj": (0, 128), "o_proj": (1, 384)}
     state = {}
     for name, tensor in safetensors.torch.load_file(MODEL / "model.safetensors").items():

@@ -23,7 +23,7 @@ PLAIN = replace(REFERENCE, relays="none")
 def launch(
     bench: Bench, name: str, fabric: Fabric, hosts: int, sizes: tuple[int, int, int], *ways: str
 ) -> Samples:
-    """Figures are "NAME WAY FIGURE" for the trainer, and with " host" for the worst of the hosts."""
+    """Figures are "NAME WAY FIGURE" for the trainer, and end in " host" for the worst host."""
     mooncake = Path(os.environ["BANYAN_CACHE"]) / MOONCAKE
     if not mooncake.exists():
         run([sys.executable, "-m", "pip", "install", "--no-deps", f"--target={mooncake}", MOONCAKE])

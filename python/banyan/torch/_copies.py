@@ -79,5 +79,5 @@ def _pin(slab: Slab) -> None:
     runtime = torch.cuda.cudart()
     flags = _CUDA_HOST_REGISTER_PORTABLE
     torch.cuda.check_error(runtime.cudaHostRegister(slab.address, len(slab.array), flags))
-    weakref.finalize(slab.array, runtime.cudaHostUnregister, slab.address).atexit = False
+    weakref.finalize(slab.array, runtime.cudaHostUnregister, slab.address)
     slab.pinned = True

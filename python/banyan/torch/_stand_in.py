@@ -17,6 +17,8 @@ from banyan._errors import BanyanError
 
 Bounds = tuple[slice, ...]
 
+_HOST = torch.device("cpu")
+
 
 class _Source(Protocol):
     def read(self, view: torch.Tensor, *, writes: bool) -> torch.Tensor:
@@ -69,7 +71,7 @@ class Reads:
         elif view.numel() > 0:
             own = bounds_of(view, self._whole)
             self.bounds = _hull(own if self.bounds is None else self.bounds, own)
-        ones = torch.ones((), dtype=view.dtype, device="cpu").expand(view.shape)
+        ones = torch.ones((), dtype=view.dtype, device=_HOST).expand(view.shape)
         return ones.clone() if writes else ones
 
 
@@ -86,7 +88,7 @@ class Held:
 
     def read(self, view: torch.Tensor, *, writes: bool) -> torch.Tensor:
         if view.numel() == 0:
-            return torch.empty(view.shape, dtype=view.dtype, device="cpu")
+            return torch.empty(view.shape, dtype=view.dtype, device=_HOST)
         bounds = bounds_of(view, self._whole)
         if writes or _hull(bounds, self._bounds) != self._bounds:
             raise BanyanError(
@@ -95,7 +97,7 @@ class Held:
         if view.stride() == self._whole.stride() and view.shape == self._part.shape:
             return self._part
         if self._padded is None:  # Pages that are never touched take no memory.
-            self._padded = torch.empty(self._whole.shape, dtype=view.dtype, device="cpu")
+            self._padded = torch.empty(self._whole.shape, dtype=view.dtype, device=_HOST)
             self._padded[self._bounds] = self._part
         return self._padded.as_strided(view.shape, view.stride(), view.storage_offset())
 
@@ -107,7 +109,7 @@ class _StandIn(torch.Tensor):
     @staticmethod
     def __new__(cls: type[_StandIn], view: torch.Tensor, source: _Source) -> _StandIn:
         made = torch.Tensor._make_wrapper_subclass(
-            cls, view.shape, view.stride(), view.storage_offset(), dtype=view.dtype, device="cpu"
+            cls, view.shape, view.stride(), view.storage_offset(), dtype=view.dtype, device=_HOST
         )
         made._view, made._source = view, source
         return made
@@ -124,7 +126,7 @@ class _StandIn(torch.Tensor):
         if first is not None and func.is_view and func.overloadpacket is not torch.ops.aten.to:
             result = func(first._view, *args[1:], **kwargs)
             views = result if isinstance(result, list | tuple) else [result]
-            if all(torch._C._is_alias_of(each, first._view) for each in views):
+            if all(each.untyped_storage() is first._view.untyped_storage() for each in views):
                 source = first._source
                 return tree_map_only(torch.Tensor, lambda each: _StandIn(each, source), result)
         written = [first, kwargs.get("out")] if func._schema.is_mutable else []

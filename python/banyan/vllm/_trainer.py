@@ -31,9 +31,11 @@ class TrainerInitInfo(base.TrainerInitInfo):
     options: dict[str, Any] = field(default_factory=dict)  # These are for the Publisher.
 
 
-def _dead_actor() -> list[type[Exception]]:
-    errors = sys.modules.get("ray.exceptions")
-    return [errors.RayActorError] if errors else []
+def _is_unreachable(error: Exception) -> bool:
+    """A replica that has answered with an error lives, and would go on with the wrong weights."""
+    if (ray := sys.modules.get("ray.exceptions")) and isinstance(error, ray.RayActorError):
+        return True
+    return isinstance(error, OSError) and getattr(error, "response", None) is None
 
 
 class TrainerEngine(base.TrainerWeightTransferEngine):
@@ -75,7 +77,7 @@ class TrainerEngine(base.TrainerWeightTransferEngine):
         return cls(init_info, client, source)
 
     def send_weights(self) -> None:
-        """All ranks call it. Rank 0 returns once each replica that answers has loaded the version."""
+        """All ranks call it. Rank 0 returns once the replicas that answer have loaded them."""
         number = self._publisher.publish(
             self._tensors(), metadata={"run": self._run}, dtype=self._dtype
         )
@@ -105,9 +107,8 @@ class TrainerEngine(base.TrainerWeightTransferEngine):
             client.start_weight_update()
             client.update_weights({"version": number, "run": self._run})
             client.finish_weight_update(str(number))
-        except (OSError, *_dead_actor()) as error:
-            # One that has answered with an error lives, and would go on with the wrong weights.
-            if getattr(error, "response", None) is not None:
+        except Exception as error:
+            if not _is_unreachable(error):
                 raise
             why = f"a replica does not answer, and lacks version {number}: {error}"
             warnings.warn(why, RuntimeWarning, stacklevel=1)

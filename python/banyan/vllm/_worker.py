@@ -38,7 +38,7 @@ def _replica_of(model: torch.nn.Module, options: dict[str, Any], parallel: Any) 
 
 
 def _repack_tied_heads(model: torch.nn.Module) -> None:
-    """A reload skips a head that shares the embedding's weight, but on a CPU it has a packed copy."""
+    """A reload skips a head that is tied to the embedding, but on a CPU it has a packed copy."""
     layers: list[Any] = [
         each
         for each in model.modules()
