@@ -1,11 +1,13 @@
 #include "model/safetensors.h"
 
+#include <simdutf.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <utility>
 
-#include <simdutf.h>
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -86,18 +88,27 @@ std::string LayOutSafetensors(std::vector<StoredTensor>& tensors,
                               const std::map<std::string, std::string>& metadata) {
   std::ranges::stable_sort(tensors, std::greater(),
                            [](const StoredTensor& tensor) { return DtypeBits(tensor.dtype); });
-  // A million tensors would take gigabytes as one JSON value.
-  std::string header = absl::StrCat(std::string(sizeof(uint64_t), ' '), "{\"", kMetadata,
-                                    "\":", Json(metadata).dump());
   uint64_t end = 0;
+  // The header has its keys in order, and null stands for the metadata. A million tensors would
+  // take gigabytes as one JSON value.
+  std::vector<std::pair<std::string_view, const StoredTensor*>> keys = {{kMetadata, nullptr}};
   for (StoredTensor& tensor : tensors) {
-    tensor.offset = end;
-    end += tensor.bytes;
-    absl::StrAppend(&header, ",", Json(tensor.name).dump(), R"(:{"dtype":")", tensor.dtype,
-                    R"(","shape":[)", absl::StrJoin(tensor.shape, ","), R"(],"data_offsets":[)",
-                    tensor.offset, ",", end, "]}");
+    tensor.offset = std::exchange(end, end + tensor.bytes);
+    keys.emplace_back(tensor.name, &tensor);
   }
-  header += "}";
+  std::ranges::sort(keys);
+  std::string header = std::string(sizeof(uint64_t), ' ') + "{";
+  for (const auto& [key, tensor] : keys) {
+    absl::StrAppend(&header, Json(key).dump(), ":");
+    if (tensor == nullptr) {
+      absl::StrAppend(&header, Json(metadata).dump(), ",");
+      continue;
+    }
+    absl::StrAppend(&header, R"({"data_offsets":[)", tensor->offset, ",",
+                    tensor->offset + tensor->bytes, R"(],"dtype":")", tensor->dtype,
+                    R"(","shape":[)", absl::StrJoin(tensor->shape, ","), "]},");
+  }
+  header.back() = '}';
   header.resize((header.size() + 7) / 8 * 8, ' ');
   const uint64_t json_bytes = header.size() - sizeof(uint64_t);
   std::memcpy(header.data(), &json_bytes, sizeof json_bytes);

@@ -72,6 +72,16 @@ std::optional<planning::ResourceId> Steering::DeratedLink(const Ends& ends) cons
   return link && network.IsDerated(*link) ? link : std::nullopt;
 }
 
+// Such a worker is detached when its link is slow. A derated link would hide that it lags, and would
+// pace all the others to it.
+bool Steering::MayBeLeftBehind(const std::string& node) const {
+  const auto members = setup_.members.find(node);
+  return members != setup_.members.end() &&
+         std::ranges::all_of(members->second, [](const PeerPtr& member) {
+           return member->role() == proto::ROLE_WORKER && member->options.may_skip_workers();
+         });
+}
+
 void Steering::Judge(absl::Time now) {
   std::vector<HopTraffic> hops = std::exchange(window_, {}).Hops(setup_.members);
   window_began_at_ = judge_at_ = absl::InfiniteFuture();
@@ -81,6 +91,7 @@ void Steering::Judge(absl::Time now) {
   const planning::Topology& topology = network.topology();
   for (const SlowLink& slow : FindSlowLinks(network, hops)) {
     const Ends ends(topology.name(network.From(slow.link)), topology.name(network.To(slow.link)));
+    if (MayBeLeftBehind(ends.first) || MayBeLeftBehind(ends.second)) continue;
     if (warned_.erase(ends) > 0) {
       Derate(ends, slow, hops[slow.hop], now);
     } else {

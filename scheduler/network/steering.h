@@ -60,6 +60,7 @@ class Steering {
 
   std::optional<planning::ResourceId> DeratedLink(const Ends& ends) const;
   std::optional<std::string> NoteOnSlowFlows() const;
+  bool MayBeLeftBehind(const std::string& node) const;
   void Judge(absl::Time now);
   void Derate(const Ends& ends, const SlowLink& slow, const HopTraffic& hop, absl::Time now);
   void Restore(const Ends& ends, planning::ResourceId link, std::string_view why);
