@@ -11,6 +11,7 @@ LAYERS = [
     ],
     ["//lab/..."],
     ["//worker/..."],
+    ["//collective/..."],
     ["//feed/..."],
     ["//server/..."],
     ["//relay/..."],

@@ -11,7 +11,7 @@ namespace banyan::cli {
 
 class FeedKeeper {
  public:
-  explicit FeedKeeper(const net::MemberOptions& options) : options_(options.ForFeed()) {}
+  explicit FeedKeeper(const net::MemberOptions& options) : options_(options.WithOneEngine()) {}
 
   // It does nothing while the subscriber runs. The destructor stops that.
   void Start();

@@ -66,7 +66,7 @@ absl::Status Subscribe(const SyncFlags& flags, const proto::Registration& regist
                           worker::ReadMemberOptions(worker::Settings()));
   absl::StatusOr<feed::Stage> stage = feed::Stage::InFolder(flags.subscribe, registration.job());
   if (!stage.ok()) return Invalid("--subscribe: ", stage.status().message());
-  BANYAN_ASSIGN_OR_RETURN(const auto runtime, worker::ConnectRuntime(options.ForFeed()));
+  BANYAN_ASSIGN_OR_RETURN(const auto runtime, worker::ConnectRuntime(options.WithOneEngine()));
   const auto report = [&](const feed::Copy& copy, uint64_t received) {
     const proto::Version& version = copy.version();
     const uint64_t bytes = copy.arrangement().bytes();

@@ -36,6 +36,8 @@
   X(cuStreamGetCtx, void*, void**)                                                               \
   X(cuStreamSynchronize, void*)                                                                  \
   X(cuStreamWaitEvent, void*, void*, unsigned)                                                   \
+  X(cuStreamWaitValue32_v2, void*, void*, uint32_t, unsigned)                                    \
+  X(cuStreamWriteValue32_v2, void*, void*, uint32_t, unsigned)                                   \
   X(cuEventCreate, void**, unsigned)                                                             \
   X(cuEventDestroy_v2, void*)                                                                    \
   X(cuEventRecord, void*, void*)                                                                 \
@@ -59,6 +61,7 @@ inline constexpr unsigned kPortableAndMapped = 3;
 inline constexpr unsigned kNonBlockingStream = 1;
 inline constexpr unsigned kEventWithoutTiming = 2;
 inline constexpr int kRelaxedCapture = 2;
+inline constexpr unsigned kWaitUntilEqual = 1;
 
 struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)

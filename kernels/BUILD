@@ -19,6 +19,7 @@ banyan_library(
     srcs = glob(["*.cc"]),
     hdrs = FORMATS + [
         "copy.h",
+        "native_fold.h",
         "search.h",
         "sum.h",
     ],

@@ -8,7 +8,8 @@
 
 namespace banyan::kernels {
 
-// Banyan computes with the first three. Tensors of the others are only kept and copied.
+// Optimizers and codecs compute with the first three. Tensors of the others are only kept and
+// copied, or reduced by a collective.
 enum class ElementType : uint8_t {
   kFloat32,
   kFloat16,
@@ -26,6 +27,8 @@ inline constexpr uint8_t kFloatTypes = 3;
 inline constexpr uint8_t kElementTypes = 10;
 
 constexpr bool IsComputable(ElementType type) { return static_cast<uint8_t>(type) < kFloatTypes; }
+
+constexpr bool IsFloating(ElementType type) { return type <= ElementType::kFloat64; }
 
 // The type must be computable. A GPU's kernels use this one, so that they have only two cases.
 constexpr size_t FloatSize(ElementType type) { return type == ElementType::kFloat32 ? 4 : 2; }

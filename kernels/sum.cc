@@ -1,5 +1,7 @@
 #include "kernels/sum.h"
 
+#include "kernels/native_fold.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/sum.cc"
 #include "hwy/foreach_target.h"
@@ -10,7 +12,10 @@ HWY_BEFORE_NAMESPACE();
 namespace banyan::kernels::HWY_NAMESPACE {
 namespace {
 
-void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_t count) {
+// `finish` takes each vector of sums before it is stored.
+template <typename Finish>
+HWY_INLINE void SumThen(ElementType type, std::span<const Term> terms, void* out, size_t count,
+                        Finish finish) {
   WithType(type, [&]<typename T>(T*) HWY_ATTR {
     const Term first = terms.front();
     const std::span<const Term> rest = terms.subspan(1);
@@ -19,12 +24,22 @@ void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_
       for (const Term& term : rest) {
         sum = hn::MulAdd(at.Load(static_cast<const T*>(term.values)), Splat(term.weight), sum);
       }
-      at.Store(sum, static_cast<T*>(out));
+      at.Store(finish(sum), static_cast<T*>(out));
     });
   });
 }
 
-void Fold(Folding folding, ElementType type, std::span<const Term> terms, void* out, size_t count) {
+void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_t count) {
+  SumThen(type, terms, out, count, [](Floats sum) HWY_ATTR { return sum; });
+}
+
+void Fold(Folding folding, ElementType type, std::span<const Term> terms, void* out, size_t count,
+          uint32_t divisor) {
+  if (folding == Folding::kSum) {
+    if (divisor == 1) return HWY_NAMESPACE::WeightedSum(type, terms, out, count);
+    return SumThen(type, terms, out, count,
+                   [divisor](Floats sum) HWY_ATTR { return hn::Div(sum, Splat(divisor)); });
+  }
   WithType(type, [&]<typename T>(T*) HWY_ATTR {
     ForEachVector(count, [=](auto at) HWY_ATTR {
       Floats result = at.Load(static_cast<const T*>(terms.front().values));
@@ -81,8 +96,10 @@ void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_
   HWY_DYNAMIC_DISPATCH(WeightedSum)(type, terms, out, count);
 }
 
-void Fold(Folding folding, ElementType type, std::span<const Term> terms, void* out, size_t count) {
-  HWY_DYNAMIC_DISPATCH(Fold)(folding, type, terms, out, count);
+void Fold(Folding folding, ElementType type, std::span<const Term> terms, void* out, size_t count,
+          uint32_t divisor) {
+  if (!IsComputable(type)) return FoldNatively(folding, type, terms, out, count, divisor);
+  HWY_DYNAMIC_DISPATCH(Fold)(folding, type, terms, out, count, divisor);
 }
 
 void AddScaled(ElementType type, Term term, float* sum, size_t count) {

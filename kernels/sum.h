@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include "kernels/element_type.h"
@@ -19,10 +20,13 @@ struct Term {
 // weights that add up to at most 1 cannot overflow half precision.
 void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_t count);
 
-// out = the least, the greatest or the product of the terms' values, whose weights do not count. It
-// is NaN where any of them is. There is at least one term, and `out` may be one of them.
-enum class Folding { kMin, kMax, kProduct };
-void Fold(Folding folding, ElementType type, std::span<const Term> terms, void* out, size_t count);
+// out = the reduction of the terms' values, for any type, with the same rules for `terms` and
+// `out`. Only a sum of a computable type weighs them, and only a sum is divided by `divisor`. The
+// least and the greatest are NaN where any value is. Integers wrap around, and their quotients are
+// truncated. Booleans add by "or". The last three are for integers and booleans.
+enum class Folding { kSum, kMin, kMax, kProduct, kAnd, kOr, kXor };
+void Fold(Folding folding, ElementType type, std::span<const Term> terms, void* out, size_t count,
+          uint32_t divisor = 1);
 
 // sum += weight * values.
 void AddScaled(ElementType type, Term term, float* sum, size_t count);

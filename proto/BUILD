@@ -30,9 +30,18 @@ banyan_proto_library(
 )
 
 banyan_proto_library(
+    name = "group",
+    src = "group.proto",
+    imports = [":job"],
+)
+
+banyan_proto_library(
     name = "control",
     src = "control.proto",
-    imports = [":feed"],
+    imports = [
+        ":feed",
+        ":group",
+    ],
 )
 
 # Apart from the messages, so that only the two files that speak gRPC include its headers.

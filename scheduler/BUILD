@@ -9,6 +9,7 @@ banyan_library(
     srcs = glob(
         [
             "*.cc",
+            "collective/*.cc",
             "feed/*.cc",
             "job/*.cc",
             "network/*.cc",
@@ -18,6 +19,7 @@ banyan_library(
     hdrs = glob(
         [
             "*.h",
+            "collective/*.h",
             "feed/*.h",
             "job/*.h",
             "network/*.h",

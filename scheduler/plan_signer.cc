@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "base/status.h"
 #include "memory/buffer_pool.h"
 #include "model/chunk_schedule.h"
@@ -77,11 +78,12 @@ uint64_t ChooseWindow(const JobPlan& plan, const PlanSettings& settings, const C
 }
 
 // Datagrams need a grant to keep to, and are not encrypted. And a multicast goes at the pace of its
-// slowest receiver, which a job that leaves out laggards could not tell from the rest.
+// slowest receiver, which a job that leaves out laggards could not tell from the rest. It also
+// reaches all receivers, where a group's broadcast must leave out its source.
 bool MayMulticast(bool paced, const PlanSettings& settings, const Cluster& cluster) {
   return paced && cluster.key.tls() == nullptr &&
          settings.options.transport() == net::TransportChoice::kAuto &&
-         !settings.options.may_skip_workers();
+         !settings.options.may_skip_workers() && !settings.workers_are_roots;
 }
 
 std::vector<MulticastVertex> MulticastVertices(
@@ -111,21 +113,18 @@ std::vector<MulticastVertex> MulticastVertices(
   return vertices;
 }
 
-// The plan's workers are the places in a group. This gives them their ranks in one group. A rank
-// that has left is cut out, with the relays that led only to such ranks.
-JobTree ForGroup(JobTree tree, const PlanSettings& settings, uint32_t group) {
-  const net::Groups groups = settings.options.groups();
-  if (groups.count == 1) return tree;
+// Cuts out the workers that do not stay, with the relays that led only to such workers. Their
+// children go to their parents.
+JobTree Pruned(JobTree tree, absl::FunctionRef<bool(Rank)> is_kept) {
   std::vector<bool> stays(tree.vertices.size());
   std::vector<bool> leads_on(tree.vertices.size());
   for (size_t index = tree.vertices.size(); index-- > 0;) {
-    TreeVertex& vertex = tree.vertices[index];
-    const bool worker = vertex.role == TreeVertex::Role::kWorker;
-    if (worker) vertex.index = groups.RankOf(group, vertex.index);
-    stays[index] = worker ? settings.ranks.Contains(vertex.index) : leads_on[index];
+    const TreeVertex& vertex = tree.vertices[index];
+    stays[index] =
+        vertex.role == TreeVertex::Role::kWorker ? is_kept(vertex.index) : leads_on[index];
     if (stays[index] || leads_on[index]) leads_on[vertex.parent] = true;
   }
-  JobTree own{.rate = tree.rate / groups.count};
+  JobTree own{.rate = tree.rate};
   std::vector<uint32_t> servers(tree.vertices.size());  // Each serves a vertex's children.
   for (size_t index = 0; index < tree.vertices.size(); ++index) {
     TreeVertex& vertex = tree.vertices[index];
@@ -135,6 +134,22 @@ JobTree ForGroup(JobTree tree, const PlanSettings& settings, uint32_t group) {
     own.vertices.push_back(std::move(vertex));
   }
   return own;
+}
+
+// The plan's workers are the places in a group. This gives them their ranks in one group, without
+// those that have left.
+JobTree ForGroup(JobTree tree, const PlanSettings& settings, uint32_t group) {
+  if (settings.workers_are_roots) {
+    const Rank root = tree.vertices.front().index;
+    return Pruned(std::move(tree), [root](Rank rank) { return rank != root; });
+  }
+  const net::Groups groups = settings.options.groups();
+  if (groups.count == 1) return tree;
+  for (TreeVertex& vertex : tree.vertices) {
+    if (vertex.role == TreeVertex::Role::kWorker) vertex.index = groups.RankOf(group, vertex.index);
+  }
+  tree.rate = tree.rate / groups.count;
+  return Pruned(std::move(tree), [&](Rank rank) { return settings.ranks.Contains(rank); });
 }
 
 // Returns the tree's parts depth first. `common` has the fields that all of them share.

@@ -35,6 +35,9 @@ struct PlanSettings {
   absl::Duration round_trip = net::kUsualRoundTrip;  // The windows must cover it.
   net::Stripes stripes;
   net::IndexSet ranks;  // Only a job with several groups needs them.
+  // Each shard is the same process as the worker of its number, which then has no place in that
+  // shard's trees.
+  bool workers_are_roots = false;
 };
 
 // "shard 1 on ps0", "relay leaf0", "worker 3 on gpu07".

@@ -97,6 +97,15 @@ absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::Client
     return absl::OkStatus();
   }
   if (message.has_feed()) return OnFeedRequest(*peer, message.feed(), now);
+  if (message.has_group()) {
+    World* const world = WorldOf(*peer);
+    return world != nullptr ? world->OnRequest(*peer, message.group(), now)
+                            : net::ProtocolError("only a rank may speak of a group");
+  }
+  if (Group* group = message.has_broken() ? TouchGroup(JobId{message.broken().job()}) : nullptr) {
+    group->OnBroken(message.broken(), now);
+    return absl::OkStatus();
+  }
   if (Delivery* delivery =
           message.has_broken() ? TouchDelivery(JobId{message.broken().job()}) : nullptr) {
     delivery->OnBroken(*peer, message.broken(), now);
@@ -263,6 +272,7 @@ void Scheduler::Drop(MemberId id, std::string_view how) {
   }
   job_ids_.erase(id);
   if (peer.of_feed() || peer.role() == proto::ROLE_RELAY) LeaveFeed(peer);
+  if (World* const world = WorldOf(peer)) world->OnLost(peer, how);
   for (const std::shared_ptr<Job>& job : affected) {
     job->OnLost(peer, how);
     Touch(*job);
@@ -277,7 +287,7 @@ absl::Time Scheduler::Poll(absl::Time real) {
   // A job that ends or halts frees bandwidth for the next.
   const auto advance = [&] {
     const absl::Time jobs_due = AdvanceJobs(now);
-    return std::min(jobs_due, AdvanceFeeds(now));
+    return std::min({jobs_due, AdvanceFeeds(now), AdvanceWorlds(now)});
   };
   absl::Time job_due = advance();
   if (!lobby_.empty()) {
@@ -294,6 +304,8 @@ absl::Time Scheduler::Poll(absl::Time real) {
         Touch(*job);
       } else if (Delivery* delivery = TouchDelivery(admission.job)) {
         delivery->OnAdmission(admission);
+      } else if (Group* group = TouchGroup(admission.job)) {
+        group->OnAdmission(admission);
       }
       again = true;
     }

@@ -1,12 +1,13 @@
-// The scheduler's logic: authenticates sessions, registers relays and the members of jobs and
-// feeds, watches that they live, and passes reservations to the Fabric. It takes messages and the
-// time in and gives messages out, on one thread. All its state is soft, and time in which it did
-// not run counts against nobody.
+// The scheduler's logic: authenticates sessions, registers relays and the members of jobs,
+// feeds and worlds, watches that they live, and passes reservations to the Fabric. It takes
+// messages and the time in and gives messages out, on one thread. All its state is soft, and time
+// in which it did not run counts against nobody.
 #pragma once
 
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,6 +21,7 @@
 #include "absl/time/time.h"
 #include "base/awake_clock.h"
 #include "planning/topology/topology.h"
+#include "scheduler/collective/world.h"
 #include "scheduler/feed/feed.h"
 #include "scheduler/job/job.h"
 #include "scheduler/network/wiring.h"
@@ -128,6 +130,13 @@ class Scheduler {
   Delivery* TouchDelivery(JobId id);
   absl::Time AdvanceFeeds(absl::Time now);
 
+  absl::Status JoinWorld(const PeerPtr& peer);
+  // It is null for a member that is no rank of one.
+  World* WorldOf(const Peer& peer);
+  // Has the next Poll advance the group.
+  Group* TouchGroup(JobId id);
+  absl::Time AdvanceWorlds(absl::Time now);
+
   const std::function<absl::StatusOr<planning::Topology>()> reload_;
 
   const bool loopback_only_;
@@ -154,6 +163,7 @@ class Scheduler {
     MemberId keeper{};  // The server that has been asked to subscribe.
   };
   absl::btree_map<std::string, FeedEntry> feeds_;  // It is keyed by name.
+  std::map<std::string, World> worlds_;            // It is keyed by name.
   Survey survey_;
   absl::Time check_at_ = absl::InfinitePast();
 };

@@ -25,7 +25,7 @@ absl::Status Scheduler::Register(const PeerPtr& peer, proto::Registration regist
   const bool relay = registration.role() == proto::ROLE_RELAY;
   if (!relay && registration.role() != proto::ROLE_SHARD) {
     if (registration.role() != proto::ROLE_PUBLISHER &&
-        registration.role() != proto::ROLE_SUBSCRIBER)
+        registration.role() != proto::ROLE_SUBSCRIBER && registration.role() != proto::ROLE_RANK)
       registration.set_role(proto::ROLE_WORKER);
     BANYAN_ASSIGN_OR_RETURN(peer->options, net::ValidateWorker(registration));
   }
@@ -57,6 +57,7 @@ absl::Status Scheduler::Admit(Arrival arrival, absl::Time now) {
     arrival.holders_pings = holder->pings;
   const bool waits = holder && (holder->pings == arrival.holders_pings || holder->owes_report());
   if (!waits && peer->role() == proto::ROLE_RELAY) return RegisterRelay(peer);
+  if (peer->role() == proto::ROLE_RANK) return JoinWorld(peer);
   if (!waits && peer->of_feed()) return JoinFeed(peer);
   if (!waits && !AwaitsEndOfJob(*peer)) return JoinJob(peer, now);
   lobby_.push_back(std::move(arrival));

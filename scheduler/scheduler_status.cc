@@ -113,6 +113,7 @@ proto::Status Scheduler::Status() const {
     if (!cluster_.relays.contains(node)) status.add_missing_relays(node);
   }
   for (const auto& [name, job] : jobs_) job->Describe(*status.add_jobs());
+  for (const auto& [name, world] : worlds_) world.Describe(*status.add_jobs());
   for (const std::shared_ptr<Job>& job : ended_jobs_) job->Describe(*status.add_ended_jobs());
   for (const auto& [name, entry] : feeds_) entry.feed->Describe(*status.add_feeds());
   for (const LinkLoad& load : cluster_.fabric.Loads()) {
@@ -141,6 +142,13 @@ void Scheduler::WithOverview(absl::Time real, std::function<void(Overview)> then
       if (!fabric.HasPlan(job->id())) continue;
       shown.trees = FirstTrees(fabric.plan(job->id()));
       shown.booked = fabric.plan(job->id()).booked;
+    }
+    for (const auto& [name, world] : worlds_) {
+      Overview::Job& shown = overview.jobs[name];
+      if (const JobPlan* const plan = world.FirstPlan()) {
+        shown.trees = FirstTrees(*plan);
+        shown.booked = plan->booked;
+      }
     }
     then(std::move(overview));
   });

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "net/control/messages.h"
+#include "scheduler/fabric/plan_shape.h"
 
 namespace banyan::scheduler {
 
@@ -13,6 +15,20 @@ absl::Status TransferPlan::Plan(const JobShape& shape) {
   if (!status.ok() && cluster_.suspects.ClearLinks())
     status = cluster_.fabric.AddJob(id_.job, shape);
   return status;
+}
+
+std::vector<proto::Status::Tree> TransferPlan::Summarize() const {
+  std::vector<proto::Status::Tree> summaries;
+  for (const JobTree& tree : plan().trees | std::views::join) {
+    proto::Status::Tree& summary = summaries.emplace_back();
+    summary.set_shard(tree.vertices.front().index);
+    summary.set_rate_bps(cluster_.Paces(plan()) ? tree.rate.bits_per_second() : 0);
+    summary.set_depth(Depth(tree));
+    for (const TreeVertex& vertex : tree.vertices) {
+      if (vertex.role == TreeVertex::Role::kRelay) summary.add_relays(vertex.node);
+    }
+  }
+  return summaries;
 }
 
 absl::StatusOr<std::vector<proto::Plan>> TransferPlan::Sign(const PlanSettings& settings,
@@ -75,6 +91,35 @@ void TransferPlan::Blame(const Hop& hop, bool again, absl::Time now) {
   }
   cluster_.suspects.BlameLink(hop.parent.node, hop.child.node, now);
   if (relay != nullptr && again) cluster_.suspects.BlameRelay(relay->node, now);
+}
+
+void TransferPlan::NoteDeadHop(const proto::Broken& report, const MemberAt& member_at,
+                               absl::Time now) {
+  const std::optional<Hop> hop = FindHop(report);
+  if (!hop || dead_hops_.size() >= kMaxDeadHops) return;
+  dead_hops_.push_back(*hop);
+  ProbeRelays(now);
+  for (const TreeVertex* end : {&hop->parent, &hop->child}) {
+    if (end->role != TreeVertex::Role::kRelay) cluster_.Ping(member_at(*end));
+  }
+}
+
+// A member that does not answer explains its dead hops.
+std::optional<absl::Time> TransferPlan::JudgeDeadHops(const MemberAt& member_at,
+                                                      absl::FunctionRef<void(const Hop&)> blamed,
+                                                      absl::Time now) {
+  if (const std::optional<absl::Time> later = AwaitRelays(now)) return later;
+  const auto is_silent = [&](const TreeVertex& vertex) {
+    const bool relay = vertex.role == TreeVertex::Role::kRelay;
+    const Peer& peer = relay ? *relays_.at(vertex.node) : member_at(vertex);
+    return !peer.connected || (relay ? cluster_.suspects.IsAside(vertex.node) : peer.owes_report());
+  };
+  for (const Hop& hop : std::exchange(dead_hops_, {})) {
+    if (is_silent(hop.parent) || is_silent(hop.child)) continue;
+    Blame(hop, false, now);
+    blamed(hop);
+  }
+  return std::nullopt;
 }
 
 }  // namespace banyan::scheduler

@@ -1,6 +1,6 @@
 // The trees of one transfer, at the scheduler: it has the fabric plan them, signs them for their
 // roots, and finds what is to blame when one of their hops dies. A job has one for its rounds, and
-// so has each delivery of a feed.
+// so has each delivery of a feed, and each group of ranks.
 #pragma once
 
 #include <functional>
@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "scheduler/cluster.h"
 #include "scheduler/plan_signer.h"
 
@@ -21,7 +22,7 @@ class TransferPlan {
     TreeVertex child;
   };
   // Finds the process at a vertex that is no relay.
-  using MemberAt = std::function<const Peer&(const TreeVertex&)>;
+  using MemberAt = std::function<Peer&(const TreeVertex&)>;
 
   // The cluster outlives it.
   TransferPlan(Cluster& cluster, net::TransferId id) : cluster_(cluster), id_(id) {}
@@ -32,6 +33,8 @@ class TransferPlan {
   void Drop() { cluster_.fabric.RemoveJob(id_.job); }
   // The fabric may change it whenever it grants.
   const JobPlan& plan() const { return cluster_.fabric.plan(id_.job); }
+
+  std::vector<proto::Status::Tree> Summarize() const;
 
   // Returns a message for each root. It fails as Unavailable where a relay has gone meanwhile.
   absl::StatusOr<std::vector<proto::Plan>> Sign(const PlanSettings& settings,
@@ -52,12 +55,22 @@ class TransferPlan {
   // trees have failed too.
   void Blame(const Hop& hop, bool again, absl::Time now);
 
+  // These two do all of that for a transfer that has no halt in which to hear from its members. The
+  // first notes the report's hop, and asks its ends whether they live.
+  void NoteDeadHop(const proto::Broken& report, const MemberAt& member_at, absl::Time now);
+  // The second blames the noted hops whose ends have answered, and passes each to `blamed`. Until
+  // it can, it returns when to call again.
+  std::optional<absl::Time> JudgeDeadHops(const MemberAt& member_at,
+                                          absl::FunctionRef<void(const Hop&)> blamed,
+                                          absl::Time now);
+
  private:
   Cluster& cluster_;
   const net::TransferId id_;
   absl::btree_map<std::string, PeerPtr> relays_;
   std::map<std::string, TreeVertex> vertices_;  // They are listed by label.
   std::optional<absl::Time> probed_at_;
+  std::vector<Hop> dead_hops_;
 };
 
 // Reports of further dead hops add nothing to the blame for one fault.

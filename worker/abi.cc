@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "banyan/types.h"
+#include "worker/abi_support.h"
 #include "worker/client.h"
 #include "worker/join_options.h"
 #include "worker/launcher.h"
@@ -21,20 +22,8 @@ struct banyan_publisher {
   banyan::worker::Publisher::Committed committed;  // It has yet to be held.
 };
 
-struct banyan_handle {
-  banyan::worker::PendingPtr pending;
-  std::once_flag described;
-  std::string message;
-};
-
 namespace banyan::worker {
 namespace {
-
-banyan_handle* HandleFor(PendingPtr pending) { return new banyan_handle{std::move(pending)}; }
-
-banyan_handle* HandleFor(absl::Status status) {
-  return HandleFor(std::make_shared<Pending>(std::move(status)));
-}
 
 Status::Code PublicCode(const absl::Status& status) {
   if (IsRewound(status)) return Status::Code::kRewound;
@@ -52,19 +41,6 @@ Status::Code PublicCode(const absl::Status& status) {
     default:
       return Status::Code::kFailed;
   }
-}
-
-Settings SettingsOf(const char* const* settings, size_t count) {
-  std::map<std::string, std::string, std::less<>> given;
-  for (size_t index = 0; index + 1 < count; index += 2)
-    given[settings[index]] = settings[index + 1];
-  return Settings(std::move(given));
-}
-
-// A value out of range stays out of range, for Validate to refuse.
-template <typename Enum>
-Enum Narrowed(int value) {
-  return static_cast<Enum>(value < 0 || value > UINT8_MAX ? UINT8_MAX : value);
 }
 
 kernels::OptimizerSettings OptimizerOf(const banyan_optimizer& optimizer) {

@@ -18,7 +18,7 @@ absl::StatusOr<std::unique_ptr<Publisher>> Publisher::Open(const Settings& setti
   registration.set_process(absl::StrCat(kProcess, getpid()));
   BANYAN_ASSIGN_OR_RETURN(const net::MemberOptions options, ReadMemberOptions(settings));
   BANYAN_ASSIGN_OR_RETURN(std::unique_ptr<net::MemberRuntime> runtime,
-                          ConnectRuntime(options.ForFeed()));
+                          ConnectRuntime(options.WithOneEngine()));
   std::unique_ptr<Publisher> publisher(new Publisher(std::move(runtime), registration));
   BANYAN_RETURN_IF_ERROR(publisher->pending_->Wait());
   return publisher;

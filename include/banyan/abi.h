@@ -1,6 +1,6 @@
-// The C boundary under <banyan/worker.h>, and all that libbanyan.so exports. No C++ type crosses
-// it, so a program's own compiler and C++ library need not match Banyan's. It is not a public
-// interface and may change: use worker.h.
+// The C boundary under <banyan/worker.h> and <banyan/group.h>, and all that libbanyan.so exports.
+// No C++ type crosses it, so a program's own compiler and C++ library need not match Banyan's. It
+// is not a public interface and may change: use those two.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +10,7 @@
 extern "C" {
 
 struct banyan_worker;
+struct banyan_group;
 struct banyan_publisher;
 struct banyan_handle;
 
@@ -100,6 +101,44 @@ int banyan_wait(banyan_handle* handle, const char** message) noexcept;
 int banyan_done(const banyan_handle* handle) noexcept;
 void banyan_release(banyan_handle* handle) noexcept;
 
+enum {
+  BANYAN_GROUP_ALL_REDUCE,
+  BANYAN_GROUP_BROADCAST,
+  BANYAN_GROUP_ALL_GATHER,
+  BANYAN_GROUP_REDUCE_SCATTER,
+  BANYAN_GROUP_BARRIER
+};
+
+struct banyan_collective {
+  int kind;
+  int type;
+  int reduction;
+  int root;
+  const void* input;
+  size_t input_bytes;
+  void* output;
+  size_t output_bytes;
+  const uint64_t* counts;
+  size_t parts;
+  void* stream;
+  const char* type_name;  // It is null, or the caller's own name for a type of the same size.
+  bool on_host;           // The caller knows that neither buffer is on a GPU.
+};
+
+banyan_handle* banyan_join_group(const char* const* settings, size_t count,
+                                 banyan_group** group) noexcept;
+// The timeout and the compression may be null.
+banyan_handle* banyan_subgroup(const banyan_group* parent, const int* ranks, size_t count,
+                               const double* timeout_seconds, const char* compression,
+                               banyan_group** group) noexcept;
+int banyan_group_rank(const banyan_group* group) noexcept;
+int banyan_group_size(const banyan_group* group) noexcept;
+banyan_handle* banyan_start(banyan_group* group, const banyan_collective* call) noexcept;
+// The new handle is done once the stream's later work is sure to follow the call.
+banyan_handle* banyan_precede(const banyan_handle* handle, void* stream) noexcept;
+banyan_handle* banyan_close_group(banyan_group* group) noexcept;
+void banyan_destroy_group(banyan_group* group) noexcept;
+
 // The rest is for the Python package.
 
 // A thread that waits calls `check` now and then. Unless that gives 0, the wait ends with this
@@ -109,6 +148,8 @@ void banyan_set_interrupt_check(int (*check)()) noexcept;
 // The handle's message is the value in the environment, Banyan's or a launcher's.
 banyan_handle* banyan_setting(const char* name) noexcept;
 void banyan_abort(banyan_worker* worker) noexcept;
+void banyan_abort_group(banyan_group* group) noexcept;
+banyan_handle* banyan_set_group_timeout(banyan_group* group, double seconds) noexcept;
 // A Client::Origin.
 int banyan_origin(const banyan_worker* worker) noexcept;
 bool banyan_keeps_checkpoints(const banyan_worker* worker) noexcept;

@@ -1,8 +1,11 @@
-// The options of a worker. <banyan/worker.h> includes this file.
+// The options of a process. <banyan/worker.h> and <banyan/group.h> include this file.
 #pragma once
 
+#include <cstdio>
 #include <optional>
 #include <string>
+#include <type_traits>
+#include <vector>
 
 // This table is the one definition of each option. The command's flags, the BANYAN_ variables, the
 // fields of banyan::Options, Python's keywords and the range of each value all follow from it.
@@ -104,6 +107,37 @@ struct Options {
   BANYAN_OPTIONS(BANYAN_FIELD, BANYAN_FIELD, BANYAN_FIELD)
 #undef BANYAN_FIELD
 };
+
+namespace internal {
+
+// Calls `join` with the options as names and values in turn, their number, and `state`.
+template <typename Join, typename State>
+auto JoinWith(const Options& options, Join join, State** state) {
+  std::vector<std::string> text;
+  const auto add = [&text](const char* name, const auto& value) {
+    if (!value) return;
+    text.emplace_back(name);
+    if constexpr (std::is_same_v<decltype(*value), const std::string&>) {
+      text.push_back(*value);
+    } else if constexpr (std::is_same_v<decltype(*value), const double&>) {
+      // The number goes in millionths, since printf's decimal point follows the locale.
+      char digits[400];
+      std::snprintf(digits, sizeof digits, "%.0fe-6", *value * 1e6);
+      text.emplace_back(digits);
+    } else {
+      text.push_back(std::to_string(*value));
+    }
+  };
+#define BANYAN_ADD(field, type, name, ...) add(name, options.field);
+  BANYAN_OPTIONS(BANYAN_ADD, BANYAN_ADD, BANYAN_ADD)
+#undef BANYAN_ADD
+  std::vector<const char*> settings;
+  settings.reserve(text.size());
+  for (const std::string& item : text) settings.push_back(item.c_str());
+  return join(settings.data(), settings.size(), state);
+}
+
+}  // namespace internal
 
 }  // namespace v1
 }  // namespace banyan

@@ -1,4 +1,4 @@
-// The plain types of <banyan/worker.h>, which includes this file.
+// The plain types of <banyan/worker.h> and <banyan/group.h>, which include this file.
 #pragma once
 
 #include <cstddef>
@@ -96,7 +96,19 @@ using Buffer = BasicBuffer<void>;
 using ConstBuffer = BasicBuffer<const void>;
 
 // Half-precision tensors travel in their own type. Shards step a float32 master copy of them.
-enum class DataType { kFloat32 = 0, kFloat16 = 1, kBFloat16 = 2 };
+// Optimizers and means over a job's workers take only the first three, and a Group takes all.
+enum class DataType {
+  kFloat32 = 0,
+  kFloat16 = 1,
+  kBFloat16 = 2,
+  kFloat64 = 3,
+  kInt64 = 4,
+  kInt32 = 5,
+  kInt16 = 6,
+  kInt8 = 7,
+  kUInt8 = 8,
+  kBool = 9,
+};
 
 struct Tensor {
   std::string name;

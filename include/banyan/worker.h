@@ -44,45 +44,20 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <variant>
 #include <vector>
 
 #include "banyan/abi.h"
+#include "banyan/handle.h"
 #include "banyan/options.h"
 #include "banyan/types.h"
 
 namespace banyan {
 inline namespace v1 {
-
-// The outcome of a call that is under way. Copies share it, and it may outlive its Worker.
-class Handle {
- public:
-  // Already done, and OK.
-  Handle() = default;
-
-  // Blocks until the call has completed and its buffer is the caller's again.
-  Status Wait() const {
-    if (!state_) return {};
-    const char* message = nullptr;
-    const int code = banyan_wait(state_.get(), &message);
-    return {static_cast<Status::Code>(code), message};
-  }
-
-  bool Done() const { return !state_ || banyan_done(state_.get()) != 0; }
-
- private:
-  friend class Worker;
-
-  explicit Handle(banyan_handle* state) : state_(state, banyan_release) {}
-
-  std::shared_ptr<banyan_handle> state_;
-};
 
 // One rank of a job.
 class Worker {
@@ -213,30 +188,8 @@ class Worker {
 };
 
 inline Result<Worker> Worker::Join(const Options& options) {
-  std::vector<std::string> text;
-  const auto add = [&text](const char* name, const auto& value) {
-    if (!value) return;
-    text.emplace_back(name);
-    if constexpr (std::is_same_v<decltype(*value), const std::string&>) {
-      text.push_back(*value);
-    } else if constexpr (std::is_same_v<decltype(*value), const double&>) {
-      // The number goes in millionths, since printf's decimal point follows the locale.
-      char digits[400];
-      std::snprintf(digits, sizeof digits, "%.0fe-6", *value * 1e6);
-      text.emplace_back(digits);
-    } else {
-      text.push_back(std::to_string(*value));
-    }
-  };
-#define BANYAN_ADD(field, type, name, ...) add(name, options.field);
-  BANYAN_OPTIONS(BANYAN_ADD, BANYAN_ADD, BANYAN_ADD)
-#undef BANYAN_ADD
-  std::vector<const char*> settings;
-  settings.reserve(text.size());
-  for (const std::string& item : text) settings.push_back(item.c_str());
-
   banyan_worker* state = nullptr;
-  Status status = Handle(banyan_join(settings.data(), settings.size(), &state)).Wait();
+  Status status = Handle(internal::JoinWith(options, banyan_join, &state)).Wait();
   if (!status.ok()) return status;
   return Worker(state);
 }

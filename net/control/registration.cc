@@ -1,5 +1,7 @@
 #include "net/control/registration.h"
 
+#include "base/random.h"
+
 namespace banyan::net {
 
 absl::StatusOr<JobOptions> ValidateWorker(const proto::Registration& registration) {
@@ -13,6 +15,15 @@ absl::StatusOr<JobOptions> ValidateWorker(const proto::Registration& registratio
     return Invalid("--deadline must lie between 0 and --timeout, or the job would fail first");
   }
   return options;
+}
+
+uint64_t WorldOf(const proto::Registration& registration) {
+  uint64_t world = registration.attempt();
+  for (const std::string* text : {&registration.job(), &registration.launch()}) {
+    world = RandomBits(world, text->size());
+    for (const char letter : *text) world = RandomBits(world, static_cast<uint8_t>(letter));
+  }
+  return world;
 }
 
 }  // namespace banyan::net

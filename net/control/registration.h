@@ -14,6 +14,9 @@ namespace banyan::net {
 // Returns the worker's options.
 absl::StatusOr<JobOptions> ValidateWorker(const proto::Registration& registration);
 
+// It is the same for the ranks that one launch joins under one name, and for no others.
+uint64_t WorldOf(const proto::Registration& registration);
+
 inline IndexSet RanksOf(const proto::Membership& membership) {
   return IndexSet::Decode(membership.ranks()).value_or(IndexSet());
 }

@@ -7,17 +7,6 @@
 #include "base/status.h"
 
 namespace banyan::net {
-namespace {
-
-std::optional<kernels::Folding> FoldingOf(Reduction reduction) {
-  if (reduction == Reduction::kMin) return kernels::Folding::kMin;
-  if (reduction == Reduction::kMax) return kernels::Folding::kMax;
-  if (reduction == Reduction::kProduct) return kernels::Folding::kProduct;
-  return std::nullopt;
-}
-
-}  // namespace
-
 Combiner::Combiner(Options options, memory::BufferPool& pool, compress::Encoder& encoder)
     : pool_(pool),
       encoder_(encoder),
@@ -73,7 +62,7 @@ absl::Status Combiner::AddChunk(size_t child, Frame frame) {
   const bool reduces = frame.header.reduction != Reduction::kNone;
   if (memory::BufferPool::Footprint(message.dense_bytes()) * kChunksPerWindow > window_bytes_ ||
       (message.codec() == kernels::Codec::kChanges && reduces) ||
-      (!mean.dense() && FoldingOf(frame.header.reduction))) {
+      (!mean.dense() && frame.header.reduction > Reduction::kSum)) {
     return ProtocolError("a chunk cannot be summed");
   }
   Copy copy{child, participants_.WeightOf(frame.ranks), std::move(mean)};
@@ -225,6 +214,8 @@ void Combiner::Sum(Outgoing& next) {
   const double total = participants_.WeightOf(frame.ranks);
   frame.header.codec = kernels::Codec::kDense;
   parts_.clear();
+  // A collective gives the same bits in every run on the same trees.
+  if (frame.header.type == FrameType::kRequest) std::ranges::sort(next.copies, {}, &Copy::child);
   for (const Copy& copy : next.copies) {
     const bool weighs = frame.header.reduction == Reduction::kMean;
     if (frame.header.reduction == Reduction::kNone ||
@@ -251,9 +242,8 @@ void Combiner::SumDense(Frame& frame, const Copies& copies) {
     if (copy.mean.payload.reusable()) frame.payload = copy.mean.payload;
   }
   if (frame.payload.empty()) frame.payload = pool_.Take(shape.dense_bytes());
-  if (const std::optional<kernels::Folding> folding = FoldingOf(frame.header.reduction))
-    return kernels::Fold(*folding, shape.type(), terms_, frame.payload.data(), shape.count());
-  kernels::WeightedSum(shape.type(), terms_, frame.payload.data(), shape.count());
+  kernels::Fold(FoldingOf(frame.header.reduction), shape.type(), terms_, frame.payload.data(),
+                shape.count());
 }
 
 }  // namespace banyan::net

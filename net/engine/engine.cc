@@ -212,14 +212,17 @@ size_t Engine::Backlog(const TreeKey& tree, uint32_t lane) const {
 }
 
 memory::Payload Engine::Place(ConnectionId connection, const FrameHeader& header) {
-  if (header.type == FrameType::kDown) {
+  if (header.type == FrameType::kDown || header.type == FrameType::kData) {
     const auto stream = streams_.find(StreamKey{connection, header.stream});
     const Tree* const tree = stream != streams_.end() ? stream->second.tree : nullptr;
     if (FrameSink* const sink = tree != nullptr && !tree->closing ? tree->sink() : nullptr) {
       const auto direct = [&](const memory::Payload& memory) {
         return IsDirect(*tree, memory, true);
       };
-      if (memory::Payload place = sink->PlaceChunk(header, direct); !place.empty()) return place;
+      memory::Payload place = header.type == FrameType::kDown
+                                  ? sink->PlaceChunk(header, direct)
+                                  : sink->PlaceData(tree->part.key, header);
+      if (!place.empty()) return place;
     }
   }
   return pool_.Take(header.payload_bytes);

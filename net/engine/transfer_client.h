@@ -39,6 +39,10 @@ class FrameSink {
   virtual memory::Payload PlaceChunk(const FrameHeader& /*header*/, Direct /*direct*/) {
     return {};
   }
+  // It does the same for a kData frame, in host memory.
+  virtual memory::Payload PlaceData(const TreeKey& /*tree*/, const FrameHeader& /*header*/) {
+    return {};
+  }
 
  protected:
   FrameSink() = default;

@@ -175,6 +175,13 @@ void TreeNode::StartSums(const RoundTerms& terms) {
   for (Pacer& pacer : pacers_) pacer.StartRound();
 }
 
+void TreeNode::SetShare(double share) {
+  has_rate_ = true;
+  if (!planned_rate_) return;
+  down_rate_ = *planned_rate_ * share;
+  up_rate_ = *down_rate_ * (combine_ ? 1 : lanes_.front().combiner.ranks().size());
+}
+
 // Flooding puts a round's terms ahead of its first chunk on every hop, in both directions.
 absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
   BANYAN_ASSIGN_OR_RETURN(const RoundTerms terms, RoundTerms::DecodeStart(frame.payload.view()));
@@ -188,12 +195,8 @@ absl::Status TreeNode::OnStart(Port from, const Frame& frame) {
   if (!under_way) StartSums(terms);
   started_ = stage;
   repeats_ = terms.repeats;
-  has_rate_ = true;
   begun_ = std::max(begun_, std::optional(std::pair(frame.header.round, terms.upward)));
-  if (planned_rate_) {
-    down_rate_ = *planned_rate_ * terms.share;
-    up_rate_ = *down_rate_ * (combine_ ? 1 : lanes_.front().combiner.ranks().size());
-  }
+  SetShare(terms.share);
   watched_rate_ = terms.need == Need::kValues ? down_rate_ : std::nullopt;
   for (Port port = 0; port < ports_; ++port) {
     if (port != from) outlet_.Emit(port, frame);
@@ -212,8 +215,7 @@ absl::Status TreeNode::OnRate(const Frame& frame) {
   double share = 0;
   if (!TakeBytes(bytes, share) || !std::isfinite(share) || share <= 0)
     return ProtocolError("a rate is out of range");
-  has_rate_ = true;
-  if (planned_rate_) down_rate_ = *planned_rate_ * share;
+  SetShare(share);
   for (Port port = 1; port <= branches_.size(); ++port) outlet_.Emit(port, frame);
   return absl::OkStatus();
 }

@@ -106,6 +106,7 @@ class TreeNode {
   absl::Status FromChild(size_t child, Frame frame);
   absl::Status OnAhead(size_t child, Frame frame);
   void StartSums(const RoundTerms& terms);
+  void SetShare(double share);
   absl::Status OnStart(Port from, const Frame& frame);
   absl::Status OnRate(const Frame& frame);
   absl::Status OnBegin(Frame frame);

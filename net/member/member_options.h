@@ -22,8 +22,8 @@ struct MemberOptions {
   absl::Duration timeout = kDefaultTimeout;
   uint32_t engines = 1;
 
-  // Deliveries have one stripe, so more engines would only idle.
-  MemberOptions ForFeed() const {
+  // Deliveries and collectives have one stripe, so more engines would only idle.
+  MemberOptions WithOneEngine() const {
     MemberOptions own = *this;
     own.engines = 1;
     return own;

@@ -15,16 +15,22 @@ absl::Status Validate(const FrameHeader& header) {
                                                       header.version, " and this process version ",
                                                       kProtocolVersion));
   }
-  if (header.type > FrameType::kResume || header.op > ChunkOp::kState ||
-      header.reduction > (header.type == FrameType::kUp ? Reduction::kProduct : Reduction::kNone) ||
+  const bool in_round = header.type != FrameType::kRequest && header.type != FrameType::kData;
+  const bool goes_up = header.type == FrameType::kUp || header.type == FrameType::kRequest;
+  if (header.type > FrameType::kResume ||
+      header.op > (in_round ? ChunkOp::kState : ChunkOp::kLast) ||
+      header.reduction > (goes_up ? Reduction::kXor : Reduction::kNone) ||
       static_cast<uint8_t>(header.element_type) >= kernels::kElementTypes ||
       static_cast<uint8_t>(header.codec) >= kernels::kCodecs) {
     return ProtocolError("a frame of an unknown kind");
   }
   if (!kernels::IsComputable(header.element_type) &&
-      (header.reduction != Reduction::kNone || header.codec != kernels::Codec::kDense)) {
+      ((header.reduction != Reduction::kNone && in_round) || header.reduction == Reduction::kMean ||
+       header.codec != kernels::Codec::kDense)) {
     return ProtocolError("a chunk's type can only be copied");
   }
+  if (header.reduction >= Reduction::kAnd && kernels::IsFloating(header.element_type))
+    return ProtocolError("a chunk's type has no bitwise reduction");
   if (header.payload_bytes > kMaxPayloadBytes || header.rank_runs > kMaxWorkers / 2) {
     return ProtocolError("a frame above the size limit");
   }

@@ -2,12 +2,14 @@
 // then its payload. docs/protocol.md shows the frames of a round in order.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "absl/status/status.h"
 #include "base/units.h"
 #include "compress/codec.h"
 #include "kernels/element_type.h"
+#include "kernels/sum.h"
 #include "memory/payload.h"
 #include "net/wire/index_set.h"
 
@@ -55,7 +57,7 @@ enum class FrameType : uint8_t {
   // Traffic that belongs to no round. Its `position` and `value` are the client's.
   kRate,     // Down. Payload: a double, the multiple of its planned rate that the tree may run at.
   kData,     // Down. ranks: its destinations, or none for all.
-  kRequest,  // Up, and never reduced. ranks: its sender.
+  kRequest,  // Up. ranks: its senders. With a reduction, those of one `value` are reduced to one.
   kAck,      // Up, at once and without credit.
 
   // A multicast, which takes a tree's chunks down as datagrams. These go on the streams beside it.
@@ -75,11 +77,23 @@ enum class Reduction : uint8_t {
   kNone,  // They pass each on as it is.
   kMean,  // They weigh each by its contributors.
   kSum,
-  // These three take dense copies only, and leave out the ranks that have ended without one.
+  // The rest take dense copies only, and leave out the ranks that have ended without one.
   kMin,
   kMax,
   kProduct,
+  // These three work on the bits of integers.
+  kAnd,
+  kOr,
+  kXor,
 };
+
+// The reduction must not be kNone.
+constexpr kernels::Folding FoldingOf(Reduction reduction) {
+  static_assert(static_cast<int>(Reduction::kXor) - static_cast<int>(Reduction::kSum) ==
+                static_cast<int>(kernels::Folding::kXor));
+  return static_cast<kernels::Folding>(static_cast<int>(std::max(reduction, Reduction::kSum)) -
+                                       static_cast<int>(Reduction::kSum));
+}
 
 // What a chunk of a job is for. The engine only compares these.
 enum class ChunkOp : uint8_t {
@@ -94,6 +108,7 @@ enum class ChunkOp : uint8_t {
   kRows,    // Up: one worker's gradients.
   kLookup,  // In no round. Up: keys. Down: their rows, for the one worker in `ranks`.
   kState,   // Likewise, for any of the shard's state. See net/wire/state_request.h.
+  kLast,    // In no job. It is the last of one collective's chunks on its tree.
 };
 
 constexpr bool IsAgreedStep(ChunkOp op) {
@@ -176,6 +191,11 @@ struct Frame {
   // Whether it keeps its place among the chunks of its lane.
   bool follows_chunks() const {
     return carries_tensor() || header.type == FrameType::kEnd || header.type == FrameType::kFinish;
+  }
+
+  // Whether its sender's caller waits for the pages that were lent with it, and before it.
+  bool ends_loan() const {
+    return header.type == FrameType::kFinish || header.op == ChunkOp::kLast;
   }
 
   // Whether a frame that goes down has a destination among these ranks.

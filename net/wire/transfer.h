@@ -19,10 +19,11 @@ enum class Purpose : uint8_t {
   kReplication,  // A shard's updates, to its standby.
   kMove,         // The shards' state, to a new shard.
   kFetch,        // Values, to a worker that is detached.
+  kCollective,   // A group's collectives, among its own ranks.
 };
 
 struct TransferId {
-  JobId job{};  // A delivery has an id of its own here.
+  JobId job{};  // A delivery and a group of ranks have ids of their own here.
   Purpose purpose = Purpose::kRound;
   // It tells apart the job's transfers of one purpose, which have different members. A round has
   // the number of its group here, a move that of its new shard, and a fetch the rank of its worker.

@@ -23,6 +23,7 @@ _TIME_TO_START_S = 60
 _MAX_RESTARTS = 10  # This limits how often a scheduler that is killed is started again.
 
 _stopping = Event()
+_disowned = Event()  # The owner lives, but no longer needs the daemons.
 
 
 def start(orders: dict[str, Any], **arguments: Any) -> "subprocess.Popen[str]":
@@ -59,6 +60,12 @@ def identify(pid: int) -> list[int] | None:
 def lives(process: list[int]) -> bool:
     now = identify(process[0])
     return now is not None and now[2] == process[2]
+
+
+def disown(keeper: list[int]) -> None:
+    if lives(keeper):
+        with suppress(ProcessLookupError):
+            os.kill(keeper[0], signal.SIGUSR1)
 
 
 def _await(condition: Callable[[], bool]) -> None:
@@ -121,8 +128,17 @@ def _keep_cluster(orders: dict[str, Any]) -> None:
         flags = [f"--listen={listen}", f"--address-file={folder / 'address'}"]
         _start_daemon(daemons, [program, "scheduler", *flags], own)
 
+    def is_in_use() -> bool:
+        time.sleep(5 * _PERIOD_S)
+        command = [program, "status", "--json", "--timeout=5"]
+        status = subprocess.run(command, env=variables, capture_output=True, check=False)
+        return status.returncode == 0 and bool(json.loads(status.stdout)["jobs"])
+
     def ends() -> bool:
-        return not lives(orders["owner"]) or any(each.poll() is not None for each in daemons)
+        if any(each.poll() is not None for each in daemons):
+            return True
+        owned = lives(orders["owner"]) and not _disowned.is_set()
+        return not owned and not (orders.get("lingers") and is_in_use())
 
     try:
         port = ""
@@ -193,5 +209,6 @@ def _keep_stage(orders: dict[str, Any]) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: _stopping.set())
+    signal.signal(signal.SIGUSR1, lambda *_: _disowned.set())
     _orders = json.load(sys.stdin)
     (_keep_stage if _orders["keeps"] == "stage" else _keep_cluster)(_orders)

@@ -114,7 +114,7 @@ class _Launch:
     def join(self, meeting: Meeting) -> Cluster:
         mine = {
             "node": self._settings.node,
-            "machine": _machine(),
+            "machine": machine(),
             "attempt": self._settings.count("attempt", 0),
             "cluster": self._record and self._record["cluster"],
             "courier": self._courier.address,
@@ -174,7 +174,7 @@ class _Launch:
             "folder": str(private_folder(self._folder)),
             "variables": (self._settings | cluster | {"token": self._token}).as_variables(),
             "listen": listen,
-            "host": _master_address() if listen.startswith("0.") else "",
+            "host": own_address() if listen.startswith("0.") else "",
             "owner": self._owner,
             "patience": _time_to_stop(self._settings),
         }
@@ -203,14 +203,14 @@ def stop_daemons(keeper: list[int], settings: Settings) -> None:
             return
 
 
-def _machine() -> str:
+def machine() -> str:
     """The same for processes that share a loopback interface."""
     return digest(boot_id(), Path("/proc/self/ns/net").stat().st_ino)
 
 
-def _master_address() -> str:
-    """MASTER_ADDR if it is this host's, since all ranks are known to reach that."""
-    address = os.environ.get("MASTER_ADDR", "")
+def own_address(of_store: str = "") -> str:
+    """The store's host or MASTER_ADDR, if that is this host, since all ranks are known to reach it."""
+    address = of_store or os.environ.get("MASTER_ADDR", "")
     try:
         with socket.socket() as probe:
             probe.bind((address, 0))

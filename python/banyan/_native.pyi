@@ -28,7 +28,36 @@ class Array:
 
 class Outcome:
     def wait(self) -> None: ...
+    def precede(self, stream: int, /) -> None: ...
     def done(self) -> bool: ...
+
+class Group:
+    """The caller keeps a call's memory alive until its outcome is done."""
+
+    @staticmethod
+    def join(settings: Sequence[str], /) -> Group: ...
+    def subgroup(
+        self, ranks: Sequence[int], timeout: float, compression: str | None, /
+    ) -> Group: ...
+    def start(
+        self,
+        kind: int,
+        element_type: int,
+        type_name: str,
+        reduction: int,
+        root: int,
+        input_address: int,
+        input_bytes: int,
+        output_address: int,
+        output_bytes: int,
+        counts: Sequence[int],
+        stream: int | None,
+        /,
+    ) -> Outcome: ...
+    def set_timeout(self, seconds: float, /) -> None: ...
+    def close(self) -> Outcome: ...
+    def abort(self) -> None: ...
+    def destroy(self) -> None: ...
 
 class Worker:
     def __init__(self, settings: Sequence[str], /) -> None: ...

@@ -97,13 +97,15 @@ class Board(Protocol):
 
 
 class StoreBoard:
-    """PyTorch's store."""
+    """One of PyTorch's stores, which by default is that of all ranks."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: Any = None) -> None:
         from torch import distributed
         from torch.distributed.rendezvous import rendezvous
 
-        if distributed.is_initialized():
+        if store is not None:
+            self._store = store
+        elif distributed.is_initialized():
             self._store = distributed.distributed_c10d._get_default_store()
         else:
             self._store = next(rendezvous("env://"))[0]
@@ -161,14 +163,17 @@ class Meeting:
     call, and the others take only a verdict that names their own new answer.
     """
 
-    def __init__(self, topic: str, rank: int, ranks: int, timeout: float) -> None:
+    def __init__(
+        self, topic: str, rank: int, ranks: int, timeout: float, board: Board | None = None
+    ) -> None:
         self._topic, self._rank, self._ranks, self._timeout = topic, rank, ranks, timeout
+        self._board = board
 
     def hold(self, mine: Any, decide: Callable[[list[Any]], Any]) -> Any:
         """Both `mine` and what `decide` makes of all ranks' must be JSON."""
         if self._ranks == 1:
             return decide([mine])
-        board = _board(self._rank == 0)
+        board = self._board or _board(self._rank == 0)
         return self._lead(board, mine, decide) if self._rank == 0 else self._attend(board, mine)
 
     def _lead(self, board: Board, mine: Any, decide: Callable[[list[Any]], Any]) -> Any:

@@ -1,10 +1,11 @@
-"""A scheduler that a program starts for its own feeds."""
+"""A scheduler that a program starts for its own feeds or collectives."""
 
 from __future__ import annotations
 
 import os
 import secrets
 import tempfile
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from banyan import _keeper
@@ -16,6 +17,33 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
+def start_scheduler(
+    listen: str, settings: Settings, *, host: str = "", lingers: bool = False
+) -> tuple[list[int] | None, dict[str, Any], Path]:
+    """Returns its keeper, its address and token as options, and a private folder that goes with it.
+
+    With `lingers`, it outlives this process for as long as other ranks use it.
+    """
+    token = settings.text("token") or secrets.token_hex(32)
+    folder = tempfile.mkdtemp(prefix=f"banyan-{os.getuid()}-")
+    keeper, answer = _keeper.start_daemons(
+        {
+            "keeps": "scheduler",
+            "program": PROGRAM,
+            "folder": folder,
+            "variables": (settings | {"token": token}).as_variables(),
+            "listen": listen,
+            "host": host,
+            "owner": _keeper.identify(os.getpid()),
+            "lingers": lingers,
+            "patience": 1,
+        }
+    )
+    if "error" in answer:
+        raise BanyanError(f"the scheduler failed: {answer['error']}")
+    return keeper, {"scheduler": answer["scheduler"], "token": token}, Path(folder)
+
+
 class Scheduler:
     """It lasts until it is closed or this process ends, and is started again if it is killed.
 
@@ -23,23 +51,8 @@ class Scheduler:
     """
 
     def __init__(self, listen: str = "0.0.0.0:0") -> None:
-        token = Settings({}).text("token") or secrets.token_hex(32)
         self._owner = os.getpid()
-        self._keeper, answer = _keeper.start_daemons(
-            {
-                "keeps": "scheduler",
-                "program": PROGRAM,
-                "folder": tempfile.mkdtemp(prefix=f"banyan-{os.getuid()}-"),
-                "variables": {"BANYAN_TOKEN": token},
-                "listen": listen,
-                "host": "",
-                "owner": _keeper.identify(self._owner),
-                "patience": 1,
-            }
-        )
-        if "error" in answer:
-            raise BanyanError(f"the scheduler failed: {answer['error']}")
-        self.options: dict[str, Any] = {"scheduler": answer["scheduler"], "token": token}
+        self._keeper, self.options, _ = start_scheduler(listen, Settings({}))
 
     def close(self) -> None:
         keeper, self._keeper = self._keeper, None

@@ -4,70 +4,22 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
 #include <array>
-#include <utility>
-
 #include <atomic>
 #include <list>
+#include <utility>
+
 #include "python/native/array.h"
 #include "python/native/fingerprint.h"
+#include "python/native/group.h"
+#include "python/native/opened.h"
 #include "python/native/waiting.h"
 
 namespace banyan::python {
 namespace {
 
 namespace nb = nanobind;
-using Settings = std::vector<std::string>;
-
-// A forked child has none of the library's threads, so whatever it waited for would never come.
-class OwnProcess {
- public:
-  bool is_this() const { return getpid() == id_; }
-  void Require() const {
-    if (is_this()) return;
-    const nb::gil_scoped_acquire held;
-    nb::module_::import_("banyan._errors").attr("raise_in_child")();
-  }
-
- private:
-  pid_t id_ = getpid();
-};
-
-// One of the library's objects, which only the process that opened it uses and closes.
-template <typename State>
-class Opened {
- public:
-  Opened(banyan_handle* (*open)(const char* const*, size_t, State**), void (*close)(State*),
-         const Settings& settings) {
-    std::vector<const char*> texts;
-    texts.reserve(settings.size());
-    for (const std::string& text : settings) texts.push_back(text.c_str());
-    State* state = nullptr;
-    Wait(Start([&] { return open(texts.data(), texts.size(), &state); }));
-    state_ = {state, [close, process = process_](State* opened) {
-                if (process.is_this()) close(opened);
-              }};
-  }
-
-  State* get() const {
-    process_.Require();
-    return state_.get();
-  }
-  // It is for facts that need no thread.
-  const State* peek() const { return state_.get(); }
-  bool usable() const { return process_.is_this(); }
-
- private:
-  OwnProcess process_;
-  std::shared_ptr<State> state_;
-};
-
-struct Outcome {
-  Handle handle;
-  OwnProcess process;
-};
 
 void AbortAndDestroy(banyan_worker* worker) {
   banyan_abort(worker);
@@ -101,7 +53,7 @@ class Worker {
          tensors) {
       const std::vector<int64_t>& shape = shapes.emplace_back(array.shape());
       plain.push_back({name.data(), name.size(), shape.data(), shape.size(), type, group, priority,
-                       exact, initial, initial, array.data(), array.bytes(), AsStream(stream),
+                       exact, initial, initial, array.data(), array.bytes(), AsPointer(stream),
                        array.gpu().has_value(), array.gpu().value_or(0), local, scratch});
     }
     std::vector<banyan_optimizer> groups;
@@ -120,7 +72,7 @@ class Worker {
 
   Outcome Call(int kind, const std::string& name, const Array& array, uintptr_t stream, int root) {
     const Handle handle = Own(banyan_call(get(), kind, name.data(), name.size(), array.data(),
-                                          array.bytes(), AsStream(stream), root));
+                                          array.bytes(), AsPointer(stream), root));
     lent_.emplace_back(handle, array);
     return {handle};
   }
@@ -176,10 +128,6 @@ class Worker {
     lent_.emplace_back(handle, data);
     if (PyErr_Occurred() != nullptr) throw nb::python_error();
     return {handle};
-  }
-
-  static void* AsStream(uintptr_t stream) {
-    return reinterpret_cast<void*>(stream);  // NOLINT(performance-no-int-to-ptr)
   }
 
   std::vector<std::pair<Handle, Array>> lent_;  // It outlives the worker that uses them.
@@ -356,11 +304,17 @@ NB_MODULE(_native, module) {  // NOLINT
              outcome.process.Require();
              Wait(outcome.handle);
            })
+      .def("precede",
+           [](const Outcome& outcome, uintptr_t stream) {
+             outcome.process.Require();
+             Wait(Own(banyan_precede(outcome.handle.get(), AsPointer(stream))));
+           })
       .def("done", [](const Outcome& outcome) {
         outcome.process.Require();
         return banyan_done(outcome.handle.get()) != 0;
       });
   BindWorker(module);
+  BindGroup(module);
   nb::class_<Publisher>(module, "Publisher")
       .def(nb::init<const Settings&>())
       .def("offer", &Publisher::Offer, nb::arg(), nb::arg().none(), nb::arg(), nb::arg())

@@ -107,6 +107,10 @@ class Fabric {
   const JobPlan& plan(JobId job) const;
   bool HasPlan(JobId job) const { return jobs_.contains(job); }
 
+  OneWayGain GainOfOneWay(JobId job) const {
+    return jobs_.at(job).planned.GainOfOneWay(network_.get());
+  }
+
   // Whether one grant may come at the cost of another.
   bool contested() const;
   // It is as in PlannedJob, and is empty for an unknown job.

@@ -13,6 +13,7 @@ namespace {
 constexpr double kWorthChanging = 1.1;
 constexpr double kNoLoss = 0.98;
 constexpr uint64_t kPatienceGrowth = 8;
+constexpr double kNoCopies = 1e-9;
 
 Rate Ceiling(const JobLayout& layout, bool upward, const planning::Network* network) {
   if (network == nullptr || layout.usage(upward)->empty()) return layout.rate;
@@ -134,6 +135,19 @@ Claim PlannedJob::ClaimFor(bool upward, const planning::Network* network) const 
           .minimum = layout_.usage(upward)->empty() ? Rate() : shape_.min_rate,
           .weight = shape_.weight,
           .payload_bytes = shape_.model_bytes};
+}
+
+OneWayGain PlannedJob::GainOfOneWay(const planning::Network* network) const {
+  if (network == nullptr || layout_.downward->empty()) return {};
+  std::vector<double> copies(network->capacities().size());
+  for (const planning::Use& use : *layout_.two_way) copies[use.resource] += use.copies;
+  for (const planning::Use& use : *layout_.downward) copies[use.resource] -= use.copies;
+  planning::Usage upward = planning::Sparse(copies);
+  std::erase_if(upward, [](const planning::Use& use) { return use.copies < kNoCopies; });
+  const Rate both = Ceiling(layout_, true, network);
+  if (upward.empty() || both <= Rate()) return {};
+  return {Ceiling(layout_, false, network) / both,
+          planning::HeadroomFor(upward, network->capacities()).rate / both};
 }
 
 bool PlannedJob::UsesAny(const planning::Usage& links) const {

@@ -26,6 +26,13 @@ struct Surroundings {
   std::function<std::vector<Rate>()> others;
 };
 
+// How many times faster a plan may run in one direction than in both, and still take no larger a
+// part of any link than it took of its busiest.
+struct OneWayGain {
+  double down = 1;
+  double up = 1;
+};
+
 class PlannedJob {
  public:
   static absl::StatusOr<PlannedJob> Create(JobShape shape, uint64_t seed,
@@ -52,6 +59,7 @@ class PlannedJob {
 
   // What a round under the present plan asks of the ledger.
   Claim ClaimFor(bool upward, const planning::Network* network) const;
+  OneWayGain GainOfOneWay(const planning::Network* network) const;
   bool UsesAny(const planning::Usage& links) const;
   void AddPlannedLoad(std::span<Rate> load) const;
 

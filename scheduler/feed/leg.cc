@@ -89,10 +89,7 @@ absl::Status Leg::Advance(uint64_t stamp, uint64_t base, absl::Time now) {
                               .timeout = absl::Milliseconds(lead.registration.timeout_ms()),
                               .longest_dial = net::HopTimeout(cluster_.peer_timeout),
                               .options = lead.options};
-  BANYAN_ASSIGN_OR_RETURN(std::vector<proto::Plan> plans,
-                          plan_.Sign(settings, [&](const TreeVertex& vertex) -> const Peer& {
-                            return *MemberAt(vertex)->peer;
-                          }));
+  BANYAN_ASSIGN_OR_RETURN(std::vector<proto::Plan> plans, plan_.Sign(settings, Members()));
   for (size_t source = 0; source < plans.size(); ++source) {
     proto::FeedOrder order;
     proto::FeedOrder::Send& send = *order.mutable_send();
@@ -142,31 +139,19 @@ void Leg::End() {
   }
 }
 
-void Leg::OnBroken(const proto::Broken& broken, absl::Time now) {
-  const std::optional<TransferPlan::Hop> hop = plan_.FindHop(broken);
-  if (!hop || dead_hops_.size() >= kMaxDeadHops) return;
-  dead_hops_.push_back(*hop);
-  plan_.ProbeRelays(now);
-  for (const FeedPeer* end : {MemberAt(hop->parent), MemberAt(hop->child)}) {
-    if (end != nullptr) cluster_.Ping(*end->peer);
-  }
+TransferPlan::MemberAt Leg::Members() const {
+  return [this](const TreeVertex& vertex) -> Peer& { return *MemberAt(vertex)->peer; };
 }
 
-// A member that does not answer explains its dead hops.
+void Leg::OnBroken(const proto::Broken& broken, absl::Time now) {
+  plan_.NoteDeadHop(broken, Members(), now);
+}
+
 std::optional<absl::Time> Leg::Judge(absl::Time now) {
-  if (const std::optional<absl::Time> later = plan_.AwaitRelays(now)) return later;
-  const auto is_silent = [&](const TreeVertex& vertex) {
-    const FeedPeer* member = MemberAt(vertex);
-    const Peer& peer = member != nullptr ? *member->peer : *plan_.relays().at(vertex.node);
-    return !peer.connected ||
-           (member != nullptr ? peer.owes_report() : cluster_.suspects.IsAside(vertex.node));
-  };
-  for (const TransferPlan::Hop& hop : std::exchange(dead_hops_, {})) {
-    if (is_silent(hop.parent) || is_silent(hop.child)) continue;
-    plan_.Blame(hop, false, now);
+  const auto set_apart = [&](const TransferPlan::Hop& hop) {
     if (FeedPeer* sink = MemberAt(hop.child)) sink->alone_from = now + cluster_.peer_timeout / 10;
-  }
-  return std::nullopt;
+  };
+  return plan_.JudgeDeadHops(Members(), set_apart, now);
 }
 
 }  // namespace banyan::scheduler

@@ -42,6 +42,7 @@ class Leg {
   JobShape ShapeFor(const FeedPeers& sinks) const;
   // It is null for a relay.
   FeedPeer* MemberAt(const TreeVertex& vertex) const;
+  TransferPlan::MemberAt Members() const;
   void SendShare() const;
 
   Cluster& cluster_;
@@ -54,7 +55,6 @@ class Leg {
   TransferPlan plan_{cluster_, {id_, net::Purpose::kDelivery}};
   std::optional<double> share_;
   std::optional<size_t> sending_;  // It is set once its sources have begun.
-  std::vector<TransferPlan::Hop> dead_hops_;
 };
 
 }  // namespace banyan::scheduler

@@ -102,19 +102,6 @@ void JobTrees::Drop() {
   waiting_reason_.clear();
 }
 
-void JobTrees::Summarize(const JobPlan& plan) {
-  trees_.clear();
-  for (const JobTree& tree : plan.trees | std::views::join) {
-    proto::Status::Tree& summary = trees_.emplace_back();
-    summary.set_shard(tree.vertices.front().index);
-    summary.set_rate_bps(job_.cluster.Paces(plan) ? tree.rate.bits_per_second() : 0);
-    summary.set_depth(Depth(tree));
-    for (const TreeVertex& vertex : tree.vertices) {
-      if (vertex.role == TreeVertex::Role::kRelay) summary.add_relays(vertex.node);
-    }
-  }
-}
-
 absl::Duration JobTrees::LongestRoundTrip() {
   if (std::exchange(far_hops_, job_.cluster.far_hops) == job_.cluster.far_hops)
     return longest_round_trip_;
@@ -130,7 +117,7 @@ absl::Status JobTrees::Publish() {
   const Roster& roster = job_.roster;
   published_ = plan_.plan().epoch;
   round_trip_ = LongestRoundTrip();
-  Summarize(plan_.plan());
+  trees_ = plan_.Summarize();
   const PlanSettings settings{
       .name = job_.name,
       .attempt = roster.terms().attempt(),
@@ -147,7 +134,7 @@ absl::Status JobTrees::Publish() {
       .round_trip = round_trip_,
       .stripes = net::StripesOf(job_.membership),
       .ranks = net::RanksOf(job_.membership)};
-  const auto peer_at = [&](const TreeVertex& vertex) -> const Peer& {
+  const auto peer_at = [&](const TreeVertex& vertex) -> Peer& {
     return vertex.role == TreeVertex::Role::kShard ? *roster.Holder(roster.shards[vertex.index])
                                                    : *roster.workers().at(vertex.index);
   };

@@ -58,7 +58,6 @@ class JobTrees {
   absl::Duration LongestRoundTrip();
   bool FitsProbes() const;
   absl::Status Publish();
-  void Summarize(const JobPlan& plan);
 
   JobRecord& job_;
   TransferPlan plan_{job_.cluster, {job_.id, net::Purpose::kRound}};

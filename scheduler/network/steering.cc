@@ -72,8 +72,8 @@ std::optional<planning::ResourceId> Steering::DeratedLink(const Ends& ends) cons
   return link && network.IsDerated(*link) ? link : std::nullopt;
 }
 
-// Such a worker is detached when its link is slow. A derated link would hide that it lags, and would
-// pace all the others to it.
+// Such a worker is detached when its link is slow. A derated link would hide that it lags, and
+// would pace all the others to it.
 bool Steering::MayBeLeftBehind(const std::string& node) const {
   const auto members = setup_.members.find(node);
   return members != setup_.members.end() &&

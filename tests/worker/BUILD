@@ -4,6 +4,7 @@ banyan_test(
     name = "client_test",
     srcs = [
         "client_test.cc",
+        "group_test.cc",
         "inner_cluster.cc",
         "inner_cluster.h",
     ],

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "worker/protocol/borrowed_tensor.h"
+#include "memory/borrowed_tensor.h"
 
 namespace banyan::worker {
 
@@ -28,7 +28,7 @@ RoundCalls::RoundCalls(uint64_t number, const model::Model& model)
     : number_(number),
       model_(model),
       on_end_(std::make_shared<Completion>()),
-      borrowed_(BorrowedTensor::Lend(
+      borrowed_(memory::BorrowedTensor::Lend(
           nullptr, 0,
           // It keeps the error for every tensor that it encloses.
           [on_end = on_end_, kept = error_](const absl::Status& status) {
@@ -44,8 +44,9 @@ std::optional<TensorCall> RoundCalls::Add(Call call) {
     row_pushes_.push_back(std::move(call));
     return std::nullopt;
   }
-  memory::Payload tensor = BorrowedTensor::Lend(call.data, model_.tensors[call.tensor].bytes(),
-                                                std::move(call.done), *error_, borrowed_, call.gpu);
+  memory::Payload tensor =
+      memory::BorrowedTensor::Lend(call.data, model_.tensors[call.tensor].bytes(),
+                                   std::move(call.done), *error_, borrowed_, call.gpu);
   if (tensor.empty()) return std::nullopt;
   if (Uploads(call.kind)) {
     uploads_ = true;

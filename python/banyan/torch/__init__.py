@@ -1,5 +1,6 @@
-"""Banyan for PyTorch: a hook for DDP, an optimizer on the shards, and what goes with them."""
+"""Banyan for PyTorch: a backend, a hook for DDP, an optimizer on the shards, and what goes with them."""
 
+from banyan.torch import backend
 from banyan.torch._attachment import Attachment, attach
 from banyan.torch._embedding import Embedding, EmbeddingBag
 from banyan.torch._hook import Hook, register
@@ -15,6 +16,9 @@ __all__ = [
     "Hook",
     "LocalSteps",
     "attach",
+    "backend",
     "profile_layers",
     "register",
 ]
+
+backend.register()

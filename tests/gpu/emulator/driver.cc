@@ -9,6 +9,7 @@
 #include <cstring>
 #include <future>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "kernels/gpu/tasks.h"
@@ -42,7 +43,8 @@ static_assert(ours::kPortableAndMapped == (CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOST
 static_assert(ours::kNonBlockingStream == CU_STREAM_NON_BLOCKING &&
               ours::kEventWithoutTiming == CU_EVENT_DISABLE_TIMING);
 
-static_assert(ours::kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED);
+static_assert(ours::kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED &&
+              ours::kWaitUntilEqual == CU_STREAM_WAIT_VALUE_EQ);
 
 using Event = std::shared_future<void>;
 
@@ -54,6 +56,11 @@ thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 int Gpu() { return *current.at(current.size() - 1); }
 
 void* Pointer(CUdeviceptr address) { return std::bit_cast<void*>(address); }
+
+std::atomic_ref<uint32_t> WordAt(int gpu, CUdeviceptr address) {
+  return std::atomic_ref(
+      *reinterpret_cast<uint32_t*>(Machine::Get().Reach(gpu, Pointer(address), sizeof(uint32_t))));
+}
 
 Stream& StreamOf(CUstream stream) {
   static const std::array<Stream*, kGpus> defaults = {new Stream(0), new Stream(1)};
@@ -193,6 +200,20 @@ CUresult cuStreamSynchronize(CUstream stream) {
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   return Add(stream, [reached = *reinterpret_cast<Event*>(event)] { reached.wait(); });
+}
+
+CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
+                             unsigned flags) {
+  if (flags != CU_STREAM_WAIT_VALUE_EQ) return CUDA_ERROR_INVALID_VALUE;
+  return Add(stream, [=, gpu = Gpu()] {
+    while (WordAt(gpu, address) != value)
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+  });
+}
+
+CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
+                              unsigned flags) {
+  return Add(stream, [=, gpu = Gpu()] { WordAt(gpu, address) = value; });
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned flags) {

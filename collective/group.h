@@ -1,0 +1,142 @@
+// One rank's side of one group. It numbers its caller's collectives, answers their roll calls, and
+// moves the large ones. Protocol logic, which a RankMember drives.
+//
+// A group costs nothing until its first collective. It then asks the scheduler for trees, and does
+// so again whenever one of them closes. On new trees it calls again all that it has not finished.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "base/completion.h"
+#include "collective/exchange.h"
+#include "collective/lead.h"
+
+namespace banyan::collective {
+
+class Group final : private Lead::Outlet {
+ public:
+  class Host {
+   public:
+    // It is lost while the scheduler is away.
+    virtual void TellScheduler(proto::GroupRequest request) = 0;
+    // Why the scheduler is away, or else OK.
+    virtual absl::Status SchedulerState() const = 0;
+
+   protected:
+    ~Host() = default;
+  };
+
+  struct Terms {
+    JobId id{};
+    std::vector<Rank> ranks;  // They are those in the world, in the group's order.
+    uint32_t place = 0;
+    absl::Duration timeout;
+  };
+  // Whether a call's input is there yet. It is polled, and may be null.
+  using Readiness = absl::AnyInvocable<bool()>;
+
+  // The engine and the host outlive it.
+  Group(Terms terms, net::Engine& engine, Host& host);
+
+  // Collectives start in the order of these calls, and may end in any. One waits for earlier ones
+  // whose memory it shares. `done` runs once nothing refers to the call's memory any more.
+  void Start(Call call, Readiness is_ready, Completion done);
+  // It waits for the calls so far, and until the other ranks no longer need this one for them.
+  void Close(Completion done);
+  void set_timeout(absl::Duration timeout) { terms_.timeout = timeout; }
+  // Fails all calls, at all ranks.
+  void End(const net::Closure& why);
+
+  void OnOrder(const proto::GroupOrder& order, absl::Time now);
+  void OnNewSession();
+  std::optional<net::Closure> OnTreeOpened(const net::TreeKey& tree);
+  void OnTreeClosed(const net::TreeKey& tree, const net::Closure& closure);
+  void OnFrame(const net::TreeKey& tree, net::Frame frame);
+  memory::Payload Place(const net::TreeKey& tree, const net::FrameHeader& header);
+
+  // Returns when to call again.
+  absl::Time Advance(absl::Time now);
+  bool closed() const { return closing_ && stage_ == Stage::kEnded && !on_closed_; }
+
+ private:
+  // Unused -> halted -> opening -> running, and from the last two back to halted. Any may end.
+  enum class Stage { kUnused, kHalted, kOpening, kRunning, kEnded };
+  struct Outcome;
+  struct Entry {
+    // Held -> called -> finished for a small one, with moving -> moved before the last for a large
+    // one. New trees take all that are not finished back to the start.
+    enum class Step { kHeld, kCalled, kMoving, kMoved, kFinished };
+
+    Operation operation;
+    Readiness is_ready;
+    std::shared_ptr<Outcome> outcome;
+    Step step = Step::kHeld;
+    std::optional<Exchange> exchange;
+    uint64_t most_moved = 0;
+  };
+  // How far the group has come in its closing, on the present trees.
+  struct Parting {
+    bool has_asked = false;
+    std::optional<uint64_t> flush_after;
+  };
+
+  void Announce(Word word, uint64_t number, memory::Payload payload, net::IndexSet to) override;
+  void Request(proto::GroupRequest request) override;
+  void Say(Word word, uint64_t number, memory::Payload payload = {});
+
+  void Halt(uint64_t epoch, std::string_view cause);
+  void SayReady(std::string_view cause);
+  void OnTrees(const proto::GroupOrder& order);
+  void HearWords();
+  absl::Status OnWord(const net::Frame& frame);
+  absl::Status Finish(Entry& entry, const memory::Payload& vector);
+
+  // Returns false where a call waits for its input.
+  bool CallHeld();
+  void Move();
+  void Pace();
+  void Part();
+  absl::Time Watch(absl::Time now);
+  void RunAlone();
+
+  Entry* Find(uint64_t number);
+  uint64_t finished() const { return next_number_ - entries_.size(); }
+
+  Terms terms_;
+  net::Engine& engine_;
+  Host& host_;
+  std::optional<Lead> lead_;
+
+  Stage stage_ = Stage::kUnused;
+  absl::Status error_;
+  uint64_t dropped_epoch_ = 0;  // It takes only trees of later epochs.
+  uint64_t newest_epoch_ = 0;
+  size_t opened_ = 0;  // So many trees of the newest epoch have reached this rank.
+  Forest forest_;
+  Share share_;
+  double pace_ = 0;  // Its own trees have been told this share.
+
+  std::deque<Entry> entries_;  // They begin with the oldest that is not finished.
+  uint64_t next_number_ = 0;
+  uint64_t next_to_call_ = 0;
+  std::deque<uint64_t> feeding_;
+  std::deque<net::Frame> words_;  // The roll call's frames wait here for a turn.
+
+  bool closing_ = false;
+  Completion on_closed_;
+  Parting parting_;
+
+  // The time of the last progress is taken in the next turn. It is empty while nothing waits.
+  std::optional<absl::Time> waiting_since_;
+  std::optional<absl::Time> polling_since_;
+  bool has_inquired_ = false;
+  std::string lead_says_;
+  std::string scheduler_says_;
+};
+
+}  // namespace banyan::collective

@@ -1,0 +1,19 @@
+// What the scheduler and a group's ranks both know of the group's two transfers.
+#pragma once
+
+#include <cstdint>
+
+#include "base/units.h"
+#include "net/wire/transfer.h"
+
+namespace banyan::net {
+
+// One tree from the group's first rank, on which the ranks agree. Small collectives travel on it.
+constexpr TransferId RollCallTransfer(JobId group) { return {group, Purpose::kCollective, 0}; }
+// Trees from every rank, which carry that rank's part of each large collective.
+constexpr TransferId ExchangeTransfer(JobId group) { return {group, Purpose::kCollective, 1}; }
+
+// No frame of a roll call is larger.
+inline constexpr uint32_t kMaxRollCallBytes = 64 * kKiB;
+
+}  // namespace banyan::net

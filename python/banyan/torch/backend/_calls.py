@@ -1,0 +1,170 @@
+"""Turns PyTorch's tensors and operators into the library's calls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed import ReduceOp
+
+from banyan import _native
+from banyan._errors import InvalidArgumentError
+
+ALL_REDUCE, BROADCAST, ALL_GATHER, REDUCE_SCATTER, BARRIER = range(5)
+
+_MEAN, _SUM = 1, 2
+_REDUCTIONS = {
+    ReduceOp.AVG: _MEAN,
+    ReduceOp.SUM: _SUM,
+    ReduceOp.PREMUL_SUM: _SUM,
+    ReduceOp.MIN: 3,
+    ReduceOp.MAX: 4,
+    ReduceOp.PRODUCT: 5,
+    ReduceOp.BAND: 6,
+    ReduceOp.BOR: 7,
+    ReduceOp.BXOR: 8,
+}
+_REDUCIBLE = (
+    *(torch.float32, torch.float16, torch.bfloat16, torch.float64),
+    *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),
+)
+_TYPES = {dtype: (code, "") for code, dtype in enumerate(_REDUCIBLE)}
+_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+
+
+def _overlap(part: Tensor, whole: Tensor, offset: int) -> bool:
+    """Whether the part lies in the whole, but not at its own element."""
+    distance = part.data_ptr() - whole.data_ptr()
+    return -part.nbytes < distance < whole.nbytes and distance != offset * whole.element_size()
+
+
+def _check_alike(tensors: Sequence[Tensor]) -> None:
+    first = tensors[0]
+    for other in tensors[1:]:
+        if other.dtype != first.dtype or other.device != first.device:
+            raise InvalidArgumentError(
+                f"one tensor is {_name(first.dtype)} on {first.device}, "
+                f"and another {_name(other.dtype)} on {other.device}"
+            )
+
+
+class Calls:
+    """The library's calls for one of PyTorch's, and the copies that must follow them."""
+
+    __slots__ = ("_group", "_rank", "copies", "device", "kept", "outcomes")
+
+    def __init__(self, group: _native.Group, rank: int) -> None:
+        self._group, self._rank = group, rank
+        self.outcomes: list[_native.Outcome] = []
+        self.kept: list[Tensor] = []  # The library uses their memory.
+        self.copies: list[tuple[Tensor, Tensor]] = []  # Each has a destination and a source.
+        self.device: torch.device | None = None  # It is set for tensors on a GPU.
+
+    def all_reduce(self, tensor: Tensor, op: Any) -> None:
+        values = self._writable(tensor, keeps_values=True)
+        if op.op == ReduceOp.PREMUL_SUM:
+            values.detach().mul_(op.factor)
+        self._start(ALL_REDUCE, None, values, op=op)
+
+    def broadcast(self, tensor: Tensor, root: int) -> None:
+        values = self._readable(tensor) if root == self._rank else self._writable(tensor)
+        self._start(BROADCAST, None, values, root=root)
+
+    def all_gather(self, output: Tensor, part: Tensor) -> None:
+        _check_alike((output, part))
+        whole, part = self._writable(output), self._readable(part)
+        if _overlap(part, whole, self._rank * part.numel()):
+            part = part.detach().clone()
+        self._start(ALL_GATHER, part, whole)
+
+    def all_gather_list(self, outputs: Sequence[Tensor], part: Tensor) -> None:
+        _check_alike((part, *outputs))
+        counts = [output.numel() for output in outputs]
+        whole = torch.empty(sum(counts), dtype=part.dtype, device=part.device)
+        self._start(ALL_GATHER, self._readable(part), whole, counts=counts)
+        pieces = zip(outputs, whole.split(counts), strict=True)
+        self.copies += [(output, piece.view(output.shape)) for output, piece in pieces]
+
+    def reduce_scatter(
+        self, output: Tensor, whole: Tensor, op: Any, counts: Sequence[int] = ()
+    ) -> None:
+        _check_alike((output, whole))
+        whole = self._readable(whole)
+        if op.op == ReduceOp.PREMUL_SUM:
+            whole = whole.detach() * op.factor
+        part = self._writable(output)
+        offset = sum(counts[: self._rank]) if counts else self._rank * part.numel()
+        if _overlap(part, whole, offset):
+            whole = whole.detach().clone()
+        self._start(REDUCE_SCATTER, whole, part, op=op, counts=counts)
+
+    def reduce_scatter_list(self, output: Tensor, parts: Sequence[Tensor], op: Any) -> None:
+        _check_alike((output, *parts))
+        whole = torch.cat([part.detach().reshape(-1) for part in parts])
+        self.reduce_scatter(output, whole, op, [part.numel() for part in parts])
+
+    def reduce(self, tensor: Tensor, op: Any, root: int, ranks: int) -> None:
+        """It is a reduce-scatter in which one rank has the only part."""
+        counts = [tensor.numel() if rank == root else 0 for rank in range(ranks)]
+        output = tensor if root == self._rank else tensor.new_empty(0)
+        self.reduce_scatter(output, tensor, op, counts)
+
+    def barrier(self) -> None:
+        self.outcomes.append(self._group.start(BARRIER, 0, "", 0, 0, 0, 0, 0, 0, (), None))
+
+    @staticmethod
+    def _readable(tensor: Tensor) -> Tensor:
+        if _is_plain(tensor):
+            return tensor
+        return tensor.detach().resolve_conj().resolve_neg().contiguous()
+
+    def _writable(self, tensor: Tensor, *, keeps_values: bool = False) -> Tensor:
+        if _is_plain(tensor):
+            return tensor
+        if keeps_values:
+            values = self._readable(tensor)
+        else:
+            values = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+        self.copies.append((tensor, values))
+        return values
+
+    def _start(
+        self,
+        kind: int,
+        source: Tensor | None,
+        output: Tensor,
+        *,
+        op: Any = None,
+        root: int = 0,
+        counts: Sequence[int] = (),
+    ) -> None:
+        dtype = output.dtype
+        reduction = 0 if op is None else _REDUCTIONS[op.op]
+        known = _TYPES.get(dtype)
+        if known is None and dtype.is_complex and reduction <= _SUM:
+            known = _TYPES[dtype.to_real()][0], f"halves of {_name(dtype)}"
+            counts = [2 * count for count in counts]
+        elif known is None and op is None:
+            known = _TYPES[_BY_SIZE[dtype.itemsize]][0], _name(dtype)
+        elif known is None:
+            raise InvalidArgumentError(f"{_name(dtype)} cannot be reduced by {op.op.name}")
+        stream = None
+        if not output.is_cpu:
+            self.device = output.device
+            stream = torch.cuda.current_stream(output.device).cuda_stream
+        self.kept += (output,) if source is None else (output, source)
+        given = (0, 0) if source is None else (source.data_ptr(), source.nbytes)
+        taken = output.data_ptr(), output.nbytes
+        self.outcomes.append(
+            self._group.start(kind, *known, reduction, root, *given, *taken, counts, stream)
+        )

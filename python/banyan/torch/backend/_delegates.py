@@ -1,0 +1,146 @@
+"""Gloo and NCCL, for the operations that trees do not help."""
+
+from __future__ import annotations
+
+import os
+import socket
+import zlib
+from datetime import timedelta
+from threading import Thread
+from typing import Any
+
+import torch
+from torch import distributed
+
+from banyan._errors import BanyanError
+
+# Gloo connects in a moment where it can. A program that never needs it waits no longer than this.
+_PATIENCE_S = 5
+
+
+def _address_toward(scheduler: str) -> str:
+    host, _, port = scheduler.rpartition(":")
+    family, kind, _, _, address = socket.getaddrinfo(
+        host.strip("[]"), port, type=socket.SOCK_DGRAM
+    )[0]
+    with socket.socket(family, kind) as probe:
+        probe.connect(address)
+        return str(probe.getsockname()[0])
+
+
+class Mesh:
+    """Gloo among all of a world's ranks, which carries every group's sends and receives.
+
+    It is connected at the start, because a send must not wait for ranks that have no part in it.
+    """
+
+    def __init__(
+        self, store: distributed.Store, rank: int, size: int, timeout: timedelta, scheduler: str
+    ) -> None:
+        self._scheduler = scheduler
+        self._outcome: Any = None
+        own_store = distributed.PrefixStore("mesh/", store.clone())
+        self._connecting = Thread(
+            target=self._connect, args=(own_store, rank, size, timeout), daemon=True
+        )
+        self._connecting.start()
+
+    def _connect(self, *arguments: Any) -> None:
+        try:
+            self._outcome = self.make_gloo(*arguments)
+        except BanyanError as error:
+            self._outcome = error
+
+    def make_gloo(self, store: distributed.Store, rank: int, size: int, timeout: timedelta) -> Any:
+        """All of the store's ranks call it. Unless told otherwise, Gloo takes Banyan's network."""
+        gloo: Any = distributed.ProcessGroupGloo
+        try:
+            if os.environ.get("GLOO_SOCKET_IFNAME"):
+                return gloo(store, rank, size, timeout)
+            options = gloo._Options()
+            options._devices = [gloo.create_device(hostname=_address_toward(self._scheduler))]
+            options._timeout = timeout
+            return gloo(store, rank, size, options)
+        except (OSError, RuntimeError) as error:
+            raise BanyanError(
+                "this operation goes to Gloo, which cannot connect the ranks; "
+                f"GLOO_SOCKET_IFNAME names the card that it should use: {error}"
+            ) from error
+
+    def settle(self) -> None:
+        self._connecting.join(_PATIENCE_S)
+
+    @property
+    def gloo(self) -> Any:
+        self._connecting.join()  # Gloo has the group's timeout.
+        if isinstance(self._outcome, BanyanError):
+            raise self._outcome
+        return self._outcome
+
+    def close(self) -> None:
+        self._outcome = None
+
+
+class _Message(distributed.Work):
+    """A send or a receive on the mesh, with its group's own ranks and timeout."""
+
+    def __init__(self, work: Any, places: list[int], timeout: timedelta) -> None:
+        super().__init__()
+        self._work, self._places, self._timeout = work, places, timeout
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return bool(self._work.wait(timeout or self._timeout))
+
+    def is_completed(self) -> bool:
+        return bool(self._work.is_completed())
+
+    def source_rank(self) -> int:
+        return self._places.index(self._work._source_rank())
+
+
+class Delegates:
+    """One group's. Each is made when it is first needed."""
+
+    def __init__(self, where: Any, mesh: Mesh, places: list[int], options: Any) -> None:
+        self._store, self._name = where.store, where.group_id
+        self._rank, self._places = where.group_rank, places
+        self._mesh = mesh
+        self._options = options
+        self._made: dict[str, Any] = {}
+
+    def on(self, device: torch.device) -> Any:
+        """The backend for a collective, which all ranks call."""
+        if device.type not in self._made:
+            store = distributed.PrefixStore(f"{device.type}-delegate/", self._store)
+            make = self._make_nccl if device.type == "cuda" else self._mesh.make_gloo
+            self._made[device.type] = make(
+                store, self._rank, len(self._places), self._options._timeout
+            )
+        return self._made[device.type]
+
+    def _make_nccl(self, store: distributed.Store, rank: int, size: int, timeout: timedelta) -> Any:
+        options = distributed.ProcessGroupNCCL.Options()
+        options._timeout = timeout
+        options.global_ranks_in_group = self._options.global_ranks_in_group
+        options.group_name = self._name
+        return distributed.ProcessGroupNCCL(store, rank, size, options)
+
+    def message(self, act: str, tensors: list[torch.Tensor], peer: int | None, tag: int) -> Any:
+        """`act` names a method of the backends. A receive from any rank has no `peer`."""
+        if tensors[0].is_cuda:
+            peers = () if peer is None else (peer,)
+            return getattr(self.on(tensors[0].device), act)(tensors, *peers, tag)
+        peers = () if peer is None else (self._places[peer],)
+        # Groups share the mesh, so each has tags of its own.
+        own_tag = (tag ^ zlib.crc32(self._name.encode())) & 0x7FFFFFFF
+        work = getattr(self._mesh.gloo, act)(tensors, *peers, own_tag)
+        return _Message(work, self._places, self._options._timeout)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        for each in self._made.values():
+            each.set_timeout(timeout)
+
+    def close(self, *, aborts: bool) -> None:
+        while self._made:
+            _, each = self._made.popitem()
+            each.abort() if aborts else each.shutdown()

@@ -1,0 +1,159 @@
+"""What PyTorch waits on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+from functools import cache
+from threading import Lock, Thread, current_thread
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+from torch.futures import Future
+
+from banyan._errors import BanyanError, TimedOutError
+from banyan._rendezvous import polls
+from banyan.torch.backend._calls import Calls
+
+_TIME_FOR_CALLBACKS_S = 10
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+class Backlog:
+    """A group's works that have not been seen to end. It keeps their tensors alive."""
+
+    def __init__(self) -> None:
+        self.works: dict[Work, None] = {}  # They are in the order of their calls.
+        self.waiters: list[Thread] = []
+
+    def trim(self) -> None:
+        """It sees to the works that the program has not waited for."""
+        for work in list(self.works):
+            if not work.is_completed():
+                return
+
+    def drain(self) -> None:
+        for work in list(self.works):
+            work.await_end()
+        for waiter in self.waiters:
+            if waiter is not current_thread():
+                waiter.join(_TIME_FOR_CALLBACKS_S)
+
+
+class Work(distributed.Work):
+    """On a GPU, waiting orders the current stream behind the collective, and does not block."""
+
+    def __init__(
+        self, backlog: Backlog, calls: Calls, result: Sequence[Tensor], earlier: Sequence[Work] = ()
+    ) -> None:
+        """It is complete only once the `earlier` ones are."""
+        super().__init__()
+        backlog.works[self] = None
+        self._backlog = backlog
+        self._calls, self._result, self._earlier = calls, list(result), earlier
+        self._copying = Lock()
+        self._copied: torch.cuda.Event | None = None
+        self._future: Future[Any] | None = None
+
+    def has_ended(self) -> bool:
+        """Whether the library has let go of its tensors."""
+        return all(each.done() for each in self._calls.outcomes) and all(
+            each.has_ended() for each in self._earlier
+        )
+
+    def await_end(self) -> None:
+        """It blocks on a GPU too, and leaves an error for `wait` to raise."""
+        for outcome in self._calls.outcomes:
+            with suppress(BanyanError):
+                outcome.wait()
+        if self._calls.copies or self._earlier:
+            with suppress(BanyanError):
+                self.wait()
+        self._backlog.works.pop(self, None)
+
+    def is_completed(self) -> bool:
+        if ended := self.has_ended():
+            self.await_end()
+        return ended
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        if timeout and not any(self.has_ended() for _ in polls(timeout.total_seconds())):
+            raise TimedOutError(
+                f"a collective has not ended within the {timeout} that it was given"
+            )
+        for work in self._earlier:
+            work.wait()
+        self._earlier = ()
+        calls = self._calls
+        if calls.device is not None:
+            self._order(torch.cuda.current_stream(calls.device))
+            return True
+        for outcome in calls.outcomes:
+            outcome.wait()
+        if calls.copies:
+            with self._copying:
+                self._copy()
+        self._backlog.works.pop(self, None)
+        return True
+
+    def _order(self, stream: torch.cuda.Stream) -> None:
+        for outcome in self._calls.outcomes:
+            outcome.precede(stream.cuda_stream)
+        with self._copying:
+            if self._calls.copies:
+                for pair in self._calls.copies:
+                    for tensor in pair:
+                        tensor.record_stream(stream)
+                self._copy()
+                self._copied = stream.record_event()
+            elif self._copied is not None:
+                stream.wait_event(self._copied)
+
+    def _copy(self) -> None:
+        # This mode lets any thread write any tensor, with or without a gradient.
+        with torch.inference_mode():
+            for destination, source in self._calls.copies:
+                destination.detach().copy_(source)
+        self._calls.copies = []
+
+    def synchronize(self) -> None:
+        self.wait()
+
+    def block_current_stream(self) -> None:
+        self.wait()
+
+    def result(self) -> list[Tensor]:
+        return self._result
+
+    def get_future(self) -> Future[Any]:
+        if self._future is None:
+            device = self._calls.device
+            self._future = self._host_future() if device is None else self._gpu_future(device)
+        return self._future
+
+    def _host_future(self) -> Future[Any]:
+        # Only a callback that raises gives a future an error which PyTorch's C++ code can see.
+        def conclude(_: Future[None]) -> list[Tensor]:
+            self.wait()
+            return self._result
+
+        gate: Future[None] = Future()
+        future = gate.then(conclude)
+        # Each has its own thread, since a future's callbacks may wait for later collectives.
+        waiter = Thread(target=gate.set_result, args=(None,), daemon=True)
+        waiter.start()
+        self._backlog.waiters = [*filter(Thread.is_alive, self._backlog.waiters), waiter]
+        return future
+
+    def _gpu_future(self, device: torch.device) -> Future[Any]:
+        future: Future[Any] = Future(devices=[device])
+        with torch.cuda.stream(_side_stream(device)):
+            self.wait()
+            future.set_result(self._result)
+        return future

@@ -1,0 +1,125 @@
+#include "scheduler/collective/world.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "net/control/registration.h"
+#include "scheduler/job/job.h"
+
+namespace banyan::scheduler {
+
+World::World(Cluster& cluster, const proto::Registration& first)
+    : cluster_(cluster),
+      name_(NameOf(first)),
+      seats_(net::JobOptions::Of(first.options()).workers()) {}
+
+std::string World::NameOf(const proto::Registration& registration) {
+  return absl::StrFormat("%s (world %016x)", registration.job(), net::WorldOf(registration));
+}
+
+absl::Status World::Add(const PeerPtr& peer) {
+  if (peer->options.workers() != seats_.size()) {
+    return Invalid("rank ", peer->rank(), " counts ", peer->options.workers(),
+                   " ranks, and those that came before it count ", seats_.size());
+  }
+  Seat& seat = seats_[peer->rank()];
+  if (seat.peer && seat.peer->identity() != peer->identity()) {
+    return absl::AlreadyExistsError(
+        absl::StrCat("rank ", peer->rank(), " of job ", Quoted(peer->registration.job()),
+                     " was taken by a process on ", seat.peer->node(),
+                     "; start all ranks again together, or give each program its own --job"));
+  }
+  seat = {.peer = peer};
+  for (auto& [id, entry] : groups_) entry.group->OnBack(peer->rank());
+  TouchAll();
+  return absl::OkStatus();
+}
+
+void World::OnLost(const Peer& peer, std::string_view how) {
+  if (peer.rank() >= seats_.size() || seats_[peer.rank()].peer.get() != &peer) return;
+  seats_[peer.rank()].how_lost = how;
+  TouchAll();
+}
+
+void World::TouchAll() {
+  for (auto& [id, entry] : groups_) entry.due = absl::InfinitePast();
+  due_ = absl::InfinitePast();
+}
+
+absl::Status World::Open(JobId id, const proto::GroupRequest::Ready& ready) {
+  const std::set<Rank> distinct(ready.ranks().begin(), ready.ranks().end());
+  if (distinct.size() < 2 || distinct.size() > net::kMaxShards ||
+      std::cmp_not_equal(distinct.size(), ready.ranks_size()) ||
+      *distinct.rbegin() >= seats_.size()) {
+    return net::ProtocolError("a group's ranks are out of range");
+  }
+  if (groups_.size() >= kMaxGroupsInWorld) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the limit of ", kMaxGroupsInWorld, " open groups is reached"));
+  }
+  groups_[id].group = std::make_unique<Group>(
+      cluster_, id, name_, seats_, std::vector(ready.ranks().begin(), ready.ranks().end()));
+  return absl::OkStatus();
+}
+
+absl::Status World::OnRequest(const Peer& peer, const proto::GroupRequest& request,
+                              absl::Time now) {
+  const JobId id{request.group()};
+  if (request.has_ready() && !groups_.contains(id))
+    BANYAN_RETURN_IF_ERROR(Open(id, request.ready()));
+  Group* const group = Touch(id);
+  return group == nullptr ? absl::OkStatus() : group->OnRequest(peer, request, now);
+}
+
+Group* World::Touch(JobId id) {
+  const auto found = groups_.find(id);
+  if (found == groups_.end()) return nullptr;
+  due_ = found->second.due = absl::InfinitePast();
+  return found->second.group.get();
+}
+
+absl::Time World::Advance(absl::Time now) {
+  if (now < due_) return due_;
+  for (Seat& seat : seats_) {
+    if (seat.has_gone()) seat.gone_at = std::min(seat.gone_at, now);
+  }
+  due_ = absl::InfiniteFuture();
+  for (auto& [id, entry] : groups_) {
+    if (entry.due <= now) entry.due = entry.group->Advance(now);
+    due_ = std::min(due_, entry.due);
+  }
+  std::erase_if(groups_, [](const auto& entry) { return entry.second.group->forgotten(); });
+  return due_;
+}
+
+bool World::empty() const { return std::ranges::none_of(seats_, &Seat::connected); }
+
+void World::Describe(proto::Status::Job& out) const {
+  out.set_name(name_);
+  out.set_workers(seats_.size());
+  out.set_state("running");
+  for (const Seat& seat : seats_) {
+    if (!seat.peer) continue;
+    out.set_attempt(seat.peer->registration.attempt());
+    out.set_routing(RoutingName(seat.peer->options.routing()));
+    proto::Status::Member& member = *out.add_members();
+    DescribeMember(*seat.peer, member);
+    member.set_role(proto::ROLE_WORKER);
+    member.set_index(seat.peer->rank());
+    member.set_left(!seat.connected());
+  }
+  out.set_detail(Counted(groups_.size(), "group") + " in use");
+  for (const auto& [id, entry] : groups_) entry.group->Describe(out);
+}
+
+const JobPlan* World::FirstPlan() const {
+  for (const auto& [id, entry] : groups_) {
+    if (cluster_.fabric.HasPlan(id)) return &cluster_.fabric.plan(id);
+  }
+  return nullptr;
+}
+
+}  // namespace banyan::scheduler

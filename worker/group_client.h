@@ -1,0 +1,71 @@
+// One group, as its caller sees it: it checks calls, takes those on a GPU through host memory, and
+// passes them to the member's thread. Any thread may call it.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gpu/detour.h"
+#include "worker/world.h"
+
+namespace banyan::worker {
+
+class GroupClient {
+ public:
+  // What a group does not set is its world's.
+  struct Choices {
+    std::optional<double> timeout_seconds;
+    std::optional<std::string> compression;
+  };
+  struct Started {
+    PendingPtr pending;
+    std::shared_ptr<gpu::Detour> detour;  // It is null for host memory.
+  };
+
+  // `ranks` are those in the world, in the group's order. It waits for nobody.
+  static absl::StatusOr<std::unique_ptr<GroupClient>> Open(std::shared_ptr<World> world,
+                                                           std::vector<Rank> ranks,
+                                                           const Choices& choices);
+  // It closes the group first.
+  ~GroupClient();
+
+  const std::shared_ptr<World>& world() const { return world_; }
+  const std::vector<Rank>& ranks() const { return terms_.ranks; }
+  uint32_t place() const { return terms_.place; }
+
+  // With `on_host`, the caller knows that neither buffer is on a GPU.
+  absl::StatusOr<Started> Start(const collective::Arguments& arguments, bool on_host, void* stream);
+  absl::Status SetTimeout(double seconds);
+  PendingPtr Close();
+  void Abort();
+
+ private:
+  struct Unfinished {
+    Started started;
+    std::optional<collective::Call> on_gpu;  // It has the call with the caller's own addresses.
+  };
+
+  GroupClient(std::shared_ptr<World> world, collective::Group::Terms terms, kernels::Codec codec);
+
+  absl::Status AwaitRoom(std::unique_lock<std::mutex>& lock);
+  absl::StatusOr<std::shared_ptr<gpu::Detour>> BeginDetour(int ordinal,
+                                                           const collective::Call& call,
+                                                           void* stream);
+  void PostDetour(collective::Call call, const Started& started);
+
+  const std::shared_ptr<World> world_;
+  collective::Group::Terms terms_;  // Only its timeout changes.
+  const kernels::Codec codec_;
+
+  std::mutex mutex_;
+  std::deque<Unfinished> unfinished_;
+  std::map<int, gpu::Detour::Streams> streams_;  // They are keyed by GPU.
+  PendingPtr closed_;
+};
+
+}  // namespace banyan::worker
