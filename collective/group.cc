@@ -107,7 +107,7 @@ void Group::SayReady(std::string_view cause) {
 // Cutting the connections keeps every peer from reading or writing the callers' memory.
 void Group::Halt(uint64_t epoch, std::string_view cause) {
   stage_ = Stage::kHalted;
-  dropped_epoch_ = newest_epoch_ = std::max(newest_epoch_, epoch);
+  dropped_epoch_ = newest_epoch_ = std::max({newest_epoch_, forest_.epoch, epoch});
   engine_.Close(net::RollCallTransfer(terms_.id), net::Closure::Broken(std::string(cause)));
   engine_.Abandon(forest_.transfer);
   for (Entry& entry : entries_) {
@@ -247,6 +247,9 @@ absl::Status Group::OnWord(const net::Frame& frame) {
     case Word::kLeaving:
       parting_.flush_after = number;
       return absl::OkStatus();
+    case Word::kAdvanced:
+      waiting_since_.reset();
+      return absl::OkStatus();
     case Word::kAnswer:
       lead_says_ = Printable(bytes);
       return absl::OkStatus();
@@ -268,7 +271,7 @@ absl::Status Group::Finish(Entry& entry, const memory::Payload& vector) {
   entry.operation.input = entry.operation.output = {};
   std::exchange(entry.outcome, nullptr)->status = absl::OkStatus();
   while (!entries_.empty() && entries_.front().step == Entry::Step::kFinished) entries_.pop_front();
-  waiting_since_.reset();
+  waiting_since_ = told_at_ = std::nullopt;
   return absl::OkStatus();
 }
 
@@ -297,7 +300,17 @@ bool Group::CallHeld() {
   return true;
 }
 
-void Group::Move() {
+// A rank that only sends, or has all its chunks, sees no progress of its own. So while a collective
+// lasts, those that do see some tell the others now and then.
+void Group::Advanced(absl::Time now) {
+  waiting_since_.reset();
+  told_at_ = told_at_.value_or(now);
+  if (now < *told_at_ + terms_.timeout / 4) return;
+  told_at_ = now;
+  Say(Word::kAdvanced, 0);
+}
+
+void Group::Move(absl::Time now) {
   Pace();
   for (; !feeding_.empty(); feeding_.pop_front()) {
     Entry* const entry = Find(feeding_.front());
@@ -308,7 +321,7 @@ void Group::Move() {
     // Trees that keep breaking at the same point make no progress.
     if (entry.exchange->moved() > entry.most_moved) {
       entry.most_moved = entry.exchange->moved();
-      waiting_since_.reset();
+      Advanced(now);
     }
     if (!entry.exchange->complete()) continue;
     entry.step = Entry::Step::kMoved;
@@ -384,7 +397,7 @@ absl::Time Group::Advance(absl::Time now) {
     wake = absl::InfiniteFuture();
     if (stage_ == Stage::kRunning) {
       polls = !CallHeld();
-      Move();
+      Move(now);
       Part();
       if (lead_) wake = lead_->Advance(host_.SchedulerState().ok(), now);
     }

@@ -98,7 +98,8 @@ class Group final : private Lead::Outlet {
 
   // Returns false where a call waits for its input.
   bool CallHeld();
-  void Move();
+  void Move(absl::Time now);
+  void Advanced(absl::Time now);
   void Pace();
   void Part();
   absl::Time Watch(absl::Time now);
@@ -133,6 +134,7 @@ class Group final : private Lead::Outlet {
 
   // The time of the last progress is taken in the next turn. It is empty while nothing waits.
   std::optional<absl::Time> waiting_since_;
+  std::optional<absl::Time> told_at_;  // The others have known of progress since then.
   std::optional<absl::Time> polling_since_;
   bool has_inquired_ = false;
   std::string lead_says_;

@@ -49,6 +49,9 @@ std::optional<net::Closure> Lead::OnWord(uint32_t place, net::Frame frame) {
       if (epoch_.flushed.size() < ranks_.size()) return std::nullopt;
       return net::Closure::Departed(absl::StrCat(
           "rank ", ranks_[*epoch_.leaver], " has closed the group, or its program has ended"));
+    case Word::kAdvanced:
+      outlet_.Announce(Word::kAdvanced, 0, {}, {});
+      return std::nullopt;
     case Word::kInquire:
       outlet_.Announce(Word::kAnswer, number, pool_.Copy(Diagnose(number)), sender);
       return std::nullopt;

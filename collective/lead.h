@@ -29,6 +29,7 @@ enum class Word : uint16_t {
   kLeave,    // The rank is closing the group, after so many collectives.
   kFlushed,  // It answers kLeaving, once the rank has finished that many.
   kInquire,
+  kAdvanced,  // Chunks still arrive at some rank. The lead passes it on to all.
   // These go down.
   kGo,      // All ranks have called a large collective alike.
   kResult,  // The collective is over. Payload: a small one's whole vector.

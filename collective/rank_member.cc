@@ -54,6 +54,11 @@ void RankMember::Repeat(Step step) {
   stepping_since_ = absl::InfiniteFuture();
 }
 
+bool RankMember::TakeSteps() {
+  std::erase_if(steps_, [](Step& step) { return step(); });
+  return !steps_.empty();
+}
+
 Group* RankMember::Touch(JobId id) {
   const auto found = groups_.find(id);
   if (found == groups_.end()) return nullptr;
@@ -106,8 +111,7 @@ absl::Time RankMember::Advance(absl::Time now) {
     if (due && engine().budget().spent()) entry.due = absl::InfinitePast();
     each = entry.group->closed() ? groups_.erase(each) : std::next(each);
   }
-  std::erase_if(steps_, [](Step& step) { return step(); });
-  if (steps_.empty()) return wake;
+  if (!TakeSteps()) return wake;
   stepping_since_ = std::min(stepping_since_, now);
   return std::min(wake, gpu::NextPoll(stepping_since_, now));
 }

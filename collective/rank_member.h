@@ -29,8 +29,8 @@ class RankMember final : public net::Member, private net::TransferClient, privat
   // Polls `step` until it returns true, or the member ends. It is for work on a GPU.
   using Step = absl::AnyInvocable<bool()>;
   void Repeat(Step step);
-  // Returns the steps that are left, once the member has ended.
-  std::vector<Step> TakeSteps() { return std::exchange(steps_, {}); }
+  // Tries each once, and returns whether any is left. Once the member has ended, no turn does so.
+  bool TakeSteps();
 
   void Stop() override;
 

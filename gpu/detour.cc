@@ -33,7 +33,7 @@ absl::StatusOr<std::shared_ptr<Detour>> Detour::Begin(const Streams& streams, co
   Device& device = streams.out->device();
   BANYAN_ASSIGN_OR_RETURN(const std::unique_ptr<Event> given, device.Record(route.stream));
   const size_t word_offset = RoundedForReuse(route.host_bytes);
-  BANYAN_ASSIGN_OR_RETURN(Memory memory, device.AllocatePinned(word_offset + sizeof(uint32_t)));
+  BANYAN_ASSIGN_OR_RETURN(Memory memory, device.AllocatePinned(word_offset + 2 * sizeof(uint32_t)));
   std::shared_ptr<Detour> detour(new Detour(device, std::move(memory), word_offset, route));
   BANYAN_RETURN_IF_ERROR(device.Call("order two streams", [&] {
     return driver().cuStreamWaitEvent(streams.out->handle(), given->handle(), 0);
@@ -46,8 +46,10 @@ Detour::Detour(Device& device, Memory memory, size_t word_offset, const Route& r
     : device_(device),
       memory_(std::move(memory)),
       word_(reinterpret_cast<uint32_t*>(memory_.get() + word_offset)),
+      released_(word_ + 1),
       result_(memory_.get() + route.output_offset, route.output.size()) {
   *word_ = kBegun;
+  *released_ = 0;
 }
 
 absl::Status Detour::Queue(const Streams& streams, const Route& route) {
@@ -68,7 +70,7 @@ absl::Status Detour::Queue(const Streams& streams, const Route& route) {
   // ahead of it.
   BANYAN_RETURN_IF_ERROR(back.WaitFor(out));
   BANYAN_RETURN_IF_ERROR(device_.Call("wait for the host", [&] {
-    return driver().cuStreamWaitValue32_v2(back.handle(), word_, kReleased, kWaitUntilEqual);
+    return driver().cuStreamWaitValue32_v2(back.handle(), released_, 1, kWaitUntilEqual);
   }));
   if (!result_.empty())
     BANYAN_RETURN_IF_ERROR(back.Copy(result_.data(), route.output.data(), result_.size()));
@@ -81,10 +83,11 @@ uint32_t Detour::Word() const { return std::atomic_ref(*word_).load(); }
 
 void Detour::Return(bool has_result) {
   if (!has_result) std::ranges::fill(result_, std::byte{0xff});
-  std::atomic_ref(*word_).store(kReleased);
+  std::atomic_ref(*released_).store(1);
 }
 
 void Detour::Abandon() {
+  if (std::atomic_ref(*released_).load() == 0) Return(false);
   static std::mutex mutex;
   static auto* const kept = new std::vector<Memory>;
   const std::lock_guard lock(mutex);

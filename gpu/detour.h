@@ -46,7 +46,8 @@ class Detour {
   void Return(bool has_result);
   bool returned() const { return Word() == kReturned; }
 
-  // The GPU may yet use the host's copy, which is therefore never given back.
+  // It is for a GPU that does not get to its work. If that comes later, it is not held up, and still
+  // writes the output. So the host's copy is never given back.
   void Abandon();
 
   // The stream's later work waits until the output is on the GPU.
@@ -55,8 +56,7 @@ class Detour {
  private:
   static constexpr uint32_t kBegun = 0;
   static constexpr uint32_t kArrived = 1;
-  static constexpr uint32_t kReleased = 2;
-  static constexpr uint32_t kReturned = 3;
+  static constexpr uint32_t kReturned = 2;
 
   Detour(Device& device, Memory memory, size_t word_offset, const Route& route);
 
@@ -65,7 +65,8 @@ class Detour {
 
   Device& device_;
   const Memory memory_;
-  uint32_t* const word_;
+  uint32_t* const word_;      // The GPU writes its progress here,
+  uint32_t* const released_;  // and waits for a 1 here.
   const std::span<std::byte> result_;
   std::unique_ptr<Event> back_;
 };

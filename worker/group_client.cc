@@ -13,6 +13,8 @@ namespace banyan::worker {
 namespace {
 
 constexpr size_t kMaxUnfinishedCalls = 1024;
+// A caller whose GPU lags waits rather than pin more than this, once two calls are under way.
+constexpr uint64_t kMaxPinnedBytes = 2 * kGiB;
 
 // A collective's buffer is not known from call to call, so nothing can make up for a codec's bias.
 absl::StatusOr<kernels::Codec> CodecNamed(std::string_view name) {
@@ -105,11 +107,21 @@ GroupClient::~GroupClient() {
   for (const Unfinished& each : unfinished_) await(*each.started.pending);
 }
 
-absl::Status GroupClient::AwaitRoom(std::unique_lock<std::mutex>& lock) {
+// A caller that only orders its streams learns of a failure here.
+absl::Status GroupClient::AwaitRoom(uint64_t pinned_bytes, std::unique_lock<std::mutex>& lock) {
   while (true) {
-    while (!unfinished_.empty() && unfinished_.front().started.pending->done())
+    while (!unfinished_.empty() && unfinished_.front().started.pending->done()) {
+      const Unfinished& first = unfinished_.front();
+      failure_.Update(first.started.pending->Wait());
+      if (first.on_gpu) pinned_bytes_ -= first.on_gpu->signature.bytes;
       unfinished_.pop_front();
-    if (unfinished_.size() < kMaxUnfinishedCalls) return absl::OkStatus();
+    }
+    BANYAN_RETURN_IF_ERROR(failure_);
+    if (unfinished_.size() < 2 ||
+        (unfinished_.size() < kMaxUnfinishedCalls &&
+         (pinned_bytes == 0 || pinned_bytes_ + pinned_bytes <= kMaxPinnedBytes))) {
+      return absl::OkStatus();
+    }
     const PendingPtr oldest = unfinished_.front().started.pending;
     lock.unlock();
     absl::Status status = oldest->Wait();
@@ -125,12 +137,13 @@ absl::StatusOr<GroupClient::Started> GroupClient::Start(const collective::Argume
       collective::Call::Check(arguments, terms_.place, terms_.ranks.size(), codec_));
   BANYAN_ASSIGN_OR_RETURN(const std::optional<int> gpu, on_host ? std::nullopt : GpuOf(call));
   std::unique_lock lock(mutex_);
-  BANYAN_RETURN_IF_ERROR(AwaitRoom(lock));
+  BANYAN_RETURN_IF_ERROR(AwaitRoom(gpu ? call.signature.bytes : 0, lock));
   if (closed_) return absl::FailedPreconditionError("the group has been closed");
   Started started{std::make_shared<Pending>()};
   if (gpu) {
     BANYAN_ASSIGN_OR_RETURN(started.detour, BeginDetour(*gpu, call, stream));
     unfinished_.push_back({started, call});
+    pinned_bytes_ += call.signature.bytes;
     PostDetour(std::move(call), started);
     return started;
   }

@@ -52,7 +52,7 @@ class GroupClient {
 
   GroupClient(std::shared_ptr<World> world, collective::Group::Terms terms, kernels::Codec codec);
 
-  absl::Status AwaitRoom(std::unique_lock<std::mutex>& lock);
+  absl::Status AwaitRoom(uint64_t pinned_bytes, std::unique_lock<std::mutex>& lock);
   absl::StatusOr<std::shared_ptr<gpu::Detour>> BeginDetour(int ordinal,
                                                            const collective::Call& call,
                                                            void* stream);
@@ -64,6 +64,8 @@ class GroupClient {
 
   std::mutex mutex_;
   std::deque<Unfinished> unfinished_;
+  uint64_t pinned_bytes_ = 0;  // Those have so many together.
+  absl::Status failure_;
   std::map<int, gpu::Detour::Streams> streams_;  // They are keyed by GPU.
   PendingPtr closed_;
 };

@@ -45,9 +45,7 @@ void World::Run(const std::stop_token& stop) {
 
 void World::WindUp() {
   for (Request& request : std::exchange(requests_, {})) request(member_);
-  for (collective::RankMember::Step& step : member_.TakeSteps()) {
-    while (!step()) absl::SleepFor(absl::Microseconds(100));
-  }
+  while (member_.TakeSteps()) absl::SleepFor(absl::Microseconds(100));
   WakeWaiters();
 }
 

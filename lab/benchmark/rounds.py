@@ -6,6 +6,10 @@ from typing import Any
 
 from lab.benchmark.processes import BenchmarkError
 
+# A round of peers/backend.py makes so many small calls, or so many groups.
+SMALL_CALLS = 200
+GROUPS = 64
+
 
 @dataclass(frozen=True)
 class Round:

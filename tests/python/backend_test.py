@@ -1,6 +1,7 @@
 """init_process_group("banyan"): its collectives beside Gloo's, its start and its faults."""
 
 import os
+import re
 import signal
 import sys
 from contextlib import suppress
@@ -270,3 +271,13 @@ def test_groups_may_be_destroyed_and_made_again_also_under_another_backend(tmp_p
 def test_the_example_trains_with_fsdp(spawn):
     launched = spawn(*torchrun("--nproc-per-node=2", EXAMPLES / "fsdp.py"))
     assert "y = 3.00 x -1.00" in output_of(launched)
+
+
+def test_pytorchs_own_suite_passes(spawn, tmp_path):
+    """The one that is left out wants "banyan" in a log where PyTorch writes "custom"."""
+    suite = Path(__file__).with_name("backend_suite.py")
+    command = [sys.executable, "-m", "pytest", "-q", suite, "-k", "not ddp_logging_data_cpu"]
+    run = spawn(*command, BACKEND="banyan", WORLD_SIZE="3", TEMP_DIR=str(tmp_path))
+    report, _ = run.communicate(timeout=600)
+    assert run.returncode == 0, report
+    assert int(re.search(r"(\d+) passed", report)[1]) >= 65

@@ -1,6 +1,7 @@
 """Every case by its name, in the order of the page."""
 
 from lab.benchmark.cases import (
+    backend,
     chunks,
     discovery,
     engines,
@@ -43,6 +44,7 @@ CASES = {
     "sizes": fast_links.SIZES_CASE,
     "forwarding": forwarding.CASE,
     "tensors": speed.TENSORS_CASE,
+    "backend": backend.CASE,
     "pytorch": pytorch.CASE,
     "publishing": publishing.CASE,
     "weights": weights.CASE,

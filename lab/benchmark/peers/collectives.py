@@ -23,6 +23,14 @@ class Group:
     allreduce: Callable[[np.ndarray], object]  # It works in place.
 
 
+def report_round(
+    op: str, number: int, rank: int, verified: bool, start_s: float, end_s: float
+) -> None:
+    report = {"op": op, "round": number, "rank": rank, "verified": verified}
+    # The line goes in one write, because all ranks share standard output.
+    os.write(1, (json.dumps(report | {"start_s": start_s, "end_s": end_s}) + "\n").encode())
+
+
 def run_round(group: Group, op: str, number: int, values: np.ndarray) -> None:
     common = np.random.default_rng(number).random(values.size, dtype=np.float32)
     np.add(common, group.rank, out=values)
@@ -36,9 +44,7 @@ def run_round(group: Group, op: str, number: int, values: np.ndarray) -> None:
         verified = np.array_equal(values, common)
     else:
         verified = np.allclose(values, group.ranks * common + sum(range(group.ranks)), rtol=1e-5)
-    report = {"op": op, "round": number, "rank": group.rank, "verified": bool(verified)}
-    # The line goes in one write, because all ranks share standard output.
-    os.write(1, (json.dumps(report | {"start_s": start_s, "end_s": end_s}) + "\n").encode())
+    report_round(op, number, group.rank, bool(verified), start_s, end_s)
 
 
 def run_rounds(group: Group) -> None:

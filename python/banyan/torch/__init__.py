@@ -1,4 +1,4 @@
-"""Banyan for PyTorch: a backend, a hook for DDP, an optimizer on the shards, and what goes with them."""
+"""Banyan for PyTorch: a backend, a hook for DDP, an optimizer on the shards, and their helpers."""
 
 from banyan.torch import backend
 from banyan.torch._attachment import Attachment, attach

@@ -18,7 +18,7 @@ from banyan._options import Settings
 from banyan.torch.backend import NAME
 from banyan.torch.backend._calls import Calls
 from banyan.torch.backend._delegates import Delegates
-from banyan.torch.backend._work import Backlog, Work
+from banyan.torch.backend._work import Backlog, Work, Works
 from banyan.torch.backend._world import World
 
 _CPU = torch.device("cpu")
@@ -60,7 +60,7 @@ class Backend(distributed.BackendBase):
         self._delegates = Delegates(where, self._world.mesh, places, self._options)
         self._lock = Lock()
         self._backlog = Backlog()
-        self._coalesced: list[Work] | None = None
+        self._coalesced: list[distributed.Work] | None = None
         self._sequence = 0
         _open[self] = None
 
@@ -83,11 +83,11 @@ class Backend(distributed.BackendBase):
 
     def allreduce(self, tensors: list[Tensor], opts: Any) -> Any:
         if not _is_one_dense(tensors):
-            return self._delegates.on(_CPU).allreduce(tensors, opts)
+            return self._delegates.run("allreduce", _CPU, tensors, opts)
         return self._run(tensors, lambda calls: calls.all_reduce(tensors[0], opts.reduceOp))
 
     def allreduce_sparse(self, tensors: list[Tensor], opts: Any) -> Any:
-        return self._delegates.on(_CPU).allreduce(tensors, opts)
+        return self._delegates.run("allreduce", _CPU, tensors, opts)
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any) -> Work:
         op = opts.reduceOp
@@ -95,12 +95,12 @@ class Backend(distributed.BackendBase):
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> Any:
         if not _is_one_dense(tensors):
-            return self._delegates.on(_CPU).broadcast(tensors, opts)
+            return self._delegates.run("broadcast", _CPU, tensors, opts)
         return self._run(tensors, lambda calls: calls.broadcast(tensors[0], opts.rootRank))
 
     def reduce(self, tensors: list[Tensor], opts: Any) -> Any:
         if not _is_one_dense(tensors):
-            return self._delegates.on(_CPU).reduce(tensors, opts)
+            return self._delegates.run("reduce", _CPU, tensors, opts)
         root = opts.rootRank
         if not 0 <= root < self._size:
             raise InvalidArgumentError(f"the root {root} is none of the {self._size} ranks")
@@ -110,7 +110,7 @@ class Backend(distributed.BackendBase):
 
     def allgather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Any:
         if not _is_one_dense(inputs):
-            return self._delegates.on(_CPU).allgather(outputs, inputs, opts)
+            return self._delegates.run("allgather", _CPU, outputs, inputs, opts)
         return self._run(outputs[0], lambda calls: calls.all_gather_list(outputs[0], inputs[0]))
 
     def allgather_coalesced(
@@ -157,15 +157,20 @@ class Backend(distributed.BackendBase):
             work.wait(opts.timeout)
         return work
 
-    def start_coalescing(self) -> None:
-        self._coalesced = []
+    @property
+    def supports_coalescing(self) -> bool:
+        """NCCL's sends and receives would wait for each other unless they were issued together."""
+        return True
 
-    def end_coalescing(self) -> Work:
-        works, self._coalesced = self._coalesced or [], None
-        return Work(self._backlog, Calls(self._group, self._rank), (), works)
+    def start_coalescing(self) -> None:
+        self._coalesced = self._delegates.start_coalescing()
+
+    def end_coalescing(self) -> Works:
+        self._coalesced = None
+        return Works(self._delegates.end_coalescing())
 
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Any:
-        return self._delegates.on(inputs[0].device).gather(outputs, inputs, opts)
+        return self._delegates.run("gather", inputs[0].device, outputs, inputs, opts)
 
     def gather_single(self, output: Tensor, part: Tensor, opts: Any) -> Any:
         is_root = opts.rootRank == self._rank
@@ -173,16 +178,16 @@ class Backend(distributed.BackendBase):
         return self.gather(outputs, [part], opts)
 
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Any:
-        return self._delegates.on(outputs[0].device).scatter(outputs, inputs, opts)
+        return self._delegates.run("scatter", outputs[0].device, outputs, inputs, opts)
 
     def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any) -> Any:
-        return self._delegates.on(outputs[0].device).alltoall(outputs, inputs, opts)
+        return self._delegates.run("alltoall", outputs[0].device, outputs, inputs, opts)
 
     def all_to_all_single(self, output: Tensor, *arguments: Any) -> Any:
-        return self._delegates.on(output.device).all_to_all_single(output, *arguments)
+        return self._delegates.run("all_to_all_single", output.device, output, *arguments)
 
     def monitored_barrier(self, opts: Any, waits_for_all: bool) -> None:
-        self._delegates.on(_CPU).monitored_barrier(opts.timeout, waits_for_all)
+        self._delegates.run("monitored_barrier", _CPU, opts.timeout, waits_for_all)
 
     def send(self, tensors: list[Tensor], destination: int, tag: int) -> Any:
         return self._delegates.message("send", tensors, destination, tag)

@@ -61,14 +61,16 @@ def _check_alike(tensors: Sequence[Tensor]) -> None:
 class Calls:
     """The library's calls for one of PyTorch's, and the copies that must follow them."""
 
-    __slots__ = ("_group", "_rank", "copies", "device", "kept", "outcomes")
+    __slots__ = ("_group", "_rank", "copies", "device", "kept", "outcomes", "stream")
 
     def __init__(self, group: _native.Group, rank: int) -> None:
         self._group, self._rank = group, rank
         self.outcomes: list[_native.Outcome] = []
         self.kept: list[Tensor] = []  # The library uses their memory.
         self.copies: list[tuple[Tensor, Tensor]] = []  # Each has a destination and a source.
-        self.device: torch.device | None = None  # It is set for tensors on a GPU.
+        # These two are set for tensors on a GPU.
+        self.device: torch.device | None = None
+        self.stream: int | None = None
 
     def all_reduce(self, tensor: Tensor, op: Any) -> None:
         values = self._writable(tensor, keeps_values=True)
@@ -158,13 +160,12 @@ class Calls:
             known = _TYPES[_BY_SIZE[dtype.itemsize]][0], _name(dtype)
         elif known is None:
             raise InvalidArgumentError(f"{_name(dtype)} cannot be reduced by {op.op.name}")
-        stream = None
         if not output.is_cpu:
             self.device = output.device
-            stream = torch.cuda.current_stream(output.device).cuda_stream
+            self.stream = torch.cuda.current_stream(output.device).cuda_stream
         self.kept += (output,) if source is None else (output, source)
         given = (0, 0) if source is None else (source.data_ptr(), source.nbytes)
         taken = output.data_ptr(), output.nbytes
         self.outcomes.append(
-            self._group.start(kind, *known, reduction, root, *given, *taken, counts, stream)
+            self._group.start(kind, *known, reduction, root, *given, *taken, counts, self.stream)
         )

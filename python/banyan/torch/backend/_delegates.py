@@ -107,9 +107,37 @@ class Delegates:
         self._mesh = mesh
         self._options = options
         self._made: dict[str, Any] = {}
+        self._coalesced: list[distributed.Work] | None = None
+        self._nccl_coalesces = False
 
-    def on(self, device: torch.device) -> Any:
-        """The backend for a collective, which all ranks call."""
+    def start_coalescing(self) -> list[distributed.Work]:
+        """Returns the list that gathers the region's works."""
+        self._coalesced = []
+        return self._coalesced
+
+    def end_coalescing(self) -> list[distributed.Work]:
+        works, self._coalesced = self._coalesced or [], None
+        if self._nccl_coalesces:
+            self._nccl_coalesces = False
+            works.append(self._made["cuda"]._end_coalescing())
+        return works
+
+    def run(self, act: str, device: torch.device, *arguments: Any) -> Any:
+        """`act` names a method of the backends. Gloo's first needs all of the group's ranks."""
+        backend = self._on(device)
+        if device.type != "cuda":
+            return self._noted(getattr(backend, act)(*arguments))
+        if self._coalesced is not None and not self._nccl_coalesces:
+            backend._start_coalescing()
+            self._nccl_coalesces = True
+        return getattr(backend, act)(*arguments)
+
+    def _noted(self, work: Any) -> Any:
+        if self._coalesced is not None:
+            self._coalesced.append(work)
+        return work
+
+    def _on(self, device: torch.device) -> Any:
         if device.type not in self._made:
             store = distributed.PrefixStore(f"{device.type}-delegate/", self._store)
             make = self._make_nccl if device.type == "cuda" else self._mesh.make_gloo
@@ -126,15 +154,15 @@ class Delegates:
         return distributed.ProcessGroupNCCL(store, rank, size, options)
 
     def message(self, act: str, tensors: list[torch.Tensor], peer: int | None, tag: int) -> Any:
-        """`act` names a method of the backends. A receive from any rank has no `peer`."""
+        """A receive from any rank has no `peer`."""
         if tensors[0].is_cuda:
             peers = () if peer is None else (peer,)
-            return getattr(self.on(tensors[0].device), act)(tensors, *peers, tag)
+            return self.run(act, tensors[0].device, tensors, *peers, tag)
         peers = () if peer is None else (self._places[peer],)
         # Groups share the mesh, so each has tags of its own.
         own_tag = (tag ^ zlib.crc32(self._name.encode())) & 0x7FFFFFFF
         work = getattr(self._mesh.gloo, act)(tensors, *peers, own_tag)
-        return _Message(work, self._places, self._options._timeout)
+        return self._noted(_Message(work, self._places, self._options._timeout))
 
     def set_timeout(self, timeout: timedelta) -> None:
         for each in self._made.values():

@@ -114,6 +114,9 @@ class Work(distributed.Work):
                 self._copied = stream.record_event()
             elif self._copied is not None:
                 stream.wait_event(self._copied)
+        # The allocator gives their memory only to this stream's later work.
+        if stream.cuda_stream == self._calls.stream:
+            self._backlog.works.pop(self, None)
 
     def _copy(self) -> None:
         # This mode lets any thread write any tensor, with or without a gradient.
@@ -157,3 +160,20 @@ class Work(distributed.Work):
             self.wait()
             future.set_result(self._result)
         return future
+
+
+class Works(distributed.Work):
+    """The works of a coalescing region, of whichever backend."""
+
+    def __init__(self, works: list[distributed.Work]) -> None:
+        super().__init__()
+        self._works = works
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        # Gloo's sends and receives can be waited for only once.
+        while self._works:
+            self._works.pop(0).wait(timeout or timedelta(0))
+        return True
+
+    def is_completed(self) -> bool:
+        return all(work.is_completed() for work in self._works)
