@@ -116,13 +116,13 @@ void CommandLine::AddTopology() {
   Flag(check, "json", check_.json, "", "Print JSON, with hostlists expanded");
 
   CLI::App& convert = Command(topology, "import",
-                              "Turn the network description of Slurm, InfiniBand, Cumulus or "
-                              "Kubernetes into a topology file",
+                              "Turn another tool's description of the network into a topology file",
                               [&] { return RunTopologyImport(import_, std::cout, std::cerr); });
   convert
       .add_option("FILE", import_.file,
-                  "topology.conf, topology.yaml or topology.dot; or the output of scontrol show "
-                  "topology, ibnetdiscover or kubectl get nodes -o json. - is standard input")
+                  "topology.conf, topology.yaml, topology.dot, NAME.clab.yml or a hostfile; or the "
+                  "output of scontrol show topology, ibnetdiscover, iblinkinfo, kubectl get nodes "
+                  "or aws ec2 describe-instance-topology. - is standard input")
       ->required();
   Flag(convert, "rate", import_.rate, "RATE", "For links that have none. Default: 100Gbps");
   Flag(convert, "uplink-rate", import_.uplink_rate, "RATE",

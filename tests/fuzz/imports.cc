@@ -11,6 +11,11 @@ std::vector<std::string> Seeds() {
           "- topology: t\n  block:\n    blocks: [{block: a, nodes: n1}, {block: b, nodes: n2}]\n",
           "Switch 8 \"S-1\" # \"MF0;s:X/L1/U1\"\n[1] \"H-2\"[1](2) # \"n mlx5_0\" lid 4 4xHDR\n",
           R"(graph g { a [function=leaf] a:swp1 -- "b":"eth1" [speed=1G] subgraph s { c -- a } })",
+          "CA 2 1 0x11 4x HDR - SW 1 7 0xa0 ( 'n1 mlx5_0' - 'leaf' )\nSW 1 2 0xa0 4x SDR 'leaf'\n",
+          "Switch: 0xa s:\n 1 1[ ] ==( 4X 5.0 Gbps Active/ LinkUp)==> 4 1[ ] \"n\" ( )\n",
+          "topology:\n nodes: {s: &k {kind: a}, t: {<<: *k}, n: }\n links: [endpoints: [n:1, s:1]]",
+          "Instances:\n- InstanceId: i\n  NetworkNodes: [a, b]\nNextToken: null\n",
+          "n1 slots=8\nme@n[2-3]:4\n",
           R"({"items": [{"metadata": {"name": "n", "labels": {"rack": "1", "row": "1"}}}]})"};
 }
 

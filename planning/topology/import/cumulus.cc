@@ -1,34 +1,17 @@
 // Cumulus's topology.dot: a cabling plan, with its management network and its placeholders.
 #include <algorithm>
-#include <initializer_list>
 #include <map>
 #include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "planning/topology/import/dot_graph.h"
+#include "planning/topology/import/parts.h"
 
 namespace banyan::planning {
 namespace {
-
-enum class Part { kHost, kSwitch, kManagement, kFake };
-
-std::optional<Part> PartOf(std::string_view text) {
-  const std::set<std::string> words =
-      absl::StrSplit(absl::AsciiStrToLower(text), absl::ByAnyChar("-_. 0123456789"));
-  const auto has = [&](std::initializer_list<const char*> wanted) {
-    return std::ranges::any_of(wanted, [&](const char* word) { return words.contains(word); });
-  };
-  if (has({"oob", "mgmt", "management"})) return Part::kManagement;
-  if (has({"host", "pxehost", "server"})) return Part::kHost;
-  if (has({"leaf", "spine", "superspine", "switch", "sw", "tor", "exit", "border", "router",
-           "core"}))
-    return Part::kSwitch;
-  return std::nullopt;
-}
 
 // It goes by function, or else by ports that only switches have, or else by name.
 std::map<std::string_view, Part> Classify(const DotGraph& graph, TopologyDraft& draft) {
@@ -51,7 +34,6 @@ std::map<std::string_view, Part> Classify(const DotGraph& graph, TopologyDraft& 
                       : named == Part::kManagement       ? Part::kManagement
                       : given                            ? *given
                       : with_switch_ports.contains(name) ? Part::kSwitch
-
                                                          : named.value_or(Part::kHost);
     parts[name] = part;
     all[part].push_back(name);

@@ -1,12 +1,14 @@
 // The readers of each format. They take decoded text, and fill a draft.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "planning/topology/import/draft.h"
 #include "planning/topology/input_file.h"
 
@@ -22,12 +24,21 @@ struct Source {
   }
 };
 
+inline std::vector<std::string_view> Words(std::string_view text) {
+  return absl::StrSplit(text, absl::ByAnyChar(" \t"), absl::SkipEmpty());
+}
+
 // topology.conf, or what `scontrol show topology` prints.
 absl::Status ReadSlurmConf(const Source& source, TopologyDraft& draft);
 absl::Status ReadSlurmYaml(const Source& source, TopologyDraft& draft);
 absl::Status ReadIbnetdiscover(const Source& source, TopologyDraft& draft);
+absl::Status ReadIbnetdiscoverPorts(const Source& source, TopologyDraft& draft);
+absl::Status ReadIblinkinfo(const Source& source, TopologyDraft& draft);
 absl::Status ReadDot(const Source& source, TopologyDraft& draft);
-absl::Status ReadKubernetesNodes(const Source& source, std::vector<std::string> labels,
-                                 TopologyDraft& draft);
+absl::Status ReadContainerlab(const Source& source, TopologyDraft& draft);
+absl::Status ReadHostfile(const Source& source, TopologyDraft& draft);
+
+// The hosts on a line of a hostfile, if it is such a line.
+std::optional<std::string> HostlistIn(std::string_view line);
 
 }  // namespace banyan::planning

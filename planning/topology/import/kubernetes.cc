@@ -1,8 +1,7 @@
-// `kubectl get nodes -o json`, where a label for each tier names a node's switch in it.
+// `kubectl get nodes`, where a label for each tier names a node's switch in it.
 #include <algorithm>
 #include <array>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -14,66 +13,12 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "planning/topology/import/formats.h"
+#include "planning/topology/import/inventory.h"
 
 namespace banyan::planning {
 namespace {
 
-struct Machine {
-  std::string name;
-  std::map<std::string, std::string> labels;
-};
-
-// Keeps names and labels, and passes over the hundred times as much that stands beside them.
-// NOLINTBEGIN(readability-identifier-naming): the library names the methods.
-class Collector final : public nlohmann::json::json_sax_t {
- public:
-  explicit Collector(const Source& source) : source_(source) {}
-
-  bool start_object(size_t /*size*/) override {
-    if (path_.size() == 1 && path_[0] == "items") machines.emplace_back();
-    path_.emplace_back();
-    return true;
-  }
-  bool key(std::string& key) override {
-    path_.back() = key;
-    return true;
-  }
-  bool end_object() override {
-    path_.pop_back();
-    return true;
-  }
-  bool string(std::string& value) override {
-    if (path_.size() < 3 || path_[0] != "items" || path_[1] != "metadata") return true;
-    if (path_.size() == 3 && path_[2] == "name") machines.back().name = value;
-    if (path_.size() == 4 && path_[2] == "labels") machines.back().labels[path_[3]] = value;
-    return true;
-  }
-  bool parse_error(size_t offset, const std::string& /*token*/,
-                   const nlohmann::json::exception& cause) override {
-    const std::string_view what = cause.what();
-    error =
-        source_.Error(LineAt(source_.text, std::max<size_t>(offset, 1) - 1),
-                      "this is not valid JSON:", Printable(what.substr(what.find(':') + 1, 300)));
-    return false;
-  }
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(int64_t /*value*/) override { return true; }
-  bool number_unsigned(uint64_t /*value*/) override { return true; }
-  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
-  bool binary(binary_t& /*value*/) override { return true; }
-  bool start_array(size_t /*size*/) override { return true; }
-  bool end_array() override { return true; }
-
-  std::vector<Machine> machines;
-  absl::Status error;
-
- private:
-  const Source& source_;
-  std::vector<std::string> path_;  // The key in each open object.
-};
-// NOLINTEND(readability-identifier-naming)
+using Machine = Inventory::Machine;
 
 constexpr size_t kMaxTiers = 8;
 constexpr std::string_view kZone = "topology.kubernetes.io/zone";
@@ -186,10 +131,15 @@ absl::StatusOr<std::map<Path, NodeId>> AddSwitches(const std::vector<Path>& path
   return switches;
 }
 
-absl::Status Build(const std::vector<Machine>& machines, std::vector<std::string> given,
-                   TopologyDraft& draft) {
-  if (machines.empty() || std::ranges::any_of(machines, &std::string::empty, &Machine::name))
-    return Invalid("expected 'items' with names, as `kubectl get nodes -o json` prints them");
+}  // namespace
+
+absl::Status AddKubernetesNodes(const std::vector<Machine>& machines, std::vector<std::string> given,
+                                TopologyDraft& draft) {
+  if (machines.empty() || std::ranges::any_of(machines, &std::string::empty, &Machine::name)) {
+    return Invalid(
+        "expected 'items' with names, as `kubectl get nodes` prints them, or 'Instances', as `aws "
+        "ec2 describe-instance-topology` does");
+  }
   BANYAN_ASSIGN_OR_RETURN(const std::vector<std::string> labels,
                           ChooseLabels(machines, std::move(given), draft));
   std::vector<Path> paths;
@@ -220,16 +170,6 @@ absl::Status Build(const std::vector<Machine>& machines, std::vector<std::string
              "node", std::move(unlabelled));
   draft.Note("left out the control plane", "node", std::move(control_plane));
   return absl::OkStatus();
-}
-
-}  // namespace
-
-absl::Status ReadKubernetesNodes(const Source& source, std::vector<std::string> labels,
-                                 TopologyDraft& draft) {
-  Collector collector(source);
-  nlohmann::json::sax_parse(source.text, &collector);
-  BANYAN_RETURN_IF_ERROR(collector.error);
-  return WithContext(Build(collector.machines, std::move(labels), draft), Printable(source.name));
 }
 
 }  // namespace banyan::planning

@@ -128,6 +128,134 @@ Ca	1 "H-01"		# "gpu1 mlx5_0"
                                ContainsSubstring("cut short"));
 }
 
+TEST_CASE("InfiniBand's tools give one file for one subnet") {
+  // The adapter of n2 has two ports, and that of n3 is not Active.
+  const Result ports = Import(R"(
+SW     1  1 0x00000000000000a0 4x HDR - CA     4  1 0x0000000000000011 ( 'MF0;leaf:MQM8700/U1' - 'n1 mlx5_0' )
+SW     1  2 0x00000000000000a0 4x SDR                                    'MF0;leaf:MQM8700/U1'
+SW     1  9 0x00000000000000a0 2x NDR - SW     2  9 0x00000000000000b0 ( 'MF0;leaf:MQM8700/U1' - 'Quantum - it's new' )
+SW     2  9 0x00000000000000b0 2x NDR - SW     1  9 0x00000000000000a0 ( 'Quantum - it's new' - 'MF0;leaf:MQM8700/U1' )
+CA     4  1 0x0000000000000011 4x HDR - SW     1  1 0x00000000000000a0 ( 'n1 mlx5_0' - 'MF0;leaf:MQM8700/U1' )
+CA     5  1 0x0000000000000021 4x FDR10 - SW     2  1 0x00000000000000b0 ( 'n2 mlx4_0' - 'Quantum - it's new' )
+CA     6  2 0x0000000000000022 4x QDR - SW     2  2 0x00000000000000b0 ( 'n2 mlx4_0' - 'Quantum - it's new' )
+)");
+  CHECK(ports.links ==
+        Links{"leaf n1 200", "S-00000000000000b0 leaf 200", "S-00000000000000b0 n2 72"});
+  CHECK_THAT(ports.notes, !ContainsSubstring("left out") && !ContainsSubstring("cut short"));
+  const std::string switches = R"(Switch: 0x00000000000000a0 MF0;leaf:MQM8700/U1:
+           1    1[  ] ==( 4X        53.125 Gbps Active/  LinkUp)==>       4    1[  ] "n1 mlx5_0" ( )
+           1    2[  ] ==(                Down/ Polling)==>             [  ] "" ( )
+           1    3[  ] ==( 4X        53.125 Gbps Initialize/  LinkUp)==>       0    1[  ] "n3 mlx5_0" ( )
+           1    9[12] ==( 2X        106.25 Gbps Active/  LinkUp)==>       2    9[  ] "Quantum - it's new" ( Could be 4X )
+Switch: 0x00000000000000b0 Quantum - it's new:
+           2    1[  ] ==( 4X  10.0 Gbps (FDR10) Active/  LinkUp)==>       5    1[  ] "n2 mlx4_0" ( )
+           2    2[  ] ==( 4X          10.0 Gbps Active/  LinkUp)==>       6    2[  ] "n2 mlx4_0" ( )
+           2    9[  ] ==( 2X        106.25 Gbps Active/  LinkUp)==>       1    9[12] "MF0;leaf:MQM8700/U1" ( )
+)";
+  const Result whole = Import(R"(CA: n1 mlx5_0:
+      0x0000000000000011      4    1[  ] ==( 4X        53.125 Gbps Active/  LinkUp)==>       1    1[  ] "MF0;leaf:MQM8700/U1" ( )
+CA: n2 mlx4_0:
+      0x0000000000000021      5    1[  ] ==( 4X  10.0 Gbps (FDR10) Active/  LinkUp)==>       2    1[  ] "Quantum - it's new" ( )
+      0x0000000000000022      6    2[  ] ==( 4X          10.0 Gbps Active/  LinkUp)==>       2    2[  ] "Quantum - it's new" ( )
+)" + switches);
+  CHECK(whole.file == ports.file);
+  CHECK_THAT(whole.notes, ContainsSubstring("1 port with a cable but not Active, from line 9") &&
+                              !ContainsSubstring("cut short"));
+  CHECK(Import(switches).file == ports.file);
+  CHECK(Import(R"(
+0x0000000000000011 "           n1 mlx5_0"      4    1[  ] ==( 4X  53.125 Gbps Active/  LinkUp)==>  0x00000000000000a0      1    1[  ] "MF0;leaf:MQM8700/U1" ( )
+0x00000000000000b0 "  Quantum - it's new"      2    1[  ] ==( 4X  10.0 Gbps (FDR10) Active/  LinkUp)==>  0x0000000000000021      5    1[  ] "n2 mlx4_0" ( )
+0x00000000000000b0 "  Quantum - it's new"      2    2[  ] ==( 4X  10.0 Gbps Active/  LinkUp)==>  0x0000000000000022      6    2[  ] "n2 mlx4_0" ( )
+0x00000000000000b0 "  Quantum - it's new"      2    9[  ] ==( 2X  106.25 Gbps Active/  LinkUp)==>  0x00000000000000a0      1    9[12] "MF0;leaf:MQM8700/U1" ( )
+)")
+            .file == ports.file);
+}
+
+TEST_CASE("containerlab's nodes are told apart by kind, name and image") {
+  const Result result = Import(R"(name: lab
+mgmt: {network: m}
+topology:
+  defaults: {kind: linux}
+  groups:
+    fabric: {kind: nokia_srlinux}
+  nodes:
+    a: {group: fabric}
+    b: &bridge {kind: bridge}
+    c: {<<: *bridge}
+    r1: {image: "frrouting/frr:v8"}
+    leaf9:
+    n1: {image: alpine}
+    n2:
+  links:
+    - endpoints: ["n1:eth1", "a:e1-1"]
+    - endpoints: [n1:eth2, a:e1-2]
+    - type: veth
+      endpoints: [{node: n2, interface: eth1}, {node: leaf9, interface: eth1}]
+    - endpoints: ["a:e1-3", "b:p1"]
+    - endpoints: ["b:p2", "c:p1"]
+    - endpoints: ["c:p2", "r1:eth1"]
+    - endpoints: ["r1:eth2", "leaf9:eth2"]
+    - endpoints: ["n1:eth3", "host:n1"]
+    - {type: mgmt-net, endpoint: {node: n2, interface: eth2}, host-interface: x}
+)");
+  CHECK(result.links ==
+        Links{"a n1 200", "leaf9 n2 100", "a b 100", "b c 100", "c r1 100", "leaf9 r1 100"});
+  CHECK_THAT(result.file, ContainsSubstring("hosts: [\"n[1-2]\"]"));
+  CHECK_THAT(result.notes, ContainsSubstring("left out 2 links"));
+}
+
+TEST_CASE("Hostfiles and hostlists put their hosts under one switch") {
+  for (const char* text :
+       {"n[1-3]", "n1,n2, n3,\n", "# Ours.\n\nn1\nn1\nn2\nn3  # New.\n", "n1:8\nn2:8 ifhn=n2-ib\nn3 8",
+        "n1 slots=8\nme@n2\tslots = 8 max-slots=16\nn3 slots=1"}) {
+    CAPTURE(text);
+    CHECK(Import(text).links == Links{"n1 switch 100", "n2 switch 100", "n3 switch 100"});
+  }
+}
+
+TEST_CASE("EC2's network nodes run from the top down, in JSON or YAML") {
+  const Result json = Import(R"({"Instances": [
+    {"InstanceId": "i-1", "NetworkNodes": ["nn-t", "nn-m", "nn-a"], "ZoneId": "usw2-az2"},
+    {"NetworkNodes": ["nn-t", "nn-m", "nn-a"], "InstanceId": "i-2"},
+    {"InstanceId": "i-3", "NetworkNodes": ["nn-t", "nn-b"]}], "NextToken": "more"})");
+  CHECK(json.links == Links{"i-1 nn-a 100", "i-2 nn-a 100", "i-3 nn-b 100", "nn-a nn-m 100",
+                            "nn-m nn-t 100", "nn-b nn-t 100"});
+  CHECK_THAT(json.notes, ContainsSubstring("BANYAN_NODE") && ContainsSubstring("NextToken"));
+  const Result yaml = Import(R"(Instances:
+- InstanceId: i-1
+  NetworkNodes: [nn-t, nn-m, nn-a]
+- GroupName: null
+  InstanceId: i-2
+  NetworkNodes: [nn-t, nn-m, nn-a]
+- InstanceId: i-3
+  NetworkNodes:
+  - nn-t
+  - nn-b
+NextToken: null
+)");
+  CHECK(yaml.file == json.file);
+  CHECK_THAT(yaml.notes, !ContainsSubstring("NextToken"));
+}
+
+TEST_CASE("Kubernetes nodes in YAML") {
+  CHECK(Import(R"(apiVersion: v1
+items:
+- kind: Node
+  metadata:
+    annotations: {name: other, note: "a -- b"}
+    labels:
+      empty: ""
+      a.org/rack: "1"
+    name: n1
+    ownerReferences:
+    - name: other
+  spec: {}
+- metadata: {deletionTimestamp: null, labels: {a.org/rack: "1"}, name: n2}
+kind: List
+)")
+            .links == Links{"1 n1 100", "1 n2 100"});
+}
+
 TEST_CASE("A topology.dot has more than the data network") {
   const Result result = Import(R"(/* A plan. */ graph "dc 1" {
  hostidtype="hostname"
@@ -224,6 +352,22 @@ TEST_CASE("A source that cannot be read is refused with its line and cause") {
   for (const auto& [text, start] : std::vector<std::pair<std::string, std::string>>{
            {"", "source:1: this is none of"},
            {"hosts: [a]", "source:1: this is a topology file already"},
+           {"all:\n  hosts:\n    n1:", "source:1: this is none of"},
+           {"Dear reader, hello", "source:1: this is none of"},
+           {"n1\nn2 n3", "source:2: the file starts as a list of hosts, but 'n2 n3'"},
+           {"n[0-999999999]", "source:1: the hostlist"},
+           {"CA 2 1 0x11 4x HDR - SW 1", "source:1: expected a cable"},
+           {"\n2 1[ ] ==( 4X 5.0 Gbps Active/ LinkUp)==> 1 1[ ] \"s\"", "source:2: expected a port"},
+           {"CA: a:\n0x1 2 1[ ] ==( 4X 5.0 Gbps Active/ LinkUp)==> 2 1[ ] \"b\"\n"
+            "CA: b:\n0x2 2 1[ ] ==( 4X 5.0 Gbps Active/ LinkUp)==> 2 1[ ] \"a\"",
+            "source:2: two devices have the LID '2'"},
+           {"topology: ring", "source:1: expected 'nodes' under 'topology'"},
+           {"topology:\n nodes: {a: }\n links:\n - endpoints: [\"a:1\", \"b:1\"]",
+            "source:4: the node 'b' is not defined"},
+           {"topology:\n nodes: {a: }\n links:\n - endpoint_s: []", "source:4: expected a link"},
+           {"{\"Instances\": [{\"InstanceId\": \"i-1\"}]}", "source: expected 'InstanceId' and"},
+           {"items:\n- metadata: {name: ]}", "source:2: this is not valid YAML"},
+           {"items: []\n---\nitems: []", "source:1: it has more than one YAML document"},
            {"\nSwitchName=s Node=a", "source:2: unknown key 'Node' (did you mean 'Nodes'?)"},
            {"SwichName=s Nodes=a",
             "source:1: unknown key 'SwichName' (did you mean 'SwitchName'?)"},
