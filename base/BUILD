@@ -19,6 +19,7 @@ banyan_library(
         "text.h",
         "turn_budget.h",
         "units.h",
+        "wait_notices.h",
     ],
     visibility = ["//visibility:public"],
     deps = [

@@ -179,6 +179,10 @@ absl::StatusOr<net::HostPort> ChooseAddress(const std::string& text, bool may_ex
   BANYAN_RETURN_IF_ERROR(net::ChooseListen({.listen = net::JoinHostPort(address.host, 0)},
                                            may_expose, {}, std::nullopt)
                              .status());
+  // The wildcard of IPv6 takes both families, where the host has it.
+  if (net::IsWildcard(address.host) &&
+      !std::ranges::all_of(net::LocalInterfaces(), net::IsV4, &net::Interface::ip))
+    address.host = "::";
   return address;
 }
 

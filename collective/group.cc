@@ -426,8 +426,9 @@ absl::Time Group::Watch(absl::Time now) {
     End(net::Closure::Departed(absl::StrCat("rank ", rank, " has left")));
     return absl::InfiniteFuture();
   }
-  // The answers must be here by the deadline.
-  const absl::Time inquire_at = deadline - std::min(terms_.timeout / 8, absl::Milliseconds(250));
+  // The answers must be here by the time of a notice, or by the deadline.
+  const absl::Time speak_at = std::min(deadline, *waiting_since_ + notices_.next());
+  const absl::Time inquire_at = speak_at - std::min(terms_.timeout / 8, absl::Milliseconds(250));
   if (now < inquire_at) return inquire_at;
   if (!std::exchange(has_inquired_, true)) {
     lead_says_ = scheduler_says_ = "";
@@ -436,18 +437,32 @@ absl::Time Group::Watch(absl::Time now) {
     Request(std::move(request));
     if (stage_ == Stage::kRunning) Say(Word::kInquire, finished());
   }
-  if (now < deadline) return deadline;
+  if (now < speak_at) return speak_at;
+  const std::string collective = absl::StrCat("the group's collective ", finished() + 1, ", ",
+                                              entries_.front().operation.call.signature.Describe());
+  if (now < deadline) {
+    const absl::Duration waited = now - *waiting_since_;
+    notices_.Take(waited);
+    host_.Notice(absl::StrCat("has waited ",
+                              absl::FormatDuration(absl::Trunc(waited, absl::Seconds(1))), " for ",
+                              collective, ": ", CauseOfWait()));
+    // Close to the deadline, these answers serve for the error too.
+    has_inquired_ = deadline - now < absl::Seconds(1);
+    return now;
+  }
+  End({net::Closure::Reason::kTimedOut,
+       absl::StrCat(collective, ", timed out after ", absl::FormatDuration(terms_.timeout),
+                    " at rank ", rank, ": ", CauseOfWait())});
+  return absl::InfiniteFuture();
+}
+
+std::string Group::CauseOfWait() const {
   std::string cause = lead_says_;
   const absl::Status scheduler = host_.SchedulerState();
   for (const std::string_view more : {std::string_view(scheduler_says_), scheduler.message()}) {
     if (!more.empty()) absl::StrAppend(&cause, cause.empty() ? "" : "; ", more);
   }
-  End({net::Closure::Reason::kTimedOut,
-       absl::StrCat("the group's collective ", finished() + 1, ", ",
-                    entries_.front().operation.call.signature.Describe(), ", timed out after ",
-                    absl::FormatDuration(terms_.timeout), " at rank ", rank, ": ",
-                    cause.empty() ? "no data has reached it" : cause)});
-  return absl::InfiniteFuture();
+  return cause.empty() ? "no data has reached it" : cause;
 }
 
 }  // namespace banyan::collective

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/wait_notices.h"
 #include "absl/functional/any_invocable.h"
 #include "base/completion.h"
 #include "collective/exchange.h"
@@ -26,6 +27,8 @@ class Group final : private Lead::Outlet {
     virtual void TellScheduler(proto::GroupRequest request) = 0;
     // Why the scheduler is away, or else OK.
     virtual absl::Status SchedulerState() const = 0;
+    // The words go to the log, after the rank's name.
+    virtual void Notice(std::string_view text) = 0;
 
    protected:
     ~Host() = default;
@@ -103,6 +106,7 @@ class Group final : private Lead::Outlet {
   void Pace();
   void Part();
   absl::Time Watch(absl::Time now);
+  std::string CauseOfWait() const;
   void RunAlone();
 
   Entry* Find(uint64_t number);
@@ -136,6 +140,7 @@ class Group final : private Lead::Outlet {
   std::optional<absl::Time> waiting_since_;
   std::optional<absl::Time> told_at_;  // The others have known of progress since then.
   std::optional<absl::Time> polling_since_;
+  WaitNotices notices_;
   bool has_inquired_ = false;
   std::string lead_says_;
   std::string scheduler_says_;

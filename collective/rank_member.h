@@ -55,6 +55,7 @@ class RankMember final : public net::Member, private net::TransferClient, privat
 
   void TellScheduler(proto::GroupRequest request) override;
   absl::Status SchedulerState() const override { return absence().value_or(absl::OkStatus()); }
+  void Notice(std::string_view text) override { Notify(text); }
 
   // It is null for a group that is not open. The group is due in the next turn.
   Group* Touch(JobId id);

@@ -12,6 +12,7 @@
 #include "scheduler/network/explorer.h"
 #include "scheduler/network/steering.h"
 #include "scheduler/peer.h"
+#include "scheduler/refusals.h"
 
 namespace banyan::scheduler {
 
@@ -67,6 +68,7 @@ struct Cluster {
   uint64_t far_hops = 0;  // It counts the members' reports of long round trips.
   absl::btree_map<std::string, PeerPtr> relays;  // It is keyed by node.
   MembersByNode members;
+  Refusals refusals;
   Suspects suspects{fabric, relays, first_term(), log};
   Probers probers{outlet, fabric, members};
   Explorer explorer{{fabric, probers, members, discovers, tickets, log}};

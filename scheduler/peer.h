@@ -29,6 +29,7 @@ struct Peer {
   std::string nonce;
   bool authenticated = false;
   bool connected = true;
+  bool awaits_trace = false;  // It is the doctor's, whose Probe has its id for a ticket.
   bool fell_silent = false;  // Its session ended that way, so it may still live.
   absl::Time heard_at;
 

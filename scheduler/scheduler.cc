@@ -57,7 +57,7 @@ bool Scheduler::OnHello(const proto::Hello& hello, absl::Time real) {
   const PeerPtr peer = peers_.at(id);
   peer->heard_at = clock_.Read(real);
   const absl::Status status = Authenticate(*peer, hello);
-  if (!status.ok()) Refuse(peer, status);
+  if (!status.ok()) Refuse(peer, status, {});
   return status.ok();
 }
 
@@ -68,17 +68,14 @@ void Scheduler::OnMessage(MemberId id, const proto::ClientMessage& message, absl
   const PeerPtr peer = found->second;
   peer->heard_at = now;
 
-  absl::Status status;
-  if (peer->role() == proto::ROLE_UNSPECIFIED) {
-    if (message.has_registration()) {
-      status = Register(peer, message.registration(), now);
-    } else {
-      OnOperatorMessage(*peer, message, now);
-    }
-  } else {
-    status = OnMemberMessage(peer, message, now);
+  if (peer->role() != proto::ROLE_UNSPECIFIED) {
+    if (const absl::Status status = OnMemberMessage(peer, message, now); !status.ok())
+      Refuse(peer, status, peer->registration);
+  } else if (!message.has_registration()) {
+    OnOperatorMessage(*peer, message, now);
+  } else if (const absl::Status status = Register(peer, message.registration(), now); !status.ok()) {
+    Refuse(peer, status, message.registration());
   }
-  if (!status.ok()) Refuse(peer, status);
 }
 
 absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::ClientMessage& message,
@@ -88,7 +85,7 @@ absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::Client
     return absl::OkStatus();
   }
   if (message.has_probed()) {
-    cluster_.probers.OnAnswer(*peer, message.probed());
+    if (!PassToDoctor(message.probed())) cluster_.probers.OnAnswer(*peer, message.probed());
     return absl::OkStatus();
   }
   if (message.has_round_trip_us()) {
@@ -121,7 +118,7 @@ absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::Client
     job->OnBroken(message.broken(), now);
   } else if (message.has_stall()) {
     WithFreshReports(now, [this, job, peer, stall = message.stall()] {
-      job->OnStall(*peer, stall);
+      job->OnStall(*peer, stall, CluesFor(*job));
       Touch(*job);
     });
   } else if (!relay) {
@@ -169,7 +166,7 @@ absl::Status Scheduler::Authenticate(Peer& peer, const proto::Hello& hello) {
   return absl::OkStatus();
 }
 
-void Scheduler::OnOperatorMessage(const Peer& peer, const proto::ClientMessage& message,
+void Scheduler::OnOperatorMessage(Peer& peer, const proto::ClientMessage& message,
                                   absl::Time now) {
   if (message.has_get_status()) {
     return WithFreshReports(now, [this, id = peer.id] {
@@ -178,6 +175,7 @@ void Scheduler::OnOperatorMessage(const Peer& peer, const proto::ClientMessage& 
       cluster_.outlet.Send(id, std::move(answer));
     });
   }
+  if (message.has_checkup()) return OnCheckup(peer, message.checkup());
   if (message.has_discover()) {
     const auto answer = [this, id = peer.id] {
       proto::SchedulerMessage reply;
@@ -236,7 +234,9 @@ absl::Status Scheduler::Reload() {
   return status;
 }
 
-void Scheduler::Refuse(const PeerPtr& peer, const absl::Status& cause) {
+void Scheduler::Refuse(const PeerPtr& peer, const absl::Status& cause,
+ const proto::Registration& who) {
+  cluster_.refusals.Add(who, cause, peer->heard_at);
   cluster_.log(absl::StrCat("refused a client: ", cause.message()));
   proto::SchedulerMessage message;
   net::ToProto(cause, *message.mutable_refusal());
@@ -354,6 +354,7 @@ std::vector<PeerPtr> Scheduler::PingMembers() {
 
 void Scheduler::CheckPeers(absl::Time now) {
   check_at_ = now + cluster_.peer_timeout / kPingsPerTimeout;
+  cluster_.refusals.ForgetOld(now);
   std::vector<MemberId> silent;
   for (const auto& [id, peer] : peers_) {
     cluster_.RestoreDatagrams(*peer, now);

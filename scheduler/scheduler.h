@@ -102,13 +102,20 @@ class Scheduler {
   absl::Status OnMemberMessage(const PeerPtr& peer, const proto::ClientMessage& message,
                                absl::Time now);
   void OnReport(Peer& peer, const proto::Report& report, absl::Time now);
-  void OnOperatorMessage(const Peer& peer, const proto::ClientMessage& message, absl::Time now);
+  void OnOperatorMessage(Peer& peer, const proto::ClientMessage& message, absl::Time now);
   absl::StatusOr<std::string> DescribeNetwork() const;
   std::vector<std::string> NetworkNotes() const;
   absl::Status SetLink(const proto::SetLink& request);
   absl::Status Reshard(const Peer& asker, proto::Reshard wish);
-  void Refuse(const PeerPtr& peer, const absl::Status& cause);
+  void Refuse(const PeerPtr& peer, const absl::Status& cause, const proto::Registration& who);
   void Drop(MemberId id, std::string_view how);
+
+  // What the scheduler has seen elsewhere that may explain why the job lacks members.
+  std::vector<std::string> CluesFor(const Job& job) const;
+  void OnCheckup(Peer& doctor, const proto::Checkup& checkup);
+  proto::CheckupPaths PathsFrom(const proto::Registration& doctor) const;
+  // Returns whether the answer was for a doctor.
+  bool PassToDoctor(const proto::Probed& answer);
 
   std::vector<PeerPtr> PingMembers();
   void WithFreshReports(absl::Time now, std::function<void()> then);

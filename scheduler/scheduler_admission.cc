@@ -67,7 +67,7 @@ absl::Status Scheduler::Admit(Arrival arrival, absl::Time now) {
 void Scheduler::AdmitWaiting(absl::Time now) {
   for (const Arrival& arrival : std::exchange(lobby_, {})) {
     if (!arrival.peer->connected) continue;
-    if (const absl::Status status = Admit(arrival, now); !status.ok()) Refuse(arrival.peer, status);
+    if (const absl::Status status = Admit(arrival, now); !status.ok()) Refuse(arrival.peer, status, arrival.peer->registration);
   }
 }
 
@@ -173,7 +173,7 @@ absl::Status Scheduler::JoinJob(const PeerPtr& peer, absl::Time now) {
   for (const PeerPtr& member : idle) {
     const bool declared = member->declared;
     if (const absl::Status refusal = add(member); !refusal.ok()) {
-      Refuse(member, refusal);
+      Refuse(member, refusal, member->registration);
     } else if (declared) {
       job->AskToDeclare(*member);
     }

@@ -25,6 +25,12 @@ std::string_view Verb(net::ChunkOp op) {
   }
 }
 
+// A sum also stands for the ranks that have ended their round without a part in it.
+std::string NameSender(net::IndexSet ranks, const net::IndexSet& other_side) {
+  if (other_side.size() == 1 && ranks.size() > 1) ranks = ranks.Without(other_side);
+  return absl::StrCat(ranks.size() > 1 ? "one of " : "", ranks.Describe("rank"));
+}
+
 // A shard has one copy of the parameters, which no group may change or read for itself.
 absl::Status OnlyAllReduces() {
   return absl::FailedPreconditionError("a job with several groups can only all-reduce");
@@ -74,10 +80,11 @@ absl::Status Aggregator::CheckChunk(uint32_t tree, const net::Frame& frame) cons
     return net::ProtocolError("a tensor's type cannot be averaged");
   const ChunkState& state = chunks_[id];
   if (state.touched && (state.op != op || !net::IsAveraged(op))) {
+    const net::IndexSet first = net::IndexSet::Range(state.first_rank, state.last_rank + 1);
     return absl::FailedPreconditionError(
-        absl::StrCat("in one round, rank ", state.first_rank, " ", Verb(state.op), " tensor ",
-                     Quoted(replica_.model().tensors[schedule()[id].tensor].name), " and rank ",
-                     frame.ranks.front(), " ", Verb(op), " it"));
+        absl::StrCat("in one round, ", NameSender(first, frame.ranks), " ", Verb(state.op),
+                     " tensor ", Quoted(replica_.model().tensors[schedule()[id].tensor].name),
+                     " and ", NameSender(frame.ranks, first), " ", Verb(op), " it"));
   }
   const auto mean = summing_.find(id);
   if (replica_.Settled(id) || (mean != summing_.end() && mean->second.HasAnyOf(frame.ranks))) {
@@ -101,7 +108,7 @@ absl::Status Aggregator::OnUp(uint32_t tree, net::Frame frame) {
   if (frame.wire_bytes() > state.up_bytes) {
     lane.up_bytes += frame.wire_bytes() - std::exchange(state.up_bytes, frame.wire_bytes());
   }
-  if (!state.touched) state = {true, op, frame.ranks.front(), state.up_bytes};
+  if (!state.touched) state = {true, op, frame.ranks.front(), frame.ranks.back(), state.up_bytes};
   if (!net::IsAveraged(op)) {
     frame.header.type = net::FrameType::kData;
     frame.header.position = std::exchange(frame.ranks, {}).front();

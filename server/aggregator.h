@@ -52,7 +52,9 @@ class Aggregator {
   struct ChunkState {
     bool touched = false;
     net::ChunkOp op = net::ChunkOp::kStep;
+    // The first frame's sender lies between these two.
     Rank first_rank = 0;
+    Rank last_rank = 0;
     uint32_t up_bytes = 0;  // This is the size of its largest frame, which crossed the busiest hop.
   };
   // One lane of one tree.

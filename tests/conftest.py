@@ -10,7 +10,7 @@ from support import Daemons
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch, tmp_path):
     for name in os.environ:
-        if name.startswith(("BANYAN_", "SLURM_", "OMPI_", "DMLC_", "TORCHELASTIC_")):
+        if name.startswith(("BANYAN_", "SLURM_", "OMPI_", "DMLC_", "NCCL_", "TORCHELASTIC_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("BANYAN_TIMEOUT", "60")
     monkeypatch.setenv("BANYAN_RDMA_DEVICES", "none")

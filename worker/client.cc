@@ -16,8 +16,8 @@ constexpr size_t kMaxLookups = 256;
 
 std::shared_ptr<const Pending::Watch> WatchFor(std::shared_ptr<Mailbox> mailbox,
                                                absl::Duration timeout) {
-  return std::make_shared<Pending::Watch>(timeout, [mailbox = std::move(mailbox)] {
-    mailbox->PostUrgently([](WorkerMember& member) { member.CheckStall(net::MonotonicNow()); });
+  return std::make_shared<Pending::Watch>(timeout, [mailbox = std::move(mailbox)](absl::Duration waited) {
+    mailbox->PostUrgently([waited](WorkerMember& member) { member.CheckStall(net::MonotonicNow(), waited); });
   });
 }
 

@@ -59,6 +59,7 @@ absl::StatusOr<net::MemberOptions> ReadMemberOptions(const Settings& settings) {
   options.node = settings.Text("node");
   options.network = {settings.Text("listen"), settings.Text("advertise"),
                      settings.Text("interface")};
+  options.network.site = net::SiteNetwork::FromEnvironment();
   BANYAN_ASSIGN_OR_RETURN(options.network.insecure, settings.Switch("insecure"));
   BANYAN_ASSIGN_OR_RETURN(options.rdma, ReadRdmaOptions(settings));
   BANYAN_ASSIGN_OR_RETURN(options.key, ReadClusterKey(settings));

@@ -10,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
+#include "base/text.h"
 
 namespace banyan::worker {
 namespace {
@@ -29,6 +30,7 @@ struct Place {
   std::string rank;
   std::string workers;
   bool seen = !rank.empty() || !workers.empty();
+  bool unstarted = false;  // The other ranks have been allotted, but nothing has started them.
 
   bool whole() const { return !rank.empty() && !workers.empty(); }
   bool Contradicts(const Place& other) const {
@@ -60,6 +62,7 @@ Place SlurmPlace() {
   // The shell of an allocation for one task has only some of them, and is rightly alone.
   const bool shell = !FirstOf({"SLURM_JOB_ID"}).empty() && FirstOf({"SLURM_STEP_ID"}).empty();
   place.seen &= !shell || place.Contradicts({"", "0", "1"});
+  place.unstarted = shell && place.rank == "0" && place.workers != "1";
   return place;
 }
 
@@ -144,10 +147,16 @@ std::string LaunchIdentity() {
   return absl::StrCat(kMeetsAt, master, ":", FirstOf({"MASTER_PORT"}));
 }
 
-absl::Status CheckLauncher() { return FindPlace().status(); }
+absl::Status CheckLauncher() {
+  BANYAN_ASSIGN_OR_RETURN(const Place place, FindPlace());
+  if (!place.unstarted) return absl::OkStatus();
+  return Invalid("SLURM_NTASKS is ", Printable(place.workers),
+                 ", but this is the batch script's own process, and no others have been started. "
+                 "Start it with srun, or with `srun -n 1` to run alone");
+}
 
 std::string FromLauncher(std::string_view setting) {
-  if (setting == "rank") return FindPlace().value_or(Place()).rank;
+  if (setting == "rank") return CheckLauncher().ok() ? FindPlace()->rank : "";
   if (setting == "workers") return FindPlace().value_or(Place()).workers;
   if (setting == "shards") return FirstOf({"DMLC_NUM_SERVER"});
   if (setting == "scheduler") return DmlcScheduler();

@@ -6,6 +6,7 @@
 
 #include "base/awake_clock.h"
 #include "base/status.h"
+#include "base/wait_notices.h"
 #include "net/io/signals_blocked.h"
 
 namespace banyan::worker {
@@ -37,7 +38,9 @@ absl::Status Pending::Wait() {
   const auto check = interrupt_check.load();
   AwakeClock clock;
   absl::Time now = clock.Read(net::MonotonicNow());
-  absl::Time report_at = watch_ ? now + watch_->timeout : absl::InfiniteFuture();
+  const absl::Time began = now;
+  absl::Time report_at =
+      watch_ ? now + std::min(watch_->timeout, WaitNotices::kFirst) : absl::InfiniteFuture();
   while (true) {
     const absl::Time due =
         std::min(report_at, now + (check != nullptr ? kInterruptPeriod : absl::Seconds(1)));
@@ -51,8 +54,9 @@ absl::Status Pending::Wait() {
     if (check != nullptr && check() != 0) return Interrupted();
     now = clock.Read(net::MonotonicNow());
     if (now < report_at) continue;
-    watch_->report();
+    watch_->report(now - began);
     report_at = now + std::min(watch_->timeout / 8, absl::Seconds(1));
+    if (now - began < watch_->timeout) report_at = std::min(report_at, began + watch_->timeout);
   }
 }
 

@@ -22,10 +22,11 @@ inline bool IsInterrupted(const absl::Status& status) { return absl::IsUnimpleme
 
 class Pending {
  public:
-  // The deadline is the member's. It is told when a caller has been waiting for a whole timeout.
+  // The deadline is the member's. It is told, about every second, how long a caller has been
+  // waiting, once that is long enough for a notice or a timeout.
   struct Watch {
     absl::Duration timeout;
-    std::function<void()> report;
+    std::function<void(absl::Duration)> report;
   };
 
   Pending() = default;

@@ -14,6 +14,8 @@ banyan_library(
     hdrs = ["doctor.h"],
     implementation_deps = [
         "//gpu",
+        "//net/member:runtime",
+        "//net/probe:burst",
         "//worker:settings",
         "@env//:json",
     ],

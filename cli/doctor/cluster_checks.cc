@@ -23,30 +23,36 @@ Finding CheckToken(const net::ClusterKey& key, const absl::Status& session) {
   return {"token", kOk, "the scheduler holds the same"};
 }
 
-absl::StatusOr<std::string> DescribeRoute(const net::MemberOptions& options,
-                                          const net::ClusterKey& key,
-                                          const net::SchedulerSession& session) {
-  BANYAN_ASSIGN_OR_RETURN(const std::string source, net::SourceAddressFor(session.scheduler_ip));
+absl::StatusOr<net::ListenChoice> ChooseNetwork(const net::MemberOptions& options,
+                                                const net::SchedulerSession& session,
+                                                std::string& source) {
+  BANYAN_ASSIGN_OR_RETURN(source, net::SourceAddressFor(session.scheduler_ip));
+  const net::SchedulerRoute route{source, session.welcome.loopback_only(),
+                                  session.welcome.has_rails()};
   BANYAN_ASSIGN_OR_RETURN(
       const std::optional<net::ListenChoice> choice,
-      net::ChooseListen(options.network, key.strong(), net::LocalInterfaces(),
-                        net::SchedulerRoute{source, session.welcome.loopback_only()}));
-  return absl::StrCat(options.scheduler, " answers, by the route from ", source,
-                      "; a member here would take TCP at ",
-                      choice.value_or(net::ListenChoice()).advertise.host);
+      net::ChooseListen(options.network, options.key.strong(), net::LocalInterfaces(), route));
+  return choice.value_or(net::ListenChoice());
 }
 
 }  // namespace
 
-void CheckCluster(const net::MemberOptions& options, bool scheduler_named, Findings& findings) {
+void CheckCluster(const net::MemberOptions& options, bool scheduler_named, bool has_rdma, Findings& findings) {
   const net::ClusterKey& key = options.key;
   const absl::StatusOr<net::SchedulerSession> session =
       net::ConnectToScheduler(options.scheduler, key, options.timeout);
   const Finding token = CheckToken(key, session.status());
-  const absl::StatusOr<std::string> route =
-      session.ok() ? DescribeRoute(options, key, *session) : session.status();
+  std::string source;
+  const absl::StatusOr<net::ListenChoice> route =
+      session.ok() ? ChooseNetwork(options, *session, source) : session.status();
   if (route.ok()) {
-    findings.push_back({"scheduler", kOk, *route});
+    findings.push_back({"scheduler", kOk,
+                        absl::StrCat(options.scheduler, " answers, by the route from ", source,
+                                     "; a member here would take TCP at ", route->advertise.host)});
+    if (!route->chosen_by.empty()) findings.push_back({"network", kOk, route->chosen_by});
+    for (const std::string& warning : {route->ignored, has_rdma ? "" : route->faster}) {
+      if (!warning.empty()) findings.push_back({"network", kWarning, warning});
+    }
   } else if (token.verdict == kFault) {
     findings.push_back({"scheduler", kOk, options.scheduler + " answers"});
   } else if (session.ok() || !absl::IsUnavailable(route.status())) {
@@ -61,6 +67,7 @@ void CheckCluster(const net::MemberOptions& options, bool scheduler_named, Findi
         {"scheduler", kNote, "none at " + options.scheduler + "; name yours with --scheduler"});
   }
   findings.push_back(token);
+  if (route.ok()) CheckPaths(options, session->scheduler_ip, findings);
 }
 
 }  // namespace banyan::doctor

@@ -53,7 +53,7 @@ absl::Status RunDoctor(bool json) {
   const std::vector<net::ChosenPort> cards = doctor::CheckRdma(options.rdma, findings);
   doctor::CheckSharedMemory(findings);
   doctor::CheckGpus(options.rdma, findings);
-  doctor::CheckCluster(options, !settings.Text("scheduler").empty(), findings);
+  doctor::CheckCluster(options, !settings.Text("scheduler").empty(), !cards.empty(), findings);
 
   if (json) {
     PrintLine(AsJson(findings, cards));

@@ -5,7 +5,9 @@
 #include <iostream>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/text.h"
+#include "planning/topology/input_file.h"
 
 namespace banyan::cli {
 namespace {
@@ -15,6 +17,21 @@ constexpr const char* kVersion = "0.1.0";
 bool TakesCommand(const std::vector<std::string_view>& words) {
   if (words.empty()) return false;
   return words[0] == "run" || (words[0] == "lab" && words.size() > 1 && words[1] != "link");
+}
+
+// CLI11 says only that a command is missing.
+std::string Explain(const CLI::App& app, const CLI::ParseError& error) {
+  const CLI::App* group = &app;
+  while (!group->get_subcommands().empty()) group = group->get_subcommands().front();
+  const std::vector<std::string> words = group->remaining();
+  if (group->get_require_subcommand_min() == 0 || words.empty() || words[0].starts_with('-'))
+    return error.what();
+  std::vector<std::string_view> commands;
+  for (const CLI::App* each : group->get_subcommands({})) commands.emplace_back(each->get_name());
+  const std::optional<std::string_view> nearest = planning::NearestKey(words[0], commands, 2);
+  return absl::StrCat(Quoted(words[0]), " is not a command",
+                      nearest ? absl::StrCat("; did you mean ", Quoted(*nearest), "?")
+                              : "; there are " + absl::StrJoin(commands, ", "));
 }
 
 }  // namespace
@@ -48,7 +65,7 @@ int CommandLine::Main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app_.exit(error);
     std::cerr << (argc == 1 ? app_.help()
-                            : "banyan: " + Printable(error.what()) + "\nSee --help.\n");
+                            : "banyan: " + Printable(Explain(app_, error)) + "\nSee --help.\n");
     return 2;
   }
   const worker::Settings settings;

@@ -27,12 +27,12 @@ void CommandLine::AddOperatorCommands() {
   Command(app_, "viewer-key", "Print the password of the status page and of /metrics",
           RunViewerKey);
 
-  CLI::App& doctor = Command(app_, "doctor", "Check this host, and say how to mend what is wrong",
+  CLI::App& doctor = Command(app_, "doctor", "Check this host and its ways to others, and say how to mend what is wrong",
                              [&] { return RunDoctor(json_); });
   AddSettings(doctor, [](const worker::Setting& setting) {
     const std::string_view name = setting.name;
     return name == "transport" || (setting.scope == worker::Setting::Scope::kMember &&
-                                   name != "node" && name != "timeout" && name != "io-threads");
+                                   name != "timeout" && name != "io-threads");
   });
   Flag(doctor, "json", json_, "", "Print JSON");
 

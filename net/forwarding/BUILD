@@ -30,6 +30,8 @@ banyan_library(
         "libbpf.h",
         "maps.h",
         "object.cc",
+        "port_settings.cc",
+        "port_settings.h",
     ],
     hdrs = ["kernel_plane.h"],
     apart = ["object.cc"],

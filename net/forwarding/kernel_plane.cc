@@ -15,6 +15,7 @@
 #include "absl/strings/str_replace.h"
 #include "net/forwarding/libbpf.h"
 #include "net/forwarding/maps.h"
+#include "net/forwarding/port_settings.h"
 #include "net/io/descriptor.h"
 #include "net/io/links.h"
 #include "net/multicast/format.h"
@@ -165,6 +166,8 @@ class KernelPlane final : public ForwardingPlane {
     BANYAN_RETURN_IF_ERROR(Attach(link));
     if (number == ports_.size()) ports_.emplace_back();
     ports_[number] = link;
+    settings_.erase(number);
+    if (!link.loopback) settings_.try_emplace(number, link.name);
     return number;
   }
 
@@ -190,6 +193,7 @@ class KernelPlane final : public ForwardingPlane {
   const uint16_t id_ = static_cast<uint16_t>(std::random_device()());
   Libbpf::Object* object_ = nullptr;
   std::vector<NetworkLink> ports_;  // It is indexed by number.
+  std::map<uint32_t, PortSettings> settings_;
   std::map<std::pair<uint32_t, uint32_t>, std::weak_ptr<void>> admissions_;
   // Several engines may close trees at once. They open them during a pause.
   std::mutex releasing_;

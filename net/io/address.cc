@@ -36,7 +36,11 @@ absl::StatusOr<AddressList> Lookup(const std::string& host, const char* port) {
   return AddressList(list, freeaddrinfo);
 }
 
-bool IsV4(const std::string& ip) { return !absl::StrContains(ip, ':'); }
+Rate SpeedOf(std::string_view interface) {
+  int mbps = 0;
+  std::ifstream(absl::StrCat("/sys/class/net/", interface, "/speed")) >> mbps;
+  return Rate::Mbps(std::max(mbps, 0));
+}
 
 uint32_t PrefixBits(const sockaddr* mask) {
   uint32_t bits = 0;
@@ -114,6 +118,8 @@ bool InRange(const std::string& ip, const std::string& network, size_t bits) {
   return true;
 }
 
+bool IsV4(const std::string& ip) { return !absl::StrContains(ip, ':'); }
+
 bool IsLoopback(const std::string& ip) {
   return InRange(ip, "127.0.0.0", 8) || InRange(ip, "::1", 128);
 }
@@ -155,17 +161,11 @@ std::vector<Interface> LocalInterfaces() {
     if (entry->ifa_addr->sa_family != AF_INET && entry->ifa_addr->sa_family != AF_INET6) continue;
     std::string ip = IpOf(entry->ifa_addr);
     if (ip.starts_with("fe80:")) continue;
-    interfaces.push_back({entry->ifa_name, std::move(ip), PrefixBits(entry->ifa_netmask)});
+    interfaces.push_back({entry->ifa_name, std::move(ip), PrefixBits(entry->ifa_netmask), SpeedOf(entry->ifa_name)});
   }
   freeifaddrs(list);
   std::ranges::stable_partition(interfaces, IsV4, &Interface::ip);
   return interfaces;
-}
-
-Rate SpeedOf(const Interface& interface) {
-  int mbps = 0;
-  std::ifstream(absl::StrCat("/sys/class/net/", interface.name, "/speed")) >> mbps;
-  return Rate::Mbps(std::max(mbps, 0));
 }
 
 absl::StatusOr<Interface> FindInterface(const std::vector<Interface>& interfaces,

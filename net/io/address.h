@@ -34,6 +34,7 @@ std::string IpOf(const sockaddr* address);
 std::vector<uint8_t> BytesOfIp(const std::string& ip);
 // Whether both are of one family, and agree in their first `bits`.
 bool InRange(const std::string& ip, const std::string& network, size_t bits);
+bool IsV4(const std::string& ip);
 bool IsLoopback(const std::string& ip);
 bool IsWildcard(const std::string& ip);
 
@@ -44,6 +45,7 @@ struct Interface {
   std::string name;
   std::string ip;
   uint32_t prefix_bits = 0;  // This is the length of its subnet's prefix.
+  Rate speed;                // It is 0 where the driver does not say.
 
   // One that a container runtime or hypervisor made, whose address other machines cannot reach.
   bool is_container_bridge() const;
@@ -51,9 +53,6 @@ struct Interface {
 
 // One entry for each address of each interface that is up, IPv4 first. None is link-local.
 std::vector<Interface> LocalInterfaces();
-
-// It is 0 where the driver does not say.
-Rate SpeedOf(const Interface& interface);
 
 // The interface with this name, or the first within this CIDR range.
 absl::StatusOr<Interface> FindInterface(const std::vector<Interface>& interfaces,

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "base/text.h"
 
 namespace banyan::net {
 namespace {
@@ -15,8 +17,13 @@ absl::StatusOr<HostPort> ParseFlag(std::string_view flag, const std::string& tex
   return parsed;
 }
 
-std::string WildcardLike(const std::string& ip) {
-  return ip.find(':') == std::string::npos ? "0.0.0.0" : "::";
+std::string WildcardLike(const std::string& ip) { return IsV4(ip) ? "0.0.0.0" : "::"; }
+
+// Many systems map a host's own name to loopback, while other hosts know it by its real address.
+bool IsOwnNameOnLoopback(const std::string& host, const std::string& ip) {
+  const auto label = [](const std::string& name) { return name.substr(0, name.find('.')); };
+  return IsLoopback(ip) && BytesOfIp(host).empty() && label(host) != "localhost" &&
+         (ip == "127.0.1.1" || label(host) == label(HostName()));
 }
 
 bool IsOwn(const std::vector<Interface>& interfaces, const std::string& ip) {
@@ -54,7 +61,7 @@ std::vector<Interface> AllCards(const std::vector<Interface>& interfaces, const 
 }
 
 // Fills in as much of the two hosts as the flags give.
-absl::StatusOr<ListenChoice> FromFlags(const ListenOptions& options,
+absl::StatusOr<ListenChoice> FromFlags(const ListenOptions& options, bool may_expose,
                                        const std::vector<Interface>& interfaces) {
   ListenChoice choice;
   BANYAN_ASSIGN_OR_RETURN(choice.bind, ParseFlag("--listen", options.listen));
@@ -65,7 +72,7 @@ absl::StatusOr<ListenChoice> FromFlags(const ListenOptions& options,
   if (!bind.empty()) {
     const absl::StatusOr<std::vector<std::string>> ips = Resolve(bind);
     if (!ips.ok()) return Invalid("--listen: ", ips.status().message());
-    bind = ips->front();
+    bind = may_expose && IsOwnNameOnLoopback(bind, ips->front()) ? "0.0.0.0" : ips->front();
   }
   std::string own = IsWildcard(bind) ? "" : bind;
   absl::StatusOr<std::vector<Interface>> cards = NamedCards(interfaces, options.interface);
@@ -91,7 +98,41 @@ absl::StatusOr<ListenChoice> FromFlags(const ListenOptions& options,
   return choice;
 }
 
-void CompleteFromRoute(const SchedulerRoute& route, bool has_token, bool may_expose,
+std::string Describe(const Interface& card) { return absl::StrCat(card.name, " (", card.ip, ")"); }
+
+void CompleteFromSite(const SiteNetwork& site, const SchedulerRoute& route,
+                      std::vector<Interface> interfaces, ListenChoice& choice) {
+  std::erase_if(interfaces,
+                [](const Interface& each) { return IsLoopback(each.ip) || each.is_container_bridge(); });
+  std::optional<SiteNetwork::Match> match = site.Choose(interfaces, route.source_ip);
+  if (!match) return;
+  std::vector<Interface>& cards = match->cards;
+  if (cards.empty()) {
+    choice.ignored = Printable(match->variable) +
+                     " matches no card of this host, so data takes the scheduler's network";
+    return;
+  }
+  cards.resize(std::min(cards.size(), choice.advertise.port == 0 ? kMaxTcpCards : 1));
+  const auto describe = [](std::string* out, const Interface& card) { *out += Describe(card); };
+  choice.chosen_by = absl::StrCat("data takes ", absl::StrJoin(cards, ", ", describe), ", for ",
+                                  Printable(match->variable));
+  choice.advertise.host = cards.front().ip;
+  if (choice.bind.host.empty()) choice.bind.host = cards.front().ip;
+  if (cards.size() > 1) choice.cards = std::move(cards);
+}
+
+std::string DescribeFaster(const std::vector<Interface>& interfaces, const Interface& own) {
+  Interface best = own;
+  for (const Interface& each : interfaces) {
+    if (!IsHostOnly(interfaces, each.ip) && each.speed > best.speed) best = each;
+  }
+  if (own.speed == Rate() || best.speed < own.speed * 2) return "";
+  return absl::StrCat("data takes ", Describe(own), " at ", FormatRate(own.speed), ", while ",
+                      Describe(best), " has ", FormatRate(best.speed),
+                      "; if that reaches the other hosts, set BANYAN_INTERFACE=", best.name);
+}
+
+void CompleteFromRoute(const SchedulerRoute& route, bool may_expose,
                        const std::vector<Interface>& interfaces, ListenChoice& choice) {
   choice.advertise.host = route.source_ip;
   choice.host_only = IsHostOnly(interfaces, route.source_ip);
@@ -103,11 +144,22 @@ void CompleteFromRoute(const SchedulerRoute& route, bool has_token, bool may_exp
   const auto outside = std::ranges::find_if(
       interfaces, [&](const Interface& each) { return !IsHostOnly(interfaces, each.ip); });
   if (choice.host_only && outside != interfaces.end()) choice.outside_host = outside->ip;
-  const auto own = std::ranges::find(interfaces, route.source_ip, &Interface::ip);
-  if (route.has_rails && has_token && !choice.host_only && own != interfaces.end() &&
-      choice.advertise.port == 0) {
+}
+
+// The flags have left the network open.
+void Complete(const ListenOptions& options, const SchedulerRoute& route, bool has_token,
+              const std::vector<Interface>& interfaces, ListenChoice& choice) {
+  const bool may_expose = has_token || options.insecure;
+  if (may_expose && !route.scheduler_is_loopback_only)
+    CompleteFromSite(options.site, route, interfaces, choice);
+  if (choice.advertise.host.empty()) CompleteFromRoute(route, may_expose, interfaces, choice);
+  const auto own = std::ranges::find(interfaces, choice.advertise.host, &Interface::ip);
+  if (choice.host_only || own == interfaces.end() || !choice.cards.empty()) return;
+  if (route.has_rails && has_token && choice.advertise.port == 0) {
     choice.cards = AllCards(interfaces, *own);
     choice.cards_offered = true;
+  } else {
+    choice.faster = DescribeFaster(interfaces, *own);
   }
 }
 
@@ -117,10 +169,10 @@ absl::StatusOr<std::optional<ListenChoice>> ChooseListen(
     const ListenOptions& options, bool has_token, const std::vector<Interface>& interfaces,
     const std::optional<SchedulerRoute>& route) {
   const bool may_expose = has_token || options.insecure;
-  BANYAN_ASSIGN_OR_RETURN(ListenChoice choice, FromFlags(options, interfaces));
-  if (choice.advertise.host.empty() && route) {
-    CompleteFromRoute(*route, has_token, may_expose, interfaces, choice);
-  }
+  BANYAN_ASSIGN_OR_RETURN(ListenChoice choice, FromFlags(options, may_expose, interfaces));
+  if (choice.advertise.host.empty() && route) Complete(options, *route, has_token, interfaces, choice);
+  // The wildcard of IPv6 takes both families.
+  if (IsWildcard(choice.bind.host) && !IsV4(choice.advertise.host)) choice.bind.host = "::";
   if (!choice.bind.host.empty() && !IsLoopback(choice.bind.host) && !may_expose) {
     return Invalid("refusing to listen on ", choice.bind.host,
                    " without a token of 16 or more characters: set BANYAN_TOKEN to the cluster's "

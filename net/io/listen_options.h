@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "net/io/address.h"
+#include "net/io/site_network.h"
 
 namespace banyan::net {
 
@@ -18,6 +19,7 @@ struct ListenOptions {
   std::string advertise;
   std::string interface;
   bool insecure = false;
+  SiteNetwork site;  // It counts where the flags name no address.
 };
 
 // What a member learns from reaching the scheduler.
@@ -36,6 +38,11 @@ struct ListenChoice {
   // TCP may take any of these. The advertised address is among them, unless there are none.
   std::vector<Interface> cards;
   bool cards_offered = false;
+  // These are for the log, and may be empty: which variable has chosen the network, why one that is
+  // set has not, and what would be faster.
+  std::string chosen_by;
+  std::string ignored;
+  std::string faster;
 };
 
 // Without a `route`, checks the options and returns a choice only where they decide it alone.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "base/text.h"
 #include "net/control/messages.h"
 
 namespace banyan::net {
@@ -128,6 +129,7 @@ void Member::OnControl(const proto::SchedulerMessage& message, absl::Time real) 
   heard_at_ = now;
   if (outcome_) return;
   if (message.has_ping()) return SendReport();
+  if (message.has_notice()) return Notify(Printable(message.notice()));
   if (message.has_probe()) return OnProbe(message.probe(), now);
   // A grant comes in every round, and concerns no engine.
   if (message.has_grant()) return OnMessage(message, now);

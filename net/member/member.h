@@ -35,6 +35,7 @@ struct MemberContext {
   std::string scheduler;  // This is the scheduler's address, for errors.
   std::string node;
   absl::Duration timeout;
+  std::function<void(std::string_view)> log = [](std::string_view) {};
 };
 
 // The farewell of a member that the scheduler has sent away. Whether the job ends too is for the
@@ -101,6 +102,7 @@ class Member : private EngineObserver {
   void Send(proto::ClientMessage message) const {
     if (!absence_) context_.send(std::move(message));
   }
+  void Notify(std::string_view text) const { context_.log(absl::StrCat(Label(), " ", text)); }
   // Asks for new trees.
   void ReportBroken(const TreeKey& tree, std::string_view cause, bool deserted = false) const;
 

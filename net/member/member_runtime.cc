@@ -1,5 +1,6 @@
 #include "net/member/member_runtime.h"
 
+#include <asio/io_context.hpp>
 #include <utility>
 #include <vector>
 
@@ -97,6 +98,9 @@ absl::Status MemberRuntime::Listen(const std::optional<SchedulerRoute>& route) {
   BANYAN_ASSIGN_OR_RETURN(const uint16_t port, home.Listen(choice->bind));
   BANYAN_RETURN_IF_ERROR(ListenOnCards(*choice, port));
   listening_ = true;
+  if (!choice->chosen_by.empty()) Log(choice->chosen_by);
+  if (!choice->ignored.empty()) Log("warning: " + choice->ignored);
+  if (!choice->faster.empty() && address_.cards().empty()) Log("warning: " + choice->faster);
   address_.set_host(choice->advertise.host);
   address_.set_port(choice->advertise.port != 0 ? choice->advertise.port : port);
   address_.set_host_only(choice->host_only);
@@ -120,7 +124,7 @@ absl::Status MemberRuntime::ListenOnCards(const ListenChoice& choice, uint16_t f
     card.set_ip(each.ip);
     card.set_prefix_bits(each.prefix_bits);
     card.add_ports(*port);
-    card.set_speed_bps(SpeedOf(each).bits_per_second());
+    card.set_speed_bps(each.speed.bits_per_second());
   }
   return absl::OkStatus();
 }
@@ -150,7 +154,8 @@ MemberContext MemberRuntime::context() {
       .address = address_,
       .scheduler = options_.scheduler,
       .node = options_.node.empty() ? HostName() : options_.node,
-      .timeout = options_.timeout};
+      .timeout = options_.timeout,
+      .log = Log};
 }
 
 void MemberRuntime::ListenToScheduler() {
@@ -187,6 +192,16 @@ void MemberRuntime::Reconnect() {
           ListenToScheduler();
         });
       });
+}
+
+void MemberRuntime::RunAlone(const std::function<std::optional<absl::Time>(absl::Time)>& turn) {
+  loop().Run([&](absl::Time now) {
+    const std::optional<absl::Time> wake = turn(now);
+    engines_.resources().front().transport.Flush();
+    if (!wake) loop().Stop();
+    return wake.value_or(now);
+  });
+  loop().io().restart();
 }
 
 absl::Status MemberRuntime::Run(Member& member, const std::stop_token& stop) {

@@ -29,6 +29,10 @@ class MemberRuntime {
   // Returns its outcome.
   absl::Status Run(Member& member, const std::stop_token& stop = {});
 
+  // Drives the home engine's transport for a caller that is no member. `turn` returns when to be
+  // called again, or nothing to end.
+  void RunAlone(const std::function<std::optional<absl::Time>(absl::Time)>& turn);
+
   // Other threads reach the member through Post.
   EventLoop& loop() { return engines_.resources().front().loop; }
   std::vector<memory::BufferPool*> pools();

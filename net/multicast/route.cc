@@ -82,12 +82,18 @@ void MulticastPiece::AppendHeader(std::string& out, uint32_t multicast, uint64_t
   AppendBytes(out, offset);
 }
 
-std::optional<MulticastPiece> MulticastPiece::Read(std::string_view datagram) {
+std::string_view RouteOf(std::string_view datagram) {
   std::array<uint8_t, kRouteStartBytes> start{};
-  if (!TakeBytes(datagram, start) || start[0] != kRouteMagic || start[1] != kRouteVersion)
-    return std::nullopt;
-  const size_t entries = size_t{start[2]} * (kRouteEntryBytes + start[3]);
-  datagram.remove_prefix(std::min(entries, datagram.size()));
+  if (std::string_view rest = datagram;
+      !TakeBytes(rest, start) || start[0] != kRouteMagic || start[1] != kRouteVersion)
+    return {};
+  return datagram.substr(0, start.size() + size_t{start[2]} * (kRouteEntryBytes + start[3]));
+}
+
+std::optional<MulticastPiece> MulticastPiece::Read(std::string_view datagram) {
+  const std::string_view route = RouteOf(datagram);
+  if (route.empty()) return std::nullopt;
+  datagram.remove_prefix(route.size());
   MulticastPiece piece;
   if (!TakeBytes(datagram, piece.multicast) || !TakeBytes(datagram, piece.offset))
     return std::nullopt;

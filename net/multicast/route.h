@@ -44,6 +44,9 @@ struct MulticastRoute {
   uint64_t room = UINT64_MAX;
 };
 
+// The route at a datagram's start. It is empty where there is none.
+std::string_view RouteOf(std::string_view datagram);
+
 // What follows the route. A multicast is a stream of bytes, of which each datagram has a piece.
 struct MulticastPiece {
   static constexpr size_t kHeaderBytes = 12;

@@ -12,6 +12,7 @@
 #include "net/io/descriptor_watch.h"
 #include "net/io/links.h"
 #include "net/multicast/format.h"
+#include "net/multicast/route.h"
 
 namespace banyan::net {
 namespace {
@@ -22,6 +23,7 @@ constexpr int kUdpGro = 104;
 
 constexpr int kBufferBytes = 8 * kMiB;
 constexpr int kTimeToLive = kMaxRouteEntries + 1;
+constexpr uint32_t kTimesToLiveInUse = 16;
 constexpr size_t kReadsAtOnce = 4;
 constexpr size_t kReadBytes = 64 * kKiB;
 // After so many calls the turn comes, which passes frames on and answers.
@@ -115,6 +117,7 @@ class UdpOutlet final : public DatagramNetwork::Outlet {
   uint32_t mtu() const override { return mtu_; }
 
   absl::StatusOr<bool> Send(std::string_view datagrams, size_t each) override {
+    SetApart(RouteOf(datagrams));
     const bool sent = WriteBatch(datagrams, each);
     if (!sent && errno == EAGAIN) return false;
     failures_ = sent ? 0 : failures_ + 1;
@@ -123,6 +126,14 @@ class UdpOutlet final : public DatagramNetwork::Outlet {
   }
 
  private:
+  // A switch's card joins like datagrams into a batch, and all of that takes the route of its first.
+  // It never joins those whose times to live differ.
+  void SetApart(std::string_view route) {
+    if (route == route_) return;
+    route_ = route;
+    SetOption(socket_, IPPROTO_IP, IP_MULTICAST_TTL, kTimeToLive + ++routes_ % kTimesToLiveInUse);
+  }
+
   // Returns whether any has gone, and otherwise sets errno.
   bool WriteBatch(std::string_view datagrams, size_t each) {
     if (offload_ && std::exchange(each_, each) != each)
@@ -154,6 +165,8 @@ class UdpOutlet final : public DatagramNetwork::Outlet {
   bool offload_ = true;
   size_t each_ = 0;
   int failures_ = 0;
+  std::string route_;
+  uint32_t routes_ = 0;
 };
 
 }  // namespace

@@ -78,7 +78,8 @@ BurstSender::BurstSender(Transport& transport, memory::BufferPool& pool, const p
   if (!target) return;
   const std::vector<Rail>& rails = target->tcp_rails;
   for (size_t flow = 0; flow < std::max<size_t>(target->flows, rails.size()); ++flow) {
-    DialTarget own{.address = target->address};
+    DialTarget own{.address = target->address, .why_tcp = target->why_tcp};
+    if (!target->rails.empty()) own.rails = {target->rails[flow % target->rails.size()]};
     if (!rails.empty()) own.tcp_rails = {rails[flow % rails.size()]};
     Path& path = paths_.emplace_back(transport_.Dial(own, 2 * kMaxBurstDial));
     transport_.Send(path.connection, {{.type = FrameType::kBurst}});
@@ -103,6 +104,10 @@ void BurstSender::OnAck(ConnectionId connection, const Frame& ack) {
   if (counts_since_) arrivals_[absl::Nanoseconds(body.now_ns)] += arrived;
   peer_after_ = {absl::Nanoseconds(body.busy_ns), absl::Nanoseconds(body.late_ns)};
   if (!peer_before_) peer_before_ = peer_after_;
+}
+
+Carrier BurstSender::carrier() const {
+  return transport_.CarrierOf(std::ranges::find(paths_, true, &Path::answered)->connection);
 }
 
 void BurstSender::Go(uint64_t ticket, absl::Time now) {

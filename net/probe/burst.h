@@ -32,6 +32,8 @@ class BurstSender {
   ~BurstSender();
 
   void OnAck(ConnectionId connection, const Frame& ack);
+  // It has said that it is ready.
+  Carrier carrier() const;
   void Go(uint64_t ticket, absl::Time now);
   // Returns when to call again, or nothing once it is over.
   std::optional<absl::Time> Advance(absl::Time now);

@@ -27,6 +27,7 @@ class IndexSet {
   bool empty() const { return runs_.empty(); }
   uint32_t size() const;
   uint32_t front() const { return runs_.front().begin; }
+  uint32_t back() const { return runs_.back().end - 1; }
   std::span<const Run> runs() const { return runs_; }
 
   bool Contains(uint32_t index) const;

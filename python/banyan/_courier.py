@@ -3,12 +3,12 @@
 import hashlib
 import os
 import secrets
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from banyan import _native
 from banyan._errors import BanyanError
+from banyan._host import temporary_folder
 from banyan._rendezvous import boot_id, digest
 
 _BASE_POINT = (9).to_bytes(32, "little")
@@ -22,7 +22,7 @@ class Courier:
 
     def __init__(self) -> None:
         self._secret = secrets.token_bytes(32)
-        temporary = Path(tempfile.gettempdir())
+        temporary = temporary_folder()
         facts = temporary.stat()
         self.address = {
             "key": _native.x25519(self._secret, _BASE_POINT).hex(),

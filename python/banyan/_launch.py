@@ -4,8 +4,6 @@ import json
 import os
 import secrets
 import signal
-import socket
-import tempfile
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,6 +14,7 @@ from typing import Any
 from banyan import _keeper
 from banyan._courier import Courier
 from banyan._errors import BanyanError, InvalidArgumentError
+from banyan._host import own_address, temporary_folder
 from banyan._options import PROGRAM, Settings
 from banyan._place import Place, find_place, is_placed_by_hand
 from banyan._rendezvous import Meeting, boot_id, digest, launchers_process, polls, private_folder
@@ -102,7 +101,7 @@ class _Launch:
         self._settings = settings
         self._owner = launchers_process()
         name = digest(self._owner[0], self._owner[2], settings.node, topic)
-        self._folder = Path(tempfile.gettempdir()) / f"banyan-{os.getuid()}-{name}"
+        self._folder = temporary_folder() / f"banyan-{os.getuid()}-{name}"
         self._courier = Courier()
         self._token: str | None = None  # It stays None where the user has set one at every rank.
         self._record: dict[str, Any] | None = None
@@ -206,14 +205,3 @@ def stop_daemons(keeper: list[int], settings: Settings) -> None:
 def machine() -> str:
     """The same for processes that share a loopback interface."""
     return digest(boot_id(), Path("/proc/self/ns/net").stat().st_ino)
-
-
-def own_address(of_store: str = "") -> str:
-    """The store's host or MASTER_ADDR, if that is this host, since all ranks are known to reach it."""
-    address = of_store or os.environ.get("MASTER_ADDR", "")
-    try:
-        with socket.socket() as probe:
-            probe.bind((address, 0))
-    except OSError:
-        return ""
-    return "" if address.startswith(("127.", "localhost")) else address

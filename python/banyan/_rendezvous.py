@@ -10,19 +10,22 @@ import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
+from threading import Event, Thread
 from typing import Any, Protocol
 
 from banyan import _keeper
 from banyan._errors import BanyanError, InvalidArgumentError, TimedOutError
+from banyan._host import own_process
 
 # Together they tell one launch from all others.
 _LAUNCH_VARIABLES = ("SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid")
 _MPI_RANKS = ("OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK")
 _PROXY_FLAGS = (b"--control-port", b"--upstream-host", b"--upstream-port")
+_FIRST_NOTICE_S = 5
 
 
 def boot_id() -> str:
@@ -58,10 +61,29 @@ def polls(seconds: float, sleep: Callable[[float], None] = time.sleep) -> Iterat
         seconds -= min(time.monotonic() - began, 1)
 
 
+@contextmanager
+def _noticing(rank: int, awaited: Callable[[], str]) -> Iterator[None]:
+    """Says what the block waits for once that takes long, and again each time that it has doubled."""
+    over = Event()
+
+    def speak() -> None:
+        said, due = 0, _FIRST_NOTICE_S
+        while not over.wait(due - said):
+            sys.stderr.write(f"banyan: rank {rank} has waited {due}s for {awaited()}\n")
+            said, due = due, 2 * due
+
+    speaker = Thread(target=speak, daemon=True)
+    speaker.start()
+    try:
+        yield
+    finally:
+        over.set()
+        speaker.join()
+
+
 def launchers_process() -> list[int]:
     """The launcher's process on this host, or else this one, as the keeper identifies it."""
-    process = _keeper.identify(os.getpid())
-    assert process is not None
+    process = own_process()
     for marker in ("TORCHELASTIC_RUN_ID", *_MPI_RANKS, "SLURM_STEP_ID"):
         if marker not in os.environ:
             continue
@@ -92,23 +114,19 @@ def _launch_name() -> str:
 
 
 class Board(Protocol):
+    advice: str  # It follows the news that a rank has not come.
+
     def put(self, key: str, text: str) -> None: ...
     def get(self, key: str) -> str | None: ...
 
 
 class StoreBoard:
-    """One of PyTorch's stores, which by default is that of all ranks."""
+    """One of PyTorch's stores."""
 
-    def __init__(self, store: Any = None) -> None:
-        from torch import distributed
-        from torch.distributed.rendezvous import rendezvous
+    advice = ""
 
-        if store is not None:
-            self._store = store
-        elif distributed.is_initialized():
-            self._store = distributed.distributed_c10d._get_default_store()
-        else:
-            self._store = next(rendezvous("env://"))[0]
+    def __init__(self, store: Any) -> None:
+        self._store = store
 
     def put(self, key: str, text: str) -> None:
         self._store.set(f"banyan/{key}", text)
@@ -121,9 +139,17 @@ class StoreBoard:
 class FolderBoard:
     """Files in a folder that all hosts share."""
 
+    advice = ". Without PyTorch's store, all hosts must share the home folder, or BANYAN_RENDEZVOUS_DIR"
+
     def __init__(self, removes: bool) -> None:
-        base = os.environ.get("BANYAN_RENDEZVOUS_DIR") or Path.home() / ".cache/banyan/rendezvous"
-        self._folder = private_folder(Path(base) / _launch_name())
+        try:
+            base = os.environ.get("BANYAN_RENDEZVOUS_DIR") or Path.home() / ".cache/banyan/rendezvous"
+            self._folder = private_folder(Path(base) / _launch_name())
+        except (OSError, RuntimeError) as error:
+            raise BanyanError(
+                f"the ranks have no folder to meet in ({error}); "
+                "set BANYAN_RENDEZVOUS_DIR to one that all hosts share and can write"
+            ) from None
         if removes:
             owner = os.getpid()
             atexit.register(lambda: os.getpid() == owner and shutil.rmtree(self._folder, True))
@@ -142,14 +168,31 @@ class FolderBoard:
             return None
 
 
-@cache
-def _board(leads: bool) -> Board:
+_boards: dict[bool, Board] = {}  # It is keyed by whether the rank leads.
+
+
+def _launchers_store(rank: int, timeout: float) -> Any:
+    from torch.distributed.rendezvous import rendezvous
+
+    place = f"PyTorch's store at {os.environ['MASTER_ADDR']}:{os.environ['MASTER_PORT']}"
+    awaited = f"all {os.environ['WORLD_SIZE']} ranks to reach {place}" if rank == 0 else place
+    try:
+        with _noticing(rank, lambda: awaited):
+            return next(rendezvous("env://", timeout=timedelta(seconds=timeout)))[0]
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        kind = TimedOutError if "timed out" in cause.lower() else BanyanError
+        raise kind(f"rank {rank} gave up waiting for {awaited}: {cause}") from None
+
+
+def _open_board(rank: int, timeout: float) -> Board:
     distributed = sys.modules.get("torch.distributed")
-    has_group = distributed is not None and distributed.is_initialized()
-    if has_group or {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
-        return StoreBoard()
+    if distributed is not None and distributed.is_initialized():
+        return StoreBoard(distributed.distributed_c10d._get_default_store())
+    if {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
+        return StoreBoard(_launchers_store(rank, timeout))
     if any(name in os.environ for name in ("SLURM_PROCID", *_MPI_RANKS)):
-        return FolderBoard(removes=leads)
+        return FolderBoard(removes=rank == 0)
     raise InvalidArgumentError(
         "the ranks cannot find each other: set BANYAN_SCHEDULER, or start them with torchrun, "
         "srun, mpirun or `banyan run`"
@@ -168,13 +211,18 @@ class Meeting:
     ) -> None:
         self._topic, self._rank, self._ranks, self._timeout = topic, rank, ranks, timeout
         self._board = board
+        self._awaited = "rank 0 to come"
 
     def hold(self, mine: Any, decide: Callable[[list[Any]], Any]) -> Any:
         """Both `mine` and what `decide` makes of all ranks' must be JSON."""
         if self._ranks == 1:
             return decide([mine])
-        board = self._board or _board(self._rank == 0)
-        return self._lead(board, mine, decide) if self._rank == 0 else self._attend(board, mine)
+        leads = self._rank == 0
+        if self._board is None and leads not in _boards:
+            _boards[leads] = _open_board(self._rank, self._timeout)
+        board = self._board or _boards[leads]
+        with _noticing(self._rank, lambda: self._awaited + board.advice):
+            return self._lead(board, mine, decide) if leads else self._attend(board, mine)
 
     def _lead(self, board: Board, mine: Any, decide: Callable[[list[Any]], Any]) -> Any:
         call = secrets.token_hex(8)
@@ -188,9 +236,13 @@ class Meeting:
                     r: json.loads(text) for r in missing if (text := board.get(f"{call}-{r}"))
                 }
                 if not (missing := [rank for rank in missing if rank not in heard]):
+                    self._awaited = "its daemons to start"
                     verdict = {"value": decide([heard[rank][1] for rank in sorted(heard)])}
                     return verdict["value"]
-            raise TimedOutError(f"ranks {missing[:16]} did not come within {self._timeout:g} s")
+                self._awaited = f"ranks {missing[:16]} to come"
+            raise TimedOutError(
+                f"ranks {missing[:16]} did not come within {self._timeout:g} s{board.advice}"
+            )
         except BanyanError as error:
             verdict = {"error": str(error)}
             raise
@@ -217,7 +269,5 @@ class Meeting:
             if (call := board.get(self._topic)) not in (None, answered):
                 board.put(f"{call}-{self._rank}", json.dumps([answer, mine]))
                 answered = call
-        raise TimedOutError(
-            f"rank 0 did not answer within {self._timeout:g} s. Without PyTorch's store, all hosts "
-            "must share the home folder, or BANYAN_RENDEZVOUS_DIR"
-        )
+                self._awaited = "rank 0 to hear from all ranks; its output says who is missing"
+        raise TimedOutError(f"rank 0 did not answer within {self._timeout:g} s{board.advice}")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from banyan import _keeper
 from banyan._errors import BanyanError
+from banyan._host import own_process, temporary_folder
 from banyan._launch import stop_daemons
 from banyan._options import PROGRAM, Settings
 
@@ -25,7 +26,8 @@ def start_scheduler(
     With `lingers`, it outlives this process for as long as other ranks use it.
     """
     token = settings.text("token") or secrets.token_hex(32)
-    folder = tempfile.mkdtemp(prefix=f"banyan-{os.getuid()}-")
+    owner = own_process()
+    folder = tempfile.mkdtemp(prefix=f"banyan-{os.getuid()}-", dir=temporary_folder())
     keeper, answer = _keeper.start_daemons(
         {
             "keeps": "scheduler",
@@ -34,7 +36,7 @@ def start_scheduler(
             "variables": (settings | {"token": token}).as_variables(),
             "listen": listen,
             "host": host,
-            "owner": _keeper.identify(os.getpid()),
+            "owner": owner,
             "lingers": lingers,
             "patience": 1,
         }

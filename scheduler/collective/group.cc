@@ -302,6 +302,12 @@ std::string Group::Diagnose() const {
     causes.resize(kMaxRanksNamed);
     causes.push_back(absl::StrCat(all - kMaxRanksNamed, " more ranks are missing"));
   }
+  const auto unknown = [&](const Place& place) { return !seats_[place.rank].peer; };
+  if (const auto known = std::ranges::find_if_not(places_, unknown);
+      known != places_.end() && std::ranges::any_of(places_, unknown)) {
+    std::ranges::move(cluster_.refusals.Describe(seats_[known->rank].peer->registration.job()),
+                      std::back_inserter(causes));
+  }
   return causes.empty() ? trouble_ : absl::StrJoin(causes, "; ");
 }
 

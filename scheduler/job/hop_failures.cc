@@ -41,7 +41,10 @@ absl::StatusOr<std::optional<absl::Time>> HopFailures::Judge(absl::Time now) {
   if (const std::optional<absl::Time> later = plan_.AwaitRelays(now)) return later;
   const bool hopeless = job_.seeded ? count_ > kTriesAtOnce && now - since_ >= job_.roster.timeout()
                                     : count_ >= kTriesAtStart && !dead_hops_.empty();
-  if (hopeless) return absl::UnavailableError(cause_);
+  if (hopeless) {
+    return absl::UnavailableError(
+        cause_ + (cause_is_hop_ ? "; `banyan doctor` on those hosts tests for a firewall, and for an MTU that the path does not carry" : ""));
+  }
   if (!dead_hops_.empty()) unreachable_ = FindUnreachable(now);
   for (const TransferPlan::Hop& hop : std::exchange(dead_hops_, {}))
     plan_.Blame(hop, count_ > 1, now);

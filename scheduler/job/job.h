@@ -36,7 +36,8 @@ class Job {
   void OnReport(const Peer& from, const proto::Report& report);
   void OnBroken(const proto::Broken& broken, absl::Time now);
   // It is called after every member has been asked for a fresh report.
-  void OnStall(const Peer& waiter, const proto::Stall& stall);
+  // `clues` follow the cause in the answer.
+  void OnStall(const Peer& waiter, const proto::Stall& stall, std::vector<std::string> clues);
   void OnAdmission(const Admission& admission);
   // `how` completes "worker 3 on gpu07 ...". Also for relays, which the job may not be using.
   void OnLost(const Peer& peer, std::string_view how);

@@ -1,6 +1,7 @@
-// The part of Job that says how it stands, for the status and for a wait that has run out.
+// The part of Job that says how it stands, for the status and for a wait that is long.
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "net/control/registration.h"
 #include "net/io/address.h"
 #include "scheduler/job/job.h"
@@ -30,17 +31,26 @@ void AddNotes(const Roster& roster, const Regrouping& regrouping, std::string& d
 
 }  // namespace
 
-void Job::OnStall(const Peer& waiter, const proto::Stall& stall) {
+void Job::OnStall(const Peer& waiter, const proto::Stall& stall, std::vector<std::string> clues) {
   if (outcome_ || !Has(waiter)) return;
   const std::string wait = !assembled_ ? "the join"
                            : stall.wait() == proto::Stall::WAIT_ROUND
                                ? absl::StrCat("round ", stall.number())
                            : stall.wait() == proto::Stall::WAIT_BARRIER ? "a barrier"
                                                                         : "the declaration";
+  clues.insert(clues.begin(), DescribeStall(waiter, stall));
+  const std::string cause = absl::StrJoin(clues, "; ");
+  if (stall.goes_on_after_ms() > 0) {
+    proto::SchedulerMessage message;
+    message.set_notice(absl::StrCat("has waited ",
+                                    absl::FormatDuration(absl::Milliseconds(stall.goes_on_after_ms())),
+                                    " for ", wait, ": ", cause));
+    return job_.cluster.outlet.Send(waiter.id, std::move(message));
+  }
   const absl::Status late = absl::DeadlineExceededError(
       absl::StrCat(wait, " timed out after ",
                    absl::FormatDuration(absl::Milliseconds(waiter.registration.timeout_ms())),
-                   " at rank ", waiter.rank(), ": ", DescribeStall(waiter, stall)));
+                   " at rank ", waiter.rank(), ": ", cause));
   if (!IsOutsider(waiter, stall)) return Fail(late);
   job_.SendEnded(waiter, late);
   OnLost(waiter, "gave up");

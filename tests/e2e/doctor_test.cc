@@ -49,6 +49,40 @@ TEST_CASE("The doctor tells a scheduler that is away from one that has another t
   CHECK_THAT(findings["token"], StartsWith("note"));
 }
 
+TEST_CASE("The doctor finds that its host is not in the topology") {
+  Daemons daemons({"--topology", SpineLeafFile()});
+  CHECK(daemons.Start({"doctor", "--rdma-devices=none", "--node=w1"}).Wait() == 0);
+  Process& doctor = daemons.Start({"doctor", "--rdma-devices=none", "--node=stranger"});
+  CHECK(doctor.Wait() == 1);
+  CHECK_THAT(doctor.out(), ContainsSubstring("fault    node") && ContainsSubstring("'stranger'"));
+}
+
+TEST_CASE("A wait says what it is for, and what the scheduler has seen that may explain it") {
+  Daemons daemons({"--topology", SpineLeafFile()});
+  daemons.StartShard("ps0");
+  Process& refused = daemons.Start(
+      {"worker", "bench", "--job=mine", "--rank=1", "--workers=2", "--node=stranger"});
+  REQUIRE(refused.Wait() != 0);
+  const Process& waiting = daemons.StartBench(0, 2, {"--job=mine", "--timeout=100"});
+  REQUIRE(Eventually([&] { return waiting.err().ends_with('\n'); }));
+  CHECK_THAT(waiting.err(),
+             ContainsSubstring("s for the join: still missing rank 1 and shard 0") &&
+                 ContainsSubstring("on ps0 waits under the job name 'default'") &&
+                 ContainsSubstring("has refused rank 1 on 'stranger'"));
+  daemons.StartShard("ps1", {"--job=mine"});
+  CHECK(daemons.StartBench(1, 2, {"--job=mine"}).Wait() == 0);
+}
+
+TEST_CASE("A mistyped command is named") {
+  for (const auto& [words, said] : std::vector<std::pair<Arguments, std::string>>{
+           {{"stauts"}, "'stauts' is not a command; did you mean 'status'?"},
+           {{"topology", "learn", "--json"}, "'learn' is not a command; there are "}}) {
+    Process program(Banyan(words));
+    CHECK(program.Wait() == 2);
+    CHECK_THAT(program.err(), ContainsSubstring(said));
+  }
+}
+
 TEST_CASE("--transport rdma fails with the cause, and does not fall back") {
   Daemons daemons;
   Process& worker = daemons.StartBench(0, 1, {"--transport=rdma", "--rdma-devices=absent"});

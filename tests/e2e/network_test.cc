@@ -95,6 +95,77 @@ TEST_CASE("A member waits while the scheduler's name does not resolve yet") {
   CHECK(worker.Wait() == 0);
 }
 
+TEST_CASE("Data takes the network of NCCL_SOCKET_IFNAME, and the log says so") {
+  Host head;
+  Host remote;
+  head.Wire(remote, "eth0", "10.1.0");
+  head.Wire(remote, "eth1", "10.2.0");
+  Variables site = kCluster;
+  site["NCCL_SOCKET_IFNAME"] = "eth1";
+  site["BANYAN_SCHEDULER"] = "10.1.0.1";
+  head.Run(Banyan({"scheduler", "--listen=0.0.0.0:7400"}), site);
+  head.Run(Banyan({"server", "--node=a"}), site);
+  head.Run(Banyan(kBench + Arguments{"--rank=0", "--node=a"}), site);
+  Process& worker = remote.Run(Banyan(kBench + Arguments{"--rank=1", "--node=b"}), site);
+  CHECK(worker.Wait() == 0);
+  CHECK_THAT(worker.err(), ContainsSubstring("data takes eth1 (10.2.0.2), for NCCL_SOCKET_IFNAME"));
+  CHECK(remote.BytesReceived("eth1") > 16'000'000);
+  CHECK(remote.BytesReceived("eth0") < 1'000'000);
+}
+
+TEST_CASE("A scheduler on a name that its host maps to loopback takes other hosts, in IPv6 too") {
+  Host head;
+  Host remote;
+  head.Wire(remote, "eth0", "10.1.0");
+  head.Shell("ip address add fd00::1/64 dev eth0 nodad");
+  remote.Shell("ip address add fd00::2/64 dev eth0 nodad");
+  const std::string hosts = WriteScratchFile("own-hosts", "127.0.0.1 localhost\n127.0.1.1 head\n");
+  REQUIRE(mount(hosts.c_str(), "/etc/hosts", nullptr, MS_BIND, nullptr) == 0);
+  head.Run(Banyan({"scheduler", "--listen=head:7400", "--http=0.0.0.0:7480"}));
+  for (const char* address : {"10.1.0.1", "[fd00::1]"})
+    CHECK(remote.Run(Banyan({"status", "--scheduler", address})).Wait() == 0);
+  for (const std::string ip : {"10.1.0.1", "fd00::1"})
+    CHECK(remote.Run({"bash", "-c", "exec 3<>/dev/tcp/" + ip + "/7480"}).Wait() == 0);
+}
+
+TEST_CASE("The doctor tries the ways between hosts") {
+  Host head;
+  Host remote;
+  head.Wire(remote, "eth0", "10.1.0");
+  head.Run(Banyan({"scheduler", "--listen=0.0.0.0:7400"}));
+  head.Run(Banyan({"server", "--node=a", "--scheduler=10.1.0.1", "--listen=:7500"}));
+  REQUIRE(Eventually([&] {
+    Process& status = head.Run(Banyan({"status"}));
+    return status.Wait() == 0 && absl::StrContains(status.out(), ":7500");
+  }));
+  const auto examine = [&](int status) {
+    Process& doctor = remote.Run(Banyan(
+        {"doctor", "--node=b", "--scheduler=10.1.0.1", "--listen=:7501", "--rdma-devices=none"}));
+    const int found = doctor.Wait();
+    INFO(doctor.out() << doctor.err());
+    CHECK(found == status);
+    return doctor.out();
+  };
+  SECTION("that work") {
+    CHECK_THAT(examine(0), ContainsSubstring("1500 bytes reach a at 10.1.0.1:7500") &&
+                               ContainsSubstring("a connects to this host's port 7501") &&
+                               ContainsSubstring("bit/s to a over tcp"));
+  }
+  SECTION("with firewalls") {
+    head.Shell("ip rule add sport 7500 blackhole; ip rule add dport 7501 blackhole");
+    CHECK_THAT(examine(1), ContainsSubstring("this host cannot connect to a at 10.1.0.1:7500") &&
+                               ContainsSubstring("a cannot connect to this host's port 7501"));
+  }
+  SECTION("that drop large packets") {
+    remote.Shell("ip link set eth0 mtu 9000");
+    head.Shell("ip route replace 10.1.0.0/24 dev eth0 advmss 8960");
+    CHECK_THAT(examine(1),
+               ContainsSubstring("packets of 9000 bytes do not reach a at 10.1.0.1:7500, while "
+                                 "those of 1500 do") &&
+                   ContainsSubstring("do not reach the scheduler"));
+  }
+}
+
 TEST_CASE("A remote peer is never given a loopback or container-bridge address") {
   Host head;
   Host remote;

@@ -52,6 +52,55 @@ TEST_CASE("A member listens as narrowly as its peers allow") {
   CHECK(choose({.advertise = "0.0.0.0"}, {"10.0.0.5", false}) == "refused");
 }
 
+TEST_CASE("Data takes the network that the site has named") {
+  const std::vector<Interface> interfaces = {{"lo", "127.0.0.1"},
+                                             {"docker0", "172.17.0.1"},
+                                             {"eth0", "10.0.0.5", 24, Rate::Gbps(1)},
+                                             {"eth1", "10.1.0.5", 24, Rate::Gbps(100)},
+                                             {"eth10", "10.10.0.5", 24, Rate::Gbps(25)},
+                                             {"eth1", "fd01::5", 64, Rate::Gbps(100)},
+                                             {"ib0", "fd02::5"}};
+  const auto choose = [&](const ListenOptions& options,
+                          const SchedulerRoute& route = {"10.0.0.5", false}) {
+    return ChooseListen(options, true, interfaces, route).value().value();
+  };
+  const auto ips = [&](const SiteNetwork& site) {
+    const ListenChoice choice = choose({.site = site});
+    CHECK(choice.bind.host == choice.advertise.host);
+    std::string text;
+    for (const Interface& card : choice.cards) absl::StrAppend(&text, text.empty() ? "" : " ", card.ip);
+    return text;
+  };
+  for (const auto& [value, expected] : std::vector<std::pair<std::string, std::string>>{
+           {"eth", "10.1.0.5"},
+           {"=eth10", "10.10.0.5"},
+           {"=eth", "10.0.0.5"},
+           {"eth0", "10.0.0.5"},
+           {"en,eth,bond", "10.1.0.5"},
+           {"eth10, eth1", "10.10.0.5 10.1.0.5"},
+           {"ib", "fd02::5"},
+           {"^docker,lo", "10.0.0.5"},
+           {"^eth0", "10.1.0.5"},
+           {"^=eth0,eth1", "10.10.0.5"},
+           {"lo", "10.0.0.5"},
+           {"docker0", "10.0.0.5"}}) {
+    CAPTURE(value);
+    CHECK(ips({{{"NCCL_SOCKET_IFNAME", value}}}) == expected);
+  }
+  CHECK(ips({{{"NCCL_SOCKET_IFNAME", "^lo"}, {"GLOO_SOCKET_IFNAME", "eth10"}}}) == "10.10.0.5");
+  CHECK(ips({{{"NCCL_SOCKET_IFNAME", "eth1"}}, false}) == "fd01::5");
+
+  const SiteNetwork site = {{{"DMLC_INTERFACE", "eth1"}}};
+  CHECK(choose({.site = site}).chosen_by == "data takes eth1 (10.1.0.5), for DMLC_INTERFACE=eth1");
+  CHECK(choose({.site = site}).faster.empty());
+  CHECK(choose({.interface = "eth10", .site = site}).advertise.host == "10.10.0.5");
+  CHECK(choose({.site = site}, {"127.0.0.1", true}).bind.host == "127.0.0.1");
+  CHECK(choose({.site = site}, {"10.0.0.5", false, true}).cards.size() == 3);
+  CHECK(choose({.listen = "0.0.0.0:1", .site = {{{"DMLC_INTERFACE", "ib0"}}}}).bind.host == "::");
+  CHECK(choose({.site = {{{"DMLC_INTERFACE", "eth"}}}}).ignored.starts_with("DMLC_INTERFACE=eth matches no"));
+  CHECK(choose({}).faster.ends_with("set BANYAN_INTERFACE=eth1"));
+}
+
 TEST_CASE("A member takes several cards where it is told to, or where the topology has rails") {
   const std::vector<Interface> interfaces = {{"lo", "127.0.0.1"},   {"docker0", "172.17.0.1"},
                                              {"eth2", "10.10.0.5"}, {"eth1", "10.9.0.5"},

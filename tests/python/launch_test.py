@@ -188,6 +188,7 @@ def test_two_launches_of_mpich_at_once_stay_apart(spawn):
         ({"OMPI_COMM_WORLD_SIZE": "2"}, "OMPI_COMM_WORLD_RANK"),
         ({"DMLC_NUM_WORKER": "2"}, "DMLC_WORKER_ID"),
         ({"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4"}, "SLURM_PROCID"),
+        ({"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_NTASKS": "4"}, "srun"),
         ({"BANYAN_WORKERS": "2"}, "BANYAN_RANK"),
     ],
 )

@@ -168,7 +168,7 @@ void ScriptedJob::WatchWait(Player& player, uint64_t wait, absl::Duration delay)
   cluster_->timeline.After(delay, [this, &player, wait] {
     if (player.waits != wait) return;
     player.process->Run([this, &player, wait] {
-      player.process->worker().CheckStall(cluster_->timeline.now());
+      player.process->worker().CheckStall(cluster_->timeline.now(), absl::InfiniteDuration());
       WatchWait(player, wait, absl::Seconds(1));
     });
   });

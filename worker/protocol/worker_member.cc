@@ -129,17 +129,7 @@ void WorkerMember::DropOut(const absl::Status& cause) {
   Finish(cause, net::Closure::Broken(Label() + " has dropped out"));
 }
 
-void WorkerMember::CheckStall(absl::Time real) {
-  const absl::Time now = clock().Read(real);
-  NoteProgress(now);
-  if (failing() || now - moved_at_ < timeout_) return;
-  if (!saves_.empty() && !barriers_.waiting() && !has_work()) {
-    const absl::Status late = absl::DeadlineExceededError("no checkpoint was written within " +
-                                                          absl::FormatDuration(timeout_));
-    for (auto& [rounds, done] : std::exchange(saves_, {})) done(late);
-    moved_at_ = now;
-    return;
-  }
+proto::ClientMessage WorkerMember::StallMessage() const {
   proto::ClientMessage message;
   proto::Stall& stall = *message.mutable_stall();
   if (joined_) {
@@ -157,7 +147,36 @@ void WorkerMember::CheckStall(absl::Time real) {
   }
   if (!trees_.complete())
     stall.set_detail("no stream has come from " + trees_.missing_shards().Describe("shard"));
+  return message;
+}
+
+void WorkerMember::NoticeWait(absl::Duration idle) {
+  if (!notices_.Take(idle)) return;
+  const absl::Duration rounded = absl::Trunc(idle, absl::Seconds(1));
+  if (absence() || AwaitsOnlyCheckpoint()) {
+    return Notify(absl::StrCat("has waited ", absl::FormatDuration(rounded),
+                               absence() ? ", and has " : " for a checkpoint to be written",
+                               absence().value_or(absl::OkStatus()).message()));
+  }
+  proto::ClientMessage message = StallMessage();
+  message.mutable_stall()->set_goes_on_after_ms(absl::ToInt64Milliseconds(rounded));
   Send(std::move(message));
+}
+
+void WorkerMember::CheckStall(absl::Time real, absl::Duration waited) {
+  const absl::Time now = clock().Read(real);
+  NoteProgress(now);
+  if (failing()) return;
+  if (const absl::Duration idle = std::min(waited, now - moved_at_); idle < timeout_)
+    return NoticeWait(idle);
+  if (AwaitsOnlyCheckpoint()) {
+    const absl::Status late = absl::DeadlineExceededError("no checkpoint was written within " +
+                                                          absl::FormatDuration(timeout_));
+    for (auto& [rounds, done] : std::exchange(saves_, {})) done(late);
+    moved_at_ = now;
+    return;
+  }
+  Send(StallMessage());
   AwaitVerdict(absl::DeadlineExceededError(
       absl::StrCat("nothing moved for ", absl::FormatDuration(timeout_), ", and ",
                    absence() ? "it has " : "the scheduler does not answer",

@@ -7,6 +7,7 @@
 #include <optional>
 #include <variant>
 
+#include "base/wait_notices.h"
 #include "absl/strings/str_cat.h"
 #include "net/member/member.h"
 #include "worker/protocol/barriers.h"
@@ -45,8 +46,9 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   // Drops out at once.
   void Abort();
 
-  // The caller has been waiting for a whole timeout. Fails the job, unless data moved meanwhile.
-  void CheckStall(absl::Time real);
+  // The caller has been waiting for so long. Unless data moved meanwhile, the log says why, and after
+  // a whole timeout the job fails.
+  void CheckStall(absl::Time real, absl::Duration waited);
 
   bool keeps_checkpoints() const { return rejoin_state_.membership().checkpoints(); }
   const proto::Membership& membership() const { return rejoin_state_.membership(); }
@@ -60,6 +62,9 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   uint64_t job() const { return rejoin_state_.membership().job(); }
 
  private:
+  bool AwaitsOnlyCheckpoint() const { return !saves_.empty() && !barriers_.waiting() && !has_work(); }
+  proto::ClientMessage StallMessage() const;
+  void NoticeWait(absl::Duration idle);
   // A phase says where the worker stands between regroupings. A halt leads from any phase to
   // Halting, the answer to it leads to Halted, and a membership from there to Running. A rewind
   // ends Running too.
@@ -145,6 +150,7 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   uint64_t progress_ = 0;
   uint64_t barriers_passed_ = 0;
   absl::Time moved_at_ = absl::InfinitePast();
+  WaitNotices notices_;
 };
 
 }  // namespace banyan::worker

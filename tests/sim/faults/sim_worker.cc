@@ -48,7 +48,7 @@ void SimWorker::WatchWait(uint64_t wait, absl::Duration delay) {
   timeline_.After(delay, [this, wait] {
     process_->Run([this, wait] {
       if (waits_ != wait) return;
-      process_->worker().CheckStall(timeline_.now());
+      process_->worker().CheckStall(timeline_.now(), absl::InfiniteDuration());
       WatchWait(wait, absl::Seconds(1));
     });
   });

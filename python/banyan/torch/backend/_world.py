@@ -11,7 +11,8 @@ from torch import distributed
 
 from banyan import _keeper, _native
 from banyan._courier import Courier
-from banyan._launch import machine, own_address
+from banyan._host import own_address
+from banyan._launch import machine
 from banyan._options import Settings
 from banyan._rendezvous import Meeting, StoreBoard
 from banyan._scheduler import start_scheduler

@@ -1,0 +1,35 @@
+// The clients that the scheduler has lately refused. Their own errors are often in a log that
+// nobody reads, while the members that wait for them are asked why.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "proto/control.pb.h"
+
+namespace banyan::scheduler {
+
+class Refusals {
+ public:
+  // `who` is empty for a client that has not got as far as to register.
+  void Add(const proto::Registration& who, const absl::Status& cause, absl::Time now);
+  void ForgetOld(absl::Time now);
+
+  // Returns a clause for each of the latest that may have been meant for this job.
+  std::vector<std::string> Describe(std::string_view job) const;
+
+ private:
+  struct Refusal {
+    std::string job;
+    std::string text;
+    absl::Time at;
+  };
+
+  std::deque<Refusal> latest_;  // The newest comes first.
+};
+
+}  // namespace banyan::scheduler
