@@ -12,7 +12,7 @@ trap 'rm -rf "$scratch"; tools/bazel shutdown' EXIT
 
 # install_packages PACKAGE...: Debian's, beside those for the network, forwarding and RDMA tests.
 install_packages() {
-  local packages=(iproute2 qemu-system-x86 kmod xz-utils libibverbs1 librdmacm1 ibverbs-providers libbpf1 nftables "$@")
+  local packages=(iproute2 qemu-system-x86 kmod xz-utils libibverbs1 librdmacm1 ibverbs-providers libbpf1 nftables ethtool "$@")
   # The guest's kernel is fetched by name, from lists that must be fresh.
   apt-get update -q
   [[ $(dpkg-query -Wf '${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u) == installed ]] && return

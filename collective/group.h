@@ -11,9 +11,9 @@
 #include <string>
 #include <vector>
 
-#include "base/wait_notices.h"
 #include "absl/functional/any_invocable.h"
 #include "base/completion.h"
+#include "base/wait_notices.h"
 #include "collective/exchange.h"
 #include "collective/lead.h"
 

@@ -46,8 +46,8 @@ class Detour {
   void Return(bool has_result);
   bool returned() const { return Word() == kReturned; }
 
-  // It is for a GPU that does not get to its work. If that comes later, it is not held up, and still
-  // writes the output. So the host's copy is never given back.
+  // It is for a GPU that does not get to its work. If that comes later, it is not held up, and
+  // still writes the output. So the host's copy is never given back.
   void Abandon();
 
   // The stream's later work waits until the output is on the GPU.

@@ -30,7 +30,7 @@ struct Peer {
   bool authenticated = false;
   bool connected = true;
   bool awaits_trace = false;  // It is the doctor's, whose Probe has its id for a ticket.
-  bool fell_silent = false;  // Its session ended that way, so it may still live.
+  bool fell_silent = false;   // Its session ended that way, so it may still live.
   absl::Time heard_at;
 
   // Its role is unspecified in an operator's session. Its node is the topology's name for it.

@@ -20,8 +20,9 @@ void Refusals::Add(const proto::Registration& who, const absl::Status& cause, ab
   const std::string name =
       who.node().empty()
           ? "a client"
-          : absl::StrCat(who.role() == proto::ROLE_SHARD ? "a server" : absl::StrCat("rank ", who.rank()),
-                         " on ", Quoted(who.node()));
+          : absl::StrCat(
+                who.role() == proto::ROLE_SHARD ? "a server" : absl::StrCat("rank ", who.rank()),
+                " on ", Quoted(who.node()));
   std::string text = absl::StrCat("the scheduler has refused ", name, ": ",
                                   Printable(cause.message().substr(0, kMaxRefusalBytes)));
   std::erase_if(latest_, [&](const Refusal& each) { return each.text == text; });

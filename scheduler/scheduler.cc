@@ -73,7 +73,8 @@ void Scheduler::OnMessage(MemberId id, const proto::ClientMessage& message, absl
       Refuse(peer, status, peer->registration);
   } else if (!message.has_registration()) {
     OnOperatorMessage(*peer, message, now);
-  } else if (const absl::Status status = Register(peer, message.registration(), now); !status.ok()) {
+  } else if (const absl::Status status = Register(peer, message.registration(), now);
+             !status.ok()) {
     Refuse(peer, status, message.registration());
   }
 }
@@ -166,8 +167,7 @@ absl::Status Scheduler::Authenticate(Peer& peer, const proto::Hello& hello) {
   return absl::OkStatus();
 }
 
-void Scheduler::OnOperatorMessage(Peer& peer, const proto::ClientMessage& message,
-                                  absl::Time now) {
+void Scheduler::OnOperatorMessage(Peer& peer, const proto::ClientMessage& message, absl::Time now) {
   if (message.has_get_status()) {
     return WithFreshReports(now, [this, id = peer.id] {
       proto::SchedulerMessage answer;
@@ -235,7 +235,7 @@ absl::Status Scheduler::Reload() {
 }
 
 void Scheduler::Refuse(const PeerPtr& peer, const absl::Status& cause,
- const proto::Registration& who) {
+                       const proto::Registration& who) {
   cluster_.refusals.Add(who, cause, peer->heard_at);
   cluster_.log(absl::StrCat("refused a client: ", cause.message()));
   proto::SchedulerMessage message;

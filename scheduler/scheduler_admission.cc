@@ -67,7 +67,8 @@ absl::Status Scheduler::Admit(Arrival arrival, absl::Time now) {
 void Scheduler::AdmitWaiting(absl::Time now) {
   for (const Arrival& arrival : std::exchange(lobby_, {})) {
     if (!arrival.peer->connected) continue;
-    if (const absl::Status status = Admit(arrival, now); !status.ok()) Refuse(arrival.peer, status, arrival.peer->registration);
+    if (const absl::Status status = Admit(arrival, now); !status.ok())
+      Refuse(arrival.peer, status, arrival.peer->registration);
   }
 }
 

@@ -77,8 +77,9 @@ proto::CheckupPaths Scheduler::PathsFrom(const proto::Registration& doctor) cons
     const PeerPtr to = cluster_.probers.At(others[index * others.size() / count]);
     proto::CheckupPaths::Path& path = *answer.add_paths();
     path.set_node(to->node());
-    const absl::StatusOr<net::DialTarget> target = ChooseHop(
-        cluster_.fabric, {own, "this host", {}}, EndAt(*to, to->node()), net::TransportChoice::kAuto);
+    const absl::StatusOr<net::DialTarget> target =
+        ChooseHop(cluster_.fabric, {own, "this host", {}}, EndAt(*to, to->node()),
+                  net::TransportChoice::kAuto);
     net::ToProto(target.status(), *path.mutable_error());
     if (target.ok()) path.set_target(net::EncodeTarget(*target));
   }

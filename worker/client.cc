@@ -16,9 +16,11 @@ constexpr size_t kMaxLookups = 256;
 
 std::shared_ptr<const Pending::Watch> WatchFor(std::shared_ptr<Mailbox> mailbox,
                                                absl::Duration timeout) {
-  return std::make_shared<Pending::Watch>(timeout, [mailbox = std::move(mailbox)](absl::Duration waited) {
-    mailbox->PostUrgently([waited](WorkerMember& member) { member.CheckStall(net::MonotonicNow(), waited); });
-  });
+  return std::make_shared<Pending::Watch>(
+      timeout, [mailbox = std::move(mailbox)](absl::Duration waited) {
+        mailbox->PostUrgently(
+            [waited](WorkerMember& member) { member.CheckStall(net::MonotonicNow(), waited); });
+      });
 }
 
 absl::StatusOr<std::vector<gpu::Device*>> OpenPlaces(const model::Model& model,

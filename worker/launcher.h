@@ -19,7 +19,8 @@ std::string LaunchIdentity();
 bool MayChangeOnRestart(std::string_view launch);
 
 // Fails where the variables show a launcher, and do not give both this process's rank and the
-// number of ranks, or show ranks that nothing has started. Such a process must never take itself for a job of one.
+// number of ranks, or show ranks that nothing has started. Such a process must never take itself
+// for a job of one.
 absl::Status CheckLauncher();
 
 }  // namespace banyan::worker

@@ -31,9 +31,11 @@ void CheckSharedMemory(Findings& findings);
 std::vector<net::ChosenPort> CheckRdma(const net::RdmaOptions& options, Findings& findings);
 void CheckGpus(const net::RdmaOptions& options, Findings& findings);
 // Without `scheduler_named`, it is no fault that none answers.
-void CheckCluster(const net::MemberOptions& options, bool scheduler_named, bool has_rdma, Findings& findings);
+void CheckCluster(const net::MemberOptions& options, bool scheduler_named, bool has_rdma,
+                  Findings& findings);
 // The scheduler has answered at this address, and has taken the token.
-void CheckPaths(const net::MemberOptions& options, const std::string& scheduler_ip, Findings& findings);
+void CheckPaths(const net::MemberOptions& options, const std::string& scheduler_ip,
+                Findings& findings);
 
 // Has a transport send a chunk to itself: through shared memory, or the first card of `rdma`.
 absl::Status TryTransfer(const net::RdmaOptions* rdma);

@@ -37,7 +37,8 @@ absl::StatusOr<net::ListenChoice> ChooseNetwork(const net::MemberOptions& option
 
 }  // namespace
 
-void CheckCluster(const net::MemberOptions& options, bool scheduler_named, bool has_rdma, Findings& findings) {
+void CheckCluster(const net::MemberOptions& options, bool scheduler_named, bool has_rdma,
+                  Findings& findings) {
   const net::ClusterKey& key = options.key;
   const absl::StatusOr<net::SchedulerSession> session =
       net::ConnectToScheduler(options.scheduler, key, options.timeout);

@@ -78,7 +78,8 @@ absl::StatusOr<PacketSizes> MeasurePacketSizes(const std::string& host, uint16_t
     absl::SleepFor(absl::Milliseconds(5));
   // A router on the way may have asked for less.
   const uint32_t path_mtu = InfoOf(segments.front().socket).tcpi_pmtu;
-  PacketSizes sizes{.sent = std::min(segments.front().packet_bytes, path_mtu > 0 ? path_mtu : UINT32_MAX)};
+  PacketSizes sizes{
+      .sent = std::min(segments.front().packet_bytes, path_mtu > 0 ? path_mtu : UINT32_MAX)};
   for (const Segment& segment : segments) {
     if (HasArrived(segment))
       sizes.arrived = std::max(sizes.arrived, std::min(segment.packet_bytes, sizes.sent));

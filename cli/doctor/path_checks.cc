@@ -16,10 +16,11 @@ namespace {
 Finding JudgePackets(const std::string& whom, const PacketSizes& sizes) {
   if (sizes.arrived == sizes.sent)
     return {"packet size", kOk, absl::StrCat(sizes.sent, " bytes reach ", whom)};
-  return {"packet size", kFault,
-          absl::StrCat("packets of ", sizes.sent, " bytes do not reach ", whom,
-                       sizes.arrived > 0 ? absl::StrCat(", while those of ", sizes.arrived, " do") : "",
-                       "; give the switches on the way the hosts' MTU, or lower the hosts' MTU")};
+  return {
+      "packet size", kFault,
+      absl::StrCat("packets of ", sizes.sent, " bytes do not reach ", whom,
+                   sizes.arrived > 0 ? absl::StrCat(", while those of ", sizes.arrived, " do") : "",
+                   "; give the switches on the way the hosts' MTU, or lower the hosts' MTU")};
 }
 
 class PathChecker final : private net::Transport::Observer {
@@ -35,7 +36,8 @@ class PathChecker final : private net::Transport::Observer {
       findings_.push_back({"node", kFault, std::string(node.message())});
       return absl::OkStatus();
     }
-    findings_.push_back({"node", kOk, "the scheduler would take a member here as " + answer.paths().node()});
+    findings_.push_back(
+        {"node", kOk, "the scheduler would take a member here as " + answer.paths().node()});
     if (answer.paths().paths().empty()) {
       findings_.push_back({"reach", kNote,
                            "no member is on another host; to test the way to one, start `banyan "
@@ -63,7 +65,8 @@ class PathChecker final : private net::Transport::Observer {
   void CheckOutward(const proto::CheckupPaths::Path& path) {
     const std::optional<net::DialTarget> target = net::DecodeTarget(path.target());
     if (!target) {
-      findings_.push_back({"reach", kFault, absl::StrCat(path.node(), ": ", path.error().message())});
+      findings_.push_back(
+          {"reach", kFault, absl::StrCat(path.node(), ": ", path.error().message())});
       return;
     }
     const std::string whom = absl::StrCat(path.node(), " at ", target->address);
@@ -89,11 +92,12 @@ class PathChecker final : private net::Transport::Observer {
     if (!answer.ok()) {
       findings_.push_back({"reach", kWarning, "the member on " + node + " does not answer"});
     } else if (answer->has_outcome()) {
-      findings_.push_back({"reach", kFault,
-                           absl::StrCat(node, " cannot connect to a member here: ",
-                                        answer->outcome().message())});
+      findings_.push_back(
+          {"reach", kFault,
+           absl::StrCat(node, " cannot connect to a member here: ", answer->outcome().message())});
     } else if (answer->probed().traces().empty() || !answer->probed().traces(0).has_routers()) {
-      findings_.push_back({"reach", kFault, absl::StrCat(node, " cannot connect", way, kReachRemedy)});
+      findings_.push_back(
+          {"reach", kFault, absl::StrCat(node, " cannot connect", way, kReachRemedy)});
     } else {
       findings_.push_back({"reach", kOk, absl::StrCat(node, " connects", way)});
     }
@@ -105,8 +109,9 @@ class PathChecker final : private net::Transport::Observer {
     order.mutable_burst()->set_target(net::EncodeTarget(target));
     order.mutable_burst()->set_duration_us(absl::ToInt64Microseconds(net::kMaxBurst));
     proto::Probed result;
-    burst_.emplace(transport(), context_.engines.front().pool, order,
-                   [&](proto::Probed answer) { result = std::move(answer); }, net::MonotonicNow());
+    burst_.emplace(
+        transport(), context_.engines.front().pool, order,
+        [&](proto::Probed answer) { result = std::move(answer); }, net::MonotonicNow());
     net::Carrier carrier;
     runtime_.RunAlone([&](absl::Time now) {
       const std::optional<absl::Time> wake = burst_->Advance(now);
@@ -117,10 +122,11 @@ class PathChecker final : private net::Transport::Observer {
       return burst_->Advance(now);
     });
     burst_.reset();
-    if (result.rate_bps() == 0) return {"rate", kWarning, "too little reached " + node + " to tell"};
-    std::string text =
-        absl::StrCat(FormatRate(Rate::BitsPerSecond(result.rate_bps())), " to ", node, " over ", carrier.name(),
-                     result.busy() ? ", which one thread or a long round trip may have limited" : "");
+    if (result.rate_bps() == 0)
+      return {"rate", kWarning, "too little reached " + node + " to tell"};
+    std::string text = absl::StrCat(
+        FormatRate(Rate::BitsPerSecond(result.rate_bps())), " to ", node, " over ", carrier.name(),
+        result.busy() ? ", which one thread or a long round trip may have limited" : "");
     if (carrier.why_tcp.empty()) return {"rate", kOk, text};
     return {"rate", kWarning, absl::StrCat(text, ", and not RDMA: ", carrier.why_tcp)};
   }

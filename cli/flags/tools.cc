@@ -27,8 +27,9 @@ void CommandLine::AddOperatorCommands() {
   Command(app_, "viewer-key", "Print the password of the status page and of /metrics",
           RunViewerKey);
 
-  CLI::App& doctor = Command(app_, "doctor", "Check this host and its ways to others, and say how to mend what is wrong",
-                             [&] { return RunDoctor(json_); });
+  CLI::App& doctor = Command(
+      app_, "doctor", "Check this host and its ways to others, and say how to mend what is wrong",
+      [&] { return RunDoctor(json_); });
   AddSettings(doctor, [](const worker::Setting& setting) {
     const std::string_view name = setting.name;
     return name == "transport" || (setting.scope == worker::Setting::Scope::kMember &&

@@ -1,4 +1,5 @@
-// What a switch's port needs of its card. It is undone when its owner goes, where it was not so before.
+// What a switch's port needs of its card. It is undone when its owner goes, where it was not so
+// before.
 #pragma once
 
 #include <string>

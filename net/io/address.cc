@@ -161,7 +161,8 @@ std::vector<Interface> LocalInterfaces() {
     if (entry->ifa_addr->sa_family != AF_INET && entry->ifa_addr->sa_family != AF_INET6) continue;
     std::string ip = IpOf(entry->ifa_addr);
     if (ip.starts_with("fe80:")) continue;
-    interfaces.push_back({entry->ifa_name, std::move(ip), PrefixBits(entry->ifa_netmask), SpeedOf(entry->ifa_name)});
+    interfaces.push_back(
+        {entry->ifa_name, std::move(ip), PrefixBits(entry->ifa_netmask), SpeedOf(entry->ifa_name)});
   }
   freeifaddrs(list);
   std::ranges::stable_partition(interfaces, IsV4, &Interface::ip);

@@ -102,8 +102,9 @@ std::string Describe(const Interface& card) { return absl::StrCat(card.name, " (
 
 void CompleteFromSite(const SiteNetwork& site, const SchedulerRoute& route,
                       std::vector<Interface> interfaces, ListenChoice& choice) {
-  std::erase_if(interfaces,
-                [](const Interface& each) { return IsLoopback(each.ip) || each.is_container_bridge(); });
+  std::erase_if(interfaces, [](const Interface& each) {
+    return IsLoopback(each.ip) || each.is_container_bridge();
+  });
   std::optional<SiteNetwork::Match> match = site.Choose(interfaces, route.source_ip);
   if (!match) return;
   std::vector<Interface>& cards = match->cards;
@@ -170,7 +171,8 @@ absl::StatusOr<std::optional<ListenChoice>> ChooseListen(
     const std::optional<SchedulerRoute>& route) {
   const bool may_expose = has_token || options.insecure;
   BANYAN_ASSIGN_OR_RETURN(ListenChoice choice, FromFlags(options, may_expose, interfaces));
-  if (choice.advertise.host.empty() && route) Complete(options, *route, has_token, interfaces, choice);
+  if (choice.advertise.host.empty() && route)
+    Complete(options, *route, has_token, interfaces, choice);
   // The wildcard of IPv6 takes both families.
   if (IsWildcard(choice.bind.host) && !IsV4(choice.advertise.host)) choice.bind.host = "::";
   if (!choice.bind.host.empty() && !IsLoopback(choice.bind.host) && !may_expose) {

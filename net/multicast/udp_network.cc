@@ -126,8 +126,8 @@ class UdpOutlet final : public DatagramNetwork::Outlet {
   }
 
  private:
-  // A switch's card joins like datagrams into a batch, and all of that takes the route of its first.
-  // It never joins those whose times to live differ.
+  // A switch's card joins like datagrams into a batch, and all of that takes the route of its
+  // first. It never joins those whose times to live differ.
   void SetApart(std::string_view route) {
     if (route == route_) return;
     route_ = route;

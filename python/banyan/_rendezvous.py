@@ -139,11 +139,15 @@ class StoreBoard:
 class FolderBoard:
     """Files in a folder that all hosts share."""
 
-    advice = ". Without PyTorch's store, all hosts must share the home folder, or BANYAN_RENDEZVOUS_DIR"
+    advice = (
+        ". Without PyTorch's store, all hosts must share the home folder, or BANYAN_RENDEZVOUS_DIR"
+    )
 
     def __init__(self, removes: bool) -> None:
         try:
-            base = os.environ.get("BANYAN_RENDEZVOUS_DIR") or Path.home() / ".cache/banyan/rendezvous"
+            base = (
+                os.environ.get("BANYAN_RENDEZVOUS_DIR") or Path.home() / ".cache/banyan/rendezvous"
+            )
             self._folder = private_folder(Path(base) / _launch_name())
         except (OSError, RuntimeError) as error:
             raise BanyanError(

@@ -43,7 +43,9 @@ absl::StatusOr<std::optional<absl::Time>> HopFailures::Judge(absl::Time now) {
                                     : count_ >= kTriesAtStart && !dead_hops_.empty();
   if (hopeless) {
     return absl::UnavailableError(
-        cause_ + (cause_is_hop_ ? "; `banyan doctor` on those hosts tests for a firewall, and for an MTU that the path does not carry" : ""));
+        cause_ + (cause_is_hop_ ? "; `banyan doctor` on those hosts tests for a firewall, and for "
+                                  "an MTU that the path does not carry"
+                                : ""));
   }
   if (!dead_hops_.empty()) unreachable_ = FindUnreachable(now);
   for (const TransferPlan::Hop& hop : std::exchange(dead_hops_, {}))

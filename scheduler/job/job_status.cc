@@ -42,9 +42,9 @@ void Job::OnStall(const Peer& waiter, const proto::Stall& stall, std::vector<std
   const std::string cause = absl::StrJoin(clues, "; ");
   if (stall.goes_on_after_ms() > 0) {
     proto::SchedulerMessage message;
-    message.set_notice(absl::StrCat("has waited ",
-                                    absl::FormatDuration(absl::Milliseconds(stall.goes_on_after_ms())),
-                                    " for ", wait, ": ", cause));
+    message.set_notice(absl::StrCat(
+        "has waited ", absl::FormatDuration(absl::Milliseconds(stall.goes_on_after_ms())), " for ",
+        wait, ": ", cause));
     return job_.cluster.outlet.Send(waiter.id, std::move(message));
   }
   const absl::Status late = absl::DeadlineExceededError(

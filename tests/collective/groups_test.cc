@@ -202,12 +202,14 @@ TEST_CASE("A rank that closes a group fails only the calls that it has not made"
   CHECK_THAT(world.ErrorAt(2), ContainsSubstring(absl::StrCat("rank ", leaver, " has closed")));
 }
 
-TEST_CASE("A collective may outlast its timeout while chunks move, also at a rank that only sends") {
+TEST_CASE(
+    "A collective may outlast its timeout while chunks move, also at a rank that only sends") {
   Scenario scenario(5, SpineLeaf("10Mbps", "10Mbps"));
-  SimWorld world(scenario.cluster, {.nodes = Names("w", 3),
-                                    .groups = {{0, 1, 2}},
-                                    .calls = {{.kind = Kind::kBroadcast, .root = 1, .elements = 1'000'000}},
-                                    .timeout = absl::Seconds(1)});
+  SimWorld world(scenario.cluster,
+                 {.nodes = Names("w", 3),
+                  .groups = {{0, 1, 2}},
+                  .calls = {{.kind = Kind::kBroadcast, .root = 1, .elements = 1'000'000}},
+                  .timeout = absl::Seconds(1)});
   world.Start();
   scenario.cluster.timeline.RunUntil([&] { return world.ended(); }, absl::Seconds(20));
   REQUIRE_THAT(world.Problems(), IsEmpty());

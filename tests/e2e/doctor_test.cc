@@ -65,10 +65,9 @@ TEST_CASE("A wait says what it is for, and what the scheduler has seen that may 
   REQUIRE(refused.Wait() != 0);
   const Process& waiting = daemons.StartBench(0, 2, {"--job=mine", "--timeout=100"});
   REQUIRE(Eventually([&] { return waiting.err().ends_with('\n'); }));
-  CHECK_THAT(waiting.err(),
-             ContainsSubstring("s for the join: still missing rank 1 and shard 0") &&
-                 ContainsSubstring("on ps0 waits under the job name 'default'") &&
-                 ContainsSubstring("has refused rank 1 on 'stranger'"));
+  CHECK_THAT(waiting.err(), ContainsSubstring("s for the join: still missing rank 1 and shard 0") &&
+                                ContainsSubstring("on ps0 waits under the job name 'default'") &&
+                                ContainsSubstring("has refused rank 1 on 'stranger'"));
   daemons.StartShard("ps1", {"--job=mine"});
   CHECK(daemons.StartBench(1, 2, {"--job=mine"}).Wait() == 0);
 }

@@ -270,6 +270,18 @@ TEST_CASE_METHOD(BareSwitch, "The kernel holds as much for 1,000 trees as for on
   CHECK(plane->state().admissions == 0);
 }
 
+TEST_CASE_METHOD(BareSwitch, "Ports take all multicast and batch it, while the relay runs") {
+  const auto settings = [] {
+    return OutputOf({"ip", "link", "show", "p3"}) + OutputOf({"ethtool", "--show-features", "p3"});
+  };
+  using Catch::Matchers::ContainsSubstring;
+  CHECK_THAT(settings(),
+             ContainsSubstring("ALLMULTI") && ContainsSubstring("rx-udp-gro-forwarding: on"));
+  plane.reset();
+  CHECK_THAT(settings(),
+             !ContainsSubstring("ALLMULTI") && ContainsSubstring("rx-udp-gro-forwarding: off"));
+}
+
 TEST_CASE_METHOD(BareSwitch, "A new interface takes the number of a deleted one") {
   OutputOf({"ip", "-batch",
             WriteScratchFile("swap",

@@ -85,7 +85,8 @@ TEST_CASE("A stream that waits for a call which fails goes on, and finds NaNs") 
         queued.count_down();
         RETURN_UNLESS_OK(ordered);
         const std::string seen = ReadOn(*stream, values);
-        RETURN_UNLESS_OK(Expect(seen == std::string(16, '\xff') && !sum.Wait().ok(), "it fails with NaNs"));
+        RETURN_UNLESS_OK(
+            Expect(seen == std::string(16, '\xff') && !sum.Wait().ok(), "it fails with NaNs"));
         const Handle next = world.AllReduce({values.data(), values.size(), stream->handle()},
                                             DataType::kFloat32, Reduction::kSum);
         return Expect(next.Done() && !next.Precede(stream->handle()).ok(), "the next call fails");

@@ -68,22 +68,23 @@ TEST_CASE("Data takes the network that the site has named") {
     const ListenChoice choice = choose({.site = site});
     CHECK(choice.bind.host == choice.advertise.host);
     std::string text;
-    for (const Interface& card : choice.cards) absl::StrAppend(&text, text.empty() ? "" : " ", card.ip);
+    for (const Interface& card : choice.cards)
+      absl::StrAppend(&text, text.empty() ? "" : " ", card.ip);
     return text;
   };
-  for (const auto& [value, expected] : std::vector<std::pair<std::string, std::string>>{
-           {"eth", "10.1.0.5"},
-           {"=eth10", "10.10.0.5"},
-           {"=eth", "10.0.0.5"},
-           {"eth0", "10.0.0.5"},
-           {"en,eth,bond", "10.1.0.5"},
-           {"eth10, eth1", "10.10.0.5 10.1.0.5"},
-           {"ib", "fd02::5"},
-           {"^docker,lo", "10.0.0.5"},
-           {"^eth0", "10.1.0.5"},
-           {"^=eth0,eth1", "10.10.0.5"},
-           {"lo", "10.0.0.5"},
-           {"docker0", "10.0.0.5"}}) {
+  for (const auto& [value, expected] :
+       std::vector<std::pair<std::string, std::string>>{{"eth", "10.1.0.5"},
+                                                        {"=eth10", "10.10.0.5"},
+                                                        {"=eth", "10.0.0.5"},
+                                                        {"eth0", "10.0.0.5"},
+                                                        {"en,eth,bond", "10.1.0.5"},
+                                                        {"eth10, eth1", "10.10.0.5 10.1.0.5"},
+                                                        {"ib", "fd02::5"},
+                                                        {"^docker,lo", "10.0.0.5"},
+                                                        {"^eth0", "10.1.0.5"},
+                                                        {"^=eth0,eth1", "10.10.0.5"},
+                                                        {"lo", "10.0.0.5"},
+                                                        {"docker0", "10.0.0.5"}}) {
     CAPTURE(value);
     CHECK(ips({{{"NCCL_SOCKET_IFNAME", value}}}) == expected);
   }
@@ -97,7 +98,8 @@ TEST_CASE("Data takes the network that the site has named") {
   CHECK(choose({.site = site}, {"127.0.0.1", true}).bind.host == "127.0.0.1");
   CHECK(choose({.site = site}, {"10.0.0.5", false, true}).cards.size() == 3);
   CHECK(choose({.listen = "0.0.0.0:1", .site = {{{"DMLC_INTERFACE", "ib0"}}}}).bind.host == "::");
-  CHECK(choose({.site = {{{"DMLC_INTERFACE", "eth"}}}}).ignored.starts_with("DMLC_INTERFACE=eth matches no"));
+  CHECK(choose({.site = {{{"DMLC_INTERFACE", "eth"}}}})
+            .ignored.starts_with("DMLC_INTERFACE=eth matches no"));
   CHECK(choose({}).faster.ends_with("set BANYAN_INTERFACE=eth1"));
 }
 

@@ -7,8 +7,8 @@
 #include <optional>
 #include <variant>
 
-#include "base/wait_notices.h"
 #include "absl/strings/str_cat.h"
+#include "base/wait_notices.h"
 #include "net/member/member.h"
 #include "worker/protocol/barriers.h"
 #include "worker/protocol/call_gate.h"
@@ -46,8 +46,8 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   // Drops out at once.
   void Abort();
 
-  // The caller has been waiting for so long. Unless data moved meanwhile, the log says why, and after
-  // a whole timeout the job fails.
+  // The caller has been waiting for so long. Unless data moved meanwhile, the log says why, and
+  // after a whole timeout the job fails.
   void CheckStall(absl::Time real, absl::Duration waited);
 
   bool keeps_checkpoints() const { return rejoin_state_.membership().checkpoints(); }
@@ -62,7 +62,9 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   uint64_t job() const { return rejoin_state_.membership().job(); }
 
  private:
-  bool AwaitsOnlyCheckpoint() const { return !saves_.empty() && !barriers_.waiting() && !has_work(); }
+  bool AwaitsOnlyCheckpoint() const {
+    return !saves_.empty() && !barriers_.waiting() && !has_work();
+  }
   proto::ClientMessage StallMessage() const;
   void NoticeWait(absl::Duration idle);
   // A phase says where the worker stands between regroupings. A halt leads from any phase to

@@ -48,7 +48,13 @@ def measure(bench: Bench) -> Samples:
         launch(bench, "relays", REFERENCE, ["banyan"], large)
         | launch(bench, "plain", PLAIN, both, large)
         | launch(
-            bench, "unknown", UNKNOWN, both, {"fsdp": 1}, "--hide-topology", hosts=UNKNOWN.scattered()
+            bench,
+            "unknown",
+            UNKNOWN,
+            both,
+            {"fsdp": 1},
+            "--hide-topology",
+            hosts=UNKNOWN.scattered(),
         )
         | launch(bench, "gigabit", GIGABIT, both, {"both": 5, "fsdp": 3})
         | launch(bench, "eight", fast, both, calls)
@@ -87,7 +93,9 @@ def tables(got: Figures) -> str:
     small = [
         latency("An all-reduce of 4 bytes, 2 ranks", "two", "small", SMALL_CALLS),
         latency("8 ranks", "eight", "small", SMALL_CALLS),
-        latency(f"Making a group of 8 and using it once, {GROUPS} times", "eight", "groups", GROUPS),
+        latency(
+            f"Making a group of 8 and using it once, {GROUPS} times", "eight", "groups", GROUPS
+        ),
     ]
     return (
         table(large, ("× T0", "Banyan", "Gloo", "A well-placed ring's bound", "Target", "Met"))

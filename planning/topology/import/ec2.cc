@@ -12,9 +12,10 @@ absl::Status AddEc2Instances(const Inventory& inventory, TopologyDraft& draft) {
   std::set<std::pair<NodeId, NodeId>> joined;
   for (const auto& [id, above] : inventory.instances) {
     if (id.empty() || above.empty()) {
-      return Invalid("expected 'InstanceId' and 'NetworkNodes' in each of 'Instances', as `aws ec2 ",
-                     "describe-instance-topology` prints them", id.empty() ? "" : ": see ",
-                     id.empty() ? "" : Quoted(id));
+      return Invalid(
+          "expected 'InstanceId' and 'NetworkNodes' in each of 'Instances', as `aws ec2 ",
+          "describe-instance-topology` prints them", id.empty() ? "" : ": see ",
+          id.empty() ? "" : Quoted(id));
     }
     NodeId lower = draft.Host(id);
     for (auto name = above.rbegin(); name != above.rend(); ++name) {

@@ -21,8 +21,8 @@ bool IsCount(std::string_view word) {
 }  // namespace
 
 std::optional<std::string> HostlistIn(std::string_view line) {
-  const std::string joined = absl::StrReplaceAll(line.substr(0, line.find('#')),
-                                                 {{", ", ","}, {" = ", "="}});
+  const std::string joined =
+      absl::StrReplaceAll(line.substr(0, line.find('#')), {{", ", ","}, {" = ", "="}});
   const std::vector<std::string_view> words = Words(joined);
   if (words.empty()) return std::nullopt;
   // Open MPI has "user@n1 slots=8", MPICH "n1:8 ifhn=n1-ib", and LSF "n1 8".

@@ -51,8 +51,10 @@ absl::Status ReadLine(const Source& source, std::string_view line, size_t number
 // The words are a kind, a LID, a port's number and a GUID.
 std::optional<Subnet::Port> PortIn(std::span<const std::string_view> words) {
   if (words.size() < 4 || !words[3].starts_with("0x")) return std::nullopt;
-  const std::string_view prefix =
-      words[0] == "SW" ? "S-" : words[0] == "CA" ? "H-" : words[0] == "RT" ? "R-" : "";
+  const std::string_view prefix = words[0] == "SW"   ? "S-"
+                                  : words[0] == "CA" ? "H-"
+                                  : words[0] == "RT" ? "R-"
+                                                     : "";
   if (prefix.empty()) return std::nullopt;
   return Subnet::Port{absl::StrCat(prefix, words[3].substr(2)), words[2]};
 }
@@ -101,7 +103,8 @@ absl::Status ReadIbnetdiscoverPorts(const Source& source, TopologyDraft& draft) 
   Subnet subnet;
   size_t number = 0;
   for (const std::string_view line : absl::StrSplit(source.text, '\n'))
-    BANYAN_RETURN_IF_ERROR(ReadPortLine(source, absl::StripAsciiWhitespace(line), ++number, subnet));
+    BANYAN_RETURN_IF_ERROR(
+        ReadPortLine(source, absl::StripAsciiWhitespace(line), ++number, subnet));
   return subnet.Fill(source, "ibnetdiscover -p", draft);
 }
 

@@ -133,8 +133,8 @@ absl::StatusOr<std::map<Path, NodeId>> AddSwitches(const std::vector<Path>& path
 
 }  // namespace
 
-absl::Status AddKubernetesNodes(const std::vector<Machine>& machines, std::vector<std::string> given,
-                                TopologyDraft& draft) {
+absl::Status AddKubernetesNodes(const std::vector<Machine>& machines,
+                                std::vector<std::string> given, TopologyDraft& draft) {
   if (machines.empty() || std::ranges::any_of(machines, &std::string::empty, &Machine::name)) {
     return Invalid(
         "expected 'items' with names, as `kubectl get nodes` prints them, or 'Instances', as `aws "

@@ -113,7 +113,8 @@ absl::flat_hash_map<std::string_view, std::string> Subnet::HostNames() const {
   absl::flat_hash_map<std::string_view, std::string> names;
   for (const auto& [id, device] : devices_) {
     const std::string name = absl::AsciiStrToLower(HostIn(device.description));
-    if (name.empty() || (uses[{device.description, device.port}] > 1 && name.size() < device.description.size()))
+    if (name.empty() ||
+        (uses[{device.description, device.port}] > 1 && name.size() < device.description.size()))
       continue;
     const std::string short_name = name.substr(0, name.find('.'));
     names[id] =
@@ -136,8 +137,7 @@ absl::flat_hash_map<std::string_view, NodeId> Subnet::Name(TopologyDraft& draft)
     if (!device.listed) unlisted.emplace_back(id);
     if (absl::StartsWithIgnoreCase(id, "S-")) {
       const std::string name = SwitchIn(device.description);
-      nodes[id] =
-          draft.Switch(!name.empty() && switch_names[name] == 1 ? name : id);
+      nodes[id] = draft.Switch(!name.empty() && switch_names[name] == 1 ? name : id);
     } else if (absl::StartsWithIgnoreCase(id, "R-") ||
                absl::StrContainsIgnoreCase(device.description, "aggregation node")) {
       no_hosts.emplace_back(id);
@@ -152,7 +152,7 @@ absl::flat_hash_map<std::string_view, NodeId> Subnet::Name(TopologyDraft& draft)
       "named hosts by their GUIDs, since their adapters give no host name, or the same as others",
       "adapter", std::move(unnamed));
   draft.Note("the file may be cut short: cables lead to devices that it does not list", "device",
-              std::move(unlisted));
+             std::move(unlisted));
   return nodes;
 }
 

@@ -206,8 +206,8 @@ topology:
 
 TEST_CASE("Hostfiles and hostlists put their hosts under one switch") {
   for (const char* text :
-       {"n[1-3]", "n1,n2, n3,\n", "# Ours.\n\nn1\nn1\nn2\nn3  # New.\n", "n1:8\nn2:8 ifhn=n2-ib\nn3 8",
-        "n1 slots=8\nme@n2\tslots = 8 max-slots=16\nn3 slots=1"}) {
+       {"n[1-3]", "n1,n2, n3,\n", "# Ours.\n\nn1\nn1\nn2\nn3  # New.\n",
+        "n1:8\nn2:8 ifhn=n2-ib\nn3 8", "n1 slots=8\nme@n2\tslots = 8 max-slots=16\nn3 slots=1"}) {
     CAPTURE(text);
     CHECK(Import(text).links == Links{"n1 switch 100", "n2 switch 100", "n3 switch 100"});
   }
@@ -357,7 +357,8 @@ TEST_CASE("A source that cannot be read is refused with its line and cause") {
            {"n1\nn2 n3", "source:2: the file starts as a list of hosts, but 'n2 n3'"},
            {"n[0-999999999]", "source:1: the hostlist"},
            {"CA 2 1 0x11 4x HDR - SW 1", "source:1: expected a cable"},
-           {"\n2 1[ ] ==( 4X 5.0 Gbps Active/ LinkUp)==> 1 1[ ] \"s\"", "source:2: expected a port"},
+           {"\n2 1[ ] ==( 4X 5.0 Gbps Active/ LinkUp)==> 1 1[ ] \"s\"",
+            "source:2: expected a port"},
            {"CA: a:\n0x1 2 1[ ] ==( 4X 5.0 Gbps Active/ LinkUp)==> 2 1[ ] \"b\"\n"
             "CA: b:\n0x2 2 1[ ] ==( 4X 5.0 Gbps Active/ LinkUp)==> 2 1[ ] \"a\"",
             "source:2: two devices have the LID '2'"},
