@@ -448,7 +448,7 @@ absl::Time Group::Watch(absl::Time now) {
                               collective, ": ", CauseOfWait()));
     // Close to the deadline, these answers serve for the error too.
     has_inquired_ = deadline - now < absl::Seconds(1);
-    return now;
+    return Watch(now);
   }
   End({net::Closure::Reason::kTimedOut,
        absl::StrCat(collective, ", timed out after ", absl::FormatDuration(terms_.timeout),

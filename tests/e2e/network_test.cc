@@ -157,7 +157,7 @@ TEST_CASE("The doctor tries the ways between hosts") {
                                ContainsSubstring("a cannot connect to this host's port 7501"));
   }
   SECTION("that drop large packets") {
-    remote.Shell("ip link set eth0 mtu 9000");
+    remote.Shell("ip link set eth0 mtu 9000 gso_max_segs 1");
     head.Shell("ip route replace 10.1.0.0/24 dev eth0 advmss 8960");
     CHECK_THAT(examine(1),
                ContainsSubstring("packets of 9000 bytes do not reach a at 10.1.0.1:7500, while "
