@@ -124,6 +124,7 @@ Served ServeJob(const net::MemberOptions& member_options, server::ServerOptions 
   if (!runtime.ok()) return {UnlessStopped(runtime.status())};
   if (!quiet)
     Log(absl::StrCat("serving job ", Quoted(options.job), " at ", (*runtime)->DescribeListening()));
+  if (options.gpu != nullptr) (*runtime)->SettleNear(options.gpu->pci_address());
   BackgroundThread disk((*runtime)->loop());
   options.background = std::bind_front(&BackgroundThread::Run, &disk);
   FeedKeeper keeper(member_options);

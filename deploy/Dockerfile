@@ -6,7 +6,7 @@
 FROM debian:12-slim AS base
 # Banyan uses the image's rdma-core, where the host has a card.
 RUN apt-get update && \
-    apt-get install -y --no-install-recommends ibverbs-providers libibverbs1 librdmacm1 && \
+    apt-get install -y --no-install-recommends ibverbs-providers libibverbs1 && \
     rm -rf /var/lib/apt/lists/* && \
     useradd --uid 10001 --user-group --no-create-home banyan
 

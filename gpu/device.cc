@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "absl/hash/hash.h"
 #include "absl/strings/numbers.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -51,6 +52,11 @@ absl::StatusOr<Device*> Device::Open(int ordinal) {
   BANYAN_RETURN_IF_ERROR(Check(act, driver().cuDeviceGetName(name.data(), name.size(), device)));
   BANYAN_RETURN_IF_ERROR(Check(act, driver().cuDevicePrimaryCtxRetain(&context, device)));
   std::unique_ptr<Device> fresh(new Device(ordinal, context, name.data()));
+  if (driver().cuDeviceGetPCIBusId(name.data(), name.size(), device) == 0)
+    fresh->pci_address_ = name.data();
+  int pools = 0;
+  driver().cuDeviceGetAttribute(&pools, kMemoryPoolsAttribute, device);
+  fresh->has_memory_pools_ = pools != 0;
   BANYAN_RETURN_IF_ERROR(fresh->Call("create a stream", [&] {
     return driver().cuStreamCreateWithPriority(&fresh->copies_, kNonBlockingStream, 0);
   }));
@@ -141,16 +147,28 @@ absl::StatusOr<std::unique_ptr<Event>> Device::Record(void* stream) const {
   return event;
 }
 
-absl::StatusOr<uint64_t> Device::AllocationAt(const void* address) const {
-  uint64_t id = 0;
+// PyTorch's expandable segments map and unmap single pages under a tensor's addresses.
+absl::StatusOr<uint64_t> Device::IdentifyPages(const void* address, size_t bytes) const {
+  constexpr size_t kPageBytes = 2 * kMiB;
+  size_t id = 0;
   BANYAN_RETURN_IF_ERROR(Call("identify an allocation", [&] {
     // Without this, a synchronous copy may return before a card can see its bytes. Memory from
     // cuMemCreate refuses it.
     const unsigned on = 1;
     driver().cuPointerSetAttribute(&on, kSyncMemopsAttribute, address);
-    return driver().cuPointerGetAttribute(&id, kBufferIdAttribute, address);
+    for (size_t offset = 0; offset < bytes + kPageBytes - 1; offset += kPageBytes) {
+      const std::byte* const page =
+          static_cast<const std::byte*>(address) + std::min(offset, bytes - 1);
+      uint64_t buffer = 0;
+      uint64_t block = 0;
+      if (const int result = driver().cuPointerGetAttribute(&buffer, kBufferIdAttribute, page))
+        return result;
+      driver().cuPointerGetAttribute(&block, kMemoryBlockAttribute, page);
+      id = absl::HashOf(id, buffer, block);
+    }
+    return 0;
   }));
-  return id + 1;
+  return id | 1;
 }
 
 absl::StatusOr<int> Device::ExportDmaBuf(const void* pages, size_t bytes) const {

@@ -49,6 +49,10 @@ class Device final : public memory::GpuMemory {
 
   int ordinal() const { return ordinal_; }
   const std::string& name() const { return name_; }
+  // Such as "0000:1B:00.0". It is empty where the driver does not say.
+  const std::string& pci_address() const { return pci_address_; }
+  // Some virtual GPUs cannot allocate in a stream's order.
+  bool has_memory_pools() const { return has_memory_pools_; }
 
   // Runs `call`, which returns a CUresult, with the context current.
   absl::Status Call(std::string_view act, absl::FunctionRef<int()> call) const;
@@ -65,7 +69,7 @@ class Device final : public memory::GpuMemory {
   // `stream` is a CUstream or cudaStream_t. InvalidArgument where it is another GPU's.
   absl::StatusOr<std::unique_ptr<Event>> Record(void* stream) const;
 
-  absl::StatusOr<uint64_t> AllocationAt(const void* address) const override;
+  absl::StatusOr<uint64_t> IdentifyPages(const void* address, size_t bytes) const override;
   absl::StatusOr<int> ExportDmaBuf(const void* pages, size_t bytes) const override;
   absl::Status Copy(const void* from, void* to, size_t bytes) const override;
 
@@ -76,6 +80,8 @@ class Device final : public memory::GpuMemory {
   const int ordinal_;
   void* const context_;
   const std::string name_;
+  std::string pci_address_;
+  bool has_memory_pools_ = false;
   // A stream for Copy, which the program's default stream does not hold up.
   void* copies_ = nullptr;
 

@@ -15,6 +15,8 @@
   X(cuDeviceGetCount, int*)                                                                      \
   X(cuDeviceGet, int*, int)                                                                      \
   X(cuDeviceGetName, char*, int, int)                                                            \
+  X(cuDeviceGetPCIBusId, char*, int, int)                                                        \
+  X(cuDeviceGetAttribute, int*, int, int)                                                        \
   X(cuDevicePrimaryCtxRetain, void**, int)                                                       \
   X(cuCtxPushCurrent_v2, void*)                                                                  \
   X(cuCtxPopCurrent_v2, void**)                                                                  \
@@ -55,7 +57,9 @@ inline constexpr int kMemoryTypeAttribute = 2;
 inline constexpr int kSyncMemopsAttribute = 6;
 inline constexpr int kBufferIdAttribute = 7;
 inline constexpr int kOrdinalAttribute = 9;
+inline constexpr int kMemoryBlockAttribute = 20;
 inline constexpr unsigned kDeviceMemoryType = 2;
+inline constexpr int kMemoryPoolsAttribute = 115;
 inline constexpr int kDmaBufHandle = 1;
 inline constexpr unsigned kPortableAndMapped = 3;
 inline constexpr unsigned kNonBlockingStream = 1;

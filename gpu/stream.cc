@@ -23,18 +23,34 @@ Stream::~Stream() {
 }
 
 absl::StatusOr<Memory> Stream::Allocate(size_t bytes) {
+  BANYAN_ASSIGN_OR_RETURN(
+      Memory memory, device_.has_memory_pools() ? AllocateInOrder(bytes) : AllocateAtOnce(bytes));
+  BANYAN_RETURN_IF_ERROR(device_.Call(
+      "clear memory", [&] { return driver().cuMemsetD8Async(memory.get(), 0, bytes, handle_); }));
+  return memory;
+}
+
+absl::StatusOr<Memory> Stream::AllocateInOrder(size_t bytes) {
   void* address = nullptr;
   BANYAN_RETURN_IF_ERROR(device_.Call("allocate " + FormatSize(bytes), [&] {
     return driver().cuMemAllocAsync(&address, bytes, handle_);
   }));
-  Memory memory(static_cast<std::byte*>(address), [self =
-                                                       shared_from_this()](std::byte* allocated) {
-    self->device_.Call("free", [&] { return driver().cuMemFreeAsync(allocated, self->handle_); })
+  return Memory(static_cast<std::byte*>(address), [self = shared_from_this()](std::byte* own) {
+    self->device_.Call("free", [&] { return driver().cuMemFreeAsync(own, self->handle_); })
         .IgnoreError();
   });
-  BANYAN_RETURN_IF_ERROR(device_.Call(
-      "clear memory", [&] { return driver().cuMemsetD8Async(address, 0, bytes, handle_); }));
-  return memory;
+}
+
+// Freeing it waits for the stream, and may wait for the whole GPU.
+absl::StatusOr<Memory> Stream::AllocateAtOnce(size_t bytes) {
+  BANYAN_ASSIGN_OR_RETURN(Memory memory, device_.Allocate(bytes));
+  std::byte* const address = memory.get();
+  return Memory(address, [self = shared_from_this(),
+                          memory = std::move(memory)](std::byte* /*same*/) mutable {
+    self->device_.Call("finish", [&] { return driver().cuStreamSynchronize(self->handle_); })
+        .IgnoreError();
+    memory.reset();
+  });
 }
 
 absl::Status Stream::Copy(const void* from, void* to, size_t bytes) const {

@@ -31,6 +31,9 @@ class Stream : public std::enable_shared_from_this<Stream> {
   absl::StatusOr<std::unique_ptr<Event>> Record() const { return device_.Record(handle_); }
 
  private:
+  absl::StatusOr<Memory> AllocateInOrder(size_t bytes);
+  absl::StatusOr<Memory> AllocateAtOnce(size_t bytes);
+
   Device& device_;
   void* const handle_;
 };

@@ -10,8 +10,8 @@ namespace banyan::memory {
 
 class GpuMemory {
  public:
-  // The id is never 0, and never the same for two allocations, even at one address.
-  virtual absl::StatusOr<uint64_t> AllocationAt(const void* address) const = 0;
+  // The id is never 0, and changes when any part of the range gets other memory behind it.
+  virtual absl::StatusOr<uint64_t> IdentifyPages(const void* address, size_t bytes) const = 0;
   // A descriptor for whole pages, which the caller closes.
   virtual absl::StatusOr<int> ExportDmaBuf(const void* pages, size_t bytes) const = 0;
   // It copies to or from host memory. It has ended when this returns.

@@ -8,6 +8,7 @@
 
 #include "base/status.h"
 #include "net/io/address.h"
+#include "scheduler/card_pairing.h"
 
 namespace banyan::scheduler {
 namespace {
@@ -17,63 +18,27 @@ using Card = proto::DataAddress::Card;
 using Cards = std::vector<WiredCard>;
 using Fits = std::function<bool(const WiredCard&, const WiredCard&)>;
 
-bool InOneSubnet(const WiredCard& a, const WiredCard& b) {
-  return net::InRange(a.card.ip(), b.card.ip(),
-                      std::max(a.card.prefix_bits(), b.card.prefix_bits()));
-}
-
-// Gives each card of either end one rail at least, to a card that `fits`, and spreads them evenly.
-std::vector<net::Rail> PairCards(const Cards& parent, const Cards& child, uint32_t engine,
-                                 const Fits& fits) {
-  const int parents = std::min<int>(std::ssize(parent), net::kMaxFlows);
-  const int children = std::min<int>(std::ssize(child), net::kMaxFlows);
+std::vector<net::Rail> PairCards(const Cards& parent, const Cards& child, const Fits& fits) {
   std::vector<net::Rail> rails;
-  std::vector<int> parent_rails(parents);
-  std::vector<int> child_rails(children);
-  // Rails first join cards that have none, then those that have one, and so on.
-  for (int taken = 0; taken < std::max(parents, children); ++taken) {
-    for (int from = 0; from < parents; ++from) {
-      for (int to = 0; to < children && rails.size() < net::kMaxFlows; ++to) {
-        const auto [fewer, more] = std::minmax(parent_rails[from], child_rails[to]);
-        const Card& card = child[to].card;
-        if (fewer > 0 || more > taken || !fits(parent[from], child[to]) ||
-            std::cmp_greater_equal(engine, card.ports_size()))
-          continue;
-        rails.push_back({parent[from].card.ip(), card.ip(),
-                         static_cast<uint16_t>(card.ports(static_cast<int>(engine)))});
-        ++parent_rails[from];
-        ++child_rails[to];
-      }
-    }
+  for (const auto& [from, to] : SpreadCards(
+           static_cast<int>(parent.size()), static_cast<int>(child.size()), [&](int a, int b) {
+             return !child[b].card.ports().empty() && fits(parent[a], child[b]);
+           })) {
+    const Card& card = child[to].card;
+    rails.push_back({parent[from].card.ip(), card.ip(), static_cast<uint16_t>(card.ports(0))});
   }
   return rails;
 }
 
-// Where some cards share a subnet, the subnets are taken to be separate networks. Where none does,
-// they are taken to be routed, with every host's cards in the same order.
-absl::StatusOr<std::vector<net::Rail>> ChooseRails(const HopEnd& parent, const HopEnd& child,
-                                                   uint32_t engine) {
+absl::StatusOr<RdmaRails> ChooseRails(const HopEnd& parent, const HopEnd& child) {
   for (const HopEnd* end : {&parent, &child}) {
     const proto::DataAddress& address = end->registration.address();
     if (!address.cards().empty()) continue;
     return absl::FailedPreconditionError(
         absl::StrCat(end->label, " has no RDMA: ", address.why_no_cards()));
   }
-  const auto cards_of = [](const HopEnd& end) {
-    Cards cards;
-    for (const Card& card : end.registration.address().cards()) cards.push_back({card});
-    return cards;
-  };
-  const Cards from = cards_of(parent);
-  const Cards to = cards_of(child);
-  const auto alike = [](const WiredCard& a, const WiredCard& b) {
-    return a.card.infiniband() == b.card.infiniband() && net::InRange(a.card.ip(), b.card.ip(), 0);
-  };
-  std::vector<net::Rail> rails = PairCards(from, to, engine, [&](const auto& a, const auto& b) {
-    return alike(a, b) && InOneSubnet(a, b);
-  });
-  if (rails.empty()) rails = PairCards(from, to, engine, alike);
-  if (!rails.empty()) return rails;
+  RdmaRails found = PairRdmaCards(parent.registration.address(), child.registration.address());
+  if (!found.rails.empty()) return found;
   return absl::FailedPreconditionError(absl::StrCat(
       "the RDMA cards of ", parent.label, " and ", child.label,
       " do not match: one has InfiniBand and the other RoCE, or one IPv4 and the other IPv6"));
@@ -109,14 +74,14 @@ std::vector<net::Rail> ChooseTcpRails(const Fabric& fabric, const HopEnd& parent
   const Cards from = TcpCardsToward(fabric, parent, child, parent.registration.address().host());
   const Cards to = TcpCardsToward(fabric, child, parent, host);
   const auto by_subnet = [](const WiredCard& a, const WiredCard& b) {
-    return a.card.prefix_bits() + b.card.prefix_bits() > 0 && InOneSubnet(a, b);
+    return a.card.prefix_bits() + b.card.prefix_bits() > 0 && InOneSubnet(a.card, b.card);
   };
   const auto by_switch = [](const WiredCard& a, const WiredCard& b) {
     return !a.leads_to.empty() && a.leads_to == b.leads_to;
   };
-  std::vector<net::Rail> rails = PairCards(from, to, 0, by_subnet);
-  if (rails.empty()) rails = PairCards(from, to, 0, by_switch);
-  if (rails.empty()) rails = PairCards(from, to, 0, [](const auto&, const auto&) { return true; });
+  std::vector<net::Rail> rails = PairCards(from, to, by_subnet);
+  if (rails.empty()) rails = PairCards(from, to, by_switch);
+  if (rails.empty()) rails = PairCards(from, to, [](const auto&, const auto&) { return true; });
   // Every host may have the same address on some interface of its own.
   std::erase_if(rails, [&](const net::Rail& rail) {
     return std::ranges::count(parent.registration.address().tcp_cards(), rail.to_ip, &Card::ip) > 0;
@@ -174,9 +139,10 @@ absl::StatusOr<net::DialTarget> ChooseHop(const Fabric& fabric, const HopEnd& pa
     target.why_tcp = "RDMA is not encrypted, so under TLS it takes --transport rdma";
     return target;
   }
-  absl::StatusOr<std::vector<net::Rail>> rails = ChooseRails(parent, child, target.engine);
+  absl::StatusOr<RdmaRails> rails = ChooseRails(parent, child);
   if (rails.ok()) {
-    target.rails = *std::move(rails);
+    target.rails = std::move(rails->rails);
+    target.spare_rails = std::move(rails->spare_rails);
   } else if (target.rdma_only) {
     return WithContext(rails.status(), "--transport rdma");
   } else if (!to.cards().empty() || !parent.registration.address().cards().empty()) {

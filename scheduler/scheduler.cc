@@ -94,6 +94,10 @@ absl::Status Scheduler::OnMemberMessage(const PeerPtr& peer, const proto::Client
     ++cluster_.far_hops;
     return absl::OkStatus();
   }
+  if (message.has_near_cards()) {
+    *peer->registration.mutable_address()->mutable_near_cards() = message.near_cards();
+    return absl::OkStatus();
+  }
   if (message.has_feed()) return OnFeedRequest(*peer, message.feed(), now);
   if (message.has_group()) {
     World* const world = WorldOf(*peer);

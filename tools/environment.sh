@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Sourced by every tool. Finds or creates the pinned build environment, outside the checkout and
-# without root, and sets BANYAN_ROOT (the checkout), BANYAN_CACHE and BANYAN_PREFIX.
+# without root, and sets BANYAN_ROOT (the checkout), BANYAN_CACHE, BANYAN_PREFIX and BANYAN_HWLOC.
 
 BANYAN_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 BANYAN_CACHE=${BANYAN_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/banyan}
@@ -93,7 +93,8 @@ keep_licences() {
 
 ensure_environment() {
   BANYAN_PREFIX=$(pinned_environment linux-64.lock "the compiler and libraries" "2.5 GB") || exit 1
-  export BANYAN_CACHE BANYAN_PREFIX
+  BANYAN_HWLOC=$(pinned_environment hwloc/linux-64.lock hwloc "0.1 GB") || exit 1
+  export BANYAN_CACHE BANYAN_PREFIX BANYAN_HWLOC
 }
 
 # Sets BANYAN_NVCC from BANYAN_CUDA, which is `conda` (the default), `none`, or a toolkit's folder.

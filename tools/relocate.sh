@@ -11,7 +11,7 @@ shared_names() {
 # make_relocatable DIR: copies the environment's libraries that DIR/bin/* and DIR/lib/*.so need
 # into DIR/lib/banyan, with their licences, and has them all find each other there.
 make_relocatable() {
-  local patchelf=$BANYAN_PREFIX/bin/patchelf files libraries library packages package file symbols renames=()
+  local patchelf=$BANYAN_PREFIX/bin/patchelf files libraries library packages package prefix file symbols renames=()
   mkdir -p "$1/lib/banyan"
   mapfile -d '' files < <(find "$1/bin" "$1/lib" -maxdepth 1 -type f -print0)
 
@@ -19,21 +19,20 @@ make_relocatable() {
   # or OpenSSL would otherwise make Banyan use that one.
   mapfile -t libraries < <(
     LD_LIBRARY_PATH='' ldd "${files[@]}" |
-      awk -v prefix="$BANYAN_PREFIX/" 'index($3, prefix) == 1 { print $1 }' | sort -u
+      awk -v cache="$BANYAN_CACHE/env-" 'index($3, cache) == 1 { print $1 }' | sort -u
   )
+  # These packages have only headers, which are compiled into the programs.
+  packages=("$BANYAN_PREFIX"/licences/{asio,cli11,cpp-httplib,eigen,nlohmann_json})
   for library in "${libraries[@]}"; do
-    install -m 755 "$BANYAN_PREFIX/lib/$library" "$1/lib/banyan/banyan-$library"
+    prefix=$BANYAN_PREFIX
+    [[ $library != lib@(hwloc|xml2|iconv).* ]] || prefix=$BANYAN_HWLOC
+    install -m 755 "$prefix/lib/$library" "$1/lib/banyan/banyan-$library"
     renames+=(--replace-needed "$library" "banyan-$library")
+    package=$(grep -lF "\"lib/$library\"" "$prefix"/conda-meta/*.json | sed -nE '1s#.*/(.*)-[^-]+-[^-]+$#\1#p')
+    packages+=("$prefix/licences/$package")
   done
-  # The packages that are named here have only headers, which are compiled into the programs.
-  mapfile -t packages < <(
-    grep -lF "$(printf '"lib/%s"\n' "${libraries[@]}")" "$BANYAN_PREFIX"/conda-meta/*.json |
-      sed -E 's#.*/(.*)-[^-]+-[^-]+$#\1#'
-  )
   mkdir -p "$1/share/banyan/licences"
-  for package in "${packages[@]}" asio cli11 cpp-httplib eigen nlohmann_json; do
-    cp -R "$BANYAN_PREFIX/licences/$package" "$1/share/banyan/licences"
-  done
+  for package in "${packages[@]}"; do cp -Rf "$package" "$1/share/banyan/licences"; done
 
   # So do their symbols, since the loader prefers those of the program that loaded Banyan. The C++
   # runtime is no exception: its GNU-unique symbols, such as the ids of a locale's facets, are one

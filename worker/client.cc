@@ -1,5 +1,6 @@
 #include "worker/client.h"
 
+#include <set>
 #include <utility>
 
 #include "base/status.h"
@@ -148,6 +149,9 @@ absl::Status Client::DeclareOnce(const model::Model& model, std::span<const Loca
   BANYAN_ASSIGN_OR_RETURN(const std::vector<gpu::Device*> places, OpenPlaces(model, locals));
   BANYAN_ASSIGN_OR_RETURN(auto admitted, AdmitPlaces(model, locals, CallChecker(model, places)));
   BANYAN_ASSIGN_OR_RETURN(const net::IndexSet merged, FindMerged(model, locals, options_));
+  for (const gpu::Device* device : std::set(places.begin(), places.end())) {
+    if (device != nullptr) runtime_->SettleNear(device->pci_address());
+  }
   Declaration declaration{.model = model, .devices = places, .merged = merged};
   BANYAN_ASSIGN_OR_RETURN(declaration.gpus, GpuTensors::Create(model, places, runtime_->pools()));
   const PendingPtr declared = NewPending();

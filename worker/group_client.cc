@@ -163,6 +163,7 @@ absl::StatusOr<std::shared_ptr<gpu::Detour>> GroupClient::BeginDetour(int ordina
     BANYAN_ASSIGN_OR_RETURN(gpu::Device* const device, gpu::Device::Open(ordinal));
     BANYAN_ASSIGN_OR_RETURN(gpu::Detour::Streams streams, gpu::Detour::Streams::Create(*device));
     streams_.emplace(ordinal, std::move(streams));
+    world_->SettleNear(device->pci_address());
   }
   const bool follows = std::ranges::any_of(unfinished_, [&](const Unfinished& earlier) {
     return earlier.on_gpu && earlier.on_gpu->Conflicts(call);

@@ -25,6 +25,9 @@ class World {
   const net::JobOptions& options() const { return options_; }
   absl::Duration timeout() const { return timeout_; }
 
+  // It is as in MemberRuntime.
+  void SettleNear(const std::string& gpu) { runtime_->SettleNear(gpu); }
+
   // Returns the id for the next group of these ranks.
   JobId NextGroup(const std::vector<Rank>& ranks);
 

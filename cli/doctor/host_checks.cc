@@ -3,6 +3,7 @@
 #include "base/status.h"
 #include "cli/doctor/checks.h"
 #include "gpu/lane.h"
+#include "net/rdma/locality.h"
 #include "net/rdma/locked_memory.h"
 #include "net/rdma/unmap_watch.h"
 
@@ -31,7 +32,9 @@ void CheckPorts(const std::vector<net::RdmaPort>& ports, const std::vector<net::
         {"gid", in_use ? kOk : kNote,
          absl::StrCat(port.name(), " has GID ", chosen->gid, ", ",
                       port.infiniband ? "InfiniBand" : "RoCE v2", " at ", FormatRate(port.rate),
-                      ", with ", chosen->interface.ip, " on ", chosen->interface.name,
+                      port.infiniband
+                          ? ""
+                          : ", with " + chosen->interface.ip + " on " + chosen->interface.name,
                       in_use ? "" : "; name it in --rdma-devices to use it")});
   }
 }
@@ -56,14 +59,6 @@ void CheckCard(const net::ChosenPort& chosen, const net::RdmaOptions& options, F
     return;
   }
   findings.push_back({"rdma transfer", kOk, name + " wrote a chunk to itself"});
-  memory::BufferPool pool;
-  net::EventLoop loop;
-  const auto cards = net::RdmaNetwork::Open(loop, pool, only);
-  if (cards.ok() && !(*cards)->listening().front().limits.windows) {
-    findings.push_back({"rdma transfer", kWarning,
-                        name + " has no memory windows of type 2B, so each chunk is registered as "
-                               "it comes; use --chunk-size 4MiB"});
-  }
 }
 
 absl::StatusOr<Finding> CheckGpu(int ordinal, const net::RdmaNetwork* cards) {
@@ -73,11 +68,15 @@ absl::StatusOr<Finding> CheckGpu(int ordinal, const net::RdmaNetwork* cards) {
   BANYAN_ASSIGN_OR_RETURN(const gpu::Memory memory, device->Allocate(kBytes));
   Finding finding{"gpus", kOk, absl::StrCat("GPU ", ordinal, " is ", device->name())};
   if (cards == nullptr) return finding;
-  const std::vector<net::RdmaNetwork::Listening> listening = cards->listening();
-  for (size_t card = 0; card < listening.size(); ++card) {
+  std::vector<net::RdmaPort> ports;
+  for (const net::RdmaNetwork::OpenPort& each : cards->ports()) ports.push_back(each.chosen.port);
+  const net::Locality near = net::Locality::Of(device->pci_address(), ports);
+  if (near.numa_node) absl::StrAppend(&finding.text, ", on NUMA node ", *near.numa_node);
+  for (size_t card = 0; card < ports.size(); ++card) {
+    if (!near.ports.empty() && std::ranges::count(near.ports, ports[card].name()) == 0) continue;
     const net::RdmaNetwork::GpuPath path = cards->TryGpu(card, *device, memory.get(), kBytes);
     if (path == net::RdmaNetwork::GpuPath::kStaging) finding.verdict = kWarning;
-    absl::StrAppend(&finding.text, "; ", listening[card].chosen.port.name(),
+    absl::StrAppend(&finding.text, "; ", ports[card].name(),
                     path == net::RdmaNetwork::GpuPath::kDmaBuf ? " registers it as a dma-buf"
                     : path == net::RdmaNetwork::GpuPath::kPeerMemory
                         ? " registers it as peer memory"
@@ -102,7 +101,7 @@ void CheckSharedMemory(Findings& findings) {
 }
 
 std::vector<net::ChosenPort> CheckRdma(const net::RdmaOptions& options, Findings& findings) {
-  const std::vector<net::RdmaPort> ports = net::SurveyPorts(net::LocalInterfaces());
+  const std::vector<net::RdmaPort> ports = net::SurveyPorts();
   const bool wanted = options.use == net::RdmaOptions::Use::kRequired || !options.devices.empty();
   if (options.use == net::RdmaOptions::Use::kNever) {
     findings.push_back({"rdma devices", kNote, "turned off, so hops between nodes use TCP"});
@@ -123,6 +122,10 @@ std::vector<net::ChosenPort> CheckRdma(const net::RdmaOptions& options, Findings
   if (absl::IsNotFound(chosen.status())) text = chosen.status().message();
   findings.push_back({"rdma devices", chosen.ok() ? kOk : kFault, text});
   CheckPorts(ports, used, options, findings);
+  for (const std::string& faster :
+       net::DescribeFasterPorts(ports, used, options, net::LocalInterfaces())) {
+    if (!used.empty()) findings.push_back({"rdma devices", kWarning, faster});
+  }
   findings.push_back(CheckLimit(std::max<size_t>(used.size(), 1)));
   if (findings.back().verdict == kFault) return used;
   for (const net::ChosenPort& port : used) CheckCard(port, options, findings);

@@ -40,9 +40,9 @@ absl::Status TryTransfer(const net::RdmaOptions* rdma) {
   net::DialTarget target{.address = net::JoinHostPort("127.0.0.1", port), .rdma_only = true};
   if (rdma != nullptr) {
     BANYAN_ASSIGN_OR_RETURN(auto cards, net::RdmaNetwork::Open(loop, pool, *rdma));
-    const net::RdmaNetwork::Listening card = cards->listening().front();
-    target.rails = {{card.chosen.interface.ip, card.chosen.interface.ip, card.port}};
-    transport.AddRdma(std::move(cards), net::RdmaNetwork::Peers::kOnThisHost);
+    const std::string name = cards->ports().front().chosen.port.name();
+    target.rails = {{name, name}};
+    transport.AddRdma(std::move(cards));
   } else {
     target.local_name = transport.local_name();
   }

@@ -156,14 +156,13 @@ void Engine::Submit(const TreeKey& tree, Frame frame) {
 
 bool Engine::SendsDirectly(const TreeKey& tree, const memory::Payload& memory) {
   const auto found = by_key_.find(tree);
-  return found != by_key_.end() && IsDirect(*found->second, memory, false);
+  return found != by_key_.end() && IsDirect(*found->second, memory);
 }
 
 // A node with children sums and forwards, for which it needs the bytes on the host.
-bool Engine::IsDirect(const Tree& tree, const memory::Payload& memory, bool receiving) {
+bool Engine::IsDirect(const Tree& tree, const memory::Payload& memory) {
   const std::optional<StreamKey>& parent = tree.streams[kParentPort];
-  return tree.part.children.empty() && parent &&
-         transport_.Reaches(parent->first, memory, receiving);
+  return tree.part.children.empty() && parent && transport_.Reaches(parent->first, memory);
 }
 
 void Engine::Close(const TransferId& transfer, const Closure& closure) {
@@ -216,9 +215,7 @@ memory::Payload Engine::Place(ConnectionId connection, const FrameHeader& header
     const auto stream = streams_.find(StreamKey{connection, header.stream});
     const Tree* const tree = stream != streams_.end() ? stream->second.tree : nullptr;
     if (FrameSink* const sink = tree != nullptr && !tree->closing ? tree->sink() : nullptr) {
-      const auto direct = [&](const memory::Payload& memory) {
-        return IsDirect(*tree, memory, true);
-      };
+      const auto direct = [&](const memory::Payload& memory) { return IsDirect(*tree, memory); };
       memory::Payload place = header.type == FrameType::kDown
                                   ? sink->PlaceChunk(header, direct)
                                   : sink->PlaceData(tree->part.key, header);

@@ -149,7 +149,7 @@ class Engine final : public Transport::Observer {
   void Send(const StreamKey& stream, Frame frame);
   void SendClose(const StreamKey& stream, const Closure& closure);
   void Close(Tree& tree, Closure closure);
-  bool IsDirect(const Tree& tree, const memory::Payload& memory, bool receiving);
+  bool IsDirect(const Tree& tree, const memory::Payload& memory);
   void AbandonIf(absl::FunctionRef<bool(const TransferId&)> chosen);
   void Wake(Tree& tree);
   void Remove(Tree& tree);

@@ -118,6 +118,13 @@ bool InRange(const std::string& ip, const std::string& network, size_t bits) {
   return true;
 }
 
+bool InRange(const std::string& ip, std::string_view range) {
+  const size_t slash = range.find('/');
+  size_t bits = 0;
+  return slash != std::string_view::npos && absl::SimpleAtoi(range.substr(slash + 1), &bits) &&
+         InRange(ip, std::string(range.substr(0, slash)), bits);
+}
+
 bool IsV4(const std::string& ip) { return !absl::StrContains(ip, ':'); }
 
 bool IsLoopback(const std::string& ip) {
@@ -171,15 +178,8 @@ std::vector<Interface> LocalInterfaces() {
 
 absl::StatusOr<Interface> FindInterface(const std::vector<Interface>& interfaces,
                                         std::string_view name_or_cidr) {
-  const size_t slash = name_or_cidr.find('/');
-  const std::string network(name_or_cidr.substr(0, slash));
-  size_t bits = 0;
-  const bool is_range =
-      slash != std::string_view::npos && absl::SimpleAtoi(name_or_cidr.substr(slash + 1), &bits);
   for (const Interface& interface : interfaces) {
-    if (is_range ? InRange(interface.ip, network, bits) : interface.name == name_or_cidr) {
-      return interface;
-    }
+    if (interface.name == name_or_cidr || InRange(interface.ip, name_or_cidr)) return interface;
   }
   return Invalid("no interface matches ", Quoted(name_or_cidr), "; this host has ",
                  absl::StrJoin(interfaces, ", ", [](std::string* out, const Interface& each) {

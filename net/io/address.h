@@ -34,6 +34,8 @@ std::string IpOf(const sockaddr* address);
 std::vector<uint8_t> BytesOfIp(const std::string& ip);
 // Whether both are of one family, and agree in their first `bits`.
 bool InRange(const std::string& ip, const std::string& network, size_t bits);
+// It does the same for a range such as "10.1.0.0/16". Other text holds nothing.
+bool InRange(const std::string& ip, std::string_view range);
 bool IsV4(const std::string& ip);
 bool IsLoopback(const std::string& ip);
 bool IsWildcard(const std::string& ip);

@@ -2,12 +2,14 @@
 
 #include <arpa/inet.h>
 #include <linux/rtnetlink.h>
+#include <net/if.h>
 #include <net/if_arp.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <set>
 
 #include "base/text.h"
 #include "net/io/descriptor.h"
@@ -112,6 +114,27 @@ absl::StatusOr<NetworkLink> LinkToward(const std::string& ip) {
   }
   if (answers.ok() && !answers->empty()) return ReadLink(answers->front());
   return absl::UnavailableError(absl::StrCat("no route to ", ip, ": ", answers.status().message()));
+}
+
+std::vector<std::string> RoutesThrough(const Interface& interface) {
+  const auto index = static_cast<int>(if_nametoindex(interface.name.c_str()));
+  const uint8_t family = IsV4(interface.ip) ? AF_INET : AF_INET6;
+  std::set<std::string> networks;
+  for (const std::string& answer : AskKernel(RTM_GETROUTE, true, rtmsg{.rtm_family = family})
+                                       .value_or(std::vector<std::string>())) {
+    const auto route = Leading<rtmsg>(answer);
+    auto attributes = Attributes(After(answer, sizeof route));
+    bool through = Leading<int>(attributes[RTA_OIF]) == index;
+    for (std::string_view hops = attributes[RTA_MULTIPATH]; Leading<rtnexthop>(hops).rtnh_len > 0;
+         hops = After(hops, Leading<rtnexthop>(hops).rtnh_len))
+      through |= Leading<rtnexthop>(hops).rtnh_ifindex == index;
+    if (index == 0 || !through || route.rtm_type != RTN_UNICAST) continue;
+    const auto network = Leading<in6_addr>(attributes[RTA_DST]);
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    inet_ntop(family, &network, text.data(), text.size());
+    networks.insert(absl::StrCat(text.data(), "/", route.rtm_dst_len));
+  }
+  return {networks.begin(), networks.end()};
 }
 
 }  // namespace banyan::net

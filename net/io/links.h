@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "net/io/address.h"
 
 namespace banyan::net {
 
@@ -28,5 +29,9 @@ absl::StatusOr<in_addr> ParseIpv4(const std::string& ip);
 absl::StatusOr<std::vector<NetworkLink>> NetworkLinks();
 // The one by which packets to an IPv4 address would leave.
 absl::StatusOr<NetworkLink> LinkToward(const std::string& ip);
+
+// The networks that some routing table sends through an interface, such as "10.1.0.0/16", in the
+// family of its address.
+std::vector<std::string> RoutesThrough(const Interface& interface);
 
 }  // namespace banyan::net

@@ -167,6 +167,13 @@ void Member::OnSchedulerBack(const proto::Welcome& welcome) {
   AskAgain();
 }
 
+void Member::SetNearCards(const std::vector<std::string>& ports) {
+  proto::ClientMessage message;
+  message.mutable_near_cards()->mutable_names()->Assign(ports.begin(), ports.end());
+  *registration_.mutable_address()->mutable_near_cards() = message.near_cards();
+  Send(std::move(message));
+}
+
 void Member::OnHopDead(const TreeKey& tree, std::string_view parent, std::string_view child,
                        std::string_view cause) {
   proto::ClientMessage message = BrokenMessage(tree, cause);

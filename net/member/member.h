@@ -55,6 +55,9 @@ class Member : private EngineObserver {
   void OnSchedulerLost(const absl::Status& cause);
   void OnSchedulerBack(const proto::Welcome& welcome);
 
+  // Later plans prefer these RDMA ports.
+  void SetNearCards(const std::vector<std::string>& ports);
+
   // The process was told to stop.
   virtual void Stop() = 0;
 

@@ -5,12 +5,35 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "net/io/links.h"
 #include "net/io/signals_blocked.h"
 #include "net/probe/trace.h"
 
 namespace banyan::net {
+
+namespace {
+
+proto::DataAddress::Card DescribeCard(const ChosenPort& chosen) {
+  constexpr size_t kMaxRoutes = 64;
+  proto::DataAddress::Card card;
+  card.set_name(chosen.port.name());
+  card.set_ip(chosen.interface.ip);
+  card.set_prefix_bits(chosen.interface.prefix_bits);
+  card.set_infiniband(chosen.port.infiniband);
+  card.set_slot(chosen.slot);
+  card.set_slots(chosen.slots);
+  if (chosen.port.infiniband) return card;
+  std::vector<std::string> routes = RoutesThrough(chosen.interface);
+  // So many are those of a routing daemon, which knows the whole fabric.
+  if (routes.size() > kMaxRoutes) routes = {"0.0.0.0/0", "::/0"};
+  card.mutable_routes()->Assign(routes.begin(), routes.end());
+  return card;
+}
+
+}  // namespace
 
 MemberRuntime::MemberRuntime(MemberOptions options) : options_(std::move(options)) {}
 
@@ -45,7 +68,7 @@ absl::Status MemberRuntime::OpenCards() {
   if (const absl::Status opened = OpenCardsOfEachEngine(); !opened.ok()) {
     for (EngineThreads::Resources& each : engines_.resources()) each.cards.reset();
     address_.clear_cards();
-    card_names_.clear();
+    rdma_ports_.clear();
     if (options.use == RdmaOptions::Use::kRequired) return WithContext(opened, "--transport rdma");
     address_.set_why_no_cards(opened.message());
     if (!absl::IsNotFound(opened) || !options.devices.empty())
@@ -60,22 +83,37 @@ absl::Status MemberRuntime::OpenCardsOfEachEngine() {
   for (EngineThreads::Resources& each : engines_.resources()) {
     BANYAN_ASSIGN_OR_RETURN(each.cards, RdmaNetwork::Open(each.loop, each.pool, options_.rdma));
   }
-  for (const auto& [chosen, port, limits] : engines_.resources().front().cards->listening()) {
-    proto::DataAddress::Card& card = *address_.add_cards();
-    card.set_ip(chosen.interface.ip);
-    card.set_prefix_bits(chosen.interface.prefix_bits);
-    card.set_infiniband(chosen.port.infiniband);
-    for (const EngineThreads::Resources& each : engines_.resources()) {
-      for (const RdmaNetwork::Listening& own : each.cards->listening()) {
-        if (own.chosen.port.name() == chosen.port.name()) card.add_ports(own.port);
-      }
-    }
-    if (std::cmp_not_equal(card.ports_size(), engines_.resources().size()))
-      return absl::UnavailableError(chosen.port.name() + " did not open for each of --io-threads");
-    absl::StrAppend(&card_names_, card_names_.empty() ? " and over RDMA on " : ", ",
-                    chosen.port.name());
+  const RdmaNetwork& first = *engines_.resources().front().cards;
+  for (const EngineThreads::Resources& each : engines_.resources()) {
+    if (each.cards->ports().size() != first.ports().size())
+      return absl::UnavailableError("a card did not open for each of --io-threads");
+  }
+  for (const std::string& warning : first.warnings()) Log("warning: " + warning);
+  for (const auto& [chosen, limits] : first.ports()) {
+    *address_.add_cards() = DescribeCard(chosen);
+    rdma_ports_.push_back(chosen.port);
   }
   return absl::OkStatus();
+}
+
+void MemberRuntime::SettleNear(const std::string& gpu) {
+  const std::lock_guard lock(settling_);
+  if (!gpus_.insert(gpu).second) return;
+  const Locality own = Locality::Of(gpu, rdma_ports_);
+  if (gpus_.size() == 1) locality_ = own;
+  locality_.Merge(own);
+  if (!own.ports.empty())
+    Log(absl::StrCat("the GPU at ", gpu,
+                     " takes its nearest cards: ", absl::StrJoin(own.ports, ", ")));
+  for (EngineThreads::Resources& each : engines_.resources()) {
+    each.loop.Post([&each, near = locality_] {
+      near.BindThread();
+      each.pool.Trim();
+      if (RdmaNetwork* const cards = each.transport.rdma()) cards->SetNearPorts(near.ports);
+    });
+  }
+  if (!rdma_ports_.empty())
+    loop().Post([this, ports = locality_.ports] { member_->SetNearCards(ports); });
 }
 
 absl::Status MemberRuntime::Listen(const std::optional<SchedulerRoute>& route) {
@@ -88,11 +126,7 @@ absl::Status MemberRuntime::Listen(const std::optional<SchedulerRoute>& route) {
   for (EngineThreads::Resources& each : engines_.resources()) {
     if (&each.transport != &home) siblings.push_back(&each.transport);
     address_.add_local_names(each.transport.local_name());
-    if (each.cards == nullptr) continue;
-    // A card has no loopback address, so it turns away those whom loopback would keep out.
-    each.transport.AddRdma(std::move(each.cards), IsLoopback(choice->bind.host)
-                                                      ? RdmaNetwork::Peers::kOnThisHost
-                                                      : RdmaNetwork::Peers::kAnywhere);
+    each.transport.AddRdma(std::move(each.cards));
   }
   home.SharePorts(std::move(siblings));
   BANYAN_ASSIGN_OR_RETURN(const uint16_t port, home.Listen(choice->bind));
@@ -134,7 +168,9 @@ std::string MemberRuntime::DescribeListening() const {
   for (const proto::DataAddress::Card& card : address_.tcp_cards()) {
     if (card.ip() != address_.host()) text += ", " + JoinHostPort(card.ip(), card.ports(0));
   }
-  return text + card_names_;
+  for (const RdmaPort& port : rdma_ports_)
+    absl::StrAppend(&text, &port == rdma_ports_.data() ? " and over RDMA on " : ", ", port.name());
+  return text;
 }
 
 std::vector<memory::BufferPool*> MemberRuntime::pools() {

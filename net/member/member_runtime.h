@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
+#include <set>
 #include <stop_token>
 #include <string>
 #include <thread>
@@ -13,6 +15,7 @@
 #include "net/member/engine_threads.h"
 #include "net/member/member.h"
 #include "net/member/member_options.h"
+#include "net/rdma/locality.h"
 
 namespace banyan::net {
 
@@ -32,6 +35,10 @@ class MemberRuntime {
   // Drives the home engine's transport for a caller that is no member. `turn` returns when to be
   // called again, or nothing to end.
   void RunAlone(const std::function<std::optional<absl::Time>(absl::Time)>& turn);
+
+  // The member has tensors on the GPU at this PCI address. Its engines move to that NUMA node, and
+  // its hops to the nearest cards. Any thread may call it, before the requests that use the GPU.
+  void SettleNear(const std::string& gpu);
 
   // Other threads reach the member through Post.
   EventLoop& loop() { return engines_.resources().front().loop; }
@@ -54,7 +61,10 @@ class MemberRuntime {
   bool listening_ = false;
   SchedulerSession session_;
   proto::DataAddress address_;
-  std::string card_names_;
+  std::vector<RdmaPort> rdma_ports_;
+  std::mutex settling_;
+  std::set<std::string> gpus_;
+  Locality locality_;
   Member* member_ = nullptr;  // It is set while the member runs.
   uint64_t sessions_lost_ = 0;
   std::jthread reconnecting_;

@@ -79,6 +79,7 @@ BurstSender::BurstSender(Transport& transport, memory::BufferPool& pool, const p
   const std::vector<Rail>& rails = target->tcp_rails;
   for (size_t flow = 0; flow < std::max<size_t>(target->flows, rails.size()); ++flow) {
     DialTarget own{.address = target->address, .why_tcp = target->why_tcp};
+    own.spare_rails = target->spare_rails;
     if (!target->rails.empty()) own.rails = {target->rails[flow % target->rails.size()]};
     if (!rails.empty()) own.tcp_rails = {rails[flow % rails.size()]};
     Path& path = paths_.emplace_back(transport_.Dial(own, 2 * kMaxBurstDial));

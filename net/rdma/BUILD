@@ -7,6 +7,7 @@ banyan_library(
     name = "rdma",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    implementation_deps = ["@env//:hwloc"],
     linkopts = ["-ldl"],
     deps = [
         "//net/io",

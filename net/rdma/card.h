@@ -2,11 +2,13 @@
 // event loop's thread, and they outlive every queue pair.
 #pragma once
 
+#include <algorithm>
 #include <asio/io_context.hpp>
 #include <memory>
 
 #include "absl/status/statusor.h"
 #include "net/io/descriptor_watch.h"
+#include "net/io/errands.h"
 #include "net/rdma/ports.h"
 #include "net/rdma/registry.h"
 #include "net/rdma/verbs.h"
@@ -17,34 +19,39 @@ struct RdmaContext {
   asio::io_context& io;
   memory::BufferPool& pool;
   const RdmaOptions options;
-  Owned<rdma_event_channel> events;
   RdmaUsage usage;
-  Registry registry{pool, usage};
-
-  // A connection manager's id, with the traffic class set.
-  absl::StatusOr<Owned<rdma_cm_id>> NewId(void* owner) const;
+  Registry registry{usage};
+  Errands* errands = nullptr;
+  // Only these ports touch a GPU's memory. If there are none, all do.
+  std::vector<std::string> near_ports;
 };
 
 struct Card {
-  // Listens on a free port.
   static absl::StatusOr<std::unique_ptr<Card>> Open(RdmaContext& context, ChosenPort chosen);
 
-  // Host memory is registered in one way for both directions, so that a relay forwards from the
-  // buffer that it received into.
-  int access() const { return limits.windows ? Registry::kBindable : Registry::kPrivate; }
+  // The kernel binds no window to a dma-buf.
+  bool has_windows_for(const memory::Payload& memory) const {
+    return limits.windows && memory.extent().gpu == nullptr;
+  }
+  // Memory is registered in one way for both directions, so that a relay forwards from the buffer
+  // that it received into.
+  int access(const memory::Payload& memory) const {
+    return has_windows_for(memory) ? Registry::kBindable : Registry::kWritable;
+  }
+  bool is_near_gpu() const {
+    return context.near_ports.empty() ||
+           std::ranges::count(context.near_ports, chosen.port.name()) > 0;
+  }
+
+  absl::StatusOr<ibv_port_attr> QueryPort() const;
 
   RdmaContext& context;
   const ChosenPort chosen;
   CardLimits limits;
   bool is_software = false;  // It is Soft-RoCE.
-  uint16_t port = 0;
   Domain domain;
   Owned<ibv_comp_channel> completions;
   std::unique_ptr<DescriptorWatch> completions_watch;
-  Owned<rdma_cm_id> listener;
 };
-
-// "192.0.2.1" and a port, for the connection manager.
-absl::StatusOr<sockaddr_storage> SocketAddress(const std::string& ip, uint16_t port);
 
 }  // namespace banyan::net

@@ -34,7 +34,9 @@ Packets::Packets(Card& card)
 absl::StatusOr<uint32_t> Packets::Open(QueuePair& queue_pair) {
   const memory::Payload slots =
       card_.context.pool.Take((receives_ + kSendSlots) * RdmaTerms::kPacketBytes);
-  BANYAN_ASSIGN_OR_RETURN(slots_, card_.context.registry.Find(card_.domain, slots, card_.access()));
+  slots_.memory = slots;
+  BANYAN_ASSIGN_OR_RETURN(
+      slots_.region, card_.context.registry.Attached(card_.domain, slots, card_.access(slots)));
   queue_pair_ = &queue_pair;
   for (uint32_t slot = 0; slot < receives_ + kSendSlots; ++slot) {
     (slot < receives_ ? promised_ : spare_).push_back(slot);

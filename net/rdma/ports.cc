@@ -8,7 +8,6 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "net/wire/dial_target.h"
@@ -48,26 +47,32 @@ void AddRoceGid(const fs::path& folder, uint32_t index, const in6_addr& gid, Rdm
   port.gids.push_back({index, ip.data(), type == "RoCE v2" && !link_local});
 }
 
-// The hardware address of an IPoIB interface is 20 bytes, and ends with its port's GUID, as does
-// the port's GID.
-void AddInfinibandGid(const fs::path& classes, const std::vector<Interface>& interfaces,
-                      uint32_t index, const std::string& gid, RdmaPort& port) {
-  const std::string digits = absl::StrReplaceAll(gid, {{":", ""}});
-  for (const Interface& interface : interfaces) {
-    const std::string address =
-        absl::StrReplaceAll(FirstLine(classes / "net" / interface.name / "address"), {{":", ""}});
-    if (address.size() == 40 && digits.ends_with(address.substr(24))) {
-      port.gids.push_back({index, interface.ip, true});
-    }
-  }
+void AddInfinibandGid(uint32_t index, const in6_addr& gid, RdmaPort& port) {
+  // An entry that is not in use has the subnet's prefix and no GUID.
+  if (std::all_of(&gid.s6_addr[8], std::end(gid.s6_addr), std::logical_not())) return;
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  inet_ntop(AF_INET6, &gid, text.data(), text.size());
+  port.gids.push_back({index, text.data(), true});
 }
 
-RdmaPort ReadPort(const fs::path& classes, const std::vector<Interface>& interfaces,
-                  const fs::path& device, const fs::path& folder) {
+// Two ports that are both limited members of a partition cannot talk.
+uint16_t FirstFullPartition(const fs::path& folder) {
+  for (uint16_t index = 0; index < 128; ++index) {
+    uint32_t key = 0;
+    if (!absl::SimpleHexAtoi(FirstLine(folder / "pkeys" / std::to_string(index)), &key)) break;
+    if (key > 0x8000) return index;
+  }
+  return 0;
+}
+
+RdmaPort ReadPort(const fs::path& device, const fs::path& folder) {
   RdmaPort port{.device = device.filename(),
                 .infiniband = FirstLine(folder / "link_layer") == "InfiniBand",
                 .active = FirstLine(folder / "state").ends_with(" ACTIVE")};
   if (!absl::SimpleAtoi(folder.filename().native(), &port.number)) port.active = false;
+  std::error_code in_software;
+  port.pci_address = fs::read_symlink(device / "device", in_software).filename();
+  if (port.infiniband) port.partition = FirstFullPartition(folder);
   const std::string rate = FirstLine(folder / "rate");
   if (double gbps = 0; absl::SimpleAtod(rate.substr(0, rate.find(' ')), &gbps)) {
     port.rate = Rate::Gbps(gbps);
@@ -80,8 +85,7 @@ RdmaPort ReadPort(const fs::path& classes, const std::vector<Interface>& interfa
         inet_pton(AF_INET6, text.c_str(), &gid) != 1 || IN6_IS_ADDR_UNSPECIFIED(&gid)) {
       continue;
     }
-    port.infiniband ? AddInfinibandGid(classes, interfaces, index, text, port)
-                    : AddRoceGid(folder, index, gid, port);
+    port.infiniband ? AddInfinibandGid(index, gid, port) : AddRoceGid(folder, index, gid, port);
   }
   std::ranges::stable_sort(port.gids, {}, &RdmaPort::Gid::index);
   return port;
@@ -92,7 +96,7 @@ std::string WhyNoGid(const RdmaPort& port, std::optional<uint32_t> wanted) {
     return absl::StrCat("has no routable GID of this host's at index ", *wanted,
                         "; leave --rdma-gid out to have one chosen");
   }
-  if (port.infiniband) return "has no IPoIB address; bring its ib interface up and give it one";
+  if (port.infiniband) return "has no GID; check the subnet manager, and a virtual function's GUID";
   if (!port.roce_v2)
     return "shows no GID of RoCE v2; iWARP, EFA and RoCE v1 are not supported, and a container "
            "needs the card's interface";
@@ -126,18 +130,31 @@ absl::StatusOr<std::vector<ChosenPort>> Usable(const std::vector<RdmaPort>& port
       absl::StrJoin(ports, ", ", [](std::string* out, const auto& port) { *out += port.name(); })));
 }
 
+Rate Fastest(const std::vector<ChosenPort>& ports) {
+  Rate fastest;
+  for (const ChosenPort& each : ports) fastest = std::max(fastest, each.port.rate);
+  return fastest;
+}
+
+void NumberSlot(const std::vector<RdmaPort>& ports, ChosenPort& chosen) {
+  chosen.slots = 0;
+  for (const RdmaPort& port : ports) {
+    if (port.name() == chosen.port.name()) chosen.slot = chosen.slots;
+    if (port.infiniband == chosen.port.infiniband) ++chosen.slots;
+  }
+}
+
 }  // namespace
 
 std::string RdmaPort::name() const { return absl::StrCat(device, ":", number); }
 
-std::vector<RdmaPort> SurveyPorts(const std::vector<Interface>& interfaces,
-                                  const fs::path& classes) {
+std::vector<RdmaPort> SurveyPorts(const fs::path& classes) {
   std::vector<RdmaPort> ports;
   for (const fs::path& device : Entries(classes / "infiniband")) {
-    for (const fs::path& folder : Entries(device / "ports")) {
-      ports.push_back(ReadPort(classes, interfaces, device, folder));
-    }
+    for (const fs::path& folder : Entries(device / "ports"))
+      ports.push_back(ReadPort(device, folder));
   }
+  std::ranges::stable_sort(ports, {}, &RdmaPort::pci_address);
   return ports;
 }
 
@@ -147,6 +164,10 @@ absl::StatusOr<ChosenPort> ChooseGid(const RdmaPort& port, std::optional<uint32_
     return absl::FailedPreconditionError(absl::StrCat(
         port.name(), " is not active; check its cable",
         port.infiniband ? " and the subnet manager" : ", and that its interface is up"));
+  }
+  for (const RdmaPort::Gid& gid : port.gids) {
+    if (port.infiniband && gid.index == wanted.value_or(gid.index))
+      return ChosenPort{port, gid.index, {.ip = gid.ip, .prefix_bits = 64}};
   }
   for (const Interface& interface : interfaces) {
     for (const RdmaPort::Gid& gid : port.gids) {
@@ -173,15 +194,38 @@ absl::StatusOr<std::vector<ChosenPort>> ChoosePorts(const std::vector<RdmaPort>&
       if (std::ranges::none_of(chosen, same)) chosen.push_back(each);
     }
   }
+  for (size_t index = 0; index < chosen.size(); ++index) {
+    chosen[index].slot = index;
+    chosen[index].slots = chosen.size();
+  }
   if (chosen.empty()) {
     BANYAN_ASSIGN_OR_RETURN(chosen, Usable(ports, "", options.gid, interfaces));
     // A slower card usually serves the management or the storage network.
-    Rate fastest;
-    for (const ChosenPort& each : chosen) fastest = std::max(fastest, each.port.rate);
+    const Rate fastest = Fastest(chosen);
     std::erase_if(chosen, [&](const ChosenPort& each) { return each.port.rate < fastest; });
+    for (ChosenPort& each : chosen) NumberSlot(ports, each);
   }
   chosen.resize(std::min<size_t>(chosen.size(), kMaxFlows));
   return chosen;
+}
+
+std::vector<std::string> DescribeFasterPorts(const std::vector<RdmaPort>& ports,
+                                             const std::vector<ChosenPort>& chosen,
+                                             const RdmaOptions& options,
+                                             const std::vector<Interface>& interfaces) {
+  std::vector<std::string> sentences;
+  const Rate fastest = Fastest(chosen);
+  for (const RdmaPort& port : ports) {
+    if (port.rate <= fastest) continue;
+    const absl::Status usable = ChooseGid(port, options.gid, interfaces).status();
+    // One that works, and was passed over unasked, has failed to open with a message of its own.
+    if (usable.ok() && options.devices.empty()) continue;
+    sentences.push_back(absl::StrCat(
+        "RDMA takes ports of ", FormatRate(fastest), ", and not one of ", FormatRate(port.rate),
+        ": ",
+        usable.ok() ? "name " + port.name() + " in --rdma-devices to use it" : usable.message()));
+  }
+  return sentences;
 }
 
 }  // namespace banyan::net

@@ -15,8 +15,7 @@
 namespace banyan::net {
 
 struct RdmaPort {
-  // An entry of the port's address table, and the ip that stands for it. The connection manager
-  // knows a port by ip alone.
+  // An entry of the port's address table. On InfiniBand, `ip` is the GID itself.
   struct Gid {
     uint32_t index = 0;
     std::string ip;
@@ -26,22 +25,29 @@ struct RdmaPort {
   std::string name() const;  // "mlx5_0:1"
 
   std::string device;
+  std::string pci_address;  // It is empty for a card in software.
   uint32_t number = 1;
   bool infiniband = false;
   bool roce_v2 = false;
   bool active = false;
   Rate rate;
+  uint16_t partition = 0;  // This is the index of its first key with full membership.
   std::vector<Gid> gids;
 };
 
-// Leaves out the entries that are empty or cannot be read, as other containers' are.
-std::vector<RdmaPort> SurveyPorts(const std::vector<Interface>& interfaces,
-                                  const std::filesystem::path& classes = "/sys/class");
+// They come in the order of the PCI bus, which like hosts share whatever their cards' names. It
+// leaves out the entries that are empty or cannot be read, as other containers' are.
+std::vector<RdmaPort> SurveyPorts(const std::filesystem::path& classes = "/sys/class");
 
 struct ChosenPort {
   RdmaPort port;
   uint32_t gid = 0;
+  // On InfiniBand it has no name, and the GID for its address, with 64 bits for the subnet.
   Interface interface;
+  // The port is this one of so many of its kind, whether those work or not. Like hosts have the
+  // same slot on the same rail.
+  uint32_t slot = 0;
+  uint32_t slots = 1;
 };
 
 // The GID to use: IPv4 before IPv6. An error says why the port is of no use, and how to mend it.
@@ -52,5 +58,11 @@ absl::StatusOr<ChosenPort> ChooseGid(const RdmaPort& port, std::optional<uint32_
 absl::StatusOr<std::vector<ChosenPort>> ChoosePorts(const std::vector<RdmaPort>& ports,
                                                     const RdmaOptions& options,
                                                     const std::vector<Interface>& interfaces);
+
+// Returns a sentence, with the remedy, for each port that is faster than all of `chosen`.
+std::vector<std::string> DescribeFasterPorts(const std::vector<RdmaPort>& ports,
+                                             const std::vector<ChosenPort>& chosen,
+                                             const RdmaOptions& options,
+                                             const std::vector<Interface>& interfaces);
 
 }  // namespace banyan::net

@@ -1,33 +1,24 @@
-// One reliable connection, from the connection manager's first event to its end. It polls its
+// One reliable connection, from its first word on the line to its end. It polls its
 // completions while they keep coming, and otherwise sleeps. An RdmaChannel owns it, on the event
 // loop's thread.
 #pragma once
 
 #include <memory>
-#include <string>
+#include <optional>
 
 #include "absl/status/status.h"
-#include "net/rdma/card.h"
-#include "net/wire/dial_target.h"
+#include "net/rdma/queues.h"
+#include "net/rdma/rdma_end.h"
 
 namespace banyan::net {
 
 // What each side tells the other as they connect.
 struct RdmaTerms {
-  static constexpr uint32_t kMagic = 0x52'59'4e'42;
   // The most that one send carries, and so the size of a receive's buffer.
   static constexpr uint32_t kPacketBytes = 4 * kKiB;
 
-  uint32_t magic = kMagic;
   uint32_t receives = 0;  // How many it has posted.
   uint32_t message_bytes = 0;
-};
-
-// A copy, so that the event can be acknowledged before its id is destroyed.
-struct ConnectionEvent {
-  rdma_cm_event_type type;
-  int status;
-  std::string private_data;
 };
 
 class QueuePair final : public std::enable_shared_from_this<QueuePair> {
@@ -47,31 +38,33 @@ class QueuePair final : public std::enable_shared_from_this<QueuePair> {
     ~User() = default;
   };
 
-  QueuePair(Card& card, User& user) : card_(card), user_(&user) {}
+  QueuePair(Card& card, User& user, bool dialed, RdmaEnd::Say say)
+      : card_(card), user_(&user), dialed_(dialed), say_(std::move(say)) {}
 
-  absl::Status Connect(const Rail& rail);
-  // Rejects the request where it fails.
-  absl::Status Accept(Owned<rdma_cm_id> id, const ConnectionEvent& request);
+  void Start();
+  void Hear(RailWord word, std::string_view body);
+  // What the peer sent before comes first.
+  void End(const absl::Status& cause);
 
   // The card touches no memory for it after this, and its user hears no more.
   void Disconnect();
   // It must follow Disconnect, and the windows that were bound to the queue pair must have gone.
   void Destroy();
 
-  // These are for the RdmaNetwork, which finds a queue pair as its id's and its completion queue's
-  // context.
-  void OnEvent(const ConnectionEvent& event);
+  // It is for the RdmaNetwork, which finds a queue pair as its completion queue's context.
   void Poll();
 
   // The queues exist from OnCreated to Destroy.
-  ibv_qp& queues() const { return *id_->qp; }
-  uint32_t inline_bytes() const { return inline_bytes_; }
+  ibv_qp& queues() const { return *queues_->pair; }
+  uint32_t inline_bytes() const { return queues_->inline_bytes; }
 
  private:
-  absl::Status Advance(const ConnectionEvent& event);
-  // Creates the queues, and connects or accepts.
-  absl::Status Introduce(int (*introduce)(rdma_cm_id*, rdma_conn_param*));
-  void Begin(const RdmaTerms& peer);
+  // Runs `work` on another thread, which has the queues to itself, and `then` here if it succeeds.
+  void Apart(std::function<absl::Status(Queues&)> work, void (QueuePair::*then)());
+  void OnMade();
+  void AimOnceKnown();
+  void OnAimed();
+  void BeginOnceReady();
   void PollSoon();
   // Returns how many completions there were.
   int PollOnce();
@@ -79,9 +72,13 @@ class QueuePair final : public std::enable_shared_from_this<QueuePair> {
 
   Card& card_;
   User* user_;
-  Owned<ibv_cq> completions_;
-  Owned<rdma_cm_id> id_;
-  uint32_t inline_bytes_ = 0;
+  const bool dialed_;
+  RdmaEnd::Say say_;  // It is empty once this end has hung up.
+  // It is null while an errand has them. They know of no memory until the last errand is over.
+  std::shared_ptr<Queues> queues_;
+  std::optional<QueuesAddress> peer_address_;
+  std::optional<RdmaTerms> peer_terms_;
+  bool ready_ = false;
   bool connected_ = false;
   bool poll_due_ = false;
   absl::Time busy_at_ = absl::InfinitePast();

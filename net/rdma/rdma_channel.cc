@@ -15,21 +15,21 @@ namespace {
 // Up to here, copying through packets is cheaper than a grant's round trip.
 constexpr size_t kMaxInPackets = 8 * kKiB;
 
-class RdmaChannel final : public Channel,
+class RdmaChannel final : public RdmaEnd,
                           public std::enable_shared_from_this<RdmaChannel>,
                           private QueuePair::User {
  public:
-  explicit RdmaChannel(Card& card)
+  RdmaChannel(Card& card, bool dialed, Say say)
       : card_(card),
-        queue_pair_(std::make_shared<QueuePair>(card, static_cast<QueuePair::User&>(*this))),
+        queue_pair_(std::make_shared<QueuePair>(card, static_cast<QueuePair::User&>(*this), dialed,
+                                                std::move(say))),
         packets_(card),
         departures_(card),
         landings_(card) {}
 
-  void Connect(const Rail& rail) { error_ = queue_pair_->Connect(rail); }
-  absl::Status Accept(Owned<rdma_cm_id> id, const ConnectionEvent& request) {
-    return queue_pair_->Accept(std::move(id), request);
-  }
+  void Start() { queue_pair_->Start(); }
+  void Hear(RailWord word, std::string_view body) override { queue_pair_->Hear(word, body); }
+  void OnLineEnded(const absl::Status& cause) override { queue_pair_->End(cause); }
 
   absl::StatusOr<size_t> Move(Direction direction, std::span<iovec> vectors) override {
     if (!error_.ok() && (direction == kWrite || received_.empty())) return error_;
@@ -45,7 +45,8 @@ class RdmaChannel final : public Channel,
   }
 
   std::string_view advice() const override {
-    return "check that the RDMA cards share a network that passes UDP port 4791, or choose them "
+    return "check that the RDMA cards share a network, which for RoCE must pass UDP port 4791, or "
+           "choose them "
            "with --rdma-devices";
   }
 
@@ -58,11 +59,9 @@ class RdmaChannel final : public Channel,
     return true;
   }
 
-  bool Reaches(const memory::Payload& memory, bool receiving) override {
-    // Without windows, each place would be registered anew, which takes a GPU milliseconds.
-    if (memory.size() <= kMaxInPackets || (receiving && !card_.limits.windows)) return false;
-    return card_.context.registry
-               .Attached(card_.domain, memory, receiving ? Registry::kBindable : Registry::kPrivate)
+  bool Reaches(const memory::Payload& memory) override {
+    if (memory.size() <= kMaxInPackets || !card_.is_near_gpu()) return false;
+    return card_.context.registry.Attached(card_.domain, memory, card_.access(memory))
                .value_or(nullptr) != nullptr;
   }
 
@@ -251,19 +250,10 @@ class RdmaChannel final : public Channel,
 
 }  // namespace
 
-std::shared_ptr<Channel> DialRdma(Card& card, const Rail& rail) {
-  auto channel = std::make_shared<RdmaChannel>(card);
-  channel->Connect(rail);
+std::shared_ptr<RdmaEnd> OpenRdmaChannel(Card& card, bool dialed, RdmaEnd::Say say) {
+  auto channel = std::make_shared<RdmaChannel>(card, dialed, std::move(say));
+  channel->Start();
   return channel;
-}
-
-absl::StatusOr<std::shared_ptr<Channel>> AcceptRdma(Card& card, Owned<rdma_cm_id> id,
-                                                    const ConnectionEvent& request) {
-  auto channel = std::make_shared<RdmaChannel>(card);
-  absl::Status status = channel->Accept(std::move(id), request);
-  if (status.ok()) return channel;
-  channel->Close();
-  return status;
 }
 
 }  // namespace banyan::net

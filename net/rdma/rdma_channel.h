@@ -5,14 +5,10 @@
 #include <memory>
 
 #include "net/rdma/queue_pair.h"
-#include "net/transport/channel.h"
 
 namespace banyan::net {
 
-std::shared_ptr<Channel> DialRdma(Card& card, const Rail& rail);
-
-// An error has been sent to the peer too.
-absl::StatusOr<std::shared_ptr<Channel>> AcceptRdma(Card& card, Owned<rdma_cm_id> id,
-                                                    const ConnectionEvent& request);
+// It begins to make its queues at once.
+std::shared_ptr<RdmaEnd> OpenRdmaChannel(Card& card, bool dialed, RdmaEnd::Say say);
 
 }  // namespace banyan::net

@@ -1,9 +1,8 @@
-// A member's RDMA cards: it opens them, takes connections on each, and dials through them. A
+// A member's RDMA cards: it opens them, and makes the ends of queue pairs on them. A
 // transport owns it, on the event loop's thread, and closes every channel before it goes.
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -13,25 +12,18 @@
 #include "memory/gpu_memory.h"
 #include "net/io/event_loop.h"
 #include "net/rdma/ports.h"
+#include "net/rdma/rdma_end.h"
 #include "net/rdma/rdma_options.h"
-#include "net/transport/channel.h"
 #include "net/transport/usage.h"
-#include "net/wire/dial_target.h"
 
 namespace banyan::net {
 
 class RdmaNetwork {
  public:
-  struct Listening {
+  struct OpenPort {
     ChosenPort chosen;
-    uint16_t port = 0;
     CardLimits limits;
   };
-  struct Welcome {
-    std::function<bool()> has_room;  // Requests wait for it, for a while.
-    std::function<void(std::shared_ptr<Channel>)> take;
-  };
-  enum class Peers { kOnThisHost, kAnywhere };
   enum class GpuPath { kDmaBuf, kPeerMemory, kStaging };
 
   // An error says what is missing, and how to mend it. It is NotFound where there is no such card.
@@ -40,13 +32,15 @@ class RdmaNetwork {
                                                            const RdmaOptions& options);
   ~RdmaNetwork();
 
-  // One for each card.
-  std::vector<Listening> listening() const;
+  std::vector<OpenPort> ports() const;
   const RdmaUsage& usage() const;
+  // These say which faster ports go unused, and why.
+  const std::vector<std::string>& warnings() const;
 
-  void StartAccepting(Peers peers, Welcome welcome);
-  void StopAccepting();
-  std::shared_ptr<Channel> Dial(const Rail& rail);
+  // It is null where no such port is open.
+  std::shared_ptr<RdmaEnd> OpenEnd(std::string_view port, bool dialed, RdmaEnd::Say say);
+  // Only these ports will touch a GPU's memory, or all if there are none.
+  void SetNearPorts(std::vector<std::string> ports);
 
   // How a card would send this memory.
   GpuPath TryGpu(size_t card, const memory::GpuMemory& gpu, void* memory, size_t bytes) const;

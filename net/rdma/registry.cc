@@ -76,26 +76,6 @@ absl::Status CopyPayload(const memory::Payload& from, const memory::Payload& to)
   return absl::OkStatus();
 }
 
-absl::StatusOr<Registry::Registered> Registry::Find(const Domain& domain,
-                                                    const memory::Payload& payload, int access) {
-  BANYAN_ASSIGN_OR_RETURN(ibv_mr * region, Attached(domain, payload, access));
-  if (region != nullptr) return Registered{payload, region};
-  memory::Payload staging = pool_.Take(payload.size());
-  BANYAN_ASSIGN_OR_RETURN(region, Attached(domain, staging, access));
-  return Registered{std::move(staging), region};
-}
-
-absl::StatusOr<std::pair<memory::Payload, Owned<ibv_mr>>> Registry::Expose(
-    ibv_pd& domain, const memory::Payload& place) {
-  const auto expose = [&](const memory::Payload& memory) {
-    return std::pair(memory, Register(domain, AddressRange::Of(memory.data(), memory.size()),
-                                      kPrivate | IBV_ACCESS_REMOTE_WRITE, memory.extent().gpu));
-  };
-  if (auto exposed = expose(place); exposed.second != nullptr) return exposed;
-  if (auto exposed = expose(pool_.Take(place.size())); exposed.second != nullptr) return exposed;
-  return CannotRegister(AddressRange::Of(place.data(), place.size()));
-}
-
 absl::StatusOr<ibv_mr*> Registry::Attached(const Domain& domain, const memory::Payload& payload,
                                            int access) {
   const memory::Extent extent = payload.extent();
@@ -127,12 +107,13 @@ absl::StatusOr<ibv_mr*> Registry::Attached(const Domain& domain, const memory::P
 std::shared_ptr<Registry::Region> Registry::Recall(const Domain& domain, const Key& key,
                                                    const memory::GpuMemory* gpu) {
   const AddressRange& range = std::get<AddressRange>(key);
-  const uint64_t allocation = gpu != nullptr ? gpu->AllocationAt(range.data()).value_or(0) : 0;
-  const bool trusted = gpu != nullptr ? allocation != 0 : ForgetUnmapped();
+  const uint64_t pages =
+      gpu != nullptr ? gpu->IdentifyPages(range.data(), range.size()).value_or(0) : 0;
+  const bool trusted = gpu != nullptr ? pages != 0 : ForgetUnmapped();
   if (!trusted) return RegisterTensor(domain, key, gpu);
 
   const auto known = cache_.find(key);
-  if (known != cache_.end() && known->second.gpu_allocation == allocation) {
+  if (known != cache_.end() && known->second.gpu_pages == pages) {
     known->second.used_at = MonotonicNow();
     return known->second.region != nullptr ? known->second.region
                                            : RegisterTensor(domain, key, gpu);
@@ -143,7 +124,7 @@ std::shared_ptr<Registry::Region> Registry::Recall(const Domain& domain, const K
   std::shared_ptr<Region> region = RegisterTensor(domain, key, gpu);
   // A GPU that a card cannot reach stays so, while locked memory may come free.
   if (gpu != nullptr || region->registration != nullptr) {
-    cache_[key] = {watched ? region : nullptr, allocation, MonotonicNow()};
+    cache_[key] = {watched ? region : nullptr, pages, MonotonicNow()};
   }
   return region;
 }

@@ -2,7 +2,7 @@
 //
 // A registration stays with its Storage, so Banyan's own memory is registered once. A caller's
 // tensor has a new Storage in every call, so its registrations are also cached by address, until
-// the pages behind the address change. None of them lets a peer read or write anything.
+// the pages behind the address change. None of them lets a peer read anything.
 #pragma once
 
 #include <cstdint>
@@ -33,8 +33,8 @@ absl::Status CopyPayload(const memory::Payload& from, const memory::Payload& to)
 
 class Registry {
  public:
-  // A card may read the memory, or write it and bind windows to it.
-  static constexpr int kPrivate = IBV_ACCESS_LOCAL_WRITE;
+  // A peer may write the memory with the registration's own key, or only through a window.
+  static constexpr int kWritable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
   static constexpr int kBindable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;
 
   struct Registered {
@@ -43,17 +43,11 @@ class Registry {
     ibv_mr* region = nullptr;
   };
 
-  Registry(memory::BufferPool& pool, RdmaUsage& usage) : pool_(pool), usage_(usage) {}
+  explicit Registry(RdmaUsage& usage) : usage_(usage) {}
 
   // It is null where the payload is to be staged.
   absl::StatusOr<ibv_mr*> Attached(const Domain& domain, const memory::Payload& payload,
                                    int access);
-  absl::StatusOr<Registered> Find(const Domain& domain, const memory::Payload& payload, int access);
-
-  // For a card without windows, it registers exactly this memory, or a buffer to stage it in, which
-  // whoever has its key may write.
-  absl::StatusOr<std::pair<memory::Payload, Owned<ibv_mr>>> Expose(ibv_pd& domain,
-                                                                   const memory::Payload& place);
 
   // Unpins what the caller has freed, or has not lent for a while.
   void Sweep(absl::Time now);
@@ -64,7 +58,7 @@ class Registry {
   using Key = std::tuple<AddressRange, ibv_pd*, int>;
   struct Cached {
     std::shared_ptr<Region> region;  // It is null where the memory cannot be watched.
-    uint64_t gpu_allocation = 0;
+    uint64_t gpu_pages = 0;
     absl::Time used_at;
   };
 
@@ -77,7 +71,6 @@ class Registry {
   // Whether what is left in the cache of host memory can be trusted.
   bool ForgetUnmapped();
 
-  memory::BufferPool& pool_;
   RdmaUsage& usage_;
   // The watch is not sought before the first tensor, so that a relay has none.
   bool sought_watch_ = false;

@@ -21,6 +21,17 @@ uintptr_t AddressOf(const memory::Payload& payload) {
   return reinterpret_cast<uintptr_t>(payload.data());
 }
 
+// A buffer that stages a GPU's memory is registered as all of the host's are.
+absl::StatusOr<Registry::Registered> Find(Card& card, const memory::Payload& payload) {
+  Registry& registry = card.context.registry;
+  BANYAN_ASSIGN_OR_RETURN(ibv_mr * region,
+                          registry.Attached(card.domain, payload, card.access(payload)));
+  if (region != nullptr) return Registry::Registered{payload, region};
+  memory::Payload staging = card.context.pool.Take(payload.size());
+  BANYAN_ASSIGN_OR_RETURN(region, registry.Attached(card.domain, staging, card.access(staging)));
+  return Registry::Registered{std::move(staging), region};
+}
+
 }  // namespace
 
 absl::Status Departures::OnGrants(std::span<const std::byte> grants) {
@@ -36,9 +47,7 @@ absl::Status Departures::OnGrants(std::span<const std::byte> grants) {
 }
 
 absl::Status Departures::Prepare(const memory::Payload& payload) {
-  // The kernel refuses a dma-buf that windows could be bound to, and a source needs none.
-  const int access = payload.extent().gpu != nullptr ? Registry::kPrivate : card_.access();
-  BANYAN_ASSIGN_OR_RETURN(source_, card_.context.registry.Find(card_.domain, payload, access));
+  BANYAN_ASSIGN_OR_RETURN(source_, Find(card_, payload));
   if (source_.memory.data() == payload.data()) return absl::OkStatus();
   ++card_.context.usage.copies;
   return CopyPayload(payload, source_.memory);
@@ -107,16 +116,11 @@ absl::Status Landings::Advance(Packets& packets) {
 }
 
 absl::StatusOr<Grant> Landings::Expose(Landing& landing, SendQueue& queue) {
-  Registry& registry = card_.context.registry;
   const auto bytes = static_cast<uint32_t>(landing.place.size());
-  if (!card_.limits.windows) {
-    BANYAN_ASSIGN_OR_RETURN(std::tie(landing.exposed, landing.region),
-                            registry.Expose(*card_.domain, landing.place));
-    return Grant{AddressOf(landing.exposed), landing.region->rkey, bytes};
-  }
-  BANYAN_ASSIGN_OR_RETURN(const Registry::Registered found,
-                          registry.Find(card_.domain, landing.place, card_.access()));
+  BANYAN_ASSIGN_OR_RETURN(const Registry::Registered found, Find(card_, landing.place));
   landing.exposed = found.memory;
+  if (!card_.has_windows_for(found.memory))
+    return Grant{AddressOf(landing.exposed), found.region->rkey, bytes};
   landing.window = spare_windows_.empty()
                        ? Owned<ibv_mw>(ibv_alloc_mw(card_.domain.get(), IBV_MW_TYPE_2))
                        : spare_windows_.Pop();
@@ -133,7 +137,6 @@ absl::StatusOr<Grant> Landings::Expose(Landing& landing, SendQueue& queue) {
 absl::Status Landings::OnWritten() {
   if (granted_.empty()) return ProtocolError("a write came without a grant");
   Landing landing = granted_.Pop();
-  landing.region.reset();
   absl::Status status;
   if (landing.exposed.data() != landing.place.data()) {
     ++card_.context.usage.copies;
@@ -149,10 +152,7 @@ absl::Status Landings::OnWritten() {
 
 void Landings::CloseWindows() {
   for (memory::RingQueue<Landing>* queue : {&granted_, &to_close_}) {
-    for (size_t index = 0; index < queue->size(); ++index) {
-      (*queue)[index].window.reset();
-      (*queue)[index].region.reset();
-    }
+    for (size_t index = 0; index < queue->size(); ++index) (*queue)[index].window.reset();
   }
   spare_windows_.Clear();
 }

@@ -1,6 +1,7 @@
 // The two ends of large payloads' way over a queue pair. The receiver grants a place for each, in
 // the order of their announcement, and the sender writes it there. A grant opens exactly that place
 // to exactly that peer, through a memory window that is closed again once the write has landed.
+// Where there can be no window, it has the key of the registration that the place lies in.
 #pragma once
 
 #include <cstdint>
@@ -66,8 +67,7 @@ class Landings {
     memory::Payload place;
     memory::Payload exposed;  // The place itself, unless it is staged.
     uint32_t key = 0;
-    Owned<ibv_mw> window;
-    Owned<ibv_mr> region;  // In its stead, on a card that has none.
+    Owned<ibv_mw> window;  // It may be null.
   };
 
   absl::StatusOr<Grant> Expose(Landing& landing, SendQueue& queue);

@@ -15,20 +15,17 @@ Verbs loaded;
 
 absl::Status FindFunctions() {
   BANYAN_ASSIGN_OR_RETURN(SharedLibrary ibv, SharedLibrary::Open("libibverbs.so.1"));
-  BANYAN_ASSIGN_OR_RETURN(SharedLibrary rdma, SharedLibrary::Open("librdmacm.so.1"));
 #define BANYAN_FIND_IBV(name) ibv.Find("ibv_" #name, loaded.name);
-#define BANYAN_FIND_RDMA(name) rdma.Find("rdma_" #name, loaded.name);
   BANYAN_IBV_FUNCTIONS(BANYAN_FIND_IBV)
-  BANYAN_RDMA_FUNCTIONS(BANYAN_FIND_RDMA)
-  return ibv.status().ok() ? rdma.status() : ibv.status();
+  return ibv.status();
 }
 
 absl::Status Load() {
   if (const absl::Status status = FindFunctions(); !status.ok()) {
     return absl::FailedPreconditionError(
         absl::StrCat(status.message(),
-                     "; install rdma-core 35 or later (on Debian and Ubuntu: libibverbs1, "
-                     "librdmacm1 and ibverbs-providers)"));
+                     "; install rdma-core 35 or later (on Debian and Ubuntu: libibverbs1 "
+                     "and ibverbs-providers)"));
   }
   // An older kernel leaves the card with the child's copy of a page that the parent writes. The
   // library's cure hides registered pages from children, which then crash if they touch one.

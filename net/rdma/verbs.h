@@ -1,51 +1,48 @@
-// The host's libibverbs and librdmacm, loaded at run time: Banyan starts without them, and finds
+// The host's libibverbs, loaded at run time: Banyan starts without it, and finds
 // the drivers that match the host's cards. Posting and polling are inline, and need no entry here.
 #pragma once
 
 #include <infiniband/verbs.h>
-#include <rdma/rdma_cma.h>
 
 #include <memory>
 #include <string_view>
 
 #include "absl/status/status.h"
 
+// clang-format off
 #define BANYAN_IBV_FUNCTIONS(X) \
   X(ack_cq_events)              \
   X(alloc_pd)                   \
+  X(close_device)               \
   X(create_comp_channel)        \
   X(create_cq)                  \
+  X(create_qp)                  \
   X(dealloc_pd)                 \
   X(dereg_mr)                   \
   X(destroy_comp_channel)       \
   X(destroy_cq)                 \
+  X(destroy_qp)                 \
+  X(free_device_list)           \
   X(get_cq_event)               \
+  X(get_device_list)            \
   X(is_fork_initialized)        \
-  X(query_device) X(query_port) X(reg_dmabuf_mr) X(reg_mr_iova2) X(wc_status_str)
-
-#define BANYAN_RDMA_FUNCTIONS(X) \
-  X(accept)                      \
-  X(ack_cm_event)                \
-  X(bind_addr)                   \
-  X(connect)                     \
-  X(create_event_channel)        \
-  X(create_id)                   \
-  X(create_qp)                   \
-  X(destroy_event_channel)       \
-  X(destroy_id)                  \
-  X(destroy_qp)                  \
-  X(disconnect) X(get_cm_event) X(listen) X(reject) X(resolve_addr) X(resolve_route) X(set_option)
+  X(modify_qp)                  \
+  X(open_device)                \
+  X(query_device)               \
+  X(query_gid)                  \
+  X(query_port)                 \
+  X(reg_dmabuf_mr)              \
+  X(reg_mr_iova2)               \
+  X(wc_status_str)
+// clang-format on
 
 namespace banyan::net {
 
 // Each function goes by its name less its prefix.
 struct Verbs {
-// NOLINTBEGIN(bugprone-macro-parentheses)
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define BANYAN_IBV_MEMBER(name) decltype(&::ibv_##name) name = nullptr;
-#define BANYAN_RDMA_MEMBER(name) decltype(&::rdma_##name) name = nullptr;
-  // NOLINTEND(bugprone-macro-parentheses)
   BANYAN_IBV_FUNCTIONS(BANYAN_IBV_MEMBER)
-  BANYAN_RDMA_FUNCTIONS(BANYAN_RDMA_MEMBER)
 };
 
 // It also refuses a kernel on which a fork would break transfers. Any thread may call it.
@@ -63,17 +60,15 @@ struct DestroyVerbsObject {
   void operator()(ibv_mw* window) const { ibv_dealloc_mw(window); }
   void operator()(ibv_cq* queue) const { verbs().destroy_cq(queue); }
   void operator()(ibv_comp_channel* channel) const { verbs().destroy_comp_channel(channel); }
-  void operator()(rdma_event_channel* channel) const { verbs().destroy_event_channel(channel); }
-  void operator()(rdma_cm_id* id) const {
-    if (id->qp != nullptr) verbs().destroy_qp(id);
-    verbs().destroy_id(id);
-  }
+  void operator()(ibv_qp* queues) const { verbs().destroy_qp(queues); }
+  void operator()(ibv_context* device) const { verbs().close_device(device); }
 };
 
 template <typename T>
 using Owned = std::unique_ptr<T, DestroyVerbsObject>;
 
-// A protection domain. Registrations share it, since they may outlive their card's use.
+// A protection domain, which keeps its device open. Registrations share it, since they may outlive
+// their card's use.
 using Domain = std::shared_ptr<ibv_pd>;
 
 }  // namespace banyan::net

@@ -51,6 +51,8 @@ banyan_library(
         "load_meter.cc",
         "load_meter.h",
         "network_transport.cc",
+        "rdma_line.cc",
+        "rdma_line.h",
         "shared_memory_channel.cc",
         "shared_memory_channel.h",
         "tcp_channel.cc",

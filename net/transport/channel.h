@@ -77,7 +77,7 @@ class Channel {
   // Where it can write into the peer's memory, it takes a payload, which the stream must announce.
   virtual bool Offer(const memory::Payload& /*payload*/) { return false; }
   // Whether Offer, or Expect, would have the card use this GPU memory itself.
-  virtual bool Reaches(const memory::Payload& /*memory*/, bool /*receiving*/) { return false; }
+  virtual bool Reaches(const memory::Payload& /*memory*/) { return false; }
   // Names the place for the next payload that the peer has announced.
   virtual absl::Status Expect(const memory::Payload& /*place*/) {
     return ProtocolError("a payload was announced on a socket");

@@ -90,9 +90,9 @@ Flow* Connection::LeastBusy() const {
   return best;
 }
 
-bool Connection::Reaches(const memory::Payload& memory, bool receiving) const {
+bool Connection::Reaches(const memory::Payload& memory) const {
   return LeastBusy() != nullptr && std::ranges::all_of(members_, [&](const Member& member) {
-           return !member.flow->open() || member.flow->Reaches(memory, receiving);
+           return !member.flow->open() || member.flow->Reaches(memory);
          });
 }
 

@@ -52,7 +52,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   bool Send(Frame frame);
   void Flush();
   // Every flow must reach the memory.
-  bool Reaches(const memory::Payload& memory, bool receiving) const;
+  bool Reaches(const memory::Payload& memory) const;
 
   uint64_t Progress() const;
   // Looks at what its flows have delivered. Returns whether it should be called again, even if

@@ -60,9 +60,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   void Send(Frame frame);
   size_t Backlog() const { return writer_.bytes() + channel_->Backlog(); }
   OutflowMeter::Reading ReadOutflow();
-  bool Reaches(const memory::Payload& memory, bool receiving) {
-    return channel_->Reaches(memory, receiving);
-  }
+  bool Reaches(const memory::Payload& memory) { return channel_->Reaches(memory); }
   // Writes what is queued and waits for the peer to close too, for kLinger at most.
   void Close();
 

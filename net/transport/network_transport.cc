@@ -14,6 +14,7 @@
 #include "net/transport/engine_router.h"
 #include "net/transport/listener.h"
 #include "net/transport/load_meter.h"
+#include "net/transport/rdma_line.h"
 #include "net/transport/shared_memory_channel.h"
 #include "net/transport/tcp_channel.h"
 #include "net/transport/tls_channel.h"
@@ -83,18 +84,43 @@ class NetworkTransport::State final : public Flow::Owner {
       }
     }
     if (target.rails.empty() || rdma == nullptr) return OverTcp(target, target.why_tcp, timeout);
-    Connection::Attempt attempt{{Carrier::Kind::kRdma}, target.address, {}, timeout};
-    const size_t twos = std::max<size_t>((target.flows + 1) / 2, target.rails.size());
-    for (size_t flow = 0; flow < 2 * twos; ++flow) {
-      attempt.channels.push_back(rdma->Dial(target.rails[flow / 2 % target.rails.size()]));
-    }
+    return OverRdma(target, timeout);
+  }
+
+  Connection::Attempt OverRdma(const DialTarget& target, absl::Duration timeout) {
+    const bool last = target.rdma_only && target.spare_rails.empty();
+    Connection::Attempt attempt{
+        {Carrier::Kind::kRdma}, target.address, {}, last ? timeout : timeout / 2};
+    std::vector<RdmaRail> rails(2 * std::max<size_t>((target.flows + 1) / 2, target.rails.size()));
+    for (size_t flow = 0; flow < rails.size(); ++flow)
+      rails[flow] = target.rails[flow / 2 % target.rails.size()];
+    const std::shared_ptr<RdmaLine> line = AddLine();
+    attempt.channels =
+        line->Dial(*rdma,
+                   Guard(DialTcp(context.loop.io(), pipe, target.address, target.engine),
+                         Handshake::Side::kDialer),
+                   rails, attempt.timeout);
+    if (attempt.channels.empty())
+      return OverTcp(target, "its rails start at no port here", timeout);
     attempt.has_rails = true;
-    if (target.rdma_only) return attempt;
-    attempt.timeout /= 2;
-    attempt.fall_back = [this, target, rest = attempt.timeout](const absl::Status& cause) {
-      return OverTcp(target, absl::StrCat("RDMA did not connect: ", cause.message()), rest);
+    if (last) return attempt;
+    attempt.fall_back = [this, next = target,
+                         rest = attempt.timeout](const absl::Status& cause) mutable {
+      next.rails = std::exchange(next.spare_rails, {});
+      if (next.rails.empty())
+        return OverTcp(next, absl::StrCat("RDMA did not connect: ", cause.message()), rest);
+      context.warnings.Add(
+          absl::StrCat("the hop to ", next.address,
+                       " does without the cards nearest its GPUs: ", cause.message()));
+      return OverRdma(next, rest);
     };
     return attempt;
+  }
+
+  std::shared_ptr<RdmaLine> AddLine() {
+    auto line =
+        std::make_shared<RdmaLine>(context, [this](const RdmaLine& gone) { lines.erase(&gone); });
+    return lines[line.get()] = line;
   }
 
   Connection::Attempt OverTcp(const DialTarget& target, const std::string& why,
@@ -161,6 +187,7 @@ class NetworkTransport::State final : public Flow::Owner {
     closed = true;
     router.DropAll();
     for (const std::shared_ptr<Flow>& flow : std::exchange(newcomers, {})) flow->Drop();
+    for (const auto& [same, flow] : std::exchange(invited, {})) flow->Drop();
     for (const auto& [id, connection] : Connections(connections)) (*connection.*end)();
   }
 
@@ -179,6 +206,10 @@ class NetworkTransport::State final : public Flow::Owner {
   std::string local_name;
   std::unique_ptr<RdmaNetwork> rdma;
   std::deque<std::shared_ptr<Flow>> newcomers;
+  absl::flat_hash_map<const RdmaLine*, std::shared_ptr<RdmaLine>> lines;
+  // These are newcomers too, over the queue pairs of a peer that has proved the token on their
+  // line.
+  absl::flat_hash_map<const Flow*, std::shared_ptr<Flow>> invited;
   Connections connections;
   std::vector<ConnectionId> unflushed;
   std::vector<std::shared_ptr<Outbox>> outboxes;
@@ -193,7 +224,20 @@ class NetworkTransport::State final : public Flow::Owner {
     return context.pool.Take(header.payload_bytes);
   }
 
+  absl::Status TakeLine(Flow& flow, const Frame& request) {
+    if (!flow.over_tcp() || lines.size() >= 2 * kMaxAccepted) return PeerClosed();
+    for (std::shared_ptr<Channel>& channel : AddLine()->Accept(rdma.get(), flow, request)) {
+      const auto added =
+          std::make_shared<Flow>(context, *this, std::move(channel), Handshake::Side::kAcceptor);
+      invited[added.get()] = added;
+      added->Start(kHandshakeTimeout);
+    }
+    Forget(flow);
+    return absl::OkStatus();
+  }
+
   absl::Status Take(Flow& flow, Frame frame) override {
+    if (frame.header.type == FrameType::kLine) return TakeLine(flow, frame);
     const uint32_t flows = frame.header.value;
     if (frame.header.type != FrameType::kJoin || flows == 0 || flows > 2 * kMaxFlows ||
         frame.payload.size() != ClusterKey::kNonceBytes) {
@@ -214,6 +258,7 @@ class NetworkTransport::State final : public Flow::Owner {
   void OnEnded(Flow& flow, const absl::Status& /*cause*/) override { Forget(flow); }
 
   void Forget(const Flow& flow) {
+    invited.erase(&flow);
     std::erase_if(newcomers,
                   [&](const std::shared_ptr<Flow>& each) { return each.get() == &flow; });
   }
@@ -262,19 +307,22 @@ absl::StatusOr<uint16_t> NetworkTransport::Listen(const HostPort& bind) {
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): cancelling one of Asio's timers never fails.
-NetworkTransport::~NetworkTransport() { state_->EndAll(&Connection::Drop); }
+NetworkTransport::~NetworkTransport() {
+  state_->EndAll(&Connection::Drop);
+  for (const auto& [same, line] : std::exchange(state_->lines, {})) line->Drop();
+}
 
-void NetworkTransport::AddRdma(std::unique_ptr<RdmaNetwork> rdma, RdmaNetwork::Peers peers) {
-  State& state = *state_;
-  rdma->StartAccepting(peers, {[&state] { return state.newcomers.size() < kMaxNewcomers / 2; },
-                               [&state](auto channel) { state.Welcome(std::move(channel)); }});
+void NetworkTransport::AddRdma(std::unique_ptr<RdmaNetwork> rdma) {
   state_->rdma = std::move(rdma);
 }
+
+RdmaNetwork* NetworkTransport::rdma() const { return state_->rdma.get(); }
 
 const std::string& NetworkTransport::local_name() const { return state_->local_name; }
 
 size_t NetworkTransport::connections() const {
-  return state_->connections.size() + state_->newcomers.size() + *state_->context.recalls;
+  return state_->connections.size() + state_->newcomers.size() + state_->invited.size() +
+         *state_->context.recalls;
 }
 
 void NetworkTransport::Observe(Observer& observer) { state_->observer = &observer; }
@@ -316,10 +364,9 @@ absl::Duration NetworkTransport::longest_turn() const {
   return state_->context.meter.longest_turn();
 }
 
-bool NetworkTransport::Reaches(ConnectionId connection, const memory::Payload& memory,
-                               bool receiving) {
+bool NetworkTransport::Reaches(ConnectionId connection, const memory::Payload& memory) {
   const Connection* found = state_->Find(connection);
-  return state_->rdma != nullptr && found != nullptr && found->Reaches(memory, receiving);
+  return state_->rdma != nullptr && found != nullptr && found->Reaches(memory);
 }
 
 Carrier NetworkTransport::CarrierOf(ConnectionId connection) const {
@@ -361,7 +408,6 @@ void NetworkTransport::Flush() {
 void NetworkTransport::CloseAll() {
   for (Listener<asio::ip::tcp>& each : state_->tcp) each.Stop();
   state_->local.Stop();
-  if (state_->rdma != nullptr) state_->rdma->StopAccepting();
   state_->EndAll(&Connection::Close);
 }
 

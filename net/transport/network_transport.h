@@ -30,7 +30,8 @@ class NetworkTransport final : public Transport {
   absl::StatusOr<uint16_t> Listen(const HostPort& bind);
   // The transport then takes and makes connections through these cards too. Call it before the loop
   // runs.
-  void AddRdma(std::unique_ptr<RdmaNetwork> rdma, RdmaNetwork::Peers peers);
+  void AddRdma(std::unique_ptr<RdmaNetwork> rdma);
+  RdmaNetwork* rdma() const;  // It may be null.
 
   // Returns the name for a DialTarget. It is empty where the system allows no Unix sockets.
   const std::string& local_name() const;
@@ -43,7 +44,7 @@ class NetworkTransport final : public Transport {
   uint64_t Progress(ConnectionId connection) const override;
   StageCost MeasuredCost() const override;
   absl::Duration longest_turn() const override;
-  bool Reaches(ConnectionId connection, const memory::Payload& memory, bool receiving) override;
+  bool Reaches(ConnectionId connection, const memory::Payload& memory) override;
   Carrier CarrierOf(ConnectionId connection) const override;
   Outflow OutflowOf(ConnectionId connection) const override;
   ThreadLoad load() const override;

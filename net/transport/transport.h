@@ -63,8 +63,7 @@ class Transport {
   virtual absl::Duration longest_turn() const { return absl::ZeroDuration(); }
 
   // Whether the connection can send this GPU memory, or receive into it, without the host's help.
-  virtual bool Reaches(ConnectionId /*connection*/, const memory::Payload& /*memory*/,
-                       bool /*receiving*/) {
+  virtual bool Reaches(ConnectionId /*connection*/, const memory::Payload& /*memory*/) {
     return false;
   }
 

@@ -16,7 +16,7 @@
 namespace banyan::net {
 
 // Both planes have this version. Processes of different versions refuse each other by name.
-inline constexpr uint8_t kProtocolVersion = 7;
+inline constexpr uint8_t kProtocolVersion = 8;
 
 inline constexpr uint32_t kMaxWorkers = 65'536;
 inline constexpr std::byte kIntactSeal{0x5e};
@@ -29,6 +29,10 @@ enum class FrameType : uint8_t {
   kProof,  // Payload: an HMAC of both nonces.
   kJoin,   // From the dialer. Payload: the connection's name. value: how many flows it has.
   // kind: 1 where the acceptor should send on another.
+
+  // On a line, which is the TCP flow beside a connection's queue pairs.
+  kLine,  // From the dialer, in kJoin's place. Payload: the acceptor's port for each, with spaces.
+  kRail,  // Either way. value: the queue pair. kind: a RailWord. Payload: its body.
 
   // Within a flow over RDMA. value: the size of the next frame's payload, which is written apart.
   kAnnounce,

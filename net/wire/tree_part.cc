@@ -30,11 +30,29 @@ std::vector<Rail> ReadRails(const RailList& in) {
   return rails;
 }
 
+using RdmaRailList = google::protobuf::RepeatedPtrField<proto::TreePart::RdmaRail>;
+
+void WriteRails(const std::vector<RdmaRail>& rails, RdmaRailList& out) {
+  for (const RdmaRail& rail : rails) {
+    proto::TreePart::RdmaRail& added = *out.Add();
+    added.set_from(rail.from);
+    added.set_to(rail.to);
+  }
+}
+
+std::vector<RdmaRail> ReadRails(const RdmaRailList& in) {
+  std::vector<RdmaRail> rails;
+  for (const proto::TreePart::RdmaRail& rail : in | std::views::take(kMaxFlows))
+    rails.push_back({rail.from(), rail.to()});
+  return rails;
+}
+
 void WriteTarget(const DialTarget& target, proto::TreePart::Child& out) {
   out.set_address(target.address);
   out.set_local_name(target.local_name);
   out.set_flows(target.flows);
   WriteRails(target.rails, *out.mutable_rails());
+  WriteRails(target.spare_rails, *out.mutable_spare_rails());
   WriteRails(target.tcp_rails, *out.mutable_tcp_rails());
   out.set_rdma_only(target.rdma_only);
   out.set_why_tcp(target.why_tcp);
@@ -47,6 +65,7 @@ DialTarget ReadTarget(const proto::TreePart::Child& in) {
           .local_name = in.local_name(),
           .flows = std::clamp(in.flows(), 1U, kMaxFlows),
           .rails = ReadRails(in.rails()),
+          .spare_rails = ReadRails(in.spare_rails()),
           .tcp_rails = ReadRails(in.tcp_rails()),
           .rdma_only = in.rdma_only(),
           .why_tcp = in.why_tcp(),

@@ -31,7 +31,6 @@ Pair::Pair(const Kind& kind, const std::string& acceptor_token) {
   const testing::Certificates files =
       kind.tls ? testing::MakeCertificates() : testing::Certificates();
   const auto tls = net::TlsFiles::Read(files.authority, files.certificate, files.key).value();
-  // The rails that remain are the acceptor's.
   const auto listen = [&](const std::string& token, Recorder& recorder) {
     auto transport =
         std::make_unique<net::NetworkTransport>(loop, pool, net::ClusterKey(token, tls));
@@ -41,10 +40,9 @@ Pair::Pair(const Kind& kind, const std::string& acceptor_token) {
     std::unique_ptr<net::RdmaNetwork> cards =
         net::RdmaNetwork::Open(loop, pool, *kind.rdma).value();
     target.rails.clear();
-    for (const net::RdmaNetwork::Listening& card : cards->listening()) {
-      target.rails.push_back({card.chosen.interface.ip, card.chosen.interface.ip, card.port});
-    }
-    transport->AddRdma(std::move(cards), net::RdmaNetwork::Peers::kOnThisHost);
+    for (const net::RdmaNetwork::OpenPort& card : cards->ports())
+      target.rails.push_back({card.chosen.port.name(), card.chosen.port.name()});
+    transport->AddRdma(std::move(cards));
     return transport;
   };
   dialer = listen("secret", at_dialer);

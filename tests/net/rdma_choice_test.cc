@@ -1,11 +1,17 @@
 // The choice of cards, GIDs and rails, on made-up hosts. tests/rdma has the tests that need a card.
+#include <sched.h>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "net/rdma/locality.h"
 #include "net/rdma/ports.h"
+#include "net/rdma/queues.h"
 #include "scheduler/addressing.h"
 #include "tests/support/process.h"
 
@@ -37,8 +43,7 @@ struct Host {
   }
 
   std::string Choose(const net::RdmaOptions& options = {}) const {
-    const auto chosen =
-        net::ChoosePorts(net::SurveyPorts(interfaces, classes), options, interfaces);
+    const auto chosen = net::ChoosePorts(net::SurveyPorts(classes), options, interfaces);
     std::string text(chosen.status().message());
     for (const net::ChosenPort& each : chosen.value_or(std::vector<net::ChosenPort>())) {
       absl::StrAppend(&text, each.port.name(), "/", each.gid, "/", each.interface.ip, " ");
@@ -92,14 +97,139 @@ TEST_CASE("The fastest ports that work are chosen, unless others are named") {
   CHECK_THAT(host.Choose({.devices = {"mlx5"}}), ContainsSubstring("this host has mlx5_0:1, "));
 }
 
-TEST_CASE("An InfiniBand port goes by the address of its IPoIB interface") {
+TEST_CASE("InfiniBand needs no IPoIB, and a faster port that goes unused has its remedy") {
   Host host;
-  host.AddPort("mlx5_0", "InfiniBand");
+  host.AddPort("mlx5_8", "Ethernet", "100");
+  host.AddGid(3, Mapped("0a00:0005"));
+  host.AddPort("mlx5_0", "InfiniBand", "400");
+  host.AddGid(0, "fe80:0000:0000:0000:0000:0000:0000:0000", "IB/RoCE v1");
+  const auto faster = [&](const net::RdmaOptions& options) {
+    const std::vector<net::RdmaPort> ports = net::SurveyPorts(host.classes);
+    return net::DescribeFasterPorts(
+        ports, net::ChoosePorts(ports, options, host.interfaces).value(), options, host.interfaces);
+  };
+  CHECK_THAT(faster({}).at(0), ContainsSubstring("not one of 400 Gbit/s: mlx5_0:1 has no GID"));
   host.AddGid(0, "fe80:0000:0000:0000:0c42:a103:0065:1f2e", "IB/RoCE v1");
-  host.Write("net/eth0/address", "a1:03:00:65:1f:2e");
-  CHECK_THAT(host.Choose(), ContainsSubstring("has no IPoIB address"));
-  host.Write("net/ib0/address", "00:00:10:29:fe:80:00:00:00:00:00:00:0c:42:a1:03:00:65:1f:2e");
-  CHECK(host.Choose() == "mlx5_0:1/0/10.3.0.5 ");
+  host.Write(host.port + "pkeys/0", "0x7fff");
+  host.Write(host.port + "pkeys/1", "0x8005");
+  CHECK(host.Choose() == "mlx5_0:1/0/fe80::c42:a103:65:1f2e ");
+  CHECK(net::SurveyPorts(host.classes).front().partition == 1);
+  CHECK(faster({}).empty());
+  CHECK_THAT(faster({.devices = {"mlx5_8"}}).at(0), ContainsSubstring("name mlx5_0:1 in"));
+}
+
+TEST_CASE("Packets find a peer by its LID, and by its GID where either end needs that") {
+  const net::ChosenPort port{{.number = 2}, 3};
+  const net::QueuesAddress plain{.gid = {9}, .lid = 7};
+  const ibv_ah_attr local = net::WayBetween(port, {}, plain, 106);
+  CHECK((local.dlid == 7 && local.port_num == 2 && local.is_global == 0));
+  const ibv_ah_attr global = net::WayBetween(port, {.needs_gid = 1}, plain, 106);
+  CHECK((global.is_global == 1 && global.grh.dgid.raw[0] == 9 && global.grh.sgid_index == 3 &&
+         global.grh.traffic_class == 106));
+}
+
+// It has two sockets. Under each are four PCIe switches, with a GPU and an InfiniBand card each,
+// and the first also has a slower Ethernet card. The cards' names are not in the order of the bus.
+struct EightGpuHost : Host {
+  EightGpuHost() {
+    classes = root / "sys/class";
+    Write("../devices/system/cpu/online", "0-3");
+    for (int cpu = 0; cpu < 4; ++cpu) {
+      const std::string folder = absl::StrCat("../devices/system/cpu/cpu", cpu, "/topology/");
+      Write(folder + "core_cpus", absl::StrCat(1 << cpu));
+      Write(folder + "package_cpus", MaskOf(cpu / 2));
+      Write(folder + "physical_package_id", absl::StrCat(cpu / 2));
+    }
+    for (const int node : {0, 1})
+      Write(absl::StrCat("../devices/system/node/node", node, "/cpumap"), MaskOf(node));
+    for (int gpu = 0; gpu < 8; ++gpu) {
+      const int bus = BusOf(gpu);
+      AddDevice(bus, 0, kBridge, bus + 1, bus + 4);
+      AddDevice(bus + 1, 0, kBridge, bus + 2, bus + 4);
+      AddDevice(bus + 2, 0, kBridge, bus + 3, bus + 3);
+      AddDevice(bus + 2, 1, kBridge, bus + 4, bus + 4);
+      AddDevice(bus + 3, 0, 0x0302);
+      AddCard(absl::StrCat("mlx5_", 7 - gpu), bus + 4, "InfiniBand", "400");
+      AddGid(0, absl::StrCat("fe80::", gpu + 1), "IB/RoCE v1");
+    }
+    AddCard("mlx5_8", 5, "Ethernet", "100");
+    AddGid(3, Mapped("0a00:0005"));
+    setenv("HWLOC_FSROOT", root.c_str(), 1);
+  }
+  ~EightGpuHost() { unsetenv("HWLOC_FSROOT"); }
+
+  static constexpr int kBridge = 0x0604;
+  static std::string MaskOf(int socket) { return socket == 0 ? "3" : "c"; }
+  static int BusOf(int gpu) { return 0x17 + 0x10 * (gpu % 4) + 0x80 * (gpu / 4); }
+  static std::string AddressOf(int bus, int slot = 0) {
+    return absl::StrFormat("0000:%02x:%02x.0", bus, slot);
+  }
+
+  void AddDevice(int bus, int slot, int kind, int first_below = 0, int last_below = 0) const {
+    const std::string folder = "../bus/pci/devices/" + AddressOf(bus, slot) + "/";
+    std::string config(64, '\0');
+    config[0x0a] = static_cast<char>(kind);
+    config[0x0b] = static_cast<char>(kind >> 8);
+    config[0x0e] = kind == kBridge ? 1 : 0;
+    config[0x18] = static_cast<char>(bus);
+    config[0x19] = static_cast<char>(first_below);
+    config[0x1a] = static_cast<char>(last_below);
+    Write(folder + "config", config);
+    Write(folder + "class", absl::StrFormat("0x%04x00", kind));
+    Write(folder + "local_cpus", MaskOf(bus / 0x80));
+  }
+
+  void AddCard(const std::string& name, int bus, const std::string& layer,
+               const std::string& rate) {
+    AddDevice(bus, 0, 0x0207);
+    AddPort(name, layer, rate);
+    std::filesystem::create_symlink("../../../bus/pci/devices/" + AddressOf(bus),
+                                    classes / "infiniband" / name / "device");
+  }
+
+  std::filesystem::path root = ScratchPath("root");
+};
+
+TEST_CASE("Each of eight GPUs has the card under its own switch, and its socket's processors") {
+  const EightGpuHost host;
+  const std::vector<net::ChosenPort> chosen =
+      net::ChoosePorts(net::SurveyPorts(host.classes), {}, host.interfaces).value();
+  REQUIRE(chosen.size() == 8);
+  std::vector<net::RdmaPort> ports;
+  for (const net::ChosenPort& each : chosen) {
+    CHECK((each.slot == ports.size() && each.slots == 8));
+    ports.push_back(each.port);
+  }
+  const auto near = [&](int gpu) {
+    return net::Locality::Of(EightGpuHost::AddressOf(EightGpuHost::BusOf(gpu) + 3), ports);
+  };
+  for (int gpu = 0; gpu < 8; ++gpu) {
+    CAPTURE(gpu);
+    const net::Locality found = near(gpu);
+    CHECK(found.ports == Arguments{absl::StrCat("mlx5_", 7 - gpu, ":1")});
+    CHECK(found.numa_node == gpu / 4);
+    CHECK(found.processors == std::vector{gpu / 4 * 2, gpu / 4 * 2 + 1});
+  }
+  net::Locality both = near(0);
+  both.Merge(near(7));
+  CHECK((both.ports.size() == 2 && !both.numa_node));
+  // A GPU whose own card is down takes those of its socket.
+  ports.erase(ports.begin());
+  CHECK(near(0).ports == Arguments{"mlx5_6:1", "mlx5_5:1", "mlx5_4:1"});
+  CHECK(net::Locality::Of("0000:ee:00.0", ports).ports.empty());
+}
+
+TEST_CASE("A thread keeps to its GPU's processors, unless the process may use none of them") {
+  const auto allowed_near = [](std::vector<int> processors) {
+    cpu_set_t allowed;
+    std::thread([&] {
+      net::Locality{.processors = std::move(processors)}.BindThread();
+      sched_getaffinity(0, sizeof allowed, &allowed);
+    }).join();
+    return CPU_COUNT(&allowed);
+  };
+  CHECK(allowed_near({sched_getcpu(), 1000}) == 1);
+  CHECK(allowed_near({1000}) == allowed_near({}));
 }
 
 proto::Registration MemberWith(const std::string& node, const Arguments& cards) {
@@ -113,7 +243,9 @@ proto::Registration MemberWith(const std::string& node, const Arguments& cards) 
     proto::DataAddress::Card& card = *address.add_cards();
     card.set_ip(ip);
     card.set_prefix_bits(24);
-    card.add_ports(0);
+    card.set_name(ip);
+    card.set_slot(address.cards_size() - 1);
+    card.set_slots(cards.size());
   }
   return member;
 }
@@ -124,8 +256,10 @@ std::string Hop(const proto::Registration& parent, const proto::Registration& ch
       scheduler::Fabric(std::nullopt, absl::Seconds(1), 0), {parent, "A"}, {child, "B"}, transport);
   if (!target.ok()) return std::string(target.status().message());
   std::string text = target->local_name + target->why_tcp;
-  for (const net::Rail& rail : target->rails)
-    absl::StrAppend(&text, " ", rail.from_ip, ">", rail.to_ip);
+  for (const net::RdmaRail& rail : target->rails)
+    absl::StrAppend(&text, " ", rail.from, ">", rail.to);
+  for (const net::RdmaRail& rail : target->spare_rails)
+    absl::StrAppend(&text, " or ", rail.from, ">", rail.to);
   return text;
 }
 
@@ -138,6 +272,43 @@ TEST_CASE("Cards are paired by subnet, or else by order, and none that fits is l
   CHECK(Hop(MemberWith("a", {"1.0.0.1", "1.0.0.2"}),
             MemberWith("b", {"1.0.0.3", "1.0.0.4", "1.0.0.5", "1.0.0.6"})) ==
         " 1.0.0.1>1.0.0.3 1.0.0.2>1.0.0.4 1.0.0.1>1.0.0.5 1.0.0.2>1.0.0.6");
+}
+
+// Host N has a card for the front end, in a subnet with the others, and three rails of /31.
+proto::Registration RailHost(int number, bool rails_meet, const Arguments& near = {}) {
+  proto::Registration host =
+      MemberWith(absl::StrCat("h", number), {absl::StrCat("10.0.0.", number)});
+  proto::DataAddress& address = *host.mutable_address();
+  address.mutable_cards(0)->set_name("front");
+  for (int rail = 1; rail <= 3; ++rail) {
+    proto::DataAddress::Card& card = *address.add_cards();
+    card.set_name(absl::StrCat("r", rail));
+    card.set_ip(absl::StrCat("11.", rail, ".0.", 2 * number));
+    card.set_prefix_bits(31);
+    card.set_slot(rail);
+    card.add_routes(rails_meet ? "11.0.0.0/8" : absl::StrCat("11.", rail, ".0.0/16"));
+  }
+  for (proto::DataAddress::Card& card : *address.mutable_cards()) card.set_slots(4);
+  address.mutable_near_cards()->mutable_names()->Assign(near.begin(), near.end());
+  return host;
+}
+
+TEST_CASE("Rails pair by what they reach, and stay straight when a port is down") {
+  for (const bool meet : {false, true}) {
+    proto::Registration a = RailHost(1, meet);
+    proto::Registration b = RailHost(2, meet);
+    CHECK(Hop(a, b) == " front>front r1>r1 r2>r2 r3>r3");
+    a.mutable_address()->mutable_cards()->DeleteSubrange(1, 1);
+    b.mutable_address()->mutable_cards()->DeleteSubrange(2, 1);
+    CHECK(Hop(a, b) == " front>front r3>r3");
+  }
+}
+
+TEST_CASE("Hops take the cards that are nearest their ends' GPUs") {
+  CHECK(Hop(RailHost(1, true), RailHost(2, true, {"r2"})) == " r2>r2");
+  CHECK(Hop(RailHost(1, true, {"r3"}), RailHost(2, true)) == " r3>r3");
+  CHECK(Hop(RailHost(1, true, {"r1"}), RailHost(2, true, {"r2"})) == " r1>r2 or r2>r2");
+  CHECK(Hop(RailHost(1, false, {"r1"}), RailHost(2, false, {"r2"})) == " r2>r2");
 }
 
 TEST_CASE("A hop that cannot use RDMA says why, and fails where RDMA is required") {

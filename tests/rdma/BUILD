@@ -8,7 +8,10 @@ banyan_guest_test(
         "memory_test.cc",
         "transport_test.cc",
     ],
-    deps = ["//tests/net:transport_suite"],
+    deps = [
+        "//tests/net:transport_suite",
+        "@env//:json",
+    ],
 )
 
 banyan_guest_test(

@@ -3,12 +3,13 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <fstream>
+#include <nlohmann/json.hpp>
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "tests/support/process.h"
 
 namespace banyan::testing {
@@ -26,11 +27,23 @@ inline uint64_t BothCards(const std::string& name) {
   return CardCounter("rxe0", name) + CardCounter("rxe1", name);
 }
 
-// How many objects of a kind, such as "qp" or "mr", a process has.
-inline size_t CountHeld(const std::string& kind, pid_t process) {
-  Process show({"rdma", "resource", "show", kind, "pid", absl::StrCat(process)});
+inline nlohmann::json Resources(const Arguments& which) {
+  Process show(Arguments{"rdma", "--json", "resource", "show"} + which);
   REQUIRE(show.Wait() == 0);
-  return std::vector<std::string>(absl::StrSplit(show.out(), '\n', absl::SkipEmpty())).size();
+  return nlohmann::json::parse(show.out());
+}
+
+// How many objects of a kind, such as "qp" or "mr", a process has. The kernel knows each by the
+// thread that made it, which may have ended, so they are found by their domain or their context.
+inline size_t CountHeld(const std::string& kind, pid_t process) {
+  const char* const owner = kind == "cq" ? "ctxn" : "pdn";
+  const nlohmann::json domains = Resources({"pd", "pid", absl::StrCat(process)});
+  REQUIRE(!domains.empty());
+  return std::ranges::count_if(Resources({kind}), [&](const nlohmann::json& object) {
+    return std::ranges::any_of(domains, [&](const nlohmann::json& domain) {
+      return object.value(owner, -1) == domain[owner] && object["ifindex"] == domain["ifindex"];
+    });
+  });
 }
 
 }  // namespace banyan::testing

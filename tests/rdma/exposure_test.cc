@@ -1,19 +1,16 @@
 // What a peer can do with its grants, tried by one that speaks bare verbs.
-#include <fcntl.h>
-
 #include <asio/io_context.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <cstring>
+#include <map>
 
-#include "net/io/shared_library.h"
 #include "net/rdma/transfers.h"
+#include "net/wire/bytes.h"
 #include "tests/net/pair.h"
 #include "tests/rdma/cards.h"
 
 namespace banyan::testing {
 namespace {
-
-constexpr const char* kIp = "192.0.2.1";
 
 struct Member {
   explicit Member(const net::RdmaOptions& options)
@@ -36,41 +33,28 @@ struct Member {
 class BarePeer {
  public:
   explicit BarePeer(Member& member)
-      : member_(member), events_(net::verbs().create_event_channel()) {
-    fcntl(events_->fd, F_SETFL, O_NONBLOCK);
-    rdma_cm_id* id = nullptr;
-    sockaddr_storage address = net::SocketAddress(kIp, 0).value();
-    REQUIRE(net::verbs().create_id(events_.get(), &id, nullptr, RDMA_PS_TCP) == 0);
-    listener_.reset(id);
-    REQUIRE(net::verbs().bind_addr(id, reinterpret_cast<sockaddr*>(&address)) == 0);
-    REQUIRE(net::verbs().listen(id, 1) == 0);
-    channel = member.cards->Dial({kIp, kIp, ntohs(id->route.addr.src_sin.sin_port)});
-
-    rdma_cm_event* request = nullptr;
-    REQUIRE(
-        member.RunUntil([&] { return net::verbs().get_cm_event(events_.get(), &request) == 0; }));
-    id = request->id;
-    id_.reset(id);
-    net::verbs().ack_cm_event(request);
-    domain_.reset(net::verbs().alloc_pd(id->verbs));
-    completions_.reset(net::verbs().create_cq(id->verbs, 8, nullptr, nullptr, 0));
-    region_.reset(net::verbs().reg_mr_iova2(domain_.get(), buffer_.data(), buffer_.size(),
+      : member_(member),
+        context_{member.loop.io(), member.pool},
+        card_(net::Card::Open(context_, member.cards->ports().front().chosen).value()),
+        queues_(net::Queues::Create(*card_, nullptr).value()) {
+    region_.reset(net::verbs().reg_mr_iova2(card_->domain.get(), buffer_.data(), buffer_.size(),
                                             reinterpret_cast<uintptr_t>(buffer_.data()),
                                             IBV_ACCESS_LOCAL_WRITE));
-    ibv_qp_init_attr wanted{.send_cq = completions_.get(),
-                            .recv_cq = completions_.get(),
-                            .cap = {4, 4, 1, 1},
-                            .qp_type = IBV_QPT_RC};
-    REQUIRE(net::verbs().create_qp(id, domain_.get(), &wanted) == 0);
+    channel = member.cards->OpenEnd(
+        "rxe0:1", true, [this](net::RailWord word, std::string_view body) { heard_[word] = body; });
+    Say(net::RailWord::kAddress, queues_.address);
+    REQUIRE(member.RunUntil([&] { return heard_.contains(net::RailWord::kReady); }));
+    std::string_view address = heard_[net::RailWord::kAddress];
+    REQUIRE(net::TakeBytes(address, members_address));
+    REQUIRE(queues_.Aim(*card_, members_address, 0).ok());
     ibv_sge place = Buffer(buffer_.size());
     ibv_recv_wr receive{.wr_id = kReceive, .sg_list = &place, .num_sge = 1};
     ibv_recv_wr* refused = nullptr;
     const net::RdmaTerms terms{.receives = 4, .message_bytes = kMiB};
     for (uint32_t posted = 0; posted < terms.receives; ++posted) {
-      REQUIRE(ibv_post_recv(id->qp, &receive, &refused) == 0);
+      REQUIRE(ibv_post_recv(queues_.pair.get(), &receive, &refused) == 0);
     }
-    rdma_conn_param parameters{.private_data = &terms, .private_data_len = sizeof terms};
-    REQUIRE(net::verbs().accept(id, &parameters) == 0);
+    Say(net::RailWord::kReady, terms);
   }
   ~BarePeer() { channel->Close(); }
 
@@ -93,24 +77,23 @@ class BarePeer {
     write.imm_data = htonl(static_cast<uint32_t>(net::PacketKind::kWritten) << 24);
     write.wr.rdma = {grant.address, grant.key};
     ibv_send_wr* refused = nullptr;
-    REQUIRE(ibv_post_send(id_->qp, &write, &refused) == 0);
+    REQUIRE(ibv_post_send(queues_.pair.get(), &write, &refused) == 0);
     return Complete(kWrite);
   }
 
-  int traffic_class() const {
-    decltype(&ibv_query_qp) query = nullptr;
-    net::SharedLibrary::Open("libibverbs.so.1")->Find("ibv_query_qp", query);
-    ibv_qp_attr attributes{.path_mtu = IBV_MTU_256};
-    ibv_qp_init_attr initial{.qp_type = IBV_QPT_RC};
-    REQUIRE(query(id_->qp, &attributes, IBV_QP_AV, &initial) == 0);
-    return attributes.ah_attr.grh.traffic_class;
-  }
-
-  std::shared_ptr<net::Channel> channel;  // The member's end.
+  std::shared_ptr<net::RdmaEnd> channel;  // The member's end.
+  net::QueuesAddress members_address;
 
  private:
   static constexpr uint64_t kReceive = 1;
   static constexpr uint64_t kWrite = 2;
+
+  template <typename Body>
+  void Say(net::RailWord word, const Body& body) const {
+    std::string bytes;
+    net::AppendBytes(bytes, body);
+    channel->Hear(word, bytes);
+  }
 
   ibv_sge Buffer(size_t bytes) {
     return {reinterpret_cast<uintptr_t>(buffer_.data()), static_cast<uint32_t>(bytes),
@@ -120,29 +103,30 @@ class BarePeer {
   ibv_wc_status Complete(uint64_t id) {
     ibv_wc completion{};
     REQUIRE(member_.RunUntil([&] {
-      return ibv_poll_cq(completions_.get(), 1, &completion) == 1 && completion.wr_id == id;
+      return ibv_poll_cq(queues_.completions.get(), 1, &completion) == 1 && completion.wr_id == id;
     }));
     return completion.status;
   }
 
   Member& member_;
   std::array<char, net::RdmaTerms::kPacketBytes> buffer_{};
-  net::Owned<rdma_event_channel> events_;
-  net::Owned<ibv_pd> domain_;
+  std::map<net::RailWord, std::string> heard_;
+  net::RdmaContext context_;
+  std::unique_ptr<net::Card> card_;
   net::Owned<ibv_mr> region_;
-  net::Owned<ibv_cq> completions_;
-  net::Owned<rdma_cm_id> listener_;
-  net::Owned<rdma_cm_id> id_;
+  net::Queues queues_;
 };
 
-TEST_CASE("A peer can write the place that it was granted, until it has, and nothing else") {
+TEST_CASE(
+    "A peer can write no more than the tensor that it has a grant in, and with a window only "
+    "once") {
   constexpr size_t kTensorBytes = 64 * kKiB;
   constexpr uint32_t kBytes = 1000;
   const bool windows = GENERATE(true, false);
   std::string memory(3 * kTensorBytes, 'o');
   std::string expected = memory;
   Member member({.devices = {"rxe0"}, .limits = {.windows = windows}});
-  REQUIRE(member.cards->listening().front().limits.windows == windows);
+  REQUIRE(member.cards->ports().front().limits.windows == windows);
   bool returned = false;
   BarePeer peer(member);
   const auto grant_at = [&](size_t offset) {
@@ -156,24 +140,29 @@ TEST_CASE("A peer can write the place that it was granted, until it has, and not
   };
 
   // Soft-RoCE holds a write to the bounds of the region behind a window, and not to the window's
-  // own. So with windows, the place lies at an end of its tensor.
-  const size_t margin = windows ? 0 : 5000;
+  // own. So the place lies at an end of its tensor.
   SECTION("before it") {
-    const net::Grant grant = grant_at(margin);
+    const net::Grant grant = grant_at(0);
     CHECK(peer.Write({grant.address - 1, grant.key, 1}, 'x') == IBV_WC_REM_ACCESS_ERR);
   }
   SECTION("past it") {
-    const net::Grant grant = grant_at(kTensorBytes - kBytes - margin);
+    const net::Grant grant = grant_at(kTensorBytes - kBytes);
     CHECK(peer.Write({grant.address, grant.key, kBytes + 1}, 'x') == IBV_WC_REM_ACCESS_ERR);
   }
-  SECTION("twice") {
+  SECTION("once its connection has closed") {
     const net::Grant grant = grant_at(0);
-    CHECK(peer.Write(grant, 'y', IBV_WR_RDMA_WRITE_WITH_IMM) == IBV_WC_SUCCESS);
-    expected.replace(kTensorBytes, kBytes, kBytes, 'y');
-    REQUIRE(member.RunUntil([&] { return returned; }));
-    CHECK(peer.Write(grant, 'x') == IBV_WC_REM_ACCESS_ERR);
+    peer.channel->Close();
+    CHECK(returned);
+    CHECK(peer.Write(grant, 'x') == IBV_WC_RETRY_EXC_ERR);
   }
   if (windows) {
+    SECTION("twice") {
+      const net::Grant grant = grant_at(0);
+      CHECK(peer.Write(grant, 'y', IBV_WR_RDMA_WRITE_WITH_IMM) == IBV_WC_SUCCESS);
+      expected.replace(kTensorBytes, kBytes, kBytes, 'y');
+      REQUIRE(member.RunUntil([&] { return returned; }));
+      CHECK(peer.Write(grant, 'x') == IBV_WC_REM_ACCESS_ERR);
+    }
     SECTION("as another peer") {
       const net::Grant grant = grant_at(0);
       BarePeer other(member);
@@ -185,10 +174,10 @@ TEST_CASE("A peer can write the place that it was granted, until it has, and not
   CHECK((memory == expected));
 }
 
-TEST_CASE("A connection has the traffic class that was asked for") {
+TEST_CASE("A dialer tells its peer the traffic class that was asked for") {
   const uint8_t traffic_class = GENERATE(0, 106);
   Member member({.devices = {"rxe0"}, .traffic_class = traffic_class});
-  CHECK(BarePeer(member).traffic_class() == traffic_class);
+  CHECK(BarePeer(member).members_address.traffic_class == traffic_class);
 }
 
 }  // namespace

@@ -40,5 +40,18 @@ TEST_CASE("A card moves dense chunks of a GPU itself where it can register them 
   for (const GpuBytes& tensor : tensors) CHECK((tensor.Read() == filled(2.5)));
 }
 
+TEST_CASE("A range of a GPU has another identity once any page of it has been mapped anew") {
+  REQUIRE(dlopen("tests/gpu/emulator/libcuda.so.1", RTLD_NOW) != nullptr);
+  constexpr size_t kBytes = 6 << 20;
+  const gpu::Memory memory = Gpu(0).Allocate(kBytes).value();
+  const uint64_t before = Gpu(0).IdentifyPages(memory.get(), kBytes).value();
+  for (const size_t offset : {size_t{0}, kBytes / 2, kBytes - 1}) {
+    Emulator().remapped_page = reinterpret_cast<uintptr_t>(memory.get() + offset);
+    CHECK(Gpu(0).IdentifyPages(memory.get(), kBytes).value() != before);
+  }
+  Emulator().remapped_page = 0;
+  CHECK(Gpu(0).IdentifyPages(memory.get(), kBytes).value() == before);
+}
+
 }  // namespace
 }  // namespace banyan::testing

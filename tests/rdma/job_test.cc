@@ -6,6 +6,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "tests/rdma/cards.h"
 #include "tests/support/daemons.h"
@@ -187,6 +188,13 @@ TEST_CASE("With little locked memory, auto warns and uses TCP, and rdma fails wi
   if (transport == "rdma") {
     CHECK_THAT(worker.err(), ContainsSubstring("shard 0 on ps0 has no RDMA: " + cause));
   }
+}
+
+TEST_CASE("The doctor measures the rate to another node over RDMA") {
+  Cluster cluster;
+  Process& doctor = cluster.Start({"doctor", "--node=w0", "--rdma-devices=rxe0"});
+  CHECK(doctor.Wait() == 0);
+  CHECK_THAT(doctor.out(), ContainsSubstring("to leaf over rdma"));
 }
 
 TEST_CASE("The doctor tries each card, and says how to mend what is wrong") {

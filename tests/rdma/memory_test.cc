@@ -45,7 +45,7 @@ struct Pages {
 
 // Copies tensors from the dialer to the acceptor, chunk by chunk, each as a call of its own.
 struct Copier : Pair {
-  Copier() : Pair(Kinds().front()) {}
+  explicit Copier(const Kind& kind = Kinds().front()) : Pair(kind) {}
 
   // `midway` runs when the first chunk has landed.
   absl::Status Copy(const Pages& from, const Pages& to, const memory::GpuMemory* gpu = nullptr,
@@ -80,6 +80,36 @@ struct Copier : Pair {
   }
 
   const net::ConnectionId connection = Dial();
+};
+
+// Host memory in a GPU's place. Its dma-buf is no such thing, so the card refuses it. Hidden memory
+// cannot be registered or touched, and only Copy reaches the bytes that stand behind it.
+struct PretendGpu final : memory::GpuMemory {
+  absl::StatusOr<uint64_t> IdentifyPages(const void* /*address*/, size_t /*bytes*/) const override {
+    return allocation;
+  }
+  absl::StatusOr<int> ExportDmaBuf(const void* pages, size_t bytes) const override {
+    CHECK((reinterpret_cast<uintptr_t>(pages) | bytes) % 4096 == 0);
+    ++exports;
+    return memfd_create("dma-buf", 0);
+  }
+  absl::Status Copy(const void* from, void* to, size_t bytes) const override {
+    std::memcpy(Reach(to), Reach(from), bytes);
+    return absl::OkStatus();
+  }
+
+  char* Reach(const void* address) const {
+    char* place = static_cast<char*>(const_cast<void*>(address));
+    for (const auto& [hidden, real] : behind) {
+      if (place >= hidden->data && place < hidden->data + hidden->size)
+        return real->data + (place - hidden->data);
+    }
+    return place;
+  }
+
+  uint64_t allocation = 1;
+  mutable int exports = 0;
+  std::vector<std::pair<const Pages*, const Pages*>> behind;
 };
 
 TEST_CASE("A tensor is registered once, and again when its address gets other pages") {
@@ -119,6 +149,22 @@ TEST_CASE("A tensor is registered once, and again when its address gets other pa
   for (int change = 0; change < 2000; ++change)
     madvise((change == 0 ? from : to).data, 4096, MADV_DONTNEED);
   CHECK(registrations_of_a_copy() == 2);
+  CHECK(copier.Both(&net::RdmaUsage::copies) == 0);
+}
+
+TEST_CASE("A card without windows receives with no registration and no copy for a chunk") {
+  const Pages from(16 * kChunk);
+  const Pages to(from.size);
+  const PretendGpu gpu;
+  const memory::GpuMemory* const where = GENERATE(false, true) ? &gpu : nullptr;
+  Copier copier(Kinds().back());
+  REQUIRE(!copier.acceptor->rdma()->ports().front().limits.windows);
+  REQUIRE(copier.Copy(from, to, where).ok());
+  const uint64_t registrations = copier.Both(&net::RdmaUsage::registrations);
+  from.Fill(7);
+  REQUIRE(copier.Copy(from, to, where).ok());
+  CHECK(to.Holds(7));
+  CHECK(copier.Both(&net::RdmaUsage::registrations) == registrations);
   CHECK(copier.Both(&net::RdmaUsage::copies) == 0);
 }
 
@@ -211,36 +257,6 @@ TEST_CASE("A data loader's fork in the middle of a transfer harms neither proces
   REQUIRE(copier.Copy(from, to).ok());
   CHECK(to.Holds(3));
 }
-
-// Host memory in a GPU's place. Its dma-buf is no such thing, so the card refuses it. Hidden memory
-// cannot be registered or touched, and only Copy reaches the bytes that stand behind it.
-struct PretendGpu final : memory::GpuMemory {
-  absl::StatusOr<uint64_t> AllocationAt(const void* /*address*/) const override {
-    return allocation;
-  }
-  absl::StatusOr<int> ExportDmaBuf(const void* pages, size_t bytes) const override {
-    CHECK((reinterpret_cast<uintptr_t>(pages) | bytes) % 4096 == 0);
-    ++exports;
-    return memfd_create("dma-buf", 0);
-  }
-  absl::Status Copy(const void* from, void* to, size_t bytes) const override {
-    std::memcpy(Reach(to), Reach(from), bytes);
-    return absl::OkStatus();
-  }
-
-  char* Reach(const void* address) const {
-    char* place = static_cast<char*>(const_cast<void*>(address));
-    for (const auto& [hidden, real] : behind) {
-      if (place >= hidden->data && place < hidden->data + hidden->size)
-        return real->data + (place - hidden->data);
-    }
-    return place;
-  }
-
-  uint64_t allocation = 1;
-  mutable int exports = 0;
-  std::vector<std::pair<const Pages*, const Pages*>> behind;
-};
 
 TEST_CASE("GPU memory is tried as a dma-buf, then as peer memory, and is staged otherwise") {
   const bool hidden = GENERATE(false, true);

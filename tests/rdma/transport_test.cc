@@ -103,18 +103,17 @@ TEST_CASE("Both cards carry a connection's chunks") {
 
 TEST_CASE("A connection does without a card that does not answer") {
   Pair pair({.rdma = net::RdmaOptions()});
-  pair.target.rails.front().port = 1;
+  pair.target.rails.front().to = "absent:1";
   CHECK(pair.dialer->CarrierOf(Open(pair)).name() == "rdma");
 }
 
-TEST_CASE("Where RDMA does not connect, TCP takes over unless RDMA is required") {
-  Pair pair(OneCard());
-  net::Rail& rail = pair.target.rails.front();
-  const auto [ip, cause] = GENERATE(
-      table<std::string, std::string>({{"198.51.100.1", "nobody takes RDMA connections there"},
-                                       {"198.51.100.99", "no answer within"}}));
-  rail.to_ip = ip;
-  rail.port = 1;
+TEST_CASE(
+    "Where RDMA does not connect, spare rails take over, and then TCP unless RDMA is required") {
+  Pair pair({.rdma = net::RdmaOptions()});
+  const auto [to, cause] = GENERATE(table<std::string, std::string>(
+      {{"absent:1", "it has no RDMA port 'absent:1'"}, {"rxe1:1", "check that the"}}));
+  // The two cards are on networks that nothing joins.
+  pair.target.rails = {{"rxe0:1", to}};
   pair.dialer->Dial(pair.target, absl::Seconds(3));
   REQUIRE(pair.RunUntil([&] { return !pair.at_dialer.broken.ok(); }));
   CHECK_THAT(pair.at_dialer.broken.ToString(), ContainsSubstring(cause));
@@ -123,21 +122,21 @@ TEST_CASE("Where RDMA does not connect, TCP takes over unless RDMA is required")
   const net::Carrier carrier = pair.dialer->CarrierOf(Open(pair, absl::Seconds(6)));
   CHECK(carrier.name() == "tcp");
   CHECK_THAT(carrier.why_tcp, ContainsSubstring(cause));
+
+  pair.target.spare_rails = {{"rxe1:1", "rxe1:1"}};
+  CHECK(pair.dialer->CarrierOf(Open(pair, absl::Seconds(8))).name() == "rdma");
 }
 
-TEST_CASE("A member that listens on loopback takes no RDMA from other hosts") {
-  Pair pair(OneCard());
-  // The acceptor does not know this address as its own.
-  REQUIRE(Process({"ip", "address", "add", "198.51.100.2/24", "dev", "roce1"}).Wait() == 0);
-  Pair stranger({.rdma = net::RdmaOptions{.devices = {"rxe1"}, .gid = 2}});
-  stranger.target.rails = {{"198.51.100.2", "198.51.100.1", pair.target.rails.front().port}};
-  stranger.Dial();
-  CHECK(stranger.RunUntil([&] {
-    pair.RunFor(absl::Milliseconds(5));
-    return !stranger.at_dialer.broken.ok();
+TEST_CASE("A peer without the token gets no queue pair") {
+  Pair pair(OneCard(), "another");
+  size_t most = 0;
+  pair.Dial();
+  REQUIRE(pair.RunUntil([&] {
+    most = std::max(most, CountHeld("qp", getpid()));
+    return !pair.at_dialer.broken.ok();
   }));
-  CHECK_THAT(stranger.at_dialer.broken.ToString(), ContainsSubstring("its own host only"));
-  CHECK(Process({"ip", "address", "del", "198.51.100.2/24", "dev", "roce1"}).Wait() == 0);
+  // These are the dialer's own.
+  CHECK(most <= 2);
 }
 
 TEST_CASE("Hundreds of queue pairs that connect at once all get in") {
@@ -162,14 +161,15 @@ TEST_CASE("A card that cannot be opened is left out, unless it was named") {
                            std::filesystem::read_symlink("/proc/self/exe")};
   Process unnamed(alone + Arguments{"open"});
   CHECK(unnamed.Wait() == 0);
-  CHECK_THAT(unnamed.err(), ContainsSubstring("not using every RDMA card: rxe1:1"));
 }
 
 // The last test runs this one, with one card hidden.
 TEST_CASE("open", "[.]") {
   memory::BufferPool pool;
   net::EventLoop loop;
-  CHECK(net::RdmaNetwork::Open(loop, pool, {}).value()->listening().size() == 1);
+  const auto cards = net::RdmaNetwork::Open(loop, pool, {}).value();
+  CHECK(cards->ports().size() == 1);
+  CHECK_THAT(cards->warnings().at(0), ContainsSubstring("not using every RDMA card: rxe1:1"));
   CHECK(!net::RdmaNetwork::Open(loop, pool, {.devices = {"rxe0", "rxe1"}}).ok());
 }
 
@@ -178,7 +178,7 @@ TEST_CASE("echo", "[.]") {
   Pair pair(OneCard());
   // The child outlives its parent for a while, as a data loader's does.
   if (fork() == 0) _exit(static_cast<int>(sleep(20)));
-  std::cerr << pair.target.rails.front().port << "\n";
+  std::cerr << pair.port << "\n";
   CHECK(pair.RunUntil([&] {
     for (net::Frame& frame : std::exchange(pair.at_acceptor.frames, {})) {
       pair.acceptor->Send(pair.at_acceptor.from, std::move(frame));
@@ -192,7 +192,7 @@ TEST_CASE("A killed peer is noticed within 5 s, idle or busy, and leaves nothing
   Process peer({std::filesystem::read_symlink("/proc/self/exe"), "echo"});
   REQUIRE(Eventually([&] { return peer.err().ends_with('\n'); }));
   Pair pair(OneCard());
-  pair.target.rails.front().port = std::stoi(peer.err());
+  pair.target.address = net::JoinHostPort("localhost", std::stoi(peer.err()));
   SendChunks(pair, pair.Dial(), chunks, 256 * kKiB);
   REQUIRE(pair.RunUntil([&] { return !pair.at_dialer.frames.empty(); }));
   CHECK(CountHeld("qp", getpid()) == 2);
@@ -207,8 +207,6 @@ TEST_CASE("A killed peer is noticed within 5 s, idle or busy, and leaves nothing
   pair.pool.Trim();
   CHECK(pair.pool.bytes() == 0);
   for (const char* kind : {"qp", "cq", "mr"}) CHECK(CountHeld(kind, getpid()) == 0);
-  // The two listeners remain.
-  CHECK(CountHeld("cm_id", getpid()) == 2);
 }
 
 }  // namespace

@@ -36,6 +36,8 @@ static_assert(ours::kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY &&
 static_assert(ours::kMemoryTypeAttribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE &&
               ours::kSyncMemopsAttribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS &&
               ours::kBufferIdAttribute == CU_POINTER_ATTRIBUTE_BUFFER_ID &&
+              ours::kMemoryBlockAttribute == CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID &&
+              ours::kMemoryPoolsAttribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED &&
               ours::kOrdinalAttribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
 static_assert(ours::kDeviceMemoryType == CU_MEMORYTYPE_DEVICE &&
               ours::kDmaBufHandle == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
@@ -54,6 +56,9 @@ thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 // Without a current context this throws, which ends the test.
 int Gpu() { return *current.at(current.size() - 1); }
+
+// The second GPU is like a virtual one, which has none.
+bool HasPools(int gpu) { return gpu == 0; }
 
 void* Pointer(CUdeviceptr address) { return std::bit_cast<void*>(address); }
 
@@ -102,6 +107,15 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
   return std::snprintf(name, size, "an emulated GPU"), CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetPCIBusId(char* address, int size, CUdevice device) {
+  return std::snprintf(address, size, "0000:%02X:00.0", 0x1a + 0x80 * device), CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  if (attribute != CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) return CUDA_ERROR_INVALID_VALUE;
+  return *value = HasPools(device) ? 1 : 0, CUDA_SUCCESS;
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return *context = reinterpret_cast<CUcontext>(&contexts.at(device)), CUDA_SUCCESS;
 }
@@ -133,7 +147,7 @@ CUresult cuMemFree(CUdeviceptr address) {
   return Machine::Get().Free(Pointer(address)), CUDA_SUCCESS;
 }
 CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream stream) {
-  return cuMemAlloc(address, bytes);
+  return HasPools(Gpu()) ? cuMemAlloc(address, bytes) : CUDA_ERROR_NOT_SUPPORTED;
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
@@ -153,6 +167,8 @@ CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdev
   const auto found = Machine::Get().Find(Pointer(address));
   if (!found) return CUDA_ERROR_INVALID_VALUE;
   if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID) *static_cast<uint64_t*>(value) = found->id;
+  if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID)
+    *static_cast<uint64_t*>(value) = address >> 21 == Machine::Get().remapped_page >> 21 ? 1 : 0;
   if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
     *static_cast<int*>(value) = std::max(found->gpu, 0);
   if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {

@@ -59,6 +59,7 @@ class Machine {
   std::atomic<size_t> capacity = size_t{4} << 30;  // Each GPU has so many bytes.
   std::atomic<uint64_t> bus_bytes = 0;             // It counts tensors and messages, either way.
   std::atomic<uint64_t> launches = 0;
+  std::atomic<uintptr_t> remapped_page = 0;  // The 2 MiB around it count as other memory.
   std::atomic<bool> faulted = false;
   std::atomic<void*> captured = nullptr;  // A stream that some thread is capturing into a graph.
 

@@ -12,6 +12,8 @@ patches:
       - {op: add, path: /spec/template/spec/hostNetwork, value: true}
       - {op: add, path: /spec/template/spec/dnsPolicy, value: ClusterFirstWithHostNet}
       - {op: add, path: /spec/template/spec/containers/0/resources/limits/rdma~1rdma_shared_device_a, value: 1}
+      # The runtime's default profile forbids userfaultfd, without which no registration is cached.
+      - {op: add, path: /spec/template/spec/containers/0/securityContext/seccompProfile, value: {type: Unconfined}}
       - {op: add, path: /spec/template/spec/containers/0/securityContext/capabilities/add, value: [IPC_LOCK]}
       - {op: replace, path: /spec/template/spec/securityContext/runAsNonRoot, value: false}
       - {op: replace, path: /spec/template/spec/securityContext/runAsUser, value: 0}

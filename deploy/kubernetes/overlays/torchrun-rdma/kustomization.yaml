@@ -14,6 +14,8 @@ patches:
     patch: |-
       - {op: add, path: /spec/template/metadata/annotations, value: {k8s.v1.cni.cncf.io/networks: rdma}}
       - {op: add, path: /spec/template/spec/containers/0/resources/limits/rdma~1rdma_shared_device_a, value: 1}
+      # The runtime's default profile forbids userfaultfd, without which no registration is cached.
+      - {op: add, path: /spec/template/spec/containers/0/securityContext/seccompProfile, value: {type: Unconfined}}
       - {op: add, path: /spec/template/spec/containers/0/securityContext/capabilities/add, value: [IPC_LOCK]}
       - {op: replace, path: /spec/template/spec/securityContext/runAsNonRoot, value: false}
       - {op: replace, path: /spec/template/spec/securityContext/runAsUser, value: 0}

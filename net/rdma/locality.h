@@ -1,0 +1,30 @@
+// What is near a GPU in its host: the cards that the fewest PCIe bridges part from it, and the
+// processors and memory of its NUMA node. A card reads a GPU at full rate only through a PCIe
+// switch that the two share.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "net/rdma/ports.h"
+
+namespace banyan::net {
+
+struct Locality {
+  // A GPU is named by its PCI address, such as "0000:1b:00.0". What cannot be found is left empty.
+  static Locality Of(const std::string& gpu, const std::vector<RdmaPort>& ports);
+  // It is that of a process with both's GPUs.
+  void Merge(const Locality& other);
+
+  // Keeps the calling thread on these processors, as far as it may use them, and has its new memory
+  // come from the node while that has room.
+  void BindThread() const;
+
+  std::vector<std::string> ports;  // It is empty where all are equally near.
+  // These two are empty on a host with one node.
+  std::optional<int> numa_node;
+  std::vector<int> processors;
+};
+
+}  // namespace banyan::net
