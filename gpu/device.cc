@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "gpu/driver.h"
+#include "gpu/stream.h"
 #include "kernels/gpu/image.h"
 
 namespace banyan::gpu {
@@ -57,9 +58,7 @@ absl::StatusOr<Device*> Device::Open(int ordinal) {
   int pools = 0;
   driver().cuDeviceGetAttribute(&pools, kMemoryPoolsAttribute, device);
   fresh->has_memory_pools_ = pools != 0;
-  BANYAN_RETURN_IF_ERROR(fresh->Call("create a stream", [&] {
-    return driver().cuStreamCreateWithPriority(&fresh->copies_, kNonBlockingStream, 0);
-  }));
+  BANYAN_ASSIGN_OR_RETURN(fresh->own_, Stream::Create(*fresh));
   return opened = fresh.release();
 }
 
@@ -180,10 +179,19 @@ absl::StatusOr<int> Device::ExportDmaBuf(const void* pages, size_t bytes) const 
 }
 
 absl::Status Device::Copy(const void* from, void* to, size_t bytes) const {
-  return Call("copy", [&] {
-    const int result = driver().cuMemcpyAsync(to, from, bytes, copies_);
-    return result != 0 ? result : driver().cuStreamSynchronize(copies_);
-  });
+  BANYAN_RETURN_IF_ERROR(own_->Copy(from, to, bytes));
+  return own_->Synchronize();
+}
+
+absl::StatusOr<Memory> Device::AllocateZeroed(size_t bytes) const {
+  BANYAN_ASSIGN_OR_RETURN(Memory memory, own_->Allocate(bytes));
+  BANYAN_RETURN_IF_ERROR(own_->Synchronize());
+  return memory;
+}
+
+absl::Status Device::Clear(void* memory, size_t bytes) const {
+  BANYAN_RETURN_IF_ERROR(own_->Clear(memory, bytes));
+  return own_->Synchronize();
 }
 
 absl::StatusOr<Device*> OpenNamedDevice(std::string_view name, uint32_t turn) {

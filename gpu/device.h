@@ -21,6 +21,7 @@ namespace banyan::gpu {
 using Memory = std::shared_ptr<std::byte>;
 
 class Device;
+class Stream;
 
 // A point in a stream's work.
 class Event {
@@ -60,9 +61,12 @@ class Device final : public memory::GpuMemory {
   // The first call loads all of them.
   absl::StatusOr<void*> Kernel(const char* name);
 
-  // Like cudaMalloc, it is for programs, and freeing the memory waits for the GPU. The library uses
-  // Stream::Allocate.
+  // Like cudaMalloc, it is for programs, and freeing the memory waits for the GPU.
   absl::StatusOr<Memory> Allocate(size_t bytes) const;
+  // These two have ended when they return, so any stream may then use the memory. Neither they nor
+  // freeing it wait for the program's work, where the GPU has memory pools.
+  absl::StatusOr<Memory> AllocateZeroed(size_t bytes) const;
+  absl::Status Clear(void* memory, size_t bytes) const;
   // Host memory that kernels can use too.
   absl::StatusOr<Memory> AllocatePinned(size_t bytes);
 
@@ -82,8 +86,8 @@ class Device final : public memory::GpuMemory {
   const std::string name_;
   std::string pci_address_;
   bool has_memory_pools_ = false;
-  // A stream for Copy, which the program's default stream does not hold up.
-  void* copies_ = nullptr;
+  // It is for the calls that wait, and the program's default stream does not hold it up.
+  std::shared_ptr<Stream> own_;
 
   std::mutex mutex_;
   void* module_ = nullptr;

@@ -13,13 +13,10 @@
 namespace banyan::gpu {
 namespace {
 
-// A chunk occupies one multiprocessor, so kernels want many chunks at once. A copy fills the bus by
-// itself, and the sooner its batch ends, the sooner it can be sent. Behind other batches it
-// may be longer, since each event leaves a gap on the bus.
-constexpr size_t kBatchBytes = 16 * kMiB;
+// A copy fills the bus by itself, and the sooner its batch ends, the sooner it can be sent. Behind
+// other batches it may be longer, since each event leaves a gap on the bus.
 constexpr size_t kBatchCopiedBytes = kMiB;
 constexpr size_t kBatchJobs = 256;
-constexpr size_t kScratchBytes = 2 * kBatchBytes + kMiB;
 constexpr size_t kMaxRunning = 32;
 constexpr size_t kTaskListBytes =
     kBatchJobs * (sizeof(kernels::SumTask) + sizeof(kernels::StepTask) +
@@ -28,16 +25,16 @@ constexpr absl::Duration kMaxDrain = absl::Seconds(10);
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Lane>> Lane::Create(Device& device) {
+absl::StatusOr<std::unique_ptr<Lane>> Lane::Create(Device& device, const Capacity& capacity) {
   BANYAN_ASSIGN_OR_RETURN(std::shared_ptr<Stream> stream, Stream::Create(device));
-  BANYAN_ASSIGN_OR_RETURN(PinnedRing ring, PinnedRing::Create(device));
-  std::unique_ptr<Lane> lane(new Lane(std::move(stream), std::move(ring)));
-  size_t index = 0;
-  for (const char* name : {kernels::SumTask::kKernel, kernels::StepTask::kKernel,
-                           kernels::EncodeTask::kKernel, kernels::DecodeTask::kKernel}) {
-    BANYAN_ASSIGN_OR_RETURN(lane->kernels_[index++], device.Kernel(name));
+  BANYAN_ASSIGN_OR_RETURN(PinnedRing ring, PinnedRing::Create(device, capacity.pinned_bytes));
+  std::unique_ptr<Lane> lane(new Lane(std::move(stream), std::move(ring), capacity));
+  // Loading a kernel may wait for the GPU, which a round must not.
+  for (const char* name : kernels::kKernelNames)
+    BANYAN_RETURN_IF_ERROR(device.Kernel(name).status());
+  if (capacity.scratch_bytes > 0) {
+    BANYAN_ASSIGN_OR_RETURN(lane->scratch_, lane->stream_->Allocate(capacity.scratch_bytes));
   }
-  BANYAN_ASSIGN_OR_RETURN(lane->scratch_, lane->stream_->Allocate(kScratchBytes));
   BANYAN_ASSIGN_OR_RETURN(lane->task_lists_, device.AllocatePinned(kMaxRunning * kTaskListBytes));
   return lane;
 }
@@ -99,19 +96,23 @@ absl::StatusOr<absl::Time> Lane::Start(absl::Time now) {
 void Lane::Gather(Batch& batch) {
   size_t bytes = 0;
   size_t scratch_bytes = 0;
+  uint32_t spare_pages = 0;
   copied_bytes_ = 0;
   const size_t max_copied = kBatchCopiedBytes * std::min<size_t>(1 + running_.size(), 4);
   while (!waiting_.empty() && batch.jobs.size() < kBatchJobs && bytes < kBatchBytes &&
          copied_bytes_ < max_copied) {
     Job& job = waiting_.front();
-    if (scratch_bytes + job.scratch_bytes > kScratchBytes) return;
+    if (scratch_bytes + job.scratch_bytes > capacity_.scratch_bytes ||
+        spare_pages + job.spare_pages > capacity_.spare_pages)
+      return;
     Room room{job.pinned_bytes > 0 ? ring_.Take(job.pinned_bytes) : memory::Payload(),
-              scratch_.get() + scratch_bytes};
+              scratch_.get() + scratch_bytes, spare_pages};
     if (room.pinned.size() != job.pinned_bytes) return;
     if (job.start) job.start(room);
     bytes += job.bytes;
     waiting_bytes_ -= job.bytes;
-    scratch_bytes += kernels::RoundUpTo16(job.scratch_bytes);
+    scratch_bytes += kernels::RoundUpTo32(job.scratch_bytes);
+    spare_pages += job.spare_pages;
     batch.jobs.emplace_back(std::move(job), std::move(room));
     waiting_.pop_front();
   }
@@ -120,12 +121,10 @@ void Lane::Gather(Batch& batch) {
 absl::Status Lane::Submit(Batch& batch) {
   std::byte* list = task_lists_.get() + batches_++ % kMaxRunning * kTaskListBytes;
   absl::Status status;
-  size_t kind = 0;
   const auto launch = [&]<typename Task>(std::vector<Task>& tasks) {
-    void* kernel = kernels_[kind++];
     if (tasks.empty()) return;
     std::memcpy(list, tasks.data(), tasks.size() * sizeof(Task));
-    status.Update(stream_->Launch(kernel, list, tasks.size()));
+    status.Update(stream_->Launch(std::span(reinterpret_cast<const Task*>(list), tasks.size())));
     list += tasks.size() * sizeof(Task);
     tasks.clear();
   };

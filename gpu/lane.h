@@ -1,8 +1,7 @@
 // Runs jobs on one stream, in order, and never waits for it. Jobs that come together form a batch,
-// which has one launch for each kind of task and one event. An engine owns it.
+// which launches each kind of task once, and one event. An engine owns it.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <deque>
 #include <memory>
@@ -23,7 +22,17 @@ class Lane {
   struct Room {
     memory::Payload pinned;  // The job's until it has finished.
     std::byte* scratch;      // This memory is on the GPU, and for the job's task alone.
+    uint32_t first_spare;    // So are the spare pages from this one on.
   };
+
+  // A batch has at most this much.
+  struct Capacity {
+    size_t pinned_bytes = PinnedRing::kBytes;
+    size_t scratch_bytes = 0;
+    uint32_t spare_pages = 0;
+  };
+  // Kernels fill a GPU only with this much of tensors at once.
+  static constexpr size_t kBatchBytes = size_t{64} << 20;
 
   // What its functions hold stays alive until the GPU has stopped using it.
   struct Job {
@@ -32,9 +41,11 @@ class Lane {
     size_t scratch_bytes = 0;
     absl::AnyInvocable<void(const Room&)> start;           // Calls Add or Copy. May be empty.
     absl::AnyInvocable<absl::Status(const Room&)> finish;  // May be empty, and may Enqueue.
+    uint32_t spare_pages = 0;
   };
 
-  static absl::StatusOr<std::unique_ptr<Lane>> Create(Device& device);
+  static absl::StatusOr<std::unique_ptr<Lane>> Create(Device& device, const Capacity& capacity);
+  static absl::StatusOr<std::unique_ptr<Lane>> Create(Device& device) { return Create(device, {}); }
   // Waits for the jobs that have started, for a while, and finishes none.
   ~Lane();
 
@@ -73,17 +84,17 @@ class Lane {
   using Tasks = std::tuple<std::vector<kernels::SumTask>, std::vector<kernels::StepTask>,
                            std::vector<kernels::EncodeTask>, std::vector<kernels::DecodeTask>>;
 
-  Lane(std::shared_ptr<Stream> stream, PinnedRing ring)
-      : stream_(std::move(stream)), ring_(std::move(ring)) {}
+  Lane(std::shared_ptr<Stream> stream, PinnedRing ring, const Capacity& capacity)
+      : stream_(std::move(stream)), capacity_(capacity), ring_(std::move(ring)) {}
 
   void Gather(Batch& batch);
   absl::Status Submit(Batch& batch);
 
   const std::shared_ptr<Stream> stream_;
+  const Capacity capacity_;
   PinnedRing ring_;
   Memory scratch_;     // Each batch has all of it in turn.
   Memory task_lists_;  // This memory is pinned, and has a part for each batch that may be running.
-  std::array<void*, std::tuple_size_v<Tasks>> kernels_{};
 
   std::deque<Job> waiting_;
   size_t waiting_bytes_ = 0;

@@ -14,13 +14,14 @@ class PinnedRing::Whole final : public memory::Storage {
     bool returned = false;
   };
 
-  explicit Whole(Memory pinned) : memory(std::move(pinned)) {}
+  Whole(Memory pinned, size_t size) : memory(std::move(pinned)), bytes(size) {}
 
   memory::Extent extent() override {
-    return {memory.get(), kBytes, memory::Extent::Owner::kMember, nullptr, this};
+    return {memory.get(), bytes, memory::Extent::Owner::kMember, nullptr, this};
   }
 
   const Memory memory;
+  const size_t bytes;
   std::deque<Lease> leases;
   uint64_t end = 0;
 
@@ -48,10 +49,10 @@ class PinnedRing::Slot final : public memory::Storage {
   Whole::Lease& lease_;
 };
 
-absl::StatusOr<PinnedRing> PinnedRing::Create(Device& device) {
-  BANYAN_ASSIGN_OR_RETURN(Memory memory, device.AllocatePinned(kBytes));
+absl::StatusOr<PinnedRing> PinnedRing::Create(Device& device, size_t bytes) {
+  BANYAN_ASSIGN_OR_RETURN(Memory memory, device.AllocatePinned(bytes));
   std::byte* start = memory.get();
-  return PinnedRing({new Whole(std::move(memory)), start, kBytes});
+  return PinnedRing({new Whole(std::move(memory), bytes), start, bytes});
 }
 
 memory::Payload PinnedRing::Take(size_t size) {
@@ -60,12 +61,12 @@ memory::Payload PinnedRing::Take(size_t size) {
   if (whole.leases.empty()) whole.end = 0;
   const size_t rounded = (size + 255) / 256 * 256;
   uint64_t begin = whole.end;
-  if (begin % kBytes + rounded > kBytes) begin += kBytes - begin % kBytes;
+  if (begin % whole.bytes + rounded > whole.bytes) begin += whole.bytes - begin % whole.bytes;
   const uint64_t oldest = whole.leases.empty() ? begin : whole.leases.front().begin;
-  if (begin + rounded - oldest > kBytes) return {};
+  if (begin + rounded - oldest > whole.bytes) return {};
   whole.leases.push_back({begin});
   whole.end = begin + rounded;
-  return {new Slot(whole_, whole), whole_.data() + begin % kBytes, size};
+  return {new Slot(whole_, whole), whole_.data() + begin % whole.bytes, size};
 }
 
 bool PinnedRing::Holds(const memory::Payload& payload) const {

@@ -16,7 +16,7 @@ class PinnedRing {
  public:
   static constexpr size_t kBytes = size_t{32} << 20;
 
-  static absl::StatusOr<PinnedRing> Create(Device& device);
+  static absl::StatusOr<PinnedRing> Create(Device& device, size_t bytes = kBytes);
 
   // The payload is empty where there is no room. It is aligned to 256 bytes.
   memory::Payload Take(size_t size);

@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "gpu/polling.h"
 #include "kernels/copy.h"
+#include "kernels/search.h"
 
 namespace banyan::gpu {
 namespace {
@@ -15,29 +16,27 @@ constexpr size_t kMinCopiedAlone = 64 * kKiB;
 // After this long, further chunks go round it, into the pool.
 constexpr absl::Duration kMaxFull = absl::Milliseconds(50);
 
+// Each chunk of a batch has room for its dense form, and the next batch can start meanwhile.
+constexpr size_t kEncodingPinnedBytes = Lane::kBatchBytes * 3 / 2;
+// It holds the lists of the largest chunk, and those of a whole batch at a top 10%.
+constexpr size_t kEncodingScratchBytes = 40 * kMiB;
+
 // The start of an encoding's pinned memory. The histogram and then the message follow it.
-constexpr size_t kResultBytes = kernels::RoundUpTo16(sizeof(kernels::EncodeResult));
+constexpr size_t kResultBytes = kernels::RoundUpTo32(sizeof(kernels::EncodeResult));
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Staging>> Staging::Create(Device& device, memory::BufferPool& pool) {
+absl::StatusOr<std::unique_ptr<Staging>> Staging::Create(Device& device, memory::BufferPool& pool,
+                                                         std::optional<uint32_t> spare_pages) {
   BANYAN_ASSIGN_OR_RETURN(PinnedRing outbox, PinnedRing::Create(device));
   BANYAN_ASSIGN_OR_RETURN(PinnedRing inbox, PinnedRing::Create(device));
   std::unique_ptr<Staging> staging(new Staging(pool, std::move(outbox), std::move(inbox)));
-  BANYAN_ASSIGN_OR_RETURN(staging->up_, Lane::Create(device));
+  BANYAN_ASSIGN_OR_RETURN(
+      staging->up_, spare_pages ? Lane::Create(device, {kEncodingPinnedBytes, kEncodingScratchBytes,
+                                                        *spare_pages})
+                                : Lane::Create(device));
   BANYAN_ASSIGN_OR_RETURN(staging->down_, Lane::Create(device));
   return staging;
-}
-
-absl::StatusOr<Memory> Staging::Allocate(size_t bytes) {
-  BANYAN_ASSIGN_OR_RETURN(Memory memory, up_->stream().Allocate(bytes));
-  BANYAN_RETURN_IF_ERROR(down_->stream().WaitFor(up_->stream()));
-  return memory;
-}
-
-absl::Status Staging::WaitFor(const Staging& other) const {
-  BANYAN_RETURN_IF_ERROR(up_->stream().WaitFor(other.up_->stream()));
-  return down_->stream().WaitFor(other.up_->stream());
 }
 
 bool Staging::Upload(net::Frame& frame, const std::optional<Encoding>& encoding, absl::Time now) {
@@ -84,15 +83,14 @@ void Staging::Encode(net::Frame frame, const Encoding& encoding) {
   memory::Payload source = std::move(frame.payload);
   const size_t bytes = source.size();
   up_->Enqueue({.bytes = bytes,
-                .pinned_bytes = message_at + bytes,
-                .scratch_bytes = encoding.task.codec == kernels::Codec::kDense
-                                     ? 0
-                                     : kernels::EncodeTask::ScratchBytes(encoding.task.count),
+                .pinned_bytes = message_at + encoding.task.out_bytes(),
+                .scratch_bytes = encoding.task.scratch_bytes(),
                 .start =
                     [=, this, source = std::move(source)](const Lane::Room& room) {
                       kernels::EncodeTask task = encoding.task;
                       task.values = source.data();
                       task.scratch = room.scratch;
+                      task.first_spare = room.first_spare;
                       task.out = room.pinned.data() + message_at;
                       task.result = reinterpret_cast<kernels::EncodeResult*>(room.pinned.data());
                       if (encoding.curve != nullptr) task.histogram = histogram(room);
@@ -109,33 +107,47 @@ void Staging::Encode(net::Frame frame, const Encoding& encoding) {
                       if (result.cleared && encoding.policy != nullptr)
                         encoding.policy->OnCleared(encoding.task.count);
                       frame.header.codec = result.codec;
-                      frame.payload =
-                          pool_.Copy(room.pinned.view().substr(message_at, result.bytes));
+                      frame.payload = pool_.Copy(
+                          room.pinned.view().substr(message_at + result.offset, result.bytes));
                       uploaded_.Push(std::move(frame));
                       return absl::OkStatus();
-                    }});
+                    },
+                .spare_pages = encoding.task.spare_pages()});
+}
+
+memory::Payload Staging::PlaceFor(const kernels::DecodeTask& task, size_t bytes) {
+  const size_t offset = kernels::MessageOffset(task.codec, task.count);
+  const memory::Payload room = inbox_.Take(offset + bytes);
+  return room.empty() ? room : room.Slice(offset, bytes);
 }
 
 void Staging::Download(memory::Payload message, kernels::DecodeTask task, memory::Payload target) {
   const size_t bytes = message.size();
-  const bool plain = task.codec == kernels::Codec::kDense && task.estimate == nullptr;
-  const bool pinned = inbox_.Holds(message);
+  const bool dense = task.codec == kernels::Codec::kDense;
+  // The message has just come, so the processor finds a NaN sooner than a second pass on the GPU
+  // would.
+  if (dense && task.estimate != nullptr &&
+      !(kernels::LargestMagnitude(task.type, message.data(), task.count) <= kernels::kMaxLossy))
+    task.estimate = nullptr;
+  if (task.estimate == nullptr && target.empty()) return;
+  const bool plain = dense && task.estimate == nullptr;
+  const size_t offset = kernels::MessageOffset(task.codec, task.count);
+  const bool pinned =
+      inbox_.Holds(message) && reinterpret_cast<uintptr_t>(message.data()) % 32 == offset;
   task.message_bytes = bytes;
   task.target = target.data();
   down_->Enqueue({.bytes = task.count * kernels::ElementSize(task.type),
-                  .pinned_bytes = pinned ? 0 : bytes,
-                  .scratch_bytes = plain ? 0 : kernels::DecodeTask::ScratchBytes(task.count, bytes),
+                  .pinned_bytes = pinned ? 0 : offset + bytes,
                   .start = [=, this, message = std::move(message),
                             target = std::move(target)](const Lane::Room& room) mutable {
                     if (!pinned) {
-                      kernels::CopyChunk(message.data(), room.pinned.data(), bytes,
+                      kernels::CopyChunk(message.data(), room.pinned.data() + offset, bytes,
                                          kernels::Reuse::kLate);
-                      message = room.pinned;
+                      message = room.pinned.Slice(offset, bytes);
                     }
                     if (plain && bytes >= kMinCopiedAlone)
                       return down_->Copy(message.data(), target.data(), bytes);
                     task.message = message.data();
-                    task.scratch = room.scratch;
                     down_->Add(task);
                   }});
 }

@@ -18,20 +18,17 @@ namespace banyan::gpu {
 
 class Staging {
  public:
-  // `task` lacks the values, scratch memory and outputs. The other two may be null.
+  // `task` lacks the values, scratch memory, outputs and its first spare page. The other two may be
+  // null.
   struct Encoding {
     kernels::EncodeTask task;
     compress::ErrorCurve* curve = nullptr;
     compress::FeedbackPolicy* policy = nullptr;  // It hears when the residual has been cleared.
   };
 
-  static absl::StatusOr<std::unique_ptr<Staging>> Create(Device& device, memory::BufferPool& pool);
-
-  // The memory is zeroed, and both directions may use it.
-  absl::StatusOr<Memory> Allocate(size_t bytes);
-
-  // Both directions may then use what the other has allocated so far, on any thread.
-  absl::Status WaitFor(const Staging& other) const;
+  // With `spare_pages`, it may be given encodings. Their arrays of feedback each have so many.
+  static absl::StatusOr<std::unique_ptr<Staging>> Create(Device& device, memory::BufferPool& pool,
+                                                         std::optional<uint32_t> spare_pages = {});
 
   // Takes a frame whose payload is on the GPU, unless it returns false: then it is too soon.
   bool Upload(net::Frame& frame, const std::optional<Encoding>& encoding, absl::Time now);
@@ -39,8 +36,8 @@ class Staging {
   memory::RingQueue<net::Frame>& uploaded() { return uploaded_; }
 
   // Returns where to receive a message so that it needs no copy on the host. It may be empty.
-  memory::Payload PlaceFor(size_t bytes) { return inbox_.Take(bytes); }
-  // `task` lacks the message, the target and scratch memory. `target` may be empty.
+  memory::Payload PlaceFor(const kernels::DecodeTask& task, size_t bytes);
+  // `task` lacks the message and the target. `target` may be empty.
   void Download(memory::Payload message, kernels::DecodeTask task, memory::Payload target);
   // The copy follows the downloads so far.
   void CopyOnGpu(const std::byte* from, memory::Payload target);

@@ -25,9 +25,17 @@ Stream::~Stream() {
 absl::StatusOr<Memory> Stream::Allocate(size_t bytes) {
   BANYAN_ASSIGN_OR_RETURN(
       Memory memory, device_.has_memory_pools() ? AllocateInOrder(bytes) : AllocateAtOnce(bytes));
-  BANYAN_RETURN_IF_ERROR(device_.Call(
-      "clear memory", [&] { return driver().cuMemsetD8Async(memory.get(), 0, bytes, handle_); }));
+  BANYAN_RETURN_IF_ERROR(Clear(memory.get(), bytes));
   return memory;
+}
+
+absl::Status Stream::Clear(void* memory, size_t bytes) const {
+  return device_.Call("clear memory",
+                      [&] { return driver().cuMemsetD8Async(memory, 0, bytes, handle_); });
+}
+
+absl::Status Stream::Synchronize() const {
+  return device_.Call("finish its work", [&] { return driver().cuStreamSynchronize(handle_); });
 }
 
 absl::StatusOr<Memory> Stream::AllocateInOrder(size_t bytes) {
@@ -47,8 +55,7 @@ absl::StatusOr<Memory> Stream::AllocateAtOnce(size_t bytes) {
   std::byte* const address = memory.get();
   return Memory(address, [self = shared_from_this(),
                           memory = std::move(memory)](std::byte* /*same*/) mutable {
-    self->device_.Call("finish", [&] { return driver().cuStreamSynchronize(self->handle_); })
-        .IgnoreError();
+    self->Synchronize().IgnoreError();
     memory.reset();
   });
 }
@@ -57,11 +64,13 @@ absl::Status Stream::Copy(const void* from, void* to, size_t bytes) const {
   return device_.Call("copy", [&] { return driver().cuMemcpyAsync(to, from, bytes, handle_); });
 }
 
-absl::Status Stream::Launch(void* kernel, const void* tasks, size_t count) const {
+absl::Status Stream::Launch(const char* kernel, const void* tasks, size_t count,
+                            uint32_t slices) const {
+  BANYAN_ASSIGN_OR_RETURN(void* const function, device_.Kernel(kernel));
   void* argument = static_cast<void*>(&tasks);
   return device_.Call("launch a kernel", [&] {
-    return driver().cuLaunchKernel(kernel, count, 1, 1, kernels::kTeamThreads, 1, 1, 0, handle_,
-                                   &argument, nullptr);
+    return driver().cuLaunchKernel(function, count, slices, 1, kernels::kTeamThreads, 1, 1, 0,
+                                   handle_, &argument, nullptr);
   });
 }
 

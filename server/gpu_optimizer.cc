@@ -23,7 +23,7 @@ bool GpuOptimizer::IsHalf(uint32_t block) const {
 std::byte* GpuOptimizer::OnGpu(uint32_t block, StateArray array) const {
   const size_t position = array == kValues ? 0 : array - kMaster;
   return states_[block].arrays.get() +
-         position * kernels::RoundUpTo16(store_.blocks()[block].count * sizeof(float));
+         position * kernels::RoundUpTo32(store_.blocks()[block].count * sizeof(float));
 }
 
 // The values go into the master.
@@ -72,7 +72,7 @@ absl::Status GpuOptimizer::Prepare(uint32_t block, int moments) {
     return std::exchange(state.assigned, false) ? Upload(block, kValues) : absl::OkStatus();
   }
   absl::StatusOr<gpu::Memory> arrays = lane_->stream().Allocate(
-      (1 + moments) * kernels::RoundUpTo16(store_.blocks()[block].count * sizeof(float)));
+      (1 + moments) * kernels::RoundUpTo32(store_.blocks()[block].count * sizeof(float)));
   if (!arrays.ok()) {
     return {arrays.status().code(),
             absl::StrCat("stepping tensor ",
@@ -106,7 +106,7 @@ absl::Status GpuOptimizer::Step(const model::Chunk& chunk, uint64_t step,
       .type = type};
 
   // The kernel reads the gradient from pinned memory, and writes the value there, behind it.
-  const size_t value_at = kernels::RoundUpTo16(gradient.size());
+  const size_t value_at = kernels::RoundUpTo32(gradient.size());
   auto start = [this, task, value_at,
                 gradient = std::move(gradient)](const gpu::Lane::Room& room) mutable {
     kernels::CopyChunk(gradient.data(), room.pinned.data(), gradient.size(), kernels::Reuse::kLate);

@@ -153,7 +153,8 @@ absl::Status Client::DeclareOnce(const model::Model& model, std::span<const Loca
     if (device != nullptr) runtime_->SettleNear(device->pci_address());
   }
   Declaration declaration{.model = model, .devices = places, .merged = merged};
-  BANYAN_ASSIGN_OR_RETURN(declaration.gpus, GpuTensors::Create(model, places, runtime_->pools()));
+  BANYAN_ASSIGN_OR_RETURN(declaration.gpus,
+                          GpuTensors::Create(model, options_.codecs(), places, runtime_->pools()));
   const PendingPtr declared = NewPending();
   Completion done = [this, declared](const absl::Status& status) {
     if (status.ok() && member_.rounds() != nullptr) {

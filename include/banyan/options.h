@@ -75,7 +75,7 @@
       "The entry of each port's GID table. Default: the first routable one of RoCE v2, IPv4 "      \
       "first")                                                                                     \
   OWN(rdma_traffic_class, int, "rdma-traffic-class", kMember, "N",                                 \
-      "The type-of-service byte of RDMA packets, which is 4 times the DSCP. Default: the host's")  \
+      "The type-of-service byte of RDMA packets, which is 4 times the DSCP. Default: 0")           \
   JOB(min_workers, int, "min-workers", kJob, Count("N", 1, net::kMaxWorkers),                      \
       "Go on without workers that die or leave, while this many remain. Default: all")             \
   OWN(tls_ca, std::string, "tls-ca", kMember, "FILE",                                              \

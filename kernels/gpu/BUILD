@@ -4,12 +4,16 @@ load(":image.bzl", "kernel_image")
 package(default_visibility = ["//:kernels_and_above"])
 
 PROGRAMS = [
+    "block_codes.h",
     "decode.h",
     "elements.h",
     "encode.h",
+    "encode_tiles.h",
     "listing.h",
     "owed.h",
+    "pages.h",
     "team.h",
+    "top_k.h",
     "update.h",
 ]
 

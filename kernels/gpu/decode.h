@@ -1,89 +1,152 @@
-// A DecodeTask. The message crosses the bus once, into scratch memory.
+// A DecodeTask. The message crosses the bus once, and goes no further than shared memory.
 #pragma once
 
+#include "kernels/gpu/block_codes.h"
 #include "kernels/gpu/listing.h"
 
 namespace banyan::gpu {
 
-template <typename Team>
-BANYAN_DEVICE void DecodeZeroBlocks(Team& team, const kernels::DecodeTask& task) {
-  const auto* map = reinterpret_cast<const uint32_t*>(task.scratch + kCountBytes);
-  const std::byte* kept = task.scratch + kCountBytes + kernels::BlockMapBytes(task.count);
-  auto* kept_before =
-      reinterpret_cast<uint32_t*>(task.scratch + kernels::RoundUpTo16(task.message_bytes));
-  team.Scan(
-      kernels::BlockMapBytes(task.count) / 4,
-      [&](uint32_t word) { return Weighed{CountBits(map[word]), 0}; },
-      [&](uint32_t word, Weighed /*own*/, uint64_t before) { kept_before[word] = before; });
-  const uint32_t block_bytes = 64 * kernels::FloatSize(task.type);
-  const uint32_t dense_bytes = task.count * kernels::FloatSize(task.type);
-  team.ForEach((dense_bytes + 15) / 16, [&](uint32_t i) {
-    const uint32_t block = 16 * i / block_bytes;
-    const uint32_t bit = 1U << block % 32;
-    const uint32_t place = kept_before[block / 32] + CountBits(map[block / 32] & (bit - 1));
-    const int left = static_cast<int>(dense_bytes - 16 * i);
-    const bool present = (map[block / 32] & bit) != 0;
-    Write(Read<4>(kept + place * block_bytes + 16 * i % block_bytes, present ? left : 0),
-          task.target + 16 * i, left);
+// Where a run's values go. Either may be null.
+struct Destination {
+  BANYAN_DEVICE Destination(const kernels::DecodeTask& task, Run run)
+      : estimate(run.In(task.estimate, task.type)), target(run.In(task.target, task.type)) {}
+
+  BANYAN_DEVICE bool even() const { return estimate.even() && target.even(); }
+
+  template <bool kEven>
+  BANYAN_DEVICE Raw Before(uint32_t quad) const {
+    return estimate ? estimate.Load<kEven>(quad) : Raw{};
+  }
+  template <bool kEven>
+  BANYAN_DEVICE void Replace(uint32_t quad, const Raw& values) const {
+    if (estimate) estimate.Store<kEven>(quad, values);
+    if (target) target.Store<kEven>(quad, values);
+  }
+  template <bool kEven>
+  BANYAN_DEVICE void Add(uint32_t quad, const Raw& before, const Quad& decoded) const {
+    const kernels::ElementType type = target.type();
+    const Quad old = Widen(type, before);
+    Replace<kEven>(
+        quad,
+        Narrow(type, Quad::Of([&](int i) { return AddDecoded(type, old.at[i], decoded.at[i]); })));
+  }
+
+  Array estimate;
+  Array target;
+};
+
+template <bool kEven, typename Team>
+BANYAN_DEVICE void DecodeBlocks(Team& team, const kernels::DecodeTask& task, Run slice) {
+  const Shared& shared = team.shared();
+  ForTiles(slice, [&](Run tile) {
+    const BlockCodes format(task.message, task.codec, task.count, tile);
+    const Destination to(task, tile);
+    format.Read(team);
+    team.Stream(
+        QuadsIn(tile.count), [&](uint32_t quad) { return to.Before<kEven>(quad); },
+        [&](uint32_t quad, const Raw& before) {
+          to.Add<kEven>(quad, before,
+                        format.Decode(format.CodesOf(shared, quad), shared.scales[quad / 16]));
+        });
   });
 }
 
-// A list changes some elements of the estimate, or of zeros.
+template <bool kEven, typename Team>
+BANYAN_DEVICE void DecodeHalves(Team& team, const kernels::DecodeTask& task, Run slice) {
+  const Array halves =
+      slice.In(task.message + kernels::kCountBytes, kernels::HalfTypeOf(task.codec));
+  const Destination to(task, slice);
+  struct Both {
+    Raw sent;
+    Raw before;
+  };
+  team.Stream(
+      QuadsIn(slice.count),
+      [&](uint32_t quad) { return Both{halves.Load<kEven>(quad), to.Before<kEven>(quad)}; },
+      [&](uint32_t quad, const Both& both) {
+        to.Add<kEven>(quad, both.before, Widen(halves.type(), both.sent));
+      });
+}
+
+template <bool kEven, typename Team>
+BANYAN_DEVICE void DecodeZeroBlocks(Team& team, const kernels::DecodeTask& task, Run slice) {
+  constexpr uint32_t kWordElements = 32 * 64;
+  Shared& shared = team.shared();
+  // For each of the slice's words of the map, these have it and the blocks that were kept before
+  // it.
+  uint32_t* const map = shared.words;
+  uint32_t* const kept_before = shared.words + kernels::kSlice / kWordElements;
+  const uint32_t first_word = slice.first / kWordElements;
+  team.Scan(
+      kernels::BlockMapBytes(slice.first + slice.count) / 4,
+      [&](uint32_t word) {
+        const auto bits = Fetch<uint32_t>(task.message + kernels::kCountBytes + 4 * word);
+        return Weighed{CountBits(bits), bits};
+      },
+      [&](uint32_t word, Weighed own, uint64_t before) {
+        if (word < first_word) return;
+        map[word - first_word] = own.note;
+        kept_before[word - first_word] = before;
+      });
+  const uint32_t head = kernels::HeadBytes(task.codec, task.count);
+  const Array kept(task.message + head, task.type,
+                   (task.message_bytes - head) / kernels::FloatSize(task.type));
+  const Array target = slice.In(task.target, task.type);
+  team.Stream(
+      QuadsIn(slice.count),
+      [&](uint32_t quad) {
+        const uint32_t word = quad / 16 / 32;
+        const uint32_t bit = 1U << quad / 16 % 32;
+        if ((map[word] & bit) == 0) return Raw{};
+        return kept.Load<kEven>((kept_before[word] + CountBits(map[word] & (bit - 1))) * 16 +
+                                quad % 16);
+      },
+      [&](uint32_t quad, const Raw& values) { target.Store<kEven>(quad, values); });
+}
+
+// A dense message replaces the values. A list starts from the estimate, or from zeros.
+template <bool kEven, typename Team>
+BANYAN_DEVICE void DecodeWhole(Team& team, const kernels::DecodeTask& task, Run slice) {
+  const bool dense = task.codec == kernels::Codec::kDense;
+  const Array from = slice.In(dense ? task.message : task.estimate, task.type);
+  const Destination to(task, slice);
+  team.Stream(
+      QuadsIn(slice.count), [&](uint32_t quad) { return from ? from.Load<kEven>(quad) : Raw{}; },
+      [&](uint32_t quad, const Raw& values) {
+        dense ? to.Replace<kEven>(quad, values) : to.target.Store<kEven>(quad, values);
+      });
+}
+
 template <typename Team>
-BANYAN_DEVICE void DecodeList(Team& team, const kernels::DecodeTask& task) {
-  std::byte* base = task.estimate != nullptr ? task.estimate : task.target;
-  const Array into(base, task.type, task.count);
-  if (task.estimate == nullptr) {
-    team.ForEach(OctetsIn(task.count),
-                 [&](uint32_t octet) { into.Store(Place::Whole(octet), {}); });
-  }
+BANYAN_DEVICE void RunSlice(Team& team, const kernels::DecodeTask& task, uint32_t number) {
+  const Run slice = Run::Of(number, kernels::kSlice, task.count);
+  WithEvenness(Destination(task, slice).even(), [&](auto even) {
+    if (kernels::HasBlocks(task.codec))
+      return DecodeBlocks<decltype(even)::value>(team, task, slice);
+    if (task.codec == kernels::Codec::kZeroBlocks)
+      return DecodeZeroBlocks<decltype(even)::value>(team, task, slice);
+    if (task.codec == kernels::Codec::kDense || kernels::IsList(task.codec))
+      return DecodeWhole<decltype(even)::value>(team, task, slice);
+    DecodeHalves<decltype(even)::value>(team, task, slice);
+  });
+}
+
+template <typename Team>
+BANYAN_DEVICE void RunChunk(Team& team, const kernels::DecodeTask& task) {
+  const Destination to(task, {0, task.count});
   const bool sparse = task.codec == kernels::Codec::kSparse;
-  ReadList(team, task.scratch, task.message_bytes,
+  ReadList(team, task.message, task.message_bytes,
            sparse ? kernels::ElementType::kBFloat16 : task.type,
            [&](const Array& values, uint32_t entry, uint32_t index) {
-             if (!sparse) return into.SetBits(index, values.Bits(entry));
-             into.Set(index, AddDecoded(task.type, into.Get(index), values.Get(entry)));
+             uint32_t bits = values.Bits(entry);
+             if (sparse) {
+               const float sum = AddDecoded(task.type, to.estimate ? to.estimate.Get(index) : 0,
+                                            kernels::FromScale(bits));
+               bits = Narrow(task.type, {{sum}}).at[0];
+             }
+             if (to.estimate) to.estimate.SetBits(index, bits);
+             if (to.target) to.target.SetBits(index, bits);
            });
-  if (task.estimate != nullptr && task.target != nullptr) {
-    CopyBytes(team, task.estimate, task.target, task.count * kernels::FloatSize(task.type));
-  }
-}
-
-// The codecs that have something for every element.
-template <typename Team>
-BANYAN_DEVICE void DecodeAll(Team& team, const kernels::DecodeTask& task) {
-  const bool blocks = BlockCodes::Serves(task.codec);
-  const BlockCodes format(task.scratch + kCountBytes, task.codec, task.count);
-  const Array halves(task.scratch + kCountBytes, kernels::HalfTypeOf(task.codec), task.count);
-  const Array estimate(task.estimate, task.type, task.count);
-  const Array target(task.target, task.type, task.count);
-  team.ForEach(format.octets(), [&](uint32_t octet) {
-    const Place place = format.PlaceOf(octet);
-    const Octet decoded =
-        blocks ? format.Decode(format.Get(octet), format.scale(octet)) : halves.Load(place);
-    const Octet before = task.estimate != nullptr ? estimate.Load(place) : Octet{};
-    const Octet after =
-        Octet::Of([&](int i) { return AddDecoded(task.type, before.at[i], decoded.at[i]); });
-    if (task.estimate != nullptr) estimate.Store(place, after);
-    if (task.target != nullptr) target.Store(place, after);
-  });
-}
-
-template <typename Team>
-BANYAN_DEVICE void Run(Team& team, const kernels::DecodeTask& task) {
-  const uint32_t bytes = task.message_bytes;
-  if (task.codec == kernels::Codec::kDense && task.estimate == nullptr) {
-    return CopyBytes(team, task.message, task.target, bytes);
-  }
-  CopyBytes(team, task.message, task.scratch, bytes);
-  if (task.codec == kernels::Codec::kZeroBlocks) return DecodeZeroBlocks(team, task);
-  if (task.codec == kernels::Codec::kSparse || task.codec == kernels::Codec::kChanges)
-    return DecodeList(team, task);
-  if (task.codec != kernels::Codec::kDense) return DecodeAll(team, task);
-  if (Array(task.scratch, task.type, task.count).Largest(team) <= Magnitude(kernels::kMaxLossy)) {
-    CopyBytes(team, task.scratch, task.estimate, bytes);
-  }
-  if (task.target != nullptr) CopyBytes(team, task.scratch, task.target, bytes);
 }
 
 }  // namespace banyan::gpu

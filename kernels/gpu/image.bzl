@@ -15,16 +15,32 @@ _FLAGS = [
     "-Xfatbin=-compress-all",
     "-gencode=arch=compute_80,code=sm_80",
     "-gencode=arch=compute_90,code=sm_90",
+    "-gencode=arch=compute_100,code=sm_100",
+    "-gencode=arch=compute_120,code=sm_120",
     "-gencode=arch=compute_90,code=compute_90",
 ]
 
 def kernel_image(name, src, hdrs):
-    """Writes the source file `name`.cc, which defines KernelImage. Without CUDA, that is empty."""
-    compile = "%s %s -I. $(location %s) -o $@.bin # %s" % (NVCC, " ".join(_FLAGS), src, NVCC_VERSION)
+    """Writes `name`.fatbin, and the source file `name`.cc, which defines KernelImage.
+
+    Without CUDA, both hold no bytes of kernels.
+
+    Args:
+      name: The rule's.
+      src: The CUDA source.
+      hdrs: What it includes.
+    """
+    compile = "%s %s -I. $(location %s) -o $@ # %s" % (NVCC, " ".join(_FLAGS), src, NVCC_VERSION)
+    native.genrule(
+        name = name + "_fatbin",
+        srcs = [src] + hdrs,
+        outs = [name + ".fatbin"],
+        cmd = compile if NVCC else ": >$@",
+    )
     embedded(
         name = name,
-        srcs = [src] + hdrs,
-        command = compile if NVCC else ": >$@.bin",
+        srcs = [name + ".fatbin"],
+        command = "cp $< $@.bin",
         header = "kernels/gpu/image.h",
         function = "kernels::KernelImage",
     )

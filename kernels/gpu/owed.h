@@ -2,75 +2,159 @@
 // That is worked out from the arrays as it is needed, so feedback costs no pass of its own.
 #pragma once
 
-#include "kernels/gpu/elements.h"
-#include "kernels/gpu/tasks.h"
+#include "kernels/gpu/pages.h"
 
 namespace banyan::gpu {
 
+// It is what a tile raises where a value may not enter the feedback.
+inline constexpr uint32_t kRefused = UINT32_MAX;
+
+// The task has a residual or an estimate, which is its state.
+BANYAN_DEVICE Pages StateOf(const kernels::EncodeTask& task) {
+  return task.estimate ? Pages(task, task.estimate, task.type)
+                       : Pages(task, task.residual, kernels::ElementType::kFloat32);
+}
+BANYAN_DEVICE Pages MomentumOf(const kernels::EncodeTask& task) {
+  return {task, task.momentum, kernels::ElementType::kFloat32};
+}
+
+BANYAN_DEVICE float Smooth(float fresh, float mean) {
+  return fmaf(fresh, kernels::kMomentumStep, mean * (1 - kernels::kMomentumStep));
+}
+
+// Nothing has been committed yet.
+BANYAN_DEVICE float OwedAt(const kernels::EncodeTask& task, uint32_t index) {
+  float value = Array(task.values, task.type, task.count).Get(index);
+  if (task.momentum)
+    value = RoundTo(task.type, Smooth(value, MomentumOf(task).Element(index).Get(0)));
+  const float state = StateOf(task).Element(index).Get(0);
+  return task.estimate ? value - state : value + state;
+}
+
+BANYAN_DEVICE bool IsSampled(const kernels::EncodeTask& task) {
+  return task.histogram != nullptr && (kernels::IsLossy(task.codec) || task.residual);
+}
+
+// Whether the first pass over the tile writes its new feedback too. It must be of whole, aligned
+// quads, and have spare pages. The other tiles are only surveyed then, and get a second pass.
+BANYAN_DEVICE bool TakesOnePass(const kernels::EncodeTask& task, Run tile) {
+  return ChunkPages(task).HasSpares(tile) && tile.count % 64 == 0 && task.offset % 4 == 0 &&
+         tile.In(task.values, task.type).even();
+}
+
+// One tile's feedback.
 class Owed {
  public:
-  // The task has a residual or an estimate.
-  explicit BANYAN_DEVICE Owed(const kernels::EncodeTask& task)
-      : type_(task.type),
-        follows_(task.estimate != nullptr),
-        smoothed_(task.momentum != nullptr),
-        source_(smoothed_ ? task.momentum : task.values,
-                smoothed_ ? kernels::ElementType::kFloat32 : task.type, task.count),
-        state_(follows_ ? task.estimate : task.residual,
-               follows_ ? task.type : kernels::ElementType::kFloat32, task.count) {}
+  BANYAN_DEVICE Owed(const kernels::EncodeTask& task, Run tile)
+      : tile_(tile),
+        follows_(task.estimate),
+        stride_(IsSampled(task) ? kernels::HistogramStride(task.count) : 0),
+        values_(tile.In(task.values, task.type)),
+        state_(StateOf(task).Old(tile)),
+        new_state_(StateOf(task).New(tile)),
+        mean_(MomentumOf(task).Old(tile)),
+        new_mean_(MomentumOf(task).New(tile)) {}
 
   struct Loaded {
-    Octet values;
-    Octet state;
-    Octet owed;
+    Raw values;
+    Raw state;
+    Raw mean;
+  };
+  struct Worked {
+    Quad mean;
+    Quad values;  // They have been smoothed, where there is a momentum.
+    Quad state;
+    Quad owed;
+    uint32_t largest;
+    float part;  // It is for InSixteens.
   };
 
-  BANYAN_DEVICE Loaded Load(Place place) const {
-    const Octet source = folded_ ? Octet{} : source_.Load(place);
-    Loaded loaded{Octet::Of([&](int i) { return Value(source.at[i]); }), state_.Load(place)};
-    loaded.owed =
-        Octet::Of([&](int i) { return Combine(loaded.values.at[i], loaded.state.at[i]); });
-    return loaded;
-  }
-  BANYAN_DEVICE float Get(uint32_t index) const {
-    return Combine(Value(source_.Get(index)), state_.Get(index));
+  template <bool kEven>
+  BANYAN_DEVICE Loaded Load(uint32_t quad) const {
+    return {values_.Load<kEven>(quad), state_.Load<kEven>(quad),
+            mean_ ? mean_.Load<kEven>(quad) : Raw{}};
   }
 
-  BANYAN_DEVICE void Settle(Place place, const Loaded& loaded, const Octet& sent) const {
-    state_.Store(place, Octet::Of([&](int i) {
-                   return After(loaded.state.at[i], loaded.owed.at[i], sent.at[i]);
-                 }));
-  }
-  BANYAN_DEVICE void Settle(uint32_t index, float sent) const {
-    state_.Set(index, After(state_.Get(index), Get(index), sent));
+  BANYAN_DEVICE Worked Work(const Loaded& loaded) const {
+    Worked worked{.values = Widen(values_.type(), loaded.values),
+                  .state = Widen(state_.type(), loaded.state)};
+    const bool refused = worked.values.Largest() > Magnitude(kernels::kMaxLossy);
+    if (mean_) {
+      const Quad old = Widen(kernels::ElementType::kFloat32, loaded.mean);
+      worked.mean = Quad::Of([&](int i) { return Smooth(worked.values.at[i], old.at[i]); });
+      worked.values = Quad::Of([&](int i) { return RoundTo(values_.type(), worked.mean.at[i]); });
+    }
+    worked.owed = Quad::Of([&](int i) {
+      return follows_ ? worked.values.at[i] - worked.state.at[i]
+                      : worked.values.at[i] + worked.state.at[i];
+    });
+    worked.largest = refused ? kRefused : worked.owed.Largest();
+    return worked;
   }
 
-  // Where only some elements will be settled, a residual must first take in all the values.
-  BANYAN_DEVICE void Fold(Place place, const Loaded& loaded) const {
-    if (!follows_ && !folded_) state_.Store(place, loaded.owed);
+  // Raises the quad's range, and counts its samples in Shared::bins.
+  template <typename Team>
+  BANYAN_DEVICE void Survey(Team& team, uint32_t quad, const Worked& worked) const {
+    team.Raise(worked.largest);
+    if (stride_ == 0) return;
+    uint32_t phase = (tile_.first + 4 * quad) % stride_;
+    BANYAN_UNROLL
+    for (uint32_t i = 0; i < 4; ++i) {
+      if (phase == 0 && 4 * quad + i < tile_.count)
+        team.Count(team.shared().bins[kernels::BinOf(worked.owed.at[i])]);
+      phase = phase + 1 == stride_ ? 0 : phase + 1;
+    }
   }
-  BANYAN_DEVICE void OnAllFolded() { folded_ = !follows_; }
 
-  BANYAN_DEVICE const Array& state() const { return state_; }
+  template <bool kEven>
+  BANYAN_DEVICE void Settle(uint32_t quad, const Worked& worked, const Quad& sent) const {
+    Keep<kEven>(quad, worked, Quad::Of([&](int i) {
+                  return follows_ ? AddDecoded(values_.type(), worked.state.at[i], sent.at[i])
+                                  : worked.owed.at[i] - sent.at[i];
+                }));
+  }
+  template <bool kEven>
+  BANYAN_DEVICE void Keep(uint32_t quad, const Worked& worked, const Quad& state) const {
+    new_state_.Store<kEven>(quad, state);
+    if (mean_) new_mean_.Store<kEven>(quad, worked.mean);
+  }
+  // Only some elements will be settled, so a residual first takes in all the values.
+  template <bool kEven>
+  BANYAN_DEVICE void Fold(uint32_t quad, const Worked& worked) const {
+    if (!follows_) new_state_.Store<kEven>(quad, worked.owed);
+    if (mean_) new_mean_.Store<kEven>(quad, worked.mean);
+  }
+
+  // Calls each(quad, worked) for all of the tile.
+  template <bool kEven, typename Team, typename Each>
+  BANYAN_DEVICE void ForEach(Team& team, const Each& each) const {
+    team.Stream(
+        QuadsIn(tile_.count), [&](uint32_t quad) { return Load<kEven>(quad); },
+        [&](uint32_t quad, const Loaded& loaded) { each(quad, Work(loaded)); });
+  }
 
  private:
-  BANYAN_DEVICE float Value(float source) const {
-    return smoothed_ ? RoundTo(type_, source) : source;
-  }
-  BANYAN_DEVICE float Combine(float value, float state) const {
-    if (folded_) return state;
-    return follows_ ? value - state : value + state;
-  }
-  BANYAN_DEVICE float After(float state, float owed, float sent) const {
-    return follows_ ? AddDecoded(type_, state, sent) : owed - sent;
-  }
-
-  kernels::ElementType type_;
+  Run tile_;
   bool follows_;
-  bool smoothed_;
-  bool folded_ = false;
-  Array source_;
+  uint32_t stride_;  // It is 0 where nothing is sampled.
+  Array values_;
   Array state_;
+  Array new_state_;
+  Array mean_;
+  Array new_mean_;
 };
+
+template <typename Team>
+BANYAN_DEVICE void ClearBins(Team& team, const kernels::EncodeTask& task) {
+  team.ForEach(IsSampled(task) ? kernels::kBins : 0,
+               [&](uint32_t bin) { team.shared().bins[bin] = 0; });
+}
+
+template <typename Team>
+BANYAN_DEVICE void WriteBins(Team& team, const kernels::EncodeTask& task, uint16_t* to) {
+  team.ForEach(IsSampled(task) ? kernels::kBins : 0, [&](uint32_t bin) {
+    Put(to + bin, static_cast<uint16_t>(team.shared().bins[bin]));
+  });
+}
 
 }  // namespace banyan::gpu

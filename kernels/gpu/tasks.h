@@ -1,9 +1,12 @@
-// What the GPU's kernels are asked to do. A launch takes an array of tasks of one kind, and gives
-// each a thread block, so that chunks of many tensors share it. A task is one chunk. Its arrays
-// need only their element's alignment, but for `scratch` and those in pinned memory, which need 16
-// bytes.
+// What the GPU's kernels are asked to do. A task is one chunk, and a launch takes an array of tasks
+// of one kind, so that chunks of many tensors share it. A kind has up to two kernels: first
+// kSlices, with a thread block for each slice of each task, and then kChunks, with one for each
+// task. Arrays need only their element's alignment, but for scratch memory, pages and messages,
+// which need 32 bytes.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -12,11 +15,56 @@
 
 namespace banyan::kernels {
 
-inline constexpr uint32_t kTeamThreads = 512;
+inline constexpr uint32_t kTeamThreads = 256;
+// A block works on a tile of elements at a time, which is also a page of feedback.
+inline constexpr uint32_t kTile = 4096;
+inline constexpr uint32_t kSlice = 4 * kTile;
 
-constexpr size_t RoundUpTo16(size_t bytes) { return (bytes + 15) / 16 * 16; }
+// Every message but a dense one opens with the chunk's count, and a list goes on with its entries'.
+inline constexpr uint32_t kCountBytes = 4;
+inline constexpr uint32_t kListHeadBytes = 8;
+
+// Memory moves in sectors of this size.
+constexpr size_t RoundUpTo32(size_t bytes) { return (bytes + 31) / 32 * 32; }
+constexpr uint32_t SlicesIn(uint32_t count) { return (count + kSlice - 1) / kSlice; }
+
+constexpr bool IsList(Codec codec) { return codec == Codec::kSparse || codec == Codec::kChanges; }
+constexpr bool HasBlocks(Codec codec) { return codec >= Codec::kSign && codec <= Codec::kInt8; }
+
+// The bytes of a message that come before its codes or values.
+constexpr uint32_t HeadBytes(Codec codec, uint32_t count) {
+  if (codec == Codec::kDense) return 0;
+  if (IsList(codec)) return kListHeadBytes;
+  if (codec == Codec::kZeroBlocks) return kCountBytes + BlockMapBytes(count);
+  return kCountBytes + (HasBlocks(codec) ? 2 * BlocksIn(count) : 0);
+}
+
+// A message starts this far into its room, so that what follows its head is aligned.
+constexpr uint32_t MessageOffset(Codec codec, uint32_t count) {
+  return RoundUpTo32(HeadBytes(codec, count)) - HeadBytes(codec, count);
+}
+
+// One of a tensor's arrays of feedback. A chunk that has a NaN must leave it as it was, and that
+// shows only once all of the chunk has been read. So the new values go to spare pages, and those
+// then trade places with the old in the two tables. A null entry stands for the page at that place
+// in the array.
+struct PagedArray {
+  std::byte* array = nullptr;  // It is null where the task has no such feedback.
+  std::byte** pages = nullptr;
+  std::byte* spare_array = nullptr;
+  std::byte** spare_pages = nullptr;
+
+  constexpr explicit operator bool() const { return array != nullptr; }
+};
+
+// What a slice of an EncodeTask has seen.
+struct alignas(32) SliceReport {
+  uint32_t largest;
+  alignas(32) uint16_t bins[kBins];
+};
 
 struct EncodeResult {
+  uint32_t offset = 0;  // The message starts this far into `out`.
   uint32_t bytes = 0;
   Codec codec = Codec::kDense;
   bool cleared = false;  // The residual is zero now.
@@ -25,22 +73,48 @@ struct EncodeResult {
 
 // Writes the same message, and leaves the same state, as compress/feedback.h does.
 struct EncodeTask {
-  static constexpr const char* kKernel = "banyan_encode";
-  static constexpr size_t ScratchBytes(size_t count) { return 2 * RoundUpTo16(4 * count) + 16; }
+  static constexpr const char* kSlices = "banyan_encode_slices";
+  static constexpr const char* kChunks = "banyan_encode_chunks";
+
+  constexpr bool has_feedback() const {
+    return (residual || estimate) && codec != Codec::kZeroBlocks;
+  }
+  constexpr uint32_t slices() const {
+    return has_feedback() && !IsList(codec) ? SlicesIn(count) : 0;
+  }
+  static constexpr bool needs_chunk() { return true; }
+
+  constexpr uint32_t dense_bytes() const { return count * FloatSize(type); }
+  constexpr size_t out_bytes() const {
+    return RoundUpTo32(HeadBytes(codec, count)) + dense_bytes();
+  }
+  // A list has room for so many elements that may enter it. Top-k's threshold seldom passes more.
+  constexpr uint32_t candidates() const {
+    return codec == Codec::kSparse ? std::min(count, 2 * kept + count / 32 + 2048) : count;
+  }
+  constexpr size_t scratch_bytes() const {
+    if (!IsList(codec)) return slices() * sizeof(SliceReport);
+    const size_t message = codec == Codec::kSparse ? kListHeadBytes + size_t{5} * kept : SIZE_MAX;
+    return 2 * RoundUpTo32(size_t{4} * candidates()) +
+           RoundUpTo32(32 + std::min<size_t>(message, dense_bytes()));
+  }
+  constexpr uint32_t spare_pages() const { return has_feedback() ? count / kTile : 0; }
 
   const std::byte* values = nullptr;
-  // A lossy codec needs a residual or an estimate, and kChanges an estimate, which it only reads.
-  std::byte* residual = nullptr;  // The residual is of float32.
-  std::byte* estimate = nullptr;  // The estimate is in the tensor's type.
-  // The momentum is of float32. It smooths what the estimate follows.
-  std::byte* momentum = nullptr;
-  std::byte* scratch = nullptr;  // kDense needs none.
+  // A lossy codec needs a residual or an estimate.
+  PagedArray residual;  // The residual is of float32.
+  PagedArray estimate;  // The estimate is in the tensor's type.
+  PagedArray momentum;  // The momentum is of float32. It smooths what the estimate follows.
+  uint64_t offset = 0;  // The chunk starts at this element of those three.
+  const std::byte* common = nullptr;  // kChanges compares the values with these.
+  std::byte* scratch = nullptr;
 
-  // This memory is pinned, and has room for the dense form. Only the message is written.
+  // These three are pinned.
   std::byte* out = nullptr;
   EncodeResult* result = nullptr;
   uint16_t* histogram = nullptr;  // May be null.
 
+  uint32_t first_spare = 0;  // No other task of the launch has its spare pages, from this one on.
   uint32_t count = 0;
   uint32_t kept = 0;  // kSparse keeps this many.
   uint32_t seed = 0;
@@ -48,18 +122,21 @@ struct EncodeTask {
   Codec codec = Codec::kDense;
 };
 
-// With an estimate, it does what Estimate::Apply does. Without one, it does what Encoder::Decode
-// does.
+// With an estimate, it does what Estimate::Apply does for a message that may enter it. Without one,
+// it does what Encoder::Decode does.
 struct DecodeTask {
-  static constexpr const char* kKernel = "banyan_decode";
-  static constexpr size_t ScratchBytes(size_t count, size_t message_bytes) {
-    return RoundUpTo16(message_bytes) + BlockMapBytes(count);
-  }
+  static constexpr const char* kSlices = "banyan_decode_slices";
+  static constexpr const char* kChunks = "banyan_decode_chunks";
 
-  const std::byte* message = nullptr;  // The message is pinned. It has passed Message::Parse.
+  constexpr uint32_t slices() const {
+    return IsList(codec) && target == nullptr ? 0 : SlicesIn(count);
+  }
+  constexpr bool needs_chunk() const { return IsList(codec); }
+
+  // The message is pinned, at its MessageOffset. It has passed Message::Parse.
+  const std::byte* message = nullptr;
   std::byte* estimate = nullptr;
   std::byte* target = nullptr;  // Gets the values. May be null where there is an estimate.
-  std::byte* scratch = nullptr;
 
   uint32_t message_bytes = 0;
   uint32_t count = 0;
@@ -69,12 +146,15 @@ struct DecodeTask {
 
 // out = first_weight * first + second_weight * second, in float32.
 struct SumTask {
-  static constexpr const char* kKernel = "banyan_sum";
+  static constexpr const char* kSlices = "banyan_sum";
+
+  constexpr uint32_t slices() const { return SlicesIn(count); }
 
   const std::byte* first = nullptr;
   const std::byte* second = nullptr;  // These three may be null.
   std::byte* out = nullptr;
-  float* largest = nullptr;  // The sum's largest magnitude: finite exactly where all of it is.
+  // Each slice's largest magnitude, which is finite exactly where all of its sum is.
+  float* largest = nullptr;
 
   float first_weight = 1;
   float second_weight = 1;
@@ -85,7 +165,9 @@ struct SumTask {
 
 // It does what OptimizerStep does. All arrays but `value` are of float32.
 struct StepTask {
-  static constexpr const char* kKernel = "banyan_step";
+  static constexpr const char* kSlices = "banyan_step";
+
+  constexpr uint32_t slices() const { return SlicesIn(count); }
 
   const std::byte* gradient = nullptr;
   std::byte* parameters = nullptr;
@@ -97,5 +179,9 @@ struct StepTask {
   uint32_t count = 0;
   ElementType type = ElementType::kFloat32;
 };
+
+inline constexpr std::array kKernelNames = {SumTask::kSlices,    StepTask::kSlices,
+                                            EncodeTask::kSlices, EncodeTask::kChunks,
+                                            DecodeTask::kSlices, DecodeTask::kChunks};
 
 }  // namespace banyan::kernels

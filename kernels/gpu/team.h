@@ -1,23 +1,28 @@
-// The kernels are written once, for a Team: the threads that work on one task. nvcc compiles them
-// for a thread block, and the tests' compiler for a loop, so all but the team's own few primitives
-// can be checked without a GPU.
+// The kernels are written once, for a Team: the threads that work on one slice or chunk. nvcc
+// compiles them for a thread block, and the tests' compiler for a loop, so all but the team's own
+// few primitives can be checked without a GPU.
 //
 // Every thread runs a kernel's body with the same values, and shares out work only through these.
 // Each primitive begins and ends with a barrier, and calls back in no particular order.
+// Neighbouring items go to neighbouring threads.
 //
 //   void ForEach(n, each)             each(i) for i below n
-//   uint32_t Max(n, each)             the largest each(i), or 0
+//   void Stream(n, load, finish)      finish(i, load(i)), with several loads under way in each
+//   thread void InSixteens(n, load, work, merge, finish)
+//                                     finish(i, w, m), where w is work(i, load(i)), and m merges
+//                                     the `part` of the 16 w from i / 16 * 16 on; n is a multiple
+//                                     of 16
 //   uint64_t Scan(n, weigh, emit)     emit(i, weigh(i), the weights before i); returns their total
-//   void InEights(n, load, merge, finish)
-//                                     finish(i, load(i), m), where m merges the `part` of the 8
-//                                     loads from i / 8 * 8 on; n is a multiple of 8
-//   void Count(uint32_t& counter)     within a callback: adds 1 atomically
+//   uint32_t TakeLargest()            the largest that was raised since the last call, or 0
+//   void Raise(uint32_t value)        within a callback
+//   void Count(uint32_t& counter)     within a callback: adds 1 atomically, in shared memory
 //   Shared& shared()
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
-#include "kernels/codec_format.h"
+#include "kernels/gpu/tasks.h"
 
 #ifdef __CUDACC__
 #define BANYAN_DEVICE __device__ __forceinline__
@@ -30,14 +35,43 @@
 namespace banyan::gpu {
 
 // Memory that a team has to itself. It starts as garbage.
-struct Shared {
+struct alignas(16) Shared {
+  uint32_t stage[kernels::kTile];
+  // The bytes have room for a tile's gaps, with the ends of those before.
+  uint8_t bytes[kernels::kTile + 32];
+  uint16_t places[kernels::kTile];
+  uint16_t scales[kernels::kTile / 64];
   uint32_t bins[kernels::kBins];
+  uint32_t words[256];
   uint32_t found[2];
+  alignas(16) std::byte tiles[1024];  // Where each of a slice's tiles has its arrays.
 };
 
 struct Weighed {
   uint64_t weight;
-  uint32_t note;  // Whatever `emit` should not have to work out again.
+  uint64_t note;  // Whatever `emit` should not have to work out again.
 };
+
+#ifndef __CUDACC__
+// The emulator counts the sectors that each access touches.
+void NoteAccess(const void* address, size_t bytes);
+#endif
+
+// All that may be global memory is read and written through these two.
+template <typename T>
+BANYAN_DEVICE T Fetch(const void* from) {
+#ifndef __CUDACC__
+  NoteAccess(from, sizeof(T));
+#endif
+  return *static_cast<const T*>(from);
+}
+
+template <typename T>
+BANYAN_DEVICE void Put(void* to, const T& value) {
+#ifndef __CUDACC__
+  NoteAccess(to, sizeof(T));
+#endif
+  *static_cast<T*>(to) = value;
+}
 
 }  // namespace banyan::gpu

@@ -2,28 +2,43 @@
 #pragma once
 
 #include "kernels/gpu/elements.h"
-#include "kernels/gpu/tasks.h"
 
 namespace banyan::gpu {
 
 template <typename Team>
-BANYAN_DEVICE void Run(Team& team, const kernels::SumTask& task) {
-  const Array first(task.first, task.type, task.count);
-  const Array second(task.second, task.type, task.count);
-  const Array out(task.out, task.out_type, task.count);
-  const uint32_t largest = team.Max(OctetsIn(task.count), [&](uint32_t octet) {
-    const Place place = Place::Whole(octet);
-    const Octet a = first.Load(place);
-    Octet sum = Octet::Of([&](int i) { return a.at[i] * task.first_weight; });
-    if (task.second != nullptr) {
-      const Octet b = second.Load(place);
-      sum = Octet::Of([&](int i) { return fmaf(b.at[i], task.second_weight, sum.at[i]); });
-    }
-    if (task.out != nullptr) out.Store(place, sum);
-    return sum.Largest();
+BANYAN_DEVICE void RunSlice(Team& team, const kernels::SumTask& task, uint32_t number) {
+  const Run slice = Run::Of(number, kernels::kSlice, task.count);
+  const Array first = slice.In(task.first, task.type);
+  const Array second = slice.In(task.second, task.type);
+  const Array out = slice.In(task.out, task.out_type);
+  const float first_weight = task.first_weight;
+  const float second_weight = task.second_weight;
+  struct Terms {
+    Raw first;
+    Raw second;
+  };
+  WithEvenness(first.even() && second.even() && out.even(), [&](auto even) {
+    using Even = decltype(even);
+    team.Stream(
+        QuadsIn(slice.count),
+        [&](uint32_t quad) {
+          return Terms{first.Load<Even::value>(quad),
+                       second ? second.Load<Even::value>(quad) : Raw{}};
+        },
+        [&](uint32_t quad, const Terms& terms) {
+          const Quad a = Widen(first.type(), terms.first);
+          const Quad b = Widen(first.type(), terms.second);
+          const Quad sum = Quad::Of([&](int i) {
+            return second ? fmaf(b.at[i], second_weight, a.at[i] * first_weight)
+                          : a.at[i] * first_weight;
+          });
+          if (out) out.Store<Even::value>(quad, sum);
+          team.Raise(sum.Largest());
+        });
   });
   if (task.largest == nullptr) return;
-  team.ForEach(1, [&](uint32_t) { *task.largest = std::bit_cast<float>(largest); });
+  const uint32_t largest = team.TakeLargest();
+  team.ForEach(1, [&](uint32_t) { Put(task.largest + number, std::bit_cast<float>(largest)); });
 }
 
 // Returns the new parameter.
@@ -43,25 +58,46 @@ BANYAN_DEVICE float StepElement(const kernels::StepFactors& by, float parameter,
 }
 
 template <typename Team>
-BANYAN_DEVICE void Run(Team& team, const kernels::StepTask& task) {
-  const auto floats = [&](const std::byte* data) {
-    return Array(data, kernels::ElementType::kFloat32, task.count);
+BANYAN_DEVICE void RunSlice(Team& team, const kernels::StepTask& task, uint32_t number) {
+  constexpr kernels::ElementType kFloat = kernels::ElementType::kFloat32;
+  const Run slice = Run::Of(number, kernels::kSlice, task.count);
+  const kernels::StepFactors factors = task.factors;
+  const Array gradient = slice.In(task.gradient, kFloat);
+  const Array parameters = slice.In(task.parameters, kFloat);
+  const Array first = slice.In(factors.moments >= 1 ? task.first_moment : nullptr, kFloat);
+  const Array second = slice.In(factors.moments >= 2 ? task.second_moment : nullptr, kFloat);
+  const Array value = slice.In(task.value, task.type);
+  struct Loaded {
+    Raw gradient;
+    Raw parameters;
+    Raw first;
+    Raw second;
   };
-  const int moments = task.factors.moments;
-  team.ForEach(OctetsIn(task.count), [&](uint32_t octet) {
-    const Place place = Place::Whole(octet);
-    const Octet gradient = floats(task.gradient).Load(place);
-    const Octet before = floats(task.parameters).Load(place);
-    Octet first = moments >= 1 ? floats(task.first_moment).Load(place) : Octet{};
-    Octet second = moments >= 2 ? floats(task.second_moment).Load(place) : Octet{};
-    const Octet after = Octet::Of([&](int i) {
-      return StepElement(task.factors, before.at[i], gradient.at[i], first.at[i], second.at[i]);
-    });
-    floats(task.parameters).Store(place, after);
-    if (moments >= 1) floats(task.first_moment).Store(place, first);
-    if (moments >= 2) floats(task.second_moment).Store(place, second);
-    if (task.value != nullptr) Array(task.value, task.type, task.count).Store(place, after);
-  });
+  WithEvenness(
+      gradient.even() && parameters.even() && first.even() && second.even() && value.even(),
+      [&](auto even) {
+        using Even = decltype(even);
+        team.Stream(
+            QuadsIn(slice.count),
+            [&](uint32_t quad) {
+              return Loaded{gradient.Load<Even::value>(quad), parameters.Load<Even::value>(quad),
+                            first ? first.Load<Even::value>(quad) : Raw{},
+                            second ? second.Load<Even::value>(quad) : Raw{}};
+            },
+            [&](uint32_t quad, const Loaded& loaded) {
+              const Quad slope = Widen(kFloat, loaded.gradient);
+              const Quad before = Widen(kFloat, loaded.parameters);
+              Quad mean = Widen(kFloat, loaded.first);
+              Quad square = Widen(kFloat, loaded.second);
+              const Quad after = Quad::Of([&](int i) {
+                return StepElement(factors, before.at[i], slope.at[i], mean.at[i], square.at[i]);
+              });
+              parameters.Store<Even::value>(quad, after);
+              if (first) first.Store<Even::value>(quad, mean);
+              if (second) second.Store<Even::value>(quad, square);
+              if (value) value.Store<Even::value>(quad, after);
+            });
+      });
 }
 
 }  // namespace banyan::gpu

@@ -10,7 +10,7 @@
 #include "absl/log/check.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "gpu/driver.h"
+#include "gpu/paged_arrays.h"
 #include "gpu/staging.h"
 #include "net/io/event_loop.h"
 
@@ -20,6 +20,7 @@ namespace {
 // The largest that a round chooses by itself.
 constexpr uint32_t kChunkBytes = kMiB;
 constexpr uint32_t kChunk = kChunkBytes / sizeof(float);
+constexpr size_t kScratchBytes = kChunkBytes / 4;
 constexpr int kRuns = 9;
 
 class Benchmark {
@@ -28,12 +29,16 @@ class Benchmark {
       : device_(device),
         stream_(gpu::Stream::Create(device).value()),
         chunks_(values / kChunk),
-        bytes_(chunks_ * kChunkBytes) {
+        bytes_(chunks_ * kChunkBytes),
+        pages_(values / kernels::kTile),
+        residual_(gpu::PagedArrays::Create(device, sizeof(float), std::array<uint64_t, 1>{values},
+                                           1, pages_)
+                      .value()) {
     for (gpu::Memory& array : arrays_) array = stream_->Allocate(bytes_).value();
-    scratch_ = stream_->Allocate(chunks_ * kernels::EncodeTask::ScratchBytes(kChunk)).value();
+    scratch_ = stream_->Allocate(chunks_ * kScratchBytes).value();
     pinned_ = device.AllocatePinned(bytes_).value();
-    tasks_ = device.AllocatePinned(chunks_ * 256).value();
-    results_ = device.AllocatePinned(chunks_ * sizeof(kernels::EncodeResult)).value();
+    tasks_ = device.AllocatePinned(chunks_ * sizeof(kernels::EncodeTask)).value();
+    results_ = device.AllocatePinned(chunks_ * kernels::SlicesIn(kChunk) * sizeof(float)).value();
     std::minstd_rand random(1);
     std::normal_distribution<float> normal;
     std::ranges::generate(std::span(reinterpret_cast<float*>(pinned_.get()), chunks_ * kChunk),
@@ -58,9 +63,7 @@ class Benchmark {
   std::byte* At(size_t array, size_t chunk) const {
     return arrays_[array].get() + chunk * kChunkBytes;
   }
-  std::byte* Scratch(size_t chunk) const {
-    return scratch_.get() + chunk * kernels::EncodeTask::ScratchBytes(kChunk);
-  }
+  std::byte* Scratch(size_t chunk) const { return scratch_.get() + chunk * kScratchBytes; }
   kernels::EncodeResult* Result(size_t chunk) const {
     return reinterpret_cast<kernels::EncodeResult*>(results_.get()) + chunk;
   }
@@ -71,8 +74,7 @@ class Benchmark {
     for (int run = 0; run <= kRuns; ++run) {
       const absl::Time start = net::MonotonicNow();
       work();
-      CHECK_OK(device_.Call("wait",
-                            [&] { return gpu::driver().cuStreamSynchronize(stream_->handle()); }));
+      CHECK_OK(stream_->Synchronize());
       if (run > 0) times.push_back(absl::ToDoubleSeconds(net::MonotonicNow() - start));
     }
     std::ranges::sort(times);
@@ -84,8 +86,8 @@ class Benchmark {
     using Task = decltype(make(0));
     for (size_t chunk = 0; chunk < chunks_; ++chunk)
       reinterpret_cast<Task*>(tasks_.get())[chunk] = make(chunk);
-    void* kernel = device_.Kernel(Task::kKernel).value();
-    return Time([&] { CHECK_OK(stream_->Launch(kernel, tasks_.get(), chunks_)); });
+    const std::span tasks(reinterpret_cast<const Task*>(tasks_.get()), chunks_);
+    return Time([&] { CHECK_OK(stream_->Launch(tasks)); });
   }
 
   // `value_bytes` counts what must be read and written for each value. Returns the bytes a second.
@@ -114,7 +116,9 @@ class Benchmark {
     });
     row("Finiteness", 4, [&](size_t i) {
       return kernels::SumTask{
-          .first = At(0, i), .largest = reinterpret_cast<float*>(Result(i)), .count = kChunk};
+          .first = At(0, i),
+          .largest = reinterpret_cast<float*>(results_.get()) + i * kernels::SlicesIn(kChunk),
+          .count = kChunk};
     });
     const auto step = [&](const kernels::OptimizerSettings& settings) {
       return [this, factors = kernels::StepFactors::Of(settings, 10)](size_t i) {
@@ -138,14 +142,17 @@ class Benchmark {
              {"top 1%", {kernels::Codec::kSparse, 0.01F}}}) {
       const double sent = choice.BytesPerElement(4);
       const double encode = TimeKernel([&](size_t i) {
-        return kernels::EncodeTask{.values = At(0, i),
-                                   .residual = At(2, i),
-                                   .scratch = Scratch(i),
-                                   .out = At(3, i),
-                                   .result = Result(i),
-                                   .count = kChunk,
-                                   .kept = static_cast<uint32_t>(choice.Kept(kChunk)),
-                                   .codec = choice.codec};
+        return kernels::EncodeTask{
+            .values = At(0, i),
+            .residual = residual_.Of(0, 0),
+            .offset = i * kChunk,
+            .scratch = Scratch(i),
+            .out = At(3, i),
+            .result = Result(i),
+            .first_spare = static_cast<uint32_t>(i * kChunk / kernels::kTile),
+            .count = kChunk,
+            .kept = static_cast<uint32_t>(choice.Kept(kChunk)),
+            .codec = choice.codec};
       });
       CHECK(Result(0)->codec == choice.codec);
       const std::string what = absl::StrCat("Encode ", name, " with feedback");
@@ -157,14 +164,9 @@ class Benchmark {
         Row(what + " (no PyTorch to compare with)", 4, encode);
       }
       const double decode = TimeKernel([&](size_t i) {
-        return kernels::DecodeTask{At(3, i),
-                                   nullptr,
-                                   At(1, i),
-                                   Scratch(i),
-                                   Result(i)->bytes,
-                                   kChunk,
-                                   kernels::ElementType::kFloat32,
-                                   choice.codec};
+        return kernels::DecodeTask{
+            At(3, i) + Result(i)->offset,   nullptr,     At(1, i), Result(i)->bytes, kChunk,
+            kernels::ElementType::kFloat32, choice.codec};
       });
       Row(absl::StrCat("Decode ", name), 4 + sent, decode, copy,
           choice.codec != kernels::Codec::kSparse ? 0.85 : 0);
@@ -173,7 +175,8 @@ class Benchmark {
 
   void Staging() const {
     memory::BufferPool pool;
-    const std::unique_ptr<gpu::Staging> staging = gpu::Staging::Create(device_, pool).value();
+    const std::unique_ptr<gpu::Staging> staging =
+        gpu::Staging::Create(device_, pool, pages_).value();
     // `offer` says whether it took the chunk. A network would take and give the pinned buffers.
     const auto time = [&](const std::function<bool(size_t)>& offer) {
       return Time([&] {
@@ -192,11 +195,11 @@ class Benchmark {
           return staging->Upload(frame, std::nullopt, net::MonotonicNow());
         }),
         up, 0.9);
-    // A worker launches 16 MiB at a time, which leaves most multiprocessors to the program.
     const compress::CodecChoice top{kernels::Codec::kSparse, 0.01F};
     Row("Top 1% with feedback, staged as a worker does it", 4, time([&](size_t chunk) {
           net::Frame frame{.payload = {nullptr, At(0, chunk), kChunkBytes}};
-          const kernels::EncodeTask task{.residual = At(2, chunk),
+          const kernels::EncodeTask task{.residual = residual_.Of(0, 0),
+                                         .offset = chunk * kChunk,
                                          .count = kChunk,
                                          .kept = static_cast<uint32_t>(top.Kept(kChunk)),
                                          .codec = top.codec};
@@ -206,7 +209,7 @@ class Benchmark {
         Row("Pinned copy to the GPU", 4,
             Time([&] { CHECK_OK(stream_->Copy(pinned_.get(), At(1, 0), bytes_)); }));
     Row("Staging to the GPU", 4, time([&](size_t chunk) {
-          memory::Payload place = staging->PlaceFor(kChunkBytes);
+          memory::Payload place = staging->PlaceFor({}, kChunkBytes);
           if (place.empty()) return false;
           staging->Download(std::move(place), {.count = kChunk},
                             {nullptr, At(1, chunk), kChunkBytes});
@@ -219,6 +222,8 @@ class Benchmark {
   const std::shared_ptr<gpu::Stream> stream_;
   const size_t chunks_;
   const size_t bytes_;
+  const uint32_t pages_;
+  const gpu::PagedArrays residual_;
   std::array<gpu::Memory, 5> arrays_;
   gpu::Memory scratch_;
   gpu::Memory pinned_;

@@ -1,3 +1,4 @@
+load("@cuda//:paths.bzl", "NVCC")
 load("//tools:rules.bzl", "banyan_binary", "banyan_library")
 load(":needs_cuda.bzl", "NEEDS_CUDA")
 
@@ -63,4 +64,15 @@ sh_test(
         "EXPECT_GPU": "1",
         "LD_LIBRARY_PATH": "tests/gpu/emulator",
     },
+)
+
+sh_test(
+    name = "machine_code_test",
+    srcs = ["machine_code_test.sh"],
+    args = [
+        NVCC.removesuffix("nvcc") + "cuobjdump",
+        "$(location //kernels/gpu:compiled.fatbin)",
+    ],
+    data = ["//kernels/gpu:compiled.fatbin"],
+    target_compatible_with = NEEDS_CUDA,
 )

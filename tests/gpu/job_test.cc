@@ -294,13 +294,13 @@ TEST_CASE("Only compressed bytes cross the bus") {
   CHECK(machine.bus_bytes - before < 10 * kElements / 100 * 3 * 4);
 }
 
-TEST_CASE("Running out of device memory is an error that names the tensor") {
+TEST_CASE("Device memory is taken at the declaration, which names the tensor where there is none") {
   emulator::Machine& machine = Emulator();
-  const absl::Cleanup restore = [&, before = machine.capacity.load()] {
-    machine.capacity = before;
-  };
-  const Status status = CompressedRound([&] { machine.capacity = 0; });
-  CHECK(status.code() == Status::Code::kFailed);
+  const size_t all = machine.capacity;
+  const absl::Cleanup restore = [&] { machine.capacity = all; };
+  CHECK(CompressedRound([&] { machine.capacity = 0; }).ok());
+  machine.capacity = machine.UsedOn(0) + 10 * kElements * sizeof(float) + (1 << 16);
+  const Status status = CompressedRound([] {});
   CHECK_THAT(status.message(),
              ContainsSubstring("tensor 'w'") && ContainsSubstring("out of memory"));
 }

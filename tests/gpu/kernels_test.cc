@@ -2,10 +2,13 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 #include <cstring>
+#include <iostream>
 #include <limits>
 #include <random>
 
+#include "absl/strings/str_cat.h"
 #include "compress/feedback.h"
+#include "gpu/paged_arrays.h"
 #include "kernels/gpu/tasks.h"
 #include "kernels/search.h"
 #include "kernels/sum.h"
@@ -56,37 +59,39 @@ struct Bench {
   template <typename Task>
   void Run(const Task& task) {
     std::memcpy(pinned.get(), &task, sizeof task);
-    Must(stream->Launch(device.Kernel(Task::kKernel).value(), pinned.get(), 1));
-    Must(device.Call("wait", [&] { return gpu::driver().cuStreamSynchronize(stream->handle()); }));
+    Must(stream->Launch(std::span(reinterpret_cast<const Task*>(pinned.get()), 1)));
+    Must(stream->Synchronize());
   }
 
-  // Returns the message, and checks that nothing beyond it was written.
+  // Returns the message, and checks that nothing beyond its room was written.
   std::pair<kernels::Codec, std::string> Encode(kernels::EncodeTask task, const std::string& values,
                                                 size_t shift) {
     const GpuBytes source(device, values, shift);
-    const GpuBytes scratch(device, std::string(kernels::EncodeTask::ScratchBytes(task.count), '?'));
-    std::memset(message(), '#', values.size() + 64);
+    const GpuBytes scratch(device, std::string(task.scratch_bytes() + 1, '?'));
+    std::memset(message(), '#', task.out_bytes() + 64);
     task.values = source.data();
     task.scratch = scratch.data();
     task.out = message();
     task.result = &result();
     Run(task);
-    const std::string_view out(reinterpret_cast<char*>(message()), values.size() + 64);
-    REQUIRE(out.find_first_not_of('#', result().bytes) == std::string_view::npos);
+    const std::string_view out(reinterpret_cast<char*>(message()), task.out_bytes() + 64);
+    REQUIRE(out.find_first_not_of('#', task.out_bytes()) == std::string_view::npos);
     REQUIRE((source.Read() == values && scratch.Read().size() == scratch.size()));
-    return {result().codec, std::string(out.substr(0, result().bytes))};
+    return {result().codec, std::string(out.substr(result().offset, result().bytes))};
   }
 
+  // A dense message that may not enter the estimate is never given with one.
   std::string Decode(const compress::Message& sent, std::byte* estimate, size_t shift) {
     const GpuBytes target(device, std::string(sent.dense_bytes(), '?'), shift);
-    const GpuBytes scratch(
-        device,
-        std::string(kernels::DecodeTask::ScratchBytes(sent.count(), sent.bytes().size()), '?'));
-    std::ranges::copy(sent.bytes(), message());
-    Run(kernels::DecodeTask{message(), estimate, target.data(), scratch.data(),
+    if (sent.codec() == kernels::Codec::kDense &&
+        !(kernels::LargestMagnitude(sent.type(), sent.bytes().data(), sent.count()) <=
+          kernels::kMaxLossy))
+      estimate = nullptr;
+    std::byte* const placed = message() + kernels::MessageOffset(sent.codec(), sent.count());
+    std::ranges::copy(sent.bytes(), placed);
+    Run(kernels::DecodeTask{placed, estimate, target.data(),
                             static_cast<uint32_t>(sent.bytes().size()),
                             static_cast<uint32_t>(sent.count()), sent.type(), sent.codec()});
-    REQUIRE(scratch.Read().size() == scratch.size());
     return target.Read();
   }
 
@@ -120,10 +125,14 @@ struct Twins {
     const bool lossless = choice.codec == kernels::Codec::kZeroBlocks;
     const bool owes = policy.Choose(keeps, chunk) == compress::FeedbackPolicy::Path::kResidual;
     const auto [codec, message] = bench.Encode(
-        {.residual = owes ? gpu_floats.data() : nullptr,
-         .estimate = keeps != compress::Feedback::kResidual ? gpu_estimate.data() : nullptr,
-         .momentum = keeps == compress::Feedback::kEf21Momentum ? gpu_floats.data() : nullptr,
+        {.residual = owes ? gpu_floats.Of(0, round % 2) : kernels::PagedArray(),
+         .estimate = keeps != compress::Feedback::kResidual ? gpu_estimate.Of(0, round % 2)
+                                                            : kernels::PagedArray(),
+         .momentum = keeps == compress::Feedback::kEf21Momentum ? gpu_floats.Of(0, round % 2)
+                                                                : kernels::PagedArray(),
+         .offset = offset,
          .histogram = bench.histogram(),
+         .first_spare = round % 3,
          .count = count,
          .kept = static_cast<uint32_t>(choice.Kept(count)),
          .seed = chunk.seed,
@@ -133,8 +142,6 @@ struct Twins {
     if (bench.result().cleared && !choice.Shrinks(type)) policy.OnCleared(count);
     REQUIRE(codec == sent.codec());
     REQUIRE((message == expected));
-    REQUIRE((gpu_floats.Read().size() == gpu_floats.size() &&
-             gpu_estimate.Read().size() == gpu_estimate.size()));
     if (expected_curve.elements() > 0) {
       REQUIRE(bench.result().sampled);
       compress::ErrorCurve curve;
@@ -155,19 +162,35 @@ struct Twins {
              common.Apply(0, message, bench.encoder)->view()));
   }
 
+  gpu::PagedArrays Paged(size_t size) const {
+    return gpu::PagedArrays::Create(bench.device, size, std::array{offset + count}, 2,
+                                    count / kernels::kTile + 2)
+        .value();
+  }
+
   Bench& bench;
   compress::Feedback keeps;
   kernels::ElementType type;
   uint32_t count;
+  uint64_t offset = 0;  // The chunk starts at this element of its feedback.
   size_t shift = count % 3 * kernels::ElementSize(type);
   uint32_t round = 0;
   compress::FeedbackPolicy policy{count};
   compress::ErrorFeedback host{count};
   compress::Estimate common{count};
-  GpuBytes gpu_floats{bench.device, Zeros(kernels::ElementType::kFloat32, count), count % 3 * 4};
-  GpuBytes gpu_estimate{bench.device, Zeros(type, count), shift};
+  // Two engines take turns, so pages move between their spares.
+  gpu::PagedArrays gpu_floats = Paged(4);
+  gpu::PagedArrays gpu_estimate = Paged(kernels::ElementSize(type));
   GpuBytes gpu_common{bench.device, Zeros(type, count), shift};
 };
+
+// Beside the odd sizes, these are aligned, and start at a page, within one, and within a quad.
+std::vector<std::pair<uint32_t, uint64_t>> Chunks() {
+  std::vector<std::pair<uint32_t, uint64_t>> chunks = {
+      {24'576, 8192}, {24'576, 4128}, {21'003, 4064}, {12'288, 7}};
+  for (const uint32_t count : kSizes) chunks.emplace_back(count, 0);
+  return chunks;
+}
 
 TEST_CASE("Every codec, with each kind of feedback, writes and reads the processor's bits",
           "[kernels]") {
@@ -186,9 +209,9 @@ TEST_CASE("Every codec, with each kind of feedback, writes and reads the process
   const bool signs = choice.codec == kernels::Codec::kSign;
   if (signs && keeps == compress::Feedback::kEf21Momentum) return;
   for (const kernels::ElementType type : kTypes) {
-    for (const uint32_t count : kSizes) {
-      CAPTURE(keeps, type, count, choice.density);
-      Twins twins{bench, keeps, type, count};
+    for (const auto& [count, offset] : Chunks()) {
+      CAPTURE(keeps, type, count, offset, choice.density);
+      Twins twins{bench, keeps, type, count, offset};
       for (const Data data : {Data::kTiny, Data::kMostlyZero, Data::kPeriodic, Data::kNotFinite,
                               Data::kTies, Data::kNormal}) {
         if (!signs || data > Data::kTiny || data == Data::kTies || data == Data::kPeriodic)
@@ -205,7 +228,7 @@ TEST_CASE("Every codec, with each kind of feedback, writes and reads the process
 
 TEST_CASE("The largest chunk is encoded as the processor does it", "[kernels]") {
   Bench bench;
-  Twins twins{bench, compress::Feedback::kResidual, kernels::ElementType::kBFloat16, 2 << 20};
+  Twins twins{bench, compress::Feedback::kResidual, kernels::ElementType::kBFloat16, 2 << 20, 0, 0};
   twins.Round(Data::kNormal, {kernels::Codec::kSparse, 0.00002F});
   twins.Round(Data::kNormal, {kernels::Codec::kInt4});
 }
@@ -226,7 +249,7 @@ TEST_CASE("The exact codecs write and read the processor's bits", "[kernels]") {
         const std::string values = Make(data, type, count, ++both.round);
         const compress::Message sent = *both.common.ChangesIn(
             {compress::Message::Dense(type, values.data(), count)}, bench.encoder);
-        const auto [codec, message] = bench.Encode({.estimate = both.gpu_common.data(),
+        const auto [codec, message] = bench.Encode({.common = both.gpu_common.data(),
                                                     .count = count,
                                                     .type = type,
                                                     .codec = kernels::Codec::kChanges},
@@ -275,8 +298,10 @@ TEST_CASE("Sums, scaling and the check for finite values match the processor's",
       bench.Run(kernels::SumTask{
           .first = first.data(), .largest = largest, .count = count, .type = type});
       const float truth = kernels::LargestMagnitude(type, checked.data(), count);
-      REQUIRE((*largest == truth || (std::isnan(*largest) && std::isnan(truth))));
-      REQUIRE(std::isfinite(*largest) == (data != Data::kNotFinite));
+      const float found = kernels::LargestMagnitude(kernels::ElementType::kFloat32, largest,
+                                                    kernels::SlicesIn(count));
+      REQUIRE((found == truth || (std::isnan(found) && std::isnan(truth))));
+      REQUIRE(std::isfinite(found) == (data != Data::kNotFinite));
     }
   }
 }
@@ -316,6 +341,94 @@ TEST_CASE("SGD, Adam and AdamW match the processor's", "[kernels]") {
       kernels::Narrow(Floats(host[0]), type, narrow.data(), count);
       REQUIRE((value.Read() == narrow));
     }
+  }
+}
+
+TEST_CASE("Kernels move little more than the bytes that their jobs need", "[traffic]") {
+  emulator::Machine& machine = Emulator();
+  Bench bench;
+  const auto check = [&](const std::string& what, const std::function<size_t()>& run) {
+    machine.kernel_bytes = 0;
+    machine.counts_traffic = true;
+    const size_t needed = run();
+    machine.counts_traffic = false;
+    const double ratio = static_cast<double>(machine.kernel_bytes) / static_cast<double>(needed);
+    std::cout << what << ": " << ratio << "\n";
+    CAPTURE(what);
+    // A decoder has no need of a message's count.
+    CHECK(ratio > 0.9999);
+    // Ranking costs the same for narrow values, of which there are fewer bytes to set it against.
+    CHECK(ratio <= (what.starts_with("encode top 1% of 16 bits") ? 1.17 : 1.15));
+  };
+  for (const kernels::ElementType type :
+       {kernels::ElementType::kFloat32, kernels::ElementType::kBFloat16}) {
+    // A chunk has the size that large rounds choose.
+    const uint32_t count = kMiB / kernels::ElementSize(type);
+    const std::string values = Make(Data::kNormal, type, count, 1);
+    const size_t dense = values.size();
+    const std::string of = absl::StrCat(" of ", 8 * kernels::ElementSize(type), " bits");
+    const auto decode = [&](const std::string& name, kernels::Codec codec,
+                            const std::string& message) {
+      const compress::Message sent =
+          *compress::Message::Parse(codec, type, std::as_bytes(std::span(message)));
+      check("decode " + name + of,
+            [&] { return bench.Decode(sent, nullptr, 0).size() + message.size(); });
+    };
+    for (const auto& [name, choice] : std::vector<std::pair<std::string, compress::CodecChoice>>{
+             {"bf16", {kernels::Codec::kBFloat16}},
+             {"int8", {kernels::Codec::kInt8}},
+             {"int4", {kernels::Codec::kInt4}},
+             {"sign", {kernels::Codec::kSign}},
+             {"top 1%", {kernels::Codec::kSparse, 0.01F}}}) {
+      if (!choice.Shrinks(type)) continue;
+      std::string message;
+      // Where a shard's part of a tensor starts within a page, so do its chunks.
+      for (const uint64_t offset : {0, 4128}) {
+        const Twins state{bench, compress::Feedback::kResidual, type, count, offset};
+        check(absl::StrCat("encode ", name, of, " at ", offset), [&] {
+          message = bench
+                        .Encode({.residual = state.gpu_floats.Of(0, 0),
+                                 .offset = offset,
+                                 .histogram = bench.histogram(),
+                                 .count = count,
+                                 .kept = static_cast<uint32_t>(choice.Kept(count)),
+                                 .type = type,
+                                 .codec = choice.codec},
+                                values, 0)
+                        .second;
+          return dense + 8 * count + message.size();
+        });
+      }
+      decode(name, choice.codec, message);
+    }
+    std::string message;
+    check("encode zero blocks" + of, [&] {
+      message = bench
+                    .Encode({.count = count, .type = type, .codec = kernels::Codec::kZeroBlocks},
+                            Make(Data::kMostlyZero, type, count, 1), 0)
+                    .second;
+      return dense + message.size();
+    });
+    decode("zero blocks", kernels::Codec::kZeroBlocks, message);
+
+    const std::string zeros = Zeros(kernels::ElementType::kFloat32, count);
+    const std::array<GpuBytes, 5> at = {{{bench.device, zeros},
+                                         {bench.device, zeros},
+                                         {bench.device, zeros},
+                                         {bench.device, zeros},
+                                         {bench.device, zeros}}};
+    check("sum" + of, [&] {
+      bench.Run(kernels::SumTask{at[0].data(), at[1].data(), at[2].data(), nullptr, 1, 1, count,
+                                 type, type});
+      return 3 * dense;
+    });
+    check("AdamW" + of, [&] {
+      const kernels::OptimizerSettings adam{
+          kernels::OptimizerSettings::Kind::kAdamW, 0.01, 0.1, 0, 0, false, 0.9, 0.999, 1e-8};
+      bench.Run(kernels::StepTask{at[0].data(), at[1].data(), at[2].data(), at[3].data(),
+                                  at[4].data(), kernels::StepFactors::Of(adam, 1), count, type});
+      return 28 * count + dense;
+    });
   }
 }
 

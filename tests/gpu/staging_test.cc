@@ -63,7 +63,7 @@ TEST_CASE("Chunks wait while the network holds the pinned buffers, and then go r
   size_t offset = 0;
   for (net::Frame& frame : pipeline.held) {
     REQUIRE(frame.header.value == std::exchange(offset, offset + kChunk));
-    memory::Payload place = pipeline.staging->PlaceFor(kChunk);
+    memory::Payload place = pipeline.staging->PlaceFor({}, kChunk);
     if (!place.empty())
       std::ranges::copy(frame.payload.view(), reinterpret_cast<char*>(place.data()));
     pipeline.staging->Download(place.empty() ? frame.payload : place, {.count = kChunk / 4},
@@ -74,6 +74,22 @@ TEST_CASE("Chunks wait while the network holds the pinned buffers, and then go r
     return !pipeline.staging->downloading();
   }));
   CHECK((pipeline.target->Read() == pipeline.content));
+}
+
+TEST_CASE("A dense chunk with a NaN reaches its target, and not the estimate") {
+  Pipeline pipeline(64);
+  const GpuBytes estimate(pipeline.device, std::string(64, 0));
+  for (const char fill : {'\x11', '\xff'}) {
+    pipeline.staging->Download(pipeline.pool.Copy(std::string(64, fill)),
+                               {.estimate = estimate.data(), .count = 16},
+                               {nullptr, pipeline.target->data(), 64});
+    REQUIRE(Eventually([&] {
+      pipeline.Turn(64, net::MonotonicNow());
+      return !pipeline.staging->downloading();
+    }));
+    CHECK(pipeline.target->Read() == std::string(64, fill));
+    CHECK(estimate.Read() == std::string(64, '\x11'));
+  }
 }
 
 TEST_CASE("Small chunks share launches") {

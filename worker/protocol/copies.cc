@@ -16,7 +16,7 @@ bool Receives(const Call& call, const model::Model& model) {
 }
 
 absl::StatusOr<Copy> Allocate(const gpu::Device* device, size_t bytes) {
-  if (device != nullptr) return device->Allocate(bytes);
+  if (device != nullptr) return device->AllocateZeroed(bytes);
   Copy memory(static_cast<std::byte*>(std::malloc(bytes)), std::free);
   if (memory != nullptr) return memory;
   return absl::ResourceExhaustedError(absl::StrCat("out of memory for ", FormatSize(bytes)));

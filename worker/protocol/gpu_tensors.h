@@ -1,9 +1,11 @@
 // It serves those of a worker's tensors that lie on GPUs, for one engine, with a Staging for each
-// GPU. All engines share each tensor's feedback state, which stays on its GPU and is taken on first
-// use. It is made on the caller's thread, and then used on its engine's.
+// GPU. All engines share each tensor's feedback state, which stays on its GPU and is taken at the
+// declaration, before the program's allocator has claimed all that is free. It is made on the
+// caller's thread, and then used on its engine's.
 #pragma once
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -13,6 +15,7 @@
 
 #include "absl/status/statusor.h"
 #include "compress/options.h"
+#include "gpu/paged_arrays.h"
 #include "gpu/staging.h"
 #include "model/chunk_schedule.h"
 #include "net/wire/encoded_chunk.h"
@@ -26,6 +29,7 @@ class GpuTensors {
   // Returns one for each engine's pool. `places` has an entry for each tensor, which is null for
   // the host.
   static absl::StatusOr<std::vector<GpuTensors>> Create(const model::Model& model,
+                                                        const compress::Compression& compression,
                                                         std::span<gpu::Device* const> places,
                                                         std::span<memory::BufferPool* const> pools);
 
@@ -38,14 +42,13 @@ class GpuTensors {
   // These two have the GPU do what ErrorFeedback::Send and Estimate::ChangesIn do. They give
   // nothing where the chunk goes as it is.
   using Encoding = std::optional<gpu::Staging::Encoding>;
-  absl::StatusOr<Encoding> WithFeedback(const model::Chunk& chunk,
-                                        const compress::Outbound& outbound,
-                                        compress::Feedback feedback);
+  Encoding WithFeedback(const model::Chunk& chunk, const compress::Outbound& outbound,
+                        compress::Feedback feedback);
   absl::StatusOr<Encoding> AsChanges(const model::Chunk& chunk);
   // The chunk's place in the workers' common copy.
   absl::StatusOr<std::byte*> Common(const model::Chunk& chunk);
 
-  // Drops the estimates and the common copy. No GPU is at work.
+  // Drops the estimates and the common copy. No GPU is at work. The next Finish gives any error.
   void StartAfresh();
 
   // These work as a Staging's do, over all of them.
@@ -56,29 +59,32 @@ class GpuTensors {
   bool downloading() const;
 
  private:
-  struct Array {
-    gpu::Memory memory;
-    // Their streams are ordered after the zeroing of the memory, which the first has done.
-    std::vector<const gpu::Staging*> users;
-  };
   struct Tensor {
     std::string name;
     kernels::ElementType type;
     uint64_t elements;
     compress::FeedbackPolicy policy;
-    Array residual;
-    Array momentum;
-    Array estimate;
-    Array common;
+    gpu::Device* device;
+    // These two are null where the tensor has none. The state is a residual or an estimate.
+    const gpu::PagedArrays* state = nullptr;
+    const gpu::PagedArrays* momentum = nullptr;
+    gpu::Memory common;
   };
   struct Shared {
-    std::mutex mutex;  // It guards the arrays.
+    std::mutex mutex;  // It guards the common copies.
     std::vector<Tensor> tensors;
+    std::deque<gpu::PagedArrays> residuals_and_momenta;
+    std::deque<gpu::PagedArrays> estimates;
   };
 
-  absl::StatusOr<std::byte*> Locate(const model::Chunk& chunk, Array& array,
-                                    kernels::ElementType type);
+  // Returns how many spare pages each engine has on that GPU.
+  static absl::StatusOr<uint32_t> TakeFeedback(const model::Model& model,
+                                               const compress::Compression& compression,
+                                               gpu::Device& device, size_t engines, Shared& shared);
+  static absl::Status TakeCommon(Tensor& tensor);
 
+  size_t engine_ = 0;
+  absl::Status cleared_;
   std::shared_ptr<Shared> shared_;
   std::vector<gpu::Staging*> staging_of_;  // It is indexed by tensor.
   // These come after the tensors, so that the GPUs stop using their state before it is freed.

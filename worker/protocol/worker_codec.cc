@@ -5,8 +5,8 @@
 namespace banyan::worker {
 namespace {
 
-kernels::DecodeTask TaskFor(const model::Chunk& chunk, const net::Frame& frame) {
-  return {.count = chunk.count, .type = frame.header.element_type, .codec = frame.header.codec};
+kernels::DecodeTask TaskFor(const model::Chunk& chunk, const net::FrameHeader& header) {
+  return {.count = chunk.count, .type = header.element_type, .codec = header.codec};
 }
 
 }  // namespace
@@ -141,13 +141,13 @@ memory::Payload WorkerCodec::PlaceOnGpu(const model::Chunk& chunk, const net::Fr
   const bool as_it_is = header.codec == kernels::Codec::kDense &&
                         header.payload_bytes == place.size() && !MovesCommonCopy(chunk, header);
   if (as_it_is && direct(place)) return place;
-  return gpus_.StagingOf(chunk.tensor).PlaceFor(header.payload_bytes);
+  return gpus_.StagingOf(chunk.tensor).PlaceFor(TaskFor(chunk, header), header.payload_bytes);
 }
 
 absl::Status WorkerCodec::DecodeOnGpu(const model::Chunk& chunk, const net::Frame& frame,
                                       memory::Payload place) {
   BANYAN_RETURN_IF_ERROR(Admit(chunk, frame).status());
-  kernels::DecodeTask task = TaskFor(chunk, frame);
+  kernels::DecodeTask task = TaskFor(chunk, frame.header);
   if (MovesCommonCopy(chunk, frame.header)) {
     BANYAN_ASSIGN_OR_RETURN(task.estimate, gpus_.Common(chunk));
   } else if (place.empty() || frame.payload.extent().gpu != nullptr) {
@@ -161,7 +161,7 @@ absl::Status WorkerCodec::DeliverOnGpu(const model::Chunk& chunk, const net::Fra
                                        memory::Payload place) {
   gpu::Staging& staging = gpus_.StagingOf(chunk.tensor);
   if (frame.header.codec == kernels::Codec::kDense || !MovesCommonCopy(chunk, frame.header)) {
-    staging.Download(frame.payload, TaskFor(chunk, frame), std::move(place));
+    staging.Download(frame.payload, TaskFor(chunk, frame.header), std::move(place));
     return absl::OkStatus();
   }
   BANYAN_ASSIGN_OR_RETURN(const std::byte* common, gpus_.Common(chunk));

@@ -273,13 +273,14 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
   });
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned threads,
-                        unsigned, unsigned, unsigned, CUstream stream, void** arguments,
-                        void** extra) {
-  if (blocks == 0 || threads != banyan::kernels::kTeamThreads) return CUDA_ERROR_INVALID_VALUE;
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned slices, unsigned,
+                        unsigned threads, unsigned, unsigned, unsigned, CUstream stream,
+                        void** arguments, void** extra) {
+  if (blocks == 0 || slices == 0 || threads != banyan::kernels::kTeamThreads)
+    return CUDA_ERROR_INVALID_VALUE;
   ++Machine::Get().launches;
   return Add(stream, [=, gpu = Gpu(), tasks = *static_cast<const void**>(arguments[0])] {
-    reinterpret_cast<banyan::emulator::Kernel>(function)(gpu, tasks, blocks);
+    reinterpret_cast<banyan::emulator::Kernel>(function)(gpu, tasks, blocks, slices);
   });
 }
 

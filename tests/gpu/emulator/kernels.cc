@@ -1,7 +1,11 @@
 // The kernels, with one thread for a Team.
 #include <algorithm>
-#include <array>
+#include <bit>
+#include <cstdlib>
 #include <cstring>
+#include <set>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "kernels/gpu/decode.h"
@@ -11,6 +15,41 @@
 
 namespace banyan::emulator {
 namespace {
+
+// Counts global memory's sectors as a GPU with no cache would move them. The Nth access of each of
+// a warp's 32 threads is one instruction, which moves a sector once however many of them touch it.
+class Traffic {
+ public:
+  explicit Traffic(const gpu::Shared& shared) : shared_(reinterpret_cast<uintptr_t>(&shared)) {
+    if (Machine::Get().counts_traffic) current = this;
+  }
+  ~Traffic() {
+    EndPass();
+    current = nullptr;
+  }
+
+  void BeginItem(uint32_t item) {
+    warp_ = item / 32;
+    accesses_ = 0;
+  }
+  void EndPass() {
+    if (!sectors_.empty()) Machine::Get().kernel_bytes += 32 * std::exchange(sectors_, {}).size();
+  }
+  void Note(uintptr_t address, size_t bytes) {
+    if (address - shared_ < sizeof(gpu::Shared)) return;
+    for (uintptr_t sector = address / 32; sector <= (address + bytes - 1) / 32; ++sector)
+      sectors_.emplace(warp_, accesses_, sector);
+    ++accesses_;
+  }
+
+  static inline thread_local Traffic* current = nullptr;
+
+ private:
+  const uintptr_t shared_;
+  uint32_t warp_ = 0;
+  uint32_t accesses_ = 0;
+  std::set<std::tuple<uint32_t, uint32_t, uintptr_t>> sectors_;
+};
 
 // It goes forwards and backwards in turn, so that no kernel can count on an order.
 class Loop {
@@ -25,15 +64,24 @@ class Loop {
   template <typename Each>
   void ForEach(uint32_t count, const Each& each) {
     const bool backwards = backwards_ = !backwards_;
-    for (uint32_t i = 0; i < count; ++i) each(backwards ? count - 1 - i : i);
+    traffic_.EndPass();
+    for (uint32_t step = 0; step < count; ++step) {
+      const uint32_t i = backwards ? count - 1 - step : step;
+      traffic_.BeginItem(i);
+      each(i);
+    }
+    traffic_.EndPass();
   }
 
-  template <typename Each>
-  uint32_t Max(uint32_t count, const Each& each) {
-    uint32_t largest = 0;
-    ForEach(count, [&](uint32_t i) { largest = std::max(largest, each(i)); });
-    return largest;
+  template <typename Load, typename Finish>
+  void Stream(uint32_t count, const Load& load, const Finish& finish) {
+    std::vector<decltype(load(0))> loaded(count);
+    ForEach(count, [&](uint32_t i) { loaded[i] = load(i); });
+    ForEach(count, [&](uint32_t i) { finish(i, loaded[i]); });
   }
+
+  void Raise(uint32_t value) { raised_ = std::max(raised_, value); }
+  uint32_t TakeLargest() { return std::exchange(raised_, 0); }
 
   // A tile at a time, as on a GPU, so that later items are weighed after earlier ones have emitted.
   template <typename Weigh, typename Emit>
@@ -49,20 +97,24 @@ class Loop {
     return total;
   }
 
-  template <typename Load, typename Merge, typename Finish>
-  void InEights(uint32_t count, const Load& load, const Merge& merge, const Finish& finish) {
-    ForEach(count / 8, [&](uint32_t group) {
-      std::array<decltype(load(0)), 8> loaded;
-      for (uint32_t i = 0; i < 8; ++i) loaded[i] = load(8 * group + i);
-      const auto pair = [&](int i) { return merge(loaded[i].part, loaded[i + 1].part); };
-      const float merged = merge(merge(pair(0), pair(2)), merge(pair(4), pair(6)));
-      for (uint32_t i = 0; i < 8; ++i) finish(8 * group + i, loaded[i], merged);
-    });
+  template <typename Load, typename Work, typename Merge, typename Finish>
+  void InSixteens(uint32_t count, const Load& load, const Work& work, const Merge& merge,
+                  const Finish& finish) {
+    std::vector<decltype(work(0, load(0)))> worked(count);
+    std::vector<float> parts(count);
+    ForEach(count, [&](uint32_t i) { parts[i] = (worked[i] = work(i, load(i))).part; });
+    for (uint32_t distance = 1; distance < 16; distance *= 2) {
+      for (uint32_t i = 0; i < count; i += 2 * distance)
+        parts[i] = merge(parts[i], parts[i + distance]);
+    }
+    ForEach(count, [&](uint32_t i) { finish(i, worked[i], parts[i / 16 * 16]); });
   }
 
  private:
   bool backwards_;
   gpu::Shared shared_;
+  Traffic traffic_{shared_};
+  uint32_t raised_ = 0;
 };
 
 // Turns a task's addresses into the memory that they stand for.
@@ -72,32 +124,42 @@ struct Resolver {
     address = reinterpret_cast<T*>(Machine::Get().Reach(gpu, address, bytes));
   }
 
+  // The tables hold what the kernels have put there, which is memory that has been resolved.
+  void Resolve(kernels::PagedArray& paged, const kernels::EncodeTask& task, size_t size) const {
+    const size_t spares = task.first_spare + task.spare_pages();
+    (*this)(paged.array, (task.offset + task.count) * size);
+    (*this)(paged.pages,
+            (task.offset + task.count + kernels::kTile - 1) / kernels::kTile * sizeof(void*));
+    (*this)(paged.spare_array, spares* kernels::kTile* size);
+    (*this)(paged.spare_pages, spares * sizeof(void*));
+  }
+
   void Resolve(kernels::EncodeTask& task) const {
-    const size_t dense = task.count * kernels::ElementSize(task.type);
-    (*this)(task.values, dense);
-    for (std::byte** array : {&task.estimate, &task.out}) (*this)(*array, dense);
-    for (std::byte** array : {&task.residual, &task.momentum}) (*this)(*array, 4 * task.count);
-    if (task.codec != kernels::Codec::kDense)
-      (*this)(task.scratch, kernels::EncodeTask::ScratchBytes(task.count));
+    for (const std::byte** array : {&task.values, &task.common})
+      (*this)(*array, task.dense_bytes());
+    (*this)(task.out, task.out_bytes());
+    Resolve(task.residual, task, 4);
+    Resolve(task.momentum, task, 4);
+    Resolve(task.estimate, task, kernels::ElementSize(task.type));
+    if (task.scratch_bytes() > 0) (*this)(task.scratch, task.scratch_bytes());
     (*this)(task.result, sizeof(kernels::EncodeResult));
     (*this)(task.histogram, kernels::kBins * sizeof(uint16_t));
   }
 
   void Resolve(kernels::DecodeTask& task) const {
+    if (reinterpret_cast<uintptr_t>(task.message) % 32 !=
+        kernels::MessageOffset(task.codec, task.count))
+      std::abort();
     (*this)(task.message, task.message_bytes);
     for (std::byte** array : {&task.estimate, &task.target})
       (*this)(*array, task.count* kernels::ElementSize(task.type));
-    if (task.codec != kernels::Codec::kDense || task.estimate != nullptr) {
-      (*this)(task.scratch, kernels::DecodeTask::ScratchBytes(task.count, task.message_bytes));
-    }
-    Machine::Get().bus_bytes += task.message_bytes;
   }
 
   void Resolve(kernels::SumTask& task) const {
     for (const std::byte** array : {&task.first, &task.second})
       (*this)(*array, task.count* kernels::ElementSize(task.type));
     (*this)(task.out, task.count* kernels::ElementSize(task.out_type));
-    (*this)(task.largest, sizeof(float));
+    (*this)(task.largest, task.slices() * sizeof(float));
   }
 
   void Resolve(kernels::StepTask& task) const {
@@ -111,27 +173,46 @@ struct Resolver {
 };
 
 // The last block runs first.
-template <typename Task>
-void RunAll(int gpu, const void* tasks, size_t count) {
+template <typename Task, bool kSliced>
+void RunAll(int gpu, const void* tasks, size_t count, uint32_t slices) {
   const std::byte* list = Machine::Get().Reach(gpu, tasks, count * sizeof(Task));
   while (count-- > 0) {
     Task task;
     std::memcpy(&task, list + count * sizeof task, sizeof task);
     Resolver{gpu}.Resolve(task);
-    Loop team((count + task.count) % 2 == 0);
-    gpu::Run(team, task);
-    if constexpr (std::is_same_v<Task, kernels::EncodeTask>)
-      Machine::Get().bus_bytes += task.result->bytes;
+    if constexpr (kSliced) {
+      for (uint32_t slice = std::min(slices, task.slices()); slice-- > 0;) {
+        Loop team((slice + task.count) % 2 == 0);
+        gpu::RunSlice(team, task, slice);
+      }
+    } else if (task.needs_chunk()) {
+      Loop team((count + task.count) % 2 == 0);
+      gpu::RunChunk(team, task);
+    }
+    if constexpr (std::is_same_v<Task, kernels::EncodeTask>) {
+      if (!kSliced) Machine::Get().bus_bytes += task.result->bytes;
+    } else if constexpr (std::is_same_v<Task, kernels::DecodeTask>) {
+      if (kSliced != task.needs_chunk()) Machine::Get().bus_bytes += task.message_bytes;
+    }
   }
 }
 
 }  // namespace
 
 Kernel FindKernel(std::string_view name) {
-  if (name == kernels::EncodeTask::kKernel) return RunAll<kernels::EncodeTask>;
-  if (name == kernels::DecodeTask::kKernel) return RunAll<kernels::DecodeTask>;
-  if (name == kernels::SumTask::kKernel) return RunAll<kernels::SumTask>;
-  return name == kernels::StepTask::kKernel ? RunAll<kernels::StepTask> : nullptr;
+  if (name == kernels::EncodeTask::kSlices) return RunAll<kernels::EncodeTask, true>;
+  if (name == kernels::EncodeTask::kChunks) return RunAll<kernels::EncodeTask, false>;
+  if (name == kernels::DecodeTask::kSlices) return RunAll<kernels::DecodeTask, true>;
+  if (name == kernels::DecodeTask::kChunks) return RunAll<kernels::DecodeTask, false>;
+  if (name == kernels::SumTask::kSlices) return RunAll<kernels::SumTask, true>;
+  return name == kernels::StepTask::kSlices ? RunAll<kernels::StepTask, true> : nullptr;
 }
 
 }  // namespace banyan::emulator
+
+// A GPU faults on an access that is not aligned to its size.
+void banyan::gpu::NoteAccess(const void* address, size_t bytes) {
+  const auto place = reinterpret_cast<uintptr_t>(address);
+  if (std::has_single_bit(bytes) && place % bytes != 0) std::abort();
+  if (emulator::Traffic::current != nullptr) emulator::Traffic::current->Note(place, bytes);
+}

@@ -50,6 +50,10 @@ class Machine {
   // Full of garbage. Null where the GPU has no room.
   std::byte* Allocate(int gpu, size_t bytes);
   void Free(const void* address);
+  size_t UsedOn(int gpu) {
+    const std::lock_guard lock(mutex_);
+    return used_[gpu];
+  }
   std::optional<Allocation> Find(const void* address, size_t* offset = nullptr);
 
   // It returns where the bytes at an address are, for work on `gpu`. Those that a GPU could not
@@ -59,6 +63,9 @@ class Machine {
   std::atomic<size_t> capacity = size_t{4} << 30;  // Each GPU has so many bytes.
   std::atomic<uint64_t> bus_bytes = 0;             // It counts tensors and messages, either way.
   std::atomic<uint64_t> launches = 0;
+  // While it counts, this grows by the 32-byte sectors that each of a warp's accesses touches.
+  std::atomic<bool> counts_traffic = false;
+  std::atomic<uint64_t> kernel_bytes = 0;
   std::atomic<uintptr_t> remapped_page = 0;  // The 2 MiB around it count as other memory.
   std::atomic<bool> faulted = false;
   std::atomic<void*> captured = nullptr;  // A stream that some thread is capturing into a graph.
@@ -71,7 +78,7 @@ class Machine {
 };
 
 // Runs a kernel's own source on the processor. Null for an unknown name.
-using Kernel = void (*)(int gpu, const void* tasks, size_t count);
+using Kernel = void (*)(int gpu, const void* tasks, size_t count, uint32_t slices);
 Kernel FindKernel(std::string_view name);
 
 }  // namespace banyan::emulator
