@@ -21,6 +21,8 @@ namespace {
 constexpr uint32_t kChunkBytes = kMiB;
 constexpr uint32_t kChunk = kChunkBytes / sizeof(float);
 constexpr size_t kScratchBytes = kChunkBytes / 4;
+constexpr size_t kMessageBytes =
+    kernels::EncodeTask{.count = kChunk, .codec = kernels::Codec::kInt8}.out_bytes();
 constexpr int kRuns = 9;
 
 class Benchmark {
@@ -36,6 +38,7 @@ class Benchmark {
                       .value()) {
     for (gpu::Memory& array : arrays_) array = stream_->Allocate(bytes_).value();
     scratch_ = stream_->Allocate(chunks_ * kScratchBytes).value();
+    messages_ = stream_->Allocate(chunks_ * kMessageBytes).value();
     pinned_ = device.AllocatePinned(bytes_).value();
     tasks_ = device.AllocatePinned(chunks_ * sizeof(kernels::EncodeTask)).value();
     results_ = device.AllocatePinned(chunks_ * kernels::SlicesIn(kChunk) * sizeof(float)).value();
@@ -64,6 +67,7 @@ class Benchmark {
     return arrays_[array].get() + chunk * kChunkBytes;
   }
   std::byte* Scratch(size_t chunk) const { return scratch_.get() + chunk * kScratchBytes; }
+  std::byte* Message(size_t chunk) const { return messages_.get() + chunk * kMessageBytes; }
   kernels::EncodeResult* Result(size_t chunk) const {
     return reinterpret_cast<kernels::EncodeResult*>(results_.get()) + chunk;
   }
@@ -147,7 +151,7 @@ class Benchmark {
             .residual = residual_.Of(0, 0),
             .offset = i * kChunk,
             .scratch = Scratch(i),
-            .out = At(3, i),
+            .out = Message(i),
             .result = Result(i),
             .first_spare = static_cast<uint32_t>(i * kChunk / kernels::kTile),
             .count = kChunk,
@@ -226,6 +230,7 @@ class Benchmark {
   const gpu::PagedArrays residual_;
   std::array<gpu::Memory, 5> arrays_;
   gpu::Memory scratch_;
+  gpu::Memory messages_;
   gpu::Memory pinned_;
   gpu::Memory tasks_;
   gpu::Memory results_;

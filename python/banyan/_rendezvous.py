@@ -63,7 +63,7 @@ def polls(seconds: float, sleep: Callable[[float], None] = time.sleep) -> Iterat
 
 @contextmanager
 def _noticing(rank: int, awaited: Callable[[], str]) -> Iterator[None]:
-    """Says what the block waits for once that takes long, and again each time that it has doubled."""
+    """Says what the block waits for once that takes long, and whenever that time has doubled."""
     over = Event()
 
     def speak() -> None:

@@ -106,9 +106,9 @@ def tables(got: Figures) -> str:
 
 CASE = Case(
     "The backend",
-    "8 ranks of PyTorch call `torch.distributed` on the reference fabric, with 16 MiB in all. FSDP2 "
-    "steps four layers of 1024 × 1024, which takes two all-gathers and a reduce-scatter of each. "
-    '"Both at once" are two asynchronous calls on one group.',
+    "8 ranks of PyTorch call `torch.distributed` on the reference fabric, with 16 MiB in all. "
+    "FSDP2 steps four layers of 1024 × 1024, which takes two all-gathers and a reduce-scatter of "
+    'each. "Both at once" are two asynchronous calls on one group.',
     measure,
     tables,
 )
