@@ -271,7 +271,7 @@ def main(part: str, device: str) -> None:
     torch.set_default_device(device)
     distributed.init_process_group("gloo", timeout=timedelta(seconds=TIMEOUT_S))
     # After a failure the ranks may be out of step in the default group, and never in this one.
-    reports = distributed.new_group()
+    reports: Any = distributed.new_group()
     parts = {each.__name__: each for each in (rounds, hook, optimizer, backend, publishing)}
     for what, check in parts[part]():
         rows: list[Any] = [None, None]

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -28,7 +29,7 @@ class Rounds:
 
     def __init__(self, backend: str, size: int) -> None:
         self._backend, self._elements = backend, size // 4
-        self._group = distributed.new_group(backend=backend)
+        self._group: Any = distributed.new_group(backend=backend)
         self._rank, self._ranks = distributed.get_rank(), distributed.get_world_size()
         self._model: torch.nn.Module | None = None
 
@@ -99,7 +100,7 @@ class Rounds:
     def groups(self, number: int) -> Round:
         """Each group is used once, since a backend may put its work off until then."""
         ones = [torch.ones(1) for _ in range(GROUPS)]
-        made: list[distributed.ProcessGroup] = []
+        made: list[Any] = []
 
         def make() -> None:
             for each in ones:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, distributed
+from torch.distributed import BackendBase  # type: ignore[attr-defined]
 
 from banyan._errors import BanyanError, InvalidArgumentError
 from banyan._exit import at_exit
@@ -40,14 +41,14 @@ def _is_one_dense(tensors: Sequence[Tensor]) -> bool:
     return len(tensors) == 1 and tensors[0].layout == torch.strided
 
 
-class Backend(distributed.BackendBase):
+class Backend(BackendBase):
     """PyTorch calls these methods by their names, with lists that mostly hold one tensor."""
 
     def __init__(self, where: Any, settings: Settings) -> None:
         super().__init__(where.group_rank, where.group_size)
         self._rank, self._size = where.group_rank, where.group_size
         ranks = list(where.global_ranks_in_group) or list(range(self._size))
-        self._options = distributed.BackendBase.Options(NAME, where.timeout)
+        self._options = BackendBase.Options(NAME, where.timeout)
         self._options.global_ranks_in_group = ranks
         seconds = where.timeout.total_seconds()
         self._world = World.around(where.store, ranks, self._rank, settings | {"timeout": seconds})
@@ -65,7 +66,7 @@ class Backend(distributed.BackendBase):
         _open[self] = None
 
     def _run(
-        self, result: Sequence[Tensor], make: Callable[[Calls], object], *, last: bool = False
+        self, result: Sequence[Tensor], make: Callable[[Calls], None], *, last: bool = False
     ) -> Work:
         """With `last`, the work also waits for all that came before it."""
         with self._lock:
@@ -81,6 +82,18 @@ class Backend(distributed.BackendBase):
                 self._coalesced.append(work)
             return work
 
+    def _run_each(
+        self,
+        result: Sequence[Tensor],
+        call: Callable[..., None],
+        arguments: Sequence[Sequence[Any]],
+    ) -> Work:
+        def make(calls: Calls) -> None:
+            for each in arguments:
+                call(calls, *each)
+
+        return self._run(result, make)
+
     def allreduce(self, tensors: list[Tensor], opts: Any) -> Any:
         if not _is_one_dense(tensors):
             return self._delegates.run("allreduce", _CPU, tensors, opts)
@@ -90,8 +103,7 @@ class Backend(distributed.BackendBase):
         return self._delegates.run("allreduce", _CPU, tensors, opts)
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any) -> Work:
-        op = opts.reduceOp
-        return self._run(tensors, lambda calls: [calls.all_reduce(each, op) for each in tensors])
+        return self._run_each(tensors, Calls.all_reduce, [(t, opts.reduceOp) for t in tensors])
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> Any:
         if not _is_one_dense(tensors):
@@ -123,9 +135,7 @@ class Backend(distributed.BackendBase):
                 f"each of the {self._size} ranks needs a list of outputs with the inputs' shapes"
             )
         pairs = list(zip(zip(*outputs, strict=True), inputs, strict=True))
-        return self._run(
-            list(chain(*outputs)), lambda calls: [calls.all_gather_list(*pair) for pair in pairs]
-        )
+        return self._run_each(list(chain(*outputs)), Calls.all_gather_list, pairs)
 
     def all_gather_single(self, output: Tensor, part: Tensor, opts: Any) -> Work:
         return self._run([output], lambda calls: calls.all_gather(output, part))
@@ -133,14 +143,11 @@ class Backend(distributed.BackendBase):
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any
     ) -> Work:
-        pairs = list(zip(outputs, inputs, strict=True))
-        return self._run(outputs, lambda calls: [calls.all_gather(*pair) for pair in pairs])
+        return self._run_each(outputs, Calls.all_gather, list(zip(outputs, inputs, strict=True)))
 
     def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work:
-        pairs, op = list(zip(outputs, inputs, strict=True)), opts.reduceOp
-        return self._run(
-            outputs, lambda calls: [calls.reduce_scatter_list(*pair, op) for pair in pairs]
-        )
+        arguments = [(*pair, opts.reduceOp) for pair in zip(outputs, inputs, strict=True)]
+        return self._run_each(outputs, Calls.reduce_scatter_list, arguments)
 
     def reduce_scatter_single(self, output: Tensor, whole: Tensor, opts: Any) -> Work:
         return self._run([output], lambda calls: calls.reduce_scatter(output, whole, opts.reduceOp))
@@ -148,8 +155,8 @@ class Backend(distributed.BackendBase):
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any
     ) -> Work:
-        pairs, op = list(zip(outputs, inputs, strict=True)), opts.reduceOp
-        return self._run(outputs, lambda calls: [calls.reduce_scatter(*pair, op) for pair in pairs])
+        arguments = [(*pair, opts.reduceOp) for pair in zip(outputs, inputs, strict=True)]
+        return self._run_each(outputs, Calls.reduce_scatter, arguments)
 
     def barrier(self, opts: Any) -> Work:
         work = self._run((), Calls.barrier, last=True)

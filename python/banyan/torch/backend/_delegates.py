@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import distributed
+from torch.distributed import PrefixStore, Store  # type: ignore[attr-defined]
 
 from banyan._errors import BanyanError
 
@@ -35,11 +36,11 @@ class Mesh:
     """
 
     def __init__(
-        self, store: distributed.Store, rank: int, size: int, timeout: timedelta, scheduler: str
+        self, store: Store, rank: int, size: int, timeout: timedelta, scheduler: str
     ) -> None:
         self._scheduler = scheduler
         self._outcome: Any = None
-        own_store = distributed.PrefixStore("mesh/", store.clone())
+        own_store = PrefixStore("mesh/", store.clone())
         self._connecting = Thread(
             target=self._connect, args=(own_store, rank, size, timeout), daemon=True
         )
@@ -51,7 +52,7 @@ class Mesh:
         except BanyanError as error:
             self._outcome = error
 
-    def make_gloo(self, store: distributed.Store, rank: int, size: int, timeout: timedelta) -> Any:
+    def make_gloo(self, store: Store, rank: int, size: int, timeout: timedelta) -> Any:
         """All of the store's ranks call it. Unless told otherwise, Gloo takes Banyan's network."""
         gloo: Any = distributed.ProcessGroupGloo
         try:
@@ -139,14 +140,14 @@ class Delegates:
 
     def _on(self, device: torch.device) -> Any:
         if device.type not in self._made:
-            store = distributed.PrefixStore(f"{device.type}-delegate/", self._store)
+            store = PrefixStore(f"{device.type}-delegate/", self._store)
             make = self._make_nccl if device.type == "cuda" else self._mesh.make_gloo
             self._made[device.type] = make(
                 store, self._rank, len(self._places), self._options._timeout
             )
         return self._made[device.type]
 
-    def _make_nccl(self, store: distributed.Store, rank: int, size: int, timeout: timedelta) -> Any:
+    def _make_nccl(self, store: Store, rank: int, size: int, timeout: timedelta) -> Any:
         options = distributed.ProcessGroupNCCL.Options()
         options._timeout = timeout
         options.global_ranks_in_group = self._options.global_ranks_in_group

@@ -7,7 +7,7 @@ from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
-from torch import distributed
+from torch.distributed import PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 
 from banyan import _keeper, _native
 from banyan._courier import Courier
@@ -25,9 +25,7 @@ _open: list[World] = []
 class World:
     """It has the ranks of the first group that was made, and lasts as long as any of its groups."""
 
-    def __init__(
-        self, store: distributed.Store, ranks: list[int], rank: int, settings: Settings
-    ) -> None:
+    def __init__(self, store: Store, ranks: list[int], rank: int, settings: Settings) -> None:
         """`ranks` are PyTorch's global ones, and `rank` is a place among them."""
         self._places = {each: place for place, each in enumerate(ranks)}
         self._users = 0
@@ -45,9 +43,7 @@ class World:
             raise
 
     @classmethod
-    def around(
-        cls, store: distributed.Store, ranks: list[int], rank: int, settings: Settings
-    ) -> World:
+    def around(cls, store: Store, ranks: list[int], rank: int, settings: Settings) -> World:
         """Returns one that has these ranks. Each call needs a `release`."""
         world = next((each for each in _open if each._places.keys() >= set(ranks)), None)
         if world is None:
@@ -75,7 +71,7 @@ class World:
         if self._keeper:
             _keeper.disown(self._keeper)
 
-    def _meet(self, store: distributed.Store, settings: Settings) -> Settings:
+    def _meet(self, store: Store, settings: Settings) -> Settings:
         """Returns the settings with a scheduler, and with a name for this launch."""
         rank, size = settings.count("rank", 0), settings.count("workers", 1)
         courier = Courier()
@@ -115,9 +111,9 @@ class World:
 
 
 def _host_of(store: Any) -> str:
-    while isinstance(store, distributed.PrefixStore):
+    while isinstance(store, PrefixStore):
         store = store.underlying_store
-    return store.host if isinstance(store, distributed.TCPStore) else ""
+    return store.host if isinstance(store, TCPStore) else ""
 
 
 def _told_apart(all_ranks: list[Any]) -> list[str]:
