@@ -123,7 +123,7 @@ void Exchange::Send(const Chunk& chunk) {
       CopyIfApart(values, operation_.Output(chunk.range));
       engine_.budget().Spend(values.size());
     }
-    return SendDown(chunk, std::move(values));
+    return SendDown(chunk, values);
   }
   net::Frame frame = FrameFor(net::FrameType::kRequest, chunk, std::move(values));
   frame.header.reduction = on_the_way_;
@@ -132,7 +132,7 @@ void Exchange::Send(const Chunk& chunk) {
   engine_.Submit(chunk.span->tree, std::move(frame));
 }
 
-void Exchange::SendDown(const Chunk& chunk, memory::Payload values) {
+void Exchange::SendDown(const Chunk& chunk, const memory::Payload& values) {
   net::Frame frame = FrameFor(net::FrameType::kData, chunk, values);
   if (signature().kind == Kind::kBroadcast && !is_source()) {
     frame.ranks = net::IndexSet::Range(0, ranks_).Without(net::IndexSet::Of(signature().source));
@@ -188,7 +188,7 @@ absl::Status Exchange::OnChunk(const net::TreeKey& tree, net::Frame frame) {
   memory::Payload output = operation_.Output(chunk->range);
   engine_.encoder().Decode(values.message, output.data());
   // In a group of two, a broadcast has nobody else to reach.
-  if (is_own && ranks_ > 2) SendDown(*chunk, std::move(output));
+  if (is_own && ranks_ > 2) SendDown(*chunk, output);
   --awaited_;
   ++moved_;
   return absl::OkStatus();

@@ -89,7 +89,7 @@ class Exchange {
   net::Frame FrameFor(net::FrameType type, const Chunk& chunk, memory::Payload payload) const;
 
   void Send(const Chunk& chunk);
-  void SendDown(const Chunk& chunk, memory::Payload values);
+  void SendDown(const Chunk& chunk, const memory::Payload& values);
   void Compress(net::Frame& frame);
   absl::Status AddPartial(const Chunk& chunk, Partial partial);
   void Reduce(const Chunk& chunk, std::span<const Partial> partials, std::byte* out);

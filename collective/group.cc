@@ -217,12 +217,12 @@ void Group::Announce(Word word, uint64_t number, memory::Payload payload, net::I
 
 void Group::HearWords() {
   while (!words_.empty()) {
-    net::Frame frame = std::move(words_.front());
+    const net::Frame frame = std::move(words_.front());
     words_.pop_front();
     if (frame.header.type != net::FrameType::kRequest || !lead_) {
       if (const absl::Status status = OnWord(frame); !status.ok()) End(net::Closure::For(status));
     } else if (const uint32_t place = frame.ranks.front();
-               const auto why = lead_->OnWord(place, std::move(frame))) {
+               const auto why = lead_->OnWord(place, frame)) {
       End(*why);
     }
   }
@@ -418,16 +418,16 @@ absl::Time Group::Watch(absl::Time now) {
     has_inquired_ = false;
   }
   const Rank rank = terms_.ranks[terms_.place];
+  const absl::Time since = *waiting_since_;
   const absl::Time deadline =
-      *waiting_since_ +
-      (entries_.empty() ? std::min(terms_.timeout, kLongestParting) : terms_.timeout);
+      since + (entries_.empty() ? std::min(terms_.timeout, kLongestParting) : terms_.timeout);
   if (entries_.empty()) {
     if (now < deadline) return deadline;
     End(net::Closure::Departed(absl::StrCat("rank ", rank, " has left")));
     return absl::InfiniteFuture();
   }
   // The answers must be here by the time of a notice, or by the deadline.
-  const absl::Time speak_at = std::min(deadline, *waiting_since_ + notices_.next());
+  const absl::Time speak_at = std::min(deadline, since + notices_.next());
   const absl::Time inquire_at = speak_at - std::min(terms_.timeout / 8, absl::Milliseconds(250));
   if (now < inquire_at) return inquire_at;
   if (!std::exchange(has_inquired_, true)) {
@@ -441,7 +441,7 @@ absl::Time Group::Watch(absl::Time now) {
   const std::string collective = absl::StrCat("the group's collective ", finished() + 1, ", ",
                                               entries_.front().operation.call.signature.Describe());
   if (now < deadline) {
-    const absl::Duration waited = now - *waiting_since_;
+    const absl::Duration waited = now - since;
     notices_.Take(waited);
     host_.Notice(absl::StrCat("has waited ",
                               absl::FormatDuration(absl::Trunc(waited, absl::Seconds(1))), " for ",

@@ -24,7 +24,7 @@ void Lead::OnTrees(const proto::GroupOrder::Trees& trees) {
   epoch_ = {.planned_bytes = trees.planned_bytes(), .needs_grant = trees.needs_grant()};
 }
 
-std::optional<net::Closure> Lead::OnWord(uint32_t place, net::Frame frame) {
+std::optional<net::Closure> Lead::OnWord(uint32_t place, const net::Frame& frame) {
   const uint64_t number = frame.header.position;
   const net::IndexSet sender = net::IndexSet::Of(place);
   switch (static_cast<Word>(frame.header.kind)) {

@@ -64,7 +64,7 @@ class Lead {
 
   void OnTrees(const proto::GroupOrder::Trees& trees);
   // Returns why the group must end, if it must.
-  std::optional<net::Closure> OnWord(uint32_t place, net::Frame frame);
+  std::optional<net::Closure> OnWord(uint32_t place, const net::Frame& frame);
   void OnShare(const proto::GroupOrder::Share& share, absl::Time now);
   // Starts the large collectives that are due. Without a scheduler, they go at the last share.
   absl::Time Advance(bool has_scheduler, absl::Time now);

@@ -113,11 +113,12 @@ class Group {
     return Group(*state);
   }
 
-  Handle Start(int kind, ConstBuffer input, Buffer output, DataType type, Reduction reduction,
-               const std::vector<uint64_t>& counts, int root = 0) {
+  Handle Start(int kind, ConstBuffer input, Buffer output, DataType type,
+               std::optional<Reduction> reduction, const std::vector<uint64_t>& counts,
+               int root = 0) {
     const banyan_collective call{kind,
                                  static_cast<int>(type),
-                                 static_cast<int>(reduction),
+                                 reduction ? static_cast<int>(*reduction) : 0,
                                  root,
                                  input.data,
                                  input.bytes,

@@ -63,14 +63,17 @@ class Pages {
     team.ForEach(paged_ ? chunk.whole() : 0, [&](uint32_t spare) {
       const uint32_t page = chunk.first_whole() + spare;
       std::byte* const old = OldPage(page);
-      Put(paged_.pages + task_.offset / kernels::kTile + page, SparePage(spare));
-      Put(paged_.spare_pages + task_.first_spare + spare, old);
+      Enter(paged_.pages, task_.offset / kernels::kTile + page, SparePage(spare));
+      Enter(paged_.spare_pages, task_.first_spare + spare, old);
     });
   }
 
  private:
+  static BANYAN_DEVICE void Enter(std::byte** table, uint64_t page, std::byte* place) {
+    Put(static_cast<void*>(table + page), place);
+  }
   BANYAN_DEVICE std::byte* Find(std::byte* array, std::byte** table, uint64_t page) const {
-    auto* const moved = Fetch<std::byte*>(table + page);
+    auto* const moved = Fetch<std::byte*>(static_cast<void*>(table + page));
     return moved != nullptr ? moved : array + page * kernels::kTile * kernels::FloatSize(type_);
   }
   BANYAN_DEVICE std::byte* OldPage(uint32_t page) const {

@@ -54,8 +54,10 @@ struct RdmaNetwork::State {
       for (const ChosenPort& port : *chosen) {
         absl::StatusOr<std::unique_ptr<Card>> card = Card::Open(context, port);
         failure.Update(WithContext(card.status(), port.port.name()));
-        if (card.ok()) cards.push_back(*std::move(card));
-        if (card.ok()) opened.push_back(port);
+        if (card.ok()) {
+          cards.push_back(*std::move(card));
+          opened.push_back(port);
+        }
         std::erase_if(ports, [&](const RdmaPort& each) { return each.name() == port.port.name(); });
       }
       if (!failure.ok() && !context.options.devices.empty()) return failure;

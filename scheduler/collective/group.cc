@@ -45,7 +45,7 @@ uint32_t ChooseGroupChunk(const proto::Plan& plan) {
 }  // namespace
 
 Group::Group(Cluster& cluster, JobId id, const std::string& world, const Seats& seats,
-             std::vector<Rank> ranks)
+             const std::vector<Rank>& ranks)
     : cluster_(cluster),
       id_(id),
       world_(world),

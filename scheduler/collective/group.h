@@ -28,7 +28,7 @@ class Group {
  public:
   // The cluster, the world's name and its seats outlive it.
   Group(Cluster& cluster, JobId id, const std::string& world, const Seats& seats,
-        std::vector<Rank> ranks);
+        const std::vector<Rank>& ranks);
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   ~Group() { plan_.Drop(); }

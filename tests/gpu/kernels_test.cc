@@ -371,7 +371,7 @@ TEST_CASE("Kernels move little more than the bytes that their jobs need", "[traf
                             const std::string& message) {
       const compress::Message sent =
           *compress::Message::Parse(codec, type, std::as_bytes(std::span(message)));
-      check("decode " + name + of,
+      check(absl::StrCat("decode ", name, of),
             [&] { return bench.Decode(sent, nullptr, 0).size() + message.size(); });
     };
     for (const auto& [name, choice] : std::vector<std::pair<std::string, compress::CodecChoice>>{

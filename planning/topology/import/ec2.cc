@@ -1,4 +1,5 @@
 // `aws ec2 describe-instance-topology`, where each instance lists the network nodes above it.
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -18,8 +19,8 @@ absl::Status AddEc2Instances(const Inventory& inventory, TopologyDraft& draft) {
           id.empty() ? "" : Quoted(id));
     }
     NodeId lower = draft.Host(id);
-    for (auto name = above.rbegin(); name != above.rend(); ++name) {
-      const NodeId upper = draft.Switch(*name);
+    for (const auto& name : std::views::reverse(above)) {
+      const NodeId upper = draft.Switch(name);
       if (joined.emplace(lower, upper).second) BANYAN_RETURN_IF_ERROR(draft.Join(lower, upper));
       lower = upper;
     }

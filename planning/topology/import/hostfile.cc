@@ -53,7 +53,8 @@ absl::Status ReadHostfile(const Source& source, TopologyDraft& draft) {
     }
     const absl::StatusOr<std::vector<std::string>> names = ExpandHostlist(*hostlist);
     if (!names.ok()) return source.Error(number, names.status().message());
-    if ((named += names->size()) > kMaxLinks)
+    named += names->size();
+    if (named > kMaxLinks)
       return source.Error(number, "it lists more than the limit of ", kMaxLinks, " names");
     for (const std::string& name : *names) {
       // Some launchers repeat a host for each of its slots.

@@ -121,7 +121,8 @@ class Loop {
 struct Resolver {
   template <typename T>
   void operator()(T*& address, size_t bytes) const {
-    address = reinterpret_cast<T*>(Machine::Get().Reach(gpu, address, bytes));
+    address =
+        reinterpret_cast<T*>(Machine::Get().Reach(gpu, static_cast<const void*>(address), bytes));
   }
 
   // The tables hold what the kernels have put there, which is memory that has been resolved.
