@@ -140,16 +140,17 @@ Message Encoder::Merge(std::span<const Part> parts, uint32_t seed) {
     finest = std::max(finest, message.codec());
     exact |= !kernels::IsLossy(message.codec());
   }
-  if (exact) {
-    // These values must not lie in `bytes_`, where the result goes.
-    float* narrowed = Room(gathered_, sum.size()).data();
-    kernels::Narrow(sum.data(), first.type(), narrowed, sum.size());
-    return SkipZeros(Message::Dense(first.type(), narrowed, sum.size()));
+  if (!exact) {
+    // No sum of signs can be written as signs without bias.
+    const CodecChoice choice{finest == kernels::Codec::kSign ? kernels::Codec::kInt4 : finest};
+    if (const std::optional<Message> merged = Lossy(choice, first.type(), sum, seed))
+      return *merged;
   }
-  // No sum of signs can be written as signs without bias.
-  const CodecChoice choice{finest == kernels::Codec::kSign ? kernels::Codec::kInt4 : finest};
-  const std::optional<Message> merged = Lossy(choice, first.type(), sum, seed);
-  return merged ? *merged : Dense(first.type(), sum);
+  // A sum beyond its type's range overflows. These values must not lie in `bytes_`, where the
+  // result goes.
+  float* narrowed = Room(gathered_, sum.size()).data();
+  kernels::Narrow(sum.data(), first.type(), narrowed, sum.size());
+  return SkipZeros(Message::Dense(first.type(), narrowed, sum.size()));
 }
 
 void Encoder::Decode(const Message& message, std::byte* values) {

@@ -16,8 +16,13 @@ def is_torch(array: Array) -> bool:
 
 
 def describe(name: str, array: Array) -> _native.Array:
+    if is_torch(array):
+        torch, array = sys.modules["torch"], array.detach()
+        # Its __dlpack__ would have the default stream wait for the current one.
+        if array.is_cuda and array.layout == torch.strided:
+            array = torch.utils.dlpack.to_dlpack(array)
     try:
-        return _native.Array(array.detach() if is_torch(array) else array)
+        return _native.Array(array)
     except TypeError as error:
         raise refusal(name, str(error)) from None
 

@@ -131,6 +131,19 @@ TEST_CASE("Sparse messages merge by union, and a dense one among them makes the 
   CHECK((mixed.Values() == expected));
 }
 
+TEST_CASE("A merged sum overflows its type, and a merged mean does not") {
+  const std::vector<float> large(256, 30'000);
+  Encoder encoder;
+  const Received part(
+      encoder.Lossy({kernels::Codec::kInt8}, kernels::ElementType::kFloat16, large, 0).value());
+  const auto merged = [&](float weight) {
+    const std::vector<Encoder::Part> parts(3, {part.message, weight});
+    return Received(encoder.Merge(parts, 0)).Values().front();
+  };
+  CHECK(std::isinf(merged(1)));
+  CHECK(std::abs(merged(1.0F / 3) - 30'000) < 500);
+}
+
 TEST_CASE("The exact codecs keep every bit, and give way to dense where they would not shrink") {
   OnEveryTarget();
   const kernels::ElementType type = GENERATE(kFloat32, kernels::ElementType::kBFloat16);

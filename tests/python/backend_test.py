@@ -6,6 +6,7 @@ import signal
 import sys
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -106,6 +107,73 @@ def test_views_and_rare_types_arrive_as_they_are_indexed():
             dist.all_reduce(tiny)
 
     in_banyan(body)
+
+
+def test_calls_that_share_memory_keep_their_order_though_they_are_staged(tmp_path):
+    def body(rank):
+        def in_order(name, *calls):
+            """Rank 0's first call is unfinished when it makes its second."""
+            if rank == 1:
+                eventually((tmp_path / name).exists)
+            works = [calls[0](async_op=True)]
+            (tmp_path / name).touch()
+            works += [call(async_op=True) for call in calls[1:]]
+            for work in reversed(works):
+                work.wait()
+
+        view = torch.ones(4, 4).t()
+        in_order("views", *[partial(dist.all_reduce, view)] * 2)
+        assert view.eq(4).all()
+
+        parts = [torch.zeros(3), torch.zeros(3)]
+        gather = partial(dist.all_gather, parts, torch.ones(3))
+        in_order("list", gather, partial(dist.all_reduce, parts[0]))
+        assert [part.tolist() for part in parts] == [[2] * 3, [1] * 3]
+
+        own = torch.zeros(3)
+        scatter = partial(dist.reduce_scatter, own, [parts[1], parts[1]])
+        in_order("scatter", partial(dist.all_reduce, parts[1]), scatter)
+        assert own.eq(4).all()
+
+        scaled = partial(dist.all_reduce, own, ReduceOp.PREMUL_SUM(0.25))
+        in_order("scaled", partial(dist.all_reduce, own), scaled)
+        assert own.eq(4).all()
+
+    in_banyan(body, "ab")
+
+
+def test_a_refused_call_leaves_its_tensors_alone():
+    def body(rank):
+        grid = torch.full((4, 4), 7.0)
+        with pytest.raises(banyan.InvalidArgumentError):
+            dist.group.WORLD.all_gather_single(grid[:, ::2], torch.ones(3))
+        counts = torch.ones(4, dtype=torch.int32)
+        with pytest.raises(banyan.InvalidArgumentError, match="int32 cannot be reduced by PREMUL"):
+            dist.reduce_scatter_single(counts[:2].clone(), counts, ReduceOp.PREMUL_SUM(2.0))
+        dist.barrier()
+        assert grid.eq(7).all()
+
+        half = torch.zeros(1, dtype=torch.bfloat16)
+        thrice = ReduceOp.PREMUL_SUM(torch.tensor([3.0]))
+        dist.reduce_scatter_single(half, torch.ones(2, dtype=torch.bfloat16), thrice)
+        assert half == 6
+
+    in_banyan(body, "ab")
+
+
+def test_a_group_can_follow_one_that_only_some_ranks_have_outlived():
+    def body(rank):
+        dist.init_process_group("gloo")
+        first = dist.new_group(backend="banyan")
+        pair = dist.new_group([0, 1], backend="banyan")
+        dist.destroy_process_group(first)
+        total = torch.ones(1)
+        dist.all_reduce(total, group=dist.new_group(backend="banyan"))
+        if rank < 2:
+            dist.all_reduce(total, group=pair)
+        return total.item()
+
+    assert run_ranks(body, "abc") == [6, 6, 3]
 
 
 def test_a_send_waits_for_nobody_and_keeps_to_its_group(monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from itertools import chain
@@ -28,9 +29,14 @@ _open: dict[Backend, None] = {}  # They are in the order of their making.
 
 
 def _close_all(failed: bool) -> bool:
+    safe = True
     for backend in reversed(list(_open)):
-        backend.abort() if failed else backend.shutdown()
-    return True
+        try:
+            backend.abort() if failed else backend.shutdown()
+        except BanyanError as error:
+            print(f"banyan: error: {error}", file=sys.stderr)
+            safe = False
+    return safe
 
 
 at_exit(_close_all)
@@ -51,11 +57,13 @@ class Backend(BackendBase):
         self._options = BackendBase.Options(NAME, where.timeout)
         self._options.global_ranks_in_group = ranks
         seconds = where.timeout.total_seconds()
-        self._world = World.around(where.store, ranks, self._rank, settings | {"timeout": seconds})
+        self._world = World.around(
+            self, where.store, ranks, self._rank, settings | {"timeout": seconds}
+        )
         try:
             self._group = self._world.make_group(ranks, seconds, settings.text("compression"))
         except BanyanError:
-            self._world.release()
+            self._world.release(self)
             raise
         places = self._world.places_of(ranks)
         self._delegates = Delegates(where, self._world.mesh, places, self._options)
@@ -73,7 +81,7 @@ class Backend(BackendBase):
             if self not in _open:
                 raise BanyanError("the process group has been destroyed, or is a parent process's")
             self._backlog.trim()
-            calls = Calls(self._group, self._rank)
+            calls = Calls(self._group, self._rank, self._backlog.follow)
             # The work comes first, since some of its calls may be under way when one is refused.
             work = Work(self._backlog, calls, result, list(self._backlog.works) if last else ())
             make(calls)
@@ -242,4 +250,6 @@ class Backend(BackendBase):
         self._backlog.drain()
         self._delegates.close(aborts=aborts)
         self._group.destroy()
-        self._world.release()
+        self._world.release(self)
+        if not aborts:
+            self._backlog.confirm()

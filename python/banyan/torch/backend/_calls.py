@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -42,10 +42,51 @@ def _is_plain(tensor: Tensor) -> bool:
     return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
 
 
+def _plain_copy(tensor: Tensor) -> Tensor:
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    return copy.copy_(tensor.detach())
+
+
 def _overlap(part: Tensor, whole: Tensor, offset: int) -> bool:
     """Whether the part lies in the whole, but not at its own element."""
     distance = part.data_ptr() - whole.data_ptr()
     return -part.nbytes < distance < whole.nbytes and distance != offset * whole.element_size()
+
+
+def _span(tensor: Tensor) -> tuple[int, int]:
+    """It runs from the tensor's first byte to the one past its last."""
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+
+
+def _meet(some: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
+    ours, theirs = ([_span(each) for each in group if each.numel()] for group in (some, others))
+    return any(begin < stop and start < end for begin, end in ours for start, stop in theirs)
+
+
+class Claim(NamedTuple):
+    """The program's memory that a call uses.
+
+    The library orders the calls whose memory it sees. A staged call hides some behind a copy, which
+    is made when it starts or when it is waited for.
+    """
+
+    reads: Sequence[Tensor]
+    writes: Sequence[Tensor]
+    staged: bool
+
+    def conflicts(self, other: Claim) -> bool:
+        return (self.staged or other.staged) and (
+            _meet(self.writes, [*other.reads, *other.writes]) or _meet(self.reads, other.writes)
+        )
+
+
+def _scales(op: Any, dtype: torch.dtype) -> bool:
+    if op.op != ReduceOp.PREMUL_SUM:
+        return False
+    if not dtype.is_floating_point and not dtype.is_complex:
+        raise InvalidArgumentError(f"{_name(dtype)} cannot be reduced by PREMUL_SUM")
+    return True
 
 
 def _check_alike(tensors: Sequence[Tensor]) -> None:
@@ -61,10 +102,17 @@ def _check_alike(tensors: Sequence[Tensor]) -> None:
 class Calls:
     """The library's calls for one of PyTorch's, and the copies that must follow them."""
 
-    __slots__ = ("_group", "_rank", "copies", "device", "kept", "outcomes", "stream")
+    __slots__ = (
+        *("_follow", "_group", "_rank"),
+        *("claims", "copies", "device", "kept", "outcomes", "stream"),
+    )
 
-    def __init__(self, group: _native.Group, rank: int) -> None:
-        self._group, self._rank = group, rank
+    def __init__(
+        self, group: _native.Group, rank: int, follow: Callable[[Claim, Calls], None]
+    ) -> None:
+        """`follow` waits for the other calls that a claim conflicts with."""
+        self._group, self._rank, self._follow = group, rank, follow
+        self.claims: list[Claim] = []
         self.outcomes: list[_native.Outcome] = []
         self.kept: list[Tensor] = []  # The library uses their memory.
         self.copies: list[tuple[Tensor, Tensor]] = []  # Each has a destination and a source.
@@ -73,45 +121,59 @@ class Calls:
         self.stream: int | None = None
 
     def all_reduce(self, tensor: Tensor, op: Any) -> None:
-        values = self._writable(tensor, keeps_values=True)
-        if op.op == ReduceOp.PREMUL_SUM:
+        scales = _scales(op, tensor.dtype)
+        self._claim((), (tensor,), scales or not _is_plain(tensor))
+        values = self._readable(tensor)
+        if scales:
             values.detach().mul_(op.factor)
         self._start(ALL_REDUCE, None, values, op=op)
+        self._copy_back(tensor, values)
 
     def broadcast(self, tensor: Tensor, root: int) -> None:
-        values = self._readable(tensor) if root == self._rank else self._writable(tensor)
+        if root == self._rank:
+            self._claim((tensor,), (), not _is_plain(tensor))
+            self._start(BROADCAST, None, self._readable(tensor), root=root)
+            return
+        self._claim((), (tensor,), not _is_plain(tensor))
+        values = self._writable(tensor)
         self._start(BROADCAST, None, values, root=root)
+        self._copy_back(tensor, values)
 
     def all_gather(self, output: Tensor, part: Tensor) -> None:
         _check_alike((output, part))
-        whole, part = self._writable(output), self._readable(part)
-        if _overlap(part, whole, self._rank * part.numel()):
-            part = part.detach().clone()
-        self._start(ALL_GATHER, part, whole)
+        whole = self._writable(output)
+        clones = not _is_plain(part) or _overlap(part, whole, self._rank * part.numel())
+        self._claim((part,), (output,), clones or whole is not output)
+        self._start(ALL_GATHER, _plain_copy(part) if clones else part, whole)
+        self._copy_back(output, whole)
 
     def all_gather_list(self, outputs: Sequence[Tensor], part: Tensor) -> None:
         _check_alike((part, *outputs))
+        self._claim((part,), outputs, staged=True)
         counts = [output.numel() for output in outputs]
         whole = torch.empty(sum(counts), dtype=part.dtype, device=part.device)
         self._start(ALL_GATHER, self._readable(part), whole, counts=counts)
-        pieces = zip(outputs, whole.split(counts), strict=True)
-        self.copies += [(output, piece.view(output.shape)) for output, piece in pieces]
+        for output, piece in zip(outputs, whole.split(counts), strict=True):
+            self._copy_back(output, piece.view(output.shape))
 
     def reduce_scatter(
         self, output: Tensor, whole: Tensor, op: Any, counts: Sequence[int] = ()
     ) -> None:
         _check_alike((output, whole))
-        whole = self._readable(whole)
-        if op.op == ReduceOp.PREMUL_SUM:
-            whole = whole.detach() * op.factor
+        scales = _scales(op, whole.dtype)
         part = self._writable(output)
         offset = sum(counts[: self._rank]) if counts else self._rank * part.numel()
-        if _overlap(part, whole, offset):
-            whole = whole.detach().clone()
-        self._start(REDUCE_SCATTER, whole, part, op=op, counts=counts)
+        clones = scales or not _is_plain(whole) or _overlap(part, whole, offset)
+        self._claim((whole,), (output,), clones or part is not output)
+        source = _plain_copy(whole) if clones else whole
+        if scales:
+            source.mul_(op.factor)
+        self._start(REDUCE_SCATTER, source, part, op=op, counts=counts)
+        self._copy_back(output, part)
 
     def reduce_scatter_list(self, output: Tensor, parts: Sequence[Tensor], op: Any) -> None:
         _check_alike((output, *parts))
+        self._follow(Claim(parts, (), staged=True), self)
         whole = torch.cat([part.detach().reshape(-1) for part in parts])
         self.reduce_scatter(output, whole, op, [part.numel() for part in parts])
 
@@ -124,21 +186,25 @@ class Calls:
     def barrier(self) -> None:
         self.outcomes.append(self._group.start(BARRIER, 0, "", 0, 0, 0, 0, 0, 0, (), None))
 
+    def _claim(self, reads: Sequence[Tensor], writes: Sequence[Tensor], staged: bool) -> None:
+        claim = Claim(reads, writes, staged)
+        self._follow(claim, self)
+        self.claims.append(claim)
+
     @staticmethod
     def _readable(tensor: Tensor) -> Tensor:
-        if _is_plain(tensor):
-            return tensor
-        return tensor.detach().resolve_conj().resolve_neg().contiguous()
+        return tensor if _is_plain(tensor) else _plain_copy(tensor)
 
-    def _writable(self, tensor: Tensor, *, keeps_values: bool = False) -> Tensor:
+    @staticmethod
+    def _writable(tensor: Tensor) -> Tensor:
         if _is_plain(tensor):
             return tensor
-        if keeps_values:
-            values = self._readable(tensor)
-        else:
-            values = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-        self.copies.append((tensor, values))
-        return values
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+
+    def _copy_back(self, tensor: Tensor, values: Tensor) -> None:
+        """It comes after the start, since a call that is refused must leave its tensors alone."""
+        if values is not tensor:
+            self.copies.append((tensor, values))
 
     def _start(
         self,

@@ -88,9 +88,12 @@ class _Message(distributed.Work):
     def __init__(self, work: Any, places: list[int], timeout: timedelta) -> None:
         super().__init__()
         self._work, self._places, self._timeout = work, places, timeout
+        self._arrived = False
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        return bool(self._work.wait(timeout or self._timeout))
+        # Gloo's sends and receives can be waited for only once.
+        self._arrived = self._arrived or bool(self._work.wait(timeout or self._timeout))
+        return self._arrived
 
     def is_completed(self) -> bool:
         return bool(self._work.is_completed())
@@ -152,7 +155,9 @@ class Delegates:
         options._timeout = timeout
         options.global_ranks_in_group = self._options.global_ranks_in_group
         options.group_name = self._name
-        return distributed.ProcessGroupNCCL(store, rank, size, options)
+        # Each pair then has a communicator of its own, so a send needs no third rank.
+        options.lazy_init = True
+        return distributed.ProcessGroupNCCLLazy(store, rank, size, options)
 
     def message(self, act: str, tensors: list[torch.Tensor], peer: int | None, tag: int) -> Any:
         """A receive from any rank has no `peer`."""

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor, distributed
 from torch.futures import Future
 
+from banyan import _native
 from banyan._errors import BanyanError, TimedOutError
 from banyan._rendezvous import polls
-from banyan.torch.backend._calls import Calls
+from banyan.torch.backend._calls import Calls, Claim
 
 _TIME_FOR_CALLBACKS_S = 10
 
@@ -31,9 +32,19 @@ class Backlog:
     def __init__(self) -> None:
         self.works: dict[Work, None] = {}  # They are in the order of their calls.
         self.waiters: list[Thread] = []
+        # Streams wait for these calls, and the host has not seen their end.
+        self.unconfirmed: list[_native.Outcome] = []
+
+    def follow(self, claim: Claim, own: Calls) -> None:
+        for work in list(self.works):
+            if work.calls is not own and any(map(claim.conflicts, work.calls.claims)):
+                work.wait()
 
     def trim(self) -> None:
         """It sees to the works that the program has not waited for."""
+        # If one of these has failed, so does the call that is about to start.
+        if self.unconfirmed:
+            self.unconfirmed = [each for each in self.unconfirmed if not each.done()]
         for work in list(self.works):
             if not work.is_completed():
                 return
@@ -44,6 +55,11 @@ class Backlog:
         for waiter in self.waiters:
             if waiter is not current_thread():
                 waiter.join(_TIME_FOR_CALLBACKS_S)
+
+    def confirm(self) -> None:
+        """It raises if a stream has gone on with the output of a collective that failed."""
+        for outcome in self.unconfirmed:
+            outcome.wait()
 
 
 class Work(distributed.Work):
@@ -56,23 +72,23 @@ class Work(distributed.Work):
         super().__init__()
         backlog.works[self] = None
         self._backlog = backlog
-        self._calls, self._result, self._earlier = calls, list(result), earlier
+        self.calls, self._result, self._earlier = calls, list(result), earlier
         self._copying = Lock()
         self._copied: torch.cuda.Event | None = None
         self._future: Future[Any] | None = None
 
     def has_ended(self) -> bool:
         """Whether the library has let go of its tensors."""
-        return all(each.done() for each in self._calls.outcomes) and all(
+        return all(each.done() for each in self.calls.outcomes) and all(
             each.has_ended() for each in self._earlier
         )
 
     def await_end(self) -> None:
         """It blocks on a GPU too, and leaves an error for `wait` to raise."""
-        for outcome in self._calls.outcomes:
+        for outcome in self.calls.outcomes:
             with suppress(BanyanError):
                 outcome.wait()
-        if self._calls.copies or self._earlier:
+        if self.calls.copies or self._earlier:
             with suppress(BanyanError):
                 self.wait()
         self._backlog.works.pop(self, None)
@@ -90,7 +106,7 @@ class Work(distributed.Work):
         for work in self._earlier:
             work.wait()
         self._earlier = ()
-        calls = self._calls
+        calls = self.calls
         if calls.device is not None:
             self._order(torch.cuda.current_stream(calls.device))
             return True
@@ -103,11 +119,12 @@ class Work(distributed.Work):
         return True
 
     def _order(self, stream: torch.cuda.Stream) -> None:
-        for outcome in self._calls.outcomes:
+        for outcome in self.calls.outcomes:
             outcome.precede(stream.cuda_stream)
+        self._backlog.unconfirmed += self.calls.outcomes
         with self._copying:
-            if self._calls.copies:
-                for pair in self._calls.copies:
+            if self.calls.copies:
+                for pair in self.calls.copies:
                     for tensor in pair:
                         tensor.record_stream(stream)
                 self._copy()
@@ -115,15 +132,15 @@ class Work(distributed.Work):
             elif self._copied is not None:
                 stream.wait_event(self._copied)
         # The allocator gives their memory only to this stream's later work.
-        if stream.cuda_stream == self._calls.stream:
+        if stream.cuda_stream == self.calls.stream:
             self._backlog.works.pop(self, None)
 
     def _copy(self) -> None:
         # This mode lets any thread write any tensor, with or without a gradient.
         with torch.inference_mode():
-            for destination, source in self._calls.copies:
+            for destination, source in self.calls.copies:
                 destination.detach().copy_(source)
-        self._calls.copies = []
+        self.calls.copies = []
 
     def synchronize(self) -> None:
         self.wait()
@@ -136,7 +153,7 @@ class Work(distributed.Work):
 
     def get_future(self) -> Future[Any]:
         if self._future is None:
-            device = self._calls.device
+            device = self.calls.device
             self._future = self._host_future() if device is None else self._gpu_future(device)
         return self._future
 
@@ -170,9 +187,8 @@ class Works(distributed.Work):
         self._works = works
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        # Gloo's sends and receives can be waited for only once.
-        while self._works:
-            self._works.pop(0).wait(timeout or timedelta(0))
+        for work in self._works:
+            work.wait(timeout or timedelta(0))
         return True
 
     def is_completed(self) -> bool:

@@ -19,7 +19,9 @@ from banyan._scheduler import start_scheduler
 from banyan.torch.backend._calls import BARRIER
 from banyan.torch.backend._delegates import Mesh
 
-_open: list[World] = []
+# Each is under the group that made it. Only that one's end is seen by all of the world's ranks, so
+# after it they all agree that a new group needs a new world.
+_offered: dict[object, World] = {}
 
 
 class World:
@@ -43,11 +45,15 @@ class World:
             raise
 
     @classmethod
-    def around(cls, store: Store, ranks: list[int], rank: int, settings: Settings) -> World:
+    def around(
+        cls, group: object, store: Store, ranks: list[int], rank: int, settings: Settings
+    ) -> World:
         """Returns one that has these ranks. Each call needs a `release`."""
-        world = next((each for each in _open if each._places.keys() >= set(ranks)), None)
+        world = next(
+            (each for each in _offered.values() if each._places.keys() >= set(ranks)), None
+        )
         if world is None:
-            _open.append(world := cls(store, ranks, rank, settings))
+            world = _offered[group] = cls(store, ranks, rank, settings)
         world._users += 1
         return world
 
@@ -57,11 +63,11 @@ class World:
     def make_group(self, ranks: list[int], timeout: float, compression: str) -> _native.Group:
         return self._all.subgroup(self.places_of(ranks), timeout, compression or None)
 
-    def release(self) -> None:
+    def release(self, group: object) -> None:
+        _offered.pop(group, None)
         self._users -= 1
         if self._users > 0:
             return
-        _open.remove(self)
         self._all.close().wait()
         self._all.destroy()
         self.mesh.close()
