@@ -169,7 +169,7 @@ class Benchmark {
       }
       const double decode = TimeKernel([&](size_t i) {
         return kernels::DecodeTask{
-            At(3, i) + Result(i)->offset,   nullptr,     At(1, i), Result(i)->bytes, kChunk,
+            Message(i) + Result(i)->offset, nullptr,     At(1, i), Result(i)->bytes, kChunk,
             kernels::ElementType::kFloat32, choice.codec};
       });
       Row(absl::StrCat("Decode ", name), 4 + sent, decode, copy,

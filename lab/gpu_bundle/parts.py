@@ -151,7 +151,8 @@ def sanitizer(_: Choices) -> Steps:
             continue
         command = [program, "--tool", tool, "--error-exitcode", "1", "bin/checks", cases]
         read = _summary(tool, r"\w+ SUMMARY.*")
-        yield Step(tool, command, 540, read, CHECKS | {"NO_TAIL_GUARDS": "1"})
+        variables = CHECKS | {"UNDER_SANITIZER": "1"}
+        yield Step(tool, command, 540, read, variables, cannot_run="Device not supported")
 
 
 # The sanitizer comes last, and has all the time that is left.

@@ -5,6 +5,7 @@ ranks.py PART DEVICE
 Both ranks use the first GPU. NCCL refuses that, so plain PyTorch's collectives are Gloo's.
 """
 
+import gc
 import json
 import sys
 import time
@@ -57,6 +58,8 @@ def on_gpu() -> bool:
 def require_graphs() -> None:
     if not on_gpu():
         raise UnavailableError("graphs need --device cuda")
+    # An older graph that is collected during a capture would spoil that.
+    gc.collect()
 
 
 def churn() -> None:
@@ -195,7 +198,13 @@ def rounds() -> Checks:
 
     def capture() -> None:
         counter = torch.zeros(1)
-        captured(lambda: counter.add_(1))()
+
+        def work() -> None:
+            counter.add_(1)
+            # Banyan's threads must call CUDA while the capture is open.
+            time.sleep(0.2)
+
+        captured(work)()
         require(counter.item() == 1, "the graph did not run once")
 
     yield "All-reduces of new memory behind a busy stream", partial(all_reduce, lambda: None)

@@ -26,6 +26,7 @@ class Step:
     limit_s: float
     read: Callable[[str], list[Row]]  # It gets the output, also that of a step that has failed.
     variables: Mapping[str, str] = field(default_factory=dict)
+    cannot_run: str | None = None  # A step that fails with these words counts as skipped.
 
 
 def last_line(output: str) -> str:
@@ -53,6 +54,8 @@ def run(step: Step, deadline: float, log: Path) -> list[Row]:
     finally:
         _stop(process)
     text = log.read_text(errors="replace")
+    if failure and step.cannot_run and step.cannot_run in text:
+        return [Row(step.what, "skipped", step.cannot_run)]
     rows = step.read(text)
     if failure is None and rows:
         return rows

@@ -210,6 +210,8 @@ TEST_CASE("Every codec, with each kind of feedback, writes and reads the process
   if (signs && keeps == compress::Feedback::kEf21Momentum) return;
   for (const kernels::ElementType type : kTypes) {
     for (const auto& [count, offset] : Chunks()) {
+      // A sanitizer has time for only a sample of the combinations.
+      if (static uint32_t turn = 0; UnderSanitizer() && ++turn % 11 != 0) continue;
       CAPTURE(keeps, type, count, offset, choice.density);
       Twins twins{bench, keeps, type, count, offset};
       for (const Data data : {Data::kTiny, Data::kMostlyZero, Data::kPeriodic, Data::kNotFinite,

@@ -41,6 +41,8 @@ inline emulator::Machine& Emulator() {
   return *get();
 }
 
+inline bool UnderSanitizer() { return std::getenv("UNDER_SANITIZER") != nullptr; }
+
 // Bytes on a GPU, `shift` bytes off their alignment, and between guards that must stay as they are.
 class GpuBytes {
  public:
@@ -70,7 +72,7 @@ class GpuBytes {
  private:
   static constexpr size_t kGuard = 256;
   // Under compute-sanitizer there is none, so that it sees reads past the end too.
-  static size_t TailGuard() { return std::getenv("NO_TAIL_GUARDS") != nullptr ? 0 : kGuard; }
+  static size_t TailGuard() { return UnderSanitizer() ? 0 : kGuard; }
 
   gpu::Device& device_;
   size_t size_;
