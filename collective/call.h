@@ -71,6 +71,7 @@ struct Call {
   Range gets;
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
+  bool permanent = false;  // The two lie in memory that is never unmapped.
 
   // `codec` is the group's. It applies to large sums and means of the types that it takes.
   static absl::StatusOr<Call> Check(const Arguments& arguments, uint32_t place, uint32_t ranks,

@@ -52,8 +52,11 @@ void Group::Start(Call call, Readiness is_ready, Completion done) {
   const auto outcome = std::make_shared<Outcome>(std::move(done));
   const auto lend = [&](const std::byte* data, Range range) {
     return memory::BorrowedTensor::Lend(
-        const_cast<std::byte*>(data), range.size(), [outcome](const absl::Status& /*its own*/) {},
-        outcome->status);
+        {.data = const_cast<std::byte*>(data),
+         .size = range.size(),
+         .owner = memory::Extent::Owner::kCaller,
+         .permanent = call.permanent},
+        [outcome](const absl::Status& /*its own*/) {}, outcome->status);
   };
   Entry& entry = entries_.emplace_back();
   entry.operation = {.number = next_number_++,
@@ -107,6 +110,7 @@ void Group::SayReady(std::string_view cause) {
 // Cutting the connections keeps every peer from reading or writing the callers' memory.
 void Group::Halt(uint64_t epoch, std::string_view cause) {
   stage_ = Stage::kHalted;
+  halted_by_ = cause;
   dropped_epoch_ = newest_epoch_ = std::max({newest_epoch_, forest_.epoch, epoch});
   engine_.Close(net::RollCallTransfer(terms_.id), net::Closure::Broken(std::string(cause)));
   engine_.Abandon(forest_.transfer);
@@ -459,7 +463,10 @@ absl::Time Group::Watch(absl::Time now) {
 std::string Group::CauseOfWait() const {
   std::string cause = lead_says_;
   const absl::Status scheduler = host_.SchedulerState();
-  for (const std::string_view more : {std::string_view(scheduler_says_), scheduler.message()}) {
+  // Only the scheduler could tell which rank has gone, so without it the broken hop must do.
+  const bool is_alone = stage_ == Stage::kHalted && !scheduler.ok();
+  const std::string_view trouble = is_alone ? halted_by_ : scheduler_says_;
+  for (const std::string_view more : {trouble, scheduler.message()}) {
     if (!more.empty()) absl::StrAppend(&cause, cause.empty() ? "" : "; ", more);
   }
   return cause.empty() ? "no data has reached it" : cause;

@@ -144,6 +144,7 @@ class Group final : private Lead::Outlet {
   bool has_inquired_ = false;
   std::string lead_says_;
   std::string scheduler_says_;
+  std::string halted_by_;
 };
 
 }  // namespace banyan::collective

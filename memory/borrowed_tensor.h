@@ -21,6 +21,9 @@ class BorrowedTensor final : public Storage {
                                std::move(done), error, std::move(enclosing)),
             data, bytes};
   }
+  static Payload Lend(const Extent& tensor, Completion done, const absl::Status& error) {
+    return {new BorrowedTensor(tensor, std::move(done), error, {}), tensor.data, tensor.size};
+  }
 
  private:
   BorrowedTensor(Extent tensor, Completion done, const absl::Status& error, Payload enclosing)

@@ -27,6 +27,7 @@ struct Extent {
   const GpuMemory* gpu = nullptr;  // It is null for host memory.
   // It is set where the payload's own Storage is just a part of the memory.
   Storage* keeper = nullptr;
+  bool permanent = false;  // These addresses keep their pages for as long as the process lives.
 };
 
 // Memory that payloads refer to: a pool's buffer, a shard's array, or a caller's tensor.

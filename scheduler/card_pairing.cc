@@ -30,7 +30,8 @@ class RdmaPairing {
     const auto both_near = [&](int from, int to) {
       return IsNear(parent_, from) && IsNear(child_, to);
     };
-    if (const CardPairs near = Only(straight, both_near); !near.empty()) return {Named(near)};
+    if (const CardPairs near = Only(straight, both_near); !near.empty())
+      return {Named(near), Named(SparesFor(near, straight))};
     CardPairs half = Only(straight, [&](int /*from*/, int to) { return IsNear(child_, to); });
     if (half.empty() || child_.near_cards().names().empty())
       half = Only(straight, [&](int from, int /*to*/) { return IsNear(parent_, from); });
@@ -54,6 +55,19 @@ class RdmaPairing {
     const Card& b = child_.cards(to);
     return AreAlike(a, b) &&
            (!trusts_routes_ || InOneSubnet(a, b) || (HasRoute(a, b) && HasRoute(b, a)));
+  }
+
+  // A GPU's one card may have been paired with a port of another fabric, since InfiniBand's mostly
+  // share one prefix, or with a port that has gone down since.
+  CardPairs SparesFor(const CardPairs& near, const CardPairs& straight) const {
+    if (near.size() == straight.size()) return {};
+    const auto is_new = [&](int from, int to) {
+      return std::ranges::count(near, std::pair(from, to)) == 0;
+    };
+    const CardPairs others = Spread([&](int from, int to) {
+      return IsNear(parent_, from) && IsNear(child_, to) && Reaches(from, to) && is_new(from, to);
+    });
+    return others.empty() ? Only(straight, is_new) : others;
   }
 
   // These keep to one rail. A card whose partner is down stays idle.

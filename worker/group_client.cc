@@ -181,6 +181,7 @@ void GroupClient::PostDetour(collective::Call call, const Started& started) {
   gpu::Detour& detour = *started.detour;
   call.input = detour.host() + call.gives.first;
   call.output = detour.host() + call.gets.first;
+  call.permanent = true;
   world_->Post([id = terms_.id, call = std::move(call), &detour,
                 way_back = WayBack{*world_, started.pending, detour, terms_.timeout}](
                    collective::RankMember& member) mutable {

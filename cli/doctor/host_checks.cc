@@ -72,6 +72,10 @@ absl::StatusOr<Finding> CheckGpu(int ordinal, const net::RdmaNetwork* cards) {
   for (const net::RdmaNetwork::OpenPort& each : cards->ports()) ports.push_back(each.chosen.port);
   const net::Locality near = net::Locality::Of(device->pci_address(), ports);
   if (near.numa_node) absl::StrAppend(&finding.text, ", on NUMA node ", *near.numa_node);
+  if (near.across_sockets) {
+    finding.text += "; no card is on its socket, so its chunks are staged";
+    return finding;
+  }
   for (size_t card = 0; card < ports.size(); ++card) {
     if (!near.ports.empty() && std::ranges::count(near.ports, ports[card].name()) == 0) continue;
     const net::RdmaNetwork::GpuPath path = cards->TryGpu(card, *device, memory.get(), kBytes);

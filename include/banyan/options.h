@@ -70,7 +70,8 @@
       "Threads that move, sum, compress and step the chunks of rounds. Default: a quarter of the " \
       "cores, from 1 to 4")                                                                        \
   OWN(rdma_devices, std::string, "rdma-devices", kMember, "LIST",                                  \
-      "RDMA cards or ports, such as mlx5_0,mlx5_1:1, or none. Default: the fastest that work")     \
+      "RDMA cards or ports, such as mlx5_0,mlx5_1:1, or none. Default: all that work, of the "     \
+      "rate at which they carry the most")                                                         \
   OWN(rdma_gid, int, "rdma-gid", kMember, "INDEX",                                                 \
       "The entry of each port's GID table. Default: the first routable one of RoCE v2, IPv4 "      \
       "first")                                                                                     \

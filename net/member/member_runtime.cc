@@ -105,11 +105,13 @@ void MemberRuntime::SettleNear(const std::string& gpu) {
   if (!own.ports.empty())
     Log(absl::StrCat("the GPU at ", gpu,
                      " takes its nearest cards: ", absl::StrJoin(own.ports, ", ")));
+  if (own.across_sockets)
+    Log(absl::StrCat("the GPU at ", gpu, " has no card on its socket, so its chunks are staged"));
   for (EngineThreads::Resources& each : engines_.resources()) {
     each.loop.Post([&each, near = locality_] {
       near.BindThread();
       each.pool.Trim();
-      if (RdmaNetwork* const cards = each.transport.rdma()) cards->SetNearPorts(near.ports);
+      if (RdmaNetwork* const cards = each.transport.rdma()) cards->SetLocality(near);
     });
   }
   if (!rdma_ports_.empty())

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "net/io/descriptor_watch.h"
 #include "net/io/errands.h"
+#include "net/rdma/locality.h"
 #include "net/rdma/ports.h"
 #include "net/rdma/registry.h"
 #include "net/rdma/verbs.h"
@@ -22,8 +23,7 @@ struct RdmaContext {
   RdmaUsage usage;
   Registry registry{usage};
   Errands* errands = nullptr;
-  // Only these ports touch a GPU's memory. If there are none, all do.
-  std::vector<std::string> near_ports;
+  Locality locality;  // It is that of the process's GPUs.
 };
 
 struct Card {
@@ -39,8 +39,9 @@ struct Card {
     return has_windows_for(memory) ? Registry::kBindable : Registry::kWritable;
   }
   bool is_near_gpu() const {
-    return context.near_ports.empty() ||
-           std::ranges::count(context.near_ports, chosen.port.name()) > 0;
+    const Locality& near = context.locality;
+    return !near.across_sockets &&
+           (near.ports.empty() || std::ranges::count(near.ports, chosen.port.name()) > 0);
   }
 
   absl::StatusOr<ibv_port_attr> QueryPort() const;

@@ -41,12 +41,15 @@ Locality Locality::Of(const std::string& gpu, const std::vector<RdmaPort>& ports
   const HostTree tree = ReadHostTree();
   hwloc_obj_t device = tree ? hwloc_get_pcidev_by_busidstring(tree.get(), gpu.c_str()) : nullptr;
   if (device == nullptr) return {};
+  hwloc_obj_t socket = device;
+  while (socket != nullptr && socket->type != HWLOC_OBJ_PACKAGE) socket = socket->parent;
   Locality near;
   for (hwloc_obj_t above = device; above != nullptr && near.ports.empty(); above = above->parent) {
     for (const RdmaPort& port : ports) {
       if (IsBelow(hwloc_get_pcidev_by_busidstring(tree.get(), port.pci_address.c_str()), above))
         near.ports.push_back(port.name());
     }
+    near.across_sockets = !near.ports.empty() && socket != nullptr && !IsBelow(above, socket);
   }
   if (near.ports.size() == ports.size()) near.ports.clear();
   const hwloc_obj* const place = hwloc_get_non_io_ancestor_obj(tree.get(), device);
@@ -59,6 +62,7 @@ Locality Locality::Of(const std::string& gpu, const std::vector<RdmaPort>& ports
 }
 
 void Locality::Merge(const Locality& other) {
+  across_sockets |= other.across_sockets;
   if (other.ports.empty()) ports.clear();
   for (const std::string& port : other.ports) {
     if (!ports.empty() && std::ranges::count(ports, port) == 0) ports.push_back(port);

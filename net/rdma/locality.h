@@ -22,6 +22,9 @@ struct Locality {
   void BindThread() const;
 
   std::vector<std::string> ports;  // It is empty where all are equally near.
+  // All cards are under other processor sockets, and would read the GPU more slowly than a copy
+  // does.
+  bool across_sockets = false;
   // These two are empty on a host with one node.
   std::optional<int> numa_node;
   std::vector<int> processors;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <map>
+#include <set>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
@@ -72,6 +74,8 @@ RdmaPort ReadPort(const fs::path& device, const fs::path& folder) {
   if (!absl::SimpleAtoi(folder.filename().native(), &port.number)) port.active = false;
   std::error_code in_software;
   port.pci_address = fs::read_symlink(device / "device", in_software).filename();
+  port.card = fs::read_symlink(device / "device/physfn", in_software).filename();
+  if (port.card.empty()) port.card = port.pci_address.empty() ? port.device : port.pci_address;
   if (port.infiniband) port.partition = FirstFullPartition(folder);
   const std::string rate = FirstLine(folder / "rate");
   if (double gbps = 0; absl::SimpleAtod(rate.substr(0, rate.find(' ')), &gbps)) {
@@ -136,12 +140,30 @@ Rate Fastest(const std::vector<ChosenPort>& ports) {
   return fastest;
 }
 
+using Socket = std::pair<std::string, uint32_t>;  // One cable goes into it.
+
+// Of all the ports' rates, it is the one whose ports carry the most together, or the higher of two.
+Rate BestRate(const std::vector<ChosenPort>& ports) {
+  std::map<Rate, std::set<Socket>> sockets;
+  for (const ChosenPort& each : ports)
+    sockets[each.port.rate].emplace(each.port.card, each.port.number);
+  return std::ranges::max_element(
+             sockets, {},
+             [](const auto& of_rate) {
+               const auto& [rate, all] = of_rate;
+               return std::pair(rate.bits_per_second() * static_cast<double>(all.size()), rate);
+             })
+      ->first;
+}
+
 void NumberSlot(const std::vector<RdmaPort>& ports, ChosenPort& chosen) {
-  chosen.slots = 0;
+  std::set<Socket> sockets;
   for (const RdmaPort& port : ports) {
-    if (port.name() == chosen.port.name()) chosen.slot = chosen.slots;
-    if (port.infiniband == chosen.port.infiniband) ++chosen.slots;
+    if (port.infiniband == chosen.port.infiniband) sockets.emplace(port.card, port.number);
   }
+  chosen.slot =
+      std::distance(sockets.begin(), sockets.find({chosen.port.card, chosen.port.number}));
+  chosen.slots = sockets.size();
 }
 
 }  // namespace
@@ -200,9 +222,9 @@ absl::StatusOr<std::vector<ChosenPort>> ChoosePorts(const std::vector<RdmaPort>&
   }
   if (chosen.empty()) {
     BANYAN_ASSIGN_OR_RETURN(chosen, Usable(ports, "", options.gid, interfaces));
-    // A slower card usually serves the management or the storage network.
-    const Rate fastest = Fastest(chosen);
-    std::erase_if(chosen, [&](const ChosenPort& each) { return each.port.rate < fastest; });
+    // The others usually serve the management or the storage network.
+    const Rate best = BestRate(chosen);
+    std::erase_if(chosen, [&](const ChosenPort& each) { return each.port.rate != best; });
     for (ChosenPort& each : chosen) NumberSlot(ports, each);
   }
   chosen.resize(std::min<size_t>(chosen.size(), kMaxFlows));
@@ -218,8 +240,10 @@ std::vector<std::string> DescribeFasterPorts(const std::vector<RdmaPort>& ports,
   for (const RdmaPort& port : ports) {
     if (port.rate <= fastest) continue;
     const absl::Status usable = ChooseGid(port, options.gid, interfaces).status();
-    // One that works, and was passed over unasked, has failed to open with a message of its own.
-    if (usable.ok() && options.devices.empty()) continue;
+    // One of the first choice has failed to open, with a message of its own.
+    if (usable.ok() && options.devices.empty() &&
+        port.rate == Fastest(ChoosePorts(ports, options, interfaces).value()))
+      continue;
     sentences.push_back(absl::StrCat(
         "RDMA takes ports of ", FormatRate(fastest), ", and not one of ", FormatRate(port.rate),
         ": ",

@@ -26,6 +26,7 @@ struct RdmaPort {
 
   std::string device;
   std::string pci_address;  // It is empty for a card in software.
+  std::string card;         // It names the hardware, which a virtual function shares with others.
   uint32_t number = 1;
   bool infiniband = false;
   bool roce_v2 = false;

@@ -121,9 +121,7 @@ std::shared_ptr<RdmaEnd> RdmaNetwork::OpenEnd(std::string_view port, bool dialed
   return nullptr;
 }
 
-void RdmaNetwork::SetNearPorts(std::vector<std::string> ports) {
-  state_->context.near_ports = std::move(ports);
-}
+void RdmaNetwork::SetLocality(Locality near) { state_->context.locality = std::move(near); }
 
 RdmaNetwork::GpuPath RdmaNetwork::TryGpu(size_t card, const memory::GpuMemory& gpu, void* memory,
                                          size_t bytes) const {

@@ -11,6 +11,7 @@
 #include "memory/buffer_pool.h"
 #include "memory/gpu_memory.h"
 #include "net/io/event_loop.h"
+#include "net/rdma/locality.h"
 #include "net/rdma/ports.h"
 #include "net/rdma/rdma_end.h"
 #include "net/rdma/rdma_options.h"
@@ -39,8 +40,8 @@ class RdmaNetwork {
 
   // It is null where no such port is open.
   std::shared_ptr<RdmaEnd> OpenEnd(std::string_view port, bool dialed, RdmaEnd::Say say);
-  // Only these ports will touch a GPU's memory, or all if there are none.
-  void SetNearPorts(std::vector<std::string> ports);
+  // Only the ports that are near will touch a GPU's memory.
+  void SetLocality(Locality near);
 
   // How a card would send this memory.
   GpuPath TryGpu(size_t card, const memory::GpuMemory& gpu, void* memory, size_t bytes) const;

@@ -20,7 +20,7 @@ struct RdmaOptions {
   enum class Use { kNever, kWherePossible, kRequired };
 
   Use use = Use::kWherePossible;
-  std::vector<std::string> devices;  // "mlx5_0" or "mlx5_0:1". None: the fastest that work.
+  std::vector<std::string> devices;  // "mlx5_0" or "mlx5_0:1". None leaves the choice open.
   std::optional<uint32_t> gid;
   uint8_t traffic_class = 0;
   CardLimits limits;

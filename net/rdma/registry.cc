@@ -37,6 +37,10 @@ Owned<ibv_mr> RegisterByAddress(ibv_pd& domain, AddressRange range, int access) 
                                             access | IBV_ACCESS_RELAXED_ORDERING));
 }
 
+uint64_t FirstPageOf(const memory::GpuMemory* gpu, const AddressRange& range) {
+  return gpu != nullptr ? gpu->IdentifyPages(range.data(), 1).value_or(0) : 0;
+}
+
 absl::Status CannotRegister(const AddressRange& range) {
   return VerbsError(absl::StrCat("register ", FormatSize(range.size()), " with the RDMA card"),
                     range.WholePages().size());
@@ -98,18 +102,18 @@ absl::StatusOr<ibv_mr*> Registry::Attached(const Domain& domain, const memory::P
     if (registration == nullptr) return CannotRegister(range);
     regions.push_back(std::make_shared<Region>(key, domain, std::move(registration)));
   } else {
-    regions.push_back(lent ? Recall(domain, key, extent.gpu)
-                           : RegisterTensor(domain, key, extent.gpu));
+    regions.push_back(lent ? Recall(domain, key, extent) : RegisterTensor(domain, key, extent.gpu));
   }
   return regions.back()->registration.get();
 }
 
 std::shared_ptr<Registry::Region> Registry::Recall(const Domain& domain, const Key& key,
-                                                   const memory::GpuMemory* gpu) {
+                                                   const memory::Extent& extent) {
+  const memory::GpuMemory* const gpu = extent.gpu;
   const AddressRange& range = std::get<AddressRange>(key);
   const uint64_t pages =
       gpu != nullptr ? gpu->IdentifyPages(range.data(), range.size()).value_or(0) : 0;
-  const bool trusted = gpu != nullptr ? pages != 0 : ForgetUnmapped();
+  const bool trusted = gpu != nullptr ? pages != 0 : ForgetUnmapped() || extent.permanent;
   if (!trusted) return RegisterTensor(domain, key, gpu);
 
   const auto known = cache_.find(key);
@@ -120,11 +124,11 @@ std::shared_ptr<Registry::Region> Registry::Recall(const Domain& domain, const K
   }
   cache_.erase(key);
   if (cache_.size() >= kMaxCached) return RegisterTensor(domain, key, gpu);
-  const bool watched = gpu != nullptr || watch_->Watch(range);
+  const bool watched = gpu != nullptr || extent.permanent || watch_->Watch(range);
   std::shared_ptr<Region> region = RegisterTensor(domain, key, gpu);
   // A GPU that a card cannot reach stays so, while locked memory may come free.
   if (gpu != nullptr || region->registration != nullptr) {
-    cache_[key] = {watched ? region : nullptr, pages, MonotonicNow()};
+    cache_[key] = {watched ? region : nullptr, pages, MonotonicNow(), gpu, FirstPageOf(gpu, range)};
   }
   return region;
 }
@@ -162,7 +166,12 @@ bool Registry::ForgetUnmapped() {
 void Registry::Sweep(absl::Time now) {
   if (cache_.empty()) return;
   ForgetUnmapped();
-  std::erase_if(cache_, [&](const auto& entry) { return now - entry.second.used_at > kMaxUnused; });
+  std::erase_if(cache_, [&](const auto& entry) {
+    const auto& [key, cached] = entry;
+    // A registration keeps memory that the program has freed from going back to its GPU.
+    return now - cached.used_at > kMaxUnused ||
+           FirstPageOf(cached.gpu, std::get<AddressRange>(key)) != cached.first_gpu_page;
+  });
 }
 
 }  // namespace banyan::net

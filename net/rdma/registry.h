@@ -60,10 +60,12 @@ class Registry {
     std::shared_ptr<Region> region;  // It is null where the memory cannot be watched.
     uint64_t gpu_pages = 0;
     absl::Time used_at;
+    const memory::GpuMemory* gpu = nullptr;  // It outlives the registry.
+    uint64_t first_gpu_page = 0;
   };
 
   std::shared_ptr<Region> Recall(const Domain& domain, const Key& key,
-                                 const memory::GpuMemory* gpu);
+                                 const memory::Extent& extent);
   std::shared_ptr<Region> RegisterTensor(const Domain& domain, const Key& key,
                                          const memory::GpuMemory* gpu);
   Owned<ibv_mr> Register(ibv_pd& domain, AddressRange range, int access,

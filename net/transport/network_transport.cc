@@ -111,7 +111,7 @@ class NetworkTransport::State final : public Flow::Owner {
         return OverTcp(next, absl::StrCat("RDMA did not connect: ", cause.message()), rest);
       context.warnings.Add(
           absl::StrCat("the hop to ", next.address,
-                       " does without the cards nearest its GPUs: ", cause.message()));
+                       " does without the best pair of cards for its GPUs: ", cause.message()));
       return OverRdma(next, rest);
     };
     return attempt;

@@ -78,9 +78,9 @@ size_t Pair::RunFor(absl::Duration time) {
 }
 
 memory::Payload Lend(void* data, size_t size, std::function<void()> on_returned,
-                     const memory::GpuMemory* gpu) {
-  const memory::Extent whole{static_cast<std::byte*>(data), size, memory::Extent::Owner::kCaller,
-                             gpu};
+                     const memory::GpuMemory* gpu, bool permanent) {
+  const memory::Extent whole{
+      static_cast<std::byte*>(data), size, memory::Extent::Owner::kCaller, gpu, nullptr, permanent};
   return {new Lent(whole, std::move(on_returned)), data, size};
 }
 

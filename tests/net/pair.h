@@ -65,6 +65,6 @@ struct Pair {
 
 // Lends memory as a worker's caller does. `on_returned` runs when the last payload has let go.
 memory::Payload Lend(void* data, size_t size, std::function<void()> on_returned = {},
-                     const memory::GpuMemory* gpu = nullptr);
+                     const memory::GpuMemory* gpu = nullptr, bool permanent = false);
 
 }  // namespace banyan::testing

@@ -216,7 +216,35 @@ TEST_CASE("Each of eight GPUs has the card under its own switch, and its socket'
   // A GPU whose own card is down takes those of its socket.
   ports.erase(ports.begin());
   CHECK(near(0).ports == Arguments{"mlx5_6:1", "mlx5_5:1", "mlx5_4:1"});
+  CHECK(!near(0).across_sockets);
+  ports.erase(ports.begin(), ports.begin() + 3);
+  CHECK((near(0).across_sockets && near(0).ports.empty() && !near(4).across_sockets));
   CHECK(net::Locality::Of("0000:ee:00.0", ports).ports.empty());
+}
+
+TEST_CASE("One faster port does not displace eight rails, and gets a warning") {
+  EightGpuHost host;
+  host.Write(host.port + "rate", "800 Gb/sec");
+  const std::vector<net::RdmaPort> ports = net::SurveyPorts(host.classes);
+  const std::vector<net::ChosenPort> chosen = net::ChoosePorts(ports, {}, host.interfaces).value();
+  CHECK(chosen.size() == 8);
+  CHECK_THAT(net::DescribeFasterPorts(ports, chosen, {}, host.interfaces).at(0),
+             ContainsSubstring("name mlx5_8:1 in --rdma-devices"));
+}
+
+TEST_CASE("A virtual function has the slot of its card, among other pods' functions") {
+  EightGpuHost host;
+  for (const int function : {0, 1, 2}) {
+    const int bus = 0xe0 + function;
+    host.AddCard(absl::StrCat("vf", function), bus, "InfiniBand", "400");
+    std::filesystem::create_symlink(
+        "../" + EightGpuHost::AddressOf(EightGpuHost::BusOf(5) + 4),
+        host.root / "sys/bus/pci/devices" / EightGpuHost::AddressOf(bus) / "physfn");
+  }
+  host.AddGid(0, "fe80::99", "IB/RoCE v1");
+  const net::ChosenPort last =
+      net::ChoosePorts(net::SurveyPorts(host.classes), {}, host.interfaces).value().back();
+  CHECK((last.port.device == "vf2" && last.slot == 5 && last.slots == 8));
 }
 
 TEST_CASE("A thread keeps to its GPU's processors, unless the process may use none of them") {
@@ -305,8 +333,10 @@ TEST_CASE("Rails pair by what they reach, and stay straight when a port is down"
 }
 
 TEST_CASE("Hops take the cards that are nearest their ends' GPUs") {
-  CHECK(Hop(RailHost(1, true), RailHost(2, true, {"r2"})) == " r2>r2");
-  CHECK(Hop(RailHost(1, true, {"r3"}), RailHost(2, true)) == " r3>r3");
+  CHECK(Hop(RailHost(1, true), RailHost(2, true, {"r2"})) == " r2>r2 or r1>r2 or r3>r2");
+  CHECK(Hop(RailHost(1, true, {"r3"}), RailHost(2, true)) == " r3>r3 or r3>r1 or r3>r2");
+  CHECK(Hop(RailHost(1, false, {"r3"}), RailHost(2, false, {"r3"})) ==
+        " r3>r3 or front>front or r1>r1 or r2>r2");
   CHECK(Hop(RailHost(1, true, {"r1"}), RailHost(2, true, {"r2"})) == " r1>r2 or r2>r2");
   CHECK(Hop(RailHost(1, false, {"r1"}), RailHost(2, false, {"r2"})) == " r2>r2");
 }

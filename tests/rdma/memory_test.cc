@@ -51,8 +51,8 @@ struct Copier : Pair {
   absl::Status Copy(const Pages& from, const Pages& to, const memory::GpuMemory* gpu = nullptr,
                     const std::function<void()>& midway = {}) {
     int lent = 2;
-    memory::Payload source = Lend(from.data, from.size, [&] { --lent; }, gpu);
-    memory::Payload target = Lend(to.data, to.size, [&] { --lent; }, gpu);
+    memory::Payload source = Lend(from.data, from.size, [&] { --lent; }, gpu, permanent);
+    memory::Payload target = Lend(to.data, to.size, [&] { --lent; }, gpu, permanent);
     at_acceptor.place = [&](const net::FrameHeader& header) {
       return target.Slice(header.value, header.payload_bytes);
     };
@@ -79,6 +79,7 @@ struct Copier : Pair {
     return dialer->rdma_usage().*counter + acceptor->rdma_usage().*counter;
   }
 
+  bool permanent = false;
   const net::ConnectionId connection = Dial();
 };
 
@@ -182,6 +183,34 @@ TEST_CASE("Shared memory is not cached, since its pages can be taken away throug
     CHECK(to.Holds(value));
   }
   close(file);
+}
+
+TEST_CASE("Shared memory that is never unmapped, as CUDA's pinned memory, is registered once") {
+  const Pages from(kMiB);
+  const Pages to(kMiB);
+  for (const Pages* pages : {&from, &to}) {
+    REQUIRE(mmap(pages->data, pages->size, PROT_READ | PROT_WRITE,
+                 MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == pages->data);
+  }
+  Copier copier;
+  copier.permanent = true;
+  REQUIRE(copier.Copy(from, to).ok());
+  const uint64_t registrations = copier.Both(&net::RdmaUsage::registrations);
+  from.Fill(7);
+  REQUIRE(copier.Copy(from, to).ok());
+  CHECK(to.Holds(7));
+  CHECK(copier.Both(&net::RdmaUsage::registrations) == registrations);
+}
+
+TEST_CASE("A GPU's memory is let go of soon after it is freed") {
+  const Pages from(4 * kMiB);
+  const Pages to(from.size);
+  PretendGpu gpu;
+  Copier copier;
+  REQUIRE(copier.Copy(from, to, &gpu).ok());
+  const uint64_t pinned = net::PinnedBytes();
+  ++gpu.allocation;
+  CHECK(copier.RunUntil([&] { return net::PinnedBytes() + 2 * from.size <= pinned; }));
 }
 
 TEST_CASE("A mapping can still be resized after a part of it has been lent") {
