@@ -147,6 +147,8 @@ def test_a_refused_call_leaves_its_tensors_alone():
         grid = torch.full((4, 4), 7.0)
         with pytest.raises(banyan.InvalidArgumentError):
             dist.group.WORLD.all_gather_single(grid[:, ::2], torch.ones(3))
+        with pytest.raises(banyan.InvalidArgumentError, match="expanded"):
+            dist.all_reduce(torch.ones(1).expand(3))
         counts = torch.ones(4, dtype=torch.int32)
         with pytest.raises(banyan.InvalidArgumentError, match="int32 cannot be reduced by PREMUL"):
             dist.reduce_scatter_single(counts[:2].clone(), counts, ReduceOp.PREMUL_SUM(2.0))
@@ -157,6 +159,36 @@ def test_a_refused_call_leaves_its_tensors_alone():
         thrice = ReduceOp.PREMUL_SUM(torch.tensor([3.0]))
         dist.reduce_scatter_single(half, torch.ones(2, dtype=torch.bfloat16), thrice)
         assert half == 6
+
+    in_banyan(body, "ab")
+
+
+def test_a_mean_of_integers_does_not_overflow():
+    def body(rank):
+        for dtype, large in [(torch.int8, 100), (torch.uint8, 200), (torch.int32, -2 * 10**9)]:
+            mean, part = torch.full((2,), large + 2 * rank, dtype=dtype), torch.ones(1, dtype=dtype)
+            dist.reduce_scatter_single(part, mean, ReduceOp.AVG)
+            dist.all_reduce(mean, ReduceOp.AVG)
+            assert [*mean.tolist(), part.item()] == [large + 1] * 3
+
+    in_banyan(body, "ab")
+
+
+def test_a_work_has_its_result_once_it_has_been_waited_for():
+    def body(rank):
+        for turn in range(300):
+            work = dist.all_reduce(torch.ones(1), async_op=True)
+            if turn % 2:
+                work.get_future()
+            work.wait()
+            assert work.get_future().value()[0] == 2
+            assert dist.all_reduce(torch.ones(1), async_op=True).result()[0] == 2
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+        with model.join(divide_by_initial_world_size=False):
+            for _ in range(3 + rank):
+                model.zero_grad()
+                model(torch.ones(1)).sum().backward()
+                assert model.module.bias.grad == 1
 
     in_banyan(body, "ab")
 

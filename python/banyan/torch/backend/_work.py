@@ -88,7 +88,7 @@ class Work(distributed.Work):
         for outcome in self.calls.outcomes:
             with suppress(BanyanError):
                 outcome.wait()
-        if self.calls.copies or self._earlier:
+        if self.calls.copies or self._earlier or self._future is not None:
             with suppress(BanyanError):
                 self.wait()
         self._backlog.works.pop(self, None)
@@ -103,20 +103,26 @@ class Work(distributed.Work):
             raise TimedOutError(
                 f"a collective has not ended within the {timeout} that it was given"
             )
+        self._conclude()
+        # PyTorch reads the future's value right after a wait. A GPU's is complete from the start.
+        if self._future is not None and self.calls.device is None:
+            self._future.wait()
+        return True
+
+    def _conclude(self) -> None:
         for work in self._earlier:
             work.wait()
         self._earlier = ()
         calls = self.calls
         if calls.device is not None:
             self._order(torch.cuda.current_stream(calls.device))
-            return True
+            return
         for outcome in calls.outcomes:
             outcome.wait()
         if calls.copies:
             with self._copying:
                 self._copy()
         self._backlog.works.pop(self, None)
-        return True
 
     def _order(self, stream: torch.cuda.Stream) -> None:
         for outcome in self.calls.outcomes:
@@ -137,10 +143,12 @@ class Work(distributed.Work):
 
     def _copy(self) -> None:
         # This mode lets any thread write any tensor, with or without a gradient.
-        with torch.inference_mode():
-            for destination, source in self.calls.copies:
-                destination.detach().copy_(source)
-        self.calls.copies = []
+        try:
+            with torch.inference_mode():
+                for destination, source in self.calls.copies:
+                    destination.detach().copy_(source)
+        finally:
+            self.calls.copies = []
 
     def synchronize(self) -> None:
         self.wait()
@@ -149,6 +157,7 @@ class Work(distributed.Work):
         self.wait()
 
     def result(self) -> list[Tensor]:
+        self.wait()
         return self._result
 
     def get_future(self) -> Future[Any]:
@@ -160,11 +169,14 @@ class Work(distributed.Work):
     def _host_future(self) -> Future[Any]:
         # Only a callback that raises gives a future an error which PyTorch's C++ code can see.
         def conclude(_: Future[None]) -> list[Tensor]:
-            self.wait()
+            self._conclude()
             return self._result
 
         gate: Future[None] = Future()
         future = gate.then(conclude)
+        if self.has_ended():
+            gate.set_result(None)
+            return future
         # Each has its own thread, since a future's callbacks may wait for later collectives.
         waiter = Thread(target=gate.set_result, args=(None,), daemon=True)
         waiter.start()
