@@ -26,7 +26,7 @@ void AddNotes(const Roster& roster, const Regrouping& regrouping, std::string& d
   };
   if (regrouping.stage() == Regrouping::Stage::kRunning && !roster.AbsentRanks().empty())
     add(roster.DescribeLostWorkers());
-  if (regrouping.resharding().wanted()) add("its shards will change before the next round");
+  if (regrouping.resharding().wanted()) add("its shards will change between two rounds");
 }
 
 }  // namespace

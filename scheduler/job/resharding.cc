@@ -46,7 +46,7 @@ absl::Status Resharding::Request(MemberId asker, const proto::Reshard& wish) {
   wish_ = wish;
   BANYAN_RETURN_IF_ERROR(ChooseHolders().status());
   asker_ = asker;
-  job_.Log("its shards will change before the next round");
+  job_.Log("its shards will change between two rounds");
   return absl::OkStatus();
 }
 

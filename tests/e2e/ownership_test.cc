@@ -71,7 +71,7 @@ TEST_CASE("A shard that wakes while its job is suspended does not take the job b
   const Process& stale = daemons.StartShard("ps0", keep);
   const Process& heir = daemons.StartShard("ps1", keep + Arguments{"--standby"});
   const Process& worker = daemons.StartBench(0, 1, Endless());
-  REQUIRE(Eventually([&] { return daemons.Status()["jobs"][0]["standbys"].size() == 1; }));
+  REQUIRE(daemons.AwaitStandby());
   REQUIRE(GoesOn(worker));
   stale.Signal(SIGSTOP);
   REQUIRE(GoesOn(worker, 200));

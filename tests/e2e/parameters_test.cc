@@ -8,6 +8,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <set>
 
 #include "base/random.h"
 #include "model/layout.h"
@@ -37,6 +38,7 @@ struct RowTraining {
       while (worker.round() < rounds) {
         RETURN_UNLESS_OK(Step(worker));
         if (worker.rank() == 0) RETURN_UNLESS_OK(after_round(worker));
+        if (pauses.contains(worker.round())) RETURN_UNLESS_OK(worker.Barrier().Wait());
       }
       for (const char* table : {"users", "items"}) {
         std::vector<float> rows(5 * kKeys);
@@ -68,6 +70,7 @@ struct RowTraining {
 
   Options options;
   std::function<Status(Worker&)> after_round = [](Worker&) { return Status(); };
+  std::set<uint64_t> pauses;  // They are as in SmallTraining.
 };
 
 void StartShards(Daemons& daemons, int count, const Arguments& flags = {}) {
@@ -89,7 +92,7 @@ size_t CountServers(Daemons& daemons, const std::vector<const char*>& kinds) {
 }
 
 // Goes from 2 shards to 3 at round 3, and drains the lead at round 6. The other rank may have begun
-// that round, which must then end first.
+// that round, which must then end first. The training must pause after it, at rounds 4 and 7.
 class ShardChanges {
  public:
   ShardChanges(Daemons& daemons, const Process& lead) : daemons_(daemons), lead_(lead) {}
@@ -129,7 +132,10 @@ TEST_CASE("Going from 2 shards to 3 and back changes no bit") {
     Process& lead = daemons.StartShard("ps0");
     daemons.StartShard("ps1");
     training.options.shards = 2;
-    if (changes) training.after_round = ShardChanges(daemons, lead);
+    if (changes) {
+      training.after_round = ShardChanges(daemons, lead);
+      training.pauses = {4, 7};
+    }
     auto result = training.Run(daemons, 10);
     if constexpr (requires { training.errors; }) CHECK(training.errors == "");
     CHECK(lead.Wait() == 0);
@@ -226,12 +232,13 @@ TEST_CASE("A table of several slabs goes on from a checkpoint") {
 TEST_CASE("A standby takes a table over") {
   Daemons daemons;
   const Process& shard = daemons.StartShard("ps0");
-  RowTraining training;
+  RowTraining training{.pauses = {3}};
   training.after_round = [&](Worker& worker) {
     if (worker.round() == 2) {
       daemons.StartShard("ps1");
       Eventually([&] { return CountServers(daemons, {"spares", "standbys"}) == 1; });
     }
+    if (worker.round() == 3) return Expect(daemons.AwaitStandby(), "the standby has its copy");
     if (worker.round() == 5) shard.Signal(SIGKILL);
     return Status();
   };

@@ -143,7 +143,7 @@ TEST_CASE("A standby takes over from a shard that dies or freezes, and no round 
   const Process* shard = job.shards[0];
   for (const char* node : {"ps2", "ps0"}) {
     const Process& standby = job.StartShard(node, {"--standby"});
-    REQUIRE(Eventually([&] { return job.Job()["standbys"].size() == 1; }));
+    REQUIRE(job.AwaitStandby());
     REQUIRE(job.AllGoOn());
     std::exchange(shard, &standby)->Signal(signal);
     REQUIRE(job.AllGoOn());

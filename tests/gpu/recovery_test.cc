@@ -1,7 +1,6 @@
 // Faults and checkpoints, where state lies on GPUs.
 #include <catch2/generators/catch_generators.hpp>
 #include <csignal>
-#include <nlohmann/json.hpp>
 
 #include "tests/gpu/support.h"
 #include "tests/support/small_training.h"
@@ -18,16 +17,12 @@ TEST_CASE("A shard on a GPU hands its state to a standby, and to a checkpoint") 
     if (!standby) flags = flags + Arguments{"--checkpoint-dir", ScratchPath("checkpoints")};
     const Process& shard = daemons.StartShard("ps0", flags);
     SmallTraining training;
+    training.pauses = {3};
     training.after_round = [&](Worker& worker) {
       if (!strike || worker.round() != 3 || training.starts.size() > 1) return Status();
       daemons.StartShard("ps1", flags);
-      if (!standby) return worker.Checkpoint().Wait();
-      // It becomes a standby when this round ends, at the latest.
-      const auto has_come = [&] {
-        const nlohmann::json job = daemons.Status()["jobs"][0];
-        return job["spares"].size() + job["standbys"].size() == 1;
-      };
-      return Expect(Eventually(has_come), "the standby comes");
+      return standby ? Expect(daemons.AwaitStandby(), "the standby has its copy")
+                     : worker.Checkpoint().Wait();
     };
     training.in_round = [&](Worker& worker) {
       if (worker.round() == 5 && std::exchange(strike, false)) shard.Signal(SIGKILL);

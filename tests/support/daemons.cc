@@ -98,6 +98,13 @@ nlohmann::json Daemons::Status() {
   return nlohmann::json::parse(status.out());
 }
 
+bool Daemons::AwaitStandby() {
+  return Eventually([&] {
+    nlohmann::json job = Status()["jobs"][0];
+    return job["standbys"].size() == 1 && job["state"] == "running";
+  });
+}
+
 bool Daemons::HoldsNothing() {
   const nlohmann::json status = Status();
   return status.at("jobs").empty() && status.at("links").empty() &&

@@ -38,6 +38,8 @@ class Daemons {
   void RestartScheduler();
 
   nlohmann::json Status();
+  // Whether the first job comes to run with one standby, which then has its copy.
+  bool AwaitStandby();
   // Whether no job runs, no link is booked, and no relay has a stream, a connection or a buffer.
   bool HoldsNothing();
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstring>
 #include <functional>
+#include <set>
 #include <vector>
 
 #include "tests/support/ranks.h"
@@ -41,6 +42,9 @@ struct SmallTraining {
   // At rank 0, between its calls and the round's end.
   std::function<void(Worker&)> in_round = [](Worker&) {};
   std::function<Status(Worker&)> after_round = [](Worker&) { return Status(); };
+  // After so many rounds, rank 1 waits for `after_round`. Elsewhere it begins the next round, and
+  // since a grant stands over close rounds, any number may pass before the job can regroup.
+  std::set<uint64_t> pauses;
   std::vector<uint64_t> starts;  // The round after each Declare.
   std::string errors;
 
@@ -69,6 +73,7 @@ struct SmallTraining {
       worker.Pull(kOddName, weights.scale);
       RETURN_UNLESS_OK(worker.EndRound().Wait());
       if (worker.rank() == 0) RETURN_UNLESS_OK(after_round(worker));
+      if (pauses.contains(worker.round())) RETURN_UNLESS_OK(worker.Barrier().Wait());
     }
     return {};
   }
