@@ -294,6 +294,7 @@ void Fabric::RemoveJob(JobId job) {
 const JobPlan& Fabric::plan(JobId job) const { return jobs_.at(job).planned.plan(); }
 
 bool Fabric::contested() const {
+  if (!limits_.empty()) return true;
   return std::ranges::count_if(
              jobs_, [](const auto& entry) { return entry.second.planned.plan().booked; }) > 1;
 }

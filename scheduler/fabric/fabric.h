@@ -111,7 +111,8 @@ class Fabric {
     return jobs_.at(job).planned.GainOfOneWay(network_.get());
   }
 
-  // Whether one grant may come at the cost of another.
+  // Whether traffic without a grant may come at the cost of another's grant, or of the bursts that
+  // measure a derated link between rounds.
   bool contested() const;
   // It is as in PlannedJob, and is empty for an unknown job.
   std::optional<absl::Duration> RoundWithPoorShares(JobId job) const;

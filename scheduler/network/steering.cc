@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
@@ -17,10 +18,15 @@ constexpr absl::Duration kTimeForReports = absl::Milliseconds(100);
 constexpr absl::Duration kMaxWindow = absl::Seconds(10);
 // Two findings within this time derate a link.
 constexpr absl::Duration kWarningLasts = absl::Seconds(30);
+// A hop that starves among others, or whose acknowledgements are stuck, delivers far less than its
+// links could. Rounds are paced to the new rate, so it starts no lower than this part of the old.
+constexpr double kLeastFirstPart = 0.1;
 constexpr double kLeastPart = 0.001;
 
 constexpr absl::Duration kProbeTime = absl::Milliseconds(60);
 constexpr uint32_t kFlowsOverSeveralPaths = 8;
+constexpr int kChecks = 3;
+constexpr size_t kMaxMembersUnder = 4;
 constexpr absl::Duration kProbePeriod = absl::Seconds(4);  // This is for one link,
 constexpr absl::Duration kProbeGap = absl::Seconds(2);     // and this for all together.
 // A probe waits this long for the rounds on its path to pause, and then goes beside them.
@@ -107,27 +113,31 @@ void Steering::Derate(const Ends& ends, const SlowLink& slow, const HopTraffic& 
   const bool fresh = !network.IsDerated(slow.link);
   const auto [entry, added] = cases_.try_emplace(ends);
   Case& known = entry->second;
-  if (fresh) known.proven = slow.delivered;
+  if (fresh) {
+    known.blamed_for = slow.delivered;
+    known.proven = std::max(slow.delivered, nominal * kLeastFirstPart);
+    known.doubted = slow.suspects > 1;
+    known.checks_left = kChecks;
+  }
   // A hop that is paced delivers no more than its pace, so stalls alone could lower it without end.
-  const Rate limit =
-      std::min(std::max({slow.delivered, known.proven * kLeastTrust, nominal * kLeastPart}),
-               network.capacities()[slow.link]);
+  const Rate least = fresh ? known.proven : known.proven * kLeastTrust;
+  const Rate limit = std::min(std::max({slow.delivered, least, nominal * kLeastPart}),
+                              network.capacities()[slow.link]);
   if (!added && fresh) known.backoff = std::clamp(2 * known.backoff, kFirstBackoff, kMaxBackoff);
   if (known.believed && now - known.believed->first < kWarningLasts)
     known.trust = std::clamp(limit / known.believed->second, kLeastTrust, 1.0);
   known.believed.reset();
   known.hop = {hop.from, hop.to};
   known.suspects = slow.suspects;
-  known.unchecked |= fresh;
   known.slow_at = now;
   // A queue in one direction slows the other too, so a burst at the next pause may correct this.
   known.probe_at = now;
   known.restore_after = fresh && slow.suspects > 1 ? now : now + known.backoff;
   setup_.fabric.Derate(slow.link, limit);
   if (fresh) {
-    setup_.log(absl::StrCat("warning: ", Printable(network.Describe(slow.link)), " delivers ",
-                            FormatRate(limit), " of its ", FormatRate(nominal),
-                            ", and is derated"));
+    setup_.log(absl::StrCat("warning: ", Printable(network.Describe(slow.link)),
+                            " is slow, and is derated from ", FormatRate(nominal), " to ",
+                            FormatRate(limit)));
   }
 }
 
@@ -137,24 +147,42 @@ void Steering::Restore(const Ends& ends, planning::ResourceId link, std::string_
   setup_.log(absl::StrCat(Printable(setup_.fabric.network()->Describe(link)), " ", why));
 }
 
+std::vector<std::string> Steering::MembersUnder(planning::NodeId node) const {
+  const planning::Network& network = *setup_.fabric.network();
+  const planning::Topology& topology = network.topology();
+  std::vector<std::string> nodes;
+  for (const planning::Arc& arc : network.Arcs(node)) {
+    if (nodes.size() < kMaxMembersUnder && !topology.IsSwitch(arc.to) &&
+        setup_.members.contains(topology.name(arc.to)))
+      nodes.push_back(topology.name(arc.to));
+  }
+  return nodes;
+}
+
+// A burst cannot clear the link if another one on its path is slow, and that may not be known. So
+// unless the link's own ends can take part, the bursts vary their ends.
 std::optional<Steering::Ends> Steering::ProbeEnds(planning::ResourceId link,
                                                   const Case& known) const {
   const planning::Network& network = *setup_.fabric.network();
   const planning::Topology& topology = network.topology();
-  // These are the end itself, the hosts that hang off it, and then the hop's own end.
-  const auto near = [&](planning::NodeId end, const std::string& of_hop) {
-    std::vector<std::string> nodes = {topology.name(end)};
-    for (const planning::Arc& arc : network.Arcs(end)) {
-      if (nodes.size() < 3 && !topology.IsSwitch(arc.to) &&
-          setup_.members.contains(topology.name(arc.to)))
-        nodes.push_back(topology.name(arc.to));
-    }
-    nodes.push_back(of_hop);
-    std::erase_if(nodes, [&](const std::string& node) { return !setup_.members.contains(node); });
+  // These are the end itself or else the hosts that hang off it, the hosts beside the stalled hop's
+  // own end, and that end.
+  const auto candidates = [&](planning::NodeId end, const std::string& of_hop) {
+    if (setup_.members.contains(topology.name(end))) return std::vector{topology.name(end)};
+    std::vector<std::string> nodes = MembersUnder(end);
+    const std::optional<planning::NodeId> own = topology.FindNode(of_hop);
+    if (own && !network.Arcs(*own).empty() && network.Arcs(*own).front().to != end)
+      std::ranges::move(MembersUnder(network.Arcs(*own).front().to), std::back_inserter(nodes));
+    std::erase(nodes, of_hop);
+    if (setup_.members.contains(of_hop)) nodes.push_back(of_hop);
     return nodes;
   };
-  for (const std::string& from : near(network.From(link), known.hop.first)) {
-    for (const std::string& to : near(network.To(link), known.hop.second)) {
+  const std::vector<std::string> senders = candidates(network.From(link), known.hop.first);
+  const std::vector<std::string> receivers = candidates(network.To(link), known.hop.second);
+  for (size_t sender = 0; sender < senders.size(); ++sender) {
+    for (size_t receiver = 0; receiver < receivers.size(); ++receiver) {
+      const std::string& from = senders[(known.bursts + sender) % senders.size()];
+      const std::string& to = receivers[(known.bursts + receiver) % receivers.size()];
       if (std::ranges::count(network.PathBetween(from, to), link, &planning::Use::resource) > 0)
         return Ends(from, to);
     }
@@ -165,29 +193,32 @@ std::optional<Steering::Ends> Steering::ProbeEnds(planning::ResourceId link,
 void Steering::ProbeNext(absl::Time now) {
   Case* due = nullptr;
   planning::ResourceId due_link = 0;
-  const auto is_doubted = [](const Case& known) { return known.unchecked && known.suspects > 1; };
-  const auto turn = [&](const Case& known) {
-    return std::tuple(!is_doubted(known), !known.unchecked, known.probe_at);
+  const auto turn = [](const Case& known) {
+    return std::tuple(!known.doubted, known.checks_left == 0, known.probe_at);
   };
   for (auto& [ends, known] : cases_) {
-    if (known.probe_at > now || (due != nullptr && turn(*due) <= turn(known))) continue;
+    if (known.probe_at > now && known.checks_left == 0) continue;
+    if (due != nullptr && turn(*due) <= turn(known)) continue;
     if (const std::optional<planning::ResourceId> link = DeratedLink(ends)) {
       due = &known;
       due_link = *link;
     }
   }
-  if (due == nullptr || (now < next_probe_at_ && !due->unchecked)) return;
+  if (due == nullptr || (now < next_probe_at_ && due->checks_left == 0)) return;
   const std::optional<Ends> ends = ProbeEnds(due_link, *due);
   if (!ends) {
     due->probe_at = now + kProbePeriod;
-    due->unchecked = false;
+    due->doubted = false;
+    due->checks_left = 0;
     return;
   }
   const planning::Usage path = setup_.fabric.network()->PathBetween(ends->first, ends->second);
   const std::set<JobId> jobs = setup_.fabric.JobsOver(path);
   const bool quiet = !setup_.fabric.AnyIsGranted(jobs);
   const bool patient = now < std::max(due->probe_at, next_probe_at_) + kProbePatience;
-  if (!quiet && patient && !is_doubted(*due)) return;
+  if (!quiet && patient && !due->doubted) return;
+  if (due->checks_left > 0) --due->checks_left;
+  ++due->bursts;
   due->probe_at = now + kProbePeriod;
   next_probe_at_ = now + kProbeGap;
   const bool splits = std::ranges::min(path, {}, &planning::Use::copies).copies < 1;
@@ -199,13 +230,14 @@ void Steering::ProbeNext(absl::Time now) {
       std::array{ends->first, ends->second}, quiet ? jobs : std::set<JobId>(),
       [this, ends = *ends, quiet](std::vector<planning::ProbeOutcome> outcomes, absl::Time then) {
         outcomes.front().busy |= !quiet;
-        OnProbed(ends, outcomes.front(), then);
+        OnProbed(ends, outcomes.front(), quiet, then);
       },
       now);
 }
 
 // A burst shows that every link on its path can carry at least its share of it.
-void Steering::OnProbed(const Ends& path, const planning::ProbeOutcome& outcome, absl::Time now) {
+void Steering::OnProbed(const Ends& path, const planning::ProbeOutcome& outcome, bool quiet,
+                        absl::Time now) {
   const planning::Network& network = *setup_.fabric.network();
   const planning::Topology& topology = network.topology();
   const planning::Usage links = network.PathBetween(path.first, path.second);
@@ -218,11 +250,13 @@ void Steering::OnProbed(const Ends& path, const planning::ProbeOutcome& outcome,
     const Rate limit = network.capacities()[link];
     if (entry == cases_.end() || !network.IsDerated(link)) continue;
     Case& known = entry->second;
-    const bool first = std::exchange(known.unchecked, false);
+    const bool unchecked = known.checks_left > 0;
+    known.doubted = false;
+    if (quiet && outcome.rate > Rate()) known.checks_left = 0;
     // A path that is no faster than the link's new rate says nothing of the link.
     if (healthy * copies <= limit) continue;
     const Rate carried = outcome.rate * copies;
-    if (first && outcome.busy && carried > limit * kAcquitting) {
+    if (unchecked && outcome.busy && carried > std::max(limit, known.blamed_for * kAcquitting)) {
       Restore(ends, link, "is not the slow one");
       continue;
     }
@@ -232,7 +266,8 @@ void Steering::OnProbed(const Ends& path, const planning::ProbeOutcome& outcome,
       Restore(ends, link, "has recovered");
       continue;
     }
-    if (outcome.rate > Rate()) known.proven = carried;
+    // Beside a round, a burst gets only a part of the link.
+    if (outcome.rate > Rate()) known.proven = quiet ? carried : std::max(known.proven, carried);
     if (!outcome.busy && outcome.rate > Rate()) known.slow_at = now;
     if (carried * known.trust < limit * kWorthRaising) continue;
     known.believed = {now, carried};

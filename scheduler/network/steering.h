@@ -44,11 +44,14 @@ class Steering {
   struct Case {
     Ends hop;  // This hop has stalled on the link.
     size_t suspects = 1;
-    // No burst has crossed it since it was derated. Its rate may be far too low, so that burst goes
-    // before the next round, and at once where the link is one of several suspects.
-    bool unchecked = false;
-    // This is what its last burst got, or else what it delivered when it was derated.
-    Rate proven;
+    Rate blamed_for;  // It delivered this when it was derated.
+    // It is one of several suspects, and no burst has crossed it since. That burst goes at once.
+    bool doubted = false;
+    // Its rate may be far too low until a burst in a pause has measured it. So many bursts may
+    // still go before the next round to do that.
+    int checks_left = 0;
+    size_t bursts = 0;
+    Rate proven;         // This is what bursts have shown, or else the rate that it was derated to.
     absl::Time slow_at;  // It was last shown to be slow then.
     absl::Time probe_at;
     absl::Time restore_after;
@@ -64,10 +67,14 @@ class Steering {
   void Judge(absl::Time now);
   void Derate(const Ends& ends, const SlowLink& slow, const HopTraffic& hop, absl::Time now);
   void Restore(const Ends& ends, planning::ResourceId link, std::string_view why);
+  // Returns a few of the hosts with members that hang off this node.
+  std::vector<std::string> MembersUnder(planning::NodeId node) const;
   // Returns the two members' nodes between which a burst crosses the link, and little else.
   std::optional<Ends> ProbeEnds(planning::ResourceId link, const Case& known) const;
   void ProbeNext(absl::Time now);
-  void OnProbed(const Ends& path, const planning::ProbeOutcome& outcome, absl::Time now);
+  // It is `quiet` if no round was on its path.
+  void OnProbed(const Ends& path, const planning::ProbeOutcome& outcome, bool quiet,
+                absl::Time now);
 
   const Setup setup_;
   StallWindow window_;

@@ -2,6 +2,7 @@
 #include "scheduler/network/steering.h"
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
 
 #include "lab/planning/workloads.h"
@@ -109,8 +110,10 @@ TEST_CASE("A slow link is derated, left, watched, and taken back") {
   REQUIRE(bench.IsGranted());
   bench.Stall();
   CHECK(bench.Gbps() == 10);
+  CHECK(!bench.fabric.contested());
   bench.Stall();
   CHECK_THAT(bench.Gbps(), WithinRel(1, 0.01));
+  CHECK(bench.fabric.contested());
   CHECK(bench.steering.Notes() ==
         std::vector<std::string>{"the link spine0 -> leaf1 is derated from 10 Gbit/s to 1 Gbit/s"});
   // The round that is under way keeps its grant, and no burst gets in its way.
@@ -162,6 +165,72 @@ TEST_CASE("Stalls lower a link to half of what it has proved, and no further") {
   bench.delivered_gbps = 0.01;
   for (int second = 0; second < 8; ++second) bench.Stall();
   CHECK_THAT(bench.Gbps(), WithinRel(0.5, 0.01));
+}
+
+TEST_CASE("A hop that starves takes its link below a tenth only with a burst's proof") {
+  SteeringBench bench;
+  bench.rate = [](const auto&, const auto&) { return Rate::Gbps(0.1); };
+  bench.delivered_gbps = 0.001;
+  REQUIRE(bench.IsGranted());
+  bench.Stall();
+  bench.Stall();
+  CHECK_THAT(bench.Gbps(), WithinRel(1, 0.01));
+
+  bench.fabric.Release(kJob, bench.now);
+  bench.Run(absl::Seconds(1));
+  bench.delivered_gbps = 0.08;
+  bench.Stall();
+  bench.Stall();
+  CHECK_THAT(bench.Gbps(), WithinRel(0.08, 0.01));
+}
+
+TEST_CASE("Bursts that show nothing leave a new rate to be checked in the next pause") {
+  SteeringBench bench;
+  bench.from = "gpu0";
+  bench.to = "gpu1";
+  bench.rate = [](const auto&, const auto&) { return Rate(); };
+  REQUIRE(bench.IsGranted());
+  bench.Stall();
+  bench.Stall();
+  REQUIRE(bench.steering.Notes().size() == 2);
+
+  bench.rate = [lost = true](const auto&, const auto&) mutable {
+    return std::exchange(lost, false) ? Rate() : Rate::Gbps(20);
+  };
+  bench.fabric.Release(kJob, bench.now);
+  bench.Run(absl::Milliseconds(900));
+  CHECK(bench.steering.Notes().empty());
+}
+
+TEST_CASE("The bursts that clear the links between switches do not end at the slow host") {
+  SteeringBench bench;
+  for (const std::string& relay : bench.fabric.topology()->RelayNames()) bench.members.erase(relay);
+  bench.from = "gpu0";
+  bench.to = GENERATE("gpu2", "gpu3");
+  bench.rate = [&](const auto&, const auto& host) { return Rate::Gbps(host == bench.to ? 1 : 20); };
+  bench.Stall();
+  bench.Stall();
+  bench.Run(absl::Seconds(20));
+  REQUIRE(bench.steering.Notes().size() == 1);
+  CHECK(bench.steering.Notes().front().starts_with("the link leaf1 -> " + bench.to));
+}
+
+TEST_CASE("A slow link that nobody has blamed does not keep its neighbours derated") {
+  SteeringBench bench;
+  bench.members.erase("leaf0");
+  bench.from = "gpu0";
+  bench.to = "gpu1";
+  bench.rate = [](const auto&, const auto&) { return Rate(); };
+  REQUIRE(bench.IsGranted());
+  bench.Stall();
+  bench.Stall();
+  REQUIRE(bench.steering.Notes().size() == 2);
+  bench.rate = [](const auto& from, const auto& to) {
+    return Rate::Gbps(from == "ps0" || to == "ps0" ? 1 : 20);
+  };
+  bench.fabric.Release(kJob, bench.now);
+  bench.Run(absl::Seconds(20));
+  CHECK(bench.steering.Notes().empty());
 }
 
 TEST_CASE("A link whose probes cannot run is tried again") {
