@@ -29,6 +29,8 @@ constexpr int kChecks = 3;
 constexpr size_t kMaxMembersUnder = 4;
 constexpr absl::Duration kProbePeriod = absl::Seconds(4);  // This is for one link,
 constexpr absl::Duration kProbeGap = absl::Seconds(2);     // and this for all together.
+// After a long round, the pause makes up for so many probes that have had to wait.
+constexpr int kProbesSaved = 3;
 // A probe waits this long for the rounds on its path to pause, and then goes beside them.
 constexpr absl::Duration kProbePatience = absl::Seconds(15);
 // A link has recovered where a burst gets this part of what its path should give.
@@ -220,7 +222,7 @@ void Steering::ProbeNext(absl::Time now) {
   if (due->checks_left > 0) --due->checks_left;
   ++due->bursts;
   due->probe_at = now + kProbePeriod;
-  next_probe_at_ = now + kProbeGap;
+  next_probe_at_ = std::clamp(next_probe_at_, now - kProbesSaved * kProbeGap, now) + kProbeGap;
   const bool splits = std::ranges::min(path, {}, &planning::Use::copies).copies < 1;
   setup_.probers.Start(
       {.kind = planning::ProbeStep::Kind::kBurst,
@@ -244,6 +246,10 @@ void Steering::OnProbed(const Ends& path, const planning::ProbeOutcome& outcome,
   Rate healthy = planning::kUnlimited;
   for (const auto [link, copies] : links)
     healthy = std::min(healthy, network.LinkOf(link).bookable / copies);
+  // Beside a round, or over another derated link, a burst may get far less than a link can carry.
+  const auto is_derated = [&](const planning::Use& use) { return network.IsDerated(use.resource); };
+  const bool measures =
+      quiet && outcome.rate > Rate() && std::ranges::count_if(links, is_derated) == 1;
   for (const auto [link, copies] : links) {
     const Ends ends(topology.name(network.From(link)), topology.name(network.To(link)));
     const auto entry = cases_.find(ends);
@@ -252,7 +258,7 @@ void Steering::OnProbed(const Ends& path, const planning::ProbeOutcome& outcome,
     Case& known = entry->second;
     const bool unchecked = known.checks_left > 0;
     known.doubted = false;
-    if (quiet && outcome.rate > Rate()) known.checks_left = 0;
+    if (measures) known.checks_left = 0;
     // A path that is no faster than the link's new rate says nothing of the link.
     if (healthy * copies <= limit) continue;
     const Rate carried = outcome.rate * copies;
@@ -266,8 +272,7 @@ void Steering::OnProbed(const Ends& path, const planning::ProbeOutcome& outcome,
       Restore(ends, link, "has recovered");
       continue;
     }
-    // Beside a round, a burst gets only a part of the link.
-    if (outcome.rate > Rate()) known.proven = quiet ? carried : std::max(known.proven, carried);
+    known.proven = measures ? carried : std::max(known.proven, carried);
     if (!outcome.busy && outcome.rate > Rate()) known.slow_at = now;
     if (carried * known.trust < limit * kWorthRaising) continue;
     known.believed = {now, carried};

@@ -97,13 +97,17 @@ TEST_CASE("A shard behind a slow link gives up most of its share, and every resu
   const RunningLab lab(SlowFabric("none", {"--spare-hosts=4", "--spine-rate=200Mbps"}));
   const LabJob job(lab, {"ps0", "ps1", "ps2", "ps3"}, "step");
   Output(lab.Command("link", {"ps1", "leaf1", "--rate=8Mbps"}));
-  CHECK(Eventually([&] {
-    const nlohmann::json status = job.Status();
-    std::array<double, 4> rates{};
+  nlohmann::json status;
+  std::array<double, 4> rates{};
+  const bool shifted = Eventually([&] {
+    status = job.Status();
+    rates = {};
     for (const nlohmann::json& tree : status["jobs"][0]["trees"])
       rates.at(tree["shard"]) += tree["rate_bps"].get<double>();
     return rates[1] < rates[0] / 2;
-  }));
+  });
+  CAPTURE(rates, status["network_notes"].dump());
+  CHECK(shifted);
   CHECK(job.GoesOn());
 }
 

@@ -233,6 +233,39 @@ TEST_CASE("A slow link that nobody has blamed does not keep its neighbours derat
   CHECK(bench.steering.Notes().empty());
 }
 
+TEST_CASE("A burst over two derated links checks neither") {
+  SteeringBench bench;
+  bench.members.erase("leaf0");
+  bench.from = "gpu0";
+  bench.to = "gpu1";
+  bench.rate = [](const auto&, const auto&) { return Rate(); };
+  REQUIRE(bench.IsGranted());
+  bench.Stall();
+  bench.Stall();
+  REQUIRE(bench.steering.Notes().size() == 2);
+  bench.rate = [](const auto& from, const auto&) { return Rate::Gbps(from == "gpu0" ? 1 : 20); };
+  bench.members.erase("ps0");
+  bench.fabric.Release(kJob, bench.now);
+  const int before = bench.bursts;
+  bench.Run(absl::Milliseconds(900));
+  CHECK(bench.bursts - before >= 4);
+}
+
+TEST_CASE("After a long round, one pause serves several derated links") {
+  SteeringBench bench;
+  bench.rate = [](const auto&, const auto&) { return Rate::Gbps(1); };
+  for (const char* leaf : {"leaf1", "leaf2", "leaf3"}) {
+    bench.to = leaf;
+    bench.Stall();
+    bench.Stall();
+  }
+  REQUIRE(bench.steering.Notes().size() == 3);
+  bench.rate = [](const auto&, const auto&) { return Rate::Gbps(10); };
+  bench.now += absl::Seconds(10);
+  bench.Run(absl::Milliseconds(900));
+  CHECK(bench.steering.Notes().empty());
+}
+
 TEST_CASE("A link whose probes cannot run is tried again") {
   SteeringBench bench;
   bench.rate = [](const auto&, const auto&) { return Rate(); };
