@@ -28,15 +28,18 @@ _CPU = torch.device("cpu")
 _open: dict[Backend, None] = {}  # They are in the order of their making.
 
 
+def _close(backend: Backend, failed: bool) -> bool:
+    try:
+        backend.abort() if failed else backend.shutdown()
+    except BanyanError as error:
+        print(f"banyan: error: {error}", file=sys.stderr)
+        return False
+    return True
+
+
 def _close_all(failed: bool) -> bool:
-    safe = True
-    for backend in reversed(list(_open)):
-        try:
-            backend.abort() if failed else backend.shutdown()
-        except BanyanError as error:
-            print(f"banyan: error: {error}", file=sys.stderr)
-            safe = False
-    return safe
+    outcomes = [_close(backend, failed) for backend in reversed(list(_open))]
+    return all(outcomes)
 
 
 at_exit(_close_all)
