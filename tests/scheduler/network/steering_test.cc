@@ -83,6 +83,16 @@ struct SteeringBench : NetworkBench {
     steering.OnReport(*probers.At(to), load, {}, now);
     Run(absl::Seconds(1));
   }
+  // In mid-round, both links from gpu0 to gpu1 are derated, and the bursts over them show nothing.
+  void DerateTwoLinksUnchecked() {
+    from = "gpu0";
+    to = "gpu1";
+    rate = [](const auto&, const auto&) { return Rate(); };
+    REQUIRE(IsGranted());
+    Stall();
+    Stall();
+    REQUIRE(steering.Notes().size() == 2);
+  }
   void Run(absl::Duration time) {
     RunFor(time, [&] { steering.Poll(now); });
   }
@@ -186,13 +196,7 @@ TEST_CASE("A hop that starves takes its link below a tenth only with a burst's p
 
 TEST_CASE("Bursts that show nothing leave a new rate to be checked in the next pause") {
   SteeringBench bench;
-  bench.from = "gpu0";
-  bench.to = "gpu1";
-  bench.rate = [](const auto&, const auto&) { return Rate(); };
-  REQUIRE(bench.IsGranted());
-  bench.Stall();
-  bench.Stall();
-  REQUIRE(bench.steering.Notes().size() == 2);
+  bench.DerateTwoLinksUnchecked();
 
   bench.rate = [lost = true](const auto&, const auto&) mutable {
     return std::exchange(lost, false) ? Rate() : Rate::Gbps(20);
@@ -218,13 +222,7 @@ TEST_CASE("The bursts that clear the links between switches do not end at the sl
 TEST_CASE("A slow link that nobody has blamed does not keep its neighbours derated") {
   SteeringBench bench;
   bench.members.erase("leaf0");
-  bench.from = "gpu0";
-  bench.to = "gpu1";
-  bench.rate = [](const auto&, const auto&) { return Rate(); };
-  REQUIRE(bench.IsGranted());
-  bench.Stall();
-  bench.Stall();
-  REQUIRE(bench.steering.Notes().size() == 2);
+  bench.DerateTwoLinksUnchecked();
   bench.rate = [](const auto& from, const auto& to) {
     return Rate::Gbps(from == "ps0" || to == "ps0" ? 1 : 20);
   };
@@ -236,13 +234,7 @@ TEST_CASE("A slow link that nobody has blamed does not keep its neighbours derat
 TEST_CASE("A burst over two derated links checks neither") {
   SteeringBench bench;
   bench.members.erase("leaf0");
-  bench.from = "gpu0";
-  bench.to = "gpu1";
-  bench.rate = [](const auto&, const auto&) { return Rate(); };
-  REQUIRE(bench.IsGranted());
-  bench.Stall();
-  bench.Stall();
-  REQUIRE(bench.steering.Notes().size() == 2);
+  bench.DerateTwoLinksUnchecked();
   bench.rate = [](const auto& from, const auto&) { return Rate::Gbps(from == "gpu0" ? 1 : 20); };
   bench.members.erase("ps0");
   bench.fabric.Release(kJob, bench.now);
