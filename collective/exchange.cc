@@ -18,11 +18,13 @@ static_assert(uint64_t{kWindow} << kIndexBits <= uint64_t{1} << 32);
 // Submitting a frame takes about as long as reading so many bytes.
 constexpr uint64_t kFrameCost = 2 * kKiB;
 
+// A sum of float16 could overflow on its way, where a mean cannot. Neither would be exact for
+// integers, so their root gets every copy.
 net::Reduction OnTheWay(const Signature& signature) {
-  return signature.reduction == net::Reduction::kMean &&
-                 signature.type != kernels::ElementType::kFloat16
-             ? net::Reduction::kSum
-             : signature.reduction;
+  if (signature.reduction != net::Reduction::kMean) return signature.reduction;
+  if (!kernels::IsFloating(signature.type)) return net::Reduction::kNone;
+  return signature.type == kernels::ElementType::kFloat16 ? net::Reduction::kMean
+                                                          : net::Reduction::kSum;
 }
 
 void CopyIfApart(const memory::Payload& from, const memory::Payload& to) {
@@ -242,7 +244,7 @@ void Exchange::Reduce(const Chunk& chunk, std::span<const Partial> partials, std
   if (std::ranges::all_of(partials, &net::EncodedChunk::dense, &Partial::values)) {
     for (const Partial& partial : partials)
       terms_.push_back({partial.values.payload.data(), weight_of(partial)});
-    return kernels::Fold(net::FoldingOf(on_the_way_), type, terms_, out, count, divisor);
+    return kernels::Fold(net::FoldingOf(signature().reduction), type, terms_, out, count, divisor);
   }
   float* const sum = engine_.encoder().Scratch(count).data();
   kernels::Widen(type, terms_.front(), sum, count);

@@ -99,7 +99,6 @@ class Exchange {
   const Forest& forest_;
   net::Engine& engine_;
   const uint32_t ranks_;
-  // Sums of half precision could overflow on their way, where means cannot.
   const net::Reduction on_the_way_;
   std::vector<Span> spans_;
   std::vector<size_t> first_spans_;  // Each root's begin here.

@@ -22,8 +22,9 @@ void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_
 
 // out = the reduction of the terms' values, for any type, with the same rules for `terms` and
 // `out`. Only a sum of a computable type weighs them, and only a sum is divided by `divisor`. The
-// least and the greatest are NaN where any value is. Integers wrap around, and their quotients are
-// truncated. Booleans add by "or". The last three are for integers and booleans.
+// least and the greatest are NaN where any value is. Integers wrap around, but a sum that is
+// divided is exact, and its quotient is truncated. Booleans add by "or". The last three are for
+// integers and booleans.
 enum class Folding { kSum, kMin, kMax, kProduct, kAnd, kOr, kXor };
 void Fold(Folding folding, ElementType type, std::span<const Term> terms, void* out, size_t count,
           uint32_t divisor = 1);

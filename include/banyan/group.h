@@ -13,8 +13,8 @@
 // they must stay alive, and the caller must not write them or read the output. On a GPU, a call
 // takes effect after the work that the stream of its output has at that moment.
 //
-// Results. All ranks get the same bits. Integers wrap around. Their mean is that sum, divided
-// and truncated, so give a type in which the sum fits.
+// Results. All ranks get the same bits. Sums and products of integers wrap around. Their mean
+// never overflows, and is truncated toward zero.
 //
 // Faults. The loss of a relay, a link or the scheduler only delays a call. The loss of a rank ends
 // its groups, as does a call in which nothing has moved for the group's timeout: all their calls

@@ -15,11 +15,18 @@ namespace {
 using collective::Kind;
 using kernels::ElementType;
 
-// Inputs are so small that every order of reducing them is exact, in every type.
+// Inputs are so small that every order of reducing them is exact, in every type. Only a mean of
+// narrow integers gets their whole range, so that its sum does not fit them.
 int64_t InputOf(const Planned& call, size_t index, uint32_t place, uint64_t element) {
   const uint64_t bits = RandomBits(index * 64 + place, element);
   if (call.type == ElementType::kBool) return static_cast<int64_t>(bits % 2);
   const bool is_signed = call.type != ElementType::kUInt8;
+  if (call.reduction == net::Reduction::kMean && !kernels::IsFloating(call.type) &&
+      call.type != ElementType::kInt64) {
+    const size_t spare_bits = 64 - 8 * kernels::ElementSize(call.type);
+    return is_signed ? static_cast<int64_t>(bits) >> spare_bits
+                     : static_cast<int64_t>(bits >> spare_bits);
+  }
   if (call.reduction == net::Reduction::kProduct)
     return bits % 16 == 0 && place < 4 ? 2 : (is_signed && bits % 2 == 0 ? -1 : 1);
   return static_cast<int64_t>(bits % 13) - (is_signed ? 6 : 0);

@@ -55,6 +55,14 @@ TEST_CASE("Minima, maxima and products are NaN where any term is, whichever come
   CHECK(fold(Folding::kProduct) == std::vector<float>{2, 12, -INFINITY});
 }
 
+TEST_CASE("A mean of integers is exact where their sum does not fit, and is truncated") {
+  std::vector<int64_t> first = {INT64_MAX, INT64_MIN, -3, 3};
+  const std::vector<int64_t> second = {INT64_MAX - 2, INT64_MIN, 0, 0};
+  Fold(Folding::kSum, ElementType::kInt64, std::to_array<Term>({{first.data()}, {second.data()}}),
+       first.data(), first.size(), 2);
+  CHECK(first == std::vector<int64_t>{INT64_MAX - 1, INT64_MIN, -1, 1});
+}
+
 TEST_CASE("A copy of any size and alignment writes its bytes and no others") {
   OnEveryTarget();
   const Reuse reuse = GENERATE(Reuse::kSoon, Reuse::kLate);

@@ -165,11 +165,13 @@ def test_a_refused_call_leaves_its_tensors_alone():
 
 def test_a_mean_of_integers_does_not_overflow():
     def body(rank):
-        for dtype, large in [(torch.int8, 100), (torch.uint8, 200), (torch.int32, -2 * 10**9)]:
-            mean, part = torch.full((2,), large + 2 * rank, dtype=dtype), torch.ones(1, dtype=dtype)
+        types = [(torch.int8, 100), (torch.uint8, 200), (torch.int32, -2 * 10**9)]
+        for (dtype, large), count in product([*types, (torch.int64, 2**62)], [1, 70_001]):
+            mean = torch.full((2 * count,), large + 2 * rank, dtype=dtype)
+            part = torch.ones(count, dtype=dtype)
             dist.reduce_scatter_single(part, mean, ReduceOp.AVG)
             dist.all_reduce(mean, ReduceOp.AVG)
-            assert [*mean.tolist(), part.item()] == [large + 1] * 3
+            assert {*mean.tolist(), *part.tolist()} == {large + 1}
 
     in_banyan(body, "ab")
 

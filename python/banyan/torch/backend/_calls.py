@@ -30,7 +30,6 @@ _REDUCIBLE = (
     *(torch.float32, torch.float16, torch.bfloat16, torch.float64),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),
 )
-_NARROW_INTEGERS = {torch.int32, torch.int16, torch.int8, torch.uint8}
 _TYPES = {dtype: (code, "") for code, dtype in enumerate(_REDUCIBLE)}
 _BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -43,17 +42,12 @@ def _is_plain(tensor: Tensor) -> bool:
     return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
 
 
-def _room_for(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return torch.empty(tensor.shape, dtype=dtype or tensor.dtype, device=tensor.device)
+def _room_for(tensor: Tensor) -> Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
 
 
-def _plain_copy(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    return _room_for(tensor, dtype).copy_(tensor.detach())
-
-
-def _widened(op: Any, dtype: torch.dtype) -> torch.dtype | None:
-    """The sum behind a mean of narrow integers needs more bits than they have."""
-    return torch.int64 if dtype in _NARROW_INTEGERS and op.op == ReduceOp.AVG else None
+def _plain_copy(tensor: Tensor) -> Tensor:
+    return _room_for(tensor).copy_(tensor.detach())
 
 
 def _overlap(part: Tensor, whole: Tensor, offset: int) -> bool:
@@ -136,14 +130,14 @@ class Calls:
         self.stream: int | None = None
 
     def all_reduce(self, tensor: Tensor, op: Any) -> None:
-        scales, wide = _scales(op, tensor.dtype), _widened(op, tensor.dtype)
-        values = self._writable(tensor, wide)
+        scales = _scales(op, tensor.dtype)
+        values = self._writable(tensor)
         self._claim((), (tensor,), scales or values is not tensor)
         if values is not tensor:
             values.copy_(tensor.detach())
         if scales:
             values.detach().mul_(op.factor)
-        self._start(ALL_REDUCE, None, values, op=op, stands_for=tensor.dtype)
+        self._start(ALL_REDUCE, None, values, op=op)
         self._copy_back(tensor, values)
 
     def broadcast(self, tensor: Tensor, root: int) -> None:
@@ -179,15 +173,15 @@ class Calls:
         self, output: Tensor, whole: Tensor, op: Any, counts: Sequence[int] = ()
     ) -> None:
         _check_alike((output, whole))
-        scales, wide = _scales(op, whole.dtype), _widened(op, whole.dtype)
-        part = self._writable(output, wide)
+        scales = _scales(op, whole.dtype)
+        part = self._writable(output)
         offset = sum(counts[: self._rank]) if counts else self._rank * part.numel()
-        clones = scales or wide is not None or not _is_plain(whole) or _overlap(part, whole, offset)
+        clones = scales or not _is_plain(whole) or _overlap(part, whole, offset)
         self._claim((whole,), (output,), clones or part is not output)
-        source = _plain_copy(whole, wide) if clones else whole
+        source = _plain_copy(whole) if clones else whole
         if scales:
             source.mul_(op.factor)
-        self._start(REDUCE_SCATTER, source, part, op=op, counts=counts, stands_for=output.dtype)
+        self._start(REDUCE_SCATTER, source, part, op=op, counts=counts)
         self._copy_back(output, part)
 
     def reduce_scatter_list(self, output: Tensor, parts: Sequence[Tensor], op: Any) -> None:
@@ -215,11 +209,11 @@ class Calls:
         return tensor if _is_plain(tensor) else _plain_copy(tensor)
 
     @staticmethod
-    def _writable(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        if dtype is None and _is_plain(tensor):
+    def _writable(tensor: Tensor) -> Tensor:
+        if _is_plain(tensor):
             return tensor
         _check_distinct(tensor)
-        return _room_for(tensor, dtype)
+        return _room_for(tensor)
 
     def _copy_back(self, tensor: Tensor, values: Tensor) -> None:
         """It comes after the start, since a call that is refused must leave its tensors alone."""
@@ -235,14 +229,11 @@ class Calls:
         op: Any = None,
         root: int = 0,
         counts: Sequence[int] = (),
-        stands_for: torch.dtype | None = None,
     ) -> None:
         dtype = output.dtype
         reduction = 0 if op is None else _REDUCTIONS[op.op]
         known = _TYPES.get(dtype)
-        if stands_for is not None and stands_for != dtype:
-            known = _TYPES[dtype][0], f"widened {_name(stands_for)}"
-        elif known is None and dtype.is_complex and reduction <= _SUM:
+        if known is None and dtype.is_complex and reduction <= _SUM:
             known = _TYPES[dtype.to_real()][0], f"halves of {_name(dtype)}"
             counts = [2 * count for count in counts]
         elif known is None and op is None:
