@@ -9,22 +9,6 @@
 namespace banyan::server {
 namespace {
 
-std::string_view Verb(net::ChunkOp op) {
-  switch (op) {
-    case net::ChunkOp::kStep:
-    case net::ChunkOp::kStepShared:
-      return "pushes";
-    case net::ChunkOp::kStepHeld:
-      return "steps";
-    case net::ChunkOp::kMean:
-      return "all-reduces";
-    case net::ChunkOp::kBroadcast:
-      return "broadcasts";
-    default:
-      return "stores";
-  }
-}
-
 // A sum also stands for the ranks that have ended their round without a part in it.
 std::string NameSender(net::IndexSet ranks, const net::IndexSet& other_side) {
   if (other_side.size() == 1 && ranks.size() > 1) ranks = ranks.Without(other_side);
@@ -82,9 +66,9 @@ absl::Status Aggregator::CheckChunk(uint32_t tree, const net::Frame& frame) cons
   if (state.touched && (state.op != op || !net::IsAveraged(op))) {
     const net::IndexSet first = net::IndexSet::Range(state.first_rank, state.last_rank + 1);
     return absl::FailedPreconditionError(
-        absl::StrCat("in one round, ", NameSender(first, frame.ranks), " ", Verb(state.op),
+        absl::StrCat("in one round, ", NameSender(first, frame.ranks), " ", net::Verb(state.op),
                      " tensor ", Quoted(replica_.model().tensors[schedule()[id].tensor].name),
-                     " and ", NameSender(frame.ranks, first), " ", Verb(op), " it"));
+                     " and ", NameSender(frame.ranks, first), " ", net::Verb(op), " it"));
   }
   const auto mean = summing_.find(id);
   if (replica_.Settled(id) || (mean != summing_.end() && mean->second.HasAnyOf(frame.ranks))) {

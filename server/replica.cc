@@ -274,6 +274,7 @@ absl::Status Replica::Assign(const net::Frame& update, const Workspace& work) {
   if (update.header.op != net::ChunkOp::kBroadcast) return absl::OkStatus();
   net::Frame down = ResultFrame(id, net::ChunkOp::kBroadcast, update.payload);
   down.header.codec = update.header.codec;
+  down.header.root = static_cast<uint16_t>(update.header.position);
   // The kept copy costs no buffer while it waits for credit.
   if (update.header.codec == kernels::Codec::kDense) {
     BANYAN_ASSIGN_OR_RETURN(down.payload, store_->Value(chunk, work.engine));

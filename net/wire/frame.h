@@ -124,6 +124,23 @@ constexpr bool IsAveraged(ChunkOp op) {
   return op == ChunkOp::kStep || op == ChunkOp::kMean || IsAgreedStep(op);
 }
 
+// What a rank does that sends such a chunk, for messages.
+constexpr std::string_view Verb(ChunkOp op) {
+  switch (op) {
+    case ChunkOp::kStep:
+    case ChunkOp::kStepShared:
+      return "pushes";
+    case ChunkOp::kStepHeld:
+      return "steps";
+    case ChunkOp::kMean:
+      return "all-reduces";
+    case ChunkOp::kBroadcast:
+      return "broadcasts";
+    default:
+      return "stores";
+  }
+}
+
 constexpr Reduction ReductionOf(ChunkOp op) {
   return IsAveraged(op) ? Reduction::kMean : Reduction::kNone;
 }
@@ -161,9 +178,13 @@ struct FrameHeader {
   // If it is not 0, the payload does not follow, but lies in this slot of the sender's outbox.
   uint8_t slot = 0;
   kernels::Codec codec = kernels::Codec::kDense;
-  // An update has its kind here. Rows have the frame's number among their worker's.
-  uint16_t kind = 0;
+  union {
+    // An update has its kind here. Rows have the frame's number among their worker's.
+    uint16_t kind = 0;
+    uint16_t root;  // A broadcast's chunk has its sender's rank here, on its way down.
+  };
 };
+static_assert(kMaxWorkers - 1 <= UINT16_MAX);
 static_assert(sizeof(FrameHeader) == 40);
 
 // Checks everything that can be told from a received header alone.

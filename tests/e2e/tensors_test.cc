@@ -200,7 +200,7 @@ TEST_CASE("Workers that disagree within a round fail, with the tensor or setting
        [](Worker& w, Buffer b) { w.Broadcast("w", b, w.rank()); }},
       {"no rank broadcast tensor 'w'",
        [](Worker& w, Buffer b) { w.Broadcast("w", b, 1 - w.rank()); }},
-      {"different call on tensor 'w'",
+      {"another rank all-reduces tensor 'w' and rank 0 pulls it",
        [](Worker& w, Buffer b) { w.rank() == 0 ? w.Pull("w", b) : w.AllReduce("w", b); }},
       {"learning rate for group 0 is",
        [](Worker& w, Buffer b) {
@@ -216,6 +216,33 @@ TEST_CASE("Workers that disagree within a round fail, with the tensor or setting
   });
   for (const Status& status : statuses) CHECK_THAT(status.message(), ContainsSubstring(message));
   CHECK(Eventually([&] { return daemons.HoldsNothing(); }));
+}
+
+TEST_CASE("A rank that calls after another's broadcast has come is named with both calls") {
+  using Body = std::function<void(Worker&, Buffer)>;
+  const auto [message, body] = GENERATE(table<std::string, Body>({
+      {"rank 0 broadcasts tensor 'w' and rank 2 all-reduces it",
+       [](Worker& w, Buffer b) { w.AllReduce("w", b); }},
+      {"rank 0 broadcasts tensor 'w' and rank 2 expects it from rank 1",
+       [](Worker& w, Buffer b) { w.Broadcast("w", b, 1); }},
+  }));
+  Fixture daemons;
+  std::array<std::array<float, 2>, 3> buffers{};
+  std::latch has_come(1);
+  const std::vector<Status> statuses = RunRanks(daemons, 3, {}, [&](Worker& worker) -> Status {
+    const Status declared = worker.Declare({{"w", {2}}});
+    if (worker.rank() == 2) {
+      has_come.wait();
+      body(worker, buffers[2]);
+    } else {
+      const Status received = worker.Broadcast("w", buffers[worker.rank()], 0).Wait();
+      if (worker.rank() == 1) has_come.count_down();
+      RETURN_UNLESS_OK(received);
+    }
+    RETURN_UNLESS_OK(declared);
+    return worker.EndRound().Wait();
+  });
+  CHECK_THAT(statuses[2].message(), ContainsSubstring(message));
 }
 
 TEST_CASE("A wait that runs out names the rank that is missing") {

@@ -95,7 +95,7 @@ void ScriptedJob::WriteTensor(uint32_t round, uint32_t tensor, Timeline& rng,
   for (Rank rank = 0; rank < players_.size(); ++rank) {
     std::vector<double>& mean = means[groups.Of(rank)];
     const auto add = [&](worker::CallKind call) {
-      calls[rank].push_back({Action::Kind::kCall, round, call, tensor});
+      calls[rank].push_back({Action::Kind::kCall, round, call, tensor, root});
     };
     const auto takes_part = [&] { return !script_.skip || !rng.OneIn(4); };
     const bool averaged = kind == worker::CallKind::kPush || kind == worker::CallKind::kAllReduce;
@@ -232,7 +232,8 @@ void ScriptedJob::MakeCall(Player& player, const Action& action, Completion then
                                   if (alive && worker::Downloads(action.call))
                                     CheckResult(action, player.rank, *buffer);
                                   if (then) then(status);
-                                }});
+                                },
+                                nullptr, action.root});
 }
 
 void ScriptedJob::CheckResult(const Action& action, Rank rank, const std::string& bytes) {

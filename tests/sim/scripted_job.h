@@ -70,6 +70,7 @@ class ScriptedJob {
     uint32_t round = 0;
     worker::CallKind call = worker::CallKind::kPull;
     uint32_t tensor = 0;
+    Rank root = 0;
   };
   struct Player {
     Rank rank = 0;

@@ -19,6 +19,11 @@ bool Answers(net::ChunkOp op, CallKind kind) {
   return kind == CallKind::kPull ? op != net::ChunkOp::kMean : op == OpOf(kind);
 }
 
+std::string Describe(CallKind kind, Rank root) {
+  if (kind == CallKind::kBroadcastToHere) return absl::StrCat("expects it from rank ", root);
+  return absl::StrCat(kind == CallKind::kPull ? "pulls" : net::Verb(OpOf(kind)), " it");
+}
+
 }  // namespace
 
 void RoundChunks::Add(TensorCall call) {
@@ -137,7 +142,7 @@ absl::StatusOr<bool> RoundChunks::Upload(const Uplink& uplink, const Use& use, m
                     .value = id,
                     .lane = static_cast<uint8_t>(tensor.priority),
                     .reduction = net::ReductionOf(op)},
-                   net::IndexSet::Of(uplink.rank),
+                   net::IndexSet::Of(rank_),
                    SliceOf(use.source, id)};
   Handover handover = Handover::kDirect;
   if (frame.header.op == net::ChunkOp::kStepHeld) {
@@ -205,10 +210,18 @@ absl::Status RoundChunks::OnDown(net::Frame frame) {
 
 absl::Status RoundChunks::CheckAnswers(uint32_t tensor, const Use& use,
                                        const net::Frame& frame) const {
-  if (Answers(frame.header.op, use.download.value_or(CallKind::kPull))) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("another rank makes a different call on tensor ",
-                   Quoted(model_.tensors[tensor].name), " in the same round"));
+  const net::FrameHeader& result = frame.header;
+  const CallKind call = use.download.value_or(CallKind::kPull);
+  const bool broadcast = result.op == net::ChunkOp::kBroadcast;
+  // A catch-up may begin with one root and end with another, and both have the same values.
+  const bool other_root = broadcast && call == CallKind::kBroadcastToHere &&
+                          result.root != use.root && !net::IsCatchUp(number_);
+  if (Answers(result.op, call) && !other_root) return absl::OkStatus();
+  // The shard's Aggregator says the same, if it sees the difference first.
+  return absl::FailedPreconditionError(absl::StrCat(
+      "in one round, ", broadcast ? absl::StrCat("rank ", result.root) : "another rank", " ",
+      result.op == net::ChunkOp::kStore ? "pulls" : net::Verb(result.op), " tensor ",
+      Quoted(model_.tensors[tensor].name), " and rank ", rank_, " ", Describe(call, use.root)));
 }
 
 absl::Status RoundChunks::Deliver(uint32_t tensor, Use& use, const net::Frame& frame) const {

@@ -31,8 +31,8 @@ struct Hearing {
 class RoundChunks {
  public:
   // `number` is the wire's.
-  RoundChunks(uint64_t number, const model::Model& model, WorkerCodec& codec)
-      : number_(number), model_(model), codec_(codec) {}
+  RoundChunks(uint64_t number, Rank rank, const model::Model& model, WorkerCodec& codec)
+      : number_(number), rank_(rank), model_(model), codec_(codec) {}
 
   void Add(TensorCall call);
   // The caller has ended the round.
@@ -51,7 +51,6 @@ class RoundChunks {
   // Unless they are to go `as_they_were`, they are encoded anew.
   void Repair(net::IndexSet settled, bool as_they_were);
   struct Uplink {
-    Rank rank;
     absl::FunctionRef<void(net::Frame)> send;
     // Whether it can send GPU memory.
     absl::FunctionRef<bool(model::ChunkId, const memory::Payload&)> direct;
@@ -109,6 +108,7 @@ class RoundChunks {
   void ReleaseIfAnswered(uint32_t tensor, Use& use) const;
 
   const uint64_t number_;
+  const Rank rank_;
   const model::Model& model_;
   WorkerCodec& codec_;
   const model::ChunkSchedule* schedule_ = nullptr;

@@ -41,7 +41,7 @@ bool WorkerStripes::IsOwn(const net::TreeKey& tree) const {
 }
 
 RoundChunks& WorkerStripes::RoundAt(uint64_t number) {
-  return rounds_.try_emplace(number, number, setup_.model, codec_).first->second;
+  return rounds_.try_emplace(number, number, setup_.rank, setup_.model, codec_).first->second;
 }
 
 void WorkerStripes::Drop(uint64_t number) {
@@ -181,8 +181,8 @@ absl::Status WorkerStripes::Upload(absl::Time now) {
   };
   BANYAN_ASSIGN_OR_RETURN(
       more_to_upload_,
-      current_->TakeUploads({setup_.rank, send, direct},
-                            codec_.enabled() ? kMaxCompressedInTurn : UINT64_MAX, now));
+      current_->TakeUploads({send, direct}, codec_.enabled() ? kMaxCompressedInTurn : UINT64_MAX,
+                            now));
   return absl::OkStatus();
 }
 

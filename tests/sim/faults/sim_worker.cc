@@ -173,6 +173,7 @@ void SimWorker::MakeCalls() {
     add(storer == setup_.rank ? worker::CallKind::kBroadcastFromHere
                               : worker::CallKind::kBroadcastToHere,
         kStored, values_);
+    calls_.back().root = storer;
   } else {
     if (storer == setup_.rank) add(worker::CallKind::kStore, kStored, inputs_);
     add(worker::CallKind::kPull, kStored, values_);
