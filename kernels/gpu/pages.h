@@ -15,16 +15,21 @@ class ChunkPages {
         first_whole_(lead_ != 0 ? 1 : 0),
         end_whole_((lead_ + task.count) / kernels::kTile) {}
 
-  BANYAN_DEVICE uint32_t lead() const { return lead_; }
   BANYAN_DEVICE uint32_t first_whole() const { return first_whole_; }
   BANYAN_DEVICE uint32_t whole() const { return Larger(end_whole_, first_whole_) - first_whole_; }
   BANYAN_DEVICE bool IsWhole(uint32_t page) const {
     return page >= first_whole_ && page < end_whole_;
   }
-  BANYAN_DEVICE bool Straddles(Run tile) const { return lead_ + tile.count > kernels::kTile; }
+  BANYAN_DEVICE uint32_t PageOf(uint32_t index) const { return (lead_ + index) / kernels::kTile; }
+  BANYAN_DEVICE uint32_t WithinPage(uint32_t index) const {
+    return (lead_ + index) % kernels::kTile;
+  }
+  BANYAN_DEVICE bool Straddles(Run tile) const {
+    return WithinPage(tile.first) + tile.count > kernels::kTile;
+  }
   // Whether nothing of the tile is written in place.
   BANYAN_DEVICE bool HasSpares(Run tile) const {
-    const uint32_t page = tile.first / kernels::kTile;
+    const uint32_t page = PageOf(tile.first);
     return IsWhole(page) && (!Straddles(tile) || IsWhole(page + 1));
   }
 
@@ -33,6 +38,16 @@ class ChunkPages {
   uint32_t first_whole_;
   uint32_t end_whole_;
 };
+
+// Cuts the chunk into tiles where its pages end, so that the fewest elements lack spares.
+template <typename Visit>
+BANYAN_DEVICE void ForPages(const kernels::EncodeTask& task, const Visit& visit) {
+  for (Run tile{0, 0}; (tile.first += tile.count) < task.count;) {
+    tile.count =
+        Smaller(kernels::kTile - ChunkPages(task).WithinPage(tile.first), task.count - tile.first);
+    visit(tile);
+  }
+}
 
 class Pages {
  public:
@@ -52,8 +67,8 @@ class Pages {
   }
   // It has that one element, as it stands.
   BANYAN_DEVICE Array Element(uint32_t index) const {
-    const uint32_t place = ChunkPages(task_).lead() + index;
-    return Run{place % kernels::kTile, 1}.In(OldPage(place / kernels::kTile), type_);
+    const ChunkPages chunk(task_);
+    return Run{chunk.WithinPage(index), 1}.In(OldPage(chunk.PageOf(index)), type_);
   }
 
   // The new values become the old. All of them must have been written.
@@ -87,10 +102,11 @@ class Pages {
   BANYAN_DEVICE Array ArrayOf(Run tile, const PageOf& page_of) const {
     if (!paged_) return {nullptr, type_, tile.count};
     const ChunkPages chunk(task_);
-    const uint32_t page = tile.first / kernels::kTile;
-    const uint32_t split = kernels::kTile - chunk.lead();
+    const uint32_t page = chunk.PageOf(tile.first);
+    const uint32_t within = chunk.WithinPage(tile.first);
+    const uint32_t split = kernels::kTile - within;
     const size_t size = kernels::FloatSize(type_);
-    return {page_of(page) + chunk.lead() * size,
+    return {page_of(page) + within * size,
             chunk.Straddles(tile) ? page_of(page + 1) - split * size : nullptr, split, type_,
             tile.count};
   }

@@ -28,6 +28,18 @@ inline constexpr uint32_t kListHeadBytes = 8;
 constexpr size_t RoundUpTo32(size_t bytes) { return (bytes + 31) / 32 * 32; }
 constexpr uint32_t SlicesIn(uint32_t count) { return (count + kSlice - 1) / kSlice; }
 
+// Top-k samples a chunk for its threshold, in quads, since a lone element would cost a sector too.
+// More quads would cost as many bytes as the candidates that they spare.
+inline constexpr uint32_t kSamples = kTile;
+// Each quad has its own stretch of the chunk, so a warp's lie in few pages. Within those, steps of
+// the golden ratio line up with no row length.
+constexpr uint32_t PlaceOfSample(uint32_t sample, uint32_t count) {
+  const uint32_t quad = sample / 4;
+  const uint32_t within = (quad + 1) * 0x9e3779b9U;
+  const uint64_t fraction = (uint64_t{quad} << 32 | within) / (kSamples / 4);
+  return 4 * (fraction * (count / 4) >> 32) + sample % 4;
+}
+
 constexpr bool IsList(Codec codec) { return codec == Codec::kSparse || codec == Codec::kChanges; }
 constexpr bool HasBlocks(Codec codec) { return codec >= Codec::kSign && codec <= Codec::kInt8; }
 

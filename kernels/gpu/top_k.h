@@ -42,18 +42,17 @@ BANYAN_DEVICE Cut FindCut(Team& team, uint32_t count, uint32_t rank, const KeyOf
 // Zeros and subnormal values are never chosen.
 inline constexpr uint32_t kMinChosen = 0x00800000;
 
-// A magnitude that a few more than `kept` elements reach, three standard deviations' worth.
+// A magnitude that a few more than `kept` elements reach. The margin is four standard deviations
+// where a quad's elements are independent, and two where they are all alike.
 template <typename Team>
 BANYAN_DEVICE uint32_t SampleThreshold(Team& team, const kernels::EncodeTask& task) {
-  // More samples would cost as many bytes as the candidates that they spare.
-  constexpr uint32_t kSamples = 1024;
+  using kernels::kSamples;
   const float expected = static_cast<float>(task.kept) / static_cast<float>(task.count) * kSamples;
-  const auto rank = static_cast<uint32_t>(expected + 3 * sqrtf(expected) + 2);
-  if (task.count < 2 * kSamples || rank > kSamples) return kMinChosen;
+  const auto rank = static_cast<uint32_t>(expected + 4 * sqrtf(expected) + 4);
+  if (task.count < kSamples || rank > kSamples) return kMinChosen;
   uint32_t* const samples = team.shared().stage;
-  // Steps of the golden ratio line up with no row length.
   team.ForEach(kSamples, [&](uint32_t i) {
-    samples[i] = Magnitude(OwedAt(task, uint64_t{(i + 1) * 0x9e3779b9U} * task.count >> 32));
+    samples[i] = Magnitude(OwedAt(task, kernels::PlaceOfSample(i, task.count)));
   });
   return Larger(
       FindCut(team, kSamples, rank, [&](uint32_t i, uint32_t, int) { return samples[i]; }).key,
@@ -64,7 +63,7 @@ BANYAN_DEVICE uint32_t SampleThreshold(Team& team, const kernels::EncodeTask& ta
 template <typename Team>
 BANYAN_DEVICE void GatherCandidates(Team& team, const kernels::EncodeTask& task, uint32_t threshold,
                                     Entries& entries) {
-  ForTiles({0, task.count}, [&](Run tile) {
+  ForPages(task, [&](Run tile) {
     const Owed owed(task, tile);
     WithEvenness(TakesOnePass(task, tile), [&](auto even) {
       owed.ForEach<decltype(even)::value>(team, [&](uint32_t quad, const Owed::Worked& worked) {
@@ -112,14 +111,18 @@ BANYAN_DEVICE void ChooseLargest(Team& team, const kernels::EncodeTask& task, ui
       entries.count > entries.capacity || (entries.count < task.kept && threshold != kMinChosen);
   const auto value_of = [&](uint32_t i) { return misled ? OwedAt(task, i) : entries.ValueOf(i); };
   // The high halves of the first keys stay in shared memory, and rule out nearly all of them.
-  auto* const highs = reinterpret_cast<uint16_t*>(team.shared().stage);
-  const uint32_t held = misled ? 0 : Smaller(entries.count, 2 * kernels::kTile);
-  team.ForEach(held, [&](uint32_t i) { highs[i] = Magnitude(value_of(i)) >> 16; });
+  constexpr uint32_t kInStage = 2 * kernels::kTile;
+  const auto high = [&shared = team.shared()](uint32_t i) -> uint16_t& {
+    return i < kInStage ? reinterpret_cast<uint16_t*>(shared.stage)[i]
+                        : shared.places[i - kInStage];
+  };
+  const uint32_t held = misled ? 0 : Smaller(entries.count, kInStage + kernels::kTile);
+  team.ForEach(held, [&](uint32_t i) { high(i) = Magnitude(value_of(i)) >> 16; });
   KeepLargest(
       team, misled ? task.count : entries.count, task.kept,
       [&](uint32_t i, uint32_t found, int shift) {
-        const bool suffices = i < held && (shift >= 16 || highs[i] != found >> 16);
-        return suffices ? uint32_t{highs[i]} << 16 : Magnitude(value_of(i));
+        const bool suffices = i < held && (shift >= 16 || high(i) != found >> 16);
+        return suffices ? uint32_t{high(i)} << 16 : Magnitude(value_of(i));
       },
       [&](uint32_t i) {
         return uint64_t{misled ? i : entries.IndexOf(i)} << 32 |
@@ -132,7 +135,7 @@ BANYAN_DEVICE void ChooseLargest(Team& team, const kernels::EncodeTask& task, ui
 template <typename Team>
 BANYAN_DEVICE void SettleLargest(Team& team, const kernels::EncodeTask& task,
                                  const Entries& entries) {
-  ForTiles({0, task.count}, [&](Run tile) {
+  ForPages(task, [&](Run tile) {
     if (TakesOnePass(task, tile) || (task.estimate && !task.momentum)) return;
     const Owed owed(task, tile);
     owed.ForEach<false>(

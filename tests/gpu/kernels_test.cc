@@ -37,9 +37,8 @@ std::string Make(Data data, kernels::ElementType type, size_t count, uint32_t se
     if (data == Data::kHuge) value = grid * kernels::LargestSent(type) / 4;
   }
   // Large exactly where top-k takes its samples, so that its first threshold is too high.
-  for (uint32_t sample = 1; data == Data::kPeriodic && sample <= 200; ++sample) {
-    values[uint64_t{sample * 0x9e3779b9U} * count >> 32] = 64;
-  }
+  for (uint32_t sample = 0; data == Data::kPeriodic && sample < kernels::kSamples; sample += 21)
+    values[kernels::PlaceOfSample(sample, count) % count] = 64;
   if (data == Data::kNotFinite) values[random() % count] = seed % 2 == 0 ? NAN : -INFINITY;
   std::string bytes(count * kernels::ElementSize(type), 0);
   kernels::Narrow(values.data(), type, bytes.data(), count);
@@ -349,6 +348,8 @@ TEST_CASE("SGD, Adam and AdamW match the processor's", "[kernels]") {
 TEST_CASE("Kernels move little more than the bytes that their jobs need", "[traffic]") {
   emulator::Machine& machine = Emulator();
   Bench bench;
+  // The number of top-k's candidates varies with its samples.
+  const uint32_t seed = GENERATE(1, 2, 3, 4);
   const auto check = [&](const std::string& what, const std::function<size_t()>& run) {
     machine.kernel_bytes = 0;
     machine.counts_traffic = true;
@@ -359,14 +360,13 @@ TEST_CASE("Kernels move little more than the bytes that their jobs need", "[traf
     CAPTURE(what);
     // A decoder has no need of a message's count.
     CHECK(ratio > 0.9999);
-    // Ranking costs the same for narrow values, of which there are fewer bytes to set it against.
-    CHECK(ratio <= (what.starts_with("encode top 1% of 16 bits") ? 1.17 : 1.15));
+    CHECK(ratio <= 1.15);
   };
   for (const kernels::ElementType type :
        {kernels::ElementType::kFloat32, kernels::ElementType::kBFloat16}) {
     // A chunk has the size that large rounds choose.
     const uint32_t count = kMiB / kernels::ElementSize(type);
-    const std::string values = Make(Data::kNormal, type, count, 1);
+    const std::string values = Make(Data::kNormal, type, count, seed);
     const size_t dense = values.size();
     const std::string of = absl::StrCat(" of ", 8 * kernels::ElementSize(type), " bits");
     const auto decode = [&](const std::string& name, kernels::Codec codec,
