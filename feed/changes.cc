@@ -1,9 +1,7 @@
 #include "feed/changes.h"
 
-#include <google/protobuf/io/coded_stream.h>
-
 #include <algorithm>
-#include <cstring>
+#include <utility>
 
 #include "kernels/search.h"
 
@@ -56,30 +54,32 @@ void ChangesWithin(const Units& of_band, const model::Box& band, const model::Bo
   });
 }
 
+// Neither of these two branches on a gap's length, which no processor could predict.
 uint8_t* WriteChanges(const Units& units, std::span<const std::byte> after, uint8_t* out) {
   uint32_t next = 0;
   for (const uint32_t unit : units) {
-    out = google::protobuf::io::CodedOutputStream::WriteVarint32ToArray(unit - next, out);
+    const uint32_t gap = unit - std::exchange(next, unit + 1);
+    const uint32_t is_long = gap >= 128 ? 1 : 0;
+    out[0] = static_cast<uint8_t>(gap << 1 | is_long);
+    out[1] = static_cast<uint8_t>(gap >> 7);
+    out += 1 + is_long;
     *out++ = static_cast<uint8_t>(after[unit * kUnit]);
     if (unit * kUnit + 1 < after.size()) *out++ = static_cast<uint8_t>(after[unit * kUnit + 1]);
-    next = unit + 1;
   }
   return out;
 }
 
 bool ApplyChanges(std::span<const std::byte> changes, std::span<std::byte> run) {
-  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(changes.data()),
-                                            static_cast<int>(changes.size()));
-  for (uint64_t at = 0; in.CurrentPosition() < std::ssize(changes); at += kUnit) {
-    uint32_t skipped = 0;
-    if (!in.ReadVarint32(&skipped)) return false;
-    at += skipped * kUnit;
-    if (at >= run.size()) return false;
-    const int first = in.CurrentPosition();
+  for (size_t in = 0, at = 0; in < changes.size(); at += kUnit) {
+    if (in + 2 > changes.size()) return false;
+    const auto low = std::to_integer<size_t>(changes[in]);
+    const size_t is_long = low & 1;
+    at += (low >> 1 | std::to_integer<size_t>(changes[in + 1]) * is_long << 7) * kUnit;
+    in += 1 + is_long;
     const bool pair = at + 1 < run.size();
-    if (!in.Skip(pair ? 2 : 1)) return false;
-    run[at] = changes[first];
-    if (pair) run[at + 1] = changes[first + 1];
+    if (at >= run.size() || in + (pair ? 2 : 1) > changes.size()) return false;
+    run[at] = changes[in++];
+    if (pair) run[at + 1] = changes[in++];
   }
   return true;
 }

@@ -1,6 +1,7 @@
 // The difference between two runs of bytes, in units of two, whatever they stand for. The last unit
-// of a run of odd size has one. For each unit that differs, it has how many were skipped before it
-// as a varint, and then its new value. A tensor's kChanges would refuse bytes that spell a NaN.
+// of a run of odd size has one. For each unit that differs, it has how many were skipped before it,
+// and then its new value. That gap is doubled, and takes one byte, or two if it is then made odd.
+// A tensor's kChanges would refuse bytes that spell a NaN.
 #pragma once
 
 #include <cstddef>
@@ -24,7 +25,7 @@ void ChangesWithin(const Units& of_band, const model::Box& band, const model::Bo
                    Units& of_block);
 
 // It needs at most this much room for each unit.
-inline constexpr size_t kMaxChangeBytes = 5;
+inline constexpr size_t kMaxChangeBytes = 4;
 // Returns the end of what it has written.
 uint8_t* WriteChanges(const Units& units, std::span<const std::byte> after, uint8_t* out);
 // It returns false where they are cut short, or lie outside the run.

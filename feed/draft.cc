@@ -47,6 +47,15 @@ net::Document Draft::Expect() {
   return ListOnce(std::move(lacking));
 }
 
+absl::Status Draft::TakeBlocks(std::string_view blocks, std::string_view bodies) {
+  intact_ = nullptr;
+  while (!blocks.empty() && !whole()) {
+    BANYAN_ASSIGN_OR_RETURN(const Block block, TakeBlock(blocks, bodies));
+    BANYAN_RETURN_IF_ERROR(Take(block));
+  }
+  return absl::OkStatus();
+}
+
 // A delivery brings what any of its subscribers lacks, so this one may have some of the block.
 absl::Status Draft::Take(const Block& block) {
   const model::Box& box = block.region.box;
@@ -70,34 +79,36 @@ absl::StatusOr<bool> Draft::Place(uint32_t part, const Block& block) {
   const model::Box& box = block.region.box;
   const Arrangement::Place& place = arrangement().places[part];
   if (reused_[place.file] && left_.ChecksumOf(part, box) == block.checksum) return true;
-  const std::optional<std::span<const std::byte>> bytes =
-      block.is_whole() ? block.body : Rebuild(part, block);
-  if (!bytes || model::Checksum(*bytes) != block.checksum) {
-    if (block.is_whole()) return absl::DataLossError("a block has the wrong checksum");
-    return false;
-  }
+  const std::optional<std::span<const std::byte>> start =
+      block.is_whole() ? block.body : InBase(part, box);
+  if (!start) return false;
   const model::Box& held = arrangement().parts[part].box;
   const model::Interval extent = model::ExtentIn(held, box);
   BANYAN_RETURN_IF_ERROR(contents_.files[place.file].Prepare(
       {place.offset + extent.first, place.offset + extent.end}));
-  model::Scatter(bytes->data(), held, box, contents_.DataOf(part));
+  // It is built where it belongs, unless a wrong one could spoil bytes that have come.
+  const bool in_place = extent.size() == start->size() && progress_[part].lacking.Has(box);
+  if (!in_place) rebuilt_.resize(start->size());
+  const std::span<std::byte> bytes(
+      in_place ? contents_.DataOf(part) + extent.first : rebuilt_.data(), start->size());
+  std::ranges::copy(*start, bytes.begin());
+  if ((!block.is_whole() && !ApplyChanges(block.body, bytes)) ||
+      model::Checksum(bytes) != block.checksum) {
+    if (in_place) reused_[place.file] = false;
+    if (block.is_whole()) return absl::DataLossError("a block has the wrong checksum");
+    return false;
+  }
+  if (!in_place) model::Scatter(bytes.data(), held, box, contents_.DataOf(part));
   return true;
 }
 
 std::optional<std::span<const std::byte>> Draft::InBase(uint32_t part, const model::Box& box) {
   const std::optional<uint32_t> own = progress_[part].in_base;
-  if (!own || !model::Contains(base_->parts()[*own].box, box) ||
-      !base_->contents().FileOf(*own).intact())
-    return std::nullopt;
+  if (!own || !model::Contains(base_->parts()[*own].box, box)) return std::nullopt;
+  const MappedFile& file = base_->contents().FileOf(*own);
+  if (&file != intact_ && !file.intact()) return std::nullopt;
+  intact_ = &file;
   return base_->contents().Gather(*own, box, gathered_);
-}
-
-std::optional<std::span<const std::byte>> Draft::Rebuild(uint32_t part, const Block& block) {
-  const std::optional<std::span<const std::byte>> before = InBase(part, block.region.box);
-  if (!before || block.body.empty()) return before;
-  rebuilt_.assign(before->begin(), before->end());
-  if (!ApplyChanges(block.body, rebuilt_)) return std::nullopt;
-  return rebuilt_;
 }
 
 bool Draft::Differs(uint32_t part, const Block& block) {

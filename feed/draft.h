@@ -26,7 +26,7 @@ class Draft {
   net::Document Expect();
   // It fails with DataLoss for a block that was damaged on its way. Changes that do not give the
   // block's checksum leave it lacking.
-  absl::Status Take(const Block& block);
+  absl::Status TakeBlocks(std::string_view blocks, std::string_view bodies);
   bool awaits() const { return awaited_parts_ > 0; }
   bool whole() const { return lacking_parts_ == 0; }
 
@@ -42,10 +42,10 @@ class Draft {
     bool changed = true;
   };
 
+  absl::Status Take(const Block& block);
   // These return whether the block is now in place, and the block's bytes in the base.
   absl::StatusOr<bool> Place(uint32_t part, const Block& block);
   std::optional<std::span<const std::byte>> InBase(uint32_t part, const model::Box& box);
-  std::optional<std::span<const std::byte>> Rebuild(uint32_t part, const Block& block);
   bool Differs(uint32_t part, const Block& block);
 
   proto::Version version_;
@@ -53,7 +53,8 @@ class Draft {
   Contents left_;
   std::vector<bool> reused_;
   CopyPtr base_;
-  std::vector<Progress> progress_;  // Each part has one.
+  const MappedFile* intact_ = nullptr;  // This file of the base has been checked for this frame.
+  std::vector<Progress> progress_;      // Each part has one.
   size_t lacking_parts_ = 0;
   size_t awaited_parts_ = 0;
   std::vector<std::byte> gathered_;

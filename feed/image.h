@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -47,6 +48,12 @@ class Image {
   // Returns the start of these bytes of the part, which may be in `scratch`.
   virtual absl::StatusOr<const std::byte*> Read(size_t part, model::Interval bytes,
                                                 std::vector<std::byte>& scratch) const = 0;
+  // It gives all of the part's bytes, where they may be sent from the place in which they lie.
+  virtual const std::byte* Lendable(size_t /*part*/) const { return nullptr; }
+  // It gives a band's checksum, if it has that already.
+  virtual std::optional<uint64_t> ChecksumOf(size_t /*part*/, uint64_t /*band*/) const {
+    return std::nullopt;
+  }
   // Holds one more of the part's blocks against its publisher's checksum, before the part is sent.
   // Returns the block's size, or 0 once `checked` of them are all.
   virtual absl::StatusOr<uint64_t> Check(size_t /*part*/, size_t /*checked*/) const { return 0; }

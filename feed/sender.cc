@@ -8,6 +8,7 @@
 #include "absl/log/check.h"
 #include "base/status.h"
 #include "feed/block.h"
+#include "memory/borrowed_tensor.h"
 #include "model/checksum.h"
 #include "net/wire/bytes.h"
 
@@ -19,6 +20,8 @@ constexpr uint64_t kMaxReadInTurn = 2 * kMiB;
 constexpr uint64_t kLeastBlockCost = kKiB;
 constexpr uint64_t kChunksAhead = 2;
 constexpr uint64_t kLeastChunkBytes = kKiB;
+// A smaller body is not worth a frame of its own.
+constexpr uint64_t kLeastBorrowed = kBandBytes / 2;
 // A frame stands for at most so many times the credit that it costs. That bounds the work which a
 // window of small changes can give a subscriber at once.
 constexpr uint64_t kWorkForCredit = 16;
@@ -63,9 +66,11 @@ absl::StatusOr<Sender::Progress> Sender::Advance(absl::Time now) {
     }
     if (ready_.empty()) EndFrame();
     if (ready_.empty()) break;
-    tree.submitted += net::CreditCost(ready_.front());
-    engine_.Submit(tree.key, std::move(ready_.front()));
-    ready_.pop_front();
+    do {
+      tree.submitted += net::CreditCost(ready_.front());
+      engine_.Submit(tree.key, std::move(ready_.front()));
+      ready_.pop_front();
+    } while (!ready_.empty() && BlockFrame{ready_.front().header.kind} == BlockFrame::kBodies);
   }
   has_reported_ = std::ranges::all_of(trees_, [&](const Tree& tree) { return Unsent(tree) == 0; });
   return has_reported_ ? Progress::kSent : Progress::kWaiting;
@@ -112,8 +117,12 @@ absl::Status Sender::AddBand(const Cut& cut, uint64_t band) {
   const std::span<const std::byte> bytes = model::Gather(start, all, *box, gathered_);
   read_in_turn_ += bytes.size();
   const uint64_t room = chunk_bytes_ - kMaxBlockHeaderBytes;
+  const std::optional<uint64_t> known = image_->ChecksumOf(cut.part, band);
+  const auto checksum = [&](const model::Box& block, std::span<const std::byte> own) {
+    return known && block == all ? *known : model::Checksum(own);
+  };
   if (has_base_ && !trail_) {
-    AddBlock(*box, bytes, {});
+    AddBlock(*box, checksum(*box, bytes), {});
     return absl::OkStatus();
   }
   // A block that does not fit in a frame goes as several. One of the band's units may be in two of
@@ -133,34 +142,65 @@ absl::Status Sender::AddBand(const Cut& cut, uint64_t band) {
       const size_t size = WriteChanges(units, own, changes_.data()) - changes_.data();
       if (size < own.size()) body = std::as_bytes(std::span(changes_).first(size));
     }
-    AddBlock(block, own, body);
+    AddBlock(block, checksum(block, own), body);
   }
   return absl::OkStatus();
 }
 
-void Sender::AddBlock(const model::Box& box, std::span<const std::byte> bytes,
-                      std::span<const std::byte> body) {
-  if (filled_ + kMaxBlockHeaderBytes + body.size() > chunk_bytes_) EndFrame();
+void Sender::AddBlock(const model::Box& box, uint64_t checksum, std::span<const std::byte> body) {
   CHECK(kMaxBlockHeaderBytes + body.size() <= chunk_bytes_);
+  if (filled_ + kMaxBlockHeaderBytes + body.size() > chunk_bytes_) EndFrame();
+  const bool apart = Borrow(body);
   if (open_.empty()) open_ = engine_.pool().Take(chunk_bytes_);
   auto* const start = reinterpret_cast<uint8_t*>(open_.data());
-  uint8_t* const out = WriteBlockHeader(wanted_[next_region_ - 1].entry, box,
-                                        model::Checksum(bytes), body.size(), start + filled_);
+  uint8_t* const out = WriteBlockHeader(wanted_[next_region_ - 1].entry, box, checksum, body.size(),
+                                        apart, start + filled_);
+  if (apart) body = {};
   std::ranges::copy(body, reinterpret_cast<std::byte*>(out));
   filled_ = out + body.size() - start;
-  stands_for_ += std::max<uint64_t>(bytes.size(), kLeastBlockCost);
+  stands_for_ += std::max(model::Volume(box), kLeastBlockCost);
   if (stands_for_ >= kWorkForCredit * chunk_bytes_) EndFrame();
+}
+
+bool Sender::Borrow(std::span<const std::byte> body) {
+  const size_t part = cut_->part;
+  const std::byte* const own = image_->Lendable(part);
+  if (own == nullptr || body.size() < kLeastBorrowed || std::less()(body.data(), own) ||
+      !std::less()(body.data(), own + model::Volume(image_->parts()[part].box)))
+    return false;
+  if (!bodies_.empty() &&
+      (part != part_of_bodies_ || std::to_address(bodies_.end()) != body.data() ||
+       bodies_.size() + body.size() > chunk_bytes_))
+    EndFrame();
+  bodies_ = {body.data() - bodies_.size(), bodies_.size() + body.size()};
+  part_of_bodies_ = part;
+  return true;
 }
 
 void Sender::EndFrame() {
   if (filled_ == 0) return;
+  const auto add = [&](BlockFrame kind, uint64_t least_cost, memory::Payload payload) {
+    ready_.push_back({{.type = net::FrameType::kData,
+                       .position = image_->version().stamp(),
+                       .least_cost_log2 = static_cast<uint8_t>(std::bit_width(least_cost) - 1),
+                       .kind = static_cast<uint16_t>(kind)},
+                      {},
+                      std::move(payload)});
+  };
   const uint64_t cost = std::min<uint64_t>(stands_for_ / kWorkForCredit, chunk_bytes_);
-  ready_.push_back({{.type = net::FrameType::kData,
-                     .position = image_->version().stamp(),
-                     .least_cost_log2 = static_cast<uint8_t>(std::bit_width(cost) - 1)},
-                    {},
-                    std::exchange(open_, {}).Slice(0, filled_)});
+  if (bodies_.empty()) {
+    add(BlockFrame::kBlocks, cost, std::exchange(open_, {}).Slice(0, filled_));
+  } else {
+    static const absl::Status kUnheard;
+    const std::byte* const own = image_->Lendable(part_of_bodies_);
+    const memory::Payload part = memory::BorrowedTensor::Lend(
+        const_cast<std::byte*>(own), model::Volume(image_->parts()[part_of_bodies_].box),
+        [image = image_](const absl::Status&) {}, kUnheard);
+    add(BlockFrame::kBlocksBeforeBodies, 1, engine_.pool().Copy(open_.view().substr(0, filled_)));
+    add(BlockFrame::kBodies, cost, part.Slice(bodies_.data() - own, bodies_.size()));
+  }
   filled_ = stands_for_ = 0;
+  bodies_ = {};
 }
 
 }  // namespace banyan::feed

@@ -50,8 +50,9 @@ class Sender {
   absl::Status Produce();
   void BeginPart();
   absl::Status AddBand(const Cut& cut, uint64_t band);
-  void AddBlock(const model::Box& box, std::span<const std::byte> bytes,
-                std::span<const std::byte> body);
+  void AddBlock(const model::Box& box, uint64_t checksum, std::span<const std::byte> body);
+  // Adds the body to `bodies_` if it is best sent from the image's own memory, and says so.
+  bool Borrow(std::span<const std::byte> body);
   void EndFrame();
   uint64_t Unsent(const Tree& tree) const { return tree.submitted - engine_.SentDown(tree.key, 0); }
 
@@ -75,6 +76,9 @@ class Sender {
   memory::Payload open_;  // So many bytes of it are filled, with blocks of so many.
   size_t filled_ = 0;
   uint64_t stands_for_ = 0;
+  // These are the bodies of the open frame's blocks that go apart, which lie together in one part.
+  std::span<const std::byte> bodies_;
+  size_t part_of_bodies_ = 0;
   std::deque<net::Frame> ready_;
 
   absl::Time turn_;

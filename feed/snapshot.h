@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "feed/image.h"
+#include "feed/snapshot_copy.h"
 #include "model/manifest.h"
 
 namespace banyan::feed {
@@ -39,11 +39,13 @@ class Snapshot final : public Image {
  public:
   // `data` has the bytes of each of the duty's parts, which last as long as `memory` does.
   Snapshot(const Commitment& commitment, std::shared_ptr<const Duty> duty,
-           std::vector<const std::byte*> data, std::shared_ptr<const void> memory)
+           std::vector<const std::byte*> data, std::shared_ptr<const void> memory,
+           BandChecksums checksums = {})
       : Image(commitment.version, commitment.manifest),
         duty_(std::move(duty)),
         data_(std::move(data)),
-        memory_(std::move(memory)) {}
+        memory_(std::move(memory)),
+        checksums_(std::move(checksums)) {}
 
   const std::shared_ptr<const Duty>& duty() const { return duty_; }
   const std::byte* data(size_t part) const { return data_[part]; }
@@ -53,11 +55,16 @@ class Snapshot final : public Image {
                                         std::vector<std::byte>& /*scratch*/) const override {
     return data_[part] + bytes.first;
   }
+  const std::byte* Lendable(size_t part) const override { return data_[part]; }
+  std::optional<uint64_t> ChecksumOf(size_t part, uint64_t band) const override {
+    return checksums_.Of(part, band);
+  }
 
  private:
   const std::shared_ptr<const Duty> duty_;
   const std::vector<const std::byte*> data_;
   const std::shared_ptr<const void> memory_;
+  const BandChecksums checksums_;
 };
 
 using SnapshotPtr = std::shared_ptr<const Snapshot>;

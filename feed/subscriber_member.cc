@@ -92,6 +92,8 @@ absl::Status SubscriberMember::AnswerIfSelected() {
 }
 
 absl::Status SubscriberMember::AnswerCall(JobId delivery, const proto::Version& version) {
+  // This delivery will bring whatever an earlier one has left unfinished.
+  without_bodies_.clear();
   net::Document lacking;
   if (!images().contains(version.stamp())) {
     if (stage_.draft() == nullptr || stage_.draft()->version().stamp() != version.stamp()) {
@@ -121,7 +123,7 @@ absl::Status SubscriberMember::OnTreeFrame(const net::TreeKey& tree, net::Frame 
       frame.header.position != draft->version().stamp())
     return absl::OkStatus();
   received_bytes_ += frame.wire_bytes();
-  const absl::Status status = TakeBlocks(frame.payload.view());
+  const absl::Status status = TakeFrame(tree, frame);
   if (absl::IsDataLoss(status)) {
     BreakOff(tree.transfer.job, WithContext(status, "the subscriber on " + node()));
   } else if (!status.ok()) {
@@ -130,13 +132,21 @@ absl::Status SubscriberMember::OnTreeFrame(const net::TreeKey& tree, net::Frame 
   return absl::OkStatus();
 }
 
-absl::Status SubscriberMember::TakeBlocks(std::string_view payload) {
+absl::Status SubscriberMember::TakeFrame(const net::TreeKey& tree, const net::Frame& frame) {
+  const BlockFrame kind{frame.header.kind};
+  if (kind == BlockFrame::kBlocks) return TakeBlocks(frame.payload.view(), {});
+  if (kind == BlockFrame::kBlocksBeforeBodies) {
+    without_bodies_[tree] = frame.payload.view();
+    return absl::OkStatus();
+  }
+  const auto blocks = without_bodies_.extract(tree);
+  return blocks ? TakeBlocks(blocks.mapped(), frame.payload.view()) : absl::OkStatus();
+}
+
+absl::Status SubscriberMember::TakeBlocks(std::string_view payload, std::string_view bodies) {
   Draft& draft = *stage_.draft();
   const bool awaited = draft.awaits();
-  while (!payload.empty() && !draft.whole()) {
-    BANYAN_ASSIGN_OR_RETURN(const Block block, TakeBlock(payload));
-    BANYAN_RETURN_IF_ERROR(draft.Take(block));
-  }
+  BANYAN_RETURN_IF_ERROR(draft.TakeBlocks(payload, bodies));
   if (draft.whole()) return Show();
   if (awaited && !draft.awaits()) {
     proto::FeedRequest request;

@@ -49,7 +49,8 @@ class SubscriberMember final : public FeedMember {
 
   absl::Status AnswerIfSelected();
   absl::Status AnswerCall(JobId delivery, const proto::Version& version);
-  absl::Status TakeBlocks(std::string_view payload);
+  absl::Status TakeFrame(const net::TreeKey& tree, const net::Frame& frame);
+  absl::Status TakeBlocks(std::string_view payload, std::string_view bodies);
   absl::Status Show();
   // Tells the scheduler why it is about to end, unless the cause is OK.
   absl::Status GiveUpOn(const absl::Status& cause);
@@ -62,6 +63,8 @@ class SubscriberMember final : public FeedMember {
   // The stamp of its version, where it has found that in its folder, or that has been withdrawn.
   uint64_t unconfirmed_ = 0;
   uint64_t received_bytes_ = 0;  // They have come for the draft.
+  // These blocks wait for their tree's next frame.
+  absl::flat_hash_map<net::TreeKey, std::string> without_bodies_;
 };
 
 }  // namespace banyan::feed

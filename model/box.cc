@@ -105,6 +105,10 @@ uint64_t BoxSet::Remove(const Box& box) {
   return removed;
 }
 
+bool BoxSet::Has(const Box& box) const {
+  return std::ranges::any_of(boxes_, [&](const Box& own) { return Contains(own, box); });
+}
+
 bool BoxSet::Overlaps(const Box& box) const {
   return std::any_of(boxes_.rbegin(), boxes_.rend(),
                      [&](const Box& each) { return Intersection(each, box).has_value(); });

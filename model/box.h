@@ -54,6 +54,8 @@ class BoxSet {
   // Returns how many of the box's bytes it had.
   uint64_t Remove(const Box& box);
   bool Overlaps(const Box& box) const;
+  // Whether one of its boxes has all of this one.
+  bool Has(const Box& box) const;
   bool empty() const { return boxes_.empty(); }
   std::span<const Box> boxes() const { return boxes_; }
 

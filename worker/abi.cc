@@ -20,6 +20,7 @@ struct banyan_worker {
 struct banyan_publisher {
   std::unique_ptr<banyan::worker::Publisher> publisher;
   banyan::worker::Publisher::Committed committed;  // It has yet to be held.
+  banyan::feed::BandChecksums checksums;
 };
 
 namespace banyan::worker {
@@ -287,13 +288,19 @@ banyan_handle* banyan_offer(banyan_publisher* publisher, banyan_entry* entries, 
                             banyan_version_terms* terms) noexcept {
   auto committed = banyan::worker::OfferEntries(*publisher->publisher, {entries, count}, *terms);
   publisher->committed = committed.value_or(banyan::worker::Publisher::Committed());
+  publisher->checksums = {};
   return banyan::worker::HandleFor(committed.status());
+}
+
+void banyan_copy_kept(banyan_publisher* publisher, const void* const* sources,
+                      void* const* kept) noexcept {
+  publisher->checksums = banyan::worker::CopyEntries(publisher->committed, sources, kept);
 }
 
 void banyan_hold(banyan_publisher* publisher, const void* const* kept, void (*release)(void*),
                  void* context) noexcept {
   banyan::worker::HoldEntries(*publisher->publisher, std::exchange(publisher->committed, {}), kept,
-                              {context, release});
+                              {context, release}, std::move(publisher->checksums));
 }
 
 void banyan_pass_version(banyan_publisher* publisher, const char* why, size_t size) noexcept {

@@ -57,15 +57,29 @@ absl::StatusOr<Publisher::Committed> OfferEntries(Publisher& publisher,
   return committed;
 }
 
+feed::BandChecksums CopyEntries(const Publisher::Committed& committed, const void* const* sources,
+                                void* const* kept) {
+  if (!committed.duty) return {};
+  std::vector<feed::PartCopy> copies;
+  copies.reserve(committed.duty->sources.size());
+  for (const feed::Duty::Source& source : committed.duty->sources) {
+    copies.push_back({static_cast<const std::byte*>(sources[source.entry]),
+                      static_cast<std::byte*>(kept[source.entry])});
+  }
+  return feed::CopyParts(committed.duty->parts, copies);
+}
+
 void HoldEntries(Publisher& publisher, const Publisher::Committed& committed,
-                 const void* const* kept, std::shared_ptr<const void> memory) {
+                 const void* const* kept, std::shared_ptr<const void> memory,
+                 feed::BandChecksums checksums) {
   if (!committed.duty) return;
   std::vector<const std::byte*> data;
   data.reserve(committed.duty->sources.size());
   for (const feed::Duty::Source& source : committed.duty->sources)
     data.push_back(static_cast<const std::byte*>(kept[source.entry]));
   publisher.Hold(std::make_shared<feed::Snapshot>(committed.commitment, committed.duty,
-                                                  std::move(data), std::move(memory)));
+                                                  std::move(data), std::move(memory),
+                                                  std::move(checksums)));
 }
 
 }  // namespace banyan::worker

@@ -1,4 +1,4 @@
-// A publisher's two steps, for the entries of the library's C boundary.
+// A publisher's steps, for the entries of the library's C boundary.
 #pragma once
 
 #include <memory>
@@ -12,7 +12,10 @@ namespace banyan::worker {
 absl::StatusOr<Publisher::Committed> OfferEntries(Publisher& publisher,
                                                   std::span<banyan_entry> entries,
                                                   banyan_version_terms& terms);
+feed::BandChecksums CopyEntries(const Publisher::Committed& committed, const void* const* sources,
+                                void* const* kept);
 void HoldEntries(Publisher& publisher, const Publisher::Committed& committed,
-                 const void* const* kept, std::shared_ptr<const void> memory);
+                 const void* const* kept, std::shared_ptr<const void> memory,
+                 feed::BandChecksums checksums);
 
 }  // namespace banyan::worker

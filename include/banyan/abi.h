@@ -199,6 +199,10 @@ banyan_handle* banyan_open_publisher(const char* const* settings, size_t count,
                                      banyan_publisher** publisher) noexcept;
 banyan_handle* banyan_offer(banyan_publisher* publisher, banyan_entry* entries, size_t count,
                             banyan_version_terms* terms) noexcept;
+// It may come between an offer that has succeeded and banyan_hold. It copies each entry's kept
+// bytes from its source in host memory to its place in `kept`, unless its source is null.
+void banyan_copy_kept(banyan_publisher* publisher, const void* const* sources,
+                      void* const* kept) noexcept;
 // It follows an offer that has succeeded. `kept` has the address of each entry's kept bytes, which
 // must stay as they are until some thread has called `release`.
 void banyan_hold(banyan_publisher* publisher, const void* const* kept, void (*release)(void*),

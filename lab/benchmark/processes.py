@@ -126,11 +126,12 @@ def cpu_seconds(pid: int) -> float:
 
 
 def cpu_seconds_by_thread(pid: int) -> dict[int, float]:
-    threads = Path(f"/proc/{pid}/task").iterdir()
-    return {
-        int(thread.name): int((thread / "schedstat").read_text().split()[0]) / 1e9
-        for thread in threads
-    }
+    seconds = {}
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        # gRPC's idle threads end at any time.
+        with suppress(FileNotFoundError, ProcessLookupError):
+            seconds[int(thread.name)] = int((thread / "schedstat").read_text().split()[0]) / 1e9
+    return seconds
 
 
 def idle_seconds() -> float:

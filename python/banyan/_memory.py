@@ -44,7 +44,9 @@ class Memory:
     def take(self, nbytes: int) -> Room:
         if self._used == 0 or self._next + nbytes > len(self._slabs[self._used - 1].array):
             if self._used == len(self._slabs) or len(self._slabs[self._used].array) < nbytes:
-                array = np.empty(max(nbytes, _SLAB_BYTES), np.uint8)
+                size = max(nbytes, _SLAB_BYTES)
+                array = np.empty(size + _ALIGNMENT, np.uint8)
+                array = array[-array.ctypes.data % _ALIGNMENT :][:size]
                 self._slabs[self._used : self._used + 1] = [Slab(array, array.ctypes.data)]
             self._used, self._next = self._used + 1, 0
         room = Room(self._slabs[self._used - 1], self._next, self._next + nbytes)

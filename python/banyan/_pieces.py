@@ -70,6 +70,16 @@ class Piece:
         )
         return where, self.dtype, tuple(self.shape), self.part and tuple(self.part)
 
+    def packed_address(self) -> int | None:
+        """Where the host has its bytes just as they are published, if it does."""
+        values = self.values
+        if not is_torch(values):
+            return int(values.address)
+        plain = type(values) is sys.modules["torch"].Tensor and values.is_cpu
+        packed = plain and values.is_contiguous() and name_of(values.dtype) == self.dtype.name
+        # FSDP frees the storage of tensors that keep their shapes.
+        return values.data_ptr() if packed and values.untyped_storage().nbytes() else None
+
     def entry(self) -> tuple[bool, str, str, list[int], list[int] | None, int, int]:
         stored = self.dtype.stored
         return self.is_file, self.name, stored, self.shape, self.part, self.same_as, self.checksum

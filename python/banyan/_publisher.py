@@ -114,7 +114,7 @@ class Publisher:
                 native.pass_version(f"{type(error).__name__}: {error}".encode(errors="replace"))
                 raise
             number, kept = native.offer(entries, number, facts, max_shard_bytes or 0)
-            member.hold(*share.keep(kept), share.ends())
+            member.hold(*share.keep(kept, native), share.ends())
             del share, entries, kept
         _unflushed.add(member)
         return number

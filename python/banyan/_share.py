@@ -16,6 +16,7 @@ from banyan._memory import Memory, Room
 from banyan._pieces import Piece
 
 if TYPE_CHECKING:
+    from banyan._native import Publisher
     from banyan.torch._copies import Copies
 
 
@@ -53,15 +54,19 @@ class Share:
             self._compare(range(len(self.pieces)))
         return [piece.entry() for piece in self.pieces]
 
-    def keep(self, kept: list[tuple[int, int, int]]) -> tuple[list[int], Memory | None]:
+    def keep(
+        self, kept: list[tuple[int, int, int]], native: Publisher
+    ) -> tuple[list[int], Memory | None]:
         """Returns the address of each piece's kept bytes, which are there after `ends`."""
-        addresses = [0] * len(self.pieces)
+        sources, addresses = [0] * len(self.pieces), [0] * len(self.pieces)
         for index, first, end in kept:
-            addresses[index] = (
-                self._copy(self.pieces[index], first, end).address
-                if self._stay
-                else self._rooms[index].address + first
-            )
+            if not self._stay:
+                addresses[index] = self._rooms[index].address + first
+            elif source := self.pieces[index].packed_address():
+                sources[index], addresses[index] = source + first, self._take(end - first).address
+            else:
+                addresses[index] = self._copy(self.pieces[index], first, end).address
+        native.copy(sources, addresses)
         return addresses, self._memory
 
     def ends(self) -> list[Any]:
@@ -107,9 +112,12 @@ class Share:
             for index, checksum in fingerprints_of(tensors).items():
                 self.pieces[index].checksum = checksum or 1
 
-    def _copy(self, piece: Piece, first: int, end: int) -> Room:
+    def _take(self, nbytes: int) -> Room:
         self._memory = self._memory or self._spare()
-        room = self._memory.take(end - first)
+        return self._memory.take(nbytes)
+
+    def _copy(self, piece: Piece, first: int, end: int) -> Room:
+        room = self._take(end - first)
         if not is_torch(piece.values):
             ctypes.memmove(room.address, piece.values.address + first, end - first)
             return room

@@ -174,6 +174,13 @@ class Publisher {
     return {terms.number, std::move(kept)};
   }
 
+  void Copy(const std::vector<uintptr_t>& sources, const std::vector<uintptr_t>& addresses) const {
+    banyan_publisher* const state = state_.get();
+    const nb::gil_scoped_release released;
+    banyan_copy_kept(state, reinterpret_cast<const void* const*>(sources.data()),
+                     reinterpret_cast<void* const*>(addresses.data()));
+  }
+
   // `memory` keeps the bytes at those addresses alive.
   void Hold(const std::vector<uintptr_t>& addresses, nb::object memory) {
     banyan_publisher* const state = state_.get();
@@ -318,6 +325,7 @@ NB_MODULE(_native, module) {  // NOLINT
   nb::class_<Publisher>(module, "Publisher")
       .def(nb::init<const Settings&>())
       .def("offer", &Publisher::Offer, nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("copy", &Publisher::Copy)
       .def("hold", &Publisher::Hold)
       .def("reclaim", &Publisher::Reclaim)
       .def("pass_version", &Publisher::Pass)

@@ -63,8 +63,9 @@ class Broadcaster {
   };
   using Values = std::map<std::string, std::vector<std::byte>>;
 
-  Broadcaster(uint64_t seed, bool relays, uint32_t ranks, int64_t rows, int64_t columns = 1024)
-      : ranks_(ranks), scenario_(seed, SpineLeaf("100Mbps", "100Mbps")) {
+  Broadcaster(uint64_t seed, bool relays, uint32_t ranks, int64_t rows, int64_t columns = 1024,
+              const std::string& rate = "100Mbps")
+      : ranks_(ranks), scenario_(seed, SpineLeaf(rate, rate)) {
     Add({.name = "matrix", .dtype = "U8", .shape = {rows, columns}});
     if (relays) scenario_.AddRelays(Switches());
     Launch("first");

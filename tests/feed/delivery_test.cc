@@ -268,13 +268,15 @@ TEST_CASE("Through any faults, subscribers see only whole versions, and end with
   const uint64_t seeds = wanted != nullptr ? std::strtoull(wanted, nullptr, 10) : 60;
   for (uint64_t seed = 0; seed < seeds; ++seed) {
     CAPTURE(seed);
-    Broadcaster feed(seed, true, 1 + seed % 3, 301, 333);
+    // Only fast links have frames so large that blocks' bodies travel apart.
+    const bool fast = seed % 4 >= 2;
+    Broadcaster feed(seed, true, 1 + seed % 3, fast ? 2401 : 301, 333, fast ? "10Gbps" : "100Mbps");
     if (seed % 2 == 1) feed.SplitColumns();
     if (seed % 5 == 0) feed.AddTied();
     for (const std::string& node : Names("w", 8)) SubscribeAny(feed, node);
     for (int fault = 0; fault < 8; ++fault) {
       if (fault == 0 || feed.timeline().OneIn(2)) feed.Publish(fault % 2 == 0 ? 1 : 100);
-      feed.timeline().RunFor(feed.timeline().UpTo(absl::Milliseconds(15)));
+      feed.timeline().RunFor(feed.timeline().UpTo(absl::Milliseconds(fast ? 3 : 15)));
       Strike(feed);
     }
     feed.timeline().RunFor(absl::Seconds(16));

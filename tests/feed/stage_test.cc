@@ -34,9 +34,11 @@ struct StageBench {
     stage.draft()->Expect();
   }
   absl::Status Give(uint64_t block, std::string_view bytes, std::string_view body) {
-    return stage.draft()->Take({{0, {{4 * block, 4 * block + 4}}},
-                                model::Checksum(std::as_bytes(std::span(bytes))),
-                                std::as_bytes(std::span(body))});
+    std::array<uint8_t, kMaxBlockHeaderBytes> header{};
+    uint8_t* const end = WriteBlockHeader(0, {{4 * block, 4 * block + 4}},
+                                          model::Checksum(std::as_bytes(std::span(bytes))),
+                                          body.size(), true, header.data());
+    return stage.draft()->TakeBlocks(std::string(header.data(), end), body);
   }
   void Show(std::string_view bytes) {
     Begin();
@@ -82,6 +84,18 @@ TEST_CASE(
   const model::Regions lacking = model::DecodeRegions(bench.stage.draft()->Expect().body()).value();
   REQUIRE(lacking.size() == 1);
   CHECK(lacking.front().box == model::Box{{4, 8}});
+}
+
+TEST_CASE("A wrong block that has been written over an old file does not stay there") {
+  StageBench bench;
+  bench.Show("aaaabbbb");
+  bench.Show("ccccdddd");
+  bench.Begin();
+  CHECK(absl::IsDataLoss(bench.Give(0, "eeee", "eeex")));
+  REQUIRE(bench.Give(0, "aaaa", "aaaa").ok());
+  REQUIRE(bench.Give(1, "dddd", "").ok());
+  REQUIRE(bench.stage.Show().ok());
+  CHECK(testing::ReadFile(bench.file) == "aaaadddd");
 }
 
 TEST_CASE("Damage that leaves a file's time alone is found before the copy is served") {

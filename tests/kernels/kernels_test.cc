@@ -11,6 +11,7 @@
 
 #include "kernels/copy.h"
 #include "kernels/optimizer.h"
+#include "kernels/search.h"
 #include "kernels/sum.h"
 #include "tests/support/reference_optimizer.h"
 #include "tests/support/targets.h"
@@ -169,6 +170,34 @@ constexpr std::array<Case, 7> kCases = {{
       .epsilon = 0.1},
      1.20628023F},
 }};
+
+TEST_CASE("Searches list the right elements at every length and density") {
+  OnEveryTarget();
+  std::mt19937 random(1);
+  for (size_t count = 0; count < 200; ++count) {
+    const uint32_t one_in = std::to_array({1, 2, 40})[count % 3];
+    std::vector<float> floats(count);
+    std::vector<uint16_t> halves(count);
+    std::vector<uint32_t> expected;
+    for (uint32_t index = 0; index < count; ++index) {
+      if (random() % one_in != 0) continue;
+      floats[index] = index % 2 == 0 ? 2 : -2;
+      halves[index] = 1 << index % 16;
+      expected.push_back(index);
+    }
+    const std::vector<float> zeros(count);
+    std::vector<uint32_t> found(count + kIndexSlack);
+    const auto are_listed = [&](size_t size) {
+      return std::ranges::equal(std::span(found).first(size), expected);
+    };
+    CAPTURE(count);
+    REQUIRE(are_listed(FindAtLeast(floats.data(), count, 2, found.data())));
+    REQUIRE(are_listed(
+        FindDifferent(ElementType::kFloat32, floats.data(), zeros.data(), count, found.data())));
+    REQUIRE(are_listed(
+        FindDifferent(ElementType::kBFloat16, halves.data(), zeros.data(), count, found.data())));
+  }
+}
 
 TEST_CASE("Optimizers give what PyTorch gives") {
   OnEveryTarget();

@@ -174,6 +174,16 @@ def test_a_generator_may_drop_or_overwrite_each_tensor_that_it_has_given(daemons
     assert found == [pair for i in range(5) for pair in ((f"z{9 - i}", i // 2), (f"a{i}", i))]
 
 
+def test_tensors_that_several_threads_copy_arrive_whole(daemons, tmp_path):
+    sizes = [1, 3_000_001, 7, 0, 2_500_003, 65]
+    tensors = {f"t{index}": torch.randn(size + 1)[1:] for index, size in enumerate(sizes)}
+    tensors |= {"turned": torch.randn(900, 700).t(), "numpy": np.arange(10**6)}
+    with banyan.Subscriber("f", staging=tmp_path) as reader, banyan.Publisher("f") as publisher:
+        publisher.publish(tensors)
+        got = dict(reader.receive().tensors())
+        assert all(torch.equal(got[name], torch.as_tensor(each)) for name, each in tensors.items())
+
+
 def test_tensors_that_wrap_others_are_not_taken_for_tied(daemons, tmp_path):
     wrapped = {name: AsyncCollectiveTensor(torch.full((3,), ord(name))) for name in "ab"}
     with banyan.Subscriber("f", staging=tmp_path) as reader, banyan.Publisher("f") as publisher:

@@ -1,0 +1,71 @@
+#include "feed/snapshot_copy.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <thread>
+
+#include "model/checksum.h"
+#include "net/io/signals_blocked.h"
+
+namespace banyan::feed {
+namespace {
+
+constexpr uint64_t kMaxCopyThreads = 4;
+// A thread takes so many bands at a time. For fewer, it would not be worth starting.
+constexpr uint64_t kBandsAtOnce = 32;
+
+uint64_t CopyThreadsFor(uint64_t bands) {
+  cpu_set_t cores;
+  const uint64_t allowed =
+      sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : kMaxCopyThreads;
+  return std::min({bands / kBandsAtOnce, allowed, kMaxCopyThreads});
+}
+
+// The checksum is of the copy, since another of the program's threads may be writing the source.
+uint64_t CopyBand(const model::Box& part, uint64_t band, const PartCopy& copy) {
+  const model::Interval bytes = model::ExtentIn(part, model::Bands(part, kBandBytes)[band]);
+  std::byte* const target = copy.target + bytes.first;
+  std::memcpy(target, copy.source + bytes.first, bytes.size());
+  return model::Checksum({target, bytes.size()});
+}
+
+}  // namespace
+
+std::optional<uint64_t> BandChecksums::Of(size_t part, uint64_t band) const {
+  if (first_band.empty() || first_band[part] == first_band[part + 1]) return std::nullopt;
+  return checksums[first_band[part] + band];
+}
+
+BandChecksums CopyParts(const Parts& parts, std::span<const PartCopy> copies) {
+  BandChecksums made{.first_band = {0}};
+  std::vector<uint64_t>& firsts = made.first_band;
+  for (size_t part = 0; part < parts.size(); ++part) {
+    const bool copied = copies[part].source != nullptr;
+    firsts.push_back(firsts.back() +
+                     (copied ? model::Bands(parts[part].box, kBandBytes).size() : 0));
+  }
+  const uint64_t bands = firsts.back();
+  made.checksums.resize(bands);
+  std::atomic<uint64_t> taken = 0;
+  const auto work = [&] {
+    for (uint64_t first = 0; (first = taken.fetch_add(kBandsAtOnce)) < bands;) {
+      for (uint64_t band = first; band < std::min(first + kBandsAtOnce, bands); ++band) {
+        const size_t part = std::ranges::upper_bound(firsts, band) - firsts.begin() - 1;
+        made.checksums[band] = CopyBand(parts[part].box, band - firsts[part], copies[part]);
+      }
+    }
+  };
+  std::vector<std::jthread> helpers;
+  for (uint64_t threads = CopyThreadsFor(bands); threads > 1; --threads) {
+    const net::SignalsBlocked blocked;
+    helpers.emplace_back(work);
+  }
+  work();
+  helpers.clear();
+  return made;
+}
+
+}  // namespace banyan::feed
