@@ -6,13 +6,15 @@ Its rounds are timed and checked as those of collectives.py are, under the name 
 import sys
 import time
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, distributed
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
 
 import banyan.torch  # noqa: F401
 from lab.benchmark.peers.collectives import report_round
@@ -31,7 +33,7 @@ class Rounds:
         self._backend, self._elements = backend, size // 4
         self._group: Any = distributed.new_group(backend=backend)
         self._rank, self._ranks = distributed.get_rank(), distributed.get_world_size()
-        self._model: torch.nn.Module | None = None
+        self._models: tuple[torch.nn.Module, torch.nn.Module] | None = None
 
     def _noise(self, number: int) -> Tensor:
         return torch.rand(self._elements, generator=torch.Generator().manual_seed(number))
@@ -67,28 +69,41 @@ class Rounds:
         return call, lambda: torch.allclose(values, due)
 
     def fsdp(self, number: int) -> Round:
-        """The layers hold all the bytes together."""
+        """The layers hold all the bytes together.
+
+        A plain model checks the step, since a pass without gradients would have FSDP2 prefetch a
+        layer too many in the next one.
+        """
         width = int((self._elements / LAYERS) ** 0.5)
-        if self._model is None:
+        if self._models is None:
             torch.manual_seed(0)
             layers = [torch.nn.Linear(width, width, bias=False) for _ in range(LAYERS)]
-            self._model = torch.nn.Sequential(*layers)
-            for module in (*layers, self._model):
+            model = torch.nn.Sequential(*layers)
+            self._models = model, deepcopy(model)
+            for module in (*layers, model):
                 fully_shard(module, mesh=DeviceMesh.from_group(self._group, "cpu"))
-        model, inputs = self._model, torch.randn(8, width)
-        optimizer = torch.optim.SGD(model.parameters(), 1.0)
+        (sharded, plain), inputs = self._models, torch.randn(8, width)
 
-        def step() -> None:
-            optimizer.zero_grad()
-            model(inputs).square().mean().backward()
-            optimizer.step()
+        def stepper(model: torch.nn.Module) -> Callable[[], None]:
+            optimizer = torch.optim.SGD(model.parameters(), 1.0)
 
-        def loss() -> float:
-            with torch.no_grad():
-                return float(model(inputs).square().mean())
+            def step() -> None:
+                optimizer.zero_grad()
+                model(inputs).square().mean().backward()
+                optimizer.step()
 
-        before = loss()
-        return step, lambda: loss() < before
+            return step
+
+        def check() -> bool:
+            stepper(plain)()
+            return all(
+                torch.allclose(
+                    cast(DTensor, own).to_local(), due.chunk(self._ranks)[self._rank], atol=1e-7
+                )
+                for own, due in zip(sharded.parameters(), plain.parameters(), strict=True)
+            )
+
+        return stepper(sharded), check
 
     def small(self, number: int) -> Round:
         ones = [torch.ones(1) for _ in range(SMALL_CALLS)]
