@@ -81,7 +81,9 @@ absl::StatusOr<bool> Draft::Place(uint32_t part, const Block& block) {
   if (reused_[place.file] && left_.ChecksumOf(part, box) == block.checksum) return true;
   const std::optional<std::span<const std::byte>> start =
       block.is_whole() ? block.body : InBase(part, box);
-  if (!start) return false;
+  // A block that only asks is often not there, and must then cost the disk nothing.
+  const bool asks = block.body.empty();
+  if (!start || (asks && model::Checksum(*start) != block.checksum)) return false;
   const model::Box& held = arrangement().parts[part].box;
   const model::Interval extent = model::ExtentIn(held, box);
   BANYAN_RETURN_IF_ERROR(contents_.files[place.file].Prepare(
@@ -93,7 +95,7 @@ absl::StatusOr<bool> Draft::Place(uint32_t part, const Block& block) {
       in_place ? contents_.DataOf(part) + extent.first : rebuilt_.data(), start->size());
   std::ranges::copy(*start, bytes.begin());
   if ((!block.is_whole() && !ApplyChanges(block.body, bytes)) ||
-      model::Checksum(bytes) != block.checksum) {
+      (!asks && model::Checksum(bytes) != block.checksum)) {
     if (in_place) reused_[place.file] = false;
     if (block.is_whole()) return absl::DataLossError("a block has the wrong checksum");
     return false;

@@ -163,17 +163,20 @@ void Sender::AddBlock(const model::Box& box, uint64_t checksum, std::span<const 
 }
 
 bool Sender::Borrow(std::span<const std::byte> body) {
-  const size_t part = cut_->part;
-  const std::byte* const own = image_->Lendable(part);
+  const std::byte* const own = image_->Lendable(cut_->part);
+  const uint64_t size = model::Volume(image_->parts()[cut_->part].box);
   if (own == nullptr || body.size() < kLeastBorrowed || std::less()(body.data(), own) ||
-      !std::less()(body.data(), own + model::Volume(image_->parts()[part].box)))
+      !std::less()(body.data(), own + size))
     return false;
-  if (!bodies_.empty() &&
-      (part != part_of_bodies_ || std::to_address(bodies_.end()) != body.data() ||
-       bodies_.size() + body.size() > chunk_bytes_))
-    EndFrame();
-  bodies_ = {body.data() - bodies_.size(), bodies_.size() + body.size()};
-  part_of_bodies_ = part;
+  const bool follows = loan_.data() == own && bodies_.data() + bodies_.size() == body.data();
+  if (!bodies_.empty() && (!follows || bodies_.size() + body.size() > chunk_bytes_)) EndFrame();
+  // One loan serves all of a part, since a card's registrations last only as long as that does.
+  if (loan_.data() != own || loan_.size() != size) {
+    static const absl::Status kUnheard;
+    loan_ = memory::BorrowedTensor::Lend(
+        const_cast<std::byte*>(own), size, [image = image_](const absl::Status&) {}, kUnheard);
+  }
+  bodies_ = loan_.Slice(body.data() - bodies_.size() - own, bodies_.size() + body.size());
   return true;
 }
 
@@ -191,16 +194,10 @@ void Sender::EndFrame() {
   if (bodies_.empty()) {
     add(BlockFrame::kBlocks, cost, std::exchange(open_, {}).Slice(0, filled_));
   } else {
-    static const absl::Status kUnheard;
-    const std::byte* const own = image_->Lendable(part_of_bodies_);
-    const memory::Payload part = memory::BorrowedTensor::Lend(
-        const_cast<std::byte*>(own), model::Volume(image_->parts()[part_of_bodies_].box),
-        [image = image_](const absl::Status&) {}, kUnheard);
     add(BlockFrame::kBlocksBeforeBodies, 1, engine_.pool().Copy(open_.view().substr(0, filled_)));
-    add(BlockFrame::kBodies, cost, part.Slice(bodies_.data() - own, bodies_.size()));
+    add(BlockFrame::kBodies, cost, std::exchange(bodies_, {}));
   }
   filled_ = stands_for_ = 0;
-  bodies_ = {};
 }
 
 }  // namespace banyan::feed

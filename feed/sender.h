@@ -76,9 +76,8 @@ class Sender {
   memory::Payload open_;  // So many bytes of it are filled, with blocks of so many.
   size_t filled_ = 0;
   uint64_t stands_for_ = 0;
-  // These are the bodies of the open frame's blocks that go apart, which lie together in one part.
-  std::span<const std::byte> bodies_;
-  size_t part_of_bodies_ = 0;
+  memory::Payload loan_;    // It has all of one part.
+  memory::Payload bodies_;  // These lie in that, and go behind the open frame.
   std::deque<net::Frame> ready_;
 
   absl::Time turn_;

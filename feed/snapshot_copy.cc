@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <system_error>
 #include <thread>
 
 #include "model/checksum.h"
@@ -61,7 +62,11 @@ BandChecksums CopyParts(const Parts& parts, std::span<const PartCopy> copies) {
   std::vector<std::jthread> helpers;
   for (uint64_t threads = CopyThreadsFor(bands); threads > 1; --threads) {
     const net::SignalsBlocked blocked;
-    helpers.emplace_back(work);
+    try {
+      helpers.emplace_back(work);
+    } catch (const std::system_error&) {
+      break;  // The process may have no more threads, and those that it has do all the work.
+    }
   }
   work();
   helpers.clear();

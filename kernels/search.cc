@@ -4,7 +4,6 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/search.cc"
-#include "hwy/cache_control.h"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
 #include "kernels/lanes-inl.h"
@@ -27,58 +26,42 @@ float LargestMagnitude(ElementType type, const void* values, size_t count) {
   return std::bit_cast<float>(hn::ReduceMax(IntTag(), largest));
 }
 
-// `wanted` gives a mask, from a function that loads an array's vector. Lanes past the array's end
-// are zeros, for which it must be false. Storing compressed vectors would be slow on AMD's cores.
-template <typename T, typename Wanted>
+// Lanes past the array's end are zeros, for which `wanted` must be false.
+template <typename Wanted>
 HWY_INLINE size_t Find(size_t count, uint32_t* indices, const Wanted& wanted) {
-  constexpr size_t kWord = 64;
-  constexpr size_t kPrefetchBytes = 2048;
-  const hn::CappedTag<T, kWord> tag;
-  uint32_t* out = indices;
-  const auto list = [&](size_t first, size_t size, const auto& load) HWY_ATTR {
-    uint64_t bits = 0;
-    HWY_UNROLL(4)
-    for (size_t lane = 0; lane < size; lane += hn::Lanes(tag)) {
-      const auto mask = wanted([&](const T* array) HWY_ATTR { return load(array, first + lane); });
-      bits |= hn::BitsFromMask(tag, mask) << lane;
-    }
-    // It writes four at a time, so that sparse finds need no branch that could be mispredicted.
-    uint32_t* const end = out + std::popcount(bits);
-    do {
-      HWY_UNROLL(4)
-      for (int each = 0; each < 4; ++each, bits &= bits - 1)
-        *out++ = first + std::countr_zero(bits);
-    } while (bits != 0);
-    out = end;
-  };
-  const size_t whole = count / kWord * kWord;
-  for (size_t first = 0; first < whole; first += kWord) {
-    list(first, kWord, [&](const T* array, size_t at) HWY_ATTR {
-      // The listing leaves the processor too little room to run ahead by itself.
-      hwy::Prefetch(array + at + kPrefetchBytes / sizeof(T));
-      return hn::LoadU(tag, array + at);
-    });
-  }
-  list(whole, count - whole,
-       [&](const T* array, size_t at) HWY_ATTR { return hn::LoadN(tag, array + at, count - at); });
-  return out - indices;
+  const hn::RebindToUnsigned<FloatTag> tag;
+  size_t found = 0;
+  ForEachVector(count, [&](auto at) HWY_ATTR {
+    const auto places = hn::Add(hn::Iota(tag, 0), hn::Set(tag, static_cast<uint32_t>(at.index)));
+    found += hn::CompressStore(places, hn::RebindMask(tag, wanted(at)), tag, indices + found);
+  });
+  return found;
 }
 
 size_t FindAtLeast(const float* values, size_t count, float threshold, uint32_t* indices) {
-  return Find<float>(count, indices, [=](const auto& load) HWY_ATTR {
-    const auto lanes = load(values);
-    return hn::Ge(hn::Abs(lanes), hn::Set(hn::DFromV<decltype(lanes)>(), threshold));
+  return Find(count, indices,
+              [=](auto at) HWY_ATTR { return hn::Ge(hn::Abs(at.Load(values)), Splat(threshold)); });
+}
+
+template <typename Bits>
+HWY_INLINE size_t FindDifferentBits(const void* a, const void* b, size_t count, uint32_t* indices) {
+  return Find(count, indices, [=](auto at) HWY_ATTR {
+    const auto load = [&](const void* array) HWY_ATTR {
+      const auto lanes = at.LoadAsIs(static_cast<const Bits*>(array));
+      if constexpr (sizeof(Bits) == sizeof(float)) {
+        return lanes;
+      } else {
+        return hn::PromoteTo(hn::RebindToUnsigned<FloatTag>(), lanes);
+      }
+    };
+    return hn::Ne(load(a), load(b));
   });
 }
 
 size_t FindDifferent(ElementType type, const void* a, const void* b, size_t count,
                      uint32_t* indices) {
-  const auto find = [=]<typename Bits>(Bits) HWY_ATTR {
-    return Find<Bits>(count, indices, [=](const auto& load) HWY_ATTR {
-      return hn::Ne(load(static_cast<const Bits*>(a)), load(static_cast<const Bits*>(b)));
-    });
-  };
-  return type == ElementType::kFloat32 ? find(uint32_t{}) : find(uint16_t{});
+  return type == ElementType::kFloat32 ? FindDifferentBits<uint32_t>(a, b, count, indices)
+                                       : FindDifferentBits<uint16_t>(a, b, count, indices);
 }
 
 bool AllBitsZero(const void* bytes, size_t size) {
