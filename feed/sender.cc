@@ -122,7 +122,7 @@ absl::Status Sender::AddBand(const Cut& cut, uint64_t band) {
     return known && block == all ? *known : model::Checksum(own);
   };
   if (has_base_ && !trail_) {
-    AddBlock(*box, checksum(*box, bytes), {});
+    AddBlock(cut.part, *box, checksum(*box, bytes), {});
     return absl::OkStatus();
   }
   // A block that does not fit in a frame goes as several. One of the band's units may be in two of
@@ -142,15 +142,16 @@ absl::Status Sender::AddBand(const Cut& cut, uint64_t band) {
       const size_t size = WriteChanges(units, own, changes_.data()) - changes_.data();
       if (size < own.size()) body = std::as_bytes(std::span(changes_).first(size));
     }
-    AddBlock(block, checksum(block, own), body);
+    AddBlock(cut.part, block, checksum(block, own), body);
   }
   return absl::OkStatus();
 }
 
-void Sender::AddBlock(const model::Box& box, uint64_t checksum, std::span<const std::byte> body) {
+void Sender::AddBlock(size_t part, const model::Box& box, uint64_t checksum,
+                      std::span<const std::byte> body) {
   CHECK(kMaxBlockHeaderBytes + body.size() <= chunk_bytes_);
   if (filled_ + kMaxBlockHeaderBytes + body.size() > chunk_bytes_) EndFrame();
-  const bool apart = Borrow(body);
+  const bool apart = Borrow(part, body);
   if (open_.empty()) open_ = engine_.pool().Take(chunk_bytes_);
   auto* const start = reinterpret_cast<uint8_t*>(open_.data());
   uint8_t* const out = WriteBlockHeader(wanted_[next_region_ - 1].entry, box, checksum, body.size(),
@@ -162,9 +163,9 @@ void Sender::AddBlock(const model::Box& box, uint64_t checksum, std::span<const 
   if (stands_for_ >= kWorkForCredit * chunk_bytes_) EndFrame();
 }
 
-bool Sender::Borrow(std::span<const std::byte> body) {
-  const std::byte* const own = image_->Lendable(cut_->part);
-  const uint64_t size = model::Volume(image_->parts()[cut_->part].box);
+bool Sender::Borrow(size_t part, std::span<const std::byte> body) {
+  const std::byte* const own = image_->Lendable(part);
+  const uint64_t size = model::Volume(image_->parts()[part].box);
   if (own == nullptr || body.size() < kLeastBorrowed || std::less()(body.data(), own) ||
       !std::less()(body.data(), own + size))
     return false;

@@ -50,9 +50,10 @@ class Sender {
   absl::Status Produce();
   void BeginPart();
   absl::Status AddBand(const Cut& cut, uint64_t band);
-  void AddBlock(const model::Box& box, uint64_t checksum, std::span<const std::byte> body);
+  void AddBlock(size_t part, const model::Box& box, uint64_t checksum,
+                std::span<const std::byte> body);
   // Adds the body to `bodies_` if it is best sent from the image's own memory, and says so.
-  bool Borrow(std::span<const std::byte> body);
+  bool Borrow(size_t part, std::span<const std::byte> body);
   void EndFrame();
   uint64_t Unsent(const Tree& tree) const { return tree.submitted - engine_.SentDown(tree.key, 0); }
 
