@@ -2,6 +2,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <csignal>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -53,6 +54,25 @@ uint64_t LoopbackBytes() { return std::stoull(ReadFile("/sys/class/net/lo/statis
 
 Arguments WithLittleLockedMemory(const Arguments& arguments) {
   return Arguments{"prlimit", "--memlock=8388608"} + Banyan(arguments);
+}
+
+TEST_CASE("A version goes from a publisher's memory to its subscriber over verbs") {
+  constexpr size_t kBytes = 4 * kMiB + 1;
+  const std::string header = absl::StrCat(R"({"t":{"dtype":"U8","shape":[)", kBytes,
+                                          R"(],"data_offsets":[0,)", kBytes, "]}}");
+  std::string model = static_cast<char>(header.size()) + std::string(7, '\0') + header;
+  for (size_t index = 0; index < kBytes; ++index) model += static_cast<char>(index % 251);
+  Cluster cluster;
+  const uint64_t loopback = LoopbackBytes();
+  const std::string folder = ScratchPath("staged");
+  const Arguments sync = {"worker", "sync", "--transport=rdma"};
+  cluster.Start(sync + Arguments{"--subscribe", folder, "--node=w0"});
+  cluster.Start(sync +
+                Arguments{"--publish", WriteScratchFile("model", model), "--watch", "--node=ps0"});
+  const std::string file = folder + "/model.safetensors";
+  REQUIRE(Eventually([&] { return std::filesystem::exists(file); }, kEmulatedPatience));
+  CHECK((ReadFile(file) == model));
+  CHECK(LoopbackBytes() - loopback < kBytes / 4);
 }
 
 TEST_CASE("A relay, 2 shards and 3 workers move every element over verbs, with no copy") {
