@@ -9,7 +9,7 @@ namespace {
 
 // A round is planned for this part of the time that is left. The rest absorbs noise.
 constexpr double kHeadroom = 0.9;
-// The throughput is taken to fall on as it just did, but by no more than this.
+// A falling throughput is assumed to fall again by the same factor, but not one below this.
 constexpr double kSteepestTrend = 0.8;
 
 constexpr uint32_t kMaxIgnored = 8;
@@ -21,7 +21,7 @@ constexpr auto kFields =
     std::to_array({&RoundRecord::caller_seconds, &RoundRecord::elements, &RoundRecord::dense_bytes,
                    &RoundRecord::up_bytes, &RoundRecord::down_bytes, &RoundRecord::exact_bytes});
 
-// The density at which a sparse message takes this many bytes for each of its chunk's elements.
+// Returns the density at which a sparse message takes this many bytes per element of its chunk.
 double DensityFor(double bytes_per_element) {
   double density = bytes_per_element / 3;
   for (int step = 0; step < 4 && density > 1e-9 && density < 1; ++step) {

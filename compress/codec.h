@@ -1,4 +1,3 @@
-// The choice of a codec for a chunk.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +7,7 @@
 
 namespace banyan::compress {
 
-// What a sender is asked to do with a chunk. Where that would not shrink it, it goes dense.
+// A CodecChoice says how to encode a chunk. A chunk that the codec would not shrink goes dense.
 struct CodecChoice {
   kernels::Codec codec = kernels::Codec::kDense;
   float density = 1;  // kSparse keeps this part of the elements.

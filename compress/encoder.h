@@ -1,5 +1,5 @@
-// Writes messages, in buffers that it reuses. A message stays valid until the next one is asked
-// for. Each engine has one encoder. No message is ever longer than its dense form.
+// An Encoder writes messages, in buffers that it reuses. A message stays valid until the next one
+// is asked for. Each engine has one encoder. No message is ever longer than its dense form.
 #pragma once
 
 #include <cstddef>
@@ -20,26 +20,25 @@ class Encoder {
     float weight;
   };
 
-  // Room for a chunk's values, until the next call of this, Merge or Decode.
+  // Returns room for a chunk's values, which is valid until the next Scratch, Merge or Decode.
   std::span<float> Scratch(size_t count);
 
-  // Returns room for a dense chunk, which only the next call of this takes back.
+  // Returns room for a dense chunk, which is valid until the next DenseScratch.
   std::byte* DenseScratch(size_t bytes);
 
-  // It gives nothing where the choice would not shrink the chunk, or a value is out of the codec's
+  // Returns nullopt if the choice would not shrink the chunk, or a value is out of the codec's
   // range.
   std::optional<Message> Lossy(const CodecChoice& choice, kernels::ElementType type,
                                std::span<const float> values, uint32_t seed);
-  // The values are finite, and are clamped to LargestSent.
+  // The values must be finite, and are clamped to LargestSent.
   Message Dense(kernels::ElementType type, std::span<const float> values);
 
-  // Each gives `dense` back where that is no longer.
+  // The next two return `dense` itself if their message would not be shorter.
   Message SkipZeros(const Message& dense);
   Message Changes(const Message& dense, const std::byte* before);
 
-  // The weighted sum of messages of one size, none of them kChanges. Sparse ones merge by union,
-  // and quantised ones are encoded again without bias. With any exact one among them, the sum is
-  // exact.
+  // Returns the weighted sum of messages of one size, none of them kChanges. Sparse ones merge by
+  // union, and quantised ones are encoded again without bias. If any is exact, so is the sum.
   Message Merge(std::span<const Part> parts, uint32_t seed);
 
   // Writes any message but kChanges in the tensor's type.

@@ -1,4 +1,4 @@
-// How much squared error top-k leaves in a layer, at each density of a fixed ladder.
+// An ErrorCurve has the squared error that top-k leaves in a layer at each of a set of densities.
 #pragma once
 
 #include <array>
@@ -18,7 +18,7 @@ class ErrorCurve {
  public:
   static constexpr size_t kLevels = 24;
 
-  // From 1 in 2,896 up to all, by factors of the root of two.
+  // The densities run from 1 in 2,896 up to 1, by factors of the root of two.
   static double Density(size_t level) {
     return std::exp2(-0.5 * static_cast<double>(kLevels - 1 - level));
   }
@@ -29,7 +29,7 @@ class ErrorCurve {
   void Add(std::span<const uint16_t, kernels::kBins> counts, size_t elements);
 
   uint64_t elements() const { return elements_; }
-  // It does not depend on the order in which the chunks came, so a standby has the same bits.
+  // The result does not depend on the order of the chunks, so a standby has the same bits.
   double ErrorAt(size_t level) const;
 
  private:

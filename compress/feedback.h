@@ -1,7 +1,7 @@
-// What a sender and its receivers remember about one layer, so that what a lossy codec leaves out
-// is sent later. State is kept by element, so chunks may be cut differently in every round. A chunk
-// with a NaN or an infinity travels dense and changes nothing here. Several engines may send
-// and apply different chunks of a layer at once.
+// Error feedback is what a sender and its receivers remember about one layer, so that what a lossy
+// codec leaves out is sent later. State is kept by element, so chunks may be cut differently in
+// every round. A chunk with a NaN or an infinity travels dense and changes nothing here. Several
+// engines may send and apply different chunks of a layer at once.
 #pragma once
 
 #include <cstddef>
@@ -17,14 +17,14 @@
 
 namespace banyan::compress {
 
-// One chunk that is to be sent.
+// An Outbound is one chunk that is to be sent.
 struct Outbound {
   Message values;  // The values are dense. They may be given back as the message.
   size_t offset = 0;
   CodecChoice choice;
   uint32_t seed = 0;
   uint64_t round = 0;
-  ErrorCurve* curve = nullptr;  // Where it is set, it gets what was compressed.
+  ErrorCurve* curve = nullptr;  // If set, the curve records the values that were compressed.
 };
 
 // Decides which of a layer's state each of its chunks goes through. ErrorFeedback follows it on the
@@ -41,32 +41,32 @@ class FeedbackPolicy {
 
   explicit FeedbackPolicy(size_t elements) : elements_(elements), cleared_(elements) {}
 
-  // It is called once for each chunk that is sent.
+  // The sender calls Choose once for each chunk that it sends.
   Path Choose(Feedback feedback, const Outbound& chunk);
-  // An exact chunk has left its part of the residual zero.
+  // Notes that an exact chunk has left its part of the residual zero.
   void OnCleared(size_t elements);
 
  private:
   size_t elements_;
   std::unique_ptr<std::mutex> mutex_ = std::make_unique<std::mutex>();
   uint64_t round_ = 0;
-  size_t cleared_;  // It counts the elements that have been cleared in `round_`.
+  size_t cleared_;  // This many elements of the residual have been cleared in `round_`.
 };
 
-// A value that both ends keep, in the tensor's type, and move by the same messages: EF21's estimate
-// upward, and the workers' common copy downward. A lossy message is added to it, and an exact one
-// replaces it.
+// An Estimate is a value that both ends keep, in the tensor's type, and move by the same messages:
+// EF21's estimate upward, and the workers' common copy downward. A lossy message is added to it,
+// and an exact one replaces it.
 class Estimate {
  public:
   explicit Estimate(size_t elements) : elements_(elements) {}
 
-  // The compressed difference from the estimate, which it has been applied to.
+  // Returns the compressed difference from the estimate, and applies it to the estimate.
   absl::StatusOr<Message> Send(const Outbound& chunk, Encoder& encoder);
-  // What Send gives for kChanges, but without applying it.
+  // Returns what Send would for kChanges, but without applying it.
   absl::StatusOr<Message> ChangesIn(const Outbound& chunk, Encoder& encoder);
 
-  // The chunk's new value, dense, until the next call. The message lies within the layer, and is
-  // not kZeroBlocks.
+  // Returns the chunk's new value, which is dense and valid until the next call. `message` must lie
+  // within the layer, and must not be kZeroBlocks.
   absl::StatusOr<Message> Apply(size_t offset, const Message& message, Encoder& encoder);
 
  private:
@@ -78,8 +78,7 @@ class Estimate {
   memory::ZeroedArray values_;
 };
 
-// A running mean of a layer's values, which takes the noise of minibatches out of what EF21
-// follows.
+// Momentum is a running mean of a layer's values, which smooths minibatch noise for EF21.
 class Momentum {
  public:
   explicit Momentum(size_t elements) : elements_(elements) {}
@@ -92,7 +91,7 @@ class Momentum {
   memory::ZeroedArray mean_;
 };
 
-// A sender's feedback for one layer that lies on the host.
+// ErrorFeedback is a sender's state for one layer that lies on the host.
 class ErrorFeedback {
  public:
   explicit ErrorFeedback(size_t elements)
@@ -102,7 +101,7 @@ class ErrorFeedback {
   // receivers get the sum of all values. The message stays valid until the next call.
   absl::StatusOr<Message> Send(const Outbound& chunk, Encoder& encoder,
                                Feedback feedback = Feedback::kResidual);
-  // The receiver has started its estimate afresh.
+  // Resets the estimate, after the receiver has started its own afresh.
   void ResetEstimate() { estimate_ = Estimate(elements_); }
 
  private:

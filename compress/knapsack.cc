@@ -18,7 +18,7 @@ using Layers = std::span<const std::vector<LayerOption>>;
 
 // Returns what is left of the budget.
 double ChooseGreedily(Layers layers, double budget, std::vector<size_t>& chosen) {
-  // The error saved for each unit of cost, the layer, and the option.
+  // A step holds the error saved for each unit of cost, the layer, and the option.
   std::priority_queue<std::tuple<double, size_t, size_t>> steps;
   const auto offer = [&](size_t layer) {
     const LayerOption& from = layers[layer][chosen[layer]];

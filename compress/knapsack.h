@@ -1,5 +1,5 @@
-// The multiple-choice knapsack: one option for each layer, with the least total error within a
-// budget.
+// SolveKnapsack solves the multiple-choice knapsack problem: it picks one option for each layer,
+// with the least total error within a budget.
 #pragma once
 
 #include <cstddef>

@@ -27,7 +27,7 @@ void LayerSplit::StartRound(const CodecChoice& choice) {
   const std::vector<size_t> levels = SolveKnapsack(options, budget);
   double spent = 0;
   for (size_t i = 0; i < known.size(); ++i) spent += options[i][levels[i]].cost;
-  // What the ladder's steps leave over goes to all layers alike.
+  // The budget that the densities' fixed steps leave unspent goes to all layers alike.
   for (size_t i = 0; i < known.size(); ++i) {
     densities_[known[i]] =
         static_cast<float>(ErrorCurve::Density(levels[i]) * budget / spent / choice.density);

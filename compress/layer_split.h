@@ -1,5 +1,5 @@
-// Divides a sender's budget for one round among its layers. Chunks leave before later layers exist,
-// so the split goes by the errors that the layers had the last time that they were sent.
+// A LayerSplit divides a sender's budget for one round among its layers. Chunks leave before later
+// layers exist, so the split goes by the errors that the layers had when they were last sent.
 #pragma once
 
 #include <cstddef>
@@ -19,14 +19,13 @@ class LayerSplit {
   void StartRound(const CodecChoice& choice);
 
   CodecChoice ChoiceFor(size_t layer) const;
-  // Returns the curve that records the layer's chunks of this round. It is null where nobody needs
-  // that.
+  // Returns the curve that records the layer's chunks of this round, or null if none is needed.
   ErrorCurve* CurveFor(size_t layer);
 
  private:
   CodecChoice choice_;
   std::vector<ErrorCurve> curves_;
-  // These are multiples of the round's density, and 0 where nothing is known.
+  // Each layer's density is a multiple of the round's, or 0 while nothing is known of the layer.
   std::vector<float> densities_;
 };
 

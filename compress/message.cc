@@ -24,7 +24,7 @@ bool InRange(kernels::ElementType type, const std::byte* values, size_t count) {
 
 }  // namespace
 
-// The number listed, their values, and then the gap before each as a varint.
+// The body has the number of entries, their values, and then the gap before each as a varint.
 template <typename Visit>
 bool Message::ForEachListed(const Visit& visit) const {
   const std::span<const std::byte> in = body();
@@ -46,7 +46,7 @@ bool Message::ForEachListed(const Visit& visit) const {
   return at == in.size();
 }
 
-// A bit for each block, and then the blocks whose bits are set.
+// The body has a bit for each block, and then the blocks whose bits are set.
 template <typename Visit>
 bool Message::ForEachBlock(const Visit& visit) const {
   const std::span<const std::byte> in = body();

@@ -1,6 +1,6 @@
-// One chunk in one codec, and the decoders. A message is a view, and is well formed by
-// construction: it comes from Parse or from an Encoder. So no decoder can fail halfway through
-// somebody's state.
+// A Message is one chunk in one codec, with its decoders. It is a view, and is well formed by
+// construction: it comes from Parse or from an Encoder. So no decoder can fail when it has updated
+// only half of its caller's state.
 #pragma once
 
 #include <cstddef>
@@ -27,7 +27,7 @@ class Message {
   }
 
   kernels::Codec codec() const { return codec_; }
-  kernels::ElementType type() const { return type_; }  // The tensor's.
+  kernels::ElementType type() const { return type_; }  // Returns the tensor's type.
   size_t count() const { return count_; }
   size_t dense_bytes() const { return count_ * kernels::ElementSize(type_); }
   std::span<const std::byte> bytes() const { return bytes_; }
@@ -35,10 +35,9 @@ class Message {
     return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()};
   }
 
-  // sum += weight * the values. For any codec but kChanges.
+  // Computes sum += weight * the values. The codec must not be kChanges.
   void AddTo(float weight, float* sum) const;
-  // Writes the values in the tensor's type, or for kChanges those that changed. For the exact
-  // codecs.
+  // Writes the values, or for kChanges the changed ones, in the tensor's type. The codec is exact.
   void CopyTo(std::byte* values) const;
 
  private:
@@ -48,7 +47,7 @@ class Message {
           std::span<const std::byte> bytes)
       : codec_(codec), type_(type), count_(count), bytes_(bytes) {}
 
-  // What follows the count.
+  // Returns the bytes that follow the count.
   std::span<const std::byte> body() const { return bytes_.subspan(sizeof(uint32_t)); }
   kernels::ElementType ListedType() const {
     return codec_ == kernels::Codec::kSparse ? kernels::ElementType::kBFloat16 : type_;

@@ -1,4 +1,4 @@
-// A job's --compression and the flags that go with it.
+// Compression holds a job's --compression and the flags that go with it.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ namespace banyan::compress {
 
 enum class Feedback : uint8_t { kResidual, kEf21, kEf21Momentum };
 
-// What each direction of a round uses for the tensors that are averaged.
+// Each direction of a round uses one of these codecs for the tensors that are averaged.
 struct RoundCodecs {
   CodecChoice up;
   CodecChoice down;
@@ -25,13 +25,13 @@ struct RoundCodecs {
 struct CompressionFlags {
   std::string_view compression = "none";
   std::string_view feedback = "residual";
-  double step_seconds = 0;  // It is 0 where it is not given.
-  double cap = 0;           // It is 0 where it is not given.
+  double step_seconds = 0;  // 0 means that --step-time is not given.
+  double cap = 0;           // 0 means that --compression-cap is not given.
 };
 
 struct Compression {
   static constexpr double kDefaultCap = 50;
-  // Biases and metrics: too small to be worth any error.
+  // Smaller tensors, such as biases and metrics, are not worth any error and stay uncompressed.
   static constexpr uint64_t kMinElements = 1024;
   // The parameters' difference is the sum of many workers' sparse steps, so it gets more elements.
   static constexpr float kDownwardFactor = 2;

@@ -24,7 +24,7 @@ float AtRank(std::span<float> magnitudes, size_t rank) {
 
 float TopK::SampleThreshold(std::span<const float> values, size_t k) {
   const double expected = static_cast<double>(kSamples * k) / static_cast<double>(values.size());
-  // Three standard deviations, so that a second scan is rare.
+  // A margin of three standard deviations makes a second scan rare.
   const auto rank = static_cast<size_t>(expected + 3 * std::sqrt(expected) + 1);
   if (values.size() < 2 * kSamples || rank >= kSamples) return kMin;
   magnitudes_.resize(kSamples);

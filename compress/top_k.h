@@ -1,5 +1,5 @@
-// Finds the elements of largest magnitude without sorting: a sample gives a threshold that a few
-// more than k pass, one scan finds those, and only they are ranked.
+// TopK finds the elements of largest magnitude without sorting: a sample gives a threshold that a
+// few more than k pass, one scan finds those, and only they are ranked.
 #pragma once
 
 #include <cstddef>
@@ -11,8 +11,8 @@ namespace banyan::compress {
 
 class TopK {
  public:
-  // The indices of the `k` largest of these finite values, in rising order, until the next call.
-  // Among equals the first win. Zeros and subnormal values are never chosen, so there may be fewer.
+  // Returns the rising indices of the `k` largest `values`, all finite, until the next call. Among
+  // equals the first win. Zeros and subnormal values are never chosen, so there may be fewer.
   std::span<const uint32_t> Select(std::span<const float> values, size_t k);
 
  private:

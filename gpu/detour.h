@@ -1,5 +1,5 @@
-// Takes a buffer on a GPU to pinned host memory, and brings a result back from there, with no wait
-// on the caller's thread.
+// A Detour takes a buffer on a GPU to pinned host memory, and brings a result back from there, with
+// no wait on the caller's thread.
 //
 // All the GPU's work is queued at the start: the copy out, a wait for a word in host memory, and
 // the copy back. The thread that works on the host's copy then only reads and writes such words. If
@@ -32,25 +32,25 @@ class Detour {
     size_t input_offset = 0;
     std::span<std::byte> output;
     size_t output_offset = 0;
-    void* stream = nullptr;  // The work that this has so far comes first,
-    bool follows = false;    // and with this, the earlier detours' too.
+    void* stream = nullptr;  // The copy out waits for this stream's work so far.
+    bool follows = false;    // If set, the copy out also waits for the earlier detours.
   };
 
-  // It must outlive its work on the GPU, and be destroyed by a thread that may call the driver.
+  // The detour must outlive its GPU work, and be destroyed by a thread that may call the driver.
   static absl::StatusOr<std::shared_ptr<Detour>> Begin(const Streams& streams, const Route& route);
 
   std::byte* host() const { return memory_.get(); }
   bool arrived() const { return Word() != kBegun; }
-  // It comes after the input has arrived. Without a result, all bits of the output are set, which
-  // makes NaNs of floats: work that was queued meanwhile must not find values that look right.
+  // Starts the copy back, once the input has arrived. Without a result, all bits of the output are
+  // set, which makes NaNs of floats: work queued meanwhile must not find values that look right.
   void Return(bool has_result);
   bool returned() const { return Word() == kReturned; }
 
-  // It is for a GPU that does not get to its work. If that comes later, it is not held up, and
-  // still writes the output. So the host's copy is never given back.
+  // Gives up on a GPU that does not get to its work. If the work runs later, it is not held up, and
+  // still writes the output. So the host's copy is never freed.
   void Abandon();
 
-  // The stream's later work waits until the output is on the GPU.
+  // Makes the later work of `stream` wait until the output is on the GPU.
   absl::Status Precede(void* stream) const;
 
  private:
@@ -65,8 +65,8 @@ class Detour {
 
   Device& device_;
   const Memory memory_;
-  uint32_t* const word_;      // The GPU writes its progress here,
-  uint32_t* const released_;  // and waits for a 1 here.
+  uint32_t* const word_;      // The GPU writes its progress here.
+  uint32_t* const released_;  // The GPU waits for a 1 here before it copies back.
   const std::span<std::byte> result_;
   std::unique_ptr<Event> back_;
 };

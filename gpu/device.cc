@@ -67,7 +67,7 @@ std::optional<int> Device::OwnerOf(const void* address) {
   int ordinal = 0;
   std::array<int, 2> attributes = {kMemoryTypeAttribute, kOrdinalAttribute};
   std::array<void*, 2> values = {&type, &ordinal};
-  // It gives zeros for memory that CUDA does not know, and fails before CUDA has been initialised.
+  // The call gives zeros for memory that CUDA does not know, and fails before CUDA is initialised.
   if (driver().cuPointerGetAttributes(2, attributes.data(), values.data(), address) != 0 ||
       type != kDeviceMemoryType) {
     return std::nullopt;

@@ -1,6 +1,6 @@
-// One NVIDIA GPU, in the primary context that Banyan shares with the rest of the program. A device
-// lasts as long as the process, and so does its pinned memory, because giving either back waits for
-// all the GPU's work, the program's too. Any thread may call it.
+// A Device is one NVIDIA GPU, in the primary context that Banyan shares with the rest of the
+// program. A device lasts as long as the process, and so does its pinned memory, because giving
+// either back waits for all the GPU's work, the program's too. Any thread may call it.
 #pragma once
 
 #include <cstddef>
@@ -17,13 +17,13 @@
 
 namespace banyan::gpu {
 
-// It is freed with its last copy.
+// The memory is freed with the last copy of its pointer.
 using Memory = std::shared_ptr<std::byte>;
 
 class Device;
 class Stream;
 
-// A point in a stream's work.
+// An Event marks a point in a stream's work.
 class Event {
  public:
   Event(const Device& device, void* handle) : device_(device), handle_(handle) {}
@@ -31,7 +31,7 @@ class Event {
   Event& operator=(const Event&) = delete;
   ~Event();
 
-  // It never waits. An error is that of the work before it.
+  // Polls without waiting. An error comes from the work before the event.
   absl::StatusOr<bool> Reached() const;
   void* handle() const { return handle_; }
 
@@ -42,15 +42,15 @@ class Event {
 
 class Device final : public memory::GpuMemory {
  public:
-  // NotFound where there is no driver.
+  // Returns NotFound if there is no driver.
   static absl::StatusOr<int> Count();
   static absl::StatusOr<Device*> Open(int ordinal);
-  // The GPU whose memory this is, if any. The driver has been loaded.
+  // Returns the GPU whose memory `address` is in, if any. The driver must have been loaded.
   static std::optional<int> OwnerOf(const void* address);
 
   int ordinal() const { return ordinal_; }
   const std::string& name() const { return name_; }
-  // Such as "0000:1B:00.0". It is empty where the driver does not say.
+  // Returns an address such as "0000:1B:00.0", or an empty one if the driver does not say.
   const std::string& pci_address() const { return pci_address_; }
   // Some virtual GPUs cannot allocate in a stream's order.
   bool has_memory_pools() const { return has_memory_pools_; }
@@ -58,19 +58,19 @@ class Device final : public memory::GpuMemory {
   // Runs `call`, which returns a CUresult, with the context current.
   absl::Status Call(std::string_view act, absl::FunctionRef<int()> call) const;
 
-  // The first call loads all of them.
+  // Returns the kernel of this name. The first call loads all kernels.
   absl::StatusOr<void*> Kernel(const char* name);
 
-  // Like cudaMalloc, it is for programs, and freeing the memory waits for the GPU.
+  // Allocates for programs, like cudaMalloc. Freeing the memory waits for the GPU.
   absl::StatusOr<Memory> Allocate(size_t bytes) const;
   // These two have ended when they return, so any stream may then use the memory. Neither they nor
   // freeing it wait for the program's work, where the GPU has memory pools.
   absl::StatusOr<Memory> AllocateZeroed(size_t bytes) const;
   absl::Status Clear(void* memory, size_t bytes) const;
-  // Host memory that kernels can use too.
+  // Returns host memory that kernels can use too.
   absl::StatusOr<Memory> AllocatePinned(size_t bytes);
 
-  // `stream` is a CUstream or cudaStream_t. InvalidArgument where it is another GPU's.
+  // `stream` is a CUstream or cudaStream_t. Returns InvalidArgument for another GPU's stream.
   absl::StatusOr<std::unique_ptr<Event>> Record(void* stream) const;
 
   absl::StatusOr<uint64_t> IdentifyPages(const void* address, size_t bytes) const override;
@@ -86,7 +86,7 @@ class Device final : public memory::GpuMemory {
   const std::string name_;
   std::string pci_address_;
   bool has_memory_pools_ = false;
-  // It is for the calls that wait, and the program's default stream does not hold it up.
+  // The calls that wait use this stream, which the program's default stream does not hold up.
   std::shared_ptr<Stream> own_;
 
   std::mutex mutex_;
@@ -94,8 +94,7 @@ class Device final : public memory::GpuMemory {
   std::multimap<size_t, std::byte*> idle_pinned_;
 };
 
-// Reads --device: "cpu" gives null, "cuda:N" that GPU, and "cuda" number `turn` of the GPUs in
-// turn.
+// Reads --device: "cpu" gives null, "cuda:N" GPU N, and "cuda" GPU `turn` modulo their number.
 absl::StatusOr<Device*> OpenNamedDevice(std::string_view name, uint32_t turn);
 
 }  // namespace banyan::gpu

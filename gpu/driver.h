@@ -1,6 +1,6 @@
-// The part of CUDA's driver API that Banyan uses, loaded at run time, so that Banyan starts where
-// there is no driver. It is declared here so that it builds without a toolkit, and the tests hold
-// these declarations against cuda.h. Handles and device addresses are passed as pointers.
+// Driver is the part of CUDA's driver API that Banyan uses, loaded at run time so that Banyan
+// starts without a driver. It is declared here so that Banyan builds without a toolkit, and the
+// tests check it against cuda.h. Handles and device addresses are passed as pointers.
 #pragma once
 
 #include <cstddef>
@@ -73,14 +73,14 @@ struct Driver {
   BANYAN_CUDA_FUNCTIONS(BANYAN_CUDA_MEMBER)
 };
 
-// NotFound where there is no driver. It does not initialise CUDA. Any thread may call it.
+// Returns NotFound if there is no driver. Does not initialise CUDA. Any thread may call it.
 absl::Status LoadDriver();
-// Whether the program, or Banyan, has loaded it already.
+// Returns whether the program, or Banyan, has loaded the driver already.
 bool DriverIsInProcess();
 // LoadDriver must have succeeded.
 const Driver& driver();
 
-// "CUDA cannot `act`: " and the reason. Lack of memory is ResourceExhausted.
+// Turns a CUresult into "CUDA cannot `act`: " and the reason. Lack of memory is ResourceExhausted.
 absl::Status Check(std::string_view act, int result);
 
 }  // namespace banyan::gpu

@@ -49,7 +49,7 @@ Lane::~Lane() {
     if (now - began > kMaxDrain) {
       Log("warning: the GPU does not finish Banyan's work, and may yet write the tensors that it "
           "has");
-      // It may write the pinned memory too, which therefore is never used again.
+      // The GPU may write the pinned memory too, which therefore is never used again.
       static_cast<void>(new (std::nothrow) std::pair(ring_, task_lists_));
       return;
     }

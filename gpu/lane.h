@@ -1,5 +1,5 @@
-// Runs jobs on one stream, in order, and never waits for it. Jobs that come together form a batch,
-// which launches each kind of task once, and one event. An engine owns it.
+// A Lane runs jobs on one stream, in order, and never waits for it. Jobs that come together form a
+// batch, which launches each kind of task once, and records one event. An engine owns the lane.
 #pragma once
 
 #include <cstddef>
@@ -20,9 +20,9 @@ namespace banyan::gpu {
 class Lane {
  public:
   struct Room {
-    memory::Payload pinned;  // The job's until it has finished.
+    memory::Payload pinned;  // The job has this memory until it has finished.
     std::byte* scratch;      // This memory is on the GPU, and for the job's task alone.
-    uint32_t first_spare;    // So are the spare pages from this one on.
+    uint32_t first_spare;    // The spare pages from this one on are also the task's alone.
   };
 
   // A batch has at most this much.
@@ -34,13 +34,13 @@ class Lane {
   // Kernels fill a GPU only with this much of tensors at once.
   static constexpr size_t kBatchBytes = size_t{64} << 20;
 
-  // What its functions hold stays alive until the GPU has stopped using it.
+  // What a job's functions capture stays alive until the GPU has stopped using it.
   struct Job {
     size_t bytes = 0;  // Batches are sized by these bytes of tensor.
     size_t pinned_bytes = 0;
     size_t scratch_bytes = 0;
-    absl::AnyInvocable<void(const Room&)> start;           // Calls Add or Copy. May be empty.
-    absl::AnyInvocable<absl::Status(const Room&)> finish;  // May be empty, and may Enqueue.
+    absl::AnyInvocable<void(const Room&)> start;           // If set, `start` calls Add or Copy.
+    absl::AnyInvocable<absl::Status(const Room&)> finish;  // If set, `finish` may call Enqueue.
     uint32_t spare_pages = 0;
   };
 
@@ -63,12 +63,12 @@ class Lane {
 
   // Finishes the jobs that the GPU is done with.
   absl::Status Finish(absl::Time now);
-  // Starts those for which there is room, and returns when to call both again. After an error from
-  // either, the lane can only be destroyed.
+  // Starts the jobs for which there is room, and returns when to call Finish and Start again. After
+  // an error from either, the lane can only be destroyed.
   absl::StatusOr<absl::Time> Start(absl::Time now);
 
   bool idle() const { return waiting_.empty() && running_.empty(); }
-  // Whether a batch's worth is waiting, so that more would only lengthen the queue.
+  // Returns whether a batch's worth is waiting, so that more would only lengthen the queue.
   bool backed_up() const;
 
  private:
@@ -93,7 +93,7 @@ class Lane {
   const std::shared_ptr<Stream> stream_;
   const Capacity capacity_;
   PinnedRing ring_;
-  Memory scratch_;     // Each batch has all of it in turn.
+  Memory scratch_;     // Each batch has all of this memory in turn.
   Memory task_lists_;  // This memory is pinned, and has a part for each batch that may be running.
 
   std::deque<Job> waiting_;
@@ -102,7 +102,7 @@ class Lane {
   uint64_t batches_ = 0;
   absl::Time moved_at_;
 
-  // These belong to the batch that is being gathered.
+  // The next three belong to the batch that is being gathered.
   Tasks tasks_;
   std::vector<PlainCopy> copies_;
   size_t copied_bytes_ = 0;

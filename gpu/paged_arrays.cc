@@ -23,7 +23,7 @@ absl::StatusOr<PagedArrays> PagedArrays::Create(Device& device, size_t element_b
   for (size_t engine = 0; engine < engines; ++engine)
     made.spares_.push_back(place(uint64_t{spare_pages} * kernels::kTile));
   made.device_ = &device;
-  // Spares of no size still lie within it.
+  // The padding keeps empty spares within the allocation.
   made.bytes_ += kAlignment;
   BANYAN_ASSIGN_OR_RETURN(made.memory_, device.AllocateZeroed(made.bytes_));
   return made;

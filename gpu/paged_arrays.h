@@ -1,6 +1,6 @@
-// The memory behind kernels::PagedArray, for all of a worker's arrays of one kind on one GPU. Pages
-// move between the arrays and every engine's spares, so all of it is taken, cleared and freed
-// together.
+// PagedArrays owns the memory behind kernels::PagedArray, for all of a worker's arrays of one kind
+// on one GPU. Pages move between the arrays and every engine's spares, so all of the memory is
+// allocated, cleared and freed together.
 #pragma once
 
 #include <cstdint>
@@ -21,11 +21,11 @@ class PagedArrays {
                                             uint32_t spare_pages);
 
   kernels::PagedArray Of(size_t array, size_t engine) const;
-  // All become zeros. No kernel may be using them.
+  // Sets all arrays to zeros. No kernel may be using them.
   absl::Status Clear() const { return device_->Clear(memory_.get(), bytes_); }
 
  private:
-  // These are offsets in the memory.
+  // A Place holds the offsets in `memory_` of an array and of its page table.
   struct Place {
     size_t array;
     size_t table;

@@ -1,5 +1,5 @@
-// Hands out payloads of any size from one run of pinned memory, in a circle. Space comes back when
-// the oldest have been dropped. It is used from one thread, and its payloads keep it alive.
+// A PinnedRing hands out payloads of any size from a ring buffer of pinned memory. Space comes back
+// when the oldest are dropped. One thread uses the ring, and its payloads keep it alive.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +18,7 @@ class PinnedRing {
 
   static absl::StatusOr<PinnedRing> Create(Device& device, size_t bytes = kBytes);
 
-  // The payload is empty where there is no room. It is aligned to 256 bytes.
+  // Returns a payload that is aligned to 256 bytes, or an empty one if there is no room.
   memory::Payload Take(size_t size);
   bool Holds(const memory::Payload& payload) const;
 

@@ -1,5 +1,5 @@
-// This file says when to ask the GPU again. A member asks from its own loop, which needs no thread
-// of CUDA's and sees every error. The longer it has waited, the less often it asks.
+// NextPoll says when to poll the GPU again. A member polls from its own loop, which needs no thread
+// of CUDA's and sees every error. The longer it has waited, the less often it polls.
 #pragma once
 
 #include <algorithm>

@@ -10,7 +10,7 @@
 namespace banyan::gpu {
 namespace {
 
-// Below this, sharing a launch is cheaper than a copy of one's own.
+// Below this size, sharing a kernel launch is cheaper than a separate copy.
 constexpr size_t kMinCopiedAlone = 64 * kKiB;
 // The chunks that fill the outbox may be waiting, at a relay, for one that is behind them here.
 // After this long, further chunks go round it, into the pool.
@@ -18,10 +18,10 @@ constexpr absl::Duration kMaxFull = absl::Milliseconds(50);
 
 // Each chunk of a batch has room for its dense form, and the next batch can start meanwhile.
 constexpr size_t kEncodingPinnedBytes = Lane::kBatchBytes * 3 / 2;
-// It holds the lists of the largest chunk, and those of a whole batch at a top 10%.
+// The scratch memory holds the lists of the largest chunk, or those of a whole batch at top 10%.
 constexpr size_t kEncodingScratchBytes = 40 * kMiB;
 
-// The start of an encoding's pinned memory. The histogram and then the message follow it.
+// An encoding's pinned memory starts with its result. The histogram and then the message follow.
 constexpr size_t kResultBytes = kernels::RoundUpTo32(sizeof(kernels::EncodeResult));
 
 }  // namespace

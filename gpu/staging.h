@@ -1,7 +1,7 @@
-// Moves a worker's chunks between one GPU and the network, on a stream for each direction, so that
-// some chunks cross the bus while others are being sent. Messages are made and read on the GPU, and
-// only they cross. Large dense chunks go through pinned buffers that the network uses directly.
-// It runs on one engine's thread.
+// Staging moves a worker's chunks between one GPU and the network, on a stream for each direction,
+// so that some chunks cross the bus while others are being sent. Messages are made and read on the
+// GPU, and only they cross. Large dense chunks go through pinned buffers that the network uses
+// directly. Staging runs on one engine's thread.
 #pragma once
 
 #include <memory>
@@ -18,31 +18,31 @@ namespace banyan::gpu {
 
 class Staging {
  public:
-  // `task` lacks the values, scratch memory, outputs and its first spare page. The other two may be
-  // null.
+  // Staging fills in the task's values, scratch memory, outputs and first spare page. `curve` and
+  // `policy` may be null.
   struct Encoding {
     kernels::EncodeTask task;
     compress::ErrorCurve* curve = nullptr;
-    compress::FeedbackPolicy* policy = nullptr;  // It hears when the residual has been cleared.
+    compress::FeedbackPolicy* policy = nullptr;  // The policy is told when the residual is cleared.
   };
 
-  // With `spare_pages`, it may be given encodings. Their arrays of feedback each have so many.
+  // Upload accepts encodings only with `spare_pages`, which each kind of feedback array must have.
   static absl::StatusOr<std::unique_ptr<Staging>> Create(Device& device, memory::BufferPool& pool,
                                                          std::optional<uint32_t> spare_pages = {});
 
-  // Takes a frame whose payload is on the GPU, unless it returns false: then it is too soon.
+  // Takes a frame whose payload is on the GPU, or returns false if the caller must try again later.
   bool Upload(net::Frame& frame, const std::optional<Encoding>& encoding, absl::Time now);
-  // The frames that have come back, in order, with their messages in host memory.
+  // Returns the frames that have left the GPU, in order, with their messages in host memory.
   memory::RingQueue<net::Frame>& uploaded() { return uploaded_; }
 
-  // Returns where to receive a message so that it needs no copy on the host. It may be empty.
+  // Returns where to receive a message so that it needs no copy on the host, or an empty payload.
   memory::Payload PlaceFor(const kernels::DecodeTask& task, size_t bytes);
-  // `task` lacks the message and the target. `target` may be empty.
+  // Decodes `message` on the GPU, filling in the task's message and target. `target` may be empty.
   void Download(memory::Payload message, kernels::DecodeTask task, memory::Payload target);
   // The copy follows the downloads so far.
   void CopyOnGpu(const std::byte* from, memory::Payload target);
 
-  // These two work as a Lane's do.
+  // Finish and Start work as Lane's do.
   absl::Status Finish(absl::Time now);
   absl::StatusOr<absl::Time> Start(absl::Time now);
 

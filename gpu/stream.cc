@@ -49,7 +49,7 @@ absl::StatusOr<Memory> Stream::AllocateInOrder(size_t bytes) {
   });
 }
 
-// Freeing it waits for the stream, and may wait for the whole GPU.
+// Freeing the memory waits for the stream, and may wait for the whole GPU.
 absl::StatusOr<Memory> Stream::AllocateAtOnce(size_t bytes) {
   BANYAN_ASSIGN_OR_RETURN(Memory memory, device_.Allocate(bytes));
   std::byte* const address = memory.get();

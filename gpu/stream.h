@@ -1,5 +1,5 @@
-// A stream of Banyan's own. It has the highest priority, and neither waits for the program's
-// default stream nor holds it up. Any thread may call it.
+// A Stream is a CUDA stream of Banyan's own. It has the highest priority, and neither waits for the
+// program's default stream nor holds it up. Any thread may call it.
 #pragma once
 
 #include <algorithm>
@@ -22,9 +22,9 @@ class Stream : public std::enable_shared_from_this<Stream> {
   Device& device() const { return device_; }
   void* handle() const { return handle_; }
 
-  // None of these waits. Each takes effect after the stream's earlier work.
+  // Only Synchronize waits. The other calls take effect after the stream's earlier work.
 
-  // The memory is zeroed. It is also freed in the stream's order.
+  // Returns zeroed memory, which is also freed in the stream's order.
   absl::StatusOr<Memory> Allocate(size_t bytes);
   absl::Status Copy(const void* from, void* to, size_t bytes) const;
   absl::Status Clear(void* memory, size_t bytes) const;
@@ -44,7 +44,6 @@ class Stream : public std::enable_shared_from_this<Stream> {
   absl::Status WaitFor(const Stream& other) const;
   absl::StatusOr<std::unique_ptr<Event>> Record() const { return device_.Record(handle_); }
 
-  // This one waits.
   absl::Status Synchronize() const;
 
  private:

@@ -1,5 +1,5 @@
-// The ways in which a chunk may be written, and the rules that the processor's kernels and the
-// GPU's share. docs/protocol.md has the layouts.
+// A Codec is a way to write a chunk. This file also has the rules that the processor's kernels and
+// the GPU's share. docs/protocol.md has the layouts.
 #pragma once
 
 #include <bit>
@@ -13,14 +13,14 @@
 namespace banyan::kernels {
 
 enum class Codec : uint8_t {
-  kDense,  // The elements, in the tensor's own type.
+  kDense,  // All elements are sent, in the tensor's own type.
 
   // These codecs are exact.
-  kZeroBlocks,  // Only the blocks that are not all zeros.
-  kChanges,     // Only the elements that differ from the workers' common copy.
+  kZeroBlocks,  // Only the blocks that are not all zeros are sent.
+  kChanges,     // Only the elements that differ from the workers' common copy are sent.
 
-  // Lossy, from the coarsest:
-  kSparse,  // The largest elements, as bfloat16.
+  // The rest are lossy, in order from the coarsest.
+  kSparse,  // The largest elements are sent, as bfloat16.
   kSign,
   kInt4,
   kInt8,
@@ -50,7 +50,7 @@ constexpr float LargestSent(ElementType type) {
   return type == ElementType::kFloat16 ? 65504 : kMaxLossy;
 }
 
-// Half of the range, so that neither rounding nor a mean of rounded values leaves it.
+// Returns half of the range, so that neither rounding nor a mean of rounded values leaves it.
 constexpr float LargestEncoded(Codec codec, ElementType type) {
   return LargestSent(codec == Codec::kFloat16 ? ElementType::kFloat16 : type) / 2;
 }
@@ -58,10 +58,10 @@ constexpr float LargestEncoded(Codec codec, ElementType type) {
 // The map of kZeroBlocks takes whole words, so that the values after it stay aligned.
 constexpr size_t BlockMapBytes(size_t count) { return (BlocksIn(count) + 31) / 32 * 4; }
 
-// The weight of the newest gradient in the running mean that EF21 may follow.
+// The newest gradient has this weight in the running mean that EF21 may follow.
 inline constexpr float kMomentumStep = 0.1F;
 
-// A histogram of a chunk's magnitudes. A bin is a float's exponent and two bits of its mantissa.
+// In a histogram of a chunk's magnitudes, a bin is a float's exponent and two bits of its mantissa.
 inline constexpr int kBinShift = 21;
 inline constexpr uint32_t kBins = 1024;
 
@@ -69,7 +69,7 @@ constexpr uint32_t BinOf(float value) {
   return std::bit_cast<uint32_t>(value) >> kBinShift & (kBins - 1);
 }
 
-// It counts fewer than 2^15 elements. Odd, so as not to line up with rows of a power of two.
+// The stride samples fewer than 2^15 elements, and is odd so as not to line up with rows of 2^n.
 constexpr size_t HistogramStride(size_t count) { return count / 16384 | 1; }
 
 }  // namespace banyan::kernels

@@ -1,6 +1,6 @@
-// Copies of chunks. memcpy uses `rep movsb` at their sizes, which on AMD's Zen 3 runs seven times
-// slower when the target lies 16 bytes further into its page than the source, as a tensor from
-// malloc does.
+// CopyChunk stands in for memcpy, which uses `rep movsb` at chunks' sizes. On AMD's Zen 3 that runs
+// seven times slower when the target lies 16 bytes further into its page than the source, as a
+// tensor from malloc does.
 #pragma once
 
 #include <cstddef>

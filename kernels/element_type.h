@@ -1,4 +1,4 @@
-// The element types of tensors. The values are part of the wire format.
+// ElementType lists the types of tensors' elements. Its values are part of the wire format.
 #pragma once
 
 #include <array>

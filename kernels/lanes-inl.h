@@ -1,5 +1,5 @@
-// Loads and stores of float32 lanes from arrays of any element type, compiled once for each
-// Highway target.
+// These helpers load and store float32 lanes from arrays of any computable type. They are compiled
+// once for each Highway target.
 #if defined(BANYAN_KERNELS_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef BANYAN_KERNELS_LANES_INL_H_
 #undef BANYAN_KERNELS_LANES_INL_H_
@@ -32,7 +32,7 @@ HWY_INLINE Floats WidenLanes(Halves halves) {
   return hn::Or(wide, hn::IfThenElseZero(special, hn::Inf(tag)));
 }
 
-// One vector's place in the arrays of a kernel. The last one may be short.
+// A Position is one vector's place in the arrays of a kernel. The last one may be short.
 template <bool kWhole>
 struct Position {
   size_t index;

@@ -28,7 +28,7 @@ void FoldBlocks(std::span<const Term> terms, std::span<T> out, Combine combine,
 
 __extension__ using Int128 = __int128;
 
-// It has room for the sum of as many values as a divisor can count.
+// SumOf<T> has room for the sum of as many values as a divisor can count.
 template <typename T>
 using SumOf = std::conditional_t<std::is_floating_point_v<T>, T,
                                  std::conditional_t<sizeof(T) == 8, Int128, int64_t>>;

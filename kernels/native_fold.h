@@ -1,4 +1,4 @@
-// Fold, for the types that are reduced in their own arithmetic and not in float32.
+// Implements Fold for the types that are reduced in their own arithmetic and not in float32.
 #pragma once
 
 #include "kernels/sum.h"

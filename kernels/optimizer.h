@@ -1,4 +1,4 @@
-// Optimizer steps on float32 arrays, each in one pass, with the semantics of torch.optim.
+// These kernels step an optimizer on float32 arrays, in one pass, with torch.optim's semantics.
 #pragma once
 
 #include <cstddef>
@@ -12,19 +12,19 @@ struct OptimizerSettings {
   Kind kind = Kind::kSgd;
   double learning_rate = 0;
   double weight_decay = 0;
-  // SGD
+  // SGD uses the next three.
   double momentum = 0;
   double dampening = 0;
   bool nesterov = false;
-  // Adam and AdamW
+  // Adam and AdamW use the next three.
   double beta1 = 0;
   double beta2 = 0;
-  double epsilon = 0;  // Adagrad's too.
-  // Adagrad, which steps only rows
+  double epsilon = 0;  // Adagrad uses `epsilon` as well.
+  // Adagrad, which steps only rows, uses the next two.
   double rate_decay = 0;
   double initial_sum = 0;
 
-  // How many arrays of state the optimizer keeps beside the parameters.
+  // Returns how many arrays of state the optimizer keeps beside the parameters.
   int moments() const {
     if (kind == Kind::kSgd) return momentum != 0 ? 1 : 0;
     return kind == Kind::kAdagrad ? 1 : 2;
@@ -33,7 +33,7 @@ struct OptimizerSettings {
   bool operator==(const OptimizerSettings&) const = default;
 };
 
-// What one step multiplies by, rounded once, for the processor's kernels and the GPU's.
+// StepFactors are what one step multiplies by, rounded once for both the processor and the GPU.
 struct StepFactors {
   // `step` counts the tensor's steps, from 1.
   static StepFactors Of(const OptimizerSettings& settings, uint64_t step);
@@ -43,7 +43,7 @@ struct StepFactors {
   float kept = 1;   // Decoupled weight decay keeps this part of the parameter.
   float decay = 0;  // This part of the parameter is added to the gradient.
   float rate = 0;
-  float momentum = 0;  // SGD's, of the first moment, or Adam's, of the second.
+  float momentum = 0;  // This factor decays SGD's first moment, or Adam's second.
   float fresh1 = 0;    // Each moment takes this part of the gradient.
   float fresh2 = 0;
   float unbias2 = 0;
@@ -63,8 +63,8 @@ struct OptimizerArrays {
 // `step` counts this tensor's steps, from 1.
 void OptimizerStep(const OptimizerSettings& settings, uint64_t step, OptimizerArrays arrays);
 
-// It steps some rows of a table, as SGD, Adagrad and SparseAdam treat a sparse gradient. `step`
-// counts the table's steps.
+// Steps some rows of a table, as SGD, Adagrad and SparseAdam treat a sparse gradient. `step` counts
+// the table's steps.
 void StepRows(const OptimizerSettings& settings, uint64_t step, const OptimizerArrays* rows,
               size_t count);
 

@@ -28,7 +28,7 @@ template <CodeWidth kWidth>
 constexpr uint32_t kZeroCode = ZeroCode(kWidth);
 // NOLINTEND(google-readability-casting)
 
-// In [0, 1), from a hash of each element's index.
+// Returns noise in [0, 1), from a hash of each element's index.
 HWY_INLINE Floats Noise(uint32_t first, uint32_t seed) {
   const WordTag tag;
   Words bits = hn::Add(hn::Mul(hn::Iota(tag, 0), hn::Set(tag, kNoiseStep)),

@@ -1,5 +1,5 @@
-// Sums and conversions on arrays. Arithmetic is in float32, and narrowing rounds to nearest even.
-// Arrays need only their element's alignment. The instruction set is chosen at run time.
+// These kernels sum and convert arrays. Arithmetic is in float32, and narrowing rounds to nearest
+// even. Arrays need only their element's alignment. The instruction set is chosen at run time.
 #pragma once
 
 #include <cstddef>
@@ -20,10 +20,10 @@ struct Term {
 // weights that add up to at most 1 cannot overflow half precision.
 void WeightedSum(ElementType type, std::span<const Term> terms, void* out, size_t count);
 
-// out = the reduction of the terms' values, for any type, with the same rules for `terms` and
-// `out`. Only a sum of a computable type weighs them, and only a sum is divided by `divisor`. The
-// least and the greatest are NaN where any value is. Integers wrap around, but a sum that is
-// divided is exact, and its quotient is truncated. Booleans add by "or". The last three are for
+// Fold writes to `out` the reduction of the terms' values, for any type, with WeightedSum's rules
+// for `terms` and `out`. Only a sum of a computable type weighs them, and only a sum is divided by
+// `divisor`. kMin and kMax give NaN where any value is NaN. Integers wrap around, but a sum that is
+// divided is exact, and its quotient is truncated. Booleans add by "or". kAnd, kOr and kXor are for
 // integers and booleans.
 enum class Folding { kSum, kMin, kMax, kProduct, kAnd, kOr, kXor };
 void Fold(Folding folding, ElementType type, std::span<const Term> terms, void* out, size_t count,

@@ -1,4 +1,4 @@
-// Parts of tensors, whatever their types. A tensor counts as a grid of bytes, which has its shape
+// A Box is a part of a tensor of any type. A tensor counts as a grid of bytes, which has its shape
 // but for a last dimension that is measured in bytes. A box is an interval in each dimension of
 // that grid, and its bytes are packed in row-major order.
 #pragma once
@@ -27,15 +27,15 @@ struct Interval {
   }
 };
 
-// It has at least one dimension.
+// A box has at least one dimension.
 using Box = absl::InlinedVector<Interval, 2>;
 
 uint64_t Volume(const Box& box);
 // Boxes that differ in their number of dimensions have nothing in common.
 bool Contains(const Box& outer, const Box& inner);
 std::optional<Box> Intersection(const Box& a, const Box& b);
-// It gives the positions, among the packed bytes of `outer`, of the first byte of `inner` and of
-// the one after its last.
+// Returns the positions, among the packed bytes of `outer`, of the first byte of `inner` and of the
+// one after its last.
 Interval ExtentIn(const Box& outer, const Box& inner);
 // Visits each stretch of the packed bytes of `outer` that belongs to `inner`, in order.
 void ForEachRun(const Box& outer, const Box& inner, absl::FunctionRef<void(Interval)> visit);
@@ -45,16 +45,16 @@ std::span<const std::byte> Gather(const std::byte* bytes, const Box& outer, cons
                                   std::vector<std::byte>& scratch);
 void Scatter(const std::byte* packed, const Box& outer, const Box& inner, std::byte* bytes);
 
-// Boxes that do not overlap.
+// A BoxSet holds boxes that do not overlap.
 class BoxSet {
  public:
   BoxSet() = default;
   explicit BoxSet(const Box& box);
 
-  // Returns how many of the box's bytes it had.
+  // Removes the box's bytes from the set, and returns how many of them the set had.
   uint64_t Remove(const Box& box);
   bool Overlaps(const Box& box) const;
-  // Whether one of its boxes has all of this one.
+  // Returns whether a single box of the set contains all of `box`.
   bool Has(const Box& box) const;
   bool empty() const { return boxes_.empty(); }
   std::span<const Box> boxes() const { return boxes_; }
@@ -66,20 +66,20 @@ class BoxSet {
 // Cuts a box into bands, which are boxes whose bytes lie together. They are numbered in order.
 class Bands {
  public:
-  // The box is not empty, and outlives it.
+  // `box` must not be empty, and must outlive this object.
   Bands(const Box& box, uint64_t max_bytes);
 
   uint64_t size() const { return count_; }
   Box operator[](uint64_t band) const;
-  // Returns the band that has this one of the box's packed bytes.
+  // Returns the band that holds the box's packed byte at `position`.
   uint64_t Holding(uint64_t position) const;
 
  private:
   const Box& box_;
-  size_t dimension_;        // Bands are cut along it, and have one index in each before it.
-  uint64_t row_bytes_ = 1;  // This is the size of one index of that dimension.
-  uint64_t rows_;           // A full band has so many.
-  uint64_t in_slice_;       // So many bands cover that dimension once.
+  size_t dimension_;        // Bands are cut along this dimension, one index wide in earlier ones.
+  uint64_t row_bytes_ = 1;  // One index of `dimension_` spans this many bytes.
+  uint64_t rows_;           // A full band spans this many indices of `dimension_`.
+  uint64_t in_slice_;       // This many bands cover `dimension_` once.
   uint64_t count_;
 };
 

@@ -22,8 +22,8 @@ Cipher NewCipher() {
 
 }  // namespace
 
-// It is half of a GMAC under a key and a nonce of zeros, which processors compute faster than they
-// read memory. Subscribers' folders keep these, so it must not change.
+// The checksum is half of a GMAC under a key and a nonce of zeros, which processors compute faster
+// than they read memory. Subscribers' folders keep checksums, so the method must not change.
 uint64_t Checksum(std::span<const std::byte> bytes) {
   thread_local const Cipher kCipher = NewCipher();
   uint64_t tag = 0;

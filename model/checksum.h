@@ -1,5 +1,5 @@
-// A checksum that is long enough to stand for its bytes: two runs that differ by accident have the
-// same one about once in 2^52 times at worst, for runs of up to 64 KiB. Any thread may call it.
+// Returns a checksum that is long enough to stand for its bytes: two runs of up to 64 KiB that
+// differ by accident get the same one about once in 2^52 times at worst. Any thread may call it.
 #pragma once
 
 #include <cstddef>

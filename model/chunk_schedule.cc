@@ -73,7 +73,7 @@ void ChunkSchedule::DealToTrees(std::span<const std::vector<Rate>> rates) {
     const Chunk& chunk = chunks_[id];
     std::vector<uint64_t>& load = loads[chunk.shard];
     if (load.empty()) continue;
-    // One correctly rounded division, so every machine finds the same tree.
+    // The choice rests on one correctly rounded division, so every machine finds the same tree.
     const auto finish = [&](size_t tree) {
       return static_cast<double>(load[tree] + chunk.count) /
              rates[chunk.shard][tree].bits_per_second();

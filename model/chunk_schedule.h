@@ -1,5 +1,5 @@
-// A round's chunks: their boundaries, and the tree that each takes. The grant carries only a
-// rule for their sizes, and every member derives the same schedule from it.
+// A ChunkSchedule has a round's chunks: their boundaries, and the tree that each takes. The round's
+// terms carry only a rule for their sizes, and every member derives the same schedule from it.
 #pragma once
 
 #include <cstdint>
@@ -17,16 +17,16 @@ inline constexpr uint32_t kMinChunkBytes = 256;
 inline constexpr uint32_t kMaxChunkBytes = 4 * kMiB;
 inline constexpr uint64_t kMaxChunks = uint64_t{1} << 24;
 
-// A chunk's number within its round, over all shards.
+// A ChunkId numbers a chunk within its round, over all shards.
 using ChunkId = uint32_t;
 
-// A run of one block. A chunk never spans tensors, so no tensor waits for another.
+// A Chunk is a run of one block. It never spans tensors, so no tensor waits for another.
 struct Chunk {
   uint32_t tensor = 0;
   uint32_t block = 0;
   uint32_t shard = 0;
-  uint32_t count = 0;   // Elements.
-  uint64_t offset = 0;  // Elements from the start of the tensor.
+  uint32_t count = 0;   // The count and the offset are in elements.
+  uint64_t offset = 0;  // The offset counts from the start of the tensor.
   uint32_t group = 0;   // Each of a job's groups of ranks has its own copy of every chunk.
 };
 
@@ -44,7 +44,7 @@ struct ChunkSizes {
     return kMinChunkBytes <= edge_bytes && edge_bytes <= max_bytes && max_bytes <= kMaxChunkBytes &&
            ramp > 0;
   }
-  // The most for a chunk that follows `before` bytes, with `left` to go including its own.
+  // Returns the largest size for a chunk after `before` bytes, with `left` to go including its own.
   uint32_t At(uint64_t before, uint64_t left) const;
 
   bool operator==(const ChunkSizes&) const = default;
@@ -52,7 +52,7 @@ struct ChunkSizes {
 
 class ChunkSchedule {
  public:
-  // `sizes` is valid.
+  // `sizes` must be valid.
   ChunkSchedule(const Model& model, std::span<const Block> blocks, const ChunkSizes& sizes,
                 uint32_t groups = 1);
 
@@ -72,16 +72,16 @@ class ChunkSchedule {
   // Deals each stripe's chunks to its trees likewise, in proportion to their rates. `rates` is by
   // shard, and then by tree as net::Stripes numbers them; a shard with no rates is left out.
   void DealToTrees(std::span<const std::vector<Rate>> rates);
-  // It is one of the trees of the chunk's group.
+  // Returns the chunk's tree, numbered among the trees of the chunk's shard and group.
   uint32_t TreeOf(ChunkId id) const { return trees_[id % trees_.size()]; }
 
  private:
   ChunkSizes sizes_;
   uint32_t groups_;
   std::vector<Chunk> chunks_;
-  std::vector<ChunkId> first_chunk_;  // It has an entry for each tensor, and one more.
+  std::vector<ChunkId> first_chunk_;  // Each tensor has an entry, and a last one marks the end.
   uint32_t stripe_count_ = 1;
-  // These two have the first group's chunks, since all groups are dealt alike.
+  // `stripes_` and `trees_` cover only the first group's chunks, since all groups are dealt alike.
   std::vector<uint8_t> stripes_;
   std::vector<uint16_t> trees_;
 };

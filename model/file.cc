@@ -159,10 +159,10 @@ std::pair<int64_t, int64_t> File::Revision() const {
   return {facts.st_mtim.tv_sec * 1'000'000'000 + facts.st_mtim.tv_nsec, facts.st_size};
 }
 
-// The kernel grants a write lease only on a file that is open nowhere else. Whoever opens it
-// meanwhile causes a signal, so that is one which is ignored by default. A lease cannot be trusted
-// on other file systems than these: it misses mappings on an overlay, and other hosts on a shared
-// one.
+// The kernel grants a write lease only on a file that is open nowhere else. Opening the file
+// meanwhile sends this process a signal, so we ask for SIGURG, which is ignored by default. A lease
+// can be trusted only on `kLocal`: it misses mappings on an overlay, and other hosts on a shared
+// file system.
 bool File::IsUnshared() const {
   constexpr std::array<int64_t, 3> kLocal = {TMPFS_MAGIC, EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC};
   struct statfs system{};

@@ -1,4 +1,4 @@
-// An open file, whose errors name it.
+// A File owns an open file descriptor, and names the file in its errors.
 #pragma once
 
 #include <cstdint>
@@ -15,12 +15,12 @@ namespace banyan::model {
 
 class File {
  public:
-  // NotFound where there is none. Anything but a regular file is refused, so that no read blocks.
+  // Returns NotFound for a missing file. Only regular files are accepted, so that no read blocks.
   static absl::StatusOr<File> Open(const std::filesystem::path& path);
   static absl::StatusOr<File> Create(const std::filesystem::path& path);
-  // It opens a file for reading and writing. One that is missing is made, for its owner alone.
+  // Opens a file for reading and writing. A missing one is created, for its owner alone.
   static absl::StatusOr<File> Edit(const std::filesystem::path& path);
-  // These two start as zeros that take no room, and can be read and written.
+  // The next two make a sparse file of zeros, which can be read and written.
   static absl::StatusOr<File> CreateSized(const std::filesystem::path& path, uint64_t size);
   static absl::StatusOr<File> InMemory(uint64_t size);
   // Makes a folder's entries last through a power cut.
@@ -31,7 +31,7 @@ class File {
   ~File();
 
   uint64_t size() const { return size_; }
-  // DataLoss where the file ends first.
+  // Returns DataLoss if the file ends before `out` is full.
   absl::Status Read(uint64_t offset, std::span<std::byte> out) const;
   absl::StatusOr<std::string> ReadText(uint64_t offset, uint64_t bytes) const;
   absl::Status Append(std::string_view bytes);
@@ -39,20 +39,18 @@ class File {
   absl::Status Resize(uint64_t size);
   // Has the disk start on what has been written, so that Sync has little left to do.
   void StartSync() const;
-  // Waits for what it has started on. Sync will not report the same error again.
+  // Waits for the writes that StartSync began. Sync will not report the same error again.
   absl::Status AwaitStartedSync() const;
   absl::Status Sync() const;
-  // Whether another process has the lock. Otherwise this one has it, for as long as the file is
-  // open.
+  // Returns whether another process has the lock. If none has, takes it until the file is closed.
   bool IsLockedElsewhere() const;
   // Takes or drops a shared lock that others can ask about without taking one. Closing drops it.
   absl::Status MarkInUse(bool in_use) const;
-  // Whether it has been neither removed nor replaced there.
+  // Returns whether `path` still leads to this file, which has been neither removed nor replaced.
   bool IsAt(const std::filesystem::path& path) const;
-  // Differs once anybody has written to the file.
+  // Returns a value that changes when anybody writes to the file.
   std::pair<int64_t, int64_t> Revision() const;
-  // It is true only where it is sure that nobody else has it open or mapped, or knows it by another
-  // name.
+  // Returns true only if it is certain that nobody else has the file open, mapped or hard-linked.
   bool IsUnshared() const;
   const std::string& name() const { return name_; }
   int descriptor() const { return descriptor_; }
@@ -67,7 +65,7 @@ class File {
   uint64_t size_ = 0;
 };
 
-// "cannot ACT PATH: REASON", for an errno.
+// Returns the error "cannot ACT PATH: REASON" for an errno.
 absl::Status FileError(int error, std::string_view act, const std::filesystem::path& path);
 
 }  // namespace banyan::model

@@ -6,7 +6,7 @@
 namespace banyan::model {
 namespace {
 
-// Less than this is not worth a shard's attention on its own.
+// A piece smaller than this is not worth sending to a shard on its own.
 constexpr uint64_t kSmallBytes = 64 * kKiB;
 // Blocks start on cache lines, in every element type.
 constexpr uint64_t kAlignElements = 32;
@@ -58,7 +58,7 @@ class BlockAssigner {
   }
 
   std::span<const double> shares_;
-  std::vector<uint64_t> load_;  // Packed bytes only: spread tensors are already in proportion.
+  std::vector<uint64_t> load_;  // Only packed bytes count: spread tensors are in proportion.
   uint32_t run_shard_ = 0;
   uint64_t run_bytes_ = kSmallBytes;
   std::vector<Block> blocks_;

@@ -1,5 +1,5 @@
-// Which shard owns which part of which tensor, and which rows. Every member of a job computes the
-// same layout from the declaration and the shards' shares.
+// The layout says which shard owns which part of which tensor, and which rows. Every member of a
+// job computes the same layout from the declaration and the shards' shares.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@
 
 namespace banyan::model {
 
-// A run of one tensor that one shard owns.
+// A Block is a run of one tensor that one shard owns.
 struct Block {
   uint32_t tensor = 0;
   uint32_t shard = 0;
@@ -20,8 +20,8 @@ struct Block {
   uint64_t count = 0;
 };
 
-// Blocks in the order of the tensors and their elements. A large tensor spreads over all shards in
-// proportion to `shares`; neighbouring small ones stay together; an empty one has no block.
+// Returns blocks in the order of the tensors and their elements. A large tensor spreads over all
+// shards in proportion to `shares`; small neighbours stay together; an empty one has no block.
 std::vector<Block> LayOutBlocks(const Model& model, std::span<const double> shares);
 
 // Calls `visit(a, b, first, end)` for the elements that two blocks have in common, one from each of
@@ -37,12 +37,12 @@ void ForEachOverlap(std::span<const Block> from, std::span<const Block> to, Visi
   }
 }
 
-// Each shard owns an equal range of the keys' hashes, in order. Checkpoints rest on this.
+// Each shard owns an equal range of the keys' hashes, in order. Checkpoints depend on this rule.
 constexpr uint32_t ShardOfKey(uint64_t key, uint32_t shards) {
   return static_cast<uint32_t>((RandomBits(0, key) >> 32) * shards >> 32);
 }
 
-// Writes the values that a key's row starts with. Checkpoints rest on this too.
+// Writes the values that a key's row starts with. Checkpoints depend on these values too.
 void InitialRow(const TableSpec& table, uint64_t key, float* values);
 
 struct KeyRange {

@@ -1,5 +1,5 @@
-// What a version of a feed consists of, apart from its bytes. One rank's share of a version is
-// described in the same way.
+// A Manifest says what a version of a feed consists of, apart from its bytes. One rank's share of a
+// version is described in the same way.
 #pragma once
 
 #include <cstdint>
@@ -22,48 +22,48 @@ inline constexpr size_t kMaxFiles = 4096;
 struct Entry {
   enum class Kind : uint8_t {
     kTensor,
-    kFile,     // It is a whole file, such as a config, whose path is its name.
-    kFraming,  // It is a header or an index of tensors that were published as files.
+    kFile,     // The entry is a whole file, such as a config, whose path is its name.
+    kFraming,  // The entry is a header or an index of tensors that were published as files.
   };
 
-  // This is for the two kinds that are no tensors.
+  // Makes an entry of the kind kFile or kFraming.
   static Entry OfBytes(Kind kind, std::string name, uint64_t bytes);
 
   Kind kind = Kind::kTensor;
   std::string name;
-  std::string dtype;  // It has the name that safetensors gives it.
+  std::string dtype;  // The type is named as in safetensors.
   std::vector<int64_t> shape;
-  // It is set where an earlier or later entry has the same bytes, as tied weights do. Only that
-  // one travels.
+  // If set, this entry has the same bytes as entry `same_as`, as with tied weights, and is not
+  // sent.
   std::optional<uint32_t> same_as;
-  uint32_t file = 0;  // It counts for tensors and framing, where the manifest is of a folder.
-  // A share's entry may be of only this part of a tensor. It is empty for the whole.
+  uint32_t file = 0;  // In a folder, a tensor or framing belongs to this one of Manifest::files.
+  // A share's entry may cover only this part of a tensor. An empty `part` means the whole tensor.
   Box part;
 
-  // The rest are for an entry that has passed Check.
+  // The methods below, but for Check, need an entry that has passed Check.
   Box Grid() const;
   Box PartOrGrid() const { return part.empty() ? Grid() : part; }
   // Takes an interval of elements in each dimension, within the shape.
   absl::StatusOr<Box> BoxOf(std::span<const Interval> elements) const;
   std::vector<int64_t> ShapeOf(const Box& box) const;
-  // It is the same for this tensor in other versions, within one process.
+  // Returns a hash that is the same for this tensor in other versions, within one process.
   uint64_t Identity() const;
 
-  // "tensor 'w'", or "file 'config.json'".
+  // Returns a name for messages, such as "tensor 'w'" or "file 'config.json'".
   std::string Label() const;
   absl::Status Check() const;
 };
 
 struct Manifest {
-  // It gives only a manifest that has passed Check.
+  // Returns only a manifest that has passed Check.
   static absl::StatusOr<Manifest> Decode(std::string_view bytes);
   std::string Encode() const;
-  // It refuses, among others, the name of a file that would lie outside the version's folder.
+  // Refuses, among other faults, the name of a file that would lie outside the version's folder.
   absl::Status Check() const;
 
   std::vector<Entry> entries;
-  // It was published as files. Those that hold its tensors are listed here, and each consists of
-  // its own entries in their order.
+  // With `is_folder`, the version was published as files. `files` lists those that hold its
+  // tensors, and each consists of its own entries in their order.
   bool is_folder = false;
   std::vector<std::string> files;
   // Otherwise subscribers lay the tensors out, in files of at most this size unless it is 0.

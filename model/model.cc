@@ -96,7 +96,7 @@ absl::Status Validate(const TableSpec& table,
   return CheckStepsRows(table.group, optimizers[table.group]);
 }
 
-// `names` has the tensors'.
+// `names` holds the tensors' names on entry.
 absl::Status ValidateTables(const Model& model, absl::flat_hash_set<std::string_view>& names) {
   if (model.tables.size() > kMaxTables)
     return Invalid(model.tables.size(), " tables are more than the limit of ", kMaxTables);

@@ -1,4 +1,4 @@
-// What a job declares: its tensors and tables, and an optimizer for each parameter group.
+// A Model is what a job declares: tensors, tables, and an optimizer for each parameter group.
 #pragma once
 
 #include <cstdint>
@@ -26,15 +26,15 @@ inline constexpr uint64_t kMaxModelBytes = 4096 * kGiB;
 struct TensorSpec {
   std::string name;
   kernels::ElementType type = kernels::ElementType::kFloat32;
-  std::vector<int64_t> shape;  // It is empty for a scalar.
+  std::vector<int64_t> shape;  // A scalar has an empty shape.
   uint32_t group = 0;
-  // Rank 0 supplies a first value. Otherwise the tensor starts as zeros.
+  // If set, rank 0 supplies a first value. Otherwise the tensor starts as zeros.
   bool has_initial_value = false;
-  // Its chunks overtake those of lower priorities. It is the lane that they travel in.
+  // The tensor's chunks travel in the lane of this number, and overtake those of lower priorities.
   uint32_t priority = 0;
   bool exact = false;  // An exact tensor is never compressed.
-  // It can only be all-reduced or broadcast, and is no part of the job's state or of its
-  // checkpoints. Scratch tensors come after all others.
+  // A scratch tensor can only be all-reduced or broadcast, and is no part of the job's state or of
+  // its checkpoints. Scratch tensors come after all others.
   bool scratch = false;
 
   uint64_t elements() const;
@@ -43,12 +43,12 @@ struct TensorSpec {
   bool operator==(const TensorSpec&) const = default;
 };
 
-// Rows of float32 under 64-bit keys.
+// A table has rows of float32 under 64-bit keys.
 struct TableSpec {
   std::string name;
   int64_t width = 0;
   uint32_t group = 0;
-  // A row starts uniform within this of 0, as its key and the seed decide.
+  // A new row is uniform between -scale and scale, as its key and the seed decide.
   float scale = 0;
   uint64_t seed = 0;
   uint64_t max_bytes = 0;  // The limit is over all shards. With 0, only their own memory limits it.
@@ -60,17 +60,17 @@ struct TableSpec {
 
 struct Model {
   std::vector<TensorSpec> tensors;
-  // It is indexed by group. It is empty in a job that never pushes gradients.
+  // Each parameter group has an optimizer. A job that never pushes gradients has none.
   std::vector<kernels::OptimizerSettings> optimizers;
   std::vector<TableSpec> tables;
   // Workers may read and write the shards' state between rounds.
   bool state_access = false;
 
-  // It counts the tensors that are not scratch.
+  // Returns the size of the tensors that are not scratch.
   uint64_t bytes() const;
-  // Whether the last lane carries rows and requests, and no tensors.
+  // Returns whether the last lane carries rows and requests, and no tensors.
   bool has_request_lane() const { return state_access || !tables.empty(); }
-  // One for each priority up to the highest, and perhaps that one.
+  // Counts a lane for each priority up to the highest in use, and the request lane if there is one.
   uint32_t lanes() const;
 };
 
@@ -78,11 +78,11 @@ struct Model {
 // The rest of Banyan takes a Model that has passed.
 absl::Status Validate(const Model& model);
 
-// Whether a group may go on under these settings, with the state that it has.
+// Checks that a parameter group can change to `settings` and keep the optimizer state that it has.
 absl::Status ValidateChange(const Model& model, size_t group,
                             const kernels::OptimizerSettings& settings);
 
-// OK where two declared the same; otherwise names both and the first difference.
+// Returns OK if the declarations match, or else an error with both names and the first difference.
 absl::Status CompareDeclarations(std::string_view who_a, const Model& a, std::string_view who_b,
                                  const Model& b);
 

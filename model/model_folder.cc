@@ -38,7 +38,7 @@ absl::Status Incomplete(std::string_view what) {
   return absl::DataLossError(absl::StrCat("the folder is incomplete: ", what));
 }
 
-// Returns the files that it names.
+// Returns the files that the index names.
 absl::StatusOr<std::vector<FolderFile*>> ReadIndex(const FolderFile& index,
                                                    const FilesByName& files) {
   BANYAN_ASSIGN_OR_RETURN(const std::string text,

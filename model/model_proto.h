@@ -1,4 +1,4 @@
-// A Model on the control plane.
+// These functions convert a Model to and from its message on the control plane.
 #pragma once
 
 #include "absl/status/statusor.h"

@@ -92,7 +92,7 @@ std::map<std::vector<uint32_t>, Regions> Overlay(std::span<const Want> wants) {
     return std::pair(each.first->entry, each.first->box.front().first);
   });
   std::map<std::vector<uint32_t>, Regions> overlay;
-  // It sweeps along the first dimension, and keeps only the cells that later regions may touch.
+  // The loop sweeps the first dimension, and keeps only the cells that later regions may touch.
   std::vector<Cell> cells;
   for (size_t index = 0; index < all.size(); ++index) {
     const auto [region, party] = all[index];

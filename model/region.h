@@ -1,4 +1,4 @@
-// Boxes of a version's entries, as members name what they want and what they send.
+// A Region is a box of one of a version's entries. Members name what they want and send by regions.
 #pragma once
 
 #include <google/protobuf/io/coded_stream.h>
@@ -18,9 +18,9 @@ namespace banyan::model {
 
 struct Region {
   uint32_t entry = 0;
-  Box box;  // It is not empty.
+  Box box;  // The box is never empty.
 };
-// They are in the order of their entries.
+// Regions are kept in the order of their entries.
 using Regions = std::vector<Region>;
 
 // A region is written as varints: its entry, its number of dimensions, and then the first index and
@@ -34,7 +34,7 @@ std::string EncodeRegions(const Regions& regions);
 absl::StatusOr<Regions> DecodeRegions(std::string_view bytes);
 
 struct Want {
-  uint32_t party = 0;  // Several wants may be of one party.
+  uint32_t party = 0;  // Several wants may belong to one party.
   Regions regions;
 };
 

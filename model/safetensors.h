@@ -1,4 +1,4 @@
-// The safetensors format: the size of a header in 64 bits, the header in JSON, and then the
+// A safetensors file holds the size of a header in 64 bits, the header in JSON, and then the
 // tensors' bytes, with no gaps.
 #pragma once
 
@@ -20,7 +20,7 @@ inline constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 
 struct StoredTensor {
   std::string name;
-  std::string dtype;  // "F32"
+  std::string dtype;  // The format names the types, such as "F32".
   std::vector<int64_t> shape;
   // The offset counts from the start of the file.
   uint64_t offset = 0;
@@ -29,13 +29,13 @@ struct StoredTensor {
 
 std::string_view DtypeOf(kernels::ElementType type);
 std::optional<kernels::ElementType> ElementTypeOf(std::string_view dtype);
-// It gives nothing for a type that is unknown.
+// Returns nullopt for an unknown type.
 std::optional<uint64_t> DtypeBits(std::string_view dtype);
-// Whether a file can hold a tensor of this name.
+// Checks that a file can hold a tensor of this name.
 absl::Status CheckStorable(const std::string& name);
 
-// Returns all that comes before the tensors' bytes. It sorts the tensors into the order in which
-// those must follow, which keeps each aligned, and sets their offsets.
+// Returns all that comes before the tensors' bytes. Also sorts `tensors` into the order in which
+// their bytes must follow, which keeps each aligned, and sets their offsets.
 std::string LayOutSafetensors(std::vector<StoredTensor>& tensors,
                               const std::map<std::string, std::string>& metadata);
 

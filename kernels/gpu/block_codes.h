@@ -1,6 +1,6 @@
-// The scales and codes of kSign, kInt4 and kInt8. A tile's pass through shared memory, where each
-// thread has its quad's codes as four bytes, so that the message itself moves in wide, joined
-// accesses.
+// BlockCodes reads and writes the scales and codes of kSign, kInt4 and kInt8. A tile's codes pass
+// through shared memory, where each thread has its quad's as four bytes, so that the message itself
+// moves in wide, coalesced accesses.
 #pragma once
 
 #include "kernels/gpu/elements.h"
@@ -20,7 +20,7 @@ class BlockCodes {
 
   BANYAN_DEVICE bool signs() const { return width_ == kernels::CodeWidth::kSign; }
   BANYAN_DEVICE float zero() const { return static_cast<float>(kernels::ZeroCode(width_)); }
-  // The last block is whole too.
+  // Counts a short last block as whole, since it is padded.
   BANYAN_DEVICE uint32_t quads() const { return 16 * blocks_; }
 
   BANYAN_DEVICE Quad Decode(uint32_t codes, uint16_t scale) const {
@@ -30,7 +30,7 @@ class BlockCodes {
     });
   }
 
-  // Shared::stage has each quad's codes, and Shared::scales each block's scale.
+  // Writes each quad's codes from Shared::stage, and each block's scale from Shared::scales.
   template <typename Team>
   BANYAN_DEVICE void Write(Team& team) const {
     const Shared& shared = team.shared();
@@ -50,7 +50,7 @@ class BlockCodes {
     });
   }
 
-  // CodesOf and Shared::scales then have the tile.
+  // Reads the tile into shared memory, for CodesOf and Shared::scales.
   template <typename Team>
   BANYAN_DEVICE void Read(Team& team) const {
     Shared& shared = team.shared();

@@ -1,4 +1,4 @@
-// A DecodeTask. The message crosses the bus once, and goes no further than shared memory.
+// These kernels run a DecodeTask. The message crosses the bus once, and stops in shared memory.
 #pragma once
 
 #include "kernels/gpu/block_codes.h"
@@ -6,7 +6,7 @@
 
 namespace banyan::gpu {
 
-// Where a run's values go. Either may be null.
+// A Destination has the two arrays that a run's values go to. Either may be null.
 struct Destination {
   BANYAN_DEVICE Destination(const kernels::DecodeTask& task, Run run)
       : estimate(run.In(task.estimate, task.type)), target(run.In(task.target, task.type)) {}
@@ -72,8 +72,7 @@ template <bool kEven, typename Team>
 BANYAN_DEVICE void DecodeZeroBlocks(Team& team, const kernels::DecodeTask& task, Run slice) {
   constexpr uint32_t kWordElements = 32 * 64;
   Shared& shared = team.shared();
-  // For each of the slice's words of the map, these have it and the blocks that were kept before
-  // it.
+  // For each of the slice's words of the map, these hold the word and the blocks kept before it.
   uint32_t* const map = shared.words;
   uint32_t* const kept_before = shared.words + kernels::kSlice / kWordElements;
   const uint32_t first_word = slice.first / kWordElements;

@@ -1,4 +1,4 @@
-// Loads and stores of four elements in each thread, so that a warp's accesses join up.
+// A thread loads and stores a quad, which is four elements, so that a warp's accesses coalesce.
 #pragma once
 
 #include <bit>
@@ -40,7 +40,7 @@ BANYAN_DEVICE float FromHalf(kernels::ElementType type, uint16_t bits) {
 #endif
 }
 
-// It rounds to the nearest, and to even in a tie.
+// Rounds to the nearest, and to even in a tie.
 BANYAN_DEVICE uint16_t ToHalf(kernels::ElementType type, float value) {
   if (type == kernels::ElementType::kBFloat16) {
     const auto bits = std::bit_cast<uint32_t>(value);
@@ -62,7 +62,7 @@ BANYAN_DEVICE float ClampToSent(kernels::ElementType type, float value) {
   return fminf(fmaxf(value, -kernels::LargestSent(type)), kernels::LargestSent(type));
 }
 
-// A decoded value joins a sum that is kept in the tensor's type, and must not make it infinite.
+// Adds a decoded value to a sum that is kept in the tensor's type, without making it infinite.
 BANYAN_DEVICE float AddDecoded(kernels::ElementType type, float sum, float decoded) {
   return type == kernels::ElementType::kFloat32 ? sum + decoded : ClampToSent(type, sum + decoded);
 }
@@ -83,7 +83,7 @@ BANYAN_DEVICE void CopyUnits(Team& team, const std::byte* from, std::byte* to, u
       [&](uint32_t i, const Unit& unit) { Put(to + i * sizeof(Unit), unit); });
 }
 
-// It takes the widest units that both ends' alignment allows.
+// Copies in the widest units that both ends' alignment allows.
 template <typename Team>
 BANYAN_DEVICE void CopyBytes(Team& team, const void* source, void* target, uint32_t bytes) {
   const auto* const from = static_cast<const std::byte*>(source);
@@ -111,8 +111,8 @@ struct Quad {
   }
 };
 
-// A quad as it lies in memory. Halves take the first two words. Loads stay in this form until they
-// are needed, so that a thread can have several under way.
+// Raw is a quad as it lies in memory. Halves take the first two words. Loads stay in this form
+// until they are needed, so that a thread can have several under way.
 using Raw = Words<4>;
 
 BANYAN_DEVICE uint32_t QuadsIn(uint32_t count) { return (count + 3) / 4; }
@@ -134,8 +134,8 @@ BANYAN_DEVICE Raw Narrow(kernels::ElementType type, const Quad& quad) {
   return {{pair(0), pair(2), 0, 0}};
 }
 
-// Past its end it reads as zeros, and stores do nothing. With kEven, the caller has seen that it is
-// even, and asks for no quad past its end.
+// An Array views elements in memory. Past its end, loads give zeros and stores do nothing. With
+// kEven, the caller has checked even(), and asks for no quad past the end.
 class Array {
  public:
   BANYAN_DEVICE Array(const std::byte* data, kernels::ElementType type, uint32_t count)
@@ -151,7 +151,7 @@ class Array {
 
   BANYAN_DEVICE explicit operator bool() const { return data_ != nullptr; }
   BANYAN_DEVICE kernels::ElementType type() const { return type_; }
-  // It has only whole quads, and they are aligned.
+  // Returns whether the array has only whole, aligned quads.
   BANYAN_DEVICE bool even() const { return count_ % 4 == 0 && IsAligned(data_, 4 * size()); }
 
   template <bool kEven>
@@ -184,7 +184,7 @@ class Array {
     Store<kEven>(quad, Narrow(type_, values));
   }
 
-  // These four are for an index within the array.
+  // The next four need an index within the array.
   BANYAN_DEVICE uint32_t Bits(uint32_t index) const {
     return wide() ? Fetch<uint32_t>(At(index)) : Fetch<uint16_t>(At(index));
   }
@@ -204,7 +204,7 @@ class Array {
   BANYAN_DEVICE std::byte* At(uint32_t index) const {
     return (index < split_ ? data_ : later_) + index * size();
   }
-  // Pages are aligned, so a quad that is lies within one.
+  // Pages are aligned, so an aligned quad lies within one page.
   BANYAN_DEVICE bool IsEven(uint32_t quad) const {
     return 4 * quad + 4 <= count_ && IsAligned(At(4 * quad), 4 * size());
   }
@@ -216,13 +216,13 @@ class Array {
   kernels::ElementType type_;
 };
 
-// A run of a chunk's elements.
+// A Run is a range of a chunk's elements.
 struct Run {
   static BANYAN_DEVICE Run Of(uint32_t number, uint32_t size, uint32_t count) {
     return {number * size, Smaller(size, count - number * size)};
   }
 
-  // A null array stays so.
+  // Returns this run of the array at `data`. A null array stays null.
   BANYAN_DEVICE Array In(const std::byte* data, kernels::ElementType type) const {
     return {data != nullptr ? data + first * kernels::FloatSize(type) : nullptr, type, count};
   }
@@ -231,7 +231,7 @@ struct Run {
   uint32_t count;
 };
 
-// Calls `each` with the tiles of a run that starts at one.
+// Calls `each` with the tiles of a run that starts on a tile's boundary.
 template <typename Each>
 BANYAN_DEVICE void ForTiles(Run run, const Each& each) {
   for (uint32_t done = 0; done < run.count; done += kernels::kTile)

@@ -1,4 +1,4 @@
-// An EncodeTask, once its slices have run: what needs the whole chunk.
+// These kernels do the part of an EncodeTask that needs the whole chunk, once its slices have run.
 #pragma once
 
 #include "kernels/gpu/encode_tiles.h"
@@ -38,7 +38,7 @@ BANYAN_DEVICE kernels::EncodeResult EncodeChanges(Team& team, const kernels::Enc
           task.codec};
 }
 
-// The blocks that are kept leave as they are found. If all are, they are the dense message.
+// Kept blocks are written as they are found. If all are kept, they form the dense message.
 template <typename Team>
 BANYAN_DEVICE kernels::EncodeResult EncodeZeroBlocks(Team& team, const kernels::EncodeTask& task) {
   Shared& shared = team.shared();

@@ -1,5 +1,5 @@
-// The codecs that have something for every element, a tile at a time. One pass reads the values and
-// the feedback, finds their range, and writes the message and the new feedback.
+// These kernels encode, a tile at a time, with the codecs that send every element. One pass reads
+// the values and the feedback, finds their range, and writes the message and the new feedback.
 #pragma once
 
 #include "kernels/gpu/block_codes.h"
@@ -7,7 +7,7 @@
 
 namespace banyan::gpu {
 
-// They are 0 where the message would be no shorter than the dense one.
+// Returns the lossy message's size, or 0 if it would be no shorter than the dense one.
 BANYAN_DEVICE uint32_t LossyBytes(const kernels::EncodeTask& task) {
   const uint32_t bits = task.codec == kernels::Codec::kSign   ? 1
                         : task.codec == kernels::Codec::kInt4 ? 4
@@ -22,7 +22,7 @@ BANYAN_DEVICE std::byte* MessageOf(const kernels::EncodeTask& task) {
   return task.out + kernels::MessageOffset(task.codec, task.count);
 }
 
-// In [0, 1), and the same as the processor's.
+// Returns noise in [0, 1), the same as the processor's kernel draws.
 BANYAN_DEVICE float Noise(uint32_t index, uint32_t seed) {
   const uint32_t bits = (index + seed) * kernels::kNoiseStep;
   return static_cast<float>((bits ^ bits >> 15) * kernels::kNoiseMix >> 16) * 0x1p-16F;
@@ -72,12 +72,12 @@ BANYAN_DEVICE void EncodeBlocks(Team& team, const kernels::EncodeTask& task, Run
   format.Write(team);
 }
 
-// How a tile is sent.
+// A Form says how a tile is sent.
 enum class Form {
   kLossy,
   // An estimate becomes the values, and a residual is sent whole.
   kDense,
-  // What lies beyond the type's range stays owed.
+  // What lies beyond the type's range stays in the residual.
   kClamped,
 };
 

@@ -1,4 +1,4 @@
-// The kernels' entry points, and their Team on a GPU: one thread block.
+// This file has the kernels' entry points, and Block, their Team on a GPU: one thread block.
 #include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
 

@@ -1,12 +1,12 @@
-// Messages that list some elements: gathering them, and the gaps between them as varints.
+// These functions write and read messages that list some elements, with their gaps as varints.
 #pragma once
 
 #include "kernels/gpu/elements.h"
 
 namespace banyan::gpu {
 
-// Elements that may enter a list, in rising order, in a task's scratch memory. A list is put
-// together behind them, since it is written a byte at a time.
+// Entries holds the elements that may enter a list, in rising order, in a task's scratch memory.
+// The list is put together behind them, since it is written a byte at a time.
 struct Entries {
   explicit BANYAN_DEVICE Entries(const kernels::EncodeTask& task)
       : capacity(task.candidates()),
@@ -23,7 +23,7 @@ struct Entries {
     Put(values + entry, bits);
   }
 
-  // It is for a callback, ahead of AddStaged. Those whose bits are set in `mask` will be added.
+  // A team's callback stages each quad. AddStaged then adds the elements whose bits are in `mask`.
   static BANYAN_DEVICE void Stage(Shared& shared, uint32_t quad, const Quad& values,
                                   uint32_t mask) {
     reinterpret_cast<Words<4>*>(shared.stage)[quad] =
@@ -31,7 +31,7 @@ struct Entries {
     shared.bytes[quad] = mask;
   }
 
-  // The count goes on past the capacity.
+  // Appends the staged elements. `count` goes on rising past the capacity.
   template <typename Team>
   BANYAN_DEVICE void AddStaged(Team& team, Run tile) {
     Shared& shared = team.shared();
@@ -58,7 +58,7 @@ struct Entries {
 
   uint32_t capacity;
   uint32_t* indices;
-  uint32_t* values;  // They are of float32.
+  uint32_t* values;  // The values are the bits of float32s.
   std::byte* message;
   uint32_t count = 0;
 };
@@ -68,8 +68,8 @@ BANYAN_DEVICE uint32_t MaskOf(const Passes& passes) {
   return (passes(0) ? 1 : 0) | (passes(1) ? 2 : 0) | (passes(2) ? 4 : 0) | (passes(3) ? 8 : 0);
 }
 
-// Writes the task's message but for its count, with values of the type `listed`, and returns its
-// bytes. They are 0 where it would be no shorter than the dense one.
+// Writes the task's message but for its count, with values of the type `listed`. Returns its size,
+// or 0 if it would be no shorter than the dense one.
 template <typename Team>
 BANYAN_DEVICE uint32_t WriteList(Team& team, const kernels::EncodeTask& task,
                                  const Entries& entries, kernels::ElementType listed) {

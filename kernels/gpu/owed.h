@@ -1,15 +1,15 @@
-// Error feedback for one chunk: what its receivers are owed, and what is left once some is sent.
-// That is worked out from the arrays as it is needed, so feedback costs no pass of its own.
+// Owed is a chunk's error feedback: what its receivers still lack, and what is left once some is
+// sent. That is worked out from the arrays as it is needed, so feedback costs no pass of its own.
 #pragma once
 
 #include "kernels/gpu/pages.h"
 
 namespace banyan::gpu {
 
-// It is what a tile raises where a value may not enter the feedback.
+// A tile passes kRefused to Raise if one of its values may not enter the feedback.
 inline constexpr uint32_t kRefused = UINT32_MAX;
 
-// The task has a residual or an estimate, which is its state.
+// Returns the task's state, which is its estimate or else its residual.
 BANYAN_DEVICE Pages StateOf(const kernels::EncodeTask& task) {
   return task.estimate ? Pages(task, task.estimate, task.type)
                        : Pages(task, task.residual, kernels::ElementType::kFloat32);
@@ -22,7 +22,7 @@ BANYAN_DEVICE float Smooth(float fresh, float mean) {
   return fmaf(fresh, kernels::kMomentumStep, mean * (1 - kernels::kMomentumStep));
 }
 
-// Nothing has been committed yet.
+// Returns what is owed for one element. The task's pages must not have been committed yet.
 BANYAN_DEVICE float OwedAt(const kernels::EncodeTask& task, uint32_t index) {
   float value = Array(task.values, task.type, task.count).Get(index);
   if (task.momentum)
@@ -35,14 +35,14 @@ BANYAN_DEVICE bool IsSampled(const kernels::EncodeTask& task) {
   return task.histogram != nullptr && (kernels::IsLossy(task.codec) || task.residual);
 }
 
-// Whether the first pass over the tile writes its new feedback too. It must be of whole, aligned
-// quads, and have spare pages. The other tiles are only surveyed then, and get a second pass.
+// Returns whether the first pass over the tile also writes its new feedback, which needs whole,
+// aligned quads and spare pages. Other tiles are only surveyed then, and get a second pass.
 BANYAN_DEVICE bool TakesOnePass(const kernels::EncodeTask& task, Run tile) {
   return ChunkPages(task).HasSpares(tile) && tile.count % 64 == 0 && task.offset % 4 == 0 &&
          tile.In(task.values, task.type).even();
 }
 
-// One tile's feedback.
+// An Owed computes one tile's feedback.
 class Owed {
  public:
   BANYAN_DEVICE Owed(const kernels::EncodeTask& task, Run tile)
@@ -62,11 +62,11 @@ class Owed {
   };
   struct Worked {
     Quad mean;
-    Quad values;  // They have been smoothed, where there is a momentum.
+    Quad values;  // The values have been smoothed, where there is a momentum.
     Quad state;
     Quad owed;
     uint32_t largest;
-    float part;  // It is for InSixteens.
+    float part;  // InSixteens merges this field over a block's quads.
   };
 
   template <bool kEven>
@@ -92,7 +92,7 @@ class Owed {
     return worked;
   }
 
-  // Raises the quad's range, and counts its samples in Shared::bins.
+  // Passes the quad's largest magnitude to Raise, and counts its samples in Shared::bins.
   template <typename Team>
   BANYAN_DEVICE void Survey(Team& team, uint32_t quad, const Worked& worked) const {
     team.Raise(worked.largest);
@@ -136,7 +136,7 @@ class Owed {
  private:
   Run tile_;
   bool follows_;
-  uint32_t stride_;  // It is 0 where nothing is sampled.
+  uint32_t stride_;  // The stride is 0 where nothing is sampled.
   Array values_;
   Array state_;
   Array new_state_;

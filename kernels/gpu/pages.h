@@ -1,6 +1,6 @@
-// A chunk's part of a PagedArray. Of the pages that it covers whole, new values go to spares. It
-// shares its first and its last page with other chunks, so those are written in place, and only
-// once the chunk is known to be good.
+// Pages is a chunk's part of a PagedArray. For the pages that the chunk covers whole, new values go
+// to spares. The chunk shares its first and its last page with other chunks, so those are written
+// in place, and only once the chunk is known to be good.
 #pragma once
 
 #include "kernels/gpu/elements.h"
@@ -27,7 +27,7 @@ class ChunkPages {
   BANYAN_DEVICE bool Straddles(Run tile) const {
     return WithinPage(tile.first) + tile.count > kernels::kTile;
   }
-  // Whether nothing of the tile is written in place.
+  // Returns whether all of the tile goes to spare pages, and none is written in place.
   BANYAN_DEVICE bool HasSpares(Run tile) const {
     const uint32_t page = PageOf(tile.first);
     return IsWhole(page) && (!Straddles(tile) || IsWhole(page + 1));
@@ -55,7 +55,7 @@ class Pages {
                       kernels::ElementType type)
       : task_(task), paged_(paged), type_(type) {}
 
-  // These two are null where the array is.
+  // Old and New return a null Array if the PagedArray is null.
   BANYAN_DEVICE Array Old(Run tile) const {
     return ArrayOf(tile, [&](uint32_t page) { return OldPage(page); });
   }
@@ -65,7 +65,7 @@ class Pages {
       return chunk.IsWhole(page) ? SparePage(page - chunk.first_whole()) : OldPage(page);
     });
   }
-  // It has that one element, as it stands.
+  // Returns an Array of just the element at `index`, in its current page.
   BANYAN_DEVICE Array Element(uint32_t index) const {
     const ChunkPages chunk(task_);
     return Run{chunk.WithinPage(index), 1}.In(OldPage(chunk.PageOf(index)), type_);

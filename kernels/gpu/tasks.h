@@ -1,5 +1,5 @@
-// What the GPU's kernels are asked to do. A task is one chunk, and a launch takes an array of tasks
-// of one kind, so that chunks of many tensors share it. A kind has up to two kernels: first
+// Tasks say what the GPU's kernels are to do. A task is one chunk, and a launch takes an array of
+// tasks of one kind, so that chunks of many tensors share it. A kind has up to two kernels: first
 // kSlices, with a thread block for each slice of each task, and then kChunks, with one for each
 // task. Arrays need only their element's alignment, but for scratch memory, pages and messages,
 // which need 32 bytes.
@@ -20,11 +20,11 @@ inline constexpr uint32_t kTeamThreads = 256;
 inline constexpr uint32_t kTile = 4096;
 inline constexpr uint32_t kSlice = 4 * kTile;
 
-// Every message but a dense one opens with the chunk's count, and a list goes on with its entries'.
+// Every message but a dense one opens with the chunk's count. A list then has its count of entries.
 inline constexpr uint32_t kCountBytes = 4;
 inline constexpr uint32_t kListHeadBytes = 8;
 
-// Memory moves in sectors of this size.
+// A GPU's memory moves in sectors of 32 bytes.
 constexpr size_t RoundUpTo32(size_t bytes) { return (bytes + 31) / 32 * 32; }
 constexpr uint32_t SlicesIn(uint32_t count) { return (count + kSlice - 1) / kSlice; }
 
@@ -43,7 +43,7 @@ constexpr uint32_t PlaceOfSample(uint32_t sample, uint32_t count) {
 constexpr bool IsList(Codec codec) { return codec == Codec::kSparse || codec == Codec::kChanges; }
 constexpr bool HasBlocks(Codec codec) { return codec >= Codec::kSign && codec <= Codec::kInt8; }
 
-// The bytes of a message that come before its codes or values.
+// Returns how many bytes of a message come before its codes or values.
 constexpr uint32_t HeadBytes(Codec codec, uint32_t count) {
   if (codec == Codec::kDense) return 0;
   if (IsList(codec)) return kListHeadBytes;
@@ -56,12 +56,12 @@ constexpr uint32_t MessageOffset(Codec codec, uint32_t count) {
   return RoundUpTo32(HeadBytes(codec, count)) - HeadBytes(codec, count);
 }
 
-// One of a tensor's arrays of feedback. A chunk that has a NaN must leave it as it was, and that
-// shows only once all of the chunk has been read. So the new values go to spare pages, and those
-// then trade places with the old in the two tables. A null entry stands for the page at that place
-// in the array.
+// A PagedArray is one of a tensor's arrays of feedback. A chunk that has a NaN must leave it as it
+// was, and that shows only once all of the chunk has been read. So the new values go to spare
+// pages, which then trade places with the old in the two tables. A null entry stands for the page
+// at that place in the array.
 struct PagedArray {
-  std::byte* array = nullptr;  // It is null where the task has no such feedback.
+  std::byte* array = nullptr;  // The array is null if the task has no such feedback.
   std::byte** pages = nullptr;
   std::byte* spare_array = nullptr;
   std::byte** spare_pages = nullptr;
@@ -69,7 +69,7 @@ struct PagedArray {
   constexpr explicit operator bool() const { return array != nullptr; }
 };
 
-// What a slice of an EncodeTask has seen.
+// A SliceReport has one slice's largest magnitude and histogram, for an EncodeTask.
 struct alignas(32) SliceReport {
   uint32_t largest;
   alignas(32) uint16_t bins[kBins];
@@ -83,7 +83,7 @@ struct EncodeResult {
   bool sampled = false;  // The histogram has been written.
 };
 
-// Writes the same message, and leaves the same state, as compress/feedback.h does.
+// An EncodeTask writes the same message, and leaves the same state, as compress/feedback.h does.
 struct EncodeTask {
   static constexpr const char* kSlices = "banyan_encode_slices";
   static constexpr const char* kChunks = "banyan_encode_chunks";
@@ -100,7 +100,7 @@ struct EncodeTask {
   constexpr size_t out_bytes() const {
     return RoundUpTo32(HeadBytes(codec, count)) + dense_bytes();
   }
-  // A list has room for so many elements that may enter it. Top-k's threshold seldom passes more.
+  // Returns how many candidates for a list there is room for. Top-k's threshold seldom passes more.
   constexpr uint32_t candidates() const {
     return codec == Codec::kSparse ? std::min(count, 2 * kept + count / 32 + 2048) : count;
   }
@@ -121,12 +121,12 @@ struct EncodeTask {
   const std::byte* common = nullptr;  // kChanges compares the values with these.
   std::byte* scratch = nullptr;
 
-  // These three are pinned.
+  // The next three point into pinned memory.
   std::byte* out = nullptr;
   EncodeResult* result = nullptr;
-  uint16_t* histogram = nullptr;  // May be null.
+  uint16_t* histogram = nullptr;  // The histogram may be null.
 
-  uint32_t first_spare = 0;  // No other task of the launch has its spare pages, from this one on.
+  uint32_t first_spare = 0;  // The task's own spare pages start here. No other task shares them.
   uint32_t count = 0;
   uint32_t kept = 0;  // kSparse keeps this many.
   uint32_t seed = 0;
@@ -134,8 +134,8 @@ struct EncodeTask {
   Codec codec = Codec::kDense;
 };
 
-// With an estimate, it does what Estimate::Apply does for a message that may enter it. Without one,
-// it does what Encoder::Decode does.
+// With an estimate, a DecodeTask does what Estimate::Apply does for a message that may enter the
+// estimate. Without one, it does what Encoder::Decode does.
 struct DecodeTask {
   static constexpr const char* kSlices = "banyan_decode_slices";
   static constexpr const char* kChunks = "banyan_decode_chunks";
@@ -148,7 +148,7 @@ struct DecodeTask {
   // The message is pinned, at its MessageOffset. It has passed Message::Parse.
   const std::byte* message = nullptr;
   std::byte* estimate = nullptr;
-  std::byte* target = nullptr;  // Gets the values. May be null where there is an estimate.
+  std::byte* target = nullptr;  // The target gets the values. With an estimate, it may be null.
 
   uint32_t message_bytes = 0;
   uint32_t count = 0;
@@ -156,16 +156,16 @@ struct DecodeTask {
   Codec codec = Codec::kDense;
 };
 
-// out = first_weight * first + second_weight * second, in float32.
+// A SumTask computes out = first_weight * first + second_weight * second, in float32.
 struct SumTask {
   static constexpr const char* kSlices = "banyan_sum";
 
   constexpr uint32_t slices() const { return SlicesIn(count); }
 
   const std::byte* first = nullptr;
-  const std::byte* second = nullptr;  // These three may be null.
+  const std::byte* second = nullptr;  // `second`, `out` and `largest` may be null.
   std::byte* out = nullptr;
-  // Each slice's largest magnitude, which is finite exactly where all of its sum is.
+  // `largest` gets each slice's largest magnitude, which is finite only if all of its sum is.
   float* largest = nullptr;
 
   float first_weight = 1;
@@ -175,7 +175,7 @@ struct SumTask {
   ElementType out_type = ElementType::kFloat32;
 };
 
-// It does what OptimizerStep does. All arrays but `value` are of float32.
+// A StepTask does what OptimizerStep does. All arrays but `value` are of float32.
 struct StepTask {
   static constexpr const char* kSlices = "banyan_step";
 
@@ -185,7 +185,7 @@ struct StepTask {
   std::byte* parameters = nullptr;
   std::byte* first_moment = nullptr;
   std::byte* second_moment = nullptr;
-  std::byte* value = nullptr;  // Gets the new parameters in the tensor's type. May be null.
+  std::byte* value = nullptr;  // If set, `value` gets the new parameters in the tensor's type.
 
   StepFactors factors;
   uint32_t count = 0;

@@ -7,8 +7,8 @@
 // Neighbouring items go to neighbouring threads.
 //
 //   void ForEach(n, each)             each(i) for i below n
-//   void Stream(n, load, finish)      finish(i, load(i)), with several loads under way in each
-//   thread void InSixteens(n, load, work, merge, finish)
+//   void Stream(n, load, finish)      finish(i, load(i)), with several loads under way per thread
+//   void InSixteens(n, load, work, merge, finish)
 //                                     finish(i, w, m), where w is work(i, load(i)), and m merges
 //                                     the `part` of the 16 w from i / 16 * 16 on; n is a multiple
 //                                     of 16
@@ -34,7 +34,7 @@
 
 namespace banyan::gpu {
 
-// Memory that a team has to itself. It starts as garbage.
+// Shared is the memory that a team has to itself. It starts uninitialised.
 struct alignas(16) Shared {
   uint32_t stage[kernels::kTile];
   // The bytes have room for a tile's gaps, with the ends of those before.
@@ -44,12 +44,12 @@ struct alignas(16) Shared {
   uint32_t bins[kernels::kBins];
   uint32_t words[256];
   uint32_t found[2];
-  alignas(16) std::byte tiles[1024];  // Where each of a slice's tiles has its arrays.
+  alignas(16) std::byte tiles[1024];  // Each of a slice's tiles has its Owed here.
 };
 
 struct Weighed {
   uint64_t weight;
-  uint64_t note;  // Whatever `emit` should not have to work out again.
+  uint64_t note;  // `weigh` leaves here what `emit` should not have to work out again.
 };
 
 #ifndef __CUDACC__
@@ -57,7 +57,7 @@ struct Weighed {
 void NoteAccess(const void* address, size_t bytes);
 #endif
 
-// All that may be global memory is read and written through these two.
+// All that may be global memory is read through Fetch and written through Put.
 template <typename T>
 BANYAN_DEVICE T Fetch(const void* from) {
 #ifndef __CUDACC__

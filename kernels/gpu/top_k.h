@@ -1,5 +1,5 @@
-// Choosing a chunk's largest elements without sorting, as TopK does. One pass adds the feedback and
-// gathers the elements that pass a sampled threshold, and only they are ranked.
+// These kernels choose a chunk's largest elements without sorting, as TopK does. One pass adds the
+// feedback and gathers the elements that pass a sampled threshold, and only they are ranked.
 #pragma once
 
 #include "kernels/gpu/listing.h"
@@ -13,9 +13,9 @@ struct Cut {
   uint32_t ties;
 };
 
-// It selects by radix, a byte at a time from the top. `rank` lies between 1 and `count`. Of
-// key_of(i, found, shift), only the bits from `shift` up count, and none where those above differ
-// from the cut's, which are `found`.
+// Finds the cut by radix selection, a byte at a time from the top. `rank` lies between 1 and
+// `count`. Of key_of(i, found, shift), only the bits from `shift` up count, and none where those
+// above differ from the cut's, which are `found`.
 template <typename Team, typename KeyOf>
 BANYAN_DEVICE Cut FindCut(Team& team, uint32_t count, uint32_t rank, const KeyOf& key_of) {
   Shared& shared = team.shared();
@@ -42,8 +42,8 @@ BANYAN_DEVICE Cut FindCut(Team& team, uint32_t count, uint32_t rank, const KeyOf
 // Zeros and subnormal values are never chosen.
 inline constexpr uint32_t kMinChosen = 0x00800000;
 
-// A magnitude that a few more than `kept` elements reach. The margin is four standard deviations
-// where a quad's elements are independent, and two where they are all alike.
+// Returns a magnitude that a few more than `kept` elements reach. The margin is four standard
+// deviations where a quad's elements are independent, and two where they are all alike.
 template <typename Team>
 BANYAN_DEVICE uint32_t SampleThreshold(Team& team, const kernels::EncodeTask& task) {
   using kernels::kSamples;
@@ -59,7 +59,7 @@ BANYAN_DEVICE uint32_t SampleThreshold(Team& team, const kernels::EncodeTask& ta
       kMinChosen);
 }
 
-// It also surveys all of the chunk, and folds the tiles that take one pass.
+// Gathers the elements at or above `threshold`, surveys the chunk, and folds the one-pass tiles.
 template <typename Team>
 BANYAN_DEVICE void GatherCandidates(Team& team, const kernels::EncodeTask& task, uint32_t threshold,
                                     Entries& entries) {
@@ -102,8 +102,8 @@ BANYAN_DEVICE void KeepLargest(Team& team, uint32_t count, uint32_t kept, const 
   entries.count = static_cast<uint32_t>(total) + Smaller(total >> 32, cut.ties);
 }
 
-// `entries` are the candidates at `threshold`. Where it has passed too few or too many, all of the
-// chunk is ranked instead.
+// `entries` are the candidates at `threshold`. If they are too few or too many, all of the chunk is
+// ranked instead.
 template <typename Team>
 BANYAN_DEVICE void ChooseLargest(Team& team, const kernels::EncodeTask& task, uint32_t threshold,
                                  Entries& entries) {
@@ -131,7 +131,7 @@ BANYAN_DEVICE void ChooseLargest(Team& team, const kernels::EncodeTask& task, ui
       entries);
 }
 
-// The entries have been sent.
+// Updates the feedback, once `entries` have been sent.
 template <typename Team>
 BANYAN_DEVICE void SettleLargest(Team& team, const kernels::EncodeTask& task,
                                  const Entries& entries) {

@@ -1,4 +1,4 @@
-// A SumTask and a StepTask, each in one pass, with the roundings of the processor's kernels.
+// These kernels run a SumTask or a StepTask in one pass, and round as the processor's kernels do.
 #pragma once
 
 #include "kernels/gpu/elements.h"

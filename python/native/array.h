@@ -1,5 +1,4 @@
-// Somebody's array, by DLPack or the buffer protocol. It keeps the memory alive, and copies
-// nothing.
+// An Array views a Python array by DLPack or the buffer protocol, and keeps its memory alive.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -14,7 +13,7 @@ namespace banyan::python {
 
 class Array {
  public:
-  // Raises TypeError for what is no array, or is on neither the host nor a CUDA device.
+  // Raises TypeError if `object` is not an array, or is on neither the host nor a CUDA device.
   explicit Array(nanobind::handle object);
 
   void* data() const { return const_cast<void*>(view_.data()); }
@@ -22,7 +21,7 @@ class Array {
   std::vector<int64_t> shape() const {
     return {view_.shape_ptr(), view_.shape_ptr() + view_.ndim()};
   }
-  // "float32", as NumPy and PyTorch name it.
+  // Returns the type as NumPy and PyTorch name it, such as "float32".
   std::string dtype() const;
   std::optional<int> gpu() const;
   bool contiguous() const;

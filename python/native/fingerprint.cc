@@ -6,7 +6,7 @@
 namespace banyan::python {
 namespace {
 
-// With wide vectors, it keeps up with the memory.
+// With wide vectors, this loop keeps up with the memory's bandwidth.
 __attribute__((target_clones("arch=x86-64-v4", "avx2", "default"))) uint64_t
 SumOfProducts(const char* words, const int32_t* factors, size_t count) {
   uint64_t sum = 0;

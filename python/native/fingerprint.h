@@ -1,4 +1,4 @@
-// Tells whether an array's bytes have changed, at the speed of memory. banyan/torch/_fingerprint.py
+// A fingerprint tells at memory speed whether an array has changed. banyan/torch/_fingerprint.py
 // computes the same number on other devices, and says why it can be trusted.
 #pragma once
 

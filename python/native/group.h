@@ -1,4 +1,4 @@
-// banyan._native.Group, a group of ranks for collectives.
+// Defines banyan._native.Group, a group of ranks for collectives.
 #pragma once
 
 #include <nanobind/nanobind.h>

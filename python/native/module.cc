@@ -1,4 +1,4 @@
-// banyan._native: the library's C boundary, for Python. python/banyan/_native.pyi describes it.
+// banyan._native binds the library's C API for Python. python/banyan/_native.pyi describes it.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -28,11 +28,11 @@ void AbortAndDestroy(banyan_worker* worker) {
 
 class Worker {
  public:
-  // Name, array, stream, type, whether the array is the initial value, group, priority, exact,
-  // local, scratch.
+  // A Tensor holds the name, array, stream, type, whether the array is the initial value, group,
+  // priority, and the flags exact, local and scratch.
   using Tensor =
       std::tuple<std::string, Array, uintptr_t, int, bool, size_t, int, bool, bool, bool>;
-  // These two have the fields of the library's.
+  // Optimizer and Table have the fields of banyan_optimizer and banyan_table.
   using Optimizer =
       std::tuple<int, double, double, double, double, bool, double, double, double, double, double>;
   using Table = std::tuple<std::string, int64_t, size_t, double, uint64_t, uint64_t>;
@@ -123,14 +123,14 @@ class Worker {
       const Blocking blocking;
       handle = Own(call());
     }
-    // This comes before any exception, since the request may be under way.
+    // The arrays are kept before any exception is thrown, since the request may be under way.
     lent_.emplace_back(handle, keys);
     lent_.emplace_back(handle, data);
     if (PyErr_Occurred() != nullptr) throw nb::python_error();
     return {handle};
   }
 
-  std::vector<std::pair<Handle, Array>> lent_;  // It outlives the worker that uses them.
+  std::vector<std::pair<Handle, Array>> lent_;  // The arrays outlive `state_`, which uses them.
   Opened<banyan_worker> state_;
 };
 
@@ -141,10 +141,10 @@ Outcome Started(const Worker& worker) {
 
 class Publisher {
  public:
-  // Whether it is a file, its name, type, shape, part, the entry that it is tied to, and checksum.
+  // An Entry holds is_file, the name, type, shape, part, the entry it is tied to, and checksum.
   using Entry = std::tuple<bool, std::string, std::string, std::vector<int64_t>,
                            std::optional<std::vector<uint64_t>>, int64_t, uint64_t>;
-  // The entry, its first byte, and its end.
+  // A Kept holds an entry's index, its first byte, and its end.
   using Kept = std::tuple<size_t, uint64_t, uint64_t>;
 
   explicit Publisher(const Settings& settings)
@@ -190,7 +190,7 @@ class Publisher {
         [](void* returned) { *static_cast<std::atomic<bool>*>(returned) = true; }, &loan.returned);
   }
 
-  // Returns the memories that the library has let go of.
+  // Returns the `memory` objects from Hold that the library has released.
   nb::list Reclaim() {
     nb::list memories;
     loans_.remove_if([&](const Loan& loan) {
@@ -218,7 +218,7 @@ class Publisher {
     std::atomic<bool> returned = false;
   };
 
-  std::list<Loan> loans_;  // It outlives the publisher that uses them.
+  std::list<Loan> loans_;  // The loans outlive `state_`, which uses them.
   Opened<banyan_publisher> state_;
 };
 

@@ -1,4 +1,4 @@
-// The library's objects and handles, as Python holds them.
+// These types hold the library's objects and handles for Python.
 #pragma once
 
 #include <unistd.h>
@@ -34,7 +34,7 @@ class OwnProcess {
   pid_t id_ = getpid();
 };
 
-// One of the library's objects, which only the process that opened it uses and closes.
+// Opened owns one of the library's objects, which only the process that opened it uses and closes.
 template <typename State>
 class Opened {
  public:
@@ -64,7 +64,7 @@ class Opened {
   }
   // No call may be under way.
   void Destroy() { state_.reset(); }
-  // It is for facts that need no thread.
+  // Unlike get, peek works in a forked child. It serves queries that need no library thread.
   const State* peek() const { return state_.get(); }
   bool usable() const { return process_.is_this() && state_ != nullptr; }
 

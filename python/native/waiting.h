@@ -1,5 +1,5 @@
-// Calls into the library that block: they let other Python threads run, answer signals, and turn
-// errors into exceptions.
+// These helpers wrap the library's blocking calls: they let other Python threads run, answer
+// signals, and turn errors into exceptions.
 #pragma once
 
 #include <banyan/abi.h>
@@ -15,7 +15,7 @@ inline Handle Own(banyan_handle* handle) { return {handle, banyan_release}; }
 
 void InstallInterruptCheck();
 
-// While it lives, the GIL is released. A signal handler that raises ends the library's waits.
+// A Blocking releases the GIL while it lives. A signal handler that raises ends any wait.
 class Blocking {
  public:
   Blocking();
@@ -31,7 +31,7 @@ class Blocking {
 // Raises the handle's error, or that of a signal handler.
 void Wait(const Handle& handle);
 
-// It wraps a call that may block before it gives its handle.
+// Runs a call that may block before it returns its handle.
 template <typename Call>
 Handle Start(const Call& call) {
   Handle handle;
