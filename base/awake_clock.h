@@ -1,6 +1,6 @@
-// A clock that stands still while its process is suspended or starved, so that such time is not
+// An AwakeClock stands still while its process is suspended or starved, so that such time is not
 // held against others. Its owner says when it means to look next, and whatever passes well beyond
-// that does not count. A plain value.
+// that does not count. It is a plain value.
 #pragma once
 
 #include <algorithm>
@@ -19,14 +19,14 @@ class AwakeClock {
     return real - lost_;
   }
 
-  // Returns the real time at which it will show `due`. A suspension counts up to that time, so the
-  // owner should never sleep for long.
+  // Returns the real time at which this clock will show `due`. A suspension counts up to that time,
+  // so the owner should never sleep for long.
   absl::Time SleepUntil(absl::Time due) {
     due_ = std::max(due + lost_, read_at_);
     return due + lost_;
   }
 
-  // How far it is behind the real time.
+  // Returns how far this clock is behind the real time.
   absl::Duration lost() const { return lost_; }
 
  private:

@@ -1,4 +1,4 @@
-// How a member tells its caller that a request has ended.
+// A Completion is how a member tells its caller that a request has ended.
 #pragma once
 
 #include "absl/functional/any_invocable.h"
@@ -6,7 +6,7 @@
 
 namespace banyan {
 
-// Runs exactly once, on the worker's thread, when the library has let go of the caller's memory.
+// It runs exactly once, on the worker's thread, when the library has released the caller's memory.
 using Completion = absl::AnyInvocable<void(const absl::Status&)>;
 
 }  // namespace banyan

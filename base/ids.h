@@ -5,13 +5,13 @@
 
 namespace banyan {
 
-// A worker's number within its job, from 0. Ranks are counted and used as indices, hence no enum.
+// A Rank is a worker's number in its job, from 0. It is no enum, since ranks are used as indices.
 using Rank = uint32_t;
 
-// One attempt of one job. The scheduler never reuses a value.
+// A JobId names one attempt of one job. The scheduler never reuses a value.
 enum class JobId : uint64_t {};
 
-// One process's registration with the scheduler.
+// A MemberId names one process's registration with the scheduler.
 enum class MemberId : uint64_t {};
 
 }  // namespace banyan

@@ -8,7 +8,7 @@
 
 namespace banyan {
 
-// Its objects keep their keys in order. Users' text must be made Printable before it goes in.
+// Json objects keep their keys in order. Users' text must be made Printable before it goes in.
 using Json = nlohmann::ordered_json;
 
 // Returns one line, with a space after each colon and comma.

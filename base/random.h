@@ -1,5 +1,5 @@
-// SplitMix64. Unlike the standard library's distributions it gives the same numbers in every build,
-// and any position can be computed directly.
+// RandomBits is SplitMix64. Unlike the standard library's distributions it gives the same numbers
+// in every build, and any position can be computed directly.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ constexpr uint64_t RandomBits(uint64_t seed, uint64_t position) {
   return bits ^ bits >> 31;
 }
 
-// Uniform in [-1, 1], from the low 32 bits.
+// Returns a number that is uniform in [-1, 1], from the low 32 bits.
 constexpr float SignedUnit(uint64_t bits) {
   return static_cast<float>(static_cast<int32_t>(bits)) * 0x1p-31F;
 }

@@ -29,7 +29,7 @@
 
 namespace banyan {
 
-// Bad usage or a bad input file: the one code for which the command line exits with status 2.
+// Returns the error for bad usage or a bad input file, the only one that gives exit status 2.
 template <typename... Parts>
 absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));

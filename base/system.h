@@ -1,4 +1,4 @@
-// Small facts about, and acts on, the process's surroundings.
+// Small helpers for the process's environment.
 #pragma once
 
 #include <cstdio>
@@ -6,7 +6,7 @@
 
 namespace banyan {
 
-// It writes to standard output in one write, so that the lines of workers that share it do not mix.
+// Writes to standard output in one write, so that the lines of workers that share it do not mix.
 inline void PrintLine(std::string line) {
   line += '\n';
   std::fwrite(line.data(), 1, line.size(), stdout);

@@ -20,7 +20,7 @@ std::string& LogName() {
   return *name;
 }
 
-// The length of the control character at the front of valid UTF-8, or 0.
+// Returns the length of the control character at the front of valid UTF-8, or 0.
 size_t ControlLength(std::string_view text) {
   if (absl::ascii_iscntrl(text.front())) return 1;
   return text.front() == '\xc2' && text[1] < '\xa0' ? 2 : 0;

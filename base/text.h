@@ -11,10 +11,10 @@ namespace banyan {
 // steer a terminal, and can go in a Protocol Buffers string or in JSON.
 std::string Printable(std::string_view text);
 
-// Printable, in single quotes, and cut short where it is long.
+// Returns the text made Printable, in single quotes, and cut short where it is long.
 std::string Quoted(std::string_view text);
 
-// "1 worker", "3 workers".
+// Returns text such as "1 worker" or "3 workers".
 std::string Counted(uint64_t count, std::string_view noun);
 
 // Names this process in its log lines. Call it before any thread starts.

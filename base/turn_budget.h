@@ -1,6 +1,6 @@
-// How much work an engine may still do in this turn of its event loop. Work whose size depends on a
-// model or a table stops once the budget is spent, and goes on in the next turn, so that heartbeats
-// and other streams never wait for it. It is for the engine's thread.
+// A TurnBudget is how much work an engine may still do in this turn of its event loop. Work whose
+// size depends on a model or a table stops once the budget is spent, and goes on in the next turn,
+// so that heartbeats and other streams never wait for it. It is for the engine's thread.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// When a wait should say what it is waiting for. Each notice doubles the time to the next, so a
-// program whose every step has a long wait gets only a few.
+// WaitNotices decides when a wait should say what it is waiting for. Each notice doubles the time
+// to the next, so a program whose every step has a long wait gets only a few.
 #pragma once
 
 #include "absl/time/time.h"
@@ -11,7 +11,7 @@ class WaitNotices {
   static constexpr absl::Duration kFirst = absl::Seconds(5);
 
   absl::Duration next() const { return next_; }
-  // Returns whether a wait of this length is due for one, which then counts as given.
+  // Returns whether a wait of this length is due for a notice, which then counts as given.
   bool Take(absl::Duration waited) {
     if (waited < next_) return false;
     next_ = 2 * waited;

@@ -1,6 +1,6 @@
-// A caller's tensor, lent to the library. Chunks are sent from it and received into it as slices of
-// one Payload, so the call completes exactly when the last slice has been dropped, by whichever
-// queue or connection held it longest.
+// A BorrowedTensor is a caller's tensor, lent to the library. Chunks are sent from it and received
+// into it as slices of one Payload, so the call completes exactly when the last slice has been
+// dropped, by whichever queue or connection held it longest.
 #pragma once
 
 #include <cstddef>

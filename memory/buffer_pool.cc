@@ -14,7 +14,7 @@ constexpr uint64_t kMaxIdleBytes = 64 * kMiB;
 
 }  // namespace
 
-// Stands in front of its bytes, in the same allocation.
+// A Buffer is the header in front of its bytes, in the same allocation.
 class alignas(kCacheLine) BufferPool::Buffer final : public Storage {
  public:
   Buffer(BufferPool& owner, size_t bytes) : pool(owner), capacity(bytes) {}

@@ -1,5 +1,5 @@
-// Recycles chunk buffers, so that a steady round allocates none. Each engine has one pool, which
-// outlives its payloads and is used from one thread.
+// A BufferPool recycles chunk buffers, so that a steady round allocates none. Each engine has one
+// pool, which outlives its payloads and is used from one thread.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,7 @@ class BufferPool {
   BufferPool& operator=(const BufferPool&) = delete;
   ~BufferPool();
 
-  // The memory that a payload of `size` bytes takes up. Credits are counted in this measure.
+  // Returns the memory that a payload of `size` bytes takes up. Credits count this measure.
   static constexpr size_t Footprint(size_t size) {
     return std::bit_ceil(std::max<size_t>(size, 256));
   }
@@ -32,7 +32,7 @@ class BufferPool {
   // Gives idle buffers back to the system.
   void Trim();
 
-  // It counts the buffers in use and the idle ones together.
+  // Counts the buffers in use and the idle ones together.
   uint64_t bytes() const { return bytes_; }
 
  private:

@@ -1,5 +1,5 @@
-// A frame's bytes: a view that keeps its memory alive. Copies share the memory, so a chunk for
-// eight children is held once. Payloads stay with the engine that made them.
+// A Payload is a frame's bytes: a view that keeps its memory alive. Copies share the memory, so a
+// chunk for eight children is held once. Payloads stay with the engine that made them.
 #pragma once
 
 #include <cstddef>
@@ -13,27 +13,27 @@ namespace banyan::memory {
 class GpuMemory;
 class Storage;
 
-// The whole of the memory that a payload is part of, for a transport that must register it.
+// An Extent is all the memory that a payload is part of, for a transport that must register it.
 struct Extent {
   enum class Owner {
     kPool,
-    kMember,  // A large array, which lasts as long as its Storage.
-    kCaller,  // It outlasts its Storage, and may then be freed or lent again.
+    kMember,  // A member's large array lasts as long as its Storage.
+    kCaller,  // A caller's memory outlasts its Storage, and may then be freed or lent again.
   };
 
   std::byte* data = nullptr;
-  size_t size = 0;  // It is 0 where it is not worth registering.
+  size_t size = 0;  // The size is 0 where the memory is not worth registering.
   Owner owner = Owner::kPool;
-  const GpuMemory* gpu = nullptr;  // It is null for host memory.
-  // It is set where the payload's own Storage is just a part of the memory.
+  const GpuMemory* gpu = nullptr;  // `gpu` is null for host memory.
+  // `keeper` is set where the payload's own Storage is just a part of the memory.
   Storage* keeper = nullptr;
   bool permanent = false;  // These addresses keep their pages for as long as the process lives.
 };
 
-// Memory that payloads refer to: a pool's buffer, a shard's array, or a caller's tensor.
+// Storage is what payloads refer to: a pool's buffer, a shard's array, or a caller's tensor.
 class Storage {
  public:
-  // What a transport keeps with the memory. It goes with the Storage.
+  // An Attachment is what a transport keeps with the memory. It is destroyed with the Storage.
   struct Attachment {
     virtual ~Attachment() = default;
   };
@@ -48,9 +48,9 @@ class Storage {
  private:
   friend class Payload;
 
-  // The last payload has let go.
+  // OnUnused is called when the last payload has been destroyed.
   virtual void OnUnused() = 0;
-  // Whether a sole holder may write over the bytes.
+  // Returns whether a sole holder may write over the bytes.
   virtual bool disposable() const = 0;
   virtual Extent extent() { return {}; }
 
@@ -83,8 +83,7 @@ class Payload {
 
   Payload Slice(size_t offset, size_t size) const { return {storage_, data_ + offset, size}; }
 
-  // It is true where nobody else can see these bytes, so that a result may be written in their
-  // place.
+  // Returns whether nobody else can see these bytes, so that a result may overwrite them.
   bool reusable() const {
     return storage_ != nullptr && storage_->references_ == 1 && storage_->disposable();
   }

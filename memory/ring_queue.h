@@ -1,4 +1,4 @@
-// A first-in, first-out queue that keeps its memory, so that a steady round allocates none.
+// RingQueue is a FIFO queue that keeps its memory, so that a steady round allocates none.
 // std::deque frees a block and takes another every few frames.
 #pragma once
 
@@ -47,7 +47,7 @@ class RingQueue {
     first_ = 0;
   }
 
-  std::vector<T> slots_;  // A power of two of them.
+  std::vector<T> slots_;  // The number of slots is a power of two.
   size_t first_ = 0;
   size_t size_ = 0;
 };

@@ -1,5 +1,5 @@
-// Memory that starts as zeros and is taken on first use. The system zeroes large allocations page
-// by page, so none stalls its member. Several engines may ask for its elements at once.
+// A ZeroedArray starts as zeros and is allocated on first use. The system zeroes large allocations
+// page by page, so none stalls its member. Several engines may ask for its elements at once.
 #pragma once
 
 #include <atomic>
@@ -25,7 +25,7 @@ class ZeroedArray {
     return *this;
   }
 
-  // Element `offset` of an array of `count` elements, which is the same in every call.
+  // Returns element `offset` of an array of `count` elements. `count` is the same in every call.
   template <typename T = std::byte>
   absl::StatusOr<T*> At(size_t offset, size_t count, size_t element_size = sizeof(T)) {
     std::byte* const start = Start(count * element_size);

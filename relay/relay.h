@@ -1,5 +1,5 @@
-// A relay: tree nodes with nothing else in the process. It knows a job only through the streams
-// that are open, and keeps nothing when they close.
+// A Relay runs tree nodes, with nothing else in the process. It knows a job only through the
+// streams that are open, and keeps nothing when they close.
 #pragma once
 
 #include <cstdint>
@@ -12,9 +12,9 @@
 namespace banyan::relay {
 
 struct RelayOptions {
-  // The most buffer that it promises in credits. A tree that needs more is refused.
+  // The relay promises at most this much buffer in credits. A tree that needs more is refused.
   uint64_t memory_bytes = kGiB;
-  // What the planner may send through it.
+  // The planner may send at most this rate through the relay.
   std::optional<Rate> throughput_cap;
 };
 

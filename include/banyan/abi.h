@@ -121,7 +121,7 @@ struct banyan_collective {
   const uint64_t* counts;
   size_t parts;
   void* stream;
-  const char* type_name;  // It is null, or the caller's own name for a type of the same size.
+  const char* type_name;  // If set, it is the caller's name for a type of the same size.
   bool on_host;           // The caller knows that neither buffer is on a GPU.
 };
 
@@ -145,18 +145,18 @@ void banyan_destroy_group(banyan_group* group) noexcept;
 // code.
 enum { BANYAN_INTERRUPTED = 100 };
 void banyan_set_interrupt_check(int (*check)()) noexcept;
-// The handle's message is the value in the environment, Banyan's or a launcher's.
+// The handle's message is the setting's value in the environment, Banyan's or a launcher's.
 banyan_handle* banyan_setting(const char* name) noexcept;
 void banyan_abort(banyan_worker* worker) noexcept;
 void banyan_abort_group(banyan_group* group) noexcept;
 banyan_handle* banyan_set_group_timeout(banyan_group* group, double seconds) noexcept;
-// A Client::Origin.
+// Returns a Client::Origin.
 int banyan_origin(const banyan_worker* worker) noexcept;
 bool banyan_keeps_checkpoints(const banyan_worker* worker) noexcept;
 bool banyan_is_awaited(banyan_worker* worker) noexcept;
-// It fails where a launcher's variables give a rank or a number of ranks, and not both.
+// Fails where a launcher's variables give a rank or a number of ranks, and not both.
 banyan_handle* banyan_check_launcher() noexcept;
-// The function of RFC 7748, on 32 bytes each. It returns false for a point of small order.
+// Computes X25519 of RFC 7748, on 32 bytes each. Returns false for a point of small order.
 bool banyan_x25519(const char* scalar, const char* point, char* result) noexcept;
 
 banyan_handle* banyan_set_optimizer(banyan_worker* worker, size_t group,
@@ -172,7 +172,7 @@ banyan_handle* banyan_access(banyan_worker* worker, int part, bool writes, const
 void banyan_initial_rows(const banyan_table* table, const uint64_t* keys, size_t count,
                          float* rows) noexcept;
 
-// An entry of one rank's share of a version.
+// A banyan_entry is one tensor or file in one rank's share of a version.
 struct banyan_entry {
   bool is_file;
   const char* name;
@@ -180,8 +180,8 @@ struct banyan_entry {
   const char* dtype;
   const int64_t* shape;
   size_t dimensions;
-  const uint64_t* part;  // It has a first index and an end for each dimension, or is null for all.
-  int64_t same_as;       // It is tied to this earlier entry, or else -1.
+  const uint64_t* part;  // Each dimension has a first index and an end. Null means all.
+  int64_t same_as;       // The entry is tied to this earlier one, or to none with -1.
   uint64_t checksum;
   // The offer sets these to the bytes of the part that this rank must keep.
   uint64_t first_byte;
@@ -190,8 +190,8 @@ struct banyan_entry {
 
 struct banyan_version_terms {
   bool numbered;
-  uint64_t number;       // The offer sets it.
-  const char* metadata;  // It is a JSON object.
+  uint64_t number;       // banyan_offer sets the number.
+  const char* metadata;  // The metadata is a JSON object.
   uint64_t max_shard_bytes;
 };
 
@@ -199,15 +199,15 @@ banyan_handle* banyan_open_publisher(const char* const* settings, size_t count,
                                      banyan_publisher** publisher) noexcept;
 banyan_handle* banyan_offer(banyan_publisher* publisher, banyan_entry* entries, size_t count,
                             banyan_version_terms* terms) noexcept;
-// It may come between an offer that has succeeded and banyan_hold. It copies each entry's kept
-// bytes from its source in host memory to its place in `kept`, unless its source is null.
+// Copies each entry's kept bytes from its source in host memory to its place in `kept`, unless its
+// source is null. It may be called between a banyan_offer that has succeeded and banyan_hold.
 void banyan_copy_kept(banyan_publisher* publisher, const void* const* sources,
                       void* const* kept) noexcept;
-// It follows an offer that has succeeded. `kept` has the address of each entry's kept bytes, which
-// must stay as they are until some thread has called `release`.
+// Call this after an offer that has succeeded. `kept` has the address of each entry's kept bytes,
+// which must stay as they are until some thread has called `release`.
 void banyan_hold(banyan_publisher* publisher, const void* const* kept, void (*release)(void*),
                  void* context) noexcept;
-// In place of banyan_offer, at a rank that cannot give its share.
+// A rank that cannot give its share calls this in place of banyan_offer.
 void banyan_pass_version(banyan_publisher* publisher, const char* why, size_t size) noexcept;
 // `replicas` gives how many must have the last version, if `counted`, and is set to how many do.
 banyan_handle* banyan_await_subscribers(banyan_publisher* publisher, bool counted,

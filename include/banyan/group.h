@@ -9,8 +9,8 @@
 // under way together, and end in any order, but one waits for the group's earlier calls that share
 // its memory.
 //
-// Buffers. They are contiguous, in host memory or on one GPU. From a call until its handle is done,
-// they must stay alive, and the caller must not write them or read the output. On a GPU, a call
+// Buffers. A buffer is contiguous, in host memory or on one GPU. From a call until its handle is
+// done, it must stay alive, and the caller must not write it or read the output. On a GPU, a call
 // takes effect after the work that the stream of its output has at that moment.
 //
 // Results. All ranks get the same bits. Sums and products of integers wrap around. Their mean
@@ -44,8 +44,8 @@ enum class Reduction { kMean = 1, kSum, kMin, kMax, kProduct, kAnd, kOr, kXor };
 // What is not set is as in the Options that the ranks joined with.
 struct GroupOptions {
   std::optional<double> timeout_seconds;
-  // It is none, lossless, fp16, bf16, int8 or int4, for all sums and means of 64 KiB or more of
-  // float32, float16 and bfloat16.
+  // The compression is none, lossless, fp16, bf16, int8 or int4, for all sums and means of 64 KiB
+  // or more of float32, float16 and bfloat16.
   std::optional<std::string> compression;
 };
 
@@ -96,7 +96,7 @@ class Group {
     return Start(BANYAN_GROUP_REDUCE_SCATTER, input, output, type, reduction, counts);
   }
 
-  // Done once all ranks have called it.
+  // The handle is done once all ranks have called it.
   [[nodiscard]] Handle Barrier() {
     return Start(BANYAN_GROUP_BARRIER, {nullptr, 0}, {nullptr, 0}, {}, {}, {});
   }

@@ -9,10 +9,10 @@
 namespace banyan {
 inline namespace v1 {
 
-// The outcome of a call that is under way. Copies share it, and it may outlive its Worker or Group.
+// A Handle gives a call's outcome. Copies share it, and it may outlive its Worker or Group.
 class Handle {
  public:
-  // Already done, and OK.
+  // A default handle is already done, and OK.
   Handle() = default;
 
   // Blocks until the call has completed and its buffer is the caller's again.

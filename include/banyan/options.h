@@ -99,10 +99,10 @@
 namespace banyan {
 inline namespace v1 {
 
-// It has a std::optional for each row above. A field that is not set comes from its variable, such
-// as BANYAN_CHUNK_SIZE for "chunk-size", and otherwise takes its default. `rank` and `workers` are
-// required, unless torchrun, Slurm, mpirun or the DMLC_ variables give them. The token comes only
-// from BANYAN_TOKEN.
+// Options has a std::optional for each row above. A field that is not set comes from its variable,
+// such as BANYAN_CHUNK_SIZE for "chunk-size", and otherwise takes its default. `rank` and `workers`
+// are required, unless torchrun, Slurm, mpirun or the DMLC_ variables give them. The token comes
+// only from BANYAN_TOKEN.
 struct Options {
 #define BANYAN_FIELD(field, type, ...) std::optional<type> field;
   BANYAN_OPTIONS(BANYAN_FIELD, BANYAN_FIELD, BANYAN_FIELD)

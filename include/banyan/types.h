@@ -39,7 +39,7 @@ class [[nodiscard]] Status {
 
 // NOLINTBEGIN(google-explicit-constructor): these conversions are what the types are for.
 
-// A value, or the reason that there is none.
+// A Result holds a value, or the reason that there is none.
 template <typename T>
 class [[nodiscard]] Result {
  public:
@@ -49,7 +49,7 @@ class [[nodiscard]] Result {
   bool ok() const { return value_.has_value(); }
   const Status& status() const { return status_; }
 
-  // Only where ok().
+  // These two operators may be used only where ok() is true.
   // NOLINTBEGIN(bugprone-unchecked-optional-access)
   T& operator*() { return *value_; }
   T* operator->() { return &*value_; }
@@ -60,9 +60,9 @@ class [[nodiscard]] Result {
   std::optional<T> value_;
 };
 
-// The caller's own memory: a whole tensor, contiguous, in its declared type, and on its declared
-// GPU if it has one. It converts from a std::vector, std::array or std::span variable, and from an
-// array.
+// A buffer is the caller's own memory: a whole tensor, contiguous, in its declared type, and on its
+// declared GPU if it has one. It converts from a std::vector, std::array or std::span variable, and
+// from an array.
 template <typename Void>
 struct BasicBuffer {
   BasicBuffer(Void* start, size_t size_in_bytes, void* cuda_stream = nullptr)
@@ -78,8 +78,8 @@ struct BasicBuffer {
   void* stream = nullptr;
 };
 
-// Keys of a table, in host memory. It converts from a std::vector, std::array or std::span of
-// uint64_t.
+// Keys views a table's keys in host memory. It converts from a std::vector, std::array or std::span
+// of uint64_t.
 struct Keys {
   Keys(const uint64_t* start, size_t how_many) : data(start), count(how_many) {}
 
@@ -112,48 +112,48 @@ enum class DataType {
 
 struct Tensor {
   std::string name;
-  std::vector<int64_t> shape;  // It is empty for a scalar.
-  // Without one, the tensor's value starts as zeros.
+  std::vector<int64_t> shape;  // The shape is empty for a scalar.
+  // Without an initial buffer, the tensor's value starts as zeros.
   std::optional<Buffer> initial = std::nullopt;
   DataType type = DataType::kFloat32;
-  size_t group = 0;  // Which of the declaration's optimizers steps it.
+  size_t group = 0;  // This is the index of the optimizer that steps the tensor.
   // The priority runs from 0 to 3. A tensor overtakes those of lower priority on every hop, up and
   // down, also when they are already under way. Give more to what the next forward pass needs
   // first.
   int priority = 0;
   // An exact tensor is never compressed. A tensor of fewer than 1,024 elements never is.
   bool exact = false;
-  // The CUDA device that has this worker's buffers for it, or none for host memory. Workers need
-  // not agree on this.
+  // This CUDA device has the worker's buffers for the tensor. With none, they are in host memory.
+  // Workers need not agree on this.
   std::optional<int> gpu = std::nullopt;
   // For a tensor with no initial value, Declare fills this buffer only where the job is under way.
   std::optional<Buffer> resumed = std::nullopt;
-  // The program steps it too, between calls of Merge. It needs an initial value, and costs two
-  // copies, one of them in host memory.
+  // The program steps a local tensor too, between calls of Merge. Such a tensor needs an initial
+  // value, and costs two copies, one of them in host memory.
   bool local = false;
 };
 
-// Rows of float32 under 64-bit keys. Every key has one, which takes memory from its first push on.
+// A Table has a row of float32 for every 64-bit key. A row takes memory from its first push on.
 struct Table {
   std::string name;
   int64_t width = 0;
-  // Its optimizer is Sgd without momentum, Adagrad or Adam, with no weight decay.
+  // The table's optimizer is Sgd without momentum, Adagrad or Adam, with no weight decay.
   size_t group = 0;
   // A row starts uniform in [-scale, scale], as its key and the seed decide.
   double scale = 0;
   uint64_t seed = 0;
-  // For rows, their optimizer state and 48 bytes each, over all shards. With 0, only the shards'
-  // own memory limits it.
+  // This limits the rows, their optimizer state and 48 bytes each, over all shards. With 0, only
+  // the shards' own memory limits it.
   uint64_t max_bytes = 0;
 };
 
-// Who took part in a round, by rank.
+// An Attendance lists the ranks that took part in a round.
 struct Attendance {
   std::vector<int> throughout;
-  std::vector<int> partly;  // They dropped out, and count only in the chunks that were complete.
+  std::vector<int> partly;  // These ranks dropped out, and count only in the complete chunks.
 };
 
-// These have the meanings and defaults of their namesakes in torch.optim.
+// The optimizers below have the meanings and defaults of their namesakes in torch.optim.
 struct Sgd {
   double learning_rate = 1e-3;
   double momentum = 0;

@@ -59,7 +59,7 @@
 namespace banyan {
 inline namespace v1 {
 
-// One rank of a job.
+// A Worker is one rank of a job.
 class Worker {
  public:
   // Blocks until every rank and shard of a new job has reached the scheduler.
@@ -67,9 +67,9 @@ class Worker {
 
   int rank() const { return banyan_rank(state_.get()); }
   int workers() const { return banyan_workers(state_.get()); }
-  // The number of the current round, from 0 at the job's start. Declare sets it.
+  // Returns the number of the current round, from 0 at the job's start. Declare sets it.
   uint64_t round() const { return banyan_round(state_.get()); }
-  // How many of the job's rounds the results of this worker's last one hold.
+  // Returns how many of the job's rounds the results of this worker's last one hold.
   uint64_t version() const { return banyan_version(state_.get()); }
   // Returns who took part in the last of those rounds, or else in the first to come.
   Attendance attendance() const;
@@ -112,7 +112,7 @@ class Worker {
     return Call(BANYAN_STORE, tensor, value);
   }
 
-  // It pushes a local tensor's last received value less `values` as a gradient, and pulls the new
+  // Pushes a local tensor's last received value less `values` as a gradient, and pulls the new
   // value into them. With Sgd{1} that is the mean of the workers' values.
   Handle Merge(std::string_view tensor, Buffer values) {
     return Call(BANYAN_MERGE, tensor, values);
@@ -154,13 +154,13 @@ class Worker {
   // follow at once. With 16 rounds and barriers unfinished, it first waits for the oldest.
   [[nodiscard]] Handle EndRound() { return Handle(banyan_end_round(state_.get())); }
 
-  // Done when every worker has called Barrier as many times since the same EndRound. It does not
-  // wait for rounds. A worker that joins others has no part in barriers until it has ended a round.
+  // The handle is done when every worker has called Barrier as many times since the same EndRound.
+  // It does not wait for rounds. A late joiner has no part in barriers until it has ended a round.
   [[nodiscard]] Handle Barrier() { return Handle(banyan_barrier(state_.get())); }
 
-  // Done when a checkpoint is on the disk that holds all the rounds this worker has ended, and no
-  // more if it waits. One rank's call is enough, unless others go on to a Broadcast or a Store
-  // meanwhile. If no checkpoint can be written, the job goes on.
+  // The handle is done when a checkpoint is on the disk that holds all the rounds this worker has
+  // ended, and no more if it waits. One rank's call is enough, unless others go on to a Broadcast
+  // or a Store meanwhile. If no checkpoint can be written, the job goes on.
   [[nodiscard]] Handle Checkpoint() { return Handle(banyan_checkpoint(state_.get())); }
 
   // Waits for the rounds that this worker has ended, and leaves the job, which finishes when all

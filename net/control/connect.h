@@ -15,7 +15,7 @@ namespace banyan::net {
 
 inline constexpr uint16_t kDefaultSchedulerPort = 7400;
 
-// A session in which both sides have proved that they hold the token.
+// In a SchedulerSession, both sides have proved that they hold the token.
 struct SchedulerSession {
   std::unique_ptr<ControlStream> stream;
   proto::Welcome welcome;
@@ -33,7 +33,7 @@ absl::StatusOr<SchedulerSession> ReconnectToScheduler(const std::string& address
                                                       const ClusterKey& key,
                                                       const std::stop_token& stop);
 
-// An operator's session: one request and its answer.
+// Sends one request for an operator, on a session of its own, and returns the answer.
 absl::StatusOr<proto::SchedulerMessage> AskScheduler(
     const std::string& address, const ClusterKey& key, absl::Duration timeout,
     proto::ClientMessage request, absl::Duration time_to_act = absl::ZeroDuration());

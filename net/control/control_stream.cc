@@ -63,7 +63,7 @@ std::string Reason(const grpc::Status& status) {
 
 }  // namespace
 
-// A call that has only metadata.
+// A Proof is a gRPC call that carries only metadata.
 class ControlStream::Proof final : public grpc::ClientBidiReactor<proto::Empty, proto::Empty> {
  public:
   Proof(proto::Control::Stub& stub, const proto::Hello& hello) {

@@ -1,4 +1,4 @@
-// The client's end of one gRPC session with the scheduler. Any thread may call it.
+// A ControlStream is the client's end of a gRPC session with the scheduler. Any thread may call it.
 #pragma once
 
 #include <functional>
@@ -15,7 +15,7 @@ namespace banyan::net {
 
 class ControlStream {
  public:
-  // Gets each message, and at the end the reason that the stream ended.
+  // A Listener gets each message, and at the end the reason that the stream ended.
   using Listener = std::function<void(absl::StatusOr<proto::SchedulerMessage>)>;
 
   // Starts connecting to an ip. A failure comes out of Receive.
@@ -23,7 +23,7 @@ class ControlStream {
   // Gives what has been sent a second to arrive. No listener runs afterwards.
   ~ControlStream();
 
-  // It may be called at most once. The scheduler answers on the stream.
+  // Prove may be called at most once. The scheduler answers on the stream.
   void Prove(const proto::Hello& hello);
   void Send(proto::ClientMessage message);
 

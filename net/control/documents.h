@@ -1,5 +1,5 @@
-// Long lists that mostly stay the same from one version of a feed to the next, such as its tensors'
-// names. A session carries each only once, and after that its digest.
+// A Document is a long list that mostly stays the same from one version of a feed to the next, such
+// as its tensors' names. A session carries each only once, and after that its digest.
 #pragma once
 
 #include <cstdint>
@@ -29,8 +29,8 @@ class Document {
   uint64_t digest_;
 };
 
-// One end of one direction of a session. Both ends must see every document, in the same order, so
-// that they forget the same ones.
+// RecentDocuments is the cache at one end of one direction of a session. Both ends must see every
+// document, in the same order, so that they forget the same ones.
 class RecentDocuments {
  public:
   static RecentDocuments ToScheduler() { return RecentDocuments(2); }
@@ -43,7 +43,7 @@ class RecentDocuments {
  private:
   explicit RecentDocuments(size_t capacity) : capacity_(capacity) {}
 
-  // Returns whether it has the document, which is then the first.
+  // Returns whether the document is in the cache, and if so moves it to the front.
   bool Recall(uint64_t digest);
   void Remember(Document document);
 

@@ -1,5 +1,5 @@
-// The options that all of a job's workers give alike, parsed and checked. It is a plain value.
-// include/banyan/options.h defines them.
+// JobOptions holds the options that all of a job's workers give alike, parsed and checked.
+// It is a plain value. include/banyan/options.h defines the options.
 #pragma once
 
 #include <map>
@@ -40,7 +40,7 @@ struct Stale {
 };
 // A round closes once so many workers are ready, or at its deadline, whichever comes first.
 struct Quorum {
-  uint32_t workers = 0;  // With 0, it takes all of them.
+  uint32_t workers = 0;  // With 0, the round takes all workers.
   std::optional<absl::Duration> deadline = std::nullopt;
   Late late = Late::kDrop;
 };
@@ -55,14 +55,14 @@ class JobOptions {
   // `text_of` takes an option's name, and gives its text, which is empty where it is not given.
   static absl::StatusOr<JobOptions> Parse(absl::FunctionRef<std::string(std::string_view)> text_of);
   static absl::StatusOr<JobOptions> Parse(const proto::JobOptions& message);
-  // This one is for a message that has been parsed before, and so cannot fail.
+  // Parses a message that has been parsed before, and so cannot fail.
   static JobOptions Of(const proto::JobOptions& message) {
     return Parse(message).value_or(JobOptions());
   }
   absl::StatusOr<JobOptions> With(std::string_view name, std::string text) const;
   proto::JobOptions ToProto() const;
 
-  // Every option as a flag, such as "--workers 4". Options that mean the same give the same flags.
+  // Returns every option as a flag, such as "--workers 4". Equivalent options give the same flags.
   std::vector<std::string> AsFlags() const;
 
   // Each JOB option has an accessor with the name of its field, such as workers().
@@ -72,7 +72,7 @@ class JobOptions {
 #undef BANYAN_ACCESSOR
 
   const Consistency& consistency() const { return consistency_; }
-  // These two are 0 in the modes that have no such number.
+  // staleness and quorum are 0 in the modes that have no such number.
   uint32_t staleness() const;
   uint32_t quorum() const;
   // Whether a round may close without some of the workers.
@@ -83,7 +83,7 @@ class JobOptions {
   bool asynchronous() const { return std::holds_alternative<mode::Asynchronous>(consistency_); }
 
   uint32_t workers_to_start() const { return min_workers() != 0 ? min_workers() : workers(); }
-  // A job that has started goes on with this many.
+  // A job that has started goes on with this many workers.
   uint32_t least_workers() const;
   const compress::Compression& codecs() const { return codecs_; }
   // Whether tree nodes may merge workers' chunks.
@@ -97,7 +97,7 @@ class JobOptions {
 #undef BANYAN_VALUE
   };
 
-  // It refuses the options that do not go together.
+  // Refuses the options that do not go together.
   absl::Status Combine();
   absl::StatusOr<Consistency> ChooseConsistency() const;
 

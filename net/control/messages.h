@@ -14,17 +14,17 @@ namespace banyan::net {
 // The largest declaration is about 70 MB: kMaxTensors with the longest names and shapes.
 inline constexpr int kMaxControlMessageBytes = 96 * kMiB;
 
-// Keys of gRPC's metadata: on a session, and on the call that proves the token for it.
+// These keys of gRPC's metadata go on a session, and on the call that proves the token for it.
 inline constexpr const char* kVersionKey = "banyan-version";
 inline constexpr const char* kHelloKey = "banyan-hello-bin";
 
 // A hop is broken after this long a silence: 1.5 s at the default peer timeout.
 inline absl::Duration HopTimeout(absl::Duration peer_timeout) { return peer_timeout * 3 / 20; }
 
-// How long a server that is told to stop waits for its round to end.
+// A server that is told to stop waits this long for its round to end.
 inline constexpr absl::Duration kTimeToDrain = absl::Seconds(15);
 
-// The error is in words for the client.
+// The error is worded for the client, and calls the scheduler "it".
 inline absl::Status CheckVersions(uint32_t scheduler, uint32_t client) {
   if (scheduler == client) return absl::OkStatus();
   return absl::FailedPreconditionError(

@@ -1,7 +1,7 @@
 // The kinds of value that a job's option may have. include/banyan/options.h names one in each row.
 //
-// Each has the Value that it gives, the value that an option has when it is not given, and a name
-// for the help. Parse takes the option's name for its errors, and Format gives the option as a
+// Each kind has the Value that it gives, the value that an option has when it is not given, and a
+// name for the help. Parse takes the option's name for its errors, and Format gives the option as a
 // flag.
 #pragma once
 
@@ -16,10 +16,10 @@
 
 namespace banyan::net {
 
-// "chunk-size" gives "BANYAN_CHUNK_SIZE".
+// Returns an option's variable: "chunk-size" gives "BANYAN_CHUNK_SIZE".
 std::string VariableFor(std::string_view name);
 
-// The error for an option whose text is not what is `expected`, or is empty and required.
+// Returns the error for an option whose text is not what is `expected`, or is empty and required.
 absl::Status RefuseOption(std::string_view name, std::string_view text, std::string_view expected);
 
 namespace syntax {
@@ -64,7 +64,7 @@ struct Switch {
   Value fallback = false;
 };
 
-// A number of bytes. It may also be 0, as if it were not given.
+// A Size is a number of bytes. It may also be 0, as if it were not given.
 struct Size {
   using Value = uint32_t;
   absl::StatusOr<Value> Parse(std::string_view name, std::string_view text) const;
@@ -85,7 +85,7 @@ struct Speed {
   Value fallback;
 };
 
-// Text that other code makes sense of.
+// A Text is kept as it is, for other code to parse.
 struct Text {
   using Value = std::string;
   static absl::StatusOr<Value> Parse(std::string_view /*name*/, std::string_view text) {
@@ -97,7 +97,7 @@ struct Text {
   const char* fallback = "";
 };
 
-// These two take words with spaces between them.
+// In these two functions, `words` is a list with spaces between the words.
 absl::StatusOr<size_t> FindWord(std::string_view name, std::string_view text,
                                 std::string_view words);
 std::string_view WordAt(std::string_view words, size_t index);

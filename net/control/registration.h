@@ -14,7 +14,7 @@ namespace banyan::net {
 // Returns the worker's options.
 absl::StatusOr<JobOptions> ValidateWorker(const proto::Registration& registration);
 
-// It is the same for the ranks that one launch joins under one name, and for no others.
+// Returns an id that is the same for the ranks that one launch joins under one name, and no others.
 uint64_t WorldOf(const proto::Registration& registration);
 
 inline IndexSet RanksOf(const proto::Membership& membership) {

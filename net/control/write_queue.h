@@ -1,5 +1,5 @@
-// A gRPC stream takes one write at a time. This holds the rest, for both ends of a session. The
-// owner guards it with a mutex.
+// A gRPC stream takes one write at a time. A WriteQueue holds the rest, for both ends of a session.
+// The owner guards it with a mutex.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +15,7 @@ class WriteQueue {
   bool full() const { return messages_.size() >= 4096; }
   bool idle() const { return messages_.empty(); }
 
-  // Each returns the message to start writing now, or null. It stays in place until Written.
+  // Push and Written return the message to start writing now, or null. It stays until Written.
   const Message* Push(Message message) {
     messages_.push_back(std::move(message));
     return messages_.size() == 1 ? &messages_.front() : nullptr;

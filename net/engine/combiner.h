@@ -1,5 +1,5 @@
-// The upward half of a tree node: holds children's copies of a chunk until all have come, and hands
-// on one frame with their reduction.
+// A Combiner is the upward half of a tree node: it holds children's copies of a chunk until all
+// have come, and hands on one frame with their reduction.
 //
 // Copies wait in the buffers they arrived in, against their child's credit, and are added in one
 // pass when the frame leaves. So memory is at most one window a child, and a child that runs ahead
@@ -30,9 +30,9 @@ namespace banyan::net {
 class Combiner {
  public:
   struct Options {
-    std::vector<IndexSet> children;  // The workers below each.
-    bool combine = true;             // If it is false, frames pass through in order of arrival.
-    // If it is false, so do those whose reduction would not be dense float32.
+    std::vector<IndexSet> children;  // Each child has the set of the workers below it.
+    bool combine = true;             // If false, frames pass through in order of arrival.
+    // If `may_round` is false, frames whose reduction would not be dense float32 pass through too.
     bool may_round = true;
     uint64_t window_bytes = 0;
     absl::Duration patience;
@@ -40,14 +40,14 @@ class Combiner {
 
   Combiner(Options options, memory::BufferPool& pool, compress::Encoder& encoder);
 
-  // Every child has ended the last round, and everything of it has been taken. It drops the frames
-  // that were to go ahead of these terms.
+  // Starts a round, and drops the frames that were to be sent ahead of its terms. Every child must
+  // have ended the last round, and all of that round's frames must have been taken.
   void StartRound(const RoundTerms& terms);
 
   // Whether `child` has credit for the frame. If so, the credit is taken, and Add or Discard
   // must follow.
   [[nodiscard]] bool Admit(size_t child, const Frame& frame);
-  // It takes a kUp, kRequest or kEnd frame.
+  // Takes a kUp, kRequest or kEnd frame.
   absl::Status Add(size_t child, Frame frame);
   void Discard(size_t child, const Frame& frame) {
     children_[child].window.Free(CreditCost(frame));
@@ -56,7 +56,7 @@ class Combiner {
   // Lets incomplete chunks go where nothing else can move. Returns when to call it again.
   absl::Time Unblock(absl::Time now);
 
-  // The credit that the next frame for the parent will cost, where there is one.
+  // Returns the credit that the next frame for the parent will cost, where there is one.
   std::optional<uint64_t> NextCost();
   Frame TakeNext();
 
@@ -69,14 +69,14 @@ class Combiner {
   struct Child {
     IndexSet ranks;
     ReceiveWindow window;
-    uint64_t waiting_bytes = 0;  // Held in incomplete chunks.
+    uint64_t waiting_bytes = 0;  // Incomplete chunks hold this much of the child's credit.
     bool ended = false;
-    bool late = false;  // Has kept a starving sibling waiting past the deadline.
+    bool late = false;  // The child has kept a sibling out of credit past the deadline.
   };
-  // One child's frame.
+  // A Copy is one child's frame for a chunk.
   struct Copy {
     size_t child;
-    double weight;  // This is the weight of its contributors.
+    double weight;  // This is the total weight of the copy's contributors.
     EncodedChunk mean;
 
     uint64_t cost() const { return memory::BufferPool::Footprint(mean.payload.size()); }
@@ -109,11 +109,11 @@ class Combiner {
   const uint64_t window_bytes_;
   const bool combine_;
   const bool may_round_;
-  // These two belong to the current round.
+  // The next two fields belong to the current round.
   bool compressed_ = false;
   Participants participants_;
   const absl::Duration longest_patience_;
-  // Shrinks when it runs out, since a program that waits in mid-round will do so in every round.
+  // The patience shrinks when it runs out, since a program that waits in mid-round always will.
   absl::Duration patience_;
   bool patience_ran_out_ = false;  // The patience has run out in this round.
   IndexSet ranks_;
@@ -122,11 +122,11 @@ class Combiner {
   IndexSet ended_;
   IndexSet pulls_;
   absl::flat_hash_map<model::ChunkId, OpenChunk> open_;
-  memory::RingQueue<model::ChunkId> oldest_;  // Chunks in the order of their first waiting copy.
+  memory::RingQueue<model::ChunkId> oldest_;  // The oldest waiting copy's chunk is first.
   memory::RingQueue<Outgoing> outgoing_;
   std::optional<absl::Time> blocked_since_;
 
-  // These three are kept only so that their memory is reused.
+  // The next three vectors are kept only so that their memory is reused.
   std::vector<Copies> spare_lists_;
   std::vector<kernels::Term> terms_;
   std::vector<compress::Encoder::Part> parts_;

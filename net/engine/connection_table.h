@@ -1,6 +1,6 @@
-// The connections that an engine's streams share, and the watch on them. Each end sends a beat
-// when it has had nothing else to send, so a connection that stays silent has a frozen peer or a
-// cut link. The engine owns it.
+// A ConnectionTable holds and watches the connections that an engine's streams share. Each end
+// sends a heartbeat when it has had nothing else to send, so a connection that stays silent has a
+// frozen peer or a cut link. The engine owns it.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ namespace banyan::net {
 class ConnectionTable {
  public:
   struct Hop {
-    std::string to;  // A label.
+    std::string to;  // The plan names the peer by this label.
     Carrier carrier;
     ConnectionId connection;
     uint64_t sent_bytes;
@@ -27,7 +27,7 @@ class ConnectionTable {
   };
 
   struct Sent {
-    std::string_view to;  // A label.
+    std::string_view to;  // The plan names the peer by this label.
     ConnectionId connection;
     uint64_t bytes;
   };
@@ -41,7 +41,7 @@ class ConnectionTable {
   ConnectionId To(const TreePart::Child& child, absl::Duration timeout);
   // Returns true for the first frame on a connection that was dialed from here.
   bool OnHeard(ConnectionId id, const Frame& frame);
-  // One that is gone ignores these four.
+  // The next four methods ignore a connection that is gone.
   void Send(ConnectionId id, Frame frame);
   // Counts bytes that have gone the same way as datagrams.
   void AddMulticast(ConnectionId id, uint64_t bytes);
@@ -51,30 +51,30 @@ class ConnectionTable {
   bool HasAnswered(ConnectionId id) const;
   void Forget(ConnectionId id);
   void Abort(ConnectionId id);
-  // It aborts the connections that a peer has dialed and that have no stream.
+  // Aborts the connections that a peer has dialed and that have no stream.
   void AbortIdle();
 
-  // Sends the beats that are due, and returns the connections that have been silent for too long.
+  // Sends the heartbeats that are due, and returns the connections that have been silent too long.
   std::vector<ConnectionId> Watch(absl::Time now);
   absl::Time next_watch() const {
     return connections_.empty() ? absl::InfiniteFuture() : watch_at_;
   }
 
   size_t size() const { return connections_.size(); }
-  // One for each connection to a child.
+  // Returns an entry for each connection to a child.
   std::vector<Hop> Hops() const;
-  // One for each connection that has had a stream, whichever end dialed it.
+  // Returns an entry for each connection that has had a stream, whichever end dialed it.
   std::vector<Sent> AllSent() const;
 
  private:
   struct Connection {
-    std::optional<DialTarget> dialed;  // It is empty where the peer dialed.
-    std::string peer;                  // A label.
+    std::optional<DialTarget> dialed;  // `dialed` is empty where the peer dialed.
+    std::string peer;                  // The plan names the peer by this label.
     size_t streams = 0;
     uint64_t sent_bytes = 0;
     uint64_t received_bytes = 0;
     bool has_multicast = false;
-    // These two say what has happened since the last watch.
+    // `sent` and `heard` say what has happened since the last watch.
     bool sent = false;
     bool heard = false;
     // Watches are counted, and not time, so that a pause of this process is not held against a

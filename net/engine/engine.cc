@@ -10,7 +10,7 @@
 namespace banyan::net {
 namespace {
 
-// Stands for a payload on another engine's thread, and has a count of its own there.
+// A BorrowedPayload stands for a payload on another engine's thread, with its own reference count.
 class BorrowedPayload final : public memory::Storage {
  public:
   BorrowedPayload(memory::Payload lent, std::shared_ptr<TaskQueue> lender)

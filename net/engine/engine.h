@@ -1,6 +1,6 @@
-// Moves one thread's share of a process's transfers. It has tree nodes, the streams that join them
-// to other processes, and the buffers and the encoder that they use. Streams share connections,
-// which outlive rounds and plans.
+// An Engine moves one thread's share of a process's transfers. It has tree nodes, the streams that
+// join them to other processes, and the buffers and the encoder that they use. Streams share
+// connections, which outlive rounds and plans.
 //
 // It knows nothing of jobs, models or feeds: those are its clients. An Engines owns it, and
 // says which thread may call it. It owns no socket, and is told the time.
@@ -37,13 +37,13 @@ namespace banyan::net {
 class Engines;
 class EngineObserver;
 
-// One engine's surroundings, all of which outlive it.
+// An EngineMeans has what one engine uses, all of which outlives the engine.
 struct EngineMeans {
   Transport& transport;
   memory::BufferPool& pool;
   MulticastMeans multicasts;
   TurnBudget budget;
-  std::function<void()> wake;  // It gives the engine a turn. Any thread may call it.
+  std::function<void()> wake;  // `wake` gives the engine a turn. Any thread may call it.
 };
 
 class Engine final : public Transport::Observer {
@@ -81,18 +81,18 @@ class Engine final : public Transport::Observer {
   // Whether a frame that is submitted may have this GPU memory for its payload.
   bool SendsDirectly(const TreeKey& tree, const memory::Payload& memory);
 
-  // These take effect in the next Poll, and pass the closure on to every neighbour.
+  // The next three methods take effect in the next Poll, and pass the closure to every neighbour.
   void Close(const TransferId& transfer, const Closure& closure);
-  // It closes the job's transfers of every purpose.
+  // Closes the job's transfers of every purpose.
   void CloseJob(JobId job, const Closure& closure);
   void CloseAll(const Closure& closure);
-  // Ends the transfer's trees and their connections without a word, so that no peer, however stuck,
-  // keeps a hold on this process's memory. Not for a relay, whose connections serve other jobs too.
+  // Ends the transfer's trees and aborts their connections, so that no peer, however stuck,
+  // keeps a hold on this process's memory. A relay must not, as jobs share its connections.
   void Abandon(const TransferId& transfer);
-  // It does that for all groups.
+  // Does what Abandon does, for all of the job's groups.
   void AbandonAll(JobId job, Purpose purpose);
 
-  // These two are as TreeNode's, and 0 for a tree that has closed.
+  // These two methods return what TreeNode's do, or 0 for a tree that has closed.
   uint64_t SentDown(const TreeKey& tree, uint32_t lane) const;
   size_t Backlog(const TreeKey& tree, uint32_t lane) const;
 
@@ -108,10 +108,10 @@ class Engine final : public Transport::Observer {
   // Whether work has come up since the last Poll.
   bool woken() const { return woken_; }
 
-  // Its clients share these two with its nodes.
+  // The engine's clients share the pool and the encoder with its nodes.
   memory::BufferPool& pool() { return pool_; }
   compress::Encoder& encoder() { return encoder_; }
-  // Its clients spend it. A root gives its client no chunk while it is spent.
+  // Clients charge their work to this budget. A root gives its client no chunk while it is spent.
   TurnBudget& budget() { return means_.budget; }
 
   AwakeClock& clock() { return clock_; }
@@ -133,7 +133,7 @@ class Engine final : public Transport::Observer {
     Tree* tree;
     Port port;
   };
-  // It runs all that are there, and returns whether there were any.
+  // Runs all waiting tasks, and returns whether there were any.
   bool RunTasks();
   void Forget(const TransferClient& client);
   // Offers a new tree to its client, and then opens the streams to its children. It runs on the
@@ -159,7 +159,7 @@ class Engine final : public Transport::Observer {
   EngineMeans means_;
   Transport& transport_ = means_.transport;
   memory::BufferPool& pool_ = means_.pool;
-  // Borrowed payloads share it, since one may outlive the engine.
+  // Borrowed payloads share the queue, since one may outlive the engine.
   const std::shared_ptr<TaskQueue> tasks_ = std::make_shared<TaskQueue>(means_.wake);
   compress::Encoder encoder_;
   AwakeClock clock_;
@@ -175,7 +175,7 @@ class Engine final : public Transport::Observer {
   ConnectionTable connections_{transport_};
   uint32_t streams_opened_ = 0;
 
-  std::vector<Tree*> busy_;  // Trees with work to do, now or at their `wake_at`.
+  std::vector<Tree*> busy_;  // These trees have work to do, now or at their `wake_at`.
   bool woken_ = false;
   bool defers_ = false;  // A root waits for a task that lets its client go on.
   Counters counters_;

@@ -1,4 +1,4 @@
-// One tree in an Engine: its node, and what joins each of the node's ports to the world.
+// An Engine::Tree is one tree in an Engine: its node, and the stream or multicast at each port.
 #pragma once
 
 #include <deque>
@@ -15,20 +15,20 @@ class Engine::Tree final : public TreeNode::Outlet, public Junction::Host {
 
   // The tree must have its streams first.
   void OpenMulticasts();
-  // These two work as TreeNode's do.
+  // Receive and Pump work as TreeNode's do.
   absl::Status Receive(Port port, Frame frame);
   absl::StatusOr<absl::Time> Pump(absl::Time now);
 
-  // Says which hop a fault lies on.
+  // Returns a closure that names the hop on which a fault lies.
   Closure AtHop(Port port, const absl::Status& cause) const;
-  // It is null where the frames that end here are dropped.
+  // Returns null where the frames that end here are dropped.
   FrameSink* sink() const;
 
   const uint64_t age;
   const TreePart part;
   TreeNode node;
-  std::vector<std::optional<StreamKey>> streams;  // It is indexed by port.
-  TransferClient* client = nullptr;  // It is null once the client that accepted the tree is gone.
+  std::vector<std::optional<StreamKey>> streams;  // The streams are indexed by port.
+  TransferClient* client = nullptr;  // This is null once the accepting client is gone.
   // Until its client has been asked, a tree has no children and is not removed. Its parent's first
   // frames, for which that has credit, wait meanwhile.
   bool admitted = false;
@@ -47,9 +47,9 @@ class Engine::Tree final : public TreeNode::Outlet, public Junction::Host {
   void OnDatagram() override { engine_.Wake(*this); }
   void OnUnusable(const absl::Status& cause) override;
 
-  // It is null for a hop that has no multicast.
+  // Returns null for a hop that has no multicast.
   Junction* JunctionAt(Port port);
-  // Returns whether there were any.
+  // Passes the frames that have come as datagrams to the node. Returns whether there were any.
   absl::StatusOr<bool> TakeMulticastFrames();
 
   Engine& engine_;

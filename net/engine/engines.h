@@ -1,4 +1,4 @@
-// A process's engines, each of which has a thread, and the ways in which they meet.
+// Engines holds a process's engines, each of which has a thread, and lets them communicate.
 //
 // Engine 0 is the home engine. Its thread also runs the member's session with the scheduler and all
 // TransferClients. Each of the others moves the chunks of its own trees, through a StripeClient.
@@ -23,8 +23,8 @@
 
 namespace banyan::net {
 
-// The engines' owner implements it, and passes the faults of their hops on to the scheduler. It is
-// called on the home engine's thread.
+// The engines' owner implements EngineObserver, and passes the faults of their hops on to the
+// scheduler. It is called on the home engine's thread.
 class EngineObserver {
  public:
   // A client has found a frame to be wrong, or cannot go on.
@@ -34,7 +34,7 @@ class EngineObserver {
                          std::string_view /*child*/, std::string_view /*cause*/) {}
   // Datagrams do not work at this process. The tree closes next.
   virtual void OnMulticastUnusable(const TreeKey& /*tree*/, std::string_view /*cause*/) {}
-  // It gets the frames of probes, which belong to no stream.
+  // Gets the frames of probes, which belong to no stream.
   virtual void OnBurstFrame(ConnectionId /*connection*/, const Frame& /*frame*/) {}
   // A connection has opened whose round trip is longer than windows are made for.
   virtual void OnHopFar() {}
@@ -49,8 +49,8 @@ class Engines {
   // Stops the other engines' threads between two events, until the result is destroyed.
   using Park = std::function<std::shared_ptr<void>()>;
 
-  // While one exists, the home engine's thread may use every engine, and the tasks that it posts
-  // run at once. All that it had posted before have run. Pauses may nest.
+  // While a Pause exists, the home engine's thread may use every engine, and the tasks that it
+  // posts run at once. All that it had posted before have run. Pauses may nest.
   class Pause {
    public:
     explicit Pause(Engines& all);
@@ -83,7 +83,7 @@ class Engines {
   // Calls `visit` on every engine, during a pause.
   void ForEach(absl::FunctionRef<void(Engine&)> visit);
 
-  // The process is about to end, so its clients get no more frames. Any thread may call these.
+  // Mute stops all frames to clients, as the process is about to end. Any thread may call both.
   void Mute() { muted_.store(true, std::memory_order_relaxed); }
   bool muted() const { return muted_.load(std::memory_order_relaxed); }
   // Tells the observer of a client's error, and mutes the clients.
@@ -113,8 +113,8 @@ class Engines {
   std::atomic<bool> muted_ = false;
 };
 
-// Posts one object's tasks between engines, and drops those that would outlive it. Its owner is
-// destroyed during a pause.
+// A Courier posts one object's tasks between engines, and drops those that would outlive it. Its
+// owner is destroyed during a pause.
 class Courier {
  public:
   explicit Courier(Engines& all) : all_(all) {}
@@ -134,7 +134,7 @@ class Courier {
     return absl::OkStatus();
   }
 
-  // These two do the same with a task that returns nothing.
+  // Tell and TellHome do the same with a task that returns nothing.
   void Tell(Engine& engine, auto task) const {
     To(engine, Infallible(std::move(task))).IgnoreError();
   }

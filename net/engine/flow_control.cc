@@ -7,8 +7,8 @@ namespace {
 
 // A sender that was woken late may make up this much lost time in a burst.
 constexpr absl::Duration kCatchUp = absl::Milliseconds(8);
-// At a round's start it has lost none, and all of a host's trees burst at once. A short queue on
-// the link is enough to cover small delays.
+// At a round's start a sender has lost no time, and all of a host's trees burst at once. A short
+// queue on the link is enough to cover small delays.
 constexpr absl::Duration kHeadStart = absl::Milliseconds(4);
 
 }  // namespace

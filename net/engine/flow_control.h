@@ -21,7 +21,7 @@ inline uint64_t CreditCost(const Frame& frame) {
   return std::max<uint64_t>(memory::BufferPool::Footprint(frame.payload.size()), 1U << least);
 }
 
-// All lanes of a stream share one.
+// All lanes of a stream share one Pacer.
 class Pacer {
  public:
   absl::Time free_at() const { return free_at_; }
@@ -57,7 +57,7 @@ class ReceiveWindow {
  public:
   explicit ReceiveWindow(uint64_t window_bytes) : window_(window_bytes) {}
 
-  // Returns false where the sender had no credit for this.
+  // Returns false where the sender had no credit for this cost.
   [[nodiscard]] bool Admit(uint64_t cost) {
     if (held_ + freed_ + cost > window_) return false;
     held_ += cost;
@@ -69,7 +69,7 @@ class ReceiveWindow {
     freed_ += cost;
   }
 
-  // The credit to send back now. It goes in batches, so this is mostly 0.
+  // Returns the credit to send back now. It goes in batches, so this is mostly 0.
   uint64_t TakeCredit() { return freed_ >= batch() ? std::exchange(freed_, 0) : 0; }
 
   // Whether the sender may be unable to send its next chunk for as long as `kept` bytes stay here.

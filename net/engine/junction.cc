@@ -8,7 +8,7 @@
 namespace banyan::net {
 namespace {
 
-// How long one source's gaps wait for the same from its siblings.
+// One source's gaps wait this long for its siblings to report the same.
 constexpr absl::Duration kMergeTime = absl::Milliseconds(2);
 
 std::vector<Port> PortsIn(const TreePart& part, uint32_t multicast) {

@@ -1,7 +1,7 @@
-// One multicast at one process: its sender, one of its receivers, or the relay of a switch that
-// copies it. The streams of the multicast's hops stay, for all but the chunks that go down. On
-// them, a junction merges what comes from below, so that the sender's node sees the whole multicast
-// as a single child.
+// A Junction is one multicast at one process: its sender, one of its receivers, or the relay of a
+// switch that copies it. The streams of the multicast's hops stay, for all but the chunks that go
+// down. On them, a junction merges what comes from below, so that the sender's node sees the whole
+// multicast as a single child.
 //
 // An Engine owns it, and offers it the frames of its ports before their TreeNode gets them.
 #pragma once
@@ -19,7 +19,7 @@
 
 namespace banyan::net {
 
-// Each of these is null where the process has none.
+// Each pointer is null where the process has none.
 struct MulticastMeans {
   DatagramNetwork* network = nullptr;
   ForwardingPlane* plane = nullptr;
@@ -47,7 +47,7 @@ class Junction {
     MulticastUsage& usage;
   };
 
-  // The junction is that of `part.multicasts[index]`.
+  // The junction serves `part.multicasts[index]`.
   Junction(const Setup& setup, uint32_t index);
 
   // An error means that the multicast is unusable.
@@ -60,13 +60,13 @@ class Junction {
   bool Takes(Port port, const Frame& frame) const;
   absl::Status Receive(Port port, const Frame& frame);
 
-  // The next that has come by datagrams, if the node is ready for it.
+  // Returns the next frame that has come by datagrams, if the node is ready for it.
   std::optional<Frame> TakeFrame();
   // Returns when to call again.
   absl::Time Pump(absl::Time now);
 
  private:
-  // A child, or this process's own receiver, which comes last.
+  // A Source is a child, or this process's own receiver, which comes last.
   struct Source {
     bool routed = false;
     bool has_gaps = false;
@@ -87,7 +87,7 @@ class Junction {
 
   const Setup setup_;
   const TreePart::Multicast& multicast_;
-  std::vector<Port> ports_;  // These are the children's ports, by source.
+  std::vector<Port> ports_;  // The children's ports are indexed by source.
   std::vector<Source> sources_;
 
   std::optional<MulticastSender> sender_;
@@ -98,12 +98,12 @@ class Junction {
 
   MulticastRoute route_;
   size_t unrouted_;
-  std::vector<Credit> credits_;  // It is indexed by lane.
+  std::vector<Credit> credits_;  // The credits are indexed by lane.
   Tally<uint64_t> taken_;
   Tally<uint64_t> seen_;
   Receipt receipt_;
   bool has_news_ = false;
-  size_t with_gaps_ = 0;  // Sources.
+  size_t with_gaps_ = 0;  // This many sources have reported missing datagrams.
   std::optional<absl::Time> gaps_due_;
 };
 

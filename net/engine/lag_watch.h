@@ -1,5 +1,5 @@
-// Tells when one direction of a hop holds its tree up: others are a window ahead and wait for it,
-// and it carries less than half of its granted rate.
+// A LagWatch tells when one direction of a hop holds its tree up: others are a window ahead and
+// wait for it, and it carries less than half of its granted rate.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +17,7 @@ class LagWatch {
     earned_ += 2 * rate.TimeFor(static_cast<double>(frame.wire_bytes()));
   }
 
-  // Returns true each time that it has cost another kMaxLost.
+  // Returns true each time that the hop has cost its tree another kMaxLost.
   bool Update(bool waited_for, absl::Time now) {
     if (std::exchange(waited_for_, waited_for)) lost_ += now - updated_at_;
     updated_at_ = now;

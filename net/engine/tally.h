@@ -1,4 +1,4 @@
-// Merges children's rising counts into their minimum, for acknowledgements and barriers.
+// A Tally merges children's rising counts into their minimum, for acknowledgements and barriers.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +26,7 @@ class Tally {
  private:
   std::vector<Count> counts_;
   Count least_{};
-  size_t ahead_ = 0;  // Children above `least_`.
+  size_t ahead_ = 0;  // This many children are above `least_`.
 };
 
 }  // namespace banyan::net

@@ -1,5 +1,5 @@
-// The tasks that other threads have left for one engine. Any thread may call it. Each task stands
-// for a chunk, a call or a tree that exists anyway, which bounds their number.
+// A TaskQueue holds the tasks that other threads have left for one engine. Any thread may call it.
+// Each task stands for a chunk, a call or a tree that exists anyway, which bounds their number.
 #pragma once
 
 #include <functional>
@@ -27,8 +27,8 @@ class TaskQueue {
     if (tasks_.size() == 1) wake_();
   }
 
-  // Its engine calls these two. The first runs the tasks that are there, in order, for as long as
-  // `may_go_on` holds, and returns whether it ran any.
+  // Only the queue's engine calls Run and Close. Run runs the tasks that are there, in order, for
+  // as long as `may_go_on` holds, and returns whether it ran any.
   bool Run(absl::FunctionRef<bool()> may_go_on) {
     TakeArrivals(false);
     const bool any = !taken_.empty() && may_go_on();

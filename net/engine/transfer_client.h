@@ -1,6 +1,6 @@
-// The part of a process that one kind of transfer begins or ends at, such as a worker's rounds or a
-// shard's replication. It is attached to a process's engines for as long as it exists, and is
-// called on the home engine's thread.
+// A TransferClient is the part of a process that one kind of transfer begins or ends at, such as a
+// worker's rounds or a shard's replication. It is attached to a process's engines for as long as it
+// exists, and is called on the home engine's thread.
 //
 // A client of the tree's root submits kDown and kData frames, and gets those that come up. A chunk
 // may reach it in several parts, each of which names its contributors, so the client finishes the
@@ -23,13 +23,13 @@ namespace banyan::net {
 
 class Engine;
 
-// Takes the frames that end at one engine.
+// A FrameSink takes the frames that end at one engine.
 class FrameSink {
  public:
   FrameSink(const FrameSink&) = delete;
   FrameSink& operator=(const FrameSink&) = delete;
 
-  // It may call the engine's Submit, Close and CloseAll. An error goes to the engines' observer.
+  // A sink may call the engine's Submit, Close and CloseAll here. An error goes to the observer.
   virtual absl::Status OnTreeFrame(const TreeKey& tree, Frame frame) = 0;
   // Whether the chunks that come up to a root must wait for a later turn.
   virtual bool DefersChunks() const { return false; }
@@ -39,7 +39,7 @@ class FrameSink {
   virtual memory::Payload PlaceChunk(const FrameHeader& /*header*/, Direct /*direct*/) {
     return {};
   }
-  // It does the same for a kData frame, in host memory.
+  // Does what PlaceChunk does for a kData frame, in host memory.
   virtual memory::Payload PlaceData(const TreeKey& /*tree*/, const FrameHeader& /*header*/) {
     return {};
   }
@@ -49,29 +49,29 @@ class FrameSink {
   ~FrameSink() = default;
 };
 
-// It hears of its trees on every engine, and gets the frames of those on the home engine.
+// A TransferClient hears of its trees on every engine, and gets the frames of the home engine's.
 class TransferClient : public FrameSink {
  public:
-  // These two may call an engine as OnTreeFrame may.
+  // OnTreeOpened and OnTreeClosed may call an engine as OnTreeFrame may.
 
-  // A tree has reached this process, whose engines are paused. It returns nothing to accept the
+  // A tree has reached this process, whose engines are paused. Returns nothing to accept the
   // tree, which then stays this client's, or else the reason for refusing it.
   virtual std::optional<Closure> OnTreeOpened(const TreePart& part) = 0;
   virtual void OnTreeClosed(const TreeKey& tree, const Closure& closure) = 0;
 
  protected:
-  // It takes the new trees of this purpose. With no purpose, it takes those that no other client
-  // does. The engine outlives it.
+  // The client takes the new trees of this purpose. With no purpose, it takes those that no other
+  // client does. The engine outlives it.
   TransferClient(Engine& home, std::optional<Purpose> purpose);
-  // Its trees stay open, and the frames that they bring are dropped.
+  // The client's trees stay open, and the frames that they bring are dropped.
   ~TransferClient();
 
  private:
   Engine& attached_to_;
 };
 
-// Stands in for a TransferClient on one engine, and is called on that engine's thread. It is made
-// and destroyed during a pause. The home engine never calls it, and leaves that to the client.
+// A StripeClient stands in for a TransferClient on one engine, and runs on that thread. It is made
+// and destroyed during a pause. The home engine never calls it, but the client.
 class StripeClient : public FrameSink {
  public:
   // Does its own work, in each of the engine's turns. Returns when to call again.

@@ -152,8 +152,8 @@ absl::Status TreeNode::FromChild(size_t child, Frame frame) {
   }
 }
 
-// Such a frame crosses one hop at most before the terms have come, since the nodes above may still
-// be in the last round.
+// A frame that was sent ahead crosses one hop at most before the terms have come, since the nodes
+// above may still be in the last round.
 absl::Status TreeNode::OnAhead(size_t child, Frame frame) {
   Lane& lane = lanes_[frame.header.lane];
   const uint64_t round = frame.header.round;

@@ -1,6 +1,6 @@
-// One process's place in one tree: copies chunks downward, combines them upward, and merges the
-// job's control frames. Relays, workers and shards all run this. It takes frames and the time in
-// and gives frames out; an Engine owns it and joins its ports to streams.
+// A TreeNode is one process's place in one tree: it copies chunks downward, combines them upward,
+// and merges the job's control frames. Relays, workers and shards all run this. It takes frames and
+// the time in and gives frames out; an Engine owns it and joins its ports to streams.
 //
 // Chunks travel in the lane of their tensor's priority. Each lane keeps its own order and has its
 // own credits, and only the rate is shared, highest lane first. So an urgent tensor overtakes
@@ -35,13 +35,13 @@ class TreeNode {
  public:
   class Outlet {
    public:
-    // May call Submit, but nothing else of the node.
+    // Emit may call the node's Submit, but none of its other methods.
     virtual void Emit(Port port, Frame frame) = 0;
     virtual StageCost MeasuredCost() const = 0;
     // A root keeps its chunks until then. Credits do not bound the work that they cause, since a
     // frame of a few bytes may stand for a whole chunk's step.
     virtual absl::Time ClientReadyAt(absl::Time now) { return now; }
-    // It is called only in a round that could go on without the child's workers.
+    // OnLagging is called only in a round that could go on without the child's workers.
     virtual void OnLagging(Port /*port*/) {}
 
    protected:
@@ -51,34 +51,34 @@ class TreeNode {
   TreeNode(const TreePart& part, memory::BufferPool& pool, compress::Encoder& encoder,
            Outlet& outlet);
 
-  // The port of this process's own client. A relay has none.
+  // Returns the port of this process's own client. A relay has none.
   std::optional<Port> client_port() const { return client_; }
 
-  // A frame from another process. After an error the node must be dropped.
+  // Takes a frame from another process. After an error the node must be dropped.
   absl::Status Receive(Port port, Frame frame);
 
-  // A frame from this process's own client. Chunks wait here, in order, for credit; they
+  // Takes a frame from this process's own client. Chunks wait here, in order, for credit; they
   // are views of tensors that exist anyway.
   void Submit(Frame frame);
 
   // Sends all that credits and pacing allow. Returns when to call again if nothing else happens.
   absl::StatusOr<absl::Time> Pump(absl::Time now);
 
-  // Whether it has had the kStart or kRate that goes before a frame from its parent. Datagrams may
-  // overtake that.
+  // Whether the node has had the kStart or kRate that goes before a frame from its parent.
+  // Datagrams may overtake that.
   bool HasStarted(const Frame& frame) const;
   std::optional<Rate> down_rate() const { return down_rate_; }
 
-  // The credit that the lane's chunks have cost, counting those that every child has been sent.
+  // Returns the credit cost of the lane's chunks that every child has been sent.
   uint64_t SentDown(uint32_t lane) const { return lanes_[lane].sent_down; }
-  // How many of the frames that the client has submitted wait for credit.
+  // Returns how many of the frames that the client has submitted wait for credit.
   size_t Backlog(uint32_t lane) const { return lanes_[lane].submitted.size(); }
 
  private:
   struct Child {
     SendWindow window;
-    uint64_t next = 0;    // The number of the first frame in `downward` that it has not been sent.
-    bool copied = false;  // A switch copies the lane to it, and it is sent nothing from here.
+    uint64_t next = 0;    // This numbers the first frame in `downward` yet to be sent.
+    bool copied = false;  // A switch copies the lane to the child, so this node does not.
   };
   struct Lane {
     uint8_t number;
@@ -86,7 +86,7 @@ class TreeNode {
     Combiner combiner;
     SendWindow to_parent;
     ReceiveWindow from_parent;
-    std::vector<Child> children;  // Other processes only.
+    std::vector<Child> children;  // This process's own client is not among these.
     memory::RingQueue<Frame> submitted;
     // These children's frames wait for their round's terms, against their credit.
     memory::RingQueue<std::pair<size_t, Frame>> ahead;
@@ -130,23 +130,23 @@ class TreeNode {
   const bool combine_;
   const bool multicasts_;
 
-  // The latest kBegin or kStart: its round, and whether that includes the upward direction.
+  // This has the round of the latest kBegin or kStart, and whether that round sends upward.
   std::optional<std::pair<uint64_t, bool>> begun_;
-  // The latest kStart: its round and revision.
+  // This has the round and the revision of the latest kStart.
   std::optional<std::pair<uint64_t, uint32_t>> started_;
   bool repeats_ = false;                  // That kStart lets the frames that were sent ahead count.
   std::optional<uint64_t> passed_ahead_;  // A leaf has passed frames of this round on ahead.
   bool has_rate_ = false;                 // A kStart or a kRate has come.
   std::optional<Rate> down_rate_;
   std::optional<Rate> up_rate_;
-  std::optional<Rate> watched_rate_;  // It is set in a round that laggards may be left out of.
+  std::optional<Rate> watched_rate_;  // This is set in a round that may leave laggards out.
   Tally<uint64_t> done_;
-  RoundReport report_below_;  // It merges the kDone frames since the last one was passed on.
+  RoundReport report_below_;  // This merges the kDone frames since the last one passed on.
   Tally<BarrierMark> barriers_;
 
   memory::RingQueue<Frame> submitted_control_;
   std::vector<Lane> lanes_;
-  std::vector<Pacer> pacers_;  // It is indexed by port.
+  std::vector<Pacer> pacers_;  // The pacers are indexed by port.
   std::vector<Branch> branches_;
 };
 

@@ -23,7 +23,7 @@
 namespace banyan::net {
 namespace {
 
-// A filter outlives its process. By these the next one finds it, and leaves all others alone.
+// A filter outlives its process. The next relay finds it by these numbers, and spares all others.
 constexpr uint32_t kFilterHandle = 0xba59;
 constexpr uint32_t kFilterPriority = 89;
 
@@ -112,7 +112,7 @@ class KernelPlane final : public ForwardingPlane {
     return admission;
   }
 
-  // All but the ports' names is read back from the kernel.
+  // Everything but the ports' names is read back from the kernel.
   State state() const override {
     State state;
     for (const NetworkLink& port : ports_) state.ports.push_back(port.name);
@@ -151,7 +151,7 @@ class KernelPlane final : public ForwardingPlane {
     return number;
   }
 
-  // It takes the number of an interface that has been deleted, if there is one.
+  // Reuses the number of an interface that has been deleted, if there is one.
   absl::StatusOr<uint32_t> AddPort(const NetworkLink& link) {
     const auto deleted = [](const NetworkLink& port) {
       std::array<char, IF_NAMESIZE> name{};
@@ -189,10 +189,10 @@ class KernelPlane final : public ForwardingPlane {
 
   const Libbpf bpf_;
   const Descriptor claim_;
-  // The scheduler keeps two that happen to have the same out of one header.
+  // The scheduler keeps two planes that happen to have the same id out of one header.
   const uint16_t id_ = static_cast<uint16_t>(std::random_device()());
   Libbpf::Object* object_ = nullptr;
-  std::vector<NetworkLink> ports_;  // It is indexed by number.
+  std::vector<NetworkLink> ports_;  // The ports are indexed by number.
   std::map<uint32_t, PortSettings> settings_;
   std::map<std::pair<uint32_t, uint32_t>, std::weak_ptr<void>> admissions_;
   // Several engines may close trees at once. They open them during a pause.

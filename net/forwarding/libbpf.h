@@ -12,19 +12,19 @@
 
 namespace banyan::net {
 
-// replicate.bpf.c, compiled.
+// Returns replicate.bpf.c, compiled.
 std::string_view ReplicatorObject();
 
 struct Libbpf {
   struct Object;
   struct Program;
 
-  // The library takes either with any size, if all that it does not know of is zero. So their
-  // padding is spelled out.
+  // The library takes the next two structs with any size, if all that it does not know of is zero.
+  // So their padding is spelled out.
   struct TcHook {
     size_t size = sizeof(TcHook);
     int interface = 0;
-    int attach_point = 1;  // Ingress.
+    int attach_point = 1;  // 1 means ingress.
     uint32_t parent = 0;
     uint32_t padding = 0;
   };
@@ -42,7 +42,7 @@ struct Libbpf {
   using Printer = int (*)(int level, const char* format, va_list arguments);
 
   static absl::StatusOr<Libbpf> Load();
-  // The warnings that the library has printed on this thread since the last call.
+  // Returns the warnings that the library has printed on this thread since the last call.
   static std::string TakeWarnings();
 
   // The functions that return an int return a negated errno where they fail.

@@ -3,20 +3,20 @@
 
 #include <linux/types.h>
 
-// The value of `ports`, by number. All zeros where there is no such port.
+// A PlanePort is a value in the map `ports`, by number. It is all zeros where there is no port.
 struct PlanePort {
   __u32 interface;
   __u8 mac[6];      // NOLINT(modernize-avoid-c-arrays)
   __u8 padding[2];  // NOLINT(modernize-avoid-c-arrays)
 };
 
-// The key of `admitted`, whose value is the interface's port number.
+// A PlaneAdmission is a key of the map `admitted`, whose value is the interface's port number.
 struct PlaneAdmission {
   __u32 interface;
   __be32 sender;
 };
 
-// The key of `packets`. All but the first are drops.
+// A PlaneOutcome is a key of the map `packets`. All but the first are drops.
 enum PlaneOutcome {  // NOLINT(performance-enum-size)
   kReplicated,
   kNotAdmitted,

@@ -22,7 +22,7 @@ bool Control(const std::string& interface, uint32_t command, ifreq& request) {
   return ioctl(any.get(), command, &request) >= 0;
 }
 
-// Returns whether that was a change.
+// Returns whether the setting changed.
 bool SetAllMulticast(const std::string& interface, bool on) {
   ifreq request{};
   if (!Control(interface, SIOCGIFFLAGS, request) || ((request.ifr_flags & IFF_ALLMULTI) != 0) == on)
@@ -38,7 +38,7 @@ bool Ethtool(const std::string& interface, std::vector<uint32_t>& words) {
   return Control(interface, SIOCETHTOOL, request);
 }
 
-// Returns whether that was a change. Linux has the feature from 5.12 on.
+// Returns whether the setting changed. Linux has the feature from 5.12 on.
 bool SetBatching(const std::string& interface, bool on) {
   std::vector<uint32_t> sets = {ETHTOOL_GSSET_INFO, 0, 1U << ETH_SS_FEATURES, 0, 0};
   if (!Ethtool(interface, sets)) return false;

@@ -1,5 +1,4 @@
-// What a switch's port needs of its card. It is undone when its owner goes, where it was not so
-// before.
+// PortSettings configures a card as a switch's port, and undoes its changes when it is destroyed.
 #pragma once
 
 #include <string>

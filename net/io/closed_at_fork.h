@@ -1,12 +1,12 @@
-// While one of these lives, a forked child does not keep its descriptor open. A data loader's child
-// would otherwise hide its parent's death from the parent's peers. Any thread may make one.
+// While a ClosedAtFork lives, a forked child does not keep its descriptor open. A data loader's
+// child would otherwise hide its parent's death from the parent's peers. Any thread may make one.
 #pragma once
 
 namespace banyan::net {
 
 class ClosedAtFork {
  public:
-  // The descriptor stays open for at least as long.
+  // The descriptor must stay open for as long as this object lives.
   explicit ClosedAtFork(int descriptor);
   ClosedAtFork(const ClosedAtFork&) = delete;
   ClosedAtFork& operator=(const ClosedAtFork&) = delete;

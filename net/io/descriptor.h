@@ -1,4 +1,4 @@
-// An open file that closes with its owner, and whole-file writes.
+// A Descriptor is an open file that closes with its owner. WriteFile writes a whole file.
 #pragma once
 
 #include <fcntl.h>
@@ -14,7 +14,7 @@
 
 namespace banyan::net {
 
-// Unlike absl::ErrnoToStatus, never blames the user's input for the kernel's EINVAL.
+// Unlike absl::ErrnoToStatus, SystemError never blames the user's input for the kernel's EINVAL.
 inline absl::Status SystemError(std::string_view what) {
   const absl::Status status = absl::ErrnoToStatus(errno, what);
   return absl::IsInvalidArgument(status) ? absl::InternalError(status.message()) : status;
@@ -39,7 +39,7 @@ class Descriptor {
     if (number_ >= 0) close(std::exchange(number_, -1));
   }
 
-  // It takes one write, as the files under /proc need it.
+  // Uses a single write call, as the files under /proc require.
   bool Write(std::string_view bytes) const {
     return std::cmp_equal(write(number_, bytes.data(), bytes.size()), bytes.size());
   }

@@ -1,4 +1,4 @@
-// Calls back whenever a descriptor that a library owns can be read, on the event loop's thread.
+// A DescriptorWatch calls back on the event loop's thread when a library's descriptor is readable.
 #pragma once
 
 #include <fcntl.h>

@@ -1,5 +1,5 @@
-// Runs calls that may block on threads of their own, for an event loop that must not. It belongs to
-// the loop's thread.
+// Errands runs calls that may block on threads of their own, for an event loop that must not. It
+// belongs to the loop's thread.
 #pragma once
 
 #include <asio/io_context.hpp>
@@ -21,8 +21,8 @@ class Errands {
   Errands(const Errands&) = delete;
   Errands& operator=(const Errands&) = delete;
 
-  // `then` runs on the loop after `work`, unless this has gone. Both are destroyed on the loop.
-  // Destroying this waits for the work that has begun.
+  // `then` runs on the loop after `work`, unless this object has gone. Both are destroyed on the
+  // loop. The destructor waits for the work that has begun.
   void Run(absl::AnyInvocable<void()> work, absl::AnyInvocable<void()> then) {
     waiting_.push_back({std::move(work), std::move(then)});
     StartNext();

@@ -1,4 +1,4 @@
-// The thread of a member or of the scheduler. Events change the state of protocol logic, and then
+// An EventLoop runs a member or the scheduler. Events change the state of protocol logic, and then
 // one turn lets the logic act on all of them together, so that writes and credits go in batches.
 #pragma once
 
@@ -19,7 +19,7 @@ absl::Time MonotonicNow();
 
 class EventLoop {
  public:
-  // Takes the time, and returns when it wants another turn if no event comes first.
+  // A Turn takes the time, and returns when it wants another turn if no event comes first.
   using Turn = std::function<absl::Time(absl::Time)>;
 
   EventLoop();

@@ -20,18 +20,18 @@ struct NetworkLink {
   std::array<uint8_t, 6> mac{};
   bool loopback = false;
   bool ethernet = false;
-  bool enslaved = false;  // It belongs to a bond or a bridge, which takes its packets.
+  bool enslaved = false;  // The link belongs to a bond or a bridge, which takes its packets.
 };
 
 absl::StatusOr<in_addr> ParseIpv4(const std::string& ip);
 
-// It also lists the links that are down or have no address.
+// Lists all links, including those that are down or have no address.
 absl::StatusOr<std::vector<NetworkLink>> NetworkLinks();
-// The one by which packets to an IPv4 address would leave.
+// Returns the link by which packets to an IPv4 address would leave.
 absl::StatusOr<NetworkLink> LinkToward(const std::string& ip);
 
-// The networks that some routing table sends through an interface, such as "10.1.0.0/16", in the
-// family of its address.
+// Returns the networks that some routing table sends through an interface, such as "10.1.0.0/16",
+// in the family of its address.
 std::vector<std::string> RoutesThrough(const Interface& interface);
 
 }  // namespace banyan::net

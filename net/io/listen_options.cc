@@ -48,7 +48,7 @@ absl::StatusOr<std::vector<Interface>> NamedCards(const std::vector<Interface>& 
   return cards;
 }
 
-// It gives one address of each card, in the family of `own`, and in the order of their networks.
+// Returns one address of each card, in the family of `own`, and in the order of their networks.
 std::vector<Interface> AllCards(const std::vector<Interface>& interfaces, const Interface& own) {
   std::vector<Interface> cards = {own};
   for (const Interface& each : interfaces) {
@@ -147,7 +147,7 @@ void CompleteFromRoute(const SchedulerRoute& route, bool may_expose,
   if (choice.host_only && outside != interfaces.end()) choice.outside_host = outside->ip;
 }
 
-// The flags have left the network open.
+// Completes the choice where the flags have not named a network.
 void Complete(const ListenOptions& options, const SchedulerRoute& route, bool has_token,
               const std::vector<Interface>& interfaces, ListenChoice& choice) {
   const bool may_expose = has_token || options.insecure;

@@ -1,4 +1,4 @@
-// These options say where a daemon listens, and where it tells others to find it.
+// ListenOptions says where a daemon listens, and where it tells others to find it.
 #pragma once
 
 #include <optional>
@@ -13,16 +13,16 @@ namespace banyan::net {
 
 inline constexpr size_t kMaxTcpCards = 16;
 
-// The flags of the same names. Each may be empty.
+// The fields hold the flags of the same names. Each may be empty.
 struct ListenOptions {
   std::string listen;
   std::string advertise;
   std::string interface;
   bool insecure = false;
-  SiteNetwork site;  // It counts where the flags name no address.
+  SiteNetwork site;  // The site's network counts where the flags name no address.
 };
 
-// What a member learns from reaching the scheduler.
+// A SchedulerRoute is what a member learns from reaching the scheduler.
 struct SchedulerRoute {
   std::string source_ip;
   bool scheduler_is_loopback_only = true;
@@ -35,11 +35,11 @@ struct ListenChoice {
   // These fields are as in proto::DataAddress.
   bool host_only = false;
   std::string outside_host;
-  // TCP may take any of these. The advertised address is among them, unless there are none.
+  // TCP may take any of these cards. The advertised address is among them, unless there are none.
   std::vector<Interface> cards;
   bool cards_offered = false;
-  // These are for the log, and may be empty: which variable has chosen the network, why one that is
-  // set has not, and what would be faster.
+  // The next three strings are for the log, and may be empty: which variable has chosen the
+  // network, why one that is set has not, and what would be faster.
   std::string chosen_by;
   std::string ignored;
   std::string faster;

@@ -1,4 +1,4 @@
-// A library that a host may lack, loaded at run time. It is never unloaded.
+// A SharedLibrary is a library that a host may lack, loaded at run time. It is never unloaded.
 #pragma once
 
 #include <dlfcn.h>

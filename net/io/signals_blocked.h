@@ -1,5 +1,5 @@
-// Threads inherit the signal mask. Those that start while one of these lives leave all signals to
-// the program's own threads.
+// Threads inherit the signal mask. Those that start while a SignalsBlocked lives leave all signals
+// to the program's own threads.
 #pragma once
 
 #include <csignal>

@@ -16,8 +16,8 @@ std::string_view ValueOf(const char* variable) {
   return absl::StripAsciiWhitespace(value == nullptr ? "" : value);
 }
 
-// NCCL's syntax: a list of prefixes, of whole names after "=", and of what to avoid after "^". The
-// other two variables have whole names only.
+// A Pattern has NCCL's syntax: a list of prefixes, of whole names after "=", and of what to avoid
+// after "^". The other two variables have whole names only.
 class Pattern {
  public:
   explicit Pattern(const SiteNetwork::Variable& variable) {
@@ -34,7 +34,7 @@ class Pattern {
              return whole_ ? card.name == word : card.name.starts_with(word);
            });
   }
-  // It gives none unless every word is the whole name of one of them.
+  // Returns the cards that the words name, or none unless every word is the whole name of a card.
   std::vector<Interface> Listed(const std::vector<Interface>& cards) const {
     std::vector<Interface> listed;
     for (const std::string& word : words_) {

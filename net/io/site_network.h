@@ -1,4 +1,4 @@
-// The network that a site has named for other libraries, which Banyan's data then takes too.
+// A SiteNetwork is the network that a site has named for other libraries. Banyan's data uses it.
 #pragma once
 
 #include <optional>
@@ -10,14 +10,14 @@
 namespace banyan::net {
 
 struct SiteNetwork {
-  // One of NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME and DMLC_INTERFACE.
+  // A Variable is one of NCCL_SOCKET_IFNAME, GLOO_SOCKET_IFNAME and DMLC_INTERFACE.
   struct Variable {
     std::string name;
     std::string value;
   };
   struct Match {
     std::string variable;
-    std::vector<Interface> cards;  // It is empty where the variable names none of this host's.
+    std::vector<Interface> cards;  // This is empty where the variable names no card of this host.
   };
 
   static SiteNetwork FromEnvironment();
@@ -27,7 +27,7 @@ struct SiteNetwork {
   std::optional<Match> Choose(std::vector<Interface> usable, const std::string& route_ip) const;
 
   std::vector<Variable> variables;
-  std::optional<bool> prefers_v4;  // NCCL_SOCKET_FAMILY sets it.
+  std::optional<bool> prefers_v4;  // NCCL_SOCKET_FAMILY sets this preference.
 };
 
 }  // namespace banyan::net

@@ -1,5 +1,5 @@
-// The event loops, buffers and transports of a process's engines, and the threads of all but the
-// home engine. The home engine's thread calls it.
+// EngineThreads owns the event loops, buffers and transports of a process's engines, and the
+// threads of all but the home engine. The home engine's thread calls it.
 #pragma once
 
 #include <atomic>
@@ -24,7 +24,7 @@ class EngineThreads {
     memory::BufferPool& pool;
     EventLoop loop;
     UdpNetwork udp{loop};
-    std::unique_ptr<RdmaNetwork> cards;  // They stay here until the transport listens.
+    std::unique_ptr<RdmaNetwork> cards;  // The cards stay here until the transport listens.
     NetworkTransport transport;
   };
 
@@ -32,7 +32,7 @@ class EngineThreads {
 
   std::deque<Resources>& resources() { return resources_; }
   std::vector<EngineMeans> Means();
-  // It does what Engines::Park describes.
+  // Does what Engines::Park describes.
   std::shared_ptr<void> Park();
 
   // Drives the member until it has ended and every engine's connections have closed. The calling
@@ -46,7 +46,7 @@ class EngineThreads {
   std::deque<memory::BufferPool> pools_;
   std::deque<Resources> resources_;
   std::vector<std::jthread> threads_;
-  std::atomic<size_t> drained_ = 0;  // It counts the threads that have closed their connections.
+  std::atomic<size_t> drained_ = 0;  // This many threads have closed their connections.
 };
 
 }  // namespace banyan::net

@@ -1,7 +1,7 @@
-// What relays, shards and workers have in common: a session with the scheduler, engines, and
-// one outcome. Like all protocol logic it takes messages, frames and the time in and gives messages
-// and frames out, so a MemberRuntime and the simulator can both drive it, from the home engine's
-// thread. Its own logic sees only the time in which it was awake.
+// A Member is what relays, shards and workers have in common: a session with the scheduler,
+// engines, and one outcome. Like all protocol logic it takes messages, frames and the time in and
+// gives messages and frames out, so a MemberRuntime and the simulator can both drive it, from the
+// home engine's thread. Its own logic sees only the time in which it was awake.
 #pragma once
 
 #include <functional>
@@ -22,7 +22,7 @@
 
 namespace banyan::net {
 
-// A member's surroundings, all of which outlive it.
+// A MemberContext has what a member uses, all of which outlives the member.
 struct MemberContext {
   std::vector<EngineMeans> engines;
   Engines::Park park;
@@ -38,8 +38,8 @@ struct MemberContext {
   std::function<void(std::string_view)> log = [](std::string_view) {};
 };
 
-// The farewell of a member that the scheduler has sent away. Whether the job ends too is for the
-// scheduler to tell the others.
+// Returns the closure for the trees of a member that the scheduler has sent away. Whether the job
+// ends too is for the scheduler to tell the others.
 inline Closure Dismissal(const absl::Status& verdict) {
   return verdict.ok() ? Closure::Done() : Closure::Broken(std::string(verdict.message()));
 }
@@ -58,50 +58,49 @@ class Member : private EngineObserver {
   // Later plans prefer these RDMA ports.
   void SetNearCards(const std::vector<std::string>& ports);
 
-  // The process was told to stop.
+  // Stop is called when the process is told to stop.
   virtual void Stop() = 0;
 
   // Does all work that is due, and returns when to call again if nothing else happens.
   absl::Time Poll(absl::Time real);
 
-  // It does the same for one of the other engines, on that engine's thread.
+  // Does what Poll does for one of the other engines, on that engine's thread.
   absl::Time PollEngine(size_t index, absl::Time real);
   // The other engines will have no more turns.
   void Shut() { engines_.Shut(); }
 
-  // It is set once the member has ended. After one more turn, an engine holds no tree.
+  // The outcome is set once the member has ended. After one more turn, an engine holds no tree.
   const std::optional<absl::Status>& outcome() const { return outcome_; }
   // Ends the member. Its neighbours in every tree are given `farewell`.
   void Finish(const absl::Status& outcome, const Closure& farewell);
   void Finish(const absl::Status& outcome) { Finish(outcome, Closure::For(outcome)); }
 
   proto::Report Report();
-  // Why the scheduler is away, where it is.
+  // Returns why the scheduler is unreachable, if it is.
   const std::optional<absl::Status>& absence() const { return absence_; }
 
  protected:
   explicit Member(MemberContext context);
 
-  // Every message but pings and refusals, until the member has ended. The engines are paused and
-  // settled for all but grants.
+  // Gets every message but pings and refusals, until the member has ended. The engines are paused
+  // and settled for all but grants.
   virtual void OnMessage(const proto::SchedulerMessage& message, absl::Time now) = 0;
   // The member's own part of Poll.
   virtual absl::Time Advance(absl::Time /*now*/) { return absl::InfiniteFuture(); }
-  // The engines are paused for these two.
+  // The engines are paused for OnFinished and AddToReport.
   virtual void OnFinished() {}
   virtual void AddToReport(proto::Report& /*report*/) const {}
-  // It names this member in errors.
+  // Returns this member's name in errors.
   virtual std::string Label() const { return node(); }
-  // Whether it has trees to work with. One that has none gives up on a scheduler that stays away.
+  // Whether the member has trees. One that has none gives up on a scheduler that stays away.
   virtual bool occupied() const = 0;
-  // These two tell a new session what the member knows of its job, and then what it has asked in
-  // vain.
+  // These two tell a new session what the member knows of its job, and then its open requests.
   virtual void AddRejoinState(proto::Registration& /*registration*/) const {}
   virtual void AskAgain() {}
 
   // Fills in the node, the address and any forwarding plane.
   void Register(proto::Registration registration);
-  // It is lost while the scheduler is away.
+  // The message is lost while the scheduler is away.
   void Send(proto::ClientMessage message) const {
     if (!absence_) context_.send(std::move(message));
   }
@@ -113,9 +112,9 @@ class Member : private EngineObserver {
   // scheduler knows which came first, so its verdict becomes the outcome. `cause` does if no
   // verdict comes.
   void Fail(const absl::Status& cause);
-  // It does what Fail does, for a fault in this process, which the error then names.
+  // Does what Fail does, for a fault in this process, which the error then names.
   void FailHere(const absl::Status& cause) { Fail(WithContext(cause, Label())); }
-  // It does what Fail does, where the scheduler has been told in another way.
+  // Does what Fail does, where the scheduler has been told in another way.
   void AwaitVerdict(const absl::Status& cause);
   // Goes on as if the scheduler were away, and seeks no other.
   void Withdraw(const absl::Status& cause) { absence_ = cause; }
@@ -155,9 +154,9 @@ class Member : private EngineObserver {
   proto::Registration registration_;
   std::optional<absl::Time> heard_at_;
   std::optional<absl::Status> absence_;
-  std::optional<absl::Time> idle_since_;  // Since then, it has had neither trees nor a scheduler.
+  std::optional<absl::Time> idle_since_;  // Since then, there has been no tree and no scheduler.
   bool alone_ = false;
-  bool has_far_hop_ = false;  // The scheduler has yet to hear of one.
+  bool has_far_hop_ = false;  // The scheduler has yet to hear of a hop with a long round trip.
   std::optional<absl::Status> awaited_;
   std::optional<absl::Time> verdict_due_;
   std::optional<absl::Status> outcome_;

@@ -1,4 +1,4 @@
-// The flags that relays, shards and workers share.
+// MemberOptions holds the flags that relays, shards and workers share.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ inline constexpr absl::Duration kDefaultTimeout = absl::Minutes(5);
 
 struct MemberOptions {
   std::string scheduler = "127.0.0.1:7400";
-  std::string node;  // If it is empty, the host name counts.
+  std::string node;  // An empty name stands for the host name.
   ClusterKey key{""};
   ListenOptions network;
   RdmaOptions rdma;

@@ -27,7 +27,7 @@ proto::DataAddress::Card DescribeCard(const ChosenPort& chosen) {
   card.set_slots(chosen.slots);
   if (chosen.port.infiniband) return card;
   std::vector<std::string> routes = RoutesThrough(chosen.interface);
-  // So many are those of a routing daemon, which knows the whole fabric.
+  // This many routes come from a routing daemon, which knows the whole fabric.
   if (routes.size() > kMaxRoutes) routes = {"0.0.0.0/0", "::/0"};
   card.mutable_routes()->Assign(routes.begin(), routes.end());
   return card;
@@ -213,8 +213,7 @@ void MemberRuntime::ListenToScheduler() {
       });
 }
 
-// It runs on a thread of its own, since both hanging up and connecting block, and data goes on
-// flowing.
+// Reconnects on a thread of its own, since hanging up and connecting block, and data must flow.
 void MemberRuntime::Reconnect() {
   ++sessions_lost_;
   const SignalsBlocked blocked;

@@ -1,4 +1,4 @@
-// Gives a Member a real world: its engines' threads, their addresses, and a gRPC session.
+// A MemberRuntime runs a Member on real threads and sockets, with a gRPC session to the scheduler.
 #pragma once
 
 #include <memory>
@@ -65,7 +65,7 @@ class MemberRuntime {
   std::mutex settling_;
   std::set<std::string> gpus_;
   Locality locality_;
-  Member* member_ = nullptr;  // It is set while the member runs.
+  Member* member_ = nullptr;  // This is set while the member runs.
   uint64_t sessions_lost_ = 0;
   std::jthread reconnecting_;
 };

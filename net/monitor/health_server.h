@@ -1,5 +1,5 @@
-// gRPC's standard health service on a port of its own, with neither the token nor TLS, since a
-// kubelet's probes can show neither. Any thread may call it.
+// A HealthServer runs gRPC's standard health service on a port of its own, with neither the token
+// nor TLS, since a kubelet's probes can show neither. Any thread may call it.
 #pragma once
 
 #include <cstdint>
@@ -12,11 +12,11 @@ namespace banyan::net {
 
 class HealthServer {
  public:
-  // It starts alive and not ready. `bind.host` is an ip.
+  // The server starts alive and not ready. `bind.host` is an ip.
   static absl::StatusOr<std::unique_ptr<HealthServer>> Start(const HostPort& bind);
   ~HealthServer();
 
-  // It sets the states of the services "" and "ready".
+  // Sets the states of the services "" and "ready".
   void Set(bool alive, bool ready);
   uint16_t port() const;
 

@@ -40,7 +40,7 @@ bool NamesLoopback(const std::string& header) {
   return host == "localhost" || IsLoopback(host);
 }
 
-// Without BANYAN_TOKEN, the key is the user's own, and so these two could read it anyway.
+// Without BANYAN_TOKEN, the key is the user's own, so that user and root could read it anyway.
 bool IsFromOwnUserOrRoot(const httplib::Request& request) {
   const std::optional<uid_t> user =
       UserOfPeer({request.remote_addr, static_cast<uint16_t>(request.remote_port)},

@@ -1,5 +1,5 @@
-// Read-only HTTP for browsers and Prometheus, guarded by the cluster's token and TLS files. It has
-// threads of its own, on which the handlers run.
+// An HttpServer serves read-only HTTP for browsers and Prometheus, guarded by the cluster's token
+// and TLS files. It has threads of its own, on which the handlers run.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@
 
 namespace banyan::net {
 
-// The password. It follows from the token, and opens nothing but these servers.
+// Returns the password. It follows from the token, and opens nothing but these servers.
 std::string ViewerKey(const ClusterKey& key);
 
 class HttpServer {
@@ -24,7 +24,7 @@ class HttpServer {
   struct Route {
     std::string path;
     std::string content_type;
-    // It may outlive the server by a moment, and so owns all that it uses.
+    // The handler may outlive the server by a moment, and so owns all that it uses.
     std::function<absl::StatusOr<std::string>(const Query&)> answer;
   };
 

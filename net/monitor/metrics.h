@@ -1,4 +1,4 @@
-// One scrape's metrics, in Prometheus's text format. docs/monitoring.md lists them.
+// Metrics holds one scrape's metrics, in Prometheus's text format. docs/monitoring.md lists them.
 #pragma once
 
 #include <map>
@@ -16,7 +16,7 @@ class Metrics {
   // `name` goes after "banyan_". One that ends in "_total" is a counter, and any other a gauge.
   // Values with equal labels add up.
   void Add(const std::string& name, std::string_view help, const Labels& labels, double value);
-  // All that a member reports, under names that start with `prefix`.
+  // Adds all that a member reports, under names that start with `prefix`.
   void AddReport(const std::string& prefix, const Labels& labels, const proto::Report& report);
 
   std::string Text() const;

@@ -9,7 +9,7 @@
 
 namespace banyan::net {
 
-// Both hosts are ips. Nothing where no process here holds that end, or the kernel does not say.
+// Both hosts are ips. Returns nothing where no process here has that end, or Linux does not say.
 std::optional<uid_t> UserOfPeer(const HostPort& peer, const HostPort& own);
 
 }  // namespace banyan::net

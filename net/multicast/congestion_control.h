@@ -1,5 +1,5 @@
-// The share of its grant at which a multicast runs: cut sharply on loss, and regained in small
-// steps.
+// CongestionControl sets the share of its grant at which a multicast runs: cut sharply on loss, and
+// regained in small steps.
 //
 // Each receiver's losses are counted apart. Their sum grows with the number of receivers, and would
 // stall a large multicast even when no link is congested. A little loss is taken for noise, since
@@ -26,7 +26,7 @@ class CongestionControl {
     share_ = std::min(1.0, share_ + kRisePerByte * static_cast<double>(bytes));
   }
 
-  // Returns whether it has slowed down. What was sent before the last time does not count.
+  // Returns whether the multicast has slowed down. Bytes sent before the last slowdown are ignored.
   bool OnLost(const Gaps::Gap& gap) {
     if (gap.range.first < slowed_at_) return false;
     uint64_t worst = 0;

@@ -13,7 +13,7 @@
 
 namespace banyan::net {
 
-// IPv4's and UDP's.
+// The IPv4 and UDP headers together take this many bytes.
 inline constexpr size_t kPacketHeaderBytes = 28;
 
 class DatagramNetwork {
@@ -22,7 +22,7 @@ class DatagramNetwork {
    public:
     virtual ~Inlet() = default;
     virtual uint32_t mtu() const = 0;
-    // How many bytes of datagrams may wait in it without a loss.
+    // Returns how many bytes of datagrams may wait in the socket without a loss.
     virtual uint64_t room() const = 0;
   };
 
@@ -36,7 +36,7 @@ class DatagramNetwork {
     virtual absl::StatusOr<bool> Send(std::string_view datagrams, size_t each) = 0;
   };
 
-  // What one Send may be given.
+  // One Send may be given at most this much.
   static constexpr size_t kMaxBytes = 65'507;
   static constexpr size_t kMaxDatagrams = 64;
 
@@ -58,7 +58,7 @@ class ForwardingPlane {
     uint32_t mtu = 0;
   };
   struct State {
-    std::vector<std::string> ports;  // It is indexed by number.
+    std::vector<std::string> ports;  // The ports are indexed by number.
     uint64_t admissions = 0;
     // The packets are counted by outcome.
     std::vector<std::pair<std::string_view, uint64_t>> packets;
@@ -82,7 +82,7 @@ struct MulticastUsage {
   uint64_t multicast_repair_bytes = 0;
   uint64_t slowdowns = 0;
   uint64_t received_bytes = 0;
-  uint64_t rejected = 0;  // Frames that were forged or damaged on their way.
+  uint64_t rejected = 0;  // This many frames were forged or damaged on their way.
 };
 
 }  // namespace banyan::net

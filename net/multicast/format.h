@@ -9,13 +9,13 @@ enum {
 
   kRouteMagic = 0xba,
   kRouteVersion = 1,
-  kRouteStartBytes = 4,  // Magic, version, the number of entries, and the bytes of a bitmap.
+  kRouteStartBytes = 4,  // The start has the magic, version, entry count and bitmap size.
   kRouteEntryBytes =
-      3,  // A switch's id and the port that the packet must come by; then the bitmap.
+      3,  // An entry has a switch's id and its ingress port. The bitmap follows.
   kMaxRouteEntries = 32,
   kMaxBitmapBytes = 32,
 
-  kOwnPort = 0,  // The switch's own processes.
+  kOwnPort = 0,  // This port leads to the switch's own processes.
   kMaxPorts = 8 * kMaxBitmapBytes,
 };
 // NOLINTEND(performance-enum-size)

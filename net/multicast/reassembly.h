@@ -1,6 +1,6 @@
-// Puts a multicast's pieces together into frames, which are yet to be verified. Once a frame's
-// header has come, its payload is written in place. Only bytes that overtake a header are copied
-// twice.
+// A Reassembly puts a multicast's pieces together into frames, which are yet to be verified. Once a
+// frame's header has come, its payload is written in place. Only bytes that overtake a header are
+// copied twice.
 #pragma once
 
 #include <cstdint>
@@ -30,11 +30,11 @@ class Reassembly {
       : max_frame_bytes_(max_frame_bytes), pool_(pool) {}
 
   void Add(uint64_t offset, std::string_view bytes);
-  // The next frame, once it is whole. Nothing writes to it afterwards.
+  // Returns the next frame, once it is whole. Nothing writes to it afterwards.
   std::optional<Part> Pop();
-  // The next header has come, and is none.
+  // Whether the next header's bytes have come, and are not a valid header.
   bool garbled() const { return frames_.empty() && HasHeader(); }
-  // Forgets all from this offset on, where a frame starts.
+  // Forgets all bytes from this offset on, where a frame starts.
   void Restart(uint64_t offset);
 
   // The ranges include all that has been popped.
@@ -52,7 +52,7 @@ class Reassembly {
   ByteRanges held_;
   std::deque<Part> frames_;
   uint64_t framed_ = 0;  // The frames end here.
-  // These pages hold the bytes beyond, by number.
+  // These pages hold the bytes beyond `framed_`, by page number.
   absl::btree_map<uint64_t, memory::Payload> pages_;
 };
 

@@ -12,7 +12,7 @@
 
 namespace banyan::net {
 
-// Bytes of a multicast that are missing, and who lacks each.
+// Gaps holds the bytes of a multicast that are missing, and who lacks each.
 class Gaps {
  public:
   struct Gap {
@@ -37,19 +37,19 @@ struct Receipt {
   std::string Encode() const;
   static absl::StatusOr<Receipt> Decode(std::string_view bytes);
 
-  uint64_t taken = 0;  // All below this have been verified and passed on.
-  uint64_t seen = 0;   // None below this is under way or in a socket, but for repairs.
+  uint64_t taken = 0;  // All bytes below this offset have been verified and passed on.
+  uint64_t seen = 0;   // No byte below this is in flight or in a socket, but for repairs.
   Gaps gaps;           // These bytes are to be sent again.
 };
 
-// A sender stays within this of `taken`, which bounds the memory at both ends.
+// A sender stays within this many bytes of `taken`, which bounds the memory at both ends.
 constexpr uint64_t MulticastSpan(uint64_t window_bytes) { return window_bytes + 4096; }
 
-// What a sender tells its receivers on the streams. That is how they learn of a loss that nothing
-// follows.
+// A Mark is what a sender tells its receivers on the streams. That is how they learn of a loss that
+// nothing follows.
 struct Mark {
   uint64_t sent = 0;
-  uint32_t unfinished = 0;  // The last of those bytes, which start a frame and do not end it.
+  uint32_t unfinished = 0;  // The last this many bytes start a frame and do not end it.
 };
 
 }  // namespace banyan::net

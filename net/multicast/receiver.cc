@@ -8,7 +8,7 @@
 namespace banyan::net {
 namespace {
 
-// How long a datagram that has been overtaken may take.
+// A datagram that has been overtaken may take this long.
 constexpr absl::Duration kReorderTime = absl::Milliseconds(1);
 // A receiver waits this long for a repair. It doubles while the same bytes stay away.
 constexpr absl::Duration kRepairTime = absl::Milliseconds(15);

@@ -1,4 +1,4 @@
-// One receiving end of a multicast: puts datagrams in order, verifies each frame before anything
+// A MulticastReceiver puts a multicast's datagrams in order, verifies each frame before anything
 // else sees it, and says what it lacks. Anybody may have written a datagram, so none is an error.
 #pragma once
 
@@ -20,13 +20,13 @@ class MulticastReceiver {
   MulticastReceiver(Seal seal, uint32_t number, uint64_t window_bytes, memory::BufferPool& pool,
                     MulticastUsage& usage);
 
-  // `room` is that of its socket.
+  // `room` is how many bytes the receiver's socket can hold.
   void set_room(uint64_t room) { room_ = room; }
 
   void OnDatagram(std::string_view datagram);
   void OnMark(const Mark& mark);
 
-  // The next frame, once it is whole and genuine. It stays the next until it is taken.
+  // Returns the next frame, once it is whole and verified. It stays the next until it is taken.
   const Frame* Peek();
   Frame Take();
 
@@ -34,7 +34,7 @@ class MulticastReceiver {
   std::optional<Receipt> Advance(absl::Time now);
   absl::Time due() const { return std::min(ask_at_, retry_at_); }
 
-  // The sender goes on saying that there is more, and nothing of use comes.
+  // Whether the sender goes on saying that there is more, and nothing of use comes.
   bool starved() const;
 
  private:
@@ -53,7 +53,7 @@ class MulticastReceiver {
   uint64_t taken_ = 0;
   uint64_t seen_ = 0;
   uint64_t marked_ = 0;
-  uint64_t frame_end_ = 0;  // The last that a mark has named.
+  uint64_t frame_end_ = 0;  // This is the last end of a frame that a mark has named.
 
   uint64_t told_taken_ = 0;
   uint64_t told_seen_ = 0;
@@ -72,7 +72,7 @@ class MulticastReceiver {
   absl::Time counted_at_ = absl::InfinitePast();
   uint64_t counted_whole_to_ = 0;
   int vain_marks_ = 0;
-  int rejections_ = 0;  // So many datagrams in a row have been rejected.
+  int rejections_ = 0;  // This many frames in a row have been rejected.
 };
 
 }  // namespace banyan::net

@@ -1,4 +1,4 @@
-// A multicast's tree as its switches see it, and the headers of its datagrams.
+// A MulticastRoute is a multicast's tree as its switches see it, and gives its datagrams' headers.
 #pragma once
 
 #include <cstdint>
@@ -32,7 +32,7 @@ struct MulticastRoute {
   };
 
   void Merge(const MulticastRoute& other);
-  // Leads to these receivers alone. It is never longer than the one for all of them.
+  // Returns a header that leads to these receivers alone. It is never longer than that for all.
   std::string HeaderFor(const IndexSet& wanted) const;
 
   std::string Encode() const;
@@ -44,10 +44,10 @@ struct MulticastRoute {
   uint64_t room = UINT64_MAX;
 };
 
-// The route at a datagram's start. It is empty where there is none.
+// Returns the route at a datagram's start. It is empty where there is none.
 std::string_view RouteOf(std::string_view datagram);
 
-// What follows the route. A multicast is a stream of bytes, of which each datagram has a piece.
+// A MulticastPiece follows the route. A multicast is a byte stream, and each datagram has a piece.
 struct MulticastPiece {
   static constexpr size_t kHeaderBytes = 12;
 

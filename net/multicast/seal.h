@@ -1,5 +1,5 @@
-// Authenticates one multicast's frames with AES-256-GMAC. The key derives from the token and the
-// multicast's salt, and a frame's offset is its nonce, so a frame is good in one place of one
+// A Seal authenticates one multicast's frames with AES-256-GMAC. The key derives from the token and
+// the multicast's salt, and a frame's offset is its nonce, so a frame is good in one place of one
 // multicast.
 #pragma once
 
@@ -15,7 +15,7 @@ struct evp_cipher_ctx_st;  // NOLINT(readability-identifier-naming)
 
 namespace banyan::net {
 
-// What comes before each frame's payload in a multicast.
+// A SealedHeader comes before each frame's payload in a multicast.
 struct SealedHeader {
   FrameHeader header;
   std::array<unsigned char, 16> tag{};
@@ -26,7 +26,7 @@ class Seal {
  public:
   Seal(const ClusterKey& key, std::string_view salt);
 
-  // This names the multicast in its datagrams. Its low 16 bits are those of the group's address.
+  // The id names the multicast in its datagrams. Its low 16 bits are those of the group's address.
   uint32_t id() const { return id_; }
   uint16_t group() const { return static_cast<uint16_t>(id_); }
 

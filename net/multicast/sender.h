@@ -1,5 +1,5 @@
-// The sending end of a multicast: seals frames into a stream of bytes, paces that out in batches of
-// datagrams, and sends again what receivers lack. It holds each payload until all have taken it.
+// A MulticastSender signs frames into a stream of bytes, paces that out in batches of datagrams,
+// and sends again what receivers lack. It holds each payload until all have taken it.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +26,7 @@ class MulticastSender {
   MulticastSender(Seal seal, std::unique_ptr<DatagramNetwork::Outlet> outlet, uint64_t window_bytes,
                   uint32_t lanes, MulticastUsage& usage);
 
-  // Nothing is sent before this.
+  // Nothing is sent before Start.
   absl::Status Start(MulticastRoute route);
   // The receivers' credits bound what waits here. The highest lane goes first.
   void Add(Frame frame) { waiting_[frame.header.lane].Push(std::move(frame)); }
@@ -58,15 +58,15 @@ class MulticastSender {
   MulticastUsage& usage_;
 
   MulticastRoute route_;
-  std::string whole_route_;  // It is empty until Start.
+  std::string whole_route_;  // The route is empty until Start.
   size_t piece_bytes_ = 0;
   size_t max_pieces_ = 0;  // A batch has at most this many pieces.
   CongestionControl congestion_{0};
 
-  std::vector<memory::RingQueue<Frame>> waiting_;  // It is indexed by lane.
+  std::vector<memory::RingQueue<Frame>> waiting_;  // The queues are indexed by lane.
   std::deque<Sealed> held_;
   Gaps repairs_;
-  // Offsets, each at or above the one before.
+  // Each of these four offsets is at or above the one before.
   uint64_t taken_ = 0;
   uint64_t seen_ = 0;
   uint64_t sent_ = 0;

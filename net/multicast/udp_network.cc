@@ -17,7 +17,7 @@
 namespace banyan::net {
 namespace {
 
-// Linux has these from 4.18 and 5.0 on. The C library that the build uses is older.
+// Linux has these options from 4.18 and 5.0 on. The C library that the build uses is older.
 constexpr int kUdpSegment = 103;
 constexpr int kUdpGro = 104;
 
@@ -28,7 +28,7 @@ constexpr size_t kReadsAtOnce = 4;
 constexpr size_t kReadBytes = 64 * kKiB;
 // After so many calls the turn comes, which passes frames on and answers.
 constexpr int kMaxCallsInTurn = 8;
-// Repairs reach this within half a second, before receivers take the fault for their own.
+// Repairs reach this count within half a second, before receivers take the fault for their own.
 constexpr int kMaxFailuresInRow = 8;
 
 sockaddr_in GroupAddress(uint16_t group) {
@@ -134,7 +134,7 @@ class UdpOutlet final : public DatagramNetwork::Outlet {
     SetOption(socket_, IPPROTO_IP, IP_MULTICAST_TTL, kTimeToLive + ++routes_ % kTimesToLiveInUse);
   }
 
-  // Returns whether any has gone, and otherwise sets errno.
+  // Returns whether any datagram was sent, and otherwise sets errno.
   bool WriteBatch(std::string_view datagrams, size_t each) {
     if (offload_ && std::exchange(each_, each) != each)
       offload_ = SetOption(socket_, IPPROTO_UDP, kUdpSegment, static_cast<int>(each));

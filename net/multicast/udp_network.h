@@ -1,5 +1,5 @@
-// UDP sockets for multicasts, with segmentation offload each way. They run on an event loop,
-// which outlives them.
+// A UdpNetwork makes UDP sockets for multicasts, with segmentation offload each way. They run on an
+// event loop, which outlives them.
 #pragma once
 
 #include <vector>
@@ -20,7 +20,7 @@ class UdpNetwork final : public DatagramNetwork {
 
  private:
   EventLoop& loop_;
-  std::vector<char> scratch_;  // All inlets read into it.
+  std::vector<char> scratch_;  // All inlets read into this buffer.
 };
 
 }  // namespace banyan::net

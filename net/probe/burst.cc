@@ -18,7 +18,7 @@ constexpr uint64_t kFirstWindow = 96 * kKiB;
 constexpr uint64_t kMaxWindow = 32 * kMiB;
 constexpr uint64_t kFramesInWindow = 12;
 constexpr uint64_t kMaxFrameBytes = 224 * kKiB;
-// A window that the sender finds covers this, which is enough to ride out a late wake-up.
+// A window that the sender finds covers this time, which is enough to ride out a late wake-up.
 constexpr absl::Duration kQueueTime = absl::Milliseconds(5);
 
 // Shapers, TCP's start and other senders' starts distort this first part of a burst.
@@ -39,7 +39,7 @@ struct AckBody {
   int64_t late_ns = 0;
 };
 
-// It fits a line to the bytes that had come by each time, so that no single late turn decides.
+// Fits a line to the bytes that had come by each time, so that no single late turn decides.
 Rate Slope(const std::map<absl::Duration, uint64_t>& arrivals) {
   double count = 0;
   double bytes = 0;

@@ -1,5 +1,5 @@
-// Measures the rate of a path, by sending another member as much as it takes for a short time. A
-// burst has connections of its own, one for each flow, and proves the token as any other does.
+// A burst measures a path's rate, by sending another member all that it takes for a short time. It
+// has connections of its own, one for each flow, which prove the token as any others do.
 //
 // The sender keeps a window of kBurst frames under way. The receiver answers each turn's frames
 // with one kBurstAck, which has their count for its value and the receiver's clock in its payload,
@@ -21,10 +21,10 @@ namespace banyan::net {
 
 class BurstSender {
  public:
-  // It gets word that the sender is ready, and later the result.
+  // An Answer gets word that the sender is ready, and later the result.
   using Answer = std::function<void(proto::Probed)>;
 
-  // The transport and the pool outlive it.
+  // The transport and the pool outlive the sender.
   BurstSender(Transport& transport, memory::BufferPool& pool, const proto::Probe& order,
               Answer answer, absl::Time now);
   BurstSender(const BurstSender&) = delete;
@@ -32,10 +32,10 @@ class BurstSender {
   ~BurstSender();
 
   void OnAck(ConnectionId connection, const Frame& ack);
-  // It has said that it is ready.
+  // The sender must have said that it is ready.
   Carrier carrier() const;
   void Go(uint64_t ticket, absl::Time now);
-  // Returns when to call again, or nothing once it is over.
+  // Returns when to call again, or nothing once the burst is over.
   std::optional<absl::Time> Advance(absl::Time now);
 
  private:
@@ -47,7 +47,7 @@ class BurstSender {
   struct Path {
     ConnectionId connection;
     bool answered = false;
-    memory::RingQueue<Sent> under_way;  // The window bounds it.
+    memory::RingQueue<Sent> under_way;  // The window bounds this queue.
   };
 
   void GrowWindow(absl::Time now);
@@ -73,7 +73,7 @@ class BurstSender {
   std::optional<absl::Time> counts_since_;
   absl::Duration counted_for_;
   std::map<absl::Duration, uint64_t> arrivals_;
-  // These span the time of sending, at the sender and at the receiver.
+  // The next fields span the time of sending, at the sender and at the receiver.
   absl::Duration elapsed_;
   ThreadLoad own_before_;
   ThreadLoad own_after_;

@@ -16,7 +16,7 @@ inline constexpr uint64_t kMaxBurstBytes = 128 * kMiB;
 inline constexpr absl::Duration kMaxBurst = absl::Milliseconds(200);
 // A burst goes without the flows that take longer to connect.
 inline constexpr absl::Duration kMaxBurstDial = absl::Milliseconds(300);
-// Its sender waits this long for what is still queued on the way.
+// A burst's sender waits this long for what is still queued on the way.
 inline constexpr absl::Duration kMaxBurstDrain = absl::Milliseconds(300);
 
 }  // namespace banyan::net

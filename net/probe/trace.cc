@@ -77,7 +77,7 @@ proto::Probed ResultOf(const Tracing& tracing) {
   return result;
 }
 
-// Flows take different paths, so it looks once more after every target has answered.
+// Flows take different paths, so the trace looks once more after every target has answered.
 void AwaitAnswers(std::unique_ptr<Tracing> tracing) {
   asio::steady_timer& timer = tracing->timer;
   timer.expires_after(absl::ToChronoNanoseconds(kLookPeriod));

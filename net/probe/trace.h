@@ -1,7 +1,7 @@
-// Counts the routers on the way to other members, without privileges. It starts a TCP connection to
-// a member's data port with each small time to live, and the least that gets through gives the
-// count. So it needs no further open port, and no answer from the routers. Where the second router
-// does answer, its address tells equal-cost paths apart.
+// Trace counts the routers on the way to other members, without privileges. It starts a TCP
+// connection to a member's data port with each small time to live, and the least that gets through
+// gives the count. So it needs no further open port, and no answer from the routers. Where the
+// second router does answer, its address tells equal-cost paths apart.
 #pragma once
 
 #include <functional>
@@ -11,7 +11,7 @@
 
 namespace banyan::net {
 
-// It is called on the loop's thread. `done` runs there later, unless the loop has stopped.
+// Trace is called on the loop's thread. `done` runs there later, unless the loop has stopped.
 void Trace(EventLoop& loop, const proto::Probe& order, std::function<void(proto::Probed)> done);
 
 }  // namespace banyan::net

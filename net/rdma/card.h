@@ -1,5 +1,5 @@
-// One open RDMA port, and what all of a member's ports share. The RdmaNetwork owns both, on the
-// event loop's thread, and they outlive every queue pair.
+// A Card is one open RDMA port, and an RdmaContext is what all of an engine's ports share. The
+// RdmaNetwork owns both, on the event loop's thread, and they outlive every queue pair.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +23,7 @@ struct RdmaContext {
   RdmaUsage usage;
   Registry registry{usage};
   Errands* errands = nullptr;
-  Locality locality;  // It is that of the process's GPUs.
+  Locality locality;  // This is the locality of the process's GPUs.
 };
 
 struct Card {
@@ -49,7 +49,7 @@ struct Card {
   RdmaContext& context;
   const ChosenPort chosen;
   CardLimits limits;
-  bool is_software = false;  // It is Soft-RoCE.
+  bool is_software = false;  // The card is Soft-RoCE.
   Domain domain;
   Owned<ibv_comp_channel> completions;
   std::unique_ptr<DescriptorWatch> completions_watch;

@@ -15,12 +15,12 @@ namespace {
 
 using HostTree = std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)>;
 
-// It is null where the host cannot be read.
+// Returns null where the host cannot be read.
 HostTree ReadHostTree() {
   hwloc_topology_t made = nullptr;
   if (hwloc_topology_init(&made) != 0) return {nullptr, hwloc_topology_destroy};
   HostTree tree(made, hwloc_topology_destroy);
-  // That component moves the calling thread to every processor in turn.
+  // The x86 component moves the calling thread to every processor in turn.
   hwloc_topology_set_components(made, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
   hwloc_topology_set_flags(made, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
   hwloc_topology_set_cache_types_filter(made, HWLOC_TYPE_FILTER_KEEP_NONE);

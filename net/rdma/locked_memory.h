@@ -13,10 +13,10 @@ namespace banyan::net {
 // which count again for each card that they are registered with.
 inline constexpr uint64_t kLockedMemoryForCard = 512 * kMiB;
 
-// It is empty where there is none, or the process is exempt.
+// Returns nothing where there is no limit, or the process is exempt.
 std::optional<uint64_t> LockedMemoryLimit();
 
-// What counts against it now, whichever library registered it.
+// Returns the bytes that count against the limit now, whichever library registered them.
 uint64_t PinnedBytes();
 
 // An error states the limit, the need and the remedy.

@@ -10,7 +10,7 @@
 namespace banyan::net {
 namespace {
 
-// Together they fill a buffer of 256 KiB.
+// Together these slots fill a buffer of 256 KiB.
 constexpr uint32_t kMaxReceives = 48;
 constexpr uint32_t kSendSlots = 16;
 // An immediate value is a PacketKind above 24 bits of credits.

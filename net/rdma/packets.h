@@ -14,13 +14,13 @@
 namespace banyan::net {
 
 enum class PacketKind : uint8_t {
-  kBytes,     // The next bytes of the stream. With none, it only returns credits.
-  kGrants,    // Places for the peer's next payloads.
+  kBytes,     // The packet has the stream's next bytes. With none, it only returns credits.
+  kGrants,    // The packet names places for the peer's next payloads.
   kWritten,   // This is no packet, but the end of a write into the oldest such place.
   kFarewell,  // Why the sender is about to disconnect.
 };
 
-// A buffer of RdmaTerms::kPacketBytes, and the part of it that is in use.
+// A Packet is a buffer of RdmaTerms::kPacketBytes, and the part of it that is in use.
 struct Packet {
   uint32_t slot = 0;
   std::span<std::byte> bytes;
@@ -43,9 +43,9 @@ class Packets {
   bool can_send() const { return credits_ > 1 && queue_.room() > 0; }
   bool has_spare() const { return !spare_.empty(); }
 
-  // Returns an empty packet. It needs has_spare.
+  // Returns an empty packet. has_spare must be true.
   Packet TakeSpare();
-  // These two need can_send.
+  // Send and SendWritten require can_send.
   void Send(PacketKind kind, const Packet& packet);
   void SendWritten(ibv_send_wr write, const ibv_sge& source, SendQueue::Hold hold);
 
@@ -72,8 +72,8 @@ class Packets {
   Registry::Registered slots_;
   SendQueue queue_;
   std::vector<uint32_t> spare_;
-  std::vector<uint32_t> recycled_;  // The peer has not been told of these,
-  std::vector<uint32_t> promised_;  // and is about to be told of these.
+  std::vector<uint32_t> recycled_;  // The peer has not been told of these slots.
+  std::vector<uint32_t> promised_;  // The peer is about to be told of these slots.
   uint64_t credits_ = 0;
 };
 

@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// It is empty where it cannot be read.
+// Returns an empty string where the file cannot be read.
 std::string FirstLine(const fs::path& path) {
   std::string line;
   std::getline(std::ifstream(path), line);
@@ -113,7 +113,7 @@ std::string WhyNoGid(const RdmaPort& port, std::optional<uint32_t> wanted) {
                       "the host's network");
 }
 
-// The ports that `name` stands for, or all where it is empty, which work.
+// Returns the working ports that `name` stands for. An empty name stands for all.
 absl::StatusOr<std::vector<ChosenPort>> Usable(const std::vector<RdmaPort>& ports,
                                                const std::string& name, std::optional<uint32_t> gid,
                                                const std::vector<Interface>& interfaces) {
@@ -140,9 +140,9 @@ Rate Fastest(const std::vector<ChosenPort>& ports) {
   return fastest;
 }
 
-using Socket = std::pair<std::string, uint32_t>;  // One cable goes into it.
+using Socket = std::pair<std::string, uint32_t>;  // A Socket is one physical port, with one cable.
 
-// Of all the ports' rates, it is the one whose ports carry the most together, or the higher of two.
+// Returns the rate whose ports carry the most together, and in a tie the higher one.
 Rate BestRate(const std::vector<ChosenPort>& ports) {
   std::map<Rate, std::set<Socket>> sockets;
   for (const ChosenPort& each : ports)

@@ -15,18 +15,18 @@
 namespace banyan::net {
 
 struct RdmaPort {
-  // An entry of the port's address table. On InfiniBand, `ip` is the GID itself.
+  // A Gid is an entry of the port's address table. On InfiniBand, `ip` is the GID itself.
   struct Gid {
     uint32_t index = 0;
     std::string ip;
     bool routable = false;  // On Ethernet, a routable entry is of RoCE v2 and not link-local.
   };
 
-  std::string name() const;  // "mlx5_0:1"
+  std::string name() const;  // Returns a name such as "mlx5_0:1".
 
   std::string device;
-  std::string pci_address;  // It is empty for a card in software.
-  std::string card;         // It names the hardware, which a virtual function shares with others.
+  std::string pci_address;  // The address is empty for a card in software.
+  std::string card;         // This names the hardware, which virtual functions share.
   uint32_t number = 1;
   bool infiniband = false;
   bool roce_v2 = false;
@@ -36,14 +36,14 @@ struct RdmaPort {
   std::vector<Gid> gids;
 };
 
-// They come in the order of the PCI bus, which like hosts share whatever their cards' names. It
-// leaves out the entries that are empty or cannot be read, as other containers' are.
+// Returns the ports in the order of the PCI bus, which like hosts share whatever their cards'
+// names. It leaves out the GIDs that are empty or cannot be read, as other containers' are.
 std::vector<RdmaPort> SurveyPorts(const std::filesystem::path& classes = "/sys/class");
 
 struct ChosenPort {
   RdmaPort port;
   uint32_t gid = 0;
-  // On InfiniBand it has no name, and the GID for its address, with 64 bits for the subnet.
+  // On InfiniBand the interface has no name, and its address is the GID, with a 64-bit subnet.
   Interface interface;
   // The port is this one of so many of its kind, whether those work or not. Like hosts have the
   // same slot on the same rail.
@@ -51,7 +51,7 @@ struct ChosenPort {
   uint32_t slots = 1;
 };
 
-// The GID to use: IPv4 before IPv6. An error says why the port is of no use, and how to mend it.
+// Chooses the GID, IPv4 before IPv6. An error says why the port is of no use, and how to mend it.
 absl::StatusOr<ChosenPort> ChooseGid(const RdmaPort& port, std::optional<uint32_t> wanted,
                                      const std::vector<Interface>& interfaces);
 

@@ -116,7 +116,7 @@ void QueuePair::Poll() {
   const absl::Time now = MonotonicNow();
   if (!busy && now - busy_at_ > kSpin) {
     ibv_req_notify_cq(queues_->completions.get(), 0);
-    // One that came just before the request wakes nobody.
+    // A completion that came just before the request wakes nobody.
     busy = PollOnce() > 0;
     if (!busy) return;
   }

@@ -1,6 +1,6 @@
-// One reliable connection, from its first word on the line to its end. It polls its
-// completions while they keep coming, and otherwise sleeps. An RdmaChannel owns it, on the event
-// loop's thread.
+// A QueuePair is one reliable RDMA connection, from its setup over the RdmaLine to its end. It
+// polls its completions while they keep coming, and otherwise sleeps. An RdmaChannel owns it, on
+// the event loop's thread.
 #pragma once
 
 #include <memory>
@@ -12,12 +12,12 @@
 
 namespace banyan::net {
 
-// What each side tells the other as they connect.
+// RdmaTerms is what each side tells the other as they connect.
 struct RdmaTerms {
-  // The most that one send carries, and so the size of a receive's buffer.
+  // One send carries at most this much, so a receive's buffer has this size.
   static constexpr uint32_t kPacketBytes = 4 * kKiB;
 
-  uint32_t receives = 0;  // How many it has posted.
+  uint32_t receives = 0;  // This side has posted this many receives.
   uint32_t message_bytes = 0;
 };
 
@@ -31,7 +31,7 @@ class QueuePair final : public std::enable_shared_from_this<QueuePair> {
     virtual absl::Status OnCompletion(const ibv_wc& completion) = 0;
     // Ends a batch of completions. It may close the queue pair.
     virtual void OnPolled() = 0;
-    // It is called after the completions that came before the fault.
+    // OnFault is called after the completions that came before the fault.
     virtual void OnFault(const absl::Status& cause) = 0;
 
    protected:
@@ -43,15 +43,15 @@ class QueuePair final : public std::enable_shared_from_this<QueuePair> {
 
   void Start();
   void Hear(RailWord word, std::string_view body);
-  // What the peer sent before comes first.
+  // Ends the queue pair, after passing on what the peer has already sent.
   void End(const absl::Status& cause);
 
-  // The card touches no memory for it after this, and its user hears no more.
+  // The card touches no memory for the queue pair after this, and its user hears no more.
   void Disconnect();
-  // It must follow Disconnect, and the windows that were bound to the queue pair must have gone.
+  // Destroy must follow Disconnect, and the windows bound to the queue pair must have gone.
   void Destroy();
 
-  // It is for the RdmaNetwork, which finds a queue pair as its completion queue's context.
+  // The RdmaNetwork calls Poll. It finds a queue pair as its completion queue's context.
   void Poll();
 
   // The queues exist from OnCreated to Destroy.
@@ -73,8 +73,8 @@ class QueuePair final : public std::enable_shared_from_this<QueuePair> {
   Card& card_;
   User* user_;
   const bool dialed_;
-  RdmaEnd::Say say_;  // It is empty once this end has hung up.
-  // It is null while an errand has them. They know of no memory until the last errand is over.
+  RdmaEnd::Say say_;  // `say_` is empty once this end has hung up.
+  // This is null while an errand has the queues. They use no memory until the last errand is over.
   std::shared_ptr<Queues> queues_;
   std::optional<QueuesAddress> peer_address_;
   std::optional<RdmaTerms> peer_terms_;

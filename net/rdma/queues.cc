@@ -23,7 +23,7 @@ absl::Status Modify(ibv_qp& pair, ibv_qp_attr attributes, int mask, std::string_
   return error == 0 ? absl::OkStatus() : VerbsError(act);
 }
 
-// The subnet manager may give a port another LID at any time, so it is read for each.
+// The subnet manager may give a port another LID at any time, so it is read for each queue pair.
 absl::StatusOr<QueuesAddress> AddressOf(const Card& card, const ibv_qp& pair) {
   BANYAN_ASSIGN_OR_RETURN(const ibv_port_attr port, card.QueryPort());
   ibv_gid gid{};

@@ -8,7 +8,7 @@
 
 namespace banyan::net {
 
-// It begins to make its queues at once.
+// The channel begins to make its queues at once.
 std::shared_ptr<RdmaEnd> OpenRdmaChannel(Card& card, bool dialed, RdmaEnd::Say say);
 
 }  // namespace banyan::net

@@ -1,5 +1,5 @@
-// One end of a queue pair, as the line beside it sees it. The two ends find each other by the words
-// that the line carries, which is a TCP flow on which both have proved the token.
+// An RdmaEnd is one end of a queue pair, as its RdmaLine sees it. The two ends find each other by
+// messages on that line, which is a TCP flow on which both have proved the token.
 #pragma once
 
 #include <cstdint>
@@ -11,11 +11,11 @@
 
 namespace banyan::net {
 
-// Each end says each of these once, in this order, and may skip to the last.
+// Each end says each RailWord once, in this order, and may skip to the last.
 enum class RailWord : uint16_t {
-  kAddress,  // Its queues exist. The body is a QueuesAddress.
-  kReady,    // It has aimed them, and has posted receives. The body is an RdmaTerms.
-  kHangUp,   // The body is the cause, where it never became ready.
+  kAddress,  // The end's queues exist. The body is a QueuesAddress.
+  kReady,    // The end has connected its queues and posted receives. The body is an RdmaTerms.
+  kHangUp,   // The body is the cause, where the end never became ready.
 };
 
 class RdmaEnd : public Channel {

@@ -74,7 +74,7 @@ struct RdmaNetwork::State {
   std::vector<std::string> warnings;
   asio::steady_timer sweep;
   const std::shared_ptr<bool> alive = std::make_shared<bool>();
-  Errands errands;  // They use the cards, so they come last.
+  Errands errands;  // Errands use the cards, so they come last.
 };
 
 absl::StatusOr<std::unique_ptr<RdmaNetwork>> RdmaNetwork::Open(EventLoop& loop,

@@ -1,4 +1,4 @@
-// A member's RDMA cards: it opens them, and makes the ends of queue pairs on them. A
+// An RdmaNetwork opens an engine's RDMA cards, and makes the ends of queue pairs on them. A
 // transport owns it, on the event loop's thread, and closes every channel before it goes.
 #pragma once
 
@@ -35,15 +35,15 @@ class RdmaNetwork {
 
   std::vector<OpenPort> ports() const;
   const RdmaUsage& usage() const;
-  // These say which faster ports go unused, and why.
+  // The warnings say which faster ports go unused, and why.
   const std::vector<std::string>& warnings() const;
 
-  // It is null where no such port is open.
+  // Returns null where no such port is open.
   std::shared_ptr<RdmaEnd> OpenEnd(std::string_view port, bool dialed, RdmaEnd::Say say);
   // Only the ports that are near will touch a GPU's memory.
   void SetLocality(Locality near);
 
-  // How a card would send this memory.
+  // Returns how a card would send this memory.
   GpuPath TryGpu(size_t card, const memory::GpuMemory& gpu, void* memory, size_t bytes) const;
 
  private:

@@ -51,7 +51,7 @@ absl::Status CannotRegister(const AddressRange& range) {
 struct Registry::Region {
   Key key;
   Domain domain;
-  Owned<ibv_mr> registration;  // It is null where the memory is staged.
+  Owned<ibv_mr> registration;  // This is null where the memory is staged.
 };
 
 class Registry::Regions final : public memory::Storage::Attachment {

@@ -1,4 +1,4 @@
-// Registers memory with cards, and remembers it. An engine has one, on its event loop's thread.
+// A Registry registers memory with cards, and remembers it. Each engine's thread has its own.
 //
 // A registration stays with its Storage, so Banyan's own memory is registered once. A caller's
 // tensor has a new Storage in every call, so its registrations are also cached by address, until
@@ -21,14 +21,14 @@
 namespace banyan::net {
 
 struct GpuRegion {
-  Owned<ibv_mr> region;  // It is null where the card cannot reach the memory.
-  // If it is false, the registration went through the driver's peer-memory module.
+  Owned<ibv_mr> region;  // The region is null where the card cannot reach the memory.
+  // If `dma_buf` is false, the registration went through the driver's peer-memory module.
   bool dma_buf = false;
 };
 GpuRegion RegisterGpuMemory(ibv_pd& domain, const memory::GpuMemory& gpu, AddressRange range,
                             int access);
 
-// It copies between payloads of one size, either of which may be on a GPU.
+// Copies between payloads of one size, either of which may be on a GPU.
 absl::Status CopyPayload(const memory::Payload& from, const memory::Payload& to);
 
 class Registry {
@@ -38,14 +38,14 @@ class Registry {
   static constexpr int kBindable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;
 
   struct Registered {
-    // What was asked for, or a pool's buffer of its size to stage it in. It keeps `region` alive.
+    // This is the memory asked for, or a staging buffer of its size. It keeps `region` alive.
     memory::Payload memory;
     ibv_mr* region = nullptr;
   };
 
   explicit Registry(RdmaUsage& usage) : usage_(usage) {}
 
-  // It is null where the payload is to be staged.
+  // Returns the payload's registration, or null where the payload is to be staged.
   absl::StatusOr<ibv_mr*> Attached(const Domain& domain, const memory::Payload& payload,
                                    int access);
 
@@ -57,10 +57,10 @@ class Registry {
   class Regions;
   using Key = std::tuple<AddressRange, ibv_pd*, int>;
   struct Cached {
-    std::shared_ptr<Region> region;  // It is null where the memory cannot be watched.
+    std::shared_ptr<Region> region;  // The region is null where the memory cannot be watched.
     uint64_t gpu_pages = 0;
     absl::Time used_at;
-    const memory::GpuMemory* gpu = nullptr;  // It outlives the registry.
+    const memory::GpuMemory* gpu = nullptr;  // The GPU outlives the registry.
     uint64_t first_gpu_page = 0;
   };
 
@@ -76,7 +76,7 @@ class Registry {
   RdmaUsage& usage_;
   // The watch is not sought before the first tensor, so that a relay has none.
   bool sought_watch_ = false;
-  UnmapWatch* watch_ = nullptr;  // Without one, a tensor is registered anew in every call.
+  UnmapWatch* watch_ = nullptr;  // Without a watch, a tensor is registered anew in every call.
   uint64_t watch_cursor_ = 0;
   std::map<Key, Cached> cache_;
 };

@@ -1,5 +1,5 @@
-// The sending half of a queue pair. Requests are gathered and posted with one call, and few of them
-// are signalled: a completion stands for all the requests before it.
+// A SendQueue is the sending half of a queue pair. Requests are gathered and posted with one call,
+// and few of them are signalled: a completion stands for all the requests before it.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ namespace banyan::net {
 
 class SendQueue {
  public:
-  // What is in use until a request has completed.
+  // A Hold is what is in use until a request has completed.
   struct Hold {
     memory::Payload memory;
     std::optional<uint32_t> packet;
@@ -30,10 +30,10 @@ class SendQueue {
 
   size_t room() const { return depth_ - holds_.size(); }
   bool empty() const { return holds_.empty(); }
-  // Whether it will become empty with nothing more added.
+  // Whether the queue will become empty with nothing more added.
   bool drains() const { return unsignalled_ == 0; }
 
-  // Needs room. An empty `source` stands for none.
+  // The queue must have room. An empty `source` stands for none.
   void Add(const ibv_send_wr& request, const ibv_sge& source, Hold hold);
   // Signals the last request if it is `urgent`, or if memory waits for it.
   absl::Status Post(ibv_qp& queues, bool urgent);
@@ -54,10 +54,10 @@ class SendQueue {
   const uint32_t signal_period_;
   RdmaUsage& usage_;
   std::vector<Request> batch_;
-  memory::RingQueue<Hold> holds_;  // One for each request, from the id `completed_` on.
+  memory::RingQueue<Hold> holds_;  // Each request from the id `completed_` on has a hold.
   uint64_t completed_ = 0;
   uint32_t unsignalled_ = 0;
-  size_t unsignalled_bytes_ = 0;  // This is the size of the memory that they hold.
+  size_t unsignalled_bytes_ = 0;  // The unsignalled requests hold this much memory.
 };
 
 }  // namespace banyan::net

@@ -21,7 +21,7 @@
 namespace banyan::net {
 namespace {
 
-// UFFD_USER_MODE_ONLY of Linux 5.11, with which the call needs no privilege.
+// This is UFFD_USER_MODE_ONLY of Linux 5.11, with which the call needs no privilege.
 constexpr int kUserModeOnly = 1;
 
 uintptr_t PageBytes() { return sysconf(_SC_PAGESIZE); }

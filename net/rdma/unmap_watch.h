@@ -1,6 +1,6 @@
-// Tells which addresses have lost the pages behind them, by munmap, mremap, brk or madvise. A
+// An UnmapWatch tells which addresses have lost their pages, by munmap, mremap, brk or madvise. A
 // registration holds on to pages, so it is stale from then on. The kernel reports through a
-// userfaultfd, which works with every allocator and replaces none of the program's functions.
+// userfaultfd, which works with every allocator and replaces no function.
 //
 // A thread that unmaps watched memory waits until its report has been read. So a process has one
 // watch, with a thread of its own, until it exits. Any thread may call it.
@@ -42,7 +42,7 @@ class UnmapWatch {
   bool Watch(AddressRange range) const;
 
   // Reports what was lost since `cursor`, and moves it. A reader that has fallen far behind is told
-  // that everything was. False where another thread is unmapping now, so that more is to come.
+  // that everything was. Returns false where another thread is unmapping now, so more is to come.
   bool CatchUp(uint64_t& cursor, absl::FunctionRef<void(AddressRange)> lost);
 
  private:
@@ -55,7 +55,7 @@ class UnmapWatch {
   int descriptor_ = -1;
   AddressRange own_page_;
 
-  // Whoever holds it must not allocate or free, which could wait for a report to be read.
+  // Whoever holds the mutex must not allocate or free, which could wait for a report to be read.
   std::mutex mutex_;
   std::array<AddressRange, 1024> lost_;
   uint64_t count_ = 0;

@@ -45,13 +45,13 @@ struct Verbs {
   BANYAN_IBV_FUNCTIONS(BANYAN_IBV_MEMBER)
 };
 
-// It also refuses a kernel on which a fork would break transfers. Any thread may call it.
+// Loads the library, unless a fork would break transfers on this kernel. Any thread may call it.
 absl::Status LoadVerbs();
 // LoadVerbs must have succeeded.
 const Verbs& verbs();
 
-// "cannot `act`: " and errno's text. Verbs give a bare ENOMEM when locked memory is short, so that
-// case states the limit, and the need for `locked_bytes` more.
+// Returns "cannot `act`: " and errno's text. Verbs give a bare ENOMEM when locked memory is short,
+// so that case states the limit, and the need for `locked_bytes` more.
 absl::Status VerbsError(std::string_view act, size_t locked_bytes = 0);
 
 struct DestroyVerbsObject {
@@ -67,8 +67,8 @@ struct DestroyVerbsObject {
 template <typename T>
 using Owned = std::unique_ptr<T, DestroyVerbsObject>;
 
-// A protection domain, which keeps its device open. Registrations share it, since they may outlive
-// their card's use.
+// A Domain is a protection domain, which keeps its device open. Registrations share it, since they
+// may outlive their card's use.
 using Domain = std::shared_ptr<ibv_pd>;
 
 }  // namespace banyan::net

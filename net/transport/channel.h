@@ -1,6 +1,6 @@
-// A stream of bytes in each direction, which never blocks: a TCP socket, two rings in shared
-// memory, or an RDMA queue pair. A Flow owns it. One that is still being set up takes and gives no
-// bytes, and one that could not be set up fails its next Read.
+// A Channel is a stream of bytes in each direction, which never blocks: a TCP socket, two rings in
+// shared memory, or an RDMA queue pair. A Flow owns it. One that is still being set up takes and
+// gives no bytes, and one that could not be set up fails its next Read.
 #pragma once
 
 #include <sys/uio.h>
@@ -25,7 +25,7 @@ class Channel {
  public:
   class Waiter {
    public:
-    // May come when there is nothing to do yet.
+    // OnReady may be called when there is nothing to do yet.
     virtual void OnReady(Direction direction) = 0;
 
    protected:
@@ -40,21 +40,21 @@ class Channel {
 
   // Whether Splice sends pages without a copy.
   virtual bool lends_pages() const { return false; }
-  // It writes `copied` and then `lent`, as Move does. The peer may read the pages of `lent` at any
+  // Writes `copied` and then `lent`, as Move does. The peer may read the pages of `lent` at any
   // later time.
   virtual absl::StatusOr<size_t> Splice(std::span<iovec> /*copied*/, std::span<iovec> /*lent*/) {
     return ProtocolError("this channel lends no pages");
   }
-  // It closes a channel that has lent pages, and drops all that it has yet to send. `done` runs
+  // Closes a channel that has lent pages, and drops all that it has yet to send. `done` runs
   // once no card of this machine can read them any more.
   virtual void Recall(absl::AnyInvocable<void()> /*done*/) {}
   // Whether the peer has recalled its pages, as far as word of that has come.
   virtual bool WasReset() { return false; }
   // Reading need not be ready before so many bytes have come.
   virtual void ExpectAtLeast(size_t /*bytes*/) {}
-  // Returns how many of those have come.
+  // Returns how many of the expected bytes have come.
   virtual size_t Unread() { return 0; }
-  // It is 0 where it is unknown.
+  // Returns 0 where the round trip is unknown.
   virtual absl::Duration round_trip() const { return absl::ZeroDuration(); }
 
   // Returns advice for a peer that never answers.
@@ -67,14 +67,14 @@ class Channel {
     if (std::exchange(waiters_[direction], std::move(waiter)) == nullptr) Watch(direction);
   }
 
-  // Where the peer can read this process's memory, it puts a payload there, and returns its slot.
+  // Lends a payload through memory that the peer can read, if there is any, and returns its slot.
   virtual std::optional<size_t> Lend(const memory::Payload& /*payload*/) { return std::nullopt; }
-  // What the peer has lent.
+  // Returns the payload that the peer has lent in this slot.
   virtual absl::StatusOr<memory::Payload> Borrow(size_t /*slot*/) {
     return ProtocolError("this channel lends no chunks");
   }
 
-  // Where it can write into the peer's memory, it takes a payload, which the stream must announce.
+  // Takes a payload, if the channel can write into the peer's memory. The stream must announce it.
   virtual bool Offer(const memory::Payload& /*payload*/) { return false; }
   // Whether Offer, or Expect, would have the card use this GPU memory itself.
   virtual bool Reaches(const memory::Payload& /*memory*/) { return false; }
@@ -82,13 +82,13 @@ class Channel {
   virtual absl::Status Expect(const memory::Payload& /*place*/) {
     return ProtocolError("a payload was announced on a socket");
   }
-  // How many more of those have landed, oldest first. Reading is ready when any has.
+  // Returns how many more announced payloads have landed, oldest first. Any makes reading ready.
   virtual size_t TakeLanded() { return 0; }
 
-  // Bytes written that have not reached the peer yet.
+  // Returns the bytes written that have not reached the peer yet.
   virtual size_t Backlog() = 0;
   virtual bool over_tcp() const { return false; }
-  // The total time in which the peer has had no room for more, if the channel can tell.
+  // Returns the total time in which the peer has had no room for more, if the channel can tell.
   virtual std::optional<absl::Duration> HeldByPeer() { return std::nullopt; }
   // The peer reads what has been written, and then an error.
   virtual void EndWrites() = 0;

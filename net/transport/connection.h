@@ -1,7 +1,7 @@
-// One connection of a NetworkTransport: frames in order, over one flow or several. Each frame takes
-// the flow with the least backlog, so traffic shifts toward the network paths that drain faster,
-// and a flow that has lagged far behind the others is avoided for a while. The transport owns it,
-// on the event loop's thread.
+// A Connection of a NetworkTransport carries frames in order, over one flow or several. Each frame
+// takes the flow with the least backlog, so traffic shifts toward the network paths that drain
+// faster, and a flow that has lagged far behind the others is avoided for a while. The transport
+// owns it, on the event loop's thread.
 #pragma once
 
 #include <asio/steady_timer.hpp>
@@ -25,21 +25,21 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
     bool dialed = false;
   };
 
-  // One way to reach the peer.
+  // An Attempt is one way to reach the peer.
   struct Attempt {
     Carrier carrier;
-    std::string peer;  // It names the peer in warnings.
+    std::string peer;  // This names the peer in warnings.
     // Queue pairs come in twos, the first for the dialer's frames and the second for the
     // acceptor's. A card sends in order, so on a single one, the grants and bindings that one
     // direction needs would wait behind the other's writes, and the two would take turns.
     std::vector<std::shared_ptr<Channel>> channels;
     absl::Duration timeout;
-    // The next way, for when none of the channels opens. May be empty.
+    // This gives the next attempt, for when none of the channels opens. It may be empty.
     std::function<Attempt(const absl::Status&)> fall_back;
     bool has_rails = false;  // The channels may take different cards.
   };
 
-  // `on_gone` may destroy it, unless a call is under way.
+  // `on_gone` may destroy the connection, unless a call is under way.
   Connection(Flow::Context& context, Transport::Observer& observer, Terms terms,
              std::function<void(const Terms&)> on_gone);
 
@@ -67,8 +67,8 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
  private:
   struct Member {
     std::shared_ptr<Flow> flow;
-    bool for_peer = false;           // This side sends on it only for lack of another.
-    memory::RingQueue<Frame> early;  // Ahead of a frame that another flow has yet to deliver.
+    bool for_peer = false;           // This side sends on the flow only for lack of another.
+    memory::RingQueue<Frame> early;  // These frames wait for an earlier one on another flow.
   };
 
   void OnAuthenticated(Flow& flow) override;
@@ -81,7 +81,7 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   void WarnOfIdleRails();
   Flow* LeastBusy() const;
   void DeliverInOrder();
-  // A round ends, and the peer's caller may be waiting for the pages that it has lent.
+  // Acknowledges at a round's end, when the peer's caller may be waiting for its lent pages.
   void Acknowledge(const Flow* except);
   void Break(const absl::Status& cause);
 
@@ -94,13 +94,13 @@ class Connection final : public Flow::Owner, public std::enable_shared_from_this
   memory::RingQueue<Frame> unsent_;  // Frames wait here until a flow is open.
   OutflowMeter meter_;
   uint64_t unsampled_bytes_ = 0;
-  uint32_t sent_ = 0;  // These two wrap around.
+  uint32_t sent_ = 0;  // `sent_` and `delivered_` wrap around.
   uint32_t delivered_ = 0;
   size_t ended_ = 0;
-  absl::Status unopened_;  // Why a dialed flow never opened.
+  absl::Status unopened_;  // This says why a dialed flow never opened.
   bool opened_ = false;    // Some flow has opened.
   bool flush_due_ = false;
-  absl::Status breaking_;  // Why the first flow ended that may have carried frames.
+  absl::Status breaking_;  // This says why the first flow ended that may have carried frames.
   bool closing_ = false;
   asio::steady_timer grace_;
 };

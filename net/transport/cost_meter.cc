@@ -33,7 +33,7 @@ void CostMeter::EndTurn(absl::Duration thread_time) {
   const double t = absl::ToDoubleSeconds(thread_time - std::exchange(thread_time_, thread_time));
   const double f = std::exchange(frames_, 0);
   const double b = std::exchange(bytes_, 0);
-  if (t < 0) return;  // The first.
+  if (t < 0) return;  // The first turn has no earlier reading to subtract.
   ff_ = kFading * ff_ + f * f;
   fb_ = kFading * fb_ + f * b;
   bb_ = kFading * bb_ + b * b;

@@ -1,5 +1,5 @@
-// Measures what frames cost a member: a least-squares fit of its thread's processor time to the
-// frames and bytes that it moved, and how fast chunks arrive. Old samples fade.
+// A CostMeter measures what frames cost a member: a least-squares fit of its thread's processor
+// time to the frames and bytes that it moved, and how fast chunks arrive. Old samples fade.
 #pragma once
 
 #include <cstddef>
@@ -23,7 +23,7 @@ class CostMeter {
   void EndTurn(absl::Duration thread_time);
   absl::Duration longest_turn() const { return longest_turn_; }
 
-  // The thread's totals so far: on a processor, and ready but waiting for one.
+  // Takes the thread's totals so far: on a processor, and ready but waiting for one.
   void SampleWaiting(absl::Duration running, absl::Duration waiting);
 
   StageCost Estimate() const;
@@ -32,12 +32,12 @@ class CostMeter {
   double frames_ = 0;
   double bytes_ = 0;
   uint64_t total_bytes_ = 0;
-  // The thread's time at the last sample, and at the end of the last turn.
+  // These are the thread's time at the last sample, and at the end of the last turn.
   absl::Duration thread_time_ = absl::InfiniteDuration();
   absl::Duration turn_ended_ = absl::InfiniteDuration();
   absl::Duration longest_turn_;
 
-  // The sums of the normal equations, over frames f, bytes b and time t.
+  // These are the sums of the normal equations, over frames f, bytes b and time t.
   double ff_ = 0;
   double fb_ = 0;
   double bb_ = 0;

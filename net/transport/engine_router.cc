@@ -8,7 +8,7 @@
 
 namespace banyan::net {
 
-// The router alone owns it, so a handler that finds it finds the router too.
+// The router alone owns an Arrival, so a handler that finds one finds the router too.
 struct EngineRouter::Arrival {
   asio::ip::tcp::socket socket;
   asio::steady_timer deadline{socket.get_executor(), absl::ToChronoSeconds(kHandshakeTimeout)};

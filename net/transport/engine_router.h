@@ -1,6 +1,6 @@
-// Lets a process's engines share one TCP port. A dialer that wants any but the home engine says so
-// in one byte, ahead of TLS and of the first frame. The router waits for a connection's first byte,
-// and gives the socket to its engine. It runs on the home engine's event loop.
+// An EngineRouter lets a process's engines share one TCP port. A dialer names any engine but the
+// home one in one byte, ahead of TLS and of the first frame. The router waits for a connection's
+// first byte, and gives the socket to its engine. It runs on the home engine's event loop.
 #pragma once
 
 #include <asio/ip/tcp.hpp>
@@ -13,7 +13,7 @@
 
 namespace banyan::net {
 
-// Strangers may hold this many flows for this long. Past the count, the oldest is dropped.
+// Unauthenticated peers may hold this many flows for this long. Past that, the oldest is dropped.
 inline constexpr size_t kMaxNewcomers = 256;
 inline constexpr absl::Duration kHandshakeTimeout = absl::Seconds(10);
 
@@ -29,7 +29,7 @@ class EngineRouter {
   EngineRouter& operator=(const EngineRouter&) = delete;
 
   void Route(asio::ip::tcp::socket socket);
-  // It closes the sockets that have sent nothing yet.
+  // Closes the sockets that have sent nothing yet.
   void DropAll() { arrivals_.clear(); }
 
  private:

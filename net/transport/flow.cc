@@ -10,7 +10,7 @@ namespace banyan::net {
 namespace {
 
 constexpr size_t kVectorsInWrite = 64;
-// Word of sealed frames mostly leaves with other frames, within this time.
+// Acknowledgements of sealed frames mostly leave with other frames, within this time.
 constexpr std::chrono::milliseconds kMaxUnacknowledged(10);
 constexpr absl::Duration kLongPause = absl::Milliseconds(20);
 constexpr size_t kDiscardBytes = 256 * kKiB;

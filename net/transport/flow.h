@@ -1,5 +1,5 @@
-// Authenticated frames over one channel, from its handshake to its close. Its owner and the pending
-// handlers share it. It lives on the event loop's thread.
+// A Flow carries authenticated frames over one channel, from its handshake to its close. Its owner
+// and the pending handlers share it. It lives on the event loop's thread.
 #pragma once
 
 #include <asio/steady_timer.hpp>
@@ -18,21 +18,21 @@
 
 namespace banyan::net {
 
-// How long a closing flow waits for its peer to take the last frames.
+// A closing flow waits this long for its peer to take the last frames.
 inline constexpr absl::Duration kLinger = absl::Seconds(1);
 
 class Flow final : public std::enable_shared_from_this<Flow>,
                    public Channel::Waiter,
                    private FrameReader::Sink {
  public:
-  // What all of a transport's flows share.
+  // The Context is what all of a transport's flows share.
   struct Context {
     EventLoop& loop;
     memory::BufferPool& pool;
     ClusterKey key;
     CostMeter meter;
     Warnings warnings;
-    // It counts the flows that are gone and still hold lent payloads.
+    // `recalls` counts the flows that are gone and still hold lent payloads.
     const std::shared_ptr<size_t> recalls = std::make_shared<size_t>();
   };
 
@@ -56,7 +56,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   void Start(absl::Duration timeout);
   void set_owner(Owner& owner) { owner_ = &owner; }
 
-  // These five are for a flow that is open.
+  // The next five methods are for a flow that is open.
   void Send(Frame frame);
   size_t Backlog() const { return writer_.bytes() + channel_->Backlog(); }
   OutflowMeter::Reading ReadOutflow();
@@ -82,7 +82,7 @@ class Flow final : public std::enable_shared_from_this<Flow>,
  private:
   enum class State { kGreeting, kOpen, kClosing, kGone };
 
-  // A frame whose payload is being written apart from the stream, or one that came behind such.
+  // This frame's payload is being written by RDMA, or the frame came behind such a one.
   struct Waiting {
     Frame frame;
     bool landing = false;
@@ -121,13 +121,13 @@ class Flow final : public std::enable_shared_from_this<Flow>,
   absl::Time sealed_at_;  // The last sealed frame was read then.
   bool taken_timer_set_ = false;
   bool awaits_room_ = false;  // The channel has taken less than it was offered.
-  // The header of the frame being read came then, or that of the oldest that waits.
+  // This is when the header came of the frame being read, or of the oldest in `waiting_`.
   absl::Time header_at_;
   uint32_t announced_bytes_ = 0;
   uint64_t bytes_read_ = 0;
   uint64_t bytes_written_ = 0;
   uint64_t bytes_delivered_ = 0;        // The peer had at least so many at the last reading.
-  memory::RingQueue<Waiting> waiting_;  // The sender's credits bound it.
+  memory::RingQueue<Waiting> waiting_;  // The sender's credits bound this queue.
 };
 
 }  // namespace banyan::net

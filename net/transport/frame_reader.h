@@ -1,5 +1,5 @@
-// Cuts a byte stream into frames. A large payload is read straight into the memory that the sink
-// names; only headers and small frames pass through the reader's own buffer.
+// A FrameReader cuts a byte stream into frames. A large payload is read straight into the memory
+// that the sink names; only headers and small frames pass through the reader's own buffer.
 #pragma once
 
 #include <array>
@@ -36,7 +36,7 @@ class FrameReader {
   // Accounts for bytes read into Space, and hands on every frame that is whole.
   absl::Status Commit(size_t bytes, Sink& sink);
 
-  // So many more bytes of the frame that is being read must come.
+  // Returns how many more bytes of the frame that is being read must come.
   size_t lacking() const {
     return frame_ ? frame_->payload.size() - filled_ + frame_->header.sealed : 0;
   }
@@ -50,7 +50,7 @@ class FrameReader {
   absl::StatusOr<bool> StartFrame(Sink& sink);
 
   std::vector<std::byte> staging_;
-  size_t begin_ = 0;  // What lies between these two is read but not yet used.
+  size_t begin_ = 0;  // The bytes from `begin_` to `end_` are read but not yet used.
   size_t end_ = 0;
   size_t prefix_bytes_ = 0;  // This is the size of the header and ranks being waited for.
   bool small_chunks_ = false;

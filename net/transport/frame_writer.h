@@ -1,4 +1,4 @@
-// Queues frames for vectored writes. A large payload is written from where it lies; headers and
+// A FrameWriter queues frames for vectored writes. A large payload is written in place; headers and
 // small frames are gathered, so that thousands of tiny tensors travel in a few system calls.
 #pragma once
 
@@ -43,7 +43,7 @@ class FrameWriter {
   memory::BufferPool& pool_;
   memory::RingQueue<Piece> pieces_;
   size_t bytes_ = 0;
-  memory::Payload page_;  // What is left of the buffer that small pieces are gathered in.
+  memory::Payload page_;  // This is the rest of the buffer that small pieces are gathered in.
 };
 
 }  // namespace banyan::net

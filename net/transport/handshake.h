@@ -1,6 +1,6 @@
-// The first four frames of a data connection, by which each side proves that it holds the token:
-// the dialer's nonce, the acceptor's nonce, the dialer's proof, the acceptor's proof. A proof
-// covers both nonces, so a recorded one opens nothing.
+// A Handshake is the first four frames of a data connection, by which each side proves that it
+// holds the token: the dialer's nonce, the acceptor's nonce, the dialer's proof, the acceptor's
+// proof. A proof covers both nonces, so a recorded one opens nothing.
 #pragma once
 
 #include <optional>
@@ -38,7 +38,7 @@ class Handshake {
   const ClusterKey& key_;
   memory::BufferPool& pool_;
   std::string own_nonce_;
-  std::string nonces_;  // The dialer's and then the acceptor's, once both are known.
+  std::string nonces_;  // This has the dialer's and then the acceptor's, once both are known.
   bool done_ = false;
 };
 

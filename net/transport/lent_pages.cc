@@ -19,7 +19,7 @@ namespace {
 
 // Lending less than this costs more than copying it, in system calls and in the receiver's answer.
 constexpr size_t kMinLent = 32 * kKiB;
-// It is the most that Linux allows a pipe by default. A smaller pipe only takes more calls.
+// This is the most that Linux allows a pipe by default. A smaller pipe only takes more calls.
 constexpr int kPipeBytes = kMiB;
 
 }  // namespace
@@ -71,7 +71,7 @@ void PagePipe::Open() {
   if (!discard.ok() || pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return;
   ends_.emplace(Descriptor(ends[0]), Descriptor(ends[1]), *std::move(discard));
   fcntl(ends[1], F_SETPIPE_SZ, kPipeBytes);
-  // Unlike sendmsg, splice cannot be told not to raise this. It goes to the engine's thread alone.
+  // Unlike sendmsg, splice cannot be told not to raise SIGPIPE, which goes to this thread alone.
   sigset_t broken_pipe;
   sigemptyset(&broken_pipe);
   sigaddset(&broken_pipe, SIGPIPE);

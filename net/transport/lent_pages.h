@@ -22,7 +22,7 @@
 
 namespace banyan::net {
 
-// The payloads that one flow has lent, and their seal.
+// LentPages holds the payloads that one flow has lent, and their seal.
 class LentPages {
  public:
   LentPages() = default;
@@ -46,11 +46,11 @@ class LentPages {
   memory::RingQueue<memory::Payload> unread_;
 };
 
-// Passes references to pages into sockets. An engine's flows share one, since it is empty between
-// calls.
+// A PagePipe passes references to pages into sockets. An engine's flows share one, since it is
+// empty between calls.
 class PagePipe {
  public:
-  // It returns what sendmsg would. It returns nothing where the system forbids the calls, as some
+  // Returns what sendmsg would, or nothing where the system forbids the calls, as some
   // containers do, or cannot lend that memory.
   std::optional<ssize_t> Send(int socket, std::span<const iovec> vectors);
 

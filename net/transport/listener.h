@@ -1,4 +1,4 @@
-// A listening socket of either family, for the event loop's thread.
+// A Listener is a listening socket of either family, for the event loop's thread.
 #pragma once
 
 #include <fcntl.h>
@@ -20,7 +20,7 @@ class Listener {
 
   explicit Listener(asio::io_context& io) : acceptor_(io), pause_(io) {}
 
-  // May be tried again after an error.
+  // Bind may be tried again after an error.
   asio::error_code Bind(const typename Protocol::endpoint& endpoint) {
     // SOMAXCONN is 128 in the C library that Banyan is built against, and every shard dials at
     // once.

@@ -1,5 +1,5 @@
-// A timer that ticks while a transport moves data, and sleeps otherwise. By its ticks it measures
-// how busy and how late the event loop's thread is. It belongs to that thread.
+// A LoadMeter is a timer that ticks while a transport moves data, and sleeps otherwise. By its
+// ticks it measures how busy and how late the event loop's thread is. It belongs to that thread.
 #pragma once
 
 #include <asio/steady_timer.hpp>
@@ -12,9 +12,9 @@
 
 namespace banyan::net {
 
-// These are the calling thread's totals.
+// These two functions return the calling thread's totals.
 absl::Duration TimeOnProcessor();
-absl::Duration TimeWaitingForProcessor();  // It is 0 where the kernel does not count it.
+absl::Duration TimeWaitingForProcessor();  // Returns 0 where the kernel does not count it.
 
 class LoadMeter {
  public:
@@ -22,7 +22,7 @@ class LoadMeter {
   LoadMeter(EventLoop& loop, std::function<bool(absl::Time)> tick)
       : timer_(loop.io()), tick_(std::make_shared<Tick>(std::move(tick))) {}
 
-  // It does nothing while the timer ticks.
+  // Starts the timer, unless it is running.
   void Start();
   const ThreadLoad& load() const { return load_; }
 

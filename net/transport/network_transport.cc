@@ -22,7 +22,7 @@
 namespace banyan::net {
 namespace {
 
-// A worker has one for each shard at most, and a relay a few for each job.
+// A worker has one connection for each shard at most, and a relay a few for each job.
 constexpr size_t kMaxAccepted = 16'384;
 
 constexpr absl::Duration kMinMeasured = absl::Milliseconds(1);
@@ -32,7 +32,7 @@ constexpr uint64_t kBytesWorthWatching = 32 * kKiB;
 
 }  // namespace
 
-// It owns each accepted flow until that has proved the token and named its connection.
+// The State owns each accepted flow until the flow has proved the token and named its connection.
 class NetworkTransport::State final : public Flow::Owner {
  public:
   State(EventLoop& loop, memory::BufferPool& pool, ClusterKey key)
@@ -196,7 +196,7 @@ class NetworkTransport::State final : public Flow::Owner {
   PagePipe pipe;
   Flow::Context context;
   Observer* observer = nullptr;
-  std::deque<Listener<asio::ip::tcp>> tcp;  // There is one for each card.
+  std::deque<Listener<asio::ip::tcp>> tcp;  // There is a listener for each card.
   Listener<asio::local::stream_protocol> local;
   std::vector<NetworkTransport*> siblings;
   EngineRouter router{std::bind_front(&State::Route, this)};
@@ -207,13 +207,12 @@ class NetworkTransport::State final : public Flow::Owner {
   std::unique_ptr<RdmaNetwork> rdma;
   std::deque<std::shared_ptr<Flow>> newcomers;
   absl::flat_hash_map<const RdmaLine*, std::shared_ptr<RdmaLine>> lines;
-  // These are newcomers too, over the queue pairs of a peer that has proved the token on their
-  // line.
+  // These are newcomers too, on the queue pairs of a peer that has proved the token on their line.
   absl::flat_hash_map<const Flow*, std::shared_ptr<Flow>> invited;
   Connections connections;
   std::vector<ConnectionId> unflushed;
   std::vector<std::shared_ptr<Outbox>> outboxes;
-  absl::flat_hash_set<ConnectionId> sampled;  // The next tick looks at these.
+  absl::flat_hash_set<ConnectionId> sampled;  // The next tick samples these connections.
   uint64_t watched_bytes = 0;                 // This was the meter's total at the last tick.
   LoadMeter load_meter{context.loop, std::bind_front(&State::OnTick, this)};
 
@@ -264,7 +263,7 @@ class NetworkTransport::State final : public Flow::Owner {
   }
 
   uint64_t added_ = 0;
-  absl::flat_hash_map<std::string, ConnectionId> accepted_;  // It is keyed by name.
+  absl::flat_hash_map<std::string, ConnectionId> accepted_;  // The ids are keyed by name.
 };
 
 NetworkTransport::NetworkTransport(EventLoop& loop, memory::BufferPool& pool, ClusterKey key)

@@ -1,5 +1,5 @@
-// The Transport over TCP, RDMA, and shared memory within a node. It runs on an event loop, which
-// outlives it.
+// NetworkTransport is the Transport over TCP, RDMA, and shared memory within a node. It runs on an
+// event loop, which outlives it.
 #pragma once
 
 #include <cstdint>
@@ -19,19 +19,19 @@ namespace banyan::net {
 
 class NetworkTransport final : public Transport {
  public:
-  // It takes connections over shared memory at once, and over TCP after Listen.
+  // The transport takes connections over shared memory at once, and over TCP after Listen.
   NetworkTransport(EventLoop& loop, memory::BufferPool& pool, ClusterKey key);
   ~NetworkTransport() override;
 
   // `siblings` are the transports of the process's engines from 1 on, which take connections
   // through this one's ports. They outlive its loop.
   void SharePorts(std::vector<NetworkTransport*> siblings);
-  // `bind.host` is an ip. It returns the port, and may be called for several addresses.
+  // `bind.host` is an ip. Listen returns the port, and may be called for several addresses.
   absl::StatusOr<uint16_t> Listen(const HostPort& bind);
   // The transport then takes and makes connections through these cards too. Call it before the loop
   // runs.
   void AddRdma(std::unique_ptr<RdmaNetwork> rdma);
-  RdmaNetwork* rdma() const;  // It may be null.
+  RdmaNetwork* rdma() const;  // The result may be null.
 
   // Returns the name for a DialTarget. It is empty where the system allows no Unix sockets.
   const std::string& local_name() const;

@@ -36,7 +36,7 @@ std::optional<size_t> Outbox::CopyIn(const memory::Payload& payload) {
   uint64_t taken = lost_;
   for (const SharedSlots* shared : borrowers_) taken |= shared->slots;
   for (const Copy& copy : copies_) taken |= Bit(copy.slot);
-  // The lowest, so that few pages are ever touched.
+  // The lowest free slot is taken, so that few pages are ever touched.
   const size_t slot = std::countr_one(taken);
   if (memory_ == nullptr || slot == SharedSlots::kSlots) return std::nullopt;
   kernels::CopyChunk(payload.data(), memory_->data() + slot * SharedSlots::kSlotBytes,

@@ -1,7 +1,7 @@
-// Lends chunks to the processes of one node. The sender copies a chunk into a slot of its outbox
-// once, however many peers get it, and they read it where it lies. Where no slot is free the chunk
-// goes through the ring, so a peer that keeps chunks blocks nobody. Both classes are for the event
-// loop's thread.
+// An Outbox lends chunks to the processes of one node. The sender copies a chunk into a slot of its
+// outbox once, however many peers get it, and they read it where it lies. Where no slot is free the
+// chunk goes through the ring, so a peer that keeps chunks blocks nobody. Both classes are for the
+// event loop's thread.
 #pragma once
 
 #include <array>
@@ -17,7 +17,7 @@
 
 namespace banyan::net {
 
-// What one peer has been lent, in memory that the two share. Zeroed memory has lent nothing.
+// SharedSlots records in shared memory what one peer has been lent. All zeros means nothing.
 struct SharedSlots {
   static constexpr size_t kSlots = 64;
   static constexpr size_t kSlotBytes = kMiB;
@@ -31,11 +31,11 @@ class Outbox {
  public:
   // Returns the slot, or nothing where the payload should go through the ring.
   std::optional<size_t> Lend(const memory::Payload& payload, SharedSlots& shared);
-  // For peers to map, once a slot has been lent.
+  // Returns the descriptor for peers to map. A slot must have been lent.
   int descriptor() const { return memory_->descriptor(); }
 
-  // Comes before `shared` goes. The peer may still be reading, so what it holds is never used
-  // again.
+  // Call this before `shared` is destroyed. The peer may still be reading, so the slots that it
+  // holds are never used again.
   void Forget(const SharedSlots& shared);
   bool has_lost_slots() const { return lost_ != 0; }
 
@@ -56,20 +56,20 @@ class Outbox {
   uint64_t lost_ = 0;
 };
 
-// A peer's outbox. It lives as long as any payload that it has given out.
+// An Inbox maps a peer's outbox. It lives as long as any payload that it has given out.
 class Inbox : public std::enable_shared_from_this<Inbox> {
  public:
   // `shared` keeps its memory mapped.
   Inbox(std::shared_ptr<SharedMemory> outbox, std::shared_ptr<SharedSlots> shared)
       : outbox_(std::move(outbox)), shared_(std::move(shared)) {}
 
-  // It is empty where the slot has not been lent, or has been borrowed already.
+  // Returns an empty payload where the slot has not been lent, or has been borrowed already.
   memory::Payload Borrow(size_t slot);
 
  private:
   class Slot final : public memory::Storage {
    public:
-    std::shared_ptr<Inbox> inbox;  // It is set while the slot is borrowed.
+    std::shared_ptr<Inbox> inbox;  // This is set while the slot is borrowed.
 
    private:
     void OnUnused() override;

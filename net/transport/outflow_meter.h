@@ -1,9 +1,9 @@
-// Watches how fast the network takes what a connection's flows send, from samples of the bytes that
-// the peer's kernel has yet to acknowledge. It finds two things: the time in which the network held
-// the whole connection up, and single flows that switches have hashed onto a slow path.
+// An OutflowMeter sees how fast the network takes what a connection's flows send, from samples of
+// the bytes that the peer's kernel has yet to acknowledge. It finds the time in which the network
+// held the whole connection up, and single flows that switches hash onto a slow path.
 //
 // Bytes that wait from one sample to the next have waited all that time, so a sender that pauses
-// between samples cannot make a network look slow. A plain value.
+// between samples cannot make a network look slow. The meter is a plain value.
 #pragma once
 
 #include <cstdint>
@@ -47,11 +47,11 @@ class OutflowMeter {
   struct FlowState {
     bool open = false;
     uint64_t written = 0;
-    memory::RingQueue<Mark> unacknowledged;  // The connection's credits bound it.
+    memory::RingQueue<Mark> unacknowledged;  // The connection's credits bound this queue.
     std::optional<absl::Duration> held_by_peer;
-    absl::Duration wait;  // Its oldest byte has waited at least this long.
+    absl::Duration wait;  // The flow's oldest byte has waited at least this long.
 
-    // A flow that has lagged is set back for a term, which grows with each relapse.
+    // A flow that has lagged is avoided for a term, which grows each time that it lags again.
     bool set_back = false;
     absl::Duration lag;
     absl::Duration term;

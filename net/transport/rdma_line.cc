@@ -20,7 +20,7 @@ RdmaLine::Channels RdmaLine::Dial(RdmaNetwork& cards, std::shared_ptr<Channel> s
   }
   flow_ = std::make_shared<Flow>(context_, *this, std::move(socket), Handshake::Side::kDialer);
   Send({{.type = FrameType::kLine}, {}, context_.pool.Copy(absl::StrJoin(far_ports, " "))});
-  // It ends before the queue pairs give up, so that they give its cause.
+  // The flow times out before the queue pairs give up, so that they give its cause.
   flow_->Start(timeout * 0.9);
   return channels;
 }

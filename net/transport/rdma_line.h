@@ -1,7 +1,7 @@
-// The TCP flow beside a connection's queue pairs. It carries the words by which their ends find
-// each other, so a card needs no IP address, and nobody gets a queue pair without the token. It
-// then stays open, since nothing else tells one end that the other has gone. It lives on the event
-// loop's thread.
+// An RdmaLine is the TCP flow beside a connection's queue pairs. It carries the messages by which
+// their ends find each other, so a card needs no IP address, and nobody gets a queue pair without
+// the token. It then stays open, since nothing else tells one end that the other has gone. It lives
+// on the event loop's thread.
 #pragma once
 
 #include <functional>
@@ -19,7 +19,7 @@ class RdmaLine final : public Flow::Owner, public std::enable_shared_from_this<R
  public:
   using Channels = std::vector<std::shared_ptr<Channel>>;
 
-  // `on_gone` may destroy it.
+  // `on_gone` may destroy the line.
   RdmaLine(Flow::Context& context, std::function<void(const RdmaLine&)> on_gone)
       : context_(context), on_gone_(std::move(on_gone)) {}
 
@@ -37,7 +37,7 @@ class RdmaLine final : public Flow::Owner, public std::enable_shared_from_this<R
   absl::Status Take(Flow& flow, Frame frame) override;
   void OnEnded(Flow& flow, const absl::Status& cause) override;
 
-  // It adds nothing, and gives null, where the port is not open.
+  // Adds nothing, and returns null, where the port is not open.
   std::shared_ptr<RdmaEnd> AddEnd(RdmaNetwork& cards, std::string_view port, bool dialed);
   void Say(uint32_t index, RailWord word, std::string_view body);
   void Send(Frame frame);

@@ -43,7 +43,7 @@ bool SharedMemory::Map(bool writable) {
   void* start =
       mmap(nullptr, size_, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, descriptor_, 0);
   if (start == MAP_FAILED) return false;
-  // A data loader's child has no use for it.
+  // A data loader's child has no use for the mapping.
   madvise(start, size_, MADV_DONTFORK);
   data_ = static_cast<std::byte*>(start);
   return true;

@@ -1,4 +1,4 @@
-// A mapping of memory that has no file, and whose descriptor can be passed to another process.
+// A SharedMemory maps memory that has no file. Its descriptor can be passed to another process.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +8,7 @@ namespace banyan::net {
 
 class SharedMemory {
  public:
-  // The memory is zeroed, and taken page by page. Both return null where they fail.
+  // The memory is zeroed, and taken page by page. Create and Adopt return null on failure.
   static std::shared_ptr<SharedMemory> Create(const char* name, size_t size);
   // Closes the descriptor. Refuses memory of another size, and memory that its maker could still
   // shrink, which would crash this process.

@@ -25,7 +25,7 @@ using Ways = std::array<Way, 2>;
 
 constexpr size_t kMaxName = 100;
 
-// Wake-ups, with room for one descriptor.
+// Bells is a message of wake-up bytes, with room for one descriptor.
 struct Bells {
   std::array<char, 64> bytes{};
   iovec vector{bytes.data(), bytes.size()};
@@ -50,7 +50,7 @@ class SharedMemoryChannel final : public Channel,
   }
 
   absl::StatusOr<size_t> Move(Direction direction, std::span<iovec> vectors) override {
-    // Looked at first, because the peer's last bytes come before its end.
+    // The end is checked first, because the peer's last bytes come before its end.
     const bool over =
         peer_gone_ || (ways_ != nullptr && direction == kRead && WayFor(kRead).ring.ended());
     const size_t moved = ways_ == nullptr ? 0 : WayFor(direction).ring.Move(direction, vectors);
@@ -180,7 +180,7 @@ class SharedMemoryChannel final : public Channel,
   std::shared_ptr<SharedMemory> ways_;
   std::shared_ptr<Outbox> outbox_;
   std::shared_ptr<Inbox> inbox_;
-  absl::Status lack_;  // Why there is no inbox.
+  absl::Status lack_;  // This says why there is no inbox.
   bool outbox_passed_ = false;
   bool listening_ = false;
   std::atomic<bool> peer_gone_ = false;

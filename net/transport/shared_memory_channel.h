@@ -13,10 +13,10 @@
 
 namespace banyan::net {
 
-// The name's place in Linux's abstract namespace of sockets.
+// Returns the name's place in Linux's abstract namespace of sockets.
 asio::local::stream_protocol::endpoint LocalEndpoint(const std::string& name);
 
-// It is null where nothing in this network namespace listens under the name, or memory is short.
+// Returns null where nothing in this network namespace listens under the name, or memory is short.
 std::shared_ptr<Channel> DialSharedMemory(asio::io_context& io, const std::string& name,
                                           std::shared_ptr<Outbox> outbox);
 std::shared_ptr<Channel> AdoptSharedMemory(asio::local::stream_protocol::socket socket,

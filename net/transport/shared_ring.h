@@ -1,6 +1,6 @@
-// A queue of bytes in memory that two processes share: one writes, and the other reads. Neither
-// trusts the other's counter, so a faulty peer can garble the bytes but never cause an access
-// outside the ring.
+// A SharedRing is a queue of bytes in memory that two processes share: one writes, and the other
+// reads. Neither trusts the other's counter, so a faulty peer can garble the bytes but never cause
+// an access outside the ring.
 #pragma once
 
 #include <sys/uio.h>
@@ -21,10 +21,10 @@ namespace banyan::net {
 // Zeroed memory is an empty ring.
 class SharedRing {
  public:
-  // Large chunks seldom pass through it.
+  // Large chunks seldom pass through the ring.
   static constexpr size_t kCapacity = 256 * kKiB;
 
-  // The bytes that this end could move now.
+  // Returns the bytes that this end could move now.
   size_t Ready(Direction direction) const {
     const size_t filled = std::min<uint64_t>(ends_[kWrite].moved - ends_[kRead].moved, kCapacity);
     return direction == kRead ? filled : kCapacity - filled;
@@ -67,7 +67,7 @@ class SharedRing {
   };
   static_assert(std::atomic<uint64_t>::is_always_lock_free);
 
-  std::array<Side, 2> ends_;  // It is indexed by direction.
+  std::array<Side, 2> ends_;  // The ends are indexed by direction.
   std::atomic<uint32_t> ended_;
   alignas(64) std::array<std::byte, kCapacity> bytes_;
 };

@@ -41,7 +41,7 @@ bool SetCongestionControl(int socket, std::string_view name) {
   return setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, name.data(), name.size()) == 0;
 }
 
-// It returns the system's default where that is a version of BBR, and otherwise nothing.
+// Returns the system's default where that is a version of BBR, and otherwise nothing.
 const std::string& DefaultBbr() {
   static const std::string kName =
       CongestionControlOf(Descriptor(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)).get());
@@ -49,7 +49,7 @@ const std::string& DefaultBbr() {
   return kName.starts_with("bbr") ? kName : kNone;
 }
 
-// A socket that has been reset, whose last packets may not have left the machine.
+// A Leftover is a socket that has been reset, whose last packets may not have left the machine.
 struct Leftover {
   Tcp::socket socket;
   absl::AnyInvocable<void()> done;
@@ -185,7 +185,7 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
   bool over_tcp() const override { return true; }
 
   std::optional<absl::Duration> HeldByPeer() override {
-    // Linux has these from 4.10 on. The C library that the build uses is older.
+    // Linux has these fields from 4.10 on. The C library that the build uses is older.
     struct {
       tcp_info known;
       std::array<uint64_t, 9> others;
@@ -224,7 +224,7 @@ class TcpChannel final : public Channel, public std::enable_shared_from_this<Tcp
     return error;
   }
 
-  // It tries the endpoints in turn.
+  // Tries the endpoints in turn.
   void Connect(const Tcp::resolver::results_type::const_iterator& endpoint) {
     asio::error_code refusal;
     socket_.close(refusal);

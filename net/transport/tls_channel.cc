@@ -17,7 +17,7 @@ namespace {
 // Each direction buffers this much of records, so that one system call moves several.
 constexpr size_t kBufferBytes = 128 * kKiB;
 
-// OpenSSL works on a pair of buffers, and this moves their records from and to the inner channel.
+// OpenSSL works on two buffers, and TlsChannel moves their records from and to the inner channel.
 class TlsChannel final : public Channel,
                          public Channel::Waiter,
                          public std::enable_shared_from_this<TlsChannel> {
@@ -77,7 +77,7 @@ class TlsChannel final : public Channel,
     if (need == SSL_ERROR_WANT_READ) {
       SendRecords();
       const bool received = ReceiveRecords();
-      // They may hold more than this write's part of the handshake.
+      // The records may hold more than this write's part of the handshake.
       if (direction == kWrite && (received || !ended_.ok())) WakeSoon();
       return received;
     }
@@ -148,8 +148,8 @@ class TlsChannel final : public Channel,
   const std::shared_ptr<Channel> inner_;
   const std::unique_ptr<SSL, void (*)(SSL*)> ssl_;
   std::unique_ptr<BIO, int (*)(BIO*)> records_{nullptr, BIO_free};
-  absl::Status ended_;    // Why no more records come.
-  absl::Status failure_;  // TLS's own.
+  absl::Status ended_;    // This says why no more records come.
+  absl::Status failure_;  // An error from the TLS library is kept here, and fails later calls.
   bool writes_ended_ = false;
 };
 

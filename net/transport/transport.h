@@ -1,5 +1,5 @@
-// Authenticated, ordered, reliable connections that carry frames. Each engine has one transport,
-// which is used as the engine is.
+// A Transport has authenticated, ordered, reliable connections that carry frames. Each engine has
+// one transport, which is used as the engine is.
 #pragma once
 
 #include <cstdint>
@@ -22,11 +22,11 @@ class Transport {
   // first heard of with its first frame, after the peer has proved that it holds the token.
   class Observer {
    public:
-    // Memory of exactly `header.payload_bytes`, which is not 0, to read the payload into. Not asked
-    // for a payload that arrives as a view of shared memory.
+    // Returns memory of exactly `header.payload_bytes`, which is not 0, to read the payload into.
+    // It is not called for a payload that arrives as a view of shared memory.
     virtual memory::Payload Place(ConnectionId connection, const FrameHeader& header) = 0;
     virtual void OnFrame(ConnectionId connection, Frame frame) = 0;
-    // It is not called for a connection that was closed from this side.
+    // OnBroken is not called for a connection that was closed from this side.
     virtual void OnBroken(ConnectionId connection, const absl::Status& cause) = 0;
 
    protected:
@@ -48,18 +48,18 @@ class Transport {
   // Delivers what is queued if the peer takes it within a second, and lets go of every payload.
   // One that a card may still be writing is held until the card has stopped.
   virtual void Close(ConnectionId connection) = 0;
-  // It does what Close does, but delivers nothing more.
+  // Does what Close does, but delivers nothing more.
   virtual void Abort(ConnectionId connection) = 0;
 
-  // Changes as the next frame comes nearer, so that a slow one is not taken for silence. It is 0
-  // until the peer has answered.
+  // The result changes as the next frame comes nearer, so that a slow one is not taken for silence.
+  // It is 0 until the peer has answered.
   virtual uint64_t Progress(ConnectionId /*connection*/) const { return 0; }
 
-  // What frames have cost this member lately. A transport that cannot tell gives typical values.
+  // Returns what frames have cost this member lately, or typical values if that is unknown.
   virtual StageCost MeasuredCost() const { return {}; }
 
-  // The most processor time that the member's thread has spent from one turn to the next, to
-  // within a millisecond.
+  // Returns the most processor time that the member's thread has spent from one turn to the next,
+  // to within a millisecond.
   virtual absl::Duration longest_turn() const { return absl::ZeroDuration(); }
 
   // Whether the connection can send this GPU memory, or receive into it, without the host's help.

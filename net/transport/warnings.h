@@ -1,4 +1,4 @@
-// Logs each warning once, however often its hop is dialed, and only so many in all.
+// Warnings logs each warning once, however often its hop is dialed, and only so many in all.
 #pragma once
 
 #include <string>

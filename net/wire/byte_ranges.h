@@ -1,4 +1,4 @@
-// A set of a stream's bytes.
+// ByteRanges is a set of a stream's bytes.
 #pragma once
 
 #include <cstdint>
@@ -23,11 +23,11 @@ class ByteRanges {
   void Add(Range range);
 
   bool Covers(Range range) const;
-  // The first run of this set's bytes from `offset` on.
+  // Returns the first run of this set's bytes from `offset` on.
   std::optional<Range> From(uint64_t offset) const;
 
  private:
-  // It maps each range's end to its first byte. No two touch.
+  // This maps each range's end to its first byte. No two touch.
   absl::btree_map<uint64_t, uint64_t> firsts_;
 };
 

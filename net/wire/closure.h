@@ -1,5 +1,5 @@
-// Why a tree has closed. It passes from node to node in a kClose frame, so that every member of the
-// tree hears the first cause.
+// A Closure says why a tree has closed. It passes from node to node in a kClose frame, so that
+// every member of the tree hears the first cause.
 #pragma once
 
 #include <cstdint>
@@ -34,7 +34,7 @@ struct Closure {
   }
 
   bool done() const { return reason == Reason::kDone; }
-  // The error of a member that cannot go on without the tree.
+  // Returns the error of a member that cannot go on without the tree.
   absl::Status error() const {
     return reason == Reason::kTimedOut ? absl::DeadlineExceededError(message)
                                        : absl::AbortedError(message);

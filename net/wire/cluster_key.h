@@ -1,4 +1,4 @@
-// Proves knowledge of the cluster's token without sending it. Immutable; any thread may use it.
+// A ClusterKey proves that a process has the token without sending it. Any thread may use it.
 #pragma once
 
 #include <memory>
@@ -37,16 +37,16 @@ class ClusterKey {
 
   bool open() const { return token_.empty(); }
   bool given() const { return !token_.empty() && !users_own_; }
-  // Whether it may face the network.
+  // Whether the token is strong enough to face the network.
   bool strong() const { return given() && token_.size() >= kMinTokenBytes; }
   // Where set, the proofs and all else travel inside mutual TLS.
   const std::shared_ptr<const TlsFiles>& tls() const { return tls_; }
 
-  // HMAC-SHA256.
+  // Signs with HMAC-SHA256.
   std::string Sign(Use use, std::string_view message) const;
   bool Verify(Use use, std::string_view message, std::string_view signature) const;
 
-  // kNonceBytes from the system's generator.
+  // Returns kNonceBytes from the system's generator.
   static std::string Nonce();
 
  private:
@@ -55,7 +55,7 @@ class ClusterKey {
   std::shared_ptr<const TlsFiles> tls_;
 };
 
-// The function of RFC 7748, on 32 bytes each. It gives nothing for a point of small order.
+// Computes X25519 of RFC 7748, on 32 bytes each. Returns nothing for a point of small order.
 std::string X25519(std::string_view scalar, std::string_view point);
 
 }  // namespace banyan::net

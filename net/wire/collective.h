@@ -8,9 +8,9 @@
 
 namespace banyan::net {
 
-// One tree from the group's first rank, on which the ranks agree. Small collectives travel on it.
+// The roll call has one tree, from the group's first rank. Small collectives travel on it too.
 constexpr TransferId RollCallTransfer(JobId group) { return {group, Purpose::kCollective, 0}; }
-// Trees from every rank, which carry that rank's part of each large collective.
+// The exchange has trees from every rank, which carry that rank's part of each large collective.
 constexpr TransferId ExchangeTransfer(JobId group) { return {group, Purpose::kCollective, 1}; }
 
 // No frame of a roll call is larger.

@@ -1,4 +1,4 @@
-// A target says where and how a parent reaches a child.
+// A DialTarget says where and how a parent reaches a child.
 #pragma once
 
 #include <compare>
@@ -11,16 +11,16 @@ namespace banyan::net {
 inline constexpr uint32_t kMaxFlows = 16;
 inline constexpr uint32_t kMaxEngines = 64;
 
-// A way over TCP from one of the parent's cards to one of the child's.
+// A Rail is a way over TCP from one of the parent's cards to one of the child's.
 struct Rail {
-  std::string from_ip;  // It may be empty, which leaves the choice to the kernel.
+  std::string from_ip;  // An empty address leaves the choice to the kernel.
   std::string to_ip;
   uint16_t port = 0;
 
   auto operator<=>(const Rail&) const = default;
 };
 
-// It is the same over RDMA, between ports such as "mlx5_0:1".
+// An RdmaRail is the same over RDMA, between ports such as "mlx5_0:1".
 struct RdmaRail {
   std::string from;
   std::string to;
@@ -35,18 +35,18 @@ struct DialTarget {
   // Where both are on one node, the child takes shared memory under this name. Nothing answers
   // there between two containers.
   std::string local_name;
-  // How many TCP connections or queue pairs to spread the frames over. Each rail gets at least one.
+  // The frames spread over this many TCP connections or queue pairs. Each rail gets at least one.
   uint32_t flows = 1;
   std::vector<RdmaRail> rails;
-  // These stay on one rail, where `rails` cross from one to another to be near both ends' GPUs.
+  // Spare rails stay on one rail, where `rails` cross between rails to be near both ends' GPUs.
   std::vector<RdmaRail> spare_rails;
   std::vector<Rail> tcp_rails;
   bool rdma_only = false;
-  // It is set where there are no rails, though one of the two has a card that works.
+  // This is set where there are no rails, though one of the two ends has a card that works.
   std::string why_tcp;
   // Hops of different eras share no connection, so that a job gets new ones after a fault.
   uint64_t era = 0;
-  // The child's engine that takes the connection. Each has a local name of its own, and
+  // This engine of the child's takes the connection. Each engine has a local name of its own, and
   // all share the address.
   uint32_t engine = 0;
 

@@ -1,4 +1,4 @@
-// These convert between a chunk's frame and its Message.
+// Conversions between a chunk's frame and its Message.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 namespace banyan::net {
 
-// A checked message, with the payload that keeps it alive. An empty one stands for zeros.
+// An EncodedChunk is a checked message and the payload that keeps it alive. Empty stands for zeros.
 struct EncodedChunk {
   compress::Message message;
   memory::Payload payload;

@@ -1,5 +1,5 @@
-// The unit of the data plane. On the wire a frame is a FrameHeader, then the runs of its `ranks`,
-// then its payload. docs/protocol.md shows the frames of a round in order.
+// A Frame is the unit of the data plane. On the wire a frame is a FrameHeader, then the runs of its
+// `ranks`, then its payload. docs/protocol.md shows the frames of a round in order.
 #pragma once
 
 #include <algorithm>
@@ -24,13 +24,13 @@ inline constexpr uint32_t kFinishUnit = 16;
 inline constexpr uint32_t kMaxPayloadBytes = 32 * kMiB;
 
 enum class FrameType : uint8_t {
-  // A flow's opening.
+  // These three open a flow.
   kHello,  // Payload: a nonce.
   kProof,  // Payload: an HMAC of both nonces.
   kJoin,   // From the dialer. Payload: the connection's name. value: how many flows it has.
   // kind: 1 where the acceptor should send on another.
 
-  // On a line, which is the TCP flow beside a connection's queue pairs.
+  // These two go on a line, which is the TCP flow beside a connection's queue pairs.
   kLine,  // From the dialer, in kJoin's place. Payload: the acceptor's port for each, with spaces.
   kRail,  // Either way. value: the queue pair. kind: a RailWord. Payload: its body.
 
@@ -39,18 +39,18 @@ enum class FrameType : uint8_t {
 
   // Within a flow over TCP. value: how many more sealed frames have been read.
   kTaken,
-  // On a connection that has had nothing else to carry for a while.
+  // This heartbeat goes on a connection that has had nothing else to carry for a while.
   kBeat,
-  // On a connection of its own, which measures a path. net/probe/burst.h describes them.
+  // These two measure a path, on a connection of their own. net/probe/burst.h describes them.
   kBurst,
   kBurstAck,
 
-  // A stream, which is one hop of one tree.
+  // These three manage a stream, which is one hop of one tree.
   kOpen,    // Down. Payload: an Opening.
   kClose,   // Either way. value: a Closure::Reason. Payload: its message.
   kCredit,  // Either way. value: bytes that the peer may send again.
 
-  // A round, on every tree. All but kStart belong to one lane, as does kCredit.
+  // These five make up a round, on every tree. All but kStart belong to one lane, as does kCredit.
   kStart,  // Floods from wherever it is first known. Payload: RoundTerms.
   kUp,    // value: the chunk. ranks: its contributors. Payload: their reduction, or none for zeros.
   kEnd,   // Up. ranks: those that will send no more. Payload: an IndexSet of tensors to pull.
@@ -58,28 +58,28 @@ enum class FrameType : uint8_t {
   kFinish,  // Down. No more chunks follow in this round. value: their upward bytes, in kFinishUnit.
             // Payload: an IndexSet of the tables that have refused rows.
 
-  // Traffic that belongs to no round. Its `position` and `value` are the client's.
+  // The next four belong to no round. Their `position` and `value` are the client's.
   kRate,     // Down. Payload: a double, the multiple of its planned rate that the tree may run at.
   kData,     // Down. ranks: its destinations, or none for all.
   kRequest,  // Up. ranks: its senders. With a reduction, those of one `value` are reduced to one.
   kAck,      // Up, at once and without credit.
 
-  // A multicast, which takes a tree's chunks down as datagrams. These go on the streams beside it.
+  // These three serve a multicast, which takes a tree's chunks down as datagrams. They use streams.
   kRoute,    // Up, once. Payload: a MulticastRoute.
   kMark,     // Down. round: how many bytes have been sent. value: those of an unfinished frame.
-  kReceipt,  // Up. Payload: a MulticastReceipt.
+  kReceipt,  // Up. Payload: a Receipt.
 
-  // The whole job, on the lead shard's first tree.
+  // The rest concern the whole job, and go on the lead shard's first tree.
   kBegin,    // Up. A worker wants the round started. Payload: RoundTerms.
   kDone,     // Up. round: one past the last that all below have finished. Payload: a RoundReport.
   kBarrier,  // Up. round and value: the BarrierMark that every worker below has reached.
   kResume,   // Down. round and value: the BarrierMark that all have reached.
 };
 
-// What a tree's nodes do with the copies of a chunk that come up from their children.
+// A Reduction is what a tree's nodes do with the copies of a chunk that their children send up.
 enum class Reduction : uint8_t {
-  kNone,  // They pass each on as it is.
-  kMean,  // They weigh each by its contributors.
+  kNone,  // Nodes pass each copy on as it is.
+  kMean,  // Nodes weigh each copy by its contributors.
   kSum,
   // The rest take dense copies only, and leave out the ranks that have ended without one.
   kMin,
@@ -99,7 +99,7 @@ constexpr kernels::Folding FoldingOf(Reduction reduction) {
                                        static_cast<int>(Reduction::kSum));
 }
 
-// What a chunk of a job is for. The engine only compares these.
+// A ChunkOp says what a job's chunk is for. The engine only compares the values.
 enum class ChunkOp : uint8_t {
   kStep,       // Up: gradients. Down: the parameters after the optimizer's step.
   kMean,       // An all-reduce. In an auxiliary round, the shard holds the mean for kStepHeld.
@@ -124,7 +124,7 @@ constexpr bool IsAveraged(ChunkOp op) {
   return op == ChunkOp::kStep || op == ChunkOp::kMean || IsAgreedStep(op);
 }
 
-// What a rank does that sends such a chunk, for messages.
+// Returns the verb for what a rank does that sends such a chunk, for error messages.
 constexpr std::string_view Verb(ChunkOp op) {
   switch (op) {
     case ChunkOp::kStep:
@@ -153,29 +153,29 @@ struct FrameHeader {
   FrameType type = FrameType::kHello;
   ChunkOp op = ChunkOp::kStep;
   kernels::ElementType element_type = kernels::ElementType::kFloat32;
-  uint16_t rank_runs = 0;      // Filled in by Frame::WireHeader,
-  uint32_t payload_bytes = 0;  // as is this.
-  uint32_t stream = 0;         // Chosen by the parent; unique within its connection.
+  uint16_t rank_runs = 0;      // Frame::WireHeader fills this in.
+  uint32_t payload_bytes = 0;  // Frame::WireHeader fills this in too.
+  uint32_t stream = 0;         // The parent chooses a number that is unique in the connection.
   union {
     uint64_t round = 0;
     uint64_t position;  // A frame that is in no round has this instead, such as a byte's offset.
   };
   uint32_t value = 0;
-  uint8_t lane = 0;  // A higher one overtakes a lower one. Each has credits of its own.
+  uint8_t lane = 0;  // A higher lane overtakes a lower one. Each has credits of its own.
   union {
-    // If it is not 0, a worker has sent this kUp or kEnd ahead of its round's terms. It counts only
-    // if those repeat the last round's.
+    // If `ahead` is not 0, a worker has sent this kUp or kEnd ahead of its round's terms. It counts
+    // only if those repeat the last round's.
     uint8_t ahead = 0;
     // A kData frame costs at least 2 to this power in credit, since a few bytes may cause much
     // work.
     uint8_t least_cost_log2;
   };
   Reduction reduction = Reduction::kNone;
-  // If it is not 0, the payload lies in pages that its sender has lent, and a seal follows it. See
-  // net/transport/lent_pages.h.
+  // If `sealed` is not 0, the payload lies in pages that its sender has lent, and a seal follows
+  // it. See net/transport/lent_pages.h.
   uint8_t sealed = 0;
-  uint32_t sequence = 0;  // The connection sets it, since its flows may deliver out of order.
-  // If it is not 0, the payload does not follow, but lies in this slot of the sender's outbox.
+  uint32_t sequence = 0;  // The connection sets this, since its flows may deliver out of order.
+  // If `slot` is not 0, the payload does not follow, but is in the sender's outbox at `slot` - 1.
   uint8_t slot = 0;
   kernels::Codec codec = kernels::Codec::kDense;
   union {
@@ -213,7 +213,7 @@ struct Frame {
            header.type == FrameType::kData || header.type == FrameType::kRequest;
   }
 
-  // Whether it keeps its place among the chunks of its lane.
+  // Whether the frame keeps its place among the chunks of its lane.
   bool follows_chunks() const {
     return carries_tensor() || header.type == FrameType::kEnd || header.type == FrameType::kFinish;
   }
@@ -235,7 +235,7 @@ struct Frame {
   }
 };
 
-// A peer broke the protocol.
+// Returns the error for a peer that has broken the protocol.
 absl::Status ProtocolError(std::string_view what);
 
 }  // namespace banyan::net

@@ -1,5 +1,5 @@
-// A set of ranks or tensor numbers, kept as sorted runs. A rack's ranks, or all of a job's, are one
-// run: eight bytes on the wire and no allocation.
+// An IndexSet is a set of ranks or tensor numbers, kept as sorted runs. A rack's ranks, or all of a
+// job's, are one run: eight bytes on the wire and no allocation.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ class IndexSet {
  public:
   struct Run {
     uint32_t begin;
-    uint32_t end;  // One past the last.
+    uint32_t end;  // `end` is one past the last index.
     bool operator==(const Run&) const = default;
   };
 
@@ -43,11 +43,11 @@ class IndexSet {
   // Refuses runs that are empty, out of order or touching, so that a set has one encoding.
   static std::optional<IndexSet> Decode(std::string_view bytes);
 
-  // With the noun "rank", it gives "rank 3" or "ranks 0-2, 5". Long lists are cut short.
+  // With the noun "rank", Describe gives "rank 3" or "ranks 0-2, 5". Long lists are cut short.
   std::string Describe(std::string_view noun) const;
 
  private:
-  // The first run that ends after `index`.
+  // Returns the first run that ends after `index`.
   const Run* RunAfter(uint32_t index) const;
 
   absl::InlinedVector<Run, 2> runs_;

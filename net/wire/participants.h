@@ -1,5 +1,5 @@
-// Who counts in a round's means, and how much. Every node weighs its children's copies by it, so a
-// mean has the right divisor wherever it is taken.
+// Participants says who counts in a round's means, and how much. Every node weighs its children's
+// copies by it, so a mean has the right divisor wherever it is taken.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,7 @@ class Participants {
   bool listed() const { return !entries_.empty(); }
   // Whether the rank's calls belong to the round.
   bool Has(Rank rank) const;
-  // Returns those of `ranks` that count in its means.
+  // Returns those of `ranks` that count in the round's means.
   IndexSet Among(const IndexSet& ranks) const;
   double WeightOf(const IndexSet& ranks) const { return listed() ? Weigh(ranks) : ranks.size(); }
 
@@ -42,7 +42,7 @@ class Participants {
   std::vector<double> totals_;  // Each total runs up to its entry, and includes it.
 };
 
-// The part of a mean that a copy makes up.
+// Returns the part of a mean that a copy makes up.
 inline float ShareOf(double weight, double total) {
   return total > 0 ? static_cast<float>(weight) / static_cast<float>(total) : 0;
 }

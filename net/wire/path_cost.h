@@ -1,4 +1,4 @@
-// What a chunk costs on its way through a tree, as its members have measured. Each node adds its
+// A PathCost is what a chunk costs in a tree, as its members measure. Each node adds its
 // own stage to the kDone frame that it passes up, and the lead shard sizes chunks by the result.
 #pragma once
 
@@ -8,7 +8,7 @@
 
 namespace banyan::net {
 
-// Seconds, as a fixed part and one that grows with the size.
+// A LinearCost is a time in seconds, as a fixed part and one that grows with the size.
 struct LinearCost {
   float each = 0;
   float per_byte = 0;
@@ -16,20 +16,20 @@ struct LinearCost {
   double For(double bytes) const { return each + per_byte * bytes; }
 };
 
-// One member's, as its transport sees it.
+// A StageCost is what chunks cost one member, as its transport measures it.
 struct StageCost {
-  // Processor time to send or receive a frame, with its share of summing and stepping.
+  // This is the processor time to send or receive a frame, with its share of summing and stepping.
   LinearCost frame = {5e-6F, 0.2e-9F};
   // This is timed from the first byte of an arriving chunk to its last.
   float wire_per_byte = 0;
-  // How much longer its work takes for having to share a processor.
+  // The member's work takes this many times as long for having to share a processor.
   float crowding = 1;
 };
 
 struct PathCost {
   uint32_t stages = 0;  // The deepest path has this many stages.
-  LinearCost latency;   // The time lost while a chunk crosses that path one way.
-  LinearCost busiest;   // The longest that a chunk going one way keeps one node busy.
+  LinearCost latency;   // A chunk loses this time in crossing that path one way.
+  LinearCost busiest;   // A chunk going one way keeps one node busy for at most this long.
   float slowest_wire_per_byte = 0;
 
   // Takes in a sibling's subtree.

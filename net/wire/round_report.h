@@ -1,4 +1,4 @@
-// The payload of kDone: what the lead shard tunes the next round by.
+// A RoundReport is the payload of kDone. The lead shard tunes the next round by it.
 #pragma once
 
 #include <string_view>

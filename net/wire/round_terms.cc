@@ -11,8 +11,8 @@
 namespace banyan::net {
 namespace {
 
-// In the order of the wire, after a byte of flags and before the participants, the intent and the
-// optimizers.
+// Returns the numeric fields in the order of the wire, after a byte of flags and before the
+// participants, the intent and the optimizers.
 template <typename Terms>
 auto Numbers(Terms& terms) {
   return std::tie(terms.proposer, terms.compute_seconds, terms.revision, terms.share, terms.chunks,

@@ -1,5 +1,5 @@
-// What all members must agree on for one round. A worker proposes terms in kBegin; the lead shard
-// adds the grant and sends them out in kStart.
+// RoundTerms is what all members must agree on for one round. A worker proposes terms in kBegin;
+// the lead shard adds the grant and sends them out in kStart.
 #pragma once
 
 #include <cstdint>
@@ -24,19 +24,19 @@ constexpr bool IsCatchUp(uint64_t wire_round) { return wire_round % 2 == 0; }
 // The result is also how many of the caller's rounds come before that one.
 constexpr uint64_t CallersRound(uint64_t wire_round) { return wire_round / 2; }
 
-// How much a round needs the workers that it counts, where it need not count all.
+// Need says how much a round needs the workers that it counts, where it need not count all.
 enum class Need : uint8_t {
-  kValues,  // They push and pull, so the shards can make up for whatever one misses.
-  kMeans,   // They also all-reduce, or push rows.
-  kSender,  // One stores a value.
-  kAll,     // It waits for every worker.
+  kValues,  // Workers push and pull, so the shards can make up for whatever one misses.
+  kMeans,   // Workers also all-reduce, or push rows.
+  kSender,  // One worker stores a value.
+  kAll,     // The round waits for every worker.
 };
 
-// What a caller may say about a round, beyond its calls. Synchronous workers must all say the same.
+// A RoundIntent is what a caller says of a round beyond its calls. Synchronous workers must agree.
 struct RoundIntent {
   // The round is not a step of its own, but prepares the next. Shards hold its means.
   bool auxiliary = false;
-  // Lines of text, which the library only compares.
+  // The summary is lines of text, which the library only compares.
   std::string summary;
   // kStepHeld has a scale for each tensor. Workers may differ in their rounding.
   std::vector<float> scales;
@@ -45,7 +45,7 @@ struct RoundIntent {
 };
 
 struct RoundTerms {
-  // It is false while no worker has anything to send. A second kStart may turn it on in mid-round.
+  // `upward` is false while no worker has anything to send. A second kStart may set it mid-round.
   bool upward = true;
   // Whether the proposer sends something that all workers send. It decides what the trees should
   // suit.
@@ -54,20 +54,20 @@ struct RoundTerms {
   std::vector<kernels::OptimizerSettings> optimizers;
   Rank proposer = 0;
   bool exact = false;         // No lossy codec may be used.
-  float compute_seconds = 0;  // How long the proposer's step had run when it asked.
+  float compute_seconds = 0;  // The proposer's step had run this long when it asked.
   Need need = Need::kAll;
   RoundIntent intent;
-  // A proposer sets it only to leave out workers that have joined in mid-step.
+  // A proposer lists participants only to leave out workers that have joined in mid-step.
   Participants participants;
 
   // The next three fields are in kBegin only. An offer does not start the round, but puts its
   // proposer among the participants.
   bool offer = false;
   float samples = 0;
-  uint32_t lag = 0;  // The rounds since the values that its gradients were computed from.
+  uint32_t lag = 0;  // The gradients were computed from values this many rounds old.
 
   // The rest of the fields are in kStart only.
-  uint32_t revision = 0;  // Rises when the grant changes in mid-round.
+  uint32_t revision = 0;  // The revision rises when the grant changes in mid-round.
   double share = 0;       // Every tree may run at this multiple of its planned rate.
   model::ChunkSizes chunks;
   compress::RoundCodecs codecs;
@@ -81,7 +81,7 @@ struct RoundTerms {
 
   std::string Encode() const;
   static absl::StatusOr<RoundTerms> Decode(std::string_view bytes);
-  // It also checks the fields of kStart.
+  // Decodes, and also checks the fields of kStart.
   static absl::StatusOr<RoundTerms> DecodeStart(std::string_view bytes);
 };
 

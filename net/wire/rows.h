@@ -1,4 +1,4 @@
-// Rows of a table in a frame's payload: all the keys, and then the rows in the same order.
+// Rows views a table's rows in a payload: all the keys, and then the rows in the same order.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ struct Rows {
     return sizeof(uint64_t) + table.row_bytes();
   }
 
-  // It gives nothing where the payload holds no whole number of them.
+  // Returns nothing where the payload holds no whole number of keys with their rows.
   static std::optional<Rows> In(const memory::Payload& payload, const model::TableSpec& table) {
     const size_t count = payload.size() / Bytes(table);
     if (count * Bytes(table) != payload.size()) return std::nullopt;

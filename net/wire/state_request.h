@@ -1,5 +1,5 @@
-// One worker's request to read or write part of a shard's state, between that worker's rounds. It
-// may be sent again on new trees, so carrying one out twice does no harm.
+// A StateRequest is one worker's request to read or write part of a shard's state, between that
+// worker's rounds. It may be sent again on new trees, so carrying one out twice does no harm.
 //
 // Going up, the payload is a StateRequest, then the keys where it names rows, then what it writes.
 // Coming down, it is what was read.
@@ -14,9 +14,9 @@
 
 namespace banyan::net {
 
-// How far a job's training has come. Every shard keeps a copy.
+// Progress says how far a job's training has come. Every shard keeps a copy.
 struct Progress {
-  uint64_t steps = 0;  // The rounds that were not auxiliary, since a worker last set the count.
+  uint64_t steps = 0;  // This counts the non-auxiliary rounds since a worker last set it.
   // Checkpoints of fewer rounds are of an earlier training that was passed over, and are never
   // removed.
   uint64_t first_own_round = 0;
@@ -44,13 +44,13 @@ struct Progress {
 
 enum class StatePart : uint8_t {
   kProgress,  // Writing it forgets a step that was cut short.
-  kSteps,     // How many a tensor or a table has had, in 64 bits.
+  kSteps,     // This is a tensor's or a table's number of steps, in 64 bits.
   // A tensor's values can only be read. Writing no bytes sets a tensor's moment to zeros.
   kValues,
   kFirstMoment,
   kSecondMoment,
   kRowCount,  // The count has 64 bits. Writing it removes all of the table's rows.
-  kKeys,      // They can only be read.
+  kKeys,      // A table's keys can only be read.
 };
 
 constexpr bool NamesArray(StatePart part) {
@@ -61,9 +61,9 @@ struct StateRequest {
   StatePart part = StatePart::kProgress;
   uint8_t writes = 0;
   uint16_t of_table = 0;
-  uint32_t owner = 0;  // A block or a table.
-  uint64_t first = 0;  // An element of the block, or one of the shard's keys.
-  uint64_t count = 0;  // It counts elements or keys.
+  uint32_t owner = 0;  // This numbers a block or a table.
+  uint64_t first = 0;  // This indexes the block's elements, or the shard's keys.
+  uint64_t count = 0;  // This counts elements or keys.
 };
 static_assert(sizeof(StateRequest) == 24);
 

@@ -1,4 +1,4 @@
-// How a job's rounds are divided among engines.
+// Stripes says how a job's rounds are divided among engines.
 //
 // A round's chunks are dealt to the job's stripes, and each tree of the plan is opened once for
 // each stripe, at an equal part of its rate. A process runs stripe s on its engine s modulo the

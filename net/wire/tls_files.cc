@@ -34,7 +34,7 @@ absl::Status Refuse(std::string_view flag, const std::string& path, std::string_
                  reason != nullptr ? reason : "");
 }
 
-// It checks the certificate as peers will, both for a client and for a server.
+// Checks the certificate as peers will, both for a client and for a server.
 absl::Status CheckOwnCertificate(SSL_CTX* context, const std::string& path) {
   STACK_OF(X509)* chain = nullptr;
   SSL_CTX_get0_chain_certs(context, static_cast<void*>(&chain));
@@ -67,7 +67,7 @@ absl::StatusOr<std::shared_ptr<const TlsFiles>> TlsFiles::Read(const std::string
   SSL_CTX* context = files->context.get();
   if (context == nullptr) return absl::InternalError("OpenSSL cannot start");
   SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
-  // AES-128 first, as the fastest where the processor has instructions for it.
+  // AES-128 comes first, as the fastest where the processor has instructions for it.
   SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384");
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
   SSL_CTX_set_num_tickets(context, 0);

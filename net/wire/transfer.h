@@ -12,7 +12,7 @@
 
 namespace banyan::net {
 
-// It says which of a process's clients a transfer is for, and means nothing to the engine.
+// A Purpose says which of a process's clients a transfer is for. It means nothing to the engine.
 enum class Purpose : uint8_t {
   kRound,        // A job's rounds, and its workers' requests to the shards.
   kDelivery,     // A version of a feed, from its holders to subscribers.
@@ -25,7 +25,7 @@ enum class Purpose : uint8_t {
 struct TransferId {
   JobId job{};  // A delivery and a group of ranks have ids of their own here.
   Purpose purpose = Purpose::kRound;
-  // It tells apart the job's transfers of one purpose, which have different members. A round has
+  // `group` tells apart the job's transfers of one purpose, whose members differ. A round has
   // the number of its group here, a move that of its new shard, and a fetch the rank of its worker.
   uint32_t group = 0;
 
@@ -38,7 +38,7 @@ struct TreeKey {
   uint32_t root = 0;   // In a round, this is the shard's number.
   uint32_t tree = 0;   // A root may spread its chunks over several trees.
 
-  // Whether it is the tree that carries a whole job's control frames.
+  // Whether this is the tree that carries a whole job's control frames.
   bool leads() const { return root == 0 && tree == 0; }
 
   bool operator==(const TreeKey&) const = default;

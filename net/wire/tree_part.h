@@ -1,6 +1,6 @@
-// A plan on the data plane. The scheduler signs each process's part of each tree, and a stream
-// opens with the receiver's part followed by those of its descendants. So a relay needs no
-// configuration, and sends only to addresses that the scheduler named.
+// A TreePart is one process's part of a plan. The scheduler signs each process's part of each tree,
+// and a stream opens with the receiver's part followed by those of its descendants. So a relay
+// needs no configuration, and sends only to addresses that the scheduler named.
 #pragma once
 
 #include <cstdint>
@@ -34,18 +34,18 @@ struct TreePart {
   struct Child {
     DialTarget target;
     std::string label;
-    IndexSet ranks;      // The workers at and below the child.
-    uint32_t parts = 1;  // The processes at and below the child.
-    // Which of `multicasts` takes chunks to it, if not its stream.
+    IndexSet ranks;      // These workers are at and below the child.
+    uint32_t parts = 1;  // This many processes are at and below the child.
+    // If set, this one of `multicasts` takes chunks to the child, in place of its stream.
     std::optional<uint32_t> multicast;
   };
 
-  // One sender's datagrams, which switches replicate. A part has the one that reaches its process,
-  // if any, and those that it sends.
+  // A Multicast is one sender's datagrams, which switches replicate. A part has the one that
+  // reaches its process, if any, and those that it sends.
   struct Multicast {
-    std::string salt;  // The salt is random. Its name and its key derive from this.
+    std::string salt;  // The multicast's id and key derive from this random salt.
     std::string sender_ip;
-    std::string parent_ip;  // It is empty at the sender.
+    std::string parent_ip;  // The address is empty at the sender.
     // This is the process's number among the multicast's receivers. A switch that only passes the
     // datagrams on has none.
     std::optional<uint32_t> receiver;
@@ -55,14 +55,14 @@ struct TreePart {
 
   TreeKey key;
   uint32_t attempt = 0;
-  uint32_t trees = 1;  // This is how many the root has.
+  uint32_t trees = 1;  // The root has this many trees.
 
-  MemberId member{};  // The only process that may use this part.
+  MemberId member{};  // Only this process may use the part.
   // Errors name the process by its label, such as "worker 3 on gpu07". The parent's is empty at the
   // root.
   std::string label;
   std::string parent_label;
-  // It is set where the process takes part in the transfer, as a worker does.
+  // The rank is set where the process takes part in the transfer, as a worker does.
   std::optional<Rank> rank;
   std::vector<Child> children;
   std::vector<Multicast> multicasts;
@@ -74,9 +74,9 @@ struct TreePart {
   // So many of the last lanes carry traffic that no grant can foresee, such as a table's rows. They
   // are neither paced nor multicast.
   uint32_t unbooked_lanes = 0;
-  // The bytes of buffer behind each lane of each stream, in each direction.
+  // Each lane of each stream has this many bytes of buffer, in each direction.
   uint64_t window_bytes = 0;
-  // How long a child that is out of credit waits for a silent sibling.
+  // A child that is out of credit waits this long for a silent sibling.
   absl::Duration patience;
   absl::Duration dial_timeout;
 
@@ -84,7 +84,7 @@ struct TreePart {
   uint32_t booked_lanes() const { return lanes - unbooked_lanes; }
 };
 
-// These are for a target that travels outside a plan.
+// These two functions are for a target that travels outside a plan.
 std::string EncodeTarget(const DialTarget& target);
 std::optional<DialTarget> DecodeTarget(std::string_view bytes);
 
@@ -96,7 +96,7 @@ std::string SignTree(std::span<const TreePart> parts, const ClusterKey& key);
 
 struct OpenedTree {
   TreePart part;
-  std::vector<std::string> child_openings;  // These are in the order of `part.children`.
+  std::vector<std::string> child_openings;  // The openings are in the order of `part.children`.
 };
 
 // Checks the first part's signature and sense, and divides the rest among its children.

@@ -16,28 +16,28 @@ enum class UpdateKind : uint16_t {
   kChunk,
   kAsk,       // value: a chunk that nobody has pushed and somebody pulls.
   kRows,      // value: a table. Payload: Rows with their mean gradients, which wait for the next.
-  kStepRows,  // All of the round's rows, at once.
-  // The round. Payload, where not all count alike: the Participants, and the ranks that ended the
-  // round.
+  kStepRows,  // This steps all of the round's rows at once.
+  // Ends the round. Payload, where not all count alike: the Participants, and the ranks that ended
+  // the round.
   kComplete,
   kGiveUp,  // position: the caller's round that will start over.
   kWrite,   // Payload: a StateRequest that writes, with all that follows it.
 
-  // A whole state, for a new standby or a new shard. value: a block or a table of the receiver's.
-  kSteps,       // position: how many the block has had.
+  // These four send a whole state to a new standby or shard. value: the receiver's block or table.
+  kSteps,       // position: how many steps the block has had.
   kAhead,       // position: a step that was cut short. Payload: an ElementRun that has had it.
-  kTableSteps,  // position: how many the table has had.
-  // position: how many are complete. value: whether the initial values have come. Payload:
+  kTableSteps,  // position: how many steps the table has had.
+  // position: how many rounds are complete. value: whether the initial values have come. Payload:
   // Progress.
   kWhole,
 
   // These two go to a detached worker.
   kValue,  // value: a tensor. position: an offset in it. Payload: the bytes from there.
-  // value: the job's shards. position: that the values hold, or kInMidRound. Payload: as for the
-  // kComplete of the last of those rounds.
+  // value: the job's shards. position: the rounds that the values hold, or kInMidRound. Payload: as
+  // for the kComplete of the last of those rounds.
   kFetched,
 
-  // More of a whole state. position: an offset in the array. Payload: the bytes from there.
+  // These two send a state's arrays. position: an offset in the array. Payload: the bytes there.
   kArray = 16,     // A StateArray is added to this.
   kRowArray = 32,  // A RowArray is added to this, and the array is of all the sender's rows.
 };

@@ -35,7 +35,7 @@ void MakeToken(const fs::path& path) {
   fs::remove(draft, ignored);
 }
 
-// NotFound where this user can have none in that folder.
+// Returns NotFound where this user can have no token in that folder.
 absl::StatusOr<std::string> TokenIn(const fs::path& folder) {
   const fs::path path = folder / "token";
   struct stat facts{};

@@ -7,7 +7,7 @@
 
 namespace banyan::net {
 
-// It reads ~/.config/banyan/token, which is made on first use. A user who cannot write there gets
+// Reads ~/.config/banyan/token, which is made on first use. A user who cannot write there gets
 // one in a private folder under /tmp.
 absl::StatusOr<std::string> ReadUserToken();
 
