@@ -1,4 +1,4 @@
-// One rank's call of a collective, and how it is checked.
+// A Call is one rank's call of a collective, with the checks that it must pass.
 //
 // Every collective works on one whole vector, which is divided into a part for each rank. That rank
 // reduces or gathers its part, and is the root of the trees that carry it.
@@ -20,46 +20,46 @@ namespace banyan::collective {
 
 using Range = net::ByteRanges::Range;
 
-// So many of a group's collectives may be under way at once.
+// At most this many of a group's collectives may be under way at once.
 inline constexpr uint32_t kWindow = 64;
 inline constexpr uint64_t kMaxVectorBytes = 512 * kGiB;
 
 enum class Kind : uint8_t { kAllReduce, kBroadcast, kAllGather, kReduceScatter, kBarrier };
 
-// What all ranks must give alike. It travels as it is.
+// A Signature is what all ranks must give alike. It is sent as raw bytes.
 struct Signature {
   Kind kind = Kind::kBarrier;
   net::Reduction reduction = net::Reduction::kNone;
   kernels::ElementType type = kernels::ElementType::kUInt8;
   kernels::Codec codec = kernels::Codec::kDense;
   uint32_t source = 0;  // A broadcast comes from this place in the group.
-  uint64_t bytes = 0;   // This is the size of the whole vector.
-  uint64_t parts = 0;   // It stands for the sizes of parts that differ, and is otherwise 0.
+  uint64_t bytes = 0;
+  uint64_t parts = 0;   // This hashes the parts' sizes where they differ, and is otherwise 0.
   // The caller may have types that Banyan only copies, and so knows by their size alone.
   std::array<char, 24> type_name{};
 
   bool reduces() const { return kind == Kind::kAllReduce || kind == Kind::kReduceScatter; }
   bool goes_up() const { return kind != Kind::kAllGather; }
   bool goes_down() const { return kind != Kind::kReduceScatter; }
-  // A small one travels within its roll call, and needs neither a plan nor a grant.
+  // A small collective travels within its roll call, and needs neither a plan nor a grant.
   bool IsSmall(size_t ranks) const;
-  // "an all-reduce (sum) of 1024 float32".
+  // Returns text such as "an all-reduce (sum) of 1024 float32".
   std::string Describe() const;
 
   bool operator==(const Signature&) const = default;
 };
 static_assert(std::has_unique_object_representations_v<Signature>);
 
-// A call as the caller makes it. An all-reduce and a broadcast have only an output.
+// Arguments hold a call as the caller makes it. An all-reduce and a broadcast have only an output.
 struct Arguments {
   Kind kind = Kind::kBarrier;
   kernels::ElementType type = kernels::ElementType::kUInt8;
-  std::string_view type_name;  // If it is empty, the type's own counts.
+  std::string_view type_name;  // An empty name stands for that of `type`.
   net::Reduction reduction = net::Reduction::kNone;
   int64_t source = 0;
   std::span<const std::byte> input;
   std::span<std::byte> output;
-  std::span<const uint64_t> counts;  // They give each part's elements. With none, all are equal.
+  std::span<const uint64_t> counts;  // Part i has counts[i] elements, or all parts are equal.
 };
 
 struct Call {
@@ -71,14 +71,14 @@ struct Call {
   Range gets;
   const std::byte* input = nullptr;
   std::byte* output = nullptr;
-  bool permanent = false;  // The two lie in memory that is never unmapped.
+  bool permanent = false;  // The input and output lie in memory that is never unmapped.
 
-  // `codec` is the group's. It applies to large sums and means of the types that it takes.
+  // `codec` is the group's codec, which applies to large sums and means of the types that it takes.
   static absl::StatusOr<Call> Check(const Arguments& arguments, uint32_t place, uint32_t ranks,
                                     kernels::Codec codec);
 
   Range Part(size_t place) const { return {bounds[place], bounds[place + 1]}; }
-  // Whether one of the two writes memory that the other uses.
+  // Returns whether one of the two calls writes memory that the other uses.
   bool Conflicts(const Call& other) const;
 };
 

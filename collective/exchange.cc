@@ -11,11 +11,11 @@
 namespace banyan::collective {
 namespace {
 
-// A frame's `value` has its chunk's index in so many bits. The others tell apart the collectives
+// A frame's `value` has its chunk's index in this many bits. The rest tell apart the collectives
 // that are under way, since tree nodes reduce the frames of one value.
 constexpr int kIndexBits = 26;
 static_assert(uint64_t{kWindow} << kIndexBits <= uint64_t{1} << 32);
-// Submitting a frame takes about as long as reading so many bytes.
+// Submitting a frame takes about as long as reading this many bytes.
 constexpr uint64_t kFrameCost = 2 * kKiB;
 
 // A sum of float16 could overflow on its way, where a mean cannot. Neither would be exact for

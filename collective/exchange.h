@@ -1,4 +1,4 @@
-// One rank's share in moving a large collective, on the trees of one epoch.
+// An Exchange is one rank's share in moving a large collective, on the trees of one epoch.
 //
 // Each part is spread over its rank's trees, and cut into chunks. Chunks that are to be reduced, or
 // that a broadcast's source has, go up to that rank. Chunks that all ranks are to get come down
@@ -19,11 +19,11 @@
 
 namespace banyan::collective {
 
-// A call that has been given to a group, with what must outlast a change of trees.
+// An Operation is a call that a group has been given, with what must outlast a change of trees.
 struct Operation {
   uint64_t number = 0;
   Call call;
-  // These two lend the call's memory.
+  // These two payloads borrow the call's memory.
   memory::Payload input;
   memory::Payload output;
   net::ByteRanges settled;
@@ -36,34 +36,34 @@ struct Operation {
   }
 };
 
-// The trees that a group has for large collectives, in one epoch.
+// A Forest is the trees that a group has for large collectives, in one epoch.
 struct Forest {
   net::TreeKey Key(uint32_t root, uint32_t tree) const { return {transfer, epoch, root, tree}; }
 
   net::TransferId transfer;
   uint64_t epoch = 0;
-  uint32_t place = 0;  // This is the rank's own.
+  uint32_t place = 0;  // This rank has this place in the group.
   proto::GroupOrder::Trees order;
 };
 
 class Exchange {
  public:
-  // All three outlive it. It takes other ranks' chunks from now on.
+  // All three arguments must outlive the exchange, which takes other ranks' chunks from now on.
   Exchange(Operation& operation, const Forest& forest, net::Engine& engine);
 
   // Submits this rank's chunks for as long as the turn's budget lasts. Returns whether all have
   // gone. Ranks must feed their collectives in the same order.
   bool Feed();
   absl::Status OnChunk(const net::TreeKey& tree, net::Frame frame);
-  // It is empty for a chunk that cannot be read into its final place.
+  // Returns the chunk's final place, or an empty payload if it cannot be read straight into that.
   memory::Payload Place(const net::TreeKey& tree, const net::FrameHeader& header) const;
 
   bool complete() const { return unfed_ == 0 && awaited_ == 0; }
-  // This many of its own chunks have been reduced or received.
+  // Returns how many of the chunks that this rank awaits have been reduced or received.
   uint64_t moved() const { return moved_; }
 
  private:
-  // What one tree carries.
+  // A Span is the part of the vector that one tree carries.
   struct Span {
     net::TreeKey tree;
     Range range;
@@ -74,7 +74,7 @@ class Exchange {
     uint64_t index;
     Range range;
   };
-  // It has the reduction of some ranks' copies of a chunk.
+  // A Partial holds the reduction of some ranks' copies of a chunk.
   struct Partial {
     net::IndexSet ranks;
     net::EncodedChunk values;
@@ -101,14 +101,14 @@ class Exchange {
   const uint32_t ranks_;
   const net::Reduction on_the_way_;
   std::vector<Span> spans_;
-  std::vector<size_t> first_spans_;  // Each root's begin here.
+  std::vector<size_t> first_spans_;  // Each root's spans begin at this index in `spans_`.
 
-  uint64_t next_index_ = 0;  // The next chunk to feed has this index in this span.
+  uint64_t next_index_ = 0;  // The next chunk to feed has this index in the span `next_span_`.
   size_t next_span_ = 0;
   uint64_t unfed_ = 0;
   uint64_t awaited_ = 0;
   uint64_t moved_ = 0;
-  // They are keyed by their chunk's first byte, and add up to the other ranks' inputs at most.
+  // Partials are keyed by their chunk's first byte, and take at most the other ranks' inputs' size.
   absl::flat_hash_map<uint64_t, std::vector<Partial>> partials_;
   std::vector<kernels::Term> terms_;
 };

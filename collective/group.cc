@@ -16,7 +16,7 @@
 namespace banyan::collective {
 namespace {
 
-// The others may need new trees to get what a rank has finished, but not more than a few.
+// The others may need new trees to get what a leaving rank has finished, but only a few times.
 constexpr absl::Duration kLongestParting = absl::Seconds(10);
 
 net::FrameHeader HeaderOf(net::FrameType type, Word word, uint64_t number) {
@@ -28,7 +28,7 @@ net::FrameHeader HeaderOf(net::FrameType type, Word word, uint64_t number) {
 
 }  // namespace
 
-// The call's entry and its two loans share it.
+// A call's entry and its two borrowed buffers share an Outcome, which completes it when all let go.
 struct Group::Outcome {
   explicit Outcome(Completion completion) : done(std::move(completion)) {}
   Outcome(const Outcome&) = delete;
@@ -184,7 +184,7 @@ Group::Entry* Group::Find(uint64_t number) {
 
 void Group::OnFrame(const net::TreeKey& tree, net::Frame frame) {
   if (stage_ == Stage::kEnded || stage_ == Stage::kHalted || tree.epoch != forest_.epoch) {
-    // The new trees may come before their order, and this is the only word that comes unasked.
+    // The new trees may come before their order, and this is the only message that comes unasked.
     const auto word = static_cast<Word>(frame.header.kind);
     if (stage_ == Stage::kHalted && tree.epoch > dropped_epoch_ && word == Word::kLeaving)
       parting_.flush_after = frame.header.position;
@@ -395,7 +395,7 @@ absl::Time Group::Advance(absl::Time now) {
   }
   if (closing_ && entries_.empty() && stage_ == Stage::kUnused)
     End(net::Closure::Departed("the group has been closed"));
-  // The lead's own words take no frame, so nothing else would give them a turn.
+  // The lead's own messages take no frame, so nothing else would give them a turn.
   do {
     HearWords();
     wake = absl::InfiniteFuture();

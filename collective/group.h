@@ -1,5 +1,5 @@
-// One rank's side of one group. It numbers its caller's collectives, answers their roll calls, and
-// moves the large ones. Protocol logic, which a RankMember drives.
+// A Group is one rank's side of one group. It numbers its caller's collectives, answers their roll
+// calls, and moves the large ones. It is protocol logic, which a RankMember drives.
 //
 // A group costs nothing until its first collective. It then asks the scheduler for trees, and does
 // so again whenever one of them closes. On new trees it calls again all that it has not finished.
@@ -23,11 +23,11 @@ class Group final : private Lead::Outlet {
  public:
   class Host {
    public:
-    // It is lost while the scheduler is away.
+    // The request is lost while the scheduler is away.
     virtual void TellScheduler(proto::GroupRequest request) = 0;
-    // Why the scheduler is away, or else OK.
+    // Returns why the scheduler is unreachable, or else OK.
     virtual absl::Status SchedulerState() const = 0;
-    // The words go to the log, after the rank's name.
+    // Writes the text to the log, after the rank's name.
     virtual void Notice(std::string_view text) = 0;
 
    protected:
@@ -36,20 +36,20 @@ class Group final : private Lead::Outlet {
 
   struct Terms {
     JobId id{};
-    std::vector<Rank> ranks;  // They are those in the world, in the group's order.
+    std::vector<Rank> ranks;  // These are ranks of the world, in the group's order.
     uint32_t place = 0;
     absl::Duration timeout;
   };
-  // Whether a call's input is there yet. It is polled, and may be null.
+  // A Readiness says whether a call's input is there yet. It is polled, and may be null.
   using Readiness = absl::AnyInvocable<bool()>;
 
-  // The engine and the host outlive it.
+  // The engine and the host must outlive the group.
   Group(Terms terms, net::Engine& engine, Host& host);
 
   // Collectives start in the order of these calls, and may end in any. One waits for earlier ones
   // whose memory it shares. `done` runs once nothing refers to the call's memory any more.
   void Start(Call call, Readiness is_ready, Completion done);
-  // It waits for the calls so far, and until the other ranks no longer need this one for them.
+  // Closes the group once the calls so far are over, and no other rank needs this one for them.
   void Close(Completion done);
   void set_timeout(absl::Duration timeout) { terms_.timeout = timeout; }
   // Fails all calls, at all ranks.
@@ -67,12 +67,12 @@ class Group final : private Lead::Outlet {
   bool closed() const { return closing_ && stage_ == Stage::kEnded && !on_closed_; }
 
  private:
-  // Unused -> halted -> opening -> running, and from the last two back to halted. Any may end.
+  // A group goes unused, halted, opening, running. The last two may halt again, and any may end.
   enum class Stage { kUnused, kHalted, kOpening, kRunning, kEnded };
   struct Outcome;
   struct Entry {
-    // Held -> called -> finished for a small one, with moving -> moved before the last for a large
-    // one. New trees take all that are not finished back to the start.
+    // A small collective goes held -> called -> finished. A large one has moving -> moved before
+    // the last. New trees take all that are not finished back to the start.
     enum class Step { kHeld, kCalled, kMoving, kMoved, kFinished };
 
     Operation operation;
@@ -82,7 +82,7 @@ class Group final : private Lead::Outlet {
     std::optional<Exchange> exchange;
     uint64_t most_moved = 0;
   };
-  // How far the group has come in its closing, on the present trees.
+  // Parting records how far the group has come in its closing, on the present trees.
   struct Parting {
     bool has_asked = false;
     std::optional<uint64_t> flush_after;
@@ -119,14 +119,14 @@ class Group final : private Lead::Outlet {
 
   Stage stage_ = Stage::kUnused;
   absl::Status error_;
-  uint64_t dropped_epoch_ = 0;  // It takes only trees of later epochs.
+  uint64_t dropped_epoch_ = 0;  // The group takes only trees of later epochs.
   uint64_t newest_epoch_ = 0;
-  size_t opened_ = 0;  // So many trees of the newest epoch have reached this rank.
+  size_t opened_ = 0;  // This many trees of the newest epoch have reached this rank.
   Forest forest_;
   Share share_;
-  double pace_ = 0;  // Its own trees have been told this share.
+  double pace_ = 0;  // This rank's own trees were last given this share of their rate.
 
-  std::deque<Entry> entries_;  // They begin with the oldest that is not finished.
+  std::deque<Entry> entries_;  // The oldest unfinished collective comes first.
   uint64_t next_number_ = 0;
   uint64_t next_to_call_ = 0;
   std::deque<uint64_t> feeding_;
@@ -136,9 +136,9 @@ class Group final : private Lead::Outlet {
   Completion on_closed_;
   Parting parting_;
 
-  // The time of the last progress is taken in the next turn. It is empty while nothing waits.
+  // The next turn notes the time of the last progress here. It is empty while nothing waits.
   std::optional<absl::Time> waiting_since_;
-  std::optional<absl::Time> told_at_;  // The others have known of progress since then.
+  std::optional<absl::Time> told_at_;  // The other ranks have known of progress since then.
   std::optional<absl::Time> polling_since_;
   WaitNotices notices_;
   bool has_inquired_ = false;

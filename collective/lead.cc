@@ -10,7 +10,7 @@
 namespace banyan::collective {
 namespace {
 
-// Collectives that follow each other within the first of these share a grant, for up to the second.
+// Collectives that follow each other within kLongestPause share a grant, for up to kLongestStand.
 constexpr absl::Duration kLongestPause = absl::Milliseconds(2);
 constexpr absl::Duration kLongestStand = absl::Milliseconds(20);
 

@@ -1,5 +1,5 @@
-// What a group's first rank does for all: it holds the roll calls, reduces small collectives, and
-// gets the grants for large ones.
+// A Lead does what a group's first rank does for all: it holds the roll calls, reduces small
+// collectives, and gets the grants for large ones.
 //
 // No rank sends a large collective's chunks before all have called it alike, so chunks always find
 // their place. And none has its buffers back before all have their results, so that all can begin
@@ -23,22 +23,22 @@ namespace banyan::collective {
 // A frame of the roll call's tree has one of these for its `kind`. Its `position` is the number of
 // a collective, or a count of them.
 enum class Word : uint16_t {
-  // These go up.
-  kCall,     // Payload: a Signature, and then what the rank gives to a small collective.
+  // The next six go up to the lead.
+  kCall,     // The payload is a Signature, and then what the rank gives to a small collective.
   kMoved,    // The rank has sent and received all its chunks.
-  kLeave,    // The rank is closing the group, after so many collectives.
-  kFlushed,  // It answers kLeaving, once the rank has finished that many.
+  kLeave,    // The rank is closing the group, after `position` collectives.
+  kFlushed,  // The rank answers kLeaving, once it has finished that many collectives.
   kInquire,
   kAdvanced,  // Chunks still arrive at some rank. The lead passes it on to all.
-  // These go down.
+  // The rest go down from the lead.
   kGo,      // All ranks have called a large collective alike.
-  kResult,  // The collective is over. Payload: a small one's whole vector.
-  kShare,   // Payload: a Share.
+  kResult,  // The collective is over. The payload is a small one's whole vector.
+  kShare,   // The payload is a Share.
   kLeaving,
-  kAnswer,  // It answers kInquire. Payload: which ranks hold the collective up, in words.
+  kAnswer,  // The lead answers kInquire, with text that says which ranks hold the collective up.
 };
 
-// It has the fields of the scheduler's.
+// A Share has the fields of the scheduler's proto::GroupOrder::Share.
 struct Share {
   double both_ways = 1;
   double down_only = 1;
@@ -58,7 +58,7 @@ class Lead {
     ~Outlet() = default;
   };
 
-  // All three outlive it. `ranks` are those in the world, by place.
+  // All three arguments must outlive the lead. `ranks` has the world's rank for each place.
   Lead(const std::vector<Rank>& ranks, memory::BufferPool& pool, Outlet& outlet)
       : ranks_(ranks), pool_(pool), outlet_(outlet) {}
 
@@ -73,7 +73,7 @@ class Lead {
   enum class Grant { kNone, kAsked, kHeld };
   struct Roll {
     Signature signature;
-    uint32_t first = 0;  // This place has called first.
+    uint32_t first = 0;  // The rank at this place called first.
     net::IndexSet called;
     net::IndexSet moved;
     std::vector<memory::Payload> given;
@@ -82,10 +82,10 @@ class Lead {
     std::optional<uint64_t> number;
     memory::Payload vector;
   };
-  // What is forgotten with the trees.
+  // An Epoch holds all that the lead forgets when it gets new trees.
   struct Epoch {
     std::map<uint64_t, Roll> rolls;
-    std::deque<uint64_t> due;  // All have called these, which wait for a grant.
+    std::deque<uint64_t> due;  // All ranks have called these collectives, which wait for a grant.
     size_t moving = 0;
     uint64_t planned_bytes = 0;
     bool needs_grant = false;

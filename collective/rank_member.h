@@ -1,4 +1,4 @@
-// One rank of a world, with all its groups. Protocol logic, like every Member.
+// A RankMember is one rank of a world, with all its groups. Like any Member, it is protocol logic.
 #pragma once
 
 #include <map>
@@ -12,15 +12,15 @@ namespace banyan::collective {
 
 class RankMember final : public net::Member, private net::TransferClient, private Group::Host {
  public:
-  // `joined` runs once the scheduler has let it in. The other ranks need not have come by then.
+  // `joined` runs once the scheduler has admitted the rank. Other ranks need not have come by then.
   RankMember(net::MemberContext context, proto::Registration registration, Completion joined);
 
-  // It is the same at all ranks, for the group of these ranks that each makes after `earlier`
-  // others of the same.
+  // Returns the id of the group of `ranks` that each makes after `earlier` others of the same
+  // ranks. The id is the same at all ranks.
   static JobId GroupId(uint64_t world, std::span<const Rank> ranks, uint64_t earlier);
 
   void Open(Group::Terms terms);
-  // These four do what Group's do. For the first two, the group must be open.
+  // These four forward to the Group. For the first two, the group must be open.
   void Start(JobId group, Call call, Group::Readiness is_ready, Completion done);
   void Close(JobId group, Completion done);
   void Abort(JobId group);
@@ -29,7 +29,7 @@ class RankMember final : public net::Member, private net::TransferClient, privat
   // Polls `step` until it returns true, or the member ends. It is for work on a GPU.
   using Step = absl::AnyInvocable<bool()>;
   void Repeat(Step step);
-  // Tries each once, and returns whether any is left. Once the member has ended, no turn does so.
+  // Tries each step once, and returns whether any is left. An ended member's turns no longer do so.
   bool TakeSteps();
 
   void Stop() override;
@@ -57,7 +57,7 @@ class RankMember final : public net::Member, private net::TransferClient, privat
   absl::Status SchedulerState() const override { return absence().value_or(absl::OkStatus()); }
   void Notice(std::string_view text) override { Notify(text); }
 
-  // It is null for a group that is not open. The group is due in the next turn.
+  // Makes the group due in the next turn and returns it, or returns null if it is not open.
   Group* Touch(JobId id);
   net::Closure Farewell() const;
 

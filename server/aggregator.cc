@@ -106,7 +106,7 @@ absl::Status Aggregator::OnUp(uint32_t tree, net::Frame frame) {
   // Credits bound the work on dense copies, but a compressed one may be far smaller than its chunk.
   if (frame.header.codec != kernels::Codec::kDense) work_.budget.Spend(chunk.count * sizeof(float));
   BANYAN_ASSIGN_OR_RETURN(net::EncodedChunk value, replica_.codec().Decode(chunk, frame, work_));
-  frame.payload = {};  // The frame lets go of it, so that the sum may take its place.
+  frame.payload = {};  // The frame lets go of its buffer, so that the sum may take its place.
   const ChunkMean::Shape shape{replica_.model().tensors[chunk.tensor].type, chunk.count,
                                &all_trees_.RanksOf(tree), deterministic_, &participants_};
   const auto mean = summing_.try_emplace(id, shape, work_.pool).first;

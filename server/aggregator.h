@@ -1,6 +1,6 @@
-// A shard's side of a round, on one engine. As soon as a chunk has every worker's contribution it
-// becomes an update, while later chunks are still arriving. An aggregator lasts from one regrouping
-// to the next, so sums that are incomplete at a fault are dropped whole.
+// An Aggregator is a shard's side of a round, on one engine. As soon as a chunk has every worker's
+// contribution it becomes an update, while later chunks are still arriving. An aggregator lasts
+// from one regrouping to the next, so sums that are incomplete at a fault are dropped whole.
 #pragma once
 
 #include <array>
@@ -21,9 +21,9 @@ class Aggregator {
   class Outlet {
    public:
     virtual absl::Status Apply(net::Frame update) = 0;
-    // It runs `then` once the updates so far have taken effect.
+    // Runs `then` once the updates so far have taken effect.
     virtual absl::Status AfterUpdates(GpuOptimizer::Then then) = 0;
-    // It sends the frame after the lane's results.
+    // Sends the frame after the lane's results.
     virtual absl::Status Finish(uint32_t tree, net::Frame finish) = 0;
 
    protected:
@@ -33,35 +33,34 @@ class Aggregator {
   Aggregator(Replica& replica, const ShardTrees& all_trees, bool deterministic,
              const Workspace& work, Outlet& outlet);
 
-  // It gets this engine's trees, in order, between rounds.
+  // Takes this engine's trees, in order, between rounds.
   void SetTrees(std::vector<uint32_t> trees);
   const std::vector<uint32_t>& trees() const { return trees_; }
-  // Whether the round has yet to start here.
+  // Returns whether the round has yet to start here.
   bool Awaits(uint64_t round) const { return round > round_; }
-  // The replica has begun the round, and its chunks have been dealt to the trees.
+  // Starts a round that the replica has begun, and whose chunks have been dealt to the trees.
   void Start(uint64_t round, net::Participants participants);
 
   absl::Status OnUp(uint32_t tree, net::Frame frame);
   absl::Status OnEnd(uint32_t tree, const net::Frame& frame);
   // Does what the workers' ends have made possible, until the turn's budget is spent.
   absl::Status Advance();
-  // Whether Advance has nothing left to do.
   bool idle() const { return chores_.empty() && !merging_; }
 
  private:
   struct ChunkState {
     bool touched = false;
     net::ChunkOp op = net::ChunkOp::kStep;
-    // The first frame's sender lies between these two.
+    // The first frame's sender lies between these two ranks.
     Rank first_rank = 0;
     Rank last_rank = 0;
-    uint32_t up_bytes = 0;  // This is the size of its largest frame, which crossed the busiest hop.
+    uint32_t up_bytes = 0;  // The chunk's largest frame, from the busiest hop, had this size.
   };
-  // One lane of one tree.
+  // A LaneState tracks one lane of one tree.
   struct LaneState {
     net::IndexSet ended;
     net::IndexSet pulls;
-    // They wait until all have ended the round, so that one that never ends leaves no trace.
+    // Stores wait until all workers have ended the round, so an unended round leaves no trace.
     std::vector<net::Frame> stores;
     uint64_t up_bytes = 0;
     bool sweep_due = false;
@@ -108,11 +107,11 @@ class Aggregator {
   const Workspace& work_;
   Outlet& outlet_;
   std::vector<uint32_t> trees_;
-  bool started_ = false;  // These trees have had a round's terms.
+  bool started_ = false;  // The current trees have had a round's terms.
   std::optional<uint64_t> round_;
   net::Participants participants_;
   std::vector<ChunkState> chunks_;
-  std::vector<std::array<LaneState, model::kMaxLanes>> lanes_;  // It is indexed by tree.
+  std::vector<std::array<LaneState, model::kMaxLanes>> lanes_;  // The index is the tree.
   size_t open_row_lanes_ = 0;
   memory::RingQueue<Chore> chores_;
   absl::flat_hash_map<model::ChunkId, ChunkMean> summing_;

@@ -1,5 +1,5 @@
-// A server's dealings with the disk: it holds the lease on the checkpoint folder, loads a shard's
-// state, and writes its part of checkpoints. The disk is waited for on another thread.
+// A Checkpointer does a server's work on the disk: it holds the lease on the checkpoint folder,
+// loads a shard's state, and writes its part of checkpoints. Another thread waits for the disk.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@
 namespace banyan::server {
 
 struct CheckpointSettings {
-  std::filesystem::path folder;  // If it is empty, no checkpoints are kept.
+  std::filesystem::path folder;  // If the path is empty, no checkpoints are kept.
   double seconds = 600;
   uint64_t rounds = 0;
   uint32_t keep = 3;
@@ -31,18 +31,18 @@ class Checkpointer {
     std::string job;
     std::string node;
     Background background;
-    std::function<void(std::string_view)> log;  // Any thread may call it.
+    std::function<void(std::string_view)> log;  // Any thread may log.
     std::function<void(proto::ClientMessage)> send;
   };
   struct Loaded {
     Replica::Setup replica;
-    std::string checkpoint;  // This is the checkpoint's path, or empty.
+    std::string checkpoint;  // The path is empty if no checkpoint was loaded.
   };
   using Then = Errand::Then;
 
   explicit Checkpointer(Setup setup);
 
-  // The run that all further calls are for.
+  // Sets the run that all further calls are for.
   void SetRun(uint64_t run, uint64_t epoch) {
     run_ = run;
     epoch_ = epoch;
@@ -51,12 +51,12 @@ class Checkpointer {
 
   // Takes the folder from whichever run had it, once that has ended.
   void Claim(absl::Duration patience, Then then);
-  // It takes the folder again for a run that has had it. It fails where another has had it since.
+  // Takes the folder again for a run that has had it. Fails where another run has had it since.
   void Reclaim(Then then);
   void Release();
-  // Whether this server sees the folder that the run has claimed.
+  // Checks whether this server sees the folder that the run has claimed.
   void Inspect(Then then) const;
-  // The rounds of the run's newest checkpoint, or 0.
+  // Gives `then` the rounds of the run's newest checkpoint, or 0.
   void FindNewest(std::function<void(uint64_t)> then) const;
 
   void Load(BlockStore::Options options, uint64_t below,
@@ -64,8 +64,7 @@ class Checkpointer {
   // These two answer the scheduler. `replica` may be null.
   absl::Status Save(const proto::Save& save, Replica* replica) const;
   void Commit(const proto::Commit& commit, const model::Model& model, const Replica* replica) const;
-  // It saves without a scheduler. It succeeds if all shards do the same, within `patience` of this
-  // one.
+  // Saves without a scheduler. Succeeds if all shards do the same, within `patience` of this one.
   absl::Status SaveAlone(const proto::Save& save, Replica& replica, absl::Duration patience,
                          Then then);
 
@@ -77,10 +76,10 @@ class Checkpointer {
 
  private:
   Draft DraftOf(const proto::Save& save) const;
-  // Takes a snapshot. The result writes it, and gives the checksum of its index.
+  // Takes a snapshot, and returns a function that writes it and gives the checksum of its index.
   std::function<absl::StatusOr<uint32_t>()> PrepareWrite(const proto::Save& save,
                                                          Replica& replica) const;
-  // The result takes the checksums of all indexes, and gives a warning or nothing.
+  // Returns a function that commits, given all indexes' checksums. It gives a warning or nothing.
   std::function<absl::StatusOr<std::string>(std::vector<uint32_t>)> PrepareCommit(
       const proto::Save& save, const model::Model& model, const Replica* replica) const;
   void Answer(proto::Saved::Step step, const proto::Save& save,

@@ -1,5 +1,5 @@
-// A shard's running mean of one chunk over the workers that take part, in float32. Whatever the
-// trees did, each worker counts exactly once here.
+// A ChunkMean is a shard's running mean of one chunk over the workers that take part, in float32.
+// Whatever the trees did, each worker counts exactly once here.
 #pragma once
 
 #include <cstdint>
@@ -21,9 +21,9 @@ class ChunkMean {
     kernels::ElementType type;
     uint32_t count;
     const net::IndexSet* ranks;  // These ranks take part.
-    // Add in rank order, holding copies that come early. Each copy is then one worker's.
+    // If set, copies are added in rank order, and early ones wait. Each copy is then one worker's.
     bool deterministic;
-    // If it is null, all count alike. It and `ranks` outlive the mean.
+    // If this is null, all ranks count alike. It and `ranks` must outlive the mean.
     const net::Participants* participants = nullptr;
   };
 
@@ -35,7 +35,7 @@ class ChunkMean {
 
   bool HasAnyOf(const net::IndexSet& contributors) const { return seen_.Intersects(contributors); }
 
-  // Whether every worker has contributed or is among `ended`, whose missing copies count as zeros.
+  // Returns whether every worker has contributed or is in `ended`. Missing copies count as zeros.
   bool Settle(const net::IndexSet& ended);
 
   // Once settled, one of these two gives the result. A copy that came whole is passed on untouched.
@@ -51,7 +51,7 @@ class ChunkMean {
   Shape shape_;
   memory::BufferPool* pool_;
   net::IndexSet seen_;
-  memory::Payload whole_;  // The one copy, where it covers all workers.
+  memory::Payload whole_;  // A single copy that covers all workers is kept here.
   memory::Payload sum_;    // In any other case, the sum is kept here in float32.
   Rank next_rank_ = 0;
   absl::btree_map<Rank, net::EncodedChunk> early_;

@@ -25,8 +25,8 @@ uint32_t FitToPackets(uint32_t bytes) {
   return bytes >= 64 * kKiB && bytes <= 256 * kKiB ? bytes / 8 * 7 : bytes;
 }
 
-// A round as a flow shop: every chunk takes its turn at the slowest stage, and the first and last
-// must cross all the others as well.
+// RoundModel treats a round as a flow shop: every chunk takes its turn at the slowest stage, and
+// the first and last must cross all the others as well.
 class RoundModel {
  public:
   RoundModel(const Pipeline& pipeline, const net::PathCost& cost, double share, bool upward)
@@ -83,7 +83,7 @@ class RoundModel {
 void ChunkSizer::SetPipeline(const Pipeline& pipeline) {
   pipeline_ = pipeline;
   last_.reset();
-  // Until a round has been measured, it assumes typical members with three streams each.
+  // Until a round has been measured, the sizer assumes typical members with three streams each.
   cost_ = {};
   for (uint32_t stage = 0; stage <= pipeline.depth; ++stage) cost_.AddStage({}, 3);
 }

@@ -1,4 +1,4 @@
-// Work that blocks, for a member that must not.
+// Background, Delegate and Errand run blocking work for a member, whose own thread must not block.
 #pragma once
 
 #include <functional>
@@ -30,14 +30,14 @@ void Delegate(const Background& background, Work work, Then then) {
       [result, then = std::move(then)] { then(std::move(*result)); });
 }
 
-// Tries something in the background again and again, for as long as it answers Unavailable.
+// An Errand retries work in the background for as long as the work answers Unavailable.
 class Errand {
  public:
-  // It is told how long ago its first try began, and must give up in time.
+  // An Attempt is told how long ago the first try began, and must give up in time.
   using Attempt = std::function<absl::Status(absl::Duration waited)>;
   using Then = std::function<void(const absl::Status&)>;
 
-  // These two cancel the one under way.
+  // Both Start and Cancel drop the task that is under way.
   void Start(Attempt attempt, Then then);
   void Cancel() { task_.reset(); }
 

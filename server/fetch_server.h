@@ -1,4 +1,4 @@
-// A shard's end of the transfers that bring detached workers their values.
+// A FetchServer is a shard's end of the transfers that bring detached workers their values.
 #pragma once
 
 #include <deque>
@@ -11,7 +11,7 @@ namespace banyan::server {
 
 class FetchServer final : private net::TransferClient {
  public:
-  // The engine and the replica outlive it.
+  // The engine and the replica must outlive the server.
   FetchServer(net::Engine& engine, Replica& replica)
       : net::TransferClient(engine, net::Purpose::kFetch), engine_(engine), replica_(replica) {}
 

@@ -1,6 +1,6 @@
-// Steps a shard's blocks on a GPU, which keeps their float32 masters and the optimizer's state. The
-// host keeps the values that are sent, and gets the rest only for a checkpoint or a standby. It
-// runs on the shard's thread.
+// A GpuOptimizer steps a shard's blocks on a GPU, which keeps their float32 masters and the
+// optimizer's state. The host keeps the values that are sent, and gets the rest only for a
+// checkpoint or a standby. The optimizer runs on the shard's thread.
 #pragma once
 
 #include <memory>
@@ -16,21 +16,21 @@ class GpuOptimizer {
  public:
   using Then = absl::AnyInvocable<absl::Status()>;
 
-  // The store outlives it.
+  // The store must outlive the optimizer.
   GpuOptimizer(BlockStore& store, std::unique_ptr<gpu::Lane> lane)
       : store_(store), states_(store.blocks().size()), lane_(std::move(lane)) {}
 
   // The block's value on the host has been replaced, so its next step starts from there.
   void OnAssigned(const model::Chunk& chunk) { states_[chunk.block].assigned = true; }
 
-  // It does what BlockStore::Step does. AfterSteps tells when the value is the new one.
+  // Does what BlockStore::Step does. AfterSteps tells when the value is the new one.
   absl::Status Step(const model::Chunk& chunk, uint64_t step,
                     const kernels::OptimizerSettings& settings, memory::Payload gradient);
   // Brings the store's masters and moments up to date, for the next AfterSteps.
   absl::Status CopyToStore();
   void AfterSteps(Then then);
   // The store has the block's whole state and is about to change it, so the next step starts from
-  // there. It is for a `Then` that follows CopyToStore.
+  // there. Call this in a `Then` that follows CopyToStore.
   void Forget(uint32_t block) { states_[block] = {}; }
 
   bool idle() const { return lane_->idle(); }
@@ -39,10 +39,10 @@ class GpuOptimizer {
 
  private:
   struct State {
-    gpu::Memory arrays;  // The master, and then each moment.
+    gpu::Memory arrays;  // The master comes first, and then each moment.
     int moments = 0;
     bool assigned = false;
-    bool copied = false;  // It has had no step since the last CopyToStore.
+    bool copied = false;  // The block has had no step since the last CopyToStore.
   };
 
   bool IsHalf(uint32_t block) const;

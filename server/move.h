@@ -1,5 +1,5 @@
-// A server's part in moving a halted job's state to other shards: it sends what it holds, gathers
-// what it will hold, or both. Nothing that it holds changes, so a move may be dropped at any point.
+// A Move is a server's part in moving a halted job's state to other shards: it sends what it holds,
+// gathers what it will hold, or both. No held state changes, so a move can be dropped at any point.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@ class Move final : private net::TransferClient {
  public:
   using OnBroken = std::function<void(std::string_view cause)>;
 
-  // The engine outlives it.
+  // The engine must outlive the move.
   Move(JobId job, uint64_t epoch, net::Engine& engine, OnBroken on_broken)
       : net::TransferClient(engine, net::Purpose::kMove),
         job_(job),
@@ -37,14 +37,14 @@ class Move final : private net::TransferClient {
   // Copies what stays on this server, until the turn's budget is spent.
   absl::Status Advance();
   void BreakOff(std::string_view cause) const { on_broken_(cause); }
-  // It gives the state once, when all of it has come.
+  // Returns the state once, when all of it has come.
   std::optional<Replica::Setup> TakeGathered();
 
  private:
   std::optional<net::Closure> OnTreeOpened(const net::TreePart& part) override;
   void OnTreeClosed(const net::TreeKey& stream, const net::Closure& closure) override;
   absl::Status OnTreeFrame(const net::TreeKey& stream, net::Frame frame) override;
-  // Notes that it takes part in the transfer to this new shard.
+  // Notes that this server takes part in the transfer to this new shard.
   net::TransferId JoinTransferTo(uint32_t shard);
   absl::Status Take(uint32_t source, const net::Frame& update);
 

@@ -35,14 +35,14 @@ void QuorumCollector::OnOffer(uint64_t round, net::RoundTerms offer) {
     grace_ = longest_grace_;
     due_ = absl::InfiniteFuture();
   }
-  // One comes again on new trees.
+  // A worker repeats its offer on new trees, so a second one is ignored.
   if (offers_.contains(offer.proposer)) return;
   if (offer.need == net::Need::kAll) {
     ++whole_;
   } else {
     if (offer.samples > 0) ++contributing_;
-    // One that was carried over is here from the start, and must not make the rest late. They get
-    // as long as its own step took.
+    // An offer that was carried over is here from the start, and must not make the rest late. They
+    // get as long as its own step took.
     grace_ = std::min(grace_, absl::Seconds(offer.lag > 0 ? offer.compute_seconds : 0));
   }
   const Rank rank = offer.proposer;

@@ -1,4 +1,4 @@
-// The lead shard's choice of when a round closes and whom it counts, from the workers' offers.
+// A QuorumCollector, in the lead shard, decides from offers when a round closes and whom it counts.
 #pragma once
 
 #include <cstdint>
@@ -17,11 +17,11 @@ class QuorumCollector {
 
   void OnOffer(uint64_t round, net::RoundTerms offer);
 
-  // The one that the offers are for.
+  // Returns the round that the offers are for.
   uint64_t round() const { return round_; }
   // Returns when the round may start, which may be never until further offers come.
   absl::Time ClosesAt(absl::Time now);
-  // Returns the terms of a round that may start. It counts all that have come so far.
+  // Returns the terms of a round that may start. They count all offers that have come so far.
   net::RoundTerms Terms() const;
 
  private:
@@ -34,8 +34,8 @@ class QuorumCollector {
 
   uint64_t round_ = 0;
   absl::btree_map<Rank, net::RoundTerms> offers_;
-  uint32_t whole_ = 0;  // Offers that wait for all workers, and count in no other round.
-  // These describe the other offers.
+  uint32_t whole_ = 0;  // This many offers wait for all workers, and count in no other round.
+  // The next three fields describe the other offers.
   uint32_t contributing_ = 0;
   absl::Duration grace_ = longest_grace_;  // The deadline begins to count after this long.
   absl::Time due_ = absl::InfiniteFuture();

@@ -1,5 +1,5 @@
-// Copies of some tensors' values, on their way to a detached worker. They are made over as many
-// turns as they need.
+// A Readout copies some tensors' values and sends them to a detached worker, over as many turns as
+// that needs.
 #pragma once
 
 #include <functional>
@@ -16,10 +16,10 @@ class Readout {
  public:
   using Send = std::function<void(net::Frame)>;
 
-  // The store outlives it. `last` follows the values.
+  // The store must outlive the readout. The frame `last` is sent after the values.
   Readout(BlockStore& store, const net::IndexSet& tensors, net::Frame last, Send send);
 
-  // Returns whether it has ended.
+  // Returns whether all values have been sent.
   absl::StatusOr<bool> Advance(TurnBudget& budget, memory::BufferPool& pool);
 
  private:

@@ -28,7 +28,7 @@ void Replica::AwaitCatchUp(const compress::Compression& compression, uint32_t gr
 absl::Status Replica::Apply(const net::Frame& update) {
   const uint64_t round = update.header.position;
   const auto kind = net::UpdateKind{update.header.kind};
-  // Only a standby whose queue of updates has overflowed meets these in the middle of a step.
+  // Only a standby whose queue of updates has overflowed meets these kinds in the middle of a step.
   if (kind == net::UpdateKind::kBegin || kind == net::UpdateKind::kGiveUp ||
       kind == net::UpdateKind::kRows) {
     TurnBudget unlimited(UINT64_MAX, nullptr);

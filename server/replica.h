@@ -1,6 +1,6 @@
-// One copy of a shard's state, which changes only by updates. A shard and its standby each have
-// one. It remembers how far the latest round has come, so that the round can be repaired or started
-// over with no chunk stepped twice.
+// A Replica is one copy of a shard's state, which changes only by updates. A shard and its standby
+// each have one. It remembers how far the latest round has come, so that the round can be repaired
+// or started over with no chunk stepped twice.
 //
 // It belongs to the home engine. Between a round's kBegin and its kComplete, other engines may
 // apply the updates of their own chunks, unless the optimizer runs on a GPU.
@@ -32,9 +32,9 @@ class Replica {
     std::unique_ptr<BlockStore> store;
     uint64_t rounds = 0;
     bool seeded = false;
-    std::unique_ptr<gpu::Lane> gpu;  // It is set where the optimizer runs on a GPU.
+    std::unique_ptr<gpu::Lane> gpu;  // The lane is set where the optimizer runs on a GPU.
     net::Progress progress;
-    bool lacks_means = false;  // It comes from a checkpoint that was written in mid-step.
+    bool lacks_means = false;  // The state comes from a checkpoint that was written in mid-step.
   };
   class Observer {
    public:
@@ -52,7 +52,7 @@ class Replica {
   // The compression and the groups apply from the next catch-up round, which the replica then owes.
   void AwaitCatchUp(const compress::Compression& compression, uint32_t groups = 1);
   absl::Status Apply(const net::Frame& update);
-  // It does what Apply does for a kChunk or a kAsk, on any engine.
+  // Does what Apply does for a kChunk or a kAsk, on any engine.
   absl::Status ApplyToChunk(const net::Frame& update, const Workspace& work);
   bool has_gpu() const { return gpu_ != nullptr; }
 
@@ -63,7 +63,7 @@ class Replica {
   ShardCodec& codec() { return *codec_; }
   bool Settled(model::ChunkId id) const { return stages_[id] != Stage::kOpen; }
   bool Answered(model::ChunkId id) const { return stages_[id] == Stage::kAnswered; }
-  // These two are for the round in the trees, over all tries.
+  // These two describe the round that is in the trees, over all tries at it.
   bool rows_stepped() const { return in_latest() && latest_ && latest_->rows_stepped; }
   net::IndexSet full_tables() const {
     return in_latest() && latest_ ? latest_->full_tables : net::IndexSet();
@@ -72,10 +72,9 @@ class Replica {
   // Runs `then` once the updates so far have taken effect: at once, unless there is a GPU or many
   // rows are being stepped.
   absl::Status AfterUpdates(GpuOptimizer::Then then);
-  // It does what AfterUpdates does, and the store then has the whole state, which no engine
-  // is changing.
+  // Like AfterUpdates, but the store then has the whole state, which no engine is changing.
   absl::Status AfterGathering(GpuOptimizer::Then then);
-  // Whether a worker's write still waits for the GPU.
+  // Returns whether a worker's write still waits for the GPU.
   bool writing() const { return writing_ > 0; }
   bool stepping() const { return stepping_.has_value(); }
   bool idle() const { return !stepping_ && (gpu_ == nullptr || gpu_->idle()); }
@@ -88,33 +87,33 @@ class Replica {
   const net::Progress& ProgressAt(uint64_t rounds) const {
     return rounds < rounds_ && latest_ ? latest_->before : progress_;
   }
-  // Whether the state is exactly what this many rounds leave.
+  // Returns whether the state is exactly what this many rounds leave.
   bool IsAt(uint64_t rounds) const;
-  // Whether it is that, but for what the next round has done.
+  // Returns whether the state is what `round` rounds leave, but for what the next round has done.
   bool IsWithin(uint64_t round) const;
   // Tells the store which chunks this round has stepped so far, for a checkpoint.
   void NoteSteps(uint64_t round);
   void Describe(proto::Position& position) const;
-  // The updates that give the recipient its part of the state, between rounds. They view the store.
+  // Sends the recipient its part of the state, between rounds, as updates that view the store.
   void SendStateTo(const Recipient& to, absl::FunctionRef<void(net::Frame)> send);
-  // It reads these tensors' values, for a detached worker. No chunk may be updated until it has
+  // Reads these tensors' values for a detached worker. No chunk may be updated until that has
   // ended.
   Readout Read(const net::IndexSet& tensors, Readout::Send send);
 
  private:
   enum class Stage : uint8_t { kOpen, kStored, kAnswered };
 
-  // The latest of the caller's rounds to have begun.
+  // Latest describes the last of the caller's rounds to have begun.
   struct Latest {
     uint64_t round = 0;
     net::RoundTerms terms;
     bool open = true;
-    // It says which chunks any try has stepped. It is empty where none has been.
+    // `stepped` says which chunks any try has stepped, and is empty where none has been.
     std::vector<bool> stepped;
     bool rows_stepped = false;  // Some try has stepped the rows.
     net::IndexSet full_tables;
     net::IndexSet sole_senders;
-    net::Progress before;  // It is set once the round is complete.
+    net::Progress before;  // Once the round is complete, this has the progress before it.
 
     bool changed() const { return !stepped.empty() || rows_stepped; }
   };
@@ -154,8 +153,8 @@ class Replica {
   std::vector<kernels::OptimizerSettings> optimizers_;
   std::unique_ptr<model::ChunkSchedule> schedule_;
   std::vector<Stage> stages_;
-  std::vector<net::Frame> rows_;  // Updates that wait for kStepRows.
-  // This exists from kStepRows until all rows have had their step. The server answers no halt
+  std::vector<net::Frame> rows_;  // These updates wait for kStepRows.
+  // A Stepping exists from kStepRows until all rows have had their step. The server answers no halt
   // meanwhile, so nobody sees half of it in a position or a checkpoint.
   struct Stepping {
     size_t next = 0;  // This update of `rows_` is the next to be stepped.
@@ -164,13 +163,13 @@ class Replica {
   };
   std::optional<Stepping> stepping_;
   std::optional<StateIntake> intake_;
-  // It guards what several engines note of their chunks: `assigned_`, and the latest round's
+  // The mutex guards what several engines note of their chunks: `assigned_`, and the latest round's
   // `stepped` and `sole_senders`.
   std::mutex mutex_;
   bool assigned_ = false;  // A value has been assigned in a round that is not complete.
   std::optional<Latest> latest_;
-  std::string attendance_;  // The payload that completed the last of the caller's rounds.
-  std::unique_ptr<GpuOptimizer> gpu_;  // It comes last, since its work refers to the rest.
+  std::string attendance_;  // This payload completed the last of the caller's rounds.
+  std::unique_ptr<GpuOptimizer> gpu_;  // This is last, since its work refers to the rest.
 };
 
 }  // namespace banyan::server

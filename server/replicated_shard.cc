@@ -72,7 +72,7 @@ absl::StatusOr<absl::Time> ReplicatedShard::Advance(absl::Time now) {
   if (receiver == nullptr) return wake;
   if (receiver->has_arrivals()) {
     BANYAN_RETURN_IF_ERROR(receiver->ApplyArrivals());
-    // Those may have given a GPU more to do.
+    // Those updates may have given a GPU more to do.
     BANYAN_ASSIGN_OR_RETURN(wake, replica_.Advance(now));
   }
   receiver->Acknowledge();

@@ -1,5 +1,5 @@
-// All that a server holds of one shard, across regroupings: the replica, the results that workers
-// may still lack, and its end of the replication between a shard and its standby.
+// A ReplicatedShard is all that a server holds of one shard, across regroupings: the replica, the
+// results that workers may still lack, and its end of the replication between shard and standby.
 //
 // A result leaves a shard only when the standby has the update that made it. So the standby is
 // never behind any worker, and can take over in the middle of a round.
@@ -34,11 +34,11 @@ class ReplicatedShard final : private Replica::Observer {
 
   Replica& replica() { return replica_; }
   ResultLog& results() { return results_; }
-  // It is the epoch in which this server got the state.
+  // Returns the epoch in which this server got the state.
   uint64_t since() const { return since_; }
   void Describe(proto::Position& position) const;
 
-  // The next eight are for a shard.
+  // The next eight methods are for a shard, and not for a standby.
   absl::Status Apply(const net::Frame& update);
   // These two do the rest of Apply for an update that another engine has applied.
   void Replicate(const net::Frame& update);
@@ -54,15 +54,15 @@ class ReplicatedShard final : private Replica::Observer {
                           std::function<void()> then);
   FetchServer& fetches() { return fetches_ ? *fetches_ : fetches_.emplace(engine_, replica_); }
 
-  // Makes this the standby at the far end of the stream.
+  // Makes this server the standby at the far end of the stream.
   void Follow(const net::TreeKey& stream);
 
-  // It is null where a shard has no standby, or a standby no longer follows.
+  // Returns null where a shard has no standby, or a standby no longer follows.
   const ReplicationEnd* replication() const;
   void EndReplication() { replication_.emplace<std::monostate>(); }
   bool copying() const;
 
-  // No chunk may be applied meanwhile.
+  // While a fetch is reading the values, no chunk may be applied.
   bool serving_fetches() const { return fetches_ && fetches_->busy(); }
   bool idle() const { return replica_.idle() && !serving_fetches(); }
   // Returns when to call again.

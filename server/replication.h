@@ -1,6 +1,6 @@
-// The two ends of the transfer that keeps a standby's Replica equal to its shard's. The shard sends
-// its whole state and then every update, and the standby says how many it has applied. The transfer
-// outlasts the job's plans.
+// ReplicationSender and ReplicationReceiver are the ends of the transfer that keeps a standby's
+// Replica equal to its shard's. The shard sends its whole state and then every update, and the
+// standby says how many it has applied. The transfer outlasts the job's plans.
 #pragma once
 
 #include <functional>
@@ -17,7 +17,7 @@ class ReplicationEnd : private net::TransferClient {
   using OnClosed = std::function<void(const net::TreeKey&, const net::Closure&)>;
 
   const net::TreeKey& stream() const { return stream_; }
-  // A shard holds its results back from then on, until the scheduler has struck the standby out.
+  // Once the stream breaks, a shard holds its results back until the scheduler drops the standby.
   bool broken() const { return broken_; }
 
  protected:
@@ -63,7 +63,7 @@ class ReplicationSender final : public ReplicationEnd {
 
 class ReplicationReceiver final : public ReplicationEnd {
  public:
-  // The replica outlives it. `on_whole` runs once that has the shard's whole state.
+  // The replica must outlive the receiver. `on_whole` runs once the replica has the whole state.
   ReplicationReceiver(net::Engine& engine, const net::TreeKey& stream, OnClosed on_closed,
                       Replica& replica, std::function<void()> on_whole)
       : ReplicationEnd(engine, stream, std::move(on_closed)),
@@ -73,7 +73,7 @@ class ReplicationReceiver final : public ReplicationEnd {
   bool has_arrivals() const { return !arrivals_.empty(); }
   // Applies the updates that wait, until the turn's budget is spent.
   absl::Status ApplyArrivals();
-  // Tells the shard how many have taken effect.
+  // Tells the shard how many updates have taken effect.
   void Acknowledge();
 
  private:

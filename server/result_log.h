@@ -1,11 +1,11 @@
-// A round's results, from when a shard has them until every worker must have them, so that new
-// trees can carry whatever the old ones lost.
+// A ResultLog keeps a round's results, from when a shard has them until every worker must have
+// them, so that new trees can carry whatever the old ones lost.
 //
 // No worker acknowledges a chunk. Credits tell enough: a node takes in at most a window more than
 // it has sent to all its children. So a chunk has reached every worker once a window for each level
 // of the tree has left the shard behind it.
 //
-// It belongs to the home engine, but each tree's engine keeps the results that it has sent there.
+// The home engine owns the log, but each tree's engine keeps the results that it has sent there.
 #pragma once
 
 #include <array>
@@ -23,9 +23,9 @@ namespace banyan::server {
 class ResultLog {
  public:
   struct Entry {
-    net::Frame frame;      // kDown or kFinish.
+    net::Frame frame;      // The frame is a kDown or a kFinish.
     uint32_t tree = 0;     // Only a kFinish frame names its tree.
-    uint64_t updates = 0;  // The standby must have this many before the frame may go.
+    uint64_t updates = 0;  // The standby must have this many updates before the frame may go.
   };
 
   void Add(Entry entry) { unsent_.Push(std::move(entry)); }
@@ -34,8 +34,8 @@ class ResultLog {
   }
   Entry TakeNext() { return unsent_.Pop(); }
 
-  // The engines are paused. `engines` has each tree's, and `unsure_bytes` is a window for each
-  // level.
+  // The engines must be paused. `engines` has each tree's engine, and `unsure_bytes` is a window
+  // for each level.
   void SetTrees(std::span<const net::Engine* const> engines, uint64_t unsure_bytes);
   // The tree's engine calls these two. `left_bytes` is all that the frame's lane has sent on this
   // tree, as TreeNode::SentDown.
@@ -51,7 +51,7 @@ class ResultLog {
  private:
   struct Sent {
     net::Frame frame;
-    uint64_t end = 0;  // Its bytes end here in its lane.
+    uint64_t end = 0;  // The frame's bytes end at this offset in its lane.
   };
   struct Lane {
     memory::RingQueue<Sent> unsure;

@@ -10,7 +10,7 @@ constexpr size_t kGapsKept = 3;
 // A longer wait for a grant was a queue, not the network.
 constexpr absl::Duration kMaxRoundTrip = absl::Milliseconds(2);
 
-// A grant that could stand is given back once the job has paused for this long.
+// A grant that could serve more rounds is given back once the job has paused for this long.
 constexpr absl::Duration kMaxPause = absl::Milliseconds(2);
 
 absl::Duration RenewalPeriod(const proto::Grant& grant) {

@@ -1,7 +1,7 @@
-// The lead shard's duty to its whole job: reserve bandwidth before each round, renew it during the
-// round, and release it after. Between rounds the job holds nothing, except that a job with a
-// steady rhythm asks one round trip before its next round is due, and that short rounds which
-// follow each other closely share a grant, as long as the scheduler allows.
+// A RoundLead does the lead shard's duty to its whole job: it reserves bandwidth before each round,
+// renews it during the round, and releases it after. Between rounds the job holds nothing, except
+// that a job with a steady rhythm asks one round trip before its next round is due, and that short
+// rounds which follow each other closely share a grant, as long as the scheduler allows.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ namespace banyan::server {
 
 class RoundLead {
  public:
-  // Gets a round's terms with the grant filled in, and again whenever the grant changes.
+  // StartRound gets a round's terms with the grant filled in, and again whenever the grant changes.
   using StartRound = std::function<void(uint64_t round, net::RoundTerms terms)>;
 
   RoundLead(const proto::Membership& membership, std::function<void(proto::ClientMessage)> send,
@@ -47,12 +47,12 @@ class RoundLead {
     std::optional<proto::Grant> grant;
     bool announced = false;
     absl::Time stands_until;  // No further round may start under the grant from then on.
-    bool used = false;        // A round has finished under it.
+    bool used = false;        // A round has finished under the grant.
   };
   struct Wanted {
     uint64_t round;
     net::RoundTerms terms;
-    bool collected = false;  // Until it starts, further offers may join it.
+    bool collected = false;  // Until the round starts, further offers may join it.
   };
   struct Interval {
     absl::Time from;
@@ -64,7 +64,7 @@ class RoundLead {
   absl::Time CollectQuorum(absl::Time now);
   absl::Time Prepare(absl::Time now);
   void Reserve(const net::RoundTerms& terms, absl::Time now);
-  // With `stands`, it only tells the scheduler of the rounds.
+  // With `stands`, the grant is kept, and the scheduler is only told of the finished rounds.
   void Release(bool stands = false);
   bool MayStand(const Request& request, absl::Time now) const;
   // Returns when the next round is likely to begin, where the last few came at a steady pace.
@@ -79,7 +79,7 @@ class RoundLead {
   uint64_t alone_until_ = 0;
   std::optional<Wanted> wanted_;
   std::optional<Wanted> wanted_next_;  // A fast worker asks before a slow one is done.
-  uint32_t revisions_ = 0;             // How often its terms have gone out.
+  uint32_t revisions_ = 0;             // The wanted round's terms have gone out this often.
 
   uint64_t requests_ = 0;
   std::optional<Request> request_;

@@ -1,5 +1,5 @@
-// The lead shard's choices for each round: its codecs and its chunk sizes, from the grant and from
-// what earlier rounds have reported.
+// A RoundTuner makes the lead shard's choices for each round: its codecs and its chunk sizes, from
+// the grant and from what earlier rounds have reported.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +23,7 @@ class RoundTuner {
              std::span<const double> shares, net::Stripes stripes);
 
   void OnPlan(const proto::Plan& plan);
-  // It takes effect in Advance, which has the time.
+  // The report takes effect in Advance, which has the time.
   void OnReport(const net::RoundReport& report) { report_ = report; }
   void Advance(absl::Time now);
 
@@ -36,16 +36,16 @@ class RoundTuner {
   const compress::Compression compression_;
   const uint32_t fixed_chunk_bytes_;
   const bool deterministic_;
-  double compressible_ = 0;   // The part of the model's bytes that codecs are used on,
-  double element_bytes_ = 4;  // and the mean size of its elements.
+  double compressible_ = 0;   // Codecs are used on this fraction of the model's bytes.
+  double element_bytes_ = 4;  // The elements of that fraction have this mean size.
   const net::Stripes stripes_;
-  Pipeline pipeline_;  // This is one stripe's.
+  Pipeline pipeline_;  // The pipeline describes one stripe.
   ChunkSizer sizer_;
   compress::Budget budget_;
 
   absl::Time now_;
   std::optional<net::RoundReport> report_;
-  // These belong to the round in progress.
+  // The next three belong to the round in progress.
   absl::Time started_at_;
   compress::RoundCodecs codecs_;
   model::ChunkSizes chunks_;

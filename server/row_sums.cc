@@ -14,7 +14,7 @@ namespace {
 
 // A part of the index that has grown past this gives its memory back after the merge.
 constexpr size_t kMaxSlotsKept = 1 << 15;
-// The index is asked so many keys ahead, to overlap their misses of the cache.
+// The index is prefetched this many keys ahead, to overlap their cache misses.
 constexpr size_t kKeysAhead = 8;
 
 size_t RowsInMean(const model::TableSpec& table) { return kMiB / net::Rows::Bytes(table); }

@@ -1,6 +1,6 @@
-// The rows that workers have pushed to one shard in one round. They wait until all have ended it,
-// and are then merged in the order of the ranks, so their means never depend on timing. There may
-// be hundreds of millions, so the merge goes in small steps.
+// RowSums holds the rows that workers have pushed to one shard in one round. They wait until all
+// have ended it, and are then merged in the order of the ranks, so their means never depend on
+// timing. There may be hundreds of millions, so the merge goes in small steps.
 #pragma once
 
 #include <cstdint>
@@ -19,14 +19,14 @@ namespace banyan::server {
 
 class RowSums {
  public:
-  // Both outlive it.
+  // The model and the pool must outlive the sums.
   RowSums(const model::Model& model, memory::BufferPool& pool) : model_(model), pool_(pool) {}
 
   absl::Status Add(const net::Frame& frame);
   // All rows must have come. The means are over `ranks`.
   void BeginMerge(const net::Participants& participants, const net::IndexSet& ranks);
-  // Goes on until the budget is spent. It hands out each pushed table's mean as updates, at least
-  // one for each, in which no key comes twice. It is empty once it has handed out all.
+  // Merges until the budget is spent. Hands out each pushed table's mean as updates, at least one
+  // for each table, in which no key comes twice. empty() is true once all have been handed out.
   absl::Status Merge(TurnBudget& budget, absl::FunctionRef<absl::Status(net::Frame)> apply);
   bool empty() const { return parts_.empty(); }
 
@@ -38,7 +38,7 @@ class RowSums {
     net::Rows rows;
     float share = 1;
   };
-  // What is done for each table in turn.
+  // Each table goes through these phases in turn.
   enum class Phase { kBeginning, kSumming, kClearing, kDone };
 
   // Does the next piece of work on the first table.
@@ -53,9 +53,9 @@ class RowSums {
   std::vector<Part> parts_;
 
   Phase phase_ = Phase::kBeginning;
-  std::span<Part> table_;  // The parts of the first table.
-  size_t next_ = 0;        // This is the next of those, or of the index's.
-  size_t unsummed_ = 0;    // Keys.
+  std::span<Part> table_;  // These parts belong to the first table.
+  size_t next_ = 0;        // This part of `table_` is next, or of `numbers_` while clearing.
+  size_t unsummed_ = 0;    // The table's parts have this many keys left to sum.
   KeyIndex numbers_;       // Keys are numbered as they first appear.
   uint32_t distinct_ = 0;
   std::vector<net::Rows> means_;

@@ -286,7 +286,7 @@ void Server::OnReplicationClosed(const net::TreeKey& stream, const net::Closure&
   if (session()) ReportBroken(stream, closure.done() ? "a standby has ended" : closure.message);
 }
 
-// A shard has its last checkpoint to see to.
+// A shard of a job with checkpoints stays on to write its last one.
 void Server::OnJobOver() {
   LoseTrees();
   job_over_ = true;

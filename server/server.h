@@ -1,5 +1,5 @@
-// A `banyan server` process. It serves one job and ends with it, in the part that the job's
-// membership gives it: a shard, a shard's standby, or a spare.
+// A Server is the logic of a `banyan server` process. It serves one job and ends with it, in the
+// part that the job's membership gives it: a shard, a shard's standby, or a spare.
 #pragma once
 
 #include <memory>
@@ -17,12 +17,12 @@ namespace banyan::server {
 struct ServerOptions {
   std::string job;
   bool standby = false;
-  gpu::Device* gpu = nullptr;  // It is set where the optimizer runs on a GPU.
+  gpu::Device* gpu = nullptr;  // The device is set where the optimizer runs on a GPU.
   uint64_t memory_bytes = UINT64_MAX;
   CheckpointSettings checkpoints;
   Background background;
   std::function<void(std::string_view)> log = [](std::string_view) {};
-  // It starts a subscriber that holds the versions of the job's feed.
+  // `keep_feed` starts a subscriber that holds the versions of the job's feed.
   std::function<void()> keep_feed = [] {};
 };
 
@@ -33,19 +33,19 @@ class Server final : public net::Member, private net::TransferClient {
   // Ends once the round in progress has, and its checkpoint is written.
   void Stop() override;
 
-  // Whether its job has given way to another launch, which now waits for servers.
+  // Returns whether the job has given way to another launch, which now waits for servers.
   bool replaced() const { return replaced_; }
-  // A process's death releases it, which a simulated one must do by hand.
+  // A process's death releases the lease. A simulated process must release it by hand.
   FolderLease& lease() const { return checkpointer_.lease(); }
 
  private:
   // A phase says where the server stands between regroupings. A halt leads from any phase to
   // kDoubting or kHalting, the answer to it leads to kIdle, and a plan from there to kRunning.
   enum class Phase {
-    kIdle,      // It has no trees, or has lost one.
-    kRunning,   // It has all the trees of the newest plan.
-    kDoubting,  // It has yet to compare its state with the newest checkpoint.
-    kHalting,   // It has yet to say where it stands.
+    kIdle,      // The server has no trees, or has lost one.
+    kRunning,   // The server has all the trees of the newest plan.
+    kDoubting,  // The server has yet to compare its state with the newest checkpoint.
+    kHalting,   // The server has yet to say where it stands.
   };
 
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
@@ -71,13 +71,13 @@ class Server final : public net::Member, private net::TransferClient {
   absl::Status OnFollow(const proto::Follow& follow);
   absl::Status OnFetch(const proto::Fetch& fetch);
   void OnJobOver();
-  // It tells the scheduler if its job is over, or if it is stopping.
+  // Tells the scheduler if the job is over, or if this server is stopping.
   void AskToLeave();
 
   void OnClaim(const proto::Claim& claim);
   absl::Status OnLoad(const proto::Load& load);
   absl::Status OnLoaded(uint64_t epoch, absl::StatusOr<Checkpointer::Loaded> loaded);
-  // The next step of a claim or a load, unless that has been overtaken or has failed.
+  // Wraps `next`, so that it is skipped if the claim or load has been overtaken or has failed.
   Checkpointer::Then Step(bool again, std::function<void()> next);
   // Leaves a job that another server may be able to serve.
   void Resign(const absl::Status& cause);
@@ -85,7 +85,7 @@ class Server final : public net::Member, private net::TransferClient {
   void KeepFolder(bool lead);
   // Gives up a state that is older than the newest checkpoint.
   void Doubt();
-  // Whether the last membership names it as a shard of a job with checkpoints.
+  // Returns whether the last membership names this server as a shard of a job with checkpoints.
   bool saves() const;
   // Saves with the other shards and without the scheduler, and then ends with `verdict`.
   void SaveAndEnd(const absl::Status& verdict);
@@ -97,7 +97,7 @@ class Server final : public net::Member, private net::TransferClient {
   void BeginMove(JobId job, uint64_t epoch);
   absl::Status AdvanceMove();
   void CheckMove(const absl::Status& status);
-  // Of two states, it makes the one with this `since` the shard's.
+  // Of the server's two states after a move, makes the one with this `since` the shard's.
   void Choose(uint64_t since);
 
   BlockStore::Options StoreOptions(uint32_t shard,
@@ -125,22 +125,22 @@ class Server final : public net::Member, private net::TransferClient {
   // From a move until the next membership, this is the state that the scheduler has not named last.
   std::unique_ptr<ReplicatedShard> other_;
   std::unique_ptr<Move> move_;
-  uint64_t orders_ = 0;     // Counts halts, claims and loads, each of which overtakes the last.
-  bool inspected_ = false;  // It has looked whether its folder is the job's.
+  uint64_t orders_ = 0;     // This counts halts, claims and loads. Each overtakes the last.
+  bool inspected_ = false;  // The server has checked whether its folder is the job's.
   bool replaced_ = false;
   bool deserted_ = false;
   bool job_over_ = false;
   bool stopping_ = false;
   std::optional<absl::Time> stop_seen_at_;
 
-  // It can do no more rounds, and has no scheduler to have its state saved.
+  // A stranded server can do no more rounds, and has no scheduler to have its state saved.
   struct Stranding {
     absl::Time since;
     bool saving = false;
     std::optional<absl::Status> saved;
   };
   std::shared_ptr<Stranding> stranding_;
-  std::optional<absl::Status> doom_;  // What has ended the job meanwhile.
+  std::optional<absl::Status> doom_;  // The server ends with this error once it has tried to save.
 };
 
 }  // namespace banyan::server

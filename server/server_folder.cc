@@ -1,5 +1,5 @@
-// The part of Server that deals with the checkpoint folder: claiming it, loading from it, and
-// saving to it when the scheduler is away.
+// This file has the part of Server that deals with the checkpoint folder: claiming it, loading from
+// it, and saving to it when the scheduler is away.
 #include <utility>
 
 #include "base/status.h"
@@ -73,7 +73,7 @@ absl::Status Server::OnLoaded(uint64_t epoch, absl::StatusOr<Checkpointer::Loade
 void Server::KeepFolder(bool lead) {
   if (!checkpointer_.has_folder()) return;
   checkpointer_.SetRun(rejoin_state_.membership().job(), rejoin_state_.membership().epoch());
-  // One that holds a shard's state is worth more than its folder.
+  // A server that holds a shard's state stays even if its folder is wrong: the state is worth more.
   if (!std::exchange(inspected_, true)) {
     checkpointer_.Inspect([this](const absl::Status& status) {
       if (!status.ok() && !saves()) Resign(status);
@@ -119,8 +119,7 @@ absl::StatusOr<absl::Time> Server::AdvanceStranded(absl::Time now) {
     return absl::InfiniteFuture();
   }
   if (!stranding_) stranding_ = std::make_shared<Stranding>(Stranding{now});
-  // A scheduler that is restarted soon does it better, since it can have all shards agree on a
-  // round.
+  // A scheduler that is restarted soon saves better, since it can have all shards agree on a round.
   const absl::Time due = stranding_->since + std::min(net::kTimeToDrain, timeout() / 2);
   if (now < due && !doom_) return due;
 

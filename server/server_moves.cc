@@ -1,4 +1,4 @@
-// The part of Server that moves its state to other shards, and takes theirs.
+// This file has the part of Server that moves its state to other shards, and takes theirs.
 #include <utility>
 
 #include "base/status.h"

@@ -1,4 +1,4 @@
-// What a server is to its job. The transitions below are the only ones:
+// A ServerRole says what a server is to its job. The transitions below are the only ones:
 //
 //   Spare --Hold--> Holding --Serve--> Serving --StopServing--> Holding, and any --Release--> Spare
 //
@@ -25,7 +25,7 @@ class ServerRole {
   void StopServing() {
     if (auto* const serving = std::get_if<Serving>(&state_)) Hold(std::move(serving->replicated));
   }
-  // Returns what it held, if anything.
+  // Returns what the server held, if anything.
   std::unique_ptr<ReplicatedShard> HoldInstead(std::unique_ptr<ReplicatedShard> replicated) {
     StopServing();
     auto* const holding = std::get_if<Holding>(&state_);
@@ -36,13 +36,13 @@ class ServerRole {
   }
   void Release() { state_ = Spare(); }
 
-  // It is null for a spare.
+  // Returns null for a spare.
   ReplicatedShard* replicated() const {
     if (const auto* const serving = std::get_if<Serving>(&state_)) return serving->replicated.get();
     const auto* const holding = std::get_if<Holding>(&state_);
     return holding != nullptr ? holding->replicated.get() : nullptr;
   }
-  // It is null unless the server is Serving.
+  // Returns null unless the server is Serving.
   ShardSession* session() const {
     const auto* const serving = std::get_if<Serving>(&state_);
     return serving != nullptr ? serving->session.get() : nullptr;
@@ -55,7 +55,7 @@ class ServerRole {
   };
   struct Serving {
     std::unique_ptr<ShardSession> session;
-    // It goes first, since its GPU's work refers to the session.
+    // The shard is destroyed first, since its GPU's work refers to the session.
     std::unique_ptr<ReplicatedShard> replicated;
   };
 

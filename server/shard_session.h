@@ -1,6 +1,6 @@
-// A shard's part in its job's rounds under one membership: it opens the trees, begins and ends
-// each round for its ShardStripes, and answers requests. The lead shard's also has the reservations
-// and barriers. It is made and destroyed while the engines are paused.
+// A ShardSession is a shard's part in its job's rounds under one membership: it opens the trees,
+// begins and ends each round for its ShardStripes, and answers requests. The lead shard's also has
+// the reservations and barriers. It is made and destroyed while the engines are paused.
 #pragma once
 
 #include <deque>
@@ -23,11 +23,11 @@ class ShardSession {
  public:
   using SendControl = std::function<void(proto::ClientMessage)>;
 
-  // The replicated shard and the engine outlive it.
+  // The replicated shard and the engine must outlive the session.
   ShardSession(const proto::Membership& membership, ReplicatedShard& replicated, net::Engine& home,
                SendControl send);
 
-  // Whether the tree is of the newest plan.
+  // Returns whether the tree is of the newest plan.
   bool IsCurrent(const net::TreeKey& tree) const { return trees_.Has(tree); }
   bool grouped() const { return trees_.groups() > 1; }
   void CloseTrees(const net::Closure& closure);
@@ -37,7 +37,7 @@ class ShardSession {
   void OnTreeOpened(const net::TreePart& part) {
     rates_[trees_.shard()][part.key.tree] = part.rate;
   }
-  // It tells the engines when a fetch has begun or ended.
+  // Tells the engines when a fetch has begun or ended.
   void FollowFetches();
   void Halt();
   bool idle() const;
@@ -50,7 +50,7 @@ class ShardSession {
   absl::StatusOr<absl::Time> Advance(absl::Time now, bool alone);
 
  private:
-  // It calls the next five on the home engine's thread.
+  // ShardStripes calls the next five on the home engine's thread.
   friend class ShardStripes;
   absl::Status OnControlFrame(uint32_t tree, net::Frame frame);
   absl::Status Start(const net::Frame& start);
@@ -81,18 +81,18 @@ class ShardSession {
   // Each shard has an entry, but only this one's rates are known.
   std::vector<std::vector<Rate>> rates_;
   std::optional<model::ChunkSizes>
-      dealt_for_;  // It is set once these trees have had a round's terms.
+      dealt_for_;  // This is set once the current trees have had a round's terms.
   std::optional<uint64_t> round_;
   net::Participants participants_;
   size_t lanes_ = 0;  // This count and the next are over all trees.
   size_t open_lanes_ = 0;
-  std::vector<ResultLog::Entry> finishes_;  // They wait for the round's last lane.
+  std::vector<ResultLog::Entry> finishes_;  // These frames wait for the round's last lane.
   bool fetching_ = false;
   const net::Courier courier_{home_.all()};
   std::deque<ShardStripes> by_engine_;
   // A write is confirmed only once the standby has it. A worker has few under way at a time.
   struct Answer {
-    uint64_t updates = 0;  // The standby must have this many first.
+    uint64_t updates = 0;  // The standby must have this many updates first.
     net::TreeKey tree;
     net::Frame frame;
   };
@@ -105,9 +105,9 @@ class ShardSession {
   net::Tally<uint64_t> done_{trees_.groups()};
   net::RoundReport report_;
   net::Tally<net::BarrierMark> barriers_{trees_.groups()};
-  // These are the terms of an earlier try at the round that this membership resumes.
+  // An earlier try at the round that this membership resumes had these terms.
   std::optional<net::RoundTerms> earlier_terms_;
-  // These are the last round to have started on the newest trees, and its terms.
+  // `started_` has the last round to have started on the newest trees, and its terms.
   std::optional<std::pair<uint64_t, net::RoundTerms>> started_;
   bool tuned_ = false;  // The round in progress is one to learn from.
   absl::Status error_;

@@ -1,7 +1,7 @@
-// It does one engine's part of a shard's rounds: it sums the chunks that come up its trees, steps
-// them, and sends their results down. Everything else goes to its ShardSession, on the home engine.
-// So do a chunk's update and result where the shard has a standby, and the update itself where the
-// optimizer runs on a GPU.
+// ShardStripes does one engine's part of a shard's rounds: it sums the chunks that come up its
+// trees, steps them, and sends their results down. Everything else goes to its ShardSession, on the
+// home engine. So do a chunk's update and result where the shard has a standby, and the update
+// itself where the optimizer runs on a GPU.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,7 @@ class ShardSession;
 
 class ShardStripes final : public net::StripeClient, private Aggregator::Outlet {
  public:
-  // All that it refers to outlives it.
+  // The session and the engine must outlive this object.
   ShardStripes(ShardSession& session, net::Engine& engine);
 
   net::Engine& engine() const { return engine_; }
@@ -27,11 +27,11 @@ class ShardStripes final : public net::StripeClient, private Aggregator::Outlet 
   void Halt() { halted_ = true; }
   bool idle() const { return aggregator_.idle(); }
 
-  // The rest are for its engine's thread.
+  // The remaining methods are for this engine's thread.
 
   // The replica has begun the round of this kStart frame.
   void Start(const net::Frame& start, net::Participants participants);
-  // It takes a result or a kFinish frame.
+  // Sends a result or a kFinish frame.
   void Send(uint32_t tree, net::Frame frame);
   // While values are being read for a detached worker, no chunk may be applied.
   void SetFetching(bool fetching) { fetching_ = fetching; }
@@ -45,7 +45,7 @@ class ShardStripes final : public net::StripeClient, private Aggregator::Outlet 
   absl::Status AfterUpdates(GpuOptimizer::Then then) override;
   absl::Status Finish(uint32_t tree, net::Frame finish) override;
 
-  // Whether the session applies this engine's updates, on the home engine.
+  // Returns whether the session applies this engine's updates, on the home engine.
   bool applies_at_home() const { return engine_.is_home() || replicated_.replica().has_gpu(); }
   net::Frame LendHome(net::Frame frame) const;
 
@@ -53,10 +53,10 @@ class ShardStripes final : public net::StripeClient, private Aggregator::Outlet 
   ReplicatedShard& replicated_;
   const net::Courier& courier_;
   net::Engine& engine_;
-  std::optional<net::Frame> result_;  // The update that is being applied has made it.
+  std::optional<net::Frame> result_;  // The update that is being applied has made this result.
   const Workspace work_;
   Aggregator aggregator_;
-  bool starting_ = false;  // It has seen a round's terms, and the home engine has yet to begin it.
+  bool starting_ = false;  // A round's terms have come, and the home engine has yet to begin it.
   bool fetching_ = false;
   bool halted_ = false;
 };

@@ -1,5 +1,5 @@
-// The trees of which a shard is the root under its job's newest plan. The shard numbers them
-// through all groups. They change only while the engines are paused.
+// ShardTrees are the trees of which a shard is the root under its job's newest plan. The shard
+// numbers them through all groups. They change only while the engines are paused.
 #pragma once
 
 #include <cstdint>
@@ -48,7 +48,7 @@ class ShardTrees {
 
  private:
   net::TreeKey first_;
-  std::vector<net::IndexSet> ranks_;  // It is indexed by group.
+  std::vector<net::IndexSet> ranks_;  // The index is the group.
   uint32_t in_group_ = 0;
 };
 

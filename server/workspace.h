@@ -1,4 +1,4 @@
-// It has what one engine gives to a shard's work on chunks. All that it refers to outlives it.
+// A Workspace has what one engine lends to a shard's work on chunks. All of that must outlive it.
 #pragma once
 
 #include <functional>
@@ -14,7 +14,7 @@ struct Workspace {
   memory::BufferPool& pool;
   compress::Encoder& encoder;
   TurnBudget& budget;
-  std::function<void(net::Frame)> on_result;  // It gets each kDown frame that the work makes.
+  std::function<void(net::Frame)> on_result;  // This gets each kDown frame that the work makes.
   size_t engine = 0;
 };
 

@@ -19,7 +19,7 @@ struct banyan_worker {
 
 struct banyan_publisher {
   std::unique_ptr<banyan::worker::Publisher> publisher;
-  banyan::worker::Publisher::Committed committed;  // It has yet to be held.
+  banyan::worker::Publisher::Committed committed;  // This version awaits banyan_hold.
   banyan::feed::BandChecksums checksums;
 };
 

@@ -1,4 +1,4 @@
-// What the files behind the C boundary share.
+// The files that implement the library's C boundary share these helpers.
 #pragma once
 
 #include <map>

@@ -1,5 +1,5 @@
-// What stands behind a banyan::Worker: checks the caller's requests, and passes them to a
-// WorkerMember that runs on a thread of its own. Any thread may call it.
+// A Client stands behind a banyan::Worker: it checks the caller's requests, and passes them to a
+// WorkerMember that runs on a thread of its own. Any thread may call a client.
 #pragma once
 
 #include <atomic>
@@ -33,7 +33,7 @@ class Client {
   uint64_t version() const { return version_; }
   RoundAttendance attendance() const;
 
-  // What only this worker knows of a tensor.
+  // A Local has what only this worker knows of a tensor.
   struct Local {
     std::optional<int> gpu;
     std::optional<CallerBuffer> place;  // The tensor's value goes here, initial or not.
@@ -46,7 +46,7 @@ class Client {
                       const CallerBuffer& gradients);
   PendingPtr LookUp(std::string_view table, std::span<const uint64_t> keys,
                     const CallerBuffer& rows);
-  // It first waits for the rounds that this worker has ended, as a lookup does.
+  // First waits for the rounds that this worker has ended, as a lookup does.
   PendingPtr Access(std::string_view name, StateCall call);
   absl::Status SetSamples(double samples);
   absl::Status SetLearningRate(size_t group, double rate);
@@ -66,12 +66,12 @@ class Client {
   // An origin says where the values of the last Declare came from.
   enum class Origin : uint8_t {
     kRank,      // The job is new.
-    kShards,    // They had state, and no worker was under way.
-    kUnderWay,  // They came from the shards, and other workers were under way.
+    kShards,    // The shards had state, and no worker was under way.
+    kUnderWay,  // The values came from the shards, and other workers were under way.
   };
   Origin origin() const { return origin_; }
   bool keeps_checkpoints() const { return keeps_checkpoints_; }
-  // Whether others have begun a round that this worker has not.
+  // Returns whether other workers have begun a round that this worker has not.
   bool IsAwaited();
 
  private:
@@ -87,11 +87,11 @@ class Client {
   // Waits until a lookup or an access may start.
   absl::Status AwaitRoomForRequest(std::unique_lock<std::mutex>& lock);
   PendingPtr Enqueue(void (WorkerMember::*call)(Completion));
-  // On the member's thread, when a declaration or a round has ended well.
+  // Runs on the member's thread, when a declaration or a round has succeeded.
   void NoteProgress();
   // Notes a refusal for the round's handle too, since the call's own may well be dropped.
   PendingPtr Refuse(const absl::Status& status);
-  // Waits until at most `most` of them are unfinished.
+  // Waits until at most `most` of the queue's requests are unfinished.
   static absl::Status Drain(std::deque<PendingPtr>& queue, size_t most,
                             std::unique_lock<std::mutex>& lock);
 
@@ -115,7 +115,7 @@ class Client {
   std::mutex mutex_;
 
   bool closed_ = false;
-  std::optional<CallChecker> checker_;  // It is set once the declaration has completed.
+  std::optional<CallChecker> checker_;  // This is set once the declaration has completed.
   absl::Status refused_in_round_;
   std::deque<PendingPtr> unfinished_;
   // A lookup sees exactly the rounds that were ended before it, so each waits for the other.

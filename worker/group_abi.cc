@@ -1,4 +1,4 @@
-// The part of the C boundary that is under <banyan/group.h>.
+// This file implements the part of the C boundary that is under <banyan/group.h>.
 #include <numeric>
 
 #include "base/status.h"

@@ -42,8 +42,8 @@ absl::StatusOr<std::optional<int>> GpuOf(const collective::Call& call) {
   return owners.empty() ? std::nullopt : *owners.begin();
 }
 
-// The last step of a call on a GPU, which the member's thread repeats until it returns true. The
-// GroupClient keeps the detour until then.
+// WayBack is the last step of a call on a GPU, which the member's thread repeats until it returns
+// true. The GroupClient keeps the detour until then.
 struct WayBack {
   bool operator()() {
     if (detour.arrived() && !std::exchange(released, true)) detour.Return(outcome.ok());

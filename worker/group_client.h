@@ -1,5 +1,5 @@
-// One group, as its caller sees it: it checks calls, takes those on a GPU through host memory, and
-// passes them to the member's thread. Any thread may call it.
+// A GroupClient is one group, as its caller sees it: it checks calls, takes those on a GPU through
+// host memory, and passes them to the member's thread. Any thread may call it.
 #pragma once
 
 #include <deque>
@@ -17,21 +17,21 @@ namespace banyan::worker {
 
 class GroupClient {
  public:
-  // What a group does not set is its world's.
+  // A group inherits from its world each choice that it leaves unset.
   struct Choices {
     std::optional<double> timeout_seconds;
     std::optional<std::string> compression;
   };
   struct Started {
     PendingPtr pending;
-    std::shared_ptr<gpu::Detour> detour;  // It is null for host memory.
+    std::shared_ptr<gpu::Detour> detour;  // The detour is null for host memory.
   };
 
-  // `ranks` are those in the world, in the group's order. It waits for nobody.
+  // `ranks` are ranks of the world, in the group's order. Open waits for no other rank.
   static absl::StatusOr<std::unique_ptr<GroupClient>> Open(std::shared_ptr<World> world,
                                                            std::vector<Rank> ranks,
                                                            const Choices& choices);
-  // It closes the group first.
+  // Closes the group first.
   ~GroupClient();
 
   const std::shared_ptr<World>& world() const { return world_; }
@@ -47,7 +47,7 @@ class GroupClient {
  private:
   struct Unfinished {
     Started started;
-    std::optional<collective::Call> on_gpu;  // It has the call with the caller's own addresses.
+    std::optional<collective::Call> on_gpu;  // This call has the caller's own addresses.
   };
 
   GroupClient(std::shared_ptr<World> world, collective::Group::Terms terms, kernels::Codec codec);
@@ -59,14 +59,14 @@ class GroupClient {
   void PostDetour(collective::Call call, const Started& started);
 
   const std::shared_ptr<World> world_;
-  collective::Group::Terms terms_;  // Only its timeout changes.
+  collective::Group::Terms terms_;  // Only the timeout changes.
   const kernels::Codec codec_;
 
   std::mutex mutex_;
   std::deque<Unfinished> unfinished_;
-  uint64_t pinned_bytes_ = 0;  // Those have so many together.
+  uint64_t pinned_bytes_ = 0;  // The unfinished calls on GPUs have pinned this many bytes.
   absl::Status failure_;
-  std::map<int, gpu::Detour::Streams> streams_;  // They are keyed by GPU.
+  std::map<int, gpu::Detour::Streams> streams_;  // The key is the GPU's ordinal.
   PendingPtr closed_;
 };
 

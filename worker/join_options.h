@@ -1,4 +1,4 @@
-// These turn named settings into what a member needs to join.
+// These functions turn named settings into what a member needs to join.
 #pragma once
 
 #include <string>
@@ -13,16 +13,16 @@ namespace banyan::worker {
 
 absl::StatusOr<net::MemberOptions> ReadMemberOptions(const Settings& settings);
 
-// --job, or the job that a launcher's environment names, so that the workers and shards that one
-// launcher starts find each other.
+// Returns --job, or the job that a launcher's environment names, so that the workers and shards
+// that one launcher starts find each other.
 std::string ReadJobName(const Settings& settings);
-// The token, and the files for TLS.
+// Reads the token, and the files for TLS.
 absl::StatusOr<net::ClusterKey> ReadClusterKey(const Settings& settings);
 
 // The registration is checked as the scheduler will check it, so that a mistake shows before any
 // wait.
 absl::StatusOr<proto::Registration> ReadWorkerRegistration(const Settings& settings);
-// It is for a subscriber, or a publisher of files, which take no rank from a launcher.
+// Reads the registration of a subscriber or a publisher of files, which has no launcher's rank.
 absl::StatusOr<proto::Registration> ReadSoleRegistration(const Settings& settings);
 
 }  // namespace banyan::worker

@@ -24,7 +24,7 @@ std::string FirstOf(std::initializer_list<const char*> variables) {
   return "";
 }
 
-// What one launcher says. Either value may be missing.
+// A Place is what one launcher says. Either the rank or the number of workers may be missing.
 struct Place {
   std::string_view variables;  // Error messages name these variables.
   std::string rank;
@@ -59,7 +59,7 @@ Place DmlcPlace() {
 Place SlurmPlace() {
   Place place{"SLURM_PROCID and SLURM_NTASKS", FirstOf({"SLURM_PROCID"}),
               FirstOf({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"})};
-  // The shell of an allocation for one task has only some of them, and is rightly alone.
+  // The shell of an allocation for one task has only some of the variables, and is rightly alone.
   const bool shell = !FirstOf({"SLURM_JOB_ID"}).empty() && FirstOf({"SLURM_STEP_ID"}).empty();
   place.seen &= !shell || place.Contradicts({"", "0", "1"});
   place.unstarted = shell && place.rank == "0" && place.workers != "1";

@@ -1,5 +1,5 @@
-// What torchrun, ps-lite's and BytePS's scripts, Open MPI, MPICH and Slurm tell the processes they
-// start.
+// These functions read what torchrun, ps-lite's and BytePS's scripts, Open MPI, MPICH and Slurm
+// tell the processes that they start.
 #pragma once
 
 #include <string>
@@ -9,13 +9,13 @@
 
 namespace banyan::worker {
 
-// The launcher's value for one of kSettings, or empty.
+// Returns the launcher's value for one of kSettings, or an empty string.
 std::string FromLauncher(std::string_view setting);
 
 // The identity is the same at all ranks and attempts of one launch, and different for other
 // launches as far as the launcher's variables tell them apart. It is empty without a launcher.
 std::string LaunchIdentity();
-// Whether the identity is only the place where the ranks meet, which torchrun may choose anew.
+// Returns whether the identity is only the ranks' meeting place, which torchrun may choose anew.
 bool MayChangeOnRestart(std::string_view launch);
 
 // Fails where the variables show a launcher, and do not give both this process's rank and the

@@ -1,4 +1,4 @@
-// Takes callers' requests to a worker's thread. Any thread may call it.
+// A Mailbox takes callers' requests to a worker's thread. Any thread may call it.
 #pragma once
 
 #include <memory>
@@ -16,14 +16,14 @@ class Mailbox {
  public:
   using Request = absl::AnyInvocable<void(WorkerMember&)>;
 
-  // Comes before the first Post.
+  // Open must be called before the first Post.
   void Open(net::EventLoop& loop, WorkerMember& member);
 
   // Requests run in order on the loop's thread. A burst of them costs one wake-up. One may
   // have to wait, with all that follow it, until the GPU has reached `after`.
   void Post(Request request, std::unique_ptr<gpu::Event> after = nullptr);
 
-  // It passes those that wait, and is dropped once the loop has stopped.
+  // The request overtakes those that wait, and is dropped once the loop has stopped.
   void PostUrgently(Request request);
 
   // The loop has stopped and the member has ended. From now on requests run on the caller's thread,
@@ -34,14 +34,14 @@ class Mailbox {
   struct Posted {
     Request request;
     std::unique_ptr<gpu::Event> after;
-    bool urgent = false;  // It passes those that wait.
+    bool urgent = false;  // The request overtakes those that wait.
   };
 
   void Enqueue(Posted posted);
   void Deliver(Posted& posted);
 
   std::mutex mutex_;
-  net::EventLoop* loop_ = nullptr;  // It is null once it has stopped.
+  net::EventLoop* loop_ = nullptr;  // The pointer is null once the loop has stopped.
   WorkerMember* member_ = nullptr;
   std::vector<Posted> requests_;
 };

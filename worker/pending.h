@@ -1,4 +1,4 @@
-// The outcome of a request to a member's thread. Any thread may call it.
+// A Pending is the outcome of a request to a member's thread. Any thread may call it.
 #pragma once
 
 #include <condition_variable>
@@ -22,8 +22,8 @@ inline bool IsInterrupted(const absl::Status& status) { return absl::IsUnimpleme
 
 class Pending {
  public:
-  // The deadline is the member's. It is told, about every second, how long a caller has been
-  // waiting, once that is long enough for a notice or a timeout.
+  // The member enforces the deadline. `report` tells it, about every second, how long a caller has
+  // been waiting, once that is long enough for a notice or a timeout.
   struct Watch {
     absl::Duration timeout;
     std::function<void(absl::Duration)> report;
@@ -51,7 +51,7 @@ inline auto Completing(PendingPtr pending) {
   return [pending = std::move(pending)](const absl::Status& status) { pending->Complete(status); };
 }
 
-// It does what MemberRuntime::Connect does, but can be interrupted too.
+// Does what MemberRuntime::Connect does, but can be interrupted too.
 absl::StatusOr<std::unique_ptr<net::MemberRuntime>> ConnectRuntime(
     const net::MemberOptions& options);
 

@@ -1,4 +1,4 @@
-// A publisher's steps, for the entries of the library's C boundary.
+// These functions run a publisher's steps on the entries of the library's C boundary.
 #pragma once
 
 #include <memory>

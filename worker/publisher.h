@@ -1,5 +1,5 @@
-// One rank of a publisher, as its caller sees it. The member runs on a thread of its own. One
-// thread at a time may call it, and an interruption ends it.
+// A Publisher is one rank of a publisher, as its caller sees it. The member runs on a thread of its
+// own. One thread at a time may call a Publisher, and an interruption ends it.
 #pragma once
 
 #include <cstdint>
@@ -27,19 +27,19 @@ class Publisher {
   struct Terms {
     std::optional<uint64_t> number;
     std::string metadata;
-    std::vector<uint64_t> checksums;  // They are as in an Offer.
+    std::vector<uint64_t> checksums;  // The checksums are as in proto::FeedRequest::Offer.
   };
   struct Committed {
     feed::Commitment commitment;
-    std::shared_ptr<const feed::Duty> duty;  // It is null for a version that is lost.
+    std::shared_ptr<const feed::Duty> duty;  // The duty is null for a version that is lost.
   };
   // A version takes two steps. The first returns once every rank has offered its share. The second
   // takes an image of the duty's parts.
   absl::StatusOr<Committed> Offer(const model::Manifest& share, Terms terms);
   void Hold(feed::ImagePtr image);
-  // A rank that cannot give its share calls it, so that the version fails at all ranks.
+  // A rank that cannot give its share calls Pass, so that the version fails at all ranks.
   void Pass(std::string why);
-  // It does what a PublisherMember's does.
+  // Does what PublisherMember::AwaitSubscribers does, and waits for the answer.
   absl::StatusOr<proto::FeedOrder::Reach> AwaitSubscribers(std::optional<uint32_t> replicas);
 
  private:
@@ -54,7 +54,7 @@ class Publisher {
   std::shared_ptr<const feed::Duty> duty_;
   std::mutex mutex_;
   PendingPtr pending_ = std::make_shared<Pending>();
-  absl::Status ended_;  // It is set when the thread ends.
+  absl::Status ended_;  // The status is set when the thread ends.
   feed::PublisherMember member_;
   std::jthread thread_;
 };

@@ -1,4 +1,4 @@
-// A process's settings by name, and where their values come from.
+// Settings gives a process's settings by name, and decides where their values come from.
 #pragma once
 
 #include <array>
@@ -14,13 +14,13 @@ namespace banyan::worker {
 
 struct Setting {
   enum class Scope {
-    kMember,  // Relays and shards have it too.
-    kRank,    // Says which worker this is.
-    kJob,     // It is the same at all of a job's workers.
+    kMember,  // Relays and shards have the setting too.
+    kRank,    // The setting says which worker this is.
+    kJob,     // The setting is the same at all of a job's workers.
   };
 
   std::string_view name;
-  std::string_view value_name;  // It is empty for a switch.
+  std::string_view value_name;  // The name is empty for a switch.
   Scope scope;
   std::string_view help;
 };

@@ -23,11 +23,11 @@ constexpr std::string_view kOpening = R"({"otherData": {"banyan_job": ")";
 constexpr std::string_view kClosing = "\n]}\n";
 constexpr absl::Duration kTimeToLock = absl::Seconds(30);
 
-// One rank's events, with commas between them.
+// Returns one rank's events, with commas between them.
 std::string Events(Rank rank, const std::string& node, const std::deque<RoundTrace>& rounds) {
   const absl::Duration to_wall_clock = absl::Now() - net::MonotonicNow();
   const auto micros = [&](absl::Time time) { return absl::ToUnixMicros(time + to_wall_clock); };
-  const uint32_t process = rank + 1;  // Perfetto takes 0 for the kernel's.
+  const uint32_t process = rank + 1;  // Perfetto takes process 0 for the kernel.
   std::string text;
   const auto add = [&](std::string_view kind, std::string_view name, Json event) {
     event.update({{"ph", kind}, {"name", Printable(name)}, {"pid", process}, {"tid", process}});
@@ -99,7 +99,7 @@ absl::Status TraceFile::Add(uint64_t job, Rank rank, const std::string& node,
   const bool shared = Start(opening.size()) == opening;
   const off_t offset = shared ? lseek(descriptor_, -std::ssize(kClosing), SEEK_END) : 0;
   const std::string text = absl::StrCat(shared ? ",\n" : opening, events, kClosing);
-  errno = ENOSPC;  // A short write sets none.
+  errno = ENOSPC;  // A short write sets no errno.
   if (pwrite(descriptor_, text.data(), text.size(), offset) != std::ssize(text) ||
       ftruncate(descriptor_, offset + std::ssize(text)) != 0) {
     return model::FileError(errno, "write", path_);

@@ -1,5 +1,5 @@
-// The file of --trace, in the JSON format that Perfetto and chrome://tracing open. All the ranks
-// of a job may share one: each adds its events under a lock, and leaves the file whole.
+// A TraceFile is the file of --trace, in the JSON format that Perfetto and chrome://tracing open. A
+// job's ranks may share one: each adds its events under a lock, and leaves the file whole.
 #pragma once
 
 #include <deque>

@@ -1,5 +1,5 @@
-// One rank of a world, as its groups' callers see it. The member runs on a thread of its own, for
-// as long as any group has this. Any thread may call it.
+// A World is one rank of a world, as its groups' callers see it. The member runs on a thread of its
+// own, for as long as any group holds the World. Any thread may call it.
 #pragma once
 
 #include <map>
@@ -25,7 +25,7 @@ class World {
   const net::JobOptions& options() const { return options_; }
   absl::Duration timeout() const { return timeout_; }
 
-  // It is as in MemberRuntime.
+  // Forwards to MemberRuntime::SettleNear.
   void SettleNear(const std::string& gpu) { runtime_->SettleNear(gpu); }
 
   // Returns the id for the next group of these ranks.
@@ -34,7 +34,7 @@ class World {
   // Requests run in order on the member's thread, or on the caller's once that has ended.
   using Request = absl::AnyInvocable<void(collective::RankMember&)>;
   void Post(Request request);
-  // The member's thread calls it. The waiter wakes only after the turn's frames have been written:
+  // Runs on the member's thread. The waiter wakes only after the turn's frames have been written:
   // it might take the processor, or end the process, while other ranks still wait for those.
   void Complete(PendingPtr pending, absl::Status status);
 
@@ -44,7 +44,7 @@ class World {
   void Run(const std::stop_token& stop);
   void RunRequests();
   void WakeWaiters();
-  // It does what the member's turns would, once there are no more.
+  // Does what the member's turns would, once there are no more turns.
   void WindUp();
 
   const Rank rank_;
@@ -59,7 +59,7 @@ class World {
   std::vector<Request> requests_;
   bool stopped_ = false;
 
-  std::vector<std::pair<PendingPtr, absl::Status>> completed_;  // It is the member's thread's.
+  std::vector<std::pair<PendingPtr, absl::Status>> completed_;  // Only the member's thread uses it.
   collective::RankMember member_;
   std::jthread thread_;
 };

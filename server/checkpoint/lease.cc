@@ -34,7 +34,7 @@ std::string MountOf(const fs::path& folder) {
   return absl::StrCat(boot, "/", facts.st_dev);
 }
 
-// NotFound where the folder has never had an owner.
+// Returns NotFound where the folder has never had an owner.
 absl::Status CompareOwner(const fs::path& folder, uint64_t run) {
   BANYAN_ASSIGN_OR_RETURN(const FolderOwner owner, FolderOwner::Read(folder));
   if (owner.run == 0 || owner.run == run) return absl::OkStatus();

@@ -1,6 +1,6 @@
-// Which run owns a checkpoint folder. The run's lead shard holds a lock on the file `.owner`, which
-// ends with its process. Some file systems keep locks to one host, so it also renews a time in the
-// file. All of this blocks on the disk, and is for one thread.
+// A FolderLease decides which run owns a checkpoint folder. The run's lead shard holds a lock on
+// the file `.owner`, which ends with its process. Some file systems keep locks to one host, so the
+// lead also renews a time in the file. All of this blocks on the disk, and is for one thread.
 #pragma once
 
 #include <cstdint>
@@ -16,11 +16,11 @@
 namespace banyan::server {
 
 struct FolderOwner {
-  // NotFound where there is no such file.
+  // Reads the folder's `.owner` file. Returns NotFound where there is none.
   static absl::StatusOr<FolderOwner> Read(const std::filesystem::path& folder);
 
   std::string job;
-  uint64_t run = 0;  // It is 0 where the file names none.
+  uint64_t run = 0;  // The run is 0 where the file names none.
   std::string host;
   std::string mount;       // Holders with the same mount see the same locks.
   int64_t renewed_ms = 0;  // The time counts from 1970, and is 0 once the holder has let go.
@@ -29,7 +29,7 @@ struct FolderOwner {
 
 // Fails where another run has taken the folder since this one did.
 absl::Status CheckOwner(const std::filesystem::path& folder, uint64_t run);
-// It also fails where no run has, so that it cannot be the folder that this run's lead has taken.
+// Like CheckOwner, but also fails if no run has taken the folder, which then cannot be the lead's.
 absl::Status CheckShared(const std::filesystem::path& folder, uint64_t run);
 
 class FolderLease {
@@ -41,9 +41,9 @@ class FolderLease {
   FolderLease(std::filesystem::path folder, std::string job, std::string host);
   ~FolderLease() { Release(); }
 
-  // One try, the first of which has `waited` zero. Unavailable asks for another. An owner that
-  // lives is given `patience` to end. A run takes over from itself at once, but leaves the folder
-  // with a lead of a later `epoch`.
+  // Tries once to take the folder, with `waited` zero the first time. Unavailable asks for another
+  // try. A live owner is given `patience` to end. A run takes over from itself at once, but leaves
+  // the folder with a lead of a later `epoch`.
   absl::Status Take(uint64_t run, absl::Duration waited, absl::Duration patience, uint64_t epoch);
   void Release();
 
@@ -56,9 +56,9 @@ class FolderLease {
 
   const std::filesystem::path folder_;
   FolderOwner own_;
-  int64_t first_seen_ms_ = 0;  // The other owner's time, at the first try.
+  int64_t first_seen_ms_ = 0;  // The other owner's `renewed_ms` was this at the first try.
   std::optional<model::File> file_;
-  std::jthread renewer_;  // While it runs, no other thread touches the rest.
+  std::jthread renewer_;  // While this thread runs, no other touches the fields above.
 };
 
 }  // namespace banyan::server

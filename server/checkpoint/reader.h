@@ -1,5 +1,5 @@
-// One checkpoint on the disk. Whatever is read is checked against its checksum, and DataLoss means
-// that the checkpoint is damaged.
+// A CheckpointReader reads one checkpoint from the disk. Whatever is read is checked against its
+// checksum, and DataLoss means that the checkpoint is damaged.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@
 
 namespace banyan::server {
 
-// A checkpoint's manifest, checksum or index. One that is too long to be any of them is cut short.
+// Reads a manifest, checksum or index. A file that is too long to be any of them is cut short.
 absl::StatusOr<std::string> ReadWhole(const std::filesystem::path& path);
 
 class CheckpointReader {
@@ -35,7 +35,7 @@ class CheckpointReader {
   }
   uint64_t CountRows(uint32_t table) const;
 
-  // Gets runs of an array, each with its offset in the piece. They count only if Read succeeds.
+  // A Sink gets an array's runs, with their offsets in the piece. They count only if Read succeeds.
   using Sink = absl::FunctionRef<absl::Status(uint64_t offset, std::string_view bytes)>;
   absl::Status Read(const ShardIndex::Piece& piece, StateArray array, Sink sink);
   absl::Status ReadRows(uint32_t table, uint32_t shard, RowArray array, Sink sink);
@@ -45,22 +45,22 @@ class CheckpointReader {
  private:
   absl::Status ReadIndexes();
   absl::StatusOr<const model::File*> FileOf(uint32_t shard, size_t number);
-  // `what` names the bytes.
+  // `what` names the bytes in an error.
   absl::Status ReadSpan(uint32_t shard, size_t number, const ShardIndex::Span& span, uint64_t bytes,
                         std::string_view what, Sink sink);
 
   std::filesystem::path path_;
   Manifest manifest_;
   net::Progress progress_;
-  std::vector<decltype(ShardIndex::files)> facts_;      // It is indexed by shard.
-  std::vector<std::vector<ShardIndex::Piece>> pieces_;  // It is indexed by tensor.
-  std::vector<std::vector<ShardIndex::Rows>> rows_;     // It is indexed by shard, then by table.
+  std::vector<decltype(ShardIndex::files)> facts_;      // The index is the shard.
+  std::vector<std::vector<ShardIndex::Piece>> pieces_;  // The index is the tensor.
+  std::vector<std::vector<ShardIndex::Rows>> rows_;     // The indexes are shard, then table.
   std::map<std::pair<uint32_t, size_t>, model::File> files_;
 };
 
 // Calls `use` on the checkpoints in a folder that have fewer rounds than `below`, newest first,
-// until it finds no damage. Damage goes to `warn`, as do values that are not finite. NotFound where
-// there is none to try.
+// until it finds no damage. Damage goes to `warn`, as do values that are not finite. Returns
+// NotFound where there is none to try.
 absl::Status UseNewestCheckpoint(const std::filesystem::path& folder, uint64_t below,
                                  absl::FunctionRef<absl::Status(CheckpointReader&)> use,
                                  absl::FunctionRef<void(std::string_view)> warn);

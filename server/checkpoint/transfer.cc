@@ -53,7 +53,7 @@ absl::Status ToIntegers(std::span<const float> floats, const model::TensorSpec& 
   return absl::OkStatus();
 }
 
-// For each declared tensor, its number in the checkpoint.
+// Returns each declared tensor's number in the checkpoint.
 absl::StatusOr<std::vector<uint32_t>> Match(const Manifest& stored, const model::Model& model) {
   absl::btree_map<std::string_view, uint32_t> unmatched;
   for (uint32_t index = 0; index < stored.tensors.size(); ++index)
@@ -101,12 +101,12 @@ absl::Status RestoreArray(CheckpointReader& checkpoint, const ShardIndex::Piece&
   });
 }
 
-// `tensor` is its number in the checkpoint.
+// `tensor` is the number of the block's tensor in the checkpoint.
 absl::Status RestoreBlock(CheckpointReader& checkpoint, uint32_t tensor, BlockStore& store,
                           uint32_t index) {
   const model::Block& block = store.blocks()[index];
   uint64_t steps = 0;
-  // All the values first, since a master starts from them.
+  // All the values come first, since a master starts from them.
   for (const StateArray array : kStateArrays) {
     for (const ShardIndex::Piece& piece : checkpoint.PiecesOf(tensor)) {
       if (!piece.arrays[array] || piece.block.offset >= block.offset + block.count ||
@@ -176,7 +176,7 @@ absl::Status RestoreTables(CheckpointReader& checkpoint, BlockStore& store) {
   return absl::OkStatus();
 }
 
-// A tensor of the model that a job starts from.
+// A Seed is a tensor of the model file that a job starts from.
 struct Seed {
   const model::File& file;
   const model::StoredTensor& stored;

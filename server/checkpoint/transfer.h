@@ -1,4 +1,4 @@
-// Moves state between checkpoints, stores and single model files. These block on the disk.
+// These functions move state between checkpoints, stores and model files. They block on the disk.
 #pragma once
 
 #include <filesystem>

@@ -57,7 +57,7 @@ absl::Status WriteText(const Draft& draft, std::string_view name, std::string_vi
   return file.Sync();
 }
 
-// Looks at the values that an optimizer has made. A program may store infinities on purpose.
+// A Scan checks that an optimizer's values are finite. A program may store infinities on purpose.
 struct Scan {
   bool wanted = false;
   kernels::ElementType type = kernels::ElementType::kFloat32;
@@ -65,7 +65,7 @@ struct Scan {
   std::string& not_finite;
 };
 
-// An array in several parts.
+// Appends an array that lies in several parts.
 absl::StatusOr<ShardIndex::Span> AppendArray(model::File& file, Snapshot& snapshot,
                                              std::span<const std::span<std::byte>> parts,
                                              const Scan& scan) {
@@ -154,7 +154,7 @@ absl::Status WriteRows(const Draft& draft, const ShardPart& part, Snapshot& snap
   return WriteFile(draft, part.shard, kRowsFile, std::move(stored), index, append);
 }
 
-// It renames in one step, so that no half of a checkpoint keeps a checkpoint's name.
+// Hides a checkpoint with one rename, so that no half of a checkpoint keeps a checkpoint's name.
 void Hide(const Draft& draft, uint64_t rounds) {
   std::error_code ignored;
   fs::rename(draft.folder / FolderName(rounds), draft.path().concat("-" + FolderName(rounds)),
@@ -222,7 +222,7 @@ absl::StatusOr<std::string> CommitDraft(const Draft& draft, Manifest manifest, u
   BANYAN_RETURN_IF_ERROR(WriteText(draft, kManifestChecksumName, ChecksumText(Checksum(text))));
   BANYAN_RETURN_IF_ERROR(model::File::SyncFolder(draft.path()));
 
-  // One of this name is of the same state, so it may stay where the file system cannot swap.
+  // A checkpoint of this name has the same state, so it may stay where the file system cannot swap.
   const fs::path target = draft.folder / FolderName(manifest.rounds);
   if (renameat2(AT_FDCWD, draft.path().c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) != 0 &&
       rename(draft.path().c_str(), target.c_str()) != 0 && errno != ENOTEMPTY && errno != EEXIST) {

@@ -17,7 +17,7 @@ constexpr std::string_view kRemedy = "; spread the model with more --shards";
 
 }  // namespace
 
-// An array that one engine sends chunks from.
+// A SharedArray is an array that one engine sends chunks from.
 class BlockStore::SharedArray final : public memory::Storage {
  public:
   static memory::Payload Share(std::shared_ptr<memory::ZeroedArray> array, std::byte* start,
@@ -103,7 +103,7 @@ absl::Status BlockStore::Take(uint32_t block, StateArray array) {
   return absl::OkStatus();
 }
 
-// Piece by piece, so that a large block's first step does not stall the shard.
+// Works piece by piece, so that a large block's first step does not stall the shard.
 void BlockStore::MakeMaster(uint32_t block, uint64_t first, uint64_t count) {
   State& state = states_[block];
   const kernels::ElementType type = model().tensors[blocks_[block].tensor].type;

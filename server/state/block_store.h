@@ -1,7 +1,7 @@
-// One shard's parameters, rows and optimizer state. Memory is taken when a block first needs it, so
-// a tensor that is only all-reduced costs none, and one that is never stepped has no float32
-// master. Several engines may call the methods that take a chunk at once, for different chunks. The
-// rest are for the home engine, and those for the whole state need a pause.
+// A BlockStore holds one shard's parameters, rows and optimizer state. Memory is taken when a block
+// first needs it, so a tensor that is only all-reduced costs none, and one that is never stepped
+// has no float32 master. Several engines may call the methods that take a chunk at once, for
+// different chunks. The rest are for the home engine, and those for the whole state need a pause.
 #pragma once
 
 #include <cstdint>
@@ -38,15 +38,15 @@ class BlockStore {
   const model::Model& model() const { return options_.model; }
   uint32_t shard() const { return options_.shard; }
   size_t shards() const { return options_.shares.size(); }
-  // Other shards' too.
+  // Returns all of the model's blocks, including those that other shards own.
   std::span<const model::Block> blocks() const { return blocks_; }
   // Refuses a model that would pass the limit once every tensor had been stepped.
   absl::Status CheckFits(bool steps_on_host) const;
 
-  // A view of the chunk's value, in the tensor's own type. Nothing changes it before the next
-  // round. The payload belongs to that engine.
+  // Returns a view of the chunk's value, in the tensor's own type. Nothing changes the value before
+  // the next round. The payload belongs to `engine`.
   absl::StatusOr<memory::Payload> Value(const model::Chunk& chunk, size_t engine = 0);
-  // It does the same for the home engine, which is about to change the value.
+  // Does the same for the home engine, which is about to change the value.
   absl::StatusOr<memory::Payload> ValueToChange(const model::Chunk& chunk);
   // Replaces the value, and keeps the optimizer's state.
   absl::Status Assign(const model::Chunk& chunk, const std::byte* value);
@@ -55,31 +55,32 @@ class BlockStore {
   // Writes that mean times `scale`.
   absl::Status ScaleHeld(const model::Chunk& chunk, float scale, float* out) const;
 
-  // From here on, `step` is the job's step, as Progress counts them. This gives the block's own
-  // count within it, from 1.
+  // From here on, `step` is the job's step, as Progress counts them. StepNumber returns the block's
+  // own count of steps in that step, from 1.
   uint64_t StepNumber(uint32_t block, uint64_t step);
   absl::Status Step(const model::Chunk& chunk, uint64_t step,
                     const kernels::OptimizerSettings& settings, const float* gradient);
 
   RowTable& table(uint32_t number) { return tables_[number]; }
-  // How many more rows of the table the shard's memory has room for.
+  // Returns how many more rows of the table the shard's memory has room for.
   uint64_t RoomFor(uint32_t table) const;
   // Returns false where the table is full, and some new key has got no row.
   bool StepRows(uint32_t table, const net::Rows& gradients,
                 const kernels::OptimizerSettings& settings);
 
-  // It notes a step that was cut short, and that may start over with other chunks on other shards.
+  // Notes a step that was cut short, and that may start over with other chunks on other shards.
   void NoteStepped(uint32_t block, uint64_t step, ElementRun run);
-  // The parts of the chunk that have not been noted.
+  // Returns the parts of the chunk that NoteStepped has not recorded for this step.
   absl::InlinedVector<model::Chunk, 1> StillToStep(const model::Chunk& chunk, uint64_t step) const;
   // The next step then reaches every element, whatever its number.
   void ForgetStepped();
-  // How many whole steps the block has had before this one of the job's.
+  // Returns how many whole steps the block has had before this step of the job's.
   uint64_t StepsBefore(uint32_t block, uint64_t step) const {
     return states_[block].steps - (states_[block].stepped_in == step ? 1 : 0);
   }
 
-  // The whole state, between rounds. A master starts as the values, and the rest as zeros.
+  // The next methods reach the whole state, between rounds. A master starts as the values, and the
+  // other arrays as zeros.
   bool Has(uint32_t block, StateArray array) const {
     return states_[block].starts[array] != nullptr;
   }
@@ -93,7 +94,7 @@ class BlockStore {
   size_t ElementBytes(uint32_t block, StateArray array) const;
   void SetSteps(uint32_t block, uint64_t steps) { states_[block].steps = steps; }
   void ClearTable(uint32_t table) { tables_[table].Clear(snapshot()); }
-  // The snapshot that a change to a table's rows must tell. Otherwise null.
+  // Returns the snapshot that must be told of a change to a table's rows, or null if there is none.
   Snapshot* snapshot() const {
     return snapshot_ && !snapshot_->cancelled() ? snapshot_.get() : nullptr;
   }
@@ -102,7 +103,7 @@ class BlockStore {
   }
   // Returns the states of this shard's blocks that have any, after this many whole steps.
   std::vector<BlockState> States(uint64_t steps);
-  // It replaces the last one, which is cancelled. So is this one when its last holder lets go.
+  // Cancels the last snapshot. The new one is cancelled too when its last holder lets go.
   std::shared_ptr<Snapshot> TakeSnapshot(uint64_t steps);
 
  private:
@@ -110,10 +111,10 @@ class BlockStore {
 
   struct State {
     std::shared_ptr<memory::ZeroedArray> values;  // For float32 they are the master as well.
-    std::vector<memory::Payload> views;           // Each engine has one of the values.
+    std::vector<memory::Payload> views;           // Each engine has a view of the values.
     std::array<memory::ZeroedArray, kLiveArrays.size()> arrays;
     std::array<std::byte*, kLiveArrays.size()> starts{};
-    std::vector<bool> widened;  // The pieces of the master that have been made from the values.
+    std::vector<bool> widened;  // These pieces of the master have been made from the values.
     uint64_t steps = 0;
     uint64_t stepped_in = UINT64_MAX;
     std::vector<ElementRun> noted;  // These runs have had that step. They are in order, and apart.
@@ -121,18 +122,18 @@ class BlockStore {
 
   uint64_t BytesOfBlocks(bool steps_on_host) const;
   absl::Status Take(uint32_t block, StateArray array);
-  // It counts elements from the start of the block.
+  // `first` counts elements from the start of the block.
   void MakeMaster(uint32_t block, uint64_t first, uint64_t count);
   absl::StatusOr<std::byte*> ChunkToChange(const model::Chunk& chunk, StateArray array);
   absl::StatusOr<float*> FloatsToChange(const model::Chunk& chunk, StateArray array);
 
   const Options options_;
   const std::vector<model::Block> blocks_;
-  // It guards the bookkeeping of the methods that take a chunk, and is not held for their work.
+  // The mutex guards the bookkeeping of the methods that take a chunk, but not their work.
   mutable std::mutex mutex_;
   std::vector<State> states_;  // Each block has an entry, and other shards' stay empty.
   std::vector<RowTable> tables_;
-  uint64_t bytes_for_rows_ = 0;  // What the blocks will never need.
+  uint64_t bytes_for_rows_ = 0;  // Rows may use the memory limit, less the blocks' greatest need.
   uint64_t taken_bytes_ = 0;
   std::shared_ptr<Snapshot> snapshot_;
 };

@@ -1,5 +1,5 @@
-// Numbers for 64-bit keys, of which there may be billions. The index is in parts, so that no rehash
-// stalls a shard. One thread at a time may call it.
+// A KeyIndex maps 64-bit keys, of which there may be billions, to numbers. The index is in parts,
+// so that no rehash stalls a shard. One thread at a time may call it.
 #pragma once
 
 #include <cstdint>

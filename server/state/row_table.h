@@ -1,6 +1,6 @@
-// One shard's rows of one table, with their optimizer state. Rows lie in slabs in the order in
-// which they were made, and never move, so growing copies nothing. One thread at a time may call
-// it.
+// A RowTable holds one shard's rows of one table, with their optimizer state. Rows lie in slabs in
+// the order in which they were made, and never move, so growing copies nothing. One thread at a
+// time may call the table.
 #pragma once
 
 #include <array>
@@ -26,23 +26,23 @@ class RowTable {
 
   const model::TableSpec& spec() const { return spec_; }
   uint64_t rows() const { return rows_; }
-  // What a row counts for against limits: its values, its state, its key and its index.
+  // Returns a row's bytes as limits count them: its values, its state, its key and its index.
   uint64_t row_cost() const { return spec_.row_bytes() * (arrays_ - 1) + kRowOverhead; }
 
   // A key that has no row gets the values that its row would start with, and takes no memory.
   void Read(std::span<const uint64_t> keys, float* out) const;
 
-  // Comes once before a round's calls of Step.
+  // The shard calls BeginStep once before a round's calls of Step.
   void BeginStep() { ++steps_; }
   void RaiseSteps(uint64_t steps) { steps_ = std::max(steps_, steps); }
-  // `keys` are distinct. It makes no more than `room` rows, and returns false where some key had to
-  // go without. `snapshot` may be null.
+  // Steps the rows of `keys`, which are distinct. Makes no more than `room` rows, and returns false
+  // where some key had to go without. `snapshot` may be null.
   bool Step(std::span<const uint64_t> keys, const float* gradients,
             const kernels::OptimizerSettings& settings, uint64_t room, Snapshot* snapshot);
 
   TableState State() const;
 
-  // A worker's access, one row at a time. `snapshot` may be null.
+  // The next methods serve a worker's access, one row at a time. `snapshot` may be null.
   uint64_t steps() const { return steps_; }
   void SetSteps(uint64_t steps) { steps_ = steps; }
   bool Keeps(RowArray array) const { return array < arrays_; }
@@ -54,12 +54,12 @@ class RowTable {
   // Removes all rows. Their memory goes to the snapshot, or else stays for the next ones.
   void Clear(Snapshot* snapshot);
 
-  // Takes in those of another table's rows that belong to this shard, array by array.
+  // An Intake takes in those of another table's rows that belong to this shard, array by array.
   class Intake {
    public:
     explicit Intake(RowTable& table) : table_(&table) {}
 
-    // All the keys come first, in order, and whole. Past `room` new rows, it fails.
+    // All the keys come first, in order, and whole. Take fails past `room` new rows.
     absl::Status Take(RowArray array, uint64_t offset, std::string_view bytes, uint64_t room);
 
    private:
@@ -72,7 +72,7 @@ class RowTable {
  private:
   static constexpr uint64_t kRowOverhead = 48;
   static constexpr uint32_t kNone = UINT32_MAX;
-  // So many keys are looked for at once, to overlap their misses of the cache.
+  // This many keys are looked for at once, to overlap their cache misses.
   static constexpr size_t kBatch = 64;
 
   struct Slab {
@@ -92,9 +92,9 @@ class RowTable {
   float* Floats(uint32_t row, RowArray array) const {
     return array < arrays_ ? reinterpret_cast<float*>(At(row, array)) : nullptr;
   }
-  // It also starts to load the first `arrays` of each row that it finds.
+  // Finds the keys' rows, and prefetches the first `arrays` of each row that it finds.
   void Find(std::span<const uint64_t> keys, int arrays, uint32_t* rows) const;
-  // The row starts as Initialize says. kNone where the system has no memory.
+  // Makes a row, which starts as Initialize says. Returns kNone where the system has no memory.
   uint32_t Make(uint64_t key);
   // Writes what the array holds for a key that has had no step.
   void Initialize(uint64_t key, RowArray array, float* out) const;

@@ -41,7 +41,7 @@ void Snapshot::Adopt(memory::ZeroedArray array) {
 }
 
 void Snapshot::Cancel() {
-  // These are freed after the lock, which the shard's thread may be waiting for.
+  // These locals are freed after the lock, which the shard's thread may be waiting for.
   decltype(pieces_) pieces;
   std::vector<memory::ZeroedArray> adopted;
   const std::lock_guard lock(mutex_);

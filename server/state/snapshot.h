@@ -1,6 +1,6 @@
-// A shard's state as one round left it, for another thread to read while training goes on. Nothing
-// is copied at first: a piece is set aside only when a step is about to change it and it is still
-// unread. Any thread may call it.
+// A Snapshot is a shard's state as one round left it, for another thread to read while training
+// goes on. Nothing is copied at first: a piece is set aside only when a step is about to change it
+// and it is still unread. Any thread may call a snapshot.
 #pragma once
 
 #include <array>
@@ -18,16 +18,16 @@
 
 namespace banyan::server {
 
-// What a shard may keep for a block. The values and the held mean are in the tensor's type, and the
-// rest in float32.
+// A shard may keep these arrays for a block. The values and the held mean are in the tensor's type,
+// and the rest in float32.
 enum StateArray : uint8_t { kValues, kMaster, kFirstMoment, kSecondMoment, kHeldMean };
-// Checkpoints hold these.
+// Checkpoints hold these arrays.
 inline constexpr std::array kStateArrays = {kValues, kMaster, kFirstMoment, kSecondMoment};
-// Standbys and moves need these.
+// Standbys and moves need these arrays.
 inline constexpr std::array kLiveArrays = {kValues, kMaster, kFirstMoment, kSecondMoment,
                                            kHeldMean};
 
-// Counted from the start of a tensor.
+// An ElementRun counts elements from the start of a tensor.
 struct ElementRun {
   uint64_t first = 0;
   uint64_t end = 0;
@@ -36,18 +36,18 @@ struct ElementRun {
 struct BlockState {
   uint32_t block = 0;
   uint64_t steps = 0;             // Only whole steps count.
-  std::vector<ElementRun> ahead;  // They have had a further step, which was cut short.
-  std::array<std::span<std::byte>, kLiveArrays.size()> arrays;  // It is empty where never used.
+  std::vector<ElementRun> ahead;  // These runs have had a further step, which was cut short.
+  std::array<std::span<std::byte>, kLiveArrays.size()> arrays;  // An unused array is empty.
 };
 
-// What a shard keeps for a table's rows: 64-bit keys, and the rest in float32.
+// A shard keeps these arrays for a table's rows: 64-bit keys, and the rest in float32.
 enum RowArray : uint8_t { kKeys, kRowValues, kRowFirstMoment, kRowSecondMoment };
 inline constexpr std::array kRowArrays = {kKeys, kRowValues, kRowFirstMoment, kRowSecondMoment};
 
 struct TableState {
   uint64_t steps = 0;
   uint64_t rows = 0;
-  // Each array is in parts that lie apart. It is empty where the optimizer has no use for it.
+  // Each array is in parts that lie apart. An array is empty where the optimizer has no use for it.
   std::array<std::vector<std::span<std::byte>>, kRowArrays.size()> arrays;
 };
 
@@ -61,22 +61,22 @@ class Snapshot {
   const std::vector<BlockState>& blocks() const { return blocks_; }
   const std::vector<TableState>& tables() const { return tables_; }
 
-  // Comes before a change to these bytes of an array.
+  // The shard calls Preserve before it changes these bytes of an array.
   void Preserve(const std::byte* array, size_t offset, size_t bytes);
-  // How many bytes Preserve has copied since the last call.
+  // Returns how many bytes Preserve has copied since the last call.
   uint64_t TakeCopiedBytes() { return copied_bytes_.exchange(0); }
-  // Keeps memory that the shard has no more use for, until it is cancelled.
+  // Keeps memory that the shard has no more use for, until the snapshot is cancelled.
   void Adopt(memory::ZeroedArray array);
   // The arrays are about to go, so reading fails from now on.
   void Cancel();
   bool cancelled() const { return cancelled_; }
 
-  // The piece that starts at this multiple of kPieceBytes. Each is read once.
+  // Reads the piece that starts at `offset`, a multiple of kPieceBytes. Each piece is read once.
   absl::Status Read(const std::byte* array, size_t offset, std::string& out);
 
  private:
   struct Piece {
-    std::string_view live;  // It is empty once it has been read or set aside.
+    std::string_view live;  // The view is empty once the piece has been read or set aside.
     std::string aside;
   };
 
@@ -88,7 +88,7 @@ class Snapshot {
   std::atomic<uint64_t> copied_bytes_ = 0;
   std::mutex mutex_;
   std::vector<memory::ZeroedArray> adopted_;
-  absl::flat_hash_map<const std::byte*, std::vector<Piece>> pieces_;  // It is keyed by array.
+  absl::flat_hash_map<const std::byte*, std::vector<Piece>> pieces_;  // The key is the array.
 };
 
 }  // namespace banyan::server

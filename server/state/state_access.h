@@ -1,4 +1,4 @@
-// Carries a worker's StateRequest out on a shard's store. It runs on the shard's thread.
+// A StateAccess carries out a worker's StateRequest on a shard's store, on the shard's thread.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,7 @@ class StateAccess {
   const net::StateRequest& request() const { return request_; }
   memory::Payload Read(const net::Progress& progress, uint64_t rounds,
                        memory::BufferPool& pool) const;
-  // It leaves `mid_step` alone, which only rounds change.
+  // Leaves `mid_step` alone, which only rounds change.
   absl::Status Write(net::Progress& progress) const;
 
  private:
@@ -32,7 +32,7 @@ class StateAccess {
   StateArray block_array() const;
   RowArray row_array() const;
   RowTable& table() const { return store_->table(request_.owner); }
-  // The size of what is read or written, or nothing where the request does not fit the store.
+  // Returns the size of what is read or written, or nothing if the request does not fit the store.
   std::optional<uint64_t> DataBytes() const;
   void ReadArray(std::span<std::byte> out) const;
   absl::Status WriteArray() const;
@@ -41,7 +41,7 @@ class StateAccess {
   memory::Payload payload_;
   BlockStore* store_;
   net::StateRequest request_;
-  // Both lie in the payload.
+  // Both spans point in the payload.
   std::span<const uint64_t> keys_;
   std::span<const std::byte> data_;
 };

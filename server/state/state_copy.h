@@ -1,5 +1,5 @@
-// A shard's whole state as updates, between rounds: for its standby, or for the shards of a new
-// layout.
+// SendState and StateIntake copy a shard's whole state as updates, between rounds: to its standby,
+// or to the shards of a new layout.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@
 
 namespace banyan::server {
 
-// A shard in some layout of the same model.
+// A Recipient is a shard in some layout of the same model.
 struct Recipient {
   std::span<const model::Block> blocks;
   model::KeyRange range;
@@ -25,7 +25,7 @@ struct Recipient {
 void SendState(BlockStore& store, uint64_t steps, const Recipient& to, memory::BufferPool& pool,
                absl::FunctionRef<void(net::Frame)> send);
 
-// Puts one sender's updates into a store, which outlives it.
+// A StateIntake puts one sender's updates into a store, which must outlive the intake.
 class StateIntake {
  public:
   explicit StateIntake(BlockStore& store) : store_(&store) {}

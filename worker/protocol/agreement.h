@@ -1,4 +1,4 @@
-// Whether what a worker's caller has asked of a round is what the round's terms say.
+// CheckAgreement checks that a round's terms say what a worker's caller has asked of the round.
 #pragma once
 
 #include "absl/status/status.h"

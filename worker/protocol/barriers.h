@@ -1,4 +1,4 @@
-// A worker's barriers: those that it waits in, and what the lead shard has been told.
+// Barriers tracks the barriers that a worker waits in, and what the lead shard has been told.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +24,7 @@ class Barriers {
     excused_ = round ? net::BarrierMark{*round, UINT32_MAX} : net::BarrierMark();
   }
 
-  // What to send up the lead's tree, if it has not been sent yet.
+  // Returns the mark to send up the lead's tree, if that has not been sent yet.
   std::optional<net::BarrierMark> TakeNews(bool at_last) {
     const net::BarrierMark mark = at_last ? net::BarrierMark::Last() : reached();
     if (mark <= sent_) return std::nullopt;
@@ -40,7 +40,7 @@ class Barriers {
     return waiting_.size() < before;
   }
 
-  // It also forgets all earlier barriers.
+  // Fails the barriers that wait, and forgets all earlier ones.
   void Fail(const absl::Status& error) {
     Barriers old = std::exchange(*this, {});
     for (auto& [mark, done] : old.waiting_) done(error);

@@ -1,6 +1,6 @@
-// Bounded staleness. The job's rounds stay synchronous, with every worker in each, but the caller
-// does not wait for its own: what it sends is copied, and it gets the newest results once those are
-// at most `staleness` rounds old.
+// Under BoundedStaleness, the job's rounds stay synchronous, with every worker in each, but the
+// caller does not wait for its own: what it sends is copied, and it gets the newest results once
+// those are at most `staleness` rounds old.
 #pragma once
 
 #include <cstdint>
@@ -36,13 +36,13 @@ class BoundedStaleness final : public ConsistencyPolicy {
   struct Waiting {
     StepPtr step = std::make_shared<Step>();  // The step has the calls that receive.
     uint64_t round = 0;
-    bool whole = false;  // It waits for its own round.
+    bool whole = false;  // Only this round's own results may answer it.
   };
 
-  // These results are of a round that has been ended.
+  // A Coming collects the results of a round that the caller has ended.
   struct Coming {
     Results results;
-    std::optional<RoundAttendance> attendance;  // It is set once the round has finished.
+    std::optional<RoundAttendance> attendance;  // This is set once the round has finished.
   };
 
   // Each returns whether it has done anything.
@@ -60,7 +60,7 @@ class BoundedStaleness final : public ConsistencyPolicy {
   Results newest_;
   RoundAttendance newest_attendance_;
 
-  uint64_t version_ = 0;  // It is 0 until the first answer.
+  uint64_t version_ = 0;  // The version is 0 until the first answer.
   RoundAttendance attendance_;
   CallerClock clock_;
 };

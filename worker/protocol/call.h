@@ -1,4 +1,4 @@
-// What a worker's caller asks of a round.
+// A Call is one thing that a worker's caller asks of a round.
 #pragma once
 
 #include <cstdint>
@@ -36,10 +36,10 @@ enum class CallKind : uint8_t {
   kAllReduce,
   kBroadcastFromHere,
   kBroadcastToHere,
-  kMerge,       // LocalSgdBaselines turns it into a push and a pull.
-  kListen,      // The library's own: it takes whatever result others' calls bring.
-  kPushRows,    // Its `tensor` is a table.
-  kPushShared,  // A push of a gradient that every worker has alike.
+  kMerge,       // LocalSgdBaselines turns a merge into a push and a pull.
+  kListen,      // The library itself listens for whatever result others' calls bring.
+  kPushRows,    // The call's `tensor` is a table.
+  kPushShared,  // Pushes a gradient that every worker has alike.
   kStepHeld,    // Steps the tensor with the mean that the shards hold, and receives its value.
 };
 
@@ -52,13 +52,13 @@ constexpr bool Downloads(CallKind kind) {
          kind != CallKind::kPushShared;
 }
 
-// It has passed a CallChecker.
+// Every Call has passed a CallChecker.
 struct Call {
   CallKind kind = CallKind::kPush;
   uint32_t tensor = 0;
   void* data = nullptr;
   Completion done;
-  const memory::GpuMemory* gpu = nullptr;  // It is set where `data` is on a GPU.
+  const memory::GpuMemory* gpu = nullptr;  // This is set where `data` is on a GPU.
   Rank root = 0;                           // Only a broadcast has a root.
   std::shared_ptr<const RowBatch> rows;
 };

@@ -1,5 +1,5 @@
-// Checks a caller's requests against the declaration and the rules of a round, on the caller's own
-// thread. A refused call has no effect, and the job goes on.
+// A CallChecker checks a caller's requests against the declaration and the rules of a round, on the
+// caller's own thread. A refused call has no effect, and the job goes on.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@
 
 namespace banyan::worker {
 
-// A shard takes a round's rows in one turn.
+// One call may push or look up at most this many bytes of rows.
 inline constexpr uint64_t kMaxRowBytesInCall = 256 * kMiB;
 
 struct CallerBuffer {
@@ -38,7 +38,7 @@ class CallChecker {
     Call call;                          // The call has no completion yet.
     std::unique_ptr<gpu::Event> ready;  // Only a tensor on a GPU has this event.
   };
-  // Records the call.
+  // Checks the call, and records it if it passes.
   absl::StatusOr<Admitted> Admit(CallKind kind, std::string_view tensor,
                                  const CallerBuffer& buffer);
   struct Table {
@@ -46,7 +46,7 @@ class CallChecker {
     size_t width = 0;
     uint64_t pushed_in = 0;
   };
-  // Records the call, where it pushes.
+  // Checks the call, and records it if it pushes.
   absl::StatusOr<Table> AdmitRows(bool pushes, std::string_view table,
                                   std::span<const uint64_t> keys, const CallerBuffer& rows);
   // These two record the change, and give the group's new settings.
@@ -68,7 +68,7 @@ class CallChecker {
     bool merged = false;
     bool adagrad = false;
     bool scratch = false;
-    // The last round in which it went each way.
+    // The tensor last went up and came down in these rounds.
     uint64_t uploaded_in = 0;
     uint64_t downloaded_in = 0;
   };

@@ -1,7 +1,7 @@
-// Holds a caller's requests back, in their order, until the GPU has done the work that came before
-// each on the caller's stream, and the target is no longer busy with the one before. So the
-// protocol meets only tensors that are ready, and a job reserves no bandwidth for gradients that
-// are still being computed.
+// A CallGate holds a caller's requests back, in their order, until the GPU has done the work that
+// came before each on the caller's stream, and the target is no longer busy with the one before. So
+// the protocol meets only tensors that are ready, and a job reserves no bandwidth for gradients
+// that are still being computed.
 #pragma once
 
 #include <deque>
@@ -31,7 +31,7 @@ class CallGate {
     held_.emplace_back(std::move(request), std::move(after));
   }
 
-  // Runs those that are due, and returns when to call again.
+  // Runs the requests that are due, and returns when to call again.
   absl::StatusOr<absl::Time> Advance(absl::Time now) {
     while (!empty() && !target_.busy()) {
       if (const gpu::Event* event = held_.front().second.get()) {
@@ -43,7 +43,7 @@ class CallGate {
     return absl::InfiniteFuture();
   }
 
-  // It is for a target that has ended, and so touches no tensor.
+  // Lets all requests through from now on, for a target that has ended and so touches no tensor.
   void OpenForGood() {
     open_ = true;
     while (!empty()) RunFirst();

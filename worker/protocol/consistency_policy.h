@@ -1,5 +1,5 @@
-// How a caller's rounds map onto the job's. This class is the synchronous way, one for one, and the
-// others differ from it in when they hand calls to the RoundQueue and where they get the answers.
+// A ConsistencyPolicy maps a caller's rounds onto the job's. This base class is synchronous, one
+// for one. Subclasses differ in when they hand calls to the RoundQueue and where they get answers.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@ namespace banyan::worker {
 
 class ConsistencyPolicy {
  public:
-  // The queue outlives it.
+  // The queue must outlive the policy.
   explicit ConsistencyPolicy(RoundQueue& rounds) : rounds_(rounds) {}
   ConsistencyPolicy(const ConsistencyPolicy&) = delete;
   ConsistencyPolicy& operator=(const ConsistencyPolicy&) = delete;
@@ -25,11 +25,11 @@ class ConsistencyPolicy {
   virtual void EndRound(Completion done) { rounds_.EndRound(std::move(done)); }
   // Advances the queue too. Returns when to call again.
   virtual absl::StatusOr<absl::Time> Advance(absl::Time now) { return rounds_.Advance(now); }
-  // Comes before the queue's. Only destruction may follow.
+  // The owner calls Fail before RoundQueue::Fail, and may then only destroy the policy.
   virtual void Fail(const absl::Status& /*error*/) {}
 
   virtual uint64_t calls_in_round() const { return rounds_.CallsInOpenRound(); }
-  // Whether any of the caller's work has yet to go through the trees.
+  // Returns whether any of the caller's work has yet to go through the trees.
   virtual bool in_round() const { return rounds_.in_round(); }
   // These two describe the last round that has been answered: how many of the job's rounds its
   // results hold, and who took part in the last of those.
@@ -44,8 +44,8 @@ class ConsistencyPolicy {
   RoundQueue& rounds_;
 };
 
-// The time that a caller takes between an answer and the end of its next round, where the job's
-// rounds do not show it.
+// A CallerClock measures the time that a caller takes between an answer and the end of its next
+// round, where the job's rounds do not show it.
 class CallerClock {
  public:
   // `waiting` is whether the caller has ended a round that has no answer yet.

@@ -1,5 +1,5 @@
-// The library's own copies of a worker's tensors, each where the caller has that tensor. Their
-// memory is used again, so steady rounds allocate none.
+// Copies are the library's own copies of a worker's tensors, each on the device where the caller
+// has that tensor. Their memory is used again, so steady rounds allocate none.
 #pragma once
 
 #include <cstdint>
@@ -24,20 +24,20 @@ class Copies {
 
   const model::Model& model() const { return model_; }
 
-  // The copy is uninitialised. It may outlive this.
+  // Returns an uninitialised copy, which may outlive this object.
   absl::StatusOr<Copy> Take(uint32_t tensor);
-  // A call on such a copy, which it keeps until the call is done.
+  // Returns a call on such a copy, which the call keeps alive until it is done.
   Call CallOn(CallKind kind, uint32_t tensor, const Copy& copy) const;
-  // Either side may be on the tensor's GPU. It blocks.
+  // Copies the bytes, and blocks. Either side may be on the tensor's GPU.
   absl::Status Transfer(uint32_t tensor, const void* from, void* to, size_t bytes) const;
-  // It does the same for a whole tensor, in the queue.
+  // Does the same for a whole tensor, in the queue.
   void Transfer(uint32_t tensor, const void* from, void* to, Completion done);
-  // Completions that outlive this may hold it.
+  // Completions that outlive this object may hold the queue.
   const std::shared_ptr<CopyQueue>& queue() const { return queue_; }
   bool busy() const { return queue_->busy(); }
 
  private:
-  using Idle = std::vector<std::vector<Copy>>;  // It is indexed by tensor.
+  using Idle = std::vector<std::vector<Copy>>;  // The outer index is the tensor.
 
   const model::Model& model_;
   std::vector<gpu::Device*> devices_;
@@ -45,19 +45,19 @@ class Copies {
   const std::shared_ptr<CopyQueue> queue_;
 };
 
-// What came down in one round, for callers who ask later.
+// Results hold what came down in one round, for callers who ask later.
 struct Results {
   struct Result {
     Copy copy;
     bool mean = false;
   };
 
-  // Whether it has all that these calls receive.
+  // Returns whether the results have all that these calls receive.
   bool Covers(const std::vector<Call>& calls, const model::Model& model) const;
-  // It delivers the results to the step's calls. It holds the step until they have their results.
+  // Delivers the results to the step's calls, and holds the step until they have them.
   void Deliver(const StepPtr& step, Copies& copies) const;
 
-  uint64_t version = 0;  // The rounds that it holds.
+  uint64_t version = 0;  // The results reflect this many of the job's rounds.
   absl::flat_hash_map<uint32_t, Result> tensors;
 };
 

@@ -1,5 +1,5 @@
-// A worker's work on whole tensors, such as copying them. It is done in order, at once as far as
-// the turn's budget goes, and otherwise piece by piece over the next turns.
+// A CopyQueue does a worker's work on whole tensors, such as copying them. It works in order, at
+// once as far as the turn's budget goes, and otherwise piece by piece over the next turns.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,7 @@ class CopyQueue {
   // The budget is not used after Fail.
   explicit CopyQueue(TurnBudget& budget) : budget_(budget) {}
 
-  // `done` may add more.
+  // `done` may add more work.
   void Add(uint64_t bytes, Work work, Completion done);
   // Runs `done` after all the work so far.
   void Then(Completion done) { Add(0, nullptr, std::move(done)); }

@@ -1,5 +1,5 @@
-// All that a worker keeps from one declaration until it is rewound: its rounds, and the policies
-// between those and its caller.
+// A DeclaredJob is all that a worker keeps from one declaration until it is rewound: its rounds,
+// and the policies between those and its caller.
 #pragma once
 
 #include <memory>
@@ -19,7 +19,7 @@ class DeclaredJob {
   DeclaredJob(const RoundQueue::Setup& setup, const net::JobOptions& options,
               Declaration declaration, Completion declared);
 
-  // While it is busy, its caller's next requests must wait.
+  // While the job is busy, the caller's next requests must wait.
   bool busy() const { return copies_.busy(); }
   void Add(Call call);
   void EndRound(Completion done);
@@ -30,7 +30,7 @@ class DeclaredJob {
   const RoundQueue& rounds() const { return *rounds_; }
   Copies& copies() { return copies_; }
   ConsistencyPolicy& policy() const { return *policy_; }
-  // It is null unless the job's rounds may skip workers.
+  // Returns null unless the job's rounds may skip workers.
   QuorumPolicy* quorum_policy() const { return quorum_policy_; }
 
  private:

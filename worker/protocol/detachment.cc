@@ -7,7 +7,7 @@
 namespace banyan::worker {
 namespace {
 
-// It is empty where the shard has served no round since it got its state.
+// The result is empty where the shard has served no round since it got its state.
 RoundAttendance ReadAttendance(std::string_view bytes) {
   const std::optional<net::Participants> participants = net::Participants::Take(bytes);
   const std::optional<net::IndexSet> finishers = net::IndexSet::Decode(bytes);

@@ -1,5 +1,5 @@
-// A worker's time away from its job's trees. For each of its caller's rounds it fetches the values
-// from the shards by unicast, until the scheduler takes it back or a round needs the trees.
+// A Detachment is a worker's time away from its job's trees. For each of its caller's rounds it
+// fetches the shards' values by unicast, until the scheduler takes it back or a round needs trees.
 #pragma once
 
 #include <cstdint>
@@ -20,12 +20,12 @@ class Detachment final : private net::TransferClient {
     QuorumPolicy& quorum_policy;
     Copies& copies;
     net::Engine& engine;
-    // Workers then hold other bits than the shards, so only the trees can answer a round.
+    // Lossy codecs leave workers other bits than the shards, so only the trees can answer a round.
     bool lossy;
     std::function<void(proto::ClientMessage)> send;
   };
 
-  // All that it refers to outlives it.
+  // All that `setup` refers to must outlive the detachment.
   explicit Detachment(Setup setup)
       : net::TransferClient(setup.engine, net::Purpose::kFetch), setup_(std::move(setup)) {}
   ~Detachment() { setup_.engine.Abandon(setup_.fetches); }

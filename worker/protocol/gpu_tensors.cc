@@ -18,7 +18,7 @@ absl::StatusOr<std::vector<GpuTensors>> GpuTensors::Create(
     Tensor& tensor =
         shared->tensors.emplace_back(spec.name, spec.type, spec.elements(),
                                      compress::FeedbackPolicy(spec.elements()), places[index]);
-    // One without a value is mostly only all-reduced, and then needs no common copy.
+    // A tensor with no value is mostly only all-reduced, and then needs no common copy.
     if (tensor.device != nullptr && compression.Covers(spec) && spec.has_initial_value)
       BANYAN_RETURN_IF_ERROR(TakeCommon(tensor));
   }
@@ -67,7 +67,7 @@ absl::StatusOr<uint32_t> GpuTensors::TakeFeedback(const model::Model& model,
   const auto spare_pages = static_cast<uint32_t>(
       std::min<uint64_t>(pages, gpu::Lane::kBatchBytes / sizeof(float) / kernels::kTile));
 
-  // It gives arrays to the tensors whose elements have `of_bytes`, or with 0 to all.
+  // `take` gives arrays to the tensors whose elements have `of_bytes`, or with 0 to all.
   const auto take = [&](std::deque<gpu::PagedArrays>& kind, const gpu::PagedArrays* Tensor::* array,
                         size_t of_bytes) -> absl::Status {
     std::vector<uint64_t> elements(shared.tensors.size());

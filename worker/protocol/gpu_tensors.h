@@ -1,7 +1,7 @@
-// It serves those of a worker's tensors that lie on GPUs, for one engine, with a Staging for each
-// GPU. All engines share each tensor's feedback state, which stays on its GPU and is taken at the
-// declaration, before the program's allocator has claimed all that is free. It is made on the
-// caller's thread, and then used on its engine's.
+// GpuTensors serves those of a worker's tensors that lie on GPUs, for one engine, with a Staging
+// for each GPU. All engines share each tensor's feedback state, which stays on its GPU and is taken
+// at the declaration, before the program's allocator has claimed all that is free. The object is
+// made on the caller's thread, and then used on its engine's.
 #pragma once
 
 #include <algorithm>
@@ -45,13 +45,13 @@ class GpuTensors {
   Encoding WithFeedback(const model::Chunk& chunk, const compress::Outbound& outbound,
                         compress::Feedback feedback);
   absl::StatusOr<Encoding> AsChanges(const model::Chunk& chunk);
-  // The chunk's place in the workers' common copy.
+  // Returns the chunk's place in the workers' common copy.
   absl::StatusOr<std::byte*> Common(const model::Chunk& chunk);
 
   // Drops the estimates and the common copy. No GPU is at work. The next Finish gives any error.
   void StartAfresh();
 
-  // These work as a Staging's do, over all of them.
+  // The next five methods call their namesakes on every Staging.
   absl::Status Finish(absl::Time now);
   absl::StatusOr<absl::Time> Start(absl::Time now);
   void TakeUploaded(absl::FunctionRef<void(net::Frame)> send);
@@ -71,7 +71,7 @@ class GpuTensors {
     gpu::Memory common;
   };
   struct Shared {
-    std::mutex mutex;  // It guards the common copies.
+    std::mutex mutex;  // The mutex guards the common copies.
     std::vector<Tensor> tensors;
     std::deque<gpu::PagedArrays> residuals_and_momenta;
     std::deque<gpu::PagedArrays> estimates;
@@ -86,8 +86,8 @@ class GpuTensors {
   size_t engine_ = 0;
   absl::Status cleared_;
   std::shared_ptr<Shared> shared_;
-  std::vector<gpu::Staging*> staging_of_;  // It is indexed by tensor.
-  // These come after the tensors, so that the GPUs stop using their state before it is freed.
+  std::vector<gpu::Staging*> staging_of_;  // The index is the tensor.
+  // The stagings come after the tensors, so that the GPUs stop using that state before it is freed.
   std::map<int, std::unique_ptr<gpu::Staging>> stagings_;
 };
 

@@ -1,5 +1,5 @@
-// Sends a worker's frames to the lead shard, in order, on the home engine. Word that a round is
-// done may wait a moment for the next round's first frame, which spares the lead a wake-up.
+// A LeadMessenger sends a worker's frames to the lead shard, in order, on the home engine. A kDone
+// frame may wait a moment for the next round's first frame, which spares the lead a wake-up.
 #pragma once
 
 #include <cstdint>
@@ -16,14 +16,14 @@ namespace banyan::worker {
 
 class LeadMessenger {
  public:
-  // Both outlive it.
+  // The engine and the trees must outlive the messenger.
   LeadMessenger(net::Engine& engine, const WorkerTrees& trees) : engine_(engine), trees_(trees) {}
 
   void Begin(uint64_t round, const net::RoundTerms& terms) {
     SendDone();
     Send(net::FrameType::kBegin, round, terms.Encode());
   }
-  // The lead hears of it with the next Begin, or at `due`.
+  // The lead hears that the round is done with the next Begin, or at `due`.
   void Done(uint64_t round, const net::RoundReport& report, absl::Time due) {
     held_ = {round + 1, report, due, trees_.epoch()};
   }
@@ -41,7 +41,7 @@ class LeadMessenger {
     uint64_t epoch = 0;
   };
 
-  // Later trees must not hear of it, since a repair may take the round through them again.
+  // Later trees must not get the kDone, since a repair may take the round through them again.
   void SendDone() {
     const std::optional<Held> held = std::exchange(held_, std::nullopt);
     if (held && trees_.complete() && held->epoch == trees_.epoch())

@@ -10,7 +10,7 @@
 
 namespace banyan::worker {
 
-// The declaration gives each its first value.
+// The declaration gives each baseline its first value.
 LocalSgdBaselines::LocalSgdBaselines(Copies& copies, const net::IndexSet& merged)
     : copies_(copies) {
   for (uint32_t tensor = 0; tensor < copies.model().tensors.size(); ++tensor) {

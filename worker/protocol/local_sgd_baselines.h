@@ -1,5 +1,5 @@
-// For local steps, it keeps the value that each merged tensor had when the caller last received it.
-// A merge pushes the way from there as a gradient, so the shards' optimizer becomes the outer one.
+// LocalSgdBaselines keeps the value that each merged tensor had when the caller last received it. A
+// merge pushes the difference as a gradient, so the shards' optimizer becomes the outer one.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ namespace banyan::worker {
 
 class LocalSgdBaselines {
  public:
-  // The copies outlive it.
+  // The copies must outlive the baselines.
   LocalSgdBaselines(Copies& copies, const net::IndexSet& merged);
 
   bool empty() const { return bases_.empty(); }

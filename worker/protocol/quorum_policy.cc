@@ -107,8 +107,8 @@ absl::Status QuorumPolicy::ServeTurns() {
     const bool lacks = std::ranges::any_of(calls, Downloads, &Call::kind) &&
                        (newest_.version != finished || !newest_.Covers(calls, copies_.model()));
     if (!turn.late || gives || lacks || NeedOf(turn) >= net::Need::kSender) {
-      // One that all-reduces counts in the round's divisor, and so must push as well. So must one
-      // that stores, or its round would lack a contributor and wait for a straggler.
+      // A turn that all-reduces counts in the round's divisor, and so must push as well. So must
+      // one that stores, or its round would lack a contributor and wait for a straggler.
       const auto must_count = [](CallKind kind) {
         return kind == CallKind::kAllReduce || kind == CallKind::kStore;
       };
@@ -135,7 +135,7 @@ void QuorumPolicy::Offer(const Turn& turn, uint64_t lag) {
     offer.upward = true;
     offer.averages |= call.kind != CallKind::kStore && call.kind != CallKind::kBroadcastFromHere;
   }
-  // One whose gradients are dropped must not thin the mean out.
+  // A worker whose gradients are dropped must not thin the mean out.
   if ((turn.late || turn.spent) && !offer.averages) offer.samples = 0;
   rounds().Offer(offer);
 }
@@ -168,7 +168,7 @@ std::optional<net::IndexSet> QuorumPolicy::Lacking() const {
 
 void QuorumPolicy::OnFetched(const Results& fetched, const RoundAttendance& attendance) {
   if (turns_.empty() || !fetched.Covers(turns_.front().step->calls, copies_.model())) return;
-  // Where no round has ended since its last, the job may be waiting for it.
+  // Where no round has ended since this worker's last, the job may be waiting for the worker.
   fetch_helps_ = fetched.version > version() && !attendance.throughout.empty();
   if (!fetch_helps_) return;
   fetched.Deliver(turns_.front().step, copies_);

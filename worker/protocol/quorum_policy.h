@@ -1,7 +1,7 @@
-// A worker's side of rounds that need not count everybody: under a quorum, a deadline or
-// asynchrony. The library takes part in every round of the job. It offers each of the caller's once
-// that is ended, and passes those that do not count it, keeping their results for a caller who
-// comes late.
+// A QuorumPolicy is a worker's side of rounds that need not count everybody: under a quorum, a
+// deadline or asynchrony. The library takes part in every round of the job. It offers each of the
+// caller's rounds once that is ended, and only listens to those that do not count it, keeping their
+// results for a caller who comes late.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +26,7 @@ class QuorumPolicy final : public ConsistencyPolicy {
   void MakeRoundExact() override { open_.offer.exact = true; }
   void SetIntent(net::RoundIntent intent) override { open_.offer.intent = std::move(intent); }
   void EndRound(Completion done) override;
-  // An empty round that waits for all.
+  // Adds an empty round that waits for all workers.
   void Barrier(Completion done);
   absl::StatusOr<absl::Time> Advance(absl::Time now) override;
   void Fail(const absl::Status& error) override;
@@ -37,14 +37,14 @@ class QuorumPolicy final : public ConsistencyPolicy {
   const RoundAttendance& attendance() const override {
     return version_ ? attendance_ : ConsistencyPolicy::attendance();
   }
-  // Whether a round that the caller has ended has no answer yet.
+  // Returns whether a round that the caller has ended has no answer yet.
   bool waiting() const { return !turns_.empty(); }
   void Describe(proto::Report& report) const override;
 
-  // The worker is detached. Rewound where the round that it was in cannot be made up for.
+  // Detaches the worker. Returns Rewound where the round that it was in cannot be made up for.
   absl::Status StepAside();
-  // While the worker is detached, it returns the tensors whose values would answer its next round.
-  // It is empty where only the trees can, and nothing where it has no round to answer.
+  // Returns the tensors whose values would answer a detached worker's next round. The set is empty
+  // where only the trees can answer, and there is no set where no round can be answered yet.
   std::optional<net::IndexSet> Lacking() const;
   void OnFetched(const Results& fetched, const RoundAttendance& attendance);
 
@@ -53,13 +53,13 @@ class QuorumPolicy final : public ConsistencyPolicy {
     StepPtr step = std::make_shared<Step>();
     net::RoundTerms offer;
     bool late = false;
-    bool spent = false;  // Its gradients have been sent, or dropped.
+    bool spent = false;  // The turn's gradients have been sent, or dropped.
   };
 
   static bool Sends(const Turn& turn, CallKind kind) {
     return !turn.spent || (kind != CallKind::kPush && kind != CallKind::kPushRows);
   }
-  // Returns the need of the calls that it still sends.
+  // Returns the need of the calls that the turn still sends.
   static net::Need NeedOf(const Turn& turn);
   absl::Status Join(const net::RoundTerms& terms);
   void Conclude();
@@ -74,11 +74,12 @@ class QuorumPolicy final : public ConsistencyPolicy {
 
   Turn open_;
   std::deque<Turn> turns_;
-  std::optional<std::pair<uint64_t, uint64_t>> offered_;  // An epoch and a round.
-  // The round in the trees, and whether the first turn counts in it.
+  // The last offer had this epoch and round.
+  std::optional<std::pair<uint64_t, uint64_t>> offered_;
+  // `joined_` is the round in the trees, and `counted_` says whether the first turn counts in it.
   std::optional<uint64_t> joined_;
   bool counted_ = false;
-  Results newest_;  // These are the results of the last round that it has passed, or is passing.
+  Results newest_;  // These results are of the last round that the worker has only listened to.
   bool fetch_helps_ = true;
 
   std::optional<uint64_t> version_;

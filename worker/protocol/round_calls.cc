@@ -30,7 +30,7 @@ RoundCalls::RoundCalls(uint64_t number, const model::Model& model)
       on_end_(std::make_shared<Completion>()),
       borrowed_(memory::BorrowedTensor::Lend(
           nullptr, 0,
-          // It keeps the error for every tensor that it encloses.
+          // The loan keeps the error for every tensor that it encloses.
           [on_end = on_end_, kept = error_](const absl::Status& status) {
             if (*on_end) (*on_end)(status);
           },

@@ -1,5 +1,5 @@
-// The caller's side of one round at one worker: which calls it has made, and the loan of their
-// tensors. It belongs to the home engine.
+// RoundCalls is the caller's side of one round at one worker: which calls it has made, and the loan
+// of their tensors. It belongs to the home engine.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@
 
 namespace banyan::worker {
 
-// A call as the engines see it. It completes when the last of them has let go of `memory`.
+// A TensorCall is a call as the engines see it. It completes when the last lets go of `memory`.
 struct TensorCall {
   CallKind kind;
   uint32_t tensor;
@@ -27,7 +27,7 @@ net::ChunkOp OpOf(CallKind kind);
 
 class RoundCalls {
  public:
-  // `number` is the wire's.
+  // `number` is the round's number on the wire.
   RoundCalls(uint64_t number, const model::Model& model);
 
   // Returns nothing for a call that has no chunks.
@@ -50,7 +50,7 @@ class RoundCalls {
   const model::Model& model_;
   const std::shared_ptr<absl::Status> error_ = std::make_shared<absl::Status>();
   std::shared_ptr<Completion> on_end_;
-  memory::Payload borrowed_;  // It encloses the tensors of all calls.
+  memory::Payload borrowed_;  // This loan encloses the tensors of all calls.
   std::vector<Call> row_pushes_;
   uint64_t count_ = 0;
   bool uploads_ = false;

@@ -1,5 +1,5 @@
-// One engine's chunks of one round at a worker: which of them have gone up from the caller's
-// tensors, and what has come down.
+// RoundChunks tracks one engine's chunks of one round at a worker: which of them have gone up from
+// the caller's tensors, and what has come down.
 #pragma once
 
 #include <algorithm>
@@ -21,16 +21,16 @@
 
 namespace banyan::worker {
 
-// The tensors that the library has listened to in a round.
+// A Hearing lists the tensors that the library has listened to in a round.
 struct Hearing {
   net::IndexSet listened;
-  net::IndexSet incomplete;  // Some of their chunks have not come.
+  net::IndexSet incomplete;  // Some chunks of these tensors have not come.
   net::IndexSet means;
 };
 
 class RoundChunks {
  public:
-  // `number` is the wire's.
+  // `number` is the round's number on the wire.
   RoundChunks(uint64_t number, Rank rank, const model::Model& model, WorkerCodec& codec)
       : number_(number), rank_(rank), model_(model), codec_(codec) {}
 
@@ -52,14 +52,14 @@ class RoundChunks {
   void Repair(net::IndexSet settled, bool as_they_were);
   struct Uplink {
     absl::FunctionRef<void(net::Frame)> send;
-    // Whether it can send GPU memory.
+    // `direct` says whether the chunk can be sent straight from GPU memory.
     absl::FunctionRef<bool(model::ChunkId, const memory::Payload&)> direct;
   };
   // Hands out chunks that have not gone yet, by priority and then in the order of the calls, until
   // a GPU wants no more, or the host's add up to `max_bytes` before compression. Returns true in
   // the second case.
   absl::StatusOr<bool> TakeUploads(const Uplink& uplink, uint64_t max_bytes, absl::Time now);
-  // It hands out the chunks that a GPU has been given and that have come back.
+  // Hands out the chunks that a GPU has been given and that have come back.
   void TakeEncoded(absl::FunctionRef<void(net::Frame)> send);
   bool has_unsent() const {
     return codec_.gpus().uploading() ||
@@ -72,25 +72,25 @@ class RoundChunks {
   // Copies the results that came before their calls, until the budget is spent.
   absl::Status DeliverEarly(TurnBudget& budget);
   bool has_undelivered() const { return !undelivered_.empty(); }
-  // After every tree has finished, it gives an error where a call got no answer.
+  // Once every tree has finished, returns an error if a call got no answer.
   absl::Status CheckAnswered() const;
-  // It adds what its listeners have heard.
+  // Adds to `hearing` what the kListen calls have received.
   void NoteHeard(Hearing& hearing) const;
-  // The ranks whose broadcasts it waits for.
+  // Returns the ranks whose broadcasts this round waits for.
   net::IndexSet AwaitedRoots() const;
 
  private:
   struct Use {
-    // Both are dropped when the whole result has come.
+    // Both payloads are dropped when the whole result has come.
     memory::Payload source;
     memory::Payload target;
     std::optional<CallKind> upload;
     std::optional<CallKind> download;
     Rank root = 0;
-    bool mean = false;       // What has come.
-    size_t chunks_sent = 0;  // This one counts other engines' chunks too.
+    bool mean = false;       // The last result was an all-reduce's mean, and not the value.
+    size_t chunks_sent = 0;  // This count includes other engines' chunks too.
     std::optional<size_t> chunks_awaited;
-    // Results that came before the caller said where they go: at most the tensor's size.
+    // These results came before the caller said where they go. They are at most the tensor's size.
     std::vector<net::Frame> early;
   };
 
@@ -116,12 +116,13 @@ class RoundChunks {
   uint32_t group_ = 0;
   uint64_t stripes_ = 0;
   absl::flat_hash_map<uint32_t, Use> uses_;
-  std::array<memory::RingQueue<uint32_t>, model::kPriorities> unsent_;  // Tensors.
-  std::vector<uint32_t> uploaded_;           // All tensors, in the order of their calls.
-  memory::RingQueue<uint32_t> undelivered_;  // Tensors that have both a target and early results.
+  // Each priority queues the tensors that still have chunks to send.
+  std::array<memory::RingQueue<uint32_t>, model::kPriorities> unsent_;
+  std::vector<uint32_t> uploaded_;           // Tensors that go up are listed in their calls' order.
+  memory::RingQueue<uint32_t> undelivered_;  // These tensors have both a target and early results.
   net::IndexSet settled_;
-  std::vector<bool> received_;  // It is indexed by chunk.
-  // Compressed chunks until their results have come, since feedback must advance only once.
+  std::vector<bool> received_;  // The index is the chunk.
+  // Compressed chunks stay here until their results come, since feedback must advance only once.
   absl::flat_hash_map<model::ChunkId, net::Frame> encoded_;
   net::IndexSet pulls_;
   bool ended_ = false;

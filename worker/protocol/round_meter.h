@@ -1,5 +1,5 @@
-// Times a worker's rounds and counts their bytes, for its reports and for --trace. The member owns
-// it, and it outlasts declarations.
+// A RoundMeter times a worker's rounds and counts their bytes, for its reports and for --trace. The
+// member owns the meter, which outlasts declarations.
 #pragma once
 
 #include <array>
@@ -19,7 +19,7 @@ namespace banyan::worker {
 struct RoundTrace {
   struct Span {
     std::string tensor;
-    absl::Time from;  // Its first chunk went or came then.
+    absl::Time from;  // The tensor's first chunk went or came then.
     absl::Time to;    // Its last chunk did so then.
   };
   struct Progress {
@@ -28,8 +28,8 @@ struct RoundTrace {
   };
 
   uint64_t round = 0;
-  std::array<absl::Time, net::kPhases.size() + 1> bounds;  // These are the bounds of the phases.
-  std::map<uint32_t, Span> tensors;                        // The first ones to move.
+  std::array<absl::Time, net::kPhases.size() + 1> bounds;  // Each phase lies between two bounds.
+  std::map<uint32_t, Span> tensors;  // Only the first tensors to move are traced.
   std::vector<Progress> progress;
 };
 
@@ -62,7 +62,7 @@ class RoundMeter {
   RoundMeter Blank() const;
   void Add(const RoundMeter& other);
   void Finish(uint64_t round, absl::Time began, const Marks& marks, absl::Time now);
-  // It skips a round that is none of the caller's.
+  // Skips a round that is none of the caller's.
   void Skip();
 
   const proto::Work& work() const { return work_; }
@@ -74,8 +74,8 @@ class RoundMeter {
   proto::Work work_;
   bool tracing_ = false;
   absl::Duration time_lost_;
-  std::vector<uint32_t> moved_;   // Tensors.
-  uint64_t received_before_ = 0;  // So many bytes had come down when the open round began.
+  std::vector<uint32_t> moved_;   // While tracing, these tensors have moved since the last Stamp.
+  uint64_t received_before_ = 0;  // This many bytes had come down when the open round began.
   RoundTrace open_;
   std::deque<RoundTrace> traces_;
 };

@@ -14,7 +14,7 @@ namespace banyan::worker {
 
 using Stage = WorkerStripes::Stage;
 
-// Where steps are shorter than this, word that a round is done waits as long for the next round's
+// Where steps are shorter than this, a round's kDone frame waits as long for the next round's
 // frames. The lead shard's wake-up is much of such a round's time.
 constexpr absl::Duration kQuickStep = absl::Milliseconds(1);
 
@@ -159,7 +159,7 @@ void RoundQueue::Resume(const proto::Membership& membership) {
   ranks_ = net::RanksOf(membership);
   if (followers_)
     followers_->Add(net::IndexSet::Decode(membership.newcomers()).value_or(net::IndexSet()));
-  // They change only between rounds.
+  // The shares change only between rounds.
   if (!std::ranges::equal(shares_, membership.shares())) {
     shares_.assign(membership.shares().begin(), membership.shares().end());
     blocks_ = model::LayOutBlocks(model_, shares_);
@@ -256,7 +256,7 @@ absl::Status RoundQueue::OnStart(net::Frame frame) {
   return absl::OkStatus();
 }
 
-// It saves the round trip to the lead shard, in a round that is like the last.
+// Sending ahead saves the round trip to the lead shard, in a round that is like the last.
 void RoundQueue::SendAhead(Round& round) {
   const RoundCalls& calls = round.calls;
   // A lookup, or a write of state, must not be overtaken by the round that follows it.
@@ -276,7 +276,7 @@ void RoundQueue::SendAhead(Round& round) {
     Allow(round.passage, Stage::kEnding);
 }
 
-// It drops the schedule, which other engines may be reading until they hear of this.
+// TakeBack drops the schedule, which other engines may be reading until they hear of this.
 void RoundQueue::TakeBack() {
   precedent_.reset();
   if (rounds_.empty() || !rounds_.front().passage.ahead) return;

@@ -1,7 +1,7 @@
-// A worker's rounds from one declaration on. It takes them through the trees one at a time, and
-// calls for later ones wait their turn. Between the caller's rounds it puts those that a regrouping
-// asks for. It runs on the home engine, and leaves the chunks to a WorkerStripes on each. It is
-// made and destroyed while the engines are paused.
+// A RoundQueue holds a worker's rounds from one declaration on. It takes them through the trees one
+// at a time, and calls for later ones wait their turn. Between the caller's rounds it puts those
+// that a regrouping asks for. It runs on the home engine, and leaves the chunks to a WorkerStripes
+// on each engine. It is made and destroyed while the engines are paused.
 #pragma once
 
 #include <algorithm>
@@ -25,15 +25,15 @@ namespace banyan::worker {
 
 struct Declaration {
   model::Model model;
-  // The buffers that get the tensors' values, as pulls with no completion.
+  // These buffers get the tensors' values, as pulls with no completion.
   std::vector<Call> places;
-  std::vector<GpuTensors> gpus;  // Each engine has one. It may be empty.
-  // Each tensor has its GPU, or null for the host. It is empty where all are on the host.
+  std::vector<GpuTensors> gpus;  // Each engine has one, or the vector is empty.
+  // Each tensor has its GPU, or null for the host. The vector is empty if all are on the host.
   std::vector<gpu::Device*> devices;
-  net::IndexSet merged;  // The tensors that take kMerge. Each has a place.
+  net::IndexSet merged;  // These tensors take kMerge. Each has a place.
 };
 
-// Who has taken part in a round.
+// A RoundAttendance says who has taken part in a round.
 struct RoundAttendance {
   net::IndexSet throughout;
   net::IndexSet partly;
@@ -47,18 +47,18 @@ class RoundQueue final : private WorkerStripes::Home {
     net::Engine& engine;
     const WorkerTrees& trees;
     RoundMeter& meter;
-    // Rounds then start by offers, and its calls answer their terms.
+    // Rounds then start by offers, and the queue gets a round's calls only after its terms.
     bool may_skip_workers = false;
     net::Groups groups;
   };
 
-  // The model outlives it. `declared` runs when the places have their values.
+  // The model must outlive the queue. `declared` runs when the places have their values.
   RoundQueue(const Setup& setup, const model::Model& model, std::vector<Call> places,
              std::vector<GpuTensors> gpus, Completion declared);
   // Completes all that is open with `error`. Only destruction may follow.
   void Fail(const absl::Status& error);
 
-  // The caller's side, once it has caught up.
+  // The caller's requests use the next methods, once the worker has the job's parameters.
   void Add(Call call);
   void SetOptimizer(uint32_t group, const kernels::OptimizerSettings& settings) {
     optimizers_[group] = settings;
@@ -71,16 +71,16 @@ class RoundQueue final : private WorkerStripes::Home {
   void EndRound(Completion done);
   void Add(Lookup lookup) { rows_.Add(std::move(lookup)); }
   void Add(StateCall call) { state_.Add(std::move(call)); }
-  // What this worker would ask for now.
+  // Returns the terms that this worker would ask for now.
   net::RoundTerms Proposal() const;
   void Offer(const net::RoundTerms& offer) { lead_.Begin(net::WireRound(finished_), offer); }
-  // The job goes on without it. It drops its rounds, and will come back as a newcomer that needs no
-  // values.
+  // Drops the rounds, since the job goes on without this worker. The worker will come back as a
+  // newcomer that needs no values.
   void StepAside();
   // The step's compute time counts from now.
   void RestartClock() { step_began_at_.reset(); }
 
-  // The network's side.
+  // The member calls the next three methods for frames and turns.
   absl::Status OnFrame(const net::TreeKey& tree, net::Frame frame);
   memory::Payload Place(const net::FrameHeader& header, WorkerCodec::Direct direct) {
     return by_engine_.front().PlaceChunk(header, direct);
@@ -96,40 +96,40 @@ class RoundQueue final : private WorkerStripes::Home {
   uint64_t result_bytes() const;
 
   const model::Model& model() const { return model_; }
-  // Whether the places have their values.
+  // Returns whether the places have their values.
   bool declared() const { return declared_ == nullptr; }
   bool caught_up() const { return declared() && !aside_; }
-  // Whether the caller's next round is the next in the trees, which are there.
+  // Returns whether the trees are complete, and the caller's next round is the next in them.
   bool may_offer() const {
     return caught_up() && !inserted_ && catch_up_before_ != finished_ && setup_.trees.complete();
   }
   bool has_requests() const { return rows_.waiting() || state_.waiting(); }
-  // Whether the shards took their values from a rank in the last regrouping.
+  // Returns whether the shards took their values from a rank in the last regrouping.
   bool seeded() const { return seed_rank_.has_value(); }
   uint64_t rounds_ended() const { return ended_; }
   uint64_t rounds_finished() const { return finished_; }
   uint64_t CallsInOpenRound() const;
   bool in_round() const { return ended_ > finished_ || CallsInOpenRound() > 0; }
-  // The terms of a round that others have begun and the caller has not. Otherwise null.
+  // Returns the terms of a round that others have begun and the caller has not, or else null.
   const net::RoundTerms* begun_by_others() const;
-  // A broadcast's root that has dropped out, and so keeps the round from ending.
+  // Returns a broadcast's root that has dropped out, and so keeps the round from ending.
   std::optional<Rank> lost_root() const { return lost_root_; }
   // These two describe the last round to have finished.
   const RoundAttendance& attendance() const { return attendance_; }
   const Hearing& hearing() const { return hearing_; }
-  // Gets the refusal of rows that this worker has pushed. Its reader clears it.
+  // This status gets a full table's refusal of rows that this worker pushed. Its reader clears it.
   const std::shared_ptr<absl::Status>& refusal() const { return refusal_; }
 
  private:
-  // A round's way through one set of trees. A repair starts another.
+  // A Passage is a round's way through one set of trees. A repair starts another.
   struct Passage {
     // The engines have been allowed to go this far.
     WorkerStripes::Stage stage = WorkerStripes::Stage::kAwaitingTerms;
-    bool ahead = false;  // They have gone that far without the round's terms.
+    bool ahead = false;  // The engines have gone that far without the round's terms.
     // This kStart has yet to go into the other shards' trees.
     std::optional<net::Frame> unannounced;
     size_t row_pushes_sent = 0;
-    std::optional<KeySplitter> unsent_rows;  // These are the rows of the next push.
+    std::optional<KeySplitter> unsent_rows;  // The current push has these rows left to send.
     size_t engines_finished = 0;
 
     bool has_terms() const { return stage != WorkerStripes::Stage::kAwaitingTerms && !ahead; }
@@ -138,13 +138,13 @@ class RoundQueue final : private WorkerStripes::Home {
     enum class Kind {
       kCallers,
       kCatchUp,
-      kReplay,  // It has finished here, and goes through the trees again for others' sake.
+      kReplay,  // The round has finished here, and goes through the trees again for others.
     };
-    // The state of `own`, which is what the caller asks of the round.
+    // Proposal is the state of `own`, which is what the caller asks of the round.
     enum class Proposal {
       kOpen,
       kFixed,   // A call has needed the round to start.
-      kAgreed,  // It has been compared with the round's latest terms.
+      kAgreed,  // The proposal has been compared with the round's latest terms.
     };
 
     Round(Kind of_kind, uint64_t number, RoundQueue& in_queue)
@@ -163,8 +163,8 @@ class RoundQueue final : private WorkerStripes::Home {
     bool follows = false;
     std::optional<bool> asked_upward;
     std::optional<net::RoundTerms> terms;
-    std::optional<net::IndexSet> repair;  // The settled chunks, until the round starts again.
-    net::IndexSet first_ranks;  // These were in the job when its chunks could first have counted.
+    std::optional<net::IndexSet> repair;  // These chunks are settled, until the round restarts.
+    net::IndexSet first_ranks;  // These ranks were in the job when its chunks could first count.
     Passage passage;
     RoundOutcome outcome;
     RoundMeter::Marks marks;
@@ -172,7 +172,7 @@ class RoundQueue final : private WorkerStripes::Home {
 
   Round& RoundAt(uint64_t number);
   void FixSettings(Round& round) const;
-  // The round that is in the trees or comes next. Null where the caller has not opened it.
+  // Returns the round that is in the trees or comes next, or null if the caller has not opened it.
   Round* Current();
   void PutInCatchUp();
   // Posts a copy of `task` to each engine that has a stripe, and calls it with its WorkerStripes.
@@ -188,12 +188,12 @@ class RoundQueue final : private WorkerStripes::Home {
   void Begin(Round& round, const net::RoundTerms& terms);
   // Returns true where the round has finished.
   absl::StatusOr<bool> AdvanceRound(Round& round, absl::Time now);
-  // Returns whether all have gone.
+  // Returns whether all of the round's rows have gone.
   bool PushRows(Round& round);
   absl::Status Conclude(Round& round, absl::Time now);
   void NoteOutcome(const Round& round);
   void Mark(Round& round, absl::Time now);
-  // It leaves out the ranks that have joined in mid-step.
+  // Leaves out the ranks that have joined in mid-step.
   net::Participants ParticipantsOfStep() const;
   void AskToBegin(Round& round, absl::Time now);
 
@@ -207,7 +207,7 @@ class RoundQueue final : private WorkerStripes::Home {
   RowTraffic rows_{model_, setup_.rank, setup_.trees, setup_.engine};
   StateTraffic state_{model_, setup_.rank, setup_.trees, setup_.engine};
   std::vector<kernels::OptimizerSettings> optimizers_ = model_.optimizers;
-  float samples_ = 0;  // It is 0 where the caller has not said.
+  float samples_ = 0;  // The count is 0 where the caller has not set it.
   bool aside_ = false;
 
   std::vector<double> shares_;
@@ -221,20 +221,20 @@ class RoundQueue final : private WorkerStripes::Home {
   std::shared_ptr<model::ChunkSchedule> schedule_;
   bool dealt_ = false;  // The schedule's chunks have been dealt to the newest trees.
 
-  // These are the last round's terms, where they invite the next round's chunks ahead.
+  // The last round's terms are kept here if they invite the next round's chunks ahead.
   std::optional<net::RoundTerms> precedent_;
   // Compressed chunks, and those on a GPU, cannot simply be taken back.
   bool can_take_back_ = false;
   uint64_t finished_ = 0;
   uint64_t ended_ = 0;
-  std::deque<Round> rounds_;         // The first has the number `finished_`.
-  std::unique_ptr<Round> inserted_;  // Ahead of them: a replay or a catch-up round.
+  std::deque<Round> rounds_;         // The first round has the number `finished_`.
+  std::unique_ptr<Round> inserted_;  // A replay or a catch-up round runs before `rounds_`.
   std::optional<Rank> lost_root_;
   RoundAttendance attendance_;
   Hearing hearing_;
   const std::shared_ptr<absl::Status> refusal_ = std::make_shared<absl::Status>();
 
-  // The end of the last round or barrier, from which a step's compute time counts.
+  // A step's compute time counts from here, the end of the last round or barrier.
   std::optional<absl::Time> step_began_at_;
 };
 

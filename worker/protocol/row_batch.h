@@ -1,4 +1,4 @@
-// A caller's keys for one table, with each only once. It is made on the caller's thread.
+// DistinctKeys has a caller's keys for one table, each only once. The caller's thread makes it.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ struct DistinctKeys {
   explicit DistinctKeys(std::span<const uint64_t> given);
 
   std::vector<uint64_t> keys;    // The keys are in the order in which they first appear.
-  std::vector<uint32_t> firsts;  // Each of them first appears at this place.
+  std::vector<uint32_t> firsts;  // Each distinct key first appears at this place.
   // Each key that was given has the number of its distinct key here.
   std::vector<uint32_t> numbers;
 };

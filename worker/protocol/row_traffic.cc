@@ -12,7 +12,7 @@ namespace {
 constexpr uint64_t kFrameBytes = 256 * kKiB;
 // A shard answers at once, so this bounds what it holds for one worker.
 constexpr size_t kMaxAsked = 64;
-// Each tree may have this many. More would only be a second copy of the caller's rows.
+// This many frames may wait in each tree. More would only be a second copy of the caller's rows.
 constexpr size_t kMaxWaitingFrames = 16;
 
 }  // namespace

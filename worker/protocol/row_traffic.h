@@ -1,5 +1,5 @@
-// A worker's rows on its trees: the gradients of a round, and lookups, which belong to no round and
-// are simply asked again on new trees.
+// RowTraffic moves a worker's rows on its trees: the gradients of a round, and lookups, which
+// belong to no round and are simply asked again on new trees.
 #pragma once
 
 #include <cstdint>
@@ -19,13 +19,13 @@ namespace banyan::worker {
 struct Lookup {
   uint32_t table = 0;
   DistinctKeys keys;
-  float* rows = nullptr;  // The caller's.
+  float* rows = nullptr;  // The rows are written into this buffer, which the caller owns.
   Completion done;
 };
 
 class RowTraffic {
  public:
-  // All outlive it.
+  // The model, the trees and the engine must outlive this object.
   RowTraffic(const model::Model& model, Rank rank, const WorkerTrees& trees, net::Engine& engine)
       : model_(model), rank_(rank), trees_(trees), engine_(engine) {}
 
@@ -46,9 +46,9 @@ class RowTraffic {
  private:
   struct Open {
     Lookup lookup;
-    size_t lacking = 0;  // Distinct keys.
+    size_t lacking = 0;  // The lookup still lacks the rows of this many distinct keys.
     std::optional<KeySplitter> unasked;
-    // So many of the keys as they were given have their rows, once none is lacking.
+    // Once no row is lacking, this many of the keys as they were given have theirs.
     size_t filled = 0;
   };
   struct Part {
@@ -66,7 +66,7 @@ class RowTraffic {
   const Rank rank_;
   const WorkerTrees& trees_;
   net::Engine& engine_;
-  // It counts each shard's frames so far, which take its trees in turn.
+  // `turns_` counts each shard's frames so far, which take its trees in turn.
   std::vector<size_t> turns_;
 
   std::list<Open> lookups_;

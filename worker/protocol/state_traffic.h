@@ -1,5 +1,5 @@
-// A worker's reads and writes of the shards' state. They belong to no round, go one call at a time,
-// and start over on new trees. It runs on the worker's thread.
+// StateTraffic carries a worker's reads and writes of the shards' state, on the worker's thread.
+// They belong to no round, go one call at a time, and start over on new trees.
 #pragma once
 
 #include <cstdint>
@@ -16,20 +16,20 @@
 
 namespace banyan::worker {
 
-// It has passed a CallChecker. Its memory is the caller's, on the host.
+// A StateCall has passed a CallChecker. Its memory is the caller's, on the host.
 struct StateCall {
   net::StatePart part = net::StatePart::kProgress;
   bool writes = false;
   std::span<std::byte> data;
-  std::span<const uint64_t> keys;  // These are the keys of the rows that it names.
+  std::span<const uint64_t> keys;  // The call names the rows of these keys.
   bool of_table = false;
-  uint32_t owner = 0;  // The tensor or the table.
+  uint32_t owner = 0;  // This is the index of the tensor or the table.
   Completion done;
 };
 
 class StateTraffic {
  public:
-  // All outlive it.
+  // The model, the trees and the engine must outlive this object.
   StateTraffic(const model::Model& model, Rank rank, const WorkerTrees& trees, net::Engine& engine)
       : model_(model), rank_(rank), trees_(trees), engine_(engine) {}
 
@@ -42,12 +42,12 @@ class StateTraffic {
   bool waiting() const { return !calls_.empty(); }
 
  private:
-  // One request to one shard.
+  // A Part is one request to one shard.
   struct Part {
     uint32_t shard = 0;
     net::StateRequest request;
-    std::span<std::byte> data;  // Its share of the call's, unless it names rows.
-    std::vector<size_t> rows;   // The numbers of those among the call's keys.
+    std::span<std::byte> data;  // This is its share of the call's data, unless it names rows.
+    std::vector<size_t> rows;   // The part's rows have these indexes among the call's keys.
   };
 
   Part& AddPart(uint32_t shard, uint32_t owner, std::span<std::byte> data);
@@ -64,11 +64,11 @@ class StateTraffic {
   net::Engine& engine_;
 
   std::deque<StateCall> calls_;
-  // The rest is about the first of them.
+  // The remaining fields are about the first call.
   bool cut_ = false;
   std::deque<Part> unasked_;
   absl::flat_hash_map<uint64_t, Part> asked_;
-  size_t key_bytes_ = 0;  // So many bytes of keys have come so far.
+  size_t key_bytes_ = 0;  // This many bytes of keys have come so far.
   uint64_t parts_ = 0;
 };
 

@@ -1,5 +1,5 @@
-// Calls of the caller's that complete together, when the last holder lets go. So none does while
-// any queue or connection still has its memory.
+// A Step holds calls of the caller's that complete together, when its last holder lets go. So none
+// completes while any queue or connection still has its memory.
 #pragma once
 
 #include <memory>

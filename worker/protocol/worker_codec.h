@@ -1,6 +1,6 @@
-// A worker's side of compression: what it has yet to send, and its share of the workers' common
-// copy. State is by tensor, and is taken on first use. Each engine has a WorkerCodec, and all
-// share that state.
+// A WorkerCodec is a worker's side of compression: what it has yet to send, and its share of the
+// workers' common copy. State is by tensor, and is allocated on first use. Each engine has a
+// WorkerCodec, and all share that state.
 #pragma once
 
 #include <cstddef>
@@ -21,7 +21,7 @@ namespace banyan::worker {
 
 class WorkerCodec {
  public:
-  // All that it refers to outlives it. The state is that of `sibling`, unless that is null.
+  // The referenced objects must outlive the codec. It shares the state of `sibling`, if not null.
   WorkerCodec(const compress::Compression& options, const model::Model& model,
               compress::Encoder& encoder, memory::BufferPool& pool, GpuTensors gpus,
               const WorkerCodec* sibling);
@@ -31,31 +31,31 @@ class WorkerCodec {
   void StartRound(const compress::CodecChoice& up, bool exact);
   // In a catch-up round, all that is kept in step with a shard goes back to zeros.
   void StartAfresh();
-  // It is for a round that is being repaired. Returns whether the messages so far must be sent
+  // Resumes a round that is being repaired. Returns whether the messages so far must be sent
   // again as they were. Under EF21 a shard may have applied one, or be new, so exact values replace
   // both estimates.
   bool ResumeRound();
-  // Whether Encode changes this kUp frame, or state by it.
+  // Returns whether Encode changes this kUp frame, or changes any state because of it.
   bool Compresses(const model::Chunk& chunk, const net::Frame& up) const;
 
   // Compresses a kUp frame, which has a dense payload.
   absl::Status Encode(const model::Chunk& chunk, net::Frame& frame);
-  // A kDown frame's values, dense, for the rest of the round. Every such frame comes through here,
-  // wanted or not, so that the common copy stays common.
+  // Returns a kDown frame's values, dense, for the rest of the round. Every such frame comes
+  // through here, wanted or not, so that the common copy stays common.
   absl::StatusOr<memory::Payload> Decode(const model::Chunk& chunk, const net::Frame& frame);
 
   // The following do the same for a tensor on a GPU, where both take time.
   GpuTensors& gpus() { return gpus_; }
   enum class Handover {
     kDirect,   // The frame can be sent as it is.
-    kTaken,    // It will come out of GpuTensors::TakeUploaded.
-    kEncoded,  // It will come out there too, as a message that cannot be made a second time.
+    kTaken,    // The frame will come out of GpuTensors::TakeUploaded.
+    kEncoded,  // The frame will come out there too, as a message that cannot be made again.
     kTooSoon,
   };
   using Direct = absl::FunctionRef<bool(const memory::Payload&)>;
   absl::StatusOr<Handover> EncodeOnGpu(const model::Chunk& chunk, net::Frame& frame, Direct direct,
                                        absl::Time now);
-  // Returns where to receive a kDown frame whose values belong at `place`. It may be empty.
+  // Returns where to receive a kDown frame whose values belong at `place`. The result may be empty.
   memory::Payload PlaceOnGpu(const model::Chunk& chunk, const net::FrameHeader& header,
                              memory::Payload place, Direct direct);
   // `place` is empty where the caller has not named one yet. If it does, DeliverOnGpu follows.
@@ -96,7 +96,7 @@ class WorkerCodec {
   memory::BufferPool& pool_;
   const std::shared_ptr<Shared> shared_;
   compress::RoundRecord record_;
-  GpuTensors gpus_;  // It comes last, since its work refers to the split.
+  GpuTensors gpus_;  // The field comes last, since its work refers to the split.
 };
 
 }  // namespace banyan::worker

@@ -116,7 +116,7 @@ void WorkerMember::Stop() {
 
 void WorkerMember::Abort() {
   if (outcome()) return;
-  // No peer, however stuck, may keep it from ending.
+  // No peer, however stuck, may keep the worker from ending.
   DropOut(absl::AbortedError(Label() + " was interrupted"));
   AbandonTrees();
 }
@@ -243,7 +243,7 @@ void WorkerMember::OnRewind(std::string_view why) {
   rejoin_state_.Clear();
   if (!rounds_) return;
   if (!rounds_->declared()) return SendDeclaration();
-  // One that is leaving has all that it wanted.
+  // A worker that is leaving has all that it wanted.
   if (leaving_ != Leaving::kNo && !has_work() && !barriers_.waiting() && saves_.empty())
     return Finish(absl::OkStatus());
   DropCalls(
@@ -309,7 +309,7 @@ void WorkerMember::AskAgain() {
   detachment_.reset();
   if (rounds_ && (!rejoin_state_.has_membership() || aside())) SendDeclaration();
   for (const auto& [rounds, done] : saves_) SendSave(rounds);
-  // It asks again at once, since word that the job is over may be the next thing to come.
+  // The worker asks again at once, since the next message may say that the job is over.
   if (leaving_ != Leaving::kAsked) return;
   leaving_ = Leaving::kWanted;
   AdvanceLeaving();
@@ -328,7 +328,7 @@ void WorkerMember::AddToReport(proto::Report& report) const {
 }
 
 std::optional<net::Closure> WorkerMember::OnTreeOpened(const net::TreePart& part) {
-  // One that was dismissed has not left, and the job must not take its rounds for done.
+  // A worker that was dismissed has not left, and the job must not take its rounds for done.
   if (outcome()) return outcome()->ok() ? Departure() : net::Dismissal(*outcome());
   if (!std::holds_alternative<Running>(phase_) || part.key.transfer != rounds_transfer() ||
       part.key.epoch < rejoin_state_.epoch()) {
@@ -459,7 +459,7 @@ void WorkerMember::AdvanceLeaving() {
                                                                         : 0);
     Send(std::move(message));
   }
-  // The scheduler lets one go only when all have its last round.
+  // The scheduler lets a worker go only when all workers have its last round.
   const Running* const running = std::get_if<Running>(&phase_);
   if (absence() && ((running != nullptr && running->departure) || !rejoin_state_.has_membership()))
     Finish(absl::OkStatus(), Departure());

@@ -1,5 +1,5 @@
-// A worker's protocol logic: joins, declares, regroups after faults and leaves. The first error
-// that no regrouping can mend ends the member and completes every call with it.
+// WorkerMember is a worker's protocol logic: it joins, declares, regroups after faults and leaves.
+// The first error that no regrouping can mend ends the member and completes every call with it.
 #pragma once
 
 #include <deque>
@@ -22,7 +22,7 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   // `joined` runs when enough ranks and shards have registered.
   WorkerMember(net::MemberContext context, proto::Registration registration, Completion joined);
 
-  // The caller's requests go through it, since one may have to wait for a stream or for copies.
+  // The caller's requests go through the gate, since one may have to wait for a stream or copies.
   CallGate<WorkerMember>& gate() { return gate_; }
   bool busy() const { return job_ && job_->busy(); }
 
@@ -30,7 +30,7 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   // all do until the next Declare.
   void Declare(Declaration declaration, Completion done);
   void Add(Call call);
-  // It reads the rows as they are, so the caller must first wait for its rounds.
+  // Reads the rows as they are, so the caller must first wait for its rounds.
   void LookUp(Lookup lookup);
   void Access(StateCall call);
   void SetOptimizer(uint32_t group, const kernels::OptimizerSettings& settings);
@@ -46,17 +46,17 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   // Drops out at once.
   void Abort();
 
-  // The caller has been waiting for so long. Unless data moved meanwhile, the log says why, and
+  // The caller has been waiting for `waited`. Unless data moved meanwhile, the log says why, and
   // after a whole timeout the job fails.
   void CheckStall(absl::Time real, absl::Duration waited);
 
   bool keeps_checkpoints() const { return rejoin_state_.membership().checkpoints(); }
   const proto::Membership& membership() const { return rejoin_state_.membership(); }
   bool joined_others() const { return rejoin_state_.membership().has_veterans(); }
-  // Both are null before Declare, and after an error.
+  // Both return null before Declare, and after an error.
   const RoundQueue* rounds() const { return rounds_; }
   const ConsistencyPolicy* policy() const { return job_ ? &job_->policy() : nullptr; }
-  // The number of the caller's next round, if it has waited for its last.
+  // Returns the number of the caller's next round, if the caller has waited for its last.
   uint64_t next_round() const;
   RoundMeter& meter() { return meter_; }
   uint64_t job() const { return rejoin_state_.membership().job(); }
@@ -73,7 +73,7 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   struct Halting {};
   struct Halted {};
   struct Running {
-    std::optional<std::string> departure;  // It is set once a worker that left has closed a tree.
+    std::optional<std::string> departure;  // This is set once a leaving worker has closed a tree.
     bool lead_tree_gone = false;
     bool asked_for_trees = false;
   };
@@ -81,14 +81,14 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   enum class Leaving {
     kNo,
     kWanted,  // The caller has closed, and its last rounds may still be under way.
-    kAsked,   // The scheduler lets it go once all workers have those rounds.
+    kAsked,   // The scheduler lets the worker go once all workers have those rounds.
   };
 
   void OnMessage(const proto::SchedulerMessage& message, absl::Time now) override;
   absl::Time Advance(absl::Time now) override;
   void OnFinished() override;
   void AddToReport(proto::Report& report) const override;
-  // Its caller's waits have deadlines of their own.
+  // The caller's waits have deadlines of their own.
   bool occupied() const override { return true; }
   void AddRejoinState(proto::Registration& registration) const override;
   void AskAgain() override;
@@ -122,7 +122,7 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   net::Closure Departure() const;
   // A worker is aside from when it is detached until it has caught up again.
   bool aside() const { return rounds_ && rounds_->declared() && !rounds_->caught_up(); }
-  // Whether any of the caller's calls has yet to complete.
+  // Returns whether any of the caller's calls has yet to complete.
   bool has_work() const {
     return job_ && (job_->policy().in_round() || rounds_->has_requests() || busy());
   }
@@ -130,7 +130,7 @@ class WorkerMember final : public net::Member, private net::TransferClient {
   const Rank rank_;
   const absl::Duration timeout_;
   const net::JobOptions options_;
-  absl::Status error_;  // Why there is no `job_`.
+  absl::Status error_;  // Calls complete with this error while `job_` is null.
   Completion joined_;
   proto::RejoinState rejoin_state_;
   Phase phase_;
@@ -139,12 +139,12 @@ class WorkerMember final : public net::Member, private net::TransferClient {
 
   RoundMeter meter_;
   std::unique_ptr<DeclaredJob> job_;
-  RoundQueue* rounds_ = nullptr;  // It points into `job_`.
+  RoundQueue* rounds_ = nullptr;  // The pointer leads into `job_`.
   std::unique_ptr<Detachment> detachment_;
   Barriers barriers_;
-  // Each has the rounds that its checkpoint must hold.
+  // Each request has the rounds that its checkpoint must hold.
   std::deque<std::pair<uint64_t, Completion>> saves_;
-  std::vector<Completion> later_saves_;  // The caller's rounds have no numbers yet.
+  std::vector<Completion> later_saves_;  // These requests wait for their rounds to get numbers.
   CallGate<WorkerMember> gate_{*this};
 
   Leaving leaving_ = Leaving::kNo;

@@ -162,7 +162,7 @@ absl::Status WorkerStripes::Collect(absl::Time now) {
 
 absl::Status WorkerStripes::Upload(absl::Time now) {
   if (stage_ < Stage::kSending || !current_->has_unsent()) return absl::OkStatus();
-  // It uploads once in a turn, though a turn may come round several times.
+  // The engine uploads once in a turn, though a turn may come round several times.
   if (std::exchange(uploaded_at_, now) == now) {
     more_to_upload_ = true;
     return absl::OkStatus();

@@ -1,6 +1,6 @@
-// It does one engine's part of a worker's rounds: it compresses its stripes' chunks and sends them
-// up, and puts their results into the caller's tensors. The RoundQueue, on the home engine, says
-// when a round may go how far, and hears when this engine has finished it.
+// WorkerStripes does one engine's part of a worker's rounds: it compresses its stripes' chunks and
+// sends them up, and puts their results into the caller's tensors. The RoundQueue, on the home
+// engine, says how far a round may go, and hears when this engine has finished it.
 #pragma once
 
 #include <cstdint>
@@ -16,9 +16,9 @@
 
 namespace banyan::worker {
 
-// It says what a round has come to, on one engine or on all.
+// A RoundOutcome says what a round has come to, on one engine or on all.
 struct RoundOutcome {
-  absl::Status answered;  // It is an error where a call got no answer.
+  absl::Status answered;  // The status is an error where a call got no answer.
   net::IndexSet awaited_roots;
   Hearing hearing;
   net::IndexSet full_tables;
@@ -30,7 +30,7 @@ struct RoundOutcome {
 
 class WorkerStripes final : public net::StripeClient {
  public:
-  // It is called on the home engine's thread.
+  // Home's methods are called on the home engine's thread.
   class Home {
    public:
     virtual absl::Status OnStart(net::Frame start) = 0;
@@ -40,13 +40,13 @@ class WorkerStripes final : public net::StripeClient {
     ~Home() = default;
   };
 
-  // All of these outlive it.
+  // All that a Setup refers to must outlive the WorkerStripes.
   struct Setup {
     Rank rank;
     uint32_t group;
     const model::Model& model;
     const WorkerTrees& trees;
-    RoundMeter& meter;  // This is the home engine's.
+    RoundMeter& meter;  // This meter is the home engine's.
     const net::Courier& courier;
     Home& home;
   };
@@ -61,23 +61,23 @@ class WorkerStripes final : public net::StripeClient {
     kFinished,
   };
 
-  // `sibling` is the home engine's, where this is another's.
+  // `sibling` is the home engine's WorkerStripes, or null on the home engine itself.
   WorkerStripes(const Setup& setup, net::Engine& engine, const compress::Compression& compression,
                 GpuTensors gpus, const WorkerStripes* sibling);
 
   net::Engine& engine() const { return engine_; }
   WorkerCodec& codec() { return codec_; }
 
-  // Rounds have the wire's numbers. One exists from when it is first named until it is dropped.
+  // Rounds have the wire's numbers. A round exists from when it is first named until it is dropped.
   RoundChunks& RoundAt(uint64_t number);
   void Drop(uint64_t number);
-  // Its chunks go ahead of the round's terms, as the last round's did. Start says that they count.
+  // Sends the round's chunks ahead of its terms, cut as the last round's. Start makes them count.
   void SendAhead(uint64_t number, std::shared_ptr<const model::ChunkSchedule> schedule);
-  // They do not count, and the round awaits its terms again.
+  // Discards the chunks that were sent ahead, so that the round awaits its terms again.
   void TakeBack();
   // The round's terms have come. A round that is only replayed for others' sake has no schedule.
   absl::Status Start(uint64_t number, const model::ChunkSchedule* schedule);
-  // It passes a kStart frame into all its trees.
+  // Passes a kStart frame into all of this engine's trees.
   void Announce(const net::Frame& start) { SendToAllTrees(start); }
   void Allow(Stage stage) { stage_ = std::max(stage_, stage); }
   // The trees are gone, and the round will start again on new ones.
@@ -93,7 +93,7 @@ class WorkerStripes final : public net::StripeClient {
   void Conclude();
   absl::StatusOr<absl::Time> StartGpus(absl::Time now);
 
-  // Whether a result has come in the round that is in the trees.
+  // Returns whether a result has come in the round that is in the trees.
   bool answered() const { return answered_; }
   bool gpus_idle() { return !codec_.gpus().uploading() && !codec_.gpus().downloading(); }
   uint64_t result_bytes() const { return result_bytes_; }
@@ -112,13 +112,13 @@ class WorkerStripes final : public net::StripeClient {
   RoundMeter own_meter_ = setup_.meter.Blank();
   std::map<uint64_t, RoundChunks> rounds_;
 
-  // These belong to the round that is in the trees.
+  // The following fields belong to the round that is in the trees.
   RoundChunks* current_ = nullptr;
   const model::ChunkSchedule* schedule_ = nullptr;
-  // While it sends ahead, this keeps `schedule_` alive, since the home engine may drop that.
+  // While chunks go ahead, this keeps `schedule_` alive, since the home engine may drop that.
   std::shared_ptr<const model::ChunkSchedule> ahead_;
   Stage stage_ = Stage::kAwaitingTerms;
-  size_t lanes_open_ = 0;  // The count is over all its trees.
+  size_t lanes_open_ = 0;  // The count is over all of this engine's trees.
   size_t lanes_finished_ = 0;
   bool answered_ = false;
   RoundOutcome outcome_;

@@ -1,5 +1,5 @@
-// The trees that reach a worker under its job's newest plan. They open one by one, from all shards,
-// while the engines are paused.
+// WorkerTrees are the trees that reach a worker under its job's newest plan. They open one by one,
+// from all shards, while the engines are paused.
 #pragma once
 
 #include <algorithm>
@@ -66,8 +66,8 @@ class WorkerTrees {
  private:
   net::Stripes stripes_;
   std::vector<net::TreeKey> keys_;
-  std::vector<std::vector<Rate>> rates_;  // It is indexed by shard, then by tree.
-  std::vector<uint32_t> opened_;          // It is indexed by shard.
+  std::vector<std::vector<Rate>> rates_;  // The indexes are shard, then tree.
+  std::vector<uint32_t> opened_;          // The index is the shard.
   net::IndexSet whole_shards_;
   uint32_t lanes_ = 1;
   uint64_t window_bytes_ = 0;
