@@ -31,7 +31,7 @@ struct BackgroundThread::Queue {
   std::mutex mutex;
   std::condition_variable changed;
   net::EventLoop* loop = nullptr;  // The loop is set until the owner goes.
-  std::deque<Task> tasks;          // The first is running.
+  std::deque<Task> tasks;          // The first task is the one that is running.
 };
 
 BackgroundThread::BackgroundThread(net::EventLoop& loop) : queue_(std::make_shared<Queue>()) {

@@ -1,4 +1,4 @@
-// Runs work that blocks, in order, beside an event loop. The loop outlives it.
+// A BackgroundThread runs blocking work, in order, beside an event loop that outlives it.
 #pragma once
 
 #include <memory>

@@ -65,8 +65,8 @@ absl::Status WriteAddress(const std::string& path, const std::string& address) {
   return absl::OkStatus();
 }
 
-// Keeps a scheduler that has been told to stop until its jobs are saved, and for a moment more: a
-// launcher stops all of a job's processes at about the same time.
+// Lingering keeps a scheduler that has been told to stop until its jobs are saved, and for a moment
+// more: a launcher stops all of a job's processes at about the same time.
 class Lingering {
  public:
   Lingering(scheduler::Scheduler& scheduler, absl::Time now)
@@ -97,7 +97,7 @@ absl::StatusOr<std::unique_ptr<Monitor>> StartMonitor(const MonitorFlags& flags,
   return Monitor::Start(flags, Monitor::Daemon::kMember, member.key, member.network.insecure);
 }
 
-// It is null for a relay that forwards by itself.
+// Returns null for a relay that forwards in user space.
 absl::StatusOr<std::unique_ptr<net::ForwardingPlane>> OpenPlane(const std::string& forwarding,
                                                                 const net::MemberOptions& member) {
   if (forwarding == "user") {
@@ -115,7 +115,7 @@ absl::StatusOr<std::unique_ptr<net::ForwardingPlane>> OpenPlane(const std::strin
 
 struct Served {
   absl::Status outcome;
-  bool replaced = false;  // This is as Shard::replaced says.
+  bool replaced = false;  // The flag is that of Server::replaced.
 };
 
 Served ServeJob(const net::MemberOptions& member_options, server::ServerOptions options,
@@ -224,7 +224,7 @@ absl::Status RunServer(const ServerFlags& flags) {
   while (true) {
     const auto [outcome, replaced] =
         ServeJob(member_options, options, *monitor, flags.quiet, signals.stop());
-    // Another try would not mend these.
+    // Another try would not mend these errors.
     const bool hopeless = absl::IsInvalidArgument(outcome) || absl::IsPermissionDenied(outcome) ||
                           absl::IsUnauthenticated(outcome);
     if (!(flags.stay || replaced) || hopeless || signals.stop().stop_requested()) return outcome;

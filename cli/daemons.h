@@ -1,4 +1,4 @@
-// `banyan scheduler`, `banyan relay` and `banyan server`. Each runs until its end or a signal. The
+// `banyan scheduler`, `banyan relay` and `banyan server` each run until their end or a signal. The
 // flags that all members share come from the environment.
 #pragma once
 

@@ -1,5 +1,5 @@
-// A subscriber in a server's process, on a thread of its own, which holds the newest version of the
-// job's feed while its publisher is away. One thread calls it.
+// A FeedKeeper is a subscriber in a server's process, on a thread of its own, which holds the
+// newest version of the job's feed while its publisher is away. One thread calls it.
 #pragma once
 
 #include <atomic>
@@ -13,7 +13,7 @@ class FeedKeeper {
  public:
   explicit FeedKeeper(const net::MemberOptions& options) : options_(options.WithOneEngine()) {}
 
-  // It does nothing while the subscriber runs. The destructor stops that.
+  // Starts the subscriber, unless it is running. The destructor stops it.
   void Start();
 
  private:

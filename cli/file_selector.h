@@ -1,5 +1,5 @@
-// Asks another program what a subscriber should take, through files in a folder. Python's
-// Subscriber answers for its `select`.
+// A FileSelector asks another program what a subscriber should take, through files in a folder.
+// Python's Subscriber answers for its `select`.
 //
 // `question` is JSON with an `id`, and `tensors`: a list of each one's name, type and shape. The
 // program writes `answer-ID` in one step. It is JSON with an `error`, or with `parts`: for each

@@ -23,7 +23,7 @@ using lab::Lab;
 using lab::LabPlan;
 using lab::LinkCounters;
 
-// The names as the topology has them.
+// Returns the hosts' names as the topology spells them.
 absl::StatusOr<std::vector<std::string>> ReadHosts(const planning::Topology& topology,
                                                    std::string_view flag,
                                                    const std::string& hostlist) {

@@ -1,5 +1,5 @@
-// `banyan lab`: jobs and commands on an emulated network. Where `lab` is empty, a command acts on
-// the lab that it is in.
+// `banyan lab` runs jobs and commands on an emulated network. Where `lab` is empty, a command acts
+// on the lab that it is in.
 #pragma once
 
 #include <sys/types.h>
@@ -35,7 +35,7 @@ struct LabTrafficFlags {
   std::string from;
   std::string to;
   std::string rate;
-  double seconds = 0;  // With 0, it goes on until it is stopped.
+  double seconds = 0;  // With 0, the traffic goes on until it is stopped.
 };
 
 absl::Status RunLabJob(const LabRunFlags& flags, const std::vector<std::string>& command);

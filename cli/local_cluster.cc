@@ -33,7 +33,7 @@ constexpr absl::Duration kTimeToStart = absl::Seconds(60);
 constexpr absl::Duration kStartPeriod = absl::Milliseconds(5);
 // After one process fails, the others get this long to print why the job ended.
 constexpr absl::Duration kTimeToExplain = absl::Seconds(2);
-// PyTorch's default. A lab's nodes are new, and it lies below the ports that the kernel hands out.
+// PyTorch's default port is free: a lab's nodes are new, and the kernel hands out only higher ones.
 constexpr uint16_t kLabMasterPort = 29500;
 
 // The port is for PyTorch's own rendezvous.
@@ -127,7 +127,7 @@ absl::Status LocalCluster::Start(const std::vector<std::string>& relays) {
     BANYAN_RETURN_IF_ERROR(
         StartIn(node, "relay " + node, DaemonCommand({"relay", "--node=" + node}), variables_));
   }
-  // It waits for the relays, so that the first plan has them all.
+  // Waiting for the relays lets the first plan have them all.
   const auto registered = [&] {
     const absl::StatusOr<proto::Status> status = GetStatus();
     return status.ok() && status->missing_relays().empty();
@@ -176,7 +176,7 @@ absl::Status LocalCluster::Run(const LocalJob& job) {
 }
 
 absl::Status LocalCluster::StopShards(size_t first_shard) {
-  // They have deadlines of their own.
+  // The shards have deadlines of their own.
   supervisor_.Stop(first_shard, first_worker_, absl::InfiniteDuration());
   if (supervisor_.interruption() != 0) return absl::CancelledError("interrupted");
   const std::span shards =

@@ -1,5 +1,5 @@
-// A scheduler, relays and a job as child processes of this one, on loopback or in a lab. All of
-// them end with the cluster. For the main thread alone, and made before any other starts.
+// A LocalCluster runs a scheduler, relays and a job as child processes, on loopback or in a lab.
+// All end with the cluster. Only the main thread uses it, and makes it before any other starts.
 #pragma once
 
 #include <functional>
@@ -20,14 +20,14 @@ struct LocalJob {
                                         const std::vector<std::string>& hosts, size_t relays);
 
   std::vector<std::string> command;
-  std::vector<std::string> worker_hosts;  // One for each rank.
-  std::vector<std::string> shard_hosts;   // One for each shard.
+  std::vector<std::string> worker_hosts;  // The list has each rank's host.
+  std::vector<std::string> shard_hosts;   // The list has each shard's host.
   bool summary = false;
   bool checkpoints = false;
-  size_t spare_workers = 0;  // How many it can do without.
+  size_t spare_workers = 0;  // The job can do without this many workers.
 };
 
-// `count` hosts from `first` on, starting over where they run out.
+// Returns `count` hosts from `first` on, starting over where they run out.
 std::vector<std::string> Deal(const std::vector<std::string>& hosts, size_t count,
                               size_t first = 0);
 
@@ -39,13 +39,13 @@ class LocalCluster {
   // Starts the scheduler and the relays, and returns when those have registered.
   absl::Status Start(const std::vector<std::string>& relays);
 
-  // What a process needs to join the cluster. An empty value means that it must not be set.
+  // Returns the variables that a process needs to join. One with an empty value must not be set.
   const Supervisor::Environment& variables() const { return variables_; }
 
   // Returns when the job has ended, or a process that it needs has failed.
   absl::Status Run(const LocalJob& job);
 
-  // Runs one command beside the scheduler. It is free to stop daemons, so only its own end counts.
+  // Runs one command beside the scheduler. The command may stop daemons, so only its end counts.
   absl::Status RunBeside(const std::vector<std::string>& command, bool with_terminal);
 
  private:
@@ -55,13 +55,13 @@ class LocalCluster {
   absl::Status StartScheduler();
   absl::Status StartWorkers(const LocalJob& job);
 
-  // Has the shards write their last checkpoint, while all else still runs.
+  // Makes the shards write their last checkpoint, while all else still runs.
   absl::Status StopShards(size_t first_shard);
-  // The first that the job cannot do without.
+  // Returns the first child that failed, once the job cannot go on, or else null.
   const Supervisor::Child* Failure() const;
-  // Whether all children from this index on have ended.
+  // Returns whether all children from this index on have ended.
   bool Ended(size_t first) const;
-  // An error where a child fails, a signal comes or the time runs out first.
+  // Returns an error if a child fails, a signal comes or the time runs out first.
   absl::Status Await(const std::function<bool()>& condition, absl::Duration timeout,
                      absl::Duration period = absl::Seconds(60));
   absl::StatusOr<proto::Status> GetStatus();

@@ -1,4 +1,4 @@
-// Tells when a safetensors file or a model's folder has been saved anew, and its writer is done.
+// A ModelWatch tells when a safetensors file or a model's folder has been saved anew, completely.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +21,7 @@ class ModelWatch {
 
   // Returns the model, loaded into memory.
   absl::StatusOr<std::shared_ptr<feed::PublishedFiles>> Load();
-  // It is called ten times a second. It is true once for each change that has settled.
+  // Returns true once for each change that has settled. The owner calls it ten times a second.
   bool HasChanged(absl::Time now);
 
  private:

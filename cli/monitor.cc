@@ -20,10 +20,10 @@
 
 namespace banyan::cli {
 
-// The page's loads are means over the second or few since an earlier request. For any thread.
+// The page's loads are means over the seconds since an earlier request. Any thread may call For.
 class Baselines {
  public:
-  // Its own totals, where there are no recent ones.
+  // Returns the totals of a recent request, or the overview's own if there is none.
   scheduler::Baseline For(const scheduler::Overview& overview) {
     const std::lock_guard lock(mutex_);
     const absl::Duration age = overview.at - latest_.at;
@@ -38,7 +38,7 @@ class Baselines {
   scheduler::Baseline latest_;
 };
 
-// The servers' threads share it. The pointers are null while there is no Watch.
+// The servers' threads share the Subject. Its pointers are null while there is no Watch.
 struct Monitor::Subject {
   template <typename T>
   using Reply = std::function<void(T)>;
@@ -167,7 +167,7 @@ void CheckHealth(const std::stop_token& stop, Subject& subject, net::HealthServe
   }
 }
 
-// With no host it is loopback, as the scheduler's own address is.
+// An address with no host means loopback, as the scheduler's own does.
 absl::StatusOr<net::HostPort> ChooseAddress(const std::string& text, bool may_expose) {
   BANYAN_ASSIGN_OR_RETURN(net::HostPort address, net::ParseHostPort(text));
   if (address.last_port != address.port || (address.port == 0 && !text.ends_with(":0")))

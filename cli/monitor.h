@@ -1,5 +1,5 @@
-// What --http and --health start beside a daemon. Their threads see the daemon only by asking its
-// event loop, so a daemon that hangs shows as one.
+// A Monitor runs the servers that --http and --health start beside a daemon. Their threads see the
+// daemon only by asking its event loop, so a daemon that hangs shows as one.
 #pragma once
 
 #include <memory>
@@ -32,8 +32,8 @@ class Monitor {
   enum class Daemon { kScheduler, kMember };
   struct Subject;
 
-  // While it lives, the monitor asks this loop. Before and after, the daemon is alive and not
-  // ready.
+  // While a Watch lives, the monitor asks its loop. Before and after, the daemon counts as alive
+  // and not ready.
   class [[nodiscard]] Watch {
    public:
     Watch(Monitor& monitor, net::EventLoop& loop, scheduler::Scheduler& scheduler);
@@ -60,7 +60,6 @@ class Monitor {
   std::jthread checker_;
 };
 
-// `banyan viewer-key`.
 absl::Status RunViewerKey();
 
 }  // namespace banyan::cli

@@ -1,4 +1,4 @@
-// An operator's requests to a running scheduler.
+// The commands here send an operator's requests to a running scheduler.
 #pragma once
 
 #include <string>
@@ -22,7 +22,7 @@ struct ReshardFlags {
 };
 
 absl::Status RunReshard(const OperatorFlags& flags, const ReshardFlags& wish);
-// It prints what the scheduler knows of the network, as a topology file.
+// Prints what the scheduler knows of the network, as a topology file.
 absl::Status RunDiscover(const OperatorFlags& flags);
 absl::Status RunReload(const OperatorFlags& flags);
 

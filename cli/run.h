@@ -1,4 +1,4 @@
-// `banyan run`: a whole job on this machine, each daemon a process of its own.
+// `banyan run` runs a whole job on this machine, with each daemon in a process of its own.
 #pragma once
 
 #include <cstdint>

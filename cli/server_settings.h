@@ -1,4 +1,4 @@
-// The settings of `banyan server` that `banyan run` passes on to its shards.
+// `banyan run` passes these settings of `banyan server` on to its shards.
 #pragma once
 
 #include <array>
@@ -27,8 +27,7 @@ inline constexpr auto kServerSettings = std::to_array<worker::Setting>({
      "Refuse a model whose state would need more on one shard. Default: the machine's memory"},
 });
 
-// It also makes the checkpoints' folder, and tries the files, so that a mistake shows before any
-// wait.
+// Also makes the checkpoints' folder and tries the files, so that a mistake shows before any wait.
 absl::Status ReadServerSettings(const worker::Settings& settings, server::ServerOptions& options);
 
 }  // namespace banyan::cli

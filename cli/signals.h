@@ -1,4 +1,4 @@
-// A daemon's signals, taken on a thread of their own so that the handlers are ordinary code.
+// A SignalWatcher takes a daemon's signals on its own thread, so that handlers are ordinary code.
 #pragma once
 
 #include <csignal>
@@ -12,11 +12,11 @@ namespace banyan::cli {
 
 class SignalWatcher {
  public:
-  // Comes before any other thread starts, since those inherit the signal mask.
+  // The watcher must be made before any other thread starts, since threads inherit the signal mask.
   explicit SignalWatcher(const std::vector<int>& watched = {SIGINT, SIGTERM, SIGHUP});
   ~SignalWatcher();
 
-  // Any of the signals sets it off, but SIGHUP only while it has no handler.
+  // Any of the signals requests a stop, but SIGHUP only while it has no handler.
   std::stop_token stop() const { return stop_.get_token(); }
 
   void OnHangUp(std::function<void()> handler);
@@ -24,7 +24,7 @@ class SignalWatcher {
  private:
   void Watch(const std::stop_token& done);
 
-  sigset_t watched_{};  // SIGTERM is always among them.
+  sigset_t watched_{};  // SIGTERM is always in the set.
   std::stop_source stop_;
   std::mutex mutex_;
   std::function<void()> on_hang_up_;

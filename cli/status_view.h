@@ -1,4 +1,4 @@
-// The scheduler's status, for people and for programs.
+// The functions here show the scheduler's status, for people and for programs.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@ namespace banyan::cli {
 std::string StatusAsText(const proto::Status& status);
 std::string StatusAsJson(const proto::Status& status);
 
-// What a job's shards sent and received, beside what a classic parameter server would have sent.
+// Describes a job's shards' traffic, beside what a classic parameter server would have sent.
 std::string TrafficSummary(const proto::Status::Job& job);
 
 }  // namespace banyan::cli

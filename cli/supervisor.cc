@@ -41,7 +41,7 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
   return pointers;
 }
 
-// Has the kernel kill this process's whole group when the pipe's writer goes, as it does when the
+// Makes the kernel kill this process's whole group when the pipe's writer goes, as it does when the
 // supervisor is killed. A descriptor has one owner, so each child opens the pipe anew.
 void DieWith(const char* pipe_path) {
   const int own = open(pipe_path, O_RDONLY | O_NONBLOCK);  // NOLINT: the command inherits it.

@@ -1,5 +1,5 @@
-// Starts child processes and makes sure that none outlives this one. Each child leads a process
-// group, so that whatever it starts goes with it. For the main thread alone.
+// A Supervisor starts child processes and makes sure that none outlives this one. Each child leads
+// a process group, so that whatever it starts goes with it. Only the main thread may use it.
 #pragma once
 
 #include <sys/types.h>
@@ -19,13 +19,13 @@ namespace banyan::cli {
 
 class Supervisor {
  public:
-  // Laid over this process's own. An empty value removes the variable.
+  // An Environment overrides this process's variables. An empty value removes the variable.
   using Environment = std::map<std::string, std::string>;
 
   struct StartOptions {
-    // Stays open in the child, where it is not -1.
+    // This descriptor stays open in the child, unless it is -1.
     int shared_descriptor = -1;
-    // Runs in the child before exec, so it makes only system calls. It sets errno where it fails.
+    // `prepare` runs in the child before exec, so it makes only system calls. A failure sets errno.
     std::function<bool()> prepare;
     // The child becomes the terminal's foreground job, and gets its input and its Ctrl-C.
     bool takes_terminal = false;
@@ -35,14 +35,14 @@ class Supervisor {
     std::string name;
     pid_t pid = 0;
     bool has_terminal = false;
-    std::optional<int> wait_status;  // It is set once it has ended.
+    std::optional<int> wait_status;  // The status is set once the child has ended.
 
     bool failed() const { return wait_status.value_or(0) != 0; }
-    // "worker 1 exited with status 3".
+    // Returns text such as "worker 1 exited with status 3".
     std::string DescribeEnd() const;
   };
 
-  // Comes before any other thread starts, since those inherit the signal mask.
+  // A Supervisor must be made before other threads start, as threads inherit the signal mask.
   Supervisor();
   // Sends SIGTERM to the children, last first, and SIGKILL to those that are slow to go.
   ~Supervisor();
@@ -57,9 +57,9 @@ class Supervisor {
                  absl::Duration period = absl::Seconds(1));
 
   const std::vector<Child>& children() const { return children_; }
-  // The children that have ended badly, in that order.
+  // Returns the indices of the children that have failed, in the order in which they ended.
   const std::vector<size_t>& failures() const { return failures_; }
-  // The signal that has come, or 0.
+  // Returns the signal that has come, or 0.
   int interruption() const { return interruption_; }
 
   // Sends SIGTERM to these children, and waits for them until the timeout or another signal.
@@ -69,7 +69,7 @@ class Supervisor {
   void NoteEndedChildren();
 
   sigset_t watched_{};
-  std::array<int, 2> lifeline_{};  // A pipe that nothing is written to.
+  std::array<int, 2> lifeline_{};  // Children are killed when this pipe closes. It carries no data.
   std::vector<Child> children_;
   std::vector<size_t> failures_;
   int interruption_ = 0;

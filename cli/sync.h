@@ -1,4 +1,4 @@
-// `banyan worker sync`: publishes a safetensors file or a model's folder, or keeps a feed's newest
+// `banyan worker sync` publishes a safetensors file or a model's folder, or keeps a feed's newest
 // version in a folder.
 #pragma once
 

@@ -1,4 +1,4 @@
-// Tables in a terminal.
+// Table formats rows of text for a terminal.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@ namespace banyan::cli {
 
 using Row = std::vector<std::string>;
 
-// Indented columns, under the first row. A long table is cut short, since --json has all of it.
+// Returns indented columns under the first row. A long table is cut short, since --json has it all.
 std::string Table(std::vector<Row> rows);
 
 }  // namespace banyan::cli

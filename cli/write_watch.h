@@ -1,5 +1,5 @@
-// Tells whether a program on this host has written to a file, or to any in a folder, and has yet to
-// close it.
+// A WriteWatch tells whether a program on this host has written to a file, or to any in a folder,
+// and has yet to close it.
 #pragma once
 
 #include <filesystem>
@@ -14,12 +14,12 @@ namespace banyan::cli {
 
 class WriteWatch {
  public:
-  // It sees the writes from now on, also to a later file of that name.
+  // The watch sees the writes from now on, also to a later file of that name.
   static absl::StatusOr<WriteWatch> Start(const std::filesystem::path& path);
 
   bool IsBeingWritten();
-  // These safetensors files belong to the latest save, as of the last call. A save ends where one
-  // of its files is finished again, after another has been.
+  // Returns the safetensors files of the latest save, as of the last IsBeingWritten. A save ends
+  // where one of its files is finished again, after another has been.
   const std::set<std::string>& saved() const { return saved_; }
   void ForgetSaved() { saved_.clear(); }
 
@@ -30,7 +30,7 @@ class WriteWatch {
   void OnEvent(uint32_t mask, const std::string& name);
 
   net::Descriptor events_;
-  std::string name_;  // It is empty for a folder.
+  std::string name_;  // The name is empty for a folder.
   std::set<std::string> writing_;
   std::set<std::string> saved_;
   std::string last_saved_;

@@ -1,4 +1,4 @@
-// The doctor's checks. Each adds its findings.
+// Each of the doctor's checks adds its results to `findings`.
 #pragma once
 
 #include <string>
@@ -13,7 +13,7 @@ namespace banyan::doctor {
 struct Finding {
   enum class Verdict {
     kOk,
-    kNote,     // Something that this host does without.
+    kNote,     // This host does without something optional.
     kWarning,  // Banyan works, but slower or less safely than it could.
     kFault,
   };
@@ -37,7 +37,7 @@ void CheckCluster(const net::MemberOptions& options, bool scheduler_named, bool 
 void CheckPaths(const net::MemberOptions& options, const std::string& scheduler_ip,
                 Findings& findings);
 
-// Has a transport send a chunk to itself: through shared memory, or the first card of `rdma`.
+// Makes a transport send a chunk to itself, through shared memory or the first card of `rdma`.
 absl::Status TryTransfer(const net::RdmaOptions* rdma);
 
 }  // namespace banyan::doctor

@@ -21,7 +21,7 @@ namespace {
 
 // With 0, the kernel chooses. The others are those of RoCE, Ethernet, VXLAN and tunnels.
 constexpr std::array kUsualMtus = {0, 4200, 1500, 1450, 1280, 576};
-// It allows for a segment that is lost twice, or that a router asks to have smaller.
+// The wait allows for a segment that is lost twice, or that a router asks to have smaller.
 constexpr absl::Duration kSegmentPatience = absl::Seconds(1);
 
 struct Segment {

@@ -1,5 +1,5 @@
-// Finds whether a path carries the packets that TCP would put on it. Where it drops large ones and
-// tells nobody, connections open and small messages pass, but data never does.
+// MeasurePacketSizes finds whether a path carries the packets that TCP would put on it. If the path
+// silently drops large ones, connections open and small messages pass, but data never does.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +11,12 @@ namespace banyan::doctor {
 
 // Both are sizes of IP packets, in bytes.
 struct PacketSizes {
-  uint32_t sent = 0;     // This is the largest that the two ends have agreed on.
-  uint32_t arrived = 0;  // This is the largest of a few usual sizes that got through, or 0.
+  uint32_t sent = 0;     // The two ends have agreed on this as the largest size.
+  uint32_t arrived = 0;  // Of a few usual sizes, this is the largest that got through, or 0.
 };
 
 // The far end is one of Banyan's ports. Only its kernel takes part, by acknowledging one segment on
-// each of a few connections. It fails where none opens.
+// each of a few connections. The call fails if any of those does not open.
 absl::StatusOr<PacketSizes> MeasurePacketSizes(const std::string& host, uint16_t port);
 
 }  // namespace banyan::doctor

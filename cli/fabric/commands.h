@@ -1,4 +1,4 @@
-// The commands that need no running scheduler: `banyan plan` and `banyan topology`. Each field is a
+// `banyan plan` and these `banyan topology` commands need no running scheduler. Each field is a
 // flag. Bad usage and bad input files are InvalidArgument.
 #pragma once
 
@@ -11,26 +11,23 @@
 namespace banyan::cli {
 
 struct PlanOptions {
-  // The topology file.
   std::string topology;
-  // A JSON file of requests, which are served in order and all stay reserved.
+  // This JSON file has requests, which are served in order and all stay reserved.
   std::string requests;
-  // This is the host that sends a single request, or a hostlist of shards that share its payload.
+  // A single request comes from this host, or from a hostlist of shards that share its payload.
   std::string source;
-  // These are a single request's receivers, as a hostlist.
+  // A single request goes to the receivers in this hostlist.
   std::string to;
-  // This is the rate that a single request reserves, such as 10Gbps. By default, it is all there
-  // is.
+  // A single request reserves this rate, such as 10Gbps. By default, it takes all there is.
   std::string rate;
-  // This is a single request's payload, such as 16MiB. A small one gets shallower trees.
+  // A single request has a payload of this size, such as 16MiB. A small one gets shallower trees.
   std::string size;
-  // It makes a single request a training round, which sends up the trees as well as down.
+  // `upward` makes a single request a training round, which sends up the trees as well as down.
   bool upward = false;
-  // path-aware, random or unicast.
+  // The routing is path-aware, random or unicast.
   std::string routing = "path-aware";
-  // The seed for --routing random.
+  // Only --routing random uses the seed.
   uint64_t seed = 0;
-  // Print JSON.
   bool json = false;
   // A picture of the trees and the link loads goes to this SVG file too.
   std::string svg;
@@ -40,22 +37,21 @@ struct PlanOptions {
 absl::Status RunPlan(const PlanOptions& options, std::ostream& out);
 
 struct TopologyCheckOptions {
-  // The topology file.
   std::string file;
-  // Print JSON, with hostlists expanded.
+  // The JSON has its hostlists expanded.
   bool json = false;
 };
 
 absl::Status RunTopologyCheck(const TopologyCheckOptions& options, std::ostream& out);
 
 struct TopologyImportOptions {
-  // Another tool's description, or - for standard input.
+  // The file is another tool's description, or - for standard input.
   std::string file;
   // This rate is for links whose rate the file does not give.
   std::string rate;
   // This rate is for such links between switches. By default, it is `rate`.
   std::string uplink_rate;
-  // The keys of Kubernetes labels, with commas, from the hosts' own switches upward.
+  // These Kubernetes label keys, with commas between, name switches from the hosts' own upward.
   std::string labels;
 };
 
@@ -64,19 +60,15 @@ absl::Status RunTopologyImport(const TopologyImportOptions& options, std::ostrea
                                std::ostream& notes);
 
 struct SpineLeafOptions {
-  // The number of spine switches.
   int64_t spines = 2;
-  // The number of leaf switches.
   int64_t leaves = 4;
-  // The number of gpu hosts on each leaf.
   int64_t hosts_per_leaf = 2;
-  // The number of ps hosts, for shards. They are dealt out to the leaves in turn.
+  // The spare hosts, named ps0 and so on, are for shards. They are dealt out to the leaves in turn.
   int64_t spare_hosts = 1;
-  // The rate of a host's link.
   std::string host_rate = "100Gbps";
-  // The rate of a link from a leaf to a spine. By default, that of a host's link.
+  // A link from a leaf to a spine has this rate, or by default that of a host's link.
   std::string spine_rate;
-  // Which switches run relays: all, spines, leaves or none.
+  // These switches run relays: all, spines, leaves or none.
   std::string relays = "all";
 };
 

@@ -1,5 +1,5 @@
-// Places a topology's nodes for drawing: hosts in the bottom row, grouped by switch, and each
-// switch in the row for its distance from the nearest host.
+// LayOutGraph places a topology's nodes for drawing: hosts in the bottom row, grouped by switch,
+// and each switch in the row for its distance from the nearest host.
 #pragma once
 
 #include <vector>
@@ -15,10 +15,10 @@ struct Point {
 };
 
 struct GraphLayout {
-  std::vector<Point> points;  // It is indexed by node.
+  std::vector<Point> points;  // The points are indexed by node.
   double width = 0;
-  double height = 0;        // With room below the hosts for their names, set upright.
-  double switch_width = 0;  // Enough for the longest name of a switch.
+  double height = 0;        // The height has room below the hosts for their upright names.
+  double switch_width = 0;  // The width fits the longest name of a switch.
 };
 
 GraphLayout LayOutGraph(const planning::Topology& topology);

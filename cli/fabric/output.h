@@ -1,4 +1,4 @@
-// Pieces of the offline commands' output.
+// The offline commands share these helpers for their output.
 #pragma once
 
 #include <cerrno>

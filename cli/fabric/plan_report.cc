@@ -23,8 +23,8 @@ std::optional<absl::Duration> UnicastRound(const planning::Network& network,
   return planning::RoundTime(demand, planning::TotalRate(plan->trees), 1);
 }
 
-// A pipelined ring in rack order, as collective libraries run it, over ordinary routing. Downward
-// it is a chain from the first source. Both ways it is an all-reduce among the receivers alone.
+// Times a pipelined ring in rack order, as collective libraries run it, over ordinary routing.
+// Downward it is a chain from the first source. Both ways it is an all-reduce among the receivers.
 std::optional<absl::Duration> RingRound(const planning::Network& network,
                                         const planning::Demand& demand,
                                         std::span<const Rate> available) {

@@ -1,4 +1,4 @@
-// What `banyan plan` found, and its three forms: text, JSON and a picture.
+// A PlanReport is what `banyan plan` found. It can be written as text, JSON or a picture.
 #pragma once
 
 #include <optional>
@@ -20,14 +20,13 @@ struct Outcome {
   planning::Demand demand;
   absl::StatusOr<planning::Plan> plan;
 
-  // The rest is for a granted request, and holds for what the earlier ones had left.
+  // The remaining fields are for a granted request, within what the earlier requests had left.
   Rate rate;
-  Rate bound;  // No plan could beat it. kUnlimited if none is known.
+  Rate bound;  // No plan could beat this rate. It is kUnlimited if no bound is known.
   std::optional<planning::ResourceId> bottleneck;
   uint64_t payload_bytes = 0;
   absl::Duration round;
-  // These times are at the highest rate that each could get. It is empty where it could get
-  // nothing.
+  // Each baseline is timed at the highest rate that it could get, and is empty if it gets none.
   std::optional<absl::Duration> unicast_round;
   std::optional<absl::Duration> ring_round;
 };
@@ -35,13 +34,13 @@ struct Outcome {
 struct PlanReport {
   const planning::Network* network = nullptr;
   std::vector<Outcome> outcomes;
-  std::vector<Rate> booked;  // This is what each resource has booked after all the requests.
+  std::vector<Rate> booked;  // Each resource has this much booked after all the requests.
 };
 
 // Serves the requests in order. The network must outlive the report.
 PlanReport MakeReport(const planning::Network& network, std::vector<planning::Demand> demands);
 
-// "ps0 to gpu[00-07]".
+// Returns text such as "ps0 to gpu[00-07]".
 std::string Title(const planning::Topology& topology, const planning::Demand& demand);
 
 void WriteText(const PlanReport& report, std::ostream& out);

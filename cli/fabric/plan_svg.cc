@@ -1,5 +1,5 @@
-// The picture: one panel for the load on every link, then one for each tree, all on the same
-// layout.
+// A plan's picture has one panel for the load on every link, and then one for each tree, all on the
+// same layout.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -51,7 +51,7 @@ class Picture {
                           x, y, size, attributes, scheduler::Escaped(text));
   }
 
-  // A straight line, or within a row an arc, which passes the nodes between its ends.
+  // Draws a straight line, or within a row an arc, which clears the nodes between its ends.
   void Line(Point a, Point b, std::string_view colour, double width, std::string_view attributes,
             std::string_view tip = "") {
     const double bow = a.y == b.y ? std::min(14 + std::abs(a.x - b.x) / 4, 110.0) : 0;
@@ -93,7 +93,7 @@ class Picture {
     label("source");
   }
 
-  // `active` and `source` are by node.
+  // `active` and `source` are indexed by node.
   void Nodes(const std::vector<bool>& active, const std::vector<bool>& source) {
     for (planning::NodeId node = 0; node < topology_.nodes().size(); ++node) {
       const Point at = layout_.points[node];

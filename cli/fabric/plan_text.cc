@@ -23,7 +23,7 @@ std::string Beside(std::optional<absl::Duration> other, absl::Duration round) {
   return absl::StrFormat("%s (%.2fx)", FormatTime(*other), absl::FDivDuration(*other, round));
 }
 
-// A line for each sender, with its children. A run of only children shares one line.
+// Returns a line for each sender, with its children. A chain of only children shares one line.
 std::vector<std::string> TreeLines(const planning::Topology& topology, const planning::Tree& tree) {
   std::vector<std::vector<size_t>> children(tree.vertices.size());
   for (size_t i = 1; i < tree.vertices.size(); ++i) children[tree.vertices[i].parent].push_back(i);

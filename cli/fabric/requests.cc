@@ -1,6 +1,6 @@
 #include "cli/fabric/requests.h"
 
-// Has every value know where it stands in the text.
+// The macro makes every JSON value record where it stands in the text.
 #define JSON_DIAGNOSTIC_POSITIONS 1
 
 #include <algorithm>

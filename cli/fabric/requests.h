@@ -1,4 +1,4 @@
-// The requests of `banyan plan`, from a file or from flags. Every error is InvalidArgument.
+// `banyan plan` takes its requests from a file or from flags. Every error is InvalidArgument.
 #pragma once
 
 #include <string>
@@ -11,9 +11,9 @@
 
 namespace banyan::cli {
 
-// A request as the user wrote it. Empty text stands for a value that was not given.
+// A RequestText is a request as the user wrote it. Empty text means a value that was not given.
 struct RequestText {
-  std::vector<std::string> sources;  // Hostlists, as are the receivers.
+  std::vector<std::string> sources;  // The sources and the receivers are hostlists.
   std::vector<std::string> receivers;
   std::string rate;
   std::string size;
@@ -23,7 +23,7 @@ struct RequestText {
 absl::StatusOr<planning::Demand> ParseRequest(const planning::Topology& topology,
                                               const RequestText& text);
 
-// A JSON list of requests. An error starts with the file's name and the line.
+// Parses a JSON list of requests. An error starts with the file's name and the line.
 absl::StatusOr<std::vector<planning::Demand>> ParseRequestFile(const planning::Topology& topology,
                                                                std::string_view text,
                                                                std::string_view file_name);

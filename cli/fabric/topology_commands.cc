@@ -24,7 +24,7 @@
 namespace banyan::cli {
 namespace {
 
-// What is allowed, but is more often a slip than meant.
+// Returns warnings about what is allowed, but is more often a slip than meant.
 std::vector<std::string> Warnings(const planning::Network& network) {
   const planning::Topology& topology = network.topology();
   std::vector<std::string> unlinked;

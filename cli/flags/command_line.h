@@ -1,4 +1,4 @@
-// The command line: flags in, an exit status out. Only this folder uses CLI11.
+// CommandLine parses the flags and runs the command. Only this folder uses CLI11.
 #pragma once
 
 #include <CLI/CLI.hpp>
@@ -56,7 +56,7 @@ class CommandLine {
   static bool Every(const worker::Setting& /*setting*/) { return true; }
   static bool IsForTls(const worker::Setting& setting) { return setting.name.starts_with("tls-"); }
 
-  // Commands that start processes.
+  // The next methods add the commands that start processes.
   static void AddJobFlags(CLI::App& command, RunFlags& flags);
   static void AddMonitorFlags(CLI::App& daemon, MonitorFlags& flags, const std::string& served);
   void AddRun();
@@ -64,7 +64,7 @@ class CommandLine {
   void AddWorkers();
   void AddLab();
 
-  // Commands that ask a scheduler, or work on files.
+  // The next methods add the commands that ask a scheduler, or work on files.
   void AddOperatorFlags(CLI::App& command);
   void AddOperatorCommands();
   void AddCheckpoint();
@@ -76,7 +76,7 @@ class CommandLine {
   std::string name_;
   std::function<absl::Status()> action_;
 
-  std::vector<std::string> command_;  // What follows "--".
+  std::vector<std::string> command_;  // The user's command is what follows "--".
   RunFlags run_;
   SchedulerFlags scheduler_;
   RelayFlags relay_;

@@ -1,4 +1,4 @@
-// The flags of the commands that are, or start, a cluster's processes.
+// This file has the flags of the commands that are, or start, a cluster's processes.
 #include <algorithm>
 
 #include "cli/flags/command_line.h"
@@ -157,7 +157,7 @@ void CommandLine::AddWorkers() {
        "Stay, and publish PATH again whenever it changes. Only the changes are sent");
   Flag(sync, "subscribe", sync_.subscribe, "DIR",
        "Keep the newest version's files in DIR/current, until stopped");
-  // Python's Subscriber alone gives this one, so the help leaves it out.
+  // Only Python's Subscriber gives this flag, so the help leaves it out.
   sync.add_option("--select-by", sync_.select_by)->group("");
   Flag(sync, "json", sync_.json, "", "Print a line of JSON for each version");
   AddSettings(sync, IsForFeeds);

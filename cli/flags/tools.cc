@@ -1,4 +1,4 @@
-// The flags of the commands that ask a scheduler, or work on files.
+// This file has the flags of the commands that ask a scheduler, or work on files.
 #include <iostream>
 
 #include "cli/flags/command_line.h"

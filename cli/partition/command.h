@@ -1,4 +1,4 @@
-// `banyan partition`. Each field is a flag. Bad usage and bad input files are InvalidArgument.
+// The options are `banyan partition`'s flags. Bad usage and bad input files are InvalidArgument.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ struct PartitionOptions {
   int64_t replicas = 1;
   std::string schedule = "gpipe";
   int64_t ranks_per_host = 1;
-  // Each is VALUE for all hosts, or HOSTLIST=VALUE, which counts before it.
+  // Each entry is VALUE for all hosts, or HOSTLIST=VALUE, which overrides that.
   std::vector<std::string> host_memory;
   std::vector<std::string> host_speed;
   double parameter_copies = 4;

@@ -1,4 +1,4 @@
-// A pipeline's plan for people and for programs.
+// A Report shows a pipeline's plan, as text for people or as JSON for programs.
 #pragma once
 
 #include <ostream>

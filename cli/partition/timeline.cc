@@ -1,4 +1,4 @@
-// A step as rows of cells, so that a picture's size does not depend on the number of tasks.
+// A timeline draws a step as rows of cells, so its size does not depend on the number of tasks.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -34,7 +34,7 @@ constexpr std::array<Look, 5> kLooks = {{{"forward", "Ff", {"#0b6e99", "#2f86ad"
                                          {"activations", ">>", {"#6fb7ab", "#8fd0c4"}},
                                          {"gradients", "<<", {"#e3b778", "#f0cf9e"}}}};
 
-// A stage's own row, and then those of its hop's two directions.
+// A stage has its own row, and then one for each direction of its hop.
 constexpr size_t kRowsOfStage = 3;
 
 // Each cell shows what goes on at its middle.

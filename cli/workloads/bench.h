@@ -1,4 +1,4 @@
-// `banyan worker bench`: timed rounds on fresh data, with every element checked.
+// `banyan worker bench` times rounds on fresh data, and checks every element.
 #pragma once
 
 #include <cstdint>

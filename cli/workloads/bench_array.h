@@ -1,5 +1,5 @@
-// One of the benchmark's arrays. Its data is made and checked on the host, and with a GPU, Banyan
-// is given a copy that lies there.
+// A BenchArray is one of the benchmark's arrays. Its data is made and checked on the host, and with
+// a GPU, Banyan is given a copy that lies there.
 #pragma once
 
 #include <cstddef>

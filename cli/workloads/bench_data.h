@@ -1,7 +1,7 @@
-// The benchmark's tensors. Rank r's is a_r * x + b_r * y, where x and y are runs of random values
-// that differ in every round, and a_r and b_r in every rank and round. So no two tensors are alike,
-// a lost or doubled contribution shows in the mean, and checking the mean does not cost more with
-// more workers.
+// BenchData makes the benchmark's tensors. Rank r's is a_r * x + b_r * y, where x and y are runs of
+// random values that differ in every round, and a_r and b_r in every rank and round. So no two
+// tensors are alike, a lost or doubled contribution shows in the mean, and checking the mean does
+// not cost more with more workers.
 #pragma once
 
 #include <array>
@@ -14,23 +14,23 @@
 
 namespace banyan::cli {
 
-// A default one is zeros.
+// A default BenchData is all zeros.
 class BenchData {
  public:
   static constexpr size_t kBatchSize = 2048;
 
   static BenchData OfRank(uint64_t round, int rank);
   static BenchData MeanOfRanks(uint64_t round, std::span<const int> ranks);
-  // a * x + b * y, with the same x and y every time.
+  // Returns a * x + b * y, with the same x and y every time.
   static BenchData Mix(float a, float b);
 
   void Fill(kernels::ElementType type, std::span<std::byte> values) const;
 
-  // Whether every element of `values` is that of one of `choices`, bit for bit. Leaves those that
-  // it needed.
+  // Returns whether every element of `values` is that of one of `choices`, bit for bit. Keeps in
+  // `choices` only those that it needed.
   static bool Equals(std::vector<BenchData>& choices, kernels::ElementType type,
                      std::span<const std::byte> values);
-  // Whether every element of `values` is base + scale * one of `choices`, within so many
+  // Returns whether every element of `values` is base + scale * one of `choices`, within so many
   // `roundings`. An empty `base` is zeros.
   static bool Approximates(std::span<const BenchData> choices, kernels::ElementType type,
                            std::span<const std::byte> values, std::span<const std::byte> base,

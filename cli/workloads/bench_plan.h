@@ -1,4 +1,4 @@
-// What the benchmark's workloads share: what to run, on which arrays, and what a round reports.
+// The benchmark's workloads share a BenchPlan, which says what to run, and report BenchRounds.
 #pragma once
 
 #include <cstdint>
@@ -27,10 +27,10 @@ struct BenchRound {
   bool exact = false;
   bool verified = false;
   uint32_t checksum = 0;
-  std::vector<std::pair<std::string, uint64_t>> counts;  // These become further fields of its JSON.
+  std::vector<std::pair<std::string, uint64_t>> counts;  // Each count adds a field to the JSON.
 };
 
-// One tensor, as a part of the benchmark's arrays.
+// A Bucket is one tensor, as a part of the benchmark's arrays.
 struct Bucket {
   std::string name;
   uint64_t offset;
@@ -41,9 +41,9 @@ struct Bucket {
 
 struct BenchPlan {
   std::vector<Bucket> Buckets() const;
-  // With `resumed`, Declare gives them the values of a job that is under way.
+  // With `resumed`, Declare gives the tensors the values of a job that is under way.
   std::vector<Tensor> Tensors(BenchArray* resumed) const;
-  // Passes it on. A wrong result is an error.
+  // Passes the round to `report`. A wrong result is an error.
   absl::Status Report(const BenchRound& round) const;
 
   BenchOp op;
@@ -52,18 +52,18 @@ struct BenchPlan {
   uint32_t buckets;
   gpu::Device* device;
   uint64_t keys;
-  uint64_t rounds;  // Timed ones.
+  uint64_t rounds;  // Only the timed rounds count here.
   absl::Duration compute;
   bool lossy;
   bool barriers;
-  uint64_t min_bytes = 0;  // It is set for a sweep of sizes.
+  uint64_t min_bytes = 0;  // Only a sweep of sizes sets the minimum.
   bool json = false;
   std::function<void(const BenchRound&)> report;
 };
 
 uint32_t ChecksumOf(std::span<const std::byte> bytes);
 
-// The plan and the worker outlive these.
+// The plan and the worker must outlive the workload.
 using MadeWorkload = absl::StatusOr<std::unique_ptr<Workload>>;
 MadeWorkload MakeLockstepBench(Worker& worker, const BenchPlan& plan);
 MadeWorkload MakeRelaxedBench(Worker& worker, const BenchPlan& plan, const Relaxation& relaxation);

@@ -20,7 +20,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// The shards finish a checkpoint without its asker.
+// The shards finish a checkpoint even if the worker that asked for it has exited.
 constexpr double kSecondsToSave = 15;
 
 double SecondsSince(Clock::time_point start) {
@@ -93,8 +93,7 @@ absl::Status Driver::RunRounds(Worker& worker, Workload& workload) {
   if (worker.round() > 0 && worker.round() >= workload.rounds())
     Log("warning: no round is left to run after " + Counted(worker.round(), "round"));
   grace_seconds_ = kSecondsToSave;
-  // This is the longest recent round. A round that takes several times as long is waiting for
-  // somebody.
+  // `longest` is the longest recent round. One several times as long is waiting for somebody.
   double longest = 0;
   while (worker.round() < workload.rounds() && !stop_.stop_requested()) {
     const Clock::time_point start = Clock::now();

@@ -1,4 +1,4 @@
-// Takes a built-in workload through its rounds, through rewinds, and to its end at SIGTERM.
+// A Driver takes a built-in workload through its rounds and rewinds, and to its end at SIGTERM.
 #pragma once
 
 #include <banyan/worker.h>
@@ -12,7 +12,7 @@
 
 namespace banyan::cli {
 
-// All that it does in a round follows from Worker::round(), so it can start at any.
+// All that a Workload does in a round follows from Worker::round(), so it can start at any round.
 class Workload {
  public:
   virtual ~Workload() = default;
@@ -25,7 +25,7 @@ class Workload {
   virtual absl::Status Settle() { return absl::OkStatus(); }
 };
 
-// What the environment says of a job's consistency.
+// A Relaxation is what the environment says of a job's consistency.
 struct Relaxation {
   static Relaxation OfJob();
 
@@ -37,17 +37,17 @@ struct Relaxation {
   uint32_t staleness = 0;
 };
 
-// It checks the value of --compute.
+// Checks the value of --compute, and converts it.
 absl::StatusOr<absl::Duration> ReadCompute(double seconds);
 
 class Driver {
  public:
-  // Once `stop` is set off, the process exits with status 0: after its round and a checkpoint, or
+  // Once `stop` is requested, the process exits with status 0: after its round and a checkpoint, or
   // without them where others hold those up. It keeps its rank open, as one that died would, so
   // that it or a new attempt can go on.
   explicit Driver(std::stop_token stop);
 
-  // It also closes the worker.
+  // Runs the workload, and then closes the worker.
   absl::Status Run(Worker& worker, Workload& workload);
 
  private:

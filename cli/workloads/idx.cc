@@ -16,7 +16,7 @@ namespace {
 
 constexpr uint32_t kMaxItems = 5'000'000;
 
-// Reads gzipped and plain files alike.
+// zlib reads gzipped and plain files alike.
 using File = std::unique_ptr<gzFile_s, decltype(&gzclose)>;
 
 absl::Status ReadExactly(const File& file, std::span<uint8_t> bytes) {
@@ -53,7 +53,7 @@ absl::StatusOr<std::vector<uint8_t>> ReadIdx(const std::string& path, bool image
     if (rows != 28 || columns != 28)
       return Invalid("its images are ", rows, "x", columns, ", not 28x28");
   }
-  // It reads in steps, so that a header that lies costs no memory.
+  // The file is read in steps, so that a header that lies costs no memory.
   const size_t total = size_t{items} * (images ? kImagePixels : 1);
   std::vector<uint8_t> bytes;
   while (bytes.size() < total) {

@@ -1,4 +1,4 @@
-// MNIST-style data sets: four IDX files in one folder, plain or gzipped.
+// An MNIST-style data set is four IDX files in one folder, plain or gzipped.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ inline constexpr int kImagePixels = 28 * 28;
 inline constexpr int kClasses = 10;
 
 struct LabelledImages {
-  std::vector<uint8_t> pixels;  // kImagePixels for each image.
+  std::vector<uint8_t> pixels;  // Each image has kImagePixels bytes.
   std::vector<uint8_t> labels;  // Each label is below kClasses. There is at least one.
 };
 

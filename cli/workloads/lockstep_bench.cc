@@ -1,4 +1,4 @@
-// The benchmark of synchronous rounds, in which every worker knows what it must get.
+// LockstepBench times synchronous rounds, in which every worker knows what it must get.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -101,7 +101,7 @@ class LockstepBench final : public Workload {
     if (op_ == Op::kAllReduce) return own.Fill(type_, result_.host);
     if (op_ == Op::kStep) own.Fill(type_, gradient_.host);
     if (!before_.empty()) before_.swap(result_.host);
-    std::ranges::fill(result_.host, std::byte{0xff});  // A NaN in every type.
+    std::ranges::fill(result_.host, std::byte{0xff});  // These bytes are a NaN in every type.
   }
 
   absl::Status Store(uint64_t number) {
@@ -117,8 +117,8 @@ class LockstepBench final : public Workload {
     return absl::OkStatus();
   }
 
-  // The mean of the checksums' bytes is this worker's own where all agree. One that has just come
-  // sends zeros.
+  // The mean of the checksums' bytes is this worker's own where all agree. A worker that has just
+  // joined sends zeros.
   absl::Status Compare() {
     std::array<float, 5> own{};
     for (int byte = 0; timed_ && byte < 4; ++byte)
@@ -139,7 +139,7 @@ class LockstepBench final : public Workload {
 
   bool Verify(uint64_t number) {
     if (op_ == Op::kPull) return BenchData::Equals(stored_, type_, result_.host);
-    // Each chunk is the mean over those who were still there.
+    // Each chunk is the mean over the workers that were still there.
     constexpr size_t kMaxDropouts = 8;
     const Attendance attendance = worker_.attendance();
     std::vector<BenchData> means;
@@ -166,11 +166,11 @@ class LockstepBench final : public Workload {
   const std::vector<Bucket> buckets_;
   uint64_t first_round_ = 0;
   bool had_values_ = false;        // The job had values at the declaration.
-  std::vector<BenchData> stored_;  // What the shards may hold, newest first.
+  std::vector<BenchData> stored_;  // The shards may hold any of these values, newest first.
   std::optional<BenchRound> timed_;
   BenchArray result_;
   BenchArray gradient_;
-  std::vector<std::byte> before_;  // The parameters before the round.
+  std::vector<std::byte> before_;  // The parameters had these values before the round.
 };
 
 }  // namespace

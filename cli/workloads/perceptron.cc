@@ -14,7 +14,7 @@ Matrix Rows(std::vector<float>& values, int64_t width) {
   return {values.data(), std::ssize(values) / width, width};
 }
 
-// These describe Fashion-MNIST's training images, whose pixels run from 0 to 255.
+// The constants describe Fashion-MNIST's training images, whose pixels run from 0 to 255.
 constexpr float kPixelMean = 73;
 constexpr float kPixelDeviation = 90;
 

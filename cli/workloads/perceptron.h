@@ -1,5 +1,5 @@
-// A 784-256-128-10 perceptron with ReLU and a softmax loss. It computes layer by layer and knows
-// nothing of Banyan, so that the trainer can move one layer while the next is being computed.
+// Perceptron is a 784-256-128-10 network with ReLU and a softmax loss. It computes layer by layer
+// and knows nothing of Banyan, so the trainer can move one layer while the next is being computed.
 #pragma once
 
 #include <array>
@@ -17,13 +17,13 @@ class Perceptron {
   static constexpr std::array<int64_t, kLayers + 1> kWidths = {kImagePixels, 256, 128, kClasses};
 
   struct Layer {
-    std::vector<float> weight;  // [outputs, inputs], as in PyTorch.
+    std::vector<float> weight;  // The shape is [outputs, inputs], as in PyTorch.
     std::vector<float> bias;
     std::vector<float> weight_gradient;
     std::vector<float> bias_gradient;
   };
   struct Score {
-    double loss = 0;  // Summed over the batch.
+    double loss = 0;  // The loss is summed over the batch.
     int64_t correct = 0;
   };
 
@@ -31,21 +31,21 @@ class Perceptron {
 
   Layer& layer(size_t index) { return layers_[index]; }
 
-  // A step is these, in order. The batch may be empty.
+  // A step calls the next methods, in order. The batch may be empty.
   void LoadBatch(const LabelledImages& set, std::span<const uint32_t> indices);
-  void Forward(size_t index);  // It is called for each layer, first to last.
+  void Forward(size_t index);  // Forward runs for each layer, first to last.
   // The gradients that follow are those of `scale` times the summed loss.
   Score Evaluate(float scale);
-  // It is called for each layer, last to first. Afterwards the layer's parameters are no longer
-  // needed.
+  // Backward runs for each layer, last to first. The layer's parameters are then no longer needed.
   void Backward(size_t index);
-  // Plain SGD, for a layer that has its gradient.
+  // Takes a step of plain SGD, for a layer that has its gradient.
   void Descend(size_t index, float rate);
 
  private:
   std::array<Layer, kLayers> layers_;
   std::vector<uint8_t> labels_;
-  // [batch, width]: the input of each layer and then the logits, and the loss's gradient by each.
+  // `values_` has each layer's input and then the logits, and `slopes_` the loss's gradient by
+  // each. All are [batch, width].
   std::array<std::vector<float>, kLayers + 1> values_;
   std::array<std::vector<float>, kLayers + 1> slopes_;
 };

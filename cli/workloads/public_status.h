@@ -1,4 +1,4 @@
-// The built-in workloads use only the public API. This brings its errors back to absl::Status,
+// The built-in workloads use only the public API. ToAbsl brings its errors back to absl::Status,
 // where OutOfRange stands for kRewound.
 #pragma once
 

@@ -1,4 +1,4 @@
-// The benchmark of relaxed rounds. A worker cannot know what was added in the rounds that it
+// RelaxedBench times relaxed rounds. A worker cannot know what was added in the rounds that it
 // missed, so all data is a * x + b * y with one x and y, and a small tensor takes a, b and 1
 // through the same calls. Every element must follow from that tensor, and its 1 shows a wrong
 // divisor.
@@ -70,7 +70,7 @@ class RelaxedBench final : public Workload {
   using Factors = std::array<float, 3>;
 
   // The factors are the same at all workers, so that a fault in mid-round changes no chunk's mean.
-  // Where a round may get gradients of several, it is the same in all rounds too.
+  // Where a round may get gradients of several, they are the same in all rounds too.
   Factors FactorsOf(uint64_t round) const {
     if (relaxation_.carries || plan_.op == BenchOp::kPull) return {1, 0, 1};
     const uint64_t bits = RandomBits(3, round);
@@ -84,7 +84,7 @@ class RelaxedBench final : public Workload {
       data.Fill(plan_.type, result_.host);
     } else {
       data.Fill(plan_.type, gradient_.host);
-      std::ranges::fill(result_.host, std::byte{0xff});  // A NaN in every type.
+      std::ranges::fill(result_.host, std::byte{0xff});  // These bytes are a NaN in every type.
       factors_.fill(NAN);
     }
     BANYAN_RETURN_IF_ERROR(gradient_.Publish());
@@ -96,7 +96,7 @@ class RelaxedBench final : public Workload {
     if (plan_.op == BenchOp::kStep) worker_.Push(name, {gradient.data, gradient.bytes});
   }
 
-  // It stores only once, since a round that stores cannot do without its sender.
+  // The benchmark stores only once, since a round that stores cannot do without its sender.
   absl::Status Store() {
     BANYAN_RETURN_IF_ERROR(ToAbsl(worker_.MakeRoundExact()));
     if (worker_.rank() == worker_.attendance().throughout.front()) {

@@ -1,4 +1,4 @@
-// The benchmark of a table. Untimed rounds first make all its rows. A timed one looks up rows under
+// RowsBench times a table. Untimed rounds first make all its rows. A timed one looks up rows under
 // keys that follow Zipf's law, and pushes a gradient for each. Every worker can draw the others'
 // keys, so it knows what each row must hold.
 #include <algorithm>
@@ -78,8 +78,7 @@ class RowsBench final : public Workload {
     return Await(worker_.EndRound());
   }
 
-  // The n-th most common key comes in proportion to 1 / n. A multiplier scatters them over the
-  // table.
+  // The n-th most common key comes in proportion to 1 / n. A multiplier scatters the keys.
   void Draw(uint64_t round, int rank) {
     const uint64_t stream = RandomBits(round, rank);
     const double span = std::log(static_cast<double>(plan_.keys) + 1);
@@ -111,7 +110,7 @@ class RowsBench final : public Workload {
   std::vector<float> rows_;
   std::vector<float> gradients_;
   const uint64_t untimed_;
-  // It says how often each key has been pushed, in the mean over workers.
+  // `pushes_` says how often each key has been pushed, in the mean over workers.
   std::vector<double> pushes_;
 };
 

@@ -1,5 +1,5 @@
-// All-reduces of doubling sizes, timed and printed as nccl-tests does, so that the two can be
-// compared line by line.
+// SweepBench times all-reduces of doubling sizes, and prints them as nccl-tests does, so that the
+// two can be compared line by line.
 #include <algorithm>
 #include <numeric>
 #include <vector>

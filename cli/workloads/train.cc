@@ -29,10 +29,10 @@ namespace {
 
 constexpr size_t kLayers = Perceptron::kLayers;
 constexpr std::string_view kMetrics = "metrics";
-// The counts go along, since workers may have missed part of the epoch.
+// The counts travel with the sums, since workers may have missed part of the epoch.
 enum Metric { kLoss, kImages, kCorrect, kTested, kUntested, kEpoch, kMetricCount };
 using Metrics = std::array<float, kMetricCount>;
-// This is the outer optimizer under --local-steps. These are DiLoCo's (Douillard et al., 2023).
+// The outer optimizer under --local-steps has DiLoCo's settings (Douillard et al., 2023).
 constexpr Sgd kOuter{.learning_rate = 0.7, .momentum = 0.9, .nesterov = true};
 
 std::string WeightName(size_t layer) { return absl::StrCat("fc", layer + 1, ".weight"); }
@@ -47,8 +47,8 @@ std::vector<uint32_t> Shuffled(size_t count, uint64_t seed) {
 }
 
 // Each epoch has a round for every batch, or for every few under --local-steps, and one for its
-// metrics. Before the last of those, one pulls. Where workers may hold different values, one does
-// before each.
+// metrics. A round that only pulls comes before the last epoch's metrics, or before every epoch's
+// where workers may hold different values.
 class Trainer final : public Workload {
  public:
   Trainer(const TrainOptions& options, const DataSet& data, Perceptron& model, Worker& worker)
@@ -132,7 +132,7 @@ class Trainer final : public Workload {
     return Step(BatchAt(step));
   }
 
-  // Plain SGD on this worker's images, and then a merge in which it weighs as many as it has seen.
+  // Runs plain SGD on this worker's images, and then a merge weighted by how many it has seen.
   absl::Status TrainAlone(uint64_t first) {
     size_t images = 0;
     for (uint64_t step = first; step < std::min(first + steps_in_round_, steps_per_epoch_);
@@ -278,17 +278,17 @@ class Trainer final : public Workload {
   const Relaxation relaxation_ = Relaxation::OfJob();
   const uint64_t steps_per_epoch_;
   const uint64_t steps_in_round_;
-  const uint64_t training_rounds_;  // An epoch has this many.
+  const uint64_t training_rounds_;  // An epoch has this many training rounds.
   const uint64_t rounds_per_epoch_;
   const bool shows_progress_;
-  // Momentum on the shards as well would diverge, so they then take plain steps, five times as
-  // long.
+  // Momentum on the shards as well as in the workers' feedback would diverge, so the shards then
+  // take plain steps, five times as long.
   const bool own_momentum_ = worker::Settings().Text("feedback") == "ef21-momentum";
   std::array<std::array<Handle, 2>, kLayers> pulls_;
   Handle last_round_;
   uint64_t epoch_ = 0;
   std::optional<absl::Time> start_;
-  std::optional<uint64_t> ordered_for_;  // An epoch.
+  std::optional<uint64_t> ordered_for_;  // `order_` was shuffled for this epoch.
   std::vector<uint32_t> order_;
   // These totals are of this epoch, at this worker.
   double loss_ = 0;
@@ -304,7 +304,7 @@ absl::Status RunTrain(const TrainOptions& options, std::stop_token stop) {
   }
   BANYAN_RETURN_IF_ERROR(ReadCompute(options.compute_seconds).status());
   BANYAN_ASSIGN_OR_RETURN(const DataSet data, LoadDataSet(options.data));
-  // It outlives the worker, which may be using its memory when an error returns early.
+  // The model outlives the worker, which may be using its memory when an error returns early.
   Perceptron model(options.seed);
   Result<Worker> worker = Worker::Join();
   if (!worker.ok()) return ToAbsl(worker.status());

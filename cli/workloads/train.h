@@ -1,4 +1,4 @@
-// `banyan worker train`: data-parallel training of a perceptron, with the optimizer on the shards.
+// `banyan worker train` trains a perceptron data-parallel, with the optimizer on the shards.
 #pragma once
 
 #include <cstdint>

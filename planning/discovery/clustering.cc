@@ -37,7 +37,7 @@ VoteCount Clustering::Between(uint32_t group, uint32_t other) const {
   return found == between_.end() ? VoteCount() : found->second;
 }
 
-// It joins the pairs with the best scores first, as long as all votes between their groups agree.
+// Joins the pairs with the best scores first, while the votes between their groups score above 0.
 void Clustering::Merge(std::span<const Vote> votes) {
   std::vector<absl::flat_hash_map<uint32_t, VoteCount>> counts(group_of_.size());
   for (const Vote& vote : votes) {

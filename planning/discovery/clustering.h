@@ -1,5 +1,5 @@
-// Puts hosts into groups, from votes on whether two belong together. Votes may be few, and some may
-// be wrong. A plain value.
+// A Clustering puts hosts into groups, from votes on whether two belong together. Votes may be few,
+// and some may be wrong. It is a plain value.
 #pragma once
 
 #include <cstdint>
@@ -38,7 +38,7 @@ class Clustering {
   const std::vector<uint32_t>& group_of() const { return group_of_; }
   const std::vector<std::vector<uint32_t>>& groups() const { return groups_; }
   VoteCount Between(uint32_t group, uint32_t other) const;
-  // It counts the votes that put the host together with others of its own group.
+  // Counts the votes that put the host together with others of its own group.
   int Support(uint32_t host) const { return support_[host]; }
 
  private:

@@ -14,7 +14,7 @@ constexpr int kStepsToSeeRacks = 8;
 constexpr absl::Duration kVoteTime = absl::Milliseconds(50);
 constexpr uint32_t kVoteFlows = 4;
 
-// These are parts of the top rate. A burst between the two casts no vote.
+// A burst's rate is compared with these fractions of the top rate. Between them it casts no vote.
 constexpr double kFast = 0.82;
 constexpr double kSlow = 0.72;
 constexpr int kEnoughSupport = 3;

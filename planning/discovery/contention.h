@@ -1,7 +1,7 @@
-// Finds racks where hops cannot be seen, as on a bridged fabric or an overlay. All hosts send at
-// once, mostly to what seem to be other racks. A burst that still gets a host's whole rate has
-// probably stayed in its rack, and one that is slowed has not. A fabric whose uplinks slow nobody
-// shows no racks, and a plan has no need of them there.
+// A ContentionPhase finds racks where hops cannot be seen, as on a bridged fabric or an overlay.
+// All hosts send at once, mostly to what seem to be other racks. A burst that still gets a host's
+// whole rate has probably stayed in its rack, and one that is slowed has not. A fabric whose
+// uplinks slow nobody shows no racks, and a plan has no need of them there.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,7 @@ class ContentionPhase final : public ProbePhase {
   std::optional<ProbeStep> Next() override;
   void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes) override;
 
-  // It gives nothing where bursts slow each other in a way that no racks explain.
+  // Returns nothing if bursts slow each other in a way that no racks explain.
   std::optional<FabricShape> Shape() const;
 
  private:
@@ -29,11 +29,11 @@ class ContentionPhase final : public ProbePhase {
     Rate rate;
   };
 
-  // Nearly the best rate of any burst.
+  // Returns nearly the best rate of any burst.
   Rate top_rate() const;
-  // Those of the first step, which has one burst, say nothing of racks.
+  // Returns the bursts' votes. The first step's lone burst says nothing of racks, and casts none.
   std::vector<Vote> Votes() const;
-  // It adds the bursts that may well stay within a rack.
+  // Adds the bursts that may well stay within a rack.
   void AddNearPairs(const Clustering& racks, Pairing& pairing);
   static bool IsOpen(const Clustering& racks, uint32_t rack, uint32_t other);
 

@@ -1,6 +1,6 @@
-// One run of probes over a set of hosts. It finds their racks by hop counts, or where those show
-// nothing by contention, and then measures the rates. It does no I/O: its owner has the steps
-// carried out, one at a time.
+// A Discovery is one run of probes over a set of hosts. It finds their racks by hop counts, or
+// where those show nothing by contention, and then measures the rates. It does no I/O: its owner
+// has the steps carried out, one at a time.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +24,7 @@ class Discovery final : public ProbePhase {
   std::optional<ProbeStep> Next() override;
   void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes) override;
 
-  // It is for after the last step. An error says why the probes were of no use.
+  // Returns the findings, after the last step. An error says why the probes were of no use.
   absl::StatusOr<Findings> Result() const;
 
  private:
@@ -32,7 +32,7 @@ class Discovery final : public ProbePhase {
   const bool bursts_;
   const uint64_t seed_;
   std::optional<FabricShape> shape_;
-  // Each of these begins when the one before it has ended, unless it is not needed.
+  // Each phase begins when the one before it has ended, unless it is not needed.
   HopCountPhase hop_counts_;
   std::optional<ContentionPhase> contention_;
   std::optional<RatePhase> rates_;

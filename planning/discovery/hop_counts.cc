@@ -7,7 +7,7 @@ namespace banyan::planning {
 namespace {
 
 constexpr int kMaxTraceSteps = 24;
-// After so many steps in which all hosts were equally far apart, it stops looking for nearer ones.
+// The search for nearer hosts stops after this many steps in which all were equally far apart.
 constexpr int kStepsToSeeTiers = 3;
 // Hosts of one rack have a router between them at most, or two where each host routes for its own
 // containers. Three are a leaf, a spine and another leaf.

@@ -1,6 +1,6 @@
-// Finds racks and pods on a routed fabric, from the number of routers between hosts. The nearest
-// hosts share a rack, and the next nearest a pod. It compares only groups that it cannot yet tell
-// apart, so its traces grow with the hosts and not with their pairs.
+// A HopCountPhase finds racks and pods on a routed fabric, from the number of routers between
+// hosts. The nearest hosts share a rack, and the next nearest a pod. It compares only groups that
+// it cannot yet tell apart, so its traces grow with the hosts and not with their pairs.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,7 @@ class HopCountPhase final : public ProbePhase {
   std::optional<ProbeStep> Next() override;
   void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes) override;
 
-  // It is flat where all hosts are equally far apart, or where many traces have failed.
+  // The shape is flat if all hosts are equally far apart, or if many traces have failed.
   FabricShape Shape() const;
 
  private:

@@ -21,7 +21,7 @@ std::string Listed(std::vector<std::string> hosts) {
   return Quoted(CompressHostlist(hosts));
 }
 
-// Adds switches, under names that no host has.
+// A TopologyBuilder adds switches, under names that no host has.
 class TopologyBuilder {
  public:
   explicit TopologyBuilder(Topology& topology) : topology_(topology) {}
@@ -43,7 +43,7 @@ class TopologyBuilder {
   std::map<std::string, int> counts_;
 };
 
-// Switches that hang off the core, and the sum of their links to it.
+// A Top is a set of switches that hang off the core, with the summed rate of their links to it.
 struct Top {
   std::vector<NodeId> switches;
   Rate uplink;
@@ -83,7 +83,7 @@ std::string ShapeNote(const FabricShape& shape) {
                       : "");
 }
 
-// It describes the links of one tier: "measured: 200 Mbit/s for the links of 8 hosts".
+// Describes the links of one tier: "measured: 200 Mbit/s for the links of 8 hosts".
 void AddRateNotes(std::span<const FoundRate> rates, std::string_view links, std::string_view noun,
                   std::string_view assumption, std::vector<std::string>& notes) {
   std::vector<Rate> measured;

@@ -1,5 +1,5 @@
-// All that discoveries have found, as one topology. Each host belongs to the last discovery that
-// had it, and only hosts of one discovery are known in relation to each other. A plain value.
+// A NetworkMap is a value that joins all discoveries into one topology. Each host belongs to the
+// last discovery that had it, and only hosts of one discovery are known in relation to each other.
 #pragma once
 
 #include <cstdint>
@@ -16,10 +16,10 @@
 
 namespace banyan::planning {
 
-// A topology that was not given. Its switches' names are made up.
+// A LearnedTopology comes from probes and not from a file, so its switches' names are made up.
 struct LearnedTopology {
   struct Host {
-    uint32_t region = 0;  // The hosts of one discovery have the same.
+    uint32_t region = 0;  // The hosts of one discovery have the same number.
     bool exact = false;
   };
 
@@ -29,7 +29,7 @@ struct LearnedTopology {
 
 class NetworkMap {
  public:
-  // One discovery. Its findings are indexed as its hosts are.
+  // A Region is one discovery's result. Its findings are indexed as its hosts are.
   struct Region {
     std::vector<std::string> hosts;
     absl::StatusOr<Findings> findings;
@@ -38,15 +38,15 @@ class NetworkMap {
   void Add(Region region);
   void Forget(const std::string& host) { places_.erase(host); }
 
-  // It is null unless one discovery has all these hosts, whether or not it has found anything.
+  // Returns the discovery that has all these hosts, even if it found nothing, or else null.
   const Region* RegionOf(std::span<const std::string> hosts) const;
-  // It adds all hosts that are known in relation to any of these.
+  // Returns `hosts`, and all other hosts that share a discovery with any of them.
   std::set<std::string> WithTheirRegions(std::set<std::string> hosts) const;
-  // Whether these findings show more room than those that it has of the same hosts.
+  // Returns whether the region's findings show more capacity than the map has for the same hosts.
   bool IsImprovedBy(const Region& region) const;
 
   LearnedTopology ToTopology() const;
-  // These sentences say what was measured and what was inferred.
+  // Returns sentences that say what was measured and what was inferred.
   std::vector<std::string> Notes() const;
 
  private:
@@ -54,7 +54,7 @@ class NetworkMap {
     std::shared_ptr<const Region> region;
     uint32_t index = 0;
   };
-  // A region, with the numbers of the hosts that still belong to it.
+  // A Part is a region, with the numbers of the hosts that still belong to it.
   using Part = std::pair<const Region*, std::vector<uint32_t>>;
 
   std::vector<Part> Parts() const;
@@ -62,7 +62,7 @@ class NetworkMap {
   std::map<std::string, Place> places_;
 };
 
-// These sentences name the hosts that a file puts into other racks than hop counts do.
+// Returns sentences that name the hosts that a file puts into other racks than hop counts do.
 std::vector<std::string> Disagreements(const Topology& file, const NetworkMap::Region& region);
 
 }  // namespace banyan::planning

@@ -1,4 +1,4 @@
-// Chooses who probes whom in one step, so that no host has more than its share of either end.
+// A Pairing chooses who probes whom in one step, so that no host sends or receives too many probes.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace banyan::planning {
 
-// It gives the same numbers in every build.
+// A SeededOrder gives the same shuffles for a seed in every build.
 class SeededOrder {
  public:
   explicit SeededOrder(uint64_t seed) : seed_(seed) {}
@@ -31,13 +31,13 @@ class Pairing {
   // Each host may send `degree` probes, and receive as many.
   Pairing(std::vector<std::vector<uint32_t>> groups, uint32_t degree, SeededOrder& order);
 
-  // Each of these returns whether the hosts had room for the probe.
+  // Add and AddBetween return whether the hosts had room for the probe.
   bool Add(uint32_t from, uint32_t to);
   bool AddBetween(uint32_t group, uint32_t other);
-  // It adds one probe for each pair of groups that is wanted, as far as there is room. Its effort
-  // is linear in the hosts, so among very many groups it looks at a sample.
+  // Adds one probe for each pair of groups that is wanted, as far as there is room. The effort is
+  // linear in the hosts, so among very many groups it looks at a sample.
   void AddWanted(Wanted wanted);
-  // It has every host that sends nothing send to another group, where one has room.
+  // Makes every host that sends nothing yet send to another group, where one has room.
   void AddLoad();
 
   size_t size() const { return probes_.size(); }
@@ -48,7 +48,7 @@ class Pairing {
 
   const uint32_t degree_;
   SeededOrder& order_;
-  // For each group, these hold the hosts that may have room.
+  // For each group, the next two lists hold the hosts that may have room.
   std::vector<std::vector<uint32_t>> senders_;
   std::vector<std::vector<uint32_t>> receivers_;
   std::vector<uint32_t> group_of_;

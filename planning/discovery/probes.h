@@ -1,5 +1,5 @@
-// What a discovery asks of its hosts, and what it concludes. Hosts are numbered in the order of
-// their names, since neighbours in that order often share a rack.
+// This header defines what a discovery asks of its hosts, and what it concludes. Hosts are numbered
+// in the order of their names, since neighbours in that order often share a rack.
 #pragma once
 
 #include <cstdint>
@@ -21,13 +21,13 @@ struct Probe {
 // A host starts at most this many traces in one step, and is the target of as many.
 inline constexpr uint32_t kTracesInStep = 8;
 
-// Probes that run at the same time. A host sends one burst at most, and receives one.
+// The probes of a step run at the same time. A host sends one burst at most, and receives one.
 struct ProbeStep {
   enum class Kind { kTrace, kBurst };
 
   Kind kind = Kind::kTrace;
   std::vector<Probe> probes;
-  // Only bursts have the rest.
+  // The remaining fields are only for bursts.
   uint32_t flows = 1;
   absl::Duration duration;
   // Bursts that are all sized for one rate share a link evenly. With 0, each finds its own.
@@ -42,11 +42,11 @@ struct ProbeOutcome {
   bool busy = false;  // The hosts' processors or their distance may have been the limit.
 };
 
-// One part of a discovery, as a series of steps.
+// A ProbePhase is one part of a discovery, as a series of steps.
 class ProbePhase {
  public:
   virtual ~ProbePhase() = default;
-  // It gives nothing once the phase is over.
+  // Returns the next step, or nothing once the phase is over.
   virtual std::optional<ProbeStep> Next() = 0;
   // There is one outcome for each probe of the step that Next gave last.
   virtual void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes) = 0;
@@ -63,22 +63,22 @@ struct FabricShape {
   static FabricShape Flat(size_t hosts) { return {.rack_of = std::vector<uint32_t>(hosts)}; }
 
   Evidence evidence = Evidence::kNone;
-  std::vector<uint32_t> rack_of;       // It is indexed by host.
-  std::vector<uint32_t> pod_of = {0};  // It is indexed by rack.
-  uint32_t paths = 0;  // So many routers have answered from above one rack. It may be 0.
+  std::vector<uint32_t> rack_of;       // The list is indexed by host.
+  std::vector<uint32_t> pod_of = {0};  // The list is indexed by rack.
+  uint32_t paths = 0;  // This many routers, or none, have answered from above one rack.
 };
 
 struct FoundRate {
   Rate rate;
-  // If it is false, no burst has filled the link, and its rate is assumed: a card's own speed, or
-  // for an uplink the sum of all below it.
+  // If `measured` is false, no burst has filled the link, and its rate is assumed: a card's own
+  // speed, or for an uplink the sum of all below it.
   bool measured = false;
   Rate seen;  // A host has carried at least this much.
 };
 
 struct FoundRates {
   std::vector<FoundRate> hosts;
-  // These two are the sums of a rack's or a pod's uplinks.
+  // A rack's or a pod's rate is the sum of its uplinks.
   std::vector<FoundRate> racks;
   std::vector<FoundRate> pods;
 };

@@ -38,9 +38,8 @@ Rate Rounded(Rate rate, uint32_t links) {
   return Rate::BitsPerSecond(std::round(100 * each / decade) / 100 * decade * links);
 }
 
-// Each link gets the best of its samples, since any of them may have been held back elsewhere. Like
-// links then get the median of all their samples, which has far less noise. One that has none gets
-// 0.
+// Each link gets the best of its samples, since any may have been held back elsewhere. Similar
+// links then get the median of all their samples, which is less noisy. A link with none gets 0.
 std::vector<Rate> InClasses(const std::vector<std::vector<Rate>>& samples, uint32_t paths = 1) {
   std::vector<Rate> best;
   std::vector<uint32_t> left;

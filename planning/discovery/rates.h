@@ -1,6 +1,6 @@
-// Measures a fabric whose shape is known, one tier after another. First every host sends to another
-// of its rack, then to another rack of its pod, and then to another pod. All links of a tier are
-// measured at once, so the time does not grow with the hosts.
+// A RatePhase measures a fabric whose shape is known, one tier after another. First every host
+// sends to another of its rack, then to another rack of its pod, and then to another pod. All links
+// of a tier are measured at once, so the time does not grow with the hosts.
 #pragma once
 
 #include <array>
@@ -19,8 +19,8 @@ class RatePhase final : public ProbePhase {
   std::optional<ProbeStep> Next() override;
   void Take(const ProbeStep& step, std::span<const ProbeOutcome> outcomes) override;
 
-  // It gives nothing where the bursts of many hosts have failed. `cards` has each host's own speed,
-  // or 0, which stands in where its processor was the limit.
+  // Returns nothing if the bursts of many hosts have failed. `cards` has the speed of each host's
+  // cards, or 0. That speed stands in where the host's processor was the limit.
   std::optional<FoundRates> Rates(std::span<const Rate> cards) const;
 
  private:
@@ -34,7 +34,7 @@ class RatePhase final : public ProbePhase {
     size_t tier;
     std::vector<Burst> bursts;
   };
-  // All of one round's bursts that leave a group, or all that enter it.
+  // A WaySum totals one round's bursts that leave a group, or those that enter it.
   struct WaySum {
     Rate got;
     Rate allowed;
@@ -48,7 +48,7 @@ class RatePhase final : public ProbePhase {
   // Every host sends to another group of the tier, within its group of the tier above.
   std::vector<Probe> Across(size_t tier, bool backward);
   std::vector<FoundRate> HostRates() const;
-  // `below` has the rates of the lower tiers. The first gives what they allow each of the bursts.
+  // Returns the rate that the lower tiers, whose rates are in `below`, allow each burst.
   std::vector<Rate> Allowed(const Round& round,
                             std::span<const std::vector<FoundRate>> below) const;
   // A group's way out has twice its number for an index, and its way in one more.
@@ -62,7 +62,7 @@ class RatePhase final : public ProbePhase {
 
   uint32_t paths_;
   bool racks_are_inferred_;
-  std::array<std::vector<uint32_t>, kTiers> group_of_;  // Each is indexed by host.
+  std::array<std::vector<uint32_t>, kTiers> group_of_;  // Each list is indexed by host.
   SeededOrder order_;
   size_t steps_ = 0;
   std::vector<Round> rounds_;

@@ -1,5 +1,5 @@
-// The cuts with the least bottleneck: the time between two micro-batches at the slowest stage or
-// hop.
+// Bisection finds the cuts with the least bottleneck, which is the time between two micro-batches
+// at the slowest stage or hop.
 #pragma once
 
 #include <optional>
@@ -16,7 +16,7 @@ inline double Bottleneck(const Pipeline& pipeline, const StageCost& cost, double
 }
 double Bottleneck(const Pipeline& pipeline, const Cuts& cuts, double hop_weight);
 
-// The cuts are exact to nine digits. Empty only if no cuts fit in memory.
+// The bottleneck is exact to nine digits. Returns nothing only if no cuts fit in memory.
 std::optional<Cuts> Bisect(const Pipeline& pipeline, double hop_weight);
 
 }  // namespace banyan::partition

@@ -10,13 +10,13 @@ namespace {
 
 constexpr int64_t kBranchWork = 6;
 
-// What the stages that are settled say about the step.
+// Settled sums up what the stages whose cuts are already chosen imply for the step's time.
 struct Settled {
-  double trip_s = 0;  // A micro-batch's way through them and their hops, there and back.
+  double trip_s = 0;  // A micro-batch takes this long through these stages and their hops and back.
   double slowest_forward_s = 0;
   double slowest_backward_s = 0;
   double slowest_send_s = 0;
-  double last_round_s = 0;  // The first stage's, whose backward pass ends last.
+  double last_round_s = 0;  // The first stage's round counts, since its backward pass ends last.
   double least_s = 0;
 };
 
@@ -87,8 +87,8 @@ class Branching {
                  std::max(before.slowest_backward_s, cost.backward_s),
                  std::max(before.slowest_send_s, cost.send_s),
                  stage == 0 ? cost.round_s : before.last_round_s};
-    // Under 1F1B it idles until its first micro-batch is back, and again for its last, but for the
-    // passes that it has in hand. With few micro-batches those two waits may be the same.
+    // Under 1F1B a stage idles until its first micro-batch is back, and again for its last, except
+    // for the passes that it has in hand. With few micro-batches the two waits may be the same.
     const double away_s = 2 * cost.send_s + rest_trip_s;
     const uint32_t in_hand = pipeline_.InFlight(stage) - 1;
     const double first_s = std::max(away_s - in_hand * cost.forward_s, 0.0);
@@ -102,7 +102,7 @@ class Branching {
   const Pipeline& pipeline_;
   const uint32_t count_;
   const Trips trips_;
-  std::vector<double> speeds_;  // Summed from each stage on.
+  std::vector<double> speeds_;  // Each entry sums the speeds from that stage on.
   Cuts cuts_;
 };
 

@@ -1,4 +1,4 @@
-// The exact search for a pipeline's cuts, which can finish only where layers or stages are few.
+// BranchAndBound is the exact search for cuts. It can finish only where layers or stages are few.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace banyan::partition {
 inline constexpr double kSameTime = 1e-9;
 
 struct Choice {
-  // Takes these if they are faster, and says so.
+  // Takes the cuts `other` if they are faster, and returns whether it did.
   bool Consider(const Pipeline& pipeline, const Cuts& other);
 
   Batching batching;
@@ -19,7 +19,7 @@ struct Choice {
   double step_s = kNever;
 };
 
-// No cuts give a shorter step.
+// Returns a lower bound on the step time of any cuts.
 double LeastStepTime(const Pipeline& pipeline);
 
 // Improves `best`, and spends from `budget`. Returns whether it has ruled out all other cuts.

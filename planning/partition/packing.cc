@@ -15,13 +15,13 @@ namespace {
 
 constexpr size_t kMaxFillings = 100'000;
 
-// The stages so far.
+// A Packed describes the stages that have been filled so far.
 struct Packed {
   uint32_t end = 0;
   double waste_bytes = 0;
-  uint64_t hash = 0;  // It hashes the sizes that they have used, in any order.
-  size_t parent = 0;  // This is a position in the beam of the stage before.
-  size_t size = 0;    // The last one's.
+  uint64_t hash = 0;  // The hash covers the memory sizes used, in any order.
+  size_t parent = 0;  // The parent is a position in the previous stage's beam.
+  size_t size = 0;    // The latest stage has the memory size with this index.
 };
 
 // A host that is too small for the next layer may still relieve its neighbour of the last one.
@@ -42,7 +42,7 @@ std::optional<uint32_t> FillStage(const Pipeline& pipeline, uint32_t stage, uint
 
 }  // namespace
 
-// A beam search. Of the ways to use the same hosts, only that which has come furthest goes on.
+// In this beam search, of the ways to use the same hosts, only the one that came furthest goes on.
 std::vector<size_t> PackingOrder(const Workload& workload, std::span<const double> memory_bytes) {
   std::map<double, std::vector<size_t>> by_size;
   for (size_t index = 0; index < memory_bytes.size(); ++index)

@@ -1,4 +1,4 @@
-// An order of unequal hosts in which a model fits, where its large layers lie anywhere.
+// PackingOrder orders unequal hosts so that a model fits, wherever its large layers lie.
 #pragma once
 
 #include <span>
@@ -8,9 +8,9 @@
 
 namespace banyan::partition {
 
-// It takes each future stage's memory, and returns their indices in the order that holds the most
+// Takes each future stage's memory, and returns their indices in the order that holds the most
 // layers with the smallest micro-batches. That is bin packing, so with many different sizes it may
-// miss. It is empty where some host found no layer to hold.
+// miss. The result is empty if some host found no layer to hold.
 std::vector<size_t> PackingOrder(const Workload& workload, std::span<const double> memory_bytes);
 
 }  // namespace banyan::partition

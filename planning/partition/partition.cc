@@ -37,7 +37,7 @@ std::string MemoryText(double bytes) {
   return FormatSize(static_cast<uint64_t>(std::min(bytes, 1e19)));
 }
 
-// Filling the stages in turn ends here, where `layer` finds no room in `stage`.
+// An Overflow is where filling the stages in turn ends: `layer` finds no room in `stage`.
 struct Overflow {
   uint32_t stage = 0;
   uint32_t first = 0;
@@ -96,7 +96,7 @@ Choice MedianOfRandom(std::span<const Pipeline> pipelines) {
   const uint32_t layers = pipelines.front().layers();
   std::vector<Choice> choices;
   for (int draw = 0; draw < kRandomSplits; ++draw) {
-    // Floyd's way to draw a subset.
+    // The loop is Floyd's algorithm for drawing a random subset.
     std::set<uint32_t> cuts = {0, layers};
     for (uint32_t most = layers - pipelines.front().stages() + 1; most < layers; ++most) {
       if (!cuts.insert(1 + RandomBits(draw, most) % most).second) cuts.insert(most);

@@ -1,4 +1,4 @@
-// The front door: a pipeline's placement, cuts and micro-batches, beside what simpler splits give.
+// PlanPartition chooses a pipeline's placement, cuts and micro-batches, and times simpler splits.
 #pragma once
 
 #include <span>
@@ -26,7 +26,7 @@ struct Partition {
   // The baselines have the same placement, and each has its best batching. They have no cuts where
   // they do not fit.
   Choice even;
-  Choice random;  // The median of those that fit.
+  Choice random;  // This choice is the median of the random splits that fit.
 };
 
 // `terms.stages` follows from the slots. A model that does not fit is InvalidArgument, and the

@@ -1,5 +1,5 @@
-// The cost model: a workload at given sites and with one batching, so that only the cuts are open.
-// It refers to the workload, and belongs to one thread.
+// A Pipeline is the cost model: a workload at given sites and with one batching, so that only the
+// cuts are open. It refers to the workload, and belongs to one thread.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ namespace banyan::partition {
 
 inline constexpr double kNever = std::numeric_limits<double>::infinity();
 
-// A way across the network.
+// A Passage is the rate and delay that the network gives one kind of traffic.
 struct Passage {
   Rate rate;
   absl::Duration delay;
@@ -47,11 +47,11 @@ class Pipeline {
   uint32_t stages() const { return places_.size(); }
   double speed(uint32_t stage) const { return 1 / places_[stage].slowness; }
 
-  // The micro-batches whose activations a stage holds at once.
+  // Returns how many micro-batches' activations a stage holds at once.
   uint32_t InFlight(uint32_t stage) const {
     return schedule() == Schedule::kGPipe ? batching_.count : stages() - stage;
   }
-  // The layers from `first` on, at a speed of 1.
+  // Returns the computing time of the layers from `first` on, at a speed of 1.
   StageCost Rest(uint32_t first) const;
 
   // But for `send_s`, no part of a cost falls as the run of layers grows.
@@ -76,11 +76,11 @@ class Pipeline {
   }
 
   std::vector<StageCost> Costs(const Cuts& cuts) const;
-  // kNever where a stage does not fit in its memory.
+  // Returns kNever if a stage does not fit in its memory.
   double StepTime(const Cuts& cuts) const;
-  // No more than that, and as quick for any number of micro-batches.
+  // Returns a lower bound on StepTime, and is equally quick for any number of micro-batches.
   double StepFloor(const Cuts& cuts) const;
-  // What a call of StepTime takes, in the steps of a few nanoseconds that budgets count.
+  // Returns what a call of StepTime takes, in the steps of a few nanoseconds that budgets count.
   int64_t step_work() const {
     return int64_t{stages()} * (schedule() == Schedule::kGPipe ? 3 : 3 + batching_.count);
   }
@@ -108,10 +108,10 @@ class Pipeline {
   mutable std::vector<StageCost> scratch_;
 };
 
-// One for each of the workload's batchings.
+// Returns a pipeline for each of the workload's batchings.
 std::vector<Pipeline> PipelinesAt(const Workload& workload, std::span<const Site> sites);
 
-// With equally many layers in each stage, give or take one.
+// Returns the cuts that give each stage equally many layers, give or take one.
 Cuts EvenCuts(uint32_t layers, uint32_t stages);
 
 }  // namespace banyan::partition

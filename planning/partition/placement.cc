@@ -18,8 +18,7 @@ constexpr size_t kMaxStagesToPermute = 4;
 constexpr size_t kMaxShards = 8;
 constexpr size_t kMaxRacksToChain = 256;
 
-// RankSlots that are next to each other become replicas of one stage, or else stages of one
-// replica.
+// Neighbouring slots become replicas of one stage, or else stages of one replica.
 Placement Deal(std::span<const RankSlot> slots, uint32_t replicas, bool replicas_together) {
   Placement placement(slots.size() / replicas);
   for (size_t at = 0; at < slots.size(); ++at)
@@ -32,7 +31,7 @@ Placement Deal(std::span<const RankSlot> slots, uint32_t replicas, bool replicas
 absl::flat_hash_map<planning::NodeId, size_t> NumberRacks(const planning::Network& network,
                                                           std::span<const RankSlot> slots) {
   absl::flat_hash_map<planning::NodeId, size_t> numbers;
-  std::vector<planning::NodeId> left;  // A host of each.
+  std::vector<planning::NodeId> left;  // The list has one host of each rack.
   for (const RankSlot& slot : slots) {
     if (numbers.emplace(network.Anchor(slot.host), left.size()).second) left.push_back(slot.host);
   }
@@ -59,7 +58,7 @@ double MemoryOf(const std::vector<RankSlot>& stage) {
   return std::ranges::min(stage, {}, &RankSlot::memory_bytes).memory_bytes;
 }
 
-// It is empty where all stages have the same memory, or no order was found.
+// Returns an empty placement if all stages have the same memory, or if no order was found.
 Placement Repacked(const Workload& workload, const Placement& placement) {
   std::vector<double> memory_bytes(placement.size());
   std::ranges::transform(placement, memory_bytes.begin(), MemoryOf);
@@ -70,7 +69,7 @@ Placement Repacked(const Workload& workload, const Placement& placement) {
   return packed;
 }
 
-// What everybody puts on each resource, and how far one user must then slow down.
+// Crowding sums all users' load on each resource, and says how far one user must then slow down.
 class Crowding {
  public:
   void Add(planning::ResourceId resource, Rate rate) { load_[resource] += rate; }

@@ -1,4 +1,4 @@
-// Puts stages and their replicas on hosts, and asks the planner what the network then gives them.
+// Placements puts stages on hosts, and a SiteSurvey asks the planner what the network gives them.
 #pragma once
 
 #include <map>
@@ -14,7 +14,7 @@ namespace banyan::partition {
 // No stage may hold more than a Banyan job can.
 inline constexpr double kDefaultMemoryBytes = 4096.0 * kGiB;
 
-// Room for one rank: a host, or one of its GPUs.
+// A RankSlot is room for one rank: a host, or one of its GPUs.
 struct RankSlot {
   planning::NodeId host = 0;
   double speed = 1;
@@ -34,7 +34,7 @@ std::vector<Placement> Placements(const planning::Network& network, const Worklo
 
 class SiteSurvey {
  public:
-  // Both must outlive this.
+  // The network and the workload must outlive the survey.
   SiteSurvey(const planning::Network& network, const Workload& workload)
       : network_(network), workload_(workload) {}
 

@@ -30,7 +30,7 @@ enum Slot : uint8_t {
   kBackward,
   kActivationBytes,
   kSavedBytes,
-  kSlots,  // This is also the slot of a value that is skipped.
+  kSlots,  // kSlots is also the slot of a value that is skipped.
 };
 
 constexpr std::array<std::string_view, kSlots> kSlotNames = {
@@ -51,8 +51,8 @@ std::string Named(Slot slot) {
                                           : Quoted(kSlotNames[slot]);
 }
 
-// It builds no document, since a profile may have millions of numbers. A fault within a layer is
-// held back until that ends, because its name may come last.
+// The reader builds no document, since a profile may have millions of numbers. A fault within a
+// layer is held back until the layer ends, because its name may come last.
 class Reader final : public nlohmann::json::json_sax_t {
  public:
   explicit Reader(std::string text) : stream_(std::move(text)) {}
@@ -210,7 +210,7 @@ class Reader final : public nlohmann::json::json_sax_t {
   std::string FirstLayer() const { return DescribeLayer(0, profile_.layers.front().name) + ","; }
 
   std::istringstream stream_;
-  int depth_ = 0;  // The containers that are open, but for those that are skipped.
+  int depth_ = 0;  // The depth counts the open containers, except those that are skipped.
   int skipped_depth_ = 0;
   Slot keyed_ = kSlots;
   std::array<bool, kSlots> seen_{};

@@ -1,4 +1,4 @@
-// What a model's layers cost at several micro-batch sizes, and the JSON file that holds it.
+// A Profile says what a model's layers cost at several micro-batch sizes. A JSON file holds it.
 #pragma once
 
 #include <cstdint>
@@ -19,14 +19,14 @@ inline constexpr uint32_t kMaxBatch = 1 << 30;
 struct Sample {
   double forward_s = 0;
   double backward_s = 0;
-  double activation_bytes = 0;  // The layer's output. Its gradient has the same size.
-  double saved_bytes = 0;       // What it keeps for the backward pass.
+  double activation_bytes = 0;  // The layer's output has this size, and so has its gradient.
+  double saved_bytes = 0;       // The layer keeps this much for the backward pass.
 };
 
 struct Layer {
   std::string name;
   double parameter_bytes = 0;
-  std::vector<Sample> samples;  // One for each of the profile's sizes.
+  std::vector<Sample> samples;  // The layer has one sample for each of the profile's sizes.
 };
 
 struct Profile {
@@ -37,7 +37,7 @@ struct Profile {
 // An error is InvalidArgument, as "file:line: layer N, 'name': cause".
 absl::StatusOr<Profile> ParseProfile(std::string_view bytes, std::string_view file_name);
 
-// "layer 3, 'block1'".
+// Returns text such as "layer 3, 'block1'".
 std::string DescribeLayer(size_t index, std::string_view name);
 
 }  // namespace banyan::partition

@@ -13,11 +13,11 @@
 namespace banyan::partition {
 
 enum class Schedule : uint8_t {
-  kGPipe,     // All forward passes, and then all backward ones.
+  kGPipe,     // A stage runs all forward passes, and then all backward ones.
   kOneFOneB,  // A stage that is n from the end starts n, and then alternates.
 };
 
-// These costs are for one micro-batch, but for the last two.
+// A stage's costs are for one micro-batch, except `round_s` and `memory_bytes`.
 struct StageCost {
   double forward_s = 0;
   double backward_s = 0;
@@ -30,7 +30,7 @@ struct Task {
   enum Kind : uint8_t { kForward, kBackward, kRound, kSendOn, kSendBack };
 
   Kind kind = kForward;
-  size_t stage = 0;  // For a transfer, the earlier of the two.
+  size_t stage = 0;  // A transfer belongs to the earlier of its two stages.
   uint32_t micro_batch = 0;
   double start_s = 0;
   double end_s = 0;
@@ -39,10 +39,10 @@ struct Task {
 // 1F1B needs at least as many micro-batches as stages.
 double StepTime(Schedule schedule, uint32_t micro_batches, std::span<const StageCost> stages);
 
-// No more than that, in a time that does not grow with the micro-batches.
+// Returns a lower bound on StepTime, in a time that does not grow with the micro-batches.
 double StepFloor(Schedule schedule, uint32_t micro_batches, std::span<const StageCost> stages);
 
-// Every task of that step.
+// Calls `visit` with every task of the step that StepTime times.
 void ForEachTask(Schedule schedule, uint32_t micro_batches, std::span<const StageCost> stages,
                  absl::FunctionRef<void(const Task&)> visit);
 

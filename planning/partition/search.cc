@@ -18,7 +18,7 @@ double Longest(const Pipeline& pipeline, const Cuts& cuts, double StageCost::* p
 }
 
 // The bottleneck is most of a step, but every hop also adds to the time that the pipeline takes to
-// fill and drain. So it bisects again with hops weighed more heavily, while they matter.
+// fill and drain. So the search bisects again with hops weighed more heavily, while they matter.
 void BisectForHops(const Pipeline& pipeline, Choice& best) {
   double weight = 1;
   for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
@@ -33,8 +33,8 @@ void BisectForHops(const Pipeline& pipeline, Choice& best) {
   }
 }
 
-// Even a light stage starts its round late, since it waits for the others. So it also bisects with
-// the longest round held ever shorter.
+// Even a light stage starts its round late, since it waits for the others. So the search also
+// bisects with the longest round held ever shorter.
 Choice CutsFor(Pipeline pipeline) {
   Choice best;
   BisectForHops(pipeline, best);
@@ -90,7 +90,7 @@ bool ShiftRuns(const Pipeline& pipeline, int64_t by, Choice& choice, int64_t& bu
   return improved;
 }
 
-// A local search under the whole cost model, which sees what a bottleneck does not.
+// Runs a local search under the whole cost model, which sees what a bottleneck does not.
 void Polish(const Pipeline& pipeline, Choice& choice, int64_t& budget) {
   for (bool improved = true; std::exchange(improved, false);) {
     for (int64_t by = 1; by < pipeline.layers() && budget > 0; by += 1 + by / 4) {
@@ -114,9 +114,9 @@ class CrossSearch {
     cross_budget_ = INT64_MAX;
     Offer(EvenCuts(any.layers(), any.stages()));
     cross_budget_ = budget.cross;
-    // It takes turns at the cuts for a batching, and the batchings for those cuts. Going on with
-    // every batching that could still win, and not only with the best, keeps it out of local
-    // optima.
+    // The search alternates between the cuts for a batching and the batchings for those cuts. Going
+    // on with every batching that could still win, and not only with the best, keeps it out of
+    // local optima.
     for (Line& line : lines_) {
       if (line.least_s >= best_.step_s || (cross_budget_ <= 0 && !best_.cuts.empty())) break;
       const Choice own = CutsFor(*line.pipeline);

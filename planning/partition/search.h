@@ -1,4 +1,4 @@
-// Chooses the cuts and the number of micro-batches together. The same inputs give the same choice.
+// Search chooses the cuts and the number of micro-batches together, and is deterministic.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +9,8 @@
 
 namespace banyan::partition {
 
-// What each part of the search may spend. It counts steps and not seconds, so that a busy machine
-// gives the same plan as an idle one.
+// A Budget says what each part of the search may spend. It counts steps and not seconds, so that a
+// busy machine gives the same plan as an idle one.
 struct Budget {
   int64_t trips = 2'000'000;
   int64_t polish = 2'000'000;
@@ -19,7 +19,7 @@ struct Budget {
 };
 
 struct Found {
-  Choice choice;       // It has no cuts if none fit.
+  Choice choice;       // The choice has no cuts if none fit.
   bool exact = false;  // No other choice is faster.
 };
 

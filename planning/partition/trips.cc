@@ -9,8 +9,8 @@ namespace banyan::partition {
 Trips::Trips(const Pipeline& pipeline, double limit_s)
     : ways_(pipeline.stages() + 1, std::vector<Way>(pipeline.layers() + 1)) {
   ways_.back().back().seconds = 0;
-  // The ends that are in reach and may yet be the best, from the farthest. Their times are as if
-  // the stage began with the first layer, which changes all of them alike.
+  // `ends` has the ends that are in reach and may yet be the best, farthest first. Their times are
+  // as if the stage began with the first layer, which changes all of them alike.
   std::deque<Way> ends;
   for (uint32_t at = pipeline.stages(); at-- > 0;) {
     const auto holds = [&](uint32_t first, uint32_t end) {

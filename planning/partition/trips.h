@@ -1,8 +1,8 @@
-// The shortest trips under a limit on the bottleneck. A trip is one micro-batch's way through
-// stages and their hops, there and back: what a pipeline loses in filling and draining.
+// Trips finds the shortest trips under a limit on the bottleneck. A trip is one micro-batch's way
+// through stages and their hops, there and back: what a pipeline loses in filling and draining.
 //
-// A dynamic program from the last stage to the first. A trip is a sum, so a sliding window finds
-// each minimum, and the time is that of stages times layers.
+// It runs a dynamic program from the last stage to the first. A trip is a sum, so a sliding window
+// finds each minimum, and the time is that of stages times layers.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ class Trips {
  public:
   Trips(const Pipeline& pipeline, double limit_s);
 
-  // What making one takes from a budget.
+  // Returns what constructing a Trips takes from a budget.
   static int64_t Work(const Pipeline& pipeline) {
     return int64_t{5} * pipeline.stages() * pipeline.layers();
   }
@@ -38,7 +38,7 @@ class Trips {
     uint32_t end = 0;
   };
 
-  std::vector<std::vector<Way>> ways_;  // It is indexed by stage, and then by its first layer.
+  std::vector<std::vector<Way>> ways_;  // The indices are the stage, and then its first layer.
 };
 
 }  // namespace banyan::partition

@@ -1,5 +1,5 @@
-// A profile with a batch to train on: the ways to divide the batch, and what any run of layers
-// then costs, in constant time. A plain value.
+// A Workload is a profile with a batch to train on. It is a plain value that lists the ways to
+// divide the batch, and gives what any run of layers then costs, in constant time.
 #pragma once
 
 #include <cstdint>
@@ -18,14 +18,14 @@ struct Terms {
   uint32_t replicas = 1;
   uint32_t stages = 0;
   Schedule schedule = Schedule::kGPipe;
-  double parameter_copies = 4;  // Weights, gradients and Adam's two moments.
+  double parameter_copies = 4;  // The default counts weights, gradients and Adam's two moments.
 };
 
-// Each replica's part of the batch, as `count` micro-batches of `size`.
+// A Batching divides each replica's part of the batch into `count` micro-batches of `size`.
 struct Batching {
   uint32_t count = 0;
   uint32_t size = 0;
-  // Its costs lie `toward` of the way between those at two of the profile's sizes.
+  // Costs are interpolated, `toward` of the way from the profile's size `below` to size `above`.
   size_t below = 0;
   size_t above = 0;
   double toward = 0;
@@ -44,7 +44,7 @@ class Workload {
   double ParameterBytes(uint32_t first, uint32_t end) const {
     return parameter_bytes_[end] - parameter_bytes_[first];
   }
-  // The sums over the layers below `cut`, and the activation that crosses it.
+  // Returns the sums over the layers below `cut`, and the activation that crosses it.
   Sample UpTo(const Batching& batching, uint32_t cut) const {
     const Sample& low = sums_[batching.below][cut];
     if (batching.toward == 0) return low;
@@ -59,8 +59,8 @@ class Workload {
  private:
   Terms terms_;
   std::vector<Batching> batchings_;
-  std::vector<double> parameter_bytes_;    // It is indexed by cut.
-  std::vector<std::vector<Sample>> sums_;  // It is indexed by the profile's size, and then by cut.
+  std::vector<double> parameter_bytes_;    // The sums are indexed by cut.
+  std::vector<std::vector<Sample>> sums_;  // The indices are the profile's size, and then the cut.
 };
 
 }  // namespace banyan::partition

@@ -1,5 +1,5 @@
-// The cheapest spanning tree of a directed graph: Chu, Liu and Edmonds' contraction of cycles, with
-// mergeable heaps, in O(E log V). The object only keeps its buffers from one call to the next.
+// Arborescence finds the cheapest spanning tree of a directed graph by Chu, Liu and Edmonds' method
+// with mergeable heaps, in O(E log V). The object only keeps its buffers from one call to the next.
 #pragma once
 
 #include <cstdint>
@@ -16,14 +16,14 @@ class Arborescence {
     double cost = 0;
   };
 
-  // For each vertex but 0, which is the root, the position of the edge that enters it. The root
+  // Returns the position of the edge that enters each vertex but 0, which is the root. The root
   // must reach every vertex. The result is valid until the next call.
   std::span<const int> Solve(uint32_t vertices, std::span<const Edge> edges);
 
  private:
   static constexpr int kNone = -1;
 
-  // An edge in a skew heap. `pending` has yet to be taken off the costs of the entries below it.
+  // An Entry is an edge in a skew heap. `pending` has yet to be taken off the costs below it.
   struct Entry {
     double cost = 0;
     double pending = 0;
@@ -31,13 +31,13 @@ class Arborescence {
     int right = kNone;
   };
 
-  // A vertex, or a contracted cycle of groups.
+  // A Group is a vertex, or a contracted cycle of groups.
   struct Group {
-    int heap = kNone;      // The edges that enter it.
-    int cycle = kNone;     // The group that it was contracted into.
-    int leader = kNone;    // A shortcut toward the outermost such group.
-    int walk = kNone;      // The walk that visited it.
-    bool settled = false;  // An edge chosen for an outer group enters it.
+    int heap = kNone;      // The heap has the edges that enter the group.
+    int cycle = kNone;     // The group was contracted into this one.
+    int leader = kNone;    // The leader is a shortcut toward the outermost such cycle.
+    int walk = kNone;      // This walk visited the group.
+    bool settled = false;  // An edge chosen for an outer group enters this one.
   };
 
   void Discount(int heap, double amount);
@@ -48,7 +48,7 @@ class Arborescence {
 
   std::vector<Entry> entries_;
   std::vector<Group> groups_;
-  std::vector<int> chosen_;  // It is indexed by group.
+  std::vector<int> chosen_;  // Each group has chosen this entering edge.
   std::vector<int> path_;
 };
 

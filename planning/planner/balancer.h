@@ -1,6 +1,6 @@
-// Fits trees of given rates beside each other, by routing one at a time around the load of the
-// rest. It is quick and gives few, regular trees, but unlike the linear program it cannot choose
-// rates.
+// A Balancer fits trees of given rates beside each other, by routing one at a time around the load
+// of the rest. It is quick and gives few, regular trees, but unlike the linear program it cannot
+// choose rates.
 #pragma once
 
 #include <span>
@@ -11,11 +11,11 @@
 
 namespace banyan::planning {
 
-// What a level of depth costs, in crossings: enough to break ties, or enough to matter.
+// A level of depth costs this many link crossings: enough to break ties, or enough to matter.
 inline constexpr double kSlightDepthPrice = 0.02;
 inline constexpr double kSteepDepthPrice = 4;
 
-// What it refers to must outlive it.
+// The constructor's arguments must outlive the balancer.
 class Balancer {
  public:
   // `available` and `others` are as for Prices. `fallback` has any tree for each source.
@@ -35,7 +35,7 @@ class Balancer {
   // spent. Leaves the routes that came nearest to fitting, of those after each pass.
   void Reroute(Packing& packing, int passes, double depth_price = kSlightDepthPrice);
 
-  // The most that the trees can carry, in their present proportions.
+  // Returns the most that the trees can carry, in their present proportions.
   Rate Fit(const Packing& packing) const { return HeadroomFor(UsageOf(packing), available_).rate; }
 
  private:

@@ -8,9 +8,9 @@
 namespace banyan::planning {
 namespace {
 
-// Maximum flows into one receiver after another. A node that the best cut so far cannot part from
-// the sources becomes a source itself, as in Hao and Orlin's algorithm. Searches run backward from
-// the receiver and so end within a few links, which keeps the whole near linear.
+// A CutSearch finds maximum flows into one receiver after another. A node that the best cut so far
+// cannot part from the sources becomes a source itself, as in Hao and Orlin's algorithm. Searches
+// run backward from the receiver and so end within a few links, which keeps the whole near linear.
 class CutSearch {
  public:
   CutSearch(const Network& network, const Demand& demand, std::span<const Rate> available)

@@ -1,4 +1,4 @@
-// Upper bounds on a demand's rate.
+// ThinnestCut and HostBound give upper bounds on a demand's rate.
 #pragma once
 
 #include <span>
@@ -9,19 +9,19 @@
 
 namespace banyan::planning {
 
-// The thinnest set of links that parts a receiver from all the sources.
+// A Cut is the thinnest set of links that parts a receiver from all the sources.
 struct Cut {
-  Rate rate = kUnlimited;  // Stays so if every receiver is a source too.
+  Rate rate = kUnlimited;  // The rate stays unlimited if every receiver is a source too.
   NodeId receiver = 0;
-  // These are the links that are up. With none, there is no path at all.
+  // `links` has only the links that are up. With none, there is no path at all.
   std::vector<ResourceId> links;
 };
 
 // Only switches, receivers and relays pass traffic on. `available` is indexed by resource.
 Cut ThinnestCut(const Network& network, const Demand& demand, std::span<const Rate> available);
 
-// A bound from counting the copies that hosts must send and receive, which can be the lower one
-// for several sources, for two-way rounds, and where no switch has a relay.
+// Returns a bound from counting the copies that hosts must send and receive. It can be below the
+// cut's for several sources, for two-way rounds, and where no switch has a relay.
 Rate HostBound(const Network& network, const Demand& demand, std::span<const Rate> available);
 
 }  // namespace banyan::planning

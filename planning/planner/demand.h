@@ -1,4 +1,4 @@
-// What the planner is asked for, in terms of nodes rather than processes.
+// A Demand is what the planner is asked for, in terms of nodes rather than processes.
 #pragma once
 
 #include <cstdint>
@@ -20,28 +20,28 @@ struct Receiver {
 };
 
 struct Demand {
-  // The hosts that trees start from. One may appear twice, and may be a receiver too.
+  // Trees start from these hosts. One may appear twice, and may be a receiver too.
   std::vector<NodeId> sources;
-  // The hosts that every tree must reach, each once.
+  // Every tree must reach these hosts, and each is listed once.
   std::vector<Receiver> receivers;
-  // This is each source's fraction of the total rate. If it is empty, the planner chooses.
+  // Each source carries this fraction of the total rate. If the list is empty, the planner chooses.
   std::vector<double> shares;
 
-  // Whether every hop also carries the tree's rate from child to parent.
+  // If `upward` is true, every hop also carries the tree's rate from child to parent.
   bool upward = false;
-  // If it is false, an upward hop carries one copy for each worker below it.
+  // If `combine` is false, an upward hop carries one copy for each worker below it.
   bool combine = true;
 
   Routing routing = Routing::kPathAware;
   uint64_t seed = 0;  // Only Routing::kRandom uses it.
 
-  // The total rate. Empty: as much as there is.
+  // The trees must carry this total rate. If it is empty, they take as much as there is.
   std::optional<Rate> rate;
   // With a payload, the planner shortens the round, which may mean less rate and shallower trees.
   uint64_t payload_bytes = 0;
-  // Depth is never bought with a rate below this.
+  // The planner never goes below this rate to get shallower trees.
   Rate least_rate;
-  // What one more level of a tree adds to each direction of a round.
+  // One more level of a tree adds this delay to each direction of a round.
   absl::Duration hop_delay = kDefaultHopDelay;
 };
 

@@ -12,13 +12,13 @@
 namespace banyan::planning {
 namespace {
 
-// A rack in which nobody can forward joins late, or the tree could run out of senders. In
-// crossings: more than any depth costs, and less than an overload.
+// A rack in which nobody can forward joins late, or the tree could run out of senders. The delay is
+// a price in link crossings, more than any depth costs and less than an overload.
 constexpr double kDeadEndDelay = 100;
 // Trees often aim at a bound that is slightly out of reach, which must not make every host full.
 constexpr double kSlack = 0.02;
 
-// Positions of vertices or hops, by price.
+// An Offer is a price, and the position of a vertex or a hop.
 using Offer = std::pair<double, uint32_t>;
 using Offers = std::priority_queue<Offer, std::vector<Offer>, std::greater<>>;
 
@@ -147,7 +147,7 @@ class Growth {
     }
   }
 
-  // The price of a hop into a missing site, as it counts for the order of joining.
+  // Returns the price of a hop into a missing site, as it counts for the order of joining.
   double RankOf(HopId hop) { return PriceOf(hop) + delays_[overlay_.hops()[hop].child]; }
 
   // The members that can forward best come first, so that the others find a sender. Those with no
@@ -172,7 +172,7 @@ class Growth {
     AttachMembers(id, forwarders);
   }
 
-  // Each takes its copy from within the rack, or from outside where that is cheaper.
+  // Each member takes its copy from within the rack, or from outside where that is cheaper.
   void AttachMembers(SiteId rack, const std::vector<Receiver>& members) {
     if (members.empty()) return;
     Offers outside;
@@ -198,7 +198,7 @@ class Growth {
 
   const Overlay& overlay_;
   SiteId root_;
-  std::vector<bool> missing_;  // It is indexed by site.
+  std::vector<bool> missing_;  // The flags are indexed by site.
   Prices& prices_;
   double depth_price_;
   uint64_t& work_;
@@ -206,8 +206,8 @@ class Growth {
   std::vector<Vertex> vertices_;
   std::vector<int> depths_;
   std::vector<Offers> senders_;                   // Each site has its vertices so far.
-  std::vector<std::vector<Receiver>> postponed_;  // It is indexed by site.
-  std::vector<double> delays_;                    // It is indexed by site.
+  std::vector<std::vector<Receiver>> postponed_;  // The lists are indexed by site.
+  std::vector<double> delays_;                    // The delays are indexed by site.
   Offers hops_;  // These hops lead from the tree to the missing sites.
   std::vector<Use> charged_;
 };

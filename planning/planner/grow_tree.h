@@ -1,5 +1,5 @@
-// Grows a tree one hop at a time, as Prim's algorithm does, and charges each hop as it goes, so
-// that a sender whose link is full gives way to the next.
+// GrowTree grows a tree one hop at a time, as Prim's algorithm does, and charges each hop as it
+// goes, so that a sender whose link is full gives way to the next.
 #pragma once
 
 #include <cstdint>

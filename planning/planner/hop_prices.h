@@ -1,4 +1,4 @@
-// Splits the price of a hop in three: sending, the route between the anchors, and receiving. The
+// The price of a hop has three parts: sending, the route between the anchors, and receiving. The
 // ends use their uplinks, and a relay its throughput.
 #pragma once
 
@@ -7,7 +7,6 @@
 
 namespace banyan::planning {
 
-// One end of a hop.
 struct End {
   NodeId node = 0;
   bool relay = false;
@@ -32,7 +31,7 @@ inline double EndPrice(const Overlay& overlay, const Prices& prices, End end) {
   return price;
 }
 
-// The route, and the receiving end where that is a relay. A receiver pays the same in every tree.
+// Prices the route, and the receiving end if that is a relay. A receiver costs all trees the same.
 inline double HopPrice(const Overlay& overlay, const Prices& prices, const Hop& hop) {
   const Site& child = overlay.sites()[hop.child];
   return prices.Of(*hop.down) + (hop.up != nullptr ? prices.Of(*hop.up) : 0) +

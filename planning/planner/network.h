@@ -1,5 +1,5 @@
-// A topology as it stands now: the links that are up, the relays that run, and the numbering of
-// their resources. It caches routes, so even its const methods belong to one thread.
+// A Network is a topology as it stands now: the links that are up, the relays that run, and the
+// numbering of their resources. It caches routes, so even its const methods belong to one thread.
 #pragma once
 
 #include <memory>
@@ -16,13 +16,13 @@ namespace banyan::planning {
 
 class Routes;
 
-// One direction of a link that is up.
+// An Arc is one direction of a link that is up.
 struct Arc {
   NodeId to = 0;
   ResourceId resource = 0;
 };
 
-// The other direction of the same link.
+// Returns the other direction of the same link.
 constexpr ResourceId Reverse(ResourceId direction) { return direction ^ 1; }
 
 class Network {
@@ -41,14 +41,14 @@ class Network {
   void AddExpectedRelays();
   void RemoveRelay(NodeId node) { has_relay_[node] = false; }
   bool HasRelay(NodeId node) const { return has_relay_[node]; }
-  // A switch whose relay nothing limits. Sending through it never beats sending to it.
+  // A free relay is a switch's relay with no cap. Sending through it never beats sending to it.
   bool IsFreeRelay(NodeId node) const {
     return has_relay_[node] && topology_.IsSwitch(node) &&
            capacities_[RelayResource(node)] == kUnlimited;
   }
 
   std::span<const Arc> Arcs(NodeId node) const { return arcs_[node]; }
-  // The way out of a host whose only link leads to a switch; null for any other node.
+  // Returns the way out of a host whose only link leads to a switch, or null for any other node.
   const Arc* Uplink(NodeId node) const {
     return single_homed_[node] ? arcs_[node].data() : nullptr;
   }
@@ -56,25 +56,25 @@ class Network {
   // itself.
   NodeId Anchor(NodeId node) const { return single_homed_[node] ? arcs_[node].front().to : node; }
 
-  // Has one direction of a link take less than the topology gives it. kUnlimited ends that.
+  // Limits one direction of a link to less than the topology gives it. kUnlimited lifts the limit.
   void Derate(ResourceId link, Rate limit) {
     capacities_[link] = std::min(limit, LinkOf(link).bookable);
   }
   bool IsDerated(ResourceId link) const { return capacities_[link] < LinkOf(link).bookable; }
-  // What Banyan may book, by resource, whatever the state of the link.
+  // Returns what Banyan may book, by resource, whatever the state of the link.
   const std::vector<Rate>& capacities() const { return capacities_; }
   bool IsLink(ResourceId resource) const { return resource < first_relay_; }
-  // It finds the link between two nodes, in any state.
+  // Finds the link between two nodes, in any state.
   std::optional<ResourceId> LinkResource(NodeId from, NodeId to) const;
   std::optional<ResourceId> LinkResource(std::string_view from, std::string_view to) const;
   ResourceId RelayResource(NodeId node) const { return first_relay_ + node; }
-  // What one copy uses between two nodes. It is empty where either is unknown, or there is no path.
+  // Returns what one copy uses between two nodes, or nothing if either is unknown or has no path.
   Usage PathBetween(std::string_view from, std::string_view to) const;
-  // These three take a direction of a link. From also takes a relay, and gives its node.
+  // LinkOf, From and To take a direction of a link. From also takes a relay, and gives its node.
   const Link& LinkOf(ResourceId resource) const { return topology_.links()[resource / 2]; }
   NodeId From(ResourceId resource) const;
   NodeId To(ResourceId resource) const { return From(Reverse(resource)); }
-  // "the link leaf0 -> spine1", or "the relay on leaf0".
+  // Returns text such as "the link leaf0 -> spine1", or "the relay on leaf0".
   std::string Describe(ResourceId resource) const;
 
  private:

@@ -63,8 +63,8 @@ void Overlay::AddSites() {
   }
 }
 
-// The sites with a shortest path from `parent` that passes no free relay. Any other hop does no
-// better than two that meet at the relay.
+// Returns the sites with a shortest path from `parent` that passes no free relay. Any other hop
+// does no better than two that meet at the relay.
 std::vector<Overlay::Candidate> Overlay::Candidates(SiteId parent,
                                                     std::vector<SiteId>& visited_by) const {
   const NodeId node = sites_[parent].node;
@@ -95,7 +95,7 @@ std::vector<Overlay::Candidate> Overlay::Candidates(SiteId parent,
   return candidates;
 }
 
-// 1 if the site's processes are a link away from its anchor, and else 0.
+// Returns 1 if the site's processes are a link away from its anchor, and else 0.
 int Overlay::UplinksOf(SiteId id) const {
   const Site& site = sites_[id];
   const NodeId node = site.kind == Site::Kind::kRack ? site.members.front().node : site.node;

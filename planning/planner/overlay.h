@@ -1,5 +1,5 @@
-// The hops that are worth considering for one demand, as a small graph. The receivers behind one
-// switch form a single site, so the graph grows with racks and relays, and not with hosts.
+// An Overlay is a small graph of the hops that are worth considering for one demand. The receivers
+// behind one switch form a single site, so it grows with racks and relays, and not with hosts.
 #pragma once
 
 #include <compare>
@@ -18,12 +18,12 @@ struct Site {
   enum class Kind {
     kSource,  // No hop enters it.
     kRelay,   // A relay is optional in a tree, unless it has members.
-    kRack,    // Receivers that forward to each other. A host with several links is a rack of one.
+    kRack,    // Its receivers forward to each other. A host with several links is a rack of one.
   };
 
   Kind kind = Kind::kRack;
   NodeId node = 0;  // A rack has its anchor here.
-  // The receivers with this anchor. A relay has them only if it is free, and then serves them all.
+  // The members are the receivers with this anchor. Only a free relay has any, and serves them all.
   std::vector<Receiver> members;
   std::vector<HopId> out;
   std::vector<HopId> in;
@@ -32,14 +32,14 @@ struct Site {
 struct Hop {
   SiteId parent = 0;
   SiteId child = 0;
-  // These are the loads between the two anchors, each way that the demand sends. The ends' uplinks
-  // are not part of it.
+  // `down` and `up` are the loads between the two anchors, each way that the demand sends. They
+  // leave out the ends' uplinks.
   const Usage* down = nullptr;
   const Usage* up = nullptr;
   bool one_link = false;  // The hop crosses one link, with the uplinks counted.
 };
 
-// The network and the demand must outlive it.
+// The network and the demand must outlive the overlay.
 class Overlay {
  public:
   Overlay(const Network& network, const Demand& demand);
@@ -50,18 +50,18 @@ class Overlay {
   const std::vector<Hop>& hops() const { return hops_; }
   SiteId SiteOfSource(uint32_t source) const { return source_sites_[source]; }
 
-  // It is true if every hop crosses one link and no worker needs to forward. No two hops of a tree
-  // then share a resource, so a tree costs exactly the sum of its hops.
+  // Returns true if every hop crosses one link and no worker needs to forward. No two hops of a
+  // tree then share a resource, so a tree costs exactly the sum of its hops.
   bool fully_relayed() const { return fully_relayed_; }
 
-  // It is true if every switch has a relay, capped or not.
+  // Returns true if every switch has a relay, capped or not.
   bool relays_serve_all() const { return relays_serve_all_; }
 
  private:
   struct Candidate {
     int distance = 0;
     bool optional = false;
-    NodeId turn = 0;  // Its place in the ring of anchors that starts at the parent's.
+    NodeId turn = 0;  // The site has this place in the ring of anchors, from the parent's on.
     SiteId site = 0;
 
     auto operator<=>(const Candidate&) const = default;
@@ -80,7 +80,7 @@ class Overlay {
   std::vector<Site> sites_;
   std::vector<Hop> hops_;
   std::vector<SiteId> source_sites_;
-  std::vector<std::vector<SiteId>> sites_at_;  // It is indexed by anchor. Sources are left out.
+  std::vector<std::vector<SiteId>> sites_at_;  // The index is the anchor. Sources are left out.
   size_t optional_count_ = 0;
   bool fully_relayed_ = true;
   bool relays_serve_all_ = true;

@@ -7,8 +7,8 @@
 namespace banyan::planning {
 namespace {
 
-// The least that a new tree must promise, as a part of the rate: while the rate is short of the
-// target, and afterward, when only crossings are left to save.
+// A new tree must promise at least this part of the rate: kMinGain while the rate is short of the
+// target, and kMinSaving afterward, when only crossings are left to save.
 constexpr double kMinGain = 2e-4;
 constexpr double kMinSaving = 1e-5;
 constexpr int kSavingRounds = 12;
@@ -71,7 +71,7 @@ Rate Packer::Generate(uint64_t effort) {
   return rate;
 }
 
-// The solution's trees but for the slowest `count`. A source keeps its last tree.
+// Returns the solution's trees except the slowest `count`. A source keeps its last tree.
 std::vector<size_t> Packer::WithoutSmallest(size_t count) const {
   std::vector<size_t> trees = program_.support();
   std::ranges::stable_sort(trees, {}, [this](size_t tree) { return program_.tree(tree).rate; });
@@ -128,7 +128,7 @@ void Packer::Refine(Packing start, size_t max_trees, Rate wanted, uint64_t effor
     if (rate >= wanted * kReached) return;
     stale = rate > best * 1.0005 ? 0 : stale + 1;
     best = std::max(best, rate);
-    // Steps of several sizes: small ones usually succeed, and large ones shake the trees up.
+    // The steps vary in size: small ones usually succeed, and large ones shake the trees up.
     aim = std::min(wanted, best * (1 + 0.01 * (1 << round % 4)));
   }
 }

@@ -1,6 +1,6 @@
-// Packs trees by column generation: the linear program's tolls say where the next tree should go,
-// and the program then chooses all the rates again. Its effort is counted in steps and not in time,
-// so a plan is the same on every machine. What it refers to must outlive it.
+// A Packer packs trees by column generation: the linear program's tolls say where the next tree
+// should go, and the program then chooses all the rates again. Its effort is counted in steps and
+// not in time, so a plan is the same on every machine. What it refers to must outlive it.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@
 
 namespace banyan::planning {
 
-// The part of a rate that is the same but for rounding.
+// A rate counts as reached at this fraction of it, which allows for rounding.
 inline constexpr double kReached = 1 - 1e-8;
 
 class Packer {
@@ -24,15 +24,15 @@ class Packer {
 
   // Adds trees to the program until none helps or `effort` steps are spent, and returns the rate.
   Rate Generate(uint64_t effort);
-  // Whether the last Generate ended because no tree helped, so that its rate is near the optimum.
+  // Returns whether the last Generate ended because no tree helped, and so is near the optimum.
   bool converged() const { return converged_; }
 
-  // The program's solution may have very many trees. This offers ever smaller packings, down to
+  // The program's solution may have very many trees. Thin offers ever smaller packings, down to
   // `max_trees` whatever the loss and then for as long as the rate holds.
   void Thin(size_t max_trees, uint64_t effort, const std::function<void(Packing)>& offer);
 
-  // For when `max_trees` carry less than `wanted`, the rate of any number: searches on from
-  // `start` without ever having more trees, and offers what it finds.
+  // Searches on from `start` with at most `max_trees` trees, and offers what it finds. It helps
+  // when so few trees carry less than `wanted`, the rate of any number of trees.
   void Refine(Packing start, size_t max_trees, Rate wanted, uint64_t effort,
               const std::function<void(Packing)>& offer);
 

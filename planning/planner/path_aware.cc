@@ -17,11 +17,11 @@
 namespace banyan::planning {
 namespace {
 
-// These parts of a rate count as hardly less, and as not worth a longer search.
+// kNearly of a rate counts as hardly less, and kCloseEnough of it is not worth a longer search.
 constexpr double kNearly = 0.998;
 constexpr double kCloseEnough = 0.994;
 
-// What is given up, as a part of the rate, to save one tree, or all the crossings of one.
+// The search gives up this part of the rate to save one tree, or all the crossings of one.
 constexpr double kTreeCost = 5e-4;
 constexpr double kCrossingsCost = 0.02;
 
@@ -31,7 +31,7 @@ constexpr double kWorthwhile = 1.02;
 // Spreading a job over more trees must relieve the fullest link by this much.
 constexpr double kWorthSpreading = 1.1;
 
-// The steps, of a few nanoseconds each, that a phase may take. Slicing gets more for a very large
+// A phase may take this many steps, of a few nanoseconds each. Slicing gets more for a very large
 // demand. Column generation does not, because it would need far more to get anywhere.
 constexpr uint64_t kEffort = 40'000'000;
 constexpr uint64_t kEffortPerReceiver = 16'000;
@@ -129,8 +129,7 @@ class Search {
                         {found > Rate() ? found : target_, least_crossings_});
     for (Tree& tree : seeds_) program.Add(std::move(tree));
     for (const Tree& tree : first_trees_) program.Add(tree);
-    // Without combining, a worker forwards a copy for each worker below it, which no toll
-    // expresses.
+    // Without combining, a worker forwards a copy for each worker below, which no toll expresses.
     for (Tree& star : demand_.combine ? Packing() : Stars()) program.Add(std::move(star));
     program.SetFloors(shares_);
     Packer packer(builder_, balancer_, program, target_);
@@ -162,7 +161,7 @@ class Search {
     return balancer_.Place(rates);
   }
 
-  // The trees in which nobody forwards, or none if some receiver has no route.
+  // Returns the trees in which nobody forwards, or none if some receiver has no route.
   Packing Stars() const {
     Packing stars;
     for (uint32_t source = 0; source < shares_.size(); ++source) {
@@ -267,7 +266,7 @@ class Search {
   const Cut& cut_;
   Balancer balancer_;
   Rate target_;
-  int max_slices_;  // Each source may have this many.
+  int max_slices_;  // Each source may have this many slices.
   uint64_t slicing_effort_;
   std::vector<double> shares_;
   double least_crossings_ = 0;

@@ -1,4 +1,4 @@
-// Routing::kPathAware: the most rate, or the rate that was asked for, or the shortest round.
+// Routing::kPathAware plans for the most rate, the rate that was asked for, or the shortest round.
 #pragma once
 
 #include <span>

@@ -29,7 +29,7 @@ absl::StatusOr<Tree> Star(const Network& network, const Demand& demand, uint32_t
   return MakeStar(network, demand, source);
 }
 
-// One tree that ignores load, or the reason why the source has none.
+// Returns one tree that ignores load, or the reason why the source has none.
 absl::StatusOr<Tree> FirstTree(TreeBuilder& builder, uint32_t source) {
   const Network& network = builder.network();
   const Demand& demand = builder.demand();

@@ -1,4 +1,4 @@
-// The planner's front door: trees and rates for a demand. The same inputs give the same plan.
+// PlanTrees is the planner's entry point. It finds a demand's trees and rates, deterministically.
 #pragma once
 
 #include <span>
@@ -11,10 +11,10 @@
 
 namespace banyan::planning {
 
-// The most trees for one source. Each further source adds one.
+// One source gets at most this many trees. Each further source adds one.
 inline constexpr size_t kMaxTrees = 16;
 
-// The rate of a demand that uses no link, because all its processes are on one node.
+// A demand gets this rate if it uses no link, because all its processes are on one node.
 inline constexpr Rate kLocalRate = Rate::Gbps(1000);
 
 struct Plan {
@@ -32,7 +32,7 @@ struct Plan {
 absl::StatusOr<Plan> PlanTrees(const Network& network, const Demand& demand,
                                std::span<const Rate> available, std::span<const Rate> others = {});
 
-// Of the links between two switches that some traffic uses, it finds the one that this traffic and
+// Of the links between two switches that some traffic uses, finds the one that this traffic and
 // `others` together fill most, and returns that fraction of its capacity.
 double Contention(const Network& network, const Usage& usage, Rate rate,
                   std::span<const Rate> others);

@@ -5,12 +5,12 @@
 namespace banyan::planning {
 namespace {
 
-// The order of preference, in crossings: fit first, then cross few links, then keep the load even.
+// The prices, in crossings, make trees fit first, then cross few links, then keep the load even.
 constexpr double kOverloadPrice = 1e4;
 constexpr double kFullLinkPrice = 0.01;
 constexpr float kHardening = 2;
 
-// Keeps prices within a range in which sums of doubles still tell small ones apart.
+// The cap keeps prices within a range in which sums of doubles still tell small ones apart.
 constexpr double kDearest = 1e9;
 
 }  // namespace

@@ -1,6 +1,6 @@
-// What the tree builder pays for each resource. In its plain form that is a fixed toll for each
-// copy. With capacities, it also follows the load of the trees placed so far: a link gets a little
-// dearer as it fills, and very dear beyond its capacity.
+// Prices are what the tree builder pays for each resource. In the plain form a price is a fixed
+// toll for each copy. With capacities, it also follows the load of the trees placed so far: a link
+// gets a little dearer as it fills, and very dear beyond its capacity.
 #pragma once
 
 #include <span>
@@ -25,7 +25,7 @@ class Prices {
   double crossing() const { return crossing_; }
   void AddToll(ResourceId resource, double toll) { tolls_[resource] += toll; }
 
-  // The rate of the tree that is being priced.
+  // Sets the rate of the tree that is being priced.
   void set_rate(Rate rate) { rate_ = rate; }
 
   double Of(Use use) const {
@@ -52,11 +52,11 @@ class Prices {
     for (const Use& use : usage) Charge(use, sign);
   }
 
-  // Whether the use fits in what is available, or exceeds it by at most the part `slack`.
+  // Returns whether the use fits in what is available, or exceeds it by at most the part `slack`.
   bool HasRoomFor(Use use, double slack) const {
     return load_[use.resource] + rate_ * use.copies <= available_[use.resource] * (1 + slack);
   }
-  // Whether any resource of `usage` is loaded beyond what is available.
+  // Returns whether any resource of `usage` is loaded beyond what is available.
   bool Overloads(const Usage& usage) const;
   // Makes overload dearer wherever there is some now. Trees that each do best to stay where they
   // are then start to give way to each other, as in the negotiated routing of circuits.
@@ -69,7 +69,7 @@ class Prices {
   std::vector<double> tolls_;
   double crossing_ = 1;
   std::span<const Rate> available_;
-  std::vector<double> slopes_;  // How a toll rises with each bit a second of load.
+  std::vector<double> slopes_;  // A toll rises by this much with each bit a second of load.
   std::vector<float> hardness_;
   std::vector<Rate> load_;
   Rate rate_;

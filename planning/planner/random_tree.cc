@@ -11,7 +11,7 @@ namespace banyan::planning {
 std::optional<Tree> RandomTree(TreeBuilder& builder, uint32_t source) {
   const Network& network = builder.network();
   const Demand& demand = builder.demand();
-  // Room for one copy on every link, whatever its speed, so that workers forward in a chain.
+  // A host's link gets room for one copy, whatever its speed, so that workers forward in a chain.
   std::vector<Rate> room(network.capacities().size(), kUnlimited);
   for (ResourceId link = 0; network.IsLink(link); ++link) {
     const bool of_host =
@@ -23,7 +23,7 @@ std::optional<Tree> RandomTree(TreeBuilder& builder, uint32_t source) {
 
   std::seed_seq seed{demand.seed, demand.seed >> 32, uint64_t{source}};
   std::mt19937_64 random(seed);
-  // Small enough that all of a tree's draws together never outweigh one crossing.
+  // The scale is so small that all of a tree's draws together never outweigh one crossing.
   const double scale = 0.25 / static_cast<double>(network.topology().nodes().size());
   for (NodeId node = 0; node < network.topology().nodes().size(); ++node) {
     if (!network.topology().IsSwitch(node)) continue;

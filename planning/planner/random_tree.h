@@ -1,4 +1,4 @@
-// The baseline that ignores load: Routing::kRandom.
+// RandomTree implements Routing::kRandom, the baseline that ignores load.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +9,8 @@
 
 namespace banyan::planning {
 
-// Among the trees with the fewest crossings, it returns one whose switches are drawn uniformly,
-// from the demand's seed: on two tiers, a tree through a random spine. It is empty if no tree
+// Among the trees with the fewest crossings, returns one whose switches are drawn uniformly, from
+// the demand's seed: on two tiers, a tree through a random spine. Returns nothing if no tree
 // reaches everyone.
 std::optional<Tree> RandomTree(TreeBuilder& builder, uint32_t source);
 

@@ -19,7 +19,7 @@ constexpr HighsInt kFirstTree = 1;
 constexpr HighsInt kFirstSource = 1;
 
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
-// What all the crossings of a typical tree cost, where its rate gains 1.
+// All the crossings of a typical tree cost this much, where its rate gains 1.
 constexpr double kCrossingsToll = 2e-3;
 // A resource that has no room is dearer than any tree is worth.
 constexpr double kBlockedToll = 1e6;
@@ -46,7 +46,7 @@ RateProgram::RateProgram(const Network& network, std::span<const Rate> available
   // Every solve starts from the last basis.
   Expect(Highs_setStringOptionValue(highs, "presolve", "off"));
   Expect(Highs_setStringOptionValue(highs, "solver", "simplex"));
-  Expect(Highs_setIntOptionValue(highs, "simplex_strategy", 0));  // Primal or dual, as suits.
+  Expect(Highs_setIntOptionValue(highs, "simplex_strategy", 0));  // HiGHS picks primal or dual.
   Expect(Highs_setIntOptionValue(highs, "simplex_iteration_limit", kIterationLimit));
   Expect(Highs_setDoubleOptionValue(highs, "primal_feasibility_tolerance", kTolerance));
   Expect(Highs_addCol(highs, -1, 0, target / scale.rate, 0, nullptr, nullptr));

@@ -1,6 +1,6 @@
-// The linear program that gives rates to a pool of trees, solved by HiGHS. It maximises their total
-// up to a target, less a slight cost for each link crossed. A resource gets its row only once some
-// solution overloads it, so the program stays small however many links the trees cross.
+// A RateProgram is the linear program, solved by HiGHS, that gives rates to a pool of trees. It
+// maximises their total up to a target, less a slight cost for each link crossed. A resource gets a
+// row only once some solution overloads it, so the program stays small on any number of links.
 #pragma once
 
 #include <cstdint>
@@ -17,11 +17,11 @@ namespace banyan::planning {
 class RateProgram {
  public:
   struct Scale {
-    Rate rate;             // Near the optimum, so that the solver's tolerances are relative ones.
+    Rate rate;             // The rate is near the optimum, so the solver's tolerances are relative.
     double crossings = 1;  // A typical tree has this many crossings.
   };
 
-  // The network and `available` must outlive it.
+  // The network and `available` must outlive the program.
   RateProgram(const Network& network, std::span<const Rate> available, size_t sources, Rate target,
               Scale scale);
 
@@ -36,9 +36,9 @@ class RateProgram {
   void AllowOnly(std::span<const size_t> trees);
   void AllowAll();
 
-  // Returns the total rate, which is 0 should the solver fail. The rest describes this solution.
+  // Returns the total rate, or 0 if the solver fails. The methods below describe this solution.
   Rate Solve();
-  // The positions of the trees that have a rate, and those trees.
+  // support() returns the positions of the trees that have a rate, and Solution() those trees.
   const std::vector<size_t>& support() const { return support_; }
   Packing Solution() const;
 
@@ -47,13 +47,13 @@ class RateProgram {
   Prices Tolls() const;
   double Worth(uint32_t source) const;
 
-  // Steps taken so far: a measure of time that is the same on every machine.
+  // Returns the steps taken so far, a measure of time that is the same on every machine.
   uint64_t work() const { return work_; }
 
  private:
   struct Column {
     Tree tree;
-    bool blocked = false;  // It crosses a resource that has no room at all.
+    bool blocked = false;  // The tree crosses a resource that has no room at all.
     bool allowed = true;
   };
 

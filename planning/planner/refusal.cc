@@ -35,7 +35,7 @@ std::vector<bool> Component(const Network& network, NodeId start) {
   return inside;
 }
 
-// The links that leave a component, none of which is up.
+// Describes the links that leave a component, none of which is up.
 std::vector<std::string> ClosedLinks(const Topology& topology, const std::vector<bool>& inside) {
   std::vector<std::string> closed;
   for (const Link& link : topology.links()) {

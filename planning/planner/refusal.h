@@ -1,4 +1,4 @@
-// Says why a demand cannot be met, with the host or link at fault.
+// The errors here say why a demand cannot be met, and name the host or link at fault.
 #pragma once
 
 #include <span>

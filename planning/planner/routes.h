@@ -1,6 +1,6 @@
-// Ordinary routing: traffic follows the shortest paths over links that are up, passes only through
-// switches, and splits evenly at each branch. Part of a Network. Routes are worked out on first use
-// and kept for pairs of anchors, so the cost does not grow with the hosts in a rack.
+// Routes is the part of a Network that models ordinary routing: traffic follows the shortest paths
+// over links that are up, passes only through switches, and splits evenly at each branch. Routes
+// are found on first use and kept for pairs of anchors, so a rack's hosts add no cost.
 #pragma once
 
 #include <cstdint>
@@ -18,20 +18,20 @@ class Routes {
  public:
   explicit Routes(const Network& network);
 
-  // The links on a shortest path, if there is a path.
+  // Returns the number of links on a shortest path, if there is a path.
   std::optional<int> Distance(NodeId from, NodeId to) const;
 
-  // What one copy uses between two anchors that have a path. The reference stays valid.
+  // Returns what one copy uses between two anchors that have a path. The reference stays valid.
   const Usage& BetweenAnchors(NodeId from, NodeId to) const;
 
   // Appends what `copies` use between any two nodes that have a path.
   void Append(NodeId from, NodeId to, double copies, std::vector<Use>& uses) const;
 
-  // The arcs from `node` that lead to switches.
+  // Returns the arcs from `node` that lead to switches.
   std::span<const Arc> SwitchArcs(NodeId node) const { return switch_arcs_[node]; }
 
  private:
-  // Every switch's distance to one anchor, by the switch's position in `switch_index_`.
+  // Distances has every switch's distance to one anchor, by its position in `switch_index_`.
   using Distances = std::vector<uint32_t>;
 
   std::optional<ResourceId> DirectLink(NodeId from, NodeId to) const;
@@ -43,7 +43,7 @@ class Routes {
   std::vector<std::vector<Arc>> switch_arcs_;
   std::vector<uint32_t> switch_index_;
   uint32_t switch_count_ = 0;
-  // Keyed by the nearest switches and their distance, so hosts on the same switches share a table.
+  // The key is the nearest switches and their distance, so hosts on the same ones share a table.
   mutable std::map<std::pair<std::vector<NodeId>, uint32_t>, Distances> tables_;
   mutable std::vector<const Distances*> table_of_;
   mutable std::unordered_map<uint64_t, Usage> usages_;

@@ -8,13 +8,13 @@
 namespace banyan::planning {
 namespace {
 
-// The sets of relays that each effort may try.
+// Each effort may try this many sets of relays.
 constexpr int kHastyTries = 8;
 constexpr int kQuickTries = 96;
 constexpr int kThoroughTries = 1024;
-constexpr size_t kExhaustiveLimit = 10;  // Relays.
+constexpr size_t kExhaustiveLimit = 10;  // kThorough is exact up to this many optional relays.
 
-// Values of `position_` for a site that the root has not reached.
+// `position_` has one of these values for a site that the root has not reached.
 constexpr int kLeftOut = -1;
 constexpr int kAllowed = -2;
 
@@ -30,8 +30,8 @@ std::vector<SiteId> Without(std::vector<SiteId> relays, SiteId dropped) {
   return relays;
 }
 
-// Shortest paths from a growing tree. One search serves all steps, because joining a path to the
-// tree only ever shortens distances.
+// A PathSearch finds shortest paths from a growing tree. One search serves all steps, because
+// joining a path to the tree only ever shortens distances.
 class PathSearch {
  public:
   PathSearch(const Overlay& overlay, const SiteCosts& costs, std::optional<SiteId> banned,
@@ -70,7 +70,7 @@ class PathSearch {
     return path;
   }
 
-  // It is for a site that an earlier search passed, but a later one wants.
+  // Queues again a site that an earlier search passed, but a later one wants.
   void Requeue(SiteId site) {
     if (distance_[site] < kInfinity) queue_.emplace(distance_[site], site);
   }
@@ -125,7 +125,7 @@ std::optional<Skeleton> SteinerSearch::Run(const SiteCosts& costs, Effort effort
   return best;
 }
 
-// Takahashi and Matsuyama's heuristic: join the nearest receiver to the tree, again and again.
+// Runs Takahashi and Matsuyama's heuristic, which keeps joining the nearest receiver to the tree.
 SteinerSearch::Relays SteinerSearch::ShortestPathRelays(std::optional<SiteId> first,
                                                         std::optional<SiteId> banned) {
   PathSearch search(overlay_, *costs_, banned, work_);
@@ -227,7 +227,7 @@ bool SteinerSearch::Try(const Relays& relays, Skeleton& best) {
   return true;
 }
 
-// The unused relays that could pass a copy from one site of the tree to another, cheapest first.
+// Returns the unused relays that could pass a copy between two sites of the tree, cheapest first.
 SteinerSearch::Relays SteinerSearch::PromisingRelays(const Skeleton& tree) {
   std::vector<bool> in_tree(overlay_.sites().size());
   in_tree[costs_->root] = true;
@@ -259,7 +259,7 @@ SteinerSearch::Relays SteinerSearch::PromisingRelays(const Skeleton& tree) {
   return relays;
 }
 
-// One sweep of dropping, exchanging and adding single relays.
+// Makes one sweep of dropping, exchanging and adding single relays.
 bool SteinerSearch::ImproveOnce(Skeleton& best) {
   bool improved = false;
   for (const SiteId used : Relays(best.relays)) improved |= Try(Without(best.relays, used), best);

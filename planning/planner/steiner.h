@@ -1,5 +1,5 @@
-// Looks for the cheapest tree of an overlay when every hop has a fixed cost. For a given set of
-// relays that is a spanning tree, which is found exactly, so the search is over sets of relays.
+// A SteinerSearch looks for an overlay's cheapest tree when every hop has a fixed cost. For a given
+// set of relays that is a spanning tree, which is found exactly, so it searches sets of relays.
 #pragma once
 
 #include <cstdint>
@@ -12,39 +12,39 @@
 
 namespace banyan::planning {
 
-// One tree's view of the overlay.
+// SiteCosts has the overlay's costs for one tree.
 struct SiteCosts {
   SiteId root = 0;
   std::vector<double> hops;
-  // The rest is by site.
+  // The remaining fields are indexed by site.
   std::vector<bool> usable;
   std::vector<uint32_t> receivers;  // A site that has any must be in the tree.
-  std::vector<double> within;       // What a rack pays to pass a copy from one member to another.
+  std::vector<double> within;       // A rack pays this to pass a copy from one member to another.
 };
 
-// A tree of sites.
+// A Skeleton is a tree of sites, and not yet of nodes.
 struct Skeleton {
   double cost = std::numeric_limits<double>::infinity();
   std::vector<HopId> hops;  // The hops are in no order.
-  // The hops by which racks' members after the first are served, where that is not from within.
+  // These hops serve a rack's members after the first, where they are not served from within.
   std::vector<HopId> feeders;
-  std::vector<SiteId> relays;  // The optional ones that it uses.
+  std::vector<SiteId> relays;  // The tree uses these optional relays.
 };
 
 enum class Effort {
-  kHasty,     // Little more than shortest paths, for a tree that will be routed many times.
-  kQuick,     // A local search from there.
-  kThorough,  // Every set of relays where they are few, which is exact; otherwise many starts.
+  kHasty,  // The search is little more than shortest paths, for a tree that is routed many times.
+  kQuick,     // A local search goes on from the shortest paths.
+  kThorough,  // The search tries every set of relays if they are few, and else many starts.
 };
 
 class SteinerSearch {
  public:
   explicit SteinerSearch(const Overlay& overlay) : overlay_(overlay) {}
 
-  // It is empty if some receiver cannot be reached.
+  // Returns nothing if some receiver cannot be reached.
   std::optional<Skeleton> Run(const SiteCosts& costs, Effort effort);
 
-  // Steps taken so far: a measure of time that is the same on every machine.
+  // Returns the steps taken so far, a measure of time that is the same on every machine.
   uint64_t work() const { return work_; }
 
  private:
@@ -62,13 +62,13 @@ class SteinerSearch {
   const Overlay& overlay_;
   uint64_t work_ = 0;
 
-  // These last for one Run.
+  // The next fields last for one Run.
   const SiteCosts* costs_ = nullptr;
   std::vector<SiteId> required_;
   Relays optional_;
   int tries_left_ = 0;
 
-  // These last for one Span: the sites that the root reaches, and the hops between them.
+  // The next fields last for one Span, and hold the sites that the root reaches and their hops.
   std::vector<SiteId> reached_;
   std::vector<int> position_;
   std::vector<Arborescence::Edge> edges_;

@@ -1,4 +1,4 @@
-// Trees of nodes, what they use, and sets of them with rates.
+// A Tree is a tree of nodes, with what it uses and its rate. A Packing is a set of trees.
 #pragma once
 
 #include <cstdint>
@@ -14,15 +14,15 @@ namespace banyan::planning {
 
 struct Vertex {
   NodeId node = 0;
-  uint32_t parent = 0;   // An earlier position in the list. Unused for the first vertex.
+  uint32_t parent = 0;   // The parent is an earlier position. The first vertex has none.
   uint32_t workers = 0;  // After the first vertex, 0 means a relay.
 
   bool operator==(const Vertex&) const = default;
 };
 
-// Hops from one source to all the receivers. No node appears twice, and no relay is a leaf.
+// A Tree leads from one source to all the receivers. No node appears twice, and no relay is a leaf.
 struct Tree {
-  uint32_t source = 0;  // A position in the demand's sources.
+  uint32_t source = 0;  // The source is a position in the demand's sources.
   std::vector<Vertex> vertices;
   Usage usage;
   int depth = 0;  // The depth is in hops.
@@ -35,18 +35,18 @@ using Packing = std::vector<Tree>;
 Tree MakeTree(const Network& network, const Demand& demand, uint32_t source,
               std::vector<Vertex> vertices);
 
-// A hop from the source to every receiver. Each must have a route.
+// Makes a tree with a hop from the source to every receiver. Each must have a route.
 Tree MakeStar(const Network& network, const Demand& demand, uint32_t source);
 
 Usage UsageOf(const Network& network, const Demand& demand, std::span<const Vertex> vertices);
 
-// How many links one copy crosses.
+// Returns how many links one copy crosses.
 double Crossings(const Network& network, const Usage& usage);
 
 Rate TotalRate(const Packing& packing);
 int Depth(const Packing& packing);
 
-// What the trees use together, for each unit of their total rate.
+// Returns what the trees use together, for each unit of their total rate.
 Usage UsageOf(const Packing& packing);
 
 // Scales all rates alike, so that they add up to `total`.
@@ -55,7 +55,7 @@ void ScaleTo(Rate total, Packing& packing);
 // Makes one tree of those that have the same source and usage.
 void MergeEqualTrees(Packing& packing);
 
-// payload / rate + depth * hop delay, with the depth counted twice for a round that goes both ways.
+// Returns payload / rate + depth * hop delay. The depth counts twice if the round goes both ways.
 absl::Duration RoundTime(const Demand& demand, Rate rate, int depth);
 
 }  // namespace banyan::planning

@@ -1,4 +1,4 @@
-// Builds single trees for one demand, under prices. The network and the demand must outlive it.
+// A TreeBuilder builds one demand's trees under prices. The network and the demand must outlive it.
 #pragma once
 
 #include <cstdint>
@@ -23,20 +23,20 @@ class TreeBuilder {
   const Demand& demand() const { return overlay_.demand(); }
   bool relays_serve_all() const { return overlay_.relays_serve_all(); }
 
-  // The cheapest tree that it finds when each hop is priced as if it were alone, which suits fixed
-  // tolls. Empty if no tree reaches every receiver.
+  // Returns the cheapest tree that it finds when each hop is priced as if it were alone, which
+  // suits fixed tolls. Returns nothing if no tree reaches every receiver.
   std::optional<Tree> Cheapest(uint32_t source, const Prices& prices, Effort effort);
 
-  // It does the same for prices that follow load, under which a tree's hops make each other dearer:
-  // that is what turns a star of workers into a chain. Each level of depth costs `depth_price`. The
-  // prices are left as they were.
+  // Works like Cheapest, but for prices that follow load, under which a tree's hops make each other
+  // dearer: that is what turns a star of workers into a chain. Each level of depth costs
+  // `depth_price`. The prices are left as they were.
   std::optional<Tree> LeastLoaded(uint32_t source, Prices& prices, double depth_price,
                                   Effort effort = Effort::kQuick);
 
-  // What every tree of the source uses: the uplinks of the source and the receivers.
+  // Returns what every tree of the source uses: the uplinks of the source and the receivers.
   Usage Unavoidable(uint32_t source) const;
 
-  // Steps taken so far: a measure of time that is the same on every machine.
+  // Returns the steps taken so far, a measure of time that is the same on every machine.
   uint64_t work() const { return work_ + search_.work(); }
 
  private:

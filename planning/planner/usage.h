@@ -1,4 +1,4 @@
-// What traffic takes from the network, in the terms that the planner and the ledger share.
+// A Usage is what traffic takes from the network, in terms that the planner and the ledger share.
 #pragma once
 
 #include <cstdint>
@@ -10,11 +10,11 @@
 
 namespace banyan::planning {
 
-// Something with a capacity: one direction of a link, or a relay's throughput. Network numbers
-// them.
+// A resource has a capacity: it is one direction of a link, or a relay's throughput. Network
+// numbers the resources.
 using ResourceId = uint32_t;
 
-// The capacity of what nothing limits. Finite, so that arithmetic needs no special case.
+// A resource with no limit has this capacity. It is finite, so arithmetic needs no special case.
 inline constexpr Rate kUnlimited = Rate::BitsPerSecond(1e30);
 
 // Traffic at rate r loads `resource` with r * `copies`.
@@ -36,10 +36,10 @@ Usage Sparse(std::span<const double> copies);
 
 struct Headroom {
   Rate rate = kUnlimited;
-  std::optional<ResourceId> bottleneck;  // It is empty if the traffic uses nothing.
+  std::optional<ResourceId> bottleneck;  // There is no bottleneck if the traffic uses nothing.
 };
 
-// The highest rate at which traffic fits in `capacity`, which is indexed by resource.
+// Returns the highest rate at which traffic fits in `capacity`, which is indexed by resource.
 Headroom HeadroomFor(const Usage& usage, std::span<const Rate> capacity);
 
 void AddLoad(const Usage& usage, Rate rate, std::span<Rate> load);

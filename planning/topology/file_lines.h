@@ -1,4 +1,4 @@
-// The lines of a topology file, for commands that print one.
+// The functions here write the lines of a topology file, for commands that print one.
 #pragma once
 
 #include <string>
@@ -20,7 +20,7 @@ inline std::string YamlList(const std::vector<std::string>& hostlists) {
   return absl::StrCat("[", absl::StrJoin(hostlists, ", ", quote), "]");
 }
 
-// Unlike FormatRate, it loses no digits.
+// Unlike FormatRate, RateText loses no digits.
 inline std::string RateText(Rate rate) {
   const bool large = rate >= Rate::Gbps(1);
   return absl::StrFormat("%.15g%s", rate / (large ? Rate::Gbps(1) : Rate::Mbps(1)),
@@ -34,9 +34,9 @@ inline std::string LinkLine(const std::string& left, const std::string& right, R
                          more);
 }
 
-// It gives one line for all the nodes that have like links to the same nodes above them.
+// Returns one line for all the nodes that have equal links to the same nodes above them.
 std::string LinkLines(const Topology& topology);
-// It gives a whole file, which reads back as the same topology. All names must fit in a hostlist.
+// Returns a whole file, which reads back as the same topology. All names must fit in a hostlist.
 std::string TopologyText(const Topology& topology);
 
 }  // namespace banyan::planning

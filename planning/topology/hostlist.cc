@@ -26,7 +26,7 @@ struct Range {
   int width = 0;  // Numbers are padded with zeros to the width of the first.
 };
 
-// Literal text, then the ranges of one pair of brackets, if any.
+// A Piece is literal text, and then the ranges of one pair of brackets, if any.
 struct Piece {
   std::string_view text;
   std::vector<Range> ranges;
@@ -88,7 +88,7 @@ absl::StatusOr<Pattern> TakePattern(std::string_view& rest) {
   return pattern;
 }
 
-// A double, so that a product of huge ranges cannot wrap around.
+// The count is a double, so that a product of huge ranges cannot wrap around.
 double CountNames(const Pattern& pattern) {
   double product = 1;
   for (const Piece& piece : pattern) {

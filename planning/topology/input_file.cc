@@ -33,7 +33,7 @@ bool FromUtf16(std::string_view bytes, bool big_endian, std::string& text) {
   return result.is_ok() && bytes.size() % 2 == 0;
 }
 
-// Levenshtein's, in any letter case.
+// Returns the Levenshtein distance, ignoring letter case.
 size_t EditDistance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);

@@ -1,4 +1,4 @@
-// A topology's nodes in the rows that a picture has.
+// Rows sorts a topology's nodes into the rows that a picture has.
 #pragma once
 
 #include <vector>
@@ -7,7 +7,7 @@
 
 namespace banyan::planning {
 
-using Neighbours = std::vector<std::vector<NodeId>>;  // It is indexed by node.
+using Neighbours = std::vector<std::vector<NodeId>>;  // The lists are indexed by node.
 
 Neighbours NeighboursIn(const Topology& topology);
 

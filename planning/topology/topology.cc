@@ -10,7 +10,7 @@
 namespace banyan::planning {
 namespace {
 
-// Whether `full` is `name`, or `name` with a domain.
+// Returns whether `full` is `name`, or `name` with a domain.
 bool Qualifies(std::string_view full, std::string_view name) {
   return absl::StartsWithIgnoreCase(full, name) &&
          (full.size() == name.size() || full[name.size()] == '.');

@@ -1,5 +1,5 @@
-// The network as its operator describes it: switches, hosts, the links between them, and where
-// relays are expected. A plain value; const methods may be called from any thread.
+// A Topology is the network as its operator describes it: switches, hosts, their links, and where
+// relays are expected. It is a plain value, and any thread may call its const methods.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@
 
 namespace banyan::planning {
 
-// Positions in a topology's lists of nodes and links. They index vectors, hence no enum.
+// An id is a position in a topology's nodes or links. Ids index vectors, so they are not enums.
 using NodeId = uint32_t;
 using LinkId = uint32_t;
 
@@ -33,16 +33,16 @@ struct Node {
   std::string name;
   NodeKind kind = NodeKind::kHost;
   bool expects_relay = false;
-  // The most that a relay here can send, summed over all its streams.
+  // A relay here can send at most this much, summed over all its streams.
   std::optional<Rate> relay_cap;
 };
 
-// Full duplex: each direction has the whole rate.
+// A link is full duplex: each direction has the whole rate.
 struct Link {
   NodeId a = 0;
   NodeId b = 0;
   Rate rate;
-  Rate bookable;  // The part of `rate` that Banyan may book.
+  Rate bookable;  // Banyan may book this part of `rate`.
   LinkState state = LinkState::kUp;
 };
 
@@ -65,7 +65,7 @@ class Topology {
   // Finds a node by the name that a machine gives itself: exactly, or else in any letter case, with
   // "gpu0" and "gpu0.example.org" matching each other. The error names the node.
   absl::StatusOr<NodeId> Resolve(std::string_view name) const;
-  // It does the same, and refuses a switch.
+  // Works like Resolve, and refuses a switch.
   absl::StatusOr<NodeId> ResolveHost(std::string_view name) const;
 
   // The names come in the order in which they were added.

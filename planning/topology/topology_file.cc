@@ -54,7 +54,7 @@ class Reader : private YamlFile {
     return absl::OkStatus();
   }
 
-  // The declared nodes that a hostlist, or a list of them, names.
+  // Returns the declared nodes that a hostlist, or a list of them, names.
   absl::StatusOr<std::vector<NodeId>> Nodes(const Field& field) const {
     std::vector<NodeId> nodes;
     for (const Field& item : field.value.IsNull() ? std::vector{field} : Items(field)) {
@@ -90,7 +90,7 @@ class Reader : private YamlFile {
     return absl::OkStatus();
   }
 
-  // Everything about a link but its ends.
+  // Reads everything about a link but its ends.
   absl::StatusOr<Link> ReadProperties(Fields& fields) const {
     Link link;
     BANYAN_ASSIGN_OR_RETURN(link.rate,
@@ -134,7 +134,7 @@ class Reader : private YamlFile {
   }
 
   Topology topology_;
-  size_t link_count_ = 0;  // Counts parallel links apart, so that it bounds the work of reading.
+  size_t link_count_ = 0;  // Parallel links each count, so that the count bounds the reading.
 };
 
 }  // namespace

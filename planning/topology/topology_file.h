@@ -1,5 +1,5 @@
-// The topology file, as docs/topology.md describes it. Whatever the reader does not understand is
-// an error: InvalidArgument, as "file:line: cause".
+// LoadTopology reads the topology file that docs/topology.md describes. Whatever it does not
+// understand is an error: InvalidArgument, as "file:line: cause".
 #pragma once
 
 #include <string>
@@ -13,7 +13,7 @@ namespace banyan::planning {
 absl::StatusOr<Topology> LoadTopology(const std::string& path);
 absl::StatusOr<Topology> ParseTopology(std::string_view text, std::string_view file_name);
 
-// "0.8" or "80%": above 0, and at most 1.
+// Parses a fraction such as "0.8" or "80%", which must be above 0 and at most 1.
 absl::StatusOr<double> ParseBookable(std::string_view text);
 
 }  // namespace banyan::planning

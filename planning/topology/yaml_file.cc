@@ -18,7 +18,7 @@ YamlFile::Field Locate(const YAML::Node& value, int fallback_line) {
 }
 
 // yaml-cpp takes a stray comma for an empty document, does not pass it, and so finds such documents
-// without end. This follows its parser, and throws where that stands still.
+// without end. A StallFinder follows the parser, and throws where that stands still.
 class StallFinder : public YAML::EventHandler {
  public:
   void Check(const std::string& text) {

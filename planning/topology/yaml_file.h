@@ -1,4 +1,4 @@
-// A YAML file whose values know their lines. Errors are InvalidArgument, as "file:line: cause".
+// A YamlFile's values know their lines. Errors are InvalidArgument, as "file:line: cause".
 #pragma once
 
 #include <yaml-cpp/yaml.h>
@@ -16,7 +16,7 @@ namespace banyan::planning {
 
 class YamlFile {
  public:
-  // A value, with the line to blame for it. An empty value has no position of its own.
+  // A Field is a value, with the line to blame for it. An empty value has no position of its own.
   struct Field {
     YAML::Node value;
     int line = 0;
@@ -26,14 +26,14 @@ class YamlFile {
 
   explicit YamlFile(std::string_view name) : name_(name) {}
 
-  // The one document of decoded text. It has no value where there is none.
+  // Returns the one document in decoded text. The field has no value if there is no document.
   absl::StatusOr<Field> Parse(const std::string& text) const;
 
-  // The items of a list. A single value stands for a list of one, and no value for an empty one.
+  // Returns a list's items. A single value stands for a list of one, and no value for an empty one.
   static std::vector<Field> Items(const Field& field);
 
-  // Has an entry for each of `keys`, with no value where the file gives none. Only those that
-  // `may_be_empty` may stand in the file without one.
+  // Returns an entry for each of `keys`, with no value where the file gives none. Only the keys in
+  // `may_be_empty` may stand in the file without a value.
   absl::StatusOr<Fields> Mapping(const Field& field, std::string_view what, const Keys& keys,
                                  const Keys& may_be_empty = {}) const;
 

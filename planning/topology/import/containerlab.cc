@@ -1,4 +1,4 @@
-// containerlab's NAME.clab.yml: nodes that each have a kind, and links between their interfaces.
+// Reads containerlab's NAME.clab.yml: nodes that each have a kind, and links between interfaces.
 #include <map>
 
 #include "absl/strings/match.h"
@@ -11,8 +11,8 @@
 namespace banyan::planning {
 namespace {
 
-// It is null where `node` is no mapping or lacks the key. yaml-cpp leaves merge keys to its caller,
-// and this follows one level of them, since an anchor may hold itself.
+// Returns null if `node` is no mapping or lacks the key. yaml-cpp leaves merge keys to its caller,
+// and ValueOf follows only one level of them, since an anchor may hold itself.
 YAML::Node ValueOf(const YAML::Node& node, const std::string& key) {
   if (!node.IsMap()) return {};
   if (const YAML::Node value = node[key]) return value;

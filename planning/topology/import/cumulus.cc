@@ -1,4 +1,4 @@
-// Cumulus's topology.dot: a cabling plan, with its management network and its placeholders.
+// Reads Cumulus's topology.dot: a cabling plan, with its management network and its placeholders.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -13,7 +13,7 @@
 namespace banyan::planning {
 namespace {
 
-// It goes by function, or else by ports that only switches have, or else by name.
+// Classifies each node by its function, or else by ports that only switches have, or else by name.
 std::map<std::string_view, Part> Classify(const DotGraph& graph, TopologyDraft& draft) {
   std::set<std::string_view> with_switch_ports;
   for (const DotGraph::Edge& edge : graph.edges) {

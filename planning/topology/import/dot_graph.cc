@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMaxValue = 64;
 constexpr size_t kDeepest = 64;
 
-// What `node [...]` and `edge [...]` have set in a graph or subgraph.
+// Defaults holds what `node [...]` and `edge [...]` have set in a graph or subgraph.
 struct Defaults {
   std::string function;
   std::string speed;
@@ -128,7 +128,7 @@ class Parser {
   absl::StatusOr<DotGraph::End> End() {
     DotGraph::End end;
     BANYAN_ASSIGN_OR_RETURN(end.node, Name("a node's name"));
-    // Some write "leaf01:swp1" in one pair of quotes.
+    // Some files write "leaf01:swp1" in one pair of quotes.
     if (const size_t colon = end.node.find(':'); colon != std::string::npos && !next_.Is(":"))
       end = {end.node.substr(0, colon), end.node.substr(colon + 1)};
     while (next_.Is(":")) {

@@ -1,5 +1,5 @@
-// It reads as much of Graphviz's language as cabling plans use: nodes and edges, with ports and
-// with the attributes `function` and `speed`.
+// ParseDot reads as much of Graphviz's language as cabling plans use: nodes and edges, with ports
+// and with the attributes `function` and `speed`.
 #pragma once
 
 #include <map>

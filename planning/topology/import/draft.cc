@@ -42,7 +42,7 @@ NodeId TopologyDraft::Add(std::string_view name, NodeKind kind) {
 
 absl::Status TopologyDraft::Join(NodeId a, NodeId b, std::optional<Rate> rate) {
   if (a == b) return Invalid(Quoted(nodes_[a].name), " is joined to itself");
-  // One more may become the root.
+  // The limits leave room for one more switch, which may be added as the root.
   if (nodes_.size() >= kMaxNodes || cables_.size() + nodes_.size() >= kMaxLinks) {
     return Invalid("the network passes the limit of ", kMaxNodes, " nodes or ", kMaxLinks,
                    " links");

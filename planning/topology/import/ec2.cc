@@ -1,4 +1,4 @@
-// `aws ec2 describe-instance-topology`, where each instance lists the network nodes above it.
+// Reads `aws ec2 describe-instance-topology`, where each instance lists the network nodes above it.
 #include <ranges>
 #include <set>
 #include <utility>

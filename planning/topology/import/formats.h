@@ -1,4 +1,4 @@
-// The readers of each format. They take decoded text, and fill a draft.
+// Each format has a reader, which takes decoded text and fills a draft.
 #pragma once
 
 #include <optional>
@@ -28,7 +28,7 @@ inline std::vector<std::string_view> Words(std::string_view text) {
   return absl::StrSplit(text, absl::ByAnyChar(" \t"), absl::SkipEmpty());
 }
 
-// topology.conf, or what `scontrol show topology` prints.
+// Reads topology.conf, or what `scontrol show topology` prints.
 absl::Status ReadSlurmConf(const Source& source, TopologyDraft& draft);
 absl::Status ReadSlurmYaml(const Source& source, TopologyDraft& draft);
 absl::Status ReadIbnetdiscover(const Source& source, TopologyDraft& draft);
@@ -38,7 +38,7 @@ absl::Status ReadDot(const Source& source, TopologyDraft& draft);
 absl::Status ReadContainerlab(const Source& source, TopologyDraft& draft);
 absl::Status ReadHostfile(const Source& source, TopologyDraft& draft);
 
-// The hosts on a line of a hostfile, if it is such a line.
+// Returns the hosts on a line of a hostfile, if it is such a line.
 std::optional<std::string> HostlistIn(std::string_view line);
 
 }  // namespace banyan::planning

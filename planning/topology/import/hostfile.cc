@@ -1,4 +1,4 @@
-// An MPI hostfile or a bare hostlist, which names hosts and says nothing of switches.
+// Reads an MPI hostfile or a bare hostlist, which names hosts and says nothing of switches.
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"

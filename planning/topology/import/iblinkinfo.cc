@@ -1,5 +1,5 @@
-// The output of iblinkinfo: a heading for each device, and a line for each of its ports that names
-// the far end by its LID. With --line there are no headings, and both ends have GUIDs.
+// The output of iblinkinfo has a heading for each device, and a line for each of its ports that
+// names the far end by its LID. With --line there are no headings, and both ends have GUIDs.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -23,7 +23,7 @@ struct CableEnd {
   std::string_view description;
 };
 
-// Such as: 0x11 "n1 mlx5_0" 4 1[  ]. The GUID may be missing, and the description may come last.
+// Parses text like 0x11 "n1 mlx5_0" 4 1[  ]. The GUID may be missing, and the description last.
 std::optional<CableEnd> EndIn(std::string_view text) {
   CableEnd end;
   std::string_view rest = absl::StripAsciiWhitespace(text);
@@ -105,7 +105,7 @@ class LinkInfoReader {
     return absl::OkStatus();
   }
 
-  // Such as "Switch: 0xa0 leaf:" or "CA: n1 mlx5_0:". Old versions write no colon after the kind.
+  // Reads "Switch: 0xa0 leaf:" or "CA: n1 mlx5_0:". Old versions write no colon after the kind.
   bool ReadHeading(std::string_view line) {
     const std::string_view word = line.substr(0, line.find_first_of(": "));
     if (word != "Switch" && word != "CA" && word != "Router") return false;
@@ -147,8 +147,8 @@ class LinkInfoReader {
   std::string_view prefix_;
   std::vector<Cable> cables_;
   std::vector<size_t> inactive_;
-  std::map<std::string_view, std::set<std::string_view>> guids_;  // It is keyed by LID.
-  // These two are keyed by GUID.
+  std::map<std::string_view, std::set<std::string_view>> guids_;  // The key is the LID.
+  // The next two maps are keyed by GUID.
   std::map<std::string_view, std::string_view> prefixes_;
   std::map<std::string_view, std::set<std::string_view>> ports_;
 };

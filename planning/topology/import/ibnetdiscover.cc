@@ -1,5 +1,5 @@
-// The output of ibnetdiscover: a line for each switch and adapter, and under it one for each cable.
-// With -p it is a line for each port.
+// The output of ibnetdiscover has a line for each switch and adapter, and under it one for each
+// cable. With -p it has a line for each port.
 #include <algorithm>
 #include <span>
 
@@ -13,7 +13,7 @@
 namespace banyan::planning {
 namespace {
 
-// Such as 4xHDR.
+// Returns the rate of the first word that has a form such as 4xHDR.
 std::optional<Rate> RateIn(std::string_view text) {
   for (const std::string_view word : Words(text)) {
     const size_t speed = word.find('x') + 1;
@@ -59,7 +59,7 @@ std::optional<Subnet::Port> PortIn(std::span<const std::string_view> words) {
   return Subnet::Port{absl::StrCat(prefix, words[3].substr(2)), words[2]};
 }
 
-// Such as: CA 2 1 0x11 4x HDR - SW 1 7 0xa0 ( 'n1 mlx5_0' - 'leaf' )
+// Reads a line such as: CA 2 1 0x11 4x HDR - SW 1 7 0xa0 ( 'n1 mlx5_0' - 'leaf' )
 absl::Status ReadPortLine(const Source& source, std::string_view line, size_t number,
                           Subnet& subnet) {
   const std::vector<std::string_view> words = Words(line.substr(0, line.find('\'')));

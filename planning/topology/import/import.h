@@ -1,5 +1,5 @@
-// Turns another tool's description of a network into a topology file. docs/topology.md has the
-// formats. Errors are InvalidArgument.
+// ImportTopology turns another tool's description of a network into a topology file.
+// docs/topology.md has the formats. Errors are InvalidArgument.
 #pragma once
 
 #include <optional>
@@ -12,21 +12,20 @@
 
 namespace banyan::planning {
 
-// Kubernetes says much about each node.
+// The limit is high, because Kubernetes says much about each node.
 inline constexpr uint64_t kMaxImportFileSize = 256 * kMiB;
 
 struct ImportOptions {
-  // These rates are for links whose rate the source does not give, and the second for those between
-  // switches.
+  // Links with no rate in the source get `rate`, or `uplink_rate` if they join two switches.
   std::optional<Rate> rate;
   std::optional<Rate> uplink_rate;
-  // The keys of Kubernetes labels, from the hosts' own switches upward. Empty: they are guessed.
+  // These Kubernetes label keys name switches, from the hosts' own upward. None means a guess.
   std::vector<std::string> labels;
 };
 
 struct Imported {
   std::string file;
-  std::vector<std::string> notes;  // What was read, assumed and left out.
+  std::vector<std::string> notes;  // The notes say what was read, assumed and left out.
 };
 
 absl::StatusOr<Imported> ImportTopology(std::string_view bytes, std::string_view file_name,

@@ -14,7 +14,7 @@
 namespace banyan::planning {
 namespace {
 
-// Follows a parser by the key in each open mapping. Lists add nothing to that path.
+// A Collector follows a parser by the key in each open mapping. Lists add nothing to that path.
 class Collector {
  public:
   void OpenMapping() {

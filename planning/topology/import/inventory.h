@@ -1,5 +1,5 @@
-// The machines that kubectl or the AWS command line lists, in JSON or YAML. Reading keeps their
-// names and places, and passes over the hundred times as much that stands beside them.
+// An Inventory has the machines that kubectl or the AWS command line lists, in JSON or YAML.
+// Reading keeps their names and places, and skips the rest, which is a hundred times as much.
 #pragma once
 
 #include <map>
@@ -18,11 +18,11 @@ struct Inventory {
   };
   struct Instance {
     std::string id;
-    std::vector<std::string> network_nodes;  // They run from the top down.
+    std::vector<std::string> network_nodes;  // The nodes run from the top down.
   };
 
-  std::vector<Machine> machines;    // They are Kubernetes's.
-  std::vector<Instance> instances;  // They are EC2's.
+  std::vector<Machine> machines;    // Kubernetes lists machines.
+  std::vector<Instance> instances;  // EC2 lists instances.
   bool more_pages = false;
 };
 

@@ -1,4 +1,4 @@
-// `kubectl get nodes`, where a label for each tier names a node's switch in it.
+// Reads `kubectl get nodes`, where a label for each tier names a node's switch in it.
 #include <algorithm>
 #include <array>
 #include <map>
@@ -23,7 +23,7 @@ using Machine = Inventory::Machine;
 constexpr size_t kMaxTiers = 8;
 constexpr std::string_view kZone = "topology.kubernetes.io/zone";
 
-// How far above the hosts a word in a label's key puts it.
+// Returns how far above the hosts a word in a label's key puts the label's switch.
 std::optional<int> HeightOf(std::string_view key) {
   constexpr auto kWords = std::to_array<std::pair<std::string_view, int>>({{"superspine", 3},
                                                                            {"core", 3},
@@ -39,7 +39,7 @@ std::optional<int> HeightOf(std::string_view key) {
                                                                            {"tor", 0},
                                                                            {"rack", 0},
                                                                            {"switch", 0}});
-  // These describe a machine's parts, as in nvidia.com/gpu.core.
+  // Such labels describe a machine's parts, as in nvidia.com/gpu.core.
   if (absl::StrContains(key, "feature") || key.starts_with("nvidia.com/") ||
       key.starts_with("node-role."))
     return std::nullopt;
@@ -56,7 +56,7 @@ std::optional<int> HeightOf(std::string_view key) {
   return std::nullopt;
 }
 
-// Among those of one height, the label with more values is the lower.
+// Among labels of one height, the one with more values is the lower.
 absl::StatusOr<std::vector<std::string>> ChooseLabels(const std::vector<Machine>& machines,
                                                       std::vector<std::string> given,
                                                       TopologyDraft& draft) {
@@ -92,7 +92,7 @@ absl::StatusOr<std::vector<std::string>> ChooseLabels(const std::vector<Machine>
   return given;
 }
 
-// A machine's switches from the top down, each with its tier.
+// A Path lists a machine's switches from the top down, each with its tier.
 using Path = std::vector<std::pair<size_t, std::string_view>>;
 
 Path PathOf(const Machine& machine, const std::vector<std::string>& labels) {
@@ -159,7 +159,7 @@ absl::Status AddKubernetesNodes(const std::vector<Machine>& machines,
     } else if (own.contains("node-role.kubernetes.io/control-plane") && !labels.empty()) {
       control_plane.push_back(name);
     } else {
-      // A pod may land on it, and would otherwise be refused.
+      // A pod may land on this node, and would otherwise be refused.
       unlabelled.push_back(name);
       const NodeId above = one_top ? switches.begin()->second : draft.Switch("unlabelled");
       BANYAN_RETURN_IF_ERROR(draft.Join(draft.Host(name), above));

@@ -1,4 +1,4 @@
-// What a node of a lab's plan is, where only words tell.
+// A Part is the role of a node in a cabling plan, where only words such as its name tell.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@ namespace banyan::planning {
 
 enum class Part { kHost, kSwitch, kManagement, kFake };
 
-// It goes by whole words in a name or a function, such as "leaf" in "dc1-leaf03".
+// Decides by whole words in a name or a function, such as "leaf" in "dc1-leaf03".
 std::optional<Part> PartOf(std::string_view text);
 
 }  // namespace banyan::planning

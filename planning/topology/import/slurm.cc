@@ -1,4 +1,4 @@
-// Slurm's three ways to write its tree of switches, or its blocks.
+// Reads Slurm's switches or blocks from topology.conf, topology.yaml or the output of scontrol.
 #include <algorithm>
 #include <array>
 #include <map>
@@ -18,7 +18,7 @@
 namespace banyan::planning {
 namespace {
 
-// A switch or a block, with its members as hostlists.
+// An Entry is a switch or a block, with its members as hostlists.
 struct Entry {
   size_t line = 0;
   std::string name;
@@ -95,7 +95,7 @@ constexpr std::string_view kBlockNote =
 
 using Pairs = std::map<std::string_view, std::string>;
 
-// Key=Value, with spaces allowed around the sign, and quotes around the value.
+// Reads Key=Value pairs, with spaces allowed around the sign, and quotes around the value.
 absl::StatusOr<Pairs> ReadPairs(std::string_view line) {
   constexpr auto kKeys = std::to_array<std::string_view>(
       {"SwitchName", "Switches", "Nodes", "LinkSpeed", "Level", "BlockName", "BlockSizes",

@@ -1,5 +1,5 @@
-// An InfiniBand subnet as its diagnostic tools describe it: devices that say what they are in free
-// text, and cables that are listed at both their ends.
+// A Subnet is an InfiniBand subnet as its diagnostic tools describe it: devices that say what they
+// are in free text, and cables that are listed at both their ends.
 #pragma once
 
 #include <map>
@@ -14,10 +14,10 @@
 
 namespace banyan::planning {
 
-// It is empty where `open` is missing.
+// Returns empty text if `open` is missing.
 std::string_view Between(std::string_view text, char open, char close);
 
-// The rate of data on `width` lanes, such as "4x", at a speed such as "HDR", or "53.125" in Gbit/s.
+// Returns the data rate of `width` lanes, such as "4x", at a speed such as "HDR" or "53.125".
 std::optional<Rate> LinkRate(std::string_view width, std::string_view speed);
 
 class Subnet {
@@ -31,7 +31,7 @@ class Subnet {
   };
   struct Device {
     std::string_view description;
-    bool listed = false;  // It has lines of its own.
+    bool listed = false;  // The device has lines of its own.
     // Some tools show each port of an adapter under its own GUID, and this is then its number.
     std::string_view port;
   };
@@ -51,7 +51,7 @@ class Subnet {
   absl::flat_hash_map<std::string_view, std::string> HostNames() const;
   absl::flat_hash_map<std::string_view, NodeId> Name(TopologyDraft& draft) const;
 
-  std::map<std::string, Device> devices_;  // It is keyed by id.
+  std::map<std::string, Device> devices_;  // The key is the device's id.
   std::map<std::pair<Port, Port>, Cable> cables_;
   std::vector<size_t> strays_;
 };
